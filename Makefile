@@ -1,0 +1,46 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
+# The traffic tests make network namespaces. An ordinary user may do that inside a user namespace.
+AS_ROOT = $(shell [ "$$(id -u)" != 0 ] && unshare --map-root-user true 2>/dev/null && echo unshare --map-root-user)
+
+.PHONY: demo test test-full lint generate components clean
+
+demo: .venv/runtime
+	@.ci/install network envoy
+	@meshctl demo
+
+test: components
+	$(AS_ROOT) pytest -m "not slow" $(ARGS)
+
+test-full: components
+	@.ci/install node
+	$(AS_ROOT) pytest $(ARGS)
+
+lint: .tools/stubs
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+
+generate: .venv/dev
+	python -m grpc_tools.protoc -Icontrolplane/api=proto --python_out=. --pyi_out=. controlplane/api/introspection.proto
+	python -m controlplane.config.crds > manifests/crds.yaml
+
+components: .venv/dev
+	@.ci/install network envoy kubernetes
+
+clean:
+	rm -rf .venv .tools dist .*_cache
+
+.venv/runtime: pyproject.toml .ci/constraints.txt
+	@PYTHON=$(PYTHON) .ci/install venv
+	.venv/bin/pip install --quiet --constraint .ci/constraints.txt --editable .
+	@touch $@
+
+.venv/dev: .venv/runtime
+	.venv/bin/pip install --quiet --constraint .ci/constraints.txt --editable '.[dev]'
+	@touch $@
+
+.tools/stubs: .venv/dev .ci/envoy_stubs.py
+	rm -rf $@
+	python .ci/envoy_stubs.py $@

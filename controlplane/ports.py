@@ -1,0 +1,15 @@
+"""Ports and addresses that proxies, capture rules and the control plane agree on."""
+
+PROXY_ADMIN = 15000
+OUTBOUND_CAPTURE = 15001
+INBOUND_CAPTURE = 15006
+XDS_PLAINTEXT = 15010
+MONITORING = 15014
+PROXY_READINESS = 15021
+PROXY_METRICS = 15090
+
+PROXY_OWN = frozenset({PROXY_ADMIN, OUTBOUND_CAPTURE, INBOUND_CAPTURE, PROXY_READINESS, PROXY_METRICS})
+
+# A sidecar calls its application from these addresses, which is how the capture rules know to let it through.
+INBOUND_SOURCE_V4 = "127.0.0.6"
+INBOUND_SOURCE_V6 = "::6"
