@@ -1,0 +1,151 @@
+"""`meshctl proxy init` and `meshctl proxy clean`."""
+
+import argparse
+import os
+import socket
+from pathlib import Path
+
+from meshctl.errors import CommandError
+from meshctl.sidecar import netfilter, options
+from meshctl.sidecar.capture import DEFAULT_PROXY_ID, Capture
+from meshctl.sidecar.workload import Workload
+
+_OWNER_FLAGS = ("proxy_uid", "proxy_gid")
+_CAPTURE_FLAGS = (*_OWNER_FLAGS, "exclude_inbound_ports", "exclude_outbound_ports", "exclude_outbound_cidrs")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    for name, action, summary in (
+        ("init", _init, "capture this network namespace's TCP traffic, and write Envoy's bootstrap"),
+        ("clean", _clean, "remove the capture rules from this network namespace"),
+    ):
+        subparser = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser.set_defaults(action=action)
+        subparser.add_argument("--dry-run", action="store_true", help="print what would be done, and change nothing")
+        if action is _init:
+            _add_workload_flags(subparser)
+            _add_bootstrap_flags(subparser)
+            _add_capture_flags(subparser)
+
+
+def _add_workload_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("workload").add_argument
+    add(
+        "--pod",
+        type=options.pod_name,
+        default=os.environ.get("POD_NAME") or socket.gethostname().lower(),
+        metavar="NAME",
+        help="default: $POD_NAME, or the host name",
+    )
+    add(
+        "-n",
+        "--namespace",
+        type=options.namespace_name,
+        default=os.environ.get("POD_NAMESPACE") or "default",
+        help="default: $POD_NAMESPACE, or 'default'",
+    )
+    add(
+        "--ip",
+        type=options.pod_address,
+        action="append",
+        help="the pod's address; repeat for dual stack (default: the first global address of each family)",
+    )
+    add("--label", type=options.label, action="append", default=[], metavar="KEY=VALUE", help="repeatable")
+    add("--gateway", action="store_true", help="the proxy is a gateway: capture nothing")
+
+
+def _add_bootstrap_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("bootstrap").add_argument
+    add("--xds-address", type=options.server_address, required=True, metavar="HOST:PORT", help="the control plane")
+    add("--bootstrap", type=Path, required=True, metavar="FILE", help="where to write the JSON for `envoy -c`")
+    add("--sotw", action="store_true", help="use state-of-the-world xDS instead of delta")
+
+
+def _add_capture_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("capture").add_argument
+    add("--proxy-uid", type=options.owner_id, metavar="UID", help=f"Envoy's user (default: {DEFAULT_PROXY_ID})")
+    add("--proxy-gid", type=options.owner_id, metavar="GID", help=f"Envoy's group (default: {DEFAULT_PROXY_ID})")
+    add("--proxy-mark", type=options.socket_mark, metavar="N", help="know Envoy by this socket mark, not by its ids")
+    for flag, parse, metavar, summary in (
+        ("--exclude-inbound-ports", options.port_list, "PORT,...", "local ports that callers reach directly"),
+        ("--exclude-outbound-ports", options.port_list, "PORT,...", "remote ports that the pod reaches directly"),
+        ("--exclude-outbound-cidrs", options.network_list, "CIDR,...", "networks that the pod reaches directly"),
+    ):
+        add(flag, type=parse, action="extend", metavar=metavar, help=summary)
+
+
+def run(args: argparse.Namespace) -> int:
+    args.action(args)
+    return 0
+
+
+def _init(args: argparse.Namespace) -> None:
+    if args.gateway:
+        _refuse(args, _CAPTURE_FLAGS, "--gateway, which captures nothing")
+    if args.proxy_mark is not None:
+        _refuse(args, _OWNER_FLAGS, "--proxy-mark, which replaces it")
+    addresses = tuple(dict.fromkeys(args.ip or netfilter.own_addresses()))
+    if not addresses:
+        raise CommandError("no interface here has a global address: give the pod's with --ip")
+    workload = Workload(args.pod, args.namespace, addresses, dict(args.label), args.gateway)
+    capture = None if args.gateway else _capture(args, workload)
+
+    from meshctl.sidecar.bootstrap import bootstrap_json
+
+    bootstrap = bootstrap_json(workload, args.xds_address, sotw=args.sotw, proxy_mark=args.proxy_mark)
+    if args.dry_run:
+        for step in netfilter.first_installation_steps(capture) if capture else ():
+            print(step)
+        print(netfilter.Step(("tee", str(args.bootstrap)), bootstrap))
+        return
+    # The file comes first: capture with no proxy to follow would cut the pod off.
+    _write(args.bootstrap, bootstrap)
+    print(f"Wrote {args.bootstrap} for {workload.node_id}")
+    if capture:
+        netfilter.install(capture)
+        print(_summary(capture))
+
+
+def _refuse(args: argparse.Namespace, flags: tuple[str, ...], reason: str) -> None:
+    for flag in flags:
+        if getattr(args, flag) not in (None, []):
+            raise CommandError(f"--{flag.replace('_', '-')} does not go with {reason}")
+
+
+def _capture(args: argparse.Namespace, workload: Workload) -> Capture:
+    return Capture(
+        ipv6=workload.has_family(6),
+        proxy_uid=DEFAULT_PROXY_ID if args.proxy_uid is None else args.proxy_uid,
+        proxy_gid=DEFAULT_PROXY_ID if args.proxy_gid is None else args.proxy_gid,
+        proxy_mark=args.proxy_mark,
+        excluded_inbound_ports=frozenset(args.exclude_inbound_ports or ()),
+        excluded_outbound_ports=frozenset(args.exclude_outbound_ports or ()),
+        excluded_outbound_networks=frozenset(args.exclude_outbound_cidrs or ()),
+    )
+
+
+def _write(path: Path, bootstrap: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(bootstrap)
+    except OSError as error:
+        raise CommandError(f"cannot write the bootstrap to {path}: {error.strerror}") from None
+
+
+def _summary(capture: Capture) -> str:
+    families = " and ".join(f"IPv{family.version}" for family in capture.families)
+    if capture.proxy_mark is not None:
+        return f"Capturing {families}; Envoy needs the NET_ADMIN capability to set mark {capture.proxy_mark}"
+    return f"Capturing {families}; run Envoy as user {capture.proxy_uid} or group {capture.proxy_gid}"
+
+
+def _clean(args: argparse.Namespace) -> None:
+    steps = netfilter.removal_steps()
+    for step in steps:
+        if args.dry_run:
+            print(step)
+        else:
+            step.run()
+    if not args.dry_run:
+        print("Removed the capture rules" if steps else "There are no capture rules here")

@@ -1,0 +1,1 @@
+"""What a workload needs before its Envoy starts: the capture rules and the bootstrap."""

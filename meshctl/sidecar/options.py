@@ -1,0 +1,94 @@
+"""Argument types for `meshctl proxy`. Each returns a checked value or refuses the text."""
+
+import re
+from argparse import ArgumentTypeError
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+
+from meshctl.arguments import HostPort, host_port, port_number
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_SUBDOMAIN = r"(?=[^/]{1,253}(/|$))[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
+_HOST_NAME = r"(?=.{1,254}$)([-_A-Za-z0-9]{1,63}\.)*(?![0-9]+\.?$)[-_A-Za-z0-9]{1,63}\.?"
+
+
+def _matching(pattern: str, text: str, expected: str) -> str:
+    if not re.fullmatch(pattern, text):
+        raise ArgumentTypeError(f"{text!r} is not {expected}")
+    return text
+
+
+def pod_name(text: str) -> str:
+    return _matching(_SUBDOMAIN, text, "a pod name: lower-case letters, digits, '-' and '.'")
+
+
+def namespace_name(text: str) -> str:
+    return _matching(_DNS_LABEL, text, "a namespace name: up to 63 lower-case letters, digits and '-'")
+
+
+def label(text: str) -> tuple[str, str]:
+    _matching(f"({_SUBDOMAIN}/)?{_LABEL_WORD}=({_LABEL_WORD})?", text, "a Kubernetes label, such as app=reviews")
+    key, _, value = text.partition("=")
+    return key, value
+
+
+def _without_zone(text: str) -> str:
+    # Python accepts any text at all as an IPv6 zone, and prints it back.
+    if "%" in text:
+        raise ValueError(text)
+    return text
+
+
+def pod_address(text: str) -> IPv4Address | IPv6Address:
+    try:
+        address = ip_address(_without_zone(text))
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not an IP address") from None
+    if address.is_unspecified or address.is_multicast or (address.version == 6 and address.ipv4_mapped):
+        raise ArgumentTypeError(f"{text!r} cannot be a pod's address")
+    return address
+
+
+def server_address(text: str) -> HostPort:
+    address = host_port(text)
+    try:
+        unspecified = ip_address(_without_zone(address.host)).is_unspecified
+    except ValueError:
+        _matching(_HOST_NAME, address.host, "an IP address or a DNS name")
+        return address
+    if unspecified:
+        raise ArgumentTypeError(f"{text!r} is an address to listen on; give one at which the proxy reaches the server")
+    return address
+
+
+def _items(text: str) -> list[str]:
+    # A template that has nothing to exclude passes an empty string.
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def port_list(text: str) -> list[int]:
+    return [port_number(item) for item in _items(text)]
+
+
+def network_list(text: str) -> list[IPv4Network | IPv6Network]:
+    return [_network(item) for item in _items(text)]
+
+
+def _network(text: str) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(_without_zone(text), strict=False)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a CIDR, such as 10.0.0.0/8 or fd00::/64") from None
+
+
+def owner_id(text: str) -> int:
+    if not (re.fullmatch("[0-9]{1,10}", text) and int(text) < 2**32 - 1):
+        raise ArgumentTypeError(f"{text!r} is not a numeric user or group id")
+    return int(text)
+
+
+def socket_mark(text: str) -> int:
+    # Every socket starts with mark 0, and Envoy passes the option as a signed int.
+    if not (re.fullmatch("[1-9][0-9]{0,9}|0x[0-9a-fA-F]{1,8}", text) and 0 < int(text, 0) < 2**31):
+        raise ArgumentTypeError(f"{text!r} is not a mark from 1 to 0x7fffffff")
+    return int(text, 0)

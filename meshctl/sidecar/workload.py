@@ -1,0 +1,22 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Who a proxy says it is."""
+
+    name: str
+    namespace: str
+    addresses: tuple[IPv4Address | IPv6Address, ...]
+    labels: Mapping[str, str]
+    gateway: bool = False
+
+    @property
+    def node_id(self) -> str:
+        role = "router" if self.gateway else "sidecar"
+        return f"{role}~{self.addresses[0]}~{self.name}.{self.namespace}~{self.namespace}.svc.cluster.local"
+
+    def has_family(self, version: int) -> bool:
+        return any(address.version == version for address in self.addresses)
