@@ -1,0 +1,78 @@
+"""The ways to reach a proxy: a saved dump, an admin address, a pod of the local demo, a pod in a cluster."""
+
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from controlplane.ports import PROXY_ADMIN
+from meshctl import kube
+from meshctl.arguments import HostPort
+from meshctl.demo.registry import DemoPod, running_demo
+from meshctl.errors import CommandError
+from meshctl.proxyconfig import admin
+from meshctl.proxyconfig.dump import Dump
+from meshctl.proxyconfig.target import Target
+
+# Takes a path of the admin API. A saved dump answers every path with all that it has.
+Proxy = Callable[[str], Dump]
+
+
+def from_file(name: str) -> Proxy:
+    origin = "standard input" if name == "-" else name
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
+    except OSError as error:
+        raise CommandError(f"cannot read {origin}: {error.strerror}") from None
+    dump = Dump(data, origin)
+    return lambda path: dump
+
+
+def from_address(address: HostPort) -> Proxy:
+    def read(path: str) -> Dump:
+        try:
+            connected = socket.create_connection(address, admin.TIMEOUT_SECONDS)
+        except (OSError, UnicodeError) as error:
+            raise CommandError(f"cannot reach {address}: {getattr(error, 'strerror', None) or error}") from None
+        with connected:
+            return admin.read_dump(connected, path, str(address))
+
+    return read
+
+
+def from_pod(target: Target, kubeconfig: str | None, context: str | None, port: int) -> Proxy:
+    demo = running_demo() if kubeconfig is None and context is None else None
+    if demo is None:
+        return _from_cluster(target, kubeconfig, context, port)
+    has_cluster = bool(kube.kubeconfig_files(None))
+    if pod := next((pod for pod in demo.pods if _is_target(pod, target)), None):
+        if port != PROXY_ADMIN:
+            raise CommandError(f"--proxy-admin-port does not apply to the demo, whose proxies use {PROXY_ADMIN}")
+        if has_cluster:
+            print(f"note: this is the demo's {pod.name}; give --context to ask a cluster", file=sys.stderr)
+        return from_address(pod.admin)
+    if has_cluster:
+        return _from_cluster(target, kubeconfig, context, port)
+    place = f" in namespace {target.namespace}" if target.namespace else ""
+    pods = ", ".join(f"{pod.name}.{pod.namespace}" for pod in demo.pods)
+    raise CommandError(f"the demo has no {target.kind} {target.name}{place}; its pods are {pods}")
+
+
+def _is_target(pod: DemoPod, target: Target) -> bool:
+    name = pod.name if target.kind == "pod" else pod.deployment
+    return name == target.name and target.namespace in (None, pod.namespace)
+
+
+def _from_cluster(target: Target, kubeconfig: str | None, context: str | None, port: int) -> Proxy:
+    cluster = kube.Cluster(kubeconfig, context)
+    find = cluster.running_pod if target.kind == "pod" else cluster.running_pod_of_deployment
+    pod = find(target.name, target.namespace or cluster.default_namespace)
+
+    def read(path: str) -> Dump:
+        try:
+            with cluster.port_forward(pod, port) as connected:
+                return admin.read_dump(connected, path, f"port {port} of pod {pod}")
+        except kube.PortClosedError as error:
+            raise CommandError(f"{error}: it runs no Envoy, or --proxy-admin-port must name another port") from None
+
+    return read
