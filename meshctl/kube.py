@@ -9,6 +9,7 @@ import json
 import logging
 import logging.handlers
 import os
+import re
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -185,7 +186,9 @@ def _load_context(kubeconfig: str | None, context: str | None) -> tuple["Configu
         with _credential_errors():
             loader.load_and_set(configuration)
     except (ConfigException, yaml.YAMLError, OSError, ValueError) as error:
-        raise CommandError(f"cannot use kubeconfig {files}: {' '.join(str(error).split())}") from None
+        # The library quotes the whole entry at fault, which may hold a token or a key.
+        reason = re.sub(r"/\{.*\}", "", " ".join(str(error).split()))
+        raise CommandError(f"cannot use kubeconfig {files}: {reason}") from None
     except (AttributeError, LookupError, TypeError):
         raise CommandError(f"{files} is not a kubeconfig") from None
     if not hasattr(loader, "host"):

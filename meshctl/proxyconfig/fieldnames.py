@@ -85,8 +85,9 @@ def _element(value: Any, field: FieldDescriptor) -> Any:
     descriptor = field.message_type
     if descriptor is None:
         if field.type == FieldDescriptor.TYPE_UINT32:
-            # Protobuf's JSON allows a port to be quoted.
-            return _expect(int(value) if isinstance(value, str) and value.isdecimal() else value, int, field)
+            # Protobuf's JSON also allows "9080" and 9080.0.
+            whole = None if isinstance(value, int) else re.fullmatch(r"([0-9]{1,10})(\.0)?", str(value))
+            return _expect(int(whole[1]) if whole else value, int, field)
         return _expect(value, str, field) if field.type == FieldDescriptor.TYPE_STRING else value
     if descriptor.full_name == "google.protobuf.Any":
         return camel_case(_expect(value, dict, field))

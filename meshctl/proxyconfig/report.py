@@ -1,5 +1,6 @@
 """Prints one kind of resource, or all of them, as a table, JSON or YAML."""
 
+import io
 import json
 import sys
 from collections.abc import Iterable
@@ -17,6 +18,8 @@ CLUSTER_STATUSES = "/clusters?format=json"
 
 
 def show(proxy: Proxy, kind: str, filters: Filters, output: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A header value may not fit the terminal's encoding.
     if kind != "all":
         dump = proxy(CLUSTER_STATUSES if kind == "endpoint" else CONFIG_DUMP)
         print(_summary(dump, kind, filters) if output == "short" else _encode(_select(dump, kind, filters), output))
