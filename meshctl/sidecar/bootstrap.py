@@ -9,6 +9,7 @@ from envoy_data_plane.envoy.config.cluster import v3 as cluster
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.endpoint import v3 as endpoint
 from envoy_data_plane.envoy.config.listener import v3 as listener
+from envoy_data_plane.envoy.config.metrics import v3 as metrics
 from envoy_data_plane.envoy.config.route import v3 as route
 from envoy_data_plane.envoy.extensions.filters.http.router import v3 as router
 from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as http
@@ -32,10 +33,15 @@ def bootstrap_json(workload: Workload, xds: HostPort, *, sotw: bool = False, pro
     from_ads = core.ConfigSource(ads=core.AggregatedConfigSource(), initial_fetch_timeout=timedelta(0))
     # Envoy's default of 100 refuses everyday regexes.
     runtime = protobuf.Struct.from_dict({"re2.max_program_size.error_level": 32768})
+    # Envoy takes a cluster's name to end at its first dot, and would leave the rest in the name of each metric.
+    namespace_tag = metrics.TagSpecifier(
+        tag_name="service_namespace", regex=r"^cluster\.[^.]+\.(([^.]+)\.svc\.cluster\.local\.)"
+    )
     document = bootstrap.Bootstrap(
         node=_node(workload),
         admin=bootstrap.Admin(address=_address("127.0.0.1", ports.PROXY_ADMIN)),
         layered_runtime=bootstrap.LayeredRuntime(layers=[bootstrap.RuntimeLayer(name="meshctl", static_layer=runtime)]),
+        stats_config=metrics.StatsConfig(stats_tags=[namespace_tag]),
         cluster_manager=None if proxy_mark is None else _marking_upstream_sockets(proxy_mark),
         dynamic_resources=bootstrap.BootstrapDynamicResources(
             ads_config=core.ApiConfigSource(

@@ -79,7 +79,11 @@ def with_resources_from_files(bootstrap):
     }
     resources = {
         "lds_config": [capture_listener("outbound", 15001), capture_listener("inbound", 15006)],
-        "cds_config": [passthrough_cluster("outbound"), passthrough_cluster("inbound", upstream_bind_config=sources)],
+        "cds_config": [
+            passthrough_cluster("outbound"),
+            passthrough_cluster("inbound", upstream_bind_config=sources),
+            passthrough_cluster("outbound|80||web.shop.svc.cluster.local"),
+        ],
     }
     document = json.loads(bootstrap.read_text())
     document["dynamicResources"] = {}
@@ -211,6 +215,12 @@ def test_the_network_sees_readiness_and_metrics_and_no_other_admin_page(captured
             assert request(peer, host, port, path)[0] == 404
         assert request(peer, host, port, page, "POST")[0] == 404
     assert request(peer, host, 15000, "/config_dump")[0] == 503
+
+
+def test_metric_names_are_the_same_in_every_namespace(captured):
+    _, peer = captured
+    labels = '{envoy_cluster_name="outbound|80||web",service_namespace="shop"}'
+    assert f"\nenvoy_cluster_upstream_rq_total{labels} 0\n" in request(peer, POD[4], 15090, "/stats/prometheus")[1]
 
 
 @both_families
