@@ -21,6 +21,13 @@ def unshare(flags: int) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
+def tethered(argv: Sequence[str]) -> list[str]:
+    """The command line, changed so that the kernel kills the program when the thread that starts it ends."""
+    # The signal is not sent for a parent that died before setpriv asked for it, so look once afterwards.
+    unless_orphaned = ["/bin/sh", "-c", '[ "$PPID" = "$0" ] && exec "$@"', str(os.getpid())]
+    return ["setpriv", "--pdeathsig", "KILL", *unless_orphaned, *argv]
+
+
 class Namespace:
     """One thread lives inside. The sockets and processes that it makes belong to the namespace."""
 
@@ -46,11 +53,11 @@ class Namespace:
 
     def spawn(self, argv: Sequence[str], log: Path, **options: Any) -> subprocess.Popen[bytes]:
         """Start a program that the kernel kills if this process dies first."""
-        tethered = ["setpriv", "--pdeathsig", "KILL", *argv]
+        command = tethered(argv)
         with log.open("ab") as output:
             process = self.call(
                 lambda: subprocess.Popen(
-                    tethered, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, **options
+                    command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, **options
                 )
             )
         self._processes.append(process)
