@@ -1,0 +1,232 @@
+"""A query is a pure function of tables and of other queries. Its reads are recorded, even those that find nothing.
+
+A commit re-runs the readers of what changed and stops where a value comes out equal. A query may call only
+queries defined before it, so re-running in order of definition means that none ever sees a stale value.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+R = TypeVar("R")
+P = ParamSpec("P")
+
+_definition_order = itertools.count()
+
+
+class Table(Generic[K, V]):
+    """Declares a table of inputs. Its rows live in a `Database`, under keys that can be sorted."""
+
+    def __init__(self) -> None:
+        self.indexes: list[Index[Any, Any]] = []
+
+
+class Index(Generic[K, R]):
+    """Files each row under any number of keys. A reader re-runs only if a value under its key changes."""
+
+    def __init__(self, table: Table[Any, V], entries: Callable[[V], Iterable[tuple[K, R]]]) -> None:
+        self.entries: Callable[[Any], Iterable[tuple[K, R]]] = entries
+        table.indexes.append(self)
+
+
+class Query(Generic[P, R]):
+    def __init__(self, function: Callable[Concatenate["Database", P], R]) -> None:
+        self.function = function
+        self.name: str = function.__name__
+        self.rank = next(_definition_order)
+
+    def __call__(self, db: "Database", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if kwargs:
+            raise TypeError(f"pass the arguments of {self.name} by position: they are its key")
+        value: R = db._read(self, args).result()
+        return value
+
+
+def query(function: Callable[Concatenate["Database", P], R]) -> Query[P, R]:
+    """Memoise a pure function. Its arguments are hashable, and nobody changes a value that it has returned."""
+    return Query(function)
+
+
+class _Node:
+    """One row, one index key, or one query with its arguments."""
+
+    __slots__ = ("key", "readers", "reads", "source", "value")
+
+    def __init__(self, source: Any, key: Any) -> None:
+        self.source = source
+        self.key = key
+        self.value: Any = None
+        self.reads: tuple[_Node, ...] = ()
+        self.readers: set[_Node | Watch[Any]] = set()
+
+    def result(self) -> Any:
+        if isinstance(self.value, Exception):
+            raise self.value
+        return self.value
+
+
+class Watch(Generic[R]):
+    """Keeps a query's value up to date until it is closed."""
+
+    def __init__(self, db: "Database", node: _Node, on_change: Callable[[], None]) -> None:
+        self._db = db
+        self._node = node
+        self.on_change = on_change
+
+    @property
+    def value(self) -> R:
+        value: R = self._node.result()
+        return value
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the query has raised every time that it ran, so that there is no last value to keep."""
+        return isinstance(self._node.value, Exception)
+
+    def close(self) -> None:
+        self._node.readers.discard(self)
+        self._db._unread.append(self._node)
+        self._db._sweep()
+
+
+class Database:
+    """Without `on_error`, a query that raises fails the commit. With it, the query keeps its last value."""
+
+    def __init__(self, on_error: Callable[[str, Exception], None] | None = None) -> None:
+        self._on_error = on_error
+        self._rows: dict[tuple[Table[Any, Any], Any], Any] = {}
+        self._buckets: dict[tuple[Index[Any, Any], Any], dict[Any, Any]] = {}
+        self._staged: dict[tuple[Table[Any, Any], Any], Any] = {}
+        self._nodes: dict[tuple[Any, Any], _Node] = {}
+        self._running: list[tuple[int, set[_Node]]] = []
+        self._unread: list[_Node] = []
+        self.runs = 0
+
+    def __len__(self) -> int:
+        """How many values are being kept up to date."""
+        return len(self._nodes)
+
+    def get(self, table: Table[K, V], key: K) -> V | None:
+        self._read(table, key)
+        return self._rows.get((table, key))
+
+    def find(self, index: Index[K, R], key: K) -> list[R]:
+        """What is filed under the key, in the order of the rows' keys and never of their arrival."""
+        self._read(index, key)
+        bucket = self._buckets.get((index, key), {})
+        return [bucket[row] for row in sorted(bucket)]
+
+    def watch(self, on_change: Callable[[], None], query: Query[P, R], *args: P.args, **_: P.kwargs) -> Watch[R]:
+        node = self._read(query, args)
+        watch: Watch[R] = Watch(self, node, on_change)
+        node.readers.add(watch)
+        return watch
+
+    def stage(self, table: Table[K, V], key: K, row: V | None) -> None:
+        """Write a row at the next commit, or delete it."""
+        self._staged[table, key] = row
+
+    def commit(self) -> None:
+        queue: list[tuple[int, int, _Node]] = []
+        queued: set[_Node] = set()
+        changed_watches: list[Watch[Any]] = []
+
+        def changed(node: _Node) -> None:
+            for reader in node.readers:
+                if isinstance(reader, Watch):
+                    changed_watches.append(reader)
+                elif reader not in queued:
+                    queued.add(reader)
+                    heapq.heappush(queue, (reader.source.rank, len(queued), reader))
+
+        self._sweep()
+        staged, self._staged = self._staged, {}
+        for (table, key), row in staged.items():
+            for slot in self._write(table, key, row):
+                if slot in self._nodes:
+                    changed(self._nodes[slot])
+        while queue:
+            node = heapq.heappop(queue)[2]
+            value = self._run(node)
+            keeps_last = isinstance(value, Exception) and not isinstance(node.value, Exception)
+            if not keeps_last and value != node.value:
+                node.value = value
+                changed(node)
+        self._sweep()
+        for watch in changed_watches:
+            watch.on_change()
+
+    def _write(self, table: Table[K, V], key: K, row: V | None) -> list[tuple[Any, Any]]:
+        """Store a row and return the slots that it changed."""
+        old = self._rows.get((table, key))
+        if old == row:
+            return []
+        if row is None:
+            del self._rows[table, key]
+        else:
+            self._rows[table, key] = row
+        slots: list[tuple[Any, Any]] = [(table, key)]
+        for index in table.indexes:
+            before, after = ({} if version is None else dict(index.entries(version)) for version in (old, row))
+            for index_key in before.keys() - after.keys():
+                slots.append(slot := (index, index_key))
+                del self._buckets[slot][key]
+                if not self._buckets[slot]:
+                    del self._buckets[slot]
+            for index_key, value in after.items():
+                self._buckets.setdefault((index, index_key), {})[key] = value
+                if index_key not in before or before[index_key] != value:
+                    slots.append((index, index_key))
+        return slots
+
+    def _read(self, source: Any, key: Any) -> _Node:
+        is_query = isinstance(source, Query)
+        if is_query and self._running and source.rank >= self._running[-1][0]:
+            raise RuntimeError(f"{source.name} must be defined before the query that calls it")
+        node = self._nodes.get((source, key))
+        if node is None:
+            node = _Node(source, key)
+            if is_query:
+                node.value = self._run(node)
+            self._nodes[source, key] = node
+        if self._running:
+            self._running[-1][1].add(node)
+        else:
+            self._unread.append(node)
+        return node
+
+    def _run(self, node: _Node) -> Any:
+        """Run a query, and return its value or what it raised."""
+        reads: set[_Node] = set()
+        self._running.append((node.source.rank, reads))
+        self.runs += 1
+        try:
+            return node.source.function(self, *node.key)
+        except Exception as error:
+            if self._on_error is None:
+                raise
+            self._on_error(f"{node.source.name}{node.key}", error)
+            return error
+        finally:
+            self._running.pop()
+            self._relink(node, reads)
+
+    def _relink(self, node: _Node, reads: set[_Node]) -> None:
+        for read in node.reads:
+            if read not in reads:
+                read.readers.discard(node)
+                self._unread.append(read)
+        for read in reads:
+            read.readers.add(node)
+        node.reads = tuple(reads)
+
+    def _sweep(self) -> None:
+        """Forget what nothing reads any more."""
+        while self._unread:
+            node = self._unread.pop()
+            if not node.readers and self._nodes.get((node.source, node.key)) is node:
+                del self._nodes[node.source, node.key]
+                self._relink(node, set())
