@@ -1,0 +1,1 @@
+"""Raw objects in, frozen typed inputs and diagnostics out. Nothing that leaves here can make Envoy object."""

@@ -1,0 +1,55 @@
+"""DestinationRule."""
+
+from typing import Annotated, Any
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.meta import Meta, Visibility
+from controlplane.config.scalars import DnsLabel, ExportTo, HostPattern
+from controlplane.config.schema import REQUIRED, IfBroken, NotSupported, Spec, decode
+from controlplane.config.traffic_policy import TrafficPolicy, TrafficPolicySpec, traffic_policy
+from controlplane.model.value import Labels, Value
+
+
+class Subset(Value, frozen=True):
+    position: int
+    name: str
+    labels: Labels
+    policy: TrafficPolicy | None
+
+
+class DestinationRule(Value, frozen=True):
+    meta: Meta
+    host: str
+    visibility: Visibility
+    policy: TrafficPolicy | None
+    subsets: tuple[Subset, ...]
+
+
+class _SubsetSpec(Spec, frozen=True):
+    name: Annotated[DnsLabel, REQUIRED] = ""
+    labels: dict[str, str] = {}
+    traffic_policy: Annotated[TrafficPolicySpec | None, IfBroken("the default applies")] = None
+
+
+class DestinationRuleSpec(Spec, frozen=True):
+    host: Annotated[HostPattern, REQUIRED, IfBroken("the DestinationRule is left out")] = ""
+    subsets: Annotated[tuple[_SubsetSpec, ...], IfBroken("the subset is left out")] = ()
+    traffic_policy: TrafficPolicySpec | None = None
+    export_to: Annotated[ExportTo, IfBroken("the entry is left out")] = ()
+    workload_selector: Annotated[object, NotSupported("the DestinationRule is left out")] = None
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> DestinationRule | None:
+    spec = decode(DestinationRuleSpec, raw.get("spec") or {}, ("spec",), report)
+    if "host" in spec.broken or spec.workload_selector is not None:
+        return None
+    subsets: dict[str, Subset] = {}
+    for position, subset in enumerate(spec.subsets):
+        if subset.name in subsets:
+            report.add(Code.INVALID_FIELD, subset.at("name"), f"{subset.name} is listed twice; the first is used")
+        elif not subset.broken & {"name", "labels"}:
+            policy = traffic_policy(subset.traffic_policy, report)
+            subsets[subset.name] = Subset(position, subset.name, frozenset(subset.labels.items()), policy)
+    visibility = Visibility.of(spec.export_to, "export_to" in spec.broken, meta)
+    policy = traffic_policy(spec.traffic_policy, report)
+    return DestinationRule(meta, meta.qualify(spec.host), visibility, policy, tuple(subsets.values()))

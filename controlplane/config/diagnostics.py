@@ -1,0 +1,71 @@
+"""What we tell users about their config."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from controlplane.model.value import Value
+
+FieldPath = tuple[str | int, ...]
+
+
+class ObjectKey(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+
+
+class Code(StrEnum):
+    """Programs match on these values, so they never change."""
+
+    INVALID_FILE = "InvalidFile"
+    INVALID_OBJECT = "InvalidObject"
+    INVALID_FIELD = "InvalidField"
+    UNKNOWN_FIELD = "UnknownField"
+    UNSUPPORTED_FIELD = "UnsupportedField"
+    UNSUPPORTED_KIND = "UnsupportedKind"
+    UNRELATED_KIND = "UnrelatedKind"
+    NO_EFFECT = "NoEffect"
+    CONFLICT = "Conflict"
+    MISSING_HOST = "MissingHost"
+    MISSING_PORT = "MissingPort"
+    MISSING_SUBSET = "MissingSubset"
+    MISSING_GATEWAY = "MissingGateway"
+    RESERVED_PORT = "ReservedPort"
+
+    @property
+    def severity(self) -> Severity:
+        if self is Code.UNRELATED_KIND:
+            return Severity.INFO
+        return Severity.ERROR if self.startswith("Invalid") else Severity.WARNING
+
+
+class Diagnostic(Value, frozen=True):
+    code: Code
+    subject: ObjectKey
+    path: FieldPath
+    message: str
+    hint: str = ""
+
+    @property
+    def field(self) -> str:
+        return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path).removeprefix(".")
+
+
+class Report:
+    """Collects the diagnostics of one object."""
+
+    def __init__(self, subject: ObjectKey) -> None:
+        self.subject = subject
+        self.diagnostics: list[Diagnostic] = []
+
+    def add(self, code: Code, path: FieldPath, message: str, hint: str = "") -> None:
+        self.diagnostics.append(Diagnostic(code, self.subject, path, message, hint))

@@ -1,0 +1,165 @@
+"""YAML or JSON text to plain values, read the way kubectl reads it, with the line of every field."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from controlplane.config.diagnostics import FieldPath
+
+MAX_DEPTH = 100
+MAX_VALUES = 1_000_000  # In one document, with aliases expanded.
+
+_BOOLEANS = {
+    spelling: value
+    for value, words in ((True, "true yes y on"), (False, "false no n off"))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+_NULLS = ("", "~", "null", "Null", "NULL")
+_INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|0|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_ENCODINGS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Document(NamedTuple):
+    content: Any
+    lines: dict[FieldPath, int]
+
+
+class SyntaxProblem(Exception):
+    def __init__(self, message: str, line: int) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def read_documents(content: bytes) -> list[Document]:
+    """Every object in a file. Empty documents are dropped and lists are opened."""
+    text = _decode(content)
+    try:
+        events = yaml.parse(text, yaml.CSafeLoader)
+        documents = [_Builder(events).document() for event in events if isinstance(event, yaml.DocumentStartEvent)]
+    except yaml.MarkedYAMLError as error:
+        message, line = error.problem or "", error.problem_mark.line + 1 if error.problem_mark else 1
+        if error.context and error.context_mark:
+            message += f" ({error.context} on line {error.context_mark.line + 1})"
+        raise SyntaxProblem(message, line) from None
+    except yaml.reader.ReaderError as error:
+        raise SyntaxProblem(error.reason, text.encode().count(b"\n", 0, error.position) + 1) from None
+    return [item for document in documents if document.content is not None for item in _open_lists(document)]
+
+
+def _decode(content: bytes) -> str:
+    encoding = next((name for mark, name in _ENCODINGS if content.startswith(mark)), "utf-8-sig")
+    try:
+        # Files that were joined with `cat` keep a byte order mark at each seam.
+        return content.decode(encoding).replace("\n\ufeff", "\n")
+    except UnicodeDecodeError as error:
+        raise SyntaxProblem("the file is not UTF-8 or UTF-16 text", content.count(b"\n", 0, error.start) + 1) from None
+
+
+def _open_lists(document: Document) -> Iterator[Document]:
+    content = document.content
+    kind = content.get("kind") if isinstance(content, dict) else None
+    if not (isinstance(kind, str) and kind.endswith("List") and isinstance(content.get("items") or [], list)):
+        yield document
+        return
+    lines: dict[str | int, dict[FieldPath, int]] = {}
+    for path, line in document.lines.items():
+        if len(path) > 1 and path[0] == "items":
+            lines.setdefault(path[1], {})[path[2:]] = line
+    # The API server leaves the kind off the items of, say, a ServiceList.
+    implied = {"apiVersion": content.get("apiVersion"), "kind": kind.removesuffix("List")} if kind != "List" else {}
+    for position, item in enumerate(content.get("items") or []):
+        whole = implied | item if isinstance(item, dict) else item
+        yield from _open_lists(Document(whole, lines.get(position, {(): document.lines[()]})))
+
+
+def _plain_scalar(text: str) -> object:
+    """Unlike PyYAML, and like kubectl, this leaves dates and `12:30` as text."""
+    if text in _NULLS:
+        return None
+    if text in _BOOLEANS:
+        return _BOOLEANS[text]
+    digits = text.replace("_", "") if text[0] in "+-.0123456789" else ""
+    if _INTEGER.fullmatch(digits):
+        return int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
+    return float(digits) if _FLOAT.fullmatch(digits) else text
+
+
+class _Builder:
+    """Builds from events because PyYAML's own composer has no limits, and crashes the process on deep nesting."""
+
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._lines: dict[FieldPath, int] = {}
+        self._size = 0
+
+    def document(self) -> Document:
+        return Document(self._value(next(self._events), ()), self._lines)
+
+    def _value(self, event: Any, path: FieldPath) -> Any:
+        line = event.start_mark.line + 1
+        self._lines.setdefault(path, line)
+        if len(path) > MAX_DEPTH:
+            raise SyntaxProblem(f"the document is nested more than {MAX_DEPTH} deep", line)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise SyntaxProblem(f"no anchor &{event.anchor} comes before this alias in the document", line)
+            value, size = self._anchors[event.anchor]
+            self._grow(size, line)
+            return value
+        size_before = self._size
+        self._grow(1, line)
+        if event.tag and event.tag != "!" and not event.tag.startswith("tag:yaml.org,2002:"):
+            raise SyntaxProblem(f"the tag {event.tag} has no meaning here; put text that starts with ! in quotes", line)
+        if isinstance(event, yaml.ScalarEvent):
+            is_text = event.tag.endswith((":str", "!")) if event.tag else event.style
+            value = event.value if is_text else _plain_scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item, (*path, position)) for position, item in enumerate(self._until_end())]
+        else:
+            value = self._mapping(path)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - size_before
+        return value
+
+    def _grow(self, size: int, line: int) -> None:
+        self._size += size
+        if self._size > MAX_VALUES:
+            raise SyntaxProblem(f"the document holds more than {MAX_VALUES} values", line)
+
+    def _until_end(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _mapping(self, path: FieldPath) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for event in self._until_end():
+            line = event.start_mark.line + 1
+            key = event.value if isinstance(event, yaml.ScalarEvent) else self._value(event, (*path, "?"))
+            if not isinstance(key, str):
+                raise SyntaxProblem("a key must be text; is this a template that has not been rendered?", line)
+            if key in own:
+                raise SyntaxProblem(f"the key {key!r:.80} appears twice; is a `---` or a `-` missing?", line)
+            if isinstance(event, yaml.ScalarEvent) and event.anchor:
+                self._anchors[event.anchor] = key, 1
+            self._lines[(*path, key)] = line
+            value = self._value(next(self._events), (*path, key))
+            if key != "<<":
+                own[key] = value
+                continue
+            for source in value if isinstance(value, list) else [value]:
+                if not isinstance(source, dict):
+                    raise SyntaxProblem("only maps can be merged with <<", line)
+                merged = source | merged
+        return merged | own

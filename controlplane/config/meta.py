@@ -1,0 +1,54 @@
+"""What objects of every kind have in common."""
+
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.model.names import service_host
+from controlplane.model.value import Value
+
+
+class Meta(Value, frozen=True, order=True):
+    """Sorts oldest first, then by namespace and name: the order in which conflicts are won."""
+
+    created: str
+    key: ObjectKey
+
+    @property
+    def namespace(self) -> str:
+        return self.key.namespace
+
+    @property
+    def name(self) -> str:
+        return self.key.name
+
+    def qualify(self, host: str) -> str:
+        """A host without a dot is a Service in the rule's own namespace."""
+        return host if "." in host or host.startswith("*") else service_host(host, self.namespace)
+
+
+class HasMeta(Protocol):
+    @property
+    def meta(self) -> Meta: ...
+
+
+T = TypeVar("T", bound=HasMeta)
+
+
+def oldest_first(objects: Iterable[T]) -> list[T]:
+    return sorted(objects, key=lambda item: item.meta)
+
+
+class Visibility(Value, frozen=True):
+    """The namespaces whose proxies obey a rule. None is all of them."""
+
+    namespaces: frozenset[str] | None = None
+
+    @classmethod
+    def of(cls, export_to: tuple[str, ...], is_broken: bool, meta: Meta) -> "Visibility":
+        if "*" in export_to or not (export_to or is_broken):
+            return cls()
+        return cls(frozenset(meta.namespace if name == "." else name for name in export_to or ".") - {"~"})
+
+    def includes(self, namespace: str) -> bool:
+        return self.namespaces is None or namespace in self.namespaces

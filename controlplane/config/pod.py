@@ -1,0 +1,94 @@
+"""Pod. Only what routing depends on is kept, so that most updates to a pod change nothing."""
+
+from typing import Annotated, Any
+
+from msgspec import field
+
+from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.meta import Meta
+from controlplane.config.scalars import Port, ip_address
+from controlplane.config.schema import REQUIRED, IfBroken, PartialSpec, Scalar, decode
+from controlplane.model.value import Labels, Value
+
+
+class Pod(Value, frozen=True):
+    key: ObjectKey
+    labels: Labels
+    named_ports: tuple[tuple[str, int], ...] = ()
+    addresses: tuple[str, ...] = ()
+    node: str = ""
+    is_ready: bool = True
+    is_terminating: bool = False
+    has_finished: bool = False
+
+    def resolve(self, target_port: int | str) -> int | None:
+        return target_port if isinstance(target_port, int) else dict(self.named_ports).get(target_port)
+
+
+_PodIp = Annotated[str, Scalar("string", lambda text: text and ip_address(text)), IfBroken("the address is left out")]
+
+
+class _ContainerPort(PartialSpec, frozen=True):
+    name: str = ""
+    container_port: Annotated[Port, REQUIRED] = 0
+    protocol: str = "TCP"
+
+
+class _Container(PartialSpec, frozen=True):
+    ports: Annotated[tuple[_ContainerPort, ...], IfBroken("the port is left out")] = ()
+    restart_policy: str = ""
+
+
+class _PodSpec(PartialSpec, frozen=True):
+    node_name: str = ""
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+
+
+class _Address(PartialSpec, frozen=True):
+    ip: _PodIp = ""
+
+
+class _Condition(PartialSpec, frozen=True):
+    type: str = ""
+    status: Annotated[str, IfBroken("the condition counts as false")] = ""
+
+
+class _Status(PartialSpec, frozen=True):
+    phase: str = ""
+    pod_ip: _PodIp = field(name="podIP", default="")
+    pod_ips: tuple[_Address, ...] = field(name="podIPs", default=())
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _Metadata(PartialSpec, frozen=True):
+    labels: Annotated[dict[str, str], IfBroken("the label is left out")] = {}
+    deletion_timestamp: str = ""
+
+
+class _Pod(PartialSpec, frozen=True):
+    metadata: _Metadata = _Metadata()
+    spec: _PodSpec = _PodSpec()
+    status: _Status = _Status()
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
+    pod = decode(_Pod, raw, (), report)
+    sidecars = [container for container in pod.spec.init_containers if container.restart_policy == "Always"]
+    named_ports: dict[str, int] = {}
+    for container in (*pod.spec.containers, *sidecars):
+        for port in container.ports:
+            if port.name and port.protocol == "TCP" and not port.broken:
+                named_ports.setdefault(port.name, port.container_port)
+    addresses = (pod.status.pod_ip, *(address.ip for address in pod.status.pod_ips))
+    return Pod(
+        key=meta.key,
+        labels=frozenset(pod.metadata.labels.items()),
+        named_ports=tuple(named_ports.items()),
+        addresses=tuple(dict.fromkeys(filter(None, addresses))),
+        node=pod.spec.node_name,
+        # A pod written by hand has no conditions, and is taken to be ready.
+        is_ready=all(condition.status == "True" for condition in pod.status.conditions if condition.type == "Ready"),
+        is_terminating=bool(pod.metadata.deletion_timestamp),
+        has_finished=pod.status.phase in ("Succeeded", "Failed"),
+    )

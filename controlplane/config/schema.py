@@ -1,0 +1,231 @@
+"""Declares the shape of raw objects, and decodes them so that one bad field costs as little as possible.
+
+The same declarations generate the CRDs. Decoding never raises: a bad field is reported, takes its default, and is
+listed in `broken`, from which each kind decides what to leave out.
+"""
+
+import difflib
+import functools
+import types
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
+
+import msgspec
+
+from controlplane.config.diagnostics import Code, FieldPath, Report
+
+
+class Invalid(ValueError):
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class Scalar(NamedTuple):
+    """Annotates a field with its JSON type, and a function that checks and converts it or raises `Invalid`."""
+
+    json_type: Literal["string", "integer", "number", "boolean", "int-or-string"]
+    convert: Callable[[Any], Any] = lambda value: value
+
+
+class IfBroken(NamedTuple):
+    """Annotates a field with what a mistake anywhere inside it costs, in words for the diagnostic."""
+
+    consequence: str
+
+
+class NotSupported(NamedTuple):
+    """Annotates a field of the API that we report instead of acting on."""
+
+    consequence: str = "it is ignored"
+
+
+REQUIRED = "required"
+Unsupported = Annotated[object, NotSupported()]
+Irrelevant = object  # A field that other components act on, and that does not concern a mesh.
+
+
+class Spec(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """Every field has a default. `ignored` says that something in here, at any depth, is unknown or unsupported."""
+
+    reports_unknown: ClassVar[bool] = True
+
+    where: FieldPath = ()
+    broken: frozenset[str] = frozenset()
+    ignored: bool = False
+
+    def at(self, *steps: str | int) -> FieldPath:
+        return (*self.where, *steps)
+
+
+class PartialSpec(Spec, frozen=True):
+    """A few fields of something whose other fields are none of our business."""
+
+    reports_unknown: ClassVar[bool] = False
+
+
+class ListOf(NamedTuple):
+    item: "Shape"
+
+
+class MapOf(NamedTuple):
+    key: Scalar
+    value: "Shape"
+
+
+class OneOf(NamedTuple):
+    values: tuple[str, ...]
+
+
+Shape = Scalar | OneOf | ListOf | MapOf | NotSupported | type[Spec] | None
+
+
+class Field(NamedTuple):
+    attribute: str
+    shape: Shape
+    required: bool
+    consequence: str | None
+
+
+S = TypeVar("S", bound=Spec)
+_PLAIN = {str: Scalar("string"), int: Scalar("integer"), float: Scalar("number"), bool: Scalar("boolean")}
+_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "int-or-string": (int, str),
+}
+_WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list", dict: "a map"}
+
+
+@functools.cache
+def fields(spec: type[Spec]) -> dict[str, Field]:
+    """A spec's fields by their names in YAML."""
+    found = {}
+    for field in msgspec.structs.fields(spec):
+        if field.name not in Spec.__struct_fields__:
+            notes = getattr(field.type, "__metadata__", ())
+            consequence = next((note.consequence for note in notes if isinstance(note, IfBroken)), None)
+            found[field.encode_name] = Field(field.name, _shape(field.type), REQUIRED in notes, consequence)
+    return found
+
+
+def _shape(annotation: Any) -> Any:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        explicit = [note for note in arguments[1:] if isinstance(note, Scalar | NotSupported)]
+        return explicit[-1] if explicit else _shape(arguments[0])
+    if origin in (types.UnionType, typing.Union):
+        return _shape(arguments[0])  # `X | None`
+    if origin is Literal:
+        return OneOf(arguments)
+    if origin is tuple:
+        return ListOf(_shape(arguments[0]))
+    if origin is dict:
+        return MapOf(_shape(arguments[0]), _shape(arguments[1]))
+    return None if annotation is object else _PLAIN.get(annotation, annotation)
+
+
+def decode(spec: type[S], raw: object, path: FieldPath, report: Report, consequence: str = "the default applies") -> S:
+    decoded: S = _Decoder(report).value(spec, raw, path, consequence)
+    return decoded
+
+
+class _Decoder:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._mistakes = 0
+        self._ignored = 0
+
+    def value(self, shape: Any, raw: Any, path: FieldPath, consequence: str) -> Any:
+        """The decoded value, or None. A spec always comes back, so that its place in a list is kept."""
+        try:
+            match shape:
+                case Scalar():
+                    return self._scalar(shape, raw)
+                case OneOf(values):
+                    if raw not in values:
+                        raise Invalid(f"{_show(raw)} is not a known value", f"use one of {', '.join(values)}")
+                    return raw
+                case ListOf(item):
+                    _expect(raw, list)
+                    items = (self.value(item, entry, (*path, i), consequence) for i, entry in enumerate(raw))
+                    return tuple(entry for entry in items if entry is not None)
+                case MapOf():
+                    return self._map(shape, raw, path, consequence)
+                case NotSupported():
+                    self._ignored += 1
+                    self._report.add(
+                        Code.UNSUPPORTED_FIELD, path, f"meshctl does not support this; {shape.consequence}"
+                    )
+                    return raw
+                case None:
+                    return None
+                case _:
+                    return self._spec(shape, raw, path, consequence)
+        except Invalid as error:
+            self._mistake(path, f"{error}; {consequence}", error.hint)
+            if isinstance(shape, type):
+                return shape(where=path, broken=frozenset(shape.__struct_fields__))
+            return None
+
+    def _mistake(self, path: FieldPath, message: str, hint: str = "") -> None:
+        self._mistakes += 1
+        self._report.add(Code.INVALID_FIELD, path, message, hint)
+
+    def _scalar(self, shape: Scalar, raw: Any) -> Any:
+        if shape.json_type == "integer" and type(raw) is float and raw.is_integer():
+            raw = int(raw)
+        _expect(raw, *_PYTHON_TYPES[shape.json_type])
+        if type(raw) is str and not raw.isascii() and any("\ud800" <= char <= "\udfff" for char in raw):
+            raise Invalid("the text is not valid Unicode")
+        return shape.convert(raw)
+
+    def _map(self, shape: MapOf, raw: Any, path: FieldPath, consequence: str) -> dict[Any, Any]:
+        _expect(raw, dict)
+        decoded = {}
+        for raw_key in sorted(raw):
+            key = self.value(shape.key, raw_key, (*path, raw_key), consequence)
+            value = self.value(shape.value, raw[raw_key], (*path, raw_key), consequence)
+            if key is not None and value is not None:
+                decoded[key] = value
+        return decoded
+
+    def _spec(self, spec: type[Spec], raw: Any, path: FieldPath, consequence: str) -> Spec:
+        _expect(raw, dict)
+        declared = fields(spec)
+        ignored_before = self._ignored
+        values, broken = {}, []
+        for name, field in declared.items():
+            mistakes_before = self._mistakes
+            entry = raw.get(name)
+            if field.required and entry in (None, []):
+                self._mistake((*path, name), f"this field is required; {field.consequence or consequence}")
+            elif entry is not None:
+                value = self.value(field.shape, entry, (*path, name), field.consequence or consequence)
+                if value is not None:
+                    values[field.attribute] = value
+            if self._mistakes > mistakes_before:
+                broken.append(field.attribute)
+        if spec.reports_unknown:
+            for name in sorted(raw.keys() - declared.keys()):
+                self._ignored += 1
+                likely = difflib.get_close_matches(name, declared, n=1)
+                hint = f"did you mean {likely[0]}?" if likely else ""
+                self._report.add(Code.UNKNOWN_FIELD, (*path, name), "there is no such field; it is ignored", hint)
+        return spec(where=path, broken=frozenset(broken), ignored=self._ignored > ignored_before, **values)
+
+
+def _expect(raw: object, *allowed: type) -> None:
+    if type(raw) not in allowed:
+        hint = "put it in quotes" if str in allowed and type(raw) in (int, float, bool) else ""
+        wanted = _WORDS[float] if float in allowed else " or ".join(_WORDS[kind] for kind in allowed)
+        raise Invalid(f"expected {wanted}, found {_show(raw)}", hint)
+
+
+def _show(raw: object) -> str:
+    if isinstance(raw, list | dict):
+        return _WORDS[type(raw)]
+    return "nothing" if raw is None else f"{raw!r:.80}"

@@ -1,0 +1,146 @@
+"""Service."""
+
+from enum import Enum, auto
+from typing import Annotated, Any, Literal
+
+from msgspec import field
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.meta import Meta
+from controlplane.config.scalars import DNS_LABEL, HostName, OptionalDnsLabel, Port, between, ip_address
+from controlplane.config.schema import REQUIRED, IfBroken, Irrelevant, NotSupported, Scalar, Spec, decode
+from controlplane.model.names import is_ipv6, service_host
+from controlplane.model.value import Labels, Value
+
+
+class Protocol(Enum):
+    HTTP1 = auto()
+    HTTP2 = auto()
+    TCP = auto()
+    DETECTED = auto()
+
+    @property
+    def is_http(self) -> bool:
+        return self in (Protocol.HTTP1, Protocol.HTTP2)
+
+
+class ServicePort(Value, frozen=True):
+    position: int
+    name: str
+    number: int
+    target: int | str
+    protocol: Protocol
+
+
+class Service(Value, frozen=True):
+    meta: Meta
+    host: str
+    ports: tuple[ServicePort, ...]
+    addresses: tuple[str, ...]
+    selector: Labels
+    is_headless: bool
+    external_name: str
+    prefers_ipv6: bool
+    has_client_affinity: bool
+    publishes_unready: bool
+
+    def port(self, number: int) -> ServicePort | None:
+        return next((port for port in self.ports if port.number == number), None)
+
+
+def _target_port(value: int | str) -> int | str:
+    target: int | str = (between(0, 65535) if isinstance(value, int) else DNS_LABEL).convert(value)
+    return target
+
+
+_ClusterIp = Annotated[str, Scalar("string", lambda text: text if text in ("", "None") else ip_address(text))]
+_LEFT_OUT = IfBroken("the Service is left out")
+
+
+class _PortSpec(Spec, frozen=True):
+    name: OptionalDnsLabel = ""
+    port: Annotated[Port, REQUIRED] = 0
+    target_port: Annotated[int | str, Scalar("int-or-string", _target_port)] = 0
+    protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
+    app_protocol: str = ""
+    node_port: Irrelevant = None
+
+
+class _ServiceSpec(Spec, frozen=True):
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"] = "ClusterIP"
+    ports: Annotated[tuple[_PortSpec, ...], IfBroken("the port is left out")] = ()
+    selector: Annotated[dict[str, str], _LEFT_OUT] = {}
+    cluster_ip: Annotated[_ClusterIp, IfBroken("the address is left out")] = field(name="clusterIP", default="")
+    cluster_ips: Annotated[tuple[_ClusterIp, ...], IfBroken("the address is left out")] = field(
+        name="clusterIPs", default=()
+    )
+    ip_families: tuple[Literal["IPv4", "IPv6"], ...] = ()
+    external_name: Annotated[HostName, _LEFT_OUT] = ""
+    session_affinity: Literal["None", "ClientIP"] = "None"
+    publish_not_ready_addresses: bool = False
+    internal_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
+    traffic_distribution: Annotated[object, NotSupported("proxies use endpoints in every zone")] = None
+    # Affinity is by hash and never expires, so it lasts at least as long as any timeout set here.
+    session_affinity_config: Irrelevant = None
+    ip_family_policy: Irrelevant = None
+    external_ips: Irrelevant = field(name="externalIPs", default=None)
+    external_traffic_policy: Irrelevant = None
+    health_check_node_port: Irrelevant = None
+    allocate_load_balancer_node_ports: Irrelevant = None
+    load_balancer_class: Irrelevant = None
+    load_balancer_ip: Irrelevant = field(name="loadBalancerIP", default=None)
+    load_balancer_source_ranges: Irrelevant = None
+
+
+_PROTOCOLS = {
+    **dict.fromkeys(["http", "kubernetes.io/ws"], Protocol.HTTP1),
+    **dict.fromkeys(["http2", "grpc", "kubernetes.io/h2c"], Protocol.HTTP2),
+    **dict.fromkeys(["tcp", "tls", "https", "mongo", "mysql", "redis", "kubernetes.io/wss"], Protocol.TCP),
+}
+_NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
+
+
+def _protocol(port: _PortSpec) -> Protocol:
+    declared = (port.app_protocol or port.name).lower().partition("-")[0]
+    return _PROTOCOLS.get(declared, Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED)
+
+
+def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:
+    ports: dict[int, ServicePort] = {}
+    for position, port in enumerate(spec.ports):
+        if port.broken or port.protocol != "TCP":  # Only TCP is captured.
+            continue
+        if port.port in ports:
+            report.add(Code.INVALID_FIELD, port.at("port"), f"port {port.port} is listed twice; the first is used")
+        else:
+            ports[port.port] = ServicePort(
+                position, port.name, port.port, port.target_port or port.port, _protocol(port)
+            )
+    return tuple(ports.values())
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
+    spec = decode(_ServiceSpec, raw.get("spec") or {}, ("spec",), report)
+    is_external = spec.type == "ExternalName"
+    if spec.broken & {"selector", "external_name"}:
+        return None
+    if is_external and not spec.external_name:
+        report.add(Code.INVALID_FIELD, spec.at("externalName"), f"this field is required; {_LEFT_OUT.consequence}")
+        return None
+    if spec.internal_traffic_policy == "Local":
+        message = "meshctl does not support Local; proxies use endpoints on every node"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("internalTrafficPolicy"), message)
+    listed = () if is_external else dict.fromkeys((spec.cluster_ip, *spec.cluster_ips))
+    addresses = tuple(address for address in listed if address not in ("", "None"))
+    return Service(
+        meta=meta,
+        host=service_host(meta.name, meta.namespace),
+        ports=_ports(spec, report),
+        addresses=() if "None" in listed else addresses,
+        selector=frozenset(() if is_external else spec.selector.items()),
+        is_headless="None" in listed,
+        external_name=spec.external_name if is_external else "",
+        prefers_ipv6=is_ipv6(addresses[0]) if addresses else spec.ip_families[:1] == ("IPv6",),
+        has_client_affinity=spec.session_affinity == "ClientIP",
+        publishes_unready=spec.publish_not_ready_addresses,
+    )

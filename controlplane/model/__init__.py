@@ -1,0 +1,1 @@
+"""Frozen values that say what proxies should do, in no API's terms. They refer to each other by name."""

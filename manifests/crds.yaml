@@ -1,0 +1,835 @@
+# Generated from controlplane/config by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gateways.networking.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: networking.istio.io
+  scope: Namespaced
+  names:
+    kind: Gateway
+    listKind: GatewayList
+    plural: gateways
+    singular: gateway
+    shortNames: [gw]
+    categories: [istio-io, networking-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              selector:
+                type: object
+                additionalProperties: {type: string}
+              servers:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    port:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        number: {type: integer}
+                        protocol: {type: string}
+                        name: {type: string}
+                        targetPort: {x-kubernetes-preserve-unknown-fields: true}
+                      required: [number, protocol]
+                    hosts:
+                      type: array
+                      items: {type: string}
+                    bind: {type: string}
+                    tls:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        httpsRedirect: {type: boolean}
+                        mode: {x-kubernetes-preserve-unknown-fields: true}
+                        credentialName: {x-kubernetes-preserve-unknown-fields: true}
+                        credentialNames: {x-kubernetes-preserve-unknown-fields: true}
+                        serverCertificate: {x-kubernetes-preserve-unknown-fields: true}
+                        privateKey: {x-kubernetes-preserve-unknown-fields: true}
+                        tlsCertificates: {x-kubernetes-preserve-unknown-fields: true}
+                        caCertificates: {x-kubernetes-preserve-unknown-fields: true}
+                        caCertCredentialName: {x-kubernetes-preserve-unknown-fields: true}
+                        caCrl: {x-kubernetes-preserve-unknown-fields: true}
+                        insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
+                        subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
+                        verifyCertificateHash: {x-kubernetes-preserve-unknown-fields: true}
+                        verifyCertificateSpki: {x-kubernetes-preserve-unknown-fields: true}
+                        minProtocolVersion: {x-kubernetes-preserve-unknown-fields: true}
+                        maxProtocolVersion: {x-kubernetes-preserve-unknown-fields: true}
+                        cipherSuites: {x-kubernetes-preserve-unknown-fields: true}
+                        ecdhCurves: {x-kubernetes-preserve-unknown-fields: true}
+                    name: {type: string}
+                    defaultEndpoint: {x-kubernetes-preserve-unknown-fields: true}
+                  required: [port, hosts]
+            required: [servers]
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+  - name: v1alpha3
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: virtualservices.networking.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: networking.istio.io
+  scope: Namespaced
+  names:
+    kind: VirtualService
+    listKind: VirtualServiceList
+    plural: virtualservices
+    singular: virtualservice
+    shortNames: [vs]
+    categories: [istio-io, networking-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Gateways, type: string, jsonPath: .spec.gateways}
+    - {name: Hosts, type: string, jsonPath: .spec.hosts}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              hosts:
+                type: array
+                items: {type: string}
+              gateways:
+                type: array
+                items: {type: string}
+              http:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    name: {type: string}
+                    match:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          name: {type: string}
+                          uri:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              exact: {type: string}
+                              prefix: {type: string}
+                              regex: {type: string}
+                          ignoreUriCase: {type: boolean}
+                          method:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              exact: {type: string}
+                              prefix: {type: string}
+                              regex: {type: string}
+                          authority:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              exact: {type: string}
+                              prefix: {type: string}
+                              regex: {type: string}
+                          scheme:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              exact: {type: string}
+                              prefix: {type: string}
+                              regex: {type: string}
+                          headers:
+                            type: object
+                            additionalProperties:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                exact: {type: string}
+                                prefix: {type: string}
+                                regex: {type: string}
+                          withoutHeaders:
+                            type: object
+                            additionalProperties:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                exact: {type: string}
+                                prefix: {type: string}
+                                regex: {type: string}
+                          queryParams:
+                            type: object
+                            additionalProperties:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                exact: {type: string}
+                                prefix: {type: string}
+                                regex: {type: string}
+                          port: {type: integer}
+                          gateways:
+                            type: array
+                            items: {type: string}
+                          sourceLabels: {x-kubernetes-preserve-unknown-fields: true}
+                          sourceNamespace: {x-kubernetes-preserve-unknown-fields: true}
+                          statPrefix: {type: string}
+                    route:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          destination:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              host: {type: string}
+                              subset: {type: string}
+                              port:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  number: {type: integer}
+                            required: [host]
+                          weight: {type: integer}
+                          headers:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              request:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  set:
+                                    type: object
+                                    additionalProperties: {type: string}
+                                  add:
+                                    type: object
+                                    additionalProperties: {type: string}
+                                  remove:
+                                    type: array
+                                    items: {type: string}
+                              response:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  set:
+                                    type: object
+                                    additionalProperties: {type: string}
+                                  add:
+                                    type: object
+                                    additionalProperties: {type: string}
+                                  remove:
+                                    type: array
+                                    items: {type: string}
+                        required: [destination]
+                    timeout: {type: string}
+                    retries:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        attempts: {type: integer}
+                        perTryTimeout: {type: string}
+                        retryOn: {type: string}
+                        backoff: {type: string}
+                        retryIgnorePreviousHosts: {type: boolean}
+                        retryRemoteLocalities: {x-kubernetes-preserve-unknown-fields: true}
+                    fault:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        delay:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            fixedDelay: {type: string}
+                            percentage:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                value: {type: number}
+                            percent: {type: integer}
+                            exponentialDelay: {x-kubernetes-preserve-unknown-fields: true}
+                        abort:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            httpStatus: {type: integer}
+                            grpcStatus: {type: string}
+                            percentage:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                value: {type: number}
+                            http2Error: {x-kubernetes-preserve-unknown-fields: true}
+                    headers:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        request:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            set:
+                              type: object
+                              additionalProperties: {type: string}
+                            add:
+                              type: object
+                              additionalProperties: {type: string}
+                            remove:
+                              type: array
+                              items: {type: string}
+                        response:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            set:
+                              type: object
+                              additionalProperties: {type: string}
+                            add:
+                              type: object
+                              additionalProperties: {type: string}
+                            remove:
+                              type: array
+                              items: {type: string}
+                    redirect: {x-kubernetes-preserve-unknown-fields: true}
+                    directResponse: {x-kubernetes-preserve-unknown-fields: true}
+                    delegate: {x-kubernetes-preserve-unknown-fields: true}
+                    rewrite: {x-kubernetes-preserve-unknown-fields: true}
+                    corsPolicy: {x-kubernetes-preserve-unknown-fields: true}
+                    mirror: {x-kubernetes-preserve-unknown-fields: true}
+                    mirrors: {x-kubernetes-preserve-unknown-fields: true}
+                    mirrorPercent: {x-kubernetes-preserve-unknown-fields: true}
+                    mirrorPercentage: {x-kubernetes-preserve-unknown-fields: true}
+              exportTo:
+                type: array
+                items: {type: string}
+              tcp: {x-kubernetes-preserve-unknown-fields: true}
+              tls: {x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+  - name: v1alpha3
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: destinationrules.networking.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: networking.istio.io
+  scope: Namespaced
+  names:
+    kind: DestinationRule
+    listKind: DestinationRuleList
+    plural: destinationrules
+    singular: destinationrule
+    shortNames: [dr]
+    categories: [istio-io, networking-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Host, type: string, jsonPath: .spec.host}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              host: {type: string}
+              subsets:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    name: {type: string}
+                    labels:
+                      type: object
+                      additionalProperties: {type: string}
+                    trafficPolicy:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        loadBalancer:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            simple:
+                              type: string
+                              enum: [UNSPECIFIED, LEAST_REQUEST, LEAST_CONN, ROUND_ROBIN, RANDOM, PASSTHROUGH]
+                            consistentHash:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                httpHeaderName: {type: string}
+                                httpQueryParameterName: {type: string}
+                                httpCookie:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    name: {type: string}
+                                    path: {type: string}
+                                    ttl: {type: string}
+                                    attributes: {x-kubernetes-preserve-unknown-fields: true}
+                                  required: [name]
+                                useSourceIp: {type: boolean}
+                                ringHash:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    minimumRingSize: {type: integer}
+                                minimumRingSize: {type: integer}
+                                maglev:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    tableSize: {type: integer}
+                            localityLbSetting:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                enabled: {type: boolean}
+                                distribute: {x-kubernetes-preserve-unknown-fields: true}
+                                failover: {x-kubernetes-preserve-unknown-fields: true}
+                                failoverPriority: {x-kubernetes-preserve-unknown-fields: true}
+                            zoneAwareLbSetting: {x-kubernetes-preserve-unknown-fields: true}
+                            backendUtilization: {x-kubernetes-preserve-unknown-fields: true}
+                            warmup: {x-kubernetes-preserve-unknown-fields: true}
+                            warmupDurationSecs: {x-kubernetes-preserve-unknown-fields: true}
+                        connectionPool:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            tcp:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                maxConnections: {type: integer}
+                                connectTimeout: {type: string}
+                                idleTimeout: {type: string}
+                                maxConnectionDuration: {type: string}
+                                tcpKeepalive:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    probes: {type: integer}
+                                    time: {type: string}
+                                    interval: {type: string}
+                            http:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                http1MaxPendingRequests: {type: integer}
+                                http2MaxRequests: {type: integer}
+                                maxRequestsPerConnection: {type: integer}
+                                maxRetries: {type: integer}
+                                maxConcurrentStreams: {type: integer}
+                                idleTimeout: {type: string}
+                                h2UpgradePolicy:
+                                  type: string
+                                  enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
+                                useClientProtocol: {type: boolean}
+                                http2KeepAlive: {x-kubernetes-preserve-unknown-fields: true}
+                        outlierDetection:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            consecutive5xxErrors: {type: integer}
+                            consecutiveGatewayErrors: {type: integer}
+                            consecutiveLocalOriginFailures: {type: integer}
+                            splitExternalLocalOriginErrors: {type: boolean}
+                            interval: {type: string}
+                            baseEjectionTime: {type: string}
+                            maxEjectionPercent: {type: integer}
+                            minHealthPercent: {type: integer}
+                            consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
+                            outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
+                        tls: {x-kubernetes-preserve-unknown-fields: true}
+                        portLevelSettings:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              loadBalancer:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  simple:
+                                    type: string
+                                    enum: [UNSPECIFIED, LEAST_REQUEST, LEAST_CONN, ROUND_ROBIN, RANDOM, PASSTHROUGH]
+                                  consistentHash:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      httpHeaderName: {type: string}
+                                      httpQueryParameterName: {type: string}
+                                      httpCookie:
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        properties:
+                                          name: {type: string}
+                                          path: {type: string}
+                                          ttl: {type: string}
+                                          attributes: {x-kubernetes-preserve-unknown-fields: true}
+                                        required: [name]
+                                      useSourceIp: {type: boolean}
+                                      ringHash:
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        properties:
+                                          minimumRingSize: {type: integer}
+                                      minimumRingSize: {type: integer}
+                                      maglev:
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        properties:
+                                          tableSize: {type: integer}
+                                  localityLbSetting:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      enabled: {type: boolean}
+                                      distribute: {x-kubernetes-preserve-unknown-fields: true}
+                                      failover: {x-kubernetes-preserve-unknown-fields: true}
+                                      failoverPriority: {x-kubernetes-preserve-unknown-fields: true}
+                                  zoneAwareLbSetting: {x-kubernetes-preserve-unknown-fields: true}
+                                  backendUtilization: {x-kubernetes-preserve-unknown-fields: true}
+                                  warmup: {x-kubernetes-preserve-unknown-fields: true}
+                                  warmupDurationSecs: {x-kubernetes-preserve-unknown-fields: true}
+                              connectionPool:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  tcp:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      maxConnections: {type: integer}
+                                      connectTimeout: {type: string}
+                                      idleTimeout: {type: string}
+                                      maxConnectionDuration: {type: string}
+                                      tcpKeepalive:
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        properties:
+                                          probes: {type: integer}
+                                          time: {type: string}
+                                          interval: {type: string}
+                                  http:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      http1MaxPendingRequests: {type: integer}
+                                      http2MaxRequests: {type: integer}
+                                      maxRequestsPerConnection: {type: integer}
+                                      maxRetries: {type: integer}
+                                      maxConcurrentStreams: {type: integer}
+                                      idleTimeout: {type: string}
+                                      h2UpgradePolicy:
+                                        type: string
+                                        enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
+                                      useClientProtocol: {type: boolean}
+                                      http2KeepAlive: {x-kubernetes-preserve-unknown-fields: true}
+                              outlierDetection:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  consecutive5xxErrors: {type: integer}
+                                  consecutiveGatewayErrors: {type: integer}
+                                  consecutiveLocalOriginFailures: {type: integer}
+                                  splitExternalLocalOriginErrors: {type: boolean}
+                                  interval: {type: string}
+                                  baseEjectionTime: {type: string}
+                                  maxEjectionPercent: {type: integer}
+                                  minHealthPercent: {type: integer}
+                                  consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
+                                  outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
+                              tls: {x-kubernetes-preserve-unknown-fields: true}
+                              port:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  number: {type: integer}
+                        retryBudget: {x-kubernetes-preserve-unknown-fields: true}
+                        proxyProtocol: {x-kubernetes-preserve-unknown-fields: true}
+                        tunnel: {x-kubernetes-preserve-unknown-fields: true}
+                  required: [name]
+              trafficPolicy:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  loadBalancer:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      simple:
+                        type: string
+                        enum: [UNSPECIFIED, LEAST_REQUEST, LEAST_CONN, ROUND_ROBIN, RANDOM, PASSTHROUGH]
+                      consistentHash:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          httpHeaderName: {type: string}
+                          httpQueryParameterName: {type: string}
+                          httpCookie:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              name: {type: string}
+                              path: {type: string}
+                              ttl: {type: string}
+                              attributes: {x-kubernetes-preserve-unknown-fields: true}
+                            required: [name]
+                          useSourceIp: {type: boolean}
+                          ringHash:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              minimumRingSize: {type: integer}
+                          minimumRingSize: {type: integer}
+                          maglev:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              tableSize: {type: integer}
+                      localityLbSetting:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          enabled: {type: boolean}
+                          distribute: {x-kubernetes-preserve-unknown-fields: true}
+                          failover: {x-kubernetes-preserve-unknown-fields: true}
+                          failoverPriority: {x-kubernetes-preserve-unknown-fields: true}
+                      zoneAwareLbSetting: {x-kubernetes-preserve-unknown-fields: true}
+                      backendUtilization: {x-kubernetes-preserve-unknown-fields: true}
+                      warmup: {x-kubernetes-preserve-unknown-fields: true}
+                      warmupDurationSecs: {x-kubernetes-preserve-unknown-fields: true}
+                  connectionPool:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      tcp:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          maxConnections: {type: integer}
+                          connectTimeout: {type: string}
+                          idleTimeout: {type: string}
+                          maxConnectionDuration: {type: string}
+                          tcpKeepalive:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              probes: {type: integer}
+                              time: {type: string}
+                              interval: {type: string}
+                      http:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          http1MaxPendingRequests: {type: integer}
+                          http2MaxRequests: {type: integer}
+                          maxRequestsPerConnection: {type: integer}
+                          maxRetries: {type: integer}
+                          maxConcurrentStreams: {type: integer}
+                          idleTimeout: {type: string}
+                          h2UpgradePolicy:
+                            type: string
+                            enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
+                          useClientProtocol: {type: boolean}
+                          http2KeepAlive: {x-kubernetes-preserve-unknown-fields: true}
+                  outlierDetection:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      consecutive5xxErrors: {type: integer}
+                      consecutiveGatewayErrors: {type: integer}
+                      consecutiveLocalOriginFailures: {type: integer}
+                      splitExternalLocalOriginErrors: {type: boolean}
+                      interval: {type: string}
+                      baseEjectionTime: {type: string}
+                      maxEjectionPercent: {type: integer}
+                      minHealthPercent: {type: integer}
+                      consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
+                      outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
+                  tls: {x-kubernetes-preserve-unknown-fields: true}
+                  portLevelSettings:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        loadBalancer:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            simple:
+                              type: string
+                              enum: [UNSPECIFIED, LEAST_REQUEST, LEAST_CONN, ROUND_ROBIN, RANDOM, PASSTHROUGH]
+                            consistentHash:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                httpHeaderName: {type: string}
+                                httpQueryParameterName: {type: string}
+                                httpCookie:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    name: {type: string}
+                                    path: {type: string}
+                                    ttl: {type: string}
+                                    attributes: {x-kubernetes-preserve-unknown-fields: true}
+                                  required: [name]
+                                useSourceIp: {type: boolean}
+                                ringHash:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    minimumRingSize: {type: integer}
+                                minimumRingSize: {type: integer}
+                                maglev:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    tableSize: {type: integer}
+                            localityLbSetting:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                enabled: {type: boolean}
+                                distribute: {x-kubernetes-preserve-unknown-fields: true}
+                                failover: {x-kubernetes-preserve-unknown-fields: true}
+                                failoverPriority: {x-kubernetes-preserve-unknown-fields: true}
+                            zoneAwareLbSetting: {x-kubernetes-preserve-unknown-fields: true}
+                            backendUtilization: {x-kubernetes-preserve-unknown-fields: true}
+                            warmup: {x-kubernetes-preserve-unknown-fields: true}
+                            warmupDurationSecs: {x-kubernetes-preserve-unknown-fields: true}
+                        connectionPool:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            tcp:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                maxConnections: {type: integer}
+                                connectTimeout: {type: string}
+                                idleTimeout: {type: string}
+                                maxConnectionDuration: {type: string}
+                                tcpKeepalive:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    probes: {type: integer}
+                                    time: {type: string}
+                                    interval: {type: string}
+                            http:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                http1MaxPendingRequests: {type: integer}
+                                http2MaxRequests: {type: integer}
+                                maxRequestsPerConnection: {type: integer}
+                                maxRetries: {type: integer}
+                                maxConcurrentStreams: {type: integer}
+                                idleTimeout: {type: string}
+                                h2UpgradePolicy:
+                                  type: string
+                                  enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
+                                useClientProtocol: {type: boolean}
+                                http2KeepAlive: {x-kubernetes-preserve-unknown-fields: true}
+                        outlierDetection:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            consecutive5xxErrors: {type: integer}
+                            consecutiveGatewayErrors: {type: integer}
+                            consecutiveLocalOriginFailures: {type: integer}
+                            splitExternalLocalOriginErrors: {type: boolean}
+                            interval: {type: string}
+                            baseEjectionTime: {type: string}
+                            maxEjectionPercent: {type: integer}
+                            minHealthPercent: {type: integer}
+                            consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
+                            outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
+                        tls: {x-kubernetes-preserve-unknown-fields: true}
+                        port:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            number: {type: integer}
+                  retryBudget: {x-kubernetes-preserve-unknown-fields: true}
+                  proxyProtocol: {x-kubernetes-preserve-unknown-fields: true}
+                  tunnel: {x-kubernetes-preserve-unknown-fields: true}
+              exportTo:
+                type: array
+                items: {type: string}
+              workloadSelector: {x-kubernetes-preserve-unknown-fields: true}
+            required: [host]
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+  - name: v1alpha3
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
