@@ -1,0 +1,48 @@
+"""Who a client says it is."""
+
+import ipaddress
+import re
+
+from envoy.config.core.v3 import base_pb2
+
+from controlplane.model.proxy import Proxy
+from controlplane.xds.messages import ProtocolError
+
+_NODE_ID = re.compile(r"(sidecar|router)~([^~]{1,64})~([^~]{1,253})\.([-a-z0-9]{1,63})~[^~]{0,300}")
+_MAX_ADDRESSES = 16
+
+
+def _address(text: str) -> str:
+    try:
+        address = ipaddress.ip_address(text.strip())
+    except ValueError:
+        address = None
+    if address is None or address.is_unspecified or "%" in text:
+        raise ProtocolError(f"{text!r:.80} in the node's id or INSTANCE_IPS is not a host's IP address")
+    return str(address)
+
+
+def proxy_of(node: base_pb2.Node | None) -> Proxy:
+    if node is None:
+        raise ProtocolError("the first request of a stream must have a node")
+    parts = _NODE_ID.fullmatch(node.id)
+    if parts is None:
+        raise ProtocolError(f"the node id {node.id!r:.120} is not sidecar~IP~POD.NAMESPACE~DOMAIN or router~...")
+    role, address, name, namespace = parts.groups()
+    metadata = node.metadata.fields
+    others = metadata["INSTANCE_IPS"].string_value.split(",") if "INSTANCE_IPS" in metadata else []
+    labels = metadata["LABELS"].struct_value.fields.items() if "LABELS" in metadata else ()
+    return Proxy(
+        name=name,
+        namespace=namespace,
+        addresses=tuple(dict.fromkeys(map(_address, filter(None, (address, *others[:_MAX_ADDRESSES]))))),
+        is_gateway=role == "router",
+        labels=frozenset((key, value.string_value) for key, value in labels),
+    )
+
+
+def envoy_version(node: base_pb2.Node) -> str:
+    if not node.HasField("user_agent_build_version"):
+        return node.user_agent_version[:80]
+    version = node.user_agent_build_version.version
+    return f"{version.major_number}.{version.minor_number}.{version.patch}"

@@ -1,0 +1,120 @@
+"""Resources that are encoded once, and the immutable collections of them that sessions share."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import Enum
+
+import msgspec
+
+from controlplane.xds.framing import field, field_header
+
+
+class ResourceType(Enum):
+    """In the order in which they are sent."""
+
+    CDS = "type.googleapis.com/envoy.config.cluster.v3.Cluster"
+    EDS = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
+    LDS = "type.googleapis.com/envoy.config.listener.v3.Listener"
+    RDS = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and sessions look types up constantly.
+
+
+CDS, EDS, LDS, RDS = ResourceType
+
+
+def digest(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=10).hexdigest()
+
+
+class Fragment(msgspec.Struct, frozen=True, gc=False):
+    """Encoded fields of a message. Protobuf reads concatenated fragments as one message."""
+
+    version: str
+    content: bytes
+
+    @classmethod
+    def of(cls, content: bytes) -> "Fragment":
+        return cls(digest(content), content)
+
+
+class Resource(msgspec.Struct, frozen=True, gc=False):
+    """`parts` join to one entry of a state-of-the-world response, and after `delta_header` to one of a delta response.
+
+    Both protocols keep the `Any` in field 2, which is what lets them share the bytes.
+    """
+
+    name: str
+    version: str
+    delta_header: bytes = b""
+    parts: tuple[bytes, ...] = ()
+
+    @classmethod
+    def of(cls, kind: ResourceType, name: str, content: bytes) -> "Resource":
+        delta_header, any_header = _headers(kind, name, version := digest(content), len(content))
+        return cls(name, version, delta_header, (any_header + content,))
+
+    @classmethod
+    def joining(cls, kind: ResourceType, name: str, fragments: Sequence[Fragment]) -> "Resource":
+        """A large resource that neither copies nor hashes the fragments that it shares with others."""
+        version = digest("".join([fragment.version for fragment in fragments]).encode())
+        contents = [fragment.content for fragment in fragments]
+        delta_header, any_header = _headers(kind, name, version, sum(map(len, contents)))
+        return cls(name, version, delta_header, (any_header, *contents))
+
+
+def _headers(kind: ResourceType, name: str, version: str, size: int) -> tuple[bytes, bytes]:
+    inside_any = field(1, kind.value.encode()) + field_header(2, size)
+    any_header = field_header(2, len(inside_any) + size) + inside_any
+    naming = field(3, name.encode()) + field(1, version.encode())
+    return field_header(2, len(naming) + len(any_header) + size) + naming, any_header
+
+
+class Layer:
+    """Resources of one type, by name. Every session that moves from one layer to the next shares one comparison."""
+
+    __slots__ = ("_changes", "_compared_with", "_serial", "resources")
+    _serials = itertools.count()
+
+    def __init__(self, resources: Iterable[Resource] = ()) -> None:
+        self.resources = {resource.name: resource for resource in resources}
+        self._serial = next(self._serials)
+        self._compared_with = self._serial
+        self._changes: list[str] = []
+
+    def changes_since(self, old: "Layer") -> list[str]:
+        if old is self:
+            return []
+        if self._compared_with != old._serial:
+            before = old.resources
+            self._changes = [name for name, resource in self.resources.items() if before.get(name) is not resource]
+            self._changes += before.keys() - self.resources.keys()
+            self._compared_with = old._serial
+        return self._changes
+
+
+_EMPTY = Layer()
+
+
+class View(msgspec.Struct, frozen=True):
+    """All that one proxy may have of one type: layers that it shares with others, and one of its own."""
+
+    layers: tuple[Layer, ...] = ()
+
+    def get(self, name: str) -> Resource | None:
+        for layer in self.layers:
+            if resource := layer.resources.get(name):
+                return resource
+        return None
+
+    def names(self) -> Iterator[str]:
+        return itertools.chain.from_iterable(layer.resources for layer in self.layers)
+
+    def changes_since(self, old: "View") -> Iterator[str]:
+        """Every name whose resource differs, and perhaps some that do not."""
+        for now, before in itertools.zip_longest(self.layers, old.layers, fillvalue=_EMPTY):
+            yield from now.changes_since(before)
+
+
+Snapshot = Mapping[ResourceType, View]

@@ -1,0 +1,154 @@
+"""One ADS stream: requests and snapshots in, responses out, in an order that fails no request.
+
+Changes are made before anything is broken. Clusters and their endpoints go first. Listeners and routes come from
+the newest snapshot whose clusters the proxy has acknowledged. A cluster is removed once no route can use it.
+"""
+
+import itertools
+from enum import Enum, auto
+from typing import NamedTuple
+
+from controlplane.xds.messages import Request, Response
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, ResourceType, Snapshot
+from controlplane.xds.subscription import Subscription
+
+# Envoy withholds its CDS acknowledgement while any cluster warms. After this long, newer clusters go out anyway.
+STUCK_SECONDS = 1.0
+# ...and after this long, so do the routes that were waiting for that acknowledgement.
+ROUTE_PATIENCE_SECONDS = 10.0
+# Envoy's workers take up new routes after its acknowledgement, and requests on old ones may still retry.
+REMOVAL_GRACE_SECONDS = 3.0
+# A proxy that never accepts its new routes keeps its old clusters for this long.
+REMOVAL_LIMIT_SECONDS = 300.0
+
+_TYPES = {kind.value: kind for kind in ResourceType}
+
+
+class Sync(Enum):
+    NOT_SUBSCRIBED = auto()
+    SYNCED = auto()
+    STALE = auto()
+    REJECTED = auto()
+
+
+class TypeStatus(NamedTuple):
+    sync: Sync
+    reason: str = ""
+    rejected: tuple[str, ...] = ()
+
+
+class Session:
+    """Call `poll` after `receive`, after setting `snapshot`, and at `deadline`. Times are seconds on any clock."""
+
+    def __init__(self, snapshot: Snapshot, delta: bool, nonce_prefix: str = "") -> None:
+        self.snapshot = snapshot
+        self._delta = delta
+        self._nonces = (f"{nonce_prefix}{number}" for number in itertools.count(1))
+        self._subscriptions: dict[ResourceType, Subscription] = {}
+        self._routable: Snapshot | None = None
+        self._expect_clusters_until = float("-inf")
+
+    def receive(self, request: Request, now: float) -> bool:
+        """Returns whether the request is for a type that we serve."""
+        kind = _TYPES.get(request.type_url)
+        if kind is None:
+            return False
+        if not self._subscriptions and request.is_resuming:
+            # It holds routes from another stream, and asks for clusters next unless one of them is warming.
+            self._expect_clusters_until = now + STUCK_SECONDS
+        if kind not in self._subscriptions:
+            self._subscriptions[kind] = Subscription(kind, self._delta)
+        subscription = self._subscriptions[kind]
+        flight = subscription.answer(request.nonce, request.error)
+        if flight and flight.snapshot:
+            self._routable = flight.snapshot
+        subscription.change(request)
+        return True
+
+    def poll(self, now: float) -> list[Response]:
+        for kind in (CDS, EDS):
+            if subscription := self._subscriptions.get(kind):
+                subscription.look_at(self.snapshot[kind], now)
+        self._advance_routes(now)
+        self._retire(now)
+        responses = (self._flush(kind, now) for kind in (CDS, EDS, LDS, RDS))
+        return [response for response in responses if response]
+
+    def deadline(self, now: float) -> float | None:
+        """When `poll` may next have something to send, if nothing else happens."""
+        times = [self._expect_clusters_until]
+        for kind, subscription in self._subscriptions.items():
+            if kind is CDS and subscription.flights:
+                times += [flight.sent_at + ROUTE_PATIENCE_SECONDS for flight in subscription.flights]
+                if subscription.has_unsent:
+                    times.append(subscription.flights[-1].sent_at + STUCK_SECONDS)
+            for retirement in subscription.retiring.values():
+                times.append(retirement.vanished_at + REMOVAL_LIMIT_SECONDS)
+                if retirement.unused_since is not None:
+                    times.append(retirement.unused_since + REMOVAL_GRACE_SECONDS)
+        return min((time for time in times if time > now), default=None)
+
+    def status(self, kind: ResourceType) -> TypeStatus:
+        subscription = self._subscriptions.get(kind)
+        if subscription is None:
+            return TypeStatus(Sync.NOT_SUBSCRIBED)
+        if subscription.rejected:
+            reasons = dict.fromkeys(rejection.reason for rejection in subscription.rejected.values())
+            return TypeStatus(Sync.REJECTED, "; ".join(reasons), tuple(sorted(subscription.rejected)))
+        return TypeStatus(Sync.SYNCED if self._is_current(subscription) else Sync.STALE)
+
+    def _is_current(self, subscription: Subscription) -> bool:
+        is_busy = subscription.flights or subscription.has_unsent
+        return not is_busy and subscription.view == self.snapshot[subscription.kind]
+
+    def _advance_routes(self, now: float) -> None:
+        clusters = self._subscriptions.get(CDS)
+        if clusters is None:
+            if now >= self._expect_clusters_until:
+                self._routable = self.snapshot
+        elif not clusters.flights:
+            if not clusters.has_unsent:
+                self._routable = self.snapshot
+        else:
+            if not clusters.has_unsent:
+                clusters.flights[-1].snapshot = self.snapshot
+            overdue = [flight for flight in clusters.flights if now >= flight.sent_at + ROUTE_PATIENCE_SECONDS]
+            if overdue:
+                self._routable = overdue[-1].snapshot
+                del clusters.flights[: len(overdue) - 1]
+        for kind in (LDS, RDS):
+            if self._routable and (subscription := self._subscriptions.get(kind)):
+                subscription.look_at(self._routable[kind], now)
+
+    def _retire(self, now: float) -> None:
+        for subscription in self._subscriptions.values():
+            if not subscription.retiring:
+                continue
+            routes_are_current = self._routes_are_current()
+            for name, retirement in list(subscription.retiring.items()):
+                due = retirement.vanished_at + REMOVAL_LIMIT_SECONDS
+                if routes_are_current:
+                    if retirement.unused_since is None:
+                        retirement.unused_since = now
+                    due = retirement.unused_since + REMOVAL_GRACE_SECONDS
+                if now >= due:
+                    subscription.retire(name)
+
+    def _routes_are_current(self) -> bool:
+        routing = [self._subscriptions[kind] for kind in (LDS, RDS) if kind in self._subscriptions]
+        return all(self._is_current(subscription) and not subscription.rejected for subscription in routing)
+
+    def _flush(self, kind: ResourceType, now: float) -> Response | None:
+        subscription = self._subscriptions.get(kind)
+        if subscription is None or not subscription.has_unsent or (kind in (LDS, RDS) and self._routable is None):
+            return None
+        if subscription.flights and not (kind is CDS and now >= subscription.flights[-1].sent_at + STUCK_SECONDS):
+            return None
+        response = subscription.flush(next(self._nonces), now)
+        if kind is CDS:
+            flight = subscription.flights[-1]
+            flight.snapshot = self.snapshot
+            if endpoints := self._subscriptions.get(EDS):
+                # A changed cluster warms until it is sent its endpoints, even if they are the same.
+                endpoints.resend(name for name in flight.names if self.snapshot[CDS].get(name))
+        return response
