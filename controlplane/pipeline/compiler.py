@@ -1,0 +1,92 @@
+"""The compiler as its users see it: objects in, snapshots and diagnostics out. It does no I/O."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import Diagnostic, ObjectKey
+from controlplane.config.kinds import Changes, Origin
+from controlplane.incremental import Database, Watch
+from controlplane.model.proxy import Proxy
+from controlplane.pipeline.gateway import gateway_snapshot
+from controlplane.pipeline.sidecar import sidecar_snapshot
+from controlplane.translate.findings import CHECKED_KINDS, findings
+from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
+from controlplane.xds.resources import Snapshot
+
+
+class Located(NamedTuple):
+    diagnostic: Diagnostic
+    file: str | None
+    line: int | None
+
+
+class Outcome(NamedTuple):
+    appeared: list[Located]
+    cleared: list[Located]
+
+
+class Compiler:
+    def __init__(self, settings: Settings, on_error: Callable[[str, Exception], None] | None = None) -> None:
+        self.db = Database(on_error)
+        self.db.stage(SETTINGS, None, settings)
+        self._staged: set[ObjectKey] = set()
+        self._of_form: dict[ObjectKey, tuple[Diagnostic, ...]] = {}
+        self._origins: dict[ObjectKey, Origin] = {}
+        self._existing: set[ObjectKey] = set()
+        self._findings: dict[ObjectKey, Watch[tuple[Diagnostic, ...]]] = {}
+        self._reported: dict[ObjectKey, list[Located]] = {}
+
+    def stage(self, changes: Changes) -> None:
+        """Take these at the next commit. None deletes an object."""
+        for key, parsed in changes.items():
+            value = parsed.value if parsed else None
+            if key.kind in BY_KIND:
+                self.db.stage(BY_KIND[key.kind], key, value)
+            self._staged.add(key)
+            self._of_form.pop(key, None)
+            self._origins.pop(key, None)
+            self._existing.discard(key)
+            if parsed and parsed.diagnostics:
+                self._of_form[key] = parsed.diagnostics
+            if parsed and parsed.origin:
+                self._origins[key] = parsed.origin
+            if value is not None and key.kind in CHECKED_KINDS:
+                self._existing.add(key)
+
+    def commit(self) -> Outcome:
+        """Bring every watched snapshot up to date, and say how the diagnostics changed."""
+        self.db.commit()
+        outcome = Outcome([], [])
+        for key in sorted(self._staged):
+            if key in self._existing and key not in self._findings:
+                self._findings[key] = self.db.watch(functools.partial(self._staged.add, key), findings, key)
+            elif key not in self._existing and key in self._findings:
+                self._findings.pop(key).close()
+            before, now = self._reported.pop(key, []), self._diagnose(key)
+            if now:
+                self._reported[key] = now
+            outcome.appeared.extend(_only_in(now, before))
+            outcome.cleared.extend(_only_in(before, now))
+        self._staged.clear()
+        return outcome
+
+    def watch(self, proxy: Proxy, on_change: Callable[[], None] = lambda: None) -> Watch[Snapshot]:
+        return self.db.watch(on_change, gateway_snapshot if proxy.is_gateway else sidecar_snapshot, proxy)
+
+    def diagnostics(self) -> Iterator[Located]:
+        for key in sorted(self._reported):
+            yield from self._reported[key]
+
+    def _diagnose(self, key: ObjectKey) -> list[Located]:
+        found = self._of_form.get(key, ())
+        if key in self._findings and not self._findings[key].has_failed:
+            found += self._findings[key].value
+        origin = self._origins.get(key)
+        return [Located(each, origin and origin.file, origin and origin.line(each.path)) for each in found]
+
+
+def _only_in(these: list[Located], those: list[Located]) -> list[Located]:
+    """A diagnostic that has only moved to another line is the same one."""
+    known = {located.diagnostic for located in those}
+    return [located for located in these if located.diagnostic not in known]

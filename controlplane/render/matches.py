@@ -1,0 +1,43 @@
+"""Which requests a route takes."""
+
+from envoy.config.route.v3 import route_components_pb2
+from envoy.type.matcher.v3 import regex_pb2, string_pb2
+
+from controlplane.model.route import RequestMatch, TextMatch
+
+
+def _string_matcher(match: TextMatch) -> string_pb2.StringMatcher:
+    if match.kind == "regex":
+        return string_pb2.StringMatcher(safe_regex=regex_pb2.RegexMatcher(regex=match.text))
+    if match.kind == "prefix":
+        return string_pb2.StringMatcher(prefix=match.text)
+    return string_pb2.StringMatcher(exact=match.text)
+
+
+def _header_matcher(name: str, match: TextMatch, invert: bool) -> route_components_pb2.HeaderMatcher:
+    if match.kind == "present":
+        return route_components_pb2.HeaderMatcher(name=name, present_match=True, invert_match=invert)
+    # Envoy fails any comparison with a missing header, inverted or not, unless told to take it as empty.
+    return route_components_pb2.HeaderMatcher(
+        name=name, string_match=_string_matcher(match), invert_match=invert, treat_missing_header_as_empty=invert
+    )
+
+
+def route_match(match: RequestMatch) -> route_components_pb2.RouteMatch:
+    message = route_components_pb2.RouteMatch()
+    if match.path.kind == "regex":
+        message.safe_regex.regex = match.path.text
+    elif match.path.kind == "exact":
+        message.path = match.path.text
+    else:
+        message.prefix = match.path.text
+    if match.ignore_path_case:
+        message.case_sensitive.value = False
+    message.headers.extend(_header_matcher(name, text, invert=False) for name, text in match.headers)
+    message.headers.extend(_header_matcher(name, text, invert=True) for name, text in match.without_headers)
+    for name, text in match.query:
+        if text.kind == "present":
+            message.query_parameters.add(name=name, present_match=True)
+        else:
+            message.query_parameters.add(name=name, string_match=_string_matcher(text))
+    return message

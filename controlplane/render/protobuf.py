@@ -1,0 +1,44 @@
+"""Small messages that several resource types use."""
+
+from envoy.config.core.v3 import address_pb2, config_source_pb2
+from google.protobuf.any_pb2 import Any
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+from google.protobuf.wrappers_pb2 import BoolValue, UInt32Value
+
+from controlplane.model.value import Nanoseconds
+
+TRUE = BoolValue(value=True)
+FALSE = BoolValue(value=False)
+FOREVER = Duration()  # Envoy reads a timeout of zero as none.
+
+# With any fetch timeout, Envoy would give up and report itself ready without the config.
+ADS = config_source_pb2.ConfigSource(
+    ads=config_source_pb2.AggregatedConfigSource(),
+    resource_api_version=config_source_pb2.V3,
+    initial_fetch_timeout=FOREVER,
+)
+
+
+def encode(message: Message) -> bytes:
+    return message.SerializeToString(deterministic=True)
+
+
+def pack(message: Message) -> Any:
+    return Any(type_url=f"type.googleapis.com/{message.DESCRIPTOR.full_name}", value=encode(message))
+
+
+def duration(time: Nanoseconds | None) -> Duration | None:
+    return None if time is None else Duration(seconds=time // 10**9, nanos=time % 10**9)
+
+
+def uint32(number: int | None) -> UInt32Value | None:
+    return None if number is None else UInt32Value(value=number)
+
+
+def socket_address(host: str, port: int) -> address_pb2.SocketAddress:
+    return address_pb2.SocketAddress(address=host, port_value=port)
+
+
+def address(host: str, port: int) -> address_pb2.Address:
+    return address_pb2.Address(socket_address=socket_address(host, port))

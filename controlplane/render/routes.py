@@ -1,0 +1,106 @@
+"""Virtual hosts are encoded one by one, and a route table is a join of them."""
+
+from collections.abc import Iterable
+
+from envoy.config.route.v3 import route_components_pb2, route_pb2
+from envoy.extensions.retry.host.previous_hosts.v3 import previous_hosts_pb2
+
+from controlplane.model.cluster import HashKey
+from controlplane.model.route import Forward, Headers, Respond, Retries, Route, VirtualHost
+from controlplane.render.faults import FAULT_FILTER, fault_config
+from controlplane.render.headers import set_header_edits
+from controlplane.render.matches import route_match
+from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, pack, uint32
+from controlplane.xds.resources import RDS, Fragment, Resource
+
+_AVOID_PREVIOUS_HOSTS = route_components_pb2.RetryPolicy.RetryHostPredicate(
+    name="envoy.retry_host_predicates.previous_hosts", typed_config=pack(previous_hosts_pb2.PreviousHostsPredicate())
+)
+
+
+def route_table(name: str, *hosts: VirtualHost) -> route_pb2.RouteConfiguration:
+    return route_pb2.RouteConfiguration(
+        name=name, virtual_hosts=map(_virtual_host, hosts), validate_clusters=FALSE, ignore_port_in_host_matching=True
+    )
+
+
+def virtual_host_bytes(host: VirtualHost | None) -> bytes:
+    """The host as a field of a route table."""
+    return encode(route_pb2.RouteConfiguration(virtual_hosts=[_virtual_host(host)])) if host else b""
+
+
+def route_table_resource(name: str, hosts: Iterable[Fragment]) -> Resource:
+    return Resource.joining(RDS, name, [Fragment.of(encode(route_table(name))), *hosts])
+
+
+def _virtual_host(host: VirtualHost) -> route_components_pb2.VirtualHost:
+    message = route_components_pb2.VirtualHost(name=host.name, domains=host.domains, routes=map(_route, host.routes))
+    if host.redirect_to_https:
+        message.require_tls = route_components_pb2.VirtualHost.ALL
+    return message
+
+
+def _route(route: Route) -> route_components_pb2.Route:
+    message = route_components_pb2.Route(name=route.name, match=route_match(route.match))
+    if isinstance(route.action, Respond):
+        message.direct_response.status = route.action.status
+        message.direct_response.body.inline_string = route.action.body
+    else:
+        message.route.CopyFrom(_forward(route.action))
+        if route.headers.authority:
+            message.route.host_rewrite_literal = route.headers.authority
+    set_header_edits(message, route.headers)
+    if route.delay or route.abort:
+        message.typed_per_filter_config[FAULT_FILTER].CopyFrom(fault_config(route.delay, route.abort))
+    if route.origin:
+        message.metadata.filter_metadata["istio"]["config"] = route.origin  # Where istioctl looks for it too.
+    return message
+
+
+def _forward(forward: Forward) -> route_components_pb2.RouteAction:
+    timeout = duration(forward.timeout) or FOREVER
+    action = route_components_pb2.RouteAction(
+        timeout=timeout,
+        retry_policy=forward.retries and _retry_policy(forward.retries, is_sticky=bool(forward.hash_keys)),
+        hash_policy=map(_hash_policy, forward.hash_keys),
+    )
+    action.max_stream_duration.grpc_timeout_header_max.CopyFrom(timeout)
+    if len(forward.targets) == 1 and forward.targets[0].headers == Headers():
+        action.cluster = forward.targets[0].cluster
+        return action
+    for target in forward.targets:
+        share = action.weighted_clusters.clusters.add(name=target.cluster, weight=uint32(target.weight))
+        set_header_edits(share, target.headers)
+        if target.headers.authority:
+            share.host_rewrite_literal = target.headers.authority
+    return action
+
+
+def _retry_policy(retries: Retries, is_sticky: bool) -> route_components_pb2.RetryPolicy:
+    conditions = dict.fromkeys((*retries.conditions, *(["retriable-status-codes"] if retries.statuses else [])))
+    policy = route_components_pb2.RetryPolicy(
+        retry_on=",".join(conditions),
+        num_retries=uint32(retries.attempts),
+        retriable_status_codes=retries.statuses,
+        per_try_timeout=duration(retries.per_try_timeout),
+    )
+    if retries.backoff:
+        policy.retry_back_off.base_interval.FromNanoseconds(retries.backoff)
+    if not is_sticky if retries.on_another_host is None else retries.on_another_host:
+        policy.retry_host_predicate.append(_AVOID_PREVIOUS_HOSTS)
+        policy.host_selection_retry_max_attempts = 5
+    return policy
+
+
+def _hash_policy(key: HashKey) -> route_components_pb2.RouteAction.HashPolicy:
+    policy = route_components_pb2.RouteAction.HashPolicy()
+    match key.source:
+        case "source-ip":
+            policy.connection_properties.source_ip = True
+        case "header":
+            policy.header.header_name = key.name
+        case "query":
+            policy.query_parameter.name = key.name
+        case "cookie":
+            policy.cookie.CopyFrom(policy.Cookie(name=key.name, path=key.cookie_path, ttl=duration(key.cookie_ttl)))
+    return policy

@@ -1,0 +1,182 @@
+"""Diagnostics that depend on more than one object."""
+
+import ipaddress
+
+from controlplane.config.destination_rule import DestinationRule
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
+from controlplane.config.gateway import Gateway
+from controlplane.config.http_match import MESH
+from controlplane.config.service import Protocol, Service
+from controlplane.config.virtual_service import Destination, HttpRule, VirtualService
+from controlplane.incremental import Database, query
+from controlplane.model.names import CLUSTER_DOMAIN
+from controlplane.ports import PROXY_OWN
+from controlplane.translate.istio.clusters import cluster_for
+from controlplane.translate.istio.gateways import admitted_hosts
+from controlplane.translate.istio.routes import destination_port
+from controlplane.translate.istio.scope import destination_rules, mesh_rules, scope_of
+from controlplane.translate.kubernetes.services import (
+    address_owner,
+    clients_pick_endpoint,
+    resolve,
+    service_spelt,
+)
+from controlplane.translate.tables import BY_KIND, GATEWAYS
+
+CHECKED_KINDS = frozenset({"Service", "Gateway", "VirtualService", "DestinationRule"})
+_ANSWER_503 = "its requests are answered 503"
+
+
+def _viewer(db: Database, rule: VirtualService | DestinationRule) -> str:
+    """The scope to judge a rule in: its own namespace's, unless it is meant only for others."""
+    namespace = rule.meta.namespace
+    is_for_others = not rule.visibility.includes(namespace)
+    return scope_of(db, min(rule.visibility.namespaces or [namespace]) if is_for_others else namespace)
+
+
+def _spelling_hint(db: Database, host: str, namespace: str) -> str:
+    meant = service_spelt(db, host, namespace)
+    return f"write {meant.host}" if meant else ""
+
+
+def _check_service(db: Database, service: Service, report: Report) -> None:
+    for address in service.addresses:
+        if (owner := address_owner(db, address)) and owner != service:
+            report.add(Code.CONFLICT, ("spec", "clusterIP"), f"{address} belongs to {owner.meta.key}")
+    for port in service.ports:
+        path = ("spec", "ports", port.position)
+        if port.target in PROXY_OWN:
+            report.add(Code.RESERVED_PORT, path, f"port {port.target} is the proxy's own; sidecars do not forward it")
+        if port.protocol is Protocol.TCP and not service.addresses and not clients_pick_endpoint(service):
+            message = "TCP is routed by address, and the Service has none"
+            report.add(Code.NO_EFFECT, path, message, "set spec.clusterIP")
+
+
+def _check_gateway(gateway: Gateway, report: Report) -> None:
+    for server in gateway.servers:
+        path = ("spec", "servers", server.position)
+        if server.port in PROXY_OWN:
+            message = (
+                f"port {server.port} is the proxy's own; the server is left out unless a Service maps it to another"
+            )
+            report.add(Code.RESERVED_PORT, (*path, "port", "number"), message)
+        if server.bind and not ipaddress.ip_address(server.bind).is_loopback:
+            message = f"the server is left out on every gateway pod whose address is not {server.bind}"
+            report.add(Code.NO_EFFECT, (*path, "bind"), message)
+
+
+def _check_destination_rule(db: Database, rule: DestinationRule, report: Report) -> None:
+    if rule.host.startswith("*"):
+        return
+    service = resolve(db, rule.host)
+    if service is None:
+        hint = _spelling_hint(db, rule.host, rule.meta.namespace)
+        report.add(Code.MISSING_HOST, ("spec", "host"), f"there is no Service {rule.host}", hint)
+        return
+    if service.host != rule.host:
+        message = f"{rule.host} is another name for {service.host}, whose DestinationRule applies"
+        report.add(Code.NO_EFFECT, ("spec", "host"), message)
+        return
+    merged = destination_rules(db, _viewer(db, rule), service)
+    for older in merged[: merged.index(rule)] if rule in merged else ():
+        if rule.policy and older.policy:
+            report.add(
+                Code.CONFLICT, ("spec", "trafficPolicy"), f"the trafficPolicy of {older.meta.key} is used instead"
+            )
+        for subset in rule.subsets:
+            if any(subset.name == taken.name for taken in older.subsets):
+                message = f"the subset {subset.name} of {older.meta.key} is used instead"
+                report.add(Code.CONFLICT, ("spec", "subsets", subset.position), message)
+    policies = [rule.policy, *(subset.policy for subset in rule.subsets)]
+    for port in sorted({port for policy in policies if policy for port, _ in policy.by_port if not service.port(port)}):
+        report.add(Code.MISSING_PORT, ("spec",), f"portLevelSettings name port {port}, which {service.host} lacks")
+
+
+def _check_mesh_hosts(db: Database, rules: VirtualService, report: Report) -> set[int]:
+    """Returns the ports on which sidecars use these rules."""
+    ports = set()
+    for host in rules.hosts:
+        if service := resolve(db, host):
+            http_ports = {port.number for port in service.ports if port.protocol is not Protocol.TCP}
+            if rules.rules and not http_ports:
+                report.add(Code.NO_EFFECT, ("spec", "hosts"), f"{host} has no HTTP port", "name a port http or grpc")
+            ports |= http_ports
+        elif hint := _spelling_hint(db, host, rules.meta.namespace):
+            report.add(Code.NO_EFFECT, ("spec", "hosts"), f"sidecars do not apply these rules to {host}", hint)
+        elif host.endswith(f".svc.{CLUSTER_DOMAIN}") and not host.startswith("*"):
+            report.add(Code.MISSING_HOST, ("spec", "hosts"), f"there is no Service {host}")
+        rivals = [other for other in mesh_rules(db, _viewer(db, rules), host) if other.rules and host in other.hosts]
+        if rules in rivals[1:] and rivals[0].visibility == rules.visibility:
+            message = f"sidecars use {rivals[0].meta.key} for {host}"
+            report.add(Code.CONFLICT, ("spec", "hosts"), message, "put a host's rules in one VirtualService")
+    return ports
+
+
+def _check_binding(db: Database, rules: VirtualService, key: ObjectKey, report: Report) -> set[int]:
+    """Returns the ports on which this gateway uses these rules."""
+    gateway = db.get(GATEWAYS, key)
+    if gateway is None:
+        report.add(Code.MISSING_GATEWAY, ("spec", "gateways"), f"there is no {key}")
+        return set()
+    ports = {server.port for server in gateway.servers if any(admitted_hosts(server, rules))}
+    if not ports:
+        report.add(Code.NO_EFFECT, ("spec", "hosts"), f"no server of {key} admits these hosts from this namespace")
+    return ports
+
+
+def _check_destination(
+    db: Database, rules: VirtualService, to: Destination, arrival_ports: set[int], path: FieldPath, report: Report
+) -> None:
+    service = resolve(db, to.host)
+    if service is None:
+        hint = _spelling_hint(db, to.host, rules.meta.namespace)
+        report.add(Code.MISSING_HOST, (*path, "host"), f"there is no Service {to.host}; {_ANSWER_503}", hint)
+        return
+    for port in sorted({destination_port(to, service, arrival) for arrival in arrival_ports or {0}} - {0}):
+        if not service.port(port):
+            hint = f"set port.number to one of {[each.number for each in service.ports]}" if service.ports else ""
+            report.add(Code.MISSING_PORT, (*path, "port"), f"{to.host} has no port {port}; {_ANSWER_503}", hint)
+    if service.ports and not cluster_for(db, _viewer(db, rules), service.host, service.ports[0].number, to.subset):
+        message = f"no DestinationRule defines the subset {to.subset} of {to.host}; {_ANSWER_503}"
+        report.add(Code.MISSING_SUBSET, (*path, "subset"), message)
+
+
+def _arrival_ports(rule: HttpRule, ports: dict[ObjectKey, set[int]]) -> set[int]:
+    return {
+        port
+        for match in rule.matches
+        for gateway in match.gateways or ports
+        for port in ports.get(gateway, ())
+        if match.port in (0, port)
+    }
+
+
+def _check_virtual_service(db: Database, rules: VirtualService, report: Report) -> None:
+    ports = {
+        key: _check_mesh_hosts(db, rules, report) if key == MESH else _check_binding(db, rules, key, report)
+        for key in rules.gateways
+    }
+    for rule in rules.rules:
+        path = ("spec", "http", rule.position)
+        for position, match in enumerate(rule.matches):
+            if match.gateways and match.gateways.isdisjoint(rules.gateways):
+                message = "none of these is among the VirtualService's own gateways"
+                report.add(Code.NO_EFFECT, (*path, "match", position, "gateways"), message)
+        for to in rule.destinations:
+            where = (*path, "route", to.position, "destination")
+            _check_destination(db, rules, to, _arrival_ports(rule, ports), where, report)
+
+
+@query
+def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
+    report = Report(key)
+    match db.get(BY_KIND[key.kind], key):
+        case Service() as service:
+            _check_service(db, service, report)
+        case Gateway() as gateway:
+            _check_gateway(gateway, report)
+        case DestinationRule() as rule:
+            _check_destination_rule(db, rule, report)
+        case VirtualService() as rules:
+            _check_virtual_service(db, rules, report)
+    return tuple(report.diagnostics)

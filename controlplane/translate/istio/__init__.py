@@ -1,0 +1,1 @@
+"""What Istio's rules mean for sidecars and gateways."""

@@ -1,0 +1,1 @@
+"""What Services, EndpointSlices and Pods mean."""

@@ -1,0 +1,79 @@
+"""The addresses behind a Service."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.endpoint_slice import EndpointSlice, SliceEndpoint
+from controlplane.config.service import Service
+from controlplane.incremental import Database, Index, query
+from controlplane.model.cluster import Endpoint, Locality
+from controlplane.model.names import is_ipv6
+from controlplane.model.value import Labels, Value
+from controlplane.translate.kubernetes.services import service_at
+from controlplane.translate.tables import ENDPOINT_SLICES, NODES, PODS, settings
+
+_SLICES_BY_HOST = Index(ENDPOINT_SLICES, lambda endpoint_slice: [(endpoint_slice.host, endpoint_slice)])
+_PODS_BY_LABEL = Index(PODS, lambda pod: [((pod.key.namespace, label), pod.key) for label in pod.labels])
+
+
+class Backend(Value, frozen=True):
+    """`is_spare` marks a dual-stack pod's address in the Service's second family."""
+
+    port_name: str
+    endpoint: Endpoint
+    labels: Labels
+    is_draining: bool
+    is_spare: bool
+
+
+def _slices_from_selector(db: Database, service: Service) -> Iterator[EndpointSlice]:
+    """What Kubernetes' own controller would write."""
+    for key in db.find(_PODS_BY_LABEL, (service.meta.namespace, min(service.selector))):
+        pod = db.get(PODS, key)
+        if not pod or pod.has_finished or not service.selector <= pod.labels:
+            continue
+        if pod.is_ready or service.publishes_unready:
+            is_draining = pod.is_terminating and not service.publishes_unready
+            ports = tuple((port.name, target) for port in service.ports if (target := pod.resolve(port.target)))
+            endpoints = tuple(SliceEndpoint(address, is_draining, key, pod.node, "") for address in pod.addresses)
+            yield EndpointSlice(service.host, ports, endpoints)
+
+
+@query
+def backends(db: Database, host: str) -> tuple[Backend, ...]:
+    service = service_at(db, host)
+    if service is None:
+        return ()
+    slices = db.find(_SLICES_BY_HOST, host)
+    if service.selector and settings(db).derives_endpoints:
+        slices += _slices_from_selector(db, service)
+
+    def is_preferred(entry: SliceEndpoint) -> bool:
+        return is_ipv6(entry.address) == service.prefers_ipv6
+
+    covered = {entry.pod for each in slices for entry in each.endpoints if entry.pod and is_preferred(entry)}
+    found = []
+    for endpoint_slice in slices:
+        for entry in endpoint_slice.endpoints:
+            pod = db.get(PODS, entry.pod) if entry.pod else None
+            locality = (entry.node and db.get(NODES, ObjectKey("Node", "", entry.node))) or Locality()
+            locality = replace(locality, zone=locality.zone or entry.zone)
+            labels = pod.labels if pod else frozenset()
+            is_spare = entry.pod in covered and not is_preferred(entry)
+            for name, number in endpoint_slice.ports:
+                found.append(
+                    Backend(name, Endpoint(locality, entry.address, number), labels, entry.is_draining, is_spare)
+                )
+    return tuple(found)
+
+
+def usable_endpoints(candidates: Iterable[Backend], port_name: str, labels: Labels) -> list[Endpoint]:
+    """The ready ones. If there are none, those that are shutting down but still serve, as with kube-proxy."""
+    chosen = [
+        each for each in candidates if each.port_name == port_name and labels <= each.labels and not each.is_spare
+    ]
+    chosen = [backend for backend in chosen if not backend.is_draining] or chosen
+    # While an endpoint moves between slices, both list it.
+    return sorted({(each.endpoint.address, each.endpoint.port): each.endpoint for each in chosen}.values())

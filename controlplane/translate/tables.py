@@ -1,0 +1,45 @@
+"""Everything that the compiler reads."""
+
+from typing import Any
+
+from controlplane.config.destination_rule import DestinationRule
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.endpoint_slice import EndpointSlice
+from controlplane.config.gateway import Gateway
+from controlplane.config.pod import Pod
+from controlplane.config.service import Service
+from controlplane.config.virtual_service import VirtualService
+from controlplane.incremental import Database, Table
+from controlplane.model.cluster import Locality
+from controlplane.model.value import Value
+
+
+class Settings(Value, frozen=True):
+    # Without a cluster, no controller turns selectors into EndpointSlices.
+    derives_endpoints: bool = False
+
+
+SETTINGS = Table[None, Settings]()
+NAMESPACES = Table[ObjectKey, str]()
+NODES = Table[ObjectKey, Locality]()
+PODS = Table[ObjectKey, Pod]()
+SERVICES = Table[ObjectKey, Service]()
+ENDPOINT_SLICES = Table[ObjectKey, EndpointSlice]()
+GATEWAYS = Table[ObjectKey, Gateway]()
+VIRTUAL_SERVICES = Table[ObjectKey, VirtualService]()
+DESTINATION_RULES = Table[ObjectKey, DestinationRule]()
+
+BY_KIND: dict[str, Table[ObjectKey, Any]] = {
+    "Namespace": NAMESPACES,
+    "Node": NODES,
+    "Pod": PODS,
+    "Service": SERVICES,
+    "EndpointSlice": ENDPOINT_SLICES,
+    "Gateway": GATEWAYS,
+    "VirtualService": VIRTUAL_SERVICES,
+    "DestinationRule": DESTINATION_RULES,
+}
+
+
+def settings(db: Database) -> Settings:
+    return db.get(SETTINGS, None) or Settings()
