@@ -1,0 +1,64 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ListProxiesRequest(_message.Message):
+    __slots__ = ("namespace",)
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    def __init__(self, namespace: _Optional[str] = ...) -> None: ...
+
+class ListProxiesResponse(_message.Message):
+    __slots__ = ("proxies",)
+    PROXIES_FIELD_NUMBER: _ClassVar[int]
+    proxies: _containers.RepeatedCompositeFieldContainer[Proxy]
+    def __init__(self, proxies: _Optional[_Iterable[_Union[Proxy, _Mapping]]] = ...) -> None: ...
+
+class Proxy(_message.Message):
+    __slots__ = ("name", "namespace", "node_id", "role", "protocol", "envoy_version", "connected_at", "types")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    ENVOY_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_AT_FIELD_NUMBER: _ClassVar[int]
+    TYPES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    namespace: str
+    node_id: str
+    role: str
+    protocol: str
+    envoy_version: str
+    connected_at: str
+    types: _containers.RepeatedCompositeFieldContainer[TypeStatus]
+    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ..., node_id: _Optional[str] = ..., role: _Optional[str] = ..., protocol: _Optional[str] = ..., envoy_version: _Optional[str] = ..., connected_at: _Optional[str] = ..., types: _Optional[_Iterable[_Union[TypeStatus, _Mapping]]] = ...) -> None: ...
+
+class TypeStatus(_message.Message):
+    __slots__ = ("type", "state", "reason", "rejected_resources")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATE_UNSPECIFIED: _ClassVar[TypeStatus.State]
+        NOT_SUBSCRIBED: _ClassVar[TypeStatus.State]
+        SYNCED: _ClassVar[TypeStatus.State]
+        STALE: _ClassVar[TypeStatus.State]
+        REJECTED: _ClassVar[TypeStatus.State]
+    STATE_UNSPECIFIED: TypeStatus.State
+    NOT_SUBSCRIBED: TypeStatus.State
+    SYNCED: TypeStatus.State
+    STALE: TypeStatus.State
+    REJECTED: TypeStatus.State
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    state: TypeStatus.State
+    reason: str
+    rejected_resources: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, type: _Optional[str] = ..., state: _Optional[_Union[TypeStatus.State, str]] = ..., reason: _Optional[str] = ..., rejected_resources: _Optional[_Iterable[str]] = ...) -> None: ...

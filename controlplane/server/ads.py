@@ -1,0 +1,141 @@
+"""The aggregated discovery service: moves bytes between gRPC streams and sessions."""
+
+import asyncio
+import functools
+import logging
+import secrets
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import grpc
+
+from controlplane.pipeline.compiler import Compiler
+from controlplane.server import metrics
+from controlplane.xds.messages import ProtocolError, Request, decode_request, encode_response
+from controlplane.xds.node import envoy_version, proxy_of
+from controlplane.xds.resources import ResourceType
+from controlplane.xds.session import Session
+
+log = logging.getLogger(__name__)
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+_COUNTERS = {
+    kind: (metrics.RESPONSES.labels(kind.name), metrics.RESPONSE_BYTES.labels(kind.name)) for kind in ResourceType
+}
+
+
+class Connection:
+    """While a write waits on a slow proxy, nothing queues up for it: it later gets the newest snapshot."""
+
+    def __init__(self, compiler: Compiler, context: Context, first: Request, delta: bool) -> None:
+        self.proxy = proxy_of(first.node)
+        self.node_id = first.node.id if first.node else ""
+        self.envoy_version = envoy_version(first.node) if first.node else ""
+        self.delta = delta
+        self.connected_at = datetime.now(UTC)
+        self._compiler = compiler
+        self._context = context
+        self._loop = asyncio.get_running_loop()
+        self._wake = asyncio.Event()
+        self._has_warned = False
+        self._polled_at = 0.0
+        # After a reconnect Envoy repeats its last nonce, which must not be taken for an answer to one of ours.
+        self.session = Session({}, delta, nonce_prefix=f"{secrets.token_hex(4)}-")
+
+    async def run(self, first: Request) -> None:
+        def take_snapshot() -> None:
+            self.session.snapshot = watch.value
+            self._wake.set()
+
+        watch = self._compiler.watch(self.proxy, take_snapshot)
+        reader = asyncio.create_task(self._read())
+        reader.add_done_callback(lambda _: self._wake.set())
+        try:
+            take_snapshot()
+            self._receive(first)
+            while not reader.done():
+                await self._write()
+                await self._sleep()
+            reader.result()
+            await self._write()
+        finally:
+            reader.cancel()
+            watch.close()
+
+    async def _read(self) -> None:
+        while isinstance(content := await self._context.read(), bytes):
+            self._receive(decode_request(content, self.delta))
+            self._wake.set()
+
+    def _receive(self, request: Request) -> None:
+        if not self.session.receive(request, self._loop.time()):
+            if not self._has_warned:
+                self._has_warned = True
+                details = {"proxy": self.node_id, "type": request.type_url[:200]}
+                log.warning("a proxy asked for a type that meshctl does not serve", extra=details)
+        elif request.error is not None:
+            kind = ResourceType(request.type_url).name
+            metrics.REJECTIONS.labels(kind).inc()
+            details = {"proxy": self.node_id, "type": kind, "error": request.error[:2000]}
+            log.error("a proxy rejected an update", extra=details)
+
+    async def _write(self) -> None:
+        self._wake.clear()
+        self._polled_at = self._loop.time()
+        for response in self.session.poll(self._polled_at):
+            content = encode_response(response, self.delta)
+            responses, response_bytes = _COUNTERS[response.kind]
+            responses.inc()
+            response_bytes.inc(len(content))
+            await self._context.write(content)
+
+    async def _sleep(self) -> None:
+        deadline = self.session.deadline(self._polled_at)
+        # uvloop's clock counts milliseconds, and may otherwise wake us just short of the deadline.
+        timer = None if deadline is None else self._loop.call_at(deadline + 0.002, self._wake.set)
+        try:
+            await self._wake.wait()
+        finally:
+            if timer:
+                timer.cancel()
+
+
+class AdsService:
+    def __init__(self, compiler: Compiler, ready: asyncio.Event) -> None:
+        self._compiler = compiler
+        self._ready = ready
+        self._connections: set[Connection] = set()
+        metrics.PROXIES.set_function(lambda: len(self._connections))
+
+    def connections(self) -> Iterator[Connection]:
+        return iter(self._connections)
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        # With no serializers, gRPC passes our ready-made bytes through.
+        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            name: grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, delta))
+            for name, delta in (("DeltaAggregatedResources", True), ("StreamAggregatedResources", False))
+        }
+        return grpc.method_handlers_generic_handler("envoy.service.discovery.v3.AggregatedDiscoveryService", methods)
+
+    async def _stream(self, delta: bool, _: object, context: Context) -> None:
+        try:
+            if isinstance(content := await context.read(), bytes):
+                first = decode_request(content, delta)
+                await self._serve(Connection(self._compiler, context, first, delta), first)
+        except ProtocolError as error:
+            metrics.BAD_STREAMS.inc()
+            log.warning("ending a stream for a malformed request", extra={"peer": context.peer(), "error": str(error)})
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+
+    async def _serve(self, connection: Connection, first: Request) -> None:
+        await self._ready.wait()
+        self._connections.add(connection)
+        log.info("proxy connected", extra={"proxy": connection.node_id})
+        try:
+            await connection.run(first)
+        except grpc.aio.InternalError:
+            pass  # What gRPC raises for a read or a write on a stream whose peer has gone.
+        finally:
+            self._connections.remove(connection)
+            log.info("proxy disconnected", extra={"proxy": connection.node_id})

@@ -1,0 +1,61 @@
+"""Runs the compiler on the event loop, and logs what it has to say."""
+
+import asyncio
+import logging
+
+from controlplane.config.diagnostics import Severity
+from controlplane.config.kinds import Changes
+from controlplane.pipeline.compiler import Compiler, Located
+from controlplane.server import metrics
+from controlplane.translate.tables import Settings
+
+log = logging.getLogger(__name__)
+
+_LEVELS = {Severity.ERROR: logging.ERROR, Severity.WARNING: logging.WARNING, Severity.INFO: logging.INFO}
+
+
+class Committer:
+    """Commits as soon as the loop is free, so changes are batched only while it is busy."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.compiler = Compiler(settings, _log_bug)
+        self.ready = asyncio.Event()
+        self._is_scheduled = False
+        self._diagnostics = {severity: metrics.DIAGNOSTICS.labels(severity) for severity in Severity}
+
+    def publish(self, changes: Changes) -> None:
+        self.compiler.stage(changes)
+        if self.ready.is_set() and not self._is_scheduled:
+            self._is_scheduled = True
+            asyncio.get_running_loop().call_soon(self._commit)
+
+    def open(self) -> None:
+        """Nothing is compiled or served before every source's first list is in: it would be a partial world."""
+        self._commit()
+        self.ready.set()
+        metrics.READY.set(1)
+        log.info("ready")
+
+    def _commit(self) -> None:
+        self._is_scheduled = False
+        with metrics.COMMIT_SECONDS.time():
+            outcome = self.compiler.commit()
+        for located in outcome.cleared:
+            diagnostic = located.diagnostic
+            self._diagnostics[diagnostic.code.severity].dec()
+            log.info("a problem is gone", extra={"cleared": diagnostic.code, **_place(located)})
+        for located in outcome.appeared:
+            diagnostic = located.diagnostic
+            self._diagnostics[diagnostic.code.severity].inc()
+            details = {"code": diagnostic.code, **_place(located), "hint": diagnostic.hint}
+            log.log(_LEVELS[diagnostic.code.severity], "%s", diagnostic.message, extra=details)
+
+
+def _place(located: Located) -> dict[str, object]:
+    diagnostic = located.diagnostic
+    return {"object": str(diagnostic.subject), "field": diagnostic.field, "file": located.file, "line": located.line}
+
+
+def _log_bug(query: str, error: Exception) -> None:
+    metrics.COMPILER_ERRORS.inc()
+    log.error("a bug raised while compiling; the last output stays", extra={"query": query[:300]}, exc_info=error)

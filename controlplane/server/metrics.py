@@ -1,0 +1,18 @@
+"""What /metrics shows. The names are part of the interface."""
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+READY = Gauge("meshctl_ready", "1 once every source has been read and proxies are served.")
+PROXIES = Gauge("meshctl_proxies", "Open xDS streams.")
+RESPONSES = Counter("meshctl_xds_responses", "xDS responses sent.", ["type"])
+RESPONSE_BYTES = Counter("meshctl_xds_response_bytes", "Bytes of xDS responses sent.", ["type"])
+REJECTIONS = Counter("meshctl_xds_rejections", "xDS responses that a proxy rejected.", ["type"])
+BAD_STREAMS = Counter("meshctl_xds_bad_streams", "Streams ended for a malformed request.")
+COMMIT_SECONDS = Histogram(
+    "meshctl_commit_seconds", "Time to compile a batch of changes.", buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
+)
+COMPILER_ERRORS = Counter("meshctl_compiler_errors", "Bugs that raised while compiling.")
+DIAGNOSTICS = Gauge("meshctl_diagnostics", "Problems in the current config.", ["severity"])
+SOURCE_FAILURES = Counter("meshctl_source_failures", "Failed lists and watches of the API server.", ["kind"])

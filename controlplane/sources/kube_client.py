@@ -1,0 +1,131 @@
+"""Lists and watches as raw JSON. The `kubernetes` library supplies credentials alone: its typed client is large."""
+
+import asyncio
+import contextlib
+import os
+import random
+import ssl
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import msgspec
+from kubernetes import config
+from kubernetes.client.configuration import Configuration
+
+from controlplane import __version__
+from controlplane.sources.source import SourceError
+
+PAGE_SIZE = 500
+# A dead connection is silent. The server ends each watch after about this long, so we know when to give up on it.
+WATCH_SECONDS = 60
+RESPONSE_SECONDS = 15
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(f"{status} {message}")
+        self.status = status
+        self.retry_after = retry_after
+
+
+class KubeClient:
+    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
+        self._kubeconfig, self._context = kubeconfig, context
+        self._load()
+
+    @property
+    def server(self) -> str:
+        return str(self._configuration.host).rstrip("/")
+
+    def _load(self) -> None:
+        configuration = Configuration()
+        is_chosen = self._kubeconfig or self._context or os.environ.get("KUBECONFIG")
+        if self._kubeconfig and not self._kubeconfig.exists():
+            raise SourceError(f"{self._kubeconfig} does not exist")
+        try:
+            if "KUBERNETES_SERVICE_HOST" in os.environ and not is_chosen:
+                config.load_incluster_config(configuration)
+            else:
+                file = self._kubeconfig and os.fspath(self._kubeconfig)
+                config.load_kube_config(file, self._context, configuration, persist_config=False)
+            tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+            if configuration.cert_file:
+                tls.load_cert_chain(configuration.cert_file, configuration.key_file)
+        except Exception as error:  # The loader lets out whatever a malformed file makes it hit.
+            reason = " ".join(str(error).split())
+            raise SourceError(
+                f"cannot load a Kubernetes configuration ({reason}); use --kubeconfig or --config"
+            ) from None
+        # Python 3.13 turns this on, and many clusters' own CAs do not pass it.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not configuration.verify_ssl:
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        self._configuration, self._tls = configuration, tls
+
+    async def __aenter__(self) -> "KubeClient":
+        self._credentials = asyncio.Lock()
+        self._session = aiohttp.ClientSession(headers={"User-Agent": f"meshctl/{__version__}"})
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def list(self, path: str) -> AsyncIterator[tuple[list[dict[str, Any]], str]]:
+        """Each page's items, with the version to watch from."""
+        query = {"limit": str(PAGE_SIZE)}
+        while True:
+            async with self._get(path, query, 4 * RESPONSE_SECONDS) as response:
+                page = msgspec.json.decode(await response.read())
+            yield page.get("items") or [], page["metadata"]["resourceVersion"]
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
+
+    async def watch(self, path: str, version: str) -> AsyncIterator[tuple[str, dict[str, Any]]]:
+        """Each event's type and object, until the server ends the watch."""
+        seconds = WATCH_SECONDS + random.randrange(WATCH_SECONDS // 2 + 1)
+        query = {
+            "watch": "1",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        async with self._get(path, query, seconds + RESPONSE_SECONDS) as response:
+            partial = b""
+            async for chunk in response.content.iter_any():
+                *lines, partial = (partial + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    event = msgspec.json.decode(line)
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+                    yield event["type"], event["object"]
+
+    @contextlib.asynccontextmanager
+    async def _get(self, path: str, query: dict[str, str], seconds: float) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with self._credentials:  # Renewing a token can mean running a program.
+            token = await asyncio.to_thread(self._configuration.get_api_key_with_prefix, "BearerToken")
+        async with self._session.get(
+            self.server + path,
+            params=query,
+            headers={"Authorization": token.strip()} if token else {},
+            ssl=self._tls,
+            server_hostname=self._configuration.tls_server_name,
+            proxy=self._configuration.proxy,
+            timeout=aiohttp.ClientTimeout(total=seconds, connect=RESPONSE_SECONDS),
+        ) as response:
+            if response.status == 401:
+                async with self._credentials:
+                    await asyncio.to_thread(self._load)
+            if response.status != 200:
+                delay = response.headers.get("Retry-After", "")
+                raise ApiError(response.status, await _reason(response), int(delay) if delay.isdecimal() else 0)
+            yield response
+
+
+async def _reason(response: aiohttp.ClientResponse) -> str:
+    try:
+        return str(msgspec.json.decode(await response.read())["message"])
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return response.reason or ""
