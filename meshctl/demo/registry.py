@@ -45,7 +45,7 @@ def announcement_socket() -> socket.socket:
 def running_demo() -> RunningDemo | None:
     """This user's demo; of several, the one started last."""
     try:
-        sockets = Path("/proc/net/unix").read_text(errors="replace")
+        sockets = Path("/proc/thread-self/net/unix").read_text(errors="replace")
     except OSError:
         return None
     names = set(re.findall(rf" @({_PREFIX}[0-9]{{20}})$", sockets, re.MULTILINE))

@@ -1,0 +1,137 @@
+"""One run of the demo, from an empty folder to none."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from controlplane import ports
+from meshctl.arguments import HostPort
+from meshctl.demo import machine
+from meshctl.demo.folder import Folder
+from meshctl.demo.invitation import invitation, meshctl_command
+from meshctl.demo.mesh import GATEWAY_PORT, XDS, Mesh
+from meshctl.demo.registry import DemoPod, RunningDemo, announcement_socket
+from meshctl.demo.serverlog import report_problems
+from meshctl.demo.steps import HALF_AND_HALF
+from meshctl.demo.walkthrough import Walkthrough
+from meshctl.errors import CommandError
+from meshctl.sandbox import relay
+from meshctl.sandbox.namespace import Namespace
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Options:
+    port: int  # 0 for any free one.
+    walk_through: bool
+    stay: bool
+    sotw: bool
+
+
+class Demo:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._cleanup = contextlib.ExitStack()
+        self._tasks = asyncio.TaskGroup()
+        self._background: list[asyncio.Task[None]] = []
+        self._stopped_by: int | None = None
+        self._staying = False
+
+    async def run(self) -> int:
+        """Return the exit status."""
+        self._stop_on_signals()
+        try:
+            with self._cleanup:
+                async with self._tasks:
+                    await self._perform()
+                    for task in self._background:
+                        task.cancel()
+        except (asyncio.CancelledError, Exception) as error:
+            # Ctrl-C also reaches a program such as `ip` that is running just then, and makes it fail.
+            if self._stopped_by is None:
+                raise _first_cause(error) from None
+            with contextlib.suppress(OSError):  # After a hang-up there is no terminal.
+                os.write(1, b"\nStopped the demo and removed its files.\n")
+            return 0 if self._staying else 128 + self._stopped_by
+        return 0
+
+    def _stop_on_signals(self) -> None:
+        """A signal cancels the run at its next await. Cleaning up has none, so nothing can cut it short."""
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task
+
+        def stop(number: int, _frame: object) -> None:
+            if self._stopped_by is None and not task.done():
+                self._stopped_by = number
+                loop.call_soon_threadsafe(task.cancel)
+
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, *(() if under_nohup else (signal.SIGHUP,))):
+            signal.signal(number, stop)
+
+    async def _perform(self) -> None:
+        meshctl = meshctl_command()
+        machine.require_programs()
+        front_door = self._listen(self._options.port)
+        folder = Folder(Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="meshctl-demo-"))))
+        folder.fill()
+        machine.gain_privilege(folder)
+        envoy = await machine.find_envoy(folder)
+
+        print("Starting a control plane, a gateway and six pods, each pod in a network namespace behind its own Envoy.")
+        mesh = self._cleanup.enter_context(contextlib.closing(Mesh(folder)))
+        self._in_background(mesh.supervise())
+        self._in_background(report_problems(folder.log("control-plane")))
+        await mesh.start(envoy, self._options.sotw)
+        self._announce(mesh)
+        gateway = next(pod.namespace for pod in mesh.pods if pod.workload.gateway)
+        url = f"http://{self._relay(front_door, gateway, HostPort(LOOPBACK, GATEWAY_PORT))}/"
+        print("\n  browser -> gateway -> productpage -> details")
+        print("                                    -> reviews v1, v2, v3 -> ratings")
+        print(f"\nThe bookshop is at {url}")
+
+        walkthrough = Walkthrough(url, folder)
+        if self._options.walk_through:
+            await walkthrough.run()
+        if self._options.stay:
+            await walkthrough.put_in_force(HALF_AND_HALF)
+            self._staying = True
+            print(invitation(url, folder, meshctl))
+            await asyncio.Event().wait()
+
+    def _announce(self, mesh: Mesh) -> None:
+        admin = HostPort(LOOPBACK, ports.PROXY_ADMIN)
+        pods = tuple(
+            DemoPod(workload.name, workload.namespace, workload.name, self._relay(self._listen(), namespace, admin))
+            for workload, namespace in mesh.pods
+        )
+        description = RunningDemo(self._relay(self._listen(), mesh.network.hub, XDS), pods).encode()
+        loop = asyncio.get_running_loop()
+        listener = self._cleanup.enter_context(announcement_socket())
+        self._in_background(relay.serve(listener, lambda caller: loop.sock_sendall(caller, description)))
+
+    def _listen(self, port: int = 0) -> socket.socket:
+        try:
+            return self._cleanup.enter_context(socket.create_server((LOOPBACK, port)))
+        except OSError as error:
+            reason = os.strerror(error.errno or 0)
+            raise CommandError(f"cannot listen on {LOOPBACK}:{port} ({reason}): choose another --port") from None
+
+    def _relay(self, listener: socket.socket, namespace: Namespace, target: HostPort) -> HostPort:
+        self._in_background(relay.serve(listener, relay.relay_to(namespace, target)))
+        return HostPort(*listener.getsockname())
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._background.append(self._tasks.create_task(work))
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -1,0 +1,119 @@
+"""Starts the control plane, and each pod of workloads.yaml in a network namespace behind its Envoy."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from controlplane import ports
+from meshctl.arguments import HostPort
+from meshctl.demo.bookshop.web import PORT as APPLICATION_PORT
+from meshctl.demo.folder import Folder
+from meshctl.demo.machine import last_line
+from meshctl.errors import CommandError
+from meshctl.sandbox.namespace import Namespace
+from meshctl.sandbox.network import HUB_V4, Network
+from meshctl.sandbox.relay import connect
+from meshctl.sidecar import netfilter
+from meshctl.sidecar.capture import Capture
+from meshctl.sidecar.workload import Workload
+
+XDS = HostPort(HUB_V4, ports.XDS_PLAINTEXT)
+GATEWAY_PORT = 8080
+# A user namespace has one uid, so a mark has to tell Envoy from the application.
+PROXY_MARK = 1337
+START_SECONDS = 120
+# -P keeps the files of the current folder from being imported in place of ours.
+PYTHON = (sys.executable, "-P", "-m")
+
+
+class Pod(NamedTuple):
+    workload: Workload
+    namespace: Namespace
+
+
+class Mesh:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.network = Network()
+        self.pods: list[Pod] = []
+
+    def close(self) -> None:
+        self.network.close()
+
+    async def start(self, envoy: str, sotw: bool) -> None:
+        serve = [*PYTHON, "meshctl", "serve", "--xds-plaintext", str(XDS)]
+        serve += ["--config", str(self._folder.workloads), "--config", str(self._folder.rules)]
+        self._spawn("control-plane", self.network.hub, serve)
+
+        objects = list(yaml.safe_load_all(self._folder.workloads.read_text()))
+        addresses = {
+            f"{item['metadata']['name'].upper()}_SERVICE_HOST": item["spec"]["clusterIP"]
+            for item in objects
+            if item["kind"] == "Service"
+        }
+        for workload in (_workload(item) for item in objects if item["kind"] == "Pod"):
+            self._start_pod(workload, sotw, {**os.environ, **addresses})
+            await asyncio.sleep(0)  # Lets a Ctrl-C through.
+
+        # An Envoy that finds no server backs off, which would only slow the start.
+        await self._listening("the control plane", self.network.hub, XDS)
+        for workload, namespace in self.pods:
+            argv = [envoy, "-c", str(self._bootstrap_path(workload)), "--concurrency", "1", "--disable-hot-restart"]
+            self._spawn(f"{workload.name}-envoy", namespace, [*argv, "--log-level", "warn"])
+        for workload, namespace in self.pods:
+            # Envoy opens its listeners once it has its whole configuration.
+            for port in (GATEWAY_PORT,) if workload.gateway else (APPLICATION_PORT, ports.PROXY_READINESS):
+                await self._listening(workload.name, namespace, HostPort("127.0.0.1", port))
+
+    async def supervise(self) -> None:
+        """Fail as soon as any process ends."""
+        while True:
+            for name, process in self._processes.items():
+                if (status := process.poll()) is not None:
+                    how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+                    raise CommandError(f"{name} {how}; its log ends: {last_line(self._folder.log(name))}")
+            await asyncio.sleep(0.2)
+
+    def _start_pod(self, workload: Workload, sotw: bool, environment: dict[str, str]) -> None:
+        # This import takes over a second, which the control plane spends starting.
+        from meshctl.sidecar.bootstrap import bootstrap_json
+
+        namespace = self.network.join(*map(str, workload.addresses))
+        self.pods.append(Pod(workload, namespace))
+        self._bootstrap_path(workload).write_text(bootstrap_json(workload, XDS, sotw=sotw, proxy_mark=PROXY_MARK))
+        if not workload.gateway:
+            namespace.call(lambda: netfilter.install(Capture(proxy_mark=PROXY_MARK)))
+            argv = [*PYTHON, "meshctl.demo.bookshop", workload.labels["app"], workload.labels["version"]]
+            self._spawn(workload.name, namespace, argv, env=environment)
+
+    def _bootstrap_path(self, workload: Workload) -> Path:
+        return self._folder.bootstraps / f"{workload.name}.json"
+
+    def _spawn(self, name: str, namespace: Namespace, argv: Sequence[str], **options: Any) -> None:
+        self._processes[name] = namespace.spawn(argv, self._folder.log(name), **options)
+
+    async def _listening(self, name: str, namespace: Namespace, address: HostPort) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                with await connect(namespace, address):
+                    return
+            except OSError:
+                await asyncio.sleep(0.05)
+        raise CommandError(f"{name} did not open port {address.port} within {START_SECONDS} s")
+
+
+def _workload(pod: dict[str, Any]) -> Workload:
+    metadata = pod["metadata"]
+    address = ip_address(pod["status"]["podIP"])
+    labels = metadata["labels"]
+    return Workload(metadata["name"], metadata["namespace"], (address,), labels, gateway=labels["app"] == "gateway")
