@@ -16,6 +16,7 @@ Message = dict[str, Any]
 
 # A dump chooses what gets imported, so only names inside xds-protos' own packages count.
 KNOWN_TYPE = re.compile(r"((?:envoy|xds|udpa)(?:\.[a-z][a-z0-9_]*)+)(?:\.[A-Z][A-Za-z0-9]*)+")
+WRAPPED_UINT32 = "google.protobuf.UInt32Value"
 
 
 class MalformedDumpError(ValueError):
@@ -83,11 +84,11 @@ def _field(value: Any, field: FieldDescriptor) -> Any:
 
 def _element(value: Any, field: FieldDescriptor) -> Any:
     descriptor = field.message_type
+    if field.type == FieldDescriptor.TYPE_UINT32 or (descriptor and descriptor.full_name == WRAPPED_UINT32):
+        # Protobuf's JSON also allows "9080" and 9080.0.
+        whole = None if isinstance(value, int) else re.fullmatch(r"([0-9]{1,10})(\.0)?", str(value))
+        return _expect(int(whole[1]) if whole else value, int, field)
     if descriptor is None:
-        if field.type == FieldDescriptor.TYPE_UINT32:
-            # Protobuf's JSON also allows "9080" and 9080.0.
-            whole = None if isinstance(value, int) else re.fullmatch(r"([0-9]{1,10})(\.0)?", str(value))
-            return _expect(int(whole[1]) if whole else value, int, field)
         return _expect(value, str, field) if field.type == FieldDescriptor.TYPE_STRING else value
     if descriptor.full_name == "google.protobuf.Any":
         return camel_case(_expect(value, dict, field))

@@ -8,7 +8,7 @@ from meshctl.proxyconfig.filters import Filters
 from meshctl.proxyconfig.routes import describe_match
 from meshctl.terminal import table
 
-FALLBACK_CLUSTERS = ("PassthroughCluster", "BlackHoleCluster")
+FALLBACK_CLUSTERS = ("PassthroughCluster", "InboundPassthroughCluster", "BlackHoleCluster")
 HTTP_PROTOCOLS = {"http/1.0", "http/1.1", "h2c"}
 
 
