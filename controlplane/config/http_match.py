@@ -82,7 +82,7 @@ class _Matcher:
 
 
 def match(spec: MatchSpec, meta: Meta, report: Report) -> Match | None:
-    """None if any condition is in doubt: dropping only that condition would catch requests that the user did not mean."""
+    """None if any condition is in doubt: without that condition, the rule would catch more than was meant."""
     if spec.broken:
         return None
     if spec.ignored:

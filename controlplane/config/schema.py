@@ -167,7 +167,7 @@ class _Decoder:
                     return self._spec(shape, raw, path, consequence)
         except Invalid as error:
             self._mistake(path, f"{error}; {consequence}", error.hint)
-            if isinstance(shape, type):
+            if isinstance(shape, type) and issubclass(shape, Spec):
                 return shape(where=path, broken=frozenset(shape.__struct_fields__))
             return None
 

@@ -208,8 +208,12 @@ def _balancer(spec: _LoadBalancer, report: Report) -> LoadBalancer | None:
     return LoadBalancer(Algorithm.__members__.get(spec.simple, Algorithm.LEAST_REQUEST))
 
 
+def _keepalive(spec: _Keepalive) -> Keepalive:
+    return Keepalive(spec.probes or None, _keepalive_time(spec.time), _keepalive_time(spec.interval))
+
+
 def _pool(spec: _ConnectionPool) -> ConnectionPool:
-    tcp, http, probing = spec.tcp, spec.http, spec.tcp.tcp_keepalive
+    tcp, http = spec.tcp, spec.http
     upgrade = HttpVersion.HTTP2 if http.h2_upgrade_policy == "UPGRADE" else None
     return ConnectionPool(
         max_connections=tcp.max_connections or None,
@@ -222,8 +226,7 @@ def _pool(spec: _ConnectionPool) -> ConnectionPool:
         http_idle_timeout=tcp.idle_timeout if http.idle_timeout is None else http.idle_timeout,
         tcp_idle_timeout=tcp.idle_timeout,
         max_connection_duration=tcp.max_connection_duration,
-        keepalive=probing
-        and Keepalive(probing.probes or None, _keepalive_time(probing.time), _keepalive_time(probing.interval)),
+        keepalive=_keepalive(tcp.tcp_keepalive) if tcp.tcp_keepalive else None,
         http_version=HttpVersion.SAME_AS_CLIENT if http.use_client_protocol else upgrade,
     )
 

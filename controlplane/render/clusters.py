@@ -32,8 +32,8 @@ def cluster_resource(cluster: Cluster) -> Resource:
         name=cluster.name,
         connect_timeout=duration(cluster.pool.connect_timeout or _CONNECT_TIMEOUT),
         circuit_breakers=_circuit_breakers(cluster.pool),
-        outlier_detection=cluster.outliers and _outlier_detection(cluster.outliers),
-        upstream_connection_options=cluster.pool.keepalive and _keepalive(cluster.pool.keepalive),
+        outlier_detection=_outlier_detection(cluster.outliers) if cluster.outliers else None,
+        upstream_connection_options=_keepalive(cluster.pool.keepalive) if cluster.pool.keepalive else None,
         upstream_bind_config=_bind_config(*cluster.sources) if cluster.sources else None,
     )
     _set_discovery(message, cluster)

@@ -61,7 +61,7 @@ def _forward(forward: Forward) -> route_components_pb2.RouteAction:
     timeout = duration(forward.timeout) or FOREVER
     action = route_components_pb2.RouteAction(
         timeout=timeout,
-        retry_policy=forward.retries and _retry_policy(forward.retries, is_sticky=bool(forward.hash_keys)),
+        retry_policy=_retry_policy(forward.retries, is_sticky=bool(forward.hash_keys)) if forward.retries else None,
         hash_policy=map(_hash_policy, forward.hash_keys),
     )
     action.max_stream_duration.grpc_timeout_header_max.CopyFrom(timeout)

@@ -90,10 +90,11 @@ def _read(path: Path, file: _File) -> None:
         documents = read_documents(content)
     except (SyntaxProblem, OSError) as error:
         key = ObjectKey("File", "", name)
-        reason, lines = (error.strerror, {}) if isinstance(error, OSError) else (error, {(): error.line})
+        reason = error.strerror if isinstance(error, OSError) else error
+        origin = Origin(name, {} if isinstance(error, OSError) else {(): error.line})
         consequence = "its previous content stays in force" if file.objects else "nothing in it is used"
         diagnostic = Diagnostic(Code.INVALID_FILE, key, (), f"{reason}; {consequence}")
-        file.problem = Parsed(key, None, (diagnostic,), Origin(name, lines))
+        file.problem = Parsed(key, None, (diagnostic,), origin)
         return
     file.problem = None
     file.objects = [

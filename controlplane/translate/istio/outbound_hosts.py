@@ -97,9 +97,9 @@ def service_routes(db: Database, scope: str, host: str, port: int) -> tuple[Rout
 
 def service_virtual_host(db: Database, scope: str, host: str, port: int, is_local: bool) -> VirtualHost | None:
     service = service_at(db, host)
-    return service and VirtualHost(
-        f"{host}:{port}", domains(db, service, is_local), service_routes(db, scope, host, port)
-    )
+    if service is None:
+        return None
+    return VirtualHost(f"{host}:{port}", domains(db, service, is_local), service_routes(db, scope, host, port))
 
 
 def other_virtual_host(db: Database, scope: str, host: str, port: int) -> VirtualHost | None:

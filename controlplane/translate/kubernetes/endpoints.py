@@ -58,7 +58,7 @@ def backends(db: Database, host: str) -> tuple[Backend, ...]:
     for endpoint_slice in slices:
         for entry in endpoint_slice.endpoints:
             pod = db.get(PODS, entry.pod) if entry.pod else None
-            locality = (entry.node and db.get(NODES, ObjectKey("Node", "", entry.node))) or Locality()
+            locality = db.get(NODES, ObjectKey("Node", "", entry.node)) or Locality()
             locality = replace(locality, zone=locality.zone or entry.zone)
             labels = pod.labels if pod else frozenset()
             is_spare = entry.pod in covered and not is_preferred(entry)

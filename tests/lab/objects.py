@@ -1,0 +1,83 @@
+"""Short ways to write manifests."""
+
+
+def manifest(api_version, kind, name, namespace="book", created=None, labels=None, **body):
+    metadata = {"name": name, "namespace": namespace, "creationTimestamp": created, "labels": labels}
+    metadata = {key: value for key, value in metadata.items() if value}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+
+def port(name, number, target=None, **more):
+    return {"name": name, "port": number, **({"targetPort": target} if target else {}), **more}
+
+
+def service(name, address=None, ports=None, namespace="book", created=None, **spec):
+    ports = [port("http", 9080)] if ports is None else ports
+    spec = {"selector": {"app": name}, "ports": ports, "clusterIP": address, **spec}
+    spec = {key: value for key, value in spec.items() if value is not None}
+    return manifest("v1", "Service", name, namespace, created, spec=spec)
+
+
+def external_name(name, target, ports=(), namespace="book"):
+    return service(name, None, list(ports), namespace, type="ExternalName", externalName=target, selector=None)
+
+
+def pod(name, addresses, labels, namespace="book", ready=True, terminating=False, node="node-a"):
+    addresses = [addresses] if isinstance(addresses, str) else addresses
+    container = {"name": "app", "image": "app", "ports": [{"name": "web", "containerPort": 8080}]}
+    status = {
+        "phase": "Running",
+        "podIP": addresses[0],
+        "podIPs": [{"ip": address} for address in addresses],
+        "conditions": [{"type": "Ready", "status": str(ready)}],
+    }
+    spec = {"nodeName": node, "containers": [container]}
+    result = manifest("v1", "Pod", name, namespace, labels=labels, spec=spec, status=status)
+    if terminating:
+        result["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    return result
+
+
+def endpoint_slice(name, of, ports, endpoints, namespace="book"):
+    return manifest(
+        "discovery.k8s.io/v1",
+        "EndpointSlice",
+        name,
+        namespace,
+        labels={"kubernetes.io/service-name": of},
+        addressType="IPv4",
+        ports=ports,
+        endpoints=[{"addresses": [each]} if isinstance(each, str) else each for each in endpoints],
+    )
+
+
+def istio(kind, name, namespace="book", created=None, **spec):
+    return manifest("networking.istio.io/v1", kind, name, namespace, created, spec=spec)
+
+
+def virtual_service(name, *rules, hosts=None, **more):
+    return istio("VirtualService", name, hosts=[name] if hosts is None else hosts, http=list(rules), **more)
+
+
+def destination_rule(name, *versions, host=None, **more):
+    subsets = [{"name": version, "labels": {"version": version}} for version in versions]
+    return istio("DestinationRule", name, **{"host": host or name, "subsets": subsets, **more})
+
+
+def server(*hosts, number=80, protocol="HTTP", **more):
+    return {"port": {"number": number, "name": f"port-{number}", "protocol": protocol}, "hosts": list(hosts), **more}
+
+
+def gateway(name, *servers, **more):
+    spec = {"selector": {"istio": "ingressgateway"}, "servers": list(servers) or [server("*")], **more}
+    return istio("Gateway", name, **spec)
+
+
+def to(host, subset=None, port=None, **more):
+    destination = {"host": host, "subset": subset, "port": port and {"number": port}}
+    return {"destination": {key: value for key, value in destination.items() if value}, **more}
+
+
+def route(host, subset=None, port=None, **more):
+    """An HTTP rule with one destination."""
+    return {"route": [to(host, subset, port)], **more}

@@ -1,0 +1,117 @@
+"""A pod: a network namespace with the echo application, perhaps an Envoy, and clients that call from inside."""
+
+import contextlib
+import http.client
+import json
+import socket
+import ssl
+import time
+import uuid
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from tests.lab import echo, objects
+from tests.lab.components import eventually
+from tests.lab.control_plane import MESHCTL, http_get
+
+HTTP_PORTS, HTTP2_PORT, GREETER_PORT, TLS_PORT = (9080, 8080), 7070, 9000, 8443
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: dict
+    body: str
+    seconds: float
+    deliveries: list  # The pods that received the request, retries included.
+    app: dict = field(default_factory=dict)  # What the application reported, if it answered.
+
+    @property
+    def pod(self):
+        return self.app.get("pod")
+
+
+class Workload:
+    def __init__(self, mesh, name, addresses, labels, namespace="book", proxy="sidecar"):
+        self.mesh, self.name, self.addresses, self.labels = mesh, name, addresses, labels
+        self.namespace, self.proxy = namespace, proxy
+        self.ip = addresses[0]
+        self.netns = mesh.network.join(*addresses)
+        self.servers = []
+
+    def manifest(self, **changes):
+        return objects.pod(self.name, self.addresses, self.labels, self.namespace, **changes)
+
+    def listen(self, port, handler=echo.Http1, host="::", tls=None):
+        server = self.netns.call(lambda: echo.Server(self.name, (host, port), handler, tls))
+        self.servers.append(server.start())
+
+    def start_application(self, tls):
+        for port in HTTP_PORTS:
+            self.listen(port)
+        self.listen(HTTP2_PORT, echo.Http2)
+        self.listen(GREETER_PORT, echo.Greeter)
+        self.listen(TLS_PORT, tls=tls)
+
+    def start_envoy(self, xds, sotw):
+        bootstrap = self.mesh.folder / f"{self.name}.json"
+        flags = [f"--ip={address}" for address in self.addresses]
+        flags += [f"--label={key}={value}" for key, value in self.labels.items()]
+        flags += ["--gateway"] if self.proxy == "gateway" else ["--proxy-mark=1337"]
+        flags += [f"--pod={self.name}", f"--namespace={self.namespace}", *(["--sotw"] if sotw else [])]
+        self.netns.run(*MESHCTL, "proxy", "init", f"--xds-address={xds}", f"--bootstrap={bootstrap}", *flags)
+        argv = ["envoy", "-c", str(bootstrap), "--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]
+        argv += ["--drain-time-s", "1", "--drain-strategy", "immediate"]
+        self.envoy = self.netns.spawn(argv, self.mesh.folder / f"envoy-{self.name}.log")
+
+    def wait_until_ready(self):
+        eventually(lambda: self.admin("/ready").strip() == "LIVE", 60)
+
+    def admin(self, path, method="GET"):
+        return http_get(self.netns, ("127.0.0.1", 15000), path, method)[1]
+
+    def stats(self, pattern):
+        lines = self.admin(f"/stats?usedonly&filter={pattern}").splitlines()
+        return {name: int(value) for name, _, value in (line.rpartition(": ") for line in lines) if value.isdigit()}
+
+    def cluster_names(self):
+        return {each["name"] for each in json.loads(self.admin("/clusters?format=json"))["cluster_statuses"]}
+
+    def connect(self, host, port):
+        address = self.mesh.address_of(host)
+        connection = self.netns.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        connection.settimeout(20)
+        try:
+            connection.connect((address, port))
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+    def get(self, url, headers=None, method="GET", via=None, port=None):
+        """`via` and `port` say where to connect, if not to the URL's host."""
+        parts, test_id = urlsplit(url), uuid.uuid4().hex
+        started = time.monotonic()
+        with contextlib.closing(http.client.HTTPConnection(parts.netloc)) as client:
+            client.sock = self.connect(via or parts.hostname, port or parts.port or 80)
+            if parts.scheme == "https":
+                tls = ssl.create_default_context(cafile=self.mesh.certificate)
+                client.sock = tls.wrap_socket(client.sock, server_hostname="app")
+            headers = {"host": parts.netloc, "x-test-id": test_id, **(headers or {})}
+            client.request(method, url.partition(parts.netloc)[2] or "/", headers=headers)
+            response = client.getresponse()
+            body = response.read().decode()
+        received = {name.lower(): value for name, value in response.getheaders()}
+        app = json.loads(body) if body.startswith('{"pod"') else {}
+        return Answer(response.status, received, body, time.monotonic() - started, echo.deliveries[test_id], app)
+
+    def pods_answering(self, url, count=60, **options):
+        """Who answered. A request that no application answered counts as its status."""
+        return {answer.pod or answer.status for answer in (self.get(url, **options) for _ in range(count))}
+
+    def greeting(self, host, port):
+        with self.connect(host, port) as connection, connection.makefile() as reader:
+            line = reader.readline()
+        if not line:
+            raise ConnectionResetError(f"{host}:{port} closed the connection")
+        return json.loads(line)
