@@ -58,13 +58,11 @@ def _route(route: Route) -> route_components_pb2.Route:
 
 
 def _forward(forward: Forward) -> route_components_pb2.RouteAction:
-    timeout = duration(forward.timeout) or FOREVER
     action = route_components_pb2.RouteAction(
-        timeout=timeout,
+        timeout=duration(forward.timeout) or FOREVER,
         retry_policy=_retry_policy(forward.retries, is_sticky=bool(forward.hash_keys)) if forward.retries else None,
         hash_policy=map(_hash_policy, forward.hash_keys),
     )
-    action.max_stream_duration.grpc_timeout_header_max.CopyFrom(timeout)
     if len(forward.targets) == 1 and forward.targets[0].headers == Headers():
         action.cluster = forward.targets[0].cluster
         return action

@@ -19,7 +19,7 @@ def bound(name, hosts, *rules, gateways=("front",), **more):
 def test_a_gateway_serves_the_paths_of_a_bound_rule(mesh, visit):
     mesh.apply(gateway("front"), bound("page", ["*"], route("productpage", match=[{"uri": {"exact": "/page"}}])))
     eventually(lambda: visit("http://any.test/page").pod == "productpage-v1")
-    assert visit("http://any.test/page").app["seen"]["x-forwarded-for"] == mesh["outside"].ip
+    assert visit("http://any.test/page").seen["x-forwarded-for"] == mesh["outside"].ip
     assert visit("http://any.test/other").status == 404
 
 

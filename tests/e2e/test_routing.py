@@ -151,7 +151,7 @@ def test_header_edits_keep_users_text_as_text(mesh, client):
     eventually(lambda: client.get("http://ratings:9080/").headers.get("x-answer") == "1")
     answer = client.get("http://ratings:9080/", {"x-set": "old", "x-add": "one", "x-drop": "secret"})
     expected = {**texts, "x-method": "GET", "x-add": "one,two", "x-drop": None, "host": "inner.test"}
-    assert {name: answer.app["seen"].get(name) for name in expected} == expected
+    assert {name: answer.seen.get(name) for name in expected} == expected
     assert "x-app" not in answer.headers
 
 

@@ -96,7 +96,7 @@ def test_an_undeclared_protocol_is_detected(mesh, client):
     ports = [port("a", 7001, 8080), port("b", 7002, 9000), port("c", 7003, 8443)]
     mystery = service("mystery", "10.96.1.4", ports, selector={"app": "ratings"})
     mesh.apply(mystery, virtual_service("mystery", route("mystery", headers=TAG)))
-    eventually(lambda: client.get("http://mystery:7001/").app.get("seen", {}).get("x-routed") == "yes")
+    eventually(lambda: client.get("http://mystery:7001/").seen.get("x-routed") == "yes")
     assert client.greeting("mystery", 7002) == {"pod": "ratings-v1", "port": 9000}
     assert client.get("https://mystery:7003/").app["port"] == 8443
 
@@ -122,7 +122,8 @@ def test_websockets_and_tcp_connections_outlive_other_edits(mesh, client):
     with websocket(client, "reviews", 9080) as upgraded, client.connect("reviews", 9000) as connection:
         raw = connection.makefile("rwb", buffering=0)
         raw.readline()
-        neighbour = service("new", "10.96.1.5", [port("http", 9080), port("x", 7005)], selector={"app": "reviews"})
+        ports = [port("http", 9080), port("x", 7005)]
+        neighbour = service("new", "10.96.1.5", ports, created="2030-01-01T00:00:00Z", selector={"app": "reviews"})
         mesh.apply(virtual_service("reviews", route("reviews", "v2", timeout="5s")), neighbour)
         eventually(lambda: client.pods_answering("http://reviews:9080/") == {"reviews-v2"})
         time.sleep(1.5)  # Longer than these Envoys take to drain.
@@ -135,7 +136,7 @@ def test_a_headless_service_keeps_the_pod_that_the_client_chose(mesh, client):
     members = service("members", "None", [port("http", 9080), port("tcp", 9000)], selector={"app": "reviews"})
     mesh.apply(members, virtual_service("members", route("members", headers=TAG)))
     url = "http://reviews-v2.members:9080/"
-    eventually(lambda: client.get(url).app["seen"].get("x-routed") == "yes")
+    eventually(lambda: client.get(url).seen.get("x-routed") == "yes")
     assert client.pods_answering(url) == {"reviews-v2"}
     assert {client.greeting("reviews-v3", 9000)["pod"] for _ in range(20)} == {"reviews-v3"}
     assert client.stats(r"outbound.9000..members.*upstream_cx_total")
@@ -159,7 +160,7 @@ def test_an_external_name_outside_the_cluster_can_have_rules_and_be_a_destinatio
         virtual_service("partner", route("partner", headers=TAG)),
         virtual_service("ratings", route("partner")),
     )
-    eventually(lambda: client.get("http://partner:8080/", via="outside").app["seen"].get("x-routed") == "yes")
+    eventually(lambda: client.get("http://partner:8080/", via="outside").seen.get("x-routed") == "yes")
     eventually(lambda: client.get("http://ratings:9080/").pod == "outside")
 
 
@@ -201,7 +202,7 @@ def test_ipv6_services(mesh, client):
     ports = [port("http", 9080), port("tcp", 9000)]
     six = service("six", "fd00:96::1", ports, selector={"app": "ratings"})
     mesh.apply(six, destination_rule("six", "v1"), virtual_service("six", route("six", "v1", headers=TAG)))
-    eventually(lambda: client.get("http://[fd00:96::1]:9080/").app.get("seen", {}).get("x-routed") == "yes")
+    eventually(lambda: client.get("http://[fd00:96::1]:9080/").seen.get("x-routed") == "yes")
     assert client.greeting("six", 9000)["pod"] == "ratings-v1"
     assert mesh["ratings-v1"].get("http://six:9080/").pod == "ratings-v1"
     assert client.get("http://[fd00:244::31]:8080/").app["peer"][0] == "::6"

@@ -30,6 +30,11 @@ class Answer:
     def pod(self):
         return self.app.get("pod")
 
+    @property
+    def seen(self):
+        """The request headers that the application received."""
+        return self.app.get("seen", {})
+
 
 class Workload:
     def __init__(self, mesh, name, addresses, labels, namespace="book", proxy="sidecar"):
