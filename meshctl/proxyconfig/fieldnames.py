@@ -78,7 +78,7 @@ def _field(value: Any, field: FieldDescriptor) -> Any:
         return _element(value, field)
     if field.message_type and field.message_type.GetOptions().map_entry:
         entry = field.message_type.fields_by_name["value"]
-        return {key: _element(item, entry) for key, item in _expect(value, dict, field).items()}
+        return {key: _element(item, entry) for key, item in sorted(_expect(value, dict, field).items())}
     return [_element(item, field) for item in _expect(value, list, field)]
 
 
@@ -93,8 +93,16 @@ def _element(value: Any, field: FieldDescriptor) -> Any:
     if descriptor.full_name == "google.protobuf.Any":
         return camel_case(_expect(value, dict, field))
     if descriptor.full_name.startswith("google.protobuf."):
-        return value  # Structs, durations and wrappers have JSON forms of their own, without field names.
+        # Structs, durations and wrappers have JSON forms of their own, without field names.
+        return _with_sorted_keys(value)
     return _message(_expect(value, dict, field), descriptor)
+
+
+def _with_sorted_keys(value: Any) -> Any:
+    """Envoy dumps a map in another order each time, which would clutter a diff of two outputs."""
+    if isinstance(value, dict):
+        return {key: _with_sorted_keys(item) for key, item in sorted(value.items())}
+    return [_with_sorted_keys(item) for item in value] if isinstance(value, list) else value
 
 
 def _expect(value: Any, kind: type, field: FieldDescriptor) -> Any:

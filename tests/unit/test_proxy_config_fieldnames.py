@@ -45,3 +45,8 @@ def test_a_dump_cannot_have_other_modules_imported():
 def test_every_spelling_of_a_port():
     for port in (9080, 9080.0, "9080"):
         assert repr(camel_case({"port_value": port}, "envoy.config.core.v3.SocketAddress")) == "{'portValue': 9080}"
+
+
+def test_maps_and_structs_come_out_in_one_order():
+    route = camel_case({"metadata": {"filter_metadata": {"b": {"z": 1, "y": 2}, "a": {}}}}, ROUTE)
+    assert repr(route["metadata"]["filterMetadata"]) == repr({"a": {}, "b": {"y": 2, "z": 1}})
