@@ -12,6 +12,7 @@ import grpc
 from aiohttp import web
 
 from controlplane import __version__
+from controlplane.errors import UserError
 from controlplane.server import metrics
 from controlplane.server.ads import AdsService
 from controlplane.server.committer import Committer
@@ -34,13 +35,9 @@ _GRPC_OPTIONS = (
 )
 
 
-class ListenError(Exception):
-    pass
-
-
 class Options(NamedTuple):
     config: Sequence[Path]
-    kubeconfig: Path | None
+    kubeconfig: str | None
     context: str | None
     xds: tuple[str, int]
     monitoring: tuple[str, int]
@@ -71,8 +68,9 @@ async def _listen_for_xds(committer: Committer, address: tuple[str, int], stack:
         (await asyncio.get_running_loop().create_server(asyncio.Protocol, *address, start_serving=False)).close()
         server.add_insecure_port(_join(*address))
     except (OSError, RuntimeError) as error:
-        raise ListenError(f"cannot serve xDS on {_join(*address)} ({error}); see --xds-plaintext") from None
+        raise UserError(f"cannot serve xDS on {_join(*address)} ({error}); see --xds-plaintext") from None
     await server.start()
+    stack.push_async_callback(ads.wait_closed)
     stack.push_async_callback(server.stop, None)  # Streams never end by themselves; proxies keep their config.
 
 
@@ -83,7 +81,7 @@ async def _listen_for_monitoring(committer: Committer, address: tuple[str, int],
     try:
         await web.TCPSite(runner, *address).start()
     except OSError as error:
-        raise ListenError(f"cannot serve health and metrics on {_join(*address)} ({error}); see --monitoring") from None
+        raise UserError(f"cannot serve health and metrics on {_join(*address)} ({error}); see --monitoring") from None
 
 
 async def serve(options: Options) -> None:

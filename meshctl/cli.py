@@ -2,13 +2,14 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from controlplane import __version__
-from meshctl.errors import CommandError
+from controlplane.errors import UserError
 from meshctl.terminal import printable
 
 
@@ -48,6 +49,8 @@ def _parser(argv: Sequence[str]) -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Users' text may not fit the terminal's encoding.
     try:
         args = _parser(argv).parse_args(argv)
         status: int = args.run(args)
@@ -61,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("MESHCTL_TRACEBACK"):
             raise
-        expected = isinstance(error, CommandError | OSError)
+        expected = isinstance(error, UserError | OSError)
         message = str(error) if expected else f"unexpected {error!r}; set MESHCTL_TRACEBACK=1 to see where"
         print(f"error: {printable(message)}", file=sys.stderr)
         return 1

@@ -1,2 +1,5 @@
-class CommandError(Exception):
-    """A failure that the user can act on. The CLI prints it as one line and exits with 1."""
+from controlplane.errors import UserError
+
+
+class CommandError(UserError):
+    """A command cannot do what it was asked."""

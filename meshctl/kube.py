@@ -1,4 +1,4 @@
-"""What commands need from a Kubernetes cluster: a kubeconfig's context, a running pod, a connection into it.
+"""What commands need from a Kubernetes cluster: a running pod, and a connection into it.
 
 The client library takes over half a second to import, so it is imported on first use. Its generated API classes
 take far longer, so objects are read as plain JSON.
@@ -6,22 +6,18 @@ take far longer, so objects are read as plain JSON.
 
 import contextlib
 import json
-import logging
-import logging.handlers
-import os
-import re
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
+from controlplane.kubeconfig import credentials, load_context
 from meshctl.errors import CommandError
 
 if TYPE_CHECKING:
-    from kubernetes.client import Configuration
+    pass
 
 T = TypeVar("T")
 Object = dict[str, Any]
@@ -42,24 +38,12 @@ class Pod(NamedTuple):
         return f"{self.name}.{self.namespace}"
 
 
-def kubeconfig_files(explicit: str | None) -> list[Path]:
-    """The files that kubectl would read, without those that are missing or empty."""
-    files = [Path(name).expanduser() for name in _kubeconfig_names(explicit)]
-    return [file for file in files if file.exists() and not (file.is_file() and file.stat().st_size == 0)]
-
-
-def _kubeconfig_names(explicit: str | None) -> list[str]:
-    if explicit:
-        return [explicit]
-    return [name for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name] or ["~/.kube/config"]
-
-
 class Cluster:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         import urllib3
         from kubernetes.client.rest import RESTClientObject
 
-        self._configuration, self.default_namespace = _load_context(kubeconfig, context)
+        self._configuration, self.default_namespace = load_context(kubeconfig, context)
         self._http = RESTClientObject(self._configuration).pool_manager
         # A kubeconfig that turns verification off has said so on purpose.
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
@@ -68,7 +52,7 @@ class Cluster:
         """Read an object or a list. `what` names it in errors."""
         from urllib3.exceptions import HTTPError
 
-        url, headers = self._configuration.host + path, self._credentials()
+        url, headers = self._configuration.host + path, credentials(self._configuration)
         try:
             response = self._http.request("GET", url, headers=headers, timeout=TIMEOUT_SECONDS, retries=False)
         except (HTTPError, OSError) as error:
@@ -130,18 +114,13 @@ class Cluster:
 
         library: Any = ws_client
         path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/portforward?ports={port}"
-        url, headers = library.get_websocket_url(self._configuration.host + path), self._credentials()
+        url, headers = library.get_websocket_url(self._configuration.host + path), credentials(self._configuration)
         try:
             return _within_timeout(lambda: library.create_websocket(self._configuration, url, headers))
         except WebSocketBadStatusException as error:
             raise self._refusal(f"forward to pod {pod}", error.status_code, _json_object(error.resp_body)) from None
         except (WebSocketException, OSError) as error:
             raise self._unreachable(error) from None
-
-    def _credentials(self) -> dict[str, str]:
-        with _credential_errors():
-            token = self._configuration.get_api_key_with_prefix("BearerToken")
-        return {"authorization": token.strip()} if token else {}
 
     def _unreachable(self, error: BaseException) -> CommandError:
         server = f"the Kubernetes API server at {self._configuration.host}"
@@ -157,61 +136,6 @@ class Cluster:
         unexplained = {200: "is not a Kubernetes API server", 403: "says that it is forbidden"}
         reason = body.get("message") or f"{self._configuration.host} {unexplained.get(status, f'answered {status}')}"
         return CommandError(f"cannot {action}: {reason}")
-
-
-def _load_context(kubeconfig: str | None, context: str | None) -> tuple["Configuration", str]:
-    """The client's settings and the context's namespace."""
-    import yaml
-    from kubernetes.client import Configuration
-    from kubernetes.config import ConfigException, kube_config
-
-    files = os.pathsep.join(map(str, kubeconfig_files(kubeconfig)))
-    if not files:
-        looked_at = " or ".join(_kubeconfig_names(kubeconfig))
-        raise CommandError(f"no kubeconfig at {looked_at}: name one with --kubeconfig or $KUBECONFIG")
-    library: Any = kube_config
-    configuration = Configuration()
-    try:
-        merged = library.KubeConfigMerger(files)
-        # The library would take the last file's current context. kubectl takes the first.
-        current = (content.get("current-context") for content in merged.config_files.values())
-        context = context or next(filter(None, current), None)
-        names = [each["name"] for each in merged.config.value["contexts"]]
-        if context not in names:
-            problem = f"no context {context!r}" if context else "no current context"
-            raise CommandError(f"kubeconfig {files} has {problem}; its contexts are: {', '.join(names) or 'none'}")
-        loader = library.KubeConfigLoader(
-            merged.config, context, config_base_path=None, config_persister=merged.save_changes
-        )
-        with _credential_errors():
-            loader.load_and_set(configuration)
-    except (ConfigException, yaml.YAMLError, OSError, ValueError) as error:
-        # The library quotes the whole entry at fault, which may hold a token or a key.
-        reason = re.sub(r"/\{.*\}", "", " ".join(str(error).split()))
-        raise CommandError(f"cannot use kubeconfig {files}: {reason}") from None
-    except (AttributeError, LookupError, TypeError):
-        raise CommandError(f"{files} is not a kubeconfig") from None
-    if not hasattr(loader, "host"):
-        raise CommandError(f"context {context!r} of kubeconfig {files} names no server")
-    # As for kubectl, HTTPS_PROXY does not apply to a cluster on this machine.
-    host = urlsplit(configuration.host).hostname or ""
-    if not hasattr(loader, "proxy") and (host in ("localhost", "::1") or host.startswith("127.")):
-        configuration.no_proxy = host
-    return configuration, loader.current_context["context"].get("namespace") or "default"
-
-
-@contextlib.contextmanager
-def _credential_errors() -> Iterator[None]:
-    """When a credential plugin fails, the library logs that and carries on without credentials."""
-    handler = logging.handlers.BufferingHandler(capacity=100)
-    handler.setLevel(logging.ERROR)
-    logging.root.addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(handler)
-    if handler.buffer:
-        raise CommandError(f"the kubeconfig's credential plugin failed: {handler.buffer[0].getMessage()}")
 
 
 def _within_timeout(function: Callable[[], T]) -> T:

@@ -104,11 +104,15 @@ class AdsService:
     def __init__(self, compiler: Compiler, ready: asyncio.Event) -> None:
         self._compiler = compiler
         self._ready = ready
-        self._connections: set[Connection] = set()
+        self._connections: dict[Connection, asyncio.Future[None]] = {}
         metrics.PROXIES.set_function(lambda: len(self._connections))
 
     def connections(self) -> Iterator[Connection]:
         return iter(self._connections)
+
+    async def wait_closed(self) -> None:
+        if self._connections:
+            await asyncio.wait(self._connections.values(), timeout=1)
 
     def handler(self) -> grpc.GenericRpcHandler:
         # With no serializers, gRPC passes our ready-made bytes through.
@@ -130,12 +134,12 @@ class AdsService:
 
     async def _serve(self, connection: Connection, first: Request) -> None:
         await self._ready.wait()
-        self._connections.add(connection)
+        self._connections[connection] = asyncio.get_running_loop().create_future()
         log.info("proxy connected", extra={"proxy": connection.node_id})
         try:
             await connection.run(first)
         except grpc.aio.InternalError:
             pass  # What gRPC raises for a read or a write on a stream whose peer has gone.
         finally:
-            self._connections.remove(connection)
+            self._connections.pop(connection).set_result(None)
             log.info("proxy disconnected", extra={"proxy": connection.node_id})

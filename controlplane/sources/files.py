@@ -7,8 +7,9 @@ from pathlib import Path
 
 import watchfiles
 
+from controlplane.errors import UserError
 from controlplane.sources.file_set import FileSet
-from controlplane.sources.source import Publish, SourceError
+from controlplane.sources.source import Publish
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +23,9 @@ class FileSource:
     def __init__(self, paths: Sequence[Path]) -> None:
         for path in paths:
             if not path.exists():
-                raise SourceError(f"{path} does not exist")
+                raise UserError(f"{path} does not exist")
             if not (path.is_dir() or path.is_file()):
-                raise SourceError(f"{path} is neither a file nor a folder, so it cannot be watched")
+                raise UserError(f"{path} is neither a file nor a folder, so it cannot be watched")
         self._paths = paths
         self._files = FileSet(paths)
 

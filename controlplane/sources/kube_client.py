@@ -6,16 +6,17 @@ import os
 import random
 import ssl
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any
 
 import aiohttp
 import msgspec
 from kubernetes import config
 from kubernetes.client.configuration import Configuration
+from kubernetes.client.rest import should_bypass_proxies
 
 from controlplane import __version__
-from controlplane.sources.source import SourceError
+from controlplane.errors import UserError
+from controlplane.kubeconfig import credentials, load_context
 
 PAGE_SIZE = 500
 # A dead connection is silent. The server ends each watch after about this long, so we know when to give up on it.
@@ -31,7 +32,7 @@ class ApiError(Exception):
 
 
 class KubeClient:
-    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._kubeconfig, self._context = kubeconfig, context
         self._load()
 
@@ -40,24 +41,17 @@ class KubeClient:
         return str(self._configuration.host).rstrip("/")
 
     def _load(self) -> None:
-        configuration = Configuration()
         is_chosen = self._kubeconfig or self._context or os.environ.get("KUBECONFIG")
-        if self._kubeconfig and not self._kubeconfig.exists():
-            raise SourceError(f"{self._kubeconfig} does not exist")
         try:
             if "KUBERNETES_SERVICE_HOST" in os.environ and not is_chosen:
-                config.load_incluster_config(configuration)
+                config.load_incluster_config(configuration := Configuration())
             else:
-                file = self._kubeconfig and os.fspath(self._kubeconfig)
-                config.load_kube_config(file, self._context, configuration, persist_config=False)
+                configuration, _ = load_context(self._kubeconfig, self._context)
             tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
             if configuration.cert_file:
                 tls.load_cert_chain(configuration.cert_file, configuration.key_file)
-        except Exception as error:  # The loader lets out whatever a malformed file makes it hit.
-            reason = " ".join(str(error).split())
-            raise SourceError(
-                f"cannot load a Kubernetes configuration ({reason}); use --kubeconfig or --config"
-            ) from None
+        except (config.ConfigException, OSError) as error:
+            raise UserError(f"cannot load the credentials for Kubernetes: {error}") from None
         # Python 3.13 turns this on, and many clusters' own CAs do not pass it.
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if not configuration.verify_ssl:
@@ -104,15 +98,16 @@ class KubeClient:
 
     @contextlib.asynccontextmanager
     async def _get(self, path: str, query: dict[str, str], seconds: float) -> AsyncIterator[aiohttp.ClientResponse]:
-        async with self._credentials:  # Renewing a token can mean running a program.
-            token = await asyncio.to_thread(self._configuration.get_api_key_with_prefix, "BearerToken")
+        async with self._credentials:
+            headers = await asyncio.to_thread(credentials, self._configuration)
+        is_direct = should_bypass_proxies(self.server, self._configuration.no_proxy or "")
         async with self._session.get(
             self.server + path,
             params=query,
-            headers={"Authorization": token.strip()} if token else {},
+            headers=headers,
             ssl=self._tls,
             server_hostname=self._configuration.tls_server_name,
-            proxy=self._configuration.proxy,
+            proxy=None if is_direct else self._configuration.proxy,
             timeout=aiohttp.ClientTimeout(total=seconds, connect=RESPONSE_SECONDS),
         ) as response:
             if response.status == 401:

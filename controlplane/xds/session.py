@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from controlplane.xds.messages import Request, Response
-from controlplane.xds.resources import CDS, EDS, LDS, RDS, ResourceType, Snapshot
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, ResourceType, Snapshot, View
 from controlplane.xds.subscription import Subscription
 
 # Envoy withholds its CDS acknowledgement while any cluster warms. After this long, newer clusters go out anyway.
@@ -104,7 +104,7 @@ class Session:
     def _advance_routes(self, now: float) -> None:
         clusters = self._subscriptions.get(CDS)
         if clusters is None:
-            if now >= self._expect_clusters_until:
+            if now >= self._expect_clusters_until and self._subscriptions.keys() - {EDS}:
                 self._routable = self.snapshot
         elif not clusters.flights:
             if not clusters.has_unsent:
@@ -112,10 +112,9 @@ class Session:
         else:
             if not clusters.has_unsent:
                 clusters.flights[-1].snapshot = self.snapshot
-            overdue = [flight for flight in clusters.flights if now >= flight.sent_at + ROUTE_PATIENCE_SECONDS]
-            if overdue:
-                self._routable = overdue[-1].snapshot
-                del clusters.flights[: len(overdue) - 1]
+            for flight in clusters.flights:
+                if flight.snapshot and now >= flight.sent_at + ROUTE_PATIENCE_SECONDS:
+                    self._routable, flight.snapshot = flight.snapshot, None
         for kind in (LDS, RDS):
             if self._routable and (subscription := self._subscriptions.get(kind)):
                 subscription.look_at(self._routable[kind], now)
@@ -144,11 +143,16 @@ class Session:
             return None
         if subscription.flights and not (kind is CDS and now >= subscription.flights[-1].sent_at + STUCK_SECONDS):
             return None
-        response = subscription.flush(next(self._nonces), now)
-        if kind is CDS:
+        response = subscription.flush(next(self._nonces), now, self._earlier_endpoints() if kind is EDS else ())
+        if response and kind is CDS:
             flight = subscription.flights[-1]
             flight.snapshot = self.snapshot
             if endpoints := self._subscriptions.get(EDS):
                 # A changed cluster warms until it is sent its endpoints, even if they are the same.
-                endpoints.resend(name for name in flight.names if self.snapshot[CDS].get(name))
+                endpoints.resend({resource.name for resource in response.resources}.intersection(flight.names))
         return response
+
+    def _earlier_endpoints(self) -> list[View]:
+        """Routes may yet come from the snapshot of any clusters that are in flight."""
+        flights = self._subscriptions[CDS].flights if CDS in self._subscriptions else []
+        return [flight.snapshot[EDS] for flight in reversed(flights) if flight.snapshot]

@@ -1,13 +1,14 @@
 """One resource type on one stream: what the proxy wants, what it holds, and what it has yet to answer."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from controlplane.xds.messages import ProtocolError, Request, Response
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, Resource, ResourceType, Snapshot, View
 
 MAX_NAMES = 200_000
+MAX_FLIGHTS = 64
 MAX_REASON_LENGTH = 2_000
 WILDCARD = "*"
 
@@ -98,10 +99,12 @@ class Subscription:
                 self._owed.add(name)  # The client cannot tell whether the wildcard still covers it.
             self._names.discard(name)
             if not self._wildcard:
-                for by_name in (self._held, self.rejected, self.retiring):
-                    by_name.pop(name, None)
+                self._held.pop(name, None)
+                self.retiring.pop(name, None)
                 self._different.discard(name)
                 self._owed.discard(name)
+        if not self._wildcard:
+            self._clear_rejections(dropped)
 
     def _resume(self, request: Request) -> None:
         for name, version in request.held_versions.items():
@@ -139,8 +142,17 @@ class Subscription:
         del self.retiring[name]
         self._different.add(name)
 
-    def flush(self, nonce: str, now: float) -> Response | None:
-        names = sorted(self._different | self._owed)
+    def flush(self, nonce: str, now: float, earlier_views: Sequence[View] = ()) -> Response | None:
+        """`earlier_views` supply what was deleted after the proxy heard of it but before it asked."""
+        unsent = self._different | self._owed
+        for name in self._owed - self._held.keys() if earlier_views else ():
+            last = next(filter(None, (view.get(name) for view in earlier_views)), None)
+            if last and not self.view.get(name):
+                self._held[name], self.retiring[name] = last, Retirement(now)
+        if self._sends_everything:
+            # Whatever the proxy has refused, or may yet refuse, is news to it once more.
+            unsent.update(self.rejected, *(flight.names for flight in self.flights))
+        names = sorted(unsent)
         self._different, self._owed, self._owes_response = set(), set(), False
         resources, removed = [], []
         for name in names:
@@ -156,12 +168,11 @@ class Subscription:
             resources, removed = [self._held[name] for name in sorted(self._held)], []
         elif self.kind is RDS and not self._delta:
             # This protocol has no way to remove a route table. The proxy drops it along with its listener.
-            for name in removed:
-                self.rejected.pop(name, None)
+            self._clear_rejections(removed)
             names, removed = [resource.name for resource in resources], []
             if not names:
                 return None
-        self.flights.append(Flight(nonce, names, now))
+        self.flights = [*self.flights[-MAX_FLIGHTS:], Flight(nonce, names, now)]
         return Response(self.kind, nonce, resources, removed)
 
     def answer(self, nonce: str, error: str | None) -> Flight | None:
@@ -171,13 +182,15 @@ class Subscription:
             return None
         answered, self.flights = self.flights[: position + 1], self.flights[position + 1 :]
         names = [name for flight in answered for name in flight.names]
-        earlier = {self.rejected.pop(name) for name in self.rejected.keys() & names} if self.rejected else set()
+        self._clear_rejections(names)
         if error is not None:
             rejection = Rejection(error[:MAX_REASON_LENGTH] or "no reason given")
-            self.rejected.update(dict.fromkeys(filter(self.wants, names), rejection))
-        elif self._sends_everything:
-            self.rejected.clear()
-        elif earlier:
-            # A rejection names a response, not a resource. Now that part of it is replaced, ask about the rest.
-            self.resend(name for name, rejection in self.rejected.items() if rejection in earlier)
+            self.rejected.update(dict.fromkeys(names, rejection))
+            self._clear_rejections([name for name in names if not self.wants(name)])
         return answered[-1]
+
+    def _clear_rejections(self, names: Iterable[str]) -> None:
+        """A rejection is of a response, not of a resource. Once part of it is replaced or gone, ask about the rest."""
+        if self.rejected:
+            cleared = {self.rejected.pop(name) for name in self.rejected.keys() & names}
+            self.resend(name for name, rejection in self.rejected.items() if rejection in cleared)

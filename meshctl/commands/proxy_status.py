@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from controlplane import ports
 from meshctl.arguments import HostPort, host_port
 from meshctl.errors import CommandError
-from meshctl.terminal import printable, table
+from meshctl.terminal import printable, structured, table
 
 if TYPE_CHECKING:
     from controlplane.api.introspection_pb2 import ListProxiesResponse, Proxy
@@ -65,10 +65,5 @@ def run(args: argparse.Namespace) -> int:
     if args.output == "short":
         print(_summary(response.proxies))
     else:
-        import json
-
-        import yaml
-
-        data = MessageToDict(response, always_print_fields_with_no_presence=True)
-        print(json.dumps(data, indent=4) if args.output == "json" else yaml.safe_dump(data, sort_keys=False).rstrip())
+        print(structured(MessageToDict(response, always_print_fields_with_no_presence=True), args.output))
     return 0

@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="watch this YAML file or folder instead of a cluster; repeat for more",
     )
     parser.add_argument(
-        "--kubeconfig", type=Path, metavar="FILE", help="default: $KUBECONFIG, the pod's own account, or ~/.kube/config"
+        "--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, the pod's own account, or ~/.kube/config"
     )
     parser.add_argument("--context", help="the kubeconfig context to use")
     parser.add_argument(
@@ -46,13 +46,7 @@ def run(args: argparse.Namespace) -> int:
     import uvloop
 
     from controlplane import app, logs
-    from controlplane.sources.source import SourceError
 
     logs.configure(args.log_level, as_json=args.log_format == "json")
-    try:
-        uvloop.run(
-            app.serve(app.Options(args.config, args.kubeconfig, args.context, args.xds_plaintext, args.monitoring))
-        )
-    except (SourceError, app.ListenError) as error:
-        raise CommandError(str(error)) from None
+    uvloop.run(app.serve(app.Options(args.config, args.kubeconfig, args.context, args.xds_plaintext, args.monitoring)))
     return 0

@@ -1,7 +1,5 @@
 """Prints one kind of resource, or all of them, as a table, JSON or YAML."""
 
-import io
-import json
 import sys
 from collections.abc import Iterable
 
@@ -10,7 +8,7 @@ from meshctl.proxyconfig.dump import Dump
 from meshctl.proxyconfig.fieldnames import Message
 from meshctl.proxyconfig.filters import Filters
 from meshctl.proxyconfig.sources import Proxy
-from meshctl.terminal import printable
+from meshctl.terminal import printable, structured
 
 NOTES_SHOWN = 5
 CONFIG_DUMP = "/config_dump"
@@ -18,16 +16,14 @@ CLUSTER_STATUSES = "/clusters?format=json"
 
 
 def show(proxy: Proxy, kind: str, filters: Filters, output: str) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A header value may not fit the terminal's encoding.
     if kind != "all":
         dump = proxy(CLUSTER_STATUSES if kind == "endpoint" else CONFIG_DUMP)
-        print(_summary(dump, kind, filters) if output == "short" else _encode(_select(dump, kind, filters), output))
+        print(_summary(dump, kind, filters) if output == "short" else structured(_select(dump, kind, filters), output))
         _note(dump.not_in_force(kind) if kind in ("listener", "route", "cluster") else ())
     elif output == "short":
         _show_all_tables(proxy(CONFIG_DUMP), proxy(CLUSTER_STATUSES), filters)
     else:
-        print(_encode(proxy(f"{CONFIG_DUMP}?include_eds").whole(), output))
+        print(structured(proxy(f"{CONFIG_DUMP}?include_eds").whole(), output))
 
 
 def _show_all_tables(config: Dump, statuses: Dump, filters: Filters) -> None:
@@ -62,14 +58,6 @@ def _summary(dump: Dump, kind: str, filters: Filters) -> str:
     if kind == "endpoint":
         return endpoints.summary(selected, outliers_known=dump.has_cluster_statuses)
     return {"listener": listeners.summary, "route": routes.summary, "cluster": clusters.summary}[kind](selected)
-
-
-def _encode(document: object, output: str) -> str:
-    if output == "json":
-        return json.dumps(document, indent=4)
-    from meshctl.proxyconfig.yamltext import to_yaml
-
-    return to_yaml(document)
 
 
 def _note(notes: Iterable[str]) -> None:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from controlplane.kubeconfig import kubeconfig_files
 from controlplane.ports import PROXY_ADMIN
 from meshctl import kube
 from meshctl.arguments import HostPort
@@ -44,7 +45,7 @@ def from_pod(target: Target, kubeconfig: str | None, context: str | None, port: 
     demo = running_demo() if kubeconfig is None and context is None else None
     if demo is None:
         return _from_cluster(target, kubeconfig, context, port)
-    has_cluster = bool(kube.kubeconfig_files(None))
+    has_cluster = bool(kubeconfig_files(None))
     if pod := next((pod for pod in demo.pods if _is_target(pod, target)), None):
         if port != PROXY_ADMIN:
             raise CommandError(f"--proxy-admin-port does not apply to the demo, whose proxies use {PROXY_ADMIN}")

@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import socket
+import subprocess
 import sys
 
 from tests.lab.components import eventually
@@ -21,15 +23,16 @@ def http_get(namespace, address, path, method="GET"):
 
 
 class ControlPlane:
-    def __init__(self, namespace, folder, xds, *flags):
+    def __init__(self, namespace, folder, xds, *flags, monitoring=15014, program=MESHCTL):
         self.namespace = namespace
         self.xds = xds
         self.log = folder / "meshctl.log"
-        self.flags = [*map(str, flags), "--xds-plaintext", xds]
+        self.flags = [*map(str, flags), "--xds-plaintext", xds, "--monitoring", f"127.0.0.1:{monitoring}"]
+        self.monitoring, self.program = monitoring, program
         self.start()
 
     def start(self):
-        self.process = self.namespace.spawn([*MESHCTL, "serve", *self.flags], self.log)
+        self.process = self.namespace.spawn([*self.program, "serve", *self.flags], self.log, cwd=self.log.parent)
 
     def kill(self):
         self.process.kill()
@@ -38,7 +41,7 @@ class ControlPlane:
     def get(self, path):
         if self.process.poll() is not None:
             raise RuntimeError(f"meshctl serve has exited: {self.log.read_text()}")
-        return http_get(self.namespace, ("127.0.0.1", 15014), path)
+        return http_get(self.namespace, ("127.0.0.1", self.monitoring), path)
 
     def wait_until_ready(self):
         eventually(lambda: self.get("/ready")[0] == 200, 60)
@@ -67,3 +70,23 @@ class ControlPlane:
             return True
 
         eventually(check, 60)
+
+
+class _Host:
+    """What a `Namespace` does, in the machine's own network."""
+
+    def call(self, function):
+        return function()
+
+    def run(self, *argv):
+        return subprocess.run(argv, capture_output=True, text=True, check=True).stdout
+
+    def spawn(self, argv, log, **options):
+        with log.open("ab") as output:
+            return subprocess.Popen(argv, stdout=output, stderr=output, **options)
+
+
+def on_loopback(folder, *flags, **options):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        xds, monitoring = first.getsockname()[1], second.getsockname()[1]
+    return ControlPlane(_Host(), folder, f"127.0.0.1:{xds}", *flags, monitoring=monitoring, **options)

@@ -1,0 +1,39 @@
+"""The project works once installed, away from the checkout."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.lab.components import require
+from tests.lab.objects import service
+from tests.lab.xds_stream import served_services
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_serves(source, serve, config, tmp_path):
+    require("git")
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    pip = [tmp_path / "venv/bin/pip", "--quiet"]
+    requirement = f"git+{CHECKOUT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT], check=True)
+        [requirement] = tmp_path.glob("meshctl-*.whl")
+    subprocess.run([*pip, "install", "--no-compile", requirement], check=True)
+    (config / "a.yaml").write_text(yaml.safe_dump(service("a")))
+    assert served_services(serve("--config", config, program=[tmp_path / "venv/bin/meshctl"])) == {"a"}
+
+
+@pytest.mark.parametrize("command", ["", "serve", "pc", "ps", "proxy", "demo"])
+def test_help_imports_nothing_heavy(command):
+    argv = [sys.executable, "-X", "importtime", "-m", "meshctl", *command.split(), "--help"]
+    done = subprocess.run(argv, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "usage: meshctl" in done.stdout and "meshctl" in imported
+    assert not imported & {"aiohttp", "envoy", "envoy_data_plane", "grpc", "kubernetes", "msgspec", "yaml"}

@@ -1,0 +1,41 @@
+"""A bare delta xDS stream, for tests that need no Envoy."""
+
+import queue
+
+import grpc
+from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse
+
+from controlplane.xds.resources import CDS
+
+METHOD = "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources"
+NODE_ID = "sidecar~10.244.0.11~client.book~book.svc.cluster.local"
+
+
+def request(kind=CDS, node_id=NODE_ID, **fields):
+    return DeltaDiscoveryRequest(type_url=kind.value, node={"id": node_id}, **fields).SerializeToString()
+
+
+class XdsStream:
+    def __init__(self, address):
+        self._channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+        self._requests = queue.SimpleQueue()
+        self._call = self._channel.stream_stream(METHOD)(iter(self._requests.get, None), timeout=120)
+        self.send = self._requests.put
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._requests.put(None)
+        self._channel.close()
+
+    def receive(self):
+        return DeltaDiscoveryResponse.FromString(next(self._call))
+
+
+def served_services(control_plane):
+    """The short names of the Services that a new sidecar is given clusters for."""
+    with XdsStream(control_plane.xds) as stream:
+        stream.send(request())
+        names = [each.name for each in stream.receive().resources if each.name.startswith("outbound|")]
+    return {name.rpartition("|")[2].partition(".")[0] for name in names}

@@ -1,0 +1,58 @@
+"""After any history, the incremental output equals a fresh compile of what exists."""
+
+import random
+
+import pytest
+
+from controlplane.xds.resources import CDS, EDS, LDS, RDS
+from tests.lab.compiled import Compiled, contents, parsed
+from tests.lab.random_objects import PROXIES, Generator
+
+
+def history(rng, live, existing, steps):
+    generator = Generator(rng)
+    for _ in range(steps):
+        batch = [generator.any_object() for _ in range(rng.choice([1, 1, 2, 8]))]
+        batch = [generator.spoiled(each) if rng.random() < 0.15 else each for each in batch]
+        existing |= {parsed(each).key: each for each in batch}
+        doomed = rng.sample(sorted(existing), min(len(existing), rng.choice([0, 0, 1, 2])))
+        live.apply(*batch, delete=[existing.pop(key) for key in doomed])
+        if rng.random() < 0.1:
+            live.disconnect(rng.choice(PROXIES))
+        yield
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_output_depends_on_what_exists_and_not_on_how_it_came_to(seed):
+    rng, existing = random.Random(seed), {}
+    derives_endpoints = seed % 3 > 0
+    live = Compiled(derives_endpoints=derives_endpoints)
+    for _ in history(rng, live, existing, 60):
+        fresh = Compiled(*rng.sample(list(existing.values()), len(existing)), derives_endpoints=derives_endpoints)
+        for proxy in PROXIES:
+            assert contents(live.snapshot(proxy)) == contents(fresh.snapshot(proxy))
+        assert list(live.compiler.diagnostics()) == list(fresh.compiler.diagnostics())
+    assert len(live.names(CDS, PROXIES[0])) > 3, "the history built no mesh, so it proved nothing"
+
+    live.apply(delete=existing.values())
+    for proxy in PROXIES:
+        live.disconnect(proxy)
+    assert len(live.compiler.db) == 0
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_snapshot_is_whole(seed):
+    """Nothing that Envoy would wait for is missing, and no route table names a domain twice."""
+    live = Compiled()
+    for _ in history(random.Random(seed), live, {}, 40):
+        pass
+    for proxy in PROXIES:
+        clusters = [live.get(CDS, name, proxy) for name in live.names(CDS, proxy)]
+        assert {each.name for each in clusters if each.eds_cluster_config} == live.names(EDS, proxy)
+        chains = [chain for name in live.names(LDS, proxy) for chain in live.get(LDS, name, proxy).filter_chains]
+        handlers = [chain.filters[0].typed_config.unpack() for chain in chains]
+        assert {each.rds.route_config_name for each in handlers if getattr(each, "rds", None)} <= live.names(RDS, proxy)
+        assert {each.cluster for each in handlers if hasattr(each, "cluster")} <= live.names(CDS, proxy)
+        for name in live.names(RDS, proxy):
+            domains = [domain for host in live.get(RDS, name, proxy).virtual_hosts for domain in host.domains]
+            assert len(domains) == len(set(domains))
