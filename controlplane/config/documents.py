@@ -68,7 +68,7 @@ def _decode(content: bytes) -> str:
 def _open_lists(document: Document) -> Iterator[Document]:
     content = document.content
     kind = content.get("kind") if isinstance(content, dict) else None
-    if not (isinstance(kind, str) and kind.endswith("List") and isinstance(content.get("items") or [], list)):
+    if not (isinstance(kind, str) and kind.endswith("List") and isinstance(content.get("items", ""), list | None)):
         yield document
         return
     lines: dict[str | int, dict[FieldPath, int]] = {}

@@ -96,7 +96,10 @@ def _check_mesh_hosts(db: Database, rules: VirtualService, report: Report) -> se
     """Returns the ports on which sidecars use these rules."""
     ports = set()
     for host in rules.hosts:
-        if service := resolve(db, host):
+        if host == "*":
+            hint = "name the hosts, or list only Gateways under gateways"
+            report.add(Code.NO_EFFECT, ("spec", "hosts"), "sidecars do not apply rules to the host *", hint)
+        elif service := resolve(db, host):
             http_ports = {port.number for port in service.ports if port.protocol is not Protocol.TCP}
             if rules.rules and not http_ports:
                 report.add(Code.NO_EFFECT, ("spec", "hosts"), f"{host} has no HTTP port", "name a port http or grpc")

@@ -76,7 +76,7 @@ class Session:
 
     def deadline(self, now: float) -> float | None:
         """When `poll` may next have something to send, if nothing else happens."""
-        times = [self._expect_clusters_until]
+        times = [] if CDS in self._subscriptions else [self._expect_clusters_until]
         for kind, subscription in self._subscriptions.items():
             if kind is CDS and subscription.flights:
                 times += [flight.sent_at + ROUTE_PATIENCE_SECONDS for flight in subscription.flights]

@@ -85,7 +85,7 @@ def _static_bootstrap(compiled):
 def test_envoy_accepts_every_odd_value_in_every_field_of_a_rule_and_a_policy(tmp_path):
     require("envoy")
     generator = EveryField(random.Random(0))
-    matches = [dict.fromkeys(["uri", "method"], {kind: "/a"}) for kind in ("exact", "prefix", "regex")]
+    matches = [{"uri": {kind: "/a"}, "method": {kind: "GET"}} for kind in ("exact", "prefix", "regex")]
     rule = generator.rule()
     rule["match"] = [*matches, rule["match"][0] | {"port": 9080, "gateways": ["mesh"]}]
     rule["route"] = [rule["route"][0] | {"weight": 1}, to("a", weight=1)]
@@ -93,7 +93,7 @@ def test_envoy_accepts_every_odd_value_in_every_field_of_a_rule_and_a_policy(tmp
     policies = [generator.policy(), *({"loadBalancer": {"consistentHash": key}} for key in keys)]
     manifests = [service("a"), virtual_service("a", *every_spoiling(rule))]
     distinct = {}
-    for policy in (spoilt for policy in policies for spoilt in every_spoiling(policy)):
+    for policy in (spoilt for sound in policies for spoilt in every_spoiling(sound)):
         distinct.setdefault(parsed(destination_rule("a", trafficPolicy=policy)).value, policy)
     for number, policy in enumerate(distinct.values()):
         manifests += [service(f"s{number}"), destination_rule(f"s{number}", trafficPolicy=policy)]

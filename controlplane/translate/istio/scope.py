@@ -65,7 +65,9 @@ def mesh_rules(db: Database, scope: str, host: str) -> list[VirtualService]:
     """The VirtualServices that cover a host for sidecars, in order of precedence."""
 
     def closeness(rule: VirtualService) -> int:
-        return max((_specificity(pattern) for pattern in rule.hosts if host_covers(pattern, host)), default=0)
+        # A bare `*` is for gateways. Forgetting `gateways` must not take over every Service in the mesh.
+        covering = (pattern for pattern in rule.hosts if pattern != "*" and host_covers(pattern, host))
+        return max(map(_specificity, covering), default=0)
 
     filed = {rule.meta: rule for key in (host, _WILDCARDS) for rule in db.find(_MESH_RULES_BY_HOST, key)}
     return sorted(visible_in(scope, filter(closeness, filed.values())), key=closeness, reverse=True)

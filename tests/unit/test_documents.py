@@ -1,0 +1,75 @@
+import pytest
+
+from controlplane.config.documents import SyntaxProblem, read_documents
+
+TEXT = "kind: Service\nmetadata:\n  name: café\n"
+CONTENT = {"kind": "Service", "metadata": {"name": "café"}}
+
+
+def contents(text):
+    return [document.content for document in read_documents(text.encode())]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        TEXT.replace("\n", "\r\n").encode(),
+        f"---\n# nothing\n---\n{TEXT}---\n...\n".encode(),
+        b'{\n\t"kind": "Service",\n\t"metadata": {"name": "caf\\u00e9"}\n}',
+    ],
+)
+def test_files_as_people_save_them(saved):
+    assert [document.content for document in read_documents(saved)] == [CONTENT]
+
+
+def test_files_joined_with_their_byte_order_marks():
+    assert contents(f"\ufeff{TEXT}---\n\ufeff{TEXT}") == [CONTENT, CONTENT]
+
+
+def test_lists_are_opened_and_keep_their_lines():
+    first, second = read_documents(b"kind: List\nitems:\n- kind: A\n- kind: List\n  items:\n  - a: 1\n    kind: B\n")
+    assert (first.content, second.content) == ({"kind": "A"}, {"a": 1, "kind": "B"})
+    assert (first.lines[()], second.lines["kind",]) == (3, 7)
+    assert contents("{apiVersion: v1, kind: PodList, items: [{}]}") == [{"apiVersion": "v1", "kind": "Pod"}]
+    assert contents("{kind: List, items: null}") == []
+    assert contents("{kind: AllowList, spec: {}}") == [{"kind": "AllowList", "spec": {}}]
+
+
+def test_anchors_and_merges():
+    [content] = contents("a: &a {x: 1, z: 1}\nb: &b {x: 2, w: 2}\nc: {z: 3, <<: [*a, *b]}\nd: *b\n")
+    assert (content["c"], content["d"]) == ({"x": 1, "z": 3, "w": 2}, {"x": 2, "w": 2})
+
+
+def test_scalars_are_read_as_kubectl_reads_them():
+    texts = "2024-01-02, 12:30, 1.2.3, 10s, '1', !!str 2, 010, 0x10, 1_000, 1e3, .5, on, No, ~, v1"
+    expected = ["2024-01-02", "12:30", "1.2.3", "10s", "1", "2", 8, 16, 1000, 1000.0, 0.5, True, False, None, "v1"]
+    assert contents(f"a: [{texts}]") == [{"a": expected}]
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "reason"),
+    [
+        (b"a: 1\n b: 2\n", 2, "mapping values are not allowed"),
+        (b"a: 1\nb: [1\nc: 2\n", 3, "on line 2"),
+        (b"a: 1\nb: 2\na: 3\n", 3, "appears twice"),
+        (b"a: 1\nb: *c\n", 2, "no anchor &c"),
+        (b"a: &a [*a]\n", 1, "no anchor &a"),
+        (b"a: 1\nb: {{ .Values.b }}\n", 2, "template"),
+        (b"a: 1\nb: !important\n", 2, "in quotes"),
+        (b"a: 1\nb: caf\xe9\n", 2, "not UTF-8"),
+        (b"a: 1\nb: \x01\n", 2, "control characters"),
+        (b"[" * 200 + b"]" * 200, 1, "nested more than 100 deep"),
+        (b"[" * 100_000, 1, "nest"),
+        (BOMB.encode(), 18, "more than 1000000 values"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_problem_names_its_line(content, line, reason):
+    with pytest.raises(SyntaxProblem, match=reason) as raised:
+        read_documents(content)
+    assert raised.value.line == line

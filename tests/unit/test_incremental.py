@@ -1,0 +1,127 @@
+import pytest
+
+from controlplane.incremental import Database, Index, Table, query
+
+NUMBERS = Table()
+BY_PARITY = Index(NUMBERS, lambda number: [(number % 2, number)])
+
+
+@query
+def sign(db, key):
+    number = db.get(NUMBERS, key)
+    return None if number is None else number >= 0
+
+
+@query
+def description(db, key):
+    return {None: "missing", True: "positive", False: "negative"}[sign(db, key)]
+
+
+@query
+def evens(db):
+    return db.find(BY_PARITY, 0)
+
+
+@query
+def consistent(db, key):
+    assert sign(db, key) == (db.get(NUMBERS, key) >= 0), "saw a stale value"
+    return db.get(NUMBERS, key)
+
+
+@query
+def inverse(db, key):
+    return 1 / db.get(NUMBERS, key)
+
+
+@query
+def doubled_inverse(db, key):
+    return 2 * inverse(db, key)
+
+
+@query
+def calls_ahead(db):
+    return defined_later(db)
+
+
+@query
+def defined_later(db):
+    return 1
+
+
+def write(db, **rows):
+    for key, row in rows.items():
+        db.stage(NUMBERS, key, row)
+    before = db.runs
+    db.commit()
+    return db.runs - before
+
+
+def test_a_read_that_found_nothing_is_recorded():
+    db, changes = Database(), []
+    watch = db.watch(lambda: changes.append(watch.value), description, "a")
+    assert watch.value == "missing"
+    write(db, a=1)
+    write(db, a=None)
+    assert changes == ["positive", "missing"]
+
+
+def test_a_commit_stops_where_a_value_comes_out_equal():
+    db, changes = Database(), []
+    write(db, a=1)
+    db.watch(lambda: changes.append(1), description, "a")
+    assert [write(db, a=1), write(db, b=5), write(db, a=2), write(db, a=-2)] == [0, 0, 1, 2]
+    assert changes == [1]
+
+
+def test_staged_rows_are_invisible_until_the_commit():
+    db = Database()
+    db.stage(NUMBERS, "a", 1)
+    assert description(db, "a") == "missing"
+    db.commit()
+    assert description(db, "a") == "positive"
+
+
+def test_an_index_is_ordered_by_key_and_wakes_only_its_own_readers():
+    db = Database()
+    watch = db.watch(lambda: None, evens)
+    write(db, z=2, a=4, m=3)
+    assert watch.value == [4, 2]
+    assert write(db, m=5) == 0
+    write(db, m=6, z=1)
+    assert watch.value == [4, 6]
+
+
+def test_a_query_never_sees_a_stale_value():
+    db = Database()
+    write(db, a=1)
+    watch = db.watch(lambda: None, consistent, "a")
+    write(db, a=-1)
+    assert watch.value == -1
+
+
+def test_values_are_kept_only_while_something_watches_them():
+    db = Database()
+    first, second = (db.watch(lambda: None, description, "a") for _ in range(2))
+    first.close()
+    write(db, a=1)
+    assert second.value == "positive"
+    second.close()
+    assert len(db) == 0
+
+
+def test_a_query_that_raises_keeps_its_last_value_and_recovers():
+    errors = []
+    db = Database(lambda name, _: errors.append(name))
+    write(db, a=2, b=0)
+    had_value, never_had = (db.watch(lambda: None, doubled_inverse, key) for key in "ab")
+    assert never_had.has_failed
+    write(db, a=0, b=4)
+    assert (had_value.value, never_had.value) == (1, 0.5)
+    assert errors[-1] == "inverse('a',)"
+    write(db, a=1)
+    assert had_value.value == 2
+
+
+def test_a_query_cannot_call_one_defined_after_it():
+    with pytest.raises(RuntimeError, match="defined_later must be defined before"):
+        calls_ahead(Database())
