@@ -88,11 +88,16 @@ def host_pattern(text: str) -> str:
         raise Invalid(f"{text!r:.80} is not a host name or a wildcard such as *.example.com") from None
 
 
-def check_regex(pattern: str) -> None:
+def _program_size(pattern: str, encoding: object) -> int:
     options = re2.Options()
-    options.log_errors = False
+    options.log_errors, options.encoding = False, encoding
+    return int(re2.compile(pattern.encode(), options).programsize)
+
+
+def check_regex(pattern: str) -> None:
     try:
-        size = re2.compile(pattern, options).programsize
+        # Envoy reads a pattern as Latin-1 or as UTF-8, depending on its version and a runtime flag.
+        size = max(_program_size(pattern, each) for each in (re2.Options.Encoding.UTF8, re2.Options.Encoding.LATIN1))
     except re2.error as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
         raise Invalid(

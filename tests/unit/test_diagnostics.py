@@ -42,6 +42,7 @@ CASES = [
     (rule(tiemout="5s"), "UnknownField", f"{RULE}.tiemout"),
     (rule(rewrite={"uri": "/"}), "UnsupportedField", f"{RULE}.rewrite"),
     (rule(match=[{"uri": {"regex": "(?=a)"}}]), "InvalidField", f"{RULE}.match[0].uri.regex"),
+    (rule(match=[{"uri": {"regex": r"\x{100}"}}]), "InvalidField", f"{RULE}.match[0].uri.regex"),
     (rule(match=[{"uri": {"exact": "/", "prefix": "/"}}]), "InvalidField", f"{RULE}.match[0].uri"),
     (rule(match=[{"headers": {"a b": {"exact": "c"}}}]), "InvalidField", f"{RULE}.match[0].headers.a b"),
     (rule(match=[{"sourceLabels": {"a": "b"}}]), "UnsupportedField", f"{RULE}.match[0].sourceLabels"),
