@@ -833,3 +833,66 @@ spec:
     subresources: *id001
     additionalPrinterColumns: *id002
     schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: peerauthentications.security.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: security.istio.io
+  scope: Namespaced
+  names:
+    kind: PeerAuthentication
+    listKind: PeerAuthenticationList
+    plural: peerauthentications
+    singular: peerauthentication
+    shortNames: [pa]
+    categories: [istio-io, security-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Mode, type: string, jsonPath: .spec.mtls.mode}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              selector:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties: {type: string}
+              mtls:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  mode:
+                    type: string
+                    enum: [UNSET, DISABLE, PERMISSIVE, STRICT]
+              portLevelMtls:
+                type: object
+                additionalProperties:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    mode:
+                      type: string
+                      enum: [UNSET, DISABLE, PERMISSIVE, STRICT]
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003

@@ -20,6 +20,10 @@ class Command(NamedTuple):
 
 
 COMMANDS = (
+    Command("install", "install meshctl into a cluster, or upgrade it"),
+    Command("check", "test an installation"),
+    Command("uninstall", "remove meshctl from a cluster"),
+    Command("inject", "add sidecars to the workloads in a YAML file"),
     Command("serve", "run the control plane"),
     Command("proxy-config", "show what one Envoy is running", ("pc",)),
     Command("proxy-status", "list connected proxies and whether they are in sync", ("ps",)),

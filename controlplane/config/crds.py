@@ -7,6 +7,7 @@ import yaml
 from controlplane.config.destination_rule import DestinationRuleSpec
 from controlplane.config.gateway import GatewaySpec
 from controlplane.config.kinds import KINDS, Kind
+from controlplane.config.peer_authentication import PeerAuthenticationSpec
 from controlplane.config.schema import ListOf, MapOf, OneOf, Scalar, Shape, Spec, fields
 from controlplane.config.virtual_service import VirtualServiceSpec
 
@@ -16,6 +17,7 @@ _RESOURCES: dict[str, tuple[type[Spec], str, tuple[str, ...]]] = {
     "Gateway": (GatewaySpec, "gw", ()),
     "VirtualService": (VirtualServiceSpec, "vs", ("gateways", "hosts")),
     "DestinationRule": (DestinationRuleSpec, "dr", ("host",)),
+    "PeerAuthentication": (PeerAuthenticationSpec, "pa", ("mtls.mode",)),
 }
 
 
@@ -41,7 +43,9 @@ def _schema(shape: Shape) -> dict[str, Any]:
 
 def _definition(kind: Kind) -> dict[str, Any]:
     spec, short_name, shown = _RESOURCES[kind.name]
-    columns = [{"name": name.title(), "type": "string", "jsonPath": f".spec.{name}"} for name in shown]
+    columns = [
+        {"name": name.rpartition(".")[2].title(), "type": "string", "jsonPath": f".spec.{name}"} for name in shown
+    ]
     columns.append({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
     properties = {"spec": _schema(spec), "status": {"type": "object", **_KEEP_UNKNOWN}}
     shared = {
@@ -63,7 +67,7 @@ def _definition(kind: Kind) -> dict[str, Any]:
                 "plural": kind.plural,
                 "singular": kind.name.lower(),
                 "shortNames": [short_name],
-                "categories": ["istio-io", "networking-istio-io"],
+                "categories": ["istio-io", kind.group.replace(".", "-")],
             },
             "versions": [{"name": name, "storage": name == kind.versions[0], **shared} for name in kind.versions],
         },

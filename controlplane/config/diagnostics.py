@@ -39,6 +39,7 @@ class Code(StrEnum):
     MISSING_PORT = "MissingPort"
     MISSING_SUBSET = "MissingSubset"
     MISSING_GATEWAY = "MissingGateway"
+    MISSING_SECRET = "MissingSecret"
     RESERVED_PORT = "ReservedPort"
 
     @property

@@ -3,13 +3,25 @@
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 
-from controlplane.config import destination_rule, endpoint_slice, gateway, node, pod, service, virtual_service
+from controlplane.config import (
+    destination_rule,
+    endpoint_slice,
+    gateway,
+    node,
+    peer_authentication,
+    pod,
+    secret,
+    service,
+    virtual_service,
+)
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import DnsLabel, OptionalDnsLabel, matching
 from controlplane.config.schema import REQUIRED, PartialSpec, decode
 
 NETWORKING = "networking.istio.io"
+SECURITY = "security.istio.io"
+SECURITY_VERSIONS = ("v1", "v1beta1")
 NETWORKING_VERSIONS = ("v1", "v1beta1", "v1alpha3")
 
 
@@ -22,6 +34,8 @@ class Kind(NamedTuple):
     parse: Callable[[Meta, dict[str, Any], Report], object] | None = None
     versions: tuple[str, ...] = ("v1",)
     is_namespaced: bool = True
+    field_selector: str = ""
+    only_own_namespace: bool = False
 
 
 class Origin(NamedTuple):
@@ -44,11 +58,16 @@ class Parsed(NamedTuple):
 
 Changes = Mapping[ObjectKey, Parsed | None]
 
+_NOT_CERTIFICATES = ",".join(
+    f"type!={name}"
+    for name in ("helm.sh/release.v1", "kubernetes.io/service-account-token", "kubernetes.io/dockerconfigjson")
+)
 KINDS = (
     Kind("Namespace", "", "namespaces", lambda meta, _raw, _report: meta.name, is_namespaced=False),
     Kind("Node", "", "nodes", node.parse, is_namespaced=False),
     Kind("Pod", "", "pods", pod.parse),
     Kind("Service", "", "services", service.parse),
+    Kind("Secret", "", "secrets", secret.parse, field_selector=_NOT_CERTIFICATES),
     Kind("EndpointSlice", "discovery.k8s.io", "endpointslices", endpoint_slice.parse),
     Kind("Gateway", NETWORKING, "gateways", gateway.parse, NETWORKING_VERSIONS),
     Kind("VirtualService", NETWORKING, "virtualservices", virtual_service.parse, NETWORKING_VERSIONS),
@@ -57,9 +76,9 @@ KINDS = (
     Kind("WorkloadEntry", NETWORKING, "workloadentries"),
     Kind("Sidecar", NETWORKING, "sidecars"),
     Kind("EnvoyFilter", NETWORKING, "envoyfilters", versions=("v1alpha3",)),
-    Kind("AuthorizationPolicy", "security.istio.io", "authorizationpolicies"),
-    Kind("PeerAuthentication", "security.istio.io", "peerauthentications"),
-    Kind("RequestAuthentication", "security.istio.io", "requestauthentications"),
+    Kind("AuthorizationPolicy", SECURITY, "authorizationpolicies"),
+    Kind("PeerAuthentication", SECURITY, "peerauthentications", peer_authentication.parse, SECURITY_VERSIONS),
+    Kind("RequestAuthentication", SECURITY, "requestauthentications"),
     Kind("Telemetry", "telemetry.istio.io", "telemetries"),
 )
 _BY_NAME = {kind.name: kind for kind in KINDS}

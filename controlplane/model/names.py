@@ -1,6 +1,7 @@
 """Host names, and the resource names that users know from Istio."""
 
 CLUSTER_DOMAIN = "cluster.local"
+TRUST_DOMAIN = "cluster.local"
 ROOT_NAMESPACE = "istio-system"
 
 PASSTHROUGH_CLUSTER = "PassthroughCluster"

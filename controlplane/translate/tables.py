@@ -6,17 +6,22 @@ from controlplane.config.destination_rule import DestinationRule
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.endpoint_slice import EndpointSlice
 from controlplane.config.gateway import Gateway
+from controlplane.config.peer_authentication import PeerAuthentication
 from controlplane.config.pod import Pod
+from controlplane.config.secret import Secret
 from controlplane.config.service import Service
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Table
 from controlplane.model.cluster import Locality
+from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.model.value import Value
 
 
 class Settings(Value, frozen=True):
     # Without a cluster, no controller turns selectors into EndpointSlices.
     derives_endpoints: bool = False
+    # Where the control plane runs, and keeps its settings and its CA.
+    namespace: str = ROOT_NAMESPACE
 
 
 SETTINGS = Table[None, Settings]()
@@ -28,6 +33,8 @@ ENDPOINT_SLICES = Table[ObjectKey, EndpointSlice]()
 GATEWAYS = Table[ObjectKey, Gateway]()
 VIRTUAL_SERVICES = Table[ObjectKey, VirtualService]()
 DESTINATION_RULES = Table[ObjectKey, DestinationRule]()
+SECRETS = Table[ObjectKey, Secret]()
+PEER_AUTHENTICATIONS = Table[ObjectKey, PeerAuthentication]()
 
 BY_KIND: dict[str, Table[ObjectKey, Any]] = {
     "Namespace": NAMESPACES,
@@ -38,6 +45,8 @@ BY_KIND: dict[str, Table[ObjectKey, Any]] = {
     "Gateway": GATEWAYS,
     "VirtualService": VIRTUAL_SERVICES,
     "DestinationRule": DESTINATION_RULES,
+    "Secret": SECRETS,
+    "PeerAuthentication": PEER_AUTHENTICATIONS,
 }
 
 

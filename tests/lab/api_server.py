@@ -79,5 +79,5 @@ class ApiServer:
             self.kubectl("apply", *flags, "-f", "-", stdin=yaml.safe_dump_all(pods))
 
     def install_crds(self, manifests):
-        self.kubectl("apply", "-k", manifests)
+        self.kubectl("apply", "-f", manifests / "crds.yaml")
         eventually(lambda: self.succeeds("wait", "--for=condition=Established", "crd", "--all"))

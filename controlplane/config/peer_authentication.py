@@ -1,0 +1,50 @@
+"""PeerAuthentication. Whatever cannot be understood becomes STRICT."""
+
+from typing import Annotated, Any, Literal
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.meta import Meta
+from controlplane.config.schema import IfBroken, Invalid, Scalar, Spec, decode
+from controlplane.model.value import Labels, Value
+
+Mode = Literal["UNSET", "DISABLE", "PERMISSIVE", "STRICT"]
+
+
+class PeerAuthentication(Value, frozen=True):
+    meta: Meta
+    selector: Labels
+    mode: Mode
+    by_port: tuple[tuple[int, Mode], ...] = ()
+
+
+def _port(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 5 and 0 < int(text) < 65536):
+        raise Invalid(f"{text!r:.80} is not a port number")
+    return int(text)
+
+
+class _Mtls(Spec, frozen=True):
+    mode: Mode = "UNSET"
+
+
+class _Selector(Spec, frozen=True):
+    match_labels: dict[str, str] = {}
+
+
+class PeerAuthenticationSpec(Spec, frozen=True):
+    selector: Annotated[_Selector, IfBroken("STRICT applies to the workloads that the rest selects")] = _Selector()
+    mtls: _Mtls = _Mtls()
+    port_level_mtls: dict[Annotated[int, Scalar("string", _port)], _Mtls] = {}
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> PeerAuthentication:
+    spec = decode(PeerAuthenticationSpec, raw.get("spec") or {}, ("spec",), report, "STRICT applies")
+    selector = frozenset(spec.selector.match_labels.items())
+    if spec.ignored:
+        report.add(Code.INVALID_FIELD, spec.where, "the policy has a field that is not known; STRICT applies")
+    if spec.broken or spec.ignored:
+        return PeerAuthentication(meta, selector, "STRICT")
+    if spec.port_level_mtls and not selector:
+        report.add(Code.NO_EFFECT, spec.at("portLevelMtls"), "this applies only in a policy that has a selector")
+    by_port = tuple((port, mtls.mode) for port, mtls in spec.port_level_mtls.items() if selector)
+    return PeerAuthentication(meta, selector, spec.mtls.mode, by_port)
