@@ -22,6 +22,8 @@ class Settings(Value, frozen=True):
     derives_endpoints: bool = False
     # Where the control plane runs, and keeps its settings and its CA.
     namespace: str = ROOT_NAMESPACE
+    # PEM certificates that vouch for an https jwksUri.
+    system_roots: bytes = b""
 
 
 SETTINGS = Table[None, Settings]()
