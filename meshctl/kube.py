@@ -1,4 +1,4 @@
-"""What commands need from a Kubernetes cluster: a running pod, and a connection into it.
+"""What commands need from a Kubernetes cluster: its objects, a running pod, and a connection into it.
 
 The client library takes over half a second to import, so it is imported on first use. Its generated API classes
 take far longer, so objects are read as plain JSON.
@@ -10,20 +10,22 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from controlplane.kubeconfig import credentials, load_context
 from meshctl.errors import CommandError
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 Object = dict[str, Any]
 
 TIMEOUT_SECONDS = 20.0
 LONGEST_NAME = 253
+JSON = "application/json"
+
+
+class RefusedError(CommandError):
+    """The API server answered, and said no."""
 
 
 class PortClosedError(CommandError):
@@ -50,24 +52,53 @@ class Cluster:
 
     def get(self, path: str, what: str) -> Object:
         """Read an object or a list. `what` names it in errors."""
+        if (found := self.find(path, what)) is None:
+            raise CommandError(f"there is no {what}")
+        return found
+
+    def find(self, path: str, what: str) -> Object | None:
+        status, body = self._request("GET", path)
+        if status == 200 and ("kind" in body or "gitVersion" in body):
+            return body
+        if status == 404 and body.get("reason") == "NotFound":
+            return None
+        raise self._refusal(f"read {what}", status, body)
+
+    def items(self, path: str, what: str, **query: str) -> list[Object]:
+        listed: list[Object] = self.get(f"{path}?{urlencode(query)}", what)["items"]
+        return listed
+
+    def write(self, method: str, path: str, content: Object, action: str, media_type: str = JSON) -> Object:
+        """Send an object or a patch. `action` completes "cannot ..." in errors."""
+        status, body = self._request(method, path, content, media_type)
+        if status in (200, 201) and "kind" in body:
+            return body
+        raise self._refusal(action, status, body)
+
+    def delete(self, path: str, what: str) -> bool:
+        """Returns whether there was anything to delete."""
+        status, body = self._request("DELETE", path)
+        if status not in (200, 202, 404):
+            raise self._refusal(f"delete {what}", status, body)
+        return status != 404
+
+    def _request(self, method: str, path: str, content: Object | None = None, media: str = JSON) -> tuple[int, Object]:
         from urllib3.exceptions import HTTPError
 
-        url, headers = self._configuration.host + path, credentials(self._configuration)
+        url, headers = self._configuration.host + path, credentials(self._configuration) | {"content-type": media}
+        data = None if content is None else json.dumps(content).encode()
         try:
-            response = self._http.request("GET", url, headers=headers, timeout=TIMEOUT_SECONDS, retries=False)
+            response = self._http.request(
+                method, url, body=data, headers=headers, timeout=TIMEOUT_SECONDS, retries=False
+            )
         except (HTTPError, OSError) as error:
             raise self._unreachable(error) from None
-        body = _json_object(response.data)
-        if response.status == 200 and "kind" in body:
-            return body
-        if response.status == 404 and body.get("reason") == "NotFound":
-            raise CommandError(f"there is no {what}")
-        raise self._refusal(f"read {what}", response.status, body)
+        return response.status, _json_object(response.data)
 
     def running_pod(self, name: str, namespace: str) -> Pod:
         pod = self.get(f"/api/v1/namespaces/{namespace}/pods/{name}", f"pod {name} in namespace {namespace}")
-        if not _is_running(pod):
-            raise CommandError(f"pod {Pod(name, namespace)} is not running: it is {_state(pod)}")
+        if not is_running(pod):
+            raise CommandError(f"pod {Pod(name, namespace)} is not running: it is {pod_state(pod)}")
         return Pod(name, namespace)
 
     def running_pod_of_deployment(self, name: str, namespace: str) -> Pod:
@@ -75,14 +106,13 @@ class Cluster:
         selector = self.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}", what)["spec"]["selector"]
         # The labels only narrow the list. Selectors may overlap, so ownership decides.
         labels = ",".join(f"{key}={value}" for key, value in selector.get("matchLabels", {}).items())
-        query = urlencode({"labelSelector": labels})
-        listed = self.get(f"/api/v1/namespaces/{namespace}/pods?{query}", f"pods of {what}")
-        pods = sorted((pod for pod in listed["items"] if _belongs_to_deployment(pod, name)), key=_preference)
+        listed = self.items(f"/api/v1/namespaces/{namespace}/pods", f"pods of {what}", labelSelector=labels)
+        pods = sorted((pod for pod in listed if _belongs_to_deployment(pod, name)), key=_preference)
         if not pods:
             raise CommandError(f"{what} has no pods")
         best = pods[0]["metadata"]["name"]
-        if not _is_running(pods[0]):
-            raise CommandError(f"{what} has no running pod: {best} is {_state(pods[0])}")
+        if not is_running(pods[0]):
+            raise CommandError(f"{what} has no running pod: {best} is {pod_state(pods[0])}")
         return Pod(best, namespace)
 
     @contextlib.contextmanager
@@ -135,7 +165,7 @@ class Cluster:
             return CommandError(f"{self._configuration.host} does not accept the kubeconfig's credentials")
         unexplained = {200: "is not a Kubernetes API server", 403: "says that it is forbidden"}
         reason = body.get("message") or f"{self._configuration.host} {unexplained.get(status, f'answered {status}')}"
-        return CommandError(f"cannot {action}: {reason}")
+        return RefusedError(f"cannot {action}: {reason}")
 
 
 def _within_timeout(function: Callable[[], T]) -> T:
@@ -159,13 +189,13 @@ def _json_object(data: bytes | None) -> Object:
     return {}
 
 
-def _is_running(pod: Object) -> bool:
+def is_running(pod: Object) -> bool:
     # A native sidecar that waits for its configuration keeps the pod Pending, just when one wants to look at it.
     starting = any("running" in each.get("state", {}) for each in pod["status"].get("initContainerStatuses", ()))
     return pod["status"].get("phase") == "Running" or (pod["status"].get("phase") == "Pending" and starting)
 
 
-def _state(pod: Object) -> str:
+def pod_state(pod: Object) -> str:
     status = pod["status"]
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     reasons = [status.get("reason"), *(each.get("state", {}).get("waiting", {}).get("reason") for each in containers)]
@@ -180,7 +210,12 @@ def _belongs_to_deployment(pod: Object, deployment: str) -> bool:
     return any((owner["kind"], owner["name"]) == ("ReplicaSet", replica_set) for owner in owners)
 
 
+def has_condition(resource: Object, name: str) -> bool:
+    conditions = resource.get("status", {}).get("conditions") or ()
+    return any((each["type"], each["status"]) == (name, "True") for each in conditions)
+
+
 def _preference(pod: Object) -> tuple[bool, bool, bool, str]:
     """Running, staying and ready pods first; then by name, so that one command after another sees the same pod."""
-    ready = any((each["type"], each["status"]) == ("Ready", "True") for each in pod["status"].get("conditions", ()))
-    return not _is_running(pod), "deletionTimestamp" in pod["metadata"], not ready, pod["metadata"]["name"]
+    ready = has_condition(pod, "Ready")
+    return not is_running(pod), "deletionTimestamp" in pod["metadata"], not ready, pod["metadata"]["name"]

@@ -1,0 +1,110 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: meshctl
+  namespace: istio-system
+  labels: {app.kubernetes.io/name: meshctl, app.kubernetes.io/part-of: meshctl}
+spec:
+  selector: {app.kubernetes.io/name: meshctl}
+  ports:
+    - {name: tls-xds, port: 15012, targetPort: 15012}
+    - {name: https-webhooks, port: 443, targetPort: 15017}
+    - {name: http-monitoring, port: 15014, targetPort: 15014}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: meshctl
+  namespace: istio-system
+  labels: {app.kubernetes.io/name: meshctl, app.kubernetes.io/part-of: meshctl}
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {app.kubernetes.io/name: meshctl}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: meshctl
+        app.kubernetes.io/part-of: meshctl
+        # The webhook is never asked about these pods, so they can start while it is down.
+        sidecar.istio.io/inject: "false"
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "15014"
+    spec:
+      serviceAccountName: meshctl
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: meshctl}
+      containers:
+        - name: meshctl
+          image: meshctl:0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --xds-tls
+            - 0.0.0.0:15012
+            - --webhooks
+            - 0.0.0.0:15017
+            - --image
+            - meshctl:0.1.0
+            - --envoy-image
+            - envoyproxy/envoy:v1.40.2
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - {name: tls-xds, containerPort: 15012}
+            - {name: https-webhooks, containerPort: 15017}
+            - {name: http-monitoring, containerPort: 15014}
+          startupProbe:
+            httpGet: {path: /healthz, port: 15014}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /ready, port: 15014}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          # Patient, because compiling a large mesh from scratch keeps the event loop busy.
+          livenessProbe:
+            httpGet: {path: /healthz, port: 15014}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          lifecycle:
+            # Go on answering until API servers have heard that this pod is leaving the Service.
+            preStop: {sleep: {seconds: 5}}
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {memory: 2Gi}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: meshctl
+  namespace: istio-system
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: meshctl}

@@ -1,0 +1,90 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: meshctl
+  namespace: istio-system
+  labels: {app.kubernetes.io/part-of: meshctl}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: meshctl
+  labels: {app.kubernetes.io/part-of: meshctl}
+rules:
+  # What proxies' config is compiled from. Secrets hold gateways' certificates and the CA.
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods, services, secrets]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [networking.istio.io]
+    resources: [gateways, virtualservices, destinationrules, serviceentries, workloadentries, sidecars, envoyfilters]
+    verbs: [list, watch]
+  - apiGroups: [security.istio.io]
+    resources: [authorizationpolicies, peerauthentications, requestauthentications]
+    verbs: [list, watch]
+  - apiGroups: [telemetry.istio.io]
+    resources: [telemetries]
+    verbs: [list, watch]
+  # Finding out which pod a proxy's token belongs to.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  # Publishing the root certificate in each namespace. RBAC cannot limit `create` to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [meshctl-ca-root]
+    verbs: [list, watch, patch]
+  # Keeping the webhook's caBundle current.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [meshctl]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: meshctl
+  labels: {app.kubernetes.io/part-of: meshctl}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: meshctl}
+subjects:
+  - {kind: ServiceAccount, name: meshctl, namespace: istio-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: meshctl
+  namespace: istio-system
+  labels: {app.kubernetes.io/part-of: meshctl}
+rules:
+  # Making the CA, once.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  # Electing the replica that writes.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [meshctl]
+    verbs: [get, update]
+  # The operator's settings.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [meshctl]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: meshctl
+  namespace: istio-system
+  labels: {app.kubernetes.io/part-of: meshctl}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: meshctl}
+subjects:
+  - {kind: ServiceAccount, name: meshctl, namespace: istio-system}

@@ -1,0 +1,19 @@
+"""The names and versions that manifests/ is written with."""
+
+from controlplane import __version__
+
+NAME = "meshctl"
+NAMESPACE = "istio-system"
+GATEWAY = "istio-ingressgateway"
+GATEWAY_BESIDE_ISTIO = "meshctl-ingressgateway"
+
+IMAGE = f"meshctl:{__version__}"
+TESTED_ENVOY = "1.40"
+ENVOY_IMAGE = f"envoyproxy/envoy:v{TESTED_ENVOY}.2"
+
+CA_SECRET = "meshctl-ca"
+ROOT_CONFIG_MAP = "meshctl-ca-root"
+ROOT_KEY = "root-cert.pem"
+
+INJECTION_LABEL = "meshctl.io/injection"
+OWN_LABEL_WEBHOOK = "namespace.inject.meshctl.io"

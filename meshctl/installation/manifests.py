@@ -1,0 +1,51 @@
+"""The objects in manifests/, with the operator's choices filled in."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from meshctl.installation import defaults
+from meshctl.installation.objects import CRD, WEBHOOKS
+from meshctl.kube import Object
+
+
+class Settings(NamedTuple):
+    namespace: str = defaults.NAMESPACE
+    image: str = defaults.IMAGE
+    envoy_image: str = defaults.ENVOY_IMAGE
+    gateway: str = defaults.GATEWAY
+    beside_istio: bool = False
+
+
+def render(settings: Settings) -> list[Object]:
+    """In the order to apply them."""
+    replacements = {
+        defaults.NAMESPACE: settings.namespace,
+        f"meshctl.{defaults.NAMESPACE}.svc:15012": f"meshctl.{settings.namespace}.svc:15012",
+        defaults.IMAGE: settings.image,
+        defaults.ENVOY_IMAGE: settings.envoy_image,
+        defaults.GATEWAY: settings.gateway,
+    }
+    manifests = [each if each["kind"] == CRD else _replaced(each, replacements) for each in _shipped()]
+    for manifest in manifests:
+        if settings.beside_istio and manifest["kind"] == WEBHOOKS:
+            manifest["webhooks"] = [each for each in manifest["webhooks"] if each["name"] == defaults.OWN_LABEL_WEBHOOK]
+    return manifests
+
+
+def _shipped() -> list[Object]:
+    package = Path(__file__).parent.parent
+    # A wheel holds them inside the package; a checkout, next to it.
+    folder = package / "manifests" if (package / "manifests").is_dir() else package.parent / "manifests"
+    files = yaml.safe_load((folder / "kustomization.yaml").read_bytes())["resources"]
+    return [each for file in files for each in yaml.load_all((folder / file).read_bytes(), yaml.CSafeLoader)]
+
+
+def _replaced(value: Any, replacements: dict[str, str]) -> Any:
+    """Only whole values are replaced, so no choice can change the structure or be taken for another's default."""
+    if isinstance(value, dict):
+        return {key: _replaced(each, replacements) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_replaced(each, replacements) for each in value]
+    return replacements.get(value, value)

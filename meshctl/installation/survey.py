@@ -1,0 +1,30 @@
+"""What a cluster already holds of meshctl and of Istio."""
+
+from meshctl.installation import defaults
+from meshctl.installation.objects import WEBHOOKS, Ref, is_ours, list_all
+from meshctl.kube import Cluster, Object
+
+
+def installed_namespace(cluster: Cluster) -> str | None:
+    """Read from the binding, which an install makes before anything runs and an uninstall removes last."""
+    binding = Ref("ClusterRoleBinding", defaults.NAME).find(cluster)
+    return str(binding["subjects"][0]["namespace"]) if binding and is_ours(binding) else None
+
+
+def istio_injectors(cluster: Cluster) -> list[Object]:
+    webhooks = (each for configuration in list_all(cluster, WEBHOOKS) for each in configuration.get("webhooks", ()))
+    return [each for each in webhooks if each["name"].endswith("sidecar-injector.istio.io")]
+
+
+def has_istio(cluster: Cluster) -> bool:
+    """CRDs alone do not count: removing Istio leaves them behind."""
+    return bool(istio_injectors(cluster) or list_all(cluster, "Deployment", labelSelector="app=istiod"))
+
+
+def gateway_name(cluster: Cluster, namespace: str, *, beside_istio: bool = False) -> str:
+    """A gateway that we have installed keeps its name, and so its load balancer's address."""
+    if is_ours(Ref("Service", defaults.GATEWAY_BESIDE_ISTIO, namespace).find(cluster)):
+        return defaults.GATEWAY_BESIDE_ISTIO
+    holders = [Ref(kind, defaults.GATEWAY, namespace).find(cluster) for kind in ("Service", "Deployment")]
+    is_available = all(is_ours(each) for each in holders if each) if any(holders) else not beside_istio
+    return defaults.GATEWAY if is_available else defaults.GATEWAY_BESIDE_ISTIO
