@@ -58,6 +58,8 @@ def _add_workload_flags(parser: argparse.ArgumentParser) -> None:
 def _add_bootstrap_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("bootstrap").add_argument
     add("--xds-address", type=options.server_address, required=True, metavar="HOST:PORT", help="the control plane")
+    add("--xds-ca", type=Path, metavar="FILE", help="use TLS, and trust the roots in this PEM file")
+    add("--xds-token", type=Path, metavar="FILE", help="prove who the pod is with the token in this file")
     add("--bootstrap", type=Path, required=True, metavar="FILE", help="where to write the JSON for `envoy -c`")
     add("--sotw", action="store_true", help="use state-of-the-world xDS instead of delta")
 
@@ -85,26 +87,42 @@ def _init(args: argparse.Namespace) -> None:
         _refuse(args, _CAPTURE_FLAGS, "--gateway, which captures nothing")
     if args.proxy_mark is not None:
         _refuse(args, _OWNER_FLAGS, "--proxy-mark, which replaces it")
+    if (args.xds_ca is None) != (args.xds_token is None):
+        raise CommandError("--xds-ca and --xds-token go together: the control plane's TLS port needs both")
     addresses = tuple(dict.fromkeys(args.ip or netfilter.own_addresses()))
     if not addresses:
         raise CommandError("no interface here has a global address: give the pod's with --ip")
     workload = Workload(args.pod, args.namespace, addresses, dict(args.label), args.gateway)
     capture = None if args.gateway else _capture(args, workload)
 
-    from meshctl.sidecar.bootstrap import bootstrap_json
-
-    bootstrap = bootstrap_json(workload, args.xds_address, sotw=args.sotw, proxy_mark=args.proxy_mark)
+    files = _files(args, workload)
     if args.dry_run:
         for step in netfilter.first_installation_steps(capture) if capture else ():
             print(step)
-        print(netfilter.Step(("tee", str(args.bootstrap)), bootstrap))
+        for path, content in files.items():
+            print(netfilter.Step(("tee", str(path)), content))
         return
-    # The file comes first: capture with no proxy to follow would cut the pod off.
-    _write(args.bootstrap, bootstrap)
+    # The files come first: capture with no proxy to follow would cut the pod off.
+    for path, content in files.items():
+        _write(path, content)
     print(f"Wrote {args.bootstrap} for {workload.node_id}")
     if capture:
         netfilter.install(capture)
         print(_summary(capture))
+
+
+def _files(args: argparse.Namespace, workload: Workload) -> dict[Path, str]:
+    from meshctl.sidecar.bootstrap import bootstrap_json
+    from meshctl.sidecar.xds_connection import Credentials, sds_files
+
+    credentials = None
+    if args.xds_ca is not None:
+        # Not resolved: Kubernetes rotates a mounted file by repointing a symbolic link.
+        credentials = Credentials(args.xds_ca.absolute(), args.xds_token.absolute(), args.bootstrap.absolute())
+    bootstrap = bootstrap_json(
+        workload, args.xds_address, credentials=credentials, sotw=args.sotw, proxy_mark=args.proxy_mark
+    )
+    return {args.bootstrap: bootstrap, **(sds_files(credentials) if credentials else {})}
 
 
 def _refuse(args: argparse.Namespace, flags: tuple[str, ...], reason: str) -> None:
@@ -125,10 +143,10 @@ def _capture(args: argparse.Namespace, workload: Workload) -> Capture:
     )
 
 
-def _write(path: Path, bootstrap: str) -> None:
+def _write(path: Path, content: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(bootstrap)
+        path.write_text(content)
     except OSError as error:
         raise CommandError(f"cannot write the bootstrap to {path}: {error.strerror}") from None
 
