@@ -1,0 +1,29 @@
+# One image is the control plane, the container that prepares a pod for its sidecar, and the example application.
+# Any Debian or Ubuntu base will do that has Python 3.11 or later, with venv.
+ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
+FROM ${BASE_IMAGE}
+
+# `meshctl proxy init` sets up traffic capture with these.
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends iproute2 iptables \
+    && rm -rf /var/lib/apt/lists/*
+
+# On a read-only root Python cannot cache bytecode, and slim images ship without it. pip compiles what it installs.
+RUN python3 -m compileall -q -x '/(tests?|site-packages)/' \
+        "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
+    && python3 -m venv /opt/meshctl
+ENV PATH=/opt/meshctl/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+
+# The dependencies, at the tested versions, get a layer of their own that outlives changes to the source.
+COPY pyproject.toml .ci/constraints.txt /usr/src/meshctl/
+RUN cd /usr/src/meshctl \
+    && python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+        > requirements.txt \
+    && pip install --no-cache-dir --constraint constraints.txt --requirement requirements.txt
+
+COPY . /usr/src/meshctl/
+RUN pip install --no-cache-dir --no-deps /usr/src/meshctl
+
+# A number, so that the kubelet can verify runAsNonRoot. Not the sidecar's, whose traffic is exempt from capture.
+USER 65532:65532
+ENTRYPOINT ["meshctl"]
