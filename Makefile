@@ -13,7 +13,6 @@ test: components
 	$(AS_ROOT) pytest -m "not slow" $(ARGS)
 
 test-full: components
-	@.ci/install node
 	$(AS_ROOT) pytest $(ARGS)
 
 lint: .tools/stubs
@@ -27,7 +26,7 @@ generate: .venv/dev
 	python -m controlplane.config.crds > manifests/crds.yaml
 
 components: .venv/dev
-	@.ci/install network envoy kubernetes
+	@.ci/install network envoy kubernetes node
 
 clean:
 	rm -rf .venv .tools dist .*_cache

@@ -1,4 +1,4 @@
-"""A real one-node cluster: API server, scheduler, kubelet and containerd, in namespaces and cgroups of its own."""
+"""A real one-node cluster, with a kubelet, Services and DNS, in namespaces and cgroups of its own."""
 
 import contextlib
 import os
@@ -21,11 +21,12 @@ JOIN_CGROUPS = 'until [ "$1" = -- ]; do echo $$ >"$1/cgroup.procs"; shift; done;
 
 
 def require_node():
+    if not os.access(CGROUPS / "memory", os.W_OK):
+        pytest.skip("a kubelet needs real root and cgroup v1")
     require("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl")
+    require("kube-proxy", "coredns", "iptables")
     require("containerd", "ctr", "runc", "/usr/lib/cni/bridge", "busybox", "envoy", "openssl", "unshare")
     require_namespaces()
-    if not os.access(CGROUPS / "memory", os.W_OK):
-        pytest.skip("missing component: cgroup v1 and real root, for a kubelet")
 
 
 class Node:
@@ -34,10 +35,19 @@ class Node:
         self.kubeconfig = state / "kubeconfig"
         self._environment = {"KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(state / "cache"), "no_proxy": "*"}
 
-    def run(self, *argv, stdin=""):
-        """Run a program where it can reach the API server, with the administrator's kubeconfig."""
-        options = {"input": stdin, "capture_output": True, "text": True, "env": os.environ | self._environment}
-        return self.namespace.call(lambda: subprocess.run(argv, check=False, timeout=200, **options))
+    def start(self, *argv, variables=None, **options):
+        """Start a program where it can reach the API server and Services, with the administrator's kubeconfig."""
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        environment = os.environ | self._environment | (variables or {})
+        return self.namespace.call(lambda: subprocess.Popen(argv, text=True, env=environment, **options))
+
+    def run(self, *argv, stdin="", **options):
+        with self.start(*argv, **options) as process:
+            try:
+                output = process.communicate(stdin, timeout=400)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(argv, process.returncode, *output)
 
     def kubectl(self, *arguments, stdin=""):
         done = self.run("kubectl", *arguments, stdin=stdin)
@@ -46,13 +56,15 @@ class Node:
 
 
 @contextlib.contextmanager
-def running_node(state):
-    """Afterwards nothing is left but the logs, in `state`."""
+def running_node(state, images=()):
+    """`images` are archives, which are moved into the node. Afterwards nothing is left but the logs, in `state`."""
     require_node()
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_all_but_logs, state)
         (state / "log").mkdir()
         write_images(state / "images")
+        for archive in images:
+            shutil.move(archive, state / "images")
         # Below our own cgroups, so that the limits set on this process bind the cluster too.
         name = f"meshctl-node-{uuid.uuid4().hex[:8]}"
         cgroups = [stack.enter_context(_new_cgroup(parent / name)) for parent in _own_cgroups()]

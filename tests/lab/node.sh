@@ -77,7 +77,7 @@ node() {
   mkdir "$STATE/cni"
   cat >"$STATE/cni/10-pods.conflist" <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
- "ipam": {"type": "host-local", "subnet": "10.244.1.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+ "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.1.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
   cat >"$STATE/containerd.toml" <<END
 version = 2
@@ -95,6 +95,8 @@ oomScoreAdj: 0
 volumePluginDir: /var/lib/flex
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
+clusterDNS: [$IP]
+clusterDomain: cluster.local
 resolvConf: ""
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
@@ -106,9 +108,38 @@ END
   await kubectl wait --for=condition=Ready node/node --timeout=1s
 }
 
+# The sysctls, routes and firewall rules made here belong to this network namespace. It has no way out.
+services() {
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  ip route add 10.96.0.0/16 dev lan
+  # The zeros keep kube-proxy from tuning connection tracking, whose limits belong to the whole host.
+  cat >"$STATE/kube-proxy.yaml" <<END
+apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+mode: iptables
+clientConnection: {kubeconfig: "$KUBECONFIG"}
+clusterCIDR: 10.244.0.0/16
+oomScoreAdj: 0
+conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
+END
+  cat >"$STATE/Corefile" <<END
+.:53 {
+  bind $IP
+  errors
+  kubernetes cluster.local {
+    kubeconfig $KUBECONFIG lab
+  }
+}
+END
+  start kube-proxy --config="$STATE/kube-proxy.yaml"
+  start coredns -conf "$STATE/Corefile"
+  await kubectl --server=https://10.96.0.1 --tls-server-name=$IP --request-timeout=1s get --raw /readyz
+}
+
 isolate
 control_plane
 node
+services
 await kubectl get serviceaccount default
 touch "$STATE/ready"
 wait

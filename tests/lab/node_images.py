@@ -9,31 +9,39 @@ import shutil
 import subprocess
 import tarfile
 
+from meshctl.installation.defaults import ENVOY_IMAGE
+
 PAUSE = "localhost/pause:lab"
-ENVOY = "localhost/envoy:lab"
+# Under the official name, so that `meshctl install` finds it with no option.
+ENVOY = ENVOY_IMAGE
 
 
 def write_images(folder):
     folder.mkdir()
     idle = ["/bin/busybox", "sh", "-c", "trap 'exit 0' TERM INT; /bin/busybox sleep inf & wait"]
-    _write_image(folder / "pause.tar", PAUSE, "busybox", idle)
-    _write_image(folder / "envoy.tar", ENVOY, "envoy", ["/bin/envoy"])
+    _write_image(folder / "pause.tar", PAUSE, ["busybox"], idle)
+    # A sidecar may count on no more of the official image than this.
+    _write_image(folder / "envoy.tar", ENVOY, ["envoy", "bash"], ["/usr/local/bin/envoy"])
 
 
-def _write_image(path, tag, program, entrypoint):
-    """An archive like `docker save` writes, whose one layer holds the program and its libraries."""
-    binary = shutil.which(program)
+def _libraries(program):
     # ldd fails for a static program, which needs nothing.
-    libraries = subprocess.run(["ldd", binary], capture_output=True, text=True, check=False).stdout
+    listing = subprocess.run(["ldd", shutil.which(program)], capture_output=True, text=True, check=False).stdout
+    return re.findall(r"(/\S+) \(0x", listing)
+
+
+def _write_image(path, tag, programs, entrypoint):
+    """An archive like `docker save` writes, whose one layer holds the programs and their libraries."""
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w", dereference=True) as archive:
-        archive.add(binary, f"bin/{program}")
-        for library in re.findall(r"(/\S+) \(0x", libraries):
+        for program in programs:
+            archive.add(shutil.which(program), f"{'usr/local/bin' if program == 'envoy' else 'bin'}/{program}")
+        for library in sorted({library for program in programs for library in _libraries(program)}):
             archive.add(library)
     config = {
         "os": "linux",
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
-        "config": {"Entrypoint": entrypoint, "Env": ["PATH=/bin"]},
+        "config": {"Entrypoint": entrypoint, "Env": ["PATH=/usr/local/bin:/bin"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer.getbuffer()).hexdigest()}"]},
     }
     files = {
