@@ -16,4 +16,5 @@ ROOT_CONFIG_MAP = "meshctl-ca-root"
 ROOT_KEY = "root-cert.pem"
 
 INJECTION_LABEL = "meshctl.io/injection"
+PROXY_LABEL = "meshctl.io/proxy"
 OWN_LABEL_WEBHOOK = "namespace.inject.meshctl.io"

@@ -1,0 +1,24 @@
+import argparse
+from collections import Counter
+
+from meshctl.installation.flags import add_cluster_flags
+from meshctl.terminal import printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_cluster_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from meshctl.installation.checks.findings import Verdict
+    from meshctl.installation.checks.suite import findings
+    from meshctl.kube import Cluster
+
+    counts: Counter[Verdict] = Counter()
+    for finding in findings(Cluster(args.kubeconfig, args.context)):
+        counts[finding.verdict] += 1
+        print(f"{finding.verdict:6}{printable(finding.message)}", flush=True)
+        if finding.hint:
+            print(f"      hint: {printable(finding.hint)}", flush=True)
+    print(f"\n{counts[Verdict.OK]} passed, {counts[Verdict.WARNING]} warned, {counts[Verdict.FAILURE]} failed")
+    return 1 if counts[Verdict.FAILURE] else 0

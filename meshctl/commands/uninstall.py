@@ -1,0 +1,44 @@
+import argparse
+
+from meshctl.errors import CommandError
+from meshctl.installation import defaults, flags
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--purge",
+        action="store_true",
+        help="also delete the CA, the settings, and meshctl's CRDs with every rule and policy in them",
+    )
+    parser.add_argument(
+        "-n",
+        "--namespace",
+        type=flags.namespace_name,
+        help=f"default: where meshctl is installed, or else {defaults.NAMESPACE}",
+    )
+    flags.add_cluster_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from meshctl.installation.objects import list_all
+    from meshctl.installation.removal import remove
+    from meshctl.installation.survey import installed_namespace
+    from meshctl.kube import Cluster, is_running
+
+    cluster = Cluster(args.kubeconfig, args.context)
+    installed = installed_namespace(cluster)
+    if installed and args.namespace not in (None, installed):
+        raise CommandError(f"meshctl is installed in namespace {installed}, not in {args.namespace}")
+    namespace = installed or args.namespace or defaults.NAMESPACE
+    did_anything = False
+    for line in remove(cluster, namespace, purge=args.purge):
+        print(line, flush=True)
+        did_anything = True
+    if not did_anything:
+        print("There is nothing to remove.")
+    elif not args.purge:
+        print(f"Your rules, settings and CA are kept. `meshctl uninstall --purge -n {namespace}` deletes them.")
+    sidecars = filter(is_running, list_all(cluster, "Pod", labelSelector=f"{defaults.PROXY_LABEL}=sidecar"))
+    if namespaces := sorted({pod["metadata"]["namespace"] for pod in sidecars}):
+        print(f"Restart the pods that still have a sidecar, before their certificates expire: {', '.join(namespaces)}")
+    return 0

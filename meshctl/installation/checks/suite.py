@@ -1,0 +1,32 @@
+"""All the checks, causes before their effects."""
+
+from collections.abc import Iterator
+
+from meshctl.installation import survey
+from meshctl.installation.checks import components, injection, proxies, trust
+from meshctl.installation.checks.findings import Finding, failure
+from meshctl.kube import Cluster, RefusedError
+
+_CHECKS = (
+    components.objects_exist,
+    components.permissions,
+    components.control_plane,
+    trust.root_certificate,
+    components.gateway,
+    injection.namespaces,
+    proxies.envoy_image,
+    proxies.connected,
+)
+
+
+def findings(cluster: Cluster) -> Iterator[Finding]:
+    yield components.kubernetes_version(cluster)
+    namespace = survey.installed_namespace(cluster)
+    if namespace is None:
+        yield failure("meshctl is not installed: there is no ClusterRoleBinding meshctl", "run `meshctl install`")
+        return
+    for check in _CHECKS:
+        try:
+            yield from check(cluster, namespace)
+        except RefusedError as error:
+            yield failure(str(error), "this check did not finish; run it as an administrator of the cluster")

@@ -1,0 +1,47 @@
+"""Taking meshctl out of a cluster. Every step can be repeated, so an interrupted removal can be run again."""
+
+from collections.abc import Iterator
+
+from meshctl.installation import defaults, survey
+from meshctl.installation.manifests import Settings, render
+from meshctl.installation.objects import CRD, WEBHOOKS, Ref, is_ours, list_all
+from meshctl.kube import Cluster
+
+# The webhook goes first, since it refuses pods once nothing answers it. Then the control plane loses its rights,
+# so that it cannot put back what is removed while it shuts down.
+_FIRST = (WEBHOOKS, "ClusterRole", "Role")
+
+
+def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
+    """Yields a line for each thing done."""
+    shipped = [
+        Ref.to(manifest)
+        for gateway in (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO)
+        for manifest in render(Settings(namespace, gateway=gateway))
+    ]
+    ours = [ref for ref in dict.fromkeys(shipped) if is_ours(ref.find(cluster))]
+    crds = [ref for ref in ours if ref.kind == CRD]
+    # The binding records where meshctl is installed, so it goes last.
+    binding = [ref for ref in ours if ref.kind == "ClusterRoleBinding"]
+    first = [ref for kind in _FIRST for ref in ours if ref.kind == kind]
+    rest = [ref for ref in reversed(ours) if ref not in (*crds, *binding, *first)]
+
+    yield from _delete(cluster, [*first, *rest, Ref("Lease", defaults.NAME, namespace)])
+    roots = list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
+    refs = [Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, each["metadata"]["namespace"]) for each in roots]
+    if count := len(list(_delete(cluster, refs))):
+        yield f"ConfigMap {defaults.ROOT_CONFIG_MAP}: deleted from {count} namespace{'s' * (count > 1)}"
+    if purge:
+        kept_by_default = [Ref("Secret", defaults.CA_SECRET, namespace), Ref("ConfigMap", defaults.NAME, namespace)]
+        yield from _delete(cluster, kept_by_default)
+        if crds and survey.has_istio(cluster):
+            yield "The CRDs stay, because Istio is installed and reads their objects"
+        else:
+            yield from _delete(cluster, crds)
+    yield from _delete(cluster, binding)
+
+
+def _delete(cluster: Cluster, refs: list[Ref]) -> Iterator[str]:
+    for ref in refs:
+        if cluster.delete(ref.path, str(ref)):
+            yield f"{ref}: deleted"
