@@ -11,7 +11,9 @@ from meshctl.sidecar.capture import DEFAULT_PROXY_ID, Capture
 from meshctl.sidecar.workload import Workload
 
 _OWNER_FLAGS = ("proxy_uid", "proxy_gid")
-_CAPTURE_FLAGS = (*_OWNER_FLAGS, "exclude_inbound_ports", "exclude_outbound_ports", "exclude_outbound_cidrs")
+_INCLUDE_FLAGS = ("include_inbound_ports", "include_outbound_ports", "include_outbound_cidrs")
+_EXCLUDE_FLAGS = ("exclude_inbound_ports", "exclude_outbound_ports", "exclude_outbound_cidrs", "exclude_interfaces")
+_CAPTURE_FLAGS = (*_OWNER_FLAGS, *_INCLUDE_FLAGS, *_EXCLUDE_FLAGS, "probe")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -47,11 +49,13 @@ def _add_workload_flags(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--ip",
-        type=options.pod_address,
-        action="append",
-        help="the pod's address; repeat for dual stack (default: the first global address of each family)",
+        type=options.address_list,
+        action="extend",
+        metavar="IP,...",
+        help="the pod's address, or both under dual stack (default: the first global address of each family)",
     )
     add("--label", type=options.label, action="append", default=[], metavar="KEY=VALUE", help="repeatable")
+    add("--workload", type=options.workload_name, metavar="NAME", help="source_workload in metrics (default: the pod)")
     add("--gateway", action="store_true", help="the proxy is a gateway: capture nothing")
 
 
@@ -61,6 +65,14 @@ def _add_bootstrap_flags(parser: argparse.ArgumentParser) -> None:
     add("--xds-ca", type=Path, metavar="FILE", help="use TLS, and trust the roots in this PEM file")
     add("--xds-token", type=Path, metavar="FILE", help="prove who the pod is with the token in this file")
     add("--bootstrap", type=Path, required=True, metavar="FILE", help="where to write the JSON for `envoy -c`")
+    add(
+        "--probe",
+        type=options.probe,
+        action="append",
+        default=[],
+        metavar="JSON",
+        help="a check of the application to offer on port 15021; repeatable",
+    )
     add("--sotw", action="store_true", help="use state-of-the-world xDS instead of delta")
 
 
@@ -73,6 +85,10 @@ def _add_capture_flags(parser: argparse.ArgumentParser) -> None:
         ("--exclude-inbound-ports", options.port_list, "PORT,...", "local ports that callers reach directly"),
         ("--exclude-outbound-ports", options.port_list, "PORT,...", "remote ports that the pod reaches directly"),
         ("--exclude-outbound-cidrs", options.network_list, "CIDR,...", "networks that the pod reaches directly"),
+        ("--exclude-interfaces", options.interface_list, "NAME,...", "interfaces whose traffic is left alone"),
+        ("--include-inbound-ports", options.port_list, "PORT,...", "capture only these local ports (default: all)"),
+        ("--include-outbound-cidrs", options.network_list, "CIDR,...", "capture only these networks (default: all)"),
+        ("--include-outbound-ports", options.port_list, "PORT,...", "capture these remote ports in other networks too"),
     ):
         add(flag, type=parse, action="extend", metavar=metavar, help=summary)
 
@@ -89,10 +105,12 @@ def _init(args: argparse.Namespace) -> None:
         _refuse(args, _OWNER_FLAGS, "--proxy-mark, which replaces it")
     if (args.xds_ca is None) != (args.xds_token is None):
         raise CommandError("--xds-ca and --xds-token go together: the control plane's TLS port needs both")
+    if len({probe.at for probe in args.probe}) < len(args.probe):
+        raise CommandError('each --probe needs an "at" of its own')
     addresses = tuple(dict.fromkeys(args.ip or netfilter.own_addresses()))
     if not addresses:
         raise CommandError("no interface here has a global address: give the pod's with --ip")
-    workload = Workload(args.pod, args.namespace, addresses, dict(args.label), args.gateway)
+    workload = Workload(args.pod, args.namespace, addresses, dict(args.label), args.gateway, args.workload or "")
     capture = None if args.gateway else _capture(args, workload)
 
     files = _files(args, workload)
@@ -120,7 +138,12 @@ def _files(args: argparse.Namespace, workload: Workload) -> dict[Path, str]:
         # Not resolved: Kubernetes rotates a mounted file by repointing a symbolic link.
         credentials = Credentials(args.xds_ca.absolute(), args.xds_token.absolute(), args.bootstrap.absolute())
     bootstrap = bootstrap_json(
-        workload, args.xds_address, credentials=credentials, sotw=args.sotw, proxy_mark=args.proxy_mark
+        workload,
+        args.xds_address,
+        credentials=credentials,
+        probes=args.probe,
+        sotw=args.sotw,
+        proxy_mark=args.proxy_mark,
     )
     return {args.bootstrap: bootstrap, **(sds_files(credentials) if credentials else {})}
 
@@ -132,6 +155,7 @@ def _refuse(args: argparse.Namespace, flags: tuple[str, ...], reason: str) -> No
 
 
 def _capture(args: argparse.Namespace, workload: Workload) -> Capture:
+    inbound, outbound = args.include_inbound_ports, args.include_outbound_cidrs
     return Capture(
         ipv6=workload.has_family(6),
         proxy_uid=DEFAULT_PROXY_ID if args.proxy_uid is None else args.proxy_uid,
@@ -140,6 +164,10 @@ def _capture(args: argparse.Namespace, workload: Workload) -> Capture:
         excluded_inbound_ports=frozenset(args.exclude_inbound_ports or ()),
         excluded_outbound_ports=frozenset(args.exclude_outbound_ports or ()),
         excluded_outbound_networks=frozenset(args.exclude_outbound_cidrs or ()),
+        excluded_interfaces=frozenset(args.exclude_interfaces or ()),
+        included_inbound_ports=None if inbound is None else frozenset(inbound),
+        included_outbound_networks=None if outbound is None else frozenset(outbound),
+        included_outbound_ports=frozenset(args.include_outbound_ports or ()),
     )
 
 

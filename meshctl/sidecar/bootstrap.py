@@ -1,16 +1,19 @@
 """The file that Envoy starts from: who it is, where its control plane is, and its readiness and metrics ports."""
 
 import json
+from collections.abc import Sequence
 from datetime import timedelta
 
 from envoy_data_plane.envoy.config.bootstrap import v3 as bootstrap
 from envoy_data_plane.envoy.config.core import v3 as core
-from envoy_data_plane.envoy.config.metrics import v3 as metrics
 from envoy_data_plane.google import protobuf
 
 from controlplane import ports
+from controlplane.injection.probes import AppProbe
 from meshctl.arguments import HostPort
 from meshctl.sidecar import parts
+from meshctl.sidecar.health import health_listener, probe_clusters
+from meshctl.sidecar.metrics import metrics_listener, stats_config
 from meshctl.sidecar.workload import Workload
 from meshctl.sidecar.xds_connection import Credentials, ads_config, xds_cluster
 
@@ -24,6 +27,7 @@ def bootstrap_json(
     xds: HostPort,
     *,
     credentials: Credentials | None = None,
+    probes: Sequence[AppProbe] = (),
     sotw: bool = False,
     proxy_mark: int | None = None,
 ) -> str:
@@ -31,15 +35,11 @@ def bootstrap_json(
     from_ads = core.ConfigSource(ads=core.AggregatedConfigSource(), initial_fetch_timeout=timedelta(0))
     # Envoy's default of 100 refuses everyday regexes.
     runtime = protobuf.Struct.from_dict({"re2.max_program_size.error_level": 32768})
-    # Envoy takes a cluster's name to end at its first dot, and would leave the rest in the name of each metric.
-    namespace_tag = metrics.TagSpecifier(
-        tag_name="service_namespace", regex=r"^cluster\.[^.]+\.(([^.]+)\.svc\.cluster\.local\.)"
-    )
     document = bootstrap.Bootstrap(
         node=_node(workload),
         admin=bootstrap.Admin(address=parts.address("127.0.0.1", ports.PROXY_ADMIN)),
         layered_runtime=bootstrap.LayeredRuntime(layers=[bootstrap.RuntimeLayer(name="meshctl", static_layer=runtime)]),
-        stats_config=metrics.StatsConfig(stats_tags=[namespace_tag]),
+        stats_config=stats_config(workload),
         cluster_manager=None if proxy_mark is None else _marking_upstream_sockets(proxy_mark),
         dynamic_resources=bootstrap.BootstrapDynamicResources(
             ads_config=ads_config(sotw=sotw), cds_config=from_ads, lds_config=from_ads
@@ -48,18 +48,9 @@ def bootstrap_json(
             clusters=[
                 xds_cluster(workload, xds, credentials),
                 parts.static_cluster(parts.ADMIN_CLUSTER, HostPort("127.0.0.1", ports.PROXY_ADMIN)),
+                *probe_clusters(workload, probes),
             ],
-            listeners=[
-                parts.http_listener(
-                    workload, "readiness", ports.PROXY_READINESS, [parts.admin_page("/healthz/ready", "/ready")]
-                ),
-                parts.http_listener(
-                    workload,
-                    "metrics",
-                    ports.PROXY_METRICS,
-                    [parts.admin_page("/stats/prometheus", "/stats/prometheus")],
-                ),
-            ],
+            listeners=[health_listener(workload, probes), metrics_listener(workload)],
         ),
     )
     return json.dumps(document.to_dict(), indent=2) + "\n"

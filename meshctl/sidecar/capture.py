@@ -1,6 +1,6 @@
 """The rules that send a pod's TCP traffic through its proxy, as input for iptables-restore.
 
-Only numbers and parsed networks reach a rule, so no text of a user's can become a directive.
+Only numbers, parsed networks and checked interface names reach a rule, so no text of a user's can become a directive.
 """
 
 from dataclasses import dataclass
@@ -36,6 +36,10 @@ class Capture:
     excluded_inbound_ports: frozenset[int] = frozenset()
     excluded_outbound_ports: frozenset[int] = frozenset()
     excluded_outbound_networks: frozenset[IPv4Network | IPv6Network] = frozenset()
+    excluded_interfaces: frozenset[str] = frozenset()
+    included_inbound_ports: frozenset[int] | None = None  # If set, only these are captured.
+    included_outbound_networks: frozenset[IPv4Network | IPv6Network] | None = None  # If set, only these, and:
+    included_outbound_ports: frozenset[int] = frozenset()
 
     @property
     def families(self) -> tuple[Family, ...]:
@@ -74,13 +78,17 @@ def _transaction(*lines: str) -> str:
 
 
 def _inbound_rules(capture: Capture) -> list[str]:
+    interfaces = [f"-i {name} -j RETURN" for name in sorted(capture.excluded_interfaces)]
     excluded = capture.excluded_inbound_ports | {ports.PROXY_READINESS, ports.PROXY_METRICS}
-    return [*_skip_ports(excluded), f"-p tcp -j REDIRECT --to-ports {ports.INBOUND_CAPTURE}"]
+    if capture.included_inbound_ports is not None:
+        return [*interfaces, *_redirect_ports(capture.included_inbound_ports - excluded, ports.INBOUND_CAPTURE)]
+    return [*interfaces, *_skip_ports(excluded), f"-p tcp -j REDIRECT --to-ports {ports.INBOUND_CAPTURE}"]
 
 
 def _outbound_rules(capture: Capture, family: Family) -> list[str]:
     from_proxy = _proxy_matches(capture)
-    networks = sorted(str(net) for net in capture.excluded_outbound_networks if net.version == family.version)
+    included = capture.included_outbound_networks
+    destinations = [""] if included is None else [f"-d {network} " for network in _of_family(included, family)]
     return [
         # The proxy, handing an inbound connection to the application.
         f"-s {family.inbound_source} -o lo -j RETURN",
@@ -90,9 +98,19 @@ def _outbound_rules(capture: Capture, family: Family) -> list[str]:
         # The application, calling itself on localhost or on its pod's address.
         "-o lo -j RETURN",
         *_skip_ports(capture.excluded_outbound_ports),
-        *(f"-d {network} -j RETURN" for network in networks),
-        f"-p tcp -j REDIRECT --to-ports {ports.OUTBOUND_CAPTURE}",
+        *(f"-d {network} -j RETURN" for network in _of_family(capture.excluded_outbound_networks, family)),
+        *(f"-o {name} -j RETURN" for name in sorted(capture.excluded_interfaces)),
+        *_redirect_ports(capture.included_outbound_ports, ports.OUTBOUND_CAPTURE),
+        *(f"{match}-p tcp -j REDIRECT --to-ports {ports.OUTBOUND_CAPTURE}" for match in destinations),
     ]
+
+
+def _of_family(networks: frozenset[IPv4Network | IPv6Network], family: Family) -> list[str]:
+    return sorted(str(network) for network in networks if network.version == family.version)
+
+
+def _redirect_ports(numbers: frozenset[int], to: int) -> list[str]:
+    return [f"-p tcp --dport {port:d} -j REDIRECT --to-ports {to}" for port in sorted(numbers)]
 
 
 def _proxy_matches(capture: Capture) -> list[str]:

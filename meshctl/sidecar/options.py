@@ -3,8 +3,12 @@
 import re
 from argparse import ArgumentTypeError
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from typing import TYPE_CHECKING
 
 from meshctl.arguments import HostPort, host_port, port_number
+
+if TYPE_CHECKING:
+    from controlplane.injection.probes import AppProbe
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _SUBDOMAIN = r"(?=[^/]{1,253}(/|$))[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
@@ -64,6 +68,29 @@ def server_address(text: str) -> HostPort:
 def _items(text: str) -> list[str]:
     # A template that has nothing to exclude passes an empty string.
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def address_list(text: str) -> list[IPv4Address | IPv6Address]:
+    return [pod_address(item) for item in text.split(",")]
+
+
+def interface_list(text: str) -> list[str]:
+    return [_matching(r"[A-Za-z0-9_][-A-Za-z0-9_.]{0,14}", item, "an interface name") for item in _items(text)]
+
+
+def workload_name(text: str) -> str:
+    return _matching(r"[-.a-z0-9]{1,253}", text, "a workload name: lower-case letters, digits, '-' and '.'")
+
+
+def probe(text: str) -> "AppProbe":
+    import msgspec
+
+    from controlplane.injection.probes import AppProbe
+
+    try:
+        return msgspec.json.decode(text, type=AppProbe)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise ArgumentTypeError(f"{text!r} is not a probe: {error}") from None
 
 
 def port_list(text: str) -> list[int]:

@@ -12,6 +12,7 @@ class Workload:
     addresses: tuple[IPv4Address | IPv6Address, ...]
     labels: Mapping[str, str]
     gateway: bool = False
+    owner: str = ""  # The name of its Deployment or other controller.
 
     @property
     def node_id(self) -> str:

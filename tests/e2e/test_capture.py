@@ -82,7 +82,6 @@ def with_resources_from_files(bootstrap):
         "cds_config": [
             passthrough_cluster("outbound"),
             passthrough_cluster("inbound", upstream_bind_config=sources),
-            passthrough_cluster("outbound|80||web.shop.svc.cluster.local"),
         ],
     }
     document = json.loads(bootstrap.read_text())
@@ -209,7 +208,8 @@ def test_the_network_sees_readiness_and_metrics_and_no_other_admin_page(captured
     _, peer = captured
     host = POD[version]
     assert request(peer, host, 15021, "/healthz/ready") == (200, "LIVE\n")
-    assert "envoy_server_live{} 1" in request(peer, host, 15090, "/stats/prometheus")[1]
+    live = 'envoy_server_live{source_workload="a",source_workload_namespace="b"} 1'
+    assert live in request(peer, host, 15090, "/stats/prometheus")[1]
     for port, page in ((15021, "/healthz/ready"), (15090, "/stats/prometheus")):
         for path in ("/config_dump", "/stats", f"{page}/../../config_dump", f"{page}x"):
             assert request(peer, host, port, path)[0] == 404
@@ -217,10 +217,20 @@ def test_the_network_sees_readiness_and_metrics_and_no_other_admin_page(captured
     assert request(peer, host, 15000, "/config_dump")[0] == 503
 
 
-def test_metric_names_are_the_same_in_every_namespace(captured):
-    _, peer = captured
-    labels = '{envoy_cluster_name="outbound|80||web",service_namespace="shop"}'
-    assert f"\nenvoy_cluster_upstream_rq_total{labels} 0\n" in request(peer, POD[4], 15090, "/stats/prometheus")[1]
+def test_inclusions_leave_everything_else_alone(network, tmp_path):
+    pod, peer = network.join(POD[4]), network.join(PEER[4], OTHER_PEER[4])
+    for namespace in (pod, peer):
+        namespace.spawn([sys.executable, "-c", APPLICATION, "8080", "8081"], tmp_path / "application.log")
+        eventually(lambda namespace=namespace: journey(namespace, "127.0.0.1", 8081))
+    flags = ("--include-inbound-ports=8080", "--include-outbound-cidrs=10.244.1.0/24", "--include-outbound-ports=8081")
+    init(pod, tmp_path, *MARK, *flags)
+    with_resources_from_files(tmp_path / "envoy.json")
+    start_envoy(pod, tmp_path)
+    assert eventually(lambda: journey(peer, POD[4], 8080))[1] == ["inbound"]
+    assert eventually(lambda: journey(pod, PEER[4], 8080))[1] == journey(pod, OTHER_PEER[4], 8081)[1] == ["outbound"]
+    assert journey(peer, POD[4], 8081)[1] == journey(pod, OTHER_PEER[4], 8080)[1] == []
+    init(pod, tmp_path, *MARK, "--exclude-interfaces=eth0")
+    assert journey(peer, POD[4])[1] == journey(pod, PEER[4])[1] == []
 
 
 @both_families

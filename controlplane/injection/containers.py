@@ -1,0 +1,120 @@
+"""The two containers and the volumes that make a sidecar."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from controlplane import ports
+from controlplane.injection.fields import Object
+from controlplane.injection.probes import AppProbe
+from controlplane.injection.settings import Settings
+
+INIT_CONTAINER = "meshctl-init"
+PROXY_CONTAINER = "istio-proxy"
+PROXY_ID = 1337
+METRICS_PATH = "/stats/prometheus"
+
+_FOLDERS = {name: f"/etc/meshctl/{name}" for name in ("proxy", "roots", "token")}
+_BOOTSTRAP = f"{_FOLDERS['proxy']}/bootstrap.json"
+_ROOTS_KEY = "root-cert.pem"
+# The image has no HTTP client but bash. Outbound listeners stay as they are, for the application's last calls.
+_DRAIN = (
+    f"exec 3<>/dev/tcp/127.0.0.1/{ports.PROXY_ADMIN} && "
+    "printf 'POST /drain_listeners?graceful&inboundonly&skip_exit HTTP/1.1\\r\\n"
+    "host: localhost\\r\\ncontent-length: 0\\r\\n\\r\\n' >&3 && read -r -t 5 <&3"
+)
+
+
+@dataclass(frozen=True)
+class Template:
+    """What is the same for every pod of an installation."""
+
+    image: str
+    envoy_image: str
+    xds_address: str
+
+
+def init_container(
+    template: Template, settings: Settings, workload: str, labels: Mapping[str, str], probes: Sequence[AppProbe]
+) -> Object:
+    flags = [
+        f"--xds-address={template.xds_address}",
+        f"--xds-ca={_FOLDERS['roots']}/{_ROOTS_KEY}",
+        f"--xds-token={_FOLDERS['token']}/token",
+        f"--bootstrap={_BOOTSTRAP}",
+        *([f"--workload={workload}"] if workload else []),
+        *(f"--label={key}={value}" for key, value in sorted(labels.items())),
+        *(f"{flag}={','.join(items)}" for flag, items in settings.capture.items()),
+        *(f"--probe={msgspec.json.encode(probe).decode()}" for probe in probes),
+    ]
+    fields = {"POD_NAME": "metadata.name", "POD_NAMESPACE": "metadata.namespace", "POD_IPS": "status.podIPs"}
+    return {
+        "name": INIT_CONTAINER,
+        "image": template.image,
+        # The kubelet expands $(NAME) in arguments, and turns $$ into $.
+        "args": ["proxy", "init", "--ip=$(POD_IPS)", *(flag.replace("$", "$$") for flag in flags)],
+        "env": [
+            *({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()),
+            # The legacy iptables takes a lock in /run, which is read-only here.
+            {"name": "XTABLES_LOCKFILE", "value": f"{_FOLDERS['proxy']}/xtables.lock"},
+        ],
+        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}},
+        "securityContext": _security_context(0, "NET_ADMIN", "NET_RAW"),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": "meshctl-proxy", "mountPath": _FOLDERS["proxy"]}],
+    }
+
+
+def proxy_container(template: Template, settings: Settings) -> Object:
+    def ready(period: int, failures: int) -> Object:
+        page = {"path": "/healthz/ready", "port": ports.PROXY_READINESS}
+        return {"httpGet": page, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures}
+
+    return {
+        "name": PROXY_CONTAINER,
+        "image": template.envoy_image,
+        "restartPolicy": "Always",
+        "command": ["envoy"],
+        "args": [
+            *("--config-path", _BOOTSTRAP),
+            *("--concurrency", str(settings.resources.workers)),
+            *("--log-level", settings.log_level),
+            *("--drain-strategy", "immediate"),
+            *("--drain-time-s", "45"),
+            *("--file-flush-interval-msec", "1000"),
+            "--disable-hot-restart",
+        ],
+        "ports": [{"name": "http-envoy-prom", "containerPort": ports.PROXY_METRICS, "protocol": "TCP"}],
+        # The kubelet starts the next container once this passes.
+        "startupProbe": ready(period=1, failures=600),
+        "readinessProbe": ready(period=5, failures=4),
+        "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", _DRAIN]}}},
+        "resources": settings.resources.requirements,
+        "securityContext": _security_context(PROXY_ID),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": f"meshctl-{name}", "mountPath": folder, "readOnly": True} for name, folder in _FOLDERS.items()
+        ],
+    }
+
+
+def volumes() -> list[Object]:
+    token = {"audience": "meshctl", "expirationSeconds": 3600, "path": "token"}
+    return [
+        {"name": "meshctl-proxy", "emptyDir": {"medium": "Memory"}},
+        {"name": "meshctl-roots", "configMap": {"name": "meshctl-ca-root"}},
+        {"name": "meshctl-token", "projected": {"sources": [{"serviceAccountToken": token}]}},
+    ]
+
+
+def _security_context(user: int, *capabilities: str) -> Object:
+    return {
+        "runAsUser": user,
+        "runAsGroup": user,
+        "runAsNonRoot": user != 0,
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"], **({"add": list(capabilities)} if capabilities else {})},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }

@@ -1,0 +1,138 @@
+"""Whether a pod gets a sidecar, and the pod that results."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from controlplane import ports
+from controlplane.injection import containers
+from controlplane.injection.containers import INIT_CONTAINER, PROXY_CONTAINER, PROXY_ID, Template
+from controlplane.injection.fields import InjectionError, Object, mapping, objects, text, texts, whole_number
+from controlplane.injection.probes import rewrite_probes
+from controlplane.injection.settings import DRAIN_SECONDS, INJECT, Settings, read_settings, without_effect
+
+PROXY_LABEL = "meshctl.io/proxy"
+_DEFAULT_DRAIN_SECONDS = 5
+_SCRAPE = {
+    "prometheus.io/scrape": "true",
+    "prometheus.io/port": str(ports.PROXY_METRICS),
+    "prometheus.io/path": containers.METRICS_PATH,
+}
+
+
+class Injection(NamedTuple):
+    pod: Object
+    warnings: tuple[str, ...] = ()
+
+
+def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_out: bool = True) -> Injection:
+    """The pod or pod template with a sidecar, or unchanged if it should have none. The argument is not modified."""
+    metadata, spec = mapping(pod, "metadata"), _copy(mapping(pod, "spec"))
+    labels, annotations = texts(metadata, "labels"), texts(metadata, "annotations")
+    names = {text(each, "name") for key in ("initContainers", "containers") for each in objects(spec, key)}
+    if _opts_out(labels, annotations) or labels.get(PROXY_LABEL) == "gateway" or _is_injected(names):
+        return Injection(pod)
+    if obstacle := _obstacle(spec, names):
+        return Injection(pod, (f"no meshctl sidecar was added: {obstacle}",))
+    _check_names(spec, names)
+
+    settings = read_settings(annotations)
+    warnings = [*without_effect(annotations), *_clashes(spec)]
+    own_init = objects(spec, "initContainers")
+    long_running = [*objects(spec, "containers"), *(each for each in own_init if each.get("restartPolicy") == "Always")]
+    probed = long_running if settings.rewrite_probes else []
+    probes = [probe for container in probed for probe in rewrite_probes(container, settings, warnings)]
+    _delay_shutdown(spec, settings)
+
+    labels[PROXY_LABEL] = "sidecar"
+    if keep_istio_out:
+        labels[INJECT] = "false"  # Istio's webhook selectors and its injector both obey this label.
+    if _SCRAPE.keys().isdisjoint(annotations):
+        annotations |= _SCRAPE
+    elif annotations.get("prometheus.io/scrape") != "false":
+        warnings.append(f"the pod's prometheus.io annotations are kept: scrape port {ports.PROXY_METRICS} separately")
+
+    # Ours come first, so that the pod's own init containers can already reach the mesh.
+    init = containers.init_container(template, settings, workload or _workload_name(metadata), labels, probes)
+    spec["initContainers"] = [init, containers.proxy_container(template, settings), *own_init]
+    spec["volumes"] = [*objects(spec, "volumes"), *containers.volumes()]
+    metadata = metadata | {"labels": labels, "annotations": annotations}
+    return Injection(pod | {"metadata": metadata, "spec": spec}, tuple(warnings))
+
+
+def _copy(value: Any) -> Any:
+    """Unlike `deepcopy`, this separates what YAML aliases share, such as one probe that is used twice."""
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value
+
+
+def _opts_out(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
+    choice = labels.get(INJECT, annotations.get(INJECT, ""))
+    if choice not in ("", "true", "false"):
+        where = "label" if INJECT in labels else "annotation"
+        raise InjectionError(f'{where} {INJECT}: {choice!r:.80} is not "true" or "false"')
+    return choice == "false"
+
+
+def _is_injected(names: set[str]) -> bool:
+    return {INIT_CONTAINER, PROXY_CONTAINER} <= names
+
+
+def _obstacle(spec: Object, names: set[str]) -> str | None:
+    if PROXY_CONTAINER in names:
+        return f"the pod already has a container named {PROXY_CONTAINER}"
+    if spec.get("hostNetwork"):
+        return "the pod uses the host's network, so its capture rules would be the node's"
+    if "windows" in (mapping(spec, "os").get("name"), mapping(spec, "nodeSelector").get("kubernetes.io/os")):
+        return "the pod runs on Windows"
+    return None
+
+
+def _check_names(spec: Object, names: set[str]) -> None:
+    if not objects(spec, "containers"):
+        raise InjectionError("the pod has no containers")
+    for name in sorted(names):
+        if not re.fullmatch("[-a-z0-9]{1,63}", name):
+            raise InjectionError(f"{name!r:.80} is not a container name: up to 63 lower-case letters, digits and '-'")
+    own_volumes = {text(each, "name") for each in objects(spec, "volumes")}
+    taken = (names & {INIT_CONTAINER}) | (own_volumes & {each["name"] for each in containers.volumes()})
+    if taken:
+        raise InjectionError(f"the sidecar needs the name {min(taken)}: rename the pod's own container or volume")
+
+
+def _clashes(spec: Object) -> Iterator[str]:
+    for container in (*objects(spec, "initContainers"), *objects(spec, "containers")):
+        context = mapping(spec, "securityContext") | mapping(container, "securityContext")
+        if PROXY_ID in (context.get("runAsUser"), context.get("runAsGroup")):
+            yield f"container {container['name']} has the proxy's user or group, {PROXY_ID}: its calls bypass the mesh"
+        for port in objects(container, "ports"):
+            number = whole_number(port, "containerPort", 0)
+            if number in ports.PROXY_OWN and text(port, "protocol") in ("", "TCP"):
+                yield f"container {container['name']} declares port {number}, on which the proxy listens"
+
+
+def _delay_shutdown(spec: Object, settings: Settings) -> None:
+    """The kubelet signals the application at the moment that other proxies start to learn that the pod is going."""
+    grace = whole_number(spec, "terminationGracePeriodSeconds", 30)
+    seconds = settings.drain_seconds
+    if seconds is None:
+        seconds = min(_DEFAULT_DRAIN_SECONDS, grace // 2)
+    elif seconds > max(grace, 0):
+        raise InjectionError(f"annotation {DRAIN_SECONDS}: {seconds} is more than the pod's grace period of {grace} s")
+    for container in objects(spec, "containers") if seconds > 0 else ():
+        lifecycle = mapping(container, "lifecycle")
+        if not lifecycle.get("preStop"):
+            container["lifecycle"] = lifecycle | {"preStop": {"sleep": {"seconds": seconds}}}
+
+
+def _workload_name(metadata: Object) -> str:
+    """The name that outlives the pod: its Deployment's or CronJob's, or else its controller's."""
+    owner = next((each for each in objects(metadata, "ownerReferences") if each.get("controller")), None)
+    if owner is None:
+        return text(metadata, "name") or text(metadata, "generateName").rstrip("-.")
+    name = text(owner, "name")
+    if owner.get("kind") == "ReplicaSet":
+        return name.removesuffix(f"-{mapping(metadata, 'labels').get('pod-template-hash')}")
+    # A CronJob appends the scheduled time, in minutes since 1970.
+    return re.sub(r"-[0-9]{8,10}$", "", name) if owner.get("kind") == "Job" else name

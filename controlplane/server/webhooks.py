@@ -1,0 +1,71 @@
+"""The admission webhook that adds sidecars to pods."""
+
+import base64
+import logging
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import msgspec
+from aiohttp import web
+
+from controlplane.injection import InjectionError, Template, inject, json_patch
+
+log = logging.getLogger(__name__)
+
+# The API server takes objects of up to 3 MiB, and a review may hold two.
+MAX_REVIEW_BYTES = 7 * 1024 * 1024
+
+
+class _Kind(msgspec.Struct):
+    kind: str
+    group: str = ""
+
+
+class _Request(msgspec.Struct):
+    uid: Annotated[str, msgspec.Meta(min_length=1)]
+    kind: _Kind
+    operation: str
+    namespace: str = ""
+    object: dict[str, Any] | None = None
+
+
+class _Review(msgspec.Struct, rename="camel"):
+    api_version: Literal["admission.k8s.io/v1"]
+    kind: Literal["AdmissionReview"]
+    request: _Request
+
+
+def webhook_app(template: Template) -> web.Application:
+    app = web.Application(client_max_size=MAX_REVIEW_BYTES)
+    app.router.add_post("/inject", partial(_review, template, True))
+    # With no Istio to keep out, a pod's labels can stay as they are. A selector may depend on them.
+    app.router.add_post("/inject/without-istio", partial(_review, template, False))
+    return app
+
+
+async def _review(template: Template, keep_istio_out: bool, http: web.Request) -> web.Response:
+    if http.content_type != "application/json":
+        raise web.HTTPUnsupportedMediaType(text="send an AdmissionReview as application/json\n")
+    try:
+        review = msgspec.json.decode(await http.read(), type=_Review)
+        response = {"uid": review.request.uid, **_verdict(review.request, template, keep_istio_out)}
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise web.HTTPBadRequest(text=f"this is not an admission.k8s.io/v1 AdmissionReview: {error}\n") from None
+    return web.json_response({"apiVersion": review.api_version, "kind": review.kind, "response": response})
+
+
+def _verdict(request: _Request, template: Template, keep_istio_out: bool) -> dict[str, Any]:
+    # A pod's containers cannot change once it exists.
+    if (request.kind, request.operation) != (_Kind("Pod"), "CREATE"):
+        return {"allowed": True}
+    if request.object is None:
+        raise web.HTTPBadRequest(text="the review holds no pod\n")
+    try:
+        pod, warnings = inject(request.object, template, keep_istio_out=keep_istio_out)
+    except InjectionError as error:
+        log.warning("refused a pod", extra={"namespace": request.namespace, "reason": str(error)})
+        return {"allowed": False, "status": {"code": 400, "message": f"cannot add a meshctl sidecar: {error}"}}
+    verdict: dict[str, Any] = {"allowed": True, "warnings": list(warnings)}
+    if patch := json_patch(request.object, pod):
+        verdict |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}
+    return verdict

@@ -1,0 +1,79 @@
+"""`meshctl inject`: what the webhook does to a pod, done to manifests ahead of time."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from meshctl.errors import CommandError
+from meshctl.installation import defaults, flags
+from meshctl.sidecar import options
+from meshctl.terminal import printable
+
+if TYPE_CHECKING:
+    from controlplane.config.documents import Document
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-f",
+        "--filename",
+        action="append",
+        required=True,
+        metavar="FILE",
+        help="manifests in YAML or JSON; - is standard input; repeatable",
+    )
+    add("--image", type=flags.image_name, default=defaults.IMAGE, help="meshctl's image (default: %(default)s)")
+    add(
+        "--envoy-image",
+        type=flags.image_name,
+        default=defaults.ENVOY_IMAGE,
+        metavar="IMAGE",
+        help="Envoy's image (default: %(default)s)",
+    )
+    add(
+        "--xds-address",
+        type=options.server_address,
+        default=f"meshctl.{defaults.NAMESPACE}.svc:15012",
+        metavar="HOST:PORT",
+        help="the control plane's TLS port (default: %(default)s)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from controlplane.injection import InjectionError, Template, inject_manifest
+    from meshctl.yamltext import to_yaml
+
+    template = Template(args.image, args.envoy_image, str(args.xds_address))
+    output = []
+    for name in args.filename:
+        origin = "standard input" if name == "-" else name
+        for content, lines in _read(name, origin):
+            where = f"{origin}:{lines[()]}"
+            if not (isinstance(content, dict) and content.get("kind")):
+                raise CommandError(f"{where}: this is not a Kubernetes object, as it has no kind")
+            try:
+                manifest, warnings = inject_manifest(content, template)
+            except InjectionError as error:
+                raise CommandError(f"{where}: {content['kind']}: {error}") from None
+            for warning in warnings:
+                print(printable(f"warning: {where}: {content['kind']}: {warning}"), file=sys.stderr)
+            output.append(to_yaml(manifest))
+    # Nothing is printed until all is well, so that `| kubectl apply -f -` never gets half of an application.
+    print("\n---\n".join(output))
+    return 0
+
+
+def _read(name: str, origin: str) -> "list[Document]":
+    from controlplane.config.documents import SyntaxProblem, read_documents
+
+    try:
+        documents = read_documents(sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes())
+    except OSError as error:
+        raise CommandError(f"cannot read {origin}: {error.strerror}") from None
+    except SyntaxProblem as problem:
+        raise CommandError(f"{origin}:{problem.line}: {problem}") from None
+    if not documents:
+        raise CommandError(f"{origin} holds no objects")
+    return documents
