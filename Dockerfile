@@ -21,9 +21,12 @@ RUN cd /usr/src/meshctl \
         > requirements.txt \
     && pip install --no-cache-dir --constraint constraints.txt --requirement requirements.txt
 
+# Not the sidecar's user, whose traffic is exempt from capture.
+RUN groupadd --gid 65532 meshctl && useradd --uid 65532 --gid 65532 --no-log-init --home-dir /nonexistent meshctl
+
 COPY . /usr/src/meshctl/
 RUN pip install --no-cache-dir --no-deps /usr/src/meshctl
 
-# A number, so that the kubelet can verify runAsNonRoot. Not the sidecar's, whose traffic is exempt from capture.
+# A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["meshctl"]
