@@ -1,0 +1,105 @@
+"""manifests/ agrees with the code that it runs, and `meshctl install --dry-run` fills it in."""
+
+import itertools
+import json
+
+import pytest
+import yaml
+
+from controlplane.config.kinds import KINDS
+from meshctl.cli import main
+from meshctl.installation.manifests import Settings, render
+from meshctl.installation.objects import WEBHOOKS, labels, selects
+
+
+def shipped(kind, name="meshctl", **settings):
+    [found] = (
+        each for each in render(Settings(**settings)) if (each["kind"], each["metadata"]["name"]) == (kind, name)
+    )
+    return found
+
+
+def injecting(namespace_labels, pod_labels, namespace="book", **settings):
+    """How many webhooks the API server would call."""
+    namespace_labels = namespace_labels | {"kubernetes.io/metadata.name": namespace}
+    return sum(
+        selects(each["namespaceSelector"], namespace_labels) and selects(each["objectSelector"], pod_labels)
+        for each in shipped(WEBHOOKS, **settings)["webhooks"]
+    )
+
+
+def label(key, *values):
+    return [{}, *({key: value} for value in values)]
+
+
+NAMESPACES = [
+    ours | istios
+    for ours in label("meshctl.io/injection", "enabled", "disabled")
+    for istios in label("istio-injection", "enabled", "disabled")
+]
+PODS = label("sidecar.istio.io/inject", "true", "false")
+
+
+def test_our_label_decides_and_then_istios_and_then_the_pods():
+    for namespace, pod in itertools.product(NAMESPACES, PODS):
+        wish = pod.get("sidecar.istio.io/inject")
+        choice = namespace.get("meshctl.io/injection") or namespace.get("istio-injection")
+        expected = wish != "false" and (choice == "enabled" if choice else wish == "true")
+        assert injecting(namespace, pod) == expected, (namespace, pod)
+        beside_istio = wish != "false" and namespace.get("meshctl.io/injection") == "enabled"
+        assert injecting(namespace, pod, beside_istio=True) == beside_istio, (namespace, pod)
+        assert not injecting(namespace, pod, "kube-system")
+
+
+@pytest.mark.parametrize("name", ["meshctl", "istio-ingressgateway"])
+def test_the_webhook_is_never_asked_about_our_own_pods(name):
+    pod = labels(shipped("Deployment", name)["spec"]["template"])
+    assert not any(injecting(namespace, pod, "istio-system") for namespace in NAMESPACES)
+
+
+def test_the_control_plane_may_watch_the_kinds_that_it_reads_and_no_others():
+    rules = [each for each in shipped("ClusterRole")["rules"] if "watch" in each["verbs"]]
+    watchable = {
+        (group, resource)
+        for rule in rules
+        if "resourceNames" not in rule
+        for group, resource in itertools.product(rule["apiGroups"], rule["resources"])
+    }
+    assert watchable == {(kind.group, kind.plural) for kind in KINDS}
+
+
+def test_the_gateways_init_container_writes_what_its_envoy_reads(tmp_path, monkeypatch):
+    pod = shipped("Deployment", "istio-ingressgateway", namespace="mesh")["spec"]["template"]["spec"]
+    [init], [envoy] = pod["initContainers"], pod["containers"]
+    monkeypatch.setenv("POD_NAME", "front")
+    monkeypatch.setenv("POD_NAMESPACE", "mesh")
+    arguments = [each.replace("/var/run/", f"{tmp_path}/") for each in init["args"]]
+    assert main(["10.244.0.9" if each.startswith("$(POD_IP") else each for each in arguments]) == 0
+    path = envoy["args"][envoy["args"].index("--config-path") + 1]
+    bootstrap = (tmp_path / path.removeprefix("/var/run/")).read_text()
+    assert json.loads(bootstrap)["node"]["id"].startswith("router~10.244.0.9~front.mesh~")
+    assert '"meshctl.mesh.svc"' in bootstrap
+
+
+def test_a_dry_run_needs_no_cluster_and_leaves_no_default_behind(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    assert main(["install", "--dry-run", "-n", "123", "--image", "team/plane:7", "--envoy-image", "team/proxy:8"]) == 0
+    printed = capsys.readouterr().out
+    assert not [each for each in ("istio-system", "meshctl:", "envoyproxy/") if each in printed]
+    manifests = list(yaml.safe_load_all(printed))
+    assert {each["metadata"].get("namespace") for each in manifests} == {None, "123"}
+    plane, gateway = (each["spec"]["template"]["spec"] for each in manifests if each["kind"] == "Deployment")
+    assert plane["containers"][0]["args"][-4:] == ["--image", "team/plane:7", "--envoy-image", "team/proxy:8"]
+    assert [each["image"] for each in gateway["initContainers"] + gateway["containers"]] == [
+        "team/plane:7",
+        "team/proxy:8",
+    ]
+
+
+@pytest.mark.parametrize("flags", [["-n", "a/b"], ["-n", ""], ["--image", "a b"], ["--image", ""], ["--timeout", "x"]])
+def test_a_bad_flag_is_refused_in_one_line(flags, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    with pytest.raises(SystemExit):
+        main(["install", "--dry-run", *flags])
+    [line] = capsys.readouterr().err.splitlines()
+    assert f"{flags[1]!r} is not" in line
