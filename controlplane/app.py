@@ -1,103 +1,144 @@
 """Wiring and shutdown."""
 
 import asyncio
+import ipaddress
 import logging
 import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-import grpc
-from aiohttp import web
-
 from controlplane import __version__
+from controlplane.cluster.lease import Lease
+from controlplane.cluster.roots import RootPublisher
+from controlplane.cluster.trust import Trust
+from controlplane.config.kinds import KINDS
 from controlplane.errors import UserError
+from controlplane.injection import Template
+from controlplane.model.names import service_host
+from controlplane.ports import XDS_TLS
 from controlplane.server import metrics
 from controlplane.server.ads import AdsService
+from controlplane.server.certificates import ServerCertificate
 from controlplane.server.committer import Committer
+from controlplane.server.feeds import VerifyingFeeder, trusting_feeder
 from controlplane.server.introspection import introspection_handler
+from controlplane.server.listening import Address, join, listen_grpc, listen_http
 from controlplane.server.monitoring import monitoring_app
-from controlplane.sources.source import Source
+from controlplane.server.webhooks import webhook_app
+from controlplane.sources.files import FileSource
+from controlplane.sources.kube_client import KubeClient
+from controlplane.sources.kubernetes import KubernetesSource
 from controlplane.translate.tables import Settings
 
 log = logging.getLogger(__name__)
 
-MAX_REQUEST_BYTES = 8 * 2**20
-_GRPC_OPTIONS = (
-    ("grpc.so_reuseport", 0),  # Or a second server on the port would quietly take half of the proxies.
-    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-)
+
+class Security(NamedTuple):
+    """With these, the control plane is a CA and serves authenticated proxies."""
+
+    xds: Address
+    replica: str
+    certificate_lifetime: timedelta
+
+
+class Injection(NamedTuple):
+    address: Address
+    image: str
+    envoy_image: str
 
 
 class Options(NamedTuple):
     config: Sequence[Path]
     kubeconfig: str | None
     context: str | None
-    xds: tuple[str, int]
-    monitoring: tuple[str, int]
+    namespace: str
+    xds: Address
+    monitoring: Address
+    security: Security | None
+    injection: Injection | None
 
 
-def _source(options: Options) -> Source:
-    """Each source imports libraries that the other does not need."""
-    if options.config:
-        from controlplane.sources.files import FileSource
-
-        return FileSource(options.config)
-    from controlplane.sources.kube_client import KubeClient
-    from controlplane.sources.kubernetes import KubernetesSource
-
-    client = KubeClient(options.kubeconfig, options.context)
-    return KubernetesSource(client, lambda kind: metrics.SOURCE_FAILURES.labels(kind).inc())
+def _server_names(namespace: str, addresses: Sequence[Address]) -> list[str]:
+    """The Service's names, and any single host that we were told to listen on."""
+    names = [f"meshctl.{namespace}.svc", service_host("meshctl", namespace)]
+    for host, _ in addresses:
+        with suppress(ValueError):
+            if ipaddress.ip_address(host).is_unspecified:
+                continue
+        names.append(host)
+    return list(dict.fromkeys(names))
 
 
-def _join(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+class ControlPlane:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._source = FileSource(options.config) if options.config else KubeClient(options.kubeconfig, options.context)
+        self._committer = Committer(Settings(derives_endpoints=bool(options.config), namespace=options.namespace))
+        self._ads = AdsService(self._committer.ready)
+        self._ready = asyncio.Event()
 
+    async def run(self) -> None:
+        """Run until SIGTERM or SIGINT."""
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                serving = tasks.create_task(self._serve())
+                await stop.wait()
+                serving.cancel()
+        except* UserError as errors:
+            first: BaseException = errors
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            raise first from None
+        log.info("stopped")
 
-async def _listen_for_xds(committer: Committer, address: tuple[str, int], stack: AsyncExitStack) -> None:
-    ads = AdsService(committer.compiler, committer.ready)
-    server = grpc.aio.server(handlers=[ads.handler(), introspection_handler(ads)], options=_GRPC_OPTIONS)
-    try:
-        # gRPC does not say why it cannot bind, and takes one of two address families for success.
-        (await asyncio.get_running_loop().create_server(asyncio.Protocol, *address, start_serving=False)).close()
-        server.add_insecure_port(_join(*address))
-    except (OSError, RuntimeError) as error:
-        raise UserError(f"cannot serve xDS on {_join(*address)} ({error}); see --xds-plaintext") from None
-    await server.start()
-    stack.push_async_callback(ads.wait_closed)
-    stack.push_async_callback(server.stop, None)  # Streams never end by themselves; proxies keep their config.
+    async def _serve(self) -> None:
+        options, committer, source = self._options, self._committer, self._source
+        async with AsyncExitStack() as stack:
+            if isinstance(source, KubeClient):
+                await stack.enter_async_context(source)
+            stack.push_async_callback(self._ads.wait_closed)
+            handlers = [self._ads.handler(trusting_feeder(committer.compiler)), introspection_handler(self._ads)]
+            await listen_grpc(stack, options.xds, "--xds-plaintext", handlers)
+            await listen_http(stack, options.monitoring, "--monitoring", monitoring_app(self._ready))
+            addresses = {"xds": join(*options.xds), "monitoring": join(*options.monitoring)}
+            log.info("listening", extra={"version": __version__, **addresses})
+            async with asyncio.TaskGroup() as tasks:
+                if isinstance(source, FileSource):
+                    tasks.create_task(source.run(committer.publish, committer.open))
+                else:
+                    # Secrets are only ever sent over TLS, so without it there is no call to read them.
+                    kinds = [kind for kind in KINDS if options.security or kind.name != "Secret"]
+                    watcher = KubernetesSource(source, kinds, options.namespace, metrics.count_source_failure)
+                    tasks.create_task(watcher.run(committer.publish, committer.open))
+                    if options.security:
+                        await self._serve_securely(source, options.security, tasks, stack)
+                await committer.ready.wait()
+                self._ready.set()
+                metrics.READY.set(1)
+                log.info("ready")
 
-
-async def _listen_for_monitoring(committer: Committer, address: tuple[str, int], stack: AsyncExitStack) -> None:
-    runner = web.AppRunner(monitoring_app(committer.ready), access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    try:
-        await web.TCPSite(runner, *address).start()
-    except OSError as error:
-        raise UserError(f"cannot serve health and metrics on {_join(*address)} ({error}); see --monitoring") from None
-
-
-async def serve(options: Options) -> None:
-    """Run until SIGTERM or SIGINT."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    source = _source(options)
-    committer = Committer(Settings(derives_endpoints=bool(options.config)))
-    async with AsyncExitStack() as stack:
-        await _listen_for_xds(committer, options.xds, stack)
-        await _listen_for_monitoring(committer, options.monitoring, stack)
-        addresses = {"xds": _join(*options.xds), "monitoring": _join(*options.monitoring)}
-        log.info("listening", extra={"version": __version__, **addresses})
-        async with asyncio.TaskGroup() as tasks:
-            reading = tasks.create_task(source.run(committer.publish, committer.open))
-            await stop.wait()
-            reading.cancel()
-    log.info("stopped")
+    async def _serve_securely(
+        self, client: KubeClient, security: Security, tasks: asyncio.TaskGroup, stack: AsyncExitStack
+    ) -> None:
+        namespace, injection = self._options.namespace, self._options.injection
+        trust, lease = Trust(client, namespace), Lease(client, namespace, security.replica)
+        tasks.create_task(trust.run())
+        await trust.ready.wait()
+        tasks.create_task(lease.run(lambda: RootPublisher(client, trust).run()))
+        metrics.LEADER.set_function(lambda: lease.is_held)
+        metrics.ROOT_EXPIRY.set_function(lambda: trust.authority.root_expires_at.timestamp())
+        metrics.SIGNER_EXPIRY.set_function(lambda: trust.authority.expires_at.timestamp())
+        addresses = [security.xds, *([injection.address] if injection else [])]
+        certificate = ServerCertificate(trust, _server_names(namespace, addresses))
+        stack.callback(certificate.close)
+        feeder = VerifyingFeeder(self._committer.compiler, client, trust, security.certificate_lifetime)
+        await listen_grpc(stack, security.xds, "--xds-tls", [self._ads.handler(feeder)], certificate.grpc_credentials())
+        if injection:
+            template = Template(injection.image, injection.envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}")
+            await listen_http(stack, injection.address, "--webhooks", webhook_app(template), certificate.https)

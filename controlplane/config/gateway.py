@@ -1,12 +1,14 @@
 """Gateway."""
 
 import ipaddress
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, NamedTuple
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
-from controlplane.config.scalars import DNS_LABEL, Port, host_pattern, ip_address
-from controlplane.config.schema import REQUIRED, IfBroken, Invalid, Scalar, Spec, Unsupported, decode
+from controlplane.config.scalars import DNS_LABEL, Port, host_pattern, ip_address, matching
+from controlplane.config.schema import REQUIRED, IfBroken, Invalid, NotSupported, Scalar, Spec, Unsupported, decode
+from controlplane.model.tls import TlsVersion
 from controlplane.model.value import Labels, Value
 
 
@@ -17,12 +19,23 @@ class ServerHost(NamedTuple):
     pattern: str
 
 
+class Credential(Value, frozen=True):
+    """How a server terminates TLS."""
+
+    secret: str
+    is_mutual: bool
+    client_names: tuple[str, ...]
+    min_version: TlsVersion
+    max_version: TlsVersion
+
+
 class Server(Value, frozen=True):
     position: int
     port: int
     bind: str
     hosts: tuple[ServerHost, ...]
     redirects_to_https: bool
+    credential: Credential | None
 
 
 class Gateway(Value, frozen=True):
@@ -52,7 +65,7 @@ _OTHER_PROTOCOLS = ("HTTPS", "TLS", "TCP", "MONGO", "MYSQL", "REDIS")
 
 def _protocol(text: str) -> str:
     if text.upper() not in _HTTP_PROTOCOLS + _OTHER_PROTOCOLS:
-        raise Invalid(f"{text!r:.80} is not a protocol", f"use one of {', '.join(_HTTP_PROTOCOLS)}")
+        raise Invalid(f"{text!r:.80} is not a protocol", f"use one of {', '.join(_HTTP_PROTOCOLS)}, HTTPS")
     return text.upper()
 
 
@@ -63,25 +76,31 @@ class _PortSpec(Spec, frozen=True):
     target_port: Unsupported = None
 
 
+# Ignoring one of these would admit clients that the user meant to keep out, or serve the wrong certificate.
+_Essential = Annotated[object, NotSupported("the server is left out")]
+
+
 class _TlsSpec(Spec, frozen=True):
     https_redirect: bool = False
-    mode: Unsupported = None
-    credential_name: Unsupported = None
-    credential_names: Unsupported = None
-    server_certificate: Unsupported = None
-    private_key: Unsupported = None
-    tls_certificates: Unsupported = None
-    ca_certificates: Unsupported = None
-    ca_cert_credential_name: Unsupported = None
-    ca_crl: Unsupported = None
-    insecure_skip_verify: Unsupported = None
-    subject_alt_names: Unsupported = None
-    verify_certificate_hash: Unsupported = None
-    verify_certificate_spki: Unsupported = None
-    min_protocol_version: Unsupported = None
-    max_protocol_version: Unsupported = None
-    cipher_suites: Unsupported = None
-    ecdh_curves: Unsupported = None
+    mode: Literal["PASSTHROUGH", "SIMPLE", "MUTUAL", "OPTIONAL_MUTUAL", "AUTO_PASSTHROUGH", "ISTIO_MUTUAL"] = (
+        "PASSTHROUGH"
+    )
+    credential_name: Annotated[str, matching(r"([a-z0-9][-a-z0-9.]{0,252})?", "a Secret's name")] = ""
+    subject_alt_names: tuple[Annotated[str, matching(r"[!-~]{1,2048}", "a DNS name or a URI")], ...] = ()
+    min_protocol_version: TlsVersion = "TLS_AUTO"
+    max_protocol_version: TlsVersion = "TLS_AUTO"
+    credential_names: _Essential = None
+    server_certificate: _Essential = None
+    private_key: _Essential = None
+    tls_certificates: _Essential = None
+    ca_certificates: _Essential = None
+    ca_cert_credential_name: _Essential = None
+    ca_crl: _Essential = None
+    insecure_skip_verify: _Essential = None
+    verify_certificate_hash: _Essential = None
+    verify_certificate_spki: _Essential = None
+    cipher_suites: _Essential = None
+    ecdh_curves: _Essential = None
 
 
 class _ServerSpec(Spec, frozen=True):
@@ -100,16 +119,50 @@ class GatewaySpec(Spec, frozen=True):
     servers: Annotated[tuple[_ServerSpec, ...], REQUIRED, IfBroken("the server is left out")] = ()
 
 
+def _credential(spec: _TlsSpec, report: Report) -> Credential | None:
+    if spec.mode not in ("SIMPLE", "MUTUAL"):
+        message = "meshctl supports only the modes SIMPLE and MUTUAL; the server is left out"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("mode"), message)
+    elif spec.ignored or not spec.credential_name:
+        message = "TLS needs a credentialName, and no field that meshctl does not act on; the server is left out"
+        report.add(Code.INVALID_FIELD, spec.where, message)
+    else:
+        is_mutual = spec.mode == "MUTUAL"
+        if spec.subject_alt_names and not is_mutual:
+            report.add(Code.NO_EFFECT, spec.at("subjectAltNames"), "clients are verified only in the mode MUTUAL")
+        names = spec.subject_alt_names if is_mutual else ()
+        return Credential(spec.credential_name, is_mutual, names, spec.min_protocol_version, spec.max_protocol_version)
+    return None
+
+
+def _tls_hosts(spec: _ServerSpec, report: Report) -> Iterator[ServerHost]:
+    for host in spec.hosts:
+        if host.pattern.startswith("*") and host.pattern[:2] not in ("*", "*."):
+            message = f"TLS cannot match the partial wildcard {host.pattern}; the host is left out"
+            report.add(Code.INVALID_FIELD, spec.at("hosts"), message)
+        else:
+            yield host
+
+
 def _server(position: int, spec: _ServerSpec, meta: Meta, report: Report) -> Server | None:
     if spec.broken - {"hosts"} or not spec.hosts:
         return None
-    # A server that asks for TLS must never come up in plain text.
-    if spec.port.protocol not in _HTTP_PROTOCOLS or spec.tls.mode not in (None, "PASSTHROUGH"):
-        message = "meshctl supports only plain-text HTTP servers; the server is left out"
+    credential, listed = None, spec.hosts
+    if spec.port.protocol == "HTTPS":
+        credential, listed = _credential(spec.tls, report), tuple(_tls_hosts(spec, report))
+        if credential is None or not listed:
+            return None
+    elif spec.port.protocol not in _HTTP_PROTOCOLS:
+        message = "meshctl supports only HTTP and HTTPS servers; the server is left out"
         report.add(Code.UNSUPPORTED_FIELD, spec.port.at("protocol"), message)
         return None
-    hosts = tuple(host._replace(namespace=meta.namespace) if host.namespace == "." else host for host in spec.hosts)
-    return Server(position, spec.port.number, spec.bind, hosts, spec.tls.https_redirect)
+    elif spec.tls.mode != "PASSTHROUGH" or spec.tls.credential_name or spec.tls.ignored:
+        # A server that asks for TLS must never come up in plain text.
+        message = f"a {spec.port.protocol} server has no TLS; the server is left out"
+        report.add(Code.INVALID_FIELD, spec.tls.where, message, "use the protocol HTTPS")
+        return None
+    hosts = tuple(host._replace(namespace=meta.namespace) if host.namespace == "." else host for host in listed)
+    return Server(position, spec.port.number, spec.bind, hosts, spec.tls.https_redirect, credential)
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Gateway | None:

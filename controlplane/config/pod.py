@@ -1,5 +1,6 @@
 """Pod. Only what routing depends on is kept, so that most updates to a pod change nothing."""
 
+import re
 from typing import Annotated, Any
 
 from msgspec import field
@@ -8,7 +9,11 @@ from controlplane.config.diagnostics import ObjectKey, Report
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import Port, ip_address
 from controlplane.config.schema import REQUIRED, IfBroken, PartialSpec, Scalar, decode
+from controlplane.model.tls import spiffe_id
 from controlplane.model.value import Labels, Value
+from controlplane.ports import PROXY_OWN
+
+PROXY_LABEL = "meshctl.io/proxy"
 
 
 class Pod(Value, frozen=True):
@@ -20,6 +25,27 @@ class Pod(Value, frozen=True):
     is_ready: bool = True
     is_terminating: bool = False
     has_finished: bool = False
+    uid: str = ""
+    service_account: str = "default"
+    excluded_ports: frozenset[int] = PROXY_OWN
+    only_ports: frozenset[int] | None = None
+
+    @property
+    def identity(self) -> str:
+        return spiffe_id(self.key.namespace, self.service_account)
+
+    @property
+    def has_sidecar(self) -> bool:
+        return (PROXY_LABEL, "sidecar") in self.labels
+
+    @property
+    def is_gateway(self) -> bool:
+        return (PROXY_LABEL, "gateway") in self.labels
+
+    def captures(self, port: int) -> bool:
+        """Whether connections to this port pass through the pod's sidecar."""
+        is_listed = self.only_ports is None or port in self.only_ports
+        return self.has_sidecar and is_listed and port not in self.excluded_ports
 
     def resolve(self, target_port: int | str) -> int | None:
         return target_port if isinstance(target_port, int) else dict(self.named_ports).get(target_port)
@@ -41,6 +67,7 @@ class _Container(PartialSpec, frozen=True):
 
 class _PodSpec(PartialSpec, frozen=True):
     node_name: str = ""
+    service_account_name: str = ""
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
 
@@ -61,7 +88,14 @@ class _Status(PartialSpec, frozen=True):
     conditions: tuple[_Condition, ...] = ()
 
 
+class _Annotations(PartialSpec, frozen=True):
+    excluded: str = field(name="traffic.sidecar.istio.io/excludeInboundPorts", default="")
+    included: str = field(name="traffic.sidecar.istio.io/includeInboundPorts", default="*")
+
+
 class _Metadata(PartialSpec, frozen=True):
+    uid: str = ""
+    annotations: _Annotations = _Annotations()
     labels: Annotated[dict[str, str], IfBroken("the label is left out")] = {}
     deletion_timestamp: str = ""
 
@@ -70,6 +104,10 @@ class _Pod(PartialSpec, frozen=True):
     metadata: _Metadata = _Metadata()
     spec: _PodSpec = _PodSpec()
     status: _Status = _Status()
+
+
+def _port_set(text: str) -> frozenset[int]:
+    return frozenset(map(int, re.findall(r"[0-9]{1,5}", text)))
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
@@ -81,6 +119,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
             if port.name and port.protocol == "TCP" and not port.broken:
                 named_ports.setdefault(port.name, port.container_port)
     addresses = (pod.status.pod_ip, *(address.ip for address in pod.status.pod_ips))
+    capture = pod.metadata.annotations
     return Pod(
         key=meta.key,
         labels=frozenset(pod.metadata.labels.items()),
@@ -91,4 +130,8 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         is_ready=all(condition.status == "True" for condition in pod.status.conditions if condition.type == "Ready"),
         is_terminating=bool(pod.metadata.deletion_timestamp),
         has_finished=pod.status.phase in ("Succeeded", "Failed"),
+        uid=pod.metadata.uid,
+        service_account=pod.spec.service_account_name or "default",
+        excluded_ports=PROXY_OWN | _port_set(capture.excluded) if capture.excluded else PROXY_OWN,
+        only_ports=None if capture.included.strip() == "*" else _port_set(capture.included),
     )

@@ -52,7 +52,7 @@ def _duration_or_zero(text: str) -> Nanoseconds:
     return Nanoseconds(total)
 
 
-def _duration(text: str) -> Nanoseconds:
+def duration(text: str) -> Nanoseconds:
     if total := _duration_or_zero(text):
         return total
     raise Invalid("the duration must be at least 1ms")
@@ -118,7 +118,7 @@ Port = Annotated[int, between(1, 65535)]
 Count = Annotated[int, between(0, MAX_INT32)]
 Percent = Annotated[float, between(0.0, 100.0)]
 WholePercent = Annotated[int, between(0, 100)]
-Duration = Annotated[Nanoseconds, Scalar("string", _duration)]
+Duration = Annotated[Nanoseconds, Scalar("string", duration)]
 DurationOrZero = Annotated[Nanoseconds, Scalar("string", _duration_or_zero)]
 IpAddress = Annotated[str, Scalar("string", ip_address)]
 HostName = Annotated[str, Scalar("string", host_name)]

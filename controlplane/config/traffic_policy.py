@@ -28,6 +28,8 @@ from controlplane.model.cluster import (
 )
 from controlplane.model.value import Nanoseconds, Value
 
+TlsMode = Literal["DISABLE", "ISTIO_MUTUAL"]
+
 
 class Policy(Value, frozen=True):
     """None is a section that is not written."""
@@ -35,6 +37,7 @@ class Policy(Value, frozen=True):
     balancer: LoadBalancer | None = None
     pool: ConnectionPool | None = None
     outliers: OutlierDetection | None = None
+    tls_mode: TlsMode | None = None
 
 
 class TrafficPolicy(Value, frozen=True):
@@ -48,7 +51,10 @@ class TrafficPolicy(Value, frozen=True):
                 return policy
         own = self.default
         return Policy(
-            own.balancer or inherited.balancer, own.pool or inherited.pool, own.outliers or inherited.outliers
+            own.balancer or inherited.balancer,
+            own.pool or inherited.pool,
+            own.outliers or inherited.outliers,
+            own.tls_mode or inherited.tls_mode,
         )
 
 
@@ -154,11 +160,23 @@ class _OutlierDetection(Spec, frozen=True):
     outlier_detection_http_error_codes: Unsupported = None
 
 
+class _ClientTls(Spec, frozen=True):
+    mode: Literal["DISABLE", "ISTIO_MUTUAL", "SIMPLE", "MUTUAL"] = "DISABLE"
+    credential_name: Unsupported = None
+    client_certificate: Unsupported = None
+    private_key: Unsupported = None
+    ca_certificates: Unsupported = None
+    ca_crl: Unsupported = None
+    insecure_skip_verify: Unsupported = None
+    sni: Unsupported = None
+    subject_alt_names: Unsupported = None
+
+
 class _Settings(Spec, frozen=True):
     load_balancer: _LoadBalancer | None = None
     connection_pool: _ConnectionPool | None = None
     outlier_detection: _OutlierDetection | None = None
-    tls: Annotated[object, NotSupported("proxies add no TLS to this traffic")] = None
+    tls: _ClientTls | None = None
 
 
 class PortSelector(Spec, frozen=True):
@@ -247,11 +265,21 @@ def _outliers(spec: _OutlierDetection, report: Report) -> OutlierDetection:
     )
 
 
+def _tls_mode(spec: _ClientTls, report: Report) -> TlsMode | None:
+    if spec.mode == "SIMPLE" or spec.mode == "MUTUAL":
+        message = f"meshctl does not support {spec.mode}; only servers with a sidecar are reached over TLS"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("mode"), message)
+        return None
+    # A mistake must not be what turns encryption off.
+    return None if spec.mode == "DISABLE" and (spec.broken or spec.ignored) else spec.mode
+
+
 def _policy(spec: _Settings, report: Report) -> Policy:
     return Policy(
         _balancer(spec.load_balancer, report) if spec.load_balancer else None,
         _pool(spec.connection_pool) if spec.connection_pool else None,
         _outliers(spec.outlier_detection, report) if spec.outlier_detection else None,
+        _tls_mode(spec.tls, report) if spec.tls else None,
     )
 
 

@@ -3,6 +3,7 @@
 from enum import Enum, auto
 from typing import Literal
 
+from controlplane.model.tls import ClientTls
 from controlplane.model.value import Nanoseconds, Value
 
 
@@ -86,6 +87,7 @@ class Cluster(Value, frozen=True):
     targets: tuple[str, ...] = ()
     target_port: int = 0
     sources: tuple[str, ...] = ()
+    tls: ClientTls | None = None
 
 
 class Locality(Value, frozen=True, order=True):
@@ -98,3 +100,4 @@ class Endpoint(Value, frozen=True, order=True):
     locality: Locality
     address: str
     port: int
+    has_mutual_tls: bool = False

@@ -2,8 +2,13 @@
 
 from enum import Enum, auto
 
+from controlplane.model.guard import Guard
 from controlplane.model.route import VirtualHost
+from controlplane.model.tls import ServerTls
 from controlplane.model.value import Nanoseconds, Value
+
+# How long a client may stay silent before we take it that the server speaks first.
+DETECTION_TIMEOUT = Nanoseconds(10**9)
 
 
 class Role(Enum):
@@ -11,6 +16,18 @@ class Role(Enum):
     OUTBOUND = auto()
     INBOUND_CAPTURE = auto()
     GATEWAY = auto()
+
+
+class Opening(Enum):
+    """What a client's first bytes look like. MESH is a sidecar's TLS; an application's own TLS is only ever ANY."""
+
+    ANY = auto()
+    HTTP = auto()
+    PLAIN = auto()
+    PLAIN_HTTP = auto()
+    MESH = auto()
+    MESH_TCP = auto()
+    MESH_HTTP = auto()
 
 
 class TcpProxy(Value, frozen=True):
@@ -31,7 +48,9 @@ class Chain(Value, frozen=True):
     name: str
     handler: TcpProxy | HttpProxy
     port: int | None = None
-    if_looks_like_http: bool = False
+    opening: Opening = Opening.ANY
+    tls: ServerTls | None = None
+    server_name: str = "*"
 
 
 class Listener(Value, frozen=True):
@@ -43,6 +62,8 @@ class Listener(Value, frozen=True):
     port: int
     chains: tuple[Chain, ...]
     detection_timeout: Nanoseconds | None = None
+    uninspected_ports: tuple[int, ...] = ()
+    guard: Guard = Guard()
 
 
 def any_address(ipv6: bool) -> tuple[str, ...]:

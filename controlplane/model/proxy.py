@@ -3,14 +3,24 @@ from controlplane.model.value import Labels, Value
 
 
 class Proxy(Value, frozen=True):
-    """An Envoy, as it introduces itself."""
+    """An Envoy. One that has not proved who it is gets no keys, and so no TLS."""
 
     name: str
     namespace: str
     addresses: tuple[str, ...]
     is_gateway: bool = False
     labels: Labels = frozenset()
+    is_authenticated: bool = False
 
     @property
     def has_ipv6(self) -> bool:
         return any(map(is_ipv6, self.addresses))
+
+
+class PodIdentity(Value, frozen=True):
+    """The pod that Kubernetes says a token is bound to."""
+
+    namespace: str
+    name: str
+    uid: str
+    service_account: str

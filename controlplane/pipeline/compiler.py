@@ -7,10 +7,11 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import Diagnostic, ObjectKey
 from controlplane.config.kinds import Changes, Origin
 from controlplane.incremental import Database, Watch
-from controlplane.model.proxy import Proxy
+from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.pipeline.gateway import gateway_snapshot
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.findings import CHECKED_KINDS, findings
+from controlplane.translate.kubernetes.workloads import proxy_with
 from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
 from controlplane.xds.resources import Snapshot
 
@@ -73,6 +74,9 @@ class Compiler:
 
     def watch(self, proxy: Proxy, on_change: Callable[[], None] = lambda: None) -> Watch[Snapshot]:
         return self.db.watch(on_change, gateway_snapshot if proxy.is_gateway else sidecar_snapshot, proxy)
+
+    def watch_pod(self, identity: PodIdentity, on_change: Callable[[], None]) -> Watch[Proxy | None]:
+        return self.db.watch(on_change, proxy_with, identity)
 
     def diagnostics(self) -> Iterator[Located]:
         for key in sorted(self._reported):

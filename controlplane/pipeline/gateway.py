@@ -1,14 +1,21 @@
-"""A gateway's snapshot. It holds only the clusters that its routes use."""
+"""A gateway's snapshot. It holds only the clusters and the secrets that it uses."""
 
-from controlplane.incremental import Database, Query, query
+from controlplane.incremental import Database, query
+from controlplane.model.guard import Guard
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward
-from controlplane.pipeline.shared import clusters_of, encoded_listener, endpoints_of
+from controlplane.pipeline.shared import PerService, clusters_for, encoded_listener, endpoints_of
+from controlplane.render.guard import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
-from controlplane.translate.istio import gateways
-from controlplane.translate.istio.gateways import Entrance, HostPlan
-from controlplane.xds.resources import CDS, EDS, LDS, RDS, Fragment, Layer, Resource, Snapshot, View
+from controlplane.render.tls import secret_resource
+from controlplane.translate.istio import gateway_hosts, gateway_listeners
+from controlplane.translate.istio.authorization import guard, guard_clusters
+from controlplane.translate.istio.gateway_hosts import HostPlan
+from controlplane.translate.istio.gateway_listeners import Entrance
+from controlplane.translate.istio.gateway_secrets import secrets_for
+from controlplane.translate.kubernetes.workloads import pod_of
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 _Entrances = tuple[Entrance, ...]
 
@@ -16,7 +23,7 @@ _Entrances = tuple[Entrance, ...]
 @query
 def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
     """A virtual host, and the clusters that it uses."""
-    host = gateways.virtual_host(db, plan)
+    host = gateway_hosts.virtual_host(db, plan)
     actions = [route.action for route in host.routes] if host else []
     used = frozenset(target.cluster for action in actions if isinstance(action, Forward) for target in action.targets)
     return Fragment.of(virtual_host_bytes(host)), used
@@ -24,7 +31,7 @@ def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
 
 @query
 def _table(db: Database, entrance: Entrance) -> Resource:
-    return route_table_resource(entrance.table, [_host(db, plan)[0] for plan in gateways.host_plans(db, entrance)])
+    return route_table_resource(entrance.table, [_host(db, plan)[0] for plan in gateway_hosts.host_plans(db, entrance)])
 
 
 @query
@@ -33,31 +40,43 @@ def _tables(db: Database, entrances: _Entrances) -> Layer:
 
 
 @query
-def _used_clusters(db: Database, entrances: _Entrances) -> frozenset[str]:
-    plans = (plan for entrance in entrances for plan in gateways.host_plans(db, entrance))
-    return frozenset(cluster for plan in plans for cluster in _host(db, plan)[1])
+def _used_clusters(db: Database, entrances: _Entrances, policy: Guard) -> frozenset[str]:
+    plans = (plan for entrance in entrances for plan in gateway_hosts.host_plans(db, entrance))
+    for_policy = guard_clusters(db, entrances[0].scope, policy) if entrances else ()
+    return frozenset(cluster for plan in plans for cluster in _host(db, plan)[1]).union(for_policy)
 
 
 @query
-def _of_used_clusters(
-    db: Database, per_service: Query[[str, str], tuple[Resource, ...]], entrances: _Entrances
-) -> Layer:
-    used = _used_clusters(db, entrances)
+def _of_used_clusters(db: Database, per_service: PerService, entrances: _Entrances, policy: Guard) -> Layer:
+    used = _used_clusters(db, entrances, policy)
     hosts = sorted(set(map(outbound_cluster_host, used)))
     return Layer([each for host in hosts for each in per_service(db, entrances[0].scope, host) if each.name in used])
 
 
 @query
-def _listeners(db: Database, entrances: _Entrances, ipv6: bool) -> Layer:
-    return Layer([encoded_listener(db, gateways.listener(entrance, ipv6)) for entrance in entrances])
+def _listeners(db: Database, entrances: _Entrances, ipv6: bool, policy: Guard) -> Layer:
+    return Layer([encoded_listener(db, listener) for listener in gateway_listeners.listeners(entrances, ipv6, policy)])
+
+
+@query
+def _policy_clusters(_: Database, policy: Guard) -> Layer:
+    return Layer(guard_cluster_resources(policy))
+
+
+@query
+def _secrets(db: Database, namespace: str, entrances: _Entrances) -> Layer:
+    found = [secrets_for(db, namespace, entrance.credential) for entrance in entrances if entrance.credential]
+    return Layer(secret_resource(*secret) for each in found if not isinstance(each, str) for secret in each.items())
 
 
 @query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    entrances = gateways.entrances(db, proxy)
+    entrances = gateway_listeners.entrances(db, proxy)
+    policy = guard(db, proxy.namespace, pod_of(db, proxy).labels)
     return {
-        CDS: View((_of_used_clusters(db, clusters_of, entrances),)),
-        EDS: View((_of_used_clusters(db, endpoints_of, entrances),)),
-        LDS: View((_listeners(db, entrances, proxy.has_ipv6),)),
+        CDS: View((_of_used_clusters(db, clusters_for(proxy), entrances, policy), _policy_clusters(db, policy))),
+        EDS: View((_of_used_clusters(db, endpoints_of, entrances, policy),)),
+        LDS: View((_listeners(db, entrances, proxy.has_ipv6, policy),)),
         RDS: View((_tables(db, entrances),)),
+        SDS: View((_secrets(db, proxy.namespace, entrances),)),
     }

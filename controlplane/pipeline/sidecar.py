@@ -1,21 +1,21 @@
 """A sidecar's snapshot. Aggregates go by namespace first, so that a change re-reads few values."""
 
-from controlplane.incremental import Database, Query, query
+from controlplane.incremental import Database, query
 from controlplane.model.listener import Listener
 from controlplane.model.names import is_ipv6
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import VirtualHost
-from controlplane.pipeline.shared import clusters_of, encoded_listener, endpoints_of
+from controlplane.pipeline.shared import PerService, clusters_for, encoded_listener, endpoints_of
 from controlplane.render.clusters import cluster_resource
+from controlplane.render.guard import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.istio import outbound_hosts, outbound_listeners
 from controlplane.translate.istio.inbound import inbound
 from controlplane.translate.istio.outbound_listeners import Claim
 from controlplane.translate.istio.scope import scope_of
 from controlplane.translate.kubernetes.services import hosts_in, service_at, service_namespaces
-from controlplane.xds.resources import CDS, EDS, LDS, RDS, Fragment, Layer, Resource, Snapshot, View
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
-_PerService = Query[[str, str], tuple[Resource, ...]]
 _ALLOW_ANY = Fragment.of(virtual_host_bytes(outbound_hosts.ALLOW_ANY))
 _FALLBACK_CLUSTERS = Layer(map(cluster_resource, outbound_listeners.FALLBACK_CLUSTERS))
 
@@ -34,12 +34,12 @@ def _own_tables_of(db: Database, scope: str, host: str) -> tuple[Resource, ...]:
 
 
 @query
-def _of_namespace(db: Database, per_service: _PerService, scope: str, namespace: str) -> list[Resource]:
+def _of_namespace(db: Database, per_service: PerService, scope: str, namespace: str) -> list[Resource]:
     return [resource for host in hosts_in(db, namespace) for resource in per_service(db, scope, host)]
 
 
 @query
-def _of_all_services(db: Database, per_service: _PerService, scope: str) -> Layer:
+def _of_all_services(db: Database, per_service: PerService, scope: str) -> Layer:
     resources: list[Resource] = []
     for namespace in service_namespaces(db):
         resources += _of_namespace(db, per_service, scope, namespace)
@@ -100,7 +100,8 @@ def _outbound_listeners(db: Database, scope: str, ipv6: bool) -> Layer:
 @query
 def _inbound_layers(db: Database, proxy: Proxy) -> tuple[Layer, Layer]:
     own = inbound(db, proxy)
-    return Layer(map(cluster_resource, own.clusters)), Layer([encoded_listener(db, own.listener)])
+    clusters = [*map(cluster_resource, own.clusters), *guard_cluster_resources(own.listener.guard)]
+    return Layer(clusters), Layer([encoded_listener(db, own.listener)])
 
 
 @query
@@ -108,8 +109,9 @@ def sidecar_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     scope = scope_of(db, proxy.namespace)
     inbound_clusters, inbound_listeners = _inbound_layers(db, proxy)
     return {
-        CDS: View((_of_all_services(db, clusters_of, scope), inbound_clusters, _FALLBACK_CLUSTERS)),
+        CDS: View((_of_all_services(db, clusters_for(proxy), scope), inbound_clusters, _FALLBACK_CLUSTERS)),
         EDS: View((_of_all_services(db, endpoints_of, scope),)),
         LDS: View((_outbound_listeners(db, scope, proxy.has_ipv6), inbound_listeners)),
         RDS: View((_shared_tables(db, proxy.namespace), _of_all_services(db, _own_tables_of, scope))),
+        SDS: View(),
     }

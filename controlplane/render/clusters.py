@@ -14,6 +14,7 @@ from controlplane.model.cluster import (
 )
 from controlplane.model.value import Nanoseconds
 from controlplane.render.protobuf import ADS, address, duration, encode, pack, socket_address, uint32
+from controlplane.render.tls import set_client_tls
 from controlplane.xds.resources import CDS, Resource
 
 _UNLIMITED = 2**32 - 1
@@ -37,6 +38,8 @@ def cluster_resource(cluster: Cluster) -> Resource:
         upstream_bind_config=_bind_config(*cluster.sources) if cluster.sources else None,
     )
     _set_discovery(message, cluster)
+    if cluster.tls:
+        set_client_tls(message, cluster.tls)
     if cluster.outliers:
         # Envoy's default of 50% would send requests to ejected endpoints again as soon as half are out.
         message.common_lb_config.healthy_panic_threshold.value = cluster.outliers.min_health_percent

@@ -6,6 +6,7 @@ from envoy.config.endpoint.v3 import endpoint_components_pb2, endpoint_pb2
 
 from controlplane.model.cluster import Endpoint
 from controlplane.render.protobuf import address, encode
+from controlplane.render.tls import MUTUAL_TLS_MARK
 from controlplane.xds.resources import EDS, Resource
 
 
@@ -17,6 +18,7 @@ def endpoints_resource(cluster: str, endpoints: Sequence[Endpoint]) -> Resource:
         group = assignment.endpoints.add(locality=locality)
         for member in members:
             endpoint = endpoint_components_pb2.Endpoint(address=address(member.address, member.port))
-            group.lb_endpoints.add(endpoint=endpoint, health_status=health_check_pb2.HEALTHY)
+            mark = MUTUAL_TLS_MARK if member.has_mutual_tls else None
+            group.lb_endpoints.add(endpoint=endpoint, metadata=mark, health_status=health_check_pb2.HEALTHY)
         group.load_balancing_weight.value = len(group.lb_endpoints)
     return Resource.of(EDS, cluster, encode(assignment))

@@ -1,30 +1,51 @@
 """Whatever can live in a route does: a change to a listener drains its connections."""
 
+from collections.abc import Iterator
+
 from envoy.config.core.v3 import base_pb2
 from envoy.config.listener.v3 import listener_components_pb2, listener_pb2
 from envoy.extensions.filters.http.router.v3 import router_pb2
 from envoy.extensions.filters.listener.http_inspector.v3 import http_inspector_pb2
 from envoy.extensions.filters.listener.original_dst.v3 import original_dst_pb2
+from envoy.extensions.filters.listener.tls_inspector.v3 import tls_inspector_pb2
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
+from google.protobuf.message import Message
 
-from controlplane.model.listener import Chain, HttpProxy, Listener, Role, TcpProxy
+from controlplane.model.access_log import AccessLog
+from controlplane.model.listener import Chain, HttpProxy, Listener, Opening, Role, TcpProxy
+from controlplane.model.names import BLACK_HOLE_CLUSTER
+from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP
+from controlplane.render import guard
+from controlplane.render.access_logs import access_logs
 from controlplane.render.faults import FAULT_FILTER, fault_config
 from controlplane.render.protobuf import ADS, FOREVER, TRUE, address, duration, encode, pack
 from controlplane.render.routes import route_table
+from controlplane.render.tls import announce_http, server_socket
 from controlplane.xds.resources import LDS, Resource
 
 _DETECTED_HTTP = ("http/1.0", "http/1.1", "h2c")
+# The transport protocol and the application protocols that Envoy's inspectors report for each opening.
+_OPENINGS: dict[Opening, tuple[str, tuple[str, ...]]] = {
+    Opening.ANY: ("", ()),
+    Opening.HTTP: ("", _DETECTED_HTTP),
+    Opening.PLAIN: ("raw_buffer", ()),
+    Opening.PLAIN_HTTP: ("raw_buffer", _DETECTED_HTTP),
+    Opening.MESH: ("", (ALPN_MESH_TCP, ALPN_MESH_HTTP)),
+    Opening.MESH_TCP: ("", (ALPN_MESH_TCP,)),
+    Opening.MESH_HTTP: ("", (ALPN_MESH_HTTP,)),
+}
+_HANDSHAKE_SECONDS = 15
 
 
-def listener_resource(listener: Listener) -> Resource:
+def listener_resource(listener: Listener, log: AccessLog | None) -> Resource:
     first, *others = (address(host, listener.port) for host in listener.addresses)
     message = listener_pb2.Listener(
         name=listener.name,
         address=first,
         additional_addresses=[listener_pb2.AdditionalAddress(address=other) for other in others],
         traffic_direction=base_pb2.INBOUND if listener.role is Role.INBOUND_CAPTURE else base_pb2.OUTBOUND,
-        filter_chains=[_chain(chain, listener) for chain in listener.chains],
+        filter_chains=[_chain(chain, listener, log) for chain in listener.chains],
     )
     if listener.role is Role.OUTBOUND_CAPTURE:
         message.use_original_dst.value = True
@@ -33,26 +54,47 @@ def listener_resource(listener: Listener) -> Resource:
     elif listener.role is Role.INBOUND_CAPTURE:
         config = pack(original_dst_pb2.OriginalDst())
         message.listener_filters.add(name="envoy.filters.listener.original_dst", typed_config=config)
-    if any(chain.if_looks_like_http for chain in listener.chains):
-        config = pack(http_inspector_pb2.HttpInspector())
-        message.listener_filters.add(name="envoy.filters.listener.http_inspector", typed_config=config)
-        message.listener_filters_timeout.FromNanoseconds(listener.detection_timeout or 0)
-        message.continue_on_listener_filters_timeout = True
+    for name, inspector in _inspectors(listener):
+        added = message.listener_filters.add(name=f"envoy.filters.listener.{name}", typed_config=pack(inspector))
+        for port in listener.uninspected_ports * 2:  # Envoy wants at least two rules.
+            added.filter_disabled.or_match.rules.add(destination_port_range={"start": port, "end": port + 1})
+        if listener.role is not Role.GATEWAY:
+            message.listener_filters_timeout.FromNanoseconds(listener.detection_timeout or 0)
+            message.continue_on_listener_filters_timeout = True
     return Resource.of(LDS, listener.name, encode(message))
 
 
-def _chain(chain: Chain, listener: Listener) -> listener_components_pb2.FilterChain:
-    message = listener_components_pb2.FilterChain(name=chain.name)
+def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:
+    if any(chain.tls for chain in listener.chains):
+        yield "tls_inspector", tls_inspector_pb2.TlsInspector()
+    if any(chain.opening in (Opening.HTTP, Opening.PLAIN_HTTP) for chain in listener.chains):
+        yield "http_inspector", http_inspector_pb2.HttpInspector()
+
+
+def _chain(chain: Chain, listener: Listener, log: AccessLog | None) -> listener_components_pb2.FilterChain:
+    transport, protocols = _OPENINGS[chain.opening]
+    match = listener_components_pb2.FilterChainMatch(transport_protocol=transport, application_protocols=protocols)
     if chain.port:
-        message.filter_chain_match.destination_port.value = chain.port
-    if chain.if_looks_like_http:
-        message.filter_chain_match.application_protocols.extend(_DETECTED_HTTP)
-    if isinstance(chain.handler, TcpProxy):
-        message.filters.add(name="envoy.filters.network.tcp_proxy", typed_config=pack(_tcp_proxy(chain.handler)))
-    else:
-        prefix = f"inbound_0.0.0.0_{chain.port}" if chain.port else f"outbound_{listener.name}"
-        manager = _connection_manager(chain.handler, prefix, is_edge=listener.role is Role.GATEWAY)
+        match.destination_port.value = chain.port
+    if chain.server_name != "*":
+        match.server_names.append(chain.server_name)
+    message = listener_components_pb2.FilterChain(
+        name=chain.name, filter_chain_match=match if match.ByteSize() else None
+    )
+    if chain.tls:
+        message.transport_socket.CopyFrom(server_socket(chain.tls, is_edge=listener.role is Role.GATEWAY))
+        message.transport_socket_connect_timeout.seconds = _HANDSHAKE_SECONDS
+    if isinstance(chain.handler, HttpProxy):
+        manager = _connection_manager(chain, chain.handler, listener)
+        manager.access_log.extend(access_logs(log))
         message.filters.add(name="envoy.filters.network.http_connection_manager", typed_config=pack(manager))
+        return message
+    proxy = _tcp_proxy(chain.handler)
+    proxy.access_log.extend(access_logs(log))
+    if proxy.cluster != BLACK_HOLE_CLUSTER:
+        checks, proxy.cluster = guard.network_filters(listener.guard, proxy.cluster)
+        message.filters.extend(checks)
+    message.filters.add(name="envoy.filters.network.tcp_proxy", typed_config=pack(proxy))
     return message
 
 
@@ -69,21 +111,30 @@ def _tcp_proxy(proxy: TcpProxy) -> tcp_proxy_pb2.TcpProxy:
 
 
 def _connection_manager(
-    proxy: HttpProxy, stat_prefix: str, is_edge: bool
+    chain: Chain, proxy: HttpProxy, listener: Listener
 ) -> http_connection_manager_pb2.HttpConnectionManager:
+    is_inbound = listener.role is Role.INBOUND_CAPTURE
     manager = http_connection_manager_pb2.HttpConnectionManager(
-        stat_prefix=stat_prefix, normalize_path=TRUE, stream_idle_timeout=FOREVER
+        stat_prefix=f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}",
+        normalize_path=TRUE,
+        stream_idle_timeout=FOREVER,
+        http_filters=guard.http_filters(listener.guard),
     )
-    manager.use_remote_address.value = is_edge
+    manager.use_remote_address.value = listener.role is Role.GATEWAY
     manager.server_header_transformation = manager.PASS_THROUGH
     manager.http_protocol_options.accept_http_10 = True
     manager.http2_protocol_options.allow_connect = True  # A WebSocket that a sidecar has upgraded to HTTP/2.
     manager.upgrade_configs.add(upgrade_type="websocket")
+    if chain.tls and chain.tls.client_roots:
+        manager.forward_client_cert_details = manager.APPEND_FORWARD if is_inbound else manager.SANITIZE_SET
+        manager.set_current_client_cert_details.subject.value = True
+        manager.set_current_client_cert_details.uri = manager.set_current_client_cert_details.dns = True
     if proxy.inline:
         manager.route_config.CopyFrom(route_table(proxy.table, proxy.inline))
     else:
         manager.rds.route_config_name = proxy.table
         manager.rds.config_source.CopyFrom(ADS)
+        manager.http_filters.add(name="envoy.filters.http.set_filter_state", typed_config=announce_http())
         manager.http_filters.add(name=FAULT_FILTER, typed_config=fault_config())
     manager.http_filters.add(name="envoy.filters.http.router", typed_config=pack(router_pb2.Router()))
     return manager

@@ -1,6 +1,7 @@
 """The aggregated discovery service: moves bytes between gRPC streams and sessions."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import secrets
@@ -8,13 +9,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import grpc
+from envoy.config.core.v3 import base_pb2
 
-from controlplane.pipeline.compiler import Compiler
 from controlplane.server import metrics
+from controlplane.server.feeds import Feed, Feeder, Refusal
 from controlplane.xds.messages import ProtocolError, Request, decode_request, encode_response
 from controlplane.xds.node import envoy_version, proxy_of
 from controlplane.xds.resources import ResourceType
-from controlplane.xds.session import Session
+from controlplane.xds.session import Session, TypeStatus
 
 log = logging.getLogger(__name__)
 
@@ -27,31 +29,31 @@ _COUNTERS = {
 class Connection:
     """While a write waits on a slow proxy, nothing queues up for it: it later gets the newest snapshot."""
 
-    def __init__(self, compiler: Compiler, context: Context, first: Request, delta: bool) -> None:
-        self.proxy = proxy_of(first.node)
-        self.node_id = first.node.id if first.node else ""
-        self.envoy_version = envoy_version(first.node) if first.node else ""
+    def __init__(self, context: Context, node: base_pb2.Node, feed: Feed, wake: asyncio.Event, delta: bool) -> None:
+        self.proxy = feed.proxy
+        self.node_id = node.id
+        self.envoy_version = envoy_version(node)
         self.delta = delta
         self.connected_at = datetime.now(UTC)
-        self._compiler = compiler
         self._context = context
+        self._feed = feed
         self._loop = asyncio.get_running_loop()
-        self._wake = asyncio.Event()
+        self._wake = wake
         self._has_warned = False
         self._polled_at = 0.0
         # After a reconnect Envoy repeats its last nonce, which must not be taken for an answer to one of ours.
-        self.session = Session({}, delta, nonce_prefix=f"{secrets.token_hex(4)}-")
+        self._session = Session(feed.snapshot(), delta, nonce_prefix=f"{secrets.token_hex(4)}-")
+
+    def status(self, kind: ResourceType) -> TypeStatus:
+        # While a write is blocked, the session has not been shown the newest snapshot.
+        with contextlib.suppress(Refusal):
+            self._session.snapshot = self._feed.snapshot()
+        return self._session.status(kind)
 
     async def run(self, first: Request) -> None:
-        def take_snapshot() -> None:
-            self.session.snapshot = watch.value
-            self._wake.set()
-
-        watch = self._compiler.watch(self.proxy, take_snapshot)
         reader = asyncio.create_task(self._read())
         reader.add_done_callback(lambda _: self._wake.set())
         try:
-            take_snapshot()
             self._receive(first)
             while not reader.done():
                 await self._write()
@@ -60,7 +62,6 @@ class Connection:
             await self._write()
         finally:
             reader.cancel()
-            watch.close()
 
     async def _read(self) -> None:
         while isinstance(content := await self._context.read(), bytes):
@@ -68,7 +69,7 @@ class Connection:
             self._wake.set()
 
     def _receive(self, request: Request) -> None:
-        if not self.session.receive(request, self._loop.time()):
+        if not self._session.receive(request, self._loop.time()):
             if not self._has_warned:
                 self._has_warned = True
                 details = {"proxy": self.node_id, "type": request.type_url[:200]}
@@ -81,8 +82,8 @@ class Connection:
 
     async def _write(self) -> None:
         self._wake.clear()
-        self._polled_at = self._loop.time()
-        for response in self.session.poll(self._polled_at):
+        self._session.snapshot, self._polled_at = self._feed.snapshot(), self._loop.time()
+        for response in self._session.poll(self._polled_at):
             content = encode_response(response, self.delta)
             responses, response_bytes = _COUNTERS[response.kind]
             responses.inc()
@@ -90,7 +91,7 @@ class Connection:
             await self._context.write(content)
 
     async def _sleep(self) -> None:
-        deadline = self.session.deadline(self._polled_at)
+        deadline = self._session.deadline(self._polled_at)
         # uvloop's clock counts milliseconds, and may otherwise wake us just short of the deadline.
         timer = None if deadline is None else self._loop.call_at(deadline + 0.002, self._wake.set)
         try:
@@ -101,8 +102,7 @@ class Connection:
 
 
 class AdsService:
-    def __init__(self, compiler: Compiler, ready: asyncio.Event) -> None:
-        self._compiler = compiler
+    def __init__(self, ready: asyncio.Event) -> None:
         self._ready = ready
         self._connections: dict[Connection, asyncio.Future[None]] = {}
         metrics.PROXIES.set_function(lambda: len(self._connections))
@@ -114,26 +114,37 @@ class AdsService:
         if self._connections:
             await asyncio.wait(self._connections.values(), timeout=1)
 
-    def handler(self) -> grpc.GenericRpcHandler:
+    def handler(self, feeder: Feeder) -> grpc.GenericRpcHandler:
         # With no serializers, gRPC passes our ready-made bytes through.
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            name: grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, delta))
+            name: grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, feeder, delta))
             for name, delta in (("DeltaAggregatedResources", True), ("StreamAggregatedResources", False))
         }
         return grpc.method_handlers_generic_handler("envoy.service.discovery.v3.AggregatedDiscoveryService", methods)
 
-    async def _stream(self, delta: bool, _: object, context: Context) -> None:
+    async def _stream(self, feeder: Feeder, delta: bool, _: object, context: Context) -> None:
         try:
             if isinstance(content := await context.read(), bytes):
-                first = decode_request(content, delta)
-                await self._serve(Connection(self._compiler, context, first, delta), first)
+                await self._admit(feeder, delta, context, decode_request(content, delta))
         except ProtocolError as error:
             metrics.BAD_STREAMS.inc()
             log.warning("ending a stream for a malformed request", extra={"peer": context.peer(), "error": str(error)})
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except Refusal as error:
+            metrics.REFUSED_STREAMS.inc()
+            log.warning("refusing a stream", extra={"peer": context.peer(), "error": str(error)})
+            await context.abort(error.code, str(error))
+
+    async def _admit(self, feeder: Feeder, delta: bool, context: Context, first: Request) -> None:
+        if first.node is None:
+            raise ProtocolError("the first request of a stream must have a node")
+        claimed, wake = proxy_of(first.node), asyncio.Event()
+        authorization = dict(context.invocation_metadata() or ()).get("authorization", "")
+        await self._ready.wait()
+        async with feeder(str(authorization), claimed, wake.set) as feed:
+            await self._serve(Connection(context, first.node, feed, wake, delta), first)
 
     async def _serve(self, connection: Connection, first: Request) -> None:
-        await self._ready.wait()
         self._connections[connection] = asyncio.get_running_loop().create_future()
         log.info("proxy connected", extra={"proxy": connection.node_id})
         try:

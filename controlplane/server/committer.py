@@ -33,8 +33,6 @@ class Committer:
         """Nothing is compiled or served before every source's first list is in: it would be a partial world."""
         self._commit()
         self.ready.set()
-        metrics.READY.set(1)
-        log.info("ready")
 
     def _commit(self) -> None:
         self._is_scheduled = False

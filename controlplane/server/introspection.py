@@ -9,7 +9,7 @@ from controlplane.xds.resources import ResourceType
 
 
 def _describe(connection: Connection) -> Proxy:
-    statuses = {kind.name: connection.session.status(kind) for kind in ResourceType}
+    statuses = {kind.name: connection.status(kind) for kind in ResourceType}
     return Proxy(
         name=connection.proxy.name,
         namespace=connection.proxy.namespace,

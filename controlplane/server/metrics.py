@@ -16,3 +16,11 @@ COMMIT_SECONDS = Histogram(
 COMPILER_ERRORS = Counter("meshctl_compiler_errors", "Bugs that raised while compiling.")
 DIAGNOSTICS = Gauge("meshctl_diagnostics", "Problems in the current config.", ["severity"])
 SOURCE_FAILURES = Counter("meshctl_source_failures", "Failed lists and watches of the API server.", ["kind"])
+LEADER = Gauge("meshctl_leader", "1 on the replica that writes to the cluster.")
+ROOT_EXPIRY = Gauge("meshctl_root_certificate_expiry_timestamp_seconds", "When the signing root expires; 0 with no CA.")
+SIGNER_EXPIRY = Gauge("meshctl_ca_chain_expiry_timestamp_seconds", "When the first link of the CA's chain expires.")
+REFUSED_STREAMS = Counter("meshctl_xds_refused_streams", "Streams on the TLS port that were refused or cut off.")
+
+
+def count_source_failure(kind: str) -> None:
+    SOURCE_FAILURES.labels(kind).inc()

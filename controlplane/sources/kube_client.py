@@ -31,6 +31,10 @@ class ApiError(Exception):
         self.retry_after = retry_after
 
 
+# All that a request can raise: refusals, the network, time-outs, credentials, and answers that are not JSON.
+API_FAILURES = (ApiError, aiohttp.ClientError, OSError, UserError, msgspec.DecodeError)
+
+
 class KubeClient:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._kubeconfig, self._context = kubeconfig, context
@@ -60,33 +64,41 @@ class KubeClient:
 
     async def __aenter__(self) -> "KubeClient":
         self._credentials = asyncio.Lock()
-        self._session = aiohttp.ClientSession(headers={"User-Agent": f"meshctl/{__version__}"})
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), headers={"User-Agent": f"meshctl/{__version__}"}
+        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def list(self, path: str) -> AsyncIterator[tuple[list[dict[str, Any]], str]]:
+    async def send(self, method: str, path: str, body: object = None) -> dict[str, Any]:
+        """One request about one object. A PATCH is a strategic merge."""
+        async with self._request(method, path, {}, RESPONSE_SECONDS, body) as response:
+            return msgspec.json.decode(await response.read(), type=dict[str, Any])
+
+    async def list(self, path: str, selector: str) -> AsyncIterator[tuple[list[dict[str, Any]], str]]:
         """Each page's items, with the version to watch from."""
-        query = {"limit": str(PAGE_SIZE)}
+        query = {"limit": str(PAGE_SIZE), "fieldSelector": selector}
         while True:
-            async with self._get(path, query, 4 * RESPONSE_SECONDS) as response:
+            async with self._request("GET", path, query, 4 * RESPONSE_SECONDS) as response:
                 page = msgspec.json.decode(await response.read())
             yield page.get("items") or [], page["metadata"]["resourceVersion"]
             if not page["metadata"].get("continue"):
                 return
             query["continue"] = page["metadata"]["continue"]
 
-    async def watch(self, path: str, version: str) -> AsyncIterator[tuple[str, dict[str, Any]]]:
+    async def watch(self, path: str, selector: str, version: str) -> AsyncIterator[tuple[str, dict[str, Any]]]:
         """Each event's type and object, until the server ends the watch."""
         seconds = WATCH_SECONDS + random.randrange(WATCH_SECONDS // 2 + 1)
         query = {
             "watch": "1",
+            "fieldSelector": selector,
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        async with self._get(path, query, seconds + RESPONSE_SECONDS) as response:
+        async with self._request("GET", path, query, seconds + RESPONSE_SECONDS) as response:
             partial = b""
             async for chunk in response.content.iter_any():
                 *lines, partial = (partial + chunk).split(b"\n")
@@ -97,14 +109,19 @@ class KubeClient:
                     yield event["type"], event["object"]
 
     @contextlib.asynccontextmanager
-    async def _get(self, path: str, query: dict[str, str], seconds: float) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _request(
+        self, method: str, path: str, query: dict[str, str], seconds: float, body: object = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         async with self._credentials:
             headers = await asyncio.to_thread(credentials, self._configuration)
+        media_type = "strategic-merge-patch+json" if method == "PATCH" else "json"
         is_direct = should_bypass_proxies(self.server, self._configuration.no_proxy or "")
-        async with self._session.get(
+        async with self._session.request(
+            method,
             self.server + path,
             params=query,
-            headers=headers,
+            data=None if body is None else msgspec.json.encode(body),
+            headers={**headers, "Content-Type": f"application/{media_type}"},
             ssl=self._tls,
             server_hostname=self._configuration.tls_server_name,
             proxy=None if is_direct else self._configuration.proxy,
@@ -113,7 +130,7 @@ class KubeClient:
             if response.status == 401:
                 async with self._credentials:
                     await asyncio.to_thread(self._load)
-            if response.status != 200:
+            if response.status >= 300:
                 delay = response.headers.get("Retry-After", "")
                 raise ApiError(response.status, await _reason(response), int(delay) if delay.isdecimal() else 0)
             yield response

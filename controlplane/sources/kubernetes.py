@@ -1,14 +1,14 @@
-"""Follows every kind that we read on a Kubernetes API server: list, then watch, and list again when it says so."""
+"""Follows kinds on a Kubernetes API server: list, then watch, and list again when it says so."""
 
 import asyncio
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.kinds import KINDS, Kind, Parsed, parse_as
+from controlplane.config.kinds import Kind, Parsed, parse_as
 from controlplane.sources.kube_client import ApiError, KubeClient
-from controlplane.sources.source import Publish
+from controlplane.sources.publish import Publish
 
 log = logging.getLogger(__name__)
 
@@ -18,13 +18,21 @@ UNSUPPORTED_KIND_SECONDS = 30.0
 
 
 class KubernetesSource:
-    def __init__(self, client: KubeClient, on_failure: Callable[[str], None]) -> None:
-        self._client = client
-        self._on_failure = on_failure
+    """`namespace` is for kinds that are read in the control plane's own namespace alone."""
+
+    def __init__(
+        self,
+        client: KubeClient,
+        kinds: Sequence[Kind],
+        namespace: str = "",
+        on_failure: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self.client, self.namespace, self.on_failure = client, namespace, on_failure
+        self._kinds = kinds
 
     async def run(self, publish: Publish, on_loaded: Callable[[], None]) -> None:
-        followers = [_Follower(self._client, kind, publish, self._on_failure) for kind in KINDS]
-        async with self._client, asyncio.TaskGroup() as tasks:
+        followers = [_Follower(self, kind, publish) for kind in self._kinds]
+        async with asyncio.TaskGroup() as tasks:
             for follower in followers:
                 tasks.create_task(follower.run())
             for follower in followers:
@@ -34,12 +42,13 @@ class KubernetesSource:
 
 
 class _Follower:
-    def __init__(self, client: KubeClient, kind: Kind, publish: Publish, on_failure: Callable[[str], None]) -> None:
+    def __init__(self, source: KubernetesSource, kind: Kind, publish: Publish) -> None:
         self.kind = kind
         self.listed = asyncio.Event()
-        self._client = client
+        self._client = source.client
+        self._scope = f"namespaces/{source.namespace}/" if kind.only_own_namespace else ""
         self._publish = publish
-        self._on_failure = on_failure
+        self._on_failure = source.on_failure
         self._known: set[ObjectKey] = set()
         self._path = ""
         self._version = ""
@@ -83,10 +92,10 @@ class _Follower:
         """Replace all that we know of this kind at once. Returns whether the server has the kind."""
         for version in self.kind.versions:
             root = f"/apis/{self.kind.group}" if self.kind.group else "/api"
-            self._path = f"{root}/{version}/{self.kind.plural}"
+            self._path = f"{root}/{version}/{self._scope}{self.kind.plural}"
             found: dict[ObjectKey, Parsed] = {}
             try:
-                async for items, listed_at in self._client.list(self._path):  # noqa: B007
+                async for items, listed_at in self._client.list(self._path, self.kind.field_selector):  # noqa: B007
                     found |= {parsed.key: parsed for parsed in (parse_as(self.kind, item) for item in items)}
             except ApiError as error:
                 if error.status == 404 and self.kind.group.endswith("istio.io"):
@@ -107,7 +116,7 @@ class _Follower:
         self.listed.set()
 
     async def _watch(self) -> None:
-        async for event, raw in self._client.watch(self._path, self._version):
+        async for event, raw in self._client.watch(self._path, self.kind.field_selector, self._version):
             self._complaint = ""
             if event != "BOOKMARK":
                 parsed = parse_as(self.kind, raw)

@@ -42,6 +42,8 @@ def decode_request(content: bytes, delta: bool) -> Request:
     except DecodeError:
         raise ProtocolError("the request is not a discovery request") from None
     error = message.error_detail.message if message.HasField("error_detail") else None
+    if error and "PRIVATE KEY" in error:
+        error = "the reason is withheld because it quotes a key"
     node = message.node if message.HasField("node") else None
     nonce = message.response_nonce
     if isinstance(message, discovery_pb2.DiscoveryRequest):

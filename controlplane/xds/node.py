@@ -22,9 +22,7 @@ def _address(text: str) -> str:
     return str(address)
 
 
-def proxy_of(node: base_pb2.Node | None) -> Proxy:
-    if node is None:
-        raise ProtocolError("the first request of a stream must have a node")
+def proxy_of(node: base_pb2.Node) -> Proxy:
     parts = _NODE_ID.fullmatch(node.id)
     if parts is None:
         raise ProtocolError(f"the node id {node.id!r:.120} is not sidecar~IP~POD.NAMESPACE~DOMAIN or router~...")

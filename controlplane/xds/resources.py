@@ -11,17 +11,16 @@ from controlplane.xds.framing import field, field_header
 
 
 class ResourceType(Enum):
-    """In the order in which they are sent."""
-
     CDS = "type.googleapis.com/envoy.config.cluster.v3.Cluster"
     EDS = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
     LDS = "type.googleapis.com/envoy.config.listener.v3.Listener"
     RDS = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"
+    SDS = "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret"
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and sessions look types up constantly.
 
 
-CDS, EDS, LDS, RDS = ResourceType
+CDS, EDS, LDS, RDS, SDS = ResourceType
 
 
 def digest(content: bytes) -> str:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from controlplane.xds.messages import Request, Response
-from controlplane.xds.resources import CDS, EDS, LDS, RDS, ResourceType, Snapshot, View
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, ResourceType, Snapshot, View
 from controlplane.xds.subscription import Subscription
 
 # Envoy withholds its CDS acknowledgement while any cluster warms. After this long, newer clusters go out anyway.
@@ -66,12 +66,12 @@ class Session:
         return True
 
     def poll(self, now: float) -> list[Response]:
-        for kind in (CDS, EDS):
+        for kind in (CDS, EDS, SDS):
             if subscription := self._subscriptions.get(kind):
                 subscription.look_at(self.snapshot[kind], now)
         self._advance_routes(now)
         self._retire(now)
-        responses = (self._flush(kind, now) for kind in (CDS, EDS, LDS, RDS))
+        responses = (self._flush(kind, now) for kind in (SDS, CDS, EDS, LDS, RDS))
         return [response for response in responses if response]
 
     def deadline(self, now: float) -> float | None:
@@ -104,7 +104,7 @@ class Session:
     def _advance_routes(self, now: float) -> None:
         clusters = self._subscriptions.get(CDS)
         if clusters is None:
-            if now >= self._expect_clusters_until and self._subscriptions.keys() - {EDS}:
+            if now >= self._expect_clusters_until and self._subscriptions.keys() - {EDS, SDS}:
                 self._routable = self.snapshot
         elif not clusters.flights:
             if not clusters.has_unsent:

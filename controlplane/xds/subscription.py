@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from controlplane.xds.messages import ProtocolError, Request, Response
-from controlplane.xds.resources import CDS, EDS, LDS, RDS, Resource, ResourceType, Snapshot, View
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Resource, ResourceType, Snapshot, View
 
 MAX_NAMES = 200_000
 MAX_FLIGHTS = 64
@@ -133,7 +133,7 @@ class Subscription:
                     self._held[name] = current
                 else:
                     self._different.add(name)
-            elif held is not None and self.kind in (CDS, EDS):
+            elif held is not None and self.kind in (CDS, EDS, SDS):
                 self.retiring.setdefault(name, Retirement(now))
             elif held is not None:
                 self._different.add(name)
@@ -166,8 +166,8 @@ class Subscription:
                 removed.append(name)
         if self._sends_everything:
             resources, removed = [self._held[name] for name in sorted(self._held)], []
-        elif self.kind is RDS and not self._delta:
-            # This protocol has no way to remove a route table. The proxy drops it along with its listener.
+        elif self.kind in (RDS, SDS) and not self._delta:
+            # This protocol has no way to remove these. The proxy drops them along with their listener.
             self._clear_rejections(removed)
             names, removed = [resource.name for resource in resources], []
             if not names:

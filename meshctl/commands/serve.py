@@ -1,10 +1,21 @@
 import argparse
 import os
+import secrets
+import socket
+from datetime import timedelta
 from pathlib import Path
 
 from controlplane import ports
 from meshctl.arguments import HostPort, host_port
 from meshctl.errors import CommandError
+from meshctl.sidecar.options import namespace_name
+
+_NEEDS = {
+    "certificate_lifetime": ("xds_tls",),
+    "webhooks": ("xds_tls", "image", "envoy_image"),
+    "image": ("webhooks",),
+    "envoy_image": ("webhooks",),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,19 +45,68 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="where /healthz, /ready and /metrics are served (default: %(default)s)",
     )
+    add = parser.add_argument_group("in a cluster").add_argument
+    add("--xds-tls", type=host_port, metavar="HOST:PORT", help="be the mesh's CA, and serve authenticated proxies here")
+    add(
+        "-n",
+        "--namespace",
+        type=namespace_name,
+        default=os.environ.get("POD_NAMESPACE") or "istio-system",
+        help="where the CA, the Lease and the settings are kept (default: $POD_NAMESPACE, or istio-system)",
+    )
+    add("--certificate-lifetime", metavar="DURATION", help="of proxies' certificates, from 10s (default: 24h)")
+    add("--webhooks", type=host_port, metavar="HOST:PORT", help="serve sidecar injection here")
+    add("--image", help="the meshctl image, for injected pods")
+    add("--envoy-image", metavar="IMAGE", help="the Envoy image, for injected pods")
     parser.add_argument("--log-level", choices=["debug", "info", "warning", "error"], default="info")
     parser.add_argument("--log-format", choices=["json", "text"], default="json")
 
 
+def _check_flags(args: argparse.Namespace) -> None:
+    def flag(name: str) -> str:
+        return "--" + name.replace("_", "-")
+
+    for name in ("kubeconfig", "context", "xds_tls") if args.config else ():
+        if getattr(args, name):
+            raise CommandError(f"--config reads files instead of a cluster, so it cannot go with {flag(name)}")
+    for name, needs in _NEEDS.items():
+        if getattr(args, name) and (missing := [flag(need) for need in needs if not getattr(args, need)]):
+            raise CommandError(f"{flag(name)} needs {' and '.join(missing)}")
+
+
+def _lifetime(text: str) -> timedelta:
+    from controlplane.config.scalars import duration
+    from controlplane.config.schema import Invalid
+
+    try:
+        lifetime = timedelta(microseconds=duration(text) // 1000)
+    except Invalid as error:
+        raise CommandError(f"--certificate-lifetime: {error}") from None
+    if lifetime < timedelta(seconds=10):
+        raise CommandError("--certificate-lifetime must be at least 10s")
+    return lifetime
+
+
 def run(args: argparse.Namespace) -> int:
-    if args.config and (args.kubeconfig or args.context):
-        raise CommandError("--config reads files instead of a cluster, so it cannot go with --kubeconfig or --context")
+    _check_flags(args)
+    lifetime = _lifetime(args.certificate_lifetime or "24h")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own lines would break the log's format.
 
     import uvloop
 
     from controlplane import app, logs
 
+    replica = os.environ.get("POD_NAME") or f"{socket.gethostname()}-{secrets.token_hex(3)}"
+    options = app.Options(
+        config=args.config,
+        kubeconfig=args.kubeconfig,
+        context=args.context,
+        namespace=args.namespace,
+        xds=args.xds_plaintext,
+        monitoring=args.monitoring,
+        security=app.Security(args.xds_tls, replica, lifetime) if args.xds_tls else None,
+        injection=app.Injection(args.webhooks, args.image, args.envoy_image) if args.webhooks else None,
+    )
     logs.configure(args.log_level, as_json=args.log_format == "json")
-    uvloop.run(app.serve(app.Options(args.config, args.kubeconfig, args.context, args.xds_plaintext, args.monitoring)))
+    uvloop.run(app.ControlPlane(options).run())
     return 0

@@ -1,37 +1,13 @@
 """The order and recovery rules of the xDS session, against real Envoy."""
 
-import collections
-import contextlib
 import json
 import signal
-import threading
 
 from tests.lab.components import eventually
+from tests.lab.load import steady_load
 from tests.lab.objects import destination_rule, gateway, route, server, service, virtual_service
 
 URL = "http://reviews:9080/"
-
-
-@contextlib.contextmanager
-def steady_load(send, threads=3):
-    outcomes, stop = collections.deque(), threading.Event()
-
-    def loop():
-        while not stop.wait(0.002):
-            try:
-                outcomes.append(send().status)
-            except OSError as error:
-                outcomes.append(repr(error))
-
-    workers = [threading.Thread(target=loop) for _ in range(threads)]
-    for worker in workers:
-        worker.start()
-    try:
-        yield outcomes
-    finally:
-        stop.set()
-        for worker in workers:
-            worker.join()
 
 
 def only_subset(number):

@@ -1,6 +1,27 @@
 import pytest
 
 from tests.lab.control_plane import on_loopback
+from tests.lab.secure_mesh import SecureMesh
+
+
+@pytest.fixture(scope="session")
+def _secure_mesh(tmp_path_factory):
+    mesh = SecureMesh(tmp_path_factory.mktemp("secure-mesh"))
+    try:
+        mesh.start()
+        yield mesh
+    finally:
+        mesh.close()
+
+
+@pytest.fixture
+def secure_mesh(_secure_mesh):
+    """A mesh with mutual TLS on a real API server. What a test passes to `apply` is deleted after it."""
+    earlier = len(_secure_mesh.control_plane.events())
+    yield _secure_mesh
+    _secure_mesh.reset()
+    events = _secure_mesh.control_plane.events()[earlier:]
+    assert [event for event in events if event["message"] == "a proxy rejected an update" or "traceback" in event] == []
 
 
 @pytest.fixture

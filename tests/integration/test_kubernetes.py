@@ -134,7 +134,9 @@ def test_the_last_config_outlives_the_api_server_and_missed_deletions_are_notice
 def test_nothing_is_served_until_every_kind_can_be_read(cluster, tmp_path):
     api = cluster.api
     api.kubectl("create", "serviceaccount", "reader")
-    api.kubectl("create", "clusterrole", "most", "--verb=list,watch", "--resource=ns,no,po,svc,endpointslices,gw,vs")
+    api.kubectl(
+        "create", "clusterrole", "most", "--verb=list,watch", "--resource=ns,no,po,svc,endpointslices,cm,gw,vs,pa,ap,ra"
+    )
     api.kubectl("create", "clusterrolebinding", "most", "--clusterrole=most", "--serviceaccount=default:reader")
     kubeconfig = api.write_kubeconfig("reader", api.kubectl("create", "token", "reader").strip())
     second = ControlPlane(

@@ -10,6 +10,8 @@ from envoy.service.discovery.v3 import discovery_pb2
 
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, Layer, Resource, ResourceType, View
 
+ROUTING_TYPES = (CDS, EDS, LDS, RDS)
+
 
 def resource(kind, name, serial=0, uses=(), bad=False):
     return Resource.of(kind, name, json.dumps({"name": name, "serial": serial, "uses": uses, "bad": bad}).encode())
@@ -47,7 +49,7 @@ class ModelEnvoy:
         self.outbox = collections.deque()
         self._paused = []
         self._announced = {}
-        for kind in ResourceType:
+        for kind in ROUTING_TYPES:
             if kind in (CDS, LDS) or self._wanted(kind):
                 self._request(kind, "" if self.delta else self.nonces[kind])
 

@@ -81,3 +81,11 @@ def to(host, subset=None, port=None, **more):
 def route(host, subset=None, port=None, **more):
     """An HTTP rule with one destination."""
     return {"route": [to(host, subset, port)], **more}
+
+
+def security(kind, name, namespace="book", created=None, **spec):
+    return manifest("security.istio.io/v1", kind, name, namespace, created, spec=spec)
+
+
+def secret(name, entries, namespace="istio-system"):
+    return manifest("v1", "Secret", name, namespace, stringData=entries)

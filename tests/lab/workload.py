@@ -58,9 +58,9 @@ class Workload:
         self.listen(GREETER_PORT, echo.Greeter)
         self.listen(TLS_PORT, tls=tls)
 
-    def start_envoy(self, xds, sotw):
+    def start_envoy(self, xds, sotw, *more_flags):
         bootstrap = self.mesh.folder / f"{self.name}.json"
-        flags = [f"--ip={address}" for address in self.addresses]
+        flags = [*more_flags, *(f"--ip={address}" for address in self.addresses)]
         flags += [f"--label={key}={value}" for key, value in self.labels.items()]
         flags += ["--gateway"] if self.proxy == "gateway" else ["--proxy-mark=1337"]
         flags += [f"--pod={self.name}", f"--namespace={self.namespace}", *(["--sotw"] if sotw else [])]

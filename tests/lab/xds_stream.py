@@ -16,10 +16,16 @@ def request(kind=CDS, node_id=NODE_ID, **fields):
 
 
 class XdsStream:
-    def __init__(self, address):
-        self._channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+    def __init__(self, address, roots=None, token=None):
+        options = [("grpc.enable_http_proxy", 0)]
+        if roots:
+            options.append(("grpc.ssl_target_name_override", "meshctl.istio-system.svc"))
+            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(roots.encode()), options)
+        else:
+            self._channel = grpc.insecure_channel(address, options)
+        metadata = [("authorization", f"Bearer {token}")] if token else []
         self._requests = queue.SimpleQueue()
-        self._call = self._channel.stream_stream(METHOD)(iter(self._requests.get, None), timeout=120)
+        self._call = self._channel.stream_stream(METHOD)(iter(self._requests.get, None), timeout=120, metadata=metadata)
         self.send = self._requests.put
 
     def __enter__(self):

@@ -1,8 +1,10 @@
 """A Service and its DestinationRules to outbound clusters, and the endpoints of each."""
 
+from msgspec.structs import replace
+
 from controlplane.config.destination_rule import Subset
 from controlplane.config.service import Protocol, Service, ServicePort
-from controlplane.config.traffic_policy import Policy, TrafficPolicy
+from controlplane.config.traffic_policy import Policy, TlsMode, TrafficPolicy
 from controlplane.incremental import Database, Index, query
 from controlplane.model.cluster import (
     Algorithm,
@@ -15,9 +17,11 @@ from controlplane.model.cluster import (
     LoadBalancer,
 )
 from controlplane.model.names import outbound_cluster
+from controlplane.model.tls import ClientTls, spiffe_id
 from controlplane.model.value import Labels, Value
+from controlplane.translate.istio.mutual_tls import accepts_mutual_tls, is_wholly_meshed, server_identities
 from controlplane.translate.istio.scope import destination_rules
-from controlplane.translate.kubernetes.endpoints import backends, usable_endpoints
+from controlplane.translate.kubernetes.endpoints import backends, usable_backends
 from controlplane.translate.kubernetes.services import clients_pick_endpoint, resolve
 from controlplane.translate.tables import VIRTUAL_SERVICES
 
@@ -36,6 +40,7 @@ class Outbound(Value, frozen=True):
     cluster: Cluster
     port_name: str
     labels: Labels
+    tls_mode: TlsMode | None
 
 
 def http_version(port: ServicePort) -> HttpVersion:
@@ -84,7 +89,7 @@ def service_clusters(db: Database, scope: str, host: str) -> dict[str, Outbound]
         for subset in subsets.values():
             policy = subset.policy.for_port(port.number, inherited) if subset.policy else inherited
             cluster = _cluster(service, port, subset.name, policy)
-            found[cluster.name] = Outbound(cluster, port.name, subset.labels)
+            found[cluster.name] = Outbound(cluster, port.name, subset.labels, policy.tls_mode)
     return found
 
 
@@ -93,9 +98,27 @@ def cluster_for(db: Database, scope: str, host: str, port: int, subset: str = ""
     return outbound.cluster if outbound else None
 
 
+def with_mutual_tls(db: Database, host: str, outbound: Outbound) -> Cluster:
+    """The cluster as it is for a proxy that has a certificate."""
+    servers = server_identities(db, host)
+    if outbound.tls_mode == "ISTIO_MUTUAL":
+        # An empty list would accept any server, so with no pod to expect, expect one that cannot exist.
+        tls = ClientTls(servers or (spiffe_id("-", "-"),), is_per_endpoint=False)
+    elif outbound.tls_mode == "DISABLE" or not servers:
+        tls = None
+    elif outbound.cluster.discovery is Discovery.ENDPOINTS:
+        tls = ClientTls(servers, is_per_endpoint=True)
+    else:  # An address that the client chose carries no mark, so it is all of them or none.
+        tls = ClientTls(servers, is_per_endpoint=False) if is_wholly_meshed(db, host, outbound.port_name) else None
+    return replace(outbound.cluster, tls=tls)
+
+
 def service_endpoints(db: Database, scope: str, host: str) -> dict[str, list[Endpoint]]:
     return {
-        name: usable_endpoints(backends(db, host), outbound.port_name, outbound.labels)
+        name: [
+            replace(backend.endpoint, has_mutual_tls=accepts_mutual_tls(db, backend.pod, backend.endpoint.port))
+            for backend in usable_backends(backends(db, host), outbound.port_name, outbound.labels)
+        ]
         for name, outbound in service_clusters(db, scope, host).items()
         if outbound.cluster.discovery is Discovery.ENDPOINTS
     }

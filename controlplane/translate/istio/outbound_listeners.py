@@ -4,9 +4,18 @@ from controlplane.config.meta import Meta
 from controlplane.config.service import Protocol, Service, ServicePort
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import Cluster, Discovery, HashKey, HttpVersion
-from controlplane.model.listener import Chain, HttpProxy, Listener, Role, TcpProxy, any_address
+from controlplane.model.listener import (
+    DETECTION_TIMEOUT,
+    Chain,
+    HttpProxy,
+    Listener,
+    Opening,
+    Role,
+    TcpProxy,
+    any_address,
+)
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
-from controlplane.model.value import Nanoseconds, Value
+from controlplane.model.value import Value
 from controlplane.ports import OUTBOUND_CAPTURE
 from controlplane.translate.istio.clusters import cluster_for
 from controlplane.translate.istio.outbound_hosts import is_routed_by_host
@@ -17,8 +26,6 @@ FALLBACK_CLUSTERS = (
     Cluster(PASSTHROUGH_CLUSTER, Discovery.ORIGINAL_DESTINATION, HttpVersion.SAME_AS_CLIENT),
     Cluster(BLACK_HOLE_CLUSTER, Discovery.NONE),
 )
-# How long a client may stay silent on a port of unknown protocol before we take it that the server speaks first.
-DETECTION_TIMEOUT = Nanoseconds(10**9)
 
 _PASSTHROUGH = Chain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER))
 
@@ -39,7 +46,7 @@ def capture_listener(ipv6: bool) -> Listener:
 
 def shared_listener(port: int, ipv6: bool) -> Listener:
     """It has no detection timeout, because connection pools open connections long before they use them."""
-    http = Chain("http", HttpProxy(str(port)), if_looks_like_http=True)
+    http = Chain("http", HttpProxy(str(port)), opening=Opening.HTTP)
     return Listener(f"0.0.0.0_{port}", Role.OUTBOUND, any_address(ipv6), port, (http, _PASSTHROUGH))
 
 
@@ -58,7 +65,7 @@ def _chains(service: Service, port: ServicePort, cluster: Cluster) -> tuple[Chai
         return (Chain("tcp", proxy),)
     if port.protocol.is_http:
         return (Chain("http", HttpProxy(table)),)
-    return Chain("http", HttpProxy(table), if_looks_like_http=True), Chain("tcp", proxy)
+    return Chain("http", HttpProxy(table), opening=Opening.HTTP), Chain("tcp", proxy)
 
 
 @query

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.endpoint_slice import EndpointSlice, SliceEndpoint
+from controlplane.config.pod import Pod
 from controlplane.config.service import Service
 from controlplane.incremental import Database, Index, query
 from controlplane.model.cluster import Endpoint, Locality
@@ -23,21 +24,25 @@ class Backend(Value, frozen=True):
 
     port_name: str
     endpoint: Endpoint
-    labels: Labels
+    pod: Pod | None
     is_draining: bool
     is_spare: bool
 
 
+def selected_pods(db: Database, service: Service) -> Iterator[Pod]:
+    for key in db.find(_PODS_BY_LABEL, (service.meta.namespace, min(service.selector))) if service.selector else ():
+        pod = db.get(PODS, key)
+        if pod and not pod.has_finished and service.selector <= pod.labels:
+            yield pod
+
+
 def _slices_from_selector(db: Database, service: Service) -> Iterator[EndpointSlice]:
     """What Kubernetes' own controller would write."""
-    for key in db.find(_PODS_BY_LABEL, (service.meta.namespace, min(service.selector))):
-        pod = db.get(PODS, key)
-        if not pod or pod.has_finished or not service.selector <= pod.labels:
-            continue
+    for pod in selected_pods(db, service):
         if pod.is_ready or service.publishes_unready:
             is_draining = pod.is_terminating and not service.publishes_unready
             ports = tuple((port.name, target) for port in service.ports if (target := pod.resolve(port.target)))
-            endpoints = tuple(SliceEndpoint(address, is_draining, key, pod.node, "") for address in pod.addresses)
+            endpoints = tuple(SliceEndpoint(address, is_draining, pod.key, pod.node, "") for address in pod.addresses)
             yield EndpointSlice(service.host, ports, endpoints)
 
 
@@ -47,7 +52,7 @@ def backends(db: Database, host: str) -> tuple[Backend, ...]:
     if service is None:
         return ()
     slices = db.find(_SLICES_BY_HOST, host)
-    if service.selector and settings(db).derives_endpoints:
+    if settings(db).derives_endpoints:
         slices += _slices_from_selector(db, service)
 
     def is_preferred(entry: SliceEndpoint) -> bool:
@@ -60,20 +65,17 @@ def backends(db: Database, host: str) -> tuple[Backend, ...]:
             pod = db.get(PODS, entry.pod) if entry.pod else None
             locality = db.get(NODES, ObjectKey("Node", "", entry.node)) or Locality()
             locality = replace(locality, zone=locality.zone or entry.zone)
-            labels = pod.labels if pod else frozenset()
             is_spare = entry.pod in covered and not is_preferred(entry)
             for name, number in endpoint_slice.ports:
-                found.append(
-                    Backend(name, Endpoint(locality, entry.address, number), labels, entry.is_draining, is_spare)
-                )
+                found.append(Backend(name, Endpoint(locality, entry.address, number), pod, entry.is_draining, is_spare))
     return tuple(found)
 
 
-def usable_endpoints(candidates: Iterable[Backend], port_name: str, labels: Labels) -> list[Endpoint]:
+def usable_backends(candidates: Iterable[Backend], port_name: str, labels: Labels) -> list[Backend]:
     """The ready ones. If there are none, those that are shutting down but still serve, as with kube-proxy."""
-    chosen = [
-        each for each in candidates if each.port_name == port_name and labels <= each.labels and not each.is_spare
-    ]
+    on_port = (each for each in candidates if each.port_name == port_name and not each.is_spare)
+    chosen = [each for each in on_port if not labels or (each.pod and labels <= each.pod.labels)]
     chosen = [backend for backend in chosen if not backend.is_draining] or chosen
     # While an endpoint moves between slices, both list it.
-    return sorted({(each.endpoint.address, each.endpoint.port): each.endpoint for each in chosen}.values())
+    distinct = {(each.endpoint.address, each.endpoint.port): each for each in chosen}
+    return sorted(distinct.values(), key=lambda backend: backend.endpoint)

@@ -1,0 +1,86 @@
+"""Picks the one replica that writes to the cluster. All of them serve."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
+from typing import Any
+
+from controlplane.cluster.trust import OWNER_LABELS
+from controlplane.sources.kube_client import API_FAILURES, ApiError, KubeClient
+
+log = logging.getLogger(__name__)
+
+NAME = "meshctl"
+LEASE_SECONDS = 15
+RENEW_SECONDS = 3.0
+
+
+class Lease:
+    def __init__(self, client: KubeClient, namespace: str, holder: str) -> None:
+        self.is_held = False
+        self._client, self._holder = client, holder
+        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._seen: dict[str, Any] = {}
+        self._seen_at = 0.0
+
+    async def run(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        """Do the work for as long as we hold the lease, and compete for it whenever we do not."""
+        try:
+            while True:
+                if await self._claim():
+                    await self._lead(work)
+                await asyncio.sleep(RENEW_SECONDS)
+        finally:
+            await self._release()
+
+    async def _lead(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        log.info("this replica now writes to the cluster")
+        self.is_held = True
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                working = tasks.create_task(work())
+                await asyncio.sleep(RENEW_SECONDS)
+                while await self._claim():
+                    await asyncio.sleep(RENEW_SECONDS)
+                working.cancel()
+        finally:
+            self.is_held = False
+
+    async def _claim(self) -> bool:
+        try:
+            async with asyncio.timeout(LEASE_SECONDS / 2):
+                return await self._write_if_free()
+        except API_FAILURES as error:
+            if not (isinstance(error, ApiError) and error.status == 409):  # Another replica was quicker.
+                log.warning("cannot claim the Lease", extra={"error": str(error) or type(error).__name__})
+            return False
+
+    async def _write_if_free(self) -> bool:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = {"holderIdentity": self._holder, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
+        try:
+            lease = await self._client.send("GET", f"{self._path}/{NAME}")
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            lease = {"metadata": {"name": NAME, "labels": OWNER_LABELS}, "spec": spec}
+            self._seen = await self._client.send("POST", self._path, lease)
+            return True
+        # Expiry is judged by how long we have seen no change, because the holder's clock may differ from ours.
+        if lease != self._seen:
+            self._seen, self._seen_at = lease, time.monotonic()
+        is_others = lease["spec"].get("holderIdentity") not in (None, "", self._holder)
+        if is_others and time.monotonic() - self._seen_at < LEASE_SECONDS:
+            return False
+        self._seen = await self._client.send("PUT", f"{self._path}/{NAME}", lease | {"spec": spec})
+        return True
+
+    async def _release(self) -> None:
+        """Spares the next replica the wait. The write fails if anyone has taken the lease since we saw it."""
+        if self._seen.get("spec", {}).get("holderIdentity") == self._holder:
+            with contextlib.suppress(*API_FAILURES):
+                async with asyncio.timeout(2):
+                    await self._client.send("PUT", f"{self._path}/{NAME}", self._seen | {"spec": {}})

@@ -1,0 +1,112 @@
+"""Who is on the other end of a stream, and so which snapshots it is fed."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from datetime import timedelta
+from typing import NamedTuple
+
+import grpc
+
+from controlplane.cluster.trust import Certificate, Trust
+from controlplane.identity import tokens
+from controlplane.model.proxy import PodIdentity, Proxy
+from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE, spiffe_id
+from controlplane.pipeline.compiler import Compiler
+from controlplane.render.tls import secret_resource
+from controlplane.sources.kube_client import API_FAILURES, KubeClient
+from controlplane.xds.resources import SDS, Layer, Snapshot, View
+
+# A sidecar can start a moment before the kubelet has reported its pod's address.
+POD_WAIT_SECONDS = 20.0
+MAX_TOKEN_LENGTH = 16_384
+
+
+class Refusal(Exception):
+    def __init__(self, code: grpc.StatusCode, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class Feed(NamedTuple):
+    """`snapshot` raises `Refusal` once the proxy is no longer entitled to one."""
+
+    proxy: Proxy
+    snapshot: Callable[[], Snapshot]
+
+
+# Takes the stream's authorization header, who it says it is, and a function to call when the snapshot changes.
+Feeder = Callable[[str, Proxy, Callable[[], None]], contextlib.AbstractAsyncContextManager[Feed]]
+
+
+def trusting_feeder(compiler: Compiler) -> Feeder:
+    """For the plaintext port: anyone gets any proxy's config, and nobody gets a key."""
+
+    @contextlib.asynccontextmanager
+    async def feed(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
+        with contextlib.closing(compiler.watch(claimed, on_change)) as watch:
+            yield Feed(claimed, lambda: watch.value)
+
+    return feed
+
+
+class VerifyingFeeder:
+    """For the TLS port: a proxy gets the config and the certificate of the pod that its token is bound to."""
+
+    def __init__(self, compiler: Compiler, client: KubeClient, trust: Trust, lifetime: timedelta) -> None:
+        self._compiler, self._client, self._trust, self._lifetime = compiler, client, trust, lifetime
+
+    @contextlib.asynccontextmanager
+    async def __call__(self, authorization: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
+        identity = await self._identify(authorization)
+        if (claimed.namespace, claimed.name) != (identity.namespace, identity.name):
+            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, f"the token is of {identity.name}.{identity.namespace}")
+        proxy = await self._await_pod(identity)
+        if proxy.is_gateway != claimed.is_gateway:
+            reason = "a proxy is a gateway exactly if its pod has the label meshctl.io/proxy=gateway"
+            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, reason)
+
+        own = Layer()
+
+        def take_secrets() -> None:
+            nonlocal own
+            roots = secret_resource(MESH_ROOTS, self._trust.authority.roots)
+            own = Layer([roots, secret_resource(WORKLOAD_CERTIFICATE, certificate.key_pair)])
+            on_change()
+
+        def snapshot() -> Snapshot:
+            if pod.value != proxy:
+                raise Refusal(grpc.StatusCode.UNAVAILABLE, "the token's pod has ended or changed")
+            return {**config.value, SDS: View((own, *config.value[SDS].layers))}
+
+        names = [spiffe_id(identity.namespace, identity.service_account)]
+        with (
+            contextlib.closing(self._compiler.watch_pod(identity, on_change)) as pod,
+            contextlib.closing(self._compiler.watch(proxy, on_change)) as config,
+            contextlib.closing(Certificate(self._trust, names, self._lifetime, take_secrets)) as certificate,
+        ):
+            take_secrets()
+            yield Feed(proxy, snapshot)
+
+    async def _identify(self, authorization: str) -> PodIdentity:
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer" or not 0 < len(token.strip()) <= MAX_TOKEN_LENGTH:
+            raise Refusal(grpc.StatusCode.UNAUTHENTICATED, "the stream has no bearer token")
+        try:
+            review = await self._client.send("POST", tokens.REVIEW_PATH, tokens.review_request(token.strip()))
+            return tokens.identity_in(review)
+        except tokens.Unauthenticated as error:
+            raise Refusal(grpc.StatusCode.UNAUTHENTICATED, str(error)) from None
+        except API_FAILURES as error:
+            reason = f"Kubernetes cannot review the token ({getattr(error, 'status', None) or type(error).__name__})"
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, reason) from None
+
+    async def _await_pod(self, identity: PodIdentity) -> Proxy:
+        appeared = asyncio.Event()
+        with contextlib.closing(self._compiler.watch_pod(identity, appeared.set)) as pod:
+            if pod.value is None:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(appeared.wait(), POD_WAIT_SECONDS)
+            if pod.value is None:
+                raise Refusal(grpc.StatusCode.UNAVAILABLE, "the token's pod is not running, or has no address")
+            return pod.value

@@ -1,0 +1,63 @@
+"""Opens ports for as long as an exit stack lasts. `flag` is the one that moves the port, for the error."""
+
+import asyncio
+import ssl
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+
+import grpc
+from aiohttp import web
+
+from controlplane.errors import UserError
+
+Address = tuple[str, int]
+
+MAX_REQUEST_BYTES = 8 * 2**20
+_GRPC_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # Or a second server on the port would quietly take half of the proxies.
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+)
+
+
+def join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+async def listen_grpc(
+    stack: AsyncExitStack,
+    address: Address,
+    flag: str,
+    handlers: Sequence[grpc.GenericRpcHandler],
+    credentials: grpc.ServerCredentials | None = None,
+) -> None:
+    server = grpc.aio.server(handlers=handlers, options=_GRPC_OPTIONS)
+    try:
+        # gRPC does not say why it cannot bind, and takes one of two address families for success.
+        (await asyncio.get_running_loop().create_server(asyncio.Protocol, *address, start_serving=False)).close()
+        if credentials:
+            server.add_secure_port(join(*address), credentials)
+        else:
+            server.add_insecure_port(join(*address))
+    except (OSError, RuntimeError) as error:
+        raise UserError(f"cannot serve xDS on {join(*address)} ({error}); see {flag}") from None
+    await server.start()
+    stack.push_async_callback(server.stop, None)  # Streams never end by themselves; proxies keep their config.
+
+
+async def listen_http(
+    stack: AsyncExitStack, address: Address, flag: str, app: web.Application, tls: ssl.SSLContext | None = None
+) -> None:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    # A pod may have an address of either family, and gRPC takes 0.0.0.0 to mean both.
+    host = None if address[0] == "0.0.0.0" else address[0]
+    try:
+        await web.TCPSite(runner, host, address[1], ssl_context=tls).start()
+    except OSError as error:
+        raise UserError(f"cannot listen on {join(*address)} ({error}); see {flag}") from None

@@ -1,0 +1,108 @@
+"""The servers of the Gateways that select a proxy, arranged into sockets and filter chains."""
+
+import itertools
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.gateway import Credential, Gateway, Server
+from controlplane.config.meta import oldest_first
+from controlplane.incremental import Database, Index, query
+from controlplane.model.guard import Guard
+from controlplane.model.listener import Chain, HttpProxy, Listener, Role, any_address
+from controlplane.model.names import host_covers
+from controlplane.model.proxy import Proxy
+from controlplane.model.value import Value
+from controlplane.ports import PROXY_OWN
+from controlplane.translate.istio.gateway_secrets import is_usable, server_tls
+from controlplane.translate.istio.scope import scope_of
+from controlplane.translate.kubernetes.workloads import exposed_ports, pod_of
+from controlplane.translate.tables import GATEWAYS
+
+_BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=None), gateway)])
+_Servers = list[tuple[ObjectKey, Server]]
+
+
+class Entrance(Value, frozen=True):
+    """The servers that share a socket and a certificate, and so a route table. Replicas have equal entrances.
+
+    `off_limits` are hosts that another entrance serves only to clients with a certificate.
+    """
+
+    scope: str
+    bind: str
+    port: int
+    table: str
+    servers: tuple[tuple[ObjectKey, Server], ...]
+    credential: Credential | None = None
+    off_limits: tuple[str, ...] = ()
+
+
+def _can_bind(proxy: Proxy, address: str) -> bool:
+    is_loopback = address.startswith("127.") or (address == "::1" and proxy.has_ipv6)
+    return not address or is_loopback or address in proxy.addresses
+
+
+def _sockets(db: Database, proxy: Proxy) -> dict[tuple[int, str], _Servers]:
+    pod = pod_of(db, proxy)
+    target_ports = {exposed.port.number: exposed.target for exposed in reversed(exposed_ports(db, pod))}
+    sockets: dict[tuple[int, str], _Servers] = {}
+    candidates: list[Gateway] = [gateway for label in (None, *pod.labels) for gateway in db.find(_BY_SELECTOR, label)]
+    for gateway in oldest_first(candidates):
+        for server in gateway.servers if gateway.selector <= pod.labels else ():
+            port = target_ports.get(server.port, server.port)
+            if port not in PROXY_OWN and _can_bind(proxy, server.bind):
+                sockets.setdefault((port, server.bind), []).append((gateway.meta.key, server))
+    return sockets
+
+
+def _by_credential(servers: _Servers, socket: Entrance) -> Iterator[Entrance]:
+    """A TLS name belongs to the certificate of the oldest server that lists it."""
+    owners: dict[str, Credential] = {}
+    groups: dict[Credential, _Servers] = {}
+    for gateway, server in servers:
+        if credential := server.credential:
+            hosts = tuple(host for host in server.hosts if owners.setdefault(host.pattern, credential) == credential)
+            if hosts:
+                groups.setdefault(credential, []).append((gateway, replace(server, hosts=hosts)))
+    for credential, members in groups.items():
+        own = [name for name, owner in owners.items() if owner == credential]
+        guarded = (name for name, owner in owners.items() if owner.is_mutual and owner != credential)
+        off_limits = tuple(name for name in guarded if any(host_covers(pattern, name) for pattern in own))
+        gateway, first = members[0]
+        table = f"https.{socket.table.removeprefix('http.')}.{first.position}.{gateway.name}.{gateway.namespace}"
+        yield replace(socket, table=table, servers=tuple(members), credential=credential, off_limits=off_limits)
+
+
+@query
+def entrances(db: Database, proxy: Proxy) -> tuple[Entrance, ...]:
+    found = []
+    for (port, bind), servers in sorted(_sockets(db, proxy).items()):
+        table = f"http.{port}.{bind}" if bind else f"http.{port}"
+        plain = tuple(entry for entry in servers if not entry[1].credential)
+        socket = Entrance(scope_of(db, proxy.namespace), bind, port, table, plain)
+        if not servers[0][1].credential:  # The oldest server decides whether the socket speaks TLS.
+            found.append(socket)
+        elif proxy.is_authenticated:  # Keys never travel on the plaintext port.
+            for entrance in _by_credential(servers, socket):
+                if entrance.credential and is_usable(db, proxy.namespace, entrance.credential):
+                    found.append(entrance)
+    return tuple(found)
+
+
+def _chains(entrance: Entrance) -> Iterator[Chain]:
+    handler = HttpProxy(entrance.table)
+    if entrance.credential is None:
+        yield Chain("http", handler)
+        return
+    # A chain for each name, so that adding a host drains no connection to another.
+    for name in sorted({host.pattern for _, server in entrance.servers for host in server.hosts}):
+        yield Chain(f"https.{name}", handler, tls=server_tls(entrance.credential), server_name=name)
+
+
+def listeners(all_entrances: tuple[Entrance, ...], ipv6: bool, guard: Guard) -> Iterator[Listener]:
+    for (port, bind), members in itertools.groupby(all_entrances, lambda entrance: (entrance.port, entrance.bind)):
+        addresses = (bind,) if bind else any_address(ipv6)
+        chains = tuple(chain for entrance in members for chain in _chains(entrance))
+        yield Listener(f"{addresses[0]}_{port}", Role.GATEWAY, addresses, port, chains, guard=guard)

@@ -1,0 +1,159 @@
+"""Who gets what from the xDS ports, and how certificates and roots are replaced."""
+
+import base64
+import json
+import signal
+from types import SimpleNamespace
+
+import grpc
+import pytest
+from cryptography import x509
+from envoy.extensions.transport_sockets.tls.v3.secret_pb2 import Secret
+
+from controlplane.api import INTROSPECTION
+from controlplane.xds.resources import SDS
+from tests.lab import certificates
+from tests.lab.components import eventually
+from tests.lab.control_plane import ControlPlane
+from tests.lab.load import steady_load
+from tests.lab.mesh import XDS
+from tests.lab.objects import destination_rule, manifest, pod, secret
+from tests.lab.secure_mesh import XDS_TLS
+from tests.lab.xds_stream import NODE_ID, XdsStream, request
+
+URL = "http://reviews:9080/"
+OWN_SECRETS = ["default", "ROOTCA"]
+
+
+def ask_for_secrets(stream, node_id=NODE_ID):
+    stream.send(request(SDS, node_id, resource_names_subscribe=OWN_SECRETS))
+    return {each.name: Secret.FromString(each.resource.value) for each in stream.receive().resources}
+
+
+def certificate_of(workload):
+    dump = json.loads(workload.admin("/config_dump?resource=dynamic_active_secrets&name_regex=default"))
+    chain = dump["configs"][0]["secret"]["tls_certificate"]["certificate_chain"]["inline_bytes"]
+    return x509.load_pem_x509_certificate(base64.b64decode(chain))
+
+
+def test_a_token_gets_its_own_pods_certificate_and_nothing_else(secure_mesh):
+    client, roots = secure_mesh["client"], secure_mesh.roots()
+    token = secure_mesh.token(client)
+    with secure_mesh.forwarded(XDS_TLS) as address:
+        with XdsStream(address, roots, token) as stream:
+            secrets = ask_for_secrets(stream)
+        leaf = x509.load_pem_x509_certificate(secrets["default"].tls_certificate.certificate_chain.inline_bytes)
+        names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        assert [name.value for name in names] == ["spiffe://cluster.local/ns/book/sa/client"]
+        assert secrets["ROOTCA"].validation_context.trusted_ca.inline_bytes.decode() == roots
+
+        attempts = [
+            (token, "sidecar~10.244.0.21~reviews-v1.book~book.svc.cluster.local", "PERMISSION_DENIED"),
+            (token, NODE_ID.replace("sidecar", "router"), "PERMISSION_DENIED"),
+            (None, NODE_ID, "UNAUTHENTICATED"),
+            ("garbage", NODE_ID, "UNAUTHENTICATED"),
+            (secure_mesh.token(client, audience="https://test"), NODE_ID, "UNAUTHENTICATED"),
+            (secure_mesh.token(client, bound=False), NODE_ID, "UNAUTHENTICATED"),
+        ]
+        for credential, node_id, expected in attempts:
+            with XdsStream(address, roots, credential) as stream, pytest.raises(grpc.RpcError) as refusal:
+                ask_for_secrets(stream, node_id)
+            assert refusal.value.code().name == expected
+
+        options = [("grpc.ssl_target_name_override", "meshctl.istio-system.svc"), ("grpc.enable_http_proxy", 0)]
+        channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(roots.encode()), options)
+        with channel, pytest.raises(grpc.RpcError, match="UNIMPLEMENTED"):
+            channel.unary_unary(f"/{INTROSPECTION}/ListProxies")(b"", timeout=30)
+    assert token not in secure_mesh.control_plane.log.read_text()
+
+
+def test_no_key_is_on_the_plaintext_port_or_in_logs_or_dumps(secure_mesh):
+    with secure_mesh.forwarded(XDS) as address, XdsStream(address) as stream:
+        assert ask_for_secrets(stream) == {}
+    dump = secure_mesh["client"].admin("/config_dump")
+    assert "certificate_chain" in dump
+    assert "LS0tLS1CRUdJTiBQUklWQVRF" not in dump  # The start of a PEM private key, in base64.
+    assert "PRIVATE KEY" not in secure_mesh.control_plane.log.read_text()
+
+
+def test_a_stream_ends_with_its_pod(secure_mesh):
+    brief = pod("brief", "10.244.0.99", {})
+    brief["spec"]["serviceAccountName"] = "brief"
+    secure_mesh.api.apply(manifest("v1", "ServiceAccount", "brief"), brief)
+    token = secure_mesh.token(SimpleNamespace(name="brief", namespace="book"))
+    with secure_mesh.forwarded(XDS_TLS) as address, XdsStream(address, secure_mesh.roots(), token) as stream:
+        assert ask_for_secrets(stream, NODE_ID.replace("client", "brief")).keys() == {*OWN_SECRETS}
+        secure_mesh.api.kubectl("delete", "-n", "book", "pod", "brief", "--force")
+        with pytest.raises(grpc.RpcError, match="has ended"):
+            stream.receive()
+
+
+def test_certificates_and_then_the_root_are_replaced_under_load(secure_mesh, tmp_path):
+    api, client, control_plane = secure_mesh.api, secure_mesh["client"], secure_mesh.control_plane
+    root = certificates.make(tmp_path, "operator root", is_ca=True, key="rsa:2048")
+    signer = certificates.make(tmp_path, "operator signer", root, is_ca=True)
+    bundle = {"root-cert.pem": root.certificate.read_text()}
+    # A handshake for every request, so that each one is checked against the certificates of the moment.
+    secure_mesh.apply(
+        destination_rule("reviews", trafficPolicy={"connectionPool": {"http": {"maxRequestsPerConnection": 1}}})
+    )
+    first_expiry = control_plane.metric("meshctl_root_certificate_expiry_timestamp_seconds")
+
+    def await_roots(count):
+        eventually(lambda: secure_mesh.roots().count("BEGIN") == count)
+        secure_mesh.mount_roots()
+        secure_mesh.wait_until_synced()
+
+    with (
+        client.connect("reviews", 9000) as connection,
+        steady_load(lambda: client.get(URL), 1, 0.02) as delta,
+        steady_load(lambda: secure_mesh["shop"].get("http://reviews.book:9080/"), 1, 0.02) as sotw,
+    ):
+        lasting = connection.makefile("rwb", buffering=0)
+        lasting.readline()
+        serial = certificate_of(client).serial_number
+        eventually(lambda: certificate_of(client).serial_number != serial, 60)
+
+        api.apply(secret("cacerts", bundle))
+        await_roots(2)
+        api.apply(secret("cacerts", bundle | signer.entries("ca-cert.pem", "ca-key.pem")))
+        for workload in secure_mesh.proxies[:-1]:
+            eventually(lambda each=workload: certificate_of(each).issuer.rfc4514_string() == "CN=operator signer")
+        api.kubectl("delete", "-n", "istio-system", "secret", "meshctl-ca")
+        await_roots(1)
+        assert control_plane.metric("meshctl_root_certificate_expiry_timestamp_seconds") < first_expiry
+
+        api.apply(secret("cacerts", bundle | signer.entries("ca-cert.pem", "other") | root.entries("x", "ca-key.pem")))
+        eventually(lambda: control_plane.events(secret="cacerts", error="the key does not belong to the certificate"))
+        api.apply(secret("cacerts", bundle | signer.entries("ca-cert.pem", "ca-key.pem")))
+
+        control_plane.process.send_signal(signal.SIGTERM)
+        assert control_plane.process.wait(30) == 0
+        control_plane.start()
+        control_plane.wait_until_ready()
+        secure_mesh.wait_until_synced()
+        lasting.write(b"still here\n")
+        assert lasting.readline() == b"still here\n"
+    assert set(delta) == set(sotw) == {200}
+    assert not api.succeeds("get", "-n", "istio-system", "secret", "meshctl-ca")
+
+
+def test_one_replica_writes_and_another_takes_over(secure_mesh, tmp_path):
+    api, first = secure_mesh.api, secure_mesh.control_plane
+    flags = ["--kubeconfig", api.kubeconfig, "--xds-tls", "127.0.0.1:15022"]
+    eventually(lambda: first.metric("meshctl_leader") == 1)
+    second = ControlPlane(secure_mesh.network.hub, tmp_path, "127.0.0.1:15020", *flags, monitoring=15024)
+    try:
+        second.wait_until_ready()
+        assert second.metric("meshctl_leader") == 0
+        first.process.send_signal(signal.SIGTERM)
+        first.process.wait(30)
+        api.apply(manifest("v1", "Namespace", "newcomer", None))
+        assert secure_mesh.roots("newcomer") == secure_mesh.roots()
+        assert second.metric("meshctl_leader") == 1
+    finally:
+        second.process.send_signal(signal.SIGTERM)
+        second.process.wait(30)
+        first.kill()
+        first.start()
+        first.wait_until_ready()
