@@ -63,8 +63,10 @@ spec:
             - proxy
             - init
             - --gateway
+            - --workload
+            - istio-ingressgateway
             - --ip
-            - $(POD_IP)
+            - $(POD_IPS)
             - --xds-address
             - meshctl.istio-system.svc:15012
             - --xds-ca
@@ -78,8 +80,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: POD_IPS
+              valueFrom: {fieldRef: {fieldPath: status.podIPs}}
           volumeMounts:
             - {name: meshctl-proxy, mountPath: /var/run/meshctl/proxy}
           resources:
@@ -105,6 +107,8 @@ spec:
             - immediate
             - --drain-time-s
             - "45"
+            - --file-flush-interval-msec
+            - "1000"
             - --log-level
             - warning
           ports:
@@ -164,4 +168,4 @@ spec:
         - name: meshctl-token
           projected:
             sources:
-              - serviceAccountToken: {audience: meshctl, path: token, expirationSeconds: 43200}
+              - serviceAccountToken: {audience: meshctl, path: token, expirationSeconds: 3600}

@@ -74,7 +74,7 @@ def test_the_gateways_init_container_writes_what_its_envoy_reads(tmp_path, monke
     monkeypatch.setenv("POD_NAME", "front")
     monkeypatch.setenv("POD_NAMESPACE", "mesh")
     arguments = [each.replace("/var/run/", f"{tmp_path}/") for each in init["args"]]
-    assert main(["10.244.0.9" if each.startswith("$(POD_IP") else each for each in arguments]) == 0
+    assert main(["10.244.0.9" if each == "$(POD_IPS)" else each for each in arguments]) == 0
     path = envoy["args"][envoy["args"].index("--config-path") + 1]
     bootstrap = (tmp_path / path.removeprefix("/var/run/")).read_text()
     assert json.loads(bootstrap)["node"]["id"].startswith("router~10.244.0.9~front.mesh~")
