@@ -57,8 +57,19 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
                         httpsRedirect: {type: boolean}
-                        mode: {x-kubernetes-preserve-unknown-fields: true}
-                        credentialName: {x-kubernetes-preserve-unknown-fields: true}
+                        mode:
+                          type: string
+                          enum: [PASSTHROUGH, SIMPLE, MUTUAL, OPTIONAL_MUTUAL, AUTO_PASSTHROUGH, ISTIO_MUTUAL]
+                        credentialName: {type: string}
+                        subjectAltNames:
+                          type: array
+                          items: {type: string}
+                        minProtocolVersion:
+                          type: string
+                          enum: [TLS_AUTO, TLSV1_0, TLSV1_1, TLSV1_2, TLSV1_3]
+                        maxProtocolVersion:
+                          type: string
+                          enum: [TLS_AUTO, TLSV1_0, TLSV1_1, TLSV1_2, TLSV1_3]
                         credentialNames: {x-kubernetes-preserve-unknown-fields: true}
                         serverCertificate: {x-kubernetes-preserve-unknown-fields: true}
                         privateKey: {x-kubernetes-preserve-unknown-fields: true}
@@ -67,11 +78,8 @@ spec:
                         caCertCredentialName: {x-kubernetes-preserve-unknown-fields: true}
                         caCrl: {x-kubernetes-preserve-unknown-fields: true}
                         insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
-                        subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
                         verifyCertificateHash: {x-kubernetes-preserve-unknown-fields: true}
                         verifyCertificateSpki: {x-kubernetes-preserve-unknown-fields: true}
-                        minProtocolVersion: {x-kubernetes-preserve-unknown-fields: true}
-                        maxProtocolVersion: {x-kubernetes-preserve-unknown-fields: true}
                         cipherSuites: {x-kubernetes-preserve-unknown-fields: true}
                         ecdhCurves: {x-kubernetes-preserve-unknown-fields: true}
                     name: {type: string}
@@ -496,7 +504,21 @@ spec:
                             minHealthPercent: {type: integer}
                             consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
                             outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
-                        tls: {x-kubernetes-preserve-unknown-fields: true}
+                        tls:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            mode:
+                              type: string
+                              enum: [DISABLE, ISTIO_MUTUAL, SIMPLE, MUTUAL]
+                            credentialName: {x-kubernetes-preserve-unknown-fields: true}
+                            clientCertificate: {x-kubernetes-preserve-unknown-fields: true}
+                            privateKey: {x-kubernetes-preserve-unknown-fields: true}
+                            caCertificates: {x-kubernetes-preserve-unknown-fields: true}
+                            caCrl: {x-kubernetes-preserve-unknown-fields: true}
+                            insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
+                            sni: {x-kubernetes-preserve-unknown-fields: true}
+                            subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
                         portLevelSettings:
                           type: array
                           items:
@@ -597,7 +619,21 @@ spec:
                                   minHealthPercent: {type: integer}
                                   consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
                                   outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
-                              tls: {x-kubernetes-preserve-unknown-fields: true}
+                              tls:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  mode:
+                                    type: string
+                                    enum: [DISABLE, ISTIO_MUTUAL, SIMPLE, MUTUAL]
+                                  credentialName: {x-kubernetes-preserve-unknown-fields: true}
+                                  clientCertificate: {x-kubernetes-preserve-unknown-fields: true}
+                                  privateKey: {x-kubernetes-preserve-unknown-fields: true}
+                                  caCertificates: {x-kubernetes-preserve-unknown-fields: true}
+                                  caCrl: {x-kubernetes-preserve-unknown-fields: true}
+                                  insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
+                                  sni: {x-kubernetes-preserve-unknown-fields: true}
+                                  subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
                               port:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
@@ -705,7 +741,21 @@ spec:
                       minHealthPercent: {type: integer}
                       consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
                       outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
-                  tls: {x-kubernetes-preserve-unknown-fields: true}
+                  tls:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      mode:
+                        type: string
+                        enum: [DISABLE, ISTIO_MUTUAL, SIMPLE, MUTUAL]
+                      credentialName: {x-kubernetes-preserve-unknown-fields: true}
+                      clientCertificate: {x-kubernetes-preserve-unknown-fields: true}
+                      privateKey: {x-kubernetes-preserve-unknown-fields: true}
+                      caCertificates: {x-kubernetes-preserve-unknown-fields: true}
+                      caCrl: {x-kubernetes-preserve-unknown-fields: true}
+                      insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
+                      sni: {x-kubernetes-preserve-unknown-fields: true}
+                      subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
                   portLevelSettings:
                     type: array
                     items:
@@ -806,7 +856,21 @@ spec:
                             minHealthPercent: {type: integer}
                             consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
                             outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
-                        tls: {x-kubernetes-preserve-unknown-fields: true}
+                        tls:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            mode:
+                              type: string
+                              enum: [DISABLE, ISTIO_MUTUAL, SIMPLE, MUTUAL]
+                            credentialName: {x-kubernetes-preserve-unknown-fields: true}
+                            clientCertificate: {x-kubernetes-preserve-unknown-fields: true}
+                            privateKey: {x-kubernetes-preserve-unknown-fields: true}
+                            caCertificates: {x-kubernetes-preserve-unknown-fields: true}
+                            caCrl: {x-kubernetes-preserve-unknown-fields: true}
+                            insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
+                            sni: {x-kubernetes-preserve-unknown-fields: true}
+                            subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
                         port:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -828,6 +892,189 @@ spec:
     additionalPrinterColumns: *id002
     schema: *id003
   - name: v1alpha3
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: authorizationpolicies.security.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: security.istio.io
+  scope: Namespaced
+  names:
+    kind: AuthorizationPolicy
+    listKind: AuthorizationPolicyList
+    plural: authorizationpolicies
+    singular: authorizationpolicy
+    shortNames: [ap]
+    categories: [istio-io, security-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Action, type: string, jsonPath: .spec.action}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              selector:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties: {type: string}
+              targetRef:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  group: {type: string}
+                  kind: {type: string}
+                  name: {type: string}
+                  namespace: {type: string}
+                required: [kind, name]
+              targetRefs:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    group: {type: string}
+                    kind: {type: string}
+                    name: {type: string}
+                    namespace: {type: string}
+                  required: [kind, name]
+              action:
+                type: string
+                enum: [ALLOW, DENY, AUDIT, CUSTOM]
+              provider:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  name: {type: string}
+              rules:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    from:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          source:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              principals:
+                                type: array
+                                items: {type: string}
+                              notPrincipals:
+                                type: array
+                                items: {type: string}
+                              requestPrincipals:
+                                type: array
+                                items: {type: string}
+                              notRequestPrincipals:
+                                type: array
+                                items: {type: string}
+                              namespaces:
+                                type: array
+                                items: {type: string}
+                              notNamespaces:
+                                type: array
+                                items: {type: string}
+                              serviceAccounts:
+                                type: array
+                                items: {type: string}
+                              notServiceAccounts:
+                                type: array
+                                items: {type: string}
+                              trustDomains:
+                                type: array
+                                items: {type: string}
+                              notTrustDomains:
+                                type: array
+                                items: {type: string}
+                              ipBlocks:
+                                type: array
+                                items: {type: string}
+                              notIpBlocks:
+                                type: array
+                                items: {type: string}
+                              remoteIpBlocks:
+                                type: array
+                                items: {type: string}
+                              notRemoteIpBlocks:
+                                type: array
+                                items: {type: string}
+                        required: [source]
+                    to:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          operation:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              hosts:
+                                type: array
+                                items: {type: string}
+                              notHosts:
+                                type: array
+                                items: {type: string}
+                              ports:
+                                type: array
+                                items: {type: string}
+                              notPorts:
+                                type: array
+                                items: {type: string}
+                              methods:
+                                type: array
+                                items: {type: string}
+                              notMethods:
+                                type: array
+                                items: {type: string}
+                              paths:
+                                type: array
+                                items: {type: string}
+                              notPaths:
+                                type: array
+                                items: {type: string}
+                        required: [operation]
+                    when:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          key: {type: string}
+                          values:
+                            type: array
+                            items: {type: string}
+                          notValues:
+                            type: array
+                            items: {type: string}
+                        required: [key]
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
     storage: false
     served: true
     subresources: *id001
@@ -889,6 +1136,118 @@ spec:
                     mode:
                       type: string
                       enum: [UNSET, DISABLE, PERMISSIVE, STRICT]
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: requestauthentications.security.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: security.istio.io
+  scope: Namespaced
+  names:
+    kind: RequestAuthentication
+    listKind: RequestAuthenticationList
+    plural: requestauthentications
+    singular: requestauthentication
+    shortNames: [ra]
+    categories: [istio-io, security-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              selector:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties: {type: string}
+              targetRef:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  group: {type: string}
+                  kind: {type: string}
+                  name: {type: string}
+                  namespace: {type: string}
+                required: [kind, name]
+              targetRefs:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    group: {type: string}
+                    kind: {type: string}
+                    name: {type: string}
+                    namespace: {type: string}
+                  required: [kind, name]
+              jwtRules:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    issuer: {type: string}
+                    audiences:
+                      type: array
+                      items: {type: string}
+                    jwks: {type: string}
+                    jwksUri: {type: string}
+                    jwks_uri: {type: string}
+                    timeout: {type: string}
+                    fromHeaders:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          name: {type: string}
+                          prefix: {type: string}
+                        required: [name]
+                    fromParams:
+                      type: array
+                      items: {type: string}
+                    fromCookies:
+                      type: array
+                      items: {type: string}
+                    presence:
+                      type: string
+                      enum: [OPTIONAL, REQUIRED]
+                    forwardOriginalToken: {type: boolean}
+                    outputPayloadToHeader: {type: string}
+                    outputClaimToHeaders:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          claim: {type: string}
+                          header: {type: string}
+                        required: [claim, header]
+                    spaceDelimitedClaims:
+                      type: array
+                      items: {type: string}
           status: {type: object, x-kubernetes-preserve-unknown-fields: true}
   - name: v1beta1
     storage: false

@@ -4,10 +4,12 @@ from typing import Any
 
 import yaml
 
+from controlplane.config.authorization_policy import AuthorizationPolicySpec
 from controlplane.config.destination_rule import DestinationRuleSpec
 from controlplane.config.gateway import GatewaySpec
 from controlplane.config.kinds import KINDS, Kind
 from controlplane.config.peer_authentication import PeerAuthenticationSpec
+from controlplane.config.request_authentication import RequestAuthenticationSpec
 from controlplane.config.schema import ListOf, MapOf, OneOf, Scalar, Shape, Spec, fields
 from controlplane.config.virtual_service import VirtualServiceSpec
 
@@ -18,6 +20,8 @@ _RESOURCES: dict[str, tuple[type[Spec], str, tuple[str, ...]]] = {
     "VirtualService": (VirtualServiceSpec, "vs", ("gateways", "hosts")),
     "DestinationRule": (DestinationRuleSpec, "dr", ("host",)),
     "PeerAuthentication": (PeerAuthenticationSpec, "pa", ("mtls.mode",)),
+    "AuthorizationPolicy": (AuthorizationPolicySpec, "ap", ("action",)),
+    "RequestAuthentication": (RequestAuthenticationSpec, "ra", ()),
 }
 
 

@@ -40,6 +40,7 @@ class Code(StrEnum):
     MISSING_SUBSET = "MissingSubset"
     MISSING_GATEWAY = "MissingGateway"
     MISSING_SECRET = "MissingSecret"
+    MISSING_PROVIDER = "MissingProvider"
     RESERVED_PORT = "ReservedPort"
 
     @property

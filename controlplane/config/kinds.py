@@ -4,12 +4,15 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from controlplane.config import (
+    authorization_policy,
     destination_rule,
     endpoint_slice,
     gateway,
+    mesh_config,
     node,
     peer_authentication,
     pod,
+    request_authentication,
     secret,
     service,
     virtual_service,
@@ -62,12 +65,14 @@ _NOT_CERTIFICATES = ",".join(
     f"type!={name}"
     for name in ("helm.sh/release.v1", "kubernetes.io/service-account-token", "kubernetes.io/dockerconfigjson")
 )
+_SETTINGS_ONLY = f"metadata.name={mesh_config.NAME}"
 KINDS = (
     Kind("Namespace", "", "namespaces", lambda meta, _raw, _report: meta.name, is_namespaced=False),
     Kind("Node", "", "nodes", node.parse, is_namespaced=False),
     Kind("Pod", "", "pods", pod.parse),
     Kind("Service", "", "services", service.parse),
     Kind("Secret", "", "secrets", secret.parse, field_selector=_NOT_CERTIFICATES),
+    Kind("ConfigMap", "", "configmaps", mesh_config.parse, field_selector=_SETTINGS_ONLY, only_own_namespace=True),
     Kind("EndpointSlice", "discovery.k8s.io", "endpointslices", endpoint_slice.parse),
     Kind("Gateway", NETWORKING, "gateways", gateway.parse, NETWORKING_VERSIONS),
     Kind("VirtualService", NETWORKING, "virtualservices", virtual_service.parse, NETWORKING_VERSIONS),
@@ -76,9 +81,9 @@ KINDS = (
     Kind("WorkloadEntry", NETWORKING, "workloadentries"),
     Kind("Sidecar", NETWORKING, "sidecars"),
     Kind("EnvoyFilter", NETWORKING, "envoyfilters", versions=("v1alpha3",)),
-    Kind("AuthorizationPolicy", SECURITY, "authorizationpolicies"),
+    Kind("AuthorizationPolicy", SECURITY, "authorizationpolicies", authorization_policy.parse, SECURITY_VERSIONS),
     Kind("PeerAuthentication", SECURITY, "peerauthentications", peer_authentication.parse, SECURITY_VERSIONS),
-    Kind("RequestAuthentication", SECURITY, "requestauthentications"),
+    Kind("RequestAuthentication", SECURITY, "requestauthentications", request_authentication.parse, SECURITY_VERSIONS),
     Kind("Telemetry", "telemetry.istio.io", "telemetries"),
 )
 _BY_NAME = {kind.name: kind for kind in KINDS}

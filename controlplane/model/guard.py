@@ -1,7 +1,74 @@
 """Who may call a workload."""
 
-from controlplane.model.value import Value
+from typing import Literal
+
+from controlplane.model.access_rule import HTTP_ONLY, Rules
+from controlplane.model.jwt import Issuer
+from controlplane.model.value import Nanoseconds, Value
+
+Action = Literal["ALLOW", "DENY", "AUDIT", "CUSTOM"]
+
+
+class RequestBody(Value, frozen=True):
+    max_bytes: int
+    allows_partial: bool
+    as_bytes: bool
+
+
+class Authorizer(Value, frozen=True):
+    """A server that speaks Envoy's ext_authz protocol. The lists of headers hold patterns, and are for HTTP."""
+
+    name: str
+    host: str
+    port: int
+    is_grpc: bool
+    timeout: Nanoseconds
+    fails_open: bool = False
+    status_on_error: int = 403
+    clears_route_cache: bool = False
+    body: RequestBody | None = None
+    path_prefix: str = ""
+    request_headers: tuple[str, ...] = ()
+    added_headers: tuple[tuple[str, str], ...] = ()
+    to_upstream_on_allow: tuple[str, ...] = ()
+    to_client_on_allow: tuple[str, ...] = ()
+    to_client_on_deny: tuple[str, ...] = ()
+
+
+class ExternalCheck(Value, frozen=True):
+    authorizer: Authorizer
+    cluster: str
+    rules: Rules
 
 
 class Guard(Value, frozen=True):
-    """`Guard()` lets everything through."""
+    """`Guard()` lets everything through. `allow` is None if there is no such policy, and empty to allow nothing."""
+
+    checks: tuple[ExternalCheck, ...] = ()
+    issuers: tuple[Issuer, ...] = ()
+    dry_runs: tuple[tuple[Action, Rules], ...] = ()
+    audit: Rules = ()
+    deny: Rules = ()
+    allow: Rules | None = None
+
+    def for_tcp(self) -> "Guard":
+        """What is left where nothing is known of HTTP. It never lets through more than the whole guard would."""
+        # An HTTP authorizer cannot be asked about a connection.
+        unchecked = tuple(rule for check in self.checks if not check.authorizer.is_grpc for rule in check.rules)
+        return Guard(
+            checks=tuple(
+                ExternalCheck(check.authorizer, check.cluster, _for_tcp("CUSTOM", check.rules))
+                for check in self.checks
+                if check.authorizer.is_grpc
+            ),
+            dry_runs=tuple((action, _for_tcp(action, rules)) for action, rules in self.dry_runs),
+            audit=_for_tcp("AUDIT", self.audit),
+            deny=_for_tcp("DENY", self.deny + unchecked),
+            allow=None if self.allow is None else _for_tcp("ALLOW", self.allow),
+        )
+
+
+def _for_tcp(action: Action, rules: Rules) -> Rules:
+    if action == "ALLOW":
+        return tuple(rule for rule in rules if rule.attributes.isdisjoint(HTTP_ONLY))
+    return tuple(rule.without(lambda condition: condition.attribute in HTTP_ONLY) for rule in rules)

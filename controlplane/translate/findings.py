@@ -2,17 +2,22 @@
 
 import ipaddress
 
+from controlplane.config.authorization_policy import AuthorizationPolicy
 from controlplane.config.destination_rule import DestinationRule
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
 from controlplane.config.gateway import Gateway
 from controlplane.config.http_match import MESH
+from controlplane.config.mesh_config import MeshConfig
+from controlplane.config.request_authentication import RequestAuthentication
 from controlplane.config.service import Protocol, Service
 from controlplane.config.virtual_service import Destination, HttpRule, VirtualService
 from controlplane.incremental import Database, query
 from controlplane.model.names import CLUSTER_DOMAIN
 from controlplane.ports import PROXY_OWN
+from controlplane.translate.istio import policy_findings
 from controlplane.translate.istio.clusters import cluster_for
-from controlplane.translate.istio.gateways import admitted_hosts
+from controlplane.translate.istio.gateway_hosts import admitted_hosts
+from controlplane.translate.istio.gateway_secrets import check_secrets
 from controlplane.translate.istio.routes import destination_port
 from controlplane.translate.istio.scope import destination_rules, mesh_rules, scope_of
 from controlplane.translate.kubernetes.services import (
@@ -23,7 +28,17 @@ from controlplane.translate.kubernetes.services import (
 )
 from controlplane.translate.tables import BY_KIND, GATEWAYS
 
-CHECKED_KINDS = frozenset({"Service", "Gateway", "VirtualService", "DestinationRule"})
+CHECKED_KINDS = frozenset(
+    {
+        "Service",
+        "Gateway",
+        "VirtualService",
+        "DestinationRule",
+        "AuthorizationPolicy",
+        "RequestAuthentication",
+        "ConfigMap",
+    }
+)
 _ANSWER_503 = "its requests are answered 503"
 
 
@@ -178,8 +193,15 @@ def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
             _check_service(db, service, report)
         case Gateway() as gateway:
             _check_gateway(gateway, report)
+            check_secrets(db, gateway, report)
         case DestinationRule() as rule:
             _check_destination_rule(db, rule, report)
         case VirtualService() as rules:
             _check_virtual_service(db, rules, report)
+        case AuthorizationPolicy() as policy:
+            policy_findings.check_authorization_policy(db, policy, report)
+        case RequestAuthentication() as authentication:
+            policy_findings.check_request_authentication(db, authentication, report)
+        case MeshConfig():
+            policy_findings.check_mesh_config(db, report)
     return tuple(report.diagnostics)

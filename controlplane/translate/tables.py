@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from controlplane.config.authorization_policy import AuthorizationPolicy
 from controlplane.config.destination_rule import DestinationRule
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.endpoint_slice import EndpointSlice
 from controlplane.config.gateway import Gateway
+from controlplane.config.mesh_config import MeshConfig
 from controlplane.config.peer_authentication import PeerAuthentication
 from controlplane.config.pod import Pod
+from controlplane.config.request_authentication import RequestAuthentication
 from controlplane.config.secret import Secret
 from controlplane.config.service import Service
 from controlplane.config.virtual_service import VirtualService
@@ -37,6 +40,9 @@ VIRTUAL_SERVICES = Table[ObjectKey, VirtualService]()
 DESTINATION_RULES = Table[ObjectKey, DestinationRule]()
 SECRETS = Table[ObjectKey, Secret]()
 PEER_AUTHENTICATIONS = Table[ObjectKey, PeerAuthentication]()
+AUTHORIZATION_POLICIES = Table[ObjectKey, AuthorizationPolicy]()
+REQUEST_AUTHENTICATIONS = Table[ObjectKey, RequestAuthentication]()
+MESH_CONFIGS = Table[ObjectKey, MeshConfig]()
 
 BY_KIND: dict[str, Table[ObjectKey, Any]] = {
     "Namespace": NAMESPACES,
@@ -49,6 +55,9 @@ BY_KIND: dict[str, Table[ObjectKey, Any]] = {
     "DestinationRule": DESTINATION_RULES,
     "Secret": SECRETS,
     "PeerAuthentication": PEER_AUTHENTICATIONS,
+    "AuthorizationPolicy": AUTHORIZATION_POLICIES,
+    "RequestAuthentication": REQUEST_AUTHENTICATIONS,
+    "ConfigMap": MESH_CONFIGS,
 }
 
 

@@ -1,14 +1,111 @@
 """The AuthorizationPolicies and RequestAuthentications that select a workload, to its guard."""
 
-from controlplane.incremental import Database, query
-from controlplane.model.guard import Guard
+from collections import defaultdict
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from controlplane.config.authorization_policy import AuthorizationPolicy
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.request_authentication import JwtRule, RequestAuthentication
+from controlplane.config.service import Service
+from controlplane.incremental import Database, Index, query
+from controlplane.model.access_rule import Rules
+from controlplane.model.cluster import Cluster, Discovery, HttpVersion
+from controlplane.model.guard import Action, Authorizer, ExternalCheck, Guard
+from controlplane.model.jwt import Issuer, KeyServer, RemoteKeys
 from controlplane.model.value import Labels
+from controlplane.translate.istio.clusters import ANY_ENDPOINT, cluster_for
+from controlplane.translate.istio.mesh_settings import authorizer_named, jwks_roots
+from controlplane.translate.istio.scope import scope_of
+from controlplane.translate.kubernetes.services import resolve, service_spelt
+from controlplane.translate.tables import AUTHORIZATION_POLICIES, REQUEST_AUTHENTICATIONS, SERVICES, settings
+
+P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
+_Place = tuple[str | None, tuple[str, str] | None]  # A namespace and a label. None is any.
+
+
+def _filed(policy: P) -> list[tuple[_Place, P]]:
+    """A workload has all of a selector's labels or it is not selected, so filing under one of them is enough."""
+    target = policy.target
+    labels = {min(selector, default=None) for selector in target.selectors} | ({None} if target.services else set())
+    return [((None if target.is_mesh_wide else policy.meta.namespace, label), policy) for label in labels]
+
+
+_POLICIES = Index[_Place, AuthorizationPolicy](AUTHORIZATION_POLICIES, _filed)
+_AUTHENTICATIONS = Index[_Place, RequestAuthentication](REQUEST_AUTHENTICATIONS, _filed)
+
+
+def _selecting(db: Database, index: Index[_Place, P], namespace: str, labels: Labels) -> list[P]:
+    def selects(policy: P) -> bool:
+        services = (db.get(SERVICES, ObjectKey("Service", namespace, name)) for name in policy.target.services)
+        selectors = (*policy.target.selectors, *(service.selector for service in services if service))
+        return any(selector <= labels for selector in selectors)
+
+    places = ((where, label) for where in (None, namespace) for label in (None, *labels))
+    found = {policy.meta.key: policy for place in places for policy in db.find(index, place)}
+    return [found[key] for key in sorted(found) if selects(found[key])]
+
+
+def _service_cluster(db: Database, scope: str, service: Service | None, port: int) -> Cluster | None:
+    """A cluster that the proxy itself can call. It has no original destination to go on to."""
+    service = service and resolve(db, service.host)
+    if service is None or service.external_name:
+        return None
+    cluster = cluster_for(db, scope, service.host, port, ANY_ENDPOINT if service.is_headless else "")
+    return cluster if cluster and cluster.discovery is not Discovery.ORIGINAL_DESTINATION else None
+
+
+def authorizer_cluster(db: Database, namespace: str, authorizer: Authorizer) -> Cluster | None:
+    """The cluster by which a namespace's proxies reach an authorizer."""
+    service = service_spelt(db, authorizer.host, settings(db).namespace)
+    cluster = _service_cluster(db, scope_of(db, namespace), service, authorizer.port)
+    return None if cluster and authorizer.is_grpc and cluster.http_version is not HttpVersion.HTTP2 else cluster
+
+
+def _issuer(db: Database, namespace: str, policy: RequestAuthentication, rule: JwtRule) -> Issuer:
+    uri = rule.uri
+    if uri is None or (uri.is_https and not jwks_roots(db)):
+        return rule.issuer
+    service = service_spelt(db, uri.host, policy.meta.namespace)
+    # A Service's own cluster brings mutual TLS, but cannot add the TLS that https asks for.
+    cluster = None if uri.is_https else _service_cluster(db, scope_of(db, namespace), service, uri.port)
+    via = cluster.name if cluster else KeyServer(uri.host, uri.port, jwks_roots(db) if uri.is_https else b"")
+    return replace(rule.issuer, keys=RemoteKeys(uri.text, rule.timeout, via))
 
 
 @query
 def guard(db: Database, namespace: str, labels: Labels) -> Guard:
-    return Guard()
+    enforced: dict[Action, Rules] = defaultdict(tuple)
+    dry_runs: dict[Action, Rules] = defaultdict(tuple)
+    by_provider: dict[str, Rules] = defaultdict(tuple)
+    for policy in _selecting(db, _POLICIES, namespace, labels):
+        if policy.is_dry_run:
+            dry_runs[policy.action] += policy.rules
+        elif policy.action == "CUSTOM":
+            by_provider[policy.provider] += policy.rules
+        else:
+            enforced[policy.action] += policy.rules
+    checks = []
+    for name, rules in sorted(by_provider.items()):
+        authorizer = authorizer_named(db, name)
+        if rules and authorizer and (cluster := authorizer_cluster(db, namespace, authorizer)):
+            checks.append(ExternalCheck(authorizer, cluster.name, rules))
+        else:
+            enforced["DENY"] += rules
+    authentications = _selecting(db, _AUTHENTICATIONS, namespace, labels)
+    issuers = (_issuer(db, namespace, policy, rule) for policy in authentications for rule in policy.rules)
+    return Guard(
+        checks=tuple(checks),
+        issuers=tuple(dict.fromkeys(issuers)),
+        dry_runs=tuple(sorted(dry_runs.items())),
+        audit=enforced["AUDIT"],
+        deny=enforced["DENY"],
+        allow=enforced.get("ALLOW"),
+    )
 
 
 def guard_clusters(db: Database, scope: str, guard: Guard) -> tuple[str, ...]:
-    return ()
+    """The outbound clusters that a guard calls."""
+    ways = (issuer.keys.via for issuer in guard.issuers if isinstance(issuer.keys, RemoteKeys))
+    return tuple(sorted({check.cluster for check in guard.checks} | {via for via in ways if isinstance(via, str)}))

@@ -1,0 +1,91 @@
+"""Which requests and connections a policy is about."""
+
+from collections.abc import Callable, Iterable
+from enum import Enum, auto
+from typing import Literal, NamedTuple
+
+from controlplane.model.value import Value
+
+
+class Attribute(Enum):
+    SOURCE_IP = auto()
+    REMOTE_IP = auto()
+    PRINCIPAL = auto()
+    NAMESPACE = auto()
+    TRUST_DOMAIN = auto()
+    HEADER = auto()
+    REQUEST_PRINCIPAL = auto()
+    CLAIM = auto()
+    DESTINATION_IP = auto()
+    PORT = auto()
+    SNI = auto()
+    HOST = auto()
+    METHOD = auto()
+    PATH = auto()
+    FILTER_METADATA = auto()
+
+
+OF_PEER_CERTIFICATE = frozenset({Attribute.PRINCIPAL, Attribute.NAMESPACE, Attribute.TRUST_DOMAIN})
+OF_TOKEN = frozenset({Attribute.REQUEST_PRINCIPAL, Attribute.CLAIM})
+OF_SOURCE = OF_PEER_CERTIFICATE | OF_TOKEN | {Attribute.SOURCE_IP, Attribute.REMOTE_IP, Attribute.HEADER}
+HTTP_ONLY = OF_TOKEN | {Attribute.HEADER, Attribute.HOST, Attribute.METHOD, Attribute.PATH, Attribute.FILTER_METADATA}
+
+
+class Pattern(NamedTuple):
+    """A value of a policy, in which a star is special only at the start or else at the end."""
+
+    kind: Literal["any", "suffix", "prefix", "exact"]
+    text: str
+
+    @classmethod
+    def of(cls, value: str) -> "Pattern":
+        if value == "*":
+            return cls("any", "")
+        if value.startswith("*"):
+            return cls("suffix", value[1:])
+        return cls("prefix", value[:-1]) if value.endswith("*") else cls("exact", value)
+
+
+def is_path_template(path: str) -> bool:
+    return "{*}" in path or "{**}" in path
+
+
+class Condition(Value, frozen=True):
+    """The attribute has one of the values, or if negated none of them. `name` says which header, claim or key."""
+
+    attribute: Attribute
+    values: tuple[str, ...]
+    is_negated: bool = False
+    name: tuple[str, ...] = ()
+
+
+AllOf = tuple[Condition, ...]
+
+
+class Rule(Value, frozen=True):
+    """Matches if any of its sources and any of its operations do."""
+
+    name: str
+    sources: tuple[AllOf, ...] = ((),)
+    operations: tuple[AllOf, ...] = ((),)
+
+    @property
+    def attributes(self) -> set[Attribute]:
+        return {condition.attribute for group in (*self.sources, *self.operations) for condition in group}
+
+    def without(self, is_dropped: Callable[[Condition], bool]) -> "Rule":
+        """A rule that matches at least as much."""
+
+        def kept(groups: Iterable[AllOf]) -> tuple[AllOf, ...]:
+            return tuple(dict.fromkeys(tuple(each for each in group if not is_dropped(each)) for group in groups))
+
+        return Rule(self.name, kept(self.sources), kept(self.operations))
+
+    def may_match_port(self, port: int) -> bool:
+        return any(
+            all((str(port) in each.values) != each.is_negated for each in group if each.attribute is Attribute.PORT)
+            for group in self.operations
+        )
+
+
+Rules = tuple[Rule, ...]

@@ -1,0 +1,49 @@
+"""CIDR blocks as regular expressions over `1.2.3.4:80` and `[fd00::1]:80`, since Envoy's CEL knows no addresses."""
+
+import ipaddress
+from collections.abc import Iterator
+
+_ANY_GROUP = "[0-9a-f]+"
+
+
+def block_regexes(block: str) -> list[str]:
+    """An address is in the block if any of these is found in it. Each is small enough for CEL."""
+    network = ipaddress.ip_network(block)
+    first, last = network.network_address.packed, network.broadcast_address.packed
+    if network.version == 4:
+        octets = [_decimal(low, high) for low, high in zip(first, last, strict=True)]
+        return ["^" + "[.]".join(octets) + ":"]
+    bounds = [(int.from_bytes(first[i : i + 2]), int.from_bytes(last[i : i + 2])) for i in range(0, 16, 2)]
+    return list(dict.fromkeys(_ipv6_spellings(bounds)))
+
+
+def _decimal(low: int, high: int) -> str:
+    if (low, high) == (0, 255):
+        return "[0-9]+"
+    by_tens: dict[str, str] = {}
+    for text in map(str, range(low, high + 1)):
+        by_tens[text[:-1]] = by_tens.get(text[:-1], "") + text[-1]
+    return "(?:" + "|".join(f"{tens}[{units}]" for tens, units in by_tens.items()) + ")"
+
+
+def _hexadecimal(low: int, high: int) -> str:
+    """A range that is aligned to a power of two, written without leading zeros."""
+    if low == high:
+        return f"{low:x}"
+    if high - low == 0xFFFF:
+        return _ANY_GROUP
+    width = len(f"{high:x}")
+    pairs = zip(f"{low:0{width}x}", f"{high:x}", strict=True)
+    digits = "".join(f"[{''.join(f'{n:x}' for n in range(int(a, 16), int(b, 16) + 1))}]" for a, b in pairs)
+    return f"(?:{digits}|[0-9a-f]{{1,{width - 1}}})" if low == 0 and width > 1 else digits
+
+
+def _ipv6_spellings(bounds: list[tuple[int, int]]) -> Iterator[str]:
+    """One for each place where `::` may stand for zeros among the groups that the block restricts."""
+    groups = [_hexadecimal(low, high) for low, high in bounds]
+    restricted = sum(group != _ANY_GROUP for group in groups)
+    yield r"^\[" + ":".join(groups[:restricted]) + (r"[]:]" if restricted else "")
+    for start in range(restricted):
+        for end in range(start + 1, 9):
+            if all(low == 0 for low, _ in bounds[start:end]):
+                yield r"^\[" + ":".join(groups[:start]) + "::" + ":".join(groups[end:]) + r"\]"

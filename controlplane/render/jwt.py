@@ -1,0 +1,143 @@
+"""Verifying tokens, and fetching the keys for it."""
+
+import functools
+import ipaddress
+
+from envoy.config.cluster.v3 import cluster_pb2
+from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
+from envoy.extensions.transport_sockets.tls.v3 import common_pb2, tls_pb2
+
+from controlplane.model.jwt import Issuer, KeyServer, RemoteKeys
+from controlplane.model.value import Nanoseconds
+from controlplane.render.protobuf import FALSE, address, duration, encode, pack
+from controlplane.xds.resources import CDS, Resource
+
+JWT_FILTER = "envoy.filters.http.jwt_authn"
+PAYLOAD_KEY = "payload"
+
+_SECOND = 10**9
+# Envoy takes no empty key set. Keys that can never be fetched have the same effect.
+_NO_KEYS_CLUSTER = "jwks|none"
+_NO_KEYS = RemoteKeys("http://no-keys.invalid/", Nanoseconds(_SECOND), _NO_KEYS_CLUSTER)
+Requirement = config_pb2.JwtRequirement
+
+
+def jwt_config(issuers: tuple[Issuer, ...]) -> config_pb2.JwtAuthentication:
+    named = {f"issuer-{position}": issuer for position, issuer in enumerate(issuers)}
+    message = config_pb2.JwtAuthentication(
+        providers={name: _provider(issuer) for name, issuer in named.items()}, bypass_cors_preflight=True
+    )
+    each = [_one_token({name: named[name] for name in group}) for group in _sharing_locations(named)]
+    rule = message.rules.add(
+        requires=Requirement(requires_all=config_pb2.JwtRequirementAndList(requirements=each)) if each[1:] else each[0]
+    )
+    rule.match.prefix = ""
+    return message
+
+
+def _sharing_locations(issuers: dict[str, Issuer]) -> list[list[str]]:
+    """Issuers that look in the same place are alternatives. A token in any other place must be valid as well."""
+    groups: list[tuple[set[tuple[str, str]], list[str]]] = []
+    for name, issuer in issuers.items():
+        places: set[tuple[str, str]] = {(location.kind, location.name) for location in issuer.locations}
+        members = [name]
+        for other in [group for group in groups if group[0] & places]:
+            groups.remove(other)
+            places, members = places | other[0], other[1] + members
+        groups.append((places, members))
+    return [members for _, members in groups]
+
+
+def _one_token(issuers: dict[str, Issuer]) -> Requirement:
+    required = [name for name, issuer in issuers.items() if issuer.is_required]
+    options = [Requirement(provider_name=name) for name in required or issuers]
+    if not required:
+        options.append(Requirement())
+        options[-1].allow_missing.SetInParent()
+    return (
+        Requirement(requires_any=config_pb2.JwtRequirementOrList(requirements=options)) if options[1:] else options[0]
+    )
+
+
+def _provider(issuer: Issuer) -> config_pb2.JwtProvider:
+    provider = config_pb2.JwtProvider(
+        issuer=issuer.name,
+        audiences=issuer.audiences,
+        forward=issuer.forwards_token,
+        forward_payload_header=issuer.payload_header,
+        payload_in_metadata=PAYLOAD_KEY,
+        from_params=[location.name for location in issuer.locations if location.kind == "query"],
+        from_cookies=[location.name for location in issuer.locations if location.kind == "cookie"],
+        # A route that was chosen by a claim's header must be chosen again once the header can be trusted.
+        clear_route_cache=bool(issuer.claim_headers),
+    )
+    provider.normalize_payload_in_metadata.space_delimited_claims.extend(issuer.space_delimited_claims)
+    for location in issuer.locations:
+        if location.kind == "header":
+            provider.from_headers.add(name=location.name, value_prefix=location.prefix)
+    for claim, header in issuer.claim_headers:
+        provider.claim_to_headers.add(claim_name=claim, header_name=header)
+    if isinstance(issuer.keys, str):
+        provider.local_jwks.inline_string = issuer.keys
+    else:
+        provider.remote_jwks.CopyFrom(_remote(issuer.keys or _NO_KEYS))
+    return provider
+
+
+def _remote(keys: RemoteKeys) -> config_pb2.RemoteJwks:
+    remote = config_pb2.RemoteJwks(cache_duration=duration(Nanoseconds(300 * _SECOND)))
+    remote.http_uri.uri = keys.uri
+    remote.http_uri.cluster = keys.via if isinstance(keys.via, str) else keys.via.cluster
+    remote.http_uri.timeout.FromNanoseconds(keys.timeout)
+    if keys is not _NO_KEYS:
+        # Fetching in the background keeps the last keys through an outage, and holds up no listener.
+        remote.async_fetch.fast_listener = True
+        remote.async_fetch.failed_refetch_duration.FromSeconds(10)
+    return remote
+
+
+def key_clusters(issuers: tuple[Issuer, ...]) -> list[Resource]:
+    ways = dict.fromkeys(issuer.keys.via for issuer in issuers if isinstance(issuer.keys, RemoteKeys))
+    clusters = [_key_server_cluster(via) for via in ways if isinstance(via, KeyServer)]
+    if any(issuer.keys is None for issuer in issuers):
+        clusters.append(Resource.of(CDS, _NO_KEYS_CLUSTER, encode(cluster_pb2.Cluster(name=_NO_KEYS_CLUSTER))))
+    return clusters
+
+
+@functools.lru_cache(maxsize=64)  # The roots are some 200 kB, which every proxy's snapshot would otherwise copy.
+def _key_server_cluster(server: KeyServer) -> Resource:
+    message = cluster_pb2.Cluster(
+        name=server.cluster,
+        type=cluster_pb2.Cluster.STRICT_DNS,
+        dns_lookup_family=cluster_pb2.Cluster.V4_PREFERRED,
+        respect_dns_ttl=True,
+        wait_for_warm_on_init=FALSE,
+    )
+    message.load_assignment.cluster_name = server.cluster
+    endpoint = message.load_assignment.endpoints.add().lb_endpoints.add().endpoint
+    endpoint.address.CopyFrom(address(server.host, server.port))
+    if _is_address(server.host):
+        message.type = cluster_pb2.Cluster.STATIC
+    if server.roots:
+        message.transport_socket.name = "envoy.transport_sockets.tls"
+        message.transport_socket.typed_config.CopyFrom(pack(_verifying_tls(server)))
+    return Resource.of(CDS, server.cluster, encode(message))
+
+
+def _verifying_tls(server: KeyServer) -> tls_pb2.UpstreamTlsContext:
+    is_address = _is_address(server.host)
+    tls = tls_pb2.UpstreamTlsContext(sni="" if is_address else server.host)
+    tls.common_tls_context.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
+    validation = tls.common_tls_context.validation_context
+    validation.trusted_ca.inline_bytes = server.roots
+    kind = common_pb2.SubjectAltNameMatcher.IP_ADDRESS if is_address else common_pb2.SubjectAltNameMatcher.DNS
+    validation.match_typed_subject_alt_names.add(san_type=kind).matcher.exact = server.host
+    return tls
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

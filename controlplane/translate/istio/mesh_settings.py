@@ -1,0 +1,25 @@
+"""The mesh's settings, as a query for each, so that changing one recompiles nothing that depends on another."""
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.mesh_config import NAME, MeshConfig
+from controlplane.incremental import Database, query
+from controlplane.model.guard import Authorizer
+from controlplane.translate.tables import MESH_CONFIGS, settings
+
+
+def mesh_config_key(db: Database) -> ObjectKey:
+    return ObjectKey("ConfigMap", settings(db).namespace, NAME)
+
+
+def mesh_config(db: Database) -> MeshConfig:
+    return db.get(MESH_CONFIGS, mesh_config_key(db)) or MeshConfig()
+
+
+@query
+def authorizer_named(db: Database, name: str) -> Authorizer | None:
+    return next((each for each in mesh_config(db).authorizers if each.name == name), None)
+
+
+@query
+def jwks_roots(db: Database) -> bytes:
+    return settings(db).system_roots + mesh_config(db).jwks_roots
