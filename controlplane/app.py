@@ -31,6 +31,7 @@ from controlplane.server.webhooks import webhook_app
 from controlplane.sources.files import FileSource
 from controlplane.sources.kube_client import KubeClient
 from controlplane.sources.kubernetes import KubernetesSource
+from controlplane.sources.system_roots import system_roots
 from controlplane.translate.tables import Settings
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,9 @@ class ControlPlane:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._source = FileSource(options.config) if options.config else KubeClient(options.kubeconfig, options.context)
-        self._committer = Committer(Settings(derives_endpoints=bool(options.config), namespace=options.namespace))
+        self._committer = Committer(
+            Settings(derives_endpoints=bool(options.config), namespace=options.namespace, system_roots=system_roots())
+        )
         self._ads = AdsService(self._committer.ready)
         self._ready = asyncio.Event()
 

@@ -31,7 +31,9 @@ class Algorithm(Enum):
 
 
 class HashKey(Value, frozen=True):
-    source: Literal["source-ip", "header", "query", "cookie"]
+    """`peer` is the connection's address. `source-ip` is that too, unless a sidecar sees X-Forwarded-For."""
+
+    source: Literal["peer", "source-ip", "header", "query", "cookie"]
     name: str = ""
     cookie_path: str = ""
     cookie_ttl: Nanoseconds | None = None

@@ -20,8 +20,9 @@ from controlplane.render import guard
 from controlplane.render.access_logs import access_logs
 from controlplane.render.faults import FAULT_FILTER, fault_config
 from controlplane.render.protobuf import ADS, FOREVER, TRUE, address, duration, encode, pack
+from controlplane.render.request_state import STATE_FILTER, request_state
 from controlplane.render.routes import route_table
-from controlplane.render.tls import announce_http, server_socket
+from controlplane.render.tls import server_socket
 from controlplane.xds.resources import LDS, Resource
 
 _DETECTED_HTTP = ("http/1.0", "http/1.1", "h2c")
@@ -94,6 +95,7 @@ def _chain(chain: Chain, listener: Listener, log: AccessLog | None) -> listener_
     if proxy.cluster != BLACK_HOLE_CLUSTER:
         checks, proxy.cluster = guard.network_filters(listener.guard, proxy.cluster)
         message.filters.extend(checks)
+        guard.hold_upstream(listener.guard, proxy, chain.port)
     message.filters.add(name="envoy.filters.network.tcp_proxy", typed_config=pack(proxy))
     return message
 
@@ -134,7 +136,7 @@ def _connection_manager(
     else:
         manager.rds.route_config_name = proxy.table
         manager.rds.config_source.CopyFrom(ADS)
-        manager.http_filters.add(name="envoy.filters.http.set_filter_state", typed_config=announce_http())
+        manager.http_filters.add(name=STATE_FILTER, typed_config=request_state())
         manager.http_filters.add(name=FAULT_FILTER, typed_config=fault_config())
     manager.http_filters.add(name="envoy.filters.http.router", typed_config=pack(router_pb2.Router()))
     return manager

@@ -11,6 +11,7 @@ from controlplane.render.faults import FAULT_FILTER, fault_config
 from controlplane.render.headers import set_header_edits
 from controlplane.render.matches import route_match
 from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, pack, uint32
+from controlplane.render.request_state import PEER_ADDRESS
 from controlplane.xds.resources import RDS, Fragment, Resource
 
 _AVOID_PREVIOUS_HOSTS = route_components_pb2.RetryPolicy.RetryHostPredicate(
@@ -93,6 +94,8 @@ def _retry_policy(retries: Retries, is_sticky: bool) -> route_components_pb2.Ret
 def _hash_policy(key: HashKey) -> route_components_pb2.RouteAction.HashPolicy:
     policy = route_components_pb2.RouteAction.HashPolicy()
     match key.source:
+        case "peer":
+            policy.filter_state.key = PEER_ADDRESS
         case "source-ip":
             policy.connection_properties.source_ip = True
         case "header":

@@ -2,13 +2,10 @@
 
 from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.core.v3 import base_pb2
-from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, secret_pb2, tls_pb2
-from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
 from controlplane.model.tls import (
-    ALPN_MESH_HTTP,
     ALPN_MESH_TCP,
     MESH_ROOTS,
     WORKLOAD_CERTIFICATE,
@@ -82,11 +79,3 @@ def set_client_tls(cluster: cluster_pb2.Cluster, tls: ClientTls) -> None:
         cluster.transport_socket_matches.add(name="mutual-tls", transport_socket=_socket(context)).match.update(_MARK)
     else:
         cluster.transport_socket.CopyFrom(_socket(context))
-
-
-def announce_http() -> Any:
-    """The config of a filter that makes the ClientHello of an HTTP request's connection say that HTTP is inside."""
-    config = set_filter_state_pb2.Config()
-    value = config.on_request_headers.add(object_key="envoy.network.application_protocols")
-    value.format_string.text_format_source.inline_string = ALPN_MESH_HTTP
-    return pack(config)

@@ -184,7 +184,7 @@ def test_client_ip_affinity_holds_for_http_and_tcp(mesh, client):
     ports = [port("http", 9080), port("tcp", 9000)]
     mesh.apply(service("sticky", "10.96.1.7", ports, selector={"app": "reviews"}, sessionAffinity="ClientIP"))
     eventually(lambda: client.get("http://sticky:9080/").pod in REVIEWS)
-    assert len(client.pods_answering("http://sticky:9080/")) == 1
+    assert len({client.get("http://sticky:9080/", {"x-forwarded-for": f"10.0.0.{n}"}).pod for n in range(40)}) == 1
     assert len({client.greeting("sticky", 9000)["pod"] for _ in range(40)}) == 1
 
 

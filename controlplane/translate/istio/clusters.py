@@ -29,7 +29,7 @@ from controlplane.translate.tables import VIRTUAL_SERVICES
 # a rule brings there from another host has no such address, and goes to this subset, which no user can name.
 ANY_ENDPOINT = "*"
 
-_CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("source-ip"))
+_CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("peer"))
 _HTTP_VERSIONS = {Protocol.HTTP2: HttpVersion.HTTP2, Protocol.DETECTED: HttpVersion.SAME_AS_CLIENT}
 _ROUTED_TO = Index(VIRTUAL_SERVICES, lambda vs: [(to.host, True) for rule in vs.rules for to in rule.destinations])
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.diagnostics import Code, ObjectKey, Report
 from controlplane.config.gateway import Credential, Gateway, Server
 from controlplane.config.meta import oldest_first
 from controlplane.incremental import Database, Index, query
@@ -106,3 +106,25 @@ def listeners(all_entrances: tuple[Entrance, ...], ipv6: bool, guard: Guard) -> 
         addresses = (bind,) if bind else any_address(ipv6)
         chains = tuple(chain for entrance in members for chain in _chains(entrance))
         yield Listener(f"{addresses[0]}_{port}", Role.GATEWAY, addresses, port, chains, guard=guard)
+
+
+def check_rivals(db: Database, gateway: Gateway, report: Report) -> None:
+    """Compares with the Gateways that have the same selector, which are sure to share its pods."""
+    alike = (
+        other
+        for other in db.find(_BY_SELECTOR, min(gateway.selector, default=None))
+        if other.selector == gateway.selector
+    )
+    everyones = [(other.meta.key, server) for other in oldest_first(alike) for server in other.servers]
+    for server in gateway.servers:
+        on_socket = [entry for entry in everyones if (entry[1].port, entry[1].bind) == (server.port, server.bind)]
+        path, names = ("spec", "servers", server.position), {host.pattern for host in server.hosts}
+        if bool(on_socket[0][1].credential) != bool(server.credential):
+            message = f"{on_socket[0][0]} uses port {server.port} for another protocol; the server is left out"
+            report.add(Code.CONFLICT, (*path, "port"), message)
+            continue
+        for key, older in on_socket[: on_socket.index((gateway.meta.key, server))]:
+            taken = sorted(names.intersection(host.pattern for host in older.hosts))
+            if taken and older.credential and server.credential and older.credential != server.credential:
+                message = f"{key} serves {', '.join(taken)} with other TLS settings; here that is left out"
+                report.add(Code.CONFLICT, (*path, "hosts"), message)

@@ -1,5 +1,6 @@
 """Which connections between sidecars use mutual TLS."""
 
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import oldest_first
 from controlplane.config.peer_authentication import Mode, PeerAuthentication
 from controlplane.config.pod import Pod
@@ -39,6 +40,12 @@ def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
         default = modes.default if policy.mode == "UNSET" else policy.mode
         modes = PeerModes(default, tuple(entry for entry in policy.by_port if entry[1] != "UNSET"))
     return modes
+
+
+def check_peer_authentication(db: Database, policy: PeerAuthentication, report: Report) -> None:
+    first = next(other for other in policies_in(db, policy.meta.namespace) if other.selector == policy.selector)
+    if first != policy:
+        report.add(Code.CONFLICT, ("spec",), f"{first.meta.key} is for the same workloads, and is used instead")
 
 
 def accepts_mutual_tls(db: Database, pod: Pod | None, port: int) -> bool:

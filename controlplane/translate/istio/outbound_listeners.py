@@ -58,7 +58,7 @@ def own_table(service: Service, port: ServicePort) -> str | None:
 
 
 def _chains(service: Service, port: ServicePort, cluster: Cluster) -> tuple[Chain, ...]:
-    by_source = cluster.balancer.hash_key == HashKey("source-ip")
+    by_source = cluster.balancer.hash_key in (HashKey("peer"), HashKey("source-ip"))
     proxy = TcpProxy(cluster.name, by_source, cluster.pool.tcp_idle_timeout, cluster.pool.max_connection_duration)
     table = own_table(service, port)
     if table is None:
