@@ -33,8 +33,13 @@ def bootstrap_json(
 ) -> str:
     # With a timeout, Envoy gives up waiting and reports ready with no configuration.
     from_ads = core.ConfigSource(ads=core.AggregatedConfigSource(), initial_fetch_timeout=timedelta(0))
-    # Envoy's default of 100 refuses everyday regexes.
-    runtime = protobuf.Struct.from_dict({"re2.max_program_size.error_level": 32768})
+    runtime = protobuf.Struct.from_dict(
+        {
+            "re2.max_program_size.error_level": 32768,  # Envoy's default of 100 refuses everyday regexes.
+            # Or tcp_proxy picks its cluster before the handshake has shown who is calling.
+            "envoy.reloadable_features.tcp_proxy_delay_route_selection": True,
+        }
+    )
     document = bootstrap.Bootstrap(
         node=_node(workload),
         admin=bootstrap.Admin(address=parts.address("127.0.0.1", ports.PROXY_ADMIN)),
