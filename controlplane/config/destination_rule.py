@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.scalars import DnsLabel, ExportTo, HostPattern
-from controlplane.config.schema import REQUIRED, IfBroken, NotSupported, Spec, decode
+from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, NotSupported, Spec, decode
 from controlplane.config.traffic_policy import TrafficPolicy, TrafficPolicySpec, traffic_policy
 from controlplane.model.value import Labels, Value
 
@@ -27,7 +27,7 @@ class DestinationRule(Value, frozen=True):
 
 class _SubsetSpec(Spec, frozen=True):
     name: Annotated[DnsLabel, REQUIRED] = ""
-    labels: dict[str, str] = {}
+    labels: Annotated[dict[str, str], NARROWS] = {}
     traffic_policy: Annotated[TrafficPolicySpec | None, IfBroken("the default applies")] = None
 
 
@@ -35,7 +35,7 @@ class DestinationRuleSpec(Spec, frozen=True):
     host: Annotated[HostPattern, REQUIRED, IfBroken("the DestinationRule is left out")] = ""
     subsets: Annotated[tuple[_SubsetSpec, ...], IfBroken("the subset is left out")] = ()
     traffic_policy: TrafficPolicySpec | None = None
-    export_to: Annotated[ExportTo, IfBroken("the entry is left out")] = ()
+    export_to: Annotated[ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
     workload_selector: Annotated[object, NotSupported("the DestinationRule is left out")] = None
 
 

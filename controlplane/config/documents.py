@@ -1,6 +1,7 @@
 """YAML or JSON text to plain values, read the way kubectl reads it, with the line of every field."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -47,6 +48,8 @@ def read_documents(content: bytes) -> list[Document]:
         events = yaml.parse(text, yaml.CSafeLoader)
         documents = [_Builder(events).document() for event in events if isinstance(event, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
+        if as_json := _json_without_surrogates(text):
+            return read_documents(as_json)
         message, line = error.problem or "", error.problem_mark.line + 1 if error.problem_mark else 1
         if error.context and error.context_mark:
             message += f" ({error.context} on line {error.context_mark.line + 1})"
@@ -54,6 +57,16 @@ def read_documents(content: bytes) -> list[Document]:
     except yaml.reader.ReaderError as error:
         raise SyntaxProblem(error.reason, text.encode().count(b"\n", 0, error.position) + 1) from None
     return [item for document in documents if document.content is not None for item in _open_lists(document)]
+
+
+def _json_without_surrogates(text: str) -> bytes | None:
+    """JSON spells an emoji as two escapes, which YAML does not allow."""
+    joined = re.sub(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}", _join_surrogates, text)
+    return joined.encode() if joined != text and text.lstrip().startswith("{") else None
+
+
+def _join_surrogates(found: re.Match[str]) -> str:
+    return found[0] if len(found[0]) == 2 else str(json.loads(f'"{found[0]}"'))
 
 
 def _decode(content: bytes) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import DNS_LABEL, Port, host_pattern, ip_address
-from controlplane.config.schema import REQUIRED, IfBroken, Invalid, Scalar, Spec, Unsupported, decode
+from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, Invalid, Scalar, Spec, Unsupported, decode
 from controlplane.model.value import Labels, Value
 
 
@@ -96,7 +96,7 @@ class _ServerSpec(Spec, frozen=True):
 
 
 class GatewaySpec(Spec, frozen=True):
-    selector: Annotated[dict[str, str], IfBroken("the Gateway is left out")] = {}
+    selector: Annotated[dict[str, str], IfBroken("the Gateway is left out"), NARROWS] = {}
     servers: Annotated[tuple[_ServerSpec, ...], REQUIRED, IfBroken("the server is left out")] = ()
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from controlplane.config import destination_rule, endpoint_slice, gateway, node, pod, service, virtual_service
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
+from controlplane.config.envelope import check_envelope
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import DnsLabel, OptionalDnsLabel, matching
 from controlplane.config.schema import REQUIRED, PartialSpec, decode
@@ -107,7 +108,10 @@ def parse(raw: object, unnamed: ObjectKey) -> Parsed:
     kind = _BY_NAME.get(header.kind)
     is_istio = group.endswith(".istio.io")
     if kind and kind.group == group and (version in kind.versions or not kind.parse):
-        return parse_as(kind, raw, unnamed)
+        parsed = parse_as(kind, raw, unnamed)
+        if parsed.key != unnamed:
+            check_envelope(raw, parsed.value, report := Report(parsed.key))
+        return parsed._replace(diagnostics=(*parsed.diagnostics, *report.diagnostics))
     if kind and (is_istio or "." not in group or group == kind.group):
         expected = f"{kind.group}/{kind.versions[0]}".lstrip("/")
         message = f"{header.api_version!r:.80} has no {kind.name}; {_LEFT_OUT}"

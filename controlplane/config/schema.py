@@ -8,7 +8,7 @@ import difflib
 import functools
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -42,6 +42,8 @@ class NotSupported(NamedTuple):
 
 
 REQUIRED = "required"
+# A field that narrows what its object applies to. Ignoring a misspelling of it would apply the object to everything.
+NARROWS = "narrows"
 Unsupported = Annotated[object, NotSupported()]
 Irrelevant = object  # A field that other components act on, and that does not concern a mesh.
 
@@ -85,6 +87,7 @@ class Field(NamedTuple):
     attribute: str
     shape: Shape
     required: bool
+    narrows: bool
     consequence: str | None
 
 
@@ -108,7 +111,9 @@ def fields(spec: type[Spec]) -> dict[str, Field]:
         if field.name not in Spec.__struct_fields__:
             notes = getattr(field.type, "__metadata__", ())
             consequence = next((note.consequence for note in notes if isinstance(note, IfBroken)), None)
-            found[field.encode_name] = Field(field.name, _shape(field.type), REQUIRED in notes, consequence)
+            found[field.encode_name] = Field(
+                field.name, _shape(field.type), REQUIRED in notes, NARROWS in notes, consequence
+            )
     return found
 
 
@@ -212,10 +217,18 @@ class _Decoder:
         if spec.reports_unknown:
             for name in sorted(raw.keys() - declared.keys()):
                 self._ignored += 1
-                likely = difflib.get_close_matches(name, declared, n=1)
-                hint = f"did you mean {likely[0]}?" if likely else ""
-                self._report.add(Code.UNKNOWN_FIELD, (*path, name), "there is no such field; it is ignored", hint)
+                likely = likely_field(name, declared)
+                hint = f"did you mean {likely}?" if likely else ""
+                if likely and likely not in raw and (meant := declared[likely]).narrows:
+                    broken.append(meant.attribute)
+                    self._mistake((*path, name), f"there is no such field; {meant.consequence or consequence}", hint)
+                else:
+                    self._report.add(Code.UNKNOWN_FIELD, (*path, name), "there is no such field; it is ignored", hint)
         return spec(where=path, broken=frozenset(broken), ignored=self._ignored > ignored_before, **values)
+
+
+def likely_field(misspelt: str, known: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(misspelt, known, n=1)), None)
 
 
 def _expect(raw: object, *allowed: type) -> None:

@@ -54,6 +54,7 @@ def _target_port(value: int | str) -> int | str:
 
 
 _ClusterIp = Annotated[str, Scalar("string", lambda text: text if text in ("", "None") else ip_address(text))]
+_EXPORT_TO = "networking.istio.io/exportTo"
 _LEFT_OUT = IfBroken("the Service is left out")
 
 
@@ -112,6 +113,9 @@ def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:
             continue
         if port.port in ports:
             report.add(Code.INVALID_FIELD, port.at("port"), f"port {port.port} is listed twice; the first is used")
+        elif any(port.name == other.name for other in ports.values()):
+            message = "endpoints are matched to ports by name, and another port has this one; the port is left out"
+            report.add(Code.INVALID_FIELD, port.at("name"), message, "give each port a name of its own")
         else:
             ports[port.port] = ServicePort(
                 position, port.name, port.port, port.target_port or port.port, _protocol(port)
@@ -130,6 +134,10 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
     if spec.internal_traffic_policy == "Local":
         message = "meshctl does not support Local; proxies use endpoints on every node"
         report.add(Code.UNSUPPORTED_FIELD, spec.at("internalTrafficPolicy"), message)
+    annotations = raw["metadata"].get("annotations")
+    if isinstance(annotations, dict) and annotations.get(_EXPORT_TO, "*") != "*":
+        message = "meshctl does not support this; every namespace sees the Service"
+        report.add(Code.UNSUPPORTED_FIELD, ("metadata", "annotations", _EXPORT_TO), message)
     listed = () if is_external else dict.fromkeys((spec.cluster_ip, *spec.cluster_ips))
     addresses = tuple(address for address in listed if address not in ("", "None"))
     return Service(

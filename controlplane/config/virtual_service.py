@@ -16,7 +16,7 @@ from controlplane.config.scalars import (
     HostPattern,
     OptionalDnsLabel,
 )
-from controlplane.config.schema import REQUIRED, IfBroken, NotSupported, Spec, Unsupported, decode
+from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, NotSupported, Spec, Unsupported, decode
 from controlplane.config.traffic_policy import PortSelector
 from controlplane.model.route import Abort, Delay, Headers, Retries
 from controlplane.model.value import Nanoseconds, Value
@@ -72,7 +72,7 @@ class _WeightedSpec(Spec, frozen=True):
 
 class _RuleSpec(Spec, frozen=True):
     name: str = ""
-    match: Annotated[tuple[MatchSpec, ...], IfBroken(LEFT_OUT)] = ()
+    match: Annotated[tuple[MatchSpec, ...], IfBroken(LEFT_OUT), NARROWS] = ()
     route: Annotated[tuple[_WeightedSpec, ...], IfBroken(_ANSWERS_500)] = ()
     timeout: DurationOrZero | None = None
     retries: RetriesSpec | None = None
@@ -91,9 +91,9 @@ class _RuleSpec(Spec, frozen=True):
 
 class VirtualServiceSpec(Spec, frozen=True):
     hosts: Annotated[tuple[HostPattern, ...], IfBroken("the host is left out")] = ()
-    gateways: Annotated[tuple[GatewayName, ...], IfBroken("the gateway is left out")] = ()
+    gateways: Annotated[tuple[GatewayName, ...], IfBroken("the gateway is left out"), NARROWS] = ()
     http: tuple[_RuleSpec, ...] = ()
-    export_to: Annotated[ExportTo, IfBroken("the entry is left out")] = ()
+    export_to: Annotated[ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
     tcp: Unsupported = None
     tls: Unsupported = None
 

@@ -40,7 +40,7 @@ class Headers(Value, frozen=True):
 
 
 class Retries(Value, frozen=True):
-    """The defaults retry only failures where the server cannot have acted on the request."""
+    """The defaults retry what never reached the server, and what a gRPC server says that it did not carry out."""
 
     attempts: int = 2
     conditions: tuple[str, ...] = ("connect-failure", "refused-stream", "unavailable", "cancelled")

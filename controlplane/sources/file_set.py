@@ -24,7 +24,9 @@ class FileSet:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
         self._files: dict[Path, _File] = {}
+        self._missing: list[Path] = []
         self._published: dict[ObjectKey, Parsed] = {}
+        self._in_force: dict[Path, list[Parsed]] = {}
 
     def refresh(self) -> bool:
         """Read the files that changed. Returns whether there were any."""
@@ -36,13 +38,15 @@ class FileSet:
                 file = self._files[name] = before.get(name) or _File()
                 if file.stamp != stamp:
                     file.stamp, changed = stamp, True
-                    _read(name, file)
-        return changed or before.keys() != self._files.keys()
+                    _read(name, file, self._in_force.get(name, []))
+        was_missing, self._missing = self._missing, [path for path in self._paths if not os.path.lexists(path)]
+        return changed or before.keys() != self._files.keys() or was_missing != self._missing
 
     def would_remove(self) -> bool:
         return not self._published.keys() <= self._objects().keys()
 
     def take_changes(self) -> Changes:
+        self._in_force = {name: file.objects for name, file in self._files.items()}
         before, self._published = self._published, self._objects()
         changes: dict[ObjectKey, Parsed | None] = dict.fromkeys(before.keys() - self._published.keys())
         return changes | {key: parsed for key, parsed in self._published.items() if before.get(key) is not parsed}
@@ -50,6 +54,10 @@ class FileSet:
     def _objects(self) -> dict[ObjectKey, Parsed]:
         """Of two definitions, the later one wins, as it does with `kubectl apply`."""
         objects: dict[ObjectKey, Parsed] = {}
+        for key in (ObjectKey("File", "", os.fspath(path)) for path in self._missing):
+            objects[key] = Parsed(
+                key, None, (Diagnostic(Code.INVALID_FILE, key, (), "it is gone, and its objects too"),)
+            )
         for file in self._files.values():
             for parsed in (*file.objects, *filter(None, [file.problem])):
                 earlier = objects.get(parsed.key)
@@ -80,7 +88,8 @@ class FileSet:
             yield from ((name, file.stamp) for name, file in known.items() if path in name.parents)
 
 
-def _read(path: Path, file: _File) -> None:
+def _read(path: Path, file: _File, in_force: list[Parsed]) -> None:
+    """`in_force` is not what was last read: that may have been a file caught empty in the middle of a save."""
     name = os.fspath(path)
     try:
         with path.open("rb") as stream:
@@ -92,9 +101,9 @@ def _read(path: Path, file: _File) -> None:
         key = ObjectKey("File", "", name)
         reason = error.strerror if isinstance(error, OSError) else error
         origin = Origin(name, {} if isinstance(error, OSError) else {(): error.line})
-        consequence = "its previous content stays in force" if file.objects else "nothing in it is used"
+        consequence = "its previous content stays in force" if in_force else "nothing in it is used"
         diagnostic = Diagnostic(Code.INVALID_FILE, key, (), f"{reason}; {consequence}")
-        file.problem = Parsed(key, None, (diagnostic,), origin)
+        file.objects, file.problem = in_force, Parsed(key, None, (diagnostic,), origin)
         return
     file.problem = None
     file.objects = [

@@ -57,8 +57,8 @@ class FileSource:
                 ignore_permission_denied=True,
             ):
                 yield
-        except (OSError, RuntimeError) as error:
-            log.warning("no file notifications; looking every second instead", extra={"error": str(error)})
+        except Exception as error:  # Too many watches, or a name that the library cannot decode.
+            log.warning("no file notifications; looking every second instead", extra={"error": repr(error)})
         while True:
             yield
             await asyncio.sleep(RESCAN_SECONDS)

@@ -11,10 +11,9 @@ from controlplane.config.virtual_service import Destination, HttpRule, VirtualSe
 from controlplane.incremental import Database, query
 from controlplane.model.names import CLUSTER_DOMAIN
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.istio.clusters import cluster_for
 from controlplane.translate.istio.gateways import admitted_hosts
 from controlplane.translate.istio.routes import destination_port
-from controlplane.translate.istio.scope import destination_rules, mesh_rules, scope_of
+from controlplane.translate.istio.scope import PUBLIC, destination_rules, mesh_rules, scope_of
 from controlplane.translate.kubernetes.services import (
     address_owner,
     clients_pick_endpoint,
@@ -46,7 +45,7 @@ def _check_service(db: Database, service: Service, report: Report) -> None:
     for port in service.ports:
         path = ("spec", "ports", port.position)
         if port.target in PROXY_OWN:
-            report.add(Code.RESERVED_PORT, path, f"port {port.target} is the proxy's own; sidecars do not forward it")
+            report.add(Code.RESERVED_PORT, path, f"port {port.target} is the proxy's own; proxies do not forward to it")
         if port.protocol is Protocol.TCP and not service.addresses and not clients_pick_endpoint(service):
             message = "TCP is routed by address, and the Service has none"
             report.add(Code.NO_EFFECT, path, message, "set spec.clusterIP")
@@ -139,9 +138,18 @@ def _check_destination(
         if not service.port(port):
             hint = f"set port.number to one of {[each.number for each in service.ports]}" if service.ports else ""
             report.add(Code.MISSING_PORT, (*path, "port"), f"{to.host} has no port {port}; {_ANSWER_503}", hint)
-    if service.ports and not cluster_for(db, _viewer(db, rules), service.host, service.ports[0].number, to.subset):
+
+    def is_defined(scope: str) -> bool:
+        subsets = (subset for rule in destination_rules(db, scope, service) for subset in rule.subsets)
+        return not to.subset or any(subset.name == to.subset for subset in subsets)
+
+    if not is_defined(_viewer(db, rules)):
         message = f"no DestinationRule defines the subset {to.subset} of {to.host}; {_ANSWER_503}"
         report.add(Code.MISSING_SUBSET, (*path, "subset"), message)
+    elif rules.visibility.namespaces is None and not is_defined(PUBLIC):
+        message = f"only proxies in {rules.meta.namespace} have the subset {to.subset}; elsewhere {_ANSWER_503}"
+        hint = f"put the DestinationRule in {service.meta.namespace} and export it, or set exportTo here too"
+        report.add(Code.MISSING_SUBSET, (*path, "subset"), message, hint)
 
 
 def _arrival_ports(rule: HttpRule, ports: dict[ObjectKey, set[int]]) -> set[int]:
@@ -165,6 +173,9 @@ def _check_virtual_service(db: Database, rules: VirtualService, report: Report) 
             if match.gateways and match.gateways.isdisjoint(rules.gateways):
                 message = "none of these is among the VirtualService's own gateways"
                 report.add(Code.NO_EFFECT, (*path, "match", position, "gateways"), message)
+            if match.port and any(ports.values()) and not any(match.port in each for each in ports.values()):
+                message = f"no request for these hosts arrives on port {match.port}"
+                report.add(Code.NO_EFFECT, (*path, "match", position, "port"), message)
         for to in rule.destinations:
             where = (*path, "route", to.position, "destination")
             _check_destination(db, rules, to, _arrival_ports(rule, ports), where, report)

@@ -135,7 +135,8 @@ class Session:
 
     def _routes_are_current(self) -> bool:
         routing = [self._subscriptions[kind] for kind in (LDS, RDS) if kind in self._subscriptions]
-        return all(self._is_current(subscription) and not subscription.rejected for subscription in routing)
+        # A listener names only its own Service's cluster, so a rejected one is no reason to keep others alive.
+        return all(self._is_current(each) and not (each.kind is RDS and each.rejected) for each in routing)
 
     def _flush(self, kind: ResourceType, now: float) -> Response | None:
         subscription = self._subscriptions.get(kind)

@@ -184,7 +184,7 @@ class Subscription:
         names = [name for flight in answered for name in flight.names]
         self._clear_rejections(names)
         if error is not None:
-            rejection = Rejection(error[:MAX_REASON_LENGTH] or "no reason given")
+            rejection = Rejection(error[:MAX_REASON_LENGTH].strip() or "no reason given")
             self.rejected.update(dict.fromkeys(names, rejection))
             self._clear_rejections([name for name in names if not self.wants(name)])
         return answered[-1]

@@ -80,3 +80,10 @@ def test_a_folder_that_is_replaced_whole_is_still_followed(serve, config, tmp_pa
     for name in ("b", "c"):
         (config / "a.yaml").write_text(text(name))
         await_services(control_plane, name)
+
+
+def test_a_file_name_that_is_not_text_stops_nothing(serve, config):
+    control_plane = serve("--config", config)
+    for name in ("a", "b"):
+        (config / f"caf\udce9-{name}.yaml").write_text(text(name))
+        eventually(lambda name=name: name in served_services(control_plane))

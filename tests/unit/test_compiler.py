@@ -111,6 +111,17 @@ def test_a_headless_endpoint_cannot_take_over_another_services_address():
     assert chain.filters[0].typed_config.unpack().cluster == f"outbound|9000||{HOST}"
 
 
+def test_no_route_leads_a_gateway_to_its_own_admin_port():
+    admin = [port("http", 15000)]
+    services = external_name("a", "localhost", admin), service("b", None, admin), pod("b", "127.0.0.1", {"app": "b"})
+    rules = virtual_service(
+        "a", route("a", match=[{"uri": {"exact": "/a"}}]), route("b"), hosts=["*"], gateways=["front"]
+    )
+    compiled = Compiled(*services, gateway("front"), rules)
+    [only] = compiled.names(CDS, GATEWAY)
+    assert (only, compiled.endpoints(only, GATEWAY)) == ("outbound|15000||b.book.svc.cluster.local", [])
+
+
 def test_external_names_that_form_a_loop_resolve_to_nothing():
     compiled = Compiled(external_name("a", "b.book.svc.cluster.local"), external_name("b", HOST))
     assert compiled.names(RDS) == set()

@@ -77,6 +77,16 @@ CASES = [
     (service("b", None, [port("tcp", 1)]), "NoEffect", "spec.ports[0]"),
     (service("b", internalTrafficPolicy="Local"), "UnsupportedField", "spec.internalTrafficPolicy"),
     (service("b", ports=[port("http", 80, targetport=1)]), "UnknownField", "spec.ports[0].targetport"),
+    (service("b", ports=[{"port": 80}, {"port": 81}]), "InvalidField", "spec.ports[1].name"),
+    (virtual_service("a") | {"http": []}, "UnknownField", "http"),
+    (service("b") | {"metadata": {"name": "b", "namepsace": "book"}}, "UnknownField", "metadata.namepsace"),
+    (manifest("v1", "Pod", "a", status={"podIp": "10.0.0.1"}), "NoEffect", "status.podIP"),
+    (rule(match=[{"port": 80}]), "NoEffect", f"{RULE}.match[0].port"),
+    (
+        service("b") | {"metadata": {"name": "b", "annotations": {"networking.istio.io/exportTo": "."}}},
+        "UnsupportedField",
+        "metadata.annotations.networking.istio.io/exportTo",
+    ),
     (service("B.c"), "InvalidField", "metadata.name"),
     (endpoint_slice("a", "a", [], ["0.0.0.0"]), "InvalidField", "endpoints[0].addresses[0]"),
     (istio("ServiceEntry", "a"), "UnsupportedKind", "kind"),
@@ -107,6 +117,15 @@ def test_a_diagnostic_comes_and_goes_with_other_objects():
     assert "VirtualService book/a" in conflict.diagnostic.message
 
 
+def test_a_subset_that_only_the_rules_own_namespace_has_is_reported():
+    host = "a.book.svc.cluster.local"
+    rules = destination_rule("a", "v1", host=host, namespace="team"), service("a")
+    everywhere = virtual_service("a", route(host, "v1"), hosts=[host], namespace="team")
+    assert Compiled(*rules, everywhere).problems() == [("MissingSubset", f"{RULE}.route[0].destination.subset")]
+    private = virtual_service("a", route(host, "v1"), hosts=[host], namespace="team", exportTo=["."])
+    assert Compiled(*rules, private).problems() == []
+
+
 def test_a_mistake_never_widens_what_an_object_applies_to():
     assert parsed(virtual_service("a", gateways=["Front!"])).value.gateways == ()
     assert parsed(virtual_service("a", exportTo="other")).value.visibility.namespaces == {"book"}
@@ -115,6 +134,9 @@ def test_a_mistake_never_widens_what_an_object_applies_to():
     assert parsed(destination_rule("a", workloadSelector={"matchLabels": {"a": "b"}})).value is None
     assert parsed(rule(match=[{"uri": {"prefx": "/a"}}])).value.rules == ()
     assert parsed(rule(match={"uri": {"prefix": "/a"}})).value.rules == ()
+    assert parsed(rule(matches=[{"uri": {"prefix": "/a"}}])).value.rules == ()
+    assert parsed(virtual_service("a", gateway=["front"])).value.gateways == ()
+    assert parsed(istio("Gateway", "a", selectors={"a": "b"}, servers=[server("*")])).value is None
     unlabelled = destination_rule("a", subsets=[{"name": "v1", "labels": {"version": 1}}])
     assert "outbound|9080|v1|a.book.svc.cluster.local" not in Compiled(service("a"), unlabelled).names(CDS)
     assert Compiled(gateway("front", server("*", tls={"mode": "SIMPLE"}))).names(LDS, GATEWAY) == set()

@@ -28,6 +28,10 @@ def test_files_joined_with_their_byte_order_marks():
     assert contents(f"\ufeff{TEXT}---\n\ufeff{TEXT}") == [CONTENT, CONTENT]
 
 
+def test_json_with_an_escaped_emoji():
+    assert contents(r'{"a": "\ud83d\ude00", "b": "\\ud83d\\ude00"}') == [{"a": "\U0001f600", "b": r"\ud83d\ude00"}]
+
+
 def test_lists_are_opened_and_keep_their_lines():
     first, second = read_documents(b"kind: List\nitems:\n- kind: A\n- kind: List\n  items:\n  - a: 1\n    kind: B\n")
     assert (first.content, second.content) == ({"kind": "A"}, {"a": 1, "kind": "B"})

@@ -80,3 +80,23 @@ def test_a_file_that_is_briefly_missing_while_it_is_saved_loses_nothing(tmp_path
     monkeypatch.setattr(files.asyncio, "sleep", finish_saving)
     asyncio.run(files.FileSource([tmp_path]).run(published.append, lambda: None))
     assert [each[A].value.addresses for each in published] == [("10.96.0.1",), ("10.96.0.2",)]
+
+
+def test_a_slow_save_that_ends_in_an_error_loses_nothing(tmp_path):
+    file, file_set = tmp_path / "a.yaml", FileSet([tmp_path])
+    for interrupt in (file.unlink, lambda: file.write_text("")):
+        file.write_text(yaml.safe_dump(service("a")))
+        changes(file_set)
+        interrupt()
+        file_set.refresh()
+        file.write_text("{broken")
+        assert [key.kind for key in changes(file_set)] == ["File"]
+
+
+def test_a_named_path_that_disappears_is_reported(tmp_path):
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(service("a")))
+    file_set = FileSet([tmp_path / "a.yaml"])
+    changes(file_set)
+    (tmp_path / "a.yaml").unlink()
+    found = {key.kind: parsed and parsed.diagnostics[0].code for key, parsed in changes(file_set).items()}
+    assert found == {"Service": None, "File": "InvalidFile"}

@@ -115,6 +115,14 @@ def test_rejected_routes_are_not_resent_and_their_old_clusters_stay():
     assert driver.publish(world("new", endpoints=1)) == []
 
 
+def test_a_rejected_listener_keeps_no_cluster_alive():
+    driver = Driver(world("old", "new")).start("old", "new")
+    driver.ask(LDS, "*")
+    driver.ack(LDS, error="no")
+    driver.publish(world("new"))
+    assert (driver.wait(), driver.now) == (["CDS -old", "EDS -old"], limits.REMOVAL_GRACE_SECONDS)
+
+
 def test_a_stale_nonce_still_changes_the_subscription_and_a_name_asked_for_again_is_answered_again():
     driver = Driver(world("a", "b")).start("a")
     assert driver.ask(EDS, "b", nonce="stale") == ["EDS b"]

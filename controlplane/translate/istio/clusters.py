@@ -16,6 +16,7 @@ from controlplane.model.cluster import (
 )
 from controlplane.model.names import outbound_cluster
 from controlplane.model.value import Labels, Value
+from controlplane.ports import PROXY_OWN
 from controlplane.translate.istio.scope import destination_rules
 from controlplane.translate.kubernetes.endpoints import backends, usable_endpoints
 from controlplane.translate.kubernetes.services import clients_pick_endpoint, resolve
@@ -84,7 +85,9 @@ def service_clusters(db: Database, scope: str, host: str) -> dict[str, Outbound]
         for subset in subsets.values():
             policy = subset.policy.for_port(port.number, inherited) if subset.policy else inherited
             cluster = _cluster(service, port, subset.name, policy)
-            found[cluster.name] = Outbound(cluster, port.name, subset.labels)
+            # Any name can resolve to loopback, where a proxy would reach its own admin API.
+            if cluster.target_port not in PROXY_OWN:
+                found[cluster.name] = Outbound(cluster, port.name, subset.labels)
     return found
 
 
