@@ -2,13 +2,17 @@
 
 import argparse
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from controlplane.ports import PROXY_ADMIN
 from meshctl.arguments import host_port, port_number
 from meshctl.errors import CommandError
 from meshctl.proxyconfig.filters import Filters
+from meshctl.proxyconfig.levels import LEVELS, apply_levels, level_list
 from meshctl.proxyconfig.target import Target
+
+if TYPE_CHECKING:
+    from meshctl.proxyconfig.sources import Admin
 
 STATUSES = ("HEALTHY", "UNHEALTHY", "DRAINING", "TIMEOUT", "DEGRADED", "UNKNOWN")
 FILTERS: dict[str, dict[str, Any]] = {
@@ -39,6 +43,8 @@ SUBCOMMANDS = {
     ),
     "bootstrap": Subcommand("what Envoy was started with", ("bootstraps", "b"), ()),
     "all": Subcommand("all of the above", ("a",), tuple(FILTERS)),
+    "secret": Subcommand("the certificates that it holds, and when they expire", ("secrets", "s"), ()),
+    "log": Subcommand("its log levels, which --level changes", ("logs", "o"), ()),
 }
 POD_FLAGS = ("namespace", "context", "kubeconfig", "proxy_admin_port")
 
@@ -52,6 +58,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         subparser.add_argument("pod", nargs="?", metavar="POD", help="[pod/|deployment/]NAME[.NAMESPACE]")
         _add_flags(subparser, filters)
         subparser.set_defaults(kind=kind)
+        if kind == "log":
+            levels = ", ".join(LEVELS)
+            subparser.add_argument("--level", type=level_list, default={}, metavar="[LOGGER:]LEVEL,...", help=levels)
 
 
 def _add_flags(parser: argparse.ArgumentParser, filters: Collection[str]) -> None:
@@ -78,6 +87,8 @@ def _refuse_flags_without_effect(args: argparse.Namespace) -> None:
         raise CommandError("name a pod, or give --admin HOST:PORT or --file DUMP")
     if len(given) > 1:
         raise CommandError(f"give only one of {' and '.join(given)}")
+    if args.kind == "log" and args.file is not None:
+        raise CommandError("log needs a running proxy: a dump holds no log levels")
     for name in POD_FLAGS:
         if args.pod is None and getattr(args, name) is not None:
             raise CommandError(f"--{name.replace('_', '-')} applies to a pod, not to {given[0]}")
@@ -97,13 +108,19 @@ def run(args: argparse.Namespace) -> int:
 
     from meshctl.proxyconfig import report, sources
 
-    if args.file is not None:
-        proxy = sources.from_file(args.file)
-    elif args.admin is not None:
-        proxy = sources.from_address(args.admin)
+    output = args.output or ("json" if args.kind == "bootstrap" else "short")
+    if args.kind == "log":
+        report.show_levels(apply_levels(_running_proxy(args).post, args.level), output)
     else:
-        target = Target.parse(args.pod, args.namespace)
-        proxy = sources.from_pod(target, args.kubeconfig, args.context, args.proxy_admin_port or PROXY_ADMIN)
-    filters = Filters(**{name: getattr(args, name) for name in FILTERS})
-    report.show(proxy, args.kind, filters, args.output or ("json" if args.kind == "bootstrap" else "short"))
+        proxy = _running_proxy(args) if args.file is None else sources.from_file(args.file)
+        report.show(proxy, args.kind, Filters(**{name: getattr(args, name) for name in FILTERS}), output)
     return 0
+
+
+def _running_proxy(args: argparse.Namespace) -> "Admin":
+    from meshctl.proxyconfig import sources
+
+    if args.admin is not None:
+        return sources.from_address(args.admin)
+    target = Target.parse(args.pod, args.namespace)
+    return sources.from_pod(target, args.kubeconfig, args.context, args.proxy_admin_port or PROXY_ADMIN)

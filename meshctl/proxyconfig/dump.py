@@ -85,6 +85,12 @@ class Dump:
     def clusters(self) -> list[Message]:
         return self._resources("Clusters", "cluster", "dynamicActiveClusters", "staticClusters")
 
+    def secrets(self) -> list[tuple[Message, bool]]:
+        """Each secret, and whether the proxy is still waiting for it."""
+        held = self._resources("Secrets", "secret", "dynamicActiveSecrets", "staticSecrets")
+        awaited = self._section("Secrets").get("dynamicWarmingSecrets", ())
+        return [*((secret, False) for secret in held), *((entry, True) for entry in awaited)]
+
     @property
     def has_endpoints(self) -> bool:
         return self.has_cluster_statuses or self._find_section("Endpoints") is not None

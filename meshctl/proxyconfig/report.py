@@ -1,14 +1,14 @@
 """Prints one kind of resource, or all of them, as a table, JSON or YAML."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from meshctl.proxyconfig import bootstrap, clusters, endpoints, listeners, routes
 from meshctl.proxyconfig.dump import Dump
 from meshctl.proxyconfig.fieldnames import Message
 from meshctl.proxyconfig.filters import Filters
 from meshctl.proxyconfig.sources import Proxy
-from meshctl.terminal import printable, structured
+from meshctl.terminal import printable, structured, table
 
 NOTES_SHOWN = 5
 CONFIG_DUMP = "/config_dump"
@@ -16,7 +16,9 @@ CLUSTER_STATUSES = "/clusters?format=json"
 
 
 def show(proxy: Proxy, kind: str, filters: Filters, output: str) -> None:
-    if kind != "all":
+    if kind == "secret":
+        _show_secrets(proxy(CONFIG_DUMP), output)
+    elif kind != "all":
         dump = proxy(CLUSTER_STATUSES if kind == "endpoint" else CONFIG_DUMP)
         print(_summary(dump, kind, filters) if output == "short" else structured(_select(dump, kind, filters), output))
         _note(dump.not_in_force(kind) if kind in ("listener", "route", "cluster") else ())
@@ -24,6 +26,17 @@ def show(proxy: Proxy, kind: str, filters: Filters, output: str) -> None:
         _show_all_tables(proxy(CONFIG_DUMP), proxy(CLUSTER_STATUSES), filters)
     else:
         print(structured(proxy(f"{CONFIG_DUMP}?include_eds").whole(), output))
+
+
+def show_levels(levels: Mapping[str, str], output: str) -> None:
+    print(table(("LOGGER", "LEVEL"), sorted(levels.items())) if output == "short" else structured(levels, output))
+
+
+def _show_secrets(dump: Dump, output: str) -> None:
+    from meshctl.proxyconfig import secrets  # No other kind should wait for `cryptography` to load.
+
+    entries = secrets.select(dump.secrets())
+    print(secrets.summary(entries) if output == "short" else structured(entries, output))
 
 
 def _show_all_tables(config: Dump, statuses: Dump, filters: Filters) -> None:

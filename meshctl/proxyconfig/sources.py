@@ -3,6 +3,7 @@
 import socket
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from controlplane.kubeconfig import kubeconfig_files
@@ -19,6 +20,20 @@ from meshctl.proxyconfig.target import Target
 Proxy = Callable[[str], Dump]
 
 
+@dataclass(frozen=True)
+class Admin:
+    """A running proxy's admin API."""
+
+    where: str
+    request: Callable[[str, str], bytes]  # Takes a method and a path.
+
+    def __call__(self, path: str) -> Dump:
+        return Dump(self.request("GET", path), f"the answer of {self.where}")
+
+    def post(self, path: str) -> str:
+        return self.request("POST", path).decode(errors="replace")
+
+
 def from_file(name: str) -> Proxy:
     origin = "standard input" if name == "-" else name
     try:
@@ -29,19 +44,19 @@ def from_file(name: str) -> Proxy:
     return lambda path: dump
 
 
-def from_address(address: HostPort) -> Proxy:
-    def read(path: str) -> Dump:
+def from_address(address: HostPort) -> Admin:
+    def request(method: str, path: str) -> bytes:
         try:
             connected = socket.create_connection(address, admin.TIMEOUT_SECONDS)
         except (OSError, UnicodeError) as error:
             raise CommandError(f"cannot reach {address}: {getattr(error, 'strerror', None) or error}") from None
         with connected:
-            return admin.read_dump(connected, path, str(address))
+            return admin.request(connected, method, path, str(address))
 
-    return read
+    return Admin(str(address), request)
 
 
-def from_pod(target: Target, kubeconfig: str | None, context: str | None, port: int) -> Proxy:
+def from_pod(target: Target, kubeconfig: str | None, context: str | None, port: int) -> Admin:
     demo = running_demo() if kubeconfig is None and context is None else None
     if demo is None:
         return _from_cluster(target, kubeconfig, context, port)
@@ -64,16 +79,17 @@ def _is_target(pod: DemoPod, target: Target) -> bool:
     return name == target.name and target.namespace in (None, pod.namespace)
 
 
-def _from_cluster(target: Target, kubeconfig: str | None, context: str | None, port: int) -> Proxy:
+def _from_cluster(target: Target, kubeconfig: str | None, context: str | None, port: int) -> Admin:
     cluster = kube.Cluster(kubeconfig, context)
     find = cluster.running_pod if target.kind == "pod" else cluster.running_pod_of_deployment
     pod = find(target.name, target.namespace or cluster.default_namespace)
+    where = f"port {port} of pod {pod}"
 
-    def read(path: str) -> Dump:
+    def request(method: str, path: str) -> bytes:
         try:
             with cluster.port_forward(pod, port) as connected:
-                return admin.read_dump(connected, path, f"port {port} of pod {pod}")
+                return admin.request(connected, method, path, where)
         except kube.PortClosedError as error:
             raise CommandError(f"{error}: it runs no Envoy, or --proxy-admin-port must name another port") from None
 
-    return read
+    return Admin(where, request)

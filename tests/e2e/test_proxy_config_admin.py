@@ -117,3 +117,25 @@ def test_an_ejected_endpoint(envoy):
 
     assert outlier_check() == "OK"
     eventually(ejected_after_a_failure)
+
+
+def test_log_levels_are_listed_and_set(envoy):
+    def levels(*flags):
+        return json.loads(envoy.pc("log", "-o", "json", *flags).stdout)
+
+    assert set(levels("--level=error").values()) == {"error"}
+    after = levels("--level", "http:debug, WARN ,router:trace")
+    assert (after["http"], after["router"], after["main"]) == ("debug", "trace", "warning")
+    with pytest.raises(AssertionError, match="this Envoy has no logger 'htp&level=off'"):
+        levels("--level=off,htp&level=off:debug")
+    assert levels() == after
+    assert ["router", "trace"] in [line.split() for line in envoy.pc("log").stdout.splitlines()]
+
+
+def test_a_secret_that_has_not_arrived_is_warming(envoy):
+    context = {
+        "@type": f"{TYPES}.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
+        "common_tls_context": {"tls_certificate_sds_secret_configs": [{"name": "default", "sds_config": SILENT}]},
+    }
+    envoy.send("cluster", static_cluster("web", transport_socket={"name": "tls", "typed_config": context}))
+    eventually(lambda: json.loads(envoy.pc("secret", "-ojson").stdout) == [{"name": "default", "status": "WARMING"}])

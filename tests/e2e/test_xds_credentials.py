@@ -1,6 +1,7 @@
 """Real Envoy, started from our bootstrap, against a TLS gRPC server that records who calls."""
 
 import itertools
+import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ import pytest
 from meshctl.cli import main
 from meshctl.sandbox.namespace import Namespace
 from tests.lab.components import eventually, require, require_namespaces
-from tests.lab.control_plane import http_get
+from tests.lab.control_plane import MESHCTL, http_get
 
 
 class Volume:
@@ -56,11 +57,15 @@ class Lab(grpc.GenericRpcHandler):
         self.netns.call(lambda: (self.server.add_secure_port("127.0.0.1:15012", credentials), self.server.start()))
         self.roots = Volume(self.folder / "roots" / "root-cert.pem", trusted or self.certificate)
         self.token = Volume(self.folder / "token" / "token", "first")
-        bootstrap = str(self.folder / "bootstrap.json")
+        # Not beside the log: at debug level, Envoy logs each write to a folder that it watches.
+        bootstrap = str(self.folder / "proxy" / "bootstrap.json")
         flags = ["--gateway", "--pod=web", "--ip=10.0.0.1", f"--xds-address={host}:15012", f"--bootstrap={bootstrap}"]
         assert main(["proxy", "init", *flags, f"--xds-ca={self.roots.file}", f"--xds-token={self.token.file}"]) == 0
         argv = ["envoy", "-c", bootstrap, "--concurrency", "1", "--disable-hot-restart"]
         self.netns.spawn(argv, self.folder / "envoy.log")
+
+    def pc(self, *arguments):
+        return self.netns.run(*MESHCTL, "pc", *arguments, "--admin=127.0.0.1:15000")
 
     def counted(self, name):
         return http_get(self.netns, ("127.0.0.1", 15000), f"/stats?usedonly&filter=xds-grpc.ssl.{name}")[1]
@@ -85,6 +90,22 @@ def test_the_root_and_the_token_are_reloaded_and_each_stream_has_a_new_connectio
     lab.token.update("second\n")
     eventually(lambda: lab.calls[-1][0] == "Bearer second")
     assert lab.calls[0][1] != lab.calls[-1][1]
+
+
+def test_the_token_shows_in_no_dump_and_no_log(lab):
+    lab.start("localhost", "DNS:localhost")
+    lab.token.update("hush-hush")
+    eventually(lambda: lab.calls and lab.calls[-1][0] == "Bearer hush-hush")
+    lab.pc("log", "--level=trace")
+    earlier = len(lab.calls)
+    eventually(lambda: len(lab.calls) > earlier + 1)
+    log = (lab.folder / "envoy.log").read_text()
+    assert "[debug]" in log
+    assert "hush-hush" not in log
+    dump = lab.pc("all", "-o", "json")
+    assert "hush-hush" not in dump
+    assert "aHVzaC1odXNo" not in dump  # In base64.
+    assert [(each["name"], each["type"]) for each in json.loads(lab.pc("secret", "-ojson"))] == [("xds-root", "Root")]
 
 
 def test_an_address_is_checked_against_ip_names(lab):
