@@ -1,0 +1,131 @@
+"""The webhook behind a real API server, which applies its patch and validates the result."""
+
+import asyncio
+import base64
+import io
+import json
+import sys
+
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+
+from controlplane.injection import Template
+from controlplane.server.webhooks import MAX_REVIEW_BYTES, webhook_app
+from meshctl.errors import CommandError
+from meshctl.sandbox.namespace import Namespace
+from tests.lab.api_server import ApiServer
+from tests.lab.components import eventually, require_namespaces
+
+SERVER = """
+import ssl, sys
+from aiohttp import web
+from controlplane.injection import Template
+from controlplane.server.webhooks import webhook_app
+tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+tls.load_cert_chain(sys.argv[1])
+web.run_app(webhook_app(Template("meshctl:1", "envoy:1", "cp:15012")), host="127.0.0.1", port=15017, ssl_context=tls)
+"""
+
+
+def pod(**annotations):
+    container = {
+        "name": "app",
+        "image": "app",
+        "ports": [{"name": "web", "containerPort": 80}],
+        "readinessProbe": {"httpGet": {"port": "web", "httpHeaders": [{"name": "a", "value": "b"}]}},
+        "livenessProbe": {"tcpSocket": {"port": 80}},
+        "startupProbe": {"grpc": {"port": 81}},
+    }
+    spec = {"containers": [container], "initContainers": [{"name": "first", "image": "app"}], "serviceAccountName": "a"}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "annotations": annotations}, "spec": spec}
+
+
+@pytest.fixture
+def api(tmp_path):
+    require_namespaces()
+    namespace = Namespace()
+    try:
+        api = ApiServer(namespace, tmp_path)
+        options = ["-subj", "/CN=hook", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "-", "-nodes"]
+        pem = namespace.run("openssl", "req", "-x509", "-newkey", "rsa:2048", *options)
+        (tmp_path / "hook.pem").write_text(pem)
+        namespace.spawn([sys.executable, "-c", SERVER, str(tmp_path / "hook.pem")], tmp_path / "hook.log")
+        root = base64.b64encode(pem[pem.index("-----BEGIN CERTIFICATE") :].encode()).decode()
+        hook = {
+            "name": "inject.meshctl.io",
+            "clientConfig": {"url": "https://127.0.0.1:15017/inject", "caBundle": root},
+            "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}],
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        # Named to run second, and like Istio's in what it selects. Nothing answers it, so a call would fail the pod.
+        istio = hook | {
+            "name": "sidecar-injector.istio.io",
+            "clientConfig": {"url": "https://127.0.0.1:1/inject"},
+            "objectSelector": {
+                "matchExpressions": [{"key": "sidecar.istio.io/inject", "operator": "NotIn", "values": ["false"]}]
+            },
+        }
+        kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
+        api.apply(kind | {"metadata": {"name": "both"}, "webhooks": [hook, istio]})
+        yield api
+    finally:
+        namespace.close()
+
+
+def test_the_api_server_accepts_the_patched_pod_and_passes_on_warnings_and_denials(api):
+    def create(manifest, *flags):
+        return api.kubectl("create", "--dry-run=server", "-ojson", "-f-", *flags, stdin=json.dumps(manifest))
+
+    def injected():
+        try:
+            spec = json.loads(create(pod(), "--warnings-as-errors"))["spec"]
+        except CommandError as error:
+            raise AssertionError(error) from None
+        return len(spec["initContainers"]) > 1 and spec
+
+    spec = eventually(injected)
+    assert [each["name"] for each in spec["initContainers"]] == ["meshctl-init", "istio-proxy", "first"]
+    (app,) = spec["containers"]
+    assert {app[f"{kind}Probe"]["httpGet"]["port"] for kind in ("readiness", "liveness", "startup")} == {15021}
+    with pytest.raises(CommandError, match=r"Warning: annotation proxy\.istio\.io/config has no effect"):
+        create(pod(**{"proxy.istio.io/config": "{}"}), "--warnings-as-errors")
+    with pytest.raises(CommandError, match=r"cannot add a meshctl sidecar: annotation .*proxyCPU: 'lots' is not"):
+        create(pod(**{"sidecar.istio.io/proxyCPU": "lots"}))
+
+
+def post(body, content_type="application/json", path="/inject"):
+    async def call():
+        async with TestClient(TestServer(webhook_app(Template("a", "b", "c:1")))) as client:
+            response = await client.post(path, data=io.BytesIO(body), headers={"content-type": content_type})
+            return response.status, await response.text()
+
+    return asyncio.run(call())
+
+
+def review(version="v1", **changes):
+    request = {"uid": "1", "kind": {"kind": "Pod"}, "operation": "CREATE", "object": pod()} | changes
+    return json.dumps(
+        {"apiVersion": f"admission.k8s.io/{version}", "kind": "AdmissionReview", "request": request}
+    ).encode()
+
+
+def test_malformed_reviews_are_refused():
+    deep = review(object={"spec": "HERE"}).replace(b'"HERE"', b"[" * 100_000 + b"]" * 100_000)
+    for body in (b"", b"[]", b'{"kind": "\xff"}', deep, review("v1beta1"), review(uid=""), review(object=None)):
+        assert post(body)[0] == 400
+    assert post(review(), "text/plain")[0] == 415
+    assert post(review() + b" " * MAX_REVIEW_BYTES)[0] == 413
+
+
+def test_only_a_new_pod_is_patched():
+    for body in (review(operation="UPDATE"), review(kind={"kind": "Pod", "group": "example.com"})):
+        assert json.loads(post(body)[1])["response"] == {"uid": "1", "allowed": True}
+
+
+def test_without_istio_its_label_is_left_alone():
+    def patch(path):
+        return base64.b64decode(json.loads(post(review(), path=path)[1])["response"]["patch"])
+
+    assert b"sidecar.istio.io" in patch("/inject")
+    assert b"sidecar.istio.io" not in patch("/inject/without-istio")

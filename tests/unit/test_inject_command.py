@@ -1,0 +1,97 @@
+import io
+import json
+
+import pytest
+
+from controlplane.config.documents import read_documents
+from meshctl.cli import main
+
+POD = {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "app", "image": "web"}]}}
+OTHERS = """
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: odd}
+data: {time: 12:30, day: 2024-01-02, answer: "n", hash: "12e456", mode: "0644", script: "a\\n  b\\n", 9000: é}
+---
+apiVersion: example.com/v1
+kind: Deployment
+spec: {size: 1.5, on: true, none: null}
+"""
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(text, *flags):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        return main(["inject", "-f", "-", *flags]), *capsys.readouterr()
+
+    return run
+
+
+def contents(text):
+    return [document.content for document in read_documents(text.encode())]
+
+
+def manifest(api_version, kind, *path, **spec):
+    body = POD
+    for key in reversed(path):
+        body = {key: body | (spec if key == "spec" else {})}
+    return json.dumps({**body, "apiVersion": api_version, "kind": kind, "metadata": {"name": "web"}})
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "path"),
+    [
+        ("v1", "Pod", ""),
+        ("v1", "PodTemplate", "template"),
+        ("v1", "ReplicationController", "spec template"),
+        *(("apps/v1", kind, "spec template") for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")),
+        ("batch/v1", "Job", "spec template"),
+        ("batch/v1", "CronJob", "spec jobTemplate spec template"),
+    ],
+)
+def test_each_kind_of_workload_is_injected_once(run, api_version, kind, path):
+    status, output, errors = run(manifest(api_version, kind, *path.split()), "--envoy-image=envoy:2")
+    assert (status, errors) == (0, "")
+    (pod,) = contents(output)
+    for key in path.split():
+        pod = pod[key]
+    init, proxy = pod["spec"]["initContainers"]
+    assert "--workload=web" in init["args"]
+    assert proxy["image"] == "envoy:2"
+    assert run(output) == (0, output, "")
+
+
+def test_other_objects_keep_their_values(run):
+    assert contents(run(OTHERS)[1]) == contents(OTHERS)
+
+
+def test_an_unknown_kind_of_workload_gets_a_warning(run):
+    status, _, errors = run(manifest("argoproj.io/v1alpha1", "Rollout", "spec", "template"))
+    assert status == 0
+    assert errors.startswith("warning: standard input:1: Rollout: no sidecar was added")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "standard input holds no objects"),
+        (OTHERS + "---\n- a\n", "standard input:11: this is not a Kubernetes object"),
+        (OTHERS + "---\napiVersion: v1\nkind: Pod\n", "standard input:11: Pod: the pod has no containers"),
+        ("a: [", "standard input:2: "),
+        (
+            manifest(
+                "apps/v1",
+                "Deployment",
+                "spec",
+                "template",
+                selector={"matchLabels": {"sidecar.istio.io/inject": "true"}},
+            ),
+            "the selector uses the label",
+        ),
+    ],
+)
+def test_a_failure_prints_no_manifest(run, text, message):
+    status, output, errors = run(text)
+    assert (status, output) == (1, "")
+    assert message in errors
