@@ -57,15 +57,18 @@ def test_the_webhook_is_never_asked_about_our_own_pods(name):
     assert not any(injecting(namespace, pod, "istio-system") for namespace in NAMESPACES)
 
 
-def test_the_control_plane_may_watch_the_kinds_that_it_reads_and_no_others():
-    rules = [each for each in shipped("ClusterRole")["rules"] if "watch" in each["verbs"]]
-    watchable = {
+def watchable(role):
+    return {
         (group, resource)
-        for rule in rules
-        if "resourceNames" not in rule
+        for rule in shipped(role)["rules"]
+        if "watch" in rule["verbs"] and (role == "Role" or "resourceNames" not in rule)
         for group, resource in itertools.product(rule["apiGroups"], rule["resources"])
     }
-    assert watchable == {(kind.group, kind.plural) for kind in KINDS}
+
+
+def test_the_control_plane_may_watch_the_kinds_that_it_reads_and_no_others():
+    assert watchable("ClusterRole") == {(kind.group, kind.plural) for kind in KINDS if not kind.only_own_namespace}
+    assert watchable("Role") == {(kind.group, kind.plural) for kind in KINDS if kind.only_own_namespace}
 
 
 def test_the_gateways_init_container_writes_what_its_envoy_reads(tmp_path, monkeypatch):

@@ -42,15 +42,18 @@ def _admission(cluster: Cluster, name: str, home: str) -> Finding:
     try:
         # First with no webhook in the way, so that Pod Security's answer does not depend on the control plane.
         _try_pod(cluster, name, {_INJECT: "false"}, capabilities=["NET_ADMIN", "NET_RAW"])
-        admitted = _try_pod(cluster, name, {}, capabilities=[])
     except RefusedError as error:
         if "violates PodSecurity" in str(error):
             hint = f"run `kubectl label namespace {name} --overwrite pod-security.kubernetes.io/enforce=privileged`"
             return failure(f"Pod Security in namespace {name} refuses NET_ADMIN, which the capture rules need", hint)
-        if "inject.meshctl.io" in str(error):
-            hint = f"the API server must reach Service {home}/meshctl on 443, and so its pods on 15017"
-            return failure(str(error), hint)
         return warning(str(error), "injection is untested there; see whether this also stops your own pods")
+    try:
+        admitted = _try_pod(cluster, name, {}, capabilities=[])
+    except RefusedError as error:
+        hint = "the same pod is admitted without a sidecar; exempt the sidecar's containers from what refuses them"
+        if "failed calling webhook" in str(error):
+            hint = f"the API server must reach Service {home}/meshctl on 443, and so its pods on 15017"
+        return failure(str(error), hint)
     if labels(admitted).get(defaults.PROXY_LABEL) != "sidecar":
         hint = f"see `kubectl -n {home} logs -l app.kubernetes.io/name=meshctl`"
         return failure(f"a new pod in namespace {name} gets no sidecar", hint)
@@ -74,7 +77,8 @@ def _try_pod(cluster: Cluster, namespace: str, pod_labels: dict[str, str], capab
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     }
-    pod = {"metadata": {"generateName": "meshctl-check-", "labels": pod_labels}, "spec": {"containers": [container]}}
+    spec = {"serviceAccountName": "default", "containers": [container]}
+    pod = {"metadata": {"generateName": "meshctl-check-", "labels": pod_labels}, "spec": spec}
     path = collection("Pod", namespace) + "?dryRun=All"
     return cluster.write("POST", path, pod, f"create a pod in namespace {namespace}")
 
