@@ -129,10 +129,11 @@ class GatewaySpec(Spec, frozen=True):
     servers: Annotated[tuple[_ServerSpec, ...], REQUIRED, IfBroken("the server is left out")] = ()
 
 
-def _credential(spec: _TlsSpec, report: Report) -> Credential | None:
+def _credential(server: _ServerSpec, report: Report) -> Credential | None:
+    spec = server.tls
     if spec.mode not in ("SIMPLE", "MUTUAL"):
         message = "meshctl supports only the modes SIMPLE and MUTUAL; the server is left out"
-        report.add(Code.UNSUPPORTED_FIELD, spec.at("mode"), message)
+        report.add(Code.UNSUPPORTED_FIELD, server.at("tls", "mode"), message)
     elif spec.ignored or not spec.credential_name:
         message = "TLS needs a credentialName, and no field that meshctl does not act on; the server is left out"
         report.add(Code.INVALID_FIELD, spec.where, message)
@@ -159,7 +160,7 @@ def _server(position: int, spec: _ServerSpec, meta: Meta, report: Report) -> Ser
         return None
     credential, listed = None, spec.hosts
     if spec.port.protocol == "HTTPS":
-        credential, listed = _credential(spec.tls, report), tuple(_tls_hosts(spec, report))
+        credential, listed = _credential(spec, report), tuple(_tls_hosts(spec, report))
         if credential is None or not listed:
             return None
     elif spec.port.protocol not in _HTTP_PROTOCOLS:

@@ -8,6 +8,7 @@ from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectK
 from controlplane.config.gateway import Gateway
 from controlplane.config.http_match import MESH
 from controlplane.config.mesh_config import MeshConfig
+from controlplane.config.peer_authentication import PeerAuthentication
 from controlplane.config.request_authentication import RequestAuthentication
 from controlplane.config.service import Protocol, Service
 from controlplane.config.virtual_service import Destination, HttpRule, VirtualService
@@ -16,7 +17,9 @@ from controlplane.model.names import CLUSTER_DOMAIN
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.istio import policy_findings
 from controlplane.translate.istio.gateway_hosts import admitted_hosts
+from controlplane.translate.istio.gateway_listeners import check_rivals
 from controlplane.translate.istio.gateway_secrets import check_secrets
+from controlplane.translate.istio.mutual_tls import check_peer_authentication
 from controlplane.translate.istio.routes import destination_port
 from controlplane.translate.istio.scope import PUBLIC, destination_rules, mesh_rules, scope_of
 from controlplane.translate.kubernetes.services import (
@@ -31,6 +34,7 @@ CHECKED_KINDS = frozenset(
     {
         "Service",
         "Gateway",
+        "PeerAuthentication",
         "VirtualService",
         "DestinationRule",
         "AuthorizationPolicy",
@@ -205,6 +209,9 @@ def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
         case Gateway() as gateway:
             _check_gateway(gateway, report)
             check_secrets(db, gateway, report)
+            check_rivals(db, gateway, report)
+        case PeerAuthentication() as peers:
+            check_peer_authentication(db, peers, report)
         case DestinationRule() as rule:
             _check_destination_rule(db, rule, report)
         case VirtualService() as rules:

@@ -19,6 +19,7 @@ from controlplane.model.cluster import (
 from controlplane.model.names import outbound_cluster
 from controlplane.model.tls import ClientTls, spiffe_id
 from controlplane.model.value import Labels, Value
+from controlplane.ports import PROXY_OWN
 from controlplane.translate.istio.mutual_tls import accepts_mutual_tls, is_wholly_meshed, server_identities
 from controlplane.translate.istio.scope import destination_rules
 from controlplane.translate.kubernetes.endpoints import backends, usable_backends
@@ -89,7 +90,9 @@ def service_clusters(db: Database, scope: str, host: str) -> dict[str, Outbound]
         for subset in subsets.values():
             policy = subset.policy.for_port(port.number, inherited) if subset.policy else inherited
             cluster = _cluster(service, port, subset.name, policy)
-            found[cluster.name] = Outbound(cluster, port.name, subset.labels, policy.tls_mode)
+            # Any name can resolve to loopback, where a proxy would reach its own admin API.
+            if cluster.target_port not in PROXY_OWN:
+                found[cluster.name] = Outbound(cluster, port.name, subset.labels, policy.tls_mode)
     return found
 
 

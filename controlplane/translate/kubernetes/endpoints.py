@@ -1,6 +1,7 @@
 """The addresses behind a Service."""
 
 from collections.abc import Iterable, Iterator
+from ipaddress import ip_address
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.cluster import Endpoint, Locality
 from controlplane.model.names import is_ipv6
 from controlplane.model.value import Labels, Value
+from controlplane.ports import PROXY_OWN
 from controlplane.translate.kubernetes.services import service_at
 from controlplane.translate.tables import ENDPOINT_SLICES, NODES, PODS, settings
 
@@ -67,6 +69,8 @@ def backends(db: Database, host: str) -> tuple[Backend, ...]:
             locality = replace(locality, zone=locality.zone or entry.zone)
             is_spare = entry.pod in covered and not is_preferred(entry)
             for name, number in endpoint_slice.ports:
+                if number in PROXY_OWN and ip_address(entry.address).is_loopback:
+                    continue  # That would be the calling proxy's own port.
                 found.append(Backend(name, Endpoint(locality, entry.address, number), pod, entry.is_draining, is_spare))
     return tuple(found)
 
