@@ -1,7 +1,6 @@
 """Certificates and keys, checked as strictly as Envoy checks them. No message here quotes its input."""
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
@@ -17,7 +16,7 @@ def certificates(pem: bytes) -> list[x509.Certificate]:
         found = x509.load_pem_x509_certificates(pem)
         for certificate in found:
             _ = certificate.extensions, certificate.subject, certificate.public_key()  # Each is parsed on first use.
-    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension):
+    except Exception:  # The library has a class for each oddity, with no common base.
         raise Invalid("this is not a list of PEM certificates") from None
     return found
 
@@ -30,7 +29,7 @@ def private_key(pem: bytes) -> PrivateKey:
     try:
         # Checking an RSA key's primes takes up to a second, and would hold up every proxy.
         key = serialization.load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except Exception:
         raise Invalid("the key is not an unencrypted PEM private key") from None
     if isinstance(key, rsa.RSAPrivateKey) and 2048 <= key.key_size <= 8192 and _is_consistent(key.private_numbers()):
         return key
