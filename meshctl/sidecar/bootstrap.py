@@ -45,6 +45,8 @@ def bootstrap_json(
         admin=bootstrap.Admin(address=parts.address("127.0.0.1", ports.PROXY_ADMIN)),
         layered_runtime=bootstrap.LayeredRuntime(layers=[bootstrap.RuntimeLayer(name="meshctl", static_layer=runtime)]),
         stats_config=stats_config(workload),
+        # Labelling a statistic runs several regexes, and most clusters never carry traffic.
+        deferred_stat_options=bootstrap.BootstrapDeferredStatOptions(enable_deferred_creation_stats=True),
         cluster_manager=None if proxy_mark is None else _marking_upstream_sockets(proxy_mark),
         dynamic_resources=bootstrap.BootstrapDynamicResources(
             ads_config=ads_config(sotw=sotw), cds_config=from_ads, lds_config=from_ads

@@ -19,7 +19,7 @@ _SERVED = (
     rf"cluster\.{_MESH_CLUSTER}\.({'|'.join(_OF_A_CLUSTER)})",
     # These also count what the proxy answers by itself, such as a denial or an injected fault.
     r"http\.(in|out)bound_.*\.downstream_rq_[1-5]xx",
-    r".*rbac\.(.*\.)?(shadow_)?(allowed|denied)",
+    r".*\.rbac\..*(allowed|denied)",
     r"server\.(live|uptime|memory_allocated|days_until_first_cert_expiring)",
     r"control_plane\.connected_state",
     r"(cluster_manager\.cds|listener_manager\.lds)\.update_rejected",
