@@ -27,7 +27,7 @@ _OPERATORS = (
     *_PLAIN,
     rf"(?:REQ|RESP|TRAILER)\({_HEADER}(?:\?{_HEADER})?\){_LENGTH}",
     rf"PATH(?:\((?:WQ|NQ)(?::(?:ORIG|PATH|ORIG_OR_PATH))?\){_LENGTH})?",
-    rf"(?:DYNAMIC_METADATA|CLUSTER_METADATA)\([-.\w]+(?::[-.\w]+)*\){_LENGTH}",
+    rf"DYNAMIC_METADATA\([-.\w]+(?::[-.\w]+)*\){_LENGTH}",
     rf"FILTER_STATE\([-.\w]+(?::(?:PLAIN|TYPED))?\){_LENGTH}",
     rf"ENVIRONMENT\(\w+\){_LENGTH}",
     r"GRPC_STATUS\((?:CAMEL_STRING|SNAKE_STRING|NUMBER)\)",

@@ -6,6 +6,14 @@ from collections.abc import Iterator
 _ANY_GROUP = "[0-9a-f]+"
 
 
+def block_prefix(block: str) -> str | None:
+    """The text that starts every address of the block and no other, if there is one. It costs less than a regex."""
+    address, _, bits = block.partition("/")
+    if ":" in address or bits not in ("8", "16", "24", "32"):
+        return None
+    return ".".join(address.split(".")[: int(bits) // 8]) + (":" if bits == "32" else ".")
+
+
 def block_regexes(block: str) -> list[str]:
     """An address is in the block if any of these is found in it. Each is small enough for CEL."""
     network = ipaddress.ip_network(block)

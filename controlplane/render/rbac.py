@@ -16,7 +16,8 @@ from controlplane.render.jwt import JWT_FILTER, PAYLOAD_KEY
 from controlplane.render.path_patterns import HIDDEN_DOT_SEGMENT, any_reading_regex, template_regex
 from controlplane.render.protobuf import uint32
 
-Permission, Principal = rbac_pb2.Permission, rbac_pb2.Principal
+Permission = rbac_pb2.Permission
+Principal = rbac_pb2.Principal
 _ACTIONS = {"ALLOW": rbac_pb2.RBAC.ALLOW, "AUDIT": rbac_pb2.RBAC.LOG}
 _ANY = Pattern("any", "")
 

@@ -15,7 +15,7 @@ from google.protobuf.any_pb2 import Any
 from controlplane.model.access_rule import OF_PEER_CERTIFICATE, AllOf, Attribute, Condition, Pattern, Rules
 from controlplane.model.guard import Guard
 from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.render.address_patterns import block_regexes
+from controlplane.render.address_patterns import block_prefix, block_regexes
 from controlplane.render.identity_patterns import SCHEME, namespace_regex, trust_domain_regex
 from controlplane.render.protobuf import encode
 from controlplane.xds.framing import field
@@ -80,6 +80,8 @@ def _tests(attribute: Attribute, value: str) -> list[str]:
             return [f"{_PEER}.matches({_quoted(trust_domain_regex(value))})"]
         case _:
             end = "destination" if attribute is Attribute.DESTINATION_IP else "source"
+            if prefix := block_prefix(value):
+                return [_compare(f"{end}.address", Pattern("prefix", prefix))]
             return [f"{end}.address.matches({_quoted(regex)})" for regex in block_regexes(value)]
 
 

@@ -5,7 +5,7 @@ import itertools
 import json
 
 from controlplane.model.proxy import Proxy
-from tests.lab import objects
+from tests.lab import objects, policies
 
 NAMESPACES = ["book", "other", "istio-system"]
 NAMES = ["a", "b", "c"]
@@ -18,6 +18,7 @@ PROXIES = [
     Proxy("a-v2", "istio-system", ("10.244.0.4",), True, frozenset({("app", "a")})),
     Proxy("b-v1", "book", ("10.244.0.5",), True, frozenset({("app", "b")})),
 ]
+JWKS = json.dumps({"keys": [{"kty": "oct", "alg": "HS256", "kid": "a", "k": "c2VjcmV0"}]})
 ODD_VALUES = [
     *(None, "", " ", [], {}, [None], [[]], {"": ""}, True, 0, -1, 1.5, 65536, 2**31 - 1, 2**40, float("nan")),
     *("*", "*.", "**", "a*", "*-x.test", "A.Test.", "%", "%%%", "%NOPE%", "%REQ(a?b):3%", "a\nb", "a\0b", "\ud800"),
@@ -166,8 +167,80 @@ class Generator:
         selector = self.pick([{"app": "a"}, {"app": "b"}, {}])
         return objects.gateway(self.pick(NAMES[:2]), *servers, selector=selector, **self.identity())
 
+    def policy_target(self):
+        service = {"kind": "Service", "name": self.pick(NAMES)}
+        gateway = {"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "a"}
+        selector = {"selector": {"matchLabels": {"app": self.pick(NAMES)}}}
+        return self.pick([{}, selector, selector, {"targetRef": service}, {"targetRefs": [gateway]}])
+
+    def access_rule(self):
+        source = self.maybe(
+            principals=["*/sa/a"],
+            notNamespaces=["b*"],
+            serviceAccounts=["book/a"],
+            trustDomains=["*.local"],
+            ipBlocks=["10.244.0.0/22"],
+            notRemoteIpBlocks=["fd00::/8"],
+        )
+        if self.rng.random() < 0.5:
+            when = self.pick(["connection.sni", "source.principal", "source.namespace"])
+            operation = {"ports": [str(self.pick(PORTS))]}
+        else:
+            when = self.pick(["request.headers[x-a]", "request.auth.claims[a][b]", "experimental.envoy.filters.a[b]"])
+            source |= self.maybe(requestPrincipals=["a/*"])
+            operation = {"paths": ["/a/{*}"], **self.maybe(notPaths=["/b*"], hosts=["*.test"], methods=["GET"])}
+        condition = {"key": when, "values": ["a*"], **self.maybe(notValues=["ab"])}
+        return policies.rule(source, **operation) | self.maybe(when=[condition])
+
+    def authorization_policy(self):
+        spec = {"action": self.pick(["ALLOW", "DENY", "AUDIT", "CUSTOM"]), **self.maybe(0.15, dry_run="true")}
+        spec |= {"provider": {"name": self.pick(NAMES)}} if spec["action"] == "CUSTOM" else {}
+        rules = [self.access_rule() for _ in range(self.rng.randint(0, 2))]
+        return policies.policy(self.pick(NAMES), *rules, app=None, **self.policy_target(), **self.identity(), **spec)
+
+    def jwt_rule(self):
+        # Nothing listens on the proxy's own loopback, so these fetches go nowhere.
+        keys = self.pick([{"jwks": JWKS}, {"jwksUri": "http://127.0.0.1:9/a"}, {"jwksUri": "https://localhost:9"}])
+        return {"issuer": self.pick(NAMES), **keys} | self.maybe(
+            audiences=["a"],
+            timeout="1s",
+            fromHeaders=[{"name": "x-a", "prefix": "T "}],
+            fromParams=["a"],
+            fromCookies=["a"],
+            presence="REQUIRED",
+            forwardOriginalToken=True,
+            outputPayloadToHeader="x-b",
+            outputClaimToHeaders=[{"claim": "a.b", "header": "x-c"}],
+            spaceDelimitedClaims=["a"],
+        )
+
+    def request_authentication(self):
+        spec = {"jwtRules": [self.jwt_rule() for _ in range(self.rng.randint(1, 2))], **self.policy_target()}
+        return objects.security("RequestAuthentication", self.pick(NAMES), **self.identity(), **spec)
+
+    def provider(self, name, is_grpc):
+        body = {"maxRequestBytes": 10, "allowPartialMessage": True, "packAsBytes": True}
+        server = {"service": f"{name}.book.svc.cluster.local", "port": 9080}
+        server |= self.maybe(timeout="1s", failOpen=True, statusOnError="503", includeRequestBodyInCheck=body)
+        http = self.maybe(
+            pathPrefix="/a",
+            includeRequestHeadersInCheck=["x-*"],
+            includeAdditionalHeadersInCheck={"x-a": "1"},
+            headersToUpstreamOnAllow=["*-a"],
+            headersToDownstreamOnAllow=["x-a"],
+            headersToDownstreamOnDeny=["x-a"],
+        )
+        return {"name": name, **({"envoyExtAuthzGrpc": server} if is_grpc else {"envoyExtAuthzHttp": server | http})}
+
+    def mesh_settings(self):
+        log = self.pick([{"accessLogFormat": "%PROTOCOL%"}, {"accessLogEncoding": "JSON"}])
+        providers = [self.provider(name, self.rng.random() < 0.5) for name in self.some(NAMES, 3)]
+        settings = {"extensionProviders": providers, **self.maybe(0.5, accessLogFile="/dev/stdout"), **log}
+        return policies.mesh_settings(**(self.spoiled(settings) if self.rng.random() < 0.3 else settings))
+
     def any_object(self):
         makers = [self.service, self.pod, self.virtual_service, self.destination_rule] * 2
+        makers += [self.authorization_policy, self.request_authentication, self.mesh_settings]
         return self.pick([*makers, self.gateway, self.endpoint_slice, self.node])()
 
     def spoiled(self, manifest):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from controlplane.config.authorization_policy import AuthorizationPolicy
 from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.policy_target import Target
 from controlplane.config.request_authentication import JwtRule, RequestAuthentication
 from controlplane.config.service import Service
 from controlplane.incremental import Database, Index, query
@@ -36,15 +37,16 @@ _POLICIES = Index[_Place, AuthorizationPolicy](AUTHORIZATION_POLICIES, _filed)
 _AUTHENTICATIONS = Index[_Place, RequestAuthentication](REQUEST_AUTHENTICATIONS, _filed)
 
 
-def _selecting(db: Database, index: Index[_Place, P], namespace: str, labels: Labels) -> list[P]:
-    def selects(policy: P) -> bool:
-        services = (db.get(SERVICES, ObjectKey("Service", namespace, name)) for name in policy.target.services)
-        selectors = (*policy.target.selectors, *(service.selector for service in services if service))
-        return any(selector <= labels for selector in selectors)
+def _selects(db: Database, target: Target, namespace: str, labels: Labels) -> bool:
+    services = (db.get(SERVICES, ObjectKey("Service", namespace, name)) for name in target.services)
+    selectors = (*target.selectors, *(service.selector for service in services if service))
+    return any(selector <= labels for selector in selectors)
 
+
+def _selecting(db: Database, index: Index[_Place, P], namespace: str, labels: Labels) -> list[P]:
     places = ((where, label) for where in (None, namespace) for label in (None, *labels))
     found = {policy.meta.key: policy for place in places for policy in db.find(index, place)}
-    return [found[key] for key in sorted(found) if selects(found[key])]
+    return [found[key] for key in sorted(found) if _selects(db, found[key].target, namespace, labels)]
 
 
 def _service_cluster(db: Database, scope: str, service: Service | None, port: int) -> Cluster | None:

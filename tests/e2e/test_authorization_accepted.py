@@ -1,0 +1,132 @@
+"""Real Envoy accepts the filters of every policy and setting, however odd or large."""
+
+import json
+import random
+import subprocess
+
+import pytest
+from envoy.config.bootstrap.v3.bootstrap_pb2 import Bootstrap
+from envoy.config.cluster.v3.cluster_pb2 import Cluster
+from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
+    HttpConnectionManager,
+)
+from envoy.extensions.filters.network.tcp_proxy.v3.tcp_proxy_pb2 import TcpProxy
+from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
+
+from controlplane.config import log_format
+from controlplane.render.access_logs import access_logs
+from controlplane.render.guard import guard_cluster_resources, hold_upstream, http_filters, network_filters
+from controlplane.translate.istio.access_logs import access_log
+from tests.lab import certificates
+from tests.lab.compiled import Compiled
+from tests.lab.components import require
+from tests.lab.objects import port, service
+from tests.lab.policies import authentication, guard_of, mesh_settings, policy, rule
+from tests.lab.random_objects import JWKS, Generator, every_spoiling
+from tests.lab.tokens import Signer, base64url
+
+
+def validate(folder, guards, logs=()):
+    require("envoy")
+    bootstrap = Bootstrap()
+    bootstrap.layered_runtime.layers.add(name="re2").static_layer["re2.max_program_size.error_level"] = 32768
+    listener = bootstrap.static_resources.listeners.add(address={"socket_address": {"address": "127.0.0.1"}})
+    listener.address.socket_address.port_value = 1
+
+    def add_chain(last, before=()):
+        chain = listener.filter_chains.add(filters=before)
+        chain.filter_chain_match.destination_port.value = len(listener.filter_chains)
+        chain.filters.add(name="last").typed_config.Pack(last)
+
+    for guard in guards:
+        manager = HttpConnectionManager(stat_prefix="a", route_config={}, http_filters=http_filters(guard))
+        router = manager.http_filters.add(name="router").typed_config
+        router.type_url = "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"
+        add_chain(manager)
+        before, cluster = network_filters(guard, "app")
+        proxy = TcpProxy(stat_prefix="a", cluster=cluster)
+        hold_upstream(guard, proxy, None)
+        add_chain(proxy, before)
+    for log in logs:
+        add_chain(TcpProxy(stat_prefix="a", cluster="app", access_log=access_logs(log)))
+    for resource in {each for guard in guards for each in guard_cluster_resources(guard)}:
+        [entry] = DiscoveryResponse.FromString(b"".join(resource.parts)).resources
+        bootstrap.static_resources.clusters.append(Cluster.FromString(entry.value))
+    (folder / "bootstrap.pb").write_bytes(bootstrap.SerializeToString())
+    argv = ["envoy", "--mode", "validate", "--log-level", "error", "-c", folder / "bootstrap.pb"]
+    done = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
+    assert done.returncode == 0, done.stderr[-1500:]
+
+
+def test_the_largest_values_every_kind_of_key_and_every_log_operator(tmp_path):
+    blocks = ["255.255.255.128/25", "255.255.128.0/17", "0.0.0.0/0", "::/0", "::/1", "::1", "::8000/113"]
+    blocks += [f"{':'.join(['ffff'] * 8)}/{bits}" for bits in (113, 117, 127, 128)]
+    source = {"namespaces": ["*" + "a" * 30 + "*" + "b" * 30 + "*"], "trustDomains": ["*" + "a" * 63]}
+    source |= {
+        "principals": ["*" + "(" * 1023],
+        "ipBlocks": [*blocks, *(f"10.0.{n >> 8}.{n & 255}" for n in range(3000))],
+    }
+    paths = ["/" * 1024, "/{*}" * 256, "/a" * 511 + "*"]
+    keys = [
+        {"kty": "RSA", "alg": "PS512", "n": base64url((2**8192 - 1).to_bytes(1024)), "e": "AQAB"},
+        {"kty": "RSA", "n": base64url((2**1023 + 1).to_bytes(128)) + "=", "e": "Aw"},
+        {"kty": "OKP", "crv": "Ed25519", "x": base64url(bytes(32))},
+        {"kty": "oct", "k": "AB"},
+        Signer("a").key,
+    ]
+    uris = ["https://localhost", "https://[::1]:9/a?b=%", "http://LOCALHOST.:09/!$&'()*+,;=:@[\\]^`{|}~<>"]
+    jwt_rules = [*({"jwks": json.dumps({"keys": [key]})} for key in keys), *({"jwksUri": uri} for uri in uris)]
+    operators = [*log_format._PLAIN, "REQ(:path?a):9", "RESP(a):9", "TRAILER(a):9", "PATH", "PATH(NQ:ORIG_OR_PATH):9"]
+    operators += ["DYNAMIC_METADATA(a:b):9", "FILTER_STATE(a:PLAIN):9", "FILTER_STATE(a)", "ENVIRONMENT(A):9"]
+    operators += ["GRPC_STATUS(NUMBER)", "START_TIME(%Y-%m-%dT%H:%M:%E3S%z %s.%3f)"]
+    text = "%%".join(f"%{operator}%" for operator in operators)
+    roots = {"jwks-roots.pem": certificates.make(tmp_path, "root", is_ca=True).certificate.read_text()}
+    compiled = Compiled(
+        policy("large", rule(source, paths=paths, when=("connection.sni", "é😀'%")), action="DENY"),
+        authentication("keys", *jwt_rules),
+        mesh_settings(files=roots, accessLogFile="/dev/stdout", accessLogFormat=text),
+    )
+    assert compiled.problems() == []
+    validate(tmp_path, [guard_of(compiled)], [access_log(compiled.compiler.db)])
+
+
+class EveryField(Generator):
+    def maybe(self, chance=0.3, **fields):
+        return fields
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_every_odd_value_in_every_field(tmp_path):
+    generator = EveryField(random.Random(0))
+    roots = {"jwks-roots.pem": certificates.make(tmp_path, "root", is_ca=True).certificate.read_text()}
+    compiled = Compiled(service("a", ports=[port("grpc", 9080)]), mesh_settings(files=roots))
+    guards, logs = set(), set()
+
+    def collect(manifests):
+        for manifest in manifests:
+            compiled.apply(manifest)
+            guards.add(guard_of(compiled))
+            logs.add(access_log(compiled.compiler.db))
+        compiled.apply(delete=[manifest])
+
+    sound = [
+        rule(when=(key, "a")) for key in ("request.headers[a]", "connection.sni", "experimental.envoy.filters.a[b]")
+    ]
+    sound += [rule({name: values}) for name, values in generator.access_rule()["from"][0]["source"].items()]
+    sound += [rule({"requestPrincipals": ["a/b"]}, paths=["/a"], hosts=["a"], methods=["GET"], ports=["1"])]
+    for action in ("ALLOW", "DENY"):
+        collect(policy("a", spoilt, action=action) for each in sound for spoilt in every_spoiling(each))
+    jwt_rules = [generator.jwt_rule(), {"jwksUri": "https://localhost/a"}]
+    collect(authentication("a", spoilt) for each in jwt_rules for spoilt in every_spoiling(each))
+    key_sets = [json.loads(JWKS), json.loads(Signer("a").jwks)]
+    collect(authentication("a", {"jwks": json.dumps(spoilt)}) for each in key_sets for spoilt in every_spoiling(each))
+    compiled.apply(policy("custom", {}, action="CUSTOM", provider={"name": "a"}))
+    providers = [generator.provider("a", is_grpc) for is_grpc in (False, True)]
+    collect(mesh_settings(extensionProviders=[spoilt]) for each in providers for spoilt in every_spoiling(each))
+    on = {"accessLogFile": "/dev/stdout"}
+    collect(mesh_settings(**on, **spoilt) for spoilt in every_spoiling({"accessLogFormat": "a"}))
+    formats = map(json.dumps, every_spoiling({"a": {"b": "c"}}))
+    collect(mesh_settings(**on, accessLogEncoding="JSON", accessLogFormat=text) for text in formats)
+    assert len(guards) > 500 and len(logs) > 50
+    validate(tmp_path, guards, logs)
