@@ -108,10 +108,10 @@ def test_a_rejection_is_shown_with_envoys_reason_and_not_repeated(mesh):
         eventually(lambda: control_plane.states()["gateway"]["LDS"] == "REJECTED")
         eventually(lambda: mesh["outside"].get("http://gateway:18080/").pod == "productpage-v1")
         lines = control_plane.proxy_status().splitlines()
-    assert lines[0].split() == ["NAME", "CDS", "LDS", "EDS", "RDS", "PROTOCOL", "VERSION"]
-    rows = {line.split()[0]: line.split()[1:6] for line in lines[1:-2]}
+    assert lines[0].split() == ["NAME", "CDS", "LDS", "EDS", "RDS", "SDS", "PROTOCOL", "VERSION"]
+    rows = {line.split()[0]: line.split()[1:8] for line in lines[1:-2]}
     assert rows["gateway.istio-system"][:2] == ["SYNCED", "REJECTED"]
-    assert rows["shop.other"] == [*["SYNCED"] * 4, "sotw" if mesh.sotw else "delta"]
+    assert rows["shop.other"] == [*["SYNCED"] * 4, "NOT", "SUBSCRIBED", "sotw" if mesh.sotw else "delta"]
     assert lines[-1].startswith("gateway.istio-system rejected LDS:") and "Address already in use" in lines[-1]
     assert control_plane.metric("meshctl_xds_rejections_total") == before + 1
     mesh.apply(gateway("front"), page)

@@ -50,7 +50,7 @@ def test_every_snapshot_is_whole(seed):
         clusters = [live.get(CDS, name, proxy) for name in live.names(CDS, proxy)]
         assert {each.name for each in clusters if each.eds_cluster_config} == live.names(EDS, proxy)
         chains = [chain for name in live.names(LDS, proxy) for chain in live.get(LDS, name, proxy).filter_chains]
-        handlers = [chain.filters[0].typed_config.unpack() for chain in chains]
+        handlers = [chain.filters[-1].typed_config.unpack() for chain in chains]
         assert {each.rds.route_config_name for each in handlers if getattr(each, "rds", None)} <= live.names(RDS, proxy)
         assert {each.cluster for each in handlers if hasattr(each, "cluster")} <= live.names(CDS, proxy)
         for name in live.names(RDS, proxy):
