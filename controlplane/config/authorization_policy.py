@@ -5,9 +5,9 @@ from typing import Annotated, Any, get_args
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
 from controlplane.config.policy_rule import RuleReader, RuleSpec
-from controlplane.config.policy_target import Target, TargetedSpec, target
+from controlplane.config.policy_target import Target, TargetedSpec, has_stray_field, target
 from controlplane.config.scalars import DnsLabel
-from controlplane.config.schema import IfBroken, Spec, decode, fields
+from controlplane.config.schema import IfBroken, Spec, decode
 from controlplane.model.access_rule import OF_TOKEN, Rule, Rules
 from controlplane.model.guard import Action
 from controlplane.model.value import Value
@@ -85,7 +85,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> AuthorizationPolic
     # A misspelt `action` would turn a DENY into an ALLOW, and so would a CUSTOM policy that has lost its action.
     is_unclear = action not in get_args(Action) or "action" in spec.broken
     if not is_unclear and action != "AUDIT":
-        if written.keys() - fields(AuthorizationPolicySpec).keys():
+        if has_stray_field(raw, AuthorizationPolicySpec):
             is_unclear = True
             report.add(Code.INVALID_FIELD, spec.where, f"the policy has a field that is not known; {_DENIES_ALL}")
         elif spec.provider and action != "CUSTOM":

@@ -1,11 +1,11 @@
 """The workloads that a security policy is for. When that is in doubt, it is more of them."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import matching
-from controlplane.config.schema import REQUIRED, IfBroken, Spec
+from controlplane.config.schema import REQUIRED, IfBroken, Spec, fields
 from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.model.value import Labels, Value
 
@@ -46,6 +46,13 @@ class TargetedSpec(Spec, frozen=True):
 
 
 TARGET_FIELDS = frozenset({"selector", "target_ref", "target_refs"})
+_OBJECT_FIELDS = frozenset({"apiVersion", "kind", "metadata", "spec", "status"})
+
+
+def has_stray_field(raw: dict[str, Any], spec: type[TargetedSpec]) -> bool:
+    """Whether a field in or beside `spec` is unknown. It may be `rules`, misspelt or outdented."""
+    written = raw["spec"] if isinstance(raw.get("spec"), dict) else {}
+    return bool(raw.keys() - _OBJECT_FIELDS or written.keys() - fields(spec).keys())
 
 
 def _referred_to(references: list[_Reference], meta: Meta, report: Report) -> Target:

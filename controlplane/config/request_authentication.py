@@ -7,10 +7,10 @@ from msgspec import field
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.jwks import KeySet, KeysUri, key_set, keys_uri
 from controlplane.config.meta import Meta
-from controlplane.config.policy_target import Target, TargetedSpec, target
+from controlplane.config.policy_target import Target, TargetedSpec, has_stray_field, target
 from controlplane.config.policy_values import TEXT, Texts
 from controlplane.config.scalars import Duration, Token, matching
-from controlplane.config.schema import REQUIRED, IfBroken, Scalar, Spec, decode, fields
+from controlplane.config.schema import REQUIRED, IfBroken, Scalar, Spec, decode
 from controlplane.model.jwt import Issuer, TokenLocation
 from controlplane.model.value import Nanoseconds, Value
 
@@ -110,10 +110,9 @@ def _rule(position: int, spec: _JwtRuleSpec, can_accept: bool) -> JwtRule:
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> RequestAuthentication:
-    written = raw.get("spec") or {}
-    spec = decode(RequestAuthenticationSpec, written, ("spec",), report, REFUSES_TOKENS)
+    spec = decode(RequestAuthenticationSpec, raw.get("spec") or {}, ("spec",), report, REFUSES_TOKENS)
     selected = target(spec, meta, report)
-    has_unknown_field = isinstance(written, dict) and bool(written.keys() - fields(RequestAuthenticationSpec).keys())
+    has_unknown_field = has_stray_field(raw, RequestAuthenticationSpec)
     if has_unknown_field:
         report.add(Code.INVALID_FIELD, spec.where, "the policy has a field that is not known; it refuses every token")
     can_accept = selected.is_exact and not has_unknown_field

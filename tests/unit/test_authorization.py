@@ -105,6 +105,10 @@ def test_a_broken_target_fails_closed_in_its_own_namespace(target):
     assert allowing.problems()
 
 
+def test_rules_that_are_outdented_from_the_spec_deny_everything():
+    assert guard_of(Compiled(policy("p", action="DENY") | {"rules": [PORT]})) == Guard(deny=EVERYTHING)
+
+
 def test_a_reference_to_a_service_fails_closed_on_its_pods():
     compiled = Compiled(policy("p", PORT, app=None, targetRef={"kind": "Service", "name": "ratings"}))
     assert guard_of(compiled) == Guard()
