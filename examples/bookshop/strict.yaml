@@ -1,0 +1,7 @@
+# Every pod of the namespace refuses plaintext.
+apiVersion: security.istio.io/v1
+kind: PeerAuthentication
+metadata:
+  name: default
+spec:
+  mtls: {mode: STRICT}

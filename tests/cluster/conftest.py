@@ -1,0 +1,21 @@
+import pytest
+
+from tests.cluster.installation import install, is_installed
+from tests.lab.node import require_node, running_node
+from tests.lab.node_build import build_meshctl_image
+
+
+@pytest.fixture(scope="package")
+def node(tmp_path_factory):
+    require_node()
+    image = build_meshctl_image(tmp_path_factory.mktemp("build"))
+    with running_node(tmp_path_factory.mktemp("node"), [image]) as node:
+        yield node
+
+
+@pytest.fixture(scope="module")
+def mesh(node):
+    """The node with meshctl installed, whichever tests ran before."""
+    if not is_installed(node):
+        install(node)
+    return node
