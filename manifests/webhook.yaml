@@ -21,7 +21,7 @@ webhooks:
     failurePolicy: Fail
     sideEffects: None
     admissionReviewVersions: [v1]
-  # These two follow Istio's labels. Their path leaves sidecar.istio.io/inject alone, since a selector may hold it.
+  # These two follow Istio's labels.
   - name: istio-namespace.inject.meshctl.io
     namespaceSelector:
       matchExpressions:
@@ -34,7 +34,7 @@ webhooks:
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /inject/without-istio, port: 443}
+      service: {name: meshctl, namespace: istio-system, path: /inject, port: 443}
     failurePolicy: Fail
     sideEffects: None
     admissionReviewVersions: [v1]
@@ -50,7 +50,7 @@ webhooks:
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /inject/without-istio, port: 443}
+      service: {name: meshctl, namespace: istio-system, path: /inject, port: 443}
     failurePolicy: Fail
     sideEffects: None
     admissionReviewVersions: [v1]

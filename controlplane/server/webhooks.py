@@ -37,31 +37,30 @@ class _Review(msgspec.Struct, rename="camel"):
 
 def webhook_app(template: Template) -> web.Application:
     app = web.Application(client_max_size=MAX_REVIEW_BYTES)
-    app.router.add_post("/inject", partial(_review, template, True))
-    # With no Istio to keep out, a pod's labels can stay as they are. A selector may depend on them.
-    app.router.add_post("/inject/without-istio", partial(_review, template, False))
+    app.router.add_post("/inject", partial(_review, template))
     return app
 
 
-async def _review(template: Template, keep_istio_out: bool, http: web.Request) -> web.Response:
+async def _review(template: Template, http: web.Request) -> web.Response:
     if http.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="send an AdmissionReview as application/json\n")
     try:
         review = msgspec.json.decode(await http.read(), type=_Review)
-        response = {"uid": review.request.uid, **_verdict(review.request, template, keep_istio_out)}
+        response = {"uid": review.request.uid, **_verdict(review.request, template)}
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"this is not an admission.k8s.io/v1 AdmissionReview: {error}\n") from None
     return web.json_response({"apiVersion": review.api_version, "kind": review.kind, "response": response})
 
 
-def _verdict(request: _Request, template: Template, keep_istio_out: bool) -> dict[str, Any]:
+def _verdict(request: _Request, template: Template) -> dict[str, Any]:
     # A pod's containers cannot change once it exists.
     if (request.kind, request.operation) != (_Kind("Pod"), "CREATE"):
         return {"allowed": True}
     if request.object is None:
         raise web.HTTPBadRequest(text="the review holds no pod\n")
     try:
-        pod, warnings = inject(request.object, template, keep_istio_out=keep_istio_out)
+        # Istio's webhook has already run, as they go by name, and a selector may depend on the pod's labels.
+        pod, warnings = inject(request.object, template, keep_istio_out=False)
     except InjectionError as error:
         log.warning("refused a pod", extra={"namespace": request.namespace, "reason": str(error)})
         return {"allowed": False, "status": {"code": 400, "message": f"cannot add a meshctl sidecar: {error}"}}

@@ -94,10 +94,10 @@ def test_the_api_server_accepts_the_patched_pod_and_passes_on_warnings_and_denia
         create(pod(**{"sidecar.istio.io/proxyCPU": "lots"}))
 
 
-def post(body, content_type="application/json", path="/inject"):
+def post(body, content_type="application/json"):
     async def call():
         async with TestClient(TestServer(webhook_app(Template("a", "b", "c:1")))) as client:
-            response = await client.post(path, data=io.BytesIO(body), headers={"content-type": content_type})
+            response = await client.post("/inject", data=io.BytesIO(body), headers={"content-type": content_type})
             return response.status, await response.text()
 
     return asyncio.run(call())
@@ -123,9 +123,6 @@ def test_only_a_new_pod_is_patched():
         assert json.loads(post(body)[1])["response"] == {"uid": "1", "allowed": True}
 
 
-def test_without_istio_its_label_is_left_alone():
-    def patch(path):
-        return base64.b64decode(json.loads(post(review(), path=path)[1])["response"]["patch"])
-
-    assert b"sidecar.istio.io" in patch("/inject")
-    assert b"sidecar.istio.io" not in patch("/inject/without-istio")
+def test_istios_label_is_left_alone_for_selectors_that_hold_it():
+    patch = base64.b64decode(json.loads(post(review())[1])["response"]["patch"])
+    assert b"meshctl.io" in patch and b"sidecar.istio.io" not in patch
