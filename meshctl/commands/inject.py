@@ -24,14 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="manifests in YAML or JSON; - is standard input; repeatable",
     )
-    add("--image", type=flags.image_name, default=defaults.IMAGE, help="meshctl's image (default: %(default)s)")
-    add(
-        "--envoy-image",
-        type=flags.image_name,
-        default=defaults.ENVOY_IMAGE,
-        metavar="IMAGE",
-        help="Envoy's image (default: %(default)s)",
-    )
+    flags.add_image_flags(parser)
     add(
         "--xds-address",
         type=options.server_address,

@@ -7,14 +7,7 @@ from meshctl.terminal import printable
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--image", type=flags.image_name, default=defaults.IMAGE, help="meshctl's image (default: %(default)s)")
-    add(
-        "--envoy-image",
-        type=flags.image_name,
-        default=defaults.ENVOY_IMAGE,
-        metavar="IMAGE",
-        help="the image of sidecars and the gateway (default: %(default)s)",
-    )
+    flags.add_image_flags(parser)
     add(
         "-n",
         "--namespace",

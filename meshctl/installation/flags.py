@@ -3,6 +3,8 @@
 import argparse
 import re
 
+from meshctl.installation import defaults
+
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, or ~/.kube/config")
@@ -25,3 +27,12 @@ def seconds(text: str) -> int:
     if not (match := re.fullmatch(r"([0-9]{1,6})([smh]?)", text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a duration, such as 90s or 5m")
     return int(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def add_image_flags(parser: argparse.ArgumentParser) -> None:
+    for flag, default, whose in (
+        ("--image", defaults.IMAGE, "meshctl"),
+        ("--envoy-image", defaults.ENVOY_IMAGE, "Envoy"),
+    ):
+        summary = f"{whose}'s image (default: %(default)s)"
+        parser.add_argument(flag, type=image_name, default=default, metavar="IMAGE", help=summary)

@@ -1,6 +1,5 @@
 """`meshctl proxy init` against real iptables and real Envoy. Files stand in for the control plane."""
 
-import http.client
 import json
 import socket
 import sys
@@ -11,6 +10,7 @@ import pytest
 from meshctl.errors import CommandError
 from meshctl.sandbox.network import Network
 from tests.lab.components import eventually, require, require_namespaces
+from tests.lab.control_plane import http_get
 
 POD = {4: "10.244.1.1", 6: "fd00:244::1:1"}
 PEER = {4: "10.244.1.2", 6: "fd00:244::1:2"}
@@ -108,14 +108,7 @@ def start_envoy(namespace, folder, *wrapper):
 
 
 def request(namespace, host, port, path="/", method="GET"):
-    connection = http.client.HTTPConnection(host, port, timeout=10)
-    try:
-        namespace.call(connection.connect)
-        connection.request(method, path)
-        response = connection.getresponse()
-        return response.status, response.read().decode()
-    finally:
-        connection.close()
+    return http_get(namespace, (host, port), path, method)
 
 
 def journey(namespace, host, port=PORT):

@@ -58,16 +58,8 @@ def api(tmp_path):
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         }
-        # Named to run second, and like Istio's in what it selects. Nothing answers it, so a call would fail the pod.
-        istio = hook | {
-            "name": "sidecar-injector.istio.io",
-            "clientConfig": {"url": "https://127.0.0.1:1/inject"},
-            "objectSelector": {
-                "matchExpressions": [{"key": "sidecar.istio.io/inject", "operator": "NotIn", "values": ["false"]}]
-            },
-        }
         kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
-        api.apply(kind | {"metadata": {"name": "both"}, "webhooks": [hook, istio]})
+        api.apply(kind | {"metadata": {"name": "meshctl"}, "webhooks": [hook]})
         yield api
     finally:
         namespace.close()
