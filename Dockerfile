@@ -3,9 +3,9 @@
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 FROM ${BASE_IMAGE}
 
-# `meshctl proxy init` sets up traffic capture with these.
+# `meshctl proxy init` sets up traffic capture with ip and iptables. The roots verify a JWT issuer's key server.
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends iproute2 iptables \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ca-certificates iproute2 iptables \
     && rm -rf /var/lib/apt/lists/*
 
 # On a read-only root Python cannot cache bytecode, and slim images ship without it. pip compiles what it installs.

@@ -2,6 +2,7 @@ import argparse
 import sys
 
 from meshctl.installation import defaults, flags
+from meshctl.sidecar.options import namespace_name
 from meshctl.terminal import printable
 
 
@@ -11,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "-n",
         "--namespace",
-        type=flags.namespace_name,
+        type=namespace_name,
         help=f"default: where meshctl is installed, or else {defaults.NAMESPACE}",
     )
     add("--dry-run", action="store_true", help="print the manifests, and change nothing")

@@ -2,6 +2,7 @@ import argparse
 
 from meshctl.errors import CommandError
 from meshctl.installation import defaults, flags
+from meshctl.sidecar.options import namespace_name
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n",
         "--namespace",
-        type=flags.namespace_name,
+        type=namespace_name,
         help=f"default: where meshctl is installed, or else {defaults.NAMESPACE}",
     )
     flags.add_cluster_flags(parser)

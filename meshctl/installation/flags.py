@@ -11,12 +11,6 @@ def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--context", metavar="NAME", help="the kubeconfig context to use")
 
 
-def namespace_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a namespace's name")
-    return text
-
-
 def image_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9\[][-\w.:/@\[\]]*", text, re.ASCII):
         raise argparse.ArgumentTypeError(f"{text!r} is not an image, such as team/meshctl:1.0")
