@@ -81,6 +81,9 @@ class Trust:
         authority = Authority(signer, [secret.roots for secret in usable])
         if authority.expires_at <= datetime.now(UTC):
             log.error("the CA's certificate has expired; nothing changes")
+        elif (wait := (authority.starts_at - datetime.now(UTC)).total_seconds()) > 0:
+            log.error("the CA's certificate is not valid yet; nothing changes", extra={"until": authority.starts_at})
+            asyncio.get_running_loop().call_later(wait + 1, self._changed.set)
         elif not self.ready.is_set() or (signer, authority.roots) != (self.authority.signer, self.authority.roots):
             self.authority = authority
             self.ready.set()

@@ -52,6 +52,8 @@ class Gateway(Value, frozen=True):
     meta: Meta
     selector: Labels
     servers: tuple[Server, ...]
+    # The ports and hosts of servers that are left out, but that may have meant to verify their clients.
+    withheld: tuple[tuple[int, str], ...]
 
 
 def _server_host(text: str) -> ServerHost:
@@ -181,4 +183,10 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Gateway | None:
     servers = [_server(position, server, meta, report) for position, server in enumerate(spec.servers)]
     if "selector" in spec.broken:
         return None
-    return Gateway(meta, frozenset(spec.selector.items()), tuple(filter(None, servers)))
+    withheld = tuple(
+        (written.port.number, host.pattern)
+        for written, server in zip(spec.servers, servers, strict=True)
+        if server is None and written.tls.mode != "SIMPLE"
+        for host in written.hosts
+    )
+    return Gateway(meta, frozenset(spec.selector.items()), tuple(filter(None, servers)), withheld)

@@ -88,9 +88,9 @@ def _public_key(key: object) -> dict[str, str]:
             kept["crv"] = "Ed25519"
             numbers, algorithms = "x", "EdDSA"
         case "oct":
-            numbers, algorithms = "k", "HS256 HS384 HS512"
+            raise Invalid("an HMAC key can also make tokens, and would show in proxies' config")
         case _:
-            raise Invalid("it is not an RSA, EC, Ed25519 or HMAC key")
+            raise Invalid("it is not an RSA, EC or Ed25519 key")
     if key.get("alg") and key["alg"] not in algorithms.split():
         raise Invalid(f"its alg is not one of {algorithms}")
     if not (isinstance(key_id := key.get("kid", ""), str) and key_id.isprintable()):

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
+from controlplane.config.policy_target import has_stray_field
 from controlplane.config.schema import IfBroken, Invalid, Scalar, Spec, decode
 from controlplane.model.value import Labels, Value
 
@@ -15,6 +16,7 @@ class PeerAuthentication(Value, frozen=True):
     selector: Labels
     mode: Mode
     by_port: tuple[tuple[int, Mode], ...] = ()
+    is_unclear: bool = False
 
 
 def _port(text: str) -> int:
@@ -40,10 +42,11 @@ class PeerAuthenticationSpec(Spec, frozen=True):
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> PeerAuthentication:
     spec = decode(PeerAuthenticationSpec, raw.get("spec") or {}, ("spec",), report, "STRICT applies")
     selector = frozenset(spec.selector.match_labels.items())
-    if spec.ignored:
+    has_unknown_field = spec.ignored or has_stray_field(raw, PeerAuthenticationSpec)
+    if has_unknown_field:
         report.add(Code.INVALID_FIELD, spec.where, "the policy has a field that is not known; STRICT applies")
-    if spec.broken or spec.ignored:
-        return PeerAuthentication(meta, selector, "STRICT")
+    if spec.broken or has_unknown_field:
+        return PeerAuthentication(meta, selector, "STRICT", is_unclear=True)
     if spec.port_level_mtls and not selector:
         report.add(Code.NO_EFFECT, spec.at("portLevelMtls"), "this applies only in a policy that has a selector")
     by_port = tuple((port, mtls.mode) for port, mtls in spec.port_level_mtls.items() if selector)

@@ -49,7 +49,7 @@ TARGET_FIELDS = frozenset({"selector", "target_ref", "target_refs"})
 _OBJECT_FIELDS = frozenset({"apiVersion", "kind", "metadata", "spec", "status"})
 
 
-def has_stray_field(raw: dict[str, Any], spec: type[TargetedSpec]) -> bool:
+def has_stray_field(raw: dict[str, Any], spec: type[Spec]) -> bool:
     """Whether a field in or beside `spec` is unknown. It may be `rules`, misspelt or outdented."""
     written = raw["spec"] if isinstance(raw.get("spec"), dict) else {}
     return bool(raw.keys() - _OBJECT_FIELDS or written.keys() - fields(spec).keys())

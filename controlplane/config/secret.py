@@ -41,7 +41,11 @@ def _key_pair(raw: dict[str, Any]) -> KeyPair:
     if not (chain and key):
         raise Invalid("it has no tls.crt and tls.key")
     pair = pem.key_pair(chain, key)
-    extensions = [extension.value for extension in pem.certificates(pair.chain)[0].extensions]
+    leaf = pem.certificates(pair.chain)[0]
+    extensions = [extension.value for extension in leaf.extensions]
+    has_names = any(isinstance(extension, x509.SubjectAlternativeName) for extension in extensions)
+    if not (has_names or leaf.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)):
+        raise Invalid("the certificate has neither a common name nor alternative names")
     if any(isinstance(extension, x509.TLSFeature) for extension in extensions):
         raise Invalid("the certificate demands OCSP stapling, which meshctl does not support")
     return pair

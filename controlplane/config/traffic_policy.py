@@ -28,7 +28,7 @@ from controlplane.model.cluster import (
 )
 from controlplane.model.value import Nanoseconds, Value
 
-TlsMode = Literal["DISABLE", "ISTIO_MUTUAL"]
+TlsMode = Literal["DISABLE", "ISTIO_MUTUAL", "UNAVAILABLE"]
 
 
 class Policy(Value, frozen=True):
@@ -161,7 +161,9 @@ class _OutlierDetection(Spec, frozen=True):
 
 
 class _ClientTls(Spec, frozen=True):
-    mode: Literal["DISABLE", "ISTIO_MUTUAL", "SIMPLE", "MUTUAL"] = "DISABLE"
+    mode: Annotated[Literal["DISABLE", "ISTIO_MUTUAL", "SIMPLE", "MUTUAL"], IfBroken("this traffic is refused")] = (
+        "DISABLE"
+    )
     credential_name: Unsupported = None
     client_certificate: Unsupported = None
     private_key: Unsupported = None
@@ -267,9 +269,11 @@ def _outliers(spec: _OutlierDetection, report: Report) -> OutlierDetection:
 
 def _tls_mode(spec: _ClientTls, report: Report) -> TlsMode | None:
     if spec.mode == "SIMPLE" or spec.mode == "MUTUAL":
-        message = f"meshctl does not support {spec.mode}; only servers with a sidecar are reached over TLS"
+        message = f"meshctl does not support {spec.mode}; rather than go in plain text, this traffic is refused"
         report.add(Code.UNSUPPORTED_FIELD, spec.at("mode"), message)
-        return None
+        return "UNAVAILABLE"
+    if "mode" in spec.broken:
+        return "UNAVAILABLE"
     # A mistake must not be what turns encryption off.
     return None if spec.mode == "DISABLE" and (spec.broken or spec.ignored) else spec.mode
 

@@ -51,17 +51,24 @@ def read_ca_secret(raw: dict[str, Any]) -> CaSecret:
 
 
 def _check_chain(chain: list[x509.Certificate], roots: list[x509.Certificate]) -> None:
-    constraints = [each.value for each in chain[0].extensions if isinstance(each.value, x509.BasicConstraints)]
-    if not (constraints and constraints[0].ca):
-        raise Invalid("ca-cert.pem is not a CA's certificate")
-    link: x509.Certificate | None = chain[0]
-    for _ in chain:
-        if link is None:
-            break
-        if any(_has_issued(root, link) for root in roots):
+    link = chain[0]
+    for depth in range(len(chain)):
+        _check_may_sign(link, depth)
+        if root := next((root for root in roots if _has_issued(root, link)), None):
+            _check_may_sign(root, depth + (root != link))
             return
-        link = next((other for other in chain if other != link and _has_issued(other, link)), None)
+        link = next((other for other in chain if other != link and _has_issued(other, link)), link)
     raise Invalid("ca-cert.pem does not lead, through cert-chain.pem, to a root in root-cert.pem")
+
+
+def _check_may_sign(certificate: x509.Certificate, cas_below: int) -> None:
+    found = {type(extension.value): extension.value for extension in certificate.extensions}
+    constraints, usage = found.get(x509.BasicConstraints), found.get(x509.KeyUsage)
+    name = certificate.subject.rfc4514_string()
+    if not (constraints and constraints.ca) or (usage and not usage.key_cert_sign):
+        raise Invalid(f"{name} is not a CA that may sign certificates")
+    if constraints.path_length is not None and constraints.path_length < cas_below:
+        raise Invalid(f"{name} allows fewer CAs below it than the chain has")
 
 
 def _has_issued(issuer: x509.Certificate, subject: x509.Certificate) -> bool:
@@ -129,6 +136,7 @@ class Authority:
             root for root in pem.certificates(self.roots) if any(_has_issued(root, each) for each in self._chain)
         ]
         self.root_expires_at = max(root.not_valid_after_utc for root in anchors)
+        self.starts_at = max(each.not_valid_before_utc for each in self._chain)
         self.expires_at = min(self.root_expires_at, *(each.not_valid_after_utc for each in self._chain))
 
     def issue(self, names: Sequence[str], now: datetime, lifetime: timedelta) -> Issued:

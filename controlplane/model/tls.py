@@ -35,9 +35,11 @@ class ServerTls(Value, frozen=True):
     client_names: tuple[str, ...] = ()
     min_version: TlsVersion = "TLS_AUTO"
     max_version: TlsVersion = "TLS_AUTO"
+    client_uri_prefix: str = ""
 
 
-MESH_SERVER_TLS = ServerTls(WORKLOAD_CERTIFICATE, MESH_ROOTS)
+# An operator's root may have signed much else besides this mesh.
+MESH_SERVER_TLS = ServerTls(WORKLOAD_CERTIFICATE, MESH_ROOTS, client_uri_prefix=f"spiffe://{TRUST_DOMAIN}/")
 
 
 class KeyPair(Value, frozen=True):

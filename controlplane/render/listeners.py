@@ -68,7 +68,9 @@ def listener_resource(listener: Listener, log: AccessLog | None) -> Resource:
 def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:
     if any(chain.tls for chain in listener.chains):
         yield "tls_inspector", tls_inspector_pb2.TlsInspector()
-    if any(chain.opening in (Opening.HTTP, Opening.PLAIN_HTTP) for chain in listener.chains):
+    # It stays under STRICT, which has no use for it: removing it would drain every connection.
+    detects = (Opening.HTTP, Opening.PLAIN_HTTP, Opening.MESH_HTTP)
+    if any(chain.opening in detects for chain in listener.chains):
         yield "http_inspector", http_inspector_pb2.HttpInspector()
 
 

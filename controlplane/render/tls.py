@@ -55,6 +55,8 @@ def _version(version: TlsVersion) -> str:
 
 def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
     peers = [_San(san_type=kind, matcher={"exact": name}) for name in tls.client_names for kind in (_San.DNS, _San.URI)]
+    if tls.client_uri_prefix:
+        peers.append(_San(san_type=_San.URI, matcher={"prefix": tls.client_uri_prefix}))
     context = tls_pb2.DownstreamTlsContext(common_tls_context=_common(tls.certificate, tls.client_roots, peers))
     context.require_client_certificate.value = bool(tls.client_roots)
     context.common_tls_context.tls_params.CopyFrom(

@@ -54,10 +54,11 @@ class Subscription:
         self._different: set[str] = set()
         self._owed: set[str] = set()  # To be sent even if the proxy holds the same.
         self._owes_response = False
+        self._suspects: set[str] = set()  # To be sent one by one.
 
     @property
     def has_unsent(self) -> bool:
-        return bool(self._different or self._owed or self._owes_response)
+        return bool(self._different or self._owed or self._owes_response or self._suspects)
 
     def wants(self, name: str) -> bool:
         return self._wildcard or name in self._names
@@ -103,6 +104,7 @@ class Subscription:
                 self.retiring.pop(name, None)
                 self._different.discard(name)
                 self._owed.discard(name)
+                self._suspects.discard(name)
         if not self._wildcard:
             self._clear_rejections(dropped)
 
@@ -149,6 +151,9 @@ class Subscription:
             last = next(filter(None, (view.get(name) for view in earlier_views)), None)
             if last and not self.view.get(name):
                 self._held[name], self.retiring[name] = last, Retirement(now)
+        self._suspects -= unsent
+        if self._suspects and not unsent:
+            unsent = {self._suspects.pop()}
         if self._sends_everything:
             # Whatever the proxy has refused, or may yet refuse, is news to it once more.
             unsent.update(self.rejected, *(flight.names for flight in self.flights))
@@ -187,10 +192,15 @@ class Subscription:
             rejection = Rejection(error[:MAX_REASON_LENGTH].strip() or "no reason given")
             self.rejected.update(dict.fromkeys(names, rejection))
             self._clear_rejections([name for name in names if not self.wants(name)])
+            if self.kind is SDS and len(names) > 1:
+                # Envoy stops at the first secret that it refuses, and other hosts must not go without theirs.
+                self._suspects.update(filter(self.wants, names))
         return answered[-1]
 
     def _clear_rejections(self, names: Iterable[str]) -> None:
         """A rejection is of a response, not of a resource. Once part of it is replaced or gone, ask about the rest."""
         if self.rejected:
             cleared = {self.rejected.pop(name) for name in self.rejected.keys() & names}
-            self.resend(name for name, rejection in self.rejected.items() if rejection in cleared)
+            self.resend(
+                name for name, rejection in self.rejected.items() if rejection in cleared and name not in self._suspects
+            )

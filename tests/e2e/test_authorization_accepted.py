@@ -71,7 +71,6 @@ def test_the_largest_values_every_kind_of_key_and_every_log_operator(tmp_path):
         {"kty": "RSA", "alg": "PS512", "n": base64url((2**8192 - 1).to_bytes(1024)), "e": "AQAB"},
         {"kty": "RSA", "n": base64url((2**1023 + 1).to_bytes(128)) + "=", "e": "Aw"},
         {"kty": "OKP", "crv": "Ed25519", "x": base64url(bytes(32))},
-        {"kty": "oct", "k": "AB"},
         Signer("a").key,
     ]
     uris = ["https://localhost", "https://[::1]:9/a?b=%", "http://LOCALHOST.:09/!$&'()*+,;=:@[\\]^`{|}~<>"]

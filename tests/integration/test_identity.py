@@ -3,6 +3,7 @@
 import base64
 import json
 import signal
+import ssl
 from types import SimpleNamespace
 
 import grpc
@@ -34,6 +35,19 @@ def certificate_of(workload):
     dump = json.loads(workload.admin("/config_dump?resource=dynamic_active_secrets&name_regex=default"))
     chain = dump["configs"][0]["secret"]["tls_certificate"]["certificate_chain"]["inline_bytes"]
     return x509.load_pem_x509_certificate(base64.b64decode(chain))
+
+
+def admits(mesh, identity):
+    """Whether a server's sidecar answers a caller that has this certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["istio"])
+    context.load_cert_chain(*identity)
+    try:
+        with context.wrap_socket(mesh["legacy"].connect("reviews-v1", 9000)) as connection:
+            return b"reviews-v1" in connection.recv(100)
+    except OSError:
+        return False
 
 
 def test_a_token_gets_its_own_pods_certificate_and_nothing_else(secure_mesh):
@@ -116,6 +130,10 @@ def test_certificates_and_then_the_root_are_replaced_under_load(secure_mesh, tmp
 
         api.apply(secret("cacerts", bundle))
         await_roots(2)
+        for domain, is_admitted in (("cluster.local", True), ("elsewhere.test", False)):
+            names = [f"subjectAltName=URI:spiffe://{domain}/ns/book/sa/client"]
+            identity = certificates.make(tmp_path, "caller", root, extensions=names)
+            eventually(lambda who=identity, expected=is_admitted: admits(secure_mesh, who) == expected)
         api.apply(secret("cacerts", bundle | signer.entries("ca-cert.pem", "ca-key.pem")))
         for workload in secure_mesh.proxies[:-1]:
             eventually(lambda each=workload: certificate_of(each).issuer.rfc4514_string() == "CN=operator signer")

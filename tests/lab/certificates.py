@@ -14,13 +14,25 @@ class Pair(NamedTuple):
         return {certificate: self.certificate.read_text(), key: self.key.read_text()}
 
 
-def make(folder, name, issuer=None, is_ca=False, key="ec"):
+def make(folder, name, issuer=None, is_ca=False, key="ec", subject=None, extensions=None):
     stem = folder / uuid.uuid4().hex
     pair = Pair(stem.with_suffix(".crt"), stem.with_suffix(".key"))
-    argv = ["openssl", "req", "-x509", "-nodes", "-subj", f"/CN={name}", "-out", pair.certificate, "-keyout", pair.key]
+    argv = [
+        "openssl",
+        "req",
+        "-x509",
+        "-nodes",
+        "-subj",
+        subject or f"/CN={name}",
+        "-out",
+        pair.certificate,
+        "-keyout",
+        pair.key,
+    ]
     argv += ["-newkey", key, *(["-pkeyopt", "ec_paramgen_curve:prime256v1"] if key == "ec" else [])]
     argv += ["-addext", f"basicConstraints=critical,CA:{str(is_ca).upper()}"]
-    argv += ["-addext", "keyUsage=keyCertSign" if is_ca else f"subjectAltName=DNS:{name}"]
+    usual = ["keyUsage=keyCertSign" if is_ca else f"subjectAltName=DNS:{name}"]
+    argv += [word for extension in (usual if extensions is None else extensions) for word in ("-addext", extension)]
     argv += ["-CA", issuer.certificate, "-CAkey", issuer.key] if issuer else []
     subprocess.run(argv, check=True, capture_output=True)
     return pair

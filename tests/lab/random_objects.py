@@ -18,7 +18,7 @@ PROXIES = [
     Proxy("a-v2", "istio-system", ("10.244.0.4",), True, frozenset({("app", "a")})),
     Proxy("b-v1", "book", ("10.244.0.5",), True, frozenset({("app", "b")})),
 ]
-JWKS = json.dumps({"keys": [{"kty": "oct", "alg": "HS256", "kid": "a", "k": "c2VjcmV0"}]})
+JWKS = json.dumps({"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": "a", "x": "A" * 43}]})
 ODD_VALUES = [
     *(None, "", " ", [], {}, [None], [[]], {"": ""}, True, 0, -1, 1.5, 65536, 2**31 - 1, 2**40, float("nan")),
     *("*", "*.", "**", "a*", "*-x.test", "A.Test.", "%", "%%%", "%NOPE%", "%REQ(a?b):3%", "a\nb", "a\0b", "\ud800"),

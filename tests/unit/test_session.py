@@ -2,7 +2,7 @@ import pytest
 
 from controlplane.xds import session as limits
 from controlplane.xds.messages import Request
-from controlplane.xds.resources import CDS, EDS, LDS, RDS
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS
 from controlplane.xds.session import Session, Sync
 from tests.lab.model_client import resource, snapshot_of
 
@@ -121,6 +121,17 @@ def test_a_rejected_listener_keeps_no_cluster_alive():
     driver.ack(LDS, error="no")
     driver.publish(world("new"))
     assert (driver.wait(), driver.now) == (["CDS -old", "EDS -old"], limits.REMOVAL_GRACE_SECONDS)
+
+
+@pytest.mark.parametrize("delta", [True, False])
+def test_secrets_that_are_rejected_together_are_offered_one_by_one(delta):
+    driver = Driver(snapshot_of({SDS: [resource(SDS, name) for name in "abc"]}), delta)
+    assert driver.ask(SDS, "a", "b", "c") == ["SDS a b c"]
+    offered = driver.ack(SDS, error="no")
+    for _ in "abc":
+        offered += driver.ack(SDS, error="no" if offered[-1] == "SDS b" else None)
+    assert sorted(offered) == ["SDS a", "SDS b", "SDS c"]
+    assert driver.session.status(SDS).rejected == ("b",)
 
 
 def test_a_stale_nonce_still_changes_the_subscription_and_a_name_asked_for_again_is_answered_again():

@@ -7,11 +7,23 @@ import pytest
 from controlplane.config.schema import Invalid
 from controlplane.identity.authority import Authority, new_ca_secret, read_ca_secret
 from controlplane.model.proxy import Proxy
-from controlplane.xds.resources import CDS, LDS, SDS
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS
 from tests.lab import certificates
 from tests.lab.compiled import GATEWAY, SIDECAR, Compiled, contents
 from tests.lab.components import require
-from tests.lab.objects import gateway, pod, port, secret, security, server, service
+from tests.lab.objects import (
+    destination_rule,
+    endpoint_slice,
+    gateway,
+    pod,
+    port,
+    route,
+    secret,
+    security,
+    server,
+    service,
+    virtual_service,
+)
 
 VERIFIED = Proxy("client", "book", ("10.244.0.11",), is_authenticated=True)
 VERIFIED_GATEWAY = Proxy("edge", "istio-system", ("10.244.0.61",), True, is_authenticated=True)
@@ -96,6 +108,7 @@ def test_a_port_that_bypasses_the_sidecar_gets_plaintext():
         {"credentialName": "cacerts"},
         {"credentialName": "weak"},
         {"credentialName": "garbage"},
+        {"credentialName": "nameless"},
     ],
     ids=str,
 )
@@ -105,6 +118,7 @@ def test_a_server_that_cannot_be_secured_as_written_is_left_out_and_reported(mak
         secret("weak", make("a", key="rsa:1024").entries()),
         secret("garbage", {"tls.crt": "x", "tls.key": "y"}),
     ]
+    secrets.append(secret("nameless", make("a", subject="/O=acme", extensions=[]).entries()))
     compiled = Compiled(EDGE, https(**tls), *secrets)
     assert compiled.names(LDS, VERIFIED_GATEWAY) == compiled.names(SDS, VERIFIED_GATEWAY) == set()
     assert compiled.problems()
@@ -137,6 +151,7 @@ def test_an_operators_ca_must_be_a_ca_under_its_own_root(make):
         (signer, root, "does not lead"),
         (middle, other, "does not lead"),
         (make("leaf", root), root, "not a CA"),
+        (make("idle", root, is_ca=True, extensions=["keyUsage=digitalSignature"]), root, "not a CA that may sign"),
     ):
         with pytest.raises(Invalid, match=reason):
             read(pair, roots)
@@ -149,3 +164,55 @@ def test_a_certificate_never_outlives_its_ca_or_shows_its_key():
     issued = authority.issue(["spiffe://cluster.local/ns/a/sa/b"], now, timedelta(days=30))
     assert issued.expires_at == authority.expires_at < now + timedelta(days=2)
     assert "PRIVATE" not in repr(issued) + repr(own)
+
+
+@pytest.mark.parametrize("slip", [{"spec": {"selector": {"app": "a"}}}, {"spec": {}, "mtls": {"mode": "STRICT"}}])
+def test_a_policy_that_cannot_be_read_does_not_lose_to_an_older_one(slip):
+    older = security("PeerAuthentication", "a", mtls={"mode": "PERMISSIVE"})
+    compiled = Compiled(pod("client", "10.244.0.11", MESHED), older, security("PeerAuthentication", "b") | slip)
+    assert plaintext_targets(compiled, VERIFIED) == {"BlackHoleCluster"}
+
+
+def test_switching_to_strict_changes_no_field_of_the_listener_itself():
+    compiled = Compiled(security("AuthorizationPolicy", "all", rules=[{}]))
+    before = compiled.get(LDS, "virtualInbound", VERIFIED)
+    compiled.apply(security("PeerAuthentication", "strict", mtls={"mode": "STRICT"}))
+    after = compiled.get(LDS, "virtualInbound", VERIFIED)
+    assert after.filter_chains != before.filter_chains
+    after.filter_chains = before.filter_chains
+    assert after == before
+
+
+def test_a_slice_that_still_lists_a_deleted_pod_does_not_turn_a_headless_service_to_plaintext():
+    entries = [{"addresses": [f"10.0.0.{n}"], "targetRef": {"kind": "Pod", "name": f"a-{n}"}} for n in (1, 2)]
+    members = service("a", "None"), endpoint_slice("a", "a", [port("http", 9080)], entries)
+    compiled = Compiled(*members, pod("a-1", "10.0.0.1", MESHED), derives_endpoints=False)
+    assert compiled.get(CDS, CLUSTER, VERIFIED).transport_socket
+    compiled.apply(pod("a-2", "10.0.0.2", {"app": "a"}))
+    assert not compiled.get(CDS, CLUSTER, VERIFIED).transport_socket
+
+
+@pytest.mark.parametrize("mode", ["SIMPLE", "MUTUAL", "ISTIO_MUTAL"])
+def test_tls_that_we_cannot_originate_is_not_replaced_by_plaintext(mode):
+    rule = destination_rule("a", trafficPolicy={"tls": {"mode": mode}})
+    compiled = Compiled(service("a"), pod("a", "10.0.0.1", {"app": "a"}), rule)
+    assert not compiled.get(CDS, CLUSTER).load_assignment and not compiled.names(EDS)
+
+
+def test_an_hmac_key_reaches_no_proxy():
+    rules = [{"issuer": "a", "jwks": '{"keys": [{"kty": "oct", "k": "c2VjcmV0"}]}'}]
+    compiled = Compiled(security("RequestAuthentication", "a", jwtRules=rules))
+    listener = contents(compiled.snapshot())["LDS", "virtualInbound"][1]
+    assert b"c2VjcmV0" not in listener and compiled.problems()
+
+
+def test_a_wildcard_does_not_serve_the_hosts_of_a_mutual_server_that_is_left_out(make):
+    def at(*hosts, **tls):
+        return server(*hosts, number=443, protocol="HTTPS", tls={"credentialName": "a", **tls})
+
+    front = gateway("front", at("*", "www.admin.test", mode="SIMPLE"), at("*.admin.test", mode="MUTUAL", caCrl="x"))
+    rules = virtual_service("a", route("a"), hosts=["*", "db.admin.test", "www.admin.test"], gateways=["front"])
+    compiled = Compiled(EDGE, service("a"), front, rules, secret("a", make("a").entries()))
+    [table] = (compiled.get(RDS, name, VERIFIED_GATEWAY) for name in compiled.names(RDS, VERIFIED_GATEWAY))
+    answers = {host.domains[0]: getattr(host.routes[0].direct_response, "status", 200) for host in table.virtual_hosts}
+    assert answers == {"*": 200, "www.admin.test": 200, "*.admin.test": 421}

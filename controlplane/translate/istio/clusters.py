@@ -57,7 +57,7 @@ def _discovery(service: Service, subset: str, balancer: LoadBalancer) -> Discove
 def _cluster(service: Service, port: ServicePort, subset: str, policy: Policy) -> Cluster:
     balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else LoadBalancer())
     pool = policy.pool or ConnectionPool()
-    discovery = _discovery(service, subset, balancer)
+    discovery = Discovery.NONE if policy.tls_mode == "UNAVAILABLE" else _discovery(service, subset, balancer)
     return Cluster(
         name=outbound_cluster(service.host, port.number, subset),
         discovery=discovery,

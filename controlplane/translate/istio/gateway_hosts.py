@@ -55,7 +55,7 @@ def host_plans(db: Database, entrance: Entrance) -> tuple[HostPlan, ...]:
             ports.setdefault(host, server.port)
         if server.redirects_to_https:
             redirected.update(admitted)
-    allowed = [host for host in sorted(ports) if not any(host_covers(each, host) for each in entrance.off_limits)]
+    allowed = [host for host in sorted(ports) if not entrance.off_limits or entrance.may_serve(host)]
     return (
         *(HostPlan(host, ports[host], host in redirected, tuple(sources.get(host, ()))) for host in allowed),
         *(HostPlan(host, entrance.port, False, (), is_off_limits=True) for host in entrance.off_limits),

@@ -38,26 +38,39 @@ class Entrance(Value, frozen=True):
     credential: Credential | None = None
     off_limits: tuple[str, ...] = ()
 
+    def may_serve(self, host: str) -> bool:
+        """The closest pattern decides, as it does for the TLS name."""
+        listed = [each.pattern for _, server in self.servers for each in server.hosts]
+        closest = max((name for name in (*listed, *self.off_limits) if host_covers(name, host)), key=_closeness)
+        return closest not in self.off_limits
+
+
+def _closeness(pattern: str) -> tuple[bool, int]:
+    return not pattern.startswith("*"), len(pattern)
+
 
 def _can_bind(proxy: Proxy, address: str) -> bool:
     is_loopback = address.startswith("127.") or (address == "::1" and proxy.has_ipv6)
     return not address or is_loopback or address in proxy.addresses
 
 
-def _sockets(db: Database, proxy: Proxy) -> dict[tuple[int, str], _Servers]:
+def _sockets(db: Database, proxy: Proxy) -> tuple[dict[tuple[int, str], _Servers], set[tuple[int, str]]]:
+    """The servers on each port and address, and the hosts that are withheld on each port."""
     pod = pod_of(db, proxy)
     target_ports = {exposed.port.number: exposed.target for exposed in reversed(exposed_ports(db, pod))}
     sockets: dict[tuple[int, str], _Servers] = {}
     candidates: list[Gateway] = [gateway for label in (None, *pod.labels) for gateway in db.find(_BY_SELECTOR, label)]
-    for gateway in oldest_first(candidates):
-        for server in gateway.servers if gateway.selector <= pod.labels else ():
+    withheld: set[tuple[int, str]] = set()
+    for gateway in oldest_first(each for each in candidates if each.selector <= pod.labels):
+        withheld.update((target_ports.get(port, port), host) for port, host in gateway.withheld)
+        for server in gateway.servers:
             port = target_ports.get(server.port, server.port)
             if port not in PROXY_OWN and _can_bind(proxy, server.bind):
                 sockets.setdefault((port, server.bind), []).append((gateway.meta.key, server))
-    return sockets
+    return sockets, withheld
 
 
-def _by_credential(servers: _Servers, socket: Entrance) -> Iterator[Entrance]:
+def _by_credential(servers: _Servers, socket: Entrance, withheld: set[str]) -> Iterator[Entrance]:
     """A TLS name belongs to the certificate of the oldest server that lists it."""
     owners: dict[str, Credential] = {}
     groups: dict[Credential, _Servers] = {}
@@ -68,7 +81,7 @@ def _by_credential(servers: _Servers, socket: Entrance) -> Iterator[Entrance]:
                 groups.setdefault(credential, []).append((gateway, replace(server, hosts=hosts)))
     for credential, members in groups.items():
         own = [name for name, owner in owners.items() if owner == credential]
-        guarded = (name for name, owner in owners.items() if owner.is_mutual and owner != credential)
+        guarded = sorted(withheld.union(name for name, owner in owners.items() if owner.is_mutual).difference(own))
         off_limits = tuple(name for name in guarded if any(host_covers(pattern, name) for pattern in own))
         gateway, first = members[0]
         table = f"https.{socket.table.removeprefix('http.')}.{first.position}.{gateway.name}.{gateway.namespace}"
@@ -78,14 +91,15 @@ def _by_credential(servers: _Servers, socket: Entrance) -> Iterator[Entrance]:
 @query
 def entrances(db: Database, proxy: Proxy) -> tuple[Entrance, ...]:
     found = []
-    for (port, bind), servers in sorted(_sockets(db, proxy).items()):
+    sockets, withheld = _sockets(db, proxy)
+    for (port, bind), servers in sorted(sockets.items()):
         table = f"http.{port}.{bind}" if bind else f"http.{port}"
         plain = tuple(entry for entry in servers if not entry[1].credential)
         socket = Entrance(scope_of(db, proxy.namespace), bind, port, table, plain)
         if not servers[0][1].credential:  # The oldest server decides whether the socket speaks TLS.
             found.append(socket)
         elif proxy.is_authenticated:  # Keys never travel on the plaintext port.
-            for entrance in _by_credential(servers, socket):
+            for entrance in _by_credential(servers, socket, {host for where, host in withheld if where == port}):
                 if entrance.credential and is_usable(db, proxy.namespace, entrance.credential):
                     found.append(entrance)
     return tuple(found)

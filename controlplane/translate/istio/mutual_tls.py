@@ -30,8 +30,11 @@ def policies_in(db: Database, namespace: str) -> list[PeerAuthentication]:
 def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
     """The workload's oldest policy, over its namespace's, over the mesh's. UNSET inherits."""
     local = policies_in(db, namespace)
+    if any(policy.is_unclear and policy.selector <= labels for policy in local):
+        return PeerModes("STRICT")  # Its level is in doubt too, so it must not lose to an older or a narrower one.
+    mesh_wide = [policy for policy in policies_in(db, ROOT_NAMESPACE) if not policy.selector]
     levels = (
-        [policy for policy in policies_in(db, ROOT_NAMESPACE) if not policy.selector],
+        sorted(mesh_wide, key=lambda policy: not policy.is_unclear),
         [policy for policy in local if not policy.selector],
         [policy for policy in local if policy.selector and policy.selector <= labels],
     )
@@ -44,7 +47,7 @@ def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
 
 def check_peer_authentication(db: Database, policy: PeerAuthentication, report: Report) -> None:
     first = next(other for other in policies_in(db, policy.meta.namespace) if other.selector == policy.selector)
-    if first != policy:
+    if first != policy and not policy.is_unclear:
         report.add(Code.CONFLICT, ("spec",), f"{first.meta.key} is for the same workloads, and is used instead")
 
 
@@ -62,5 +65,5 @@ def server_identities(db: Database, host: str) -> tuple[str, ...]:
 
 @query
 def is_wholly_meshed(db: Database, host: str, port_name: str) -> bool:
-    members = [backend for backend in backends(db, host) if backend.port_name == port_name]
+    members = [each for each in backends(db, host) if each.port_name == port_name and not each.awaits_pod]
     return bool(members) and all(accepts_mutual_tls(db, each.pod, each.endpoint.port) for each in members)

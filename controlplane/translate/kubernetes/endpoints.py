@@ -22,13 +22,17 @@ _PODS_BY_LABEL = Index(PODS, lambda pod: [((pod.key.namespace, label), pod.key) 
 
 
 class Backend(Value, frozen=True):
-    """`is_spare` marks a dual-stack pod's address in the Service's second family."""
+    """`is_spare` marks a dual-stack pod's address in the Service's second family.
+
+    `awaits_pod` marks an entry whose Pod we have yet to see, or have seen go before its slice caught up.
+    """
 
     port_name: str
     endpoint: Endpoint
     pod: Pod | None
     is_draining: bool
     is_spare: bool
+    awaits_pod: bool
 
 
 def selected_pods(db: Database, service: Service) -> Iterator[Pod]:
@@ -71,7 +75,8 @@ def backends(db: Database, host: str) -> tuple[Backend, ...]:
             for name, number in endpoint_slice.ports:
                 if number in PROXY_OWN and ip_address(entry.address).is_loopback:
                     continue  # That would be the calling proxy's own port.
-                found.append(Backend(name, Endpoint(locality, entry.address, number), pod, entry.is_draining, is_spare))
+                endpoint = Endpoint(locality, entry.address, number)
+                found.append(Backend(name, endpoint, pod, entry.is_draining, is_spare, bool(entry.pod and not pod)))
     return tuple(found)
 
 
