@@ -39,9 +39,9 @@ rules:
     resources: [configmaps]
     resourceNames: [meshctl-ca-root]
     verbs: [list, watch, patch]
-  # Keeping the webhook's caBundle current.
+  # Keeping the webhooks' caBundle current.
   - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [meshctl]
     verbs: [list, watch, patch]
 ---
