@@ -6,6 +6,7 @@ import logging
 from controlplane.config.diagnostics import Severity
 from controlplane.config.kinds import Changes
 from controlplane.pipeline.compiler import Compiler, Located
+from controlplane.pipeline.hold import Hold
 from controlplane.server import metrics
 from controlplane.translate.tables import Settings
 
@@ -20,17 +21,32 @@ class Committer:
     def __init__(self, settings: Settings) -> None:
         self.compiler = Compiler(settings, _log_bug)
         self.ready = asyncio.Event()
+        self._hold = Hold(settings, _log_bug)
+        self._hold_timer: asyncio.TimerHandle | None = None
         self._is_scheduled = False
         self._diagnostics = {severity: metrics.DIAGNOSTICS.labels(severity) for severity in Severity}
+        metrics.HELD_EDITS.set_function(lambda: len(self._hold.held))
 
     def publish(self, changes: Changes) -> None:
-        self.compiler.stage(changes)
-        if self.ready.is_set() and not self._is_scheduled:
+        loop = asyncio.get_running_loop()
+        admitted = self._hold.admit(changes, loop.time())
+        for key in changes.keys() - admitted.keys():
+            log.info("holding an edit that would leave a route without its subset", extra={"object": str(key)})
+        if self._hold_timer is None and (deadline := self._hold.deadline) is not None:
+            # uvloop's clock counts milliseconds, and may otherwise wake us just short of the deadline.
+            self._hold_timer = loop.call_at(deadline + 0.002, self._end_holds)
+        self.compiler.stage(admitted)
+        if (changes or admitted) and self.ready.is_set() and not self._is_scheduled:
             self._is_scheduled = True
-            asyncio.get_running_loop().call_soon(self._commit)
+            loop.call_soon(self._commit)
+
+    def _end_holds(self) -> None:
+        self._hold_timer = None
+        self.publish({})
 
     def open(self) -> None:
         """Nothing is compiled or served before every source's first list is in: it would be a partial world."""
+        self._hold.open()
         self._commit()
         self.ready.set()
 

@@ -13,6 +13,7 @@ BAD_STREAMS = Counter("meshctl_xds_bad_streams", "Streams ended for a malformed 
 COMMIT_SECONDS = Histogram(
     "meshctl_commit_seconds", "Time to compile a batch of changes.", buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 )
+HELD_EDITS = Gauge("meshctl_held_edits", "Edits that wait for a subset, or for a route to leave one.")
 COMPILER_ERRORS = Counter("meshctl_compiler_errors", "Bugs that raised while compiling.")
 DIAGNOSTICS = Gauge("meshctl_diagnostics", "Problems in the current config.", ["severity"])
 SOURCE_FAILURES = Counter("meshctl_source_failures", "Failed lists and watches of the API server.", ["kind"])

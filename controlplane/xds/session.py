@@ -135,8 +135,8 @@ class Session:
 
     def _routes_are_current(self) -> bool:
         routing = [self._subscriptions[kind] for kind in (LDS, RDS) if kind in self._subscriptions]
-        # A listener names only its own Service's cluster, so a rejected one is no reason to keep others alive.
-        return all(self._is_current(each) and not (each.kind is RDS and each.rejected) for each in routing)
+        # After a rejection the proxy keeps its older listener or table, and either can name any cluster.
+        return all(self._is_current(each) and not each.rejected for each in routing)
 
     def _flush(self, kind: ResourceType, now: float) -> Response | None:
         subscription = self._subscriptions.get(kind)

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.lab.control_plane import on_loopback
+from tests.lab.plain_mesh import PlainMesh
 from tests.lab.secure_mesh import SecureMesh
 
 
@@ -22,6 +23,23 @@ def secure_mesh(_secure_mesh):
     _secure_mesh.reset()
     events = _secure_mesh.control_plane.events()[earlier:]
     assert [event for event in events if event["message"] == "a proxy rejected an update" or "traceback" in event] == []
+
+
+@pytest.fixture(scope="session")
+def _cluster(tmp_path_factory):
+    mesh = PlainMesh(tmp_path_factory.mktemp("cluster"))
+    try:
+        mesh.start()
+        yield mesh
+    finally:
+        mesh.close()
+
+
+@pytest.fixture
+def cluster(_cluster):
+    """A mesh with no TLS on a real API server, with no traffic rules."""
+    _cluster.reset()
+    return _cluster
 
 
 @pytest.fixture

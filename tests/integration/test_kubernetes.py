@@ -2,55 +2,16 @@
 
 import json
 import signal
-from pathlib import Path
 
 import pytest
 import yaml
 
 from meshctl.errors import CommandError
-from tests.lab.api_server import ApiServer
 from tests.lab.components import eventually
 from tests.lab.control_plane import ControlPlane
-from tests.lab.mesh import Mesh
-from tests.lab.objects import destination_rule, gateway, manifest, port, route, service, virtual_service
-
-MANIFESTS = Path(__file__).parents[2] / "manifests"
-URL = "http://reviews:9080/"
-BOTH = {"reviews-v1", "reviews-v2"}
-
-
-@pytest.fixture(scope="module")
-def _cluster(tmp_path_factory):
-    """The control plane starts before any CRD exists."""
-    mesh = Mesh(tmp_path_factory.mktemp("cluster"))
-    try:
-        mesh.api = ApiServer(mesh.network.hub, mesh.folder)
-        mesh.api.run_endpoint_slice_controller()
-        mesh.add("client", 11, {"app": "client"})
-        mesh.add("reviews-v1", 21, {"app": "reviews", "version": "v1"})
-        mesh.add("reviews-v2", 22, {"app": "reviews", "version": "v2"})
-        mesh.add("gateway", 61, {"istio": "ingressgateway"}, proxy="gateway")
-        reviews = service("reviews", "10.96.0.20", [port("http", 9080), port("http-web", 80, "web")])
-        mesh.learn_addresses([reviews])
-        mesh.api.apply(
-            manifest("v1", "Namespace", "book", None),
-            manifest("v1", "Node", "node-a", None, labels={"topology.kubernetes.io/region": "north"}),
-            reviews,
-            *(workload.manifest() for workload in mesh.workloads.values()),
-        )
-        mesh.serve("--kubeconfig", mesh.api.kubeconfig)
-        eventually(lambda: mesh["client"].pods_answering(URL) == BOTH)
-        mesh.api.install_crds(MANIFESTS)
-        yield mesh
-    finally:
-        mesh.close()
-
-
-@pytest.fixture
-def cluster(_cluster):
-    _cluster.api.kubectl("delete", "-n", "book", "vs,dr,gw", "--all")
-    eventually(lambda: _cluster["client"].pods_answering(URL) == BOTH)
-    return _cluster
+from tests.lab.objects import destination_rule, gateway, route, virtual_service
+from tests.lab.plain_mesh import BOTH, URL
+from tests.lab.secure_mesh import MANIFESTS
 
 
 def pin(version, api_version="v1"):

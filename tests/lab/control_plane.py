@@ -64,6 +64,7 @@ class ControlPlane:
 
     def wait_until_synced(self, names):
         def check():
+            assert self.metric("meshctl_held_edits") == 0
             states = self.states()
             assert states.keys() >= set(names)
             assert {state for name in names for state in states[name].values()} <= {"SYNCED", "NOT_SUBSCRIBED"}, states

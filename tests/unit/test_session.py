@@ -115,12 +115,12 @@ def test_rejected_routes_are_not_resent_and_their_old_clusters_stay():
     assert driver.publish(world("new", endpoints=1)) == []
 
 
-def test_a_rejected_listener_keeps_no_cluster_alive():
+def test_the_listener_that_stays_after_a_rejection_keeps_its_clusters():
     driver = Driver(world("old", "new")).start("old", "new")
     driver.ask(LDS, "*")
     driver.ack(LDS, error="no")
     driver.publish(world("new"))
-    assert (driver.wait(), driver.now) == (["CDS -old", "EDS -old"], limits.REMOVAL_GRACE_SECONDS)
+    assert (driver.wait(), driver.now) == (["CDS -old", "EDS -old"], limits.REMOVAL_LIMIT_SECONDS)
 
 
 @pytest.mark.parametrize("delta", [True, False])

@@ -1,0 +1,181 @@
+"""Holds back an edit that would leave a live route without its subset, until the other half of the change arrives.
+
+`kubectl apply` writes objects one by one. This is the one place where output depends on the order of arrival, and only
+for `HOLD_SECONDS`, so it stands in front of the compiler and tries each edit on a small database of its own.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+from controlplane.config.destination_rule import DestinationRule
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import Changes, Parsed
+from controlplane.config.virtual_service import VirtualService
+from controlplane.incremental import Database, Watch
+from controlplane.model.names import host_covers
+from controlplane.translate.istio.subset_needs import Need, subset_needs
+from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
+
+HOLD_SECONDS = 2.0
+
+_MAY_BE_HELD = ("VirtualService", "DestinationRule")
+# The numerous and the busy kinds, none of which decides whether a subset exists.
+_IRRELEVANT = ("Pod", "EndpointSlice", "Node", "Secret")
+
+
+@dataclass(slots=True)
+class _Edit:
+    parsed: Parsed | None
+    until: float
+    hosts: set[str]  # Edits that share none of these cannot be halves of one change.
+
+
+class Hold:
+    """Pass every change through `admit`, and call it again at `deadline`. Times are seconds on any clock."""
+
+    def __init__(self, settings: Settings, on_error: Callable[[str, Exception], None] | None = None) -> None:
+        self._db = Database(on_error)
+        self._db.stage(SETTINGS, None, settings)
+        self._is_open = False
+        self._held: dict[ObjectKey, _Edit] = {}
+        self._live: dict[ObjectKey, object] = {}
+        self._live_needs: dict[ObjectKey, dict[Need, bool]] = {}
+        self._watches: dict[ObjectKey, Watch[dict[Need, bool]]] = {}
+        self._touched: set[ObjectKey] = set()
+
+    @property
+    def held(self) -> Collection[ObjectKey]:
+        return self._held.keys()
+
+    @property
+    def deadline(self) -> float | None:
+        return min((edit.until for edit in self._held.values()), default=None)
+
+    def open(self) -> None:
+        """Until now nothing was held, because no route was live."""
+        self._is_open = True
+        self._accept(self._live)
+
+    def admit(self, changes: Changes, now: float) -> Changes:
+        """Returns what takes effect now: most of these changes, and any held edit that is now safe or overdue."""
+        admitted = {key: parsed for key, parsed in changes.items() if not self._may_hold(key)}
+        for key, parsed in admitted.items():
+            if key.kind in BY_KIND and key.kind not in _IRRELEVANT:
+                self._db.stage(BY_KIND[key.kind], key, parsed and parsed.value)
+            if key.kind in _MAY_BE_HELD:
+                self._live[key] = parsed and parsed.value
+        if not self._is_open:
+            return admitted
+        self._accept(())
+        arrived = [key for key in changes if key not in admitted]
+        for key in arrived:
+            self._enter(key, changes[key], now)
+        if moved := [*arrived, *(key for key, edit in self._held.items() if edit.until <= now)]:
+            admitted |= self._settle(self._related_to(moved), now)
+        return admitted
+
+    def _may_hold(self, key: ObjectKey) -> bool:
+        return self._is_open and key.kind in _MAY_BE_HELD
+
+    def _enter(self, key: ObjectKey, parsed: Parsed | None, now: float) -> None:
+        """Editing a held object again does not restart its time."""
+        edit = self._held.setdefault(key, _Edit(parsed, now + HOLD_SECONDS, set()))
+        edit.parsed = parsed
+        edit.hosts.update(_hosts(parsed and parsed.value), _hosts(self._live.get(key)))
+        edit.hosts.update(need.host for need in self._live_needs.get(key, ()))
+
+    def _related_to(self, keys: Iterable[ObjectKey]) -> set[ObjectKey]:
+        related, newest = set(keys), set(keys)
+        while newest and len(related) < len(self._held):
+            hosts = {host for key in newest for host in self._held[key].hosts}
+            newest = self._concerning(hosts, self._held.keys() - related)
+            related |= newest
+        return related
+
+    def _concerning(self, hosts: set[str], keys: Iterable[ObjectKey]) -> set[ObjectKey]:
+        patterns = [host for host in hosts if host.startswith("*")]
+
+        def is_shared(own: str) -> bool:
+            if own.startswith("*") and any(host_covers(own, host) for host in hosts):
+                return True
+            return own in hosts or any(host_covers(pattern, own) for pattern in patterns)
+
+        return {key for key in keys if any(map(is_shared, self._held[key].hosts))}
+
+    def _settle(self, keys: set[ObjectKey], now: float) -> dict[ObjectKey, Parsed | None]:
+        """Let through the overdue edits, then all that are safe together, then any that is safe alone."""
+        edits = {key: self._held[key] for key in keys}
+        self._release([key for key in keys if edits[key].until <= now])
+        together = keys & self._held.keys()
+        while suspects := self._try(together):
+            together -= suspects
+        for key in sorted(keys & self._held.keys()) if len(keys) > 1 else ():
+            self._try({key})
+        return {key: edit.parsed for key, edit in edits.items() if key not in self._held}
+
+    def _try(self, keys: set[ObjectKey]) -> set[ObjectKey]:
+        """Release these edits if no route loses its subset by them. Otherwise return those that may be at fault."""
+        self._write({key: self._wanted(key) for key in keys})
+        broken = {key: hosts for key in self._touched if (hosts := self._newly_broken(key))}
+        if not broken:
+            self._release(keys)
+            return set()
+        self._write({key: self._live.get(key) for key in keys})
+        self._accept(keys)
+        hosts = set[str]().union(*broken.values())
+        suspects = (keys & broken.keys()) | self._concerning(hosts, keys) or set(keys)
+        for key in suspects:
+            self._held[key].hosts |= broken.get(key, hosts if len(keys) == 1 else set())
+        return suspects
+
+    def _newly_broken(self, key: ObjectKey) -> set[str]:
+        before = self._live_needs.get(key, {})
+        return {need.host for need, is_met in self._needs(key).items() if not is_met and before.get(need, True)}
+
+    def _release(self, keys: Collection[ObjectKey]) -> None:
+        values = {key: self._wanted(key) for key in keys}
+        self._write(values)
+        self._live |= values
+        for key in keys:
+            del self._held[key]
+        self._accept(keys)
+
+    def _wanted(self, key: ObjectKey) -> object:
+        parsed = self._held[key].parsed
+        return parsed and parsed.value
+
+    def _write(self, values: dict[ObjectKey, object]) -> None:
+        for key, value in values.items():
+            self._db.stage(BY_KIND[key.kind], key, value)
+        self._db.commit()
+        self._watch(values)
+
+    def _watch(self, keys: Iterable[ObjectKey]) -> None:
+        for key in keys:
+            if key.kind == "VirtualService" and key not in self._watches:
+                self._watches[key] = self._db.watch(functools.partial(self._touched.add, key), subset_needs, key)
+                self._touched.add(key)
+
+    def _needs(self, key: ObjectKey) -> dict[Need, bool]:
+        watch = self._watches[key]
+        return {} if watch.has_failed else watch.value
+
+    def _accept(self, keys: Iterable[ObjectKey]) -> None:
+        """Take the database as it stands for what is live, and forget those of these objects that are not in it."""
+        self._db.commit()
+        self._watch(keys := list(keys))
+        self._live_needs |= {key: self._needs(key) for key in self._touched}
+        self._touched.clear()
+        for key in keys:
+            if self._live.get(key) is None:
+                self._live.pop(key, None)
+                if watch := self._watches.pop(key, None):
+                    watch.close()
+                    del self._live_needs[key]
+
+
+def _hosts(value: object) -> list[str]:
+    if isinstance(value, VirtualService):
+        return [to.host for rule in value.rules for to in rule.destinations if to.subset]
+    return [value.host] if isinstance(value, DestinationRule) else []
