@@ -54,3 +54,56 @@ webhooks:
     failurePolicy: Fail
     sideEffects: None
     admissionReviewVersions: [v1]
+---
+# These catch mistakes early, but the mesh is safe without them: while nothing answers, everything is admitted.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: meshctl
+  labels: {app.kubernetes.io/part-of: meshctl}
+webhooks:
+  - name: namespace.validate.meshctl.io
+    namespaceSelector:
+      matchExpressions:
+        - {key: meshctl.io/injection, operator: In, values: [enabled]}
+    # "*" is no subresource, so writes of status are not reviewed.
+    rules:
+      - operations: [CREATE, UPDATE]
+        apiGroups: [networking.istio.io, security.istio.io, telemetry.istio.io, extensions.istio.io]
+        apiVersions: ["*"]
+        resources: ["*"]
+    clientConfig:
+      service: {name: meshctl, namespace: istio-system, path: /validate, port: 443}
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  # All other namespaces. Beside Istio they are Istio's to judge, and `meshctl install` leaves this one out.
+  - name: istio-namespace.validate.meshctl.io
+    namespaceSelector:
+      matchExpressions:
+        - {key: meshctl.io/injection, operator: NotIn, values: [enabled]}
+    rules:
+      - operations: [CREATE, UPDATE]
+        apiGroups: [networking.istio.io, security.istio.io, telemetry.istio.io, extensions.istio.io]
+        apiVersions: ["*"]
+        resources: ["*"]
+    clientConfig:
+      service: {name: meshctl, namespace: istio-system, path: /validate, port: 443}
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  - name: settings.validate.meshctl.io
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: istio-system}
+    matchConditions:
+      - {name: settings, expression: "request.name == 'meshctl'"}
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [configmaps]}
+    clientConfig:
+      service: {name: meshctl, namespace: istio-system, path: /validate, port: 443}
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: None
+    admissionReviewVersions: [v1]

@@ -1,4 +1,4 @@
-"""Puts the mesh's roots where clients of the control plane look: in every namespace, and in the webhook."""
+"""Puts the mesh's roots where clients of the control plane look: in every namespace, and in the webhooks."""
 
 import asyncio
 import base64
@@ -18,16 +18,6 @@ log = logging.getLogger(__name__)
 
 CONFIG_MAP = "meshctl-ca-root"
 ENTRY = "root-cert.pem"
-_WEBHOOKS = Kind(
-    "MutatingWebhookConfiguration",
-    "admissionregistration.k8s.io",
-    "mutatingwebhookconfigurations",
-    lambda _meta, raw, _report: {
-        hook["name"]: hook["clientConfig"].get("caBundle") for hook in raw.get("webhooks", ())
-    },
-    is_namespaced=False,
-    field_selector="metadata.name=meshctl",
-)
 
 
 def _is_live(_meta: Meta, raw: dict[str, Any], _report: Report) -> bool:
@@ -38,10 +28,26 @@ def _bundle_in(_meta: Meta, raw: dict[str, Any], _report: Report) -> str:
     return str(raw.get("data", {}).get(ENTRY, ""))
 
 
+def _bundles_by_webhook(_meta: Meta, raw: dict[str, Any], _report: Report) -> dict[str, str | None]:
+    return {hook["name"]: hook["clientConfig"].get("caBundle") for hook in raw.get("webhooks", ())}
+
+
+_ADMISSION = "admissionregistration.k8s.io"
+_WEBHOOKS = {
+    name: Kind(
+        name,
+        _ADMISSION,
+        f"{name.lower()}s",
+        _bundles_by_webhook,
+        is_namespaced=False,
+        field_selector="metadata.name=meshctl",
+    )
+    for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+}
 _KINDS = (
     Kind("Namespace", "", "namespaces", _is_live, is_namespaced=False),
     Kind("ConfigMap", "", "configmaps", _bundle_in, field_selector=f"metadata.name={CONFIG_MAP}"),
-    _WEBHOOKS,
+    *_WEBHOOKS.values(),
 )
 
 
@@ -79,9 +85,9 @@ class RootPublisher:
         roots = self._trust.authority.roots
         data, encoded = {ENTRY: roots.decode()}, base64.b64encode(roots).decode()
         for key, value in self._objects.items():
-            if key.kind == _WEBHOOKS.name and any(bundle != encoded for bundle in value.values()):
+            if key.kind in _WEBHOOKS and any(bundle != encoded for bundle in value.values()):
                 hooks = [{"name": name, "clientConfig": {"caBundle": encoded}} for name in value]
-                yield "PATCH", f"/apis/{_WEBHOOKS.group}/v1/{_WEBHOOKS.plural}/{key.name}", {"webhooks": hooks}
+                yield "PATCH", f"/apis/{_ADMISSION}/v1/{_WEBHOOKS[key.kind].plural}/{key.name}", {"webhooks": hooks}
             elif key.kind == "Namespace" and value:
                 path = f"/api/v1/namespaces/{key.name}/configmaps"
                 present = self._objects.get(ObjectKey("ConfigMap", key.name, CONFIG_MAP))

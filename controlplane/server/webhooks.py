@@ -1,7 +1,9 @@
-"""The admission webhook that adds sidecars to pods."""
+"""The admission webhooks: one adds sidecars to pods, and one refuses config that has errors."""
 
+import asyncio
 import base64
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -9,6 +11,7 @@ import msgspec
 from aiohttp import web
 
 from controlplane.injection import InjectionError, Template, inject, json_patch
+from controlplane.server.validation import validate
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +24,14 @@ class _Kind(msgspec.Struct):
     group: str = ""
 
 
-class _Request(msgspec.Struct):
+class _Request(msgspec.Struct, rename="camel"):
     uid: Annotated[str, msgspec.Meta(min_length=1)]
     kind: _Kind
     operation: str
     namespace: str = ""
+    sub_resource: str = ""
     object: dict[str, Any] | None = None
+    old_object: dict[str, Any] | None = None
 
 
 class _Review(msgspec.Struct, rename="camel"):
@@ -37,22 +42,32 @@ class _Review(msgspec.Struct, rename="camel"):
 
 def webhook_app(template: Template) -> web.Application:
     app = web.Application(client_max_size=MAX_REVIEW_BYTES)
-    app.router.add_post("/inject", partial(_review, template))
+    app.router.add_post("/inject", partial(_review, partial(_injection, template)))
+    app.router.add_post("/validate", partial(_review, _validation))
     return app
 
 
-async def _review(template: Template, http: web.Request) -> web.Response:
+async def _review(judge: Callable[[_Request], dict[str, Any]], http: web.Request) -> web.Response:
     if http.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="send an AdmissionReview as application/json\n")
     try:
         review = msgspec.json.decode(await http.read(), type=_Review)
-        response = {"uid": review.request.uid, **_verdict(review.request, template)}
+        # A large object takes a while to judge, and proxies are served from this loop.
+        response = {"uid": review.request.uid, **await asyncio.to_thread(judge, review.request)}
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"this is not an admission.k8s.io/v1 AdmissionReview: {error}\n") from None
     return web.json_response({"apiVersion": review.api_version, "kind": review.kind, "response": response})
 
 
-def _verdict(request: _Request, template: Template) -> dict[str, Any]:
+def _validation(request: _Request) -> dict[str, Any]:
+    if request.operation not in ("CREATE", "UPDATE") or request.sub_resource:
+        return {"allowed": True}
+    if request.object is None:
+        raise web.HTTPBadRequest(text="the review holds no object\n")
+    return validate(request.object, request.old_object)
+
+
+def _injection(template: Template, request: _Request) -> dict[str, Any]:
     # A pod's containers cannot change once it exists.
     if (request.kind, request.operation) != (_Kind("Pod"), "CREATE"):
         return {"allowed": True}

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from meshctl.errors import CommandError
-from meshctl.installation import defaults, readiness
-from meshctl.installation.objects import CRD, WEBHOOKS, Ref
+from meshctl.installation import readiness
+from meshctl.installation.objects import CRD, WEBHOOK_KINDS, Ref
 from meshctl.kube import Cluster, Object
 
 Progress = Callable[[str], None]
@@ -19,7 +19,7 @@ def install(cluster: Cluster, manifests: Sequence[Object], timeout: int, say: Pr
     """A timeout of 0 applies everything and waits for nothing."""
     deadline = time.monotonic() + timeout
     # The webhook refuses pods while nothing answers it, so a control plane that cannot start must not get one.
-    split = next(index for index, each in enumerate(manifests) if each["kind"] == WEBHOOKS)
+    split = next(index for index, each in enumerate(manifests) if each["kind"] in WEBHOOK_KINDS)
     for stage in (manifests[:split], manifests[split:]):
         for manifest in stage:
             say(f"{Ref.to(manifest)}: {_apply(cluster, manifest)}")
@@ -32,7 +32,7 @@ def _apply(cluster: Cluster, manifest: Object) -> str:
     ref = Ref.to(manifest)
     before = ref.find(cluster)
     after = cluster.write("PATCH", ref.path + _APPLY, manifest, f"apply {ref}", "application/apply-patch+yaml")
-    if ref.kind == WEBHOOKS:
+    if ref.kind in WEBHOOK_KINDS:
         after = _drop_other_webhooks(cluster, manifest, after)
     if before is None:
         return "created"
@@ -49,7 +49,7 @@ def _drop_other_webhooks(cluster: Cluster, wanted: Object, live: Object) -> Obje
     extra = {each["name"] for each in live["webhooks"]} - {each["name"] for each in wanted["webhooks"]}
     if not extra:
         return live
-    ref = Ref(WEBHOOKS, defaults.NAME)
+    ref = Ref.to(wanted)
     patch = {"webhooks": [{"name": name, "$patch": "delete"} for name in sorted(extra)]}
     return cluster.write("PATCH", ref.path, patch, f"update {ref}", "application/strategic-merge-patch+json")
 

@@ -17,4 +17,5 @@ ROOT_KEY = "root-cert.pem"
 
 INJECTION_LABEL = "meshctl.io/injection"
 PROXY_LABEL = "meshctl.io/proxy"
-OWN_LABEL_WEBHOOK = "namespace.inject.meshctl.io"
+# The webhooks that claim nothing of Istio's.
+WEBHOOKS_BESIDE_ISTIO = ("namespace.inject.meshctl.io", "namespace.validate.meshctl.io", "settings.validate.meshctl.io")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from meshctl.installation import defaults
-from meshctl.installation.objects import CRD, WEBHOOKS
+from meshctl.installation.objects import CRD, WEBHOOK_KINDS
 from meshctl.kube import Object
 
 
@@ -29,8 +29,10 @@ def render(settings: Settings) -> list[Object]:
     }
     manifests = [each if each["kind"] == CRD else _replaced(each, replacements) for each in _shipped()]
     for manifest in manifests:
-        if settings.beside_istio and manifest["kind"] == WEBHOOKS:
-            manifest["webhooks"] = [each for each in manifest["webhooks"] if each["name"] == defaults.OWN_LABEL_WEBHOOK]
+        if settings.beside_istio and manifest["kind"] in WEBHOOK_KINDS:
+            manifest["webhooks"] = [
+                each for each in manifest["webhooks"] if each["name"] in defaults.WEBHOOKS_BESIDE_ISTIO
+            ]
     return manifests
 
 

@@ -7,6 +7,8 @@ from meshctl.kube import Cluster, Object
 
 CRD = "CustomResourceDefinition"
 WEBHOOKS = "MutatingWebhookConfiguration"
+VALIDATORS = "ValidatingWebhookConfiguration"
+WEBHOOK_KINDS = (WEBHOOKS, VALIDATORS)
 
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 _APIS = {
@@ -25,6 +27,7 @@ _APIS = {
     "Secret": "/api/v1",
     "Service": "/api/v1",
     "ServiceAccount": "/api/v1",
+    VALIDATORS: "/apis/admissionregistration.k8s.io/v1",
 }
 
 

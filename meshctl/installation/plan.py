@@ -55,7 +55,8 @@ def _refuse_to_take_traffic(cluster: Cluster, gateway: Object) -> None:
 def _notes(settings: Settings, foreign_crds: int) -> list[str]:
     notes = []
     if settings.beside_istio:
-        notes.append(f"Istio is installed: only namespaces labelled {defaults.INJECTION_LABEL}=enabled are injected")
+        label = f"{defaults.INJECTION_LABEL}=enabled"
+        notes.append(f"Istio is installed: only namespaces labelled {label} are injected and validated")
     if settings.gateway != defaults.GATEWAY:
         notes.append(f"The gateway is named {settings.gateway}")
     if foreign_crds:

@@ -1,9 +1,9 @@
 """Why an installed object does not work yet."""
 
-from meshctl.installation.objects import CRD, WEBHOOKS, Ref, list_all
+from meshctl.installation.objects import CRD, WEBHOOK_KINDS, Ref, list_all
 from meshctl.kube import Cluster, Object, has_condition, pod_state
 
-KINDS = (CRD, "Deployment", WEBHOOKS)
+KINDS = (CRD, "Deployment", *WEBHOOK_KINDS)
 
 
 def obstacle(cluster: Cluster, ref: Ref) -> str | None:
@@ -13,7 +13,7 @@ def obstacle(cluster: Cluster, ref: Ref) -> str | None:
         return "it does not exist"
     if ref.kind == CRD:
         return None if has_condition(resource, "Established") else "the API server does not serve it yet"
-    if ref.kind == WEBHOOKS:
+    if ref.kind in WEBHOOK_KINDS:
         is_trusted = all(each["clientConfig"].get("caBundle") for each in resource.get("webhooks", ()))
         return None if is_trusted else "the control plane has not given it the root certificate"
     return _rollout_obstacle(cluster, resource)

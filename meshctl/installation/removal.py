@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from meshctl.installation import defaults, survey
 from meshctl.installation.manifests import Settings, render
-from meshctl.installation.objects import CRD, WEBHOOKS, Ref, is_ours, list_all
+from meshctl.installation.objects import CRD, WEBHOOK_KINDS, Ref, is_ours, list_all
 from meshctl.kube import Cluster
 
-# The webhook goes first, since it refuses pods once nothing answers it. Then the control plane loses its rights,
+# The webhooks go first, since one refuses pods once nothing answers it. Then the control plane loses its rights,
 # so that it cannot put back what is removed while it shuts down.
-_FIRST = (WEBHOOKS, "ClusterRole", "Role")
+_FIRST = (*WEBHOOK_KINDS, "ClusterRole", "Role")
 
 
 def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:

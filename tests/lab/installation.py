@@ -6,7 +6,7 @@ import json
 from typing import NamedTuple
 
 from meshctl.cli import main
-from meshctl.installation.objects import CRD, WEBHOOKS, Ref, collection, list_all
+from meshctl.installation.objects import CRD, WEBHOOK_KINDS, WEBHOOKS, Ref, collection, list_all
 from meshctl.kube import Cluster
 from tests.lab.components import eventually
 from tests.lab.objects import manifest
@@ -74,10 +74,20 @@ class Site:
         status["observedGeneration"] = deployment["metadata"]["generation"]
         self.patch(Ref.to(deployment), {"status": status}, "/status")
 
-    def set_ca_bundle(self, encoded):
-        names = [each["name"] for each in self.find(WEBHOOKS, "meshctl")["webhooks"]]
-        webhooks = [{"name": name, "clientConfig": {"caBundle": encoded}} for name in names]
-        self.patch(Ref(WEBHOOKS, "meshctl"), {"webhooks": webhooks})
+    def set_ca_bundle(self, encoded, kinds=WEBHOOK_KINDS):
+        self._configure_clients(lambda _: {"caBundle": encoded}, kinds)
+
+    def call_webhooks_on_loopback(self):
+        """No kube-proxy stands behind the Service."""
+        self._configure_clients(
+            lambda old: {"service": None, "url": f"https://127.0.0.1:15017{old['service']['path']}"}
+        )
+
+    def _configure_clients(self, change, kinds=WEBHOOK_KINDS):
+        for kind in kinds:
+            webhooks = self.find(kind, "meshctl")["webhooks"]
+            changes = [{"name": each["name"], "clientConfig": change(each["clientConfig"])} for each in webhooks]
+            self.patch(Ref(kind, "meshctl"), {"webhooks": changes})
 
     def add_pod(self, name, namespace, labels, status):
         spec = {"containers": [{"name": "main", "image": "absent"}]}
@@ -86,7 +96,7 @@ class Site:
 
     def clear(self):
         """Remove all but namespaces and what Kubernetes made itself."""
-        kinds = [WEBHOOKS, CRD, "Deployment", "Pod", "Service", "ServiceAccount", "PodDisruptionBudget"]
+        kinds = [*WEBHOOK_KINDS, CRD, "Deployment", "Pod", "Service", "ServiceAccount", "PodDisruptionBudget"]
         for kind in [
             *kinds,
             "ConfigMap",

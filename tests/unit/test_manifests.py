@@ -9,7 +9,7 @@ import yaml
 from controlplane.config.kinds import KINDS
 from meshctl.cli import main
 from meshctl.installation.manifests import Settings, render
-from meshctl.installation.objects import WEBHOOKS, labels, selects
+from meshctl.installation.objects import VALIDATORS, WEBHOOKS, labels, selects
 
 
 def shipped(kind, name="meshctl", **settings):
@@ -55,6 +55,19 @@ def test_our_label_decides_and_then_istios_and_then_the_pods():
 def test_the_webhook_is_never_asked_about_our_own_pods(name):
     pod = labels(shipped("Deployment", name)["spec"]["template"])
     assert not any(injecting(namespace, pod, "istio-system") for namespace in NAMESPACES)
+
+
+def test_each_of_istios_kinds_is_validated_once_and_beside_istio_only_in_our_namespaces():
+    def validating(kind, namespace, **settings):
+        webhooks = shipped(VALIDATORS, **settings)["webhooks"]
+        return sum(
+            kind.group in each["rules"][0]["apiGroups"] and selects(each["namespaceSelector"], namespace)
+            for each in webhooks
+        )
+
+    for kind, namespace in itertools.product((each for each in KINDS if "istio" in each.group), NAMESPACES):
+        assert validating(kind, namespace) == 1
+        assert validating(kind, namespace, beside_istio=True) == (namespace.get("meshctl.io/injection") == "enabled")
 
 
 def watchable(role):

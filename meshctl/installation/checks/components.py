@@ -33,7 +33,7 @@ def objects_exist(cluster: Cluster, namespace: str) -> Iterator[Finding]:
 
 def permissions(cluster: Cluster, namespace: str) -> Iterator[Finding]:
     denied = [
-        f"{attributes['verb']} {attributes['resource']}"
+        f"{attributes['verb']} {attributes['resource']}/{attributes['subresource']}".removesuffix("/")
         for attributes in _needed_permissions(namespace)
         if not _is_allowed(cluster, f"system:serviceaccount:{namespace}:{defaults.NAME}", attributes)
     ]
@@ -47,9 +47,10 @@ def _needed_permissions(namespace: str) -> Iterator[dict[str, str]]:
     for role in render(Settings(namespace)):
         for rule in role.get("rules", ()):
             lists = (rule["apiGroups"], rule["resources"], rule["verbs"], rule.get("resourceNames", [""]))
-            for group, resource, verb, name in itertools.product(*lists):
-                scope = role["metadata"].get("namespace", "")
-                yield {"group": group, "resource": resource, "verb": verb, "name": name, "namespace": scope}
+            for group, path, verb, name in itertools.product(*lists):
+                resource, _, subresource = path.partition("/")
+                target = {"group": group, "resource": resource, "subresource": subresource, "name": name}
+                yield {**target, "verb": verb, "namespace": role["metadata"].get("namespace", "")}
 
 
 def _is_allowed(cluster: Cluster, user: str, attributes: dict[str, str]) -> bool:

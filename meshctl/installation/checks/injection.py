@@ -14,7 +14,7 @@ _INJECT = "sidecar.istio.io/inject"
 def namespaces(cluster: Cluster, namespace: str) -> Iterator[Finding]:
     ours = (Ref(WEBHOOKS, defaults.NAME).find(cluster) or {}).get("webhooks", [])
     istios = survey.istio_injectors(cluster)
-    if istios and any(each["name"] != defaults.OWN_LABEL_WEBHOOK for each in ours):
+    if istios and any(each["name"] not in defaults.WEBHOOKS_BESIDE_ISTIO for each in ours):
         yield failure("Istio is installed, and meshctl's webhook follows Istio's labels too", REINSTALL)
     live = (each for each in list_all(cluster, "Namespace") if "deletionTimestamp" not in each["metadata"])
     meshed = [each for each in live if _injects(ours, each, {})]

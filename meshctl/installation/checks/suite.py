@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from meshctl.installation import survey
-from meshctl.installation.checks import components, injection, proxies, trust
+from meshctl.installation.checks import components, injection, proxies, trust, validation
 from meshctl.installation.checks.findings import Finding, failure
 from meshctl.kube import Cluster, RefusedError
 
@@ -14,6 +14,7 @@ _CHECKS = (
     trust.root_certificate,
     components.gateway,
     injection.namespaces,
+    validation.mistakes_are_refused,
     proxies.envoy_image,
     proxies.connected,
 )

@@ -8,7 +8,7 @@ from cryptography import x509
 
 from meshctl.installation import defaults
 from meshctl.installation.checks.findings import Finding, failure, ok, some, warning
-from meshctl.installation.objects import WEBHOOKS, Ref, list_all
+from meshctl.installation.objects import WEBHOOK_KINDS, Ref, list_all
 from meshctl.kube import Cluster
 
 _NOTICE = timedelta(days=30)
@@ -27,7 +27,8 @@ def root_certificate(cluster: Cluster, namespace: str) -> Iterator[Finding]:
 
     if different := [name for name, each in published.items() if each != roots]:
         yield failure(f"ConfigMap {defaults.ROOT_CONFIG_MAP} holds other roots in {some(different)}", hint)
-    webhooks = (Ref(WEBHOOKS, defaults.NAME).find(cluster) or {}).get("webhooks", ())
+    configurations = filter(None, (Ref(kind, defaults.NAME).find(cluster) for kind in WEBHOOK_KINDS))
+    webhooks = (each for configuration in configurations for each in configuration.get("webhooks", ()))
     if any(_certificates(base64.b64decode(each["clientConfig"].get("caBundle", ""))) != roots for each in webhooks):
         yield failure("the webhook's caBundle is not the root certificate", hint)
 

@@ -6,7 +6,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from meshctl.installation.objects import Ref
+from meshctl.installation.objects import VALIDATORS, Ref
 from tests.lab.components import eventually
 from tests.lab.installation import made_up_istio
 from tests.lab.objects import manifest
@@ -71,6 +71,13 @@ def test_broken_components(healthy):
     )
     assert "meshctl install" in missing and "meshctl install" in denied
     assert "logs deployment/meshctl" in rollout and "scale" in scaled and "--envoy-image" in version
+
+
+def test_a_validating_webhook_that_is_not_reached_or_not_trusted(healthy):
+    [hint] = hints(healthy, "warn  `kubectl apply` admits config that has errors")
+    assert "15017" in hint and not healthy.find("ConfigMap", "meshctl", "istio-system")
+    healthy.set_ca_bundle(base64.b64encode(root(365).encode()).decode(), [VALIDATORS])
+    hints(healthy, "FAIL  the webhook's caBundle is not the root certificate")
 
 
 def test_roots(healthy):

@@ -1,25 +1,24 @@
 """The real control plane, with the shipped arguments and rights, in what `meshctl install` makes."""
 
-from meshctl.installation.objects import WEBHOOKS, Ref
+import json
+
+import pytest
+
+from meshctl.errors import CommandError
 from tests.lab.components import eventually
 from tests.lab.control_plane import ControlPlane
+from tests.lab.objects import manifest, route, virtual_service
+
+BROKEN = virtual_service("reviews", route("reviews", timeout="5"), route("reviews", match=[{"uri": {"regex": "("}}]))
 
 
-def call_webhooks_on_loopback(site):
-    """No kube-proxy stands behind the Service."""
-    webhooks = [
-        {"name": each["name"], "clientConfig": {"service": None, "url": f"https://127.0.0.1:15017{service['path']}"}}
-        for each in site.find(WEBHOOKS, "meshctl")["webhooks"]
-        for service in [each["clientConfig"]["service"]]
-    ]
-    site.patch(Ref(WEBHOOKS, "meshctl"), {"webhooks": webhooks})
-
-
-def test_it_passes_the_check_and_cannot_undo_an_uninstall(site, tmp_path):
+@pytest.fixture
+def start(site, tmp_path):
+    """Installs meshctl in namespace `mesh`, and gives a function that starts its control plane."""
     site.namespace("book", {"meshctl.io/injection": "enabled"})
     site.namespace("shop", {"istio-injection": "enabled"})
     site.install("-n", "mesh")
-    call_webhooks_on_loopback(site)
+    site.call_webhooks_on_loopback()
     for name in ("meshctl", "istio-ingressgateway"):
         site.finish_rollout(name, "mesh")
     eventually(lambda: "has the permissions" in site.meshctl("check").out)
@@ -27,22 +26,68 @@ def test_it_passes_the_check_and_cannot_undo_an_uninstall(site, tmp_path):
     [container] = site.find("Deployment", "meshctl", "mesh")["spec"]["template"]["spec"]["containers"]
     flags = [each.replace("0.0.0.0", "127.0.0.1") for each in container["args"][1:]]
     flags += ["--kubeconfig", kubeconfig, "--namespace", "mesh"]
+    started = []
 
+    def start():
+        started.append(ControlPlane(site.api.namespace, tmp_path, "127.0.0.1:15010", *flags))
+        started[-1].wait_until_ready()
+        return started[-1]
+
+    yield start
+    for control_plane in started:
+        control_plane.kill()
+
+
+def test_it_passes_the_check_and_cannot_undo_an_uninstall(site, start):
     def passes():
         outcome = site.meshctl("check")
-        assert outcome.status == 0, outcome.out
+        assert outcome.status == 0 and "ok    `kubectl apply` refuses config that has errors" in outcome.out, (
+            outcome.out
+        )
         return outcome.out
 
-    control_plane = ControlPlane(site.api.namespace, tmp_path, "127.0.0.1:15010", *flags)
-    try:
-        control_plane.wait_until_ready()
-        report = eventually(passes, 60)
-        assert all(f"ok    new pods in namespace {name} get a sidecar" in report for name in ("book", "shop")), report
-        assert "forbidden" not in control_plane.log.read_text().lower()
+    control_plane = start()
+    report = eventually(passes, 60)
+    assert all(f"ok    new pods in namespace {name} get a sidecar" in report for name in ("book", "shop")), report
+    assert "forbidden" not in control_plane.log.read_text().lower()
 
-        assert site.meshctl("uninstall").status == 0
-        eventually(lambda: control_plane.events(message="cannot claim the Lease"))
-        assert "meshctl-ca-root" not in {each["metadata"]["name"] for each in site.list("ConfigMap")}
-        assert not site.list("Lease", "mesh") and site.find("Secret", "meshctl-ca", "mesh")
-    finally:
-        control_plane.kill()
+    assert site.meshctl("uninstall").status == 0
+    eventually(lambda: control_plane.events(message="cannot claim the Lease"))
+    assert "meshctl-ca-root" not in {each["metadata"]["name"] for each in site.list("ConfigMap")}
+    assert not site.list("Lease", "mesh") and site.find("Secret", "meshctl-ca", "mesh")
+
+
+def test_errors_are_refused_but_nothing_depends_on_it_and_a_broken_object_is_not_stuck(site, start):
+    def complaint(content, *flags):
+        try:
+            site.api.kubectl("apply", "--warnings-as-errors", "-f-", *flags, stdin=json.dumps(content))
+        except CommandError as error:
+            return str(error)
+        return ""
+
+    def settings(text, name="meshctl", namespace="mesh"):
+        return manifest("v1", "ConfigMap", name, namespace, data={"mesh": text})
+
+    site.api.kubectl("wait", "--for=condition=Established", "crd/virtualservices.networking.istio.io")
+    held = BROKEN | {"metadata": {"name": "held", "namespace": "shop", "finalizers": ["example.com/hold"]}}
+    assert complaint(held) == ""
+
+    start()
+    refusal = eventually(lambda: complaint(BROKEN, "--dry-run=server"), 60)
+    assert "VirtualService book/reviews has 2 errors" in refusal
+    assert "spec.http[0].timeout: '5' is not a duration" in refusal and "write a number and a unit" in refusal
+    assert "spec.http[1].match[0].uri.regex: RE2 cannot compile this" in refusal
+
+    warned = complaint(virtual_service("misspelt", route("reviews", **{"timeout\x1b": "1s"})))
+    assert "Warning: VirtualService book/misspelt: spec.http[0].timeout\\x1b: " in warned
+    assert "did you mean timeout?" in warned and site.api.succeeds("get", "vs/misspelt", "-nbook")
+    assert complaint(virtual_service("early", route("absent", "v9"))) == ""
+    assert "has 1 error" in complaint(settings("accessLogEncoding: XML"))
+    assert complaint(settings("[", name="other")) == complaint(settings("[", namespace="book")) == ""
+
+    assert "has 2 errors" in complaint(held | {"spec": held["spec"] | {"hosts": ["ratings"]}})
+    patch = ["patch", "vs/held", "-nshop", "--type=merge"]
+    site.api.kubectl(*patch, "--subresource=status", '-p={"status": {"note": "seen"}}')
+    site.api.kubectl("delete", "vs/held", "-nshop", "--wait=false")
+    site.api.kubectl(*patch, '-p={"metadata": {"finalizers": null}}')
+    assert not site.api.succeeds("get", "vs/held", "-nshop")

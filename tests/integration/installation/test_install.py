@@ -5,7 +5,7 @@ import yaml
 
 from meshctl.installation import apply
 from meshctl.installation.manifests import Settings, render
-from meshctl.installation.objects import CRD, WEBHOOKS, Ref
+from meshctl.installation.objects import CRD, VALIDATORS, WEBHOOKS, Ref
 from meshctl.kube import RefusedError
 from tests.lab.components import eventually
 from tests.lab.installation import made_up_istio
@@ -16,8 +16,8 @@ BUNDLE = "cm9vdA=="
 OWN_LABEL_ONLY = ["namespace.inject.meshctl.io"]
 
 
-def webhooks(site):
-    return {each["name"]: each["clientConfig"].get("caBundle") for each in site.find(WEBHOOKS, "meshctl")["webhooks"]}
+def webhooks(site, kind=WEBHOOKS):
+    return {each["name"]: each["clientConfig"].get("caBundle") for each in site.find(kind, "meshctl")["webhooks"]}
 
 
 def content(resource):
@@ -77,7 +77,8 @@ def test_it_returns_once_everything_is_ready(site, monkeypatch):
     monkeypatch.setattr(site, "inside", lambda function: function())  # `say` is called inside already.
     remedies = {
         "Waiting for Deployment istio-system/meshctl": lambda: site.finish_rollout("meshctl"),
-        f"Waiting for {WEBHOOKS} meshctl": lambda: site.set_ca_bundle(BUNDLE),
+        f"Waiting for {WEBHOOKS} meshctl": lambda: site.set_ca_bundle(BUNDLE, [WEBHOOKS]),
+        f"Waiting for {VALIDATORS} meshctl": lambda: site.set_ca_bundle(BUNDLE, [VALIDATORS]),
         "Waiting for Deployment istio-system/istio-ingressgateway": lambda: site.finish_rollout("istio-ingressgateway"),
     }
 
@@ -140,6 +141,7 @@ def test_when_istio_arrives_later_an_install_gives_up_its_labels(site, installer
     assert "FAIL  Istio is installed, and meshctl's webhook follows Istio's labels too" in site.meshctl("check").out
     site.install()
     assert webhooks(site) == dict.fromkeys(OWN_LABEL_ONLY, BUNDLE)
+    assert list(webhooks(site, VALIDATORS)) == ["namespace.validate.meshctl.io", "settings.validate.meshctl.io"]
 
 
 def test_it_writes_nothing_if_it_would_take_anothers_object_or_traffic(site):
