@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from controlplane.config import limits
 from controlplane.config.diagnostics import FieldPath
-
-MAX_DEPTH = 100
-MAX_VALUES = 1_000_000  # In one document, with aliases expanded.
 
 _BOOLEANS = {
     spelling: value
@@ -45,8 +43,7 @@ def read_documents(content: bytes) -> list[Document]:
     """Every object in a file. Empty documents are dropped and lists are opened."""
     text = _decode(content)
     try:
-        events = yaml.parse(text, yaml.CSafeLoader)
-        documents = [_Builder(events).document() for event in events if isinstance(event, yaml.DocumentStartEvent)]
+        documents = list(_Builder(yaml.parse(text, yaml.CSafeLoader)).documents())
     except yaml.MarkedYAMLError as error:
         if as_json := _json_without_surrogates(text):
             return read_documents(as_json)
@@ -107,48 +104,87 @@ def _plain_scalar(text: str) -> object:
     return float(digits) if _FLOAT.fullmatch(digits) else text
 
 
+class _Anchor(NamedTuple):
+    value: Any
+    values: int
+    characters: int
+    height: int
+
+
 class _Builder:
-    """Builds from events because PyYAML's own composer has no limits, and crashes the process on deep nesting."""
+    """Builds from events because PyYAML's own composer has no limits, and crashes the process on deep nesting.
+
+    An alias is counted as all that it stands for, but never expanded.
+    """
 
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._anchors: dict[str, _Anchor] = {}
         self._lines: dict[FieldPath, int] = {}
-        self._size = 0
+        self._values = self._characters = self._aliased = self._deepest = 0
+        self._before_object = 0, 0
 
-    def document(self) -> Document:
-        return Document(self._value(next(self._events), ()), self._lines)
+    def documents(self) -> Iterator[Document]:
+        starts: Iterator[Any] = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        for number, start in enumerate(starts, 1):
+            if number > limits.MAX_FILE_DOCUMENTS:
+                message = f"the file holds more than {limits.MAX_FILE_DOCUMENTS:,} documents"
+                raise SyntaxProblem(message, start.start_mark.line + 1)
+            self._anchors, self._lines = {}, {}
+            yield Document(self._value(next(self._events), ()), self._lines)
 
     def _value(self, event: Any, path: FieldPath) -> Any:
         line = event.start_mark.line + 1
         self._lines.setdefault(path, line)
-        if len(path) > MAX_DEPTH:
-            raise SyntaxProblem(f"the document is nested more than {MAX_DEPTH} deep", line)
+        if not path or (len(path) == 2 and path[0] == "items"):  # Each item of a List is an object.
+            self._before_object = self._values, self._characters
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise SyntaxProblem(f"no anchor &{event.anchor} comes before this alias in the document", line)
-            value, size = self._anchors[event.anchor]
-            self._grow(size, line)
-            return value
-        size_before = self._size
-        self._grow(1, line)
-        if event.tag and event.tag != "!" and not event.tag.startswith("tag:yaml.org,2002:"):
-            raise SyntaxProblem(f"the tag {event.tag} has no meaning here; put text that starts with ! in quotes", line)
-        if isinstance(event, yaml.ScalarEvent):
-            is_text = event.tag.endswith((":str", "!")) if event.tag else event.style
-            value = event.value if is_text else _plain_scalar(event.value)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, (*path, position)) for position, item in enumerate(self._until_end())]
-        else:
-            value = self._mapping(path)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._size - size_before
+            return self._alias(str(event.anchor), len(path), line)
+        if not event.anchor:
+            return self._written(event, path, line)
+        values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0
+        value = self._written(event, path, line)
+        size = self._values - values, self._characters - characters, self._deepest - len(path)
+        self._anchors[event.anchor], self._deepest = _Anchor(value, *size), max(deepest, self._deepest)
         return value
 
-    def _grow(self, size: int, line: int) -> None:
-        self._size += size
-        if self._size > MAX_VALUES:
-            raise SyntaxProblem(f"the document holds more than {MAX_VALUES} values", line)
+    def _alias(self, name: str, depth: int, line: int) -> Any:
+        if (anchor := self._anchors.get(name)) is None:
+            raise SyntaxProblem(f"no anchor &{name:.80} comes before this alias in the document", line)
+        self._grow(anchor.values, anchor.characters, depth + anchor.height, line)
+        self._aliased += anchor.values
+        if self._aliased > limits.MAX_ALIASED_VALUES:
+            raise SyntaxProblem(f"the file's aliases stand for more than {limits.MAX_ALIASED_VALUES:,} values", line)
+        return anchor.value
+
+    def _written(self, event: Any, path: FieldPath, line: int) -> Any:
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        self._grow(1, len(event.value) if is_scalar else 0, len(path), line)
+        if event.tag and event.tag != "!" and not event.tag.startswith("tag:yaml.org,2002:"):
+            message = f"the tag {event.tag:.80} has no meaning here; put text that starts with ! in quotes"
+            raise SyntaxProblem(message, line)
+        if is_scalar:
+            is_text = event.tag.endswith((":str", "!")) if event.tag else event.style
+            return event.value if is_text else _plain_scalar(event.value)
+        if isinstance(event, yaml.SequenceStartEvent):
+            return [self._value(item, (*path, position)) for position, item in enumerate(self._until_end())]
+        return self._mapping(path)
+
+    def _grow(self, values: int, characters: int, depth: int, line: int) -> None:
+        self._values += values
+        self._characters += characters
+        if depth > self._deepest:
+            self._deepest = depth
+        if depth > limits.MAX_DEPTH:
+            raise SyntaxProblem(f"the document is {limits.TOO_DEEP}", line)
+        values_before, characters_before = self._before_object
+        if reason := limits.size_excess(self._values - values_before, self._characters - characters_before):
+            raise SyntaxProblem(f"the object holds {reason}, with any aliases expanded", line)
+        if self._values > limits.MAX_FILE_VALUES:
+            raise SyntaxProblem(f"the file holds more than {limits.MAX_FILE_VALUES:,} values", line)
+        if self._characters > limits.MAX_FILE_CHARACTERS:
+            message = f"the file holds more than {limits.MAX_FILE_CHARACTERS:,} characters, with any aliases expanded"
+            raise SyntaxProblem(message, line)
 
     def _until_end(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
@@ -156,7 +192,7 @@ class _Builder:
 
     def _mapping(self, path: FieldPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
+        sources: list[dict[str, Any]] = []
         for event in self._until_end():
             line = event.start_mark.line + 1
             key = event.value if isinstance(event, yaml.ScalarEvent) else self._value(event, (*path, "?"))
@@ -165,7 +201,8 @@ class _Builder:
             if key in own:
                 raise SyntaxProblem(f"the key {key!r:.80} appears twice; is a `---` or a `-` missing?", line)
             if isinstance(event, yaml.ScalarEvent) and event.anchor:
-                self._anchors[event.anchor] = key, 1
+                self._anchors[event.anchor] = _Anchor(key, 1, len(key), 0)
+            self._characters += len(key)
             self._lines[(*path, key)] = line
             value = self._value(next(self._events), (*path, key))
             if key != "<<":
@@ -174,5 +211,5 @@ class _Builder:
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
                     raise SyntaxProblem("only maps can be merged with <<", line)
-                merged = source | merged
-        return merged | own
+                sources.append(source)
+        return {key: value for source in (*reversed(sources), own) for key, value in source.items()} if sources else own

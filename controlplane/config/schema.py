@@ -6,6 +6,7 @@ listed in `broken`, from which each kind decides what to leave out.
 
 import difflib
 import functools
+import re
 import types
 import typing
 from collections.abc import Callable, Iterable
@@ -13,6 +14,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
 
+from controlplane.config import limits
 from controlplane.config.diagnostics import Code, FieldPath, Report
 
 
@@ -100,6 +102,8 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "boolean": (bool,),
     "int-or-string": (int, str),
 }
+_MOST_FIELDS = 100  # No spec has this many.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list", dict: "a map"}
 
 
@@ -134,8 +138,21 @@ def _shape(annotation: Any) -> Any:
 
 
 def decode(spec: type[S], raw: object, path: FieldPath, report: Report, consequence: str = "the default applies") -> S:
-    decoded: S = _Decoder(report).value(spec, raw, path, consequence)
+    # Of a partial spec, such as a Pod's, only a few fields are ever looked at.
+    decoded: S = _Decoder(report).value(spec, _limited(raw) if spec.reports_unknown else raw, path, consequence)
     return decoded
+
+
+def _limited(raw: object) -> object:
+    """With `Invalid` in place of what is too large. Small fields stay, so a policy keeps its selector."""
+    if not (reason := limits.excess(raw)):
+        return raw
+    hint = "split it into several objects"
+    if type(raw) is dict and len(raw) < _MOST_FIELDS:
+        kept = {name: Invalid(why, hint) if (why := limits.excess(entry)) else entry for name, entry in raw.items()}
+        if not limits.excess(kept):
+            return kept
+    return Invalid(reason, hint)
 
 
 class _Decoder:
@@ -147,6 +164,8 @@ class _Decoder:
     def value(self, shape: Any, raw: Any, path: FieldPath, consequence: str) -> Any:
         """The decoded value, or None. A spec always comes back, so that its place in a list is kept."""
         try:
+            if type(raw) is Invalid:
+                raise raw
             match shape:
                 case Scalar():
                     return self._scalar(shape, raw)
@@ -184,7 +203,7 @@ class _Decoder:
         if shape.json_type == "integer" and type(raw) is float and raw.is_integer():
             raw = int(raw)
         _expect(raw, *_PYTHON_TYPES[shape.json_type])
-        if type(raw) is str and not raw.isascii() and any("\ud800" <= char <= "\udfff" for char in raw):
+        if type(raw) is str and not raw.isascii() and _SURROGATE.search(raw):
             raise Invalid("the text is not valid Unicode")
         return shape.convert(raw)
 
@@ -217,6 +236,8 @@ class _Decoder:
         if spec.reports_unknown:
             for name in sorted(raw.keys() - declared.keys()):
                 self._ignored += 1
+                if type(raw[name]) is Invalid:
+                    self._mistake((*path, name), f"{raw[name]}; it is ignored")
                 likely = likely_field(name, declared)
                 hint = f"did you mean {likely}?" if likely else ""
                 if likely and likely not in raw and (meant := declared[likely]).narrows:

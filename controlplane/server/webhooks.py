@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from aiohttp import web
 
+from controlplane.config.limits import decode_json
 from controlplane.injection import InjectionError, Template, inject, json_patch
 from controlplane.server.validation import validate
 
@@ -51,7 +52,7 @@ async def _review(judge: Callable[[_Request], dict[str, Any]], http: web.Request
     if http.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="send an AdmissionReview as application/json\n")
     try:
-        review = msgspec.json.decode(await http.read(), type=_Review)
+        review = decode_json(await http.read(), _Review)
         # A large object takes a while to judge, and proxies are served from this loop.
         response = {"uid": review.request.uid, **await asyncio.to_thread(judge, review.request)}
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

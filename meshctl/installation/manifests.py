@@ -1,5 +1,6 @@
 """The objects in manifests/, with the operator's choices filled in."""
 
+import functools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ def render(settings: Settings) -> list[Object]:
     return manifests
 
 
+@functools.cache
 def _shipped() -> list[Object]:
     package = Path(__file__).parent.parent
     # A wheel holds them inside the package; a checkout, next to it.

@@ -104,8 +104,9 @@ def review(version="v1", **changes):
 
 def test_malformed_reviews_are_refused():
     deep = review(object={"spec": "HERE"}).replace(b'"HERE"', b"[" * 100_000 + b"]" * 100_000)
-    for body in (b"", b"[]", b'{"kind": "\xff"}', deep, review("v1beta1"), review(uid=""), review(object=None)):
+    for body in (b"", b"[]", b'{"kind": "\xff"}', review("v1beta1"), review(uid=""), review(object=None)):
         assert post(body)[0] == 400
+    assert json.loads(post(deep)[1])["response"]["allowed"] is False
     assert post(review(), "text/plain")[0] == 415
     assert post(review() + b" " * MAX_REVIEW_BYTES)[0] == 413
 

@@ -1,5 +1,6 @@
 import pytest
 
+from controlplane.config import limits
 from controlplane.config.documents import SyntaxProblem, read_documents
 
 TEXT = "kind: Service\nmetadata:\n  name: café\n"
@@ -53,6 +54,7 @@ def test_scalars_are_read_as_kubectl_reads_them():
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+SMALL_BOMB = "".join(BOMB.splitlines(keepends=True)[:15]).encode() + b"---\n"
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,13 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (b"a: 1\nb: \x01\n", 2, "control characters"),
         (b"[" * 200 + b"]" * 200, 1, "nested more than 100 deep"),
         (b"[" * 100_000, 1, "nest"),
-        (BOMB.encode(), 18, "more than 1000000 values"),
+        (BOMB.encode(), 16, "object holds more than 250,000 values"),
+        (b"a: &a " + b"x" * 10**5 + b"\nb: [" + b"*a," * 50 + b"]", 2, "more than 4,194,304 characters"),
+        (b"a: &a {" + b"x" * 1000 + b": 1}\nb: [" + b"*a," * 5000 + b"]", 2, "more than 4,194,304 characters"),
+        (b"a: &a " + b"[" * 60 + b"]" * 60 + b"\nb: " + b"[" * 60 + b"*a" + b"]" * 60, 2, "nested more than 100"),
+        (SMALL_BOMB * 9, 63, "aliases stand for more than 500,000 values"),
+        ((b"a: &a " + b"x" * 10**5 + b"\nb: [" + b"*a," * 39 + b"]\n---\n") * 20, 50, "file holds more than 67,"),
+        (b"---\n" * 100_001, 100_001, "more than 100,000 documents"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -77,3 +85,11 @@ def test_a_problem_names_its_line(content, line, reason):
     with pytest.raises(SyntaxProblem, match=reason) as raised:
         read_documents(content)
     assert raised.value.line == line
+
+
+def test_each_item_of_a_list_is_an_object_and_the_file_has_a_limit_of_its_own(monkeypatch):
+    item = "- {kind: A, data: " + "x" * 2**20 + "}\n"
+    assert len(contents("items:\n" + item * 5 + "kind: List")) == 5
+    monkeypatch.setattr(limits, "MAX_FILE_VALUES", 10)
+    with pytest.raises(SyntaxProblem, match="the file holds more than 10 values"):
+        contents("a: 1\n---\n" * 6)

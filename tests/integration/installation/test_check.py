@@ -34,7 +34,13 @@ def healthy(site):
     site.finish_rollout("istio-ingressgateway")
     publish(site, pem := root(365))
     site.set_ca_bundle(base64.b64encode(pem.encode()).decode())
-    eventually(lambda: site.meshctl("check").status == 0)
+
+    def passes():
+        outcome = site.meshctl("check")
+        assert outcome.status == 0, outcome.out
+        return True
+
+    eventually(passes)
     return site
 
 

@@ -36,6 +36,7 @@ def start(site, tmp_path):
     yield start
     for control_plane in started:
         control_plane.kill()
+    site.meshctl("uninstall")  # It has written to Kubernetes' own namespaces too.
 
 
 def test_it_passes_the_check_and_cannot_undo_an_uninstall(site, start):
