@@ -36,7 +36,7 @@ class _Selector(Spec, frozen=True):
 class PeerAuthenticationSpec(Spec, frozen=True):
     selector: Annotated[_Selector, IfBroken("STRICT applies to the workloads that the rest selects")] = _Selector()
     mtls: _Mtls = _Mtls()
-    port_level_mtls: dict[Annotated[int, Scalar("string", _port)], _Mtls] = {}
+    port_level_mtls: dict[Annotated[int, Scalar("string", _port)], _Mtls] | None = None
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> PeerAuthentication:
@@ -47,7 +47,10 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> PeerAuthentication
         report.add(Code.INVALID_FIELD, spec.where, "the policy has a field that is not known; STRICT applies")
     if spec.broken or has_unknown_field:
         return PeerAuthentication(meta, selector, "STRICT", is_unclear=True)
-    if spec.port_level_mtls and not selector:
-        report.add(Code.NO_EFFECT, spec.at("portLevelMtls"), "this applies only in a policy that has a selector")
-    by_port = tuple((port, mtls.mode) for port, mtls in spec.port_level_mtls.items() if selector)
+    if spec.port_level_mtls == {}:
+        report.add(Code.INVALID_FIELD, spec.at("portLevelMtls"), "this names no port; it is ignored", "leave it out")
+    elif spec.port_level_mtls and not selector:
+        message = "this applies only in a policy that has a selector; it is ignored"
+        report.add(Code.INVALID_FIELD, spec.at("portLevelMtls"), message, "select the workloads that have these ports")
+    by_port = tuple((port, mtls.mode) for port, mtls in (spec.port_level_mtls or {}).items() if selector)
     return PeerAuthentication(meta, selector, spec.mtls.mode, by_port)

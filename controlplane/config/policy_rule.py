@@ -141,14 +141,25 @@ class RuleReader:
         if spec is None:
             return ()
         conditions = []
+        left_out = spec.broken | self._accounts_beside_identities(spec)
         for written, declared in fields(type(spec)).items():
             name = declared.attribute
-            if (listed := getattr(spec, name)) and name not in spec.broken:
+            if (listed := getattr(spec, name)) and name not in left_out:
                 key = _FIELDS[name.removeprefix("not_")]
                 conditions.append(self._condition(key, listed, name.startswith("not_"), spec.at(written)))
         if not (conditions or spec.broken or spec.ignored):
             self._mistake(spec.where, "this sets no condition")
         return tuple(conditions)
+
+    def _accounts_beside_identities(self, spec: _Source | _Operation) -> set[str]:
+        if not (isinstance(spec, _Source) and (spec.service_accounts or spec.not_service_accounts)):
+            return set()
+        if not (spec.principals or spec.not_principals or spec.namespaces or spec.not_namespaces):
+            return set()
+        path = spec.at("serviceAccounts" if spec.service_accounts else "notServiceAccounts")
+        hint = "write NAMESPACE/NAME, or give each its own entry in from"
+        self._mistake(path, "one source cannot have both service accounts and principals or namespaces", hint)
+        return {"service_accounts", "not_service_accounts"}
 
     def _when(self, spec: _When) -> Iterable[Condition]:
         if spec.broken or spec.key is None:

@@ -29,8 +29,8 @@ class _Selector(Spec, frozen=True):
 
 
 class _Reference(Spec, frozen=True):
-    group: str = ""
-    kind: Annotated[str, REQUIRED] = ""
+    group: Annotated[str, matching(r"[-.a-z0-9]{0,253}", "an API group")] = ""
+    kind: Annotated[str, matching(r"[A-Za-z][-A-Za-z0-9]{0,62}", "a kind"), REQUIRED] = ""
     name: Annotated[str, matching(r"[-.a-z0-9]{1,253}", "an object's name"), REQUIRED] = ""
     namespace: str = ""
 
