@@ -41,7 +41,7 @@ class SyntaxProblem(Exception):
 
 def read_documents(content: bytes) -> list[Document]:
     """Every object in a file. Empty documents are dropped and lists are opened."""
-    text = _decode(content)
+    text = decode_text(content)
     try:
         documents = list(_Builder(yaml.parse(text, yaml.CSafeLoader)).documents())
     except yaml.MarkedYAMLError as error:
@@ -66,7 +66,7 @@ def _join_surrogates(found: re.Match[str]) -> str:
     return found[0] if len(found[0]) == 2 else str(json.loads(f'"{found[0]}"'))
 
 
-def _decode(content: bytes) -> str:
+def decode_text(content: bytes) -> str:
     encoding = next((name for mark, name in _ENCODINGS if content.startswith(mark)), "utf-8-sig")
     try:
         # Files that were joined with `cat` keep a byte order mark at each seam.

@@ -6,7 +6,7 @@ import os
 import random
 import ssl
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import msgspec
@@ -15,6 +15,7 @@ from kubernetes.client.configuration import Configuration
 from kubernetes.client.rest import should_bypass_proxies
 
 from controlplane import __version__
+from controlplane.config.limits import decode_json
 from controlplane.errors import UserError
 from controlplane.kubeconfig import credentials, load_context
 
@@ -75,14 +76,14 @@ class KubeClient:
     async def send(self, method: str, path: str, body: object = None) -> dict[str, Any]:
         """One request about one object. A PATCH is a strategic merge."""
         async with self._request(method, path, {}, RESPONSE_SECONDS, body) as response:
-            return msgspec.json.decode(await response.read(), type=dict[str, Any])
+            return cast(dict[str, Any], decode_json(await response.read(), dict[str, Any]))
 
     async def list(self, path: str, selector: str) -> AsyncIterator[tuple[list[dict[str, Any]], str]]:
         """Each page's items, with the version to watch from."""
         query = {"limit": str(PAGE_SIZE), "fieldSelector": selector}
         while True:
             async with self._request("GET", path, query, 4 * RESPONSE_SECONDS) as response:
-                page = msgspec.json.decode(await response.read())
+                page = decode_json(await response.read())
             yield page.get("items") or [], page["metadata"]["resourceVersion"]
             if not page["metadata"].get("continue"):
                 return
@@ -103,7 +104,7 @@ class KubeClient:
             async for chunk in response.content.iter_any():
                 *lines, partial = (partial + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    event = msgspec.json.decode(line)
+                    event = decode_json(line)
                     if event["type"] == "ERROR":
                         raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
                     yield event["type"], event["object"]

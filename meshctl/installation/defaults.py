@@ -11,6 +11,7 @@ IMAGE = f"meshctl:{__version__}"
 TESTED_ENVOY = "1.40"
 ENVOY_IMAGE = f"envoyproxy/envoy:v{TESTED_ENVOY}.2"
 
+LEASES = (NAME, "meshctl-status")
 CA_SECRET = "meshctl-ca"
 ROOT_CONFIG_MAP = "meshctl-ca-root"
 ROOT_KEY = "root-cert.pem"

@@ -26,7 +26,8 @@ def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
     first = [ref for kind in _FIRST for ref in ours if ref.kind == kind]
     rest = [ref for ref in reversed(ours) if ref not in (*crds, *binding, *first)]
 
-    yield from _delete(cluster, [*first, *rest, Ref("Lease", defaults.NAME, namespace)])
+    leases = [Ref("Lease", name, namespace) for name in defaults.LEASES]
+    yield from _delete(cluster, [*first, *rest, *leases])
     roots = list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
     refs = [Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, each["metadata"]["namespace"]) for each in roots]
     if count := len(list(_delete(cluster, refs))):

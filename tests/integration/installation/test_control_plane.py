@@ -72,8 +72,16 @@ def test_errors_are_refused_but_nothing_depends_on_it_and_a_broken_object_is_not
     site.api.kubectl("wait", "--for=condition=Established", "crd/virtualservices.networking.istio.io")
     held = BROKEN | {"metadata": {"name": "held", "namespace": "shop", "finalizers": ["example.com/hold"]}}
     assert complaint(held) == ""
+    # Deeper than Python's JSON readers go, and in the first list that the control plane reads.
+    deep = json.dumps(virtual_service("deep", route("reviews"), extra="HERE")).replace(
+        '"HERE"', "[" * 3000 + "]" * 3000
+    )
+    site.api.kubectl("create", "-f-", stdin=deep)
 
-    start()
+    control_plane = start()
+    assert control_plane.events(code="InvalidField", object="VirtualService book/deep", field="spec.extra")
+    with pytest.raises(CommandError, match="nested more than 100 deep"):
+        eventually(lambda: not site.api.kubectl("create", "--dry-run=server", "-f-", stdin=deep.replace("deep", "too")))
     refusal = eventually(lambda: complaint(BROKEN, "--dry-run=server"), 60)
     assert "VirtualService book/reviews has 2 errors" in refusal
     assert "spec.http[0].timeout: '5' is not a duration" in refusal and "write a number and a unit" in refusal

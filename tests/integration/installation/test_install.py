@@ -163,6 +163,7 @@ def test_uninstall_keeps_rules_and_the_ca_until_it_is_told_to_purge(site):
         manifest("v1", "ConfigMap", "meshctl-ca-root", "book"),
         manifest("v1", "ConfigMap", "meshctl-ca-root", "mesh"),
         manifest("coordination.k8s.io/v1", "Lease", "meshctl", "mesh"),
+        manifest("coordination.k8s.io/v1", "Lease", "meshctl-status", "mesh"),
         manifest("v1", "ConfigMap", "meshctl", "mesh"),
         manifest("v1", "Secret", "meshctl-ca", "mesh"),
         manifest("v1", "Secret", "cacerts", "mesh"),
