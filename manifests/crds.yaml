@@ -152,6 +152,14 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         properties:
+                          port: {type: integer}
+                          gateways:
+                            type: array
+                            items: {type: string}
+                          sourceLabels:
+                            type: object
+                            additionalProperties: {type: string}
+                          sourceNamespace: {type: string}
                           name: {type: string}
                           uri:
                             type: object
@@ -209,12 +217,6 @@ spec:
                                 exact: {type: string}
                                 prefix: {type: string}
                                 regex: {type: string}
-                          port: {type: integer}
-                          gateways:
-                            type: array
-                            items: {type: string}
-                          sourceLabels: {x-kubernetes-preserve-unknown-fields: true}
-                          sourceNamespace: {x-kubernetes-preserve-unknown-fields: true}
                           statPrefix: {type: string}
                     route:
                       type: array
@@ -266,6 +268,51 @@ spec:
                                     type: array
                                     items: {type: string}
                         required: [destination]
+                    redirect:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        uri: {type: string}
+                        prefixRewrite: {type: string}
+                        authority: {type: string}
+                        scheme: {type: string}
+                        port: {type: integer}
+                        derivePort:
+                          type: string
+                          enum: [FROM_PROTOCOL_DEFAULT, FROM_REQUEST_PORT]
+                        redirectCode: {type: integer}
+                    directResponse:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        status: {type: integer}
+                        body:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            string: {type: string}
+                            bytes: {type: string}
+                      required: [status]
+                    delegate:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        name: {type: string}
+                        namespace: {type: string}
+                      required: [name]
+                    rewrite:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        uri: {type: string}
+                        uriRegexRewrite:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            match: {type: string}
+                            rewrite: {type: string}
+                          required: [match]
+                        authority: {type: string}
                     timeout: {type: string}
                     retries:
                       type: object
@@ -276,7 +323,7 @@ spec:
                         retryOn: {type: string}
                         backoff: {type: string}
                         retryIgnorePreviousHosts: {type: boolean}
-                        retryRemoteLocalities: {x-kubernetes-preserve-unknown-fields: true}
+                        retryRemoteLocalities: {type: boolean}
                     fault:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -335,20 +382,174 @@ spec:
                             remove:
                               type: array
                               items: {type: string}
-                    redirect: {x-kubernetes-preserve-unknown-fields: true}
-                    directResponse: {x-kubernetes-preserve-unknown-fields: true}
-                    delegate: {x-kubernetes-preserve-unknown-fields: true}
-                    rewrite: {x-kubernetes-preserve-unknown-fields: true}
-                    corsPolicy: {x-kubernetes-preserve-unknown-fields: true}
-                    mirror: {x-kubernetes-preserve-unknown-fields: true}
-                    mirrors: {x-kubernetes-preserve-unknown-fields: true}
-                    mirrorPercent: {x-kubernetes-preserve-unknown-fields: true}
-                    mirrorPercentage: {x-kubernetes-preserve-unknown-fields: true}
+                    corsPolicy:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        allowOrigins:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              exact: {type: string}
+                              prefix: {type: string}
+                              regex: {type: string}
+                        allowOrigin:
+                          type: array
+                          items: {type: string}
+                        allowMethods:
+                          type: array
+                          items: {type: string}
+                        allowHeaders:
+                          type: array
+                          items: {type: string}
+                        exposeHeaders:
+                          type: array
+                          items: {type: string}
+                        maxAge: {type: string}
+                        allowCredentials: {type: boolean}
+                        unmatchedPreflights:
+                          type: string
+                          enum: [UNSPECIFIED, FORWARD, IGNORE]
+                    mirror:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        host: {type: string}
+                        subset: {type: string}
+                        port:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            number: {type: integer}
+                      required: [host]
+                    mirrorPercentage:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        value: {type: number}
+                    mirrorPercent: {type: integer}
+                    mirror_percent: {type: integer}
+                    mirrors:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          destination:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              host: {type: string}
+                              subset: {type: string}
+                              port:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  number: {type: integer}
+                            required: [host]
+                          percentage:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              value: {type: number}
+                        required: [destination]
+              tcp:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    match:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          port: {type: integer}
+                          gateways:
+                            type: array
+                            items: {type: string}
+                          sourceLabels:
+                            type: object
+                            additionalProperties: {type: string}
+                          sourceNamespace: {type: string}
+                          destinationSubnets:
+                            type: array
+                            items: {type: string}
+                          sourceSubnet: {x-kubernetes-preserve-unknown-fields: true}
+                    route:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          destination:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              host: {type: string}
+                              subset: {type: string}
+                              port:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  number: {type: integer}
+                            required: [host]
+                          weight: {type: integer}
+                        required: [destination]
+              tls:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    match:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          port: {type: integer}
+                          gateways:
+                            type: array
+                            items: {type: string}
+                          sourceLabels:
+                            type: object
+                            additionalProperties: {type: string}
+                          sourceNamespace: {type: string}
+                          destinationSubnets:
+                            type: array
+                            items: {type: string}
+                          sniHosts:
+                            type: array
+                            items: {type: string}
+                        required: [sniHosts]
+                    route:
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          destination:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              host: {type: string}
+                              subset: {type: string}
+                              port:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  number: {type: integer}
+                            required: [host]
+                          weight: {type: integer}
+                        required: [destination]
+                  required: [match]
               exportTo:
                 type: array
                 items: {type: string}
-              tcp: {x-kubernetes-preserve-unknown-fields: true}
-              tls: {x-kubernetes-preserve-unknown-fields: true}
           status: {type: object, x-kubernetes-preserve-unknown-fields: true}
   - name: v1beta1
     storage: false

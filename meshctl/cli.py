@@ -24,6 +24,8 @@ COMMANDS = (
     Command("check", "test an installation"),
     Command("uninstall", "remove meshctl from a cluster"),
     Command("inject", "add sidecars to the workloads in a YAML file"),
+    Command("analyze", "find mistakes in rules, in files or in a cluster"),
+    Command("wait", "wait until rules are live on every proxy"),
     Command("serve", "run the control plane"),
     Command("proxy-config", "show what one Envoy is running", ("pc",)),
     Command("proxy-status", "list connected proxies and whether they are in sync", ("ps",)),

@@ -41,7 +41,13 @@ class Code(StrEnum):
     MISSING_GATEWAY = "MissingGateway"
     MISSING_SECRET = "MissingSecret"
     MISSING_PROVIDER = "MissingProvider"
+    MISSING_DELEGATE = "MissingDelegate"
     RESERVED_PORT = "ReservedPort"
+    NO_PODS = "NoPods"
+    SHADOWED_RULE = "ShadowedRule"
+    SERVICE_PORT_IN_POLICY = "ServicePortInPolicy"
+    DENIES_TCP = "DeniesTcp"
+    TLS_MISMATCH = "TlsMismatch"
 
     @property
     def severity(self) -> Severity:

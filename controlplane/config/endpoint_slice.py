@@ -6,7 +6,6 @@ from controlplane.config.diagnostics import Code, ObjectKey, Report
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import IpAddress, Port
 from controlplane.config.schema import REQUIRED, IfBroken, PartialSpec, decode
-from controlplane.model.names import service_host
 from controlplane.model.value import Value
 
 
@@ -21,7 +20,7 @@ class SliceEndpoint(Value, frozen=True):
 
 
 class EndpointSlice(Value, frozen=True):
-    host: str
+    service: ObjectKey
     ports: tuple[tuple[str, int], ...]
     endpoints: tuple[SliceEndpoint, ...]
 
@@ -87,4 +86,4 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> EndpointSlice | No
         (port.name, port.port) for port in spec.ports if port.port and port.protocol == "TCP" and not port.broken
     )
     endpoints = (_endpoint(endpoint, meta.namespace) for endpoint in spec.endpoints)
-    return EndpointSlice(service_host(service, meta.namespace), ports, tuple(filter(None, endpoints)))
+    return EndpointSlice(ObjectKey("Service", meta.namespace, service), ports, tuple(filter(None, endpoints)))

@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.scalars import Count, Duration, HeaderName, HeaderValue, Percent, WholePercent, between
-from controlplane.config.schema import IfBroken, Invalid, Scalar, Spec, Unsupported
+from controlplane.config.schema import IfBroken, Inert, Invalid, Scalar, Spec
 from controlplane.model.route import Abort, Delay, HeaderEdits, Headers, Retries
 
 _RETRY_CONDITIONS = frozenset(
@@ -51,37 +51,43 @@ class RetriesSpec(Spec, frozen=True):
     retry_on: Annotated[_RetryOn | None, Scalar("string", _retry_on)] = None
     backoff: Duration | None = None
     retry_ignore_previous_hosts: bool | None = None
-    retry_remote_localities: Unsupported = None
+    retry_remote_localities: bool = False
 
 
-def retries(spec: RetriesSpec | None, report: Report) -> Retries | None:
-    if spec is None:
-        return Retries()
+def retries(spec: RetriesSpec, report: Report) -> Retries:
     attempts = Retries().attempts if "attempts" in spec.broken else spec.attempts
     if not attempts:
         if spec.per_try_timeout or spec.retry_on or spec.backoff:
             report.add(Code.NO_EFFECT, spec.where, "without attempts, nothing is retried", "set attempts to 1 or more")
-        return None
+        return Retries(attempts=0)
     conditions, statuses = spec.retry_on or (Retries().conditions, ())
-    return Retries(attempts, conditions, statuses, spec.per_try_timeout, spec.backoff, spec.retry_ignore_previous_hosts)
+    return Retries(
+        attempts,
+        conditions,
+        statuses,
+        spec.per_try_timeout,
+        spec.backoff,
+        spec.retry_ignore_previous_hosts,
+        spec.retry_remote_localities,
+    )
 
 
-class _Percentage(Spec, frozen=True):
+class Percentage(Spec, frozen=True):
     value: Percent = 0.0
 
 
 class _DelaySpec(Spec, frozen=True):
     fixed_delay: Duration | None = None
-    percentage: _Percentage | None = None
+    percentage: Percentage | None = None
     percent: WholePercent | None = None
-    exponential_delay: Unsupported = None
+    exponential_delay: Inert = None
 
 
 class _AbortSpec(Spec, frozen=True):
     http_status: Annotated[int | None, between(200, 599)] = None
     grpc_status: Annotated[int | None, Scalar("string", _grpc_status)] = None
-    percentage: _Percentage | None = None
-    http2_error: Unsupported = None
+    percentage: Percentage | None = None
+    http2_error: Inert = None
 
 
 class FaultSpec(Spec, frozen=True):

@@ -1,5 +1,7 @@
 """The kinds that meshctl reads, and the way in for any raw object."""
 
+import functools
+import marshal
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 
@@ -9,6 +11,7 @@ from controlplane.config import (
     endpoint_slice,
     gateway,
     mesh_config,
+    namespace,
     node,
     peer_authentication,
     pod,
@@ -21,25 +24,49 @@ from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectK
 from controlplane.config.envelope import check_envelope
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import DnsLabel, OptionalDnsLabel, matching
-from controlplane.config.schema import REQUIRED, PartialSpec, decode
+from controlplane.config.schema import REQUIRED, PartialSpec, Spec, decode, likely_field
+from controlplane.model.names import Naming
 
 NETWORKING = "networking.istio.io"
 SECURITY = "security.istio.io"
 SECURITY_VERSIONS = ("v1", "v1beta1")
 NETWORKING_VERSIONS = ("v1", "v1beta1", "v1alpha3")
+_SHORT_NAMES = {
+    "Gateway": "gw",
+    "VirtualService": "vs",
+    "DestinationRule": "dr",
+    "ServiceEntry": "se",
+    "WorkloadEntry": "we",
+    "WorkloadGroup": "wg",
+    "AuthorizationPolicy": "ap",
+    "PeerAuthentication": "pa",
+    "RequestAuthentication": "ra",
+    "Telemetry": "telemetry",
+}
+_Parser = Callable[[Meta, dict[str, Any], Report], object]
 
 
 class Kind(NamedTuple):
-    """A kind with no `parse` is watched only to tell its users that it has no effect."""
+    """A kind with no `parse` is watched only to tell its users that it has no effect, and what to use `instead`."""
 
     name: str
     group: str
     plural: str
-    parse: Callable[[Meta, dict[str, Any], Report], object] | None = None
+    parse: _Parser | None = None
     versions: tuple[str, ...] = ("v1",)
     is_namespaced: bool = True
     field_selector: str = ""
     only_own_namespace: bool = False
+    spec: type[Spec] | None = None
+    instead: str = ""
+
+    @property
+    def is_istio(self) -> bool:
+        return self.group.endswith(".istio.io")
+
+    @property
+    def short_name(self) -> str:
+        return _SHORT_NAMES.get(self.name, "")
 
 
 class Origin(NamedTuple):
@@ -52,12 +79,14 @@ class Origin(NamedTuple):
 
 
 class Parsed(NamedTuple):
-    """`value` is None if nothing of the object can be used."""
+    """`value` is None if nothing of the object can be used. `renamed` gives it for a mesh with other names."""
 
     key: ObjectKey
     value: object
     diagnostics: tuple[Diagnostic, ...] = ()
     origin: Origin | None = None
+    generation: int = 0
+    renamed: Callable[[Naming], object] | None = None
 
 
 Changes = Mapping[ObjectKey, Parsed | None]
@@ -67,27 +96,82 @@ _NOT_CERTIFICATES = ",".join(
     for name in ("helm.sh/release.v1", "kubernetes.io/service-account-token", "kubernetes.io/dockerconfigjson")
 )
 _SETTINGS_ONLY = f"metadata.name={mesh_config.NAME}"
+
+
+def _networking(name: str, plural: str, parse: _Parser, spec: type[Spec]) -> Kind:
+    return Kind(name, NETWORKING, plural, parse, NETWORKING_VERSIONS, spec=spec)
+
+
+def _security(name: str, plural: str, parse: _Parser, spec: type[Spec]) -> Kind:
+    return Kind(name, SECURITY, plural, parse, SECURITY_VERSIONS, spec=spec)
+
+
+_FOR_PLUGINS = "an AuthorizationPolicy with the action CUSTOM can hand requests to a service of your own"
 KINDS = (
-    Kind("Namespace", "", "namespaces", lambda meta, _raw, _report: meta.name, is_namespaced=False),
+    Kind("Namespace", "", "namespaces", namespace.parse, is_namespaced=False),
     Kind("Node", "", "nodes", node.parse, is_namespaced=False),
     Kind("Pod", "", "pods", pod.parse),
     Kind("Service", "", "services", service.parse),
     Kind("Secret", "", "secrets", secret.parse, field_selector=_NOT_CERTIFICATES),
     Kind("ConfigMap", "", "configmaps", mesh_config.parse, field_selector=_SETTINGS_ONLY, only_own_namespace=True),
     Kind("EndpointSlice", "discovery.k8s.io", "endpointslices", endpoint_slice.parse),
-    Kind("Gateway", NETWORKING, "gateways", gateway.parse, NETWORKING_VERSIONS),
-    Kind("VirtualService", NETWORKING, "virtualservices", virtual_service.parse, NETWORKING_VERSIONS),
-    Kind("DestinationRule", NETWORKING, "destinationrules", destination_rule.parse, NETWORKING_VERSIONS),
-    Kind("ServiceEntry", NETWORKING, "serviceentries"),
-    Kind("WorkloadEntry", NETWORKING, "workloadentries"),
-    Kind("Sidecar", NETWORKING, "sidecars"),
-    Kind("EnvoyFilter", NETWORKING, "envoyfilters", versions=("v1alpha3",)),
-    Kind("AuthorizationPolicy", SECURITY, "authorizationpolicies", authorization_policy.parse, SECURITY_VERSIONS),
-    Kind("PeerAuthentication", SECURITY, "peerauthentications", peer_authentication.parse, SECURITY_VERSIONS),
-    Kind("RequestAuthentication", SECURITY, "requestauthentications", request_authentication.parse, SECURITY_VERSIONS),
-    Kind("Telemetry", "telemetry.istio.io", "telemetries"),
+    _networking("Gateway", "gateways", gateway.parse, gateway.GatewaySpec),
+    _networking("VirtualService", "virtualservices", virtual_service.parse, virtual_service.VirtualServiceSpec),
+    _networking("DestinationRule", "destinationrules", destination_rule.parse, destination_rule.DestinationRuleSpec),
+    Kind("ServiceEntry", NETWORKING, "serviceentries", versions=NETWORKING_VERSIONS),
+    Kind("WorkloadEntry", NETWORKING, "workloadentries", versions=NETWORKING_VERSIONS),
+    Kind("Sidecar", NETWORKING, "sidecars", versions=NETWORKING_VERSIONS),
+    _security(
+        "AuthorizationPolicy",
+        "authorizationpolicies",
+        authorization_policy.parse,
+        authorization_policy.AuthorizationPolicySpec,
+    ),
+    _security(
+        "PeerAuthentication",
+        "peerauthentications",
+        peer_authentication.parse,
+        peer_authentication.PeerAuthenticationSpec,
+    ),
+    _security(
+        "RequestAuthentication",
+        "requestauthentications",
+        request_authentication.parse,
+        request_authentication.RequestAuthenticationSpec,
+    ),
+    Kind(
+        "WorkloadGroup",
+        NETWORKING,
+        "workloadgroups",
+        versions=NETWORKING_VERSIONS,
+        instead="write a WorkloadEntry for each machine",
+    ),
+    Kind(
+        "EnvoyFilter",
+        NETWORKING,
+        "envoyfilters",
+        versions=("v1alpha3",),
+        instead=f"edit headers and set policy with VirtualService and DestinationRule; {_FOR_PLUGINS}",
+    ),
+    Kind(
+        "ProxyConfig",
+        NETWORKING,
+        "proxyconfigs",
+        versions=("v1beta1",),
+        instead="set the proxy's workers and resources with the pod's sidecar.istio.io annotations",
+    ),
+    Kind(
+        "Telemetry",
+        "telemetry.istio.io",
+        "telemetries",
+        versions=("v1", "v1alpha1"),
+        instead=f"set access logs and tracing in the mesh's settings, the ConfigMap {mesh_config.NAME}",
+    ),
+    Kind("WasmPlugin", "extensions.istio.io", "wasmplugins", versions=("v1alpha1",), instead=_FOR_PLUGINS),
+    Kind("TrafficExtension", "extensions.istio.io", "trafficextensions", versions=("v1alpha1",), instead=_FOR_PLUGINS),
 )
 _BY_NAME = {kind.name: kind for kind in KINDS}
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LEFT_OUT = "the object is left out"
 
 
@@ -95,6 +179,7 @@ class _Metadata(PartialSpec, frozen=True):
     name: Annotated[str, matching(r"(?s).{1,253}", "a name of 1 to 253 characters"), REQUIRED] = ""
     namespace: OptionalDnsLabel = ""
     creation_timestamp: str = ""
+    generation: int = 0
 
 
 class _ServiceMetadata(_Metadata, frozen=True):
@@ -114,12 +199,28 @@ def parse_as(kind: Kind, raw: dict[str, Any], unnamed: ObjectKey | None = None) 
     if metadata.broken:
         return Parsed(naming.subject, None, tuple(naming.diagnostics))
     key = ObjectKey(kind.name, (metadata.namespace or "default") if kind.is_namespaced else "", metadata.name)
-    report, value = Report(key), None
+    report, value, renamed = Report(key), None, None
     if kind.parse:
         value = kind.parse(Meta(metadata.creation_timestamp, key), raw, report)
+        if kind.is_istio or kind.name == "Service":
+            renamed = functools.partial(_parse_again, kind, key, metadata.creation_timestamp, _packed(raw))
     else:
-        report.add(Code.UNSUPPORTED_KIND, ("kind",), f"meshctl does not support {kind.name}; the object has no effect")
-    return Parsed(key, value, tuple(report.diagnostics))
+        message = f"meshctl does not support {kind.name}; the object has no effect"
+        report.add(Code.UNSUPPORTED_KIND, ("kind",), message, kind.instead)
+    return Parsed(key, value, tuple(report.diagnostics), None, metadata.generation, renamed)
+
+
+def _packed(raw: dict[str, Any]) -> bytes:
+    """All that parsing reads, in a tenth of the memory that it takes as objects."""
+    annotations = raw["metadata"].get("annotations")
+    if isinstance(annotations, dict):
+        annotations = {name: text for name, text in annotations.items() if name != _LAST_APPLIED}
+    metadata = {"labels": raw["metadata"].get("labels"), "annotations": annotations}
+    return marshal.dumps(raw | {"metadata": metadata, "status": None})
+
+
+def _parse_again(kind: Kind, key: ObjectKey, created: str, packed: bytes, naming: Naming) -> object:
+    return kind.parse and kind.parse(Meta(created, key, naming), marshal.loads(packed), Report(key))
 
 
 def parse(raw: object, unnamed: ObjectKey) -> Parsed:
@@ -142,7 +243,8 @@ def parse(raw: object, unnamed: ObjectKey) -> Parsed:
         report.add(Code.INVALID_OBJECT, ("apiVersion",), message, f"use {expected}")
     elif is_istio:
         message = f"meshctl does not support the kind {header.kind!r:.80}; the object has no effect"
-        report.add(Code.UNSUPPORTED_KIND, ("kind",), message)
+        likely = likely_field(header.kind, (each.name for each in KINDS if each.is_istio))
+        report.add(Code.UNSUPPORTED_KIND, ("kind",), message, f"did you mean {likely}?" if likely else "")
     else:
         hint = "with --config, a Pod that has status.podIP stands for each workload" if group == "apps" else ""
         report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl does not read {header.kind!r:.80} objects", hint)

@@ -12,6 +12,7 @@ from controlplane.config.meta import Meta
 from controlplane.config.schema import IfBroken, Invalid, PartialSpec, Scalar, Spec, decode, fields
 from controlplane.model.access_log import AccessLog
 from controlplane.model.guard import Authorizer
+from controlplane.model.names import Naming
 from controlplane.model.value import Value
 
 NAME = "meshctl"
@@ -25,6 +26,7 @@ class MeshConfig(Value, frozen=True):
     access_log: AccessLog | None = None
     authorizers: tuple[Authorizer, ...] = ()
     jwks_roots: bytes = b""
+    naming: Naming = Naming()
 
 
 def _yaml(text: str) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """What objects of every kind have in common."""
 
 from collections.abc import Iterable
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from controlplane.config.diagnostics import ObjectKey
-from controlplane.model.names import service_host
+from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.schema import PartialSpec, decode
+from controlplane.model.names import Naming, service_host
 from controlplane.model.value import Value
 
 
@@ -13,6 +14,7 @@ class Meta(Value, frozen=True, order=True):
 
     created: str
     key: ObjectKey
+    naming: Naming = Naming()
 
     @property
     def namespace(self) -> str:
@@ -22,9 +24,22 @@ class Meta(Value, frozen=True, order=True):
     def name(self) -> str:
         return self.key.name
 
+    @property
+    def is_in_root(self) -> bool:
+        return self.namespace == self.naming.root_namespace
+
     def qualify(self, host: str) -> str:
         """A host without a dot is a Service in the rule's own namespace."""
-        return host if "." in host or host.startswith("*") else service_host(host, self.namespace)
+        is_short = "." not in host and not host.startswith("*")
+        return service_host(host, self.namespace, self.naming.cluster_domain) if is_short else host
+
+
+class _Labelled(PartialSpec, frozen=True):
+    labels: dict[str, str] = {}
+
+
+def labels_of(raw: dict[str, Any], report: Report) -> dict[str, str]:
+    return decode(_Labelled, raw["metadata"], ("metadata",), report).labels
 
 
 class HasMeta(Protocol):

@@ -6,7 +6,6 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import matching
 from controlplane.config.schema import REQUIRED, IfBroken, Spec, fields
-from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.model.value import Labels, Value
 
 GATEWAY_NAME_LABEL = "gateway.networking.k8s.io/gateway-name"
@@ -81,7 +80,7 @@ def _referred_to(references: list[_Reference], meta: Meta, report: Report) -> Ta
 
 
 def target(spec: TargetedSpec, meta: Meta, report: Report) -> Target:
-    is_in_root = meta.namespace == ROOT_NAMESPACE
+    is_in_root = meta.is_in_root
     references = [*filter(None, [spec.target_ref]), *spec.target_refs]
     if sum(map(bool, (spec.selector, spec.target_ref, spec.target_refs))) > 1:
         message = f"only one of selector, targetRef and targetRefs can be set; {_ON_NAMESPACE}"

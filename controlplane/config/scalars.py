@@ -70,6 +70,16 @@ def ip_address(text: str) -> str:
     return str(address)
 
 
+def subnet(text: str) -> str:
+    """The one spelling of a range of addresses. An address alone is a range of one."""
+    try:
+        if "%" not in text:
+            return str(ipaddress.ip_network(text, strict=False))
+    except ValueError:
+        pass
+    raise Invalid(f"{text!r:.80} is not an IP address or a range such as 10.0.0.0/8")
+
+
 def host_name(text: str) -> str:
     host = text.lower().removesuffix(".")
     if len(host) > 253 or not _HOST.fullmatch(host):
@@ -133,3 +143,10 @@ Token = Annotated[str, matching(_TOKEN, "a name without spaces or separators")]
 HeaderName = Annotated[str, matching(f":?{_TOKEN}", "a header name", lower=True)]
 HeaderValue = Annotated[str, Scalar("string", _header_value)]
 QueryName = Annotated[str, matching(r"(?s).{1,255}", "a query parameter's name of 1 to 255 characters")]
+FilePath = Annotated[str, matching(r"(?:/[!-}]{1,1024})?", "an absolute path, with no space or tilde")]
+SecretName = Annotated[str, matching(r"(?:[a-z0-9][-a-z0-9.]{0,252})?", "a Secret's name")]
+Subnet = Annotated[str, Scalar("string", subnet)]
+Selector = dict[
+    Annotated[str, matching(r"[^*]+", "a label's name")],
+    Annotated[str, matching(r"[^*]*", "a label's value; a selector has no wildcards")],
+]

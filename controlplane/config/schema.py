@@ -41,12 +41,14 @@ class NotSupported(NamedTuple):
     """Annotates a field of the API that we report instead of acting on."""
 
     consequence: str = "it is ignored"
+    even_in_istio: bool = False
 
 
 REQUIRED = "required"
 # A field that narrows what its object applies to. Ignoring a misspelling of it would apply the object to everything.
 NARROWS = "narrows"
 Unsupported = Annotated[object, NotSupported()]
+Inert = Annotated[object, NotSupported(even_in_istio=True)]  # Istio accepts it and does nothing with it.
 Irrelevant = object  # A field that other components act on, and that does not concern a mesh.
 
 
@@ -179,6 +181,9 @@ class _Decoder:
                     return tuple(entry for entry in items if entry is not None)
                 case MapOf():
                     return self._map(shape, raw, path, consequence)
+                case NotSupported(even_in_istio=True):
+                    self._report.add(Code.NO_EFFECT, path, "Istio does not act on this field, and nor does meshctl")
+                    return raw
                 case NotSupported():
                     self._ignored += 1
                     self._report.add(

@@ -9,6 +9,7 @@ from controlplane.config import pem
 from controlplane.config.diagnostics import Report
 from controlplane.config.meta import Meta
 from controlplane.config.schema import Invalid
+from controlplane.model.secret import Roots
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
 
@@ -20,7 +21,7 @@ class Secret(Value, frozen=True):
     """What is wrong with a part stands in its place."""
 
     key_pair: KeyPair | str
-    roots: bytes | str
+    roots: Roots | str
 
 
 def entry(raw: dict[str, Any], *names: str) -> bytes:
@@ -51,9 +52,9 @@ def _key_pair(raw: dict[str, Any]) -> KeyPair:
     return pair
 
 
-def _roots(raw: dict[str, Any]) -> bytes:
+def _roots(raw: dict[str, Any]) -> Roots:
     if roots := entry(raw, "cacert", "ca.crt"):
-        return pem.encode_certificates(pem.certificates(roots))
+        return Roots(pem.encode_certificates(pem.certificates(roots)))
     raise Invalid("it has no ca.crt")
 
 
@@ -62,7 +63,7 @@ def parse(meta: Meta, raw: dict[str, Any], _: Report) -> Secret:
         reason = "a Secret of this name may hold the mesh's CA, and is never sent to a proxy"
         return Secret(reason, reason)
     key_pair: KeyPair | str
-    roots: bytes | str
+    roots: Roots | str
     try:
         key_pair = _key_pair(raw)
     except Invalid as error:

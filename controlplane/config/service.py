@@ -9,7 +9,7 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import DNS_LABEL, HostName, OptionalDnsLabel, Port, between, ip_address
 from controlplane.config.schema import REQUIRED, IfBroken, Irrelevant, NotSupported, Scalar, Spec, decode
-from controlplane.model.names import is_ipv6, service_host
+from controlplane.model.names import is_ipv6
 from controlplane.model.value import Labels, Value
 
 
@@ -142,7 +142,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
     addresses = tuple(address for address in listed if address not in ("", "None"))
     return Service(
         meta=meta,
-        host=service_host(meta.name, meta.namespace),
+        host=meta.qualify(meta.name),
         ports=_ports(spec, report),
         addresses=() if "None" in listed else addresses,
         selector=frozenset(() if is_external else spec.selector.items()),

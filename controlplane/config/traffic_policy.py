@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Literal
 
+from controlplane.config.destination import PortSelector
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.scalars import (
     Count,
@@ -10,7 +11,6 @@ from controlplane.config.scalars import (
     DurationOrZero,
     HeaderName,
     HeaderValue,
-    Port,
     QueryName,
     Token,
     WholePercent,
@@ -179,10 +179,6 @@ class _Settings(Spec, frozen=True):
     connection_pool: _ConnectionPool | None = None
     outlier_detection: _OutlierDetection | None = None
     tls: _ClientTls | None = None
-
-
-class PortSelector(Spec, frozen=True):
-    number: Port | None = None
 
 
 class _PortSettings(_Settings, frozen=True):

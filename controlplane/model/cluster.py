@@ -3,13 +3,13 @@
 from enum import Enum, auto
 from typing import Literal
 
-from controlplane.model.tls import ClientTls
 from controlplane.model.value import Nanoseconds, Value
 
 
 class Discovery(Enum):
     ENDPOINTS = auto()
     DNS = auto()
+    REQUESTED_NAME = auto()
     ORIGINAL_DESTINATION = auto()
     LOCAL_APPLICATION = auto()
     NONE = auto()
@@ -77,6 +77,20 @@ class OutlierDetection(Value, frozen=True):
     min_health_percent: int = 0
 
 
+class Tunnel(Value, frozen=True):
+    """TCP is carried to `target`, a host and port, inside an HTTP CONNECT or POST request to the cluster."""
+
+    target: str
+    uses_post: bool
+
+
+class ClientTls(Value, frozen=True):
+    """Mutual TLS to a server with one of these identities: always, or to the endpoints that are marked for it."""
+
+    servers: tuple[str, ...]
+    is_per_endpoint: bool
+
+
 class Cluster(Value, frozen=True):
     """`targets` and `target_port` name the DNS host or the application. `sources` are addresses to call from."""
 
@@ -90,6 +104,7 @@ class Cluster(Value, frozen=True):
     target_port: int = 0
     sources: tuple[str, ...] = ()
     tls: ClientTls | None = None
+    tunnel: Tunnel | None = None
 
 
 class Locality(Value, frozen=True, order=True):

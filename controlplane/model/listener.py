@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from controlplane.model.cluster import Tunnel
 from controlplane.model.guard import Guard
 from controlplane.model.route import VirtualHost
 from controlplane.model.tls import ServerTls
@@ -31,10 +32,21 @@ class Opening(Enum):
 
 
 class TcpProxy(Value, frozen=True):
+    """With `weights`, connections are shared among those clusters, of which `cluster` is the first.
+
+    With a `lookup_port`, the cluster connects to that port of whatever name the client's TLS asks for.
+    """
+
     cluster: str
     hash_source_ip: bool = False
     idle_timeout: Nanoseconds | None = None
     max_duration: Nanoseconds | None = None
+    weights: tuple[tuple[str, int], ...] = ()
+    tunnel: Tunnel | None = None
+    lookup_port: int = 0
+
+    def clusters(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.weights) or (self.cluster,)
 
 
 class HttpProxy(Value, frozen=True):
@@ -42,6 +54,7 @@ class HttpProxy(Value, frozen=True):
 
     table: str
     inline: VirtualHost | None = None
+    stat_prefix: str = ""
 
 
 class Chain(Value, frozen=True):
@@ -51,6 +64,7 @@ class Chain(Value, frozen=True):
     opening: Opening = Opening.ANY
     tls: ServerTls | None = None
     server_name: str = "*"
+    subnet: str = ""
 
 
 class Listener(Value, frozen=True):
@@ -64,6 +78,7 @@ class Listener(Value, frozen=True):
     detection_timeout: Nanoseconds | None = None
     uninspected_ports: tuple[int, ...] = ()
     guard: Guard = Guard()
+    reads_server_name: bool = False
 
 
 def any_address(ipv6: bool) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
 """Host names, and the resource names that users know from Istio."""
 
+from controlplane.model.value import Value
+
 CLUSTER_DOMAIN = "cluster.local"
 TRUST_DOMAIN = "cluster.local"
 ROOT_NAMESPACE = "istio-system"
@@ -9,13 +11,29 @@ BLACK_HOLE_CLUSTER = "BlackHoleCluster"
 INBOUND_PASSTHROUGH_CLUSTER = "InboundPassthroughCluster"
 
 
-def service_host(name: str, namespace: str) -> str:
-    return f"{name}.{namespace}.svc.{CLUSTER_DOMAIN}"
+class Naming(Value, frozen=True, order=True):
+    """The mesh's settings that change what an object's own text means."""
+
+    cluster_domain: str = CLUSTER_DOMAIN
+    root_namespace: str = ROOT_NAMESPACE
+
+
+def service_host(name: str, namespace: str, cluster_domain: str = CLUSTER_DOMAIN) -> str:
+    return f"{name}.{namespace}.svc.{cluster_domain}"
 
 
 def host_covers(pattern: str, host: str) -> bool:
     """Whether every name that `host` stands for is one that `pattern` stands for. Either may start with `*`."""
     return host.endswith(pattern[1:]) if pattern.startswith("*") else host == pattern
+
+
+def hosts_overlap(one: str, other: str) -> bool:
+    return host_covers(one, other) or host_covers(other, one)
+
+
+def is_server_name(pattern: str) -> bool:
+    """Whether TLS can be matched against it. There, a star stands only for whole labels."""
+    return not pattern.startswith("*") or pattern[:2] in ("*", "*.")
 
 
 def outbound_cluster(host: str, port: int, subset: str = "") -> str:
@@ -32,3 +50,8 @@ def inbound_cluster(host: str, port: int, port_name: str) -> str:
 
 def is_ipv6(address: str) -> bool:
     return ":" in address
+
+
+def is_socket_path(address: str) -> bool:
+    """Whether it is a Unix socket's. An abstract one starts with an at sign."""
+    return address.startswith(("/", "@"))

@@ -1,5 +1,6 @@
 """What happens to an HTTP request."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from controlplane.model.cluster import HashKey
@@ -12,6 +13,7 @@ class TextMatch(Value, frozen=True):
 
 
 ANY_PATH = TextMatch("prefix", "/")
+MAX_BODY_BYTES = 2**20  # Of a response that a route gives itself.
 
 
 class RequestMatch(Value, frozen=True):
@@ -48,6 +50,7 @@ class Retries(Value, frozen=True):
     per_try_timeout: Nanoseconds | None = None
     backoff: Nanoseconds | None = None
     on_another_host: bool | None = None
+    in_other_localities: bool = False
 
 
 class Delay(Value, frozen=True):
@@ -67,28 +70,66 @@ class Target(Value, frozen=True):
     headers: Headers = Headers()
 
 
+class Rewrite(Value, frozen=True):
+    """`path` replaces what `pattern` finds, or with no pattern the part of the path that the route matched."""
+
+    path: str = ""
+    pattern: str = ""
+    authority: str = ""
+
+
+class Mirror(Value, frozen=True):
+    cluster: str
+    percent: float
+
+
+class Cors(Value, frozen=True):
+    origins: tuple[TextMatch, ...]
+    methods: tuple[str, ...]
+    headers: tuple[str, ...]
+    exposed_headers: tuple[str, ...]
+    max_age: Nanoseconds | None
+    allows_credentials: bool | None
+    forwards_unmatched_preflights: bool
+
+
 class Forward(Value, frozen=True):
     targets: tuple[Target, ...]
     timeout: Nanoseconds | None = None
     retries: Retries | None = None
     hash_keys: tuple[HashKey, ...] = ()
+    rewrite: Rewrite | None = None
+    mirrors: tuple[Mirror, ...] = ()
 
 
 class Respond(Value, frozen=True):
     status: int
-    body: str
+    body: str | bytes
+
+
+class Redirect(Value, frozen=True):
+    """What is empty stays as it was in the request. `prefix` replaces the part of the path that the route matched."""
+
+    status: int = 301
+    scheme: str = ""
+    authority: str = ""
+    port: int = 0
+    path: str = ""
+    prefix: str = ""
 
 
 class Route(Value, frozen=True):
     """`origin` is the API path of the object that asked for this route."""
 
     name: str
-    action: Forward | Respond
+    action: Forward | Respond | Redirect
     match: RequestMatch = RequestMatch()
     headers: Headers = Headers()
     delay: Delay | None = None
     abort: Abort | None = None
     origin: str = ""
+    cors: Cors | None = None
+    stat_prefix: str = ""
 
 
 class VirtualHost(Value, frozen=True):
@@ -96,3 +137,9 @@ class VirtualHost(Value, frozen=True):
     domains: tuple[str, ...]
     routes: tuple[Route, ...]
     redirect_to_https: bool = False
+
+    def clusters(self) -> Iterator[str]:
+        for route in self.routes:
+            if isinstance(route.action, Forward):
+                yield from (target.cluster for target in route.action.targets)
+                yield from (mirror.cluster for mirror in route.action.mirrors)

@@ -20,13 +20,6 @@ def spiffe_id(namespace: str, service_account: str) -> str:
     return f"spiffe://{TRUST_DOMAIN}/ns/{namespace}/sa/{service_account}"
 
 
-class ClientTls(Value, frozen=True):
-    """Mutual TLS to a server with one of these identities: always, or to the endpoints that are marked for it."""
-
-    servers: tuple[str, ...]
-    is_per_endpoint: bool
-
-
 class ServerTls(Value, frozen=True):
     """With `client_roots`, clients must show a certificate, and it must have one of `client_names` if there are any."""
 

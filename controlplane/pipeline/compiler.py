@@ -9,6 +9,7 @@ from controlplane.config.kinds import Changes, Origin
 from controlplane.incremental import Database, Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.pipeline.gateway import gateway_snapshot
+from controlplane.pipeline.intake import Intake
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.findings import CHECKED_KINDS, findings
 from controlplane.translate.kubernetes.workloads import proxy_with
@@ -31,6 +32,7 @@ class Compiler:
     def __init__(self, settings: Settings, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self.db = Database(on_error)
         self.db.stage(SETTINGS, None, settings)
+        self._intake = Intake(settings.namespace)
         self._staged: set[ObjectKey] = set()
         self._of_form: dict[ObjectKey, tuple[Diagnostic, ...]] = {}
         self._origins: dict[ObjectKey, Origin] = {}
@@ -40,7 +42,7 @@ class Compiler:
 
     def stage(self, changes: Changes) -> None:
         """Take these at the next commit. None deletes an object."""
-        for key, parsed in changes.items():
+        for key, parsed in self._intake.take(changes).items():
             value = parsed.value if parsed else None
             if key.kind in BY_KIND:
                 self.db.stage(BY_KIND[key.kind], key, value)

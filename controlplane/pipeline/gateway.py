@@ -4,17 +4,15 @@ from controlplane.incremental import Database, query
 from controlplane.model.guard import Guard
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
-from controlplane.model.route import Forward
-from controlplane.pipeline.shared import PerService, clusters_for, encoded_listener, endpoints_of
+from controlplane.pipeline.shared import PerService, clusters_of, encoded_listener, endpoints_of, secrets_of
 from controlplane.render.guard import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
-from controlplane.render.tls import secret_resource
+from controlplane.render.secrets import secret_resource
 from controlplane.translate.istio import gateway_hosts, gateway_listeners
-from controlplane.translate.istio.authorization import guard, guard_clusters
+from controlplane.translate.istio.authorization import guard_clusters, guard_of
 from controlplane.translate.istio.gateway_hosts import HostPlan
 from controlplane.translate.istio.gateway_listeners import Entrance
 from controlplane.translate.istio.gateway_secrets import secrets_for
-from controlplane.translate.kubernetes.workloads import pod_of
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 _Entrances = tuple[Entrance, ...]
@@ -24,9 +22,7 @@ _Entrances = tuple[Entrance, ...]
 def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
     """A virtual host, and the clusters that it uses."""
     host = gateway_hosts.virtual_host(db, plan)
-    actions = [route.action for route in host.routes] if host else []
-    used = frozenset(target.cluster for action in actions if isinstance(action, Forward) for target in action.targets)
-    return Fragment.of(virtual_host_bytes(host)), used
+    return Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ())
 
 
 @query
@@ -70,13 +66,19 @@ def _secrets(db: Database, namespace: str, entrances: _Entrances) -> Layer:
 
 
 @query
+def _client_secrets(db: Database, entrances: _Entrances, policy: Guard) -> Layer:
+    hosts = sorted(set(map(outbound_cluster_host, _used_clusters(db, entrances, policy))))
+    return Layer(secret for host in hosts for secret in secrets_of(db, entrances[0].scope, host))
+
+
+@query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     entrances = gateway_listeners.entrances(db, proxy)
-    policy = guard(db, proxy.namespace, pod_of(db, proxy).labels)
+    policy = guard_of(db, proxy)
     return {
-        CDS: View((_of_used_clusters(db, clusters_for(proxy), entrances, policy), _policy_clusters(db, policy))),
+        CDS: View((_of_used_clusters(db, clusters_of, entrances, policy), _policy_clusters(db, policy))),
         EDS: View((_of_used_clusters(db, endpoints_of, entrances, policy),)),
         LDS: View((_listeners(db, entrances, proxy.has_ipv6, policy),)),
         RDS: View((_tables(db, entrances),)),
-        SDS: View((_secrets(db, proxy.namespace, entrances),)),
+        SDS: View((_secrets(db, proxy.namespace, entrances), _client_secrets(db, entrances, policy))),
     }

@@ -5,7 +5,8 @@ from controlplane.model.listener import Listener
 from controlplane.model.names import is_ipv6
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import VirtualHost
-from controlplane.pipeline.shared import PerService, clusters_for, encoded_listener, endpoints_of
+from controlplane.model.scope import Scope
+from controlplane.pipeline.shared import PerService, clusters_of, encoded_listener, endpoints_of
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.guard import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
@@ -21,7 +22,7 @@ _FALLBACK_CLUSTERS = Layer(map(cluster_resource, outbound_listeners.FALLBACK_CLU
 
 
 @query
-def _own_tables_of(db: Database, scope: str, host: str) -> tuple[Resource, ...]:
+def _own_tables_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
     service = service_at(db, host)
     if service is None:
         return ()
@@ -34,12 +35,12 @@ def _own_tables_of(db: Database, scope: str, host: str) -> tuple[Resource, ...]:
 
 
 @query
-def _of_namespace(db: Database, per_service: PerService, scope: str, namespace: str) -> list[Resource]:
+def _of_namespace(db: Database, per_service: PerService, scope: Scope, namespace: str) -> list[Resource]:
     return [resource for host in hosts_in(db, namespace) for resource in per_service(db, scope, host)]
 
 
 @query
-def _of_all_services(db: Database, per_service: PerService, scope: str) -> Layer:
+def _of_all_services(db: Database, per_service: PerService, scope: Scope) -> Layer:
     resources: list[Resource] = []
     for namespace in service_namespaces(db):
         resources += _of_namespace(db, per_service, scope, namespace)
@@ -47,23 +48,23 @@ def _of_all_services(db: Database, per_service: PerService, scope: str) -> Layer
 
 
 @query
-def _service_host(db: Database, scope: str, host: str, port: int, is_local: bool) -> bytes:
+def _service_host(db: Database, scope: Scope, host: str, port: int, is_local: bool) -> bytes:
     return virtual_host_bytes(outbound_hosts.service_virtual_host(db, scope, host, port, is_local))
 
 
 @query
-def _namespace_hosts(db: Database, scope: str, namespace: str, port: int, is_local: bool) -> Fragment:
+def _namespace_hosts(db: Database, scope: Scope, namespace: str, port: int, is_local: bool) -> Fragment:
     hosts = outbound_hosts.service_hosts_by_port(db, namespace).get(port, ())
     return Fragment.of(b"".join([_service_host(db, scope, host, port, is_local) for host in hosts]))
 
 
 @query
-def _other_host(db: Database, scope: str, host: str, port: int) -> Fragment:
+def _other_host(db: Database, scope: Scope, host: str, port: int) -> Fragment:
     return Fragment.of(virtual_host_bytes(outbound_hosts.other_virtual_host(db, scope, host, port)))
 
 
 @query
-def _shared_table(db: Database, scope: str, local_namespace: str, port: int) -> Resource:
+def _shared_table(db: Database, scope: Scope, local_namespace: str, port: int) -> Resource:
     namespaces = outbound_hosts.namespaces_by_port(db).get(port, ())
     services = [_namespace_hosts(db, scope, namespace, port, namespace == local_namespace) for namespace in namespaces]
     others = [_other_host(db, scope, host, port) for host in outbound_hosts.other_hosts(db, local_namespace, port)]
@@ -71,22 +72,22 @@ def _shared_table(db: Database, scope: str, local_namespace: str, port: int) -> 
 
 
 @query
-def _shared_tables(db: Database, namespace: str) -> Layer:
+def _shared_tables(db: Database, scope: Scope, namespace: str) -> Layer:
     """A namespace needs a table of its own only for ports where it can call a Service by its bare name."""
-    scope, local_ports = scope_of(db, namespace), outbound_hosts.service_hosts_by_port(db, namespace)
+    local_ports = outbound_hosts.service_hosts_by_port(db, namespace)
     ports = outbound_hosts.shared_ports(db)
     return Layer([_shared_table(db, scope, namespace if port in local_ports else "", port) for port in ports])
 
 
 @query
-def _namespace_claims(db: Database, scope: str, namespace: str) -> list[Claim]:
+def _namespace_claims(db: Database, scope: Scope, namespace: str) -> list[Claim]:
     return [
         claim for host in hosts_in(db, namespace) for claim in outbound_listeners.service_listeners(db, scope, host)
     ]
 
 
 @query
-def _outbound_listeners(db: Database, scope: str, ipv6: bool) -> Layer:
+def _outbound_listeners(db: Database, scope: Scope, ipv6: bool) -> Layer:
     claims = [claim for namespace in service_namespaces(db) for claim in _namespace_claims(db, scope, namespace)]
     by_address: dict[str, Listener] = {}
     for claim in sorted(claims, key=lambda claim: claim.rank):
@@ -106,12 +107,12 @@ def _inbound_layers(db: Database, proxy: Proxy) -> tuple[Layer, Layer]:
 
 @query
 def sidecar_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    scope = scope_of(db, proxy.namespace)
+    scope = scope_of(db, proxy)
     inbound_clusters, inbound_listeners = _inbound_layers(db, proxy)
     return {
-        CDS: View((_of_all_services(db, clusters_for(proxy), scope), inbound_clusters, _FALLBACK_CLUSTERS)),
+        CDS: View((_of_all_services(db, clusters_of, scope), inbound_clusters, _FALLBACK_CLUSTERS)),
         EDS: View((_of_all_services(db, endpoints_of, scope),)),
         LDS: View((_outbound_listeners(db, scope, proxy.has_ipv6), inbound_listeners)),
-        RDS: View((_shared_tables(db, proxy.namespace), _of_all_services(db, _own_tables_of, scope))),
+        RDS: View((_shared_tables(db, scope, proxy.namespace), _of_all_services(db, _own_tables_of, scope))),
         SDS: View(),
     }

@@ -13,8 +13,8 @@ from controlplane.model.cluster import (
     OutlierDetection,
 )
 from controlplane.model.value import Nanoseconds
+from controlplane.render.client_tls import set_client_tls
 from controlplane.render.protobuf import ADS, address, duration, encode, pack, socket_address, uint32
-from controlplane.render.tls import set_client_tls
 from controlplane.xds.resources import CDS, Resource
 
 _UNLIMITED = 2**32 - 1

@@ -5,8 +5,8 @@ from envoy.config.core.v3 import base_pb2, health_check_pb2
 from envoy.config.endpoint.v3 import endpoint_components_pb2, endpoint_pb2
 
 from controlplane.model.cluster import Endpoint
+from controlplane.render.client_tls import MUTUAL_TLS_MARK
 from controlplane.render.protobuf import address, encode
-from controlplane.render.tls import MUTUAL_TLS_MARK
 from controlplane.xds.resources import EDS, Resource
 
 

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from controlplane.model.access_rule import Rules
 from controlplane.model.guard import Action, Guard
+from controlplane.model.listener import TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.render.ext_authz import HTTP_RBAC, TCP_RBAC, http_check, match_prefix, tcp_check
 from controlplane.render.jwt import JWT_FILTER, jwt_config, key_clusters
@@ -29,14 +30,16 @@ def http_filters(guard: Guard) -> list[http_connection_manager_pb2.HttpFilter]:
     return [http_connection_manager_pb2.HttpFilter(name=name, typed_config=pack(config)) for name, config in filters]
 
 
-def network_filters(guard: Guard, cluster: str) -> tuple[list[listener_components_pb2.Filter], str]:
-    """The filters that go before tcp_proxy, and the cluster for it to name. Call `hold_upstream` on it too."""
+def network_filters(guard: Guard, proxy: TcpProxy) -> tuple[list[listener_components_pb2.Filter], str | None]:
+    """The filters that go before tcp_proxy, and any other cluster for it to name. Call `hold_upstream` on it too."""
     guard = guard.for_tcp()
     named = _filters(guard, is_http=False)
     filters = [listener_components_pb2.Filter(name=name, typed_config=pack(config)) for name, config in named]
     if guard.allow is None and not guard.deny:
-        return filters, cluster
-    return [gate_filter(guard, cluster), *filters], BLACK_HOLE_CLUSTER
+        return filters, None
+    if proxy.weights:
+        return [gate_filter(guard, ""), *filters], None
+    return [gate_filter(guard, proxy.cluster), *filters], BLACK_HOLE_CLUSTER
 
 
 def hold_upstream(guard: Guard, proxy: tcp_proxy_pb2.TcpProxy, port: int | None) -> None:

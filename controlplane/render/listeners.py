@@ -18,6 +18,7 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP
 from controlplane.render import guard
 from controlplane.render.access_logs import access_logs
+from controlplane.render.cors import CORS_CONFIG, CORS_FILTER
 from controlplane.render.faults import FAULT_FILTER, fault_config
 from controlplane.render.protobuf import ADS, FOREVER, TRUE, address, duration, encode, pack
 from controlplane.render.request_state import STATE_FILTER, request_state
@@ -66,7 +67,7 @@ def listener_resource(listener: Listener, log: AccessLog | None) -> Resource:
 
 
 def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:
-    if any(chain.tls for chain in listener.chains):
+    if listener.reads_server_name or any(chain.tls or chain.server_name != "*" for chain in listener.chains):
         yield "tls_inspector", tls_inspector_pb2.TlsInspector()
     # It stays under STRICT, which has no use for it: removing it would drain every connection.
     detects = (Opening.HTTP, Opening.PLAIN_HTTP, Opening.MESH_HTTP)
@@ -81,6 +82,9 @@ def _chain(chain: Chain, listener: Listener, log: AccessLog | None) -> listener_
         match.destination_port.value = chain.port
     if chain.server_name != "*":
         match.server_names.append(chain.server_name)
+    if chain.subnet:
+        first, _, length = chain.subnet.partition("/")
+        match.prefix_ranges.add(address_prefix=first).prefix_len.value = int(length)
     message = listener_components_pb2.FilterChain(
         name=chain.name, filter_chain_match=match if match.ByteSize() else None
     )
@@ -95,7 +99,9 @@ def _chain(chain: Chain, listener: Listener, log: AccessLog | None) -> listener_
     proxy = _tcp_proxy(chain.handler)
     proxy.access_log.extend(access_logs(log))
     if proxy.cluster != BLACK_HOLE_CLUSTER:
-        checks, proxy.cluster = guard.network_filters(listener.guard, proxy.cluster)
+        checks, cluster = guard.network_filters(listener.guard, chain.handler)
+        if cluster:
+            proxy.cluster = cluster
         message.filters.extend(checks)
         guard.hold_upstream(listener.guard, proxy, chain.port)
     message.filters.add(name="envoy.filters.network.tcp_proxy", typed_config=pack(proxy))
@@ -109,6 +115,11 @@ def _tcp_proxy(proxy: TcpProxy) -> tcp_proxy_pb2.TcpProxy:
         idle_timeout=duration(proxy.idle_timeout),
         max_downstream_connection_duration=duration(proxy.max_duration),
     )
+    for name, weight in proxy.weights:
+        message.weighted_clusters.clusters.add(name=name, weight=weight)
+    if proxy.tunnel:
+        message.tunneling_config.hostname = proxy.tunnel.target
+        message.tunneling_config.use_post = proxy.tunnel.uses_post
     if proxy.hash_source_ip:
         message.hash_policy.add().source_ip.SetInParent()
     return message
@@ -118,8 +129,9 @@ def _connection_manager(
     chain: Chain, proxy: HttpProxy, listener: Listener
 ) -> http_connection_manager_pb2.HttpConnectionManager:
     is_inbound = listener.role is Role.INBOUND_CAPTURE
+    usual_prefix = f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}"
     manager = http_connection_manager_pb2.HttpConnectionManager(
-        stat_prefix=f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}",
+        stat_prefix=proxy.stat_prefix or usual_prefix,
         normalize_path=TRUE,
         stream_idle_timeout=FOREVER,
         http_filters=guard.http_filters(listener.guard),
@@ -139,6 +151,7 @@ def _connection_manager(
         manager.rds.route_config_name = proxy.table
         manager.rds.config_source.CopyFrom(ADS)
         manager.http_filters.add(name=STATE_FILTER, typed_config=request_state())
+        manager.http_filters.add(name=CORS_FILTER, typed_config=CORS_CONFIG)
         manager.http_filters.add(name=FAULT_FILTER, typed_config=fault_config())
     manager.http_filters.add(name="envoy.filters.http.router", typed_config=pack(router_pb2.Router()))
     return manager

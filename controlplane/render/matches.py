@@ -6,7 +6,7 @@ from envoy.type.matcher.v3 import regex_pb2, string_pb2
 from controlplane.model.route import RequestMatch, TextMatch
 
 
-def _string_matcher(match: TextMatch) -> string_pb2.StringMatcher:
+def string_matcher(match: TextMatch) -> string_pb2.StringMatcher:
     if match.kind == "regex":
         return string_pb2.StringMatcher(safe_regex=regex_pb2.RegexMatcher(regex=match.text))
     if match.kind == "prefix":
@@ -19,7 +19,7 @@ def _header_matcher(name: str, match: TextMatch, invert: bool) -> route_componen
         return route_components_pb2.HeaderMatcher(name=name, present_match=True, invert_match=invert)
     # Envoy fails any comparison with a missing header, inverted or not, unless told to take it as empty.
     return route_components_pb2.HeaderMatcher(
-        name=name, string_match=_string_matcher(match), invert_match=invert, treat_missing_header_as_empty=invert
+        name=name, string_match=string_matcher(match), invert_match=invert, treat_missing_header_as_empty=invert
     )
 
 
@@ -39,5 +39,5 @@ def route_match(match: RequestMatch) -> route_components_pb2.RouteMatch:
         if text.kind == "present":
             message.query_parameters.add(name=name, present_match=True)
         else:
-            message.query_parameters.add(name=name, string_match=_string_matcher(text))
+            message.query_parameters.add(name=name, string_match=string_matcher(text))
     return message

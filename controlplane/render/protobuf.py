@@ -1,11 +1,13 @@
 """Small messages that several resource types use."""
 
 from envoy.config.core.v3 import address_pb2, config_source_pb2
+from envoy.type.v3 import percent_pb2
 from google.protobuf.any_pb2 import Any
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.wrappers_pb2 import BoolValue, UInt32Value
 
+from controlplane.model.names import is_socket_path
 from controlplane.model.value import Nanoseconds
 
 TRUE = BoolValue(value=True)
@@ -36,9 +38,16 @@ def uint32(number: int | None) -> UInt32Value | None:
     return None if number is None else UInt32Value(value=number)
 
 
+def share(percent: float) -> percent_pb2.FractionalPercent:
+    millionths = round(percent * 10_000)
+    return percent_pb2.FractionalPercent(numerator=millionths, denominator=percent_pb2.FractionalPercent.MILLION)
+
+
 def socket_address(host: str, port: int) -> address_pb2.SocketAddress:
     return address_pb2.SocketAddress(address=host, port_value=port)
 
 
 def address(host: str, port: int) -> address_pb2.Address:
+    if is_socket_path(host):
+        return address_pb2.Address(pipe=address_pb2.Pipe(path=host))
     return address_pb2.Address(socket_address=socket_address(host, port))

@@ -4,19 +4,43 @@ from collections.abc import Iterable
 
 from envoy.config.route.v3 import route_components_pb2, route_pb2
 from envoy.extensions.retry.host.previous_hosts.v3 import previous_hosts_pb2
+from envoy.extensions.retry.priority.previous_priorities.v3 import previous_priorities_config_pb2
 
 from controlplane.model.cluster import HashKey
-from controlplane.model.route import Forward, Headers, Respond, Retries, Route, VirtualHost
+from controlplane.model.route import (
+    MAX_BODY_BYTES,
+    Forward,
+    Headers,
+    Mirror,
+    Redirect,
+    Respond,
+    Retries,
+    Rewrite,
+    Route,
+    VirtualHost,
+)
+from controlplane.render.cors import CORS_FILTER, cors_policy
 from controlplane.render.faults import FAULT_FILTER, fault_config
 from controlplane.render.headers import set_header_edits
 from controlplane.render.matches import route_match
-from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, pack, uint32
+from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, pack, share, uint32
 from controlplane.render.request_state import PEER_ADDRESS
 from controlplane.xds.resources import RDS, Fragment, Resource
 
 _AVOID_PREVIOUS_HOSTS = route_components_pb2.RetryPolicy.RetryHostPredicate(
     name="envoy.retry_host_predicates.previous_hosts", typed_config=pack(previous_hosts_pb2.PreviousHostsPredicate())
 )
+_AVOID_PREVIOUS_LOCALITIES = route_components_pb2.RetryPolicy.RetryPriority(
+    name="envoy.retry_priorities.previous_priorities",
+    typed_config=pack(previous_priorities_config_pb2.PreviousPrioritiesConfig(update_frequency=2)),
+)
+_REDIRECTS = {
+    301: "MOVED_PERMANENTLY",
+    302: "FOUND",
+    303: "SEE_OTHER",
+    307: "TEMPORARY_REDIRECT",
+    308: "PERMANENT_REDIRECT",
+}
 
 
 def route_table(name: str, *hosts: VirtualHost) -> route_pb2.RouteConfiguration:
@@ -30,8 +54,11 @@ def virtual_host_bytes(host: VirtualHost | None) -> bytes:
     return encode(route_pb2.RouteConfiguration(virtual_hosts=[_virtual_host(host)])) if host else b""
 
 
-def route_table_resource(name: str, hosts: Iterable[Fragment]) -> Resource:
-    return Resource.joining(RDS, name, [Fragment.of(encode(route_table(name))), *hosts])
+def route_table_resource(name: str, hosts: Iterable[Fragment], by_port: bool = False) -> Resource:
+    table = route_table(name)
+    table.max_direct_response_body_size_bytes.value = MAX_BODY_BYTES
+    table.ignore_port_in_host_matching = not by_port
+    return Resource.joining(RDS, name, [Fragment.of(encode(table)), *hosts])
 
 
 def _virtual_host(host: VirtualHost) -> route_components_pb2.VirtualHost:
@@ -42,14 +69,18 @@ def _virtual_host(host: VirtualHost) -> route_components_pb2.VirtualHost:
 
 
 def _route(route: Route) -> route_components_pb2.Route:
-    message = route_components_pb2.Route(name=route.name, match=route_match(route.match))
+    message = route_components_pb2.Route(name=route.name, match=route_match(route.match), stat_prefix=route.stat_prefix)
     if isinstance(route.action, Respond):
         message.direct_response.status = route.action.status
-        message.direct_response.body.inline_string = route.action.body
+        if body := route.action.body:
+            message.direct_response.body.inline_bytes = body.encode() if isinstance(body, str) else body
+    elif isinstance(route.action, Redirect):
+        message.redirect.CopyFrom(_redirect(route.action))
     else:
         message.route.CopyFrom(_forward(route.action))
-        if route.headers.authority:
-            message.route.host_rewrite_literal = route.headers.authority
+        _set_rewrite(message.route, route.action.rewrite or Rewrite(), route.headers.authority)
+    if route.cors:
+        message.typed_per_filter_config[CORS_FILTER].CopyFrom(cors_policy(route.cors))
     set_header_edits(message, route.headers)
     if route.delay or route.abort:
         message.typed_per_filter_config[FAULT_FILTER].CopyFrom(fault_config(route.delay, route.abort))
@@ -58,20 +89,49 @@ def _route(route: Route) -> route_components_pb2.Route:
     return message
 
 
+def _redirect(redirect: Redirect) -> route_components_pb2.RedirectAction:
+    return route_components_pb2.RedirectAction(
+        response_code=_REDIRECTS[redirect.status],
+        scheme_redirect=redirect.scheme or None,
+        host_redirect=redirect.authority,
+        port_redirect=redirect.port,
+        path_redirect=redirect.path or None,
+        prefix_rewrite=redirect.prefix or None,
+    )
+
+
+def _set_rewrite(action: route_components_pb2.RouteAction, rewrite: Rewrite, host_header: str) -> None:
+    if rewrite.pattern:
+        action.regex_rewrite.pattern.regex, action.regex_rewrite.substitution = rewrite.pattern, rewrite.path
+    else:
+        action.prefix_rewrite = rewrite.path
+    if authority := rewrite.authority or host_header:
+        action.host_rewrite_literal = authority
+
+
+def _mirror(mirror: Mirror) -> route_components_pb2.RouteAction.RequestMirrorPolicy:
+    policy = route_components_pb2.RouteAction.RequestMirrorPolicy(
+        cluster=mirror.cluster, trace_sampled=FALSE, disable_shadow_host_suffix_append=True
+    )
+    policy.runtime_fraction.default_value.CopyFrom(share(mirror.percent))
+    return policy
+
+
 def _forward(forward: Forward) -> route_components_pb2.RouteAction:
     action = route_components_pb2.RouteAction(
         timeout=duration(forward.timeout) or FOREVER,
         retry_policy=_retry_policy(forward.retries, is_sticky=bool(forward.hash_keys)) if forward.retries else None,
         hash_policy=map(_hash_policy, forward.hash_keys),
+        request_mirror_policies=map(_mirror, forward.mirrors),
     )
     if len(forward.targets) == 1 and forward.targets[0].headers == Headers():
         action.cluster = forward.targets[0].cluster
         return action
     for target in forward.targets:
-        share = action.weighted_clusters.clusters.add(name=target.cluster, weight=uint32(target.weight))
-        set_header_edits(share, target.headers)
+        entry = action.weighted_clusters.clusters.add(name=target.cluster, weight=uint32(target.weight))
+        set_header_edits(entry, target.headers)
         if target.headers.authority:
-            share.host_rewrite_literal = target.headers.authority
+            entry.host_rewrite_literal = target.headers.authority
     return action
 
 
@@ -88,6 +148,8 @@ def _retry_policy(retries: Retries, is_sticky: bool) -> route_components_pb2.Ret
     if not is_sticky if retries.on_another_host is None else retries.on_another_host:
         policy.retry_host_predicate.append(_AVOID_PREVIOUS_HOSTS)
         policy.host_selection_retry_max_attempts = 5
+    if retries.in_other_localities:
+        policy.retry_priority.CopyFrom(_AVOID_PREVIOUS_LOCALITIES)
     return policy
 
 

@@ -32,11 +32,12 @@ def needs_handshake(guard: Guard) -> bool:
 
 
 def gate_filter(guard: Guard, cluster: str) -> listener_components_pb2.Filter:
-    """Takes a guard that is `for_tcp`."""
+    """Takes a guard that is `for_tcp`. With no cluster, an allowed connection goes where tcp_proxy says."""
     program = _Program()
     allowed = "true" if guard.allow is None else program.any_rule(guard.allow)
     verdict = f"{allowed} && !{program.any_rule(guard.deny)} ? {_quoted(cluster)} : {_quoted(BLACK_HOLE_CLUSTER)}"
     steps = [*program.steps, _assignment("envoy.tcp_proxy.cluster", verdict)]
+    steps[-1].skip_if_empty = not cluster
     moment = _ON_DOWNSTREAM_TLS_HANDSHAKE if needs_handshake(guard) else _ON_NEW_CONNECTION
     config = Any(
         type_url=f"type.googleapis.com/{set_filter_state_pb2.Config.DESCRIPTOR.full_name}",

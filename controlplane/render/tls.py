@@ -1,42 +1,24 @@
-"""Transport sockets, and the secrets that they fetch over ADS."""
+"""Transport sockets that accept TLS. They fetch their secrets over ADS."""
 
-from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.core.v3 import base_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, secret_pb2, tls_pb2
 from google.protobuf.message import Message
 
 from controlplane.model.tls import (
-    ALPN_MESH_TCP,
-    MESH_ROOTS,
-    WORKLOAD_CERTIFICATE,
-    ClientTls,
-    KeyPair,
     ServerTls,
     TlsVersion,
 )
-from controlplane.render.protobuf import ADS, encode, pack
-from controlplane.xds.resources import SDS, Resource
+from controlplane.render.protobuf import ADS, pack
 
 _San = common_pb2.SubjectAltNameMatcher
-_MARK = {"tlsMode": "istio"}
-MUTUAL_TLS_MARK = base_pb2.Metadata()
-MUTUAL_TLS_MARK.filter_metadata["envoy.transport_socket_match"].update(_MARK)
 
 
-def secret_resource(name: str, content: KeyPair | bytes) -> Resource:
-    """A certificate with its key, or a bundle of roots."""
-    secret = secret_pb2.Secret(name=name)
-    if isinstance(content, KeyPair):
-        secret.tls_certificate.certificate_chain.inline_bytes = content.chain
-        secret.tls_certificate.private_key.inline_bytes = content.key
-    else:
-        secret.validation_context.trusted_ca.inline_bytes = content
-    return Resource.of(SDS, name, encode(secret))
-
-
-def _common(certificate: str, roots: str, peers: list[common_pb2.SubjectAltNameMatcher]) -> tls_pb2.CommonTlsContext:
+def common_context(
+    certificate: str, roots: str, peers: list[common_pb2.SubjectAltNameMatcher]
+) -> tls_pb2.CommonTlsContext:
     context = tls_pb2.CommonTlsContext()
-    context.tls_certificate_sds_secret_configs.add(name=certificate, sds_config=ADS)
+    if certificate:
+        context.tls_certificate_sds_secret_configs.add(name=certificate, sds_config=ADS)
     if roots:
         validation = context.combined_validation_context
         validation.validation_context_sds_secret_config.CopyFrom(secret_pb2.SdsSecretConfig(name=roots, sds_config=ADS))
@@ -45,7 +27,7 @@ def _common(certificate: str, roots: str, peers: list[common_pb2.SubjectAltNameM
     return context
 
 
-def _socket(context: Message) -> base_pb2.TransportSocket:
+def tls_socket(context: Message) -> base_pb2.TransportSocket:
     return base_pb2.TransportSocket(name="envoy.transport_sockets.tls", typed_config=pack(context))
 
 
@@ -57,7 +39,7 @@ def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
     peers = [_San(san_type=kind, matcher={"exact": name}) for name in tls.client_names for kind in (_San.DNS, _San.URI)]
     if tls.client_uri_prefix:
         peers.append(_San(san_type=_San.URI, matcher={"prefix": tls.client_uri_prefix}))
-    context = tls_pb2.DownstreamTlsContext(common_tls_context=_common(tls.certificate, tls.client_roots, peers))
+    context = tls_pb2.DownstreamTlsContext(common_tls_context=common_context(tls.certificate, tls.client_roots, peers))
     context.require_client_certificate.value = bool(tls.client_roots)
     context.common_tls_context.tls_params.CopyFrom(
         common_pb2.TlsParameters(
@@ -69,15 +51,4 @@ def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
         context.common_tls_context.alpn_protocols.extend(["h2", "http/1.1"])
     # A resumed session skips verification, and would outlive both the client's certificate and its root.
     context.disable_stateless_session_resumption = context.disable_stateful_session_resumption = bool(tls.client_roots)
-    return _socket(context)
-
-
-def set_client_tls(cluster: cluster_pb2.Cluster, tls: ClientTls) -> None:
-    peers = [_San(san_type=_San.URI, matcher={"exact": identity}) for identity in tls.servers]
-    context = tls_pb2.UpstreamTlsContext(common_tls_context=_common(WORKLOAD_CERTIFICATE, MESH_ROOTS, peers))
-    context.common_tls_context.alpn_protocols.append(ALPN_MESH_TCP)
-    context.common_tls_context.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
-    if tls.is_per_endpoint:
-        cluster.transport_socket_matches.add(name="mutual-tls", transport_socket=_socket(context)).match.update(_MARK)
-    else:
-        cluster.transport_socket.CopyFrom(_socket(context))
+    return tls_socket(context)

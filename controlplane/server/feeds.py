@@ -11,9 +11,10 @@ import grpc
 from controlplane.cluster.trust import Certificate, Trust
 from controlplane.identity import tokens
 from controlplane.model.proxy import PodIdentity, Proxy
+from controlplane.model.secret import Roots
 from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE, spiffe_id
 from controlplane.pipeline.compiler import Compiler
-from controlplane.render.tls import secret_resource
+from controlplane.render.secrets import secret_resource
 from controlplane.sources.kube_client import API_FAILURES, KubeClient
 from controlplane.xds.resources import SDS, Layer, Snapshot, View
 
@@ -70,7 +71,7 @@ class VerifyingFeeder:
 
         def take_secrets() -> None:
             nonlocal own
-            roots = secret_resource(MESH_ROOTS, self._trust.authority.roots)
+            roots = secret_resource(MESH_ROOTS, Roots(self._trust.authority.roots))
             own = Layer([roots, secret_resource(WORKLOAD_CERTIFICATE, certificate.key_pair)])
             on_change()
 

@@ -3,25 +3,28 @@
 import ipaddress
 
 from controlplane.config.authorization_policy import AuthorizationPolicy
+from controlplane.config.destination import Destination
 from controlplane.config.destination_rule import DestinationRule
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
 from controlplane.config.gateway import Gateway
-from controlplane.config.http_match import MESH
+from controlplane.config.http_rule import HttpRule
 from controlplane.config.mesh_config import MeshConfig
 from controlplane.config.peer_authentication import PeerAuthentication
 from controlplane.config.request_authentication import RequestAuthentication
+from controlplane.config.rule_context import MESH
 from controlplane.config.service import Protocol, Service
-from controlplane.config.virtual_service import Destination, HttpRule, VirtualService
+from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, query
 from controlplane.model.names import CLUSTER_DOMAIN
+from controlplane.model.scope import PUBLIC, Scope
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.istio import policy_findings
+from controlplane.translate.istio.arrival import destination_port
 from controlplane.translate.istio.gateway_hosts import admitted_hosts
 from controlplane.translate.istio.gateway_listeners import check_rivals
 from controlplane.translate.istio.gateway_secrets import check_secrets
 from controlplane.translate.istio.mutual_tls import check_peer_authentication
-from controlplane.translate.istio.routes import destination_port
-from controlplane.translate.istio.scope import PUBLIC, destination_rules, mesh_rules, scope_of
+from controlplane.translate.istio.scope import destination_rules, mesh_rules, namespace_scope
 from controlplane.translate.kubernetes.services import (
     address_owner,
     clients_pick_endpoint,
@@ -45,11 +48,11 @@ CHECKED_KINDS = frozenset(
 _ANSWER_503 = "its requests are answered 503"
 
 
-def _viewer(db: Database, rule: VirtualService | DestinationRule) -> str:
+def _viewer(db: Database, rule: VirtualService | DestinationRule) -> Scope:
     """The scope to judge a rule in: its own namespace's, unless it is meant only for others."""
     namespace = rule.meta.namespace
     is_for_others = not rule.visibility.includes(namespace)
-    return scope_of(db, min(rule.visibility.namespaces or [namespace]) if is_for_others else namespace)
+    return namespace_scope(db, min(rule.visibility.namespaces or [namespace]) if is_for_others else namespace)
 
 
 def _spelling_hint(db: Database, host: str, namespace: str) -> str:
@@ -86,7 +89,7 @@ def _check_gateway(gateway: Gateway, report: Report) -> None:
 def _check_destination_rule(db: Database, rule: DestinationRule, report: Report) -> None:
     if rule.host.startswith("*"):
         return
-    service = resolve(db, rule.host)
+    service = resolve(db, _viewer(db, rule), rule.host)
     if service is None:
         hint = _spelling_hint(db, rule.host, rule.meta.namespace)
         report.add(Code.MISSING_HOST, ("spec", "host"), f"there is no Service {rule.host}", hint)
@@ -117,7 +120,7 @@ def _check_mesh_hosts(db: Database, rules: VirtualService, report: Report) -> se
         if host == "*":
             hint = "name the hosts, or list only Gateways under gateways"
             report.add(Code.NO_EFFECT, ("spec", "hosts"), "sidecars do not apply rules to the host *", hint)
-        elif service := resolve(db, host):
+        elif service := resolve(db, _viewer(db, rules), host):
             http_ports = {port.number for port in service.ports if port.protocol is not Protocol.TCP}
             if rules.rules and not http_ports:
                 report.add(Code.NO_EFFECT, ("spec", "hosts"), f"{host} has no HTTP port", "name a port http or grpc")
@@ -148,7 +151,7 @@ def _check_binding(db: Database, rules: VirtualService, key: ObjectKey, report: 
 def _check_destination(
     db: Database, rules: VirtualService, to: Destination, arrival_ports: set[int], path: FieldPath, report: Report
 ) -> None:
-    service = resolve(db, to.host)
+    service = resolve(db, _viewer(db, rules), to.host)
     if service is None:
         hint = _spelling_hint(db, to.host, rules.meta.namespace)
         report.add(Code.MISSING_HOST, (*path, "host"), f"there is no Service {to.host}; {_ANSWER_503}", hint)
@@ -158,7 +161,7 @@ def _check_destination(
             hint = f"set port.number to one of {[each.number for each in service.ports]}" if service.ports else ""
             report.add(Code.MISSING_PORT, (*path, "port"), f"{to.host} has no port {port}; {_ANSWER_503}", hint)
 
-    def is_defined(scope: str) -> bool:
+    def is_defined(scope: Scope) -> bool:
         subsets = (subset for rule in destination_rules(db, scope, service) for subset in rule.subsets)
         return not to.subset or any(subset.name == to.subset for subset in subsets)
 
@@ -175,9 +178,9 @@ def _arrival_ports(rule: HttpRule, ports: dict[ObjectKey, set[int]]) -> set[int]
     return {
         port
         for match in rule.matches
-        for gateway in match.gateways or ports
+        for gateway in match.context.gateways or ports
         for port in ports.get(gateway, ())
-        if match.port in (0, port)
+        if match.context.port in (0, port)
     }
 
 
@@ -189,15 +192,18 @@ def _check_virtual_service(db: Database, rules: VirtualService, report: Report) 
     for rule in rules.rules:
         path = ("spec", "http", rule.position)
         for position, match in enumerate(rule.matches):
-            if match.gateways and match.gateways.isdisjoint(rules.gateways):
+            if match.context.gateways and match.context.gateways.isdisjoint(rules.gateways):
                 message = "none of these is among the VirtualService's own gateways"
                 report.add(Code.NO_EFFECT, (*path, "match", position, "gateways"), message)
-            if match.port and any(ports.values()) and not any(match.port in each for each in ports.values()):
-                message = f"no request for these hosts arrives on port {match.port}"
+            if (
+                match.context.port
+                and any(ports.values())
+                and not any(match.context.port in each for each in ports.values())
+            ):
+                message = f"no request for these hosts arrives on port {match.context.port}"
                 report.add(Code.NO_EFFECT, (*path, "match", position, "port"), message)
         for to in rule.destinations:
-            where = (*path, "route", to.position, "destination")
-            _check_destination(db, rules, to, _arrival_ports(rule, ports), where, report)
+            _check_destination(db, rules, to, _arrival_ports(rule, ports), to.path, report)
 
 
 @query

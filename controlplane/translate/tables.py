@@ -17,7 +17,7 @@ from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Table
 from controlplane.model.cluster import Locality
 from controlplane.model.names import ROOT_NAMESPACE
-from controlplane.model.value import Value
+from controlplane.model.value import Labels, Value
 
 
 class Settings(Value, frozen=True):
@@ -30,7 +30,7 @@ class Settings(Value, frozen=True):
 
 
 SETTINGS = Table[None, Settings]()
-NAMESPACES = Table[ObjectKey, str]()
+NAMESPACES = Table[ObjectKey, Labels]()
 NODES = Table[ObjectKey, Locality]()
 PODS = Table[ObjectKey, Pod]()
 SERVICES = Table[ObjectKey, Service]()

@@ -43,8 +43,8 @@ def validate(folder, guards, logs=()):
         router = manager.http_filters.add(name="router").typed_config
         router.type_url = "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"
         add_chain(manager)
-        before, cluster = network_filters(guard, "app")
-        proxy = TcpProxy(stat_prefix="a", cluster=cluster)
+        before, cluster = network_filters(guard, listener.TcpProxy("app"))
+        proxy = TcpProxy(stat_prefix="a", cluster=cluster or "app")
         hold_upstream(guard, proxy, None)
         add_chain(proxy, before)
     for log in logs:

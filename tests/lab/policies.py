@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
-from controlplane.translate.istio.authorization import guard
+from controlplane.model.proxy import Proxy
+from controlplane.translate.istio import authorization
 from tests.lab.components import eventually
 from tests.lab.objects import manifest, security
 
@@ -35,7 +36,9 @@ def mesh_settings(namespace="istio-system", files=None, **settings):
 
 
 def guard_of(compiled, namespace="book", labels=None):
-    return guard(compiled.compiler.db, namespace, frozenset((labels or {"app": "ratings"}).items()))
+    return authorization.guard_of(
+        compiled.compiler.db, Proxy("a", namespace, (), labels=frozenset((labels or {"app": "ratings"}).items()))
+    )
 
 
 def settles(observe, expected):

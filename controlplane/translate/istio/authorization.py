@@ -15,11 +15,14 @@ from controlplane.model.access_rule import Rules
 from controlplane.model.cluster import Cluster, Discovery, HttpVersion
 from controlplane.model.guard import Action, Authorizer, ExternalCheck, Guard
 from controlplane.model.jwt import Issuer, KeyServer, RemoteKeys
+from controlplane.model.proxy import Proxy
+from controlplane.model.scope import Scope
 from controlplane.model.value import Labels
 from controlplane.translate.istio.clusters import ANY_ENDPOINT, cluster_for
 from controlplane.translate.istio.mesh_settings import authorizer_named, jwks_roots
 from controlplane.translate.istio.scope import scope_of
 from controlplane.translate.kubernetes.services import resolve, service_spelt
+from controlplane.translate.kubernetes.workloads import pod_of
 from controlplane.translate.tables import AUTHORIZATION_POLICIES, REQUEST_AUTHENTICATIONS, SERVICES, settings
 
 P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
@@ -49,35 +52,35 @@ def _selecting(db: Database, index: Index[_Place, P], namespace: str, labels: La
     return [found[key] for key in sorted(found) if _selects(db, found[key].target, namespace, labels)]
 
 
-def _service_cluster(db: Database, scope: str, service: Service | None, port: int) -> Cluster | None:
+def _service_cluster(db: Database, scope: Scope, service: Service | None, port: int) -> Cluster | None:
     """A cluster that the proxy itself can call. It has no original destination to go on to."""
-    service = service and resolve(db, service.host)
+    service = service and resolve(db, scope, service.host)
     if service is None or service.external_name:
         return None
     cluster = cluster_for(db, scope, service.host, port, ANY_ENDPOINT if service.is_headless else "")
     return cluster if cluster and cluster.discovery is not Discovery.ORIGINAL_DESTINATION else None
 
 
-def authorizer_cluster(db: Database, namespace: str, authorizer: Authorizer) -> Cluster | None:
-    """The cluster by which a namespace's proxies reach an authorizer."""
+def authorizer_cluster(db: Database, scope: Scope, authorizer: Authorizer) -> Cluster | None:
+    """The cluster by which proxies reach an authorizer."""
     service = service_spelt(db, authorizer.host, settings(db).namespace)
-    cluster = _service_cluster(db, scope_of(db, namespace), service, authorizer.port)
+    cluster = _service_cluster(db, scope, service, authorizer.port)
     return None if cluster and authorizer.is_grpc and cluster.http_version is not HttpVersion.HTTP2 else cluster
 
 
-def _issuer(db: Database, namespace: str, policy: RequestAuthentication, rule: JwtRule) -> Issuer:
+def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: JwtRule) -> Issuer:
     uri = rule.uri
     if uri is None or (uri.is_https and not jwks_roots(db)):
         return rule.issuer
     service = service_spelt(db, uri.host, policy.meta.namespace)
     # A Service's own cluster brings mutual TLS, but cannot add the TLS that https asks for.
-    cluster = None if uri.is_https else _service_cluster(db, scope_of(db, namespace), service, uri.port)
+    cluster = None if uri.is_https else _service_cluster(db, scope, service, uri.port)
     via = cluster.name if cluster else KeyServer(uri.host, uri.port, jwks_roots(db) if uri.is_https else b"")
     return replace(rule.issuer, keys=RemoteKeys(uri.text, rule.timeout, via))
 
 
 @query
-def guard(db: Database, namespace: str, labels: Labels) -> Guard:
+def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> Guard:
     enforced: dict[Action, Rules] = defaultdict(tuple)
     dry_runs: dict[Action, Rules] = defaultdict(tuple)
     by_provider: dict[str, Rules] = defaultdict(tuple)
@@ -91,12 +94,12 @@ def guard(db: Database, namespace: str, labels: Labels) -> Guard:
     checks = []
     for name, rules in sorted(by_provider.items()):
         authorizer = authorizer_named(db, name)
-        if rules and authorizer and (cluster := authorizer_cluster(db, namespace, authorizer)):
+        if rules and authorizer and (cluster := authorizer_cluster(db, scope, authorizer)):
             checks.append(ExternalCheck(authorizer, cluster.name, rules))
         else:
             enforced["DENY"] += rules
     authentications = _selecting(db, _AUTHENTICATIONS, namespace, labels)
-    issuers = (_issuer(db, namespace, policy, rule) for policy in authentications for rule in policy.rules)
+    issuers = (_issuer(db, scope, policy, rule) for policy in authentications for rule in policy.rules)
     return Guard(
         checks=tuple(checks),
         issuers=tuple(dict.fromkeys(issuers)),
@@ -107,7 +110,11 @@ def guard(db: Database, namespace: str, labels: Labels) -> Guard:
     )
 
 
-def guard_clusters(db: Database, scope: str, guard: Guard) -> tuple[str, ...]:
+def guard_of(db: Database, proxy: Proxy) -> Guard:
+    return _guard(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
+
+
+def guard_clusters(db: Database, scope: Scope, guard: Guard) -> tuple[str, ...]:
     """The outbound clusters that a guard calls."""
     ways = (issuer.keys.via for issuer in guard.issuers if isinstance(issuer.keys, RemoteKeys))
     return tuple(sorted({check.cluster for check in guard.checks} | {via for via in ways if isinstance(via, str)}))

@@ -8,6 +8,7 @@ from controlplane.config.traffic_policy import Policy, TlsMode, TrafficPolicy
 from controlplane.incremental import Database, Index, query
 from controlplane.model.cluster import (
     Algorithm,
+    ClientTls,
     Cluster,
     ConnectionPool,
     Discovery,
@@ -17,7 +18,8 @@ from controlplane.model.cluster import (
     LoadBalancer,
 )
 from controlplane.model.names import outbound_cluster
-from controlplane.model.tls import ClientTls, spiffe_id
+from controlplane.model.scope import Scope
+from controlplane.model.tls import spiffe_id
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.istio.mutual_tls import accepts_mutual_tls, is_wholly_meshed, server_identities
@@ -32,7 +34,7 @@ ANY_ENDPOINT = "*"
 
 _CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("peer"))
 _HTTP_VERSIONS = {Protocol.HTTP2: HttpVersion.HTTP2, Protocol.DETECTED: HttpVersion.SAME_AS_CLIENT}
-_ROUTED_TO = Index(VIRTUAL_SERVICES, lambda vs: [(to.host, True) for rule in vs.rules for to in rule.destinations])
+_ROUTED_TO = Index(VIRTUAL_SERVICES, lambda vs: [(to.host, True) for to in vs.destinations()])
 
 
 class Outbound(Value, frozen=True):
@@ -71,8 +73,8 @@ def _cluster(service: Service, port: ServicePort, subset: str, policy: Policy) -
 
 
 @query
-def service_clusters(db: Database, scope: str, host: str) -> dict[str, Outbound]:
-    service = resolve(db, host)
+def service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbound]:
+    service = resolve(db, scope, host)
     if service is None or service.host != host:
         return {}
     rules = destination_rules(db, scope, service)
@@ -96,7 +98,7 @@ def service_clusters(db: Database, scope: str, host: str) -> dict[str, Outbound]
     return found
 
 
-def cluster_for(db: Database, scope: str, host: str, port: int, subset: str = "") -> Cluster | None:
+def cluster_for(db: Database, scope: Scope, host: str, port: int, subset: str = "") -> Cluster | None:
     outbound = service_clusters(db, scope, host).get(outbound_cluster(host, port, subset))
     return outbound.cluster if outbound else None
 
@@ -116,7 +118,7 @@ def with_mutual_tls(db: Database, host: str, outbound: Outbound) -> Cluster:
     return replace(outbound.cluster, tls=tls)
 
 
-def service_endpoints(db: Database, scope: str, host: str) -> dict[str, list[Endpoint]]:
+def service_endpoints(db: Database, scope: Scope, host: str) -> dict[str, list[Endpoint]]:
     return {
         name: [
             replace(backend.endpoint, has_mutual_tls=accepts_mutual_tls(db, backend.pod, backend.endpoint.port))

@@ -9,8 +9,9 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.names import host_covers
 from controlplane.model.route import Respond, Route, VirtualHost
 from controlplane.model.value import Value
+from controlplane.translate.istio.arrival import Arrival
 from controlplane.translate.istio.gateway_listeners import Entrance
-from controlplane.translate.istio.routes import Arrival, rule_routes
+from controlplane.translate.istio.routes import rule_routes
 from controlplane.translate.istio.scope import visible_in
 from controlplane.translate.tables import VIRTUAL_SERVICES
 

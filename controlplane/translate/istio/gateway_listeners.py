@@ -13,6 +13,7 @@ from controlplane.model.guard import Guard
 from controlplane.model.listener import Chain, HttpProxy, Listener, Role, any_address
 from controlplane.model.names import host_covers
 from controlplane.model.proxy import Proxy
+from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.istio.gateway_secrets import is_usable, server_tls
@@ -30,7 +31,7 @@ class Entrance(Value, frozen=True):
     `off_limits` are hosts that another entrance serves only to clients with a certificate.
     """
 
-    scope: str
+    scope: Scope
     bind: str
     port: int
     table: str
@@ -95,7 +96,7 @@ def entrances(db: Database, proxy: Proxy) -> tuple[Entrance, ...]:
     for (port, bind), servers in sorted(sockets.items()):
         table = f"http.{port}.{bind}" if bind else f"http.{port}"
         plain = tuple(entry for entry in servers if not entry[1].credential)
-        socket = Entrance(scope_of(db, proxy.namespace), bind, port, table, plain)
+        socket = Entrance(scope_of(db, proxy), bind, port, table, plain)
         if not servers[0][1].credential:  # The oldest server decides whether the socket speaks TLS.
             found.append(socket)
         elif proxy.is_authenticated:  # Keys never travel on the plaintext port.

@@ -3,7 +3,8 @@
 from controlplane.config.diagnostics import Code, ObjectKey, Report
 from controlplane.config.gateway import Credential, Gateway
 from controlplane.incremental import Database, Index, query
-from controlplane.model.tls import KeyPair, ServerTls
+from controlplane.model.secret import SecretContent
+from controlplane.model.tls import ServerTls
 from controlplane.translate.tables import PODS, SECRETS
 
 _GATEWAY_PODS = Index(PODS, lambda pod: [(None, (pod.key.namespace, pod.labels))] if pod.is_gateway else [])
@@ -15,7 +16,7 @@ def server_tls(credential: Credential) -> ServerTls:
     return ServerTls(name, roots, credential.client_names, credential.min_version, credential.max_version)
 
 
-def secrets_for(db: Database, namespace: str, credential: Credential) -> dict[str, KeyPair | bytes] | str:
+def secrets_for(db: Database, namespace: str, credential: Credential) -> dict[str, SecretContent] | str:
     """What `server_tls` names, or why that cannot be had."""
     tls, key = server_tls(credential), ObjectKey("Secret", namespace, credential.secret)
     secret = db.get(SECRETS, key)

@@ -26,7 +26,7 @@ from controlplane.model.route import Forward, Retries, Route, Target, VirtualHos
 from controlplane.model.tls import MESH_SERVER_TLS
 from controlplane.model.value import Value
 from controlplane.ports import INBOUND_CAPTURE, INBOUND_SOURCE_V4, INBOUND_SOURCE_V6, PROXY_OWN
-from controlplane.translate.istio.authorization import guard
+from controlplane.translate.istio.authorization import guard_of
 from controlplane.translate.istio.clusters import cluster_for, http_version
 from controlplane.translate.istio.mutual_tls import peer_modes
 from controlplane.translate.istio.scope import scope_of
@@ -77,7 +77,7 @@ def _chains(port: _Port, has_certificate: bool) -> Iterator[Chain]:
 def _application_cluster(db: Database, proxy: Proxy, exposed: ExposedPort, template: Cluster) -> Cluster:
     service, port, target = exposed
     # As in Istio, a DestinationRule's connection pool also limits what reaches each server.
-    outbound = cluster_for(db, scope_of(db, proxy.namespace), service.host, port.number)
+    outbound = cluster_for(db, scope_of(db, proxy).anywhere, service.host, port.number)
     pool = outbound.pool if outbound else ConnectionPool()
     follows_client = pool.http_version is HttpVersion.SAME_AS_CLIENT
     return replace(
@@ -95,7 +95,7 @@ def _application_cluster(db: Database, proxy: Proxy, exposed: ExposedPort, templ
 @query
 def inbound(db: Database, proxy: Proxy) -> Inbound:
     pod = pod_of(db, proxy)
-    modes, policy = peer_modes(db, proxy.namespace, pod.labels), guard(db, proxy.namespace, pod.labels)
+    modes, policy = peer_modes(db, proxy.namespace, pod.labels), guard_of(db, proxy)
     sources = (INBOUND_SOURCE_V4, INBOUND_SOURCE_V6) if proxy.has_ipv6 else (INBOUND_SOURCE_V4,)
     passthrough = Cluster(
         INBOUND_PASSTHROUGH_CLUSTER, Discovery.ORIGINAL_DESTINATION, HttpVersion.SAME_AS_CLIENT, sources=sources

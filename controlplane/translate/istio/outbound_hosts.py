@@ -1,12 +1,14 @@
 """The virtual hosts in a sidecar's route tables."""
 
-from controlplane.config.http_match import MESH
+from controlplane.config.rule_context import MESH
 from controlplane.config.service import Protocol, Service, ServicePort
 from controlplane.incremental import Database, Index, query
 from controlplane.model.names import PASSTHROUGH_CLUSTER
 from controlplane.model.route import Forward, Route, Target, VirtualHost
+from controlplane.model.scope import Scope
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.istio.routes import Arrival, default_route, rule_routes
+from controlplane.translate.istio.arrival import Arrival
+from controlplane.translate.istio.routes import default_route, rule_routes
 from controlplane.translate.istio.scope import mesh_rules
 from controlplane.translate.kubernetes.services import (
     clients_pick_endpoint,
@@ -34,7 +36,7 @@ def is_routed_by_host(service: Service, port: ServicePort) -> bool:
 
 
 def _shared_ports(db: Database, host: str) -> list[int]:
-    service = resolve(db, host)
+    service = resolve(db, Scope(), host)
     return [port.number for port in service.ports if is_routed_by_host(service, port)] if service else []
 
 
@@ -89,20 +91,20 @@ def _first_routes(db: Database, hosts: list[str], arrival: Arrival) -> tuple[Rou
     return ()
 
 
-def service_routes(db: Database, scope: str, host: str, port: int) -> tuple[Route, ...]:
-    called = service.host if (service := resolve(db, host)) else host
+def service_routes(db: Database, scope: Scope, host: str, port: int) -> tuple[Route, ...]:
+    called = service.host if (service := resolve(db, scope, host)) else host
     routes = _first_routes(db, list(dict.fromkeys((host, called))), Arrival(scope, MESH, port, called))
-    return routes or (default_route(db, scope, called, port),)
+    return routes or (default_route(db, Arrival(scope, MESH, port, called)),)
 
 
-def service_virtual_host(db: Database, scope: str, host: str, port: int, is_local: bool) -> VirtualHost | None:
+def service_virtual_host(db: Database, scope: Scope, host: str, port: int, is_local: bool) -> VirtualHost | None:
     service = service_at(db, host)
     if service is None:
         return None
     return VirtualHost(f"{host}:{port}", domains(db, service, is_local), service_routes(db, scope, host, port))
 
 
-def other_virtual_host(db: Database, scope: str, host: str, port: int) -> VirtualHost | None:
+def other_virtual_host(db: Database, scope: Scope, host: str, port: int) -> VirtualHost | None:
     routes = _first_routes(db, [host], Arrival(scope, MESH, port))
     return VirtualHost(f"{host}:{port}", (host,), routes) if routes else None
 

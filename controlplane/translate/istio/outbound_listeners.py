@@ -15,6 +15,7 @@ from controlplane.model.listener import (
     any_address,
 )
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
+from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.ports import OUTBOUND_CAPTURE
 from controlplane.translate.istio.clusters import cluster_for
@@ -69,7 +70,7 @@ def _chains(service: Service, port: ServicePort, cluster: Cluster) -> tuple[Chai
 
 
 @query
-def service_listeners(db: Database, scope: str, host: str) -> tuple[Claim, ...]:
+def service_listeners(db: Database, scope: Scope, host: str) -> tuple[Claim, ...]:
     service = service_at(db, host)
     if service is None:
         return ()

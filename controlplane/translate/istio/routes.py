@@ -1,71 +1,77 @@
 """A VirtualService's HTTP rules to routes."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.service import Service
-from controlplane.config.virtual_service import Destination, HttpRule, VirtualService
+from msgspec.structs import replace
+
+from controlplane.config.destination import Destination
+from controlplane.config.http_actions import REQUEST_PORT
+from controlplane.config.http_rule import Fault, HttpRule, Options
+from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database
-from controlplane.model.cluster import HashKey
-from controlplane.model.names import outbound_cluster
-from controlplane.model.route import Forward, Respond, Retries, Route, Target
-from controlplane.translate.istio.clusters import ANY_ENDPOINT, cluster_for
-from controlplane.translate.kubernetes.services import clients_pick_endpoint, resolve
+from controlplane.model.route import Forward, Headers, Mirror, Redirect, Respond, Retries, Route, Target
+from controlplane.translate.istio.arrival import Arrival, upstream
+from controlplane.translate.istio.delegation import http_rules
 
 _BROKEN_RULE = Respond(500, "the routing rule for this request is invalid\n")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
-class Arrival(NamedTuple):
-    """How a request reached the proxy. `called` is the host of the Service that the client itself connected to."""
-
-    scope: str
-    gateway: ObjectKey
-    port: int
-    called: str = ""
-
-
-def destination_port(destination: Destination, service: Service | None, arrival_port: int) -> int:
-    if destination.port:
-        return destination.port
-    return service.ports[0].number if service and len(service.ports) == 1 else arrival_port
-
-
-def _hash_keys(db: Database, scope: str, host: str, port: int, subset: str = "") -> list[HashKey]:
-    cluster = cluster_for(db, scope, host, port, subset)
-    return [cluster.balancer.hash_key] if cluster and cluster.balancer.hash_key else []
-
-
-def _action(db: Database, rule: HttpRule, arrival: Arrival) -> Forward | Respond:
+def _forward(db: Database, destinations: Sequence[Destination], options: Options, arrival: Arrival) -> Forward:
     targets, hash_keys = [], []
-    for destination in rule.destinations:
-        if not destination.weight:
-            continue
-        service = resolve(db, destination.host)
-        host, subset = service.host if service else destination.host, destination.subset
-        port = destination_port(destination, service, arrival.port)
-        if service and clients_pick_endpoint(service) and (host, port) != (arrival.called, arrival.port):
-            subset = subset or ANY_ENDPOINT
-        # Envoy answers 503 for a cluster that does not exist, for just that destination's share.
-        targets.append(Target(outbound_cluster(host, port, subset), destination.weight, destination.headers))
-        hash_keys += _hash_keys(db, arrival.scope, host, port, subset)
-    if not targets:
-        return _BROKEN_RULE
-    return Forward(tuple(targets), rule.timeout, rule.retries, tuple(dict.fromkeys(hash_keys)))
+    for destination in destinations:
+        if destination.weight:
+            name, cluster = upstream(db, destination, arrival)
+            targets.append(Target(name, int(destination.weight), destination.headers))
+            if cluster and cluster.balancer.hash_key:
+                hash_keys.append(cluster.balancer.hash_key)
+    retries = options.retries or Retries()
+    return Forward(
+        targets=tuple(targets),
+        timeout=options.timeout,
+        retries=retries if retries.attempts else None,
+        hash_keys=tuple(dict.fromkeys(hash_keys)),
+        rewrite=options.rewrite,
+        mirrors=tuple(Mirror(upstream(db, to, arrival)[0], to.weight) for to in options.mirrors or () if to.weight),
+    )
+
+
+def _action(db: Database, rule: HttpRule, arrival: Arrival) -> Forward | Respond | Redirect:
+    if isinstance(rule.answer, Redirect):
+        port = arrival.port if rule.answer.port == REQUEST_PORT else rule.answer.port
+        scheme = rule.answer.scheme or ("https" if arrival.is_tls else "http")
+        return replace(rule.answer, port=0 if port == _DEFAULT_PORTS.get(scheme) else port)
+    if rule.destinations:
+        return _forward(db, rule.destinations, rule.options, arrival)
+    return rule.answer or _BROKEN_RULE
 
 
 def rule_routes(db: Database, virtual_service: VirtualService, arrival: Arrival) -> list[Route]:
-    meta = virtual_service.meta
-    origin = f"/apis/networking.istio.io/v1/namespaces/{meta.namespace}/virtual-service/{meta.name}"
     routes = []
-    for rule in virtual_service.rules:
-        action = _action(db, rule, arrival)
-        for match in rule.matches:
-            if match.port in (0, arrival.port) and (not match.gateways or arrival.gateway in match.gateways):
-                name = ".".join(filter(None, (rule.name, match.name)))
-                routes.append(Route(name, action, match.request, rule.headers, rule.delay, rule.abort, origin))
+    for meta, rule in http_rules(db, virtual_service):
+        matches = [match for match in rule.matches if arrival.is_in(match.context)]
+        if not matches:
+            continue
+        origin = f"/apis/networking.istio.io/v1/namespaces/{meta.namespace}/virtual-service/{meta.name}"
+        action, options = _action(db, rule, arrival), rule.options
+        headers, fault = options.headers or Headers(), options.fault or Fault()
+        for match in matches:
+            name = ".".join(filter(None, (rule.name, match.name)))
+            routes.append(
+                Route(
+                    name,
+                    action,
+                    match.request,
+                    headers,
+                    fault.delay,
+                    fault.abort,
+                    origin,
+                    options.cors,
+                    match.stat_prefix,
+                )
+            )
     return routes
 
 
-def default_route(db: Database, scope: str, host: str, port: int) -> Route:
-    targets = (Target(outbound_cluster(host, port)),)
-    return Route("default", Forward(targets, None, Retries(), tuple(_hash_keys(db, scope, host, port))))
+def default_route(db: Database, arrival: Arrival) -> Route:
+    return Route("default", _forward(db, [Destination((), arrival.called, port=arrival.port)], Options(), arrival))

@@ -17,7 +17,7 @@ from controlplane.ports import PROXY_OWN
 from controlplane.translate.kubernetes.services import service_at
 from controlplane.translate.tables import ENDPOINT_SLICES, NODES, PODS, settings
 
-_SLICES_BY_HOST = Index(ENDPOINT_SLICES, lambda endpoint_slice: [(endpoint_slice.host, endpoint_slice)])
+_SLICES_BY_SERVICE = Index(ENDPOINT_SLICES, lambda endpoint_slice: [(endpoint_slice.service, endpoint_slice)])
 _PODS_BY_LABEL = Index(PODS, lambda pod: [((pod.key.namespace, label), pod.key) for label in pod.labels])
 
 
@@ -49,7 +49,7 @@ def _slices_from_selector(db: Database, service: Service) -> Iterator[EndpointSl
             is_draining = pod.is_terminating and not service.publishes_unready
             ports = tuple((port.name, target) for port in service.ports if (target := pod.resolve(port.target)))
             endpoints = tuple(SliceEndpoint(address, is_draining, pod.key, pod.node, "") for address in pod.addresses)
-            yield EndpointSlice(service.host, ports, endpoints)
+            yield EndpointSlice(service.meta.key, ports, endpoints)
 
 
 @query
@@ -57,7 +57,7 @@ def backends(db: Database, host: str) -> tuple[Backend, ...]:
     service = service_at(db, host)
     if service is None:
         return ()
-    slices = db.find(_SLICES_BY_HOST, host)
+    slices = db.find(_SLICES_BY_SERVICE, service.meta.key)
     if settings(db).derives_endpoints:
         slices += _slices_from_selector(db, service)
 

@@ -5,6 +5,7 @@ from controlplane.config.meta import oldest_first
 from controlplane.config.service import Service
 from controlplane.incremental import Database, Index, query
 from controlplane.model.names import CLUSTER_DOMAIN, is_ipv6
+from controlplane.model.scope import Scope
 from controlplane.translate.tables import SERVICES
 
 _SUFFIX = f".svc.{CLUSTER_DOMAIN}"
@@ -18,7 +19,7 @@ def service_at(db: Database, host: str) -> Service | None:
     return db.get(SERVICES, ObjectKey("Service", namespace, name)) if host.endswith(_SUFFIX) else None
 
 
-def resolve(db: Database, host: str) -> Service | None:
+def resolve(db: Database, scope: Scope, host: str) -> Service | None:
     """The Service that answers for a host, after following ExternalNames that stay inside the cluster."""
     first = service = service_at(db, host)
     seen = set()

@@ -1,0 +1,11 @@
+"""Namespace, whose labels decide whether the mesh looks into it."""
+
+from typing import Any
+
+from controlplane.config.diagnostics import Report
+from controlplane.config.meta import Meta, labels_of
+from controlplane.model.value import Labels
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Labels:
+    return frozenset((labels_of(raw, report) | {"kubernetes.io/metadata.name": meta.name}).items())

@@ -1,0 +1,26 @@
+from msgspec.structs import replace
+
+from controlplane.model.value import Labels, Value
+
+
+class Scope(Value, frozen=True):
+    """All that rules can tell about a proxy, and no more, so that proxies which they treat alike share their config.
+
+    `namespace` is empty unless a rule singles it out. `labels` are those that a rule selects by, and `place` those
+    that a load balancer compares with its endpoints'. `picks` name the namespace to take a host from, where several
+    define it. `has_keys` says that the proxy has proved who it is.
+    """
+
+    namespace: str = ""
+    labels: Labels = frozenset()
+    picks: frozenset[tuple[str, str]] = frozenset()
+    place: Labels = frozenset()
+    is_gateway: bool = False
+    has_keys: bool = False
+
+    @property
+    def anywhere(self) -> "Scope":
+        return replace(self, place=frozenset()) if self.place else self
+
+
+PUBLIC = Scope()

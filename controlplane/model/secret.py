@@ -1,0 +1,27 @@
+"""What a proxy fetches by SDS. A path is a file on the proxy, which the control plane never reads."""
+
+from controlplane.model.tls import KeyPair
+from controlplane.model.value import Value
+
+
+class KeyFiles(Value, frozen=True):
+    chain: str
+    key: str
+
+    @property
+    def name(self) -> str:
+        return f"file-cert:{self.chain}~{self.key}"
+
+
+class Roots(Value, frozen=True):
+    """Each part is PEM or a path. `revoked` is a certificate revocation list."""
+
+    certificates: bytes | str
+    revoked: bytes | str = b""
+
+    @property
+    def file_name(self) -> str:
+        return f"file-root:{self.certificates!s}" + (f"~{self.revoked!s}" if self.revoked else "")
+
+
+SecretContent = KeyPair | KeyFiles | Roots
