@@ -19,13 +19,25 @@ rules:
     resources: [endpointslices]
     verbs: [list, watch]
   - apiGroups: [networking.istio.io]
-    resources: [gateways, virtualservices, destinationrules, serviceentries, workloadentries, sidecars, envoyfilters]
+    resources:
+      - destinationrules
+      - envoyfilters
+      - gateways
+      - proxyconfigs
+      - serviceentries
+      - sidecars
+      - virtualservices
+      - workloadentries
+      - workloadgroups
     verbs: [list, watch]
   - apiGroups: [security.istio.io]
     resources: [authorizationpolicies, peerauthentications, requestauthentications]
     verbs: [list, watch]
   - apiGroups: [telemetry.istio.io]
     resources: [telemetries]
+    verbs: [list, watch]
+  - apiGroups: [extensions.istio.io]
+    resources: [trafficextensions, wasmplugins]
     verbs: [list, watch]
   # Finding out which pod a proxy's token belongs to.
   - apiGroups: [authentication.k8s.io]
