@@ -22,6 +22,8 @@ spec:
       status: {}
     additionalPrinterColumns: &id002
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
     schema: &id003
       openAPIV3Schema:
         type: object
@@ -125,6 +127,8 @@ spec:
     - {name: Gateways, type: string, jsonPath: .spec.gateways}
     - {name: Hosts, type: string, jsonPath: .spec.hosts}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
     schema: &id003
       openAPIV3Schema:
         type: object
@@ -588,6 +592,8 @@ spec:
     additionalPrinterColumns: &id002
     - {name: Host, type: string, jsonPath: .spec.host}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
     schema: &id003
       openAPIV3Schema:
         type: object
@@ -1102,6 +1108,141 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: serviceentries.networking.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: networking.istio.io
+  scope: Namespaced
+  names:
+    kind: ServiceEntry
+    listKind: ServiceEntryList
+    plural: serviceentries
+    singular: serviceentry
+    shortNames: [se]
+    categories: [istio-io, networking-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Hosts, type: string, jsonPath: .spec.hosts}
+    - {name: Location, type: string, jsonPath: .spec.location}
+    - {name: Resolution, type: string, jsonPath: .spec.resolution}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+  - name: v1alpha3
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloadentries.networking.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: networking.istio.io
+  scope: Namespaced
+  names:
+    kind: WorkloadEntry
+    listKind: WorkloadEntryList
+    plural: workloadentries
+    singular: workloadentry
+    shortNames: [we]
+    categories: [istio-io, networking-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Address, type: string, jsonPath: .spec.address}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+  - name: v1alpha3
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sidecars.networking.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: networking.istio.io
+  scope: Namespaced
+  names:
+    kind: Sidecar
+    listKind: SidecarList
+    plural: sidecars
+    singular: sidecar
+    categories: [istio-io, networking-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+  - name: v1alpha3
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: authorizationpolicies.security.istio.io
   labels: {app.kubernetes.io/part-of: meshctl}
 spec:
@@ -1123,6 +1264,8 @@ spec:
     additionalPrinterColumns: &id002
     - {name: Action, type: string, jsonPath: .spec.action}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
     schema: &id003
       openAPIV3Schema:
         type: object
@@ -1306,6 +1449,8 @@ spec:
     additionalPrinterColumns: &id002
     - {name: Mode, type: string, jsonPath: .spec.mtls.mode}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
     schema: &id003
       openAPIV3Schema:
         type: object
@@ -1368,6 +1513,8 @@ spec:
       status: {}
     additionalPrinterColumns: &id002
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
     schema: &id003
       openAPIV3Schema:
         type: object
@@ -1456,3 +1603,209 @@ spec:
     subresources: *id001
     additionalPrinterColumns: *id002
     schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloadgroups.networking.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: networking.istio.io
+  scope: Namespaced
+  names:
+    kind: WorkloadGroup
+    listKind: WorkloadGroupList
+    plural: workloadgroups
+    singular: workloadgroup
+    shortNames: [wg]
+    categories: [istio-io, networking-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1beta1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+  - name: v1alpha3
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: envoyfilters.networking.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: networking.istio.io
+  scope: Namespaced
+  names:
+    kind: EnvoyFilter
+    listKind: EnvoyFilterList
+    plural: envoyfilters
+    singular: envoyfilter
+    categories: [istio-io, networking-istio-io]
+  versions:
+  - name: v1alpha3
+    storage: true
+    served: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: proxyconfigs.networking.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: networking.istio.io
+  scope: Namespaced
+  names:
+    kind: ProxyConfig
+    listKind: ProxyConfigList
+    plural: proxyconfigs
+    singular: proxyconfig
+    categories: [istio-io, networking-istio-io]
+  versions:
+  - name: v1beta1
+    storage: true
+    served: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: telemetries.telemetry.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: telemetry.istio.io
+  scope: Namespaced
+  names:
+    kind: Telemetry
+    listKind: TelemetryList
+    plural: telemetries
+    singular: telemetry
+    shortNames: [telemetry]
+    categories: [istio-io, telemetry-istio-io]
+  versions:
+  - name: v1
+    storage: true
+    served: true
+    subresources: &id001
+      status: {}
+    additionalPrinterColumns: &id002
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
+    schema: &id003
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+  - name: v1alpha1
+    storage: false
+    served: true
+    subresources: *id001
+    additionalPrinterColumns: *id002
+    schema: *id003
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: wasmplugins.extensions.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: extensions.istio.io
+  scope: Namespaced
+  names:
+    kind: WasmPlugin
+    listKind: WasmPluginList
+    plural: wasmplugins
+    singular: wasmplugin
+    categories: [istio-io, extensions-istio-io]
+  versions:
+  - name: v1alpha1
+    storage: true
+    served: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: trafficextensions.extensions.istio.io
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  group: extensions.istio.io
+  scope: Namespaced
+  names:
+    kind: TrafficExtension
+    listKind: TrafficExtensionList
+    plural: trafficextensions
+    singular: trafficextension
+    categories: [istio-io, extensions-istio-io]
+  versions:
+  - name: v1alpha1
+    storage: true
+    served: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    - {name: Accepted, type: string, jsonPath: '.status.conditions[?(@.type=="Accepted")].status', priority: 1}
+    - {name: Programmed, type: string, jsonPath: '.status.conditions[?(@.type=="Programmed")].status', priority: 1}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          status: {type: object, x-kubernetes-preserve-unknown-fields: true}

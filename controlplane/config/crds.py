@@ -4,54 +4,67 @@ from typing import Any
 
 import yaml
 
-from controlplane.config.authorization_policy import AuthorizationPolicySpec
-from controlplane.config.destination_rule import DestinationRuleSpec
-from controlplane.config.gateway import GatewaySpec
 from controlplane.config.kinds import KINDS, Kind
-from controlplane.config.peer_authentication import PeerAuthenticationSpec
-from controlplane.config.request_authentication import RequestAuthenticationSpec
-from controlplane.config.schema import ListOf, MapOf, OneOf, Scalar, Shape, Spec, fields
-from controlplane.config.virtual_service import VirtualServiceSpec
+from controlplane.config.schema import ListOf, MapOf, OneOf, Scalar, Shape, fields
 
 # A field that we do not know must survive `kubectl apply`, both to be reported and for whoever does know it.
 _KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
-_RESOURCES: dict[str, tuple[type[Spec], str, tuple[str, ...]]] = {
-    "Gateway": (GatewaySpec, "gw", ()),
-    "VirtualService": (VirtualServiceSpec, "vs", ("gateways", "hosts")),
-    "DestinationRule": (DestinationRuleSpec, "dr", ("host",)),
-    "PeerAuthentication": (PeerAuthenticationSpec, "pa", ("mtls.mode",)),
-    "AuthorizationPolicy": (AuthorizationPolicySpec, "ap", ("action",)),
-    "RequestAuthentication": (RequestAuthenticationSpec, "ra", ()),
+_ANY_MAP = {"type": "object", **_KEEP_UNKNOWN}
+_AGE = "age"
+# What `kubectl get` shows with Istio's CRDs, in the same order, since scripts cut its output by position.
+_COLUMNS = {
+    "VirtualService": ("gateways", "hosts", _AGE),
+    "DestinationRule": ("host", _AGE),
+    "ServiceEntry": ("hosts", "location", "resolution", _AGE),
+    "WorkloadEntry": (_AGE, "address"),
+    "PeerAuthentication": ("mtls.mode", _AGE),
+    "AuthorizationPolicy": ("action", _AGE),
 }
 
 
-def _schema(shape: Shape) -> dict[str, Any]:
+def json_schema(shape: Shape) -> dict[str, Any]:
+    """Only types, enums and required fields. The parser checks the rest, and explains it better."""
     match shape:
+        case Scalar(json_type="int-or-string"):
+            return {"x-kubernetes-int-or-string": True}
         case Scalar(json_type=json_type):
             return {"type": json_type}
         case OneOf(values):
             return {"type": "string", "enum": list(values)}
         case ListOf(item):
-            return {"type": "array", "items": _schema(item)}
+            return {"type": "array", "items": json_schema(item)}
         case MapOf(value=value):
-            return {"type": "object", "additionalProperties": _schema(value)}
+            return {"type": "object", "additionalProperties": json_schema(value)}
         case type():
             declared = fields(shape)
             required = [name for name, field in declared.items() if field.required]
-            properties = {name: _schema(field.shape) for name, field in declared.items()}
-            schema = {"type": "object", **_KEEP_UNKNOWN, "properties": properties}
+            schema = _ANY_MAP | {"properties": {name: json_schema(field.shape) for name, field in declared.items()}}
             return schema | {"required": required} if required else schema
         case _:
             return dict(_KEEP_UNKNOWN)
 
 
+def _field_column(field: str) -> dict[str, Any]:
+    kind, path = ("date", ".metadata.creationTimestamp") if field == _AGE else ("string", f".spec.{field}")
+    return {"name": field.rpartition(".")[2].title(), "type": kind, "jsonPath": path}
+
+
+def _condition_column(name: str) -> dict[str, Any]:
+    """For `kubectl get -o wide`."""
+    return {
+        "name": name,
+        "type": "string",
+        "jsonPath": f'.status.conditions[?(@.type=="{name}")].status',
+        "priority": 1,
+    }
+
+
 def _definition(kind: Kind) -> dict[str, Any]:
-    spec, short_name, shown = _RESOURCES[kind.name]
     columns = [
-        {"name": name.rpartition(".")[2].title(), "type": "string", "jsonPath": f".spec.{name}"} for name in shown
+        *map(_field_column, _COLUMNS.get(kind.name, (_AGE,))),
+        *map(_condition_column, ("Accepted", "Programmed")),
     ]
-    columns.append({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
-    properties = {"spec": _schema(spec), "status": {"type": "object", **_KEEP_UNKNOWN}}
+    properties = {"spec": json_schema(kind.spec) if kind.spec else dict(_ANY_MAP), "status": dict(_ANY_MAP)}
     shared = {
         "served": True,
         "subresources": {"status": {}},
@@ -70,7 +83,7 @@ def _definition(kind: Kind) -> dict[str, Any]:
                 "listKind": f"{kind.name}List",
                 "plural": kind.plural,
                 "singular": kind.name.lower(),
-                "shortNames": [short_name],
+                **({"shortNames": [kind.short_name]} if kind.short_name else {}),
                 "categories": ["istio-io", kind.group.replace(".", "-")],
             },
             "versions": [{"name": name, "storage": name == kind.versions[0], **shared} for name in kind.versions],
@@ -79,7 +92,7 @@ def _definition(kind: Kind) -> dict[str, Any]:
 
 
 def manifest() -> str:
-    definitions = [_definition(kind) for kind in KINDS if kind.name in _RESOURCES]
+    definitions = [_definition(kind) for kind in KINDS if kind.is_istio]
     text = yaml.safe_dump_all(definitions, sort_keys=False, default_flow_style=None, width=120)
     return f"# Generated from controlplane/config by `make generate`.\n{text}"
 
