@@ -50,14 +50,14 @@ class _Data(Spec, frozen=True):
     )
 
 
-class _MeshSpec(PartialSpec, frozen=True):
+class MeshSpec(PartialSpec, frozen=True):
     access_log_file: str = ""
     access_log_encoding: Literal["TEXT", "JSON"] = "TEXT"
     access_log_format: str = ""
     extension_providers: Annotated[tuple[ProviderSpec, ...], IfBroken(LEFT_OUT)] = ()
 
 
-def _access_log(spec: _MeshSpec, report: Report) -> AccessLog | None:
+def _access_log(spec: MeshSpec, report: Report) -> AccessLog | None:
     if spec.access_log_file in ("", "/dev/null"):
         if spec.access_log_format:
             report.add(Code.NO_EFFECT, spec.at("accessLogFormat"), "access logs are off", "set accessLogFile")
@@ -92,8 +92,8 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl reads no ConfigMap but the one named {NAME}")
         return None
     data = decode(_Data, raw.get("data") or {}, ("data",), report)
-    spec = decode(_MeshSpec, data.mesh or {}, _MESH, report)
-    for name in sorted((data.mesh or {}).keys() - fields(_MeshSpec).keys()):
-        hint = f"the settings are {', '.join(fields(_MeshSpec))}"
+    spec = decode(MeshSpec, data.mesh or {}, _MESH, report)
+    for name in sorted((data.mesh or {}).keys() - fields(MeshSpec).keys()):
+        hint = f"the settings are {', '.join(fields(MeshSpec))}"
         report.add(Code.UNSUPPORTED_FIELD, (*_MESH, name), "meshctl does not support this; it is ignored", hint)
     return MeshConfig(_access_log(spec, report), _authorizers(spec.extension_providers, report), data.jwks_roots)

@@ -1,7 +1,6 @@
 """Real Envoy accepts the filters of every policy and setting, however odd or large."""
 
 import json
-import random
 import subprocess
 
 import pytest
@@ -14,15 +13,16 @@ from envoy.extensions.filters.network.tcp_proxy.v3.tcp_proxy_pb2 import TcpProxy
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
 from controlplane.config import log_format
+from controlplane.model import listener as model
 from controlplane.render.access_logs import access_logs
 from controlplane.render.guard import guard_cluster_resources, hold_upstream, http_filters, network_filters
 from controlplane.translate.istio.access_logs import access_log
 from tests.lab import certificates
 from tests.lab.compiled import Compiled
 from tests.lab.components import require
-from tests.lab.objects import port, service
+from tests.lab.field_values import JWKS
 from tests.lab.policies import authentication, guard_of, mesh_settings, policy, rule
-from tests.lab.random_objects import JWKS, Generator, every_spoiling
+from tests.lab.random_objects import every_spoiling
 from tests.lab.tokens import Signer, base64url
 
 
@@ -43,7 +43,7 @@ def validate(folder, guards, logs=()):
         router = manager.http_filters.add(name="router").typed_config
         router.type_url = "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"
         add_chain(manager)
-        before, cluster = network_filters(guard, listener.TcpProxy("app"))
+        before, cluster = network_filters(guard, model.TcpProxy("app"))
         proxy = TcpProxy(stat_prefix="a", cluster=cluster or "app")
         hold_upstream(guard, proxy, None)
         add_chain(proxy, before)
@@ -89,43 +89,17 @@ def test_the_largest_values_every_kind_of_key_and_every_log_operator(tmp_path):
     validate(tmp_path, [guard_of(compiled)], [access_log(compiled.compiler.db)])
 
 
-class EveryField(Generator):
-    def maybe(self, chance=0.3, **fields):
-        return fields
-
-
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_every_odd_value_in_every_field(tmp_path):
-    generator = EveryField(random.Random(0))
-    roots = {"jwks-roots.pem": certificates.make(tmp_path, "root", is_ca=True).certificate.read_text()}
-    compiled = Compiled(service("a", ports=[port("grpc", 9080)]), mesh_settings(files=roots))
+def test_every_odd_value_in_key_sets_and_json_log_formats(tmp_path):
+    """These are documents inside a field, which test_every_odd_value.py takes for plain text."""
+    compiled = Compiled()
     guards, logs = set(), set()
-
-    def collect(manifests):
-        for manifest in manifests:
-            compiled.apply(manifest)
-            guards.add(guard_of(compiled))
-            logs.add(access_log(compiled.compiler.db))
-        compiled.apply(delete=[manifest])
-
-    sound = [
-        rule(when=(key, "a")) for key in ("request.headers[a]", "connection.sni", "experimental.envoy.filters.a[b]")
-    ]
-    sound += [rule({name: values}) for name, values in generator.access_rule()["from"][0]["source"].items()]
-    sound += [rule({"requestPrincipals": ["a/b"]}, paths=["/a"], hosts=["a"], methods=["GET"], ports=["1"])]
-    for action in ("ALLOW", "DENY"):
-        collect(policy("a", spoilt, action=action) for each in sound for spoilt in every_spoiling(each))
-    jwt_rules = [generator.jwt_rule(), {"jwksUri": "https://localhost/a"}]
-    collect(authentication("a", spoilt) for each in jwt_rules for spoilt in every_spoiling(each))
-    key_sets = [json.loads(JWKS), json.loads(Signer("a").jwks)]
-    collect(authentication("a", {"jwks": json.dumps(spoilt)}) for each in key_sets for spoilt in every_spoiling(each))
-    compiled.apply(policy("custom", {}, action="CUSTOM", provider={"name": "a"}))
-    providers = [generator.provider("a", is_grpc) for is_grpc in (False, True)]
-    collect(mesh_settings(extensionProviders=[spoilt]) for each in providers for spoilt in every_spoiling(each))
-    on = {"accessLogFile": "/dev/stdout"}
-    collect(mesh_settings(**on, **spoilt) for spoilt in every_spoiling({"accessLogFormat": "a"}))
-    formats = map(json.dumps, every_spoiling({"a": {"b": "c"}}))
-    collect(mesh_settings(**on, accessLogEncoding="JSON", accessLogFormat=text) for text in formats)
-    assert len(guards) > 500 and len(logs) > 50
+    for spoilt in (spoilt for each in (JWKS, Signer("a").jwks) for spoilt in every_spoiling(json.loads(each))):
+        compiled.apply(authentication("a", {"jwks": json.dumps(spoilt)}))
+        guards.add(guard_of(compiled))
+    for text in map(json.dumps, every_spoiling({"a": {"b": "c"}})):
+        compiled.apply(mesh_settings(accessLogFile="/dev/stdout", accessLogEncoding="JSON", accessLogFormat=text))
+        logs.add(access_log(compiled.compiler.db))
+    assert len(guards) > 20 and len(logs) > 20
     validate(tmp_path, guards, logs)

@@ -1,39 +1,106 @@
-"""Seeded objects over a handful of names, so that they collide and refer to each other often."""
+"""Seeded objects. Istio's kinds are made from the CRDs' schemas, so a new field is covered as soon as it is declared.
+
+MESHCTL_TEST_CRDS names another file of CRDs, such as Istio's own.
+"""
 
 import copy
+import functools
 import itertools
 import json
+import os
+from collections import Counter
+from pathlib import Path
 
+import yaml
+
+from controlplane.config import crds
+from controlplane.config.diagnostics import Severity
+from controlplane.config.kinds import KINDS
 from controlplane.model.proxy import Proxy
-from tests.lab import objects, policies
+from tests.lab import field_values, objects, policies
+from tests.lab.compiled import parsed
+from tests.lab.field_table import SETTINGS, SPECS
+from tests.lab.field_values import NAMESPACES, ODD_NUMBERS, ODD_TEXTS, ODD_VALUES, PORTS, SECRETS, VERSIONS
 
-NAMESPACES = ["book", "other", "istio-system"]
 NAMES = ["a", "b", "c"]
-VERSIONS = ["v1", "v2"]
-PORTS = [80, 9080, 9000, 15001, 15021]
+
+_EDGE = frozenset({("istio", "ingressgateway"), ("app", "a")})
 PROXIES = [
     Proxy("a-v1", "book", ("10.244.0.1",)),
     Proxy("b-v2", "other", ("10.244.0.2", "fd00::2"), labels=frozenset({("app", "b")})),
-    Proxy("c-v1", "istio-system", ("10.244.0.3",)),
-    Proxy("a-v2", "istio-system", ("10.244.0.4",), True, frozenset({("app", "a")})),
-    Proxy("b-v1", "book", ("10.244.0.5",), True, frozenset({("app", "b")})),
+    Proxy("c-v1", "book", ("10.244.0.3",), labels=frozenset({("app", "c")}), is_authenticated=True),
+    Proxy("a-v2", "istio-system", ("10.244.0.4",), True, _EDGE),
+    Proxy("edge", "book", ("10.244.0.5", "fd00::5"), True, _EDGE, is_authenticated=True),
 ]
-JWKS = json.dumps({"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": "a", "x": "A" * 43}]})
-ODD_VALUES = [
-    *(None, "", " ", [], {}, [None], [[]], {"": ""}, True, 0, -1, 1.5, 65536, 2**31 - 1, 2**40, float("nan")),
-    *("*", "*.", "**", "a*", "*-x.test", "A.Test.", "%", "%%%", "%NOPE%", "%REQ(a?b):3%", "a\nb", "a\0b", "\ud800"),
-    *("é", "\\p{Greek}", "\\x{100}+", "(", "(?<!a)", "(a{1000}){1000}", "\\C", "x" * 9000, "a|b", "a b", "/", "//"),
-    *("0s", "1ns", "1ms", "-1s", "1", "200000h", "999999h", ":path", "host", "0.0.0.0", "::", "10.96.0.1", "[::1]"),
-]
+_WEIGHTS = {"VirtualService": 5, "DestinationRule": 4, "Gateway": 3, "ServiceEntry": 3, "Sidecar": 0.7, SETTINGS: 0.5}
+_BY_TYPE = {"string": ["a", "b"], "integer": [1, 3, 10], "number": [0.5, 10], "boolean": [True, True, False]}
+_GROUPS = {kind.name: kind.group for kind in KINDS if kind.is_istio and kind.parse}
+
+
+@functools.cache
+def schemas():
+    """The schema of `spec` for each kind that we act on, and of the mesh's settings."""
+    file = Path(os.environ.get("MESHCTL_TEST_CRDS") or Path(__file__).parents[2] / "manifests/crds.yaml")
+    definitions = [each["spec"] for each in yaml.load_all(file.read_bytes(), yaml.CSafeLoader) if each]
+    found = {each["names"]["kind"]: each["versions"][0]["schema"]["openAPIV3Schema"] for each in definitions}
+    return {kind: found[kind]["properties"]["spec"] for kind in _GROUPS} | {SETTINGS: crds.json_schema(SPECS[SETTINGS])}
+
+
+def _inner(schema):
+    """The schema of a list's items or of a map's values."""
+    return schema.get("items") or schema.get("additionalProperties")
+
+
+def _fields(schema, path):
+    for name, field in schema.get("properties", {}).items():
+        yield (*path, name)
+        yield from _fields(field, (*path, name))
+    if _inner(schema):
+        yield from _fields(_inner(schema), path)
+
+
+@functools.cache
+def fields_of(kind):
+    """Each field at any depth, as the kind and then names: positions in lists and keys of maps are left out."""
+    return tuple(_fields(schemas()[kind], (kind,)))
+
+
+def places(value, schema, path):
+    """Everything in a value, as what holds it, its key there, its field and its schema."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        is_field = key in schema.get("properties", ())
+        inner, field = (schema["properties"][key], (*path, key)) if is_field else (_inner(schema) or {}, path)
+        yield value, key, field, inner
+        yield from places(value[key], inner, field)
+
+
+def _look_up(table, path, default=None):
+    return table.get(".".join(path[-2:]), table.get(path[-1], default))
+
+
+def manifest_of(kind, spec, name="one", namespace="book", created=None):
+    if kind == SETTINGS:
+        return policies.mesh_settings(**{"files": None, **spec})
+    return objects.manifest(f"{_GROUPS[kind]}/v1", kind, name, namespace, created, spec=spec)
+
+
+def errors_in(kind, spec):
+    """Their paths, from the top of the spec."""
+    found = parsed(manifest_of(kind, spec)).diagnostics
+    return [each.path[2 if kind == SETTINGS else 1 :] for each in found if each.code.severity is Severity.ERROR]
 
 
 class Generator:
-    def __init__(self, rng):
-        self.rng = rng
-        self.pick = rng.choice
+    """`uses` counts how often each field has been set in an object that has no error."""
+
+    def __init__(self, rng, files=None, names=NAMES):
+        self.rng, self.pick, self.files, self.names = rng, rng.choice, files, names
+        self.uses, self._made = Counter(), Counter()
+        self._pools, self._keys = field_values.plausible(names, files)
+        self._wanted, self._restraint = set(), 1
 
     def some(self, choices, most=2):
-        return self.rng.sample(choices, self.rng.randint(1, most))
+        return list(dict.fromkeys(self.rng.sample(choices, self.rng.randint(1, min(most, len(choices))))))
 
     def maybe(self, chance=0.3, **fields):
         return {name: value for name, value in fields.items() if self.rng.random() < chance}
@@ -42,43 +109,142 @@ class Generator:
         created = self.pick([None, "2025-01-01T00:00:00Z", "2026-01-01T00:00:00Z"])
         return {"namespace": self.pick(NAMESPACES), "created": created}
 
-    def host(self):
-        return self.pick([*NAMES, *NAMES, f"{self.pick(NAMES)}.{self.pick(NAMESPACES)}.svc.cluster.local"])
+    def _value(self, schema, path):
+        kind, pool = schema.get("type"), _look_up(self._pools, path)
+        if "properties" in schema:
+            return self._structure(schema, path)
+        if kind == "array":
+            items = [self._value(schema["items"], path) for _ in range(self.pick([1, 1, 1, 2, 2, 3]))]
+            return [item for position, item in enumerate(items) if item not in items[:position]]
+        if kind == "object" and pool and isinstance(pool[0], dict):
+            return dict(self.pick(pool))
+        if kind == "object":
+            keys = self.some(_look_up(self._keys, path, ["a", "b"]))
+            return {key: self._value(_inner(schema) or {}, path) for key in keys}
+        types = {"string": str, "integer": int, "number": int | float, "boolean": bool}.get(kind, object)
+        fitting = [each for each in pool or () if isinstance(each, types)]
+        return copy.copy(self.pick(schema.get("enum") or fitting or _BY_TYPE.get(kind, ["a"])))
 
-    def host_pattern(self):
-        odd = ["*", "*.local", "*.book.svc.cluster.local", "*.a", "*.a.book", "a.book", "a.test", "*.test", "10.96.0.1"]
-        return self.host() if self.rng.random() < 0.7 else self.pick(odd)
+    def _structure(self, schema, path):
+        def chance(name):
+            if name in schema.get("required", ()):
+                return 2
+            usual = _look_up(field_values.CHANCES, (*path, name), 0.3 if len(schema["properties"]) > 3 else 0.6)
+            return 1.5 if (*path, name) in self._wanted else usual if usual > 0.8 else usual * self._restraint
 
-    def export_to(self):
-        return self.maybe(0.2, exportTo=self.some([".", "*", "other", "book"]))
+        chosen = []
+        # Of alternatives, the one that is most wanted usually comes first.
+        for name in sorted(schema["properties"], key=lambda name: -chance(name) * self.rng.uniform(0.2, 1)):
+            is_excluded = any(name in group and not group.isdisjoint(chosen) for group in field_values.ALTERNATIVES)
+            if self.rng.random() < chance(name) * (0.03 if is_excluded else 1):
+                chosen += [name, *({field_values.COMPANIONS.get(name)} & schema["properties"].keys())]
+        return {name: self._value(schema["properties"][name], (*path, name)) for name in chosen}
+
+    def _mend(self, kind, spec, error):
+        """Redraw or drop what is wrong, or something around it. The parser knows the rules that span fields."""
+        trail, value, schema, path = [], spec, schemas()[kind], (kind,)
+        for key in error:
+            is_field = key in schema.get("properties", ())
+            is_there = isinstance(value, dict | list) and key in (
+                value if isinstance(value, dict) else range(len(value))
+            )
+            if not (is_there or (is_field and isinstance(value, dict))):
+                break
+            schema, path = (schema["properties"][key], (*path, key)) if is_field else (_inner(schema) or {}, path)
+            trail.append((value, key, schema, path))
+            value = value[key] if is_there else None
+        while trail and self.rng.random() < 0.2:
+            trail.pop()
+        if not trail:
+            return self._value(schemas()[kind], (kind,)) if self.rng.random() < 0.3 or not error else spec
+        holder, key, schema, path = trail[-1]
+        can_go = key in holder if isinstance(holder, dict) else len(holder) > 1
+        if can_go and self.rng.random() < 0.4:
+            del holder[key]
+        else:
+            holder[key] = self._value(schema, path)
+        return spec
+
+    def spec(self, kind, wanted=None, restraint=1):
+        """Nearly always without errors. It tends to have the `wanted` fields, by default some that are seldom set."""
+        self._made[kind] += 1
+        if wanted is None:
+            rare = [path for path in fields_of(kind) if self.uses[path] * 100 < self._made[kind]]
+            wanted = self.rng.sample(rare, min(len(rare), self.pick([1, 5, 40])))
+        self._wanted = {path[:length] for path in wanted for length in range(len(path) + 1)}
+        self._restraint = restraint
+        spec = self._value(schemas()[kind], (kind,))
+        for attempt in range(25):
+            if not (errors := errors_in(kind, spec)):
+                self.uses.update({path for _, _, path, _ in places(spec, schemas()[kind], (kind,))})
+                break
+            for error in reversed(errors):
+                spec = self._mend(kind, spec, error)
+            if attempt == 8:
+                self._wanted = set()  # They may not go together.
+        return spec
+
+    def around(self, field):
+        """A small spec without errors that has this field, and the field's places in it. None if none is found."""
+        kind = field[0]
+        for attempt in range(60):
+            spec = self.spec(kind, [field], restraint=attempt / 40)
+            found = [place for place in places(spec, schemas()[kind], (kind,)) if place[2] == field]
+            if found and not errors_in(kind, spec):
+                return spec, found
+        return None
+
+    def spoil(self, value, schema, path):
+        """Replace one value or key with something odd. It is mostly of the right type, as an API server insists."""
+        if found := list(places(value, schema, path)):
+            holder, key, field, _ = self.pick(found)
+            same_type = {str: ODD_TEXTS, int: ODD_NUMBERS, float: ODD_NUMBERS, list: [[]], dict: [{}]}
+            odd = self.pick(same_type.get(type(holder[key]), ODD_VALUES) if self.rng.random() < 0.85 else ODD_VALUES)
+            if self.rng.random() < 0.15 and isinstance(holder, dict):
+                holder[self.pick(ODD_TEXTS)] = holder.pop(key)
+            elif not is_missing_file(field, odd):
+                holder[key] = copy.deepcopy(odd)
+
+    def istio_object(self, oddness=0.0, kinds=None):
+        kinds = kinds or list(schemas())
+        [kind] = self.rng.choices(kinds, [_WEIGHTS.get(each, 1) for each in kinds])
+        spec = self.spec(kind)
+        for _ in range(self.pick([1, 1, 2, 5]) if self.rng.random() < oddness else 0):
+            self.spoil(spec, schemas()[kind], (kind,))
+        return manifest_of(kind, spec, self.pick(["one", "two", "three"]), **self.identity())
 
     def service(self):
-        name, kinds = self.pick(NAMES), ["http", "http", "grpc", "tcp", "x"]
+        name, kinds = self.pick(self.names), ["http", "http", "grpc", "tcp", "tls", "x"]
         ports = [
             objects.port(f"{self.pick(kinds)}-{number}", number, self.pick([None, "web", 8080, 15000]))
-            for number in self.some(PORTS, 3)
+            for number in self.some(PORTS, 4)
         ]
         if self.rng.random() < 0.15:
-            target = self.pick(["localhost", f"{self.pick(NAMES)}.book.svc.cluster.local"])
+            target = self.pick(["localhost", "a.test", f"{self.pick(self.names)}.book.svc.cluster.local"])
             return objects.external_name(name, target, ports, self.pick(NAMESPACES))
         address = self.pick([None, "None", "fd00:96::1", *(f"10.96.0.{number}" for number in range(1, 8))])
         extra = self.maybe(0.15, selector=None, sessionAffinity="ClientIP", publishNotReadyAddresses=True)
         return objects.service(name, address, ports, **self.identity(), **extra)
 
     def pod(self):
-        app, version, number = self.pick(NAMES), self.pick(VERSIONS), self.rng.randint(1, 9)
+        app, version, number = self.pick(self.names), self.pick(VERSIONS), self.rng.randint(1, 9)
         addresses = [f"10.244.0.{number}", f"fd00::{number}"][: self.rng.randint(1, 2)]
-        labels = {"app": self.pick([app, app, *NAMES]), "version": version}
+        labels = {"app": self.pick([app, app, *self.names]), "version": version}
+        labels |= self.maybe(0.6, **{"meshctl.io/proxy": "sidecar"})
         state = self.maybe(0.15, ready=False, terminating=True, node="node-b")
         return objects.pod(f"{app}-{version}", addresses, labels, self.pick(NAMESPACES), **state)
 
     def node(self):
-        labels = {"topology.kubernetes.io/zone": self.pick(["x", "y"])}
+        labels = {"topology.kubernetes.io/region": self.pick(["r1", "r2"])}
+        labels |= self.maybe(0.8, **{"topology.kubernetes.io/zone": self.pick(["x", "y"])})
         return objects.manifest("v1", "Node", self.pick(["node-a", "node-b"]), None, labels=labels)
+
+    def namespace(self):
+        return objects.manifest("v1", "Namespace", self.pick(NAMESPACES), None, labels={"app": self.pick(self.names)})
 
     def endpoint_slice(self):
         def endpoint():
-            target = {"kind": "Pod", "name": f"{self.pick(NAMES)}-{self.pick(VERSIONS)}"}
+            target = {"kind": "Pod", "name": f"{self.pick(self.names)}-{self.pick(VERSIONS)}"}
             conditions = self.maybe(ready=False, terminating=True)
             address = self.pick(["10.96.0.1", "10.244.0.1", "10.244.0.2"])
             return {
@@ -86,188 +252,64 @@ class Generator:
                 **self.maybe(0.6, targetRef=target, conditions=conditions, nodeName="node-a"),
             }
 
-        ports = [objects.port(f"{kind}-{n}", self.pick(PORTS)) for kind in ("http", "tcp") for n in self.some(PORTS, 5)]
+        ports = [objects.port(f"{kind}-{n}", self.pick(PORTS)) for kind in ("http", "tcp") for n in self.some(PORTS, 9)]
         endpoints = [endpoint() for _ in range(self.rng.randint(0, 3))]
-        return objects.endpoint_slice(self.pick(NAMES), self.pick(NAMES), ports, endpoints, self.pick(NAMESPACES))
+        name, service = self.pick(self.names), self.pick(self.names)
+        return objects.endpoint_slice(name, service, ports, endpoints, self.pick(NAMESPACES))
 
-    def policy(self):
-        key = self.pick(
-            [
-                {"httpHeaderName": "x-user"},
-                {"useSourceIp": True},
-                {"httpQueryParameterName": "q"},
-                {"httpCookie": {"name": "c", "path": "/", "ttl": "1m"}},
-            ]
-        )
-        table = self.maybe(ringHash={"minimumRingSize": 64}, maglev={"tableSize": 101})
-        simple = self.pick(["ROUND_ROBIN", "RANDOM", "PASSTHROUGH", "LEAST_CONN"])
-        keepalive = {"time": "10s", "interval": "1s", "probes": 3}
-        tcp = {"maxConnections": 5, "connectTimeout": "1s", "idleTimeout": "1h", "maxConnectionDuration": "1m"}
-        http = {"http2MaxRequests": 5, "maxConcurrentStreams": 5, "maxRequestsPerConnection": 1, "idleTimeout": "1s"}
-        http |= self.maybe(h2UpgradePolicy="UPGRADE", useClientProtocol=True)
-        outliers = {"consecutive5xxErrors": 3, "interval": "1s", "baseEjectionTime": "1m", "maxEjectionPercent": 50}
-        return self.maybe(
-            0.5,
-            loadBalancer=self.pick([{"simple": simple}, {"consistentHash": key | table}]),
-            connectionPool={"tcp": tcp | {"tcpKeepalive": keepalive}, "http": http},
-            outlierDetection=outliers,
-        )
+    def secret(self):
+        entries = self.files.secret_entries() if self.files else {}
+        return objects.secret(self.pick(SECRETS), entries, self.pick(NAMESPACES))
 
-    def destination_rule(self):
-        subsets = [
-            {"name": name, "labels": {"version": self.pick(VERSIONS)}, **self.maybe(trafficPolicy=self.policy())}
-            for name in self.some(VERSIONS)
-        ]
-        by_port = self.maybe(portLevelSettings=[{"port": {"number": self.pick(PORTS)}, **self.policy()}])
-        spec = {"subsets": subsets, **self.maybe(0.5, trafficPolicy=self.policy() | by_port), **self.export_to()}
-        return objects.destination_rule(self.pick(NAMES), host=self.host_pattern(), **self.identity(), **spec)
-
-    def text_match(self):
-        return self.pick([{"exact": "/a"}, {"prefix": "/"}, {"regex": "/[a-z]+"}, {"regex": ".*"}, {}])
-
-    def rule(self):
-        match = self.maybe(
-            uri=self.text_match(),
-            method=self.text_match(),
-            headers={"x-a": self.text_match()},
-            withoutHeaders={"x-b": self.text_match()},
-            queryParams={"q": self.text_match()},
-            port=self.pick(PORTS),
-            gateways=[self.pick(["mesh", "book/a"])],
-        )
-        edits = {"set": {"x-a": "1"}, "add": {"x-b": "2"}, "remove": ["x-c"]}
-        headers = {"request": edits | self.maybe(set={"host": "inner.test"}), "response": edits}
-        share = {"percentage": {"value": 12.5}}
-        destinations = [
-            objects.to(self.host(), self.pick([None, *VERSIONS]), self.pick([None, None, *PORTS]))
-            | {"weight": self.pick([0, 1, 50]), **self.maybe(0.1, headers=headers)}
-            for _ in range(self.rng.randint(1, 2))
-        ]
-        return {"route": destinations} | self.maybe(
-            name="rule",
-            match=[match],
-            timeout="1s",
-            headers=headers,
-            retries={"attempts": 2, "perTryTimeout": "1s", "retryOn": "5xx,409", "backoff": "10ms"},
-            fault={"delay": {"fixedDelay": "1s", **share}, "abort": {"httpStatus": 500, **share}},
-        )
-
-    def virtual_service(self):
-        rules = [self.rule() for _ in range(self.rng.randint(0, 3))]
-        hosts = [self.host_pattern() for _ in range(self.rng.randint(1, 2))]
-        spec = self.maybe(0.5, gateways=self.some(["mesh", "a", "book/a", "b"], 3)) | self.export_to()
-        return objects.virtual_service(self.pick(NAMES), *rules, hosts=hosts, **self.identity(), **spec)
-
-    def gateway(self):
-        servers = [
-            objects.server(*self.some(["*", "*", "./*", "*.test", "other/*.local"]), number=self.pick(PORTS))
-            | self.maybe(0.15, tls={"httpsRedirect": True}, bind="127.0.0.1")
-            for _ in range(self.rng.randint(1, 2))
-        ]
-        selector = self.pick([{"app": "a"}, {"app": "b"}, {}])
-        return objects.gateway(self.pick(NAMES[:2]), *servers, selector=selector, **self.identity())
-
-    def policy_target(self):
-        service = {"kind": "Service", "name": self.pick(NAMES)}
-        gateway = {"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "a"}
-        selector = {"selector": {"matchLabels": {"app": self.pick(NAMES)}}}
-        return self.pick([{}, selector, selector, {"targetRef": service}, {"targetRefs": [gateway]}])
-
-    def access_rule(self):
-        source = self.maybe(
-            principals=["*/sa/a"],
-            notNamespaces=["b*"],
-            serviceAccounts=["book/a"],
-            trustDomains=["*.local"],
-            ipBlocks=["10.244.0.0/22"],
-            notRemoteIpBlocks=["fd00::/8"],
-        )
-        if self.rng.random() < 0.5:
-            when = self.pick(["connection.sni", "source.principal", "source.namespace"])
-            operation = {"ports": [str(self.pick(PORTS))]}
-        else:
-            when = self.pick(["request.headers[x-a]", "request.auth.claims[a][b]", "experimental.envoy.filters.a[b]"])
-            source |= self.maybe(requestPrincipals=["a/*"])
-            operation = {"paths": ["/a/{*}"], **self.maybe(notPaths=["/b*"], hosts=["*.test"], methods=["GET"])}
-        condition = {"key": when, "values": ["a*"], **self.maybe(notValues=["ab"])}
-        return policies.rule(source, **operation) | self.maybe(when=[condition])
-
-    def authorization_policy(self):
-        spec = {"action": self.pick(["ALLOW", "DENY", "AUDIT", "CUSTOM"]), **self.maybe(0.15, dry_run="true")}
-        spec |= {"provider": {"name": self.pick(NAMES)}} if spec["action"] == "CUSTOM" else {}
-        rules = [self.access_rule() for _ in range(self.rng.randint(0, 2))]
-        return policies.policy(self.pick(NAMES), *rules, app=None, **self.policy_target(), **self.identity(), **spec)
-
-    def jwt_rule(self):
-        # Nothing listens on the proxy's own loopback, so these fetches go nowhere.
-        keys = self.pick([{"jwks": JWKS}, {"jwksUri": "http://127.0.0.1:9/a"}, {"jwksUri": "https://localhost:9"}])
-        return {"issuer": self.pick(NAMES), **keys} | self.maybe(
-            audiences=["a"],
-            timeout="1s",
-            fromHeaders=[{"name": "x-a", "prefix": "T "}],
-            fromParams=["a"],
-            fromCookies=["a"],
-            presence="REQUIRED",
-            forwardOriginalToken=True,
-            outputPayloadToHeader="x-b",
-            outputClaimToHeaders=[{"claim": "a.b", "header": "x-c"}],
-            spaceDelimitedClaims=["a"],
-        )
-
-    def request_authentication(self):
-        spec = {"jwtRules": [self.jwt_rule() for _ in range(self.rng.randint(1, 2))], **self.policy_target()}
-        return objects.security("RequestAuthentication", self.pick(NAMES), **self.identity(), **spec)
-
-    def provider(self, name, is_grpc):
-        body = {"maxRequestBytes": 10, "allowPartialMessage": True, "packAsBytes": True}
-        server = {"service": f"{name}.book.svc.cluster.local", "port": 9080}
-        server |= self.maybe(timeout="1s", failOpen=True, statusOnError="503", includeRequestBodyInCheck=body)
-        http = self.maybe(
-            pathPrefix="/a",
-            includeRequestHeadersInCheck=["x-*"],
-            includeAdditionalHeadersInCheck={"x-a": "1"},
-            headersToUpstreamOnAllow=["*-a"],
-            headersToDownstreamOnAllow=["x-a"],
-            headersToDownstreamOnDeny=["x-a"],
-        )
-        return {"name": name, **({"envoyExtAuthzGrpc": server} if is_grpc else {"envoyExtAuthzHttp": server | http})}
-
-    def mesh_settings(self):
-        log = self.pick([{"accessLogFormat": "%PROTOCOL%"}, {"accessLogEncoding": "JSON"}])
-        providers = [self.provider(name, self.rng.random() < 0.5) for name in self.some(NAMES, 3)]
-        settings = {"extensionProviders": providers, **self.maybe(0.5, accessLogFile="/dev/stdout"), **log}
-        return policies.mesh_settings(**(self.spoiled(settings) if self.rng.random() < 0.3 else settings))
-
-    def any_object(self):
-        makers = [self.service, self.pod, self.virtual_service, self.destination_rule] * 2
-        makers += [self.authorization_policy, self.request_authentication, self.mesh_settings]
-        return self.pick([*makers, self.gateway, self.endpoint_slice, self.node])()
-
-    def spoiled(self, manifest):
-        """A copy with one value, or one key, replaced by something odd."""
-        manifest = json.loads(json.dumps(manifest))  # Unlike deepcopy, this separates parts that were shared.
-        _spoil(*self.pick(list(_places(manifest))), self.pick(ODD_VALUES), as_key=self.rng.random() < 0.3)
+    def kubernetes_object(self, oddness=0.0):
+        makers = [self.service, self.pod] * 4 + [self.endpoint_slice, self.node, self.namespace, self.secret]
+        manifest = json.loads(json.dumps(self.pick(makers)()))  # Unlike deepcopy, this separates shared parts.
+        if self.rng.random() < oddness:
+            self.spoil(manifest, {}, ("",))
         return manifest
+
+    def any_object(self, oddness=0.0):
+        return (self.kubernetes_object if self.rng.random() < 0.35 else self.istio_object)(oddness)
+
+
+def is_missing_file(field, value):
+    """No control plane can tell whether a proxy has a file."""
+    return field[-1] in field_values.FILE_FIELDS and isinstance(value, str) and value.startswith("/")
 
 
 def every_spoiling(value):
     """Copies of the value with each odd thing in each place."""
-    for position, odd, as_key in itertools.product(range(len(list(_places(value)))), ODD_VALUES, (False, True)):
-        if isinstance(odd, str) or not as_key:
-            spoilt = json.loads(json.dumps(value))
-            _spoil(*list(_places(spoilt))[position], odd, as_key)
+    for position, odd in itertools.product(range(len(list(places(value, {}, ())))), ODD_VALUES):
+        for as_key in (False, True) if isinstance(odd, str) else (False,):
+            spoilt = copy.deepcopy(value)
+            holder, key, _, _ = list(places(spoilt, {}, ()))[position]
+            if as_key and isinstance(holder, dict):
+                holder[odd] = holder.pop(key)
+            else:
+                holder[key] = copy.deepcopy(odd)
             yield spoilt
 
 
-def _spoil(holder, key, odd, as_key):
-    if as_key and isinstance(odd, str) and isinstance(holder, dict):
-        holder[odd] = holder.pop(key)
-    else:
-        holder[key] = copy.deepcopy(odd)
-
-
-def _places(value):
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from _places(value[key])
+def world(files=None):
+    """What generated objects most often refer to. They may replace any of it."""
+    ports = [
+        objects.port("http", 9080),
+        objects.port("grpc", 80, "web"),
+        objects.port("tcp", 9000),
+        objects.port("tls", 443),
+    ]
+    servers = [
+        objects.server("*"),
+        objects.server("*", number=9000, protocol="TCP"),
+        objects.server("*", number=443, protocol="TLS", tls={"mode": "PASSTHROUGH"}),
+    ]
+    locality = {"topology.kubernetes.io/region": "r1", "topology.kubernetes.io/zone": "x"}
+    found = [objects.gateway("one", *servers), objects.manifest("v1", "Node", "node-a", None, labels=locality)]
+    for number, name in enumerate(NAMES, 1):
+        labels = {"app": name, "version": "v1", "meshctl.io/proxy": "sidecar"}
+        found += [
+            objects.service(name, f"10.96.0.{number}", ports),
+            objects.pod(f"{name}-v1", f"10.244.0.{number}", labels),
+            objects.destination_rule(name, *VERSIONS, created="2027-01-01T00:00:00Z"),
+        ]
+    return found + [objects.secret(name, files.secret_entries(), "book") for name in SECRETS if files]

@@ -6,14 +6,21 @@ import pytest
 
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
 from tests.lab.compiled import Compiled, contents, parsed
-from tests.lab.random_objects import PROXIES, Generator
+from tests.lab.field_values import Files
+from tests.lab.random_objects import PROXIES, Generator, fields_of, schemas, world
 
 
-def history(rng, live, existing, steps):
-    generator = Generator(rng)
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return Files(tmp_path_factory.mktemp("certificates"))
+
+
+def history(rng, files, live, existing, steps):
+    generator = Generator(rng, files)
+    existing |= {parsed(each).key: each for each in world(files) if rng.random() < 0.7}
+    live.apply(*existing.values())
     for _ in range(steps):
-        batch = [generator.any_object() for _ in range(rng.choice([1, 1, 2, 8]))]
-        batch = [generator.spoiled(each) if rng.random() < 0.15 else each for each in batch]
+        batch = [generator.any_object(oddness=0.15) for _ in range(rng.choice([1, 1, 2, 8]))]
         existing |= {parsed(each).key: each for each in batch}
         doomed = rng.sample(sorted(existing), min(len(existing), rng.choice([0, 0, 1, 2])))
         live.apply(*batch, delete=[existing.pop(key) for key in doomed])
@@ -22,12 +29,20 @@ def history(rng, live, existing, steps):
         yield
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_output_depends_on_what_exists_and_not_on_how_it_came_to(seed):
+def test_the_generator_soon_sets_every_field_in_an_object_without_errors():
+    generator = Generator(random.Random(0))
+    for kind in schemas():
+        for _ in range(150):
+            generator.spec(kind)
+        assert [".".join(field) for field in fields_of(kind) if not generator.uses[field]] == []
+
+
+@pytest.mark.parametrize("seed", [*range(9), *(pytest.param(n, marks=pytest.mark.slow) for n in range(9, 60))])
+def test_output_depends_on_what_exists_and_not_on_how_it_came_to(seed, files):
     rng, existing = random.Random(seed), {}
     derives_endpoints = seed % 3 > 0
     live = Compiled(derives_endpoints=derives_endpoints)
-    for _ in history(rng, live, existing, 60):
+    for _ in history(rng, files, live, existing, 60):
         fresh = Compiled(*rng.sample(list(existing.values()), len(existing)), derives_endpoints=derives_endpoints)
         for proxy in PROXIES:
             assert contents(live.snapshot(proxy)) == contents(fresh.snapshot(proxy))
@@ -41,10 +56,10 @@ def test_output_depends_on_what_exists_and_not_on_how_it_came_to(seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_every_snapshot_is_whole(seed):
+def test_every_snapshot_is_whole(seed, files):
     """Nothing that Envoy would wait for is missing, and no route table names a domain twice."""
     live = Compiled()
-    for _ in history(random.Random(seed), live, {}, 40):
+    for _ in history(random.Random(seed), files, live, {}, 40):
         pass
     for proxy in PROXIES:
         clusters = [live.get(CDS, name, proxy) for name in live.names(CDS, proxy)]

@@ -1,0 +1,159 @@
+"""Each odd value in each field, one at a time. Real Envoy validates every distinct resource that results."""
+
+import itertools
+import random
+import subprocess
+
+import pytest
+from envoy.config.bootstrap.v3.bootstrap_pb2 import Bootstrap
+from envoy.config.cluster.v3.cluster_pb2 import Cluster
+from envoy.config.listener.v3.listener_pb2 import Listener
+from envoy.config.route.v3.route_pb2 import RouteConfiguration
+from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
+    HttpConnectionManager,
+)
+from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
+
+from controlplane.model.proxy import Proxy
+from controlplane.xds.resources import CDS, EDS, LDS, RDS
+from tests.lab import objects, policies
+from tests.lab.compiled import Compiled, contents, parsed
+from tests.lab.components import require
+from tests.lab.field_values import ODD_NUMBERS, ODD_TEXTS, Files
+from tests.lab.random_objects import Generator, fields_of, is_missing_file, manifest_of, schemas, world
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+
+PROXIES = [
+    Proxy("a-v1", "book", ("10.244.0.1",), is_authenticated=True),
+    Proxy("edge", "book", ("10.244.0.5",), True, frozenset({("istio", "ingressgateway")}), is_authenticated=True),
+]
+# What objects of a kind need beside them to have any effect.
+SURROUNDINGS = {
+    "Gateway": [objects.virtual_service("all", objects.route("a", port=9080), hosts=["*"], gateways=["two"])],
+    "WorkloadEntry": [
+        objects.istio(
+            "ServiceEntry",
+            "all",
+            hosts=["a.test"],
+            ports=[{"name": "http", "number": 80, "protocol": "HTTP"}],
+            resolution="DNS",
+            workloadSelector={"labels": {"app": "a"}},
+        )
+    ],
+    "Settings": [policies.policy("custom", {}, app="a", action="CUSTOM", provider={"name": "one"})],
+}
+
+
+class Collector:
+    """`causes` has each distinct resource, with the first change that gave it."""
+
+    def __init__(self, kind, files):
+        self.kind, self.causes = kind, {}
+        self._compiled = Compiled(*world(files), *SURROUNDINGS.get(kind, ()))
+
+    def manifest(self, spec):
+        return manifest_of(self.kind, spec, "two")
+
+    def serve(self, spec, cause):
+        self._compiled.apply(self.manifest(spec))
+        served = {
+            (kind, content)
+            for proxy in PROXIES
+            for (kind, _), (_, content) in contents(self._compiled.snapshot(proxy)).items()
+        }
+        for resource in served:
+            self.causes.setdefault(resource, f"{cause} in {spec!r:.2000}")
+        return served
+
+
+def telling_example(generator, collector, field):
+    """A spec with this field and its place there, if possible one where the field changes what is served."""
+    for _ in range(25):
+        spec, [(holder, key, _, _), *_] = generator.around(field) or pytest.fail(f"nothing can have {field}")
+        with_it, value = collector.serve(spec, "nothing odd"), holder.pop(key)
+        without = collector.serve(spec, f"no {key}")
+        holder[key] = value
+        if with_it != without:
+            break
+    return spec, holder, key
+
+
+def variants(value):
+    if isinstance(value, list):
+        yield from (
+            [],
+            value * 2,
+            *([odd] for item in value[:1] if not isinstance(item, dict) for odd in variants(item)),
+        )
+    elif isinstance(value, dict):
+        yield {}
+        for key, item in list(value.items())[:1]:
+            yield from ({odd: item} for odd in ODD_TEXTS)
+            yield from ({key: odd} for odd in variants(item) if not isinstance(item, dict | list))
+    else:
+        yield from [not value] if isinstance(value, bool) else ODD_TEXTS if isinstance(value, str) else ODD_NUMBERS
+
+
+def bootstrap_of(resources):
+    bootstrap = Bootstrap(node={"id": "test", "cluster": "test"})
+    bootstrap.layered_runtime.layers.add(name="re2").static_layer["re2.max_program_size.error_level"] = 32768
+    bootstrap.dynamic_resources.ads_config.api_type = "GRPC"
+    bootstrap.dynamic_resources.ads_config.grpc_services.add().envoy_grpc.cluster_name = "xds"
+    static = bootstrap.static_resources
+    static.clusters.add(name="xds")
+    for number, (kind, content) in enumerate(resources, 1):
+        [entry] = DiscoveryResponse.FromString(content).resources
+        if kind == CDS.name:
+            static.clusters.append(Cluster.FromString(entry.value))
+            static.clusters[-1].name = f"cluster-{number}"
+        elif kind == EDS.name:
+            static.clusters.add(name=f"endpoints-{number}").load_assignment.ParseFromString(entry.value)
+        elif kind in (LDS.name, RDS.name):
+            listener = Listener.FromString(entry.value if kind == LDS.name else b"")
+            listener.name = f"listener-{number}"
+            listener.ClearField("additional_addresses")
+            listener.address.socket_address.address = "127.0.0.1"
+            listener.address.socket_address.port_value = number
+            if kind == RDS.name:
+                table = RouteConfiguration.FromString(entry.value)
+                table.validate_clusters.value = False
+                manager = HttpConnectionManager(stat_prefix="test", route_config=table)
+                listener.filter_chains.add().filters.add(name="http").typed_config.Pack(manager)
+            static.listeners.append(listener)
+    return bootstrap
+
+
+def refusals(resources, file):
+    """Envoy stops at its first complaint, so this halves the resources until it has each one's."""
+    file.write_bytes(bootstrap_of(resources).SerializeToString())
+    argv = ["envoy", "--mode", "validate", "--log-level", "critical", "-c", file]
+    done = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode and len(resources) == 1:
+        yield resources[0], done.stderr[-500:]
+    elif done.returncode:
+        yield from refusals(resources[: len(resources) // 2], file)
+        yield from refusals(resources[len(resources) // 2 :], file)
+
+
+@pytest.mark.parametrize("kind", schemas())
+def test_envoy_accepts_every_odd_value_in_every_field(kind, tmp_path):
+    require("envoy")
+    files = Files(tmp_path)
+    generator, collector = Generator(random.Random(0), files), Collector(kind, files)
+    # A part that several places share, such as a traffic policy, is tried in its shallowest.
+    by_ending = {field[-3:]: field for field in sorted(fields_of(kind), key=len, reverse=True)}
+    for field in by_ending.values():
+        spec, holder, key = telling_example(generator, collector, field)
+        meanings = set()
+        for odd in variants(holder[key]):
+            holder[key] = odd
+            meaning = parsed(collector.manifest(spec)).value
+            if meaning not in meanings and not is_missing_file(field, holder[key]):
+                meanings.add(meaning)
+                collector.serve(spec, f"{'.'.join(field)} = {holder[key]!r:.80}")
+    resources = list(collector.causes)
+    chunks = (resources[start : start + 500] for start in range(0, len(resources), 500))
+    refused = (each for chunk in chunks for each in refusals(chunk, tmp_path / "bootstrap.pb"))
+    complaints = [f"{collector.causes[resource]}\n{reason}" for resource, reason in itertools.islice(refused, 10)]
+    assert not complaints, "\n\n".join(complaints)
