@@ -20,6 +20,7 @@ _BOOLEANS = {
 _NULLS = ("", "~", "null", "Null", "NULL")
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|0|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_STAND_IN = "\ufdd0"  # A code point that Unicode keeps for programs' own use.
 _ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -43,7 +44,7 @@ def read_documents(content: bytes) -> list[Document]:
     """Every object in a file. Empty documents are dropped and lists are opened."""
     text = decode_text(content)
     try:
-        documents = list(_Builder(yaml.parse(text, yaml.CSafeLoader)).documents())
+        documents = list(_Builder(_events(text)).documents())
     except yaml.MarkedYAMLError as error:
         if as_json := _json_without_surrogates(text):
             return read_documents(as_json)
@@ -51,9 +52,21 @@ def read_documents(content: bytes) -> list[Document]:
         if error.context and error.context_mark:
             message += f" ({error.context} on line {error.context_mark.line + 1})"
         raise SyntaxProblem(message, line) from None
+    return [item for document in documents if document.content is not None for item in _open_lists(document)]
+
+
+def _events(text: str) -> Iterator[Any]:
+    """kubectl reads the last colon of `[fd00::]` as text, and libyaml refuses it, so it is hidden from libyaml."""
+    hidden = re.sub(r":(?=[],}])", _STAND_IN, text)
+    is_disguised = hidden != text and not re.search(rf"(?i){_STAND_IN}|\\u0*fdd0", text)
+    text = hidden if is_disguised else text
+    try:
+        for event in yaml.parse(text, yaml.CSafeLoader):
+            if is_disguised and isinstance(event, yaml.ScalarEvent):
+                event.value = event.value.replace(_STAND_IN, ":")
+            yield event
     except yaml.reader.ReaderError as error:
         raise SyntaxProblem(error.reason, text.encode().count(b"\n", 0, error.position) + 1) from None
-    return [item for document in documents if document.content is not None for item in _open_lists(document)]
 
 
 def _json_without_surrogates(text: str) -> bytes | None:

@@ -53,6 +53,12 @@ def test_scalars_are_read_as_kubectl_reads_them():
     assert contents(f"a: [{texts}]") == [{"a": expected}]
 
 
+def test_an_address_that_ends_in_a_colon_needs_no_quotes_in_brackets():
+    expected = {"a": ["fd00::", "1::"], "b": {"c": "2::"}, "d": "[::]:80"}
+    assert contents("a: [fd00::, 1::]\nb: {c: 2::}\nd: '[::]:80'") == [expected]
+    assert contents(r'a: "[::]\uFDD0"') == [{"a": "[::]\ufdd0"}]
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 SMALL_BOMB = "".join(BOMB.splitlines(keepends=True)[:15]).encode() + b"---\n"
 
