@@ -177,5 +177,5 @@ class Hold:
 
 def _hosts(value: object) -> list[str]:
     if isinstance(value, VirtualService):
-        return [to.host for rule in value.rules for to in rule.destinations if to.subset]
+        return [to.host for to in value.destinations() if to.subset]
     return [value.host] if isinstance(value, DestinationRule) else []

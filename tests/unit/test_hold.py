@@ -6,7 +6,7 @@ import pytest
 from controlplane.pipeline.hold import HOLD_SECONDS, Hold
 from controlplane.translate.tables import Settings
 from tests.lab.compiled import Compiled, contents, parsed
-from tests.lab.objects import destination_rule, route, service, virtual_service
+from tests.lab.objects import destination_rule, istio, route, service, to, virtual_service
 
 SERVICES = (service("reviews", "10.96.0.20"), service("ratings", "10.96.0.30"))
 REVIEWS = "reviews.book.svc.cluster.local"
@@ -14,6 +14,10 @@ REVIEWS = "reviews.book.svc.cluster.local"
 
 def pinned(subset, host="reviews", name=None, **more):
     return virtual_service(name or host, route(host, subset), **more)
+
+
+def over_tcp(subset):
+    return istio("VirtualService", "reviews", hosts=["reviews"], tcp=[{"route": [to("reviews", subset)]}])
 
 
 def deleted(manifest):
@@ -54,6 +58,7 @@ CHANGES = {
     "add a subset": (ON_V1, [destination_rule("reviews", "v1", "v2"), pinned("v2")]),
     "delete a subset": ([destination_rule("reviews", "v1", "v2"), pinned("v2")], ON_V1),
     "swap": (ON_V1, [destination_rule("reviews", "v2"), pinned("v2")]),
+    "swap for TCP": ([ON_V1[0], over_tcp("v1")], [destination_rule("reviews", "v2"), over_tcp("v2")]),
     "add both objects": ([], ON_V1),
     "delete both objects": (ON_V1, list(map(deleted, ON_V1))),
     "delete the rule": (ON_V1, [deleted(ON_V1[0]), pinned(None)]),

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
-from controlplane.translate.istio.scope import PUBLIC, destination_rules, scope_of
+from controlplane.model.scope import PUBLIC
+from controlplane.translate.istio.scope import destination_rules, namespace_scope
 from controlplane.translate.kubernetes.services import resolve
 from controlplane.translate.tables import DESTINATION_RULES, VIRTUAL_SERVICES
 
@@ -14,7 +16,7 @@ _RULE_NAMESPACES = Index(
 
 
 class Need(NamedTuple):
-    """Proxies in `namespace` route to this subset. `PUBLIC` stands for those with no rule of their own."""
+    """Proxies in `namespace` route to this subset. An empty one stands for those with no rule of their own."""
 
     namespace: str
     host: str
@@ -28,14 +30,20 @@ def subset_needs(db: Database, key: ObjectKey) -> dict[Need, bool]:
     if rules is None:
         return {}
     needs = {}
-    for host, subset in {(to.host, to.subset) for rule in rules.rules for to in rule.destinations if to.subset}:
-        if service := resolve(db, host):
-            viewers = rules.visibility.namespaces
-            if viewers is None:
-                with_rules = (*db.find(_RULE_NAMESPACES, service.host), *db.find(_RULE_NAMESPACES, "*"))
-                viewers = frozenset((PUBLIC, key.namespace, *with_rules))
-            for namespace in viewers:
-                merged = destination_rules(db, scope_of(db, namespace), service)
+    for host, subset in {(to.host, to.subset) for to in rules.destinations() if to.subset}:
+        for namespace in _viewers(db, rules, host):
+            scope = namespace_scope(db, namespace)
+            if service := resolve(db, scope, host):
+                merged = destination_rules(db, scope, service)
                 is_met = any(each.name == subset for rule in merged for each in rule.subsets)
                 needs[Need(namespace, service.host, subset)] = is_met
     return needs
+
+
+def _viewers(db: Database, rules: VirtualService, host: str) -> frozenset[str]:
+    """Of the namespaces that obey these rules, enough to stand for every set of subsets that the host has."""
+    if rules.visibility.namespaces is not None:
+        return rules.visibility.namespaces
+    service = resolve(db, PUBLIC, host)
+    with_rules = (*db.find(_RULE_NAMESPACES, service.host if service else host), *db.find(_RULE_NAMESPACES, "*"))
+    return frozenset((PUBLIC.namespace, rules.meta.namespace, *with_rules))
