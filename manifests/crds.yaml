@@ -48,7 +48,7 @@ spec:
                         number: {type: integer}
                         protocol: {type: string}
                         name: {type: string}
-                        targetPort: {x-kubernetes-preserve-unknown-fields: true}
+                        targetPort: {type: integer}
                       required: [number, protocol]
                     hosts:
                       type: array
@@ -61,31 +61,49 @@ spec:
                         httpsRedirect: {type: boolean}
                         mode:
                           type: string
-                          enum: [PASSTHROUGH, SIMPLE, MUTUAL, OPTIONAL_MUTUAL, AUTO_PASSTHROUGH, ISTIO_MUTUAL]
+                          enum: [PASSTHROUGH, SIMPLE, MUTUAL, AUTO_PASSTHROUGH, ISTIO_MUTUAL, OPTIONAL_MUTUAL]
                         credentialName: {type: string}
+                        credentialNames:
+                          type: array
+                          items: {type: string}
+                        serverCertificate: {type: string}
+                        privateKey: {type: string}
+                        tlsCertificates:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              serverCertificate: {type: string}
+                              privateKey: {type: string}
+                              caCertificates: {type: string}
+                        caCertCredentialName: {type: string}
+                        caCertificates: {type: string}
+                        caCrl: {type: string}
                         subjectAltNames:
                           type: array
                           items: {type: string}
+                        verifyCertificateHash:
+                          type: array
+                          items: {type: string}
+                        verifyCertificateSpki:
+                          type: array
+                          items: {type: string}
+                        insecureSkipVerify: {type: boolean}
                         minProtocolVersion:
                           type: string
                           enum: [TLS_AUTO, TLSV1_0, TLSV1_1, TLSV1_2, TLSV1_3]
                         maxProtocolVersion:
                           type: string
                           enum: [TLS_AUTO, TLSV1_0, TLSV1_1, TLSV1_2, TLSV1_3]
-                        credentialNames: {x-kubernetes-preserve-unknown-fields: true}
-                        serverCertificate: {x-kubernetes-preserve-unknown-fields: true}
-                        privateKey: {x-kubernetes-preserve-unknown-fields: true}
-                        tlsCertificates: {x-kubernetes-preserve-unknown-fields: true}
-                        caCertificates: {x-kubernetes-preserve-unknown-fields: true}
-                        caCertCredentialName: {x-kubernetes-preserve-unknown-fields: true}
-                        caCrl: {x-kubernetes-preserve-unknown-fields: true}
-                        insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
-                        verifyCertificateHash: {x-kubernetes-preserve-unknown-fields: true}
-                        verifyCertificateSpki: {x-kubernetes-preserve-unknown-fields: true}
-                        cipherSuites: {x-kubernetes-preserve-unknown-fields: true}
-                        ecdhCurves: {x-kubernetes-preserve-unknown-fields: true}
+                        cipherSuites:
+                          type: array
+                          items: {type: string}
+                        ecdhCurves:
+                          type: array
+                          items: {type: string}
                     name: {type: string}
-                    defaultEndpoint: {x-kubernetes-preserve-unknown-fields: true}
+                    defaultEndpoint: {type: string}
                   required: [port, hosts]
             required: [servers]
           status: {type: object, x-kubernetes-preserve-unknown-fields: true}

@@ -1,25 +1,28 @@
 """Gateway."""
 
 import ipaddress
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+import re
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Annotated, Any, NamedTuple
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
-from controlplane.config.scalars import DNS_LABEL, Port, host_pattern, ip_address, matching
-from controlplane.config.schema import (
-    NARROWS,
-    REQUIRED,
-    IfBroken,
-    Invalid,
-    NotSupported,
-    Scalar,
-    Spec,
-    Unsupported,
-    decode,
+from controlplane.config.scalars import DNS_LABEL, between, host_pattern, ip_address
+from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
+from controlplane.config.server_tls import (
+    CERTIFICATE_FIELDS,
+    TERMINATION_FIELDS,
+    Credential,
+    ServerTlsSpec,
+    credential,
+    report_idle,
 )
-from controlplane.model.tls import TlsVersion
+from controlplane.model.names import host_covers, is_server_name
 from controlplane.model.value import Labels, Value
+
+_LEFT_OUT = "the server is left out"
+_UNIX = "unix://"
 
 
 class ServerHost(NamedTuple):
@@ -29,30 +32,43 @@ class ServerHost(NamedTuple):
     pattern: str
 
 
-class Credential(Value, frozen=True):
-    """How a server terminates TLS."""
+class Traffic(Enum):
+    """Which of a VirtualService's rules a server obeys: `http`, `tcp` or `tls`."""
 
-    secret: str
-    is_mutual: bool
-    client_names: tuple[str, ...]
-    min_version: TlsVersion
-    max_version: TlsVersion
+    HTTP = auto()
+    TCP = auto()
+    PASSTHROUGH = auto()
 
 
 class Server(Value, frozen=True):
+    """`bind` is an IP address, `@NAME` for an abstract Unix socket, or nothing for every address."""
+
     position: int
     port: int
     bind: str
     hosts: tuple[ServerHost, ...]
-    redirects_to_https: bool
-    credential: Credential | None
+    traffic: Traffic
+    credential: Credential | None = None
+    redirects_to_https: bool = False
+    name: str = ""
+    credential_field: str = ""
+
+    @property
+    def has_tls(self) -> bool:
+        return self.credential is not None or self.traffic is Traffic.PASSTHROUGH
+
+    def admitted(self, namespace: str, hosts: Sequence[str]) -> tuple[str, ...]:
+        """The names that both this server and these hosts of a VirtualService in this namespace stand for."""
+        patterns = [host.pattern for host in self.hosts if host.namespace in ("*", namespace)]
+        pairs = (pair for pattern in patterns for host in hosts for pair in ((pattern, host), (host, pattern)))
+        return tuple(dict.fromkeys(inner for outer, inner in pairs if host_covers(outer, inner)))
 
 
 class Gateway(Value, frozen=True):
     meta: Meta
     selector: Labels
     servers: tuple[Server, ...]
-    # The ports and hosts of servers that are left out, but that may have meant to verify their clients.
+    # The ports and hosts that are left out, but whose servers may have meant to verify their clients.
     withheld: tuple[tuple[int, str], ...]
 
 
@@ -64,55 +80,30 @@ def _server_host(text: str) -> ServerHost:
 
 
 def _bind(text: str) -> str:
-    """An address, or nothing for all of them."""
+    if re.fullmatch(rf"{_UNIX}[@/][!-~]{{1,100}}", text):
+        return text.removeprefix(_UNIX)
     try:
         return "" if not text or ipaddress.ip_address(text).is_unspecified else ip_address(text)
     except ValueError:
-        raise Invalid(f"{text!r:.80} is not an IP address") from None
+        raise Invalid(f"{text!r:.80} is neither an IP address nor {_UNIX}@NAME") from None
 
 
-_HTTP_PROTOCOLS = ("HTTP", "HTTP2", "GRPC", "GRPC-WEB")
-_OTHER_PROTOCOLS = ("HTTPS", "TLS", "TCP", "MONGO", "MYSQL", "REDIS")
+_HTTP_PROTOCOLS = ("HTTP", "HTTP2", "GRPC", "GRPC-WEB", "HTTP_PROXY")
+_TLS_PROTOCOLS = ("HTTPS", "TLS")
+_TCP_PROTOCOLS = ("TCP", "MONGO", "MYSQL", "REDIS")
 
 
 def _protocol(text: str) -> str:
-    if text.upper() not in _HTTP_PROTOCOLS + _OTHER_PROTOCOLS:
-        raise Invalid(f"{text!r:.80} is not a protocol", f"use one of {', '.join(_HTTP_PROTOCOLS)}, HTTPS")
+    if text.upper() not in (*_HTTP_PROTOCOLS, *_TLS_PROTOCOLS, *_TCP_PROTOCOLS, "UDP"):
+        raise Invalid(f"{text!r:.80} is not a protocol", "use one of HTTP, HTTP2, GRPC, GRPC-WEB, HTTPS, TLS, TCP")
     return text.upper()
 
 
 class _PortSpec(Spec, frozen=True):
-    number: Annotated[Port, REQUIRED] = 0
+    number: Annotated[int, between(0, 65535), REQUIRED] = 0
     protocol: Annotated[str, Scalar("string", _protocol), REQUIRED] = ""
     name: str = ""
-    target_port: Unsupported = None
-
-
-# Ignoring one of these would admit clients that the user meant to keep out, or serve the wrong certificate.
-_Essential = Annotated[object, NotSupported("the server is left out")]
-
-
-class _TlsSpec(Spec, frozen=True):
-    https_redirect: bool = False
-    mode: Literal["PASSTHROUGH", "SIMPLE", "MUTUAL", "OPTIONAL_MUTUAL", "AUTO_PASSTHROUGH", "ISTIO_MUTUAL"] = (
-        "PASSTHROUGH"
-    )
-    credential_name: Annotated[str, matching(r"([a-z0-9][-a-z0-9.]{0,252})?", "a Secret's name")] = ""
-    subject_alt_names: tuple[Annotated[str, matching(r"[!-~]{1,2048}", "a DNS name or a URI")], ...] = ()
-    min_protocol_version: TlsVersion = "TLS_AUTO"
-    max_protocol_version: TlsVersion = "TLS_AUTO"
-    credential_names: _Essential = None
-    server_certificate: _Essential = None
-    private_key: _Essential = None
-    tls_certificates: _Essential = None
-    ca_certificates: _Essential = None
-    ca_cert_credential_name: _Essential = None
-    ca_crl: _Essential = None
-    insecure_skip_verify: _Essential = None
-    verify_certificate_hash: _Essential = None
-    verify_certificate_spki: _Essential = None
-    cipher_suites: _Essential = None
-    ecdh_curves: _Essential = None
+    target_port: int = 0
 
 
 class _ServerSpec(Spec, frozen=True):
@@ -120,62 +111,97 @@ class _ServerSpec(Spec, frozen=True):
     hosts: Annotated[
         tuple[Annotated[ServerHost, Scalar("string", _server_host)], ...], REQUIRED, IfBroken("the host is left out")
     ] = ()
-    bind: Annotated[str, Scalar("string", _bind)] = ""
-    tls: _TlsSpec = _TlsSpec()
+    bind: Annotated[str, Scalar("string", _bind), NARROWS] = ""
+    tls: Annotated[ServerTlsSpec | None, NARROWS] = None
     name: str = ""
-    default_endpoint: Unsupported = None
+    default_endpoint: str = ""
 
 
 class GatewaySpec(Spec, frozen=True):
     selector: Annotated[dict[str, str], IfBroken("the Gateway is left out"), NARROWS] = {}
-    servers: Annotated[tuple[_ServerSpec, ...], REQUIRED, IfBroken("the server is left out")] = ()
+    servers: Annotated[tuple[_ServerSpec, ...], REQUIRED, IfBroken(_LEFT_OUT)] = ()
 
 
-def _credential(server: _ServerSpec, report: Report) -> Credential | None:
-    spec = server.tls
-    if spec.mode not in ("SIMPLE", "MUTUAL"):
-        message = "meshctl supports only the modes SIMPLE and MUTUAL; the server is left out"
-        report.add(Code.UNSUPPORTED_FIELD, server.at("tls", "mode"), message)
-    elif spec.ignored or not spec.credential_name:
-        message = "TLS needs a credentialName, and no field that meshctl does not act on; the server is left out"
-        report.add(Code.INVALID_FIELD, spec.where, message)
+def _has_socket(spec: _ServerSpec, report: Report) -> bool:
+    if spec.port.protocol == "UDP":
+        report.add(Code.NO_EFFECT, spec.port.at("protocol"), f"gateways carry no UDP; {_LEFT_OUT}")
+    elif spec.bind.startswith("/"):
+        # Envoy deletes whatever is at the path, and refuses the listener if the directory is not there.
+        message = f"meshctl binds no socket in the gateway's file system; {_LEFT_OUT}"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("bind"), message, f"use an abstract one: {_UNIX}@NAME")
+    elif spec.bind.startswith("@") == bool(spec.port.number):
+        message = f"the number is 0 for a Unix socket, and otherwise between 1 and 65535; {_LEFT_OUT}"
+        report.add(Code.INVALID_FIELD, spec.port.at("number"), message)
     else:
-        is_mutual = spec.mode == "MUTUAL"
-        if spec.subject_alt_names and not is_mutual:
-            report.add(Code.NO_EFFECT, spec.at("subjectAltNames"), "clients are verified only in the mode MUTUAL")
-        names = spec.subject_alt_names if is_mutual else ()
-        return Credential(spec.credential_name, is_mutual, names, spec.min_protocol_version, spec.max_protocol_version)
-    return None
+        return True
+    return False
 
 
-def _tls_hosts(spec: _ServerSpec, report: Report) -> Iterator[ServerHost]:
-    for host in spec.hosts:
-        if host.pattern.startswith("*") and host.pattern[:2] not in ("*", "*."):
-            message = f"TLS cannot match the partial wildcard {host.pattern}; the host is left out"
-            report.add(Code.INVALID_FIELD, spec.at("hosts"), message)
-        else:
-            yield host
+def _plain_traffic(spec: _ServerSpec, report: Report) -> Traffic | None:
+    """A server that asks for TLS must never come up in plain text."""
+    is_http, tls = spec.port.protocol in _HTTP_PROTOCOLS, spec.tls
+    has_certificate = tls and any(tls.written(*CERTIFICATE_FIELDS)) and not tls.https_redirect
+    if tls and (not is_http or tls.mode != "PASSTHROUGH" or tls.ignored or has_certificate):
+        message = f"a {spec.port.protocol} server has no TLS; {_LEFT_OUT}"
+        report.add(Code.INVALID_FIELD, tls.where, message, f"use the protocol {'HTTPS' if is_http else 'TLS'}")
+        return None
+    if tls:
+        report_idle(tls, TERMINATION_FIELDS, f"a {spec.port.protocol} server has no TLS", report)
+    return Traffic.HTTP if is_http else Traffic.TCP
+
+
+def _secure_traffic(spec: _ServerSpec, report: Report) -> tuple[Traffic | None, Credential | None]:
+    tls = spec.tls
+    if tls is None:
+        message = f"a {spec.port.protocol} server needs TLS settings; {_LEFT_OUT}"
+        report.add(Code.INVALID_FIELD, spec.at("tls"), message, "set tls.mode to SIMPLE or PASSTHROUGH")
+        return None, None
+    report_idle(tls, ("httpsRedirect",), "only a server without TLS redirects", report)
+    if tls.mode == "AUTO_PASSTHROUGH":
+        message = f"this mode joins clusters, which meshctl does not do; {_LEFT_OUT}"
+        report.add(
+            Code.UNSUPPORTED_FIELD, tls.at("mode"), message, "use PASSTHROUGH, with a VirtualService's tls rules"
+        )
+        return None, None
+    if tls.mode == "PASSTHROUGH" and not tls.ignored:
+        report_idle(tls, TERMINATION_FIELDS, "the mode PASSTHROUGH, which is the default, leaves TLS alone", report)
+        return Traffic.PASSTHROUGH, None
+    if found := credential(tls, report, _LEFT_OUT):
+        return Traffic.HTTP if spec.port.protocol == "HTTPS" else Traffic.TCP, found
+    return None, None
 
 
 def _server(position: int, spec: _ServerSpec, meta: Meta, report: Report) -> Server | None:
-    if spec.broken - {"hosts"} or not spec.hosts:
+    if spec.port.target_port:
+        report.add(Code.NO_EFFECT, spec.port.at("targetPort"), "the gateway's Service says which port is bound")
+    if spec.default_endpoint:
+        report.add(Code.NO_EFFECT, spec.at("defaultEndpoint"), "a gateway forwards only by a VirtualService's rules")
+    if spec.broken - {"hosts"} or not _has_socket(spec, report):
         return None
-    credential, listed = None, spec.hosts
-    if spec.port.protocol == "HTTPS":
-        credential, listed = _credential(spec, report), tuple(_tls_hosts(spec, report))
-        if credential is None or not listed:
-            return None
-    elif spec.port.protocol not in _HTTP_PROTOCOLS:
-        message = "meshctl supports only HTTP and HTTPS servers; the server is left out"
-        report.add(Code.UNSUPPORTED_FIELD, spec.port.at("protocol"), message)
+    has_tls = spec.port.protocol in _TLS_PROTOCOLS
+    traffic, secured_by = _secure_traffic(spec, report) if has_tls else (_plain_traffic(spec, report), None)
+    hosts = []
+    for host in spec.hosts:
+        # A passthrough server's hosts only admit VirtualServices, whose sniHosts are what TLS matches.
+        if secured_by and not is_server_name(host.pattern):
+            message = f"TLS cannot match the partial wildcard {host.pattern}; the host is left out"
+            report.add(Code.INVALID_FIELD, spec.at("hosts"), message)
+        else:
+            hosts.append(host._replace(namespace=meta.namespace) if host.namespace == "." else host)
+    if traffic is None or not hosts:
         return None
-    elif spec.tls.mode != "PASSTHROUGH" or spec.tls.credential_name or spec.tls.ignored:
-        # A server that asks for TLS must never come up in plain text.
-        message = f"a {spec.port.protocol} server has no TLS; the server is left out"
-        report.add(Code.INVALID_FIELD, spec.tls.where, message, "use the protocol HTTPS")
-        return None
-    hosts = tuple(host._replace(namespace=meta.namespace) if host.namespace == "." else host for host in listed)
-    return Server(position, spec.port.number, spec.bind, hosts, spec.tls.https_redirect, credential)
+    redirects = bool(spec.tls and spec.tls.https_redirect and not has_tls)
+    field = next(spec.tls.written(*CERTIFICATE_FIELDS), "") if spec.tls else ""
+    return Server(position, spec.port.number, spec.bind, tuple(hosts), traffic, secured_by, redirects, spec.name, field)
+
+
+def _withheld(spec: _ServerSpec, server: Server | None) -> list[tuple[int, str]]:
+    tls = spec.tls or ServerTlsSpec()
+    may_verify = tls.mode.endswith("MUTUAL") or "mode" in tls.broken or (tls.ignored and tls.mode != "SIMPLE")
+    if not (may_verify or (spec.tls is None and (spec.port.protocol in _TLS_PROTOCOLS or "tls" in spec.broken))):
+        return []
+    served = {host.pattern for host in server.hosts} if server else set()
+    return [(spec.port.number, host.pattern) for host in spec.hosts if host.pattern not in served]
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Gateway | None:
@@ -183,10 +209,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Gateway | None:
     servers = [_server(position, server, meta, report) for position, server in enumerate(spec.servers)]
     if "selector" in spec.broken:
         return None
-    withheld = tuple(
-        (written.port.number, host.pattern)
-        for written, server in zip(spec.servers, servers, strict=True)
-        if server is None and written.tls.mode != "SIMPLE"
-        for host in written.hosts
-    )
+    withheld = tuple(host for each in zip(spec.servers, servers, strict=True) for host in _withheld(*each))
     return Gateway(meta, frozenset(spec.selector.items()), tuple(filter(None, servers)), withheld)

@@ -1,5 +1,7 @@
 """Certificates and keys, checked as strictly as Envoy checks them. No message here quotes its input."""
 
+import re
+
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -23,6 +25,19 @@ def certificates(pem: bytes) -> list[x509.Certificate]:
 
 def encode_certificates(chain: list[x509.Certificate]) -> bytes:
     return b"".join(certificate.public_bytes(serialization.Encoding.PEM) for certificate in dict.fromkeys(chain))
+
+
+def revocation_lists(pem: bytes) -> bytes:
+    """Encoded afresh. The library reads only one at a time."""
+    try:
+        found = [
+            x509.load_pem_x509_crl(block) for block in re.split(rb"(?=-----BEGIN X509 CRL-----)", pem)[1:] or [pem]
+        ]
+        for each in found:
+            _ = each.issuer, each.extensions, each.last_update_utc, [entry.extensions for entry in each]
+    except Exception:
+        raise Invalid("the CRL is not a list of PEM revocation lists") from None
+    return b"".join(each.public_bytes(serialization.Encoding.PEM) for each in found)
 
 
 def private_key(pem: bytes) -> PrivateKey:

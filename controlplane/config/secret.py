@@ -18,10 +18,11 @@ OPERATOR_CA_SECRET = "cacerts"
 
 
 class Secret(Value, frozen=True):
-    """What is wrong with a part stands in its place."""
+    """What is wrong with a part stands in its place. `hosts` are the DNS names in the certificate."""
 
     key_pair: KeyPair | str
     roots: Roots | str
+    hosts: tuple[str, ...] = ()
 
 
 def entry(raw: dict[str, Any], *names: str) -> bytes:
@@ -37,24 +38,25 @@ def entry(raw: dict[str, Any], *names: str) -> bytes:
     return b""
 
 
-def _key_pair(raw: dict[str, Any]) -> KeyPair:
+def _key_pair(raw: dict[str, Any]) -> tuple[KeyPair, tuple[str, ...]]:
     chain, key = entry(raw, "cert", "tls.crt"), entry(raw, "key", "tls.key")
     if not (chain and key):
         raise Invalid("it has no tls.crt and tls.key")
     pair = pem.key_pair(chain, key)
     leaf = pem.certificates(pair.chain)[0]
     extensions = [extension.value for extension in leaf.extensions]
-    has_names = any(isinstance(extension, x509.SubjectAlternativeName) for extension in extensions)
-    if not (has_names or leaf.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)):
+    names = [extension for extension in extensions if isinstance(extension, x509.SubjectAlternativeName)]
+    if not (names or leaf.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)):
         raise Invalid("the certificate has neither a common name nor alternative names")
     if any(isinstance(extension, x509.TLSFeature) for extension in extensions):
         raise Invalid("the certificate demands OCSP stapling, which meshctl does not support")
-    return pair
+    return pair, tuple(host.lower() for each in names for host in each.get_values_for_type(x509.DNSName))
 
 
 def _roots(raw: dict[str, Any]) -> Roots:
     if roots := entry(raw, "cacert", "ca.crt"):
-        return Roots(pem.encode_certificates(pem.certificates(roots)))
+        revoked = entry(raw, "crl", "ca.crl")
+        return Roots(pem.encode_certificates(pem.certificates(roots)), revoked and pem.revocation_lists(revoked))
     raise Invalid("it has no ca.crt")
 
 
@@ -65,11 +67,11 @@ def parse(meta: Meta, raw: dict[str, Any], _: Report) -> Secret:
     key_pair: KeyPair | str
     roots: Roots | str
     try:
-        key_pair = _key_pair(raw)
+        key_pair, hosts = _key_pair(raw)
     except Invalid as error:
-        key_pair = str(error)
+        key_pair, hosts = str(error), ()
     try:
         roots = _roots(raw)
     except Invalid as error:
         roots = str(error)
-    return Secret(key_pair, roots)
+    return Secret(key_pair, roots, hosts)

@@ -20,19 +20,51 @@ def spiffe_id(namespace: str, service_account: str) -> str:
     return f"spiffe://{TRUST_DOMAIN}/ns/{namespace}/sa/{service_account}"
 
 
-class ServerTls(Value, frozen=True):
-    """With `client_roots`, clients must show a certificate, and it must have one of `client_names` if there are any."""
+class ClientCheck(Value, frozen=True):
+    """A client's certificate needs one of `names`, and one of the two kinds of pin, where there are any."""
 
-    certificate: str
-    client_roots: str = ""
-    client_names: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    certificate_hashes: tuple[str, ...] = ()
+    key_hashes: tuple[str, ...] = ()
+    is_optional: bool = False
+    accepts_untrusted: bool = False
+
+
+class Handshake(Value, frozen=True):
+    """What is empty is Envoy's default: TLS 1.2 and 1.3, with its own ciphers and curves."""
+
     min_version: TlsVersion = "TLS_AUTO"
     max_version: TlsVersion = "TLS_AUTO"
+    ciphers: tuple[str, ...] = ()
+    curves: tuple[str, ...] = ()
+
+    @property
+    def versions(self) -> tuple[str, str]:
+        return self.min_version.replace("TLS_AUTO", "TLSV1_2"), self.max_version.replace("TLS_AUTO", "TLSV1_3")
+
+    def is_within(self, other: "Handshake") -> bool:
+        """Whether `other` is sure to allow whatever this does. The ciphers of TLS 1.3 cannot be chosen."""
+        (low, high), (other_low, other_high) = self.versions, other.versions
+        has_ciphers = low == "TLSV1_3" or _is_among(self.ciphers, other.ciphers)
+        return other_low <= low and high <= other_high and has_ciphers and _is_among(self.curves, other.curves)
+
+
+def _is_among(these: tuple[str, ...], those: tuple[str, ...]) -> bool:
+    return set(these) <= set(those) if these else not those
+
+
+class ServerTls(Value, frozen=True):
+    """Only with `client_roots` are clients asked for a certificate."""
+
+    certificates: tuple[str, ...]
+    client_roots: str = ""
+    clients: ClientCheck = ClientCheck()
+    handshake: Handshake = Handshake()
     client_uri_prefix: str = ""
 
 
 # An operator's root may have signed much else besides this mesh.
-MESH_SERVER_TLS = ServerTls(WORKLOAD_CERTIFICATE, MESH_ROOTS, client_uri_prefix=f"spiffe://{TRUST_DOMAIN}/")
+MESH_SERVER_TLS = ServerTls((WORKLOAD_CERTIFICATE,), MESH_ROOTS, client_uri_prefix=f"spiffe://{TRUST_DOMAIN}/")
 
 
 class KeyPair(Value, frozen=True):

@@ -144,6 +144,7 @@ def _connection_manager(
     if chain.tls and chain.tls.client_roots:
         manager.forward_client_cert_details = manager.APPEND_FORWARD if is_inbound else manager.SANITIZE_SET
         manager.set_current_client_cert_details.subject.value = True
+        manager.set_current_client_cert_details.cert = listener.role is Role.GATEWAY
         manager.set_current_client_cert_details.uri = manager.set_current_client_cert_details.dns = True
     if proxy.inline:
         manager.route_config.CopyFrom(route_table(proxy.table, proxy.inline))

@@ -4,10 +4,7 @@ from envoy.config.core.v3 import base_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, secret_pb2, tls_pb2
 from google.protobuf.message import Message
 
-from controlplane.model.tls import (
-    ServerTls,
-    TlsVersion,
-)
+from controlplane.model.tls import Handshake, ServerTls
 from controlplane.render.protobuf import ADS, pack
 
 _San = common_pb2.SubjectAltNameMatcher
@@ -31,22 +28,32 @@ def tls_socket(context: Message) -> base_pb2.TransportSocket:
     return base_pb2.TransportSocket(name="envoy.transport_sockets.tls", typed_config=pack(context))
 
 
-def _version(version: TlsVersion) -> str:
-    return version.replace("TLSV", "TLSv")
+def _parameters(handshake: Handshake) -> common_pb2.TlsParameters:
+    return common_pb2.TlsParameters(
+        tls_minimum_protocol_version=handshake.min_version.replace("TLSV", "TLSv"),
+        tls_maximum_protocol_version=handshake.max_version.replace("TLSV", "TLSv"),
+        cipher_suites=handshake.ciphers,
+        ecdh_curves=handshake.curves,
+    )
 
 
 def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
-    peers = [_San(san_type=kind, matcher={"exact": name}) for name in tls.client_names for kind in (_San.DNS, _San.URI)]
+    clients, kinds = tls.clients, (_San.DNS, _San.URI, _San.EMAIL, _San.IP_ADDRESS)
+    peers = [_San(san_type=kind, matcher={"exact": name}) for name in clients.names for kind in kinds]
     if tls.client_uri_prefix:
         peers.append(_San(san_type=_San.URI, matcher={"prefix": tls.client_uri_prefix}))
-    context = tls_pb2.DownstreamTlsContext(common_tls_context=common_context(tls.certificate, tls.client_roots, peers))
-    context.require_client_certificate.value = bool(tls.client_roots)
-    context.common_tls_context.tls_params.CopyFrom(
-        common_pb2.TlsParameters(
-            tls_minimum_protocol_version=_version(tls.min_version),
-            tls_maximum_protocol_version=_version(tls.max_version),
-        )
-    )
+    common = common_context(tls.certificates[0], tls.client_roots, peers)
+    for name in tls.certificates[1:]:
+        common.tls_certificate_sds_secret_configs.add(name=name, sds_config=ADS)
+    common.tls_params.CopyFrom(_parameters(tls.handshake))
+    if tls.client_roots:
+        validation = common.combined_validation_context.default_validation_context
+        validation.verify_certificate_hash.extend(clients.certificate_hashes)
+        validation.verify_certificate_spki.extend(clients.key_hashes)
+        if clients.accepts_untrusted:
+            validation.trust_chain_verification = validation.ACCEPT_UNTRUSTED
+    context = tls_pb2.DownstreamTlsContext(common_tls_context=common)
+    context.require_client_certificate.value = bool(tls.client_roots) and not clients.is_optional
     if is_edge:
         context.common_tls_context.alpn_protocols.extend(["h2", "http/1.1"])
     # A resumed session skips verification, and would outlive both the client's certificate and its root.

@@ -1,7 +1,5 @@
 """Diagnostics that depend on more than one object."""
 
-import ipaddress
-
 from controlplane.config.authorization_policy import AuthorizationPolicy
 from controlplane.config.destination import Destination
 from controlplane.config.destination_rule import DestinationRule
@@ -20,9 +18,7 @@ from controlplane.model.scope import PUBLIC, Scope
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.istio import policy_findings
 from controlplane.translate.istio.arrival import destination_port
-from controlplane.translate.istio.gateway_hosts import admitted_hosts
-from controlplane.translate.istio.gateway_listeners import check_rivals
-from controlplane.translate.istio.gateway_secrets import check_secrets
+from controlplane.translate.istio.gateway_findings import check_connection_rules, check_servers
 from controlplane.translate.istio.mutual_tls import check_peer_authentication
 from controlplane.translate.istio.scope import destination_rules, mesh_rules, namespace_scope
 from controlplane.translate.kubernetes.services import (
@@ -71,19 +67,6 @@ def _check_service(db: Database, service: Service, report: Report) -> None:
         if port.protocol is Protocol.TCP and not service.addresses and not clients_pick_endpoint(service):
             message = "TCP is routed by address, and the Service has none"
             report.add(Code.NO_EFFECT, path, message, "set spec.clusterIP")
-
-
-def _check_gateway(gateway: Gateway, report: Report) -> None:
-    for server in gateway.servers:
-        path = ("spec", "servers", server.position)
-        if server.port in PROXY_OWN:
-            message = (
-                f"port {server.port} is the proxy's own; the server is left out unless a Service maps it to another"
-            )
-            report.add(Code.RESERVED_PORT, (*path, "port", "number"), message)
-        if server.bind and not ipaddress.ip_address(server.bind).is_loopback:
-            message = f"the server is left out on every gateway pod whose address is not {server.bind}"
-            report.add(Code.NO_EFFECT, (*path, "bind"), message)
 
 
 def _check_destination_rule(db: Database, rule: DestinationRule, report: Report) -> None:
@@ -142,7 +125,7 @@ def _check_binding(db: Database, rules: VirtualService, key: ObjectKey, report: 
     if gateway is None:
         report.add(Code.MISSING_GATEWAY, ("spec", "gateways"), f"there is no {key}")
         return set()
-    ports = {server.port for server in gateway.servers if any(admitted_hosts(server, rules))}
+    ports = {server.port for server in gateway.servers if server.admitted(rules.meta.namespace, rules.hosts)}
     if not ports:
         report.add(Code.NO_EFFECT, ("spec", "hosts"), f"no server of {key} admits these hosts from this namespace")
     return ports
@@ -213,15 +196,14 @@ def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
         case Service() as service:
             _check_service(db, service, report)
         case Gateway() as gateway:
-            _check_gateway(gateway, report)
-            check_secrets(db, gateway, report)
-            check_rivals(db, gateway, report)
+            check_servers(db, gateway, report)
         case PeerAuthentication() as peers:
             check_peer_authentication(db, peers, report)
         case DestinationRule() as rule:
             _check_destination_rule(db, rule, report)
         case VirtualService() as rules:
             _check_virtual_service(db, rules, report)
+            check_connection_rules(db, rules, report)
         case AuthorizationPolicy() as policy:
             policy_findings.check_authorization_policy(db, policy, report)
         case RequestAuthentication() as authentication:

@@ -1,22 +1,16 @@
 """The VirtualServices that are bound to a gateway's servers, merged into virtual hosts."""
 
-from collections.abc import Iterator
-
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.gateway import Server
-from controlplane.config.virtual_service import VirtualService
-from controlplane.incremental import Database, Index, query
-from controlplane.model.names import host_covers
+from controlplane.incremental import Database, query
 from controlplane.model.route import Respond, Route, VirtualHost
 from controlplane.model.value import Value
 from controlplane.translate.istio.arrival import Arrival
-from controlplane.translate.istio.gateway_listeners import Entrance
+from controlplane.translate.istio.gateway_entrances import Entrance, closest
+from controlplane.translate.istio.gateway_sockets import Member, bound_rules
 from controlplane.translate.istio.routes import rule_routes
-from controlplane.translate.istio.scope import visible_in
 from controlplane.translate.tables import VIRTUAL_SERVICES
 
 _MISDIRECTED = Route("misdirected", Respond(421, "this host needs a connection of its own\n"))
-_BOUND_RULES = Index(VIRTUAL_SERVICES, lambda vs: [(gateway, vs) for gateway in vs.gateways if gateway.namespace])
 
 
 class HostPlan(Value, frozen=True):
@@ -24,43 +18,50 @@ class HostPlan(Value, frozen=True):
 
     host: str
     port: int
-    redirects_to_https: bool
-    sources: tuple[tuple[ObjectKey, Arrival], ...]
+    sources: tuple[tuple[ObjectKey, Arrival], ...] = ()
+    redirects_to_https: bool = False
     is_off_limits: bool = False
+    # A server's own TLS name, which no wildcard server's rules may answer for.
+    is_reserved: bool = False
 
 
-def admitted_hosts(server: Server, virtual_service: VirtualService) -> Iterator[str]:
-    """The names that both the server and the VirtualService stand for."""
-    for namespace, pattern in server.hosts:
-        if namespace in ("*", virtual_service.meta.namespace):
-            for host in virtual_service.hosts:
-                if host_covers(pattern, host):
-                    yield host
-                elif host_covers(host, pattern):
-                    yield pattern
+@query
+def _admitted(db: Database, namespace: str, member: Member) -> tuple[tuple[str, ObjectKey], ...]:
+    return tuple(
+        (host, rules.meta.key)
+        for rules in bound_rules(db, namespace, member.gateway)
+        for host in member.server.admitted(rules.meta.namespace, rules.hosts)
+    )
 
 
 @query
 def host_plans(db: Database, entrance: Entrance) -> tuple[HostPlan, ...]:
+    names: dict[Member, set[str]] = {}
+    for claim in entrance.claims:
+        names.setdefault(claim.member, set()).add(claim.name)
+    every_name = set(entrance.off_limits).union(*names.values())
     sources: dict[str, dict[tuple[ObjectKey, Arrival], None]] = {}
     ports: dict[str, int] = {}
-    redirected = set()
-    for gateway, server in entrance.servers:
-        admitted = [pattern for _, pattern in server.hosts] if server.redirects_to_https else []
-        for virtual_service in visible_in(entrance.scope, db.find(_BOUND_RULES, gateway)):
-            for host in admitted_hosts(server, virtual_service):
-                admitted.append(host)
-                source = virtual_service.meta.key, Arrival(entrance.scope, gateway, server.port)
-                sources.setdefault(host, {})[source] = None
-        for host in admitted:
+    redirected: set[str] = set()
+    for member, own in names.items():
+        gateway, server = member
+        arrival = Arrival(entrance.scope, gateway, server.port, is_tls=server.has_tls)
+        hosts = [host.pattern for host in server.hosts] if server.redirects_to_https else []
+        for host, key in _admitted(db, entrance.scope.namespace, member):
+            # A host belongs to the server that a connection for it would reach.
+            if closest(host, every_name) in own:
+                hosts.append(host)
+                sources.setdefault(host, {})[key, arrival] = None
+        for host in (*hosts, *(own if server.has_tls else ())):
             ports.setdefault(host, server.port)
-        if server.redirects_to_https:
-            redirected.update(admitted)
-    allowed = [host for host in sorted(ports) if not entrance.off_limits or entrance.may_serve(host)]
-    return (
-        *(HostPlan(host, ports[host], host in redirected, tuple(sources.get(host, ()))) for host in allowed),
-        *(HostPlan(host, entrance.port, False, (), is_off_limits=True) for host in entrance.off_limits),
+        redirected.update(hosts if server.redirects_to_https else ())
+    reserved = every_name - {"*"}
+    served = (
+        HostPlan(host, port, tuple(sources.get(host, ())), host in redirected, is_reserved=host in reserved)
+        for host, port in sorted(ports.items())
     )
+    port = entrance.claims[0].member.server.port
+    return (*served, *(HostPlan(host, port, is_off_limits=True) for host in entrance.off_limits))
 
 
 def virtual_host(db: Database, plan: HostPlan) -> VirtualHost | None:
@@ -75,6 +76,6 @@ def virtual_host(db: Database, plan: HostPlan) -> VirtualHost | None:
                 break  # Its own later rules are unreachable, and must stay so.
             specific.append(route)
     routes = (_MISDIRECTED,) if plan.is_off_limits else (*specific, *catch_all[:1])
-    if not routes and not plan.redirects_to_https:
+    if not (routes or plan.redirects_to_https or plan.is_reserved):
         return None
     return VirtualHost(f"{plan.host}:{plan.port}", (plan.host,), routes, plan.redirects_to_https)

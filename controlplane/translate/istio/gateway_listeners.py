@@ -1,145 +1,85 @@
-"""The servers of the Gateways that select a proxy, arranged into sockets and filter chains."""
+"""A gateway's sockets to listeners. Each TLS name has a filter chain of its own, so that it drains no other."""
 
-import itertools
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from controlplane.config.diagnostics import Code, ObjectKey, Report
-from controlplane.config.gateway import Credential, Gateway, Server
-from controlplane.config.meta import oldest_first
-from controlplane.incremental import Database, Index, query
-from controlplane.model.guard import Guard
-from controlplane.model.listener import Chain, HttpProxy, Listener, Role, any_address
-from controlplane.model.names import host_covers
+from controlplane.config.gateway import Traffic
+from controlplane.config.server_tls import Credential
+from controlplane.incremental import Database, query
+from controlplane.model.listener import Chain, HttpProxy, Listener, Role, TcpProxy, any_address
+from controlplane.model.names import is_socket_path
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
-from controlplane.ports import PROXY_OWN
-from controlplane.translate.istio.gateway_secrets import is_usable, server_tls
+from controlplane.translate.istio.arrival import Arrival
+from controlplane.translate.istio.connection_routes import tcp_proxy
+from controlplane.translate.istio.gateway_entrances import Entrance, entrances, table_name
+from controlplane.translate.istio.gateway_sockets import Claim, Site, Socket, layout, site_of
 from controlplane.translate.istio.scope import scope_of
-from controlplane.translate.kubernetes.workloads import exposed_ports, pod_of
-from controlplane.translate.tables import GATEWAYS
-
-_BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=None), gateway)])
-_Servers = list[tuple[ObjectKey, Server]]
+from controlplane.translate.istio.termination import Termination, termination
+from controlplane.translate.kubernetes.workloads import pod_of
 
 
-class Entrance(Value, frozen=True):
-    """The servers that share a socket and a certificate, and so a route table. Replicas have equal entrances.
-
-    `off_limits` are hosts that another entrance serves only to clients with a certificate.
-    """
+class Edge(Value, frozen=True):
+    """All that a gateway's config depends on. Replicas are equal unless a server binds the address of one."""
 
     scope: Scope
-    bind: str
-    port: int
-    table: str
-    servers: tuple[tuple[ObjectKey, Server], ...]
-    credential: Credential | None = None
-    off_limits: tuple[str, ...] = ()
-
-    def may_serve(self, host: str) -> bool:
-        """The closest pattern decides, as it does for the TLS name."""
-        listed = [each.pattern for _, server in self.servers for each in server.hosts]
-        closest = max((name for name in (*listed, *self.off_limits) if host_covers(name, host)), key=_closeness)
-        return closest not in self.off_limits
-
-
-def _closeness(pattern: str) -> tuple[bool, int]:
-    return not pattern.startswith("*"), len(pattern)
+    site: Site
+    binds: frozenset[str]
+    has_ipv6: bool
 
 
 def _can_bind(proxy: Proxy, address: str) -> bool:
     is_loopback = address.startswith("127.") or (address == "::1" and proxy.has_ipv6)
-    return not address or is_loopback or address in proxy.addresses
-
-
-def _sockets(db: Database, proxy: Proxy) -> tuple[dict[tuple[int, str], _Servers], set[tuple[int, str]]]:
-    """The servers on each port and address, and the hosts that are withheld on each port."""
-    pod = pod_of(db, proxy)
-    target_ports = {exposed.port.number: exposed.target for exposed in reversed(exposed_ports(db, pod))}
-    sockets: dict[tuple[int, str], _Servers] = {}
-    candidates: list[Gateway] = [gateway for label in (None, *pod.labels) for gateway in db.find(_BY_SELECTOR, label)]
-    withheld: set[tuple[int, str]] = set()
-    for gateway in oldest_first(each for each in candidates if each.selector <= pod.labels):
-        withheld.update((target_ports.get(port, port), host) for port, host in gateway.withheld)
-        for server in gateway.servers:
-            port = target_ports.get(server.port, server.port)
-            if port not in PROXY_OWN and _can_bind(proxy, server.bind):
-                sockets.setdefault((port, server.bind), []).append((gateway.meta.key, server))
-    return sockets, withheld
-
-
-def _by_credential(servers: _Servers, socket: Entrance, withheld: set[str]) -> Iterator[Entrance]:
-    """A TLS name belongs to the certificate of the oldest server that lists it."""
-    owners: dict[str, Credential] = {}
-    groups: dict[Credential, _Servers] = {}
-    for gateway, server in servers:
-        if credential := server.credential:
-            hosts = tuple(host for host in server.hosts if owners.setdefault(host.pattern, credential) == credential)
-            if hosts:
-                groups.setdefault(credential, []).append((gateway, replace(server, hosts=hosts)))
-    for credential, members in groups.items():
-        own = [name for name, owner in owners.items() if owner == credential]
-        guarded = sorted(withheld.union(name for name, owner in owners.items() if owner.is_mutual).difference(own))
-        off_limits = tuple(name for name in guarded if any(host_covers(pattern, name) for pattern in own))
-        gateway, first = members[0]
-        table = f"https.{socket.table.removeprefix('http.')}.{first.position}.{gateway.name}.{gateway.namespace}"
-        yield replace(socket, table=table, servers=tuple(members), credential=credential, off_limits=off_limits)
+    return not address or is_loopback or is_socket_path(address) or address in proxy.addresses
 
 
 @query
-def entrances(db: Database, proxy: Proxy) -> tuple[Entrance, ...]:
+def edge_of(db: Database, proxy: Proxy) -> Edge:
+    site = site_of(db, pod_of(db, proxy))
+    binds = frozenset(socket.bind for socket in layout(db, site).sockets if _can_bind(proxy, socket.bind))
+    return Edge(scope_of(db, proxy), site, binds, proxy.has_ipv6)
+
+
+def _sockets(db: Database, edge: Edge) -> Iterator[Socket]:
+    return (socket for socket in layout(db, edge.site).sockets if socket.bind in edge.binds)
+
+
+@query
+def terminations(db: Database, edge: Edge) -> dict[Credential, Termination]:
+    """Those that can be used. Keys never travel to a proxy that has not proved who it is."""
+    written = (claim.member.server.credential for socket in _sockets(db, edge) for claim in socket.claims)
+    allowed = (each for each in written if each and (edge.scope.has_keys or each.is_in_files))
+    return {each: found for each in allowed if (found := termination(db, edge.site.namespace, each)).tls}
+
+
+@query
+def edge_entrances(db: Database, edge: Edge) -> tuple[Entrance, ...]:
+    usable = terminations(db, edge)
+    return tuple(entrance for socket in _sockets(db, edge) for entrance in entrances(edge.scope, socket, usable))
+
+
+def _chain(db: Database, edge: Edge, socket: Socket, claim: Claim) -> Chain | None:
+    gateway, server = claim.member
+    found = terminations(db, edge).get(server.credential) if server.credential else Termination(None)
+    handler: HttpProxy | TcpProxy
+    if found and server.traffic is Traffic.HTTP:
+        handler = HttpProxy(table_name(socket, server.credential), stat_prefix=server.name if found.tls else "")
+        name = f"https.{claim.name}" if found.tls else "http"
+    elif found and claim.rule:
+        handler = tcp_proxy(db, claim.rule.destinations, Arrival(edge.scope, gateway, server.port))
+        name = f"tls.{claim.name}" if socket.has_tls else "tcp"
+    else:
+        return None
+    return Chain(name, handler, tls=found.tls, server_name=claim.name)
+
+
+@query
+def listeners(db: Database, edge: Edge) -> tuple[Listener, ...]:
     found = []
-    sockets, withheld = _sockets(db, proxy)
-    for (port, bind), servers in sorted(sockets.items()):
-        table = f"http.{port}.{bind}" if bind else f"http.{port}"
-        plain = tuple(entry for entry in servers if not entry[1].credential)
-        socket = Entrance(scope_of(db, proxy), bind, port, table, plain)
-        if not servers[0][1].credential:  # The oldest server decides whether the socket speaks TLS.
-            found.append(socket)
-        elif proxy.is_authenticated:  # Keys never travel on the plaintext port.
-            for entrance in _by_credential(servers, socket, {host for where, host in withheld if where == port}):
-                if entrance.credential and is_usable(db, proxy.namespace, entrance.credential):
-                    found.append(entrance)
+    for socket in _sockets(db, edge):
+        owners = {claim.name: claim for claim in reversed(socket.claims)}
+        if chains := tuple(filter(None, (_chain(db, edge, socket, owners[name]) for name in sorted(owners)))):
+            addresses = (socket.bind,) if socket.bind else any_address(edge.has_ipv6)
+            name = f"{addresses[0]}_{socket.port}"
+            found.append(Listener(name, Role.GATEWAY, addresses, socket.port, chains, reads_server_name=socket.has_tls))
     return tuple(found)
-
-
-def _chains(entrance: Entrance) -> Iterator[Chain]:
-    handler = HttpProxy(entrance.table)
-    if entrance.credential is None:
-        yield Chain("http", handler)
-        return
-    # A chain for each name, so that adding a host drains no connection to another.
-    for name in sorted({host.pattern for _, server in entrance.servers for host in server.hosts}):
-        yield Chain(f"https.{name}", handler, tls=server_tls(entrance.credential), server_name=name)
-
-
-def listeners(all_entrances: tuple[Entrance, ...], ipv6: bool, guard: Guard) -> Iterator[Listener]:
-    for (port, bind), members in itertools.groupby(all_entrances, lambda entrance: (entrance.port, entrance.bind)):
-        addresses = (bind,) if bind else any_address(ipv6)
-        chains = tuple(chain for entrance in members for chain in _chains(entrance))
-        yield Listener(f"{addresses[0]}_{port}", Role.GATEWAY, addresses, port, chains, guard=guard)
-
-
-def check_rivals(db: Database, gateway: Gateway, report: Report) -> None:
-    """Compares with the Gateways that have the same selector, which are sure to share its pods."""
-    alike = (
-        other
-        for other in db.find(_BY_SELECTOR, min(gateway.selector, default=None))
-        if other.selector == gateway.selector
-    )
-    everyones = [(other.meta.key, server) for other in oldest_first(alike) for server in other.servers]
-    for server in gateway.servers:
-        on_socket = [entry for entry in everyones if (entry[1].port, entry[1].bind) == (server.port, server.bind)]
-        path, names = ("spec", "servers", server.position), {host.pattern for host in server.hosts}
-        if bool(on_socket[0][1].credential) != bool(server.credential):
-            message = f"{on_socket[0][0]} uses port {server.port} for another protocol; the server is left out"
-            report.add(Code.CONFLICT, (*path, "port"), message)
-            continue
-        for key, older in on_socket[: on_socket.index((gateway.meta.key, server))]:
-            taken = sorted(names.intersection(host.pattern for host in older.hosts))
-            if taken and older.credential and server.credential and older.credential != server.credential:
-                message = f"{key} serves {', '.join(taken)} with other TLS settings; here that is left out"
-                report.add(Code.CONFLICT, (*path, "hosts"), message)
