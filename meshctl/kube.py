@@ -20,12 +20,17 @@ T = TypeVar("T")
 Object = dict[str, Any]
 
 TIMEOUT_SECONDS = 20.0
+PAGE_SIZE = 500
 LONGEST_NAME = 253
 JSON = "application/json"
 
 
 class RefusedError(CommandError):
     """The API server answered, and said no."""
+
+
+class ForbiddenError(RefusedError):
+    """The user lacks the right."""
 
 
 class PortClosedError(CommandError):
@@ -67,6 +72,21 @@ class Cluster:
     def items(self, path: str, what: str, **query: str) -> list[Object]:
         listed: list[Object] = self.get(f"{path}?{urlencode(query)}", what)["items"]
         return listed
+
+    def all_items(self, path: str, what: str, field_selector: str = "") -> list[Object] | None:
+        """A list of any length, page by page. None if the server has no such kind."""
+        query = {"limit": str(PAGE_SIZE), "fieldSelector": field_selector}
+        items: list[Object] = []
+        while True:
+            status, page = self._request("GET", f"{path}?{urlencode(query)}")
+            if status == 404:
+                return None
+            if status != 200 or "kind" not in page:
+                raise self._refusal(f"list {what}", status, page)
+            items += page.get("items") or ()
+            if not page["metadata"].get("continue"):
+                return items
+            query["continue"] = page["metadata"]["continue"]
 
     def write(self, method: str, path: str, content: Object, action: str, media_type: str = JSON) -> Object:
         """Send an object or a patch. `action` completes "cannot ..." in errors."""
@@ -165,7 +185,7 @@ class Cluster:
             return CommandError(f"{self._configuration.host} does not accept the kubeconfig's credentials")
         unexplained = {200: "is not a Kubernetes API server", 403: "says that it is forbidden"}
         reason = body.get("message") or f"{self._configuration.host} {unexplained.get(status, f'answered {status}')}"
-        return RefusedError(f"cannot {action}: {reason}")
+        return (ForbiddenError if status == 403 else RefusedError)(f"cannot {action}: {reason}")
 
 
 def _within_timeout(function: Callable[[], T]) -> T:

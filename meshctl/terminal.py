@@ -1,7 +1,28 @@
 """Printing text that came from users or proxies."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import TextIO
+
+
+class Style(StrEnum):
+    BOLD = "1"
+    DIM = "2"
+    RED = "1;31"
+    YELLOW = "1;33"
+    CYAN = "1;36"
+
+
+class Painter:
+    """Makes text printable, and colours it if the stream is a terminal and NO_COLOR is not set."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    def __call__(self, text: str, style: Style) -> str:
+        return f"\x1b[{style}m{printable(text)}\x1b[0m" if self._has_colour else printable(text)
 
 
 def printable(text: str) -> str:

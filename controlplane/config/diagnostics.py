@@ -1,5 +1,6 @@
 """What we tell users about their config."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -57,11 +58,17 @@ class Code(StrEnum):
 
 
 class Diagnostic(Value, frozen=True):
+    """It holds only if none of the objects in `absent` exists, which matters to whoever sees part of a mesh.
+
+    A key with no name stands for any object of its kind, and one with no namespace for those of every namespace.
+    """
+
     code: Code
     subject: ObjectKey
     path: FieldPath
     message: str
     hint: str = ""
+    absent: tuple[ObjectKey, ...] = ()
 
     @property
     def field(self) -> str:
@@ -75,5 +82,5 @@ class Report:
         self.subject = subject
         self.diagnostics: list[Diagnostic] = []
 
-    def add(self, code: Code, path: FieldPath, message: str, hint: str = "") -> None:
-        self.diagnostics.append(Diagnostic(code, self.subject, path, message, hint))
+    def add(self, code: Code, path: FieldPath, message: str, hint: str = "", absent: Iterable[ObjectKey] = ()) -> None:
+        self.diagnostics.append(Diagnostic(code, self.subject, path, message, hint, tuple(absent)))

@@ -1,9 +1,10 @@
 """The objects in some files and folders, and what changed in them since the last look."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey
 from controlplane.config.documents import SyntaxProblem, read_documents
@@ -12,10 +13,12 @@ from controlplane.config.kinds import Changes, Origin, Parsed, parse
 SUFFIXES = (".yaml", ".yml", ".json")
 MAX_FILE_BYTES = 64 * 2**20
 
+Stamp = tuple[int, ...]  # Changes whenever a file does.
+
 
 @dataclass
 class _File:
-    stamp: tuple[int, ...] = ()
+    stamp: Stamp = ()
     objects: list[Parsed] = field(default_factory=list)
     problem: Parsed | None = None
 
@@ -33,8 +36,9 @@ class FileSet:
         before, self._files = self._files, {}
         changed = False
         seen: set[tuple[int, int]] = set()
+        known = {name: file.stamp for name, file in before.items()}
         for path in self._paths:
-            for name, stamp in self._walk(path, seen, before):
+            for name, stamp in walk(path, seen, known):
                 file = self._files[name] = before.get(name) or _File()
                 if file.stamp != stamp:
                     file.stamp, changed = stamp, True
@@ -61,31 +65,56 @@ class FileSet:
         for file in self._files.values():
             for parsed in (*file.objects, *filter(None, [file.problem])):
                 earlier = objects.get(parsed.key)
-                objects[parsed.key] = _replacing(parsed, earlier.origin) if earlier and earlier.origin else parsed
+                objects[parsed.key] = replacing(parsed, earlier.origin) if earlier and earlier.origin else parsed
         return objects
 
-    def _walk(
-        self, path: Path, seen: set[tuple[int, int]], known: dict[Path, _File], is_named: bool = True
-    ) -> Iterator[tuple[Path, tuple[int, ...]]]:
-        is_manifest = is_named or path.suffix.lower() in SUFFIXES
-        try:
-            status = path.stat()
-            if (status.st_dev, status.st_ino) in seen:
-                return
-            seen.add((status.st_dev, status.st_ino))
-            if path.is_dir():
-                # Hidden names are editors' scratch files, and the folders behind a ConfigMap's links.
-                for child in sorted(path.iterdir()):
-                    if not child.name.startswith("."):
-                        yield from self._walk(child, seen, known, is_named=False)
-            elif is_manifest and path.is_file():
-                yield path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        except (FileNotFoundError, NotADirectoryError):
+
+def walk(
+    path: Path, seen: set[tuple[int, int]], known: Mapping[Path, Stamp], is_named: bool = True
+) -> Iterator[tuple[Path, Stamp]]:
+    """The manifests at or under a path. Those in `known` are taken to be still there if their folder cannot be read."""
+    is_manifest = is_named or path.suffix.lower() in SUFFIXES
+    try:
+        status = path.stat()
+        if (status.st_dev, status.st_ino) in seen:
             return
-        except OSError as error:
-            # Something that cannot be read has not been deleted. Reading it will say what is wrong.
-            yield path, (error.errno or 0,)
-            yield from ((name, file.stamp) for name, file in known.items() if path in name.parents)
+        seen.add((status.st_dev, status.st_ino))
+        if path.is_dir():
+            # Hidden names are editors' scratch files, and the folders behind a ConfigMap's links.
+            for child in sorted(path.iterdir()):
+                if not child.name.startswith("."):
+                    yield from walk(child, seen, known, is_named=False)
+        elif is_manifest and path.is_file():
+            yield path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        # Something that cannot be read has not been deleted. Reading it will say what is wrong.
+        yield path, (error.errno or 0,)
+        yield from ((name, stamp) for name, stamp in known.items() if path in name.parents)
+
+
+def read_limited(stream: BinaryIO) -> bytes:
+    content = stream.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise SyntaxProblem(f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB", 1)
+    return content
+
+
+def invalid_file(name: str, message: str, line: int | None) -> Parsed:
+    key = ObjectKey("File", "", name)
+    origin = Origin(name, {(): line} if line else {})
+    return Parsed(key, None, (Diagnostic(Code.INVALID_FILE, key, (), message),), origin)
+
+
+def document_key(file: str, number: int) -> ObjectKey:
+    """What a document is called if it has no usable name."""
+    return ObjectKey("Document", "", f"{file}#{number}")
+
+
+def replacing(parsed: Parsed, earlier: Origin) -> Parsed:
+    message = f"this replaces the definition at {earlier.file}:{earlier.line(())}"
+    return parsed._replace(diagnostics=(*parsed.diagnostics, Diagnostic(Code.CONFLICT, parsed.key, (), message)))
 
 
 def _read(path: Path, file: _File, in_force: list[Parsed]) -> None:
@@ -93,27 +122,14 @@ def _read(path: Path, file: _File, in_force: list[Parsed]) -> None:
     name = os.fspath(path)
     try:
         with path.open("rb") as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise SyntaxProblem(f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB", 1)
-        documents = read_documents(content)
+            documents = read_documents(read_limited(stream))
     except (SyntaxProblem, OSError) as error:
-        key = ObjectKey("File", "", name)
-        reason = error.strerror if isinstance(error, OSError) else error
-        origin = Origin(name, {} if isinstance(error, OSError) else {(): error.line})
+        reason, line = (error.strerror, None) if isinstance(error, OSError) else (error, error.line)
         consequence = "its previous content stays in force" if in_force else "nothing in it is used"
-        diagnostic = Diagnostic(Code.INVALID_FILE, key, (), f"{reason}; {consequence}")
-        file.objects, file.problem = in_force, Parsed(key, None, (diagnostic,), origin)
+        file.objects, file.problem = in_force, invalid_file(name, f"{reason}; {consequence}", line)
         return
     file.problem = None
     file.objects = [
-        parse(document.content, ObjectKey("Document", "", f"{name}#{number}"))._replace(
-            origin=Origin(name, document.lines)
-        )
+        parse(document.content, document_key(name, number))._replace(origin=Origin(name, document.lines))
         for number, document in enumerate(documents, 1)
     ]
-
-
-def _replacing(parsed: Parsed, earlier: Origin) -> Parsed:
-    message = f"this replaces the definition at {earlier.file}:{earlier.line(())}"
-    return parsed._replace(diagnostics=(*parsed.diagnostics, Diagnostic(Code.CONFLICT, parsed.key, (), message)))

@@ -51,6 +51,12 @@ def _viewer(db: Database, rule: VirtualService | DestinationRule) -> Scope:
     return namespace_scope(db, min(rule.visibility.namespaces or [namespace]) if is_for_others else namespace)
 
 
+def _sources(host: str) -> list[ObjectKey]:
+    name, _, rest = host.partition(".")
+    namespace, is_service, _ = rest.partition(".svc.")
+    return [ObjectKey("Service", namespace, name) if is_service else ObjectKey("ServiceEntry", "", "")]
+
+
 def _spelling_hint(db: Database, host: str, namespace: str) -> str:
     meant = service_spelt(db, host, namespace)
     return f"write {meant.host}" if meant else ""
@@ -75,7 +81,7 @@ def _check_destination_rule(db: Database, rule: DestinationRule, report: Report)
     service = resolve(db, _viewer(db, rule), rule.host)
     if service is None:
         hint = _spelling_hint(db, rule.host, rule.meta.namespace)
-        report.add(Code.MISSING_HOST, ("spec", "host"), f"there is no Service {rule.host}", hint)
+        report.add(Code.MISSING_HOST, ("spec", "host"), f"there is no Service {rule.host}", hint, _sources(rule.host))
         return
     if service.host != rule.host:
         message = f"{rule.host} is another name for {service.host}, whose DestinationRule applies"
@@ -111,7 +117,7 @@ def _check_mesh_hosts(db: Database, rules: VirtualService, report: Report) -> se
         elif hint := _spelling_hint(db, host, rules.meta.namespace):
             report.add(Code.NO_EFFECT, ("spec", "hosts"), f"sidecars do not apply these rules to {host}", hint)
         elif host.endswith(f".svc.{CLUSTER_DOMAIN}") and not host.startswith("*"):
-            report.add(Code.MISSING_HOST, ("spec", "hosts"), f"there is no Service {host}")
+            report.add(Code.MISSING_HOST, ("spec", "hosts"), f"there is no Service {host}", "", _sources(host))
         rivals = [other for other in mesh_rules(db, _viewer(db, rules), host) if other.rules and host in other.hosts]
         if rules in rivals[1:] and rivals[0].visibility == rules.visibility:
             message = f"sidecars use {rivals[0].meta.key} for {host}"
@@ -123,7 +129,7 @@ def _check_binding(db: Database, rules: VirtualService, key: ObjectKey, report: 
     """Returns the ports on which this gateway uses these rules."""
     gateway = db.get(GATEWAYS, key)
     if gateway is None:
-        report.add(Code.MISSING_GATEWAY, ("spec", "gateways"), f"there is no {key}")
+        report.add(Code.MISSING_GATEWAY, ("spec", "gateways"), f"there is no {key}", absent=[key])
         return set()
     ports = {server.port for server in gateway.servers if server.admitted(rules.meta.namespace, rules.hosts)}
     if not ports:
@@ -137,7 +143,8 @@ def _check_destination(
     service = resolve(db, _viewer(db, rules), to.host)
     if service is None:
         hint = _spelling_hint(db, to.host, rules.meta.namespace)
-        report.add(Code.MISSING_HOST, (*path, "host"), f"there is no Service {to.host}; {_ANSWER_503}", hint)
+        message = f"there is no Service {to.host}; {_ANSWER_503}"
+        report.add(Code.MISSING_HOST, (*path, "host"), message, hint, _sources(to.host))
         return
     for port in sorted({destination_port(to, service, arrival) for arrival in arrival_ports or {0}} - {0}):
         if not service.port(port):
@@ -150,7 +157,12 @@ def _check_destination(
 
     if not is_defined(_viewer(db, rules)):
         message = f"no DestinationRule defines the subset {to.subset} of {to.host}; {_ANSWER_503}"
-        report.add(Code.MISSING_SUBSET, (*path, "subset"), message)
+        report.add(
+            Code.MISSING_SUBSET,
+            (*path, "subset"),
+            message,
+            absent=[ObjectKey("DestinationRule", service.meta.namespace, "")],
+        )
     elif rules.visibility.namespaces is None and not is_defined(PUBLIC):
         message = f"only proxies in {rules.meta.namespace} have the subset {to.subset}; elsewhere {_ANSWER_503}"
         hint = f"put the DestinationRule in {service.meta.namespace} and export it, or set exportTo here too"

@@ -4,6 +4,7 @@ import ipaddress
 
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Report
 from controlplane.config.gateway import Gateway, Server, Traffic
+from controlplane.config.server_tls import SecretName
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
 from controlplane.model.names import is_server_name, is_socket_path
@@ -81,9 +82,14 @@ def _check_secrets(db: Database, server: Server, namespace: str, report: Report)
         found = termination(db, namespace, server.credential)
         path = ("spec", "servers", server.position, "tls", server.credential_field)
         cost = "the other certificate is used" if found.tls else "the server is left out"
+        names = [
+            each for each in (*server.credential.certificates, server.credential.roots) if isinstance(each, SecretName)
+        ]
+        keys = [ObjectKey("Secret", namespace, each.name) for each in names]
         for problem in found.problems:
             hint = "the Secret belongs in the namespace of the gateway's pods"
-            report.add(Code.MISSING_SECRET, path, f"{problem}; {cost}", hint)
+            absent = [key for key in keys if problem == f"there is no {key}"]
+            report.add(Code.MISSING_SECRET, path, f"{problem}; {cost}", hint, absent)
 
 
 def check_servers(db: Database, gateway: Gateway, report: Report) -> None:

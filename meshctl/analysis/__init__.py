@@ -1,0 +1,1 @@
+"""What `meshctl analyze` reports, and how it is printed."""

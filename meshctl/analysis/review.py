@@ -1,0 +1,71 @@
+"""Picks, from all that the compiler says, what the input proves and the user asked about."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Severity
+from controlplane.pipeline.compiler import Located
+from meshctl.errors import CommandError
+from meshctl.world.flags import Inputs
+from meshctl.world.loading import World
+
+_NAMES_IN_A_NOTE = 4
+
+
+class Finding(NamedTuple):
+    """An object of a cluster has no file. `source` is the text of the line, unless that must not be shown."""
+
+    diagnostic: Diagnostic
+    file: str | None
+    line: int | None
+    source: str | None
+
+
+class Review(NamedTuple):
+    findings: list[Finding]
+    notes: list[str]
+    objects: int
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.diagnostic.code.severity is severity for finding in self.findings)
+
+
+def review(world: World, inputs: Inputs) -> Review:
+    said = [*world.compile().diagnostics(), *_of_replaced(world)]
+    said = [each for each in said if each.diagnostic.code is not Code.UNRELATED_KIND]
+    notes, objects = world.notes, len(world.files.manifests)
+    if not inputs.paths:
+        said = [each for each in said if inputs.namespace in (None, each.diagnostic.subject.namespace)]
+        objects = sum(inputs.namespace in (None, key.namespace) for key in world.cluster.objects)
+        namespace = ObjectKey("Namespace", "", inputs.namespace or "")
+        if inputs.namespace and "Namespace" not in world.cluster.limits and namespace not in world.cluster.objects:
+            raise CommandError(f"there is no namespace {inputs.namespace}")
+    elif inputs.is_live:
+        # What was wrong in the cluster already is no reason to hold these files back.
+        before = {each.diagnostic for each in world.compile(with_files=False).diagnostics()}
+        said = [each for each in said if each.file or each.diagnostic not in before]
+    findings, unchecked = [], defaultdict[str, list[str]](list)
+    for diagnostic, file, line in dict.fromkeys(said):
+        for key in diagnostic.absent:
+            if reason := world.sight.blind_to(key):
+                unchecked[reason].append(f"{key.kind} {key.name}" if key.name else str(diagnostic.subject))
+                break
+        else:
+            source = world.files.texts[file].line(line) if file and line else None
+            findings.append(Finding(diagnostic, file, line, source))
+    notes += [f"not checked, because {reason}: {_some(names)}" for reason, names in unchecked.items()]
+    findings.sort(key=lambda each: (each.file is None, each.file or "", each.line or 0))
+    return Review(findings, notes, objects)
+
+
+def _of_replaced(world: World) -> Iterator[Located]:
+    for parsed in world.written.replaced:
+        for each in parsed.diagnostics:
+            yield Located(each, parsed.origin and parsed.origin.file, parsed.origin and parsed.origin.line(each.path))
+
+
+def _some(names: Iterable[str]) -> str:
+    distinct = sorted(set(names))
+    more = len(distinct) - _NAMES_IN_A_NOTE
+    return ", ".join(distinct[:_NAMES_IN_A_NOTE]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,49 @@
+"""`meshctl analyze`: what the control plane would say of some config, before or after it is applied."""
+
+import argparse
+import sys
+
+from controlplane.errors import UserError
+from meshctl.terminal import Painter, Style, printable, structured
+from meshctl.world import flags
+
+_SEVERITIES = ("error", "warning", "info")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="YAML or JSON files and folders, or - (default: the cluster)")
+    flags.add_input_flags(parser, "of objects in files that name none; for a cluster alone, the one to report on")
+    add("-o", "--output", choices=["text", "json", "yaml"], default="text")
+    add(
+        "--fail-on",
+        choices=[*_SEVERITIES, "never"],
+        default="warning",
+        help="the least severity that makes the exit code 1 (default: %(default)s)",
+    )
+    parser.epilog = "Exits with 0 if all is well, 1 for findings, and 2 if the input cannot be read."
+
+
+def run(args: argparse.Namespace) -> int:
+    from controlplane.config.kinds import KINDS
+    from meshctl.analysis import output
+    from meshctl.analysis.review import review
+    from meshctl.world.loading import load
+
+    try:
+        inputs = flags.inputs(args)
+        result = review(load(inputs, [kind for kind in KINDS if kind.name != "Node"]), inputs)
+    except UserError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    if args.output == "text":
+        paint = Painter(sys.stdout)
+        for finding in result.findings:
+            print(*output.finding_lines(finding, paint), "", sep="\n")
+        for note in result.notes:
+            print(paint(f"note: {note}", Style.DIM))
+        print(output.summary(result))
+    else:
+        print(structured(output.as_document(result), args.output))
+    failing = () if args.fail_on == "never" else _SEVERITIES[: _SEVERITIES.index(args.fail_on) + 1]
+    return int(any(finding.diagnostic.code.severity in failing for finding in result.findings))

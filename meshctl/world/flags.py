@@ -1,0 +1,50 @@
+"""The flags that say where objects come from."""
+
+import argparse
+from typing import NamedTuple
+
+from meshctl.errors import CommandError
+from meshctl.installation import defaults
+from meshctl.installation.flags import add_cluster_flags
+from meshctl.sidecar.options import namespace_name
+
+
+class Inputs(NamedTuple):
+    paths: tuple[str, ...] = ()
+    is_live: bool = False
+    is_complete: bool = False
+    namespace: str | None = None
+    mesh_namespace: str = defaults.NAMESPACE
+    kubeconfig: str | None = None
+    context: str | None = None
+
+    @property
+    def uses_cluster(self) -> bool:
+        return self.is_live or not self.paths
+
+
+def add_input_flags(parser: argparse.ArgumentParser, namespace_help: str) -> None:
+    """The command adds `paths` itself, as arguments or as a flag."""
+    add = parser.add_argument
+    add("--live", action="store_true", help="put the files on top of the cluster, as kubectl apply would")
+    add("--complete", action="store_true", help="the files are all that there is: what they lack does not exist")
+    add("-n", "--namespace", type=namespace_name, help=namespace_help)
+    add(
+        "--mesh-namespace",
+        type=namespace_name,
+        default=defaults.NAMESPACE,
+        metavar="NAMESPACE",
+        help="where meshctl is installed, and reads the mesh's settings (default: %(default)s)",
+    )
+    add_cluster_flags(parser)
+
+
+def inputs(args: argparse.Namespace) -> Inputs:
+    chosen = Inputs(
+        tuple(args.paths), args.live, args.complete, args.namespace, args.mesh_namespace, args.kubeconfig, args.context
+    )
+    if chosen.is_complete and chosen.uses_cluster:
+        raise CommandError("--complete is for files alone, without --live")
+    if (chosen.kubeconfig or chosen.context) and not chosen.uses_cluster:
+        raise CommandError("--kubeconfig and --context name a cluster: add --live to put the files on top of it")
+    return chosen

@@ -1,0 +1,36 @@
+"""Looking into objects that nothing has validated."""
+
+from typing import Any
+
+Object = dict[str, Any]
+
+
+def at(value: object, *path: str) -> object:
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def map_at(value: object, *path: str) -> Object:
+    found = at(value, *path)
+    return found if isinstance(found, dict) else {}
+
+
+def list_at(value: object, *path: str) -> list[object]:
+    found = at(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def text_at(value: object, *path: str) -> str:
+    found = at(value, *path)
+    return found if isinstance(found, str) else ""
+
+
+def group_and_kind(value: object) -> tuple[str, str]:
+    return text_at(value, "apiVersion").rpartition("/")[0], text_at(value, "kind")
+
+
+def with_fields(raw: Object, section: str, **fields: object) -> Object:
+    """A copy with these in its `metadata`, `spec` or `status`. A section that is no map is left for the parser."""
+    written = raw.get(section)
+    return raw | {section: (written or {}) | fields} if isinstance(written, dict | None) else raw

@@ -1,0 +1,68 @@
+"""`meshctl analyze` on a real API server."""
+
+import json
+import sys
+
+import pytest
+import yaml
+
+from tests.lab.objects import destination_rule, gateway, manifest, route, server, service, virtual_service
+
+HTTPS = gateway("front", server("*", number=443, protocol="HTTPS", tls={"mode": "SIMPLE", "credentialName": "cert"}))
+TO_V1 = virtual_service("reviews", route("reviews", "v1"))
+
+
+@pytest.fixture
+def analyze(secure_mesh):
+    def run(*flags, files=(), kubeconfig=secure_mesh.api.kubeconfig):
+        argv = [sys.executable, "-m", "meshctl", "analyze", f"--kubeconfig={kubeconfig}", "--fail-on=never", "-ojson"]
+        argv += [*flags, *(["--live", "-"] if files else [])]
+        report = json.loads(secure_mesh.network.hub.run(*argv, stdin=yaml.safe_dump_all(files)))
+        found = {(each["code"], each["object"]["name"], each["file"]) for each in report["diagnostics"]}
+        return found, report["notes"]
+
+    return run
+
+
+def test_a_cluster_is_analyzed_whole_or_by_namespace(secure_mesh, analyze):
+    secure_mesh.apply(TO_V1, HTTPS, destination_rule("gone", namespace="other"))
+    elsewhere = {("MissingHost", "gone", None)}
+    assert analyze() == ({("MissingSubset", "reviews", None), ("MissingSecret", "front", None), *elsewhere}, [])
+    assert analyze("-n", "other") == (elsewhere, [])
+
+
+def test_files_on_a_cluster_answer_for_themselves_and_for_what_they_break(secure_mesh, analyze):
+    secure_mesh.apply(TO_V1, destination_rule("reviews", "v1"), destination_rule("gone"))
+    files = [
+        service("reviews", namespace=None),
+        destination_rule("reviews", namespace=None),
+        # Its name sorts first, but the cluster's is older.
+        virtual_service("another", route("legacy"), hosts=["reviews"], namespace=None),
+    ]
+    found, _ = analyze("-n", "book", files=files)
+    assert {("MissingSubset", "reviews", None), ("Conflict", "another", "<stdin>")} <= found
+    assert {name for _, name, _ in found} == {"reviews", "another"}
+
+
+def test_a_user_with_few_rights_gets_notes_and_no_false_findings(secure_mesh, analyze):
+    rbac = "rbac.authorization.k8s.io"
+    readable = {"apiGroups": ["", "networking.istio.io"], "verbs": ["list"]}
+    readable["resources"] = ["services", "virtualservices", "gateways"]
+    binding = {
+        "roleRef": {"apiGroup": rbac, "kind": "Role", "name": "reader"},
+        "subjects": [{"kind": "ServiceAccount", "name": "reader", "namespace": "book"}],
+    }
+    secure_mesh.apply(
+        manifest("v1", "ServiceAccount", "reader"),
+        manifest(f"{rbac}/v1", "Role", "reader", rules=[readable]),
+        manifest(f"{rbac}/v1", "RoleBinding", "reader", **binding),
+        HTTPS,
+        TO_V1,
+        destination_rule("reviews", "v1"),
+        virtual_service("legacy", route("gone")),
+    )
+    token = secure_mesh.api.kubectl("create", "token", "reader", "-n", "book").strip()
+    found, notes = analyze("-n", "book", kubeconfig=secure_mesh.api.write_kubeconfig("reader", token))
+    assert found == {("MissingHost", "legacy", None)}
+    assert any("Secret" in note for note in notes)
+    assert any("you may not list every DestinationRule in book" in note for note in notes)
