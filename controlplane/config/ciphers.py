@@ -11,7 +11,7 @@ _SUITES = (
     ),
     *("AES128-GCM-SHA256", "AES256-GCM-SHA384", "AES128-SHA", "AES256-SHA", "DES-CBC3-SHA"),
 )
-_CURVES = ("X25519MLKEM768", "X25519", "P-256", "P-384", "P-521")
+CURVES = ("X25519MLKEM768", "X25519", "P-256", "P-384", "P-521")
 _FAMILIES = {
     **{suite: (suite,) for suite in _SUITES},
     **{word: tuple(suite for suite in _SUITES if word in suite) for word in ("ECDHE", "ECDSA", "AES128", "AES256")},
@@ -53,9 +53,9 @@ def cipher_suites(rules: tuple[str, ...], path: FieldPath, report: Report) -> tu
 def ecdh_curves(names: tuple[str, ...], path: FieldPath, report: Report) -> tuple[str, ...]:
     written = dict.fromkeys(filter(None, names))
     for name in written:
-        if name not in _CURVES:
+        if name not in CURVES:
             report.add(Code.NO_EFFECT, path, f"Envoy has no curve {name!r:.80}; it is ignored")
-    allowed = tuple(name for name in written if name in _CURVES)
+    allowed = tuple(name for name in written if name in CURVES)
     if written and not allowed:
-        raise Invalid("this allows no curve that Envoy has", f"use any of {', '.join(_CURVES)}")
+        raise Invalid("this allows no curve that Envoy has", f"use any of {', '.join(CURVES)}")
     return allowed

@@ -25,3 +25,7 @@ class Roots(Value, frozen=True):
 
 
 SecretContent = KeyPair | KeyFiles | Roots
+
+
+def is_in_files(content: SecretContent) -> bool:
+    return isinstance(content, KeyFiles) or (isinstance(content, Roots) and isinstance(content.certificates, str))

@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.guard import Guard
-from controlplane.model.listener import TcpProxy
+from controlplane.model.listener import Chain, Listener, TcpProxy
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
+from controlplane.model.secret import SecretContent, is_in_files
 from controlplane.pipeline.shared import PerService, clusters_of, encoded_listener, endpoints_of, secrets_of
 from controlplane.render.guard import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
@@ -57,9 +58,32 @@ def _of_used_clusters(db: Database, per_service: PerService, edge: Edge, policy:
     return Layer([each for host in hosts for each in per_service(db, edge.scope, host) if each.name in used])
 
 
+def _with_own_files(db: Database, listener: Listener, chain: Chain, secrets: dict[str, SecretContent]) -> Chain:
+    """Gives each version of a chain its own names for secrets in files, and adds those to `secrets`.
+
+    Envoy remembers a file that it could not use, and would refuse the whole listener for a new chain that names it.
+    """
+
+    def own(name: str) -> str:
+        if name not in secrets or not is_in_files(secrets[name]):
+            return name
+        renamed = f"{name}#{encoded_listener(db, replace(listener, chains=(chain,))).version}"
+        secrets[renamed] = secrets[name]
+        return renamed
+
+    if tls := chain.tls:
+        tls = replace(tls, certificates=tuple(map(own, tls.certificates)), client_roots=own(tls.client_roots))
+    return replace(chain, tls=tls)
+
+
 @query
-def _listeners(db: Database, edge: Edge, policy: Guard) -> Layer:
-    return Layer([encoded_listener(db, replace(listener, guard=policy)) for listener in listeners(db, edge)])
+def _listeners_and_secrets(db: Database, edge: Edge, policy: Guard) -> tuple[Layer, Layer]:
+    secrets = {name: content for each in terminations(db, edge).values() for name, content in each.secrets}
+    encoded = []
+    for listener in (replace(each, guard=policy) for each in listeners(db, edge)):
+        chains = tuple(_with_own_files(db, listener, chain, secrets) for chain in listener.chains)
+        encoded.append(encoded_listener(db, replace(listener, chains=chains)))
+    return Layer(encoded), Layer(secret_resource(*secret) for secret in secrets.items())
 
 
 @query
@@ -68,20 +92,18 @@ def _policy_clusters(_: Database, policy: Guard) -> Layer:
 
 
 @query
-def _secrets(db: Database, edge: Edge, policy: Guard) -> Layer:
-    """A server and a cluster may name the same secret."""
-    for_servers = [secret_resource(*secret) for each in terminations(db, edge).values() for secret in each.secrets]
-    for_clusters = [secret for host in _used_hosts(db, edge, policy) for secret in secrets_of(db, edge.scope, host)]
-    return Layer(for_servers + for_clusters)
+def _client_secrets(db: Database, edge: Edge, policy: Guard) -> Layer:
+    return Layer(secret for host in _used_hosts(db, edge, policy) for secret in secrets_of(db, edge.scope, host))
 
 
 @query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     edge, policy = edge_of(db, proxy), guard_of(db, proxy)
+    own_listeners, server_secrets = _listeners_and_secrets(db, edge, policy)
     return {
         CDS: View((_of_used_clusters(db, clusters_of, edge, policy), _policy_clusters(db, policy))),
         EDS: View((_of_used_clusters(db, endpoints_of, edge, policy),)),
-        LDS: View((_listeners(db, edge, policy),)),
+        LDS: View((own_listeners,)),
         RDS: View((_tables(db, edge),)),
-        SDS: View((_secrets(db, edge, policy),)),
+        SDS: View((server_secrets, _client_secrets(db, edge, policy))),
     }

@@ -1,10 +1,16 @@
 """Gateways, through a real Envoy gateway. Its Service maps port 80 to 18080."""
 
+import contextlib
+import functools
+import json
+import socket
+
 import pytest
 
+from tests.lab import certificates, edge
 from tests.lab.components import eventually
 from tests.lab.mesh import REVIEWS
-from tests.lab.objects import gateway, route, server, virtual_service
+from tests.lab.objects import gateway, route, security, server, to, virtual_service
 
 
 @pytest.fixture
@@ -69,3 +75,153 @@ def test_a_server_admits_only_its_own_hosts_and_namespaces(mesh, visit):
 def test_https_redirect(mesh, visit):
     mesh.apply(gateway("front", server("shop.test", tls={"httpsRedirect": True})))
     eventually(lambda: visit("http://shop.test/a").headers.get("location") == "https://shop.test/a")
+
+
+def greeter(connection):
+    """The pod that speaks first on this connection, or nothing if it is closed."""
+    return json.loads(connection.recv(1024) or "{}").get("pod")
+
+
+def test_tcp_and_tls_servers_follow_their_rules_and_the_oldest_keeps_what_two_want(mesh, tmp_path):
+    outside, own = mesh["outside"], edge.in_files(certificates.make(tmp_path, "db.test"))
+    halves = [to("reviews", version, 9000, weight=50) for version in ("v1", "v2")]
+    mesh.apply(
+        gateway(
+            "front",
+            *(server("raw.test", number=number, protocol="TCP") for number in (9001, 9002)),
+            edge.https("db.test", protocol="TLS", **own),
+            edge.passthrough("./*.shop.test", "*.wild.test"),
+        ),
+        gateway(
+            "late", server("*", number=9001), server("*", number=edge.PORT), edge.https("db.test", "ok.test", **own)
+        ),
+        edge.tcp_rule("a", to("legacy", port=9000), match={"port": 9001}),
+        edge.tcp_rule("b", *halves, hosts=["raw.test"]),
+        edge.tcp_rule("c", to("reviews", "v3", 9000), hosts=["db.test"]),
+        edge.tls_rule("d", ["a.shop.test", "*.wild.test", "*-dev.shop.test", "else.test"], "reviews", "v1", 443),
+        edge.tls_rule("e", ["a.shop.test", "b.shop.test", "b.wild.test"], "reviews", "v2", 443),
+        edge.tls_rule(
+            "f", ["c.shop.test"], "reviews.book.svc.cluster.local", port=443, gateways=["book/front"], namespace="other"
+        ),
+        bound("page", ["*"], route("productpage"), gateways=["late"]),
+    )
+    eventually(lambda: outside.greeting("gateway", 9001)["pod"] == "legacy-v1")
+    assert {outside.greeting("gateway", 9002)["pod"] for _ in range(40)} == {"reviews-v1", "reviews-v2"}
+    expected = {
+        "a.shop.test": "reviews-v1",
+        "a.wild.test": "reviews-v1",
+        "b.shop.test": "reviews-v2",
+        "b.wild.test": "reviews-v2",
+        "ok.test": "productpage-v1",
+        **dict.fromkeys(("c.shop.test", "a-dev.shop.test", "else.test"), "closed"),
+    }
+    eventually(lambda: {name: edge.reach(outside, name) for name in expected} == expected)
+    with edge.dial(outside, "db.test") as connection:
+        assert greeter(connection) == "reviews-v3"
+
+
+def test_a_policy_guards_tcp_and_passthrough_servers(mesh):
+    denied = [{"to": [{"operation": {"ports": ["9001"]}}]}, {"when": [{"key": "connection.sni", "values": ["b.test"]}]}]
+    mesh.apply(
+        gateway("front", *(server("*", number=n, protocol="TCP") for n in (9001, 9002)), edge.passthrough("*")),
+        edge.tcp_rule("raw", to("legacy", port=9000)),
+        edge.tls_rule("names", ["a.test", "b.test"], "reviews", "v1", 443),
+        security(
+            "AuthorizationPolicy",
+            "edge",
+            "istio-system",
+            selector={"matchLabels": {"istio": "ingressgateway"}},
+            action="DENY",
+            rules=denied,
+        ),
+    )
+    outside = mesh["outside"]
+    eventually(lambda: outside.greeting("gateway", 9002)["pod"] == "legacy-v1")
+    eventually(lambda: [edge.reach(outside, name) for name in ("a.test", "b.test")] == ["reviews-v1", "closed"])
+    with pytest.raises(ConnectionResetError):
+        outside.greeting("gateway", 9001)
+
+
+def test_certificates_in_files_are_reloaded_and_a_bad_one_costs_its_server_alone(mesh, tmp_path):
+    mesh.allowed_rejections = ("SDS",)
+    root = certificates.make(tmp_path, "root", is_ca=True)
+    stale = certificates.make(tmp_path, "*.shop.test")
+    wild, ann, bob = (certificates.make(tmp_path, name, root) for name in ("*.shop.test", "ann", "bob"))
+    checks = {"caCertificates": str(root.certificate), "caCrl": str(certificates.revocation_list(root, bob))}
+    mount = tmp_path / "mount"
+    mount.mkdir()
+    mounted = certificates.Pair(mount / "both.pem", mount / "both.pem")
+    mounted.key.write_text("".join(stale.entries().values()))
+    front = gateway(
+        "front",
+        edge.https("gone.shop.test", serverCertificate=f"{mount}/absent", privateKey=f"{mount}/absent"),
+        edge.https("rootless.shop.test", mode="MUTUAL", caCertificates=f"{mount}/absent", **edge.in_files(wild)),
+        edge.https("odd.shop.test", **edge.in_files(certificates.Pair(wild.certificate, ann.key))),
+        edge.https("www.shop.test", **edge.in_files(mounted)),
+        edge.https("admin.shop.test", mode="MUTUAL", tlsCertificates=[edge.in_files(wild)], **checks),
+    )
+    mesh.apply(front, bound("page", ["*"], route("productpage")), wait=False)
+    reach = functools.partial(edge.reach, mesh["outside"])
+    eventually(lambda: reach("www.shop.test") == reach("admin.shop.test", identity=ann) == "productpage-v1")
+    assert {reach("admin.shop.test", identity=bob), reach("admin.shop.test"), reach("gone.shop.test")} == {"closed"}
+    assert {reach("rootless.shop.test"), reach("rootless.shop.test", identity=ann)} == {"closed"}
+
+    assert reach("www.shop.test", root=root) == "closed"
+    (mount / "next").write_text("".join(wild.entries().values()))
+    (mount / "next").replace(mounted.key)
+    eventually(lambda: reach("www.shop.test", root=root) == "productpage-v1")
+
+    for each in front["spec"]["servers"]:
+        each["hosts"].append(each["hosts"][0].replace(".", "2.", 1))
+    mesh.apply(front, bound("page", ["*"], route("productpage")), wait=False)
+    eventually(lambda: reach("www2.shop.test") == "productpage-v1")
+    assert {reach("odd.shop.test"), reach("odd2.shop.test")} == {"closed"}
+    mesh.apply()
+
+
+def test_a_server_listens_only_where_it_is_bound(mesh, visit):
+    pod = mesh["gateway"]
+    binds = ((8081, "127.0.0.1"), (8082, pod.ip), (8083, "10.244.0.99"), (0, "unix://@edge"))
+    servers = (server("*", number=number, bind=bind) for number, bind in binds)
+    mesh.apply(gateway("front", *servers), bound("page", ["*"], route("productpage")))
+    eventually(lambda: visit("http://any.test/", 8082).pod == pod.get("http://127.0.0.1:8081/").pod == "productpage-v1")
+    for port in (8081, 8083):
+        with pytest.raises(ConnectionRefusedError):
+            visit("http://any.test/", port)
+    with pod.netns.socket(socket.AF_UNIX) as connection:
+        connection.connect("\0edge")
+        assert edge.ask(connection, "any.test")["pod"] == "productpage-v1"
+
+
+def test_edits_to_routes_and_to_other_servers_close_no_connection(mesh, tmp_path):
+    outside, own = mesh["outside"], edge.in_files(certificates.make(tmp_path, "*.shop.test"))
+    kept = [server("*"), server("*", number=9001, protocol="TCP"), edge.passthrough("*.raw.test")]
+    rules = [edge.tcp_rule("raw", to("legacy", port=9000)), edge.tls_rule("a", ["a.raw.test"], "reviews", "v1", 443)]
+    first = edge.https("first.shop.test", **own)
+    mesh.apply(
+        gateway("front", first, *kept, edge.https("www.shop.test", **own)),
+        *rules,
+        bound("page", ["*"], route("productpage")),
+    )
+    eventually(lambda: edge.reach(outside, "www.shop.test") == "productpage-v1")
+    with contextlib.ExitStack() as stack:
+        raw, plain = (stack.enter_context(outside.connect("gateway", port)) for port in (9001, 18080))
+        secure, through, doomed = (
+            stack.enter_context(edge.dial(outside, name)) for name in ("www.shop.test", "a.raw.test", "first.shop.test")
+        )
+        assert greeter(raw) == "legacy-v1"
+        mesh.apply(
+            gateway("early", edge.https("early.shop.test", **own), server("new.test")),
+            gateway("front", edge.https("www.shop.test", "more.shop.test", **own), *kept),
+            *rules,
+            edge.tls_rule("b", ["b.raw.test"], "reviews", "v2", 443),
+            bound("page", ["*"], route("ratings")),
+        )
+        assert doomed.recv(1) == b""  # Once the server that was removed has drained, so has any other.
+        assert [edge.ask(each, "www.shop.test")["pod"] for each in (plain, secure, through)] == [
+            "ratings-v1",
+            "ratings-v1",
+            "reviews-v1",
+        ]
+        raw.sendall(b"still here\n")
+        assert raw.recv(64) == b"still here\n"
