@@ -32,6 +32,8 @@ from controlplane.sources.files import FileSource
 from controlplane.sources.kube_client import KubeClient
 from controlplane.sources.kubernetes import KubernetesSource
 from controlplane.sources.system_roots import system_roots
+from controlplane.status.reporter import Reporter
+from controlplane.status.roster import Roster
 from controlplane.translate.tables import Settings
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,6 @@ class Security(NamedTuple):
     """With these, the control plane is a CA and serves authenticated proxies."""
 
     xds: Address
-    replica: str
     certificate_lifetime: timedelta
 
 
@@ -56,6 +57,7 @@ class Options(NamedTuple):
     kubeconfig: str | None
     context: str | None
     namespace: str
+    replica: str
     xds: Address
     monitoring: Address
     security: Security | None
@@ -115,10 +117,7 @@ class ControlPlane:
                 if isinstance(source, FileSource):
                     tasks.create_task(source.run(committer.publish, committer.open))
                 else:
-                    # Secrets are only ever sent over TLS, so without it there is no call to read them.
-                    kinds = [kind for kind in KINDS if options.security or kind.name != "Secret"]
-                    watcher = KubernetesSource(source, kinds, options.namespace, metrics.count_source_failure)
-                    tasks.create_task(watcher.run(committer.publish, committer.open))
+                    self._follow_cluster(source, tasks)
                     if options.security:
                         await self._serve_securely(source, options.security, tasks, stack)
                 await committer.ready.wait()
@@ -126,11 +125,22 @@ class ControlPlane:
                 metrics.READY.set(1)
                 log.info("ready")
 
+    def _follow_cluster(self, client: KubeClient, tasks: asyncio.TaskGroup) -> None:
+        options, committer = self._options, self._committer
+        roster = Roster(client, options.namespace, options.replica)
+        reporter = Reporter(client, roster, committer, self._ads, metrics.count_status_write)
+        committer.on_commit = reporter.committed
+        # Secrets are only ever sent over TLS, so without it there is no call to read them.
+        kinds = [kind for kind in KINDS if options.security or kind.name != "Secret"]
+        watcher = KubernetesSource(client, kinds, options.namespace, metrics.count_source_failure, reporter.observe)
+        tasks.create_task(watcher.run(committer.publish, committer.open))
+        tasks.create_task(reporter.run())
+
     async def _serve_securely(
         self, client: KubeClient, security: Security, tasks: asyncio.TaskGroup, stack: AsyncExitStack
     ) -> None:
         namespace, injection = self._options.namespace, self._options.injection
-        trust, lease = Trust(client, namespace), Lease(client, namespace, security.replica)
+        trust, lease = Trust(client, namespace), Lease(client, namespace, self._options.replica)
         tasks.create_task(trust.run())
         await trust.ready.wait()
         tasks.create_task(lease.run(lambda: RootPublisher(client, trust).run()))

@@ -39,6 +39,28 @@ rules:
   - apiGroups: [extensions.istio.io]
     resources: [trafficextensions, wasmplugins]
     verbs: [list, watch]
+  # Saying on each object whether it is live.
+  - apiGroups: [networking.istio.io]
+    resources:
+      - destinationrules/status
+      - envoyfilters/status
+      - gateways/status
+      - proxyconfigs/status
+      - serviceentries/status
+      - sidecars/status
+      - virtualservices/status
+      - workloadentries/status
+      - workloadgroups/status
+    verbs: [patch]
+  - apiGroups: [security.istio.io]
+    resources: [authorizationpolicies/status, peerauthentications/status, requestauthentications/status]
+    verbs: [patch]
+  - apiGroups: [telemetry.istio.io]
+    resources: [telemetries/status]
+    verbs: [patch]
+  - apiGroups: [extensions.istio.io]
+    resources: [trafficextensions/status, wasmplugins/status]
+    verbs: [patch]
   # Finding out which pod a proxy's token belongs to.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -85,6 +107,11 @@ rules:
     resources: [leases]
     resourceNames: [meshctl]
     verbs: [get, update]
+  # Where replicas tell each other what their proxies have acknowledged.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [meshctl-status]
+    verbs: [get, patch]
   # The operator's settings.
   - apiGroups: [""]
     resources: [configmaps]

@@ -2,11 +2,15 @@
 
 A commit re-runs the readers of what changed and stops where a value comes out equal. A query may call only
 queries defined before it, so re-running in order of definition means that none ever sees a stale value.
+
+A write may name its cause. A value that then changes has the causes of what it read, or used to read, that changed.
 """
 
+import functools
 import heapq
 import itertools
-from collections.abc import Callable, Hashable, Iterable
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -15,6 +19,9 @@ R = TypeVar("R")
 P = ParamSpec("P")
 
 _definition_order = itertools.count()
+
+Causes = frozenset[Any]
+_NO_CAUSES: Causes = frozenset()
 
 
 class Table(Generic[K, V]):
@@ -53,12 +60,13 @@ def query(function: Callable[Concatenate["Database", P], R]) -> Query[P, R]:
 class _Node:
     """One row, one index key, or one query with its arguments."""
 
-    __slots__ = ("key", "readers", "reads", "source", "value")
+    __slots__ = ("causes", "key", "readers", "reads", "source", "value")
 
     def __init__(self, source: Any, key: Any) -> None:
         self.source = source
         self.key = key
         self.value: Any = None
+        self.causes = _NO_CAUSES  # Empty outside a commit.
         self.reads: tuple[_Node, ...] = ()
         self.readers: set[_Node | Watch[Any]] = set()
 
@@ -69,12 +77,14 @@ class _Node:
 
 
 class Watch(Generic[R]):
-    """Keeps a query's value up to date until it is closed."""
+    """Keeps a query's value up to date until it is closed. `serial` and `causes` are those of its last change."""
 
     def __init__(self, db: "Database", node: _Node, on_change: Callable[[], None]) -> None:
         self._db = db
         self._node = node
         self.on_change = on_change
+        self.serial = db.serial
+        self.causes = _NO_CAUSES
 
     @property
     def value(self) -> R:
@@ -103,7 +113,12 @@ class Database:
         self._nodes: dict[tuple[Any, Any], _Node] = {}
         self._running: list[tuple[int, set[_Node]]] = []
         self._unread: list[_Node] = []
+        self._staged_causes: dict[tuple[Table[Any, Any], Any], Hashable] = {}
+        self._slot_causes: dict[tuple[Any, Any], Causes] = {}
+        self._unions: dict[frozenset[Causes], Causes] = {}
+        self._caused: list[_Node] = []
         self.runs = 0
+        self.serial = 0  # Counts commits.
 
     def __len__(self) -> int:
         """How many values are being kept up to date."""
@@ -111,6 +126,10 @@ class Database:
 
     def get(self, table: Table[K, V], key: K) -> V | None:
         self._read(table, key)
+        return self._rows.get((table, key))
+
+    def peek(self, table: Table[K, V], key: K) -> V | None:
+        """For use outside queries: the read is not recorded."""
         return self._rows.get((table, key))
 
     def find(self, index: Index[K, R], key: K) -> list[R]:
@@ -125,9 +144,32 @@ class Database:
         node.readers.add(watch)
         return watch
 
-    def stage(self, table: Table[K, V], key: K, row: V | None) -> None:
+    def stage(self, table: Table[K, V], key: K, row: V | None, cause: Hashable = None) -> None:
         """Write a row at the next commit, or delete it."""
         self._staged[table, key] = row
+        if cause is not None:
+            self._staged_causes[table, key] = cause
+
+    def dependents(
+        self, rows: Iterable[tuple[Table[Any, Any], Any]], among: Sequence[Watch[Any]]
+    ) -> list[tuple[int, ...]]:
+        """For each row, the positions of the watches whose queries have read it, whether or not it mattered."""
+        reached: dict[_Node | Watch[Any], int] = {watch: 1 << position for position, watch in enumerate(among)}
+
+        def reach(reader: "_Node | Watch[Any]") -> int:
+            if reader not in reached:
+                readers = reader.readers if isinstance(reader, _Node) else ()
+                reached[reader] = functools.reduce(operator.or_, map(reach, readers), 0)
+            return reached[reader]
+
+        def of_row(table: Table[Any, Any], key: Any) -> int:
+            row = self._rows.get((table, key))
+            filed = [(index, entry[0]) for index in table.indexes if row is not None for entry in index.entries(row)]
+            nodes = filter(None, map(self._nodes.get, [(table, key), *filed]))
+            return functools.reduce(operator.or_, map(reach, nodes), 0)
+
+        positions = functools.cache(lambda bits: tuple(n for n in range(bits.bit_length()) if bits >> n & 1))
+        return [positions(of_row(*row)) for row in rows]
 
     def commit(self) -> None:
         queue: list[tuple[int, int, _Node]] = []
@@ -137,27 +179,54 @@ class Database:
         def changed(node: _Node) -> None:
             for reader in node.readers:
                 if isinstance(reader, Watch):
+                    reader.serial, reader.causes = self.serial, node.causes
                     changed_watches.append(reader)
                 elif reader not in queued:
                     queued.add(reader)
                     heapq.heappush(queue, (reader.source.rank, len(queued), reader))
 
         self._sweep()
-        staged, self._staged = self._staged, {}
-        for (table, key), row in staged.items():
-            for slot in self._write(table, key, row):
-                if slot in self._nodes:
-                    changed(self._nodes[slot])
+        self.serial += 1
+        for slot in self._write_staged():
+            if written := self._nodes.get(slot):
+                self._explain(written, ())
+                changed(written)
         while queue:
             node = heapq.heappop(queue)[2]
+            earlier_reads = node.reads
             value = self._run(node)
             keeps_last = isinstance(value, Exception) and not isinstance(node.value, Exception)
             if not keeps_last and value != node.value:
                 node.value = value
+                self._explain(node, earlier_reads)
                 changed(node)
+        for node in self._caused:
+            node.causes = _NO_CAUSES
+        self._caused, self._slot_causes, self._unions = [], {}, {}
         self._sweep()
         for watch in changed_watches:
             watch.on_change()
+
+    def _write_staged(self) -> Iterable[tuple[Any, Any]]:
+        """Returns the slots that changed."""
+        staged, causes, self._staged, self._staged_causes = self._staged, self._staged_causes, {}, {}
+        slots: dict[tuple[Any, Any], list[Hashable]] = {}
+        for (table, key), row in staged.items():
+            cause = [causes[table, key]] if (table, key) in causes else []
+            for slot in self._write(table, key, row):
+                slots.setdefault(slot, []).extend(cause)
+        self._slot_causes = {slot: frozenset(found) for slot, found in slots.items() if found}
+        return slots
+
+    def _explain(self, node: _Node, earlier_reads: tuple[_Node, ...]) -> None:
+        """Give a changed or new value its causes. Thousands of values may have the same ones, and share one set."""
+        if not self._slot_causes:
+            return
+        if not isinstance(node.source, Query):
+            node.causes = self._slot_causes.get((node.source, node.key), _NO_CAUSES)
+        elif parts := frozenset([read.causes for read in node.reads + earlier_reads if read.causes]):
+            node.causes = self._unions.get(parts) or self._unions.setdefault(parts, _NO_CAUSES.union(*parts))
+        self._caused.append(node)
 
     def _write(self, table: Table[K, V], key: K, row: V | None) -> list[tuple[Any, Any]]:
         """Store a row and return the slots that it changed."""
@@ -192,6 +261,7 @@ class Database:
             if is_query:
                 node.value = self._run(node)
             self._nodes[source, key] = node
+            self._explain(node, ())
         if self._running:
             self._running[-1][1].add(node)
         else:

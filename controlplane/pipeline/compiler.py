@@ -1,7 +1,7 @@
 """The compiler as its users see it: objects in, snapshots and diagnostics out. It does no I/O."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import Diagnostic, ObjectKey
@@ -16,6 +16,9 @@ from controlplane.translate.kubernetes.workloads import proxy_with
 from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
 from controlplane.xds.resources import Snapshot
 
+# These change all the time, and no status waits for them.
+_UNTRACED_KINDS = ("Pod", "EndpointSlice", "Node")
+
 
 class Located(NamedTuple):
     diagnostic: Diagnostic
@@ -26,14 +29,19 @@ class Located(NamedTuple):
 class Outcome(NamedTuple):
     appeared: list[Located]
     cleared: list[Located]
+    staged: frozenset[ObjectKey]
 
 
 class Compiler:
+    """While `traces_causes` is set, a watch that changes tells which objects' changes were behind that."""
+
     def __init__(self, settings: Settings, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self.db = Database(on_error)
         self.db.stage(SETTINGS, None, settings)
-        self._intake = Intake(settings.namespace)
-        self._staged: set[ObjectKey] = set()
+        self.traces_causes = False
+        self.intake = Intake(settings.namespace)
+        self.staged: set[ObjectKey] = set()
+        self._undiagnosed: set[ObjectKey] = set()
         self._of_form: dict[ObjectKey, tuple[Diagnostic, ...]] = {}
         self._origins: dict[ObjectKey, Origin] = {}
         self._existing: set[ObjectKey] = set()
@@ -42,11 +50,16 @@ class Compiler:
 
     def stage(self, changes: Changes) -> None:
         """Take these at the next commit. None deletes an object."""
-        for key, parsed in self._intake.take(changes).items():
+        self.stage_taken(self.intake.take(changes))
+
+    def stage_taken(self, changes: Changes) -> None:
+        """The same, for changes that have been through `intake`."""
+        for key, parsed in changes.items():
             value = parsed.value if parsed else None
             if key.kind in BY_KIND:
-                self.db.stage(BY_KIND[key.kind], key, value)
-            self._staged.add(key)
+                is_traced = self.traces_causes and key.kind not in _UNTRACED_KINDS
+                self.db.stage(BY_KIND[key.kind], key, value, key if is_traced else None)
+            self.staged.add(key)
             self._of_form.pop(key, None)
             self._origins.pop(key, None)
             self._existing.discard(key)
@@ -60,10 +73,10 @@ class Compiler:
     def commit(self) -> Outcome:
         """Bring every watched snapshot up to date, and say how the diagnostics changed."""
         self.db.commit()
-        outcome = Outcome([], [])
-        for key in sorted(self._staged):
+        outcome = Outcome([], [], frozenset(self.staged))
+        for key in sorted(self.staged | self._undiagnosed):
             if key in self._existing and key not in self._findings:
-                self._findings[key] = self.db.watch(functools.partial(self._staged.add, key), findings, key)
+                self._findings[key] = self.db.watch(functools.partial(self._undiagnosed.add, key), findings, key)
             elif key not in self._existing and key in self._findings:
                 self._findings.pop(key).close()
             before, now = self._reported.pop(key, []), self._diagnose(key)
@@ -71,7 +84,8 @@ class Compiler:
                 self._reported[key] = now
             outcome.appeared.extend(_only_in(now, before))
             outcome.cleared.extend(_only_in(before, now))
-        self._staged.clear()
+        self.staged.clear()
+        self._undiagnosed.clear()
         return outcome
 
     def watch(self, proxy: Proxy, on_change: Callable[[], None] = lambda: None) -> Watch[Snapshot]:
@@ -83,6 +97,22 @@ class Compiler:
     def diagnostics(self) -> Iterator[Located]:
         for key in sorted(self._reported):
             yield from self._reported[key]
+
+    def diagnostics_of(self, key: ObjectKey) -> list[Diagnostic]:
+        return [located.diagnostic for located in self._reported.get(key, ())]
+
+    def value_of(self, key: ObjectKey) -> object:
+        """None if nothing of the object is compiled."""
+        return self.db.peek(BY_KIND[key.kind], key) if key.kind in BY_KIND else None
+
+    def readers_of(
+        self, keys: Collection[ObjectKey], watches: Sequence[Watch[Snapshot]]
+    ) -> dict[ObjectKey, tuple[int, ...]]:
+        """For each object, the positions of the snapshots that it may have shaped."""
+        compiled = [key for key in keys if key.kind in BY_KIND]
+        return dict(
+            zip(compiled, self.db.dependents([(BY_KIND[key.kind], key) for key in compiled], watches), strict=True)
+        )
 
     def _diagnose(self, key: ObjectKey) -> list[Located]:
         found = self._of_form.get(key, ())

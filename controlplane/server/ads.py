@@ -15,6 +15,7 @@ from controlplane.server import metrics
 from controlplane.server.feeds import Feed, Feeder, Refusal
 from controlplane.xds.messages import ProtocolError, Request, decode_request, encode_response
 from controlplane.xds.node import envoy_version, proxy_of
+from controlplane.xds.progress import Progress
 from controlplane.xds.resources import ResourceType
 from controlplane.xds.session import Session, TypeStatus
 
@@ -29,8 +30,11 @@ _COUNTERS = {
 class Connection:
     """While a write waits on a slow proxy, nothing queues up for it: it later gets the newest snapshot."""
 
+    turns = 0  # Of all connections together. While this stands still, no push is under way.
+
     def __init__(self, context: Context, node: base_pb2.Node, feed: Feed, wake: asyncio.Event, delta: bool) -> None:
         self.proxy = feed.proxy
+        self.config = feed.config
         self.node_id = node.id
         self.envoy_version = envoy_version(node)
         self.delta = delta
@@ -43,6 +47,12 @@ class Connection:
         self._polled_at = 0.0
         # After a reconnect Envoy repeats its last nonce, which must not be taken for an answer to one of ours.
         self._session = Session(feed.snapshot(), delta, nonce_prefix=f"{secrets.token_hex(4)}-")
+        self.progress = Progress(self._session, self.config.value, self.config.serial, self._loop.time())
+        self.config.on_change = self._take_change
+
+    def _take_change(self) -> None:
+        self.progress.expect(self.config.value, self.config.serial, self.config.causes)
+        self._wake.set()
 
     def status(self, kind: ResourceType) -> TypeStatus:
         # While a write is blocked, the session has not been shown the newest snapshot.
@@ -69,7 +79,7 @@ class Connection:
             self._wake.set()
 
     def _receive(self, request: Request) -> None:
-        if not self._session.receive(request, self._loop.time()):
+        if not self.progress.receive(request, self._loop.time()):
             if not self._has_warned:
                 self._has_warned = True
                 details = {"proxy": self.node_id, "type": request.type_url[:200]}
@@ -82,7 +92,9 @@ class Connection:
 
     async def _write(self) -> None:
         self._wake.clear()
-        self._session.snapshot, self._polled_at = self._feed.snapshot(), self._loop.time()
+        Connection.turns += 1
+        self._session.snapshot, self._session.serial = self._feed.snapshot(), self.config.serial
+        self._polled_at = self._loop.time()
         for response in self._session.poll(self._polled_at):
             content = encode_response(response, self.delta)
             responses, response_bytes = _COUNTERS[response.kind]
@@ -106,6 +118,10 @@ class AdsService:
         self._ready = ready
         self._connections: dict[Connection, asyncio.Future[None]] = {}
         metrics.PROXIES.set_function(lambda: len(self._connections))
+
+    @property
+    def activity(self) -> int:
+        return Connection.turns
 
     def connections(self) -> Iterator[Connection]:
         return iter(self._connections)

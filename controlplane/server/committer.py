@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+from collections.abc import Callable, Collection
 
-from controlplane.config.diagnostics import Severity
+from controlplane.config.diagnostics import ObjectKey, Severity
 from controlplane.config.kinds import Changes
-from controlplane.pipeline.compiler import Compiler, Located
+from controlplane.pipeline.compiler import Compiler, Located, Outcome
 from controlplane.pipeline.hold import Hold
 from controlplane.server import metrics
 from controlplane.translate.tables import Settings
@@ -21,6 +22,7 @@ class Committer:
     def __init__(self, settings: Settings) -> None:
         self.compiler = Compiler(settings, _log_bug)
         self.ready = asyncio.Event()
+        self.on_commit: Callable[[Outcome], None] = lambda _: None
         self._hold = Hold(settings, _log_bug)
         self._hold_timer: asyncio.TimerHandle | None = None
         self._is_scheduled = False
@@ -29,16 +31,20 @@ class Committer:
 
     def publish(self, changes: Changes) -> None:
         loop = asyncio.get_running_loop()
-        admitted = self._hold.admit(changes, loop.time())
-        for key in changes.keys() - admitted.keys():
+        taken = self.compiler.intake.take(changes)
+        admitted = self._hold.admit(taken, loop.time())
+        for key in taken.keys() - admitted.keys():
             log.info("holding an edit that would leave a route without its subset", extra={"object": str(key)})
         if self._hold_timer is None and (deadline := self._hold.deadline) is not None:
             # uvloop's clock counts milliseconds, and may otherwise wake us just short of the deadline.
             self._hold_timer = loop.call_at(deadline + 0.002, self._end_holds)
-        self.compiler.stage(admitted)
+        self.compiler.stage_taken(admitted)
         if (changes or admitted) and self.ready.is_set() and not self._is_scheduled:
             self._is_scheduled = True
             loop.call_soon(self._commit)
+
+    def uncommitted(self) -> Collection[ObjectKey]:
+        return self.compiler.staged.union(self._hold.held)
 
     def _end_holds(self) -> None:
         self._hold_timer = None
@@ -54,6 +60,7 @@ class Committer:
         self._is_scheduled = False
         with metrics.COMMIT_SECONDS.time():
             outcome = self.compiler.commit()
+        self.on_commit(outcome)
         for located in outcome.cleared:
             diagnostic = located.diagnostic
             self._diagnostics[diagnostic.code.severity].dec()

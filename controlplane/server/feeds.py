@@ -10,6 +10,7 @@ import grpc
 
 from controlplane.cluster.trust import Certificate, Trust
 from controlplane.identity import tokens
+from controlplane.incremental import Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.secret import Roots
 from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE, spiffe_id
@@ -30,10 +31,11 @@ class Refusal(Exception):
 
 
 class Feed(NamedTuple):
-    """`snapshot` raises `Refusal` once the proxy is no longer entitled to one."""
+    """`snapshot` raises `Refusal` once the proxy is no longer entitled to one. `config` is what it is made from."""
 
     proxy: Proxy
     snapshot: Callable[[], Snapshot]
+    config: Watch[Snapshot]
 
 
 # Takes the stream's authorization header, who it says it is, and a function to call when the snapshot changes.
@@ -46,7 +48,7 @@ def trusting_feeder(compiler: Compiler) -> Feeder:
     @contextlib.asynccontextmanager
     async def feed(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
         with contextlib.closing(compiler.watch(claimed, on_change)) as watch:
-            yield Feed(claimed, lambda: watch.value)
+            yield Feed(claimed, lambda: watch.value, watch)
 
     return feed
 
@@ -87,7 +89,7 @@ class VerifyingFeeder:
             contextlib.closing(Certificate(self._trust, names, self._lifetime, take_secrets)) as certificate,
         ):
             take_secrets()
-            yield Feed(proxy, snapshot)
+            yield Feed(proxy, snapshot, config)
 
     async def _identify(self, authorization: str) -> PodIdentity:
         scheme, _, token = authorization.partition(" ")

@@ -17,10 +17,15 @@ HELD_EDITS = Gauge("meshctl_held_edits", "Edits that wait for a subset, or for a
 COMPILER_ERRORS = Counter("meshctl_compiler_errors", "Bugs that raised while compiling.")
 DIAGNOSTICS = Gauge("meshctl_diagnostics", "Problems in the current config.", ["severity"])
 SOURCE_FAILURES = Counter("meshctl_source_failures", "Failed lists and watches of the API server.", ["kind"])
-LEADER = Gauge("meshctl_leader", "1 on the replica that writes to the cluster.")
+STATUS_WRITES = Counter("meshctl_status_writes", "Writes of an object's status.", ["result"])
+LEADER = Gauge("meshctl_leader", "1 on the replica that publishes the roots.")
 ROOT_EXPIRY = Gauge("meshctl_root_certificate_expiry_timestamp_seconds", "When the signing root expires; 0 with no CA.")
 SIGNER_EXPIRY = Gauge("meshctl_ca_chain_expiry_timestamp_seconds", "When the first link of the CA's chain expires.")
 REFUSED_STREAMS = Counter("meshctl_xds_refused_streams", "Streams on the TLS port that were refused or cut off.")
+
+
+def count_status_write(result: str) -> None:
+    STATUS_WRITES.labels(result).inc()
 
 
 def count_source_failure(kind: str) -> None:

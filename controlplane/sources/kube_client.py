@@ -23,6 +23,8 @@ PAGE_SIZE = 500
 # A dead connection is silent. The server ends each watch after about this long, so we know when to give up on it.
 WATCH_SECONDS = 60
 RESPONSE_SECONDS = 15
+STRATEGIC_MERGE = "strategic-merge-patch+json"
+MERGE = "merge-patch+json"  # Custom resources take no strategic merge.
 
 
 class ApiError(Exception):
@@ -73,9 +75,10 @@ class KubeClient:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def send(self, method: str, path: str, body: object = None) -> dict[str, Any]:
-        """One request about one object. A PATCH is a strategic merge."""
-        async with self._request(method, path, {}, RESPONSE_SECONDS, body) as response:
+    async def send(self, method: str, path: str, body: object = None, patch: str = STRATEGIC_MERGE) -> dict[str, Any]:
+        """One request about one object."""
+        media_type = patch if method == "PATCH" else "json"
+        async with self._request(method, path, {}, RESPONSE_SECONDS, body, media_type) as response:
             return cast(dict[str, Any], decode_json(await response.read(), dict[str, Any]))
 
     async def list(self, path: str, selector: str) -> AsyncIterator[tuple[list[dict[str, Any]], str]]:
@@ -111,11 +114,16 @@ class KubeClient:
 
     @contextlib.asynccontextmanager
     async def _request(
-        self, method: str, path: str, query: dict[str, str], seconds: float, body: object = None
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        seconds: float,
+        body: object = None,
+        media_type: str = "json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         async with self._credentials:
             headers = await asyncio.to_thread(credentials, self._configuration)
-        media_type = "strategic-merge-patch+json" if method == "PATCH" else "json"
         is_direct = should_bypass_proxies(self.server, self._configuration.no_proxy or "")
         async with self._session.request(
             method,

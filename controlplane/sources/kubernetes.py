@@ -3,22 +3,27 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import Kind, Parsed, parse_as
 from controlplane.sources.kube_client import ApiError, KubeClient
 from controlplane.sources.publish import Publish
+from controlplane.sources.stored import Observe, Stored, key_of, stored
 
 log = logging.getLogger(__name__)
 
 MAX_BACKOFF_SECONDS = 5.0
 MISSING_CRD_SECONDS = 1.0
-UNSUPPORTED_KIND_SECONDS = 30.0
+UNSUPPORTED_KIND_SECONDS = 5.0
 
 
 class KubernetesSource:
-    """`namespace` is for kinds that are read in the control plane's own namespace alone."""
+    """`namespace` is for kinds that are read in the control plane's own namespace alone.
+
+    `observe` hears of every write to an Istio object, just before it is published if it changes more than the status.
+    """
 
     def __init__(
         self,
@@ -26,8 +31,9 @@ class KubernetesSource:
         kinds: Sequence[Kind],
         namespace: str = "",
         on_failure: Callable[[str], None] = lambda _: None,
+        observe: Observe = lambda _key, _stored: None,
     ) -> None:
-        self.client, self.namespace, self.on_failure = client, namespace, on_failure
+        self.client, self.namespace, self.on_failure, self.observe = client, namespace, on_failure, observe
         self._kinds = kinds
 
     async def run(self, publish: Publish, on_loaded: Callable[[], None]) -> None:
@@ -41,6 +47,14 @@ class KubernetesSource:
             on_loaded()
 
 
+class _Read(NamedTuple):
+    """`parsed` is None if there is nothing new to compile."""
+
+    key: ObjectKey
+    stored: Stored | None
+    parsed: Parsed | None
+
+
 class _Follower:
     def __init__(self, source: KubernetesSource, kind: Kind, publish: Publish) -> None:
         self.kind = kind
@@ -49,7 +63,9 @@ class _Follower:
         self._scope = f"namespaces/{source.namespace}/" if kind.only_own_namespace else ""
         self._publish = publish
         self._on_failure = source.on_failure
-        self._known: set[ObjectKey] = set()
+        self._observe = source.observe
+        self._known: dict[ObjectKey, Stored | None] = {}
+        self._root = ""
         self._path = ""
         self._version = ""
         self._complaint = ""
@@ -92,13 +108,14 @@ class _Follower:
         """Replace all that we know of this kind at once. Returns whether the server has the kind."""
         for version in self.kind.versions:
             root = f"/apis/{self.kind.group}" if self.kind.group else "/api"
-            self._path = f"{root}/{version}/{self._scope}{self.kind.plural}"
-            found: dict[ObjectKey, Parsed] = {}
+            self._root = f"{root}/{version}"
+            self._path = f"{self._root}/{self._scope}{self.kind.plural}"
+            found: list[_Read] = []
             try:
                 async for items, listed_at in self._client.list(self._path, self.kind.field_selector):  # noqa: B007
-                    found |= {parsed.key: parsed for parsed in (parse_as(self.kind, item) for item in items)}
+                    found += map(self._read, items)
             except ApiError as error:
-                if error.status == 404 and self.kind.group.endswith("istio.io"):
+                if error.status == 404 and self.kind.is_istio:
                     continue
                 raise
             self._version = listed_at
@@ -106,20 +123,37 @@ class _Follower:
             return True
         if self.kind.parse:
             self._complain("the kind is not installed; it will be read once its CRD exists", "no such CRD")
-        self._replace({})
+        self._replace([])
         return False
 
-    def _replace(self, found: dict[ObjectKey, Parsed]) -> None:
-        if found or self._known:
-            self._publish({**dict.fromkeys(self._known), **found})
-        self._known = set(found)
+    def _read(self, raw: dict[str, Any]) -> _Read:
+        if not self.kind.is_istio:
+            parsed = parse_as(self.kind, raw)
+            return _Read(parsed.key, None, parsed)
+        key, now = key_of(self.kind, raw), stored(self.kind, self._root, raw)
+        before = self._known.get(key)
+        return _Read(key, now, None if before and now.has_content_of(before) else parse_as(self.kind, raw))
+
+    def _replace(self, found: list[_Read]) -> None:
+        self._take(found, self._known.keys() - {each.key for each in found})
         self.listed.set()
+
+    def _take(self, written: list[_Read], deleted: Collection[ObjectKey] = ()) -> None:
+        for key in deleted:
+            if self._known.pop(key, None):
+                self._observe(key, None)
+        for each in written:
+            self._known[each.key] = each.stored
+            if each.stored:
+                self._observe(each.key, each.stored)
+        if changes := {**dict.fromkeys(deleted), **{each.key: each.parsed for each in written if each.parsed}}:
+            self._publish(changes)
 
     async def _watch(self) -> None:
         async for event, raw in self._client.watch(self._path, self.kind.field_selector, self._version):
             self._complaint = ""
-            if event != "BOOKMARK":
-                parsed = parse_as(self.kind, raw)
-                (self._known.discard if event == "DELETED" else self._known.add)(parsed.key)
-                self._publish({parsed.key: None if event == "DELETED" else parsed})
+            if event == "DELETED":
+                self._take([], [self._read(raw).key])
+            elif event != "BOOKMARK":
+                self._take([self._read(raw)])
             self._version = raw["metadata"]["resourceVersion"]

@@ -38,14 +38,19 @@ class TypeStatus(NamedTuple):
 
 
 class Session:
-    """Call `poll` after `receive`, after setting `snapshot`, and at `deadline`. Times are seconds on any clock."""
+    """Call `poll` after `receive`, after setting `snapshot`, and at `deadline`. Times are seconds on any clock.
+
+    `serial` may be set along with `snapshot`, to a number that grows, to learn how far the proxy has answered.
+    """
 
     def __init__(self, snapshot: Snapshot, delta: bool, nonce_prefix: str = "") -> None:
         self.snapshot = snapshot
+        self.serial = 0
         self._delta = delta
         self._nonces = (f"{nonce_prefix}{number}" for number in itertools.count(1))
-        self._subscriptions: dict[ResourceType, Subscription] = {}
+        self.subscriptions: dict[ResourceType, Subscription] = {}
         self._routable: Snapshot | None = None
+        self._routable_serial = 0
         self._expect_clusters_until = float("-inf")
 
     def receive(self, request: Request, now: float) -> bool:
@@ -53,22 +58,22 @@ class Session:
         kind = _TYPES.get(request.type_url)
         if kind is None:
             return False
-        if not self._subscriptions and request.is_resuming:
+        if not self.subscriptions and request.is_resuming:
             # It holds routes from another stream, and asks for clusters next unless one of them is warming.
             self._expect_clusters_until = now + STUCK_SECONDS
-        if kind not in self._subscriptions:
-            self._subscriptions[kind] = Subscription(kind, self._delta)
-        subscription = self._subscriptions[kind]
+        if kind not in self.subscriptions:
+            self.subscriptions[kind] = Subscription(kind, self._delta)
+        subscription = self.subscriptions[kind]
         flight = subscription.answer(request.nonce, request.error)
         if flight and flight.snapshot:
-            self._routable = flight.snapshot
+            self._routable, self._routable_serial = flight.snapshot, flight.serial
         subscription.change(request)
         return True
 
     def poll(self, now: float) -> list[Response]:
         for kind in (CDS, EDS, SDS):
-            if subscription := self._subscriptions.get(kind):
-                subscription.look_at(self.snapshot[kind], now)
+            if subscription := self.subscriptions.get(kind):
+                subscription.look_at(self.snapshot[kind], self.serial, now)
         self._advance_routes(now)
         self._retire(now)
         responses = (self._flush(kind, now) for kind in (SDS, CDS, EDS, LDS, RDS))
@@ -76,8 +81,8 @@ class Session:
 
     def deadline(self, now: float) -> float | None:
         """When `poll` may next have something to send, if nothing else happens."""
-        times = [] if CDS in self._subscriptions else [self._expect_clusters_until]
-        for kind, subscription in self._subscriptions.items():
+        times = [] if CDS in self.subscriptions else [self._expect_clusters_until]
+        for kind, subscription in self.subscriptions.items():
             if kind is CDS and subscription.flights:
                 times += [flight.sent_at + ROUTE_PATIENCE_SECONDS for flight in subscription.flights]
                 if subscription.has_unsent:
@@ -89,7 +94,7 @@ class Session:
         return min((time for time in times if time > now), default=None)
 
     def status(self, kind: ResourceType) -> TypeStatus:
-        subscription = self._subscriptions.get(kind)
+        subscription = self.subscriptions.get(kind)
         if subscription is None:
             return TypeStatus(Sync.NOT_SUBSCRIBED)
         if subscription.rejected:
@@ -102,25 +107,25 @@ class Session:
         return not is_busy and subscription.view == self.snapshot[subscription.kind]
 
     def _advance_routes(self, now: float) -> None:
-        clusters = self._subscriptions.get(CDS)
+        clusters = self.subscriptions.get(CDS)
         if clusters is None:
-            if now >= self._expect_clusters_until and self._subscriptions.keys() - {EDS, SDS}:
-                self._routable = self.snapshot
+            if now >= self._expect_clusters_until and self.subscriptions.keys() - {EDS, SDS}:
+                self._routable, self._routable_serial = self.snapshot, self.serial
         elif not clusters.flights:
             if not clusters.has_unsent:
-                self._routable = self.snapshot
+                self._routable, self._routable_serial = self.snapshot, self.serial
         else:
             if not clusters.has_unsent:
-                clusters.flights[-1].snapshot = self.snapshot
+                clusters.flights[-1].snapshot, clusters.flights[-1].serial = self.snapshot, self.serial
             for flight in clusters.flights:
                 if flight.snapshot and now >= flight.sent_at + ROUTE_PATIENCE_SECONDS:
-                    self._routable, flight.snapshot = flight.snapshot, None
+                    self._routable, self._routable_serial, flight.snapshot = flight.snapshot, flight.serial, None
         for kind in (LDS, RDS):
-            if self._routable and (subscription := self._subscriptions.get(kind)):
-                subscription.look_at(self._routable[kind], now)
+            if self._routable and (subscription := self.subscriptions.get(kind)):
+                subscription.look_at(self._routable[kind], self._routable_serial, now)
 
     def _retire(self, now: float) -> None:
-        for subscription in self._subscriptions.values():
+        for subscription in self.subscriptions.values():
             if not subscription.retiring:
                 continue
             routes_are_current = self._routes_are_current()
@@ -134,12 +139,12 @@ class Session:
                     subscription.retire(name)
 
     def _routes_are_current(self) -> bool:
-        routing = [self._subscriptions[kind] for kind in (LDS, RDS) if kind in self._subscriptions]
+        routing = [self.subscriptions[kind] for kind in (LDS, RDS) if kind in self.subscriptions]
         # After a rejection the proxy keeps its older listener or table, and either can name any cluster.
         return all(self._is_current(each) and not each.rejected for each in routing)
 
     def _flush(self, kind: ResourceType, now: float) -> Response | None:
-        subscription = self._subscriptions.get(kind)
+        subscription = self.subscriptions.get(kind)
         if subscription is None or not subscription.has_unsent or (kind in (LDS, RDS) and self._routable is None):
             return None
         if subscription.flights and not (kind is CDS and now >= subscription.flights[-1].sent_at + STUCK_SECONDS):
@@ -148,12 +153,12 @@ class Session:
         if response and kind is CDS:
             flight = subscription.flights[-1]
             flight.snapshot = self.snapshot
-            if endpoints := self._subscriptions.get(EDS):
+            if endpoints := self.subscriptions.get(EDS):
                 # A changed cluster warms until it is sent its endpoints, even if they are the same.
                 endpoints.resend({resource.name for resource in response.resources}.intersection(flight.names))
         return response
 
     def _earlier_endpoints(self) -> list[View]:
         """Routes may yet come from the snapshot of any clusters that are in flight."""
-        flights = self._subscriptions[CDS].flights if CDS in self._subscriptions else []
+        flights = self.subscriptions[CDS].flights if CDS in self.subscriptions else []
         return [flight.snapshot[EDS] for flight in reversed(flights) if flight.snapshot]

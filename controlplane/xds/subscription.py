@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from controlplane.xds.messages import ProtocolError, Request, Response
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Resource, ResourceType, Snapshot, View
@@ -20,12 +21,19 @@ class Flight:
     nonce: str
     names: list[str]
     sent_at: float
+    serial: int
+    has_new_names: bool
     snapshot: Snapshot | None = None
 
 
 @dataclass(eq=False, slots=True)
 class Rejection:
+    """`causes` starts as those of the rejections that this one repeats."""
+
     reason: str
+    causes: frozenset[Any]
+    is_of_first_config: bool = False
+    is_explained: bool = False  # For whoever completes the causes.
 
 
 @dataclass(slots=True)
@@ -44,6 +52,9 @@ class Subscription:
         self.rejected: dict[str, Rejection] = {}
         self.retiring: dict[str, Retirement] = {}
         self._delta = delta
+        self._serial = 0  # Of the view.
+        self._answered = 0
+        self._has_new_names = False
         self._sends_everything = not delta and kind in (CDS, LDS)
         self._opened = False
         self._wildcard = False
@@ -59,6 +70,16 @@ class Subscription:
     @property
     def has_unsent(self) -> bool:
         return bool(self._different or self._owed or self._owes_response or self._suspects)
+
+    @property
+    def answered(self) -> int:
+        """The serial of the newest view of which the proxy has accepted or rejected all that it wants."""
+        return self._answered if self.flights or self.has_unsent else self._serial
+
+    @property
+    def awaits_new_names(self) -> bool:
+        """Whether the proxy has asked for something that it has never had, as a warming listener does."""
+        return (self._has_new_names and self.has_unsent) or any(flight.has_new_names for flight in self.flights)
 
     def wants(self, name: str) -> bool:
         return self._wildcard or name in self._names
@@ -87,6 +108,7 @@ class Subscription:
             if self.kind in (CDS, LDS):
                 self._wildcard = self._owes_response = True
                 self._owed.update(self.view.names())
+        self._has_new_names |= bool(names)
         self._names |= names
         self._owed |= names
 
@@ -120,8 +142,10 @@ class Subscription:
     def resend(self, names: Iterable[str]) -> None:
         self._owed.update(filter(self.wants, names))
 
-    def look_at(self, view: View, now: float) -> None:
+    def look_at(self, view: View, serial: int, now: float) -> None:
         """Work out what the proxy lacks of this view."""
+        if serial != self._serial:
+            self._answered, self._serial = self.answered, serial
         if view is self.view and not self._unchecked:
             return
         names = self._unchecked.union(filter(self.wants, view.changes_since(self.view)))
@@ -159,6 +183,7 @@ class Subscription:
             unsent.update(self.rejected, *(flight.names for flight in self.flights))
         names = sorted(unsent)
         self._different, self._owed, self._owes_response = set(), set(), False
+        has_new_names, self._has_new_names = self._has_new_names, False
         resources, removed = [], []
         for name in names:
             resource = self._held[name] if name in self.retiring else self.view.get(name)
@@ -177,7 +202,7 @@ class Subscription:
             names, removed = [resource.name for resource in resources], []
             if not names:
                 return None
-        self.flights = [*self.flights[-MAX_FLIGHTS:], Flight(nonce, names, now)]
+        self.flights = [*self.flights[-MAX_FLIGHTS:], Flight(nonce, names, now, self._serial, has_new_names)]
         return Response(self.kind, nonce, resources, removed)
 
     def answer(self, nonce: str, error: str | None) -> Flight | None:
@@ -187,9 +212,11 @@ class Subscription:
             return None
         answered, self.flights = self.flights[: position + 1], self.flights[position + 1 :]
         names = [name for flight in answered for name in flight.names]
+        self._answered = answered[-1].serial
+        repeated = {self.rejected[name].causes for name in self.rejected.keys() & names} if self.rejected else ()
         self._clear_rejections(names)
         if error is not None:
-            rejection = Rejection(error[:MAX_REASON_LENGTH].strip() or "no reason given")
+            rejection = Rejection(error[:MAX_REASON_LENGTH].strip() or "no reason given", frozenset().union(*repeated))
             self.rejected.update(dict.fromkeys(names, rejection))
             self._clear_rejections([name for name in names if not self.wants(name)])
             if self.kind is SDS and len(names) > 1:

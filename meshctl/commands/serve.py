@@ -52,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--namespace",
         type=namespace_name,
         default=os.environ.get("POD_NAMESPACE") or "istio-system",
-        help="where the CA, the Lease and the settings are kept (default: $POD_NAMESPACE, or istio-system)",
+        help="where the CA, the Leases and the settings are kept (default: $POD_NAMESPACE, or istio-system)",
     )
     add("--certificate-lifetime", metavar="DURATION", help="of proxies' certificates, from 10s (default: 24h)")
     add("--webhooks", type=host_port, metavar="HOST:PORT", help="serve sidecar injection here")
@@ -102,9 +102,10 @@ def run(args: argparse.Namespace) -> int:
         kubeconfig=args.kubeconfig,
         context=args.context,
         namespace=args.namespace,
+        replica=replica,
         xds=args.xds_plaintext,
         monitoring=args.monitoring,
-        security=app.Security(args.xds_tls, replica, lifetime) if args.xds_tls else None,
+        security=app.Security(args.xds_tls, lifetime) if args.xds_tls else None,
         injection=app.Injection(args.webhooks, args.image, args.envoy_image) if args.webhooks else None,
     )
     logs.configure(args.log_level, as_json=args.log_format == "json")

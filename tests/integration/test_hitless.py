@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 
 import pytest
 
@@ -11,10 +12,25 @@ from tests.lab.objects import destination_rule, gateway, route, service, virtual
 from tests.lab.plain_mesh import URL
 
 
-def only(version):
-    """Each of these is broken without the others."""
-    edge = virtual_service("edge", route("reviews", version, 9080), hosts=["shop.test"], gateways=["front"])
-    return [destination_rule("reviews", version), virtual_service("reviews", route("reviews", version)), edge]
+def routes_to(subset):
+    edge = virtual_service("edge", route("reviews", subset, 9080), hosts=["shop.test"], gateways=["front"])
+    return [virtual_service("reviews", route("reviews", subset)), edge]
+
+
+def rule_with(*subsets):
+    named = [{"name": name, "labels": {"version": name[:2]}} for name in subsets]
+    return destination_rule("reviews", subsets=named)
+
+
+def changes():
+    """The subsets that exist and the one in use. Names are always new, as a deleted subset lingers in proxies."""
+    current = "v1"
+    for number in itertools.count():
+        other = "v2" if current.startswith("v1") else "v1"
+        yield (current, f"{other}-added-{number}"), f"{other}-added-{number}"  # Add a subset and route to it.
+        yield (current,), current  # Move off it and delete it.
+        current = f"{other}-swapped-{number}"
+        yield (current,), current  # Both at once.
 
 
 @contextlib.contextmanager
@@ -34,7 +50,7 @@ def long_connections(client):
             assert stream.readline() == b"still here\n"
 
 
-@pytest.mark.parametrize("swaps", [4, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("swaps", [6, pytest.param(50, marks=pytest.mark.slow)])
 def test_swapping_subsets_in_either_order_fails_no_request_and_closes_no_connection(cluster, swaps):
     client = cluster["client"]
     calls = (lambda: client.get(URL), lambda: client.get("http://shop.test/", via="gateway"))
@@ -43,15 +59,12 @@ def test_swapping_subsets_in_either_order_fails_no_request_and_closes_no_connect
         cluster.api.apply(*manifests)
         eventually(lambda: {call().pod for call in calls for _ in range(10)} == {f"reviews-{version}"})
 
-    apply("v1", gateway("front"), *only("v1"))
+    apply("v1", gateway("front"), rule_with("v1"), *routes_to("v1"))
     with long_connections(client), steady_load(calls[0], 2) as direct, steady_load(calls[1], 1) as through_gateway:
         cluster.api.apply(service("neighbour", "10.96.0.99"))
-        for number in range(swaps):
-            version = ("v2", "v1")[number % 2]
-            # A subset with a name of its own each time, because a deleted one lingers in the proxies.
-            rule, *routes = only(f"swap-{number}")
-            rule["spec"]["subsets"][0]["labels"] = {"version": version}
-            apply(version, *([rule, *routes] if number % 4 < 2 else [*routes, rule]))
+        for number, (subsets, used) in enumerate(itertools.islice(changes(), swaps)):
+            manifests = [rule_with(*subsets), *routes_to(used)]
+            apply(used[:2], *(reversed(manifests) if number % 2 else manifests))
         cluster.api.kubectl("delete", "-n", "book", "service", "neighbour")
         cluster.wait_until_synced()
     outcomes = collections.Counter([*direct, *through_gateway])

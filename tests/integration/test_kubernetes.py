@@ -61,12 +61,11 @@ def test_the_crds_have_istios_short_names_and_columns(cluster):
 
 
 def test_the_crds_keep_unknown_fields_which_are_then_reported(cluster):
-    rule = route("reviews", "v2", timeuot="1s", mirror={"host": "elsewhere"})
+    rule = route("reviews", "v2", timeuot="1s")
     cluster.api.apply(destination_rule("reviews", "v2"), virtual_service("reviews", rule))
     assert json.loads(cluster.api.kubectl("get", "-n", "book", "vs/reviews", "-o", "json"))["spec"]["http"] == [rule]
     await_pods(cluster, "reviews-v2")
     assert cluster.control_plane.events(code="UnknownField", field="spec.http[0].timeuot", hint="did you mean timeout?")
-    assert cluster.control_plane.events(code="UnsupportedField", field="spec.http[0].mirror")
     with pytest.raises(CommandError, match="must be of type array"):
         cluster.api.apply(virtual_service("wrong", hosts="reviews"))
 

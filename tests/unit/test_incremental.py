@@ -125,3 +125,14 @@ def test_a_query_that_raises_keeps_its_last_value_and_recovers():
 def test_a_query_cannot_call_one_defined_after_it():
     with pytest.raises(RuntimeError, match="defined_later must be defined before"):
         calls_ahead(Database())
+
+
+def test_a_watch_is_told_the_causes_of_its_change_and_no_others():
+    db = Database()
+    watch = db.watch(lambda: None, evens)
+    for rows, causes in (({"a": 2, "b": 3}, {"a"}), ({"a": 5, "b": 4, "c": 7}, {"a", "b"})):
+        for key, number in rows.items():
+            db.stage(NUMBERS, key, number, key)
+        db.commit()
+        assert (watch.causes, watch.serial) == (causes, db.serial)
+    assert db.dependents([(NUMBERS, "a"), (NUMBERS, "b")], [watch]) == [(), (0,)]

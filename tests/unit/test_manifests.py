@@ -84,6 +84,16 @@ def test_the_control_plane_may_watch_the_kinds_that_it_reads_and_no_others():
     assert watchable("Role") == {(kind.group, kind.plural) for kind in KINDS if kind.only_own_namespace}
 
 
+def test_of_istios_objects_it_may_write_the_status_and_nothing_else():
+    granted = {
+        grant
+        for rule in shipped("ClusterRole")["rules"]
+        for grant in itertools.product(rule["apiGroups"], rule["resources"], set(rule["verbs"]) - {"list", "watch"})
+        if grant[0].endswith(".istio.io")
+    }
+    assert granted == {(kind.group, f"{kind.plural}/status", "patch") for kind in KINDS if kind.is_istio}
+
+
 def test_the_gateways_init_container_writes_what_its_envoy_reads(tmp_path, monkeypatch):
     pod = shipped("Deployment", "istio-ingressgateway", namespace="mesh")["spec"]["template"]["spec"]
     [init], [envoy] = pod["initContainers"], pod["containers"]

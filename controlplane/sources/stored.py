@@ -1,0 +1,42 @@
+"""What the API server holds of an Istio object apart from its meaning: which version it is, and its status."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import Kind
+from controlplane.config.limits import excess
+from controlplane.model.value import Value
+
+
+class Stored(Value, frozen=True):
+    path: str
+    resource_version: str
+    generation: int
+    marks: int  # A hash of its uid, labels and annotations, which change without a new generation.
+    status: bytes  # As JSON, in a fraction of the memory.
+
+    def has_content_of(self, other: "Stored") -> bool:
+        """Whether the two differ in nothing that is compiled."""
+        return bool(self.generation) and (self.generation, self.marks) == (other.generation, other.marks)
+
+
+Observe = Callable[[ObjectKey, Stored | None], None]
+
+
+def key_of(kind: Kind, raw: dict[str, Any]) -> ObjectKey:
+    return ObjectKey(kind.name, raw["metadata"].get("namespace") or "default", raw["metadata"]["name"])
+
+
+def stored(kind: Kind, api_root: str, raw: dict[str, Any]) -> Stored:
+    metadata, key = raw["metadata"], key_of(kind, raw)
+    marks = msgspec.json.encode([metadata.get(name) for name in ("uid", "labels", "annotations")], order="sorted")
+    return Stored(
+        path=f"{api_root}/namespaces/{key.namespace}/{kind.plural}/{key.name}",
+        resource_version=metadata.get("resourceVersion", ""),
+        generation=metadata.get("generation", 0),
+        marks=hash(marks),
+        status=msgspec.json.encode(None if excess(raw.get("status")) else raw.get("status")),
+    )

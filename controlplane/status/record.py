@@ -1,0 +1,74 @@
+"""What one replica knows about how far objects have got, in the form in which replicas tell each other."""
+
+import hashlib
+from collections.abc import Iterable
+
+import msgspec
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.model.value import Value
+
+MAX_NAMED_PROXIES = 10
+# All replicas' records are annotations of one object, and those may hold 256 KiB together.
+MAX_RECORD_BYTES = 40_000
+
+
+class Lag(Value, frozen=True, omit_defaults=True):
+    """Why an object is not live."""
+
+    count: int = 0
+    proxies: tuple[str, ...] = ()  # The first few, each with what it owes.
+    rejections: tuple[str, ...] = ()
+
+
+UNREPORTED = Lag()  # The replica holds the edit back, or has no room to say more.
+
+
+class Record(Value, frozen=True):
+    """Every write to a kind up to the resourceVersion in `seen` is live on this replica's proxies, but for `lags`."""
+
+    replica: str
+    seen: dict[str, int] = {}
+    lags: dict[str, Lag] = {}  # By `tag`.
+
+
+class _Encoded(Value, frozen=True):
+    replica: str
+    beat: str
+    seen: dict[str, int]
+    lags: list[tuple[str, Lag]] = []
+
+
+def tag(name: ObjectKey | str) -> str:
+    """Short, so that a record can list thousands of objects."""
+    return hashlib.blake2b(str(name).encode(), digest_size=5).hexdigest()
+
+
+def position(resource_version: str) -> int:
+    """Within one kind, a later write has a greater resourceVersion."""
+    return int(resource_version) if resource_version.isdecimal() else 0
+
+
+def encode(record: Record, beat: str) -> str:
+    """A record that is too long vouches for nothing. `beat` makes it differ from the last, as a sign of life."""
+    sharing: dict[Lag, list[str]] = {}
+    for name, lag in record.lags.items():
+        sharing.setdefault(lag, []).append(name)
+    lags = [(" ".join(names), lag) for lag, names in sharing.items()]
+    for each in (lags, _without_detail(lags)):
+        if len(text := msgspec.json.encode(_Encoded(record.replica, beat, record.seen, each))) <= MAX_RECORD_BYTES:
+            return text.decode()
+    return msgspec.json.encode(_Encoded(record.replica, beat, {})).decode()
+
+
+def _without_detail(lags: Iterable[tuple[str, Lag]]) -> list[tuple[str, Lag]]:
+    return [(" ".join(names for names, _ in lags), UNREPORTED)]
+
+
+def decode(text: str) -> Record:
+    """So does one that cannot be read."""
+    try:
+        encoded = msgspec.json.decode(text, type=_Encoded)
+    except msgspec.DecodeError:
+        return Record("unknown")
+    return Record(encoded.replica, encoded.seen, {name: lag for names, lag in encoded.lags for name in names.split()})

@@ -1,0 +1,133 @@
+"""When status is worked out and written: in the pauses between pushes."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Protocol
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.pipeline.compiler import Compiler, Outcome
+from controlplane.sources.kube_client import KubeClient
+from controlplane.sources.stored import Stored
+from controlplane.status.board import Board, Unsettled
+from controlplane.status.record import UNREPORTED, Lag, Record
+from controlplane.status.roster import Roster
+from controlplane.status.survey import Connected, Survey
+from controlplane.status.writer import Writer
+
+# Proxies that lost a control plane try again within this long. Until then, having none that lag means nothing.
+START_SECONDS = 3.0
+LULL_SECONDS = 0.04
+MAX_LULL_WAIT_SECONDS = 0.5
+# For this long after a change, answers are looked for at every lull. Otherwise it is once in `IDLE_SECONDS`.
+EAGER_SECONDS = 3.0
+IDLE_SECONDS = 1.0
+WRITES_PER_SECOND = 100
+PROXIES_AT_ONCE = 50
+
+
+class Streams(Protocol):
+    @property
+    def activity(self) -> int:
+        """Changes while anything is pushed or acknowledged."""
+
+    def connections(self) -> Iterable[Connected]: ...
+
+
+class Commits(Protocol):
+    compiler: Compiler
+    ready: asyncio.Event
+
+    def uncommitted(self) -> Collection[ObjectKey]:
+        """The objects whose latest version the compiler has not taken up."""
+
+
+class Reporter:
+    def __init__(
+        self,
+        client: KubeClient,
+        roster: Roster,
+        commits: Commits,
+        streams: Streams,
+        count_write: Callable[[str], None],
+    ) -> None:
+        self._roster, self._commits, self._streams = roster, commits, streams
+        self._board = Board(commits.compiler)
+        self._writer = Writer(client, self._board, count_write)
+        self._loop = asyncio.get_running_loop()
+        self._changed, self._may_write = asyncio.Event(), asyncio.Event()
+        self._changed_at = 0.0
+
+    def observe(self, key: ObjectKey, stored: Stored | None) -> None:
+        if self._board.observe(key, stored, self._loop.time()):
+            self._note_change()
+
+    def committed(self, outcome: Outcome) -> None:
+        self._commits.compiler.traces_causes = True  # From the second commit on: the first has no proxy to reach.
+        self._board.committed(outcome, self._loop.time())
+        if outcome.appeared or outcome.cleared or not self._board.unsettled.keys().isdisjoint(outcome.staged):
+            self._note_change()
+
+    def _note_change(self) -> None:
+        self._changed_at = self._loop.time()
+        self._changed.set()
+
+    async def run(self) -> None:
+        await self._commits.ready.wait()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._keep_writing())
+                started_by = self._loop.time() + START_SECONDS
+                while self._loop.time() < started_by:
+                    await self._roster.exchange(Record(self._roster.replica))
+                    await asyncio.sleep(IDLE_SECONDS)
+                while True:
+                    await self._report()
+                    await self._rest()
+        finally:
+            await self._roster.leave()
+
+    async def _report(self) -> None:
+        await self._lull()
+        self._changed.clear()
+        board, started = self._board, time.thread_time()
+        seen, uncommitted = dict(board.seen), self._commits.uncommitted()
+        unsettled = {key: change for key, change in board.unsettled.items() if key not in uncommitted}
+        lags = await self._survey(unsettled) | dict.fromkeys(uncommitted, UNREPORTED)
+        tagged = {board.objects[key].tag: lag for key, lag in lags.items() if key in board.objects}
+        record, spent = Record(self._roster.replica, seen, tagged), time.thread_time() - started
+        if (others := await self._roster.exchange(record)) is not None:
+            board.learn([record, *others], self._loop.time())
+            board.surveyed(unsettled, lags)
+            self._may_write.set()
+        await asyncio.sleep(min(10 * spent, IDLE_SECONDS))  # However large the mesh, surveys take little of our time.
+
+    async def _survey(self, unsettled: Mapping[ObjectKey, Unsettled]) -> dict[ObjectKey, Lag]:
+        survey = Survey(self._commits.compiler, unsettled, self._loop.time())
+        connections = [each for each in self._streams.connections() if not each.progress.is_settled]
+        for number, connected in enumerate(connections, 1):
+            survey.add(connected)
+            if number % PROXIES_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        return survey.lags(self._board.objects)
+
+    async def _rest(self) -> None:
+        is_eager = self._loop.time() < self._changed_at + EAGER_SECONDS and self._board.is_waiting
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._changed.wait(), 2 * LULL_SECONDS if is_eager else IDLE_SECONDS)
+
+    async def _keep_writing(self) -> None:
+        while True:
+            await self._may_write.wait()
+            self._may_write.clear()
+            while self._roster.is_writer and (count := await self._writer.write_batch()):
+                await asyncio.sleep(count / WRITES_PER_SECOND)
+                await self._lull()
+
+    async def _lull(self) -> None:
+        """Wait until no push is under way, or has been for too long."""
+        deadline, before = self._loop.time() + MAX_LULL_WAIT_SECONDS, None
+        while before != self._streams.activity and self._loop.time() < deadline:
+            before = self._streams.activity
+            await asyncio.sleep(LULL_SECONDS)

@@ -1,0 +1,136 @@
+"""Which changes a proxy has yet to acknowledge, and which it has rejected.
+
+A push costs one dictionary entry here and an acknowledgement nothing. The rest is worked out when somebody asks.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from controlplane.xds.messages import Request
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, ResourceType, Snapshot
+from controlplane.xds.session import Session
+from controlplane.xds.subscription import Rejection, Subscription
+
+# Envoy asks for listeners only once it has its clusters. A client that has not asked by now is taken not to want them.
+FIRST_REQUESTS_SECONDS = 1.0
+
+_KINDS = tuple(ResourceType)
+_BY_URL = {kind.value: kind for kind in _KINDS}
+_NAMED_BY: dict[ResourceType, tuple[ResourceType, ...]] = {CDS: (), LDS: (), EDS: (CDS,), RDS: (LDS,), SDS: (CDS, LDS)}
+
+
+class Change(NamedTuple):
+    """With no causes, it is all the config that the proxy is sent on connecting."""
+
+    causes: frozenset[Any]
+    kinds: tuple[ResourceType, ...]
+    unasked: tuple[tuple[ResourceType, str], ...] = ()  # What it changed that the proxy had yet to ask for.
+
+
+class Progress:
+    def __init__(self, session: Session, snapshot: Snapshot, serial: int, now: float) -> None:
+        self.connected_at = now
+        self._session = session
+        self._subscriptions = session.subscriptions
+        self._snapshot, self._serial = snapshot, serial
+        self._has_rejected = False
+        # The first and the last serial of each, so that editing one object for ever costs a stuck proxy one entry.
+        self._changes = {Change(frozenset(), _KINDS): (serial, serial)}
+
+    @property
+    def is_settled(self) -> bool:
+        """A quick test. While it is False, `unanswered` and `rejections` may have something to tell."""
+        return not (self._changes or self._has_rejected)
+
+    def expect(self, snapshot: Snapshot, serial: int, causes: frozenset[Any]) -> None:
+        """Call this for every new snapshot, also for those that the session skips."""
+        if causes:
+            kinds = tuple([kind for kind in _KINDS if snapshot[kind] != self._snapshot[kind]])
+            change = Change(causes, kinds, tuple(self._unasked(kinds, snapshot)))
+            self._changes[change] = self._changes.get(change, (0,))[0] or serial, serial
+        self._snapshot, self._serial = snapshot, serial
+
+    def receive(self, request: Request, now: float) -> bool:
+        """Stands in for the session's own."""
+        kind = _BY_URL.get(request.type_url) if self._has_rejected or request.error is not None else None
+        subscription = self._subscriptions.get(kind) if kind else None
+        if subscription is None:
+            return self._session.receive(request, now)
+        suspects, earlier = self._in_flight(subscription, request.nonce), set(subscription.rejected.values())
+        self._session.receive(request, now)
+        standing = set(subscription.rejected.values())
+        for rejection in earlier - standing:
+            if rejection.causes:  # A listener that is accepted at last has its routes still to get.
+                self._changes.setdefault(Change(rejection.causes, (subscription.kind,)), (0, 0))
+        for rejection in standing - earlier:
+            self._has_rejected = True
+            rejection.causes = rejection.causes.union(*suspects)
+            rejection.is_of_first_config = not all(suspects)
+        return True
+
+    def unanswered(self, now: float) -> list[Change]:
+        """Each with only the types that are still owed."""
+        is_starting = now < self.connected_at + FIRST_REQUESTS_SECONDS and not self._subscriptions.keys() >= {CDS, LDS}
+        found = []
+        for change, (_, serial) in list(self._changes.items()):
+            if kinds := self._owed(change.kinds, serial):
+                found.append(Change(change.causes, kinds))
+            elif is_starting:
+                found.append(Change(change.causes, (LDS,)))
+            else:
+                del self._changes[change]
+                self._join_rejections(change)
+        return found
+
+    def rejections(self) -> Iterator[tuple[ResourceType, Rejection]]:
+        if self._has_rejected:
+            self._has_rejected = any(subscription.rejected for subscription in self._subscriptions.values())
+            for kind, subscription in self._subscriptions.items():
+                yield from ((kind, rejection) for rejection in dict.fromkeys(subscription.rejected.values()))
+
+    def _parents(self, kind: ResourceType) -> list[Subscription]:
+        return [self._subscriptions[each] for each in _NAMED_BY[kind] if each in self._subscriptions]
+
+    def _wants(self, kind: ResourceType, name: str) -> bool:
+        return kind in self._subscriptions and self._subscriptions[kind].wants(name)
+
+    def _unasked(self, kinds: tuple[ResourceType, ...], snapshot: Snapshot) -> Iterator[tuple[ResourceType, str]]:
+        for kind in kinds:
+            if any(parent.rejected or parent.answered < self._serial for parent in self._parents(kind)):
+                names = snapshot[kind].changes_since(self._snapshot[kind])
+                yield from ((kind, name) for name in names if not self._wants(kind, name))
+
+    def _join_rejections(self, change: Change) -> None:
+        """The routes of a rejected listener are never asked for, so a change to them shares its fate."""
+        kinds = {
+            kind for kind, name in change.unasked if self._snapshot[kind].get(name) and not self._wants(kind, name)
+        }
+        for rejection in {
+            each for kind in kinds for parent in self._parents(kind) for each in parent.rejected.values()
+        }:
+            rejection.causes |= change.causes
+
+    def _owed(self, kinds: tuple[ResourceType, ...], serial: int) -> tuple[ResourceType, ...]:
+        # A proxy asks for a route table only once it has the listener, which may be of an earlier change.
+        awaited = {*kinds, *(parent for kind in kinds for parent in _NAMED_BY[kind])}
+        subscriptions = self._subscriptions.items()
+        owed = [kind for kind, each in subscriptions if kind in awaited and each.answered < serial]
+        # Envoy acknowledges a listener that still warms, but only after it has asked for what that one needs.
+        return tuple(owed or (kind for kind, each in subscriptions if each.awaits_new_names and _shapes(kinds, kind)))
+
+    def _in_flight(self, subscription: Subscription, nonce: str) -> list[frozenset[Any]]:
+        """The causes of what is new in the response with this nonce."""
+        flight = next((flight for flight in subscription.flights if flight.nonce == nonce), None)
+        if flight is None:
+            return []
+        return [
+            change.causes
+            for change, (first, last) in self._changes.items()
+            if (subscription.kind in change.kinds and last > subscription.answered and first <= flight.serial)
+            or (flight.has_new_names and _shapes(change.kinds, subscription.kind))
+        ]
+
+
+def _shapes(changed: tuple[ResourceType, ...], kind: ResourceType) -> bool:
+    """Whether a change to these types can be in a resource of this type that a proxy asks for."""
+    return kind in changed or any(parent in changed for parent in _NAMED_BY[kind])

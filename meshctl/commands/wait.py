@@ -1,0 +1,82 @@
+"""`meshctl wait`: blocks until objects' `Programmed` conditions hold for their current generations."""
+
+import argparse
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from meshctl.errors import CommandError
+from meshctl.installation import flags
+from meshctl.sidecar.options import namespace_name
+from meshctl.terminal import printable
+
+if TYPE_CHECKING:
+    from meshctl.kube import Cluster
+    from meshctl.waiting.targets import Target
+
+FAILED, TIMED_OUT = 1, 3
+POLL_SECONDS = 0.2
+# An edit to another object, made just before, may be about to end a rejection.
+REJECTION_SECONDS = 2.0
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("objects", nargs="*", metavar="OBJECT", help="KIND/NAME... or KIND NAME..., such as vs/reviews")
+    add(
+        "-f",
+        "--filename",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="wait for the Istio objects in this file or folder; - is standard input; repeatable",
+    )
+    add("-n", "--namespace", type=namespace_name, help="default: the kubeconfig context's")
+    add("--timeout", type=flags.seconds, default=60, metavar="DURATION", help="0 looks once (default: 60s)")
+    flags.add_cluster_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from meshctl.kube import Cluster
+    from meshctl.waiting.targets import from_arguments, from_files
+
+    if not (args.objects or args.filename):
+        raise CommandError("name what to wait for, such as vs/reviews or -f rules.yaml")
+    named = from_arguments(args.objects, args.namespace or "")
+    named += from_files(args.filename, args.namespace or "") if args.filename else []
+    if not named:
+        raise CommandError("the files hold no Istio objects")
+    cluster = Cluster(args.kubeconfig, args.context)
+    cluster.get("/version", "the server's version")  # Elsewhere, a 404 is taken for a kind that is not installed.
+    placed = (target._replace(namespace=target.namespace or cluster.default_namespace) for target in named)
+    return _wait(cluster, list(dict.fromkeys(placed)), args.timeout)
+
+
+def _tell(heading: str, details: list[str]) -> None:
+    print(printable(heading), *(f"  {printable(line)}" for line in details), sep="\n", file=sys.stderr)
+
+
+def _wait(cluster: "Cluster", targets: "list[Target]", timeout: int) -> int:
+    from meshctl.waiting.verdict import State, verdict
+
+    started, waiting = time.monotonic(), targets
+    while waiting:
+        elapsed = time.monotonic() - started
+        verdicts = {target: verdict(cluster, target) for target in waiting}
+        for target, (state, details) in verdicts.items():
+            if state is State.LIVE:
+                print(f"{target} is live", flush=True)
+                for line in details:
+                    _tell(f"warning: {target}: {line}", [])
+        waiting = [target for target in waiting if verdicts[target].state is not State.LIVE]
+        hopeless = {State.NOT_ACCEPTED, *([State.REJECTED] if elapsed >= min(REJECTION_SECONDS, timeout) else [])}
+        failed = [target for target in waiting if verdicts[target].state in hopeless]
+        if failed or (waiting and elapsed >= timeout):
+            for target in failed or waiting:
+                state, details = verdicts[target]
+                _tell(f"{target} is {state.name.lower().replace('_', ' ')}", details)
+            count = f"{len(failed or waiting)} of {len(targets)} object{'s' * (len(targets) > 1)}"
+            _tell(f"error: {count} " + ("cannot become live" if failed else f"not live after {timeout} s"), [])
+            return FAILED if failed else TIMED_OUT
+        time.sleep(POLL_SECONDS if waiting else 0)
+    return 0

@@ -1,0 +1,1 @@
+"""`meshctl wait`: which objects are meant, and whether each is live."""

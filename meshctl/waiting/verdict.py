@@ -1,0 +1,52 @@
+"""What an object's status says about its current generation."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+import msgspec
+
+from controlplane.status.conditions import ACCEPTED, PROGRAMMED, REJECTED, RESOLVED_REFS, Condition, Status
+from meshctl.errors import CommandError
+from meshctl.kube import Cluster, Object
+from meshctl.waiting.targets import Target
+
+
+class State(Enum):
+    LIVE = auto()
+    PENDING = auto()
+    REJECTED = auto()
+    NOT_ACCEPTED = auto()
+
+
+class Verdict(NamedTuple):
+    """`details` say why it is not live, or else what is amiss although it is."""
+
+    state: State
+    details: list[str]
+
+
+def _read(cluster: Cluster, target: Target) -> Object:
+    kind = target.kind
+    for version in kind.versions:
+        path = f"/apis/{kind.group}/{version}/namespaces/{target.namespace}/{kind.plural}"
+        if found := cluster.all_items(path, kind.plural, f"metadata.name={target.name}"):
+            return found[0]
+    raise CommandError(f"there is no {target}")
+
+
+def _lines(*conditions: Condition | None) -> list[str]:
+    return [line for condition in conditions if condition for line in condition.message.split("\n") if line]
+
+
+def verdict(cluster: Cluster, target: Target) -> Verdict:
+    resource = _read(cluster, target)
+    status, generation = Status(msgspec.json.encode(resource.get("status"))), resource["metadata"]["generation"]
+    accepted, resolved, programmed = (status.get(name, generation) for name in (ACCEPTED, RESOLVED_REFS, PROGRAMMED))
+    if accepted and accepted.status == "False":
+        return Verdict(State.NOT_ACCEPTED, _lines(accepted))
+    if programmed is None:
+        hint = "run meshctl check, and see whether the mesh's discoverySelectors leave the namespace out"
+        return Verdict(State.PENDING, [f"no control plane has reported on generation {generation} (hint: {hint})"])
+    if programmed.status == "True":
+        return Verdict(State.LIVE, _lines(accepted, resolved))
+    return Verdict(State.REJECTED if programmed.reason == REJECTED else State.PENDING, _lines(programmed))

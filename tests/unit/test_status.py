@@ -1,0 +1,200 @@
+"""From edits and proxies' answers to conditions, with the real compiler and sessions and a clock that tests move."""
+
+import json
+
+import pytest
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import KINDS
+from controlplane.model.proxy import Proxy
+from controlplane.sources.stored import stored
+from controlplane.status.board import PATIENCE_SECONDS, Board
+from controlplane.status.conditions import LIVE, PROGRAMMED, Status
+from controlplane.status.record import MAX_RECORD_BYTES, UNREPORTED, Lag, Record, decode, encode, tag
+from controlplane.status.survey import CONNECTING_SECONDS, Survey
+from controlplane.xds.messages import decode_request
+from controlplane.xds.progress import Progress
+from controlplane.xds.resources import CDS, LDS, RDS
+from controlplane.xds.session import Session
+from tests.lab.compiled import GATEWAY, SIDECAR, Compiled, parsed
+from tests.lab.objects import destination_rule, gateway, route, service, virtual_service
+from tests.lab.xds_stream import request
+
+
+class Client:
+    """It answers only when told to."""
+
+    def __init__(self, replica, proxy):
+        self.replica, self.proxy = replica, proxy
+        self.config = replica.compiled.compiler.watch(proxy, self._take_change)
+        self.session = Session(self.config.value, True)
+        self.progress = Progress(self.session, self.config.value, self.config.serial, replica.now)
+        for kind, names in ((CDS, []), (LDS, []), (RDS, ["9080", "http.80"])):
+            self._send(kind, resource_names_subscribe=names)
+
+    def _take_change(self):
+        self.progress.expect(self.config.value, self.config.serial, self.config.causes)
+        self._poll()
+
+    def _poll(self):
+        self.session.snapshot, self.session.serial = self.config.value, self.config.serial
+        self.session.poll(self.replica.now)
+
+    def _send(self, kind, **fields):
+        self.progress.receive(decode_request(request(kind, **fields), True), self.replica.now)
+        self._poll()
+
+    def answer(self, rejecting=None, reason=""):
+        while owed := [(kind, each.flights[0]) for kind, each in self.session.subscriptions.items() if each.flights]:
+            kind, flight = owed[0]
+            self._send(
+                kind, response_nonce=flight.nonce, error_detail={"message": reason} if kind is rejecting else None
+            )
+
+
+class Replica:
+    def __init__(self):
+        self.compiled = Compiled(service("reviews", "10.96.0.20"), service("ratings", "10.96.0.30"))
+        self.compiled.compiler.traces_causes = True
+        self.board, self.clients, self.now, self.version = Board(self.compiled.compiler), [], 0, 0
+
+    def connect(self, proxy, answers=True):
+        self.clients.append(client := Client(self, proxy))
+        if answers:
+            client.answer()
+        return client
+
+    def apply(self, manifest, is_compiled=True):
+        self.version += 1
+        manifest["metadata"] |= {"generation": self.version, "resourceVersion": str(self.version)}
+        key, [kind] = parsed(manifest).key, (each for each in KINDS if each.name == manifest["kind"])
+        if kind.is_istio:
+            self.board.observe(key, stored(kind, "", manifest), self.now)
+        self.board.committed(self.compiled.apply(*[manifest] * is_compiled), self.now)
+        return key
+
+    def conditions(self, key, *others):
+        for _ in range(2):
+            self.now += PATIENCE_SECONDS / 2
+            unsettled = dict(self.board.unsettled)
+            survey = Survey(self.compiled.compiler, unsettled, self.now)
+            for client in self.clients:
+                survey.add(client)
+            lags = survey.lags(self.board.objects)
+            self.board.learn([Record("own", dict(self.board.seen), {tag(k): v for k, v in lags.items()}), *others], 0)
+            self.board.surveyed(unsettled, lags)
+            self.board.conditions(key, self.now - PATIENCE_SECONDS)
+        return self.board.conditions(key, self.now)
+
+    def programmed(self, key, *others):
+        condition = self.conditions(key, *others)[-1]
+        return condition == LIVE or condition.message
+
+
+@pytest.fixture
+def replica():
+    return Replica()
+
+
+def slow(name, **more):
+    return virtual_service(name, route(name, timeout="9s"), **more)
+
+
+def test_only_the_proxies_that_an_object_affects_are_awaited(replica):
+    inside, _ = replica.connect(SIDECAR), replica.connect(Proxy("outsider", "other", ("10.244.0.12",)))
+    replica.connect(GATEWAY)
+    key = replica.apply(slow("reviews", exportTo=["."]))
+    assert replica.programmed(key).startswith("client.book has not acknowledged")
+    inside.answer()
+    assert replica.programmed(key) is True
+
+
+def test_an_edit_that_changes_nothing_still_awaits_the_one_before(replica):
+    replica.connect(SIDECAR)
+    replica.apply(slow("reviews"))
+    assert replica.programmed(replica.apply(slow("reviews"))) == "client.book has not acknowledged RDS"
+
+
+def test_a_long_list_of_proxies_is_cut_short(replica):
+    for number in range(10, 25):
+        replica.connect(Proxy(f"pod-{number}", "book", (f"10.244.0.{number}",)))
+    lines = replica.programmed(replica.apply(slow("reviews"))).split("\n")
+    assert lines[9:] == ["pod-19.book has not acknowledged RDS", "and 5 more; see meshctl proxy-status"]
+
+
+def test_an_object_is_awaited_again_when_what_it_lacked_arrives(replica):
+    edge = replica.connect(GATEWAY)
+    key = replica.apply(virtual_service("edge", route("reviews"), hosts=["shop.test"], gateways=["front"]))
+    assert [each.reason for each in replica.conditions(key)] == ["Accepted", "MissingGateway", "Programmed"]
+    replica.apply(gateway("front"))
+    assert [each.reason for each in replica.conditions(key)] == ["Accepted", "ResolvedRefs", "Pending"]
+    edge.answer()
+    assert replica.programmed(key) is True
+
+
+def test_a_proxy_that_never_takes_its_first_config_holds_up_what_is_in_it(replica):
+    used, unused = replica.apply(slow("reviews")), replica.apply(gateway("front"))
+    replica.connect(SIDECAR, answers=False)
+    replica.now += CONNECTING_SECONDS
+    assert replica.programmed(used).startswith("client.book has not acknowledged CDS")
+    assert replica.programmed(unused) is True
+
+
+def test_a_new_proxys_rejection_is_laid_on_the_object_whose_host_it_names(replica):
+    guilty, innocent = (
+        replica.apply(destination_rule("reviews", "v1")),
+        replica.apply(destination_rule("ratings", "v1")),
+    )
+    assert replica.programmed(guilty) is True
+    reason = "outbound|9080|v1|reviews.book.svc.cluster.local: no"
+    replica.connect(SIDECAR, answers=False).answer(CDS, reason)
+    assert replica.programmed(guilty) == f"client.book rejected CDS: {reason}"
+    assert replica.programmed(innocent) is True
+
+
+def test_every_replica_must_have_seen_the_edit_and_have_nothing_against_it(replica):
+    key = replica.apply(slow("reviews"))
+    unreported = "the replica other has not reported on it"
+    assert replica.programmed(key, Record("other", {key.kind: 0})) == unreported
+    assert replica.programmed(key, Record("other", {key.kind: 1}, {tag(key): UNREPORTED})) == unreported
+    assert replica.programmed(key, Record("other", {key.kind: 1}, {tag(key): Lag(1, ("far",))})) == "far"
+    assert replica.programmed(key, Record("other", {key.kind: 1})) is True
+
+
+def test_an_object_that_the_compiler_is_not_given_gets_no_conditions(replica):
+    assert replica.conditions(replica.apply(slow("reviews"), is_compiled=False)) == ()
+
+
+@pytest.mark.parametrize("count", [3, 2_000, 20_000])
+def test_a_record_of_any_size_fits_and_never_vouches_for_an_object_that_lags(count):
+    lags = {tag(ObjectKey("Sidecar", "book", str(n))): Lag(1, (f"pod-{n}.book",)) for n in range(count)}
+    text = encode(record := Record("own", {"Sidecar": 7}, lags), "beat")
+    assert len(text) <= MAX_RECORD_BYTES
+    expected = {3: record, 2_000: Record("own", record.seen, dict.fromkeys(lags, UNREPORTED)), 20_000: Record("own")}
+    assert decode(text) == expected[count]
+    assert decode(text[:-1]).seen == {}
+
+
+def patch(status, ours=(LIVE,), generation=2):
+    return Status(json.dumps(status).encode()).patch(ours, generation, "now")
+
+
+WRITTEN = LIVE._asdict() | {"observedGeneration": 2, "lastTransitionTime": "then"}
+
+
+def test_a_status_is_written_only_if_it_differs_and_keeps_its_time_while_it_stays_true():
+    assert patch({"conditions": [WRITTEN]}) is None
+    assert patch({"conditions": [WRITTEN]}, generation=3) == {"conditions": [WRITTEN | {"observedGeneration": 3}]}
+    assert patch({"conditions": [WRITTEN, {"type": "Healthy"}]}, ours=()) == {"conditions": [{"type": "Healthy"}]}
+    assert patch(None, ours=()) is None
+
+
+@pytest.mark.parametrize("status", [None, 5, {"conditions": "x"}, {"conditions": [None, {"type": []}]}])
+def test_any_status_can_be_added_to(status):
+    assert Status(json.dumps(patch(status)).encode()).get(PROGRAMMED, 2) == LIVE
+
+
+def test_where_the_crd_drops_a_conditions_generation_the_status_has_one():
+    pruned = {"conditions": [LIVE._asdict()]}
+    assert patch(pruned)["observedGeneration"] == 2
+    assert patch(pruned | {"observedGeneration": 2}) is None
