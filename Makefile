@@ -40,6 +40,6 @@ clean:
 	.venv/bin/pip install --quiet --constraint .ci/constraints.txt --editable '.[dev]'
 	@touch $@
 
-.tools/stubs: .venv/dev .ci/envoy_stubs.py
+.tools/stubs: .venv/dev .ci/envoy_stubs.py $(wildcard controlplane/render/*.py)
 	rm -rf $@
 	python .ci/envoy_stubs.py $@

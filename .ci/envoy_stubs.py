@@ -9,7 +9,9 @@ from pathlib import Path
 from google.protobuf import descriptor_pb2
 from grpc_tools import protoc
 
-IMPORT = re.compile(r"^\s*from ((?:envoy|xds|google\.rpc)[\w.]*) import (\w+_pb2(?:, \w+_pb2)*)", re.MULTILINE)
+IMPORT = re.compile(
+    r"^\s*from ((?:envoy|xds|google\.rpc)[\w.]*) import (?:\(\s*)?(\w+_pb2(?:, \w+_pb2)*)", re.MULTILINE
+)
 
 
 def main(target: Path) -> int:

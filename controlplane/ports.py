@@ -15,3 +15,4 @@ PROXY_OWN = frozenset({PROXY_ADMIN, OUTBOUND_CAPTURE, INBOUND_CAPTURE, PROXY_REA
 # A sidecar calls its application from these addresses, which is how the capture rules know to let it through.
 INBOUND_SOURCE_V4 = "127.0.0.6"
 INBOUND_SOURCE_V6 = "::6"
+FIRST_UNPRIVILEGED = 1024

@@ -655,7 +655,15 @@ spec:
                                     name: {type: string}
                                     path: {type: string}
                                     ttl: {type: string}
-                                    attributes: {x-kubernetes-preserve-unknown-fields: true}
+                                    attributes:
+                                      type: array
+                                      items:
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        properties:
+                                          name: {type: string}
+                                          value: {type: string}
+                                        required: [name]
                                   required: [name]
                                 useSourceIp: {type: boolean}
                                 ringHash:
@@ -669,18 +677,72 @@ spec:
                                   x-kubernetes-preserve-unknown-fields: true
                                   properties:
                                     tableSize: {type: integer}
+                            backendUtilization:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                metricNamesForComputingUtilization:
+                                  type: array
+                                  items: {type: string}
+                                errorUtilizationPenaltyPercent: {type: integer}
+                                weightStabilizationPeriod: {type: string}
+                                weightExpirationPeriod: {type: string}
+                                weightUpdatePeriod: {type: string}
                             localityLbSetting:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               properties:
                                 enabled: {type: boolean}
-                                distribute: {x-kubernetes-preserve-unknown-fields: true}
-                                failover: {x-kubernetes-preserve-unknown-fields: true}
-                                failoverPriority: {x-kubernetes-preserve-unknown-fields: true}
-                            zoneAwareLbSetting: {x-kubernetes-preserve-unknown-fields: true}
-                            backendUtilization: {x-kubernetes-preserve-unknown-fields: true}
-                            warmup: {x-kubernetes-preserve-unknown-fields: true}
-                            warmupDurationSecs: {x-kubernetes-preserve-unknown-fields: true}
+                                failover:
+                                  type: array
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      from: {type: string}
+                                      to: {type: string}
+                                    required: [from, to]
+                                failoverPriority:
+                                  type: array
+                                  items: {type: string}
+                                distribute:
+                                  type: array
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      from: {type: string}
+                                      to:
+                                        type: object
+                                        additionalProperties: {type: integer}
+                                    required: [from, to]
+                            zoneAwareLbSetting:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                enabled: {type: boolean}
+                                failover:
+                                  type: array
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      from: {type: string}
+                                      to: {type: string}
+                                    required: [from, to]
+                                failoverPriority:
+                                  type: array
+                                  items: {type: string}
+                                minClusterSize: {type: integer}
+                            warmup:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                duration: {type: string}
+                                aggression: {type: number}
+                                minimumPercent: {type: number}
+                              required: [duration]
+                            warmupDurationSecs: {type: string}
                         connectionPool:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -714,7 +776,13 @@ spec:
                                   type: string
                                   enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
                                 useClientProtocol: {type: boolean}
-                                http2KeepAlive: {x-kubernetes-preserve-unknown-fields: true}
+                                http2KeepAlive:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    interval: {type: string}
+                                    timeout: {type: string}
+                                  required: [interval, timeout]
                         outlierDetection:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -728,22 +796,26 @@ spec:
                             maxEjectionPercent: {type: integer}
                             minHealthPercent: {type: integer}
                             consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
-                            outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
+                            outlierDetectionHttpErrorCodes:
+                              type: array
+                              items: {type: integer}
                         tls:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                           properties:
                             mode:
                               type: string
-                              enum: [DISABLE, ISTIO_MUTUAL, SIMPLE, MUTUAL]
-                            credentialName: {x-kubernetes-preserve-unknown-fields: true}
-                            clientCertificate: {x-kubernetes-preserve-unknown-fields: true}
-                            privateKey: {x-kubernetes-preserve-unknown-fields: true}
-                            caCertificates: {x-kubernetes-preserve-unknown-fields: true}
-                            caCrl: {x-kubernetes-preserve-unknown-fields: true}
-                            insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
-                            sni: {x-kubernetes-preserve-unknown-fields: true}
-                            subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
+                              enum: [DISABLE, SIMPLE, MUTUAL, ISTIO_MUTUAL]
+                            sni: {type: string}
+                            subjectAltNames:
+                              type: array
+                              items: {type: string}
+                            credentialName: {type: string}
+                            clientCertificate: {type: string}
+                            privateKey: {type: string}
+                            caCertificates: {type: string}
+                            caCrl: {type: string}
+                            insecureSkipVerify: {type: boolean}
                         portLevelSettings:
                           type: array
                           items:
@@ -770,7 +842,15 @@ spec:
                                           name: {type: string}
                                           path: {type: string}
                                           ttl: {type: string}
-                                          attributes: {x-kubernetes-preserve-unknown-fields: true}
+                                          attributes:
+                                            type: array
+                                            items:
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                              properties:
+                                                name: {type: string}
+                                                value: {type: string}
+                                              required: [name]
                                         required: [name]
                                       useSourceIp: {type: boolean}
                                       ringHash:
@@ -784,18 +864,72 @@ spec:
                                         x-kubernetes-preserve-unknown-fields: true
                                         properties:
                                           tableSize: {type: integer}
+                                  backendUtilization:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      metricNamesForComputingUtilization:
+                                        type: array
+                                        items: {type: string}
+                                      errorUtilizationPenaltyPercent: {type: integer}
+                                      weightStabilizationPeriod: {type: string}
+                                      weightExpirationPeriod: {type: string}
+                                      weightUpdatePeriod: {type: string}
                                   localityLbSetting:
                                     type: object
                                     x-kubernetes-preserve-unknown-fields: true
                                     properties:
                                       enabled: {type: boolean}
-                                      distribute: {x-kubernetes-preserve-unknown-fields: true}
-                                      failover: {x-kubernetes-preserve-unknown-fields: true}
-                                      failoverPriority: {x-kubernetes-preserve-unknown-fields: true}
-                                  zoneAwareLbSetting: {x-kubernetes-preserve-unknown-fields: true}
-                                  backendUtilization: {x-kubernetes-preserve-unknown-fields: true}
-                                  warmup: {x-kubernetes-preserve-unknown-fields: true}
-                                  warmupDurationSecs: {x-kubernetes-preserve-unknown-fields: true}
+                                      failover:
+                                        type: array
+                                        items:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                          properties:
+                                            from: {type: string}
+                                            to: {type: string}
+                                          required: [from, to]
+                                      failoverPriority:
+                                        type: array
+                                        items: {type: string}
+                                      distribute:
+                                        type: array
+                                        items:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                          properties:
+                                            from: {type: string}
+                                            to:
+                                              type: object
+                                              additionalProperties: {type: integer}
+                                          required: [from, to]
+                                  zoneAwareLbSetting:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      enabled: {type: boolean}
+                                      failover:
+                                        type: array
+                                        items:
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                          properties:
+                                            from: {type: string}
+                                            to: {type: string}
+                                          required: [from, to]
+                                      failoverPriority:
+                                        type: array
+                                        items: {type: string}
+                                      minClusterSize: {type: integer}
+                                  warmup:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      duration: {type: string}
+                                      aggression: {type: number}
+                                      minimumPercent: {type: number}
+                                    required: [duration]
+                                  warmupDurationSecs: {type: string}
                               connectionPool:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
@@ -829,7 +963,13 @@ spec:
                                         type: string
                                         enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
                                       useClientProtocol: {type: boolean}
-                                      http2KeepAlive: {x-kubernetes-preserve-unknown-fields: true}
+                                      http2KeepAlive:
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        properties:
+                                          interval: {type: string}
+                                          timeout: {type: string}
+                                        required: [interval, timeout]
                               outlierDetection:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
@@ -843,30 +983,55 @@ spec:
                                   maxEjectionPercent: {type: integer}
                                   minHealthPercent: {type: integer}
                                   consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
-                                  outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
+                                  outlierDetectionHttpErrorCodes:
+                                    type: array
+                                    items: {type: integer}
                               tls:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                                 properties:
                                   mode:
                                     type: string
-                                    enum: [DISABLE, ISTIO_MUTUAL, SIMPLE, MUTUAL]
-                                  credentialName: {x-kubernetes-preserve-unknown-fields: true}
-                                  clientCertificate: {x-kubernetes-preserve-unknown-fields: true}
-                                  privateKey: {x-kubernetes-preserve-unknown-fields: true}
-                                  caCertificates: {x-kubernetes-preserve-unknown-fields: true}
-                                  caCrl: {x-kubernetes-preserve-unknown-fields: true}
-                                  insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
-                                  sni: {x-kubernetes-preserve-unknown-fields: true}
-                                  subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
+                                    enum: [DISABLE, SIMPLE, MUTUAL, ISTIO_MUTUAL]
+                                  sni: {type: string}
+                                  subjectAltNames:
+                                    type: array
+                                    items: {type: string}
+                                  credentialName: {type: string}
+                                  clientCertificate: {type: string}
+                                  privateKey: {type: string}
+                                  caCertificates: {type: string}
+                                  caCrl: {type: string}
+                                  insecureSkipVerify: {type: boolean}
                               port:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                                 properties:
                                   number: {type: integer}
-                        retryBudget: {x-kubernetes-preserve-unknown-fields: true}
-                        proxyProtocol: {x-kubernetes-preserve-unknown-fields: true}
-                        tunnel: {x-kubernetes-preserve-unknown-fields: true}
+                        retryBudget:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            percent: {type: number}
+                            minRetryConcurrency: {type: integer}
+                            budgetInterval: {type: string}
+                        proxyProtocol:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            version:
+                              type: string
+                              enum: [V1, V2]
+                        tunnel:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            protocol:
+                              type: string
+                              enum: ['', CONNECT, POST]
+                            targetHost: {type: string}
+                            targetPort: {type: integer}
+                          required: [targetHost, targetPort]
                   required: [name]
               trafficPolicy:
                 type: object
@@ -892,7 +1057,15 @@ spec:
                               name: {type: string}
                               path: {type: string}
                               ttl: {type: string}
-                              attributes: {x-kubernetes-preserve-unknown-fields: true}
+                              attributes:
+                                type: array
+                                items:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    name: {type: string}
+                                    value: {type: string}
+                                  required: [name]
                             required: [name]
                           useSourceIp: {type: boolean}
                           ringHash:
@@ -906,18 +1079,72 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                             properties:
                               tableSize: {type: integer}
+                      backendUtilization:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          metricNamesForComputingUtilization:
+                            type: array
+                            items: {type: string}
+                          errorUtilizationPenaltyPercent: {type: integer}
+                          weightStabilizationPeriod: {type: string}
+                          weightExpirationPeriod: {type: string}
+                          weightUpdatePeriod: {type: string}
                       localityLbSetting:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         properties:
                           enabled: {type: boolean}
-                          distribute: {x-kubernetes-preserve-unknown-fields: true}
-                          failover: {x-kubernetes-preserve-unknown-fields: true}
-                          failoverPriority: {x-kubernetes-preserve-unknown-fields: true}
-                      zoneAwareLbSetting: {x-kubernetes-preserve-unknown-fields: true}
-                      backendUtilization: {x-kubernetes-preserve-unknown-fields: true}
-                      warmup: {x-kubernetes-preserve-unknown-fields: true}
-                      warmupDurationSecs: {x-kubernetes-preserve-unknown-fields: true}
+                          failover:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                from: {type: string}
+                                to: {type: string}
+                              required: [from, to]
+                          failoverPriority:
+                            type: array
+                            items: {type: string}
+                          distribute:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                from: {type: string}
+                                to:
+                                  type: object
+                                  additionalProperties: {type: integer}
+                              required: [from, to]
+                      zoneAwareLbSetting:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          enabled: {type: boolean}
+                          failover:
+                            type: array
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                from: {type: string}
+                                to: {type: string}
+                              required: [from, to]
+                          failoverPriority:
+                            type: array
+                            items: {type: string}
+                          minClusterSize: {type: integer}
+                      warmup:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          duration: {type: string}
+                          aggression: {type: number}
+                          minimumPercent: {type: number}
+                        required: [duration]
+                      warmupDurationSecs: {type: string}
                   connectionPool:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -951,7 +1178,13 @@ spec:
                             type: string
                             enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
                           useClientProtocol: {type: boolean}
-                          http2KeepAlive: {x-kubernetes-preserve-unknown-fields: true}
+                          http2KeepAlive:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              interval: {type: string}
+                              timeout: {type: string}
+                            required: [interval, timeout]
                   outlierDetection:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -965,22 +1198,26 @@ spec:
                       maxEjectionPercent: {type: integer}
                       minHealthPercent: {type: integer}
                       consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
-                      outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
+                      outlierDetectionHttpErrorCodes:
+                        type: array
+                        items: {type: integer}
                   tls:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     properties:
                       mode:
                         type: string
-                        enum: [DISABLE, ISTIO_MUTUAL, SIMPLE, MUTUAL]
-                      credentialName: {x-kubernetes-preserve-unknown-fields: true}
-                      clientCertificate: {x-kubernetes-preserve-unknown-fields: true}
-                      privateKey: {x-kubernetes-preserve-unknown-fields: true}
-                      caCertificates: {x-kubernetes-preserve-unknown-fields: true}
-                      caCrl: {x-kubernetes-preserve-unknown-fields: true}
-                      insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
-                      sni: {x-kubernetes-preserve-unknown-fields: true}
-                      subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
+                        enum: [DISABLE, SIMPLE, MUTUAL, ISTIO_MUTUAL]
+                      sni: {type: string}
+                      subjectAltNames:
+                        type: array
+                        items: {type: string}
+                      credentialName: {type: string}
+                      clientCertificate: {type: string}
+                      privateKey: {type: string}
+                      caCertificates: {type: string}
+                      caCrl: {type: string}
+                      insecureSkipVerify: {type: boolean}
                   portLevelSettings:
                     type: array
                     items:
@@ -1007,7 +1244,15 @@ spec:
                                     name: {type: string}
                                     path: {type: string}
                                     ttl: {type: string}
-                                    attributes: {x-kubernetes-preserve-unknown-fields: true}
+                                    attributes:
+                                      type: array
+                                      items:
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                        properties:
+                                          name: {type: string}
+                                          value: {type: string}
+                                        required: [name]
                                   required: [name]
                                 useSourceIp: {type: boolean}
                                 ringHash:
@@ -1021,18 +1266,72 @@ spec:
                                   x-kubernetes-preserve-unknown-fields: true
                                   properties:
                                     tableSize: {type: integer}
+                            backendUtilization:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                metricNamesForComputingUtilization:
+                                  type: array
+                                  items: {type: string}
+                                errorUtilizationPenaltyPercent: {type: integer}
+                                weightStabilizationPeriod: {type: string}
+                                weightExpirationPeriod: {type: string}
+                                weightUpdatePeriod: {type: string}
                             localityLbSetting:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               properties:
                                 enabled: {type: boolean}
-                                distribute: {x-kubernetes-preserve-unknown-fields: true}
-                                failover: {x-kubernetes-preserve-unknown-fields: true}
-                                failoverPriority: {x-kubernetes-preserve-unknown-fields: true}
-                            zoneAwareLbSetting: {x-kubernetes-preserve-unknown-fields: true}
-                            backendUtilization: {x-kubernetes-preserve-unknown-fields: true}
-                            warmup: {x-kubernetes-preserve-unknown-fields: true}
-                            warmupDurationSecs: {x-kubernetes-preserve-unknown-fields: true}
+                                failover:
+                                  type: array
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      from: {type: string}
+                                      to: {type: string}
+                                    required: [from, to]
+                                failoverPriority:
+                                  type: array
+                                  items: {type: string}
+                                distribute:
+                                  type: array
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      from: {type: string}
+                                      to:
+                                        type: object
+                                        additionalProperties: {type: integer}
+                                    required: [from, to]
+                            zoneAwareLbSetting:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                enabled: {type: boolean}
+                                failover:
+                                  type: array
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    properties:
+                                      from: {type: string}
+                                      to: {type: string}
+                                    required: [from, to]
+                                failoverPriority:
+                                  type: array
+                                  items: {type: string}
+                                minClusterSize: {type: integer}
+                            warmup:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                duration: {type: string}
+                                aggression: {type: number}
+                                minimumPercent: {type: number}
+                              required: [duration]
+                            warmupDurationSecs: {type: string}
                         connectionPool:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -1066,7 +1365,13 @@ spec:
                                   type: string
                                   enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
                                 useClientProtocol: {type: boolean}
-                                http2KeepAlive: {x-kubernetes-preserve-unknown-fields: true}
+                                http2KeepAlive:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  properties:
+                                    interval: {type: string}
+                                    timeout: {type: string}
+                                  required: [interval, timeout]
                         outlierDetection:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -1080,34 +1385,65 @@ spec:
                             maxEjectionPercent: {type: integer}
                             minHealthPercent: {type: integer}
                             consecutiveErrors: {x-kubernetes-preserve-unknown-fields: true}
-                            outlierDetectionHttpErrorCodes: {x-kubernetes-preserve-unknown-fields: true}
+                            outlierDetectionHttpErrorCodes:
+                              type: array
+                              items: {type: integer}
                         tls:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                           properties:
                             mode:
                               type: string
-                              enum: [DISABLE, ISTIO_MUTUAL, SIMPLE, MUTUAL]
-                            credentialName: {x-kubernetes-preserve-unknown-fields: true}
-                            clientCertificate: {x-kubernetes-preserve-unknown-fields: true}
-                            privateKey: {x-kubernetes-preserve-unknown-fields: true}
-                            caCertificates: {x-kubernetes-preserve-unknown-fields: true}
-                            caCrl: {x-kubernetes-preserve-unknown-fields: true}
-                            insecureSkipVerify: {x-kubernetes-preserve-unknown-fields: true}
-                            sni: {x-kubernetes-preserve-unknown-fields: true}
-                            subjectAltNames: {x-kubernetes-preserve-unknown-fields: true}
+                              enum: [DISABLE, SIMPLE, MUTUAL, ISTIO_MUTUAL]
+                            sni: {type: string}
+                            subjectAltNames:
+                              type: array
+                              items: {type: string}
+                            credentialName: {type: string}
+                            clientCertificate: {type: string}
+                            privateKey: {type: string}
+                            caCertificates: {type: string}
+                            caCrl: {type: string}
+                            insecureSkipVerify: {type: boolean}
                         port:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                           properties:
                             number: {type: integer}
-                  retryBudget: {x-kubernetes-preserve-unknown-fields: true}
-                  proxyProtocol: {x-kubernetes-preserve-unknown-fields: true}
-                  tunnel: {x-kubernetes-preserve-unknown-fields: true}
+                  retryBudget:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      percent: {type: number}
+                      minRetryConcurrency: {type: integer}
+                      budgetInterval: {type: string}
+                  proxyProtocol:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      version:
+                        type: string
+                        enum: [V1, V2]
+                  tunnel:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      protocol:
+                        type: string
+                        enum: ['', CONNECT, POST]
+                      targetHost: {type: string}
+                      targetPort: {type: integer}
+                    required: [targetHost, targetPort]
               exportTo:
                 type: array
                 items: {type: string}
-              workloadSelector: {x-kubernetes-preserve-unknown-fields: true}
+              workloadSelector:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties: {type: string}
             required: [host]
           status: {type: object, x-kubernetes-preserve-unknown-fields: true}
   - name: v1beta1
@@ -1155,7 +1491,64 @@ spec:
       openAPIV3Schema:
         type: object
         properties:
-          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              hosts:
+                type: array
+                items: {type: string}
+              addresses:
+                type: array
+                items: {type: string}
+              ports:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    number: {type: integer}
+                    name: {type: string}
+                    protocol: {type: string}
+                    targetPort: {type: integer}
+                  required: [number, name]
+              location:
+                type: string
+                enum: [MESH_EXTERNAL, MESH_INTERNAL]
+              resolution:
+                type: string
+                enum: [NONE, STATIC, DNS, DNS_ROUND_ROBIN, DYNAMIC_DNS]
+              endpoints:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    address: {type: string}
+                    ports:
+                      type: object
+                      additionalProperties: {type: integer}
+                    labels:
+                      type: object
+                      additionalProperties: {type: string}
+                    locality: {type: string}
+                    weight: {type: integer}
+                    serviceAccount: {type: string}
+                    network: {x-kubernetes-preserve-unknown-fields: true}
+              workloadSelector:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  labels:
+                    type: object
+                    additionalProperties: {type: string}
+              exportTo:
+                type: array
+                items: {type: string}
+              subjectAltNames:
+                type: array
+                items: {type: string}
+            required: [hosts]
           status: {type: object, x-kubernetes-preserve-unknown-fields: true}
   - name: v1beta1
     storage: false
@@ -1200,7 +1593,21 @@ spec:
       openAPIV3Schema:
         type: object
         properties:
-          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              address: {type: string}
+              ports:
+                type: object
+                additionalProperties: {type: integer}
+              labels:
+                type: object
+                additionalProperties: {type: string}
+              locality: {type: string}
+              weight: {type: integer}
+              serviceAccount: {type: string}
+              network: {x-kubernetes-preserve-unknown-fields: true}
           status: {type: object, x-kubernetes-preserve-unknown-fields: true}
   - name: v1beta1
     storage: false
@@ -1243,7 +1650,207 @@ spec:
       openAPIV3Schema:
         type: object
         properties:
-          spec: {type: object, x-kubernetes-preserve-unknown-fields: true}
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              workloadSelector:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  labels:
+                    type: object
+                    additionalProperties: {type: string}
+              egress:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    bind: {type: string}
+                    captureMode:
+                      type: string
+                      enum: [DEFAULT, IPTABLES, NONE]
+                    hosts:
+                      type: array
+                      items: {type: string}
+                    port:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        number: {type: integer}
+                        protocol: {type: string}
+                        name: {type: string}
+                        targetPort: {x-kubernetes-preserve-unknown-fields: true}
+                  required: [hosts]
+              ingress:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    bind: {type: string}
+                    captureMode:
+                      type: string
+                      enum: [DEFAULT, IPTABLES, NONE]
+                    port:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        number: {type: integer}
+                        protocol: {type: string}
+                        name: {type: string}
+                        targetPort: {x-kubernetes-preserve-unknown-fields: true}
+                      required: [number]
+                    defaultEndpoint: {type: string}
+                    connectionPool:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        tcp:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            maxConnections: {type: integer}
+                            connectTimeout: {type: string}
+                            idleTimeout: {type: string}
+                            maxConnectionDuration: {type: string}
+                            tcpKeepalive:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                probes: {type: integer}
+                                time: {type: string}
+                                interval: {type: string}
+                        http:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            http1MaxPendingRequests: {type: integer}
+                            http2MaxRequests: {type: integer}
+                            maxRequestsPerConnection: {type: integer}
+                            maxRetries: {type: integer}
+                            maxConcurrentStreams: {type: integer}
+                            idleTimeout: {type: string}
+                            h2UpgradePolicy:
+                              type: string
+                              enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
+                            useClientProtocol: {type: boolean}
+                            http2KeepAlive:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              properties:
+                                interval: {type: string}
+                                timeout: {type: string}
+                              required: [interval, timeout]
+                    tls:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      properties:
+                        httpsRedirect: {type: boolean}
+                        mode:
+                          type: string
+                          enum: [PASSTHROUGH, SIMPLE, MUTUAL, AUTO_PASSTHROUGH, ISTIO_MUTUAL, OPTIONAL_MUTUAL]
+                        credentialName: {type: string}
+                        credentialNames:
+                          type: array
+                          items: {type: string}
+                        serverCertificate: {type: string}
+                        privateKey: {type: string}
+                        tlsCertificates:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            properties:
+                              serverCertificate: {type: string}
+                              privateKey: {type: string}
+                              caCertificates: {type: string}
+                        caCertCredentialName: {type: string}
+                        caCertificates: {type: string}
+                        caCrl: {type: string}
+                        subjectAltNames:
+                          type: array
+                          items: {type: string}
+                        verifyCertificateHash:
+                          type: array
+                          items: {type: string}
+                        verifyCertificateSpki:
+                          type: array
+                          items: {type: string}
+                        insecureSkipVerify: {type: boolean}
+                        minProtocolVersion:
+                          type: string
+                          enum: [TLS_AUTO, TLSV1_0, TLSV1_1, TLSV1_2, TLSV1_3]
+                        maxProtocolVersion:
+                          type: string
+                          enum: [TLS_AUTO, TLSV1_0, TLSV1_1, TLSV1_2, TLSV1_3]
+                        cipherSuites:
+                          type: array
+                          items: {type: string}
+                        ecdhCurves:
+                          type: array
+                          items: {type: string}
+                  required: [port]
+              inboundConnectionPool:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  tcp:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      maxConnections: {type: integer}
+                      connectTimeout: {type: string}
+                      idleTimeout: {type: string}
+                      maxConnectionDuration: {type: string}
+                      tcpKeepalive:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          probes: {type: integer}
+                          time: {type: string}
+                          interval: {type: string}
+                  http:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      http1MaxPendingRequests: {type: integer}
+                      http2MaxRequests: {type: integer}
+                      maxRequestsPerConnection: {type: integer}
+                      maxRetries: {type: integer}
+                      maxConcurrentStreams: {type: integer}
+                      idleTimeout: {type: string}
+                      h2UpgradePolicy:
+                        type: string
+                        enum: [DEFAULT, DO_NOT_UPGRADE, UPGRADE]
+                      useClientProtocol: {type: boolean}
+                      http2KeepAlive:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          interval: {type: string}
+                          timeout: {type: string}
+                        required: [interval, timeout]
+              outboundTrafficPolicy:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                properties:
+                  mode:
+                    type: string
+                    enum: [REGISTRY_ONLY, ALLOW_ANY]
+                  egressProxy:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      host: {type: string}
+                      subset: {type: string}
+                      port:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          number: {type: integer}
+                    required: [host]
           status: {type: object, x-kubernetes-preserve-unknown-fields: true}
   - name: v1beta1
     storage: false

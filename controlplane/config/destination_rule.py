@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta, Visibility
-from controlplane.config.scalars import DnsLabel, ExportTo, HostPattern
-from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, NotSupported, Spec, decode
+from controlplane.config.scalars import DnsLabel, ExportTo, HostPattern, Selector
+from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, Spec, decode
 from controlplane.config.traffic_policy import TrafficPolicy, TrafficPolicySpec, traffic_policy
 from controlplane.model.value import Labels, Value
 
@@ -23,6 +23,15 @@ class DestinationRule(Value, frozen=True):
     visibility: Visibility
     policy: TrafficPolicy | None
     subsets: tuple[Subset, ...]
+    # The callers that it is for, all in its own namespace. None is all that it is visible to.
+    selector: Labels | None = None
+
+
+class _WorkloadSelector(Spec, frozen=True):
+    match_labels: Annotated[Selector, NARROWS] = {}
+
+
+_LEFT_OUT = IfBroken("the DestinationRule is left out")
 
 
 class _SubsetSpec(Spec, frozen=True):
@@ -32,16 +41,16 @@ class _SubsetSpec(Spec, frozen=True):
 
 
 class DestinationRuleSpec(Spec, frozen=True):
-    host: Annotated[HostPattern, REQUIRED, IfBroken("the DestinationRule is left out")] = ""
+    host: Annotated[HostPattern, REQUIRED, _LEFT_OUT] = ""
     subsets: Annotated[tuple[_SubsetSpec, ...], IfBroken("the subset is left out")] = ()
     traffic_policy: TrafficPolicySpec | None = None
     export_to: Annotated[ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
-    workload_selector: Annotated[object, NotSupported("the DestinationRule is left out")] = None
+    workload_selector: Annotated[_WorkloadSelector | None, _LEFT_OUT, NARROWS] = None
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> DestinationRule | None:
     spec = decode(DestinationRuleSpec, raw.get("spec") or {}, ("spec",), report)
-    if "host" in spec.broken or spec.workload_selector is not None:
+    if spec.broken & {"host", "workload_selector"}:
         return None
     subsets: dict[str, Subset] = {}
     for position, subset in enumerate(spec.subsets):
@@ -51,5 +60,11 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> DestinationRule | 
             policy = traffic_policy(subset.traffic_policy, report)
             subsets[subset.name] = Subset(position, subset.name, frozenset(subset.labels.items()), policy)
     visibility = Visibility.of(spec.export_to, "export_to" in spec.broken, meta)
+    selector = frozenset(spec.workload_selector.match_labels.items()) if spec.workload_selector else None
+    if selector is not None:
+        own = Visibility(frozenset({meta.namespace}))
+        if spec.export_to and visibility != own:
+            report.add(Code.NO_EFFECT, spec.at("exportTo"), "a rule with a workloadSelector stays in its own namespace")
+        visibility = own
     policy = traffic_policy(spec.traffic_policy, report)
-    return DestinationRule(meta, meta.qualify(spec.host), visibility, policy, tuple(subsets.values()))
+    return DestinationRule(meta, meta.qualify(spec.host), visibility, policy, tuple(subsets.values()), selector)

@@ -18,7 +18,10 @@ from controlplane.config import (
     request_authentication,
     secret,
     service,
+    service_entry,
+    sidecar,
     virtual_service,
+    workload_entry,
 )
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
 from controlplane.config.envelope import check_envelope
@@ -118,9 +121,9 @@ KINDS = (
     _networking("Gateway", "gateways", gateway.parse, gateway.GatewaySpec),
     _networking("VirtualService", "virtualservices", virtual_service.parse, virtual_service.VirtualServiceSpec),
     _networking("DestinationRule", "destinationrules", destination_rule.parse, destination_rule.DestinationRuleSpec),
-    Kind("ServiceEntry", NETWORKING, "serviceentries", versions=NETWORKING_VERSIONS),
-    Kind("WorkloadEntry", NETWORKING, "workloadentries", versions=NETWORKING_VERSIONS),
-    Kind("Sidecar", NETWORKING, "sidecars", versions=NETWORKING_VERSIONS),
+    _networking("ServiceEntry", "serviceentries", service_entry.parse, service_entry.ServiceEntrySpec),
+    _networking("WorkloadEntry", "workloadentries", workload_entry.parse, workload_entry.WorkloadEntrySpec),
+    _networking("Sidecar", "sidecars", sidecar.parse, sidecar.SidecarSpec),
     _security(
         "AuthorizationPolicy",
         "authorizationpolicies",

@@ -9,6 +9,7 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.documents import SyntaxProblem, read_documents
 from controlplane.config.extension_provider import LEFT_OUT, ProviderSpec, authorizer
 from controlplane.config.meta import Meta
+from controlplane.config.outbound_policy import OutboundPolicy
 from controlplane.config.schema import IfBroken, Invalid, PartialSpec, Scalar, Spec, decode, fields
 from controlplane.model.access_log import AccessLog
 from controlplane.model.guard import Authorizer
@@ -27,6 +28,7 @@ class MeshConfig(Value, frozen=True):
     authorizers: tuple[Authorizer, ...] = ()
     jwks_roots: bytes = b""
     naming: Naming = Naming()
+    outbound_policy: OutboundPolicy = OutboundPolicy()
 
 
 def _yaml(text: str) -> dict[str, Any]:

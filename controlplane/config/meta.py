@@ -1,10 +1,11 @@
 """What objects of every kind have in common."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar
 
 from controlplane.config.diagnostics import ObjectKey, Report
-from controlplane.config.schema import PartialSpec, decode
+from controlplane.config.scalars import Selector
+from controlplane.config.schema import NARROWS, PartialSpec, Spec, decode
 from controlplane.model.names import Naming, service_host
 from controlplane.model.value import Value
 
@@ -32,6 +33,10 @@ class Meta(Value, frozen=True, order=True):
         """A host without a dot is a Service in the rule's own namespace."""
         is_short = "." not in host and not host.startswith("*")
         return service_host(host, self.namespace, self.naming.cluster_domain) if is_short else host
+
+
+class WorkloadSelector(Spec, frozen=True):
+    labels: Annotated[Selector, NARROWS] = {}
 
 
 class _Labelled(PartialSpec, frozen=True):

@@ -4,10 +4,9 @@ from typing import Any
 
 from controlplane.config.diagnostics import Report
 from controlplane.config.meta import Meta, labels_of
-from controlplane.model.cluster import Locality
+from controlplane.model.endpoint import LOCALITY_LABELS, Locality
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Locality:
     labels = labels_of(raw, report)
-    keys = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone", "topology.istio.io/subzone")
-    return Locality(*(labels.get(key, "") for key in keys))
+    return Locality(*(labels.get(key, "") for key in LOCALITY_LABELS))

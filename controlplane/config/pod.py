@@ -9,7 +9,7 @@ from controlplane.config.diagnostics import ObjectKey, Report
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import Port, ip_address
 from controlplane.config.schema import REQUIRED, IfBroken, PartialSpec, Scalar, decode
-from controlplane.model.tls import spiffe_id
+from controlplane.model.endpoint import Locality
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
 
@@ -29,10 +29,7 @@ class Pod(Value, frozen=True):
     service_account: str = "default"
     excluded_ports: frozenset[int] = PROXY_OWN
     only_ports: frozenset[int] | None = None
-
-    @property
-    def identity(self) -> str:
-        return spiffe_id(self.key.namespace, self.service_account)
+    locality: Locality | None = None  # If it is not its node's.
 
     @property
     def has_sidecar(self) -> bool:
@@ -119,7 +116,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
             if port.name and port.protocol == "TCP" and not port.broken:
                 named_ports.setdefault(port.name, port.container_port)
     addresses = (pod.status.pod_ip, *(address.ip for address in pod.status.pod_ips))
-    capture = pod.metadata.annotations
+    capture, locality = pod.metadata.annotations, pod.metadata.labels.get("istio-locality")
     return Pod(
         key=meta.key,
         labels=frozenset(pod.metadata.labels.items()),
@@ -134,4 +131,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         service_account=pod.spec.service_account_name or "default",
         excluded_ports=PROXY_OWN | _port_set(capture.excluded) if capture.excluded else PROXY_OWN,
         only_ports=None if capture.included.strip() == "*" else _port_set(capture.included),
+        locality=Locality(*locality.split(".")[:3]) if locality else None,
     )

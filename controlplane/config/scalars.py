@@ -87,6 +87,26 @@ def host_name(text: str) -> str:
     return host
 
 
+def address_or_name(text: str) -> str:
+    return ip_address(text) if ":" in text or re.fullmatch(r"[0-9.]+", text) else host_name(text)
+
+
+def socket_path(text: str) -> str:
+    """What follows `unix://`."""
+    path = text.removeprefix("unix://")
+    if not re.fullmatch(r"[/@][ -~]{0,105}[!-.0-~]", path):
+        hint = "write unix:///PATH or unix://@NAME, in at most 107 characters"
+        raise Invalid(f"{text!r:.80} is not the absolute path of a socket, or an abstract socket", hint)
+    return path
+
+
+def bind_address(text: str) -> str:
+    """An address or a Unix socket to listen on, or nothing for every address."""
+    if text.startswith("unix://"):
+        return socket_path(text)
+    return "" if text in ("", "0.0.0.0", "::") else ip_address(text)
+
+
 def host_pattern(text: str) -> str:
     if text == "*":
         return text

@@ -5,23 +5,23 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field
 
-from controlplane.config.diagnostics import Code, Report
-from controlplane.config.meta import Meta
-from controlplane.config.scalars import DNS_LABEL, HostName, OptionalDnsLabel, Port, between, ip_address
+from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.meta import Meta, Visibility
+from controlplane.config.protocol import PROTOCOLS, Protocol
+from controlplane.config.scalars import DNS_LABEL, ExportTo, HostName, OptionalDnsLabel, Port, between, ip_address
 from controlplane.config.schema import REQUIRED, IfBroken, Irrelevant, NotSupported, Scalar, Spec, decode
 from controlplane.model.names import is_ipv6
 from controlplane.model.value import Labels, Value
 
 
-class Protocol(Enum):
-    HTTP1 = auto()
-    HTTP2 = auto()
-    TCP = auto()
-    DETECTED = auto()
+class Resolution(Enum):
+    """Where a host's endpoints come from, in a ServiceEntry's words. A Kubernetes Service's is STATIC."""
 
-    @property
-    def is_http(self) -> bool:
-        return self in (Protocol.HTTP1, Protocol.HTTP2)
+    NONE = auto()
+    STATIC = auto()
+    DNS = auto()
+    DNS_ROUND_ROBIN = auto()
+    DYNAMIC_DNS = auto()
 
 
 class ServicePort(Value, frozen=True):
@@ -33,16 +33,31 @@ class ServicePort(Value, frozen=True):
 
 
 class Service(Value, frozen=True):
+    """A Kubernetes Service, or one host of a ServiceEntry and of any others that are `merged` into it.
+
+    `servers` are names that its servers' certificates have.
+    """
+
     meta: Meta
     host: str
     ports: tuple[ServicePort, ...]
     addresses: tuple[str, ...]
-    selector: Labels
-    is_headless: bool
-    external_name: str
-    prefers_ipv6: bool
-    has_client_affinity: bool
-    publishes_unready: bool
+    visibility: Visibility
+    selector: Labels = frozenset()
+    is_headless: bool = False
+    external_name: str = ""
+    prefers_ipv6: bool = False
+    has_client_affinity: bool = False
+    publishes_unready: bool = False
+    resolution: Resolution = Resolution.STATIC
+    subnets: tuple[str, ...] = ()
+    is_outside_mesh: bool = False
+    servers: tuple[str, ...] = ()
+    merged: tuple[ObjectKey, ...] = ()
+
+    @property
+    def is_entry(self) -> bool:
+        return self.meta.key.kind == "ServiceEntry"
 
     def port(self, number: int) -> ServicePort | None:
         return next((port for port in self.ports if port.number == number), None)
@@ -93,17 +108,16 @@ class _ServiceSpec(Spec, frozen=True):
     load_balancer_source_ranges: Irrelevant = None
 
 
-_PROTOCOLS = {
-    **dict.fromkeys(["http", "kubernetes.io/ws"], Protocol.HTTP1),
-    **dict.fromkeys(["http2", "grpc", "kubernetes.io/h2c"], Protocol.HTTP2),
-    **dict.fromkeys(["tcp", "tls", "https", "mongo", "mysql", "redis", "kubernetes.io/wss"], Protocol.TCP),
-}
+class _Annotations(Spec, frozen=True):
+    export_to: ExportTo = field(name=_EXPORT_TO, default=())
+
+
 _NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
 
 
 def _protocol(port: _PortSpec) -> Protocol:
     declared = (port.app_protocol or port.name).lower().partition("-")[0]
-    return _PROTOCOLS.get(declared, Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED)
+    return PROTOCOLS.get(declared, Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED)
 
 
 def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:
@@ -123,6 +137,14 @@ def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:
     return tuple(ports.values())
 
 
+def _visibility(meta: Meta, raw: dict[str, Any], report: Report) -> Visibility:
+    annotations = raw["metadata"].get("annotations")
+    written = annotations.get(_EXPORT_TO) if isinstance(annotations, dict) else None
+    names = [name.strip() for name in written.split(",") if name.strip()] if isinstance(written, str) else written
+    spec = decode(_Annotations, {_EXPORT_TO: names}, ("metadata", "annotations"), report, "the entry is left out")
+    return Visibility.of(spec.export_to, bool(spec.broken), meta)
+
+
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
     spec = decode(_ServiceSpec, raw.get("spec") or {}, ("spec",), report)
     is_external = spec.type == "ExternalName"
@@ -134,10 +156,6 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
     if spec.internal_traffic_policy == "Local":
         message = "meshctl does not support Local; proxies use endpoints on every node"
         report.add(Code.UNSUPPORTED_FIELD, spec.at("internalTrafficPolicy"), message)
-    annotations = raw["metadata"].get("annotations")
-    if isinstance(annotations, dict) and annotations.get(_EXPORT_TO, "*") != "*":
-        message = "meshctl does not support this; every namespace sees the Service"
-        report.add(Code.UNSUPPORTED_FIELD, ("metadata", "annotations", _EXPORT_TO), message)
     listed = () if is_external else dict.fromkeys((spec.cluster_ip, *spec.cluster_ips))
     addresses = tuple(address for address in listed if address not in ("", "None"))
     return Service(
@@ -145,6 +163,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
         host=meta.qualify(meta.name),
         ports=_ports(spec, report),
         addresses=() if "None" in listed else addresses,
+        visibility=_visibility(meta, raw, report),
         selector=frozenset(() if is_external else spec.selector.items()),
         is_headless="None" in listed,
         external_name=spec.external_name if is_external else "",

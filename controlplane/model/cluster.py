@@ -1,14 +1,18 @@
-"""Where requests go, and how they are spread and limited. A cluster never holds a Service's endpoints."""
+"""Where requests go, and how they are spread and limited. A cluster holds no endpoints but DNS names."""
 
 from enum import Enum, auto
 from typing import Literal
 
+from controlplane.model.endpoint import EndpointGroup, LocalityPolicy
 from controlplane.model.value import Nanoseconds, Value
 
 
 class Discovery(Enum):
+    """DNS uses every address of a name, ONE_OF_DNS the first, and REQUESTED_NAME the name that the client asks for."""
+
     ENDPOINTS = auto()
     DNS = auto()
+    ONE_OF_DNS = auto()
     REQUESTED_NAME = auto()
     ORIGINAL_DESTINATION = auto()
     LOCAL_APPLICATION = auto()
@@ -37,12 +41,32 @@ class HashKey(Value, frozen=True):
     name: str = ""
     cookie_path: str = ""
     cookie_ttl: Nanoseconds | None = None
+    cookie_attributes: tuple[tuple[str, str], ...] = ()
+
+
+class Warmup(Value, frozen=True):
+    duration: Nanoseconds
+    aggression: float = 1.0
+    minimum_percent: float = 10.0
+
+
+class Utilization(Value, frozen=True):
+    """Endpoints are weighted by the load that they report."""
+
+    metrics: tuple[str, ...]
+    error_penalty_percent: int | None
+    trusted_after: Nanoseconds | None
+    expires_after: Nanoseconds | None
+    update_period: Nanoseconds | None
 
 
 class LoadBalancer(Value, frozen=True):
     algorithm: Algorithm = Algorithm.LEAST_REQUEST
     hash_key: HashKey | None = None
     table_size: int | None = None
+    warmup: Warmup | None = None
+    utilization: Utilization | None = None
+    locality: LocalityPolicy = LocalityPolicy()
 
 
 class Keepalive(Value, frozen=True):
@@ -64,6 +88,8 @@ class ConnectionPool(Value, frozen=True):
     max_connection_duration: Nanoseconds | None = None
     keepalive: Keepalive | None = None
     http_version: HttpVersion | None = None
+    ping_interval: Nanoseconds | None = None
+    ping_timeout: Nanoseconds | None = None
 
 
 class OutlierDetection(Value, frozen=True):
@@ -75,6 +101,7 @@ class OutlierDetection(Value, frozen=True):
     base_ejection_time: Nanoseconds | None = None
     max_ejection_percent: int | None = None
     min_health_percent: int = 0
+    error_statuses: tuple[int, ...] = ()
 
 
 class Tunnel(Value, frozen=True):
@@ -84,15 +111,34 @@ class Tunnel(Value, frozen=True):
     uses_post: bool
 
 
-class ClientTls(Value, frozen=True):
+class RetryBudget(Value, frozen=True):
+    percent: float
+    minimum: int
+    interval: Nanoseconds | None
+
+
+class MeshTls(Value, frozen=True):
     """Mutual TLS to a server with one of these identities: always, or to the endpoints that are marked for it."""
 
     servers: tuple[str, ...]
     is_per_endpoint: bool
+    server_name: str = ""
+
+
+class OwnTls(Value, frozen=True):
+    """TLS with the user's certificates, which are the names of secrets. With no `roots`, any server is accepted.
+
+    With no `server_name`, a request's host is asked for, and expected too unless `servers` names any.
+    """
+
+    certificate: str
+    roots: str
+    servers: tuple[str, ...]
+    server_name: str
 
 
 class Cluster(Value, frozen=True):
-    """`targets` and `target_port` name the DNS host or the application. `sources` are addresses to call from."""
+    """`targets` are the application's addresses, `names` those to look up, and `sources` those to call from."""
 
     name: str
     discovery: Discovery
@@ -102,19 +148,14 @@ class Cluster(Value, frozen=True):
     outliers: OutlierDetection | None = None
     targets: tuple[str, ...] = ()
     target_port: int = 0
+    names: tuple[EndpointGroup, ...] = ()
     sources: tuple[str, ...] = ()
-    tls: ClientTls | None = None
+    may_be_http: bool = False
+    tls: MeshTls | OwnTls | None = None
     tunnel: Tunnel | None = None
+    proxy_protocol: Literal["V1", "V2"] | None = None
+    retry_budget: RetryBudget | None = None
 
-
-class Locality(Value, frozen=True, order=True):
-    region: str = ""
-    zone: str = ""
-    subzone: str = ""
-
-
-class Endpoint(Value, frozen=True, order=True):
-    locality: Locality
-    address: str
-    port: int
-    has_mutual_tls: bool = False
+    @property
+    def lookup_port(self) -> int:
+        return self.target_port if self.discovery is Discovery.REQUESTED_NAME else 0

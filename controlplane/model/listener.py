@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 from controlplane.model.cluster import Tunnel
 from controlplane.model.guard import Guard
+from controlplane.model.names import is_ipv6, is_loopback, is_socket_path
 from controlplane.model.route import VirtualHost
 from controlplane.model.tls import ServerTls
 from controlplane.model.value import Nanoseconds, Value
@@ -13,10 +14,18 @@ DETECTION_TIMEOUT = Nanoseconds(10**9)
 
 
 class Role(Enum):
+    """An OUTBOUND listener is handed captured connections. Every other has a socket of its own."""
+
     OUTBOUND_CAPTURE = auto()
     OUTBOUND = auto()
+    OUTBOUND_SOCKET = auto()
     INBOUND_CAPTURE = auto()
+    INBOUND_SOCKET = auto()
     GATEWAY = auto()
+
+    @property
+    def is_inbound(self) -> bool:
+        return self in (Role.INBOUND_CAPTURE, Role.INBOUND_SOCKET)
 
 
 class Opening(Enum):
@@ -35,6 +44,7 @@ class TcpProxy(Value, frozen=True):
     """With `weights`, connections are shared among those clusters, of which `cluster` is the first.
 
     With a `lookup_port`, the cluster connects to that port of whatever name the client's TLS asks for.
+    `denies_being_http` is for a cluster whose mutual TLS would otherwise tell the server that HTTP is inside.
     """
 
     cluster: str
@@ -44,6 +54,7 @@ class TcpProxy(Value, frozen=True):
     weights: tuple[tuple[str, int], ...] = ()
     tunnel: Tunnel | None = None
     lookup_port: int = 0
+    denies_being_http: bool = False
 
     def clusters(self) -> tuple[str, ...]:
         return tuple(name for name, _ in self.weights) or (self.cluster,)
@@ -66,6 +77,11 @@ class Chain(Value, frozen=True):
     server_name: str = "*"
     subnet: str = ""
 
+    @property
+    def needs_client_hello(self) -> bool:
+        looks_up_name = isinstance(self.handler, TcpProxy) and self.handler.lookup_port
+        return bool(self.tls or self.server_name != "*" or looks_up_name)
+
 
 class Listener(Value, frozen=True):
     """With no `detection_timeout`, a listener that looks for HTTP waits for the client's first bytes for ever."""
@@ -83,3 +99,9 @@ class Listener(Value, frozen=True):
 
 def any_address(ipv6: bool) -> tuple[str, ...]:
     return ("0.0.0.0", "::") if ipv6 else ("0.0.0.0",)
+
+
+def can_bind(address: str, own_addresses: tuple[str, ...]) -> bool:
+    """Whether a proxy with these addresses can listen there. Nothing stands for all of them."""
+    is_local = is_loopback(address) and (not is_ipv6(address) or any(map(is_ipv6, own_addresses)))
+    return not address or is_local or is_socket_path(address) or address in own_addresses

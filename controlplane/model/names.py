@@ -55,3 +55,15 @@ def is_ipv6(address: str) -> bool:
 def is_socket_path(address: str) -> bool:
     """Whether it is a Unix socket's. An abstract one starts with an at sign."""
     return address.startswith(("/", "@"))
+
+
+def url_host(address: str) -> str:
+    return f"[{address}]" if is_ipv6(address) else address
+
+
+def is_dns_name(address: str) -> bool:
+    return not (is_socket_path(address) or is_ipv6(address) or address.replace(".", "").isdigit())
+
+
+def is_loopback(address: str) -> bool:
+    return address == "::1" or (address.startswith("127.") and not is_dns_name(address))

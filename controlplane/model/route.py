@@ -65,9 +65,12 @@ class Abort(Value, frozen=True):
 
 
 class Target(Value, frozen=True):
+    """With a `lookup_port`, the cluster connects to that port of whatever host the request names."""
+
     cluster: str
     weight: int = 1
     headers: Headers = Headers()
+    lookup_port: int = 0
 
 
 class Rewrite(Value, frozen=True):

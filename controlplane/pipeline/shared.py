@@ -5,11 +5,13 @@ from collections.abc import Callable
 from controlplane.incremental import Database, query
 from controlplane.model.listener import Listener
 from controlplane.model.scope import Scope
+from controlplane.model.secret import SecretContent
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoints_resource
 from controlplane.render.listeners import listener_resource
+from controlplane.render.secrets import secret_resource
 from controlplane.translate.istio.access_logs import access_log
-from controlplane.translate.istio.clusters import service_clusters, service_endpoints, with_mutual_tls
+from controlplane.translate.istio.upstreams import host_clusters, host_endpoints, host_secrets
 from controlplane.xds.resources import Resource
 
 PerService = Callable[[Database, Scope, str], tuple[Resource, ...]]
@@ -17,21 +19,24 @@ PerService = Callable[[Database, Scope, str], tuple[Resource, ...]]
 
 @query
 def clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
-    found = service_clusters(db, scope, host).values()
-    return tuple(
-        cluster_resource(with_mutual_tls(db, host, each) if scope.has_keys else each.cluster) for each in found
-    )
+    return tuple(map(cluster_resource, host_clusters(db, scope, host)))
+
+
+@query
+def _encoded_secret(_: Database, name: str, content: SecretContent) -> Resource:
+    """The system's roots are large, and many hosts use them."""
+    return secret_resource(name, content)
 
 
 @query
 def secrets_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
     """What the host's clusters need for TLS of their own."""
-    return ()
+    return tuple(_encoded_secret(db, *secret) for secret in host_secrets(db, scope, host).items())
 
 
 @query
 def endpoints_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
-    return tuple(endpoints_resource(*assignment) for assignment in service_endpoints(db, scope, host).items())
+    return tuple(endpoints_resource(*assignment) for assignment in host_endpoints(db, scope, host).items())
 
 
 @query

@@ -2,26 +2,59 @@
 
 from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.core.v3 import base_pb2
+from envoy.extensions.transport_sockets.proxy_protocol.v3 import upstream_proxy_protocol_pb2
+from envoy.extensions.transport_sockets.raw_buffer.v3 import raw_buffer_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, tls_pb2
 
-from controlplane.model.cluster import ClientTls
-from controlplane.model.tls import ALPN_MESH_TCP, MESH_ROOTS, WORKLOAD_CERTIFICATE
+from controlplane.model.cluster import Cluster, HttpVersion, MeshTls, OwnTls
+from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP, MESH_ROOTS, WORKLOAD_CERTIFICATE
+from controlplane.render.protobuf import pack
 from controlplane.render.tls import common_context, tls_socket
 
 _San = common_pb2.SubjectAltNameMatcher
+_PLAIN = base_pb2.TransportSocket(
+    name="envoy.transport_sockets.raw_buffer", typed_config=pack(raw_buffer_pb2.RawBuffer())
+)
 _MARK = {"tlsMode": "istio"}
 MUTUAL_TLS_MARK = base_pb2.Metadata()
 MUTUAL_TLS_MARK.filter_metadata["envoy.transport_socket_match"].update(_MARK)
 
 
-def set_client_tls(cluster: cluster_pb2.Cluster, tls: ClientTls) -> None:
-    peers = [_San(san_type=_San.URI, matcher={"exact": identity}) for identity in tls.servers]
-    context = tls_pb2.UpstreamTlsContext(common_tls_context=common_context(WORKLOAD_CERTIFICATE, MESH_ROOTS, peers))
-    context.common_tls_context.alpn_protocols.append(ALPN_MESH_TCP)
-    context.common_tls_context.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
-    if tls.is_per_endpoint:
-        cluster.transport_socket_matches.add(name="mutual-tls", transport_socket=tls_socket(context)).match.update(
-            _MARK
-        )
+def _peers(names: tuple[str, ...]) -> list[common_pb2.SubjectAltNameMatcher]:
+    def kinds(name: str) -> tuple[str, ...]:
+        return ("URI",) if "://" in name else ("DNS", "IP_ADDRESS", "EMAIL")
+
+    return [_San(san_type=kind, matcher={"exact": name}) for name in names for kind in kinds(name)]
+
+
+def _tls(cluster: Cluster, tls: MeshTls | OwnTls) -> base_pb2.TransportSocket:
+    if isinstance(tls, MeshTls):
+        common = common_context(WORKLOAD_CERTIFICATE, MESH_ROOTS, _peers(tls.servers))
+        common.alpn_protocols.append(ALPN_MESH_HTTP if cluster.may_be_http else ALPN_MESH_TCP)
     else:
-        cluster.transport_socket.CopyFrom(tls_socket(context))
+        common = common_context(tls.certificate, tls.roots, _peers(tls.servers))
+        common.alpn_protocols.extend(["h2"] if cluster.http_version is HttpVersion.HTTP2 else [])
+    common.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
+    context = tls_pb2.UpstreamTlsContext(common_tls_context=common, sni=tls.server_name)
+    if isinstance(tls, OwnTls) and not tls.server_name:
+        context.max_session_keys.value = 0  # A session is not kept by name, and resuming one skips verification.
+    return tls_socket(context)
+
+
+def _behind_proxy_header(cluster: Cluster, socket: base_pb2.TransportSocket) -> base_pb2.TransportSocket:
+    if cluster.proxy_protocol is None:
+        return socket
+    config = upstream_proxy_protocol_pb2.ProxyProtocolUpstreamTransport(
+        config={"version": cluster.proxy_protocol}, transport_socket=socket
+    )
+    return base_pb2.TransportSocket(name="envoy.transport_sockets.upstream_proxy_protocol", typed_config=pack(config))
+
+
+def set_transport(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
+    tls = cluster.tls
+    if isinstance(tls, MeshTls) and tls.is_per_endpoint:
+        socket = _behind_proxy_header(cluster, _tls(cluster, tls))
+        message.transport_socket_matches.add(name="mutual-tls", transport_socket=socket).match.update(_MARK)
+        tls = None
+    if tls or cluster.proxy_protocol:
+        message.transport_socket.CopyFrom(_behind_proxy_header(cluster, _tls(cluster, tls) if tls else _PLAIN))

@@ -1,24 +1,32 @@
-import itertools
 from collections.abc import Sequence
 
 from envoy.config.core.v3 import base_pb2, health_check_pb2
 from envoy.config.endpoint.v3 import endpoint_components_pb2, endpoint_pb2
 
-from controlplane.model.cluster import Endpoint
+from controlplane.model.endpoint import EndpointGroup
 from controlplane.render.client_tls import MUTUAL_TLS_MARK
-from controlplane.render.protobuf import address, encode
+from controlplane.render.protobuf import address, encode, uint32
 from controlplane.xds.resources import EDS, Resource
 
 
-def endpoints_resource(cluster: str, endpoints: Sequence[Endpoint]) -> Resource:
-    """The endpoints come sorted, so each locality's are together."""
+def load_assignment(cluster: str, groups: Sequence[EndpointGroup]) -> endpoint_pb2.ClusterLoadAssignment:
     assignment = endpoint_pb2.ClusterLoadAssignment(cluster_name=cluster)
-    for place, members in itertools.groupby(endpoints, lambda endpoint: endpoint.locality):
-        locality = base_pb2.Locality(region=place.region, zone=place.zone, sub_zone=place.subzone)
-        group = assignment.endpoints.add(locality=locality)
-        for member in members:
-            endpoint = endpoint_components_pb2.Endpoint(address=address(member.address, member.port))
-            mark = MUTUAL_TLS_MARK if member.has_mutual_tls else None
-            group.lb_endpoints.add(endpoint=endpoint, metadata=mark, health_status=health_check_pb2.HEALTHY)
-        group.load_balancing_weight.value = len(group.lb_endpoints)
-    return Resource.of(EDS, cluster, encode(assignment))
+    for group in groups:
+        place = group.locality
+        added = assignment.endpoints.add(
+            locality=base_pb2.Locality(region=place.region, zone=place.zone, sub_zone=place.subzone),
+            load_balancing_weight=uint32(group.weight),
+            priority=group.priority,
+        )
+        for member in group.endpoints:
+            added.lb_endpoints.add(
+                endpoint=endpoint_components_pb2.Endpoint(address=address(member.address, member.port)),
+                metadata=MUTUAL_TLS_MARK if member.has_mutual_tls else None,
+                health_status=health_check_pb2.HEALTHY,
+                load_balancing_weight=None if member.weight == 1 else uint32(member.weight),
+            )
+    return assignment
+
+
+def endpoints_resource(cluster: str, groups: Sequence[EndpointGroup]) -> Resource:
+    return Resource.of(EDS, cluster, encode(load_assignment(cluster, groups)))

@@ -20,8 +20,9 @@ from controlplane.render import guard
 from controlplane.render.access_logs import access_logs
 from controlplane.render.cors import CORS_CONFIG, CORS_FILTER
 from controlplane.render.faults import FAULT_FILTER, fault_config
+from controlplane.render.name_lookup import server_name_lookup
 from controlplane.render.protobuf import ADS, FOREVER, TRUE, address, duration, encode, pack
-from controlplane.render.request_state import STATE_FILTER, request_state
+from controlplane.render.request_state import STATE_FILTER, not_http_filter, request_state
 from controlplane.render.routes import route_table
 from controlplane.render.tls import server_socket
 from controlplane.xds.resources import LDS, Resource
@@ -46,7 +47,7 @@ def listener_resource(listener: Listener, log: AccessLog | None) -> Resource:
         name=listener.name,
         address=first,
         additional_addresses=[listener_pb2.AdditionalAddress(address=other) for other in others],
-        traffic_direction=base_pb2.INBOUND if listener.role is Role.INBOUND_CAPTURE else base_pb2.OUTBOUND,
+        traffic_direction=base_pb2.INBOUND if listener.role.is_inbound else base_pb2.OUTBOUND,
         filter_chains=[_chain(chain, listener, log) for chain in listener.chains],
     )
     if listener.role is Role.OUTBOUND_CAPTURE:
@@ -67,7 +68,7 @@ def listener_resource(listener: Listener, log: AccessLog | None) -> Resource:
 
 
 def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:
-    if listener.reads_server_name or any(chain.tls or chain.server_name != "*" for chain in listener.chains):
+    if listener.reads_server_name or any(chain.needs_client_hello for chain in listener.chains):
         yield "tls_inspector", tls_inspector_pb2.TlsInspector()
     # It stays under STRICT, which has no use for it: removing it would drain every connection.
     detects = (Opening.HTTP, Opening.PLAIN_HTTP, Opening.MESH_HTTP)
@@ -89,7 +90,8 @@ def _chain(chain: Chain, listener: Listener, log: AccessLog | None) -> listener_
         name=chain.name, filter_chain_match=match if match.ByteSize() else None
     )
     if chain.tls:
-        message.transport_socket.CopyFrom(server_socket(chain.tls, is_edge=listener.role is Role.GATEWAY))
+        is_edge = chain.opening is Opening.ANY and isinstance(chain.handler, HttpProxy)
+        message.transport_socket.CopyFrom(server_socket(chain.tls, is_edge))
         message.transport_socket_connect_timeout.seconds = _HANDSHAKE_SECONDS
     if isinstance(chain.handler, HttpProxy):
         manager = _connection_manager(chain, chain.handler, listener)
@@ -104,6 +106,10 @@ def _chain(chain: Chain, listener: Listener, log: AccessLog | None) -> listener_
             proxy.cluster = cluster
         message.filters.extend(checks)
         guard.hold_upstream(listener.guard, proxy, chain.port)
+    if chain.handler.denies_being_http:
+        message.filters.append(not_http_filter())
+    if chain.handler.lookup_port:
+        message.filters.append(server_name_lookup(chain.handler.cluster, chain.handler.lookup_port))
     message.filters.add(name="envoy.filters.network.tcp_proxy", typed_config=pack(proxy))
     return message
 
@@ -128,7 +134,7 @@ def _tcp_proxy(proxy: TcpProxy) -> tcp_proxy_pb2.TcpProxy:
 def _connection_manager(
     chain: Chain, proxy: HttpProxy, listener: Listener
 ) -> http_connection_manager_pb2.HttpConnectionManager:
-    is_inbound = listener.role is Role.INBOUND_CAPTURE
+    is_inbound = listener.role.is_inbound
     usual_prefix = f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}"
     manager = http_connection_manager_pb2.HttpConnectionManager(
         stat_prefix=proxy.stat_prefix or usual_prefix,

@@ -1,9 +1,12 @@
-"""Facts about a request that Envoy notes down for its router and its upstream connection."""
+"""Facts that Envoy notes down about a request or a connection, for its router and its upstream connection."""
 
-from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_pb2
+from envoy.config.listener.v3 import listener_components_pb2
+from envoy.extensions.filters.common.set_filter_state.v3 import value_pb2
+from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_pb2 as http_state_pb2
+from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_state_pb2 as tcp_state_pb2
 from google.protobuf.any_pb2 import Any
 
-from controlplane.model.tls import ALPN_MESH_HTTP
+from controlplane.model.tls import ALPN_MESH_TCP
 from controlplane.render.protobuf import pack
 
 STATE_FILTER = "envoy.filters.http.set_filter_state"
@@ -11,13 +14,24 @@ STATE_FILTER = "envoy.filters.http.set_filter_state"
 PEER_ADDRESS = "meshctl.peer_address"
 
 
+def note(key: str, text: str, factory: str = "") -> value_pb2.FilterStateValue:
+    value = value_pb2.FilterStateValue(object_key=key, factory_key=factory)
+    value.format_string.text_format_source.inline_string = text
+    return value
+
+
 def request_state() -> Any:
-    config = set_filter_state_pb2.Config()
-    for key, factory, text in (
-        # The ClientHello of a mutual TLS connection then says that HTTP is inside.
-        ("envoy.network.application_protocols", "", ALPN_MESH_HTTP),
-        (PEER_ADDRESS, "envoy.hashable_string", "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%"),
-    ):
-        value = config.on_request_headers.add(object_key=key, factory_key=factory)
-        value.format_string.text_format_source.inline_string = text
-    return pack(config)
+    peer = note(PEER_ADDRESS, "%DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT%", "envoy.hashable_string")
+    return pack(http_state_pb2.Config(on_request_headers=[peer]))
+
+
+def lookup_state(port: int) -> Any:
+    """Or the port would be whichever the client writes in its Host header, such as the proxy's own admin port."""
+    host = note("envoy.upstream.dynamic_host", r"%CEL(re.extract(request.host, '^[^:]*', '\\0'))%")
+    return pack(http_state_pb2.Config(on_request_headers=[host, note("envoy.upstream.dynamic_port", str(port))]))
+
+
+def not_http_filter() -> listener_components_pb2.Filter:
+    """The ClientHello of a mutual TLS connection then says that what is inside is not known to be HTTP."""
+    config = tcp_state_pb2.Config(on_new_connection=[note("envoy.network.application_protocols", ALPN_MESH_TCP)])
+    return listener_components_pb2.Filter(name="envoy.filters.network.set_filter_state", typed_config=pack(config))

@@ -24,7 +24,7 @@ from controlplane.render.faults import FAULT_FILTER, fault_config
 from controlplane.render.headers import set_header_edits
 from controlplane.render.matches import route_match
 from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, pack, share, uint32
-from controlplane.render.request_state import PEER_ADDRESS
+from controlplane.render.request_state import PEER_ADDRESS, STATE_FILTER, lookup_state
 from controlplane.xds.resources import RDS, Fragment, Resource
 
 _AVOID_PREVIOUS_HOSTS = route_components_pb2.RetryPolicy.RetryHostPredicate(
@@ -124,7 +124,7 @@ def _forward(forward: Forward) -> route_components_pb2.RouteAction:
         hash_policy=map(_hash_policy, forward.hash_keys),
         request_mirror_policies=map(_mirror, forward.mirrors),
     )
-    if len(forward.targets) == 1 and forward.targets[0].headers == Headers():
+    if len(forward.targets) == 1 and forward.targets[0].headers == Headers() and not forward.targets[0].lookup_port:
         action.cluster = forward.targets[0].cluster
         return action
     for target in forward.targets:
@@ -132,6 +132,8 @@ def _forward(forward: Forward) -> route_components_pb2.RouteAction:
         set_header_edits(entry, target.headers)
         if target.headers.authority:
             entry.host_rewrite_literal = target.headers.authority
+        if target.lookup_port:
+            entry.typed_per_filter_config[STATE_FILTER].CopyFrom(lookup_state(target.lookup_port))
     return action
 
 
@@ -166,4 +168,6 @@ def _hash_policy(key: HashKey) -> route_components_pb2.RouteAction.HashPolicy:
             policy.query_parameter.name = key.name
         case "cookie":
             policy.cookie.CopyFrom(policy.Cookie(name=key.name, path=key.cookie_path, ttl=duration(key.cookie_ttl)))
+            for name, value in key.cookie_attributes:
+                policy.cookie.attributes.add(name=name, value=value)
     return policy

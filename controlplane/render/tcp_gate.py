@@ -18,6 +18,7 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.render.address_patterns import block_prefix, block_regexes
 from controlplane.render.identity_patterns import SCHEME, namespace_regex, trust_domain_regex
 from controlplane.render.protobuf import encode
+from controlplane.render.request_state import note
 from controlplane.xds.framing import field
 
 _MAX_EXPRESSION = 20_000  # CEL's parser takes 100,000 characters.
@@ -47,9 +48,7 @@ def gate_filter(guard: Guard, cluster: str) -> listener_components_pb2.Filter:
 
 
 def _assignment(key: str, expression: str, factory: str = "") -> value_pb2.FilterStateValue:
-    step = value_pb2.FilterStateValue(object_key=key, factory_key=factory)
-    step.format_string.text_format_source.inline_string = f"%CEL({expression})%"
-    return step
+    return note(key, f"%CEL({expression})%", factory)
 
 
 def _quoted(text: str) -> str:

@@ -10,21 +10,21 @@ from controlplane.config.mesh_config import MeshConfig
 from controlplane.config.peer_authentication import PeerAuthentication
 from controlplane.config.request_authentication import RequestAuthentication
 from controlplane.config.rule_context import MESH
-from controlplane.config.service import Protocol, Service
+from controlplane.config.service import Service
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, query
-from controlplane.model.names import CLUSTER_DOMAIN
 from controlplane.model.scope import PUBLIC, Scope
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.istio import policy_findings
 from controlplane.translate.istio.arrival import destination_port
 from controlplane.translate.istio.gateway_findings import check_connection_rules, check_servers
 from controlplane.translate.istio.mutual_tls import check_peer_authentication
-from controlplane.translate.istio.scope import destination_rules, mesh_rules, namespace_scope
+from controlplane.translate.istio.precedence import destination_rules, mesh_rules
+from controlplane.translate.istio.registry import resolve
+from controlplane.translate.istio.scope import namespace_scope
 from controlplane.translate.kubernetes.services import (
     address_owner,
     clients_pick_endpoint,
-    resolve,
     service_spelt,
 )
 from controlplane.translate.tables import BY_KIND, GATEWAYS
@@ -70,7 +70,7 @@ def _check_service(db: Database, service: Service, report: Report) -> None:
         path = ("spec", "ports", port.position)
         if port.target in PROXY_OWN:
             report.add(Code.RESERVED_PORT, path, f"port {port.target} is the proxy's own; proxies do not forward to it")
-        if port.protocol is Protocol.TCP and not service.addresses and not clients_pick_endpoint(service):
+        if port.protocol.is_opaque and not service.addresses and not clients_pick_endpoint(service):
             message = "TCP is routed by address, and the Service has none"
             report.add(Code.NO_EFFECT, path, message, "set spec.clusterIP")
 
@@ -110,13 +110,13 @@ def _check_mesh_hosts(db: Database, rules: VirtualService, report: Report) -> se
             hint = "name the hosts, or list only Gateways under gateways"
             report.add(Code.NO_EFFECT, ("spec", "hosts"), "sidecars do not apply rules to the host *", hint)
         elif service := resolve(db, _viewer(db, rules), host):
-            http_ports = {port.number for port in service.ports if port.protocol is not Protocol.TCP}
+            http_ports = {port.number for port in service.ports if not port.protocol.is_opaque}
             if rules.rules and not http_ports:
                 report.add(Code.NO_EFFECT, ("spec", "hosts"), f"{host} has no HTTP port", "name a port http or grpc")
             ports |= http_ports
         elif hint := _spelling_hint(db, host, rules.meta.namespace):
             report.add(Code.NO_EFFECT, ("spec", "hosts"), f"sidecars do not apply these rules to {host}", hint)
-        elif host.endswith(f".svc.{CLUSTER_DOMAIN}") and not host.startswith("*"):
+        elif host.endswith(f".svc.{rules.meta.naming.cluster_domain}") and not host.startswith("*"):
             report.add(Code.MISSING_HOST, ("spec", "hosts"), f"there is no Service {host}", "", _sources(host))
         rivals = [other for other in mesh_rules(db, _viewer(db, rules), host) if other.rules and host in other.hosts]
         if rules in rivals[1:] and rivals[0].visibility == rules.visibility:

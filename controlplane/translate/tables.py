@@ -13,9 +13,12 @@ from controlplane.config.pod import Pod
 from controlplane.config.request_authentication import RequestAuthentication
 from controlplane.config.secret import Secret
 from controlplane.config.service import Service
+from controlplane.config.service_entry import ServiceEntry
+from controlplane.config.sidecar import Sidecar
 from controlplane.config.virtual_service import VirtualService
+from controlplane.config.workload_entry import WorkloadEntry
 from controlplane.incremental import Database, Table
-from controlplane.model.cluster import Locality
+from controlplane.model.endpoint import Locality
 from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.model.value import Labels, Value
 
@@ -38,6 +41,9 @@ ENDPOINT_SLICES = Table[ObjectKey, EndpointSlice]()
 GATEWAYS = Table[ObjectKey, Gateway]()
 VIRTUAL_SERVICES = Table[ObjectKey, VirtualService]()
 DESTINATION_RULES = Table[ObjectKey, DestinationRule]()
+SERVICE_ENTRIES = Table[ObjectKey, ServiceEntry]()
+WORKLOAD_ENTRIES = Table[ObjectKey, WorkloadEntry]()
+SIDECARS = Table[ObjectKey, Sidecar]()
 SECRETS = Table[ObjectKey, Secret]()
 PEER_AUTHENTICATIONS = Table[ObjectKey, PeerAuthentication]()
 AUTHORIZATION_POLICIES = Table[ObjectKey, AuthorizationPolicy]()
@@ -53,6 +59,9 @@ BY_KIND: dict[str, Table[ObjectKey, Any]] = {
     "Gateway": GATEWAYS,
     "VirtualService": VIRTUAL_SERVICES,
     "DestinationRule": DESTINATION_RULES,
+    "ServiceEntry": SERVICE_ENTRIES,
+    "WorkloadEntry": WORKLOAD_ENTRIES,
+    "Sidecar": SIDECARS,
     "Secret": SECRETS,
     "PeerAuthentication": PEER_AUTHENTICATIONS,
     "AuthorizationPolicy": AUTHORIZATION_POLICIES,

@@ -189,7 +189,7 @@ def test_a_step_fails_when_traffic_does_not_follow_its_rule(staying, tmp_path):
 
 def test_on_a_terminal_it_stays_up_until_the_terminal_closes(machine):
     terminal, line = pty.openpty()
-    argv = tethered(["setsid", "--ctty", *MESHCTL, "demo"])
+    argv = tethered(["env", "--default-signal=HUP", "setsid", "--ctty", *MESHCTL, "demo"])
     options = {"stdin": line, "stdout": line, "stderr": line, "env": machine.environment}
     demo = machine.host.call(lambda: subprocess.Popen(argv, **options))
     os.close(line)

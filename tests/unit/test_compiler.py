@@ -118,8 +118,9 @@ def test_no_route_leads_a_gateway_to_its_own_admin_port():
         "a", route("a", match=[{"uri": {"exact": "/a"}}]), route("b"), hosts=["*"], gateways=["front"]
     )
     compiled = Compiled(*services, gateway("front"), rules)
-    [only] = compiled.names(CDS, GATEWAY)
-    assert (only, compiled.endpoints(only, GATEWAY)) == ("outbound|15000||b.book.svc.cluster.local", [])
+    by_name = compiled.get(CDS, "outbound|15000|*|a.book.svc.cluster.local", GATEWAY)
+    assert (by_name.type.name, by_name.load_assignment) == ("STATIC", None)
+    assert compiled.endpoints("outbound|15000||b.book.svc.cluster.local", GATEWAY) == []
 
 
 def test_external_names_that_form_a_loop_resolve_to_nothing():
@@ -200,4 +201,4 @@ def test_a_change_touches_one_resource_at_a_cost_that_does_not_grow_with_the_mes
 def test_proxies_in_different_namespaces_share_their_resources():
     compiled = Compiled(service("a"), destination_rule("a", "v1"))
     here, there = compiled.snapshot(SIDECAR), compiled.snapshot(ELSEWHERE)
-    assert all(here[kind].layers[0] is there[kind].layers[0] for kind in (CDS, EDS, LDS))
+    assert all(here[kind].layers[at] is there[kind].layers[at] for kind, at in ((CDS, 0), (EDS, 0), (LDS, 1)))

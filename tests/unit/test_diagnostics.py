@@ -67,7 +67,7 @@ CASES = [
     (destination_rule("b", "v1", host="a"), "Conflict", "spec.subsets[0]"),
     (destination_rule("a", "v1", "v1"), "InvalidField", "spec.subsets[1].name"),
     (destination_rule("a", 1), "InvalidField", "spec.subsets[0].name"),
-    (policy(tls={"mode": "SIMPLE"}), "UnsupportedField", "spec.trafficPolicy.tls.mode"),
+    (policy(tls={"mode": "MUTUAL"}), "InvalidField", "spec.trafficPolicy.tls"),
     (policy(loadBalancer={"simple": "FASTEST"}), "InvalidField", "spec.trafficPolicy.loadBalancer.simple"),
     (policy(loadBalancer={"consistentHash": {}}), "InvalidField", "spec.trafficPolicy.loadBalancer.consistentHash"),
     (gateway("front", server("*", protocol="UDP")), "NoEffect", "spec.servers[0].port.protocol"),
@@ -84,13 +84,13 @@ CASES = [
     (manifest("v1", "Pod", "a", status={"podIp": "10.0.0.1"}), "NoEffect", "status.podIP"),
     (rule(match=[{"port": 80}]), "NoEffect", f"{RULE}.match[0].port"),
     (
-        service("b") | {"metadata": {"name": "b", "annotations": {"networking.istio.io/exportTo": "."}}},
-        "UnsupportedField",
-        "metadata.annotations.networking.istio.io/exportTo",
+        service("b") | {"metadata": {"name": "b", "annotations": {"networking.istio.io/exportTo": "A!"}}},
+        "InvalidField",
+        "metadata.annotations.networking.istio.io/exportTo[0]",
     ),
     (service("B.c"), "InvalidField", "metadata.name"),
     (endpoint_slice("a", "a", [], ["0.0.0.0"]), "InvalidField", "endpoints[0].addresses[0]"),
-    (istio("ServiceEntry", "a"), "UnsupportedKind", "kind"),
+    (istio("WorkloadGroup", "a"), "UnsupportedKind", "kind"),
     (istio("VirtualServise", "a"), "UnsupportedKind", "kind"),
     (manifest("networking.istio.io/v2", "Gateway", "a"), "InvalidObject", "apiVersion"),
     (manifest("gateway.networking.k8s.io/v1", "Gateway", "a"), "UnrelatedKind", "kind"),
@@ -132,7 +132,7 @@ def test_a_mistake_never_widens_what_an_object_applies_to():
     assert parsed(virtual_service("a", exportTo="other")).value.visibility.namespaces == {"book"}
     assert parsed(gateway("front", selector={"version": 1})).value is None
     assert parsed(service("a", selector={"app": "a", "version": 1})).value is None
-    assert parsed(destination_rule("a", workloadSelector={"matchLabels": {"a": "b"}})).value is None
+    assert parsed(destination_rule("a", workloadSelector={"matchLabel": {"a": "b"}})).value is None
     assert parsed(rule(match=[{"uri": {"prefx": "/a"}}])).value.rules == ()
     assert parsed(rule(match={"uri": {"prefix": "/a"}})).value.rules == ()
     assert parsed(rule(matches=[{"uri": {"prefix": "/a"}}])).value.rules == ()

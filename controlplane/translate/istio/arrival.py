@@ -11,7 +11,8 @@ from controlplane.model.cluster import Cluster
 from controlplane.model.names import outbound_cluster
 from controlplane.model.scope import Scope
 from controlplane.translate.istio.clusters import ANY_ENDPOINT, cluster_for
-from controlplane.translate.kubernetes.services import clients_pick_endpoint, resolve
+from controlplane.translate.istio.registry import resolve
+from controlplane.translate.kubernetes.services import clients_pick_endpoint
 
 
 class Arrival(NamedTuple):

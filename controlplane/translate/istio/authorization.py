@@ -20,13 +20,15 @@ from controlplane.model.scope import Scope
 from controlplane.model.value import Labels
 from controlplane.translate.istio.clusters import ANY_ENDPOINT, cluster_for
 from controlplane.translate.istio.mesh_settings import authorizer_named, jwks_roots
+from controlplane.translate.istio.registry import resolve, service_at
 from controlplane.translate.istio.scope import scope_of
-from controlplane.translate.kubernetes.services import resolve, service_spelt
+from controlplane.translate.kubernetes.services import service_spelt
 from controlplane.translate.kubernetes.workloads import pod_of
 from controlplane.translate.tables import AUTHORIZATION_POLICIES, REQUEST_AUTHENTICATIONS, SERVICES, settings
 
 P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
 _Place = tuple[str | None, tuple[str, str] | None]  # A namespace and a label. None is any.
+_NEEDS_A_CLIENT = (Discovery.ORIGINAL_DESTINATION, Discovery.REQUESTED_NAME)
 
 
 def _filed(policy: P) -> list[tuple[_Place, P]]:
@@ -52,18 +54,23 @@ def _selecting(db: Database, index: Index[_Place, P], namespace: str, labels: La
     return [found[key] for key in sorted(found) if _selects(db, found[key].target, namespace, labels)]
 
 
+def service_called(db: Database, scope: Scope, host: str, namespace: str) -> Service | None:
+    """The Service that a program in the namespace means by a host name."""
+    return service_spelt(db, host, namespace) or service_at(db, scope, host)
+
+
 def _service_cluster(db: Database, scope: Scope, service: Service | None, port: int) -> Cluster | None:
     """A cluster that the proxy itself can call. It has no original destination to go on to."""
     service = service and resolve(db, scope, service.host)
     if service is None or service.external_name:
         return None
     cluster = cluster_for(db, scope, service.host, port, ANY_ENDPOINT if service.is_headless else "")
-    return cluster if cluster and cluster.discovery is not Discovery.ORIGINAL_DESTINATION else None
+    return cluster if cluster and cluster.discovery not in _NEEDS_A_CLIENT else None
 
 
 def authorizer_cluster(db: Database, scope: Scope, authorizer: Authorizer) -> Cluster | None:
     """The cluster by which proxies reach an authorizer."""
-    service = service_spelt(db, authorizer.host, settings(db).namespace)
+    service = service_called(db, scope, authorizer.host, settings(db).namespace)
     cluster = _service_cluster(db, scope, service, authorizer.port)
     return None if cluster and authorizer.is_grpc and cluster.http_version is not HttpVersion.HTTP2 else cluster
 
@@ -72,7 +79,7 @@ def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: Jwt
     uri = rule.uri
     if uri is None or (uri.is_https and not jwks_roots(db)):
         return rule.issuer
-    service = service_spelt(db, uri.host, policy.meta.namespace)
+    service = service_called(db, scope, uri.host, policy.meta.namespace)
     # A Service's own cluster brings mutual TLS, but cannot add the TLS that https asks for.
     cluster = None if uri.is_https else _service_cluster(db, scope, service, uri.port)
     via = cluster.name if cluster else KeyServer(uri.host, uri.port, jwks_roots(db) if uri.is_https else b"")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from controlplane.config.connection_rule import ConnectionRule
 from controlplane.config.destination import Destination
 from controlplane.incremental import Database
-from controlplane.model.cluster import Discovery, HashKey
+from controlplane.model.cluster import HashKey
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.translate.istio.arrival import Arrival, upstream
@@ -36,7 +36,8 @@ def tcp_proxy(db: Database, destinations: Sequence[Destination], arrival: Arriva
         max_duration=cluster.pool.max_connection_duration,
         weights=weights,
         tunnel=cluster.tunnel,
-        lookup_port=cluster.target_port if cluster.discovery is Discovery.REQUESTED_NAME else 0,
+        lookup_port=cluster.lookup_port,
+        denies_being_http=any(each and each.may_be_http for _, each, _ in shares),
     )
 
 

@@ -14,7 +14,7 @@ from controlplane.model.names import is_server_name
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.istio.scope import visible_in
+from controlplane.translate.istio.precedence import visible_in
 from controlplane.translate.kubernetes.workloads import exposed_ports
 from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
 

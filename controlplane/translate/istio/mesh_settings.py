@@ -2,8 +2,10 @@
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.mesh_config import NAME, MeshConfig
+from controlplane.config.outbound_policy import OutboundPolicy
 from controlplane.incremental import Database, query
 from controlplane.model.guard import Authorizer
+from controlplane.model.names import Naming
 from controlplane.translate.tables import MESH_CONFIGS, settings
 
 
@@ -23,3 +25,13 @@ def authorizer_named(db: Database, name: str) -> Authorizer | None:
 @query
 def jwks_roots(db: Database) -> bytes:
     return settings(db).system_roots + mesh_config(db).jwks_roots
+
+
+@query
+def naming(db: Database) -> Naming:
+    return mesh_config(db).naming
+
+
+@query
+def mesh_outbound_policy(db: Database) -> OutboundPolicy:
+    return mesh_config(db).outbound_policy

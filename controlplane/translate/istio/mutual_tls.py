@@ -4,11 +4,14 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import oldest_first
 from controlplane.config.peer_authentication import Mode, PeerAuthentication
 from controlplane.config.pod import Pod
+from controlplane.config.service import Service
+from controlplane.config.workload_entry import WorkloadEntry
 from controlplane.incremental import Database, Index, query
-from controlplane.model.names import ROOT_NAMESPACE
+from controlplane.model.tls import spiffe_id
 from controlplane.model.value import Labels, Value
-from controlplane.translate.kubernetes.endpoints import backends, selected_pods
-from controlplane.translate.kubernetes.services import service_at
+from controlplane.translate.istio.backends import backends, workloads_behind
+from controlplane.translate.istio.mesh_settings import naming
+from controlplane.translate.istio.sidecars import sidecar_for
 from controlplane.translate.tables import PEER_AUTHENTICATIONS
 
 _BY_NAMESPACE = Index(PEER_AUTHENTICATIONS, lambda policy: [(policy.meta.namespace, policy)])
@@ -32,7 +35,7 @@ def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
     local = policies_in(db, namespace)
     if any(policy.is_unclear and policy.selector <= labels for policy in local):
         return PeerModes("STRICT")  # Its level is in doubt too, so it must not lose to an older or a narrower one.
-    mesh_wide = [policy for policy in policies_in(db, ROOT_NAMESPACE) if not policy.selector]
+    mesh_wide = [policy for policy in policies_in(db, naming(db).root_namespace) if not policy.selector]
     levels = (
         sorted(mesh_wide, key=lambda policy: not policy.is_unclear),
         [policy for policy in local if not policy.selector],
@@ -51,19 +54,31 @@ def check_peer_authentication(db: Database, policy: PeerAuthentication, report: 
         report.add(Code.CONFLICT, ("spec",), f"{first.meta.key} is for the same workloads, and is used instead")
 
 
-def accepts_mutual_tls(db: Database, pod: Pod | None, port: int) -> bool:
-    return bool(pod and pod.captures(port) and peer_modes(db, pod.key.namespace, pod.labels).on(port) != "DISABLE")
+def _passes_through_sidecar(db: Database, workload: Pod | WorkloadEntry, port: int) -> bool:
+    if not workload.has_sidecar or isinstance(workload, WorkloadEntry) or workload.captures(port):
+        return workload.has_sidecar
+    sidecar = sidecar_for(db, workload.key.namespace, workload.labels)
+    return any(each.has_socket and each.port == port for each in (sidecar.ingress if sidecar else ()))
+
+
+def accepts_mutual_tls(db: Database, workload: Pod | WorkloadEntry | None, port: int) -> bool:
+    if workload is None or not _passes_through_sidecar(db, workload, port):
+        return False
+    return peer_modes(db, workload.key.namespace, workload.labels).on(port) != "DISABLE"
 
 
 @query
-def server_identities(db: Database, host: str) -> tuple[str, ...]:
+def server_identities(db: Database, service: Service) -> tuple[str, ...]:
     """Pods that are not ready count too, so that clients know an identity before they are sent to it."""
-    service = service_at(db, host)
-    pods = [*(selected_pods(db, service) if service else ()), *(backend.pod for backend in backends(db, host))]
-    return tuple(sorted({pod.identity for pod in pods if pod and pod.has_sidecar}))
+    identities = {
+        spiffe_id(each.key.namespace, each.service_account)
+        for each in workloads_behind(db, service)
+        if each.service_account and (each.has_sidecar or (isinstance(each, Pod) and each.is_gateway))
+    }
+    return tuple(sorted(identities.union(service.servers)))
 
 
 @query
-def is_wholly_meshed(db: Database, host: str, port_name: str) -> bool:
-    members = [each for each in backends(db, host) if each.port_name == port_name and not each.awaits_pod]
-    return bool(members) and all(accepts_mutual_tls(db, each.pod, each.endpoint.port) for each in members)
+def is_wholly_meshed(db: Database, service: Service, port: int) -> bool:
+    members = [each for each in backends(db, service) if each.port == port and not each.awaits_pod]
+    return bool(members) and all(accepts_mutual_tls(db, each.workload, each.endpoint.port) for each in members)

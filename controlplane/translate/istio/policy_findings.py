@@ -6,10 +6,9 @@ from controlplane.config.mesh_config import JWKS_ROOTS
 from controlplane.config.policy_target import GATEWAY_NAME_LABEL
 from controlplane.config.request_authentication import REFUSES_TOKENS, RequestAuthentication
 from controlplane.incremental import Database, Index
-from controlplane.translate.istio.authorization import authorizer_cluster
+from controlplane.translate.istio.authorization import authorizer_cluster, service_called
 from controlplane.translate.istio.mesh_settings import authorizer_named, jwks_roots, mesh_config_key
 from controlplane.translate.istio.scope import namespace_scope
-from controlplane.translate.kubernetes.services import service_spelt
 from controlplane.translate.tables import PODS, settings
 
 _GATEWAY_PODS = Index(
@@ -29,12 +28,13 @@ def check_authorization_policy(db: Database, policy: AuthorizationPolicy, report
     if not policy.provider:
         return
     path, authorizer = ("spec", "provider", "name"), authorizer_named(db, policy.provider)
+    scope = namespace_scope(db, policy.meta.namespace)
     if authorizer is None:
         hint = f"add it to extensionProviders in {mesh_config_key(db)}"
         report.add(Code.MISSING_PROVIDER, path, f"there is no provider {policy.provider}; {DENIES_MATCHES}", hint)
-    elif service_spelt(db, authorizer.host, settings(db).namespace) is None:
+    elif service_called(db, scope, authorizer.host, settings(db).namespace) is None:
         report.add(Code.MISSING_HOST, path, f"there is no Service {authorizer.host}; {DENIES_MATCHES}")
-    elif authorizer_cluster(db, namespace_scope(db, policy.meta.namespace), authorizer) is None:
+    elif authorizer_cluster(db, scope, authorizer) is None:
         protocol = "gRPC" if authorizer.is_grpc else "HTTP"
         message = f"{authorizer.host} has no {protocol} port {authorizer.port} to call; {DENIES_MATCHES}"
         hint = f"name the port {protocol.lower()}, in a Service that has endpoints and is not balanced by PASSTHROUGH"

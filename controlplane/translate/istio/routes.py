@@ -22,7 +22,9 @@ def _forward(db: Database, destinations: Sequence[Destination], options: Options
     for destination in destinations:
         if destination.weight:
             name, cluster = upstream(db, destination, arrival)
-            targets.append(Target(name, int(destination.weight), destination.headers))
+            targets.append(
+                Target(name, int(destination.weight), destination.headers, cluster.lookup_port if cluster else 0)
+            )
             if cluster and cluster.balancer.hash_key:
                 hash_keys.append(cluster.balancer.hash_key)
     retries = options.retries or Retries()
@@ -73,5 +75,5 @@ def rule_routes(db: Database, virtual_service: VirtualService, arrival: Arrival)
     return routes
 
 
-def default_route(db: Database, arrival: Arrival) -> Route:
-    return Route("default", _forward(db, [Destination((), arrival.called, port=arrival.port)], Options(), arrival))
+def plain_route(db: Database, name: str, destination: Destination, arrival: Arrival) -> Route:
+    return Route(name, _forward(db, [destination], Options(), arrival))

@@ -1,95 +1,115 @@
-"""Which rules apply to a host, for proxies in a given namespace.
+"""What rules can tell about a proxy. Proxies that they treat alike share a scope, and with it all compiled config."""
 
-Most namespaces see every rule the same way. They share the scope `PUBLIC`, and with it all compiled config.
-"""
-
-from collections.abc import Iterable
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from controlplane.config.destination_rule import DestinationRule
-from controlplane.config.meta import oldest_first
-from controlplane.config.rule_context import MESH
-from controlplane.config.service import Service
+from controlplane.config.imports import EVERYTHING, Imports
+from controlplane.config.meta import Visibility
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
-from controlplane.model.names import ROOT_NAMESPACE, host_covers, service_host
+from controlplane.model.endpoint import LOCALITY_LABELS
+from controlplane.model.names import service_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import PUBLIC, Scope
-from controlplane.translate.tables import DESTINATION_RULES, VIRTUAL_SERVICES
-
-_WILDCARDS = "*"
-R = TypeVar("R")
-
-
-def _singled_out_by(rule: DestinationRule) -> Iterable[str]:
-    namespace = rule.meta.namespace
-    if rule.visibility.namespaces is not None:
-        return rule.visibility.namespaces
-    is_for_own_service = rule.host.endswith(service_host("", namespace))
-    return () if is_for_own_service or namespace == ROOT_NAMESPACE else (namespace,)
+from controlplane.model.value import Labels
+from controlplane.translate.istio.locality import place_of
+from controlplane.translate.istio.registry import contested_hosts, definitions, preferred
+from controlplane.translate.istio.sidecars import egress_of
+from controlplane.translate.kubernetes.endpoints import locality_of
+from controlplane.translate.kubernetes.workloads import pod_of
+from controlplane.translate.tables import DESTINATION_RULES, SERVICE_ENTRIES, SERVICES, VIRTUAL_SERVICES
 
 
-def _filed_by_host(hosts: Iterable[str], rule: R) -> list[tuple[str, R]]:
-    return [(_WILDCARDS if host.startswith("*") else host, rule) for host in hosts]
+def _named(visibility: Visibility, more: Iterable[str] = ()) -> list[tuple[str, bool]]:
+    return [(namespace, True) for namespace in (*(visibility.namespaces or ()), *more) if namespace]
 
 
-_DESTINATION_RULE_VIEWERS = Index(DESTINATION_RULES, lambda rule: [(name, True) for name in _singled_out_by(rule)])
-_VIRTUAL_SERVICE_VIEWERS = Index(VIRTUAL_SERVICES, lambda vs: [(name, True) for name in vs.visibility.namespaces or ()])
-_DESTINATION_RULES_BY_HOST = Index(DESTINATION_RULES, lambda rule: _filed_by_host([rule.host], rule))
-_MESH_RULES_BY_HOST = Index(VIRTUAL_SERVICES, lambda vs: _filed_by_host(vs.hosts if MESH in vs.gateways else (), vs))
+def _singled_out_by(rule: DestinationRule) -> list[tuple[str, bool]]:
+    meta = rule.meta
+    is_for_all = meta.is_in_root or rule.host.endswith(service_host("", meta.namespace, meta.naming.cluster_domain))
+    return _named(rule.visibility, [] if is_for_all or rule.visibility.namespaces is not None else [meta.namespace])
+
+
+def _source_selectors(rules: VirtualService) -> Iterable[tuple[tuple[str, str], set[Labels]]]:
+    filed = defaultdict(set)
+    for context in rules.contexts():
+        if context.source_labels:
+            filed[min(context.source_labels)].add(context.source_labels)
+    return filed.items()
+
+
+def _compared_labels(rule: DestinationRule) -> Iterator[str]:
+    for written in filter(None, (rule.policy, *(subset.policy for subset in rule.subsets))):
+        for policy in (written.default, *(policy for _, policy in written.by_port)):
+            if policy.outliers or (policy.balancer and policy.balancer.locality.weighs_localities):
+                yield from LOCALITY_LABELS
+            if policy.balancer:
+                yield from (entry for entry in policy.balancer.locality.priority if "=" not in entry)
+
+
+_VIEWERS = (
+    Index(DESTINATION_RULES, _singled_out_by),
+    Index(VIRTUAL_SERVICES, lambda vs: _named(vs.visibility, (each.source_namespace for each in vs.contexts()))),
+    Index(SERVICES, lambda service: _named(service.visibility)),
+    Index(SERVICE_ENTRIES, lambda entry: _named(entry.services[0].visibility) if entry.services else []),
+)
+_SOURCE_SELECTORS = Index(VIRTUAL_SERVICES, _source_selectors)
+_CALLER_SELECTORS = Index(
+    DESTINATION_RULES, lambda rule: [(rule.meta.namespace, rule.selector)] if rule.selector else []
+)
+_COMPARED_LABELS = Index(
+    DESTINATION_RULES, lambda rule: [(None, names)] if (names := frozenset(_compared_labels(rule))) else []
+)
 
 
 @query
+def _compared(db: Database) -> frozenset[str]:
+    return frozenset[str]().union(*db.find(_COMPARED_LABELS, None))
+
+
+@query
+def _selected_by(db: Database, namespace: str, labels: Labels) -> Labels:
+    """Enough of the labels to match every selector that they match. No other selector can match those."""
+    of_routes = [selector for label in labels for filed in db.find(_SOURCE_SELECTORS, label) for selector in filed]
+    selectors = (*of_routes, *db.find(_CALLER_SELECTORS, namespace))
+    return frozenset(label for selector in selectors if selector <= labels for label in selector)
+
+
+@query
+def _picks(db: Database, namespace: str, in_scope: str, imports: tuple[Imports, ...]) -> frozenset[tuple[str, str]]:
+    """The hosts for which the proxy's namespace or its imports lead to another definition than its scope would."""
+    picks = set()
+    for host in contested_hosts(db):
+        visible = [each for each in definitions(db, host) if each.visibility.includes(namespace)]
+        imported = [each for each in visible if any(one.has_service(each.meta.namespace, host) for one in imports)]
+        if (picked := preferred(imported, namespace)) and picked != preferred(visible, in_scope):
+            picks.add((host, picked.meta.namespace))
+    return frozenset(picks)
+
+
+@query
+def _namespace_in_scope(db: Database, namespace: str) -> str:
+    return namespace if any(db.find(index, namespace) for index in _VIEWERS) else ""
+
+
 def namespace_scope(db: Database, namespace: str) -> Scope:
-    is_singled_out = db.find(_DESTINATION_RULE_VIEWERS, namespace) or db.find(_VIRTUAL_SERVICE_VIEWERS, namespace)
-    return Scope(namespace) if is_singled_out else PUBLIC
+    """That of a sidecar there which nothing selects."""
+    in_scope = _namespace_in_scope(db, namespace)
+    picks = _picks(db, namespace, in_scope, (EVERYTHING,))
+    return Scope(in_scope, picks=picks) if in_scope or picks else PUBLIC
 
 
 @query
 def scope_of(db: Database, proxy: Proxy) -> Scope:
-    namespace = proxy.namespace if proxy.is_gateway else namespace_scope(db, proxy.namespace).namespace
-    return Scope(namespace, is_gateway=proxy.is_gateway, has_keys=proxy.is_authenticated)
-
-
-def destination_rules(db: Database, scope: Scope, service: Service) -> list[DestinationRule]:
-    """The rules to merge, oldest first: those of the caller's namespace, or else the Service's, or else the root's."""
-    visible = [
-        rule
-        for key in (service.host, _WILDCARDS)
-        for rule in db.find(_DESTINATION_RULES_BY_HOST, key)
-        if host_covers(rule.host, service.host) and rule.visibility.includes(scope.namespace)
-    ]
-    # The root namespace's public rules are the whole mesh's defaults, so they come last for its own pods too.
-    callers = [rule for rule in visible if scope.namespace != ROOT_NAMESPACE or rule.visibility.namespaces is not None]
-    for namespace, rules in ((scope.namespace, callers), (service.meta.namespace, visible), (ROOT_NAMESPACE, visible)):
-        if found := [rule for rule in rules if rule.meta.namespace == namespace]:
-            best = max((rule.host for rule in found), key=_specificity)
-            return oldest_first(rule for rule in found if rule.host == best)
-    return []
-
-
-def mesh_rules(db: Database, scope: Scope, host: str) -> list[VirtualService]:
-    """The VirtualServices that cover a host for sidecars, in order of precedence."""
-
-    def closeness(rule: VirtualService) -> int:
-        # A bare `*` is for gateways. Forgetting `gateways` must not take over every Service in the mesh.
-        covering = (pattern for pattern in rule.hosts if pattern != "*" and host_covers(pattern, host))
-        return max(map(_specificity, covering), default=0)
-
-    filed = {rule.meta: rule for key in (host, _WILDCARDS) for rule in db.find(_MESH_RULES_BY_HOST, key)}
-    return sorted(visible_in(scope, filter(closeness, filed.values())), key=closeness, reverse=True)
-
-
-def visible_in(scope: Scope, rules: Iterable[VirtualService]) -> list[VirtualService]:
-    """Private rules first, then those exported by name, then public ones; the oldest first within each."""
-    return sorted(
-        (rule for rule in rules if rule.visibility.includes(scope.namespace)),
-        key=lambda rule: (
-            2 if rule.visibility.namespaces is None else rule.meta.namespace != scope.namespace,
-            rule.meta,
-        ),
+    pod, compared = pod_of(db, proxy), _compared(db)
+    place = place_of(pod, locality_of(db, pod, pod.node)) if compared else {}
+    namespace = proxy.namespace if proxy.is_gateway else _namespace_in_scope(db, proxy.namespace)
+    return Scope(
+        namespace=namespace,
+        labels=_selected_by(db, proxy.namespace, pod.labels),
+        picks=_picks(db, proxy.namespace, namespace, tuple(egress.imports for egress in egress_of(db, proxy)[0])),
+        place=frozenset(label for label in place.items() if label[0] in compared),
+        is_gateway=proxy.is_gateway,
+        has_keys=proxy.is_authenticated,
     )
-
-
-def _specificity(pattern: str) -> int:
-    return len(pattern) if pattern.startswith("*") else 1000

@@ -6,8 +6,9 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
 from controlplane.model.scope import PUBLIC
-from controlplane.translate.istio.scope import destination_rules, namespace_scope
-from controlplane.translate.kubernetes.services import resolve
+from controlplane.translate.istio.precedence import destination_rules
+from controlplane.translate.istio.registry import resolve
+from controlplane.translate.istio.scope import namespace_scope
 from controlplane.translate.tables import DESTINATION_RULES, VIRTUAL_SERVICES
 
 _RULE_NAMESPACES = Index(

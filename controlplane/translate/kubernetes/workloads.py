@@ -8,11 +8,17 @@ from controlplane.config.pod import Pod
 from controlplane.config.service import Service, ServicePort
 from controlplane.incremental import Database, Index, query
 from controlplane.model.proxy import PodIdentity, Proxy
-from controlplane.translate.tables import PODS, SERVICES
+from controlplane.translate.tables import PODS, SERVICE_ENTRIES, SERVICES
 
 # A pod has all of a selector's labels or it is not selected, so filing under any one of them is enough.
 _BY_SELECTOR = Index(
     SERVICES, lambda service: [((service.meta.namespace, min(service.selector)), service)] if service.selector else []
+)
+_ENTRIES_BY_SELECTOR = Index(
+    SERVICE_ENTRIES,
+    lambda entry: (
+        [] if entry.selector is None else [((entry.meta.namespace, min(entry.selector, default=None)), entry)]
+    ),
 )
 
 
@@ -38,12 +44,15 @@ def proxy_with(db: Database, identity: PodIdentity) -> Proxy | None:
 
 
 def exposed_ports(db: Database, pod: Pod) -> list[ExposedPort]:
-    """The oldest Service's ports come first."""
-    candidates = (service for label in pod.labels for service in db.find(_BY_SELECTOR, (pod.key.namespace, label)))
+    """The oldest Service's ports come first, and ServiceEntries' last."""
+    namespace, labels = pod.key.namespace, (None, *pod.labels)
+    services = oldest_first(service for label in pod.labels for service in db.find(_BY_SELECTOR, (namespace, label)))
+    entries = oldest_first(entry for label in labels for entry in db.find(_ENTRIES_BY_SELECTOR, (namespace, label)))
+    selecting = [service for service in services if service.selector <= pod.labels]
+    selecting += [each for entry in entries if pod.labels.issuperset(entry.selector or ()) for each in entry.services]
     return [
         ExposedPort(service, port, target)
-        for service in oldest_first(candidates)
-        if service.selector <= pod.labels
+        for service in selecting
         for port in service.ports
         if (target := pod.resolve(port.target))
     ]

@@ -1,0 +1,97 @@
+"""A sidecar's route tables, joined from virtual hosts that are encoded once."""
+
+from collections.abc import Iterator
+
+from controlplane.config.outbound_policy import OutboundPolicy
+from controlplane.config.sidecar import Egress
+from controlplane.incremental import Database, query
+from controlplane.model.route import VirtualHost
+from controlplane.model.scope import Scope
+from controlplane.render.routes import route_table_resource, virtual_host_bytes
+from controlplane.translate.istio import outbound_hosts
+from controlplane.translate.istio.claims import own_table
+from controlplane.translate.istio.outbound_hosts import OtherHost
+from controlplane.translate.istio.outbound_listeners import table_name
+from controlplane.translate.istio.reach import Part, Reach, hosts_of, parts
+from controlplane.translate.istio.registry import service_at
+from controlplane.xds.resources import Fragment, Layer, Resource
+
+
+@query
+def _own_tables_of(db: Database, reach: Reach, host: str) -> tuple[Resource, ...]:
+    service, tables = service_at(db, reach.scope, host), []
+    for port, protocol in reach.ports(service) if service else ():
+        if service and (name := own_table(reach, service, port, protocol)):
+            everything = VirtualHost(name, ("*",), outbound_hosts.routes_for(db, reach, host, port.number))
+            tables.append(route_table_resource(name, [Fragment.of(virtual_host_bytes(everything))]))
+    return tuple(tables)
+
+
+@query
+def _own_tables_in(db: Database, part: Part) -> list[Resource]:
+    return [table for host in hosts_of(db, part) for table in _own_tables_of(db, part.reach, host)]
+
+
+@query
+def own_tables(db: Database, scope: Scope, listeners: tuple[Egress, ...]) -> Layer:
+    return Layer(table for each in listeners for part in parts(db, scope, each) for table in _own_tables_in(db, part))
+
+
+@query
+def _service_host(db: Database, reach: Reach, host: str, port: int, is_local: bool) -> bytes:
+    return virtual_host_bytes(outbound_hosts.service_virtual_host(db, reach, host, port, is_local))
+
+
+@query
+def _service_hosts(db: Database, part: Part, port: int, is_local: bool) -> Fragment:
+    hosts = outbound_hosts.service_hosts_by_port(db, part).get(port, ())
+    return Fragment.of(b"".join([_service_host(db, part.reach, host, port, is_local) for host in hosts]))
+
+
+@query
+def _other_host(db: Database, other: OtherHost, port: int) -> Fragment:
+    host = outbound_hosts.virtual_host(db, other.reach, other.host, port, other.domains)
+    return Fragment.of(virtual_host_bytes(host))
+
+
+@query
+def _unknown_hosts(db: Database, scope: Scope, policy: OutboundPolicy) -> Fragment:
+    return Fragment.of(virtual_host_bytes(outbound_hosts.unknown_hosts(db, scope, policy)))
+
+
+def _hosts_on(db: Database, scope: Scope, egress: Egress, namespace: str, port: int) -> Iterator[Fragment]:
+    for part in outbound_hosts.parts_by_port(db, scope, egress).get(port, ()):
+        yield _service_hosts(db, part, port, part.namespace == namespace)
+    for other in outbound_hosts.other_hosts(db, scope, egress, namespace, port):
+        yield _other_host(db, other, port)
+
+
+@query
+def _shared_table(
+    db: Database, scope: Scope, egress: Egress, policy: OutboundPolicy, namespace: str, port: int
+) -> Resource:
+    ports = outbound_hosts.shared_ports(db, scope, egress) if egress.is_proxy else (port,)
+    hosts = [fragment for each in ports for fragment in _hosts_on(db, scope, egress, namespace, each)]
+    return route_table_resource(table_name(egress, port), [*hosts, _unknown_hosts(db, scope, policy)], egress.is_proxy)
+
+
+@query
+def _local_ports(db: Database, scope: Scope, egress: Egress, namespace: str) -> dict[int, bool]:
+    """A namespace needs a table of its own only for ports where it can call a Service by its bare name."""
+    if egress.is_proxy:
+        return {egress.port: True}
+    by_port = outbound_hosts.parts_by_port(db, scope, egress)
+    ports = outbound_hosts.shared_ports(db, scope, egress)
+    return {port: any(part.namespace == namespace for part in by_port.get(port, ())) for port in ports}
+
+
+@query
+def shared_tables(
+    db: Database, scope: Scope, listeners: tuple[Egress, ...], policy: OutboundPolicy, namespace: str
+) -> Layer:
+    """A port's own listener comes later than the one for every port, and so its table is the one that is kept."""
+    return Layer(
+        _shared_table(db, scope, egress, policy, namespace if is_local else "", port)
+        for egress in listeners
+        for port, is_local in _local_ports(db, scope, egress, namespace).items()
+    )

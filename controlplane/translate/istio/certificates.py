@@ -1,0 +1,51 @@
+"""Finds the certificates that a rule names. A proxy gets only Secrets of its own namespace."""
+
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.server_tls import ROOTS_SUFFIX, Mesh, SecretName
+from controlplane.incremental import Database
+from controlplane.model.secret import KeyFiles, Roots, SecretContent
+from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE
+from controlplane.translate.tables import SECRETS
+
+
+class Found(NamedTuple):
+    """The mesh's own secrets have no content here. `hosts` are those that a certificate is known to be valid for."""
+
+    name: str
+    content: SecretContent | None = None
+    hosts: tuple[str, ...] = ()
+
+
+def find_certificate(db: Database, namespace: str, source: SecretName | KeyFiles | Mesh) -> Found | str:
+    if isinstance(source, Mesh):
+        return Found(WORKLOAD_CERTIFICATE)
+    if isinstance(source, KeyFiles):
+        return Found(source.name, source)
+    key = ObjectKey("Secret", source.namespace or namespace, source.name)
+    if key.namespace != namespace:
+        return f"{key} is out of reach of a proxy in {namespace}"
+    secret = db.get(SECRETS, key)
+    if secret is None:
+        return f"there is no {key}"
+    if isinstance(secret.key_pair, str):
+        return f"{key} cannot be used: {secret.key_pair}"
+    return Found(f"kubernetes://{key.name}", secret.key_pair, secret.hosts)
+
+
+def find_roots(db: Database, namespace: str, source: SecretName | Roots | Mesh) -> Found | str:
+    if isinstance(source, Mesh):
+        return Found(MESH_ROOTS)
+    if isinstance(source, Roots):
+        return Found(source.file_name, source)
+    own = ObjectKey("Secret", source.namespace or namespace, source.name)
+    if own.namespace != namespace:
+        return f"{own} is out of reach of a proxy in {namespace}"
+    # A certificate's own ca.crt is often just its issuer, so a Secret that is meant for roots comes first.
+    for key in (own._replace(name=own.name + ROOTS_SUFFIX), own):
+        if secret := db.get(SECRETS, key):
+            if isinstance(secret.roots, str):
+                return f"{key} cannot verify peers: {secret.roots}"
+            return Found(f"kubernetes://{own.name}/ca", secret.roots)
+    return f"there is no {own}"

@@ -1,0 +1,98 @@
+"""Completes a host's clusters with what depends on its endpoints and on Secrets."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from controlplane.config.service import Service
+from controlplane.incremental import Database, query
+from controlplane.model.cluster import Cluster, Discovery, MeshTls, OwnTls
+from controlplane.model.endpoint import EndpointGroup
+from controlplane.model.scope import Scope
+from controlplane.model.secret import SecretContent
+from controlplane.translate.istio.backends import backends, usable_backends
+from controlplane.translate.istio.clusters import Outbound, service_clusters
+from controlplane.translate.istio.locality import depends_on_place, endpoint_groups
+from controlplane.translate.istio.mutual_tls import accepts_mutual_tls, is_wholly_meshed, server_identities
+from controlplane.translate.istio.origination import Origination, origination
+from controlplane.translate.istio.registry import service_at
+
+_BY_DNS = (Discovery.DNS, Discovery.ONE_OF_DNS)
+_NOBODY = "spiffe://-"  # An empty list would accept any server.
+
+
+def _each(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, Outbound]]:
+    if service := service_at(db, scope, host):
+        yield from ((service, outbound) for outbound in service_clusters(db, scope, host).values())
+
+
+@query
+def _depends_on_place(db: Database, scope: Scope, host: str) -> bool:
+    return any(depends_on_place(outbound.cluster) for outbound in service_clusters(db, scope, host).values())
+
+
+def narrowed(db: Database, scope: Scope, host: str) -> Scope:
+    """The scope without its place, unless that matters to this host."""
+    return scope if scope.place and _depends_on_place(db, scope.anywhere, host) else scope.anywhere
+
+
+def _groups(db: Database, scope: Scope, service: Service, outbound: Outbound) -> tuple[EndpointGroup, ...]:
+    members = [
+        (
+            replace(each.endpoint, has_mutual_tls=accepts_mutual_tls(db, each.workload, each.endpoint.port)),
+            each.workload,
+        )
+        for each in usable_backends(backends(db, service), outbound.port, outbound.labels)
+    ]
+    return endpoint_groups(outbound.cluster, scope.place, members)
+
+
+def _origination(db: Database, scope: Scope, service: Service, outbound: Outbound) -> Origination | str | None:
+    tls = outbound.tls
+    if tls is None or tls.mode in ("DISABLE", "ISTIO_MUTUAL"):
+        return None
+    secrets_in = scope.namespace if outbound.may_read_secrets else ""
+    return tls.mode if tls.mode == "BROKEN" else origination(db, tls, secrets_in, service.servers)
+
+
+def _mesh_tls(db: Database, service: Service, outbound: Outbound) -> MeshTls | None:
+    tls, servers = outbound.tls, server_identities(db, service)
+    if tls and tls.mode == "ISTIO_MUTUAL":
+        return MeshTls(tls.servers or servers or (_NOBODY,), is_per_endpoint=False, server_name=tls.server_name)
+    if tls or service.is_outside_mesh or not servers:
+        return None
+    if outbound.cluster.discovery in (Discovery.ENDPOINTS, *_BY_DNS):
+        return MeshTls(servers, is_per_endpoint=True)
+    # An address that the client chose carries no mark, so it is all of them or none.
+    return MeshTls(servers, is_per_endpoint=False) if is_wholly_meshed(db, service, outbound.port) else None
+
+
+def _completed(db: Database, scope: Scope, service: Service, outbound: Outbound) -> Cluster:
+    cluster, own = outbound.cluster, _origination(db, scope, service, outbound)
+    if isinstance(own, str):
+        return Cluster(cluster.name, Discovery.NONE)  # What was meant to be encrypted never leaves in plain text.
+    tls: MeshTls | OwnTls | None = own.tls if own else _mesh_tls(db, service, outbound) if scope.has_keys else None
+    if cluster.discovery not in _BY_DNS:
+        return replace(cluster, tls=tls)
+    names = _groups(db, scope, service, outbound)
+    count = sum(len(group.endpoints) for group in names)
+    discovery = Discovery.NONE if count == 0 else cluster.discovery if count == 1 else Discovery.DNS
+    return replace(cluster, discovery=discovery, names=names, tls=tls)
+
+
+def host_clusters(db: Database, scope: Scope, host: str) -> list[Cluster]:
+    return [_completed(db, scope, *each) for each in _each(db, scope, host)]
+
+
+def host_endpoints(db: Database, scope: Scope, host: str) -> dict[str, tuple[EndpointGroup, ...]]:
+    return {
+        outbound.cluster.name: _groups(db, scope, service, outbound)
+        for service, outbound in _each(db, scope, host)
+        if outbound.cluster.discovery is Discovery.ENDPOINTS
+        and not isinstance(_origination(db, scope, service, outbound), str)
+    }
+
+
+def host_secrets(db: Database, scope: Scope, host: str) -> dict[str, SecretContent]:
+    found = (_origination(db, scope, *each) for each in _each(db, scope, host))
+    return {name: secret for own in found if isinstance(own, Origination) for name, secret in own.secrets.items()}
