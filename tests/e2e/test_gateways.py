@@ -7,10 +7,11 @@ import socket
 
 import pytest
 
+from tests.e2e.test_services import call_grpc
 from tests.lab import certificates, edge
 from tests.lab.components import eventually
 from tests.lab.mesh import REVIEWS
-from tests.lab.objects import gateway, route, security, server, to, virtual_service
+from tests.lab.objects import gateway, port, route, security, server, service, to, virtual_service
 
 
 @pytest.fixture
@@ -185,9 +186,9 @@ def test_a_server_listens_only_where_it_is_bound(mesh, visit):
     servers = (server("*", number=number, bind=bind) for number, bind in binds)
     mesh.apply(gateway("front", *servers), bound("page", ["*"], route("productpage")))
     eventually(lambda: visit("http://any.test/", 8082).pod == pod.get("http://127.0.0.1:8081/").pod == "productpage-v1")
-    for port in (8081, 8083):
+    for number in (8081, 8083):
         with pytest.raises(ConnectionRefusedError):
-            visit("http://any.test/", port)
+            visit("http://any.test/", number)
     with pod.netns.socket(socket.AF_UNIX) as connection:
         connection.connect("\0edge")
         assert edge.ask(connection, "any.test")["pod"] == "productpage-v1"
@@ -205,7 +206,7 @@ def test_edits_to_routes_and_to_other_servers_close_no_connection(mesh, tmp_path
     )
     eventually(lambda: edge.reach(outside, "www.shop.test") == "productpage-v1")
     with contextlib.ExitStack() as stack:
-        raw, plain = (stack.enter_context(outside.connect("gateway", port)) for port in (9001, 18080))
+        raw, plain = (stack.enter_context(outside.connect("gateway", number)) for number in (9001, 18080))
         secure, through, doomed = (
             stack.enter_context(edge.dial(outside, name)) for name in ("www.shop.test", "a.raw.test", "first.shop.test")
         )
@@ -225,3 +226,31 @@ def test_edits_to_routes_and_to_other_servers_close_no_connection(mesh, tmp_path
         ]
         raw.sendall(b"still here\n")
         assert raw.recv(64) == b"still here\n"
+
+
+def test_rules_are_chosen_by_port_and_export_and_may_delegate(mesh, visit):
+    new, others = (
+        route("reviews", "v3", 9080, match=[{"uri": {"prefix": "/reviews/new"}}]),
+        route("reviews", "v1", 9080),
+    )
+    mesh.apply(
+        gateway("front", server("*"), server("*", number=8081, protocol="HTTP2")),
+        bound("a-hidden", ["shop.test"], route("legacy", port=9080), exportTo=["."]),
+        bound(
+            "b-public",
+            ["shop.test"],
+            {"match": [{"uri": {"prefix": "/reviews"}, "port": 80}], "delegate": {"name": "child"}},
+            route("productpage"),
+        ),
+        bound("c-named", ["shop.test"], route("ratings"), exportTo=["istio-system"]),
+        virtual_service("child", new, others, hosts=[]),
+    )
+    eventually(lambda: visit("http://shop.test/reviews/new").pod == "reviews-v3")
+    assert [visit(f"http://shop.test{path}").pod for path in ("/reviews", "/")] == ["reviews-v1", "ratings-v1"]
+    assert visit("http://shop.test/reviews", 8081).pod == "ratings-v1"
+
+
+def test_grpc(mesh):
+    rpc = service("rpc", "10.96.0.70", [port("grpc", 7070)], selector={"app": "ratings"})
+    mesh.apply(rpc, gateway("front", server("*", protocol="GRPC")), bound("rpc", ["*"], route("rpc")))
+    eventually(lambda: call_grpc(mesh["outside"], f"{mesh['gateway'].ip}:18080", 1) == {"ratings-v1"})

@@ -153,7 +153,7 @@ def test_versions_ciphers_curves_and_a_certificate_for_each_kind_of_key(secure_m
         ),
         RULE,
     )
-    eventually(lambda: reach("both.shop.test") == "reviews-v1")
+    eventually(lambda: reach("both.shop.test") == reach("half.shop.test") == "reviews-v1")
     for name, accepted, refused in (
         ("both", {"highest": TLS_1_2, "ciphers": with_rsa}, None),
         ("both", {"highest": TLS_1_2, "ciphers": with_ec}, None),
@@ -188,7 +188,7 @@ def test_one_connection_reaches_each_host_of_its_certificate_whose_terms_it_meet
         answering(201, "*"),
         answering(202, "*", gateways=["second"]),
     )
-    eventually(lambda: (reach("a.shop.test"), reach("b.shop.test")) == (201, 202))
+    eventually(lambda: (reach("a.shop.test"), reach("copy.shop.test")) == (201, 202))
     hosts = [f"{name}.shop.test" for name in ("a", "b", "copy", "new", "optional", "mutual", "pinned", "through")]
     browse = functools.partial(edge.browse, secure_mesh["legacy"], hosts=[*hosts, "else.test"], root=root)
     assert browse("a.shop.test", highest=TLS_1_2) == [201, 202, 202, 421, 421, 421, 421, 421, 404]

@@ -35,7 +35,18 @@ def tls_rule(name, names, host, subset=None, port=None, gateways=("front",), **m
     return istio("VirtualService", name, hosts=names, gateways=list(gateways), tls=[rule], **more)
 
 
-def dial(workload, name, root=None, identity=None, port=PORT, alpn=None, highest=None, ciphers=None, curve=None):
+def dial(
+    workload,
+    name,
+    root=None,
+    identity=None,
+    via="gateway",
+    port=PORT,
+    alpn=None,
+    highest=None,
+    ciphers=None,
+    curve=None,
+):
     """With no root, any certificate is accepted."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = bool(root and name)
@@ -53,7 +64,7 @@ def dial(workload, name, root=None, identity=None, port=PORT, alpn=None, highest
         context.set_ciphers(ciphers)
     if curve:
         context.set_ecdh_curve(curve)
-    return context.wrap_socket(workload.connect("gateway", port), server_hostname=name)
+    return context.wrap_socket(workload.connect(via, port), server_hostname=name)
 
 
 def _outcome(status, body):

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from controlplane.config.gateway import Traffic
 from controlplane.config.server_tls import Credential
 from controlplane.incremental import Database, query
-from controlplane.model.listener import Chain, HttpProxy, Listener, Role, TcpProxy, any_address
-from controlplane.model.names import is_socket_path
+from controlplane.model.listener import Chain, HttpProxy, Listener, Role, TcpProxy, any_address, can_bind
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
@@ -28,15 +27,10 @@ class Edge(Value, frozen=True):
     has_ipv6: bool
 
 
-def _can_bind(proxy: Proxy, address: str) -> bool:
-    is_loopback = address.startswith("127.") or (address == "::1" and proxy.has_ipv6)
-    return not address or is_loopback or is_socket_path(address) or address in proxy.addresses
-
-
 @query
 def edge_of(db: Database, proxy: Proxy) -> Edge:
     site = site_of(db, pod_of(db, proxy))
-    binds = frozenset(socket.bind for socket in layout(db, site).sockets if _can_bind(proxy, socket.bind))
+    binds = frozenset(socket.bind for socket in layout(db, site).sockets if can_bind(socket.bind, proxy.addresses))
     return Edge(scope_of(db, proxy), site, binds, proxy.has_ipv6)
 
 
