@@ -24,6 +24,7 @@ lint: .tools/stubs
 generate: .venv/dev
 	python -m grpc_tools.protoc -Icontrolplane/api=proto --python_out=. --pyi_out=. controlplane/api/introspection.proto
 	python -m controlplane.config.crds > manifests/crds.yaml
+	python -m tests.lab.field_table
 
 components: .venv/dev
 	@.ci/install network envoy kubernetes node

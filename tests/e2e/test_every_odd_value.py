@@ -20,7 +20,7 @@ from tests.lab import objects, policies
 from tests.lab.compiled import Compiled, contents, parsed
 from tests.lab.components import require
 from tests.lab.field_values import ODD_NUMBERS, ODD_TEXTS, Files
-from tests.lab.random_objects import Generator, fields_of, is_missing_file, manifest_of, schemas, world
+from tests.lab.random_objects import Generator, fields_of, is_missing_file, manifest_of, matters, schemas, world
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -30,7 +30,6 @@ PROXIES = [
 ]
 # What objects of a kind need beside them to have any effect.
 SURROUNDINGS = {
-    "Gateway": [objects.virtual_service("all", objects.route("a", port=9080), hosts=["*"], gateways=["two"])],
     "WorkloadEntry": [
         objects.istio(
             "ServiceEntry",
@@ -69,14 +68,10 @@ class Collector:
 
 def telling_example(generator, collector, field):
     """A spec with this field and its place there, if possible one where the field changes what is served."""
-    for _ in range(25):
-        spec, [(holder, key, _, _), *_] = generator.around(field) or pytest.fail(f"nothing can have {field}")
-        with_it, value = collector.serve(spec, "nothing odd"), holder.pop(key)
-        without = collector.serve(spec, f"no {key}")
-        holder[key] = value
-        if with_it != without:
+    for spec, place in generator.examples(field, 60):
+        if matters(spec, place, lambda spec: collector.serve(spec, "nothing odd")):
             break
-    return spec, holder, key
+    return spec, *place[:2]
 
 
 def variants(value):
@@ -142,8 +137,7 @@ def test_envoy_accepts_every_odd_value_in_every_field(kind, tmp_path):
     files = Files(tmp_path)
     generator, collector = Generator(random.Random(0), files), Collector(kind, files)
     # A part that several places share, such as a traffic policy, is tried in its shallowest.
-    by_ending = {field[-3:]: field for field in sorted(fields_of(kind), key=len, reverse=True)}
-    for field in by_ending.values():
+    for field in {field[-3:]: field for field in sorted(fields_of(kind), key=len, reverse=True)}.values():
         spec, holder, key = telling_example(generator, collector, field)
         meanings = set()
         for odd in variants(holder[key]):

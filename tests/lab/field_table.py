@@ -11,18 +11,37 @@ from controlplane.config.schema import ListOf, MapOf, NotSupported, fields
 PAGE = Path(__file__).parents[2] / "docs/fields.md"
 SETTINGS = "Settings"
 SPECS = {kind.name: kind.spec for kind in KINDS if kind.spec} | {SETTINGS: mesh_config.MeshSpec}
+_NOR_ISTIO = "no, nor does Istio act on it"
 # Fields that are supported except for some of their values, by the ends of their paths.
 EXCEPTIONS = {
+    "servers.bind": "not a Unix socket in the file system; an abstract one works",
+    "servers.tls.mode": "not `AUTO_PASSTHROUGH`, which joins clusters",
+    "servers.tls.credentialName": "not `configmap://`",
+    "servers.tls.credentialNames": "not `configmap://`",
+    "servers.tls.caCertCredentialName": "not `configmap://`",
+    "servers.tls.caCrl": "not in the mode `ISTIO_MUTUAL`",
+    "endpoints.address": "it cannot be left out for a `network` to stand in",
     "targetRef": "only a Gateway API `Gateway`; any other target fails closed",
     "targetRefs": "only a Gateway API `Gateway`; any other target fails closed",
     "jwtRules": "a rule needs `jwks` or `jwksUri`; without them it refuses every token",
     "AuthorizationPolicy.rules": "a `CUSTOM` rule cannot test a token, and matches as if it did not",
     "accessLogFile": "only `/dev/stdout` and `/dev/stderr`; any other log goes to `/dev/stdout`",
 }
+# Fields that are checked, but that by their nature change no proxy.
+WITHOUT_EFFECT = {
+    "servers.port.name": "yes, as a label",
+    "egress.port.name": "yes, as a label",
+    "servers.port.targetPort": _NOR_ISTIO,
+    "servers.defaultEndpoint": _NOR_ISTIO,
+    "tlsCertificates.caCertificates": _NOR_ISTIO,
+    "targetRef.namespace": "yes; it can only be the policy's own",
+}
 
 
-def exception(field):
-    return EXCEPTIONS.get(".".join(field[-2:]), EXCEPTIONS.get(field[-1]))
+def by_ending(table, field, default=None):
+    """The entry for the longest end of a field's path."""
+    endings = (".".join(field[start:]) for start in range(len(field)))
+    return next((table[ending] for ending in endings if ending in table), default)
 
 
 def innermost(shape):
@@ -34,11 +53,12 @@ def innermost(shape):
 
 def _verdict(field, shape):
     if isinstance(shape, NotSupported):
-        return "no, nor does Istio act on it" if shape.even_in_istio else f"**no**: {shape.consequence}"
-    return f"**partly**: {exception(field)}" if exception(field) else "yes"
+        return _NOR_ISTIO if shape.even_in_istio else f"**no**: {shape.consequence}"
+    exception = by_ending(EXCEPTIONS, field)
+    return f"**partly**: {exception}" if exception else by_ending(WITHOUT_EFFECT, field, "yes")
 
 
-def _places_of_parts():
+def places_of_parts():
     """Where each spec is used. What is inside one is given only under its first and shallowest place."""
     found = {}
     for kind, top in SPECS.items():
@@ -60,7 +80,7 @@ def _place(path, home):
 
 def table():
     rows = ["| In | Fields | Supported |", "|---|---|---|"]
-    parts = _places_of_parts()
+    parts = places_of_parts()
     for spec, paths in sorted(parts.items(), key=lambda part: (list(SPECS).index(part[1][0][0]), part[1][0])):
         by_verdict = {"yes": []}
         for name, field in fields(spec).items():

@@ -24,7 +24,7 @@ ODD_TEXTS = [
     *("é", "\\p{Greek}", "\\x{100}+", "(", "(?<!a)", "(a{1000}){1000}", "\\C", "\\9", "\\", "a|b", "a b", "a,", "a;b"),
     *("x" * 300, "x" * 9000, "/" + "x" * 20_000, "/", "//", "/a?b#c", "/a\r", "/é", "/%", "*/*", "./", "~/*", "a/b/c"),
     *("0s", "1ns", "1ms", "1500us", "-1s", "1", "65536", "2000h", "200000h", "999999h", ":path", ":", "host"),
-    *("0.0.0.0", "::", "::1", "[::1]", "10.96.0.1", "10.9.9.9", "0.0.0.0/0", "::/0", "10.96.0.1/8", "::ffff:10.0.0.1"),
+    *("0.0.0.0", "::", "::1", "[::1]", "10.96.0.2", "10.9.9.9", "0.0.0.0/0", "::/0", "10.96.0.2/8", "::ffff:10.0.0.1"),
     *("a.test:80", "127.0.0.1:0", "unix://", "unix://@", "unix://@" + "x" * 200, "\ud800"),
 ]
 ODD_NUMBERS = [0, -1, 1, 2, 1.5, 1e-9, 99, 100, 101, 199, 600, 65535, 65536, 8388609, 2**31 - 1, 2**32 - 1, 2**40]
@@ -55,17 +55,30 @@ ALTERNATIVES = [
     {"envoyExtAuthzHttp", "envoyExtAuthzGrpc", "opentelemetry"},
 ]
 # Fields of one map that come together.
-COMPANIONS = {"serverCertificate": "privateKey", "clientCertificate": "privateKey"}
+COMPANIONS = {
+    **dict.fromkeys(("serverCertificate", "clientCertificate"), "privateKey"),
+    **dict.fromkeys(("mirrorPercentage", "mirrorPercent", "mirror_percent"), "mirror"),
+}
 # How often a field is set, where an even chance would leave few objects with any effect.
 CHANCES = {
     **dict.fromkeys("hosts host number sniHosts defaultEndpoint address source operation values issuer".split(), 0.97),
     **dict.fromkeys("servers http route destination ports protocol mode labels matchLabels rules".split(), 0.85),
+    **dict.fromkeys("attempts fixedDelay httpStatus percentage percentage.value credentialName".split(), 0.85),
     **dict.fromkeys("jwtRules jwks subsets egress endpoints resolution weight extensionProviders".split(), 0.75),
-    **dict.fromkeys("gateways trafficPolicy selector match servers.tls credentialName destination.port".split(), 0.55),
+    **dict.fromkeys("gateways trafficPolicy selector match servers.tls destination.port".split(), 0.55),
     **dict.fromkeys("exportTo workloadSelector bind sourceLabels sourceNamespace delegate targetRef".split(), 0.12),
     **dict.fromkeys("targetRefs match.gateways match.port provider network tunnel egressProxy".split(), 0.12),
     **dict.fromkeys("rootNamespace clusterDomain discoverySelectors".split(), 0.05),
 }
+
+
+def harmonised(name, drawn, pick):
+    """Values that must suit each other. Left to chance, few servers would end up terminating TLS."""
+    if name in ("servers", "ingress") and "tls" in drawn and "port" in drawn:
+        drawn["port"]["protocol"] = pick(["HTTPS", "HTTPS", "TLS"])
+        if drawn["tls"].keys() - {"mode", "httpsRedirect"}:
+            drawn["tls"]["mode"] = pick(["SIMPLE", "MUTUAL", "OPTIONAL_MUTUAL"])
+    return drawn
 
 
 def _revocation_list(pair):
@@ -103,7 +116,7 @@ def plausible(names, files=None):
     wildcards = ["*", "*.test", "*.a.test", "*.local", "*.book.svc.cluster.local"]
     apps = [{"app": name} for name in names]
     localities = ["r1", "r1/x", "r1/y/s", "r2/x"]
-    subnets = ["10.96.0.1", "240.0.0.1", "240.0.0.2", "240.0.0.0/24", "10.244.0.0/16", "fd00:96::1", "fd00::/8"]
+    subnets = ["10.96.0.2", "240.0.0.1", "240.0.0.2", "240.0.0.0/24", "10.244.0.0/16", "fd00:96::1", "fd00::/8"]
     headers = ["x-a", "x-b", "X-C", "cookie", "content-type"]
     certificate, key = map(str, files.pair) if files else ("/tls/a.crt", "/tls/a.key")
     socket = f"unix://{files.socket if files else '/run/a.sock'}"
@@ -119,7 +132,7 @@ def plausible(names, files=None):
             *external,
             *external,
             *wildcards,
-            "10.96.0.1",
+            "10.96.0.2",
             f"{names[0]}.book",
         ],
         "ServiceEntry.hosts": [*external * 4, *wildcards[1:3], services[-2]],
@@ -127,7 +140,7 @@ def plausible(names, files=None):
         "egress.hosts": ["*/*", "*/*", "./*", "book/*", "~/*", "*/*.test", f"book/{services[-2]}", "other/a.test"],
         "sniHosts hosts notHosts": [*external, *external, *wildcards[1:], services[-2]],
         "sni authority targetHost subjectAltNames": external,
-        "gateways": ["mesh", "mesh", "one", "book/one", "book/two", "istio-system/one"],
+        "gateways": ["mesh", "mesh", "mesh", "book/edge", "book/edge", "one", "book/two", "istio-system/one"],
         "subset subsets.name": VERSIONS,
         "labels": [{"version": version} for version in VERSIONS] + apps,
         "subsets.labels": [{"version": version} for version in VERSIONS],
@@ -150,7 +163,7 @@ def plausible(names, files=None):
             "MONGO",
         ],
         "tunnel.protocol": ["CONNECT", "POST"],
-        "bind": ["0.0.0.0", "127.0.0.1", "127.0.0.2", "::", "10.96.0.1", "unix://@a", socket],
+        "bind": ["0.0.0.0", "127.0.0.1", "127.0.0.2", "::", "10.96.0.2", "unix://@a", socket],
         "defaultEndpoint": ["127.0.0.1:8080", "0.0.0.0:8080", ":8080", "[::1]:8080", "[::]:8080", socket],
         "address": ["10.244.0.7", "10.244.0.8", "10.244.0.9", "fd00:244::7", "a.test", "localhost", socket],
         "addresses destinationSubnets sourceSubnet ipBlocks notIpBlocks remoteIpBlocks notRemoteIpBlocks": subnets,
@@ -179,7 +192,13 @@ def plausible(names, files=None):
         "tableSize": [101, 65537],
         "minimumRingSize": [64, 1024],
         "metricNamesForComputingUtilization": ["named_metrics.a", "cpu_utilization"],
-        "credentialName credentialNames caCertCredentialName": [*SECRETS, *SECRETS, "absent"],
+        "credentialName credentialNames caCertCredentialName": [
+            *SECRETS * 4,
+            "absent",
+            "book/one",
+            "builtin://",
+            "configmap://a",
+        ],
         " ".join(_CERTIFICATE_FIELDS): [certificate],
         "privateKey": [key],
         "caCrl": [str(files.revocations) if files else "/tls/a.crl"],

@@ -14,12 +14,12 @@ from pathlib import Path
 import yaml
 
 from controlplane.config import crds
-from controlplane.config.diagnostics import Severity
+from controlplane.config.diagnostics import Code, Severity
 from controlplane.config.kinds import KINDS
 from controlplane.model.proxy import Proxy
 from tests.lab import field_values, objects, policies
 from tests.lab.compiled import parsed
-from tests.lab.field_table import SETTINGS, SPECS
+from tests.lab.field_table import SETTINGS, SPECS, by_ending
 from tests.lab.field_values import NAMESPACES, ODD_NUMBERS, ODD_TEXTS, ODD_VALUES, PORTS, SECRETS, VERSIONS
 
 NAMES = ["a", "b", "c"]
@@ -32,7 +32,7 @@ PROXIES = [
     Proxy("a-v2", "istio-system", ("10.244.0.4",), True, _EDGE),
     Proxy("edge", "book", ("10.244.0.5", "fd00::5"), True, _EDGE, is_authenticated=True),
 ]
-_WEIGHTS = {"VirtualService": 5, "DestinationRule": 4, "Gateway": 3, "ServiceEntry": 3, "Sidecar": 0.7, SETTINGS: 0.5}
+_WEIGHTS = {"VirtualService": 5, "DestinationRule": 4, "Gateway": 3, "ServiceEntry": 3, "Sidecar": 1.5, SETTINGS: 0.5}
 _BY_TYPE = {"string": ["a", "b"], "integer": [1, 3, 10], "number": [0.5, 10], "boolean": [True, True, False]}
 _GROUPS = {kind.name: kind.group for kind in KINDS if kind.is_istio and kind.parse}
 
@@ -74,20 +74,28 @@ def places(value, schema, path):
         yield from places(value[key], inner, field)
 
 
-def _look_up(table, path, default=None):
-    return table.get(".".join(path[-2:]), table.get(path[-1], default))
-
-
 def manifest_of(kind, spec, name="one", namespace="book", created=None):
     if kind == SETTINGS:
         return policies.mesh_settings(**{"files": None, **spec})
     return objects.manifest(f"{_GROUPS[kind]}/v1", kind, name, namespace, created, spec=spec)
 
 
-def errors_in(kind, spec):
-    """Their paths, from the top of the spec."""
+def diagnosed(kind, spec, *codes):
+    """The paths, from the top of the spec, that have a diagnostic with one of these codes."""
     found = parsed(manifest_of(kind, spec)).diagnostics
-    return [each.path[2 if kind == SETTINGS else 1 :] for each in found if each.code.severity is Severity.ERROR]
+    return [each.path[2 if kind == SETTINGS else 1 :] for each in found if each.code in codes]
+
+
+def errors_in(kind, spec):
+    return diagnosed(kind, spec, *(code for code in Code if code.severity is Severity.ERROR))
+
+
+def matters(spec, place, meaning):
+    """Whether `meaning(spec)` changes without what is in this place."""
+    holder, key, _, _ = place
+    with_it, value = meaning(spec), holder.pop(key)
+    without, holder[key] = meaning(spec), value
+    return with_it != without
 
 
 class Generator:
@@ -110,7 +118,7 @@ class Generator:
         return {"namespace": self.pick(NAMESPACES), "created": created}
 
     def _value(self, schema, path):
-        kind, pool = schema.get("type"), _look_up(self._pools, path)
+        kind, pool = schema.get("type"), by_ending(self._pools, path)
         if "properties" in schema:
             return self._structure(schema, path)
         if kind == "array":
@@ -119,7 +127,7 @@ class Generator:
         if kind == "object" and pool and isinstance(pool[0], dict):
             return dict(self.pick(pool))
         if kind == "object":
-            keys = self.some(_look_up(self._keys, path, ["a", "b"]))
+            keys = self.some(by_ending(self._keys, path, ["a", "b"]))
             return {key: self._value(_inner(schema) or {}, path) for key in keys}
         types = {"string": str, "integer": int, "number": int | float, "boolean": bool}.get(kind, object)
         fitting = [each for each in pool or () if isinstance(each, types)]
@@ -129,7 +137,7 @@ class Generator:
         def chance(name):
             if name in schema.get("required", ()):
                 return 2
-            usual = _look_up(field_values.CHANCES, (*path, name), 0.3 if len(schema["properties"]) > 3 else 0.6)
+            usual = by_ending(field_values.CHANCES, (*path, name), 0.3 if len(schema["properties"]) > 3 else 0.6)
             return 1.5 if (*path, name) in self._wanted else usual if usual > 0.8 else usual * self._restraint
 
         chosen = []
@@ -138,7 +146,8 @@ class Generator:
             is_excluded = any(name in group and not group.isdisjoint(chosen) for group in field_values.ALTERNATIVES)
             if self.rng.random() < chance(name) * (0.03 if is_excluded else 1):
                 chosen += [name, *({field_values.COMPANIONS.get(name)} & schema["properties"].keys())]
-        return {name: self._value(schema["properties"][name], (*path, name)) for name in chosen}
+        drawn = {name: self._value(schema["properties"][name], (*path, name)) for name in chosen}
+        return field_values.harmonised(path[-1], drawn, self.pick) if self.rng.random() < 0.9 else drawn
 
     def _mend(self, kind, spec, error):
         """Redraw or drop what is wrong, or something around it. The parser knows the rules that span fields."""
@@ -184,15 +193,14 @@ class Generator:
                 self._wanted = set()  # They may not go together.
         return spec
 
-    def around(self, field):
-        """A small spec without errors that has this field, and the field's places in it. None if none is found."""
+    def examples(self, field, attempts=150):
+        """Specs without errors that have this field, small ones first, each with the field's first place in it."""
         kind = field[0]
-        for attempt in range(60):
-            spec = self.spec(kind, [field], restraint=attempt / 40)
+        for attempt in range(attempts):
+            spec = self.spec(kind, [field], restraint=min(attempt / 10, 1.2))
             found = [place for place in places(spec, schemas()[kind], (kind,)) if place[2] == field]
             if found and not errors_in(kind, spec):
-                return spec, found
-        return None
+                yield spec, found[0]
 
     def spoil(self, value, schema, path):
         """Replace one value or key with something odd. It is mostly of the right type, as an API server insists."""
@@ -273,8 +281,8 @@ class Generator:
 
 
 def is_missing_file(field, value):
-    """No control plane can tell whether a proxy has a file."""
-    return field[-1] in field_values.FILE_FIELDS and isinstance(value, str) and value.startswith("/")
+    """No control plane can tell whether a proxy has a file, and no test may send one to a file that is not its own."""
+    return field[-1] in field_values.FILE_FIELDS and isinstance(value, str) and value != ""
 
 
 def every_spoiling(value):
@@ -304,11 +312,26 @@ def world(files=None):
         objects.server("*", number=443, protocol="TLS", tls={"mode": "PASSTHROUGH"}),
     ]
     locality = {"topology.kubernetes.io/region": "r1", "topology.kubernetes.io/zone": "x"}
-    found = [objects.gateway("one", *servers), objects.manifest("v1", "Node", "node-a", None, labels=locality)]
+    # A server that has no route has no filter chain, and a gateway has only the clusters that it routes to.
+    for_any_server = objects.virtual_service(
+        "edge",
+        objects.route("a", port=9080),
+        objects.route("b", "v1", 80),
+        hosts=["*"],
+        gateways=["edge", "one", "two", "istio-system/one", "other/one"],
+        tcp=[objects.route("a", port=9000)],
+        tls=[objects.route("b", port=443, match=[{"sniHosts": ["*.test"]}])],
+        created="2027-01-01T00:00:00Z",
+    )
+    found = [
+        objects.gateway("edge", *servers, created="2027-01-01T00:00:00Z"),
+        for_any_server,
+        objects.manifest("v1", "Node", "node-a", None, labels=locality),
+    ]
     for number, name in enumerate(NAMES, 1):
         labels = {"app": name, "version": "v1", "meshctl.io/proxy": "sidecar"}
         found += [
-            objects.service(name, f"10.96.0.{number}", ports),
+            objects.service(name, f"10.96.0.{number + 1}", ports),
             objects.pod(f"{name}-v1", f"10.244.0.{number}", labels),
             objects.destination_rule(name, *VERSIONS, created="2027-01-01T00:00:00Z"),
         ]

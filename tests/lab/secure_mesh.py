@@ -28,10 +28,6 @@ class SecureMesh(Mesh):
     """Each pod has a service account of its own name. `shop` speaks state-of-the-world xDS, and the rest delta."""
 
     def start(self):
-        self.api = ApiServer(self.network.hub, self.folder)
-        self.api.install_crds(MANIFESTS)
-        self.api.run_endpoint_slice_controller()
-        self._applied = []
         self.add("client", 11, {"app": "client", **SIDECAR})
         self.add("reviews-v1", 21, {"app": "reviews", "version": "v1", **SIDECAR})
         self.add("shop", 41, {"app": "shop", **SIDECAR}, namespace="other")
@@ -40,11 +36,22 @@ class SecureMesh(Mesh):
         self.add("gateway", 61, edge, namespace="istio-system", proxy="gateway")
         ports = [port("http", 9080), port("tcp", 9000), port("tls", 8443), port("unnamed", 8080), port("grpc", 7070)]
         services = [service("reviews", "10.96.0.20", ports), service("legacy", "10.96.0.50")]
-        self.learn_addresses(services)
+        self.start_with(services, sotw=["shop"])
+        eventually(
+            lambda: self["client"].get("http://reviews:9080/").pod and self["client"].get("http://legacy:9080/").pod
+        )
+
+    def start_with(self, objects, sotw):
+        """Start everything, for the pods that have been added."""
+        self.api = ApiServer(self.network.hub, self.folder)
+        self.api.install_crds(MANIFESTS)
+        self.api.run_endpoint_slice_controller()
+        self._applied, self._sotw = [], sotw
+        self.learn_addresses(objects)
         namespaces = [manifest("v1", "Namespace", name, None) for name in ("book", "other", "istio-system")]
         pods = [self.pod(workload) for workload in self.workloads.values()]
         accounts = [manifest("v1", "ServiceAccount", each.name, each.namespace) for each in self.workloads.values()]
-        self.api.apply(*namespaces, manifest("v1", "Node", "node-a", None), *accounts, *services, *pods)
+        self.api.apply(*namespaces, manifest("v1", "Node", "node-a", None), *accounts, *objects, *pods)
 
         flags = ["--kubeconfig", self.api.kubeconfig, "--xds-tls", XDS_TLS, "--certificate-lifetime", "20s"]
         self.control_plane = ControlPlane(self.network.hub, self.folder, XDS, *flags)
@@ -55,9 +62,6 @@ class SecureMesh(Mesh):
             list(pool.map(self._start_envoy, self.proxies))
         for workload in self.proxies:
             workload.wait_until_ready()
-        eventually(
-            lambda: self["client"].get("http://reviews:9080/").pod and self["client"].get("http://legacy:9080/").pod
-        )
 
     def pod(self, workload):
         result = workload.manifest()
@@ -85,7 +89,7 @@ class SecureMesh(Mesh):
         token.parent.mkdir()
         token.write_text(self.token(workload))
         flags = [f"--xds-ca={self.folder}/trust/root-cert.pem", f"--xds-token={token}"]
-        workload.start_envoy(XDS_TLS, workload.name == "shop", *flags)
+        workload.start_envoy(XDS_TLS, workload.name in self._sotw, *flags)
 
     def apply(self, *manifests):
         self._applied += manifests

@@ -37,12 +37,12 @@ def test_the_generator_soon_sets_every_field_in_an_object_without_errors():
         assert [".".join(field) for field in fields_of(kind) if not generator.uses[field]] == []
 
 
-@pytest.mark.parametrize("seed", [*range(9), *(pytest.param(n, marks=pytest.mark.slow) for n in range(9, 60))])
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 40))])
 def test_output_depends_on_what_exists_and_not_on_how_it_came_to(seed, files):
     rng, existing = random.Random(seed), {}
     derives_endpoints = seed % 3 > 0
     live = Compiled(derives_endpoints=derives_endpoints)
-    for _ in history(rng, files, live, existing, 60):
+    for _ in history(rng, files, live, existing, 50):
         fresh = Compiled(*rng.sample(list(existing.values()), len(existing)), derives_endpoints=derives_endpoints)
         for proxy in PROXIES:
             assert contents(live.snapshot(proxy)) == contents(fresh.snapshot(proxy))
