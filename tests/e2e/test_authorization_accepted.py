@@ -1,10 +1,8 @@
 """Real Envoy accepts the filters of every policy and setting, however odd or large."""
 
 import json
-import subprocess
 
 import pytest
-from envoy.config.bootstrap.v3.bootstrap_pb2 import Bootstrap
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
 from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
     HttpConnectionManager,
@@ -19,7 +17,7 @@ from controlplane.render.guard import guard_cluster_resources, hold_upstream, ht
 from controlplane.translate.istio.access_logs import access_log
 from tests.lab import certificates
 from tests.lab.compiled import Compiled
-from tests.lab.components import require
+from tests.lab.envoy_validation import complaint_about, empty_bootstrap
 from tests.lab.field_values import JWKS
 from tests.lab.policies import authentication, guard_of, mesh_settings, policy, rule
 from tests.lab.random_objects import every_spoiling
@@ -27,9 +25,7 @@ from tests.lab.tokens import Signer, base64url
 
 
 def validate(folder, guards, logs=()):
-    require("envoy")
-    bootstrap = Bootstrap()
-    bootstrap.layered_runtime.layers.add(name="re2").static_layer["re2.max_program_size.error_level"] = 32768
+    bootstrap = empty_bootstrap()
     listener = bootstrap.static_resources.listeners.add(address={"socket_address": {"address": "127.0.0.1"}})
     listener.address.socket_address.port_value = 1
 
@@ -52,10 +48,7 @@ def validate(folder, guards, logs=()):
     for resource in {each for guard in guards for each in guard_cluster_resources(guard)}:
         [entry] = DiscoveryResponse.FromString(b"".join(resource.parts)).resources
         bootstrap.static_resources.clusters.append(Cluster.FromString(entry.value))
-    (folder / "bootstrap.pb").write_bytes(bootstrap.SerializeToString())
-    argv = ["envoy", "--mode", "validate", "--log-level", "error", "-c", folder / "bootstrap.pb"]
-    done = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
-    assert done.returncode == 0, done.stderr[-1500:]
+    assert complaint_about(bootstrap, folder) == ""
 
 
 def test_the_largest_values_every_kind_of_key_and_every_log_operator(tmp_path):

@@ -2,28 +2,32 @@
 
 import itertools
 import random
-import subprocess
 
 import pytest
-from envoy.config.bootstrap.v3.bootstrap_pb2 import Bootstrap
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
+from envoy.config.core.v3.config_source_pb2 import ApiConfigSource
 from envoy.config.listener.v3.listener_pb2 import Listener
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
     HttpConnectionManager,
 )
+from envoy.extensions.transport_sockets.proxy_protocol.v3.upstream_proxy_protocol_pb2 import (
+    ProxyProtocolUpstreamTransport,
+)
+from envoy.extensions.transport_sockets.tls.v3.tls_pb2 import UpstreamTlsContext
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
 from tests.lab import objects, policies
 from tests.lab.compiled import Compiled, contents, parsed
-from tests.lab.components import require
+from tests.lab.envoy_validation import complaint_about, empty_bootstrap
 from tests.lab.field_values import ODD_NUMBERS, ODD_TEXTS, Files
 from tests.lab.random_objects import Generator, fields_of, is_missing_file, manifest_of, matters, schemas, world
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
+XDS_SERVER = ApiConfigSource(api_type="GRPC", grpc_services=[{"envoy_grpc": {"cluster_name": "xds"}}])
 PROXIES = [
     Proxy("a-v1", "book", ("10.244.0.1",), is_authenticated=True),
     Proxy("edge", "book", ("10.244.0.5",), True, frozenset({("istio", "ingressgateway")}), is_authenticated=True),
@@ -62,7 +66,7 @@ class Collector:
             for (kind, _), (_, content) in contents(self._compiled.snapshot(proxy)).items()
         }
         for resource in served:
-            self.causes.setdefault(resource, f"{cause} in {spec!r:.2000}")
+            self.causes.setdefault(resource, f"{cause} in {spec!r:.1500}")
         return served
 
 
@@ -90,18 +94,33 @@ def variants(value):
         yield from [not value] if isinstance(value, bool) else ODD_TEXTS if isinstance(value, str) else ODD_NUMBERS
 
 
+def without_ads(socket):
+    """Envoy builds a bootstrap's clusters before its ADS stream, and crashes on one that wants a secret from it."""
+    if socket.typed_config.Unpack(wrapper := ProxyProtocolUpstreamTransport()):
+        without_ads(wrapper.transport_socket)
+        socket.typed_config.Pack(wrapper)
+    elif socket.typed_config.Unpack(tls := UpstreamTlsContext()):
+        common = tls.common_tls_context
+        roots = common.combined_validation_context.validation_context_sds_secret_config
+        for secret in (*common.tls_certificate_sds_secret_configs, roots):
+            if secret.name:
+                secret.sds_config.api_config_source.CopyFrom(XDS_SERVER)
+        socket.typed_config.Pack(tls)
+
+
 def bootstrap_of(resources):
-    bootstrap = Bootstrap(node={"id": "test", "cluster": "test"})
-    bootstrap.layered_runtime.layers.add(name="re2").static_layer["re2.max_program_size.error_level"] = 32768
-    bootstrap.dynamic_resources.ads_config.api_type = "GRPC"
-    bootstrap.dynamic_resources.ads_config.grpc_services.add().envoy_grpc.cluster_name = "xds"
+    bootstrap = empty_bootstrap()
+    bootstrap.dynamic_resources.ads_config.CopyFrom(XDS_SERVER)
     static = bootstrap.static_resources
     static.clusters.add(name="xds")
     for number, (kind, content) in enumerate(resources, 1):
         [entry] = DiscoveryResponse.FromString(content).resources
         if kind == CDS.name:
-            static.clusters.append(Cluster.FromString(entry.value))
-            static.clusters[-1].name = f"cluster-{number}"
+            cluster = Cluster.FromString(entry.value)
+            cluster.name = f"cluster-{number}"
+            for holder in (cluster, *cluster.transport_socket_matches):
+                without_ads(holder.transport_socket)
+            static.clusters.append(cluster)
         elif kind == EDS.name:
             static.clusters.add(name=f"endpoints-{number}").load_assignment.ParseFromString(entry.value)
         elif kind in (LDS.name, RDS.name):
@@ -119,21 +138,18 @@ def bootstrap_of(resources):
     return bootstrap
 
 
-def refusals(resources, file):
+def refusals(resources, folder):
     """Envoy stops at its first complaint, so this halves the resources until it has each one's."""
-    file.write_bytes(bootstrap_of(resources).SerializeToString())
-    argv = ["envoy", "--mode", "validate", "--log-level", "critical", "-c", file]
-    done = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode and len(resources) == 1:
-        yield resources[0], done.stderr[-500:]
-    elif done.returncode:
-        yield from refusals(resources[: len(resources) // 2], file)
-        yield from refusals(resources[len(resources) // 2 :], file)
+    complaint = complaint_about(bootstrap_of(resources), folder)
+    if complaint and len(resources) == 1:
+        yield resources[0], complaint
+    elif complaint:
+        yield from refusals(resources[: len(resources) // 2], folder)
+        yield from refusals(resources[len(resources) // 2 :], folder)
 
 
 @pytest.mark.parametrize("kind", schemas())
 def test_envoy_accepts_every_odd_value_in_every_field(kind, tmp_path):
-    require("envoy")
     files = Files(tmp_path)
     generator, collector = Generator(random.Random(0), files), Collector(kind, files)
     # A part that several places share, such as a traffic policy, is tried in its shallowest.
@@ -148,6 +164,6 @@ def test_envoy_accepts_every_odd_value_in_every_field(kind, tmp_path):
                 collector.serve(spec, f"{'.'.join(field)} = {holder[key]!r:.80}")
     resources = list(collector.causes)
     chunks = (resources[start : start + 500] for start in range(0, len(resources), 500))
-    refused = (each for chunk in chunks for each in refusals(chunk, tmp_path / "bootstrap.pb"))
-    complaints = [f"{collector.causes[resource]}\n{reason}" for resource, reason in itertools.islice(refused, 10)]
+    refused = (each for chunk in chunks for each in refusals(chunk, tmp_path))
+    complaints = [f"{collector.causes[resource]}\n{reason}" for resource, reason in itertools.islice(refused, 5)]
     assert not complaints, "\n\n".join(complaints)

@@ -103,7 +103,7 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
             DETECTION_TIMEOUT,
             guard=policy,
         )
-        for port in served
+        for port in ports
         for at in port.sockets
     ]
     secrets = tuple(secret for port in served if port.own_tls for secret in port.own_tls.secrets)
