@@ -7,11 +7,13 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.pipeline.compiler import Compiler, Outcome
 from controlplane.sources.stored import Stored
 from controlplane.status import conditions
-from controlplane.status.conditions import PROGRAMMED, Condition, Status
+from controlplane.status.conditions import Condition, Status
 from controlplane.status.record import UNREPORTED, Lag, Record, position, tag
 
 # Most changes are live sooner than this, and then cost one write and not two.
 PATIENCE_SECONDS = 1.0
+# Replicas that differ for longer than this on what objects lack are not behind one another, but of different versions.
+AGREEMENT_SECONDS = 10.0
 
 
 @dataclass(slots=True)
@@ -35,10 +37,13 @@ class Board:
     def __init__(self, compiler: Compiler) -> None:
         self.objects: dict[ObjectKey, Tracked] = {}
         self.seen: dict[str, int] = {}
+        self.obstacles = 0
         self.unsettled: dict[ObjectKey, Unsettled] = {}
         self._compiler = compiler
         self._keys: dict[str, ObjectKey] = {}
         self._records: Sequence[Record] = ()
+        self._dissenters: set[str] = set()
+        self._agreed_at: float | None = None
         self._dirty: dict[ObjectKey, None] = {}
         self._unreported: set[ObjectKey] = set()  # Those that some replica has yet to see.
         self._reminders: dict[ObjectKey, float] = {}
@@ -63,7 +68,7 @@ class Board:
         self._keys[tracked.tag] = key
         self.touch(key)
         # After a restart, what was live stays so.
-        if not before and _is_live(stored):
+        if not before and _says(stored, conditions.LIVE):
             tracked.is_surveyed = self._compiler.db.serial == 0
         if not tracked.is_surveyed:
             self.unsettled[key] = Unsettled(self.unsettled[key].since if key in self.unsettled else now)
@@ -78,7 +83,9 @@ class Board:
 
     def committed(self, outcome: Outcome, now: float) -> None:
         for located in (*outcome.appeared, *outcome.cleared):
-            self.touch(located.diagnostic.subject)
+            self.touch((diagnostic := located.diagnostic).subject)
+            if conditions.holds_back(diagnostic):
+                self.obstacles ^= int(tag(f"{diagnostic.subject} {diagnostic.code} {diagnostic.field}"), 16)
         if self._compiler.db.serial > 1:
             # The mesh's settings can change what an object means, and so can the arrival of what it lacked.
             self._unsettle((key for key in outcome.staged if key not in self.unsettled), Unsettled(now))
@@ -101,11 +108,17 @@ class Board:
                     del self.unsettled[key]
 
     def learn(self, records: Sequence[Record], now: float) -> None:
-        """Take the records of all live replicas, this one's too."""
-        if records != self._records:
+        """Take the records of all live replicas, this one's first."""
+        # One that has seen a VirtualService but not yet its Gateway takes it to affect no proxy.
+        dissenters = {record.replica for record in records if record.obstacles != records[0].obstacles}
+        if not dissenters or self._agreed_at is None:
+            self._agreed_at = now
+        elif now >= self._agreed_at + AGREEMENT_SECONDS:
+            dissenters = set()
+        if (records, dissenters) != (self._records, self._dissenters):
             tags = {name for _, name, _ in _entries(records) ^ _entries(self._records)}
             self._touch_all([*self._unreported, *filter(None, map(self._keys.get, tags))])
-            self._records = records
+            self._records, self._dissenters = records, dissenters
         due = [key for key, time in self._reminders.items() if time <= now]
         self._touch_all(due)
         for key in due:
@@ -136,7 +149,8 @@ class Board:
         diagnostics, is_used = self._compiler.diagnostics_of(key), self._compiler.value_of(key) is not None
         if not (is_used or diagnostics):
             return ()  # The mesh's settings leave its namespace out, so it is somebody else's.
-        programmed = self._programmed(key, tracked) if is_used else conditions.UNUSED
+        judged = conditions.of_diagnostics(diagnostics, is_used)
+        programmed = self._programmed(key, tracked, judged) if is_used else conditions.UNUSED
         # What an object refers to may be further down in the same `kubectl apply`.
         if programmed.reason != conditions.PENDING and not any(map(conditions.is_missing_reference, diagnostics)):
             tracked.waiting_since = None
@@ -146,25 +160,28 @@ class Board:
             if now < tracked.waiting_since + PATIENCE_SECONDS:
                 self.remind(key, tracked.waiting_since + PATIENCE_SECONDS)
                 return None
-        return (*conditions.of_diagnostics(diagnostics, is_used), programmed)
+        return (*judged, programmed)
 
-    def _programmed(self, key: ObjectKey, tracked: Tracked) -> Condition:
+    def _programmed(self, key: ObjectKey, tracked: Tracked, judged: Sequence[Condition]) -> Condition:
         lags = [record.lags[tracked.tag] for record in self._records if tracked.tag in record.lags]
         silent = [
             record.replica
             for record in self._records
-            if record.seen.get(key.kind, -1) < tracked.version or record.lags.get(tracked.tag) == UNREPORTED
+            if record.seen.get(key.kind, -1) < tracked.version
+            or record.lags.get(tracked.tag) == UNREPORTED
+            or record.replica in self._dissenters
         ]
         if silent:
             self._unreported.add(key)
         # A replica that has only just started knows nothing against an object that is live.
-        if not lags and (not silent or _is_live(tracked.stored)):
+        if not lags and (not silent or _says(tracked.stored, *judged, conditions.LIVE)):
             return conditions.LIVE
         return conditions.of_lags(lags, silent)
 
 
-def _is_live(stored: Stored) -> bool:
-    return Status(stored.status).get(PROGRAMMED, stored.generation) == conditions.LIVE
+def _says(stored: Stored, *expected: Condition) -> bool:
+    status = Status(stored.status)
+    return all(status.get(each.type, stored.generation) == each for each in expected)
 
 
 def _entries(records: Iterable[Record]) -> set[tuple[str, str, Lag]]:

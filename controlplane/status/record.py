@@ -30,6 +30,7 @@ class Record(Value, frozen=True):
     replica: str
     seen: dict[str, int] = {}
     lags: dict[str, Lag] = {}  # By `tag`.
+    obstacles: int = 0  # A checksum of the diagnostics that keep parts of objects from proxies.
 
 
 class _Encoded(Value, frozen=True):
@@ -37,6 +38,7 @@ class _Encoded(Value, frozen=True):
     beat: str
     seen: dict[str, int]
     lags: list[tuple[str, Lag]] = []
+    obstacles: int = 0
 
 
 def tag(name: ObjectKey | str) -> str:
@@ -56,7 +58,8 @@ def encode(record: Record, beat: str) -> str:
         sharing.setdefault(lag, []).append(name)
     lags = [(" ".join(names), lag) for lag, names in sharing.items()]
     for each in (lags, _without_detail(lags)):
-        if len(text := msgspec.json.encode(_Encoded(record.replica, beat, record.seen, each))) <= MAX_RECORD_BYTES:
+        text = msgspec.json.encode(_Encoded(record.replica, beat, record.seen, each, record.obstacles))
+        if len(text) <= MAX_RECORD_BYTES:
             return text.decode()
     return msgspec.json.encode(_Encoded(record.replica, beat, {})).decode()
 
@@ -71,4 +74,5 @@ def decode(text: str) -> Record:
         encoded = msgspec.json.decode(text, type=_Encoded)
     except msgspec.DecodeError:
         return Record("unknown")
-    return Record(encoded.replica, encoded.seen, {name: lag for names, lag in encoded.lags for name in names.split()})
+    lags = {name: lag for names, lag in encoded.lags for name in names.split()}
+    return Record(encoded.replica, encoded.seen, lags, encoded.obstacles)

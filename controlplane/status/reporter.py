@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 from controlplane.config.diagnostics import ObjectKey
@@ -15,6 +16,8 @@ from controlplane.status.record import UNREPORTED, Lag, Record
 from controlplane.status.roster import Roster
 from controlplane.status.survey import Connected, Survey
 from controlplane.status.writer import Writer
+
+log = logging.getLogger(__name__)
 
 # Proxies that lost a control plane try again within this long. Until then, having none that lag means nothing.
 START_SECONDS = 3.0
@@ -77,53 +80,56 @@ class Reporter:
         await self._commits.ready.wait()
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._keep_writing())
+                tasks.create_task(_repeat(self._write))
                 started_by = self._loop.time() + START_SECONDS
                 while self._loop.time() < started_by:
                     await self._roster.exchange(Record(self._roster.replica))
                     await asyncio.sleep(IDLE_SECONDS)
-                while True:
-                    await self._report()
-                    await self._rest()
+                await _repeat(self._report)
         finally:
             await self._roster.leave()
 
     async def _report(self) -> None:
         await self._lull()
         self._changed.clear()
-        board, started = self._board, time.thread_time()
-        seen, uncommitted = dict(board.seen), self._commits.uncommitted()
+        board, uncommitted = self._board, self._commits.uncommitted()
+        seen, obstacles = dict(board.seen), board.obstacles
         unsettled = {key: change for key, change in board.unsettled.items() if key not in uncommitted}
-        lags = await self._survey(unsettled) | dict.fromkeys(uncommitted, UNREPORTED)
+        lags, spent = await self._survey(unsettled)
+        lags |= dict.fromkeys(uncommitted, UNREPORTED)
         tagged = {board.objects[key].tag: lag for key, lag in lags.items() if key in board.objects}
-        record, spent = Record(self._roster.replica, seen, tagged), time.thread_time() - started
+        record = Record(self._roster.replica, seen, tagged, obstacles)
         if (others := await self._roster.exchange(record)) is not None:
             board.learn([record, *others], self._loop.time())
             board.surveyed(unsettled, lags)
             self._may_write.set()
         await asyncio.sleep(min(10 * spent, IDLE_SECONDS))  # However large the mesh, surveys take little of our time.
+        await self._rest()
 
-    async def _survey(self, unsettled: Mapping[ObjectKey, Unsettled]) -> dict[ObjectKey, Lag]:
+    async def _survey(self, unsettled: Mapping[ObjectKey, Unsettled]) -> tuple[dict[ObjectKey, Lag], float]:
+        """Also returns the seconds that it took, without the pauses."""
+        started = time.thread_time()
         survey = Survey(self._commits.compiler, unsettled, self._loop.time())
         connections = [each for each in self._streams.connections() if not each.progress.is_settled]
         for number, connected in enumerate(connections, 1):
             survey.add(connected)
             if number % PROXIES_AT_ONCE == 0:
+                paused = time.thread_time()
                 await asyncio.sleep(0)
-        return survey.lags(self._board.objects)
+                started += time.thread_time() - paused
+        return survey.lags(self._board.objects), time.thread_time() - started
 
     async def _rest(self) -> None:
         is_eager = self._loop.time() < self._changed_at + EAGER_SECONDS and self._board.is_waiting
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._changed.wait(), 2 * LULL_SECONDS if is_eager else IDLE_SECONDS)
 
-    async def _keep_writing(self) -> None:
-        while True:
-            await self._may_write.wait()
-            self._may_write.clear()
-            while self._roster.is_writer and (count := await self._writer.write_batch()):
-                await asyncio.sleep(count / WRITES_PER_SECOND)
-                await self._lull()
+    async def _write(self) -> None:
+        await self._may_write.wait()
+        self._may_write.clear()
+        while self._roster.is_writer and (count := await self._writer.write_batch()):
+            await asyncio.sleep(count / WRITES_PER_SECOND)
+            await self._lull()
 
     async def _lull(self) -> None:
         """Wait until no push is under way, or has been for too long."""
@@ -131,3 +137,12 @@ class Reporter:
         while before != self._streams.activity and self._loop.time() < deadline:
             before = self._streams.activity
             await asyncio.sleep(LULL_SECONDS)
+
+
+async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await step()
+        except Exception:  # Proxies must be served whatever goes wrong here.
+            log.exception("a bug raised while reporting status")
+            await asyncio.sleep(IDLE_SECONDS)

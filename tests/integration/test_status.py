@@ -70,7 +70,9 @@ def _replicas(_cluster, tmp_path_factory):
     replicas.second.process.terminate()
     assert replicas.second.process.wait() == 0
     assert len(replicas.roster()) == 1
-    assert replicas.second.events(level="warning", message="cannot write status; retrying") == []
+    for message in ("cannot write status; retrying", "a bug raised while reporting status"):
+        assert replicas.second.events(message=message) == []
+    assert not [event for event in replicas.first.events() if "traceback" in event]
 
 
 @pytest.fixture

@@ -3,12 +3,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import KINDS
 from controlplane.model.proxy import Proxy
 from controlplane.sources.stored import stored
-from controlplane.status.board import PATIENCE_SECONDS, Board
+from controlplane.status.board import AGREEMENT_SECONDS, PATIENCE_SECONDS, Board
 from controlplane.status.conditions import LIVE, PROGRAMMED, Status
 from controlplane.status.record import MAX_RECORD_BYTES, UNREPORTED, Lag, Record, decode, encode, tag
 from controlplane.status.survey import CONNECTING_SECONDS, Survey
@@ -81,7 +82,10 @@ class Replica:
             for client in self.clients:
                 survey.add(client)
             lags = survey.lags(self.board.objects)
-            self.board.learn([Record("own", dict(self.board.seen), {tag(k): v for k, v in lags.items()}), *others], 0)
+            self.record = Record(
+                "own", dict(self.board.seen), {tag(k): v for k, v in lags.items()}, self.board.obstacles
+            )
+            self.board.learn([self.record, *others], self.now)
             self.board.surveyed(unsettled, lags)
             self.board.conditions(key, self.now - PATIENCE_SECONDS)
         return self.board.conditions(key, self.now)
@@ -159,6 +163,17 @@ def test_every_replica_must_have_seen_the_edit_and_have_nothing_against_it(repli
     assert replica.programmed(key, Record("other", {key.kind: 1}, {tag(key): UNREPORTED})) == unreported
     assert replica.programmed(key, Record("other", {key.kind: 1}, {tag(key): Lag(1, ("far",))})) == "far"
     assert replica.programmed(key, Record("other", {key.kind: 1})) is True
+
+
+def test_a_replica_that_has_yet_to_see_what_an_object_refers_to_cannot_vouch_for_it(replica):
+    key = replica.apply(virtual_service("edge", route("reviews"), hosts=["shop.test"], gateways=["front"]))
+    assert replica.programmed(key) is True
+    behind = decode(encode(replace(replica.record, replica="other"), "beat"))
+    replica.apply(gateway("front"))
+    assert replica.programmed(key, behind) == "the replica other has not reported on it"
+    assert replica.programmed(key, replica.record) is True
+    replica.now += AGREEMENT_SECONDS
+    assert replica.programmed(key, behind) is True
 
 
 def test_an_object_that_the_compiler_is_not_given_gets_no_conditions(replica):
