@@ -54,11 +54,16 @@ class Driver:
 ON_V1 = (destination_rule("reviews", "v1"), pinned("v1"))
 WILDCARD = destination_rule("all", "v1", host="*.book.svc.cluster.local")
 ELSEWHERE = destination_rule("theirs", "v2", host=REVIEWS, namespace="other")
+ENTRY = istio("ServiceEntry", "api", hosts=["api.test"], ports=[{"name": "http", "number": 80}], resolution="DNS")
 CHANGES = {
     "add a subset": (ON_V1, [destination_rule("reviews", "v1", "v2"), pinned("v2")]),
     "delete a subset": ([destination_rule("reviews", "v1", "v2"), pinned("v2")], ON_V1),
     "swap": (ON_V1, [destination_rule("reviews", "v2"), pinned("v2")]),
     "swap for TCP": ([ON_V1[0], over_tcp("v1")], [destination_rule("reviews", "v2"), over_tcp("v2")]),
+    "swap for a ServiceEntry": (
+        [ENTRY, destination_rule("api", "v1", host="api.test"), pinned("v1", "api.test")],
+        [destination_rule("api", "v2", host="api.test"), pinned("v2", "api.test")],
+    ),
     "add both objects": ([], ON_V1),
     "delete both objects": (ON_V1, list(map(deleted, ON_V1))),
     "delete the rule": (ON_V1, [deleted(ON_V1[0]), pinned(None)]),
@@ -105,6 +110,13 @@ def test_in_any_order_no_route_loses_its_subset_and_the_last_part_ends_the_hold(
         assert driver.hold.deadline is None
     assert was_held
     assert len(Driver(*before).apply(*edits)) == len(edits)
+
+
+@pytest.mark.parametrize("limit", [{"exportTo": ["."]}, {"workloadSelector": {"matchLabels": {"app": "client"}}}])
+def test_a_swap_is_one_change_even_if_only_some_proxies_have_either_subset(limit):
+    for first, second in itertools.permutations([destination_rule("reviews", "v2", **limit), pinned("v2")]):
+        driver = Driver(destination_rule("reviews", "v1", **limit), pinned("v1"))
+        assert (driver.apply(first), driver.apply(second)) == (set(), {"dr/reviews", "vs/reviews"})
 
 
 @pytest.mark.parametrize("edit", [pinned("v2"), destination_rule("reviews", "v2"), deleted(ON_V1[0])])

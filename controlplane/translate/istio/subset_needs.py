@@ -2,26 +2,38 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
 from controlplane.model.scope import PUBLIC
+from controlplane.model.value import Labels
 from controlplane.translate.istio.precedence import destination_rules
 from controlplane.translate.istio.registry import resolve
 from controlplane.translate.istio.scope import namespace_scope
 from controlplane.translate.tables import DESTINATION_RULES, VIRTUAL_SERVICES
 
-_RULE_NAMESPACES = Index(
-    DESTINATION_RULES, lambda rule: [("*" if rule.host.startswith("*") else rule.host, rule.meta.namespace)]
-)
+
+class Viewer(NamedTuple):
+    """The proxies in a namespace that have these labels. No namespace stands for all with no rule of their own."""
+
+    namespace: str = ""
+    labels: Labels = frozenset()
 
 
 class Need(NamedTuple):
-    """Proxies in `namespace` route to this subset. An empty one stands for those with no rule of their own."""
-
-    namespace: str
+    viewer: Viewer
     host: str
     subset: str
+
+
+_RULE_VIEWERS = Index(
+    DESTINATION_RULES,
+    lambda rule: [
+        ("*" if rule.host.startswith("*") else rule.host, Viewer(rule.meta.namespace, rule.selector or frozenset()))
+    ],
+)
 
 
 @query
@@ -32,19 +44,19 @@ def subset_needs(db: Database, key: ObjectKey) -> dict[Need, bool]:
         return {}
     needs = {}
     for host, subset in {(to.host, to.subset) for to in rules.destinations() if to.subset}:
-        for namespace in _viewers(db, rules, host):
-            scope = namespace_scope(db, namespace)
+        for viewer in _viewers(db, rules, host):
+            scope = replace(namespace_scope(db, viewer.namespace), labels=viewer.labels)
             if service := resolve(db, scope, host):
                 merged = destination_rules(db, scope, service)
                 is_met = any(each.name == subset for rule in merged for each in rule.subsets)
-                needs[Need(namespace, service.host, subset)] = is_met
+                needs[Need(viewer, service.host, subset)] = is_met
     return needs
 
 
-def _viewers(db: Database, rules: VirtualService, host: str) -> frozenset[str]:
-    """Of the namespaces that obey these rules, enough to stand for every set of subsets that the host has."""
-    if rules.visibility.namespaces is not None:
-        return rules.visibility.namespaces
+def _viewers(db: Database, rules: VirtualService, host: str) -> set[Viewer]:
+    """Of the proxies that obey these rules, enough to stand for every set of subsets that the host has."""
     service = resolve(db, PUBLIC, host)
-    with_rules = (*db.find(_RULE_NAMESPACES, service.host if service else host), *db.find(_RULE_NAMESPACES, "*"))
-    return frozenset((PUBLIC.namespace, rules.meta.namespace, *with_rules))
+    with_rules = (*db.find(_RULE_VIEWERS, service.host if service else host), *db.find(_RULE_VIEWERS, "*"))
+    named = rules.visibility.namespaces
+    plain = map(Viewer, ("", rules.meta.namespace) if named is None else named)
+    return {*plain, *(viewer for viewer in with_rules if rules.visibility.includes(viewer.namespace))}
