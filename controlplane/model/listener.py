@@ -101,6 +101,11 @@ def any_address(ipv6: bool) -> tuple[str, ...]:
     return ("0.0.0.0", "::") if ipv6 else ("0.0.0.0",)
 
 
+def sidecar_listener_name(address: str, port: int, has_socket: bool) -> str:
+    """Envoy crashes if a listener that had no socket is updated to have one, so the two never share a name."""
+    return address if is_socket_path(address) else f"{'socket_' if has_socket else ''}{address or '0.0.0.0'}_{port}"
+
+
 def can_bind(address: str, own_addresses: tuple[str, ...]) -> bool:
     """Whether a proxy with these addresses can listen there. Nothing stands for all of them."""
     is_local = is_loopback(address) and (not is_ipv6(address) or any(map(is_ipv6, own_addresses)))

@@ -311,7 +311,6 @@ def world(files=None):
         objects.server("*", number=9000, protocol="TCP"),
         objects.server("*", number=443, protocol="TLS", tls={"mode": "PASSTHROUGH"}),
     ]
-    locality = {"topology.kubernetes.io/region": "r1", "topology.kubernetes.io/zone": "x"}
     # A server that has no route has no filter chain, and a gateway has only the clusters that it routes to.
     for_any_server = objects.virtual_service(
         "edge",
@@ -326,13 +325,17 @@ def world(files=None):
     found = [
         objects.gateway("edge", *servers, created="2027-01-01T00:00:00Z"),
         for_any_server,
-        objects.manifest("v1", "Node", "node-a", None, labels=locality),
     ]
+    for node, region, zone in (("node-a", "r1", "x"), ("node-b", "r1", "y"), ("node-c", "r2", "x")):
+        labels = {"topology.kubernetes.io/region": region, "topology.kubernetes.io/zone": zone}
+        found.append(objects.manifest("v1", "Node", node, None, labels=labels))
     for number, name in enumerate(NAMES, 1):
         labels = {"app": name, "version": "v1", "meshctl.io/proxy": "sidecar"}
         found += [
             objects.service(name, f"10.96.0.{number + 1}", ports),
             objects.pod(f"{name}-v1", f"10.244.0.{number}", labels),
+            objects.pod(f"{name}-v2", f"10.244.1.{number}", labels | {"version": "v2"}, node="node-b"),
+            objects.pod(f"{name}-far", f"10.244.2.{number}", {"app": name, "version": "v1"}, node="node-c"),
             objects.destination_rule(name, *VERSIONS, created="2027-01-01T00:00:00Z"),
         ]
     return found + [objects.secret(name, files.secret_entries(), "book") for name in SECRETS if files]

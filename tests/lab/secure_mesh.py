@@ -51,7 +51,7 @@ class SecureMesh(Mesh):
         namespaces = [manifest("v1", "Namespace", name, None) for name in ("book", "other", "istio-system")]
         pods = [self.pod(workload) for workload in self.workloads.values()]
         accounts = [manifest("v1", "ServiceAccount", each.name, each.namespace) for each in self.workloads.values()]
-        self.api.apply(*namespaces, manifest("v1", "Node", "node-a", None), *accounts, *objects, *pods)
+        self.api.apply(*namespaces, manifest("v1", "Node", "node-a", None), *accounts, *pods, *objects)
 
         flags = ["--kubeconfig", self.api.kubeconfig, "--xds-tls", XDS_TLS, "--certificate-lifetime", "20s"]
         self.control_plane = ControlPlane(self.network.hub, self.folder, XDS, *flags)

@@ -17,6 +17,7 @@ from controlplane.model.listener import (
     Role,
     TcpProxy,
     any_address,
+    sidecar_listener_name,
 )
 from controlplane.model.names import (
     BLACK_HOLE_CLUSTER,
@@ -95,7 +96,7 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
     )
     sockets = [
         Listener(
-            f"{at}_{port.number}",
+            sidecar_listener_name(at, port.number or 0, has_socket=True),
             Role.INBOUND_SOCKET,
             (at,),
             port.number or 0,

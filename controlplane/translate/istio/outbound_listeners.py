@@ -18,6 +18,7 @@ from controlplane.model.listener import (
     Role,
     TcpProxy,
     any_address,
+    sidecar_listener_name,
 )
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER, is_ipv6, is_socket_path
 from controlplane.model.scope import Scope
@@ -96,7 +97,7 @@ def _listener(
     chains = (Chain("http", HttpProxy(table)),) if is_only_http else tuple(_chains(table, branches, unclaimed))
     timeout = DETECTION_TIMEOUT if not may_wait and any(each.protocol is Protocol.DETECTED for each in claims) else None
     role = Role.OUTBOUND_SOCKET if egress.has_socket else Role.OUTBOUND
-    name = address if is_socket_path(address) else f"{address or '0.0.0.0'}_{port}"
+    name = sidecar_listener_name(address, port, egress.has_socket)
     return Listener(name, role, (address,) if address else any_address(ipv6), port, chains, timeout)
 
 
