@@ -54,6 +54,10 @@ def _rule_name(meta: Meta, position: int) -> str:
     return f"ns[{meta.namespace}]-policy[{meta.name}]-rule[{position}]"
 
 
+def rule_position(rule: Rule) -> int:
+    return int(rule.name.rpartition("[")[2].rstrip("]"))
+
+
 def _rules(spec: AuthorizationPolicySpec, meta: Meta, consequence: str, report: Report) -> Rules:
     if "rules" in spec.broken and not spec.rules:
         return () if spec.action == "ALLOW" else (Rule(_rule_name(meta, 0)),)

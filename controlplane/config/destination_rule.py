@@ -1,8 +1,9 @@
 """DestinationRule."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.scalars import DnsLabel, ExportTo, HostPattern, Selector
 from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, Spec, decode
@@ -25,6 +26,14 @@ class DestinationRule(Value, frozen=True):
     subsets: tuple[Subset, ...]
     # The callers that it is for, all in its own namespace. None is all that it is visible to.
     selector: Labels | None = None
+
+    def policies(self) -> Iterator[tuple[FieldPath, str, TrafficPolicy]]:
+        """Each that is written, with where it is and the name of its subset."""
+        if self.policy:
+            yield ("spec", "trafficPolicy"), "", self.policy
+        for subset in self.subsets:
+            if subset.policy:
+                yield ("spec", "subsets", subset.position, "trafficPolicy"), subset.name, subset.policy
 
 
 class _WorkloadSelector(Spec, frozen=True):

@@ -45,6 +45,7 @@ class Code(StrEnum):
     MISSING_DELEGATE = "MissingDelegate"
     RESERVED_PORT = "ReservedPort"
     NO_PODS = "NoPods"
+    EMPTY_SUBSET = "EmptySubset"
     SHADOWED_RULE = "ShadowedRule"
     SERVICE_PORT_IN_POLICY = "ServicePortInPolicy"
     DENIES_TCP = "DeniesTcp"
@@ -52,7 +53,7 @@ class Code(StrEnum):
 
     @property
     def severity(self) -> Severity:
-        if self is Code.UNRELATED_KIND:
+        if self in (Code.UNRELATED_KIND, Code.EMPTY_SUBSET):
             return Severity.INFO
         return Severity.ERROR if self.startswith("Invalid") else Severity.WARNING
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from controlplane.config.connection_pool import ConnectionPoolSpec, connection_pool
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.imports import ImportedHost, Imports
 from controlplane.config.meta import Meta, WorkloadSelector
 from controlplane.config.outbound_policy import OutboundPolicy, OutboundPolicySpec, outbound_policy
@@ -58,12 +58,16 @@ class Ingress(Value, frozen=True):
     credential: Credential | None
 
 
+WrittenHost = tuple[FieldPath, ImportedHost]
+
+
 class Sidecar(Value, frozen=True):
     """None is a part that is not written."""
 
     meta: Meta
     selector: Labels
     egress: tuple[Egress, ...] | None
+    hosts: tuple[WrittenHost, ...]
     ingress: tuple[Ingress, ...]
     inbound_pool: ConnectionPool | None
     outbound_policy: OutboundPolicy | None
@@ -209,6 +213,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Sidecar | None:
         meta=meta,
         selector=frozenset(spec.workload_selector.labels.items()),
         egress=tuple(_egress(spec.egress, report)) if spec.egress else None,
+        hosts=tuple((each.at("hosts"), host) for each in spec.egress for host in each.hosts),
         ingress=tuple(_ingress(spec.ingress, report)),
         inbound_pool=connection_pool(spec.inbound_connection_pool) if spec.inbound_connection_pool else None,
         outbound_policy=outbound_policy(policy, meta, report) if policy else None,

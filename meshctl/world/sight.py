@@ -13,7 +13,7 @@ from meshctl.world.raw import group_and_kind, text_at
 # Whatever namespace these are written in, they can apply in another.
 _EXPORTED = ("ServiceEntry",)
 # These are often kept apart from an application's rules, so the presence of its rules says nothing of them.
-_KEPT_APART = ("Service", "Pod", "Secret", "ConfigMap")
+_KEPT_APART = ("Service", "ServiceEntry", "Pod", "Secret", "ConfigMap")
 
 
 class Sight(Protocol):

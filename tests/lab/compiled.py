@@ -72,5 +72,10 @@ class Compiled:
         sockets = (member.endpoint.address.socket_address for member in members)
         return [f"{socket.address}:{socket.port_value}" for socket in sockets]
 
+    def diagnostics(self):
+        """Without those that say that a selector picks nothing, as most tests have no need of pods."""
+        found = (each.diagnostic for each in self.compiler.diagnostics())
+        return [each for each in found if each.code not in ("NoPods", "EmptySubset")]
+
     def problems(self):
-        return [(each.diagnostic.code, each.diagnostic.field) for each in self.compiler.diagnostics()]
+        return [(each.code, each.field) for each in self.diagnostics()]

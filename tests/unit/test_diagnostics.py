@@ -15,6 +15,7 @@ from tests.lab.objects import (
     gateway,
     istio,
     manifest,
+    pod,
     port,
     route,
     server,
@@ -24,7 +25,8 @@ from tests.lab.objects import (
 )
 
 ROOT = Path(__file__).parents[2]
-BASE = [service("a", "10.96.0.1"), destination_rule("a", "v1"), gateway("front", server("*.test"))]
+POD = pod("a-1", "10.0.0.1", {"app": "a", "version": "v1", "istio": "ingressgateway"})
+BASE = [POD, service("a", "10.96.0.1"), destination_rule("a", "v1"), gateway("front", server("*.test"))]
 RULE = "spec.http[0]"
 
 
@@ -110,7 +112,7 @@ def test_working_config_is_quiet():
 
 
 def test_a_diagnostic_comes_and_goes_with_other_objects():
-    compiled = Compiled(service("a"), virtual_service("a", route("a", "v1")))
+    compiled = Compiled(POD, service("a"), virtual_service("a", route("a", "v1")))
     outcome = compiled.apply(destination_rule("a", "v1"))
     assert ([each.diagnostic.code for each in outcome.cleared], outcome.appeared) == (["MissingSubset"], [])
     [conflict] = compiled.apply(virtual_service("z", route("a"), hosts=["a"])).appeared
@@ -120,7 +122,7 @@ def test_a_diagnostic_comes_and_goes_with_other_objects():
 
 def test_a_subset_that_only_the_rules_own_namespace_has_is_reported():
     host = "a.book.svc.cluster.local"
-    rules = destination_rule("a", "v1", host=host, namespace="team"), service("a")
+    rules = destination_rule("a", "v1", host=host, namespace="team"), service("a"), POD
     everywhere = virtual_service("a", route(host, "v1"), hosts=[host], namespace="team")
     assert Compiled(*rules, everywhere).problems() == [("MissingSubset", f"{RULE}.route[0].destination.subset")]
     private = virtual_service("a", route(host, "v1"), hosts=[host], namespace="team", exportTo=["."])

@@ -15,8 +15,7 @@ BACKEND = service("a", "10.96.0.1", [port("tcp", 9000)])
 
 
 def said(compiled):
-    found = (each.diagnostic for each in compiled.compiler.diagnostics())
-    return [(each.subject.name, each.code, each.field, each.message) for each in found]
+    return [(each.subject.name, each.code, each.field, each.message) for each in compiled.diagnostics()]
 
 
 def chains(compiled):

@@ -131,7 +131,7 @@ def test_a_server_that_loses_its_port_or_its_host_to_an_older_one_is_reported(ma
         EDGE, first, second, gateway("third", server("*", number=443)), *(secret(n, make(n).entries()) for n in "ab")
     )
     assert compiled.names(SDS, VERIFIED_GATEWAY) == {"kubernetes://a"}
-    assert [(each.diagnostic.subject.name, each.diagnostic.code) for each in compiled.compiler.diagnostics()] == [
+    assert [(each.subject.name, each.code) for each in compiled.diagnostics()] == [
         ("second", "Conflict"),
         ("third", "Conflict"),
     ]

@@ -4,7 +4,7 @@ import ipaddress
 
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Report
 from controlplane.config.gateway import Gateway, Server, Traffic
-from controlplane.config.server_tls import SecretName
+from controlplane.config.server_tls import Credential, SecretName
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
 from controlplane.model.names import is_server_name, is_socket_path
@@ -21,13 +21,13 @@ def _all_sites(db: Database) -> frozenset[Site]:
     return frozenset(site_of(db, pod) for pod in db.find(_GATEWAY_PODS, None))
 
 
-def _sites(db: Database, gateway: Gateway) -> list[Site]:
+def gateway_sites(db: Database, gateway: Gateway) -> list[Site]:
     return [site for site in _all_sites(db) if gateway.selector <= site.labels]
 
 
-def _sites_or_likely(db: Database, gateway: Gateway) -> list[Site]:
+def sites_or_likely(db: Database, gateway: Gateway) -> list[Site]:
     """With no pod in sight, the selector says what any that comes will be like."""
-    return _sites(db, gateway) or [Site(gateway.meta.namespace, gateway.selector)]
+    return gateway_sites(db, gateway) or [Site(gateway.meta.namespace, gateway.selector)]
 
 
 def _lost_name(lost: Claim, owner: Claim) -> Diagnostic:
@@ -62,7 +62,7 @@ def _conflicts(db: Database, site: Site) -> dict[ObjectKey, list[Diagnostic]]:
 
 
 def _report_conflicts(db: Database, gateways: list[Gateway], report: Report) -> None:
-    sites = {site for gateway in gateways for site in _sites_or_likely(db, gateway)}
+    sites = {site for gateway in gateways for site in sites_or_likely(db, gateway)}
     found = {each for site in sites for each in _conflicts(db, site).get(report.subject, ())}
     report.diagnostics += sorted(found, key=lambda each: (each.field, each.message))
 
@@ -77,25 +77,26 @@ def _check_socket(server: Server, sites: list[Site], report: Report) -> None:
         report.add(Code.NO_EFFECT, (*path, "bind"), message)
 
 
+def absent_secrets(credential: Credential, namespace: str, problem: str) -> list[ObjectKey]:
+    names = (each.name for each in (*credential.certificates, credential.roots) if isinstance(each, SecretName))
+    return [key for name in names if problem == f"there is no {(key := ObjectKey('Secret', namespace, name))}"]
+
+
 def _check_secrets(db: Database, server: Server, namespace: str, report: Report) -> None:
     if server.credential:
         found = termination(db, namespace, server.credential)
         path = ("spec", "servers", server.position, "tls", server.credential_field)
         cost = "the other certificate is used" if found.tls else "the server is left out"
-        names = [
-            each for each in (*server.credential.certificates, server.credential.roots) if isinstance(each, SecretName)
-        ]
-        keys = [ObjectKey("Secret", namespace, each.name) for each in names]
         for problem in found.problems:
             hint = "the Secret belongs in the namespace of the gateway's pods"
-            absent = [key for key in keys if problem == f"there is no {key}"]
+            absent = absent_secrets(server.credential, namespace, problem)
             report.add(Code.MISSING_SECRET, path, f"{problem}; {cost}", hint, absent)
 
 
 def check_servers(db: Database, gateway: Gateway, report: Report) -> None:
-    namespaces = sorted({site.namespace for site in _sites(db, gateway)})
+    namespaces = sorted({site.namespace for site in gateway_sites(db, gateway)})
     for server in gateway.servers:
-        _check_socket(server, _sites_or_likely(db, gateway), report)
+        _check_socket(server, sites_or_likely(db, gateway), report)
         for namespace in namespaces:
             _check_secrets(db, server, namespace, report)
     _report_conflicts(db, [gateway], report)

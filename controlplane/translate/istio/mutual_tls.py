@@ -1,6 +1,5 @@
 """Which connections between sidecars use mutual TLS."""
 
-from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import oldest_first
 from controlplane.config.peer_authentication import Mode, PeerAuthentication
 from controlplane.config.pod import Pod
@@ -48,13 +47,7 @@ def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
     return modes
 
 
-def check_peer_authentication(db: Database, policy: PeerAuthentication, report: Report) -> None:
-    first = next(other for other in policies_in(db, policy.meta.namespace) if other.selector == policy.selector)
-    if first != policy and not policy.is_unclear:
-        report.add(Code.CONFLICT, ("spec",), f"{first.meta.key} is for the same workloads, and is used instead")
-
-
-def _passes_through_sidecar(db: Database, workload: Pod | WorkloadEntry, port: int) -> bool:
+def passes_through_sidecar(db: Database, workload: Pod | WorkloadEntry, port: int) -> bool:
     if not workload.has_sidecar or isinstance(workload, WorkloadEntry) or workload.captures(port):
         return workload.has_sidecar
     sidecar = sidecar_for(db, workload.key.namespace, workload.labels)
@@ -62,7 +55,7 @@ def _passes_through_sidecar(db: Database, workload: Pod | WorkloadEntry, port: i
 
 
 def accepts_mutual_tls(db: Database, workload: Pod | WorkloadEntry | None, port: int) -> bool:
-    if workload is None or not _passes_through_sidecar(db, workload, port):
+    if workload is None or not passes_through_sidecar(db, workload, port):
         return False
     return peer_modes(db, workload.key.namespace, workload.labels).on(port) != "DISABLE"
 

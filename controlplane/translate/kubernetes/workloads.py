@@ -8,6 +8,7 @@ from controlplane.config.pod import Pod
 from controlplane.config.service import Service, ServicePort
 from controlplane.incremental import Database, Index, query
 from controlplane.model.proxy import PodIdentity, Proxy
+from controlplane.model.value import Labels
 from controlplane.translate.tables import PODS, SERVICE_ENTRIES, SERVICES
 
 # A pod has all of a selector's labels or it is not selected, so filing under any one of them is enough.
@@ -43,16 +44,18 @@ def proxy_with(db: Database, identity: PodIdentity) -> Proxy | None:
     return Proxy(identity.name, identity.namespace, pod.addresses, pod.is_gateway, is_authenticated=True)
 
 
+def services_selecting(db: Database, namespace: str, labels: Labels) -> list[Service]:
+    """The oldest Service comes first, and ServiceEntries last."""
+    services = oldest_first(service for label in labels for service in db.find(_BY_SELECTOR, (namespace, label)))
+    filed = (entry for label in (None, *labels) for entry in db.find(_ENTRIES_BY_SELECTOR, (namespace, label)))
+    entries = (entry for entry in oldest_first(filed) if labels.issuperset(entry.selector or ()))
+    return [each for each in services if each.selector <= labels] + [each for one in entries for each in one.services]
+
+
 def exposed_ports(db: Database, pod: Pod) -> list[ExposedPort]:
-    """The oldest Service's ports come first, and ServiceEntries' last."""
-    namespace, labels = pod.key.namespace, (None, *pod.labels)
-    services = oldest_first(service for label in pod.labels for service in db.find(_BY_SELECTOR, (namespace, label)))
-    entries = oldest_first(entry for label in labels for entry in db.find(_ENTRIES_BY_SELECTOR, (namespace, label)))
-    selecting = [service for service in services if service.selector <= pod.labels]
-    selecting += [each for entry in entries if pod.labels.issuperset(entry.selector or ()) for each in entry.services]
     return [
         ExposedPort(service, port, target)
-        for service in selecting
+        for service in services_selecting(db, pod.key.namespace, pod.labels)
         for port in service.ports
         if (target := pod.resolve(port.target))
     ]
