@@ -193,8 +193,18 @@ def test_what_istio_writes_stays_and_no_status_write_compiles_anything(replicas)
     assert replicas.is_programmed("vs/reviews", seconds=30)
     written = replicas.read("vs/reviews")["status"]
     assert written | {"conditions": written["conditions"][3:]} == status
-    eventually(lambda: counts("status_writes_total") == [writes[0], writes[1] + 1])
+    assert counts("status_writes_total")[0] == writes[0]
+    eventually(lambda: counts("status_writes_total")[1] - writes[1] in (1, 2))  # The first may be counted late.
     assert counts("commit_seconds_count") == commits
+
+
+def test_authenticated_proxies_are_awaited_too(secure_mesh):
+    site, server_side = Site(secure_mesh.api), secure_mesh["reviews-v1"]
+    with frozen(server_side.envoy):
+        secure_mesh.apply(security("PeerAuthentication", "strict", mtls={"mode": "STRICT"}))
+        lagging = "reviews-v1.book has not acknowledged"
+        eventually(lambda: lagging in site.meshctl("wait", "-n", "book", "pa/strict", "--timeout=0").err)
+    assert site.meshctl("wait", "-n", "book", "pa/strict").status == 0
 
 
 @pytest.mark.slow
