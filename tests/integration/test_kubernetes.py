@@ -6,6 +6,7 @@ import signal
 import pytest
 import yaml
 
+from controlplane.config.kinds import KINDS
 from meshctl.errors import CommandError
 from tests.lab.components import eventually
 from tests.lab.control_plane import ControlPlane
@@ -94,9 +95,8 @@ def test_the_last_config_outlives_the_api_server_and_missed_deletions_are_notice
 def test_nothing_is_served_until_every_kind_can_be_read(cluster, tmp_path):
     api = cluster.api
     api.kubectl("create", "serviceaccount", "reader")
-    api.kubectl(
-        "create", "clusterrole", "most", "--verb=list,watch", "--resource=ns,no,po,svc,endpointslices,cm,gw,vs,pa,ap,ra"
-    )
+    most = ",".join(kind.plural for kind in KINDS if kind.parse and kind.name != "DestinationRule")
+    api.kubectl("create", "clusterrole", "most", "--verb=list,watch", f"--resource={most}")
     api.kubectl("create", "clusterrolebinding", "most", "--clusterrole=most", "--serviceaccount=default:reader")
     kubeconfig = api.write_kubeconfig("reader", api.kubectl("create", "token", "reader").strip())
     second = ControlPlane(
