@@ -244,7 +244,7 @@ class Generator:
 
     def node(self):
         labels = {"topology.kubernetes.io/region": self.pick(["r1", "r2"])}
-        labels |= self.maybe(0.8, **{"topology.kubernetes.io/zone": self.pick(["x", "y"])})
+        labels |= self.maybe(0.8, **{"topology.kubernetes.io/zone": self.pick(["x", "z"])})
         return objects.manifest("v1", "Node", self.pick(["node-a", "node-b"]), None, labels=labels)
 
     def namespace(self):
@@ -326,7 +326,7 @@ def world(files=None):
         objects.gateway("edge", *servers, created="2027-01-01T00:00:00Z"),
         for_any_server,
     ]
-    for node, region, zone in (("node-a", "r1", "x"), ("node-b", "r1", "y"), ("node-c", "r2", "x")):
+    for node, region, zone in (("node-a", "r1", "x"), ("node-b", "r1", "z"), ("node-c", "r2", "x")):
         labels = {"topology.kubernetes.io/region": region, "topology.kubernetes.io/zone": zone}
         found.append(objects.manifest("v1", "Node", node, None, labels=labels))
     for number, name in enumerate(NAMES, 1):
