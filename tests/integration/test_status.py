@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import signal
 
 import pytest
@@ -112,6 +113,11 @@ def test_kubectl_wait_returns_only_once_every_replicas_proxies_have_the_edit(rep
 
 
 def test_proxies_that_lag_are_named_and_hold_up_only_what_affects_them(replicas):
+    def lagging(text):
+        # An earlier test's cluster may be removed meanwhile, and then listeners wait for that too.
+        return re.findall(r"(\w+)\.book has not acknowledged (?:LDS, )?RDS", text)
+
+    pending = "vs/reviews", "Programmed", "Pending"
     replicas.api.apply(marked("before"))
     assert replicas.wait("vs/reviews") == (0, "VirtualService book/reviews is live\n", "")
     policy = security("AuthorizationPolicy", "reviews", selector={"matchLabels": {"app": "reviews"}}, rules=[{}])
@@ -120,16 +126,12 @@ def test_proxies_that_lag_are_named_and_hold_up_only_what_affects_them(replicas)
             replicas.api.apply(marked("after"), policy)
             assert not replicas.is_programmed("vs/reviews")
             assert replicas.is_programmed("ap/reviews", seconds=30)
-            lagging = [f"{name}.book has not acknowledged RDS" for name in ("client", "far")]
-            eventually(lambda: replicas.await_reason("vs/reviews", "Programmed", "Pending").split("\n") == lagging)
+            eventually(lambda: lagging(replicas.await_reason(*pending)) == ["client", "far"])
             status, out, err = replicas.wait("vs/reviews", "ap/reviews", "--timeout=0")
         assert (status, out) == (3, "AuthorizationPolicy book/reviews is live\n")
-        assert [line.strip() for line in err.splitlines()] == [
-            "VirtualService book/reviews is pending",
-            *lagging,
-            "error: 1 of 2 objects not live after 0 s",
-        ]
-        eventually(lambda: replicas.await_reason("vs/reviews", "Programmed", "Pending") == lagging[1])
+        assert err.startswith("VirtualService book/reviews is pending\n") and lagging(err) == ["client", "far"]
+        assert err.endswith("error: 1 of 2 objects not live after 0 s\n")
+        eventually(lambda: lagging(replicas.await_reason(*pending)) == ["far"])
     assert replicas.wait("vs", "reviews").status == 0
 
 
