@@ -111,6 +111,10 @@ spec:
             - "1000"
             - --log-level
             - warning
+          env:
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - {name: OTEL_RESOURCE_ATTRIBUTES, value: service.name=istio-ingressgateway.$(POD_NAMESPACE)}
           ports:
             - {name: http, containerPort: 8080}
             - {name: https, containerPort: 8443}

@@ -1,12 +1,13 @@
-"""The ext_authz servers among the mesh's extensionProviders."""
+"""The mesh's extensionProviders: ext_authz servers and OpenTelemetry collectors."""
 
 from typing import Annotated
 
 from controlplane.config import log_format, policy_values
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.scalars import MAX_INT32, DnsLabel, Duration, between, host_name, matching
-from controlplane.config.schema import REQUIRED, Invalid, Scalar, Spec, Unsupported
+from controlplane.config.scalars import MAX_INT32, Count, DnsLabel, Duration, between, host_name, matching
+from controlplane.config.schema import REQUIRED, Invalid, Irrelevant, Scalar, Spec, Unsupported
 from controlplane.model.guard import Authorizer, RequestBody
+from controlplane.model.tracing import Tracing
 from controlplane.model.value import Nanoseconds
 
 LEFT_OUT = "the provider is left out, and policies that name it deny what they match"
@@ -49,9 +50,12 @@ class _Body(Spec, frozen=True):
     pack_as_bytes: bool = False
 
 
-class _Grpc(Spec, frozen=True):
+class _Server(Spec, frozen=True):
     service: Annotated[str, Scalar("string", _service), REQUIRED] = ""
     port: Annotated[int, Scalar("int-or-string", _port), REQUIRED] = 0
+
+
+class _Grpc(_Server, frozen=True):
     timeout: Duration = Nanoseconds(600 * 10**9)
     fail_open: bool = False
     clear_route_cache: bool = False
@@ -69,10 +73,39 @@ class _Http(_Grpc, frozen=True):
     headers_to_downstream_on_deny: _Headers = ()
 
 
+class _ExportHeader(Spec, frozen=True):
+    name: Annotated[_AddedHeader, REQUIRED] = ""
+    value: Annotated[str, matching(r"[ -~]{0,2000}", "a value of up to 2000 printable characters")] = ""
+
+
+class _GrpcExport(Spec, frozen=True):
+    timeout: Duration = Nanoseconds(10 * 10**9)
+    initial_metadata: tuple[_ExportHeader, ...] = ()
+
+
+class _HttpExport(Spec, frozen=True):
+    path: Annotated[str, matching(r"/[!$-~]{0,1024}", "a path that starts with a slash")] = "/v1/traces"
+    timeout: Duration = Nanoseconds(10 * 10**9)
+    headers: tuple[_ExportHeader, ...] = ()
+
+
+class _Detectors(Spec, frozen=True):
+    environment: Irrelevant = None  # It is always on.
+    dynatrace: Unsupported = None
+
+
+class _Collector(_Server, frozen=True):
+    max_tag_length: Count = 0
+    grpc: _GrpcExport = _GrpcExport()
+    http: _HttpExport | None = None
+    resource_detectors: _Detectors = _Detectors()
+
+
 class ProviderSpec(Spec, frozen=True):
     name: Annotated[DnsLabel, REQUIRED] = ""
     envoy_ext_authz_http: _Http | None = None
     envoy_ext_authz_grpc: _Grpc | None = None
+    opentelemetry: _Collector | None = None
     datadog: Unsupported = None
     envoy_file_access_log: Unsupported = None
     envoy_http_als: Unsupported = None
@@ -80,7 +113,6 @@ class ProviderSpec(Spec, frozen=True):
     envoy_tcp_als: Unsupported = None
     lightstep: Unsupported = None
     opencensus: Unsupported = None
-    opentelemetry: Unsupported = None
     prometheus: Unsupported = None
     sds: Unsupported = None
     skywalking: Unsupported = None
@@ -88,14 +120,16 @@ class ProviderSpec(Spec, frozen=True):
     zipkin: Unsupported = None
 
 
-def authorizer(spec: ProviderSpec, report: Report) -> Authorizer | None:
-    server = spec.envoy_ext_authz_http or spec.envoy_ext_authz_grpc
-    if spec.broken or (server is None and spec.ignored):
-        return None
-    if server is None or spec.ignored or (spec.envoy_ext_authz_http and spec.envoy_ext_authz_grpc):
-        message = f"a provider is one envoyExtAuthzHttp or envoyExtAuthzGrpc, with known fields only; {LEFT_OUT}"
-        report.add(Code.INVALID_FIELD, spec.where, message)
-        return None
+def _tracing(spec: _Collector) -> Tracing:
+    export = spec.http or spec.grpc
+    headers = tuple(
+        (each.name, each.value) for each in (spec.http.headers if spec.http else spec.grpc.initial_metadata)
+    )
+    path = spec.http.path if spec.http else ""
+    return Tracing(spec.service, spec.port, path, export.timeout, headers, spec.max_tag_length or None)
+
+
+def _authorizer(spec: ProviderSpec, server: _Grpc) -> Authorizer:
     body, http = server.include_request_body_in_check, spec.envoy_ext_authz_http or _Http()
     return Authorizer(
         name=spec.name,
@@ -114,3 +148,29 @@ def authorizer(spec: ProviderSpec, report: Report) -> Authorizer | None:
         to_client_on_allow=http.headers_to_downstream_on_allow,
         to_client_on_deny=http.headers_to_downstream_on_deny,
     )
+
+
+def _provider(spec: ProviderSpec, report: Report) -> Authorizer | Tracing | None:
+    servers = [each for each in (spec.envoy_ext_authz_http, spec.envoy_ext_authz_grpc, spec.opentelemetry) if each]
+    if spec.broken or (spec.ignored and not servers):
+        return None
+    if len(servers) == 1 and isinstance(servers[0], _Collector):
+        return _tracing(servers[0])
+    if len(servers) == 1 and isinstance(servers[0], _Grpc) and not spec.ignored:
+        return _authorizer(spec, servers[0])
+    message = (
+        f"a provider is one envoyExtAuthzHttp, envoyExtAuthzGrpc or opentelemetry, with known fields only; {LEFT_OUT}"
+    )
+    report.add(Code.INVALID_FIELD, spec.where, message)
+    return None
+
+
+def providers(specs: tuple[ProviderSpec, ...], report: Report) -> dict[str, Authorizer | Tracing | None]:
+    by_name: dict[str, Authorizer | Tracing | None] = {}
+    for spec in specs:
+        found = _provider(spec, report)
+        if spec.name and spec.name in by_name:
+            report.add(Code.INVALID_FIELD, spec.at("name"), f"{spec.name} is listed twice; {LEFT_OUT}")
+            found = None
+        by_name[spec.name] = found
+    return by_name

@@ -3,32 +3,50 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
 from controlplane.config import log_format, pem
 from controlplane.config.diagnostics import Code, Report
+from controlplane.config.discovery import Discovery, SelectorSpec, discovery
 from controlplane.config.documents import SyntaxProblem, read_documents
-from controlplane.config.extension_provider import LEFT_OUT, ProviderSpec, authorizer
+from controlplane.config.extension_provider import LEFT_OUT, ProviderSpec, providers
 from controlplane.config.meta import Meta
 from controlplane.config.outbound_policy import OutboundPolicy
-from controlplane.config.schema import IfBroken, Invalid, PartialSpec, Scalar, Spec, decode, fields
+from controlplane.config.scalars import DnsLabel, HostName, Percent, matching
+from controlplane.config.schema import NARROWS, IfBroken, Invalid, Scalar, Spec, SubsetSpec, decode
+from controlplane.config.topology import TopologySpec, topology
 from controlplane.model.access_log import AccessLog
 from controlplane.model.guard import Authorizer
-from controlplane.model.names import Naming
+from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming
+from controlplane.model.proxy_settings import ProxySettings
+from controlplane.model.tracing import Tracing
 from controlplane.model.value import Value
 
 NAME = "meshctl"
 JWKS_ROOTS = "jwks-roots.pem"
 _MESH = ("data", "mesh")
+# Falling back to the defaults would drop the root namespace's policies, or let traffic out.
+_KEPT = IfBroken("the last settings that could be read stay in force")
+_VITAL = {
+    "root_namespace",
+    "cluster_domain",
+    "trust_domain",
+    "trust_domain_aliases",
+    "discovery_selectors",
+    "outbound_traffic_policy",
+}
 
 
 class MeshConfig(Value, frozen=True):
-    """An access log with no format has the default one."""
+    """An access log with no format has the default one. The first trust domain is the one that certificates get."""
 
-    access_log: AccessLog | None = None
+    proxies: ProxySettings = ProxySettings()
     authorizers: tuple[Authorizer, ...] = ()
     jwks_roots: bytes = b""
     naming: Naming = Naming()
     outbound_policy: OutboundPolicy = OutboundPolicy()
+    trust_domains: tuple[str, ...] = (TRUST_DOMAIN,)
+    discovery: Discovery = Discovery()
 
 
 def _yaml(text: str) -> dict[str, Any]:
@@ -46,17 +64,48 @@ def _roots(text: str) -> bytes:
 
 
 class _Data(Spec, frozen=True):
-    mesh: Annotated[dict[str, Any] | None, Scalar("string", _yaml), IfBroken("every setting has its default")] = None
+    mesh: Annotated[dict[str, Any] | None, Scalar("string", _yaml), _KEPT, NARROWS] = None
     jwks_roots: Annotated[bytes, Scalar("string", _roots), IfBroken("none of them is trusted")] = field(
         name=JWKS_ROOTS, default=b""
     )
 
 
-class MeshSpec(PartialSpec, frozen=True):
+_TrustDomain = Annotated[
+    str, matching(r"[-._a-z0-9]{1,63}", "a trust domain of lower-case letters, digits, dots and hyphens")
+]
+
+
+class _OutboundPolicy(SubsetSpec, frozen=True):
+    mode: Annotated[Literal["ALLOW_ANY", "REGISTRY_ONLY"], NARROWS] = "ALLOW_ANY"
+
+
+class _Sampling(SubsetSpec, frozen=True):
+    sampling: Percent = 1.0
+
+
+class _ProxyDefaults(SubsetSpec, frozen=True):
+    gateway_topology: TopologySpec = TopologySpec()
+    tracing: _Sampling = _Sampling()
+
+
+class _DefaultProviders(SubsetSpec, frozen=True):
+    tracing: tuple[DnsLabel, ...] = ()
+
+
+class MeshSpec(SubsetSpec, frozen=True):
+    root_namespace: Annotated[DnsLabel, _KEPT] = ROOT_NAMESPACE
+    cluster_domain: Annotated[HostName, _KEPT] = CLUSTER_DOMAIN
+    trust_domain: Annotated[_TrustDomain, _KEPT] = TRUST_DOMAIN
+    trust_domain_aliases: Annotated[tuple[_TrustDomain, ...], _KEPT] = ()
+    discovery_selectors: Annotated[tuple[SelectorSpec, ...], _KEPT] = ()
+    outbound_traffic_policy: Annotated[_OutboundPolicy, _KEPT] = _OutboundPolicy()
     access_log_file: str = ""
     access_log_encoding: Literal["TEXT", "JSON"] = "TEXT"
     access_log_format: str = ""
+    enable_tracing: bool = True
     extension_providers: Annotated[tuple[ProviderSpec, ...], IfBroken(LEFT_OUT)] = ()
+    default_providers: _DefaultProviders = _DefaultProviders()
+    default_config: _ProxyDefaults = _ProxyDefaults()
 
 
 def _access_log(spec: MeshSpec, report: Report) -> AccessLog | None:
@@ -78,15 +127,21 @@ def _access_log(spec: MeshSpec, report: Report) -> AccessLog | None:
     return AccessLog(text, is_json, to_stderr=spec.access_log_file == "/dev/stderr")
 
 
-def _authorizers(specs: tuple[ProviderSpec, ...], report: Report) -> tuple[Authorizer, ...]:
-    by_name: dict[str, Authorizer | None] = {}
-    for spec in specs:
-        found = authorizer(spec, report)
-        if spec.name and spec.name in by_name:
-            report.add(Code.INVALID_FIELD, spec.at("name"), f"{spec.name} is listed twice; {LEFT_OUT}")
-            found = None
-        by_name[spec.name] = found
-    return tuple(filter(None, by_name.values()))
+def _tracing(spec: MeshSpec, known: dict[str, Authorizer | Tracing | None], report: Report) -> Tracing | None:
+    names, path = spec.default_providers.tracing, spec.at("defaultProviders", "tracing")
+    found = known.get(names[0]) if names else None
+    if len(names) > 1:
+        report.add(Code.NO_EFFECT, (*path, 1), "only the first provider gets spans")
+    if names and not isinstance(found, Tracing):
+        message = f"there is no opentelemetry provider {names[0]} under extensionProviders; nothing is traced"
+        report.add(Code.MISSING_PROVIDER, (*path, 0), message)
+    elif not names and any(isinstance(each, Tracing) for each in known.values()):
+        report.add(Code.NO_EFFECT, path, "no provider is named here, so nothing is traced")
+    return (
+        replace(found, percent=spec.default_config.tracing.sampling)
+        if spec.enable_tracing and isinstance(found, Tracing)
+        else None
+    )
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
@@ -95,7 +150,17 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         return None
     data = decode(_Data, raw.get("data") or {}, ("data",), report)
     spec = decode(MeshSpec, data.mesh or {}, _MESH, report)
-    for name in sorted((data.mesh or {}).keys() - fields(MeshSpec).keys()):
-        hint = f"the settings are {', '.join(fields(MeshSpec))}"
-        report.add(Code.UNSUPPORTED_FIELD, (*_MESH, name), "meshctl does not support this; it is ignored", hint)
-    return MeshConfig(_access_log(spec, report), _authorizers(spec.extension_providers, report), data.jwks_roots)
+    selected = None if spec.broken & _VITAL else discovery(spec.discovery_selectors, report, _KEPT.consequence)
+    if selected is None or "mesh" in data.broken:
+        return None
+    known = providers(spec.extension_providers, report)
+    in_front = topology(spec.default_config.gateway_topology)
+    return MeshConfig(
+        proxies=ProxySettings(_access_log(spec, report), _tracing(spec, known, report), in_front),
+        authorizers=tuple(each for each in known.values() if isinstance(each, Authorizer)),
+        jwks_roots=data.jwks_roots,
+        naming=Naming(spec.cluster_domain, spec.root_namespace),
+        outbound_policy=OutboundPolicy(spec.outbound_traffic_policy.mode == "ALLOW_ANY"),
+        trust_domains=tuple(dict.fromkeys((spec.trust_domain, *spec.trust_domain_aliases))),
+        discovery=selected,
+    )

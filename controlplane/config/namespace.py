@@ -6,6 +6,8 @@ from controlplane.config.diagnostics import Report
 from controlplane.config.meta import Meta, labels_of
 from controlplane.model.value import Labels
 
+NAME_LABEL = "kubernetes.io/metadata.name"
+
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Labels:
-    return frozenset((labels_of(raw, report) | {"kubernetes.io/metadata.name": meta.name}).items())
+    return frozenset((labels_of(raw, report) | {NAME_LABEL: meta.name}).items())

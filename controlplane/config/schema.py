@@ -71,6 +71,10 @@ class PartialSpec(Spec, frozen=True):
     reports_unknown: ClassVar[bool] = False
 
 
+class SubsetSpec(Spec, frozen=True):
+    """The fields that we act on, of something to which Istio gives many more."""
+
+
 class ListOf(NamedTuple):
     item: "Shape"
 
@@ -248,6 +252,11 @@ class _Decoder:
                 if likely and likely not in raw and (meant := declared[likely]).narrows:
                     broken.append(meant.attribute)
                     self._mistake((*path, name), f"there is no such field; {meant.consequence or consequence}", hint)
+                elif issubclass(spec, SubsetSpec):
+                    hint = f"the settings are {', '.join(declared)}"
+                    self._report.add(
+                        Code.UNSUPPORTED_FIELD, (*path, name), "meshctl does not support this; it is ignored", hint
+                    )
                 else:
                     self._report.add(Code.UNKNOWN_FIELD, (*path, name), "there is no such field; it is ignored", hint)
         return spec(where=path, broken=frozenset(broken), ignored=self._ignored > ignored_before, **values)

@@ -55,7 +55,7 @@ def init_container(
         # The kubelet expands $(NAME) in arguments, and turns $$ into $.
         "args": ["proxy", "init", "--ip=$(POD_IPS)", *(flag.replace("$", "$$") for flag in flags)],
         "env": [
-            *({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()),
+            *(_from_field(name, path) for name, path in fields.items()),
             # The legacy iptables takes a lock in /run, which is read-only here.
             {"name": "XTABLES_LOCKFILE", "value": f"{_FOLDERS['proxy']}/xtables.lock"},
         ],
@@ -66,7 +66,7 @@ def init_container(
     }
 
 
-def proxy_container(template: Template, settings: Settings) -> Object:
+def proxy_container(template: Template, settings: Settings, service: str) -> Object:
     def ready(period: int, failures: int) -> Object:
         page = {"path": "/healthz/ready", "port": ports.PROXY_READINESS}
         return {"httpGet": page, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures}
@@ -84,6 +84,13 @@ def proxy_container(template: Template, settings: Settings) -> Object:
             *("--drain-time-s", "45"),
             *("--file-flush-interval-msec", "1000"),
             "--disable-hot-restart",
+        ],
+        "env": [
+            _from_field("POD_NAMESPACE", "metadata.namespace"),
+            {
+                "name": "OTEL_RESOURCE_ATTRIBUTES",
+                "value": f"service.name={service.replace('$', '$$')}.$(POD_NAMESPACE)",
+            },
         ],
         "ports": [{"name": "http-envoy-prom", "containerPort": ports.PROXY_METRICS, "protocol": "TCP"}],
         # The kubelet starts the next container once this passes.
@@ -106,6 +113,10 @@ def volumes() -> list[Object]:
         {"name": "meshctl-roots", "configMap": {"name": "meshctl-ca-root"}},
         {"name": "meshctl-token", "projected": {"sources": [{"serviceAccountToken": token}]}},
     ]
+
+
+def _from_field(name: str, path: str) -> Object:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
 
 
 def _security_context(user: int, *capabilities: str) -> Object:

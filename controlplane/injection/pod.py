@@ -53,8 +53,10 @@ def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_ou
         warnings.append(f"the pod's prometheus.io annotations are kept: scrape port {ports.PROXY_METRICS} separately")
 
     # Ours come first, so that the pod's own init containers can already reach the mesh.
-    init = containers.init_container(template, settings, workload or _workload_name(metadata), labels, probes)
-    spec["initContainers"] = [init, containers.proxy_container(template, settings), *own_init]
+    workload = workload or _workload_name(metadata)
+    service = labels.get("app.kubernetes.io/name") or labels.get("app") or workload or "unknown"
+    init = containers.init_container(template, settings, workload, labels, probes)
+    spec["initContainers"] = [init, containers.proxy_container(template, settings, service), *own_init]
     spec["volumes"] = [*objects(spec, "volumes"), *containers.volumes()]
     metadata = metadata | {"labels": labels, "annotations": annotations}
     return Injection(pod | {"metadata": metadata, "spec": spec}, tuple(warnings))

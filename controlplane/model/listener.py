@@ -1,6 +1,7 @@
 """What happens to a connection."""
 
 from enum import Enum, auto
+from typing import Literal
 
 from controlplane.model.cluster import Tunnel
 from controlplane.model.guard import Guard
@@ -81,6 +82,17 @@ class Chain(Value, frozen=True):
     def needs_client_hello(self) -> bool:
         looks_up_name = isinstance(self.handler, TcpProxy) and self.handler.lookup_port
         return bool(self.tls or self.server_name != "*" or looks_up_name)
+
+
+CertificateHeader = Literal["SANITIZE", "FORWARD_ONLY", "APPEND_FORWARD", "SANITIZE_SET", "ALWAYS_FORWARD_ONLY"]
+
+
+class Topology(Value, frozen=True):
+    """What a gateway believes of X-Forwarded-For and X-Forwarded-Client-Cert, and if a PROXY header comes first."""
+
+    trusted_proxies: int = 0
+    certificate_header: CertificateHeader = "SANITIZE_SET"
+    expects_proxy_header: bool = False
 
 
 class Listener(Value, frozen=True):

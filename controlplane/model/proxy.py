@@ -1,4 +1,4 @@
-from controlplane.model.names import is_ipv6
+from controlplane.model.names import TRUST_DOMAIN, is_ipv6
 from controlplane.model.value import Labels, Value
 
 
@@ -11,6 +11,7 @@ class Proxy(Value, frozen=True):
     is_gateway: bool = False
     labels: Labels = frozenset()
     is_authenticated: bool = False
+    trust_domain: str = TRUST_DOMAIN
 
     @property
     def has_ipv6(self) -> bool:

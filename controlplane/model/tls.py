@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from controlplane.model.names import TRUST_DOMAIN
 from controlplane.model.value import Value
 
 WORKLOAD_CERTIFICATE = "default"
@@ -16,8 +15,8 @@ ALPN_MESH_HTTP = "istio-http/1.1"
 TlsVersion = Literal["TLS_AUTO", "TLSV1_0", "TLSV1_1", "TLSV1_2", "TLSV1_3"]
 
 
-def spiffe_id(namespace: str, service_account: str) -> str:
-    return f"spiffe://{TRUST_DOMAIN}/ns/{namespace}/sa/{service_account}"
+def spiffe_id(trust_domain: str, namespace: str, service_account: str) -> str:
+    return f"spiffe://{trust_domain}/ns/{namespace}/sa/{service_account}"
 
 
 class ClientCheck(Value, frozen=True):
@@ -60,11 +59,12 @@ class ServerTls(Value, frozen=True):
     client_roots: str = ""
     clients: ClientCheck = ClientCheck()
     handshake: Handshake = Handshake()
-    client_uri_prefix: str = ""
+    client_trust_domains: tuple[str, ...] = ()
 
 
-# An operator's root may have signed much else besides this mesh.
-MESH_SERVER_TLS = ServerTls((WORKLOAD_CERTIFICATE,), MESH_ROOTS, client_uri_prefix=f"spiffe://{TRUST_DOMAIN}/")
+def mesh_server_tls(trust_domains: tuple[str, ...]) -> ServerTls:
+    """An operator's root may have signed much else besides this mesh."""
+    return ServerTls((WORKLOAD_CERTIFICATE,), MESH_ROOTS, client_trust_domains=trust_domains)
 
 
 class KeyPair(Value, frozen=True):

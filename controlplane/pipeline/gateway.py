@@ -4,19 +4,18 @@ from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.guard import Guard
-from controlplane.model.listener import Chain, Listener, TcpProxy
+from controlplane.model.listener import TcpProxy
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
-from controlplane.model.secret import SecretContent, is_in_files
-from controlplane.pipeline.shared import PerService, clusters_of, encoded_listener, endpoints_of, secrets_of
+from controlplane.pipeline.shared import PerService, clusters_of, endpoints_of, listeners_and_secrets, secrets_of
 from controlplane.render.guard import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
-from controlplane.render.secrets import secret_resource
 from controlplane.translate.istio import gateway_hosts
-from controlplane.translate.istio.authorization import guard_clusters, guard_of
+from controlplane.translate.istio.authorization import guard_of
 from controlplane.translate.istio.gateway_entrances import Entrance
 from controlplane.translate.istio.gateway_hosts import HostPlan
 from controlplane.translate.istio.gateway_listeners import Edge, edge_entrances, edge_of, listeners, terminations
+from controlplane.translate.istio.proxy_settings import own_calls
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 
@@ -44,7 +43,7 @@ def _used_clusters(db: Database, edge: Edge, policy: Guard) -> frozenset[str]:
     return frozenset[str]().union(
         *(_host(db, plan)[1] for plan in plans),
         *(handler.clusters() for handler in handlers if isinstance(handler, TcpProxy)),
-        guard_clusters(db, edge.scope, policy) if handlers else (),
+        own_calls(db, policy) if handlers else (),
     )
 
 
@@ -58,32 +57,10 @@ def _of_used_clusters(db: Database, per_service: PerService, edge: Edge, policy:
     return Layer([each for host in hosts for each in per_service(db, edge.scope, host) if each.name in used])
 
 
-def _with_own_files(db: Database, listener: Listener, chain: Chain, secrets: dict[str, SecretContent]) -> Chain:
-    """Gives each version of a chain its own names for secrets in files, and adds those to `secrets`.
-
-    Envoy remembers a file that it could not use, and would refuse the whole listener for a new chain that names it.
-    """
-
-    def own(name: str) -> str:
-        if name not in secrets or not is_in_files(secrets[name]):
-            return name
-        renamed = f"{name}#{encoded_listener(db, replace(listener, chains=(chain,))).version}"
-        secrets[renamed] = secrets[name]
-        return renamed
-
-    if tls := chain.tls:
-        tls = replace(tls, certificates=tuple(map(own, tls.certificates)), client_roots=own(tls.client_roots))
-    return replace(chain, tls=tls)
-
-
 @query
 def _listeners_and_secrets(db: Database, edge: Edge, policy: Guard) -> tuple[Layer, Layer]:
     secrets = {name: content for each in terminations(db, edge).values() for name, content in each.secrets}
-    encoded = []
-    for listener in (replace(each, guard=policy) for each in listeners(db, edge)):
-        chains = tuple(_with_own_files(db, listener, chain, secrets) for chain in listener.chains)
-        encoded.append(encoded_listener(db, replace(listener, chains=chains)))
-    return Layer(encoded), Layer(secret_resource(*secret) for secret in secrets.items())
+    return listeners_and_secrets(db, (replace(each, guard=policy) for each in listeners(db, edge)), secrets)
 
 
 @query

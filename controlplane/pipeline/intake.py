@@ -1,8 +1,9 @@
-"""Applies the mesh's settings that decide how other objects are read."""
+"""Applies the mesh's settings that decide whether and how other objects are read."""
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import Changes, Parsed
 from controlplane.config.mesh_config import NAME, MeshConfig
+from controlplane.config.namespace import NAME_LABEL
 from controlplane.model.names import Naming
 
 
@@ -11,6 +12,7 @@ class Intake:
         self._settings_key = ObjectKey("ConfigMap", own_namespace, NAME)
         self._objects: dict[ObjectKey, Parsed] = {}
         self._mesh = MeshConfig()
+        self._is_selected: dict[str, bool] = {}
 
     def take(self, changes: Changes) -> Changes:
         """The changes as the compiler should see them, with every other object whose meaning they change."""
@@ -19,16 +21,36 @@ class Intake:
                 self._objects[key] = parsed
             else:
                 self._objects.pop(key, None)
-        touched = [*changes]
+        touched, relabelled = [*changes], [key.name for key in changes if key.kind == "Namespace"]
         if self._settings_key in changes:
             settings, before = changes[self._settings_key], self._mesh
-            self._mesh = settings.value if settings and isinstance(settings.value, MeshConfig) else MeshConfig()
+            written = settings.value if settings else MeshConfig()
+            self._mesh = written if isinstance(written, MeshConfig) else before
+            relabelled += self._is_selected
             if self._mesh.naming != before.naming:
                 touched += self._objects
+        earlier = {name: self._is_selected.pop(name) for name in set(relabelled) & self._is_selected.keys()}
+        if flipped := {name for name, was in earlier.items() if self._selects(name) != was}:
+            touched += (key for key in self._objects if key.namespace in flipped)
         return {key: self._read(key) for key in touched}
+
+    def _selects(self, namespace: str) -> bool:
+        """The mesh cannot do without its own namespace, or the root."""
+        if namespace not in self._is_selected:
+            known = self._objects.get(ObjectKey("Namespace", "", namespace))
+            labels = (
+                known.value if known and isinstance(known.value, frozenset) else frozenset({(NAME_LABEL, namespace)})
+            )
+            is_needed = namespace in ("", self._settings_key.namespace, self._mesh.naming.root_namespace)
+            self._is_selected[namespace] = is_needed or self._mesh.discovery.selects(labels)
+        return self._is_selected[namespace]
 
     def _read(self, key: ObjectKey) -> Parsed | None:
         parsed = self._objects.get(key)
-        if parsed and parsed.renamed and self._mesh.naming != Naming():
+        if parsed is None or not self._selects(key.namespace):
+            return None
+        if key == self._settings_key:
+            return parsed._replace(value=self._mesh)
+        if parsed.renamed and self._mesh.naming != Naming():
             return parsed._replace(value=parsed.renamed(self._mesh.naming))
         return parsed

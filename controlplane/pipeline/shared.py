@@ -1,25 +1,37 @@
-"""Encoded resources that sidecars and gateways both use."""
+"""Encoded resources that sidecars and gateways both use.
 
-from collections.abc import Callable
+Envoy remembers a secret whose file it could not use, and then refuses any new chain or cluster that names it. So each
+version of one has names of its own for the secrets that are in files.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
-from controlplane.model.listener import Listener
+from controlplane.model.cluster import OwnTls
+from controlplane.model.listener import Chain, Listener
 from controlplane.model.scope import Scope
-from controlplane.model.secret import SecretContent
+from controlplane.model.secret import SecretContent, is_in_files
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoints_resource
 from controlplane.render.listeners import listener_resource
 from controlplane.render.secrets import secret_resource
-from controlplane.translate.istio.access_logs import access_log
+from controlplane.translate.istio.proxy_settings import proxy_settings
 from controlplane.translate.istio.upstreams import host_clusters, host_endpoints, host_secrets
-from controlplane.xds.resources import Resource
+from controlplane.xds.resources import Layer, Resource
 
 PerService = Callable[[Database, Scope, str], tuple[Resource, ...]]
+_Secrets = dict[str, SecretContent]
 
 
-@query
-def clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
-    return tuple(map(cluster_resource, host_clusters(db, scope, host)))
+def _own_name(name: str, secrets: _Secrets, user: Callable[[], Resource]) -> str:
+    if name not in secrets or not is_in_files(secrets[name]):
+        return name
+    renamed = f"{name}#{user().version}"
+    secrets[renamed] = secrets[name]
+    return renamed
 
 
 @query
@@ -29,9 +41,27 @@ def _encoded_secret(_: Database, name: str, content: SecretContent) -> Resource:
 
 
 @query
+def _clusters_and_secrets(db: Database, scope: Scope, host: str) -> tuple[tuple[Resource, ...], tuple[Resource, ...]]:
+    clusters, secrets = [], host_secrets(db, scope, host)
+    for cluster in host_clusters(db, scope, host):
+        encoded = functools.partial(cluster_resource, cluster)
+        if isinstance(tls := cluster.tls, OwnTls):
+            tls = replace(
+                tls,
+                certificate=_own_name(tls.certificate, secrets, encoded),
+                roots=_own_name(tls.roots, secrets, encoded),
+            )
+        clusters.append(cluster_resource(replace(cluster, tls=tls)))
+    return tuple(clusters), tuple(_encoded_secret(db, *secret) for secret in secrets.items())
+
+
+def clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
+    return _clusters_and_secrets(db, scope, host)[0]
+
+
 def secrets_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
     """What the host's clusters need for TLS of their own."""
-    return tuple(_encoded_secret(db, *secret) for secret in host_secrets(db, scope, host).items())
+    return _clusters_and_secrets(db, scope, host)[1]
 
 
 @query
@@ -41,4 +71,21 @@ def endpoints_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
 
 @query
 def encoded_listener(db: Database, listener: Listener) -> Resource:
-    return listener_resource(listener, access_log(db))
+    return listener_resource(listener, proxy_settings(db))
+
+
+def _with_own_names(db: Database, listener: Listener, chain: Chain, secrets: _Secrets) -> Chain:
+    def own(name: str) -> str:
+        return _own_name(name, secrets, lambda: encoded_listener(db, replace(listener, chains=(chain,))))
+
+    if tls := chain.tls:
+        tls = replace(tls, certificates=tuple(map(own, tls.certificates)), client_roots=own(tls.client_roots))
+    return replace(chain, tls=tls)
+
+
+def listeners_and_secrets(db: Database, listeners: Iterable[Listener], secrets: _Secrets) -> tuple[Layer, Layer]:
+    encoded = []
+    for listener in listeners:
+        chains = tuple(_with_own_names(db, listener, chain, secrets) for chain in listener.chains)
+        encoded.append(encoded_listener(db, replace(listener, chains=chains)))
+    return Layer(encoded), Layer(secret_resource(*secret) for secret in secrets.items())

@@ -8,13 +8,20 @@ from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.pipeline.route_tables import own_tables, shared_tables
-from controlplane.pipeline.shared import PerService, clusters_of, encoded_listener, endpoints_of, secrets_of
+from controlplane.pipeline.shared import (
+    PerService,
+    clusters_of,
+    encoded_listener,
+    endpoints_of,
+    listeners_and_secrets,
+    secrets_of,
+)
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.guard import guard_cluster_resources
-from controlplane.render.secrets import secret_resource
-from controlplane.translate.istio.authorization import guard_clusters, guard_of
+from controlplane.translate.istio.authorization import guard_of
 from controlplane.translate.istio.inbound import inbound
 from controlplane.translate.istio.outbound_listeners import FALLBACK_CLUSTERS, outbound_listeners
+from controlplane.translate.istio.proxy_settings import own_calls
 from controlplane.translate.istio.reach import hosts_led_to, imported_hosts, namespaces_of
 from controlplane.translate.istio.registry import resolve
 from controlplane.translate.istio.scope import scope_of
@@ -58,8 +65,7 @@ def _outbound_listeners(
 def _inbound_layers(db: Database, proxy: Proxy) -> tuple[Layer, Layer, Layer]:
     own = inbound(db, proxy)
     clusters = [*map(cluster_resource, own.clusters), *guard_cluster_resources(guard_of(db, proxy))]
-    listeners = [encoded_listener(db, listener) for listener in own.listeners]
-    return Layer(clusters), Layer(listeners), Layer(secret_resource(*secret) for secret in own.secrets)
+    return Layer(clusters), *listeners_and_secrets(db, own.listeners, dict(own.secrets))
 
 
 @query
@@ -68,7 +74,7 @@ def _upstreams(db: Database, proxy: Proxy) -> tuple[frozenset[Imports], frozense
     imports = frozenset(egress.imports for egress in listeners)
     if EVERYTHING in imports:
         return frozenset({EVERYTHING}), frozenset()
-    called = set(map(outbound_cluster_host, guard_clusters(db, scope, guard_of(db, proxy))))
+    called = set(map(outbound_cluster_host, own_calls(db, guard_of(db, proxy))))
     if policy.via and (service := resolve(db, scope, policy.via.host)):
         called.add(service.host)
     return imports, frozenset(called)
@@ -84,5 +90,5 @@ def sidecar_snapshot(db: Database, proxy: Proxy) -> Snapshot:
         EDS: View((_of_services(db, endpoints_of, placed, *upstreams),)),
         LDS: View((inbound_listeners, _outbound_listeners(db, scope, listeners, policy, proxy.has_ipv6))),
         RDS: View((shared_tables(db, scope, listeners, policy, proxy.namespace), own_tables(db, scope, listeners))),
-        SDS: View((_of_services(db, secrets_of, scope, *upstreams), inbound_secrets)),
+        SDS: View((_of_services(db, secrets_of, placed, *upstreams), inbound_secrets)),
     }

@@ -7,14 +7,15 @@ from envoy.config.listener.v3 import listener_components_pb2, listener_pb2
 from envoy.extensions.filters.http.router.v3 import router_pb2
 from envoy.extensions.filters.listener.http_inspector.v3 import http_inspector_pb2
 from envoy.extensions.filters.listener.original_dst.v3 import original_dst_pb2
+from envoy.extensions.filters.listener.proxy_protocol.v3 import proxy_protocol_pb2
 from envoy.extensions.filters.listener.tls_inspector.v3 import tls_inspector_pb2
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from google.protobuf.message import Message
 
-from controlplane.model.access_log import AccessLog
 from controlplane.model.listener import Chain, HttpProxy, Listener, Opening, Role, TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
+from controlplane.model.proxy_settings import ProxySettings
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP
 from controlplane.render import guard
 from controlplane.render.access_logs import access_logs
@@ -25,6 +26,7 @@ from controlplane.render.protobuf import ADS, FOREVER, TRUE, address, duration, 
 from controlplane.render.request_state import STATE_FILTER, not_http_filter, request_state
 from controlplane.render.routes import route_table
 from controlplane.render.tls import server_socket
+from controlplane.render.tracing import set_tracing
 from controlplane.xds.resources import LDS, Resource
 
 _DETECTED_HTTP = ("http/1.0", "http/1.1", "h2c")
@@ -41,14 +43,14 @@ _OPENINGS: dict[Opening, tuple[str, tuple[str, ...]]] = {
 _HANDSHAKE_SECONDS = 15
 
 
-def listener_resource(listener: Listener, log: AccessLog | None) -> Resource:
+def listener_resource(listener: Listener, settings: ProxySettings) -> Resource:
     first, *others = (address(host, listener.port) for host in listener.addresses)
     message = listener_pb2.Listener(
         name=listener.name,
         address=first,
         additional_addresses=[listener_pb2.AdditionalAddress(address=other) for other in others],
         traffic_direction=base_pb2.INBOUND if listener.role.is_inbound else base_pb2.OUTBOUND,
-        filter_chains=[_chain(chain, listener, log) for chain in listener.chains],
+        filter_chains=[_chain(chain, listener, settings) for chain in listener.chains],
     )
     if listener.role is Role.OUTBOUND_CAPTURE:
         message.use_original_dst.value = True
@@ -57,6 +59,9 @@ def listener_resource(listener: Listener, log: AccessLog | None) -> Resource:
     elif listener.role is Role.INBOUND_CAPTURE:
         config = pack(original_dst_pb2.OriginalDst())
         message.listener_filters.add(name="envoy.filters.listener.original_dst", typed_config=config)
+    elif listener.role is Role.GATEWAY and settings.topology.expects_proxy_header:
+        config = pack(proxy_protocol_pb2.ProxyProtocol())
+        message.listener_filters.add(name="envoy.filters.listener.proxy_protocol", typed_config=config)
     for name, inspector in _inspectors(listener):
         added = message.listener_filters.add(name=f"envoy.filters.listener.{name}", typed_config=pack(inspector))
         for port in listener.uninspected_ports * 2:  # Envoy wants at least two rules.
@@ -76,7 +81,7 @@ def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:
         yield "http_inspector", http_inspector_pb2.HttpInspector()
 
 
-def _chain(chain: Chain, listener: Listener, log: AccessLog | None) -> listener_components_pb2.FilterChain:
+def _chain(chain: Chain, listener: Listener, settings: ProxySettings) -> listener_components_pb2.FilterChain:
     transport, protocols = _OPENINGS[chain.opening]
     match = listener_components_pb2.FilterChainMatch(transport_protocol=transport, application_protocols=protocols)
     if chain.port:
@@ -94,12 +99,11 @@ def _chain(chain: Chain, listener: Listener, log: AccessLog | None) -> listener_
         message.transport_socket.CopyFrom(server_socket(chain.tls, is_edge))
         message.transport_socket_connect_timeout.seconds = _HANDSHAKE_SECONDS
     if isinstance(chain.handler, HttpProxy):
-        manager = _connection_manager(chain, chain.handler, listener)
-        manager.access_log.extend(access_logs(log))
+        manager = _connection_manager(chain, chain.handler, listener, settings)
         message.filters.add(name="envoy.filters.network.http_connection_manager", typed_config=pack(manager))
         return message
     proxy = _tcp_proxy(chain.handler)
-    proxy.access_log.extend(access_logs(log))
+    proxy.access_log.extend(access_logs(settings.access_log))
     if proxy.cluster != BLACK_HOLE_CLUSTER:
         checks, cluster = guard.network_filters(listener.guard, chain.handler)
         if cluster:
@@ -132,7 +136,7 @@ def _tcp_proxy(proxy: TcpProxy) -> tcp_proxy_pb2.TcpProxy:
 
 
 def _connection_manager(
-    chain: Chain, proxy: HttpProxy, listener: Listener
+    chain: Chain, proxy: HttpProxy, listener: Listener, settings: ProxySettings
 ) -> http_connection_manager_pb2.HttpConnectionManager:
     is_inbound = listener.role.is_inbound
     usual_prefix = f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}"
@@ -141,17 +145,23 @@ def _connection_manager(
         normalize_path=TRUE,
         stream_idle_timeout=FOREVER,
         http_filters=guard.http_filters(listener.guard),
+        access_log=access_logs(settings.access_log),
     )
+    if settings.tracing:
+        set_tracing(manager, settings.tracing)
     manager.use_remote_address.value = listener.role is Role.GATEWAY
     manager.server_header_transformation = manager.PASS_THROUGH
     manager.http_protocol_options.accept_http_10 = True
     manager.http2_protocol_options.allow_connect = True  # A WebSocket that a sidecar has upgraded to HTTP/2.
     manager.upgrade_configs.add(upgrade_type="websocket")
     if chain.tls and chain.tls.client_roots:
-        manager.forward_client_cert_details = manager.APPEND_FORWARD if is_inbound else manager.SANITIZE_SET
+        manager.forward_client_cert_details = manager.APPEND_FORWARD
         manager.set_current_client_cert_details.subject.value = True
         manager.set_current_client_cert_details.cert = listener.role is Role.GATEWAY
         manager.set_current_client_cert_details.uri = manager.set_current_client_cert_details.dns = True
+    if listener.role is Role.GATEWAY:
+        manager.xff_num_trusted_hops = settings.topology.trusted_proxies
+        manager.forward_client_cert_details = getattr(manager, settings.topology.certificate_header)
     if proxy.inline:
         manager.route_config.CopyFrom(route_table(proxy.table, proxy.inline))
     else:

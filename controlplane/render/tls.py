@@ -40,8 +40,7 @@ def _parameters(handshake: Handshake) -> common_pb2.TlsParameters:
 def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
     clients, kinds = tls.clients, (_San.DNS, _San.URI, _San.EMAIL, _San.IP_ADDRESS)
     peers = [_San(san_type=kind, matcher={"exact": name}) for name in clients.names for kind in kinds]
-    if tls.client_uri_prefix:
-        peers.append(_San(san_type=_San.URI, matcher={"prefix": tls.client_uri_prefix}))
+    peers += [_San(san_type=_San.URI, matcher={"prefix": f"spiffe://{each}/"}) for each in tls.client_trust_domains]
     common = common_context(tls.certificates[0], tls.client_roots, peers)
     for name in tls.certificates[1:]:
         common.tls_certificate_sds_secret_configs.add(name=name, sds_config=ADS)

@@ -79,10 +79,12 @@ class VerifyingFeeder:
 
         def snapshot() -> Snapshot:
             if pod.value != proxy:
-                raise Refusal(grpc.StatusCode.UNAVAILABLE, "the token's pod has ended or changed")
+                raise Refusal(
+                    grpc.StatusCode.UNAVAILABLE, "the token's pod has ended, or its addresses or identity have changed"
+                )
             return {**config.value, SDS: View((own, *config.value[SDS].layers))}
 
-        names = [spiffe_id(identity.namespace, identity.service_account)]
+        names = [spiffe_id(proxy.trust_domain, identity.namespace, identity.service_account)]
         with (
             contextlib.closing(self._compiler.watch_pod(identity, on_change)) as pod,
             contextlib.closing(self._compiler.watch(proxy, on_change)) as config,

@@ -41,7 +41,7 @@ _JSON = json.dumps({name: text.strip('"[]') for name, text in _FIELDS.items()})
 
 @query
 def access_log(db: Database) -> AccessLog | None:
-    log = mesh_config(db).access_log
+    log = mesh_config(db).proxies.access_log
     if log is None or log.format:
         return log
     return replace(log, format=_JSON if log.is_json else _TEXT)

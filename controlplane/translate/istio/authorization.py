@@ -9,26 +9,23 @@ from controlplane.config.authorization_policy import AuthorizationPolicy
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.policy_target import Target
 from controlplane.config.request_authentication import JwtRule, RequestAuthentication
-from controlplane.config.service import Service
 from controlplane.incremental import Database, Index, query
-from controlplane.model.access_rule import Rules
-from controlplane.model.cluster import Cluster, Discovery, HttpVersion
+from controlplane.model.access_rule import Attribute, Condition, Rule, Rules
+from controlplane.model.cluster import Cluster
 from controlplane.model.guard import Action, Authorizer, ExternalCheck, Guard
 from controlplane.model.jwt import Issuer, KeyServer, RemoteKeys
+from controlplane.model.names import TRUST_DOMAIN
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels
-from controlplane.translate.istio.clusters import ANY_ENDPOINT, cluster_for
-from controlplane.translate.istio.mesh_settings import authorizer_named, jwks_roots
-from controlplane.translate.istio.registry import resolve, service_at
+from controlplane.translate.istio.mesh_settings import authorizer_named, jwks_roots, trust_domains
+from controlplane.translate.istio.providers import callable_cluster, provider_cluster, service_called
 from controlplane.translate.istio.scope import scope_of
-from controlplane.translate.kubernetes.services import service_spelt
 from controlplane.translate.kubernetes.workloads import pod_of
-from controlplane.translate.tables import AUTHORIZATION_POLICIES, REQUEST_AUTHENTICATIONS, SERVICES, settings
+from controlplane.translate.tables import AUTHORIZATION_POLICIES, REQUEST_AUTHENTICATIONS, SERVICES
 
 P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
 _Place = tuple[str | None, tuple[str, str] | None]  # A namespace and a label. None is any.
-_NEEDS_A_CLIENT = (Discovery.ORIGINAL_DESTINATION, Discovery.REQUESTED_NAME)
 
 
 def _filed(policy: P) -> list[tuple[_Place, P]]:
@@ -54,25 +51,23 @@ def _selecting(db: Database, index: Index[_Place, P], namespace: str, labels: La
     return [found[key] for key in sorted(found) if _selects(db, found[key].target, namespace, labels)]
 
 
-def service_called(db: Database, scope: Scope, host: str, namespace: str) -> Service | None:
-    """The Service that a program in the namespace means by a host name."""
-    return service_spelt(db, host, namespace) or service_at(db, scope, host)
-
-
-def _service_cluster(db: Database, scope: Scope, service: Service | None, port: int) -> Cluster | None:
-    """A cluster that the proxy itself can call. It has no original destination to go on to."""
-    service = service and resolve(db, scope, service.host)
-    if service is None or service.external_name:
-        return None
-    cluster = cluster_for(db, scope, service.host, port, ANY_ENDPOINT if service.is_headless else "")
-    return cluster if cluster and cluster.discovery not in _NEEDS_A_CLIENT else None
-
-
 def authorizer_cluster(db: Database, scope: Scope, authorizer: Authorizer) -> Cluster | None:
-    """The cluster by which proxies reach an authorizer."""
-    service = service_called(db, scope, authorizer.host, settings(db).namespace)
-    cluster = _service_cluster(db, scope, service, authorizer.port)
-    return None if cluster and authorizer.is_grpc and cluster.http_version is not HttpVersion.HTTP2 else cluster
+    return provider_cluster(db, scope, authorizer.host, authorizer.port, authorizer.is_grpc)
+
+
+def _aliased(condition: Condition, domains: tuple[str, ...]) -> Condition:
+    """As in Istio, any of the mesh's trust domains stands for all of them, and so does cluster.local."""
+    if condition.attribute not in (Attribute.PRINCIPAL, Attribute.TRUST_DOMAIN):
+        return condition
+    values: list[str] = []
+    for value in condition.values:
+        domain, slash, rest = value.partition("/")
+        values += [f"{each}{slash}{rest}" for each in domains] if domain in (*domains, TRUST_DOMAIN) else [value]
+    return replace(condition, values=tuple(dict.fromkeys(values)))
+
+
+def _with_aliases(rule: Rule, domains: tuple[str, ...]) -> Rule:
+    return replace(rule, sources=tuple(tuple(_aliased(each, domains) for each in group) for group in rule.sources))
 
 
 def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: JwtRule) -> Issuer:
@@ -81,7 +76,7 @@ def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: Jwt
         return rule.issuer
     service = service_called(db, scope, uri.host, policy.meta.namespace)
     # A Service's own cluster brings mutual TLS, but cannot add the TLS that https asks for.
-    cluster = None if uri.is_https else _service_cluster(db, scope, service, uri.port)
+    cluster = None if uri.is_https else callable_cluster(db, scope, service, uri.port)
     via = cluster.name if cluster else KeyServer(uri.host, uri.port, jwks_roots(db) if uri.is_https else b"")
     return replace(rule.issuer, keys=RemoteKeys(uri.text, rule.timeout, via))
 
@@ -92,12 +87,13 @@ def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> Guard:
     dry_runs: dict[Action, Rules] = defaultdict(tuple)
     by_provider: dict[str, Rules] = defaultdict(tuple)
     for policy in _selecting(db, _POLICIES, namespace, labels):
+        rules = tuple(_with_aliases(rule, trust_domains(db)) for rule in policy.rules)
         if policy.is_dry_run:
-            dry_runs[policy.action] += policy.rules
+            dry_runs[policy.action] += rules
         elif policy.action == "CUSTOM":
-            by_provider[policy.provider] += policy.rules
+            by_provider[policy.provider] += rules
         else:
-            enforced[policy.action] += policy.rules
+            enforced[policy.action] += rules
     checks = []
     for name, rules in sorted(by_provider.items()):
         authorizer = authorizer_named(db, name)
@@ -121,7 +117,7 @@ def guard_of(db: Database, proxy: Proxy) -> Guard:
     return _guard(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
 
 
-def guard_clusters(db: Database, scope: Scope, guard: Guard) -> tuple[str, ...]:
+def guard_clusters(guard: Guard) -> tuple[str, ...]:
     """The outbound clusters that a guard calls."""
     ways = (issuer.keys.via for issuer in guard.issuers if isinstance(issuer.keys, RemoteKeys))
     return tuple(sorted({check.cluster for check in guard.checks} | {via for via in ways if isinstance(via, str)}))

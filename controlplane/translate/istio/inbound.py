@@ -26,11 +26,12 @@ from controlplane.model.names import (
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Retries, Route, Target, VirtualHost
 from controlplane.model.secret import SecretContent
-from controlplane.model.tls import MESH_SERVER_TLS
+from controlplane.model.tls import ServerTls, mesh_server_tls
 from controlplane.model.value import Value
 from controlplane.ports import INBOUND_CAPTURE, INBOUND_SOURCE_V4, INBOUND_SOURCE_V6, PROXY_OWN
 from controlplane.translate.istio.authorization import guard_of
 from controlplane.translate.istio.inbound_ports import ServedPort, served_ports
+from controlplane.translate.istio.mesh_settings import trust_domains
 from controlplane.translate.istio.mutual_tls import peer_modes
 from controlplane.translate.kubernetes.workloads import pod_of
 
@@ -44,7 +45,7 @@ class Inbound(Value, frozen=True):
     secrets: tuple[tuple[str, SecretContent], ...]
 
 
-def _chains(port: ServedPort, mode: Mode, has_certificate: bool) -> Iterator[Chain]:
+def _chains(port: ServedPort, mode: Mode, mesh_tls: ServerTls | None) -> Iterator[Chain]:
     name = port.cluster.name
     tcp = TcpProxy(name, idle_timeout=port.cluster.pool.tcp_idle_timeout)
     route = Route("default", Forward((Target(name),), retries=_INBOUND_RETRIES))
@@ -60,12 +61,12 @@ def _chains(port: ServedPort, mode: Mode, has_certificate: bool) -> Iterator[Cha
     own_tls = port.own_tls.tls if port.own_tls and mode != "STRICT" else None
     if mode == "STRICT" or (port.own_tls and not own_tls):
         others = {Opening.ANY: TcpProxy(BLACK_HOLE_CLUSTER)}
-    if mode == "DISABLE" or not has_certificate:
+    if mode == "DISABLE" or mesh_tls is None:
         mesh = {}
     base = name if port.service_port else f"passthrough-{port.number or 'any'}"
     for opening, each in (mesh | others).items():
         suffix = "" if opening is Opening.ANY else f"|{opening.name.lower()}"
-        yield Chain(base + suffix, each, port.number, opening, MESH_SERVER_TLS if opening in mesh else own_tls)
+        yield Chain(base + suffix, each, port.number, opening, mesh_tls if opening in mesh else own_tls)
 
 
 @query
@@ -81,7 +82,8 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
     if policy == Guard():
         # Only a policy needs to know an undeclared protocol. Without one, detection would just delay connections.
         ports = [port._replace(protocol=Protocol.TCP) if port.protocol is Protocol.DETECTED else port for port in ports]
-    chains = {port: tuple(_chains(port, modes.on(port.number or 0), proxy.is_authenticated)) for port in ports}
+    mesh_tls = mesh_server_tls(trust_domains(db)) if proxy.is_authenticated else None
+    chains = {port: tuple(_chains(port, modes.on(port.number or 0), mesh_tls)) for port in ports}
     # On these a server may speak first, and there is nothing to wait for.
     opaque = [port for port in ports if port.protocol.is_opaque and not any(chain.tls for chain in chains[port])]
     capture = Listener(

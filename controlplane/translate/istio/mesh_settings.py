@@ -35,3 +35,8 @@ def naming(db: Database) -> Naming:
 @query
 def mesh_outbound_policy(db: Database) -> OutboundPolicy:
     return mesh_config(db).outbound_policy
+
+
+@query
+def trust_domains(db: Database) -> tuple[str, ...]:
+    return mesh_config(db).trust_domains

@@ -9,7 +9,7 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.tls import spiffe_id
 from controlplane.model.value import Labels, Value
 from controlplane.translate.istio.backends import backends, workloads_behind
-from controlplane.translate.istio.mesh_settings import naming
+from controlplane.translate.istio.mesh_settings import naming, trust_domains
 from controlplane.translate.istio.sidecars import sidecar_for
 from controlplane.translate.tables import PEER_AUTHENTICATIONS
 
@@ -64,9 +64,10 @@ def accepts_mutual_tls(db: Database, workload: Pod | WorkloadEntry | None, port:
 def server_identities(db: Database, service: Service) -> tuple[str, ...]:
     """Pods that are not ready count too, so that clients know an identity before they are sent to it."""
     identities = {
-        spiffe_id(each.key.namespace, each.service_account)
+        spiffe_id(domain, each.key.namespace, each.service_account)
         for each in workloads_behind(db, service)
         if each.service_account and (each.has_sidecar or (isinstance(each, Pod) and each.is_gateway))
+        for domain in trust_domains(db)
     }
     return tuple(sorted(identities.union(service.servers)))
 

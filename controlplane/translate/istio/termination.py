@@ -3,9 +3,10 @@
 from controlplane.config.server_tls import Credential, Mesh
 from controlplane.incremental import Database, query
 from controlplane.model.secret import SecretContent
-from controlplane.model.tls import MESH_SERVER_TLS, ServerTls
+from controlplane.model.tls import ServerTls
 from controlplane.model.value import Value
 from controlplane.translate.istio.certificates import Found, find_certificate, find_roots
+from controlplane.translate.istio.mesh_settings import trust_domains
 
 
 class Termination(Value, frozen=True):
@@ -26,9 +27,9 @@ def termination(db: Database, namespace: str, credential: Credential) -> Termina
     if isinstance(roots, str) or not usable:
         return Termination(None, problems=problems)
     admits_the_mesh = isinstance(credential.roots, Mesh) and not credential.clients.names
-    prefix = MESH_SERVER_TLS.client_uri_prefix if admits_the_mesh else ""
+    domains = trust_domains(db) if admits_the_mesh else ()
     return Termination(
-        tls=ServerTls(tuple(usable), roots.name, credential.clients, credential.handshake, prefix),
+        tls=ServerTls(tuple(usable), roots.name, credential.clients, credential.handshake, domains),
         secrets=tuple((each.name, each.content) for each in (*usable.values(), roots) if each.content),
         hosts=tuple(host for each in usable.values() for host in each.hosts),
         problems=problems,

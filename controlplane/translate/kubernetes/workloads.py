@@ -9,6 +9,7 @@ from controlplane.config.service import Service, ServicePort
 from controlplane.incremental import Database, Index, query
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.value import Labels
+from controlplane.translate.istio.mesh_settings import trust_domains
 from controlplane.translate.tables import PODS, SERVICE_ENTRIES, SERVICES
 
 # A pod has all of a selector's labels or it is not selected, so filing under any one of them is enough.
@@ -41,7 +42,14 @@ def proxy_with(db: Database, identity: PodIdentity) -> Proxy | None:
     pod = db.get(PODS, ObjectKey("Pod", identity.namespace, identity.name))
     if pod is None or pod.uid != identity.uid or pod.has_finished or not pod.addresses:
         return None
-    return Proxy(identity.name, identity.namespace, pod.addresses, pod.is_gateway, is_authenticated=True)
+    return Proxy(
+        identity.name,
+        identity.namespace,
+        pod.addresses,
+        pod.is_gateway,
+        is_authenticated=True,
+        trust_domain=trust_domains(db)[0],
+    )
 
 
 def services_selecting(db: Database, namespace: str, labels: Labels) -> list[Service]:
