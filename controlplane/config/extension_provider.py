@@ -75,7 +75,8 @@ class _Http(_Grpc, frozen=True):
 
 class _ExportHeader(Spec, frozen=True):
     name: Annotated[_AddedHeader, REQUIRED] = ""
-    value: Annotated[str, matching(r"[ -~]{0,2000}", "a value of up to 2000 printable characters")] = ""
+    # Envoy checks a value as a format but sends it as it is, so no spelling of a percent sign gets through.
+    value: Annotated[str, matching(r"[ -$&-~]{0,2000}", "up to 2000 printable characters other than %")] = ""
 
 
 class _GrpcExport(Spec, frozen=True):

@@ -13,13 +13,13 @@ def _exporter(tracing: Tracing) -> opentelemetry_pb2.OpenTelemetryConfig:
         uri.uri, uri.cluster = f"http://{tracing.host}:{tracing.port}{tracing.path}", tracing.cluster
         uri.timeout.FromNanoseconds(tracing.timeout)
         for name, value in tracing.headers:
-            config.http_service.request_headers_to_add.add(header={"key": name, "value": value.replace("%", "%%")})
+            config.http_service.request_headers_to_add.add(header={"key": name, "value": value})
     else:
         config.grpc_service.envoy_grpc.cluster_name = tracing.cluster
         config.grpc_service.envoy_grpc.authority = f"{tracing.host}:{tracing.port}"
         config.grpc_service.timeout.FromNanoseconds(tracing.timeout)
         for name, value in tracing.headers:
-            config.grpc_service.initial_metadata.add(key=name, value=value.replace("%", "%%"))
+            config.grpc_service.initial_metadata.add(key=name, value=value)
     # Proxies share their listeners, so each finds its service's name in its own OTEL_RESOURCE_ATTRIBUTES.
     detector = pack(environment_resource_detector_pb2.EnvironmentResourceDetectorConfig())
     config.resource_detectors.add(

@@ -1,11 +1,15 @@
 """DestinationRules, through real sidecars."""
 
 import collections
+import json
 from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from tests.lab.components import eventually
 from tests.lab.mesh import REVIEWS
 from tests.lab.objects import destination_rule, route, virtual_service
+from tests.lab.policies import settles
 
 URL = "http://reviews:9080/"
 TIGHT_POOL = {"tcp": {"maxConnections": 1}, "http": {"http1MaxPendingRequests": 1, "maxRequestsPerConnection": 1}}
@@ -82,3 +86,45 @@ def test_http2_upgrade_between_sidecars_is_invisible_to_the_applications(mesh, c
     pool = {"http": {"h2UpgradePolicy": "UPGRADE"}, "tcp": {"tcpKeepalive": {"time": "500ms", "probes": 3}}}
     mesh.apply(destination_rule("ratings", trafficPolicy={"connectionPool": pool}))
     eventually(lambda: client.get("http://ratings:9080/").pod == "ratings-v1" and upgraded() > before)
+
+
+@pytest.mark.sotw_is_slow
+def test_a_rule_with_a_selector_is_for_those_callers_alone(mesh):
+    def one_version(name, version, **more):
+        return destination_rule(name, host="reviews", subsets=[{"name": "one", "labels": {"version": version}}], **more)
+
+    selecting = one_version("page", "v2", workloadSelector={"matchLabels": {"app": "productpage"}})
+    mesh.apply(one_version("reviews", "v1"), selecting, virtual_service("reviews", route("reviews", "one")))
+    expected = {"productpage-v1": {"reviews-v2"}, "ratings-v1": {"reviews-v1"}, "shop": {"reviews-v1"}}
+    settles(lambda caller: mesh[caller].pods_answering("http://reviews.book:9080/", 6), expected)
+
+
+@pytest.mark.sotw_is_slow
+def test_chosen_statuses_count_as_errors_and_a_retry_budget_bounds_retries(mesh, client):
+    outliers = {"consecutive5xxErrors": 1, "outlierDetectionHttpErrorCodes": [429], "maxEjectionPercent": 100}
+    budget = {"percent": 0, "minRetryConcurrency": 1, "budgetInterval": "1s"}
+    mesh.apply(
+        destination_rule("reviews", trafficPolicy={"outlierDetection": outliers}),
+        destination_rule("legacy", trafficPolicy={"retryBudget": budget}),
+        virtual_service("legacy", route("legacy", port=9080, retries={"attempts": 1, "retryOn": "500"})),
+    )
+    eventually(lambda: client.get(f"{URL}?status=429&only=reviews-v2").status == 429)
+    eventually(lambda: client.pods_answering(URL) == REVIEWS - {"reviews-v2"})
+    with ThreadPoolExecutor(10) as pool:
+        tries = [
+            len(each.deliveries) for each in pool.map(client.get, ["http://legacy:9080/?status=500&delay=0.5"] * 10)
+        ]
+    assert set(tries) == {1, 2}
+
+
+@pytest.mark.sotw_is_slow
+def test_envoy_takes_the_warm_up_as_written(mesh, client):
+    mesh.apply(balanced_by(warmup={"duration": "20s", "minimumPercent": 1, "aggression": 2}))
+    dump = client.admin("/config_dump?resource=dynamic_active_clusters&name_regex=outbound.9080..reviews.*")
+    [cluster] = json.loads(dump)["configs"]
+    assert cluster["cluster"]["least_request_lb_config"]["slow_start_config"] == {
+        "slow_start_window": "20s",
+        "aggression": {"default_value": 2},
+        "min_weight_percent": {"value": 1},
+    }
+    assert client.pods_answering(URL) == REVIEWS

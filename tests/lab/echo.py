@@ -92,11 +92,17 @@ class Http2(socketserver.BaseRequestHandler):
         is_grpc = {}
         while data := self.request.recv(65536):
             for event in connection.receive_data(data):
+                self.take(event)
+                if isinstance(event, h2.events.DataReceived):
+                    connection.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
                 if isinstance(event, h2.events.RequestReceived):
                     is_grpc[event.stream_id] = (b"content-type", b"application/grpc") in event.headers
                 elif isinstance(event, h2.events.StreamEnded):
                     self.answer(connection, event.stream_id, is_grpc.pop(event.stream_id))
             self.request.sendall(connection.data_to_send())
+
+    def take(self, event):
+        """For a subclass that wants to see what arrives."""
 
     def answer(self, connection, stream, is_grpc):
         body = json.dumps(self.server.identity()).encode()

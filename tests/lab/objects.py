@@ -64,6 +64,20 @@ def destination_rule(name, *versions, host=None, **more):
     return istio("DestinationRule", name, **{"host": host or name, "subsets": subsets, **more})
 
 
+def service_entry(name, *hosts, ports=((80, "HTTP"),), endpoints=None, resolution="STATIC", **more):
+    """A port is its number, its protocol and perhaps its target. An endpoint may be just an address."""
+    fields = ("number", "protocol", "targetPort")
+    ports = [{"name": f"p{each[0]}", **dict(zip(fields, each, strict=False))} for each in ports]
+    if endpoints is not None:
+        more["endpoints"] = [{"address": each} if isinstance(each, str) else each for each in endpoints]
+    return istio("ServiceEntry", name, hosts=list(hosts), ports=ports, resolution=resolution, **more)
+
+
+def sidecar(name, *hosts, app=None, **more):
+    selector = {"workloadSelector": {"labels": {"app": app}}} if app else {}
+    return istio("Sidecar", name, **({"egress": [{"hosts": list(hosts)}]} if hosts else {}), **selector, **more)
+
+
 def server(*hosts, number=80, protocol="HTTP", **more):
     return {"port": {"number": number, "name": f"port-{number}", "protocol": protocol}, "hosts": list(hosts), **more}
 

@@ -67,6 +67,7 @@ class Workload:
         self.netns.run(*MESHCTL, "proxy", "init", f"--xds-address={xds}", f"--bootstrap={bootstrap}", *flags)
         argv = ["envoy", "-c", str(bootstrap), "--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]
         argv += ["--drain-time-s", "1", "--drain-strategy", "immediate"]
+        argv = ["env", f"OTEL_RESOURCE_ATTRIBUTES=service.name=svc-{self.name}.{self.namespace}", *argv]
         self.envoy = self.netns.spawn(argv, self.mesh.folder / f"envoy-{self.name}.log")
 
     def wait_until_ready(self):
@@ -113,6 +114,19 @@ class Workload:
     def pods_answering(self, url, count=60, **options):
         """Who answered. A request that no application answered counts as its status."""
         return {answer.pod or answer.status for answer in (self.get(url, **options) for _ in range(count))}
+
+    def pod_over_tls(self, name, via, port):
+        """Who answers a client that asks for this name and trusts anyone. None if the connection is closed."""
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        tls.set_alpn_protocols(["http/1.1"])
+        with contextlib.closing(http.client.HTTPConnection(name)) as client:
+            try:
+                client.sock = tls.wrap_socket(self.connect(via, port), server_hostname=name)
+                client.request("GET", "/")
+                return client.getresponse().getheader("x-app")
+            except (ConnectionError, ssl.SSLError):
+                return None
 
     def greeting(self, host, port):
         with self.connect(host, port) as connection, connection.makefile() as reader:
