@@ -45,8 +45,6 @@ def _set_discovery(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
             message.type = message.STRICT_DNS if cluster.discovery is Discovery.DNS else message.LOGICAL_DNS
             message.dns_lookup_family = cluster_pb2.Cluster.V4_PREFERRED
             message.respect_dns_ttl = True
-            # A slow DNS server must not hold up the acknowledgement that every other route waits for.
-            message.wait_for_warm_on_init.value = False
             message.load_assignment.CopyFrom(load_assignment(cluster.name, cluster.names))
             set_balancer(message, cluster.balancer)
         case Discovery.REQUESTED_NAME:

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from envoy_data_plane.envoy.config.bootstrap import v3 as bootstrap
 from envoy_data_plane.envoy.config.core import v3 as core
+from envoy_data_plane.envoy.extensions.network.dns_resolver.cares import v3 as cares
 from envoy_data_plane.google import protobuf
 
 from controlplane import ports
@@ -47,6 +48,7 @@ def bootstrap_json(
         stats_config=stats_config(workload),
         # Labelling a statistic runs several regexes, and most clusters never carry traffic.
         deferred_stat_options=bootstrap.BootstrapDeferredStatOptions(enable_deferred_creation_stats=True),
+        typed_dns_resolver_config=_impatient_resolver(),
         cluster_manager=None if proxy_mark is None else _marking_upstream_sockets(proxy_mark),
         dynamic_resources=bootstrap.BootstrapDynamicResources(
             ads_config=ads_config(sotw=sotw), cds_config=from_ads, lds_config=from_ads
@@ -74,6 +76,12 @@ def _node(workload: Workload) -> core.Node:
         cluster=f"{workload.labels.get('app') or workload.name}.{workload.namespace}",
         metadata=protobuf.Struct.from_dict(metadata),
     )
+
+
+def _impatient_resolver() -> core.TypedExtensionConfig:
+    """A new cluster waits for its names, so that no request finds it empty. Other changes wait for that cluster."""
+    config = cares.CaresDnsResolverConfig(query_timeout_seconds=1, query_tries=2)
+    return core.TypedExtensionConfig(name="envoy.network.dns_resolver.cares", typed_config=protobuf.Any.pack(config))
 
 
 def _marking_upstream_sockets(mark: int) -> bootstrap.ClusterManager:

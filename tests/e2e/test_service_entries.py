@@ -1,8 +1,10 @@
-"""ServiceEntries and WorkloadEntries, through real sidecars. `localhost` is the one name that resolves here."""
+"""ServiceEntries and WorkloadEntries, through real sidecars."""
 
 import pytest
 
 from tests.lab.components import eventually
+from tests.lab.dns import name_server
+from tests.lab.load import steady_load
 from tests.lab.mesh import REVIEWS
 from tests.lab.objects import destination_rule, istio, route, service_entry, sidecar, to, virtual_service
 from tests.lab.policies import hears_greeting, settles
@@ -42,6 +44,32 @@ def test_every_resolution(mesh, client):
     assert client.pod_over_tls("a.localhost", LEGACY, 443) == "productpage-v1"
     # The port in a Host header does not choose where the proxy connects.
     assert client.get("http://a.localhost:15000/ready", via=LEGACY, port=80).app["port"] == 8080
+
+
+def test_a_slow_lookup_fails_no_request_and_one_that_never_ends_stops_no_change(mesh, client):
+    only_here = {"ports": HTTP, "resolution": "DNS", "exportTo": ["."]}
+    entries = [service_entry(name, f"{name}.example.test", **only_here) for name in ("slow", "silent")]
+    others = sidecar("default", "~*/*"), sidecar("page", "./*", app="productpage")
+
+    def route_to(subset):
+        rules = virtual_service(
+            "slow",
+            route("slow.example.test", subset, headers={"request": {"set": {"x-subset": subset}}}),
+            hosts=["slow.example.test"],
+        )
+        mesh.apply(
+            *entries, *others, rules, destination_rule("slow", host="slow.example.test", subsets=[{"name": subset}])
+        )
+        eventually(lambda: send().seen.get("x-subset") == subset)
+
+    def send():
+        return client.get("http://slow.example.test/", via=LEGACY)
+
+    with name_server(client, {"slow.example.test": OUTSIDE, "silent.example.test": None}, delay=0.2):
+        route_to("one")
+        with steady_load(send) as outcomes:
+            route_to("two")
+    assert set(outcomes) == {200}
 
 
 def test_tcp_goes_by_address_or_range_and_tls_by_name_beside_http_on_one_port(mesh, client):

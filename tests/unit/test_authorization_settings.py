@@ -56,7 +56,9 @@ def test_only_the_config_map_in_the_control_planes_namespace_counts():
 
 
 def test_settings_that_are_not_acted_on_are_reported():
-    compiled = Compiled(mesh_settings(accessLogFile="/var/log/a", accessLogFormat="%PROTOCOL%", protocolDetectionTimeout="a"))
+    compiled = Compiled(
+        mesh_settings(accessLogFile="/var/log/a", accessLogFormat="%PROTOCOL%", protocolDetectionTimeout="a")
+    )
     assert access_log(compiled.compiler.db) == AccessLog("%PROTOCOL%")
     assert set(compiled.problems()) == {
         ("UnsupportedField", f"data.mesh.{n}") for n in ("accessLogFile", "protocolDetectionTimeout")

@@ -11,6 +11,7 @@ from controlplane.translate.findings import (
     peer_authentications,
     secrets,
     services,
+    settings,
     shadowing,
     sidecars,
     tls_modes,
@@ -31,7 +32,7 @@ _CHECKS: dict[str, tuple[Callable[[Database, Any, Report], None], ...]] = {
     "PeerAuthentication": (peer_authentications.check,),
     "AuthorizationPolicy": (authorization.check_policy,),
     "RequestAuthentication": (authorization.check_request_authentication,),
-    "ConfigMap": (authorization.check_mesh_config,),
+    "ConfigMap": (settings.check,),
 }
 CHECKED_KINDS = frozenset(_CHECKS)
 

@@ -2,7 +2,7 @@
 
 from controlplane.config.authorization_policy import DENIES_MATCHES, AuthorizationPolicy, rule_position
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.mesh_config import JWKS_ROOTS, MeshConfig
+from controlplane.config.mesh_config import JWKS_ROOTS
 from controlplane.config.policy_target import GATEWAY_NAME_LABEL
 from controlplane.config.request_authentication import REFUSES_TOKENS, RequestAuthentication
 from controlplane.incremental import Database
@@ -16,8 +16,9 @@ from controlplane.translate.findings.workloads import (
     picks_any,
     with_servers,
 )
-from controlplane.translate.istio.authorization import authorizer_cluster, service_called
+from controlplane.translate.istio.authorization import authorizer_cluster
 from controlplane.translate.istio.mesh_settings import authorizer_named, jwks_roots, mesh_config_key
+from controlplane.translate.istio.providers import service_called
 from controlplane.translate.istio.scope import namespace_scope
 from controlplane.translate.tables import settings
 
@@ -103,8 +104,3 @@ def check_request_authentication(db: Database, policy: RequestAuthentication, re
             message = f"the control plane knows no certificate authority to verify this with; {REFUSES_TOKENS}"
             hint = f"put one under {JWKS_ROOTS} in {mesh_config_key(db)}"
             report.add(Code.NO_EFFECT, ("spec", "jwtRules", rule.position, "jwksUri"), message, hint)
-
-
-def check_mesh_config(db: Database, _: MeshConfig, report: Report) -> None:
-    if report.subject != mesh_config_key(db):
-        report.add(Code.NO_EFFECT, ("metadata", "namespace"), f"the mesh's settings are in {mesh_config_key(db)}")
