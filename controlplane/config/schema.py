@@ -263,7 +263,8 @@ class _Decoder:
 
 
 def likely_field(misspelt: str, known: Iterable[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(misspelt, known, n=1)), None)
+    names = {name.lower(): name for name in known}
+    return next((names[each] for each in difflib.get_close_matches(misspelt.lower(), names, n=1)), None)
 
 
 def _expect(raw: object, *allowed: type) -> None:

@@ -101,10 +101,10 @@ def read_limited(stream: BinaryIO) -> bytes:
     return content
 
 
-def invalid_file(name: str, message: str, line: int | None) -> Parsed:
+def invalid_file(name: str, message: str, line: int | None, hint: str = "") -> Parsed:
     key = ObjectKey("File", "", name)
     origin = Origin(name, {(): line} if line else {})
-    return Parsed(key, None, (Diagnostic(Code.INVALID_FILE, key, (), message),), origin)
+    return Parsed(key, None, (Diagnostic(Code.INVALID_FILE, key, (), message, hint),), origin)
 
 
 def document_key(file: str, number: int) -> ObjectKey:

@@ -91,7 +91,8 @@ def _read(path: str, files: Files, is_named: bool) -> None:
         text = files.texts[name] = SourceText(content, None)
         if is_named or not content or text.mentions("apiVersion") or not path.endswith(".json"):
             reason = text.without_secrets(str(problem), problem.line)
-            files.broken.append(invalid_file(name, f"{reason}; nothing in it is used", problem.line))
+            hint = "indent with spaces, not tabs" if (text.line(problem.line) or "").lstrip(" ")[:1] == "\t" else ""
+            files.broken.append(invalid_file(name, f"{reason}; nothing in it is used", problem.line, hint))
         return
     files.texts[name] = SourceText(content, documents)
     if Path(name).name not in _KUSTOMIZATIONS and (is_named or any(map(_is_manifest, documents))):

@@ -15,6 +15,7 @@ from meshctl.cli import main
 from tests.lab.objects import (
     destination_rule,
     gateway,
+    istio,
     manifest,
     port,
     route,
@@ -204,6 +205,40 @@ def test_what_else_a_repository_holds_is_passed_over(repository):
 def test_an_object_that_has_lost_its_kind_is_not_passed_over(repository):
     repository.write("a.yaml", TYPO.replace("kind:", "knd:"))
     assert repository.codes() == ["InvalidField"]
+
+
+@pytest.mark.parametrize(
+    ("written", "slip", "hint"),
+    [
+        ("  hosts", "\thosts", "not tabs"),
+        ("VirtualService", "VIRTUALSERVICE", "did you mean VirtualService?"),
+        ("name: a", "name: My_Rules", "lower-case"),
+    ],
+)
+def test_a_slip_of_the_hand_gets_a_hint(repository, written, slip, hint):
+    repository.write("a.yaml", TYPO.replace("tiemout", "timeout").replace(written, slip))
+    [found] = repository.report()["diagnostics"]
+    assert hint in found["hint"]
+
+
+def test_a_pod_template_stands_for_its_pods(repository):
+    rules = service("a"), destination_rule("a", "v1"), virtual_service("a", route("a", "v1"))
+    assert repository.codes(*rules) == []
+    assert repository.codes(*rules, workload("a", {"app": "a", "version": "v1"})) == []
+    assert repository.codes(*rules, workload("a", {"app": "a", "version": "v2"})) == ["NoPods"]
+
+
+def test_a_pod_has_a_sidecar_unless_it_opts_out(repository):
+    rules = service("a"), destination_rule("a", trafficPolicy={"tls": {"mode": "ISTIO_MUTUAL"}})
+    assert repository.codes(*rules, workload("a", {"app": "a"})) == []
+    assert repository.codes(*rules, workload("a", {"app": "a", "sidecar.istio.io/inject": "false"})) == ["TlsMismatch"]
+
+
+def test_a_host_outside_the_cluster_is_missing_only_from_files_that_hold_service_entries(repository):
+    rules = service("a"), virtual_service("a", route("api.test"))
+    other = istio("ServiceEntry", "b", hosts=["b.test"], ports=[{"name": "http", "number": 80}])
+    assert repository.codes(*rules) == []
+    assert repository.codes(*rules, other) == ["MissingHost"]
 
 
 def test_two_definitions_conflict_unless_they_are_the_same(repository):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from controlplane.translate.findings import coverage
 from tests.lab.compiled import Compiled
 from tests.lab.objects import (
     destination_rule,
@@ -507,3 +508,14 @@ def test_pod_churn_costs_the_same_however_many_rules_there_are():
         return compiled.compiler.db.runs - before
 
     assert runs(1) == runs(30)
+
+
+def test_a_long_list_of_rules_is_not_compared_pair_by_pair(monkeypatch):
+    compared = []
+    covers = coverage.request_covers
+    monkeypatch.setattr(coverage, "request_covers", lambda *pair: compared.append(pair) or covers(*pair))
+    alike = [path(regex=f".*/{n}") for n in range(300)]
+    tenants = [route("a", match=[uri(prefix="/t") | header(exact=str(n))]) for n in (*range(300), 299)]
+    assert said(rules(*alike)) == []
+    assert [each.field for each in said(rules(*tenants))] == ["spec.http[300]"]
+    assert len(compared) < 300 * coverage.MOST_COMPARISONS

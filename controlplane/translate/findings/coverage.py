@@ -1,7 +1,10 @@
 """Whether one match takes every request that another does. In doubt, it does not."""
 
+import heapq
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
 from typing import Generic, TypeVar
 
 import re2
@@ -10,6 +13,10 @@ from controlplane.config.rule_context import Context
 from controlplane.model.route import RequestMatch, TextMatch
 
 T = TypeVar("T")
+_Condition = tuple[str, TextMatch]
+# Comparing every pair would let one long list of rules hold up the whole mesh's updates.
+MOST_COMPARISONS = 50
+_LONGEST_LEAD, _MOST_CONDITIONS = 100, 8
 _LITERAL = re.compile(r"\^?((?:[-\w/,:;=@~ ](?![*?{]))*)", re.ASCII)
 
 
@@ -41,15 +48,17 @@ def _path_covers(outer: RequestMatch, inner: RequestMatch) -> bool:
     return _text_covers(wide, narrow)
 
 
+def _conditions_cover(outer: Iterable[_Condition], inner: Iterable[_Condition]) -> bool:
+    narrow = dict(inner)
+    return all(name in narrow and _text_covers(wide, narrow[name]) for name, wide in outer)
+
+
 def request_covers(outer: RequestMatch, inner: RequestMatch) -> bool:
     return (
         _path_covers(outer, inner)
         and set(outer.without_headers) <= set(inner.without_headers)
-        and all(
-            any(name == other and _text_covers(wide, narrow) for other, narrow in narrower)
-            for wider, narrower in ((outer.headers, inner.headers), (outer.query, inner.query))
-            for name, wide in wider
-        )
+        and _conditions_cover(outer.headers, inner.headers)
+        and _conditions_cover(outer.query, inner.query)
     )
 
 
@@ -62,8 +71,9 @@ def context_covers(outer: Context, inner: Context) -> bool:
     )
 
 
-def _exact_conditions(request: RequestMatch) -> list[tuple[str, TextMatch] | None]:
-    return [*(each for each in (*request.headers, *request.query) if each[1].kind == "exact"), None]
+def _exact_conditions(request: RequestMatch) -> list[_Condition | None]:
+    exact = [each for each in (*request.headers, *request.query) if each[1].kind == "exact"]
+    return [*exact[:_MOST_CONDITIONS], None]
 
 
 class EarlierMatches(Generic[T]):
@@ -75,19 +85,17 @@ class EarlierMatches(Generic[T]):
         self._count = 0
 
     def add(self, request: RequestMatch, context: Context, owner: T) -> None:
-        lead = _lead(request.path).lower().removesuffix("/")
+        lead = _lead(request.path).lower().removesuffix("/")[:_LONGEST_LEAD]
         self._filed[lead, _exact_conditions(request)[0]].append((self._count, request, context, owner))
         self._lengths.add(len(lead))
         self._count += 1
 
     def covering(self, request: RequestMatch, context: Context) -> T | None:
         """The owner of the first that takes all such requests."""
-        lead = _lead(request.path).lower()
-        keys = {(lead[:length], each) for length in self._lengths for each in _exact_conditions(request)}
-        found = {
-            number: owner
-            for key in keys
-            for number, outer, where, owner in self._filed.get(key, ())
-            if context_covers(where, context) and request_covers(outer, request)
-        }
-        return found[min(found)] if found else None
+        lead, conditions = _lead(request.path).lower(), _exact_conditions(request)
+        keys = {(lead[:length], each) for length in self._lengths for each in conditions}
+        candidates = heapq.merge(*(self._filed[key] for key in keys if key in self._filed))
+        for _, outer, where, owner in islice(candidates, MOST_COMPARISONS):
+            if context_covers(where, context) and request_covers(outer, request):
+                return owner
+        return None

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from controlplane.config.connection_rule import ConnectionRule
-from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Report
 from controlplane.config.rule_context import MESH, Context
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, query
 from controlplane.model.route import RequestMatch
 from controlplane.model.scope import Scope
-from controlplane.translate.findings.coverage import EarlierMatches, context_covers
+from controlplane.translate.findings.coverage import MOST_COMPARISONS, EarlierMatches, context_covers
 from controlplane.translate.findings.hosts import viewer
 from controlplane.translate.istio.delegation import delegate_of, merged
 from controlplane.translate.istio.gateway_entrances import entrances
@@ -72,7 +73,7 @@ def _takers(matches: Iterable[_Match]) -> Iterator[tuple[_Match, _Match | None]]
         yield match, taker
 
 
-def _report(verdicts: Iterable[tuple[_Match, _Match | None]], report: Report, where: str = "") -> None:
+def _shadowed(verdicts: Iterable[tuple[_Match, _Match | None]], where: str = "") -> Iterator[Diagnostic]:
     """A rule whose matches are all taken is reported once. A match that its own rule takes does no harm."""
     by_rule = defaultdict(list)
     for match, taker in verdicts:
@@ -84,26 +85,23 @@ def _report(verdicts: Iterable[tuple[_Match, _Match | None]], report: Report, wh
             what = part.seen_from(rule.source) if part else "this rule" if is_whole else "this match"
             message = f"{what} is never used{where}: {first.seen_from(rule.source)} comes first, and takes its traffic"
             hint = "put the narrower rule first" if first.source == rule.source else "narrow one of the two matches"
-            report.add(Code.SHADOWED_RULE, path if is_whole else (*path, "match", number), message, hint)
+            field = path if is_whole else (*path, "match", number)
+            yield Diagnostic(Code.SHADOWED_RULE, rule.source, field, message, hint)
 
 
 @query
-def _shared_hosts(db: Database, site: Site) -> dict[ObjectKey, list[HostPlan]]:
-    """The hosts on which each VirtualService is merged with others, whether or not their Secrets exist yet."""
-    found, scope = defaultdict(list), Scope(site.namespace, site.labels, is_gateway=True)
+def _shared_hosts(db: Database, site: Site) -> list[HostPlan]:
+    """Those on which VirtualServices are merged, whether or not their servers' Secrets exist yet."""
+    found, scope = list[HostPlan](), Scope(site.namespace, site.labels, is_gateway=True)
     for socket in layout(db, site).sockets:
-        credentials = dict.fromkeys(
-            filter(None, (each.server.credential for each in socket.members)), Termination(None)
-        )
-        for plan in (plan for each in entrances(scope, socket, credentials) for plan in host_plans(db, each)):
-            sources = {key for key, _ in plan.sources}
-            for key in sources if len(sources) > 1 else ():
-                found[key].append(plan)
-    return dict(found)
+        usable = {each.server.credential: Termination(None) for each in socket.members if each.server.credential}
+        plans = (plan for entrance in entrances(scope, socket, usable) for plan in host_plans(db, entrance))
+        found += (plan for plan in plans if len(plan.sources) > 1)
+    return found
 
 
 @query
-def _merged_verdicts(db: Database, plan: HostPlan) -> dict[ObjectKey, list[tuple[_Match, _Match | None]]]:
+def _lost_on_host(db: Database, plan: HostPlan) -> list[Diagnostic]:
     """In the order of `gateway_hosts.virtual_host`: every catch-all goes last."""
     specific, catch_all = list[_Match](), list[_Match]()
     for key, arrival in plan.sources:
@@ -113,17 +111,25 @@ def _merged_verdicts(db: Database, plan: HostPlan) -> dict[ObjectKey, list[tuple
                 (catch_all if match.request.matches_everything else specific).append(match._replace(context=Context()))
                 if match.request.matches_everything:
                     break
+    verdicts = (
+        (match, taker if taker and taker.rule.source != match.rule.source else None)
+        for match, taker in _takers((*specific, *catch_all))
+    )
+    return list(_shadowed(verdicts, f" for {plan.host}"))
+
+
+@query
+def _lost_on_gateway(db: Database, site: Site) -> dict[ObjectKey, list[Diagnostic]]:
     found = defaultdict(list)
-    for match, taker in _takers((*specific, *catch_all)):
-        found[match.rule.source].append((match, taker if taker and taker.rule.source != match.rule.source else None))
+    for diagnostic in (each for plan in _shared_hosts(db, site) for each in _lost_on_host(db, plan)):
+        found[diagnostic.subject].append(diagnostic)
     return dict(found)
 
 
 @query
-def _lost_on_gateways(db: Database, site: Site, key: ObjectKey) -> list[tuple[str, list[tuple[_Match, _Match | None]]]]:
-    """Keeps an edit to one of a host's VirtualServices from re-running the findings of all."""
-    verdicts = ((plan.host, _merged_verdicts(db, plan).get(key, [])) for plan in _shared_hosts(db, site).get(key, ()))
-    return [(host, own) for host, own in verdicts if any(taker for _, taker in own)]
+def _lost_by(db: Database, site: Site, key: ObjectKey) -> list[Diagnostic]:
+    """Keeps one VirtualService's loss from re-running the findings of all on the gateway."""
+    return _lost_on_gateway(db, site).get(key, [])
 
 
 def _connection_verdicts(
@@ -146,7 +152,8 @@ def _connection_verdicts(
             if rules.meta.key == subject:
                 yield match, takers[0] if takers and all(takers) else None
             for key in keys:
-                earlier[key].append(match)
+                if len(earlier[key]) < MOST_COMPARISONS:
+                    earlier[key].append(match)
 
 
 def _can_both_hold(one: Context, other: Context) -> bool:
@@ -159,8 +166,8 @@ def _can_both_hold(one: Context, other: Context) -> bool:
     )
 
 
-def _http_contexts(rules: VirtualService) -> set[Context]:
-    return {match.context for rule in rules.rules for match in rule.matches}
+def _http_contexts(rules: VirtualService) -> list[Context]:
+    return list(dict.fromkeys(match.context for rule in rules.rules for match in rule.matches))[:MOST_COMPARISONS]
 
 
 def _older_rivals(db: Database, rules: VirtualService, host: str) -> list[VirtualService]:
@@ -172,19 +179,18 @@ def _older_rivals(db: Database, rules: VirtualService, host: str) -> list[Virtua
 
 def check(db: Database, rules: VirtualService, report: Report) -> None:
     key = rules.meta.key
-    _report(_takers(_http_matches(db, rules)), report)
+    report.diagnostics += _shadowed(_takers(_http_matches(db, rules)))
     rivals: dict[ObjectKey, VirtualService] = {}
     for host in rules.hosts if MESH in rules.gateways else ():
         older = _older_rivals(db, rules, host)
         rivals |= {other.meta.key: other for other in older}
         for other in older:
-            if any(_can_both_hold(one, own) for one in _http_contexts(other) for own in _http_contexts(rules)):
+            if any(_can_both_hold(*pair) for pair in product(_http_contexts(other), _http_contexts(rules))):
                 message = f"sidecars do not merge http rules, and use those of {other.meta.key} for {host}"
                 report.add(Code.CONFLICT, ("spec", "hosts"), message, "put a host's rules in one VirtualService")
                 break
     for section in ("tcp", "tls"):
-        _report(_connection_verdicts([*rivals.values(), rules], section, key), report)
+        report.diagnostics += _shadowed(_connection_verdicts([*rivals.values(), rules], section, key))
     gateways = filter(None, [db.get(GATEWAYS, each) for each in rules.gateways if rules.rules and each != MESH])
     for site in {site for gateway in gateways for site in sites_or_likely(db, gateway)}:
-        for host, verdicts in _lost_on_gateways(db, site, key):
-            _report(verdicts, report, f" for {host}")
+        report.diagnostics += _lost_by(db, site, key)
