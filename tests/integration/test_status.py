@@ -200,6 +200,18 @@ def test_what_istio_writes_stays_and_no_status_write_compiles_anything(replicas)
     assert counts("commit_seconds_count") == commits
 
 
+def test_an_object_has_conditions_only_while_the_mesh_looks_at_its_namespace(replicas):
+    replicas.api.apply(marked("seen"))
+    assert replicas.is_programmed("vs/reviews", seconds=30)
+    settings = {"mesh": "discoverySelectors: [{matchLabels: {mesh: other}}]"}
+    replicas.api.apply(manifest("v1", "ConfigMap", "meshctl", "istio-system", data=settings))
+    try:
+        eventually(lambda: replicas.conditions("vs/reviews") == {})
+    finally:
+        replicas.api.kubectl("delete", "-n", "istio-system", "configmap/meshctl")
+    assert replicas.is_programmed("vs/reviews", seconds=30) and has_route(replicas.far, "seen")
+
+
 def test_authenticated_proxies_are_awaited_too(secure_mesh):
     site, server_side = Site(secure_mesh.api), secure_mesh["reviews-v1"]
     with frozen(server_side.envoy):
