@@ -34,6 +34,8 @@ WITHOUT_EFFECT = {
     "servers.port.targetPort": _NOR_ISTIO,
     "servers.defaultEndpoint": _NOR_ISTIO,
     "tlsCertificates.caCertificates": _NOR_ISTIO,
+    "opentelemetry.resourceDetectors": "yes",
+    "resourceDetectors.environment": "yes; it is always on",
     "targetRef.namespace": "yes; it can only be the policy's own",
 }
 

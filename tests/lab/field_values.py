@@ -64,20 +64,28 @@ CHANCES = {
     **dict.fromkeys("hosts host number sniHosts defaultEndpoint address source operation values issuer".split(), 0.97),
     **dict.fromkeys("servers http route destination ports protocol mode labels matchLabels rules".split(), 0.85),
     **dict.fromkeys("attempts fixedDelay httpStatus percentage percentage.value credentialName".split(), 0.85),
-    **dict.fromkeys("jwtRules jwks subsets egress endpoints resolution weight extensionProviders".split(), 0.75),
+    **dict.fromkeys("accessLogFile extensionProviders".split(), 0.85),
+    **dict.fromkeys("jwtRules jwks subsets egress endpoints resolution weight".split(), 0.75),
     **dict.fromkeys("gateways trafficPolicy selector match servers.tls destination.port".split(), 0.55),
     **dict.fromkeys("exportTo workloadSelector bind sourceLabels sourceNamespace delegate targetRef".split(), 0.12),
     **dict.fromkeys("targetRefs match.gateways match.port provider network tunnel egressProxy".split(), 0.12),
-    **dict.fromkeys("rootNamespace clusterDomain discoverySelectors".split(), 0.05),
+    **dict.fromkeys("rootNamespace clusterDomain discoverySelectors".split(), 0.08),
 }
 
 
 def harmonised(name, drawn, pick):
-    """Values that must suit each other. Left to chance, few servers would end up terminating TLS."""
+    """Values that must suit each other. Left to chance, few servers would terminate TLS and few meshes trace."""
     if name in ("servers", "ingress") and "tls" in drawn and "port" in drawn:
         drawn["port"]["protocol"] = pick(["HTTPS", "HTTPS", "TLS"])
         if drawn["tls"].keys() - {"mode", "httpsRedirect"}:
             drawn["tls"]["mode"] = pick(["SIMPLE", "MUTUAL", "OPTIONAL_MUTUAL"])
+    if name == "Settings":
+        for provider, own_name in zip(drawn.get("extensionProviders", ()), ("one", "two", "three"), strict=False):
+            provider["name"] = own_name
+            if "opentelemetry" in provider:
+                drawn["defaultProviders"] = {"tracing": [own_name]}
+    if name == "matchExpressions":
+        drawn["operator"] = pick(["In", "NotIn"] if "values" in drawn else ["Exists", "DoesNotExist"])
     return drawn
 
 
@@ -223,6 +231,10 @@ def plausible(names, files=None):
         "jwks": [JWKS],
         "jwksUri jwks_uri": ["http://127.0.0.1:9/a", "https://localhost:9", "https://a.test/keys"],
         "service": [*services[len(names) * 2 :], "a.test"],
+        "opentelemetry.port envoyExtAuthzHttp.port envoyExtAuthzGrpc.port": [80, 9080, 9000],
+        "initialMetadata.name headers.name": headers,
+        "matchExpressions.key": ["app", "kubernetes.io/metadata.name"],
+        "matchExpressions.values": [*names, *NAMESPACES],
         "accessLogFile": ["/dev/stdout"],
         "accessLogFormat": ["%PROTOCOL%", '{"a": "%PROTOCOL%"}'],
         (

@@ -5,6 +5,7 @@ import contextlib
 import yaml
 
 from controlplane.config.kinds import KINDS
+from controlplane.config.namespace import NAME_LABEL
 from meshctl.kube import Cluster, RefusedError
 from tests.lab.compiled import parsed
 from tests.lab.components import eventually
@@ -66,7 +67,7 @@ class TwinsInCluster(SecureMesh):
 
     def replace(self, batch):
         """The same, one object at a time. Kubernetes' own kinds stay as they are: it would refuse most changes."""
-        batch = {key: each for key, each in batch.items() if _KINDS.get(key.kind) and _is_config(_KINDS[key.kind])}
+        batch = {key: each for key, each in batch.items() if _suits_a_cluster(key, each)}
         return self.network.hub.call(lambda: self._replace(batch))
 
     def _replace(self, batch):
@@ -81,7 +82,7 @@ class TwinsInCluster(SecureMesh):
                 self._cluster.delete(_path(key), str(key))
         self._last = stored
         for key in stored:
-            if _KINDS[key.kind].is_istio:
+            if _KINDS[key.kind].is_istio and key.namespace != "other":  # The settings may hide that namespace.
                 eventually(lambda key=key: _is_observed(self._cluster.get(_path(key), str(key))), 60)
         return list(stored.values())
 
@@ -91,8 +92,11 @@ class TwinsInCluster(SecureMesh):
         return self._cluster.write("PATCH", path, manifest, f"apply {key}", "application/apply-patch+yaml")
 
 
-def _is_config(kind):
-    return kind.is_istio or kind.name == "ConfigMap"
+def _suits_a_cluster(key, manifest):
+    if key.kind == "ConfigMap":  # A proxy whose own pod is hidden is refused.
+        settings = parsed(manifest).value
+        return not settings or settings.discovery.selects(frozenset({(NAME_LABEL, "book")}))
+    return key.kind in _KINDS and _KINDS[key.kind].is_istio
 
 
 def _path(key):

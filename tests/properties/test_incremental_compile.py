@@ -21,6 +21,8 @@ def history(rng, files, live, existing, steps):
     live.apply(*existing.values())
     for _ in range(steps):
         batch = [generator.any_object(oddness=0.15) for _ in range(rng.choice([1, 1, 2, 8]))]
+        # Settings that cannot be read leave the last ones in force, so with them history does matter.
+        batch = [each for each in batch if parsed(each).value or parsed(each).key.kind != "ConfigMap"]
         existing |= {parsed(each).key: each for each in batch}
         doomed = rng.sample(sorted(existing), min(len(existing), rng.choice([0, 0, 1, 2])))
         live.apply(*batch, delete=[existing.pop(key) for key in doomed])

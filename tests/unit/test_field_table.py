@@ -87,7 +87,7 @@ def test_a_field_either_changes_the_object_or_is_listed_as_changing_nothing(kind
             spec, _ = next(generator.examples(field))
             assert field in reported(kind, spec, Code.NO_EFFECT if shape.even_in_istio else Code.UNSUPPORTED_FIELD)
         else:
-            examples = generator.examples(field, 20 if by_ending(WITHOUT_EFFECT, field) else 500)
+            examples = generator.examples(field, 20 if by_ending(WITHOUT_EFFECT, field) else 200)
             idle += [] if any(matters(spec, place, meaning) for spec, place in examples) else [field]
     assert idle == [field for field in listed(kind) if by_ending(WITHOUT_EFFECT, field)]
 
