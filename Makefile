@@ -2,6 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 # The traffic tests make network namespaces. An ordinary user may do that inside a user namespace.
 AS_ROOT = $(shell [ "$$(id -u)" != 0 ] && unshare --map-root-user true 2>/dev/null && echo unshare --map-root-user)
+PYTEST = pytest --numprocesses 2 --dist loadgroup
 
 .PHONY: demo test test-full lint generate components clean
 
@@ -10,10 +11,10 @@ demo: .venv/runtime
 	@meshctl demo
 
 test: components
-	$(AS_ROOT) pytest -m "not slow" $(ARGS)
+	$(AS_ROOT) $(PYTEST) -m "not slow" $(ARGS)
 
 test-full: components
-	$(AS_ROOT) pytest $(ARGS)
+	$(AS_ROOT) $(PYTEST) $(ARGS)
 
 lint: .tools/stubs
 	ruff check .

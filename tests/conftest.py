@@ -12,6 +12,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("sotw_is_slow") and "[sotw" in item.name:
             item.add_marker("slow")
+        # Tests that share a mesh or a cluster go to one worker, so that it is started once.
+        if (folder := item.path.parent.name) not in ("unit", "properties"):
+            item.add_marker(pytest.mark.xdist_group(folder))
 
 
 @pytest.hookimpl(wrapper=True)
