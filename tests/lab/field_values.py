@@ -171,7 +171,8 @@ def plausible(names, files=None):
             "MONGO",
         ],
         "tunnel.protocol": ["CONNECT", "POST"],
-        "bind": ["0.0.0.0", "127.0.0.1", "127.0.0.2", "::", "10.96.0.2", "unix://@a", socket],
+        # The tests' proxies share a file system, and would race each other to bind a socket in it.
+        "bind": ["0.0.0.0", "127.0.0.1", "127.0.0.2", "::", "10.96.0.2", "unix://@a", "unix://@b"],
         "defaultEndpoint": ["127.0.0.1:8080", "0.0.0.0:8080", ":8080", "[::1]:8080", "[::]:8080", socket],
         "address": ["10.244.0.7", "10.244.0.8", "10.244.0.9", "fd00:244::7", "a.test", "localhost", socket],
         "addresses destinationSubnets sourceSubnet ipBlocks notIpBlocks remoteIpBlocks notRemoteIpBlocks": subnets,
