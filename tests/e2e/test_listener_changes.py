@@ -1,8 +1,11 @@
 """Edits that change what kind of listener is at an address."""
 
+import pytest
+
 from tests.lab.objects import istio
 
 
+@pytest.mark.sotw_is_slow
 def test_a_captured_address_can_be_given_a_socket_and_lose_it_again(mesh, client):
     selector = {"labels": {"app": "productpage"}}
     egress = {"bind": "127.0.0.1", "port": {"number": 9081, "protocol": "HTTP_PROXY"}, "hosts": ["*/*"]}
