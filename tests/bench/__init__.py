@@ -1,0 +1,1 @@
+"""The benchmark and the soak test. docs/performance.md gives the method."""

@@ -1,0 +1,130 @@
+"""Measures meshctl under fleets of proxies, and istiod beside it if the variable ISTIOD names its binary."""
+
+import argparse
+import json
+import os
+import platform
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from datetime import UTC, datetime
+from pathlib import Path
+
+import uvloop
+
+from controlplane import __version__
+from tests.bench import verdicts
+from tests.bench.cluster import ROOT, Failure, connected, private_api_server
+from tests.bench.measure import Bench
+from tests.bench.scenarios import SCENARIOS
+from tests.bench.servers import ISTIOD, ISTIOD_TUNED, MESHCTL
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
+    add, names = parser.add_argument, ["table", *dict.fromkeys(each.name.partition("-")[0] for each in SCENARIOS)]
+    add("names", nargs="*", metavar="SCENARIO", help=f"{', '.join(names)} (default: all)")
+    add("--output", type=Path, default=ROOT / "dist/bench", metavar="FOLDER", help="for results.json and the logs")
+    add("--scale", type=float, default=1.0, help="multiplies the numbers of services and proxies")
+    add("--changes", type=int, metavar="N", help="how many changes of each kind are timed")
+    add("--pause", type=float, default=0.7, metavar="SECONDS", help="after each change")
+    add("--quiet", type=float, default=5.0, metavar="SECONDS", help="for how long a server must rest before changes")
+    add("--keep-status", action="store_true", help="leave the statuses of earlier scenarios: quicker, but unfair")
+    add("--meshctl", type=shlex.split, default=[sys.executable, "-m", "meshctl"], metavar="COMMAND", help="to profile")
+    options = parser.parse_args()
+    if unknown := [word for word in options.names if not any(each.is_named(word) for each in SCENARIOS)]:
+        parser.error(f"there is no scenario {unknown[0]}; choose from {', '.join(names)}")
+    if not (0 < options.scale <= 10 and options.quiet > 0 and (options.changes is None or options.changes > 0)):
+        parser.error("--scale, --quiet and --changes must be positive, and --scale at most 10")
+    options.istiod = os.environ.get("ISTIOD")
+    if options.istiod:
+        if not (found := shutil.which(options.istiod)):
+            parser.error(f"ISTIOD is {options.istiod}, which is not a program")
+        options.istiod = Path(found).absolute()
+    return options
+
+
+def busy_cores(seconds=0.5):
+    def idle():
+        return sum(map(int, Path("/proc/stat").read_text().split()[4:6])) / os.sysconf("SC_CLK_TCK")
+
+    before = idle()
+    time.sleep(seconds)
+    return max(0.0, os.cpu_count() - (idle() - before) / seconds)
+
+
+def describe_run(options):
+    def version(*argv):
+        return subprocess.run(argv, capture_output=True, text=True, check=False).stdout.strip()
+
+    models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
+    return {
+        "date": datetime.now(UTC).date().isoformat(),
+        "cpu": models[0].partition(":")[2].strip() if models else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30),
+        "busy_cores_before": round(busy_cores(), 2),
+        "python": platform.python_version(),
+        "meshctl": __version__,
+        "kubernetes": version("kube-apiserver", "--version").rpartition(" ")[2],
+        "options": {name: getattr(options, name) for name in ("scale", "changes", "pause", "quiet", "keep_status")},
+    }
+
+
+async def run_scenario(bench, scenario):
+    options, size = bench.options, scenario.size.scaled(bench.options.scale)
+    result = {**size._asdict(), "servers": {}, "errors": {}}
+    for name in (ISTIOD, ISTIOD_TUNED, MESHCTL) if options.istiod and scenario.beside_istiod else (MESHCTL,):
+        started = time.monotonic()
+        try:
+            result["servers"][name] = figures = await scenario.measure(bench, name, size)
+            outcome = " ".join(f"{key}={value:.5g}" for key, value in figures.items() if isinstance(value, int | float))
+        except Exception as error:  # The other scenarios are still worth having.
+            outcome = result["errors"][name] = (
+                f"failed: {error}" if isinstance(error, Failure) else traceback.format_exc()
+            )
+        print(f"{scenario.name}, {name} ({time.monotonic() - started:.0f} s): {outcome}\n", flush=True)
+    return result
+
+
+async def run_all(api, options, run):
+    results = {}
+    async with connected(api, options.output) as cluster:
+        bench = Bench(cluster, options)
+        for scenario in SCENARIOS:
+            if not options.names or any(map(scenario.is_named, options.names)):
+                results[scenario.name] = await run_scenario(bench, scenario)
+                (options.output / "results.json").write_text(json.dumps({"run": run, "results": results}, indent=1))
+    return results
+
+
+def main():
+    options = parse_options()
+    options.output = options.output.absolute()
+    options.output.mkdir(parents=True, exist_ok=True)
+    for name in (MESHCTL, ISTIOD, "istiod-tuned", "envoy"):
+        (options.output / f"{name}.log").unlink(missing_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with private_api_server() as api:
+        results = uvloop.run(run_all(api, options, describe_run(options)))
+    sections = verdicts.sections(results)
+    print(*map(verdicts.markdown, sections), sep="\n")
+    judged = [row.holds for section in sections for row in section.rows if row.holds is not None]
+    failed = [f"{scenario} ({name})" for scenario, result in results.items() for name in result["errors"]]
+    print(f"{sum(judged)} of {len(judged)} targets hold. The results and logs are in {options.output}.")
+    if failed:
+        raise Failure(f"could not measure {', '.join(failed)}")
+    return 0 if all(judged) else 3
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except Failure as error:
+        sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
