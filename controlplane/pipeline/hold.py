@@ -1,4 +1,4 @@
-"""Holds back an edit that would leave a live route without its subset, until the other half of the change arrives.
+"""Holds back an edit that would leave a live route without its subset or delegate, until the other half arrives.
 
 `kubectl apply` writes objects one by one. This is the one place where output depends on the order of arrival, and only
 for `HOLD_SECONDS`, so it stands in front of the compiler and tries each edit on a small database of its own.
@@ -182,5 +182,6 @@ class Hold:
 
 def _hosts(value: object) -> list[str]:
     if isinstance(value, VirtualService):
-        return [to.host for to in value.destinations() if to.subset]
+        delegates = [value.meta.key] if value.is_delegate else [rule.delegate for rule in value.rules if rule.delegate]
+        return [*(to.host for to in value.destinations() if to.subset), *map(str, delegates)]
     return [value.host] if isinstance(value, DestinationRule) else []

@@ -34,7 +34,7 @@ class Committer:
         taken = self.compiler.intake.take(changes)
         admitted = self._hold.admit(taken, loop.time())
         for key in taken.keys() - admitted.keys():
-            log.info("holding an edit that would leave a route without its subset", extra={"object": str(key)})
+            log.info("holding an edit that would leave a route without its destination", extra={"object": str(key)})
         if self._hold_timer is None and (deadline := self._hold.deadline) is not None:
             # uvloop's clock counts milliseconds, and may otherwise wake us just short of the deadline.
             self._hold_timer = loop.call_at(deadline + 0.002, self._end_holds)

@@ -76,5 +76,5 @@ def test_half_a_change_takes_effect_by_itself(cluster):
     cluster.api.apply(virtual_service("reviews", route("reviews", "never")))
     eventually(lambda: cluster["client"].get(URL).status == 503)
     assert cluster.control_plane.events(
-        message="holding an edit that would leave a route without its subset", object="VirtualService book/reviews"
+        message="holding an edit that would leave a route without its destination", object="VirtualService book/reviews"
     )

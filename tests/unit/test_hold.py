@@ -20,6 +20,14 @@ def over_tcp(subset):
     return istio("VirtualService", "reviews", hosts=["reviews"], tcp=[{"route": [to("reviews", subset)]}])
 
 
+def delegating(name):
+    return virtual_service("reviews", {"delegate": {"name": name}})
+
+
+def delegate(name, subset=None):
+    return pinned(subset, name=name, hosts=[])
+
+
 def deleted(manifest):
     return {"deleted": manifest}
 
@@ -48,7 +56,7 @@ class Driver:
         return self.apply()
 
     def lacks_a_subset(self):
-        return any(code == "MissingSubset" for code, _ in self.compiled.problems())
+        return any(code in ("MissingSubset", "MissingDelegate") for code, _ in self.compiled.problems())
 
 
 ON_V1 = (destination_rule("reviews", "v1"), pinned("v1"))
@@ -78,6 +86,12 @@ CHANGES = {
     ),
     "outrank a wildcard": ([WILDCARD, pinned("v1")], [destination_rule("reviews", "v2"), pinned("v2")]),
     "a subset that only another namespace has": ([ELSEWHERE], [destination_rule("reviews", "v2"), pinned("v2")]),
+    "add a delegate": (ON_V1, [delegating("new"), delegate("new")]),
+    "delete a delegate": ([delegating("old"), delegate("old")], [pinned(None), deleted(delegate("old"))]),
+    "swap a delegate and its subset": (
+        [ON_V1[0], delegating("old"), delegate("old", "v1")],
+        [destination_rule("reviews", "v2"), delegating("new"), delegate("new", "v2"), deleted(delegate("old"))],
+    ),
     "swap with two users": (
         [*ON_V1, pinned("v1", name="ratings")],
         [destination_rule("reviews", "v2"), pinned("v2"), pinned("v2", name="ratings")],

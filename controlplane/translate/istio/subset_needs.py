@@ -1,4 +1,4 @@
-"""The subsets that a VirtualService routes to, and whether the proxies that obey it have them."""
+"""The subsets and delegates that a VirtualService routes to, and whether the proxies that obey it have them."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
 from controlplane.model.scope import PUBLIC
 from controlplane.model.value import Labels
+from controlplane.translate.istio.delegation import delegate_of
 from controlplane.translate.istio.precedence import destination_rules
 from controlplane.translate.istio.registry import resolve
 from controlplane.translate.istio.scope import namespace_scope
@@ -23,6 +24,8 @@ class Viewer(NamedTuple):
 
 
 class Need(NamedTuple):
+    """Of a delegate, `host` is its key as text."""
+
     viewer: Viewer
     host: str
     subset: str
@@ -43,6 +46,8 @@ def subset_needs(db: Database, key: ObjectKey) -> dict[Need, bool]:
     if rules is None:
         return {}
     needs = {}
+    for delegate in () if rules.is_delegate else filter(None, (rule.delegate for rule in rules.rules)):
+        needs[Need(Viewer(), str(delegate), "")] = not isinstance(delegate_of(db, rules.meta, delegate), str)
     for host, subset in {(to.host, to.subset) for to in rules.destinations() if to.subset}:
         for viewer in _viewers(db, rules, host):
             scope = replace(namespace_scope(db, viewer.namespace), labels=viewer.labels)
