@@ -108,7 +108,7 @@ class ControlPlane:
             if isinstance(source, KubeClient):
                 await stack.enter_async_context(source)
             stack.push_async_callback(self._ads.wait_closed)
-            handlers = [self._ads.handler(trusting_feeder(committer.compiler)), introspection_handler(self._ads)]
+            handlers = [self._ads.handler(trusting_feeder(committer)), introspection_handler(self._ads)]
             await listen_grpc(stack, options.xds, "--xds-plaintext", handlers)
             await listen_http(stack, options.monitoring, "--monitoring", monitoring_app(self._ready))
             addresses = {"xds": join(*options.xds), "monitoring": join(*options.monitoring)}
@@ -150,7 +150,7 @@ class ControlPlane:
         addresses = [security.xds, *([injection.address] if injection else [])]
         certificate = ServerCertificate(trust, _server_names(namespace, addresses))
         stack.callback(certificate.close)
-        feeder = VerifyingFeeder(self._committer.compiler, client, trust, security.certificate_lifetime)
+        feeder = VerifyingFeeder(self._committer, client, trust, security.certificate_lifetime)
         await listen_grpc(stack, security.xds, "--xds-tls", [self._ads.handler(feeder)], certificate.grpc_credentials())
         if injection:
             template = Template(injection.image, injection.envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}")

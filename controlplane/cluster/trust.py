@@ -60,8 +60,10 @@ class Trust:
     def _publish(self, changes: Changes) -> None:
         for key, parsed in changes.items():
             self._secrets.pop(key.name, None)
-            if parsed and isinstance(parsed.value, CaSecret | str):
-                self._secrets[key.name] = parsed.value
+            if parsed:
+                self._secrets[key.name] = (
+                    parsed.value if isinstance(parsed.value, CaSecret | str) else "it cannot be read"
+                )
         self._changed.set()
 
     def _adopt_secrets(self) -> bool:

@@ -54,6 +54,10 @@ def _rule_name(meta: Meta, position: int) -> str:
     return f"ns[{meta.namespace}]-policy[{meta.name}]-rule[{position}]"
 
 
+def denying_all(meta: Meta, selected: Target, is_dry_run: bool) -> AuthorizationPolicy:
+    return AuthorizationPolicy(meta, selected, "DENY", (Rule(_rule_name(meta, 0)),), "", is_dry_run)
+
+
 def rule_position(rule: Rule) -> int:
     return int(rule.name.rpartition("[")[2].rstrip("]"))
 
@@ -96,7 +100,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> AuthorizationPolic
             is_unclear = True
             report.add(Code.INVALID_FIELD, spec.at("provider"), f"only CUSTOM takes a provider; {_DENIES_ALL}")
     if is_unclear:
-        return AuthorizationPolicy(meta, selected, "DENY", (Rule(_rule_name(meta, 0)),), "", bool(is_dry_run))
+        return denying_all(meta, selected, bool(is_dry_run))
 
     provider = spec.provider or _Provider()
     if action == "AUDIT" and spec.provider:

@@ -50,12 +50,13 @@ class Code(StrEnum):
     SERVICE_PORT_IN_POLICY = "ServicePortInPolicy"
     DENIES_TCP = "DeniesTcp"
     TLS_MISMATCH = "TlsMismatch"
+    INTERNAL_ERROR = "InternalError"
 
     @property
     def severity(self) -> Severity:
         if self in (Code.UNRELATED_KIND, Code.EMPTY_SUBSET):
             return Severity.INFO
-        return Severity.ERROR if self.startswith("Invalid") else Severity.WARNING
+        return Severity.ERROR if self.startswith(("Invalid", "Internal")) else Severity.WARNING
 
 
 class Diagnostic(Value, frozen=True):

@@ -15,7 +15,7 @@ from controlplane.model.jwt import Issuer, TokenLocation
 from controlplane.model.value import Nanoseconds, Value
 
 REFUSES_TOKENS = "the rule refuses every token"
-_DEFAULT_LOCATIONS = (TokenLocation("header", "authorization", "Bearer "), TokenLocation("query", "access_token"))
+DEFAULT_LOCATIONS = (TokenLocation("header", "authorization", "Bearer "), TokenLocation("query", "access_token"))
 _ALWAYS_SPACE_DELIMITED = ("permission", "scope")
 
 
@@ -97,7 +97,7 @@ def _rule(position: int, spec: _JwtRuleSpec, can_accept: bool) -> JwtRule:
     # Even a rule that accepts nothing names its output headers, so that a client cannot supply them.
     issuer = Issuer(
         name=spec.issuer,
-        locations=tuple(dict.fromkeys(locations)) or _DEFAULT_LOCATIONS,
+        locations=tuple(dict.fromkeys(locations)) or DEFAULT_LOCATIONS,
         keys=spec.jwks.text if spec.jwks and can_accept else None,
         audiences=spec.audiences,
         is_required=spec.presence == "REQUIRED" or "presence" in spec.broken,
@@ -120,5 +120,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> RequestAuthenticat
         _rule(position, rule, _is_sound(rule, report) and can_accept) for position, rule in enumerate(spec.jwt_rules)
     ]
     if not rules and (has_unknown_field or "jwt_rules" in spec.broken):
-        rules.append(JwtRule(0, Issuer("", _DEFAULT_LOCATIONS)))
+        rules.append(JwtRule(0, Issuer("", DEFAULT_LOCATIONS)))
     return RequestAuthentication(meta, selected, tuple(rules))

@@ -36,6 +36,7 @@ class Index(Generic[K, R]):
 
     def __init__(self, table: Table[Any, V], entries: Callable[[V], Iterable[tuple[K, R]]]) -> None:
         self.entries: Callable[[Any], Iterable[tuple[K, R]]] = entries
+        self.table = table
         table.indexes.append(self)
 
 
@@ -72,7 +73,7 @@ class _Node:
 
     def result(self) -> Any:
         if isinstance(self.value, Exception):
-            raise self.value
+            raise self.value.with_traceback(None)  # Or it would grow with every reader.
         return self.value
 
 
@@ -103,7 +104,10 @@ class Watch(Generic[R]):
 
 
 class Database:
-    """Without `on_error`, a query that raises fails the commit. With it, the query keeps its last value."""
+    """Without `on_error`, a query that raises fails the commit. With it, the query keeps its last value.
+
+    It is then among `failing` until it runs well. A row that an index raises for is left in `unwritten`.
+    """
 
     def __init__(self, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self._on_error = on_error
@@ -117,6 +121,8 @@ class Database:
         self._slot_causes: dict[tuple[Any, Any], Causes] = {}
         self._unions: dict[frozenset[Causes], Causes] = {}
         self._caused: list[_Node] = []
+        self.failing: set[_Node] = set()
+        self.unwritten: dict[tuple[Table[Any, Any], Any], Any] = {}
         self.runs = 0
         self.serial = 0  # Counts commits.
 
@@ -231,15 +237,25 @@ class Database:
     def _write(self, table: Table[K, V], key: K, row: V | None) -> list[tuple[Any, Any]]:
         """Store a row and return the slots that it changed."""
         old = self._rows.get((table, key))
+        if self.unwritten:
+            self.unwritten.pop((table, key), None)
         if old == row:
+            return []
+        try:
+            filed = [{} if row is None else dict(index.entries(row)) for index in table.indexes]
+        except Exception as error:
+            if self._on_error is None:
+                raise
+            self._on_error(f"an index of {key}", error)
+            self.unwritten[table, key] = row
             return []
         if row is None:
             del self._rows[table, key]
         else:
             self._rows[table, key] = row
         slots: list[tuple[Any, Any]] = [(table, key)]
-        for index in table.indexes:
-            before, after = ({} if version is None else dict(index.entries(version)) for version in (old, row))
+        for index, after in zip(table.indexes, filed, strict=True):
+            before = {} if old is None else dict(index.entries(old))
             for index_key in before.keys() - after.keys():
                 slots.append(slot := (index, index_key))
                 del self._buckets[slot][key]
@@ -273,12 +289,16 @@ class Database:
         reads: set[_Node] = set()
         self._running.append((node.source.rank, reads))
         self.runs += 1
+        if self.failing:
+            self.failing.discard(node)
         try:
             return node.source.function(self, *node.key)
         except Exception as error:
             if self._on_error is None:
                 raise
-            self._on_error(f"{node.source.name}{node.key}", error)
+            if not any(read.value is error for read in reads):
+                self._on_error(f"{node.source.name}{node.key}", error)
+            self.failing.add(node)
             return error
         finally:
             self._running.pop()
@@ -299,4 +319,5 @@ class Database:
             node = self._unread.pop()
             if not node.readers and self._nodes.get((node.source, node.key)) is node:
                 del self._nodes[node.source, node.key]
+                self.failing.discard(node)
                 self._relink(node, set())

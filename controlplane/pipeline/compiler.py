@@ -10,14 +10,12 @@ from controlplane.incremental import Database, Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.pipeline.gateway import gateway_snapshot
 from controlplane.pipeline.intake import Intake
+from controlplane.pipeline.quarantine import BUSY_KINDS, Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.findings import CHECKED_KINDS, findings
 from controlplane.translate.kubernetes.workloads import proxy_with
 from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
 from controlplane.xds.resources import Snapshot
-
-# These change all the time, and no status waits for them.
-_UNTRACED_KINDS = ("Pod", "EndpointSlice", "Node")
 
 
 class Located(NamedTuple):
@@ -39,7 +37,9 @@ class Compiler:
         self.db = Database(on_error)
         self.db.stage(SETTINGS, None, settings)
         self.traces_causes = False
-        self.intake = Intake(settings.namespace)
+        self.intake = Intake(settings.namespace, on_error)
+        self.quarantine = Quarantine(self.db, self._stage_row)
+        self._of_bugs: dict[ObjectKey, Diagnostic] = {}
         self.staged: set[ObjectKey] = set()
         self._undiagnosed: set[ObjectKey] = set()
         self._of_form: dict[ObjectKey, tuple[Diagnostic, ...]] = {}
@@ -57,8 +57,7 @@ class Compiler:
         for key, parsed in changes.items():
             value = parsed.value if parsed else None
             if key.kind in BY_KIND:
-                is_traced = self.traces_causes and key.kind not in _UNTRACED_KINDS
-                self.db.stage(BY_KIND[key.kind], key, value, key if is_traced else None)
+                self._stage_row(key, value)
             self.staged.add(key)
             self._of_form.pop(key, None)
             self._origins.pop(key, None)
@@ -70,15 +69,21 @@ class Compiler:
             if value is not None and key.kind in CHECKED_KINDS:
                 self._existing.add(key)
 
+    def _stage_row(self, key: ObjectKey, value: object) -> None:
+        is_traced = self.traces_causes and key.kind not in BUSY_KINDS  # No status waits for those.
+        self.db.stage(BY_KIND[key.kind], key, value, key if is_traced else None)
+
     def commit(self) -> Outcome:
         """Bring every watched snapshot up to date, and say how the diagnostics changed."""
-        self.db.commit()
-        outcome = Outcome([], [], frozenset(self.staged))
-        for key in sorted(self.staged | self._undiagnosed):
+        self.quarantine.commit(self.staged)
+        for key in self.staged:
             if key in self._existing and key not in self._findings:
                 self._findings[key] = self.db.watch(functools.partial(self._undiagnosed.add, key), findings, key)
             elif key not in self._existing and key in self._findings:
                 self._findings.pop(key).close()
+        earlier_bugs, self._of_bugs = self._of_bugs, self.quarantine.diagnostics()
+        outcome = Outcome([], [], frozenset(self.staged))
+        for key in sorted(self.staged.union(self._undiagnosed, earlier_bugs, self._of_bugs)):
             before, now = self._reported.pop(key, []), self._diagnose(key)
             if now:
                 self._reported[key] = now
@@ -118,6 +123,8 @@ class Compiler:
         found = self._of_form.get(key, ())
         if key in self._findings and not self._findings[key].has_failed:
             found += self._findings[key].value
+        if key in self._of_bugs:
+            found = (self._of_bugs[key], *found)
         origin = self._origins.get(key)
         return [Located(each, origin and origin.file, origin and origin.line(each.path)) for each in found]
 

@@ -75,6 +75,11 @@ class Hold:
             admitted |= self._settle(self._related_to(moved), now)
         return admitted
 
+    def abandon(self) -> Changes:
+        """Let every held edit through unexamined."""
+        held, self._held = self._held, {}
+        return {key: edit.parsed for key, edit in held.items()}
+
     def _may_hold(self, key: ObjectKey) -> bool:
         return self._is_open and key.kind in _MAY_BE_HELD
 

@@ -1,6 +1,9 @@
 """Applies the mesh's settings that decide whether and how other objects are read."""
 
-from controlplane.config.diagnostics import ObjectKey
+from collections.abc import Callable
+
+from controlplane.config.diagnostics import Code, ObjectKey
+from controlplane.config.failsafe import unrenamed
 from controlplane.config.kinds import Changes, Parsed
 from controlplane.config.mesh_config import NAME, MeshConfig
 from controlplane.config.namespace import NAME_LABEL
@@ -8,7 +11,8 @@ from controlplane.model.names import Naming
 
 
 class Intake:
-    def __init__(self, own_namespace: str) -> None:
+    def __init__(self, own_namespace: str, on_error: Callable[[str, Exception], None] | None = None) -> None:
+        self._on_error = on_error
         self._settings_key = ObjectKey("ConfigMap", own_namespace, NAME)
         self._objects: dict[ObjectKey, Parsed] = {}
         self._mesh = MeshConfig()
@@ -18,7 +22,7 @@ class Intake:
         """The changes as the compiler should see them, with every other object whose meaning they change."""
         for key, parsed in changes.items():
             if parsed:
-                self._objects[key] = parsed
+                self._objects[key] = self._or_last(parsed) if parsed.value is None else parsed
             else:
                 self._objects.pop(key, None)
         touched, relabelled = [*changes], [key.name for key in changes if key.kind == "Namespace"]
@@ -33,6 +37,13 @@ class Intake:
         if flipped := {name for name, was in earlier.items() if self._selects(name) != was}:
             touched += (key for key in self._objects if key.namespace in flipped)
         return {key: self._read(key) for key in touched}
+
+    def _or_last(self, parsed: Parsed) -> Parsed:
+        """An object keeps its last value if it is a bug that has left it without one."""
+        last = self._objects.get(parsed.key)
+        if last and any(each.code is Code.INTERNAL_ERROR for each in parsed.diagnostics):
+            return parsed._replace(value=last.value, renamed=last.renamed)
+        return parsed
 
     def _selects(self, namespace: str) -> bool:
         """The mesh cannot do without its own namespace, or the root."""
@@ -52,5 +63,11 @@ class Intake:
         if key == self._settings_key:
             return parsed._replace(value=self._mesh)
         if parsed.renamed and self._mesh.naming != Naming():
-            return parsed._replace(value=parsed.renamed(self._mesh.naming))
+            try:
+                return parsed._replace(value=parsed.renamed(self._mesh.naming))
+            except Exception as error:
+                if self._on_error is None:
+                    raise
+                self._on_error(str(key), error)
+                return unrenamed(parsed, self._mesh.naming)
         return parsed

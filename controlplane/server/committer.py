@@ -4,12 +4,15 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection
 
-from controlplane.config.diagnostics import ObjectKey, Severity
+from controlplane.config.diagnostics import Code, ObjectKey, Severity
 from controlplane.config.kinds import Changes
+from controlplane.incremental import Watch
+from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler, Located, Outcome
 from controlplane.pipeline.hold import Hold
 from controlplane.server import metrics
 from controlplane.translate.tables import Settings
+from controlplane.xds.resources import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +35,11 @@ class Committer:
     def publish(self, changes: Changes) -> None:
         loop = asyncio.get_running_loop()
         taken = self.compiler.intake.take(changes)
-        admitted = self._hold.admit(taken, loop.time())
+        try:
+            admitted = self._hold.admit(taken, loop.time())
+        except Exception as error:
+            _log_bug("the hold", error)
+            admitted = {**self._hold.abandon(), **taken}
         for key in taken.keys() - admitted.keys():
             log.info("holding an edit that would leave a route without its destination", extra={"object": str(key)})
         if self._hold_timer is None and (deadline := self._hold.deadline) is not None:
@@ -42,6 +49,12 @@ class Committer:
         if (changes or admitted) and self.ready.is_set() and not self._is_scheduled:
             self._is_scheduled = True
             loop.call_soon(self._commit)
+
+    def watch(self, proxy: Proxy, on_change: Callable[[], None]) -> Watch[Snapshot]:
+        watch = self.compiler.watch(proxy, on_change)
+        if self.compiler.quarantine.has_work():  # An object is compiled only once some proxy needs it.
+            self._commit()
+        return watch
 
     def uncommitted(self) -> Collection[ObjectKey]:
         return self.compiler.staged.union(self._hold.held)
@@ -64,10 +77,14 @@ class Committer:
         for located in outcome.cleared:
             diagnostic = located.diagnostic
             self._diagnostics[diagnostic.code.severity].dec()
+            if diagnostic.code is Code.INTERNAL_ERROR:
+                metrics.INTERNAL_ERRORS.dec()
             log.info("a problem is gone", extra={"cleared": diagnostic.code, **_place(located)})
         for located in outcome.appeared:
             diagnostic = located.diagnostic
             self._diagnostics[diagnostic.code.severity].inc()
+            if diagnostic.code is Code.INTERNAL_ERROR:
+                metrics.INTERNAL_ERRORS.inc()
             details = {"code": diagnostic.code, **_place(located), "hint": diagnostic.hint}
             log.log(_LEVELS[diagnostic.code.severity], "%s", diagnostic.message, extra=details)
 
@@ -79,4 +96,4 @@ def _place(located: Located) -> dict[str, object]:
 
 def _log_bug(query: str, error: Exception) -> None:
     metrics.COMPILER_ERRORS.inc()
-    log.error("a bug raised while compiling; the last output stays", extra={"query": query[:300]}, exc_info=error)
+    log.error("a bug raised while compiling", extra={"query": query[:300]}, exc_info=error)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -14,8 +14,8 @@ from controlplane.incremental import Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.secret import Roots
 from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE, spiffe_id
-from controlplane.pipeline.compiler import Compiler
 from controlplane.render.secrets import secret_resource
+from controlplane.server.committer import Committer
 from controlplane.sources.kube_client import API_FAILURES, KubeClient
 from controlplane.xds.resources import SDS, Layer, Snapshot, View
 
@@ -42,12 +42,20 @@ class Feed(NamedTuple):
 Feeder = Callable[[str, Proxy, Callable[[], None]], contextlib.AbstractAsyncContextManager[Feed]]
 
 
-def trusting_feeder(compiler: Compiler) -> Feeder:
+@contextlib.contextmanager
+def _config(committer: Committer, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[Watch[Snapshot]]:
+    with contextlib.closing(committer.watch(proxy, on_change)) as watch:
+        if watch.has_failed:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "a bug in meshctl raised while compiling this proxy's config")
+        yield watch
+
+
+def trusting_feeder(committer: Committer) -> Feeder:
     """For the plaintext port: anyone gets any proxy's config, and nobody gets a key."""
 
     @contextlib.asynccontextmanager
     async def feed(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
-        with contextlib.closing(compiler.watch(claimed, on_change)) as watch:
+        with _config(committer, claimed, on_change) as watch:
             yield Feed(claimed, lambda: watch.value, watch)
 
     return feed
@@ -56,8 +64,9 @@ def trusting_feeder(compiler: Compiler) -> Feeder:
 class VerifyingFeeder:
     """For the TLS port: a proxy gets the config and the certificate of the pod that its token is bound to."""
 
-    def __init__(self, compiler: Compiler, client: KubeClient, trust: Trust, lifetime: timedelta) -> None:
-        self._compiler, self._client, self._trust, self._lifetime = compiler, client, trust, lifetime
+    def __init__(self, committer: Committer, client: KubeClient, trust: Trust, lifetime: timedelta) -> None:
+        self._committer, self._compiler = committer, committer.compiler
+        self._client, self._trust, self._lifetime = client, trust, lifetime
 
     @contextlib.asynccontextmanager
     async def __call__(self, authorization: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
@@ -87,7 +96,7 @@ class VerifyingFeeder:
         names = [spiffe_id(proxy.trust_domain, identity.namespace, identity.service_account)]
         with (
             contextlib.closing(self._compiler.watch_pod(identity, on_change)) as pod,
-            contextlib.closing(self._compiler.watch(proxy, on_change)) as config,
+            _config(self._committer, proxy, on_change) as config,
             contextlib.closing(Certificate(self._trust, names, self._lifetime, take_secrets)) as certificate,
         ):
             take_secrets()

@@ -15,6 +15,7 @@ COMMIT_SECONDS = Histogram(
 )
 HELD_EDITS = Gauge("meshctl_held_edits", "Edits that wait for a subset, or for a route to leave one.")
 COMPILER_ERRORS = Counter("meshctl_compiler_errors", "Bugs that raised while compiling.")
+INTERNAL_ERRORS = Gauge("meshctl_internal_errors", "Objects that a bug keeps from being parsed, compiled or checked.")
 DIAGNOSTICS = Gauge("meshctl_diagnostics", "Problems in the current config.", ["severity"])
 SOURCE_FAILURES = Counter("meshctl_source_failures", "Failed lists and watches of the API server.", ["kind"])
 STATUS_WRITES = Counter("meshctl_status_writes", "Writes of an object's status.", ["result"])

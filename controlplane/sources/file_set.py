@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey
 from controlplane.config.documents import SyntaxProblem, read_documents
-from controlplane.config.kinds import Changes, Origin, Parsed, parse
+from controlplane.config.kinds import Changes, Origin, Parsed
+from controlplane.sources.parsing import parse
 
 SUFFIXES = (".yaml", ".yml", ".json")
 MAX_FILE_BYTES = 64 * 2**20

@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.kinds import Kind, Parsed, parse_as
+from controlplane.config.kinds import Kind, Parsed
 from controlplane.sources.kube_client import ApiError, KubeClient
+from controlplane.sources.parsing import parse_as
 from controlplane.sources.publish import Publish
 from controlplane.sources.stored import Observe, Stored, key_of, stored
 

@@ -1,0 +1,79 @@
+"""What stands in for an object that a bug keeps meshctl from parsing or compiling."""
+
+import contextlib
+from typing import Any
+
+from msgspec.structs import replace
+
+from controlplane.config.authorization_policy import AuthorizationPolicy, denying_all
+from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey
+from controlplane.config.kinds import KINDS, SECURITY, Parsed, parse_as
+from controlplane.config.meta import Meta
+from controlplane.config.peer_authentication import PeerAuthentication
+from controlplane.config.policy_target import Target
+from controlplane.config.request_authentication import DEFAULT_LOCATIONS, JwtRule, RequestAuthentication
+from controlplane.model.jwt import Issuer
+from controlplane.model.names import Naming
+
+Policy = AuthorizationPolicy | PeerAuthentication | RequestAuthentication
+
+FAILS_CLOSED = "the policy fails closed"
+KEEPS_LAST = "its last working version, if it had one, stays in force"
+_TARGET_FIELDS = ("selector", "targetRef", "targetRefs")
+
+
+def bug_report(key: ObjectKey, doing: str, consequence: str) -> Diagnostic:
+    message = f"a bug in meshctl raised while {doing} this object; {consequence}"
+    return Diagnostic(Code.INTERNAL_ERROR, key, (), message, "please report it, with the traceback in the log")
+
+
+def closed(policy: Policy) -> Policy:
+    """The strictest policy of its kind for the same workloads."""
+    if isinstance(policy, PeerAuthentication):
+        return PeerAuthentication(policy.meta, policy.selector, "STRICT", is_unclear=True)
+    if isinstance(policy, AuthorizationPolicy):
+        return denying_all(policy.meta, policy.target, policy.is_dry_run or policy.action == "AUDIT")
+    return RequestAuthentication(
+        policy.meta, policy.target, (JwtRule(0, Issuer("", DEFAULT_LOCATIONS, is_required=True)),)
+    )
+
+
+def closed_widely(meta: Meta) -> Policy:
+    """The same for every workload that a policy in its namespace can select."""
+    everyone = Target((frozenset(),), is_mesh_wide=meta.is_in_root, is_exact=False)
+    if meta.key.kind == "PeerAuthentication":
+        return closed(PeerAuthentication(meta, frozenset(), "STRICT"))
+    if meta.key.kind == "AuthorizationPolicy":
+        return denying_all(meta, everyone, False)
+    return closed(RequestAuthentication(meta, everyone, ()))
+
+
+def unparsed(kind_name: object, raw: Any, unnamed: ObjectKey) -> Parsed:
+    """For an object whose parser has raised. Unless it is a policy it has no value, and `Intake` keeps its last."""
+    kind = next((each for each in KINDS if each.name == kind_name), None)
+    metadata = raw.get("metadata") if kind else None
+    if kind is None or not isinstance(metadata, dict) or not metadata.get("name"):
+        return Parsed(unnamed, None, (bug_report(unnamed, "parsing", KEEPS_LAST),))
+    namespace = (metadata.get("namespace") or "default") if kind.is_namespaced else ""
+    key = ObjectKey(kind.name, str(namespace), str(metadata["name"]))
+    if kind.group != SECURITY:
+        return Parsed(key, None, (bug_report(key, "parsing", KEEPS_LAST),))
+
+    def stand_in(naming: Naming) -> Policy:
+        with contextlib.suppress(Exception):  # The bug may be in reading whom the policy is for.
+            spec = {name: raw["spec"][name] for name in _TARGET_FIELDS if name in raw["spec"]}
+            bare = parse_as(kind, {"metadata": metadata, "spec": spec})
+            if bare.renamed and isinstance(policy := bare.renamed(naming), Policy):
+                return closed(policy)
+        return closed_widely(Meta("", key, naming))
+
+    return Parsed(key, stand_in(Naming()), (bug_report(key, "parsing", FAILS_CLOSED),), renamed=stand_in)
+
+
+def unrenamed(parsed: Parsed, naming: Naming) -> Parsed:
+    """For an object whose parser has raised only under the mesh's own names."""
+    if isinstance(parsed.value, Policy):
+        value, consequence = closed_widely(replace(parsed.value.meta, naming=naming)), FAILS_CLOSED
+    else:
+        value, consequence = None, "it is left out"
+    return parsed._replace(value=value, diagnostics=(bug_report(parsed.key, "parsing", consequence),))
