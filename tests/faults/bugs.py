@@ -9,10 +9,10 @@ IN_PARSER, IN_COMPILER = "breaks-the-parser", "breaks-the-compiler"
 
 
 def raising(function, word):
-    def with_bug(*arguments):
+    def with_bug(*arguments, **options):
         if word in repr(arguments):
             raise ZeroDivisionError("a bug that a test put here")
-        return function(*arguments)
+        return function(*arguments, **options)
 
     return with_bug
 
