@@ -9,7 +9,9 @@ A write may name its cause. A value that then changes has the causes of what it 
 import functools
 import heapq
 import itertools
+import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -22,6 +24,7 @@ _definition_order = itertools.count()
 
 Causes = frozenset[Any]
 _NO_CAUSES: Causes = frozenset()
+_FEW_READERS = 8
 
 
 class Table(Generic[K, V]):
@@ -49,7 +52,11 @@ class Query(Generic[P, R]):
     def __call__(self, db: "Database", /, *args: P.args, **kwargs: P.kwargs) -> R:
         if kwargs:
             raise TypeError(f"pass the arguments of {self.name} by position: they are its key")
-        value: R = db._read(self, args).result()
+        if self.rank >= db._rank:
+            raise RuntimeError(f"{self.name} must be defined before the query that calls it")
+        value: R = db._read(self, args).value
+        if isinstance(value, Exception):
+            raise value.with_traceback(None)  # Or it would grow with every reader.
         return value
 
 
@@ -69,16 +76,25 @@ class _Node:
         self.value: Any = None
         self.causes = _NO_CAUSES  # Empty outside a commit.
         self.reads: tuple[_Node, ...] = ()
-        self.readers: set[_Node | Watch[Any]] = set()
+        self.readers: tuple[_Reader, ...] | set[_Reader] = ()  # Most have one, and a set takes four times the memory.
 
-    def result(self) -> Any:
-        if isinstance(self.value, Exception):
-            raise self.value.with_traceback(None)  # Or it would grow with every reader.
-        return self.value
+    def add_reader(self, reader: "_Reader") -> None:
+        if isinstance(self.readers, set):
+            self.readers.add(reader)
+        else:
+            self.readers = (*self.readers, reader) if len(self.readers) < _FEW_READERS else {*self.readers, reader}
+
+    def drop_reader(self, reader: "_Reader") -> None:
+        if isinstance(self.readers, set):
+            self.readers.discard(reader)
+        else:
+            self.readers = tuple([each for each in self.readers if each is not reader])
 
 
 class Watch(Generic[R]):
     """Keeps a query's value up to date until it is closed. `serial` and `causes` are those of its last change."""
+
+    __slots__ = ("_db", "_node", "causes", "on_change", "serial")
 
     def __init__(self, db: "Database", node: _Node, on_change: Callable[[], None]) -> None:
         self._db = db
@@ -89,7 +105,9 @@ class Watch(Generic[R]):
 
     @property
     def value(self) -> R:
-        value: R = self._node.result()
+        value: R = self._node.value
+        if isinstance(value, Exception):
+            raise value.with_traceback(None)
         return value
 
     @property
@@ -98,9 +116,12 @@ class Watch(Generic[R]):
         return isinstance(self._node.value, Exception)
 
     def close(self) -> None:
-        self._node.readers.discard(self)
+        self._node.drop_reader(self)
         self._db._unread.append(self._node)
         self._db._sweep()
+
+
+_Reader = _Node | Watch[Any]
 
 
 class Database:
@@ -111,11 +132,12 @@ class Database:
 
     def __init__(self, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self._on_error = on_error
-        self._rows: dict[tuple[Table[Any, Any], Any], Any] = {}
-        self._buckets: dict[tuple[Index[Any, Any], Any], dict[Any, Any]] = {}
+        self._rows: dict[Table[Any, Any], dict[Any, Any]] = defaultdict(dict)
+        self._buckets: dict[Index[Any, Any], dict[Any, dict[Any, Any]]] = {}  # Only of indexes that have been read.
         self._staged: dict[tuple[Table[Any, Any], Any], Any] = {}
-        self._nodes: dict[tuple[Any, Any], _Node] = {}
-        self._running: list[tuple[int, set[_Node]]] = []
+        self._nodes: dict[Any, dict[Any, _Node]] = defaultdict(dict)
+        self._reads: dict[_Node, None] | None = None  # Those of the query that is running, and its rank.
+        self._rank = math.inf
         self._unread: list[_Node] = []
         self._staged_causes: dict[tuple[Table[Any, Any], Any], Hashable] = {}
         self._slot_causes: dict[tuple[Any, Any], Causes] = {}
@@ -128,26 +150,37 @@ class Database:
 
     def __len__(self) -> int:
         """How many values are being kept up to date."""
-        return len(self._nodes)
+        return sum(map(len, self._nodes.values()))
 
     def get(self, table: Table[K, V], key: K) -> V | None:
         self._read(table, key)
-        return self._rows.get((table, key))
+        row: V | None = self._rows[table].get(key)
+        return row
 
     def peek(self, table: Table[K, V], key: K) -> V | None:
         """For use outside queries: the read is not recorded."""
-        return self._rows.get((table, key))
+        row: V | None = self._rows[table].get(key)
+        return row
 
     def find(self, index: Index[K, R], key: K) -> list[R]:
         """What is filed under the key, in the order of the rows' keys and never of their arrival."""
         self._read(index, key)
-        bucket = self._buckets.get((index, key), {})
-        return [bucket[row] for row in sorted(bucket)]
+        bucket = (self._buckets.get(index) or self._built(index)).get(key)
+        return [bucket[row] for row in sorted(bucket)] if bucket else []
+
+    def _built(self, index: Index[Any, Any]) -> dict[Any, dict[Any, Any]]:
+        if index not in self._buckets:
+            buckets: dict[Any, dict[Any, Any]] = {}
+            for key, row in self._rows[index.table].items():
+                for index_key, value in index.entries(row):
+                    buckets.setdefault(index_key, {})[key] = value
+            self._buckets[index] = buckets
+        return self._buckets[index]
 
     def watch(self, on_change: Callable[[], None], query: Query[P, R], *args: P.args, **_: P.kwargs) -> Watch[R]:
         node = self._read(query, args)
         watch: Watch[R] = Watch(self, node, on_change)
-        node.readers.add(watch)
+        node.add_reader(watch)
         return watch
 
     def stage(self, table: Table[K, V], key: K, row: V | None, cause: Hashable = None) -> None:
@@ -160,18 +193,18 @@ class Database:
         self, rows: Iterable[tuple[Table[Any, Any], Any]], among: Sequence[Watch[Any]]
     ) -> list[tuple[int, ...]]:
         """For each row, the positions of the watches whose queries have read it, whether or not it mattered."""
-        reached: dict[_Node | Watch[Any], int] = {watch: 1 << position for position, watch in enumerate(among)}
+        reached: dict[_Reader, int] = {watch: 1 << position for position, watch in enumerate(among)}
 
-        def reach(reader: "_Node | Watch[Any]") -> int:
+        def reach(reader: _Reader) -> int:
             if reader not in reached:
                 readers = reader.readers if isinstance(reader, _Node) else ()
                 reached[reader] = functools.reduce(operator.or_, map(reach, readers), 0)
             return reached[reader]
 
         def of_row(table: Table[Any, Any], key: Any) -> int:
-            row = self._rows.get((table, key))
+            row = self._rows[table].get(key)
             filed = [(index, entry[0]) for index in table.indexes if row is not None for entry in index.entries(row)]
-            nodes = filter(None, map(self._nodes.get, [(table, key), *filed]))
+            nodes = filter(None, (self._nodes[source].get(at) for source, at in [(table, key), *filed]))
             return functools.reduce(operator.or_, map(reach, nodes), 0)
 
         positions = functools.cache(lambda bits: tuple(n for n in range(bits.bit_length()) if bits >> n & 1))
@@ -193,8 +226,8 @@ class Database:
 
         self._sweep()
         self.serial += 1
-        for slot in self._write_staged():
-            if written := self._nodes.get(slot):
+        for source, key in self._write_staged():
+            if written := self._nodes[source].get(key):
                 self._explain(written, ())
                 changed(written)
         while queue:
@@ -228,17 +261,18 @@ class Database:
         """Give a changed or new value its causes. Thousands of values may have the same ones, and share one set."""
         if not self._slot_causes:
             return
+        reads = node.reads if node.reads is earlier_reads else node.reads + earlier_reads
         if not isinstance(node.source, Query):
             node.causes = self._slot_causes.get((node.source, node.key), _NO_CAUSES)
-        elif parts := frozenset([read.causes for read in node.reads + earlier_reads if read.causes]):
+        elif parts := frozenset([read.causes for read in reads if read.causes]):
             node.causes = self._unions.get(parts) or self._unions.setdefault(parts, _NO_CAUSES.union(*parts))
         self._caused.append(node)
 
     def _write(self, table: Table[K, V], key: K, row: V | None) -> list[tuple[Any, Any]]:
         """Store a row and return the slots that it changed."""
-        old = self._rows.get((table, key))
-        if self.unwritten:
-            self.unwritten.pop((table, key), None)
+        rows = self._rows[table]
+        old = rows.get(key)
+        self.unwritten.pop((table, key), None)
         if old == row:
             return []
         try:
@@ -250,44 +284,44 @@ class Database:
             self.unwritten[table, key] = row
             return []
         if row is None:
-            del self._rows[table, key]
+            del rows[key]
         else:
-            self._rows[table, key] = row
+            rows[key] = row
         slots: list[tuple[Any, Any]] = [(table, key)]
         for index, after in zip(table.indexes, filed, strict=True):
+            if (buckets := self._buckets.get(index)) is None:
+                continue
             before = {} if old is None else dict(index.entries(old))
             for index_key in before.keys() - after.keys():
-                slots.append(slot := (index, index_key))
-                del self._buckets[slot][key]
-                if not self._buckets[slot]:
-                    del self._buckets[slot]
+                slots.append((index, index_key))
+                del buckets[index_key][key]
+                if not buckets[index_key]:
+                    del buckets[index_key]
             for index_key, value in after.items():
-                self._buckets.setdefault((index, index_key), {})[key] = value
+                buckets.setdefault(index_key, {})[key] = value
                 if index_key not in before or before[index_key] != value:
                     slots.append((index, index_key))
         return slots
 
     def _read(self, source: Any, key: Any) -> _Node:
-        is_query = isinstance(source, Query)
-        if is_query and self._running and source.rank >= self._running[-1][0]:
-            raise RuntimeError(f"{source.name} must be defined before the query that calls it")
-        node = self._nodes.get((source, key))
+        node = self._nodes[source].get(key)
         if node is None:
             node = _Node(source, key)
-            if is_query:
+            if isinstance(source, Query):
                 node.value = self._run(node)
-            self._nodes[source, key] = node
+            self._nodes[source][key] = node
             self._explain(node, ())
-        if self._running:
-            self._running[-1][1].add(node)
-        else:
+        if self._reads is None:
             self._unread.append(node)
+        else:
+            self._reads[node] = None
         return node
 
     def _run(self, node: _Node) -> Any:
         """Run a query, and return its value or what it raised."""
-        reads: set[_Node] = set()
-        self._running.append((node.source.rank, reads))
+        caller = self._reads, self._rank
+        reads: dict[_Node, None] = {}
+        self._reads, self._rank = reads, node.source.rank
         self.runs += 1
         if self.failing:
             self.failing.discard(node)
@@ -301,23 +335,26 @@ class Database:
             self.failing.add(node)
             return error
         finally:
-            self._running.pop()
-            self._relink(node, reads)
+            self._reads, self._rank = caller
+            if tuple(reads) != node.reads:
+                self._relink(node, reads)
 
-    def _relink(self, node: _Node, reads: set[_Node]) -> None:
-        for read in node.reads:
-            if read not in reads:
-                read.readers.discard(node)
+    def _relink(self, node: _Node, reads: dict[_Node, None]) -> None:
+        earlier, node.reads = node.reads, tuple(reads)
+        for read in earlier:
+            if read in reads:
+                del reads[read]
+            else:
+                read.drop_reader(node)
                 self._unread.append(read)
         for read in reads:
-            read.readers.add(node)
-        node.reads = tuple(reads)
+            read.add_reader(node)
 
     def _sweep(self) -> None:
         """Forget what nothing reads any more."""
         while self._unread:
             node = self._unread.pop()
-            if not node.readers and self._nodes.get((node.source, node.key)) is node:
-                del self._nodes[node.source, node.key]
+            if not node.readers and self._nodes[node.source].get(node.key) is node:
+                del self._nodes[node.source][node.key]
                 self.failing.discard(node)
-                self._relink(node, set())
+                self._relink(node, {})

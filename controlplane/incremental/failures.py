@@ -40,5 +40,5 @@ def rows_near(db: Database, calls: Collection[Call]) -> Iterator[tuple[int, Row]
 
 def _rows(db: Database, node: _Node) -> Iterable[Row]:
     if isinstance(node.source, Index):
-        return [(node.source.table, key) for key in db._buckets.get((node.source, node.key), ())]
+        return [(node.source.table, key) for key in db._buckets.get(node.source, {}).get(node.key, ())]
     return [(node.source, node.key)] if isinstance(node.source, Table) else []

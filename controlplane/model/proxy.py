@@ -2,7 +2,7 @@ from controlplane.model.names import TRUST_DOMAIN, is_ipv6
 from controlplane.model.value import Labels, Value
 
 
-class Proxy(Value, frozen=True):
+class Proxy(Value, frozen=True, cache_hash=True):
     """An Envoy. One that has not proved who it is gets no keys, and so no TLS."""
 
     name: str

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 from controlplane.model.value import Labels, Value
 
 
-class Scope(Value, frozen=True):
+class Scope(Value, frozen=True, cache_hash=True):
     """All that rules can tell about a proxy, and no more, so that proxies which they treat alike share their config.
 
     `namespace` is empty unless a rule singles it out. `labels` are those that a rule selects by, and `place` those

@@ -7,6 +7,7 @@ from controlplane.incremental import Database, query
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
+from controlplane.model.value import Value
 from controlplane.pipeline.route_tables import own_tables, shared_tables
 from controlplane.pipeline.shared import (
     PerService,
@@ -44,7 +45,6 @@ def _of_namespace(
 def _of_services(
     db: Database, per_service: PerService, scope: Scope, imports: frozenset[Imports], called: frozenset[str]
 ) -> Layer:
-    """`called` are hosts that the proxy itself needs, whether it imports them or not."""
     resources: list[Resource] = []
     for each in imports:
         for place in namespaces_of(db, each):
@@ -61,34 +61,65 @@ def _outbound_listeners(
     return Layer([encoded_listener(db, each) for each in outbound_listeners(db, scope, listeners, policy, ipv6)])
 
 
-@query
-def _inbound_layers(db: Database, proxy: Proxy) -> tuple[Layer, Layer, Layer]:
-    own = inbound(db, proxy)
-    clusters = [*map(cluster_resource, own.clusters), *guard_cluster_resources(guard_of(db, proxy))]
-    return Layer(clusters), *listeners_and_secrets(db, own.listeners, dict(own.secrets))
+class _Outlook(Value, frozen=True, cache_hash=True):
+    """All that a sidecar's outbound config depends on. `called` are hosts that it needs, imported or not."""
+
+    scope: Scope
+    namespace: str
+    listeners: tuple[Egress, ...]
+    policy: OutboundPolicy
+    has_ipv6: bool
+    called: frozenset[str]
 
 
-@query
-def _upstreams(db: Database, proxy: Proxy) -> tuple[frozenset[Imports], frozenset[str]]:
-    scope, (listeners, policy) = scope_of(db, proxy).anywhere, egress_of(db, proxy)
-    imports = frozenset(egress.imports for egress in listeners)
-    if EVERYTHING in imports:
-        return frozenset({EVERYTHING}), frozenset()
+def _outlook(db: Database, proxy: Proxy) -> _Outlook:
+    scope, (listeners, policy) = scope_of(db, proxy), egress_of(db, proxy)
     called = set(map(outbound_cluster_host, own_calls(db, guard_of(db, proxy))))
-    if policy.via and (service := resolve(db, scope, policy.via.host)):
+    if policy.via and (service := resolve(db, scope.anywhere, policy.via.host)):
         called.add(service.host)
-    return imports, frozenset(called)
+    needs_more = all(egress.imports != EVERYTHING for egress in listeners)
+    return _Outlook(scope, proxy.namespace, listeners, policy, proxy.has_ipv6, frozenset(called if needs_more else ()))
+
+
+def _upstreams(db: Database, per_service: PerService, outlook: _Outlook) -> Layer:
+    imports = {egress.imports for egress in outlook.listeners}
+    return _of_services(db, per_service, outlook.scope, frozenset({EVERYTHING} & imports or imports), outlook.called)
+
+
+@query
+def _shared_views(db: Database, outlook: _Outlook) -> Snapshot:
+    """The types that change most, which hold nothing of a proxy's own."""
+    scope, listeners = outlook.scope.anywhere, outlook.listeners
+    tables = shared_tables(db, scope, listeners, outlook.policy, outlook.namespace), own_tables(db, scope, listeners)
+    return {EDS: View((_upstreams(db, endpoints_of, outlook),)), RDS: View(tables)}
+
+
+@query
+def _interned(_: Database, outlook: _Outlook) -> _Outlook:
+    """One object for all proxies with an equal outlook, which is then found by identity and not by comparison."""
+    return outlook
+
+
+@query
+def _own_config(db: Database, proxy: Proxy) -> tuple[_Outlook, Layer, Layer, Layer]:
+    own = inbound(db, proxy)
+    clusters = Layer([*map(cluster_resource, own.clusters), *guard_cluster_resources(guard_of(db, proxy))])
+    return _interned(db, _outlook(db, proxy)), clusters, *listeners_and_secrets(db, own.listeners, dict(own.secrets))
+
+
+@query
+def _own_views(db: Database, proxy: Proxy) -> tuple[_Outlook, Snapshot]:
+    outlook, clusters, listeners, secrets = _own_config(db, proxy)
+    outbound = _outbound_listeners(db, outlook.scope.anywhere, outlook.listeners, outlook.policy, outlook.has_ipv6)
+    return outlook, {
+        CDS: View((_upstreams(db, clusters_of, outlook), clusters, _FALLBACK_CLUSTERS)),
+        LDS: View((listeners, outbound)),
+        SDS: View((_upstreams(db, secrets_of, outlook), secrets)),
+    }
 
 
 @query
 def sidecar_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    placed, upstreams = scope_of(db, proxy), _upstreams(db, proxy)
-    scope, (listeners, policy) = placed.anywhere, egress_of(db, proxy)
-    inbound_clusters, inbound_listeners, inbound_secrets = _inbound_layers(db, proxy)
-    return {
-        CDS: View((_of_services(db, clusters_of, placed, *upstreams), inbound_clusters, _FALLBACK_CLUSTERS)),
-        EDS: View((_of_services(db, endpoints_of, placed, *upstreams),)),
-        LDS: View((inbound_listeners, _outbound_listeners(db, scope, listeners, policy, proxy.has_ipv6))),
-        RDS: View((shared_tables(db, scope, listeners, policy, proxy.namespace), own_tables(db, scope, listeners))),
-        SDS: View((_of_services(db, secrets_of, placed, *upstreams), inbound_secrets)),
-    }
+    """This runs for every proxy at every change, so it does the least that it can."""
+    outlook, own = _own_views(db, proxy)
+    return {**own, **_shared_views(db, outlook)}

@@ -75,8 +75,10 @@ class Connection:
 
     async def _read(self) -> None:
         while isinstance(content := await self._context.read(), bytes):
+            Connection.turns += 1
             self._receive(decode_request(content, self.delta))
-            self._wake.set()
+            if not self._session.is_idle:
+                self._wake.set()
 
     def _receive(self, request: Request) -> None:
         if not self.progress.receive(request, self._loop.time()):

@@ -10,12 +10,14 @@ from google.protobuf.message import DecodeError
 from controlplane.xds.framing import field
 from controlplane.xds.resources import EDS, Resource, ResourceType, digest
 
+_TYPE_FIELDS = {kind: field(4, kind.value.encode()) for kind in ResourceType}
+
 
 class ProtocolError(Exception):
     """The client sent something that ends its stream."""
 
 
-class Request(msgspec.Struct, frozen=True):
+class Request(msgspec.Struct, frozen=True, gc=False):
     """`names` is the whole subscription under state-of-the-world, and additions to it under delta."""
 
     type_url: str
@@ -54,9 +56,9 @@ def decode_request(content: bytes, delta: bool) -> Request:
 
 
 def encode_response(response: Response, delta: bool) -> bytes:
-    parts = [field(4, response.kind.value.encode()), field(5, response.nonce.encode())]
-    versions = "".join([resource.version for resource in response.resources])
-    parts.append(field(1, digest(versions.encode()).encode()))
+    versions = [resource.version for resource in response.resources]
+    version = versions[0] if len(versions) == 1 else digest("".join(versions).encode())
+    parts = [_TYPE_FIELDS[response.kind], field(5, response.nonce.encode()), field(1, version.encode())]
     for resource in response.resources:
         if delta:
             parts.append(resource.delta_header)

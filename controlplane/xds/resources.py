@@ -82,9 +82,9 @@ class Layer:
         self._compared_with = self._serial
         self._changes: list[str] = []
 
-    def changes_since(self, old: "Layer") -> list[str]:
-        if old is self:
-            return []
+    def changes_since(self, old: "Layer") -> Iterable[str]:
+        if not old.resources:
+            return self.resources
         if self._compared_with != old._serial:
             before = old.resources
             self._changes = [name for name, resource in self.resources.items() if before.get(name) is not resource]
@@ -96,7 +96,7 @@ class Layer:
 _EMPTY = Layer()
 
 
-class View(msgspec.Struct, frozen=True):
+class View(msgspec.Struct, frozen=True, gc=False):
     """All that one proxy may have of one type: layers that it shares with others, and one of its own."""
 
     layers: tuple[Layer, ...] = ()
@@ -113,7 +113,8 @@ class View(msgspec.Struct, frozen=True):
     def changes_since(self, old: "View") -> Iterator[str]:
         """Every name whose resource differs, and perhaps some that do not."""
         for now, before in itertools.zip_longest(self.layers, old.layers, fillvalue=_EMPTY):
-            yield from now.changes_since(before)
+            if now is not before:
+                yield from now.changes_since(before)
 
 
 Snapshot = Mapping[ResourceType, View]

@@ -4,7 +4,6 @@ Changes are made before anything is broken. Clusters and their endpoints go firs
 the newest snapshot whose clusters the proxy has acknowledged. A cluster is removed once no route can use it.
 """
 
-import itertools
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -47,7 +46,7 @@ class Session:
         self.snapshot = snapshot
         self.serial = 0
         self._delta = delta
-        self._nonces = (f"{nonce_prefix}{number}" for number in itertools.count(1))
+        self._nonce_prefix, self._responses = nonce_prefix, 0
         self.subscriptions: dict[ResourceType, Subscription] = {}
         self._routable: Snapshot | None = None
         self._routable_serial = 0
@@ -70,14 +69,26 @@ class Session:
         subscription.change(request)
         return True
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether `poll` would do nothing, as after most acknowledgements."""
+        for kind, each in self.subscriptions.items():
+            if each.has_unsent or each.retiring or each.view is not self.snapshot[kind] or each.serial != self.serial:
+                return False
+        return self._routable is self.snapshot
+
     def poll(self, now: float) -> list[Response]:
+        subscriptions = self.subscriptions
         for kind in (CDS, EDS, SDS):
-            if subscription := self.subscriptions.get(kind):
-                subscription.look_at(self.snapshot[kind], self.serial, now)
+            if kind in subscriptions:
+                subscriptions[kind].look_at(self.snapshot[kind], self.serial, now)
         self._advance_routes(now)
         self._retire(now)
-        responses = (self._flush(kind, now) for kind in (SDS, CDS, EDS, LDS, RDS))
-        return [response for response in responses if response]
+        responses = []
+        for kind in (SDS, CDS, EDS, LDS, RDS):
+            if kind in subscriptions and subscriptions[kind].has_unsent and (response := self._flush(kind, now)):
+                responses.append(response)
+        return responses
 
     def deadline(self, now: float) -> float | None:
         """When `poll` may next have something to send, if nothing else happens."""
@@ -91,7 +102,7 @@ class Session:
                 times.append(retirement.vanished_at + REMOVAL_LIMIT_SECONDS)
                 if retirement.unused_since is not None:
                     times.append(retirement.unused_since + REMOVAL_GRACE_SECONDS)
-        return min((time for time in times if time > now), default=None)
+        return min((time for time in times if time > now), default=None) if times else None
 
     def status(self, kind: ResourceType) -> TypeStatus:
         subscription = self.subscriptions.get(kind)
@@ -144,12 +155,14 @@ class Session:
         return all(self._is_current(each) and not each.rejected for each in routing)
 
     def _flush(self, kind: ResourceType, now: float) -> Response | None:
-        subscription = self.subscriptions.get(kind)
-        if subscription is None or not subscription.has_unsent or (kind in (LDS, RDS) and self._routable is None):
+        subscription = self.subscriptions[kind]
+        if kind in (LDS, RDS) and self._routable is None:
             return None
         if subscription.flights and not (kind is CDS and now >= subscription.flights[-1].sent_at + STUCK_SECONDS):
             return None
-        response = subscription.flush(next(self._nonces), now, self._earlier_endpoints() if kind is EDS else ())
+        self._responses += 1
+        nonce = f"{self._nonce_prefix}{self._responses}"
+        response = subscription.flush(nonce, now, self._earlier_endpoints() if kind is EDS else ())
         if response and kind is CDS:
             flight = subscription.flights[-1]
             flight.snapshot = self.snapshot

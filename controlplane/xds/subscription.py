@@ -1,6 +1,6 @@
 """One resource type on one stream: what the proxy wants, what it holds, and what it has yet to answer."""
 
-import sys
+import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ MAX_NAMES = 200_000
 MAX_FLIGHTS = 64
 MAX_REASON_LENGTH = 2_000
 WILDCARD = "*"
+_NONE: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -44,7 +45,21 @@ class Retirement:
     unused_since: float | None = None
 
 
+_in_use: weakref.WeakValueDictionary[int, frozenset[str]] = weakref.WeakValueDictionary()
+
+
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """Proxies with the same config ask for the same names, and one set does for all of them."""
+    known = _in_use.setdefault(hash(names), names)
+    return known if known == names else names
+
+
 class Subscription:
+    """The proxy holds what `view` has under each name that it wants, except for the names in `_holds_instead`.
+
+    So a proxy that is up to date costs the same memory however large its config is.
+    """
+
     def __init__(self, kind: ResourceType, delta: bool) -> None:
         self.kind = kind
         self.view = View()
@@ -52,29 +67,29 @@ class Subscription:
         self.rejected: dict[str, Rejection] = {}
         self.retiring: dict[str, Retirement] = {}
         self._delta = delta
-        self._serial = 0  # Of the view.
+        self.serial = 0  # Of the view.
         self._answered = 0
         self._has_new_names = False
         self._sends_everything = not delta and kind in (CDS, LDS)
         self._opened = False
         self._wildcard = False
-        self._names: set[str] = set()
+        self._names = _NONE
         self._has_named_any = False
-        self._held: dict[str, Resource] = {}
-        self._unchecked: set[str] = set()
-        self._different: set[str] = set()
-        self._owed: set[str] = set()  # To be sent even if the proxy holds the same.
+        self._holds_instead: dict[str, Resource | None] = {}  # Unless it is retiring, each is to be sent.
+        self._is_unchecked = False
+        self._owed = _NONE  # To be sent even if the proxy holds the same.
         self._owes_response = False
-        self._suspects: set[str] = set()  # To be sent one by one.
+        self._suspects = _NONE  # To be sent one by one.
 
     @property
     def has_unsent(self) -> bool:
-        return bool(self._different or self._owed or self._owes_response or self._suspects)
+        is_different = len(self._holds_instead) > len(self.retiring)
+        return bool(is_different or self._owed or self._owes_response or self._suspects)
 
     @property
     def answered(self) -> int:
         """The serial of the newest view of which the proxy has accepted or rejected all that it wants."""
-        return self._answered if self.flights or self.has_unsent else self._serial
+        return self._answered if self.flights or self.has_unsent else self.serial
 
     @property
     def awaits_new_names(self) -> bool:
@@ -84,17 +99,22 @@ class Subscription:
     def wants(self, name: str) -> bool:
         return self._wildcard or name in self._names
 
+    def _held(self, name: str) -> Resource | None:
+        return self._holds_instead[name] if name in self._holds_instead else self.view.get(name)
+
     def change(self, request: Request) -> None:
         """Follow the request's names. Its nonce does not matter: a stale one changes the subscription too."""
         first, self._opened = not self._opened, True
-        names = set(map(sys.intern, request.names))
+        if self._delta and not (first or request.names or request.unsubscribe):
+            return
+        names = frozenset(request.names)
         self._has_named_any |= bool(names)
         if not self._has_named_any and (first or not self._delta):
-            names = {WILDCARD}
+            names = frozenset({WILDCARD})
         if self._delta:
-            self._unsubscribe(request.unsubscribe)
+            self._unsubscribe(set(request.unsubscribe))
         else:
-            self._unsubscribe(self._names - names | ({WILDCARD} - names))
+            self._unsubscribe({WILDCARD, *self._names} - names)
             names -= self._names | ({WILDCARD} if self._wildcard else set())
         self._subscribe(names)
         if len(self._names) + len(request.held_versions) > MAX_NAMES:
@@ -102,118 +122,120 @@ class Subscription:
         if first:
             self._resume(request)
 
-    def _subscribe(self, names: set[str]) -> None:
-        if WILDCARD in names:
-            names.remove(WILDCARD)
-            if self.kind in (CDS, LDS):
-                self._wildcard = self._owes_response = True
-                self._owed.update(self.view.names())
-        self._has_new_names |= bool(names)
-        self._names |= names
-        self._owed |= names
+    def _subscribe(self, names: frozenset[str]) -> None:
+        named, is_all = names - {WILDCARD}, WILDCARD in names and self.kind in (CDS, LDS)
+        asked = named.union(self.view.names()) if is_all else named
+        if not self._wildcard:
+            self._holds_instead.update(dict.fromkeys(asked - self._names))
+        self._wildcard |= is_all
+        self._owes_response |= is_all
+        self._has_new_names |= bool(named)
+        self._owed = self._owed | asked or _NONE
+        if named:
+            self._names = _shared(self._names | named)
 
-    def _unsubscribe(self, names: Iterable[str]) -> None:
-        dropped = set(names)
+    def _unsubscribe(self, dropped: set[str]) -> None:
         if WILDCARD in dropped and self._wildcard:
             self._wildcard = False
-            dropped |= (self._held.keys() | self._different | self._owed) - self._names
-        for name in dropped:
-            if self._wildcard and name in self._names:
-                self._owed.add(name)  # The client cannot tell whether the wildcard still covers it.
-            self._names.discard(name)
-            if not self._wildcard:
-                self._held.pop(name, None)
+            dropped |= {*self.view.names(), *self._holds_instead, *self._owed} - self._names
+        if self._wildcard:
+            self._owed |= self._names & dropped  # The client cannot tell whether the wildcard still covers these.
+        if not self._names.isdisjoint(dropped):
+            self._names = _shared(self._names - dropped)
+        if dropped and not self._wildcard:
+            for name in dropped:
+                self._holds_instead.pop(name, None)
                 self.retiring.pop(name, None)
-                self._different.discard(name)
-                self._owed.discard(name)
-                self._suspects.discard(name)
-        if not self._wildcard:
+            self._owed, self._suspects = self._owed - dropped, self._suspects - dropped
             self._clear_rejections(dropped)
 
     def _resume(self, request: Request) -> None:
-        for name, version in request.held_versions.items():
-            if self.wants(name):
-                self._held[sys.intern(name)] = Resource(name, version)
-                self._unchecked.add(name)
-                # A cluster may be warming, and only its endpoints end that.
-                if self.kind is not EDS:
-                    self._owed.discard(name)
+        held = {name: Resource(name, version) for name, version in request.held_versions.items() if self.wants(name)}
+        self._holds_instead.update(held)
+        self._is_unchecked = bool(held)
+        # A cluster may be warming, and only its endpoints end that.
+        if self.kind is not EDS:
+            self._owed = self._owed.difference(held)
 
     def resend(self, names: Iterable[str]) -> None:
-        self._owed.update(filter(self.wants, names))
+        self._owed = self._owed.union(filter(self.wants, names))
 
     def look_at(self, view: View, serial: int, now: float) -> None:
         """Work out what the proxy lacks of this view."""
-        if serial != self._serial:
-            self._answered, self._serial = self.answered, serial
-        if view is self.view and not self._unchecked:
+        if serial != self.serial:
+            self._answered, self.serial = self.answered, serial
+        if view is self.view and not self._is_unchecked:
             return
-        names = self._unchecked.union(filter(self.wants, view.changes_since(self.view)))
-        self.view, self._unchecked = view, set()
+        names = set(self._holds_instead) if self._is_unchecked else set()
+        names.update(filter(self.wants, view.changes_since(self.view)))
         for name in names:
-            current, held = view.get(name), self._held.get(name)
-            self._different.discard(name)
+            current, held = view.get(name), self._held(name)
             if current is not None:
                 self.retiring.pop(name, None)
-                if held is not None and held.version == current.version:
-                    self._held[name] = current
-                else:
-                    self._different.add(name)
             elif held is not None and self.kind in (CDS, EDS, SDS):
                 self.retiring.setdefault(name, Retirement(now))
-            elif held is not None:
-                self._different.add(name)
+            if current is held or (current and held and held.version == current.version):
+                self._holds_instead.pop(name, None)
+            else:
+                self._holds_instead[name] = held
+        self.view, self._is_unchecked = view, False
+        if not self._holds_instead:
+            self._holds_instead = {}  # A dictionary never shrinks.
 
     def retire(self, name: str) -> None:
         del self.retiring[name]
-        self._different.add(name)
 
     def flush(self, nonce: str, now: float, earlier_views: Sequence[View] = ()) -> Response | None:
         """`earlier_views` supply what was deleted after the proxy heard of it but before it asked."""
-        unsent = self._different | self._owed
-        for name in self._owed - self._held.keys() if earlier_views else ():
-            last = next(filter(None, (view.get(name) for view in earlier_views)), None)
-            if last and not self.view.get(name):
-                self._held[name], self.retiring[name] = last, Retirement(now)
-        self._suspects -= unsent
-        if self._suspects and not unsent:
-            unsent = {self._suspects.pop()}
+        unsent = self._holds_instead.keys() - self.retiring
+        unsent |= self._owed
+        for name in self._owed if earlier_views else ():
+            if not (self.view.get(name) or self._held(name)) and (
+                last := next(filter(None, (view.get(name) for view in earlier_views)), None)
+            ):
+                self._holds_instead[name], self.retiring[name] = last, Retirement(now)
+        if self._suspects:
+            unsent = unsent or {min(self._suspects)}
+            self._suspects -= unsent
         if self._sends_everything:
             # Whatever the proxy has refused, or may yet refuse, is news to it once more.
             unsent.update(self.rejected, *(flight.names for flight in self.flights))
         names = sorted(unsent)
-        self._different, self._owed, self._owes_response = set(), set(), False
-        has_new_names, self._has_new_names = self._has_new_names, False
+        has_new_names, self._has_new_names, self._owed, self._owes_response = self._has_new_names, False, _NONE, False
+        self._holds_instead = {name: self._holds_instead[name] for name in self.retiring}
         resources, removed = [], []
         for name in names:
-            resource = self._held[name] if name in self.retiring else self.view.get(name)
+            resource = self._held(name)
             if resource is not None and resource.parts:
-                self._held[name] = resource
                 resources.append(resource)
             else:
-                self._held.pop(name, None)
+                self._holds_instead.pop(name, None)
                 self.retiring.pop(name, None)
                 removed.append(name)
         if self._sends_everything:
-            resources, removed = [self._held[name] for name in sorted(self._held)], []
+            everything = sorted(filter(self.wants, {*self.view.names(), *self.retiring}))
+            resources, removed = [resource for name in everything if (resource := self._held(name))], []
         elif self.kind in (RDS, SDS) and not self._delta:
             # This protocol has no way to remove these. The proxy drops them along with their listener.
             self._clear_rejections(removed)
             names, removed = [resource.name for resource in resources], []
             if not names:
                 return None
-        self.flights = [*self.flights[-MAX_FLIGHTS:], Flight(nonce, names, now, self._serial, has_new_names)]
+        self.flights = [*self.flights[-MAX_FLIGHTS:], Flight(nonce, names, now, self.serial, has_new_names)]
         return Response(self.kind, nonce, resources, removed)
 
     def answer(self, nonce: str, error: str | None) -> Flight | None:
         """Take an acknowledgement or a rejection, which also answers every response before its own."""
-        position = next((i for i, flight in enumerate(self.flights) if flight.nonce == nonce), None)
-        if position is None:
+        nonces = [flight.nonce for flight in self.flights]
+        if nonce not in nonces:
             return None
-        answered, self.flights = self.flights[: position + 1], self.flights[position + 1 :]
-        names = [name for flight in answered for name in flight.names]
+        end = nonces.index(nonce) + 1
+        answered, self.flights = self.flights[:end], self.flights[end:]
         self._answered = answered[-1].serial
-        repeated = {self.rejected[name].causes for name in self.rejected.keys() & names} if self.rejected else ()
+        if error is None and not self.rejected:
+            return answered[-1]
+        names = [name for flight in answered for name in flight.names]
+        repeated = {self.rejected[name].causes for name in self.rejected.keys() & names}
         self._clear_rejections(names)
         if error is not None:
             rejection = Rejection(error[:MAX_REASON_LENGTH].strip() or "no reason given", frozenset().union(*repeated))
@@ -221,7 +243,7 @@ class Subscription:
             self._clear_rejections([name for name in names if not self.wants(name)])
             if self.kind is SDS and len(names) > 1:
                 # Envoy stops at the first secret that it refuses, and other hosts must not go without theirs.
-                self._suspects.update(filter(self.wants, names))
+                self._suspects = self._suspects.union(filter(self.wants, names))
         return answered[-1]
 
     def _clear_rejections(self, names: Iterable[str]) -> None:

@@ -83,7 +83,8 @@ class Link:
     def deliver_request(self):
         if self.client.outbox:
             self.session.receive(decode_request(self.client.outbox.popleft(), self.delta), self.now)
-            self.poll()
+            if not self.session.is_idle:  # As the server does.
+                self.poll()
 
     def deliver_response(self):
         if self.to_client:

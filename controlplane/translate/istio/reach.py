@@ -26,7 +26,7 @@ _MESH_RULES = Index(
 _RULE_NAMESPACES = Index(VIRTUAL_SERVICES, lambda vs: [(None, vs.meta.namespace)] if MESH in vs.gateways else [])
 
 
-class Reach(Value, frozen=True):
+class Reach(Value, frozen=True, cache_hash=True):
     """All that a host's config depends on. The listener's imports are reduced to the rules that they leave `hidden`."""
 
     scope: Scope
@@ -59,7 +59,7 @@ class Reach(Value, frozen=True):
         return protocol.is_http or (protocol is Protocol.DETECTED and has_no_address)
 
 
-class Part(Value, frozen=True):
+class Part(Value, frozen=True, cache_hash=True):
     """What a listener takes from one namespace. All that take the same share its config."""
 
     namespace: str
