@@ -4,11 +4,8 @@ import argparse
 import json
 import os
 import platform
-import shlex
 import shutil
-import signal
 import subprocess
-import sys
 import time
 import traceback
 from datetime import UTC, datetime
@@ -17,8 +14,8 @@ from pathlib import Path
 import uvloop
 
 from controlplane import __version__
-from tests.bench import verdicts
-from tests.bench.cluster import ROOT, Failure, connected, private_api_server
+from tests.bench import command, verdicts
+from tests.bench.cluster import Failure, connected, private_api_server
 from tests.bench.measure import Bench
 from tests.bench.scenarios import SCENARIOS
 from tests.bench.servers import ISTIOD, ISTIOD_TUNED, MESHCTL
@@ -28,18 +25,26 @@ def parse_options():
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     add, names = parser.add_argument, ["table", *dict.fromkeys(each.name.partition("-")[0] for each in SCENARIOS)]
     add("names", nargs="*", metavar="SCENARIO", help=f"{', '.join(names)} (default: all)")
-    add("--output", type=Path, default=ROOT / "dist/bench", metavar="FOLDER", help="for results.json and the logs")
-    add("--scale", type=float, default=1.0, help="multiplies the numbers of services and proxies")
+    add("--scale", type=command.positive, default=1.0, help="multiplies the numbers of services and proxies")
     add("--changes", type=int, metavar="N", help="how many changes of each kind are timed")
-    add("--pause", type=float, default=0.7, metavar="SECONDS", help="after each change")
-    add("--quiet", type=float, default=5.0, metavar="SECONDS", help="for how long a server must rest before changes")
+    add("--pause", type=command.positive, default=0.7, metavar="SECONDS", help="after each change")
+    add(
+        "--quiet",
+        type=command.positive,
+        default=5.0,
+        metavar="SECONDS",
+        help="for how long a server must rest before changes",
+    )
     add("--keep-status", action="store_true", help="leave the statuses of earlier scenarios: quicker, but unfair")
-    add("--meshctl", type=shlex.split, default=[sys.executable, "-m", "meshctl"], metavar="COMMAND", help="to profile")
-    options = parser.parse_args()
+    options = command.parse(parser, "bench")
     if unknown := [word for word in options.names if not any(each.is_named(word) for each in SCENARIOS)]:
         parser.error(f"there is no scenario {unknown[0]}; choose from {', '.join(names)}")
-    if not (0 < options.scale <= 10 and options.quiet > 0 and (options.changes is None or options.changes > 0)):
-        parser.error("--scale, --quiet and --changes must be positive, and --scale at most 10")
+    if options.scale > 10 or (options.changes is not None and options.changes < 1):
+        parser.error("--scale must be at most 10, and --changes at least 1")
+    flags = {name: getattr(options, name) for name in ("scale", "changes", "pause", "quiet", "keep_status")}
+    options.unusual_flags = [
+        f"--{name.replace('_', '-')}={value}" for name, value in flags.items() if value != parser.get_default(name)
+    ]
     options.istiod = os.environ.get("ISTIOD")
     if options.istiod:
         if not (found := shutil.which(options.istiod)):
@@ -61,6 +66,8 @@ def describe_run(options):
     def version(*argv):
         return subprocess.run(argv, capture_output=True, text=True, check=False).stdout.strip()
 
+    others = [f"Envoy {version('envoy', '--version').split('/')[1]}"] if shutil.which("envoy") else []
+    others += [f"istiod {version(options.istiod, 'version', '--short').split()[-1]}"] if options.istiod else []
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
     return {
         "date": datetime.now(UTC).date().isoformat(),
@@ -71,7 +78,8 @@ def describe_run(options):
         "python": platform.python_version(),
         "meshctl": __version__,
         "kubernetes": version("kube-apiserver", "--version").rpartition(" ")[2],
-        "options": {name: getattr(options, name) for name in ("scale", "changes", "pause", "quiet", "keep_status")},
+        "others": others,
+        "unusual_flags": options.unusual_flags,
     }
 
 
@@ -104,13 +112,9 @@ async def run_all(api, options, run):
 
 def main():
     options = parse_options()
-    options.output = options.output.absolute()
-    options.output.mkdir(parents=True, exist_ok=True)
-    for name in (MESHCTL, ISTIOD, "istiod-tuned", "envoy"):
-        (options.output / f"{name}.log").unlink(missing_ok=True)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    run = describe_run(options)
     with private_api_server() as api:
-        results = uvloop.run(run_all(api, options, describe_run(options)))
+        results = uvloop.run(run_all(api, options, run))
     sections = verdicts.sections(results)
     print(*map(verdicts.markdown, sections), sep="\n")
     judged = [row.holds for section in sections for row in section.rows if row.holds is not None]
@@ -122,9 +126,4 @@ def main():
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except Failure as error:
-        sys.exit(f"bench: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    command.run(main)

@@ -126,6 +126,9 @@ def private_api_server():
 
 @contextlib.asynccontextmanager
 async def connected(api, logs):
+    logs.mkdir(parents=True, exist_ok=True)
+    for name in ("meshctl", "istiod", "istiod-tuned", "envoy"):
+        (logs / f"{name}.log").unlink(missing_ok=True)
     config = yaml.safe_load(api.kubeconfig.read_text())
     cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
     async with aiohttp.ClientSession(

@@ -35,6 +35,7 @@ def endpoint_change(service):
 class Bench:
     def __init__(self, cluster, options):
         self.cluster, self.options, self.world = cluster, options, world.World(cluster)
+        self.write_times = []  # The API server's own part of each timed change.
 
     def start(self, name):
         if name == servers.MESHCTL:
@@ -90,6 +91,7 @@ class Bench:
         with fleet.expecting(kind, text, audience) as arrival:
             started = time.perf_counter()
             await self.cluster.update(manifest)
+            self.write_times.append((time.perf_counter() - started) * 1000)
             return (await arrival() - started) * 1000
 
     async def time_changes(self, server, fleet, count, namespace=0, less_idle=False):
@@ -109,6 +111,7 @@ class Bench:
                 costs.append((after - before) * 1000)
             figures |= {
                 f"{name}_ms": statistics.median(times),
+                f"{name}_write_ms": statistics.median(self.write_times[-count:]),
                 f"{name}_cpu_ms": statistics.mean(costs),
                 f"{name}_kib_per_proxy": (fleet.bytes - sent) / 1024 / count / len(audience),
                 f"{name}_fleet_cpu_ms": (time.process_time() - own_cpu) * 1000 / count,

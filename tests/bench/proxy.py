@@ -1,4 +1,4 @@
-"""A simulated sidecar, which subscribes and acknowledges over delta xDS in the order that Envoy does."""
+"""A simulated proxy, which subscribes and acknowledges over delta xDS in the order that Envoy does."""
 
 import asyncio
 import functools
@@ -44,8 +44,9 @@ class Proxy:
 
     async def run(self):
         pod, target = self.pod, self._fleet.target
+        role = "router" if pod.labels.get("meshctl.io/proxy") == "gateway" else "sidecar"
         node = {
-            "id": f"sidecar~{pod.address}~{pod.name}.{pod.namespace}~{pod.namespace}.svc.cluster.local",
+            "id": f"{role}~{pod.address}~{pod.name}.{pod.namespace}~{pod.namespace}.svc.cluster.local",
             "cluster": pod.name,
             "metadata": {"NAMESPACE": pod.namespace, "LABELS": pod.labels, "CLUSTER_ID": "Kubernetes"},
         }
@@ -82,7 +83,7 @@ class Proxy:
             if kind == LDS:
                 self._take_listeners(response)
             elif missing := self._missing[kind]:
-                missing.difference_update([each.name for each in response.resources], response.removed_resources)
+                missing.difference_update([each.name for each in response.resources])
             self._send(kind, response_nonce=response.nonce)
         if self._cluster_nonces and not (self._missing[EDS] or self._missing[SDS]):
             self._finish_warming()

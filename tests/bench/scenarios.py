@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.bench import fleets
+from tests.bench import churn, fleets, gateway, mutual_tls
 from tests.bench.world import PER_NAMESPACE
 
 
@@ -14,7 +14,7 @@ class Size(NamedTuple):
     def scaled(self, factor):
         """Never under three namespaces, if it had them: the shared one and two ordinary ones."""
         services = max(min(self.services, 3 * PER_NAMESPACE), round(self.services * factor))
-        return Size(services, round(self.proxies * services / self.services))
+        return Size(services, max(1, round(self.proxies * services / self.services)))
 
 
 class Scenario(NamedTuple):
@@ -32,5 +32,8 @@ SCENARIOS = [
     Scenario("growth-from", Size(300, 300), fleets.growth),
     Scenario("wide", Size(1000, 200), fleets.wide, beside_istiod=True),
     Scenario("scoped", Size(1000, 2000), fleets.scoped, beside_istiod=True),
+    Scenario("mtls", Size(1000, 2000), mutual_tls.measure),
+    Scenario("churn", Size(1000, 2000), churn.measure),
     Scenario("growth-to", Size(3000, 3000), fleets.growth),
+    Scenario("gateway", Size(3000, 1), gateway.measure),
 ]

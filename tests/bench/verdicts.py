@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tests.bench import churn
 from tests.bench.servers import ISTIOD, ISTIOD_TUNED, MESHCTL
 
 # For each figure: its title, its unit, and in each scenario how many times lower than istiod's it must be.
@@ -12,6 +13,8 @@ TABLE = {
     "start_s": ("Start until every proxy has its config", "s", {"wide": 3, "scoped": 1}),
     "peak_mib": ("Peak memory", "MiB", {"small": 1, "wide": 4, "scoped": 3}),
 }
+COMPARED = ("small", "wide", "scoped")
+STALL_MS = 250
 
 
 class Row(NamedTuple):
@@ -86,11 +89,54 @@ def _growth(first, second):
     return Section("Growth, with a scoped proxy for each service", ("", *sizes, "Ratio"), rows)
 
 
+def _mutual_tls(result):
+    figures = result["servers"][MESHCTL]
+    crowd, slowest = f"{figures['crowd']:,} proxies", figures["slowest_crowded_push_ms"]
+    rows = [Row((title, amount(figures[figure], unit))) for figure, (title, unit, _) in TABLE.items()]
+    rows += [
+        Row((f"{crowd} connect at once and get their certificates", amount(figures["crowd_s"], "s"))),
+        Row(("Endpoint change reaches the others before that", amount(figures["quiet_push_ms"], "ms"))),
+        Row(("The same meanwhile, median", amount(figures["crowded_push_ms"], "ms"))),
+        Row(("The same meanwhile, slowest", amount(slowest, "ms")), f"at most {STALL_MS} ms", slowest <= STALL_MS),
+    ]
+    return Section(f"Mutual TLS: {fleet_title('scoped', result)}", ("", MESHCTL), rows)
+
+
+def _churn(result):
+    figures = result["servers"][MESHCTL]
+    rate, least = figures["pod_changes_per_s"], 0.95 * churn.RATE
+    comparisons = [
+        ("Endpoint change in another namespace: quiet, then busy", "quiet_other_ms", "churning_other_ms", 3),
+        ("The same in the namespace that all import", "quiet_shared_ms", "churning_shared_ms", 3),
+        ("Backlog: delay in the busy namespace, first third, then last", "early_lag_ms", "late_lag_ms", 2),
+    ]
+    rows = [_at_most(title, "ms", figures[first], figures[then], limit) for title, first, then, limit in comparisons]
+    rows.append(Row(("Pod changes a second", "", amount(rate), ""), f"at least {least:g}", rate >= least))
+    rows.append(Row(("The server's share of a core", "", f"{figures['churn_cores']:.0%}", "")))
+    return Section(f"Pod churn: {fleet_title('scoped', result)}", ("", "Before", "After", "Ratio"), rows)
+
+
+def _gateway(result):
+    figures = result["servers"][MESHCTL]
+    shown = [
+        ("From applying one more to its first 200", "first_200_ms", "ms"),
+        ("meshctl's CPU for that", "change_cpu_ms", "ms"),
+        ("Envoy's CPU for that", "envoy_change_cpu_ms", "ms"),
+        ("Envoy's memory", "envoy_mib", "MiB"),
+        ("Clusters in Envoy", "clusters", ""),
+    ]
+    rows = [Row((title, amount(figures[figure], unit))) for title, figure, unit in shown]
+    for title, figure in (("Clusters that no route uses", "unused_clusters"), ("Clusters missing", "missing_clusters")):
+        rows.append(Row((title, amount(figures[figure])), "0", figures[figure] == 0))
+    return Section(f"An Envoy gateway with {result['services']:,} VirtualServices", ("", MESHCTL), rows)
+
+
 def sections(results):
     """One for each scenario that has its figures."""
-    found = [_comparison(name, results[name]) for name in ("small", "wide", "scoped") if name in results]
+    found = [_comparison(name, results[name]) for name in COMPARED if name in results]
     done = {name: result for name, result in results.items() if MESHCTL in result["servers"]}
-    for section, *names in [(_growth, "growth-from", "growth-to")]:
+    alone = [(_mutual_tls, "mtls"), (_growth, "growth-from", "growth-to"), (_churn, "churn"), (_gateway, "gateway")]
+    for section, *names in alone:
         if done.keys() >= set(names):
             found.append(section(*map(done.get, names)))
     return found
