@@ -21,6 +21,7 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|0|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _STAND_IN = "\ufdd0"  # A code point that Unicode keeps for programs' own use.
+_BLOCK = -1  # After the path of a `|` block, it gives the line on which the text starts.
 _ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -53,6 +54,17 @@ def read_documents(content: bytes) -> list[Document]:
             message += f" ({error.context} on line {error.context_mark.line + 1})"
         raise SyntaxProblem(message, line) from None
     return [item for document in documents if document.content is not None for item in _open_lists(document)]
+
+
+def lines_within(document: Document, path: FieldPath, text: str) -> dict[FieldPath, int]:
+    """The lines of the fields in the text at this path, if that is YAML too and is written line for line."""
+    if (first := document.lines.get((*path, _BLOCK))) is None:
+        return {}
+    try:
+        inner = read_documents(text.encode())
+    except SyntaxProblem as problem:
+        return {path: first + min(problem.line, max(len(text.splitlines()), 1)) - 1}
+    return {(*path, *field): first + line - 1 for each in inner[:1] for field, line in each.lines.items() if field}
 
 
 def _events(text: str) -> Iterator[Any]:
@@ -177,6 +189,8 @@ class _Builder:
             message = f"the tag {event.tag:.80} has no meaning here; put text that starts with ! in quotes"
             raise SyntaxProblem(message, line)
         if is_scalar:
+            if event.style == "|":
+                self._lines[(*path, _BLOCK)] = line + 1
             is_text = event.tag.endswith((":str", "!")) if event.tag else event.style
             return event.value if is_text else _plain_scalar(event.value)
         if isinstance(event, yaml.SequenceStartEvent):

@@ -24,10 +24,11 @@ from controlplane.config import (
     workload_entry,
 )
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
+from controlplane.config.documents import Document
 from controlplane.config.envelope import check_envelope
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import DnsLabel, OptionalDnsLabel, matching
-from controlplane.config.schema import REQUIRED, PartialSpec, Spec, decode, likely_field
+from controlplane.config.schema import REQUIRED, SLIP, PartialSpec, Spec, decode, likely_field
 from controlplane.model.names import Naming
 
 NETWORKING = "networking.istio.io"
@@ -75,6 +76,11 @@ class Kind(NamedTuple):
 class Origin(NamedTuple):
     file: str
     lines: Mapping[FieldPath, int]
+
+    @classmethod
+    def of(cls, file: str, document: Document) -> "Origin":
+        inner = mesh_config.setting_lines(document)
+        return cls(file, document.lines | inner if inner else document.lines)
 
     def line(self, path: FieldPath) -> int | None:
         """The line of a field, or of the nearest thing around it if it is not written."""
@@ -248,6 +254,9 @@ def parse(raw: object, unnamed: ObjectKey) -> Parsed:
         message = f"meshctl does not support the kind {header.kind!r:.80}; the object has no effect"
         likely = likely_field(header.kind, (each.name for each in KINDS if each.is_istio))
         report.add(Code.UNSUPPORTED_KIND, ("kind",), message, f"did you mean {likely}?" if likely else "")
+    elif likely := likely_field(header.kind, (each.name for each in KINDS if each.group == group), SLIP):
+        message = f"{header.api_version!r:.80} has no {header.kind!r:.80}; {_LEFT_OUT}"
+        report.add(Code.INVALID_OBJECT, ("kind",), message, f"did you mean {likely}?")
     else:
         hint = "with --config, a Pod that has status.podIP stands for each workload" if group == "apps" else ""
         report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl does not read {header.kind!r:.80} objects", hint)

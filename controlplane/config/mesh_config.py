@@ -6,9 +6,9 @@ from msgspec import field
 from msgspec.structs import replace
 
 from controlplane.config import log_format, pem
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.discovery import Discovery, SelectorSpec, discovery
-from controlplane.config.documents import SyntaxProblem, read_documents
+from controlplane.config.documents import Document, SyntaxProblem, lines_within, read_documents
 from controlplane.config.extension_provider import LEFT_OUT, ProviderSpec, providers
 from controlplane.config.meta import Meta
 from controlplane.config.outbound_policy import OutboundPolicy
@@ -57,6 +57,13 @@ def _yaml(text: str) -> dict[str, Any]:
     if len(documents) > 1 or not all(isinstance(document.content, dict) for document in documents):
         raise Invalid("the text is not one YAML map")
     return documents[0].content if documents else {}
+
+
+def setting_lines(document: Document) -> dict[FieldPath, int]:
+    match document.content:
+        case {"metadata": {"name": name}, "data": {"mesh": str(text)}} if name == NAME:
+            return lines_within(document, _MESH, text)
+    return {}
 
 
 def _roots(text: str) -> bytes:

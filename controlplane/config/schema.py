@@ -108,6 +108,7 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "boolean": (bool,),
     "int-or-string": (int, str),
 }
+SLIP = 0.9  # Two names as alike as this differ by a slip of the hand, and are not two real ones.
 _MOST_FIELDS = 100  # No spec has this many.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list", dict: "a map"}
@@ -252,7 +253,7 @@ class _Decoder:
                 if likely and likely not in raw and (meant := declared[likely]).narrows:
                     broken.append(meant.attribute)
                     self._mistake((*path, name), f"there is no such field; {meant.consequence or consequence}", hint)
-                elif issubclass(spec, SubsetSpec):
+                elif issubclass(spec, SubsetSpec) and not likely_field(name, declared, SLIP):
                     hint = f"the settings are {', '.join(declared)}"
                     self._report.add(
                         Code.UNSUPPORTED_FIELD, (*path, name), "meshctl does not support this; it is ignored", hint
@@ -262,9 +263,9 @@ class _Decoder:
         return spec(where=path, broken=frozenset(broken), ignored=self._ignored > ignored_before, **values)
 
 
-def likely_field(misspelt: str, known: Iterable[str]) -> str | None:
+def likely_field(misspelt: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     names = {name.lower(): name for name in known}
-    return next((names[each] for each in difflib.get_close_matches(misspelt.lower(), names, n=1)), None)
+    return next((names[each] for each in difflib.get_close_matches(misspelt.lower(), names, 1, likeness)), None)
 
 
 def _expect(raw: object, *allowed: type) -> None:

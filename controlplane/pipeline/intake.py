@@ -6,7 +6,7 @@ from controlplane.config.diagnostics import Code, ObjectKey
 from controlplane.config.failsafe import unrenamed
 from controlplane.config.kinds import Changes, Parsed
 from controlplane.config.mesh_config import NAME, MeshConfig
-from controlplane.config.namespace import NAME_LABEL
+from controlplane.config.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.model.names import Naming
 
 
@@ -34,7 +34,7 @@ class Intake:
             if self._mesh.naming != before.naming:
                 touched += self._objects
         earlier = {name: self._is_selected.pop(name) for name in set(relabelled) & self._is_selected.keys()}
-        if flipped := {name for name, was in earlier.items() if self._selects(name) != was}:
+        if flipped := {name for name, was in earlier.items() if self.selects(name) != was}:
             touched += (key for key in self._objects if key.namespace in flipped)
         return {key: self._read(key) for key in touched}
 
@@ -45,7 +45,7 @@ class Intake:
             return parsed._replace(value=last.value, renamed=last.renamed)
         return parsed
 
-    def _selects(self, namespace: str) -> bool:
+    def selects(self, namespace: str) -> bool:
         """The mesh cannot do without its own namespace, or the root."""
         if namespace not in self._is_selected:
             known = self._objects.get(ObjectKey("Namespace", "", namespace))
@@ -53,12 +53,12 @@ class Intake:
                 known.value if known and isinstance(known.value, frozenset) else frozenset({(NAME_LABEL, namespace)})
             )
             is_needed = namespace in ("", self._settings_key.namespace, self._mesh.naming.root_namespace)
-            self._is_selected[namespace] = is_needed or self._mesh.discovery.selects(labels)
+            self._is_selected[namespace] = is_needed or UNKNOWN_LABELS in labels or self._mesh.discovery.selects(labels)
         return self._is_selected[namespace]
 
     def _read(self, key: ObjectKey) -> Parsed | None:
         parsed = self._objects.get(key)
-        if parsed is None or not self._selects(key.namespace):
+        if parsed is None or not self.selects(key.namespace):
             return None
         if key == self._settings_key:
             return parsed._replace(value=self._mesh)

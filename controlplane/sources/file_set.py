@@ -131,6 +131,6 @@ def _read(path: Path, file: _File, in_force: list[Parsed]) -> None:
         return
     file.problem = None
     file.objects = [
-        parse(document.content, document_key(name, number))._replace(origin=Origin(name, document.lines))
+        parse(document.content, document_key(name, number))._replace(origin=Origin.of(name, document))
         for number, document in enumerate(documents, 1)
     ]

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Severity
+from controlplane.config.kinds import KINDS
 from controlplane.pipeline.compiler import Located
 from meshctl.errors import CommandError
 from meshctl.world.flags import Inputs
 from meshctl.world.loading import World
 
 _NAMES_IN_A_NOTE = 4
+_ISTIO_KINDS = frozenset(kind.name for kind in KINDS if kind.is_istio)
 
 
 class Finding(NamedTuple):
@@ -32,7 +34,8 @@ class Review(NamedTuple):
 
 
 def review(world: World, inputs: Inputs) -> Review:
-    said = [*world.compile().diagnostics(), *_of_replaced(world)]
+    compiler = world.compile()
+    said = [*compiler.diagnostics(), *_of_replaced(world)]
     said = [each for each in said if each.diagnostic.code is not Code.UNRELATED_KIND]
     notes, objects = world.notes, len(world.files.manifests)
     if not inputs.paths:
@@ -46,6 +49,10 @@ def review(world: World, inputs: Inputs) -> Review:
         before = {each.diagnostic for each in world.compile(with_files=False).diagnostics()}
         said = [each for each in said if each.file or each.diagnostic not in before]
     findings, unchecked = [], defaultdict[str, list[str]](list)
+    for key in world.written.objects if inputs.paths else world.cluster.objects:
+        is_asked_about = inputs.paths or inputs.namespace in (None, key.namespace)
+        if key.kind in _ISTIO_KINDS and is_asked_about and not compiler.intake.selects(key.namespace):
+            unchecked[f"discoverySelectors leave out {key.namespace}"].append(f"{key.kind} {key.name}")
     for diagnostic, file, line in dict.fromkeys(said):
         for key in diagnostic.absent:
             if reason := world.sight.blind_to(key):

@@ -97,7 +97,7 @@ def _read(path: str, files: Files, is_named: bool) -> None:
     files.texts[name] = SourceText(content, documents)
     if Path(name).name not in _KUSTOMIZATIONS and (is_named or any(map(_is_manifest, documents))):
         for number, document in enumerate(documents, 1):
-            files.manifests.append(Manifest(document.content, document_key(name, number), Origin(name, document.lines)))
+            files.manifests.append(Manifest(document.content, document_key(name, number), Origin.of(name, document)))
 
 
 def _is_manifest(document: Document) -> bool:

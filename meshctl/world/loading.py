@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controlplane.config.kinds import KINDS, Kind
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import KINDS, Kind, Parsed
+from controlplane.config.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.pipeline.compiler import Compiler
 from controlplane.translate.tables import Settings
 from meshctl.kube import Cluster
@@ -23,6 +25,7 @@ class World(NamedTuple):
     files: Files
     written: FileObjects
     sight: Sight
+    is_complete: bool
 
     @property
     def notes(self) -> list[str]:
@@ -30,11 +33,18 @@ class World(NamedTuple):
 
     def compile(self, with_files: bool = True) -> Compiler:
         compiler = Compiler(self.settings)
-        compiler.stage(self.cluster.objects)
+        compiler.stage(self._unseen_namespaces() | self.cluster.objects)
         if with_files:
             compiler.stage(self.written.objects | {each.key: each for each in self.files.broken})
         compiler.commit()
         return compiler
+
+    def _unseen_namespaces(self) -> dict[ObjectKey, Parsed]:
+        """Without its labels, nothing says that `discoverySelectors` leave a namespace out."""
+        names = {key.namespace for key in (*self.cluster.objects, *self.written.objects)} - {""}
+        keys = (ObjectKey("Namespace", "", name) for name in names)
+        others = () if self.is_complete else (UNKNOWN_LABELS,)
+        return {key: Parsed(key, frozenset({(NAME_LABEL, key.name), *others})) for key in keys}
 
 
 def load(inputs: Inputs, kinds: Sequence[Kind] = KINDS) -> World:
@@ -56,4 +66,4 @@ def load(inputs: Inputs, kinds: Sequence[Kind] = KINDS) -> World:
     settings = Settings(
         derives_endpoints=bool(inputs.paths), namespace=inputs.mesh_namespace, system_roots=_SYSTEM_ROOTS
     )
-    return World(settings, listing, files, written, PendingSight(files, sight))
+    return World(settings, listing, files, written, PendingSight(files, sight), inputs.is_complete)

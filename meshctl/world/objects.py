@@ -36,6 +36,11 @@ def written_key(raw: object) -> ObjectKey:
     return ObjectKey(text_at(raw, "kind"), text_at(raw, "metadata", "namespace"), name)
 
 
+def is_encrypted(raw: object) -> bool:
+    """By SOPS, which leaves a Secret's name readable."""
+    return group_and_kind(raw) == ("", "Secret") and bool(map_at(raw, "sops"))
+
+
 def parse_manifests(manifests: Sequence[Manifest], live: Mapping[ObjectKey, Object]) -> FileObjects:
     namespaces = (each.content for each in manifests if group_and_kind(each.content) == ("", "Namespace"))
     stand_ins = StandIns(live, {written_key(raw).name: map_at(raw, "metadata", "labels") for raw in namespaces})
@@ -43,6 +48,8 @@ def parse_manifests(manifests: Sequence[Manifest], live: Mapping[ObjectKey, Obje
     workloads = []
     for manifest in manifests:
         raw, key = manifest.content, written_key(manifest.content)
+        if is_encrypted(raw):
+            continue
         if isinstance(raw, dict) and key.name:
             if template := pod_template(raw):
                 workloads.append((manifest, raw, template))

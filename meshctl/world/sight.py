@@ -7,13 +7,14 @@ from typing import Protocol
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import Parsed
 from meshctl.world.files import Files
-from meshctl.world.objects import written_key
+from meshctl.world.objects import is_encrypted, written_key
 from meshctl.world.raw import group_and_kind, text_at
 
 # Whatever namespace these are written in, they can apply in another.
 _EXPORTED = ("ServiceEntry",)
 # These are often kept apart from an application's rules, so the presence of its rules says nothing of them.
 _KEPT_APART = ("Service", "ServiceEntry", "Pod", "Secret", "ConfigMap")
+_API_SERVER = ObjectKey("Service", "default", "kubernetes")
 
 
 class Sight(Protocol):
@@ -52,6 +53,8 @@ class FileSight:
                 self._held.update((kind, written_key(manifest.content).namespace) for kind in _KEPT_APART)
 
     def blind_to(self, key: ObjectKey) -> str | None:
+        if key == _API_SERVER:
+            return "a cluster makes it"
         namespace = key.namespace or self._mesh_namespace
         if (key.kind, namespace) in self._held or (key.kind not in _KEPT_APART and namespace in self._applications):
             return None
@@ -66,6 +69,7 @@ class PendingSight:
         self._broken = {each.key.name: files.texts[each.key.name] for each in files.broken}
         self._makers: dict[tuple[str, str], ObjectKey] = {}
         self._secret_makers: dict[str, dict[str, ObjectKey]] = defaultdict(dict)
+        self._encrypted = {written_key(each.content) for each in files.manifests if is_encrypted(each.content)}
         for manifest in files.manifests:
             raw, key = manifest.content, written_key(manifest.content)
             group = group_and_kind(raw)[0]
@@ -79,6 +83,8 @@ class PendingSight:
         for name, text in self._broken.items():
             if all(map(text.mentions, words)):
                 return f"{name} cannot be read"
+        if key in self._encrypted:
+            return "it is encrypted"
         if maker := self._maker(key):
             return f"{maker} may create a {key.kind}"
         return self._otherwise.blind_to(key)

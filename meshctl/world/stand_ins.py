@@ -38,7 +38,7 @@ class StandIns:
         self._addresses = map(str, _ADDRESSES.hosts())
 
     def applied(self, key: ObjectKey, raw: Object) -> Object:
-        """The object as the cluster would hold it. One that is there already keeps its age and its addresses."""
+        """The object as the cluster would hold it. One that is there already keeps its age, addresses and labels."""
         live = self._live.get(key, {})
         if self._live:
             created = text_at(live, "metadata", "creationTimestamp") or _NEWEST
@@ -47,6 +47,8 @@ class StandIns:
             case ("", "Service") if not (at(raw, "spec", "clusterIP") or at(raw, "spec", "clusterIPs")):
                 kept = at(live, "spec", "clusterIPs")
                 return with_fields(raw, "spec", clusterIPs=kept or [next(self._addresses)])
+            case ("", "Namespace") if live_labels := self._live_labels(key.name):
+                return with_fields(raw, "metadata", labels=live_labels | map_at(raw, "metadata", "labels"))
             case ("", "Pod") if not raw.get("status"):
                 return self._started(key.namespace, raw)
         return raw
@@ -57,6 +59,9 @@ class StandIns:
             pod = with_fields(template.content, "metadata", name=name, namespace=workload.namespace, labels=labels)
             yield self._started(workload.namespace, pod)
 
+    def _live_labels(self, namespace: str) -> Object:
+        return map_at(self._live.get(ObjectKey("Namespace", "", namespace)), "metadata", "labels")
+
     def _started(self, namespace: str, pod: Object) -> Object:
         labels = map_at(pod, "metadata", "labels")
         if PROXY_LABEL not in labels and self._is_offered_a_sidecar(namespace, labels) and _takes_a_sidecar(pod):
@@ -65,11 +70,10 @@ class StandIns:
 
     def _is_offered_a_sidecar(self, namespace: str, pod_labels: Object) -> bool:
         """As the webhook decides. Namespaces are often labelled by hand, so only a cluster's silence is a no."""
-        key = ObjectKey("Namespace", "", namespace)
-        labels = map_at(self._live.get(key), "metadata", "labels") | self._namespace_labels.get(namespace, {})
+        labels = self._live_labels(namespace) | self._namespace_labels.get(namespace, {})
         if (choice := labels.get(INJECTION_LABEL, labels.get("istio-injection"))) is not None:
             return bool(choice == "enabled")
-        return key not in self._live or pod_labels.get(INJECT) == "true"
+        return ObjectKey("Namespace", "", namespace) not in self._live or pod_labels.get(INJECT) == "true"
 
 
 def _takes_a_sidecar(pod: Object) -> bool:

@@ -44,6 +44,14 @@ def test_files_on_a_cluster_answer_for_themselves_and_for_what_they_break(secure
     assert {name for _, name, _ in found} == {"reviews", "another"}
 
 
+def test_a_namespace_in_the_files_keeps_the_labels_that_it_has_in_the_cluster(secure_mesh, analyze):
+    secure_mesh.api.kubectl("label", "namespace", "book", "team=book")
+    selectors = {"mesh": "discoverySelectors: [{matchExpressions: [{key: team, operator: Exists}]}]"}
+    files = [manifest("v1", "ConfigMap", "meshctl", "istio-system", data=selectors), TO_V1]
+    found = analyze(files=[manifest("v1", "Namespace", "book", None), *files])
+    assert found == ({("MissingSubset", "reviews", "<stdin>")}, [])
+
+
 def test_a_user_with_few_rights_gets_notes_and_no_false_findings(secure_mesh, analyze):
     rbac = "rbac.authorization.k8s.io"
     readable = {"apiGroups": ["", "networking.istio.io"], "verbs": ["list"]}

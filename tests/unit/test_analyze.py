@@ -47,6 +47,10 @@ def workload(name, labels, kind="Deployment", api_version="apps/v1", namespace="
 EDGE = workload("edge", {"istio": "ingressgateway", "meshctl.io/proxy": "gateway"}, namespace="istio-system")
 
 
+def settings(text):
+    return manifest("v1", "ConfigMap", "meshctl", "istio-system", data={"mesh": text})
+
+
 class Repository:
     def __init__(self, capsys):
         self._capsys = capsys
@@ -212,6 +216,7 @@ def test_an_object_that_has_lost_its_kind_is_not_passed_over(repository):
     [
         ("  hosts", "\thosts", "not tabs"),
         ("VirtualService", "VIRTUALSERVICE", "did you mean VirtualService?"),
+        ("networking.istio.io/v1\nkind: VirtualService", "v1\nkind: Configmap", "did you mean ConfigMap?"),
         ("name: a", "name: My_Rules", "lower-case"),
     ],
 )
@@ -284,6 +289,70 @@ def test_a_secret_is_missing_only_from_files_that_hold_secrets(repository):
     assert repository.codes(EDGE, HTTPS) == []
     assert repository.codes(EDGE, HTTPS, secret("other", {})) == ["MissingSecret"]
     assert repository.codes(EDGE, HTTPS, secret("cert", {})) == ["MissingSecret"]
+
+
+def test_an_encrypted_secret_is_taken_to_be_right(repository):
+    encrypted = manifest("v1", "Secret", "cert", "istio-system", data={"tls.crt": "ENC[...]"}, sops={"mac": "ENC[...]"})
+    assert repository.codes(EDGE, HTTPS, secret("other", {}), encrypted) == []
+
+
+def test_the_api_servers_service_is_in_no_repository(repository):
+    assert (
+        repository.codes(service("a", namespace="default"), destination_rule("kubernetes", namespace="default")) == []
+    )
+
+
+def test_a_selector_for_the_whole_mesh_finds_pods_that_have_no_service(repository):
+    edge = workload("edge", {"istio": "ingressgateway"}, namespace="istio-system")
+    assert repository.codes(edge, gateway("front")) == []
+    assert repository.codes(edge, gateway("front", selector={"istio": "other"})) == ["NoPods"]
+
+
+def test_a_broken_host_is_one_finding(repository):
+    assert repository.codes(service("a"), virtual_service("a", route("a"), hosts=["http://a"])) == ["InvalidField"]
+
+
+def test_a_namespace_is_left_out_only_if_its_labels_are_known_and_never_silently(repository):
+    selectors, wrong = settings("discoverySelectors: [{matchLabels: {mesh: a}}]"), destination_rule("a", tpyo=1)
+    assert repository.codes(selectors, wrong) == ["UnknownField"]
+    assert repository.codes(flags=["--complete"]) == []
+    assert repository.codes(selectors, wrong, manifest("v1", "Namespace", "book", None)) == []
+    assert repository.report()["notes"] == ["not checked, because discoverySelectors leave out book: DestinationRule a"]
+    rules = selectors, service("b", namespace="other"), destination_rule("b", host="b.other.svc.cluster.local")
+    assert repository.codes(*rules) == []
+    repository.write("other.yaml", manifest("v1", "Namespace", "other", None))
+    [found] = repository.report()["diagnostics"]
+    assert (found["code"], found["hint"]) == ("MissingHost", "see whether discoverySelectors leave out other")
+
+
+def test_another_cluster_domain_is_a_mistake_only_if_the_settings_say_so(repository):
+    rules = (
+        service("a"),
+        destination_rule("a", "v1", host="a.book.svc.corp.test"),
+        virtual_service("a", route("a", "v1")),
+    )
+    assert repository.codes(*rules) == []
+    assert repository.codes(*rules, settings("clusterDomain: corp.test")) == []
+    assert repository.codes(*rules, settings("")) == ["MissingHost", "MissingSubset"]
+    repository.write("all.yaml", service("a"), destination_rule("a", host="a.book.svc.cluster.locl"))
+    assert [each["hint"] for each in repository.report()["diagnostics"]] == ["write a.book.svc.cluster.local"]
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "hint"),
+    [
+        ("outboundTrafficPolicy: {mode: OPEN}", "InvalidField", "use one of"),
+        ("trustDomian: a", "UnknownField", "did you mean trustDomain?"),
+        ("inboundTrafficPolicy: {}", "UnsupportedField", "the settings are"),
+        ("a: [", "InvalidField", ""),
+    ],
+)
+def test_a_mistake_in_the_settings_is_shown_on_its_own_line(repository, line, code, hint):
+    head = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: meshctl, namespace: istio-system}\n"
+    repository.write("a.yaml", f"{head}data:\n  mesh: |\n\n    enableTracing: true\n    {line}\n")
+    [found] = repository.report()["diagnostics"]
+    assert (found["code"], found["line"], found["source"].strip()) == (code, 8, line)
+    assert found["hint"].startswith(hint)
 
 
 def test_the_projects_own_examples_are_clean(repository):

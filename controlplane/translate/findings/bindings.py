@@ -69,7 +69,7 @@ def _to_sidecars(db: Database, rules: VirtualService) -> Binding:
     # Nobody else calls a host that is private to this namespace, whoever can see its rules.
     if rules.visibility.namespaces is None and any(resolve(db, PUBLIC, host) for host in rules.hosts):
         others = [PUBLIC]
-    is_known = all(services) and not any(host.startswith("*") for host in rules.hosts)
+    is_known = bool(services) and all(services) and not any(host.startswith("*") for host in rules.hosts)
     return Binding(MESH, (own, *others), sections, is_known)
 
 

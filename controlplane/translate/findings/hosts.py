@@ -5,19 +5,28 @@ from collections.abc import Iterable
 from controlplane.config.destination import Destination
 from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
 from controlplane.config.meta import Meta, Visibility
-from controlplane.config.schema import likely_field
+from controlplane.config.schema import SLIP, likely_field
 from controlplane.config.service import Service
 from controlplane.incremental import Database, Index
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels
 from controlplane.translate.findings.workloads import any_of
 from controlplane.translate.istio.arrival import destination_port
+from controlplane.translate.istio.mesh_settings import mesh_config, mesh_config_key
 from controlplane.translate.istio.precedence import destination_rules
 from controlplane.translate.istio.registry import definitions, resolve
 from controlplane.translate.kubernetes.services import service_spelt
-from controlplane.translate.tables import DESTINATION_RULES
+from controlplane.translate.tables import DESTINATION_RULES, SERVICES
 
-_DEFINERS = Index(DESTINATION_RULES, lambda rule: [((rule.host, each.name), rule.meta.key) for each in rule.subsets])
+
+def _without_domain(host: str) -> str:
+    return host.partition(".svc.")[0]
+
+
+_DEFINERS = Index(
+    DESTINATION_RULES,
+    lambda rule: [((_without_domain(rule.host), each.name), (rule.meta.key, rule.host)) for each in rule.subsets],
+)
 
 
 def viewer(meta: Meta, visibility: Visibility, labels: Labels | None = None) -> Scope:
@@ -39,6 +48,12 @@ def source_of(host: str, namespace: str) -> ObjectKey:
     return ObjectKey("Service", own, name.strip("*")) if is_service else any_of("ServiceEntry", namespace)
 
 
+def _unless_domain_differs(db: Database, written: str, service: Service) -> list[ObjectKey]:
+    """The settings, if they could make this the Service's host by naming another cluster domain."""
+    domain, own = written.partition(".svc.")[2], service.meta.naming.cluster_domain
+    return [] if own.startswith(domain) or likely_field(domain, [own], SLIP) else [mesh_config_key(db)]
+
+
 def report_missing_host(db: Database, scope: Scope, host: str, path: FieldPath, report: Report, cost: str = "") -> None:
     namespace, cost = report.subject.namespace, f"; {cost}" if cost else ""
     source = source_of(host, namespace)
@@ -47,9 +62,14 @@ def report_missing_host(db: Database, scope: Scope, host: str, path: FieldPath, 
         report.add(Code.MISSING_HOST, path, message, "widen its exportTo")
     elif meant := service_spelt(db, host, namespace):
         report.add(Code.MISSING_HOST, path, f"there is no Service {host}{cost}", f"write {meant.host}")
+    elif meant := db.get(SERVICES, source):
+        absent = _unless_domain_differs(db, host, meant)
+        report.add(Code.MISSING_HOST, path, f"there is no Service {host}{cost}", f"write {meant.host}", absent)
     else:
         message = f"there is no {source.kind} {'' if source.name else 'for '}{host}{cost}"
-        report.add(Code.MISSING_HOST, path, message, absent=[source])
+        may_be_left_out = mesh_config(db).discovery.selectors and source.namespace != namespace
+        hint = f"see whether discoverySelectors leave out {source.namespace}" if may_be_left_out else ""
+        report.add(Code.MISSING_HOST, path, message, hint, [source])
 
 
 def _check_subset(db: Database, scope: Scope, service: Service, to: Destination, cost: str, report: Report) -> bool:
@@ -57,13 +77,16 @@ def _check_subset(db: Database, scope: Scope, service: Service, to: Destination,
     if not to.subset or to.subset in known:
         return True
     home = service.meta.namespace
-    if definers := db.find(_DEFINERS, (service.host, to.subset)):
+    alike = db.find(_DEFINERS, (_without_domain(service.host), to.subset))
+    absent = [any_of("DestinationRule", home)]
+    absent += (key for _, host in alike for key in _unless_domain_differs(db, host, service))
+    if definers := [key for key, host in alike if host == service.host]:
         message = f"{definers[0]} has the subset {to.subset}, but does not apply to all {proxies_of(scope)}; {cost}"
         hint = f"define the subset in {home} for all, or narrow this rule with exportTo or sourceLabels"
     else:
         message = f"no DestinationRule defines the subset {to.subset} of {to.host}; {cost}"
         hint = f"did you mean {likely}?" if (likely := likely_field(to.subset, known)) else ""
-    report.add(Code.MISSING_SUBSET, (*to.path, "subset"), message, hint, [any_of("DestinationRule", home)])
+    report.add(Code.MISSING_SUBSET, (*to.path, "subset"), message, hint, absent)
     return False
 
 

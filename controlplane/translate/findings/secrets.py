@@ -39,8 +39,9 @@ def check_origination(db: Database, rule: DestinationRule, report: Report) -> No
                 hint = "add a workloadSelector, or route to the host through a gateway"
                 report.add(Code.MISSING_SECRET, path, message, hint, [any_of("VirtualService", rule.meta.namespace)])
             else:
-                hint = "the Secret belongs in the namespace of the calling proxy"
-                report.add(Code.MISSING_SECRET, path, message, hint, [] if db.get(SECRETS, key) else [key])
+                absent = [] if db.get(SECRETS, key) else [key]
+                hint = "the Secret belongs in the namespace of the calling proxy" if absent else ""
+                report.add(Code.MISSING_SECRET, path, message, hint, absent)
 
 
 def check_ingress(db: Database, sidecar: Sidecar, report: Report) -> None:

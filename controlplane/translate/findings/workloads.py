@@ -1,22 +1,25 @@
 """The workloads that a selector picks, without what tells replicas apart, so that pod churn stops at these queries."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
 from controlplane.config.gateway import Gateway
+from controlplane.config.namespace import NAME_LABEL
 from controlplane.config.pod import Pod
 from controlplane.config.service import Service
 from controlplane.config.workload_entry import WorkloadEntry
-from controlplane.incremental import Database, query
+from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
 from controlplane.translate.istio.backends import backends, selected_entries, workloads_behind
 from controlplane.translate.istio.gateway_findings import gateway_sites
 from controlplane.translate.istio.registry import service_namespaces
 from controlplane.translate.kubernetes.endpoints import selected_pods
+from controlplane.translate.tables import NAMESPACES
 
 Workload = Pod | WorkloadEntry
+_NAMESPACE_NAMES = Index(NAMESPACES, lambda labels: [(None, dict(labels)[NAME_LABEL])])
 
 
 def _any_like(workload: Workload) -> Workload:
@@ -68,6 +71,12 @@ def with_servers(db: Database, namespace: str) -> tuple[str, ...]:
     return (namespace, *service_namespaces(db))
 
 
+def _everywhere(db: Database, namespace: str) -> Iterator[str]:
+    """A namespace can have pods and no Service."""
+    yield from with_servers(db, namespace)
+    yield from db.find(_NAMESPACE_NAMES, None)
+
+
 def check_selector(db: Database, selector: Labels | None, path: FieldPath, report: Report, hint: str = "") -> None:
     namespace = report.subject.namespace
     if selector and not picks_any(db, namespace, selector):
@@ -76,7 +85,7 @@ def check_selector(db: Database, selector: Labels | None, path: FieldPath, repor
 
 
 def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> None:
-    if selector and not any(picks_any(db, each, selector) for each in with_servers(db, report.subject.namespace)):
+    if selector and not any(picks_any(db, each, selector) for each in _everywhere(db, report.subject.namespace)):
         message = f"no pod has the labels {spelt(selector)}"
         report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of("Pod")])
 

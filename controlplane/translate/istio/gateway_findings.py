@@ -88,8 +88,8 @@ def _check_secrets(db: Database, server: Server, namespace: str, report: Report)
         path = ("spec", "servers", server.position, "tls", server.credential_field)
         cost = "the other certificate is used" if found.tls else "the server is left out"
         for problem in found.problems:
-            hint = "the Secret belongs in the namespace of the gateway's pods"
             absent = absent_secrets(server.credential, namespace, problem)
+            hint = "the Secret belongs in the namespace of the gateway's pods" if absent else ""
             report.add(Code.MISSING_SECRET, path, f"{problem}; {cost}", hint, absent)
 
 
