@@ -1,4 +1,4 @@
-"""The webhook behind a real API server, which applies its patch and validates the result."""
+"""The webhooks behind a real API server, which applies their patches and passes on their verdicts."""
 
 import asyncio
 import base64
@@ -7,6 +7,7 @@ import json
 import sys
 
 import pytest
+import yaml
 from aiohttp.test_utils import TestClient, TestServer
 
 from controlplane.injection import Template
@@ -15,6 +16,8 @@ from meshctl.errors import CommandError
 from meshctl.sandbox.namespace import Namespace
 from tests.lab.api_server import ApiServer
 from tests.lab.components import eventually, require_namespaces
+from tests.lab.objects import manifest, route, virtual_service
+from tests.lab.secure_mesh import MANIFESTS
 
 SERVER = """
 import ssl, sys
@@ -40,10 +43,10 @@ def pod(**annotations):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "annotations": annotations}, "spec": spec}
 
 
-@pytest.fixture
-def api(tmp_path):
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
     require_namespaces()
-    namespace = Namespace()
+    namespace, tmp_path = Namespace(), tmp_path_factory.mktemp("webhooks")
     try:
         api = ApiServer(namespace, tmp_path)
         options = ["-subj", "/CN=hook", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "-", "-nodes"]
@@ -60,14 +63,20 @@ def api(tmp_path):
         }
         kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
         api.apply(kind | {"metadata": {"name": "meshctl"}, "webhooks": [hook]})
+        shipped = yaml.safe_load_all((MANIFESTS / "webhook.yaml").read_text())
+        [validating] = (each for each in shipped if each["kind"] == "ValidatingWebhookConfiguration")
+        for each in validating["webhooks"]:
+            each["clientConfig"] = {"url": "https://127.0.0.1:15017/validate", "caBundle": root}
+        api.apply(validating, manifest("v1", "Namespace", "istio-system", None))
+        api.install_crds(MANIFESTS)
         yield api
     finally:
         namespace.close()
 
 
 def test_the_api_server_accepts_the_patched_pod_and_passes_on_warnings_and_denials(api):
-    def create(manifest, *flags):
-        return api.kubectl("create", "--dry-run=server", "-ojson", "-f-", *flags, stdin=json.dumps(manifest))
+    def create(written, *flags):
+        return api.kubectl("create", "--dry-run=server", "-ojson", "-f-", *flags, stdin=json.dumps(written))
 
     def injected():
         try:
@@ -84,6 +93,25 @@ def test_the_api_server_accepts_the_patched_pod_and_passes_on_warnings_and_denia
         create(pod(**{"proxy.istio.io/config": "{}"}), "--warnings-as-errors")
     with pytest.raises(CommandError, match=r"cannot add a meshctl sidecar: annotation .*proxyCPU: 'lots' is not"):
         create(pod(**{"sidecar.istio.io/proxyCPU": "lots"}))
+
+
+def test_kubectl_is_refused_errors_with_the_field_and_a_hint_and_is_told_of_warnings(api):
+    def complaint(written, *flags):
+        try:
+            api.kubectl("apply", "--dry-run=server", "-f-", *flags, stdin=json.dumps(written))
+        except CommandError as error:
+            return str(error)
+        return ""
+
+    def rules(**more):
+        return virtual_service("a", route("a", **more), namespace="default")
+
+    assert "spec.http[0].timeout: '5' is not a duration" in eventually(lambda: complaint(rules(timeout="5")))
+    assert "such as 250ms" in complaint(rules(timeout="5"))
+    assert complaint(rules(tiemout="5s")) == ""
+    assert "did you mean timeout?" in complaint(rules(tiemout="5s"), "--warnings-as-errors")
+    settings = manifest("v1", "ConfigMap", "meshctl", "istio-system", data={"mesh": "rootNamespace: A_"})
+    assert "data.mesh.rootNamespace" in complaint(settings)
 
 
 def post(body, content_type="application/json"):
