@@ -13,7 +13,8 @@ from envoy.config.core.v3 import base_pb2
 
 from controlplane.server import metrics
 from controlplane.server.feeds import Feed, Feeder, Refusal
-from controlplane.xds.messages import ProtocolError, Request, decode_request, encode_response
+from controlplane.server.large_writes import LARGE_BYTES, LargeWrites
+from controlplane.xds.messages import ProtocolError, Request, decode_request, response_parts
 from controlplane.xds.node import envoy_version, proxy_of
 from controlplane.xds.progress import Progress
 from controlplane.xds.resources import ResourceType
@@ -32,7 +33,8 @@ class Connection:
 
     turns = 0  # Of all connections together. While this stands still, no push is under way.
 
-    def __init__(self, context: Context, node: base_pb2.Node, feed: Feed, wake: asyncio.Event, delta: bool) -> None:
+    def __init__(self, context: Context, node: base_pb2.Node, feed: Feed, wake: asyncio.Event, delta: bool, large_writes: LargeWrites) -> None:
+        self._large_writes = large_writes
         self.proxy = feed.proxy
         self.config = feed.config
         self.node_id = node.id
@@ -98,11 +100,15 @@ class Connection:
         self._session.snapshot, self._session.serial = self._feed.snapshot(), self.config.serial
         self._polled_at = self._loop.time()
         for response in self._session.poll(self._polled_at):
-            content = encode_response(response, self.delta)
+            parts = response_parts(response, self.delta)
             responses, response_bytes = _COUNTERS[response.kind]
             responses.inc()
-            response_bytes.inc(len(content))
-            await self._context.write(content)
+            response_bytes.inc(size := sum(map(len, parts)))
+            if size < LARGE_BYTES:
+                await self._context.write(b"".join(parts))
+            else:
+                async with self._large_writes.turn(size):
+                    await self._context.write(b"".join(parts))
 
     async def _sleep(self) -> None:
         deadline = self._session.deadline(self._polled_at)
@@ -119,6 +125,7 @@ class AdsService:
     def __init__(self, ready: asyncio.Event) -> None:
         self._ready = ready
         self._connections: dict[Connection, asyncio.Future[None]] = {}
+        self._large_writes = LargeWrites()
         metrics.PROXIES.set_function(lambda: len(self._connections))
 
     @property
@@ -160,7 +167,7 @@ class AdsService:
         authorization = dict(context.invocation_metadata() or ()).get("authorization", "")
         await self._ready.wait()
         async with feeder(str(authorization), claimed, wake.set) as feed:
-            await self._serve(Connection(context, first.node, feed, wake, delta), first)
+            await self._serve(Connection(context, first.node, feed, wake, delta, self._large_writes), first)
 
     async def _serve(self, connection: Connection, first: Request) -> None:
         self._connections[connection] = asyncio.get_running_loop().create_future()

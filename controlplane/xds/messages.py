@@ -55,7 +55,8 @@ def decode_request(content: bytes, delta: bool) -> Request:
     return Request(message.type_url, added, dropped, nonce, error, held, bool(held), node)
 
 
-def encode_response(response: Response, delta: bool) -> bytes:
+def response_parts(response: Response, delta: bool) -> list[bytes]:
+    """Joined, they are the message."""
     versions = [resource.version for resource in response.resources]
     version = versions[0] if len(versions) == 1 else digest("".join(versions).encode())
     parts = [_TYPE_FIELDS[response.kind], field(5, response.nonce.encode()), field(1, version.encode())]
@@ -69,4 +70,4 @@ def encode_response(response: Response, delta: bool) -> bytes:
         elif response.kind is EDS:
             # State-of-the-world cannot remove an assignment, and a cluster warms for ever without one.
             parts += Resource.of(EDS, name, field(1, name.encode())).parts
-    return b"".join(parts)
+    return parts

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from controlplane.xds.messages import decode_request, encode_response
+from controlplane.xds.messages import decode_request, response_parts
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, ResourceType
 from controlplane.xds.session import Session, Sync
 from tests.lab.model_client import ModelEnvoy, resource, snapshot_of
@@ -74,7 +74,7 @@ class Link:
         self.client.connect()
 
     def poll(self):
-        self.to_client.extend(encode_response(each, self.delta) for each in self.session.poll(self.now))
+        self.to_client.extend(b"".join(response_parts(each, self.delta)) for each in self.session.poll(self.now))
 
     def publish(self):
         self.session.snapshot = self.world.snapshot()
