@@ -33,7 +33,15 @@ class Connection:
 
     turns = 0  # Of all connections together. While this stands still, no push is under way.
 
-    def __init__(self, context: Context, node: base_pb2.Node, feed: Feed, wake: asyncio.Event, delta: bool, large_writes: LargeWrites) -> None:
+    def __init__(
+        self,
+        context: Context,
+        node: base_pb2.Node,
+        feed: Feed,
+        wake: asyncio.Event,
+        delta: bool,
+        large_writes: LargeWrites,
+    ) -> None:
         self._large_writes = large_writes
         self.proxy = feed.proxy
         self.config = feed.config

@@ -16,6 +16,11 @@ MAX_REQUEST_BYTES = 8 * 2**20
 _GRPC_OPTIONS = (
     ("grpc.so_reuseport", 0),  # Or a second server on the port would quietly take half of the proxies.
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    (
+        "grpc.http2.bdp_probe",
+        0,
+    ),  # Or each acknowledgement is answered with a ping, to tune a window that it never fills.
+    ("grpc.enable_channelz", 0),
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.keepalive_permit_without_calls", 1),

@@ -1,4 +1,5 @@
 import argparse
+import gc
 import os
 import secrets
 import socket
@@ -109,5 +110,8 @@ def run(args: argparse.Namespace) -> int:
         injection=app.Injection(args.webhooks, args.image, args.envoy_image) if args.webhooks else None,
     )
     logs.configure(args.log_level, as_json=args.log_format == "json")
+    # A push makes thousands of objects that live until it is answered, which would set off full collections.
+    gc.freeze()
+    gc.set_threshold(50_000, 2, 2)
     uvloop.run(app.ControlPlane(options).run())
     return 0

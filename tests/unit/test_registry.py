@@ -171,3 +171,13 @@ def test_a_namespace_follows_its_labels_in_and_out_of_the_mesh():
         compiled.apply(change)
         seen.append(bool(compiled.names(EDS)))
     assert seen == [False, False, True, False, True]
+
+
+def test_only_a_sidecars_own_pool_upgrades_the_way_to_its_application():
+    def speaks_http2(rule):
+        compiled = Compiled(service("a"), pod("client", "10.244.0.11", {"app": "a"}), rule)
+        return bool(compiled.get(CDS, "inbound|9080|http|a.book.svc.cluster.local").typed_extension_protocol_options)
+
+    pool = {"http": {"h2UpgradePolicy": "UPGRADE"}}
+    assert speaks_http2(sidecar("default", inboundConnectionPool=pool))
+    assert not speaks_http2(destination_rule("a", trafficPolicy={"connectionPool": pool}))
