@@ -1,6 +1,8 @@
 """Measures meshctl under fleets of proxies, and istiod beside it if the variable ISTIOD names its binary."""
 
 import argparse
+import compileall
+import ctypes
 import json
 import os
 import platform
@@ -15,10 +17,12 @@ import uvloop
 
 from controlplane import __version__
 from tests.bench import command, verdicts
-from tests.bench.cluster import Failure, connected, private_api_server
+from tests.bench.cluster import ROOT, Failure, connected, private_api_server
 from tests.bench.measure import Bench
 from tests.bench.scenarios import SCENARIOS
 from tests.bench.servers import ISTIOD, ISTIOD_TUNED, MESHCTL
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def parse_options():
@@ -67,7 +71,8 @@ def describe_run(options):
         return subprocess.run(argv, capture_output=True, text=True, check=False).stdout.strip()
 
     others = [f"Envoy {version('envoy', '--version').split('/')[1]}"] if shutil.which("envoy") else []
-    others += [f"istiod {version(options.istiod, 'version', '--short').split()[-1]}"] if options.istiod else []
+    if options.istiod and (found := version(options.istiod, "version", "--short").rpartition(" ")[2]) != "unknown":
+        others.append(f"istiod {found}")
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
     return {
         "date": datetime.now(UTC).date().isoformat(),
@@ -113,6 +118,11 @@ async def run_all(api, options, run):
 def main():
     options = parse_options()
     run = describe_run(options)
+    for package in ("controlplane", "meshctl"):  # As pip does when it installs them.
+        compileall.compile_dir(ROOT / package, quiet=1)
+    # Or glibc returns the proxies' large buffers to the kernel, and page faults are most of their cost.
+    for parameter in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+        ctypes.CDLL(None).mallopt(parameter, 2**25)
     with private_api_server() as api:
         results = uvloop.run(run_all(api, options, run))
     sections = verdicts.sections(results)

@@ -31,7 +31,8 @@ class GrpcConnection(asyncio.Protocol):
         self._encoder, self._decoder = hpack.Encoder(), hpack.Decoder()
         self._stream, self._ended = -1, None
         self._unread, self._header_blocks = b"", []
-        self._message, self._unsent, self._frames = bytearray(), bytearray(), []
+        self._pieces, self._pieces_size, self._needed = [], 0, 5  # Of the message that is arriving.
+        self._unsent, self._frames = bytearray(), []
         self._initial_window = self._window = self._stream_window = DEFAULT_WINDOW
         self._taken = 0
 
@@ -39,7 +40,7 @@ class GrpcConnection(asyncio.Protocol):
         """Opens a stream. The future gets the reason why it ended."""
         self._stream += 2
         self._stream_window, self._ended = self._initial_window, asyncio.get_running_loop().create_future()
-        self._message.clear()
+        self._pieces, self._pieces_size, self._needed = [], 0, 5
         self._unsent.clear()
         self._frames.append(_frame(HEADERS, END_HEADERS, self._stream, self._encoder.encode(headers, huffman=False)))
         self.send(first_message)
@@ -83,12 +84,16 @@ class GrpcConnection(asyncio.Protocol):
             self._taken = 0
         if stream != self._stream:
             return
-        buffer = self._message
-        buffer += payload
-        while len(buffer) >= 5 and len(buffer) >= (end := 5 + int.from_bytes(buffer[1:5])):
-            message = bytes(memoryview(buffer)[5:end])
-            del buffer[:end]
-            self._on_message(message)
+        self._pieces.append(payload)
+        self._pieces_size += len(payload)
+        while self._pieces_size >= self._needed:  # A large message is copied once, when it is whole.
+            joined = b"".join(self._pieces)
+            end = 5 + int.from_bytes(joined[1:5])
+            if end > len(joined):
+                self._pieces, self._needed = [joined], end
+            else:
+                self._pieces, self._pieces_size, self._needed = [joined[end:]], len(joined) - end, 5
+                self._on_message(joined[5:end])
 
     def _take_control(self, kind, flags, stream, payload):
         if kind == PING and not flags & ACK:

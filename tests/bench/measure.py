@@ -21,7 +21,7 @@ _serials = itertools.count()
 
 def route_change(service):
     """The type of resource that will carry a change, a text by which to know it, and the object to write."""
-    mark = f"mark-{next(_serials)}-x"
+    mark = f"{next(_serials):X>32}X"  # A long text of a rare letter is found soonest in a large table.
     return RDS, mark, world.rule(service, mark)
 
 

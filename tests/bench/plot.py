@@ -7,7 +7,7 @@ from tests.bench.verdicts import COMPARED, TABLE, amount, fleet_title
 
 COLOURS = {MESHCTL: "#1a7f64", ISTIOD: "#6e7781", ISTIOD_TUNED: "#afb8c1"}
 MARGIN, NAMES, PANEL, LONGEST_BAR = 16, 84, 280, 190
-TOP, ROW, BAR = 44, 92, 18
+TOP, ROW, BAR = 56, 92, 18
 
 
 def _text(x, y, content, weight="normal"):
@@ -27,7 +27,11 @@ def svg(results):
     fleets = {name: results[name] for name in COMPARED if name in results}
     width, height = 2 * MARGIN + NAMES + PANEL * max(1, len(fleets)), TOP + ROW * len(TABLE) + 24
     columns = [MARGIN + NAMES + PANEL * column for column in range(len(fleets))]
-    parts = [_text(x, 26, fleet_title(*fleet), "bold") for x, fleet in zip(columns, fleets.items(), strict=True)]
+    parts = [
+        _text(x, 22 + 16 * line, words, "bold")
+        for x, fleet in zip(columns, fleets.items(), strict=True)
+        for line, words in enumerate(fleet_title(*fleet).split(", "))
+    ]
     for row, (figure, (title, unit, _)) in enumerate(TABLE.items()):
         y = TOP + ROW * row
         parts.append(f'<rect x="{MARGIN}" y="{y - 6}" width="{width - 2 * MARGIN}" height="1" fill="#d0d7de"/>')
