@@ -1,6 +1,6 @@
 """A VirtualService's `tcp` and `tls` rules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from controlplane.config.meta import Meta
 from controlplane.config.rule_context import LEFT_OUT, Context, ContextSpec, context
 from controlplane.config.scalars import Subnet, host_pattern
 from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec
-from controlplane.model.names import is_server_name
+from controlplane.model.names import host_covers, is_server_name
 from controlplane.model.value import Value
 
 _CLOSES = "the rule closes its connections"
@@ -63,14 +63,26 @@ class TlsRuleSpec(Spec, frozen=True):
     route: Annotated[tuple[WeightedSpec, ...], IfBroken(_CLOSES)] = ()
 
 
-def _match(spec: _MatchSpec, meta: Meta, report: Report) -> ConnectionMatch | None:
-    names = spec.sni_hosts if isinstance(spec, _TlsMatchSpec) else ("*",)
+def _own_names(spec: _TlsMatchSpec, hosts: Sequence[str], report: Report) -> Iterator[str]:
+    """Hosts share a listener, where any other name would take a neighbour's connections."""
+    for name in spec.sni_hosts:
+        if any(host_covers(host, name) for host in hosts):
+            yield name
+        elif hosts:
+            message = f"{name} is not within the VirtualService's hosts; the host is left out"
+            report.add(Code.INVALID_FIELD, spec.at("sniHosts"), message, "add it to hosts")
+
+
+def _match(spec: _MatchSpec, meta: Meta, report: Report, hosts: Sequence[str]) -> ConnectionMatch | None:
+    names = tuple(_own_names(spec, hosts, report)) if isinstance(spec, _TlsMatchSpec) else ("*",)
     where = context(replace(spec, broken=spec.broken - {"sni_hosts"}), meta, report)
     return ConnectionMatch(where, spec.destination_subnets, names) if where else None
 
 
-def _rule(position: int, spec: TcpRuleSpec | TlsRuleSpec, meta: Meta, report: Report) -> ConnectionRule | None:
-    matches = [_match(entry, meta, report) for entry in spec.match]
+def _rule(
+    position: int, spec: TcpRuleSpec | TlsRuleSpec, meta: Meta, report: Report, hosts: Sequence[str]
+) -> ConnectionRule | None:
+    matches = [_match(entry, meta, report, hosts) for entry in spec.match]
     if None in matches or ("match" in spec.broken and not matches):
         return None
     if not spec.route and "route" not in spec.broken:
@@ -80,6 +92,6 @@ def _rule(position: int, spec: TcpRuleSpec | TlsRuleSpec, meta: Meta, report: Re
 
 
 def connection_rules(
-    specs: Sequence[TcpRuleSpec | TlsRuleSpec], meta: Meta, report: Report
+    specs: Sequence[TcpRuleSpec | TlsRuleSpec], meta: Meta, report: Report, hosts: Sequence[str] = ()
 ) -> tuple[ConnectionRule, ...]:
-    return tuple(filter(None, [_rule(position, spec, meta, report) for position, spec in enumerate(specs)]))
+    return tuple(filter(None, [_rule(position, spec, meta, report, hosts) for position, spec in enumerate(specs)]))

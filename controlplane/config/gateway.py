@@ -52,6 +52,7 @@ class Server(Value, frozen=True):
     redirects_to_https: bool = False
     name: str = ""
     credential_field: str = ""
+    is_grpc_web: bool = False
 
     @property
     def has_tls(self) -> bool:
@@ -192,7 +193,19 @@ def _server(position: int, spec: _ServerSpec, meta: Meta, report: Report) -> Ser
         return None
     redirects = bool(spec.tls and spec.tls.https_redirect and not has_tls)
     field = next(spec.tls.written(*CERTIFICATE_FIELDS), "") if spec.tls else ""
-    return Server(position, spec.port.number, spec.bind, tuple(hosts), traffic, secured_by, redirects, spec.name, field)
+    is_grpc_web = spec.port.protocol == "GRPC-WEB"
+    return Server(
+        position,
+        spec.port.number,
+        spec.bind,
+        tuple(hosts),
+        traffic,
+        secured_by,
+        redirects,
+        spec.name,
+        field,
+        is_grpc_web,
+    )
 
 
 def _withheld(spec: _ServerSpec, server: Server | None) -> list[tuple[int, str]]:

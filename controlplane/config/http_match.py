@@ -1,13 +1,14 @@
 """The `match` of a VirtualService's HTTP rule."""
 
+import re
 from typing import Annotated
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
 from controlplane.config.rule_context import LEFT_OUT, Context, ContextSpec, context
-from controlplane.config.scalars import HeaderName, QueryName, check_regex, matching
-from controlplane.config.schema import Invalid, Spec
-from controlplane.model.route import ANY_PATH, RequestMatch, TextMatch
+from controlplane.config.scalars import HEADER_NAME, QueryName, check_regex, matching
+from controlplane.config.schema import Invalid, Scalar, Spec
+from controlplane.model.route import ANY_PATH, CLAIM, RequestMatch, TextMatch, claim_path
 from controlplane.model.value import Value
 
 PRESENT = TextMatch("present")
@@ -18,6 +19,24 @@ class Match(Value, frozen=True):
     request: RequestMatch = RequestMatch()
     context: Context = Context()
     stat_prefix: str = ""
+
+    @property
+    def reads_claims(self) -> bool:
+        return any(claim_path(name) for name, _ in (*self.request.headers, *self.request.without_headers))
+
+
+def _header_or_claim(text: str) -> str:
+    if not text.lower().startswith(CLAIM):
+        return str(HEADER_NAME.convert(text))
+    path = text[len(CLAIM) :]
+    if path.startswith("."):
+        path = f"[{path[1:].replace('.', '][')}]"
+    if not re.fullmatch(r"(?:\[[^][\0-\x1f]+\])+", path):
+        raise Invalid(f"{text!r:.80} is not a claim", f"write {CLAIM}.a.b or {CLAIM}[a][b]")
+    return CLAIM + path
+
+
+_HeaderOrClaim = Annotated[str, Scalar("string", _header_or_claim)]
 
 
 class StringMatchSpec(Spec, frozen=True):
@@ -33,8 +52,8 @@ class MatchSpec(ContextSpec, frozen=True):
     method: StringMatchSpec | None = None
     authority: StringMatchSpec | None = None
     scheme: StringMatchSpec | None = None
-    headers: dict[HeaderName, StringMatchSpec] = {}
-    without_headers: dict[HeaderName, StringMatchSpec] = {}
+    headers: dict[_HeaderOrClaim, StringMatchSpec] = {}
+    without_headers: dict[_HeaderOrClaim, StringMatchSpec] = {}
     query_params: dict[QueryName, StringMatchSpec] = {}
     stat_prefix: Annotated[str, matching(r"[!-~]{0,255}", "a name of up to 255 printable characters")] = ""
 

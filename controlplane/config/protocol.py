@@ -9,13 +9,14 @@ from controlplane.config.schema import Invalid, Scalar
 class Protocol(Enum):
     HTTP1 = auto()
     HTTP2 = auto()
+    GRPC_WEB = auto()
     TLS = auto()
     TCP = auto()
     DETECTED = auto()
 
     @property
     def is_http(self) -> bool:
-        return self in (Protocol.HTTP1, Protocol.HTTP2)
+        return self in (Protocol.HTTP1, Protocol.HTTP2, Protocol.GRPC_WEB)
 
     @property
     def is_opaque(self) -> bool:
@@ -24,7 +25,8 @@ class Protocol(Enum):
 
 PROTOCOLS = {
     **dict.fromkeys(["http", "http_proxy", "kubernetes.io/ws"], Protocol.HTTP1),
-    **dict.fromkeys(["http2", "grpc", "grpc-web", "kubernetes.io/h2c"], Protocol.HTTP2),
+    **dict.fromkeys(["http2", "grpc", "kubernetes.io/h2c"], Protocol.HTTP2),
+    "grpc-web": Protocol.GRPC_WEB,
     **dict.fromkeys(["tls", "https", "kubernetes.io/wss"], Protocol.TLS),
     **dict.fromkeys(["tcp", "mongo", "mysql", "redis"], Protocol.TCP),
 }

@@ -160,7 +160,8 @@ OptionalDnsLabel = Annotated[
 ]
 ExportTo = tuple[Annotated[str, matching(rf"[.*~]|{_LABEL}", "a namespace, '.' or '*'")], ...]
 Token = Annotated[str, matching(_TOKEN, "a name without spaces or separators")]
-HeaderName = Annotated[str, matching(f":?{_TOKEN}", "a header name", lower=True)]
+HEADER_NAME = matching(f":?{_TOKEN}", "a header name", lower=True)
+HeaderName = Annotated[str, HEADER_NAME]
 HeaderValue = Annotated[str, Scalar("string", _header_value)]
 QueryName = Annotated[str, matching(r"(?s).{1,255}", "a query parameter's name of 1 to 255 characters")]
 FilePath = Annotated[str, matching(r"(?:/[!-}]{1,1024})?", "an absolute path, with no space or tilde")]

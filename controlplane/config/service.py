@@ -116,7 +116,8 @@ _NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detec
 
 
 def _protocol(port: _PortSpec) -> Protocol:
-    declared = (port.app_protocol or port.name).lower().partition("-")[0]
+    written = (port.app_protocol or port.name).lower()
+    declared = "grpc-web" if written.startswith("grpc-web") else written.partition("-")[0]
     return PROTOCOLS.get(declared, Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED)
 
 

@@ -55,14 +55,19 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> VirtualService:
             report.add(Code.NO_EFFECT, spec.at(name), message, "add hosts")
     gateways = tuple(dict.fromkeys(gateway_key(reference, meta) for reference in spec.gateways))
     rules = [http_rule(position, rule, meta, report) for position, rule in enumerate(spec.http)]
+    for rule in filter(None, rules) if spec.hosts and set(gateways) <= {MESH} else ():
+        if any(match.reads_claims for match in rule.matches):
+            message = "only gateways route by a token's claims; to a sidecar, no request has any"
+            report.add(Code.NO_EFFECT, spec.at("http", rule.position, "match"), message)
+    hosts = tuple(dict.fromkeys(map(meta.qualify, spec.hosts)))
     return VirtualService(
         meta=meta,
-        hosts=tuple(dict.fromkeys(map(meta.qualify, spec.hosts))),
+        hosts=hosts,
         # A misspelt gateway must not turn a rule for the edge into one for every sidecar.
         gateways=gateways if gateways or "gateways" in spec.broken else (MESH,),
         visibility=Visibility.of(spec.export_to, "export_to" in spec.broken, meta),
         rules=tuple(filter(None, rules)),
         tcp=connection_rules(spec.tcp, meta, report),
-        tls=connection_rules(spec.tls, meta, report),
+        tls=connection_rules(spec.tls, meta, report, (*spec.hosts, *hosts)),
         is_delegate=is_delegate,
     )

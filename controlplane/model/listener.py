@@ -67,6 +67,7 @@ class HttpProxy(Value, frozen=True):
     table: str
     inline: VirtualHost | None = None
     stat_prefix: str = ""
+    translates_grpc_web: bool = False
 
 
 class Chain(Value, frozen=True):

@@ -13,7 +13,13 @@ class TextMatch(Value, frozen=True):
 
 
 ANY_PATH = TextMatch("prefix", "/")
+CLAIM = "@request.auth.claims"  # In a match, `CLAIM[a][b]` is no header's name, but a claim of a verified token.
 MAX_BODY_BYTES = 2**20  # Of a response that a route gives itself.
+
+
+def claim_path(name: str) -> list[str]:
+    """Empty for a real header."""
+    return name[len(CLAIM) + 1 : -1].split("][") if name.startswith(CLAIM) else []
 
 
 class RequestMatch(Value, frozen=True):

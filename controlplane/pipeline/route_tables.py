@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from controlplane.config.outbound_policy import OutboundPolicy
 from controlplane.config.sidecar import Egress
 from controlplane.incremental import Database, query
+from controlplane.model.listener import TcpProxy
 from controlplane.model.route import VirtualHost
 from controlplane.model.scope import Scope
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.istio import outbound_hosts
 from controlplane.translate.istio.claims import own_table
 from controlplane.translate.istio.outbound_hosts import OtherHost
-from controlplane.translate.istio.outbound_listeners import table_name
+from controlplane.translate.istio.outbound_listeners import range_owners, range_table_name, table_name
 from controlplane.translate.istio.reach import Part, Reach, hosts_of, parts
 from controlplane.translate.istio.registry import service_at
 from controlplane.xds.resources import Fragment, Layer, Resource
@@ -76,6 +77,15 @@ def _shared_table(
 
 
 @query
+def _range_table(
+    db: Database, scope: Scope, egress: Egress, namespace: str, port: int, subnet: str, owner: TcpProxy
+) -> Resource:
+    rest = outbound_hosts.unknown_hosts_in_range(owner)
+    hosts = [*_hosts_on(db, scope, egress, namespace, port), Fragment.of(virtual_host_bytes(rest))]
+    return route_table_resource(range_table_name(table_name(egress, port), subnet), hosts)
+
+
+@query
 def _local_ports(db: Database, scope: Scope, egress: Egress, namespace: str) -> dict[int, bool]:
     """A namespace needs a table of its own only for ports where it can call a Service by its bare name."""
     if egress.is_proxy:
@@ -90,8 +100,15 @@ def shared_tables(
     db: Database, scope: Scope, listeners: tuple[Egress, ...], policy: OutboundPolicy, namespace: str
 ) -> Layer:
     """A port's own listener comes later than the one for every port, and so its table is the one that is kept."""
-    return Layer(
-        _shared_table(db, scope, egress, policy, namespace if is_local else "", port)
-        for egress in listeners
-        for port, is_local in _local_ports(db, scope, egress, namespace).items()
-    )
+    tables = []
+    for egress in listeners:
+        callers = {
+            port: namespace if local else "" for port, local in _local_ports(db, scope, egress, namespace).items()
+        }
+        tables += [_shared_table(db, scope, egress, policy, caller, port) for port, caller in callers.items()]
+        tables += [
+            _range_table(db, scope, egress, callers[port], port, subnet, owner)
+            for (port, subnet), owner in range_owners(db, scope, egress).items()
+            if port in callers
+        ]
+    return Layer(tables)

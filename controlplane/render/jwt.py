@@ -68,8 +68,8 @@ def _provider(issuer: Issuer) -> config_pb2.JwtProvider:
         payload_in_metadata=PAYLOAD_KEY,
         from_params=[location.name for location in issuer.locations if location.kind == "query"],
         from_cookies=[location.name for location in issuer.locations if location.kind == "cookie"],
-        # A route that was chosen by a claim's header must be chosen again once the header can be trusted.
-        clear_route_cache=bool(issuer.claim_headers),
+        # A route may depend on a claim or on a claim's header, so it is chosen again once the token is verified.
+        clear_route_cache=True,
     )
     provider.normalize_payload_in_metadata.space_delimited_claims.extend(issuer.space_delimited_claims)
     for location in issuer.locations:

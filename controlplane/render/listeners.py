@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from envoy.config.core.v3 import base_pb2
 from envoy.config.listener.v3 import listener_components_pb2, listener_pb2
+from envoy.extensions.filters.http.grpc_web.v3 import grpc_web_pb2
 from envoy.extensions.filters.http.router.v3 import router_pb2
 from envoy.extensions.filters.listener.http_inspector.v3 import http_inspector_pb2
 from envoy.extensions.filters.listener.original_dst.v3 import original_dst_pb2
@@ -162,6 +163,8 @@ def _connection_manager(
     if listener.role is Role.GATEWAY:
         manager.xff_num_trusted_hops = settings.topology.trusted_proxies
         manager.forward_client_cert_details = getattr(manager, settings.topology.certificate_header)
+    if proxy.translates_grpc_web:
+        manager.http_filters.add(name="envoy.filters.http.grpc_web", typed_config=pack(grpc_web_pb2.GrpcWeb()))
     if proxy.inline:
         manager.route_config.CopyFrom(route_table(proxy.table, proxy.inline))
     else:

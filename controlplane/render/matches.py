@@ -1,9 +1,11 @@
 """Which requests a route takes."""
 
 from envoy.config.route.v3 import route_components_pb2
-from envoy.type.matcher.v3 import regex_pb2, string_pb2
+from envoy.type.matcher.v3 import metadata_pb2, regex_pb2, string_pb2, value_pb2
 
-from controlplane.model.route import RequestMatch, TextMatch
+from controlplane.model.route import RequestMatch, TextMatch, claim_path
+from controlplane.render.jwt import JWT_FILTER, PAYLOAD_KEY
+from controlplane.render.rbac import metadata_matcher
 
 
 def string_matcher(match: TextMatch) -> string_pb2.StringMatcher:
@@ -23,6 +25,16 @@ def _header_matcher(name: str, match: TextMatch, invert: bool) -> route_componen
     )
 
 
+def _claim_matcher(path: list[str], match: TextMatch, invert: bool) -> metadata_pb2.MetadataMatcher:
+    """A claim may be a list, of which one item must match."""
+    is_any = match.kind == "present"
+    one = value_pb2.ValueMatcher(**{"present_match": True} if is_any else {"string_match": string_matcher(match)})
+    either = value_pb2.OrMatcher(value_matchers=[one, value_pb2.ValueMatcher(list_match={"one_of": one})])
+    matcher = metadata_matcher(JWT_FILTER, (PAYLOAD_KEY, *path), value_pb2.ValueMatcher(or_match=either))
+    matcher.invert = invert
+    return matcher
+
+
 def route_match(match: RequestMatch) -> route_components_pb2.RouteMatch:
     message = route_components_pb2.RouteMatch()
     if match.path.kind == "regex":
@@ -33,8 +45,12 @@ def route_match(match: RequestMatch) -> route_components_pb2.RouteMatch:
         message.prefix = match.path.text
     if match.ignore_path_case:
         message.case_sensitive.value = False
-    message.headers.extend(_header_matcher(name, text, invert=False) for name, text in match.headers)
-    message.headers.extend(_header_matcher(name, text, invert=True) for name, text in match.without_headers)
+    for conditions, invert in ((match.headers, False), (match.without_headers, True)):
+        for name, text in conditions:
+            if path := claim_path(name):
+                message.dynamic_metadata.append(_claim_matcher(path, text, invert))
+            else:
+                message.headers.append(_header_matcher(name, text, invert))
     for name, text in match.query:
         if text.kind == "present":
             message.query_parameters.add(name=name, present_match=True)

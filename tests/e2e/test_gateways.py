@@ -2,9 +2,12 @@
 
 import contextlib
 import functools
+import http.client
 import json
 import socket
 
+import h2.connection
+import h2.events
 import pytest
 
 from tests.e2e.test_services import call_grpc
@@ -254,3 +257,36 @@ def test_grpc(mesh):
     rpc = service("rpc", "10.96.0.70", [port("grpc", 7070)], selector={"app": "ratings"})
     mesh.apply(rpc, gateway("front", server("*", protocol="GRPC")), bound("rpc", ["*"], route("rpc")))
     eventually(lambda: call_grpc(mesh["outside"], f"{mesh['gateway'].ip}:18080", 1) == {"ratings-v1"})
+
+
+def test_http2_at_the_edge_reaches_a_port_that_names_no_protocol_as_http1(mesh):
+    plain = service("plain", "10.96.1.1", [port("web", 9080)], selector={"app": "ratings"})
+    mesh.apply(plain, gateway("front"), bound("page", ["*"], route("plain")))
+    eventually(lambda: status_over_http2(mesh["outside"], "gateway", 18080) == 200)
+
+
+def status_over_http2(workload, host, number):
+    client = h2.connection.H2Connection()
+    client.initiate_connection()
+    client.send_headers(1, [(":method", "GET"), (":scheme", "http"), (":authority", "a.test"), (":path", "/")], True)
+    with workload.connect(host, number) as connection:
+        connection.sendall(client.data_to_send())
+        while data := connection.recv(65536):
+            for event in client.receive_data(data):
+                if isinstance(event, h2.events.ResponseReceived):
+                    return int(dict(event.headers)[b":status"])
+    return None
+
+
+@pytest.mark.parametrize(("protocol", "port_name"), [("GRPC-WEB", "grpc"), ("HTTP", "grpc-web")])
+def test_grpc_web_is_translated_by_a_server_or_a_port_that_names_it(mesh, protocol, port_name):
+    api = service("api", "10.96.1.2", [port(port_name, 7070)], selector={"app": "ratings"})
+    mesh.apply(api, gateway("front", server("*", protocol=protocol)), bound("api", ["*"], route("api")))
+
+    def body():
+        with contextlib.closing(http.client.HTTPConnection("api.test")) as browser:
+            browser.sock = mesh["outside"].connect("gateway", 18080)
+            browser.request("POST", "/test.Echo/Who", bytes(5), {"content-type": "application/grpc-web"})
+            return browser.getresponse().read()
+
+    eventually(lambda: body().endswith(b"grpc-status:0\r\n"))

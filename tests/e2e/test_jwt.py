@@ -162,3 +162,32 @@ def test_keys_are_fetched_from_a_service_and_over_verified_tls(mesh):
         )
         expected = {(at, name): uris[name][1] for at in ("ratings-v1:9080", "gateway:18080") for name in uris}
         settles(lambda case: outside.get(f"http://{case[0]}/", signer.bearer(iss=case[1])).status, expected)
+
+
+def test_a_gateway_routes_by_the_claims_of_a_valid_token(mesh):
+    def to_version(version, section, name, text):
+        return route("reviews", version, 9080, match=[{section: {f"@request.auth.claims{name}": text}}])
+
+    rules = [
+        to_version("v1", "headers", ".groups", {"exact": "admins"}),
+        to_version("v2", "headers", "[test.io/Org][id]", {"prefix": "7"}),
+        to_version("v3", "withoutHeaders", ".sub", {}),
+        route("ratings"),
+    ]
+    mesh.apply(
+        authentication("login", SIGNER.rule(), namespace="istio-system", selector={}),
+        gateway("front"),
+        virtual_service("page", *rules, hosts=["*"], gateways=["front"]),
+    )
+    cases = {
+        "in a list": (SIGNER.bearer(groups=["a", "admins"]), "reviews-v1"),
+        "alone": (SIGNER.bearer(groups="admins"), "reviews-v1"),
+        "nested": (SIGNER.bearer(**{"test.io/Org": {"id": "77"}}), "reviews-v2"),
+        "no token": ({}, "reviews-v3"),
+        "other claims": (SIGNER.bearer(groups=["a"]), "ratings-v1"),
+        "forged": (FORGER.bearer(groups="admins"), None),
+    }
+    settles(
+        lambda name: mesh["outside"].get("http://gateway:18080/", cases[name][0]).pod,
+        {name: pod for name, (_, pod) in cases.items()},
+    )

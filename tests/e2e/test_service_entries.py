@@ -164,3 +164,18 @@ def test_a_namespace_uses_its_own_entry_and_no_entry_takes_over_a_service(mesh, 
     }
     settles(lambda case: answers(mesh[case[0]], case[1], "10.96.0.30"), expected)
     assert not hears_greeting(client, "outside", 9000)
+
+
+def test_a_tcp_range_gets_the_http_that_is_for_no_known_host(mesh, client):
+    mesh.apply(
+        CLOSED,
+        service_entry("open", "open.test", ports=[(9080, "TCP")], addresses=["10.244.0.64/28"], resolution="NONE"),
+        service_entry("moved", "moved.test", ports=[(9080, "TCP")], addresses=["10.96.0.0/16"], endpoints=[LEGACY]),
+    )
+    expected = {OUTSIDE: {"outside"}, ANYWHERE: {"legacy-v1"}, "ratings": {"ratings-v1"}, LEGACY: {502}}
+    settles(lambda host: client.pods_answering(f"http://{host}:9080/", 3), expected)
+
+
+def test_an_entry_may_have_its_own_address_as_its_host(mesh, client):
+    mesh.apply(CLOSED, service_entry("bare", OUTSIDE, ports=[(9080, "HTTP")], addresses=[OUTSIDE], resolution="NONE"))
+    eventually(lambda: client.get(f"http://{OUTSIDE}:9080/").pod == "outside")

@@ -71,3 +71,17 @@ def test_only_the_sidecars_that_a_rule_selects_get_its_secret(secure_mesh, tmp_p
         expected = {"client": 200, "reviews-v1": 503, "shop": 503}
         settles(lambda name: secure_mesh[name].get("http://bank.test/", via="legacy").status, expected)
     assert "kubernetes://bank" not in secure_mesh["reviews-v1"].admin("/config_dump")
+
+
+def test_mesh_tls_to_an_address_of_unknown_identity_takes_any_in_the_mesh_unless_names_are_given(secure_mesh):
+    def entry(name, **tls):
+        host, policy = f"{name}.test", {"tls": {"mode": "ISTIO_MUTUAL", **tls}}
+        return (
+            service_entry(name, host, ports=[(80, "HTTP", 9080)], endpoints=[secure_mesh["reviews-v1"].ip]),
+            destination_rule(name, host=host, trafficPolicy=policy),
+        )
+
+    secure_mesh.apply(STRICT, *entry("any"), *entry("named", subjectAltNames=["spiffe://cluster.local/ns/a/sa/b"]))
+    settles(
+        lambda name: secure_mesh["client"].get(f"http://{name}.test/", via="legacy").status, {"any": 200, "named": 503}
+    )

@@ -225,7 +225,7 @@ CASES = {
     "tls rule shadowed by another object": (
         "ShadowedRule", "tls[0]", "tls[0] of VirtualService book/a",
         [rules(tls=[passing(A)]), virtual_service("b", hosts=["a"], tls=[passing(A)])],
-        [rules(tls=[passing("*.local")]), virtual_service("b", hosts=["a"], tls=[passing(A)])],
+        [rules(hosts=["*.local"], tls=[passing("*.local")]), virtual_service("b", hosts=["a"], tls=[passing(A)])],
     ),
     "two objects for a host": (
         "Conflict", "hosts", "VirtualService book/a",

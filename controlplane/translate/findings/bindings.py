@@ -22,6 +22,7 @@ _OF_SERVER: dict[Traffic, Section] = {Traffic.HTTP: "http", Traffic.TCP: "tcp", 
 _OF_PORT: dict[Protocol, tuple[Section, ...]] = {
     Protocol.HTTP1: ("http",),
     Protocol.HTTP2: ("http",),
+    Protocol.GRPC_WEB: ("http",),
     Protocol.TCP: ("tcp",),
     Protocol.TLS: ("tls", "tcp"),
     Protocol.DETECTED: ("http", "tcp"),

@@ -61,10 +61,11 @@ def _branches(
     arrival = Arrival(reach.scope, MESH, port, "" if reach.is_bound else service.host)
     rules = [rule for each in reach.rules(db, service.host, is_tls) for rule in (each.tls if is_tls else each.tcp)]
     found = list(branches(db, rules, arrival))
-    name = service.host if is_tls and is_shared else "*"
-    if not (is_tls and found) and is_server_name(name):
-        found.append(Branch("", name, tcp_proxy(db, [Destination((), service.host, port=port)], arrival)))
-    for branch in found:
+    if not (is_tls and found):
+        found.append(Branch("", "*", tcp_proxy(db, [Destination((), service.host, port=port)], arrival)))
+    if is_tls and is_shared:
+        found = [each._replace(server_name=service.host) if each.server_name == "*" else each for each in found]
+    for branch in (each for each in found if is_server_name(each.server_name)):
         subnets = (branch.subnet,) if branch.subnet or not (is_shared and service.subnets) else service.subnets
         yield from (branch._replace(subnet="" if subnet.endswith("/0") else subnet) for subnet in subnets)
         if not (is_tls or branch.subnet):
@@ -89,7 +90,8 @@ def service_claims(db: Database, reach: Reach, host: str) -> tuple[Claim, ...]:
             if is_shared not in by_sharing:
                 found = _branches(db, reach, service, port.number, protocol is Protocol.TLS, is_shared)
                 by_sharing[is_shared] = () if protocol.is_http else tuple(found)
-            owner = address_owner(db, address) if service.is_entry and not reach.is_bound else None
+            may_be_taken = (service.is_entry or service.is_headless) and not reach.is_bound
+            owner = address_owner(db, address) if may_be_taken else None
             yields_to = (owner.meta.namespace, owner.host) if owner and owner.port(number) else None
             claims.append(Claim(address, number, rank, protocol, by_sharing[is_shared], table, yields_to))
     return tuple(claims)

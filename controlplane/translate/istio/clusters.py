@@ -21,7 +21,11 @@ from controlplane.translate.tables import VIRTUAL_SERVICES
 ANY_ENDPOINT = "*"
 
 _CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("peer"))
-_HTTP_VERSIONS = {Protocol.HTTP2: HttpVersion.HTTP2, Protocol.DETECTED: HttpVersion.SAME_AS_CLIENT}
+_HTTP_VERSIONS = {
+    Protocol.HTTP2: HttpVersion.HTTP2,
+    Protocol.GRPC_WEB: HttpVersion.HTTP2,
+    Protocol.DETECTED: HttpVersion.SAME_AS_CLIENT,
+}
 _DISCOVERIES = {
     Resolution.NONE: Discovery.ORIGINAL_DESTINATION,
     Resolution.STATIC: Discovery.ENDPOINTS,
@@ -49,13 +53,20 @@ def http_version(protocol: Protocol) -> HttpVersion:
     return _HTTP_VERSIONS.get(protocol, HttpVersion.HTTP1)
 
 
+def _version_towards(scope: Scope, service: Service, protocol: Protocol) -> HttpVersion:
+    if protocol is Protocol.DETECTED or (protocol is Protocol.TCP and service.subnets):
+        # A gateway offers HTTP/2 to every browser, so there the client's choice says nothing about the server.
+        return HttpVersion.HTTP1 if scope.is_gateway else HttpVersion.SAME_AS_CLIENT
+    return http_version(protocol)
+
+
 def _discovery(service: Service, subset: str, balancer: LoadBalancer) -> Discovery:
     discovery = Discovery.DNS if service.external_name else _DISCOVERIES[service.resolution]
     is_passed_on = balancer.algorithm is Algorithm.PASSTHROUGH or (clients_pick_endpoint(service) and not subset)
     return Discovery.ORIGINAL_DESTINATION if is_passed_on and discovery is not Discovery.REQUESTED_NAME else discovery
 
 
-def _cluster(service: Service, port: ServicePort, subset: str, policy: Policy) -> Cluster:
+def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, policy: Policy) -> Cluster:
     balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else LoadBalancer())
     pool, discovery = policy.pool or ConnectionPool(), _discovery(service, subset, balancer)
     is_redirected = service.resolution is Resolution.NONE and port.target != port.number
@@ -65,7 +76,7 @@ def _cluster(service: Service, port: ServicePort, subset: str, policy: Policy) -
         name=outbound_cluster(service.host, port.number, subset),
         # Any name can resolve to loopback, where a proxy would reach its own admin API.
         discovery=Discovery.NONE if target_port in PROXY_OWN else discovery,
-        http_version=pool.http_version or http_version(port.protocol),
+        http_version=pool.http_version or _version_towards(scope, service, port.protocol),
         balancer=balancer,
         pool=pool,
         outliers=policy.outliers,
@@ -97,7 +108,7 @@ def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbou
         inherited = shared.for_port(port.number, Policy())
         for subset in subsets.values():
             policy = subset.policy.for_port(port.number, inherited) if subset.policy else inherited
-            cluster = _cluster(service, port, subset.name, policy)
+            cluster = _cluster(scope, service, port, subset.name, policy)
             found[cluster.name] = Outbound(cluster, port.number, subset.labels, policy.tls, may_read_secrets)
     return found
 

@@ -57,7 +57,8 @@ def _chain(db: Database, edge: Edge, socket: Socket, claim: Claim) -> Chain | No
     found = terminations(db, edge).get(server.credential) if server.credential else Termination(None)
     handler: HttpProxy | TcpProxy
     if found and server.traffic is Traffic.HTTP:
-        handler = HttpProxy(table_name(socket, server.credential), stat_prefix=server.name if found.tls else "")
+        table, prefix = table_name(socket, server.credential), server.name if found.tls else ""
+        handler = HttpProxy(table, stat_prefix=prefix, translates_grpc_web=server.is_grpc_web)
         name = f"https.{claim.name}" if found.tls else "http"
     elif found and claim.rule:
         handler = tcp_proxy(db, claim.rule.destinations, Arrival(edge.scope, gateway, server.port))

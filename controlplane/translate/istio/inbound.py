@@ -49,7 +49,8 @@ def _chains(port: ServedPort, mode: Mode, mesh_tls: ServerTls | None) -> Iterato
     name = port.cluster.name
     tcp = TcpProxy(name, idle_timeout=port.cluster.pool.tcp_idle_timeout)
     route = Route("default", Forward((Target(name),), retries=_INBOUND_RETRIES))
-    http = HttpProxy(name, VirtualHost(f"inbound|http|{port.service_port}", ("*",), (route,)))
+    host = VirtualHost(f"inbound|http|{port.service_port}", ("*",), (route,))
+    http = HttpProxy(name, host, translates_grpc_web=port.protocol is Protocol.GRPC_WEB)
     mesh: dict[Opening, TcpProxy | HttpProxy]
     others: dict[Opening, TcpProxy | HttpProxy]
     if port.protocol is Protocol.DETECTED:

@@ -11,6 +11,7 @@ from controlplane.config.rule_context import MESH
 from controlplane.config.service import Service
 from controlplane.config.sidecar import Egress
 from controlplane.incremental import Database, query
+from controlplane.model.listener import TcpProxy
 from controlplane.model.names import PASSTHROUGH_CLUSTER, url_host
 from controlplane.model.route import Forward, Respond, Route, Target, VirtualHost
 from controlplane.model.scope import Scope
@@ -76,7 +77,7 @@ def _entry_hosts(db: Database, part: Part) -> list[tuple[int, OtherHost]]:
     found = []
     for service in _services(db, part):
         if service.is_entry:
-            names = (service.host, f"{service.host}.", *map(url_host, service.addresses))
+            names = tuple(dict.fromkeys((service.host, f"{service.host}.", *map(url_host, service.addresses))))
             other = OtherHost(part.reach, service.host, names)
             found += [(port, other) for port in _shared_ports(db, part.reach, service.host)]
     return found
@@ -154,6 +155,12 @@ def virtual_host(db: Database, reach: Reach, host: str, port: int, names: Iterab
 def service_virtual_host(db: Database, reach: Reach, host: str, port: int, is_local: bool) -> VirtualHost | None:
     service = service_at(db, reach.scope, host)
     return virtual_host(db, reach, host, port, domains(db, service, is_local)) if service else None
+
+
+def unknown_hosts_in_range(owner: TcpProxy) -> VirtualHost:
+    """Requests for no known host go where the range's other connections do."""
+    targets = tuple(Target(*share) for share in owner.weights) or (Target(owner.cluster),)
+    return VirtualHost("range", ("*",), (Route("range", Forward(targets)),))
 
 
 def unknown_hosts(db: Database, scope: Scope, policy: OutboundPolicy) -> VirtualHost:

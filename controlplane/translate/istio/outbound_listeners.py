@@ -56,7 +56,11 @@ def table_name(egress: Egress, port: int) -> str:
     return str(port) if port else egress.bind
 
 
-def _chains(table: str, branches: _Branches, unclaimed: Chain) -> Iterator[Chain]:
+def range_table_name(table: str, subnet: str) -> str:
+    return f"{table}|{subnet}"
+
+
+def _chains(table: str, branches: _Branches, unclaimed: Chain, is_shared: bool) -> Iterator[Chain]:
     """Envoy narrows by address, then by server name, then by protocol, and never goes back: each subnet has it all."""
     reads_names = any(name != "*" for _, name in branches)
     for subnet in sorted({subnet for subnet, _ in branches} | {""}):
@@ -68,7 +72,9 @@ def _chains(table: str, branches: _Branches, unclaimed: Chain) -> Iterator[Chain
         if table:
             # TLS offers the same protocol names that plain HTTP is detected as.
             opening = Opening.PLAIN_HTTP if reads_names else Opening.HTTP
-            yield Chain(f"http{suffix}", HttpProxy(table), opening=opening, subnet=subnet)
+            is_owned = is_shared and subnet and (subnet, "*") in branches
+            http = HttpProxy(range_table_name(table, subnet) if is_owned else table)
+            yield Chain(f"http{suffix}", http, opening=opening, subnet=subnet)
             if reads_names:
                 yield Chain(f"{name}|plain{suffix}", handler, opening=Opening.PLAIN, subnet=subnet)
         yield Chain(f"{name}{suffix}", handler, subnet=subnet)
@@ -94,16 +100,33 @@ def _listener(
         for subnet, name, proxy in claim.branches:
             branches.setdefault((subnet, name), proxy)
     is_only_http = table and not branches and (address or egress.has_socket or egress.is_proxy)
-    chains = (Chain("http", HttpProxy(table)),) if is_only_http else tuple(_chains(table, branches, unclaimed))
+    chains = [Chain("http", HttpProxy(table))] if is_only_http else _chains(table, branches, unclaimed, not address)
     timeout = DETECTION_TIMEOUT if not may_wait and any(each.protocol is Protocol.DETECTED for each in claims) else None
     role = Role.OUTBOUND_SOCKET if egress.has_socket else Role.OUTBOUND
     name = sidecar_listener_name(address, port, egress.has_socket)
-    return Listener(name, role, (address,) if address else any_address(ipv6), port, chains, timeout)
+    return Listener(name, role, (address,) if address else any_address(ipv6), port, tuple(chains), timeout)
 
 
 @query
 def _claims_of(db: Database, part: Part) -> list[Claim]:
     return [claim for host in hosts_of(db, part) for claim in service_claims(db, part.reach, host)]
+
+
+@query
+def _range_claims_of(db: Database, part: Part) -> list[Claim]:
+    return [each for each in _claims_of(db, part) if not each.address and any(one.subnet for one in each.branches)]
+
+
+@query
+def range_owners(db: Database, scope: Scope, egress: Egress) -> dict[tuple[int, str], TcpProxy]:
+    """Where all connections to a port and a subnet go. The HTTP among them has a route table of its own."""
+    claims = [claim for part in parts(db, scope, egress) for claim in _range_claims_of(db, part)]
+    owners: dict[tuple[int, str], TcpProxy] = {}
+    for claim in sorted(claims, key=lambda claim: claim.rank):
+        for subnet, name, proxy in claim.branches:
+            if subnet and name == "*":
+                owners.setdefault((claim.port, subnet), proxy)
+    return owners
 
 
 @query

@@ -58,7 +58,9 @@ def _origination(db: Database, scope: Scope, service: Service, outbound: Outboun
 def _mesh_tls(db: Database, service: Service, outbound: Outbound) -> MeshTls | None:
     tls, servers = outbound.tls, server_identities(db, service)
     if tls and tls.mode == "ISTIO_MUTUAL":
-        return MeshTls(tls.servers or servers or (_NOBODY,), is_per_endpoint=False, server_name=tls.server_name)
+        # Bare addresses have no known identity, and there, as in Istio, any in the mesh will do.
+        unknown = (_NOBODY,) if service.selector else ()
+        return MeshTls(tls.servers or servers or unknown, is_per_endpoint=False, server_name=tls.server_name)
     if tls or service.is_outside_mesh or not servers:
         return None
     if outbound.cluster.discovery in (Discovery.ENDPOINTS, *_BY_DNS):
