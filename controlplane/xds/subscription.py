@@ -166,6 +166,11 @@ class Subscription:
             self._answered, self.serial = self.answered, serial
         if view is self.view and not self._is_unchecked:
             return
+        if not (self.view.layers or self._is_unchecked):
+            # The first view. What the proxy has asked for by name is already noted as lacking.
+            self._holds_instead.update(dict.fromkeys(view.names() if self._wildcard else ()))
+            self.view = view
+            return
         names = set(self._holds_instead) if self._is_unchecked else set()
         names.update(filter(self.wants, view.changes_since(self.view)))
         for name in names:
@@ -204,8 +209,7 @@ class Subscription:
         has_new_names, self._has_new_names, self._owed, self._owes_response = self._has_new_names, False, _NONE, False
         self._holds_instead = {name: self._holds_instead[name] for name in self.retiring}
         resources, removed = [], []
-        for name in names:
-            resource = self._held(name)
+        for name, resource in zip(names, map(self._held if self.retiring else self.view.get, names), strict=True):
             if resource is not None and resource.parts:
                 resources.append(resource)
             else:
