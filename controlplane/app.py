@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from controlplane import __version__
 from controlplane.cluster.lease import Lease
+from controlplane.cluster.reviewer import Reviewer
 from controlplane.cluster.roots import RootPublisher
 from controlplane.cluster.trust import Trust
 from controlplane.config.kinds import KINDS
@@ -60,6 +61,7 @@ class Options(NamedTuple):
     replica: str
     xds: Address
     monitoring: Address
+    stream_lifetime: timedelta
     security: Security | None
     injection: Injection | None
 
@@ -82,8 +84,16 @@ class ControlPlane:
         self._committer = Committer(
             Settings(derives_endpoints=bool(options.config), namespace=options.namespace, system_roots=system_roots())
         )
-        self._ads = AdsService(self._committer.ready)
+        self._watcher: KubernetesSource | None = None
+        metrics.STALENESS.set_function(self._staleness)
+        # Without the API server, a proxy whose token has expired could not come back.
+        self._ads = AdsService(
+            self._committer.ready, options.stream_lifetime.total_seconds(), lambda: not self._staleness()
+        )
         self._ready = asyncio.Event()
+
+    def _staleness(self) -> float:
+        return self._watcher.staleness if self._watcher else 0
 
     async def run(self) -> None:
         """Run until SIGTERM or SIGINT."""
@@ -133,6 +143,7 @@ class ControlPlane:
         # Secrets are only ever sent over TLS, so without it there is no call to read them.
         kinds = [kind for kind in KINDS if options.security or kind.name != "Secret"]
         watcher = KubernetesSource(client, kinds, options.namespace, metrics.count_source_failure, reporter.observe)
+        self._watcher = watcher
         tasks.create_task(watcher.run(committer.publish, committer.open))
         tasks.create_task(reporter.run())
 
@@ -141,6 +152,8 @@ class ControlPlane:
     ) -> None:
         namespace, injection = self._options.namespace, self._options.injection
         trust, lease = Trust(client, namespace), Lease(client, namespace, self._options.replica)
+        reviewer = Reviewer(client, metrics.UNREVIEWED_TOKENS.inc)
+        tasks.create_task(reviewer.run())
         tasks.create_task(trust.run())
         await trust.ready.wait()
         tasks.create_task(lease.run(lambda: RootPublisher(client, trust).run()))
@@ -150,7 +163,7 @@ class ControlPlane:
         addresses = [security.xds, *([injection.address] if injection else [])]
         certificate = ServerCertificate(trust, _server_names(namespace, addresses))
         stack.callback(certificate.close)
-        feeder = VerifyingFeeder(self._committer, client, trust, security.certificate_lifetime)
+        feeder = VerifyingFeeder(self._committer, reviewer, trust, security.certificate_lifetime)
         await listen_grpc(stack, security.xds, "--xds-tls", [self._ads.handler(feeder)], certificate.grpc_credentials())
         if injection:
             template = Template(injection.image, injection.envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}")

@@ -1,10 +1,36 @@
 """One line for each event, on standard error. Whatever a call passes as `extra` becomes a field."""
 
+import collections
 import json
 import logging
 from datetime import UTC, datetime
 
 _STANDARD = vars(logging.makeLogRecord({})).keys() | {"message", "asctime"}
+
+
+# What these say, and any traceback, comes as often as a client or a fault makes it.
+_THROTTLED = ("controlplane.server.ads", "controlplane.cluster.lease", "aiohttp.server")
+LINES_A_MINUTE = 20
+
+
+class _Throttle(logging.Filter):
+    """Lets one message about one proxy or host through only so often. The last line to pass says so."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts = collections.Counter[tuple[object, ...]]()
+        self._since = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.name not in _THROTTLED and not record.exc_info:
+            return True
+        if not 0 <= record.created - self._since < 60:
+            self._counts, self._since = collections.Counter(), record.created
+        about = getattr(record, "proxy", None) or getattr(record, "peer", "").rpartition(":")[0]
+        self._counts[key := (str(record.msg), about, record.exc_info and record.exc_info[0])] += 1
+        if self._counts[key] == LINES_A_MINUTE:
+            record.throttled = "more like this are left out for up to a minute"
+        return self._counts[key] <= LINES_A_MINUTE
 
 
 class _Formatter(logging.Formatter):
@@ -28,6 +54,7 @@ class _Formatter(logging.Formatter):
 
 def configure(level: str, as_json: bool) -> None:
     handler = logging.StreamHandler()
+    handler.addFilter(_Throttle())
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(level=max(logging.WARNING, logging.getLevelNamesMapping()[level.upper()]), handlers=[handler])
     logging.getLogger("controlplane").setLevel(level.upper())

@@ -1,6 +1,7 @@
 """Keeps the CA in step with its Secrets, and certificates in step with the CA."""
 
 import asyncio
+import collections
 import logging
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -39,6 +40,8 @@ class Trust:
         self._secrets: dict[str, CaSecret | str] = {}
         self._changed = asyncio.Event()
         self._listed = asyncio.Event()
+        self._due = collections.OrderedDict[Callable[[], None], None]()
+        self._is_due = asyncio.Event()
         self.authority: Authority  # There is one from when `ready` is set.
 
     async def run(self) -> None:
@@ -49,6 +52,7 @@ class Trust:
         async with asyncio.TaskGroup() as tasks:
             source = KubernetesSource(self._client, kinds, self._namespace)
             tasks.create_task(source.run(self._publish, self._listed.set))
+            tasks.create_task(self._take_turns())
             await self._listed.wait()
             while True:
                 self._changed.clear()
@@ -56,6 +60,22 @@ class Trust:
                     await self._changed.wait()
                 else:
                     await asyncio.sleep(RETRY_SECONDS)
+
+    def call_in_turn(self, listener: Callable[[], None]) -> None:
+        """Thousands of certificates may be due at once, and pushes go on between any two."""
+        self._due[listener] = None
+        self._is_due.set()
+
+    async def _take_turns(self) -> None:
+        while await self._is_due.wait():
+            while self._due:
+                if (listener := self._due.popitem(last=False)[0]) in self.listeners:
+                    try:
+                        listener()
+                    except Exception:
+                        log.exception("a bug raised while renewing a certificate")
+                    await asyncio.sleep(0)
+            self._is_due.clear()
 
     def _publish(self, changes: Changes) -> None:
         for key, parsed in changes.items():
@@ -90,8 +110,8 @@ class Trust:
             self.authority = authority
             self.ready.set()
             log.info("using a CA", extra={"expires": authority.expires_at, "roots": authority.roots.count(b"BEGIN")})
-            for listener in list(self.listeners):
-                listener()
+            for listener in self.listeners:
+                self.call_in_turn(listener)
         return True
 
     async def _create_own_secret(self) -> bool:
@@ -114,6 +134,7 @@ class Certificate:
 
     def __init__(self, trust: Trust, names: Sequence[str], lifetime: timedelta, on_change: Callable[[], None]) -> None:
         self._trust, self._names, self._lifetime, self._on_change = trust, names, lifetime, on_change
+        self._is_old = False
         self.key_pair, self._signer, self._timer = self._issue()
         trust.listeners.add(self._follow_authority)
 
@@ -126,15 +147,15 @@ class Certificate:
         key_pair, expires_at = authority.issue(self._names, now, self._lifetime)
         # Near the CA's own end lifetimes shrink to nothing, and renewing ever faster would not help.
         delay = max((expires_at - now).total_seconds() / 2, min(self._lifetime.total_seconds() / 2, 60))
-        return key_pair, authority.signer, asyncio.get_running_loop().call_later(delay, self._renew)
+        return key_pair, authority.signer, asyncio.get_running_loop().call_later(delay, self._grow_old)
 
-    def _renew(self) -> None:
-        self._timer.cancel()
-        self.key_pair, self._signer, self._timer = self._issue()
-        self._on_change()
+    def _grow_old(self) -> None:
+        self._is_old = True
+        self._trust.call_in_turn(self._follow_authority)
 
     def _follow_authority(self) -> None:
-        if self._trust.authority.signer != self._signer:
-            self._renew()
-        else:
-            self._on_change()
+        if self._is_old or self._trust.authority.signer != self._signer:
+            self._timer.cancel()
+            self._is_old = False
+            self.key_pair, self._signer, self._timer = self._issue()
+        self._on_change()

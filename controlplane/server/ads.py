@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import functools
 import logging
+import random
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 import grpc
 from envoy.config.core.v3 import base_pb2
 
 from controlplane.server import metrics
+from controlplane.server.admission import TooManyStreams
 from controlplane.server.feeds import Feed, Feeder, Refusal
 from controlplane.server.large_writes import LARGE_BYTES, LargeWrites
 from controlplane.xds.messages import ProtocolError, Request, decode_request, response_parts
@@ -21,6 +23,8 @@ from controlplane.xds.resources import ResourceType
 from controlplane.xds.session import Session, TypeStatus
 
 log = logging.getLogger(__name__)
+
+FIRST_REQUEST_SECONDS = 10.0
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 _COUNTERS = {
@@ -129,9 +133,23 @@ class Connection:
                 timer.cancel()
 
 
+async def _first_request(context: Context, delta: bool) -> Request | None:
+    try:
+        async with asyncio.timeout(FIRST_REQUEST_SECONDS):
+            content = await context.read()
+    except TimeoutError:
+        raise ProtocolError(f"the stream sent no request in {FIRST_REQUEST_SECONDS:.0f} s") from None
+    return decode_request(content, delta) if isinstance(content, bytes) else None
+
+
 class AdsService:
-    def __init__(self, ready: asyncio.Event) -> None:
-        self._ready = ready
+    """A stream is ended in the second half of `lifetime`, if `may_rotate`, and its proxy picks a replica afresh.
+
+    That also bounds what is remembered of changes for a proxy that never answers.
+    """
+
+    def __init__(self, ready: asyncio.Event, lifetime: float, may_rotate: Callable[[], bool]) -> None:
+        self._ready, self._lifetime, self._may_rotate = ready, lifetime, may_rotate
         self._connections: dict[Connection, asyncio.Future[None]] = {}
         self._large_writes = LargeWrites()
         metrics.PROXIES.set_function(lambda: len(self._connections))
@@ -157,18 +175,20 @@ class AdsService:
 
     async def _stream(self, feeder: Feeder, delta: bool, _: object, context: Context) -> None:
         try:
-            if isinstance(content := await context.read(), bytes):
-                await self._admit(feeder, delta, context, decode_request(content, delta))
+            await self._admit(feeder, delta, context)
         except ProtocolError as error:
             metrics.BAD_STREAMS.inc()
             log.warning("ending a stream for a malformed request", extra={"peer": context.peer(), "error": str(error)})
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        except Refusal as error:
+        except (Refusal, TooManyStreams) as error:
             metrics.REFUSED_STREAMS.inc()
             log.warning("refusing a stream", extra={"peer": context.peer(), "error": str(error)})
-            await context.abort(error.code, str(error))
+            code = error.code if isinstance(error, Refusal) else grpc.StatusCode.RESOURCE_EXHAUSTED
+            await context.abort(code, str(error))
 
-    async def _admit(self, feeder: Feeder, delta: bool, context: Context, first: Request) -> None:
+    async def _admit(self, feeder: Feeder, delta: bool, context: Context) -> None:
+        if (first := await _first_request(context, delta)) is None:
+            return
         if first.node is None:
             raise ProtocolError("the first request of a stream must have a node")
         claimed, wake = proxy_of(first.node), asyncio.Event()
@@ -180,10 +200,25 @@ class AdsService:
     async def _serve(self, connection: Connection, first: Request) -> None:
         self._connections[connection] = asyncio.get_running_loop().create_future()
         log.info("proxy connected", extra={"proxy": connection.node_id})
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def rotate() -> None:
+            nonlocal timer
+            if self._may_rotate():
+                age.reschedule(loop.time())
+            else:
+                timer = loop.call_later(self._lifetime * random.uniform(0.1, 1), rotate)
+
+        timer = loop.call_later(self._lifetime * random.uniform(0.5, 1), rotate)
         try:
-            await connection.run(first)
+            async with asyncio.timeout(None) as age:
+                await connection.run(first)
+        except TimeoutError:
+            metrics.ROTATED_STREAMS.inc()
         except grpc.aio.InternalError:
             pass  # What gRPC raises for a read or a write on a stream whose peer has gone.
         finally:
+            timer.cancel()
             self._connections.pop(connection).set_result(None)
             log.info("proxy disconnected", extra={"proxy": connection.node_id})

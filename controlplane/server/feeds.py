@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import grpc
 
+from controlplane.cluster.reviewer import Reviewer, Unreviewable
 from controlplane.cluster.trust import Certificate, Trust
 from controlplane.identity import tokens
 from controlplane.incremental import Watch
@@ -15,8 +16,8 @@ from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.secret import Roots
 from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE, spiffe_id
 from controlplane.render.secrets import secret_resource
+from controlplane.server.admission import Admission
 from controlplane.server.committer import Committer
-from controlplane.sources.kube_client import API_FAILURES, KubeClient
 from controlplane.xds.resources import SDS, Layer, Snapshot, View
 
 # A sidecar can start a moment before the kubelet has reported its pod's address.
@@ -52,11 +53,13 @@ def _config(committer: Committer, proxy: Proxy, on_change: Callable[[], None]) -
 
 def trusting_feeder(committer: Committer) -> Feeder:
     """For the plaintext port: anyone gets any proxy's config, and nobody gets a key."""
+    admission = Admission()
 
     @contextlib.asynccontextmanager
     async def feed(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
-        with _config(committer, claimed, on_change) as watch:
-            yield Feed(claimed, lambda: watch.value, watch)
+        async with admission.admit(claimed):
+            with _config(committer, claimed, on_change) as watch:
+                yield Feed(claimed, lambda: watch.value, watch)
 
     return feed
 
@@ -64,9 +67,10 @@ def trusting_feeder(committer: Committer) -> Feeder:
 class VerifyingFeeder:
     """For the TLS port: a proxy gets the config and the certificate of the pod that its token is bound to."""
 
-    def __init__(self, committer: Committer, client: KubeClient, trust: Trust, lifetime: timedelta) -> None:
+    def __init__(self, committer: Committer, reviewer: Reviewer, trust: Trust, lifetime: timedelta) -> None:
         self._committer, self._compiler = committer, committer.compiler
-        self._client, self._trust, self._lifetime = client, trust, lifetime
+        self._reviewer, self._trust, self._lifetime = reviewer, trust, lifetime
+        self._admission = Admission()
 
     @contextlib.asynccontextmanager
     async def __call__(self, authorization: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
@@ -77,7 +81,12 @@ class VerifyingFeeder:
         if proxy.is_gateway != claimed.is_gateway:
             reason = "a proxy is a gateway exactly if its pod has the label meshctl.io/proxy=gateway"
             raise Refusal(grpc.StatusCode.PERMISSION_DENIED, reason)
+        async with self._admission.admit(proxy):
+            with self._feed(identity, proxy, on_change) as feed:
+                yield feed
 
+    @contextlib.contextmanager
+    def _feed(self, identity: PodIdentity, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[Feed]:
         own = Layer()
 
         def take_secrets() -> None:
@@ -107,13 +116,11 @@ class VerifyingFeeder:
         if scheme.lower() != "bearer" or not 0 < len(token.strip()) <= MAX_TOKEN_LENGTH:
             raise Refusal(grpc.StatusCode.UNAUTHENTICATED, "the stream has no bearer token")
         try:
-            review = await self._client.send("POST", tokens.REVIEW_PATH, tokens.review_request(token.strip()))
-            return tokens.identity_in(review)
+            return await self._reviewer.identify(token.strip())
         except tokens.Unauthenticated as error:
             raise Refusal(grpc.StatusCode.UNAUTHENTICATED, str(error)) from None
-        except API_FAILURES as error:
-            reason = f"Kubernetes cannot review the token ({getattr(error, 'status', None) or type(error).__name__})"
-            raise Refusal(grpc.StatusCode.UNAVAILABLE, reason) from None
+        except Unreviewable as error:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, str(error)) from None
 
     async def _await_pod(self, identity: PodIdentity) -> Proxy:
         appeared = asyncio.Event()

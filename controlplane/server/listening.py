@@ -13,6 +13,7 @@ from controlplane.errors import UserError
 Address = tuple[str, int]
 
 MAX_REQUEST_BYTES = 8 * 2**20
+MAX_HEADER_BYTES = 32 * 2**10
 _GRPC_OPTIONS = (
     ("grpc.so_reuseport", 0),  # Or a second server on the port would quietly take half of the proxies.
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -21,6 +22,12 @@ _GRPC_OPTIONS = (
         0,
     ),  # Or each acknowledgement is answered with a ping, to tune a window that it never fills.
     ("grpc.enable_channelz", 0),
+    ("grpc.max_metadata_size", MAX_HEADER_BYTES),
+    ("grpc.absolute_max_metadata_size", MAX_HEADER_BYTES),
+    ("grpc.server_handshake_timeout_ms", 20_000),
+    # Beyond 1,000 streams that we have yet to take up, gRPC would cancel some at random.
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 20_000),
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -57,7 +64,7 @@ async def listen_grpc(
 async def listen_http(
     stack: AsyncExitStack, address: Address, flag: str, app: web.Application, tls: ssl.SSLContext | None = None
 ) -> None:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, auto_decompress=False)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     # A pod may have an address of either family, and gRPC takes 0.0.0.0 to mean both.

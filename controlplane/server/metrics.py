@@ -18,11 +18,17 @@ COMPILER_ERRORS = Counter("meshctl_compiler_errors", "Bugs that raised while com
 INTERNAL_ERRORS = Gauge("meshctl_internal_errors", "Objects that a bug keeps from being parsed, compiled or checked.")
 DIAGNOSTICS = Gauge("meshctl_diagnostics", "Problems in the current config.", ["severity"])
 SOURCE_FAILURES = Counter("meshctl_source_failures", "Failed lists and watches of the API server.", ["kind"])
+STALENESS = Gauge("meshctl_config_staleness_seconds", "How long ago the config was known to be current; 0 if it is.")
+WAITING_STREAMS = Gauge("meshctl_xds_waiting_streams", "Streams that wait for their turn to be served.")
+ROTATED_STREAMS = Counter("meshctl_xds_rotated_streams", "Streams ended for their age, so that replicas share them.")
+UNREVIEWED_TOKENS = Counter(
+    "meshctl_unreviewed_tokens", "Tokens accepted by their signature, with no review to be had."
+)
 STATUS_WRITES = Counter("meshctl_status_writes", "Writes of an object's status.", ["result"])
 LEADER = Gauge("meshctl_leader", "1 on the replica that publishes the roots.")
 ROOT_EXPIRY = Gauge("meshctl_root_certificate_expiry_timestamp_seconds", "When the signing root expires; 0 with no CA.")
 SIGNER_EXPIRY = Gauge("meshctl_ca_chain_expiry_timestamp_seconds", "When the first link of the CA's chain expires.")
-REFUSED_STREAMS = Counter("meshctl_xds_refused_streams", "Streams on the TLS port that were refused or cut off.")
+REFUSED_STREAMS = Counter("meshctl_xds_refused_streams", "Streams that were refused or cut off.")
 
 
 def count_status_write(result: str) -> None:

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # The API server takes objects of up to 3 MiB, and a review may hold two.
 MAX_REVIEW_BYTES = 7 * 1024 * 1024
+# The API server itself waits no longer for our answer.
+READ_SECONDS = 5.0
 
 
 class _Kind(msgspec.Struct):
@@ -51,9 +53,16 @@ def webhook_app(template: Template) -> web.Application:
 async def _review(judge: Callable[[_Request], dict[str, Any]], http: web.Request) -> web.Response:
     if http.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="send an AdmissionReview as application/json\n")
+    if (http.content_length or 0) > MAX_REVIEW_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REVIEW_BYTES, http.content_length or 0)
     try:
-        review = decode_json(await http.read(), _Review)
-        # A large object takes a while to judge, and proxies are served from this loop.
+        async with asyncio.timeout(READ_SECONDS):
+            content = await http.read()
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"the review did not arrive in {READ_SECONDS:.0f} s\n") from None
+    try:
+        # A large object takes a while to read and to judge, and proxies are served from this loop.
+        review = await asyncio.to_thread(decode_json, content, _Review)
         response = {"uid": review.request.uid, **await asyncio.to_thread(judge, review.request)}
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"this is not an admission.k8s.io/v1 AdmissionReview: {error}\n") from None

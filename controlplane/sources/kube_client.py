@@ -21,8 +21,10 @@ from controlplane.kubeconfig import credentials, load_context
 
 PAGE_SIZE = 500
 # A dead connection is silent. The server ends each watch after about this long, so we know when to give up on it.
-WATCH_SECONDS = 60
+WATCH_SECONDS = 15
+WATCH_SLACK_SECONDS = 5
 RESPONSE_SECONDS = 15
+OPENED = "OPENED"
 STRATEGIC_MERGE = "strategic-merge-patch+json"
 MERGE = "merge-patch+json"  # Custom resources take no strategic merge.
 
@@ -93,7 +95,7 @@ class KubeClient:
             query["continue"] = page["metadata"]["continue"]
 
     async def watch(self, path: str, selector: str, version: str) -> AsyncIterator[tuple[str, dict[str, Any]]]:
-        """Each event's type and object, until the server ends the watch."""
+        """Each event's type and object, until the server ends the watch. The first is `OPENED`, which has none."""
         seconds = WATCH_SECONDS + random.randrange(WATCH_SECONDS // 2 + 1)
         query = {
             "watch": "1",
@@ -102,7 +104,12 @@ class KubeClient:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        async with self._request("GET", path, query, seconds + RESPONSE_SECONDS) as response:
+        async with (
+            asyncio.timeout(2 * WATCH_SLACK_SECONDS) as opening,
+            self._request("GET", path, query, seconds + WATCH_SLACK_SECONDS) as response,
+        ):
+            opening.reschedule(None)
+            yield OPENED, {}
             partial = b""
             async for chunk in response.content.iter_any():
                 *lines, partial = (partial + chunk).split(b"\n")

@@ -1,6 +1,7 @@
 """Follows kinds on a Kubernetes API server: list, then watch, and list again when it says so."""
 
 import asyncio
+import contextlib
 import logging
 import random
 from collections.abc import Callable, Collection, Sequence
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import Kind, Parsed
-from controlplane.sources.kube_client import ApiError, KubeClient
+from controlplane.sources.catch_up import CatchUp, News
+from controlplane.sources.kube_client import OPENED, ApiError, KubeClient
 from controlplane.sources.parsing import parse_as
 from controlplane.sources.publish import Publish
 from controlplane.sources.stored import Observe, Stored, key_of, stored
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 MAX_BACKOFF_SECONDS = 5.0
 MISSING_CRD_SECONDS = 1.0
 UNSUPPORTED_KIND_SECONDS = 5.0
+# A watch that is open for this long has been sent what it missed, or told that it cannot be.
+REPLAY_SECONDS = 1.0
 
 
 class KubernetesSource:
@@ -36,9 +40,21 @@ class KubernetesSource:
     ) -> None:
         self.client, self.namespace, self.on_failure, self.observe = client, namespace, on_failure, observe
         self._kinds = kinds
+        self._followers: list[_Follower] = []
+        self._catch_up: CatchUp | None = None
+
+    @property
+    def staleness(self) -> float:
+        return self._catch_up.staleness if self._catch_up else 0
+
+    def doubt_connections(self) -> None:
+        """One has gone silent, and the others would each take their own time to show that they have too."""
+        for follower in self._followers:
+            follower.interrupt()
 
     async def run(self, publish: Publish, on_loaded: Callable[[], None]) -> None:
-        followers = [_Follower(self, kind, publish) for kind in self._kinds]
+        self._catch_up = CatchUp(publish, self.observe)
+        followers = self._followers = [_Follower(self, kind, self._catch_up) for kind in self._kinds]
         async with asyncio.TaskGroup() as tasks:
             for follower in followers:
                 tasks.create_task(follower.run())
@@ -57,14 +73,16 @@ class _Read(NamedTuple):
 
 
 class _Follower:
-    def __init__(self, source: KubernetesSource, kind: Kind, publish: Publish) -> None:
+    def __init__(self, source: KubernetesSource, kind: Kind, catch_up: CatchUp) -> None:
         self.kind = kind
         self.listed = asyncio.Event()
         self._client = source.client
         self._scope = f"namespaces/{source.namespace}/" if kind.only_own_namespace else ""
-        self._publish = publish
-        self._on_failure = source.on_failure
-        self._observe = source.observe
+        self._source, self._catch_up = source, catch_up
+        self._loop = asyncio.get_running_loop()
+        self._heard_at = self._loop.time()
+        self._attempt: asyncio.Timeout | None = None
+        self._failures = 0
         self._known: dict[ObjectKey, Stored | None] = {}
         self._root = ""
         self._path = ""
@@ -72,18 +90,41 @@ class _Follower:
         self._complaint = ""
 
     async def run(self) -> None:
-        failures = 0
         while True:
             try:
-                if self._version or await self._list():
-                    await self._watch()
-                    failures, delay = 0, 0.05
-                else:
-                    delay = MISSING_CRD_SECONDS if self.kind.parse else UNSUPPORTED_KIND_SECONDS
+                delay = await self._follow()
             except Exception as error:  # Whatever goes wrong, the last config stays and we try again.
-                failures += 1
-                delay = self._recover(error, failures)
+                self._failures += 1
+                self._fall_behind(error)
+                delay = self._recover(error, self._failures)
             await asyncio.sleep(delay)
+
+    async def _follow(self) -> float:
+        """Returns how long to wait."""
+        try:
+            async with asyncio.timeout(None) as self._attempt:
+                if not (self._version or await self._list()):
+                    self._failures = 0
+                    return MISSING_CRD_SECONDS if self.kind.parse else UNSUPPORTED_KIND_SECONDS
+                started = self._loop.time()
+                await self._watch()
+                return max(started + 0.05 - self._loop.time(), 0)
+        finally:
+            self._attempt = None
+
+    def interrupt(self) -> None:
+        if self._attempt and self._attempt.when() is None and not self._catch_up.is_behind(self):
+            self._attempt.reschedule(self._loop.time())
+
+    def _fall_behind(self, error: Exception) -> None:
+        if self.kind.parse and self.listed.is_set() and not self._catch_up.is_behind(self):
+            self._catch_up.fall_behind(self, self._heard_at)
+            if isinstance(error, TimeoutError):
+                self._source.doubt_connections()
+
+    def _confirm(self) -> None:
+        self._failures, self._complaint = 0, ""
+        self._catch_up.arrive(self)
 
     def _recover(self, error: Exception, failures: int) -> float:
         """Returns how long to wait."""
@@ -96,7 +137,7 @@ class _Follower:
                 return 0
         if not self.kind.parse:
             return UNSUPPORTED_KIND_SECONDS if status == 403 else max(backoff, retry_after)
-        self._on_failure(self.kind.name)
+        self._source.on_failure(self.kind.name)
         self._complain("cannot read from Kubernetes; retrying", str(error) or type(error).__name__)
         return max(backoff, min(retry_after, 60))
 
@@ -138,23 +179,28 @@ class _Follower:
     def _replace(self, found: list[_Read]) -> None:
         self._take(found, self._known.keys() - {each.key for each in found})
         self.listed.set()
+        self._heard_at = self._loop.time()
+        self._catch_up.arrive(self)
 
     def _take(self, written: list[_Read], deleted: Collection[ObjectKey] = ()) -> None:
-        for key in deleted:
-            if self._known.pop(key, None):
-                self._observe(key, None)
+        writes: list[tuple[ObjectKey, Stored | None]] = [(key, None) for key in deleted if self._known.pop(key, None)]
         for each in written:
             self._known[each.key] = each.stored
             if each.stored:
-                self._observe(each.key, each.stored)
-        if changes := {**dict.fromkeys(deleted), **{each.key: each.parsed for each in written if each.parsed}}:
-            self._publish(changes)
+                writes.append((each.key, each.stored))
+        changes = {**dict.fromkeys(deleted), **{each.key: each.parsed for each in written if each.parsed}}
+        if writes or changes:
+            self._catch_up.tell(self, News(writes, changes))
 
     async def _watch(self) -> None:
-        async for event, raw in self._client.watch(self._path, self.kind.field_selector, self._version):
-            self._complaint = ""
-            if event == "DELETED":
-                self._take([], [self._read(raw).key])
-            elif event != "BOOKMARK":
-                self._take([self._read(raw)])
-            self._version = raw["metadata"]["resourceVersion"]
+        with contextlib.ExitStack() as stack:
+            async for event, raw in self._client.watch(self._path, self.kind.field_selector, self._version):
+                self._heard_at = self._loop.time()
+                if event == OPENED:
+                    stack.callback(self._loop.call_later(REPLAY_SECONDS, self._confirm).cancel)
+                    continue
+                if event == "DELETED":
+                    self._take([], [self._read(raw).key])
+                elif event != "BOOKMARK":
+                    self._take([self._read(raw)])
+                self._version = raw["metadata"]["resourceVersion"]

@@ -9,6 +9,7 @@ from controlplane.xds.messages import ProtocolError, Request, Response
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Resource, ResourceType, Snapshot, View
 
 MAX_NAMES = 200_000
+MAX_NAME_LENGTH = 4_096
 MAX_FLIGHTS = 64
 MAX_REASON_LENGTH = 2_000
 WILDCARD = "*"
@@ -116,6 +117,8 @@ class Subscription:
         else:
             self._unsubscribe({WILDCARD, *self._names} - names)
             names -= self._names | ({WILDCARD} if self._wildcard else set())
+        if max(map(len, names), default=0) > MAX_NAME_LENGTH:
+            raise ProtocolError(f"a resource's name is longer than {MAX_NAME_LENGTH} characters")
         self._subscribe(names)
         if len(self._names) + len(request.held_versions) > MAX_NAMES:
             raise ProtocolError(f"the subscription has more than {MAX_NAMES} names")

@@ -46,6 +46,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="where /healthz, /ready and /metrics are served (default: %(default)s)",
     )
+    parser.add_argument(
+        "--stream-lifetime",
+        default="30m",
+        metavar="DURATION",
+        help="have each proxy reconnect within this long, so that replicas share them; from 10s (default: %(default)s)",
+    )
     add = parser.add_argument_group("in a cluster").add_argument
     add("--xds-tls", type=host_port, metavar="HOST:PORT", help="be the mesh's CA, and serve authenticated proxies here")
     add(
@@ -75,22 +81,23 @@ def _check_flags(args: argparse.Namespace) -> None:
             raise CommandError(f"{flag(name)} needs {' and '.join(missing)}")
 
 
-def _lifetime(text: str) -> timedelta:
+def _lifetime(flag: str, text: str) -> timedelta:
     from controlplane.config.scalars import duration
     from controlplane.config.schema import Invalid
 
     try:
         lifetime = timedelta(microseconds=duration(text) // 1000)
     except Invalid as error:
-        raise CommandError(f"--certificate-lifetime: {error}") from None
+        raise CommandError(f"{flag}: {error}") from None
     if lifetime < timedelta(seconds=10):
-        raise CommandError("--certificate-lifetime must be at least 10s")
+        raise CommandError(f"{flag} must be at least 10s")
     return lifetime
 
 
 def run(args: argparse.Namespace) -> int:
     _check_flags(args)
-    lifetime = _lifetime(args.certificate_lifetime or "24h")
+    lifetime = _lifetime("--certificate-lifetime", args.certificate_lifetime or "24h")
+    stream_lifetime = _lifetime("--stream-lifetime", args.stream_lifetime)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own lines would break the log's format.
 
     import uvloop
@@ -106,6 +113,7 @@ def run(args: argparse.Namespace) -> int:
         replica=replica,
         xds=args.xds_plaintext,
         monitoring=args.monitoring,
+        stream_lifetime=stream_lifetime,
         security=app.Security(args.xds_tls, lifetime) if args.xds_tls else None,
         injection=app.Injection(args.webhooks, args.image, args.envoy_image) if args.webhooks else None,
     )

@@ -53,8 +53,7 @@ class SecureMesh(Mesh):
         accounts = [manifest("v1", "ServiceAccount", each.name, each.namespace) for each in self.workloads.values()]
         self.api.apply(*namespaces, manifest("v1", "Node", "node-a", None), *accounts, *pods, *objects)
 
-        flags = ["--kubeconfig", self.api.kubeconfig, "--xds-tls", XDS_TLS, "--certificate-lifetime", "20s"]
-        self.control_plane = ControlPlane(self.network.hub, self.folder, XDS, *flags)
+        self.control_plane = self.start_control_plane()
         self.control_plane.wait_until_ready()
         (self.folder / "trust").mkdir()
         self.mount_roots()
@@ -62,6 +61,10 @@ class SecureMesh(Mesh):
             list(pool.map(self._start_envoy, self.proxies))
         for workload in self.proxies:
             workload.wait_until_ready()
+
+    def start_control_plane(self):
+        flags = ["--kubeconfig", self.api.kubeconfig, "--xds-tls", XDS_TLS, "--certificate-lifetime", "20s"]
+        return ControlPlane(self.network.hub, self.folder, XDS, *flags)
 
     def pod(self, workload):
         result = workload.manifest()

@@ -1,0 +1,70 @@
+"""When a new stream may have its config compiled and its certificate signed, which is work for the event loop.
+
+Streams take turns, and the loop does everything else between any two. A turn ends with that work, and not with an
+answer from the proxy, so none can hold up the next.
+"""
+
+import asyncio
+import collections
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+from controlplane.model.proxy import Proxy
+from controlplane.server import metrics
+
+# Each stream puts its proxy in debt for this long, or for a multiple of the time that its turn took if that is more.
+MIN_DEBT_SECONDS = 0.5
+DEBT_FOR_WORK = 10
+# A proxy waits while it owes more than the first, and never owes more than the second.
+FREE_DEBT_SECONDS, MAX_DEBT_SECONDS = 5.0, 20.0
+MAX_STREAMS_OF_PROXY = 16
+
+_Name = tuple[str, str]
+
+
+class TooManyStreams(Exception):
+    pass
+
+
+class Admission:
+    """One for each port, so that a name which anyone may claim does not count against the pod that has it."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._streams = collections.Counter[_Name]()
+        self._in_debt_until = collections.OrderedDict[_Name, float]()
+
+    @contextlib.asynccontextmanager
+    async def admit(self, proxy: Proxy) -> AsyncIterator[None]:
+        """Lasts as long as the stream. The turn lasts until the block first waits."""
+        name = proxy.namespace, proxy.name
+        if self._streams[name] >= MAX_STREAMS_OF_PROXY:
+            raise TooManyStreams(f"the proxy already has {MAX_STREAMS_OF_PROXY} streams")
+        self._streams[name] += 1
+        try:
+            with metrics.WAITING_STREAMS.track_inprogress():
+                while (wait := self._debt(name) - FREE_DEBT_SECONDS) > 0:
+                    await asyncio.sleep(wait + 0.002)
+                self._charge(name, MIN_DEBT_SECONDS)
+                async with self._turn:
+                    await asyncio.sleep(0)
+            asyncio.get_running_loop().call_soon(self._end_turn, name, time.thread_time())
+            yield
+        finally:
+            self._streams[name] -= 1
+            if not self._streams[name]:
+                del self._streams[name]
+
+    def _debt(self, name: _Name) -> float:
+        return max(self._in_debt_until.get(name, 0) - time.monotonic(), 0)
+
+    def _charge(self, name: _Name, seconds: float) -> None:
+        self._in_debt_until[name] = time.monotonic() + min(self._debt(name) + seconds, MAX_DEBT_SECONDS)
+        self._in_debt_until.move_to_end(name)
+        while self._in_debt_until and not self._debt(next(iter(self._in_debt_until))):
+            self._in_debt_until.popitem(last=False)
+
+    def _end_turn(self, name: _Name, started: float) -> None:
+        if (more := DEBT_FOR_WORK * (time.thread_time() - started) - MIN_DEBT_SECONDS) > 0:
+            self._charge(name, more)

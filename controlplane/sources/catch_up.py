@@ -1,0 +1,69 @@
+"""Publishes what several kinds missed in an outage as one change.
+
+Their watches come back seconds apart, and a route must not arrive that long before its subset.
+"""
+
+import asyncio
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import Changes, Parsed
+from controlplane.sources.publish import Publish
+from controlplane.sources.stored import Observe, Stored
+
+# A kind that stays unreadable holds back the others for this long.
+PATIENCE_SECONDS = 20.0
+
+
+class News(NamedTuple):
+    writes: list[tuple[ObjectKey, Stored | None]]
+    changes: Changes
+
+
+class CatchUp:
+    """Times are those of the event loop."""
+
+    def __init__(self, publish: Publish, observe: Observe) -> None:
+        self._publish, self._observe = publish, observe
+        self._behind: dict[Hashable, float] = {}
+        self._kept: list[News] = []
+        self._kept_since = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def staleness(self) -> float:
+        """0 while all that is published is current, and otherwise the seconds since it last was."""
+        times = [*self._behind.values(), *([self._kept_since] if self._kept else [])]
+        return asyncio.get_running_loop().time() - min(times) if times else 0
+
+    def is_behind(self, follower: Hashable) -> bool:
+        return follower in self._behind
+
+    def fall_behind(self, follower: Hashable, since: float) -> None:
+        self._behind.setdefault(follower, since)
+
+    def arrive(self, follower: Hashable) -> None:
+        self._behind.pop(follower, None)
+        if not self._behind:
+            self._release()
+
+    def tell(self, follower: Hashable, news: News) -> None:
+        if not self._kept and follower in self._behind:
+            self._kept_since = min(self._behind.values())
+            self._timer = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._release)
+        self._kept.append(news)
+        if self._timer is None:
+            self._release()
+
+    def _release(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        kept, self._kept, self._timer = self._kept, [], None
+        changes: dict[ObjectKey, Parsed | None] = {}
+        for news in kept:
+            for write in news.writes:
+                self._observe(*write)
+            changes.update(news.changes)
+        if changes:
+            self._publish(changes)
