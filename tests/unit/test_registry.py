@@ -209,3 +209,12 @@ def test_a_headless_service_does_not_take_the_address_of_another():
 def test_a_claim_in_a_rule_for_sidecars_alone_is_reported():
     rule = route("a", match=[{"headers": {"@request.auth.claims.sub": {"exact": "alice"}}}])
     assert Compiled(service("a"), virtual_service("a", rule)).problems() == [("NoEffect", "spec.http[0].match")]
+
+
+def test_choosing_among_endpoints_is_reported_where_the_client_chooses():
+    rule = destination_rule("a", "v1", host="a.test", trafficPolicy={"loadBalancer": {"simple": "RANDOM"}})
+    assert Compiled(rule, service_entry("a", "a.test", resolution="NONE")).problems() == [
+        ("NoEffect", "spec.subsets[0].labels"),
+        ("NoEffect", "spec.trafficPolicy.loadBalancer"),
+    ]
+    assert Compiled(rule, entry("book", {"address": "10.0.0.1", "labels": {"version": "v1"}})).problems() == []

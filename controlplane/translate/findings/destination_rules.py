@@ -1,9 +1,10 @@
 """A DestinationRule's host, its rivals, and what its selector and subsets pick."""
 
 from controlplane.config.destination_rule import DestinationRule
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.service import Resolution, Service
 from controlplane.incremental import Database
+from controlplane.model.cluster import Algorithm
 from controlplane.translate.findings.bindings import routers_to
 from controlplane.translate.findings.hosts import report_missing_host, viewer
 from controlplane.translate.findings.workloads import any_of, check_selector, labels_behind, spelt
@@ -33,9 +34,20 @@ def _check_exports(rule: DestinationRule, service: Service, report: Report) -> N
         report.add(Code.NO_EFFECT, ("spec", "exportTo"), message, f"move the DestinationRule to {home}")
 
 
+def _check_choices(rule: DestinationRule, service: Service, report: Report) -> None:
+    """For a host whose clients pick the address or the name."""
+    paths: list[FieldPath] = [
+        ("spec", "subsets", subset.position, "labels") for subset in rule.subsets if subset.labels
+    ]
+    for path, _, policy in rule.policies():
+        if policy.default.balancer and policy.default.balancer.algorithm is not Algorithm.PASSTHROUGH:
+            paths.append((*path, "loadBalancer"))
+    for path in paths:
+        message = f"with the resolution {service.resolution.name}, {service.host} has no endpoints to choose from"
+        report.add(Code.NO_EFFECT, path, message)
+
+
 def _check_subsets(db: Database, rule: DestinationRule, service: Service, report: Report) -> None:
-    if service.resolution is Resolution.NONE:
-        return  # The client picks the address.
     for subset in rule.subsets:
         if not subset.labels or any(subset.labels <= labels for labels in labels_behind(db, service)):
             continue
@@ -67,7 +79,10 @@ def check(db: Database, rule: DestinationRule, report: Report) -> None:
     else:
         _check_rivals(db, rule, service, report)
         _check_exports(rule, service, report)
-        _check_subsets(db, rule, service, report)
+        if service.resolution in (Resolution.NONE, Resolution.DYNAMIC_DNS):
+            _check_choices(rule, service, report)
+        else:
+            _check_subsets(db, rule, service, report)
         for path, _, policy in rule.policies():
             for port, _ in policy.by_port:
                 if not service.port(port) and not rule.host.startswith("*"):
