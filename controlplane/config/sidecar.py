@@ -174,6 +174,13 @@ def _credential(spec: ServerTlsSpec, report: Report) -> Credential | None:
     return credential(spec, report, _MESH_ONLY)
 
 
+def _inbound_pool(spec: ConnectionPoolSpec | None, report: Report) -> ConnectionPool | None:
+    if spec and spec.http.h2_upgrade_policy == "UPGRADE":
+        message = "as in Istio, requests to the application are not upgraded"
+        report.add(Code.NO_EFFECT, spec.http.at("h2UpgradePolicy"), message, "give the port the protocol HTTP2")
+    return connection_pool(spec) if spec else None
+
+
 def _ingress(specs: tuple[_IngressSpec, ...], report: Report) -> Iterator[Ingress]:
     taken = set()
     for position, spec in enumerate(specs):
@@ -193,7 +200,7 @@ def _ingress(specs: tuple[_IngressSpec, ...], report: Report) -> Iterator[Ingres
         if bind and not has_socket:
             report.add(Code.NO_EFFECT, spec.at("bind"), "connections are captured on every address of the pod")
         taken.add(port.number)
-        pool = connection_pool(spec.connection_pool) if spec.connection_pool else None
+        pool = _inbound_pool(spec.connection_pool, report)
         has_tls = spec.tls is not None or "tls" in spec.broken
         inside = (
             {"https": "http", "tls": "tcp", "": "tcp"}.get(port.protocol, port.protocol) if has_tls else port.protocol
@@ -215,6 +222,6 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Sidecar | None:
         egress=tuple(_egress(spec.egress, report)) if spec.egress else None,
         hosts=tuple((each.at("hosts"), host) for each in spec.egress for host in each.hosts),
         ingress=tuple(_ingress(spec.ingress, report)),
-        inbound_pool=connection_pool(spec.inbound_connection_pool) if spec.inbound_connection_pool else None,
+        inbound_pool=_inbound_pool(spec.inbound_connection_pool, report),
         outbound_policy=outbound_policy(policy, meta, report) if policy else None,
     )

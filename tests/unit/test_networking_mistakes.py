@@ -2,10 +2,11 @@
 
 import pytest
 
+from controlplane.config.diagnostics import Code
 from controlplane.xds.resources import LDS
 from tests.lab.compiled import Compiled
 from tests.lab.objects import istio
-from tests.lab.random_objects import errors_in
+from tests.lab.random_objects import diagnosed, errors_in
 
 WEB = {"name": "web", "number": 80, "protocol": "HTTP"}
 MACHINE, OTHER = {"address": "10.0.0.1"}, {"address": "10.0.0.2"}
@@ -68,4 +69,13 @@ def test_an_ingress_that_is_not_captured_needs_no_protocol():
     listener = Compiled(istio("Sidecar", "own", ingress=[ingress])).get(LDS, "socket_10.244.0.11_9080")
     assert [chain.filters[-1].typed_config.unpack().cluster for chain in listener.filter_chains] == [
         "inbound|9080||own.book"
+    ]
+
+
+def test_an_upgrade_of_inbound_requests_is_not_ignored_silently():
+    pool = {"http": {"h2UpgradePolicy": "UPGRADE"}}
+    spec = {"ingress": [{"port": {"number": 9080}, "connectionPool": pool}], "inboundConnectionPool": pool}
+    assert diagnosed("Sidecar", spec, Code.NO_EFFECT) == [
+        ("ingress", 0, "connectionPool", "http", "h2UpgradePolicy"),
+        ("inboundConnectionPool", "http", "h2UpgradePolicy"),
     ]

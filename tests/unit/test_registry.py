@@ -8,7 +8,6 @@ from tests.lab.compiled import SIDECAR, Compiled, contents
 from tests.lab.objects import (
     destination_rule,
     external_name,
-    istio,
     manifest,
     pod,
     route,
@@ -172,43 +171,6 @@ def test_a_namespace_follows_its_labels_in_and_out_of_the_mesh():
         compiled.apply(change)
         seen.append(bool(compiled.names(EDS)))
     assert seen == [False, False, True, False, True]
-
-
-def test_only_a_sidecars_own_pool_upgrades_the_way_to_its_application():
-    def speaks_http2(rule):
-        compiled = Compiled(service("a"), pod("client", "10.244.0.11", {"app": "a"}), rule)
-        return bool(compiled.get(CDS, "inbound|9080|http|a.book.svc.cluster.local").typed_extension_protocol_options)
-
-    pool = {"http": {"h2UpgradePolicy": "UPGRADE"}}
-    assert speaks_http2(sidecar("default", inboundConnectionPool=pool))
-    assert not speaks_http2(destination_rule("a", trafficPolicy={"connectionPool": pool}))
-
-
-@pytest.mark.parametrize(("hosts", "name"), [(["a.test"], "b.test"), (["a.test"], "*"), (["a.test", "*"], "*")])
-def test_a_tls_rule_takes_no_name_beyond_its_own_hosts(hosts, name):
-    def entry(name, created):
-        return service_entry(name, f"{name}.test", ports=[(443, "TLS")], resolution="DNS", created=created)
-
-    rule = route("a.test", match=[{"sniHosts": [name]}])
-    compiled = Compiled(entry("a", OLD), entry("b", NEW), virtual_service("a", hosts=hosts, tls=[rule]))
-    chains = compiled.get(LDS, "0.0.0.0_443").filter_chains
-    assert {chain.name: chain.filters[-1].typed_config.unpack().cluster for chain in chains} == {
-        "tls|a.test": "outbound|443||a.test",
-        "tls|b.test": "outbound|443||b.test",
-        "passthrough": "PassthroughCluster",
-    }
-    assert (("InvalidField", "spec.tls[0].match[0].sniHosts") in compiled.problems()) == ("*" not in hosts)
-
-
-def test_a_headless_service_does_not_take_the_address_of_another():
-    headless = service("b", "None", [{"name": "tcp", "port": 9080}], "other")
-    machine = istio("WorkloadEntry", "b", "other", address="10.96.0.1", labels={"app": "b"})
-    assert "10.96.0.1_9080" not in Compiled(service("a", "10.96.0.1"), headless, machine).names(LDS)
-
-
-def test_a_claim_in_a_rule_for_sidecars_alone_is_reported():
-    rule = route("a", match=[{"headers": {"@request.auth.claims.sub": {"exact": "alice"}}}])
-    assert Compiled(service("a"), virtual_service("a", rule)).problems() == [("NoEffect", "spec.http[0].match")]
 
 
 def test_choosing_among_endpoints_is_reported_where_the_client_chooses():

@@ -37,7 +37,9 @@ class ServedPort(NamedTuple):
 
 
 def _application(template: Cluster, name: str, protocol: Protocol, pool: ConnectionPool) -> Cluster:
-    return replace(template, name=name, http_version=pool.http_version or http_version(protocol), pool=pool)
+    follows_client = pool.http_version is HttpVersion.SAME_AS_CLIENT
+    version = HttpVersion.SAME_AS_CLIENT if follows_client else http_version(protocol)
+    return replace(template, name=name, http_version=version, pool=pool)
 
 
 def _exposed_port(
@@ -48,8 +50,6 @@ def _exposed_port(
         # As in Istio, a DestinationRule's connection pool also limits what reaches each server.
         outbound = cluster_for(db, scope_of(db, proxy), service.host, port.number)
         pool = outbound.pool if outbound else ConnectionPool()
-        if pool.http_version is HttpVersion.HTTP2:  # That upgrade is for the way between proxies.
-            pool = replace(pool, http_version=None)
     cluster = replace(
         _application(template, inbound_cluster(service.host, port.number, port.name), port.protocol, pool),
         discovery=Discovery.LOCAL_APPLICATION,
