@@ -43,13 +43,14 @@ def test_the_generator_soon_sets_every_field_in_an_object_without_errors():
 def test_output_depends_on_what_exists_and_not_on_how_it_came_to(seed, files):
     rng, existing = random.Random(seed), {}
     derives_endpoints = seed % 3 > 0
-    live = Compiled(derives_endpoints=derives_endpoints)
+    live, most_clusters = Compiled(derives_endpoints=derives_endpoints), 0
     for _ in history(rng, files, live, existing, 50):
         fresh = Compiled(*rng.sample(list(existing.values()), len(existing)), derives_endpoints=derives_endpoints)
         for proxy in PROXIES:
             assert contents(live.snapshot(proxy)) == contents(fresh.snapshot(proxy))
         assert list(live.compiler.diagnostics()) == list(fresh.compiler.diagnostics())
-    assert max(len(live.names(CDS, proxy)) for proxy in PROXIES) > 3, "the history built no mesh, so it proved nothing"
+        most_clusters = max(most_clusters, *(len(live.names(CDS, proxy)) for proxy in PROXIES))
+    assert most_clusters > 3, "the history built no mesh, so it proved nothing"
 
     live.apply(delete=existing.values())
     for proxy in PROXIES:
