@@ -194,6 +194,9 @@ class AdsService:
         claimed, wake = proxy_of(first.node), asyncio.Event()
         authorization = dict(context.invocation_metadata() or ()).get("authorization", "")
         await self._ready.wait()
+        # If headers went with a first response that is never read, gRPC could not end the stream.
+        with contextlib.suppress(grpc.aio.InternalError):
+            await context.send_initial_metadata(())
         async with feeder(str(authorization), claimed, wake.set) as feed:
             await self._serve(Connection(context, first.node, feed, wake, delta, self._large_writes), first)
 

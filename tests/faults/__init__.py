@@ -1,0 +1,1 @@
+"""Faults, tried on real Envoys under load."""

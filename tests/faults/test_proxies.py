@@ -1,0 +1,66 @@
+"""Proxies misbehave, or all come at once."""
+
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+from controlplane.logs import LINES_A_MINUTE
+from controlplane.server import admission
+from tests.faults import clients
+from tests.faults.mesh import pin
+from tests.lab.components import eventually
+
+
+def resident_mib(control_plane):
+    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{control_plane.process.pid}/status").read_text())[1]) / 1024
+
+
+def swap(mesh, number):
+    version = f"v{2 - number % 2}"
+    mesh.api.apply(*pin(version, f"swap-{number}"))
+    mesh.await_pods(f"reviews-{version}")
+
+
+@pytest.mark.parametrize("swaps", [3, pytest.param(25, marks=pytest.mark.slow)])
+def test_bad_proxies_hold_up_no_change_and_fill_neither_memory_nor_the_log(mesh, swaps):
+    control_plane, started = mesh.control_plane, time.monotonic()
+    kinds = (clients.NeverReads, clients.NeverAcknowledges, clients.RejectsEverything, clients.Reconnects)
+    bad = deaf, _, rejecting, looping = [kind(f"{kind.__name__.lower()}-{swaps}") for kind in kinds]
+    with clients.running(mesh, bad):
+        swap(mesh, 0)
+        memory = resident_mib(control_plane)
+        for number in range(1, swaps):
+            swap(mesh, number)
+        eventually(lambda: rejecting.responses > 10 * LINES_A_MINUTE and looping.responses > 10)
+        print(f"grew by {(growth := resident_mib(control_plane) - memory):.1f} MiB in {rejecting.responses} rejections")
+    seconds = time.monotonic() - started
+    assert growth < 20 and deaf.responses == 0
+    assert looping.responses <= (seconds + admission.FREE_DEBT_SECONDS) / admission.MIN_DEBT_SECONDS + 1
+    lines = [event for event in control_plane.events(level="error") if rejecting.name in event.get("proxy", "")]
+    assert 0 < len(lines) <= LINES_A_MINUTE * (seconds // 60 + 2)
+    eventually(lambda: control_plane.metric("meshctl_proxies") == len(mesh.proxies))
+
+
+@pytest.mark.parametrize("count", [300, pytest.param(2000, marks=pytest.mark.slow)])
+def test_all_connect_at_once(mesh, count):
+    control_plane, waits = mesh.control_plane, []
+    idle = [kind(f"idle-{n}") for kind in (clients.NeverSpeaks, clients.NeverAcknowledges) for n in range(50)]
+    crowd = [clients.Client(f"crowd-{number}") for number in range(count)]
+
+    def is_served():
+        asked_at = time.monotonic()
+        if control_plane.get("/healthz")[0] != 200:
+            pytest.fail("a health check failed")
+        waits.append(time.monotonic() - asked_at)
+        return all(each.responses >= 2 for each in crowd)
+
+    with clients.running(mesh, [*idle, *crowd]):
+        eventually(is_served, 120)
+        print(f"the slowest of {len(waits)} health checks took {max(waits):.3f} s")
+        swap(mesh, 0)
+        assert [each.ending for each in crowd if each.ending] == []
+        if count > 300:
+            eventually(lambda: all("no request in 10 s" in (each.ending or "") for each in idle[:50]))
+    eventually(lambda: control_plane.metric("meshctl_proxies") == len(mesh.proxies))

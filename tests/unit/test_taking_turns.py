@@ -1,0 +1,76 @@
+"""Work that comes in heaps is done a piece for each turn of the event loop, and what was missed is done at once."""
+
+import asyncio
+import itertools
+
+import uvloop
+
+from controlplane.cluster.trust import Trust
+from controlplane.model.proxy import Proxy
+from controlplane.server.admission import Admission
+from controlplane.sources import catch_up
+from controlplane.sources.catch_up import CatchUp, News
+
+
+async def is_interleaved(done, count):
+    """Whether we got to run between any two additions to `done`."""
+    sizes = [0]
+    while len(done) < count:
+        await asyncio.sleep(0)
+        sizes.append(len(done))
+    return max(after - before for before, after in itertools.pairwise(sizes)) == 1
+
+
+def test_streams_are_admitted_in_order_and_none_waits_for_another_to_end():
+    async def scenario():
+        admission, admitted = Admission(), []
+
+        async def stream(number):
+            async with admission.admit(Proxy(f"p{number}", "book", ())):
+                admitted.append(number)
+                await asyncio.Event().wait()
+
+        streams = [asyncio.create_task(stream(number)) for number in range(100)]
+        assert await is_interleaved(admitted, len(streams))
+        assert admitted == list(range(100))
+
+    uvloop.run(scenario())
+
+
+def test_certificates_are_renewed_one_at_a_time():
+    async def scenario():
+        trust, renewed = Trust(None, ""), []
+        trust.listeners.update(lambda: renewed.append(None) for _ in range(100))
+        turns = asyncio.create_task(trust._take_turns())
+        for listener in trust.listeners:
+            trust.call_in_turn(listener)
+        assert await is_interleaved(renewed, 100)
+        turns.cancel()
+
+    uvloop.run(scenario())
+
+
+def test_what_kinds_missed_is_published_together_unless_one_stays_away(monkeypatch):
+    async def scenario():
+        published = []
+        gate = CatchUp(published.append, None)
+        for kind in ("routes", "subsets"):
+            gate.fall_behind(kind, 0)
+        gate.tell("pods", News([], {"pod": 1}))
+        gate.tell("routes", News([], {"route": 1}))
+        gate.arrive("routes")
+        gate.tell("routes", News([], {"route": 2}))
+        gate.tell("subsets", News([], {"subset": 1}))
+        assert published == [{"pod": 1}] and gate.staleness > 0
+        gate.arrive("subsets")
+        assert published[1:] == [{"route": 2, "subset": 1}] and gate.staleness == 0
+
+        monkeypatch.setattr(catch_up, "PATIENCE_SECONDS", 0)
+        for kind in ("routes", "subsets"):
+            gate.fall_behind(kind, 0)
+        gate.tell("routes", News([], {"route": 3}))
+        gate.arrive("routes")
+        await asyncio.sleep(0.01)
+        assert published[2:] == [{"route": 3}] and gate.staleness > 0
+
+    uvloop.run(scenario())
