@@ -31,7 +31,7 @@ def parse_options():
     add("names", nargs="*", metavar="SCENARIO", help=f"{', '.join(names)} (default: all)")
     add("--scale", type=command.positive, default=1.0, help="multiplies the numbers of services and proxies")
     add("--changes", type=int, metavar="N", help="how many changes of each kind are timed")
-    add("--pause", type=command.positive, default=0.7, metavar="SECONDS", help="after each change")
+    add("--pause", type=command.positive, default=0.5, metavar="SECONDS", help="after each change")
     add(
         "--quiet",
         type=command.positive,

@@ -103,7 +103,8 @@ class Bench:
             for service in itertools.islice(itertools.cycle(world.services_in(namespace)), count):
                 started, before = time.perf_counter(), server.cpu_seconds()
                 times.append(await self.time_change(fleet, change, service, audience))
-                await asyncio.sleep(self.options.pause)
+                # None of a change's work may spill into the idle spell that is subtracted from it.
+                await asyncio.sleep(self.options.pause * (1.5 if less_idle else 1))
                 after = server.cpu_seconds()
                 if less_idle:
                     await asyncio.sleep(time.perf_counter() - started)

@@ -19,7 +19,7 @@ BYSTANDERS = 1  # The number of the namespace whose proxies stay connected.
 
 async def measure(bench, _name, size):
     cluster, pods = bench.cluster, world.spread_pods(size.services, size.proxies)
-    await bench.world.prepare(size.services, scoped=True, mutual_tls=True, keep_status=bench.options.keep_status)
+    await bench.world.prepare(size.services, scoped=True, mutual_tls=True, keep_status=True)
     await in_parallel(cluster.create, accounts_of(pods))
     tokens = await tokens_of(cluster, pods)
     async with (
@@ -27,7 +27,7 @@ async def measure(bench, _name, size):
         contextlib.aclosing(Fleet(Target(XDS_TLS, tls_trusting(roots)))) as fleet,
     ):
         figures = await bench.cold_start(server, fleet, pods, tokens)
-        figures |= await bench.time_changes(server, fleet, count=7)
+        figures |= await bench.time_changes(server, fleet, count=5)
 
         bystanders = fleet.in_namespace(f"n{BYSTANDERS}")
         others = [proxy for proxy in fleet.proxies if proxy not in bystanders]
