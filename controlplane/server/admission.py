@@ -1,18 +1,21 @@
 """When a new stream may have its config compiled and its certificate signed, which is work for the event loop.
 
-Streams take turns, and the loop does everything else between any two. A turn ends with that work, and not with an
-answer from the proxy, so none can hold up the next.
+Streams take turns, and after each `SLICE_SECONDS` of those the loop does everything else. A turn ends with that work,
+and not with an answer from the proxy, so none can hold up the next.
 """
 
 import asyncio
 import collections
 import contextlib
+import math
 import time
 from collections.abc import AsyncIterator
 
 from controlplane.model.proxy import Proxy
 from controlplane.server import metrics
 
+SLICE_SECONDS = 0.005
+_NEXT_IN_LINE = 16
 # Each stream puts its proxy in debt for this long, or for a multiple of the time that its turn took if that is more.
 MIN_DEBT_SECONDS = 0.5
 DEBT_FOR_WORK = 10
@@ -31,7 +34,8 @@ class Admission:
     """One for each port, so that a name which anyone may claim does not count against the pod that has it."""
 
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._front_of_queue = asyncio.Semaphore(_NEXT_IN_LINE)
+        self._slice_ends_at = math.inf
         self._streams = collections.Counter[_Name]()
         self._in_debt_until = collections.OrderedDict[_Name, float]()
 
@@ -47,8 +51,10 @@ class Admission:
                 while (wait := self._debt(name) - FREE_DEBT_SECONDS) > 0:
                     await asyncio.sleep(wait + 0.002)
                 self._charge(name, MIN_DEBT_SECONDS)
-                async with self._turn:
-                    await asyncio.sleep(0)
+                async with self._front_of_queue:
+                    while time.monotonic() >= self._slice_ends_at:
+                        await asyncio.sleep(0)
+            self._slice_ends_at = min(self._slice_ends_at, time.monotonic() + SLICE_SECONDS)
             asyncio.get_running_loop().call_soon(self._end_turn, name, time.thread_time())
             yield
         finally:
@@ -66,5 +72,6 @@ class Admission:
             self._in_debt_until.popitem(last=False)
 
     def _end_turn(self, name: _Name, started: float) -> None:
+        self._slice_ends_at = math.inf
         if (more := DEBT_FOR_WORK * (time.thread_time() - started) - MIN_DEBT_SECONDS) > 0:
             self._charge(name, more)

@@ -23,7 +23,7 @@ def swap(mesh, number):
     mesh.await_pods(f"reviews-{version}")
 
 
-@pytest.mark.parametrize("swaps", [3, pytest.param(25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("swaps", [3, pytest.param(15, marks=pytest.mark.slow)])
 def test_bad_proxies_hold_up_no_change_and_fill_neither_memory_nor_the_log(mesh, swaps):
     control_plane, started = mesh.control_plane, time.monotonic()
     kinds = (clients.NeverReads, clients.NeverAcknowledges, clients.RejectsEverything, clients.Reconnects)

@@ -21,7 +21,9 @@ async def is_interleaved(done, count):
     return max(after - before for before, after in itertools.pairwise(sizes)) == 1
 
 
-def test_streams_are_admitted_in_order_and_none_waits_for_another_to_end():
+def test_streams_are_admitted_in_order_and_none_waits_for_another_to_end(monkeypatch):
+    monkeypatch.setattr("controlplane.server.admission.SLICE_SECONDS", 0)
+
     async def scenario():
         admission, admitted = Admission(), []
 
