@@ -1,5 +1,4 @@
 import argparse
-import gc
 import os
 import secrets
 import socket
@@ -102,7 +101,7 @@ def run(args: argparse.Namespace) -> int:
 
     import uvloop
 
-    from controlplane import app, logs
+    from controlplane import app, logs, memory
 
     replica = os.environ.get("POD_NAME") or f"{socket.gethostname()}-{secrets.token_hex(3)}"
     options = app.Options(
@@ -118,8 +117,6 @@ def run(args: argparse.Namespace) -> int:
         injection=app.Injection(args.webhooks, args.image, args.envoy_image) if args.webhooks else None,
     )
     logs.configure(args.log_level, as_json=args.log_format == "json")
-    # A push makes thousands of objects that live until it is answered, which would set off full collections.
-    gc.freeze()
-    gc.set_threshold(50_000, 2, 2)
+    memory.tune()
     uvloop.run(app.ControlPlane(options).run())
     return 0
