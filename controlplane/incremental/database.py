@@ -91,6 +91,10 @@ class _Node:
             self.readers = tuple([each for each in self.readers if each is not reader])
 
 
+def _ignore() -> None:
+    pass
+
+
 class Watch(Generic[R]):
     """Keeps a query's value up to date until it is closed. `serial` and `causes` are those of its last change."""
 
@@ -116,6 +120,7 @@ class Watch(Generic[R]):
         return isinstance(self._node.value, Exception)
 
     def close(self) -> None:
+        self.on_change = _ignore  # Its owner then goes without waiting for the garbage collector.
         self._node.drop_reader(self)
         self._db._unread.append(self._node)
         self._db._sweep()

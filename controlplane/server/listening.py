@@ -22,6 +22,8 @@ _GRPC_OPTIONS = (
         0,
     ),  # Or each acknowledgement is answered with a ping, to tune a window that it never fills.
     ("grpc.enable_channelz", 0),
+    # Each connection keeps a buffer of this size, and most requests are acknowledgements.
+    ("grpc.experimental.tcp_read_chunk_size", 512),
     ("grpc.max_metadata_size", MAX_HEADER_BYTES),
     ("grpc.absolute_max_metadata_size", MAX_HEADER_BYTES),
     ("grpc.server_handshake_timeout_ms", 20_000),

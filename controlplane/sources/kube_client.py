@@ -1,25 +1,20 @@
-"""Lists and watches as raw JSON. The `kubernetes` library supplies credentials alone: its typed client is large."""
+"""Lists and watches as raw JSON. The `kubernetes` library's typed client is too large for that."""
 
 import asyncio
 import contextlib
-import os
 import random
-import ssl
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
 import aiohttp
 import msgspec
-from kubernetes import config
-from kubernetes.client.configuration import Configuration
-from kubernetes.client.rest import should_bypass_proxies
 
 from controlplane import __version__
 from controlplane.config.limits import decode_json
 from controlplane.errors import UserError
-from controlplane.kubeconfig import credentials, load_context
+from controlplane.sources.access import load_access
 
-PAGE_SIZE = 500
+PAGE_SIZE = 250  # Every kind is listed at once, and a page takes several times its size as objects.
 # A dead connection is silent. The server ends each watch after about this long, so we know when to give up on it.
 WATCH_SECONDS = 15
 WATCH_SLACK_SECONDS = 5
@@ -47,25 +42,10 @@ class KubeClient:
 
     @property
     def server(self) -> str:
-        return str(self._configuration.host).rstrip("/")
+        return self._access.server
 
     def _load(self) -> None:
-        is_chosen = self._kubeconfig or self._context or os.environ.get("KUBECONFIG")
-        try:
-            if "KUBERNETES_SERVICE_HOST" in os.environ and not is_chosen:
-                config.load_incluster_config(configuration := Configuration())
-            else:
-                configuration, _ = load_context(self._kubeconfig, self._context)
-            tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-            if configuration.cert_file:
-                tls.load_cert_chain(configuration.cert_file, configuration.key_file)
-        except (config.ConfigException, OSError) as error:
-            raise UserError(f"cannot load the credentials for Kubernetes: {error}") from None
-        # Python 3.13 turns this on, and many clusters' own CAs do not pass it.
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if not configuration.verify_ssl:
-            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-        self._configuration, self._tls = configuration, tls
+        self._access = load_access(self._kubeconfig, self._context)
 
     async def __aenter__(self) -> "KubeClient":
         self._credentials = asyncio.Lock()
@@ -130,17 +110,16 @@ class KubeClient:
         media_type: str = "json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         async with self._credentials:
-            headers = await asyncio.to_thread(credentials, self._configuration)
-        is_direct = should_bypass_proxies(self.server, self._configuration.no_proxy or "")
+            headers = await asyncio.to_thread(self._access.headers)
         async with self._session.request(
             method,
             self.server + path,
             params=query,
             data=None if body is None else msgspec.json.encode(body),
             headers={**headers, "Content-Type": f"application/{media_type}"},
-            ssl=self._tls,
-            server_hostname=self._configuration.tls_server_name,
-            proxy=None if is_direct else self._configuration.proxy,
+            ssl=self._access.tls,
+            server_hostname=self._access.server_name,
+            proxy=self._access.proxy,
             timeout=aiohttp.ClientTimeout(total=seconds, connect=RESPONSE_SECONDS),
         ) as response:
             if response.status == 401:

@@ -107,6 +107,14 @@ class View(msgspec.Struct, frozen=True, gc=False):
                 return resource
         return None
 
+    def get_all(self, names: Sequence[str]) -> Iterator[Resource | None]:
+        if len(names) < 50:
+            return map(self.get, names)
+        merged: dict[str, Resource] = {}
+        for layer in reversed(self.layers):
+            merged |= layer.resources
+        return map(merged.get, names)
+
     def names(self) -> Iterator[str]:
         return itertools.chain.from_iterable(layer.resources for layer in self.layers)
 

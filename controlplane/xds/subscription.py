@@ -127,15 +127,16 @@ class Subscription:
 
     def _subscribe(self, names: frozenset[str]) -> None:
         named, is_all = names - {WILDCARD}, WILDCARD in names and self.kind in (CDS, LDS)
+        named = _shared(named)  # Its strings too, for they are kept until the proxy has answered.
         asked = named.union(self.view.names()) if is_all else named
         if not self._wildcard:
             self._holds_instead.update(dict.fromkeys(asked - self._names))
         self._wildcard |= is_all
         self._owes_response |= is_all
         self._has_new_names |= bool(named)
-        self._owed = self._owed | asked or _NONE
+        self._owed = self._owed | asked if self._owed else asked
         if named:
-            self._names = _shared(self._names | named)
+            self._names = _shared(self._names | named) if self._names else named
 
     def _unsubscribe(self, dropped: set[str]) -> None:
         if WILDCARD in dropped and self._wildcard:
@@ -212,7 +213,9 @@ class Subscription:
         has_new_names, self._has_new_names, self._owed, self._owes_response = self._has_new_names, False, _NONE, False
         self._holds_instead = {name: self._holds_instead[name] for name in self.retiring}
         resources, removed = [], []
-        for name, resource in zip(names, map(self._held if self.retiring else self.view.get, names), strict=True):
+        for name, resource in zip(
+            names, map(self._held, names) if self.retiring else self.view.get_all(names), strict=True
+        ):
             if resource is not None and resource.parts:
                 resources.append(resource)
             else:

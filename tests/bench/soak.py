@@ -74,7 +74,7 @@ async def _sample(server, churn, churning, minutes):
         minute = minutes * number / SAMPLES
         if (await asyncio.wait([churning], timeout=started + 60 * minute - time.monotonic()))[0]:
             churning.result()
-        memory.append(server.mib("VmRSS"))
+        memory.append(server.mib("RssAnon") + server.mib("VmSwap"))  # The kernel drops pages of files as it likes.
         share = server.cpu_seconds() / (time.perf_counter() - server.started)
         print(
             f"minute {minute:4.3g}: {memory[-1]:.1f} MiB, {churn.count} namespaces so far, {share:.0%} CPU", flush=True
