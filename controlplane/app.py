@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane import __version__
+from controlplane import __version__, memory
 from controlplane.cluster.lease import Lease
 from controlplane.cluster.reviewer import Reviewer
 from controlplane.cluster.roots import RootPublisher
@@ -131,6 +131,7 @@ class ControlPlane:
                     if options.security:
                         await self._serve_securely(source, options.security, tasks, stack)
                 await committer.ready.wait()
+                memory.settle()
                 self._ready.set()
                 metrics.READY.set(1)
                 log.info("ready")

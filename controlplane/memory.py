@@ -7,11 +7,16 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune() -> None:
-    # What lives until a push is acknowledged would otherwise count as old, and set off full collections.
-    gc.freeze()
-    gc.set_threshold(10_000, 2, 2)
+    gc.set_threshold(1_000_000)  # Loading makes many objects, and next to no garbage.
     # glibc would give each large response's pages back to the kernel, and fault them in again for the next.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
         mallopt(_M_ARENA_MAX, 1)  # Or each of gRPC's threads keeps free memory that no other can use.
+
+
+def settle() -> None:
+    """Call this once everything is loaded."""
+    gc.freeze()
+    # What lives until a push is acknowledged would otherwise count as old, and set off full collections.
+    gc.set_threshold(10_000, 2, 2)
