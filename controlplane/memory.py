@@ -1,9 +1,11 @@
 """Sets the garbage collector and the allocator for pushes, which make much that is short-lived."""
 
+import asyncio
 import ctypes
 import gc
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_COLLECTION_SECONDS = 120
 
 
 def tune() -> None:
@@ -15,8 +17,11 @@ def tune() -> None:
         mallopt(_M_ARENA_MAX, 1)  # Or each of gRPC's threads keeps free memory that no other can use.
 
 
-def settle() -> None:
-    """Call this once everything is loaded."""
+async def collect_garbage() -> None:
+    """Run this once everything is loaded."""
     gc.freeze()
-    # What lives until a push is acknowledged would otherwise count as old, and set off full collections.
-    gc.set_threshold(10_000, 2, 2)
+    # What lives until a push is acknowledged would otherwise count as old, and set off a full collection mid-push.
+    gc.set_threshold(100_000)
+    while True:
+        await asyncio.sleep(_COLLECTION_SECONDS)
+        gc.collect()  # A stream that has ended leaves cycles.

@@ -11,7 +11,7 @@ _TURN_SECONDS = 0.25  # A proxy that reads slowly keeps its own copy, and delays
 
 class LargeWrites:
     def __init__(self) -> None:
-        self._large, self._huge = asyncio.Semaphore(64), asyncio.Semaphore(8)
+        self._large, self._huge = asyncio.Semaphore(48), asyncio.Semaphore(8)
 
     @contextlib.asynccontextmanager
     async def turn(self, size: int) -> AsyncIterator[None]:

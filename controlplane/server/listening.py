@@ -22,6 +22,7 @@ _GRPC_OPTIONS = (
         0,
     ),  # Or each acknowledgement is answered with a ping, to tune a window that it never fills.
     ("grpc.enable_channelz", 0),
+    ("grpc.minimal_stack", 1),
     # Each connection keeps a buffer of this size, and most requests are acknowledgements.
     ("grpc.experimental.tcp_read_chunk_size", 512),
     ("grpc.max_metadata_size", MAX_HEADER_BYTES),

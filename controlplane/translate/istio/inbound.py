@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from controlplane.config.peer_authentication import Mode
 from controlplane.config.protocol import Protocol
-from controlplane.incremental import Database, query
+from controlplane.incremental import Database
 from controlplane.model.cluster import Cluster, Discovery, HttpVersion
 from controlplane.model.guard import Guard
 from controlplane.model.listener import (
@@ -70,7 +70,6 @@ def _chains(port: ServedPort, mode: Mode, mesh_tls: ServerTls | None) -> Iterato
         yield Chain(base + suffix, each, port.number, opening, mesh_tls if opening in mesh else own_tls)
 
 
-@query
 def inbound(db: Database, proxy: Proxy) -> Inbound:
     modes, policy = peer_modes(db, proxy.namespace, pod_of(db, proxy).labels), guard_of(db, proxy)
     sources = (INBOUND_SOURCE_V4, INBOUND_SOURCE_V6) if proxy.has_ipv6 else (INBOUND_SOURCE_V4,)
