@@ -128,7 +128,7 @@ class Redirect(Value, frozen=True):
 
 
 class Route(Value, frozen=True):
-    """`origin` is the API path of the object that asked for this route."""
+    """`origin` is the API path of the object that asked for this route, and `position` that of the rule in it."""
 
     name: str
     action: Forward | Respond | Redirect
@@ -139,6 +139,7 @@ class Route(Value, frozen=True):
     origin: str = ""
     cors: Cors | None = None
     stat_prefix: str = ""
+    position: int = 0
 
 
 class VirtualHost(Value, frozen=True):

@@ -85,7 +85,10 @@ def _route(route: Route) -> route_components_pb2.Route:
     if route.delay or route.abort:
         message.typed_per_filter_config[FAULT_FILTER].CopyFrom(fault_config(route.delay, route.abort))
     if route.origin:
-        message.metadata.filter_metadata["istio"]["config"] = route.origin  # Where istioctl looks for it too.
+        written = message.metadata.filter_metadata["istio"]
+        written["config"] = route.origin  # Where istioctl looks for it too.
+        if route.position:
+            written["rule"] = route.position
     return message
 
 

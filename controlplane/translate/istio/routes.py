@@ -70,6 +70,7 @@ def rule_routes(db: Database, virtual_service: VirtualService, arrival: Arrival)
                     origin,
                     options.cors,
                     match.stat_prefix,
+                    rule.position,
                 )
             )
     return routes
