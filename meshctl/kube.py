@@ -127,7 +127,7 @@ class Cluster:
         # The labels only narrow the list. Selectors may overlap, so ownership decides.
         labels = ",".join(f"{key}={value}" for key, value in selector.get("matchLabels", {}).items())
         listed = self.items(f"/api/v1/namespaces/{namespace}/pods", f"pods of {what}", labelSelector=labels)
-        pods = sorted((pod for pod in listed if _belongs_to_deployment(pod, name)), key=_preference)
+        pods = sorted((pod for pod in listed if belongs_to_deployment(pod, name)), key=_preference)
         if not pods:
             raise CommandError(f"{what} has no pods")
         best = pods[0]["metadata"]["name"]
@@ -223,7 +223,7 @@ def pod_state(pod: Object) -> str:
     return f"{status.get('phase', 'Unknown')}{f' ({reason})' if reason else ''}"
 
 
-def _belongs_to_deployment(pod: Object, deployment: str) -> bool:
+def belongs_to_deployment(pod: Object, deployment: str) -> bool:
     suffix = f"-{pod['metadata'].get('labels', {}).get('pod-template-hash')}"
     replica_set = deployment[: LONGEST_NAME - len(suffix)] + suffix
     owners = pod["metadata"].get("ownerReferences", ())

@@ -9,6 +9,10 @@ from controlplane.model.value import Value
 FieldPath = tuple[str | int, ...]
 
 
+def field_name(path: FieldPath) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
+
+
 class ObjectKey(NamedTuple):
     kind: str
     namespace: str
@@ -74,7 +78,7 @@ class Diagnostic(Value, frozen=True):
 
     @property
     def field(self) -> str:
-        return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path).removeprefix(".")
+        return field_name(self.path)
 
 
 class Report:

@@ -31,12 +31,16 @@ class Outcome(NamedTuple):
 
 
 class Compiler:
-    """While `traces_causes` is set, a watch that changes tells which objects' changes were behind that."""
+    """While `traces_causes` is set, a watch that changes tells which objects' changes were behind that.
+
+    Without `checks_objects`, diagnostics that span objects are not looked for.
+    """
 
     def __init__(self, settings: Settings, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self.db = Database(on_error)
         self.db.stage(SETTINGS, None, settings)
         self.traces_causes = False
+        self.checks_objects = True
         self.intake = Intake(settings.namespace, on_error)
         self.quarantine = Quarantine(self.db, self._stage_row)
         self._of_bugs: dict[ObjectKey, Diagnostic] = {}
@@ -66,7 +70,7 @@ class Compiler:
                 self._of_form[key] = parsed.diagnostics
             if parsed and parsed.origin:
                 self._origins[key] = parsed.origin
-            if value is not None and key.kind in CHECKED_KINDS:
+            if value is not None and key.kind in CHECKED_KINDS and self.checks_objects:
                 self._existing.add(key)
 
     def _stage_row(self, key: ObjectKey, value: object) -> None:

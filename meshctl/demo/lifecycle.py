@@ -113,7 +113,7 @@ class Demo:
             DemoPod(workload.name, workload.namespace, workload.name, self._relay(self._listen(), namespace, admin))
             for workload, namespace in mesh.pods
         )
-        description = RunningDemo(self._relay(self._listen(), mesh.network.hub, XDS), pods).encode()
+        description = RunningDemo(self._relay(self._listen(), mesh.network.hub, XDS), pods, mesh.paths).encode()
         loop = asyncio.get_running_loop()
         listener = self._cleanup.enter_context(announcement_socket())
         self._in_background(relay.serve(listener, lambda caller: loop.sock_sendall(caller, description)))

@@ -43,6 +43,7 @@ class Mesh:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.paths = (str(folder.workloads), str(folder.rules))
         self.network = Network()
         self.pods: list[Pod] = []
 
@@ -51,7 +52,7 @@ class Mesh:
 
     async def start(self, envoy: str, sotw: bool) -> None:
         serve = [*PYTHON, "meshctl", "serve", "--xds-plaintext", str(XDS)]
-        serve += ["--config", str(self._folder.workloads), "--config", str(self._folder.rules)]
+        serve += [f"--config={path}" for path in self.paths]
         self._spawn("control-plane", self.network.hub, serve)
 
         objects = list(yaml.safe_load_all(self._folder.workloads.read_text()))

@@ -28,6 +28,7 @@ class DemoPod(NamedTuple):
 class RunningDemo(NamedTuple):
     xds: HostPort
     pods: tuple[DemoPod, ...]
+    paths: tuple[str, ...] = ()  # What its control plane reads.
 
     def encode(self) -> bytes:
         return json.dumps(self).encode()
@@ -61,10 +62,11 @@ def _ask(name: str) -> RunningDemo | None:
             if owner != os.geteuid():
                 return None
             with connection.makefile("rb") as answer:
-                xds, pods = json.load(answer)
+                xds, pods, paths = json.load(answer)
     except (OSError, ValueError):  # It is shutting down, or suspended.
         return None
     return RunningDemo(
         HostPort(*xds),
         tuple(DemoPod(pod, namespace, deployment, HostPort(*admin)) for pod, namespace, deployment, admin in pods),
+        tuple(paths),
     )

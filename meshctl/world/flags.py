@@ -1,8 +1,11 @@
 """The flags that say where objects come from."""
 
 import argparse
+import sys
 from typing import NamedTuple
 
+from controlplane.kubeconfig import kubeconfig_files
+from meshctl.demo.registry import running_demo
 from meshctl.errors import CommandError
 from meshctl.installation import defaults
 from meshctl.installation.flags import add_cluster_flags
@@ -23,11 +26,13 @@ class Inputs(NamedTuple):
         return self.is_live or not self.paths
 
 
-def add_input_flags(parser: argparse.ArgumentParser, namespace_help: str) -> None:
+def add_input_flags(parser: argparse.ArgumentParser, namespace_help: str, takes_complete: bool = True) -> None:
     """The command adds `paths` itself, as arguments or as a flag."""
     add = parser.add_argument
     add("--live", action="store_true", help="put the files on top of the cluster, as kubectl apply would")
-    add("--complete", action="store_true", help="the files are all that there is: what they lack does not exist")
+    parser.set_defaults(complete=False)
+    if takes_complete:
+        add("--complete", action="store_true", help="the files are all that there is: what they lack does not exist")
     add("-n", "--namespace", type=namespace_name, help=namespace_help)
     add(
         "--mesh-namespace",
@@ -48,3 +53,27 @@ def inputs(args: argparse.Namespace) -> Inputs:
     if (chosen.kubeconfig or chosen.context) and not chosen.uses_cluster:
         raise CommandError("--kubeconfig and --context name a cluster: add --live to put the files on top of it")
     return chosen
+
+
+def add_mesh_flags(parser: argparse.ArgumentParser) -> None:
+    """For the commands that answer questions about a mesh."""
+    parser.add_argument(
+        "-f",
+        "--filename",
+        dest="paths",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a YAML or JSON file, a folder, or -; may be repeated (default: the running demo, or else the cluster)",
+    )
+    add_input_flags(parser, "of the pod, and of objects in files that name none", takes_complete=False)
+
+
+def mesh_inputs(args: argparse.Namespace) -> Inputs:
+    """A running demo stands in for the cluster, unless one is named."""
+    chosen = inputs(args)
+    if not chosen.uses_cluster or chosen.kubeconfig or chosen.context or not (demo := running_demo()):
+        return chosen
+    if kubeconfig_files(None):
+        print("note: this is the demo's mesh; give --context to ask a cluster", file=sys.stderr)
+    return chosen._replace(paths=(*demo.paths, *chosen.paths), is_live=False)

@@ -26,13 +26,15 @@ class World(NamedTuple):
     written: FileObjects
     sight: Sight
     is_complete: bool
+    namespace: str  # Of whatever names none.
 
     @property
     def notes(self) -> list[str]:
         return [*self.files.notes, *self.cluster.notes]
 
-    def compile(self, with_files: bool = True) -> Compiler:
+    def compile(self, with_files: bool = True, checks_objects: bool = True) -> Compiler:
         compiler = Compiler(self.settings)
+        compiler.checks_objects = checks_objects
         compiler.stage(self._unseen_namespaces() | self.cluster.objects)
         if with_files:
             compiler.stage(self.written.objects | {each.key: each for each in self.files.broken})
@@ -66,4 +68,4 @@ def load(inputs: Inputs, kinds: Sequence[Kind] = KINDS) -> World:
     settings = Settings(
         derives_endpoints=bool(inputs.paths), namespace=inputs.mesh_namespace, system_roots=_SYSTEM_ROOTS
     )
-    return World(settings, listing, files, written, PendingSight(files, sight), inputs.is_complete)
+    return World(settings, listing, files, written, PendingSight(files, sight), inputs.is_complete, namespace)

@@ -17,10 +17,15 @@ _POD = next(kind for kind in KINDS if kind.name == "Pod")
 
 @dataclass
 class FileObjects:
-    """Of two definitions the later one wins, as with `kubectl apply`. The earlier is kept in `replaced`."""
+    """Of two definitions the later one wins, as with `kubectl apply`. The earlier is kept in `replaced`.
+
+    `raw` has each object as a cluster would hold it, and `owners` the workload of each pod that stands in for one.
+    """
 
     objects: dict[ObjectKey, Parsed] = field(default_factory=dict)
     replaced: list[Parsed] = field(default_factory=list)
+    raw: dict[ObjectKey, Object] = field(default_factory=dict)
+    owners: dict[ObjectKey, ObjectKey] = field(default_factory=dict)
 
 
 def in_namespace(manifest: Manifest, default: str) -> Manifest:
@@ -61,22 +66,24 @@ def parse_manifests(manifests: Sequence[Manifest], live: Mapping[ObjectKey, Obje
             result.replaced.append(earlier)
             parsed = parsed if parsed.key.kind == "Namespace" else replacing(parsed, earlier.origin)
         result.objects[parsed.key], written[parsed.key] = parsed, manifest.content
+        result.raw[parsed.key] = map_at(raw)
     # Two workloads of one name are most often a base and its overlay, so the pods of both count.
     for manifest, raw, template in workloads:
-        for parsed in _workload(manifest, raw, template, stand_ins, result.objects):
+        for parsed in _workload(manifest, raw, template, stand_ins, result):
             result.objects[parsed.key] = parsed
     return result
 
 
 def _workload(
-    manifest: Manifest, raw: Object, template: PodTemplate, stand_ins: StandIns, taken: Mapping[ObjectKey, Parsed]
+    manifest: Manifest, raw: Object, template: PodTemplate, stand_ins: StandIns, result: FileObjects
 ) -> Iterator[Parsed]:
     """Its pods, and itself with what is wrong with its template."""
     key, problems = written_key(raw), dict[Diagnostic, None]()
     for pod in stand_ins.pods(key, raw, template):
-        if (pod_key := written_key(pod | {"kind": "Pod"})) in taken:
-            pod = with_fields(pod, "metadata", name=f"{pod_key.name}.{len(taken)}")  # noqa: PLW2901
+        if (pod_key := written_key(pod | {"kind": "Pod"})) in result.objects:
+            pod = with_fields(pod, "metadata", name=f"{pod_key.name}.{len(result.objects)}")  # noqa: PLW2901
         parsed = parse_as(_POD, pod, manifest.unnamed)
+        result.raw[parsed.key], result.owners[parsed.key] = pod, key
         for each in parsed.diagnostics:
             is_of_workload = each.path[:2] in (("metadata", "name"), ("metadata", "namespace"))
             problems[replace(each, subject=key, path=each.path if is_of_workload else template.path + each.path)] = None

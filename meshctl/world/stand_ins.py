@@ -17,6 +17,10 @@ _MOST_REPLICAS = 100
 _NEWEST = "9999-12-31T23:59:59Z"
 
 
+def is_stand_in(address: str) -> bool:
+    return ipaddress.ip_address(address) in _ADDRESSES
+
+
 class PodTemplate(NamedTuple):
     path: tuple[str, ...]
     content: Object

@@ -1,0 +1,102 @@
+"""A compiled world: its pods, the proxies that they run, and what each proxy would be sent."""
+
+import difflib
+import functools
+
+from controlplane.config.diagnostics import Diagnostic, FieldPath, ObjectKey
+from controlplane.config.kinds import Parsed
+from controlplane.config.pod import Pod
+from controlplane.injection.settings import INJECT
+from controlplane.model.proxy import Proxy
+from controlplane.translate.findings import CHECKED_KINDS, findings
+from controlplane.translate.istio.gateway_sockets import layout, site_of
+from controlplane.translate.istio.mesh_settings import trust_domains
+from meshctl.errors import CommandError
+from meshctl.kube import belongs_to_deployment
+from meshctl.proxyconfig.target import Target
+from meshctl.world.loading import World
+from meshctl.world.raw import Object, text_at
+from meshctl.world.rendered import Rendered
+from meshctl.world.source import Source
+from meshctl.world.stand_ins import is_stand_in
+
+
+def pod_name(pod: Pod) -> str:
+    return f"{pod.key.name}.{pod.key.namespace}"
+
+
+class Mesh:
+    """Only what is asked for is compiled, unless it `checks_objects`, which `compiler.diagnostics()` needs."""
+
+    def __init__(self, world: World, with_files: bool = True, checks_objects: bool = False) -> None:
+        self.world = world
+        self.compiler = world.compile(with_files, checks_objects)
+        self.db = self.compiler.db
+        self._parsed: dict[ObjectKey, Parsed] = world.cluster.objects | (world.written.objects if with_files else {})
+        self._raw = world.cluster.raw | (world.written.raw if with_files else {})
+        self._rendered: dict[Proxy, Rendered] = {}
+
+    def keys(self, kind: str) -> list[ObjectKey]:
+        """Those that are in force."""
+        return sorted(key for key in self._parsed if key.kind == kind and self.compiler.value_of(key) is not None)
+
+    def raw(self, key: ObjectKey) -> Object:
+        return self._raw.get(key, {})
+
+    def source(self, key: ObjectKey, *path: str | int) -> Source:
+        origin = parsed.origin if (parsed := self._parsed.get(key)) else None
+        return Source(key, path, origin and origin.file, origin and origin.line(path))
+
+    def diagnostics(self, key: ObjectKey, within: FieldPath = ()) -> list[Diagnostic]:
+        found = self._parsed[key].diagnostics if key in self._parsed else ()
+        if key.kind in CHECKED_KINDS and self.compiler.value_of(key) is not None:
+            found += findings(self.db, key)
+        return [each for each in found if each.path[: len(within)] == within]
+
+    @functools.cached_property
+    def pods(self) -> list[Pod]:
+        """Those that run and have an address."""
+        pods = (self.compiler.value_of(key) for key in self.keys("Pod"))
+        return [pod for pod in pods if isinstance(pod, Pod) and pod.addresses and not pod.has_finished]
+
+    def find_pod(self, text: str, namespace: str | None = None) -> Pod:
+        """POD[.NAMESPACE] or deployment/NAME. A Deployment's bare name is taken too, where no pod has that name."""
+        target = Target.parse(text, namespace)
+        pods = [pod for pod in self.pods if target.namespace in (None, pod.key.namespace)]
+        found = [pod for pod in pods if target.kind == "pod" and pod.key.name == target.name]
+        found = found or [pod for pod in pods if self._is_of_workload(pod, target.name)]
+        found = [pod for pod in found if pod.key.namespace == self.world.namespace] or found
+        if len(namespaces := sorted({pod.key.namespace for pod in found})) > 1:
+            raise CommandError(f"{text} is in several namespaces; write {target.name}.{namespaces[0]} for example")
+        if found:
+            return min(found, key=lambda pod: (pod.is_terminating, not pod.is_ready))
+        alike = difflib.get_close_matches(text, list(map(pod_name, self.pods)), 3, 0.4)
+        hint = f"; did you mean {' or '.join(alike)}?" if alike else "" if self.pods else "; the input has no workloads"
+        raise CommandError(f"there is no running {target.kind} {text.rpartition('/')[2]}{hint}")
+
+    def _is_of_workload(self, pod: Pod, name: str) -> bool:
+        if owner := self.world.written.owners.get(pod.key):
+            return owner.name == name
+        is_written = pod.key in self.world.written.objects
+        return pod.key.name == name if is_written else belongs_to_deployment(self.raw(pod.key), name)
+
+    def proxy_of(self, pod: Pod) -> Proxy | None:
+        name, namespace = pod.key.name, pod.key.namespace
+        if pod.has_sidecar or pod.is_gateway:
+            domain = trust_domains(self.db)[0]
+            return Proxy(name, namespace, pod.addresses, pod.is_gateway, is_authenticated=True, trust_domain=domain)
+        if not self._is_served_from_files(pod):
+            return None
+        is_gateway = dict(pod.labels).get("istio", "").endswith("gateway")
+        return Proxy(name, namespace, pod.addresses, is_gateway or bool(layout(self.db, site_of(self.db, pod)).sockets))
+
+    def _is_served_from_files(self, pod: Pod) -> bool:
+        """A Pod that is written with an address is one of `serve --config`, whose proxy has no certificate."""
+        raw = self.raw(pod.key)
+        opts_out = "false" in (text_at(raw, "metadata", part, INJECT) for part in ("labels", "annotations"))
+        return bool(text_at(raw, "status", "podIP")) and not (pod.uid or opts_out or is_stand_in(pod.addresses[0]))
+
+    def rendered(self, proxy: Proxy) -> Rendered:
+        if proxy not in self._rendered:
+            self._rendered[proxy] = Rendered(self.compiler.watch(proxy).value)
+        return self._rendered[proxy]

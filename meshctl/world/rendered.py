@@ -1,0 +1,62 @@
+"""A proxy's config, read back from the bytes that it would be sent."""
+
+import functools
+from typing import TypeVar
+
+from envoy.config.cluster.v3 import cluster_pb2
+from envoy.config.endpoint.v3 import endpoint_pb2
+from envoy.config.listener.v3 import listener_pb2
+from envoy.config.route.v3 import route_components_pb2, route_pb2
+from envoy.service.discovery.v3 import discovery_pb2
+from google.protobuf.any_pb2 import Any
+from google.protobuf.message import Message
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, Resource, ResourceType, Snapshot
+
+M = TypeVar("M", bound=Message)
+
+
+def unpacked(packed: Any, kind: type[M]) -> M:
+    return kind.FromString(packed.value)
+
+
+def decoded(resource: Resource, kind: type[M]) -> M:
+    return unpacked(discovery_pb2.DiscoveryResponse.FromString(b"".join(resource.parts)).resources[0], kind)
+
+
+def rule_of(route: route_components_pb2.Route) -> tuple[ObjectKey, int] | None:
+    """The VirtualService that a route comes from, and the position of the rule in its `http`."""
+    if "istio" not in route.metadata.filter_metadata:
+        return None
+    written = route.metadata.filter_metadata["istio"].fields
+    *_, namespace, _, name = written["config"].string_value.split("/")
+    return ObjectKey("VirtualService", namespace, name), int(written["rule"].number_value) if "rule" in written else 0
+
+
+class Rendered:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._messages: dict[tuple[ResourceType, str], Message] = {}
+
+    def names(self, kind: ResourceType) -> list[str]:
+        return sorted(set(self.snapshot[kind].names()))
+
+    @functools.cached_property
+    def listeners(self) -> list[listener_pb2.Listener]:
+        return [each for name in self.names(LDS) if (each := self._get(LDS, name, listener_pb2.Listener))]
+
+    def route_table(self, name: str) -> route_pb2.RouteConfiguration | None:
+        return self._get(RDS, name, route_pb2.RouteConfiguration)
+
+    def cluster(self, name: str) -> cluster_pb2.Cluster | None:
+        return self._get(CDS, name, cluster_pb2.Cluster)
+
+    def endpoints(self, cluster: str) -> endpoint_pb2.ClusterLoadAssignment | None:
+        return self._get(EDS, cluster, endpoint_pb2.ClusterLoadAssignment)
+
+    def _get(self, kind: ResourceType, name: str, message: type[M]) -> M | None:
+        if (kind, name) not in self._messages and (resource := self.snapshot[kind].get(name)):
+            self._messages[kind, name] = decoded(resource, message)
+        found = self._messages.get((kind, name))
+        return found if isinstance(found, message) else None
