@@ -25,6 +25,7 @@ COMMANDS = (
     Command("uninstall", "remove meshctl from a cluster"),
     Command("inject", "add sidecars to the workloads in a YAML file"),
     Command("analyze", "find mistakes in rules, in files or in a cluster"),
+    Command("trace", "show where a request will go, and why"),
     Command("wait", "wait until rules are live on every proxy"),
     Command("serve", "run the control plane"),
     Command("proxy-config", "show what one Envoy is running", ("pc",)),

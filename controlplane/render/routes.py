@@ -34,7 +34,7 @@ _AVOID_PREVIOUS_LOCALITIES = route_components_pb2.RetryPolicy.RetryPriority(
     name="envoy.retry_priorities.previous_priorities",
     typed_config=pack(previous_priorities_config_pb2.PreviousPrioritiesConfig(update_frequency=2)),
 )
-_REDIRECTS = {
+REDIRECTS = {
     301: "MOVED_PERMANENTLY",
     302: "FOUND",
     303: "SEE_OTHER",
@@ -94,7 +94,7 @@ def _route(route: Route) -> route_components_pb2.Route:
 
 def _redirect(redirect: Redirect) -> route_components_pb2.RedirectAction:
     return route_components_pb2.RedirectAction(
-        response_code=_REDIRECTS[redirect.status],
+        response_code=REDIRECTS[redirect.status],
         scheme_redirect=redirect.scheme or None,
         host_redirect=redirect.authority,
         port_redirect=redirect.port,

@@ -3,7 +3,7 @@
 import difflib
 import functools
 
-from controlplane.config.diagnostics import Diagnostic, FieldPath, ObjectKey
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Severity
 from controlplane.config.kinds import Parsed
 from controlplane.config.pod import Pod
 from controlplane.injection.settings import INJECT
@@ -15,10 +15,12 @@ from meshctl.errors import CommandError
 from meshctl.kube import belongs_to_deployment
 from meshctl.proxyconfig.target import Target
 from meshctl.world.loading import World
-from meshctl.world.raw import Object, text_at
+from meshctl.world.raw import Object, at, text_at
 from meshctl.world.rendered import Rendered
 from meshctl.world.source import Source
 from meshctl.world.stand_ins import is_stand_in
+
+_MOST_CAVEATS = 5
 
 
 def pod_name(pod: Pod) -> str:
@@ -36,6 +38,18 @@ class Mesh:
         self._raw = world.cluster.raw | (world.written.raw if with_files else {})
         self._rendered: dict[Proxy, Rendered] = {}
 
+    def caveats(self) -> list[str]:
+        """What an answer may be wrong for: input that could not be read, or not whole."""
+        notes = list(self.world.notes)
+        for parsed in (*self.world.files.broken, *self.world.written.objects.values()):
+            for each in parsed.diagnostics:
+                if each.code.severity is Severity.ERROR or each.code is Code.UNKNOWN_FIELD:
+                    origin = parsed.origin
+                    place = f"{origin.file}:{origin.line(each.path) or 1}" if origin else str(each.subject)
+                    notes.append(f"{place}: {each.message}")
+        more = len(notes) - _MOST_CAVEATS
+        return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
+
     def keys(self, kind: str) -> list[ObjectKey]:
         """Those that are in force."""
         return sorted(key for key in self._parsed if key.kind == kind and self.compiler.value_of(key) is not None)
@@ -46,6 +60,10 @@ class Mesh:
     def source(self, key: ObjectKey, *path: str | int) -> Source:
         origin = parsed.origin if (parsed := self._parsed.get(key)) else None
         return Source(key, path, origin and origin.file, origin and origin.line(path))
+
+    def written(self, key: ObjectKey, *path: str | int) -> tuple[Source, ...]:
+        """The field's source, if the object has that field."""
+        return () if at(self.raw(key), *path) is None else (self.source(key, *path),)
 
     def diagnostics(self, key: ObjectKey, within: FieldPath = ()) -> list[Diagnostic]:
         found = self._parsed[key].diagnostics if key in self._parsed else ()
@@ -58,6 +76,14 @@ class Mesh:
         """Those that run and have an address."""
         pods = (self.compiler.value_of(key) for key in self.keys("Pod"))
         return [pod for pod in pods if isinstance(pod, Pod) and pod.addresses and not pod.has_finished]
+
+    @functools.cached_property
+    def pods_by_address(self) -> dict[str, Pod]:
+        """A pod on its node's network has no address of its own."""
+        own = (pod for pod in self.pods if not at(self.raw(pod.key), "spec", "hostNetwork"))
+        return {
+            address: pod for pod in sorted(own, key=lambda pod: not pod.is_terminating) for address in pod.addresses
+        }
 
     def find_pod(self, text: str, namespace: str | None = None) -> Pod:
         """POD[.NAMESPACE] or deployment/NAME. A Deployment's bare name is taken too, where no pod has that name."""

@@ -5,9 +5,12 @@ from typing import Any
 Object = dict[str, Any]
 
 
-def at(value: object, *path: str) -> object:
+def at(value: object, *path: str | int) -> object:
     for step in path:
-        value = value.get(step) if isinstance(value, dict) else None
+        if isinstance(value, list) and isinstance(step, int):
+            value = value[step] if step < len(value) else None
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
     return value
 
 

@@ -44,7 +44,10 @@ class Rendered:
 
     @functools.cached_property
     def listeners(self) -> list[listener_pb2.Listener]:
-        return [each for name in self.names(LDS) if (each := self._get(LDS, name, listener_pb2.Listener))]
+        return [each for name in self.names(LDS) if (each := self.listener(name))]
+
+    def listener(self, name: str) -> listener_pb2.Listener | None:
+        return self._get(LDS, name, listener_pb2.Listener)
 
     def route_table(self, name: str) -> route_pb2.RouteConfiguration | None:
         return self._get(RDS, name, route_pb2.RouteConfiguration)

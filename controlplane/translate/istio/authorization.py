@@ -51,6 +51,14 @@ def _selecting(db: Database, index: Index[_Place, P], namespace: str, labels: La
     return [found[key] for key in sorted(found) if _selects(db, found[key].target, namespace, labels)]
 
 
+def policies_for(db: Database, namespace: str, labels: Labels) -> list[AuthorizationPolicy]:
+    return _selecting(db, _POLICIES, namespace, labels)
+
+
+def authentications_for(db: Database, namespace: str, labels: Labels) -> list[RequestAuthentication]:
+    return _selecting(db, _AUTHENTICATIONS, namespace, labels)
+
+
 def authorizer_cluster(db: Database, scope: Scope, authorizer: Authorizer) -> Cluster | None:
     return provider_cluster(db, scope, authorizer.host, authorizer.port, authorizer.is_grpc)
 
@@ -86,7 +94,7 @@ def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> Guard:
     enforced: dict[Action, Rules] = defaultdict(tuple)
     dry_runs: dict[Action, Rules] = defaultdict(tuple)
     by_provider: dict[str, Rules] = defaultdict(tuple)
-    for policy in _selecting(db, _POLICIES, namespace, labels):
+    for policy in policies_for(db, namespace, labels):
         rules = tuple(_with_aliases(rule, trust_domains(db)) for rule in policy.rules)
         if policy.is_dry_run:
             dry_runs[policy.action] += rules
@@ -101,7 +109,7 @@ def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> Guard:
             checks.append(ExternalCheck(authorizer, cluster.name, rules))
         else:
             enforced["DENY"] += rules
-    authentications = _selecting(db, _AUTHENTICATIONS, namespace, labels)
+    authentications = authentications_for(db, namespace, labels)
     issuers = (_issuer(db, scope, policy, rule) for policy in authentications for rule in policy.rules)
     return Guard(
         checks=tuple(checks),

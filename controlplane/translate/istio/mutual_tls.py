@@ -28,20 +28,24 @@ def policies_in(db: Database, namespace: str) -> list[PeerAuthentication]:
     return oldest_first(db.find(_BY_NAMESPACE, namespace))
 
 
-@query
-def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
-    """The workload's oldest policy, over its namespace's, over the mesh's. UNSET inherits."""
+def policies_for(db: Database, namespace: str, labels: Labels) -> list[PeerAuthentication]:
+    """The oldest of the mesh's, of the namespace's and of the workload's. Each overrides those before it."""
     local = policies_in(db, namespace)
-    if any(policy.is_unclear and policy.selector <= labels for policy in local):
-        return PeerModes("STRICT")  # Its level is in doubt too, so it must not lose to an older or a narrower one.
+    if unclear := [policy for policy in local if policy.is_unclear and policy.selector <= labels]:
+        return unclear[:1]  # Its level is in doubt too, so it must not lose to an older or a narrower one.
     mesh_wide = [policy for policy in policies_in(db, naming(db).root_namespace) if not policy.selector]
     levels = (
         sorted(mesh_wide, key=lambda policy: not policy.is_unclear),
         [policy for policy in local if not policy.selector],
         [policy for policy in local if policy.selector and policy.selector <= labels],
     )
+    return [level[0] for level in levels if level]
+
+
+@query
+def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
     modes = PeerModes()
-    for policy in (level[0] for level in levels if level):
+    for policy in policies_for(db, namespace, labels):
         default = modes.default if policy.mode == "UNSET" else policy.mode
         modes = PeerModes(default, tuple(entry for entry in policy.by_port if entry[1] != "UNSET"))
     return modes

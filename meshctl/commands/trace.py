@@ -1,0 +1,50 @@
+"""`meshctl trace`: where a request will go, and why."""
+
+import argparse
+import ipaddress
+import sys
+
+from controlplane.errors import UserError
+from meshctl.terminal import Painter, printable, structured
+from meshctl.world import flags
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("url", metavar="URL", help="http://HOST[:PORT]/PATH, https://... or tcp://HOST:PORT")
+    add(
+        "--from",
+        dest="caller",
+        metavar="POD[.NAMESPACE]",
+        help="the caller, also as deployment/NAME, or the gateway that the request arrives at (default: outside)",
+    )
+    add("-X", "--request", dest="method", default="GET", metavar="METHOD", help="(default: %(default)s)")
+    add("-H", "--header", dest="headers", action="append", default=[], metavar="'NAME: VALUE'", help="may be repeated")
+    add("--via", default="", metavar="HOST[:PORT]", help="where the client connects, if not to the URL's host")
+    add("--source-ip", type=ipaddress.ip_address, metavar="ADDRESS", help="of a client outside the mesh")
+    flags.add_mesh_flags(parser)
+    add("-o", "--output", choices=["text", "json", "yaml"], default="text")
+    parser.epilog = "Exits with 0 if the request cannot fail, 1 if it can, and 2 if it cannot be traced."
+
+
+def run(args: argparse.Namespace) -> int:
+    from meshctl.tracing import output
+    from meshctl.tracing.journey import find_caller, trace
+    from meshctl.tracing.request import parse_header, parse_request
+    from meshctl.world.loading import load
+    from meshctl.world.mesh import Mesh
+
+    try:
+        request = parse_request(args.url, args.method, map(parse_header, args.headers), args.via)
+        mesh = Mesh(load(flags.mesh_inputs(args)))
+        for note in mesh.caveats():
+            print(f"note: {printable(note)}", file=sys.stderr)
+        result = trace(mesh, find_caller(mesh, args.caller, args.namespace), request, str(args.source_ip or ""))
+    except UserError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 2
+    if args.output == "text":
+        print(*output.text_lines(result, Painter(sys.stdout)), sep="\n")
+    else:
+        print(structured(output.as_document(result), args.output))
+    return int(any(outcome.has_failed for outcome in result.outcomes))

@@ -1,0 +1,104 @@
+"""Pieces of a trace, and how they are joined."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from controlplane.config.pod import Pod
+from controlplane.model.proxy import Proxy
+from meshctl.tracing.flow import Flow
+from meshctl.tracing.result import Ending, Mark, Outcome, Step
+from meshctl.world.mesh import Mesh
+from meshctl.world.rendered import Rendered
+
+
+class Leg(NamedTuple):
+    """The rest of the way from some point. Its steps name no pod at that point, so that replicas' legs are equal."""
+
+    steps: tuple[Step, ...]
+    outcomes: tuple[Outcome, ...]
+
+    def after(self, *steps: Step) -> "Leg":
+        return Leg((*steps, *self.steps), self.outcomes)
+
+
+class Hop(NamedTuple):
+    """A proxy that handles the flow. `onward` follows a connection that it opens."""
+
+    mesh: Mesh
+    pod: Pod
+    proxy: Proxy
+    is_inbound: bool
+    onward: Callable[[Flow], Leg]
+
+    @property
+    def config(self) -> Rendered:
+        return self.mesh.rendered(self.proxy)
+
+
+class Branch(NamedTuple):
+    step: Step
+    weight: float
+    leg: Leg
+
+
+def outcome(flow: Flow, ending: Ending, status: int | None) -> Outcome:
+    path, authority = (flow.http.path, flow.http.authority) if flow.http else ("", "")
+    return Outcome(ending, status, host=flow.host, subset=flow.subset, path=path, authority=authority)
+
+
+def ended(flow: Flow, step: Step, status: int | None = None, is_denied: bool = False, location: str = "") -> Leg:
+    """With no status, the connection is closed."""
+    result = outcome(flow, Ending.CLOSED if status is None else Ending.ANSWERED, status)
+    return Leg((step,), (result._replace(cause=step, is_denied=is_denied, location=location),))
+
+
+def left(flow: Flow, text: str) -> Leg:
+    result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)
+    return Leg((Step("network", text, Mark.NOTE),), (result,))
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:.4g}%"
+
+
+def forked(branches: Sequence[Branch]) -> Leg:
+    """Weights need not add up to anything. A branch with none is never taken."""
+    branches = [each for each in branches if each.weight]
+    if len(branches) == 1:
+        return branches[0].leg.after(branches[0].step)
+    total = sum(each.weight for each in branches)
+    steps = (
+        step._replace(text=f"{percent(weight / total)} {step.text}", steps=leg.steps) for step, weight, leg in branches
+    )
+    outcomes = (
+        each._replace(share=each.share * weight / total) for _, weight, leg in branches for each in leg.outcomes
+    )
+    return Leg(tuple(steps), merged(outcomes))
+
+
+def merged(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
+    shares = defaultdict[Outcome, float](float)
+    for each in outcomes:
+        shares[each._replace(share=1.0)] += each.share
+    return tuple(each._replace(share=share) for each, share in shares.items())
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def spread(targets: Iterable[tuple[str, float, Leg]]) -> Leg:
+    """Over endpoints, each with its name and weight. Those that treat the request alike are shown once."""
+    alike = defaultdict[tuple[Step, ...], list[tuple[str, float, Leg]]](list)
+    for target in targets:
+        alike[target[2].steps].append(target)
+    branches = []
+    for steps, group in alike.items():
+        total = sum(weight for _, weight, _ in group)
+        outcomes = (
+            each._replace(share=each.share * weight / total) for _, weight, leg in group for each in leg.outcomes
+        )
+        step = Step("endpoint", some([name for name, _, _ in group]))
+        branches.append(Branch(step, total, Leg(steps, merged(outcomes))))
+    return forked(branches)

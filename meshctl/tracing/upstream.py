@@ -1,0 +1,115 @@
+"""From a cluster to each connection that it may open."""
+
+from collections.abc import Iterator
+
+from envoy.config.cluster.v3 import cluster_pb2
+from envoy.config.core.v3 import base_pb2
+from envoy.extensions.transport_sockets.proxy_protocol.v3 import upstream_proxy_protocol_pb2
+from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
+
+from controlplane.model.names import is_ipv6
+from controlplane.model.tls import WORKLOAD_CERTIFICATE, spiffe_id
+from controlplane.translate.istio.clusters import ANY_ENDPOINT
+from meshctl.tracing import reasons
+from meshctl.tracing.flow import Flow, Tls
+from meshctl.tracing.legs import Hop, Leg, ended, spread
+from meshctl.tracing.network import application, endpoint_name
+from meshctl.tracing.result import Step
+from meshctl.tracing.routes import without_port
+from meshctl.world.rendered import unpacked
+
+Cluster = cluster_pb2.Cluster
+_BALANCERS = {Cluster.RING_HASH: "by a hash, in a ring", Cluster.MAGLEV: "by a hash, with Maglev"}
+
+
+def identity_of(hop: Hop) -> str:
+    return spiffe_id(hop.proxy.trust_domain, hop.proxy.namespace, hop.pod.service_account)
+
+
+def cluster_step(hop: Hop, name: str, sources: reasons.Sources) -> Step:
+    if name.startswith("outbound|") and (service := reasons.service_of(hop, name.split("|")[3])):
+        sources += reasons.subset_source(hop, service, name.split("|")[2])
+    return Step("cluster", name, sources=sources)
+
+
+def through_cluster(hop: Hop, name: str, flow: Flow, sources: reasons.Sources, protocol: str = "") -> Leg:
+    """`sources` chose the cluster. `protocol` takes the place of what its mutual TLS would offer."""
+    if name.startswith("outbound|"):
+        _, _, subset, host = name.split("|")
+        flow = flow._replace(host=host, subset="" if subset == ANY_ENDPOINT else subset)
+    if (cluster := hop.config.cluster(name)) is None:
+        return ended(flow, reasons.missing_cluster(hop, name, sources))
+    targets = list(_targets(hop, cluster, flow))
+    if not targets:
+        return ended(flow, reasons.no_endpoints(hop, flow, name))
+    if hop.is_inbound:
+        return application(hop.mesh, hop.pod, flow._replace(port=targets[0][0].port))
+    legs = []
+    for target, weight, is_marked in targets:
+        matches = cluster.transport_socket_matches
+        tls = _tls(
+            hop, matches[0].transport_socket if matches and is_marked else cluster.transport_socket, flow, protocol
+        )
+        own = [each for each in hop.pod.addresses if is_ipv6(each) == is_ipv6(target.address)] or hop.pod.addresses
+        onward = target._replace(source=own[0], layers=(tls, *flow.layers) if tls else flow.layers, session=None)
+        leg = hop.onward(onward).after(_tls_step(hop, name, tls))
+        legs.append((endpoint_name(hop.mesh, target), weight, leg))
+    if len(legs) == 1:
+        return spread(legs)
+    balancer = _BALANCERS.get(cluster.lb_policy) or Cluster.LbPolicy.Name(cluster.lb_policy).lower().replace("_", " ")
+    text = "by the load that endpoints report" if cluster.HasField("load_balancing_policy") else balancer
+    return spread(legs).after(Step("balancer", text, sources=reasons.setting_source(hop, name, "balancer")))
+
+
+def _targets(hop: Hop, cluster: Cluster, flow: Flow) -> Iterator[tuple[Flow, float, bool]]:
+    """Each with its weight, and whether it is marked for mutual TLS."""
+    if cluster.HasField("cluster_type"):
+        name = flow.layers[0].server_name if flow.layers else without_port(flow.http.authority) if flow.http else ""
+        yield flow._replace(address=name), 1, False
+        return
+    if cluster.type == Cluster.ORIGINAL_DST:
+        yield flow._replace(port=cluster.original_dst_lb_config.upstream_port_override.value or flow.port), 1, False
+        return
+    assignment = hop.config.endpoints(cluster.name) if cluster.type == Cluster.EDS else cluster.load_assignment
+    groups = [group for group in (assignment.endpoints if assignment else ()) if group.lb_endpoints]
+    first = min((group.priority for group in groups), default=0)
+    for group in (each for each in groups if each.priority == first):
+        weights = [each.load_balancing_weight.value or 1 for each in group.lb_endpoints]
+        by_locality = cluster.common_lb_config.HasField("locality_weighted_lb_config")
+        scale = group.load_balancing_weight.value / sum(weights) if by_locality else 1
+        for each, weight in zip(group.lb_endpoints, weights, strict=True) if scale else ():
+            address = each.endpoint.address
+            place = address.socket_address.address or address.pipe.path
+            target = flow._replace(address=place, port=address.socket_address.port_value)
+            yield target, weight * scale, each.HasField("metadata")
+
+
+def _tls(hop: Hop, socket: base_pb2.TransportSocket, flow: Flow, protocol: str) -> Tls | None:
+    if socket.name.endswith("proxy_protocol"):
+        socket = unpacked(
+            socket.typed_config, upstream_proxy_protocol_pb2.ProxyProtocolUpstreamTransport
+        ).transport_socket
+    if not socket.name.endswith(".tls"):
+        return None
+    context = unpacked(socket.typed_config, tls_pb2.UpstreamTlsContext)
+    common = context.common_tls_context
+    certificates = [each.name for each in common.tls_certificate_sds_secret_configs]
+    protocols = (protocol,) if protocol else tuple(common.alpn_protocols)
+    if certificates != [WORKLOAD_CERTIFICATE]:
+        name = context.sni or (without_port(flow.http.authority) if flow.http and not flow.layers else "")
+        return Tls(name, protocols, has_certificate=bool(certificates))
+    names = common.combined_validation_context.default_validation_context.match_typed_subject_alt_names
+    return Tls(context.sni, protocols, identity_of(hop), tuple(each.matcher.exact for each in names), True)
+
+
+def _tls_step(hop: Hop, cluster: str, tls: Tls | None) -> Step:
+    sources = reasons.setting_source(hop, cluster, "tls")
+    if tls and tls.identity:
+        text = f"mutual TLS, as {tls.identity.removeprefix('spiffe://')}"
+    elif tls:
+        text = f"TLS to {tls.server_name or 'no name'}" + (", with a client certificate" if tls.has_certificate else "")
+    elif not hop.proxy.is_authenticated:
+        text = "none: this proxy has no certificate"
+    else:
+        text = "none" if sources else "none: the destination is not known to take mutual TLS"
+    return Step("tls", text, sources=sources)
