@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 
 from controlplane import __version__
 from controlplane.errors import UserError
-from meshctl.terminal import printable
+from meshctl.terminal import tell
 
 
 class Command(NamedTuple):
@@ -26,18 +26,21 @@ COMMANDS = (
     Command("inject", "add sidecars to the workloads in a YAML file"),
     Command("analyze", "find mistakes in rules, in files or in a cluster"),
     Command("trace", "show where a request will go, and why"),
+    Command("render", "print the Envoy config that a workload would get"),
     Command("wait", "wait until rules are live on every proxy"),
     Command("serve", "run the control plane"),
     Command("proxy-config", "show what one Envoy is running", ("pc",)),
-    Command("proxy-status", "list connected proxies and whether they are in sync", ("ps",)),
+    Command("proxy-status", "list proxies and whether they are in sync, or compare one with what it was sent", ("ps",)),
     Command("proxy", "set up a workload's sidecar"),
     Command("demo", "run a small mesh on this machine, with no cluster"),
+    Command("completion", "print the completion script for a shell"),
 )
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {printable(message)} (see '{self.prog} --help')\n")
+        tell("error", f"{message} (see '{self.prog} --help')")
+        self.exit(2)
 
 
 def _parser(argv: Sequence[str]) -> Parser:
@@ -58,8 +61,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' text may not fit the terminal's encoding.
+    args = argparse.Namespace(error_status=1)  # A command for which 1 is an answer sets another.
     try:
-        args = _parser(argv).parse_args(argv)
+        if len(argv) == 2 and argv[0] == "__complete":
+            from meshctl.completion.candidates import answer
+
+            print(answer(argv[1], _parser))
+            return 0
+        _parser(argv).parse_args(argv, args)
         status: int = args.run(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -73,6 +82,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         expected = isinstance(error, UserError | OSError)
         message = str(error) if expected else f"unexpected {error!r}; set MESHCTL_TRACEBACK=1 to see where"
-        print(f"error: {printable(message)}", file=sys.stderr)
-        return 1
+        tell("error", message)
+        status = args.error_status
     return status

@@ -2,9 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import TextIO
+from typing import Literal, TextIO
 
 
 class Style(StrEnum):
@@ -22,19 +23,33 @@ class Painter:
     def __init__(self, stream: TextIO) -> None:
         self._has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
-    def __call__(self, text: str, style: Style) -> str:
-        return f"\x1b[{style}m{printable(text)}\x1b[0m" if self._has_colour else printable(text)
+    def __call__(self, text: str, style: Style | None) -> str:
+        return f"\x1b[{style}m{printable(text)}\x1b[0m" if style and self._has_colour else printable(text)
+
+
+def tell(label: Literal["error", "warning", "note"], message: str) -> None:
+    """One line on standard error."""
+    style = {"error": Style.RED, "warning": Style.YELLOW, "note": Style.CYAN}[label]
+    print(Painter(sys.stderr)(f"{label}:", style), printable(message), file=sys.stderr)
 
 
 def printable(text: str) -> str:
     """Escape control characters, so that the text stays on one line and cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], styles: Mapping[str, Style] = {}) -> str:
+    """For standard output. `styles` are for the cells that have these texts."""
     lines = [[printable(str(cell)) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    paint = Painter(sys.stdout)
+
+    def padded(cell: str, width: int) -> str:
+        return paint(cell, styles.get(cell)) + " " * (width - len(cell))
+
+    return "\n".join("   ".join(map(padded, line, widths)).rstrip() for line in lines)
 
 
 def structured(document: object, output: str) -> str:

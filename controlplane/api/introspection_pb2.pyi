@@ -62,3 +62,29 @@ class TypeStatus(_message.Message):
     reason: str
     rejected_resources: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, type: _Optional[str] = ..., state: _Optional[_Union[TypeStatus.State, str]] = ..., reason: _Optional[str] = ..., rejected_resources: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetSentConfigRequest(_message.Message):
+    __slots__ = ("node_id",)
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    node_id: str
+    def __init__(self, node_id: _Optional[str] = ...) -> None: ...
+
+class GetSentConfigResponse(_message.Message):
+    __slots__ = ("proxy", "resources")
+    PROXY_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    proxy: Proxy
+    resources: _containers.RepeatedCompositeFieldContainer[SentResource]
+    def __init__(self, proxy: _Optional[_Union[Proxy, _Mapping]] = ..., resources: _Optional[_Iterable[_Union[SentResource, _Mapping]]] = ...) -> None: ...
+
+class SentResource(_message.Message):
+    __slots__ = ("type", "name", "content", "certificates_sha256")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATES_SHA256_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    name: str
+    content: bytes
+    certificates_sha256: str
+    def __init__(self, type: _Optional[str] = ..., name: _Optional[str] = ..., content: _Optional[bytes] = ..., certificates_sha256: _Optional[str] = ...) -> None: ...

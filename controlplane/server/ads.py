@@ -19,7 +19,7 @@ from controlplane.server.large_writes import LARGE_BYTES, LargeWrites
 from controlplane.xds.messages import ProtocolError, Request, decode_request, response_parts
 from controlplane.xds.node import envoy_version, proxy_of
 from controlplane.xds.progress import Progress
-from controlplane.xds.resources import ResourceType
+from controlplane.xds.resources import Resource, ResourceType
 from controlplane.xds.session import Session, TypeStatus
 
 log = logging.getLogger(__name__)
@@ -73,6 +73,9 @@ class Connection:
         with contextlib.suppress(Refusal):
             self._session.snapshot = self._feed.snapshot()
         return self._session.status(kind)
+
+    def sent(self) -> dict[ResourceType, list[Resource]]:
+        return {kind: subscription.sent() for kind, subscription in self._session.subscriptions.items()}
 
     async def run(self, first: Request) -> None:
         reader = asyncio.create_task(self._read())

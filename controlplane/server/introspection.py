@@ -1,11 +1,27 @@
-"""Serves proto/introspection.proto."""
+"""Serves proto/introspection.proto, on the plaintext port alone. No answer holds a key or a certificate."""
+
+import hashlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
 
 import grpc
+from envoy.extensions.transport_sockets.tls.v3 import secret_pb2
 
 from controlplane.api import INTROSPECTION
-from controlplane.api.introspection_pb2 import ListProxiesRequest, ListProxiesResponse, Proxy, TypeStatus
+from controlplane.api.introspection_pb2 import (
+    GetSentConfigRequest,
+    GetSentConfigResponse,
+    ListProxiesRequest,
+    ListProxiesResponse,
+    Proxy,
+    SentResource,
+    TypeStatus,
+)
 from controlplane.server.ads import AdsService, Connection
-from controlplane.xds.resources import ResourceType
+from controlplane.xds.resources import SDS, Resource, ResourceType
+
+# The event loop is free between parts, and each is far below the 4 MiB that gRPC's clients take by default.
+_PART_BYTES = 2**17
 
 
 def _describe(connection: Connection) -> Proxy:
@@ -25,13 +41,50 @@ def _describe(connection: Connection) -> Proxy:
     )
 
 
+def _pieces(kind: ResourceType, resource: Resource) -> Iterator[SentResource]:
+    content = resource.content(kind)
+    if kind is SDS:
+        secret = secret_pb2.Secret.FromString(content)
+        chain = secret.tls_certificate.certificate_chain.inline_bytes
+        public = chain or secret.validation_context.trusted_ca.inline_bytes
+        digest = hashlib.sha256(public).hexdigest() if public else ""
+        yield SentResource(type=kind.name, name=resource.name, certificates_sha256=digest)
+        return
+    for start in range(0, len(content) or 1, _PART_BYTES):
+        yield SentResource(type=kind.name, name=resource.name, content=content[start : start + _PART_BYTES])
+
+
+def _parts(connection: Connection) -> Iterator[GetSentConfigResponse]:
+    """Resources are immutable, so all parts are of the moment at which the first is asked for."""
+    part, size = GetSentConfigResponse(proxy=_describe(connection)), 0
+    for kind, resources in connection.sent().items():
+        for piece in (piece for resource in resources for piece in _pieces(kind, resource)):
+            part.resources.append(piece)
+            if (size := size + piece.ByteSize()) >= _PART_BYTES:
+                yield part
+                part, size = GetSentConfigResponse(), 0
+    yield part
+
+
 def introspection_handler(ads: AdsService) -> grpc.GenericRpcHandler:
     async def list_proxies(request: ListProxiesRequest, _: object) -> ListProxiesResponse:
         chosen = (each for each in ads.connections() if request.namespace in ("", each.proxy.namespace))
         ordered = sorted(chosen, key=lambda each: (each.proxy.namespace, each.proxy.name, each.connected_at))
         return ListProxiesResponse(proxies=map(_describe, ordered))
 
-    method: grpc.RpcMethodHandler[ListProxiesRequest, ListProxiesResponse] = grpc.unary_unary_rpc_method_handler(
-        list_proxies, ListProxiesRequest.FromString, ListProxiesResponse.SerializeToString
-    )
-    return grpc.method_handlers_generic_handler(INTROSPECTION, {"ListProxies": method})
+    async def get_sent_config(request: GetSentConfigRequest, _: object) -> AsyncIterator[GetSentConfigResponse]:
+        # Anyone on the plaintext port can claim a node id, and must not be taken for the pod that has proved it.
+        chosen = [each for each in ads.connections() if each.node_id == request.node_id]
+        chosen.sort(key=lambda each: (each.proxy.is_authenticated, each.connected_at))
+        for part in _parts(chosen[-1]) if chosen else ():
+            yield part
+
+    methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+        "ListProxies": grpc.unary_unary_rpc_method_handler(
+            list_proxies, ListProxiesRequest.FromString, ListProxiesResponse.SerializeToString
+        ),
+        "GetSentConfig": grpc.unary_stream_rpc_method_handler(
+            get_sent_config, GetSentConfigRequest.FromString, GetSentConfigResponse.SerializeToString
+        ),
+    }
+    return grpc.method_handlers_generic_handler(INTROSPECTION, methods)

@@ -13,3 +13,9 @@ def field_header(number: int, size: int) -> bytes:
 
 def field(number: int, content: bytes) -> bytes:
     return field_header(number, len(content)) + content
+
+
+def after_header(framed: bytes) -> bytes:
+    """The content of what `field` gives."""
+    end = next((at for at in range(1, len(framed)) if framed[at] < 0x80), 0)
+    return framed[end + 1 :]

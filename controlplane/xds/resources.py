@@ -7,7 +7,7 @@ from enum import Enum
 
 import msgspec
 
-from controlplane.xds.framing import field, field_header
+from controlplane.xds.framing import after_header, field, field_header
 
 
 class ResourceType(Enum):
@@ -61,6 +61,11 @@ class Resource(msgspec.Struct, frozen=True, gc=False):
         contents = [fragment.content for fragment in fragments]
         delta_header, any_header = _headers(kind, name, version, sum(map(len, contents)))
         return cls(name, version, delta_header, (any_header, *contents))
+
+    def content(self, kind: ResourceType) -> bytes:
+        """Envoy's message, without the framing."""
+        framed, type_url = b"".join(self.parts), kind.value.encode()
+        return after_header(framed.partition(type_url)[2])
 
 
 def _headers(kind: ResourceType, name: str, version: str, size: int) -> tuple[bytes, bytes]:

@@ -103,6 +103,11 @@ class Subscription:
     def _held(self, name: str) -> Resource | None:
         return self._holds_instead[name] if name in self._holds_instead else self.view.get(name)
 
+    def sent(self) -> list[Resource]:
+        """The newest that the proxy has been given of all that it wants, even if it rejected that."""
+        names = self._names.union(self.view.names(), self._holds_instead) if self._wildcard else self._names
+        return [resource for name in names if (resource := self._held(name))]
+
     def change(self, request: Request) -> None:
         """Follow the request's names. Its nonce does not matter: a stale one changes the subscription too."""
         first, self._opened = not self._opened, True

@@ -3,8 +3,7 @@
 import argparse
 import sys
 
-from controlplane.errors import UserError
-from meshctl.terminal import Painter, Style, printable, structured
+from meshctl.terminal import Painter, Style, structured
 from meshctl.world import flags
 
 _SEVERITIES = ("error", "warning", "info")
@@ -21,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="warning",
         help="the least severity that makes the exit code 1 (default: %(default)s)",
     )
+    parser.set_defaults(error_status=2)
     parser.epilog = "Exits with 0 if all is well, 1 for findings, and 2 if the input cannot be read."
 
 
@@ -30,12 +30,8 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.analysis.review import review
     from meshctl.world.loading import load
 
-    try:
-        inputs = flags.inputs(args)
-        result = review(load(inputs, [kind for kind in KINDS if kind.name != "Node"]), inputs)
-    except UserError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        return 2
+    inputs = flags.inputs(args)
+    result = review(load(inputs, [kind for kind in KINDS if kind.name != "Node"]), inputs)
     if args.output == "text":
         paint = Painter(sys.stdout)
         for finding in result.findings:

@@ -1,8 +1,9 @@
 import argparse
+import sys
 from collections import Counter
 
 from meshctl.installation.flags import add_cluster_flags
-from meshctl.terminal import printable
+from meshctl.terminal import Painter, Style, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,11 +15,13 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.installation.checks.suite import findings
     from meshctl.kube import Cluster
 
+    paint = Painter(sys.stdout)
+    styles = {Verdict.OK: Style.GREEN, Verdict.WARNING: Style.YELLOW, Verdict.FAILURE: Style.RED}
     counts: Counter[Verdict] = Counter()
     for finding in findings(Cluster(args.kubeconfig, args.context)):
         counts[finding.verdict] += 1
-        print(f"{finding.verdict:6}{printable(finding.message)}", flush=True)
+        print(f"{paint(f'{finding.verdict:6}', styles[finding.verdict])}{printable(finding.message)}", flush=True)
         if finding.hint:
-            print(f"      hint: {printable(finding.hint)}", flush=True)
+            print(f"      {paint('hint:', Style.BOLD)} {printable(finding.hint)}", flush=True)
     print(f"\n{counts[Verdict.OK]} passed, {counts[Verdict.WARNING]} warned, {counts[Verdict.FAILURE]} failed")
     return 1 if counts[Verdict.FAILURE] else 0

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from meshctl.errors import CommandError
 from meshctl.installation import defaults, flags
 from meshctl.sidecar import options
-from meshctl.terminal import printable
+from meshctl.terminal import tell
 
 if TYPE_CHECKING:
     from controlplane.config.documents import Document
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
             except InjectionError as error:
                 raise CommandError(f"{where}: {content['kind']}: {error}") from None
             for warning in warnings:
-                print(printable(f"warning: {where}: {content['kind']}: {warning}"), file=sys.stderr)
+                tell("warning", f"{where}: {content['kind']}: {warning}")
             output.append(to_yaml(manifest))
     # Nothing is printed until all is well, so that `| kubectl apply -f -` never gets half of an application.
     print("\n---\n".join(output))

@@ -1,22 +1,38 @@
+"""`meshctl proxy-status`: which proxies are in sync, or how one differs from what it was sent."""
+
 import argparse
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import functools
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from controlplane import ports
 from meshctl.arguments import HostPort, host_port
 from meshctl.errors import CommandError
 from meshctl.installation.flags import add_cluster_flags
-from meshctl.terminal import printable, structured, table
+from meshctl.terminal import Painter, Style, printable, structured, table
 
 if TYPE_CHECKING:
     from controlplane.api.introspection_pb2 import Proxy
+    from meshctl.installation.introspection import SentConfig
     from meshctl.installation.replicas import Answer
+    from meshctl.proxyconfig import sources
+
+T = TypeVar("T")
 
 # These come first and in this order. Any other type that the control plane reports follows.
 _TYPES = ("CDS", "LDS", "EDS", "RDS")
+_STYLES = {"SYNCED": Style.GREEN, "STALE": Style.YELLOW, "REJECTED": Style.RED}
+# The two sides cannot be read at one instant, so a difference may be no more than a push on its way.
+_LOOKS, _SECONDS_BETWEEN_LOOKS = 3, 0.3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_proxy = parser.add_mutually_exclusive_group().add_argument
+    add_proxy("pod", nargs="?", metavar="POD", help="compare what this pod's Envoy holds with what it was sent")
+    add_proxy("--admin", type=host_port, metavar="HOST:PORT", help="the same, for the Envoy with this admin address")
+    add_proxy("-f", "--file", metavar="DUMP", help="the same, for a saved /config_dump?include_eds; - is stdin")
     parser.add_argument(
         "--xds-address",
         type=host_port,
@@ -24,13 +40,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the control plane (default: the running demo's, or every replica in the cluster, "
         f"or else 127.0.0.1:{ports.XDS_PLAINTEXT})",
     )
-    parser.add_argument("-n", "--namespace", default="", help="only the proxies in this namespace")
+    parser.add_argument("-n", "--namespace", default="", help="the pod's; with no pod, list only this one's proxies")
     parser.add_argument("-o", "--output", choices=["short", "json", "yaml"], default="short")
     add_cluster_flags(parser)
+    parser.epilog = "A comparison exits with 0 if the two match, 1 if they differ, and 2 if either cannot be read."
 
 
 def run(args: argparse.Namespace) -> int:
-    answers = _answers(args)
+    if args.xds_address and (args.kubeconfig or args.context) and args.pod is None:
+        raise CommandError("--xds-address does not go with --kubeconfig or --context, unless they lead to a POD")
+    if (args.pod, args.admin, args.file) == (None, None, None):
+        return _list(args)
+    args.error_status = 2
+    return _compare(args)
+
+
+def _list(args: argparse.Namespace) -> int:
+    from meshctl.installation.introspection import list_proxies
+
+    answers = _answers(args, functools.partial(list_proxies, namespace=args.namespace))
     served = [(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
     served.sort(key=lambda each: (each[0].namespace, each[0].name))
     silent = [answer for answer in answers if answer.problem]
@@ -39,12 +67,62 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(structured(_document(served, silent), args.output), flush=True)
     if silent:
-        reasons = "; ".join(f"{answer.replica}: {answer.problem}" for answer in silent)
-        raise CommandError(f"the proxies of {len(silent)} of {len(answers)} replicas are not shown. {reasons}")
+        raise CommandError(f"the proxies of {len(silent)} of {len(answers)} replicas are not shown. {_why(silent)}")
     return 0
 
 
-def _answers(args: argparse.Namespace) -> "list[Answer]":
+def _compare(args: argparse.Namespace) -> int:
+    from meshctl.configdump import output
+    from meshctl.configdump.comparison import compare, matches
+
+    envoy, may_be_of_demo = _envoy(args)
+    earlier = None
+    for _ in range(_LOOKS):
+        dump = envoy("/config_dump?include_eds")
+        sent, replica = _sent(args, dump.node_id(), may_be_of_demo)
+        comparison = compare(sent, dump)
+        if matches(comparison) or comparison == earlier:
+            break
+        earlier = comparison
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    if args.output == "short":
+        print(*output.text_lines(sent.proxy, replica, comparison, Painter(sys.stdout)), sep="\n")
+    else:
+        print(structured(output.as_document(sent.proxy, replica, comparison), args.output))
+    return int(not matches(comparison))
+
+
+def _envoy(args: argparse.Namespace) -> "tuple[sources.Proxy, bool]":
+    """The proxy to read, and whether a running demo may be its control plane."""
+    from meshctl.proxyconfig import sources
+    from meshctl.proxyconfig.target import Target
+
+    if args.pod is not None:
+        target = Target.parse(args.pod, args.namespace or None)
+        admin = sources.from_pod(target, args.kubeconfig, args.context, ports.PROXY_ADMIN)
+        return admin, not admin.is_in_cluster
+    if args.namespace:
+        raise CommandError("--namespace applies to a pod, not to --admin or --file")
+    return sources.from_address(args.admin) if args.admin else sources.from_file(args.file), True
+
+
+def _sent(args: argparse.Namespace, node_id: str, asks_demo: bool) -> "tuple[SentConfig, str]":
+    from meshctl.installation.introspection import sent_configs
+
+    answers = _answers(args, functools.partial(sent_configs, node_id=node_id), asks_demo)
+    # A replica that the proxy has left may not have noticed yet.
+    if found := [(sent, answer.replica) for answer in answers for sent in answer.proxies]:
+        return max(found, key=lambda each: each[0].proxy.connected_at)
+    if silent := [answer for answer in answers if answer.problem]:
+        raise CommandError(f"the proxy {node_id} is not connected to a replica that answers. {_why(silent)}")
+    raise CommandError(f"the proxy {node_id} is not connected to the control plane; its log may say why")
+
+
+def _why(silent: "Sequence[Answer[T]]") -> str:
+    return "; ".join(f"{answer.replica}: {answer.problem}" for answer in silent)
+
+
+def _answers(args: argparse.Namespace, question: Callable[[str], list[T]], asks_demo: bool = True) -> "list[Answer[T]]":
     from controlplane.kubeconfig import kubeconfig_files
     from meshctl.demo.registry import running_demo
     from meshctl.installation.replicas import ask, find_replicas
@@ -52,26 +130,24 @@ def _answers(args: argparse.Namespace) -> "list[Answer]":
 
     names_cluster = args.kubeconfig or args.context
     if args.xds_address:
-        if names_cluster:
-            raise CommandError("--xds-address does not go with --kubeconfig or --context")
-        return [_ask_directly(args.xds_address, args.namespace)]
-    if not names_cluster and (demo := running_demo()):
-        return [_ask_directly(demo.xds, args.namespace)]
+        return [_ask_directly(args.xds_address, question)]
+    if asks_demo and not names_cluster and (demo := running_demo()):
+        return [_ask_directly(demo.xds, question)]
     context = ""
     if names_cluster or kubeconfig_files(None):
         cluster = Cluster(args.kubeconfig, args.context)
         if replicas := find_replicas(cluster):
-            return ask(cluster, replicas, args.namespace)
+            return ask(cluster, replicas, question)
         context = "the cluster has no meshctl pods, and "
-    return [_ask_directly(HostPort("127.0.0.1", ports.XDS_PLAINTEXT), args.namespace, context)]
+    return [_ask_directly(HostPort("127.0.0.1", ports.XDS_PLAINTEXT), question, context)]
 
 
-def _ask_directly(address: HostPort, namespace: str, context: str = "") -> "Answer":
-    from meshctl.installation.introspection import NoAnswerError, list_proxies
+def _ask_directly(address: HostPort, question: Callable[[str], list[T]], context: str = "") -> "Answer[T]":
+    from meshctl.installation.introspection import NoAnswerError
     from meshctl.installation.replicas import Answer
 
     try:
-        return Answer("", list_proxies(str(address), namespace))
+        return Answer("", question(str(address)))
     except NoAnswerError as error:
         problem = f"{context}no meshctl control plane answers at {address} ({error}); see --xds-address"
         raise CommandError(problem) from None
@@ -87,10 +163,10 @@ def _summary(served: "Sequence[tuple[Proxy, str]]", *, show_replica: bool) -> st
         rows.append([*row, replica] if show_replica else row)
         reasons += [printable(f"{name} rejected {each.type}: {each.reason}") for each in proxy.types if each.reason]
     headings = ["NAME", *types, "PROTOCOL", "VERSION", *(["REPLICA"] if show_replica else [])]
-    return "\n".join([table(headings, rows), *(["", *reasons] if reasons else [])])
+    return "\n".join([table(headings, rows, _STYLES), *(["", *reasons] if reasons else [])])
 
 
-def _document(served: "Sequence[tuple[Proxy, str]]", silent: "Sequence[Answer]") -> dict[str, object]:
+def _document(served: "Sequence[tuple[Proxy, str]]", silent: "Sequence[Answer[Proxy]]") -> dict[str, object]:
     from google.protobuf.json_format import MessageToDict
 
     proxies = [

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from meshctl.errors import CommandError
 from meshctl.installation import flags
 from meshctl.sidecar.options import namespace_name
-from meshctl.terminal import printable
+from meshctl.terminal import Painter, Style, printable, tell
 
 if TYPE_CHECKING:
     from meshctl.kube import Cluster
@@ -52,8 +52,13 @@ def run(args: argparse.Namespace) -> int:
     return _wait(cluster, list(dict.fromkeys(placed)), args.timeout)
 
 
-def _tell(heading: str, details: list[str]) -> None:
-    print(printable(heading), *(f"  {printable(line)}" for line in details), sep="\n", file=sys.stderr)
+def _explain(heading: str, details: list[str]) -> None:
+    print(
+        Painter(sys.stderr)(heading, Style.BOLD),
+        *(f"  {printable(line)}" for line in details),
+        sep="\n",
+        file=sys.stderr,
+    )
 
 
 def _wait(cluster: "Cluster", targets: "list[Target]", timeout: int) -> int:
@@ -65,18 +70,18 @@ def _wait(cluster: "Cluster", targets: "list[Target]", timeout: int) -> int:
         verdicts = {target: verdict(cluster, target) for target in waiting}
         for target, (state, details) in verdicts.items():
             if state is State.LIVE:
-                print(f"{target} is live", flush=True)
+                print(f"{target} is", Painter(sys.stdout)("live", Style.GREEN), flush=True)
                 for line in details:
-                    _tell(f"warning: {target}: {line}", [])
+                    tell("warning", f"{target}: {line}")
         waiting = [target for target in waiting if verdicts[target].state is not State.LIVE]
         hopeless = {State.NOT_ACCEPTED, *([State.REJECTED] if elapsed >= min(REJECTION_SECONDS, timeout) else [])}
         failed = [target for target in waiting if verdicts[target].state in hopeless]
         if failed or (waiting and elapsed >= timeout):
             for target in failed or waiting:
                 state, details = verdicts[target]
-                _tell(f"{target} is {state.name.lower().replace('_', ' ')}", details)
+                _explain(f"{target} is {state.name.lower().replace('_', ' ')}", details)
             count = f"{len(failed or waiting)} of {len(targets)} object{'s' * (len(targets) > 1)}"
-            _tell(f"error: {count} " + ("cannot become live" if failed else f"not live after {timeout} s"), [])
+            tell("error", f"{count} " + ("cannot become live" if failed else f"not live after {timeout} s"))
             return FAILED if failed else TIMED_OUT
         time.sleep(POLL_SECONDS if waiting else 0)
     return 0

@@ -1,21 +1,23 @@
 """Each replica knows only its own proxies, and tells only its own loopback, so each is asked by port-forward."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from controlplane import ports
-from controlplane.api.introspection_pb2 import Proxy
 from meshctl.errors import CommandError
 from meshctl.installation import defaults
-from meshctl.installation.introspection import NoAnswerError, list_proxies
+from meshctl.installation.introspection import NoAnswerError
 from meshctl.installation.objects import list_all
 from meshctl.installation.relay import grpc_target
 from meshctl.kube import Cluster, Object, Pod, RefusedError, is_running, pod_state
 
+T = TypeVar("T")
 
-class Answer(NamedTuple):
+
+class Answer(NamedTuple, Generic[T]):
     replica: str
-    proxies: list[Proxy]
+    proxies: list[T]
     problem: str = ""
 
 
@@ -30,18 +32,19 @@ def find_replicas(cluster: Cluster, namespace: str = "") -> list[Object]:
     return [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
 
 
-def ask(cluster: Cluster, replicas: list[Object], namespace: str = "") -> list[Answer]:
+def ask(cluster: Cluster, replicas: list[Object], question: Callable[[str], list[T]]) -> list[Answer[T]]:
+    """The question is given a gRPC target."""
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda replica: _ask_one(cluster, replica, namespace), replicas))
+        return list(pool.map(lambda replica: _ask_one(cluster, replica, question), replicas))
 
 
-def _ask_one(cluster: Cluster, replica: Object, namespace: str) -> Answer:
+def _ask_one(cluster: Cluster, replica: Object, question: Callable[[str], list[T]]) -> Answer[T]:
     pod = Pod(replica["metadata"]["name"], replica["metadata"]["namespace"])
     if not is_running(replica):
         return Answer(str(pod), [], f"it is {pod_state(replica)}")
     try:
         with cluster.port_forward(pod, ports.XDS_PLAINTEXT) as connection, grpc_target(connection) as target:
-            return Answer(str(pod), list_proxies(target, namespace))
+            return Answer(str(pod), question(target))
     except (CommandError, OSError) as error:
         problem = f"its API gave no answer ({error})" if isinstance(error, NoAnswerError) else str(error)
         return Answer(str(pod), [], "it is shutting down" if "deletionTimestamp" in replica["metadata"] else problem)

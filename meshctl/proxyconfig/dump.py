@@ -2,10 +2,27 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from meshctl.errors import CommandError
 from meshctl.proxyconfig.fieldnames import MalformedDumpError, Message, camel_case, type_name
+
+# For each kind: the field that holds a resource, and the lists of those that are in force and that are warming.
+_DYNAMIC = {
+    "cluster": ("cluster", "dynamicActiveClusters", "dynamicWarmingClusters"),
+    "listener": ("listener", "dynamicListeners", "dynamicListeners"),
+    "endpoint": ("endpointConfig", "dynamicEndpointConfigs", ""),
+    "route": ("routeConfig", "dynamicRouteConfigs", ""),
+    "secret": ("secret", "dynamicActiveSecrets", "dynamicWarmingSecrets"),
+}
+
+
+class Holding(NamedTuple):
+    """What Envoy has under one name. `error` is why it rejected the last update."""
+
+    active: Message | None = None
+    warming: Message | None = None
+    error: str = ""
 
 
 def _without_type(message: Message) -> Message:
@@ -76,6 +93,11 @@ class Dump:
     def bootstrap(self) -> Message:
         return _without_type(self._section("Bootstrap"))
 
+    def node_id(self) -> str:
+        if node_id := self.bootstrap().get("bootstrap", {}).get("node", {}).get("id"):
+            return str(node_id)
+        raise CommandError(f"{self.origin} names no node, so it is not of a proxy in the mesh")
+
     def listeners(self) -> list[Message]:
         return self._resources("Listeners", "listener", "dynamicListeners", "staticListeners")
 
@@ -116,19 +138,31 @@ class Dump:
             for cluster in users.get(name, [name])
         ]
 
+    def holdings(self, kind: str) -> dict[str, Holding]:
+        """The resources that came over xDS, by name."""
+        if kind == "endpoint" and not self.has_endpoints and self._section("Clusters").get("dynamicActiveClusters"):
+            raise CommandError(f"{self.origin} holds no endpoints: save Envoy's /config_dump?include_eds")
+        section, (key, *lists) = self._section(f"{kind.title()}s"), _DYNAMIC[kind]
+        found: dict[str, Holding] = {}
+        for state, listed in zip(("active", "warming"), lists, strict=True):
+            for entry in section.get(listed, ()):
+                resource = entry.get(f"{state}State", entry).get(key)
+                named = entry | (resource or {})
+                name = named.get("name") or named.get("clusterName", "")
+                active, warming, error = found.get(name, Holding())
+                if "errorState" in entry:
+                    error = entry["errorState"].get("details", "no reason given").strip()
+                own = resource and _without_type(resource)
+                found[name] = Holding(own, warming, error) if state == "active" else Holding(active, own, error)
+        return found
+
     def not_in_force(self, kind: str) -> Iterator[str]:
         """A sentence for each listener, route or cluster that Envoy has received but does not use."""
-        section = self._section(f"{kind.title()}s")
-        for entry in section.get("dynamicWarmingClusters", ()):
-            yield f"cluster {entry.get('cluster', {}).get('name')} has an update that is still warming"
-        for listed in ("dynamicListeners", "dynamicRouteConfigs", "dynamicActiveClusters"):
-            for entry in section.get(listed, ()):
-                name = entry.get("routeConfig", entry.get("cluster", entry)).get("name")
-                if "warmingState" in entry:
-                    yield f"{kind} {name} has an update that is still warming"
-                if "errorState" in entry:
-                    reason = entry["errorState"].get("details", "no reason given").strip()
-                    yield f"{kind} {name} has an update that Envoy rejected: {reason}"
+        for name, holding in self.holdings(kind).items():
+            if holding.warming is not None:
+                yield f"{kind} {name} has an update that is still warming"
+            if holding.error:
+                yield f"{kind} {name} has an update that Envoy rejected: {holding.error}"
 
 
 def _host_statuses(assignment: Message) -> Iterator[Message]:

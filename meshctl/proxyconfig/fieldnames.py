@@ -29,11 +29,11 @@ def type_name(message: Message) -> str:
 
 def camel_case(message: Message, full_name: str | None = None) -> Message:
     """Rename the fields of a message of the given type, or of its own `@type`. Either spelling may come in."""
-    return _message(message, _find_descriptor(full_name or type_name(message)))
+    return _message(message, find_descriptor(full_name or type_name(message)))
 
 
 @functools.cache
-def _find_descriptor(full_name: str) -> Descriptor | None:
+def find_descriptor(full_name: str) -> Descriptor | None:
     known = KNOWN_TYPE.fullmatch(full_name)
     if not known:
         return None

@@ -8,7 +8,7 @@ from meshctl.proxyconfig.dump import Dump
 from meshctl.proxyconfig.fieldnames import Message
 from meshctl.proxyconfig.filters import Filters
 from meshctl.proxyconfig.sources import Proxy
-from meshctl.terminal import printable, structured, table
+from meshctl.terminal import structured, table, tell
 
 NOTES_SHOWN = 5
 CONFIG_DUMP = "/config_dump"
@@ -79,4 +79,4 @@ def _note(notes: Iterable[str]) -> None:
         lines[NOTES_SHOWN:] = [f"and {len(lines) - NOTES_SHOWN} more: see `meshctl pc all -o json`"]
     sys.stdout.flush()
     for line in lines:
-        print(f"note: {printable(line)}", file=sys.stderr)
+        tell("note", line)

@@ -15,6 +15,7 @@ from meshctl.errors import CommandError
 from meshctl.proxyconfig import admin
 from meshctl.proxyconfig.dump import Dump
 from meshctl.proxyconfig.target import Target
+from meshctl.terminal import tell
 
 # Takes a path of the admin API. A saved dump answers every path with all that it has.
 Proxy = Callable[[str], Dump]
@@ -26,6 +27,7 @@ class Admin:
 
     where: str
     request: Callable[[str, str], bytes]  # Takes a method and a path.
+    is_in_cluster: bool = False
 
     def __call__(self, path: str) -> Dump:
         return Dump(self.request("GET", path), f"the answer of {self.where}")
@@ -65,7 +67,7 @@ def from_pod(target: Target, kubeconfig: str | None, context: str | None, port: 
         if port != PROXY_ADMIN:
             raise CommandError(f"--proxy-admin-port does not apply to the demo, whose proxies use {PROXY_ADMIN}")
         if has_cluster:
-            print(f"note: this is the demo's {pod.name}; give --context to ask a cluster", file=sys.stderr)
+            tell("note", f"this is the demo's {pod.name}; give --context to ask a cluster")
         return from_address(pod.admin)
     if has_cluster:
         return _from_cluster(target, kubeconfig, context, port)
@@ -92,4 +94,4 @@ def _from_cluster(target: Target, kubeconfig: str | None, context: str | None, p
         except kube.PortClosedError as error:
             raise CommandError(f"{error}: it runs no Envoy, or --proxy-admin-port must name another port") from None
 
-    return Admin(where, request)
+    return Admin(where, request, is_in_cluster=True)

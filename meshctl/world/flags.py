@@ -1,7 +1,6 @@
 """The flags that say where objects come from."""
 
 import argparse
-import sys
 from typing import NamedTuple
 
 from controlplane.kubeconfig import kubeconfig_files
@@ -10,6 +9,7 @@ from meshctl.errors import CommandError
 from meshctl.installation import defaults
 from meshctl.installation.flags import add_cluster_flags
 from meshctl.sidecar.options import namespace_name
+from meshctl.terminal import tell
 
 
 class Inputs(NamedTuple):
@@ -75,5 +75,5 @@ def mesh_inputs(args: argparse.Namespace) -> Inputs:
     if not chosen.uses_cluster or chosen.kubeconfig or chosen.context or not (demo := running_demo()):
         return chosen
     if kubeconfig_files(None):
-        print("note: this is the demo's mesh; give --context to ask a cluster", file=sys.stderr)
+        tell("note", "this is the demo's mesh; give --context to ask a cluster")
     return chosen._replace(paths=(*demo.paths, *chosen.paths), is_live=False)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from controlplane.api.introspection_pb2 import Proxy, TypeStatus
 from meshctl.installation import defaults, replicas
 from meshctl.installation.checks.findings import Finding, failure, ok, some, warning
+from meshctl.installation.introspection import list_proxies
 from meshctl.installation.objects import Ref, list_all
 from meshctl.kube import Cluster, is_running
 
@@ -27,7 +28,7 @@ def envoy_image(cluster: Cluster, namespace: str) -> Iterator[Finding]:
 def connected(cluster: Cluster, namespace: str) -> Iterator[Finding]:
     # Listed first, so that a pod which starts meanwhile is not taken for one that failed to connect.
     pods = list_all(cluster, "Pod", labelSelector=defaults.PROXY_LABEL)
-    answers = replicas.ask(cluster, replicas.find_replicas(cluster, namespace))
+    answers = replicas.ask(cluster, replicas.find_replicas(cluster, namespace), list_proxies)
     silent = [each for each in answers if each.problem]
     for answer in silent:
         hint = "its proxies are not checked; asking it takes a running pod and the right to create pods/portforward"

@@ -1,0 +1,47 @@
+"""`meshctl render`: the Envoy config that a workload would get, with no Envoy and no control plane."""
+
+import argparse
+from ipaddress import ip_address
+
+from meshctl.errors import CommandError
+from meshctl.terminal import structured, tell
+from meshctl.world import flags
+
+_TYPES = {"listener": "LDS", "route": "RDS", "cluster": "CDS", "endpoint": "EDS", "secret": "SDS"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--proxy", required=True, metavar="POD", help="[pod/|deployment/]NAME[.NAMESPACE]")
+    flags.add_mesh_flags(parser)
+    add("--type", action="append", type=str.lower, choices=list(_TYPES), help="only resources of this type; repeatable")
+    add("--name", default="", metavar="TEXT", help="only resources whose name contains this")
+    add("-o", "--output", choices=["json", "yaml"], default="json")
+    parser.epilog = "The JSON is an Envoy config dump, which `meshctl proxy-config KIND --file -` reads."
+
+
+def run(args: argparse.Namespace) -> int:
+    from controlplane.xds.resources import ResourceType
+    from meshctl.configdump.preview import config_dump, resources_of
+    from meshctl.sidecar.workload import Workload
+    from meshctl.world.loading import load
+    from meshctl.world.mesh import Mesh, pod_name
+
+    mesh = Mesh(load(flags.mesh_inputs(args)))
+    for note in mesh.caveats():
+        tell("note", note)
+    pod = mesh.find_pod(args.proxy, args.namespace)
+    proxy = mesh.proxy_of(pod)
+    if proxy is None:
+        raise CommandError(f"{pod_name(pod)} has no sidecar and is no gateway, so it gets no config")
+    everything = resources_of(mesh.rendered(proxy).snapshot)
+    chosen = {
+        kind: {name: resource for name, resource in everything[kind].items() if args.name in name}
+        for kind in (ResourceType[_TYPES[each]] for each in args.type or _TYPES)
+    }
+    if args.name and not any(chosen.values()):
+        what = " or ".join(args.type or ["resource"])
+        raise CommandError(f"{pod_name(pod)} gets no {what} whose name contains {args.name!r}")
+    workload = Workload(proxy.name, proxy.namespace, (ip_address(proxy.addresses[0]),), {}, proxy.is_gateway)
+    print(structured(config_dump(workload.node_id, chosen), args.output))
+    return 0
