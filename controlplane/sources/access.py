@@ -56,6 +56,8 @@ def _of_plain_kubeconfig(kubeconfig: str | None, context: str | None) -> Access 
     """None unless there is nothing to it but a server, the file of its roots, and a token."""
     try:
         [file] = kubeconfig_files(kubeconfig)
+        if not file.is_file():  # A pipe can be read only once.
+            return None
         content = yaml.safe_load(file.read_bytes())
 
         def entry(kind: str, name: str) -> dict[str, str]:

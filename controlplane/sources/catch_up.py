@@ -46,17 +46,17 @@ class CatchUp:
     def arrive(self, follower: Hashable) -> None:
         self._behind.pop(follower, None)
         if not self._behind:
-            self._release()
+            self.release()
 
     def tell(self, follower: Hashable, news: News) -> None:
         if not self._kept and follower in self._behind:
             self._kept_since = min(self._behind.values())
-            self._timer = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._release)
+            self._timer = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self.release)
         self._kept.append(news)
         if self._timer is None:
-            self._release()
+            self.release()
 
-    def _release(self) -> None:
+    def release(self) -> None:
         if self._timer:
             self._timer.cancel()
         kept, self._kept, self._timer = self._kept, [], None

@@ -61,6 +61,7 @@ class KubernetesSource:
             for follower in followers:
                 if follower.kind.parse:
                     await follower.listed.wait()
+            self._catch_up.release()  # A first list may be among what is kept for a kind that has fallen behind.
             on_loaded()
 
 

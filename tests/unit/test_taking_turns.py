@@ -6,10 +6,14 @@ import itertools
 import uvloop
 
 from controlplane.cluster.trust import Trust
+from controlplane.config.kinds import KINDS
 from controlplane.model.proxy import Proxy
 from controlplane.server.admission import Admission
 from controlplane.sources import catch_up
 from controlplane.sources.catch_up import CatchUp, News
+from controlplane.sources.kube_client import ApiError
+from controlplane.sources.kubernetes import KubernetesSource
+from tests.lab.objects import security, service
 
 
 async def is_interleaved(done, count):
@@ -74,5 +78,41 @@ def test_what_kinds_missed_is_published_together_unless_one_stays_away(monkeypat
         gate.arrive("routes")
         await asyncio.sleep(0.01)
         assert published[2:] == [{"route": 3}] and gate.staleness > 0
+
+    uvloop.run(scenario())
+
+
+def test_a_first_list_is_not_held_back_for_a_kind_that_has_fallen_behind():
+    class Client:
+        """Services fail and come back with news while the policies are still being listed."""
+
+        def __init__(self):
+            self.watches, self.has_news = 0, asyncio.Event()
+
+        async def list(self, path, _selector):
+            if "authorizationpolicies" in path:
+                await self.has_news.wait()
+                yield [security("AuthorizationPolicy", "deny-all", "book")], "1"
+            else:
+                yield [], "1"
+
+        async def watch(self, path, _selector, _version):
+            if "services" in path:
+                self.watches += 1
+                if self.watches == 1:
+                    raise ApiError(429, "too many requests")
+                yield (
+                    "ADDED",
+                    service("reviews") | {"metadata": {"name": "a", "namespace": "b", "resourceVersion": "2"}},
+                )
+                self.has_news.set()
+            await asyncio.Event().wait()
+
+    async def scenario():
+        published, loaded = {}, asyncio.get_running_loop().create_future()
+        source = KubernetesSource(Client(), [each for each in KINDS if each.name in ("Service", "AuthorizationPolicy")])
+        running = asyncio.create_task(source.run(published.update, lambda: loaded.set_result([*published])))
+        assert {key.kind for key in await loaded} == {"Service", "AuthorizationPolicy"}
+        running.cancel()
 
     uvloop.run(scenario())
