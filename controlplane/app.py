@@ -131,7 +131,7 @@ class ControlPlane:
                     if options.security:
                         await self._serve_securely(source, options.security, tasks, stack)
                 await committer.ready.wait()
-                tasks.create_task(memory.collect_garbage())
+                tasks.create_task(memory.collect_garbage(lambda: self._ads.activity))
                 self._ready.set()
                 metrics.READY.set(1)
                 log.info("ready")

@@ -3,6 +3,9 @@
 import asyncio
 import ctypes
 import gc
+from collections.abc import Callable
+
+from controlplane.lull import lull
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _COLLECTION_SECONDS = 120
@@ -17,11 +20,12 @@ def tune() -> None:
         mallopt(_M_ARENA_MAX, 1)  # Or each of gRPC's threads keeps free memory that no other can use.
 
 
-async def collect_garbage() -> None:
-    """Run this once everything is loaded."""
+async def collect_garbage(activity: Callable[[], int]) -> None:
+    """Run this once everything is loaded. `activity` changes while anything is pushed."""
     gc.freeze()
     # What lives until a push is acknowledged would otherwise count as old, and set off a full collection mid-push.
     gc.set_threshold(100_000)
     while True:
         await asyncio.sleep(_COLLECTION_SECONDS)
+        await lull(activity, _COLLECTION_SECONDS)
         gc.collect()  # A stream that has ended leaves cycles.

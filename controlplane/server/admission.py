@@ -9,7 +9,7 @@ import collections
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable
 
 from controlplane.model.proxy import Proxy
 from controlplane.server import metrics
@@ -37,7 +37,7 @@ class Admission:
         self._front_of_queue = asyncio.Semaphore(_NEXT_IN_LINE)
         self._slice_ends_at = math.inf
         self._streams = collections.Counter[_Name]()
-        self._in_debt_until = collections.OrderedDict[_Name, float]()
+        self._in_debt_until = collections.OrderedDict[Hashable, float]()
 
     @contextlib.asynccontextmanager
     async def admit(self, proxy: Proxy) -> AsyncIterator[None]:
@@ -48,9 +48,7 @@ class Admission:
         self._streams[name] += 1
         try:
             with metrics.WAITING_STREAMS.track_inprogress():
-                while (wait := self._debt(name) - FREE_DEBT_SECONDS) > 0:
-                    await asyncio.sleep(wait + 0.002)
-                self._charge(name, MIN_DEBT_SECONDS)
+                await self.pace(name)
                 async with self._front_of_queue:
                     while time.monotonic() >= self._slice_ends_at:
                         await asyncio.sleep(0)
@@ -62,10 +60,16 @@ class Admission:
             if not self._streams[name]:
                 del self._streams[name]
 
-    def _debt(self, name: _Name) -> float:
+    async def pace(self, name: Hashable) -> None:
+        """Waits if whoever has this name has come too often."""
+        while (wait := self._debt(name) - FREE_DEBT_SECONDS) > 0:
+            await asyncio.sleep(wait + 0.002)
+        self._charge(name, MIN_DEBT_SECONDS)
+
+    def _debt(self, name: Hashable) -> float:
         return max(self._in_debt_until.get(name, 0) - time.monotonic(), 0)
 
-    def _charge(self, name: _Name, seconds: float) -> None:
+    def _charge(self, name: Hashable, seconds: float) -> None:
         self._in_debt_until[name] = time.monotonic() + min(self._debt(name) + seconds, MAX_DEBT_SECONDS)
         self._in_debt_until.move_to_end(name)
         while self._in_debt_until and not self._debt(next(iter(self._in_debt_until))):

@@ -74,11 +74,10 @@ class Connection:
             self._session.snapshot = self._feed.snapshot()
         return self._session.status(kind)
 
-    async def run(self, first: Request) -> None:
+    async def run(self) -> None:
         reader = asyncio.create_task(self._read())
         reader.add_done_callback(lambda _: self._wake.set())
         try:
-            self._receive(first)
             while not reader.done():
                 await self._write()
                 await self._sleep()
@@ -90,11 +89,11 @@ class Connection:
     async def _read(self) -> None:
         while isinstance(content := await self._context.read(), bytes):
             Connection.turns += 1
-            self._receive(decode_request(content, self.delta))
-            if not self._session.is_idle:
+            self.receive(decode_request(content, self.delta))
+            if not self._session.is_at_rest:
                 self._wake.set()
 
-    def _receive(self, request: Request) -> None:
+    def receive(self, request: Request) -> None:
         if not self.progress.receive(request, self._loop.time()):
             if not self._has_warned:
                 self._has_warned = True
@@ -113,14 +112,14 @@ class Connection:
         self._polled_at = self._loop.time()
         for response in self._session.poll(self._polled_at):
             parts = response_parts(response, self.delta)
-            responses, response_bytes = _COUNTERS[response.kind]
-            responses.inc()
-            response_bytes.inc(size := sum(map(len, parts)))
-            if size < LARGE_BYTES:
+            if (size := sum(map(len, parts))) < LARGE_BYTES:
                 await self._context.write(b"".join(parts))
             else:
                 async with self._large_writes.turn(size):
                     await self._context.write(b"".join(parts))
+            responses, response_bytes = _COUNTERS[response.kind]
+            responses.inc()
+            response_bytes.inc(size)
 
     async def _sleep(self) -> None:
         deadline = self._session.deadline(self._polled_at)
@@ -198,9 +197,12 @@ class AdsService:
         with contextlib.suppress(grpc.aio.InternalError):
             await context.send_initial_metadata(())
         async with feeder(str(authorization), claimed, wake.set) as feed:
-            await self._serve(Connection(context, first.node, feed, wake, delta, self._large_writes), first)
+            connection = Connection(context, first.node, feed, wake, delta, self._large_writes)
+            connection.receive(first)
+            del first  # After a reconnect it lists all that the proxy holds, and would last as long as the stream.
+            await self._serve(connection)
 
-    async def _serve(self, connection: Connection, first: Request) -> None:
+    async def _serve(self, connection: Connection) -> None:
         self._connections[connection] = asyncio.get_running_loop().create_future()
         log.info("proxy connected", extra={"proxy": connection.node_id})
         loop = asyncio.get_running_loop()
@@ -216,7 +218,7 @@ class AdsService:
         timer = loop.call_later(self._lifetime * random.uniform(0.5, 1), rotate)
         try:
             async with asyncio.timeout(None) as age:
-                await connection.run(first)
+                await connection.run()
         except TimeoutError:
             metrics.ROTATED_STREAMS.inc()
         except grpc.aio.InternalError:

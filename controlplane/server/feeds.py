@@ -115,6 +115,7 @@ class VerifyingFeeder:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not 0 < len(token.strip()) <= MAX_TOKEN_LENGTH:
             raise Refusal(grpc.StatusCode.UNAUTHENTICATED, "the stream has no bearer token")
+        await self._admission.pace(hash(token.strip()))  # Each review is a request to the API server.
         try:
             return await self._reviewer.identify(token.strip())
         except tokens.Unauthenticated as error:

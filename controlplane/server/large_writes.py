@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 LARGE_BYTES = 8 * 2**10
 _HUGE_BYTES = 128 * 2**10
-_TURN_SECONDS = 0.25  # A proxy that reads slowly keeps its own copy, and delays nobody for longer than this.
+_TURN_SECONDS = 0.25  # A proxy that reads slowly keeps its own copy, and gives up its turn after this long.
 
 
 class LargeWrites:

@@ -14,15 +14,14 @@ Address = tuple[str, int]
 
 MAX_REQUEST_BYTES = 8 * 2**20
 MAX_HEADER_BYTES = 32 * 2**10
+MAX_STREAMS_OF_CONNECTION = 32
 _GRPC_OPTIONS = (
     ("grpc.so_reuseport", 0),  # Or a second server on the port would quietly take half of the proxies.
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-    (
-        "grpc.http2.bdp_probe",
-        0,
-    ),  # Or each acknowledgement is answered with a ping, to tune a window that it never fills.
+    ("grpc.max_concurrent_streams", MAX_STREAMS_OF_CONNECTION),
+    # Or each acknowledgement is answered with a ping, to tune a window that it never fills.
+    ("grpc.http2.bdp_probe", 0),
     ("grpc.enable_channelz", 0),
-    ("grpc.minimal_stack", 1),
     # Each connection keeps a buffer of this size, and most requests are acknowledgements.
     ("grpc.experimental.tcp_read_chunk_size", 512),
     ("grpc.max_metadata_size", MAX_HEADER_BYTES),

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 from controlplane.config.diagnostics import ObjectKey
+from controlplane.lull import LULL_SECONDS, lull
 from controlplane.pipeline.compiler import Compiler, Outcome
 from controlplane.sources.kube_client import KubeClient
 from controlplane.sources.stored import Stored
@@ -21,7 +22,6 @@ log = logging.getLogger(__name__)
 
 # Proxies that lost a control plane try again within this long. Until then, having none that lag means nothing.
 START_SECONDS = 3.0
-LULL_SECONDS = 0.04
 MAX_LULL_WAIT_SECONDS = 0.5
 # For this long after a change, answers are looked for at every lull. Otherwise it is once in `IDLE_SECONDS`.
 EAGER_SECONDS = 3.0
@@ -132,11 +132,7 @@ class Reporter:
             await self._lull()
 
     async def _lull(self) -> None:
-        """Wait until no push is under way, or has been for too long."""
-        deadline, before = self._loop.time() + MAX_LULL_WAIT_SECONDS, None
-        while before != self._streams.activity and self._loop.time() < deadline:
-            before = self._streams.activity
-            await asyncio.sleep(LULL_SECONDS)
+        await lull(lambda: self._streams.activity, MAX_LULL_WAIT_SECONDS)
 
 
 async def _repeat(step: Callable[[], Awaitable[None]]) -> None:

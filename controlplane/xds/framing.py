@@ -3,6 +3,8 @@
 
 def field_header(number: int, size: int) -> bytes:
     """What comes before `size` bytes of a string or message field, for field numbers up to 15."""
+    if size <= 0x7F:
+        return bytes((number << 3 | 2, size))
     header = bytearray([number << 3 | 2])
     while size > 0x7F:
         header.append(size & 0x7F | 0x80)

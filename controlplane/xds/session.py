@@ -4,6 +4,7 @@ Changes are made before anything is broken. Clusters and their endpoints go firs
 the newest snapshot whose clusters the proxy has acknowledged. A cluster is removed once no route can use it.
 """
 
+import math
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -15,11 +16,14 @@ from controlplane.xds.subscription import Subscription
 STUCK_SECONDS = 1.0
 # ...and after this long, so do the routes that were waiting for that acknowledgement.
 ROUTE_PATIENCE_SECONDS = 10.0
+# Acknowledgements queue behind other proxies' TLS handshakes, and newer endpoints wait for one only this long.
+ENDPOINT_PATIENCE_SECONDS = 0.1
 # Envoy's workers take up new routes after its acknowledgement, and requests on old ones may still retry.
 REMOVAL_GRACE_SECONDS = 3.0
 # A proxy that never accepts its new routes keeps its old clusters for this long.
 REMOVAL_LIMIT_SECONDS = 300.0
 
+_PATIENCE = {CDS: STUCK_SECONDS, EDS: ENDPOINT_PATIENCE_SECONDS}
 _TYPES = {kind.value: kind for kind in ResourceType}
 
 
@@ -50,13 +54,15 @@ class Session:
         self.subscriptions: dict[ResourceType, Subscription] = {}
         self._routable: Snapshot | None = None
         self._routable_serial = 0
-        self._expect_clusters_until = float("-inf")
+        self._expect_clusters_until = -math.inf
+        self._is_at_rest = False  # The proxy has acknowledged all of `_routable`, and has asked for nothing since.
 
     def receive(self, request: Request, now: float) -> bool:
         """Returns whether the request is for a type that we serve."""
         kind = _TYPES.get(request.type_url)
         if kind is None:
             return False
+        self._is_at_rest = False
         if not self.subscriptions and request.is_resuming:
             # It holds routes from another stream, and asks for clusters next unless one of them is warming.
             self._expect_clusters_until = now + STUCK_SECONDS
@@ -67,17 +73,54 @@ class Session:
         if flight and flight.snapshot:
             self._routable, self._routable_serial = flight.snapshot, flight.serial
         subscription.change(request)
+        self._is_at_rest = self._has_everything()
         return True
 
-    @property
-    def is_idle(self) -> bool:
-        """Whether `poll` would do nothing, as after most acknowledgements."""
+    def _has_everything(self) -> bool:
         for kind, each in self.subscriptions.items():
-            if each.has_unsent or each.retiring or each.view is not self.snapshot[kind] or each.serial != self.serial:
+            is_behind = each.view is not self.snapshot[kind] or each.serial != self.serial
+            if is_behind or each.flights or each.retiring or each.rejected or each.has_unsent:
                 return False
         return self._routable is self.snapshot
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether `poll` would do nothing, as after most acknowledgements."""
+        return self._is_at_rest and self._routable is self.snapshot
+
     def poll(self, now: float) -> list[Response]:
+        if self._is_at_rest and (responses := self._replace(now)) is not None:
+            return responses
+        responses = self._work_out(now)
+        self._is_at_rest = not responses and self._has_everything()
+        return responses
+
+    def _replace(self, now: float) -> list[Response] | None:
+        """Most changes only replace some endpoints or routes. Those need no ordering, and thousands of proxies wait."""
+        snapshot, changed = self.snapshot, None
+        for kind, each in self.subscriptions.items():
+            if each.view is not snapshot[kind] and each.view != snapshot[kind]:
+                if changed or kind not in (EDS, RDS):
+                    return None
+                changed = each
+        resources = changed.replacements(snapshot[changed.kind]) if changed else []
+        if resources is None:
+            return None
+        responses = []
+        for kind, each in self.subscriptions.items():
+            if each is changed and resources:
+                responses.append(Response(kind, self._next_nonce(), resources))
+                each.replace(snapshot[kind], self.serial, responses[0], now)
+            else:
+                each.rest_at(snapshot[kind], self.serial)
+        self._routable, self._routable_serial, self._is_at_rest = snapshot, self.serial, not responses
+        return responses
+
+    def _next_nonce(self) -> str:
+        self._responses += 1
+        return f"{self._nonce_prefix}{self._responses}"
+
+    def _work_out(self, now: float) -> list[Response]:
         subscriptions = self.subscriptions
         for kind in (CDS, EDS, SDS):
             if kind in subscriptions:
@@ -92,12 +135,14 @@ class Session:
 
     def deadline(self, now: float) -> float | None:
         """When `poll` may next have something to send, if nothing else happens."""
+        if self._is_at_rest:
+            return None
         times = [] if CDS in self.subscriptions else [self._expect_clusters_until]
         for kind, subscription in self.subscriptions.items():
             if kind is CDS and subscription.flights:
                 times += [flight.sent_at + ROUTE_PATIENCE_SECONDS for flight in subscription.flights]
-                if subscription.has_unsent:
-                    times.append(subscription.flights[-1].sent_at + STUCK_SECONDS)
+            if subscription.flights and kind in _PATIENCE and subscription.has_unsent:
+                times.append(subscription.flights[-1].sent_at + _PATIENCE[kind])
             for retirement in subscription.retiring.values():
                 times.append(retirement.vanished_at + REMOVAL_LIMIT_SECONDS)
                 if retirement.unused_since is not None:
@@ -158,11 +203,9 @@ class Session:
         subscription = self.subscriptions[kind]
         if kind in (LDS, RDS) and self._routable is None:
             return None
-        if subscription.flights and not (kind is CDS and now >= subscription.flights[-1].sent_at + STUCK_SECONDS):
+        if subscription.flights and now < subscription.flights[-1].sent_at + _PATIENCE.get(kind, math.inf):
             return None
-        self._responses += 1
-        nonce = f"{self._nonce_prefix}{self._responses}"
-        response = subscription.flush(nonce, now, self._earlier_endpoints() if kind is EDS else ())
+        response = subscription.flush(self._next_nonce(), now, self._earlier_endpoints() if kind is EDS else ())
         if response and kind is CDS:
             flight = subscription.flights[-1]
             flight.snapshot = self.snapshot

@@ -8,7 +8,8 @@ from typing import Any
 from controlplane.xds.messages import ProtocolError, Request, Response
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Resource, ResourceType, Snapshot, View
 
-MAX_NAMES = 200_000
+MAX_SUBSCRIPTION_BYTES = 8 * 2**20
+BYTES_FOR_A_NAME = 100  # What it costs beyond its length.
 MAX_NAME_LENGTH = 4_096
 MAX_FLIGHTS = 64
 MAX_REASON_LENGTH = 2_000
@@ -120,8 +121,9 @@ class Subscription:
         if max(map(len, names), default=0) > MAX_NAME_LENGTH:
             raise ProtocolError(f"a resource's name is longer than {MAX_NAME_LENGTH} characters")
         self._subscribe(names)
-        if len(self._names) + len(request.held_versions) > MAX_NAMES:
-            raise ProtocolError(f"the subscription has more than {MAX_NAMES} names")
+        for each in (self._names, request.held_versions) if names or first else ():
+            if sum(map(len, each)) + BYTES_FOR_A_NAME * len(each) > MAX_SUBSCRIPTION_BYTES:
+                raise ProtocolError(f"the subscription's names take more than {MAX_SUBSCRIPTION_BYTES} bytes")
         if first:
             self._resume(request)
 
@@ -190,6 +192,26 @@ class Subscription:
         self.view, self._is_unchecked = view, False
         if not self._holds_instead:
             self._holds_instead = {}  # A dictionary never shrinks.
+
+    def replacements(self, view: View) -> list[Resource] | None:
+        """For a subscription at rest, what it lacks of this view. None if anything that it wants has come or gone."""
+        found, held = {}, self.view
+        for name in view.changes_since(held):
+            if self._wildcard or name in self._names:
+                current, before = view.get(name), held.get(name)
+                if current is None or before is None:
+                    return None
+                if current.version != before.version:
+                    found[name] = current
+        return [found[name] for name in sorted(found)]
+
+    def rest_at(self, view: View, serial: int) -> None:
+        self.view, self.serial, self._answered = view, serial, serial
+
+    def replace(self, view: View, serial: int, response: Response, now: float) -> None:
+        """In place of `look_at` and `flush`, for a response that holds the `replacements`."""
+        self.view, self.serial, self._answered = view, serial, self.serial
+        self.flights = [Flight(response.nonce, [each.name for each in response.resources], now, serial, False)]
 
     def retire(self, name: str) -> None:
         del self.retiring[name]

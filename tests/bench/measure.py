@@ -11,7 +11,7 @@ import time
 
 from controlplane.ports import XDS_PLAINTEXT
 from tests.bench import servers, world
-from tests.bench.cluster import Failure
+from tests.bench.cluster import Failure, path_of
 from tests.bench.fleet import PATIENCE_SECONDS, Fleet, Target
 from tests.bench.proxy import EDS, RDS
 
@@ -113,10 +113,24 @@ class Bench:
             figures |= {
                 f"{name}_ms": statistics.median(times),
                 f"{name}_write_ms": statistics.median(self.write_times[-count:]),
-                f"{name}_cpu_ms": statistics.mean(costs),
+                f"{name}_cpu_ms": (statistics.median if less_idle else statistics.mean)(costs),
                 f"{name}_kib_per_proxy": (fleet.bytes - sent) / 1024 / count / len(audience),
                 f"{name}_fleet_cpu_ms": (time.process_time() - own_cpu) * 1000 / count,
                 f"{name}_samples_ms": times,
                 f"{name}_cpu_samples_ms": costs,
             }
+        if server.name == servers.MESHCTL:
+            await self._check_health(fleet, world.rule(world.services_in(namespace)[0]))
         return figures | {"peak_mib": server.mib("VmHWM"), "broken_streams": fleet.broken_streams}
+
+    async def _check_health(self, fleet, edited):
+        """Figures count only if no stream broke, and status was written."""
+        if fleet.broken_streams:
+            raise Failure(f"{fleet.broken_streams} streams broke: {fleet.failures.most_common(3)}")
+        deadline = time.monotonic() + 30
+        while time.monotonic() < deadline:
+            live = await self.cluster.call("GET", path_of(edited))
+            if str(live.get("status", {}).get("observedGeneration")) == str(live["metadata"]["generation"]):
+                return
+            await asyncio.sleep(0.2)
+        raise Failure("the status of an edited rule was not written")

@@ -71,7 +71,7 @@ def _comparison(name, result):
 
 
 def _at_most(title, unit, before, after, limit):
-    ratio = after / before if before > 0 else float("inf")
+    ratio = after / before if min(before, after) > 0 else float("inf")
     cells = (title, amount(before, unit), amount(after, unit), _times(ratio))
     return Row(cells, _target("at most", limit), ratio <= limit)
 

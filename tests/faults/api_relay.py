@@ -25,7 +25,7 @@ class ApiRelay:
 
     def __init__(self, api):
         self.is_silent = self.is_throttling = False
-        self.compacted_before = 0
+        self.compacted_before = self.compacted_watches = 0
         self.kubeconfig = api.folder / "relayed.kubeconfig"
         self.kubeconfig.write_text(
             api.kubeconfig.read_text().replace("https://127.0.0.1:6443", f"http://127.0.0.1:{PORT}")
@@ -66,7 +66,10 @@ class ApiRelay:
         version = re.match(rb"GET \S*watch=1\S*resourceVersion=(\d+)", request)
         if self.is_throttling:
             return _THROTTLED
-        return _COMPACTED if version and int(version[1]) < self.compacted_before else None
+        if version and int(version[1]) < self.compacted_before:
+            self.compacted_watches += 1
+            return _COMPACTED
+        return None
 
     async def _relay(self, requests, client):
         self._clients.add(client)

@@ -7,7 +7,7 @@ import threading
 
 from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse
 
-from controlplane.xds.resources import CDS, LDS
+from controlplane.xds.resources import CDS, LDS, RDS
 from meshctl.sandbox.network import HUB_V4
 from tests.bench.grpc_connection import INITIAL_WINDOW_SIZE, SETTINGS, GrpcConnection, _frame
 from tests.lab.xds_stream import METHOD, request
@@ -33,8 +33,11 @@ class Client(GrpcConnection):
     async def converse(self):
         self.ending = await self.open()
 
+    def first_request(self, node_id):
+        return request(CDS, node_id)
+
     def open(self):
-        first = request(CDS, f"sidecar~10.244.9.9~{self.name}.book~book.svc.cluster.local")
+        first = self.first_request(f"sidecar~10.244.9.9~{self.name}.book~book.svc.cluster.local")
         return self.call(_HEADERS | {"content-type": "application/grpc"}, first)
 
     def _take(self, content):
@@ -66,6 +69,11 @@ class NeverReads(Client):
     def connection_made(self, transport):
         super().connection_made(transport)
         self._frames.append(_frame(SETTINGS, 0, 0, struct.pack(">HI", INITIAL_WINDOW_SIZE, 0)))
+
+
+class NeverReadsRoutes(NeverReads):
+    def first_request(self, node_id):
+        return request(RDS, node_id, resource_names_subscribe=["9080"])
 
 
 class RejectsEverything(Client):

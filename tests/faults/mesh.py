@@ -6,7 +6,7 @@ import sys
 
 from controlplane.config.kinds import KINDS
 from controlplane.model.proxy import Proxy
-from controlplane.xds.resources import CDS, EDS, LDS, RDS
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, digest
 from meshctl.sandbox.network import HUB_V4
 from tests.faults import bugs
 from tests.faults.api_relay import ApiRelay
@@ -103,8 +103,14 @@ def _holds(workload, fresh):
     for kind, versions in held.items():
         view = fresh.snapshot(proxy)[kind]
         assert versions.keys() == set(view.names())
-        if workload.name != "shop":  # Only delta xDS tells Envoy each resource's hash.
-            assert versions == {name: view.get(name).version for name in versions}
+        hashes = {name: view.get(name).version for name in sorted(versions)}
+        # Under state-of-the-world a version is that of a response, which here holds just one route table.
+        if workload.name != "shop" or kind is RDS:
+            assert versions == hashes
+        else:
+            stat = "cluster_manager.cds" if kind is CDS else "listener_manager.lds"
+            latest = workload.admin(f"/stats?filter=^{stat}.version_text").split('"')[1]
+            assert latest == digest("".join(hashes.values()).encode())
     for cluster in json.loads(workload.admin("/clusters?format=json"))["cluster_statuses"]:
         if cluster["name"] in fresh.names(EDS, proxy):
             sockets = (host["address"]["socket_address"] for host in cluster.get("host_statuses", ()))

@@ -56,6 +56,7 @@ def test_it_answers_429_and_then_has_compacted_a_deletion_away(mesh):
     mesh.relay.compacted_before = int(latest["metadata"]["resourceVersion"])
     mesh.relay.recover()
     await_recovery(mesh)
+    assert mesh.relay.compacted_watches > 0
 
 
 @pytest.mark.slow

@@ -29,6 +29,10 @@ def test_xds_requests_beyond_the_limits_are_refused(mesh):
                 stream.send(message)
                 stream.receive()
             assert refusal.value.code().name == code
+        with XdsStream(address, compression=grpc.Compression.Gzip) as stream, pytest.raises(grpc.RpcError) as refusal:
+            stream.send(b"x" * 4 * MAX_REQUEST_BYTES)
+            stream.receive()
+        assert refusal.value.code().name == "RESOURCE_EXHAUSTED"
     twins = [clients.NeverAcknowledges("twin") for _ in range(admission.MAX_STREAMS_OF_PROXY + 1)]
     with clients.running(mesh, twins):
         [ending] = eventually(lambda: [each.ending for each in twins if each.ending])

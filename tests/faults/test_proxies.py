@@ -11,6 +11,7 @@ from controlplane.server import admission
 from tests.faults import clients
 from tests.faults.mesh import pin
 from tests.lab.components import eventually
+from tests.lab.objects import virtual_service
 
 
 def resident_mib(control_plane):
@@ -43,24 +44,46 @@ def test_bad_proxies_hold_up_no_change_and_fill_neither_memory_nor_the_log(mesh,
     eventually(lambda: control_plane.metric("meshctl_proxies") == len(mesh.proxies))
 
 
+def test_nothing_queues_up_for_proxies_that_stop_reading(mesh):
+    """If each were kept every table, they would take 100 MiB."""
+
+    def answer_with(number):
+        body = f"{number:03}" * 70_000
+        mesh.api.apply(virtual_service("spare", {"directResponse": {"status": 200, "body": {"string": body}}}))
+        eventually(lambda: mesh["client"].get("http://spare:9080/").body == body)
+
+    deaf = [clients.NeverReadsRoutes(f"deaf-{number}") for number in range(50)]
+    answer_with(0)
+    with clients.running(mesh, deaf):
+        eventually(lambda: mesh.control_plane.metric("meshctl_proxies") == len(mesh.proxies) + len(deaf))
+        answer_with(1)
+        memory = resident_mib(mesh.control_plane)
+        for number in range(2, 12):
+            answer_with(number)
+        assert resident_mib(mesh.control_plane) - memory < 30
+        assert [each.ending for each in deaf if each.ending] == []
+    mesh.api.kubectl("delete", "-n", "book", "vs/spare")
+
+
 @pytest.mark.parametrize("count", [300, pytest.param(2000, marks=pytest.mark.slow)])
 def test_all_connect_at_once(mesh, count):
-    control_plane, waits = mesh.control_plane, []
+    control_plane, waiting = mesh.control_plane, []
     idle = [kind(f"idle-{n}") for kind in (clients.NeverSpeaks, clients.NeverAcknowledges) for n in range(50)]
     crowd = [clients.Client(f"crowd-{number}") for number in range(count)]
 
     def is_served():
-        asked_at = time.monotonic()
-        if control_plane.get("/healthz")[0] != 200:
-            pytest.fail("a health check failed")
-        waits.append(time.monotonic() - asked_at)
+        try:
+            assert control_plane.get("/healthz")[0] == 200
+        except (AssertionError, OSError) as error:
+            pytest.fail(f"a health check failed: {error!r}")
+        waiting.append(control_plane.metric("meshctl_xds_waiting_streams"))
         return all(each.responses >= 2 for each in crowd)
 
     with clients.running(mesh, [*idle, *crowd]):
         eventually(is_served, 120)
-        print(f"the slowest of {len(waits)} health checks took {max(waits):.3f} s")
         swap(mesh, 0)
         assert [each.ending for each in crowd if each.ending] == []
         if count > 300:
+            assert max(waiting) > 0  # It answered while streams waited for their turn.
             eventually(lambda: all("no request in 10 s" in (each.ending or "") for each in idle[:50]))
     eventually(lambda: control_plane.metric("meshctl_proxies") == len(mesh.proxies))

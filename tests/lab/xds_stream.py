@@ -16,7 +16,7 @@ def request(kind=CDS, node_id=NODE_ID, **fields):
 
 
 class XdsStream:
-    def __init__(self, address, roots=None, token=None):
+    def __init__(self, address, roots=None, token=None, compression=None):
         options = [("grpc.enable_http_proxy", 0)]
         if roots:
             options.append(("grpc.ssl_target_name_override", "meshctl.istio-system.svc"))
@@ -25,7 +25,8 @@ class XdsStream:
             self._channel = grpc.insecure_channel(address, options)
         metadata = [("authorization", f"Bearer {token}")] if token else []
         self._requests = queue.SimpleQueue()
-        self._call = self._channel.stream_stream(METHOD)(iter(self._requests.get, None), timeout=120, metadata=metadata)
+        call = self._channel.stream_stream(METHOD)
+        self._call = call(iter(self._requests.get, None), timeout=120, metadata=metadata, compression=compression)
         self.send = self._requests.put
 
     def __enter__(self):

@@ -1,7 +1,7 @@
 import pytest
 
 from controlplane.xds import session as limits
-from controlplane.xds.messages import Request
+from controlplane.xds.messages import ProtocolError, Request
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS
 from controlplane.xds.session import Session, Sync
 from tests.lab.model_client import resource, snapshot_of
@@ -75,7 +75,24 @@ def test_state_of_the_world_keeps_listing_a_cluster_until_no_route_uses_it():
     assert driver.ask(EDS, "new", "old") == ["EDS new"]
     assert driver.ack(CDS) == ["RDS r"]
     driver.ack(RDS)
-    assert driver.wait() == ["CDS new"]
+    assert driver.wait() == ["CDS new", "EDS -old"]
+
+
+def test_newer_endpoints_wait_only_briefly_for_an_acknowledgement():
+    driver = Driver(world("a")).start("a")
+    assert driver.session.is_at_rest
+    assert driver.publish(world("a", endpoints=1)) == ["EDS a"]
+    assert driver.publish(world("a", endpoints=2)) == []
+    assert driver.wait() == ["EDS a"] and driver.now == limits.ENDPOINT_PATIENCE_SECONDS
+    assert driver.ack(EDS) == [] and driver.session.is_at_rest
+
+
+def test_a_subscription_cannot_grow_without_end():
+    driver = Driver(world("a"))
+    with pytest.raises(ProtocolError, match="names take more than"):
+        for batch in range(3):
+            driver.ask(EDS, *(f"{batch}-{number}".ljust(4000, "x") for number in range(1000)))
+    assert batch == 2
 
 
 @pytest.mark.parametrize("delta", [True, False])
