@@ -11,7 +11,7 @@ async def _measure(bench, name, size, scoped, keep_status=False, **changes):
 
 async def small(bench, name, size):
     # Its times are a few milliseconds, so it takes more of them to see through the noise.
-    return await _measure(bench, name, size, scoped=False, count=11)
+    return await _measure(bench, name, size, scoped=False, count=21)
 
 
 async def wide(bench, name, size):

@@ -130,7 +130,8 @@ class Bench:
         deadline = time.monotonic() + 30
         while time.monotonic() < deadline:
             live = await self.cluster.call("GET", path_of(edited))
-            if str(live.get("status", {}).get("observedGeneration")) == str(live["metadata"]["generation"]):
+            conditions = live.get("status", {}).get("conditions", ())
+            if any(each.get("observedGeneration") == live["metadata"]["generation"] for each in conditions):
                 return
             await asyncio.sleep(0.2)
         raise Failure("the status of an edited rule was not written")
