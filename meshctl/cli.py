@@ -27,6 +27,7 @@ COMMANDS = (
     Command("analyze", "find mistakes in rules, in files or in a cluster"),
     Command("trace", "show where a request will go, and why"),
     Command("render", "print the Envoy config that a workload would get"),
+    Command("diff", "say what applying some files would change"),
     Command("wait", "wait until rules are live on every proxy"),
     Command("serve", "run the control plane"),
     Command("proxy-config", "show what one Envoy is running", ("pc",)),

@@ -28,24 +28,24 @@ def finding_lines(finding: Finding, paint: Painter) -> Iterator[str]:
 
 
 def summary(review: Review) -> str:
-    counts = [_counted(review.count(each), each) for each in (Severity.ERROR, Severity.WARNING) if review.count(each)]
-    return f"{' and '.join(counts) or 'No problems'} in {_counted(review.objects, 'object')}."
+    counts = [counted(review.count(each), each) for each in (Severity.ERROR, Severity.WARNING) if review.count(each)]
+    return f"{' and '.join(counts) or 'No problems'} in {counted(review.objects, 'object')}."
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def as_document(review: Review) -> dict[str, object]:
     """Programs read this, so fields are only ever added."""
     return {
-        "diagnostics": [_entry(finding) for finding in review.findings],
+        "diagnostics": [finding_document(finding) for finding in review.findings],
         "notes": review.notes,
         "summary": {"objects": review.objects, **{each.value: review.count(each) for each in Severity}},
     }
 
 
-def _entry(finding: Finding) -> dict[str, object]:
+def finding_document(finding: Finding) -> dict[str, object]:
     diagnostic = finding.diagnostic
     return {
         "severity": diagnostic.code.severity.value,

@@ -1,7 +1,7 @@
 """Picks, from all that the compiler says, what the input proves and the user asked about."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Severity
@@ -36,7 +36,6 @@ class Review(NamedTuple):
 def review(world: World, inputs: Inputs) -> Review:
     compiler = world.compile()
     said = [*compiler.diagnostics(), *_of_replaced(world)]
-    said = [each for each in said if each.diagnostic.code is not Code.UNRELATED_KIND]
     notes, objects = world.notes, len(world.files.manifests)
     if not inputs.paths:
         said = [each for each in said if inputs.namespace in (None, each.diagnostic.subject.namespace)]
@@ -48,22 +47,32 @@ def review(world: World, inputs: Inputs) -> Review:
         # What was wrong in the cluster already is no reason to hold these files back.
         before = {each.diagnostic for each in world.compile(with_files=False).diagnostics()}
         said = [each for each in said if each.file or each.diagnostic not in before]
-    findings, unchecked = [], defaultdict[str, list[str]](list)
+    findings, unchecked = findings_among(said, world, world.sight.blind_to)
     for key in world.written.objects if inputs.paths else world.cluster.objects:
         is_asked_about = inputs.paths or inputs.namespace in (None, key.namespace)
         if key.kind in _ISTIO_KINDS and is_asked_about and not compiler.intake.selects(key.namespace):
             unchecked[f"discoverySelectors leave out {key.namespace}"].append(f"{key.kind} {key.name}")
+    notes += [f"not checked, because {reason}: {_some(names)}" for reason, names in unchecked.items()]
+    return Review(findings, notes, objects)
+
+
+def findings_among(
+    said: Iterable[Located], world: World, blind_to: Callable[[ObjectKey], str | None]
+) -> tuple[list[Finding], defaultdict[str, list[str]]]:
+    """What the input proves, in the order of the files; and for each reason what it cannot show to be missing."""
+    findings, unchecked = [], defaultdict[str, list[str]](list)
     for diagnostic, file, line in dict.fromkeys(said):
+        if diagnostic.code is Code.UNRELATED_KIND:
+            continue
         for key in diagnostic.absent:
-            if reason := world.sight.blind_to(key):
+            if reason := blind_to(key):
                 unchecked[reason].append(f"{key.kind} {key.name}" if key.name else str(diagnostic.subject))
                 break
         else:
             source = world.files.texts[file].line(line) if file and line else None
             findings.append(Finding(diagnostic, file, line, source))
-    notes += [f"not checked, because {reason}: {_some(names)}" for reason, names in unchecked.items()]
     findings.sort(key=lambda each: (each.file is None, each.file or "", each.line or 0))
-    return Review(findings, notes, objects)
+    return findings, unchecked
 
 
 def _of_replaced(world: World) -> Iterator[Located]:

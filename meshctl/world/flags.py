@@ -70,10 +70,15 @@ def add_mesh_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def mesh_inputs(args: argparse.Namespace) -> Inputs:
-    """A running demo stands in for the cluster, unless one is named."""
     chosen = inputs(args)
+    demo = demo_paths(chosen)
+    return chosen._replace(paths=(*demo, *chosen.paths), is_live=False) if demo else chosen
+
+
+def demo_paths(chosen: Inputs) -> tuple[str, ...]:
+    """A running demo stands in for the cluster, unless one is named."""
     if not chosen.uses_cluster or chosen.kubeconfig or chosen.context or not (demo := running_demo()):
-        return chosen
+        return ()
     if kubeconfig_files(None):
         tell("note", "this is the demo's mesh; give --context to ask a cluster")
-    return chosen._replace(paths=(*demo.paths, *chosen.paths), is_live=False)
+    return demo.paths

@@ -1,5 +1,6 @@
 """Reads the inputs that the flags name."""
 
+import gc
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,14 +10,17 @@ from controlplane.config.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.pipeline.compiler import Compiler
 from controlplane.translate.tables import Settings
 from meshctl.kube import Cluster
-from meshctl.world.cluster import Listing, read_cluster
+from meshctl.world.cluster import Listing, read_cluster, read_workloads
 from meshctl.world.files import Files, read_files
 from meshctl.world.flags import Inputs
-from meshctl.world.objects import FileObjects, in_namespace, parse_manifests, written_key
+from meshctl.world.objects import FileObjects, Shared, in_namespace, parse_manifests, written_key
+from meshctl.world.raw import text_at
 from meshctl.world.sight import ClusterSight, FileSight, FullSight, PendingSight, Sight
+from meshctl.world.stand_ins import pod_template
 
 # The control plane's image has certificate authorities, whether or not this machine does.
 _SYSTEM_ROOTS = b"# The certificate authorities that the control plane trusts.\n"
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 class World(NamedTuple):
@@ -32,12 +36,19 @@ class World(NamedTuple):
     def notes(self) -> list[str]:
         return [*self.files.notes, *self.cluster.notes]
 
+    def objects(self, with_files: bool = True) -> dict[ObjectKey, Parsed]:
+        """All that the compiler is given."""
+        found = self._unseen_namespaces() | self.cluster.objects
+        if with_files:
+            found |= self.written.objects | {each.key: each for each in self.files.broken}
+            for key in self.written.outdated:
+                del found[key]
+        return found
+
     def compile(self, with_files: bool = True, checks_objects: bool = True) -> Compiler:
         compiler = Compiler(self.settings)
         compiler.checks_objects = checks_objects
-        compiler.stage(self._unseen_namespaces() | self.cluster.objects)
-        if with_files:
-            compiler.stage(self.written.objects | {each.key: each for each in self.files.broken})
+        compiler.stage(self.objects(with_files))
         compiler.commit()
         return compiler
 
@@ -49,19 +60,41 @@ class World(NamedTuple):
         return {key: Parsed(key, frozenset({(NAME_LABEL, key.name), *others})) for key in keys}
 
 
+class Reading(NamedTuple):
+    """The files and the cluster, before the one is laid over the other."""
+
+    files: Files
+    cluster: Listing
+    namespace: str
+
+
 def load(inputs: Inputs, kinds: Sequence[Kind] = KINDS) -> World:
     """`kinds` are those to read from a cluster."""
+    return world_of(read(inputs, kinds), inputs, Shared())
+
+
+def read(inputs: Inputs, kinds: Sequence[Kind] = KINDS) -> Reading:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # Loading makes many objects, and next to no garbage.
     files = read_files(inputs.paths) if inputs.paths else Files()
     cluster = Cluster(inputs.kubeconfig, inputs.context) if inputs.uses_cluster else None
     namespace = inputs.namespace or (cluster.default_namespace if cluster else "default")
     files.manifests = [in_namespace(manifest, namespace) for manifest in files.manifests]
-    listing = Listing()
-    if cluster:
-        named = {namespace, inputs.mesh_namespace, *(written_key(each.content).namespace for each in files.manifests)}
-        listing = read_cluster(cluster, kinds, named - {""}, inputs.mesh_namespace)
-    written = parse_manifests(files.manifests, listing.raw)
+    if not cluster:
+        return Reading(files, Listing(), namespace)
+    written = [(written_key(each.content), each.content) for each in files.manifests]
+    named = {namespace, inputs.mesh_namespace, *(key.namespace for key, _ in written)}
+    listing = read_cluster(cluster, kinds, named - {""}, inputs.mesh_namespace)
+    listing.workloads = read_workloads(
+        cluster, {key: text_at(raw, "apiVersion") for key, raw in written if pod_template(raw)}
+    )
+    return Reading(files, listing, namespace)
+
+
+def world_of(reading: Reading, inputs: Inputs, shared: Shared) -> World:
+    files, listing, namespace = reading
+    written = parse_manifests(files.manifests, listing, shared)
     sight: Sight
-    if cluster:
+    if inputs.uses_cluster:
         sight = ClusterSight(listing.limits)
     else:
         sight = FullSight() if inputs.is_complete else FileSight(files, written.objects.values(), inputs.mesh_namespace)

@@ -31,9 +31,12 @@ class Mesh:
     """Only what is asked for is compiled, unless it `checks_objects`, which `compiler.diagnostics()` needs."""
 
     def __init__(self, world: World, with_files: bool = True, checks_objects: bool = False) -> None:
-        self.world = world
         self.compiler = world.compile(with_files, checks_objects)
         self.db = self.compiler.db
+        self._look_at(world, with_files)
+
+    def _look_at(self, world: World, with_files: bool) -> None:
+        self.world = world
         self._parsed: dict[ObjectKey, Parsed] = world.cluster.objects | (world.written.objects if with_files else {})
         self._raw = world.cluster.raw | (world.written.raw if with_files else {})
         self._rendered: dict[Proxy, Rendered] = {}
@@ -49,6 +52,14 @@ class Mesh:
                     notes.append(f"{place}: {each.message}")
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
+
+    def become(self, world: World) -> None:
+        """Recompiles only what differs. What has been rendered so far stays as it was."""
+        self.compiler.stage(dict.fromkeys(self.world.objects()) | world.objects())
+        self.compiler.commit()
+        self._look_at(world, with_files=True)
+        for cached in ("pods", "pods_by_address"):
+            vars(self).pop(cached, None)
 
     def keys(self, kind: str) -> list[ObjectKey]:
         """Those that are in force."""

@@ -14,7 +14,6 @@ from meshctl.world.raw import Object, at, group_and_kind, map_at, text_at, with_
 _ADDRESSES = ipaddress.ip_network("198.18.0.0/15")
 _TEMPLATE_PATHS = (("spec", "template"), ("spec", "jobTemplate", "spec", "template"))
 _MOST_REPLICAS = 100
-_NEWEST = "9999-12-31T23:59:59Z"
 
 
 def is_stand_in(address: str) -> bool:
@@ -26,7 +25,7 @@ class PodTemplate(NamedTuple):
     content: Object
 
 
-def pod_template(raw: Object) -> PodTemplate | None:
+def pod_template(raw: object) -> PodTemplate | None:
     """It is found by its shape, so that kinds such as Argo's Rollout count too."""
     is_built_in = group_and_kind(raw)[0] in ("apps", "batch")
     for path in _TEMPLATE_PATHS:
@@ -36,48 +35,61 @@ def pod_template(raw: Object) -> PodTemplate | None:
 
 
 class StandIns:
-    def __init__(self, live: Mapping[ObjectKey, Object], namespace_labels: Mapping[str, Object]) -> None:
-        self._live = live
-        self._namespace_labels = namespace_labels
-        self._addresses = map(str, _ADDRESSES.hosts())
+    """`namespaces` has the labels that each will have. `addresses` are those given so far, and is added to."""
 
-    def applied(self, key: ObjectKey, raw: Object) -> Object:
-        """The object as the cluster would hold it. One that is there already keeps its age, addresses and labels."""
-        live = self._live.get(key, {})
-        if self._live:
-            created = text_at(live, "metadata", "creationTimestamp") or _NEWEST
-            raw = with_fields(raw, "metadata", creationTimestamp=created)
+    def __init__(
+        self, live: Mapping[ObjectKey, Object], namespaces: Mapping[str, Object], addresses: dict[ObjectKey, str]
+    ) -> None:
+        self._live = live
+        self._namespaces = namespaces
+        self._addresses = addresses
+
+    def completed(self, key: ObjectKey, raw: Object) -> Object:
         match group_and_kind(raw):
             case ("", "Service") if not (at(raw, "spec", "clusterIP") or at(raw, "spec", "clusterIPs")):
-                kept = at(live, "spec", "clusterIPs")
-                return with_fields(raw, "spec", clusterIPs=kept or [next(self._addresses)])
-            case ("", "Namespace") if live_labels := self._live_labels(key.name):
-                return with_fields(raw, "metadata", labels=live_labels | map_at(raw, "metadata", "labels"))
+                return with_fields(raw, "spec", clusterIPs=[self._address(key)])
             case ("", "Pod") if not raw.get("status"):
-                return self._started(key.namespace, raw)
+                return self._admitted(key.namespace, raw) | {"status": {"podIP": self._address(key)}}
         return raw
 
-    def pods(self, workload: ObjectKey, raw: Object, template: PodTemplate) -> Iterator[Object]:
-        for name, added in _replicas(workload, raw):
-            labels = map_at(template.content, "metadata", "labels") | added
-            pod = with_fields(template.content, "metadata", name=name, namespace=workload.namespace, labels=labels)
-            yield self._started(workload.namespace, pod)
+    def pod(self, key: ObjectKey, template: PodTemplate, more_labels: Mapping[str, object]) -> Object:
+        """As the webhook would leave it, with no address yet."""
+        labels = map_at(template.content, "metadata", "labels") | dict(more_labels)
+        pod = with_fields(template.content, "metadata", name=key.name, namespace=key.namespace, labels=labels)
+        return self._admitted(key.namespace, pod)
 
-    def _live_labels(self, namespace: str) -> Object:
-        return map_at(self._live.get(ObjectKey("Namespace", "", namespace)), "metadata", "labels")
+    def started(self, key: ObjectKey, template: PodTemplate, more_labels: Mapping[str, object]) -> Object:
+        return self.pod(key, template, more_labels) | {"status": {"podIP": self._address(key)}}
 
-    def _started(self, namespace: str, pod: Object) -> Object:
+    def successor(self, key: ObjectKey, template: PodTemplate, earlier: PodTemplate | None) -> Object:
+        """What a rollout puts in place of a running pod. It takes over its name, node and address."""
+        running = self._live[key]
+        written = (map_at(each.content, "metadata", "labels") for each in (template, earlier) if each)
+        own = {PROXY_LABEL}.union(*written)
+        added = {name: value for name, value in map_at(running, "metadata", "labels").items() if name not in own}
+        metadata = map_at(running, "metadata")
+        kept = {name: metadata[name] for name in ("uid", "ownerReferences", "deletionTimestamp") if name in metadata}
+        pod = with_fields(self.pod(key, template, added), "metadata", **kept)
+        return with_fields(pod, "spec", nodeName=text_at(running, "spec", "nodeName")) | {"status": running["status"]}
+
+    def _address(self, key: ObjectKey) -> str:
+        if key not in self._addresses:
+            self._addresses[key] = str(_ADDRESSES[len(self._addresses) + 1])
+        return self._addresses[key]
+
+    def _admitted(self, namespace: str, pod: Object) -> Object:
         labels = map_at(pod, "metadata", "labels")
         if PROXY_LABEL not in labels and self._is_offered_a_sidecar(namespace, labels) and _takes_a_sidecar(pod):
-            pod = with_fields(pod, "metadata", labels=labels | {PROXY_LABEL: "sidecar"})
-        return pod | {"status": {"podIP": next(self._addresses)}}
+            return with_fields(pod, "metadata", labels=labels | {PROXY_LABEL: "sidecar"})
+        return pod
 
     def _is_offered_a_sidecar(self, namespace: str, pod_labels: Object) -> bool:
         """As the webhook decides. Namespaces are often labelled by hand, so only a cluster's silence is a no."""
-        labels = self._live_labels(namespace) | self._namespace_labels.get(namespace, {})
+        live = self._live.get(ObjectKey("Namespace", "", namespace))
+        labels = self._namespaces.get(namespace, map_at(live, "metadata", "labels"))
         if (choice := labels.get(INJECTION_LABEL, labels.get("istio-injection"))) is not None:
             return bool(choice == "enabled")
-        return ObjectKey("Namespace", "", namespace) not in self._live or pod_labels.get(INJECT) == "true"
+        return live is None or pod_labels.get(INJECT) == "true"
 
 
 def _takes_a_sidecar(pod: Object) -> bool:
@@ -87,7 +99,7 @@ def _takes_a_sidecar(pod: Object) -> bool:
         return True  # The webhook refuses such a pod, so none runs without a sidecar.
 
 
-def _replicas(workload: ObjectKey, raw: Object) -> Iterator[tuple[str, dict[str, str]]]:
+def replicas(workload: ObjectKey, raw: Object) -> Iterator[tuple[str, dict[str, str]]]:
     """A name for each pod that a selector can tell from the others, and the labels that its controller adds."""
     if workload.kind == "StatefulSet":
         count = at(raw, "spec", "replicas")

@@ -76,7 +76,7 @@ def namespace(name):
     return objects.manifest("v1", "Namespace", name, None)
 
 
-def _objects_of(service):
+def objects_of(service):
     name, home = f"s{service}", namespace_of(service)
     yield objects.service(name, namespace=home)
     yield from (pod(service, version).manifest() for version in (1, 2))
@@ -117,7 +117,7 @@ class World:
         first = [objects.manifest("v1", "Node", "node-a", None), namespace(SYSTEM)]
         first += map(namespace, {namespace_of(service) for service in added})
         await in_parallel(lambda each: self.cluster.create(each, tolerate=[409]), first)
-        await in_parallel(self.cluster.create, (each for service in added for each in _objects_of(service)))
+        await in_parallel(self.cluster.create, (each for service in added for each in objects_of(service)))
         self.services = services
 
     async def _restore(self, service):

@@ -103,3 +103,8 @@ def security(kind, name, namespace="book", created=None, **spec):
 
 def secret(name, entries, namespace="istio-system"):
     return manifest("v1", "Secret", name, namespace, stringData=entries)
+
+
+def workload(name, labels, kind="Deployment", api_version="apps/v1", namespace="book", **spec):
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
+    return manifest(api_version, kind, name, namespace, spec={"template": template, **spec})

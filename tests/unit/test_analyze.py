@@ -23,6 +23,7 @@ from tests.lab.objects import (
     server,
     service,
     virtual_service,
+    workload,
 )
 
 ROOT = Path(__file__).parents[2]
@@ -37,11 +38,6 @@ spec:
     tiemout: 5s
 """
 HTTPS = gateway("front", server("*", number=443, protocol="HTTPS", tls={"mode": "SIMPLE", "credentialName": "cert"}))
-
-
-def workload(name, labels, kind="Deployment", api_version="apps/v1", namespace="book", **spec):
-    template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
-    return manifest(api_version, kind, name, namespace, spec={"template": template, **spec})
 
 
 EDGE = workload("edge", {"istio": "ingressgateway", "meshctl.io/proxy": "gateway"}, namespace="istio-system")

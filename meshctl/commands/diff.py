@@ -1,0 +1,69 @@
+"""`meshctl diff`: what applying some files would do to the mesh."""
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+from meshctl.errors import CommandError
+from meshctl.terminal import Painter, structured
+from meshctl.world import flags
+
+if TYPE_CHECKING:
+    from meshctl.world.loading import World
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-f",
+        "--filename",
+        dest="paths",
+        action="append",
+        required=True,
+        metavar="PATH",
+        help="what would be applied: a YAML or JSON file, a folder, or -; may be repeated",
+    )
+    add(
+        "--base",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="files that hold the mesh as it is now; may be repeated (default: the running demo, or else the cluster)",
+    )
+    add("--prune", action="store_true", help="the files replace the base: what they lack is deleted")
+    flags.add_input_flags(parser, "of objects in files that name none", takes_complete=False)
+    add("-o", "--output", choices=["text", "json", "yaml"], default="text")
+    parser.epilog = "Exits with 0 if there are no differences, 1 if there are, and 2 for an error."
+    parser.set_defaults(error_status=2)
+
+
+def run(args: argparse.Namespace) -> int:
+    from meshctl.diffing import output
+    from meshctl.diffing.comparison import compare
+
+    diff = compare(*_worlds(args))
+    if args.output == "text":
+        print(*output.text_lines(diff, Painter(sys.stdout)), sep="\n")
+    else:
+        print(structured(output.as_document(diff), args.output))
+    return int(diff.has_differences)
+
+
+def _worlds(args: argparse.Namespace) -> tuple["World", "World"]:
+    from meshctl.diffing.worlds import over_cluster, over_files
+
+    if args.base and (args.live or args.kubeconfig or args.context):
+        raise CommandError(
+            "--base takes the place of the cluster, so it cannot go with --live, --kubeconfig or --context"
+        )
+    if "-" in args.base and "-" in args.paths:
+        raise CommandError("standard input can be read only once: give --base or -f a path")
+    args.live = not args.base
+    inputs = flags.inputs(args)
+    if args.base:
+        return over_files(inputs, tuple(args.base), args.prune)
+    if demo := flags.demo_paths(inputs):
+        return over_files(inputs, demo, args.prune, has_ages=False)
+    if args.prune:
+        raise CommandError("--prune needs --base: a cluster holds much that no files do, such as its pods")
+    return over_cluster(inputs)

@@ -1,0 +1,1 @@
+"""What applying some files would change: in the objects, in what each proxy is sent, and in the diagnostics."""

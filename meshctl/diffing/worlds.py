@@ -1,0 +1,77 @@
+"""The two worlds that are compared: the baseline, and the baseline once the files are applied."""
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import KINDS, Origin
+from meshctl.errors import CommandError
+from meshctl.world.applying import in_place_of
+from meshctl.world.cluster import Listing
+from meshctl.world.files import Files, Manifest
+from meshctl.world.flags import Inputs
+from meshctl.world.loading import Reading, World, read, world_of
+from meshctl.world.objects import Shared, is_encrypted, written_key
+from meshctl.world.raw import group_and_kind, map_at, text_at
+
+
+def over_cluster(inputs: Inputs) -> tuple[World, World]:
+    reading, shared = _read_change(inputs._replace(is_live=True)), Shared()
+    after = world_of(reading, inputs._replace(is_live=True), shared)
+    _require_rights(after, reading.cluster)
+    # A workload that has no pod just now gets the same stand-ins on both sides.
+    held = [
+        Manifest(raw, ObjectKey("Document", "", str(key)), Origin("", {}))
+        for key, raw in reading.cluster.workloads.items()
+        if raw
+    ]
+    return world_of(reading._replace(files=Files(held)), inputs._replace(is_live=True), shared), after
+
+
+def over_files(inputs: Inputs, base: tuple[str, ...], prunes: bool, has_ages: bool = True) -> tuple[World, World]:
+    """A cluster knows which of two objects came first. A control plane that reads files does not."""
+    inputs, shared = inputs._replace(is_live=False), Shared()
+    change, baseline = _read_change(inputs), read(inputs._replace(paths=base))
+    new, old = change.files, baseline.files
+    earlier = {_identity(each): map_at(each.content) for each in old.manifests}
+    written = [_succeeding(each, earlier.get(_identity(each), {})) if has_ages else each for each in new.manifests]
+    if prunes:
+        files = Files(written, [], new.texts, new.notes)
+    else:
+        replaced = set(map(_identity, written))
+        kept = [each for each in old.manifests if _identity(each) not in replaced]
+        files = Files([*kept, *written], old.broken, old.texts | new.texts, [*old.notes, *new.notes])
+    return world_of(baseline, inputs, shared), world_of(change._replace(files=files), inputs, shared)
+
+
+def _read_change(inputs: Inputs) -> Reading:
+    """As for kubectl, a file that is not YAML is an error: its objects would otherwise look deleted, or unchanged."""
+    reading = read(inputs)
+    for file in reading.files.broken:
+        line = file.origin and file.origin.line(())
+        reason = file.diagnostics[0].message.rpartition("; ")[0]
+        raise CommandError(f"{file.key.name}{f':{line}' if line else ''}: {reason}")
+    if encrypted := [str(written_key(each.content)) for each in reading.files.manifests if is_encrypted(each.content)]:
+        reading.files.notes.append(f"not compared, because it is encrypted: {', '.join(encrypted)}")
+    return reading
+
+
+def _identity(manifest: Manifest) -> tuple[str, ObjectKey]:
+    key = written_key(manifest.content)
+    return group_and_kind(manifest.content)[0], key if key.name else manifest.unnamed
+
+
+def _succeeding(manifest: Manifest, earlier: dict[str, object]) -> Manifest:
+    raw = manifest.content
+    if not (isinstance(raw, dict) and map_at(raw, "metadata")):
+        return manifest
+    is_dated = text_at(raw, "metadata", "creationTimestamp")  # It was exported from a cluster, and knows best.
+    return manifest if is_dated else manifest._replace(content=in_place_of(raw, earlier))
+
+
+def _require_rights(after: World, cluster: Listing) -> None:
+    """An object that the user may not see would look new."""
+    unseen = [key for key, raw in cluster.workloads.items() if raw is None]
+    is_read = {kind.name for kind in KINDS if not kind.only_own_namespace}
+    for key in after.written.objects.keys() - after.written.owners.keys():
+        if key.kind in is_read and key.namespace not in cluster.limits.get(key.kind, (key.namespace,)):
+            unseen.append(key)
+    if unseen:
+        raise CommandError(f"cannot compare {min(unseen)}: you may not list its kind there")

@@ -1,0 +1,84 @@
+"""`meshctl diff` names a proxy exactly when a fresh compile gives it another config."""
+
+import copy
+import random
+
+import pytest
+import yaml
+from envoy.config.route.v3.route_pb2 import RouteConfiguration
+
+from controlplane.xds.resources import RDS
+from meshctl.diffing.comparison import compare
+from meshctl.diffing.worlds import over_files
+from meshctl.world.flags import Inputs
+from meshctl.world.loading import load
+from meshctl.world.mesh import Mesh
+from meshctl.world.rendered import decoded
+from tests.lab import objects
+from tests.lab.compiled import contents, parsed
+from tests.lab.field_table import SETTINGS
+from tests.lab.field_values import Files
+from tests.lab.random_objects import Generator, places, schemas, world
+
+EDGE = objects.pod("edge", "10.244.0.50", {"istio": "ingressgateway", "app": "a", "meshctl.io/proxy": "gateway"})
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return Files(tmp_path_factory.mktemp("certificates"))
+
+
+def configs(path):
+    """Each proxy's resources, without the notes of which rule a route is from."""
+    mesh, found = Mesh(load(Inputs((path,)))), {}
+    for pod in filter(mesh.proxy_of, mesh.pods):
+        snapshot = mesh.rendered(mesh.proxy_of(pod)).snapshot
+        config = found[pod.key.namespace, pod.key.name] = contents(snapshot)
+        for name in snapshot[RDS].names():
+            table = config["RDS", name] = decoded(snapshot[RDS].get(name), RouteConfiguration)
+            for route in (route for host in table.virtual_hosts for route in host.routes):
+                route.ClearField("metadata")
+    return found
+
+
+def edit(rng, generator, existing):
+    """Half of the edits take out one field, so that no larger change hides a small one that is missed."""
+    key = rng.choice(sorted(existing))
+    rules = sorted(key for key in existing if key.kind in schemas() and key.kind != SETTINGS)
+    if rng.random() < 0.55 and rules:
+        edited = existing[key] = copy.deepcopy(existing[key := rng.choice(rules)])
+        if found := list(places(edited["spec"], {}, ())):
+            holder, name, _, _ = rng.choice(found)
+            del holder[name]
+    elif rng.random() < 0.15:
+        del existing[key]
+    else:
+        add(generator, existing)
+
+
+def add(generator, existing):
+    # Settings that cannot be read leave the last ones in force, which a fresh compile cannot know.
+    if (new := parsed(manifest := generator.any_object(oddness=0.05))).value:
+        existing[new.key] = manifest
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 20))])
+def test_the_affected_proxies_are_those_whose_config_differs(seed, files, tmp_path):
+    rng = random.Random(seed)
+    generator, existing = Generator(rng, files), {parsed(each).key: each for each in (*world(files), EDGE)}
+    for _ in range(20):
+        add(generator, existing)
+    before, outcomes = None, set()
+    for step in range(25):
+        edit(rng, generator, existing)
+        # No side has ages, so that conflicts end alike in both ways of compiling.
+        (path := tmp_path / f"{step}.yaml").write_text(yaml.dump_all(existing.values(), Dumper=yaml.CSafeDumper))
+        after = configs(str(path))
+        if before:
+            base = (str(tmp_path / f"{step - 1}.yaml"),)
+            diff = compare(*over_files(Inputs((str(path),)), base, prunes=True, has_ages=False))
+            affected = {(workload.namespace, pod) for workload in diff.workloads for pod in workload.pods}
+            assert affected == {pod for pod in before | after if before.get(pod) != after.get(pod)}, step
+            outcomes.add(bool(affected))
+        before = after
+    assert outcomes == {True, False}
