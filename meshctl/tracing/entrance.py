@@ -9,7 +9,6 @@ from controlplane.translate.istio.gateway_sockets import layout, site_of
 from meshctl.tracing import network
 from meshctl.tracing.flow import Flow
 from meshctl.tracing.legs import Leg, ended, spread
-from meshctl.tracing.matchers import is_address
 from meshctl.tracing.result import Mark, Step
 from meshctl.world.mesh import Mesh
 
@@ -38,8 +37,7 @@ def from_outside(mesh: Mesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow]
         return ended(flow, Step("name", f"no gateway pod serves port {flow.port}", Mark.FAILED, hint=hint))
     targets = [(pod, flow._replace(address=pod.addresses[0], port=port)) for pod, port in found[max(found)].items()]
     leg = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
-    kind = "address" if is_address(flow.address) else "name"
-    return leg.after(Step("name", f"the {kind} {flow.address} is taken to lead to a gateway"))
+    return leg.after(Step("name", f"{flow.address} is taken to lead to a gateway"))
 
 
 def _gateways(mesh: Mesh) -> list[Gateway]:

@@ -95,14 +95,14 @@ def _rbac_steps(hop: Hop, config: http_rbac_pb2.RBAC | tcp_rbac_pb2.RBAC, caller
         is_match, facts = judge(rules.policies[name], caller)
         sources, why = (_rule_source(hop, name),), "; ".join(facts) or "it is for every request"
         if not is_match:
-            yield Step(_STAGE, f"{label} rule: {why}", Mark.MISSED, sources)
+            yield Step(_STAGE, f"{label} rule, because {why}", Mark.MISSED, sources)
             continue
         if label == "ALLOW":
-            yield Step(_STAGE, f"allowed: {why}", sources=sources)
+            yield Step(_STAGE, f"allowed, because {why}", sources=sources)
         elif label == "DENY":
-            faults = [each.message for each in hop.mesh.diagnostics(sources[0].key)]
+            faults = [each.message for each in hop.mesh.diagnostics(sources[0].key) if each.code.severity == "error"]
             hint = f"mend the policy: {faults[0]}" if faults else "narrow this rule; a DENY wins over every ALLOW"
-            yield Step(_STAGE, f"denied: {why}", Mark.FAILED, sources, hint)
+            yield Step(_STAGE, f"denied, because {why}", Mark.FAILED, sources, hint)
         else:
             effect = "its authorizer is asked, and is taken to agree" if is_custom else "this changes nothing"
             yield Step(_STAGE, f"a {label} rule matches; {effect}", Mark.NOTE, sources)
