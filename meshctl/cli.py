@@ -26,6 +26,7 @@ COMMANDS = (
     Command("inject", "add sidecars to the workloads in a YAML file"),
     Command("analyze", "find mistakes in rules, in files or in a cluster"),
     Command("trace", "show where a request will go, and why"),
+    Command("describe", "show the policy in force for a pod or a service, and where it is written"),
     Command("render", "print the Envoy config that a workload would get"),
     Command("diff", "say what applying some files would change"),
     Command("wait", "wait until rules are live on every proxy"),

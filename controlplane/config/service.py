@@ -115,10 +115,15 @@ class _Annotations(Spec, frozen=True):
 _NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
 
 
+def declared_protocol(text: str) -> Protocol | None:
+    """By a port's `appProtocol` or name."""
+    written = text.lower()
+    return PROTOCOLS.get("grpc-web" if written.startswith("grpc-web") else written.partition("-")[0])
+
+
 def _protocol(port: _PortSpec) -> Protocol:
-    written = (port.app_protocol or port.name).lower()
-    declared = "grpc-web" if written.startswith("grpc-web") else written.partition("-")[0]
-    return PROTOCOLS.get(declared, Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED)
+    undeclared = Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED
+    return declared_protocol(port.app_protocol or port.name) or undeclared
 
 
 def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:

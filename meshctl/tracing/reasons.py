@@ -88,8 +88,7 @@ def port_list(service: Service) -> str:
 
 
 def subset_source(hop: Hop, service: Service, subset: str, *path: str) -> Sources:
-    found = provenance.defining_subset(hop.mesh, scope_of(hop.mesh.db, hop.proxy), service, subset)
-    return present(found and hop.mesh.source(found[0].meta.key, "spec", "subsets", found[1].position, *path))
+    return present(provenance.subset_source(hop.mesh, scope_of(hop.mesh.db, hop.proxy), service, subset, *path))
 
 
 def missing_cluster(hop: Hop, cluster: str, sources: Sources) -> Step:

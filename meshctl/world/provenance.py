@@ -10,10 +10,13 @@ from controlplane.model.scope import Scope
 from controlplane.translate.istio.mesh_settings import mesh_config_key
 from controlplane.translate.istio.mutual_tls import policies_for
 from controlplane.translate.istio.precedence import destination_rules
+from controlplane.translate.istio.registry import definitions
 from controlplane.translate.istio.sidecars import sidecar_of
 from meshctl.world.mesh import Mesh
-from meshctl.world.raw import at, list_at
+from meshctl.world.objects import written_key
+from meshctl.world.raw import at, list_at, map_at
 from meshctl.world.source import Source
+from meshctl.world.stand_ins import pod_template
 
 # The sections of a `Policy`, and how each is written.
 SECTIONS = {
@@ -69,6 +72,25 @@ def outbound_policy_source(mesh: Mesh, proxy: Proxy) -> Source | None:
     return mesh.source(key, "data", "mesh", "outboundTrafficPolicy") if is_written else None
 
 
-def port_source(mesh: Mesh, service: Service, number: int) -> Source:
-    port = service.port(number)
-    return mesh.source(service.meta.key, "spec", "ports", *([port.position] if port else []))
+def subset_source(mesh: Mesh, scope: Scope, service: Service, name: str, *path: str) -> Source | None:
+    found = defining_subset(mesh, scope, service, name)
+    return found and mesh.source(found[0].meta.key, "spec", "subsets", found[1].position, *path)
+
+
+def port_source(mesh: Mesh, service: Service, number: int, *path: str) -> Source:
+    """Of ServiceEntries that are merged, the oldest that has the port."""
+    written = {each.meta.key: each for each in definitions(mesh.db, service.host)}
+    for key in (service.meta.key, *service.merged):
+        if port := written.get(key, service).port(number):
+            return mesh.source(key, "spec", "ports", port.position, *path)
+    return mesh.source(service.meta.key, "spec", "ports")
+
+
+def pod_source(mesh: Mesh, pod: Pod, *path: str) -> Source:
+    """A pod that stands in for a workload's is written in that workload's template."""
+    owner = mesh.world.written.owners.get(pod.key)
+    for manifest in reversed(mesh.world.files.manifests) if owner else ():
+        if owner == written_key(manifest.content) and (template := pod_template(map_at(manifest.content))):
+            within = (*template.path, *path)
+            return Source(owner, within, manifest.origin.file, manifest.origin.line(within))
+    return mesh.source(pod.key, *path)

@@ -161,6 +161,11 @@ def test_the_commands_that_it_suggests_work(staying):
     assert "inbound" in staying.meshctl("pc", "cluster", "deployment/reviews-v2", "-n", "book", "--fqdn", "reviews")
 
 
+def test_its_pods_can_be_compared_and_completed_by_name(staying):
+    assert "reviews-v1.book holds what" in staying.meshctl("ps", "deployment/reviews-v1")
+    assert staying.meshctl("__complete", "meshctl describe pod det").split()[:2] == ["words", "details-v1"]
+
+
 def test_the_page_signs_in_escapes_the_name_and_degrades(staying):
     def sign_in(user):
         response, _ = staying.browse("/sign-in", form={"user": user})

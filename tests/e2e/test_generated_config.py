@@ -14,6 +14,8 @@ from controlplane.config.diagnostics import Severity
 from tests.lab.compiled import parsed
 from tests.lab.components import eventually
 from tests.lab.field_values import Files
+from tests.lab.inspection import DUMP, meshctl_in
+from tests.lab.mesh import XDS
 from tests.lab.random_objects import Generator, fields_of, schemas
 from tests.lab.twins import TwinsInCluster, TwinsOnFiles, by_key
 
@@ -75,3 +77,20 @@ def test_envoy_rejects_nothing(twins, files):
     assert len(most) == 8 and min(most.values()) >= 3, "too little reached a proxy to prove anything"
     if OBJECTS >= 2000:
         assert [field for kind in schemas() for field in fields_of(kind) if not generator.uses[field]] == []
+
+
+@pytest.mark.slow
+def test_proxy_status_finds_no_difference_where_there_is_none(twins, files):
+    generator = Generator(random.Random(SEED), files)
+    for _ in range(4):
+        batch = [generator.istio_object(oddness=0.1) for _ in range(50)]
+        twins.replace(by_key(each for each in batch if "\\ud800" not in repr(each).lower()))
+        wait_until_in_force(twins)
+        for proxy in twins.proxies:
+
+            def matches(proxy=proxy):
+                outcome = meshctl_in(twins.network.hub, "ps", "--xds-address", XDS, "-f", "-", stdin=proxy.admin(DUMP))
+                assert outcome.status == 0, outcome.out + outcome.err
+                return True
+
+            eventually(matches, 10)  # A cluster that has gone is removed a little later.

@@ -1,0 +1,61 @@
+"""`meshctl describe`: the policy in force for a pod or a service, and where each setting is written."""
+
+import argparse
+import sys
+
+from meshctl.errors import CommandError
+from meshctl.terminal import Painter, structured, tell
+from meshctl.world import flags
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(title="what to describe", metavar="KIND", required=True)
+    for kind, aliases, summary in (
+        ("pod", ["pods", "po"], "what reaches a workload, who may call it, and what it may call"),
+        ("service", ["services", "svc"], "how callers reach a Service, or a host of a ServiceEntry"),
+    ):
+        subparser = kinds.add_parser(kind, aliases=aliases, help=summary, description=summary, allow_abbrev=False)
+        subparser.set_defaults(kind=kind)
+        add = subparser.add_argument
+        if kind == "pod":
+            add("name", metavar="POD", help="[pod/|deployment/]NAME[.NAMESPACE]")
+        else:
+            add("name", metavar="NAME", help="NAME[.NAMESPACE], or a host")
+            add(
+                "--from",
+                dest="caller",
+                metavar="POD",
+                help="the caller (default: a sidecar in the service's namespace)",
+            )
+        flags.add_mesh_flags(subparser)
+        add("-o", "--output", choices=["text", "json", "yaml"], default="text")
+
+
+def run(args: argparse.Namespace) -> int:
+    from meshctl.description import output
+    from meshctl.description.lookup import find_service
+    from meshctl.description.pod import describe_pod
+    from meshctl.description.service import describe_service, ordinary_sidecar
+    from meshctl.world.loading import load
+    from meshctl.world.mesh import Mesh, pod_name
+
+    mesh = Mesh(load(flags.mesh_inputs(args)))
+    for note in mesh.caveats():
+        tell("note", note)
+    if args.kind == "pod":
+        description = describe_pod(mesh, mesh.find_pod(args.name, args.namespace))
+    else:
+        service = find_service(mesh, args.name, args.namespace)
+        if args.caller is None:
+            proxy = ordinary_sidecar(mesh, service.meta.namespace)
+        elif found := mesh.proxy_of(pod := mesh.find_pod(args.caller)):
+            proxy = found
+        else:
+            raise CommandError(f"{pod_name(pod)} has no proxy, so no rule applies to its calls")
+        description = describe_service(mesh, service.host, proxy)
+    findings = description.findings(mesh)
+    if args.output == "text":
+        print(*output.text_lines(description, findings, Painter(sys.stdout)), sep="\n", flush=True)
+    else:
+        print(structured(output.as_document(description, findings, mesh.caveats()), args.output))
+    return 0

@@ -1,0 +1,88 @@
+"""For generated rules, a description names fields that exist, and agrees with what proxies are sent."""
+
+import random
+
+import pytest
+import yaml
+
+from controlplane.model.cluster import ConnectionPool, LoadBalancer
+from controlplane.model.route import Route
+from controlplane.translate.istio.clusters import service_clusters
+from controlplane.translate.istio.registry import hosts_in, service_at, service_namespaces
+from controlplane.xds.resources import RDS
+from meshctl.description import output
+from meshctl.description.pod import describe_pod
+from meshctl.description.result import sources_in
+from meshctl.description.service import describe_service
+from meshctl.description.ways import caller_of, callers, ways_of
+from meshctl.errors import CommandError
+from meshctl.world.flags import Inputs
+from meshctl.world.loading import load
+from meshctl.world.mesh import Mesh
+from meshctl.world.provenance import SECTIONS, policy_source
+from meshctl.world.raw import at
+from meshctl.world.rendered import rule_of
+from tests.lab.compiled import parsed
+from tests.lab.objects import destination_rule, pod
+from tests.lab.random_objects import Generator, world
+from tests.lab.twins import by_key
+
+EDGE = pod("edge", "10.244.0.61", {"istio": "ingressgateway", "app": "a", "meshctl.io/proxy": "gateway"})
+
+
+@pytest.fixture(scope="module", params=[*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 30))])
+def mesh(request, tmp_path_factory):
+    generator, folder = Generator(random.Random(request.param)), tmp_path_factory.mktemp("generated")
+    objects = [generator.istio_object(oddness=0.1) for _ in range(40)]
+    kept = by_key([*world(), EDGE, *(each for each in objects if "\\ud800" not in repr(each).lower())])
+    (folder / "mesh.yaml").write_text(yaml.dump_all(kept.values(), Dumper=yaml.CSafeDumper))
+    return Mesh(load(Inputs((str(folder),))))
+
+
+def rules_sent(mesh, proxy):
+    """For each host and port, the first rule."""
+    rendered, found = mesh.rendered(proxy), set()
+    for table in map(rendered.route_table, rendered.names(RDS)):
+        found |= {(host.name, rule_of(route)) for host in table.virtual_hosts for route in host.routes[:1]}
+    return found
+
+
+def known_hosts(mesh):
+    return sorted({host for namespace in service_namespaces(mesh.db) for host in hosts_in(mesh.db, namespace)})
+
+
+def test_the_field_that_is_named_gives_by_itself_the_value_that_was_compiled(mesh):
+    def alone(source, section):
+        written = {SECTIONS[section]: at(mesh.raw(source.key), *source.path)}
+        return getattr(parsed(destination_rule("a", trafficPolicy=written)).value.policy.default, section)
+
+    defaults = {"balancer": LoadBalancer(), "pool": ConnectionPool(), "outliers": None, "tls": None}
+    for scope in {caller.scope for caller in callers(mesh)}:
+        for host in known_hosts(mesh):
+            for name, outbound in service_clusters(mesh.db, scope, host).items():
+                service, subset = service_at(mesh.db, scope, host), name.split("|")[2]
+                for section, default in defaults.items():
+                    source = policy_source(mesh, scope, service, outbound.port, subset, section)
+                    compiled = getattr(outbound if section == "tls" else outbound.cluster, section)
+                    assert compiled == (alone(source, section) if source else default), source
+
+
+def test_descriptions_of_generated_rules(mesh):
+    hosts = known_hosts(mesh)
+    descriptions = [describe_pod(mesh, each) for each in mesh.pods]
+    for proxy in (mesh.proxy_of(each) for each in mesh.pods if each.key.name in ("a-v1", "edge")):
+        for host in hosts:
+            try:
+                descriptions.append(describe_service(mesh, host, proxy))
+            except CommandError as error:
+                assert "is not exported" in str(error)
+        first_rules = {}
+        for way in ways_of(mesh, caller_of(mesh, proxy), hosts):
+            if isinstance(way.action, Route) and way.action.origin:
+                first_rules.setdefault(f"{way.host}:{way.port}", (way.source.key, way.source.path[-1]))
+        assert set(first_rules.items()) <= rules_sent(mesh, proxy)
+    for description in descriptions:
+        assert output.as_document(description, [], [])["sections"]
+        for source in (each for settings in description.sections.values() for each in sources_in(settings)):
+            is_in_text = source.key.kind == "ConfigMap"
+            assert is_in_text or at(mesh.raw(source.key), *source.path) is not None, source
