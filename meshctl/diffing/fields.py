@@ -8,6 +8,8 @@ from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
+from meshctl.description.words import duration
+
 NONE = "none"
 HIDDEN = "(not shown)"
 _LONGEST_VALUE = 80
@@ -111,8 +113,7 @@ def shown(value: Any) -> str:
     """A number, a duration or a share."""
     match value.DESCRIPTOR.name if isinstance(value, Message) else None:
         case "Duration":
-            seconds = value.ToNanoseconds() / 10**9
-            return f"{seconds:.12g}s" if seconds >= 1 else f"{seconds * 1000:.12g}ms" if seconds else NONE
+            return duration(value.ToNanoseconds()) if value.ByteSize() else NONE
         case "FractionalPercent":
             return f"{value.numerator / (1, 100, 10_000)[value.denominator]:g}%"
         case "Percent":

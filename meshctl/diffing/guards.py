@@ -9,9 +9,9 @@ from envoy.extensions.filters.http.jwt_authn.v3.config_pb2 import JwtAuthenticat
 from envoy.extensions.filters.http.rbac.v3 import rbac_pb2 as http_rbac_pb2
 from envoy.extensions.filters.network.rbac.v3 import rbac_pb2 as tcp_rbac_pb2
 
-from controlplane.model.access_rule import AllOf, Condition
 from controlplane.render.ext_authz import HTTP_RBAC, TCP_RBAC
 from controlplane.render.jwt import JWT_FILTER
+from meshctl.description.words import access_rule
 from meshctl.diffing.sides import Names, Side
 from meshctl.diffing.wording import Said, Term, said
 
@@ -85,15 +85,4 @@ def _action(enforced: int, noted_as: str) -> str:
 
 def _rule_words(side: Side, name: str) -> str:
     """Envoy has regular expressions where the policy has names, so the words come from the policy."""
-    if (rule := side.access_rules.get(name)) is None:
-        return ""
-    return " and ".join(filter(None, map(_alternatives, (rule.sources, rule.operations)))) or "any request"
-
-
-def _alternatives(groups: tuple[AllOf, ...]) -> str:
-    return ", or ".join(" and ".join(map(_condition, group)) for group in groups) if all(groups) else ""
-
-
-def _condition(condition: Condition) -> str:
-    attribute = condition.attribute.name.lower().replace("_", " ") + "".join(f"[{each}]" for each in condition.name)
-    return f"{attribute} is {'not ' if condition.is_negated else ''}{'|'.join(condition.values)}"
+    return access_rule(side.access_rules[name]) if name in side.access_rules else ""

@@ -11,6 +11,7 @@ from envoy.config.listener.v3.listener_pb2 import Listener
 from controlplane.ports import INBOUND_CAPTURE
 from controlplane.xds.resources import Resource
 from meshctl.diffing import chains
+from meshctl.diffing.fields import NONE, shown
 from meshctl.diffing.guards import Filters, guard_changes
 from meshctl.diffing.result import Change, Drain, Implied, Topic, reach
 from meshctl.diffing.sides import Names
@@ -171,4 +172,4 @@ def _inspects(listener: Listener, protocol: str) -> str:
 
 
 def _wait(listener: Listener) -> str:
-    return f"{listener.listener_filters_timeout.ToMilliseconds() / 1000:g}s"
+    return shown(listener.listener_filters_timeout).replace(NONE, "unlimited")
