@@ -1,6 +1,8 @@
 """Finds the command, imports it alone, and turns every failure into one line."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -37,6 +39,7 @@ COMMANDS = (
     Command("demo", "run a small mesh on this machine, with no cluster"),
     Command("completion", "print the completion script for a shell"),
 )
+_COMPILE_ONCE = ("analyze", "trace", "diff", "test", "render", "describe")
 
 
 class Parser(argparse.ArgumentParser):
@@ -59,8 +62,17 @@ def _parser(argv: Sequence[str]) -> Parser:
     return parser
 
 
+def _skip_garbage_collection() -> None:
+    """For a process that compiles a mesh, answers and ends. It makes many objects, and next to no garbage."""
+    gc.disable()
+    atexit.register(gc.freeze)  # Or Python would free them all, one by one, on its way out.
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        argv = sys.argv[1:]
+        if argv and argv[0] in _COMPILE_ONCE:
+            _skip_garbage_collection()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' text may not fit the terminal's encoding.
     args = argparse.Namespace(error_status=1)  # A command for which 1 is an answer sets another.

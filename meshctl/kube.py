@@ -203,8 +203,10 @@ def _within_timeout(function: Callable[[], T]) -> T:
 
 
 def _json_object(data: bytes | None) -> Object:
+    from controlplane.config.limits import decode_json
+
     with contextlib.suppress(ValueError):
-        if isinstance(parsed := json.loads(data or b""), dict):
+        if isinstance(parsed := decode_json(data or b""), dict):
             return parsed
     return {}
 

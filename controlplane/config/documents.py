@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import yaml
@@ -17,8 +17,9 @@ _BOOLEANS = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 }
-_NULLS = ("", "~", "null", "Null", "NULL")
+_WORDS = _BOOLEANS | dict.fromkeys(("", "~", "null", "Null", "NULL"))
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|0|[1-9][0-9]{0,19})")
+_OCTAL = re.compile(r"[-+]?0[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _STAND_IN = "\ufdd0"  # A code point that Unicode keeps for programs' own use.
 _BLOCK = -1  # After the path of a `|` block, it gives the line on which the text starts.
@@ -46,6 +47,8 @@ def read_documents(content: bytes) -> list[Document]:
     text = decode_text(content)
     try:
         documents = list(_Builder(_events(text)).documents())
+    except yaml.reader.ReaderError as error:
+        raise SyntaxProblem(error.reason, text.encode().count(b"\n", 0, error.position) + 1) from None
     except yaml.MarkedYAMLError as error:
         if as_json := _json_without_surrogates(text):
             return read_documents(as_json)
@@ -67,18 +70,18 @@ def lines_within(document: Document, path: FieldPath, text: str) -> dict[FieldPa
     return {(*path, *field): first + line - 1 for each in inner[:1] for field, line in each.lines.items() if field}
 
 
-def _events(text: str) -> Iterator[Any]:
+def _events(text: str) -> Callable[[], Any]:
     """kubectl reads the last colon of `[fd00::]` as text, and libyaml refuses it, so it is hidden from libyaml."""
     hidden = re.sub(r":(?=[],}])", _STAND_IN, text)
     is_disguised = hidden != text and not re.search(rf"(?i){_STAND_IN}|\\u0*fdd0", text)
-    text = hidden if is_disguised else text
-    try:
-        for event in yaml.parse(text, yaml.CSafeLoader):
-            if is_disguised and isinstance(event, yaml.ScalarEvent):
-                event.value = event.value.replace(_STAND_IN, ":")
-            yield event
-    except yaml.reader.ReaderError as error:
-        raise SyntaxProblem(error.reason, text.encode().count(b"\n", 0, error.position) + 1) from None
+    next_event: Callable[[], Any] = yaml.CSafeLoader(hidden if is_disguised else text).get_event
+
+    def undisguised() -> Any:
+        if isinstance(event := next_event(), yaml.ScalarEvent):
+            event.value = event.value.replace(_STAND_IN, ":")
+        return event
+
+    return undisguised if is_disguised else next_event
 
 
 def _json_without_surrogates(text: str) -> bytes | None:
@@ -119,13 +122,13 @@ def _open_lists(document: Document) -> Iterator[Document]:
 
 def _plain_scalar(text: str) -> object:
     """Unlike PyYAML, and like kubectl, this leaves dates and `12:30` as text."""
-    if text in _NULLS:
-        return None
-    if text in _BOOLEANS:
-        return _BOOLEANS[text]
-    digits = text.replace("_", "") if text[0] in "+-.0123456789" else ""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    digits = text.replace("_", "")
     if _INTEGER.fullmatch(digits):
-        return int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
+        return int(digits, 8 if _OCTAL.fullmatch(digits) else 0)
     return float(digits) if _FLOAT.fullmatch(digits) else text
 
 
@@ -142,28 +145,28 @@ class _Builder:
     An alias is counted as all that it stands for, but never expanded.
     """
 
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
+    def __init__(self, next_event: Callable[[], Any]) -> None:
+        self._next = next_event
         self._anchors: dict[str, _Anchor] = {}
         self._lines: dict[FieldPath, int] = {}
         self._values = self._characters = self._aliased = self._deepest = 0
-        self._before_object = 0, 0
+        self._start_object()
 
     def documents(self) -> Iterator[Document]:
-        starts: Iterator[Any] = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
+        starts: Iterator[Any] = (event for event in iter(self._next, None) if type(event) is yaml.DocumentStartEvent)
         for number, start in enumerate(starts, 1):
             if number > limits.MAX_FILE_DOCUMENTS:
                 message = f"the file holds more than {limits.MAX_FILE_DOCUMENTS:,} documents"
                 raise SyntaxProblem(message, start.start_mark.line + 1)
             self._anchors, self._lines = {}, {}
-            yield Document(self._value(next(self._events), ()), self._lines)
+            yield Document(self._value(self._next(), ()), self._lines)
 
     def _value(self, event: Any, path: FieldPath) -> Any:
         line = event.start_mark.line + 1
         self._lines.setdefault(path, line)
         if not path or (len(path) == 2 and path[0] == "items"):  # Each item of a List is an object.
-            self._before_object = self._values, self._characters
-        if isinstance(event, yaml.AliasEvent):
+            self._start_object()
+        if type(event) is yaml.AliasEvent:
             return self._alias(str(event.anchor), len(path), line)
         if not event.anchor:
             return self._written(event, path, line)
@@ -183,7 +186,7 @@ class _Builder:
         return anchor.value
 
     def _written(self, event: Any, path: FieldPath, line: int) -> Any:
-        is_scalar = isinstance(event, yaml.ScalarEvent)
+        is_scalar = type(event) is yaml.ScalarEvent
         self._grow(1, len(event.value) if is_scalar else 0, len(path), line)
         if event.tag and event.tag != "!" and not event.tag.startswith("tag:yaml.org,2002:"):
             message = f"the tag {event.tag:.80} has no meaning here; put text that starts with ! in quotes"
@@ -193,9 +196,7 @@ class _Builder:
                 self._lines[(*path, _BLOCK)] = line + 1
             is_text = event.tag.endswith((":str", "!")) if event.tag else event.style
             return event.value if is_text else _plain_scalar(event.value)
-        if isinstance(event, yaml.SequenceStartEvent):
-            return [self._value(item, (*path, position)) for position, item in enumerate(self._until_end())]
-        return self._mapping(path)
+        return self._sequence(path) if type(event) is yaml.SequenceStartEvent else self._mapping(path)
 
     def _grow(self, values: int, characters: int, depth: int, line: int) -> None:
         self._values += values
@@ -204,34 +205,46 @@ class _Builder:
             self._deepest = depth
         if depth > limits.MAX_DEPTH:
             raise SyntaxProblem(f"the document is {limits.TOO_DEEP}", line)
+        if self._values > self._most_values or self._characters > self._most_characters:
+            raise SyntaxProblem(self._excess(), line)
+
+    def _start_object(self) -> None:
+        self._before_object = self._values, self._characters
+        self._most_values = min(self._values + limits.MAX_VALUES, limits.MAX_FILE_VALUES)
+        self._most_characters = min(self._characters + limits.MAX_CHARACTERS, limits.MAX_FILE_CHARACTERS)
+
+    def _excess(self) -> str:
         values_before, characters_before = self._before_object
         if reason := limits.size_excess(self._values - values_before, self._characters - characters_before):
-            raise SyntaxProblem(f"the object holds {reason}, with any aliases expanded", line)
+            return f"the object holds {reason}, with any aliases expanded"
         if self._values > limits.MAX_FILE_VALUES:
-            raise SyntaxProblem(f"the file holds more than {limits.MAX_FILE_VALUES:,} values", line)
-        if self._characters > limits.MAX_FILE_CHARACTERS:
-            message = f"the file holds more than {limits.MAX_FILE_CHARACTERS:,} characters, with any aliases expanded"
-            raise SyntaxProblem(message, line)
+            return f"the file holds more than {limits.MAX_FILE_VALUES:,} values"
+        return f"the file holds more than {limits.MAX_FILE_CHARACTERS:,} characters, with any aliases expanded"
 
-    def _until_end(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
+    def _sequence(self, path: FieldPath) -> list[Any]:
+        items: list[Any] = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._value(event, (*path, len(items))))
+        return items
 
     def _mapping(self, path: FieldPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
         sources: list[dict[str, Any]] = []
-        for event in self._until_end():
+        next_event, lines, depth = self._next, self._lines, len(path) + 1
+        while type(event := next_event()) is not yaml.MappingEndEvent:
             line = event.start_mark.line + 1
-            key = event.value if isinstance(event, yaml.ScalarEvent) else self._value(event, (*path, "?"))
-            if not isinstance(key, str):
-                raise SyntaxProblem("a key must be text; is this a template that has not been rendered?", line)
+            key = event.value if type(event) is yaml.ScalarEvent and not event.anchor else self._odd_key(event, path)
             if key in own:
                 raise SyntaxProblem(f"the key {key!r:.80} appears twice; is a `---` or a `-` missing?", line)
-            if isinstance(event, yaml.ScalarEvent) and event.anchor:
-                self._anchors[event.anchor] = _Anchor(key, 1, len(key), 0)
             self._characters += len(key)
-            self._lines[(*path, key)] = line
-            value = self._value(next(self._events), (*path, key))
+            lines[place := (*path, key)] = line
+            event = next_event()
+            # Most values are one bare word, and reading is mostly spent on them.
+            if type(event) is yaml.ScalarEvent and not (event.style or event.anchor or event.tag):
+                self._grow(1, len(event.value), depth, line)
+                value = _plain_scalar(event.value)
+            else:
+                value = self._value(event, place)
             if key != "<<":
                 own[key] = value
                 continue
@@ -240,3 +253,12 @@ class _Builder:
                     raise SyntaxProblem("only maps can be merged with <<", line)
                 sources.append(source)
         return {key: value for source in (*reversed(sources), own) for key, value in source.items()} if sources else own
+
+    def _odd_key(self, event: Any, path: FieldPath) -> str:
+        if isinstance(event, yaml.ScalarEvent):
+            self._anchors[str(event.anchor)] = _Anchor(event.value, 1, len(event.value), 0)
+            return event.value
+        if isinstance(key := self._value(event, (*path, "?")), str):
+            return key
+        line = event.start_mark.line + 1
+        raise SyntaxProblem("a key must be text; is this a template that has not been rendered?", line)

@@ -173,17 +173,19 @@ class _Decoder:
         try:
             if type(raw) is Invalid:
                 raise raw
+            if type(shape) is Scalar:  # These two are nearly all, and patterns are slow to match.
+                return self._scalar(shape, raw)
+            if isinstance(shape, type):
+                return self._spec(shape, raw, path, consequence)
             match shape:
-                case Scalar():
-                    return self._scalar(shape, raw)
                 case OneOf(values):
                     if raw not in values:
                         raise Invalid(f"{_show(raw)} is not a known value", f"use one of {', '.join(values)}")
                     return raw
                 case ListOf(item):
                     _expect(raw, list)
-                    items = (self.value(item, entry, (*path, i), consequence) for i, entry in enumerate(raw))
-                    return tuple(entry for entry in items if entry is not None)
+                    items = [self.value(item, entry, (*path, i), consequence) for i, entry in enumerate(raw)]
+                    return tuple([entry for entry in items if entry is not None])
                 case MapOf():
                     return self._map(shape, raw, path, consequence)
                 case NotSupported(even_in_istio=True):
@@ -195,10 +197,8 @@ class _Decoder:
                         Code.UNSUPPORTED_FIELD, path, f"meshctl does not support this; {shape.consequence}"
                     )
                     return raw
-                case None:
-                    return None
                 case _:
-                    return self._spec(shape, raw, path, consequence)
+                    return None
         except Invalid as error:
             self._mistake(path, f"{error}; {consequence}", error.hint)
             if isinstance(shape, type) and issubclass(shape, Spec):
@@ -210,9 +210,10 @@ class _Decoder:
         self._report.add(Code.INVALID_FIELD, path, message, hint)
 
     def _scalar(self, shape: Scalar, raw: Any) -> Any:
-        if shape.json_type == "integer" and type(raw) is float and raw.is_integer():
-            raw = int(raw)
-        _expect(raw, *_PYTHON_TYPES[shape.json_type])
+        if type(raw) not in (allowed := _PYTHON_TYPES[shape.json_type]):
+            if shape.json_type == "integer" and type(raw) is float and raw.is_integer():
+                raw = int(raw)
+            _expect(raw, *allowed)
         if type(raw) is str and not raw.isascii() and _SURROGATE.search(raw):
             raise Invalid("the text is not valid Unicode")
         return shape.convert(raw)
@@ -233,6 +234,8 @@ class _Decoder:
         ignored_before = self._ignored
         values, broken = {}, []
         for name, field in declared.items():
+            if name not in raw and not field.required:
+                continue
             mistakes_before = self._mistakes
             entry = raw.get(name)
             if field.required and entry in (None, []):
@@ -243,7 +246,7 @@ class _Decoder:
                     values[field.attribute] = value
             if self._mistakes > mistakes_before:
                 broken.append(field.attribute)
-        if spec.reports_unknown:
+        if spec.reports_unknown and not raw.keys() <= declared.keys():
             for name in sorted(raw.keys() - declared.keys()):
                 self._ignored += 1
                 if type(raw[name]) is Invalid:

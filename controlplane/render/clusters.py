@@ -1,8 +1,10 @@
+import functools
+
 from envoy.config.cluster.v3 import circuit_breaker_pb2, cluster_pb2
 from envoy.config.core.v3 import address_pb2, protocol_pb2
 from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
-from controlplane.model.cluster import Cluster, Discovery, HttpVersion, Keepalive, OwnTls
+from controlplane.model.cluster import Cluster, ConnectionPool, Discovery, HttpVersion, Keepalive, OwnTls, RetryBudget
 from controlplane.model.value import Nanoseconds
 from controlplane.render.balancing import set_balancer, set_outlier_detection
 from controlplane.render.client_tls import set_transport
@@ -17,11 +19,12 @@ _CONNECT_TIMEOUT = Nanoseconds(10 * 10**9)
 _BUDGET_INTERVAL = 3  # A field that is newer than our copy of Envoy's messages.
 
 
+@functools.lru_cache(maxsize=16)  # Every sidecar has the same one for the ports that no Service has.
 def cluster_resource(cluster: Cluster) -> Resource:
     message = cluster_pb2.Cluster(
         name=cluster.name,
         connect_timeout=duration(cluster.pool.connect_timeout or _CONNECT_TIMEOUT),
-        circuit_breakers=_circuit_breakers(cluster),
+        circuit_breakers=_circuit_breakers(cluster.pool, cluster.retry_budget),
         upstream_connection_options=_keepalive(cluster.pool.keepalive) if cluster.pool.keepalive else None,
         upstream_bind_config=_bind_config(*cluster.sources) if cluster.sources else None,
     )
@@ -64,15 +67,15 @@ def _set_discovery(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
             endpoint.additional_addresses.add(address=address(fallback, cluster.target_port))
 
 
-def _circuit_breakers(cluster: Cluster) -> circuit_breaker_pb2.CircuitBreakers:
-    pool = cluster.pool
+@functools.lru_cache(maxsize=16)
+def _circuit_breakers(pool: ConnectionPool, budget: RetryBudget | None) -> circuit_breaker_pb2.CircuitBreakers:
     thresholds = circuit_breaker_pb2.CircuitBreakers.Thresholds(
         max_connections=uint32(pool.max_connections or _UNLIMITED),
         max_pending_requests=uint32(pool.max_pending_requests or _UNLIMITED),
         max_requests=uint32(pool.max_requests or _UNLIMITED),
         max_retries=uint32(pool.max_retries or _UNLIMITED),
     )
-    if budget := cluster.retry_budget:
+    if budget:
         thresholds.retry_budget.budget_percent.value = budget.percent
         thresholds.retry_budget.min_retry_concurrency.value = budget.minimum
         if interval := duration(budget.interval):

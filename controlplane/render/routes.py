@@ -1,5 +1,6 @@
 """Virtual hosts are encoded one by one, and a route table is a join of them."""
 
+import functools
 from collections.abc import Iterable
 
 from envoy.config.route.v3 import route_components_pb2, route_pb2
@@ -140,6 +141,7 @@ def _forward(forward: Forward) -> route_components_pb2.RouteAction:
     return action
 
 
+@functools.lru_cache(maxsize=16)  # Nearly all routes have the default.
 def _retry_policy(retries: Retries, is_sticky: bool) -> route_components_pb2.RetryPolicy:
     conditions = dict.fromkeys((*retries.conditions, *(["retriable-status-codes"] if retries.statuses else [])))
     policy = route_components_pb2.RetryPolicy(

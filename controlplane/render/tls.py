@@ -1,5 +1,7 @@
 """Transport sockets that accept TLS. They fetch their secrets over ADS."""
 
+import functools
+
 from envoy.config.core.v3 import base_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, secret_pb2, tls_pb2
 from google.protobuf.message import Message
@@ -37,6 +39,7 @@ def _parameters(handshake: Handshake) -> common_pb2.TlsParameters:
     )
 
 
+@functools.lru_cache(maxsize=16)  # Every sidecar has the same one.
 def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
     clients, kinds = tls.clients, (_San.DNS, _San.URI, _San.EMAIL, _San.IP_ADDRESS)
     peers = [_San(san_type=kind, matcher={"exact": name}) for name in clients.names for kind in kinds]

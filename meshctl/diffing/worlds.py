@@ -13,8 +13,8 @@ from meshctl.world.raw import group_and_kind, map_at, text_at
 
 
 def over_cluster(inputs: Inputs) -> tuple[World, World]:
-    reading, shared = _read_change(inputs._replace(is_live=True)), Shared()
-    after = world_of(reading, inputs._replace(is_live=True), shared)
+    reading, shared = _read_change(inputs), Shared()
+    after = world_of(reading, inputs, shared)
     _require_rights(after, reading.cluster)
     # A workload that has no pod just now gets the same stand-ins on both sides.
     held = [
@@ -22,21 +22,23 @@ def over_cluster(inputs: Inputs) -> tuple[World, World]:
         for key, raw in reading.cluster.workloads.items()
         if raw
     ]
-    return world_of(reading._replace(files=Files(held)), inputs._replace(is_live=True), shared), after
+    return world_of(reading._replace(files=Files(held)), inputs, shared), after
 
 
 def over_files(inputs: Inputs, base: tuple[str, ...], prunes: bool, has_ages: bool = True) -> tuple[World, World]:
     """A cluster knows which of two objects came first. A control plane that reads files does not."""
     inputs, shared = inputs._replace(is_live=False), Shared()
-    change, baseline = _read_change(inputs), read(inputs._replace(paths=base))
+    change = _read_change(inputs)
+    baseline = read(inputs._replace(paths=base), earlier=change.files)
     new, old = change.files, baseline.files
-    earlier = {_identity(each): map_at(each.content) for each in old.manifests}
+    identities = list(map(_identity, old.manifests))
+    earlier = {identity: map_at(each.content) for identity, each in zip(identities, old.manifests, strict=True)}
     written = [_succeeding(each, earlier.get(_identity(each), {})) if has_ages else each for each in new.manifests]
     if prunes:
         files = Files(written, [], new.texts, new.notes)
     else:
         replaced = set(map(_identity, written))
-        kept = [each for each in old.manifests if _identity(each) not in replaced]
+        kept = [each for identity, each in zip(identities, old.manifests, strict=True) if identity not in replaced]
         files = Files([*kept, *written], old.broken, old.texts | new.texts, [*old.notes, *new.notes])
     return world_of(baseline, inputs, shared), world_of(change._replace(files=files), inputs, shared)
 

@@ -27,16 +27,18 @@ class Manifest(NamedTuple):
 
 @dataclass
 class Files:
-    """`broken` has an entry for each file that is not YAML."""
+    """`broken` has an entry for each file that is not YAML. `documents` are by the content they were read from."""
 
     manifests: list[Manifest] = field(default_factory=list)
     broken: list[Parsed] = field(default_factory=list)
     texts: dict[str, SourceText] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    documents: dict[bytes, list[Document]] = field(default_factory=dict)
 
 
-def read_files(paths: Sequence[str]) -> Files:
-    files = Files()
+def read_files(paths: Sequence[str], earlier: Files | None = None) -> Files:
+    """A file that is the same as one of `earlier`, as most in two checkouts are, is not parsed again."""
+    files = Files(documents=dict(earlier.documents) if earlier else {})
     seen: set[tuple[int, int]] = set()
     for argument in dict.fromkeys(paths):
         path = Path(argument)
@@ -84,7 +86,7 @@ def _read(path: str, files: Files, is_named: bool) -> None:
         else:
             with open(path, "rb") as stream:  # noqa: PTH123
                 content = read_limited(stream)
-        documents = read_documents(content)
+        documents = files.documents[content] = files.documents.get(content) or read_documents(content)
     except OSError as error:
         raise CommandError(f"cannot read {name or repr(name)}: {error.strerror}") from None
     except SyntaxProblem as problem:

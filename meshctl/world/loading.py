@@ -1,7 +1,7 @@
 """Reads the inputs that the flags name."""
 
-import gc
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
@@ -20,7 +20,6 @@ from meshctl.world.stand_ins import pod_template
 
 # The control plane's image has certificate authorities, whether or not this machine does.
 _SYSTEM_ROOTS = b"# The certificate authorities that the control plane trusts.\n"
-_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
 
 class World(NamedTuple):
@@ -60,6 +59,16 @@ class World(NamedTuple):
         return {key: Parsed(key, frozenset({(NAME_LABEL, key.name), *others})) for key in keys}
 
 
+class _LazySight:
+    """Only a diagnostic about something missing needs one, and most meshes have none."""
+
+    def __init__(self, make: Callable[[], Sight]) -> None:
+        self._sight = functools.cache(make)
+
+    def blind_to(self, key: ObjectKey) -> str | None:
+        return self._sight().blind_to(key)
+
+
 class Reading(NamedTuple):
     """The files and the cluster, before the one is laid over the other."""
 
@@ -73,9 +82,8 @@ def load(inputs: Inputs, kinds: Sequence[Kind] = KINDS) -> World:
     return world_of(read(inputs, kinds), inputs, Shared())
 
 
-def read(inputs: Inputs, kinds: Sequence[Kind] = KINDS) -> Reading:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # Loading makes many objects, and next to no garbage.
-    files = read_files(inputs.paths) if inputs.paths else Files()
+def read(inputs: Inputs, kinds: Sequence[Kind] = KINDS, earlier: Files | None = None) -> Reading:
+    files = read_files(inputs.paths, earlier) if inputs.paths else Files()
     cluster = Cluster(inputs.kubeconfig, inputs.context) if inputs.uses_cluster else None
     namespace = inputs.namespace or (cluster.default_namespace if cluster else "default")
     files.manifests = [in_namespace(manifest, namespace) for manifest in files.manifests]
@@ -93,12 +101,14 @@ def read(inputs: Inputs, kinds: Sequence[Kind] = KINDS) -> Reading:
 def world_of(reading: Reading, inputs: Inputs, shared: Shared) -> World:
     files, listing, namespace = reading
     written = parse_manifests(files.manifests, listing, shared)
-    sight: Sight
-    if inputs.uses_cluster:
-        sight = ClusterSight(listing.limits)
-    else:
-        sight = FullSight() if inputs.is_complete else FileSight(files, written.objects.values(), inputs.mesh_namespace)
+
+    def sight() -> Sight:
+        if inputs.uses_cluster:
+            return PendingSight(files, ClusterSight(listing.limits))
+        held = written.objects.values()
+        return PendingSight(files, FullSight() if inputs.is_complete else FileSight(files, held, inputs.mesh_namespace))
+
     settings = Settings(
         derives_endpoints=bool(inputs.paths), namespace=inputs.mesh_namespace, system_roots=_SYSTEM_ROOTS
     )
-    return World(settings, listing, files, written, PendingSight(files, sight), inputs.is_complete, namespace)
+    return World(settings, listing, files, written, _LazySight(sight), inputs.is_complete, namespace)

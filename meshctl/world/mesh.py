@@ -55,7 +55,8 @@ class Mesh:
 
     def become(self, world: World) -> None:
         """Recompiles only what differs. What has been rendered so far stays as it was."""
-        self.compiler.stage(dict.fromkeys(self.world.objects()) | world.objects())
+        before, after = self.world.objects(), world.objects()
+        self.compiler.stage({key: after.get(key) for key in before | after if before.get(key) != after.get(key)})
         self.compiler.commit()
         self._look_at(world, with_files=True)
         for cached in ("pods", "pods_by_address"):

@@ -27,9 +27,9 @@ class PodTemplate(NamedTuple):
 
 def pod_template(raw: object) -> PodTemplate | None:
     """It is found by its shape, so that kinds such as Argo's Rollout count too."""
-    is_built_in = group_and_kind(raw)[0] in ("apps", "batch")
     for path in _TEMPLATE_PATHS:
-        if (template := map_at(raw, *path)) and (is_built_in or at(template, "spec", "containers")):
+        template = map_at(raw, *path)
+        if template and (group_and_kind(raw)[0] in ("apps", "batch") or at(template, "spec", "containers")):
             return PodTemplate(path, template)
     return None
 
