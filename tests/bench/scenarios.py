@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.bench import churn, fleets, gateway, mutual_tls
+from tests.bench import churn, commands, fleets, gateway, mutual_tls
 from tests.bench.world import PER_NAMESPACE
 
 
@@ -34,6 +34,7 @@ SCENARIOS = [
     Scenario("scoped", Size(1000, 2000), fleets.scoped, beside_istiod=True),
     Scenario("mtls", Size(1000, 2000), mutual_tls.measure),
     Scenario("churn", Size(1000, 2000), churn.measure),
+    Scenario("commands", Size(1000, 2000), commands.measure),
     Scenario("growth-to", Size(3000, 3000), fleets.growth),
     Scenario("gateway", Size(3000, 1), gateway.measure),
 ]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.bench import churn
+from tests.bench import churn, commands
 from tests.bench.servers import ISTIOD, ISTIOD_TUNED, MESHCTL
 
 # For each figure: its title, its unit, and in each scenario how many times lower than istiod's it must be.
@@ -131,11 +131,33 @@ def _gateway(result):
     return Section(f"An Envoy gateway with {result['services']:,} VirtualServices", ("", MESHCTL), rows)
 
 
+def _commands(result):
+    figures, services = result["servers"][MESHCTL], f"{result['services']:,} services"
+    inputs = {
+        "demo": ("The demo's files", 1),
+        "wide_files": (f"{services} in files", 5),
+        "scoped_files": ("The same, with scoped proxies", 5),
+        "wide_cluster": (f"{services} in a cluster", 5),
+        "scoped_cluster": ("The same, with scoped proxies", 5),
+    }
+    rows = []
+    for source, (title, limit) in inputs.items():
+        times = [figures[f"{source}_{command}_s"] for command in commands.COMMANDS]
+        rows.append(Row((title, *(f"{each:.2f} s" for each in times)), f"under {limit} s", max(times) < limit))
+    return Section("Commands, from launch to exit", ("", *(f"`{each}`" for each in commands.COMMANDS)), rows)
+
+
 def sections(results):
     """One for each scenario that has its figures."""
     found = [_comparison(name, results[name]) for name in COMPARED if name in results]
     done = {name: result for name, result in results.items() if MESHCTL in result["servers"]}
-    alone = [(_mutual_tls, "mtls"), (_growth, "growth-from", "growth-to"), (_churn, "churn"), (_gateway, "gateway")]
+    alone = [
+        (_mutual_tls, "mtls"),
+        (_growth, "growth-from", "growth-to"),
+        (_churn, "churn"),
+        (_gateway, "gateway"),
+        (_commands, "commands"),
+    ]
     for section, *names in alone:
         if done.keys() >= set(names):
             found.append(section(*map(done.get, names)))
