@@ -4,8 +4,7 @@ import argparse
 import ipaddress
 import sys
 
-from controlplane.errors import UserError
-from meshctl.terminal import Painter, printable, structured
+from meshctl.terminal import Painter, structured, tell
 from meshctl.world import flags
 
 
@@ -24,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--source-ip", type=ipaddress.ip_address, metavar="ADDRESS", help="of a client outside the mesh")
     flags.add_mesh_flags(parser)
     add("-o", "--output", choices=["text", "json", "yaml"], default="text")
+    parser.set_defaults(error_status=2)
     parser.epilog = "Exits with 0 if the request cannot fail, 1 if it can, and 2 if it cannot be traced."
 
 
@@ -34,15 +34,11 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.world.loading import load
     from meshctl.world.mesh import Mesh
 
-    try:
-        request = parse_request(args.url, args.method, map(parse_header, args.headers), args.via)
-        mesh = Mesh(load(flags.mesh_inputs(args)))
-        for note in mesh.caveats():
-            print(f"note: {printable(note)}", file=sys.stderr)
-        result = trace(mesh, find_caller(mesh, args.caller, args.namespace), request, str(args.source_ip or ""))
-    except UserError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        return 2
+    request = parse_request(args.url, args.method, map(parse_header, args.headers), args.via)
+    mesh = Mesh(load(flags.mesh_inputs(args)))
+    for note in mesh.caveats():
+        tell("note", note)
+    result = trace(mesh, find_caller(mesh, args.caller, args.namespace), request, str(args.source_ip or ""))
     if args.output == "text":
         print(*output.text_lines(result, Painter(sys.stdout)), sep="\n")
     else:

@@ -114,7 +114,7 @@ def _endpoints(assignment: Message) -> list[Message]:
     """Envoy does not keep an assignment. It writes a new one from its hosts, with defaults and its view of health."""
     members = [
         {
-            "address": member["endpoint"]["address"],
+            "address": member.get("endpoint", {}).get("address"),
             "weight": member.get("loadBalancingWeight", 1),
             "metadata": member.get("metadata", {}),
             "priority": group.get("priority", 0),

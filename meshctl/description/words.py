@@ -27,7 +27,12 @@ def shares(weights: Sequence[tuple[str, int]]) -> str:
     total = sum(weight for _, weight in weights)
     if len(weights) == 1:
         return cluster(weights[0][0])
-    return ", ".join(f"{cluster(name)} {100 * weight / total:.4g}%" for name, weight in weights)
+    # The subsets of one host name it once.
+    first = cluster(weights[0][0]).partition(" ")[0]
+    names = [cluster(name) for name, _ in weights]
+    if all(name.startswith(f"{first} ") for name in names):
+        names[1:] = (name.removeprefix(f"{first} ") for name in names[1:])
+    return ", ".join(f"{name} {100 * weight / total:.4g}%" for name, (_, weight) in zip(names, weights, strict=True))
 
 
 def request_match(match: RequestMatch) -> str:

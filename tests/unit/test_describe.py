@@ -247,7 +247,7 @@ def test_routes_have_their_options_and_a_delegate_inherits_them(describe):
         virtual_service("inner", split | {"retries": {"attempts": 0}}, hosts=[]),
     )
     assert found.rows("routes", "reviews.book:9080") == [
-        ("path starts with /a/b", "reviews.book:9080 v1 25%, reviews.book:9080 v2 75%", "inner spec.http[0]"),
+        ("path starts with /a/b", "reviews.book:9080 v1 25%, v2 75%", "inner spec.http[0]"),
         ("any other request", "answer 404", None),
     ]
     assert found.rows("routes", "reviews.book:9080", "path starts with /a/b") == [

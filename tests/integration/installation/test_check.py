@@ -6,6 +6,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from meshctl.cli import main
+from tests.lab.terminal import assert_colour_follows_the_terminal
 from meshctl.installation.objects import VALIDATORS, Ref
 from tests.lab.components import eventually
 from tests.lab.installation import made_up_istio
@@ -59,6 +61,11 @@ def hints(site, *findings):
 
 def test_with_no_installation(site):
     assert hints(site, "FAIL  meshctl is not installed") == ["      hint: run `meshctl install`"]
+
+
+def test_a_terminal_gets_colour(site):
+    arguments = ["check", "--kubeconfig", str(site.api.kubeconfig)]
+    assert_colour_follows_the_terminal(lambda: site.inside(lambda: main(arguments)), "FAIL")
 
 
 def test_broken_components(healthy):
