@@ -31,6 +31,7 @@ COMMANDS = (
     Command("describe", "show the policy in force for a pod or a service, and where it is written"),
     Command("render", "print the Envoy config that a workload would get"),
     Command("diff", "say what applying some files would change"),
+    Command("test", "check that requests go where the tests beside the rules say"),
     Command("wait", "wait until rules are live on every proxy"),
     Command("serve", "run the control plane"),
     Command("proxy-config", "show what one Envoy is running", ("pc",)),

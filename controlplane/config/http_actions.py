@@ -1,6 +1,7 @@
 """What an HTTP rule can do in place of forwarding a request as it came: rewrite it, redirect it, or answer it."""
 
 import base64
+import re
 from typing import Annotated, Literal
 
 from msgspec import field
@@ -95,7 +96,8 @@ def redirect(spec: RedirectSpec, report: Report) -> Redirect | None:
         report.add(Code.INVALID_FIELD, spec.where, message, "set uri, authority, scheme or port")
         return None
     path = "" if spec.prefix_rewrite else spec.uri
-    return Redirect(spec.redirect_code, spec.scheme, spec.authority, port, path, spec.prefix_rewrite)
+    authority = re.sub(r":[0-9]+$", "", spec.authority) if port else spec.authority  # Envoy would write both ports.
+    return Redirect(spec.redirect_code, spec.scheme, authority, port, path, spec.prefix_rewrite)
 
 
 def direct_response(spec: DirectResponseSpec, report: Report) -> Respond | None:

@@ -232,8 +232,18 @@ def _parse_again(kind: Kind, key: ObjectKey, created: str, packed: bytes, naming
     return kind.parse and kind.parse(Meta(created, key, naming), marshal.loads(packed), Report(key))
 
 
+def is_routing_test(raw: object) -> bool:
+    """Whether it is meant for `meshctl test`. A near miss counts, so that it is reported there and not passed over."""
+    kind, api_version = (raw.get("kind"), raw.get("apiVersion")) if isinstance(raw, dict) else (None, None)
+    if not isinstance(kind, str) or kind in _BY_NAME:
+        return False
+    return str(api_version).startswith("meshctl") or bool(likely_field(kind, ["RoutingTest"], SLIP))
+
+
 def parse(raw: object, unnamed: ObjectKey) -> Parsed:
     """Parse anything that a file can hold."""
+    if is_routing_test(raw):
+        return Parsed(unnamed, None)
     report = Report(unnamed)
     header = decode(_Header, raw, (), report, _LEFT_OUT)
     if header.broken or not isinstance(raw, dict):

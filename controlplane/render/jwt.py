@@ -4,7 +4,9 @@ import functools
 import ipaddress
 
 from envoy.config.cluster.v3 import cluster_pb2
+from envoy.config.core.v3 import extension_pb2
 from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
+from envoy.extensions.http.early_header_mutation.header_mutation.v3 import header_mutation_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, tls_pb2
 
 from controlplane.model.jwt import Issuer, KeyServer, RemoteKeys
@@ -33,6 +35,15 @@ def jwt_config(issuers: tuple[Issuer, ...]) -> config_pb2.JwtAuthentication:
     )
     rule.match.prefix = ""
     return message
+
+
+def forgery_removal(issuers: tuple[Issuer, ...]) -> list[extension_pb2.TypedExtensionConfig]:
+    """The filter removes a caller's copies of its headers too, but by then they may have chosen the route."""
+    names = {header for issuer in issuers for _, header in issuer.claim_headers}
+    names |= {issuer.payload_header for issuer in issuers if issuer.payload_header}
+    config = header_mutation_pb2.HeaderMutation(mutations=[{"remove": name} for name in sorted(names)])
+    name = "envoy.http.early_header_mutation.header_mutation"
+    return [extension_pb2.TypedExtensionConfig(name=name, typed_config=pack(config))] if names else []
 
 
 def _sharing_locations(issuers: dict[str, Issuer]) -> list[list[str]]:

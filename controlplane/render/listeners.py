@@ -22,6 +22,7 @@ from controlplane.render import guard
 from controlplane.render.access_logs import access_logs
 from controlplane.render.cors import CORS_CONFIG, CORS_FILTER
 from controlplane.render.faults import FAULT_FILTER, fault_config
+from controlplane.render.jwt import forgery_removal
 from controlplane.render.name_lookup import server_name_lookup
 from controlplane.render.protobuf import ADS, FOREVER, TRUE, address, duration, encode, pack
 from controlplane.render.request_state import STATE_FILTER, not_http_filter, request_state
@@ -170,6 +171,7 @@ def _connection_manager(
     else:
         manager.rds.route_config_name = proxy.table
         manager.rds.config_source.CopyFrom(ADS)
+        manager.early_header_mutation_extensions.extend(forgery_removal(listener.guard.issuers))
         manager.http_filters.add(name=STATE_FILTER, typed_config=request_state())
         manager.http_filters.add(name=CORS_FILTER, typed_config=CORS_CONFIG)
         manager.http_filters.add(name=FAULT_FILTER, typed_config=fault_config())

@@ -71,21 +71,26 @@ class FileSet:
 
 
 def walk(
-    path: Path, seen: set[tuple[int, int]], known: Mapping[Path, Stamp], is_named: bool = True
+    path: Path,
+    seen: set[tuple[int, int]],
+    known: Mapping[Path, Stamp],
+    is_named: bool = True,
+    suffixes: Sequence[str] = SUFFIXES,
 ) -> Iterator[tuple[Path, Stamp]]:
     """The manifests at or under a path. Those in `known` are taken to be still there if their folder cannot be read."""
-    is_manifest = is_named or path.suffix.lower() in SUFFIXES
+    is_manifest = is_named or path.suffix.lower() in suffixes
     try:
         status = path.stat()
-        if (status.st_dev, status.st_ino) in seen:
+        # A file that is passed over in its folder may yet be named.
+        if (status.st_dev, status.st_ino) in seen or not (is_manifest or path.is_dir()):
             return
         seen.add((status.st_dev, status.st_ino))
         if path.is_dir():
             # Hidden names are editors' scratch files, and the folders behind a ConfigMap's links.
             for child in sorted(path.iterdir()):
                 if not child.name.startswith("."):
-                    yield from walk(child, seen, known, is_named=False)
-        elif is_manifest and path.is_file():
+                    yield from walk(child, seen, known, is_named=False, suffixes=suffixes)
+        elif path.is_file():
             yield path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except (FileNotFoundError, NotADirectoryError):
         return

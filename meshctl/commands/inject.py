@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         required=True,
         metavar="FILE",
-        help="manifests in YAML or JSON; - is standard input; repeatable",
+        help="a file or folder of manifests in YAML or JSON; - is standard input; repeatable",
     )
     flags.add_image_flags(parser)
     add(
@@ -35,17 +35,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from controlplane.config.kinds import is_routing_test
     from controlplane.injection import InjectionError, Template, inject_manifest
     from meshctl.yamltext import to_yaml
 
     template = Template(args.image, args.envoy_image, str(args.xds_address))
     output = []
-    for name in args.filename:
+    for name in (name for path in args.filename for name in _files(path)):
         origin = "standard input" if name == "-" else name
         for content, lines in _read(name, origin):
             where = f"{origin}:{lines[()]}"
             if not (isinstance(content, dict) and content.get("kind")):
                 raise CommandError(f"{where}: this is not a Kubernetes object, as it has no kind")
+            if is_routing_test(content):
+                continue  # A cluster would refuse it.
             try:
                 manifest, warnings = inject_manifest(content, template)
             except InjectionError as error:
@@ -56,6 +59,16 @@ def run(args: argparse.Namespace) -> int:
     # Nothing is printed until all is well, so that `| kubectl apply -f -` never gets half of an application.
     print("\n---\n".join(output))
     return 0
+
+
+def _files(path: str) -> list[str]:
+    from controlplane.sources.file_set import walk
+
+    if path in ("", "-") or not (folder := Path(path).expanduser()).is_dir():
+        return [path]
+    if not (found := [str(name) for name, _ in walk(folder, set(), {})]):
+        raise CommandError(f"{path} holds no YAML or JSON files")
+    return found
 
 
 def _read(name: str, origin: str) -> "list[Document]":

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.filters.http.cors.v3 import cors_pb2
 from envoy.extensions.filters.http.fault.v3 import fault_pb2
+from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_pb2
 from envoy.type.v3 import percent_pb2
 from google.protobuf.duration_pb2 import Duration
 
@@ -35,7 +36,7 @@ def _share(percentage: percent_pb2.FractionalPercent) -> float:
 
 def by_route(hop: Hop, route: Route, flow: Flow, http: Http) -> Leg:
     configs = route.typed_per_filter_config
-    if CORS_FILTER in configs and http.is_preflight:
+    if CORS_FILTER in configs and http.is_preflight and route.HasField("route"):  # Not for redirects and answers.
         cors = unpacked(configs[CORS_FILTER], cors_pb2.CorsPolicy)
         origins = ("*", http.header("origin") or "")
         is_allowed = any(string_matches(each, origin) for each in cors.allow_origin_string_match for origin in origins)
@@ -101,9 +102,10 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Leg:
 
 def _to_target(hop: Hop, route: Route, position: int, target: edits.WeightedCluster, flow: Flow, http: Http) -> Branch:
     sent, sources = edits.forwarded(route, target, http), _destination_source(hop, route, position)
-    if target.typed_per_filter_config:  # The cluster looks up the request's host, and has a port of its own.
-        flow = flow._replace(port=int(target.name.split("|")[1]))
-    leg = through_cluster(hop, target.name, flow._replace(http=sent), sources)
+    for config in target.typed_per_filter_config.values():  # The cluster looks up the request's host, at this port.
+        port = unpacked(config, set_filter_state_pb2.Config).on_request_headers[-1].format_string.text_format_source
+        flow = flow._replace(port=int(port.inline_string))
+    leg = through_cluster(hop, target.name, flow._replace(http=sent), sources, retries=route.route.retry_policy)
     if (sent.authority, sent.path) != (http.authority, http.path):
         leg = leg.after(Step("rewrite", f"to {sent.authority}{sent.path}", sources=rule_field(hop, route, "rewrite")))
     if changed := sorted({name for name, _ in set(sent.headers) ^ set(http.headers)}):

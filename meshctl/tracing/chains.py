@@ -1,5 +1,6 @@
 """A connection in a listener: its filter chain, its TLS, and what the chain does with it."""
 
+from envoy.extensions.filters.network.sni_dynamic_forward_proxy.v3 import sni_dynamic_forward_proxy_pb2
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 
@@ -134,6 +135,8 @@ def _proxied(hop: Hop, chain: Chain, proxy: tcp_proxy_pb2.TcpProxy, flow: Flow, 
     if proxy.HasField("tunneling_config"):
         text = f"to {proxy.tunneling_config.hostname}, which the endpoint is taken to open"
         steps.append(Step("tunnel", text, Mark.NOTE, reasons.setting_source(hop, clusters[0], "tunnel")))
+    for lookup in (each for each in chain.filters if each.name.endswith("sni_dynamic_forward_proxy")):
+        flow = flow._replace(port=unpacked(lookup.typed_config, sni_dynamic_forward_proxy_pb2.FilterConfig).port_value)
     protocol = ALPN_MESH_TCP if not_http_filter() in chain.filters else ""
     branches = [
         Branch(cluster_step(hop, cluster, ()), weight, through_cluster(hop, cluster, flow, sources, protocol))

@@ -15,22 +15,6 @@ WeightedCluster = route_components_pb2.WeightedCluster.ClusterWeight
 _FORWARDED_FOR, _FORWARDED_PROTO = "x-forwarded-for", "x-forwarded-proto"
 
 
-def normalized(path: str) -> str:
-    """Dot segments are resolved. Slashes are neither merged nor decoded."""
-    bare, mark, query = path.partition("?")
-    segments = bare.replace("\\", "/").split("/")[1:]
-    kept: list[str] = []
-    for position, segment in enumerate(segments, 1):
-        dots = re.sub("%2[Ee]", ".", segment)
-        if dots not in (".", ".."):
-            kept.append(segment)
-            continue
-        kept = kept[:-1] if dots == ".." else kept
-        if position == len(segments):
-            kept.append("")
-    return f"/{'/'.join(kept)}{mark}{query}"
-
-
 def received(manager: Manager, flow: Flow, http: Http) -> tuple[Http, str]:
     """The request as filters see it, and the address that is taken for its client's."""
     is_edge, trusted = manager.use_remote_address.value, manager.xff_num_trusted_hops
@@ -41,7 +25,7 @@ def received(manager: Manager, flow: Flow, http: Http) -> tuple[Http, str]:
         http = http.adding(_FORWARDED_FOR, flow.source)
     if (is_edge and not trusted) or http.header(_FORWARDED_PROTO) is None:
         http = http.setting(_FORWARDED_PROTO, "https" if flow.session else "http")
-    return http._replace(path=normalized(http.path)), claimed if is_address(claimed) else flow.source
+    return http, claimed if is_address(claimed) else flow.source
 
 
 def _with_prefix(match: route_components_pb2.RouteMatch, http: Http, replacement: str) -> str:
@@ -69,16 +53,23 @@ def forwarded(route: Route, target: WeightedCluster, http: Http) -> Http:
     if action.prefix_rewrite:
         http = http._replace(path=_with_prefix(route.match, http, action.prefix_rewrite))
     elif action.HasField("regex_rewrite"):
-        pattern, substitution = regex(action.regex_rewrite.pattern.regex), action.regex_rewrite.substitution.encode()
+        rewrite = action.regex_rewrite
+        path = _replaced(rewrite.pattern.regex, rewrite.substitution.encode(), as_bytes(http.bare_path))
+        if path:
+            http = http._replace(path=path.decode(errors="surrogateescape") + http.path[len(http.bare_path) :])
+    return http._replace(authority=action.host_rewrite_literal or target.host_rewrite_literal or http.authority)
 
-        def replaced(found: re.Match[bytes]) -> bytes:
-            return re.sub(
-                rb"\\(.)", lambda ref: found[int(ref[1])] or b"" if ref[1].isdigit() else ref[1], substitution
-            )
 
-        path = pattern.sub(replaced, as_bytes(http.bare_path)).decode(errors="surrogateescape")
-        http = http._replace(path=path + http.path[len(http.bare_path) :])
-    return http._replace(authority=target.host_rewrite_literal or action.host_rewrite_literal or http.authority)
+def _replaced(pattern: str, substitution: bytes, text: bytes) -> bytes:
+    """As RE2 does it: unlike Python, it takes no empty match right after another."""
+    result, end = b"", None
+    for found in regex(pattern).finditer(text):
+        if found.end() != end:
+            result += text[end : found.start()]
+            for plain, escaped in re.findall(rb"([^\\]+)|\\(.)", substitution):
+                result += found[int(escaped)] or b"" if escaped.isdigit() else plain or escaped
+            end = found.end()
+    return result + text[end:]
 
 
 def location(match: route_components_pb2.RouteMatch, redirect: route_components_pb2.RedirectAction, http: Http) -> str:

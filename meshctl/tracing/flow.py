@@ -5,6 +5,9 @@ from typing import NamedTuple, Self
 
 from controlplane.model.names import url_host
 
+# The usual ones of the headers that Envoy keeps as one value, however often they are sent.
+_JOINED = ("authorization", "content-type", "origin", "referer", "user-agent", "x-forwarded-for", "x-forwarded-proto")
+
 
 class Http(NamedTuple):
     """`path` includes the query."""
@@ -26,13 +29,16 @@ class Http(NamedTuple):
     def is_preflight(self) -> bool:
         return bool(self.method == "OPTIONS" and self.header("origin") and self.header("access-control-request-method"))
 
-    def header(self, name: str) -> str | None:
+    def values(self, name: str) -> list[str]:
         name = name.lower()
         if name == ":scheme":
-            return self.scheme
+            return [self.scheme]
         own = {":method": self.method, ":authority": self.authority, ":path": self.path}
         values = [own[name]] if name in own else [value for each, value in self.headers if each == name]
-        return ("; " if name == "cookie" else ",").join(values) if values else None
+        return [",".join(filter(None, values))] if values and name in _JOINED else values
+
+    def header(self, name: str) -> str | None:
+        return ",".join(values) if (values := self.values(name)) else None
 
     def parameter(self, name: str) -> str | None:
         """The first, and not decoded."""
@@ -75,6 +81,7 @@ class Flow(NamedTuple):
     host: str = ""
     subset: str = ""
     hops: int = 0
+    is_http2: bool = False
     patience: float = math.inf  # The seconds that are left of the strictest timeout so far.
 
     @property

@@ -19,7 +19,10 @@ _WORDS = {"exact": "be", "prefix": "start with", "suffix": "end with", "safe_reg
 
 @functools.lru_cache(maxsize=4096)
 def regex(pattern: str) -> Any:
-    return re2.compile(pattern.encode())
+    """Envoy matches byte by byte."""
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    return re2.compile(pattern.encode(), options)
 
 
 def as_bytes(text: str) -> bytes:
@@ -43,12 +46,13 @@ def demand(matcher: string_pb2.StringMatcher) -> str:
 
 
 def header_matches(matcher: route_components_pb2.HeaderMatcher, http: Http) -> bool:
-    value = http.header(matcher.name)
+    """Of a header that is sent several times, any one value may match."""
+    values = http.values(matcher.name)
     if matcher.HasField("present_match"):
-        return (value is not None) != matcher.invert_match
-    if value is None and not matcher.treat_missing_header_as_empty:
+        return bool(values) != matcher.invert_match
+    if not (values or matcher.treat_missing_header_as_empty):
         return False
-    return string_matches(matcher.string_match, value or "") != matcher.invert_match
+    return any(string_matches(matcher.string_match, each) for each in values or [""]) != matcher.invert_match
 
 
 def header_label(name: str) -> str:

@@ -108,7 +108,10 @@ def across(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
         hint = "check its selector and its pods" if service.port(flow.port) else f"its ports are {port_list(service)}"
         return ended(flow, Step("network", text, Mark.FAILED, sources, hint))
     legs = []
-    for target in (flow._replace(address=each.address, port=each.port) for each in members):
+    for each in members:
+        # A pod that is picked for its own call would not answer through the node, so its address is hidden.
+        source = "its node's" if each.address == flow.source else flow.source
+        target = flow._replace(source=source, address=each.address, port=each.port)
         pod = mesh.pods_by_address.get(target.address)
         leg = arrive(pod, target) if pod else left(target, "this is no pod, so the trace ends here")
         legs.append((endpoint_name(mesh, target), 1, leg))

@@ -9,6 +9,11 @@ from meshctl.errors import CommandError
 from meshctl.tracing.flow import Http
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "tcp": None}
+_METHODS = (
+    "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE LINK UNLINK SOURCE ACL BIND CHECKOUT COPY LOCK "
+    "MERGE MKACTIVITY MKCALENDAR MKCOL MOVE NOTIFY PROPFIND PROPPATCH REBIND REPORT SEARCH SUBSCRIBE UNBIND UNLOCK "
+    "UNSUBSCRIBE"
+).split()
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _HOST = re.compile(r"[-_0-9a-z.]{1,254}|[0-9a-f:.]{2,45}")
 
@@ -62,12 +67,14 @@ def _split(url: str) -> tuple[SplitResult, str, int | None]:
 
 
 def _http(parts: SplitResult, method: str, headers: Iterable[tuple[str, str]]) -> Http:
-    if not re.fullmatch("[-A-Z]+", method):
-        raise CommandError(f"{method!r:.80} is not a method, such as POST")
+    if method not in _METHODS:
+        raise CommandError(f"{method!r:.80} is not a method that Envoy routes, such as POST")
     http = Http(method, parts.netloc, (parts.path or "/") + (f"?{parts.query}" if parts.query else ""))
     for name, written in headers:
         if not _TOKEN.fullmatch(name) or re.search("[\0-\x08\n-\x1f\x7f]", written):
             raise CommandError(f"{name!r:.80} is not a header's name, or its value has a control character")
         value = written.strip(" \t")
         http = http._replace(authority=value) if name.lower() == "host" else http.adding(name, value)
+    if method == "QUERY" and not http.header("content-type"):
+        raise CommandError("Envoy refuses a QUERY with no Content-Type header")
     return http

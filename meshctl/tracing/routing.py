@@ -2,7 +2,7 @@
 
 from envoy.config.route.v3 import route_components_pb2, route_pb2
 
-from meshctl.tracing import edits, reasons, routes
+from meshctl.tracing import edits, paths, reasons, routes
 from meshctl.tracing.actions import by_route
 from meshctl.tracing.flow import Flow, Http
 from meshctl.tracing.guard import through_guard
@@ -18,7 +18,9 @@ _UNKNOWN_HOSTS = ("allow_any", "block_all")
 
 
 def through_manager(hop: Hop, manager: edits.Manager, flow: Flow, sent: Http, server_name: str) -> Leg:
-    http, remote_address = edits.received(manager, flow, sent)
+    if step := paths.refusal(sent.path):
+        return ended(flow, step, None if flow.is_http2 and "%00" not in sent.bare_path else 400)
+    http, remote_address = edits.received(manager, flow, sent._replace(path=paths.normalized(sent.path)))
     is_inline = manager.HasField("route_config")
     table = manager.route_config if is_inline else hop.config.route_table(manager.rds.route_config_name)
 
@@ -43,9 +45,7 @@ def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Htt
     sources = (hop.mesh.source(service.meta.key),) if service else server
     step = Step("host", f"{host.name} in route table {table.name}", sources=sources)
     if host.require_tls and http.scheme != "https":
-        location = edits.location(
-            route_components_pb2.RouteMatch(), route_components_pb2.RedirectAction(scheme_redirect="https"), http
-        )
+        location = f"https://{http.authority}{http.path}"
         sources = reasons.server_source(hop, flow.port, name, "tls", "httpsRedirect")
         return ended(flow, Step("redirect", f"to {location}", sources=sources), 301, location=location).after(step)
     if host.name in _UNKNOWN_HOSTS:

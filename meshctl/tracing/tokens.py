@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
 
@@ -59,7 +60,7 @@ def _tokens(provider: Provider, http: Http) -> Iterator[str]:
         if (value := http.header(header.name)) is not None and header.value_prefix in value:
             yield value.partition(header.value_prefix)[2] if header.value_prefix else value
     yield from (value for name in provider.from_params if (value := http.parameter(name)) is not None)
-    for name, _, value in (each.strip().partition("=") for each in (http.header("cookie") or "").split(";")):
+    for name, _, value in (each.strip().partition("=") for each in ";".join(http.values("cookie")).split(";")):
         if name in provider.from_cookies:
             yield value.strip('"')
 
@@ -106,9 +107,8 @@ def _passed_on(accepted: Accepted, token: str, http: Http) -> Http:
     if not provider.forward:
         for header in provider.from_headers:
             http = http.without(header.name) if token in (http.header(header.name) or "") else http
-        kept = [each for each in http.path.partition("?")[2].split("&") if each.partition("=")[2] != token]
-        if any(http.parameter(name) == token for name in provider.from_params):
-            http = http._replace(path=http.bare_path + (f"?{'&'.join(sorted(kept))}" if kept else ""))
+        for name in provider.from_params:
+            http = _without_parameter(http, name) if http.parameter(name) == token else http
     if provider.forward_payload_header:
         http = http.adding(provider.forward_payload_header, token.split(".")[1])
     for each in provider.claim_to_headers:
@@ -118,3 +118,13 @@ def _passed_on(accepted: Accepted, token: str, http: Http) -> Http:
                 each.header_name, base64.b64encode(text.encode()).decode() if isinstance(value, list | dict) else text
             )
     return http
+
+
+def _without_parameter(http: Http, name: str) -> Http:
+    """Envoy sorts the others, and leaves them decoded."""
+    pairs = (each.partition("=") for each in http.path.partition("?")[2].split("&"))
+    decoded = [
+        (unquote(key, errors="surrogateescape"), unquote(value, errors="surrogateescape")) for key, _, value in pairs
+    ]
+    kept = [f"{key}={value}" for key, value in sorted(decoded, key=lambda pair: pair[0]) if key != name]
+    return http._replace(path=http.bare_path + (f"?{'&'.join(kept)}" if kept else ""))

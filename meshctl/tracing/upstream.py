@@ -6,15 +6,17 @@ from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.core.v3 import base_pb2
 from envoy.extensions.transport_sockets.proxy_protocol.v3 import upstream_proxy_protocol_pb2
 from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
+from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
-from controlplane.model.names import is_ipv6
+from controlplane.model.names import is_ipv6, is_loopback
 from controlplane.model.tls import WORKLOAD_CERTIFICATE, spiffe_id
 from controlplane.translate.istio.clusters import ANY_ENDPOINT
 from meshctl.tracing import reasons
 from meshctl.tracing.flow import Flow, Tls
-from meshctl.tracing.legs import Hop, Leg, ended, spread
+from meshctl.tracing.legs import Hop, Leg, ended, merged, spread
 from meshctl.tracing.network import application, endpoint_name
-from meshctl.tracing.result import Step
+from meshctl.tracing.result import Mark, Step
+from meshctl.tracing.retries import Policy, Try, after_retries
 from meshctl.tracing.routes import without_port
 from meshctl.world.rendered import unpacked
 
@@ -32,19 +34,33 @@ def cluster_step(hop: Hop, name: str, sources: reasons.Sources) -> Step:
     return Step("cluster", name, sources=sources)
 
 
-def through_cluster(hop: Hop, name: str, flow: Flow, sources: reasons.Sources, protocol: str = "") -> Leg:
-    """`sources` chose the cluster. `protocol` takes the place of what its mutual TLS would offer."""
+def through_cluster(
+    hop: Hop, name: str, flow: Flow, sources: reasons.Sources, protocol: str = "", retries: Policy | None = None
+) -> Leg:
+    """`sources` chose the cluster. `protocol` takes the place of what its mutual TLS would offer.
+
+    Only HTTP has `retries`.
+    """
     if name.startswith("outbound|"):
         _, _, subset, host = name.split("|")
         flow = flow._replace(host=host, subset="" if subset == ANY_ENDPOINT else subset)
     if (cluster := hop.config.cluster(name)) is None:
         return ended(flow, reasons.missing_cluster(hop, name, sources))
+    if (
+        cluster.type == Cluster.ORIGINAL_DST
+        and not hop.is_inbound
+        and (hop.proxy.is_gateway or is_loopback(flow.address))
+    ):
+        text = "it sends traffic on to the address that the client chose, which here is the proxy's own"
+        hint = "give the ServiceEntry the resolution DNS or STATIC, and use no PASSTHROUGH load balancer"
+        return ended(flow, Step("endpoint", text, Mark.FAILED, sources, hint))
+    flow = flow._replace(is_http2=_is_http2(cluster, flow)) if retries is not None else flow
     targets = list(_targets(hop, cluster, flow))
     if not targets:
         return ended(flow, reasons.no_endpoints(hop, flow, name))
     if hop.is_inbound:
         return application(hop.mesh, hop.pod, flow._replace(port=targets[0][0].port))
-    legs = []
+    legs, tries = [], []
     for target, weight, is_marked in targets:
         matches = cluster.transport_socket_matches
         tls = _tls(
@@ -54,11 +70,26 @@ def through_cluster(hop: Hop, name: str, flow: Flow, sources: reasons.Sources, p
         onward = target._replace(source=own[0], layers=(tls, *flow.layers) if tls else flow.layers, session=None)
         leg = hop.onward(onward).after(_tls_step(hop, name, tls))
         legs.append((endpoint_name(hop.mesh, target), weight, leg))
+        tries.append(Try(weight, tls is not None, leg.outcomes))
+    leg = spread(legs)
+    is_sticky = cluster.lb_policy in _BALANCERS and len(legs) > 1 and not (retries and retries.retry_host_predicate)
+    if retries and not is_sticky and (outcomes := after_retries(retries, tries)):
+        note = Step("retries", "some of these tries are repeated, so fewer requests fail in the end", Mark.NOTE)
+        leg = Leg(leg.steps, merged(outcomes)).after(note)
     if len(legs) == 1:
-        return spread(legs)
+        return leg
     balancer = _BALANCERS.get(cluster.lb_policy) or Cluster.LbPolicy.Name(cluster.lb_policy).lower().replace("_", " ")
     text = "by the load that endpoints report" if cluster.HasField("load_balancing_policy") else balancer
-    return spread(legs).after(Step("balancer", text, sources=reasons.setting_source(hop, name, "balancer")))
+    return leg.after(Step("balancer", text, sources=reasons.setting_source(hop, name, "balancer")))
+
+
+def _is_http2(cluster: Cluster, flow: Flow) -> bool:
+    for packed in cluster.typed_extension_protocol_options.values():
+        options = unpacked(packed, http_protocol_options_pb2.HttpProtocolOptions)
+        if options.HasField("explicit_http_config"):
+            return options.explicit_http_config.HasField("http2_protocol_options")
+        return flow.is_http2
+    return False
 
 
 def _targets(hop: Hop, cluster: Cluster, flow: Flow) -> Iterator[tuple[Flow, float, bool]]:

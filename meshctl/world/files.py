@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.documents import Document, SyntaxProblem, read_documents
-from controlplane.config.kinds import Origin, Parsed
+from controlplane.config.kinds import Origin, Parsed, is_routing_test
 from controlplane.sources.file_set import document_key, invalid_file, read_limited, walk
 from meshctl.errors import CommandError
 from meshctl.world.raw import list_at, text_at
@@ -34,6 +34,7 @@ class Files:
     texts: dict[str, SourceText] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     documents: dict[bytes, list[Document]] = field(default_factory=dict)
+    tests: list[Manifest] = field(default_factory=list)  # RoutingTests, which are no part of a mesh.
 
 
 def read_files(paths: Sequence[str], earlier: Files | None = None) -> Files:
@@ -47,7 +48,7 @@ def read_files(paths: Sequence[str], earlier: Files | None = None) -> Files:
                 _read(os.fspath(found), files, is_named=False)
         elif argument == "-" or not os.path.isfile(argument) or any(walk(path, seen, {})):  # noqa: PTH113
             _read(argument, files, is_named=True)
-    if not (files.manifests or files.broken):
+    if not (files.manifests or files.tests or files.broken):
         names = ", ".join(STANDARD_INPUT if path == "-" else path for path in paths)
         raise CommandError("; ".join([f"there are no Kubernetes objects in {names}", *files.notes]))
     return files
@@ -99,7 +100,8 @@ def _read(path: str, files: Files, is_named: bool) -> None:
     files.texts[name] = SourceText(content, documents)
     if Path(name).name not in _KUSTOMIZATIONS and (is_named or any(map(_is_manifest, documents))):
         for number, document in enumerate(documents, 1):
-            files.manifests.append(Manifest(document.content, document_key(name, number), Origin.of(name, document)))
+            kept = files.tests if is_routing_test(document.content) else files.manifests
+            kept.append(Manifest(document.content, document_key(name, number), Origin.of(name, document)))
 
 
 def _is_manifest(document: Document) -> bool:

@@ -97,12 +97,16 @@ class Mesh:
             address: pod for pod in sorted(own, key=lambda pod: not pod.is_terminating) for address in pod.addresses
         }
 
-    def find_pod(self, text: str, namespace: str | None = None) -> Pod:
+    def pods_named(self, text: str, namespace: str | None = None) -> list[Pod]:
         """POD[.NAMESPACE] or deployment/NAME. A Deployment's bare name is taken too, where no pod has that name."""
         target = Target.parse(text, namespace)
         pods = [pod for pod in self.pods if target.namespace in (None, pod.key.namespace)]
         found = [pod for pod in pods if target.kind == "pod" and pod.key.name == target.name]
-        found = found or [pod for pod in pods if self._is_of_workload(pod, target.name)]
+        return found or [pod for pod in pods if self._is_of_workload(pod, target.name)]
+
+    def find_pod(self, text: str, namespace: str | None = None) -> Pod:
+        """One of `pods_named`, which must all be in one namespace unless some are in the default one."""
+        target, found = Target.parse(text, namespace), self.pods_named(text, namespace)
         found = [pod for pod in found if pod.key.namespace == self.world.namespace] or found
         if len(namespaces := sorted({pod.key.namespace for pod in found})) > 1:
             raise CommandError(f"{text} is in several namespaces; write {target.name}.{namespaces[0]} for example")

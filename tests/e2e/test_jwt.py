@@ -191,3 +191,15 @@ def test_a_gateway_routes_by_the_claims_of_a_valid_token(mesh):
         lambda name: mesh["outside"].get("http://gateway:18080/", cases[name][0]).pod,
         {name: pod for name, (_, pod) in cases.items()},
     )
+
+
+def test_a_callers_copy_of_a_claims_header_chooses_no_route(mesh):
+    rules = [route("ratings", match=[{"headers": {"x-user": {"exact": "alice"}}}]), route("productpage")]
+    issuer = SIGNER.rule(outputClaimToHeaders=[{"claim": "sub", "header": "x-user"}])
+    mesh.apply(
+        authentication("login", issuer, namespace="istio-system", selector={}),
+        gateway("front"),
+        virtual_service("page", *rules, hosts=["*"], gateways=["front"]),
+    )
+    headers = {"ratings-v1": SIGNER.bearer(), "productpage-v1": {"x-user": "alice"}}
+    settles(lambda pod: mesh["outside"].get("http://gateway:18080/", headers[pod]).pod, {pod: pod for pod in headers})

@@ -1,0 +1,1 @@
+"""RoutingTest documents: reading them, holding traces to them, and reporting."""

@@ -1,0 +1,43 @@
+"""`meshctl test`: checks that requests go where RoutingTests say that they should."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from meshctl.errors import CommandError
+from meshctl.terminal import Painter, structured
+from meshctl.world import flags
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("arguments", nargs="*", metavar="PATH", help="files and folders that hold the tests, rules and workloads, or -")
+    add("-f", "--filename", dest="paths", action="append", default=[], metavar="PATH", help="the same, as a flag")
+    flags.add_input_flags(parser, "of tests and objects that name none", takes_complete=False)
+    add("-v", "--verbose", action="store_true", help="print the trace of a case that passes, too")
+    add("-o", "--output", choices=["text", "json", "yaml"], default="text")
+    add("--junit", type=Path, metavar="FILE", help="also write the results to this file as JUnit XML")
+    parser.set_defaults(error_status=2)
+    parser.epilog = "Exits with 0 if every case passes, 1 if one fails, and 2 if the input is wrong or holds no test."
+
+
+def run(args: argparse.Namespace) -> int:
+    from meshctl.assertions import output
+    from meshctl.assertions.reading import with_test_files
+    from meshctl.assertions.running import Verdict, run_tests
+    from meshctl.world.loading import load
+
+    args.paths = with_test_files([*args.paths, *args.arguments])
+    if not args.paths:
+        raise CommandError("name the files or folders that hold the tests, such as: meshctl test rules/")
+    result = run_tests(load(flags.mesh_inputs(args)))
+    if args.junit:
+        try:
+            args.junit.write_bytes(output.as_junit(result))
+        except OSError as error:
+            raise CommandError(f"cannot write {args.junit}: {error.strerror}") from None
+    if args.output == "text":
+        print(*output.text_lines(result, Painter(sys.stdout), args.verbose), sep="\n")
+    else:
+        print(structured(output.as_document(result), args.output))
+    return 2 if result.problems else int(result.count(Verdict.FAILED) > 0)

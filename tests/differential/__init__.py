@@ -1,0 +1,1 @@
+"""`meshctl trace` against real Envoys, on generated rules and requests."""

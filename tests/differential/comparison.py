@@ -1,0 +1,97 @@
+"""Holds a trace to what really happens, in both directions."""
+
+import io
+import math
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from meshctl.terminal import Painter
+from meshctl.tracing.journey import find_caller, trace
+from meshctl.tracing.output import text_lines
+from meshctl.tracing.request import parse_request
+from meshctl.tracing.result import Ending
+from tests.differential import cast
+from tests.differential.client import send
+
+FAIR_SHARE = 0.05
+# An outcome with a fair share is missed this many times running with a chance of one in a billion.
+MOST_REPEATS = math.ceil(math.log(1e-9) / math.log(1 - FAIR_SHARE))
+_REFUSALS = re.compile("RBAC: access denied|Jwt |Audiences in Jwt")
+
+
+class End(NamedTuple):
+    """All that both a client and a server can tell of how a request ended."""
+
+    status: int | None
+    server: str = ""
+    port: int = 0
+    path: str = ""
+    authority: str = ""
+    location: str = ""
+
+
+def predicted_end(outcome):
+    if outcome.ending in (Ending.ANSWERED, Ending.CLOSED):
+        return End(outcome.status, location=outcome.location)
+    server = outcome.pod.partition(".")[0] or cast.addresses_of(outcome.address, None)[0]
+    return End(outcome.status, server, outcome.port, outcome.path, outcome.authority)
+
+
+def observed_end(seen):
+    if not (report := seen.report):
+        return End(seen.status, location=seen.location)
+    server = report["pod"] or report["address"]
+    return End(seen.status, server, report["port"], report.get("path", ""), report.get("authority", ""))
+
+
+def _agrees(outcome, seen):
+    if predicted_end(outcome) != observed_end(seen):
+        return False
+    if seen.report:  # A sidecar says so in a header, if it reads the connection as HTTP.
+        is_vouched_for = f"/sa/{seen.report['pod']};Hash=" in seen.report.get("certificates", "")
+        return outcome.is_mutual_tls or not is_vouched_for
+    return outcome.is_denied or not _REFUSALS.match(seen.body)
+
+
+class Comparison:
+    """Of one set of rules."""
+
+    def __init__(self, stage, mesh, rules, dice):
+        self._stage, self._mesh, self._dice = stage, mesh, dice
+        self._entries = {
+            each["spec"]["hosts"][0]: each["spec"]["addresses"][0]
+            for each in rules
+            if each["kind"] == "ServiceEntry" and "/" not in each["spec"].get("addresses", "/")[0]
+        }
+        self._repeated = set()
+        self.sent = 0
+
+    def check(self, call):
+        """The outcome that came about, or else None and a report."""
+        caller = find_caller(self._mesh, call.caller)
+        source = cast.ELSEWHERE[0] if call.is_from_outside else ""
+        found = trace(self._mesh, caller, parse_request(call.url, call.method, call.headers, call.via), source)
+        shares = Counter()
+        for outcome in found.outcomes:
+            shares[predicted_end(outcome)] += outcome.share
+        assert math.isclose(shares.total(), 1)
+        awaited = {end for end, share in shares.items() if share >= FAIR_SHARE}
+        # Once for each caller and spread of servers.
+        kind = call.caller, frozenset((end.status, end.server, end.port) for end in shares)
+        repeats = 1 if kind in self._repeated else MOST_REPEATS
+        self._repeated.add(kind)
+        for number in range(repeats):
+            seen = send(self._stage, call, self._entries, self._dice, is_repeat=number > 0)
+            self.sent += 1
+            if not (outcome := next((each for each in found.outcomes if _agrees(each, seen)), None)):
+                return None, _report(call, f"this was not predicted: {seen}", found, shares)
+            awaited.discard(observed_end(seen))
+            if not awaited or repeats == 1:
+                return outcome, ""
+        return None, _report(call, f"this never happened in {repeats} requests: {awaited}", found, shares)
+
+
+def _report(call, problem, found, shares):
+    predicted = (f"predicted: {share:.3f} {end}" for end, share in shares.items())
+    return "\n".join([str(call), problem, *predicted, "", *text_lines(found, Painter(io.StringIO()))])
