@@ -33,6 +33,7 @@ COMMANDS = (
     Command("diff", "say what applying some files would change"),
     Command("test", "check that requests go where the tests beside the rules say"),
     Command("wait", "wait until rules are live on every proxy"),
+    Command("dashboard", "show the mesh in a browser, with live traffic"),
     Command("serve", "run the control plane"),
     Command("proxy-config", "show what one Envoy is running", ("pc",)),
     Command("proxy-status", "list proxies and whether they are in sync, or compare one with what it was sent", ("ps",)),

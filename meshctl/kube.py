@@ -55,6 +55,10 @@ class Cluster:
         # A kubeconfig that turns verification off has said so on purpose.
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
+    @property
+    def server(self) -> str:
+        return str(self._configuration.host)
+
     def get(self, path: str, what: str) -> Object:
         """Read an object or a list. `what` names it in errors."""
         if (found := self.find(path, what)) is None:

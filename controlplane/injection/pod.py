@@ -53,7 +53,7 @@ def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_ou
         warnings.append(f"the pod's prometheus.io annotations are kept: scrape port {ports.PROXY_METRICS} separately")
 
     # Ours come first, so that the pod's own init containers can already reach the mesh.
-    workload = workload or _workload_name(metadata)
+    workload = workload or workload_name(metadata)
     service = labels.get("app.kubernetes.io/name") or labels.get("app") or workload or "unknown"
     init = containers.init_container(template, settings, workload, labels, probes)
     spec["initContainers"] = [init, containers.proxy_container(template, settings, service), *own_init]
@@ -128,7 +128,7 @@ def _delay_shutdown(spec: Object, settings: Settings) -> None:
             container["lifecycle"] = lifecycle | {"preStop": {"sleep": {"seconds": seconds}}}
 
 
-def _workload_name(metadata: Object) -> str:
+def workload_name(metadata: Object) -> str:
     """The name that outlives the pod: its Deployment's or CronJob's, or else its controller's."""
     owner = next((each for each in objects(metadata, "ownerReferences") if each.get("controller")), None)
     if owner is None:

@@ -28,6 +28,7 @@ class KubernetesSource:
     """`namespace` is for kinds that are read in the control plane's own namespace alone.
 
     `observe` hears of every write to an Istio object, just before it is published if it changes more than the status.
+    `on_read` is shown each object as the server sent it.
     """
 
     def __init__(
@@ -37,8 +38,10 @@ class KubernetesSource:
         namespace: str = "",
         on_failure: Callable[[str], None] = lambda _: None,
         observe: Observe = lambda _key, _stored: None,
+        on_read: Callable[[ObjectKey, dict[str, Any]], None] = lambda _key, _raw: None,
     ) -> None:
         self.client, self.namespace, self.on_failure, self.observe = client, namespace, on_failure, observe
+        self.on_read = on_read
         self._kinds = kinds
         self._followers: list[_Follower] = []
         self._catch_up: CatchUp | None = None
@@ -172,8 +175,10 @@ class _Follower:
     def _read(self, raw: dict[str, Any]) -> _Read:
         if not self.kind.is_istio:
             parsed = parse_as(self.kind, raw)
+            self._source.on_read(parsed.key, raw)
             return _Read(parsed.key, None, parsed)
         key, now = key_of(self.kind, raw), stored(self.kind, self._root, raw)
+        self._source.on_read(key, raw)
         before = self._known.get(key)
         return _Read(key, now, None if before and now.has_content_of(before) else parse_as(self.kind, raw))
 

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     afterwards.add_argument("--exit", action="store_true", help="exit after the walk-through")
     afterwards.add_argument("--no-walkthrough", action="store_true", help="only start the mesh, and stay up")
     parser.add_argument(
-        "--port", type=port_number, default=0, help="the page's port on 127.0.0.1 (default: a free one)"
+        "--port", type=port_number, default=0, help="the bookshop's port on 127.0.0.1 (default: a free one)"
     )
     parser.add_argument("--sotw", action="store_true", help="use state-of-the-world xDS instead of delta")
 

@@ -22,16 +22,18 @@ def meshctl_command() -> str:
     return shlex.join([*sudo, *([str(script)] if script.name == "meshctl" else [sys.executable, "-m", "meshctl"])])
 
 
-def invitation(url: str, folder: Folder, meshctl: str) -> str:
+def invitation(url: str, dashboard: str, folder: Folder, meshctl: str) -> str:
     return f"""
 The mesh stays up. Open {url} and reload a few times: reviews is split between v1 and v3.
+The dashboard at {dashboard} shows those requests as they flow, and follows your edits.
 
 Edit a rule file, and traffic follows when you save. Mistakes are reported here.
   Rules:     {folder.traffic}, and any other YAML file in that folder
   Examples:  {folder.examples}, each ready to copy over traffic.yaml
   Logs:      {folder.logs}
 
-In another terminal, look at what the proxies were told:
+In another terminal, ask where a request will go, and look at what the proxies were told:
+  {meshctl} trace --from productpage-v1.book http://reviews:9080/
   {meshctl} ps
   {meshctl} pc listener productpage-v1.book --port 9080
   {meshctl} pc route productpage-v1.book --name 9080 -o json

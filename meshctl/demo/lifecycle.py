@@ -21,11 +21,10 @@ from meshctl.demo.registry import DemoPod, RunningDemo, announcement_socket
 from meshctl.demo.serverlog import report_problems
 from meshctl.demo.steps import HALF_AND_HALF
 from meshctl.demo.walkthrough import Walkthrough
-from meshctl.errors import CommandError
+from meshctl.loopback import LOOPBACK, listen
 from meshctl.sandbox import relay
 from meshctl.sandbox.namespace import Namespace
-
-LOOPBACK = "127.0.0.1"
+from meshctl.world.flags import Inputs
 
 
 @dataclass(frozen=True)
@@ -91,12 +90,13 @@ class Demo:
         self._in_background(mesh.supervise())
         self._in_background(report_problems(folder.log("control-plane")))
         await mesh.start(envoy, self._options.sotw)
-        self._announce(mesh)
+        dashboard = self._start_dashboard(self._announce(mesh))
         gateway = next(pod.namespace for pod in mesh.pods if pod.workload.gateway)
         url = f"http://{self._relay(front_door, gateway, HostPort(LOOPBACK, GATEWAY_PORT))}/"
         print("\n  browser -> gateway -> productpage -> details")
         print("                                    -> reviews v1, v2, v3 -> ratings")
         print(f"\nThe bookshop is at {url}")
+        print(f"The dashboard is at {dashboard}")
 
         walkthrough = Walkthrough(url, folder)
         if self._options.walk_through:
@@ -104,26 +104,35 @@ class Demo:
         if self._options.stay:
             await walkthrough.put_in_force(HALF_AND_HALF)
             self._staying = True
-            print(invitation(url, folder, meshctl))
+            print(invitation(url, dashboard, folder, meshctl))
             await asyncio.Event().wait()
 
-    def _announce(self, mesh: Mesh) -> None:
+    def _announce(self, mesh: Mesh) -> RunningDemo:
         admin = HostPort(LOOPBACK, ports.PROXY_ADMIN)
         pods = tuple(
             DemoPod(workload.name, workload.namespace, workload.name, self._relay(self._listen(), namespace, admin))
             for workload, namespace in mesh.pods
         )
-        description = RunningDemo(self._relay(self._listen(), mesh.network.hub, XDS), pods, mesh.paths).encode()
+        demo = RunningDemo(self._relay(self._listen(), mesh.network.hub, XDS), pods, mesh.paths)
         loop = asyncio.get_running_loop()
         listener = self._cleanup.enter_context(announcement_socket())
-        self._in_background(relay.serve(listener, lambda caller: loop.sock_sendall(caller, description)))
+        self._in_background(relay.serve(listener, lambda caller: loop.sock_sendall(caller, demo.encode())))
+        return demo
+
+    def _start_dashboard(self, demo: RunningDemo) -> str:
+        """Returns its address."""
+        # Not at the top: they are slow to import, and a machine that lacks something should be told at once.
+        from meshctl.dashboard.board import Board
+        from meshctl.dashboard.fleet import Fleet
+        from meshctl.dashboard.following import Following
+        from meshctl.dashboard.server import serve
+
+        listener = self._listen()
+        self._in_background(serve(listener, Board(Following(Inputs(demo.paths)), Fleet(demo))))
+        return f"http://{HostPort(*listener.getsockname())}/"
 
     def _listen(self, port: int = 0) -> socket.socket:
-        try:
-            return self._cleanup.enter_context(socket.create_server((LOOPBACK, port)))
-        except OSError as error:
-            reason = os.strerror(error.errno or 0)
-            raise CommandError(f"cannot listen on {LOOPBACK}:{port} ({reason}): choose another --port") from None
+        return self._cleanup.enter_context(listen(port))
 
     def _relay(self, listener: socket.socket, namespace: Namespace, target: HostPort) -> HostPort:
         self._in_background(relay.serve(listener, relay.relay_to(namespace, target)))

@@ -84,7 +84,10 @@ def _is_target(pod: DemoPod, target: Target) -> bool:
 def _from_cluster(target: Target, kubeconfig: str | None, context: str | None, port: int) -> Admin:
     cluster = kube.Cluster(kubeconfig, context)
     find = cluster.running_pod if target.kind == "pod" else cluster.running_pod_of_deployment
-    pod = find(target.name, target.namespace or cluster.default_namespace)
+    return from_running_pod(cluster, find(target.name, target.namespace or cluster.default_namespace), port)
+
+
+def from_running_pod(cluster: kube.Cluster, pod: kube.Pod, port: int) -> Admin:
     where = f"port {port} of pod {pod}"
 
     def request(method: str, path: str) -> bytes:

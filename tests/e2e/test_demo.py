@@ -1,8 +1,5 @@
-"""`meshctl demo` as a user runs it. Each run gets a network namespace for a host, to keep it from a real demo."""
+"""`meshctl demo` as a user runs it."""
 
-import asyncio
-import http.client
-import json
 import os
 import pty
 import re
@@ -14,7 +11,6 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlencode
 
 import pytest
 
@@ -22,81 +18,13 @@ from meshctl.cli import main
 from meshctl.demo import steps
 from meshctl.demo.folder import Folder
 from meshctl.demo.registry import running_demo
-from meshctl.demo.walkthrough import Walkthrough
 from meshctl.errors import CommandError
-from meshctl.sandbox.namespace import Namespace, tethered
-from tests.lab.components import eventually, require, require_namespaces
+from meshctl.sandbox.namespace import tethered
+from tests.lab.components import eventually, require
+from tests.lab.demo import MESHCTL, PORT, STAYING, URL, Machine
 
-MESHCTL = (sys.executable, "-m", "meshctl")
-PORT = 8000
-URL = f"http://127.0.0.1:{PORT}/"
-STAYING = "The mesh stays up"
 # Root with no capability to make a namespace takes the path that an ordinary user takes.
 UNPRIVILEGED = ("setpriv", "--bounding-set=-sys_admin,-net_admin,-net_raw")
-
-
-class Machine:
-    def __init__(self, root):
-        require("envoy", "iptables")
-        require_namespaces()
-        self.host = Namespace()
-        self.log = root / "output"
-        self.temporary = root / "tmp"
-        self.temporary.mkdir()
-        self.environment = {**os.environ, "TMPDIR": str(self.temporary), "KUBECONFIG": str(root / "none")}
-
-    def start(self, *flags, wrapper=()):
-        argv = [*wrapper, *MESHCTL, "demo", "--port", str(PORT), *flags]
-        self.demo = self.host.spawn(argv, self.log, env=self.environment)
-        return self
-
-    @property
-    def output(self):
-        return self.log.read_text()
-
-    @property
-    def folder(self):
-        [root] = self.temporary.iterdir()
-        return Folder(root)
-
-    def wait_for(self, text):
-        eventually(lambda: text in self.output or self.demo.poll() is not None, seconds=180)
-        assert text in self.output
-
-    def processes(self):
-        """Every process that inherited this run's environment, by id."""
-        found = {}
-        for process in Path("/proc").glob("[0-9]*"):
-            try:
-                if f"TMPDIR={self.temporary}".encode() in (process / "environ").read_bytes():
-                    found[int(process.name)] = (process / "cmdline").read_text()
-            except OSError:
-                continue
-        return found
-
-    def assert_nothing_is_left(self):
-        assert self.processes() == {}
-        assert list(self.temporary.iterdir()) == []
-        assert self.host.call(running_demo) is None
-
-    def meshctl(self, *arguments):
-        return self.host.run("env", f"KUBECONFIG={self.environment['KUBECONFIG']}", *MESHCTL, *arguments)
-
-    def browse(self, path="/", cookie="", form=None):
-        connection = http.client.HTTPConnection("127.0.0.1", PORT, timeout=30)
-        try:
-            self.host.call(connection.connect)
-            connection.request("POST" if form else "GET", path, form and urlencode(form), {"Cookie": cookie})
-            response = connection.getresponse()
-            return response, response.read().decode()
-        finally:
-            connection.close()
-
-    def versions(self):
-        return {json.loads(self.browse("/api/book")[1])["reviews"].get("version") for _ in range(30)}
-
-    def show(self, step, folder=None, **options):
-        self.host.call(lambda: asyncio.run(Walkthrough(URL, folder or self.folder, **options).show(step)))
 
 
 @pytest.fixture
@@ -121,6 +49,7 @@ def test_with_no_terminal_it_shows_every_rule_and_exits(machine, wrapper, flags)
     assert machine.start(*flags, wrapper=wrapper).demo.wait() == 0, machine.output
     for line in (
         rf"The bookshop is at {URL}",
+        r"The dashboard is at http://127.0.0.1:\d+/",
         r"60 pages signed out +reviews v1: 60 ",
         r"30 pages as ada +reviews v2: 30 ",
         r"10 pages as ada +ratings delayed: 10 ",
@@ -152,9 +81,10 @@ def test_editing_a_rule_changes_traffic_and_a_mistake_is_reported(staying):
 
 
 def test_the_commands_that_it_suggests_work(staying):
-    commands = re.findall(r"^  (\S.*meshctl p[cs]\b.*|meshctl p[cs]\b.*)$", staying.output, re.MULTILINE)
-    assert len(commands) == 5
-    printed = [staying.host.run("sh", "-c", command.removeprefix("sudo ")) for command in commands]
+    commands = re.findall(r"^  ((?:\S.*)?meshctl (?:p[cs]|trace)\b.*)$", staying.output, re.MULTILINE)
+    assert len(commands) == 6
+    traced, *printed = [staying.host.run("sh", "-c", command.removeprefix("sudo ")) for command in commands]
+    assert "Reaches reviews-v" in traced
     pods = staying.host.call(running_demo).pods
     assert len(pods) == 7 and all(pod.name in printed[0] for pod in pods)
     assert all("9080" in output for output in printed[1:])

@@ -8,6 +8,8 @@ import pytest
 import yaml
 
 from tests.lab.components import require
+from tests.lab.control_plane import Host
+from tests.lab.dashboard import Dashboard
 from tests.lab.objects import service
 from tests.lab.xds_stream import served_services
 
@@ -28,9 +30,14 @@ def test_an_installed_copy_serves(source, serve, config, tmp_path):
     subprocess.run([*pip, "install", "--no-compile", requirement], check=True)
     (config / "a.yaml").write_text(yaml.safe_dump(service("a")))
     assert served_services(serve("--config", config, program=[tmp_path / "venv/bin/meshctl"])) == {"a"}
+    with Dashboard(Host(), tmp_path, "-f", config, program=[tmp_path / "venv/bin/meshctl"], cwd=tmp_path) as dashboard:
+        assert {dashboard.status(f"/{each.name}") for each in (CHECKOUT / "meshctl/dashboard/static").iterdir()} == {
+            200
+        }
+        assert "a" in {node["name"] for node in dashboard.wait_for("mesh")["nodes"]}
 
 
-@pytest.mark.parametrize("command", ["", "serve", "pc", "ps", "proxy", "demo"])
+@pytest.mark.parametrize("command", ["", "serve", "pc", "ps", "proxy", "demo", "dashboard"])
 def test_help_imports_nothing_heavy(command):
     argv = [sys.executable, "-X", "importtime", "-m", "meshctl", *command.split(), "--help"]
     done = subprocess.run(argv, capture_output=True, text=True, check=True)

@@ -73,7 +73,7 @@ class ControlPlane:
         eventually(check, 60)
 
 
-class _Host:
+class Host:
     """What a `Namespace` does, in the machine's own network."""
 
     def call(self, function):
@@ -90,4 +90,4 @@ class _Host:
 def on_loopback(folder, *flags, **options):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         xds, monitoring = first.getsockname()[1], second.getsockname()[1]
-    return ControlPlane(_Host(), folder, f"127.0.0.1:{xds}", *flags, monitoring=monitoring, **options)
+    return ControlPlane(Host(), folder, f"127.0.0.1:{xds}", *flags, monitoring=monitoring, **options)

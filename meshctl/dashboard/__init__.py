@@ -1,0 +1,1 @@
+"""A read-only page that shows a mesh as it changes. The page itself is in static/."""

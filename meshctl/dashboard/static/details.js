@@ -1,0 +1,105 @@
+// The panel for the selected node.
+
+import { terms } from "./cards.js";
+import { finding } from "./diagnostics.js";
+import { byId, classes, h, icon, mark, patch } from "./dom.js";
+import { total } from "./model.js";
+import { state } from "./state.js";
+import { KINDS, OWN_FAILURES, counted, percent, perSecond, rate, shareOf, source, tls } from "./words.js";
+
+const MOST_PODS = 12;
+
+const section = (title, items, wrap = (all) => all) => items.length > 0 && [h("h3", {}, title), wrap(items)];
+const table = (headings) => (rows) => {
+  const cells = headings.map((text, column) => h("th", { class: column ? "figure" : null }, text));
+  return h("table", {}, h("thead", {}, h("tr", {}, cells)), h("tbody", {}, rows));
+};
+const row = (first, ...rest) => h("tr", {}, h("td", {}, first), rest.map((each) => h("td", { class: "figure" }, each)));
+
+export function drawDetails(graph) {
+  const node = graph.nodes.get(state.selected);
+  const close = h("button", { class: "quiet", "data-action": "close", "aria-label": "Close" }, icon("cross"));
+  const heading = h("div", { class: "heading" }, h("h2", {}, node?.name ?? state.selected), close);
+  if (!node) return patch(byId("details"), heading, h("p", { class: "muted" }, "It is not in the mesh now."));
+
+  const place = ([id, subset]) => {
+    if (id === node.id) return subset || "any pod";
+    const other = graph.nodes.get(id);
+    const name = other.namespace && other.namespace !== node.namespace && other.kind === "service" ? `${other.name}.${other.namespace}` : other.name;
+    return [h("button", { class: "link", "data-action": "select", "data-value": id }, name), subset && ` ${subset}`];
+  };
+  const calls = (all, end) =>
+    [...Map.groupBy(all, (call) => JSON.stringify(call[end])).values()].map((group) => row(place(group[0][end]), ...figures(total(group))));
+  const routesIn = graph.edges
+    .filter(({ to }) => to[0] === node.id)
+    .flatMap(({ from, to, routes }) => routes.map((route) => h("p", {}, place(from), " ", classes(to[1] && `to ${to[1]}`, terms(route)))));
+  const ownFailures = Object.entries(OWN_FAILURES).filter(([measure]) => node.own[measure] > 0);
+  patch(
+    byId("details"),
+    heading,
+    h("p", { class: "muted" }, KINDS[node.kind].name, node.kind === "service" || node.kind === "missing" ? ` · ${node.id}` : node.namespace && ` in ${node.namespace}`),
+    facts(node),
+    actions(node),
+    section("Diagnostics", node.findings.map((each) => finding(each))),
+    section("Routes, in order", node.rules.map((each, index) => rule(each, index, node, place)), (all) => h("ol", {}, all)),
+    section("Routed to by", routesIn),
+    section("Subsets", node.subsets.map(subset), table(["Subset", "Endpoints", "Calls to it use"])),
+    section("Called by", calls(node.callsIn, "from"), table(["Caller", "Rate", "4xx", "5xx"])),
+    section("Calls", calls(node.callsOut, "to"), table(["Destination", "Rate", "4xx", "5xx"])),
+    section(
+      "Calls that its own proxy did not send",
+      ownFailures.map(([measure, why]) => h("p", {}, mark("error", "error", `${perSecond(node.own[measure])} req/s ${why}`))),
+    ),
+    section("Pods", pods(node)),
+    section("Objects", node.objects.map(source)),
+  );
+}
+
+function facts(node) {
+  const all = [
+    node.ports.length > 0 && `${node.ports.length > 1 ? "ports" : "port"} ${node.ports.join(", ")}`,
+    node.kind === "service" || node.kind === "gateway" || node.pods.length ? counted(node.pods.length, "pod") : null,
+    ...node.accepts.map((mode) => `mTLS ${mode}`),
+  ];
+  return h("p", { class: "facts" }, all.filter(Boolean).map((text) => h("span", { class: "tag" }, text)));
+}
+
+function actions(node) {
+  const button = (action, shape, text, value = node.id) => h("button", { "data-action": action, "data-value": value }, icon(shape), text);
+  return h(
+    "div",
+    { class: "actions" },
+    state.focus === node.id ? button("focus", "fit", "Show all", "") : button("focus", "fit", "Focus"),
+    node.url && button("trace-to", "trace", "Trace to it"),
+    node.pods.length > 0 && button("trace-from", "trace", "Trace from it"),
+  );
+}
+
+function rule({ when, name, shares, mirrors, answer, effects, source: origin }, index, node, place) {
+  const condition = when.length ? ["If ", h("code", {}, when.join(", "))] : index ? "Otherwise" : "All traffic";
+  const share = (prefix) => (each) => {
+    const bar = h("span", { class: "bar", vars: { share: `${each.percent}%` } });
+    return h("p", { class: "share" }, bar, h("b", {}, percent(each.percent)), h("span", {}, prefix, place(each.to)));
+  };
+  return h(
+    "li",
+    { class: "rule" },
+    h("p", {}, condition, name && [" ", h("span", { class: "tag muted" }, name)]),
+    shares.map(share("")),
+    mirrors.map(share("copied to ")),
+    [answer, ...effects].filter(Boolean).map((text) => h("p", {}, icon("bolt", "warning"), " ", text)),
+    origin && source(origin),
+  );
+}
+
+const subset = (each) => row(each.name || "any pod", each.endpoints ?? "by name", tls(each.tls) || "–");
+
+function figures(flow) {
+  const share = (measure) => (flow.requests > 0 ? shareOf(flow, measure) : "–");
+  return [rate(flow), share("refused"), flow.errors > 0 ? mark("error", "error", share("errors")) : share("errors")];
+}
+
+function pods({ pods: all }) {
+  const more = all.length > MOST_PODS && h("p", { class: "muted" }, `and ${all.length - MOST_PODS} more`);
+  return [...all.slice(0, MOST_PODS).map((name) => h("p", {}, name)), more].filter(Boolean);
+}

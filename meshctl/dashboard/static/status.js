@@ -1,0 +1,99 @@
+// The bars around the views: where the data is from, how current it is, and what it adds up to.
+
+import { byId, classes, h, icon, mark, patch } from "./dom.js";
+import { total } from "./model.js";
+import { proxyList } from "./proxies.js";
+import { state } from "./state.js";
+import { counted, errors, rate, sentence } from "./words.js";
+
+export function drawStatus(graph) {
+  const { about, lostAt, problems, sync } = state;
+  const banners = [
+    lostAt && `Lost contact with meshctl dashboard at ${lostAt.toLocaleTimeString()}. This is the mesh as it was then.`,
+    ...problems.map((each) => `${sentence(each)} The rules shown may be out of date.`),
+    ...(sync?.problems ?? []).map((each) => sentence(`sync state is missing: ${each}`)),
+    ...(about?.notes ?? []).map(sentence),
+  ];
+  patch(byId("problems"), banners.filter(Boolean).map((text) => h("p", { class: "banner" }, icon("warning"), h("span", {}, text))));
+  patch(byId("liveness"), liveness());
+  patch(byId("views"), tab("graph", "Graph"), tab("proxies", "Proxies", syncBadge()), tab("diagnostics", "Diagnostics", findingsBadge()));
+  if (!graph) return;
+  const base = about.is_demo ? "the demo" : about.cluster && `the cluster at ${about.cluster}`;
+  byId("source").textContent = byId("source").title = [about.paths.join(", "), base].filter(Boolean).join(" over ");
+  drawNamespaces(graph);
+  patch(byId("summary"), summary(graph));
+  patch(byId("legend"), legend());
+  patch(byId("coverage"), coverage());
+}
+
+function liveness() {
+  if (state.lostAt) return mark("error", "error", "Disconnected");
+  if (state.problems.length) return mark("warning", "warning", "Out of date");
+  if (!state.mesh) return mark("muted", "clock", "Loading");
+  return state.about.notes.length ? mark("muted", "info", "Read once") : mark("good", "check", state.about.has_counters ? "Live" : "Watching files");
+}
+
+function tab(view, name, badge) {
+  return h("button", { "data-action": "view", "data-value": view, "aria-current": state.view === view && "page" }, name, badge);
+}
+
+function syncBadge() {
+  const all = state.mesh && state.sync ? proxyList(state) : [];
+  const synced = all.filter((proxy) => proxy.state === "SYNCED").length;
+  const attributes = { class: classes("tag", synced < all.length && "warning mark"), title: `${synced} of ${all.length} in sync` };
+  return all.length > 0 && h("span", attributes, synced < all.length && icon("warning"), `${synced}/${all.length}`);
+}
+
+function findingsBadge() {
+  if (!state.mesh) return null;
+  const { error, warning } = state.mesh.summary;
+  const tone = error ? "error" : warning && "warning";
+  return h("span", { class: classes("tag mark", tone) }, tone ? icon(tone) : null, state.mesh.diagnostics.length);
+}
+
+function drawNamespaces(graph) {
+  const places = [...graph.nodes.values(), ...state.mesh.pods.filter((each) => each.runs_proxy), ...state.mesh.diagnostics.map((each) => each.object)];
+  const names = new Set(["", state.namespace, ...places.map((each) => each.namespace)]);
+  patch(byId("namespace"), [...names].sort().map((name) => h("option", { value: name }, name || "All namespaces")));
+  byId("namespace").value = state.namespace;
+}
+
+function summary(graph) {
+  const nodes = [...graph.nodes.values()].filter((node) => !state.namespace || node.namespace === state.namespace);
+  const count = (kinds, noun) => {
+    const [number, word] = counted(nodes.filter((node) => kinds.includes(node.kind)).length, noun).split(" ");
+    return h("span", {}, h("b", {}, number), ` ${word}`);
+  };
+  const flow = total(nodes.flatMap((node) => node.callsIn));
+  const focused = state.view === "graph" && graph.nodes.get(state.focus);
+  const attributes = { class: "focus", "data-action": "focus", "data-value": "", title: "Show all" };
+  return [
+    focused && h("button", attributes, h("span", { class: "clip" }, `Focus: ${focused.name}`), icon("cross")),
+    count(["service", "entry"], "service"),
+    count(["gateway"], "gateway"),
+    flow.isMeasured && h("span", {}, h("b", {}, rate(flow))),
+    errors(flow),
+  ];
+}
+
+function legend() {
+  const kinds = [
+    ["route", "route"],
+    ...(state.about.has_counters ? [["active", "calls"], ["idle", "earlier calls"], ["failing", "with 5xx"]] : []),
+    ...(state.trace?.places ? [["traced", "traced"]] : []),
+  ];
+  const sample = (look) => h("svg", { class: `edge ${look}`, "aria-hidden": "true" }, h("path", { class: "line", d: "M1 4h22" }));
+  return kinds.map(([look, name]) => h("span", { class: "mark" }, sample(look), name));
+}
+
+function coverage() {
+  if (!state.about.has_counters) return mark("", "info", "No rates: these are files alone, with no running proxies");
+  if (!state.traffic) return state.lostAt ? "No rates" : "Reading the proxies' counters…";
+  const { measured, proxies, failures, seconds_between_readings: seconds } = state.traffic;
+  if (!proxies) return "No rates: no pod runs a proxy";
+  const failed = Object.keys(failures).length;
+  const why = h("button", { class: "link", "data-action": "view", "data-value": "proxies", title: Object.values(failures)[0] }, `${failed} cannot be read`);
+  const share = measured < proxies ? `${measured} of ` : "";
+  const pending = state.about.paths.length ? "; they do not have your files" : "";
+  return [`Rates from ${share}${counted(proxies, "proxy", "proxies")}, read every ${seconds} s${pending}`, failed > 0 && [" · ", icon("warning", "warning"), " ", why]];
+}

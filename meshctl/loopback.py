@@ -1,0 +1,17 @@
+"""Listening where only this machine can connect."""
+
+import os
+import socket
+
+from meshctl.errors import CommandError
+
+LOOPBACK = "127.0.0.1"
+
+
+def listen(port: int = 0) -> socket.socket:
+    """0 is any free port."""
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise CommandError(f"cannot listen on {LOOPBACK}:{port} ({reason}): choose another --port") from None
