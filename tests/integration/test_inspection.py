@@ -14,7 +14,6 @@ from controlplane.api.introspection_pb2 import GetSentConfigRequest, GetSentConf
 from controlplane.xds.resources import RDS
 from meshctl.arguments import host_port
 from meshctl.cli import main
-from tests.lab.terminal import assert_colour_follows_the_terminal
 from meshctl.installation.introspection import sent_configs
 from meshctl.kube import Cluster
 from tests.lab import certificates
@@ -24,6 +23,7 @@ from tests.lab.mesh import XDS
 from tests.lab.objects import gateway, pod, route, secret, security, server, service, virtual_service
 from tests.lab.policies import policy, rule
 from tests.lab.secure_mesh import XDS_TLS
+from tests.lab.terminal import assert_colour_follows_the_terminal
 from tests.lab.xds_stream import NODE_ID, XdsStream, request
 
 GATEWAY_ID = "router~10.244.0.61~gateway.istio-system~istio-system.svc.cluster.local"

@@ -25,8 +25,10 @@ from tests.lab.objects import (
     virtual_service,
     workload,
 )
+from tests.lab.transcripts import transcripts
 
-DEMO = Path(__file__).parents[2] / "meshctl/demo/files"
+ROOT = Path(__file__).parents[2]
+DEMO = ROOT / "meshctl/demo/files"
 TO_V1 = virtual_service("reviews", route("reviews", "v1"))
 JASON = route("reviews", "v2", match=[{"headers": {"end-user": {"exact": "jason"}}}])
 API = route("reviews", "v1", match=[{"uri": {"prefix": "/api"}}])
@@ -92,6 +94,13 @@ def test_shifting_the_demos_traffic(capsys, monkeypatch):
         "",
         "6 workloads affected, with 6 of 7 proxies: book/*. No listener drains.",
     ]
+
+
+def test_the_manual_shows_what_it_prints(capsys, monkeypatch):
+    monkeypatch.chdir(ROOT / "examples/bookshop")
+    ((arguments, output),) = transcripts(ROOT / "docs/diff.md")
+    assert main(arguments) == 1
+    assert capsys.readouterr().out == output
 
 
 def test_a_running_demo_is_the_baseline(capsys, monkeypatch, tmp_path):
