@@ -5,9 +5,11 @@ import json
 
 import yaml
 
+from controlplane.xds.resources import CDS
 from meshctl.sandbox.network import HUB_V4
 from meshctl.world.flags import Inputs
 from meshctl.world.loading import load
+from meshctl.world.mesh import Mesh
 from tests.differential import cast
 from tests.differential.application import any_protocol
 from tests.lab.components import eventually
@@ -20,7 +22,7 @@ _ISTIO_KINDS = "vs,dr,gw,se,we,sidecars,ap,pa,ra"
 
 
 class _Stage:
-    """`replace(rules)` puts these in force in place of the last, and gives the world as a user's command reads it."""
+    """`replace(rules)` puts these in force in place of the last, and gives the mesh as a user's command reads it."""
 
     def add_cast(self, labels_of):
         self._name_servers = contextlib.ExitStack()
@@ -52,9 +54,13 @@ class _Stage:
     def pod_manifest(self, workload):
         return workload.manifest(ready=next(pod.is_ready for pod in cast.PODS if pod.name == workload.name))
 
-    def wait_until_settled(self):
-        """Until then, a pooled connection may still be under the rules before."""
+    def wait_until_settled(self, mesh):
+        """Until then an edit may be held, a deleted cluster may linger, and a connection may be under older rules."""
+        eventually(lambda: not self.control_plane.metric("meshctl_held_edits"))
         self.wait_until_synced()
+        for each in self.proxies:
+            compiled = set(mesh.rendered(mesh.proxy_of(mesh.find_pod(each.name, each.namespace))).names(CDS))
+            eventually(lambda each=each, compiled=compiled: not any("|" in one for one in each.cluster_names() - compiled))
         unsettled = "_manager.*(warming|draining)"
         eventually(lambda: not any(count for proxy in self.proxies for count in proxy.stats(unsettled).values()))
         events = self.control_plane.events()
@@ -79,9 +85,9 @@ class OnFiles(_Stage, BookMesh):
 
     def replace(self, rules):
         self.apply(*rules, wait=False)
-        world = load(Inputs((str(self.config),)))
-        self.wait_until_settled()
-        return world
+        mesh = Mesh(load(Inputs((str(self.config),))))
+        self.wait_until_settled(mesh)
+        return mesh
 
 
 class InCluster(_Stage, SecureMesh):
@@ -105,5 +111,6 @@ class InCluster(_Stage, SecureMesh):
             return all("status" in each for each in objects)
 
         eventually(all_have_a_status, 60)
-        self.wait_until_settled()
-        return self.network.hub.call(lambda: load(Inputs(kubeconfig=str(self.api.kubeconfig))))
+        mesh = Mesh(self.network.hub.call(lambda: load(Inputs(kubeconfig=str(self.api.kubeconfig)))))
+        self.wait_until_settled(mesh)
+        return mesh

@@ -11,7 +11,6 @@ import pytest
 import yaml
 
 from meshctl.tracing.result import Ending
-from meshctl.world.mesh import Mesh
 from tests.differential.calls import call
 from tests.differential.comparison import Comparison
 from tests.differential.dice import Dice
@@ -40,7 +39,7 @@ def test_trace_predicts_every_request(stage, tmp_path):
         dice = Dice(f"{SEED}/{first}")
         rules = [*traffic(dice, stage.certificate, stage.has_identities), *policies(dice, stage.has_identities)]
         calls = [call(dice) for _ in range(min(REQUESTS_FOR_EACH_SET_OF_RULES, REQUESTS - first))]
-        comparison = Comparison(stage, Mesh(stage.replace(rules)), rules, dice)
+        comparison = Comparison(stage, stage.replace(rules), rules, dice)
         results = [comparison.check(each) for each in calls]
         if reports := [report for _, report in results if report]:
             print(yaml.safe_dump_all(rules))
