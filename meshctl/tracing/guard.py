@@ -105,7 +105,7 @@ def _rbac_steps(hop: Hop, config: http_rbac_pb2.RBAC | tcp_rbac_pb2.RBAC, caller
             yield Step(_STAGE, f"denied, because {why}", Mark.FAILED, sources, hint)
         else:
             effect = "its authorizer is asked, and is taken to agree" if is_custom else "this changes nothing"
-            yield Step(_STAGE, f"a {label} rule matches; {effect}", Mark.NOTE, sources)
+            yield Step(_STAGE, f"this {label} rule matches; {effect}", Mark.NOTE, sources)
         return
     if label == "ALLOW":
         yield _nothing_allows(hop, caller)

@@ -32,7 +32,7 @@ def _arguments(folder, caller, url, change, paths=(), cluster=()):
     tests = _write(folder / "tests.yaml", _routing_test(caller, url))
     live = ["--live", *cluster] if cluster else []
     return {
-        "trace": (["--from", caller, url, *files, *cluster], 0, "200"),
+        "trace": (["--from", caller, url, *files, *cluster], 0, "Reaches"),
         "diff": (["-f", change, *(f"--base={path}" for path in paths), *cluster], 1, "v1 100% -> v1 50%"),
         "test": (["-f", tests, *files, *live], 0, "1 passed"),
         "analyze": ([*paths, *cluster], 0, "No problems"),
