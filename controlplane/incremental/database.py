@@ -216,8 +216,8 @@ class Database:
         return [positions(of_row(*row)) for row in rows]
 
     def commit(self) -> None:
-        queue: list[tuple[int, int, _Node]] = []
-        queued: set[_Node] = set()
+        ranks: list[int] = []
+        queued: dict[int, dict[_Node, None]] = {}
         changed_watches: list[Watch[Any]] = []
 
         def changed(node: _Node) -> None:
@@ -225,9 +225,11 @@ class Database:
                 if isinstance(reader, Watch):
                     reader.serial, reader.causes = self.serial, node.causes
                     changed_watches.append(reader)
-                elif reader not in queued:
-                    queued.add(reader)
-                    heapq.heappush(queue, (reader.source.rank, len(queued), reader))
+                elif (rank := reader.source.rank) in queued:
+                    queued[rank][reader] = None
+                else:
+                    queued[rank] = {reader: None}
+                    heapq.heappush(ranks, rank)
 
         self._sweep()
         self.serial += 1
@@ -235,15 +237,15 @@ class Database:
             if written := self._nodes[source].get(key):
                 self._explain(written, ())
                 changed(written)
-        while queue:
-            node = heapq.heappop(queue)[2]
-            earlier_reads = node.reads
-            value = self._run(node)
-            keeps_last = isinstance(value, Exception) and not isinstance(node.value, Exception)
-            if not keeps_last and value != node.value:
-                node.value = value
-                self._explain(node, earlier_reads)
-                changed(node)
+        while ranks:
+            for node in queued.pop(heapq.heappop(ranks)):
+                earlier_reads = node.reads
+                value = self._run(node)
+                keeps_last = isinstance(value, Exception) and not isinstance(node.value, Exception)
+                if not keeps_last and value != node.value:
+                    node.value = value
+                    self._explain(node, earlier_reads)
+                    changed(node)
         for node in self._caused:
             node.causes = _NO_CAUSES
         self._caused, self._slot_causes, self._unions = [], {}, {}

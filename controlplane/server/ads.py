@@ -45,8 +45,9 @@ class Connection:
         wake: asyncio.Event,
         delta: bool,
         large_writes: LargeWrites,
+        on_unsettled: Callable[["Connection"], None],
     ) -> None:
-        self._large_writes = large_writes
+        self._large_writes, self._on_unsettled = large_writes, on_unsettled
         self.proxy = feed.proxy
         self.config = feed.config
         self.node_id = node.id
@@ -66,6 +67,8 @@ class Connection:
 
     def _take_change(self) -> None:
         self.progress.expect(self.config.value, self.config.serial, self.config.causes)
+        if self.config.causes:
+            self._on_unsettled(self)
         self._wake.set()
 
     def status(self, kind: ResourceType) -> TypeStatus:
@@ -97,7 +100,10 @@ class Connection:
                 self._wake.set()
 
     def receive(self, request: Request) -> None:
-        if not self.progress.receive(request, self._loop.time()):
+        is_served = self.progress.receive(request, self._loop.time())
+        if not self.progress.is_settled:
+            self._on_unsettled(self)
+        if not is_served:
             if not self._has_warned:
                 self._has_warned = True
                 details = {"proxy": self.node_id, "type": request.type_url[:200]}
@@ -153,6 +159,7 @@ class AdsService:
     def __init__(self, ready: asyncio.Event, lifetime: float, may_rotate: Callable[[], bool]) -> None:
         self._ready, self._lifetime, self._may_rotate = ready, lifetime, may_rotate
         self._connections: dict[Connection, asyncio.Future[None]] = {}
+        self._unsettled: set[Connection] = set()
         self._large_writes = LargeWrites()
         metrics.PROXIES.set_function(lambda: len(self._connections))
 
@@ -162,6 +169,11 @@ class AdsService:
 
     def connections(self) -> Iterator[Connection]:
         return iter(self._connections)
+
+    def unsettled(self) -> list[Connection]:
+        """Those that owe an answer or have rejected something. The rest of the fleet is not looked at."""
+        self._unsettled -= {each for each in self._unsettled if each.progress.is_settled}
+        return list(self._unsettled)
 
     async def wait_closed(self) -> None:
         if self._connections:
@@ -200,10 +212,13 @@ class AdsService:
         with contextlib.suppress(grpc.aio.InternalError):
             await context.send_initial_metadata(())
         async with feeder(str(authorization), claimed, wake.set) as feed:
-            connection = Connection(context, first.node, feed, wake, delta, self._large_writes)
-            connection.receive(first)
-            del first  # After a reconnect it lists all that the proxy holds, and would last as long as the stream.
-            await self._serve(connection)
+            connection = Connection(context, first.node, feed, wake, delta, self._large_writes, self._unsettled.add)
+            try:
+                connection.receive(first)
+                del first  # After a reconnect it lists all that the proxy holds, and would last as long as the stream.
+                await self._serve(connection)
+            finally:
+                self._unsettled.discard(connection)
 
     async def _serve(self, connection: Connection) -> None:
         self._connections[connection] = asyncio.get_running_loop().create_future()

@@ -35,7 +35,7 @@ class Streams(Protocol):
     def activity(self) -> int:
         """Changes while anything is pushed or acknowledged."""
 
-    def connections(self) -> Iterable[Connected]: ...
+    def unsettled(self) -> Iterable[Connected]: ...
 
 
 class Commits(Protocol):
@@ -110,8 +110,7 @@ class Reporter:
         """Also returns the seconds that it took, without the pauses."""
         started = time.thread_time()
         survey = Survey(self._commits.compiler, unsettled, self._loop.time())
-        connections = [each for each in self._streams.connections() if not each.progress.is_settled]
-        for number, connected in enumerate(connections, 1):
+        for number, connected in enumerate(self._streams.unsettled(), 1):
             survey.add(connected)
             if number % PROXIES_AT_ONCE == 0:
                 paused = time.thread_time()

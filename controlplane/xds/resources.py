@@ -78,7 +78,7 @@ def _headers(kind: ResourceType, name: str, version: str, size: int) -> tuple[by
 class Layer:
     """Resources of one type, by name. Every session that moves from one layer to the next shares one comparison."""
 
-    __slots__ = ("_changes", "_compared_with", "_serial", "resources")
+    __slots__ = ("_changes", "_compared_with", "_replacements", "_serial", "resources")
     _serials = itertools.count()
 
     def __init__(self, resources: Iterable[Resource] = ()) -> None:
@@ -86,16 +86,27 @@ class Layer:
         self._serial = next(self._serials)
         self._compared_with = self._serial
         self._changes: list[str] = []
+        self._replacements: list[Resource] | None = []
 
     def changes_since(self, old: "Layer") -> Iterable[str]:
         if not old.resources:
             return self.resources
         if self._compared_with != old._serial:
-            before = old.resources
-            self._changes = [name for name, resource in self.resources.items() if before.get(name) is not resource]
-            self._changes += before.keys() - self.resources.keys()
-            self._compared_with = old._serial
+            self._compare(old)
         return self._changes
+
+    def replacements_since(self, old: "Layer") -> list[Resource] | None:
+        """What has a new version, by name. None if any name has come or gone."""
+        if self._compared_with != old._serial:
+            self._compare(old)
+        return self._replacements
+
+    def _compare(self, old: "Layer") -> None:
+        now, before = self.resources, old.resources
+        changed, gone = [name for name, each in now.items() if before.get(name) is not each], before.keys() - now.keys()
+        self._changes, self._compared_with, self._replacements = [*changed, *gone], old._serial, None
+        if not gone and len(now) == len(before):
+            self._replacements = [now[name] for name in sorted(changed) if now[name].version != before[name].version]
 
 
 _EMPTY = Layer()
@@ -128,6 +139,12 @@ class View(msgspec.Struct, frozen=True, gc=False):
         for now, before in itertools.zip_longest(self.layers, old.layers, fillvalue=_EMPTY):
             if now is not before:
                 yield from now.changes_since(before)
+
+    def replacements_since(self, old: "View") -> list[Resource] | None:
+        """As for a layer, if only the first has changed. A later one's resources may be hidden."""
+        if not (self.layers and old.layers) or self.layers[1:] != old.layers[1:]:
+            return None
+        return self.layers[0].replacements_since(old.layers[0])
 
 
 Snapshot = Mapping[ResourceType, View]

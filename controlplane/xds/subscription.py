@@ -200,15 +200,9 @@ class Subscription:
 
     def replacements(self, view: View) -> list[Resource] | None:
         """For a subscription at rest, what it lacks of this view. None if anything that it wants has come or gone."""
-        found, held = {}, self.view
-        for name in view.changes_since(held):
-            if self._wildcard or name in self._names:
-                current, before = view.get(name), held.get(name)
-                if current is None or before is None:
-                    return None
-                if current.version != before.version:
-                    found[name] = current
-        return [found[name] for name in sorted(found)]
+        if (replaced := view.replacements_since(self.view)) is None:
+            return None
+        return replaced if self._wildcard else [each for each in replaced if each.name in self._names]
 
     def rest_at(self, view: View, serial: int) -> None:
         self.view, self.serial, self._answered = view, serial, serial

@@ -19,9 +19,9 @@ async def wide(bench, name, size):
 
 
 async def scoped(bench, name, size):
-    return await _measure(bench, name, size, scoped=True, count=5)
+    return await _measure(bench, name, size, scoped=True, count=11)
 
 
 async def growth(bench, name, size):
     """The change is in an ordinary namespace, so that as many proxies need it in a mesh of any size."""
-    return await _measure(bench, name, size, scoped=True, keep_status=True, count=7, namespace=1, less_idle=True)
+    return await _measure(bench, name, size, scoped=True, keep_status=True, count=21, namespace=1, less_idle=True)

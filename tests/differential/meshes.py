@@ -60,7 +60,9 @@ class _Stage:
         self.wait_until_synced()
         for each in self.proxies:
             compiled = set(mesh.rendered(mesh.proxy_of(mesh.find_pod(each.name, each.namespace))).names(CDS))
-            eventually(lambda each=each, compiled=compiled: not any("|" in one for one in each.cluster_names() - compiled))
+            eventually(
+                lambda each=each, compiled=compiled: not any("|" in one for one in each.cluster_names() - compiled)
+            )
         unsettled = "_manager.*(warming|draining)"
         eventually(lambda: not any(count for proxy in self.proxies for count in proxy.stats(unsettled).values()))
         events = self.control_plane.events()
