@@ -16,6 +16,7 @@ _METHODS = (
 ).split()
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _HOST = re.compile(r"[-_0-9a-z.]{1,254}|[0-9a-f:.]{2,45}")
+_AUTHORITY = re.compile(r"[-!$%&'()*+,.:;=@\[\]_~0-9A-Za-z]+")
 
 
 class Request(NamedTuple):
@@ -37,12 +38,14 @@ def parse_header(text: str) -> tuple[str, str]:
 
 
 def parse_request(url: str, method: str = "GET", headers: Iterable[tuple[str, str]] = (), via: str = "") -> Request:
-    url = url if "://" in url else f"http://{url}"
+    url = url if re.match("[^/?#]*://", url) else f"http://{url}"
     parts, host, port = _split(url)
     if parts.scheme not in _DEFAULT_PORTS:
         raise CommandError(f"{parts.scheme}:// cannot be traced; use http://, https:// or tcp://")
     if not (port := port or _DEFAULT_PORTS[parts.scheme]):
         raise CommandError(f"{url} needs a port")
+    if re.search("[/?#]", via):
+        raise CommandError(f"{via!r:.200} is more than a place to connect to; write HOST or HOST:PORT")
     _, via_host, via_port = _split(f"//{via}") if via else (None, host, None)
     http = _http(parts, method, headers)
     if parts.scheme == "tcp" and http != Http("GET", parts.netloc, "/"):
@@ -74,6 +77,8 @@ def _http(parts: SplitResult, method: str, headers: Iterable[tuple[str, str]]) -
         if not _TOKEN.fullmatch(name) or re.search("[\0-\x08\n-\x1f\x7f]", written):
             raise CommandError(f"{name!r:.80} is not a header's name, or its value has a control character")
         value = written.strip(" \t")
+        if name.lower() == "host" and not _AUTHORITY.fullmatch(value):
+            raise CommandError(f"{value!r:.80} cannot be the Host header; write HOST or HOST:PORT")
         http = http._replace(authority=value) if name.lower() == "host" else http.adding(name, value)
     if method == "QUERY" and not http.header("content-type"):
         raise CommandError("Envoy refuses a QUERY with no Content-Type header")

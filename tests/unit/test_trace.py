@@ -202,6 +202,10 @@ def test_credentials_and_control_characters_are_not_printed(run):
         (["http://reviews:99999/"], "cannot be read"),
         (["http://reviews/a b"], "has a space"),
         ([URL, "-H", "no colon"], "is not a header"),
+        ([URL, "-H", "Host:"], "cannot be the Host header"),
+        ([URL, "-H", "Host: http://reviews/"], "cannot be the Host header"),
+        ([URL, "--via=reviews:9080/path"], "write HOST or HOST:PORT"),
+        ([URL, "--via=http://reviews:9080"], "write HOST or HOST:PORT"),
         ([URL, "--from=client", "--source-ip=1.2.3.4"], "takes no other"),
         ([URL, "-f=absent.yaml"], "cannot read absent.yaml"),
     ],
@@ -209,6 +213,11 @@ def test_credentials_and_control_characters_are_not_printed(run):
 def test_a_request_that_cannot_be_traced_is_an_error(run, arguments, message):
     code, output, errors = run([], *arguments)
     assert (code, output) == (2, "") and errors.startswith("error: ") and message in errors
+
+
+def test_a_url_with_no_scheme_may_hold_another_url(traced):
+    outcomes = traced([], "--from=client", "reviews:9080/login?next=https://shop.test/")["outcomes"]
+    assert {each["path"] for each in outcomes} == {"/login?next=https://shop.test/"}
 
 
 def test_input_that_is_left_out_is_mentioned(run):
