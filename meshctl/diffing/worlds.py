@@ -29,7 +29,7 @@ def over_files(inputs: Inputs, base: tuple[str, ...], prunes: bool, has_ages: bo
     """A cluster knows which of two objects came first. A control plane that reads files does not."""
     inputs, shared = inputs._replace(is_live=False), Shared()
     change = _read_change(inputs)
-    baseline = read(inputs._replace(paths=base), earlier=change.files)
+    baseline = _read_whole(inputs._replace(paths=base), change.files)
     new, old = change.files, baseline.files
     identities = list(map(_identity, old.manifests))
     earlier = {identity: map_at(each.content) for identity, each in zip(identities, old.manifests, strict=True)}
@@ -39,17 +39,22 @@ def over_files(inputs: Inputs, base: tuple[str, ...], prunes: bool, has_ages: bo
     else:
         replaced = set(map(_identity, written))
         kept = [each for identity, each in zip(identities, old.manifests, strict=True) if identity not in replaced]
-        files = Files([*kept, *written], old.broken, old.texts | new.texts, [*old.notes, *new.notes])
+        files = Files([*kept, *written], [], old.texts | new.texts, [*old.notes, *new.notes])
     return world_of(baseline, inputs, shared), world_of(change._replace(files=files), inputs, shared)
 
 
-def _read_change(inputs: Inputs) -> Reading:
-    """As for kubectl, a file that is not YAML is an error: its objects would otherwise look deleted, or unchanged."""
-    reading = read(inputs)
+def _read_whole(inputs: Inputs, earlier: Files | None = None) -> Reading:
+    """As for kubectl, a file that is not YAML is an error: its objects would look deleted, new or unchanged."""
+    reading = read(inputs, earlier=earlier)
     for file in reading.files.broken:
         line = file.origin and file.origin.line(())
         reason = file.diagnostics[0].message.rpartition("; ")[0]
         raise CommandError(f"{file.key.name}{f':{line}' if line else ''}: {reason}")
+    return reading
+
+
+def _read_change(inputs: Inputs) -> Reading:
+    reading = _read_whole(inputs)
     if encrypted := [str(written_key(each.content)) for each in reading.files.manifests if is_encrypted(each.content)]:
         reading.files.notes.append(f"not compared, because it is encrypted: {', '.join(encrypted)}")
     return reading

@@ -331,6 +331,8 @@ def test_users_text_cannot_drive_the_terminal(run):
         (["-f", "gone.yaml", "--base=good.yaml"], "cannot read gone.yaml"),
         (["-f", "good.yaml", "--base=gone.yaml"], "cannot read gone.yaml"),
         (["-f", "bad.yaml", "--base=good.yaml"], "bad.yaml:2: "),
+        (["-f", "good.yaml", "--base=good.yaml", "--base=bad.yaml"], "bad.yaml:2: "),
+        (["-f", "good.yaml", "--base=bad.yaml", "--prune"], "bad.yaml:2: "),
         (["-f", "good.yaml", "--base=good.yaml", "--live"], "--base takes the place of the cluster"),
         (["-f", "-", "--base=-"], "only once"),
         (["-f", "good.yaml", "--prune", "--kubeconfig=none"], "--prune needs --base"),
