@@ -27,7 +27,8 @@ def cluster_changes(names: Names, before: Resource | None, after: Resource | Non
     name = (before or after or Resource("", "")).name
     host, subset, port, direction = ClusterName.parse(name)
     service, is_outbound = names.host(host, port), direction == "outbound"
-    subject = names.cluster(name) if is_outbound else f"serving {service}" if direction else f"cluster {name}"
+    own = {"inbound": f"serving {service}", "jwks": f"fetching keys from {service}"}
+    subject = names.cluster(name) if is_outbound else own.get(direction, f"cluster {name}")
     if before and after:
         old, new = decoded(before, Cluster), decoded(after, Cluster)
         if is_outbound and old.load_assignment != new.load_assignment:

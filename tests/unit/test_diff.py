@@ -276,6 +276,11 @@ def test_a_change_is_put_in_words(diff, case):
     assert texts(diff(*new, base=base.values())) == expected
 
 
+def test_a_key_server_is_not_taken_for_a_service_of_the_pod(diff):
+    said = texts(diff(issuer(jwksUri="https://id.test/keys")))
+    assert said[1:] == [f"{SERVERS}, fetching keys from id.test:443: starts"]
+
+
 def test_a_rule_that_only_moves_to_another_object_changes_no_proxy(run, diff):
     moved = [*BASE[:-1], virtual_service("renamed", route("reviews", "v1"), hosts=["reviews"])]
     report = diff(*moved, flags=["--prune"])
