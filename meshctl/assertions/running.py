@@ -57,9 +57,7 @@ def run_tests(world: World) -> Run:
     if not cases:
         raise CommandError(f"the input holds no RoutingTest; folders are searched for YAML, JSON and {SUFFIX} files")
     mesh = Mesh(world)
-    repeated = dict.fromkeys(each.key for each in world.written.replaced if each.key.kind != "Namespace")
-    notes = [*mesh.caveats(), *(f"{key} is defined more than once; the last definition is tested" for key in repeated)]
-    return Run([_result(mesh, case) for case in cases], [], notes)
+    return Run([_result(mesh, case) for case in cases], [], mesh.caveats())
 
 
 def _result(mesh: Mesh, case: Case) -> Result:

@@ -30,7 +30,8 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.analysis.review import review
     from meshctl.world.loading import load
 
-    inputs = flags.inputs(args)
+    # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.
+    inputs = flags.inputs(args)._replace(keeps_namesakes=True)
     result = review(load(inputs, [kind for kind in KINDS if kind.name != "Node"]), inputs)
     if args.output == "text":
         paint = Painter(sys.stdout)

@@ -98,6 +98,8 @@ def _read(path: str, files: Files, is_named: bool) -> None:
             files.broken.append(invalid_file(name, f"{reason}; nothing in it is used", problem.line, hint))
         return
     files.texts[name] = SourceText(content, documents)
+    if is_named and not documents:
+        files.notes.append(f"{name} is empty")
     if Path(name).name not in _KUSTOMIZATIONS and (is_named or any(map(_is_manifest, documents))):
         for number, document in enumerate(documents, 1):
             kept = files.tests if is_routing_test(document.content) else files.manifests

@@ -20,6 +20,7 @@ class Inputs(NamedTuple):
     mesh_namespace: str = defaults.NAMESPACE
     kubeconfig: str | None = None
     context: str | None = None
+    keeps_namesakes: bool = False  # Of two workloads with one name the pods of both count, and not only the later's.
 
     @property
     def uses_cluster(self) -> bool:

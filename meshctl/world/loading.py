@@ -100,7 +100,7 @@ def read(inputs: Inputs, kinds: Sequence[Kind] = KINDS, earlier: Files | None = 
 
 def world_of(reading: Reading, inputs: Inputs, shared: Shared) -> World:
     files, listing, namespace = reading
-    written = parse_manifests(files.manifests, listing, shared)
+    written = parse_manifests(files.manifests, listing, shared, inputs.keeps_namesakes)
 
     def sight() -> Sight:
         if inputs.uses_cluster:

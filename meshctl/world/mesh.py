@@ -21,6 +21,7 @@ from meshctl.world.source import Source
 from meshctl.world.stand_ins import is_stand_in
 
 _MOST_CAVEATS = 5
+_IGNORED = (Code.UNKNOWN_FIELD, Code.UNSUPPORTED_FIELD, Code.UNSUPPORTED_KIND)
 
 
 def pod_name(pod: Pod) -> str:
@@ -43,13 +44,18 @@ class Mesh:
 
     def caveats(self) -> list[str]:
         """What an answer may be wrong for: input that could not be read, or not whole."""
-        notes = list(self.world.notes)
-        for parsed in (*self.world.files.broken, *self.world.written.objects.values()):
-            for each in parsed.diagnostics:
-                if each.code.severity is Severity.ERROR or each.code is Code.UNKNOWN_FIELD:
-                    origin = parsed.origin
-                    place = f"{origin.file}:{origin.line(each.path) or 1}" if origin else str(each.subject)
-                    notes.append(f"{place}: {each.message}")
+        notes, written = list(self.world.notes), self.world.written
+        found = [
+            (each, parsed.origin)
+            for parsed in (*self.world.files.broken, *written.objects.values())
+            for each in parsed.diagnostics
+            if each.code.severity is Severity.ERROR or each.code in _IGNORED
+        ]
+        for each, origin in sorted(found, key=lambda pair: pair[0].code in _IGNORED):
+            place = f"{origin.file}:{origin.line(each.path) or 1}" if origin else str(each.subject)
+            notes.append(": ".join(filter(None, (place, each.field, each.message))))
+        repeated = dict.fromkeys(each.key for each in written.replaced if each.key.kind != "Namespace")
+        notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
 

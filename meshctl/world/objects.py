@@ -74,7 +74,9 @@ def is_encrypted(raw: object) -> bool:
     return bool(map_at(raw, "sops")) and group_and_kind(raw) == ("", "Secret")
 
 
-def parse_manifests(manifests: Sequence[Manifest], cluster: Listing, shared: Shared) -> FileObjects:
+def parse_manifests(
+    manifests: Sequence[Manifest], cluster: Listing, shared: Shared, keeps_namesakes: bool
+) -> FileObjects:
     def as_held(key: ObjectKey, raw: Object) -> Object:
         return applied(raw, cluster.raw.get(key, {})) if cluster.raw else raw
 
@@ -98,8 +100,12 @@ def parse_manifests(manifests: Sequence[Manifest], cluster: Listing, shared: Sha
             parsed = parsed if parsed.key.kind == "Namespace" else replacing(parsed, earlier.origin)
         result.objects[parsed.key], written[parsed.key] = parsed, manifest.content
         result.raw[parsed.key] = map_at(raw)
-    # Two workloads of one name are most often a base and its overlay, so the pods of both count.
+    last = {key: manifest for key, manifest, _ in workloads}
     for key, manifest, template in workloads:
+        if not keeps_namesakes and manifest is not last[key]:
+            if manifest.content != last[key].content:
+                result.replaced.append(Parsed(key, None, origin=manifest.origin))
+            continue
         workload = result.workloads[key] = _workload(key, manifest, template, stand_ins)
         result.objects[manifest.unnamed] = workload._replace(key=manifest.unnamed, value=None)
         for pod in _pods(workload, manifest, template, stand_ins, cluster, result):

@@ -21,7 +21,9 @@ from tests.lab.objects import (
     sidecar,
     to,
     virtual_service,
+    workload,
 )
+from tests.lab.policies import mesh_settings
 from tests.lab.tokens import Signer
 from tests.lab.transcripts import transcripts
 
@@ -220,9 +222,30 @@ def test_a_url_with_no_scheme_may_hold_another_url(traced):
     assert {each["path"] for each in outcomes} == {"/login?next=https://shop.test/"}
 
 
-def test_input_that_is_left_out_is_mentioned(run):
-    Path("broken.yaml").write_text("kind: [\n")
-    assert "note: broken.yaml" in run([], "-f=broken.yaml", "--from=client", URL)[2]
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("kind: [\n", "more.yaml:2: "),
+        ("# The export failed.\n", "more.yaml is empty"),
+        (yaml.safe_dump(istio("Virtualservice", "a")), "more.yaml:2: kind: meshctl does not support"),
+        (yaml.safe_dump(istio("DestinationRule", "a", subsets=[{"name": "v1"}])), "spec.host: "),
+        (yaml.safe_dump(mesh_settings(protocolDetectionTimeout="1s")), "protocolDetectionTimeout"),
+        (yaml.safe_dump(service("legacy", "10.96.0.3")), "Service book/legacy is defined more than once"),
+    ],
+    ids=["syntax", "empty", "kind", "required", "unsupported", "repeated"],
+)
+def test_input_that_is_left_out_is_mentioned(run, text, note):
+    Path("more.yaml").write_text(text)
+    errors = run([], "-f=more.yaml", "--from=client", URL)[2]
+    assert errors.startswith("note: ") and note in errors
+
+
+def test_a_later_definition_of_a_workload_replaces_the_earlier(run):
+    old, new = (workload("shop", {"app": "shop", "track": each}) for each in ("old", "new"))
+    rule = rules(route("legacy", match=[{"sourceLabels": {"track": "new"}}]), route("reviews"))
+    _, output, errors = run([rule, old, new], "-o=json", "--from=shop", URL)
+    assert {each["pod"] for each in json.loads(output)["outcomes"]} == {"legacy.book"}
+    assert errors == "note: Deployment book/shop is defined more than once; the last definition is used\n"
 
 
 @pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/debugging.md", 3)])
