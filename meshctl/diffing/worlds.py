@@ -34,12 +34,13 @@ def over_files(inputs: Inputs, base: tuple[str, ...], prunes: bool, has_ages: bo
     identities = list(map(_identity, old.manifests))
     earlier = {identity: map_at(each.content) for identity, each in zip(identities, old.manifests, strict=True)}
     written = [_succeeding(each, earlier.get(_identity(each), {})) if has_ages else each for each in new.manifests]
+    notes = [*old.notes, *new.notes]
     if prunes:
-        files = Files(written, [], new.texts, new.notes)
+        files = Files(written, [], new.texts, notes)
     else:
         replaced = set(map(_identity, written))
         kept = [each for identity, each in zip(identities, old.manifests, strict=True) if identity not in replaced]
-        files = Files([*kept, *written], [], old.texts | new.texts, [*old.notes, *new.notes])
+        files = Files([*kept, *written], [], old.texts | new.texts, notes)
     return world_of(baseline, inputs, shared), world_of(change._replace(files=files), inputs, shared)
 
 

@@ -281,6 +281,12 @@ def test_a_key_server_is_not_taken_for_a_service_of_the_pod(diff):
     assert said[1:] == [f"{SERVERS}, fetching keys from id.test:443: starts"]
 
 
+@pytest.mark.parametrize("flags", [[], ["--prune"]])
+def test_what_is_left_out_of_the_base_is_noted(diff, flags):
+    Path("empty.yaml").touch()
+    assert diff(*BASE, flags=["--base=empty.yaml", *flags])["notes"] == ["empty.yaml is empty"]
+
+
 def test_a_rule_that_only_moves_to_another_object_changes_no_proxy(run, diff):
     moved = [*BASE[:-1], virtual_service("renamed", route("reviews", "v1"), hosts=["reviews"])]
     report = diff(*moved, flags=["--prune"])
