@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from controlplane.config.diagnostics import Severity
 from meshctl.analysis.review import Finding, Review
 from meshctl.terminal import Painter, Style, printable
+from meshctl.words import counted
 
 _STYLES = {Severity.ERROR: Style.RED, Severity.WARNING: Style.YELLOW, Severity.INFO: Style.CYAN}
 _LONGEST_SOURCE = 160
@@ -30,10 +31,6 @@ def finding_lines(finding: Finding, paint: Painter) -> Iterator[str]:
 def summary(review: Review) -> str:
     counts = [counted(review.count(each), each) for each in (Severity.ERROR, Severity.WARNING) if review.count(each)]
     return f"{' and '.join(counts) or 'No problems'} in {counted(review.objects, 'object')}."
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def as_document(review: Review) -> dict[str, object]:

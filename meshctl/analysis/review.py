@@ -8,10 +8,10 @@ from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Severit
 from controlplane.config.kinds import KINDS
 from controlplane.pipeline.compiler import Located
 from meshctl.errors import CommandError
+from meshctl.words import some
 from meshctl.world.flags import Inputs
 from meshctl.world.loading import World
 
-_NAMES_IN_A_NOTE = 4
 _ISTIO_KINDS = frozenset(kind.name for kind in KINDS if kind.is_istio)
 
 
@@ -52,7 +52,7 @@ def review(world: World, inputs: Inputs) -> Review:
         is_asked_about = inputs.paths or inputs.namespace in (None, key.namespace)
         if key.kind in _ISTIO_KINDS and is_asked_about and not compiler.intake.selects(key.namespace):
             unchecked[f"discoverySelectors leave out {key.namespace}"].append(f"{key.kind} {key.name}")
-    notes += [f"not checked, because {reason}: {_some(names)}" for reason, names in unchecked.items()]
+    notes += [f"not checked, because {reason}: {some(names)}" for reason, names in unchecked.items()]
     return Review(findings, notes, objects)
 
 
@@ -79,9 +79,3 @@ def _of_replaced(world: World) -> Iterator[Located]:
     for parsed in world.written.replaced:
         for each in parsed.diagnostics:
             yield Located(each, parsed.origin and parsed.origin.file, parsed.origin and parsed.origin.line(each.path))
-
-
-def _some(names: Iterable[str]) -> str:
-    distinct = sorted(set(names))
-    more = len(distinct) - _NAMES_IN_A_NOTE
-    return ", ".join(distinct[:_NAMES_IN_A_NOTE]) + (f" and {more} more" if more > 0 else "")

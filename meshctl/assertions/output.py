@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from controlplane.config.diagnostics import field_name
-from meshctl.analysis.output import counted, finding_document, finding_lines
+from meshctl.analysis.output import finding_document, finding_lines
 from meshctl.analysis.review import Finding
 from meshctl.assertions.running import Result, Run, Verdict
 from meshctl.terminal import Painter, Style, printable
 from meshctl.tracing import output as traces
+from meshctl.words import counted
 
 _LABELS = {
     Verdict.PASSED: ("ok   ", Style.GREEN),

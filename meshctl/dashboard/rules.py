@@ -9,7 +9,7 @@ from meshctl.dashboard.audiences import Audience
 from meshctl.dashboard.places import Place, place_of_cluster
 from meshctl.description import words
 from meshctl.description.ways import Way
-from meshctl.tracing.legs import some
+from meshctl.words import some
 from meshctl.world.source import Source
 
 

@@ -6,8 +6,8 @@ from controlplane.config.diagnostics import field_name
 from meshctl.analysis.output import finding_document, finding_lines
 from meshctl.analysis.review import Finding
 from meshctl.description.result import DEFAULT, Cause, Description, Setting
-from meshctl.installation.checks.findings import some
 from meshctl.terminal import Painter, Style, printable
+from meshctl.words import some
 from meshctl.world.source import Source
 
 # One long name or value pushes only its own line's source to the right.

@@ -11,7 +11,7 @@ from controlplane.translate.istio.delegation import merged
 from meshctl.description import words
 from meshctl.description.result import DEFAULT, Cause, Setting
 from meshctl.description.ways import Caller, Way, callers, hosts_leading_to, ways_of
-from meshctl.installation.checks.findings import some
+from meshctl.words import some
 from meshctl.world.mesh import Mesh
 
 

@@ -20,7 +20,7 @@ from meshctl.description.result import Description, Sections, Setting, written_o
 from meshctl.description.routes import route_tables, routes_into
 from meshctl.description.ways import Caller, Way, caller_of, callers, ways_of
 from meshctl.errors import CommandError
-from meshctl.installation.checks.findings import some
+from meshctl.words import some
 from meshctl.world.mesh import Mesh
 from meshctl.world.provenance import port_source, subset_source
 from meshctl.world.stand_ins import is_stand_in

@@ -9,8 +9,9 @@ from controlplane.model.names import url_host
 from controlplane.xds.resources import Resource
 from meshctl.diffing.result import Change, Implied, Topic, reach
 from meshctl.diffing.sides import Names, Side
-from meshctl.diffing.wording import said, some
+from meshctl.diffing.wording import said
 from meshctl.proxyconfig.clusters import ClusterName
+from meshctl.words import some
 from meshctl.world.rendered import decoded
 
 _Members = dict[tuple[str, int], dict[str, str]]  # The traits of each address and port.

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from meshctl.analysis.output import counted, finding_document, finding_lines
+from meshctl.analysis.output import finding_document, finding_lines
 from meshctl.diffing.result import Audience, Change, Diff, Topic
-from meshctl.diffing.wording import some
 from meshctl.terminal import Painter, Style, printable
+from meshctl.words import counted, some
 
 _ACTIONS = {"created": Style.GREEN, "changed": Style.YELLOW, "deleted": Style.RED}
 

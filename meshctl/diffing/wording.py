@@ -1,16 +1,16 @@
 """Puts differences into words. One that has no words of its own is given Envoy's name for the field."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 
 from controlplane.render.protobuf import encode
 from meshctl.diffing.fields import HIDDEN, NONE, Difference, differences
+from meshctl.words import some
 
 M = TypeVar("M", bound=Message)
-_MOST_NAMED = 4
 _VERSION = re.compile(rb"#[0-9a-f]{20}")
 
 
@@ -75,13 +75,6 @@ def _of_field(difference: Difference) -> str:
     path, before, after = difference
     path = re.sub(r"\.?typed_config\b", "", path).lstrip(".") or "config"
     return f"{path} changes" if before == after or HIDDEN in (before, after) else f"{path} {before} -> {after}"
-
-
-def some(items: Iterable[str], separator: str = ", ") -> str:
-    distinct = list(dict.fromkeys(items))
-    if len(distinct) <= _MOST_NAMED + 1:
-        return separator.join(distinct)
-    return f"{separator.join(distinct[:_MOST_NAMED])} and {len(distinct) - _MOST_NAMED:,} more"
 
 
 def shares(weights: Sequence[tuple[str, int]]) -> str:

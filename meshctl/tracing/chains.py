@@ -14,13 +14,14 @@ from meshctl.tracing import listeners, reasons
 from meshctl.tracing.edits import Manager
 from meshctl.tracing.flow import Flow
 from meshctl.tracing.guard import through_guard
-from meshctl.tracing.legs import Branch, Hop, Leg, ended, forked, some
+from meshctl.tracing.legs import Branch, Hop, Leg, ended, forked
 from meshctl.tracing.listeners import Chain, Listener
 from meshctl.tracing.rbac import Caller
 from meshctl.tracing.result import Mark, Step
 from meshctl.tracing.routing import through_manager
 from meshctl.tracing.upstream import cluster_step, identity_of, through_cluster
 from meshctl.tracing.written_rules import connection_rule_steps, rule_fault
+from meshctl.words import some
 from meshctl.world.provenance import peer_mode_source, port_source
 from meshctl.world.rendered import unpacked
 

@@ -8,6 +8,7 @@ from controlplane.config.pod import Pod
 from controlplane.model.proxy import Proxy
 from meshctl.tracing.flow import Flow
 from meshctl.tracing.result import Ending, Mark, Outcome, Step
+from meshctl.words import some
 from meshctl.world.mesh import Mesh
 from meshctl.world.rendered import Rendered
 
@@ -82,10 +83,6 @@ def merged(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
     for each in outcomes:
         shares[each._replace(share=1.0)] += each.share
     return tuple(each._replace(share=share) for each, share in shares.items())
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def spread(targets: Iterable[tuple[str, float, Leg]]) -> Leg:

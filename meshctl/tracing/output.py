@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from controlplane.model.names import url_host
 from meshctl.terminal import Painter, Style, printable
-from meshctl.tracing.legs import percent, some
+from meshctl.tracing.legs import percent
 from meshctl.tracing.result import Ending, Mark, Outcome, Step, Trace
+from meshctl.words import some
 
 _STAGE_WIDTH = 15
 _LABELS = {

@@ -6,11 +6,12 @@ from meshctl.tracing import edits, paths, reasons, routes
 from meshctl.tracing.actions import by_route
 from meshctl.tracing.flow import Flow, Http
 from meshctl.tracing.guard import through_guard
-from meshctl.tracing.legs import Hop, Leg, ended, some
+from meshctl.tracing.legs import Hop, Leg, ended
 from meshctl.tracing.matchers import Metadata
 from meshctl.tracing.rbac import Caller
 from meshctl.tracing.result import Mark, Step
 from meshctl.tracing.written_rules import Unrendered, match_field, rule_field, unused_rules
+from meshctl.words import some
 from meshctl.world.rendered import rule_of
 
 VirtualHost = route_components_pb2.VirtualHost

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 
 from meshctl.installation import defaults, readiness, survey
-from meshctl.installation.checks.findings import Finding, failure, ok, some, warning
+from meshctl.installation.checks.findings import Finding, failure, ok, warning
 from meshctl.installation.manifests import Settings, render
 from meshctl.installation.objects import Ref
 from meshctl.kube import Cluster
+from meshctl.words import some
 
 # Native sidecars are on by default from 1.29, and the preStop sleep action from 1.30.
 _OLDEST_KUBERNETES = (1, 30)

@@ -1,8 +1,5 @@
 import enum
-from collections.abc import Sequence
 from typing import NamedTuple
-
-_MOST_NAMES = 5
 
 
 class Verdict(enum.StrEnum):
@@ -27,8 +24,3 @@ def warning(message: str, hint: str) -> Finding:
 
 def failure(message: str, hint: str) -> Finding:
     return Finding(Verdict.FAILURE, message, hint)
-
-
-def some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

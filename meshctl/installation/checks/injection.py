@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from meshctl.installation import defaults, survey
 from meshctl.installation.checks.components import REINSTALL
-from meshctl.installation.checks.findings import Finding, failure, ok, some, warning
+from meshctl.installation.checks.findings import Finding, failure, ok, warning
 from meshctl.installation.objects import WEBHOOKS, Ref, collection, labels, list_all, selects
 from meshctl.kube import Cluster, Object, RefusedError, is_running
+from meshctl.words import some
 
 _INJECT = "sidecar.istio.io/inject"
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from controlplane.api.introspection_pb2 import Proxy, TypeStatus
 from meshctl.installation import defaults, replicas
-from meshctl.installation.checks.findings import Finding, failure, ok, some, warning
+from meshctl.installation.checks.findings import Finding, failure, ok, warning
 from meshctl.installation.introspection import list_proxies
 from meshctl.installation.objects import Ref, list_all
 from meshctl.kube import Cluster, is_running
+from meshctl.words import some
 
 _USE_TESTED_ENVOY = (
     f"meshctl is tested with Envoy {defaults.TESTED_ENVOY}: "

@@ -7,9 +7,10 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 
 from meshctl.installation import defaults
-from meshctl.installation.checks.findings import Finding, failure, ok, some, warning
+from meshctl.installation.checks.findings import Finding, failure, ok, warning
 from meshctl.installation.objects import WEBHOOK_KINDS, Ref, list_all
 from meshctl.kube import Cluster
+from meshctl.words import some
 
 _NOTICE = timedelta(days=30)
 
