@@ -19,7 +19,11 @@ from controlplane.config.kinds import KINDS
 from controlplane.errors import UserError
 from controlplane.injection import Template
 from controlplane.model.names import service_host
+from controlplane.pipeline.compiler import Outcome
 from controlplane.ports import XDS_TLS
+from controlplane.providers.reports import Reports
+from controlplane.providers.site import Installation
+from controlplane.providers.supervisor import Supervisor
 from controlplane.server import metrics
 from controlplane.server.ads import AdsService
 from controlplane.server.certificates import ServerCertificate
@@ -126,39 +130,64 @@ class ControlPlane:
             async with asyncio.TaskGroup() as tasks:
                 if isinstance(source, FileSource):
                     tasks.create_task(source.run(committer.publish, committer.open))
+                    tasks.create_task(self._balance(None, None))
                 else:
-                    self._follow_cluster(source, tasks)
-                    if options.security:
-                        await self._serve_securely(source, options.security, tasks, stack)
+                    reports = self._follow_cluster(source, tasks)
+                    trust = options.security and await self._serve_securely(source, options.security, tasks, stack)
+                    lease = Lease(source, options.namespace, options.replica)
+                    metrics.LEADER.set_function(lambda: lease.is_held)
+                    tasks.create_task(lease.run(lambda: self._lead(source, trust, reports)))
                 await committer.ready.wait()
                 tasks.create_task(memory.collect_garbage(lambda: self._ads.activity))
                 self._ready.set()
                 metrics.READY.set(1)
                 log.info("ready")
 
-    def _follow_cluster(self, client: KubeClient, tasks: asyncio.TaskGroup) -> None:
+    async def _lead(self, client: KubeClient, trust: Trust | None, reports: Reports) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            if trust:
+                tasks.create_task(RootPublisher(client, trust).run())
+            tasks.create_task(self._balance(client, reports))
+
+    async def _balance(self, client: KubeClient | None, reports: Reports | None) -> None:
+        await self._committer.ready.wait()  # In a partial world, a provider would remove what is still wanted.
+        injection = self._options.injection
+        installation = Installation(client, self._options.namespace, injection.image if injection else "")
+        supervisor = Supervisor(self._committer.compiler.db, installation, reports.wake if reports else lambda: None)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(supervisor.run())
+            if reports:
+                tasks.create_task(reports.run(supervisor.state))
+
+    def _follow_cluster(self, client: KubeClient, tasks: asyncio.TaskGroup) -> Reports:
         options, committer = self._options, self._committer
         roster = Roster(client, options.namespace, options.replica)
         reporter = Reporter(client, roster, committer, self._ads, metrics.count_status_write)
-        committer.on_commit = reporter.committed
+        reports = Reports(client, committer.compiler)
+
+        def committed(outcome: Outcome) -> None:
+            reporter.committed(outcome)
+            if outcome.appeared or outcome.cleared:
+                reports.wake()
+
+        committer.on_commit = committed
         # Secrets are only ever sent over TLS, so without it there is no call to read them.
         kinds = [kind for kind in KINDS if options.security or kind.name != "Secret"]
         watcher = KubernetesSource(client, kinds, options.namespace, metrics.count_source_failure, reporter.observe)
         self._watcher = watcher
         tasks.create_task(watcher.run(committer.publish, committer.open))
         tasks.create_task(reporter.run())
+        return reports
 
     async def _serve_securely(
         self, client: KubeClient, security: Security, tasks: asyncio.TaskGroup, stack: AsyncExitStack
-    ) -> None:
+    ) -> Trust:
         namespace, injection = self._options.namespace, self._options.injection
-        trust, lease = Trust(client, namespace), Lease(client, namespace, self._options.replica)
+        trust = Trust(client, namespace)
         reviewer = Reviewer(client, metrics.UNREVIEWED_TOKENS.inc)
         tasks.create_task(reviewer.run())
         tasks.create_task(trust.run())
         await trust.ready.wait()
-        tasks.create_task(lease.run(lambda: RootPublisher(client, trust).run()))
-        metrics.LEADER.set_function(lambda: lease.is_held)
         metrics.ROOT_EXPIRY.set_function(lambda: trust.authority.root_expires_at.timestamp())
         metrics.SIGNER_EXPIRY.set_function(lambda: trust.authority.expires_at.timestamp())
         addresses = [security.xds, *([injection.address] if injection else [])]
@@ -169,3 +198,4 @@ class ControlPlane:
         if injection:
             template = Template(injection.image, injection.envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}")
             await listen_http(stack, injection.address, "--webhooks", webhook_app(template), certificate.https)
+        return trust

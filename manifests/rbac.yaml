@@ -18,6 +18,9 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingressclasses, ingresses]
+    verbs: [list, watch]
   - apiGroups: [networking.istio.io]
     resources:
       - destinationrules
@@ -40,6 +43,12 @@ rules:
     resources: [trafficextensions, wasmplugins]
     verbs: [list, watch]
   # Saying on each object whether it is live.
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses/status]
+    verbs: [patch]
   - apiGroups: [networking.istio.io]
     resources:
       - destinationrules/status

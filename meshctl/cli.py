@@ -32,6 +32,7 @@ COMMANDS = (
     Command("render", "print the Envoy config that a workload would get"),
     Command("diff", "say what applying some files would change"),
     Command("test", "check that requests go where the tests beside the rules say"),
+    Command("get", "list the load balancers of Services and Ingresses"),
     Command("wait", "wait until rules are live on every proxy"),
     Command("dashboard", "show the mesh in a browser, with live traffic"),
     Command("serve", "run the control plane"),

@@ -25,6 +25,7 @@ class Lease:
         self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._seen: dict[str, Any] = {}
         self._seen_at = 0.0
+        self._complaint = ""
 
     async def run(self, work: Callable[[], Coroutine[None, None, None]]) -> None:
         """Do the work for as long as we hold the lease, and compete for it whenever we do not."""
@@ -55,7 +56,9 @@ class Lease:
                 return await self._write_if_free()
         except API_FAILURES as error:
             if not (isinstance(error, ApiError) and error.status == 409):  # Another replica was quicker.
-                log.warning("cannot claim the Lease", extra={"error": str(error) or type(error).__name__})
+                if self._complaint != (reason := str(error) or type(error).__name__):
+                    log.warning("cannot claim the Lease", extra={"error": reason})
+                self._complaint = reason
             return False
 
     async def _write_if_free(self) -> bool:

@@ -23,6 +23,7 @@ class EndpointSlice(Value, frozen=True):
     service: ObjectKey
     ports: tuple[tuple[str, int], ...]
     endpoints: tuple[SliceEndpoint, ...]
+    udp_ports: tuple[tuple[str, int], ...] = ()
 
 
 class _Conditions(PartialSpec, frozen=True):
@@ -82,8 +83,9 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> EndpointSlice | No
         message = "without the label kubernetes.io/service-name, the slice belongs to no Service"
         report.add(Code.NO_EFFECT, ("metadata", "labels"), message)
         return None
-    ports = tuple(
-        (port.name, port.port) for port in spec.ports if port.port and port.protocol == "TCP" and not port.broken
+    tcp, udp = (
+        tuple((port.name, port.port) for port in spec.ports if port.port and port.protocol == each and not port.broken)
+        for each in ("TCP", "UDP")
     )
     endpoints = (_endpoint(endpoint, meta.namespace) for endpoint in spec.endpoints)
-    return EndpointSlice(ObjectKey("Service", meta.namespace, service), ports, tuple(filter(None, endpoints)))
+    return EndpointSlice(ObjectKey("Service", meta.namespace, service), tcp, tuple(filter(None, endpoints)), udp)

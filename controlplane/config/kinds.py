@@ -10,6 +10,7 @@ from controlplane.config import (
     destination_rule,
     endpoint_slice,
     gateway,
+    ingress,
     mesh_config,
     namespace,
     node,
@@ -124,6 +125,8 @@ KINDS = (
     Kind("Secret", "", "secrets", secret.parse, field_selector=_NOT_CERTIFICATES),
     Kind("ConfigMap", "", "configmaps", mesh_config.parse, field_selector=_SETTINGS_ONLY, only_own_namespace=True),
     Kind("EndpointSlice", "discovery.k8s.io", "endpointslices", endpoint_slice.parse),
+    Kind("IngressClass", "networking.k8s.io", "ingressclasses", ingress.parse_class, is_namespaced=False),
+    Kind("Ingress", "networking.k8s.io", "ingresses", ingress.parse),
     _networking("Gateway", "gateways", gateway.parse, gateway.GatewaySpec),
     _networking("VirtualService", "virtualservices", virtual_service.parse, virtual_service.VirtualServiceSpec),
     _networking("DestinationRule", "destinationrules", destination_rule.parse, destination_rule.DestinationRuleSpec),
@@ -212,20 +215,20 @@ def parse_as(kind: Kind, raw: dict[str, Any], unnamed: ObjectKey | None = None) 
     if kind.parse:
         value = kind.parse(Meta(metadata.creation_timestamp, key), raw, report)
         if kind.is_istio or kind.name == "Service":
-            renamed = functools.partial(_parse_again, kind, key, metadata.creation_timestamp, _packed(raw))
+            renamed = functools.partial(_parse_again, kind, key, metadata.creation_timestamp, _packed(kind, raw))
     else:
         message = f"meshctl does not support {kind.name}; the object has no effect"
         report.add(Code.UNSUPPORTED_KIND, ("kind",), message, kind.instead)
     return Parsed(key, value, tuple(report.diagnostics), None, metadata.generation, renamed)
 
 
-def _packed(raw: dict[str, Any]) -> bytes:
+def _packed(kind: Kind, raw: dict[str, Any]) -> bytes:
     """All that parsing reads, in a tenth of the memory that it takes as objects."""
     annotations = raw["metadata"].get("annotations")
     if isinstance(annotations, dict):
         annotations = {name: text for name, text in annotations.items() if name != _LAST_APPLIED}
     metadata = {"labels": raw["metadata"].get("labels"), "annotations": annotations}
-    return marshal.dumps(raw | {"metadata": metadata, "status": None})
+    return marshal.dumps(raw | {"metadata": metadata, "status": None if kind.is_istio else raw.get("status")})
 
 
 def _parse_again(kind: Kind, key: ObjectKey, created: str, packed: bytes, naming: Naming) -> object:

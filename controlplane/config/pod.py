@@ -30,6 +30,7 @@ class Pod(Value, frozen=True):
     excluded_ports: frozenset[int] = PROXY_OWN
     only_ports: frozenset[int] | None = None
     locality: Locality | None = None  # If it is not its node's.
+    named_udp_ports: tuple[tuple[str, int], ...] = ()
 
     @property
     def has_sidecar(self) -> bool:
@@ -44,8 +45,9 @@ class Pod(Value, frozen=True):
         is_listed = self.only_ports is None or port in self.only_ports
         return self.has_sidecar and is_listed and port not in self.excluded_ports
 
-    def resolve(self, target_port: int | str) -> int | None:
-        return target_port if isinstance(target_port, int) else dict(self.named_ports).get(target_port)
+    def resolve(self, target_port: int | str, is_udp: bool = False) -> int | None:
+        named = self.named_udp_ports if is_udp else self.named_ports
+        return target_port if isinstance(target_port, int) else dict(named).get(target_port)
 
 
 _PodIp = Annotated[str, Scalar("string", lambda text: text and ip_address(text)), IfBroken("the address is left out")]
@@ -110,17 +112,18 @@ def _port_set(text: str) -> frozenset[int]:
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
     pod = decode(_Pod, raw, (), report)
     sidecars = [container for container in pod.spec.init_containers if container.restart_policy == "Always"]
-    named_ports: dict[str, int] = {}
+    named_ports: dict[str, dict[str, int]] = {"TCP": {}, "UDP": {}}
     for container in (*pod.spec.containers, *sidecars):
         for port in container.ports:
-            if port.name and port.protocol == "TCP" and not port.broken:
-                named_ports.setdefault(port.name, port.container_port)
+            if port.name and port.protocol in named_ports and not port.broken:
+                named_ports[port.protocol].setdefault(port.name, port.container_port)
     addresses = (pod.status.pod_ip, *(address.ip for address in pod.status.pod_ips))
     capture, locality = pod.metadata.annotations, pod.metadata.labels.get("istio-locality")
     return Pod(
         key=meta.key,
         labels=frozenset(pod.metadata.labels.items()),
-        named_ports=tuple(named_ports.items()),
+        named_ports=tuple(named_ports["TCP"].items()),
+        named_udp_ports=tuple(named_ports["UDP"].items()),
         addresses=tuple(dict.fromkeys(filter(None, addresses))),
         node=pod.spec.node_name,
         # A pod written by hand has no conditions, and is taken to be ready.

@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 from msgspec import field
 
 from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.exposure import ExposedPort, Exposure, exposure, provider_of
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.protocol import PROTOCOLS, Protocol
+from controlplane.config.reported import Reported, reported
 from controlplane.config.scalars import DNS_LABEL, ExportTo, HostName, OptionalDnsLabel, Port, between, ip_address
 from controlplane.config.schema import REQUIRED, IfBroken, Irrelevant, NotSupported, Scalar, Spec, decode
 from controlplane.model.names import is_ipv6
@@ -54,6 +56,8 @@ class Service(Value, frozen=True):
     is_outside_mesh: bool = False
     servers: tuple[str, ...] = ()
     merged: tuple[ObjectKey, ...] = ()
+    exposure: Exposure | None = None
+    reported: Reported = Reported()
 
     @property
     def is_entry(self) -> bool:
@@ -151,6 +155,21 @@ def _visibility(meta: Meta, raw: dict[str, Any], report: Report) -> Visibility:
     return Visibility.of(spec.export_to, bool(spec.broken), meta)
 
 
+def _exposure(spec: _ServiceSpec, raw: dict[str, Any], report: Report) -> Exposure | None:
+    if (provider := provider_of(raw, report)) is None or not isinstance(raw.get("spec"), dict):
+        return None
+    ports: dict[tuple[str, int], ExposedPort] = {}
+    for position, port in enumerate(spec.ports):
+        if port.protocol == "SCTP":
+            report.add(
+                Code.UNSUPPORTED_FIELD, port.at("protocol"), "meshctl does not support SCTP; the port is not served"
+            )
+        elif not port.broken:
+            exposed = ExposedPort(position, port.name, port.protocol, port.port, port.target_port or port.port, 0)
+            ports.setdefault((port.protocol, port.port), exposed)
+    return exposure(provider, raw["spec"], list(ports.values()), report)
+
+
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
     spec = decode(_ServiceSpec, raw.get("spec") or {}, ("spec",), report)
     is_external = spec.type == "ExternalName"
@@ -160,7 +179,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
         report.add(Code.INVALID_FIELD, spec.at("externalName"), f"this field is required; {_LEFT_OUT.consequence}")
         return None
     if spec.internal_traffic_policy == "Local":
-        message = "meshctl does not support Local; proxies use endpoints on every node"
+        message = "sidecars and gateways do not support Local, and use endpoints on every node"
         report.add(Code.UNSUPPORTED_FIELD, spec.at("internalTrafficPolicy"), message)
     listed = () if is_external else dict.fromkeys((spec.cluster_ip, *spec.cluster_ips))
     addresses = tuple(address for address in listed if address not in ("", "None"))
@@ -176,4 +195,6 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
         prefers_ipv6=is_ipv6(addresses[0]) if addresses else spec.ip_families[:1] == ("IPv6",),
         has_client_affinity=spec.session_affinity == "ClientIP",
         publishes_unready=spec.publish_not_ready_addresses,
+        exposure=_exposure(spec, raw, report),
+        reported=reported(raw),
     )

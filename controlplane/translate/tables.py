@@ -7,7 +7,9 @@ from controlplane.config.destination_rule import DestinationRule
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.endpoint_slice import EndpointSlice
 from controlplane.config.gateway import Gateway
+from controlplane.config.ingress import Ingress, IngressClass
 from controlplane.config.mesh_config import MeshConfig
+from controlplane.config.node import Node
 from controlplane.config.peer_authentication import PeerAuthentication
 from controlplane.config.pod import Pod
 from controlplane.config.request_authentication import RequestAuthentication
@@ -18,7 +20,6 @@ from controlplane.config.sidecar import Sidecar
 from controlplane.config.virtual_service import VirtualService
 from controlplane.config.workload_entry import WorkloadEntry
 from controlplane.incremental import Database, Table
-from controlplane.model.endpoint import Locality
 from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.model.value import Labels, Value
 
@@ -34,10 +35,12 @@ class Settings(Value, frozen=True):
 
 SETTINGS = Table[None, Settings]()
 NAMESPACES = Table[ObjectKey, Labels]()
-NODES = Table[ObjectKey, Locality]()
+NODES = Table[ObjectKey, Node]()
 PODS = Table[ObjectKey, Pod]()
 SERVICES = Table[ObjectKey, Service]()
 ENDPOINT_SLICES = Table[ObjectKey, EndpointSlice]()
+INGRESS_CLASSES = Table[ObjectKey, IngressClass]()
+INGRESSES = Table[ObjectKey, Ingress]()
 GATEWAYS = Table[ObjectKey, Gateway]()
 VIRTUAL_SERVICES = Table[ObjectKey, VirtualService]()
 DESTINATION_RULES = Table[ObjectKey, DestinationRule]()
@@ -56,6 +59,8 @@ BY_KIND: dict[str, Table[ObjectKey, Any]] = {
     "Pod": PODS,
     "Service": SERVICES,
     "EndpointSlice": ENDPOINT_SLICES,
+    "IngressClass": INGRESS_CLASSES,
+    "Ingress": INGRESSES,
     "Gateway": GATEWAYS,
     "VirtualService": VIRTUAL_SERVICES,
     "DestinationRule": DESTINATION_RULES,

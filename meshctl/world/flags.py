@@ -56,7 +56,9 @@ def inputs(args: argparse.Namespace) -> Inputs:
     return chosen
 
 
-def add_mesh_flags(parser: argparse.ArgumentParser) -> None:
+def add_mesh_flags(
+    parser: argparse.ArgumentParser, namespace_help: str = "of the pod, and of objects in files that name none"
+) -> None:
     """For the commands that answer questions about a mesh."""
     parser.add_argument(
         "-f",
@@ -67,7 +69,7 @@ def add_mesh_flags(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a YAML or JSON file, a folder, or -; may be repeated (default: the running demo, or else the cluster)",
     )
-    add_input_flags(parser, "of the pod, and of objects in files that name none", takes_complete=False)
+    add_input_flags(parser, namespace_help, takes_complete=False)
 
 
 def mesh_inputs(args: argparse.Namespace) -> Inputs:

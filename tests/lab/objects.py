@@ -108,3 +108,36 @@ def secret(name, entries, namespace="istio-system"):
 def workload(name, labels, kind="Deployment", api_version="apps/v1", namespace="book", **spec):
     template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app"}]}}
     return manifest(api_version, kind, name, namespace, spec={"template": template, **spec})
+
+
+def handed_to(provider, written):
+    """A Service with the label that makes kube-proxy leave it alone."""
+    labels = {"service.kubernetes.io/service-proxy-name": provider}
+    return written | {"metadata": written["metadata"] | {"labels": labels}}
+
+
+def annotated(written, annotations):
+    return written | {"metadata": written["metadata"] | {"annotations": annotations}}
+
+
+def ingress_class(name, controller, created=None):
+    return manifest("networking.k8s.io/v1", "IngressClass", name, None, created, spec={"controller": controller})
+
+
+def backend(name, number_or_name=9080):
+    return {
+        "service": {"name": name, "port": {"number" if isinstance(number_or_name, int) else "name": number_or_name}}
+    }
+
+
+def path(text, name, path_type="Prefix", port=9080):
+    return {"path": text, "pathType": path_type, "backend": backend(name, port)}
+
+
+def host_rule(host, *paths):
+    return ({"host": host} if host else {}) | ({"http": {"paths": list(paths)}} if paths else {})
+
+
+def ingress(name, *rules, of_class="mesh", namespace="book", created=None, **spec):
+    spec |= ({"rules": list(rules)} if rules else {}) | ({"ingressClassName": of_class} if of_class else {})
+    return manifest("networking.k8s.io/v1", "Ingress", name, namespace, created, spec=spec)

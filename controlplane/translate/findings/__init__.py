@@ -7,6 +7,7 @@ from controlplane.config.diagnostics import Diagnostic, ObjectKey, Report
 from controlplane.incremental import Database, query
 from controlplane.translate.findings import (
     authorization,
+    balancers,
     destination_rules,
     peer_authentications,
     secrets,
@@ -22,7 +23,8 @@ from controlplane.translate.istio import gateway_findings
 from controlplane.translate.tables import BY_KIND
 
 _CHECKS: dict[str, tuple[Callable[[Database, Any, Report], None], ...]] = {
-    "Service": (services.check_service,),
+    "Service": (services.check_service, balancers.check_service),
+    "Ingress": (balancers.check_ingress,),
     "ServiceEntry": (services.check_service_entry,),
     "WorkloadEntry": (services.check_workload_entry,),
     "Gateway": (workloads.check_gateway_selector, gateway_findings.check_servers),

@@ -41,7 +41,9 @@ def selected_pods(db: Database, namespace: str, selector: Labels) -> Iterator[Po
 
 
 def locality_of(db: Database, pod: Pod | None, node: str) -> Locality:
-    return (pod and pod.locality) or db.get(NODES, ObjectKey("Node", "", node)) or Locality()
+    if pod and pod.locality:
+        return pod.locality
+    return found.locality if (found := db.get(NODES, ObjectKey("Node", "", node))) else Locality()
 
 
 def slices_from_selector(db: Database, service: Service, selector: Labels) -> Iterator[EndpointSlice]:
@@ -51,7 +53,9 @@ def slices_from_selector(db: Database, service: Service, selector: Labels) -> It
             is_draining = pod.is_terminating and not service.publishes_unready
             ports = tuple((port.name, target) for port in service.ports if (target := pod.resolve(port.target)))
             endpoints = tuple(SliceEndpoint(address, is_draining, pod.key, pod.node, "") for address in pod.addresses)
-            yield EndpointSlice(service.meta.key, ports, endpoints)
+            of_udp = (each for each in (service.exposure.ports if service.exposure else ()) if each.transport == "UDP")
+            udp_ports = tuple((port.name, target) for port in of_udp if (target := pod.resolve(port.target, True)))
+            yield EndpointSlice(service.meta.key, ports, endpoints, udp_ports)
 
 
 def slices_of(db: Database, service: Service) -> list[EndpointSlice]:

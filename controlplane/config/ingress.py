@@ -1,0 +1,198 @@
+"""Ingress and IngressClass. Their mistakes are kept as `problems`, to be reported only if the object is ours."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from msgspec.structs import replace
+
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
+from controlplane.config.meta import Meta
+from controlplane.config.reported import Reported, reported
+from controlplane.config.scalars import DnsLabel, OptionalDnsLabel, Port, SecretName, host_name
+from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, Invalid, NotSupported, Scalar, Spec, decode
+from controlplane.model.balancer import PathMatch, ProviderName
+from controlplane.model.value import Value
+
+CLASS_ANNOTATION = "kubernetes.io/ingress.class"
+_DEFAULT_ANNOTATION = "ingressclass.kubernetes.io/is-default-class"
+_CONTROLLERS = {
+    ProviderName.GATEWAY.value: ProviderName.GATEWAY,
+    "istio.io/ingress-controller": ProviderName.GATEWAY,
+    ProviderName.HAPROXY.value: ProviderName.HAPROXY,
+}
+_OF_OTHER_CONTROLLERS = re.compile(
+    r"(.+\.)?(ingress\.kubernetes\.io|haproxy\.(org|com)|haproxy-ingress\.github\.io|nginx\.(org|com))/.*"
+)
+_ANSWERS_503 = "requests for it are answered with 503"
+
+
+class IngressClass(Value, frozen=True):
+    """`provider` is None for another controller's."""
+
+    meta: Meta
+    provider: ProviderName | None
+    is_default: bool
+
+
+class Backend(Value, frozen=True):
+    """`path` is where it is written. One that is broken has no `service`."""
+
+    path: FieldPath
+    service: str = ""
+    port: int | str = 0
+
+
+class IngressPath(Value, frozen=True):
+    host: str
+    match: PathMatch
+    backend: Backend
+
+
+class IngressTls(Value, frozen=True):
+    position: int
+    hosts: tuple[str, ...]
+    secret: str
+
+
+class Ingress(Value, frozen=True):
+    """`class_name` is None if it names no class. `hosts` are all that its rules name."""
+
+    meta: Meta
+    class_name: str | None
+    hosts: tuple[str, ...]
+    paths: tuple[IngressPath, ...]
+    default_backend: Backend | None
+    tls: tuple[IngressTls, ...]
+    problems: tuple[Diagnostic, ...]
+    reported: Reported
+
+    @property
+    def backends(self) -> list[Backend]:
+        return [*(each.backend for each in self.paths), *filter(None, [self.default_backend])]
+
+
+def _host(text: str) -> str:
+    name = text.removeprefix("*.")
+    return text and text.removesuffix(name) + host_name(name)
+
+
+def _path(text: str) -> str:
+    if not re.fullmatch(r"(/[^\0- \x7f?#]{0,4000})?", text):
+        raise Invalid(f"{text!r:.80} is not a path", "start with a slash, and leave out spaces and any query")
+    return text
+
+
+_Host = Annotated[str, Scalar("string", _host)]
+
+
+class _PortSpec(Spec, frozen=True):
+    name: OptionalDnsLabel = ""
+    number: Port | None = None
+
+
+class _ServiceSpec(Spec, frozen=True):
+    name: Annotated[DnsLabel, REQUIRED] = ""
+    port: Annotated[_PortSpec, REQUIRED] = _PortSpec()
+
+
+class _BackendSpec(Spec, frozen=True):
+    service: Annotated[_ServiceSpec | None, IfBroken(_ANSWERS_503)] = None
+    resource: Annotated[object, NotSupported(_ANSWERS_503)] = None
+
+
+class _PathSpec(Spec, frozen=True):
+    path: Annotated[str, Scalar("string", _path), NARROWS] = ""
+    path_type: Annotated[Literal["Exact", "Prefix", "ImplementationSpecific"], REQUIRED] = "Exact"
+    backend: Annotated[_BackendSpec, REQUIRED, IfBroken(_ANSWERS_503)] = _BackendSpec()
+
+
+class _HttpSpec(Spec, frozen=True):
+    paths: Annotated[tuple[_PathSpec, ...], REQUIRED, IfBroken("the path is left out")] = ()
+
+
+class _RuleSpec(Spec, frozen=True):
+    host: Annotated[_Host, NARROWS] = ""
+    http: _HttpSpec = _HttpSpec()
+
+
+class _TlsSpec(Spec, frozen=True):
+    hosts: Annotated[tuple[_Host, ...], NARROWS] = ()
+    secret_name: Annotated[SecretName, REQUIRED] = ""
+
+
+class _IngressSpec(Spec, frozen=True):
+    ingress_class_name: Annotated[str | None, NARROWS, IfBroken("no controller takes the Ingress")] = None
+    default_backend: _BackendSpec | None = None
+    rules: Annotated[tuple[_RuleSpec, ...], IfBroken("the rule is left out")] = ()
+    tls: Annotated[tuple[_TlsSpec, ...], IfBroken("the certificate is left out")] = ()
+
+
+class _ClassSpec(Spec, frozen=True):
+    controller: Annotated[str, REQUIRED, IfBroken("the class is not meshctl's")] = ""
+    parameters: Annotated[object, NotSupported()] = None
+
+
+def _annotations(raw: dict[str, Any]) -> dict[str, Any]:
+    written = raw["metadata"].get("annotations")
+    return written if isinstance(written, dict) else {}
+
+
+def parse_class(meta: Meta, raw: dict[str, Any], report: Report) -> IngressClass:
+    spec = decode(_ClassSpec, raw.get("spec") or {}, ("spec",), own := Report(meta.key))
+    provider = _CONTROLLERS.get(spec.controller)
+    if provider or spec.broken:
+        report.diagnostics += own.diagnostics
+    elif spec.controller.startswith("meshctl"):
+        hint = f"use {ProviderName.GATEWAY} or {ProviderName.HAPROXY}"
+        report.add(Code.MISSING_PROVIDER, spec.at("controller"), f"there is no provider {spec.controller!r:.80}", hint)
+    return IngressClass(meta, provider, _annotations(raw).get(_DEFAULT_ANNOTATION) == "true")
+
+
+def _match(spec: _PathSpec) -> PathMatch:
+    if spec.path_type != "ImplementationSpecific":
+        return (
+            PathMatch("exact", spec.path or "/")
+            if spec.path_type == "Exact"
+            else PathMatch("segments", spec.path.rstrip("/"))
+        )
+    if spec.path.endswith(("/*", ".*")) or not spec.path:  # As in Istio.
+        return PathMatch("prefix", spec.path[:-2]) if spec.path[:-2].strip("/") else PathMatch("segments", "")
+    return PathMatch("exact", spec.path)
+
+
+def _backend(spec: _BackendSpec, report: Report) -> Backend:
+    service = spec.service
+    if spec.broken or spec.resource or not spec.where:
+        return Backend(spec.where)
+    if service is None or bool(service.port.name) == bool(service.port.number):
+        message = f"a backend is a service with a port's name or else its number; {_ANSWERS_503}"
+        report.add(Code.INVALID_FIELD, spec.at("service"), message)
+        return Backend(spec.where)
+    return Backend(spec.where, service.name, service.port.number or service.port.name)
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
+    own, annotations = Report(meta.key), _annotations(raw)
+    spec = decode(_IngressSpec, raw.get("spec") or {}, ("spec",), own)
+    for name in filter(_OF_OTHER_CONTROLLERS.fullmatch, annotations):
+        own.add(Code.NO_EFFECT, ("metadata", "annotations", name), "this is for another controller; it is ignored")
+    class_name = str(annotations[CLASS_ANNOTATION]) if CLASS_ANNOTATION in annotations else spec.ingress_class_name
+    if "ingress_class_name" in spec.broken:
+        report.diagnostics, class_name = own.diagnostics, ""
+    elif spec.ingress_class_name not in (None, class_name):
+        own.add(Code.NO_EFFECT, spec.at("ingressClassName"), f"the annotation {CLASS_ANNOTATION} is used instead")
+    rules = [rule for rule in spec.rules if "host" not in rule.broken]
+    paths = [
+        IngressPath(rule.host, _match(each), replace(_backend(each.backend, own), path=each.at("backend")))
+        for rule in rules
+        for each in rule.http.paths
+        if not each.broken & {"path", "path_type"}
+    ]
+    default = _backend(spec.default_backend, own) if spec.default_backend else None
+    tls = [
+        IngressTls(n, tuple(filter(None, each.hosts)), each.secret_name)
+        for n, each in enumerate(spec.tls)
+        if not each.broken
+    ]
+    hosts = tuple(dict.fromkeys(rule.host for rule in rules))
+    return Ingress(meta, class_name, hosts, tuple(paths), default, tuple(tls), tuple(own.diagnostics), reported(raw))

@@ -1,0 +1,58 @@
+"""What meshctl has written on a Service or an Ingress, and the addresses that its status has."""
+
+from typing import Any
+
+import msgspec
+
+from controlplane.model.value import Value
+
+PREFIX = "meshctl.io/"  # Of the conditions' types, for other controllers write conditions too.
+ANNOTATION = "meshctl.io/conditions"  # An Ingress's status has no room for them.
+
+
+class Condition(Value, frozen=True, rename="camel"):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+
+
+class Reported(Value, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    addresses: tuple[str, ...] = ()
+
+
+class _Address(Value, frozen=True):
+    ip: str = ""
+    hostname: str = ""
+
+
+class _LoadBalancer(Value, frozen=True):
+    ingress: tuple[_Address, ...] | None = None
+
+
+class _Status(Value, frozen=True, rename="camel"):
+    load_balancer: _LoadBalancer = _LoadBalancer()
+    conditions: tuple[Condition, ...] | None = None
+
+
+_NOTHING = Reported()
+
+
+def reported(raw: dict[str, Any]) -> Reported:
+    """What cannot be read counts as not written, and is then written again."""
+    annotations = raw["metadata"].get("annotations")
+    try:
+        status = msgspec.convert(raw.get("status") or {}, _Status)
+    except msgspec.ValidationError:
+        status = _Status()
+    conditions = status.conditions or ()
+    if isinstance(annotations, dict) and ANNOTATION in annotations:
+        try:
+            conditions = conditions or msgspec.json.decode(str(annotations[ANNOTATION]), type=tuple[Condition, ...])
+        except (msgspec.DecodeError, UnicodeError):
+            conditions = ()
+    ours = tuple(each for each in conditions if each.type.startswith(PREFIX))
+    addresses = tuple(each.ip or each.hostname for each in status.load_balancer.ingress or ())
+    return Reported(ours, addresses) if ours or addresses else _NOTHING

@@ -1,0 +1,126 @@
+"""A load balancer for a Service or an Ingress, in the terms of no provider."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Literal
+
+from controlplane.model.tls import KeyPair
+from controlplane.model.value import Value
+
+Transport = Literal["TCP", "UDP"]
+
+
+class ProviderName(StrEnum):
+    """As an IngressClass's controller, or a Service's label, has it."""
+
+    GATEWAY = "meshctl.io/envoy"
+    HAPROXY = "meshctl.io/haproxy"
+    NODE = "meshctl-envoy"
+    OVN = "meshctl-ovn"
+
+
+class Server(Value, frozen=True, order=True):
+    """`pod` is in the balancer's namespace. A draining server is shutting down, but still serves."""
+
+    address: str
+    port: int
+    node: str = ""
+    pod: str = ""
+    is_draining: bool = False
+
+
+class Pool(Value, frozen=True):
+    """One port of a Service, and its servers of both address families."""
+
+    service: str
+    host: str
+    port: int
+    servers: tuple[Server, ...] = ()
+    is_http2: bool = False
+    external_name: str = ""
+
+    def usable(self, is_ipv6: bool, on_node: str | None = None) -> list[Server]:
+        """The ready ones. If there are none, those that drain, as with kube-proxy."""
+        found = [each for each in self.servers if (":" in each.address) == is_ipv6 and on_node in (None, each.node)]
+        return [each for each in found if not each.is_draining] or found
+
+
+class Frontend(Value, frozen=True):
+    """Where a Service takes connections. A node port has no `address`, and is on every node's.
+
+    One that `is_local` uses only the servers on the node that takes the connection. `position` is that of its port.
+    """
+
+    kind: Literal["cluster", "node", "external"]
+    transport: Transport
+    address: str
+    port: int
+    is_ipv6: bool
+    pool: Pool
+    is_local: bool
+    position: int
+
+
+class PathMatch(Value, frozen=True):
+    """`segments` is a prefix that ends between segments, and has no slash at its end. `prefix` can end anywhere."""
+
+    kind: Literal["exact", "segments", "prefix"]
+    text: str
+
+    def matches(self, path: str) -> bool:
+        if self.kind == "segments":
+            return path == self.text or path.startswith(f"{self.text}/")
+        return path == self.text if self.kind == "exact" else path.startswith(self.text)
+
+    @property
+    def precedence(self) -> tuple[int, bool]:
+        """The lowest wins."""
+        return -len(self.text), self.kind != "exact"
+
+
+class HttpRoute(Value, frozen=True):
+    """`host` is empty for any, and a star in it stands for one label. With no `pool`, the route answers 503."""
+
+    host: str
+    path: PathMatch
+    pool: Pool | None
+    field: tuple[str | int, ...]
+
+
+class Certificate(Value, frozen=True):
+    """With no `hosts`, it is for those that have no other."""
+
+    hosts: tuple[str, ...]
+    secret: str
+    key_pair: KeyPair
+    position: int
+
+
+class Balancer(Value, frozen=True):
+    """A Service has `frontends`. An Ingress has `routes`, in their order of precedence, and perhaps a `fallback`.
+
+    `hosts` are all that its rules name, with or without paths. Within `affinity_seconds` a client keeps its server.
+    """
+
+    kind: Literal["Service", "Ingress"]
+    namespace: str
+    name: str
+    provider: ProviderName
+    frontends: tuple[Frontend, ...] = ()
+    affinity_seconds: int = 0
+    hosts: tuple[str, ...] = ()
+    routes: tuple[HttpRoute, ...] = ()
+    fallback: HttpRoute | None = None
+    certificates: tuple[Certificate, ...] = ()
+
+    @property
+    def pools(self) -> list[Pool]:
+        users: list[Frontend | HttpRoute] = [*self.frontends, *self.routes, *filter(None, [self.fallback])]
+        return list(dict.fromkeys(each.pool for each in users if each.pool))
+
+
+def closest_host(name: str, hosts: Iterable[str]) -> str:
+    """Whose routes a request for this name is tried against, and no other's. Empty is those of any host."""
+    first, dot, rest = name.partition(".")
+    known = set(hosts)
+    return next((each for each in (name, f"*.{rest}" if first and dot else "") if each in known), "")

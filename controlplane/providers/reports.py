@@ -1,0 +1,121 @@
+"""Writes on each Service and Ingress what its provider and the compiler say of it."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.ingress import Ingress
+from controlplane.config.reported import ANNOTATION, PREFIX, Condition, Reported
+from controlplane.config.service import Service
+from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import ProviderName
+from controlplane.model.names import is_dns_name
+from controlplane.pipeline.compiler import Compiler
+from controlplane.providers.site import State
+from controlplane.sources.kube_client import API_FAILURES, ApiError, KubeClient
+from controlplane.status import conditions
+from controlplane.translate.balancers.ingresses import provider_of_class
+from controlplane.translate.tables import INGRESSES, SERVICES
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 0.2
+RETRY_SECONDS = 5.0
+_WRITES_PER_SECOND = 50
+_STATUS_PATHS = {
+    "Service": "/api/v1/namespaces/{}/services/{}/status",
+    "Ingress": "/apis/networking.k8s.io/v1/namespaces/{}/ingresses/{}/status",
+}
+_SERVICES = Index[None, Service](
+    SERVICES, lambda each: [(None, each)] if each.exposure or each.reported.conditions else []
+)
+_INGRESSES = Index[None, Ingress](INGRESSES, lambda each: [(None, each)])
+
+
+class _Subject(NamedTuple):
+    """One with no `provider` has been ours, and has yet to be cleared."""
+
+    provider: ProviderName | None
+    reported: Reported
+
+
+@query
+def _subjects(db: Database) -> dict[ObjectKey, _Subject]:
+    found = {
+        each.meta.key: _Subject(each.exposure.provider if each.exposure else None, each.reported)
+        for each in db.find(_SERVICES, None)
+    }
+    for each in db.find(_INGRESSES, None):
+        if (provider := provider_of_class(db, each.class_name)) or each.reported.conditions:
+            found[each.meta.key] = _Subject(provider, each.reported)
+    return found
+
+
+def _patch(key: ObjectKey, before: Reported, wanted: Reported) -> dict[str, Any]:
+    if key.kind == "Service":
+        gone = [{"type": each.type, "$patch": "delete"} for each in before.conditions if not wanted.conditions]
+        return {"status": {"conditions": [*msgspec.to_builtins(wanted.conditions), *gone]}}
+    addresses = [{"hostname" if is_dns_name(each) else "ip": each} for each in wanted.addresses]
+    text = msgspec.json.encode(wanted.conditions).decode() if wanted.conditions else None
+    return {"metadata": {"annotations": {ANNOTATION: text}}, "status": {"loadBalancer": {"ingress": addresses or None}}}
+
+
+class Reports:
+    def __init__(self, client: KubeClient, compiler: Compiler) -> None:
+        self._client, self._compiler = client, compiler
+        self._changed = asyncio.Event()
+        self._complaint = ""
+
+    def wake(self) -> None:
+        """Call this when a state or a diagnostic changes."""
+        self._changed.set()
+
+    async def run(self, state_of: Callable[[ProviderName, ObjectKey], State | None]) -> None:
+        with contextlib.closing(self._compiler.db.watch(self.wake, _subjects)) as subjects:
+            while True:
+                self._changed.clear()
+                for key in () if subjects.has_failed else list(subjects.value):
+                    if subject := subjects.value.get(key):
+                        state = state_of(subject.provider, key) if subject.provider else None
+                        await self._write(key, subject, state)
+                await asyncio.sleep(PAUSE_SECONDS)  # For the watch to show us our own writes.
+                await self._changed.wait()
+
+    def _wanted(self, key: ObjectKey, before: Reported, state: State) -> Reported:
+        status = "True" if state.is_programmed else "False"
+        said = conditions.of_diagnostics(self._compiler.diagnostics_of(key), is_used=True)
+        programmed = conditions.Condition(
+            conditions.PROGRAMMED, status, state.reason, state.message[: conditions.MAX_MESSAGE_LENGTH]
+        )
+        since = {(each.type, each.status): each.last_transition_time for each in before.conditions}
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        written = [
+            Condition(PREFIX + name, status, str(reason), message, since.get((PREFIX + name, status)) or now)
+            for name, status, reason, message in (*said, programmed)
+        ]
+        keeps_addresses = key.kind == "Service" or state.addresses is None
+        return Reported(tuple(written), before.addresses if keeps_addresses else state.addresses or ())
+
+    async def _write(self, key: ObjectKey, subject: _Subject, state: State | None) -> None:
+        before = subject.reported
+        if subject.provider and state is None:
+            return
+        wanted = self._wanted(key, before, state) if state else Reported()
+        if set(wanted.conditions) == set(before.conditions) and wanted.addresses == before.addresses:
+            return
+        path = _STATUS_PATHS[key.kind].format(key.namespace, key.name)
+        try:
+            await self._client.send("PATCH", path, _patch(key, before, wanted))
+        except API_FAILURES as error:
+            if not (isinstance(error, ApiError) and error.status == 404):
+                asyncio.get_running_loop().call_later(RETRY_SECONDS, self.wake)
+                if self._complaint != (reason := str(error) or type(error).__name__):
+                    self._complaint = reason
+                    log.warning("cannot write status; retrying", extra={"object": str(key), "error": reason})
+        await asyncio.sleep(1 / _WRITES_PER_SECOND)

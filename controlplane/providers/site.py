@@ -1,0 +1,71 @@
+"""All that a provider is given."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.incremental import Database, Query, Watch
+from controlplane.model.balancer import Balancer, ProviderName
+from controlplane.sources.kube_client import KubeClient
+from controlplane.translate.balancers import balancers
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class State(NamedTuple):
+    """`reason` is one word in CamelCase. `addresses` go into an Ingress's status, where None keeps what is there."""
+
+    is_programmed: bool
+    reason: str = "Programmed"
+    message: str = ""
+    addresses: tuple[str, ...] | None = None
+
+
+class Installation(NamedTuple):
+    """With files in place of a cluster there is no `client`. `image` is meshctl's own, if it is known."""
+
+    client: KubeClient | None
+    namespace: str
+    image: str = ""
+
+
+class Site:
+    def __init__(
+        self, db: Database, provider: ProviderName, installation: Installation, on_report: Callable[[], None]
+    ) -> None:
+        self.installation = installation
+        self.states: dict[ObjectKey, State] = {}
+        self._db, self._on_report = db, on_report
+        self._changed = asyncio.Event()
+        self._watches: list[Watch[Any]] = []
+        self._balancers = self.watch(balancers, provider)
+
+    @property
+    def balancers(self) -> dict[ObjectKey, Balancer]:
+        """All that the provider should realise, the oldest first."""
+        return self._balancers.value
+
+    def watch(self, query: Query[P, R], *args: P.args, **kwargs: P.kwargs) -> Watch[R]:
+        """Any other query that the provider needs. `changed` then waits for that one too."""
+        self._watches.append(watch := self._db.watch(self.wake, query, *args, **kwargs))
+        return watch
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    async def changed(self) -> None:
+        """Returns at once if anything has changed since it last returned."""
+        await self._changed.wait()
+        self._changed.clear()
+
+    def report(self, states: dict[ObjectKey, State]) -> None:
+        """Of every balancer. One that is left out keeps what its status says."""
+        if states != self.states:
+            self.states = states
+            self._on_report()
+
+    def close(self) -> None:
+        for watch in self._watches:
+            watch.close()

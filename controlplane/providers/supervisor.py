@@ -1,0 +1,74 @@
+"""Starts each provider once there is work for it, and keeps the faults of one from the mesh and from the others."""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+from collections.abc import Callable
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.errors import UserError
+from controlplane.incremental import Database
+from controlplane.model.balancer import ProviderName
+from controlplane.providers.site import Installation, Site, State
+from controlplane.translate.balancers import is_needed
+
+log = logging.getLogger(__name__)
+
+RESTART_SECONDS = 5.0
+_MODULES = {
+    ProviderName.GATEWAY: "controlplane.providers.gateway",
+    ProviderName.HAPROXY: "controlplane.providers.haproxy",
+    ProviderName.NODE: "controlplane.providers.node",
+    ProviderName.OVN: "controlplane.providers.ovn",
+}
+
+
+class Supervisor:
+    def __init__(self, db: Database, installation: Installation, on_report: Callable[[], None]) -> None:
+        self._db, self._installation, self._on_report = db, installation, on_report
+        self._states: dict[ProviderName, dict[ObjectKey, State]] = {}
+
+    def state(self, provider: ProviderName, key: ObjectKey) -> State | None:
+        return self._states.get(provider, {}).get(key)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for provider in ProviderName:
+                    tasks.create_task(self._supervise(provider))
+        finally:
+            self._states.clear()
+
+    async def _supervise(self, provider: ProviderName) -> None:
+        changed = asyncio.Event()
+        with contextlib.closing(self._db.watch(changed.set, is_needed, provider)) as needed:
+            while needed.has_failed or not needed.value:
+                await changed.wait()
+                changed.clear()
+        while True:
+            await self._run(provider)
+            await asyncio.sleep(RESTART_SECONDS)
+
+    async def _run(self, provider: ProviderName) -> None:
+        def take_report() -> None:
+            for key, state in site.states.items():
+                if self.state(provider, key) != state:
+                    details = {"object": str(key), "reason": state.reason, "detail": state.message}
+                    log.log(
+                        logging.INFO if state.is_programmed else logging.WARNING,
+                        "a load balancer has a new state",
+                        extra=details,
+                    )
+            self._states[provider] = site.states
+            self._on_report()
+
+        with contextlib.closing(Site(self._db, provider, self._installation, take_report)) as site:
+            try:
+                await importlib.import_module(_MODULES[provider]).run(site)
+            except Exception as error:
+                is_bug = not isinstance(error, UserError)
+                log.error("a provider has stopped", extra={"provider": provider, "error": str(error)}, exc_info=is_bug)
+                reason = "InternalError" if is_bug else "ProviderFailed"
+                with contextlib.suppress(Exception):  # The bug may be in compiling them.
+                    site.report(dict.fromkeys(site.balancers, State(False, reason, str(error))))

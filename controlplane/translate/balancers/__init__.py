@@ -1,0 +1,33 @@
+"""Services that are handed to a provider, and Ingresses, to the one model of a load balancer."""
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.node import Node
+from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import Balancer, ProviderName
+from controlplane.translate.balancers.ingresses import ingress_balancer, ingresses_of
+from controlplane.translate.balancers.services import service_balancer, services_of
+from controlplane.translate.tables import NODES
+
+_NODES = Index(NODES, lambda node: [(None, node)])
+
+
+def balancer_of(db: Database, key: ObjectKey) -> Balancer | None:
+    return service_balancer(db, key) if key.kind == "Service" else ingress_balancer(db, key)
+
+
+@query
+def balancers(db: Database, provider: ProviderName) -> dict[ObjectKey, Balancer]:
+    """The oldest first."""
+    keys = (*services_of(db, provider), *ingresses_of(db, provider))
+    return {key: balancer for key in keys if (balancer := balancer_of(db, key))}
+
+
+@query
+def nodes(db: Database) -> tuple[Node, ...]:
+    return tuple(db.find(_NODES, None))
+
+
+@query
+def is_needed(db: Database, provider: ProviderName) -> bool:
+    """A provider that has settings runs even with nothing to serve, to remove what an earlier run has left."""
+    return bool(services_of(db, provider) or ingresses_of(db, provider))

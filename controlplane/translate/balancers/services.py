@@ -1,0 +1,90 @@
+"""A Service's addresses and node ports. Where several Services have the same, the oldest gets it."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.exposure import ExposedPort
+from controlplane.config.meta import Meta
+from controlplane.config.scalars import ip_address
+from controlplane.config.schema import Invalid
+from controlplane.config.service import Service
+from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import Balancer, Frontend, ProviderName
+from controlplane.model.names import is_ipv6, is_loopback
+from controlplane.translate.balancers.pools import pool_of
+from controlplane.translate.kubernetes.services import address_owner
+from controlplane.translate.tables import SERVICES
+
+
+class Claim(NamedTuple):
+    kind: Literal["cluster", "node", "external"]
+    address: str
+    number: int
+    is_ipv6: bool
+    port: ExposedPort
+
+    @property
+    def socket(self) -> tuple[str, str, int]:
+        return self.port.transport, self.address, self.number
+
+
+def claims(service: Service) -> Iterator[Claim]:
+    if (exposure := service.exposure) is None or not service.addresses:
+        return
+    families = sorted(set(map(is_ipv6, service.addresses)))
+    published = service.reported.addresses if exposure.takes_published else ()
+    external = dict.fromkeys(each for each in (*exposure.external_addresses, *published) if _is_routable(each))
+    for port in exposure.ports:
+        yield from (Claim("cluster", each, port.number, is_ipv6(each), port) for each in service.addresses)
+        yield from (Claim("node", "", port.node_port, family, port) for family in families if port.node_port)
+        others = (each for each in external if is_ipv6(each) in families and each not in service.addresses)
+        yield from (Claim("external", each, port.number, is_ipv6(each), port) for each in others)
+
+
+def _is_routable(address: str) -> bool:
+    try:
+        return ip_address(address) == address and not is_loopback(address)
+    except Invalid:
+        return False
+
+
+_BY_PROVIDER = Index[ProviderName, Meta](
+    SERVICES, lambda each: [(each.exposure.provider, each.meta)] if each.exposure else []
+)
+_BY_SOCKET = Index[tuple[str, str, int], Meta](
+    SERVICES, lambda each: [(claim.socket, each.meta) for claim in claims(each)]
+)
+
+
+def owner_of(db: Database, claim: Claim) -> ObjectKey:
+    """A cluster IP is its own Service's, whoever lists it as external."""
+    service = address_owner(db, claim.address) if claim.address else None
+    return service.meta.key if service else min(db.find(_BY_SOCKET, claim.socket)).key
+
+
+def services_of(db: Database, provider: ProviderName) -> list[ObjectKey]:
+    return [meta.key for meta in sorted(db.find(_BY_PROVIDER, provider))]
+
+
+@query
+def service_balancer(db: Database, key: ObjectKey) -> Balancer | None:
+    service = db.get(SERVICES, key)
+    if service is None or (exposure := service.exposure) is None:
+        return None
+    pools = {port: pool_of(db, service, port.number, port.name, port.transport) for port in exposure.ports}
+    frontends = tuple(
+        Frontend(
+            kind=claim.kind,
+            transport=claim.port.transport,
+            address=claim.address,
+            port=claim.number,
+            is_ipv6=claim.is_ipv6,
+            pool=pools[claim.port],
+            is_local=exposure.is_local_inside if claim.kind == "cluster" else exposure.is_local_outside,
+            position=claim.port.position,
+        )
+        for claim in claims(service)
+        if owner_of(db, claim) == key
+    )
+    return Balancer("Service", key.namespace, key.name, exposure.provider, frontends, exposure.affinity_seconds)

@@ -1,0 +1,73 @@
+"""What an Ingress refers to, what a provider cannot serve, and plain text that a STRICT backend will refuse."""
+
+from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
+from controlplane.config.exposure import LABEL
+from controlplane.config.ingress import Backend, Ingress
+from controlplane.config.service import Service
+from controlplane.incremental import Database
+from controlplane.model.balancer import Pool, ProviderName
+from controlplane.model.names import url_host
+from controlplane.translate.balancers.ingresses import backend_port, backend_service, ingress_balancer
+from controlplane.translate.balancers.services import claims, owner_of, service_balancer
+from controlplane.translate.istio.mutual_tls import passes_through_sidecar, peer_modes
+from controlplane.translate.tables import PODS, SECRETS
+
+
+def _check_plain_text(db: Database, provider: ProviderName, pool: Pool, path: FieldPath, report: Report) -> None:
+    namespace = report.subject.namespace
+    for server in pool.servers:
+        pod = db.get(PODS, ObjectKey("Pod", namespace, server.pod))
+        is_strict = pod and peer_modes(db, namespace, pod.labels).on(server.port) == "STRICT"
+        if pod and is_strict and passes_through_sidecar(db, pod, server.port):
+            message = f"{provider} sends plain text, which the STRICT pods of {pool.service} refuse"
+            report.add(
+                Code.TLS_MISMATCH, path, message, f"make their port {server.port} PERMISSIVE, or call from the mesh"
+            )
+            return
+
+
+def check_service(db: Database, service: Service, report: Report) -> None:
+    if service.exposure is None or (balancer := service_balancer(db, service.meta.key)) is None:
+        return
+    if not service.addresses:
+        report.add(Code.NO_EFFECT, ("metadata", "labels", LABEL), "the Service has no cluster IP to balance")
+    for claim in claims(service):
+        if (owner := owner_of(db, claim)) != service.meta.key:
+            where = f"{url_host(claim.address)}:{claim.number}" if claim.address else f"node port {claim.number}"
+            report.add(Code.CONFLICT, ("spec", "ports", claim.port.position), f"{where} belongs to {owner}")
+    for frontend in balancer.frontends:
+        if frontend.transport == "TCP":
+            _check_plain_text(db, balancer.provider, frontend.pool, ("spec", "ports", frontend.position), report)
+
+
+def _check_backend(db: Database, backend: Backend, report: Report) -> None:
+    key, path = ObjectKey("Service", report.subject.namespace, backend.service), (*backend.path, "service")
+    if (service := backend_service(db, key.namespace, backend)) is None:
+        report.add(Code.MISSING_HOST, (*path, "name"), f"there is no {key}; its requests get 503", absent=[key])
+    elif backend_port(service, backend) is None:
+        ports = ", ".join(f"{each.number} ({each.name})" if each.name else str(each.number) for each in service.ports)
+        message = f"{key} has no TCP port {backend.port}; its requests get 503"
+        report.add(Code.MISSING_PORT, (*path, "port"), message, f"it has {ports or 'none'}")
+
+
+def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
+    if (balancer := ingress_balancer(db, ingress.meta.key)) is None:
+        return
+    report.diagnostics += ingress.problems
+    for backend in (each for each in ingress.backends if each.service):
+        _check_backend(db, backend, report)
+    used = {route.field for route in balancer.routes}
+    for path in (each for each in ingress.paths if each.backend.path[:-1] not in used):
+        report.add(Code.SHADOWED_RULE, path.backend.path[:-1], "an earlier path of this host is the same")
+    for tls in ingress.tls:
+        key, field = (
+            ObjectKey("Secret", ingress.meta.namespace, tls.secret),
+            ("spec", "tls", tls.position, "secretName"),
+        )
+        if (secret := db.get(SECRETS, key)) is None:
+            report.add(Code.MISSING_SECRET, field, f"there is no {key}; the certificate is left out", absent=[key])
+        elif isinstance(secret.key_pair, str):
+            report.add(Code.MISSING_SECRET, field, f"{key} cannot be used: {secret.key_pair}")
+    for route in (*balancer.routes, *filter(None, [balancer.fallback])):
+        if route.pool and balancer.provider is not ProviderName.GATEWAY:
+            _check_plain_text(db, balancer.provider, route.pool, route.field, report)

@@ -1,0 +1,41 @@
+"""`meshctl get loadbalancers`."""
+
+import argparse
+
+from meshctl.terminal import Style, structured, table, tell
+from meshctl.world import flags
+
+_STYLES = {"Programmed": Style.GREEN, "Pending": Style.YELLOW}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("what", choices=["loadbalancers", "loadbalancer", "lb"], metavar="loadbalancers")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="of a Service or an Ingress (default: all)")
+    flags.add_mesh_flags(parser, "to list alone, and of objects in files that name none")
+    parser.add_argument("-o", "--output", choices=["table", "wide", "json", "yaml"], default="table")
+
+
+def run(args: argparse.Namespace) -> int:
+    from meshctl.balancers import HEADINGS, listing
+    from meshctl.errors import CommandError
+    from meshctl.world.loading import load
+    from meshctl.world.mesh import Mesh
+
+    mesh = Mesh(load(flags.mesh_inputs(args)))
+    for note in mesh.caveats():
+        tell("note", note)
+    entries = [
+        each for each in listing(mesh) if args.namespace in (None, each.namespace) and args.name in (None, each.name)
+    ]
+    if args.name and not entries:
+        raise CommandError(f"no Service or Ingress named {args.name} has a provider of meshctl's")
+    if args.output in ("json", "yaml"):
+        print(structured({"loadBalancers": [each.as_document() for each in entries]}, args.output))
+    elif not entries:
+        tell("note", "no Service or Ingress has a provider of meshctl's")
+    else:
+        print(table(HEADINGS, [each.cells(is_whole=args.output == "wide") for each in entries], _STYLES))
+        for entry in entries:
+            for problem in entry.problems:
+                tell("warning", f"{entry.kind} {entry.namespace}/{entry.name}: {problem}")
+    return 0

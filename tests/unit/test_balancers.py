@@ -1,0 +1,153 @@
+"""Services and Ingresses to the neutral model, and `meshctl get loadbalancers`."""
+
+import json
+
+import pytest
+import yaml
+
+from controlplane.model.balancer import ProviderName, closest_host
+from controlplane.translate.balancers import balancers
+from meshctl.cli import main
+from tests.lab.compiled import Compiled
+from tests.lab.objects import (
+    annotated,
+    backend,
+    handed_to,
+    host_rule,
+    ingress,
+    ingress_class,
+    path,
+    pod,
+    port,
+    security,
+    service,
+)
+
+SIDECAR = {"app": "web", "meshctl.io/proxy": "sidecar"}
+PODS = [pod("web-1", "10.0.0.1", SIDECAR), pod("web-2", "10.0.0.2", SIDECAR, terminating=True, node="node-b")]
+CLASSES = [ingress_class("mesh", "meshctl.io/envoy"), ingress_class("metal", "meshctl.io/haproxy")]
+WEB = service("web", "10.96.0.1")
+DEFAULT = {"ingressclass.kubernetes.io/is-default-class": "true"}
+
+
+def found(compiled, provider):
+    return {key.name: each for key, each in balancers(compiled.compiler.db, provider).items()}
+
+
+def exposed(name="web", address="10.96.0.1", **spec):
+    ports = [port("http", 8080, 80, nodePort=30062), port("dns", 53, protocol="UDP")]
+    return handed_to("meshctl-ovn", service(name, address, ports, **{"type": "NodePort"} | spec))
+
+
+def test_a_service_has_a_frontend_for_each_address_and_node_port():
+    written = exposed(externalIPs=["192.0.2.1"], externalTrafficPolicy="Local", sessionAffinity="ClientIP")
+    balancer = found(Compiled(*PODS, written, service("other", "10.96.0.2")), ProviderName.OVN)["web"]
+    assert [(each.kind, each.transport, each.address, each.port, each.is_local) for each in balancer.frontends] == [
+        ("cluster", "TCP", "10.96.0.1", 8080, False),
+        ("node", "TCP", "", 30062, True),
+        ("external", "TCP", "192.0.2.1", 8080, True),
+        ("cluster", "UDP", "10.96.0.1", 53, False),
+        ("external", "UDP", "192.0.2.1", 53, True),
+    ]
+    tcp, udp = balancer.pools
+    assert [(each.address, each.port) for each in (*tcp.usable(False), *udp.usable(False))] == [
+        ("10.0.0.1", 80),
+        ("10.0.0.1", 53),
+    ]
+    assert [each.pod for each in tcp.usable(False, "node-b")] == ["web-2"]
+    assert balancer.affinity_seconds == 10_800
+
+
+def test_no_service_takes_another_s_address_or_node_port():
+    older, newer = exposed(created="2020"), exposed("late", "10.96.0.2", created="2021", externalIPs=["10.96.0.3"])
+    compiled = Compiled(older, newer, service("plain", "10.96.0.3", created="2022"))
+    assert {each.kind for each in found(compiled, ProviderName.OVN)["late"].frontends} == {"cluster"}
+    assert sorted(each.message for each in compiled.diagnostics()) == [
+        "10.96.0.3:53 belongs to Service book/plain",
+        "10.96.0.3:8080 belongs to Service book/plain",
+        "node port 30062 belongs to Service book/web",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("objects", "provider"),
+    [
+        ([ingress("a", of_class="metal")], ProviderName.HAPROXY),
+        ([ingress("a", of_class="istio")], ProviderName.GATEWAY),
+        ([ingress("a", of_class="istio"), ingress_class("istio", "example.com/other")], None),
+        ([ingress("a", of_class="nginx")], None),
+        ([ingress("a", of_class=None)], None),
+        ([annotated(ingress("a", of_class=None), {"kubernetes.io/ingress.class": "metal"})], ProviderName.HAPROXY),
+        ([ingress("a", of_class=None), annotated(CLASSES[1], DEFAULT)], ProviderName.HAPROXY),
+        (
+            [
+                ingress("a", of_class=None),
+                annotated(CLASSES[1], DEFAULT),
+                annotated(ingress_class("b", "b.io/b", "2020"), DEFAULT),
+            ],
+            None,
+        ),
+    ],
+)
+def test_the_class_picks_the_provider(objects, provider):
+    compiled = Compiled(*CLASSES, *objects)
+    assert [each for each in ProviderName if found(compiled, each)] == [each for each in [provider] if each]
+
+
+def test_paths_are_in_their_order_of_precedence():
+    paths = [
+        path("/", "web"),
+        path("/a/", "web"),
+        path("/a", "web", "Exact"),
+        path("/ab.*", "web", "ImplementationSpecific"),
+    ]
+    routes = found(Compiled(*CLASSES, WEB, ingress("a", host_rule("a.test", *paths))), ProviderName.GATEWAY)["a"].routes
+    for asked, position in {"/": 0, "/a": 2, "/a/": 1, "/a/b": 1, "/ac": 0, "/abc": 3}.items():
+        assert next(each.field[-1] for each in routes if each.path.matches(asked)) == position
+
+
+def test_a_wildcard_stands_for_one_label():
+    names = ("a.b.test", "x.b.test", "x.y.b.test", "b.test")
+    assert [closest_host(each, ["a.b.test", "*.b.test"]) for each in names] == ["a.b.test", "*.b.test", "", ""]
+
+
+def test_mistakes_are_reported_on_our_ingresses_alone():
+    def flawed(name, of_class):
+        paths = [path("/a", "absent"), path("/a", "web"), path("/b", "web", port="grpc"), path("c d", "web")]
+        written = ingress(name, host_rule("", *paths), of_class=of_class, tls=[{"secretName": "absent"}])
+        return annotated(written, {"nginx.ingress.kubernetes.io/rewrite-target": "/"})
+
+    compiled = Compiled(*CLASSES, WEB, flawed("ours", "mesh"), flawed("theirs", "nginx"))
+    assert compiled.problems() == [
+        ("NoEffect", "metadata.annotations.nginx.ingress.kubernetes.io/rewrite-target"),
+        ("MissingHost", "spec.rules[0].http.paths[0].backend.service.name"),
+        ("ShadowedRule", "spec.rules[0].http.paths[1]"),
+        ("MissingPort", "spec.rules[0].http.paths[2].backend.service.port"),
+        ("InvalidField", "spec.rules[0].http.paths[3].path"),
+        ("MissingSecret", "spec.tls[0].secretName"),
+    ]
+
+
+def test_plain_text_to_a_strict_backend_is_reported():
+    ingresses = [ingress(name, of_class=name, defaultBackend=backend("web", 8080)) for name in ("mesh", "metal")]
+    compiled = Compiled(*CLASSES, *PODS, exposed(), *ingresses)
+    assert compiled.problems() == []
+    compiled.apply(security("PeerAuthentication", "strict", mtls={"mode": "STRICT"}))
+    assert [(each.code, str(each.subject)) for each in compiled.diagnostics()] == [
+        ("TlsMismatch", "Ingress book/metal"),
+        ("TlsMismatch", "Service book/web"),
+    ]
+
+
+def test_they_are_listed(tmp_path, capsys):
+    objects = [*CLASSES, *PODS, exposed(), ingress("shop", defaultBackend=backend("web", "http"))]
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(objects))
+    assert main(["get", "loadbalancers", "-f", str(tmp_path)]) == 0
+    assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()] == [
+        "NAMESPACE NAME PROVIDER ADDRESSES BACKENDS STATE",
+        "book ingress/shop meshctl.io/envoy none 10.0.0.1:80 NotApplied",
+        "book service/web meshctl-ovn 10.96.0.1:8080, *:30062 and 1 more 10.0.0.1:80, 10.0.0.1:53 NotApplied",
+    ]
+    main(["get", "lb", "web", "-o=json", "-f", str(tmp_path)])
+    [entry] = json.loads(capsys.readouterr().out)["loadBalancers"]
+    assert entry["addresses"] == ["10.96.0.1:8080", "*:30062", "10.96.0.1:53/UDP"]
