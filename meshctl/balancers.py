@@ -9,7 +9,7 @@ from controlplane.config.reported import PREFIX, reported
 from controlplane.model.balancer import Balancer, Frontend, ProviderName
 from controlplane.model.names import url_host
 from controlplane.translate.balancers import balancers
-from meshctl.tracing.legs import some
+from meshctl.words import some
 from meshctl.world.mesh import Mesh
 
 HEADINGS = ("NAMESPACE", "NAME", "PROVIDER", "ADDRESSES", "BACKENDS", "STATE")
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
     def cells(self, is_whole: bool) -> tuple[str, ...]:
         addresses, backends = (
-            some(each, sys.maxsize if is_whole else 2) or "none" for each in (self.addresses, self.backends)
+            some(each, most=sys.maxsize if is_whole else 2) or "none" for each in (self.addresses, self.backends)
         )
         return self.namespace, f"{self.kind.lower()}/{self.name}", self.provider, addresses, backends, self.state
 

@@ -15,6 +15,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=namespace_name,
         help=f"default: where meshctl is installed, or else {defaults.NAMESPACE}",
     )
+    add(
+        "--with",
+        dest="add_ons",
+        action="append",
+        default=[],
+        choices=defaults.ADD_ONS,
+        help="also install the DaemonSet of this load-balancer provider; may be repeated",
+    )
     add("--dry-run", action="store_true", help="print the manifests, and change nothing")
     add(
         "--timeout",
@@ -36,10 +44,11 @@ def run(args: argparse.Namespace) -> int:
 
     if args.dry_run and not (args.kubeconfig or args.context or kubeconfig_files(None)):
         settings = Settings(args.namespace or defaults.NAMESPACE, args.image, args.envoy_image)
+        settings = settings._replace(add_ons=tuple(sorted(set(args.add_ons))))
         chosen = Plan(settings, render(settings), ["There is no kubeconfig: this is for a cluster without Istio"])
     else:
         cluster = Cluster(args.kubeconfig, args.context)
-        chosen = plan(cluster, args.namespace, args.image, args.envoy_image)
+        chosen = plan(cluster, args.namespace, args.image, args.envoy_image, args.add_ons)
     for note in chosen.notes:
         print(note, file=sys.stderr if args.dry_run else sys.stdout)
     if args.dry_run:

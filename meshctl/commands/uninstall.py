@@ -6,7 +6,9 @@ from meshctl.sidecar.options import namespace_name
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument("--only", choices=defaults.ADD_ONS, help="remove this provider's DaemonSet, and nothing else")
+    extent.add_argument(
         "--purge",
         action="store_true",
         help="also delete the CA, the settings, and meshctl's CRDs with every rule and policy in them",
@@ -22,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from meshctl.installation.objects import list_all
-    from meshctl.installation.removal import remove
+    from meshctl.installation.removal import remove, remove_add_on
     from meshctl.installation.survey import installed_namespace
     from meshctl.kube import Cluster, is_running
 
@@ -31,6 +33,9 @@ def run(args: argparse.Namespace) -> int:
     if installed and args.namespace not in (None, installed):
         raise CommandError(f"meshctl is installed in namespace {installed}, not in {args.namespace}")
     namespace = installed or args.namespace or defaults.NAMESPACE
+    if args.only:
+        print(*(list(remove_add_on(cluster, namespace, args.only)) or ["There is nothing to remove."]), sep="\n")
+        return 0
     did_anything = False
     for line in remove(cluster, namespace, purge=args.purge):
         print(line, flush=True)

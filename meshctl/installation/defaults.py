@@ -6,6 +6,7 @@ NAME = "meshctl"
 NAMESPACE = "istio-system"
 GATEWAY = "istio-ingressgateway"
 GATEWAY_BESIDE_ISTIO = "meshctl-ingressgateway"
+ADD_ONS = ("haproxy", "node")  # Each is a folder, with one DaemonSet.
 
 IMAGE = f"meshctl:{__version__}"
 TESTED_ENVOY = "1.40"

@@ -17,10 +17,15 @@ class Settings(NamedTuple):
     envoy_image: str = defaults.ENVOY_IMAGE
     gateway: str = defaults.GATEWAY
     beside_istio: bool = False
+    add_ons: tuple[str, ...] = ()
 
 
 def render(settings: Settings) -> list[Object]:
     """In the order to apply them."""
+    return [each for folder in ("", *settings.add_ons) for each in render_folder(settings, folder)]
+
+
+def render_folder(settings: Settings, folder: str) -> list[Object]:
     replacements = {
         defaults.NAMESPACE: settings.namespace,
         f"meshctl.{defaults.NAMESPACE}.svc:15012": f"meshctl.{settings.namespace}.svc:15012",
@@ -28,7 +33,7 @@ def render(settings: Settings) -> list[Object]:
         defaults.ENVOY_IMAGE: settings.envoy_image,
         defaults.GATEWAY: settings.gateway,
     }
-    manifests = [each if each["kind"] == CRD else _replaced(each, replacements) for each in _shipped()]
+    manifests = [each if each["kind"] == CRD else _replaced(each, replacements) for each in _shipped(folder)]
     for manifest in manifests:
         if settings.beside_istio and manifest["kind"] in WEBHOOK_KINDS:
             manifest["webhooks"] = [
@@ -38,10 +43,10 @@ def render(settings: Settings) -> list[Object]:
 
 
 @functools.cache
-def _shipped() -> list[Object]:
+def _shipped(name: str) -> list[Object]:
     package = Path(__file__).parent.parent
     # A wheel holds them inside the package; a checkout, next to it.
-    folder = package / "manifests" if (package / "manifests").is_dir() else package.parent / "manifests"
+    folder = (package if (package / "manifests").is_dir() else package.parent) / "manifests" / name
     files = yaml.safe_load((folder / "kustomization.yaml").read_bytes())["resources"]
     return [each for file in files for each in yaml.load_all((folder / file).read_bytes(), yaml.CSafeLoader)]
 

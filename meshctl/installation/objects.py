@@ -16,6 +16,7 @@ _APIS = {
     "ClusterRoleBinding": _RBAC,
     "ConfigMap": "/api/v1",
     CRD: "/apis/apiextensions.k8s.io/v1",
+    "DaemonSet": "/apis/apps/v1",
     "Deployment": "/apis/apps/v1",
     "Lease": "/apis/coordination.k8s.io/v1",
     WEBHOOKS: "/apis/admissionregistration.k8s.io/v1",

@@ -1,5 +1,6 @@
 """Deciding what to apply to one cluster. Everything that can stop an install is found before the first write."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from meshctl.errors import CommandError
@@ -15,14 +16,16 @@ class Plan(NamedTuple):
     notes: list[str]
 
 
-def plan(cluster: Cluster, namespace: str | None, image: str, envoy_image: str) -> Plan:
+def plan(cluster: Cluster, namespace: str | None, image: str, envoy_image: str, add_ons: Collection[str] = ()) -> Plan:
+    """An add-on that is installed is upgraded with the rest."""
     installed = survey.installed_namespace(cluster)
     if installed and namespace not in (None, installed):
         raise CommandError(f"meshctl is installed in namespace {installed}; to move it, run `meshctl uninstall` first")
     namespace = namespace or installed or defaults.NAMESPACE
     beside_istio = survey.has_istio(cluster)
     gateway = survey.gateway_name(cluster, namespace, beside_istio=beside_istio)
-    settings = Settings(namespace, image, envoy_image, gateway, beside_istio)
+    chosen = tuple(sorted({*add_ons, *survey.installed_add_ons(cluster, namespace)}))
+    settings = Settings(namespace, image, envoy_image, gateway, beside_istio, chosen)
 
     manifests, foreign_crds = [], 0
     for manifest in render(settings):

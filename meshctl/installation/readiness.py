@@ -3,7 +3,7 @@
 from meshctl.installation.objects import CRD, WEBHOOK_KINDS, Ref, list_all
 from meshctl.kube import Cluster, Object, has_condition, pod_state
 
-KINDS = (CRD, "Deployment", *WEBHOOK_KINDS)
+KINDS = (CRD, "DaemonSet", "Deployment", *WEBHOOK_KINDS)
 
 
 def obstacle(cluster: Cluster, ref: Ref) -> str | None:
@@ -16,13 +16,25 @@ def obstacle(cluster: Cluster, ref: Ref) -> str | None:
     if ref.kind in WEBHOOK_KINDS:
         is_trusted = all(each["clientConfig"].get("caBundle") for each in resource.get("webhooks", ()))
         return None if is_trusted else "the control plane has not given it the root certificate"
-    return _rollout_obstacle(cluster, resource)
+    if resource.get("status", {}).get("observedGeneration", 0) < resource["metadata"]["generation"]:
+        return "its rollout has not started"
+    return (_daemon_obstacle if ref.kind == "DaemonSet" else _rollout_obstacle)(cluster, resource)
+
+
+def _daemon_obstacle(cluster: Cluster, daemon_set: Object) -> str | None:
+    status = daemon_set["status"]
+    ready = min(status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0))
+    if ready >= (wanted := status["desiredNumberScheduled"]):
+        return None
+    progress, cause = (
+        f"its pod is up to date and ready on {ready} of {wanted} nodes",
+        _pod_obstacle(cluster, daemon_set),
+    )
+    return f"{progress}; {cause}" if cause else progress
 
 
 def _rollout_obstacle(cluster: Cluster, deployment: Object) -> str | None:
     wanted, status = deployment["spec"]["replicas"], deployment.get("status", {})
-    if status.get("observedGeneration", 0) < deployment["metadata"]["generation"]:
-        return "its rollout has not started"
     updated, available = status.get("updatedReplicas", 0), status.get("availableReplicas", 0)
     old = status.get("replicas", 0) - updated
     if min(updated, available) >= wanted and not old:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from meshctl.installation import defaults, survey
-from meshctl.installation.manifests import Settings, render
+from meshctl.installation.manifests import Settings, render, render_folder
 from meshctl.installation.objects import CRD, WEBHOOK_KINDS, Ref, is_ours, list_all
 from meshctl.kube import Cluster
 
@@ -17,7 +17,7 @@ def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
     shipped = [
         Ref.to(manifest)
         for gateway in (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO)
-        for manifest in render(Settings(namespace, gateway=gateway))
+        for manifest in render(Settings(namespace, gateway=gateway, add_ons=defaults.ADD_ONS))
     ]
     ours = [ref for ref in dict.fromkeys(shipped) if is_ours(ref.find(cluster))]
     crds = [ref for ref in ours if ref.kind == CRD]
@@ -40,6 +40,11 @@ def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
         else:
             yield from _delete(cluster, crds)
     yield from _delete(cluster, binding)
+
+
+def remove_add_on(cluster: Cluster, namespace: str, name: str) -> Iterator[str]:
+    refs = map(Ref.to, reversed(render_folder(Settings(namespace), name)))
+    return _delete(cluster, [ref for ref in refs if is_ours(ref.find(cluster))])
 
 
 def _delete(cluster: Cluster, refs: list[Ref]) -> Iterator[str]:

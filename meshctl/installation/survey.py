@@ -1,6 +1,7 @@
 """What a cluster already holds of meshctl and of Istio."""
 
 from meshctl.installation import defaults
+from meshctl.installation.manifests import Settings, render_folder
 from meshctl.installation.objects import WEBHOOKS, Ref, is_ours, list_all
 from meshctl.kube import Cluster, Object
 
@@ -28,3 +29,10 @@ def gateway_name(cluster: Cluster, namespace: str, *, beside_istio: bool = False
     holders = [Ref(kind, defaults.GATEWAY, namespace).find(cluster) for kind in ("Service", "Deployment")]
     is_available = all(is_ours(each) for each in holders if each) if any(holders) else not beside_istio
     return defaults.GATEWAY if is_available else defaults.GATEWAY_BESIDE_ISTIO
+
+
+def installed_add_ons(cluster: Cluster, namespace: str) -> dict[str, Ref]:
+    """The DaemonSet of each."""
+    shipped = ((name, each) for name in defaults.ADD_ONS for each in render_folder(Settings(namespace), name))
+    refs = {name: Ref.to(each) for name, each in shipped if each["kind"] == "DaemonSet"}
+    return {name: ref for name, ref in refs.items() if is_ours(ref.find(cluster))}

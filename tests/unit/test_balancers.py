@@ -146,7 +146,7 @@ def test_they_are_listed(tmp_path, capsys):
     assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()] == [
         "NAMESPACE NAME PROVIDER ADDRESSES BACKENDS STATE",
         "book ingress/shop meshctl.io/envoy none 10.0.0.1:80 NotApplied",
-        "book service/web meshctl-ovn 10.96.0.1:8080, *:30062 and 1 more 10.0.0.1:80, 10.0.0.1:53 NotApplied",
+        "book service/web meshctl-ovn 10.96.0.1:8080, *:30062, 10.96.0.1:53/UDP 10.0.0.1:80, 10.0.0.1:53 NotApplied",
     ]
     main(["get", "lb", "web", "-o=json", "-f", str(tmp_path)])
     [entry] = json.loads(capsys.readouterr().out)["loadBalancers"]

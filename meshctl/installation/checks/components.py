@@ -73,6 +73,15 @@ def gateway(cluster: Cluster, namespace: str) -> Iterator[Finding]:
         yield warning("no load balancer has given the gateway an address", hint)
 
 
+def add_ons(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+    for name, ref in survey.installed_add_ons(cluster, namespace).items():
+        if obstacle := readiness.obstacle(cluster, ref):
+            hint = f"see `kubectl -n {ref.namespace} describe daemonset/{ref.name}`"
+            yield failure(f"the {name} provider is not ready: {obstacle}", hint)
+        else:
+            yield ok(f"the {name} provider is ready")
+
+
 def _deployment(cluster: Cluster, ref: Ref, what: str) -> Finding:
     deployment = ref.find(cluster)
     kubectl = f"kubectl -n {ref.namespace}"

@@ -13,6 +13,7 @@ _CHECKS = (
     components.control_plane,
     trust.root_certificate,
     components.gateway,
+    components.add_ons,
     injection.namespaces,
     validation.mistakes_are_refused,
     proxies.envoy_image,
