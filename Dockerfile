@@ -1,11 +1,13 @@
-# One image is the control plane, the container that prepares a pod for its sidecar, and the example application.
+# One image is the control plane, the nodes' agents, what prepares a pod for its sidecar, and the example application.
 # Any Debian or Ubuntu base will do that has Python 3.11 or later, with venv.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 FROM ${BASE_IMAGE}
 
 # `meshctl proxy init` sets up traffic capture with ip and iptables. The roots verify a JWT issuer's key server.
+# `meshctl haproxy` runs haproxy and keepalived.
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ca-certificates iproute2 iptables \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
+        ca-certificates haproxy iproute2 iptables keepalived \
     && rm -rf /var/lib/apt/lists/*
 
 # On a read-only root Python cannot cache bytecode, and slim images ship without it. pip compiles what it installs.
