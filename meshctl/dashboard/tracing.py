@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from controlplane.config.pod import Pod
 from meshctl.dashboard.graph import Kind, Node
 from meshctl.dashboard.picture import Picture
 from meshctl.dashboard.places import Place, place_of_cluster
@@ -34,7 +35,7 @@ def answer(picture: Picture, form: Form) -> dict[str, object]:
         caller = find_caller(picture.mesh, form.caller.strip() or None)
         result = trace(picture.mesh, caller, request)
     homes = {pod_name(each.pod): each.place for each in picture.residents}
-    path, start = _Path(picture.nodes), homes[pod_name(caller)] if caller else None
+    path, start = _Path(picture.nodes), homes[pod_name(caller)] if isinstance(caller, Pod) else None
     path.follow(result.steps, path.go(None, start) if start else None)
     # With no sidecar at the caller, there is no cluster to go by.
     for outcome in result.outcomes if not path.hops else ():

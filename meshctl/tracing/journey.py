@@ -6,20 +6,25 @@ import ipaddress
 from envoy.config.core.v3 import base_pb2
 
 from controlplane import ports
+from controlplane.config.node import Node
 from controlplane.config.pod import Pod
 from controlplane.injection import InjectionError
 from controlplane.injection.settings import read_settings
 from controlplane.model.names import is_loopback
 from controlplane.model.proxy import Proxy
+from controlplane.translate.balancers import nodes
 from controlplane.translate.kubernetes.workloads import exposed_ports
 from meshctl.errors import CommandError
 from meshctl.tracing import entrance, listeners, network
 from meshctl.tracing.chains import through_listener
 from meshctl.tracing.flow import Flow, Tls
+from meshctl.tracing.frontends import addresses_of, entry_at
 from meshctl.tracing.legs import Hop, Leg, ended
 from meshctl.tracing.matchers import is_address
+from meshctl.tracing.providers import through_provider
 from meshctl.tracing.request import Request
 from meshctl.tracing.result import Mark, Step, Trace
+from meshctl.words import some
 from meshctl.world.mesh import Mesh, pod_name
 from meshctl.world.raw import map_at
 from meshctl.world.source import Source
@@ -29,23 +34,35 @@ _OUTSIDE_ADDRESS = "203.0.113.1"  # Reserved for documentation.
 _MOST_HOPS = 8
 
 
-def find_caller(mesh: Mesh, text: str | None, namespace: str | None = None) -> Pod | None:
+def find_caller(mesh: Mesh, text: str | None, namespace: str | None = None) -> Pod | Node | None:
     """None is a client outside the mesh."""
+    if text and text.startswith("node/"):
+        return _find_node(mesh, text.removeprefix("node/"))
     is_outside = text == OUTSIDE and all(pod.key.name != OUTSIDE for pod in mesh.pods)
     return None if text is None or is_outside else mesh.find_pod(text, namespace)
 
 
-def trace(mesh: Mesh, caller: Pod | None, request: Request, source: str = "") -> Trace:
+def _find_node(mesh: Mesh, name: str) -> Node:
+    known = {node.name: node for node in nodes(mesh.db) if addresses_of(node)}
+    if name not in known:
+        hint = f"there are {some(sorted(known))}" if known else "add the Nodes to the input, or use --live"
+        raise CommandError(f"there is no node {name!r:.80} with an address; {hint}")
+    return known[name]
+
+
+def trace(mesh: Mesh, caller: Pod | Node | None, request: Request, source: str = "") -> Trace:
     """A request from a gateway is one that arrives there. `source` is its address, if it comes from outside."""
     name = "" if is_address(request.host) else request.host.removesuffix(".")
     layers = (Tls(name, ("h2", "http/1.1")),) if request.has_tls else ()
     flow = Flow(source or _OUTSIDE_ADDRESS, request.via, request.port, request.http, layers)
-    proxy = caller and mesh.proxy_of(caller)
+    proxy = mesh.proxy_of(caller) if isinstance(caller, Pod) else None
     if caller is None:
-        leg, start = (
-            entrance.from_outside(mesh, flow, request.host, functools.partial(_arrive, mesh)),
-            f"from {OUTSIDE}",
-        )
+        leg, start = _from_outside(mesh, flow, request.host), f"from {OUTSIDE}"
+    elif isinstance(caller, Node):
+        if source:
+            raise CommandError(f"a request from node/{caller.name} has that node's address, and takes no other")
+        flow, start = flow._replace(source=addresses_of(caller)[0]), f"from node/{caller.name}"
+        leg = network.looked_up(mesh, flow, mesh.world.namespace, functools.partial(_across, mesh))
     elif proxy and proxy.is_gateway:
         port = next(
             (each.target for each in exposed_ports(mesh.db, caller) if each.port.number == flow.port), flow.port
@@ -63,11 +80,22 @@ def trace(mesh: Mesh, caller: Pod | None, request: Request, source: str = "") ->
     return Trace(title, leg.steps, tuple(sorted(leg.outcomes, key=lambda each: (-round(each.share, 9), each.pod))))
 
 
+def _from_outside(mesh: Mesh, flow: Flow, host: str) -> Leg:
+    if entry_at(mesh, flow) or network.service_named(mesh, flow.address, mesh.world.namespace):
+        return network.looked_up(mesh, flow, mesh.world.namespace, functools.partial(_across, mesh))
+    return entrance.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
+
+
+def _across(mesh: Mesh, flow: Flow) -> Leg:
+    arrive, entry = functools.partial(_arrive, mesh), entry_at(mesh, flow)
+    return through_provider(mesh, entry, flow, arrive) if entry else network.across(mesh, flow, arrive)
+
+
 def _hop(mesh: Mesh, pod: Pod, proxy: Proxy, is_inbound: bool) -> Hop:
     def connect(flow: Flow) -> Leg:
         if is_loopback(flow.address):
             return network.application(mesh, pod, flow)
-        return network.across(mesh, flow, functools.partial(_arrive, mesh))
+        return _across(mesh, flow)
 
     def onward(flow: Flow) -> Leg:
         if flow.address == flow.called or not (
@@ -100,14 +128,14 @@ def _captures_outbound(mesh: Mesh, pod: Pod, flow: Flow) -> bool:
 
 def _leave(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
     """A connection that the pod's application opens."""
-    proxy, arrive = mesh.proxy_of(pod), functools.partial(_arrive, mesh)
+    proxy = mesh.proxy_of(pod)
     if is_loopback(flow.address) or flow.address in pod.addresses:
         return _uncaptured(mesh, pod, flow).after(Step("capture", "none: the pod calls itself"))
     if proxy is None:
-        return network.across(mesh, flow, arrive).after(Step("capture", "none: the caller has no sidecar"))
+        return _across(mesh, flow).after(Step("capture", "none: the caller has no sidecar"))
     if not _captures_outbound(mesh, pod, flow):
         step = Step("capture", "none: the pod's annotations leave this out", sources=_annotations(mesh, pod))
-        return network.across(mesh, flow, arrive).after(step)
+        return _across(mesh, flow).after(step)
     config = mesh.rendered(proxy)
     listener = listeners.listener_at(config.listeners, flow) or config.listener("virtualOutbound")
     leg = through_listener(_hop(mesh, pod, proxy, False), listener or listeners.Listener(), flow)

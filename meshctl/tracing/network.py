@@ -94,7 +94,7 @@ def _outside_name(mesh: Mesh, flow: Flow, namespace: str, connect: Callable[[Flo
 
 
 def across(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
-    """A connection that has left its pod."""
+    """A connection that has left its pod, and that no provider takes."""
     if pod := mesh.pods_by_address.get(flow.address):
         return arrive(pod, flow)
     if (service := address_owner(mesh.db, flow.address)) is None:
@@ -112,10 +112,13 @@ def across(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
         # A pod that is picked for its own call would not answer through the node, so its address is hidden.
         source = "its node's" if each.address == flow.source else flow.source
         target = flow._replace(source=source, address=each.address, port=each.port)
-        pod = mesh.pods_by_address.get(target.address)
-        leg = arrive(pod, target) if pod else left(target, "this is no pod, so the trace ends here")
-        legs.append((endpoint_name(mesh, target), 1, leg))
+        legs.append((endpoint_name(mesh, target), 1, to_endpoint(mesh, target, arrive)))
     return spread(legs).after(Step("network", f"kube-proxy picks a pod of {service.host}", sources=sources))
+
+
+def to_endpoint(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+    pod = mesh.pods_by_address.get(flow.address)
+    return arrive(pod, flow) if pod else left(flow, "this is no pod, so the trace ends here")
 
 
 def application(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:

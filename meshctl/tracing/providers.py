@@ -1,0 +1,76 @@
+"""A connection to a Service that is handed to a provider, in place of kube-proxy."""
+
+from collections.abc import Callable
+
+from controlplane.config.exposure import LABEL
+from controlplane.config.pod import Pod
+from controlplane.model.balancer import ProviderName, Server
+from controlplane.translate.balancers import nodes
+from meshctl.tracing import network
+from meshctl.tracing.flow import Flow
+from meshctl.tracing.frontends import Entry, address_sources, addresses_of
+from meshctl.tracing.legs import Leg, ended, spread
+from meshctl.tracing.result import Mark, Step
+from meshctl.world.mesh import Mesh
+
+Arrive = Callable[[Pod, Flow], Leg]
+_KINDS = {"cluster": "the cluster IP", "node": "a node port", "external": "an external address"}
+
+
+def through_provider(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+    provider, frontend = entry.balancer.provider, entry.frontend
+    carry = _through_ovn if provider is ProviderName.OVN else _through_node_proxy
+    text = f"{provider} takes {_KINDS[frontend.kind]} of {frontend.pool.host}"
+    sources = (mesh.source(entry.key, "metadata", "labels", LABEL), *address_sources(mesh, entry, flow.address))
+    return carry(mesh, entry, flow, arrive).after(Step("provider", text, sources=sources))
+
+
+def _through_node_proxy(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+    """The Envoy on `entry.node` opens a connection of its own."""
+    servers, steps = entry.frontend.pool.usable(entry.frontend.is_ipv6), []
+    if entry.frontend.is_local and entry.node:
+        servers = entry.frontend.pool.usable(entry.frontend.is_ipv6, entry.node)
+        steps.append(_policy(mesh, entry, f"only pods on {entry.node}", Mark.TAKEN))
+    elif entry.frontend.is_local:
+        steps.append(_policy(mesh, entry, "only pods on the node that takes the connection, which is not known"))
+    own = (address for node in nodes(mesh.db) if node.name == entry.node for address in addresses_of(node))
+    return _balanced(mesh, entry, flow._replace(source=next(own, "its node's")), servers, arrive).after(*steps)
+
+
+def _through_ovn(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+    def arrive_or_return(pod: Pod, target: Flow) -> Leg:
+        if pod != entry.caller:
+            return arrive(pod, target)
+        step = Step("network", "hairpin: the caller reaches itself, with the address that it called as the source")
+        return arrive(pod, target._replace(source=flow.address)).after(step)
+
+    how = "the client's address" if entry.balancer.affinity_seconds else "both addresses and ports"
+    steps = [Step("balancer", f"by a hash of {how}; conntrack keeps the connection on its pod")]
+    if entry.frontend.is_local:
+        steps.insert(0, _policy(mesh, entry, f"{ProviderName.OVN} does not honour Local, and uses every node's pods"))
+    servers = entry.frontend.pool.usable(entry.frontend.is_ipv6)
+    return _balanced(mesh, entry, flow, servers, arrive_or_return).after(*steps)
+
+
+def _policy(mesh: Mesh, entry: Entry, text: str, mark: Mark = Mark.NOTE) -> Step:
+    field = "internalTrafficPolicy" if entry.frontend.kind == "cluster" else "externalTrafficPolicy"
+    return Step("policy", text, mark, (mesh.source(entry.key, "spec", field),))
+
+
+def _balanced(mesh: Mesh, entry: Entry, flow: Flow, servers: list[Server], arrive: Arrive) -> Leg:
+    key, pool = entry.key, entry.frontend.pool
+    if not servers:
+        is_elsewhere = bool(pool.usable(entry.frontend.is_ipv6))
+        text = f"refused: {pool.host} has no ready pod" + (f" on {entry.node}" if is_elsewhere else "")
+        hint = "run one there, or make the policy Cluster" if is_elsewhere else "check its selector and its pods"
+        sources = mesh.written(key, "spec", "selector") or (mesh.source(key),)
+        return ended(flow, Step("endpoint", text, Mark.FAILED, sources, hint))
+    steps = []
+    if entry.balancer.affinity_seconds:
+        sources = (mesh.source(key, "spec", "sessionAffinity"),)
+        steps.append(Step("affinity", "each client keeps to one of the pods", sources=sources))
+    if servers[0].is_draining:
+        steps.append(Step("endpoint", "no pod is ready, so those that are shutting down serve", Mark.NOTE))
+    targets = [flow._replace(address=each.address, port=each.port) for each in servers]
+    legs = ((network.endpoint_name(mesh, each), 1, network.to_endpoint(mesh, each, arrive)) for each in targets)
+    return spread(legs).after(*steps)
