@@ -14,6 +14,7 @@ from controlplane.model.balancer import PathMatch, ProviderName
 from controlplane.model.value import Value
 
 CLASS_ANNOTATION = "kubernetes.io/ingress.class"
+SHARING_ANNOTATION = "meshctl.io/share-hosts-with"
 _DEFAULT_ANNOTATION = "ingressclass.kubernetes.io/is-default-class"
 _CONTROLLERS = {
     ProviderName.GATEWAY.value: ProviderName.GATEWAY,
@@ -47,6 +48,10 @@ class IngressPath(Value, frozen=True):
     match: PathMatch
     backend: Backend
 
+    @property
+    def field(self) -> FieldPath:
+        return self.backend.path[:-1]
+
 
 class IngressTls(Value, frozen=True):
     position: int
@@ -55,7 +60,10 @@ class IngressTls(Value, frozen=True):
 
 
 class Ingress(Value, frozen=True):
-    """`class_name` is None if it names no class. `hosts` are all that its rules name."""
+    """`class_name` is None if it names no class. `hosts` are all that its rules name.
+
+    `shares_with` are the namespaces, or a star, whose Ingresses may take some of its requests.
+    """
 
     meta: Meta
     class_name: str | None
@@ -65,6 +73,10 @@ class Ingress(Value, frozen=True):
     tls: tuple[IngressTls, ...]
     problems: tuple[Diagnostic, ...]
     reported: Reported
+    shares_with: frozenset[str]
+
+    def admits(self, namespace: str) -> bool:
+        return namespace == self.meta.namespace or not self.shares_with.isdisjoint((namespace, "*"))
 
     @property
     def backends(self) -> list[Backend]:
@@ -171,6 +183,14 @@ def _backend(spec: _BackendSpec, report: Report) -> Backend:
     return Backend(spec.where, service.name, service.port.number or service.port.name)
 
 
+def _shares_with(annotations: dict[str, Any], report: Report) -> frozenset[str]:
+    names = set(str(annotations.get(SHARING_ANNOTATION, "")).replace(",", " ").split())
+    for name in sorted(each for each in names if not re.fullmatch(r"\*|[-a-z0-9]{1,63}", each)):
+        message = f"{name!r:.80} is not a namespace's name; it is left out"
+        report.add(Code.INVALID_FIELD, ("metadata", "annotations", SHARING_ANNOTATION), message)
+    return frozenset(names)
+
+
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
     own, annotations = Report(meta.key), _annotations(raw)
     spec = decode(_IngressSpec, raw.get("spec") or {}, ("spec",), own)
@@ -195,4 +215,6 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
         if not each.broken
     ]
     hosts = tuple(dict.fromkeys(rule.host for rule in rules))
-    return Ingress(meta, class_name, hosts, tuple(paths), default, tuple(tls), tuple(own.diagnostics), reported(raw))
+    shares_with = _shares_with(annotations, own)
+    problems = tuple(own.diagnostics)
+    return Ingress(meta, class_name, hosts, tuple(paths), default, tuple(tls), problems, reported(raw), shares_with)

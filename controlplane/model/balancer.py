@@ -79,12 +79,17 @@ class PathMatch(Value, frozen=True):
 
 
 class HttpRoute(Value, frozen=True):
-    """`host` is empty for any, and a star in it stands for one label. With no `pool`, the route answers 503."""
+    """`host` is empty for any, and a star in it stands for one label. With no `pool`, the route answers 503.
+
+    It is written at `field` of the Ingress that `namespace` and `ingress` name.
+    """
 
     host: str
     path: PathMatch
     pool: Pool | None
     field: tuple[str | int, ...]
+    namespace: str
+    ingress: str
 
 
 class Certificate(Value, frozen=True):
@@ -99,7 +104,8 @@ class Certificate(Value, frozen=True):
 class Balancer(Value, frozen=True):
     """A Service has `frontends`. An Ingress has `routes`, in their order of precedence, and perhaps a `fallback`.
 
-    `hosts` are all that its rules name, with or without paths. Within `affinity_seconds` a client keeps its server.
+    `hosts` are all that its rules name, with or without paths. On an address of its own, `routes` has also those that
+    other Ingresses of its namespace have for these hosts. Within `affinity_seconds` a client keeps its server.
     """
 
     kind: Literal["Service", "Ingress"]

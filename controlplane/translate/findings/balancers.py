@@ -2,12 +2,13 @@
 
 from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
 from controlplane.config.exposure import LABEL
-from controlplane.config.ingress import Backend, Ingress
+from controlplane.config.ingress import SHARING_ANNOTATION, Backend, Ingress
 from controlplane.config.service import Service
 from controlplane.incremental import Database
 from controlplane.model.balancer import Pool, ProviderName
 from controlplane.model.names import url_host
-from controlplane.translate.balancers.ingresses import backend_port, backend_service, ingress_balancer
+from controlplane.translate.balancers.ingresses import Circle, backend_port, backend_service, ingress_balancer, joined
+from controlplane.translate.balancers.neighbours import Loss
 from controlplane.translate.balancers.services import claims, owner_of, service_balancer
 from controlplane.translate.istio.mutual_tls import passes_through_sidecar, peer_modes
 from controlplane.translate.tables import PODS, SECRETS
@@ -50,15 +51,28 @@ def _check_backend(db: Database, backend: Backend, report: Report) -> None:
         report.add(Code.MISSING_PORT, (*path, "port"), message, f"it has {ports or 'none'}")
 
 
+def _report_lost_path(loss: Loss, report: Report) -> None:
+    if loss.winner == loss.loser:
+        report.add(Code.SHADOWED_RULE, loss.field, "an earlier path of this host is the same")
+    elif loss.could_share:
+        hint = f"if that is meant, annotate it with {SHARING_ANNOTATION}: {loss.loser.namespace}"
+        report.add(
+            Code.CONFLICT, loss.field, f"{loss.winner} already serves these requests; the path is left out", hint
+        )
+    else:
+        report.add(Code.CONFLICT, loss.field, f"{loss.winner} already has this path of the host; here it is left out")
+
+
 def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
     if (balancer := ingress_balancer(db, ingress.meta.key)) is None:
         return
     report.diagnostics += ingress.problems
     for backend in (each for each in ingress.backends if each.service):
         _check_backend(db, backend, report)
-    used = {route.field for route in balancer.routes}
-    for path in (each for each in ingress.paths if each.backend.path[:-1] not in used):
-        report.add(Code.SHADOWED_RULE, path.backend.path[:-1], "an earlier path of this host is the same")
+    for host in ingress.hosts:
+        for loss in joined(db, Circle.of(ingress.meta.key, balancer.provider, host)).losses:
+            if loss.loser == ingress.meta.key:
+                _report_lost_path(loss, report)
     for tls in ingress.tls:
         key, field = (
             ObjectKey("Secret", ingress.meta.namespace, tls.secret),
@@ -69,5 +83,5 @@ def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
         elif isinstance(secret.key_pair, str):
             report.add(Code.MISSING_SECRET, field, f"{key} cannot be used: {secret.key_pair}")
     for route in (*balancer.routes, *filter(None, [balancer.fallback])):
-        if route.pool and balancer.provider is not ProviderName.GATEWAY:
+        if route.pool and route.ingress == balancer.name and balancer.provider is not ProviderName.GATEWAY:
             _check_plain_text(db, balancer.provider, route.pool, route.field, report)
