@@ -7,9 +7,10 @@ from tests.lab.node_build import build_meshctl_image
 
 @pytest.fixture(scope="package")
 def node(tmp_path_factory):
+    """One cluster of two nodes for the whole package, because a boot costs more than a second kubelet does."""
     require_node()
     image = build_meshctl_image(tmp_path_factory.mktemp("build"))
-    with running_node(tmp_path_factory.mktemp("node"), [image]) as node:
+    with running_node(tmp_path_factory.mktemp("node"), [image], nodes=2) as node:
         yield node
 
 

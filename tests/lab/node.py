@@ -1,4 +1,8 @@
-"""A real one-node cluster, with a kubelet, Services and DNS, in namespaces and cgroups of its own."""
+"""A real cluster, with kubelets, Services and DNS, in namespaces and cgroups of its own.
+
+Node N is `nodeN`, at 10.200.0.N on its link `lan`, with pods in 10.244.N.0/24. A machine outside the cluster is on the
+same LAN, at 10.200.0.100, and has no route to pods or cluster IPs. The addresses above that one are free.
+"""
 
 import contextlib
 import os
@@ -29,14 +33,17 @@ def require_node():
     require_namespaces()
 
 
-class Node:
-    def __init__(self, namespace, state):
+class Host:
+    """A machine on the LAN. Its programs share its network, and see this machine's files and processes."""
+
+    def __init__(self, namespace, state, address):
         self.namespace = namespace
+        self.address = address
         self.kubeconfig = state / "kubeconfig"
         self._environment = {"KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(state / "cache"), "no_proxy": "*"}
 
     def start(self, *argv, variables=None, **options):
-        """Start a program where it can reach the API server and Services, with the administrator's kubeconfig."""
+        """Start a program on its network, with the administrator's kubeconfig."""
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         environment = os.environ | self._environment | (variables or {})
         return self.namespace.call(lambda: subprocess.Popen(argv, text=True, env=environment, **options))
@@ -55,9 +62,18 @@ class Node:
         return done.stdout
 
 
+class Node(Host):
+    """The first node, from which the API server and Services can be reached. `hosts` has every node, by name."""
+
+    def __init__(self, hosts, outside, state):
+        super().__init__(hosts["node1"].namespace, state, hosts["node1"].address)
+        self.hosts = hosts
+        self.outside = outside
+
+
 @contextlib.contextmanager
-def running_node(state, images=()):
-    """`images` are archives, which are moved into the node. Afterwards nothing is left but the logs, in `state`."""
+def running_node(state, images=(), nodes=1):
+    """`images` are archives, which are moved into the nodes. Afterwards nothing is left but the logs, in `state`."""
     require_node()
     with contextlib.ExitStack() as stack:
         stack.callback(_remove_all_but_logs, state)
@@ -65,18 +81,36 @@ def running_node(state, images=()):
         write_images(state / "images")
         for archive in images:
             shutil.move(archive, state / "images")
-        # Below our own cgroups, so that the limits set on this process bind the cluster too.
-        name = f"meshctl-node-{uuid.uuid4().hex[:8]}"
-        cgroups = [stack.enter_context(_new_cgroup(parent / name)) for parent in _own_cgroups()]
-        namespace = stack.enter_context(contextlib.closing(Namespace()))
-        script = Path(__file__).with_name("node.sh")
-        log = state / "log/node.log"
-        process = namespace.spawn(["sh", "-ec", JOIN_CGROUPS, "sh", *cgroups, "--", *UNSHARE, script, state], log)
+        # The switch is outside, because a bridge shows what crosses it to the firewall rules of its namespace.
+        outside = Host(stack.enter_context(contextlib.closing(Namespace())), state, "10.200.0.100")
+        _ip(outside, "link add lan up type bridge", f"address add {outside.address}/24 dev lan")
+        numbers = range(1, nodes + 1)
+        started = {f"node{number}": _start_node(stack, state, outside, number, numbers) for number in numbers}
         deadline = time.monotonic() + 180
-        while not (state / "ready").exists():
-            assert process.poll() is None and time.monotonic() < deadline, f"see {log.parent}:\n{log.read_text()}"
+        while not all((state / name / "ready").exists() for name in started):
+            for name, (_, process) in started.items():
+                log = state / f"log/{name}.log"
+                assert process.poll() is None and time.monotonic() < deadline, f"see {log.parent}:\n{log.read_text()}"
             time.sleep(0.2)
-        yield Node(namespace, state)
+        yield Node({name: host for name, (host, _) in started.items()}, outside, state)
+
+
+def _start_node(stack, state, outside, number, numbers):
+    name = f"node{number}"
+    # Below our own cgroups, so that the limits set on this process bind the cluster too.
+    cgroup = f"meshctl-node-{uuid.uuid4().hex[:8]}"
+    cgroups = [stack.enter_context(_new_cgroup(parent / cgroup)) for parent in _own_cgroups()]
+    host = Host(stack.enter_context(contextlib.closing(Namespace())), state, f"10.200.0.{number}")
+    _ip(outside, f"link add {name} up master lan type veth peer name lan netns {host.namespace.thread_id}")
+    routes = [f"route add 10.244.{other}.0/24 via 10.200.0.{other}" for other in numbers if other != number]
+    _ip(host, "link set lan up", f"address add {host.address}/24 dev lan", *routes)
+    script = [Path(__file__).with_name("node.sh"), state, name, host.address, f"10.244.{number}.0/24", "10.200.0.1"]
+    argv = ["sh", "-ec", JOIN_CGROUPS, "sh", *cgroups, "--", *UNSHARE, *script]
+    return host, host.namespace.spawn(argv, state / f"log/{name}.log")
+
+
+def _ip(host, *commands):
+    host.namespace.run("ip", "-batch", "-", stdin="".join(f"{command}\n" for command in commands))
 
 
 def _own_cgroups():

@@ -1,24 +1,23 @@
 #!/usr/bin/env bash
-# A one-node Kubernetes cluster. node.py starts this as process 1 of fresh namespaces, so when it ends every pod,
-# mount, link and firewall rule goes with it. STATE holds images/*.tar, and gets kubeconfig, log/ and `ready`.
+# One node of a Kubernetes cluster; the first also runs its API server and DNS. node.py starts this as process 1 of
+# fresh namespaces that have the link `lan`, so when it ends every pod, mount and firewall rule goes with it.
+# STATE holds images/*.tar, and gets kubeconfig, log/ and NAME/ready.
 set -euo pipefail
-STATE=$1 IP=10.200.0.1
+STATE=$1 NAME=$2 IP=$3 PODS=$4 FIRST_IP=$5
+OWN=$STATE/$NAME
 export KUBECONFIG=$STATE/kubeconfig KUBECACHEDIR=$STATE/cache
 unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
 [ $$ = 1 ] || { echo "This rearranges mounts and must have namespaces of its own: use node.py." >&2; exit 1; }
 
-start() { "$@" >"$STATE/log/$1.log" 2>&1 & }
+start() { "$@" >"$STATE/log/$NAME-$1.log" 2>&1 & }
 await() { until "$@" &>/dev/null; do sleep 0.2; done; echo "done: $*"; }
 
 isolate() {
-  hostname node
-  ip link set lo up
-  ip link add lan up type bridge
-  ip address add $IP/24 dev lan
+  hostname "$NAME"
   mount --no-mtab -t tmpfs run /run
   for folder in lib log; do
-    mkdir -p "$STATE/var/$folder"
-    mount --bind "$STATE/var/$folder" /var/$folder
+    mkdir -p "$OWN/var/$folder"
+    mount --bind "$OWN/var/$folder" /var/$folder
   done
 
   # Mounted afresh, each hierarchy shows this namespace's own cgroup as its root.
@@ -71,57 +70,6 @@ END
     --service-account-private-key-file="$STATE/accounts.key" --root-ca-file="$STATE/pki/apiserver.crt" \
     --flex-volume-plugin-dir=/var/lib/flex
   start kube-scheduler --kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0
-}
-
-node() {
-  mkdir "$STATE/cni"
-  cat >"$STATE/cni/10-pods.conflist" <<END
-{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
- "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.244.1.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
-END
-  cat >"$STATE/containerd.toml" <<END
-version = 2
-disabled_plugins = ["io.containerd.internal.v1.opt"]
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "localhost/pause:lab"
-restrict_oom_score_adj = true
-cni = {bin_dir = "/usr/lib/cni", conf_dir = "$STATE/cni"}
-END
-  cat >"$STATE/kubelet.yaml" <<END
-apiVersion: kubelet.config.k8s.io/v1beta1
-kind: KubeletConfiguration
-cgroupDriver: cgroupfs
-oomScoreAdj: 0
-volumePluginDir: /var/lib/flex
-authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
-authorization: {mode: AlwaysAllow}
-clusterDNS: [$IP]
-clusterDomain: cluster.local
-resolvConf: ""
-imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 100Mi}
-END
-  start containerd --config "$STATE/containerd.toml"
-  await ctr version
-  for image in "$STATE"/images/*.tar; do ctr --namespace k8s.io images import "$image"; done
-  start kubelet --config="$STATE/kubelet.yaml" --kubeconfig="$KUBECONFIG" --node-ip=$IP
-  await kubectl wait --for=condition=Ready node/node --timeout=1s
-}
-
-# The sysctls, routes and firewall rules made here belong to this network namespace. It has no way out.
-services() {
-  echo 1 >/proc/sys/net/ipv4/ip_forward
-  ip route add 10.96.0.0/16 dev lan
-  # The zeros keep kube-proxy from tuning connection tracking, whose limits belong to the whole host.
-  cat >"$STATE/kube-proxy.yaml" <<END
-apiVersion: kubeproxy.config.k8s.io/v1alpha1
-kind: KubeProxyConfiguration
-mode: iptables
-clientConnection: {kubeconfig: "$KUBECONFIG"}
-clusterCIDR: 10.244.0.0/16
-oomScoreAdj: 0
-conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
-END
   cat >"$STATE/Corefile" <<END
 .:53 {
   bind $IP
@@ -131,15 +79,67 @@ END
   }
 }
 END
-  start kube-proxy --config="$STATE/kube-proxy.yaml"
   start coredns -conf "$STATE/Corefile"
-  await kubectl --server=https://10.96.0.1 --tls-server-name=$IP --request-timeout=1s get --raw /readyz
+}
+
+node() {
+  mkdir "$OWN/cni"
+  cat >"$OWN/cni/10-pods.conflist" <<END
+{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
+ "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "$PODS", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+END
+  cat >"$OWN/containerd.toml" <<END
+version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "localhost/pause:lab"
+restrict_oom_score_adj = true
+cni = {bin_dir = "/usr/lib/cni", conf_dir = "$OWN/cni"}
+END
+  cat >"$OWN/kubelet.yaml" <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: cgroupfs
+oomScoreAdj: 0
+volumePluginDir: /var/lib/flex
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+clusterDNS: [$FIRST_IP]
+clusterDomain: cluster.local
+resolvConf: ""
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 100Mi}
+END
+  start containerd --config "$OWN/containerd.toml"
+  await ctr version
+  for image in "$STATE"/images/*.tar; do ctr --namespace k8s.io images import "$image"; done
+  await kubectl get --raw /readyz
+  start kubelet --config="$OWN/kubelet.yaml" --kubeconfig="$KUBECONFIG" --node-ip=$IP
+  await kubectl wait --for=condition=Ready "node/$NAME" --timeout=1s
+}
+
+# The sysctls, routes and firewall rules made here belong to this network namespace. It has no way out.
+services() {
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  ip route add 10.96.0.0/16 dev lan
+  # The zeros keep kube-proxy from tuning connection tracking, whose limits belong to the whole host.
+  cat >"$OWN/kube-proxy.yaml" <<END
+apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+mode: iptables
+clientConnection: {kubeconfig: "$KUBECONFIG"}
+clusterCIDR: 10.244.0.0/16
+oomScoreAdj: 0
+conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
+END
+  start kube-proxy --config="$OWN/kube-proxy.yaml"
+  await kubectl --server=https://10.96.0.1 --tls-server-name=$FIRST_IP --request-timeout=1s get --raw /readyz
 }
 
 isolate
-control_plane
+[ "$IP" != "$FIRST_IP" ] || control_plane
 node
 services
 await kubectl get serviceaccount default
-touch "$STATE/ready"
+touch "$OWN/ready"
 wait
