@@ -19,7 +19,8 @@ ENV PATH=/opt/meshctl/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbi
 # The dependencies, at the tested versions, get a layer of their own that outlives changes to the source.
 COPY pyproject.toml .ci/constraints.txt /usr/src/meshctl/
 RUN cd /usr/src/meshctl \
-    && python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \
+    && python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+print(*project["dependencies"], *project["optional-dependencies"]["ovn"], sep="\n")' \
         > requirements.txt \
     && pip install --no-cache-dir --constraint constraints.txt --requirement requirements.txt
 

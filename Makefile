@@ -34,7 +34,7 @@ generate: .venv/dev
 	python -m tests.lab.field_table
 
 components: .venv/dev
-	@.ci/install network envoy kubernetes haproxy node browser
+	@.ci/install network envoy kubernetes haproxy ovn node browser
 
 clean:
 	rm -rf .venv .tools dist .*_cache
