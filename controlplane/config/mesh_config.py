@@ -6,6 +6,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from controlplane.config import log_format, pem
+from controlplane.config.address_pool import AddressPool, address_pool
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.discovery import Discovery, SelectorSpec, discovery
 from controlplane.config.documents import Document, SyntaxProblem, lines_within, read_documents
@@ -47,6 +48,7 @@ class MeshConfig(Value, frozen=True):
     outbound_policy: OutboundPolicy = OutboundPolicy()
     trust_domains: tuple[str, ...] = (TRUST_DOMAIN,)
     discovery: Discovery = Discovery()
+    haproxy: AddressPool | None = None
 
 
 def _yaml(text: str) -> dict[str, Any]:
@@ -75,6 +77,7 @@ class _Data(Spec, frozen=True):
     jwks_roots: Annotated[bytes, Scalar("string", _roots), IfBroken("none of them is trusted")] = field(
         name=JWKS_ROOTS, default=b""
     )
+    haproxy: Annotated[dict[str, Any] | None, Scalar("string", _yaml), IfBroken("the pool is empty")] = None
 
 
 _TrustDomain = Annotated[
@@ -170,4 +173,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         outbound_policy=OutboundPolicy(spec.outbound_traffic_policy.mode == "ALLOW_ANY"),
         trust_domains=tuple(dict.fromkeys((spec.trust_domain, *spec.trust_domain_aliases))),
         discovery=selected,
+        haproxy=address_pool(data.haproxy, data.at("haproxy"), report),
     )

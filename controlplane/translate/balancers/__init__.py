@@ -1,11 +1,13 @@
 """Services that are handed to a provider, and Ingresses, to the one model of a load balancer."""
 
+from controlplane.config.address_pool import AddressPool
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.node import Node
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import Balancer, ProviderName
 from controlplane.translate.balancers.ingresses import ingress_balancer, ingresses_of
 from controlplane.translate.balancers.services import service_balancer, services_of
+from controlplane.translate.istio.mesh_settings import mesh_config
 from controlplane.translate.tables import NODES
 
 _NODES = Index(NODES, lambda node: [(None, node)])
@@ -28,6 +30,12 @@ def nodes(db: Database) -> tuple[Node, ...]:
 
 
 @query
+def address_pool(db: Database) -> AddressPool:
+    return mesh_config(db).haproxy or AddressPool()
+
+
+@query
 def is_needed(db: Database, provider: ProviderName) -> bool:
     """A provider that has settings runs even with nothing to serve, to remove what an earlier run has left."""
-    return bool(services_of(db, provider) or ingresses_of(db, provider))
+    settings: dict[ProviderName, object] = {ProviderName.HAPROXY: mesh_config(db).haproxy}
+    return settings.get(provider) is not None or bool(services_of(db, provider) or ingresses_of(db, provider))

@@ -1,0 +1,38 @@
+"""The node's addresses. A virtual one is a network of its own, which tells it from the node's."""
+
+from ipaddress import IPv4Interface, IPv6Interface, ip_interface
+from typing import NamedTuple
+
+import msgspec
+
+from controlplane.providers.haproxy import programs
+
+
+class Assigned(NamedTuple):
+    device: str
+    interface: IPv4Interface | IPv6Interface
+
+    @property
+    def address(self) -> str:
+        return str(self.interface.ip)
+
+    @property
+    def is_single(self) -> bool:
+        return self.interface.network.num_addresses == 1
+
+
+async def assigned() -> list[Assigned]:
+    links = msgspec.json.decode(await programs.run("ip", "-json", "address", "show", "scope", "global"))
+    return [
+        Assigned(link["ifname"], ip_interface(f"{each['local']}/{each['prefixlen']}"))
+        for link in links
+        for each in link.get("addr_info", ())
+        if "local" in each and not each.get("temporary")
+    ]
+
+
+async def release(address: str) -> None:
+    """A keepalived that was killed leaves its address behind."""
+    for each in await assigned():
+        if each.is_single and each.address == address:
+            await programs.run("ip", "address", "delete", str(each.interface), "dev", each.device)

@@ -1,0 +1,130 @@
+"""`meshctl haproxy`: runs the plans that name this node, and reports on them. It needs no control plane."""
+
+import asyncio
+import contextlib
+import fcntl
+import logging
+import shutil
+import signal
+import time
+from ipaddress import ip_address
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from controlplane.errors import UserError
+from controlplane.providers.haproxy import addresses, store
+from controlplane.providers.haproxy.haproxy_config import Worker
+from controlplane.providers.haproxy.instance import Instance
+from controlplane.providers.haproxy.plan import NodeReport
+from controlplane.sources.kube_client import API_FAILURES, MERGE, ApiError, KubeClient
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.5
+READY = "ready"
+
+
+class Agent:
+    """`folder` has one for each virtual address, and should outlive the agent: it says what a crash has left."""
+
+    def __init__(self, client: KubeClient, node: str, folder: Path, worker: Worker) -> None:
+        self._client, self._node, self._folder, self._worker = client, node, folder, worker
+        self._changed, self._progressed = asyncio.Event(), asyncio.Event()
+        self._plans = store.plans(client, self._changed.set)
+        self._instances: dict[str, Instance] = {}
+        self._is_stopping = False
+        self._complaint = ""
+
+    async def run(self) -> None:
+        """Until SIGTERM or SIGINT."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(f"another agent is using {self._folder}") from None
+            await self._clean_up()
+            try:
+                async with self._client, asyncio.TaskGroup() as tasks:
+                    helpers = [tasks.create_task(self._plans.run()), tasks.create_task(self._keep_reporting())]
+                    await self._follow_plans()
+                    for each in helpers:
+                        each.cancel()
+            finally:
+                await self._clean_up()
+
+    def _stop(self) -> None:
+        self._is_stopping = True
+        self._changed.set()
+
+    async def _clean_up(self) -> None:
+        (self._folder / READY).unlink(missing_ok=True)
+        for each in self._folder.iterdir():
+            with contextlib.suppress(ValueError):
+                await addresses.release(str(ip_address(each.name)))
+                shutil.rmtree(each)
+
+    async def _follow_plans(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while not self._is_stopping or self._instances:
+                stored = () if self._is_stopping else self._plans.objects.values()
+                plans = (each.value for each in stored if each.value)
+                ours = {
+                    plan.placement.address: plan
+                    for plan in plans
+                    if any(member.node == self._node for member in plan.placement.members)
+                }
+                for address, instance in self._instances.items():
+                    instance.assign(ours.get(address))
+                for address in ours.keys() - self._instances.keys():
+                    instance = Instance(self._folder, ours[address], self._node, self._worker, self._progressed.set)
+                    self._instances[address] = instance
+                    tasks.create_task(self._run_instance(address))
+                await self._changed.wait()
+                self._changed.clear()
+
+    async def _run_instance(self, address: str) -> None:
+        await self._instances[address].run()
+        del self._instances[address]
+        self._changed.set()
+
+    async def _keep_reporting(self) -> None:
+        await self._plans.listed.wait()
+        sent, sent_at = None, 0.0
+        while True:
+            self._progressed.clear()
+            report = await self._report()
+            if (report != sent or time.monotonic() - sent_at > store.HEARTBEAT_SECONDS) and await self._send(report):
+                sent, sent_at = report, time.monotonic()
+                if all(each.digest for each in report.plans.values()):  # One Ingress's problem holds up no rollout.
+                    (self._folder / READY).touch()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._progressed.wait(), LOOK_SECONDS)
+
+    async def _report(self) -> NodeReport:
+        assigned = await addresses.assigned()
+        held = {each.address for each in assigned}
+        return NodeReport(
+            tuple(str(each.interface) for each in assigned if not each.is_single),
+            {address: replace(each.progress, is_active=address in held) for address, each in self._instances.items()},
+        )
+
+    async def _send(self, report: NodeReport) -> bool:
+        lease = store.as_lease(self._node, report)
+        try:
+            try:
+                await self._client.send("PATCH", f"{store.LEASES}/{self._node}", lease, MERGE)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                await self._client.send("POST", store.LEASES, lease)
+        except API_FAILURES as error:
+            if self._complaint != (reason := str(error) or type(error).__name__):
+                log.warning("cannot report; retrying", extra={"error": reason})
+            self._complaint = reason
+            return False
+        self._complaint = ""
+        return True

@@ -1,0 +1,126 @@
+"""Routing as HAProxy's files. Hosts and paths are never in the config itself, only in maps and lists that it loads."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from controlplane.model.balancer import closest_host
+from controlplane.providers.haproxy.plan import Backend, Identity, Route, Routing
+
+CONFIG = "haproxy.cfg"
+SOCKET = "runtime.sock"
+JAIL = "empty"
+_ENDS = {"exact": "$", "segments": "(/|$)", "prefix": ""}
+_UNAVAILABLE, _NOT_FOUND = "unavailable", "not_found"  # A Service's backend has a colon in its name.
+
+_TEMPLATE = """\
+global
+  stats socket unix@{folder}/{socket} mode 600 level admin
+  nbthread {threads}
+  fd-hard-limit 65536
+  hard-stop-after 1h
+  ssl-default-bind-options ssl-min-ver TLSv1.2
+  expose-experimental-directives
+{confinement}
+defaults
+  mode http
+  balance roundrobin
+  # Or a reload would close a connection just as its client sends on it.
+  option idle-close-on-response
+  option redispatch 1
+  retries 2
+  retry-on conn-failure empty-response
+  timeout connect 2s
+  timeout http-request 30s
+  timeout http-keep-alive 1m
+  timeout client 1h
+  timeout server 1h
+
+frontend ingress
+  # `transparent` lets the standby bind an address that it does not hold.
+  bind {address}:80 transparent
+{secure_bind}
+  http-request normalize-uri percent-decode-unreserved
+  http-request normalize-uri path-strip-dot
+  http-request normalize-uri path-strip-dotdot full
+  http-request set-header x-forwarded-for %[src]
+  http-request set-header x-forwarded-proto %[ssl_fc,iif(https,http)]
+  http-request del-header x-forwarded-client-cert
+  http-request set-var(txn.name) 'req.fhdr(host),lower,regsub("[.]?(:[0-9]*)?$","")'
+  http-request set-var(txn.host) var(txn.name),map_str({folder}/hosts.map)
+  http-request set-var(txn.host,ifnotset) 'var(txn.name),regsub("^[^.]+[.]","*."),map_str({folder}/hosts.map)'
+  http-request set-var(txn.host,ifnotset) str(any)
+  http-request set-var(txn.path) path
+  use_backend %[var(txn.host),concat(:,txn.path),map_reg({folder}/routes.map,{fallback})]
+  default_backend {not_found}
+
+backend {not_found}
+  http-request return status 404
+
+backend {unavailable}
+  http-request return status 503
+"""
+
+
+class Worker(NamedTuple):
+    """With a `user`, the process that faces clients drops to it, and sees no files."""
+
+    threads: int
+    user: int | None
+
+
+def server_options(backend: Backend) -> str:
+    return " proto h2" if backend.is_http2 else ""
+
+
+def files(routing: Routing, address: str, folder: str, worker: Worker) -> dict[str, bytes]:
+    """By name. `folder` is where they will be, seen from HAProxy's working directory."""
+    rules = routing.rules
+    numbers = {host: str(number) for number, host in enumerate(rules.hosts) if host}
+    has_default = any(not each.hosts for each in rules.identities)
+    secure = f"  bind {address}:443 transparent ssl crt-list {folder}/certificates.list alpn h2,http/1.1"
+    config = _TEMPLATE.format(
+        folder=folder,
+        socket=SOCKET,
+        threads=worker.threads,
+        confinement=f"  uid {worker.user}\n  gid {worker.user}\n  chroot {JAIL}\n" if worker.user else "",
+        address=address,
+        secure_bind=secure + ("" if has_default else " strict-sni") if rules.identities else "",
+        fallback=_NOT_FOUND if rules.fallback is None else rules.fallback or _UNAVAILABLE,
+        not_found=_NOT_FOUND,
+        unavailable=_UNAVAILABLE,
+    )
+    lines = {
+        CONFIG: [config, *_backends(routing)],
+        "hosts.map": [f"{host} {number}" for host, number in numbers.items()],
+        # HAProxy refuses a request whose path is not ASCII, so such a route could only make a line too long.
+        "routes.map": [
+            _route(each, numbers.get(each.host, "any")) for each in rules.routes if each.path.text.isascii()
+        ],
+        "certificates.list": [f"{folder}/{each}" for each in _certificates(rules.identities)],
+    }
+    keys = {f"{n}.pem": each.key_pair.chain + each.key_pair.key for n, each in enumerate(rules.identities)}
+    return keys | {name: "".join(f"{line}\n" for line in content).encode() for name, content in lines.items()}
+
+
+def _route(route: Route, host: str) -> str:
+    literal = re.sub(r"[^A-Za-z0-9/]", lambda found: f"\\x{ord(found[0]):02x}", route.path.text)
+    return f"^{host}:{literal}{_ENDS[route.path.kind]} {route.backend or _UNAVAILABLE}"
+
+
+def _backends(routing: Routing) -> Iterator[str]:
+    for backend in routing.rules.backends:
+        yield f"backend {backend.name}"
+        yield "  http-request disable-l7-retry unless METH_GET"  # The server may have acted on it.
+        servers = (server for name, server in routing.servers if name == backend.name)
+        yield from (f"  server {each} {each}{server_options(backend)}" for each in servers)
+
+
+def _certificates(identities: tuple[Identity, ...]) -> Iterator[str]:
+    """The first line is for names that have no other. The first identity to name a host has it."""
+    yield from [f"{n}.pem !*" for n, each in enumerate(identities) if not each.hosts][:1]
+    owners = {host: n for n, each in reversed([*enumerate(identities)]) for host in each.hosts}
+    for host, number in owners.items():
+        # Or HAProxy would prefer a wildcard's ECDSA key to the RSA key of the very name.
+        others = [f"!{each}" for each in owners if host[0] == "*" and each != host and closest_host(each, [host])]
+        yield " ".join((f"{number}.pem", host, *others))

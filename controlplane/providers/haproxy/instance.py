@@ -1,0 +1,84 @@
+"""Carries out one plan on one node. keepalived runs only while HAProxy serves, and that is what moves the address."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from controlplane.providers.haproxy.haproxy_config import Worker
+from controlplane.providers.haproxy.keepalived import Keepalived
+from controlplane.providers.haproxy.plan import Progress, Routing
+from controlplane.providers.haproxy.programs import Failure
+from controlplane.providers.haproxy.proxy import Proxy
+from controlplane.providers.haproxy.store import Plan
+
+log = logging.getLogger(__name__)
+
+CHECK_SECONDS = 1.0
+RETRY_SECONDS = 5.0
+
+
+class Instance:
+    def __init__(self, root: Path, plan: Plan, node: str, worker: Worker, on_progress: Callable[[], None]) -> None:
+        self.progress = Progress()
+        self._plan: Plan | None = plan
+        self._applied: Plan | None = None
+        self._retry_at = 0.0
+        self._changed, self._on_progress = asyncio.Event(), on_progress
+        self._folder = root / (address := plan.placement.address)
+        self._proxy = Proxy(self._folder, address, worker, self._changed.set)
+        self._keepalived = Keepalived(self._folder, address, node, self._changed.set)
+
+    def assign(self, plan: Plan | None) -> None:
+        """With none, `run` removes everything and returns."""
+        if plan != self._plan:
+            self._plan, self._retry_at = plan, 0
+            self._changed.set()
+
+    async def run(self) -> None:
+        self._folder.mkdir(exist_ok=True)
+        while plan := self._plan:
+            self._changed.clear()
+            try:
+                self._keepalived.check()
+                await self._proxy.check()
+            except Failure as failure:
+                self._tell(Progress(plan.digest, str(failure)))
+                await self._stop()
+                continue
+            if plan != self._applied and time.monotonic() >= self._retry_at:
+                await self._apply(plan)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), CHECK_SECONDS)
+        await self._stop()
+        shutil.rmtree(self._folder)
+
+    async def _apply(self, plan: Plan) -> None:
+        self._applied, self._retry_at = None, time.monotonic() + RETRY_SECONDS
+        try:
+            try:
+                await self._proxy.apply(msgspec.json.decode(plan.routing, type=Routing))
+            finally:
+                if self._proxy.is_loaded:  # If only with older rules.
+                    await self._keepalived.apply(plan.placement)
+        except (Failure, OSError, msgspec.DecodeError) as error:
+            self._tell(Progress(plan.digest, str(error)))
+        else:
+            self._applied = plan
+            self._tell(Progress(plan.digest))
+
+    async def _stop(self) -> None:
+        await self._keepalived.stop()
+        await self._proxy.stop()
+        self._applied = None
+
+    def _tell(self, progress: Progress) -> None:
+        if progress.problem and progress != self.progress:
+            log.warning("a plan has failed", extra={"address": self._folder.name, "error": progress.problem})
+        self.progress = progress
+        self._on_progress()

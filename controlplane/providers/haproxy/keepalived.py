@@ -1,0 +1,76 @@
+"""One keepalived, which settles with its peer who holds one address."""
+
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from controlplane.providers.haproxy import addresses
+from controlplane.providers.haproxy.plan import Placement
+from controlplane.providers.haproxy.programs import Daemon, Failure
+
+STOP_SECONDS = 3
+_PID_FILES = {"--pid": "keepalived.pid", "--vrrp_pid": "vrrp.pid"}
+
+# Both members have one priority, so a node that comes back leaves the address where it is.
+_TEMPLATE = """\
+global_defs {{
+  vrrp_version 3
+  vrrp_garp_master_refresh 10
+  max_auto_priority -1
+}}
+vrrp_instance ingress {{
+  state BACKUP
+  interface {device}
+  virtual_router_id {placement.router_id}
+  priority {placement.priority}
+  advert_int 0.1
+  unicast_src_ip {own}
+  unicast_peer {{
+{peers}
+  }}
+  virtual_ipaddress {{
+    {placement.address}
+  }}
+}}
+"""
+
+
+async def _config(placement: Placement, node: str) -> str:
+    [own] = (each.address for each in placement.members if each.node == node)
+    if not (device := next((each.device for each in await addresses.assigned() if each.address == own), None)):
+        raise Failure(f"the node no longer has the address {own}")
+    # With no peer, keepalived would multicast to every VRRP router on the network.
+    peers = [each.address for each in placement.members if each.node != node] + [*placement.former] or [own]
+    return _TEMPLATE.format(placement=placement, device=device, own=own, peers="\n".join(f"    {it}" for it in peers))
+
+
+class Keepalived:
+    def __init__(self, folder: Path, address: str, node: str, on_exit: Callable[[], None]) -> None:
+        self._folder, self._address, self._node, self._on_exit = folder, address, node, on_exit
+        self._daemon: Daemon | None = None
+        self._placement: Placement | None = None
+
+    def check(self) -> None:
+        if self._daemon:
+            self._daemon.check()
+
+    async def apply(self, placement: Placement) -> None:
+        if placement == self._placement:
+            return
+        (config := self._folder / "keepalived.conf").write_text(await _config(placement, self._node))
+        if self._daemon:
+            self._daemon.send(signal.SIGHUP)
+        else:
+            for name in _PID_FILES.values():
+                (self._folder / name).unlink(missing_ok=True)
+            flags = ["--vrrp", "--dont-fork", "--dont-respawn", "--log-console", "--no-syslog", f"--use-file={config}"]
+            flags += (f"{flag}={self._folder / name}" for flag, name in _PID_FILES.items())
+            self._daemon = await Daemon.start("keepalived", *flags, folder=self._folder, on_exit=self._on_exit)
+        self._placement = placement
+
+    async def stop(self) -> None:
+        """As it stops it tells its peer, which takes over without waiting for a silence."""
+        if self._daemon:
+            await self._daemon.stop(signal.SIGTERM, STOP_SECONDS)
+            await addresses.release(self._address)
+        self._daemon = self._placement = None

@@ -1,0 +1,123 @@
+"""Keeps one plan for each Ingress, and tells from the agents' reports how far it has come."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+import msgspec
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.model.balancer import Balancer
+from controlplane.providers.haproxy import store
+from controlplane.providers.haproxy.placement import Placer, is_in
+from controlplane.providers.haproxy.plan import Placement, routing_of
+from controlplane.providers.haproxy.states import state_of
+from controlplane.providers.haproxy.store import Plan
+from controlplane.providers.site import Site, State
+from controlplane.sources.kube_client import API_FAILURES, ApiError, KubeClient
+from controlplane.translate.balancers import address_pool, nodes
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 2.0
+PAUSE_SECONDS = 0.05
+
+
+class Leader:
+    def __init__(self, site: Site, client: KubeClient) -> None:
+        self._site, self._client = site, client
+        self._pool, self._nodes = site.watch(address_pool), site.watch(nodes)
+        self._plans, self._reports = store.plans(client, site.wake), store.reports(client, site.wake)
+        self._heard: dict[tuple[str, str], float] = {}
+        self._encoded: dict[str, tuple[Balancer, bytes]] = {}
+        self._unseen: dict[str, str | None] = {}
+        self._complaint = ""
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for mirror in (self._plans, self._reports):
+                tasks.create_task(mirror.run())
+            await self._plans.listed.wait()
+            with contextlib.suppress(TimeoutError):  # Without the add-on, we have no right to list them.
+                await asyncio.wait_for(self._reports.listed.wait(), RETRY_SECONDS)
+            while True:
+                await self._forget_silent_agents()
+                self._site.report(await self._reconcile())
+                await self._see_own_writes()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._site.changed(), RETRY_SECONDS)
+
+    async def _forget_silent_agents(self) -> None:
+        """By our own clock. The version makes the API server refuse if it is only we who have not heard."""
+        now = time.monotonic()
+        latest = ((node, each.version) for node, each in self._reports.objects.items())
+        self._heard = {each: self._heard.get(each, now) for each in latest}
+        for (node, version), since in self._heard.items():
+            if now - since > store.LOST_SECONDS and self._reports.is_current:
+                await self._send("DELETE", f"{store.LEASES}/{node}", {"preconditions": {"resourceVersion": version}})
+
+    async def _reconcile(self) -> dict[ObjectKey, State]:
+        balancers, pool = self._site.balancers, self._pool.value
+        reports = self._reports.objects if self._reports.is_current else {}
+        agents = {node: each.value for node, each in reports.items() if each.value}
+        stored = sorted(self._plans.objects.items(), key=lambda each: (each[1].created, each[0]))
+        kept: dict[ObjectKey, Plan] = {}
+        for name, (_, version, plan) in stored:
+            key = plan and ObjectKey("Ingress", plan.placement.namespace, plan.placement.name)
+            if plan and key and key in balancers and key not in kept:
+                kept[key] = plan
+            elif not await self._send(
+                "DELETE", f"{store.SECRETS}/{name}", {"preconditions": {"resourceVersion": version}}
+            ):
+                self._unseen[name] = version
+
+        of_nodes = [each for node in self._nodes.value for each in node.internal_addresses + node.external_addresses]
+        placer = Placer(pool, agents, [each.value.placement for _, each in stored if each.value], of_nodes)
+        versions, states = {name: each.version for name, each in stored}, {}
+        for key, balancer in balancers.items():
+            old = kept.get(key)
+            placement = placer.staff(old.placement) if old else placer.place(key)
+            if isinstance(placement, State):
+                states[key] = placement
+                continue
+            plan = self._plan(placement, balancer)
+            if plan != old and (refusal := await self._write(plan, versions[plan.name] if old else None)):
+                message = f"cannot store the plan: {refusal}"
+                states[key] = State(False, "Failed", message, (placement.address,) if old else ())
+            else:
+                states[key] = state_of(plan, agents, is_in(pool.ranges, placement.address))
+        return states
+
+    def _plan(self, placement: Placement, balancer: Balancer) -> Plan:
+        """Every heartbeat wakes us, and few change a balancer."""
+        address = placement.address
+        if address not in self._encoded or self._encoded[address][0] is not balancer:
+            self._encoded[address] = balancer, msgspec.json.encode(routing_of(balancer, ":" in address))
+        return Plan(placement, self._encoded[address][1])
+
+    async def _write(self, plan: Plan, version: str | None) -> str:
+        method, path = ("PUT", f"{store.SECRETS}/{plan.name}") if version else ("POST", store.SECRETS)
+        if not (refusal := await self._send(method, path, plan.as_secret(version))):
+            self._unseen[plan.name] = version
+        return refusal
+
+    async def _send(self, method: str, path: str, body: object) -> str:
+        """Returns why it failed, if it did. The next round tries again."""
+        try:
+            await self._client.send(method, path, body)
+        except API_FAILURES as error:
+            reason = str(error) or type(error).__name__
+            if reason != self._complaint and not (isinstance(error, ApiError) and error.status in (404, 409)):
+                self._complaint = reason
+                log.warning("cannot write for meshctl.io/haproxy; retrying", extra={"path": path, "error": reason})
+            return reason
+        return ""
+
+    async def _see_own_writes(self) -> None:
+        """Or the next round would give a second address to an Ingress that has just got one."""
+        for _ in range(int(RETRY_SECONDS / PAUSE_SECONDS)):
+            await asyncio.sleep(PAUSE_SECONDS)
+            if all(self._plans.version(name) != version for name, version in self._unseen.items()):
+                break
+        self._unseen.clear()

@@ -1,0 +1,100 @@
+"""Gives each Ingress an address, a VRRP id and two nodes, and changes as little of that as it can."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from ipaddress import ip_address, ip_interface
+
+from msgspec.structs import replace
+
+from controlplane.config.address_pool import AddressPool, AddressRange
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.providers.haproxy.plan import Member, NodeReport, Placement
+from controlplane.providers.site import State
+
+MEMBERS = 2
+_ROUTER_IDS = range(1, 256)
+_TOP_PRIORITY = 254  # VRRP keeps 255 for an address's owner.
+_FORMER_KEPT = 4
+
+
+def is_in(pool: Sequence[AddressRange], address: str) -> bool:
+    own = ip_address(address)
+    ranges = ((ip_address(first), ip_address(last)) for first, last in pool)
+    return any(first.version == own.version and int(first) <= int(own) <= int(last) for first, last in ranges)
+
+
+class Placer:
+    """`agents` are the nodes that are alive. `reserved` are addresses that must not be given out."""
+
+    def __init__(
+        self,
+        pool: AddressPool,
+        agents: Mapping[str, NodeReport],
+        existing: Collection[Placement],
+        reserved: Collection[str],
+    ) -> None:
+        self._pool = pool
+        self._interfaces = {node: [*map(ip_interface, agents[node].networks)] for node in sorted(agents)}
+        own = (str(each.ip) for interfaces in self._interfaces.values() for each in interfaces)
+        self._taken = {*reserved, *own, *(each.address for each in existing)}
+        self._router_ids = {each.router_id for each in existing}
+        self._load = Counter(member.node for each in existing for member in each.members)
+
+    def place(self, key: ObjectKey) -> Placement | State:
+        """For an Ingress that has no address. The state says why it cannot have one."""
+        if self._pool.mistake and not self._free_address():
+            return _refusal("PoolInvalid", f"the ConfigMap meshctl has a mistake at {self._pool.mistake}")
+        if not self._pool.ranges:
+            return _refusal("PoolEmpty", "there is no address in the entry haproxy of the ConfigMap meshctl")
+        if not self._interfaces:
+            return _refusal("NoAgents", "no node runs the agent; run `meshctl install --with haproxy`")
+        if not any(self._reachable()):
+            return _refusal("NoNodes", "no node with an agent is on the network of any address of the pool")
+        if not (address := self._free_address()):
+            return _refusal("PoolEmpty", "every address of the pool that is on a node's network is in use")
+        if not (router_id := next((each for each in _ROUTER_IDS if each not in self._router_ids), None)):
+            return _refusal("TooManyIngresses", f"all {len(_ROUTER_IDS)} VRRP ids are in use")
+        self._taken.add(address)
+        self._router_ids.add(router_id)
+        return self.staff(Placement(key.namespace, key.name, address, router_id))
+
+    def staff(self, placement: Placement) -> Placement:
+        """A lost node keeps its place until there is another to take it."""
+        able = self._able(placement.address)
+        members = [able.pop(each.node) for each in placement.members if each.node in able]
+        lost = [each for each in placement.members if each.node not in {member.node for member in members}]
+        for node in sorted(able, key=self._load.__getitem__)[: MEMBERS - len(members)]:
+            members.append(able[node])
+            self._load[node] += 1
+        room = MEMBERS - len(members)
+        members, replaced = sorted(members + lost[:room], key=lambda each: each.node), lost[room:]
+        former = dict.fromkeys((*(each.address for each in replaced), *placement.former))
+        return replace(
+            placement,
+            members=tuple(members),
+            former=tuple(each for each in former if all(each != member.address for member in members))[:_FORMER_KEPT],
+            priority=min(placement.priority + bool(replaced), _TOP_PRIORITY),
+        )
+
+    def _able(self, address: str) -> dict[str, Member]:
+        virtual = ip_address(address)
+        return {
+            node: Member(node, str(own.ip))
+            for node, interfaces in self._interfaces.items()
+            if (own := next((each for each in interfaces if virtual in each.network), None))
+        }
+
+    def _free_address(self) -> str | None:
+        return next((each for each in self._reachable() if each not in self._taken), None)
+
+    def _reachable(self) -> Iterator[str]:
+        """In the pool's order. A network's first and last addresses are no host's."""
+        networks = dict.fromkeys(each.network for interfaces in self._interfaces.values() for each in interfaces)
+        for first, last in (map(ip_address, each) for each in self._pool.ranges):
+            for network in (each for each in networks if each.version == first.version):
+                numbers = range(max(int(first), int(network[0]) + 1), min(int(last) + 1, int(network[-1])))
+                yield from (str(type(first)(each)) for each in numbers)
+
+
+def _refusal(reason: str, message: str) -> State:
+    return State(False, reason, message, ())

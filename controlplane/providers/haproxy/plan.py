@@ -1,0 +1,108 @@
+"""What the leader and the agents tell each other. Decoding checks all text that goes into a config unescaped."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from controlplane.model.balancer import Balancer, PathMatch, Pool
+from controlplane.model.tls import KeyPair
+from controlplane.model.value import Value
+
+Address = Annotated[str, Meta(pattern=r"\A[0-9a-f.:]+\Z")]
+BackendName = Annotated[str, Meta(pattern=r"\A([-a-z0-9]+:[0-9]+)?\Z")]
+Host = Annotated[str, Meta(pattern=r"\A(\*\.)?[-a-z0-9_.]*\Z")]
+
+
+class Member(Value, frozen=True):
+    """A node, and its own address on the network of the virtual one."""
+
+    node: str
+    address: Address
+
+
+class Placement(Value, frozen=True):
+    """Whose an address is, and which nodes serve it.
+
+    A node that was replaced may only be cut off from the API server, and still hold the address. So it goes on getting
+    advertisements, as one of `former`, and their `priority` is higher than the one that it knows.
+    """
+
+    namespace: str
+    name: str
+    address: Address
+    router_id: int
+    members: tuple[Member, ...] = ()
+    former: tuple[Address, ...] = ()
+    priority: int = 1
+
+
+class Route(Value, frozen=True):
+    """With no `backend`, it answers 503."""
+
+    host: Host
+    path: PathMatch
+    backend: BackendName
+
+
+class Backend(Value, frozen=True):
+    name: BackendName
+    is_http2: bool
+
+
+class Identity(Value, frozen=True):
+    hosts: tuple[Host, ...]
+    key_pair: KeyPair
+
+
+class Rules(Value, frozen=True):
+    """All that takes a reload to change. The first route that matches wins."""
+
+    hosts: tuple[Host, ...]
+    routes: tuple[Route, ...]
+    fallback: BackendName | None
+    backends: tuple[Backend, ...]
+    identities: tuple[Identity, ...]
+
+
+class Routing(Value, frozen=True):
+    """`servers` are pairs of a backend and ADDRESS:PORT."""
+
+    rules: Rules
+    servers: tuple[tuple[BackendName, Address], ...]
+
+
+class Progress(Value, frozen=True):
+    """Of one plan on one node. `digest` is that of the plan which runs, or else of the one that has the `problem`."""
+
+    digest: str = ""
+    problem: str = ""
+    is_active: bool = False
+
+
+class NodeReport(Value, frozen=True):
+    """`networks` are the node's own addresses, each with its prefix length. `plans` are by virtual address."""
+
+    networks: tuple[str, ...] = ()
+    plans: dict[str, Progress] = {}
+
+
+def _backend(pool: Pool | None) -> str:
+    return f"{pool.service}:{pool.port}" if pool else ""
+
+
+def routing_of(balancer: Balancer, is_ipv6: bool) -> Routing:
+    """Servers are of the virtual address's family, if the Service has any."""
+    pools = balancer.pools
+    rules = Rules(
+        hosts=balancer.hosts,
+        routes=tuple(Route(each.host, each.path, _backend(each.pool)) for each in balancer.routes),
+        fallback=_backend(balancer.fallback.pool) if balancer.fallback else None,
+        backends=tuple(Backend(_backend(each), each.is_http2) for each in pools),
+        identities=tuple(Identity(each.hosts, each.key_pair) for each in balancer.certificates),
+    )
+    servers = (
+        (_backend(pool), f"{each.address}:{each.port}")
+        for pool in pools
+        for each in pool.usable(is_ipv6) or pool.usable(not is_ipv6)
+    )
+    return Routing(rules, tuple(servers))

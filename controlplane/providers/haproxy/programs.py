@@ -1,0 +1,91 @@
+"""Runs the programs that the agent needs, and logs what they say."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+_RUN_SECONDS = 60
+
+
+class Failure(Exception):
+    """Its text is shown on the Ingress."""
+
+
+def _gist(lines: list[str]) -> str:
+    alerts = [each.partition(" : ")[2] for each in lines if each.startswith("[ALERT]")]
+    return " ".join(" ".join(alerts[:2] or lines[-2:]).split())[:400]
+
+
+async def _spawn(argv: tuple[str, ...], folder: Path | None) -> Process:
+    tethered = ("setpriv", "--pdeathsig", "KILL", *argv)
+    return await asyncio.create_subprocess_exec(
+        *tethered, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, start_new_session=True
+    )
+
+
+async def run(*argv: str, folder: Path | None = None) -> bytes:
+    process = await _spawn(argv, folder)
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), _RUN_SECONDS)
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode:
+        raise Failure(f"{argv[0]} refuses: {_gist(output.decode(errors='replace').splitlines())}")
+    return output
+
+
+class Daemon:
+    """A program and its children. `on_exit` is called when the program ends, for whatever reason."""
+
+    def __init__(self, name: str, process: Process, address: str, on_exit: Callable[[], None]) -> None:
+        self._name, self._process, self._address = name, process, address
+        self._said = deque[str](maxlen=20)
+        self._reading = asyncio.create_task(self._read())
+        self._ending = asyncio.create_task(process.wait())
+        self._ending.add_done_callback(lambda _: on_exit())
+
+    @classmethod
+    async def start(cls, *argv: str, folder: Path, on_exit: Callable[[], None]) -> "Daemon":
+        return cls(argv[0], await _spawn(argv, folder), folder.name, on_exit)
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.returncode is None
+
+    @property
+    def last_words(self) -> str:
+        return _gist([*self._said])
+
+    def check(self) -> None:
+        if not self.is_running:
+            raise Failure(f"{self._name} has ended with status {self._process.returncode}: {self.last_words}")
+
+    def send(self, number: signal.Signals) -> None:
+        self._said.clear()
+        with contextlib.suppress(ProcessLookupError):
+            self._process.send_signal(number)
+
+    async def stop(self, number: signal.Signals, seconds: float) -> None:
+        """Asks with this signal, and then kills whatever is left."""
+        if not self._reading.done():  # Every child holds the pipe, so until it closes the group's id is theirs.
+            self.send(number)
+            await asyncio.wait([self._reading], timeout=seconds)
+        if not self._reading.done():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        await asyncio.wait([self._ending])
+
+    async def _read(self) -> None:
+        assert self._process.stdout
+        async for line in self._process.stdout:
+            self._said.append(text := line.decode(errors="replace").strip())
+            log.info(text, extra={"program": self._name, "address": self._address})

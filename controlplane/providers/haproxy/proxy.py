@@ -1,0 +1,140 @@
+"""One HAProxy. New servers go through its runtime socket, and new rules through a check and a reload."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from controlplane.providers.haproxy import programs
+from controlplane.providers.haproxy.haproxy_config import CONFIG, JAIL, SOCKET, Worker, files, server_options
+from controlplane.providers.haproxy.plan import Routing
+from controlplane.providers.haproxy.programs import Daemon, Failure
+
+log = logging.getLogger(__name__)
+
+ANSWER_SECONDS = 5
+LOAD_SECONDS = 20
+DRAIN_SECONDS = 2
+
+
+class Proxy:
+    """Each load has a folder and a socket of its own, so no command can reach a worker that is on its way out."""
+
+    def __init__(self, folder: Path, address: str, worker: Worker, on_exit: Callable[[], None]) -> None:
+        self._folder, self._address, self._worker, self._on_exit = folder, address, worker, on_exit
+        self._daemon: Daemon | None = None
+        self._routing: Routing | None = None
+        self._loads = self._current = 0
+        self._disabled: set[tuple[str, str]] = set()
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._routing is not None
+
+    async def check(self) -> None:
+        """Raises if it has ended or hangs."""
+        if self._daemon:
+            self._daemon.check()
+            await self._ask("show version")
+            for backend, server in list(self._disabled):
+                if "deleted" in await self._ask(f"del server {backend}/{server}"):  # Not while it has connections.
+                    self._disabled.remove((backend, server))
+
+    async def apply(self, routing: Routing) -> None:
+        """If this raises, the rules that ran before still do."""
+        if routing == self._routing:
+            return
+        if self._routing and routing.rules == self._routing.rules:
+            try:
+                await self._change_servers(self._routing, routing)
+                return
+            except Failure as failure:
+                log.warning("reloading instead", extra={"address": self._address, "error": str(failure)})
+        try:
+            await self._load(routing)
+        except Failure:
+            if self._routing:  # Or the rules that stay would go on sending to pods that have gone.
+                await self._change_servers(self._routing, _with_servers_of(self._routing, routing))
+            raise
+
+    async def stop(self) -> None:
+        if self._daemon:
+            await self._daemon.stop(signal.SIGUSR1, DRAIN_SECONDS)
+        self._daemon = self._routing = None
+
+    def _write(self, routing: Routing, load: int) -> Path:
+        (folder := self._folder / str(load)).mkdir(exist_ok=True)
+        for name, content in files(routing, self._address, folder.name, self._worker).items():
+            (folder / name).write_bytes(content)
+        return folder / CONFIG
+
+    async def _load(self, routing: Routing) -> None:
+        self._loads += 1
+        (self._folder / JAIL).mkdir(exist_ok=True)
+        try:
+            config = self._write(routing, self._loads)
+            await programs.run("haproxy", "-c", "-f", f"{self._loads}/{CONFIG}", folder=self._folder)
+            (link := self._folder / "next").symlink_to(config.relative_to(self._folder))
+            link.replace(self._folder / CONFIG)
+            if self._daemon:
+                self._daemon.send(signal.SIGUSR2)
+            else:
+                argv = ("haproxy", "-W", "-db", "-f", CONFIG)
+                self._daemon = await Daemon.start(*argv, folder=self._folder, on_exit=self._on_exit)
+            await self._await_worker(self._daemon)
+            self._current, self._routing, self._disabled = self._loads, routing, set()
+        finally:
+            for each in self._folder.glob("[0-9]*"):
+                if each.name != str(self._current):
+                    shutil.rmtree(each)
+
+    async def _await_worker(self, daemon: Daemon) -> None:
+        """A reload that fails is not announced, so all that we see is that no new worker answers."""
+        deadline = asyncio.get_running_loop().time() + LOAD_SECONDS
+        while asyncio.get_running_loop().time() < deadline:
+            daemon.check()
+            with contextlib.suppress(Failure):
+                await self._ask("show version", self._loads)
+                return
+            await asyncio.sleep(0.02)
+        raise Failure(f"haproxy has not loaded the rules: {daemon.last_words}")
+
+    async def _change_servers(self, old: Routing, new: Routing) -> None:
+        """The new ones first, so that a backend is never empty in between."""
+        options = {each.name: server_options(each) for each in new.rules.backends}
+        for backend, server in sorted({*new.servers} - {*old.servers}):
+            if (backend, server) not in self._disabled:
+                await self._order(f"add server {backend}/{server} {server}{options[backend]}", "New server registered.")
+                self._disabled.add((backend, server))
+            await self._order(f"enable server {backend}/{server}")
+            self._disabled.remove((backend, server))
+        for backend, server in {*old.servers} - {*new.servers}:
+            await self._order(f"disable server {backend}/{server}")
+            self._disabled.add((backend, server))
+        self._write(new, self._current)  # For a reload that is not ours.
+        self._routing = new
+
+    async def _order(self, command: str, expected: str = "") -> None:
+        if (answer := await self._ask(command)) != expected:
+            raise Failure(f"haproxy answers `{command}` with: {answer}")
+
+    async def _ask(self, command: str, load: int | None = None) -> str:
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                path = self._folder / str(load or self._current) / SOCKET
+                reader, writer = await asyncio.open_unix_connection(str(path))
+                with contextlib.closing(writer):
+                    writer.write(f"{command}\n".encode())
+                    return (await reader.read()).decode(errors="replace").strip()
+        except OSError as error:
+            raise Failure(f"haproxy does not answer: {str(error) or 'it hangs'}") from None
+
+
+def _with_servers_of(old: Routing, new: Routing) -> Routing:
+    """The old rules, with new servers for the backends that both have."""
+    shared = {each.name for each in old.rules.backends} & {each.name for each in new.rules.backends}
+    kept = [each for each in old.servers if each[0] not in shared]
+    return Routing(old.rules, (*kept, *(each for each in new.servers if each[0] in shared)))

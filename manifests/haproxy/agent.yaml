@@ -1,0 +1,57 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: meshctl-haproxy
+  namespace: meshctl-haproxy
+  labels: {app.kubernetes.io/name: meshctl-haproxy, app.kubernetes.io/part-of: meshctl}
+spec:
+  # One node at a time, and not before the last one can take over.
+  minReadySeconds: 2
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 1}
+  selector:
+    matchLabels: {app.kubernetes.io/name: meshctl-haproxy}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: meshctl-haproxy
+        app.kubernetes.io/part-of: meshctl
+        sidecar.istio.io/inject: "false"
+    spec:
+      serviceAccountName: meshctl-haproxy
+      enableServiceLinks: false
+      hostNetwork: true
+      nodeSelector: {kubernetes.io/os: linux}
+      priorityClassName: system-node-critical
+      securityContext:
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: agent
+          image: meshctl:0.1.0
+          imagePullPolicy: IfNotPresent
+          args: [haproxy, --node, $(NODE_NAME), --user, "65532"]
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          readinessProbe:
+            exec: {command: [test, -e, /run/meshctl-haproxy/ready]}
+            periodSeconds: 3
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 100m, memory: 128Mi}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              # The first three are for addresses, VRRP and ports 80 and 443. The rest confine and signal the workers.
+              add: [NET_ADMIN, NET_RAW, NET_BIND_SERVICE, SETUID, SETGID, SYS_CHROOT, KILL]
+          volumeMounts:
+            - {name: state, mountPath: /run/meshctl-haproxy}
+      volumes:
+        # Like an address, it outlives the pod but not a reboot. It tells the next agent what a killed one has left.
+        - name: state
+          hostPath: {path: /run/meshctl-haproxy, type: DirectoryOrCreate}
