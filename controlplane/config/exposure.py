@@ -12,6 +12,7 @@ from controlplane.model.balancer import ProviderName, Transport
 from controlplane.model.value import Value
 
 LABEL = "service.kubernetes.io/service-proxy-name"
+AFFINITY_SECONDS = 10_800  # The API server writes this where a Service has no timeout.
 _PROVIDERS = (ProviderName.NODE, ProviderName.OVN)
 
 
@@ -41,7 +42,7 @@ class _PortSpec(PartialSpec, frozen=True):
 
 
 class _ClientIp(PartialSpec, frozen=True):
-    timeout_seconds: Annotated[int, between(1, 86_400)] = 10_800
+    timeout_seconds: Annotated[int, between(1, 86_400)] = AFFINITY_SECONDS
 
 
 class _AffinityConfig(PartialSpec, frozen=True):

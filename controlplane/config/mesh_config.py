@@ -13,12 +13,15 @@ from controlplane.config.documents import Document, SyntaxProblem, lines_within,
 from controlplane.config.extension_provider import LEFT_OUT, ProviderSpec, providers
 from controlplane.config.meta import Meta
 from controlplane.config.outbound_policy import OutboundPolicy
+from controlplane.config.ovn import KEPT as OVN_KEPT
+from controlplane.config.ovn import ovn_settings
 from controlplane.config.scalars import DnsLabel, HostName, Percent, matching
 from controlplane.config.schema import NARROWS, IfBroken, Invalid, Scalar, Spec, SubsetSpec, decode
 from controlplane.config.topology import TopologySpec, topology
 from controlplane.model.access_log import AccessLog
 from controlplane.model.guard import Authorizer
 from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming
+from controlplane.model.ovn import OvnSettings
 from controlplane.model.proxy_settings import ProxySettings
 from controlplane.model.tracing import Tracing
 from controlplane.model.value import Value
@@ -49,6 +52,7 @@ class MeshConfig(Value, frozen=True):
     trust_domains: tuple[str, ...] = (TRUST_DOMAIN,)
     discovery: Discovery = Discovery()
     haproxy: AddressPool | None = None
+    ovn: OvnSettings | str | None = None  # Text says why they cannot be read.
 
 
 def _yaml(text: str) -> dict[str, Any]:
@@ -62,10 +66,13 @@ def _yaml(text: str) -> dict[str, Any]:
 
 
 def setting_lines(document: Document) -> dict[FieldPath, int]:
+    lines: dict[FieldPath, int] = {}
     match document.content:
-        case {"metadata": {"name": name}, "data": {"mesh": str(text)}} if name == NAME:
-            return lines_within(document, _MESH, text)
-    return {}
+        case {"metadata": {"name": name}, "data": dict(data)} if name == NAME:
+            for entry in ("mesh", "haproxy", "ovn"):
+                if isinstance(text := data.get(entry), str):
+                    lines |= lines_within(document, ("data", entry), text)
+    return lines
 
 
 def _roots(text: str) -> bytes:
@@ -78,6 +85,7 @@ class _Data(Spec, frozen=True):
         name=JWKS_ROOTS, default=b""
     )
     haproxy: Annotated[dict[str, Any] | None, Scalar("string", _yaml), IfBroken("the pool is empty")] = None
+    ovn: Annotated[dict[str, Any] | None, Scalar("string", _yaml), IfBroken(OVN_KEPT)] = None
 
 
 _TrustDomain = Annotated[
@@ -174,4 +182,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         trust_domains=tuple(dict.fromkeys((spec.trust_domain, *spec.trust_domain_aliases))),
         discovery=selected,
         haproxy=address_pool(data.haproxy, data.at("haproxy"), report),
+        ovn=ovn_settings(data.ovn, report),
     )

@@ -37,5 +37,6 @@ def address_pool(db: Database) -> AddressPool:
 @query
 def is_needed(db: Database, provider: ProviderName) -> bool:
     """A provider that has settings runs even with nothing to serve, to remove what an earlier run has left."""
-    settings: dict[ProviderName, object] = {ProviderName.HAPROXY: mesh_config(db).haproxy}
+    config = mesh_config(db)
+    settings: dict[ProviderName, object] = {ProviderName.HAPROXY: config.haproxy, ProviderName.OVN: config.ovn}
     return settings.get(provider) is not None or bool(services_of(db, provider) or ingresses_of(db, provider))

@@ -1,7 +1,7 @@
 """What an Ingress refers to, what a provider cannot serve, and plain text that a STRICT backend will refuse."""
 
 from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
-from controlplane.config.exposure import LABEL
+from controlplane.config.exposure import AFFINITY_SECONDS, LABEL, Exposure
 from controlplane.config.ingress import SHARING_ANNOTATION, Backend, Ingress
 from controlplane.config.service import Service
 from controlplane.incremental import Database
@@ -27,11 +27,23 @@ def _check_plain_text(db: Database, provider: ProviderName, pool: Pool, path: Fi
             return
 
 
+def _check_ovn(exposure: Exposure, report: Report) -> None:
+    policies = {"internalTrafficPolicy": exposure.is_local_inside, "externalTrafficPolicy": exposure.is_local_outside}
+    for name in (name for name, is_local in policies.items() if is_local):
+        message = f"{ProviderName.OVN} does not honour Local, and uses every node's pods"
+        report.add(Code.UNSUPPORTED_FIELD, ("spec", name), message, f"use {ProviderName.NODE}")
+    if exposure.affinity_seconds not in (0, AFFINITY_SECONDS):
+        message = f"{ProviderName.OVN} hashes the client's address, so its affinity has no timeout"
+        report.add(Code.NO_EFFECT, ("spec", "sessionAffinityConfig", "clientIP", "timeoutSeconds"), message)
+
+
 def check_service(db: Database, service: Service, report: Report) -> None:
     if service.exposure is None or (balancer := service_balancer(db, service.meta.key)) is None:
         return
     if not service.addresses:
         report.add(Code.NO_EFFECT, ("metadata", "labels", LABEL), "the Service has no cluster IP to balance")
+    if balancer.provider is ProviderName.OVN:
+        _check_ovn(service.exposure, report)
     for claim in claims(service):
         if (owner := owner_of(db, claim)) != service.meta.key:
             where = f"{url_host(claim.address)}:{claim.number}" if claim.address else f"node port {claim.number}"

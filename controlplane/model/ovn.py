@@ -1,0 +1,54 @@
+"""What an OVN northbound database should hold, and what came of writing it."""
+
+from typing import NamedTuple
+
+from controlplane.model.tls import KeyPair
+from controlplane.model.value import Value
+
+
+class Problem(NamedTuple):
+    """`reason` is one word in CamelCase."""
+
+    reason: str
+    message: str
+
+
+class OvnSettings(Value, frozen=True):
+    """`northbound` has the servers of one database. `owner` marks this installation's rows there."""
+
+    owner: str
+    northbound: tuple[str, ...]
+    switches: tuple[str, ...]
+    routers: tuple[str, ...]
+    tls_secret: str
+
+
+class Credentials(Value, frozen=True):
+    key_pair: KeyPair
+    roots: bytes
+
+
+class Row(Value, frozen=True):
+    """A Load_Balancer. `name` tells it from its Service's others, and `vips` has the backends of each."""
+
+    name: str
+    protocol: str
+    vips: dict[str, tuple[str, ...]]
+    selection_fields: tuple[str, ...]
+    options: dict[str, str]
+    is_for_node_ports: bool
+
+
+class Plan(Value, frozen=True):
+    """`services` has the rows of each NAMESPACE/NAME."""
+
+    settings: OvnSettings
+    credentials: Credentials | None
+    services: dict[str, tuple[Row, ...]]
+
+
+class Outcome(Value, frozen=True):
+    """`services` has each one of a plan. `shared` are the problems that they all have."""
+
+    shared: tuple[Problem, ...]
+    services: dict[str, tuple[Problem, ...]]

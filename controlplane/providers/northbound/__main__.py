@@ -1,0 +1,77 @@
+"""Makes the database agree with the newest plan, whenever either changes."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+
+import msgspec
+
+from controlplane.model.ovn import Outcome, Plan
+from controlplane.providers.northbound.connection import Connection, Failure
+from controlplane.providers.northbound.reconciling import Pass
+
+RETRY_SECONDS = 1.0
+PAUSE_SECONDS = 0.05
+
+
+class Parent:
+    """`doorbell` becomes readable when `plan` changes."""
+
+    def __init__(self) -> None:
+        self.doorbell, self._button = os.pipe2(os.O_NONBLOCK)
+        self._input = os.fdopen(os.dup(0), "rb")  # Python cannot exit while a thread reads sys.stdin.
+        self.plan = msgspec.json.decode(self._input.readline(), type=Plan)
+        self._said: Outcome | None = None
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        try:
+            for line in self._input:
+                self.plan = msgspec.json.decode(line, type=Plan)
+                with contextlib.suppress(BlockingIOError):
+                    os.write(self._button, b".")
+        finally:
+            os._exit(0)  # An orphan would go on writing an old plan.
+
+    def say(self, outcome: Outcome) -> None:
+        if outcome != self._said:
+            self._said = outcome
+            sys.stdout.buffer.write(msgspec.json.encode(outcome) + b"\n")
+            sys.stdout.buffer.flush()
+
+
+def _access(plan: Plan) -> object:
+    return plan.settings.northbound, plan.settings.owner, plan.credentials
+
+
+def _follow(parent: Parent) -> None:
+    first, done = parent.plan, None
+    with contextlib.closing(Connection(first.settings, first.credentials)) as database:
+        while _access(plan := parent.plan) == _access(first):
+            if database.is_current and done != (seen := (plan, database.idl.change_seqno)):
+                work = Pass(database.idl, plan)
+                outcome = work.run()
+                if database.commit(work.transaction):
+                    done = seen
+                    parent.say(outcome)
+                time.sleep(PAUSE_SECONDS)
+            else:
+                database.wait(parent.doorbell)
+                with contextlib.suppress(BlockingIOError):
+                    os.read(parent.doorbell, 4096)
+            database.receive()
+
+
+def main() -> None:
+    parent = Parent()
+    while True:
+        try:
+            _follow(parent)
+        except Failure as failure:
+            parent.say(Outcome((failure.problem,), dict.fromkeys(parent.plan.services, ())))
+            time.sleep(RETRY_SECONDS)
+
+
+main()

@@ -1,0 +1,153 @@
+"""One transaction that makes an owner's rows what a plan says, and changes nothing else but references to them."""
+
+import contextlib
+import ipaddress
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ovs.db.idl import Transaction
+
+from controlplane.model.ovn import Outcome, Plan, Problem, Row
+
+OWNER = "meshctl.io/owner"
+SERVICE = "meshctl.io/service"
+_Socket = tuple[str, str, str]  # Protocol, address and port. A VIP with no port takes every protocol and port.
+
+
+def _socket(protocol: str, vip: str) -> _Socket:
+    has_port = "]:" in vip or vip.count(":") == 1
+    address, _, port = vip.strip().rpartition(":") if has_port else (vip.strip(), "", "")
+    if ":" in address:
+        with contextlib.suppress(ValueError):  # The database takes any text.
+            address = str(ipaddress.ip_address(address.strip("[]")))
+    return protocol if port else "", address, port
+
+
+def in_place(before: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """OVN hashes a client to a position, so as many backends as can keep theirs."""
+    staying = set(wanted)
+    slots = list(dict.fromkeys(before))[: len(wanted)]
+    slots += [""] * (len(wanted) - len(slots))
+    homeless = iter(sorted(staying.difference(slots)))
+    return [each if each in staying else next(homeless) for each in slots]
+
+
+class Pass:
+    def __init__(self, idl: Any, plan: Plan) -> None:
+        self.transaction = Transaction(idl)
+        self._tables, self._plan, self._settings = idl.tables, plan, plan.settings
+        self._shared: list[Problem] = []
+        self._targets = [*self._named("switch", plan.settings.switches), *self._named("router", plan.settings.routers)]
+        self._are_names_right = not self._shared
+        self._own = {row.uuid: row for row in self._rows("Load_Balancer") if self._is_own(row)}
+        self._holders = defaultdict[object, set[Any]](set)
+        for table in ("Logical_Switch", "Logical_Router", "Load_Balancer_Group"):
+            for holder in self._rows(table):
+                for row in holder.load_balancer:
+                    self._holders[row.uuid].add(holder)
+        self._groups = set(self._rows("Load_Balancer_Group"))
+        self._taken = dict(self._foreign_vips())
+        hashed = self._tables["Load_Balancer"].columns["selection_fields"]
+        self._known_fields = set(hashed.type.key.enum.as_list())
+
+    def _rows(self, table: str) -> list[Any]:
+        return sorted(self._tables[table].rows.values(), key=lambda row: row.uuid)
+
+    def _is_own(self, row: Any) -> bool:
+        return bool(row.external_ids.get(OWNER) == self._settings.owner)
+
+    def _named(self, kind: str, names: tuple[str, ...]) -> Iterator[Any]:
+        by_name = defaultdict(list)
+        for row in self._rows(f"Logical_{kind.title()}"):
+            by_name[row.name].append(row)
+        for name in dict.fromkeys(names):
+            found = by_name[name]
+            if len(found) != 1:
+                reason, count = ("Ambiguous", "more than one") if found else ("Missing", "no")
+                self._shared.append(Problem(reason + kind.title(), f"there is {count} logical {kind} {name!r}"))
+            elif kind == "router" and not found[0].options.get("chassis"):
+                self._shared.append(Problem("NotAGateway", f"the router {name!r} has no options:chassis"))
+            else:
+                yield found[0]
+
+    def _foreign_vips(self) -> Iterator[tuple[_Socket, str]]:
+        """Only those on our switches and routers: elsewhere, the same address is another network's."""
+        holders = {each for target in self._targets for each in (target, *target.load_balancer_group)}
+        for row in self._rows("Load_Balancer"):
+            if row.uuid not in self._own and self._holders[row.uuid] & holders:
+                protocol, name = (
+                    next(iter(row.protocol), "tcp"),
+                    f"the Load_Balancer {row.name or str(row.uuid)!r:.100}",
+                )
+                yield from ((_socket(protocol, vip), name) for vip in row.vips)
+
+    def run(self) -> Outcome:
+        existing = {row.name: row for row in self._own.values()}
+        problems = {service: list(self._lacks(rows)) for service, rows in self._plan.services.items()}
+        wanted = [(service, row) for service, rows in self._plan.services.items() for row in rows]
+        unwanted = dict(self._own)
+        # An address that a Service names comes before a node port.
+        for service, row in sorted(wanted, key=lambda each: each[1].is_for_node_ports):
+            name = f"meshctl/{self._settings.owner}/{service}/{row.name}"
+            if current := existing.get(name):
+                del unwanted[current.uuid]
+            vips = self._vips(service, row, current, problems[service])
+            self._attach(self._write(name, service, row, vips, current))
+        for each in unwanted.values():
+            each.verify("external_ids")
+            each.delete()  # References to it are weak, and go with it.
+        return Outcome(tuple(self._shared), {service: tuple(found) for service, found in problems.items()})
+
+    def _lacks(self, rows: tuple[Row, ...]) -> Iterator[Problem]:
+        if not rows:
+            yield Problem("NoAddress", "the Service has no address and port of its own to serve")
+        if any(row.is_for_node_ports and not row.vips for row in rows):
+            yield Problem("NoNodes", "no Node has an address for its node ports")
+        if any(row.is_for_node_ports for row in rows) and not self._settings.routers:
+            yield Problem("NoRouter", "the settings name no router, so only pods reach its node ports")
+        of_ipv6 = (row for row in rows if any(vip.startswith("[") for vip in row.vips))
+        if "ipv6_src" not in self._known_fields and any("tp_src" not in row.selection_fields for row in of_ipv6):
+            yield Problem("Unsupported", "before 25.03 OVN hashes no IPv6 address, so all such clients share one pod")
+
+    def _vips(self, service: str, row: Row, current: Any, problems: list[Problem]) -> dict[str, str]:
+        """A VIP that another row has is not added. One that is ours already stays, or both owners might give way."""
+        before = current.vips if current and self._holders[current.uuid].intersection(self._targets) else {}
+        vips, conflicts = {}, defaultdict(list)
+        for vip, backends in row.vips.items():
+            socket = _socket(row.protocol, vip)
+            if other := self._taken.get(socket) or self._taken.get(("", socket[1], "")):
+                conflicts[other].append(vip)
+            if not other or vip in before:
+                vips[vip] = ",".join(in_place(before.get(vip, "").split(","), backends))
+                self._taken.setdefault(socket, f"Service {service}")
+        problems += (
+            Problem("AddressInUse", f"{other} has {row.protocol.upper()} {', '.join(held)}")
+            for other, held in conflicts.items()
+        )
+        return vips
+
+    def _write(self, name: str, service: str, row: Row, vips: dict[str, str], current: Any) -> Any:
+        columns = {
+            "name": name,
+            "protocol": [row.protocol],
+            "vips": vips,
+            "selection_fields": sorted(self._known_fields.intersection(row.selection_fields)),
+            "options": row.options,
+            "health_check": [],
+            "external_ids": {OWNER: self._settings.owner, SERVICE: service},
+        }
+        written = current or self.transaction.insert(self._tables["Load_Balancer"])
+        for column, value in columns.items():
+            if not current or getattr(current, column) != value:
+                written.verify("external_ids")  # It may have been given away since we last heard.
+                setattr(written, column, value)
+        return written
+
+    def _attach(self, row: Any) -> None:
+        holders = self._holders[row.uuid]
+        for target in set(self._targets) - holders:
+            target.addvalue("load_balancer", row)
+        # A name that finds nothing may be a slip for one that the row is on.
+        for other in holders.difference(self._targets, self._groups) if self._are_names_right else ():
+            other.delvalue("load_balancer", row)

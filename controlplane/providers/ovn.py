@@ -1,0 +1,113 @@
+"""`meshctl-ovn`: hands the rows that Services need to the process that writes them, and reports what it says."""
+
+import asyncio
+import contextlib
+import importlib.util
+import logging
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable
+
+import msgspec
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.incremental import Database, query
+from controlplane.model.ovn import Credentials, Outcome, OvnSettings, Plan, Problem
+from controlplane.providers.site import Site, State
+from controlplane.translate.balancers.ovn import credentials, ovn_settings, rows_by_service
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 0.05
+_LONGEST_OUTCOME = 2**28
+_NO_EXTRA = Problem("MissingExtra", "the control plane lacks the Python package ovs: pip install 'meshctl[ovn]'")
+_NO_SETTINGS = Problem("NoSettings", "the ConfigMap meshctl has no entry ovn in force; no row is written or removed")
+
+
+@query
+def _access(db: Database) -> tuple[OvnSettings, Credentials | None] | Problem:
+    settings = ovn_settings(db)
+    if not isinstance(settings, OvnSettings):
+        return Problem("InvalidSettings", settings) if settings else _NO_SETTINGS
+    found = credentials(db, settings.tls_secret) if settings.tls_secret else None
+    return Problem("InvalidSettings", found) if isinstance(found, str) else (settings, found)
+
+
+async def run(site: Site) -> None:
+    provider = _Provider(site)
+    while True:
+        access = provider.access.value if importlib.util.find_spec("ovs") else _NO_EXTRA
+        if isinstance(access, Problem):
+            site.report(dict.fromkeys(site.balancers, State(False, *access)))
+            await site.changed()
+        else:
+            await provider.write(*access)
+
+
+class _Provider:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.access, self._rows = site.watch(_access), site.watch(rows_by_service)
+        self._outcome: Outcome | None = None
+
+    async def write(self, settings: OvnSettings, keys: Credentials | None) -> None:
+        """Until the settings are removed. While they have a mistake, the last good ones serve."""
+        self._outcome, sent = None, None
+        async with _writer_process(self._take) as writer:
+            while (access := self.access.value) != _NO_SETTINGS:
+                if not isinstance(access, Problem):
+                    settings, keys = access
+                if (plan := Plan(settings, keys, self._rows.value)) != sent:
+                    writer.write(msgspec.json.encode(sent := plan) + b"\n")
+                    await writer.drain()
+                if self._outcome:
+                    self._report(self._outcome, access.message if isinstance(access, Problem) else "")
+                await asyncio.sleep(PAUSE_SECONDS)
+                await self._site.changed()
+
+    def _take(self, outcome: Outcome) -> None:
+        for problem in set(outcome.shared).difference(self._outcome.shared if self._outcome else ()):
+            log.warning("cannot program OVN in full", extra={"reason": problem.reason, "detail": problem.message})
+        self._outcome = outcome
+        self._site.wake()
+
+    def _report(self, outcome: Outcome, mistake: str) -> None:
+        notes = [f"earlier settings are in force, because {mistake}"] if mistake else []
+        states = {}
+        for name, own in outcome.services.items():
+            problems = (*outcome.shared, *own)
+            message = "; ".join([*(each.message for each in problems), *notes])
+            state = State(False, problems[0].reason, message) if problems else State(True, message=message)
+            states[ObjectKey("Service", *name.split("/"))] = state
+        self._site.report(states)
+
+
+@contextlib.asynccontextmanager
+async def _writer_process(take: Callable[[Outcome], None]) -> AsyncIterator[asyncio.StreamWriter]:
+    """The `ovs` library parses the database in pure Python, which even in a thread would hold up pushes."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        # Popen uses vfork. The loop's own way forks, which takes long in a large process and upsets gRPC.
+        argv, end = [sys.executable, "-P", "-m", "controlplane.providers.northbound"], theirs.fileno()
+        process = subprocess.Popen(argv, stdin=end, stdout=end, stderr=subprocess.PIPE, start_new_session=True)
+
+    async def listen(reader: asyncio.StreamReader) -> None:
+        with contextlib.suppress(ConnectionError):
+            while (line := await reader.readline()).endswith(b"\n"):
+                take(msgspec.json.decode(line, type=Outcome))
+        _, said = await asyncio.to_thread(process.communicate)
+        raise RuntimeError(f"the writer of OVN's rows ended with {process.returncode}: {said.decode()[-2000:]}")
+
+    try:
+        reader, writer = await asyncio.open_unix_connection(sock=ours, limit=_LONGEST_OUTCOME)
+        with contextlib.closing(writer):
+            async with asyncio.TaskGroup() as tasks:
+                listening = tasks.create_task(listen(reader))
+                yield writer
+                listening.cancel()
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    finally:
+        process.kill()  # At once: another replica may hold the Lease by now.
+        await asyncio.to_thread(process.wait)
