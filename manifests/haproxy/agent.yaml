@@ -21,6 +21,8 @@ spec:
       serviceAccountName: meshctl-haproxy
       enableServiceLinks: false
       hostNetwork: true
+      # The sandbox then reaps the workers of an HAProxy that was killed.
+      shareProcessNamespace: true
       nodeSelector: {kubernetes.io/os: linux}
       priorityClassName: system-node-critical
       securityContext:

@@ -23,19 +23,22 @@ _COMPACTED = _answer(200, {"type": "ERROR", "object": {"code": 410, "message": "
 class ApiRelay:
     """A connection that has once been silent stays so, as it does when a firewall has forgotten it."""
 
-    def __init__(self, api):
+    def __init__(self, api, host="127.0.0.1"):
         self.is_silent = self.is_throttling = False
         self.compacted_before = self.compacted_watches = 0
-        self.kubeconfig = api.folder / "relayed.kubeconfig"
-        self.kubeconfig.write_text(
-            api.kubeconfig.read_text().replace("https://127.0.0.1:6443", f"http://127.0.0.1:{PORT}")
-        )
+        self._url = f"http://{host}:{PORT}"
+        self.kubeconfig = self.relayed(api.kubeconfig)
         self._tls = ssl.create_default_context(cafile=api.folder / "pki/apiserver.crt")
         self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._clients, self._lost = set(), set()
         self._loop = asyncio.new_event_loop()
         api.namespace.call(lambda: threading.Thread(target=self._loop.run_forever, daemon=True).start())
-        self._server = self._run(asyncio.start_server(self._relay, "127.0.0.1", PORT))
+        self._server = self._run(asyncio.start_server(self._relay, host, PORT))
+
+    def relayed(self, kubeconfig):
+        copy = kubeconfig.with_stem(f"relayed-{kubeconfig.stem}")
+        copy.write_text(kubeconfig.read_text().replace("https://127.0.0.1:6443", self._url))
+        return copy
 
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()

@@ -1,11 +1,14 @@
 """`meshctl.io/haproxy`. The leader writes a plan for each Ingress, and the agents on two nodes carry it out."""
 
-from controlplane.errors import UserError
 from controlplane.providers.haproxy.leader import Leader
-from controlplane.providers.site import Site
+from controlplane.providers.site import Site, State
+
+_NO_CLUSTER = State(False, "NoAgents", "meshctl.io/haproxy needs a cluster, and this control plane reads files")
 
 
 async def run(site: Site) -> None:
-    if site.installation.client is None:
-        raise UserError("meshctl.io/haproxy needs a cluster, and this control plane reads files")
-    await Leader(site, site.installation.client).run()
+    if client := site.installation.client:
+        await Leader(site, client).run()
+    while True:
+        site.report(dict.fromkeys(site.balancers, _NO_CLUSTER))
+        await site.changed()

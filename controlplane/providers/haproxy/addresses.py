@@ -1,11 +1,14 @@
 """The node's addresses. A virtual one is a network of its own, which tells it from the node's."""
 
+import logging
 from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 from typing import NamedTuple
 
 import msgspec
 
 from controlplane.providers.haproxy import programs
+
+log = logging.getLogger(__name__)
 
 
 class Assigned(NamedTuple):
@@ -33,6 +36,9 @@ async def assigned() -> list[Assigned]:
 
 async def release(address: str) -> None:
     """A keepalived that was killed leaves its address behind."""
-    for each in await assigned():
-        if each.is_single and each.address == address:
-            await programs.run("ip", "address", "delete", str(each.interface), "dev", each.device)
+    try:
+        for each in await assigned():
+            if each.is_single and each.address == address:
+                await programs.run("ip", "address", "delete", str(each.interface), "dev", each.device)
+    except programs.Failure as failure:
+        log.warning("cannot release an address", extra={"address": address, "error": str(failure)})

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import logging
+import math
 import shutil
 import signal
 import time
@@ -17,12 +18,15 @@ from controlplane.providers.haproxy import addresses, store
 from controlplane.providers.haproxy.haproxy_config import Worker
 from controlplane.providers.haproxy.instance import Instance
 from controlplane.providers.haproxy.plan import NodeReport
+from controlplane.providers.haproxy.programs import Failure
 from controlplane.sources.kube_client import API_FAILURES, MERGE, ApiError, KubeClient
 
 log = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.5
+PAUSE_SECONDS = 0.1
+RETRY_SECONDS = 1.0
 READY = "ready"
+_REPORT_FAILURES = (Failure, *API_FAILURES)
 
 
 class Agent:
@@ -34,7 +38,7 @@ class Agent:
         self._plans = store.plans(client, self._changed.set)
         self._instances: dict[str, Instance] = {}
         self._is_stopping = False
-        self._complaint = ""
+        self._sent, self._sent_at, self._complaint = NodeReport(), -math.inf, ""
 
     async def run(self) -> None:
         """Until SIGTERM or SIGINT."""
@@ -53,6 +57,8 @@ class Agent:
                     await self._follow_plans()
                     for each in helpers:
                         each.cancel()
+                    with contextlib.suppress(TimeoutError):  # Or it would go on saying that we hold addresses.
+                        await asyncio.wait_for(self._report(), RETRY_SECONDS)
             finally:
                 await self._clean_up()
 
@@ -93,18 +99,30 @@ class Agent:
 
     async def _keep_reporting(self) -> None:
         await self._plans.listed.wait()
-        sent, sent_at = None, 0.0
         while True:
             self._progressed.clear()
-            report = await self._report()
-            if (report != sent or time.monotonic() - sent_at > store.HEARTBEAT_SECONDS) and await self._send(report):
-                sent, sent_at = report, time.monotonic()
-                if all(each.digest for each in report.plans.values()):  # One Ingress's problem holds up no rollout.
-                    (self._folder / READY).touch()
+            await self._report()
+            await asyncio.sleep(PAUSE_SECONDS)
+            pause = RETRY_SECONDS if self._complaint else store.HEARTBEAT_SECONDS
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._progressed.wait(), LOOK_SECONDS)
+                await asyncio.wait_for(self._progressed.wait(), pause)
 
-    async def _report(self) -> NodeReport:
+    async def _report(self) -> None:
+        try:
+            report = await self._survey()
+            if report == self._sent and time.monotonic() - self._sent_at < store.HEARTBEAT_SECONDS:
+                return
+            await self._send(store.as_lease(self._node, report))
+        except _REPORT_FAILURES as error:
+            if self._complaint != (reason := str(error) or type(error).__name__):
+                log.warning("cannot report; retrying", extra={"error": reason})
+            self._complaint = reason
+            return
+        self._sent, self._sent_at, self._complaint = report, time.monotonic(), ""
+        if all(each.digest for each in report.plans.values()):  # One Ingress's problem holds up no rollout.
+            (self._folder / READY).touch()
+
+    async def _survey(self) -> NodeReport:
         assigned = await addresses.assigned()
         held = {each.address for each in assigned}
         return NodeReport(
@@ -112,19 +130,10 @@ class Agent:
             {address: replace(each.progress, is_active=address in held) for address, each in self._instances.items()},
         )
 
-    async def _send(self, report: NodeReport) -> bool:
-        lease = store.as_lease(self._node, report)
+    async def _send(self, lease: object) -> None:
         try:
-            try:
-                await self._client.send("PATCH", f"{store.LEASES}/{self._node}", lease, MERGE)
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                await self._client.send("POST", store.LEASES, lease)
-        except API_FAILURES as error:
-            if self._complaint != (reason := str(error) or type(error).__name__):
-                log.warning("cannot report; retrying", extra={"error": reason})
-            self._complaint = reason
-            return False
-        self._complaint = ""
-        return True
+            await self._client.send("PATCH", f"{store.LEASES}/{self._node}", lease, MERGE)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            await self._client.send("POST", store.LEASES, lease)

@@ -32,7 +32,7 @@ class Instance:
         self._changed, self._on_progress = asyncio.Event(), on_progress
         self._folder = root / (address := plan.placement.address)
         self._proxy = Proxy(self._folder, address, worker, self._changed.set)
-        self._keepalived = Keepalived(self._folder, address, node, self._changed.set)
+        self._keepalived = Keepalived(self._folder, address, node, self._hear_keepalived)
 
     def assign(self, plan: Plan | None) -> None:
         """With none, `run` removes everything and returns."""
@@ -40,10 +40,19 @@ class Instance:
             self._plan, self._retry_at = plan, 0
             self._changed.set()
 
+    def _hear_keepalived(self) -> None:
+        """The address may have come or gone."""
+        self._changed.set()
+        self._on_progress()
+
     async def run(self) -> None:
         self._folder.mkdir(exist_ok=True)
+        owner = None
         while plan := self._plan:
             self._changed.clear()
+            if owner != plan.placement.owner:  # Should its rules be refused, another Ingress's must not stay.
+                owner = plan.placement.owner
+                await self._stop()
             try:
                 self._keepalived.check()
                 await self._proxy.check()

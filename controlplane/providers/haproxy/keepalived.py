@@ -45,8 +45,8 @@ async def _config(placement: Placement, node: str) -> str:
 
 
 class Keepalived:
-    def __init__(self, folder: Path, address: str, node: str, on_exit: Callable[[], None]) -> None:
-        self._folder, self._address, self._node, self._on_exit = folder, address, node, on_exit
+    def __init__(self, folder: Path, address: str, node: str, on_news: Callable[[], None]) -> None:
+        self._folder, self._address, self._node, self._on_news = folder, address, node, on_news
         self._daemon: Daemon | None = None
         self._placement: Placement | None = None
 
@@ -65,7 +65,7 @@ class Keepalived:
                 (self._folder / name).unlink(missing_ok=True)
             flags = ["--vrrp", "--dont-fork", "--dont-respawn", "--log-console", "--no-syslog", f"--use-file={config}"]
             flags += (f"{flag}={self._folder / name}" for flag, name in _PID_FILES.items())
-            self._daemon = await Daemon.start("keepalived", *flags, folder=self._folder, on_exit=self._on_exit)
+            self._daemon = await Daemon.start("keepalived", *flags, folder=self._folder, on_news=self._on_news)
         self._placement = placement
 
     async def stop(self) -> None:

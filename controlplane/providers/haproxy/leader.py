@@ -16,6 +16,7 @@ from controlplane.providers.haproxy.states import state_of
 from controlplane.providers.haproxy.store import Plan
 from controlplane.providers.site import Site, State
 from controlplane.sources.kube_client import API_FAILURES, ApiError, KubeClient
+from controlplane.status.conditions import PENDING
 from controlplane.translate.balancers import address_pool, nodes
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ class Leader:
         self._heard: dict[tuple[str, str], float] = {}
         self._encoded: dict[str, tuple[Balancer, bytes]] = {}
         self._unseen: dict[str, str | None] = {}
+        self._pending_since: dict[ObjectKey, float] = {}
         self._complaint = ""
 
     async def run(self) -> None:
@@ -55,7 +57,7 @@ class Leader:
         self._heard = {each: self._heard.get(each, now) for each in latest}
         for (node, version), since in self._heard.items():
             if now - since > store.LOST_SECONDS and self._reports.is_current:
-                await self._send("DELETE", f"{store.LEASES}/{node}", {"preconditions": {"resourceVersion": version}})
+                await self._delete(f"{store.LEASES}/{node}", version)
 
     async def _reconcile(self) -> dict[ObjectKey, State]:
         balancers, pool = self._site.balancers, self._pool.value
@@ -64,13 +66,11 @@ class Leader:
         stored = sorted(self._plans.objects.items(), key=lambda each: (each[1].created, each[0]))
         kept: dict[ObjectKey, Plan] = {}
         for name, (_, version, plan) in stored:
-            key = plan and ObjectKey("Ingress", plan.placement.namespace, plan.placement.name)
-            if plan and key and key in balancers and key not in kept:
+            if plan and (key := plan.placement.owner) in balancers and key not in kept:
                 kept[key] = plan
-            elif not await self._send(
-                "DELETE", f"{store.SECRETS}/{name}", {"preconditions": {"resourceVersion": version}}
-            ):
+            elif not await self._delete(f"{store.SECRETS}/{name}", version):
                 self._unseen[name] = version
+                self._encoded.pop(plan.placement.address if plan else "", None)
 
         of_nodes = [each for node in self._nodes.value for each in node.internal_addresses + node.external_addresses]
         placer = Placer(pool, agents, [each.value.placement for _, each in stored if each.value], of_nodes)
@@ -87,7 +87,17 @@ class Leader:
                 states[key] = State(False, "Failed", message, (placement.address,) if old else ())
             else:
                 states[key] = state_of(plan, agents, is_in(pool.ranges, placement.address))
-        return states
+        return self._without_flicker(states)
+
+    def _without_flicker(self, states: dict[ObjectKey, State]) -> dict[ObjectKey, State]:
+        """Each change of endpoints is pending for a moment, which is not worth two writes to the Ingress."""
+        now, told = time.monotonic(), self._site.states
+        pending = (key for key, each in states.items() if each.reason == PENDING)
+        self._pending_since = {key: self._pending_since.get(key, now) for key in pending}
+        recent = (key for key, since in self._pending_since.items() if now - since < RETRY_SECONDS)
+        return states | {
+            key: told[key] for key in recent if key in told and told[key].addresses == states[key].addresses
+        }
 
     def _plan(self, placement: Placement, balancer: Balancer) -> Plan:
         """Every heartbeat wakes us, and few change a balancer."""
@@ -101,6 +111,9 @@ class Leader:
         if not (refusal := await self._send(method, path, plan.as_secret(version))):
             self._unseen[plan.name] = version
         return refusal
+
+    async def _delete(self, path: str, version: str) -> str:
+        return await self._send("DELETE", path, {"preconditions": {"resourceVersion": version}})
 
     async def _send(self, method: str, path: str, body: object) -> str:
         """Returns why it failed, if it did. The next round tries again."""

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from controlplane.config.diagnostics import ObjectKey
 from controlplane.model.balancer import Balancer, PathMatch, Pool
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
@@ -34,6 +35,10 @@ class Placement(Value, frozen=True):
     members: tuple[Member, ...] = ()
     former: tuple[Address, ...] = ()
     priority: int = 1
+
+    @property
+    def owner(self) -> ObjectKey:
+        return ObjectKey("Ingress", self.namespace, self.name)
 
 
 class Route(Value, frozen=True):

@@ -24,38 +24,40 @@ def _gist(lines: list[str]) -> str:
     return " ".join(" ".join(alerts[:2] or lines[-2:]).split())[:400]
 
 
-async def _spawn(argv: tuple[str, ...], folder: Path | None) -> Process:
+async def _spawn(argv: tuple[str, ...], folder: Path | None, errors: int) -> Process:
     tethered = ("setpriv", "--pdeathsig", "KILL", *argv)
     return await asyncio.create_subprocess_exec(
-        *tethered, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, start_new_session=True
+        *tethered, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=errors, start_new_session=True
     )
 
 
 async def run(*argv: str, folder: Path | None = None) -> bytes:
-    process = await _spawn(argv, folder)
+    process = await _spawn(argv, folder, PIPE)
     try:
-        output, _ = await asyncio.wait_for(process.communicate(), _RUN_SECONDS)
+        output, errors = await asyncio.wait_for(process.communicate(), _RUN_SECONDS)
+    except TimeoutError:
+        raise Failure(f"{argv[0]} has not finished in {_RUN_SECONDS} s") from None
     finally:
         if process.returncode is None:
             process.kill()
     if process.returncode:
-        raise Failure(f"{argv[0]} refuses: {_gist(output.decode(errors='replace').splitlines())}")
+        raise Failure(f"{argv[0]} refuses: {_gist(errors.decode(errors='replace').splitlines())}")
     return output
 
 
 class Daemon:
-    """A program and its children. `on_exit` is called when the program ends, for whatever reason."""
+    """A program and its children. `on_news` is called when the program says something, and when it ends."""
 
-    def __init__(self, name: str, process: Process, address: str, on_exit: Callable[[], None]) -> None:
-        self._name, self._process, self._address = name, process, address
+    def __init__(self, name: str, process: Process, address: str, on_news: Callable[[], None]) -> None:
+        self._name, self._process, self._address, self._on_news = name, process, address, on_news
         self._said = deque[str](maxlen=20)
         self._reading = asyncio.create_task(self._read())
         self._ending = asyncio.create_task(process.wait())
-        self._ending.add_done_callback(lambda _: on_exit())
+        self._ending.add_done_callback(lambda _: on_news())
 
     @classmethod
-    async def start(cls, *argv: str, folder: Path, on_exit: Callable[[], None]) -> "Daemon":
-        return cls(argv[0], await _spawn(argv, folder), folder.name, on_exit)
+    async def start(cls, *argv: str, folder: Path, on_news: Callable[[], None]) -> "Daemon":
+        return cls(argv[0], await _spawn(argv, folder, STDOUT), folder.name, on_news)
 
     @property
     def is_running(self) -> bool:
@@ -89,3 +91,4 @@ class Daemon:
         async for line in self._process.stdout:
             self._said.append(text := line.decode(errors="replace").strip())
             log.info(text, extra={"program": self._name, "address": self._address})
+            self._on_news()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import shutil
 import signal
 from collections.abc import Callable
@@ -18,13 +19,14 @@ log = logging.getLogger(__name__)
 ANSWER_SECONDS = 5
 LOAD_SECONDS = 20
 DRAIN_SECONDS = 2
+PID_FILE = "haproxy.pid"
 
 
 class Proxy:
     """Each load has a folder and a socket of its own, so no command can reach a worker that is on its way out."""
 
-    def __init__(self, folder: Path, address: str, worker: Worker, on_exit: Callable[[], None]) -> None:
-        self._folder, self._address, self._worker, self._on_exit = folder, address, worker, on_exit
+    def __init__(self, folder: Path, address: str, worker: Worker, on_news: Callable[[], None]) -> None:
+        self._folder, self._address, self._worker, self._on_news = folder, address, worker, on_news
         self._daemon: Daemon | None = None
         self._routing: Routing | None = None
         self._loads = self._current = 0
@@ -82,8 +84,8 @@ class Proxy:
             if self._daemon:
                 self._daemon.send(signal.SIGUSR2)
             else:
-                argv = ("haproxy", "-W", "-db", "-f", CONFIG)
-                self._daemon = await Daemon.start(*argv, folder=self._folder, on_exit=self._on_exit)
+                argv = ("haproxy", "-W", "-db", "-p", PID_FILE, "-f", CONFIG)
+                self._daemon = await Daemon.start(*argv, folder=self._folder, on_news=self._on_news)
             await self._await_worker(self._daemon)
             self._current, self._routing, self._disabled = self._loads, routing, set()
         finally:
@@ -124,13 +126,21 @@ class Proxy:
     async def _ask(self, command: str, load: int | None = None) -> str:
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                path = self._folder / str(load or self._current) / SOCKET
-                reader, writer = await asyncio.open_unix_connection(str(path))
+                reader, writer = await _connect(self._folder / str(load or self._current))
                 with contextlib.closing(writer):
                     writer.write(f"{command}\n".encode())
                     return (await reader.read()).decode(errors="replace").strip()
         except OSError as error:
             raise Failure(f"haproxy does not answer: {str(error) or 'it hangs'}") from None
+
+
+async def _connect(folder: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """By way of a descriptor, for a socket's path may have only 107 bytes."""
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        return await asyncio.open_unix_connection(f"/proc/self/fd/{descriptor}/{SOCKET}")
+    finally:
+        os.close(descriptor)
 
 
 def _with_servers_of(old: Routing, new: Routing) -> Routing:

@@ -6,6 +6,7 @@ from controlplane.providers.haproxy.placement import MEMBERS
 from controlplane.providers.haproxy.plan import NodeReport, Progress
 from controlplane.providers.haproxy.store import Plan
 from controlplane.providers.site import State
+from controlplane.status.conditions import PENDING, PROGRAMMED
 
 
 def state_of(plan: Plan, agents: Mapping[str, NodeReport], is_in_pool: bool) -> State:
@@ -13,7 +14,7 @@ def state_of(plan: Plan, agents: Mapping[str, NodeReport], is_in_pool: bool) -> 
     nodes = (each.node for each in plan.placement.members if each.node in agents)
     reason, message = _verdict(plan.digest, {node: agents[node].plans.get(address, Progress()) for node in nodes})
     note = "" if is_in_pool else f"; {address} is no longer in the pool, and is kept until the Ingress is deleted"
-    return State(reason == "Programmed", reason, message + note, (address,))
+    return State(reason == PROGRAMMED, reason, message + note, (address,))
 
 
 def _verdict(digest: str, progress: dict[str, Progress]) -> tuple[str, str]:
@@ -22,13 +23,14 @@ def _verdict(digest: str, progress: dict[str, Progress]) -> tuple[str, str]:
     if problems := [f"{node}: {each.problem}" for node, each in progress.items() if each.problem]:
         return "Failed", "; ".join(problems)
     if behind := [node for node, each in progress.items() if each.digest != digest]:
-        return "Pending", f"waiting for {' and '.join(behind)}"
+        return PENDING, f"waiting for {' and '.join(behind)}"
     active = [node for node, each in progress.items() if each.is_active]
     if not active:
-        return "Pending", "no node holds the address yet"
+        return PENDING, "no node holds the address yet"
     if len(active) > 1:
-        return "BothActive", f"{' and '.join(active)} both hold the address; let VRRP (IP protocol 112) pass"
+        causes = "either one has just been lost, or VRRP (IP protocol 112) does not pass between them"
+        return "BothActive", f"{' and '.join(active)} both report the address: {causes}"
     if len(progress) < MEMBERS:
         return "NoStandby", f"active on {active[0]}; no other node with an agent is on the address's network"
     [standby] = progress.keys() - active
-    return "Programmed", f"active on {active[0]}, standby on {standby}"
+    return PROGRAMMED, f"active on {active[0]}, standby on {standby}"

@@ -1,0 +1,22 @@
+import pytest
+
+from tests.haproxy.lab import Lab
+
+
+@pytest.fixture(scope="package")
+def _lab(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("haproxy"))
+    try:
+        lab.start()
+        yield lab
+    finally:
+        lab.close()
+
+
+@pytest.fixture
+def lab(_lab):
+    """What a test passes to `apply` is deleted after it."""
+    yield _lab
+    _lab.reset()
+    assert [event for event in _lab.control_plane.events() if "traceback" in event] == []
+    assert [each.log.read_text() for each in _lab.nodes.values() if each.agent.poll() is not None] == []

@@ -1,0 +1,107 @@
+"""Endpoints change through the runtime socket, and rules through a checked reload. Neither fails a request."""
+
+import contextlib
+import http.client
+import threading
+
+import pytest
+
+from tests.haproxy.lab import listed, web
+from tests.lab import certificates
+from tests.lab.components import eventually
+from tests.lab.ingress_cases import send, tls_secret
+from tests.lab.load import steady_load
+from tests.lab.objects import path, secret
+
+TLS = [{"hosts": ["a.test"], "secretName": "a"}]
+
+
+@contextlib.contextmanager
+def no_request_fails(lab, address):
+    """POSTs, which nothing retries: on new connections, on connections that are kept, and slow ones."""
+    own, kept = threading.local(), []
+
+    def on_kept_connection():
+        if not hasattr(own, "client"):
+            own.client = http.client.HTTPConnection("a.test")
+            kept.append(own.client)
+        own.client.sock = own.client.sock or lab.client.connect(address, 80)  # After `Connection: close`.
+        own.client.request("POST", "/")
+        response = own.client.getresponse()
+        response.read()
+        return response
+
+    with (
+        steady_load(lambda: lab.get(address, method="POST"), threads=2) as on_new,
+        steady_load(on_kept_connection, threads=2) as on_kept,
+        steady_load(lambda: lab.get(address, "/?delay=0.3", method="POST"), threads=1) as slow,
+    ):
+        yield
+    for each in kept:
+        each.close()
+    print(f"{len(on_new)} requests on new connections, {len(on_kept)} on kept ones, {len(slow)} slow ones")
+    assert [set(each) for each in (on_new, on_kept, slow)] == [{200}] * 3
+
+
+def servers(node, address):
+    return {line.split()[4] for line in node.ask(address, "show servers state").splitlines()[2:] if line}
+
+
+def test_endpoints_change_with_no_reload(lab):
+    address = lab.serve_web(*listed(lab["one"]), to="listed")
+    nodes = lab.pair(address)
+    workers = [each.worker(address) for each in nodes]
+    with no_request_fails(lab, address):
+        for names in (["one", "two"], ["three"], ["one"], ["two", "three"]):
+            lab.apply(listed(*(lab[each] for each in names))[1])
+            lab.await_pods(address, *names)
+    for node in nodes:
+        eventually(lambda node=node: servers(node, address) == {lab["two"].ip, lab["three"].ip})
+        written = (node.state / address / "haproxy.cfg").read_text()
+        assert [name for name in ("one", "two", "three") if lab[name].ip in written] == ["two", "three"]
+    lab.apply(*listed())
+    lab.await_pods(address, 503)
+    assert [each.worker(address) for each in nodes] == workers
+
+
+@pytest.mark.parametrize("changes", [4, pytest.param(50, marks=pytest.mark.slow)])
+def test_rules_change_under_load_and_fail_no_request(lab, changes):
+    address = lab.serve_web()
+    active, _ = lab.pair(address)
+    workers = {active.worker(address)}
+    with no_request_fails(lab, address):
+        for number in range(changes):
+            lab.apply(web(("one", "two")[number % 2], path(f"/{number}", "three")))
+            lab.await_pods(address, "three", asked=f"/{number}")
+            workers.add(active.worker(address))
+    assert len(workers) == changes + 1
+    eventually(lambda: not (workers - {active.worker(address)}) & set(active.programs(address)), 90)
+
+
+@pytest.mark.slow
+def test_a_new_certificate_is_served(lab, tmp_path):
+    address = lab.serve_web(tls_secret(tmp_path, "a", "a.test"), tls=TLS)
+    renewed = tls_secret(tmp_path, "renewed", "a.test")
+    with no_request_fails(lab, address):
+        lab.apply(renewed | {"metadata": {"name": "a", "namespace": "book"}})
+        eventually(lambda: send(lab.client.connect(address, 443), "https://a.test/", tmp_path) == ("one", "renewed"))
+
+
+@pytest.mark.slow
+def test_rules_that_haproxy_refuses_are_reported_and_the_old_ones_stay(lab, tmp_path):
+    address = lab.serve_web(*listed(lab["one"]), to="listed")
+    workers = [each.worker(address) for each in lab.nodes.values()]
+    weak = certificates.make(tmp_path, "weak", is_ca=True, key="rsa:512")
+    entries = certificates.make(tmp_path, "a.test", issuer=weak).entries()
+    entries["tls.crt"] += weak.certificate.read_text()
+    with no_request_fails(lab, address):
+        lab.apply(secret("a", entries, "book"), web("listed", path("/new", "three"), tls=TLS))
+        assert lab.await_state("web", "Failed", "node2: haproxy refuses") == address
+        lab.await_pods(address, "one", asked="/new")
+        lab.apply(*listed(lab["two"]))
+        lab.await_pods(address, "two")
+        assert [each.worker(address) for each in lab.nodes.values()] == workers
+
+        lab.apply(secret("a", certificates.make(tmp_path, "a.test").entries(), "book"))
+        assert lab.await_state("web") == address
+        lab.await_pods(address, "three", asked="/new")
