@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 AS_ROOT = $(shell [ "$$(id -u)" != 0 ] && unshare --map-root-user true 2>/dev/null && echo unshare --map-root-user)
 PYTEST = pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-full bench soak lint generate components clean
+.PHONY: demo test test-full bench bench-failover soak lint generate components clean
 
 demo: .venv/runtime
 	@.ci/install network envoy
@@ -18,6 +18,9 @@ test-full: components
 
 bench: components
 	python -m tests.bench $(ARGS)
+
+bench-failover: components
+	python -m tests.bench.failover $(ARGS)
 
 soak: components
 	python -m tests.bench.soak $(ARGS)

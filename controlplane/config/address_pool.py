@@ -21,7 +21,8 @@ class AddressPool(Value, frozen=True):
 def _range(text: str) -> AddressRange:
     try:
         if "/" in text:
-            network = ip_network(text)
+            start, length = text.split("/", 1)
+            network = ip_network(f"{scalars.ip_address(start)}/{length}")
             ends = [str(network[0]), str(network[-1])]
         else:
             ends = text.split("-", 1)

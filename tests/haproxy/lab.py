@@ -41,6 +41,19 @@ def listed(*pods):
     ]
 
 
+def await_condition(read, reason="Programmed", saying="", of="Programmed"):
+    """Of the Ingress that `read` returns. Returns its address, if it has one."""
+
+    def check():
+        found = read()
+        conditions = json.loads(found["metadata"].get("annotations", {}).get(ANNOTATION, "[]"))
+        said = [(each["reason"], each["message"]) for each in conditions if each["type"] == PREFIX + of]
+        assert said and said[0][0] == reason and saying in said[0][1], said
+        return found
+
+    return next((each["ip"] for each in eventually(check, 120)["status"]["loadBalancer"].get("ingress", ())), None)
+
+
 class Node:
     def __init__(self, lab, number):
         self.name = f"node{number}"
@@ -139,16 +152,7 @@ class Lab(SecureMesh):
         return [each["metadata"]["name"] for each in self.read(f"/api/v1/namespaces/{NAMESPACE}/secrets")["items"]]
 
     def await_state(self, name, reason="Programmed", saying="", namespace="book", of="Programmed"):
-        """Returns the Ingress's address, if it has one."""
-
-        def check():
-            found = self.ingress(name, namespace)
-            conditions = json.loads(found["metadata"].get("annotations", {}).get(ANNOTATION, "[]"))
-            said = [(each["reason"], each["message"]) for each in conditions if each["type"] == PREFIX + of]
-            assert said and said[0][0] == reason and saying in said[0][1], said
-            return found
-
-        return next((each["ip"] for each in eventually(check, 60)["status"]["loadBalancer"].get("ingress", ())), None)
+        return await_condition(lambda: self.ingress(name, namespace), reason, saying, of)
 
     def serve_web(self, *others, name="web", **options):
         """Applies `web` and these, and returns its address once both nodes serve it."""

@@ -24,7 +24,7 @@ def test_deleting_an_ingress_removes_all_that_is_its_own(lab):
     address = lab.serve_web(ingress("stays", **TWO))
     other = lab.await_state("stays")
     assert all(len(each.programs(address)) == 4 for each in lab.nodes.values())
-    listing = lab.network.hub.run(*MESHCTL, "get", "loadbalancers", "-A", f"--kubeconfig={lab.api.kubeconfig}")
+    listing = lab.network.hub.run(*MESHCTL, "get", "loadbalancers", f"--kubeconfig={lab.api.kubeconfig}")
     assert ["book", "ingress/web", "meshctl.io/haproxy", address, f"{lab['one'].ip}:9080", "Programmed"] in [
         line.split() for line in listing.splitlines()
     ]
@@ -102,7 +102,7 @@ def test_an_ingress_waits_for_an_address_and_keeps_one_that_leaves_the_pool(lab)
 
 
 def test_a_port_that_is_taken_on_one_node_is_reported(lab):
-    with lab.nodes["node1"].netns.call(lambda: socket.create_server(("", 80))):
+    with eventually(lambda: lab.nodes["node1"].netns.call(lambda: socket.create_server(("", 80)))):
         lab.apply(web())
         address = lab.await_state("web", "Failed", "cannot bind socket")
         assert lab.pair(address)[0].name == "node2"

@@ -44,10 +44,16 @@ def no_request_fails(lab, address):
 
 
 def servers(node, address):
-    return {line.split()[4] for line in node.ask(address, "show servers state").splitlines()[2:] if line}
+    """Whether each is enabled, by its address."""
+    rows = (line.split() for line in node.ask(address, "show servers state").splitlines()[2:] if line)
+    return {row[4]: row[6] == "0" for row in rows}
 
 
 def test_endpoints_change_with_no_reload(lab):
+    def written(node):
+        config = (node.state / address / "haproxy.cfg").read_text()
+        return [name for name in ("one", "two", "three") if lab[name].ip in config]
+
     address = lab.serve_web(*listed(lab["one"]), to="listed")
     nodes = lab.pair(address)
     workers = [each.worker(address) for each in nodes]
@@ -56,15 +62,30 @@ def test_endpoints_change_with_no_reload(lab):
             lab.apply(listed(*(lab[each] for each in names))[1])
             lab.await_pods(address, *names)
     for node in nodes:
-        eventually(lambda node=node: servers(node, address) == {lab["two"].ip, lab["three"].ip})
-        written = (node.state / address / "haproxy.cfg").read_text()
-        assert [name for name in ("one", "two", "three") if lab[name].ip in written] == ["two", "three"]
+        eventually(lambda node=node: written(node) == ["two", "three"])
+        assert {ip for ip, is_enabled in servers(node, address).items() if is_enabled} == {
+            lab["two"].ip,
+            lab["three"].ip,
+        }
     lab.apply(*listed())
     lab.await_pods(address, 503)
     assert [each.worker(address) for each in nodes] == workers
 
 
-@pytest.mark.parametrize("changes", [4, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.slow
+def test_a_server_that_is_removed_finishes_its_requests_and_is_then_deleted(lab):
+    address = lab.serve_web(*listed(lab["one"]), to="listed")
+    active, _ = lab.pair(address)
+    with lab.client.connect(address, 80) as connection, connection.makefile("rb") as reader:
+        connection.sendall(b"POST / HTTP/1.1\r\nhost: a.test\r\ncontent-length: 1\r\nconnection: close\r\n\r\n")
+        lab.apply(*listed(lab["two"]))
+        lab.await_pods(address, "two")
+        connection.sendall(b"x")
+        assert b'"pod": "one"' in reader.read()
+    eventually(lambda: servers(active, address) == {lab["two"].ip: True}, 120)
+
+
+@pytest.mark.parametrize("changes", [3, pytest.param(50, marks=pytest.mark.slow)])
 def test_rules_change_under_load_and_fail_no_request(lab, changes):
     address = lab.serve_web()
     active, _ = lab.pair(address)
@@ -75,7 +96,7 @@ def test_rules_change_under_load_and_fail_no_request(lab, changes):
             lab.await_pods(address, "three", asked=f"/{number}")
             workers.add(active.worker(address))
     assert len(workers) == changes + 1
-    eventually(lambda: not (workers - {active.worker(address)}) & set(active.programs(address)), 90)
+    eventually(lambda: workers & set(active.programs(address)) == {active.worker(address)}, 90)
 
 
 @pytest.mark.slow

@@ -53,20 +53,25 @@ def test_too_few_nodes_are_reported(lab):
     second.stop()
     assert lab.await_state("web", "NoStandby", "active on node1") == address
     lab.apply(web(name="alone"))
-    lab.await_pods(lab.await_state("alone", "NoStandby", "active on node1"), "one")
-    first.stop()
-    assert lab.await_state("web", "NoAgents") == address
-    lab.apply(web(name="none"))
-    assert lab.await_state("none", "NoAgents", "meshctl install --with haproxy") is None
-    first.start()
+    lab.await_pods(alone := lab.await_state("alone", "NoStandby", "active on node1"), "one")
     second.start()
-    assert len({lab.await_state(each) for each in ("web", "alone", "none")}) == 3
+    assert lab.await_state("alone", saying="active on node1, standby on node2") == alone
+
+    first.stop()
+    second.stop()
+    assert lab.await_state("web", "NoAgents") == address
+    waiting = [f"waiting-{number}" for number in range(4)]
+    lab.apply(*(web(name=each) for each in waiting))
+    assert lab.await_state(waiting[-1], "NoAgents", "meshctl install --with haproxy") is None
+    first.start()  # The second node is then added to plans whose keepalived is only just starting.
+    second.start()
+    assert len({lab.await_state(each) for each in ("web", "alone", *waiting)}) == 6
 
 
 def test_nodes_that_cannot_hear_each_other_are_reported(lab):
     address = lab.serve_web()
     _, standby = lab.pair(address)
-    standby.netns.run("iptables", "--append", "INPUT", "--protocol=112", "--jump=DROP")
+    standby.netns.run("iptables", "--append", "INPUT", "--protocol", "112", "--jump", "DROP")
     try:
         lab.await_state("web", "BothActive", "VRRP")
     finally:
@@ -79,7 +84,7 @@ def test_a_node_that_loses_the_api_server_is_replaced_and_lets_go(lab):
     active, standby = lab.pair(address)
     third = lab.nodes["node3"] = Node(lab, 3)
     try:
-        active.netns.run("iptables", "--append", "OUTPUT", f"--destination={HUB_V4}", "--jump=DROP")
+        active.netns.run("iptables", "--append", "OUTPUT", "--destination", HUB_V4, "--jump", "DROP")
         eventually(lambda: third.programs(address), 90)
         lab.apply(web("two"))
         lab.await_pods(address, "two")

@@ -1,7 +1,9 @@
 """The application in every pod. It says who it is and what it received."""
 
+import base64
 import collections
 import contextlib
+import hashlib
 import json
 import socket
 import socketserver
@@ -74,6 +76,9 @@ class Http1(BaseHTTPRequestHandler):
         self.send_response(101)
         self.send_header("connection", "upgrade")
         self.send_header("upgrade", "websocket")
+        if key := self.headers.get("sec-websocket-key"):
+            digest = hashlib.sha1(f"{key}258EAFA5-E914-47DA-95CA-C5AB0DC85B11".encode()).digest()
+            self.send_header("sec-websocket-accept", base64.b64encode(digest).decode())
         self.end_headers()
         self.close_connection = True
         for line in self.rfile:

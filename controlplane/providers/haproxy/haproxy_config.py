@@ -40,7 +40,10 @@ frontend ingress
   # `transparent` lets the standby bind an address that it does not hold.
   bind {address}:80 transparent
 {secure_bind}
+  http-request set-var(txn.query) query
   http-request normalize-uri percent-decode-unreserved
+  # It may be signed, so it stays as it came.
+  http-request set-query %[var(txn.query)] if {{ var(txn.query) -m len gt 0 }}
   http-request normalize-uri path-strip-dot
   http-request normalize-uri path-strip-dotdot full
   http-request set-header x-forwarded-for %[src]
@@ -77,6 +80,8 @@ def files(routing: Routing, address: str, folder: str, worker: Worker) -> dict[s
     """By name. `folder` is where they will be, seen from HAProxy's working directory."""
     rules = routing.rules
     numbers = {host: str(number) for number, host in enumerate(rules.hosts) if host}
+    # HAProxy's complaints name the file, so the file names the Secret.
+    identities = {f"{n}-{each.secret[:64]}.pem": each for n, each in enumerate(rules.identities)}
     has_default = any(not each.hosts for each in rules.identities)
     secure = f"  bind {address}:443 transparent ssl crt-list {folder}/certificates.list alpn h2,http/1.1"
     config = _TEMPLATE.format(
@@ -97,9 +102,9 @@ def files(routing: Routing, address: str, folder: str, worker: Worker) -> dict[s
         "routes.map": [
             _route(each, numbers.get(each.host, "any")) for each in rules.routes if each.path.text.isascii()
         ],
-        "certificates.list": [f"{folder}/{each}" for each in _certificates(rules.identities)],
+        "certificates.list": [f"{folder}/{each}" for each in _certificates(identities)],
     }
-    keys = {f"{n}.pem": each.key_pair.chain + each.key_pair.key for n, each in enumerate(rules.identities)}
+    keys = {name: each.key_pair.chain + each.key_pair.key for name, each in identities.items()}
     return keys | {name: "".join(f"{line}\n" for line in content).encode() for name, content in lines.items()}
 
 
@@ -116,11 +121,11 @@ def _backends(routing: Routing) -> Iterator[str]:
         yield from (f"  server {each} {each}{server_options(backend)}" for each in servers)
 
 
-def _certificates(identities: tuple[Identity, ...]) -> Iterator[str]:
+def _certificates(identities: dict[str, Identity]) -> Iterator[str]:
     """The first line is for names that have no other. The first identity to name a host has it."""
-    yield from [f"{n}.pem !*" for n, each in enumerate(identities) if not each.hosts][:1]
-    owners = {host: n for n, each in reversed([*enumerate(identities)]) for host in each.hosts}
-    for host, number in owners.items():
+    yield from [f"{name} !*" for name, each in identities.items() if not each.hosts][:1]
+    owners = {host: name for name, each in reversed(identities.items()) for host in each.hosts}
+    for host, name in owners.items():
         # Or HAProxy would prefer a wildcard's ECDSA key to the RSA key of the very name.
         others = [f"!{each}" for each in owners if host[0] == "*" and each != host and closest_host(each, [host])]
-        yield " ".join((f"{number}.pem", host, *others))
+        yield " ".join((name, host, *others))

@@ -8,6 +8,7 @@ from controlplane.providers.haproxy import addresses
 from controlplane.providers.haproxy.plan import Placement
 from controlplane.providers.haproxy.programs import Daemon, Failure
 
+START_SECONDS = 10
 STOP_SECONDS = 3
 _PID_FILES = {"--pid": "keepalived.pid", "--vrrp_pid": "vrrp.pid"}
 
@@ -40,7 +41,8 @@ async def _config(placement: Placement, node: str) -> str:
     if not (device := next((each.device for each in await addresses.assigned() if each.address == own), None)):
         raise Failure(f"the node no longer has the address {own}")
     # With no peer, keepalived would multicast to every VRRP router on the network.
-    peers = [each.address for each in placement.members if each.node != node] + [*placement.former] or [own]
+    peers = [each.address for each in placement.members if each.node != node] + [*placement.former]
+    peers = peers or [placement.address]
     return _TEMPLATE.format(placement=placement, device=device, own=own, peers="\n".join(f"    {it}" for it in peers))
 
 
@@ -66,6 +68,7 @@ class Keepalived:
             flags = ["--vrrp", "--dont-fork", "--dont-respawn", "--log-console", "--no-syslog", f"--use-file={config}"]
             flags += (f"{flag}={self._folder / name}" for flag, name in _PID_FILES.items())
             self._daemon = await Daemon.start("keepalived", *flags, folder=self._folder, on_news=self._on_news)
+            await self._daemon.await_words("Startup complete", START_SECONDS)  # Until then it ignores SIGHUP.
         self._placement = placement
 
     async def stop(self) -> None:

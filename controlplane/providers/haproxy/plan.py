@@ -56,6 +56,7 @@ class Backend(Value, frozen=True):
 
 class Identity(Value, frozen=True):
     hosts: tuple[Host, ...]
+    secret: Annotated[str, Meta(pattern=r"\A[-a-z0-9.]+\Z")]
     key_pair: KeyPair
 
 
@@ -103,7 +104,7 @@ def routing_of(balancer: Balancer, is_ipv6: bool) -> Routing:
         routes=tuple(Route(each.host, each.path, _backend(each.pool)) for each in balancer.routes),
         fallback=_backend(balancer.fallback.pool) if balancer.fallback else None,
         backends=tuple(Backend(_backend(each), each.is_http2) for each in pools),
-        identities=tuple(Identity(each.hosts, each.key_pair) for each in balancer.certificates),
+        identities=tuple(Identity(each.hosts, each.secret, each.key_pair) for each in balancer.certificates),
     )
     servers = (
         (_backend(pool), f"{each.address}:{each.port}")

@@ -71,6 +71,13 @@ class Daemon:
         if not self.is_running:
             raise Failure(f"{self._name} has ended with status {self._process.returncode}: {self.last_words}")
 
+    async def await_words(self, words: str, seconds: float) -> None:
+        """Gives up without complaint, for another version may put it differently."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.is_running and not any(words in each for each in self._said):
+                    await asyncio.sleep(0.02)
+
     def send(self, number: signal.Signals) -> None:
         self._said.clear()
         with contextlib.suppress(ProcessLookupError):

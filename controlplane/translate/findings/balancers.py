@@ -97,3 +97,6 @@ def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
     for route in (*balancer.routes, *filter(None, [balancer.fallback])):
         if route.pool and route.ingress == balancer.name and balancer.provider is not ProviderName.GATEWAY:
             _check_plain_text(db, balancer.provider, route.pool, route.field, report)
+            if route.pool.external_name:
+                message = f"{balancer.provider} does not follow an ExternalName; its requests get 503"
+                report.add(Code.UNSUPPORTED_FIELD, route.field, message, f"use {ProviderName.GATEWAY}")
