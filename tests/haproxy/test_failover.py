@@ -69,13 +69,14 @@ def test_too_few_nodes_are_reported(lab):
 
 
 def test_nodes_that_cannot_hear_each_other_are_reported(lab):
-    address = lab.serve_web()
-    _, standby = lab.pair(address)
-    standby.netns.run("iptables", "--append", "INPUT", "--protocol", "112", "--jump", "DROP")
+    lab.serve_web()
     try:
+        for node in lab.nodes.values():
+            node.netns.run("iptables", "--append", "INPUT", "--protocol", "112", "--jump", "DROP")
         lab.await_state("web", "BothActive", "VRRP")
     finally:
-        standby.netns.run("iptables", "--flush")
+        for node in lab.nodes.values():
+            node.netns.run("iptables", "--flush")
     lab.await_state("web")
 
 
