@@ -35,6 +35,7 @@ class Exposure(Value, frozen=True):
     is_local_inside: bool
     is_local_outside: bool
     affinity_seconds: int
+    health_port: int
 
 
 class _PortSpec(PartialSpec, frozen=True):
@@ -56,7 +57,7 @@ class _Spec(PartialSpec, frozen=True):
     )
     external_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
     session_affinity_config: _AffinityConfig = _AffinityConfig()
-    health_check_node_port: int = 0
+    health_check_node_port: Annotated[int, between(0, 65_535)] = 0
     load_balancer_source_ranges: tuple[str, ...] = ()
 
 
@@ -73,8 +74,8 @@ def exposure(provider: ProviderName, written: dict[str, Any], ports: list[Expose
     """`ports` lack their node ports."""
     spec = decode(_Spec, written, ("spec",), report)
     has_node_ports = written.get("type") in ("NodePort", "LoadBalancer")
-    if spec.health_check_node_port:
-        message = "meshctl does not support this; nothing answers on the port"
+    if spec.health_check_node_port and provider is not ProviderName.NODE:
+        message = f"{provider} does not support this; nothing answers on the port"
         report.add(Code.UNSUPPORTED_FIELD, spec.at("healthCheckNodePort"), message)
     is_restricted = bool(spec.load_balancer_source_ranges or "load_balancer_source_ranges" in spec.broken)
     if is_restricted:
@@ -92,4 +93,5 @@ def exposure(provider: ProviderName, written: dict[str, Any], ports: list[Expose
         is_local_inside=written.get("internalTrafficPolicy") == "Local",
         is_local_outside=spec.external_traffic_policy == "Local",
         affinity_seconds=spec.session_affinity_config.client_ip.timeout_seconds if has_affinity else 0,
+        health_port=spec.health_check_node_port,
     )

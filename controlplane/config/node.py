@@ -16,6 +16,10 @@ class Node(Value, frozen=True):
     internal_addresses: tuple[str, ...]
     external_addresses: tuple[str, ...]
 
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return *self.internal_addresses, *self.external_addresses
+
 
 class _Address(PartialSpec, frozen=True):
     type: str = ""

@@ -40,6 +40,10 @@ class Pod(Value, frozen=True):
     def is_gateway(self) -> bool:
         return (PROXY_LABEL, "gateway") in self.labels
 
+    @property
+    def is_node_proxy(self) -> bool:
+        return (PROXY_LABEL, "node") in self.labels
+
     def captures(self, port: int) -> bool:
         """Whether connections to this port pass through the pod's sidecar."""
         is_listed = self.only_ports is None or port in self.only_ports

@@ -40,6 +40,16 @@ def outbound_cluster(host: str, port: int, subset: str = "") -> str:
     return f"outbound|{port}|{subset}|{host}"
 
 
+def local_cluster(outbound: str) -> str:
+    """A node's copy of an outbound cluster, with only the endpoints on that node."""
+    return "local" + outbound.removeprefix("outbound")
+
+
+def outbound_of(cluster: str) -> str:
+    """The cluster that a local one is a copy of. Any other is its own."""
+    return "outbound" + cluster.removeprefix("local") if cluster.startswith("local|") else cluster
+
+
 def outbound_cluster_host(cluster: str) -> str:
     return cluster.rpartition("|")[2]
 

@@ -1,9 +1,16 @@
+from typing import Literal
+
 from controlplane.model.names import TRUST_DOMAIN, is_ipv6
 from controlplane.model.value import Labels, Value
 
+Role = Literal["sidecar", "gateway", "node"]
+
 
 class Proxy(Value, frozen=True, cache_hash=True):
-    """An Envoy. One that has not proved who it is gets no keys, and so no TLS."""
+    """An Envoy. One that has not proved who it is gets no keys, and so no TLS.
+
+    One with a `node` serves that node's Services. The name is empty if a trace cannot tell which node it is.
+    """
 
     name: str
     namespace: str
@@ -12,6 +19,11 @@ class Proxy(Value, frozen=True, cache_hash=True):
     labels: Labels = frozenset()
     is_authenticated: bool = False
     trust_domain: str = TRUST_DOMAIN
+    node: str | None = None
+
+    @property
+    def role(self) -> Role:
+        return "gateway" if self.is_gateway else "sidecar" if self.node is None else "node"
 
     @property
     def has_ipv6(self) -> bool:

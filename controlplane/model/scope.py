@@ -17,6 +17,7 @@ class Scope(Value, frozen=True, cache_hash=True):
     place: Labels = frozenset()
     is_gateway: bool = False
     has_keys: bool = False
+    is_node: bool = False
 
     @property
     def anywhere(self) -> "Scope":
@@ -24,3 +25,5 @@ class Scope(Value, frozen=True, cache_hash=True):
 
 
 PUBLIC = Scope()
+# Its callers may be anyone, so only the rules that are for everyone apply.
+NODE = Scope(is_node=True)

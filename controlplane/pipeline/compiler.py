@@ -10,12 +10,15 @@ from controlplane.incremental import Database, Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.pipeline.gateway import gateway_snapshot
 from controlplane.pipeline.intake import Intake
+from controlplane.pipeline.node import node_snapshot
 from controlplane.pipeline.quarantine import BUSY_KINDS, Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.findings import CHECKED_KINDS, findings
 from controlplane.translate.kubernetes.workloads import proxy_with
 from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
 from controlplane.xds.resources import Snapshot
+
+_SNAPSHOTS = {"sidecar": sidecar_snapshot, "gateway": gateway_snapshot, "node": node_snapshot}
 
 
 class Located(NamedTuple):
@@ -98,7 +101,7 @@ class Compiler:
         return outcome
 
     def watch(self, proxy: Proxy, on_change: Callable[[], None] = lambda: None) -> Watch[Snapshot]:
-        return self.db.watch(on_change, gateway_snapshot if proxy.is_gateway else sidecar_snapshot, proxy)
+        return self.db.watch(on_change, _SNAPSHOTS[proxy.role], proxy)
 
     def watch_pod(self, identity: PodIdentity, on_change: Callable[[], None]) -> Watch[Proxy | None]:
         return self.db.watch(on_change, proxy_with, identity)

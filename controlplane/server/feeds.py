@@ -81,6 +81,9 @@ class VerifyingFeeder:
         if proxy.is_gateway != claimed.is_gateway:
             reason = "a proxy is a gateway exactly if its pod has the label meshctl.io/proxy=gateway"
             raise Refusal(grpc.StatusCode.PERMISSION_DENIED, reason)
+        if proxy.node != claimed.node:
+            reason = "a node's proxy is a pod on that node, in meshctl's namespace, labelled meshctl.io/proxy=node"
+            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, reason)
         async with self._admission.admit(proxy):
             with self._feed(identity, proxy, on_change) as feed:
                 yield feed
@@ -103,12 +106,13 @@ class VerifyingFeeder:
             return {**config.value, SDS: View((own, *config.value[SDS].layers))}
 
         names = [spiffe_id(proxy.trust_domain, identity.namespace, identity.service_account)]
-        with (
-            contextlib.closing(self._compiler.watch_pod(identity, on_change)) as pod,
-            _config(self._committer, proxy, on_change) as config,
-            contextlib.closing(Certificate(self._trust, names, self._lifetime, take_secrets)) as certificate,
-        ):
-            take_secrets()
+        with contextlib.ExitStack() as stack:
+            pod = stack.enter_context(contextlib.closing(self._compiler.watch_pod(identity, on_change)))
+            config = stack.enter_context(_config(self._committer, proxy, on_change))
+            if proxy.node is None:  # A node's proxy calls for anyone, and must not lend them an identity.
+                certificate = Certificate(self._trust, names, self._lifetime, take_secrets)
+                stack.callback(certificate.close)
+                take_secrets()
             yield Feed(proxy, snapshot, config)
 
     async def _identify(self, authorization: str) -> PodIdentity:

@@ -30,7 +30,7 @@ def _describe(connection: Connection) -> Proxy:
         name=connection.proxy.name,
         namespace=connection.proxy.namespace,
         node_id=connection.node_id,
-        role="gateway" if connection.proxy.is_gateway else "sidecar",
+        role=connection.proxy.role,
         protocol="delta" if connection.delta else "sotw",
         envoy_version=connection.envoy_version,
         connected_at=connection.connected_at.strftime("%Y-%m-%dT%H:%M:%SZ"),

@@ -8,7 +8,7 @@ from envoy.config.core.v3 import base_pb2
 from controlplane.model.proxy import Proxy
 from controlplane.xds.messages import ProtocolError
 
-_NODE_ID = re.compile(r"(sidecar|router)~([^~]{1,64})~([^~]{1,253})\.([-a-z0-9]{1,63})~[^~]{0,300}")
+_NODE_ID = re.compile(r"(sidecar|router|node)~([^~]{1,64})~([^~]{1,253})\.([-a-z0-9]{1,63})~[^~]{0,300}")
 _MAX_ADDRESSES = 16
 
 
@@ -25,17 +25,23 @@ def _address(text: str) -> str:
 def proxy_of(node: base_pb2.Node) -> Proxy:
     parts = _NODE_ID.fullmatch(node.id)
     if parts is None:
-        raise ProtocolError(f"the node id {node.id!r:.120} is not sidecar~IP~POD.NAMESPACE~DOMAIN or router~...")
+        raise ProtocolError(
+            f"the node id {node.id!r:.120} is not sidecar~IP~POD.NAMESPACE~DOMAIN or router~... or node~..."
+        )
     role, address, name, namespace = parts.groups()
     metadata = node.metadata.fields
     others = metadata["INSTANCE_IPS"].string_value.split(",") if "INSTANCE_IPS" in metadata else []
     labels = metadata["LABELS"].struct_value.fields.items() if "LABELS" in metadata else ()
+    node_name = metadata["NODE_NAME"].string_value if "NODE_NAME" in metadata else ""
+    if role == "node" and not 0 < len(node_name) <= 253:
+        raise ProtocolError("a node's proxy must have the name of its node as NODE_NAME in its metadata")
     return Proxy(
         name=name,
         namespace=namespace,
         addresses=tuple(dict.fromkeys(map(_address, filter(None, (address, *others[:_MAX_ADDRESSES]))))),
         is_gateway=role == "router",
         labels=frozenset((key, value.string_value) for key, value in labels),
+        node=node_name if role == "node" else None,
     )
 
 

@@ -57,6 +57,7 @@ def _add_workload_flags(parser: argparse.ArgumentParser) -> None:
     add("--label", type=options.label, action="append", default=[], metavar="KEY=VALUE", help="repeatable")
     add("--workload", type=options.workload_name, metavar="NAME", help="source_workload in metrics (default: the pod)")
     add("--gateway", action="store_true", help="the proxy is a gateway: capture nothing")
+    add("--node", type=options.node_name, metavar="NAME", help="it is this node's: leave capture to `meshctl node`")
 
 
 def _add_bootstrap_flags(parser: argparse.ArgumentParser) -> None:
@@ -101,6 +102,8 @@ def run(args: argparse.Namespace) -> int:
 def _init(args: argparse.Namespace) -> None:
     if args.gateway:
         _refuse(args, _CAPTURE_FLAGS, "--gateway, which captures nothing")
+    if args.node:
+        _refuse(args, (*_CAPTURE_FLAGS, "proxy_mark", "gateway"), "--node, which captures nothing")
     if args.proxy_mark is not None:
         _refuse(args, _OWNER_FLAGS, "--proxy-mark, which replaces it")
     if (args.xds_ca is None) != (args.xds_token is None):
@@ -110,8 +113,10 @@ def _init(args: argparse.Namespace) -> None:
     addresses = tuple(dict.fromkeys(args.ip or netfilter.own_addresses()))
     if not addresses:
         raise CommandError("no interface here has a global address: give the pod's with --ip")
-    workload = Workload(args.pod, args.namespace, addresses, dict(args.label), args.gateway, args.workload or "")
-    capture = None if args.gateway else _capture(args, workload)
+    workload = Workload(
+        args.pod, args.namespace, addresses, dict(args.label), args.gateway, args.workload or "", args.node or ""
+    )
+    capture = None if args.gateway or args.node else _capture(args, workload)
 
     files = _files(args, workload)
     if args.dry_run:
@@ -144,13 +149,14 @@ def _files(args: argparse.Namespace, workload: Workload) -> dict[Path, str]:
         probes=args.probe,
         sotw=args.sotw,
         proxy_mark=args.proxy_mark,
+        plan_socket=args.bootstrap.absolute().with_suffix(".sock") if args.node else None,
     )
     return {args.bootstrap: bootstrap, **(sds_files(credentials) if credentials else {})}
 
 
 def _refuse(args: argparse.Namespace, flags: tuple[str, ...], reason: str) -> None:
     for flag in flags:
-        if getattr(args, flag) not in (None, []):
+        if getattr(args, flag) not in (None, []) and getattr(args, flag) is not False:
             raise CommandError(f"--{flag.replace('_', '-')} does not go with {reason}")
 
 

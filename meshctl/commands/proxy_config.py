@@ -22,7 +22,11 @@ FILTERS: dict[str, dict[str, Any]] = {
     "name": {"help": "only the route table of this name"},
     "fqdn": {"metavar": "TEXT", "help": "only clusters whose name contains this"},
     "subset": {"metavar": "TEXT", "help": "only clusters whose subset contains this"},
-    "direction": {"type": str.lower, "choices": ("inbound", "outbound"), "help": "only clusters in this direction"},
+    "direction": {
+        "type": str.lower,
+        "choices": ("inbound", "outbound", "local"),
+        "help": "only clusters in this direction",
+    },
     "cluster": {"metavar": "NAME", "help": "only the endpoints of this cluster"},
     "status": {"type": str.upper, "choices": STATUSES, "help": "only endpoints in this state"},
 }

@@ -12,7 +12,7 @@ _TYPES = {"listener": "LDS", "route": "RDS", "cluster": "CDS", "endpoint": "EDS"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--proxy", required=True, metavar="POD", help="[pod/|deployment/]NAME[.NAMESPACE]")
+    add("--proxy", required=True, metavar="POD", help="[pod/|deployment/]NAME[.NAMESPACE], or node/NAME")
     flags.add_mesh_flags(parser)
     add("--type", action="append", type=str.lower, choices=list(_TYPES), help="only resources of this type; repeatable")
     add("--name", default="", metavar="TEXT", help="only resources whose name contains this")
@@ -21,6 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from controlplane.model.proxy import Proxy
+    from controlplane.translate.kubernetes.workloads import serves_node
     from controlplane.xds.resources import ResourceType
     from meshctl.configdump.preview import config_dump, resources_of
     from meshctl.sidecar.workload import Workload
@@ -30,10 +32,14 @@ def run(args: argparse.Namespace) -> int:
     mesh = Mesh(load(flags.mesh_inputs(args)))
     for note in mesh.caveats():
         tell("note", note)
-    pod = mesh.find_pod(args.proxy, args.namespace)
-    proxy = mesh.proxy_of(pod)
+    proxy: Proxy | None
+    if args.proxy.startswith("node/"):
+        who, proxy = args.proxy, mesh.node_proxy(mesh.find_node(args.proxy.removeprefix("node/")).name)
+    else:
+        who = pod_name(pod := mesh.find_pod(args.proxy, args.namespace))
+        proxy = mesh.node_proxy(pod.node) if serves_node(mesh.db, pod) else mesh.proxy_of(pod)
     if proxy is None:
-        raise CommandError(f"{pod_name(pod)} has no sidecar and is no gateway, so it gets no config")
+        raise CommandError(f"{who} has no sidecar and is no gateway, so it gets no config")
     everything = resources_of(mesh.rendered(proxy).snapshot)
     chosen = {
         kind: {name: resource for name, resource in everything[kind].items() if args.name in name}
@@ -41,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
     }
     if args.name and not any(chosen.values()):
         what = " or ".join(args.type or ["resource"])
-        raise CommandError(f"{pod_name(pod)} gets no {what} whose name contains {args.name!r}")
-    workload = Workload(proxy.name, proxy.namespace, (ip_address(proxy.addresses[0]),), {}, proxy.is_gateway)
+        raise CommandError(f"{who} gets no {what} whose name contains {args.name!r}")
+    addresses = (ip_address(proxy.addresses[0]),)
+    workload = Workload(proxy.name, proxy.namespace, addresses, {}, proxy.is_gateway, node=proxy.node or "")
     print(structured(config_dump(workload.node_id, chosen), args.output))
     return 0

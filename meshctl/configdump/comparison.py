@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from controlplane.api.introspection_pb2 import SentResource, TypeStatus
+from controlplane.model.node_plan import PLAN_TABLE
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, ResourceType
 from meshctl.configdump.decoding import decode
 from meshctl.configdump.references import named_by
@@ -51,6 +52,7 @@ def compare(sent: SentConfig, dump: Dump) -> Comparison:
     in_use = named_by(each for holding in users for each in (holding.active, holding.warming) if each)
     # A dump has endpoints only for the clusters that are in force.
     in_use[EDS] = named_by(holding.active for holding in held[CDS].values() if holding.active)[EDS]
+    in_use[RDS] |= held[RDS].keys() & {PLAN_TABLE}
     statuses = {status.type: status for status in sent.proxy.types}
     comparison = {}
     for kind in NOUNS:

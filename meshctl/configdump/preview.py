@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from controlplane.model.node_plan import PLAN_TABLE
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, ResourceType, Snapshot
 from meshctl.configdump.decoding import decode
 from meshctl.configdump.references import named_by
@@ -28,7 +29,7 @@ def resources_of(snapshot: Snapshot) -> Resources:
     pushed = {kind: decoded(kind, set(snapshot[kind].names())) for kind in (CDS, LDS)}
     named = named_by([*pushed[CDS].values(), *pushed[LDS].values()])
     secrets = {name: {"@type": SDS.value, "name": name} for name in sorted(named[SDS])}
-    return pushed | {EDS: decoded(EDS, named[EDS]), RDS: decoded(RDS, named[RDS]), SDS: secrets}
+    return pushed | {EDS: decoded(EDS, named[EDS]), RDS: decoded(RDS, named[RDS] | {PLAN_TABLE}), SDS: secrets}
 
 
 def config_dump(node_id: str, resources: Resources) -> Message:

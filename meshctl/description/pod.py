@@ -15,7 +15,7 @@ from controlplane.translate.istio.mutual_tls import policies_in
 from controlplane.translate.istio.reach import hosts_of, parts
 from controlplane.translate.istio.registry import service_at
 from controlplane.translate.istio.sidecars import egress_of, sidecar_of, sidecars_for
-from controlplane.translate.kubernetes.workloads import services_selecting
+from controlplane.translate.kubernetes.workloads import serves_node, services_selecting
 from meshctl.description import access, gateway, words
 from meshctl.description.ports import pod_ports
 from meshctl.description.result import DEFAULT, Cause, Description, Sections, Setting, sources_in
@@ -49,7 +49,9 @@ def describe_pod(mesh: Mesh, pod: Pod) -> Description:
 
 def _workload(mesh: Mesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
     is_planned, source = is_stand_in(pod.addresses[0]), pod_source(mesh, pod)
-    if proxy is None:
+    if serves_node(mesh.db, pod):
+        yield Setting("proxy", "node", source, f"see `meshctl render --proxy node/{pod.node}`")
+    elif proxy is None:
         yield Setting("proxy", "none", source, "no policy protects the pod, and no rule steers its calls")
     else:
         if proxy.is_authenticated and not is_planned:

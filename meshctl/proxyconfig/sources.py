@@ -12,6 +12,8 @@ from meshctl import kube
 from meshctl.arguments import HostPort
 from meshctl.demo.registry import DemoPod, running_demo
 from meshctl.errors import CommandError
+from meshctl.installation import defaults, survey
+from meshctl.installation.objects import list_all
 from meshctl.proxyconfig import admin
 from meshctl.proxyconfig.dump import Dump
 from meshctl.proxyconfig.target import Target
@@ -78,13 +80,23 @@ def from_pod(target: Target, kubeconfig: str | None, context: str | None, port: 
 
 def _is_target(pod: DemoPod, target: Target) -> bool:
     name = pod.name if target.kind == "pod" else pod.deployment
-    return name == target.name and target.namespace in (None, pod.namespace)
+    return target.kind != "node" and name == target.name and target.namespace in (None, pod.namespace)
 
 
 def _from_cluster(target: Target, kubeconfig: str | None, context: str | None, port: int) -> Admin:
     cluster = kube.Cluster(kubeconfig, context)
+    if target.kind == "node":
+        return from_running_pod(cluster, _proxy_of_node(cluster, target.name), port)
     find = cluster.running_pod if target.kind == "pod" else cluster.running_pod_of_deployment
     return from_running_pod(cluster, find(target.name, target.namespace or cluster.default_namespace), port)
+
+
+def _proxy_of_node(cluster: kube.Cluster, name: str) -> kube.Pod:
+    namespace = survey.installed_namespace(cluster) or defaults.NAMESPACE
+    selectors = {"labelSelector": f"{defaults.PROXY_LABEL}=node", "fieldSelector": f"spec.nodeName={name}"}
+    if pod := next(filter(kube.is_running, list_all(cluster, "Pod", namespace, **selectors)), None):
+        return kube.Pod(pod["metadata"]["name"], namespace)
+    raise CommandError(f"no node {name} has a running proxy; `meshctl install --with node` gives each node one")
 
 
 def from_running_pod(cluster: kube.Cluster, pod: kube.Pod, port: int) -> Admin:

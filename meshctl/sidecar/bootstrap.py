@@ -3,14 +3,18 @@
 import json
 from collections.abc import Sequence
 from datetime import timedelta
+from pathlib import Path
 
 from envoy_data_plane.envoy.config.bootstrap import v3 as bootstrap
 from envoy_data_plane.envoy.config.core import v3 as core
+from envoy_data_plane.envoy.config.listener import v3 as listener
+from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as http
 from envoy_data_plane.envoy.extensions.network.dns_resolver.cares import v3 as cares
 from envoy_data_plane.google import protobuf
 
 from controlplane import ports
 from controlplane.injection.probes import AppProbe
+from controlplane.model.node_plan import PLAN_TABLE
 from meshctl.arguments import HostPort
 from meshctl.sidecar import parts
 from meshctl.sidecar.health import health_listener, probe_clusters
@@ -20,6 +24,7 @@ from meshctl.sidecar.xds_connection import Credentials, ads_config, xds_cluster
 
 # Linux's numbers, whichever system writes the file.
 SOL_SOCKET = 1
+SO_REUSEPORT = 15
 SO_MARK = 36
 
 
@@ -31,6 +36,7 @@ def bootstrap_json(
     probes: Sequence[AppProbe] = (),
     sotw: bool = False,
     proxy_mark: int | None = None,
+    plan_socket: Path | None = None,
 ) -> str:
     # With a timeout, Envoy gives up waiting and reports ready with no configuration.
     from_ads = core.ConfigSource(ads=core.AggregatedConfigSource(), initial_fetch_timeout=timedelta(0))
@@ -41,9 +47,13 @@ def bootstrap_json(
             "envoy.reloadable_features.tcp_proxy_delay_route_selection": True,
         }
     )
+    # In an upgrade a node has two Envoys for a moment. Their listeners share ports by default.
+    sharing = [core.SocketOption(description="SO_REUSEPORT", level=SOL_SOCKET, name=SO_REUSEPORT, int_value=1)]
     document = bootstrap.Bootstrap(
         node=_node(workload),
-        admin=bootstrap.Admin(address=parts.address("127.0.0.1", ports.PROXY_ADMIN)),
+        admin=bootstrap.Admin(
+            address=parts.address("127.0.0.1", ports.PROXY_ADMIN), socket_options=sharing if workload.node else []
+        ),
         layered_runtime=bootstrap.LayeredRuntime(layers=[bootstrap.RuntimeLayer(name="meshctl", static_layer=runtime)]),
         stats_config=stats_config(workload),
         # Labelling a statistic runs several regexes, and most clusters never carry traffic.
@@ -59,7 +69,11 @@ def bootstrap_json(
                 parts.static_cluster(parts.ADMIN_CLUSTER, HostPort("127.0.0.1", ports.PROXY_ADMIN)),
                 *probe_clusters(workload, probes),
             ],
-            listeners=[health_listener(workload, probes), metrics_listener(workload)],
+            listeners=[
+                health_listener(workload, probes),
+                metrics_listener(workload),
+                *([_plan_listener(plan_socket, from_ads)] if plan_socket else []),
+            ],
         ),
     )
     return json.dumps(document.to_dict(), indent=2) + "\n"
@@ -70,11 +84,22 @@ def _node(workload: Workload) -> core.Node:
         "NAMESPACE": workload.namespace,
         "LABELS": dict(workload.labels),
         "INSTANCE_IPS": ",".join(map(str, workload.addresses)),
+        **({"NODE_NAME": workload.node} if workload.node else {}),
     }
     return core.Node(
         id=workload.node_id,
         cluster=f"{workload.labels.get('app') or workload.name}.{workload.namespace}",
         metadata=protobuf.Struct.from_dict(metadata),
+    )
+
+
+def _plan_listener(socket: Path, from_ads: core.ConfigSource) -> listener.Listener:
+    """Where `meshctl node` asks what to redirect. On a port, any program of the node could answer in its place."""
+    routes = http.Rds(config_source=from_ads, route_config_name=PLAN_TABLE)
+    return listener.Listener(
+        name=PLAN_TABLE,
+        address=core.Address(pipe=core.Pipe(path=str(socket), mode=0o660)),
+        filter_chains=[parts.http_chain(http.HttpConnectionManager(stat_prefix="plan", rds=routes))],
     )
 
 

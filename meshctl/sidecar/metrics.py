@@ -9,7 +9,7 @@ from controlplane import ports
 from meshctl.sidecar import parts
 from meshctl.sidecar.workload import Workload
 
-_MESH_CLUSTER = r"((in|out)bound\|.*\.svc\.cluster\.local|(Inbound)?PassthroughCluster|BlackHoleCluster)"
+_MESH_CLUSTER = r"(((in|out)bound|local)\|.*\.svc\.cluster\.local|(Inbound)?PassthroughCluster|BlackHoleCluster)"
 _OF_A_CLUSTER = (
     r"upstream_rq_([0-9]{3}|total|time|active|retry|timeout|pending_overflow)",
     r"upstream_cx_(total|active|connect_fail|[rt]x_bytes_total)",
@@ -27,9 +27,9 @@ _SERVED = (
 # The first group is cut from the metric's name, and the second is the label's value. Envoy's own labels end at the
 # first dot, and would leave the rest of a host or an address in the name.
 _LABELS = {
-    "direction": r"^cluster\.((inbound|outbound)\|)",
+    "direction": r"^cluster\.((inbound|outbound|local)\|)",
     "destination_port": r"^cluster\.\w+\|((\d+)\|)",
-    "destination_subset": r"^cluster\.outbound\|\d+\|(([^|]+)\|)",
+    "destination_subset": r"^cluster\.(?:outbound|local)\|\d+\|(([^|]+)\|)",
     "destination_service": r"^cluster\.\w+\|\d+\|[^|]*\|(([^.]+\.[^.]+\.svc\.cluster\.local)\.)",
     "listener": r"^http\.(((?:in|out)bound_.*?_\d+)\.)",
 }

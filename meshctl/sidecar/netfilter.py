@@ -49,7 +49,7 @@ def first_installation_steps(capture: Capture) -> list[Step]:
 
 def install(capture: Capture) -> None:
     # Read every table first, so that a missing program or privilege stops us before anything has changed.
-    steps = _installation_steps(capture, {family: _saved(family) for family in capture.families})
+    steps = _installation_steps(capture, {family: saved_rules(family) for family in capture.families})
     if not capture.ipv6:
         steps += _ipv6_removal_steps()
     for step in steps:
@@ -57,8 +57,8 @@ def install(capture: Capture) -> None:
 
 
 def removal_steps() -> list[Step]:
-    transaction = removal(_saved(IPV4))
-    return ([_restore(IPV4, transaction)] if transaction else []) + _ipv6_removal_steps()
+    transaction = removal(saved_rules(IPV4))
+    return ([restore(IPV4, transaction)] if transaction else []) + _ipv6_removal_steps()
 
 
 def own_addresses() -> list[IPv4Address | IPv6Address]:
@@ -78,22 +78,22 @@ def own_addresses() -> list[IPv4Address | IPv6Address]:
 def _installation_steps(capture: Capture, saved: dict[Family, str]) -> list[Step]:
     # All of 127.0.0.0/8 is local, but IPv6 has ::1 alone.
     steps = [Step(("ip", "-6", "address", "replace", IPV6.inbound_source, "dev", "lo"))] if capture.ipv6 else []
-    return steps + [_restore(family, installation(capture, family, saved[family])) for family in capture.families]
+    return steps + [restore(family, installation(capture, family, saved[family])) for family in capture.families]
 
 
 def _ipv6_removal_steps() -> list[Step]:
     try:
-        transaction = removal(_saved(IPV6))
+        transaction = removal(saved_rules(IPV6))
     except CommandError:
         return []  # Where ip6tables does not work, we cannot have installed anything with it.
     if not transaction:
         return []
-    return [_restore(IPV6, transaction), Step(("ip", "-6", "address", "flush", "dev", "lo", "to", IPV6.inbound_source))]
+    return [restore(IPV6, transaction), Step(("ip", "-6", "address", "flush", "dev", "lo", "to", IPV6.inbound_source))]
 
 
-def _saved(family: Family) -> str:
-    return Step((f"{family.iptables}-save", "-t", "nat")).run()
+def saved_rules(family: Family, table: str = "nat") -> str:
+    return Step((f"{family.iptables}-save", "-t", table)).run()
 
 
-def _restore(family: Family, transaction: str) -> Step:
+def restore(family: Family, transaction: str) -> Step:
     return Step((f"{family.iptables}-restore", "--noflush", "--wait"), transaction)

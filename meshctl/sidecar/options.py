@@ -26,6 +26,10 @@ def pod_name(text: str) -> str:
     return _matching(_SUBDOMAIN, text, "a pod name: lower-case letters, digits, '-' and '.'")
 
 
+def node_name(text: str) -> str:
+    return _matching(_SUBDOMAIN, text, "a node name: lower-case letters, digits, '-' and '.'")
+
+
 def namespace_name(text: str) -> str:
     return _matching(_DNS_LABEL, text, "a namespace name: up to 63 lower-case letters, digits and '-'")
 

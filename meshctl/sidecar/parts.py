@@ -75,6 +75,12 @@ def admin_page(path: str, admin_path: str) -> route.Route:
     return route.Route(match=get_of(path), route=route.RouteAction(cluster=ADMIN_CLUSTER, prefix_rewrite=admin_path))
 
 
+def http_chain(manager: http.HttpConnectionManager, filters: Sequence[http.HttpFilter] = ()) -> listener.FilterChain:
+    manager.http_filters = [*filters, http_filter("router", router.Router())]
+    name = "envoy.filters.network.http_connection_manager"
+    return listener.FilterChain(filters=[listener.Filter(name=name, typed_config=protobuf.Any.pack(manager))])
+
+
 def http_listener(
     workload: Workload, name: str, port: int, routes: Sequence[route.Route], filters: Sequence[http.HttpFilter] = ()
 ) -> listener.Listener:
@@ -86,15 +92,11 @@ def http_listener(
         route_config=route.RouteConfiguration(
             name=name, virtual_hosts=[route.VirtualHost(name=name, domains=["*"], routes=list(routes))]
         ),
-        http_filters=[*filters, http_filter("router", router.Router())],
-    )
-    only_filter = listener.Filter(
-        name="envoy.filters.network.http_connection_manager", typed_config=protobuf.Any.pack(manager)
     )
     ipv6 = [listener.AdditionalAddress(address=address("::", port))] if workload.has_family(6) else []
     return listener.Listener(
         name=name,
         address=address("0.0.0.0", port),
         additional_addresses=ipv6,
-        filter_chains=[listener.FilterChain(filters=[only_filter])],
+        filter_chains=[http_chain(manager, filters)],
     )

@@ -13,10 +13,11 @@ class Workload:
     labels: Mapping[str, str]
     gateway: bool = False
     owner: str = ""  # The name of its Deployment or other controller.
+    node: str = ""  # The node whose Services it serves.
 
     @property
     def node_id(self) -> str:
-        role = "router" if self.gateway else "sidecar"
+        role = "router" if self.gateway else "node" if self.node else "sidecar"
         return f"{role}~{self.addresses[0]}~{self.name}.{self.namespace}~{self.namespace}.svc.cluster.local"
 
     def has_family(self, version: int) -> bool:

@@ -24,12 +24,8 @@ class Entry(NamedTuple):
     caller: Pod | Node | None
 
 
-def addresses_of(node: Node) -> tuple[str, ...]:
-    return *node.internal_addresses, *node.external_addresses
-
-
 def _node_at(mesh: Mesh, address: str) -> Node | None:
-    return next((node for node in nodes(mesh.db) if address in addresses_of(node)), None)
+    return next((node for node in nodes(mesh.db) if address in node.addresses), None)
 
 
 def entry_at(mesh: Mesh, flow: Flow) -> Entry | None:

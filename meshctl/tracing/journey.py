@@ -12,19 +12,17 @@ from controlplane.injection import InjectionError
 from controlplane.injection.settings import read_settings
 from controlplane.model.names import is_loopback
 from controlplane.model.proxy import Proxy
-from controlplane.translate.balancers import nodes
 from controlplane.translate.kubernetes.workloads import exposed_ports
 from meshctl.errors import CommandError
 from meshctl.tracing import entrance, listeners, network
 from meshctl.tracing.chains import through_listener
 from meshctl.tracing.flow import Flow, Tls
-from meshctl.tracing.frontends import addresses_of, entry_at
+from meshctl.tracing.frontends import entry_at
 from meshctl.tracing.legs import Hop, Leg, ended
 from meshctl.tracing.matchers import is_address
 from meshctl.tracing.providers import through_provider
 from meshctl.tracing.request import Request
 from meshctl.tracing.result import Mark, Step, Trace
-from meshctl.words import some
 from meshctl.world.mesh import Mesh, pod_name
 from meshctl.world.raw import map_at
 from meshctl.world.source import Source
@@ -37,17 +35,9 @@ _MOST_HOPS = 8
 def find_caller(mesh: Mesh, text: str | None, namespace: str | None = None) -> Pod | Node | None:
     """None is a client outside the mesh."""
     if text and text.startswith("node/"):
-        return _find_node(mesh, text.removeprefix("node/"))
+        return mesh.find_node(text.removeprefix("node/"))
     is_outside = text == OUTSIDE and all(pod.key.name != OUTSIDE for pod in mesh.pods)
     return None if text is None or is_outside else mesh.find_pod(text, namespace)
-
-
-def _find_node(mesh: Mesh, name: str) -> Node:
-    known = {node.name: node for node in nodes(mesh.db) if addresses_of(node)}
-    if name not in known:
-        hint = f"there are {some(sorted(known))}" if known else "add the Nodes to the input, or use --live"
-        raise CommandError(f"there is no node {name!r:.80} with an address; {hint}")
-    return known[name]
 
 
 def trace(mesh: Mesh, caller: Pod | Node | None, request: Request, source: str = "") -> Trace:
@@ -61,7 +51,7 @@ def trace(mesh: Mesh, caller: Pod | Node | None, request: Request, source: str =
     elif isinstance(caller, Node):
         if source:
             raise CommandError(f"a request from node/{caller.name} has that node's address, and takes no other")
-        flow, start = flow._replace(source=addresses_of(caller)[0]), f"from node/{caller.name}"
+        flow, start = flow._replace(source=caller.addresses[0]), f"from node/{caller.name}"
         leg = network.looked_up(mesh, flow, mesh.world.namespace, functools.partial(_across, mesh))
     elif proxy and proxy.is_gateway:
         port = next(

@@ -33,6 +33,11 @@ class Hop(NamedTuple):
     onward: Callable[[Flow], Leg]
 
     @property
+    def namespace(self) -> str:
+        """The callers', as far as rules can tell. A node's proxy does not know it."""
+        return self.proxy.namespace if self.proxy.node is None else ""
+
+    @property
     def config(self) -> Rendered:
         return self.mesh.rendered(self.proxy)
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
+from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.exposure import LABEL
 from controlplane.config.pod import Pod
 from controlplane.model.balancer import ProviderName, Server
-from controlplane.translate.balancers import nodes
-from meshctl.tracing import network
+from meshctl.tracing import listeners, network
+from meshctl.tracing.chains import through_listener
 from meshctl.tracing.flow import Flow
-from meshctl.tracing.frontends import Entry, address_sources, addresses_of
-from meshctl.tracing.legs import Leg, ended, spread
+from meshctl.tracing.frontends import Entry, address_sources
+from meshctl.tracing.legs import Hop, Leg, ended, spread
 from meshctl.tracing.result import Mark, Step
 from meshctl.world.mesh import Mesh
 
@@ -27,14 +28,26 @@ def through_provider(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Le
 
 def _through_node_proxy(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
     """The Envoy on `entry.node` opens a connection of its own."""
-    servers, steps = entry.frontend.pool.usable(entry.frontend.is_ipv6), []
+    steps, proxy = [], mesh.node_proxy(entry.node)
     if entry.frontend.is_local and entry.node:
-        servers = entry.frontend.pool.usable(entry.frontend.is_ipv6, entry.node)
         steps.append(_policy(mesh, entry, f"only pods on {entry.node}", Mark.TAKEN))
     elif entry.frontend.is_local:
         steps.append(_policy(mesh, entry, "only pods on the node that takes the connection, which is not known"))
-    own = (address for node in nodes(mesh.db) if node.name == entry.node for address in addresses_of(node))
-    return _balanced(mesh, entry, flow._replace(source=next(own, "its node's")), servers, arrive).after(*steps)
+    config, where = mesh.rendered(proxy), entry.node or "the node"
+    plan, listener = config.node_plan, listeners.listener_at(config.listeners, flow)
+    if (flow.address, flow.port) not in (*plan.served, *plan.refused) or listener is None:
+        text = f"the proxy on {where} does not serve {flow.destination}"
+        hint = "the port must not be one of the proxy's own, and the node needs an address of this family"
+        return ended(flow, Step("capture", text, Mark.FAILED, hint=hint)).after(*steps)
+    pod = Pod(ObjectKey("Pod", proxy.namespace, proxy.name), frozenset(), addresses=proxy.addresses, node=entry.node)
+    hop = Hop(mesh, pod, proxy, False, lambda onward: network.to_endpoint(mesh, onward._replace(called=""), arrive))
+    leg = through_listener(hop, listener, flow._replace(called=entry.frontend.pool.host))
+    if (flow.address, flow.port) in plan.served:
+        steps += [Step("capture", f"to the Envoy on {where}"), *_affinity(mesh, entry)]
+        return leg.after(*steps)
+    # Envoy would have failed it, and for the same reason.
+    cause = next((each.cause for each in leg.outcomes if each.cause), Step("endpoint", "there is none", Mark.FAILED))
+    return ended(flow, cause._replace(text=f"refused: {cause.text}")).after(*steps)
 
 
 def _through_ovn(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
@@ -57,18 +70,19 @@ def _policy(mesh: Mesh, entry: Entry, text: str, mark: Mark = Mark.NOTE) -> Step
     return Step("policy", text, mark, (mesh.source(entry.key, "spec", field),))
 
 
+def _affinity(mesh: Mesh, entry: Entry) -> list[Step]:
+    sources = (mesh.source(entry.key, "spec", "sessionAffinity"),)
+    step = Step("affinity", "each client keeps to one of the pods", sources=sources)
+    return [step] if entry.balancer.affinity_seconds else []
+
+
 def _balanced(mesh: Mesh, entry: Entry, flow: Flow, servers: list[Server], arrive: Arrive) -> Leg:
     key, pool = entry.key, entry.frontend.pool
     if not servers:
-        is_elsewhere = bool(pool.usable(entry.frontend.is_ipv6))
-        text = f"refused: {pool.host} has no ready pod" + (f" on {entry.node}" if is_elsewhere else "")
-        hint = "run one there, or make the policy Cluster" if is_elsewhere else "check its selector and its pods"
+        text, hint = f"refused: {pool.host} has no ready pod", "check its selector and its pods"
         sources = mesh.written(key, "spec", "selector") or (mesh.source(key),)
         return ended(flow, Step("endpoint", text, Mark.FAILED, sources, hint))
-    steps = []
-    if entry.balancer.affinity_seconds:
-        sources = (mesh.source(key, "spec", "sessionAffinity"),)
-        steps.append(Step("affinity", "each client keeps to one of the pods", sources=sources))
+    steps = _affinity(mesh, entry)
     if servers[0].is_draining:
         steps.append(Step("endpoint", "no pod is ready, so those that are shutting down serve", Mark.NOTE))
     targets = [flow._replace(address=each.address, port=each.port) for each in servers]

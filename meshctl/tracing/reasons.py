@@ -1,13 +1,14 @@
 """Why a proxy's config is as it is, and what to change."""
 
 from controlplane.config.service import Service
-from controlplane.model.names import outbound_cluster_host
+from controlplane.model.names import outbound_cluster_host, outbound_of
 from controlplane.translate.istio.backends import workloads_behind
 from controlplane.translate.istio.gateway_entrances import closest
 from controlplane.translate.istio.gateway_sockets import Claim, layout, site_of
 from controlplane.translate.istio.registry import definitions, service_at
 from controlplane.translate.istio.scope import scope_of
 from controlplane.translate.istio.sidecars import egress_of, sidecar_of
+from controlplane.translate.node_proxy.upstreams import NEEDS, has_endpoints
 from meshctl.tracing.flow import Flow
 from meshctl.tracing.legs import Hop
 from meshctl.tracing.result import Mark, Step
@@ -27,6 +28,7 @@ def service_of(hop: Hop, host: str) -> Service | None:
 
 def setting_source(hop: Hop, cluster: str, section: str) -> Sources:
     """The DestinationRule's field, for an outbound cluster."""
+    cluster = outbound_of(cluster)
     if not (cluster.startswith("outbound|") and (service := service_of(hop, outbound_cluster_host(cluster)))):
         return ()
     _, port, subset, _ = cluster.split("|")
@@ -110,6 +112,11 @@ def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
     for source in setting_source(hop, cluster, "tls"):
         if faults := mesh.diagnostics(source.key, source.path):
             return Step("endpoint", faults[0].message, Mark.FAILED, (source,), faults[0].hint)
+    if hop.proxy.node is not None and hop.config.endpoints(cluster) is None:
+        return Step("endpoint", f"a node's proxy cannot send to {service.host}", Mark.FAILED, hint=NEEDS)
+    if cluster != outbound_of(cluster) and has_endpoints(mesh.db, outbound_of(cluster), None):
+        text, hint = f"{service.host} has no ready pod on {hop.proxy.node}", "run one there, or make the policy Cluster"
+        return Step("endpoint", text, Mark.FAILED, (mesh.source(service.meta.key),), hint)
     workloads = list(workloads_behind(mesh.db, service))
     selector = mesh.written(service.meta.key, "spec", "selector") or (mesh.source(service.meta.key),)
     found = provenance.defining_subset(mesh, scope_of(mesh.db, hop.proxy), service, flow.subset)

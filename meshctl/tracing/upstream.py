@@ -8,7 +8,7 @@ from envoy.extensions.transport_sockets.proxy_protocol.v3 import upstream_proxy_
 from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
-from controlplane.model.names import is_ipv6, is_loopback
+from controlplane.model.names import is_ipv6, is_loopback, outbound_of
 from controlplane.model.tls import WORKLOAD_CERTIFICATE, spiffe_id
 from controlplane.translate.istio.clusters import ANY_ENDPOINT
 from meshctl.tracing import reasons
@@ -29,7 +29,7 @@ def identity_of(hop: Hop) -> str:
 
 
 def cluster_step(hop: Hop, name: str, sources: reasons.Sources) -> Step:
-    if name.startswith("outbound|") and (service := reasons.service_of(hop, name.split("|")[3])):
+    if outbound_of(name).startswith("outbound|") and (service := reasons.service_of(hop, name.split("|")[3])):
         sources += reasons.subset_source(hop, service, name.split("|")[2])
     return Step("cluster", name, sources=sources)
 
@@ -41,7 +41,7 @@ def through_cluster(
 
     Only HTTP has `retries`.
     """
-    if name.startswith("outbound|"):
+    if outbound_of(name).startswith("outbound|"):
         _, _, subset, host = name.split("|")
         flow = flow._replace(host=host, subset="" if subset == ANY_ENDPOINT else subset)
     if (cluster := hop.config.cluster(name)) is None:

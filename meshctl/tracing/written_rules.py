@@ -7,7 +7,7 @@ from envoy.config.route.v3 import route_components_pb2
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.rule_context import MESH, Context
 from controlplane.config.virtual_service import VirtualService
-from controlplane.model.names import hosts_overlap
+from controlplane.model.names import hosts_overlap, outbound_of
 from controlplane.render.matches import route_match
 from controlplane.translate.istio.arrival import Arrival
 from controlplane.translate.istio.connection_routes import branches
@@ -56,7 +56,7 @@ def _why_not_here(hop: Hop, contexts: Iterable[Context], port: int) -> str:
     def reason(context: Context) -> str:
         if missing := sorted(context.source_labels - hop.pod.labels):
             return f"it is for callers with the label {'='.join(missing[0])}"
-        if context.source_namespace not in ("", hop.proxy.namespace):
+        if context.source_namespace not in ("", hop.namespace):
             return f"it is for callers in {context.source_namespace}"
         if context.port not in (0, port):
             return f"it is for port {context.port}"
@@ -104,8 +104,8 @@ def unused_rules(hop: Hop, host: str, port: int, used: Sequence[ObjectKey]) -> I
             continue
         if not rules.rules or any(rule.delegate in used for rule in rules.rules):
             continue
-        if not rules.visibility.includes(proxy.namespace):
-            field, reason = "exportTo", f"it is not exported to {proxy.namespace}"
+        if not rules.visibility.includes(hop.namespace):
+            field, reason = "exportTo", f"it is not exported to {hop.namespace or 'every namespace'}"
         elif proxy.is_gateway:
             field, reason = "gateways", "it is bound to no server here that admits its host"
         elif MESH not in rules.gateways:
@@ -133,7 +133,7 @@ def connection_rule_steps(hop: Hop, flow: Flow, server_name: str, clusters: tupl
                 sources = (hop.mesh.source(rules.meta.key, "spec", section, rule.position),)
                 found = list(branches(db, [rule], arrival))
                 named = [each for each in found if hosts_overlap(each.server_name, server_name)]
-                if any(each.proxy.clusters() == clusters for each in named):
+                if any(each.proxy.clusters() == tuple(map(outbound_of, clusters)) for each in named):
                     yield Step("rule", "matches", sources=sources)
                     return
                 reason = "it is for other addresses" if named else "it is for other TLS names"

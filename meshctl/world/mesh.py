@@ -5,15 +5,21 @@ import functools
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Severity
 from controlplane.config.kinds import Parsed
+from controlplane.config.node import Node
 from controlplane.config.pod import Pod
 from controlplane.injection.settings import INJECT
+from controlplane.model.names import is_ipv6
 from controlplane.model.proxy import Proxy
+from controlplane.translate.balancers import nodes
 from controlplane.translate.findings import CHECKED_KINDS, findings
 from controlplane.translate.istio.gateway_sockets import layout, site_of
 from controlplane.translate.istio.mesh_settings import trust_domains
+from controlplane.translate.kubernetes.workloads import serves_node
+from controlplane.translate.tables import settings
 from meshctl.errors import CommandError
 from meshctl.kube import belongs_to_deployment
 from meshctl.proxyconfig.target import Target
+from meshctl.words import some
 from meshctl.world.loading import World
 from meshctl.world.raw import Object, at, text_at
 from meshctl.world.rendered import Rendered
@@ -21,6 +27,7 @@ from meshctl.world.source import Source
 from meshctl.world.stand_ins import is_stand_in
 
 _MOST_CAVEATS = 5
+_ANY_NODE = ("198.51.100.1", "2001:db8::1")  # Reserved for documentation.
 _IGNORED = (Code.UNKNOWN_FIELD, Code.UNSUPPORTED_FIELD, Code.UNSUPPORTED_KIND)
 
 
@@ -106,6 +113,8 @@ class Mesh:
     def pods_named(self, text: str, namespace: str | None = None) -> list[Pod]:
         """POD[.NAMESPACE] or deployment/NAME. A Deployment's bare name is taken too, where no pod has that name."""
         target = Target.parse(text, namespace)
+        if target.kind == "node":
+            raise CommandError(f"{text} is no pod; here a pod or a Deployment is needed")
         pods = [pod for pod in self.pods if target.namespace in (None, pod.key.namespace)]
         found = [pod for pod in pods if target.kind == "pod" and pod.key.name == target.name]
         return found or [pod for pod in pods if self._is_of_workload(pod, target.name)]
@@ -133,10 +142,26 @@ class Mesh:
         if pod.has_sidecar or pod.is_gateway:
             domain = trust_domains(self.db)[0]
             return Proxy(name, namespace, pod.addresses, pod.is_gateway, is_authenticated=True, trust_domain=domain)
-        if not self._is_served_from_files(pod):
+        if pod.is_node_proxy or not self._is_served_from_files(pod):
             return None
         is_gateway = dict(pod.labels).get("istio", "").endswith("gateway")
         return Proxy(name, namespace, pod.addresses, is_gateway or bool(layout(self.db, site_of(self.db, pod)).sockets))
+
+    def find_node(self, name: str) -> Node:
+        known = {node.name: node for node in nodes(self.db) if node.addresses}
+        if name not in known:
+            hint = f"there are {some(sorted(known))}" if known else "add the Nodes to the input, or use --live"
+            raise CommandError(f"there is no node {name!r:.80} with an address; {hint}")
+        return known[name]
+
+    def node_proxy(self, name: str) -> Proxy:
+        """That of this node, whether or not the input has its pod. An empty name is any node."""
+        pods = (pod for pod in self.pods if pod.node == name and serves_node(self.db, pod))
+        if pod := min(pods, key=lambda pod: pod.is_terminating, default=None):
+            return Proxy(pod.key.name, pod.key.namespace, pod.addresses, node=name)
+        own = next((node.addresses for node in nodes(self.db) if node.name == name), ())
+        first_of_family = sorted({is_ipv6(each): each for each in reversed(own)}.values(), key=is_ipv6)
+        return Proxy("meshctl-node", settings(self.db).namespace, tuple(first_of_family) or _ANY_NODE, node=name)
 
     def _is_served_from_files(self, pod: Pod) -> bool:
         """A Pod that is written with an address is one of `serve --config`, whose proxy has no certificate."""

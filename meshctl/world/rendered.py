@@ -3,6 +3,7 @@
 import functools
 from typing import TypeVar
 
+import msgspec
 from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.endpoint.v3 import endpoint_pb2
 from envoy.config.listener.v3 import listener_pb2
@@ -12,6 +13,7 @@ from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
 from controlplane.config.diagnostics import ObjectKey
+from controlplane.model.node_plan import PLAN_TABLE, Plan
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, Resource, ResourceType, Snapshot
 
 M = TypeVar("M", bound=Message)
@@ -45,6 +47,11 @@ class Rendered:
     @functools.cached_property
     def listeners(self) -> list[listener_pb2.Listener]:
         return [each for name in self.names(LDS) if (each := self.listener(name))]
+
+    @property
+    def node_plan(self) -> Plan:
+        table = self.route_table(PLAN_TABLE) or route_pb2.RouteConfiguration()
+        return msgspec.json.decode(table.virtual_hosts[0].routes[0].direct_response.body.inline_bytes, type=Plan)
 
     def listener(self, name: str) -> listener_pb2.Listener | None:
         return self._get(LDS, name, listener_pb2.Listener)

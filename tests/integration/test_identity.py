@@ -26,8 +26,8 @@ URL = "http://reviews:9080/"
 OWN_SECRETS = ["default", "ROOTCA"]
 
 
-def ask_for_secrets(stream, node_id=NODE_ID):
-    stream.send(request(SDS, node_id, resource_names_subscribe=OWN_SECRETS))
+def ask_for_secrets(stream, node_id=NODE_ID, metadata=None):
+    stream.send(request(SDS, node_id, metadata, resource_names_subscribe=OWN_SECRETS))
     return {each.name: Secret.FromString(each.resource.value) for each in stream.receive().resources}
 
 
@@ -79,6 +79,22 @@ def test_a_token_gets_its_own_pods_certificate_and_nothing_else(secure_mesh):
         with channel, pytest.raises(grpc.RpcError, match="UNIMPLEMENTED"):
             channel.unary_unary(f"/{INTROSPECTION}/ListProxies")(b"", timeout=30)
     assert token not in secure_mesh.control_plane.log.read_text()
+
+
+def test_a_nodes_proxy_is_served_as_its_own_node_and_gets_no_certificate(secure_mesh):
+    def ask(namespace, role, node):
+        token = secure_mesh.token(SimpleNamespace(name="on-node", namespace=namespace))
+        with secure_mesh.forwarded(XDS_TLS) as address, XdsStream(address, secure_mesh.roots(), token) as stream:
+            return ask_for_secrets(stream, f"{role}~10.244.0.98~on-node.{namespace}~x", {"NODE_NAME": node})
+
+    for namespace in ("istio-system", "book"):
+        proxy = pod("on-node", "10.244.0.98", {"meshctl.io/proxy": "node"}, namespace)
+        proxy["spec"] |= {"serviceAccountName": "on-node", "terminationGracePeriodSeconds": 0}
+        secure_mesh.apply(manifest("v1", "ServiceAccount", "on-node", namespace), proxy)
+    assert ask("istio-system", "node", "node-a") == {}
+    for claim in (("istio-system", "node", "node-b"), ("istio-system", "sidecar", ""), ("book", "node", "node-a")):
+        with pytest.raises(grpc.RpcError, match="PERMISSION_DENIED"):
+            ask(*claim)
 
 
 def test_no_key_is_on_the_plaintext_port_or_in_logs_or_dumps(secure_mesh):

@@ -339,3 +339,18 @@ def world(files=None):
             objects.destination_rule(name, *VERSIONS, created="2027-01-01T00:00:00Z"),
         ]
     return found + [objects.secret(name, files.secret_entries(), "book") for name in SECRETS if files]
+
+
+def on_node_proxy(manifest):
+    """A Service is handed to meshctl-envoy, with node ports, and by its name one of the policies Local."""
+    if manifest["kind"] != "Service":
+        return manifest
+    spec, offset = (
+        manifest["spec"],
+        NAMES.index(manifest["metadata"]["name"]) if manifest["metadata"]["name"] in NAMES else 0,
+    )
+    policy = [{}, {"internalTrafficPolicy": "Local"}, {"externalTrafficPolicy": "Local"}][offset]
+    ports = [each | {"nodePort": 30000 + 10 * offset + position} for position, each in enumerate(spec["ports"])]
+    return objects.handed_to(
+        "meshctl-envoy", manifest | {"spec": {"type": "NodePort"} | spec | policy | {"ports": ports}}
+    )

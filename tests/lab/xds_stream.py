@@ -11,8 +11,9 @@ METHOD = "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregated
 NODE_ID = "sidecar~10.244.0.11~client.book~book.svc.cluster.local"
 
 
-def request(kind=CDS, node_id=NODE_ID, **fields):
-    return DeltaDiscoveryRequest(type_url=kind.value, node={"id": node_id}, **fields).SerializeToString()
+def request(kind=CDS, node_id=NODE_ID, metadata=None, **fields):
+    node = {"id": node_id, "metadata": metadata}
+    return DeltaDiscoveryRequest(type_url=kind.value, node=node, **fields).SerializeToString()
 
 
 class XdsStream:

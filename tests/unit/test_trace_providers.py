@@ -9,7 +9,7 @@ from meshctl.tracing.request import parse_request
 from meshctl.world.flags import Inputs
 from meshctl.world.loading import load
 from meshctl.world.mesh import Mesh
-from tests.lab.objects import handed_to, manifest, pod, port, security, service
+from tests.lab.objects import destination_rule, handed_to, manifest, pod, port, security, service, to, virtual_service
 
 OVN, NODE = "meshctl-ovn", "meshctl-envoy"
 PLAIN = {"sidecar.istio.io/inject": "false"}
@@ -107,3 +107,30 @@ def test_a_hairpin_has_the_vip_as_its_source(traced):
 def test_an_unknown_node_is_an_error(traced):
     with pytest.raises(CommandError, match="no node 'x' with an address; there are node-a, node-b, node-c"):
         traced(OVN, "node/x", "web:8080")
+
+
+def test_the_node_proxy_is_traced_through_its_rules(traced):
+    pods = [
+        pod(f"web-{n}", f"10.0.0.{n}", PLAIN | {"app": "web", "version": f"v{n}"}, node=node)
+        for n, node in ((1, "node-a"), (2, "node-b"))
+    ]
+    weights = {"route": [to("web", "v1", weight=25), to("web", "v2", weight=75)]}
+    rules = [destination_rule("web", "v1", "v2"), virtual_service("web", weights)]
+    result = traced(NODE, "client", "web:8080", pods=[*pods, *rules])
+    assert {(each.pod, each.subset, each.share) for each in result.outcomes} == {
+        ("web-1.book", "v1", 0.25),
+        ("web-2.book", "v2", 0.75),
+    }
+    assert fields(result, "rule") == ["VirtualService book/web spec.http[0]"]
+
+    result = traced(NODE, "outside", "192.0.2.1:30062", pods=[*pods, *rules], externalTrafficPolicy="Local")
+    assert [(each.status, each.share) for each in result.outcomes] == [(503, 0.75), (200, 0.25)]
+    assert "has no ready pod on node-a" in result.outcomes[0].cause.text
+
+
+def test_the_node_proxy_refuses_with_no_backend_and_is_refused_by_a_strict_one(traced):
+    (outcome,) = traced(NODE, "client", "web:8080", pods=[]).outcomes
+    assert outcome.status is None and outcome.cause.text.startswith("refused: no pod is behind")
+    strict = security("PeerAuthentication", "default", mtls={"mode": "STRICT"})
+    (outcome,) = traced(NODE, "client", "web:8080", [pod("web", "10.0.0.1", SIDECAR | {"app": "web"}), strict]).outcomes
+    assert outcome.is_denied

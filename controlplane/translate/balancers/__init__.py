@@ -35,6 +35,11 @@ def address_pool(db: Database) -> AddressPool:
 
 
 @query
+def node_addresses(db: Database) -> frozenset[str]:
+    return frozenset(each for node in nodes(db) for each in node.addresses)
+
+
+@query
 def is_needed(db: Database, provider: ProviderName) -> bool:
     """A provider that has settings runs even with nothing to serve, to remove what an earlier run has left."""
     config = mesh_config(db)

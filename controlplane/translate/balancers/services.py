@@ -63,6 +63,11 @@ def owner_of(db: Database, claim: Claim) -> ObjectKey:
     return service.meta.key if service else min(db.find(_BY_SOCKET, claim.socket)).key
 
 
+def is_claimed(db: Database, address: str, port: int) -> bool:
+    """Whether a provider takes TCP there. With no address, it is a node port."""
+    return bool(db.find(_BY_SOCKET, ("TCP", address, port)))
+
+
 def services_of(db: Database, provider: ProviderName) -> list[ObjectKey]:
     return [meta.key for meta in sorted(db.find(_BY_PROVIDER, provider))]
 

@@ -9,6 +9,7 @@ from controlplane.translate.findings import (
     authorization,
     balancers,
     destination_rules,
+    node_proxy,
     peer_authentications,
     secrets,
     services,
@@ -23,7 +24,7 @@ from controlplane.translate.istio import gateway_findings
 from controlplane.translate.tables import BY_KIND
 
 _CHECKS: dict[str, tuple[Callable[[Database, Any, Report], None], ...]] = {
-    "Service": (services.check_service, balancers.check_service),
+    "Service": (services.check_service, balancers.check_service, node_proxy.check_service),
     "Ingress": (balancers.check_ingress,),
     "ServiceEntry": (services.check_service_entry,),
     "WorkloadEntry": (services.check_workload_entry,),

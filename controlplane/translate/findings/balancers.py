@@ -3,6 +3,7 @@
 from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
 from controlplane.config.exposure import AFFINITY_SECONDS, LABEL, Exposure
 from controlplane.config.ingress import SHARING_ANNOTATION, Backend, Ingress
+from controlplane.config.pod import Pod
 from controlplane.config.service import Service
 from controlplane.incremental import Database
 from controlplane.model.balancer import Pool, ProviderName
@@ -14,17 +15,18 @@ from controlplane.translate.istio.mutual_tls import passes_through_sidecar, peer
 from controlplane.translate.tables import PODS, SECRETS
 
 
+def check_plain_text_to(
+    db: Database, provider: ProviderName, service: str, pod: Pod, port: int, path: FieldPath, report: Report
+) -> None:
+    if peer_modes(db, pod.key.namespace, pod.labels).on(port) == "STRICT" and passes_through_sidecar(db, pod, port):
+        message = f"{provider} sends plain text, which the STRICT pods of {service} refuse"
+        report.add(Code.TLS_MISMATCH, path, message, f"make their port {port} PERMISSIVE, or call from the mesh")
+
+
 def _check_plain_text(db: Database, provider: ProviderName, pool: Pool, path: FieldPath, report: Report) -> None:
-    namespace = report.subject.namespace
     for server in pool.servers:
-        pod = db.get(PODS, ObjectKey("Pod", namespace, server.pod))
-        is_strict = pod and peer_modes(db, namespace, pod.labels).on(server.port) == "STRICT"
-        if pod and is_strict and passes_through_sidecar(db, pod, server.port):
-            message = f"{provider} sends plain text, which the STRICT pods of {pool.service} refuse"
-            report.add(
-                Code.TLS_MISMATCH, path, message, f"make their port {server.port} PERMISSIVE, or call from the mesh"
-            )
-            return
+        if pod := db.get(PODS, ObjectKey("Pod", report.subject.namespace, server.pod)):
+            check_plain_text_to(db, provider, pool.service, pod, server.port, path, report)
 
 
 def _check_ovn(exposure: Exposure, report: Report) -> None:
@@ -49,7 +51,7 @@ def check_service(db: Database, service: Service, report: Report) -> None:
             where = f"{url_host(claim.address)}:{claim.number}" if claim.address else f"node port {claim.number}"
             report.add(Code.CONFLICT, ("spec", "ports", claim.port.position), f"{where} belongs to {owner}")
     for frontend in balancer.frontends:
-        if frontend.transport == "TCP":
+        if frontend.transport == "TCP" and balancer.provider is not ProviderName.NODE:  # There, rules pick the pods.
             _check_plain_text(db, balancer.provider, frontend.pool, ("spec", "ports", frontend.position), report)
 
 

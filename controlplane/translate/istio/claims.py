@@ -54,7 +54,7 @@ def _places(db: Database, reach: Reach, service: Service, port: ServicePort) -> 
     return [(address, port.number) for address in (*service.addresses, *([""] if takes_any else []))]
 
 
-def _branches(
+def port_branches(
     db: Database, reach: Reach, service: Service, port: int, is_tls: bool, is_shared: bool
 ) -> Iterator[Branch]:
     """On an address that `is_shared` with other hosts, a Service takes only its own subnets and its own name."""
@@ -88,7 +88,7 @@ def service_claims(db: Database, reach: Reach, host: str) -> tuple[Claim, ...]:
         for address, number in _places(db, reach, service, port):
             is_shared = not (address or reach.is_bound)
             if is_shared not in by_sharing:
-                found = _branches(db, reach, service, port.number, protocol is Protocol.TLS, is_shared)
+                found = port_branches(db, reach, service, port.number, protocol is Protocol.TLS, is_shared)
                 by_sharing[is_shared] = () if protocol.is_http else tuple(found)
             may_be_taken = (service.is_entry or service.is_headless) and not reach.is_bound
             owner = address_owner(db, address) if may_be_taken else None

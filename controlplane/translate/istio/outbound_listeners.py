@@ -60,7 +60,7 @@ def range_table_name(table: str, subnet: str) -> str:
     return f"{table}|{subnet}"
 
 
-def _chains(table: str, branches: _Branches, unclaimed: Chain, is_shared: bool) -> Iterator[Chain]:
+def outbound_chains(table: str, branches: _Branches, unclaimed: Chain, is_shared: bool) -> Iterator[Chain]:
     """Envoy narrows by address, then by server name, then by protocol, and never goes back: each subnet has it all."""
     reads_names = any(name != "*" for _, name in branches)
     for subnet in sorted({subnet for subnet, _ in branches} | {""}):
@@ -100,7 +100,9 @@ def _listener(
         for subnet, name, proxy in claim.branches:
             branches.setdefault((subnet, name), proxy)
     is_only_http = table and not branches and (address or egress.has_socket or egress.is_proxy)
-    chains = [Chain("http", HttpProxy(table))] if is_only_http else _chains(table, branches, unclaimed, not address)
+    chains = (
+        [Chain("http", HttpProxy(table))] if is_only_http else outbound_chains(table, branches, unclaimed, not address)
+    )
     timeout = DETECTION_TIMEOUT if not may_wait and any(each.protocol is Protocol.DETECTED for each in claims) else None
     role = Role.OUTBOUND_SOCKET if egress.has_socket else Role.OUTBOUND
     name = sidecar_listener_name(address, port, egress.has_socket)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from controlplane.config.meta import oldest_first
 from controlplane.config.service import Service
 from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import ProviderName
 from controlplane.model.scope import Scope
 from controlplane.translate.kubernetes.services import kubernetes_service
 from controlplane.translate.tables import SERVICE_ENTRIES, SERVICES
@@ -47,8 +48,14 @@ def _merged(first: Service, others: Iterable[Service]) -> Service:
     return first
 
 
+def _is_visible(service: Service, scope: Scope) -> bool:
+    """A node's proxy stands in for kube-proxy, from which exportTo hides nothing."""
+    is_handed_over = scope.is_node and service.exposure and service.exposure.provider is ProviderName.NODE
+    return bool(is_handed_over) or service.visibility.includes(scope.namespace)
+
+
 def service_at(db: Database, scope: Scope, host: str) -> Service | None:
-    visible = [each for each in definitions(db, host) if each.visibility.includes(scope.namespace)]
+    visible = [each for each in definitions(db, host) if _is_visible(each, scope)]
     if len(visible) < 2:
         return visible[0] if visible else None
     picked = [each for each in visible if (host, each.meta.namespace) in scope.picks]

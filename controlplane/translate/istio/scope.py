@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from controlplane.config.destination_rule import DestinationRule
 from controlplane.config.imports import EVERYTHING, Imports
 from controlplane.config.meta import Visibility
+from controlplane.config.pod import Pod
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
 from controlplane.model.endpoint import LOCALITY_LABELS
 from controlplane.model.names import service_host
 from controlplane.model.proxy import Proxy
-from controlplane.model.scope import PUBLIC, Scope
+from controlplane.model.scope import NODE, PUBLIC, Scope
 from controlplane.model.value import Labels
 from controlplane.translate.istio.locality import place_of
 from controlplane.translate.istio.registry import contested_hosts, definitions, preferred
@@ -103,13 +106,18 @@ def namespace_scope(db: Database, namespace: str) -> Scope:
 @query
 def scope_of(db: Database, proxy: Proxy) -> Scope:
     pod, compared = pod_of(db, proxy), _compared(db)
-    place = place_of(pod, locality_of(db, pod, pod.node)) if compared else {}
+    if proxy.node is not None:
+        pod = Pod(pod.key, frozenset(), node=proxy.node)
+    own = place_of(pod, locality_of(db, pod, pod.node)) if compared else {}
+    place = frozenset(label for label in own.items() if label[0] in compared)
+    if proxy.node is not None:
+        return replace(NODE, place=place)
     namespace = proxy.namespace if proxy.is_gateway else _namespace_in_scope(db, proxy.namespace)
     return Scope(
         namespace=namespace,
         labels=_selected_by(db, proxy.namespace, pod.labels),
         picks=_picks(db, proxy.namespace, namespace, tuple(egress.imports for egress in egress_of(db, proxy)[0])),
-        place=frozenset(label for label in place.items() if label[0] in compared),
+        place=place,
         is_gateway=proxy.is_gateway,
         has_keys=proxy.is_authenticated,
     )

@@ -33,7 +33,7 @@ def sidecar_for(db: Database, namespace: str, labels: Labels) -> Sidecar | None:
 
 
 def sidecar_of(db: Database, proxy: Proxy) -> Sidecar | None:
-    return None if proxy.is_gateway else sidecar_for(db, proxy.namespace, pod_of(db, proxy).labels)
+    return sidecar_for(db, proxy.namespace, pod_of(db, proxy).labels) if proxy.role == "sidecar" else None
 
 
 @query

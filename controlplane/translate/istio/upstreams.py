@@ -1,6 +1,6 @@
 """Completes a host's clusters with what depends on its endpoints and on Secrets."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -16,9 +16,11 @@ from controlplane.translate.istio.locality import depends_on_place, endpoint_gro
 from controlplane.translate.istio.mutual_tls import accepts_mutual_tls, is_wholly_meshed, server_identities
 from controlplane.translate.istio.origination import Origination, origination
 from controlplane.translate.istio.registry import service_at
+from controlplane.translate.kubernetes.endpoints import Backend
 
 _BY_DNS = (Discovery.DNS, Discovery.ONE_OF_DNS)
 _NOBODY = "spiffe://-"  # An empty list would accept any server.
+_Choice = Callable[[Backend], bool] | None
 
 
 def _each(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, Outbound]]:
@@ -36,13 +38,15 @@ def narrowed(db: Database, scope: Scope, host: str) -> Scope:
     return scope if scope.place and _depends_on_place(db, scope.anywhere, host) else scope.anywhere
 
 
-def _groups(db: Database, scope: Scope, service: Service, outbound: Outbound) -> tuple[EndpointGroup, ...]:
+def _groups(
+    db: Database, scope: Scope, service: Service, outbound: Outbound, only: _Choice = None
+) -> tuple[EndpointGroup, ...]:
     members = [
         (
             replace(each.endpoint, has_mutual_tls=accepts_mutual_tls(db, each.workload, each.endpoint.port)),
             each.workload,
         )
-        for each in usable_backends(backends(db, service), outbound.port, outbound.labels)
+        for each in usable_backends(filter(only, backends(db, service)), outbound.port, outbound.labels)
     ]
     return endpoint_groups(outbound.cluster, scope.place, members)
 
@@ -86,9 +90,9 @@ def host_clusters(db: Database, scope: Scope, host: str) -> list[Cluster]:
     return [_completed(db, scope, *each) for each in _each(db, scope, host)]
 
 
-def host_endpoints(db: Database, scope: Scope, host: str) -> dict[str, tuple[EndpointGroup, ...]]:
+def host_endpoints(db: Database, scope: Scope, host: str, only: _Choice = None) -> dict[str, tuple[EndpointGroup, ...]]:
     return {
-        outbound.cluster.name: _groups(db, scope, service, outbound)
+        outbound.cluster.name: _groups(db, scope, service, outbound, only)
         for service, outbound in _each(db, scope, host)
         if outbound.cluster.discovery is Discovery.ENDPOINTS
         and not isinstance(_origination(db, scope, service, outbound), str)

@@ -31,6 +31,7 @@ class Backend(Value, frozen=True):
     is_draining: bool = False
     is_spare: bool = False
     awaits_pod: bool = False
+    node: str = ""
 
 
 def selected_pods(db: Database, namespace: str, selector: Labels) -> Iterator[Pod]:
@@ -80,6 +81,5 @@ def slice_backends(db: Database, service: Service, slices: list[EndpointSlice]) 
             for name, target in endpoint_slice.ports:
                 if name in numbers:
                     endpoint = Endpoint(locality, entry.address, target)
-                    yield Backend(
-                        numbers[name], endpoint, pod, entry.is_draining, is_spare, bool(entry.pod and not pod)
-                    )
+                    awaits_pod = bool(entry.pod and not pod)
+                    yield Backend(numbers[name], endpoint, pod, entry.is_draining, is_spare, awaits_pod, entry.node)

@@ -10,7 +10,7 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.value import Labels
 from controlplane.translate.istio.mesh_settings import trust_domains
-from controlplane.translate.tables import PODS, SERVICE_ENTRIES, SERVICES
+from controlplane.translate.tables import PODS, SERVICE_ENTRIES, SERVICES, settings
 
 # A pod has all of a selector's labels or it is not selected, so filing under any one of them is enough.
 _BY_SELECTOR = Index(
@@ -49,7 +49,13 @@ def proxy_with(db: Database, identity: PodIdentity) -> Proxy | None:
         pod.is_gateway,
         is_authenticated=True,
         trust_domain=trust_domains(db)[0],
+        node=pod.node if serves_node(db, pod) else None,
     )
+
+
+def serves_node(db: Database, pod: Pod) -> bool:
+    """A node's proxy is shown Services that are not exported to it, so the label counts only in our namespace."""
+    return pod.is_node_proxy and bool(pod.node) and pod.key.namespace == settings(db).namespace
 
 
 def services_selecting(db: Database, namespace: str, labels: Labels) -> list[Service]:

@@ -1,0 +1,102 @@
+"""The snapshot of a node's Envoy. Nodes share all of it but their local endpoints and their plan."""
+
+from collections import defaultdict
+
+import msgspec
+
+from controlplane.incremental import Database, query
+from controlplane.model.cluster import Cluster, Discovery
+from controlplane.model.guard import Guard
+from controlplane.model.names import BLACK_HOLE_CLUSTER, outbound_cluster_host
+from controlplane.model.node_plan import PLAN_TABLE
+from controlplane.model.proxy import Proxy
+from controlplane.model.route import Respond, Route, VirtualHost
+from controlplane.model.scope import Scope
+from controlplane.pipeline.shared import encoded_listener
+from controlplane.render.clusters import cluster_resource
+from controlplane.render.endpoints import endpoints_resource
+from controlplane.render.routes import route_table_resource, virtual_host_bytes
+from controlplane.render.secrets import secret_resource
+from controlplane.translate.istio.proxy_settings import own_calls
+from controlplane.translate.istio.scope import scope_of
+from controlplane.translate.istio.upstreams import narrowed
+from controlplane.translate.node_proxy.doors import all_doors, capture_listener
+from controlplane.translate.node_proxy.plan import plan_of
+from controlplane.translate.node_proxy.upstreams import is_local, node_clusters, node_endpoints, node_secrets
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
+
+
+@query
+def _used(db: Database, are_local: bool) -> dict[str, frozenset[str]]:
+    """The names of clusters, by host."""
+    found = defaultdict(set)
+    for name in own_calls(db, Guard()).union(*(door.clusters for door in all_doors(db))):
+        if is_local(name) == are_local:
+            found[outbound_cluster_host(name)].add(name)
+    return {host: frozenset(found[host]) for host in sorted(found)}
+
+
+@query
+def _host_clusters(db: Database, host: str, names: frozenset[str]) -> list[Resource]:
+    return [cluster_resource(each) for each in node_clusters(db, host).values() if each.name in names]
+
+
+@query
+def _clusters(db: Database) -> Layer:
+    used = (*_used(db, False).items(), *_used(db, True).items())
+    black_hole = cluster_resource(Cluster(BLACK_HOLE_CLUSTER, Discovery.NONE))
+    return Layer([black_hole, *(each for host, names in used for each in _host_clusters(db, host, names))])
+
+
+@query
+def _secrets(db: Database) -> Layer:
+    hosts = _used(db, False) | _used(db, True)
+    secrets = {name: content for host in hosts for name, content in node_secrets(db, host).items()}
+    return Layer(secret_resource(*each) for each in secrets.items())
+
+
+@query
+def _host_endpoints(db: Database, scope: Scope, host: str, node: str | None, names: frozenset[str]) -> list[Resource]:
+    return [endpoints_resource(*each) for each in node_endpoints(db, scope, host, node).items() if each[0] in names]
+
+
+@query
+def _endpoints(db: Database, scope: Scope, node: str | None) -> Layer:
+    resources = []
+    for host, names in _used(db, node is not None).items():
+        resources += _host_endpoints(db, narrowed(db, scope, host), host, node, names)
+    return Layer(resources)
+
+
+@query
+def _listeners(db: Database, ipv6: bool) -> Layer:
+    listeners = (door.listener(ipv6) for door in all_doors(db) if ipv6 or not door.is_ipv6)
+    return Layer(encoded_listener(db, each) for each in (capture_listener(ipv6), *listeners))
+
+
+def _table(name: str, host: VirtualHost) -> Resource:
+    return route_table_resource(name, [Fragment.of(virtual_host_bytes(host))])
+
+
+@query
+def _tables(db: Database) -> Layer:
+    hosts = {door.table: door.host for door in all_doors(db) if door.host}
+    return Layer(_table(*each) for each in hosts.items())
+
+
+@query
+def _plan(db: Database, proxy: Proxy) -> Layer:
+    answer = Respond(200, msgspec.json.encode(plan_of(db, proxy)))
+    return Layer([_table(PLAN_TABLE, VirtualHost(PLAN_TABLE, ("*",), (Route(PLAN_TABLE, answer),)))])
+
+
+@query
+def node_snapshot(db: Database, proxy: Proxy) -> Snapshot:
+    scope = scope_of(db, proxy)
+    return {
+        CDS: View((_clusters(db),)),
+        EDS: View((_endpoints(db, scope, None), _endpoints(db, scope, proxy.node))),
+        LDS: View((_listeners(db, proxy.has_ipv6),)),
+        RDS: View((_tables(db), _plan(db, proxy))),
+        SDS: View((_secrets(db),)),
+    }

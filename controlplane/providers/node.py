@@ -1,0 +1,43 @@
+"""The provider `meshctl-envoy`. Its Envoys are fed over ADS like any other, so this only says how they stand."""
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.pod import Pod
+from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import ProviderName
+from controlplane.providers.site import Site, State
+from controlplane.translate.balancers import nodes
+from controlplane.translate.balancers.services import services_of
+from controlplane.translate.kubernetes.workloads import serves_node
+from controlplane.translate.node_proxy.doors import doors_of
+from controlplane.translate.tables import PODS
+
+_PROXIES = Index[None, Pod](PODS, lambda pod: [(None, pod)] if pod.is_node_proxy else [])
+_NOTHING_TO_SERVE = State(False, "NothingToServe", "the Service has no TCP port on an address that can be served")
+
+
+def _of_nodes(db: Database) -> State:
+    pods = [pod for pod in db.find(_PROXIES, None) if serves_node(db, pod)]
+    ready = {
+        pod.node for pod in pods if pod.is_ready and pod.addresses and not (pod.is_terminating or pod.has_finished)
+    }
+    if not ready:
+        hint = "see `meshctl check`" if pods else "run `meshctl install --with node`"
+        return State(False, "NoProxy", f"no node has a ready proxy; {hint}")
+    if lacking := sorted({node.name for node in nodes(db)} - ready):
+        others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
+        return State(True, "Degraded", f"there is no ready proxy on {lacking[0]}{others}")
+    return State(True, message="every node has a ready proxy")
+
+
+@query
+def states(db: Database, has_cluster: bool) -> dict[ObjectKey, State]:
+    """Files need not list the pods that run the proxies."""
+    usual = _of_nodes(db) if has_cluster else State(True)
+    return {key: usual if doors_of(db, key) else _NOTHING_TO_SERVE for key in services_of(db, ProviderName.NODE)}
+
+
+async def run(site: Site) -> None:
+    found = site.watch(states, site.installation.client is not None)
+    while True:
+        site.report(found.value)
+        await site.changed()

@@ -1,0 +1,135 @@
+# It has no rights in the cluster. Its token only tells the control plane which pod is calling.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: meshctl-node
+  namespace: istio-system
+  labels: {app.kubernetes.io/part-of: meshctl}
+automountServiceAccountToken: false
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: meshctl-node
+  namespace: istio-system
+  labels: {app.kubernetes.io/name: meshctl-node, app.kubernetes.io/part-of: meshctl}
+spec:
+  # The new pod shares the old one's ports and rules until it is ready. That is why no container declares a port.
+  updateStrategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {app.kubernetes.io/name: meshctl-node}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: meshctl-node
+        app.kubernetes.io/part-of: meshctl
+        meshctl.io/proxy: node
+        sidecar.istio.io/inject: "false"
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "15090"
+        prometheus.io/path: /stats/prometheus
+    spec:
+      serviceAccountName: meshctl-node
+      enableServiceLinks: false
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      nodeSelector: {kubernetes.io/os: linux}
+      priorityClassName: system-node-critical
+      # Like kube-proxy, it must be wherever a pod can be.
+      tolerations: [{operator: Exists}]
+      securityContext:
+        runAsUser: 1337
+        runAsGroup: 1337
+        seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: meshctl-init
+          image: meshctl:0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - proxy
+            - init
+            - --node=$(NODE_NAME)
+            - --workload=meshctl-node
+            - --ip=$(POD_IPS)
+            - --xds-address
+            - meshctl.istio-system.svc:15012
+            - --xds-ca=/var/run/meshctl/ca/root-cert.pem
+            - --xds-token=/var/run/meshctl/token/token
+            - --bootstrap=/var/run/meshctl/proxy/bootstrap.json
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
+          volumeMounts: &shared
+            - {name: meshctl-proxy, mountPath: /var/run/meshctl/proxy}
+          resources:
+            requests: {cpu: 100m, memory: 128Mi}
+            limits: {memory: 256Mi}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext: &unprivileged
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      containers:
+        - name: istio-proxy
+          image: envoyproxy/envoy:v1.40.2
+          imagePullPolicy: IfNotPresent
+          command: [envoy]
+          args:
+            - --config-path
+            - /var/run/meshctl/proxy/bootstrap.json
+            - --concurrency
+            - "2"
+            - --disable-hot-restart
+            - --drain-strategy
+            - immediate
+            - --file-flush-interval-msec
+            - "1000"
+            - --log-level
+            - warning
+          env:
+            - {name: OTEL_RESOURCE_ATTRIBUTES, value: service.name=meshctl-node}
+          readinessProbe:
+            httpGet: {path: /healthz/ready, port: 15021}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          volumeMounts:
+            - {name: meshctl-proxy, mountPath: /var/run/meshctl/proxy}
+            - {name: meshctl-ca-root, mountPath: /var/run/meshctl/ca, readOnly: true}
+            - {name: meshctl-token, mountPath: /var/run/meshctl/token, readOnly: true}
+          resources:
+            requests: {cpu: 100m, memory: 128Mi}
+            limits: {memory: 1Gi}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext: *unprivileged
+        - name: rules
+          image: meshctl:0.1.0
+          imagePullPolicy: IfNotPresent
+          args: [node, --socket, /var/run/meshctl/proxy/bootstrap.sock, --ready-file, /var/run/meshctl/proxy/ready]
+          readinessProbe:
+            exec: {command: [test, -e, /var/run/meshctl/proxy/ready]}
+            periodSeconds: 3
+            timeoutSeconds: 5
+          volumeMounts: *shared
+          resources:
+            requests: {cpu: 20m, memory: 64Mi}
+          terminationMessagePolicy: FallbackToLogsOnError
+          # It keeps Envoy's group, which may use the socket.
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
+      volumes:
+        - name: meshctl-proxy
+          emptyDir: {medium: Memory, sizeLimit: 4Mi}
+        - name: meshctl-ca-root
+          configMap: {name: meshctl-ca-root}
+        - name: meshctl-token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: meshctl, path: token, expirationSeconds: 3600}
