@@ -70,6 +70,11 @@ def provider_of(raw: dict[str, Any], report: Report) -> ProviderName | None:
     return ProviderName(name) if name in _PROVIDERS else None
 
 
+def external_addresses(written: object, report: Report) -> tuple[str, ...]:
+    has_some = isinstance(written, dict) and "externalIPs" in written
+    return decode(_Spec, written, ("spec",), report).external_ips if has_some else ()
+
+
 def exposure(provider: ProviderName, written: dict[str, Any], ports: list[ExposedPort], report: Report) -> Exposure:
     """`ports` lack their node ports."""
     spec = decode(_Spec, written, ("spec",), report)

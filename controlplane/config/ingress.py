@@ -16,9 +16,10 @@ from controlplane.model.value import Value
 CLASS_ANNOTATION = "kubernetes.io/ingress.class"
 SHARING_ANNOTATION = "meshctl.io/share-hosts-with"
 _DEFAULT_ANNOTATION = "ingressclass.kubernetes.io/is-default-class"
+_ISTIO = "istio.io/ingress-controller"
 _CONTROLLERS = {
     ProviderName.GATEWAY.value: ProviderName.GATEWAY,
-    "istio.io/ingress-controller": ProviderName.GATEWAY,
+    _ISTIO: ProviderName.GATEWAY,
     ProviderName.HAPROXY.value: ProviderName.HAPROXY,
 }
 _OF_OTHER_CONTROLLERS = re.compile(
@@ -33,6 +34,7 @@ class IngressClass(Value, frozen=True):
     meta: Meta
     provider: ProviderName | None
     is_default: bool
+    is_istios: bool
 
 
 class Backend(Value, frozen=True):
@@ -60,7 +62,7 @@ class IngressTls(Value, frozen=True):
 
 
 class Ingress(Value, frozen=True):
-    """`class_name` is None if it names no class. `hosts` are all that its rules name.
+    """`class_name` is None if it names no class. `hosts` are all that its rules name, first at `host_fields`.
 
     `shares_with` are the namespaces, or a star, whose Ingresses may take some of its requests.
     """
@@ -74,9 +76,15 @@ class Ingress(Value, frozen=True):
     problems: tuple[Diagnostic, ...]
     reported: Reported
     shares_with: frozenset[str]
+    host_fields: tuple[FieldPath, ...]
 
     def admits(self, namespace: str) -> bool:
         return namespace == self.meta.namespace or not self.shares_with.isdisjoint((namespace, "*"))
+
+    def host_field(self, host: str) -> FieldPath:
+        if host in self.hosts:
+            return self.host_fields[self.hosts.index(host)]
+        return self.default_backend.path if self.default_backend else ("spec",)
 
     @property
     def backends(self) -> list[Backend]:
@@ -157,7 +165,7 @@ def parse_class(meta: Meta, raw: dict[str, Any], report: Report) -> IngressClass
     elif spec.controller.startswith("meshctl"):
         hint = f"use {ProviderName.GATEWAY} or {ProviderName.HAPROXY}"
         report.add(Code.MISSING_PROVIDER, spec.at("controller"), f"there is no provider {spec.controller!r:.80}", hint)
-    return IngressClass(meta, provider, _annotations(raw).get(_DEFAULT_ANNOTATION) == "true")
+    return IngressClass(meta, provider, _annotations(raw).get(_DEFAULT_ANNOTATION) == "true", spec.controller == _ISTIO)
 
 
 def _match(spec: _PathSpec) -> PathMatch:
@@ -214,7 +222,20 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
         for n, each in enumerate(spec.tls)
         if not each.broken
     ]
-    hosts = tuple(dict.fromkeys(rule.host for rule in rules))
+    hosts: dict[str, FieldPath] = {}
+    for rule in rules:
+        hosts.setdefault(rule.host, rule.at("host") if rule.host else rule.where)
     shares_with = _shares_with(annotations, own)
     problems = tuple(own.diagnostics)
-    return Ingress(meta, class_name, hosts, tuple(paths), default, tuple(tls), problems, reported(raw), shares_with)
+    return Ingress(
+        meta,
+        class_name,
+        tuple(hosts),
+        tuple(paths),
+        default,
+        tuple(tls),
+        problems,
+        reported(raw),
+        shares_with,
+        tuple(hosts.values()),
+    )

@@ -8,6 +8,7 @@ from controlplane.model.value import Value
 
 PREFIX = "meshctl.io/"  # Of the conditions' types, for other controllers write conditions too.
 ANNOTATION = "meshctl.io/conditions"  # An Ingress's status has no room for them.
+OWN_ADDRESSES = "meshctl.io/addresses"  # So that those of the next controller are not cleared with ours.
 
 
 class Condition(Value, frozen=True, rename="camel"):
@@ -21,6 +22,7 @@ class Condition(Value, frozen=True, rename="camel"):
 class Reported(Value, frozen=True):
     conditions: tuple[Condition, ...] = ()
     addresses: tuple[str, ...] = ()
+    own_addresses: tuple[str, ...] = ()
 
 
 class _Address(Value, frozen=True):
@@ -55,4 +57,5 @@ def reported(raw: dict[str, Any]) -> Reported:
             conditions = ()
     ours = tuple(each for each in conditions if each.type.startswith(PREFIX))
     addresses = tuple(each.ip or each.hostname for each in status.load_balancer.ingress or ())
-    return Reported(ours, addresses) if ours or addresses else _NOTHING
+    own = tuple(str(annotations.get(OWN_ADDRESSES) or "").split()) if isinstance(annotations, dict) else ()
+    return Reported(ours, addresses, own) if ours or addresses or own else _NOTHING

@@ -30,17 +30,28 @@ class Mesh(Value, frozen=True):
     """Stands for the proxy's own certificate, or for the mesh's roots."""
 
 
+class IngressSecret(Value, frozen=True):
+    """A Secret that an Ingress of its namespace lends to the gateway."""
+
+    namespace: str
+    name: str
+
+
 class Credential(Value, frozen=True):
     """How a server terminates TLS. Without `roots`, it asks no client for a certificate."""
 
-    certificates: tuple[SecretName | KeyFiles | Mesh, ...]
+    certificates: tuple[SecretName | IngressSecret | KeyFiles | Mesh, ...]
     roots: SecretName | Roots | Mesh | None = None
     clients: ClientCheck = ClientCheck()
     handshake: Handshake = Handshake()
 
     @property
     def is_in_files(self) -> bool:
-        return not any(isinstance(source, SecretName | Mesh) for source in (*self.certificates, self.roots))
+        return all(isinstance(source, KeyFiles | Roots | None) for source in (*self.certificates, self.roots))
+
+    @property
+    def is_of_ingress(self) -> bool:
+        return isinstance(self.certificates[0], IngressSecret)
 
     def meets(self, other: "Credential") -> bool:
         """Whether every client that this lets in has done all that `other` asks."""

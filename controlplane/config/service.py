@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import field
 
 from controlplane.config.diagnostics import Code, ObjectKey, Report
-from controlplane.config.exposure import ExposedPort, Exposure, exposure, provider_of
+from controlplane.config.exposure import ExposedPort, Exposure, exposure, external_addresses, provider_of
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.protocol import PROTOCOLS, Protocol
 from controlplane.config.reported import Reported, reported
@@ -58,6 +58,7 @@ class Service(Value, frozen=True):
     merged: tuple[ObjectKey, ...] = ()
     exposure: Exposure | None = None
     reported: Reported = Reported()
+    external_addresses: tuple[str, ...] = ()
 
     @property
     def is_entry(self) -> bool:
@@ -197,4 +198,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
         publishes_unready=spec.publish_not_ready_addresses,
         exposure=_exposure(spec, raw, report),
         reported=reported(raw),
+        external_addresses=external_addresses(raw.get("spec") or {}, Report(meta.key)),
     )

@@ -1,9 +1,10 @@
 """A load balancer for a Service or an Ingress, in the terms of no provider."""
 
-from collections.abc import Iterable
+from collections.abc import Container
 from enum import StrEnum
 from typing import Literal
 
+from controlplane.model.paths import escaped
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
 
@@ -73,6 +74,10 @@ class PathMatch(Value, frozen=True):
         return path == self.text if self.kind == "exact" else path.startswith(self.text)
 
     @property
+    def escaped(self) -> "PathMatch":
+        return PathMatch(self.kind, escaped(self.text))
+
+    @property
     def precedence(self) -> tuple[int, bool]:
         """The lowest wins."""
         return -len(self.text), self.kind != "exact"
@@ -125,8 +130,7 @@ class Balancer(Value, frozen=True):
         return list(dict.fromkeys(each.pool for each in users if each.pool))
 
 
-def closest_host(name: str, hosts: Iterable[str]) -> str:
+def closest_host(name: str, hosts: Container[str]) -> str:
     """Whose routes a request for this name is tried against, and no other's. Empty is those of any host."""
     first, dot, rest = name.partition(".")
-    known = set(hosts)
-    return next((each for each in (name, f"*.{rest}" if first and dot else "") if each in known), "")
+    return next((each for each in (name, f"*.{rest}" if first and dot else "") if each in hosts), "")

@@ -1,5 +1,7 @@
 """Host names, and the resource names that users know from Istio."""
 
+from collections.abc import Container
+
 from controlplane.model.value import Value
 
 CLUSTER_DOMAIN = "cluster.local"
@@ -29,6 +31,12 @@ def host_covers(pattern: str, host: str) -> bool:
 
 def hosts_overlap(one: str, other: str) -> bool:
     return host_covers(one, other) or host_covers(other, one)
+
+
+def closest(host: str, patterns: Container[str]) -> str | None:
+    """The pattern that Envoy would pick for a TLS name or a virtual host."""
+    candidates = (host, *(f"*{host[start:]}" for start in range(len(host) + 1)))
+    return next((candidate for candidate in candidates if candidate in patterns), None)
 
 
 def is_server_name(pattern: str) -> bool:

@@ -8,7 +8,9 @@ from controlplane.model.value import Nanoseconds, Value
 
 
 class TextMatch(Value, frozen=True):
-    kind: Literal["exact", "prefix", "regex", "present"]
+    """Only a path has `segments`: a prefix that ends at a slash or at the end."""
+
+    kind: Literal["exact", "prefix", "segments", "regex", "present"]
     text: str = ""
 
 
@@ -128,7 +130,10 @@ class Redirect(Value, frozen=True):
 
 
 class Route(Value, frozen=True):
-    """`origin` is the API path of the object that asked for this route, and `position` that of the rule in it."""
+    """`origin` is the API path of the object that asked for this route, and `position` that of the rule in it.
+
+    Of an Ingress, it is the `field`.
+    """
 
     name: str
     action: Forward | Respond | Redirect
@@ -140,6 +145,7 @@ class Route(Value, frozen=True):
     cors: Cors | None = None
     stat_prefix: str = ""
     position: int = 0
+    field: tuple[str | int, ...] = ()
 
 
 class VirtualHost(Value, frozen=True):

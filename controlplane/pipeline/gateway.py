@@ -10,11 +10,11 @@ from controlplane.model.proxy import Proxy
 from controlplane.pipeline.shared import PerService, clusters_of, endpoints_of, listeners_and_secrets, secrets_of
 from controlplane.render.guard import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
-from controlplane.translate.istio import gateway_hosts
 from controlplane.translate.istio.authorization import guard_of
 from controlplane.translate.istio.gateway_entrances import Entrance
 from controlplane.translate.istio.gateway_hosts import HostPlan
 from controlplane.translate.istio.gateway_listeners import Edge, edge_entrances, edge_of, listeners, terminations
+from controlplane.translate.istio.gateway_tables import table_of, virtual_host
 from controlplane.translate.istio.proxy_settings import own_calls
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
@@ -22,13 +22,13 @@ from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Fragment, Layer,
 @query
 def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
     """A virtual host, and the clusters that it uses."""
-    host = gateway_hosts.virtual_host(db, plan)
+    host = virtual_host(db, plan)
     return Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ())
 
 
 @query
 def _table(db: Database, entrance: Entrance) -> Resource:
-    return route_table_resource(entrance.table, [_host(db, plan)[0] for plan in gateway_hosts.host_plans(db, entrance)])
+    return route_table_resource(entrance.table, [_host(db, plan)[0] for plan in table_of(db, entrance).plans])
 
 
 @query
@@ -38,7 +38,7 @@ def _tables(db: Database, edge: Edge) -> Layer:
 
 @query
 def _used_clusters(db: Database, edge: Edge, policy: Guard) -> frozenset[str]:
-    plans = (plan for entrance in edge_entrances(db, edge) for plan in gateway_hosts.host_plans(db, entrance))
+    plans = (plan for entrance in edge_entrances(db, edge) for plan in table_of(db, entrance).plans)
     handlers = [chain.handler for listener in listeners(db, edge) for chain in listener.chains]
     return frozenset[str]().union(
         *(_host(db, plan)[1] for plan in plans),

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import OwnTls
-from controlplane.model.listener import Chain, Listener
+from controlplane.model.listener import Chain, Listener, Role
 from controlplane.model.scope import Scope
 from controlplane.model.secret import SecretContent, is_in_files
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoints_resource
-from controlplane.render.listeners import listener_resource
+from controlplane.render.listeners import chain_bytes, listener_resource
 from controlplane.render.secrets import secret_resource
 from controlplane.translate.istio.proxy_settings import proxy_settings
 from controlplane.translate.istio.upstreams import host_clusters, host_endpoints, host_secrets
@@ -70,8 +70,18 @@ def endpoints_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
 
 
 @query
+def _encoded_chain(db: Database, listener: Listener, chain: Chain) -> bytes:
+    return chain_bytes(chain, listener, proxy_settings(db))
+
+
+@query
 def encoded_listener(db: Database, listener: Listener) -> Resource:
-    return listener_resource(listener, proxy_settings(db))
+    """A gateway has a chain for each TLS name, and one more must not encode them all again."""
+    if listener.role is not Role.GATEWAY:
+        return listener_resource(listener, proxy_settings(db))
+    bare = replace(listener, chains=())
+    chains = b"".join([_encoded_chain(db, bare, chain) for chain in listener.chains])
+    return listener_resource(listener, proxy_settings(db), chains)
 
 
 def _with_own_names(db: Database, listener: Listener, chain: Chain, secrets: _Secrets) -> Chain:
@@ -88,4 +98,4 @@ def listeners_and_secrets(db: Database, listeners: Iterable[Listener], secrets: 
     for listener in listeners:
         chains = tuple(_with_own_names(db, listener, chain, secrets) for chain in listener.chains)
         encoded.append(encoded_listener(db, replace(listener, chains=chains)))
-    return Layer(encoded), Layer(secret_resource(*secret) for secret in secrets.items())
+    return Layer(encoded), Layer(_encoded_secret(db, *secret) for secret in secrets.items())

@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.ingress import Ingress
-from controlplane.config.reported import ANNOTATION, PREFIX, Condition, Reported
+from controlplane.config.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Condition, Reported
 from controlplane.config.service import Service
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
@@ -63,7 +64,14 @@ def _patch(key: ObjectKey, before: Reported, wanted: Reported) -> dict[str, Any]
         return {"status": {"conditions": [*msgspec.to_builtins(wanted.conditions), *gone]}}
     addresses = [{"hostname" if is_dns_name(each) else "ip": each} for each in wanted.addresses]
     text = msgspec.json.encode(wanted.conditions).decode() if wanted.conditions else None
-    return {"metadata": {"annotations": {ANNOTATION: text}}, "status": {"loadBalancer": {"ingress": addresses or None}}}
+    metadata = {"annotations": {ANNOTATION: text, OWN_ADDRESSES: " ".join(wanted.own_addresses) or None}}
+    if wanted.addresses == before.addresses:
+        return {"metadata": metadata}
+    return {"metadata": metadata, "status": {"loadBalancer": {"ingress": addresses or None}}}
+
+
+def _cleared(before: Reported) -> Reported:
+    return Reported(addresses=tuple(each for each in before.addresses if each not in before.own_addresses))
 
 
 class Reports:
@@ -99,15 +107,16 @@ class Reports:
             Condition(PREFIX + name, status, str(reason), message, since.get((PREFIX + name, status)) or now)
             for name, status, reason, message in (*said, programmed)
         ]
-        keeps_addresses = key.kind == "Service" or state.addresses is None
-        return Reported(tuple(written), before.addresses if keeps_addresses else state.addresses or ())
+        if key.kind == "Service" or state.addresses is None:
+            return replace(before, conditions=tuple(written))
+        return Reported(tuple(written), state.addresses, state.addresses)
 
     async def _write(self, key: ObjectKey, subject: _Subject, state: State | None) -> None:
         before = subject.reported
         if subject.provider and state is None:
             return
-        wanted = self._wanted(key, before, state) if state else Reported()
-        if set(wanted.conditions) == set(before.conditions) and wanted.addresses == before.addresses:
+        wanted = self._wanted(key, before, state) if state else _cleared(before)
+        if set(wanted.conditions) == set(before.conditions) and replace(wanted, conditions=before.conditions) == before:
             return
         path = _STATUS_PATHS[key.kind].format(key.namespace, key.name)
         try:

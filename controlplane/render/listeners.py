@@ -45,14 +45,19 @@ _OPENINGS: dict[Opening, tuple[str, tuple[str, ...]]] = {
 _HANDSHAKE_SECONDS = 15
 
 
-def listener_resource(listener: Listener, settings: ProxySettings) -> Resource:
+def chain_bytes(chain: Chain, listener: Listener, settings: ProxySettings) -> bytes:
+    """The chain as a field of the listener, whose other chains do not matter."""
+    return encode(listener_pb2.Listener(filter_chains=[_chain(chain, listener, settings)]))
+
+
+def listener_resource(listener: Listener, settings: ProxySettings, encoded_chains: bytes = b"") -> Resource:
     first, *others = (address(host, listener.port) for host in listener.addresses)
     message = listener_pb2.Listener(
         name=listener.name,
         address=first,
         additional_addresses=[listener_pb2.AdditionalAddress(address=other) for other in others],
         traffic_direction=base_pb2.INBOUND if listener.role.is_inbound else base_pb2.OUTBOUND,
-        filter_chains=[_chain(chain, listener, settings) for chain in listener.chains],
+        filter_chains=[] if encoded_chains else [_chain(chain, listener, settings) for chain in listener.chains],
     )
     if listener.role is Role.OUTBOUND_CAPTURE:
         message.use_original_dst.value = True
@@ -71,7 +76,7 @@ def listener_resource(listener: Listener, settings: ProxySettings) -> Resource:
         if listener.role is not Role.GATEWAY:
             message.listener_filters_timeout.FromNanoseconds(listener.detection_timeout or 0)
             message.continue_on_listener_filters_timeout = True
-    return Resource.of(LDS, listener.name, encode(message))
+    return Resource.of(LDS, listener.name, encode(message) + encoded_chains)
 
 
 def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:

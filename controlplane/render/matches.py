@@ -41,6 +41,8 @@ def route_match(match: RequestMatch) -> route_components_pb2.RouteMatch:
         message.safe_regex.regex = match.path.text
     elif match.path.kind == "exact":
         message.path = match.path.text
+    elif match.path.kind == "segments":
+        message.path_separated_prefix = match.path.text
     else:
         message.prefix = match.path.text
     if match.ignore_path_case:

@@ -90,6 +90,8 @@ def _route(route: Route) -> route_components_pb2.Route:
         written["config"] = route.origin  # Where istioctl looks for it too.
         if route.position:
             written["rule"] = route.position
+        if route.field:
+            written["field"] = list(route.field)
     return message
 
 

@@ -7,21 +7,29 @@ from enum import StrEnum
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.gateway import Gateway, Traffic
 from controlplane.config.protocol import Protocol
+from controlplane.model.balancer import Balancer, ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
+from controlplane.model.scope import Scope
+from controlplane.translate.balancers import balancers
+from controlplane.translate.balancers.ingresses import ingress_of, ingresses_of
+from controlplane.translate.ingress.hosts import ingress_hosts, route_of
+from controlplane.translate.ingress.servers import HTTP_PORT, HTTPS_PORT, SELECTOR, serves_ingresses
 from controlplane.translate.istio.gateway_sockets import layout
 from controlplane.translate.istio.mutual_tls import peer_modes
 from controlplane.translate.istio.precedence import destination_rules
 from controlplane.translate.istio.registry import service_at
 from controlplane.translate.kubernetes.workloads import exposed_ports
+from controlplane.translate.tables import settings
 from meshctl.dashboard.audiences import Audience, audiences_by_host
 from meshctl.dashboard.places import Resident
 from meshctl.dashboard.rules import Rule, rules_for_all, rules_of
 from meshctl.dashboard.subsets import Subset, subsets_of
-from meshctl.description.ways import caller_of, ways_of
+from meshctl.description.ways import Way, caller_of, ways_of
 from meshctl.description.words import short_host
 from meshctl.world.mesh import Mesh, pod_name
 
+_INGRESSES = "Ingresses of the gateway"
 _SCHEMES = {Protocol.TCP: "tcp", Protocol.TLS: "https"}
 
 
@@ -50,6 +58,7 @@ class Node:
     pods: list[str] = field(default_factory=list)
     accepts: set[str] = field(default_factory=set)
     objects: set[ObjectKey] = field(default_factory=set)
+    remark: str = ""
 
     def as_document(self, mesh: Mesh) -> dict[str, object]:
         objects = self.objects.union(rule.source.key for rule in self.rules if rule.source)
@@ -126,6 +135,38 @@ def _add_gateways(mesh: Mesh, nodes: dict[str, Node], residents: Sequence[Reside
             node = nodes[str(key)] = Node(str(key), Kind.GATEWAY, key.name, key.namespace, objects={key})
             stand_in = Proxy("", key.namespace, (), is_gateway=True, labels=gateway.selector, is_authenticated=True)
             served |= _make_gateway(mesh, node, stand_in)
+    if not served.issuperset(ingresses_of(mesh.db, ProviderName.GATEWAY)):
+        namespace = settings(mesh.db).namespace
+        node = nodes.setdefault(_INGRESSES, Node(_INGRESSES, Kind.GATEWAY, "Ingresses", namespace))
+        _make_gateway(mesh, node, Proxy("", namespace, (), is_gateway=True, labels=SELECTOR, is_authenticated=True))
+    nodes |= {
+        str(key): _haproxy_node(mesh, key, each) for key, each in balancers(mesh.db, ProviderName.HAPROXY).items()
+    }
+
+
+def _haproxy_node(mesh: Mesh, key: ObjectKey, balancer: Balancer) -> Node:
+    ways = [
+        Way(
+            each.host or "*",
+            HTTP_PORT,
+            route_of(mesh.db, Scope(key.namespace), each),
+            mesh.source(ingress_of(each), *each.field),
+        )
+        for each in (*balancer.routes, *filter(None, [balancer.fallback]))
+    ]
+    url = _url("http", next(iter(balancer.hosts), "") or "*", HTTP_PORT)
+    ports = [HTTP_PORT, HTTPS_PORT] if balancer.certificates else [HTTP_PORT]
+    return Node(
+        str(key),
+        Kind.GATEWAY,
+        key.name,
+        key.namespace,
+        url,
+        ports,
+        rules=rules_of(ways),
+        objects={key},
+        remark="HAProxy",
+    )
 
 
 def _make_gateway(mesh: Mesh, node: Node, proxy: Proxy) -> set[ObjectKey]:
@@ -136,6 +177,11 @@ def _make_gateway(mesh: Mesh, node: Node, proxy: Proxy) -> set[ObjectKey]:
     node.kind, node.rules = Kind.GATEWAY, rules_of(ways_of(mesh, caller, ()))
     node.ports = sorted({server.port for _, server in members})
     node.objects.update(gateway for gateway, _ in members)
+    if serves_ingresses(mesh.db, proxy.namespace, caller.edge.site.labels):
+        node.objects.update(ingresses_of(mesh.db, ProviderName.GATEWAY))
+    if members and members[0].is_ingress:
+        node.url = _url("http", min(ingress_hosts(mesh.db), default="") or "*", HTTP_PORT)
+        return node.objects
     for _, server in members[:1]:
         scheme = "https" if server.has_tls else "http" if server.traffic is Traffic.HTTP else "tcp"
         node.url = _url(scheme, next((host.pattern for host in server.hosts), "*"), server.port)

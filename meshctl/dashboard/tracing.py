@@ -48,7 +48,9 @@ class _Path:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = nodes
         gateways = [node for node in nodes.values() if node.kind is Kind.GATEWAY]
-        self._gateways = {key: node.id for node in gateways for key in node.objects if key.kind == "Gateway"}
+        self._gateways = {
+            key: node.id for node in gateways for key in node.objects if key.kind in ("Gateway", "Ingress")
+        }
         self.places: dict[Place, None] = {}
         self.hops: dict[tuple[Place, Place], None] = {}
 
@@ -75,6 +77,8 @@ class _Path:
         if step.stage == "host" and at and self._nodes[at.node].kind is not Kind.GATEWAY:
             host = step.text.partition(":")[0]
             return at, Place(host) if host in self._nodes else None
+        if step.stage == "backend" and (host := step.text.partition(":")[0]) in self._nodes:
+            return self.go(at, Place(host)), None
         named = _CLUSTER.search(step.text) if step.stage == "cluster" else None
         if named and (end := place_of_cluster(named[0])).node in self._nodes:
             return self.go(self.go(at, called) if called and called.node != end.node else at, end), None

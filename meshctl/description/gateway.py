@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from controlplane.config.gateway import Server, Traffic
+from controlplane.model.balancer import ProviderName
+from controlplane.translate.balancers import balancers
 from controlplane.translate.istio.gateway_listeners import Edge, terminations
 from controlplane.translate.istio.gateway_sockets import Member, bound_rules, layout
 from controlplane.translate.istio.termination import termination
@@ -37,7 +39,7 @@ def overruled_servers(mesh: Mesh, edge: Edge) -> Iterator[Setting]:
 
 
 def _source(mesh: Mesh, member: Member, *path: str) -> Source:
-    return mesh.source(member.gateway, "spec", "servers", member.server.position, *path)
+    return mesh.source(member.gateway, *member.field(*path))
 
 
 def _protocol(server: Server) -> str:
@@ -50,6 +52,11 @@ def _protocol(server: Server) -> str:
 def _details(mesh: Mesh, edge: Edge, member: Member) -> Iterator[Setting]:
     server = member.server
     hosts = (host.pattern if host.namespace == "*" else "/".join(host) for host in server.hosts)
+    if member.is_ingress and not server.has_tls:
+        for key, balancer in balancers(mesh.db, ProviderName.GATEWAY).items():
+            named = ", ".join(host or "*" for host in balancer.hosts) or "*"
+            yield Setting("Ingress", f"{key.namespace}/{key.name}", mesh.source(key), named)
+        return
     yield Setting("hosts", ", ".join(hosts), _source(mesh, member, "hosts"))
     if credential := server.credential:
         source = _source(mesh, member, "tls")
@@ -66,5 +73,5 @@ def _details(mesh: Mesh, edge: Edge, member: Member) -> Iterator[Setting]:
         if admitted := server.admitted(rules.meta.namespace, rules.hosts):
             is_bound, source = True, mesh.source(rules.meta.key, "spec", "gateways")
             yield Setting("VirtualService", f"{rules.meta.namespace}/{rules.meta.name}", source, ", ".join(admitted))
-    if not (is_bound or server.redirects_to_https):
+    if not (is_bound or server.redirects_to_https or member.is_ingress):
         yield Setting("VirtualService", "none", note="none that is bound to the Gateway has these hosts")

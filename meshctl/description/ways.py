@@ -15,12 +15,12 @@ from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Redirect, Route
 from controlplane.model.scope import Scope
 from controlplane.translate.findings.bindings import roots_of, routers_to
-from controlplane.translate.istio import gateway_hosts
 from controlplane.translate.istio.arrival import Arrival
 from controlplane.translate.istio.claims import Claim, service_claims
 from controlplane.translate.istio.connection_routes import Branch, branches
 from controlplane.translate.istio.gateway_listeners import Edge, edge_entrances, edge_of, listeners
 from controlplane.translate.istio.gateway_sockets import layout
+from controlplane.translate.istio.gateway_tables import table_of, virtual_host
 from controlplane.translate.istio.outbound_hosts import other_hosts_by_port, routes_for
 from controlplane.translate.istio.reach import Reach, hosts_of, parts
 from controlplane.translate.istio.registry import hosts_in, resolve, service_at, service_namespaces
@@ -125,8 +125,9 @@ def _of_service(mesh: Mesh, reach: Reach, host: str) -> Iterator[Way]:
 def _requests(mesh: Mesh, host: str, port: int, routes: Iterable[Route]) -> Iterator[Way]:
     for route in routes:
         origin = RULE_PATH.fullmatch(route.origin)
-        key = origin and ObjectKey("VirtualService", origin["namespace"], origin["name"])
-        yield Way(host, port, route, mesh.source(key, "spec", "http", route.position) if key else None)
+        kind, field = ("Ingress", route.field) if route.field else ("VirtualService", ("spec", "http", route.position))
+        key = origin and ObjectKey(kind, origin["namespace"], origin["name"])
+        yield Way(host, port, route, mesh.source(key, *field) if key else None)
         if route.match.matches_everything:
             return
 
@@ -154,8 +155,8 @@ def _connections(mesh: Mesh, reach: Reach, host: str, port: int, claim: Claim) -
 
 def _of_gateway(mesh: Mesh, edge: Edge) -> Iterator[Way]:
     for entrance in edge_entrances(mesh.db, edge):
-        for plan in gateway_hosts.host_plans(mesh.db, entrance):
-            if not plan.is_off_limits and (host := gateway_hosts.virtual_host(mesh.db, plan)):
+        for plan in table_of(mesh.db, entrance).plans:
+            if not plan.is_off_limits and (host := virtual_host(mesh.db, plan)):
                 if host.redirect_to_https:
                     gateway, server = next(
                         each.member for each in entrance.claims if each.member.server.redirects_to_https

@@ -5,7 +5,13 @@ from collections.abc import Iterable, Sequence
 from controlplane.model.access_rule import AllOf, Condition, Rule
 from controlplane.model.route import ANY_PATH, RequestMatch, TextMatch
 
-_OPERATORS = {"exact": "is", "prefix": "starts with", "regex": "matches", "present": "is present"}
+_OPERATORS = {
+    "exact": "is",
+    "prefix": "starts with",
+    "segments": "is within",
+    "regex": "matches",
+    "present": "is present",
+}
 
 
 def duration(nanoseconds: int) -> str:

@@ -10,6 +10,7 @@ from controlplane.config.diagnostics import Code, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.mesh_config import NAME
 from meshctl.analysis.review import Finding, findings_among
+from meshctl.diffing.ingresses import ingress_changes
 from meshctl.diffing.proxies import Proxies, compare_proxies
 from meshctl.diffing.result import Audience, Diff, ObjectChange, Topic, Workload
 from meshctl.diffing.sides import Names, Side
@@ -31,14 +32,18 @@ def compare(before: World, after: World) -> Diff:
     mesh.become(after)
     new = Side(mesh, namespaces)
     roster = _Roster(old, new)
-    changes, drains = compare_proxies(Names(old, new), roster.pods)
+    names = Names(old, new)
+    changes, drains = compare_proxies(names, roster.pods)
+    audiences = {change: roster.audience(proxies) for change, proxies in changes.items()}
+    for change, ingresses in ingress_changes(names).items():
+        audiences[change] = audiences.get(change, ()) + ingresses
     affected = functools.reduce(operator.or_, changes.values(), 0)
     topics = list(Topic)
-    order = sorted(changes, key=lambda each: (topics.index(each.topic), each.subject))
+    order = sorted(audiences, key=lambda each: (topics.index(each.topic), each.subject))
     earlier, later = _findings(old, new), _findings(new, old)
     return Diff(
         objects=sorted(_object_changes(before, after), key=lambda each: each.key),
-        changes={change: roster.audience(changes[change]) for change in order},
+        changes={change: audiences[change] for change in order},
         drains={drain: roster.audience(drains[drain]) for drain in sorted(drains)},
         appeared=_only_in(later, earlier),
         cleared=_only_in(earlier, later),

@@ -83,6 +83,8 @@ def _summary(diff: Diff) -> str:
         return "No differences."
     if not diff.changes:
         return "No proxy's config changes."
+    if not diff.workloads:
+        return f"Only Ingresses change: {some(sorted({name for each in diff.changes.values() for name in each}))}."
     proxies = sum(len(each.pods) for each in diff.workloads)
     affected = f"{counted(len(diff.workloads), 'workload')} affected, with {proxies} of {diff.proxies} proxies"
     return f"{affected}: {some(diff.audience)}.{'' if diff.drains else ' No listener drains.'}"

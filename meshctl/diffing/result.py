@@ -76,7 +76,8 @@ class Workload(NamedTuple):
     pods: tuple[str, ...]
 
 
-Audience = tuple[str, ...]  # NAMESPACE/WORKLOAD; NAMESPACE/* for all the sidecars there; */* for every sidecar.
+# NAMESPACE/WORKLOAD; NAMESPACE/* for all the sidecars there; */* for every sidecar; NAMESPACE/ingress/NAME.
+Audience = tuple[str, ...]
 
 
 class Diff(NamedTuple):

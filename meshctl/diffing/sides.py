@@ -12,6 +12,8 @@ from controlplane.model.access_rule import Rule
 from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Located
+from controlplane.translate.balancers.ingresses import ingress_balancer
+from controlplane.translate.ingress.servers import serves_ingresses
 from controlplane.xds.resources import Snapshot
 from meshctl.proxyconfig.clusters import ClusterName
 from meshctl.world.cluster import workload_of
@@ -46,6 +48,10 @@ class Side:
         for namespace in namespaces:
             snapshot = mesh.rendered(Proxy(ANY_WORKLOAD, namespace, ("192.0.2.1",), is_authenticated=True)).snapshot
             self.members[ObjectKey("Pod", namespace, ANY_WORKLOAD)] = Member(ANY_WORKLOAD, False, snapshot)
+        self.has_ingress_gateway = any(
+            serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in mesh.pods if mesh.proxy_of(pod)
+        )
+        self.ingresses = {key: each for key in mesh.keys("Ingress") if (each := ingress_balancer(mesh.db, key))}
         self.services: dict[str, Service] = {}
         self.access_rules: dict[str, Rule] = {}
         for key in (key for kind in ("ServiceEntry", "Service", "AuthorizationPolicy") for key in mesh.keys(kind)):

@@ -14,9 +14,10 @@ from controlplane.render.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
 from meshctl.tracing import edits
 from meshctl.tracing.flow import Flow, Http
-from meshctl.tracing.legs import Branch, Hop, Leg, ended, forked, merged, percent
+from meshctl.tracing.ingresses import backend_source
+from meshctl.tracing.legs import Branch, Hop, Leg, answered, ended, forked, percent
 from meshctl.tracing.matchers import string_matches
-from meshctl.tracing.result import Ending, Mark, Step
+from meshctl.tracing.result import Mark, Step
 from meshctl.tracing.upstream import cluster_step, through_cluster
 from meshctl.tracing.written_rules import rule_fault, rule_field
 from meshctl.world.raw import at, list_at
@@ -93,11 +94,7 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Leg:
     targets = action.weighted_clusters.clusters or [edits.WeightedCluster(name=action.cluster, weight={"value": 1})]
     branches = [_to_target(hop, route, position, target, flow, http) for position, target in enumerate(targets)]
     leg = branches[0].leg if hop.is_inbound else forked(branches).after(*_settings(hop, route))
-    # Where a proxy's own connection fails, it answers its client.
-    answered = (
-        each._replace(ending=Ending.ANSWERED, status=503) if each.status is None else each for each in leg.outcomes
-    )
-    return Leg(leg.steps, merged(answered))
+    return answered(leg, 503)
 
 
 def _to_target(hop: Hop, route: Route, position: int, target: edits.WeightedCluster, flow: Flow, http: Http) -> Branch:
@@ -115,8 +112,9 @@ def _to_target(hop: Hop, route: Route, position: int, target: edits.WeightedClus
 
 def _destination_source(hop: Hop, route: Route, position: int) -> tuple[Source, ...]:
     """Destinations with no weight are not rendered."""
-    rule = rule_of(route)
-    written = list_at(at(hop.mesh.raw(rule[0]), "spec", "http", rule[1]), "route") if rule else []
+    if (rule := rule_of(route)) is None:
+        return tuple(backend_source(hop.mesh, each) for each in rule_field(hop, route))
+    written = list_at(at(hop.mesh.raw(rule[0]), "spec", "http", rule[1]), "route")
     weighted = [number for number, each in enumerate(written) if at(each, "weight") or len(written) == 1]
     return rule_field(hop, route, "route", weighted[position]) if position < len(weighted) else ()
 

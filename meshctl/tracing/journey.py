@@ -14,7 +14,7 @@ from controlplane.model.names import is_loopback
 from controlplane.model.proxy import Proxy
 from controlplane.translate.kubernetes.workloads import exposed_ports
 from meshctl.errors import CommandError
-from meshctl.tracing import entrance, listeners, network
+from meshctl.tracing import entrance, haproxy, listeners, network
 from meshctl.tracing.chains import through_listener
 from meshctl.tracing.flow import Flow, Tls
 from meshctl.tracing.frontends import entry_at
@@ -71,13 +71,16 @@ def trace(mesh: Mesh, caller: Pod | Node | None, request: Request, source: str =
 
 
 def _from_outside(mesh: Mesh, flow: Flow, host: str) -> Leg:
-    if entry_at(mesh, flow) or network.service_named(mesh, flow.address, mesh.world.namespace):
+    is_balanced = entry_at(mesh, flow) or haproxy.at_address(mesh, flow.address)
+    if is_balanced or network.service_named(mesh, flow.address, mesh.world.namespace):
         return network.looked_up(mesh, flow, mesh.world.namespace, functools.partial(_across, mesh))
     return entrance.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
 
 
 def _across(mesh: Mesh, flow: Flow) -> Leg:
     arrive, entry = functools.partial(_arrive, mesh), entry_at(mesh, flow)
+    if ingress := haproxy.at_address(mesh, flow.address):
+        return haproxy.through_haproxy(mesh, ingress, flow, arrive)
     return through_provider(mesh, entry, flow, arrive) if entry else network.across(mesh, flow, arrive)
 
 

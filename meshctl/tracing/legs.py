@@ -90,6 +90,14 @@ def merged(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
     return tuple(each._replace(share=share) for each, share in shares.items())
 
 
+def answered(leg: Leg, status: int) -> Leg:
+    """Where a proxy's own connection fails, it answers its client."""
+    outcomes = (
+        each._replace(ending=Ending.ANSWERED, status=status) if each.status is None else each for each in leg.outcomes
+    )
+    return Leg(leg.steps, merged(outcomes))
+
+
 def spread(targets: Iterable[tuple[str, float, Leg]]) -> Leg:
     """Over endpoints, each with its name and weight. Those that treat the request alike are shown once."""
     alike = defaultdict[tuple[Step, ...], list[tuple[str, float, Leg]]](list)

@@ -1,9 +1,8 @@
 """Why a proxy's config is as it is, and what to change."""
 
 from controlplane.config.service import Service
-from controlplane.model.names import outbound_cluster_host, outbound_of
+from controlplane.model.names import closest, outbound_cluster_host, outbound_of
 from controlplane.translate.istio.backends import workloads_behind
-from controlplane.translate.istio.gateway_entrances import closest
 from controlplane.translate.istio.gateway_sockets import Claim, layout, site_of
 from controlplane.translate.istio.registry import definitions, service_at
 from controlplane.translate.istio.scope import scope_of
@@ -52,9 +51,9 @@ def gateway_claim(hop: Hop, port: int, name: str) -> Claim | None:
 
 def server_source(hop: Hop, port: int, name: str, *path: str) -> Sources:
     claim = gateway_claim(hop, port, name)
-    return present(
-        claim and hop.mesh.source(claim.member.gateway, "spec", "servers", claim.member.server.position, *path)
-    )
+    if claim is None or (claim.member.is_ingress and not claim.member.server.has_tls):
+        return ()  # It stands for all Ingresses.
+    return (hop.mesh.source(claim.member.gateway, *claim.member.field(*path)),)
 
 
 def unknown_destination(hop: Hop, flow: Flow, is_refused: bool) -> Step:

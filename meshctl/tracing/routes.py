@@ -6,6 +6,7 @@ from envoy.config.route.v3 import route_components_pb2, route_pb2
 from envoy.type.matcher.v3 import string_pb2
 
 from controlplane.config.diagnostics import FieldPath
+from controlplane.model.balancer import PathMatch
 from meshctl.tracing import matchers
 from meshctl.tracing.flow import Http
 
@@ -38,6 +39,18 @@ def _path_matcher(match: route_components_pb2.RouteMatch) -> string_pb2.StringMa
     return string_pb2.StringMatcher(prefix=match.prefix, ignore_case=ignore_case)
 
 
+def _path_demand(match: route_components_pb2.RouteMatch) -> str:
+    within = match.path_separated_prefix
+    return f'be within "{within}"' if within else matchers.demand(_path_matcher(match))
+
+
+def _path_matches(match: route_components_pb2.RouteMatch, path: str) -> bool:
+    within = match.path_separated_prefix
+    return (
+        PathMatch("segments", within).matches(path) if within else matchers.string_matches(_path_matcher(match), path)
+    )
+
+
 def _header_demand(header: route_components_pb2.HeaderMatcher) -> str:
     demand = "be set" if header.present_match else matchers.demand(header.string_match)
     return f"must not {demand}" if header.invert_match else f"must {demand}"
@@ -48,7 +61,7 @@ def _parameter_demand(parameter: route_components_pb2.QueryParameterMatcher) -> 
 
 
 def conditions(match: route_components_pb2.RouteMatch) -> str:
-    found = [] if match.prefix == "/" else [f"the path must {matchers.demand(_path_matcher(match))}"]
+    found = [] if match.prefix == "/" else [f"the path must {_path_demand(match)}"]
     found += [f"{matchers.header_label(each.name)} {_header_demand(each)}" for each in match.headers]
     found += [f"the parameter {each.name} {_parameter_demand(each)}" for each in match.query_parameters]
     found += [f"{matchers.metadata_label(each)} must match" for each in match.dynamic_metadata]
@@ -56,8 +69,8 @@ def conditions(match: route_components_pb2.RouteMatch) -> str:
 
 
 def why_missed(match: route_components_pb2.RouteMatch, http: Http, metadata: matchers.Metadata) -> Miss | None:
-    if not matchers.string_matches(path := _path_matcher(match), http.bare_path):
-        return Miss(("uri",), f"{matchers.fact('the path', http.bare_path)}, and must {matchers.demand(path)}")
+    if not _path_matches(match, http.bare_path):
+        return Miss(("uri",), f"{matchers.fact('the path', http.bare_path)}, and must {_path_demand(match)}")
     for header in match.headers:
         if not matchers.header_matches(header, http):
             section = "withoutHeaders" if header.invert_match else "headers"

@@ -18,7 +18,7 @@ from meshctl.tracing.flow import Flow
 from meshctl.tracing.legs import Hop
 from meshctl.tracing.result import Mark, Step
 from meshctl.world.raw import list_at
-from meshctl.world.rendered import rule_of
+from meshctl.world.rendered import origin_of, rule_of
 from meshctl.world.source import Source
 
 Route = route_components_pb2.Route
@@ -31,7 +31,7 @@ def _virtual_service(hop: Hop, key: ObjectKey) -> VirtualService | None:
 
 def rule_field(hop: Hop, route: Route, *path: str | int) -> tuple[Source, ...]:
     """Nothing, if the route comes from no rule or the field is not written."""
-    return hop.mesh.written(rule[0], "spec", "http", rule[1], *path) if (rule := rule_of(route)) else ()
+    return hop.mesh.written(origin[0], *origin[1], *path) if (origin := origin_of(route)) else ()
 
 
 def match_field(hop: Hop, route: Route, *path: str | int) -> tuple[Source, ...]:
@@ -106,6 +106,8 @@ def unused_rules(hop: Hop, host: str, port: int, used: Sequence[ObjectKey]) -> I
             continue
         if not rules.visibility.includes(hop.namespace):
             field, reason = "exportTo", f"it is not exported to {hop.namespace or 'every namespace'}"
+        elif proxy.is_gateway and used and used[0].kind == "Ingress":
+            field, reason = "hosts", f"{used[0]} has the host"
         elif proxy.is_gateway:
             field, reason = "gateways", "it is bound to no server here that admits its host"
         elif MESH not in rules.gateways:

@@ -12,7 +12,7 @@ from envoy.service.discovery.v3 import discovery_pb2
 from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.diagnostics import FieldPath, ObjectKey
 from controlplane.model.node_plan import PLAN_TABLE, Plan
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, Resource, ResourceType, Snapshot
 
@@ -27,13 +27,23 @@ def decoded(resource: Resource, kind: type[M]) -> M:
     return unpacked(discovery_pb2.DiscoveryResponse.FromString(b"".join(resource.parts)).resources[0], kind)
 
 
-def rule_of(route: route_components_pb2.Route) -> tuple[ObjectKey, int] | None:
-    """The VirtualService that a route comes from, and the position of the rule in its `http`."""
+def origin_of(route: route_components_pb2.Route) -> tuple[ObjectKey, FieldPath] | None:
+    """The rule of a VirtualService, or the path or default backend of an Ingress, that a route comes from."""
     if "istio" not in route.metadata.filter_metadata:
         return None
     written = route.metadata.filter_metadata["istio"].fields
     *_, namespace, _, name = written["config"].string_value.split("/")
-    return ObjectKey("VirtualService", namespace, name), int(written["rule"].number_value) if "rule" in written else 0
+    if "field" in written:
+        field = (each.string_value or int(each.number_value) for each in written["field"].list_value.values)
+        return ObjectKey("Ingress", namespace, name), tuple(field)
+    position = int(written["rule"].number_value) if "rule" in written else 0
+    return ObjectKey("VirtualService", namespace, name), ("spec", "http", position)
+
+
+def rule_of(route: route_components_pb2.Route) -> tuple[ObjectKey, int] | None:
+    """The VirtualService that a route comes from, and the position of the rule in its `http`."""
+    origin = origin_of(route)
+    return (origin[0], int(origin[1][-1])) if origin and origin[0].kind == "VirtualService" else None
 
 
 class Rendered:

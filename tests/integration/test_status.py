@@ -1,17 +1,15 @@
 """Objects' conditions and `meshctl wait`, with real Envoys on two replicas."""
 
-import contextlib
 import itertools
 import json
 import re
-import signal
 
 import pytest
 import yaml
 
 from controlplane.status.record import tag
 from meshctl.sandbox.network import HUB_V4
-from tests.lab.components import eventually
+from tests.lab.components import eventually, frozen
 from tests.lab.control_plane import MESHCTL, ControlPlane
 from tests.lab.installation import Site
 from tests.lab.objects import destination_rule, gateway, istio, manifest, route, security, server, virtual_service
@@ -80,17 +78,6 @@ def _replicas(_cluster, tmp_path_factory):
 def replicas(_replicas):
     yield _replicas
     _replicas.api.kubectl("delete", "-n", "book", "vs,dr,gw,ap,telemetry", "--all")
-
-
-@contextlib.contextmanager
-def frozen(*processes):
-    for process in processes:
-        process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.send_signal(signal.SIGCONT)
 
 
 def marked(mark, subset=None):

@@ -78,6 +78,9 @@ class ApiServer:
             flags = ["--server-side", "--force-conflicts", "--subresource=status"]
             self.kubectl("apply", *flags, "-f", "-", stdin=yaml.safe_dump_all(pods))
 
+    def delete(self, *manifests):
+        self.kubectl("delete", "--ignore-not-found", "-f", "-", stdin=yaml.safe_dump_all(manifests))
+
     def install_crds(self, manifests):
         self.kubectl("apply", "-f", manifests / "crds.yaml")
         eventually(lambda: self.succeeds("wait", "--for=condition=Established", "crd", "--all"))

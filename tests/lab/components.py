@@ -1,5 +1,7 @@
+import contextlib
 import functools
 import shutil
+import signal
 import time
 
 import pytest
@@ -40,3 +42,14 @@ def eventually(check, seconds=30):
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def frozen(*processes):
+    for process in processes:
+        process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.send_signal(signal.SIGCONT)

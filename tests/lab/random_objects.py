@@ -21,6 +21,7 @@ from tests.lab import field_values, objects, policies
 from tests.lab.compiled import parsed
 from tests.lab.field_table import SETTINGS, SPECS, by_ending
 from tests.lab.field_values import NAMESPACES, ODD_NUMBERS, ODD_TEXTS, ODD_VALUES, PORTS, SECRETS, VERSIONS
+from tests.lab.random_ingresses import EdgeGenerator
 
 NAMES = ["a", "b", "c"]
 
@@ -271,6 +272,7 @@ class Generator:
 
     def kubernetes_object(self, oddness=0.0):
         makers = [self.service, self.pod] * 4 + [self.endpoint_slice, self.node, self.namespace, self.secret]
+        makers += [EdgeGenerator(self.rng, self.names).ingress] * 3
         manifest = json.loads(json.dumps(self.pick(makers)()))  # Unlike deepcopy, this separates shared parts.
         if self.rng.random() < oddness:
             self.spoil(manifest, {}, ("",))

@@ -8,8 +8,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import yaml
-
 from meshctl.arguments import HostPort
 from meshctl.sandbox import relay
 from meshctl.sandbox.network import HUB_V4
@@ -100,7 +98,7 @@ class SecureMesh(Mesh):
 
     def reset(self):
         if self._applied:
-            self.api.kubectl("delete", "--ignore-not-found", "-f", "-", stdin=yaml.safe_dump_all(self._applied))
+            self.api.delete(*self._applied)
         self._applied = []
         self.wait_until_synced()
 

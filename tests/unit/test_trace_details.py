@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
+from controlplane.model.paths import normalized
 from meshctl.errors import CommandError
 from meshctl.tracing.journey import find_caller, trace
-from meshctl.tracing.paths import normalized
 from meshctl.tracing.request import parse_request
 from meshctl.world.flags import Inputs
 from meshctl.world.loading import load

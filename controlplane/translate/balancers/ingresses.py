@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.ingress import Backend, Ingress
+from controlplane.config.ingress import Backend, Ingress, IngressClass
 from controlplane.config.meta import Meta, oldest_first
 from controlplane.config.service import Service, ServicePort
 from controlplane.incremental import Database, Index, query
@@ -19,7 +19,8 @@ from controlplane.translate.tables import INGRESS_CLASSES, INGRESSES, SECRETS, S
 _DEFAULT_CLASSES = Index(INGRESS_CLASSES, lambda each: [(None, each)] if each.is_default else [])
 _INGRESSES = Index[None, tuple[Meta, str | None]](INGRESSES, lambda each: [(None, (each.meta, each.class_name))])
 _BY_HOST = Index[str, Ingress](INGRESSES, lambda each: [(host, each) for host in each.hosts])
-_WITHOUT_CLASS_OBJECT = "istio"  # Istio takes this class whether or not an IngressClass has the name.
+# Istio takes this class whether or not an IngressClass has the name.
+_ISTIO_CLASS = IngressClass(Meta("", ObjectKey("IngressClass", "", "istio")), ProviderName.GATEWAY, False, True)
 EVERY_PATH = PathMatch("segments", "")
 
 
@@ -46,15 +47,17 @@ class Joined(Value, frozen=True):
     losses: tuple[Loss, ...]
 
 
-@query
-def provider_of_class(db: Database, name: str | None) -> ProviderName | None:
+def class_named(db: Database, name: str | None) -> IngressClass | None:
     """Of several defaults, Kubernetes takes the newest."""
     if name is None:
-        defaults = db.find(_DEFAULT_CLASSES, None)
-        return max(defaults, key=lambda each: each.meta.created).provider if defaults else None
-    if found := db.get(INGRESS_CLASSES, ObjectKey("IngressClass", "", name)):
-        return found.provider
-    return ProviderName.GATEWAY if name == _WITHOUT_CLASS_OBJECT else None
+        return max(db.find(_DEFAULT_CLASSES, None), key=lambda each: each.meta.created, default=None)
+    key = ObjectKey("IngressClass", "", name)
+    return db.get(INGRESS_CLASSES, key) or (_ISTIO_CLASS if key == _ISTIO_CLASS.meta.key else None)
+
+
+@query
+def provider_of_class(db: Database, name: str | None) -> ProviderName | None:
+    return found.provider if (found := class_named(db, name)) else None
 
 
 @query
@@ -72,6 +75,10 @@ def members(db: Database, circle: Circle) -> list[Ingress]:
         if circle.namespace in ("", each.meta.namespace) and circle.name in ("", each.meta.name)
         if provider_of_class(db, each.class_name) is circle.provider
     )
+
+
+def ingress_of(route: HttpRoute) -> ObjectKey:
+    return ObjectKey("Ingress", route.namespace, route.ingress)
 
 
 def backend_service(db: Database, namespace: str, backend: Backend) -> Service | None:
@@ -134,7 +141,7 @@ def ingress_balancer(db: Database, key: ObjectKey) -> Balancer | None:
         _with_servers(db, route)
         for host in ingress.hosts
         for route in joined(db, Circle.of(key, provider, host)).routes
-        if provider is not ProviderName.GATEWAY or (route.namespace, route.ingress) == (key.namespace, key.name)
+        if provider is not ProviderName.GATEWAY or ingress_of(route) == key
     ]
     default = default_route(db, ingress)
     return Balancer(

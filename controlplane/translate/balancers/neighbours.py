@@ -33,12 +33,13 @@ def settle_paths(ingresses: Iterable[Ingress], host: str) -> tuple[list[tuple[Ob
     for ingress in ingresses:
         key = ingress.meta.key
         for path in (each for each in ingress.paths if each.host == host):
-            if owner := owners.get(path.match):
+            match = path.match.escaped  # Or another spelling would get round the owner.
+            if owner := owners.get(match):
                 losses.append(Loss(key, path.field, owner.meta.key))
-            elif (owner := next(_robbed(path.match, owners, lengths), None)) and not owner.admits(key.namespace):
+            elif (owner := next(_robbed(match, owners, lengths), None)) and not owner.admits(key.namespace):
                 losses.append(Loss(key, path.field, owner.meta.key, could_share=True))
             else:
-                owners[path.match] = ingress
-                lengths.add(len(path.match.text))
+                owners[match] = ingress
+                lengths.add(len(match.text))
                 kept.append((key, path))
-    return sorted(kept, key=lambda each: each[1].match.precedence), losses
+    return sorted(kept, key=lambda each: each[1].match.escaped.precedence), losses

@@ -9,6 +9,7 @@ from controlplane.translate.findings import (
     authorization,
     balancers,
     destination_rules,
+    ingress_gateway,
     node_proxy,
     peer_authentications,
     secrets,
@@ -25,11 +26,16 @@ from controlplane.translate.tables import BY_KIND
 
 _CHECKS: dict[str, tuple[Callable[[Database, Any, Report], None], ...]] = {
     "Service": (services.check_service, balancers.check_service, node_proxy.check_service),
-    "Ingress": (balancers.check_ingress,),
+    "Ingress": (balancers.check_ingress, ingress_gateway.check_ingress, ingress_gateway.check_conflicts),
     "ServiceEntry": (services.check_service_entry,),
     "WorkloadEntry": (services.check_workload_entry,),
-    "Gateway": (workloads.check_gateway_selector, gateway_findings.check_servers),
-    "VirtualService": (virtual_services.check, shadowing.check, gateway_findings.check_connection_rules),
+    "Gateway": (workloads.check_gateway_selector, gateway_findings.check_servers, ingress_gateway.check_conflicts),
+    "VirtualService": (
+        virtual_services.check,
+        shadowing.check,
+        gateway_findings.check_connection_rules,
+        ingress_gateway.check_conflicts,
+    ),
     "DestinationRule": (destination_rules.check, secrets.check_origination, tls_modes.check),
     "Sidecar": (sidecars.check, secrets.check_ingress),
     "PeerAuthentication": (peer_authentications.check,),

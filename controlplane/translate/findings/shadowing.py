@@ -19,8 +19,9 @@ from controlplane.translate.findings.hosts import viewer
 from controlplane.translate.istio.delegation import delegate_of, merged
 from controlplane.translate.istio.gateway_entrances import entrances
 from controlplane.translate.istio.gateway_findings import sites_or_likely
-from controlplane.translate.istio.gateway_hosts import HostPlan, host_plans
+from controlplane.translate.istio.gateway_hosts import HostPlan
 from controlplane.translate.istio.gateway_sockets import Site, layout
+from controlplane.translate.istio.gateway_tables import table_of
 from controlplane.translate.istio.precedence import mesh_rules
 from controlplane.translate.istio.termination import Termination
 from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
@@ -95,14 +96,14 @@ def _shared_hosts(db: Database, site: Site) -> list[HostPlan]:
     found, scope = list[HostPlan](), Scope(site.namespace, site.labels, is_gateway=True)
     for socket in layout(db, site).sockets:
         usable = {each.server.credential: Termination(None) for each in socket.members if each.server.credential}
-        plans = (plan for entrance in entrances(scope, socket, usable) for plan in host_plans(db, entrance))
+        plans = (plan for entrance in entrances(scope, socket, usable) for plan in table_of(db, entrance).plans)
         found += (plan for plan in plans if len(plan.sources) > 1)
     return found
 
 
 @query
 def _lost_on_host(db: Database, plan: HostPlan) -> list[Diagnostic]:
-    """In the order of `gateway_hosts.virtual_host`: every catch-all goes last."""
+    """In the order of `gateway_hosts.rule_host`: every catch-all goes last."""
     specific, catch_all = list[_Match](), list[_Match]()
     for key, arrival in plan.sources:
         rules = db.get(VIRTUAL_SERVICES, key)

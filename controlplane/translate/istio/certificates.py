@@ -1,9 +1,9 @@
-"""Finds the certificates that a rule names. A proxy gets only Secrets of its own namespace."""
+"""Finds the certificates that a rule names. A proxy gets only Secrets of its own namespace, and those of Ingresses."""
 
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.server_tls import ROOTS_SUFFIX, Mesh, SecretName
+from controlplane.config.server_tls import ROOTS_SUFFIX, IngressSecret, Mesh, SecretName
 from controlplane.incremental import Database
 from controlplane.model.secret import KeyFiles, Roots, SecretContent
 from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE
@@ -18,20 +18,22 @@ class Found(NamedTuple):
     hosts: tuple[str, ...] = ()
 
 
-def find_certificate(db: Database, namespace: str, source: SecretName | KeyFiles | Mesh) -> Found | str:
+def find_certificate(db: Database, namespace: str, source: SecretName | IngressSecret | KeyFiles | Mesh) -> Found | str:
     if isinstance(source, Mesh):
         return Found(WORKLOAD_CERTIFICATE)
     if isinstance(source, KeyFiles):
         return Found(source.name, source)
     key = ObjectKey("Secret", source.namespace or namespace, source.name)
-    if key.namespace != namespace:
+    is_lent = isinstance(source, IngressSecret)
+    if key.namespace != namespace and not is_lent:
         return f"{key} is out of reach of a proxy in {namespace}"
     secret = db.get(SECRETS, key)
     if secret is None:
         return f"there is no {key}"
     if isinstance(secret.key_pair, str):
         return f"{key} cannot be used: {secret.key_pair}"
-    return Found(f"kubernetes://{key.name}", secret.key_pair, secret.hosts)
+    name = f"ingress://{key.namespace}/{key.name}" if is_lent else f"kubernetes://{key.name}"
+    return Found(name, secret.key_pair, secret.hosts)
 
 
 def find_roots(db: Database, namespace: str, source: SecretName | Roots | Mesh) -> Found | str:

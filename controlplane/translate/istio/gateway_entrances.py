@@ -5,11 +5,11 @@ for. It is served if the connection meets that host's own terms. If not, 421 tel
 """
 
 import hashlib
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from controlplane.config.gateway import Traffic
 from controlplane.config.server_tls import Credential
-from controlplane.model.names import host_covers
+from controlplane.model.names import closest, host_covers
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.translate.istio.gateway_sockets import Claim, Socket
@@ -25,17 +25,13 @@ class Entrance(Value, frozen=True):
     off_limits: tuple[str, ...] = ()
 
 
-def closest(host: str, patterns: Container[str]) -> str | None:
-    """The pattern that Envoy would pick for a TLS name or a virtual host."""
-    candidates = (host, *(f"*{host[start:]}" for start in range(len(host) + 1)))
-    return next((candidate for candidate in candidates if candidate in patterns), None)
-
-
 def table_name(socket: Socket, credential: Credential | None) -> str:
     """It is part of a filter chain, so it depends on nothing that an edit to another server could change."""
     where = f"{socket.port}.{socket.bind}" if socket.bind else str(socket.port)
     if credential is None:
         return f"http.{where}"
+    if credential.is_of_ingress:
+        return f"https.{where}.ingress"
     return f"https.{where}.{hashlib.sha256(repr(credential).encode()).hexdigest()[:16]}"
 
 
@@ -53,9 +49,12 @@ def entrances(scope: Scope, socket: Socket, terminations: dict[Credential, Termi
     claims: dict[str, list[Claim]] = {name: [] for name in socket.withheld}
     credentials: dict[str, Credential] = {}
     by_certificate: dict[object, set[str]] = {}
+    of_ingresses = []
     for claim in socket.claims:
         claims.setdefault(claim.name, []).append(claim)
-        if (credential := claim.member.server.credential) and claim.member.server.traffic is Traffic.HTTP:
+        if claim.member.is_ingress:
+            of_ingresses.append(claim)
+        elif (credential := claim.member.server.credential) and claim.member.server.traffic is Traffic.HTTP:
             credentials[claim.name] = credential
             by_certificate.setdefault(credential.certificates, set()).add(claim.name)
     for own in dict.fromkeys(each for each in credentials.values() if each in terminations):
@@ -69,3 +68,6 @@ def entrances(scope: Scope, socket: Socket, terminations: dict[Credential, Termi
         }
         reached = tuple(claim for name in sorted(served) for claim in claims[name])
         yield Entrance(scope, table_name(socket, own), reached, tuple(sorted((expected | within) - served)))
+    if usable := next((each for one in of_ingresses if (each := one.member.server.credential) in terminations), None):
+        others = claims.keys() - {claim.name for claim in of_ingresses}
+        yield Entrance(scope, table_name(socket, usable), tuple(of_ingresses), tuple(sorted(others)))

@@ -7,8 +7,10 @@ from controlplane.config.gateway import Gateway, Server, Traffic
 from controlplane.config.server_tls import Credential, SecretName
 from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_server_name, is_socket_path
 from controlplane.ports import PROXY_OWN
+from controlplane.translate.balancers.ingresses import ingresses_of
 from controlplane.translate.istio.gateway_sockets import Claim, Site, connection_claims, layout, site_of
 from controlplane.translate.istio.termination import termination
 from controlplane.translate.tables import GATEWAYS, PODS
@@ -35,16 +37,20 @@ def _lost_name(lost: Claim, owner: Claim) -> Diagnostic:
     message = f"{owner.source} already serves the TLS name {lost.name} on port {server.port}; here it is left out"
     if lost.rule and server.traffic is Traffic.PASSTHROUGH:
         return Diagnostic(Code.CONFLICT, lost.rule.source, lost.rule.path, message)
-    return Diagnostic(Code.CONFLICT, lost.member.gateway, ("spec", "servers", server.position, "hosts"), message)
+    return Diagnostic(Code.CONFLICT, lost.member.gateway, lost.member.field("hosts"), message)
 
 
 @query
-def _conflicts(db: Database, site: Site) -> dict[ObjectKey, list[Diagnostic]]:
+def conflicts(db: Database, site: Site) -> dict[ObjectKey, list[Diagnostic]]:
     arranged, found = layout(db, site), []
-    for (gateway, server), owner in arranged.lost_ports:
+    for loser, owner in arranged.lost_ports:
         use = "TLS" if owner.server.has_tls else owner.server.traffic.name
         message = f"{owner.gateway} already uses this port for {use}; the server is left out"
-        found.append(Diagnostic(Code.CONFLICT, gateway, ("spec", "servers", server.position, "port"), message))
+        if loser.is_ingress:
+            message = f"{owner.gateway} already uses port {loser.server.port} for {use}; nothing is served there"
+        is_for_all = loser.is_ingress and not loser.server.has_tls
+        for key in ingresses_of(db, ProviderName.GATEWAY) if is_for_all else (loser.gateway,):
+            found.append(Diagnostic(Code.CONFLICT, key, loser.field("port"), message))
     # Within one VirtualService, a later rule for the same connections is an ordinary fallback.
     for lost, holder in arranged.lost_names:
         if not (lost.source == holder.source and lost.source.kind == "VirtualService"):
@@ -63,7 +69,7 @@ def _conflicts(db: Database, site: Site) -> dict[ObjectKey, list[Diagnostic]]:
 
 def _report_conflicts(db: Database, gateways: list[Gateway], report: Report) -> None:
     sites = {site for gateway in gateways for site in sites_or_likely(db, gateway)}
-    found = {each for site in sites for each in _conflicts(db, site).get(report.subject, ())}
+    found = {each for site in sites for each in conflicts(db, site).get(report.subject, ())}
     report.diagnostics += sorted(found, key=lambda each: (each.field, each.message))
 
 

@@ -2,11 +2,13 @@
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.incremental import Database, query
+from controlplane.model.names import closest
 from controlplane.model.route import Respond, Route, VirtualHost
+from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.translate.istio.arrival import Arrival
-from controlplane.translate.istio.gateway_entrances import Entrance, closest
-from controlplane.translate.istio.gateway_sockets import Member, bound_rules
+from controlplane.translate.istio.gateway_entrances import Entrance
+from controlplane.translate.istio.gateway_sockets import Member, admitted_hosts
 from controlplane.translate.istio.routes import rule_routes
 from controlplane.translate.tables import VIRTUAL_SERVICES
 
@@ -23,19 +25,13 @@ class HostPlan(Value, frozen=True):
     is_off_limits: bool = False
     # A server's own TLS name, which no wildcard server's rules may answer for.
     is_reserved: bool = False
+    # In place of `sources`: a host as Ingresses name it, and for a wildcard what serves names of several labels.
+    of_ingresses: tuple[Scope, str] | None = None
+    beyond: "HostPlan | None" = None
 
 
 @query
-def _admitted(db: Database, namespace: str, member: Member) -> tuple[tuple[str, ObjectKey], ...]:
-    return tuple(
-        (host, rules.meta.key)
-        for rules in bound_rules(db, namespace, member.gateway)
-        for host in member.server.admitted(rules.meta.namespace, rules.hosts)
-    )
-
-
-@query
-def host_plans(db: Database, entrance: Entrance) -> tuple[HostPlan, ...]:
+def rule_plans(db: Database, entrance: Entrance) -> tuple[HostPlan, ...]:
     names: dict[Member, set[str]] = {}
     for claim in entrance.claims:
         names.setdefault(claim.member, set()).add(claim.name)
@@ -47,7 +43,7 @@ def host_plans(db: Database, entrance: Entrance) -> tuple[HostPlan, ...]:
         gateway, server = member
         arrival = Arrival(entrance.scope, gateway, server.port, is_tls=server.has_tls)
         hosts = [host.pattern for host in server.hosts] if server.redirects_to_https else []
-        for host, key in _admitted(db, entrance.scope.namespace, member):
+        for host, key in admitted_hosts(db, entrance.scope.namespace, member):
             # A host belongs to the server that a connection for it would reach.
             if closest(host, every_name) in own:
                 hosts.append(host)
@@ -64,7 +60,7 @@ def host_plans(db: Database, entrance: Entrance) -> tuple[HostPlan, ...]:
     return (*served, *(HostPlan(host, port, is_off_limits=True) for host in entrance.off_limits))
 
 
-def virtual_host(db: Database, plan: HostPlan) -> VirtualHost | None:
+def rule_host(db: Database, plan: HostPlan) -> VirtualHost | None:
     """Merges the host's rules. Each catch-all goes last, or it would hide every younger VirtualService."""
     specific: list[Route] = []
     catch_all: list[Route] = []

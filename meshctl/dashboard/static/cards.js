@@ -98,7 +98,7 @@ function head(node) {
   const modes = new Set(node.subsets.map((each) => each.tls).filter((mode) => mode !== "unknown"));
   const mixed = modes.has("mutual") || modes.has("mixed") ? "mixed" : "some_own";
   const state = node.subsets[0]?.endpoints === 0 ? mark("", "warning", "no pods") : tls(modes.size > 1 ? mixed : [...modes][0]);
-  const remark = { gateway: node.pods.length ? "gateway" : "gateway, no pods", host: "no Service" }[node.kind];
+  const remark = node.remark || { gateway: node.pods.length ? "gateway" : "gateway, no pods", host: "no Service" }[node.kind];
   const subtitle = h("span", { class: "subtitle" }, h("span", { class: "clip" }, where), remark ? h("span", {}, `· ${remark}`) : state);
   return h(
     "span",

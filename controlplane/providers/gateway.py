@@ -1,0 +1,57 @@
+"""The mesh's gateway is sent its Ingresses over xDS, by every replica. What is left is to say how each stands."""
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import ProviderName
+from controlplane.model.names import ROOT_NAMESPACE
+from controlplane.providers.site import Site, State
+from controlplane.translate.balancers.ingresses import class_named, ingresses_of
+from controlplane.translate.ingress.servers import HTTP_PORT, HTTPS_PORT, gateway_pods
+from controlplane.translate.ingress.standing import is_shut_out
+from controlplane.translate.kubernetes.workloads import services_selecting
+from controlplane.translate.tables import INGRESSES, SERVICES, settings
+
+_ISTIODS = Index(
+    SERVICES, lambda each: [(each.meta.namespace, True)] if each.meta.name.partition("-")[0] == "istiod" else []
+)
+
+
+@query
+def _of_gateway(db: Database) -> State:
+    """An address stays while there are no pods, so that DNS does not follow a restart."""
+    pods, namespace = gateway_pods(db), settings(db).namespace
+    services = (each for pod in pods for each in services_selecting(db, namespace, pod.labels))
+    fronts = (each for each in services if each.port(HTTP_PORT) or each.port(HTTPS_PORT))
+    found = {address for each in fronts for address in (*each.reported.addresses, *each.external_addresses)}
+    addresses = tuple(sorted(found - {""})) if pods else None
+    if not any(pod.is_ready for pod in pods):
+        return State(False, "NoGateway", f"no gateway pod in {namespace} is ready", addresses)
+    return State(
+        True, message="" if addresses else "the gateway's Service has no external address", addresses=addresses
+    )
+
+
+@query
+def _is_istios_too(db: Database, key: ObjectKey) -> bool:
+    """Then Istio writes its own gateway's address, and the two would overwrite each other for ever."""
+    ingress = db.get(INGRESSES, key)
+    found = ingress and class_named(db, ingress.class_name)
+    return bool(found and found.is_istios and db.find(_ISTIODS, ROOT_NAMESPACE))
+
+
+@query
+def states(db: Database) -> dict[ObjectKey, State]:
+    found = {}
+    for key in ingresses_of(db, ProviderName.GATEWAY):
+        state = _of_gateway(db)
+        if is_shut_out(db, key):
+            state = State(False, "Conflict", "older objects have every request that it asks for", state.addresses)
+        found[key] = state._replace(addresses=None) if _is_istios_too(db, key) else state
+    return found
+
+
+async def run(site: Site) -> None:
+    current = site.watch(states)
+    while True:
+        site.report(current.value)
+        await site.changed()
