@@ -63,7 +63,7 @@ class Northbound:
         require_namespaces()
         self.folder, self.config, self.namespace = folder, folder / "config", Namespace()
         self.config.mkdir()
-        self.processes = {}
+        self.processes, self.remote = {}, f"unix:{folder}/ovnnb_db.sock"
         self._folders = [f"{project}_{kind}DIR={folder}" for project in ("OVS", "OVN") for kind in ("RUN", "LOG", "DB")]
 
     def close(self):
@@ -71,6 +71,12 @@ class Northbound:
 
     def run(self, *argv):
         return self.namespace.run("env", *self._folders, *map(str, argv))
+
+    def succeeds(self, *argv):
+        with contextlib.suppress(CommandError):
+            self.run(*argv)
+            return True
+        return False
 
     def spawn(self, name, *argv):
         argv = ["env", *self._folders, *map(str, argv)]
@@ -85,18 +91,13 @@ class Northbound:
         if not (file := self.folder / f"{name}.db").exists():
             self.run("ovsdb-tool", "create", file, schema)
         self.spawn(name, "ovsdb-server", file, f"--remote=punix:{self.folder}/{name}.sock", *flags)
-
-        def answers():
-            with contextlib.suppress(CommandError):
-                return self.run("ovsdb-client", "list-dbs", f"unix:{self.folder}/{name}.sock")
-
-        eventually(answers)
+        eventually(lambda: self.succeeds("ovsdb-client", "list-dbs", f"unix:{self.folder}/{name}.sock"))
 
     def start(self, *flags, schema=SCHEMA):
         self.start_database("ovnnb_db", schema, *flags or ["--remote=ptcp:6641:127.0.0.1"])
 
     def nbctl(self, *words):
-        return self.run("ovn-nbctl", "--timeout=30", *words).strip()
+        return self.run("ovn-nbctl", "--timeout=30", f"--db={self.remote}", *words).strip()
 
     def add_topology(self):
         commands = ["lr-add gateway", "set Logical_Router gateway options:chassis=node-a"]
@@ -143,7 +144,7 @@ class Northbound:
     def state(self, name="web"):
         """The last that was logged."""
         said = self.control_plane.events(message="a load balancer has a new state", object=f"Service book/{name}")
-        return (said[-1]["reason"], said[-1]["detail"]) if said else ("", "")
+        return (said[-1]["reason"], said[-1].get("detail", "")) if said else ("", "")
 
     def wait_for(self, reason="Programmed", name="web"):
         """Returns the state's message."""

@@ -49,7 +49,7 @@ def _access(plan: Plan) -> object:
 def _follow(parent: Parent) -> None:
     first, done = parent.plan, None
     with contextlib.closing(Connection(first.settings, first.credentials)) as database:
-        while _access(plan := parent.plan) == _access(first):
+        while _access(plan := parent.plan) == _access(first) and not database.is_outdated:
             if database.is_current and done != (seen := (plan, database.idl.change_seqno)):
                 work = Pass(database.idl, plan)
                 outcome = work.run()

@@ -18,6 +18,7 @@ from controlplane.model.ovn import Credentials, OvnSettings, Problem
 CONNECT_SECONDS = 3
 GRACE_SECONDS = 5  # Long enough for an election.
 COMMIT_SECONDS = 60
+_NO_CONNECTION = (errno.ECONNREFUSED, errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
 _DATABASE = "OVN_Northbound"
 _HOLDER = ["name", "load_balancer", "load_balancer_group"]
 _COLUMNS = {
@@ -65,7 +66,7 @@ def _schema_at(remote: str) -> Any:
                 error, reply = rpc.recv() if time.monotonic() < deadline else (errno.ETIMEDOUT, None)
     if not reply:
         # TLS errors come as numbers of their own, which would read as unrelated errors of the system's.
-        is_tls = remote.startswith("ssl:") and error < errno.EAGAIN
+        is_tls = remote.startswith("ssl:") and error not in _NO_CONNECTION
         raise OSError(0, "TLS failed" if is_tls else os.strerror(error) if error > 0 else "it hung up")
     if not reply.result:
         raise OSError(0, f"it does not serve {_DATABASE}")
@@ -110,6 +111,7 @@ class Connection:
         # Two writers with one owner would each remove the other's rows.
         self.idl.set_lock(f"meshctl_{settings.owner.replace('-', '_')}")
         self._owner, self._last_good = settings.owner, time.monotonic()
+        self.is_outdated = False
 
     @property
     def _is_connected(self) -> bool:
@@ -120,7 +122,10 @@ class Connection:
         return self._is_connected and self.idl.state == Idl.IDL_S_MONITORING and bool(self.idl.has_lock)
 
     def receive(self) -> None:
+        was_loaded = self.idl.state == Idl.IDL_S_MONITORING
         self.idl.run()
+        # It is starting over, perhaps after an upgrade of OVN, and would keep the schema that it began with.
+        self.is_outdated |= was_loaded and self.idl.state != Idl.IDL_S_MONITORING
         is_loading = self._is_connected and self.idl.state == Idl.IDL_S_DATA_MONITOR_COND_SINCE_REQUESTED
         if self.is_current or is_loading:
             self._last_good = time.monotonic()
