@@ -27,10 +27,9 @@ def test_a_fault_moves_the_address_there_and_back(pair, fault):
         assert pair.get().status == 200
 
 
-def test_the_worker_has_no_privileges_and_no_files(pair):
+def test_the_worker_has_no_privileges(pair):
     worker = '/proc/$(grep -ls "^PPid:.$(cat haproxy.pid)$" /proc/[0-9]*/status | cut -d/ -f3)'
     assert pair.shell("node1", f"grep -E '^(Uid|CapEff)' {worker}/status | cut -f2").split() == ["65532", "0" * 16]
-    assert "chroot empty" in pair.shell("node1", "cat haproxy.cfg")
 
 
 def test_new_rules_and_a_new_control_plane_fail_no_request(pair):

@@ -64,6 +64,7 @@ class Instance:
                 await self._apply(plan)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), CHECK_SECONDS)
+        self._tell(Progress())  # Or while it drains it would pass for a standby.
         await self._stop()
         shutil.rmtree(self._folder)
 
