@@ -14,7 +14,8 @@ from tests.lab.objects import handed_to
 
 pytestmark = pytest.mark.timeout(900)
 
-NAMESPACE, URL = "on-nodes", "http://web:8080/"
+NAMESPACE = "on-nodes"
+URL = f"http://web.{NAMESPACE}:8080/"  # In the pod `web`, the bare name is the pod's own.
 
 
 def on_node(name, pod):
