@@ -26,11 +26,13 @@ from controlplane.translate.istio.proxy_settings import own_calls
 from controlplane.translate.istio.reach import hosts_led_to, imported_hosts, namespaces_of
 from controlplane.translate.istio.registry import resolve
 from controlplane.translate.istio.scope import scope_of
-from controlplane.translate.istio.sidecars import egress_of
+from controlplane.translate.istio.sidecars import egress_of, sidecar_of
 from controlplane.translate.istio.upstreams import narrowed
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
 
+ROUTING_KINDS = frozenset({"VirtualService", "Gateway", "Ingress", "IngressClass"})
 _FALLBACK_CLUSTERS = Layer(map(cluster_resource, FALLBACK_CLUSTERS))
+_NOTHING = Layer(())
 
 
 @query
@@ -108,14 +110,24 @@ def _own_config(db: Database, proxy: Proxy) -> tuple[_Outlook, Layer, Layer, Lay
 
 
 @query
-def _own_views(db: Database, proxy: Proxy) -> tuple[_Outlook, Snapshot]:
-    outlook, clusters, listeners, secrets = _own_config(db, proxy)
-    outbound = _outbound_listeners(db, outlook.scope.anywhere, outlook.listeners, outlook.policy, outlook.has_ipv6)
-    return outlook, {
-        CDS: View((_upstreams(db, clusters_of, outlook), clusters, _FALLBACK_CLUSTERS)),
-        LDS: View((listeners, outbound)),
-        SDS: View((_upstreams(db, secrets_of, outlook), secrets)),
+def _outbound_layers(db: Database, outlook: _Outlook) -> tuple[Layer, Layer, Layer]:
+    listeners = _outbound_listeners(db, outlook.scope.anywhere, outlook.listeners, outlook.policy, outlook.has_ipv6)
+    return _upstreams(db, clusters_of, outlook), listeners, _upstreams(db, secrets_of, outlook)
+
+
+def _views(db: Database, outlook: _Outlook, own_clusters: Layer, own_listeners: Layer, own_secrets: Layer) -> Snapshot:
+    clusters, listeners, secrets = _outbound_layers(db, outlook)
+    return {
+        CDS: View((clusters, own_clusters, _FALLBACK_CLUSTERS)),
+        LDS: View((own_listeners, listeners)),
+        SDS: View((secrets, own_secrets)),
     }
+
+
+@query
+def _own_views(db: Database, proxy: Proxy) -> tuple[_Outlook, Snapshot]:
+    outlook, *own = _own_config(db, proxy)
+    return outlook, _views(db, outlook, *own)
 
 
 @query
@@ -123,3 +135,16 @@ def sidecar_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     """This runs for every proxy at every change, so it does the least that it can."""
     outlook, own = _own_views(db, proxy)
     return {**own, **_shared_views(db, outlook)}
+
+
+@query
+def _without_inbound(db: Database, outlook: _Outlook) -> Snapshot:
+    return {**_views(db, outlook, _NOTHING, _NOTHING, _NOTHING), **_shared_views(db, outlook)}
+
+
+@query
+def routing_snapshot(db: Database, proxy: Proxy) -> Snapshot:
+    """All of it that objects of the `ROUTING_KINDS` can change. Many sidecars share one."""
+    if (sidecar := sidecar_of(db, proxy)) and sidecar.ingress:  # Its socket may take an outbound listener's name.
+        return sidecar_snapshot(db, proxy)
+    return _without_inbound(db, _interned(db, _outlook(db, proxy)))

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from controlplane.config.diagnostics import Code, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.mesh_config import NAME
+from controlplane.pipeline.sidecar import ROUTING_KINDS
 from meshctl.analysis.review import Finding, findings_among
 from meshctl.diffing.ingresses import ingress_changes
 from meshctl.diffing.proxies import Proxies, compare_proxies
@@ -28,9 +29,11 @@ def compare(before: World, after: World) -> Diff:
     if not any(map(mesh.proxy_of, mesh.pods)):
         namespaces = sorted({key.namespace for world in (before, after) for key in world.objects()} - {""})
         notes.append(_NO_WORKLOADS)
-    old = Side(mesh, namespaces)
+    objects = sorted(_object_changes(before, after), key=lambda each: each.key)
+    only_routing = all(each.key.kind in ROUTING_KINDS for each in objects)
+    old = Side(mesh, namespaces, only_routing)
     mesh.become(after)
-    new = Side(mesh, namespaces)
+    new = Side(mesh, namespaces, only_routing)
     roster = _Roster(old, new)
     names = Names(old, new)
     changes, drains = compare_proxies(names, roster.pods)
@@ -42,7 +45,7 @@ def compare(before: World, after: World) -> Diff:
     order = sorted(audiences, key=lambda each: (topics.index(each.topic), each.subject))
     earlier, later = _findings(old, new), _findings(new, old)
     return Diff(
-        objects=sorted(_object_changes(before, after), key=lambda each: each.key),
+        objects=objects,
         changes={change: audiences[change] for change in order},
         drains={drain: roster.audience(drains[drain]) for drain in sorted(drains)},
         appeared=_only_in(later, earlier),

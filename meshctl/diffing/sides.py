@@ -12,6 +12,7 @@ from controlplane.model.access_rule import Rule
 from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Located
+from controlplane.pipeline.sidecar import routing_snapshot
 from controlplane.translate.balancers.ingresses import ingress_balancer
 from controlplane.translate.ingress.servers import serves_ingresses
 from controlplane.xds.resources import Snapshot
@@ -34,9 +35,14 @@ class Member(NamedTuple):
 
 
 class Side:
-    """`namespaces` get a proxy that belongs to no pod."""
+    """`namespaces` get a proxy that belongs to no pod. With `only_routing`, sidecars' inbound sides are left out."""
 
-    def __init__(self, mesh: Mesh, namespaces: Iterable[str] = ()) -> None:
+    def __init__(self, mesh: Mesh, namespaces: Iterable[str], only_routing: bool) -> None:
+        def snapshot_of(proxy: Proxy) -> Snapshot:
+            if only_routing and proxy.role == "sidecar":
+                return mesh.db.watch(lambda: None, routing_snapshot, proxy).value
+            return mesh.rendered(proxy).snapshot
+
         self.world = mesh.world
         self.diagnostics: list[Located] = list(mesh.compiler.diagnostics())
         self.pod_names = {address: pod.key.name for pod in mesh.pods for address in pod.addresses}
@@ -44,9 +50,9 @@ class Side:
         for pod in mesh.pods:
             if proxy := mesh.proxy_of(pod):
                 owner = mesh.world.written.owners.get(pod.key) or workload_of(mesh.raw(pod.key)) or pod.key
-                self.members[pod.key] = Member(owner.name, proxy.is_gateway, mesh.rendered(proxy).snapshot)
+                self.members[pod.key] = Member(owner.name, proxy.is_gateway, snapshot_of(proxy))
         for namespace in namespaces:
-            snapshot = mesh.rendered(Proxy(ANY_WORKLOAD, namespace, ("192.0.2.1",), is_authenticated=True)).snapshot
+            snapshot = snapshot_of(Proxy(ANY_WORKLOAD, namespace, ("192.0.2.1",), is_authenticated=True))
             self.members[ObjectKey("Pod", namespace, ANY_WORKLOAD)] = Member(ANY_WORKLOAD, False, snapshot)
         self.has_ingress_gateway = any(
             serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in mesh.pods if mesh.proxy_of(pod)

@@ -11,7 +11,13 @@ from tests.bench import world
 from tests.bench.cluster import ROOT, Failure
 from tests.lab import objects
 
-COMMANDS = ("trace", "diff", "test", "analyze")
+COLUMNS = {
+    "trace": "`trace`",
+    "diff": "`diff` of a route",
+    "diff_policy": "`diff` of a policy",
+    "test": "`test`",
+    "analyze": "`analyze`",
+}
 DEMO = ROOT / "meshctl/demo/files"
 RUNS = 3
 
@@ -27,20 +33,23 @@ def _routing_test(caller, url):
 
 
 def _arguments(folder, caller, url, change, paths=(), cluster=()):
-    """For each command its arguments, and the exit code and a text by which to know that it did its work."""
+    """For each column its command, and the exit code and a text by which to know that it did its work."""
     files = [f"--filename={path}" for path in paths]
     tests = _write(folder / "tests.yaml", _routing_test(caller, url))
     live = ["--live", *cluster] if cluster else []
+    policy = _write(folder / "policy.yaml", objects.security("AuthorizationPolicy", "closed", caller.partition(".")[2]))
+    base = [*(f"--base={path}" for path in paths), *cluster]
     return {
-        "trace": (["--from", caller, url, *files, *cluster], 0, "Reaches"),
-        "diff": (["-f", change, *(f"--base={path}" for path in paths), *cluster], 1, "v1 100% -> v1 50%"),
-        "test": (["-f", tests, *files, *live], 0, "1 passed"),
-        "analyze": ([*paths, *cluster], 0, "No problems"),
+        "trace": (["trace", "--from", caller, url, *files, *cluster], 0, "Reaches"),
+        "diff": (["diff", "-f", change, *base], 1, "v1 100% -> v1 50%"),
+        "diff_policy": (["diff", "-f", policy, *base], 1, "Security"),
+        "test": (["test", "-f", tests, *files, *live], 0, "1 passed"),
+        "analyze": (["analyze", *paths, *cluster], 0, "No problems"),
     }
 
 
-async def _seconds(bench, command, arguments, status, text):
-    argv, times = [*bench.options.meshctl, command, *map(str, arguments)], []
+async def _seconds(bench, arguments, status, text):
+    argv, times = [*bench.options.meshctl, *map(str, arguments)], []
     for _ in range(bench.options.changes or RUNS):
         started = time.perf_counter()
         process = await asyncio.create_subprocess_exec(
@@ -58,8 +67,8 @@ async def measure(bench, _name, size):
     folder.mkdir(exist_ok=True)
 
     async def time_all(source, *question, **inputs):
-        for command, run in _arguments(folder, *question, **inputs).items():
-            figures[f"{source}_{command}_s"] = await _seconds(bench, command, *run)
+        for column, run in _arguments(folder, *question, **inputs).items():
+            figures[f"{source}_{column}_s"] = await _seconds(bench, *run)
 
     demo = [DEMO / "workloads.yaml", DEMO / "rules", DEMO / "examples/all-to-v1.yaml"]
     await time_all(

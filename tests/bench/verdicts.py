@@ -142,9 +142,9 @@ def _commands(result):
     }
     rows = []
     for source, (title, limit) in inputs.items():
-        times = [figures[f"{source}_{command}_s"] for command in commands.COMMANDS]
+        times = [figures[f"{source}_{column}_s"] for column in commands.COLUMNS]
         rows.append(Row((title, *(f"{each:.2f} s" for each in times)), f"under {limit} s", max(times) < limit))
-    return Section("Commands, from launch to exit", ("", *(f"`{each}`" for each in commands.COMMANDS)), rows)
+    return Section("Commands, from launch to exit", ("", *commands.COLUMNS.values()), rows)
 
 
 def sections(results):

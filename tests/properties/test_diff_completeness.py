@@ -1,7 +1,9 @@
 """`meshctl diff` names a proxy exactly when a fresh compile gives it another config."""
 
 import copy
+import json
 import random
+import re
 
 import pytest
 import yaml
@@ -58,7 +60,9 @@ def edit(rng, generator, existing):
 
 def add(generator, existing):
     # Settings that cannot be read leave the last ones in force, which a fresh compile cannot know.
-    if (new := parsed(manifest := generator.any_object(oddness=0.05))).value:
+    manifest = generator.any_object(oddness=0.05)
+    is_text = not re.search("[\ud800-\udfff]", json.dumps(manifest, ensure_ascii=False))  # Or no file can hold it.
+    if (new := parsed(manifest)).value and is_text:
         existing[new.key] = manifest
 
 
