@@ -42,7 +42,7 @@ def _arguments(folder, caller, url, change, paths=(), cluster=()):
     return {
         "trace": (["trace", "--from", caller, url, *files, *cluster], 0, "Reaches"),
         "diff": (["diff", "-f", change, *base], 1, "v1 100% -> v1 50%"),
-        "diff_policy": (["diff", "-f", policy, *base], 1, "Security"),
+        "diff_policy": (["diff", "-f", policy, *base], 1, "allowed -> denied"),
         "test": (["test", "-f", tests, *files, *live], 0, "1 passed"),
         "analyze": (["analyze", *paths, *cluster], 0, "No problems"),
     }
