@@ -30,9 +30,9 @@ def _with_host(value, host):
     return value.replace("HOST.test", f"{host}.test") if isinstance(value, str) else value
 
 
-@pytest.mark.parametrize("stride", [40, pytest.param(1, marks=pytest.mark.slow)])
-def test_envoy_takes_every_odd_value_and_the_neighbour_is_served(mesh, stride):
-    odd = list(spoilt())[::stride]
+@pytest.mark.slow
+def test_envoy_takes_every_odd_value_and_the_neighbour_is_served(mesh):
+    odd = list(spoilt())
     for start in range(0, len(odd), 1000):
         batch = odd[start : start + 1000]
         mesh.apply(GOOD, *batch)

@@ -175,6 +175,7 @@ def test_status_follows_the_gateway_s_service_and_is_cleared_when_an_ingress_lea
     assert stored(mesh, "theirs") == untouched
 
 
+@pytest.mark.slow
 def test_a_service_s_conditions_are_written_and_cleared_beside_those_of_others(mesh):
     def types():
         return {each["type"] for each in stored(mesh, "web", "service")["status"].get("conditions", ())}
