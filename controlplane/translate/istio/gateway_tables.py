@@ -70,7 +70,9 @@ def _secure(db: Database, entrance: Entrance) -> Iterator[HostPlan]:
     hosts, theirs = ingress_hosts(db), set(entrance.off_limits)
     names = theirs.union(claim.name for claim in entrance.claims)
     any_other = HostPlan("*", HTTPS_PORT, of_ingresses=(entrance.scope, ""))
-    for name in sorted({host or "*" for host in hosts}.union(each for each in names if theirs and closest(each, theirs))):
+    for name in sorted(
+        {host or "*" for host in hosts}.union(each for each in names if theirs and closest(each, theirs))
+    ):
         if theirs and closest(name, names) in theirs:
             yield HostPlan(name, HTTPS_PORT, is_off_limits=True)
         else:
