@@ -206,7 +206,13 @@ def test_an_address_that_another_row_has_is_left_to_it(ovn):
         ovn.nbctl("lb-add", name, vip, "10.244.1.99:80", "--", "ls-lb-add", switch, name)
     assert serve(ovn, reason="AddressInUse") == f"the Load_Balancer 'near' has TCP {VIP}:8080"
     assert {name for name in OURS if not ovn.balancers()[name]["vips"]} == {TCP}
-    ovn.nbctl("lb-del", "near")
+    near = ovn.balancers()["near"]["_uuid"]
+    group = f"--id=@group create Load_Balancer_Group name=all load_balancer={near}"
+    ovn.nbctl(*f"ls-lb-del left near -- {group} -- add Logical_Router gateway load_balancer_group @group".split())
+    ovn.nbctl("set", "Load_Balancer", "near", "name=grouped", f'vips={{"{VIP}"="10.244.1.99"}}')
+    eventually(lambda: ovn.state()[1].endswith(f"'grouped' has UDP {VIP}:5353"))
+    assert not ovn.balancers()[TCP]["vips"] and ovn.balancers()["meshctl/lab/book/web/udp"]["vips"]
+    ovn.nbctl("lb-del", "grouped")
     ovn.wait_for()
     assert ovn.balancers()[TCP]["vips"]
 

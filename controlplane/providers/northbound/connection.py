@@ -14,6 +14,7 @@ from ovs.stream import Stream
 
 from controlplane.model.names import url_host
 from controlplane.model.ovn import Credentials, OvnSettings, Problem
+from controlplane.providers.northbound.replica import Replica
 
 CONNECT_SECONDS = 3
 GRACE_SECONDS = 5  # Long enough for an election.
@@ -107,7 +108,7 @@ class Connection:
             if not schema["tables"].get(table, {}).get("columns", {}).keys() >= set(columns):
                 raise Failure("Unsupported", f"this OVN is too old: its table {table} lacks columns that are needed")
             helper.register_columns(table, columns)
-        self.idl = Idl(",".join(remotes), helper)
+        self.idl = Replica(remotes, helper)
         # Two writers with one owner would each remove the other's rows.
         self.idl.set_lock(f"meshctl_{settings.owner.replace('-', '_')}")
         self._owner, self._last_good = settings.owner, time.monotonic()

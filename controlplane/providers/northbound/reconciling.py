@@ -9,6 +9,7 @@ from typing import Any
 from ovs.db.idl import Transaction
 
 from controlplane.model.ovn import Outcome, Plan, Problem, Row
+from controlplane.providers.northbound.replica import Replica, Stored
 
 OWNER = "meshctl.io/owner"
 SERVICE = "meshctl.io/service"
@@ -24,7 +25,7 @@ def _socket(protocol: str, vip: str) -> _Socket:
     return protocol if port else "", address, port
 
 
-def in_place(before: Sequence[str], wanted: Sequence[str]) -> list[str]:
+def _in_place(before: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """OVN hashes a client to a position, so as many backends as can keep theirs."""
     staying = set(wanted)
     slots = list(dict.fromkeys(before))[: len(wanted)]
@@ -34,32 +35,28 @@ def in_place(before: Sequence[str], wanted: Sequence[str]) -> list[str]:
 
 
 class Pass:
-    def __init__(self, idl: Any, plan: Plan) -> None:
-        self.transaction = Transaction(idl)
-        self._tables, self._plan, self._settings = idl.tables, plan, plan.settings
+    def __init__(self, replica: Replica, plan: Plan) -> None:
+        self.transaction = Transaction(replica)
+        self._table, self._plan, self._settings = replica.tables["Load_Balancer"], plan, plan.settings
+        self._known_fields = set(self._table.columns["selection_fields"].type.key.enum.as_list())
+        switches, routers = replica.rows("Logical_Switch"), replica.rows("Logical_Router")
         self._shared: list[Problem] = []
-        self._targets = [*self._named("switch", plan.settings.switches), *self._named("router", plan.settings.routers)]
+        self._targets = {
+            *self._named("switch", plan.settings.switches, switches),
+            *self._named("router", plan.settings.routers, routers),
+        }
         self._are_names_right = not self._shared
-        self._own = {row.uuid: row for row in self._rows("Load_Balancer") if self._is_own(row)}
-        self._holders = defaultdict[object, set[Any]](set)
-        for table in ("Logical_Switch", "Logical_Router", "Load_Balancer_Group"):
-            for holder in self._rows(table):
-                for row in holder.load_balancer:
-                    self._holders[row.uuid].add(holder)
-        self._groups = set(self._rows("Load_Balancer_Group"))
-        self._taken = dict(self._foreign_vips())
-        hashed = self._tables["Load_Balancer"].columns["selection_fields"]
-        self._known_fields = set(hashed.type.key.enum.as_list())
+        self._holders = defaultdict[int, set[Stored]](set)
+        for holder in (*switches, *routers):
+            for key in holder.load_balancer:
+                self._holders[key].add(holder)
+        balancers = replica.rows("Load_Balancer")
+        self._own = {row.key: row for row in balancers if row.external_ids.get(OWNER) == plan.settings.owner}
+        self._taken = dict(self._foreign_vips(balancers, replica.rows("Load_Balancer_Group")))
 
-    def _rows(self, table: str) -> list[Any]:
-        return sorted(self._tables[table].rows.values(), key=lambda row: row.uuid)
-
-    def _is_own(self, row: Any) -> bool:
-        return bool(row.external_ids.get(OWNER) == self._settings.owner)
-
-    def _named(self, kind: str, names: tuple[str, ...]) -> Iterator[Any]:
+    def _named(self, kind: str, names: tuple[str, ...], rows: list[Stored]) -> Iterator[Stored]:
         by_name = defaultdict(list)
-        for row in self._rows(f"Logical_{kind.title()}"):
+        for row in rows:
             by_name[row.name].append(row)
         for name in dict.fromkeys(names):
             found = by_name[name]
@@ -71,16 +68,14 @@ class Pass:
             else:
                 yield found[0]
 
-    def _foreign_vips(self) -> Iterator[tuple[_Socket, str]]:
+    def _foreign_vips(self, balancers: list[Stored], groups: list[Stored]) -> Iterator[tuple[_Socket, str]]:
         """Only those on our switches and routers: elsewhere, the same address is another network's."""
-        holders = {each for target in self._targets for each in (target, *target.load_balancer_group)}
-        for row in self._rows("Load_Balancer"):
-            if row.uuid not in self._own and self._holders[row.uuid] & holders:
-                protocol, name = (
-                    next(iter(row.protocol), "tcp"),
-                    f"the Load_Balancer {row.name or str(row.uuid)!r:.100}",
-                )
-                yield from ((_socket(protocol, vip), name) for vip in row.vips)
+        used = {key for target in self._targets for key in target.load_balancer_group}
+        in_groups = {key for group in groups if group.key in used for key in group.load_balancer}
+        for row in balancers:
+            if row.key not in self._own and (row.key in in_groups or self._holders[row.key] & self._targets):
+                name = f"the Load_Balancer {row.name or str(row.row.uuid)!r:.100}"
+                yield from ((_socket(next(iter(row.protocol), "tcp"), vip), name) for vip in row.vips)
 
     def run(self) -> Outcome:
         existing = {row.name: row for row in self._own.values()}
@@ -91,12 +86,13 @@ class Pass:
         for service, row in sorted(wanted, key=lambda each: each[1].is_for_node_ports):
             name = f"meshctl/{self._settings.owner}/{service}/{row.name}"
             if current := existing.get(name):
-                del unwanted[current.uuid]
+                del unwanted[current.key]
             vips = self._vips(service, row, current, problems[service])
-            self._attach(self._write(name, service, row, vips, current))
+            written = self._write(name, service, row, vips, current)
+            self._attach(written, self._holders[current.key] if current else set())
         for each in unwanted.values():
-            each.verify("external_ids")
-            each.delete()  # References to it are weak, and go with it.
+            each.row.verify("external_ids")
+            each.row.delete()  # References to it are weak, and go with it.
         return Outcome(tuple(self._shared), {service: tuple(found) for service, found in problems.items()})
 
     def _lacks(self, rows: tuple[Row, ...]) -> Iterator[Problem]:
@@ -110,16 +106,16 @@ class Pass:
         if "ipv6_src" not in self._known_fields and any("tp_src" not in row.selection_fields for row in of_ipv6):
             yield Problem("Unsupported", "before 25.03 OVN hashes no IPv6 address, so all such clients share one pod")
 
-    def _vips(self, service: str, row: Row, current: Any, problems: list[Problem]) -> dict[str, str]:
+    def _vips(self, service: str, row: Row, current: Stored | None, problems: list[Problem]) -> dict[str, str]:
         """A VIP that another row has is not added. One that is ours already stays, or both owners might give way."""
-        before = current.vips if current and self._holders[current.uuid].intersection(self._targets) else {}
+        before = current.vips if current and self._holders[current.key] & self._targets else {}
         vips, conflicts = {}, defaultdict(list)
         for vip, backends in row.vips.items():
             socket = _socket(row.protocol, vip)
             if other := self._taken.get(socket) or self._taken.get(("", socket[1], "")):
                 conflicts[other].append(vip)
             if not other or vip in before:
-                vips[vip] = ",".join(in_place(before.get(vip, "").split(","), backends))
+                vips[vip] = ",".join(_in_place(before.get(vip, "").split(","), backends))
                 self._taken.setdefault(socket, f"Service {service}")
         problems += (
             Problem("AddressInUse", f"{other} has {row.protocol.upper()} {', '.join(held)}")
@@ -127,7 +123,7 @@ class Pass:
         )
         return vips
 
-    def _write(self, name: str, service: str, row: Row, vips: dict[str, str], current: Any) -> Any:
+    def _write(self, name: str, service: str, row: Row, vips: dict[str, str], current: Stored | None) -> Any:
         columns = {
             "name": name,
             "protocol": [row.protocol],
@@ -137,17 +133,16 @@ class Pass:
             "health_check": [],
             "external_ids": {OWNER: self._settings.owner, SERVICE: service},
         }
-        written = current or self.transaction.insert(self._tables["Load_Balancer"])
+        written = current.row if current else self.transaction.insert(self._table)
         for column, value in columns.items():
             if not current or getattr(current, column) != value:
                 written.verify("external_ids")  # It may have been given away since we last heard.
                 setattr(written, column, value)
         return written
 
-    def _attach(self, row: Any) -> None:
-        holders = self._holders[row.uuid]
-        for target in set(self._targets) - holders:
-            target.addvalue("load_balancer", row)
+    def _attach(self, row: Any, holders: set[Stored]) -> None:
+        for target in self._targets - holders:
+            target.row.addvalue("load_balancer", row)
         # A name that finds nothing may be a slip for one that the row is on.
-        for other in holders.difference(self._targets, self._groups) if self._are_names_right else ():
-            other.delvalue("load_balancer", row)
+        for other in holders - self._targets if self._are_names_right else ():
+            other.row.delvalue("load_balancer", row)
