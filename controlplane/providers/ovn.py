@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 0.05
 _LONGEST_OUTCOME = 2**28
-_NO_EXTRA = Problem("MissingExtra", "the control plane lacks the Python package ovs: pip install 'meshctl[ovn]'")
+_NO_EXTRA = Problem(
+    "MissingExtra", "the control plane lacks the Python package ovs: install meshctl with its extra ovn"
+)
 _NO_SETTINGS = Problem("NoSettings", "the ConfigMap meshctl has no entry ovn in force; no row is written or removed")
 
 

@@ -269,7 +269,7 @@ def test_the_control_plane_runs_without_the_extra(stopped):
     stopped.write(settings(), *WORLD)
     without = "import runpy, sys; sys.modules['ovs'] = None; runpy.run_module('meshctl', run_name='__main__')"
     stopped.serve(program=(sys.executable, "-c", without))
-    assert "meshctl[ovn]" in stopped.wait_for("MissingExtra")
+    assert "its extra ovn" in stopped.wait_for("MissingExtra")
     stopped.control_plane.wait_until_ready()
 
 
