@@ -28,11 +28,12 @@ from tests.lab.objects import (
 )
 from tests.lab.random_objects import Generator, on_node_proxy, world
 
+pytestmark = pytest.mark.slow
+
 WEB = {"web-1", "web-2", "web-3"}
 CLUSTER_IP, NODE_A, NODE_B = "http://10.96.0.1:8080", "http://10.244.0.101:30062", "http://10.244.0.102:30062"
 EXTERNAL = "http://192.0.2.80:8080"
 SUBSETS = destination_rule("web", "v1", "v2")
-slow = pytest.mark.slow
 
 
 def web(name="http", **spec):
@@ -96,7 +97,7 @@ def test_with_no_backend_the_connection_is_refused_and_an_open_one_lives_on(node
     assert nodes["client"].pods_answering(CLUSTER_IP, 10) == {"web-3"}
 
 
-@pytest.mark.parametrize("port_name", ["http", pytest.param("unnamed", marks=slow)])
+@pytest.mark.parametrize("port_name", ["http", "unnamed"])
 def test_a_caller_with_no_sidecar_obeys_subsets_and_weights(nodes, port_name):
     by_header = route("web", "v1", match=[{"headers": {"x-user": {"exact": "jason"}}}])
     weighted = {"route": [to("web", "v1", weight=10), to("web", "v2", weight=90)]}
@@ -108,14 +109,12 @@ def test_a_caller_with_no_sidecar_obeys_subsets_and_weights(nodes, port_name):
     assert nodes["client"].greeting("10.96.0.1", 9000)["pod"] in WEB
 
 
-@slow
 def test_tcp_rules_apply(nodes):
     rules = istio("VirtualService", "web", hosts=["web"], tcp=[route("web", "v1", 9000, match=[{"port": 9000}])])
     nodes.apply(web(), SUBSETS, rules)
     assert {nodes["outside"].greeting("10.244.0.102", 30090)["pod"] for _ in range(20)} == {"web-1"}
 
 
-@slow
 def test_circuit_breakers_apply(nodes):
     pool = {"tcp": {"maxConnections": 1}, "http": {"http1MaxPendingRequests": 1, "http2MaxRequests": 1}}
     nodes.apply(web(), destination_rule("web", trafficPolicy={"connectionPool": pool}))
@@ -129,7 +128,6 @@ def test_circuit_breakers_apply(nodes):
     eventually(lambda: nodes["client"].pods_answering(CLUSTER_IP) == {"web-1", "web-3"})
 
 
-@slow
 @pytest.mark.parametrize("rules", [[], [virtual_service("web", route("web"))]], ids=["tcp", "http"])
 def test_session_affinity_keeps_each_client_on_one_pod(nodes, rules):
     nodes.apply(web(sessionAffinity="ClientIP"), *rules)
@@ -138,7 +136,6 @@ def test_session_affinity_keeps_each_client_on_one_pod(nodes, rules):
         assert pod in WEB
 
 
-@slow
 def test_each_traffic_policy_is_local_by_itself(nodes):
     nodes.apply(web(internalTrafficPolicy="Local"))
     assert nodes["client"].pods_answering(CLUSTER_IP) == {"web-1", "web-2"}
@@ -160,7 +157,6 @@ def test_each_traffic_policy_is_local_by_itself(nodes):
     assert nodes["node-b"].pods_answering(CLUSTER_IP) == {"web-1", "web-2"}
 
 
-@slow
 def test_pods_with_sidecars_call_and_serve(nodes):
     meshed = handed_to("meshctl-envoy", service("meshed", "10.96.0.2", [port("http", 8080, 80)]))
     nodes.apply(web(), meshed)
@@ -169,7 +165,6 @@ def test_pods_with_sidecars_call_and_serve(nodes):
         assert nodes[caller].get("http://10.96.0.2:8080").pod == "meshed"
 
 
-@slow
 def test_ipv6_frontends_are_served(nodes):
     nodes.apply(web(clusterIPs=["10.96.0.1", "fd00:96::1"]))
     assert nodes["node-a"].pods_answering("http://[fd00:96::1]:8080") == WEB
@@ -178,7 +173,6 @@ def test_ipv6_frontends_are_served(nodes):
     assert_refused(nodes["outside"], "http://[fd00:244::102]:30062")
 
 
-@slow
 def test_a_service_that_is_not_exported_is_still_served_and_a_rule_needs_no_pod(nodes):
     nodes.apply(annotated(web(), {"networking.istio.io/exportTo": "."}))
     assert nodes["client"].pods_answering(CLUSTER_IP) == WEB
@@ -186,7 +180,6 @@ def test_a_service_that_is_not_exported_is_still_served_and_a_rule_needs_no_pod(
     assert nodes["client"].get(CLUSTER_IP).status == 418
 
 
-@slow
 def test_the_proxy_connects_neither_to_itself_nor_to_the_nodes_loopback(nodes):
     nodes["node-a"].listen(9999, host="127.0.0.1")
     inner = service_entry("inner", "inner.example", ports=[(9999, "HTTP")], endpoints=["127.0.0.1"])
@@ -225,7 +218,6 @@ def test_the_rules_are_repaired_and_only_they_are_removed(nodes):
     assert nodes.folder.joinpath("node-b.log").read_text().count("repaired") == 0
 
 
-@slow
 def test_a_deleted_service_loses_its_rules_and_clean_removes_those_of_a_killed_agent(nodes):
     node = nodes["node-b"]
     nodes.apply()
@@ -239,7 +231,6 @@ def test_a_deleted_service_loses_its_rules_and_clean_removes_those_of_a_killed_a
     eventually(node.follows_plan)
 
 
-@slow
 def test_a_second_envoy_and_agent_take_over_without_a_gap_in_the_rules(nodes):
     nodes.apply(web())
     node = nodes["node-b"]
@@ -256,7 +247,6 @@ def test_a_second_envoy_and_agent_take_over_without_a_gap_in_the_rules(nodes):
     assert "removed the rules" not in nodes.folder.joinpath("successor.log").read_text()
 
 
-@slow
 def test_the_commands_that_inspect_a_proxy_know_a_nodes(nodes):
     nodes.apply(web(externalTrafficPolicy="Local"), SUBSETS, virtual_service("web", route("web", "v2")))
     run, admin = nodes["node-a"].netns.run, ("--admin", "127.0.0.1:15000")
@@ -281,7 +271,6 @@ def test_the_commands_that_inspect_a_proxy_know_a_nodes(nodes):
     assert 'direction="local"' in metrics and 'destination_subset="v2"' in metrics
 
 
-@slow
 def test_envoy_accepts_whatever_rules_are_generated(nodes, tmp_path):
     files = Files(tmp_path)
     generator, services = Generator(random.Random(0), files), [on_node_proxy(each) for each in world(files)]
