@@ -12,11 +12,13 @@ START_SECONDS = 10
 STOP_SECONDS = 3
 _PID_FILES = {"--pid": "keepalived.pid", "--vrrp_pid": "vrrp.pid"}
 
-# Both members have one priority, so a node that comes back leaves the address where it is.
+# Both members have one priority, so a node that comes back leaves the address where it is. On a busy node both can
+# be active for a moment, and clients may hear the loser last. So it prompts the winner, which also repeats its claim.
 _TEMPLATE = """\
 global_defs {{
   vrrp_version 3
-  vrrp_garp_master_refresh 10
+  vrrp_garp_master_refresh 1
+  vrrp_higher_prio_send_advert true
   max_auto_priority -1
 }}
 vrrp_instance ingress {{
