@@ -20,13 +20,17 @@ class Condition(Value, frozen=True, rename="camel"):
 
 
 class Reported(Value, frozen=True):
+    """At the `proxied` addresses is a balancer that even callers in the cluster must go through."""
+
     conditions: tuple[Condition, ...] = ()
     addresses: tuple[str, ...] = ()
     own_addresses: tuple[str, ...] = ()
+    proxied: tuple[str, ...] = ()
 
 
-class _Address(Value, frozen=True):
+class _Address(Value, frozen=True, rename="camel"):
     ip: str = ""
+    ip_mode: str | None = None
     hostname: str = ""
 
 
@@ -58,4 +62,5 @@ def reported(raw: dict[str, Any]) -> Reported:
     ours = tuple(each for each in conditions if each.type.startswith(PREFIX))
     addresses = tuple(each.ip or each.hostname for each in status.load_balancer.ingress or ())
     own = tuple(str(annotations.get(OWN_ADDRESSES) or "").split()) if isinstance(annotations, dict) else ()
-    return Reported(ours, addresses, own) if ours or addresses or own else _NOTHING
+    proxied = tuple(each.ip for each in status.load_balancer.ingress or () if each.ip_mode == "Proxy")
+    return Reported(ours, addresses, own, proxied) if ours or addresses or own else _NOTHING

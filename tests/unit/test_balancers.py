@@ -16,6 +16,7 @@ from tests.lab.objects import (
     host_rule,
     ingress,
     ingress_class,
+    manifest,
     path,
     pod,
     port,
@@ -67,6 +68,30 @@ def test_no_service_takes_another_s_address_or_node_port():
         "10.96.0.3:8080 belongs to Service book/plain",
         "node port 30062 belongs to Service book/web",
     ]
+
+
+def test_listing_a_node_s_address_as_external_takes_no_node_port():
+    node = manifest("v1", "Node", "a", None, status={"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]})
+    ports = [port("a", 30062), port("b", 31000), port("c", 80), port("d", 30063, nodePort=30063)]
+    other = service("other", "10.96.0.2", ports, type="NodePort", externalIPs=["192.0.2.1"], created="2020")
+    web = exposed(created="2021", healthCheckNodePort=31000)
+    compiled = Compiled(node, handed_to("meshctl-envoy", web), handed_to("meshctl-ovn", other))
+    frontends = found(compiled, ProviderName.OVN)["other"].frontends
+    assert [(each.kind, each.port) for each in frontends if each.kind != "cluster"] == [
+        ("external", 80),
+        ("node", 30063),
+    ]
+    assert sorted(each.message for each in compiled.diagnostics() if each.subject.name == "other") == [
+        "192.0.2.1:30062 belongs to Service book/web",
+        "192.0.2.1:31000 belongs to Service book/web",
+    ]
+
+
+def test_the_address_of_a_load_balancer_that_proxies_is_left_to_it():
+    published = [{"ip": "192.0.2.1"}, {"ip": "192.0.2.2", "ipMode": "VIP"}, {"ip": "192.0.2.3", "ipMode": "Proxy"}]
+    written = exposed(type="LoadBalancer") | {"status": {"loadBalancer": {"ingress": published}}}
+    frontends = found(Compiled(written), ProviderName.OVN)["web"].frontends
+    assert {each.address for each in frontends if each.kind == "external"} == {"192.0.2.1", "192.0.2.2"}
 
 
 @pytest.mark.parametrize(

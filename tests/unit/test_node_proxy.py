@@ -58,6 +58,9 @@ def outside(**more):
         ([web(port("s", 53, protocol="SCTP"))], "UnsupportedField", "spec.ports[0].protocol", "SCTP"),
         ([web(port("http", 80, nodePort=15001))], "ReservedPort", "spec.ports[0]", "15001"),
         ([web(healthCheckNodePort=15001)], "Conflict", "spec.healthCheckNodePort", "in use"),
+        ([web(), policy(tls={"mode": "ISTIO_MUTUAL"})], "NoEffect", "spec.ports[0]", "plain text"),
+        ([web(externalIPs=["fd00::1"])], "NoEffect", "spec.externalIPs", "fd00::1"),
+        ([web(externalIPs=["127.0.0.1"])], "NoEffect", "spec.externalIPs", "127.0.0.1"),
         ([web(), STRICT], "TlsMismatch", "spec.ports[0]", "STRICT pods of web"),
         (
             [

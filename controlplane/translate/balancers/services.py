@@ -14,7 +14,7 @@ from controlplane.model.balancer import Balancer, Frontend, ProviderName
 from controlplane.model.names import is_ipv6, is_loopback
 from controlplane.translate.balancers.pools import pool_of
 from controlplane.translate.kubernetes.services import address_owner
-from controlplane.translate.tables import SERVICES
+from controlplane.translate.tables import NODES, SERVICES
 
 
 class Claim(NamedTuple):
@@ -33,20 +33,21 @@ def claims(service: Service) -> Iterator[Claim]:
     if (exposure := service.exposure) is None or not service.addresses:
         return
     families = sorted(set(map(is_ipv6, service.addresses)))
-    published = service.reported.addresses if exposure.takes_published else ()
-    external = dict.fromkeys(each for each in (*exposure.external_addresses, *published) if _is_routable(each))
+    published = (each for each in service.reported.addresses if each not in service.reported.proxied)
+    listed = (*exposure.external_addresses, *(published if exposure.takes_published else ()))
+    external = dict.fromkeys(each for each in listed if can_take(service, each) and each not in service.addresses)
     for port in exposure.ports:
         yield from (Claim("cluster", each, port.number, is_ipv6(each), port) for each in service.addresses)
         yield from (Claim("node", "", port.node_port, family, port) for family in families if port.node_port)
-        others = (each for each in external if is_ipv6(each) in families and each not in service.addresses)
-        yield from (Claim("external", each, port.number, is_ipv6(each), port) for each in others)
+        yield from (Claim("external", each, port.number, is_ipv6(each), port) for each in external)
 
 
-def _is_routable(address: str) -> bool:
+def can_take(service: Service, address: str) -> bool:
     try:
-        return ip_address(address) == address and not is_loopback(address)
+        is_routable = ip_address(address) == address and not is_loopback(address)
     except Invalid:
         return False
+    return is_routable and is_ipv6(address) in map(is_ipv6, service.addresses)
 
 
 _BY_PROVIDER = Index[ProviderName, Meta](
@@ -55,12 +56,25 @@ _BY_PROVIDER = Index[ProviderName, Meta](
 _BY_SOCKET = Index[tuple[str, str, int], Meta](
     SERVICES, lambda each: [(claim.socket, each.meta) for claim in claims(each)]
 )
+_BY_HEALTH_PORT = Index[tuple[str, int], Meta](
+    SERVICES, lambda each: [(("TCP", port), each.meta)] if each.exposure and (port := each.exposure.health_port) else []
+)
+_NODES_AT = Index(NODES, lambda node: [(address, node.name) for address in set(node.addresses)])
+
+
+def _is_on_a_node(db: Database, claim: Claim) -> bool:
+    return claim.kind == "external" and bool(db.find(_NODES_AT, claim.address))
 
 
 def owner_of(db: Database, claim: Claim) -> ObjectKey:
-    """A cluster IP is its own Service's, whoever lists it as external."""
-    service = address_owner(db, claim.address) if claim.address else None
-    return service.meta.key if service else min(db.find(_BY_SOCKET, claim.socket)).key
+    """A cluster IP or a node port is its own Service's, whoever lists that address, or a node's, as external."""
+    if claim.address and (service := address_owner(db, claim.address)):
+        return service.meta.key
+    if _is_on_a_node(db, claim):
+        transport, _, port = claim.socket
+        if holders := db.find(_BY_SOCKET, (transport, "", port)) or db.find(_BY_HEALTH_PORT, (transport, port)):
+            return min(holders).key
+    return min(db.find(_BY_SOCKET, claim.socket)).key
 
 
 def is_claimed(db: Database, address: str, port: int) -> bool:
@@ -90,6 +104,6 @@ def service_balancer(db: Database, key: ObjectKey) -> Balancer | None:
             position=claim.port.position,
         )
         for claim in claims(service)
-        if owner_of(db, claim) == key
+        if owner_of(db, claim) == key and not (claim.number == claim.port.node_port and _is_on_a_node(db, claim))
     )
     return Balancer("Service", key.namespace, key.name, exposure.provider, frontends, exposure.affinity_seconds)

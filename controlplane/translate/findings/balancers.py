@@ -10,7 +10,7 @@ from controlplane.model.balancer import Pool, ProviderName
 from controlplane.model.names import url_host
 from controlplane.translate.balancers.ingresses import Circle, backend_port, backend_service, ingress_balancer, joined
 from controlplane.translate.balancers.neighbours import Loss
-from controlplane.translate.balancers.services import claims, owner_of, service_balancer
+from controlplane.translate.balancers.services import can_take, claims, owner_of, service_balancer
 from controlplane.translate.istio.mutual_tls import passes_through_sidecar, peer_modes
 from controlplane.translate.tables import PODS, SECRETS
 
@@ -44,6 +44,10 @@ def check_service(db: Database, service: Service, report: Report) -> None:
         return
     if not service.addresses:
         report.add(Code.NO_EFFECT, ("metadata", "labels", LABEL), "the Service has no cluster IP to balance")
+    for address in service.exposure.external_addresses if service.addresses else ():
+        if not can_take(service, address):
+            message = f"{address} is loopback, or of a family in which the Service has no cluster IP; it is not served"
+            report.add(Code.NO_EFFECT, ("spec", "externalIPs"), message)
     if balancer.provider is ProviderName.OVN:
         _check_ovn(service.exposure, report)
     for claim in claims(service):

@@ -29,6 +29,9 @@ def _check_cluster(db: Database, service: Service, name: str, path: FieldPath, r
         message = f"{_NAME} cannot send to {host}, and fails what would go there"
         report.add(Code.UNSUPPORTED_FIELD, path, message, NEEDS)
         return
+    if outbound.tls and outbound.tls.mode == "ISTIO_MUTUAL":
+        message = f"{_NAME} has no certificate, and sends plain text to {host} although a rule says ISTIO_MUTUAL"
+        report.add(Code.NO_EFFECT, path, message, "call from the mesh, or through a gateway")
     if service.has_client_affinity and cluster.balancer.hash_key not in (HashKey("peer"), HashKey("source-ip")):
         message = f"the load balancer of {host} does not keep a client on one pod"
         hint = "give it consistentHash with useSourceIp in a DestinationRule"
