@@ -70,6 +70,14 @@ def test_no_service_takes_another_s_address_or_node_port():
     ]
 
 
+def test_external_addresses_beyond_the_limit_are_reported_and_left_out():
+    compiled = Compiled(exposed(externalIPs=[f"198.18.{n // 200}.{n % 200}" for n in range(1001)]))
+    assert sum(each.kind == "external" for each in found(compiled, ProviderName.OVN)["web"].frontends) == 2000
+    assert [each.message for each in compiled.diagnostics()] == [
+        "addresses times ports exceed 2,000; those from 198.18.5.0 on are not served"
+    ]
+
+
 def test_listing_a_node_s_address_as_external_takes_no_node_port():
     node = manifest("v1", "Node", "a", None, status={"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]})
     ports = [port("a", 30062), port("b", 31000), port("c", 80), port("d", 30063, nodePort=30063)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.exposure import ExposedPort
+from controlplane.config.exposure import ExposedPort, Exposure
 from controlplane.config.meta import Meta
 from controlplane.config.scalars import ip_address
 from controlplane.config.schema import Invalid
@@ -15,6 +15,8 @@ from controlplane.model.names import is_ipv6, is_loopback
 from controlplane.translate.balancers.pools import pool_of
 from controlplane.translate.kubernetes.services import address_owner
 from controlplane.translate.tables import NODES, SERVICES
+
+MAX_EXTERNAL_SOCKETS = 2000  # Addresses times ports, so that one Service cannot fill a node's whole plan.
 
 
 class Claim(NamedTuple):
@@ -29,13 +31,20 @@ class Claim(NamedTuple):
         return self.port.transport, self.address, self.number
 
 
+def external_addresses(service: Service, exposure: Exposure) -> tuple[list[str], list[str]]:
+    """Those that are served, and those beyond the limit."""
+    published = (each for each in service.reported.addresses if each not in service.reported.proxied)
+    listed = dict.fromkeys((*exposure.external_addresses, *(published if exposure.takes_published else ())))
+    found = [each for each in listed if can_take(service, each) and each not in service.addresses]
+    most = MAX_EXTERNAL_SOCKETS // max(len(exposure.ports), 1)
+    return found[:most], found[most:]
+
+
 def claims(service: Service) -> Iterator[Claim]:
     if (exposure := service.exposure) is None or not service.addresses:
         return
     families = sorted(set(map(is_ipv6, service.addresses)))
-    published = (each for each in service.reported.addresses if each not in service.reported.proxied)
-    listed = (*exposure.external_addresses, *(published if exposure.takes_published else ()))
-    external = dict.fromkeys(each for each in listed if can_take(service, each) and each not in service.addresses)
+    external, _ = external_addresses(service, exposure)
     for port in exposure.ports:
         yield from (Claim("cluster", each, port.number, is_ipv6(each), port) for each in service.addresses)
         yield from (Claim("node", "", port.node_port, family, port) for family in families if port.node_port)

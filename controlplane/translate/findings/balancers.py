@@ -10,7 +10,14 @@ from controlplane.model.balancer import Pool, ProviderName
 from controlplane.model.names import url_host
 from controlplane.translate.balancers.ingresses import Circle, backend_port, backend_service, ingress_balancer, joined
 from controlplane.translate.balancers.neighbours import Loss
-from controlplane.translate.balancers.services import can_take, claims, owner_of, service_balancer
+from controlplane.translate.balancers.services import (
+    MAX_EXTERNAL_SOCKETS,
+    can_take,
+    claims,
+    external_addresses,
+    owner_of,
+    service_balancer,
+)
 from controlplane.translate.istio.mutual_tls import passes_through_sidecar, peer_modes
 from controlplane.translate.tables import PODS, SECRETS
 
@@ -50,6 +57,9 @@ def check_service(db: Database, service: Service, report: Report) -> None:
             report.add(Code.NO_EFFECT, ("spec", "externalIPs"), message)
     if balancer.provider is ProviderName.OVN:
         _check_ovn(service.exposure, report)
+    if left_out := external_addresses(service, service.exposure)[1]:
+        message = f"addresses times ports exceed {MAX_EXTERNAL_SOCKETS:,}; those from {left_out[0]} on are not served"
+        report.add(Code.UNSUPPORTED_FIELD, ("spec", "externalIPs"), message, "split the Service")
     for claim in claims(service):
         if (owner := owner_of(db, claim)) != service.meta.key:
             where = f"{url_host(claim.address)}:{claim.number}" if claim.address else f"node port {claim.number}"
