@@ -74,6 +74,8 @@ def installed_pair(cluster):
     meshctl(cluster, "install", "--image", MESHCTL, "--with", "haproxy")
     account, server = objects.pod("web", objects.server("http", 8080), labels=objects.NO_SIDECAR)
     server["spec"]["nodeName"] = "node1"
+    # With no request it would get next to no CPU while an agent starts beside it.
+    server["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "500m"}}
     web = ingress("web", of_class="metal", namespace="metal", defaultBackend=backend("web", 8080))
     shared = json.dumps(settings(f"addresses: [{ADDRESS}]")) + json.dumps(ingress_class("metal", CONTROLLER))
     system(cluster).kubectl("apply", "-f", "-", stdin=shared)
