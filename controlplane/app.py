@@ -134,7 +134,7 @@ class ControlPlane:
                 else:
                     reports = self._follow_cluster(source, tasks)
                     trust = options.security and await self._serve_securely(source, options.security, tasks, stack)
-                    lease = Lease(source, options.namespace, options.replica)
+                    lease = Lease(source, options.namespace, options.replica, has_ca=bool(trust))
                     metrics.LEADER.set_function(lambda: lease.is_held)
                     tasks.create_task(lease.run(lambda: self._lead(source, trust, reports)))
                 await committer.ready.wait()

@@ -16,12 +16,15 @@ log = logging.getLogger(__name__)
 NAME = "meshctl"
 LEASE_SECONDS = 15
 RENEW_SECONDS = 3.0
+_WITHOUT_CA = "meshctl.io/without-ca"
 
 
 class Lease:
-    def __init__(self, client: KubeClient, namespace: str, holder: str) -> None:
+    """A replica with no CA publishes no roots and reads no Secrets, so it never stands in for one that has a CA."""
+
+    def __init__(self, client: KubeClient, namespace: str, holder: str, has_ca: bool) -> None:
         self.is_held = False
-        self._client, self._holder = client, holder
+        self._client, self._holder, self._has_ca = client, holder, has_ca
         self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._seen: dict[str, Any] = {}
         self._seen_at = 0.0
@@ -56,10 +59,13 @@ class Lease:
                 return await self._write_if_free()
         except API_FAILURES as error:
             if not (isinstance(error, ApiError) and error.status == 409):  # Another replica was quicker.
-                if self._complaint != (reason := str(error) or type(error).__name__):
-                    log.warning("cannot claim the Lease", extra={"error": reason})
-                self._complaint = reason
+                self._complain(str(error) or type(error).__name__)
             return False
+
+    def _complain(self, reason: str) -> None:
+        if self._complaint != reason:
+            log.warning("cannot claim the Lease", extra={"error": reason})
+        self._complaint = reason
 
     async def _write_if_free(self) -> bool:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -69,14 +75,21 @@ class Lease:
         except ApiError as error:
             if error.status != 404:
                 raise
-            lease = {"metadata": {"name": NAME, "labels": OWNER_LABELS}, "spec": spec}
+            annotations = {} if self._has_ca else {_WITHOUT_CA: "true"}
+            lease = {"metadata": {"name": NAME, "labels": OWNER_LABELS, "annotations": annotations}, "spec": spec}
             self._seen = await self._client.send("POST", self._path, lease)
             return True
+        is_without_ca = _WITHOUT_CA in lease["metadata"].get("annotations", ())
+        if not (self._has_ca or is_without_ca):
+            self._complain("it is kept for replicas that run with --xds-tls")
+            return False
         # Expiry is judged by how long we have seen no change, because the holder's clock may differ from ours.
         if lease != self._seen:
             self._seen, self._seen_at = lease, time.monotonic()
         is_others = lease["spec"].get("holderIdentity") not in (None, "", self._holder)
-        if is_others and time.monotonic() - self._seen_at < LEASE_SECONDS:
+        if self._has_ca and is_without_ca:
+            del lease["metadata"]["annotations"][_WITHOUT_CA]
+        elif is_others and time.monotonic() - self._seen_at < LEASE_SECONDS:
             return False
         self._seen = await self._client.send("PUT", f"{self._path}/{NAME}", lease | {"spec": spec})
         return True

@@ -1,5 +1,6 @@
 """Who gets what from the xDS ports, and how certificates and roots are replaced."""
 
+import asyncio
 import base64
 import json
 import signal
@@ -12,6 +13,8 @@ from cryptography import x509
 from envoy.extensions.transport_sockets.tls.v3.secret_pb2 import Secret
 
 from controlplane.api import INTROSPECTION
+from controlplane.cluster.lease import Lease
+from controlplane.sources.kube_client import KubeClient
 from controlplane.xds.resources import SDS
 from tests.lab import certificates
 from tests.lab.components import eventually
@@ -191,3 +194,18 @@ def test_one_replica_writes_and_another_takes_over(secure_mesh, tmp_path):
         first.kill()
         first.start()
         first.wait_until_ready()
+
+
+def test_a_replica_with_no_ca_never_leads_in_place_of_one_that_has(secure_mesh):
+    async def claims(*replicas):
+        async with KubeClient(str(secure_mesh.api.kubeconfig), None) as client:
+            leases = {name: Lease(client, "book", name, has_ca=name == "secure") for name in ("plain", "secure")}
+            held = [await leases[name]._claim() for name in replicas]
+            await leases["secure"]._release()
+            return [*held, await leases["plain"]._claim()]
+
+    try:
+        held = secure_mesh.network.hub.call(lambda: asyncio.run(claims("plain", "plain", "secure", "plain", "secure")))
+        assert held == [True, True, True, False, True, False]
+    finally:
+        secure_mesh.api.kubectl("delete", "-n", "book", "lease", "meshctl")
