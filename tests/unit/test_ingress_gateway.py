@@ -4,13 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from controlplane.providers.gateway import states
-from controlplane.xds.resources import LDS, RDS, SDS
+from controlplane.xds.resources import CDS, LDS, RDS, SDS
 from tests.lab import edge
 from tests.lab.compiled import GATEWAY, Compiled, contents
 from tests.lab.ingress_cases import services, tls_secret
 from tests.lab.objects import (
     annotated,
     backend,
+    external_name,
     gateway,
     host_rule,
     ingress,
@@ -221,3 +222,27 @@ def test_the_state_of_each(base):
     assert found() == {"a": ("Programmed", None), "b": ("Conflict", addresses)}
     compiled.apply(delete=[EDGE])
     assert found()["a"] == ("NoGateway", None)
+
+
+def test_an_external_name_is_followed(base):
+    names = [
+        external_name("outside", "example.org", [port("http", 9080)]),
+        external_name("alias", "one.book.svc.cluster.local", [port("http", 9080), port("http-other", 81)]),
+    ]
+    paths = path("/", "outside"), path("/alias", "alias"), path("/other", "alias", port=81)
+    compiled = Compiled(*base, *names, ingress("a", host_rule("a.test", *paths)))
+    assert compiled.names(CDS, TRUSTED) == {
+        "outbound|9080|*|outside.book.svc.cluster.local",
+        "outbound|9080||one.book.svc.cluster.local",
+    }
+    assert compiled.problems() == [("MissingPort", "spec.rules[0].http.paths[2].backend.service.port")]
+
+
+def test_another_namespace_takes_nothing_from_a_host_s_default_backend_without_consent(outcome):
+    owner = ingress("a", host_rule("a.test", path("/a", "one")), defaultBackend=backend("one"), created=OLD)
+    own = ingress("b", host_rule("a.test", path("/b", "two")), created=YOUNG)
+    urls = ("http://a.test/b", "http://a.test/login")
+    for taken in ("/login", "/"):
+        other = ingress("c", host_rule("a.test", path(taken, "four")), namespace="other", created=MIDDLE)
+        assert outcome([owner, own, other], *urls) == (["two", "one"], ["Ingress spec.rules[0].http.paths[0]"])
+        assert outcome([annotated(owner, {"meshctl.io/share-hosts-with": "other"}), other], urls[1])[1] == []

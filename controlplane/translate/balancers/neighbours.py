@@ -30,16 +30,18 @@ def settle_paths(ingresses: Iterable[Ingress], host: str) -> tuple[list[tuple[Ob
     owners: dict[PathMatch, Ingress] = {}
     lengths: set[int] = set()
     kept, losses = [], []
+    fallback: Ingress | None = None  # Its default backend has what no path of this host takes.
     for ingress in ingresses:
         key = ingress.meta.key
         for path in (each for each in ingress.paths if each.host == host):
             match = path.match.escaped  # Or another spelling would get round the owner.
             if owner := owners.get(match):
                 losses.append(Loss(key, path.field, owner.meta.key))
-            elif (owner := next(_robbed(match, owners, lengths), None)) and not owner.admits(key.namespace):
+            elif (owner := next(_robbed(match, owners, lengths), fallback)) and not owner.admits(key.namespace):
                 losses.append(Loss(key, path.field, owner.meta.key, could_share=True))
             else:
                 owners[match] = ingress
                 lengths.add(len(match.text))
                 kept.append((key, path))
+        fallback = fallback or (ingress if host and ingress.default_backend else None)
     return sorted(kept, key=lambda each: each[1].match.escaped.precedence), losses

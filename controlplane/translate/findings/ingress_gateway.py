@@ -3,17 +3,25 @@
 from collections import defaultdict
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
-from controlplane.config.ingress import SHARING_ANNOTATION, Ingress
+from controlplane.config.ingress import SHARING_ANNOTATION, Backend, Ingress
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.paths import normalized
-from controlplane.translate.balancers.ingresses import backend_service, ingress_of, ingresses_of, provider_of_class
+from controlplane.model.scope import Scope
+from controlplane.translate.balancers.ingresses import (
+    backend_port,
+    backend_service,
+    ingress_of,
+    ingresses_of,
+    provider_of_class,
+)
 from controlplane.translate.findings.workloads import any_of, picks_any, spelt
 from controlplane.translate.ingress.hosts import fallback_of, hosts_of
 from controlplane.translate.ingress.servers import SELECTOR, host_keeper
 from controlplane.translate.ingress.standing import ingress_sites, plain_tables
 from controlplane.translate.istio.gateway_findings import conflicts
 from controlplane.translate.istio.gateway_sockets import LostHost, layout
+from controlplane.translate.istio.registry import resolve
 from controlplane.translate.tables import INGRESSES, settings
 
 _DEFAULT_BACKEND = ("spec", "defaultBackend")
@@ -63,6 +71,20 @@ def _check_default_backend(db: Database, ingress: Ingress, report: Report) -> No
         report.add(Code.CONFLICT, _DEFAULT_BACKEND, f"{owners[0]} already has a default backend; this one is left out")
 
 
+def _check_backend(db: Database, backend: Backend, home: str, report: Report) -> None:
+    if (service := backend_service(db, report.subject.namespace, backend)) is None:
+        return
+    path, port = (*backend.path, "service"), backend_port(service, backend)
+    if not service.visibility.includes(home):
+        message = f"{service.meta.key} is not exported to the gateway in {home}; its requests get 503"
+        report.add(Code.MISSING_HOST, (*path, "name"), message)
+    elif port and service.external_name:
+        target = resolve(db, Scope(home, is_gateway=True), service.host)
+        if target and not target.port(port.number):
+            message = f"{service.meta.key} stands for {target.host}, which has no port {port.number}"
+            report.add(Code.MISSING_PORT, (*path, "port"), f"{message}; its requests get 503")
+
+
 def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
     if provider_of_class(db, ingress.class_name) is not ProviderName.GATEWAY:
         return
@@ -74,10 +96,7 @@ def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
     if ingress.default_backend:
         _check_default_backend(db, ingress, report)
     for backend in ingress.backends:
-        service = backend_service(db, ingress.meta.namespace, backend)
-        if service and not service.visibility.includes(home):
-            message = f"{service.meta.key} is not exported to the gateway in {home}; its requests get 503"
-            report.add(Code.MISSING_HOST, (*backend.path, "service", "name"), message)
+        _check_backend(db, backend, home, report)
     for tls in ingress.tls:
         for host in tls.hosts:
             if keeper := host_keeper(db, ingress, host):

@@ -6,15 +6,17 @@ from controlplane.config.protocol import Protocol
 from controlplane.config.service import Resolution, Service, ServicePort
 from controlplane.config.traffic_policy import Policy, TrafficPolicy
 from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import ProviderName
 from controlplane.model.cluster import Algorithm, Cluster, ConnectionPool, Discovery, HashKey, HttpVersion, LoadBalancer
 from controlplane.model.names import outbound_cluster
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
+from controlplane.translate.balancers.ingresses import provider_of_class
 from controlplane.translate.istio.precedence import destination_rules
 from controlplane.translate.istio.registry import resolve
 from controlplane.translate.kubernetes.services import clients_pick_endpoint
-from controlplane.translate.tables import VIRTUAL_SERVICES
+from controlplane.translate.tables import INGRESSES, VIRTUAL_SERVICES
 
 # A headless or ExternalName Service's own cluster goes on to the address that the client chose. A request that
 # a rule brings there from another host has no such address, and goes to this subset, which no user can name.
@@ -34,6 +36,9 @@ _DISCOVERIES = {
     Resolution.DYNAMIC_DNS: Discovery.REQUESTED_NAME,
 }
 _ROUTED_TO = Index(VIRTUAL_SERVICES, lambda vs: [(to.host, True) for to in vs.destinations()])
+_BACKENDS = Index(
+    INGRESSES, lambda each: [((each.meta.namespace, to.service), each.class_name) for to in each.backends]
+)
 
 
 class Outbound(Value, frozen=True):
@@ -88,6 +93,12 @@ def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, pol
     )
 
 
+def _is_routed_to(db: Database, scope: Scope, service: Service) -> bool:
+    classes = db.find(_BACKENDS, (service.meta.namespace, service.meta.name)) if scope.is_gateway else []
+    providers = (provider_of_class(db, name) for name in classes)
+    return bool(db.find(_ROUTED_TO, service.host)) or ProviderName.GATEWAY in providers
+
+
 @query
 def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbound]:
     service = resolve(db, scope, host)
@@ -98,7 +109,7 @@ def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbou
     shared = next((rule.policy for rule in rules if rule.policy), TrafficPolicy())
     subsets = {"": Subset(0, "", frozenset(), None)}
     # Every proxy that holds a DNS cluster keeps resolving it, so there is none until a rule needs it.
-    if service.is_headless or (service.external_name and db.find(_ROUTED_TO, host)):
+    if service.is_headless or (service.external_name and _is_routed_to(db, scope, service)):
         subsets[ANY_ENDPOINT] = Subset(0, ANY_ENDPOINT, frozenset(), None)
     for rule in rules:
         for subset in rule.subsets:
