@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
 from controlplane.config.meta import Meta
-from controlplane.config.reported import Reported, reported
+from controlplane.config.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Reported, reported
 from controlplane.config.scalars import DnsLabel, OptionalDnsLabel, Port, SecretName, host_name
 from controlplane.config.schema import NARROWS, REQUIRED, IfBroken, Invalid, NotSupported, Scalar, Spec, decode
 from controlplane.model.balancer import PathMatch, ProviderName
@@ -23,8 +23,11 @@ _CONTROLLERS = {
     ProviderName.HAPROXY.value: ProviderName.HAPROXY,
 }
 _OF_OTHER_CONTROLLERS = re.compile(
-    r"(.+\.)?(ingress\.kubernetes\.io|haproxy\.(org|com)|haproxy-ingress\.github\.io|nginx\.(org|com))/.*"
+    r"(.+\.)?(ingress\.kubernetes\.io|haproxy\.(org|com)|haproxy-ingress\.github\.io|nginx\.(org|com)"
+    r"|konghq\.com|projectcontour\.io|ingress\.cilium\.io|networking\.gke\.io)/.*"
+    r"|kubernetes\.io/ingress\.(?!class$).*"
 )
+_OWN_ANNOTATIONS = (SHARING_ANNOTATION, ANNOTATION, OWN_ADDRESSES)
 _ANSWERS_503 = "requests for it are answered with 503"
 
 
@@ -191,6 +194,15 @@ def _backend(spec: _BackendSpec, report: Report) -> Backend:
     return Backend(spec.where, service.name, service.port.number or service.port.name)
 
 
+def _check_annotations(annotations: dict[str, Any], report: Report) -> None:
+    for name in annotations:
+        path = ("metadata", "annotations", name)
+        if _OF_OTHER_CONTROLLERS.fullmatch(name):
+            report.add(Code.NO_EFFECT, path, "this is for another controller; it is ignored")
+        elif name.startswith(PREFIX) and name not in _OWN_ANNOTATIONS:
+            report.add(Code.NO_EFFECT, path, "an Ingress has no such annotation", f"there is {SHARING_ANNOTATION}")
+
+
 def _shares_with(annotations: dict[str, Any], report: Report) -> frozenset[str]:
     names = set(str(annotations.get(SHARING_ANNOTATION, "")).replace(",", " ").split())
     for name in sorted(each for each in names if not re.fullmatch(r"\*|[-a-z0-9]{1,63}", each)):
@@ -202,8 +214,7 @@ def _shares_with(annotations: dict[str, Any], report: Report) -> frozenset[str]:
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
     own, annotations = Report(meta.key), _annotations(raw)
     spec = decode(_IngressSpec, raw.get("spec") or {}, ("spec",), own)
-    for name in filter(_OF_OTHER_CONTROLLERS.fullmatch, annotations):
-        own.add(Code.NO_EFFECT, ("metadata", "annotations", name), "this is for another controller; it is ignored")
+    _check_annotations(annotations, own)
     class_name = str(annotations[CLASS_ANNOTATION]) if CLASS_ANNOTATION in annotations else spec.ingress_class_name
     if "ingress_class_name" in spec.broken:
         report.diagnostics, class_name = own.diagnostics, ""

@@ -78,7 +78,7 @@ class Reports:
     def __init__(self, client: KubeClient, compiler: Compiler) -> None:
         self._client, self._compiler = client, compiler
         self._changed = asyncio.Event()
-        self._complaint = ""
+        self._failures: dict[ObjectKey, str] = {}
 
     def wake(self) -> None:
         """Call this when a state or a diagnostic changes."""
@@ -88,12 +88,20 @@ class Reports:
         with contextlib.closing(self._compiler.db.watch(self.wake, _subjects)) as subjects:
             while True:
                 self._changed.clear()
+                failures = {}
                 for key in () if subjects.has_failed else list(subjects.value):
                     if subject := subjects.value.get(key):
                         state = state_of(subject.provider, key) if subject.provider else None
-                        await self._write(key, subject, state)
+                        if reason := await self._write(key, subject, state):
+                            failures[key] = reason
+                            if self._failures.get(key) != reason:
+                                details = {"object": str(key), "error": reason}
+                                log.warning("cannot write status; retrying", extra=details)
+                self._failures = failures
                 await asyncio.sleep(PAUSE_SECONDS)  # For the watch to show us our own writes.
-                await self._changed.wait()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(RETRY_SECONDS if failures else None):
+                        await self._changed.wait()
 
     def _wanted(self, key: ObjectKey, before: Reported, state: State) -> Reported:
         status = "True" if state.is_programmed else "False"
@@ -111,20 +119,20 @@ class Reports:
             return replace(before, conditions=tuple(written))
         return Reported(tuple(written), state.addresses, state.addresses)
 
-    async def _write(self, key: ObjectKey, subject: _Subject, state: State | None) -> None:
+    async def _write(self, key: ObjectKey, subject: _Subject, state: State | None) -> str | None:
+        """Returns why it failed."""
         before = subject.reported
         if subject.provider and state is None:
-            return
+            return None
         wanted = self._wanted(key, before, state) if state else _cleared(before)
         if set(wanted.conditions) == set(before.conditions) and replace(wanted, conditions=before.conditions) == before:
-            return
+            return None
         path = _STATUS_PATHS[key.kind].format(key.namespace, key.name)
+        failure = None
         try:
             await self._client.send("PATCH", path, _patch(key, before, wanted))
         except API_FAILURES as error:
             if not (isinstance(error, ApiError) and error.status == 404):
-                asyncio.get_running_loop().call_later(RETRY_SECONDS, self.wake)
-                if self._complaint != (reason := str(error) or type(error).__name__):
-                    self._complaint = reason
-                    log.warning("cannot write status; retrying", extra={"object": str(key), "error": reason})
+                failure = str(error) or type(error).__name__
         await asyncio.sleep(1 / _WRITES_PER_SECOND)
+        return failure

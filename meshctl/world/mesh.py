@@ -4,6 +4,7 @@ import difflib
 import functools
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Severity
+from controlplane.config.ingress import Ingress
 from controlplane.config.kinds import Parsed
 from controlplane.config.node import Node
 from controlplane.config.pod import Pod
@@ -11,6 +12,7 @@ from controlplane.injection.settings import INJECT
 from controlplane.model.names import is_ipv6
 from controlplane.model.proxy import Proxy
 from controlplane.translate.balancers import nodes
+from controlplane.translate.balancers.ingresses import class_named, provider_of_class
 from controlplane.translate.findings import CHECKED_KINDS, findings
 from controlplane.translate.istio.gateway_sockets import layout, site_of
 from controlplane.translate.istio.mesh_settings import trust_domains
@@ -55,7 +57,7 @@ class Mesh:
         found = [
             (each, parsed.origin)
             for parsed in (*self.world.files.broken, *written.objects.values())
-            for each in parsed.diagnostics
+            for each in (*parsed.diagnostics, *self._ingress_problems(parsed.value))
             if each.code.severity is Severity.ERROR or each.code in _IGNORED
         ]
         for each, origin in sorted(found, key=lambda pair: pair[0].code in _IGNORED):
@@ -63,8 +65,15 @@ class Mesh:
             notes.append(": ".join(filter(None, (place, each.field, each.message))))
         repeated = dict.fromkeys(each.key for each in written.replaced if each.key.kind != "Namespace")
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
+        for ingress in (each.value for each in written.objects.values() if isinstance(each.value, Ingress)):
+            if not class_named(self.db, name := ingress.class_name):
+                missing = "default IngressClass" if name is None else f"IngressClass {name!r:.80}"
+                notes.append(f"{ingress.meta.key} is left out: the input has no {missing}")
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
+
+    def _ingress_problems(self, value: object) -> tuple[Diagnostic, ...]:
+        return value.problems if isinstance(value, Ingress) and provider_of_class(self.db, value.class_name) else ()
 
     def become(self, world: World) -> None:
         """Recompiles only what differs. What has been rendered so far stays as it was."""

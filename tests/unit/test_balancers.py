@@ -1,11 +1,15 @@
 """Services and Ingresses to the neutral model, and `meshctl get loadbalancers`."""
 
+import asyncio
 import json
 
 import pytest
 import yaml
 
 from controlplane.model.balancer import ProviderName, closest_host
+from controlplane.providers import reports
+from controlplane.providers.site import State
+from controlplane.sources.kube_client import ApiError
 from controlplane.translate.balancers import balancers
 from meshctl.cli import main
 from tests.lab.compiled import Compiled
@@ -184,3 +188,40 @@ def test_they_are_listed(tmp_path, capsys):
     main(["get", "lb", "web", "-o=json", "-f", str(tmp_path)])
     [entry] = json.loads(capsys.readouterr().out)["loadBalancers"]
     assert entry["addresses"] == ["10.96.0.1:8080", "*:30062", "10.96.0.1:53/UDP"]
+
+
+def test_annotations_that_do_nothing_are_reported():
+    ignored = ["kubernetes.io/ingress.allow-http", "meshctl.io/share-host-with"]
+    others = ["cert-manager.io/issuer", "kubernetes.io/ingress.class", "meshctl.io/share-hosts-with"]
+    written = annotated(ingress("a", defaultBackend=backend("web")), dict.fromkeys(ignored + others, "mesh"))
+    assert Compiled(*CLASSES, WEB, written).problems() == [("NoEffect", f"metadata.annotations.{n}") for n in ignored]
+
+
+def test_an_ingress_that_is_not_read_whole_or_has_no_class_in_the_input_is_noted(tmp_path, capsys):
+    flawed = host_rule("a.test", path("no-slash", "web"))
+    objects = [WEB, ingress("ours", flawed, of_class="istio"), ingress("lost", flawed, of_class="mesh")]
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(objects))
+    main(["get", "loadbalancers", "-f", str(tmp_path)])
+    assert "Ingress book/lost is left out: the input has no IngressClass 'mesh'" in capsys.readouterr().err
+    main(["trace", "http://a.test/", "-f", str(tmp_path)])
+    notes = capsys.readouterr().err
+    assert "Ingress book/lost is left out" in notes and notes.count("'no-slash' is not a path") == 1
+
+
+def test_refused_status_writes_are_retried_together_and_logged_once(monkeypatch, caplog):
+    class Refusing:
+        async def send(self, _method, where, _body):
+            sent.append(where)
+            if len(sent) == 9:
+                task.cancel()
+            raise ApiError(403, f"{where} is forbidden")
+
+    monkeypatch.setattr(reports, "RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(reports, "PAUSE_SECONDS", 0)
+    compiled, sent = Compiled(*CLASSES, WEB, *(ingress(name, defaultBackend=backend("web")) for name in "abc")), []
+    with asyncio.Runner() as runner, pytest.raises(asyncio.CancelledError):
+        writer = reports.Reports(Refusing(), compiled.compiler)
+        task = runner.get_loop().create_task(writer.run(lambda *_: State(True)))
+        runner.run(asyncio.wait_for(task, 60))
+    assert sent == sent[:3] * 3
+    assert sorted(each.object for each in caplog.records) == [f"Ingress book/{name}" for name in "abc"]
