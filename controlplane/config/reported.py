@@ -20,12 +20,16 @@ class Condition(Value, frozen=True, rename="camel"):
 
 
 class Reported(Value, frozen=True):
-    """At the `proxied` addresses is a balancer that even callers in the cluster must go through."""
+    """At the `proxied` addresses is a balancer that even callers in the cluster must go through.
+
+    `version` is the object's, while it has addresses of ours.
+    """
 
     conditions: tuple[Condition, ...] = ()
     addresses: tuple[str, ...] = ()
     own_addresses: tuple[str, ...] = ()
     proxied: tuple[str, ...] = ()
+    version: str = ""
 
 
 class _Address(Value, frozen=True, rename="camel"):
@@ -63,4 +67,5 @@ def reported(raw: dict[str, Any]) -> Reported:
     addresses = tuple(each.ip or each.hostname for each in status.load_balancer.ingress or ())
     own = tuple(str(annotations.get(OWN_ADDRESSES) or "").split()) if isinstance(annotations, dict) else ()
     proxied = tuple(each.ip for each in status.load_balancer.ingress or () if each.ip_mode == "Proxy")
-    return Reported(ours, addresses, own, proxied) if ours or addresses or own else _NOTHING
+    version = str(raw["metadata"].get("resourceVersion") or "") if own else ""
+    return Reported(ours, addresses, own, proxied, version) if ours or addresses or own else _NOTHING

@@ -67,11 +67,14 @@ def _patch(key: ObjectKey, before: Reported, wanted: Reported) -> dict[str, Any]
     metadata = {"annotations": {ANNOTATION: text, OWN_ADDRESSES: " ".join(wanted.own_addresses) or None}}
     if wanted.addresses == before.addresses:
         return {"metadata": metadata}
-    return {"metadata": metadata, "status": {"loadBalancer": {"ingress": addresses or None}}}
+    # Another controller may have written its own since we last looked.
+    unchanged = {"resourceVersion": before.version} if before.version else {}
+    return {"metadata": metadata | unchanged, "status": {"loadBalancer": {"ingress": addresses or None}}}
 
 
 def _cleared(before: Reported) -> Reported:
-    return Reported(addresses=tuple(each for each in before.addresses if each not in before.own_addresses))
+    others = tuple(each for each in before.addresses if each not in before.own_addresses)
+    return replace(before, conditions=(), addresses=others, own_addresses=())
 
 
 class Reports:
@@ -117,7 +120,7 @@ class Reports:
         ]
         if key.kind == "Service" or state.addresses is None:
             return replace(before, conditions=tuple(written))
-        return Reported(tuple(written), state.addresses, state.addresses)
+        return replace(before, conditions=tuple(written), addresses=state.addresses, own_addresses=state.addresses)
 
     async def _write(self, key: ObjectKey, subject: _Subject, state: State | None) -> str | None:
         """Returns why it failed."""
@@ -132,7 +135,7 @@ class Reports:
         try:
             await self._client.send("PATCH", path, _patch(key, before, wanted))
         except API_FAILURES as error:
-            if not (isinstance(error, ApiError) and error.status == 404):
+            if not (isinstance(error, ApiError) and error.status in (404, 409)):  # The watch will tell us more.
                 failure = str(error) or type(error).__name__
         await asyncio.sleep(1 / _WRITES_PER_SECOND)
         return failure

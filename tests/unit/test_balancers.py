@@ -6,6 +6,8 @@ import json
 import pytest
 import yaml
 
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.reported import reported
 from controlplane.model.balancer import ProviderName, closest_host
 from controlplane.providers import reports
 from controlplane.providers.site import State
@@ -225,3 +227,11 @@ def test_refused_status_writes_are_retried_together_and_logged_once(monkeypatch,
         runner.run(asyncio.wait_for(task, 60))
     assert sent == sent[:3] * 3
     assert sorted(each.object for each in caplog.records) == [f"Ingress book/{name}" for name in "abc"]
+
+
+def test_addresses_are_cleared_only_from_the_version_that_had_ours():
+    written = annotated(ingress("a"), {"meshctl.io/addresses": "192.0.2.1"})
+    written["metadata"]["resourceVersion"] = "7"
+    before = reported(written | {"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}})
+    patch = reports._patch(ObjectKey("Ingress", "book", "a"), before, reports._cleared(before))
+    assert (patch["metadata"]["resourceVersion"], patch["status"]) == ("7", {"loadBalancer": {"ingress": None}})
