@@ -78,6 +78,11 @@ class PathMatch(Value, frozen=True):
         return PathMatch(self.kind, escaped(self.text))
 
     @property
+    def spellings(self) -> tuple["PathMatch", ...]:
+        """For a proxy that does not escape a request's path before it compares."""
+        return tuple(dict.fromkeys((self, self.escaped)))
+
+    @property
     def precedence(self) -> tuple[int, bool]:
         """The lowest wins."""
         return -len(self.text), self.kind != "exact"

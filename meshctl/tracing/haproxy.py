@@ -92,7 +92,7 @@ def _tried(mesh: Mesh, balancer: Balancer, host: str, path: str) -> Iterator[tup
             (mesh.source(ingress_of(route), *route.field),),
             f'must {_DEMANDS[route.path.kind]} "{route.path.text}"',
         )
-        if not route.path.matches(path):
+        if not any(each.matches(path) for each in route.path.spellings):
             yield route, Step("rule", f'the path is "{path:.200}", and {demand}', Mark.MISSED, sources)
         else:
             text = f"matches: the path {demand}" if route.path.text else "matches every request"

@@ -73,6 +73,15 @@ def test_endpoints_change_with_no_reload(lab):
 
 
 @pytest.mark.slow
+def test_an_endpoint_that_is_the_virtual_address_makes_no_loop(lab):
+    address = lab.serve_web(*listed(lab["one"]), to="listed")
+    _, endpoints = listed(lab["one"])
+    endpoints["endpoints"][0]["addresses"], endpoints["ports"][0]["port"] = [address], 80
+    lab.apply(endpoints)
+    lab.await_pods(address, 508)
+
+
+@pytest.mark.slow
 def test_a_server_that_is_removed_finishes_its_requests_and_is_then_deleted(lab):
     address = lab.serve_web(*listed(lab["one"]), to="listed")
     active, _ = lab.pair(address)

@@ -315,6 +315,7 @@ CASES = [
         ],
         [
             *_on("a.test", {text + rest: "two" for text in (*_ODD_PATHS, *_ODDER_PATHS) for rest in ("", "/more")}),
+            *_on("a.test", {"/%C3%A9": "three", "/a%22b": "two"}),
             *_on("a.test", dict.fromkeys(["/", "/aXb", "/xx", "/its", "/root", "/x", "/x?y", "/a", "/b"], "one")),
         ],
     ),

@@ -15,7 +15,7 @@ from controlplane.providers.haproxy.plan import Backend, NodeReport, Route, Rout
 from controlplane.translate.balancers import address_pool, is_needed
 from tests.haproxy.lab import CONTROLLER, settings, web
 from tests.lab.compiled import Compiled
-from tests.lab.objects import external_name, ingress_class, port
+from tests.lab.objects import external_name, host_rule, ingress, ingress_class, path, port, service
 
 
 def test_a_pool_has_addresses_blocks_and_ranges():
@@ -57,6 +57,17 @@ def test_ingresses_are_spread_over_the_nodes_on_the_network_and_get_no_address_o
     first, second = place(placer(1, 2, 3, 4), 2)
     assert (first.address, first.router_id, nodes(first)) == ("10.0.0.6", 1, ["n1", "n2"])
     assert (second.address, second.router_id, nodes(second)) == ("10.0.0.7", 2, ["n3", "n4"])
+
+
+def test_a_single_address_that_a_node_holds_is_not_given_out():
+    agents = {"n1": NodeReport(("10.0.0.1/16",), foreign=("10.0.0.2",))}
+    assert place(Placer(AddressPool((("10.0.0.2", "10.0.0.3"),)), agents, (), ()), 1)[0].address == "10.0.0.3"
+
+
+def test_a_path_that_no_normalised_request_has_is_reported():
+    written = ingress("web", host_rule("a.test", path("/%7Ex", "one"), path("/café", "one")), of_class="mesh")
+    compiled = Compiled(ingress_class("mesh", CONTROLLER), service("one", "10.96.0.1"), written)
+    assert compiled.problems() == [("NoEffect", "spec.rules[0].http.paths[0].path")]
 
 
 def test_vrrp_ids_run_out():

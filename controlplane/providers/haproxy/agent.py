@@ -128,6 +128,7 @@ class Agent:
         return NodeReport(
             tuple(str(each.interface) for each in assigned if not each.is_single),
             {address: replace(each.progress, is_active=address in held) for address, each in self._instances.items()},
+            tuple(each.address for each in assigned if each.is_single and each.address not in self._instances),
         )
 
     async def _send(self, lease: object) -> None:

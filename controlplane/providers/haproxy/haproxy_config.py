@@ -10,6 +10,7 @@ from controlplane.providers.haproxy.plan import Backend, Identity, Route, Routin
 CONFIG = "haproxy.cfg"
 SOCKET = "runtime.sock"
 JAIL = "empty"
+_LONGEST_LINE = 16_000  # It reads a map through the same 16 KiB buffer as a request, so no request has such a path.
 _ENDS = {"exact": "$", "segments": "(/|$)", "prefix": ""}
 _UNAVAILABLE, _NOT_FOUND = "unavailable", "not_found"  # A Service's backend has a colon in its name.
 
@@ -40,6 +41,9 @@ frontend ingress
   # `transparent` lets the standby bind an address that it does not hold.
   bind {address}:80 transparent
 {secure_bind}
+  # An endpoint may be this very address.
+  http-request return status 508 if {{ req.hdr(cdn-loop) -m str meshctl-{address} }}
+  http-request add-header cdn-loop meshctl-{address}
   http-request set-var(txn.query) query
   http-request normalize-uri percent-decode-unreserved
   # It may be signed, so it stays as it came.
@@ -95,13 +99,12 @@ def files(routing: Routing, address: str, folder: str, worker: Worker) -> dict[s
         not_found=_NOT_FOUND,
         unavailable=_UNAVAILABLE,
     )
+    # HAProxy refuses a request whose path is not ASCII.
+    routes = (_route(each, numbers.get(each.host, "any")) for each in rules.routes if each.path.text.isascii())
     lines = {
         CONFIG: [config, *_backends(routing)],
         "hosts.map": [f"{host} {number}" for host, number in numbers.items()],
-        # HAProxy refuses a request whose path is not ASCII, so such a route could only make a line too long.
-        "routes.map": [
-            _route(each, numbers.get(each.host, "any")) for each in rules.routes if each.path.text.isascii()
-        ],
+        "routes.map": [line for line in routes if len(line) < _LONGEST_LINE],
         "certificates.list": [f"{folder}/{each}" for each in _certificates(identities)],
     }
     keys = {name: each.key_pair.chain + each.key_pair.key for name, each in identities.items()}
@@ -109,7 +112,7 @@ def files(routing: Routing, address: str, folder: str, worker: Worker) -> dict[s
 
 
 def _route(route: Route, host: str) -> str:
-    literal = re.sub(r"[^A-Za-z0-9/]", lambda found: f"\\x{ord(found[0]):02x}", route.path.text)
+    literal = re.sub(r"[^A-Za-z0-9/%]", lambda found: f"\\x{ord(found[0]):02x}", route.path.text)
     return f"^{host}:{literal}{_ENDS[route.path.kind]} {route.backend or _UNAVAILABLE}"
 
 

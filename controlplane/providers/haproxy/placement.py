@@ -36,7 +36,8 @@ class Placer:
         self._pool = pool
         self._interfaces = {node: [*map(ip_interface, agents[node].networks)] for node in sorted(agents)}
         own = (str(each.ip) for interfaces in self._interfaces.values() for each in interfaces)
-        self._taken = {*reserved, *own, *(each.address for each in existing)}
+        foreign = (address for report in agents.values() for address in report.foreign)
+        self._taken = {*reserved, *own, *foreign, *(each.address for each in existing)}
         self._router_ids = {each.router_id for each in existing}
         self._load = Counter(member.node for each in existing for member in each.members)
 

@@ -86,10 +86,14 @@ class Progress(Value, frozen=True):
 
 
 class NodeReport(Value, frozen=True):
-    """`networks` are the node's own addresses, each with its prefix length. `plans` are by virtual address."""
+    """`networks` are the node's own addresses, each with its prefix length. `plans` are by virtual address.
+
+    `foreign` are single addresses that something else has put on the node.
+    """
 
     networks: tuple[str, ...] = ()
     plans: dict[str, Progress] = {}
+    foreign: tuple[str, ...] = ()
 
 
 def _backend(pool: Pool | None) -> str:
@@ -101,7 +105,9 @@ def routing_of(balancer: Balancer, is_ipv6: bool) -> Routing:
     pools = balancer.pools
     rules = Rules(
         hosts=balancer.hosts,
-        routes=tuple(Route(each.host, each.path, _backend(each.pool)) for each in balancer.routes),
+        routes=tuple(
+            Route(each.host, path, _backend(each.pool)) for each in balancer.routes for path in each.path.spellings
+        ),
         fallback=_backend(balancer.fallback.pool) if balancer.fallback else None,
         backends=tuple(Backend(_backend(each), each.is_http2) for each in pools),
         identities=tuple(Identity(each.hosts, each.secret, each.key_pair) for each in balancer.certificates),

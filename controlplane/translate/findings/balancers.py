@@ -8,6 +8,7 @@ from controlplane.config.service import Service
 from controlplane.incremental import Database
 from controlplane.model.balancer import Pool, ProviderName
 from controlplane.model.names import url_host
+from controlplane.model.paths import resolved
 from controlplane.translate.balancers.ingresses import Circle, backend_port, backend_service, ingress_balancer, joined
 from controlplane.translate.balancers.neighbours import Loss
 from controlplane.translate.balancers.services import (
@@ -116,3 +117,8 @@ def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
             if route.pool.external_name:
                 message = f"{balancer.provider} does not follow an ExternalName; its requests get 503"
                 report.add(Code.UNSUPPORTED_FIELD, route.field, message, f"use {ProviderName.GATEWAY}")
+    for path in ingress.paths if balancer.provider is ProviderName.HAPROXY else ():
+        text = f"{path.match.text or '/'}{'x' if path.match.kind == 'prefix' else ''}"
+        if resolved(text) != text:
+            message = "HAProxy normalises the path of a request first, so none has this one"
+            report.add(Code.NO_EFFECT, (*path.field, "path"), message, f"write {resolved(path.match.text)}")
