@@ -70,7 +70,8 @@ class RootPublisher:
                     self._changed.clear()
                     succeeded = [await self._write(*write) for write in list(self._writes())]
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._changed.wait(), None if all(succeeded) else RETRY_SECONDS)
+                        async with asyncio.timeout(None if all(succeeded) else RETRY_SECONDS):
+                            await self._changed.wait()
         finally:
             self._trust.listeners.discard(self._changed.set)
 

@@ -132,7 +132,8 @@ class VerifyingFeeder:
         with contextlib.closing(self._compiler.watch_pod(identity, appeared.set)) as pod:
             if pod.value is None:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(appeared.wait(), POD_WAIT_SECONDS)
+                    async with asyncio.timeout(POD_WAIT_SECONDS):
+                        await appeared.wait()
             if pod.value is None:
                 raise Refusal(grpc.StatusCode.UNAVAILABLE, "the token's pod is not running, or has no address")
             return pod.value

@@ -121,7 +121,8 @@ class Reporter:
     async def _rest(self) -> None:
         is_eager = self._loop.time() < self._changed_at + EAGER_SECONDS and self._board.is_waiting
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._changed.wait(), 2 * LULL_SECONDS if is_eager else IDLE_SECONDS)
+            async with asyncio.timeout(2 * LULL_SECONDS if is_eager else IDLE_SECONDS):
+                await self._changed.wait()
 
     async def _write(self) -> None:
         await self._may_write.wait()

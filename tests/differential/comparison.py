@@ -34,6 +34,8 @@ class End(NamedTuple):
 def predicted_end(outcome):
     if outcome.ending in (Ending.ANSWERED, Ending.CLOSED):
         return End(outcome.status, location=outcome.location)
+    if outcome.ending is Ending.LEFT and outcome.is_mutual_tls:  # No server outside has a certificate.
+        return End(outcome.status and 503)
     server = outcome.pod.partition(".")[0] or cast.addresses_of(outcome.address, None)[0]
     return End(outcome.status, server, outcome.port, outcome.path, outcome.authority)
 

@@ -58,7 +58,8 @@ class Agent:
                     for each in helpers:
                         each.cancel()
                     with contextlib.suppress(TimeoutError):  # Or it would go on saying that we hold addresses.
-                        await asyncio.wait_for(self._report(), RETRY_SECONDS)
+                        async with asyncio.timeout(RETRY_SECONDS):
+                            await self._report()
             finally:
                 await self._clean_up()
 
@@ -105,7 +106,8 @@ class Agent:
             await asyncio.sleep(PAUSE_SECONDS)
             pause = RETRY_SECONDS if self._complaint else store.HEARTBEAT_SECONDS
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._progressed.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._progressed.wait()
 
     async def _report(self) -> None:
         try:

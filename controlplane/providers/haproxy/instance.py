@@ -63,7 +63,8 @@ class Instance:
             if plan != self._applied and time.monotonic() >= self._retry_at:
                 await self._apply(plan)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), CHECK_SECONDS)
+                async with asyncio.timeout(CHECK_SECONDS):
+                    await self._changed.wait()
         self._tell(Progress())  # Or while it drains it would pass for a standby.
         await self._stop()
         shutil.rmtree(self._folder)

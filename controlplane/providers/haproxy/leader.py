@@ -42,13 +42,15 @@ class Leader:
                 tasks.create_task(mirror.run())
             await self._plans.listed.wait()
             with contextlib.suppress(TimeoutError):  # Without the add-on, we have no right to list them.
-                await asyncio.wait_for(self._reports.listed.wait(), RETRY_SECONDS)
+                async with asyncio.timeout(RETRY_SECONDS):
+                    await self._reports.listed.wait()
             while True:
                 await self._forget_silent_agents()
                 self._site.report(await self._reconcile())
                 await self._see_own_writes()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._site.changed(), RETRY_SECONDS)
+                    async with asyncio.timeout(RETRY_SECONDS):
+                        await self._site.changed()
 
     async def _forget_silent_agents(self) -> None:
         """By our own clock. The version makes the API server refuse if it is only we who have not heard."""

@@ -34,7 +34,8 @@ async def _spawn(argv: tuple[str, ...], folder: Path | None, errors: int) -> Pro
 async def run(*argv: str, folder: Path | None = None) -> bytes:
     process = await _spawn(argv, folder, PIPE)
     try:
-        output, errors = await asyncio.wait_for(process.communicate(), _RUN_SECONDS)
+        async with asyncio.timeout(_RUN_SECONDS):
+            output, errors = await process.communicate()
     except TimeoutError:
         raise Failure(f"{argv[0]} has not finished in {_RUN_SECONDS} s") from None
     finally:
