@@ -61,8 +61,9 @@ def ended(flow: Flow, step: Step, status: int | None = None, is_denied: bool = F
 
 def left(flow: Flow, text: str) -> Leg:
     result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)
-    hint = "the mesh's mutual TLS fails there, unless that server has a certificate from its CA" if flow.peer else ""
-    return Leg((Step("network", text, Mark.NOTE, hint=hint),), (result._replace(is_mutual_tls=bool(flow.peer)),))
+    is_mutual = any(layer.identity for layer in flow.layers)
+    hint = "the mesh's mutual TLS fails there, unless that server has a certificate from its CA" if is_mutual else ""
+    return Leg((Step("network", text, Mark.NOTE, hint=hint),), (result._replace(is_mutual_tls=is_mutual),))
 
 
 def percent(share: float) -> str:

@@ -17,7 +17,7 @@ import pytest
 from meshctl.cli import main
 from meshctl.demo import steps
 from meshctl.demo.folder import Folder
-from meshctl.demo.registry import running_demo
+from meshctl.demo.registry import RunningDemo, running_demo
 from meshctl.errors import CommandError
 from meshctl.sandbox.namespace import tethered
 from tests.lab.components import eventually, require
@@ -220,7 +220,8 @@ def test_another_user_cannot_pose_as_the_demo(machine):
                 except OSError:
                     pass
     """
-    for uid, found in ((4000, None), (0, (("127.0.0.1", 0), ())), (4001, (("127.0.0.1", 0), ()))):
+    announced = RunningDemo(("127.0.0.1", 0), ())
+    for uid, found in ((4000, None), (0, announced), (4001, announced)):
         machine.demo = machine.host.spawn([sys.executable, "-c", script, str(uid)], machine.log)
         machine.wait_for(f"listening as {uid}")
         assert machine.host.call(running_demo) == found

@@ -21,7 +21,7 @@ MALFORMED = {
     DeltaDiscoveryRequest(type_url=CDS.value).SerializeToString(): "must have a node",
     request(node_id="my-envoy"): "is not sidecar~",
     request(node_id="sidecar~nowhere~a.b~c"): "IP address",
-    request(resource_names_subscribe=map(str, range(200_001))): "more than 200000 names",
+    request(resource_names_subscribe=map(str, range(90_000))): "names take more than 8388608 bytes",
 }
 
 
@@ -40,7 +40,8 @@ def test_a_malformed_request_ends_its_own_stream_alone(serve, config):
             with XdsStream(control_plane.xds) as bad, pytest.raises(grpc.RpcError) as refusal:
                 bad.send(content)
                 bad.receive()
-            assert (refusal.value.code(), reason in refusal.value.details()) == (grpc.StatusCode.INVALID_ARGUMENT, True)
+            assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+            assert reason in refusal.value.details()
         with XdsStream(control_plane.xds) as late, pytest.raises(grpc.RpcError, match="not a discovery request"):
             late.send(request())
             late.receive()
