@@ -57,6 +57,7 @@ def restart(workloads, deployment):
         workloads.kubectl("rollout", "restart", f"deployment/{deployment}")
 
 
+@pytest.mark.slow
 def test_a_rolling_update_of_the_application_fails_no_request(workloads):
     # Not TCP_URL: a plain TCP connection ends with the server that it leads to, and no proxy can move it.
     old = workloads.pods("--selector=app=server")

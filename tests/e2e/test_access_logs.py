@@ -4,6 +4,8 @@ import json
 import re
 import uuid
 
+import pytest
+
 from tests.lab.components import eventually
 from tests.lab.policies import hears_greeting, mesh_settings, policy, rule
 
@@ -12,6 +14,7 @@ def logged(mesh, pod, pattern):
     return re.search(pattern, (mesh.folder / f"envoy-{pod}.log").read_text(errors="replace"), re.MULTILINE)
 
 
+@pytest.mark.sotw_is_slow
 def test_each_format_records_requests_connections_and_the_reason_for_a_refusal(mesh, client):
     mark = uuid.uuid4().hex
     observers = [

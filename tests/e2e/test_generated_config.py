@@ -28,7 +28,7 @@ def files(tmp_path):
     return Files(tmp_path)
 
 
-@pytest.fixture(params=[TwinsOnFiles, TwinsInCluster], ids=["files", "cluster"])
+@pytest.fixture(params=[TwinsOnFiles, pytest.param(TwinsInCluster, marks=pytest.mark.slow)], ids=["files", "cluster"])
 def twins(request, tmp_path, files):
     with contextlib.closing(request.param(tmp_path)) as mesh:
         mesh.start(files)
