@@ -31,11 +31,15 @@ class End(NamedTuple):
     location: str = ""
 
 
+# No server outside has a mesh certificate. The caller gets 503 from a proxy that reads HTTP, and otherwise nothing.
+FAILED_HANDSHAKE = End(None, location="a failed handshake")
+
+
 def predicted_end(outcome):
     if outcome.ending in (Ending.ANSWERED, Ending.CLOSED):
         return End(outcome.status, location=outcome.location)
-    if outcome.ending is Ending.LEFT and outcome.is_mutual_tls:  # No server outside has a certificate.
-        return End(outcome.status and 503)
+    if outcome.ending is Ending.LEFT and outcome.is_mutual_tls:
+        return FAILED_HANDSHAKE
     server = outcome.pod.partition(".")[0] or cast.addresses_of(outcome.address, None)[0]
     return End(outcome.status, server, outcome.port, outcome.path, outcome.authority)
 
@@ -48,6 +52,8 @@ def observed_end(seen):
 
 
 def _agrees(outcome, seen):
+    if predicted_end(outcome) == FAILED_HANDSHAKE:
+        return observed_end(seen) in (End(None), End(503))
     if predicted_end(outcome) != observed_end(seen):
         return False
     if seen.report:  # A sidecar says so in a header, if it reads the connection as HTTP.
@@ -86,11 +92,11 @@ class Comparison:
         for number in range(repeats):
             seen = send(self._stage, call, self._entries, self._dice, is_repeat=number > 0)
             self.sent += 1
-            if not (outcome := next((each for each in found.outcomes if _agrees(each, seen)), None)):
+            if not (agreeing := [each for each in found.outcomes if _agrees(each, seen)]):
                 return None, _report(call, f"this was not predicted: {seen}", found, shares)
-            awaited.discard(observed_end(seen))
+            awaited -= set(map(predicted_end, agreeing))
             if not awaited or repeats == 1:
-                return outcome, ""
+                return agreeing[0], ""
         return None, _report(call, f"this never happened in {repeats} requests: {awaited}", found, shares)
 
 

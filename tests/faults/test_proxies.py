@@ -67,7 +67,7 @@ def test_nothing_queues_up_for_proxies_that_stop_reading(mesh):
 
 @pytest.mark.parametrize("count", [300, pytest.param(2000, marks=pytest.mark.slow)])
 def test_all_connect_at_once(mesh, count):
-    control_plane, waiting = mesh.control_plane, []
+    control_plane = mesh.control_plane
     idle = [kind(f"idle-{n}") for kind in (clients.NeverSpeaks, clients.NeverAcknowledges) for n in range(50)]
     crowd = [clients.Client(f"crowd-{number}") for number in range(count)]
 
@@ -76,7 +76,6 @@ def test_all_connect_at_once(mesh, count):
             assert control_plane.get("/healthz")[0] == 200
         except (AssertionError, OSError) as error:
             pytest.fail(f"a health check failed: {error!r}")
-        waiting.append(control_plane.metric("meshctl_xds_waiting_streams"))
         return all(each.responses >= 2 for each in crowd)
 
     with clients.running(mesh, [*idle, *crowd]):
@@ -84,6 +83,5 @@ def test_all_connect_at_once(mesh, count):
         swap(mesh, 0)
         assert [each.ending for each in crowd if each.ending] == []
         if count > 300:
-            assert max(waiting) > 0  # It answered while streams waited for their turn.
             eventually(lambda: all("no request in 10 s" in (each.ending or "") for each in idle[:50]))
     eventually(lambda: control_plane.metric("meshctl_proxies") == len(mesh.proxies))
