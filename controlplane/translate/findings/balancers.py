@@ -8,7 +8,7 @@ from controlplane.config.service import Service
 from controlplane.incremental import Database
 from controlplane.model.balancer import Pool, ProviderName
 from controlplane.model.names import url_host
-from controlplane.model.paths import resolved
+from controlplane.model.paths import normalized, resolved
 from controlplane.translate.balancers.ingresses import Circle, backend_port, backend_service, ingress_balancer, joined
 from controlplane.translate.balancers.neighbours import Loss
 from controlplane.translate.balancers.services import (
@@ -92,6 +92,17 @@ def _report_lost_path(loss: Loss, report: Report) -> None:
         report.add(Code.CONFLICT, loss.field, f"{loss.winner} already has this path of the host; here it is left out")
 
 
+def _check_paths(ingress: Ingress, provider: ProviderName, report: Report) -> None:
+    is_gateway = provider is ProviderName.GATEWAY
+    proxy, normalise = ("the gateway", normalized) if is_gateway else ("HAProxy", resolved)
+    for path in ingress.paths:
+        match = path.match.escaped if is_gateway else path.match
+        text = f"{match.text or '/'}{'x' if match.kind == 'prefix' else ''}"
+        if normalise(text) != text:
+            message = f"{proxy} normalises the path of a request first, so none has this one"
+            report.add(Code.NO_EFFECT, (*path.field, "path"), message, f"write {normalise(path.match.text)}")
+
+
 def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
     if (balancer := ingress_balancer(db, ingress.meta.key)) is None:
         return
@@ -117,8 +128,4 @@ def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
             if route.pool.external_name:
                 message = f"{balancer.provider} does not follow an ExternalName; its requests get 503"
                 report.add(Code.UNSUPPORTED_FIELD, route.field, message, f"use {ProviderName.GATEWAY}")
-    for path in ingress.paths if balancer.provider is ProviderName.HAPROXY else ():
-        text = f"{path.match.text or '/'}{'x' if path.match.kind == 'prefix' else ''}"
-        if resolved(text) != text:
-            message = "HAProxy normalises the path of a request first, so none has this one"
-            report.add(Code.NO_EFFECT, (*path.field, "path"), message, f"write {resolved(path.match.text)}")
+    _check_paths(ingress, balancer.provider, report)

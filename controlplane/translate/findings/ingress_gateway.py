@@ -6,7 +6,6 @@ from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectK
 from controlplane.config.ingress import SHARING_ANNOTATION, Backend, Ingress
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
-from controlplane.model.paths import normalized
 from controlplane.model.scope import Scope
 from controlplane.translate.balancers.ingresses import (
     backend_port,
@@ -57,14 +56,6 @@ def check_conflicts(db: Database, _: object, report: Report) -> None:
     report.diagnostics += _conflicts_of(db, report.subject)
 
 
-def _check_paths(ingress: Ingress, report: Report) -> None:
-    for path in ingress.paths:
-        text = f"{path.match.escaped.text or '/'}{'x' if path.match.kind == 'prefix' else ''}"
-        if normalized(text) != text:
-            message = "the gateway normalises the path of a request first, so none has this one"
-            report.add(Code.NO_EFFECT, (*path.field, "path"), message, f"write {normalized(path.match.text)}")
-
-
 def _check_default_backend(db: Database, ingress: Ingress, report: Report) -> None:
     owners = [ingress_of(route) for host in hosts_of(ingress) if (route := fallback_of(db, host))]
     if ingress.meta.key not in owners:
@@ -92,7 +83,6 @@ def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
     if not picks_any(db, home, SELECTOR):
         message = f"no gateway serves it: no pod in {home} has the labels {spelt(SELECTOR)}"
         report.add(Code.NO_PODS, ("spec",), message, absent=[any_of("Pod", home)])
-    _check_paths(ingress, report)
     if ingress.default_backend:
         _check_default_backend(db, ingress, report)
     for backend in ingress.backends:
