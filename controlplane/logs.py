@@ -33,6 +33,12 @@ class _Throttle(logging.Filter):
         return self._counts[key] <= LINES_A_MINUTE
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs an error for ending a call that its client or a limit has just ended, unless it hears of that first."""
+    error = record.exc_info and record.exc_info[1]
+    return not (record.name.startswith("grpc.") and str(error).startswith('Failed "execute_batch"'))
+
+
 class _Formatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
@@ -54,6 +60,7 @@ class _Formatter(logging.Formatter):
 
 def configure(level: str, as_json: bool) -> None:
     handler = logging.StreamHandler()
+    handler.addFilter(_is_news)
     handler.addFilter(_Throttle())
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(level=max(logging.WARNING, logging.getLevelNamesMapping()[level.upper()]), handlers=[handler])

@@ -59,9 +59,17 @@ def ended(flow: Flow, step: Step, status: int | None = None, is_denied: bool = F
     return Leg((step,), (result._replace(cause=step, is_denied=is_denied, location=location),))
 
 
+def encrypted_twice(flow: Flow, stage: str) -> Leg:
+    """A server ends one handshake, and then finds another where it expects a request."""
+    hint = "remove the DestinationRule's tls for this port, or call it in plaintext"
+    return ended(flow, Step(stage, "the server is sent TLS within TLS", Mark.FAILED, hint=hint))
+
+
 def left(flow: Flow, text: str) -> Leg:
-    result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)
     is_mutual = any(layer.identity for layer in flow.layers)
+    if len(flow.layers) > 1 and not is_mutual:
+        return encrypted_twice(flow, "network")
+    result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)
     hint = "the mesh's mutual TLS fails there, unless that server has a certificate from its CA" if is_mutual else ""
     return Leg((Step("network", text, Mark.NOTE, hint=hint),), (result._replace(is_mutual_tls=is_mutual),))
 

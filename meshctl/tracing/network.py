@@ -12,7 +12,7 @@ from controlplane.translate.istio.mesh_settings import naming
 from controlplane.translate.istio.registry import definitions
 from controlplane.translate.kubernetes.services import address_owner, service_spelt
 from meshctl.tracing.flow import Flow
-from meshctl.tracing.legs import Leg, ended, left, outcome, spread
+from meshctl.tracing.legs import Leg, encrypted_twice, ended, left, outcome, spread
 from meshctl.tracing.matchers import is_address
 from meshctl.tracing.reasons import port_list
 from meshctl.tracing.result import Ending, Mark, Step
@@ -127,6 +127,8 @@ def application(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
         return ended(
             flow, Step("application", "it is sent the mesh's TLS, which it does not speak", Mark.FAILED, hint=hint)
         )
+    if len(flow.layers) > 1:
+        return encrypted_twice(flow, "application")
     if flow.port in (ports.PROXY_ADMIN, ports.OUTBOUND_CAPTURE, ports.INBOUND_CAPTURE) and mesh.proxy_of(pod):
         return ended(flow, Step("application", f"port {flow.port} is the proxy's own", Mark.FAILED, hint="use another"))
     what = "TLS" if flow.layers else f"{flow.http.method} {flow.http.path}" if flow.http else "the connection"

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 
 import uvloop
+from prometheus_client import REGISTRY
 
 from controlplane.cluster.trust import Trust
 from controlplane.config.kinds import KINDS
@@ -18,7 +19,7 @@ from tests.lab.objects import security, service
 
 async def is_interleaved(done, count):
     """Whether we got to run between any two additions to `done`."""
-    sizes = [0]
+    sizes = [len(done)]
     while len(done) < count:
         await asyncio.sleep(0)
         sizes.append(len(done))
@@ -37,8 +38,11 @@ def test_streams_are_admitted_in_order_and_none_waits_for_another_to_end(monkeyp
                 await asyncio.Event().wait()
 
         streams = [asyncio.create_task(stream(number)) for number in range(100)]
+        await asyncio.sleep(0)
+        assert REGISTRY.get_sample_value("meshctl_xds_waiting_streams") == len(streams) - len(admitted) > 0
         assert await is_interleaved(admitted, len(streams))
         assert admitted == list(range(100))
+        assert REGISTRY.get_sample_value("meshctl_xds_waiting_streams") == 0
 
     uvloop.run(scenario())
 

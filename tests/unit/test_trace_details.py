@@ -168,6 +168,19 @@ def test_retries_make_a_broken_endpoint_matter_less(outcomes, retries, failing):
     assert {each.status: each.share for each in found} == pytest.approx({200: 1 - failing, 503: failing})
 
 
+@pytest.mark.parametrize("host", ["secure", "a.test"])
+def test_tls_that_is_added_to_the_callers_own_fails(outcomes, host):
+    objects = [
+        pod("secure-v1", "10.0.0.31", {"app": "secure", "sidecar.istio.io/inject": "false"}),
+        service("secure", "10.96.0.3", [port("tls", 443)]),
+        service_entry("a", "a.test", ports=[(443, "TLS")], endpoints=["192.0.2.7"]),
+    ]
+    assert [each.status for each in outcomes(objects, f"https://{host}/")] == [200]
+    adding = destination_rule("adding", host=host, trafficPolicy={"tls": {"mode": "SIMPLE"}})
+    [outcome] = outcomes([*objects, adding], f"https://{host}/")
+    assert (outcome.status, outcome.cause.text) == (None, "the server is sent TLS within TLS")
+
+
 @pytest.mark.parametrize("method", ["GTE", "M-SEARCH", "QUERY"])
 def test_a_method_that_envoy_refuses_is_not_traced(method):
     with pytest.raises(CommandError, match="Envoy"):
