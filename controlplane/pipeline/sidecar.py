@@ -1,5 +1,6 @@
 """A sidecar's snapshot. Aggregates go by namespace first, so that a change re-reads few values."""
 
+from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.imports import EVERYTHING, Imports
 from controlplane.config.outbound_policy import OutboundPolicy
 from controlplane.config.sidecar import Egress
@@ -21,6 +22,7 @@ from controlplane.render.clusters import cluster_resource
 from controlplane.render.guard import guard_cluster_resources
 from controlplane.translate.istio.authorization import guard_of
 from controlplane.translate.istio.inbound import inbound
+from controlplane.translate.istio.mesh_settings import naming
 from controlplane.translate.istio.outbound_listeners import FALLBACK_CLUSTERS, outbound_listeners
 from controlplane.translate.istio.proxy_settings import own_calls
 from controlplane.translate.istio.reach import hosts_led_to, imported_hosts, namespaces_of
@@ -30,7 +32,8 @@ from controlplane.translate.istio.sidecars import egress_of, sidecar_of
 from controlplane.translate.istio.upstreams import narrowed
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
 
-ROUTING_KINDS = frozenset({"VirtualService", "Gateway", "Ingress", "IngressClass"})
+_ROUTING_KINDS = frozenset({"VirtualService", "Gateway", "Ingress", "IngressClass"})
+_POLICY_KINDS = frozenset({"AuthorizationPolicy", "PeerAuthentication", "RequestAuthentication", "Sidecar"})
 _FALLBACK_CLUSTERS = Layer(map(cluster_resource, FALLBACK_CLUSTERS))
 _NOTHING = Layer(())
 
@@ -144,7 +147,14 @@ def _without_inbound(db: Database, outlook: _Outlook) -> Snapshot:
 
 @query
 def routing_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    """All of it that objects of the `ROUTING_KINDS` can change. Many sidecars share one."""
+    """The snapshot without its inbound side. Many sidecars share one."""
     if (sidecar := sidecar_of(db, proxy)) and sidecar.ingress:  # Its socket may take an outbound listener's name.
         return sidecar_snapshot(db, proxy)
     return _without_inbound(db, _interned(db, _outlook(db, proxy)))
+
+
+def may_shape_inbound(db: Database, key: ObjectKey, namespace: str) -> bool:
+    """Whether the object can change what `routing_snapshot` leaves out for a sidecar in the namespace."""
+    if key.kind in _POLICY_KINDS:
+        return key.namespace in (namespace, naming(db).root_namespace)
+    return key.kind not in _ROUTING_KINDS

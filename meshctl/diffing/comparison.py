@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 from controlplane.config.diagnostics import Code, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.mesh_config import NAME
-from controlplane.pipeline.sidecar import ROUTING_KINDS
+from controlplane.pipeline.sidecar import may_shape_inbound
 from meshctl.analysis.review import Finding, findings_among
 from meshctl.diffing.ingresses import ingress_changes
 from meshctl.diffing.proxies import Proxies, compare_proxies
@@ -30,10 +30,14 @@ def compare(before: World, after: World) -> Diff:
         namespaces = sorted({key.namespace for world in (before, after) for key in world.objects()} - {""})
         notes.append(_NO_WORKLOADS)
     objects = sorted(_object_changes(before, after), key=lambda each: each.key)
-    only_routing = all(each.key.kind in ROUTING_KINDS for each in objects)
-    old = Side(mesh, namespaces, only_routing)
+
+    @functools.cache
+    def needs_inbound(namespace: str) -> bool:
+        return any(may_shape_inbound(mesh.db, each.key, namespace) for each in objects)
+
+    old = Side(mesh, namespaces, needs_inbound)
     mesh.become(after)
-    new = Side(mesh, namespaces, only_routing)
+    new = Side(mesh, namespaces, needs_inbound)
     roster = _Roster(old, new)
     names = Names(old, new)
     changes, drains = compare_proxies(names, roster.pods)

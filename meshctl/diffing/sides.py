@@ -1,7 +1,7 @@
 """All that is kept of a mesh on one side of a change: each proxy's snapshot, and what things are called."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from controlplane.config.authorization_policy import AuthorizationPolicy
@@ -35,11 +35,11 @@ class Member(NamedTuple):
 
 
 class Side:
-    """`namespaces` get a proxy that belongs to no pod. With `only_routing`, sidecars' inbound sides are left out."""
+    """`namespaces` get a proxy that belongs to no pod. `needs_inbound` says whose sidecars are compiled whole."""
 
-    def __init__(self, mesh: Mesh, namespaces: Iterable[str], only_routing: bool) -> None:
+    def __init__(self, mesh: Mesh, namespaces: Iterable[str], needs_inbound: Callable[[str], bool]) -> None:
         def snapshot_of(proxy: Proxy) -> Snapshot:
-            if only_routing and proxy.role == "sidecar":
+            if proxy.role == "sidecar" and not needs_inbound(proxy.namespace):
                 return mesh.db.watch(lambda: None, routing_snapshot, proxy).value
             return mesh.rendered(proxy).snapshot
 
