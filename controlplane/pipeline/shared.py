@@ -77,19 +77,21 @@ def _encoded_chain(db: Database, listener: Listener, chain: Chain) -> bytes:
 @query
 def encoded_listener(db: Database, listener: Listener) -> Resource:
     """A gateway has a chain for each TLS name, and one more must not encode them all again."""
-    if listener.role is not Role.GATEWAY:
-        return listener_resource(listener, proxy_settings(db))
-    bare = replace(listener, chains=())
-    chains = b"".join([_encoded_chain(db, bare, chain) for chain in listener.chains])
-    return listener_resource(listener, proxy_settings(db), chains)
+    bare, settings = replace(listener, chains=()), proxy_settings(db)
+    if listener.role is Role.GATEWAY:
+        chains = [_encoded_chain(db, bare, chain) for chain in listener.chains]
+    else:
+        chains = [chain_bytes(chain, bare, settings) for chain in listener.chains]
+    return listener_resource(listener, settings, b"".join(chains))
 
 
 def _with_own_names(db: Database, listener: Listener, chain: Chain, secrets: _Secrets) -> Chain:
     def own(name: str) -> str:
         return _own_name(name, secrets, lambda: encoded_listener(db, replace(listener, chains=(chain,))))
 
-    if tls := chain.tls:
-        tls = replace(tls, certificates=tuple(map(own, tls.certificates)), client_roots=own(tls.client_roots))
+    if not (secrets and (tls := chain.tls)):
+        return chain
+    tls = replace(tls, certificates=tuple(map(own, tls.certificates)), client_roots=own(tls.client_roots))
     return replace(chain, tls=tls)
 
 

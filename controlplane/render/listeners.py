@@ -1,5 +1,6 @@
 """Whatever can live in a route does: a change to a listener drains its connections."""
 
+import functools
 from collections.abc import Iterator
 
 from envoy.config.core.v3 import base_pb2
@@ -45,19 +46,19 @@ _OPENINGS: dict[Opening, tuple[str, tuple[str, ...]]] = {
 _HANDSHAKE_SECONDS = 15
 
 
+@functools.lru_cache(maxsize=32)  # Most of a sidecar's inbound chains are the same as its neighbours'.
 def chain_bytes(chain: Chain, listener: Listener, settings: ProxySettings) -> bytes:
     """The chain as a field of the listener, whose other chains do not matter."""
     return encode(listener_pb2.Listener(filter_chains=[_chain(chain, listener, settings)]))
 
 
-def listener_resource(listener: Listener, settings: ProxySettings, encoded_chains: bytes = b"") -> Resource:
+def listener_resource(listener: Listener, settings: ProxySettings, encoded_chains: bytes) -> Resource:
     first, *others = (address(host, listener.port) for host in listener.addresses)
     message = listener_pb2.Listener(
         name=listener.name,
         address=first,
         additional_addresses=[listener_pb2.AdditionalAddress(address=other) for other in others],
         traffic_direction=base_pb2.INBOUND if listener.role.is_inbound else base_pb2.OUTBOUND,
-        filter_chains=[] if encoded_chains else [_chain(chain, listener, settings) for chain in listener.chains],
     )
     if listener.role is Role.OUTBOUND_CAPTURE:
         message.use_original_dst.value = True

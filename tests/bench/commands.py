@@ -14,7 +14,8 @@ from tests.lab import objects
 COLUMNS = {
     "trace": "`trace`",
     "diff": "`diff` of a route",
-    "diff_policy": "`diff` of a policy",
+    "diff_policy": "of a namespace's policy",
+    "diff_mesh_policy": "of the mesh's policy",
     "test": "`test`",
     "analyze": "`analyze`",
 }
@@ -38,11 +39,13 @@ def _arguments(folder, caller, url, change, paths=(), cluster=()):
     tests = _write(folder / "tests.yaml", _routing_test(caller, url))
     live = ["--live", *cluster] if cluster else []
     policy = _write(folder / "policy.yaml", objects.security("AuthorizationPolicy", "closed", caller.partition(".")[2]))
+    mesh_policy = _write(folder / "mesh-policy.yaml", objects.security("AuthorizationPolicy", "closed", "istio-system"))
     base = [*(f"--base={path}" for path in paths), *cluster]
     return {
         "trace": (["trace", "--from", caller, url, *files, *cluster], 0, "Reaches"),
         "diff": (["diff", "-f", change, *base], 1, "v1 100% -> v1 50%"),
         "diff_policy": (["diff", "-f", policy, *base], 1, "allowed -> denied"),
+        "diff_mesh_policy": (["diff", "-f", mesh_policy, *base], 1, "allowed -> denied"),
         "test": (["test", "-f", tests, *files, *live], 0, "1 passed"),
         "analyze": (["analyze", *paths, *cluster], 0, "No problems"),
     }
