@@ -136,6 +136,7 @@ def _proxied(hop: Hop, chain: Chain, proxy: tcp_proxy_pb2.TcpProxy, flow: Flow, 
     if proxy.HasField("tunneling_config"):
         text = f"to {proxy.tunneling_config.hostname}, which the endpoint is taken to open"
         steps.append(Step("tunnel", text, Mark.NOTE, reasons.setting_source(hop, clusters[0], "tunnel")))
+        flow = flow._replace(layers=tuple(each._replace(is_tunnelled=True) for each in flow.layers))
     for lookup in (each for each in chain.filters if each.name.endswith("sni_dynamic_forward_proxy")):
         flow = flow._replace(port=unpacked(lookup.typed_config, sni_dynamic_forward_proxy_pb2.FilterConfig).port_value)
     protocol = ALPN_MESH_TCP if not_http_filter() in chain.filters else ""

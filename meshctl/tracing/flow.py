@@ -63,6 +63,7 @@ class Tls(NamedTuple):
     identity: str = ""
     servers: tuple[str, ...] = ()
     has_certificate: bool = False
+    is_tunnelled: bool = False  # The endpoint relays it to another server.
 
 
 class Flow(NamedTuple):

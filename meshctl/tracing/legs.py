@@ -7,7 +7,7 @@ from typing import NamedTuple
 from controlplane.config.pod import Pod
 from controlplane.model.proxy import Proxy
 from meshctl.tracing.flow import Flow
-from meshctl.tracing.result import Ending, Mark, Outcome, Step
+from meshctl.tracing.result import Ending, Outcome, Step
 from meshctl.words import some
 from meshctl.world.mesh import Mesh
 from meshctl.world.rendered import Rendered
@@ -57,21 +57,6 @@ def ended(flow: Flow, step: Step, status: int | None = None, is_denied: bool = F
     """With no status, the connection is closed."""
     result = outcome(flow, Ending.CLOSED if status is None else Ending.ANSWERED, status)
     return Leg((step,), (result._replace(cause=step, is_denied=is_denied, location=location),))
-
-
-def encrypted_twice(flow: Flow, stage: str) -> Leg:
-    """A server ends one handshake, and then finds another where it expects a request."""
-    hint = "remove the DestinationRule's tls for this port, or call it in plaintext"
-    return ended(flow, Step(stage, "the server is sent TLS within TLS", Mark.FAILED, hint=hint))
-
-
-def left(flow: Flow, text: str) -> Leg:
-    is_mutual = any(layer.identity for layer in flow.layers)
-    if len(flow.layers) > 1 and not is_mutual:
-        return encrypted_twice(flow, "network")
-    result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)
-    hint = "the mesh's mutual TLS fails there, unless that server has a certificate from its CA" if is_mutual else ""
-    return Leg((Step("network", text, Mark.NOTE, hint=hint),), (result._replace(is_mutual_tls=is_mutual),))
 
 
 def percent(share: float) -> str:

@@ -12,7 +12,7 @@ from controlplane.translate.istio.mesh_settings import naming
 from controlplane.translate.istio.registry import definitions
 from controlplane.translate.kubernetes.services import address_owner, service_spelt
 from meshctl.tracing.flow import Flow
-from meshctl.tracing.legs import Leg, encrypted_twice, ended, left, outcome, spread
+from meshctl.tracing.legs import Leg, ended, outcome, spread
 from meshctl.tracing.matchers import is_address
 from meshctl.tracing.reasons import port_list
 from meshctl.tracing.result import Ending, Mark, Step
@@ -98,7 +98,7 @@ def across(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
     if pod := mesh.pods_by_address.get(flow.address):
         return arrive(pod, flow)
     if (service := address_owner(mesh.db, flow.address)) is None:
-        return left(flow, f"{flow.destination} is no pod's, so the trace ends here")
+        return _left(mesh, flow, f"{flow.destination} is no pod's, so the trace ends here")
     sources = (port_source(mesh, service, flow.port),)
     chosen = usable_backends(backends(mesh.db, service), flow.port, frozenset())
     # Kubernetes knows nothing of WorkloadEntries.
@@ -118,7 +118,25 @@ def across(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
 
 def to_endpoint(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
     pod = mesh.pods_by_address.get(flow.address)
-    return arrive(pod, flow) if pod else left(flow, "this is no pod, so the trace ends here")
+    return arrive(pod, flow) if pod else _left(mesh, flow, "this is no pod, so the trace ends here")
+
+
+def _encrypted_twice(flow: Flow, stage: str) -> Leg | None:
+    """A server ends one handshake, and then finds another where it expects a request."""
+    if sum(not layer.is_tunnelled for layer in flow.layers) < 2:
+        return None
+    hint = "remove the DestinationRule's tls for this port, or call it in plaintext"
+    return ended(flow, Step(stage, "the server is sent TLS within TLS", Mark.FAILED, hint=hint))
+
+
+def _left(mesh: Mesh, flow: Flow, text: str) -> Leg:
+    is_mutual = any(layer.identity for layer in flow.layers)
+    may_have_proxy = not any(each.is_outside_mesh for each in definitions(mesh.db, flow.host))
+    if not (is_mutual and may_have_proxy) and (failure := _encrypted_twice(flow, "network")):
+        return failure
+    result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)
+    hint = "the mesh's mutual TLS fails there, unless that server has a certificate from its CA" if is_mutual else ""
+    return Leg((Step("network", text, Mark.NOTE, hint=hint),), (result._replace(is_mutual_tls=is_mutual),))
 
 
 def application(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
@@ -127,8 +145,8 @@ def application(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
         return ended(
             flow, Step("application", "it is sent the mesh's TLS, which it does not speak", Mark.FAILED, hint=hint)
         )
-    if len(flow.layers) > 1:
-        return encrypted_twice(flow, "application")
+    if failure := _encrypted_twice(flow, "application"):
+        return failure
     if flow.port in (ports.PROXY_ADMIN, ports.OUTBOUND_CAPTURE, ports.INBOUND_CAPTURE) and mesh.proxy_of(pod):
         return ended(flow, Step("application", f"port {flow.port} is the proxy's own", Mark.FAILED, hint="use another"))
     what = "TLS" if flow.layers else f"{flow.http.method} {flow.http.path}" if flow.http else "the connection"

@@ -179,6 +179,17 @@ def test_tls_that_is_added_to_the_callers_own_fails(outcomes, host):
     adding = destination_rule("adding", host=host, trafficPolicy={"tls": {"mode": "SIMPLE"}})
     [outcome] = outcomes([*objects, adding], f"https://{host}/")
     assert (outcome.status, outcome.cause.text) == (None, "the server is sent TLS within TLS")
+    adding["spec"]["trafficPolicy"]["tunnel"] = {"targetHost": "b.test", "targetPort": 443}
+    assert [each.status for each in outcomes([*objects, adding], f"https://{host}/")] == [200]
+
+
+@pytest.mark.parametrize(("location", "status"), [("MESH_INTERNAL", 200), ("MESH_EXTERNAL", None)])
+def test_only_a_member_of_the_mesh_ends_mutual_tls_around_the_callers_own(outcomes, location, status):
+    objects = [
+        service_entry("a", "a.test", ports=[(443, "TLS")], endpoints=["192.0.2.7"], location=location),
+        destination_rule("a", host="a.test", trafficPolicy={"tls": {"mode": "ISTIO_MUTUAL"}}),
+    ]
+    assert [each.status for each in outcomes(objects, "https://a.test/")] == [status]
 
 
 @pytest.mark.parametrize("method", ["GTE", "M-SEARCH", "QUERY"])
