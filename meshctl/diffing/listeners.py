@@ -109,7 +109,7 @@ class ListenerChanges:
             protocols = _protocol(old, port), _protocol(new, port)
             if protocols[0] != protocols[1] and all(protocols) and not (is_guard_told and "detected" in protocols):
                 yield Change(Topic.LISTENER, subject, "protocol", *protocols, is_own=True)
-            for name in old.get(port, {}).keys() & new.get(port, {}).keys():
+            for name in sorted(old.get(port, {}).keys() & new.get(port, {}).keys()):
                 one, other = old[port][name], new[port][name]
                 if (chains.is_http(one), chains.refuses(one)) == (chains.is_http(other), chains.refuses(other)):
                     found = self._of_chain(subject, one, other, is_guard_told)

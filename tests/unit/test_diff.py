@@ -81,6 +81,12 @@ def objects(report):
     return [(each["action"], each["object"]["kind"], each["object"]["name"]) for each in report["objects"]]
 
 
+def test_changes_to_one_service_come_in_a_fixed_order(diff):
+    subsets = [f"v{number}" for number in range(1, 10)]
+    report = diff(destination_rule("reviews", "v1"), base=[*BASE, destination_rule("reviews", *subsets)])
+    assert [text.rpartition(" ")[2] for text in texts(report) if "loses subset" in text] == subsets[1:]
+
+
 def test_shifting_the_demos_traffic(capsys, monkeypatch):
     monkeypatch.chdir(DEMO)
     base = ["--base=workloads.yaml", "--base=rules", "--base=examples/all-to-v1.yaml"]
