@@ -11,7 +11,8 @@ _SEVERITIES = ("error", "warning", "info")
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="YAML or JSON files and folders, or - (default: the cluster)")
+    add("arguments", nargs="*", metavar="PATH", help="YAML or JSON files and folders, or - (default: the cluster)")
+    add("-f", "--filename", dest="paths", action="append", default=[], metavar="PATH", help="the same, as a flag")
     flags.add_input_flags(parser, "of objects in files that name none; for a cluster alone, the one to report on")
     add("-o", "--output", choices=["text", "json", "yaml"], default="text")
     add(
@@ -30,6 +31,7 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.analysis.review import review
     from meshctl.world.loading import load
 
+    args.paths = [*args.paths, *args.arguments]
     # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.
     inputs = flags.inputs(args)._replace(keeps_namesakes=True)
     result = review(load(inputs, [kind for kind in KINDS if kind.name != "Node"]), inputs)

@@ -73,6 +73,12 @@ def repository(tmp_path, monkeypatch, capsys):
     return Repository(capsys)
 
 
+def test_paths_may_be_given_with_the_flag_that_other_commands_take(repository):
+    repository.write("a.yaml", service("a", namespace="default"))
+    repository.write("b.yaml", TYPO)
+    assert repository.run("-f", "a.yaml", "b.yaml")[1].endswith("1 warning in 2 objects.\n")
+
+
 def test_a_finding_is_printed_as_a_compiler_would(repository):
     repository.write("rules/a.yaml", service("a", namespace="default"))
     repository.write("rules/b.yaml", TYPO)
