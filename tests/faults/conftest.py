@@ -1,4 +1,5 @@
 import collections
+import contextlib
 
 import pytest
 
@@ -8,12 +9,9 @@ from tests.lab.load import steady_load
 
 @pytest.fixture(scope="package")
 def _mesh(tmp_path_factory):
-    mesh = FaultMesh(tmp_path_factory.mktemp("faults"))
-    try:
+    with contextlib.closing(FaultMesh(tmp_path_factory.mktemp("faults"))) as mesh:
         mesh.start()
         yield mesh
-    finally:
-        mesh.close()
 
 
 @pytest.fixture

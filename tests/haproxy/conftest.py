@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from tests.haproxy.lab import Lab
@@ -5,12 +7,9 @@ from tests.haproxy.lab import Lab
 
 @pytest.fixture(scope="package")
 def _lab(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("haproxy"))
-    try:
+    with contextlib.closing(Lab(tmp_path_factory.mktemp("haproxy"))) as lab:
         lab.start()
         yield lab
-    finally:
-        lab.close()
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from tests.lab.control_plane import on_loopback
@@ -7,12 +9,9 @@ from tests.lab.secure_mesh import SecureMesh
 
 @pytest.fixture(scope="session")
 def _secure_mesh(tmp_path_factory):
-    mesh = SecureMesh(tmp_path_factory.mktemp("secure-mesh"))
-    try:
+    with contextlib.closing(SecureMesh(tmp_path_factory.mktemp("secure-mesh"))) as mesh:
         mesh.start()
         yield mesh
-    finally:
-        mesh.close()
 
 
 @pytest.fixture
@@ -27,12 +26,9 @@ def secure_mesh(_secure_mesh):
 
 @pytest.fixture(scope="session")
 def _cluster(tmp_path_factory):
-    mesh = PlainMesh(tmp_path_factory.mktemp("cluster"))
-    try:
+    with contextlib.closing(PlainMesh(tmp_path_factory.mktemp("cluster"))) as mesh:
         mesh.start()
         yield mesh
-    finally:
-        mesh.close()
 
 
 @pytest.fixture
