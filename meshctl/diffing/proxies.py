@@ -94,7 +94,7 @@ def _flattened(view: View) -> Layer:
 
 
 def _changed_resources(kind: ResourceType, before: Layer, after: Layer) -> Iterator[_Pair]:
-    for name in sorted(after.changes_since(before)):
+    for name in sorted(after.changes_since(before), key=lambda name: (name not in after.resources, name)):
         old, new = before.resources.get(name), after.resources.get(name)
         if (old and old.version) != (new and new.version):
             yield kind, old, new
