@@ -30,6 +30,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 _COUNTERS = {
     kind: (metrics.RESPONSES.labels(kind.name), metrics.RESPONSE_BYTES.labels(kind.name)) for kind in ResourceType
 }
+_REJECTIONS = {kind: metrics.REJECTIONS.labels(kind.name) for kind in ResourceType}  # increase() needs to see a 0.
 
 
 class Connection:
@@ -109,9 +110,9 @@ class Connection:
                 details = {"proxy": self.node_id, "type": request.type_url[:200]}
                 log.warning("a proxy asked for a type that meshctl does not serve", extra=details)
         elif request.error is not None:
-            kind = ResourceType(request.type_url).name
-            metrics.REJECTIONS.labels(kind).inc()
-            details = {"proxy": self.node_id, "type": kind, "error": request.error[:2000]}
+            kind = ResourceType(request.type_url)
+            _REJECTIONS[kind].inc()
+            details = {"proxy": self.node_id, "type": kind.name, "error": request.error[:2000]}
             log.error("a proxy rejected an update", extra=details)
 
     async def _write(self) -> None:

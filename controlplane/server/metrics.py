@@ -25,6 +25,7 @@ UNREVIEWED_TOKENS = Counter(
     "meshctl_unreviewed_tokens", "Tokens accepted by their signature, with no review to be had."
 )
 STATUS_WRITES = Counter("meshctl_status_writes", "Writes of an object's status.", ["result"])
+STATUS_WRITES.labels("failed")  # An alert's increase() needs to see the 0.
 LEADER = Gauge("meshctl_leader", "1 on the replica that publishes the roots.")
 ROOT_EXPIRY = Gauge("meshctl_root_certificate_expiry_timestamp_seconds", "When the signing root expires; 0 with no CA.")
 SIGNER_EXPIRY = Gauge("meshctl_ca_chain_expiry_timestamp_seconds", "When the first link of the CA's chain expires.")

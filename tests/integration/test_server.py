@@ -55,6 +55,12 @@ def test_a_malformed_request_ends_its_own_stream_alone(serve, config):
     assert not control_plane.events(level="error")
 
 
+def test_the_counters_that_alerts_watch_start_at_zero(serve, config):
+    lines = serve("--config", config).get("/metrics")[1].splitlines()
+    assert 'meshctl_xds_rejections_total{type="LDS"} 0.0' in lines
+    assert 'meshctl_status_writes_total{result="failed"} 0.0' in lines
+
+
 def test_proxy_status_shows_each_state_and_keeps_a_reason_to_one_line(serve, config):
     control_plane = serve("--config", config)
     with XdsStream(control_plane.xds) as stream:
