@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import subprocess
 import threading
 from collections import Counter
 
@@ -56,7 +55,7 @@ class Workloads:
         for url in urls:
             self.await_status(pod, url, 200)
         argv = ["kubectl", "--namespace", self.namespace, *_exec(pod, "client.py"), "load", *urls]
-        with self.node.start(*argv, stderr=subprocess.STDOUT) as process:
+        with self.node.start(*argv, stderr=None) as process:
             load = Load(process, urls)
             try:
                 load.await_more()

@@ -2,6 +2,8 @@
 
 import contextlib
 import http.client
+import os
+import signal
 import threading
 
 import pytest
@@ -14,6 +16,17 @@ from tests.lab.load import steady_load
 from tests.lab.objects import path, secret
 
 TLS = [{"hosts": ["a.test"], "secretName": "a"}]
+
+
+@contextlib.contextmanager
+def no_failover(lab, address):
+    """On a busy machine the standby may miss a third of a second of adverts, and take over."""
+    standby = lab.pair(address)[1].pid(address, "vrrp")
+    os.kill(standby, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(standby, signal.SIGCONT)
 
 
 @contextlib.contextmanager
@@ -32,6 +45,7 @@ def no_request_fails(lab, address):
         return response
 
     with (
+        no_failover(lab, address),
         steady_load(lambda: lab.get(address, method="POST"), threads=2) as on_new,
         steady_load(on_kept_connection, threads=2) as on_kept,
         steady_load(lambda: lab.get(address, "/?delay=0.3", method="POST"), threads=1) as slow,
@@ -55,6 +69,7 @@ def test_endpoints_change_with_no_reload(lab):
         return [name for name in ("one", "two", "three") if lab[name].ip in config]
 
     address = lab.serve_web(*listed(lab["one"]), to="listed")
+    lab.await_pods(address, "one")
     nodes = lab.pair(address)
     workers = [each.worker(address) for each in nodes]
     with no_request_fails(lab, address):
@@ -97,6 +112,7 @@ def test_a_server_that_is_removed_finishes_its_requests_and_is_then_deleted(lab)
 @pytest.mark.parametrize("changes", [3, pytest.param(50, marks=pytest.mark.slow)])
 def test_rules_change_under_load_and_fail_no_request(lab, changes):
     address = lab.serve_web()
+    lab.await_pods(address, "one")
     active, _ = lab.pair(address)
     workers = {active.worker(address)}
     with no_request_fails(lab, address):

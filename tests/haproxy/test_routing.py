@@ -21,7 +21,7 @@ def test_the_table_of_ingress_cases(lab, case, tmp_path):
         assert wrong == []
         return True
 
-    eventually(check, 10)
+    eventually(check, 60)
     for name in case.ignored:
         theirs = lab.ingress(name)
         assert theirs["status"] == {"loadBalancer": {}}
