@@ -1,13 +1,16 @@
-"""Endpoint changes are timed while the pods of one namespace come and go."""
+"""Endpoint changes are timed while the pods of one namespace come and go, and then while some proxies misbehave."""
 
 import asyncio
+import contextlib
 import itertools
 import statistics
+import sys
 import time
 
-from tests.bench import world
+from tests.bench import misbehaving, world
+from tests.bench.cluster import ROOT
 from tests.bench.measure import endpoint_change
-from tests.bench.servers import MESHCTL
+from tests.bench.servers import MESHCTL, Process, metric
 
 RATE = 100
 SHARED, BUSY, OTHER = 0, 1, 2  # Numbers of namespaces.
@@ -65,7 +68,7 @@ async def measure(bench, _name, size):
             rate, seconds = churn.rate, time.perf_counter() - started
             running.cancel()
         third = max(1, count // 3)
-        return {
+        figures = {
             "pod_changes_per_s": rate,
             "churn_s": seconds,
             "churn_cores": (server.cpu_seconds() - cpu) / seconds,
@@ -75,5 +78,14 @@ async def measure(bench, _name, size):
             "early_lag_ms": statistics.median(busy["busy"][:third]),
             "late_lag_ms": statistics.median(busy["busy"][-third:]),
             "churning_samples_ms": busy,
-            "broken_streams": fleet.broken_streams,
         }
+        await bench.settle(server)
+        argv = [sys.executable, "-m", misbehaving.__name__]
+        async with contextlib.aclosing(Process(bench.cluster, "misbehaving", argv, cwd=ROOT)) as bad:
+            while await metric("meshctl_xds_rejections_total") < 100:
+                bad.check()
+                await asyncio.sleep(0.2)
+            beside = await rounds(max(1, count // 2))
+            bad.check()
+        fleet.check_streams()
+        return figures | {f"beside_bad_{name}_ms": statistics.median(times) for name, times in beside.items()}

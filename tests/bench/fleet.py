@@ -67,6 +67,10 @@ class Fleet:
     async def aclose(self):
         await self.leave(self.proxies)
 
+    def check_streams(self):
+        if self.broken_streams:
+            raise Failure(f"{self.broken_streams} streams broke: {self.failures.most_common(3)}")
+
     def in_namespace(self, namespace):
         return [proxy for proxy in self.proxies if proxy.pod.namespace == namespace]
 

@@ -125,8 +125,7 @@ class Bench:
 
     async def _check_health(self, fleet, edited):
         """Figures count only if no stream broke, and status was written."""
-        if fleet.broken_streams:
-            raise Failure(f"{fleet.broken_streams} streams broke: {fleet.failures.most_common(3)}")
+        fleet.check_streams()
         deadline = time.monotonic() + 30
         while time.monotonic() < deadline:
             live = await self.cluster.call("GET", path_of(edited))

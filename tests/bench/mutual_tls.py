@@ -45,6 +45,7 @@ async def measure(bench, _name, size):
             while not joining.done():
                 during.append(await push())
             await joining
+            fleet.check_streams()
             return figures | {
                 "crowd": len(others),
                 "crowd_s": time.perf_counter() - started,

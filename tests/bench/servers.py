@@ -7,7 +7,9 @@ import socket
 import time
 from pathlib import Path
 
-from controlplane.ports import XDS_PLAINTEXT
+import aiohttp
+
+from controlplane.ports import MONITORING, XDS_PLAINTEXT
 from tests.bench.cluster import ROOT, Failure
 
 MESHCTL, ISTIOD, ISTIOD_TUNED = "meshctl", "istiod", "istiod tuned"
@@ -88,3 +90,10 @@ def start_istiod(cluster, name, binary):
     argv += ["--secureGRPCAddr=", "--httpsAddr=", "--httpAddr=127.0.0.1:8080", "--monitoringAddr=127.0.0.1:15014"]
     settings = _ISTIOD_SETTINGS | (_TUNING if name == ISTIOD_TUNED else {})
     return Process(cluster, name, argv, cwd=folder, env=os.environ | settings)
+
+
+async def metric(name):
+    """One of meshctl's, summed over its labels."""
+    async with aiohttp.request("GET", f"http://127.0.0.1:{MONITORING}/metrics") as response:
+        lines = (await response.text()).splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{")))

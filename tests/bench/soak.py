@@ -6,14 +6,14 @@ import collections
 import contextlib
 import time
 
-import aiohttp
 import uvloop
 
-from controlplane.ports import MONITORING, XDS_PLAINTEXT, XDS_TLS
+from controlplane.ports import XDS_PLAINTEXT, XDS_TLS
 from tests.bench import command, world
 from tests.bench.cluster import Failure, collection, connected, in_parallel, path_of, private_api_server
 from tests.bench.fleet import Fleet, Target, tls_trusting
 from tests.bench.installed import accounts_of, installed_server, tokens_of
+from tests.bench.servers import metric
 from tests.bench.tenants import Tenant
 from tests.lab import certificates
 
@@ -63,11 +63,6 @@ class Churn:
         await self._plain.leave(self._plain.in_namespace(tenant.name))  # This one outlives its pod.
 
 
-async def _compiler_errors():
-    async with aiohttp.request("GET", f"http://127.0.0.1:{MONITORING}/metrics") as response:
-        return float((await response.text()).split("\nmeshctl_compiler_errors_total ")[1].split()[0])
-
-
 async def _sample(server, churn, churning, minutes):
     started, memory = time.monotonic(), []
     for number in range(1, SAMPLES + 1):
@@ -96,7 +91,7 @@ async def soak(api, options):
                 memory = await _sample(server, churn, churning, options.minutes)
             finally:
                 churning.cancel()
-            errors = await _compiler_errors()
+            errors = await metric("meshctl_compiler_errors_total")
     drift, minute = memory[-1] / memory[BASELINE_SAMPLE - 1] - 1, options.minutes * BASELINE_SAMPLE / SAMPLES
     print(f"Memory ended {drift:+.1%} from where it stood at minute {minute:.3g}.")
     if abs(drift) > TOLERANCE:

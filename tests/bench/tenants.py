@@ -51,6 +51,7 @@ class Tenant:
             objects.security("PeerAuthentication", name, name, mtls={"mode": "PERMISSIVE"}),
             policies.policy(name, policies.rule(caller, paths=[f"/{name}/*"]), app=name, **here),
             policies.authentication(name, Signer(self._host).rule(), app=name, **here),
+            *self._load_balancers(),
             # Those that follow are there for their diagnostics.
             objects.virtual_service(f"{name}-lost", objects.route(f"{name}-nowhere"), **here),
             *(
@@ -63,6 +64,19 @@ class Tenant:
     def edits(self):
         settings = policies.mesh_settings(SYSTEM, trustDomainAliases=[self._host])
         return [self._rule("second"), self._slice(ready=False), *([settings] if self._port % 10 == 0 else [])]
+
+    def _load_balancers(self):
+        name = self.name
+        for provider in ("envoy", "haproxy"):
+            own, path = f"{name}-{provider}", objects.path(f"/{name}", name, port=self._port)
+            yield objects.ingress_class(own, f"meshctl.io/{provider}")
+            yield objects.ingress(
+                own, objects.host_rule(f"{provider}.{self._host}", path), of_class=own, namespace=name
+            )
+        for provider in ("meshctl-envoy", "meshctl-ovn"):
+            yield objects.handed_to(
+                provider, objects.service(f"{name}-{provider}", ports=self._ports(), namespace=name)
+            )
 
     def _ports(self):
         return [objects.port("http", self._port), objects.port("tcp", 9000)]

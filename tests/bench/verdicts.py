@@ -109,6 +109,7 @@ def _churn(result):
         ("Endpoint change in another namespace: quiet, then busy", "quiet_other_ms", "churning_other_ms", 3),
         ("The same in the namespace that all import", "quiet_shared_ms", "churning_shared_ms", 3),
         ("Backlog: delay in the busy namespace, first third, then last", "early_lag_ms", "late_lag_ms", 2),
+        ("Endpoint change: quiet, then beside 20 proxies that misbehave", "quiet_other_ms", "beside_bad_other_ms", 3),
     ]
     rows = [_at_most(title, "ms", figures[first], figures[then], limit) for title, first, then, limit in comparisons]
     rows.append(Row(("Pod changes a second", "", amount(rate), ""), f"at least {least:g}", rate >= least))

@@ -23,8 +23,8 @@ class Client(GrpcConnection):
         self.name, self.responses, self.ending = name, 0, None
         self._answered = asyncio.Event()
 
-    async def run(self):
-        await asyncio.get_running_loop().create_connection(lambda: self, HUB_V4, 15010)
+    async def run(self, host):
+        await asyncio.get_running_loop().create_connection(lambda: self, host, 15010)
         try:
             await self.converse()
         finally:
@@ -84,9 +84,9 @@ class RejectsEverything(Client):
 
 
 class Reconnects(Client):
-    async def run(self):
+    async def run(self, host):
         while True:
-            await super().run()
+            await super().run(host)
             responses = self.responses
             self.__init__(self.name)
             self.responses = responses
@@ -98,15 +98,19 @@ class Reconnects(Client):
         await asyncio.sleep(0.001)
 
 
+MISBEHAVING = (NeverReads, NeverAcknowledges, RejectsEverything, Reconnects)
+
+
+async def run_all(clients, host):
+    async with asyncio.TaskGroup() as tasks:
+        for client in clients:
+            tasks.create_task(client.run(host))
+
+
 @contextlib.contextmanager
 def running(mesh, clients):
-    async def run_all():
-        async with asyncio.TaskGroup() as tasks:
-            for client in clients:
-                tasks.create_task(client.run())
-
     with contextlib.closing(asyncio.new_event_loop()) as loop:
-        task = loop.create_task(run_all())
+        task = loop.create_task(run_all(clients, HUB_V4))
         thread = threading.Thread(target=loop.run_until_complete, args=(asyncio.wait([task]),))
         mesh.network.hub.call(thread.start)  # A thread is in the namespace of the one that starts it.
         try:

@@ -27,13 +27,14 @@ def swap(mesh, number):
 @pytest.mark.parametrize("swaps", [3, pytest.param(15, marks=pytest.mark.slow)])
 def test_bad_proxies_hold_up_no_change_and_fill_neither_memory_nor_the_log(mesh, swaps):
     control_plane, started = mesh.control_plane, time.monotonic()
-    kinds = (clients.NeverReads, clients.NeverAcknowledges, clients.RejectsEverything, clients.Reconnects)
-    bad = deaf, _, rejecting, looping = [kind(f"{kind.__name__.lower()}-{swaps}") for kind in kinds]
+    bad = deaf, _, rejecting, looping = [kind(f"{kind.__name__.lower()}-{swaps}") for kind in clients.MISBEHAVING]
     with clients.running(mesh, bad):
         swap(mesh, 0)
         memory = resident_mib(control_plane)
         for number in range(1, swaps):
             swap(mesh, number)
+        with clients.running(mesh, [newcomer := clients.Client(f"newcomer-{swaps}")]):
+            eventually(lambda: newcomer.responses >= 2)
         eventually(lambda: rejecting.responses > 10 * LINES_A_MINUTE and looping.responses > 10)
         print(f"grew by {(growth := resident_mib(control_plane) - memory):.1f} MiB in {rejecting.responses} rejections")
     seconds = time.monotonic() - started
