@@ -58,6 +58,7 @@ def test_probes_open_no_way_around_strict(workloads):
         assert workloads.fetch("outsider", f"http://{server}:{probe['port']}{path}")[0] == 404
 
 
+@pytest.mark.slow
 def test_each_kind_of_probe_fails_when_the_application_stops_listening(workloads):
     def await_unready(*expected):
         def check():
@@ -131,6 +132,7 @@ def test_only_a_token_made_for_the_mesh_is_taken(workloads):
         assert ask_for_certificate(workloads, wrong, "alice") == ("UNAUTHENTICATED", [])
 
 
+@pytest.mark.slow
 def test_a_job_reaches_the_mesh_at_its_first_try_and_completes(workloads):
     workloads.await_status("alice", SERVER, 200)
     request = objects.container("request", "python", "/programs/client.py", "expect", SERVER)

@@ -13,7 +13,7 @@ from tests.cluster.installation import system
 from tests.cluster.workloads import PATIENCE, injected_namespace
 from tests.lab.components import eventually
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 GATEWAY = "istio-ingressgateway.istio-system"
 # A request for /slow is nearly always in flight.
@@ -57,7 +57,6 @@ def restart(workloads, deployment):
         workloads.kubectl("rollout", "restart", f"deployment/{deployment}")
 
 
-@pytest.mark.slow
 def test_a_rolling_update_of_the_application_fails_no_request(workloads):
     # Not TCP_URL: a plain TCP connection ends with the server that it leads to, and no proxy can move it.
     old = workloads.pods("--selector=app=server")
@@ -95,7 +94,6 @@ def control_plane_option(node, option):
             control_plane.kubectl("rollout", "undo", "deployment/meshctl")
 
 
-@pytest.mark.slow
 def test_certificates_are_renewed_and_outlived_with_no_failed_request(workloads):
     def short_lived():
         held = [certificate for certificate, _ in certificates(workloads)]
@@ -112,7 +110,6 @@ def test_certificates_are_renewed_and_outlived_with_no_failed_request(workloads)
         assert not set(first) & set(short_lived())
 
 
-@pytest.mark.slow
 def test_the_root_is_replaced_with_no_failed_request(workloads, tmp_path):
     control_plane = system(workloads.node)
     pem, key = make_authority(workloads.node, tmp_path)

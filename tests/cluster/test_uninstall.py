@@ -5,7 +5,7 @@ from tests.cluster.installation import meshctl, system
 from tests.cluster.workloads import PATIENCE, injected_namespace
 from tests.lab.components import eventually
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def test_uninstall_keeps_the_rules_and_lets_pods_start_without_a_sidecar(mesh):

@@ -25,7 +25,7 @@ STATUSES = {None, 200, 301, 401, 403, 404, 503}
 STAGES = {"authorization", "cluster", "endpoint", "fault", "listener", "protocol", "redirect", "rule", "token"}
 
 
-@pytest.fixture(params=[OnFiles, pytest.param(InCluster, marks=pytest.mark.slow)], ids=["files", "cluster"])
+@pytest.fixture
 def stage(request, tmp_path):
     with contextlib.closing(request.param(tmp_path)) as mesh:
         mesh.start()
@@ -33,12 +33,21 @@ def stage(request, tmp_path):
 
 
 @pytest.mark.timeout(300 + REQUESTS / 10)
-def test_trace_predicts_every_request(stage, tmp_path):
+@pytest.mark.parametrize(
+    ("stage", "requests"),
+    [
+        pytest.param(OnFiles, REQUESTS_FOR_EACH_SET_OF_RULES, id="one-set-of-rules"),
+        pytest.param(OnFiles, REQUESTS, id="files", marks=pytest.mark.slow),
+        pytest.param(InCluster, REQUESTS, id="cluster", marks=pytest.mark.slow),
+    ],
+    indirect=["stage"],
+)
+def test_trace_predicts_every_request(stage, requests):
     outcomes, sent = [], 0
-    for first in range(0, REQUESTS, REQUESTS_FOR_EACH_SET_OF_RULES):
+    for first in range(0, requests, REQUESTS_FOR_EACH_SET_OF_RULES):
         dice = Dice(f"{SEED}/{first}")
         rules = [*traffic(dice, stage.certificate, stage.has_identities), *policies(dice, stage.has_identities)]
-        calls = [call(dice) for _ in range(min(REQUESTS_FOR_EACH_SET_OF_RULES, REQUESTS - first))]
+        calls = [call(dice) for _ in range(min(REQUESTS_FOR_EACH_SET_OF_RULES, requests - first))]
         comparison = Comparison(stage, stage.replace(rules), rules, dice)
         results = [comparison.check(each) for each in calls]
         if reports := [report for _, report in results if report]:
@@ -51,9 +60,9 @@ def test_trace_predicts_every_request(stage, tmp_path):
     stages = Counter(each.cause.stage for each in outcomes if each.cause)
     print(f"{len(outcomes)} requests, {sent} with repeats", endings, statuses, stages, sep="\n")
 
-    if REQUESTS >= 2000:
-        assert all(endings[each] > REQUESTS / 100 for each in Ending)
-        assert endings[Ending.DELIVERED] > REQUESTS / 5
+    if requests >= 2000:
+        assert all(endings[each] > requests / 100 for each in Ending)
+        assert endings[Ending.DELIVERED] > requests / 5
         assert statuses.keys() >= STATUSES and len(statuses) >= 12
         assert stages.keys() >= STAGES
         assert {each.pod.partition(".")[0] for each in outcomes} >= stage.workloads.keys() - {"ingress", "egress"}

@@ -14,7 +14,7 @@ def logged(mesh, pod, pattern):
     return re.search(pattern, (mesh.folder / f"envoy-{pod}.log").read_text(errors="replace"), re.MULTILINE)
 
 
-@pytest.mark.sotw_is_slow
+@pytest.mark.slow
 def test_each_format_records_requests_connections_and_the_reason_for_a_refusal(mesh, client):
     mark = uuid.uuid4().hex
     observers = [

@@ -10,6 +10,8 @@ from tests.lab.components import eventually
 from tests.lab.objects import gateway, port, route, service, virtual_service
 from tests.lab.policies import hears_greeting, listening, mesh_settings, policy, rule, settles
 
+pytestmark = pytest.mark.sotw_is_slow
+
 LEGACY, OUTSIDE = "10.244.0.51", "10.244.0.71"
 
 

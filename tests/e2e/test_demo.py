@@ -122,6 +122,7 @@ def test_a_step_fails_when_traffic_does_not_follow_its_rule(staying, tmp_path):
         staying.show(replace(all_to_v1, trials=steps.HALF_AND_HALF.trials))
 
 
+@pytest.mark.slow
 def test_on_a_terminal_it_stays_up_until_the_terminal_closes(machine):
     terminal, line = pty.openpty()
     argv = tethered(["env", "--default-signal=HUP", "setsid", "--ctty", *MESHCTL, "demo"])

@@ -11,6 +11,8 @@ from tests.lab.mesh import REVIEWS
 from tests.lab.objects import destination_rule, route, virtual_service
 from tests.lab.policies import settles
 
+pytestmark = pytest.mark.sotw_is_slow
+
 URL = "http://reviews:9080/"
 TIGHT_POOL = {"tcp": {"maxConnections": 1}, "http": {"http1MaxPendingRequests": 1, "maxRequestsPerConnection": 1}}
 
@@ -88,7 +90,6 @@ def test_http2_upgrade_between_sidecars_is_invisible_to_the_applications(mesh, c
     eventually(lambda: client.get("http://ratings:9080/").pod == "ratings-v1" and upgraded() > before)
 
 
-@pytest.mark.sotw_is_slow
 def test_a_rule_with_a_selector_is_for_those_callers_alone(mesh):
     def one_version(name, version, **more):
         return destination_rule(name, host="reviews", subsets=[{"name": "one", "labels": {"version": version}}], **more)
@@ -99,7 +100,6 @@ def test_a_rule_with_a_selector_is_for_those_callers_alone(mesh):
     settles(lambda caller: mesh[caller].pods_answering("http://reviews.book:9080/", 6), expected)
 
 
-@pytest.mark.sotw_is_slow
 def test_chosen_statuses_count_as_errors_and_a_retry_budget_bounds_retries(mesh, client):
     outliers = {"consecutive5xxErrors": 1, "outlierDetectionHttpErrorCodes": [429], "maxEjectionPercent": 100}
     budget = {"percent": 0, "minRetryConcurrency": 1, "budgetInterval": "1s"}
@@ -117,7 +117,6 @@ def test_chosen_statuses_count_as_errors_and_a_retry_budget_bounds_retries(mesh,
     assert set(tries) == {1, 2}
 
 
-@pytest.mark.sotw_is_slow
 def test_envoy_takes_the_warm_up_as_written(mesh, client):
     mesh.apply(balanced_by(warmup={"duration": "20s", "minimumPercent": 1, "aggression": 2}))
     dump = client.admin("/config_dump?resource=dynamic_active_clusters&name_regex=outbound.9080..reviews.*")

@@ -13,6 +13,8 @@ from tests.lab import policies
 from tests.lab.components import eventually
 from tests.lab.objects import destination_rule, port, route, security, service, service_entry, sidecar, virtual_service
 
+pytestmark = pytest.mark.slow
+
 
 class Held(NamedTuple):
     """A connection that passes through one proxy only. `called` is how a drain of its chain is worded."""
@@ -78,7 +80,6 @@ def is_predicted(held, drain):
     return is_its_proxy and drain["listener"] == held.listener and (drain["all"] or held.called in drain["connections"])
 
 
-@pytest.mark.sotw_is_slow
 @pytest.mark.parametrize("case", CHANGES)
 def test_the_predicted_connections_are_closed_and_no_others(mesh, case, tmp_path, capsys):
     change, expected = CHANGES[case]

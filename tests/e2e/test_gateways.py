@@ -16,6 +16,8 @@ from tests.lab.components import eventually
 from tests.lab.mesh import REVIEWS
 from tests.lab.objects import gateway, port, route, security, server, service, to, virtual_service
 
+pytestmark = pytest.mark.sotw_is_slow
+
 
 @pytest.fixture
 def visit(mesh):

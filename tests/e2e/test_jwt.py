@@ -11,6 +11,8 @@ from tests.lab.objects import gateway, port, route, service, virtual_service
 from tests.lab.policies import authentication, listening, mesh_settings, policy, rule, settles
 from tests.lab.tokens import Signer
 
+pytestmark = pytest.mark.sotw_is_slow
+
 ISSUER = "https://login.test/a"
 SIGNER, FORGER, OTHER = Signer(ISSUER), Signer(ISSUER), Signer("other")
 

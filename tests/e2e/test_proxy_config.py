@@ -13,6 +13,8 @@ from meshctl.cli import main
 from tests.lab.components import eventually
 from tests.lab.objects import destination_rule, route, service, virtual_service
 
+pytestmark = pytest.mark.sotw_is_slow
+
 REVIEWS = "reviews.book.svc.cluster.local"
 
 

@@ -10,6 +10,8 @@ from tests.lab.inspection import DUMP, in_force, meshctl, meshctl_in
 from tests.lab.mesh import XDS
 from tests.lab.objects import destination_rule, gateway, route, server, service, service_entry, virtual_service
 
+pytestmark = pytest.mark.sotw_is_slow
+
 PAGE = virtual_service("page", route("productpage"), hosts=["*"], gateways=["front"])
 REVIEWS = "outbound|9080||reviews.book.svc.cluster.local"
 RULES = (
@@ -35,7 +37,6 @@ def differences(outcome):
     }
 
 
-@pytest.mark.sotw_is_slow
 def test_render_prints_what_envoy_holds(mesh):
     mesh.apply(*RULES)
     for pod in ("productpage-v1", "gateway"):
@@ -49,7 +50,6 @@ def test_render_prints_what_envoy_holds(mesh):
         eventually(is_held)  # What earlier tests left is removed after a grace period.
 
 
-@pytest.mark.sotw_is_slow
 def test_a_proxy_matches_until_its_dump_is_out_of_date(mesh, client):
     mesh.apply(*RULES, service("doomed", "10.96.2.2"))
     outcome = compare(mesh, before := client.admin(DUMP))
@@ -88,7 +88,6 @@ def test_only_the_listener_that_envoy_rejected_is_blamed(mesh):
     mesh.apply(gateway("front"), PAGE)
 
 
-@pytest.mark.sotw_is_slow
 def test_a_secret_that_envoy_cannot_load_is_rejected(mesh):
     mesh.allowed_rejections = ("SDS",)
     tls = {"mode": "SIMPLE", "serverCertificate": "/absent/cert.pem", "privateKey": "/absent/key.pem"}

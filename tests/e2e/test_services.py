@@ -11,6 +11,8 @@ from tests.lab.components import eventually
 from tests.lab.mesh import REVIEWS
 from tests.lab.objects import destination_rule, endpoint_slice, external_name, port, route, service, virtual_service
 
+pytestmark = pytest.mark.sotw_is_slow
+
 GRPC_CLIENT = """
 import grpc, sys
 with grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)]) as channel:

@@ -45,6 +45,7 @@ def test_bad_proxies_hold_up_no_change_and_fill_neither_memory_nor_the_log(mesh,
     eventually(lambda: control_plane.metric("meshctl_proxies") == len(mesh.proxies))
 
 
+@pytest.mark.slow
 def test_nothing_queues_up_for_proxies_that_stop_reading(mesh):
     """If each were kept every table, they would take 100 MiB."""
 

@@ -2,11 +2,15 @@
 
 import ssl
 
+import pytest
+
 from tests.lab import certificates, echo
 from tests.lab.components import eventually
 from tests.lab.load import steady_load
 from tests.lab.objects import destination_rule, secret, security, service_entry, to, virtual_service
 from tests.lab.policies import hears_greeting, listening, mesh_settings, policy, rule, settles
+
+pytestmark = pytest.mark.slow
 
 URL = "http://reviews.book:9080/"
 STRICT = security("PeerAuthentication", "default", mtls={"mode": "STRICT"})

@@ -11,6 +11,8 @@ from controlplane.xds.resources import CDS, EDS, LDS, RDS, ResourceType
 from controlplane.xds.session import Session, Sync
 from tests.lab.model_client import ModelEnvoy, resource, snapshot_of
 
+pytestmark = pytest.mark.sotw_is_slow
+
 SEEDS = range(150)
 
 

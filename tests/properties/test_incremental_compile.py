@@ -39,7 +39,7 @@ def test_the_generator_soon_sets_every_field_in_an_object_without_errors():
         assert [".".join(field) for field in fields_of(kind) if not generator.uses[field]] == []
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 40))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 40))])
 def test_output_depends_on_what_exists_and_not_on_how_it_came_to(seed, files):
     rng, existing = random.Random(seed), {}
     derives_endpoints = seed % 3 > 0
