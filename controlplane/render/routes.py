@@ -28,8 +28,9 @@ from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, pack,
 from controlplane.render.request_state import PEER_ADDRESS, STATE_FILTER, lookup_state
 from controlplane.xds.resources import RDS, Fragment, Resource
 
+# Envoy finds an extension by its type. The name is short because it stands in nearly every route.
 _AVOID_PREVIOUS_HOSTS = route_components_pb2.RetryPolicy.RetryHostPredicate(
-    name="envoy.retry_host_predicates.previous_hosts", typed_config=pack(previous_hosts_pb2.PreviousHostsPredicate())
+    name="previous_hosts", typed_config=pack(previous_hosts_pb2.PreviousHostsPredicate())
 )
 _AVOID_PREVIOUS_LOCALITIES = route_components_pb2.RetryPolicy.RetryPriority(
     name="envoy.retry_priorities.previous_priorities",
