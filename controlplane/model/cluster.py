@@ -137,7 +137,7 @@ class OwnTls(Value, frozen=True):
     server_name: str
 
 
-class Cluster(Value, frozen=True):
+class Cluster(Value, frozen=True, cache_hash=True):
     """`targets` are the application's addresses, `names` those to look up, and `sources` those to call from."""
 
     name: str

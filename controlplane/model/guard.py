@@ -41,7 +41,7 @@ class ExternalCheck(Value, frozen=True):
     rules: Rules
 
 
-class Guard(Value, frozen=True):
+class Guard(Value, frozen=True, cache_hash=True):
     """`Guard()` lets everything through. `allow` is None if there is no such policy, and empty to allow nothing."""
 
     checks: tuple[ExternalCheck, ...] = ()

@@ -70,7 +70,7 @@ class HttpProxy(Value, frozen=True):
     translates_grpc_web: bool = False
 
 
-class Chain(Value, frozen=True):
+class Chain(Value, frozen=True, cache_hash=True):
     name: str
     handler: TcpProxy | HttpProxy
     port: int | None = None
@@ -96,7 +96,7 @@ class Topology(Value, frozen=True):
     expects_proxy_header: bool = False
 
 
-class Listener(Value, frozen=True):
+class Listener(Value, frozen=True, cache_hash=True):
     """With no `detection_timeout`, a listener that looks for HTTP waits for the client's first bytes for ever."""
 
     name: str

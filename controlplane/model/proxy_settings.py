@@ -4,7 +4,7 @@ from controlplane.model.tracing import Tracing
 from controlplane.model.value import Value
 
 
-class ProxySettings(Value, frozen=True):
+class ProxySettings(Value, frozen=True, cache_hash=True):
     """The mesh's settings that are the same in every listener."""
 
     access_log: AccessLog | None = None

@@ -52,7 +52,7 @@ def _is_among(these: tuple[str, ...], those: tuple[str, ...]) -> bool:
     return set(these) <= set(those) if these else not those
 
 
-class ServerTls(Value, frozen=True):
+class ServerTls(Value, frozen=True, cache_hash=True):
     """Only with `client_roots` are clients asked for a certificate."""
 
     certificates: tuple[str, ...]

@@ -9,6 +9,7 @@ from envoy.config.listener.v3.listener_components_pb2 import FilterChain
 from envoy.config.listener.v3.listener_pb2 import Listener
 
 from controlplane.ports import INBOUND_CAPTURE
+from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
 from meshctl.diffing import chains
 from meshctl.diffing.fields import NONE, shown
@@ -32,6 +33,7 @@ class ListenerChanges:
     def __init__(self, names: Names) -> None:
         self._names = names
         self._of_guard = functools.cache(lambda before, after: list(guard_changes(names, before, after)))
+        self._of_encoded_chain = functools.cache(self._of_encoded_chain_afresh)
 
     def __call__(self, before: Resource | None, after: Resource | None) -> Iterator[Change | Implied | Drain]:
         old, new = (decoded(each, Listener) if each else Listener() for each in (before, after))
@@ -91,8 +93,11 @@ class ListenerChanges:
                 yield _placed(Change(topic, subject, *each, rule=chains.takes(old[match]), is_own=is_own))
 
     def _of_chain(self, subject: str, before: FilterChain, after: FilterChain, is_guard_told: bool) -> Iterable[Said]:
-        if before == after:
-            return ()
+        """Most sidecars' inbound chains are the same as their neighbours', and are compared once."""
+        return () if before == after else self._of_encoded_chain(subject, encode(before), encode(after), is_guard_told)
+
+    def _of_encoded_chain_afresh(self, subject: str, one: bytes, other: bytes, is_guard_told: bool) -> list[Said]:
+        before, after = FilterChain.FromString(one), FilterChain.FromString(other)
         old, new = map(chains.unguarded, (before, after)) if is_guard_told else (before, after)
         found = chains.chain_changes(self._names, subject, _unnamed(old), _unnamed(new))
         return found or ([Said("name of the filter chain", old.name, new.name)] if old.name != new.name else [])

@@ -1,7 +1,7 @@
 """How a sidecar passes captured inbound connections to its application."""
 
+import functools
 import itertools
-from collections.abc import Iterator
 
 from controlplane.config.peer_authentication import Mode
 from controlplane.config.protocol import Protocol
@@ -45,7 +45,8 @@ class Inbound(Value, frozen=True):
     secrets: tuple[tuple[str, SecretContent], ...]
 
 
-def _chains(port: ServedPort, mode: Mode, mesh_tls: ServerTls | None) -> Iterator[Chain]:
+@functools.lru_cache(maxsize=16)  # Every sidecar has the same ones for the ports that no Service has.
+def _chains(port: ServedPort, mode: Mode, mesh_tls: ServerTls | None) -> tuple[Chain, ...]:
     name = port.cluster.name
     tcp = TcpProxy(name, idle_timeout=port.cluster.pool.tcp_idle_timeout)
     route = Route("default", Forward((Target(name),), retries=_INBOUND_RETRIES))
@@ -65,9 +66,11 @@ def _chains(port: ServedPort, mode: Mode, mesh_tls: ServerTls | None) -> Iterato
     if mode == "DISABLE" or mesh_tls is None:
         mesh = {}
     base = name if port.service_port else f"passthrough-{port.number or 'any'}"
+    chains = []
     for opening, each in (mesh | others).items():
         suffix = "" if opening is Opening.ANY else f"|{opening.name.lower()}"
-        yield Chain(base + suffix, each, port.number, opening, mesh_tls if opening in mesh else own_tls)
+        chains.append(Chain(base + suffix, each, port.number, opening, mesh_tls if opening in mesh else own_tls))
+    return tuple(chains)
 
 
 def inbound(db: Database, proxy: Proxy) -> Inbound:
@@ -83,7 +86,7 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
         # Only a policy needs to know an undeclared protocol. Without one, detection would just delay connections.
         ports = [port._replace(protocol=Protocol.TCP) if port.protocol is Protocol.DETECTED else port for port in ports]
     mesh_tls = mesh_server_tls(trust_domains(db)) if proxy.is_authenticated else None
-    chains = {port: tuple(_chains(port, modes.on(port.number or 0), mesh_tls)) for port in ports}
+    chains = {port: _chains(port, modes.on(port.number or 0), mesh_tls) for port in ports}
     # On these a server may speak first, and there is nothing to wait for.
     opaque = [port for port in ports if port.protocol.is_opaque and not any(chain.tls for chain in chains[port])]
     capture = Listener(
