@@ -54,7 +54,8 @@ async def measure(bench, _name, size):
                 for name, (namespace, audience) in audiences.items():
                     service = world.services_in(namespace)[0]
                     times[name].append(await bench.time_change(fleet, endpoint_change, service, audience))
-                    await asyncio.sleep(bench.options.pause / 3)
+                    # The whole fleet's acknowledgements must not be in the way of the next change.
+                    await asyncio.sleep(bench.options.pause / (1 if namespace == SHARED else 3))
             return times
 
         count = bench.options.changes or ROUNDS
