@@ -16,6 +16,7 @@ from controlplane.server import metrics
 from controlplane.server.admission import TooManyStreams
 from controlplane.server.feeds import Feed, Feeder, Refusal
 from controlplane.server.large_writes import LARGE_BYTES, LargeWrites
+from controlplane.server.pace import Pace
 from controlplane.xds.messages import ProtocolError, Request, decode_request, response_parts
 from controlplane.xds.node import envoy_version, proxy_of
 from controlplane.xds.progress import Progress
@@ -58,7 +59,7 @@ class Connection:
         self._context = context
         self._feed = feed
         self._loop = asyncio.get_running_loop()
-        self._wake = wake
+        self._wake, self._pace = wake, Pace(self._loop, wake.set)
         self._has_warned = False
         self._polled_at = 0.0
         # After a reconnect Envoy repeats its last nonce, which must not be taken for an answer to one of ours.
@@ -68,9 +69,11 @@ class Connection:
 
     def _take_change(self) -> None:
         self.progress.expect(self.config.value, self.config.serial, self.config.causes)
-        if self.config.causes:
+        if self.config.causes:  # Somebody may be waiting for this edit.
             self._on_unsettled(self)
-        self._wake.set()
+            self._wake.set()
+        else:
+            self._pace.push_soon()
 
     def status(self, kind: ResourceType) -> TypeStatus:
         # While a write is blocked, the session has not been shown the newest snapshot.

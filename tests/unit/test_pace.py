@@ -1,0 +1,75 @@
+"""Pushes to one proxy are spaced out while changes keep coming."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from envoy.config.core.v3 import base_pb2
+
+from controlplane.server.ads import Connection
+from controlplane.server.feeds import Feed
+from controlplane.server.large_writes import LargeWrites
+from controlplane.server.pace import BURST, GAP_SECONDS, Pace
+from controlplane.xds.resources import ResourceType, View
+
+
+class Loop:
+    def __init__(self):
+        self.now, self.timers = 0.0, []
+
+    def time(self):
+        return self.now
+
+    def call_at(self, due, callback):
+        self.timers.append((due, callback))
+
+    def run_until(self, end):
+        while self.timers and self.timers[0][0] <= end:
+            self.now, callback = self.timers.pop(0)
+            callback()
+        self.now = end
+
+
+def pushes_for(changes):
+    loop, pushes = Loop(), []
+    pace = Pace(loop, lambda: pushes.append(loop.now))
+    for change in changes:
+        loop.run_until(change)
+        pace.push_soon()
+    loop.run_until(changes[-1] + 60)
+    return pushes
+
+
+def test_changes_that_are_a_gap_apart_never_wait():
+    changes = [number * GAP_SECONDS for number in range(200)]
+    assert pushes_for(changes) == changes
+
+
+def test_a_burst_goes_at_once_and_again_after_a_rest():
+    pushes = pushes_for([0] * 20 + [1] * 20)
+    assert pushes == pytest.approx([0] * BURST + [GAP_SECONDS] + [1] * BURST + [1 + GAP_SECONDS])
+
+
+def test_in_a_storm_each_change_waits_at_most_a_gap():
+    changes = [number / 300 for number in range(3000)]
+    pushes = pushes_for(changes)
+    assert len(pushes) == pytest.approx(10 / GAP_SECONDS + BURST, abs=1)
+    assert max(next(push for push in pushes if push >= change) - change for change in changes) < GAP_SECONDS + 1e-6
+
+
+def test_an_edited_rule_does_not_wait_behind_pod_churn(monkeypatch):
+    loop, wake, snapshot = Loop(), asyncio.Event(), dict.fromkeys(ResourceType, View())
+    monkeypatch.setattr(asyncio, "get_running_loop", lambda: loop)
+    config = SimpleNamespace(value=snapshot, serial=1, causes=frozenset())
+    Connection(None, base_pb2.Node(), Feed(None, lambda: snapshot, config), wake, True, LargeWrites(), lambda _: None)
+
+    def wakes():
+        wake.clear()
+        config.on_change()
+        return wake.is_set()
+
+    assert [wakes() for _ in range(BURST + 1)] == [True] * BURST + [False]
+    loop.run_until(GAP_SECONDS * 1.1)
+    assert wake.is_set() and not wakes()
+    config.causes = frozenset(["a VirtualService"])
+    assert wakes()
