@@ -23,6 +23,7 @@ class Pace:
             return
         now = self._loop.time()
         self._rested_at = max(self._rested_at, now) + GAP_SECONDS
+        # A wait of under a millisecond is rounding, and finer than uvloop's clock.
         if (due := self._rested_at - BURST * GAP_SECONDS) > now + 0.001:
             self._is_waiting = True
             self._loop.call_at(due, self._end_wait)
