@@ -1,4 +1,4 @@
-"""Writes the table in docs/fields.md from the specs: `make generate`. tests/unit/test_field_table.py proves it."""
+"""Writes the table in docs/reference/fields.md from the specs: `make generate`. tests/unit/test_field_table.py proves it."""
 
 import re
 from collections import deque
@@ -8,7 +8,7 @@ from controlplane.config import mesh_config
 from controlplane.config.kinds import KINDS
 from controlplane.config.schema import ListOf, MapOf, NotSupported, fields
 
-PAGE = Path(__file__).parents[2] / "docs/fields.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/fields.md"
 SETTINGS = "Settings"
 SPECS = {kind.name: kind.spec for kind in KINDS if kind.spec} | {SETTINGS: mesh_config.MeshSpec}
 _NOR_ISTIO = "no, nor does Istio act on it"

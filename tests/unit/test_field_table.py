@@ -1,4 +1,4 @@
-"""docs/fields.md is true."""
+"""docs/reference/fields.md is true."""
 
 import random
 import re

@@ -37,7 +37,7 @@ def root_certificate(cluster: Cluster, namespace: str) -> Iterator[Finding]:
 def _expiry(roots: set[x509.Certificate]) -> Finding:
     """While a root is being replaced, the bundle holds both. The old one's end is the one that can surprise."""
     expiry, now = min(root.not_valid_after_utc for root in roots), datetime.now(UTC)
-    hint = "replace the root, as docs/security.md describes"
+    hint = "replace the root, as docs/operations/security.md describes"
     if max(root.not_valid_after_utc for root in roots) <= now:
         return failure(f"the root certificate expired on {expiry:%Y-%m-%d}", hint)
     if expiry - now < _NOTICE:
