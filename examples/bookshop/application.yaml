@@ -1,5 +1,5 @@
 # The bookshop: productpage calls details and reviews, and reviews v2 and v3 call ratings.
-# The meshctl image holds the application: put its name in each `image`, as docs/tutorial.md does.
+# The meshctl image holds the application: put its name in each `image`, as docs/getting-started/tutorial.md does.
 # It does not act on SIGTERM, hence the short grace periods.
 apiVersion: v1
 kind: ServiceAccount

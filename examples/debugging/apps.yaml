@@ -1,4 +1,4 @@
-# The workloads of docs/debugging.md. They are for reading only: the images do not exist.
+# The workloads of docs/guides/debugging.md. They are for reading only: the images do not exist.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: gateway, namespace: book}

@@ -1,1 +1,1 @@
-"""The benchmark and the soak test. docs/performance.md gives the method."""
+"""The benchmark and the soak test. docs/operations/performance.md gives the method."""

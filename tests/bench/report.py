@@ -1,4 +1,4 @@
-"""Writes a run's figures into docs/performance.md, and draws docs/performance.svg."""
+"""Writes a run's figures into docs/operations/performance.md, and draws docs/operations/performance.svg."""
 
 import argparse
 import json
@@ -43,7 +43,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bench.report", description=__doc__)
     default = [ROOT / "dist/bench/results.json"]
     parser.add_argument("files", nargs="*", type=Path, default=default, help="for each scenario, the last one counts")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs/operations/performance.md")
     options = parser.parse_args()
     try:
         write(options.files, options.page)

@@ -30,7 +30,7 @@ def test_the_smallest_fleet_is_measured_judged_and_reported(tmp_path):
     servers["istiod"] = ours | {"route_ms": 900, "endpoint_ms": 81, "peak_mib": 99}
     servers["istiod tuned"] = ours | {"route_ms": 140, "endpoint_ms": 500, "peak_mib": 300}
     (tmp_path / "results.json").write_text(json.dumps(saved))
-    page = shutil.copy(ROOT / "docs/performance.md", tmp_path / "page.md")
+    page = shutil.copy(ROOT / "docs/operations/performance.md", tmp_path / "page.md")
     report.write([tmp_path / "results.json"], page)
     figures = page.read_text().split(report.BEGIN)[1].split(report.END)[0]
     verdicts = {line.split()[1]: line.split("|")[-2].strip() for line in figures.splitlines() if "at least" in line}

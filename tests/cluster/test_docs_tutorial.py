@@ -1,4 +1,4 @@
-"""Runs the commands of docs/tutorial.md as they are written, and expects the output that it shows.
+"""Runs the commands of docs/getting-started/tutorial.md as they are written, and expects the output that it shows.
 
 This file sorts first, so that the tutorial meets an empty cluster as a reader does.
 """
@@ -32,7 +32,7 @@ VARYING = [
 
 
 def steps():
-    return STEP.findall((ROOT / "docs/tutorial.md").read_text())
+    return STEP.findall((ROOT / "docs/getting-started/tutorial.md").read_text())
 
 
 def comparable(output):

@@ -97,7 +97,7 @@ def test_a_finding_is_printed_as_a_compiler_would(repository):
 def test_the_json_has_the_shape_that_the_docs_show(repository):
     repository.write("rules/a.yaml", service("a", namespace="default"))
     repository.write("rules/b.yaml", TYPO)
-    documented = (ROOT / "docs/analyze.md").read_text().partition("```json")[2].partition("```")[0]
+    documented = (ROOT / "docs/reference/analyze.md").read_text().partition("```json")[2].partition("```")[0]
     assert repository.report("rules") == json.loads(documented)
 
 

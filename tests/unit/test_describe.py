@@ -94,7 +94,7 @@ def peers(name, namespace="book", created=None, app=None, **spec):
 
 def test_the_examples_in_the_docs_are_real(monkeypatch):
     monkeypatch.chdir(ROOT / "meshctl/demo/files")
-    examples = transcripts(ROOT / "docs/describe.md")
+    examples = transcripts(ROOT / "docs/reference/describe.md")
     assert len(examples) == 2
     for arguments, shown in examples:
         assert meshctl(*arguments).out == shown

@@ -147,7 +147,9 @@ def test_a_mistake_never_widens_what_an_object_applies_to():
 
 def test_the_docs_list_every_code():
     assert set(
-        re.findall(r"^\| `([A-Z]\w+)` \| (?:error|warning|info)", (ROOT / "docs/errors.md").read_text(), re.M)
+        re.findall(
+            r"^\| `([A-Z]\w+)` \| (?:error|warning|info)", (ROOT / "docs/reference/diagnostics.md").read_text(), re.M
+        )
     ) == set(Code)
 
 

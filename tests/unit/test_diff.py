@@ -104,7 +104,7 @@ def test_shifting_the_demos_traffic(capsys, monkeypatch):
 
 def test_the_manual_shows_what_it_prints(capsys, monkeypatch):
     monkeypatch.chdir(ROOT / "examples/bookshop")
-    ((arguments, output),) = transcripts(ROOT / "docs/diff.md")
+    ((arguments, output),) = transcripts(ROOT / "docs/reference/diff.md")
     assert main(arguments) == 1
     assert capsys.readouterr().out == output
 

@@ -248,7 +248,7 @@ def test_a_later_definition_of_a_workload_replaces_the_earlier(run):
     assert errors == "note: Deployment book/shop is defined more than once; the last definition is used\n"
 
 
-@pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/debugging.md", 3)])
+@pytest.mark.parametrize(("page", "count"), [("README.md", 1), ("docs/guides/debugging.md", 3)])
 def test_the_traces_in_the_docs_are_real(page, count, monkeypatch, capsys):
     monkeypatch.chdir(ROOT / "examples/debugging")
     shown = [each for each in transcripts(ROOT / page) if each[0][0] == "trace"]
