@@ -36,6 +36,7 @@ generate: .venv/dev
 		controlplane/api/introspection.proto controlplane/api/filter_chain.proto
 	python -m controlplane.config.crds > manifests/crds.yaml
 	python -m tests.lab.field_table
+	python -m tests.lab.cli_reference
 
 components: .venv/dev
 	@.ci/install network envoy kubernetes haproxy ovn node browser

@@ -1,0 +1,102 @@
+"""The manual's links lead somewhere, and what it generates or repeats is up to date."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.lab import cli_reference
+
+ROOT = Path(__file__).parents[2]
+INDEX = ROOT / "docs/README.md"
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
+SOURCES = ("controlplane", "meshctl", "benchmarks", "examples", "manifests", "proto", "tests")
+
+
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```$", "", page.read_text())
+
+
+def anchors(page):
+    """The ids that GitHub gives the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)$", prose(page))
+    slugs = Counter(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
+    return {f"{slug}-{repeat}" if repeat else slug for slug, count in slugs.items() for repeat in range(count)}
+
+
+def links(page):
+    """The file and the anchor of each relative link and image."""
+    without_code = re.sub(r"`[^`\n]*`", "", prose(page))
+    targets = [target.partition("#") for target in re.findall(r"\]\((?!\w+:)([^)]*)\)", without_code)]
+    return [((page.parent / path).resolve() if path else page, anchor) for path, _, anchor in targets]
+
+
+def broken_links(page):
+    return [
+        f"{file}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+
+
+def table_rows(text):
+    return [[cell.strip() for cell in row.split("|")] for row in re.findall(r"(?m)^\|(.*\w.*)\|$", text)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_resolves(page):
+    assert broken_links(page) == []
+
+
+def test_a_missing_file_image_or_heading_is_a_broken_link(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# Is `it` live?\n```sh\n# Comment\n[code](absent.md)\n```\n"
+        "[good](#is-it-live) [`good`](page.md) [remote](https://example.com/absent.md)\n"
+        "[bad](#comment) [two\nlines](absent.md) ![bad](absent.png)\n"
+    )
+    assert [Path(link).name for link in broken_links(page)] == ["page.md#comment", "absent.md#", "absent.png#"]
+
+
+def test_every_page_is_in_the_index():
+    assert set(MANUAL) - {file for file, _ in links(INDEX)} == {INDEX}
+
+
+def test_the_readme_links_to_at_most_ten_pages():
+    assert 0 < len({file for file, _ in links(ROOT / "README.md") if file.suffix == ".md"}) <= 10
+
+
+def test_every_page_that_is_named_outside_the_manual_exists():
+    files = [file for folder in SOURCES for file in (ROOT / folder).rglob("*") if file.is_file()]
+    named = {
+        (str(file.relative_to(ROOT)), page)
+        for file in files
+        if file.suffix != ".pyc"
+        for page in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text(errors="replace"))
+    }
+    assert named
+    assert [(file, page) for file, page in sorted(named) if not (ROOT / page).exists()] == []
+
+
+def test_the_figures_in_the_readme_are_those_of_the_performance_page():
+    speed = (ROOT / "README.md").read_text().partition("## Speed")[2].partition("\n## ")[0]
+    (scenario, *columns), *rows = table_rows(speed)
+    performance = (ROOT / "docs/operations/performance.md").read_text()
+    measured = table_rows(performance.partition(f"### {scenario}\n")[2].partition("\n### ")[0])
+    assert rows
+    for row in (["", *columns], *rows):
+        assert row in [cells[: len(row)] for cells in measured]
+
+
+def test_the_cli_reference_is_generated_from_the_parsers():
+    assert cli_reference.PAGE.read_text() == cli_reference.page(), "run `make generate`"
+
+
+def test_the_cli_reference_does_not_depend_on_the_machine(monkeypatch):
+    before = cli_reference.reference()
+    for variable in ("HOME", "KUBECONFIG", "POD_NAME", "POD_NAMESPACE"):
+        monkeypatch.setenv(variable, "elsewhere")
+    monkeypatch.setenv("COLUMNS", "20")
+    assert cli_reference.reference() == before
