@@ -17,13 +17,13 @@ test-full: components
 	$(AS_ROOT) $(PYTEST) $(ARGS)
 
 bench: components
-	python -m tests.bench $(ARGS)
+	python -m benchmarks $(ARGS)
 
 bench-failover: components
-	python -m tests.bench.failover $(ARGS)
+	python -m benchmarks.failover $(ARGS)
 
 soak: components
-	python -m tests.bench.soak $(ARGS)
+	python -m benchmarks.soak $(ARGS)
 
 lint: .tools/stubs
 	ruff check .
@@ -35,8 +35,8 @@ generate: .venv/dev
 	python -m grpc_tools.protoc -Icontrolplane/api=proto --python_out=. --pyi_out=. \
 		controlplane/api/introspection.proto controlplane/api/filter_chain.proto
 	python -m controlplane.config.crds > manifests/crds.yaml
-	python -m tests.lab.field_table
-	python -m tests.lab.cli_reference
+	python -m tests.support.field_table
+	python -m tests.support.cli_reference
 
 components: .venv/dev
 	@.ci/install network envoy kubernetes haproxy ovn node browser

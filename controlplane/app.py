@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controlplane import __version__, logs, memory
-from controlplane.cluster.access_reviews import AccessReviews
-from controlplane.cluster.lease import Lease
-from controlplane.cluster.reviewer import Reviewer
-from controlplane.cluster.roots import RootPublisher
-from controlplane.cluster.trust import Trust
+from controlplane.ca.access_reviews import AccessReviews
+from controlplane.ca.ca_bundle import RootPublisher
+from controlplane.ca.token_review import Reviewer
+from controlplane.ca.trust import Trust
 from controlplane.config.kinds import KINDS
 from controlplane.errors import UserError
 from controlplane.injection import Template
+from controlplane.kube.client import KubeClient
+from controlplane.kube.lease import Lease
 from controlplane.model.names import service_host
 from controlplane.pipeline.compiler import Outcome
 from controlplane.ports import XDS_TLS
@@ -29,17 +30,16 @@ from controlplane.server import metrics
 from controlplane.server.ads import AdsService
 from controlplane.server.certificates import ServerCertificate
 from controlplane.server.committer import Committer
-from controlplane.server.feeds import VerifyingFeeder, trusting_feeder
 from controlplane.server.introspection import introspection_handler
 from controlplane.server.listening import Address, join, listen_grpc, listen_http
 from controlplane.server.monitoring import monitoring_app
+from controlplane.server.stream_auth import VerifyingFeeder, trusting_feeder
 from controlplane.server.webhooks import webhook_app
 from controlplane.sources.files import FileSource
-from controlplane.sources.kube_client import KubeClient
 from controlplane.sources.kubernetes import KubernetesSource
 from controlplane.sources.system_roots import system_roots
+from controlplane.status.replicas import Roster
 from controlplane.status.reporter import Reporter
-from controlplane.status.roster import Roster
 from controlplane.translate.tables import Settings
 
 log = logging.getLogger(__name__)

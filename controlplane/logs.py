@@ -15,7 +15,7 @@ _STANDARD = vars(logging.makeLogRecord({})).keys() | {"message", "asctime"}
 
 
 # What these say, and any traceback, comes as often as a client or a fault makes it.
-_THROTTLED = ("controlplane.server.ads", "controlplane.cluster.lease", "aiohttp.server")
+_THROTTLED = ("controlplane.server.ads", "controlplane.kube.lease", "aiohttp.server")
 LINES_A_MINUTE = 20
 
 

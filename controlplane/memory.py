@@ -5,7 +5,7 @@ import ctypes
 import gc
 from collections.abc import Callable
 
-from controlplane.lull import lull
+from controlplane.idle import lull
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _COLLECTION_SECONDS = 120

@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from controlplane import __version__
 from controlplane.errors import UserError
-from meshctl.terminal import tell
+from meshctl.output.terminal import tell
 
 
 class Command(NamedTuple):

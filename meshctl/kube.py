@@ -14,9 +14,9 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
-from controlplane.kubeconfig import load_context, request_headers, tls_context
+from controlplane.kube.kubeconfig import load_context, request_headers, tls_context
 from meshctl.errors import CommandError
-from meshctl.installation.defaults import PROXY_LABEL
+from meshctl.install.defaults import PROXY_LABEL
 
 T = TypeVar("T")
 Object = dict[str, Any]
@@ -226,7 +226,7 @@ def _within_timeout(function: Callable[[], T]) -> T:
 
 
 def _json_object(data: bytes | None) -> Object:
-    from controlplane.config.limits import decode_json
+    from controlplane.config.schema.limits import decode_json
 
     with contextlib.suppress(ValueError):
         if isinstance(parsed := decode_json(data or b""), dict):

@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.lab")
+pytest.register_assert_rewrite("tests.support")
 
 
 def pytest_addoption(parser):

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from controlplane.config.kinds import KINDS, Kind
-from controlplane.config.schema import ListOf, MapOf, OneOf, Scalar, Shape, fields
+from controlplane.config.schema.spec import ListOf, MapOf, OneOf, Scalar, Shape, fields
 
 # A field that we do not know must survive `kubectl apply`, both to be reported and for whoever does know it.
 _KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from controlplane.config.authorization_policy import AuthorizationPolicy, denying_all
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey
+from controlplane.config.istio.authorization_policy import AuthorizationPolicy, denying_all
+from controlplane.config.istio.peer_authentication import PeerAuthentication
+from controlplane.config.istio.policy_target import Target
+from controlplane.config.istio.request_authentication import DEFAULT_LOCATIONS, JwtRule, RequestAuthentication
 from controlplane.config.kinds import KINDS, SECURITY, Parsed, parse_as
 from controlplane.config.meta import Meta
-from controlplane.config.peer_authentication import PeerAuthentication
-from controlplane.config.policy_target import Target
-from controlplane.config.request_authentication import DEFAULT_LOCATIONS, JwtRule, RequestAuthentication
 from controlplane.model.jwt import Issuer
 from controlplane.model.names import Naming
 

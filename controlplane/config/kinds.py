@@ -5,32 +5,34 @@ import marshal
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 
-from controlplane.config import (
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
+from controlplane.config.istio import (
     authorization_policy,
     destination_rule,
-    endpoint_slice,
     gateway,
-    ingress,
-    mesh_config,
-    namespace,
-    network_policy,
-    node,
     peer_authentication,
-    pod,
     request_authentication,
-    secret,
-    service,
     service_entry,
     sidecar,
     virtual_service,
     workload_entry,
 )
-from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
-from controlplane.config.documents import Document
-from controlplane.config.envelope import check_envelope
+from controlplane.config.kubernetes import (
+    endpoint_slice,
+    ingress,
+    namespace,
+    network_policy,
+    node,
+    pod,
+    secret,
+    service,
+)
+from controlplane.config.mesh import mesh_config
 from controlplane.config.meta import Meta
-from controlplane.config.scalars import DnsLabel, OptionalDnsLabel, matching
-from controlplane.config.schema import REQUIRED, SLIP, PartialSpec, Spec, decode, likely_field
+from controlplane.config.schema.documents import Document
+from controlplane.config.schema.envelope import check_envelope
+from controlplane.config.schema.scalars import DnsLabel, OptionalDnsLabel, matching
+from controlplane.config.schema.spec import REQUIRED, SLIP, PartialSpec, Spec, decode, likely_field
 from controlplane.model.names import Naming
 
 NETWORKING = "networking.istio.io"

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Protocol, TypeVar
 
 from controlplane.config.diagnostics import ObjectKey, Report
-from controlplane.config.scalars import Selector
-from controlplane.config.schema import NARROWS, PartialSpec, Spec, decode
+from controlplane.config.schema.scalars import Selector
+from controlplane.config.schema.spec import NARROWS, PartialSpec, Spec, decode
 from controlplane.model.names import Naming, service_host
 from controlplane.model.value import Value
 

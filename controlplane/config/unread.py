@@ -3,9 +3,9 @@
 import enum
 from collections.abc import Iterable
 
-from controlplane.config import mesh_config
 from controlplane.config.kinds import POLICY_KINDS, SECURITY, Parsed
-from controlplane.config.schema import SLIP, likely_field
+from controlplane.config.mesh import mesh_config
+from controlplane.config.schema.spec import SLIP, likely_field
 
 # The last two can hold REGISTRY_ONLY.
 RESTRICTING_KINDS = (*sorted(POLICY_KINDS), "Sidecar", "ConfigMap")

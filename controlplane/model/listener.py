@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec.structs import replace
 
 from controlplane.model.access_rule import OF_PEER_CERTIFICATE, Attribute, Condition
+from controlplane.model.auth_policy import Guard
 from controlplane.model.cluster import Tunnel
-from controlplane.model.guard import Guard
 from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6, is_loopback, is_socket_path
 from controlplane.model.route import VirtualHost
 from controlplane.model.tls import ServerTls

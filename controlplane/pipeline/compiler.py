@@ -8,13 +8,13 @@ from controlplane.config.diagnostics import Diagnostic, ObjectKey, Severity
 from controlplane.config.kinds import Changes, Origin
 from controlplane.incremental import Database, Watch
 from controlplane.model.proxy import PodIdentity, Proxy
+from controlplane.pipeline.discovery_filter import Intake
 from controlplane.pipeline.gateway import gateway_snapshot
-from controlplane.pipeline.intake import Intake
 from controlplane.pipeline.node import node_snapshot
 from controlplane.pipeline.quarantine import BUSY_KINDS, Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
-from controlplane.translate.findings import CHECKED_KINDS, findings
-from controlplane.translate.kubernetes.workloads import proxy_with
+from controlplane.translate.checks import CHECKED_KINDS, findings
+from controlplane.translate.registry.workloads import proxy_with
 from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
 from controlplane.xds.resources import Snapshot
 

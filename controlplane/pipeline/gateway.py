@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
-from controlplane.model.guard import Guard
+from controlplane.model.auth_policy import Guard
 from controlplane.model.listener import Listener, TcpProxy
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
@@ -19,12 +19,12 @@ from controlplane.pipeline.shared import (
 from controlplane.render.gateway_limits import limited_cluster
 from controlplane.render.guard import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
-from controlplane.translate.istio.authorization import guard_of
-from controlplane.translate.istio.gateway_entrances import Entrance
-from controlplane.translate.istio.gateway_hosts import HostPlan
-from controlplane.translate.istio.gateway_listeners import Edge, edge_entrances, edge_of, listeners, terminations
-from controlplane.translate.istio.gateway_tables import table_of, virtual_host
-from controlplane.translate.istio.proxy_settings import own_calls, proxy_settings
+from controlplane.translate.proxies.gateway.hosts import HostPlan
+from controlplane.translate.proxies.gateway.listeners import Edge, edge_entrances, edge_of, listeners, terminations
+from controlplane.translate.proxies.gateway.table_plans import Entrance
+from controlplane.translate.proxies.gateway.tables import table_of, virtual_host
+from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
+from controlplane.translate.security.authorization import guard_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 

@@ -8,13 +8,13 @@ import functools
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from controlplane.config.destination_rule import DestinationRule
 from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.istio.destination_rule import DestinationRule
+from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kinds import Changes, Parsed
-from controlplane.config.virtual_service import VirtualService
 from controlplane.incremental import Database, Watch
 from controlplane.model.names import host_covers
-from controlplane.translate.istio.subset_needs import Need, subset_needs
+from controlplane.translate.frontends.istio.subset_needs import Need, subset_needs
 from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
 
 HOLD_SECONDS = 2.0

@@ -5,8 +5,8 @@ from collections import defaultdict
 import msgspec
 
 from controlplane.incremental import Database, query
+from controlplane.model.auth_policy import Guard
 from controlplane.model.cluster import Cluster, Discovery
-from controlplane.model.guard import Guard
 from controlplane.model.names import BLACK_HOLE_CLUSTER, outbound_cluster_host
 from controlplane.model.node_plan import PLAN_TABLE
 from controlplane.model.proxy import Proxy
@@ -17,12 +17,12 @@ from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoints_resource
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.render.secrets import secret_resource
-from controlplane.translate.istio.proxy_settings import own_calls
-from controlplane.translate.istio.scope import scope_of
-from controlplane.translate.istio.upstreams import narrowed
-from controlplane.translate.node_proxy.doors import all_doors, capture_listener
-from controlplane.translate.node_proxy.plan import plan_of
-from controlplane.translate.node_proxy.upstreams import is_local, node_clusters, node_endpoints, node_secrets
+from controlplane.translate.proxies.node.listeners import all_doors, capture_listener
+from controlplane.translate.proxies.node.plan import plan_of
+from controlplane.translate.proxies.node.upstreams import is_local, node_clusters, node_endpoints, node_secrets
+from controlplane.translate.proxies.proxy_settings import own_calls
+from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.proxies.upstreams import narrowed
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 

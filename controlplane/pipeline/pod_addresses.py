@@ -2,13 +2,13 @@
 
 import itertools
 
-from controlplane.config.sidecar import Egress
+from controlplane.config.istio.sidecar import Egress
 from controlplane.incremental import Database, query
 from controlplane.model.scope import Scope
 from controlplane.render.pod_addresses import pod_addresses_resource
-from controlplane.translate.istio.outbound_hosts import shared_ports
-from controlplane.translate.istio.outbound_listeners import ports_awaiting_http
-from controlplane.translate.istio.pod_addresses import listed_ports, meshed_addresses, parts_listing
+from controlplane.translate.proxies.sidecar.outbound_hosts import shared_ports
+from controlplane.translate.proxies.sidecar.outbound_listeners import ports_awaiting_http
+from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports, meshed_addresses, parts_listing
 from controlplane.xds.resources import Layer, Resource
 
 

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from controlplane.config import failsafe
 from controlplane.config.diagnostics import Diagnostic, ObjectKey
 from controlplane.config.kinds import POLICY_KINDS
-from controlplane.config.service import Service
+from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
 from controlplane.incremental.failures import Call, failing_calls, rows_near
-from controlplane.translate.findings import CHECKED_KINDS, findings
+from controlplane.translate.checks import CHECKED_KINDS, findings
 from controlplane.translate.tables import BY_KIND
 
 # These change all the time.

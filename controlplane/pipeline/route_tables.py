@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.outbound_policy import OutboundPolicy
-from controlplane.config.sidecar import Egress
+from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.istio.sidecar import Egress
 from controlplane.incremental import Database, query
 from controlplane.model.listener import TcpProxy
 from controlplane.model.route import VirtualHost
 from controlplane.model.scope import Scope
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
-from controlplane.translate.istio import outbound_hosts
-from controlplane.translate.istio.claims import own_table
-from controlplane.translate.istio.outbound_hosts import OtherHost
-from controlplane.translate.istio.outbound_listeners import range_owners, range_table_name, table_name
-from controlplane.translate.istio.pod_addresses import listed_ports
-from controlplane.translate.istio.reach import Part, Reach, hosts_of, parts
-from controlplane.translate.istio.registry import service_at
+from controlplane.translate.proxies.sidecar import outbound_hosts
+from controlplane.translate.proxies.sidecar.claims import own_table
+from controlplane.translate.proxies.sidecar.egress_scope import Part, Reach, hosts_of, parts
+from controlplane.translate.proxies.sidecar.outbound_hosts import OtherHost
+from controlplane.translate.proxies.sidecar.outbound_listeners import range_owners, range_table_name, table_name
+from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports
+from controlplane.translate.registry.hosts import service_at
 from controlplane.xds.resources import Fragment, Layer, Resource
 
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
+from controlplane.model.auth_policy import Guard
 from controlplane.model.cluster import OwnTls
-from controlplane.model.guard import Guard
 from controlplane.model.listener import Chain, Listener, Role
 from controlplane.model.scope import Scope
 from controlplane.model.secret import SecretContent, is_in_files
@@ -20,8 +20,8 @@ from controlplane.render.endpoints import endpoints_resource
 from controlplane.render.guard import extension_resources
 from controlplane.render.listeners import chain_bytes, listener_resource
 from controlplane.render.secrets import secret_resource
-from controlplane.translate.istio.proxy_settings import proxy_settings
-from controlplane.translate.istio.upstreams import host_clusters, host_endpoints, host_secrets
+from controlplane.translate.proxies.proxy_settings import proxy_settings
+from controlplane.translate.proxies.upstreams import host_clusters, host_endpoints, host_secrets
 from controlplane.xds.resources import Layer, Resource, View
 
 PerService = Callable[[Database, Scope, str], tuple[Resource, ...]]

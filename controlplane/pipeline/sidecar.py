@@ -1,10 +1,10 @@
 """A sidecar's snapshot. Aggregates go by namespace first, so that a change re-reads few values."""
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.imports import EVERYTHING, Imports
+from controlplane.config.istio.imports import EVERYTHING, Imports
+from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.istio.sidecar import Egress
 from controlplane.config.kinds import POLICY_KINDS
-from controlplane.config.outbound_policy import OutboundPolicy
-from controlplane.config.sidecar import Egress
 from controlplane.incremental import Database, query
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
@@ -23,16 +23,16 @@ from controlplane.pipeline.shared import (
 )
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.guard import guard_cluster_resources
-from controlplane.translate.istio.authorization import guard_of
-from controlplane.translate.istio.inbound import inbound
-from controlplane.translate.istio.mesh_settings import naming
-from controlplane.translate.istio.outbound_listeners import fallback_clusters, outbound_listeners
-from controlplane.translate.istio.proxy_settings import own_calls
-from controlplane.translate.istio.reach import hosts_led_to, imported_hosts, namespaces_of
-from controlplane.translate.istio.registry import resolve
-from controlplane.translate.istio.scope import scope_of
-from controlplane.translate.istio.sidecars import egress_of, sidecar_of
-from controlplane.translate.istio.upstreams import narrowed
+from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of
+from controlplane.translate.mesh_settings import naming
+from controlplane.translate.proxies.proxy_settings import own_calls
+from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.proxies.sidecar.egress_scope import hosts_led_to, imported_hosts, namespaces_of
+from controlplane.translate.proxies.sidecar.inbound import inbound
+from controlplane.translate.proxies.sidecar.outbound_listeners import fallback_clusters, outbound_listeners
+from controlplane.translate.proxies.upstreams import narrowed
+from controlplane.translate.registry.hosts import resolve
+from controlplane.translate.security.authorization import guard_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
 
 _ROUTING_KINDS = frozenset({"VirtualService", "Gateway", "Ingress", "IngressClass"})

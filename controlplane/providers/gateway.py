@@ -6,9 +6,9 @@ from controlplane.model.balancer import ProviderName
 from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.providers.site import Site, State
 from controlplane.translate.balancers.ingresses import class_named, ingresses_of
-from controlplane.translate.ingress.servers import HTTP_PORT, HTTPS_PORT, gateway_pods
-from controlplane.translate.ingress.standing import is_shut_out
-from controlplane.translate.kubernetes.workloads import services_selecting
+from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, gateway_pods
+from controlplane.translate.frontends.ingress.standing import is_shut_out
+from controlplane.translate.registry.workloads import services_selecting
 from controlplane.translate.tables import INGRESSES, SERVICES, settings
 
 _ISTIODS = Index(

@@ -1,14 +1,14 @@
 """The provider `meshctl-envoy`. Its Envoys are fed over ADS like any other, so this only says how they stand."""
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.pod import Pod
+from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.providers.site import Site, State
 from controlplane.translate.balancers import nodes
 from controlplane.translate.balancers.services import services_of
-from controlplane.translate.kubernetes.workloads import serves_node
-from controlplane.translate.node_proxy.doors import doors_of
+from controlplane.translate.proxies.node.listeners import doors_of
+from controlplane.translate.registry.workloads import serves_node
 from controlplane.translate.tables import PODS
 
 _PROXIES = Index[None, Pod](PODS, lambda pod: [(None, pod)] if pod.is_node_proxy else [])

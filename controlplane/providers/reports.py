@@ -11,15 +11,15 @@ import msgspec
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.ingress import Ingress
-from controlplane.config.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Condition, Reported
-from controlplane.config.service import Service
+from controlplane.config.kubernetes.ingress import Ingress
+from controlplane.config.kubernetes.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Condition, Reported
+from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, Index, query
+from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_dns_name
 from controlplane.pipeline.compiler import Compiler
 from controlplane.providers.site import State
-from controlplane.sources.kube_client import API_FAILURES, ApiError, KubeClient
 from controlplane.status import conditions
 from controlplane.translate.balancers.ingresses import provider_of_class
 from controlplane.translate.tables import INGRESSES, SERVICES

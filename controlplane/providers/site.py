@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from controlplane.config.diagnostics import Code, ObjectKey
 from controlplane.incremental import Database, Query, Watch
+from controlplane.kube.client import KubeClient
 from controlplane.model.balancer import Balancer, ProviderName
-from controlplane.sources.kube_client import KubeClient
 from controlplane.translate.balancers import balancers
 
 P = ParamSpec("P")

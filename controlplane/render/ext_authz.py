@@ -6,7 +6,7 @@ from envoy.extensions.filters.network.ext_authz.v3 import ext_authz_pb2 as tcp_a
 from envoy.type.matcher.v3 import metadata_pb2, string_pb2, value_pb2
 
 from controlplane.model.access_rule import Pattern
-from controlplane.model.guard import ExternalCheck
+from controlplane.model.auth_policy import ExternalCheck
 from controlplane.render.protobuf import duration
 from controlplane.render.rbac import metadata_matcher, string_matcher
 

@@ -10,7 +10,7 @@ from envoy.extensions.filters.http.header_mutation.v3 import header_mutation_pb2
 from google.protobuf.message import Message
 
 from controlplane.model.access_rule import Attribute
-from controlplane.model.guard import Guard
+from controlplane.model.auth_policy import Guard
 from controlplane.render.request_state import STATE_FILTER, route_again
 
 MUTATION_FILTER = "envoy.filters.http.header_mutation"

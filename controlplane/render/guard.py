@@ -16,7 +16,7 @@ from google.protobuf.message import Message
 
 from controlplane.api.filter_chain_pb2 import FilterChainConfig
 from controlplane.model.access_rule import Rules
-from controlplane.model.guard import Action, Guard
+from controlplane.model.auth_policy import Action, Guard
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.render.ext_authz import HTTP_RBAC, TCP_RBAC, http_check, match_prefix, tcp_check

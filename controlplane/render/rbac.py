@@ -10,7 +10,7 @@ from envoy.config.route.v3 import route_components_pb2
 from envoy.type.matcher.v3 import metadata_pb2, path_pb2, regex_pb2, string_pb2, value_pb2
 
 from controlplane.model.access_rule import AllOf, Attribute, Condition, Pattern, Rules, is_path_template
-from controlplane.model.guard import Action
+from controlplane.model.auth_policy import Action
 from controlplane.render.identity_patterns import SCHEME, namespace_regex, trust_domain_regex
 from controlplane.render.jwt import JWT_FILTER, PAYLOAD_KEY
 from controlplane.render.path_patterns import HIDDEN_DOT_SEGMENT, any_reading_regex, template_regex

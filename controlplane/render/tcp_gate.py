@@ -13,7 +13,7 @@ from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_stat
 from google.protobuf.any_pb2 import Any
 
 from controlplane.model.access_rule import OF_PEER_CERTIFICATE, AllOf, Attribute, Condition, Pattern, Rules
-from controlplane.model.guard import Guard
+from controlplane.model.auth_policy import Guard
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.render.address_patterns import block_prefix, block_regexes
 from controlplane.render.identity_patterns import SCHEME, namespace_regex, trust_domain_regex

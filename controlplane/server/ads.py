@@ -14,10 +14,10 @@ from envoy.config.core.v3 import base_pb2
 
 from controlplane.config.kinds import is_security_policy
 from controlplane.server import metrics
-from controlplane.server.admission import TooManyStreams
-from controlplane.server.feeds import Feed, Feeder, Refusal
 from controlplane.server.large_writes import LARGE_BYTES, LargeWrites
-from controlplane.server.pace import Pace
+from controlplane.server.push_rate import Pace
+from controlplane.server.stream_auth import Feed, Feeder, Refusal
+from controlplane.server.stream_limits import TooManyStreams
 from controlplane.xds.drains import Drains
 from controlplane.xds.messages import ProtocolError, Request, decode_request, response_parts
 from controlplane.xds.node import drain_seconds, envoy_version, proxy_of

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import grpc
 
-from controlplane.cluster.trust import Certificate, Trust
+from controlplane.ca.trust import Certificate, Trust
 
 _LIFETIME = timedelta(hours=24)
 

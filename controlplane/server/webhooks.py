@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from aiohttp import web
 
-from controlplane.config.limits import decode_json
+from controlplane.config.schema.limits import decode_json
 from controlplane.injection import InjectionError, Template, inject, json_patch
 from controlplane.server.validation import validate
 

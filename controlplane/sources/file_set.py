@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey
-from controlplane.config.documents import SyntaxProblem, decode_text, read_documents
 from controlplane.config.kinds import Changes, Origin, Parsed
+from controlplane.config.schema.documents import SyntaxProblem, decode_text, read_documents
 from controlplane.config.unread import RESTRICTING_KINDS, Unread, is_manifest, may_be_lost_policy
 from controlplane.sources.parsing import parse
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import Kind, Parsed
+from controlplane.kube.client import OPENED, ApiError, KubeClient
 from controlplane.sources.catch_up import CatchUp, News
-from controlplane.sources.kube_client import OPENED, ApiError, KubeClient
 from controlplane.sources.parsing import parse_as
 from controlplane.sources.publish import Publish
 from controlplane.sources.stored import Observe, Stored, key_of, stored

@@ -7,7 +7,7 @@ import msgspec
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import Kind
-from controlplane.config.limits import excess
+from controlplane.config.schema.limits import excess
 from controlplane.model.value import Value
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from controlplane.config.diagnostics import Code, Diagnostic, Severity
 from controlplane.status.record import MAX_NAMED_PROXIES, Lag
-from controlplane.translate.findings.no_proxy import is_about_whole_policy
+from controlplane.translate.checks.no_proxy import is_about_whole_policy
 
 ACCEPTED, RESOLVED_REFS, PROGRAMMED = "Accepted", "ResolvedRefs", "Programmed"
 PENDING, REJECTED, NOT_ACCEPTED = "Pending", "Rejected", "NotAccepted"

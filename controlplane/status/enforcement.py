@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.pod import Pod
+from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.proxy import Proxy
 from controlplane.model.value import Labels
 from controlplane.pipeline.compiler import Compiler, Outcome
 from controlplane.status.record import tag
-from controlplane.translate.findings.no_proxy import SecurityPolicy, is_about_whole_policy, selection_of
+from controlplane.translate.checks.no_proxy import SecurityPolicy, is_about_whole_policy, selection_of
 
 
 class Enforcement:

@@ -8,15 +8,15 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.lull import LULL_SECONDS, lull
+from controlplane.idle import LULL_SECONDS, lull
+from controlplane.kube.client import KubeClient
 from controlplane.pipeline.compiler import Compiler, Outcome
-from controlplane.sources.kube_client import KubeClient
 from controlplane.sources.stored import Stored
-from controlplane.status.board import Board, Unsettled
 from controlplane.status.enforcement import Enforcement
+from controlplane.status.proxy_acks import Connected, Survey
 from controlplane.status.record import UNREPORTED, Lag, Record
-from controlplane.status.roster import Roster
-from controlplane.status.survey import Connected, Survey
+from controlplane.status.replicas import Roster
+from controlplane.status.tracker import Board, Unsettled
 from controlplane.status.writer import Writer
 
 log = logging.getLogger(__name__)

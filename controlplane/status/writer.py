@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.sources.kube_client import API_FAILURES, MERGE, ApiError, KubeClient
+from controlplane.kube.client import API_FAILURES, MERGE, ApiError, KubeClient
 from controlplane.sources.stored import Stored
-from controlplane.status.board import Board
 from controlplane.status.conditions import Status
+from controlplane.status.tracker import Board
 
 log = logging.getLogger(__name__)
 

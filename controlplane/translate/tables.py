@@ -2,24 +2,24 @@
 
 from typing import Any
 
-from controlplane.config.authorization_policy import AuthorizationPolicy
-from controlplane.config.destination_rule import DestinationRule
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.endpoint_slice import EndpointSlice
-from controlplane.config.gateway import Gateway
-from controlplane.config.ingress import Ingress, IngressClass
-from controlplane.config.mesh_config import MeshConfig
-from controlplane.config.network_policy import NetworkPolicy
-from controlplane.config.node import Node
-from controlplane.config.peer_authentication import PeerAuthentication
-from controlplane.config.pod import Pod
-from controlplane.config.request_authentication import RequestAuthentication
-from controlplane.config.secret import Secret
-from controlplane.config.service import Service
-from controlplane.config.service_entry import ServiceEntry
-from controlplane.config.sidecar import Sidecar
-from controlplane.config.virtual_service import VirtualService
-from controlplane.config.workload_entry import WorkloadEntry
+from controlplane.config.istio.authorization_policy import AuthorizationPolicy
+from controlplane.config.istio.destination_rule import DestinationRule
+from controlplane.config.istio.gateway import Gateway
+from controlplane.config.istio.peer_authentication import PeerAuthentication
+from controlplane.config.istio.request_authentication import RequestAuthentication
+from controlplane.config.istio.service_entry import ServiceEntry
+from controlplane.config.istio.sidecar import Sidecar
+from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
+from controlplane.config.kubernetes.ingress import Ingress, IngressClass
+from controlplane.config.kubernetes.network_policy import NetworkPolicy
+from controlplane.config.kubernetes.node import Node
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.secret import Secret
+from controlplane.config.kubernetes.service import Service
+from controlplane.config.mesh.mesh_config import MeshConfig
 from controlplane.incremental import Database, Table
 from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.model.secret_access import ACCESS_REVIEW, SecretAccess

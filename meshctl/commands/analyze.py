@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from meshctl.terminal import Painter, Style, structured
-from meshctl.world import flags
+from meshctl.inputs import flags
+from meshctl.output.terminal import Painter, Style, structured
 
 _SEVERITIES = ("error", "warning", "info")
 
@@ -27,9 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from controlplane.config.kinds import KINDS
-    from meshctl.analysis import output
-    from meshctl.analysis.review import review
-    from meshctl.world.loading import load
+    from meshctl.inputs.loading import load
+    from meshctl.tools.analyze import output
+    from meshctl.tools.analyze.review import review
 
     args.paths = [*args.paths, *args.arguments]
     # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.

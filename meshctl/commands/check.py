@@ -2,8 +2,8 @@ import argparse
 import sys
 from collections import Counter
 
-from meshctl.installation.flags import add_cluster_flags
-from meshctl.terminal import Painter, Style, printable
+from meshctl.install.flags import add_cluster_flags
+from meshctl.output.terminal import Painter, Style, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -11,8 +11,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.installation.checks.findings import Verdict
-    from meshctl.installation.checks.suite import findings
+    from meshctl.install.checks.findings import Verdict
+    from meshctl.install.checks.suite import findings
     from meshctl.kube import Cluster
 
     paint = Painter(sys.stdout)

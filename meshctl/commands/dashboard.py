@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from meshctl.arguments import host_port, port_number
-from meshctl.world import flags
+from meshctl.inputs import flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,12 +29,12 @@ def run(args: argparse.Namespace) -> int:
     import signal
     import tempfile
 
-    from meshctl.dashboard.board import Board
-    from meshctl.dashboard.fleet import Fleet
-    from meshctl.dashboard.following import Following
-    from meshctl.dashboard.server import new_address, serve
     from meshctl.demo.registry import running_demo
     from meshctl.loopback import listen
+    from meshctl.tools.dashboard.board import Board
+    from meshctl.tools.dashboard.fleet import Fleet
+    from meshctl.tools.dashboard.following import Following
+    from meshctl.tools.dashboard.server import new_address, serve
 
     async def serve_until_stopped() -> None:
         url = new_address(listener)

@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from meshctl.errors import CommandError
-from meshctl.terminal import Painter, structured, tell
-from meshctl.world import flags
+from meshctl.inputs import flags
+from meshctl.output.terminal import Painter, structured, tell
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,12 +32,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.description import output
-    from meshctl.description.lookup import find_service
-    from meshctl.description.pod import describe_pod
-    from meshctl.description.service import describe_service, ordinary_sidecar
-    from meshctl.world.loading import load
-    from meshctl.world.mesh import Mesh, pod_name
+    from meshctl.inputs.loading import load
+    from meshctl.inputs.mesh import Mesh, pod_name
+    from meshctl.tools.describe import output
+    from meshctl.tools.describe.lookup import find_service
+    from meshctl.tools.describe.pod import describe_pod
+    from meshctl.tools.describe.service import describe_service, ordinary_sidecar
 
     mesh = Mesh(load(flags.mesh_inputs(args)))
     for note in mesh.caveats():

@@ -5,11 +5,11 @@ import sys
 from typing import TYPE_CHECKING
 
 from meshctl.errors import CommandError
-from meshctl.terminal import Painter, structured
-from meshctl.world import flags
+from meshctl.inputs import flags
+from meshctl.output.terminal import Painter, structured
 
 if TYPE_CHECKING:
-    from meshctl.world.loading import World
+    from meshctl.inputs.loading import World
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +38,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.diffing import output
-    from meshctl.diffing.comparison import compare
+    from meshctl.tools.diff import output
+    from meshctl.tools.diff.comparison import compare
 
     diff = compare(*_worlds(args))
     if args.output == "text":
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _worlds(args: argparse.Namespace) -> tuple["World", "World"]:
-    from meshctl.diffing.worlds import over_cluster, over_files
+    from meshctl.tools.diff.worlds import over_cluster, over_files
 
     if args.base and (args.live or args.kubeconfig or args.context):
         raise CommandError(

@@ -2,8 +2,8 @@
 
 import argparse
 
-from meshctl.terminal import Style, structured, table, tell
-from meshctl.world import flags
+from meshctl.inputs import flags
+from meshctl.output.terminal import Style, structured, table, tell
 
 _STYLES = {"Programmed": Style.GREEN, "Pending": Style.YELLOW}
 
@@ -16,10 +16,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.balancers import HEADINGS, listing
     from meshctl.errors import CommandError
-    from meshctl.world.loading import load
-    from meshctl.world.mesh import Mesh
+    from meshctl.inputs.loading import load
+    from meshctl.inputs.mesh import Mesh
+    from meshctl.tools.get import HEADINGS, listing
 
     mesh = Mesh(load(flags.mesh_inputs(args)))
     for note in mesh.caveats():

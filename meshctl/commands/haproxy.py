@@ -3,9 +3,9 @@ import os
 import shutil
 from pathlib import Path
 
-from controlplane.config.scalars import host_name
+from controlplane.config.schema.scalars import host_name
 from meshctl.errors import CommandError
-from meshctl.installation.flags import add_cluster_flags
+from meshctl.install.flags import add_cluster_flags
 
 _MOST_THREADS = 4  # Every Ingress has an HAProxy of its own.
 
@@ -34,9 +34,9 @@ def run(args: argparse.Namespace) -> int:
     import asyncio
 
     from controlplane import logs
+    from controlplane.kube.client import KubeClient
     from controlplane.providers.haproxy.agent import Agent
     from controlplane.providers.haproxy.haproxy_config import Worker
-    from controlplane.sources.kube_client import KubeClient
 
     if missing := [each for each in ("haproxy", "keepalived", "ip", "setpriv") if not shutil.which(each)]:
         raise CommandError(f"not on the PATH: {', '.join(missing)}")

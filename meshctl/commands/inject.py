@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from meshctl.agent import options
 from meshctl.errors import CommandError
-from meshctl.installation import defaults, flags
-from meshctl.sidecar import options
-from meshctl.terminal import tell
+from meshctl.install import defaults, flags
+from meshctl.output.terminal import tell
 
 if TYPE_CHECKING:
-    from controlplane.config.documents import Document
+    from controlplane.config.schema.documents import Document
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from controlplane.config.kinds import is_routing_test
     from controlplane.injection import InjectionError, Template, inject_manifest
-    from meshctl.yamltext import to_yaml
+    from meshctl.output.yamltext import to_yaml
 
     template = Template(args.image, args.envoy_image, str(args.xds_address))
     output = []
@@ -72,7 +72,7 @@ def _files(path: str) -> list[str]:
 
 
 def _read(name: str, origin: str) -> "list[Document]":
-    from controlplane.config.documents import SyntaxProblem, read_documents
+    from controlplane.config.schema.documents import SyntaxProblem, read_documents
 
     try:
         documents = read_documents(sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes())

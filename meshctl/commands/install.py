@@ -1,9 +1,9 @@
 import argparse
 import sys
 
-from meshctl.installation import defaults, flags
-from meshctl.sidecar.options import namespace_name
-from meshctl.terminal import printable
+from meshctl.agent.options import namespace_name
+from meshctl.install import defaults, flags
+from meshctl.output.terminal import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,11 +35,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from controlplane.kubeconfig import kubeconfig_files
-    from meshctl.installation.apply import install
-    from meshctl.installation.plan import Choices, plan, plan_for_empty_cluster
+    from controlplane.kube.kubeconfig import kubeconfig_files
+    from meshctl.install.apply import install
+    from meshctl.install.plan import Choices, plan, plan_for_empty_cluster
     from meshctl.kube import Cluster
-    from meshctl.yamltext import to_yaml
+    from meshctl.output.yamltext import to_yaml
 
     choices = Choices(args.namespace, args.image, args.envoy_image, frozenset(args.parts))
     if args.dry_run and not (args.kubeconfig or args.context or kubeconfig_files(None)):

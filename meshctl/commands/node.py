@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from meshctl.errors import CommandError
-from meshctl.installation.flags import seconds
+from meshctl.install.flags import seconds
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from controlplane import logs
-    from meshctl.node.agent import NO_PLAN, Agent, enforce
+    from meshctl.agent.node.agent import NO_PLAN, Agent, enforce
 
     if args.clean:
         print("Removed the node's rules" if enforce(NO_PLAN) else "There are no rules of `meshctl node` here")

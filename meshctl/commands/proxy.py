@@ -6,10 +6,10 @@ import secrets
 import socket
 from pathlib import Path
 
+from meshctl.agent import netfilter, options
+from meshctl.agent.capture import DEFAULT_PROXY_ID, Capture
+from meshctl.agent.workload import ENVOY_DRAIN_SECONDS, Workload
 from meshctl.errors import CommandError
-from meshctl.sidecar import netfilter, options
-from meshctl.sidecar.capture import DEFAULT_PROXY_ID, Capture
-from meshctl.sidecar.workload import ENVOY_DRAIN_SECONDS, Workload
 
 _OWNER_FLAGS = ("proxy_uid", "proxy_gid")
 _INCLUDE_FLAGS = ("include_inbound_ports", "include_outbound_ports", "include_outbound_cidrs")
@@ -163,10 +163,10 @@ def _init(args: argparse.Namespace) -> None:
 
 
 def _files(args: argparse.Namespace, workload: Workload) -> dict[Path, str]:
-    from meshctl.sidecar.bootstrap import bootstrap_json
-    from meshctl.sidecar.node_admin import NodeAdmin
-    from meshctl.sidecar.overload import Capacity
-    from meshctl.sidecar.xds_connection import Credentials, sds_files
+    from meshctl.agent.bootstrap import bootstrap_json
+    from meshctl.agent.node_admin import NodeAdmin
+    from meshctl.agent.overload import Capacity
+    from meshctl.agent.xds_connection import Credentials, sds_files
 
     token = secrets.token_hex(16) if args.admin_token_file else ""
     if token and not args.node:

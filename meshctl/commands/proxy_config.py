@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from controlplane.ports import PROXY_ADMIN
 from meshctl.arguments import host_port, port_number
 from meshctl.errors import CommandError
-from meshctl.proxyconfig.filters import Filters
-from meshctl.proxyconfig.levels import LEVELS, apply_levels, level_list
-from meshctl.proxyconfig.target import Target
+from meshctl.inspect.filters import Filters
+from meshctl.inspect.levels import LEVELS, apply_levels, level_list
+from meshctl.inspect.target import Target
 
 if TYPE_CHECKING:
-    from meshctl.proxyconfig.sources import Admin
+    from meshctl.inspect.sources import Admin
 
 STATUSES = ("HEALTHY", "UNHEALTHY", "DRAINING", "TIMEOUT", "DEGRADED", "UNKNOWN")
 FILTERS: dict[str, dict[str, Any]] = {
@@ -111,7 +111,7 @@ def _refuse_flags_without_effect(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> int:
     _refuse_flags_without_effect(args)
 
-    from meshctl.proxyconfig import report, sources
+    from meshctl.inspect import report, sources
 
     output = args.output or ("json" if args.kind == "bootstrap" else "short")
     if args.kind == "log":
@@ -123,7 +123,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _running_proxy(args: argparse.Namespace) -> "Admin":
-    from meshctl.proxyconfig import sources
+    from meshctl.inspect import sources
 
     if args.admin is not None:
         return sources.from_address(args.admin)

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, TypeVar
 from controlplane import ports
 from meshctl.arguments import HostPort, host_port
 from meshctl.errors import CommandError
-from meshctl.installation.flags import add_cluster_flags
-from meshctl.terminal import Painter, Style, printable, structured, table
+from meshctl.install.flags import add_cluster_flags
+from meshctl.output.terminal import Painter, Style, printable, structured, table
 
 if TYPE_CHECKING:
     from controlplane.api.introspection_pb2 import Proxy
-    from meshctl.installation.introspection import SentConfig
-    from meshctl.installation.replicas import Answer
-    from meshctl.proxyconfig import sources
+    from meshctl.inspect import sources
+    from meshctl.install.introspection import SentConfig
+    from meshctl.install.replicas import Answer
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _list(args: argparse.Namespace) -> int:
-    from meshctl.installation.introspection import list_proxies
+    from meshctl.install.introspection import list_proxies
 
     answers = _answers(args, functools.partial(list_proxies, namespace=args.namespace))
     served = [(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
@@ -72,8 +72,8 @@ def _list(args: argparse.Namespace) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from meshctl.configdump import output
-    from meshctl.configdump.comparison import compare, matches
+    from meshctl.inspect.configdump import output
+    from meshctl.inspect.configdump.comparison import compare, matches
 
     envoy, may_be_of_demo = _envoy(args)
     earlier = None
@@ -94,8 +94,8 @@ def _compare(args: argparse.Namespace) -> int:
 
 def _envoy(args: argparse.Namespace) -> "tuple[sources.Proxy, bool]":
     """The proxy to read, and whether a running demo may be its control plane."""
-    from meshctl.proxyconfig import sources
-    from meshctl.proxyconfig.target import Target
+    from meshctl.inspect import sources
+    from meshctl.inspect.target import Target
 
     if args.pod is not None:
         target = Target.parse(args.pod, args.namespace or None)
@@ -107,7 +107,7 @@ def _envoy(args: argparse.Namespace) -> "tuple[sources.Proxy, bool]":
 
 
 def _sent(args: argparse.Namespace, node_id: str, asks_demo: bool) -> "tuple[SentConfig, str]":
-    from meshctl.installation.introspection import sent_configs
+    from meshctl.install.introspection import sent_configs
 
     answers = _answers(args, functools.partial(sent_configs, node_id=node_id), asks_demo)
     # A replica that the proxy has left may not have noticed yet.
@@ -123,9 +123,9 @@ def _why(silent: "Sequence[Answer[T]]") -> str:
 
 
 def _answers(args: argparse.Namespace, question: Callable[[str], list[T]], asks_demo: bool = True) -> "list[Answer[T]]":
-    from controlplane.kubeconfig import kubeconfig_files
+    from controlplane.kube.kubeconfig import kubeconfig_files
     from meshctl.demo.registry import running_demo
-    from meshctl.installation.replicas import ask, find_replicas
+    from meshctl.install.replicas import ask, find_replicas
     from meshctl.kube import Cluster
 
     names_cluster = args.kubeconfig or args.context
@@ -143,8 +143,8 @@ def _answers(args: argparse.Namespace, question: Callable[[str], list[T]], asks_
 
 
 def _ask_directly(address: HostPort, question: Callable[[str], list[T]], context: str = "") -> "Answer[T]":
-    from meshctl.installation.introspection import NoAnswerError
-    from meshctl.installation.replicas import Answer
+    from meshctl.install.introspection import NoAnswerError
+    from meshctl.install.replicas import Answer
 
     try:
         return Answer("", question(str(address)))

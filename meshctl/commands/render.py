@@ -4,8 +4,8 @@ import argparse
 from ipaddress import ip_address
 
 from meshctl.errors import CommandError
-from meshctl.terminal import structured, tell
-from meshctl.world import flags
+from meshctl.inputs import flags
+from meshctl.output.terminal import structured, tell
 
 _TYPES = {"listener": "LDS", "route": "RDS", "cluster": "CDS", "endpoint": "EDS", "secret": "SDS", "ecds": "ECDS"}
 
@@ -22,12 +22,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from controlplane.model.proxy import Proxy
-    from controlplane.translate.kubernetes.workloads import serves_node
+    from controlplane.translate.registry.workloads import serves_node
     from controlplane.xds.resources import ResourceType
-    from meshctl.configdump.preview import config_dump, resources_of
-    from meshctl.sidecar.workload import Workload
-    from meshctl.world.loading import load
-    from meshctl.world.mesh import Mesh, pod_name
+    from meshctl.agent.workload import Workload
+    from meshctl.inputs.loading import load
+    from meshctl.inputs.mesh import Mesh, pod_name
+    from meshctl.inspect.configdump.preview import config_dump, resources_of
 
     mesh = Mesh(load(flags.mesh_inputs(args)))
     for note in mesh.caveats():

@@ -6,9 +6,9 @@ from datetime import timedelta
 from pathlib import Path
 
 from controlplane import ports
+from meshctl.agent.options import namespace_name
 from meshctl.arguments import HostPort, host_port
 from meshctl.errors import CommandError
-from meshctl.sidecar.options import namespace_name
 
 _NEEDS = {
     "certificate_lifetime": ("xds_tls",),
@@ -81,8 +81,8 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 
 def _lifetime(flag: str, text: str) -> timedelta:
-    from controlplane.config.scalars import duration
-    from controlplane.config.schema import Invalid
+    from controlplane.config.schema.scalars import duration
+    from controlplane.config.schema.spec import Invalid
 
     try:
         lifetime = timedelta(microseconds=duration(text) // 1000)

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from meshctl.errors import CommandError
-from meshctl.terminal import Painter, structured
-from meshctl.world import flags
+from meshctl.inputs import flags
+from meshctl.output.terminal import Painter, structured
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +22,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.assertions import output
-    from meshctl.assertions.reading import with_test_files
-    from meshctl.assertions.running import Verdict, run_tests
-    from meshctl.world.loading import load
+    from meshctl.inputs.loading import load
+    from meshctl.tools.test import output
+    from meshctl.tools.test.reading import with_test_files
+    from meshctl.tools.test.running import Verdict, run_tests
 
     args.paths = with_test_files([*args.paths, *args.arguments])
     if not args.paths:

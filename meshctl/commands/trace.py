@@ -4,8 +4,8 @@ import argparse
 import ipaddress
 import sys
 
-from meshctl.terminal import Painter, structured, tell
-from meshctl.world import flags
+from meshctl.inputs import flags
+from meshctl.output.terminal import Painter, structured, tell
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.tracing import output
-    from meshctl.tracing.journey import find_caller, trace
-    from meshctl.tracing.request import parse_header, parse_request
-    from meshctl.world.loading import load
-    from meshctl.world.mesh import Mesh
+    from meshctl.inputs.loading import load
+    from meshctl.inputs.mesh import Mesh
+    from meshctl.tools.trace import output
+    from meshctl.tools.trace.journey import find_caller, trace
+    from meshctl.tools.trace.request import parse_header, parse_request
 
     request = parse_request(args.url, args.method, map(parse_header, args.headers), args.via)
     mesh = Mesh(load(flags.mesh_inputs(args)))

@@ -1,8 +1,8 @@
 import argparse
 
+from meshctl.agent.options import namespace_name
 from meshctl.errors import CommandError
-from meshctl.installation import defaults, flags
-from meshctl.sidecar.options import namespace_name
+from meshctl.install import defaults, flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.installation.objects import list_all
-    from meshctl.installation.removal import remove, remove_part
-    from meshctl.installation.survey import installed_namespace
+    from meshctl.install.objects import list_all
+    from meshctl.install.removal import remove, remove_part
+    from meshctl.install.survey import installed_namespace
     from meshctl.kube import Cluster, is_running
 
     cluster = Cluster(args.kubeconfig, args.context)

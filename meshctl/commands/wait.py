@@ -5,14 +5,14 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+from meshctl.agent.options import namespace_name
 from meshctl.errors import CommandError
-from meshctl.installation import flags
-from meshctl.sidecar.options import namespace_name
-from meshctl.terminal import Painter, Style, printable, tell
+from meshctl.install import flags
+from meshctl.output.terminal import Painter, Style, printable, tell
 
 if TYPE_CHECKING:
     from meshctl.kube import Cluster
-    from meshctl.waiting.targets import Target
+    from meshctl.tools.wait.targets import Target
 
 FAILED, TIMED_OUT = 1, 3
 POLL_SECONDS = 0.2
@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from meshctl.kube import Cluster
-    from meshctl.waiting.targets import from_arguments, from_files
+    from meshctl.tools.wait.targets import from_arguments, from_files
 
     if not (args.objects or args.filename):
         raise CommandError("name what to wait for, such as vs/reviews or -f rules.yaml")
@@ -62,7 +62,7 @@ def _explain(heading: str, details: list[str]) -> None:
 
 
 def _wait(cluster: "Cluster", targets: "list[Target]", timeout: int) -> int:
-    from meshctl.waiting.verdict import State, verdict
+    from meshctl.tools.wait.verdict import State, verdict
 
     started, waiting = time.monotonic(), targets
     while waiting:

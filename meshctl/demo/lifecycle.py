@@ -18,13 +18,13 @@ from meshctl.demo.folder import Folder
 from meshctl.demo.invitation import invitation, meshctl_command
 from meshctl.demo.mesh import GATEWAY_PORT, XDS, Mesh
 from meshctl.demo.registry import DemoPod, RunningDemo, announcement_socket
+from meshctl.demo.sandbox import relay
+from meshctl.demo.sandbox.namespace import Namespace
 from meshctl.demo.serverlog import report_problems
 from meshctl.demo.steps import HALF_AND_HALF
 from meshctl.demo.walkthrough import Walkthrough
+from meshctl.inputs.flags import Inputs
 from meshctl.loopback import LOOPBACK, listen
-from meshctl.sandbox import relay
-from meshctl.sandbox.namespace import Namespace
-from meshctl.world.flags import Inputs
 
 
 @dataclass(frozen=True)
@@ -122,10 +122,10 @@ class Demo:
     def _start_dashboard(self, demo: RunningDemo) -> str:
         """Returns its address."""
         # Not at the top: they are slow to import, and a machine that lacks something should be told at once.
-        from meshctl.dashboard.board import Board
-        from meshctl.dashboard.fleet import Fleet
-        from meshctl.dashboard.following import Following
-        from meshctl.dashboard.server import new_address, serve
+        from meshctl.tools.dashboard.board import Board
+        from meshctl.tools.dashboard.fleet import Fleet
+        from meshctl.tools.dashboard.following import Following
+        from meshctl.tools.dashboard.server import new_address, serve
 
         listener = self._listen()
         address = new_address(listener)

@@ -14,17 +14,17 @@ from typing import Any, NamedTuple
 import yaml
 
 from controlplane import ports
+from meshctl.agent import netfilter
+from meshctl.agent.capture import Capture
+from meshctl.agent.workload import Workload
 from meshctl.arguments import HostPort
 from meshctl.demo.bookshop.web import PORT as APPLICATION_PORT
 from meshctl.demo.folder import Folder
 from meshctl.demo.machine import last_line
+from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox.network import HUB_V4, Network
+from meshctl.demo.sandbox.relay import connect
 from meshctl.errors import CommandError
-from meshctl.sandbox.namespace import Namespace
-from meshctl.sandbox.network import HUB_V4, Network
-from meshctl.sandbox.relay import connect
-from meshctl.sidecar import netfilter
-from meshctl.sidecar.capture import Capture
-from meshctl.sidecar.workload import Workload
 
 XDS = HostPort(HUB_V4, ports.XDS_PLAINTEXT)
 GATEWAY_PORT = 8080
@@ -89,7 +89,7 @@ class Mesh:
 
     def _start_pod(self, workload: Workload, sotw: bool, environment: dict[str, str]) -> None:
         # This import takes over a second, which the control plane spends starting.
-        from meshctl.sidecar.bootstrap import bootstrap_json
+        from meshctl.agent.bootstrap import bootstrap_json
 
         namespace = self.network.join(*map(str, workload.addresses))
         self.pods.append(Pod(workload, namespace))

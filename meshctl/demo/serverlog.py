@@ -4,7 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
-from meshctl.terminal import printable
+from meshctl.output.terminal import printable
 
 
 async def report_problems(log: Path) -> None:

@@ -7,7 +7,7 @@ import uuid
 from cryptography import x509
 
 from tests.cluster.workloads import PATIENCE
-from tests.lab.components import eventually
+from tests.support.components import eventually
 
 
 def certificates(workloads):

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.cluster.installation import install, is_installed
-from tests.lab.node import require_node, running_node
-from tests.lab.node_build import build_meshctl_image
+from tests.support.node import require_node, running_node
+from tests.support.node_build import build_meshctl_image
 
 
 @pytest.fixture(scope="package")

@@ -9,9 +9,9 @@ from tests.cluster import objects
 from tests.cluster.installation import meshctl, system
 from tests.cluster.workloads import PATIENCE, Workloads, injected_namespace
 from tests.haproxy.lab import CONTROLLER, await_condition, settings
-from tests.lab.components import eventually
-from tests.lab.node_build import MESHCTL
-from tests.lab.objects import backend, ingress, ingress_class
+from tests.support.components import eventually
+from tests.support.node_build import MESHCTL
+from tests.support.objects import backend, ingress, ingress_class
 
 ADDRESS = "10.200.0.200"
 

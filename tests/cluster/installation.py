@@ -3,7 +3,7 @@
 import sys
 
 from tests.cluster.workloads import Workloads
-from tests.lab.node_build import MESHCTL
+from tests.support.node_build import MESHCTL
 
 SYSTEM_NAMESPACE = "istio-system"
 

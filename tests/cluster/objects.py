@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.lab.node_build import MESHCTL
+from tests.support.node_build import MESHCTL
 
 PROGRAMS = Path(__file__).with_name("programs")
 NO_SIDECAR = {"sidecar.istio.io/inject": "false"}

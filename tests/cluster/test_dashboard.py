@@ -7,8 +7,8 @@ import pytest
 
 from tests.cluster import objects
 from tests.cluster.workloads import injected_namespace
-from tests.lab.components import eventually
-from tests.lab.dashboard import Dashboard, Page, card
+from tests.support.components import eventually
+from tests.support.dashboard import Dashboard, Page, card
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

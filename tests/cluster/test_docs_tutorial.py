@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.workloads import PATIENCE
-from tests.lab.components import eventually, require
-from tests.lab.node_build import MESHCTL, ROOT
+from tests.support.components import eventually, require
+from tests.support.node_build import MESHCTL, ROOT
 
 pytestmark = pytest.mark.timeout(900)
 

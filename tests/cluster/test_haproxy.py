@@ -5,9 +5,9 @@ import pytest
 from tests.cluster.haproxy import installed_pair
 from tests.cluster.installation import meshctl, system
 from tests.cluster.workloads import PATIENCE
-from tests.lab.components import eventually
-from tests.lab.load import steady_load
-from tests.lab.objects import host_rule, path
+from tests.support.components import eventually
+from tests.support.load import steady_load
+from tests.support.objects import host_rule, path
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

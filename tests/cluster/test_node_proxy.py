@@ -8,9 +8,9 @@ import pytest
 from tests.cluster import objects
 from tests.cluster.installation import meshctl, system
 from tests.cluster.workloads import PATIENCE, injected_namespace
-from tests.lab.components import eventually
-from tests.lab.node_build import MESHCTL
-from tests.lab.objects import handed_to
+from tests.support.components import eventually
+from tests.support.node_build import MESHCTL
+from tests.support.objects import handed_to
 
 pytestmark = pytest.mark.timeout(900)
 

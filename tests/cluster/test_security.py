@@ -8,7 +8,7 @@ from cryptography import x509
 from tests.cluster import objects
 from tests.cluster.installation import meshctl
 from tests.cluster.workloads import PATIENCE, injected_namespace
-from tests.lab.components import eventually
+from tests.support.components import eventually
 
 pytestmark = pytest.mark.timeout(900)
 

@@ -11,7 +11,7 @@ from tests.cluster import objects
 from tests.cluster.certificates import await_mounted, certificates, make_authority
 from tests.cluster.installation import system
 from tests.cluster.workloads import PATIENCE, injected_namespace
-from tests.lab.components import eventually
+from tests.support.components import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

@@ -3,7 +3,7 @@ import pytest
 from tests.cluster import objects
 from tests.cluster.installation import meshctl, system
 from tests.cluster.workloads import PATIENCE, injected_namespace
-from tests.lab.components import eventually
+from tests.support.components import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 
 from tests.cluster import objects
-from tests.lab.components import eventually
+from tests.support.components import eventually
 
 PATIENCE = 180
 TIMEOUT = f"--timeout={PATIENCE}s"

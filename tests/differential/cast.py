@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.lab.objects import external_name, port, service
+from tests.support.objects import external_name, port, service
 
 
 class Member(NamedTuple):

@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from meshctl.terminal import Painter
-from meshctl.tracing.journey import find_caller, trace
-from meshctl.tracing.output import text_lines
-from meshctl.tracing.request import parse_request
-from meshctl.tracing.result import Ending
+from meshctl.output.terminal import Painter
+from meshctl.tools.trace.journey import find_caller, trace
+from meshctl.tools.trace.output import text_lines
+from meshctl.tools.trace.request import parse_request
+from meshctl.tools.trace.result import Ending
 from tests.differential import cast
 from tests.differential.client import send
 

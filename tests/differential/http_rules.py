@@ -4,7 +4,7 @@ import re
 
 from tests.differential import cast
 from tests.differential.dice import HEADERS, METHODS, ORIGINS, PARAMETERS, PATHS
-from tests.lab.objects import to
+from tests.support.objects import to
 
 _PATH_REGEXES = (
     "/api/v[0-9]+",

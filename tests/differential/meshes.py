@@ -6,17 +6,17 @@ import json
 import yaml
 
 from controlplane.xds.resources import CDS
-from meshctl.sandbox.network import HUB_V4
-from meshctl.world.flags import Inputs
-from meshctl.world.loading import load
-from meshctl.world.mesh import Mesh
+from meshctl.demo.sandbox.network import HUB_V4
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import load
+from meshctl.inputs.mesh import Mesh
 from tests.differential import cast
 from tests.differential.application import any_protocol
-from tests.lab.components import eventually
-from tests.lab.dns import name_server
-from tests.lab.mesh import BookMesh
-from tests.lab.secure_mesh import SecureMesh
-from tests.lab.workload import Workload
+from tests.support.components import eventually
+from tests.support.dns import name_server
+from tests.support.mesh import BookMesh
+from tests.support.secure_mesh import SecureMesh
+from tests.support.workload import Workload
 
 _ISTIO_KINDS = "vs,dr,gw,se,we,sidecars,ap,pa,ra"
 

@@ -2,9 +2,9 @@
 
 from tests.differential import cast
 from tests.differential.dice import HEADERS, METHODS
-from tests.lab.objects import security
-from tests.lab.policies import authentication, policy
-from tests.lab.tokens import Signer
+from tests.support.objects import security
+from tests.support.policies import authentication, policy
+from tests.support.tokens import Signer
 
 LOGIN, STRANGER = Signer("https://login.test"), Signer("https://stranger.test")
 _GUARDED = [pod for pod in cast.PODS if pod.proxy and pod.name != "reviews-v2"]

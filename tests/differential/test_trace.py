@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from meshctl.tracing.result import Ending
+from meshctl.tools.trace.result import Ending
 from tests.differential.calls import call
 from tests.differential.comparison import Comparison
 from tests.differential.dice import Dice

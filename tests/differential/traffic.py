@@ -1,10 +1,10 @@
 """Generates a mesh's networking objects."""
 
 from tests.differential import cast, http_rules
-from tests.lab.edge import https, passthrough
-from tests.lab.objects import destination_rule, gateway, istio, route, server, service_entry, sidecar, to
-from tests.lab.objects import virtual_service as rules_for
-from tests.lab.policies import mesh_settings
+from tests.support.edge import https, passthrough
+from tests.support.objects import destination_rule, gateway, istio, route, server, service_entry, sidecar, to
+from tests.support.objects import virtual_service as rules_for
+from tests.support.policies import mesh_settings
 
 _EGRESS = "egress.istio-system.svc.cluster.local"
 _NO_REUSE = {"maxRequestsPerConnection": 1}  # Or HTTP/2 would stay with the first pod that kube-proxy picks.

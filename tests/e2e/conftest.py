@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lab.mesh import BookMesh
+from tests.support.mesh import BookMesh
 
 
 @pytest.fixture(scope="session", params=["delta", "sotw"])

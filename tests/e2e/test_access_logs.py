@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from tests.lab.components import eventually
-from tests.lab.policies import hears_greeting, mesh_settings, policy, rule
+from tests.support.components import eventually
+from tests.support.policies import hears_greeting, mesh_settings, policy, rule
 
 
 def logged(mesh, pod, pattern):

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from tests.lab import echo
-from tests.lab.authorizers import GrpcAuthorizer, HttpAuthorizer
-from tests.lab.components import eventually
-from tests.lab.objects import gateway, port, route, service, virtual_service
-from tests.lab.policies import hears_greeting, listening, mesh_settings, policy, rule, settles
+from tests.support import echo
+from tests.support.authorizers import GrpcAuthorizer, HttpAuthorizer
+from tests.support.components import eventually
+from tests.support.objects import gateway, port, route, service, virtual_service
+from tests.support.policies import hears_greeting, listening, mesh_settings, policy, rule, settles
 
 pytestmark = pytest.mark.sotw_is_slow
 

@@ -11,19 +11,19 @@ from envoy.extensions.filters.network.http_connection_manager.v3.http_connection
 from envoy.extensions.filters.network.tcp_proxy.v3.tcp_proxy_pb2 import TcpProxy
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
-from controlplane.config import log_format
+from controlplane.config.mesh import log_format
 from controlplane.model import listener as model
 from controlplane.render.access_logs import access_logs
 from controlplane.render.guard import extension_resources, guard_cluster_resources, guard_connections
-from controlplane.translate.istio.access_logs import access_log
+from controlplane.translate.proxies.access_logs import access_log
 from controlplane.xds.resources import ECDS
-from tests.lab import certificates
-from tests.lab.compiled import Compiled
-from tests.lab.envoy_validation import complaint_about, empty_bootstrap
-from tests.lab.field_values import JWKS
-from tests.lab.policies import authentication, guard_of, mesh_settings, policy, rule
-from tests.lab.random_objects import every_spoiling
-from tests.lab.tokens import Signer, base64url
+from tests.support import certificates
+from tests.support.compiled import Compiled
+from tests.support.envoy_validation import complaint_about, empty_bootstrap
+from tests.support.field_values import JWKS
+from tests.support.policies import authentication, guard_of, mesh_settings, policy, rule
+from tests.support.random_objects import every_spoiling
+from tests.support.tokens import Signer, base64url
 
 
 def validate(folder, guards, logs=()):

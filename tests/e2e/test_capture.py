@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from meshctl.demo.sandbox.network import Network
 from meshctl.errors import CommandError
-from meshctl.sandbox.network import Network
-from tests.lab.components import eventually, require, require_namespaces
-from tests.lab.control_plane import http_get
+from tests.support.components import eventually, require, require_namespaces
+from tests.support.control_plane import http_get
 
 POD = {4: "10.244.1.1", 6: "fd00:244::1:1"}
 PEER = {4: "10.244.1.2", 6: "fd00:244::1:2"}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.lab.components import eventually
-from tests.lab.objects import to, virtual_service
-from tests.lab.policies import hears_greeting, settles
+from tests.support.components import eventually
+from tests.support.objects import to, virtual_service
+from tests.support.policies import hears_greeting, settles
 
 pytestmark = pytest.mark.sotw_is_slow
 

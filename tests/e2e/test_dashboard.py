@@ -13,11 +13,11 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from tests.bench import world
-from tests.lab.components import eventually
-from tests.lab.dashboard import Dashboard, Page, address_in, card
-from tests.lab.demo import STAYING, Machine
-from tests.lab.objects import destination_rule, gateway, pod, route, service, to, virtual_service
+from benchmarks import world
+from tests.support.components import eventually
+from tests.support.dashboard import Dashboard, Page, address_in, card
+from tests.support.demo import STAYING, Machine
+from tests.support.objects import destination_rule, gateway, pod, route, service, to, virtual_service
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;<script>alert(2)<script>"
 

@@ -18,10 +18,10 @@ from meshctl.cli import main
 from meshctl.demo import steps
 from meshctl.demo.folder import Folder
 from meshctl.demo.registry import RunningDemo, running_demo
+from meshctl.demo.sandbox.namespace import tethered
 from meshctl.errors import CommandError
-from meshctl.sandbox.namespace import tethered
-from tests.lab.components import eventually, require
-from tests.lab.demo import MESHCTL, PORT, STAYING, URL, Machine
+from tests.support.components import eventually, require
+from tests.support.demo import MESHCTL, PORT, STAYING, URL, Machine
 
 # Root with no capability to make a namespace takes the path that an ordinary user takes.
 UNPRIVILEGED = ("setpriv", "--bounding-set=-sys_admin,-net_admin,-net_raw")

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.lab.components import eventually
-from tests.lab.mesh import REVIEWS
-from tests.lab.objects import destination_rule, route, virtual_service
-from tests.lab.policies import settles
+from tests.support.components import eventually
+from tests.support.mesh import REVIEWS
+from tests.support.objects import destination_rule, route, virtual_service
+from tests.support.policies import settles
 
 pytestmark = pytest.mark.sotw_is_slow
 

@@ -9,9 +9,18 @@ import pytest
 import yaml
 
 from meshctl.cli import main
-from tests.lab import policies
-from tests.lab.components import eventually
-from tests.lab.objects import destination_rule, port, route, security, service, service_entry, sidecar, virtual_service
+from tests.support import policies
+from tests.support.components import eventually
+from tests.support.objects import (
+    destination_rule,
+    port,
+    route,
+    security,
+    service,
+    service_entry,
+    sidecar,
+    virtual_service,
+)
 
 pytestmark = pytest.mark.slow
 

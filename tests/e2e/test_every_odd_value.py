@@ -19,11 +19,11 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
-from tests.lab import objects, policies
-from tests.lab.compiled import Compiled, contents, parsed
-from tests.lab.envoy_validation import complaint_about, empty_bootstrap
-from tests.lab.field_values import ODD_NUMBERS, ODD_TEXTS, Files
-from tests.lab.random_objects import Generator, fields_of, is_missing_file, manifest_of, matters, schemas, world
+from tests.support import objects, policies
+from tests.support.compiled import Compiled, contents, parsed
+from tests.support.envoy_validation import complaint_about, empty_bootstrap
+from tests.support.field_values import ODD_NUMBERS, ODD_TEXTS, Files
+from tests.support.random_objects import Generator, fields_of, is_missing_file, manifest_of, matters, schemas, world
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 

@@ -17,13 +17,13 @@ import h2.connection
 import h2.events
 import pytest
 
-from meshctl.installation.manifests import Settings, render
-from tests.lab import certificates, edge
-from tests.lab.components import eventually
-from tests.lab.control_plane import MESHCTL, http_get
-from tests.lab.kubelet_arguments import expanded_arguments
-from tests.lab.mesh import XDS, BookMesh
-from tests.lab.objects import gateway, manifest, port, route, server, service, virtual_service
+from meshctl.install.manifests import Settings, render
+from tests.support import certificates, edge
+from tests.support.components import eventually
+from tests.support.control_plane import MESHCTL, http_get
+from tests.support.kubelet_arguments import expanded_arguments
+from tests.support.mesh import XDS, BookMesh
+from tests.support.objects import gateway, manifest, port, route, server, service, virtual_service
 
 pytestmark = pytest.mark.slow
 

@@ -11,10 +11,10 @@ import h2.events
 import pytest
 
 from tests.e2e.test_services import call_grpc
-from tests.lab import certificates, edge
-from tests.lab.components import eventually
-from tests.lab.mesh import REVIEWS
-from tests.lab.objects import gateway, port, route, security, server, service, to, virtual_service
+from tests.support import certificates, edge
+from tests.support.components import eventually
+from tests.support.mesh import REVIEWS
+from tests.support.objects import gateway, port, route, security, server, service, to, virtual_service
 
 pytestmark = pytest.mark.sotw_is_slow
 

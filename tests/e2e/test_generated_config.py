@@ -11,13 +11,13 @@ from collections import Counter
 import pytest
 
 from controlplane.config.diagnostics import Severity
-from tests.lab.compiled import parsed
-from tests.lab.components import eventually
-from tests.lab.field_values import Files
-from tests.lab.inspection import DUMP, meshctl_in
-from tests.lab.mesh import XDS
-from tests.lab.random_objects import Generator, fields_of, schemas
-from tests.lab.twins import TwinsInCluster, TwinsOnFiles, by_key
+from tests.support.compiled import parsed
+from tests.support.components import eventually
+from tests.support.field_values import Files
+from tests.support.inspection import DUMP, meshctl_in
+from tests.support.mesh import XDS
+from tests.support.random_objects import Generator, fields_of, schemas
+from tests.support.twins import TwinsInCluster, TwinsOnFiles, by_key
 
 OBJECTS = int(os.environ.get("MESHCTL_TEST_OBJECTS", "150"))
 SEED = int(os.environ.get("MESHCTL_TEST_SEED", "0"))

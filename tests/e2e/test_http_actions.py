@@ -4,10 +4,10 @@ import uuid
 
 import pytest
 
-from tests.lab import echo
-from tests.lab.components import eventually
-from tests.lab.objects import istio, route, to, virtual_service
-from tests.lab.policies import settles
+from tests.support import echo
+from tests.support.components import eventually
+from tests.support.objects import istio, route, to, virtual_service
+from tests.support.policies import settles
 
 pytestmark = pytest.mark.sotw_is_slow
 URL = "http://reviews:9080"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lab.objects import backend, host_rule, ingress, path
-from tests.lab.random_objects import every_spoiling
+from tests.support.objects import backend, host_rule, ingress, path
+from tests.support.random_objects import every_spoiling
 
 GOOD = ingress("good", host_rule("good.test", path("/", "ratings")), of_class="istio", created="2020")
 

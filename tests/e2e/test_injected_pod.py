@@ -12,12 +12,12 @@ import pytest
 import yaml
 
 from controlplane.injection import Template, inject
-from tests.lab import echo
-from tests.lab.components import eventually, require
-from tests.lab.control_plane import MESHCTL, http_get
-from tests.lab.mesh import XDS, Mesh
-from tests.lab.objects import destination_rule, service
-from tests.lab.workload import TLS_PORT
+from tests.support import echo
+from tests.support.components import eventually, require
+from tests.support.control_plane import MESHCTL, http_get
+from tests.support.mesh import XDS, Mesh
+from tests.support.objects import destination_rule, service
+from tests.support.workload import TLS_PORT
 
 AWKWARD = "100% $(POD_NAME) $$ %REQ(x)% ]]\"'"
 HEADERS = [{"name": "X-Odd", "value": AWKWARD}, {"name": "Host", "value": "app.example"}]

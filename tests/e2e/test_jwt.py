@@ -6,10 +6,10 @@ import ssl
 
 import pytest
 
-from tests.lab import echo
-from tests.lab.objects import gateway, port, route, service, virtual_service
-from tests.lab.policies import authentication, listening, mesh_settings, policy, rule, settles
-from tests.lab.tokens import Signer
+from tests.support import echo
+from tests.support.objects import gateway, port, route, service, virtual_service
+from tests.support.policies import authentication, listening, mesh_settings, policy, rule, settles
+from tests.support.tokens import Signer
 
 pytestmark = pytest.mark.sotw_is_slow
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.objects import istio
+from tests.support.objects import istio
 
 
 @pytest.mark.sotw_is_slow

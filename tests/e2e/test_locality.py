@@ -4,8 +4,8 @@ import collections
 
 import pytest
 
-from tests.lab.components import eventually
-from tests.lab.objects import destination_rule, manifest
+from tests.support.components import eventually
+from tests.support.objects import destination_rule, manifest
 
 pytestmark = pytest.mark.sotw_is_slow
 URL = "http://reviews:9080/"

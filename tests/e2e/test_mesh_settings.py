@@ -4,10 +4,10 @@ import uuid
 
 import pytest
 
-from tests.lab import echo
-from tests.lab.components import eventually
-from tests.lab.objects import gateway, manifest, port, route, service, virtual_service
-from tests.lab.policies import hears_greeting, listening, mesh_settings, policy, rule, settles
+from tests.support import echo
+from tests.support.components import eventually
+from tests.support.objects import gateway, manifest, port, route, service, virtual_service
+from tests.support.policies import hears_greeting, listening, mesh_settings, policy, rule, settles
 
 pytestmark = pytest.mark.sotw_is_slow
 EDGE = gateway("front"), virtual_service("edge", route("ratings"), hosts=["*"], gateways=["front"])

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.lab.access import network_policy
-from tests.lab.components import eventually
-from tests.lab.control_plane import MESHCTL
-from tests.lab.field_values import Files
-from tests.lab.mesh import XDS
-from tests.lab.node_proxy import NodeMesh
-from tests.lab.objects import (
+from tests.support.access import network_policy
+from tests.support.components import eventually
+from tests.support.control_plane import MESHCTL
+from tests.support.field_values import Files
+from tests.support.mesh import XDS
+from tests.support.node_proxy import NodeMesh
+from tests.support.objects import (
     annotated,
     destination_rule,
     endpoint_slice,
@@ -27,7 +27,7 @@ from tests.lab.objects import (
     to,
     virtual_service,
 )
-from tests.lab.random_objects import Generator, on_node_proxy, world
+from tests.support.random_objects import Generator, on_node_proxy, world
 
 pytestmark = pytest.mark.slow
 

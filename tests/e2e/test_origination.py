@@ -6,10 +6,10 @@ import ssl
 
 import pytest
 
-from tests.lab import certificates, echo
-from tests.lab.components import eventually
-from tests.lab.objects import destination_rule, service_entry
-from tests.lab.policies import hears_greeting, listening, mesh_settings, policy, settles
+from tests.support import certificates, echo
+from tests.support.components import eventually
+from tests.support.objects import destination_rule, service_entry
+from tests.support.policies import hears_greeting, listening, mesh_settings, policy, settles
 
 pytestmark = pytest.mark.sotw_is_slow
 OUTSIDE, ANYWHERE = "10.244.0.71", "10.96.9.9"

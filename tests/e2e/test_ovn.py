@@ -7,9 +7,9 @@ from socket import SOCK_DGRAM, SOCK_STREAM
 import pytest
 
 from meshctl.cli import main
-from tests.lab.components import eventually
-from tests.lab.objects import pod
-from tests.lab.ovn import NODE, NODE6, NODES, PLACES, PODS, VIP, VIP6, Chassis, addresses, ask, settings, web
+from tests.support.components import eventually
+from tests.support.objects import pod
+from tests.support.ovn import NODE, NODE6, NODES, PLACES, PODS, VIP, VIP6, Chassis, addresses, ask, settings, web
 
 EXTERNAL = "198.51.100.7"
 CALLERS = {"client": addresses("left", 20), "host": addresses("outside", 100)}

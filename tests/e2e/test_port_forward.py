@@ -6,9 +6,9 @@ import sys
 import pytest
 import yaml
 
-from tests.lab.components import eventually
-from tests.lab.node import running_node
-from tests.lab.node_images import ENVOY, PAUSE
+from tests.support.components import eventually
+from tests.support.node import running_node
+from tests.support.node_images import ENVOY, PAUSE
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 

@@ -10,8 +10,8 @@ from envoy.config.route.v3 import route_pb2
 from google.protobuf import json_format
 
 from meshctl.cli import main
-from tests.lab.components import eventually
-from tests.lab.objects import destination_rule, route, service, virtual_service
+from tests.support.components import eventually
+from tests.support.objects import destination_rule, route, service, virtual_service
 
 pytestmark = pytest.mark.sotw_is_slow
 

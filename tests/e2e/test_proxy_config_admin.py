@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from meshctl.sandbox.namespace import Namespace
-from tests.lab.components import eventually, require, require_namespaces
+from meshctl.demo.sandbox.namespace import Namespace
+from tests.support.components import eventually, require, require_namespaces
 
 TYPES = "type.googleapis.com/envoy"
 # A source that never answers, so whatever depends on it warms for ever.

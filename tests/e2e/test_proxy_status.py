@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from tests.lab.components import eventually
-from tests.lab.inspection import DUMP, in_force, meshctl, meshctl_in
-from tests.lab.mesh import XDS
-from tests.lab.objects import destination_rule, gateway, route, server, service, service_entry, virtual_service
+from tests.support.components import eventually
+from tests.support.inspection import DUMP, in_force, meshctl, meshctl_in
+from tests.support.mesh import XDS
+from tests.support.objects import destination_rule, gateway, route, server, service, service_entry, virtual_service
 
 pytestmark = pytest.mark.sotw_is_slow
 

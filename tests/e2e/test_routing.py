@@ -2,9 +2,9 @@
 
 import collections
 
-from tests.lab.components import eventually
-from tests.lab.mesh import REVIEWS
-from tests.lab.objects import destination_rule, route, to, virtual_service
+from tests.support.components import eventually
+from tests.support.mesh import REVIEWS
+from tests.support.objects import destination_rule, route, to, virtual_service
 
 URL = "http://reviews:9080"
 ALWAYS = {"value": 100}

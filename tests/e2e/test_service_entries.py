@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.lab.components import eventually
-from tests.lab.dns import name_server
-from tests.lab.load import steady_load
-from tests.lab.mesh import REVIEWS
-from tests.lab.objects import destination_rule, istio, route, service_entry, sidecar, to, virtual_service
-from tests.lab.policies import hears_greeting, settles
+from tests.support.components import eventually
+from tests.support.dns import name_server
+from tests.support.load import steady_load
+from tests.support.mesh import REVIEWS
+from tests.support.objects import destination_rule, istio, route, service_entry, sidecar, to, virtual_service
+from tests.support.policies import hears_greeting, settles
 
 pytestmark = pytest.mark.sotw_is_slow
 OUTSIDE, LEGACY, ANYWHERE = "10.244.0.71", "10.244.0.51", "10.96.9.9"

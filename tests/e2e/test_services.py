@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from tests.lab.components import eventually
-from tests.lab.mesh import REVIEWS
-from tests.lab.objects import (
+from tests.support.components import eventually
+from tests.support.mesh import REVIEWS
+from tests.support.objects import (
     destination_rule,
     endpoint_slice,
     external_name,
@@ -19,7 +19,7 @@ from tests.lab.objects import (
     sidecar,
     virtual_service,
 )
-from tests.lab.policies import settles
+from tests.support.policies import settles
 
 pytestmark = pytest.mark.sotw_is_slow
 

@@ -7,11 +7,11 @@ import threading
 
 import pytest
 
-from tests.lab import certificates
-from tests.lab.components import eventually
-from tests.lab.mesh import REVIEWS
-from tests.lab.objects import route, sidecar, virtual_service
-from tests.lab.policies import hears_greeting, policy, rule, settles
+from tests.support import certificates
+from tests.support.components import eventually
+from tests.support.mesh import REVIEWS
+from tests.support.objects import route, sidecar, virtual_service
+from tests.support.policies import hears_greeting, policy, rule, settles
 
 pytestmark = pytest.mark.sotw_is_slow
 CLOSED = {"outboundTrafficPolicy": {"mode": "REGISTRY_ONLY"}}

@@ -3,9 +3,9 @@
 import json
 import signal
 
-from tests.lab.components import eventually
-from tests.lab.load import steady_load
-from tests.lab.objects import destination_rule, gateway, route, server, service, virtual_service
+from tests.support.components import eventually
+from tests.support.load import steady_load
+from tests.support.objects import destination_rule, gateway, route, server, service, virtual_service
 
 URL = "http://reviews:9080/"
 

@@ -9,9 +9,9 @@ import grpc
 import pytest
 
 from meshctl.cli import main
-from meshctl.sandbox.namespace import Namespace
-from tests.lab.components import eventually, require, require_namespaces
-from tests.lab.control_plane import MESHCTL, http_get
+from meshctl.demo.sandbox.namespace import Namespace
+from tests.support.components import eventually, require, require_namespaces
+from tests.support.control_plane import MESHCTL, http_get
 
 
 class Volume:

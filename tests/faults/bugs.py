@@ -2,7 +2,7 @@
 
 import sys
 
-from controlplane.config import authorization_policy, http_rule
+from controlplane.config.istio import authorization_policy, http_rule
 from controlplane.render import rbac, routes
 
 IN_PARSER, IN_COMPILER = "breaks-the-parser", "breaks-the-compiler"

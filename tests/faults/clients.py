@@ -7,10 +7,10 @@ import threading
 
 from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse
 
+from benchmarks.grpc_connection import INITIAL_WINDOW_SIZE, SETTINGS, GrpcConnection, _frame
 from controlplane.xds.resources import CDS, LDS, RDS
-from meshctl.sandbox.network import HUB_V4
-from tests.bench.grpc_connection import INITIAL_WINDOW_SIZE, SETTINGS, GrpcConnection, _frame
-from tests.lab.xds_stream import METHOD, request
+from meshctl.demo.sandbox.network import HUB_V4
+from tests.support.xds_stream import METHOD, request
 
 _HEADERS = {":method": "POST", ":scheme": "http", ":path": METHOD, ":authority": "xds", "te": "trailers"}
 

@@ -4,7 +4,7 @@ import contextlib
 import pytest
 
 from tests.faults.mesh import URL, FaultMesh, pin
-from tests.lab.load import steady_load
+from tests.support.load import steady_load
 
 
 @pytest.fixture(scope="package")

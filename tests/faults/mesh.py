@@ -7,15 +7,15 @@ import sys
 from controlplane.config.kinds import KINDS
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, digest
-from meshctl.sandbox.network import HUB_V4
+from meshctl.demo.sandbox.network import HUB_V4
 from tests.faults import bugs
 from tests.faults.api_relay import ApiRelay
-from tests.lab.compiled import Compiled
-from tests.lab.components import eventually
-from tests.lab.control_plane import ControlPlane
-from tests.lab.mesh import XDS
-from tests.lab.objects import destination_rule, route, service, virtual_service
-from tests.lab.secure_mesh import SIDECAR, XDS_TLS, SecureMesh
+from tests.support.compiled import Compiled
+from tests.support.components import eventually
+from tests.support.control_plane import ControlPlane
+from tests.support.mesh import XDS
+from tests.support.objects import destination_rule, route, service, virtual_service
+from tests.support.secure_mesh import SIDECAR, XDS_TLS, SecureMesh
 
 URL = "http://reviews.book:9080/"
 _READ = ",".join(kind.plural for kind in KINDS if kind.parse and kind.name not in ("Secret", "ConfigMap"))

@@ -7,10 +7,10 @@ import grpc
 import pytest
 
 from tests.faults.mesh import pin
-from tests.lab.components import eventually
-from tests.lab.objects import service
-from tests.lab.secure_mesh import XDS_TLS
-from tests.lab.xds_stream import XdsStream, request
+from tests.support.components import eventually
+from tests.support.objects import service
+from tests.support.secure_mesh import XDS_TLS
+from tests.support.xds_stream import XdsStream, request
 
 STALENESS = "meshctl_config_staleness_seconds"
 

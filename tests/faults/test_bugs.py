@@ -4,8 +4,8 @@ import json
 
 from tests.faults.bugs import IN_COMPILER, IN_PARSER
 from tests.faults.mesh import URL
-from tests.lab.components import eventually
-from tests.lab.objects import route, security, virtual_service
+from tests.support.components import eventually
+from tests.support.objects import route, security, virtual_service
 
 SPARE = "http://spare:9080/"
 

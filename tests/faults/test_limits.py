@@ -6,14 +6,14 @@ import ssl
 import grpc
 import pytest
 
-from controlplane.server import admission
+from controlplane.server import stream_limits
 from controlplane.server.listening import MAX_HEADER_BYTES, MAX_REQUEST_BYTES
 from controlplane.server.webhooks import MAX_REVIEW_BYTES
 from controlplane.xds.resources import EDS
 from tests.faults import clients
-from tests.lab.components import eventually
-from tests.lab.mesh import XDS
-from tests.lab.xds_stream import XdsStream, request
+from tests.support.components import eventually
+from tests.support.mesh import XDS
+from tests.support.xds_stream import XdsStream, request
 
 
 def test_xds_requests_beyond_the_limits_are_refused(mesh):
@@ -33,7 +33,7 @@ def test_xds_requests_beyond_the_limits_are_refused(mesh):
             stream.send(b"x" * 4 * MAX_REQUEST_BYTES)
             stream.receive()
         assert refusal.value.code().name == "RESOURCE_EXHAUSTED"
-    twins = [clients.NeverAcknowledges("twin") for _ in range(admission.MAX_STREAMS_OF_PROXY + 1)]
+    twins = [clients.NeverAcknowledges("twin") for _ in range(stream_limits.MAX_STREAMS_OF_PROXY + 1)]
     with clients.running(mesh, twins):
         [ending] = eventually(lambda: [each.ending for each in twins if each.ending])
     assert "already has 16 streams" in ending

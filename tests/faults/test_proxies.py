@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from controlplane.logs import LINES_A_MINUTE
-from controlplane.server import admission
+from controlplane.server import stream_limits
 from tests.faults import clients
 from tests.faults.mesh import pin
-from tests.lab.components import eventually
-from tests.lab.objects import virtual_service
+from tests.support.components import eventually
+from tests.support.objects import virtual_service
 
 
 def resident_mib(control_plane):
@@ -39,7 +39,7 @@ def test_bad_proxies_hold_up_no_change_and_fill_neither_memory_nor_the_log(mesh,
         print(f"grew by {(growth := resident_mib(control_plane) - memory):.1f} MiB in {rejecting.responses} rejections")
     seconds = time.monotonic() - started
     assert growth < 20 and deaf.responses == 0
-    assert looping.responses <= (seconds + admission.FREE_DEBT_SECONDS) / admission.MIN_DEBT_SECONDS + 1
+    assert looping.responses <= (seconds + stream_limits.FREE_DEBT_SECONDS) / stream_limits.MIN_DEBT_SECONDS + 1
     lines = [event for event in control_plane.events(level="error") if rejecting.name in event.get("proxy", "")]
     assert 0 < len(lines) <= LINES_A_MINUTE * (seconds // 60 + 2)
     eventually(lambda: control_plane.metric("meshctl_proxies") == len(mesh.proxies))

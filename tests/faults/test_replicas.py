@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from tests.faults.mesh import pin
-from tests.lab.components import eventually
-from tests.lab.objects import service
+from tests.support.components import eventually
+from tests.support.objects import service
 
 
 def sent(replica, kind, what="response_bytes"):

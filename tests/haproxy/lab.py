@@ -10,16 +10,16 @@ from pathlib import Path
 
 import yaml
 
-from controlplane.config.reported import ANNOTATION, PREFIX
+from controlplane.config.kubernetes.reported import ANNOTATION, PREFIX
 from controlplane.providers.haproxy.store import NAMESPACE
-from meshctl.sandbox.network import HUB_V4
+from meshctl.demo.sandbox.network import HUB_V4
 from tests.faults.api_relay import ApiRelay
-from tests.lab import ingress_cases
-from tests.lab.components import eventually, require
-from tests.lab.control_plane import MESHCTL, ControlPlane
-from tests.lab.mesh import XDS
-from tests.lab.objects import endpoint_slice, host_rule, ingress, ingress_class, manifest, path, service
-from tests.lab.secure_mesh import MANIFESTS, XDS_TLS, SecureMesh
+from tests.support import ingress_cases
+from tests.support.components import eventually, require
+from tests.support.control_plane import MESHCTL, ControlPlane
+from tests.support.mesh import XDS
+from tests.support.objects import endpoint_slice, host_rule, ingress, ingress_class, manifest, path, service
+from tests.support.secure_mesh import MANIFESTS, XDS_TLS, SecureMesh
 
 CONTROLLER = "meshctl.io/haproxy"
 POOL = "addresses: [10.244.9.1-10.244.9.40]"

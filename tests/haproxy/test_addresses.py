@@ -5,9 +5,9 @@ import socket
 import pytest
 
 from tests.haproxy.lab import web
-from tests.lab.components import eventually
-from tests.lab.control_plane import MESHCTL
-from tests.lab.objects import backend, ingress, security
+from tests.support.components import eventually
+from tests.support.control_plane import MESHCTL
+from tests.support.objects import backend, ingress, security
 
 pytestmark = pytest.mark.slow
 TWO = {"defaultBackend": backend("two")}

@@ -9,11 +9,11 @@ import threading
 import pytest
 
 from tests.haproxy.lab import listed, web
-from tests.lab import certificates
-from tests.lab.components import eventually
-from tests.lab.ingress_cases import send, tls_secret
-from tests.lab.load import steady_load
-from tests.lab.objects import path, secret
+from tests.support import certificates
+from tests.support.components import eventually
+from tests.support.ingress_cases import send, tls_secret
+from tests.support.load import steady_load
+from tests.support.objects import path, secret
 
 TLS = [{"hosts": ["a.test"], "secretName": "a"}]
 

@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from meshctl.sandbox.network import HUB_V4
+from meshctl.demo.sandbox.network import HUB_V4
 from tests.haproxy.lab import Node, web
-from tests.lab.components import eventually
+from tests.support.components import eventually
 
 pytestmark = pytest.mark.slow
 

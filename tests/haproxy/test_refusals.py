@@ -3,10 +3,10 @@
 import pytest
 
 from tests.haproxy.lab import web
-from tests.lab.access import network_policy
-from tests.lab.components import eventually
-from tests.lab.objects import annotated, path
-from tests.lab.policies import settles
+from tests.support.access import network_policy
+from tests.support.components import eventually
+from tests.support.objects import annotated, path
+from tests.support.policies import settles
 
 pytestmark = pytest.mark.slow
 

@@ -4,9 +4,9 @@ import ssl
 import pytest
 
 from tests.haproxy.lab import CONTROLLER, web
-from tests.lab.components import eventually
-from tests.lab.ingress_cases import CASES, tls_secret
-from tests.lab.objects import path, port, service
+from tests.support.components import eventually
+from tests.support.ingress_cases import CASES, tls_secret
+from tests.support.objects import path, port, service
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

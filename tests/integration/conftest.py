@@ -2,9 +2,9 @@ import contextlib
 
 import pytest
 
-from tests.lab.control_plane import on_loopback
-from tests.lab.plain_mesh import PlainMesh
-from tests.lab.secure_mesh import SecureMesh
+from tests.support.control_plane import on_loopback
+from tests.support.plain_mesh import PlainMesh
+from tests.support.secure_mesh import SecureMesh
 
 
 @pytest.fixture(scope="session")

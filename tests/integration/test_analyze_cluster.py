@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from tests.lab.objects import destination_rule, gateway, manifest, route, server, service, virtual_service
+from tests.support.objects import destination_rule, gateway, manifest, route, server, service, virtual_service
 
 HTTPS = gateway("front", server("*", number=443, protocol="HTTPS", tls={"mode": "SIMPLE", "credentialName": "cert"}))
 TO_V1 = virtual_service("reviews", route("reviews", "v1"))

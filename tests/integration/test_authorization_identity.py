@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.lab import echo
-from tests.lab.authorizers import GrpcAuthorizer, HttpAuthorizer
-from tests.lab.objects import port, security, service
-from tests.lab.policies import authentication, hears_greeting, listening, mesh_settings, policy, rule, settles
-from tests.lab.tokens import Signer
+from tests.support import echo
+from tests.support.authorizers import GrpcAuthorizer, HttpAuthorizer
+from tests.support.objects import port, security, service
+from tests.support.policies import authentication, hears_greeting, listening, mesh_settings, policy, rule, settles
+from tests.support.tokens import Signer
 
 # `client` is book/client, `shop` is other/shop, and `legacy` has no certificate.
 CALLERS = {"client", "shop", "legacy"}

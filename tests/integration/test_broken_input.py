@@ -8,12 +8,12 @@ import pytest
 import yaml
 
 from controlplane.xds.resources import LDS
-from tests.lab.components import eventually
-from tests.lab.control_plane import ControlPlane, on_loopback
-from tests.lab.mesh import Mesh
-from tests.lab.objects import service
-from tests.lab.policies import mesh_settings, policy, rule
-from tests.lab.xds_stream import XdsStream, request
+from tests.support.components import eventually
+from tests.support.control_plane import ControlPlane, on_loopback
+from tests.support.mesh import Mesh
+from tests.support.objects import service
+from tests.support.policies import mesh_settings, policy, rule
+from tests.support.xds_stream import XdsStream, request
 
 CLOSED = yaml.safe_dump(policy("closed", rule(paths=["/closed"], ports=["9080"]), action="DENY"))
 REGISTRY_ONLY = {"outboundTrafficPolicy": {"mode": "REGISTRY_ONLY"}}

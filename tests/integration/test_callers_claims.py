@@ -1,10 +1,10 @@
 """What a caller says of itself or of its destination takes it around no rule."""
 
 from tests.integration.test_mutual_tls import caller
-from tests.lab import echo
-from tests.lab.components import eventually
-from tests.lab.objects import gateway, route, virtual_service
-from tests.lab.policies import listening, policy, rule, settles
+from tests.support import echo
+from tests.support.components import eventually
+from tests.support.objects import gateway, route, virtual_service
+from tests.support.policies import listening, policy, rule, settles
 
 FORGED = "By=a;URI=spiffe://cluster.local/ns/book/sa/admin"
 

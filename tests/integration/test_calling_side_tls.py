@@ -1,8 +1,8 @@
 """What a sidecar's mutual TLS says, and which endpoints it waits for."""
 
-from tests.lab.components import eventually
-from tests.lab.objects import destination_rule, endpoint_slice, port, route, service, virtual_service
-from tests.lab.policies import hears_greeting, policy, rule, settles
+from tests.support.components import eventually
+from tests.support.objects import destination_rule, endpoint_slice, port, route, service, virtual_service
+from tests.support.policies import hears_greeting, policy, rule, settles
 
 REVIEWS = "reviews.book.svc.cluster.local"
 

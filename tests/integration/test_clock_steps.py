@@ -8,13 +8,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
-from meshctl.sandbox.network import HUB_V4
+from meshctl.demo.sandbox.network import HUB_V4
 from tests.integration.test_identity import certificate_of
-from tests.lab import stepped_clock
-from tests.lab.components import eventually
-from tests.lab.control_plane import ControlPlane
-from tests.lab.mesh import XDS
-from tests.lab.secure_mesh import XDS_TLS
+from tests.support import stepped_clock
+from tests.support.components import eventually
+from tests.support.control_plane import ControlPlane
+from tests.support.mesh import XDS
+from tests.support.secure_mesh import XDS_TLS
 
 
 class SteppedReplica(ControlPlane):

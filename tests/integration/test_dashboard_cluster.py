@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from tests.lab.dashboard import Dashboard
-from tests.lab.mesh import XDS
-from tests.lab.objects import destination_rule, manifest, route, security, virtual_service
+from tests.support.dashboard import Dashboard
+from tests.support.mesh import XDS
+from tests.support.objects import destination_rule, manifest, route, security, virtual_service
 
 RBAC = "rbac.authorization.k8s.io"
 

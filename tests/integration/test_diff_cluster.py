@@ -6,9 +6,9 @@ import sys
 import pytest
 import yaml
 
-from tests.lab import policies
-from tests.lab.components import eventually
-from tests.lab.objects import destination_rule, manifest, pod, port, route, service, virtual_service, workload
+from tests.support import policies
+from tests.support.components import eventually
+from tests.support.objects import destination_rule, manifest, pod, port, route, service, virtual_service, workload
 
 CART = service("cart", ports=[port("http", 9080)])
 TO_V1 = virtual_service("cart", route("cart", "v1"))

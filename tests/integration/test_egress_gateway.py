@@ -4,9 +4,9 @@ import ssl
 
 import pytest
 
-from tests.lab import certificates, edge
-from tests.lab.components import eventually
-from tests.lab.objects import destination_rule, gateway, istio, port, secret, service, to
+from tests.support import certificates, edge
+from tests.support.components import eventually
+from tests.support.objects import destination_rule, gateway, istio, port, secret, service, to
 
 HOST, EGRESS = "api.example.test", "egress.istio-system.svc.cluster.local"
 

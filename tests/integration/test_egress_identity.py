@@ -4,12 +4,12 @@ import ssl
 
 import pytest
 
-from tests.lab import certificates, echo
-from tests.lab.access import right_to
-from tests.lab.components import eventually
-from tests.lab.load import steady_load
-from tests.lab.objects import destination_rule, secret, security, service_entry, to, virtual_service
-from tests.lab.policies import hears_greeting, listening, mesh_settings, policy, rule, settles
+from tests.support import certificates, echo
+from tests.support.access import right_to
+from tests.support.components import eventually
+from tests.support.load import steady_load
+from tests.support.objects import destination_rule, secret, security, service_entry, to, virtual_service
+from tests.support.policies import hears_greeting, listening, mesh_settings, policy, rule, settles
 
 pytestmark = pytest.mark.slow
 

@@ -5,10 +5,10 @@ import ssl
 
 import pytest
 
-from controlplane.config.ciphers import CURVES
-from tests.lab import certificates, edge
-from tests.lab.components import eventually
-from tests.lab.objects import gateway, route, secret, security, virtual_service
+from controlplane.config.istio.ciphers import CURVES
+from tests.support import certificates, edge
+from tests.support.components import eventually
+from tests.support.objects import gateway, route, secret, security, virtual_service
 
 RULE = virtual_service("edge", route("reviews", port=9080), hosts=["*"], gateways=["front"])
 TLS_1_2 = ssl.TLSVersion.TLSv1_2

@@ -6,10 +6,10 @@ import itertools
 
 import pytest
 
-from tests.lab.components import eventually
-from tests.lab.load import steady_load
-from tests.lab.objects import destination_rule, gateway, route, service, virtual_service
-from tests.lab.plain_mesh import URL
+from tests.support.components import eventually
+from tests.support.load import steady_load
+from tests.support.objects import destination_rule, gateway, route, service, virtual_service
+from tests.support.plain_mesh import URL
 
 
 def routes_to(subset):

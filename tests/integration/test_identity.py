@@ -13,17 +13,17 @@ from cryptography import x509
 from envoy.extensions.transport_sockets.tls.v3.secret_pb2 import Secret
 
 from controlplane.api import INTROSPECTION
-from controlplane.cluster.lease import Lease
-from controlplane.sources.kube_client import KubeClient
+from controlplane.kube.client import KubeClient
+from controlplane.kube.lease import Lease
 from controlplane.xds.resources import SDS
-from tests.lab import certificates
-from tests.lab.components import eventually
-from tests.lab.control_plane import ControlPlane
-from tests.lab.load import steady_load
-from tests.lab.mesh import XDS
-from tests.lab.objects import destination_rule, manifest, pod, secret
-from tests.lab.secure_mesh import XDS_TLS
-from tests.lab.xds_stream import NODE_ID, XdsStream, request
+from tests.support import certificates
+from tests.support.components import eventually
+from tests.support.control_plane import ControlPlane
+from tests.support.load import steady_load
+from tests.support.mesh import XDS
+from tests.support.objects import destination_rule, manifest, pod, secret
+from tests.support.secure_mesh import XDS_TLS
+from tests.support.xds_stream import NODE_ID, XdsStream, request
 
 URL = "http://reviews:9080/"
 OWN_SECRETS = ["default", "ROOTCA"]

@@ -5,8 +5,8 @@ import yaml
 
 from controlplane.errors import UserError
 from meshctl.kube import Cluster, ForbiddenError, Pod
-from tests.lab.components import eventually
-from tests.lab.control_plane import ControlPlane
+from tests.support.components import eventually
+from tests.support.control_plane import ControlPlane
 
 ADA = {"as": "adå", "as-uid": "7", "as-groups": ["one", "two"], "as-user-extra": {"a.test/scopes": ["x", "y"]}}
 

@@ -6,12 +6,12 @@ import ssl
 
 import pytest
 
-from tests.lab import edge
-from tests.lab.components import eventually, frozen
-from tests.lab.ingress_cases import BACKENDS, CASES, send, services, tls_secret
-from tests.lab.inspection import meshctl_in
-from tests.lab.load import steady_load
-from tests.lab.objects import (
+from tests.support import edge
+from tests.support.components import eventually, frozen
+from tests.support.ingress_cases import BACKENDS, CASES, send, services, tls_secret
+from tests.support.inspection import meshctl_in
+from tests.support.load import steady_load
+from tests.support.objects import (
     backend,
     destination_rule,
     endpoint_slice,
@@ -28,9 +28,9 @@ from tests.lab.objects import (
     service,
     virtual_service,
 )
-from tests.lab.random_ingresses import NAMES, PATHS, SECRETS, EdgeGenerator
-from tests.lab.traced import answer_of, mesh_of, traced
-from tests.lab.workload import Workload
+from tests.support.random_ingresses import NAMES, PATHS, SECRETS, EdgeGenerator
+from tests.support.traced import answer_of, mesh_of, traced
+from tests.support.workload import Workload
 
 PORTS = {80: 18080, 443: edge.PORT}
 CLASS = ingress_class("mesh", "meshctl.io/envoy")

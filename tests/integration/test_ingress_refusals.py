@@ -2,10 +2,10 @@
 
 import json
 
-from tests.lab.access import NAMES_INSIDE
-from tests.lab.components import eventually
-from tests.lab.dns import name_server
-from tests.lab.objects import (
+from tests.support.access import NAMES_INSIDE
+from tests.support.components import eventually
+from tests.support.dns import name_server
+from tests.support.objects import (
     annotated,
     backend,
     endpoint_slice,
@@ -17,7 +17,7 @@ from tests.lab.objects import (
     port,
     service,
 )
-from tests.lab.policies import settles
+from tests.support.policies import settles
 
 CLASS = ingress_class("mesh", "meshctl.io/envoy")
 PORTS = [port("http", 9080)]

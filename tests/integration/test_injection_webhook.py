@@ -12,12 +12,12 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from controlplane.injection import Template
 from controlplane.server.webhooks import MAX_REVIEW_BYTES, webhook_app
+from meshctl.demo.sandbox.namespace import Namespace
 from meshctl.errors import CommandError
-from meshctl.sandbox.namespace import Namespace
-from tests.lab.api_server import ApiServer
-from tests.lab.components import eventually, require_namespaces
-from tests.lab.objects import manifest, route, virtual_service
-from tests.lab.secure_mesh import MANIFESTS
+from tests.support.api_server import ApiServer
+from tests.support.components import eventually, require_namespaces
+from tests.support.objects import manifest, route, virtual_service
+from tests.support.secure_mesh import MANIFESTS
 
 SERVER = """
 import ssl, sys

@@ -14,17 +14,17 @@ from controlplane.api.introspection_pb2 import GetSentConfigRequest, GetSentConf
 from controlplane.xds.resources import RDS
 from meshctl.arguments import host_port
 from meshctl.cli import main
-from meshctl.installation.introspection import sent_configs
+from meshctl.install.introspection import sent_configs
 from meshctl.kube import Cluster
-from tests.lab import certificates
-from tests.lab.components import eventually
-from tests.lab.inspection import DUMP, in_force, meshctl, meshctl_in
-from tests.lab.mesh import XDS
-from tests.lab.objects import gateway, pod, route, secret, security, server, service, virtual_service
-from tests.lab.policies import policy, rule
-from tests.lab.secure_mesh import XDS_TLS
-from tests.lab.terminal import assert_colour_follows_the_terminal
-from tests.lab.xds_stream import NODE_ID, XdsStream, request
+from tests.support import certificates
+from tests.support.components import eventually
+from tests.support.inspection import DUMP, in_force, meshctl, meshctl_in
+from tests.support.mesh import XDS
+from tests.support.objects import gateway, pod, route, secret, security, server, service, virtual_service
+from tests.support.policies import policy, rule
+from tests.support.secure_mesh import XDS_TLS
+from tests.support.terminal import assert_colour_follows_the_terminal
+from tests.support.xds_stream import NODE_ID, XdsStream, request
 
 GATEWAY_ID = "router~10.244.0.61~gateway.istio-system~istio-system.svc.cluster.local"
 GET_SENT_CONFIG = f"/{INTROSPECTION}/GetSentConfig"

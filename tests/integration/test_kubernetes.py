@@ -8,11 +8,11 @@ import yaml
 
 from controlplane.config.kinds import KINDS
 from meshctl.errors import CommandError
-from tests.lab.components import eventually
-from tests.lab.control_plane import ControlPlane
-from tests.lab.objects import destination_rule, gateway, route, virtual_service
-from tests.lab.plain_mesh import BOTH, URL
-from tests.lab.secure_mesh import MANIFESTS
+from tests.support.components import eventually
+from tests.support.control_plane import ControlPlane
+from tests.support.objects import destination_rule, gateway, route, virtual_service
+from tests.support.plain_mesh import BOTH, URL
+from tests.support.secure_mesh import MANIFESTS
 
 
 def pin(version, api_version="v1"):

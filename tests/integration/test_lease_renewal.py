@@ -5,8 +5,8 @@ import contextlib
 
 import pytest
 
-from controlplane.cluster import lease
-from controlplane.sources.kube_client import ApiError, KubeClient
+from controlplane.kube import lease
+from controlplane.kube.client import ApiError, KubeClient
 
 PATH = "/apis/coordination.k8s.io/v1/namespaces/book/leases/meshctl"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lab.components import eventually
-from tests.lab.objects import destination_rule, endpoint_slice, port, security, service
+from tests.support.components import eventually
+from tests.support.objects import destination_rule, endpoint_slice, port, security, service
 
 URL = "http://reviews:9080/"
 DIRECT = "http://reviews-v1:9080/"

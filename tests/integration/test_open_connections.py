@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.lab import echo
-from tests.lab.components import frozen
-from tests.lab.installation import Site
-from tests.lab.objects import security
-from tests.lab.policies import authentication, listening, policy, rule
-from tests.lab.tokens import Signer
+from tests.support import echo
+from tests.support.components import frozen
+from tests.support.installation import Site
+from tests.support.objects import security
+from tests.support.policies import authentication, listening, policy, rule
+from tests.support.tokens import Signer
 
 
 @pytest.fixture

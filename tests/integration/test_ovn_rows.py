@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import certificates
-from tests.lab.api_server import ApiServer
-from tests.lab.components import eventually
-from tests.lab.control_plane import MESHCTL, ControlPlane
-from tests.lab.objects import endpoint_slice, manifest, pod, port, secret, security, service
-from tests.lab.ovn import NODE, NODES, NORTHBOUND, PODS, SCHEMA, VIP, VIP6, Northbound, node, settings, web
-from tests.lab.secure_mesh import MANIFESTS, SIDECAR
+from tests.support import certificates
+from tests.support.api_server import ApiServer
+from tests.support.components import eventually
+from tests.support.control_plane import MESHCTL, ControlPlane
+from tests.support.objects import endpoint_slice, manifest, pod, port, secret, security, service
+from tests.support.ovn import NODE, NODES, NORTHBOUND, PODS, SCHEMA, VIP, VIP6, Northbound, node, settings, web
+from tests.support.secure_mesh import MANIFESTS, SIDECAR
 
 TCP = "meshctl/lab/book/web/tcp"
 OURS = {f"meshctl/lab/book/web/{each}" for each in ("tcp", "udp", "tcp-nodes", "udp-nodes")}

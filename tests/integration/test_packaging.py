@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.lab.components import require
-from tests.lab.control_plane import Host
-from tests.lab.dashboard import Dashboard
-from tests.lab.objects import service
-from tests.lab.xds_stream import served_services
+from tests.support.components import require
+from tests.support.control_plane import Host
+from tests.support.dashboard import Dashboard
+from tests.support.objects import service
+from tests.support.xds_stream import served_services
 
 CHECKOUT = Path(__file__).parents[2]
 

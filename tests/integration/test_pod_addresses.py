@@ -3,11 +3,11 @@
 import pytest
 
 from tests.integration.test_mutual_tls import caller, peers, refuses
-from tests.lab import echo
-from tests.lab.components import eventually
-from tests.lab.objects import destination_rule, endpoint_slice, pod, port, service, sidecar
-from tests.lab.policies import hears_greeting, listening, settles
-from tests.lab.secure_mesh import SIDECAR
+from tests.support import echo
+from tests.support.components import eventually
+from tests.support.objects import destination_rule, endpoint_slice, pod, port, service, sidecar
+from tests.support.policies import hears_greeting, listening, settles
+from tests.support.secure_mesh import SIDECAR
 
 PORTS = [port("http", 9080), port("tcp", 9000), port("unnamed", 8080), port("grpc", 7070)]
 CLIENT = "ns/book/sa/client"

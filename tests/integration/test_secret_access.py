@@ -6,11 +6,11 @@ import ssl
 
 import pytest
 
-from tests.lab import certificates, echo, edge
-from tests.lab.access import right_to
-from tests.lab.components import eventually
-from tests.lab.load import steady_load
-from tests.lab.objects import (
+from tests.support import certificates, echo, edge
+from tests.support.access import right_to
+from tests.support.components import eventually
+from tests.support.load import steady_load
+from tests.support.objects import (
     destination_rule,
     gateway,
     manifest,
@@ -20,8 +20,8 @@ from tests.lab.objects import (
     sidecar,
     virtual_service,
 )
-from tests.lab.policies import listening, settles
-from tests.lab.workload import Workload
+from tests.support.policies import listening, settles
+from tests.support.workload import Workload
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ import yaml
 from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryRequest
 
 from controlplane.xds.resources import CDS, LDS
-from tests.lab.components import eventually
-from tests.lab.control_plane import MESHCTL
-from tests.lab.objects import service
-from tests.lab.xds_stream import NODE_ID, XdsStream, request
+from tests.support.components import eventually
+from tests.support.control_plane import MESHCTL
+from tests.support.objects import service
+from tests.support.xds_stream import NODE_ID, XdsStream, request
 
 MALFORMED = {
     b"\xff\xff\xff": "not a discovery request",

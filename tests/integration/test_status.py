@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 from controlplane.status.record import tag
-from meshctl.sandbox.network import HUB_V4
-from tests.lab.components import eventually, frozen
-from tests.lab.control_plane import MESHCTL, ControlPlane
-from tests.lab.installation import Site
-from tests.lab.objects import destination_rule, gateway, istio, manifest, route, security, server, virtual_service
-from tests.lab.secure_mesh import MANIFESTS
-from tests.lab.workload import Workload
+from meshctl.demo.sandbox.network import HUB_V4
+from tests.support.components import eventually, frozen
+from tests.support.control_plane import MESHCTL, ControlPlane
+from tests.support.installation import Site
+from tests.support.objects import destination_rule, gateway, istio, manifest, route, security, server, virtual_service
+from tests.support.secure_mesh import MANIFESTS
+from tests.support.workload import Workload
 
 
 class Replicas:

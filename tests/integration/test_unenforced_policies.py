@@ -2,9 +2,9 @@
 
 import json
 
-from tests.lab.components import eventually
-from tests.lab.installation import Site
-from tests.lab.objects import security
+from tests.support.components import eventually
+from tests.support.installation import Site
+from tests.support.objects import security
 
 LEGACY = {"matchLabels": {"app": "legacy"}}
 WHY = "Pod legacy in book: the pods get no sidecar from meshctl, because the namespace is not labelled"

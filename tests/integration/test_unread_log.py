@@ -7,10 +7,10 @@ import threading
 import pytest
 import yaml
 
-from tests.lab.components import eventually
-from tests.lab.control_plane import Host, on_loopback
-from tests.lab.objects import service
-from tests.lab.xds_stream import served_services
+from tests.support.components import eventually
+from tests.support.control_plane import Host, on_loopback
+from tests.support.objects import service
+from tests.support.xds_stream import served_services
 
 MISTAKES = 2000
 DROPPED = "meshctl_log_lines_dropped_total"

@@ -4,9 +4,9 @@ import shutil
 
 import yaml
 
-from tests.lab.components import eventually
-from tests.lab.objects import service
-from tests.lab.xds_stream import served_services
+from tests.support.components import eventually
+from tests.support.objects import service
+from tests.support.xds_stream import served_services
 
 
 def text(*names):

@@ -9,7 +9,7 @@ import pytest
 from controlplane.xds.messages import decode_request, response_parts
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, ResourceType
 from controlplane.xds.session import Session, Sync
-from tests.lab.model_client import ModelEnvoy, resource, snapshot_of
+from tests.support.model_client import ModelEnvoy, resource, snapshot_of
 
 pytestmark = pytest.mark.sotw_is_slow
 

@@ -7,25 +7,25 @@ import yaml
 
 from controlplane.model.cluster import ConnectionPool, LoadBalancer
 from controlplane.model.route import Route
-from controlplane.translate.istio.clusters import service_clusters
-from controlplane.translate.istio.registry import hosts_in, service_at, service_namespaces
+from controlplane.translate.proxies.clusters import service_clusters
+from controlplane.translate.registry.hosts import hosts_in, service_at, service_namespaces
 from controlplane.xds.resources import RDS
-from meshctl.description import output
-from meshctl.description.pod import describe_pod
-from meshctl.description.result import sources_in
-from meshctl.description.service import describe_service
-from meshctl.description.ways import caller_of, callers, ways_of
 from meshctl.errors import CommandError
-from meshctl.world.flags import Inputs
-from meshctl.world.loading import load
-from meshctl.world.mesh import Mesh
-from meshctl.world.provenance import SECTIONS, policy_source
-from meshctl.world.raw import at
-from meshctl.world.rendered import rule_of
-from tests.lab.compiled import parsed
-from tests.lab.objects import destination_rule, pod
-from tests.lab.random_objects import Generator, world
-from tests.lab.twins import by_key
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import load
+from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.provenance import SECTIONS, policy_source
+from meshctl.inputs.raw import at
+from meshctl.inputs.rendered import rule_of
+from meshctl.tools.describe import output
+from meshctl.tools.describe.pod import describe_pod
+from meshctl.tools.describe.result import sources_in
+from meshctl.tools.describe.service import describe_service
+from meshctl.tools.describe.ways import caller_of, callers, ways_of
+from tests.support.compiled import parsed
+from tests.support.objects import destination_rule, pod
+from tests.support.random_objects import Generator, world
+from tests.support.twins import by_key
 
 EDGE = pod("edge", "10.244.0.61", {"istio": "ingressgateway", "app": "a", "meshctl.io/proxy": "gateway"})
 

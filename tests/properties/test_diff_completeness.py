@@ -10,17 +10,17 @@ import yaml
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 
 from controlplane.xds.resources import RDS
-from meshctl.diffing.comparison import compare
-from meshctl.diffing.worlds import over_files
-from meshctl.world.flags import Inputs
-from meshctl.world.loading import load
-from meshctl.world.mesh import Mesh
-from meshctl.world.rendered import decoded
-from tests.lab import objects
-from tests.lab.compiled import contents, parsed
-from tests.lab.field_table import SETTINGS
-from tests.lab.field_values import Files
-from tests.lab.random_objects import Generator, places, schemas, world
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import load
+from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.rendered import decoded
+from meshctl.tools.diff.comparison import compare
+from meshctl.tools.diff.worlds import over_files
+from tests.support import objects
+from tests.support.compiled import contents, parsed
+from tests.support.field_table import SETTINGS
+from tests.support.field_values import Files
+from tests.support.random_objects import Generator, places, schemas, world
 
 EDGE = objects.pod("edge", "10.244.0.50", {"istio": "ingressgateway", "app": "a", "meshctl.io/proxy": "gateway"})
 

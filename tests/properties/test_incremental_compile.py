@@ -5,9 +5,9 @@ import random
 import pytest
 
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
-from tests.lab.compiled import Compiled, contents, parsed
-from tests.lab.field_values import Files
-from tests.lab.random_objects import PROXIES, Generator, fields_of, schemas, world
+from tests.support.compiled import Compiled, contents, parsed
+from tests.support.field_values import Files
+from tests.support.random_objects import PROXIES, Generator, fields_of, schemas, world
 
 
 @pytest.fixture(scope="module")

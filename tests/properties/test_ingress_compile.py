@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from controlplane.providers.gateway import states
 from controlplane.xds.resources import LDS, RDS
-from meshctl.world.rendered import decoded
-from tests.lab.compiled import GATEWAY, Compiled, contents, parsed
-from tests.lab.ingress_cases import BACKENDS, services, tls_secret
-from tests.lab.random_ingresses import SECRETS, EdgeGenerator
+from meshctl.inputs.rendered import decoded
+from tests.support.compiled import GATEWAY, Compiled, contents, parsed
+from tests.support.ingress_cases import BACKENDS, services, tls_secret
+from tests.support.random_ingresses import SECRETS, EdgeGenerator
 
 PROXIES = [GATEWAY, replace(GATEWAY, is_authenticated=True)]
 

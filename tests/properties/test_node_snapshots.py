@@ -6,11 +6,11 @@ import pytest
 
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS
-from meshctl.configdump.preview import resources_of
-from meshctl.configdump.references import named_by
-from tests.lab.compiled import Compiled, contents, parsed
-from tests.lab.field_values import Files
-from tests.lab.random_objects import Generator, on_node_proxy, world
+from meshctl.inspect.configdump.preview import resources_of
+from meshctl.inspect.configdump.references import named_by
+from tests.support.compiled import Compiled, contents, parsed
+from tests.support.field_values import Files
+from tests.support.random_objects import Generator, on_node_proxy, world
 
 NODES = [Proxy("a", "istio-system", ("192.0.2.1",), node="node-a"), Proxy("b", "x", ("fd00::9",), node="node-b")]
 

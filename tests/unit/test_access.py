@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from controlplane.errors import UserError
-from controlplane.sources import access
-from tests.lab import certificates
+from controlplane.kube import access
+from tests.support import certificates
 
 
 @pytest.fixture

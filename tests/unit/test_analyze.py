@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from meshctl.cli import main
-from tests.lab.objects import (
+from tests.support.objects import (
     destination_rule,
     gateway,
     istio,

@@ -2,13 +2,13 @@
 
 import pytest
 
-from controlplane.config.policy_target import GATEWAY_NAME_LABEL
+from controlplane.config.istio.policy_target import GATEWAY_NAME_LABEL
 from controlplane.model.access_rule import Attribute, Condition, Rule
-from controlplane.model.guard import Guard
+from controlplane.model.auth_policy import Guard
 from controlplane.xds.resources import LDS
-from tests.lab.compiled import Compiled
-from tests.lab.objects import service
-from tests.lab.policies import guard_of, policy, rule
+from tests.support.compiled import Compiled
+from tests.support.objects import service
+from tests.support.policies import guard_of, policy, rule
 
 NAME = "ns[book]-policy[p]-rule[0]"
 EVERYTHING = (Rule(NAME),)

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from controlplane.model.access_log import AccessLog
-from controlplane.translate.istio.access_logs import access_log
-from tests.lab.compiled import Compiled
-from tests.lab.objects import manifest, port, service
-from tests.lab.policies import authentication, guard_of, mesh_settings, policy
-from tests.lab.tokens import Signer
+from controlplane.translate.proxies.access_logs import access_log
+from tests.support.compiled import Compiled
+from tests.support.objects import manifest, port, service
+from tests.support.policies import authentication, guard_of, mesh_settings, policy
+from tests.support.tokens import Signer
 
 SERVER = {"service": "book/authz.book.svc.cluster.local", "port": 9080}
 HTTP, GRPC = ({"name": "a", kind: SERVER} for kind in ("envoyExtAuthzHttp", "envoyExtAuthzGrpc"))

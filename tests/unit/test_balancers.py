@@ -7,15 +7,15 @@ import pytest
 import yaml
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.reported import reported
+from controlplane.config.kubernetes.reported import reported
+from controlplane.kube.client import ApiError
 from controlplane.model.balancer import ProviderName, closest_host
 from controlplane.providers import reports
 from controlplane.providers.site import State
-from controlplane.sources.kube_client import ApiError
 from controlplane.translate.balancers import balancers
 from meshctl.cli import main
-from tests.lab.compiled import Compiled
-from tests.lab.objects import (
+from tests.support.compiled import Compiled
+from tests.support.objects import (
     annotated,
     backend,
     handed_to,

@@ -4,11 +4,11 @@ from ipaddress import ip_address
 
 import pytest
 
+from meshctl.agent.bootstrap import bootstrap_json
+from meshctl.agent.workload import Workload
 from meshctl.arguments import HostPort
 from meshctl.cli import main
-from meshctl.sidecar.bootstrap import bootstrap_json
-from meshctl.sidecar.workload import Workload
-from tests.lab.components import require
+from tests.support.components import require
 
 LABELS = {"app": "reviews", "app.kubernetes.io/version": "1", "empty": ""}
 

@@ -6,7 +6,7 @@ import pytest
 
 import meshctl.demo as demo
 from meshctl.cli import main
-from tests.lab.terminal import assert_colour_follows_the_terminal, shown_on_terminal
+from tests.support.terminal import assert_colour_follows_the_terminal, shown_on_terminal
 
 WORKLOADS = str(Path(demo.__file__).with_name("files") / "workloads.yaml")
 DESCRIBE = ["describe", "service", "reviews", "-f", WORKLOADS]

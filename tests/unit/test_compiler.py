@@ -5,8 +5,8 @@ from envoy_data_plane.envoy.config.cluster.v3 import ClusterLbPolicy
 
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
-from tests.lab.compiled import GATEWAY, SIDECAR, Compiled, contents
-from tests.lab.objects import (
+from tests.support.compiled import GATEWAY, SIDECAR, Compiled, contents
+from tests.support.objects import (
     destination_rule,
     endpoint_slice,
     external_name,

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from meshctl.cli import COMMANDS
-from tests.lab.components import require
-from tests.lab.inspection import meshctl
+from tests.support.components import require
+from tests.support.inspection import meshctl
 
 
 def offered(line):

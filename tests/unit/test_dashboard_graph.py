@@ -3,11 +3,11 @@
 import pytest
 import yaml
 
-from meshctl.dashboard.picture import Picture
-from meshctl.dashboard.tracing import Form, answer
-from meshctl.world.flags import Inputs
-from meshctl.world.loading import load
-from tests.lab.objects import (
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import load
+from meshctl.tools.dashboard.picture import Picture
+from meshctl.tools.dashboard.tracing import Form, answer
+from tests.support.objects import (
     destination_rule,
     gateway,
     istio,

@@ -6,18 +6,18 @@ from collections import Counter
 
 import yaml
 
-from meshctl.dashboard import traffic
-from meshctl.dashboard.board import Board
-from meshctl.dashboard.counters import History, Series, parse
-from meshctl.dashboard.fleet import Fleet
-from meshctl.dashboard.following import Following
-from meshctl.dashboard.places import Place
-from meshctl.dashboard.traffic import READINGS_AT_ONCE, READINGS_PER_ROUND, Traffic
 from meshctl.errors import CommandError
+from meshctl.inputs.flags import Inputs
+from meshctl.inspect.sources import Admin
 from meshctl.kube import Pod
-from meshctl.proxyconfig.sources import Admin
-from meshctl.world.flags import Inputs
-from tests.lab.objects import pod
+from meshctl.tools.dashboard import traffic
+from meshctl.tools.dashboard.board import Board
+from meshctl.tools.dashboard.counters import History, Series, parse
+from meshctl.tools.dashboard.fleet import Fleet
+from meshctl.tools.dashboard.following import Following
+from meshctl.tools.dashboard.places import Place
+from meshctl.tools.dashboard.traffic import READINGS_AT_ONCE, READINGS_PER_ROUND, Traffic
+from tests.support.objects import pod
 
 CLUSTER = "outbound|80|v1|db.internal"
 REQUESTS = Series(CLUSTER, "requests")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.lab.inspection import meshctl
-from tests.lab.objects import (
+from tests.support.inspection import meshctl
+from tests.support.objects import (
     destination_rule,
     external_name,
     gateway,
@@ -23,8 +23,8 @@ from tests.lab.objects import (
     to,
     virtual_service,
 )
-from tests.lab.policies import authentication, mesh_settings, policy, rule
-from tests.lab.transcripts import transcripts
+from tests.support.policies import authentication, mesh_settings, policy, rule
+from tests.support.transcripts import transcripts
 
 ROOT = Path(__file__).parents[2]
 SIDECAR = {"meshctl.io/proxy": "sidecar"}

@@ -8,8 +8,8 @@ import pytest
 from controlplane.config import crds
 from controlplane.config.diagnostics import Code
 from controlplane.xds.resources import CDS, LDS
-from tests.lab.compiled import GATEWAY, Compiled, parsed
-from tests.lab.objects import (
+from tests.support.compiled import GATEWAY, Compiled, parsed
+from tests.support.objects import (
     destination_rule,
     endpoint_slice,
     gateway,

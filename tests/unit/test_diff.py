@@ -9,8 +9,8 @@ import yaml
 
 from meshctl.cli import main
 from meshctl.demo.registry import RunningDemo
-from tests.lab import certificates, policies
-from tests.lab.objects import (
+from tests.support import certificates, policies
+from tests.support.objects import (
     destination_rule,
     gateway,
     istio,
@@ -25,7 +25,7 @@ from tests.lab.objects import (
     virtual_service,
     workload,
 )
-from tests.lab.transcripts import transcripts
+from tests.support.transcripts import transcripts
 
 ROOT = Path(__file__).parents[2]
 DEMO = ROOT / "meshctl/demo/files"

@@ -1,7 +1,7 @@
 import pytest
 
-from controlplane.config import limits
-from controlplane.config.documents import SyntaxProblem, read_documents
+from controlplane.config.schema import limits
+from controlplane.config.schema.documents import SyntaxProblem, read_documents
 
 TEXT = "kind: Service\nmetadata:\n  name: café\n"
 CONTENT = {"kind": "Service", "metadata": {"name": "café"}}

@@ -7,8 +7,8 @@ import pytest
 from controlplane.injection.containers import Template
 from controlplane.injection.pod import inject
 from meshctl.cli import main
-from meshctl.installation.manifests import Settings, render
-from tests.lab.kubelet_arguments import expanded_arguments
+from meshctl.install.manifests import Settings, render
+from tests.support.kubelet_arguments import expanded_arguments
 
 
 def sidecar():

@@ -5,15 +5,15 @@ import re
 
 import pytest
 
-from controlplane.config import limits
 from controlplane.config.diagnostics import Code
 from controlplane.config.kinds import KINDS
-from controlplane.config.schema import NotSupported, fields
-from tests.lab import field_table
-from tests.lab.compiled import parsed
-from tests.lab.field_table import EXCEPTIONS, PAGE, SETTINGS, SPECS, WITHOUT_EFFECT, by_ending, innermost
-from tests.lab.objects import server
-from tests.lab.random_objects import Generator, diagnosed, fields_of, manifest_of, matters
+from controlplane.config.schema import limits
+from controlplane.config.schema.spec import NotSupported, fields
+from tests.support import field_table
+from tests.support.compiled import parsed
+from tests.support.field_table import EXCEPTIONS, PAGE, SETTINGS, SPECS, WITHOUT_EFFECT, by_ending, innermost
+from tests.support.objects import server
+from tests.support.random_objects import Generator, diagnosed, fields_of, manifest_of, matters
 
 
 def servers(*each_tls):

@@ -7,7 +7,7 @@ from controlplane.pipeline.compiler import Compiler
 from controlplane.sources import files
 from controlplane.sources.file_set import FileSet
 from controlplane.translate.tables import Settings
-from tests.lab.objects import service
+from tests.support.objects import service
 
 A = ObjectKey("Service", "book", "a")
 RULES = """\

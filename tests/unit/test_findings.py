@@ -2,9 +2,9 @@
 
 import pytest
 
-from controlplane.translate.findings import coverage
-from tests.lab.compiled import Compiled
-from tests.lab.objects import (
+from controlplane.translate.checks import coverage
+from tests.support.compiled import Compiled
+from tests.support.objects import (
     destination_rule,
     gateway,
     istio,
@@ -18,7 +18,7 @@ from tests.lab.objects import (
     to,
     virtual_service,
 )
-from tests.lab.policies import authentication, mesh_settings, policy, rule
+from tests.support.policies import authentication, mesh_settings, policy, rule
 
 SIDECAR = {"meshctl.io/proxy": "sidecar"}
 A = "a.book.svc.cluster.local"

@@ -2,12 +2,12 @@
 
 import pytest
 
-from controlplane.config.ciphers import cipher_suites
 from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.istio.ciphers import cipher_suites
 from controlplane.xds.resources import LDS
-from tests.lab.compiled import GATEWAY, Compiled
-from tests.lab.edge import https, passthrough, tcp_rule, tls_rule
-from tests.lab.objects import gateway, pod, port, server, service, to
+from tests.support.compiled import GATEWAY, Compiled
+from tests.support.edge import https, passthrough, tcp_rule, tls_rule
+from tests.support.objects import gateway, pod, port, server, service, to
 
 FILES = {"serverCertificate": "/a.crt", "privateKey": "/a.key"}
 OLD, NEW = "2020-01-01T00:00:00Z", "2021-01-01T00:00:00Z"

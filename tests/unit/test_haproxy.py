@@ -6,16 +6,16 @@ import sys
 import msgspec
 import pytest
 
-from controlplane.config.address_pool import AddressPool
 from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.mesh.address_pool import AddressPool
 from controlplane.model.balancer import PathMatch, ProviderName
 from controlplane.providers.haproxy.haproxy_config import CONFIG, Worker, files
 from controlplane.providers.haproxy.placement import Placer
 from controlplane.providers.haproxy.plan import Backend, NodeReport, Route, Routing, Rules
 from controlplane.translate.balancers import address_pool, is_needed
 from tests.haproxy.lab import CONTROLLER, settings, web
-from tests.lab.compiled import Compiled
-from tests.lab.objects import external_name, host_rule, ingress, ingress_class, path, port, service
+from tests.support.compiled import Compiled
+from tests.support.objects import external_name, host_rule, ingress, ingress_class, path, port, service
 
 
 def test_a_pool_has_addresses_blocks_and_ranges():

@@ -5,8 +5,8 @@ import pytest
 
 from controlplane.pipeline.hold import HOLD_SECONDS, Hold
 from controlplane.translate.tables import Settings
-from tests.lab.compiled import Compiled, contents, parsed
-from tests.lab.objects import destination_rule, istio, route, service, to, virtual_service
+from tests.support.compiled import Compiled, contents, parsed
+from tests.support.objects import destination_rule, istio, route, service, to, virtual_service
 
 SERVICES = (service("reviews", "10.96.0.20"), service("ratings", "10.96.0.30"))
 REVIEWS = "reviews.book.svc.cluster.local"

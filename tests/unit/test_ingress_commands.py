@@ -3,12 +3,12 @@
 import pytest
 import yaml
 
-from meshctl.dashboard.picture import Picture
-from meshctl.dashboard.tracing import Form, answer
-from meshctl.world.flags import Inputs
-from meshctl.world.loading import load
-from tests.lab.inspection import meshctl
-from tests.lab.objects import backend, host_rule, ingress, ingress_class, path, service, workload
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import load
+from meshctl.tools.dashboard.picture import Picture
+from meshctl.tools.dashboard.tracing import Form, answer
+from tests.support.inspection import meshctl
+from tests.support.objects import backend, host_rule, ingress, ingress_class, path, service, workload
 
 EDGE = workload("edge", {"istio": "ingressgateway", "meshctl.io/proxy": "gateway"}, namespace="istio-system")
 BASE = [

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from controlplane.providers.gateway import states
 from controlplane.xds.resources import CDS, LDS, RDS, SDS
-from tests.lab import edge
-from tests.lab.compiled import GATEWAY, Compiled, contents
-from tests.lab.ingress_cases import services, tls_secret
-from tests.lab.objects import (
+from tests.support import edge
+from tests.support.compiled import GATEWAY, Compiled, contents
+from tests.support.ingress_cases import services, tls_secret
+from tests.support.objects import (
     annotated,
     backend,
     external_name,
@@ -25,7 +25,7 @@ from tests.lab.objects import (
     service_entry,
     virtual_service,
 )
-from tests.lab.traced import answer_of, mesh_of, traced
+from tests.support.traced import answer_of, mesh_of, traced
 
 TRUSTED = replace(GATEWAY, is_authenticated=True)
 LABELS = {"istio": "ingressgateway", "meshctl.io/proxy": "gateway"}

@@ -2,11 +2,11 @@
 
 import pytest
 
-from controlplane.config.ingress_annotations import restricts_access
-from tests.lab.access import NAMES_INSIDE
-from tests.lab.compiled import Compiled
-from tests.lab.ingress_cases import LOOSE, services
-from tests.lab.objects import (
+from controlplane.config.kubernetes.ingress_annotations import restricts_access
+from tests.support.access import NAMES_INSIDE
+from tests.support.compiled import Compiled
+from tests.support.ingress_cases import LOOSE, services
+from tests.support.objects import (
     annotated,
     backend,
     destination_rule,
@@ -22,8 +22,8 @@ from tests.lab.objects import (
     service,
     service_entry,
 )
-from tests.lab.policies import mesh_settings
-from tests.lab.traced import answer_of, mesh_of, traced
+from tests.support.policies import mesh_settings
+from tests.support.traced import answer_of, mesh_of, traced
 
 NGINX, ALB, TRAEFIK = (f"{each}.ingress.kubernetes.io" for each in ("nginx", "alb", "traefik"))
 BOTH = pytest.mark.parametrize("controller", ["meshctl.io/envoy", "meshctl.io/haproxy"])

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from controlplane.config.documents import read_documents
+from controlplane.config.schema.documents import read_documents
 from meshctl.cli import main
 
 POD = {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "app", "image": "web"}]}}

@@ -5,11 +5,11 @@ import json
 import msgspec
 import pytest
 
-from controlplane.config import limits
 from controlplane.config.diagnostics import Code
+from controlplane.config.schema import limits
 from controlplane.server.validation import validate
-from tests.lab.compiled import parsed
-from tests.lab.objects import route, security, virtual_service
+from tests.support.compiled import parsed
+from tests.support.objects import route, security, virtual_service
 
 
 def nested(depth):

@@ -12,8 +12,8 @@ from controlplane.pipeline.compiler import Compiler
 from controlplane.sources import files
 from controlplane.sources.file_set import FileSet
 from controlplane.translate.tables import Settings
-from tests.lab.objects import manifest, service
-from tests.lab.policies import mesh_settings, policy
+from tests.support.objects import manifest, service
+from tests.support.policies import mesh_settings, policy
 
 CLOSED = yaml.safe_dump(policy("closed"))
 SERVICE = yaml.safe_dump(service("a"))

@@ -6,12 +6,12 @@ import json
 import pytest
 import yaml
 
-from controlplane.config.injection_labels import asks_for_sidecar
 from controlplane.config.kinds import KINDS
+from controlplane.config.kubernetes.injection_labels import asks_for_sidecar
 from meshctl.cli import main
-from meshctl.installation.manifests import Settings, render
-from meshctl.installation.objects import VALIDATORS, WEBHOOKS, labels, selects
-from tests.lab.kubelet_arguments import expanded_arguments
+from meshctl.install.manifests import Settings, render
+from meshctl.install.objects import VALIDATORS, WEBHOOKS, labels, selects
+from tests.support.kubelet_arguments import expanded_arguments
 
 
 def shipped(kind, name="meshctl", **settings):

@@ -4,9 +4,9 @@ import pytest
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.translate.balancers import balancer_of
-from tests.lab.access import network_policy
-from tests.lab.compiled import Compiled
-from tests.lab.objects import (
+from tests.support.access import network_policy
+from tests.support.compiled import Compiled
+from tests.support.objects import (
     backend,
     handed_to,
     ingress,
@@ -19,7 +19,7 @@ from tests.lab.objects import (
     service_entry,
     virtual_service,
 )
-from tests.lab.traced import mesh_of, traced
+from tests.support.traced import mesh_of, traced
 
 WEB = service("web", "10.96.0.1", [port("http", 80, "web")])
 ON_NODES = handed_to("meshctl-envoy", WEB)

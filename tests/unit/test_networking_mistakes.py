@@ -4,9 +4,9 @@ import pytest
 
 from controlplane.config.diagnostics import Code
 from controlplane.xds.resources import LDS
-from tests.lab.compiled import Compiled
-from tests.lab.objects import istio
-from tests.lab.random_objects import diagnosed, errors_in
+from tests.support.compiled import Compiled
+from tests.support.objects import istio
+from tests.support.random_objects import diagnosed, errors_in
 
 WEB = {"name": "web", "number": 80, "protocol": "HTTP"}
 MACHINE, OTHER = {"address": "10.0.0.1"}, {"address": "10.0.0.2"}

@@ -9,10 +9,10 @@ from controlplane.providers.node import states
 from controlplane.xds.messages import ProtocolError
 from controlplane.xds.node import proxy_of
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
-from meshctl.node import rules
-from meshctl.sidecar.capture import IPV4
-from tests.lab.compiled import Compiled, contents
-from tests.lab.objects import (
+from meshctl.agent.capture import IPV4
+from meshctl.agent.node import rules
+from tests.support.compiled import Compiled, contents
+from tests.support.objects import (
     destination_rule,
     handed_to,
     manifest,

@@ -6,10 +6,10 @@ import yaml
 from controlplane.translate.balancers.ovn import credentials, ovn_settings
 from controlplane.xds.resources import CDS
 from meshctl.cli import main
-from tests.lab import certificates
-from tests.lab.compiled import Compiled
-from tests.lab.objects import secret
-from tests.lab.ovn import settings, web
+from tests.support import certificates
+from tests.support.compiled import Compiled
+from tests.support.objects import secret
+from tests.support.ovn import settings, web
 
 
 @pytest.mark.parametrize(

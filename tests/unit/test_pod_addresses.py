@@ -8,16 +8,16 @@ from cryptography import x509
 from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryRequest
 from msgspec.structs import replace
 
-from controlplane.identity.authority import Authority
+from controlplane.ca.authority import Authority
 from controlplane.model.tls import KeyPair
 from controlplane.xds.messages import decode_request
 from controlplane.xds.resources import ECDS, LDS
 from controlplane.xds.session import POD_ADDRESS_BYTES_A_SECOND, Session
-from meshctl.world.rendered import Rendered
-from tests.lab import certificates
-from tests.lab.compiled import SIDECAR, Compiled, contents
-from tests.lab.objects import istio, pod, port, service, sidecar
-from tests.lab.policies import policy
+from meshctl.inputs.rendered import Rendered
+from tests.support import certificates
+from tests.support.compiled import SIDECAR, Compiled, contents
+from tests.support.objects import istio, pod, port, service, sidecar
+from tests.support.policies import policy
 
 CLIENT = replace(SIDECAR, is_authenticated=True)
 HTTP = "pod-addresses|9080|http"

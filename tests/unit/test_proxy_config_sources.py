@@ -14,8 +14,8 @@ from meshctl.arguments import HostPort
 from meshctl.cli import main
 from meshctl.demo.registry import DemoPod, RunningDemo
 from meshctl.errors import CommandError
-from meshctl.proxyconfig import admin, sources
-from meshctl.proxyconfig.target import Target
+from meshctl.inspect import admin, sources
+from meshctl.inspect.target import Target
 
 BOOTSTRAP = {"@type": "type.googleapis.com/envoy.admin.v3.BootstrapConfigDump", "bootstrap": {"node": {"id": "here"}}}
 PODS = "/api/v1/namespaces/book/pods"

@@ -6,13 +6,13 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.pipeline import sidecar
 from controlplane.pipeline.compiler import Compiler
 from controlplane.sources.parsing import parse
-from controlplane.translate import findings
-from controlplane.translate.istio import authorization
+from controlplane.translate import checks
+from controlplane.translate.security import authorization
 from controlplane.translate.tables import VIRTUAL_SERVICES, Settings
 from tests.faults import bugs
 from tests.faults.bugs import IN_COMPILER, IN_PARSER
-from tests.lab.compiled import GATEWAY, SIDECAR, Compiled, contents
-from tests.lab.objects import destination_rule, gateway, pod, route, security, service, virtual_service
+from tests.support.compiled import GATEWAY, SIDECAR, Compiled, contents
+from tests.support.objects import destination_rule, gateway, pod, route, security, service, virtual_service
 
 NAMES = [f"s{number}" for number in range(11)]
 WORLD = [
@@ -140,7 +140,7 @@ def test_an_object_that_only_uncovered_a_bug_is_released_once_the_other_is_mende
 
 def test_a_bug_in_a_check_withholds_nothing(monkeypatch):
     expected = sound(rules("s1", "odd"), rules("s2", "even"))
-    monkeypatch.setitem(findings._CHECKS, "VirtualService", (bugs.raising(lambda *_: None, "odd"),))
+    monkeypatch.setitem(checks._CHECKS, "VirtualService", (bugs.raising(lambda *_: None, "odd"),))
     compiled = Buggy(*WORLD, rules("s1", "odd"), rules("s2", "even"))
     assert compiled.served() == expected
     assert {name: "in force" in message for name, message in compiled.blamed().items()} == {"s1": True}

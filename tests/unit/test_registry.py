@@ -4,8 +4,8 @@ import pytest
 
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
-from tests.lab.compiled import SIDECAR, Compiled, contents
-from tests.lab.objects import (
+from tests.support.compiled import SIDECAR, Compiled, contents
+from tests.support.objects import (
     destination_rule,
     external_name,
     manifest,
@@ -16,7 +16,7 @@ from tests.lab.objects import (
     sidecar,
     virtual_service,
 )
-from tests.lab.policies import mesh_settings
+from tests.support.policies import mesh_settings
 
 CLUSTER = "outbound|80||a.test"
 OLD, NEW = "2020-01-01T00:00:00Z", "2021-01-01T00:00:00Z"

@@ -10,9 +10,9 @@ from envoy.config.cluster.v3 import cluster_pb2
 import meshctl.demo as demo
 from controlplane.xds.framing import field
 from controlplane.xds.resources import CDS
-from meshctl.configdump.decoding import decode
-from tests.lab.inspection import in_force, meshctl
-from tests.lab.objects import destination_rule, pod
+from meshctl.inspect.configdump.decoding import decode
+from tests.support.inspection import in_force, meshctl
+from tests.support.objects import destination_rule, pod
 
 FILES = Path(demo.__file__).with_name("files")
 DEMO = ("-f", FILES / "workloads.yaml", "-f", FILES / "rules")

@@ -7,13 +7,13 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.model.proxy import Proxy
 from controlplane.model.secret_access import ACCESS_REVIEW, SecretAccess
-from controlplane.translate.istio.scope import scope_of
-from controlplane.translate.istio.secret_access import wanted_reviews
+from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.security.secret_access import wanted_reviews
 from controlplane.translate.tables import SETTINGS, Settings
 from controlplane.xds.resources import SDS
-from tests.lab import certificates, edge
-from tests.lab.compiled import Compiled
-from tests.lab.objects import destination_rule, gateway, pod, secret, service_entry, sidecar
+from tests.support import certificates, edge
+from tests.support.compiled import Compiled
+from tests.support.objects import destination_rule, gateway, pod, secret, service_entry, sidecar
 
 CLIENT = Proxy("client", "book", ("10.0.0.1",), is_authenticated=True)
 RULE = destination_rule(

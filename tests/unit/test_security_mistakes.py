@@ -4,9 +4,9 @@ import pytest
 
 from controlplane.config.diagnostics import Severity
 from controlplane.model.access_rule import Attribute
-from tests.lab.compiled import Compiled, parsed
-from tests.lab.objects import security
-from tests.lab.policies import guard_of, policy, rule
+from tests.support.compiled import Compiled, parsed
+from tests.support.objects import security
+from tests.support.policies import guard_of, policy, rule
 
 SELECTOR = {"selector": {"matchLabels": {"app": "ratings"}}}
 SERVICE = {"kind": "Service", "name": "ratings"}

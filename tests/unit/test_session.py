@@ -4,7 +4,7 @@ from controlplane.xds import session as limits
 from controlplane.xds.messages import ProtocolError, Request
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS
 from controlplane.xds.session import Session, Sync
-from tests.lab.model_client import resource, snapshot_of
+from tests.support.model_client import resource, snapshot_of
 
 
 def world(*clusters, serial=0, endpoints=0):

@@ -9,18 +9,18 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import KINDS, is_security_policy
 from controlplane.model.proxy import Proxy
 from controlplane.sources.stored import stored
-from controlplane.status.board import AGREEMENT_SECONDS, PATIENCE_SECONDS, Board
 from controlplane.status.conditions import LIVE, PROGRAMMED, Status
+from controlplane.status.proxy_acks import CONNECTING_SECONDS, Survey
 from controlplane.status.record import MAX_RECORD_BYTES, UNREPORTED, Lag, Record, decode, encode, tag
-from controlplane.status.survey import CONNECTING_SECONDS, Survey
+from controlplane.status.tracker import AGREEMENT_SECONDS, PATIENCE_SECONDS, Board
 from controlplane.xds.drains import Drains
 from controlplane.xds.messages import decode_request
 from controlplane.xds.progress import Progress
 from controlplane.xds.resources import CDS, LDS, RDS
 from controlplane.xds.session import Session
-from tests.lab.compiled import GATEWAY, SIDECAR, Compiled, parsed
-from tests.lab.objects import destination_rule, gateway, route, service, virtual_service
-from tests.lab.xds_stream import request
+from tests.support.compiled import GATEWAY, SIDECAR, Compiled, parsed
+from tests.support.objects import destination_rule, gateway, route, service, virtual_service
+from tests.support.xds_stream import request
 
 
 class Client:

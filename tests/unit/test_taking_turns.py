@@ -6,15 +6,15 @@ import itertools
 import uvloop
 from prometheus_client import REGISTRY
 
-from controlplane.cluster.trust import Trust
+from controlplane.ca.trust import Trust
 from controlplane.config.kinds import KINDS
+from controlplane.kube.client import ApiError
 from controlplane.model.proxy import Proxy
-from controlplane.server.admission import Admission
+from controlplane.server.stream_limits import Admission
 from controlplane.sources import catch_up
 from controlplane.sources.catch_up import CatchUp, News
-from controlplane.sources.kube_client import ApiError
 from controlplane.sources.kubernetes import KubernetesSource
-from tests.lab.objects import security, service
+from tests.support.objects import security, service
 
 
 async def is_interleaved(done, count):
@@ -27,7 +27,7 @@ async def is_interleaved(done, count):
 
 
 def test_streams_are_admitted_in_order_and_none_waits_for_another_to_end(monkeypatch):
-    monkeypatch.setattr("controlplane.server.admission.SLICE_SECONDS", 0)
+    monkeypatch.setattr("controlplane.server.stream_limits.SLICE_SECONDS", 0)
 
     async def scenario():
         admission, admitted = Admission(), []

@@ -11,9 +11,9 @@ import yaml
 
 from controlplane.sources.file_set import FileSet
 from meshctl.cli import main
-from meshctl.waiting.targets import from_files
-from tests.lab.objects import destination_rule, manifest, route, security, service, to, virtual_service
-from tests.lab.policies import policy, rule
+from meshctl.tools.wait.targets import from_files
+from tests.support.objects import destination_rule, manifest, route, security, service, to, virtual_service
+from tests.support.policies import policy, rule
 
 ROOT = Path(__file__).parents[2]
 SHOP = ROOT / "examples/bookshop"

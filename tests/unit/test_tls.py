@@ -4,14 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from controlplane.config.schema import Invalid
-from controlplane.identity.authority import Authority, new_ca_secret, read_ca_secret
+from controlplane.ca.authority import Authority, new_ca_secret, read_ca_secret
+from controlplane.config.schema.spec import Invalid
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS
-from tests.lab import certificates
-from tests.lab.compiled import GATEWAY, SIDECAR, Compiled, contents
-from tests.lab.components import require
-from tests.lab.objects import (
+from tests.support import certificates
+from tests.support.compiled import GATEWAY, SIDECAR, Compiled, contents
+from tests.support.components import require
+from tests.support.objects import (
     destination_rule,
     endpoint_slice,
     gateway,

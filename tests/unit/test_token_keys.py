@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from controlplane.cluster import reviewer
-from controlplane.identity.token_keys import DISCOVERY_PATH, TokenKeys
-from controlplane.identity.tokens import Unauthenticated
+from controlplane.ca import token_review
+from controlplane.ca.token_keys import DISCOVERY_PATH, TokenKeys
+from controlplane.ca.tokens import Unauthenticated
+from controlplane.kube.client import ApiError
 from controlplane.model.proxy import PodIdentity
-from controlplane.sources.kube_client import ApiError
-from tests.lab.tokens import Signer, base64url
+from tests.support.tokens import Signer, base64url
 
 CLUSTER = Signer("https://cluster")
 KEYS = TokenKeys(CLUSTER.issuer, (Signer("").key, CLUSTER.key))
@@ -55,14 +55,14 @@ def test_a_token_that_kubernetes_has_refused_stays_refused_in_an_outage():
             return {"issuer": CLUSTER.issuer} if path == DISCOVERY_PATH else {"keys": [CLUSTER.key], "status": {}}
 
     async def scenario():
-        asked = reviewer.Reviewer(client := Client(), lambda: None)
+        asked = token_review.Reviewer(client := Client(), lambda: None)
         reading = asyncio.create_task(asked.run())
         await asyncio.sleep(0)
         with pytest.raises(Unauthenticated):
             await asked.identify(revoked)
         client.is_down = True
         assert (await asked.identify(other)).name == "a"
-        with pytest.raises(reviewer.Unreviewable, match="refused it"):
+        with pytest.raises(token_review.Unreviewable, match="refused it"):
             await asked.identify(f"{revoked}=")
         reading.cancel()
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from meshctl.cli import main
-from tests.lab.objects import (
+from tests.support.objects import (
     destination_rule,
     gateway,
     istio,
@@ -23,9 +23,9 @@ from tests.lab.objects import (
     virtual_service,
     workload,
 )
-from tests.lab.policies import mesh_settings
-from tests.lab.tokens import Signer
-from tests.lab.transcripts import transcripts
+from tests.support.policies import mesh_settings
+from tests.support.tokens import Signer
+from tests.support.transcripts import transcripts
 
 ROOT = Path(__file__).parents[2]
 SIDECAR = {"meshctl.io/proxy": "sidecar"}

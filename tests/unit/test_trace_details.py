@@ -5,12 +5,12 @@ import yaml
 
 from controlplane.model.paths import normalized
 from meshctl.errors import CommandError
-from meshctl.tracing.journey import find_caller, trace
-from meshctl.tracing.request import parse_request
-from meshctl.world.flags import Inputs
-from meshctl.world.loading import load
-from meshctl.world.mesh import Mesh
-from tests.lab.objects import (
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import load
+from meshctl.inputs.mesh import Mesh
+from meshctl.tools.trace.journey import find_caller, trace
+from meshctl.tools.trace.request import parse_request
+from tests.support.objects import (
     destination_rule,
     gateway,
     pod,
@@ -23,8 +23,8 @@ from tests.lab.objects import (
     to,
     virtual_service,
 )
-from tests.lab.policies import authentication, policy, rule
-from tests.lab.tokens import Signer
+from tests.support.policies import authentication, policy, rule
+from tests.support.tokens import Signer
 
 URL = "http://reviews:9080"
 SIGNER = Signer("https://login.test")

@@ -3,9 +3,9 @@
 import pytest
 
 from controlplane.config.diagnostics import field_name
-from tests.lab import ingress_cases
-from tests.lab.ingress_cases import BACKENDS, CASES, services, tls_secret
-from tests.lab.objects import (
+from tests.support import ingress_cases
+from tests.support.ingress_cases import BACKENDS, CASES, services, tls_secret
+from tests.support.objects import (
     backend,
     gateway,
     host_rule,
@@ -17,7 +17,7 @@ from tests.lab.objects import (
     security,
     virtual_service,
 )
-from tests.lab.traced import answer_of, mesh_of, traced
+from tests.support.traced import answer_of, mesh_of, traced
 
 ENVOY, HAPROXY = "meshctl.io/envoy", "meshctl.io/haproxy"
 BOTH = pytest.mark.parametrize("controller", [ENVOY, HAPROXY])

@@ -4,12 +4,22 @@ import pytest
 import yaml
 
 from meshctl.errors import CommandError
-from meshctl.tracing.journey import find_caller, trace
-from meshctl.tracing.request import parse_request
-from meshctl.world.flags import Inputs
-from meshctl.world.loading import load
-from meshctl.world.mesh import Mesh
-from tests.lab.objects import destination_rule, handed_to, manifest, pod, port, security, service, to, virtual_service
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import load
+from meshctl.inputs.mesh import Mesh
+from meshctl.tools.trace.journey import find_caller, trace
+from meshctl.tools.trace.request import parse_request
+from tests.support.objects import (
+    destination_rule,
+    handed_to,
+    manifest,
+    pod,
+    port,
+    security,
+    service,
+    to,
+    virtual_service,
+)
 
 OVN, NODE = "meshctl-ovn", "meshctl-envoy"
 PLAIN = {"sidecar.istio.io/inject": "false"}

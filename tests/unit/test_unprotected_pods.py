@@ -6,11 +6,11 @@ import pytest
 import yaml
 
 from meshctl.cli import main
-from meshctl.dashboard.picture import Picture
-from meshctl.world.flags import Inputs
-from meshctl.world.loading import load
-from tests.lab.compiled import Compiled
-from tests.lab.objects import gateway, istio, manifest, pod, security, service, workload
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import load
+from meshctl.tools.dashboard.picture import Picture
+from tests.support.compiled import Compiled
+from tests.support.objects import gateway, istio, manifest, pod, security, service, workload
 
 ENABLED, DISABLED = {"meshctl.io/injection": "enabled"}, {"istio-injection": "disabled"}
 SIDECAR, VAULT = {"meshctl.io/proxy": "sidecar"}, {"app": "vault"}

@@ -14,12 +14,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from controlplane.errors import UserError
+from controlplane.kube.client import API_FAILURES, MERGE, ApiError, KubeClient
 from controlplane.providers.haproxy import addresses, store
 from controlplane.providers.haproxy.haproxy_config import Worker
 from controlplane.providers.haproxy.instance import Instance
 from controlplane.providers.haproxy.plan import NodeReport
 from controlplane.providers.haproxy.programs import Failure
-from controlplane.sources.kube_client import API_FAILURES, MERGE, ApiError, KubeClient
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ import time
 import msgspec
 
 from controlplane.config.diagnostics import ObjectKey
+from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
 from controlplane.model.balancer import Balancer
 from controlplane.providers.haproxy import store
 from controlplane.providers.haproxy.placement import Placer, is_in
@@ -15,7 +16,6 @@ from controlplane.providers.haproxy.plan import Placement, routing_of
 from controlplane.providers.haproxy.states import state_of
 from controlplane.providers.haproxy.store import Plan
 from controlplane.providers.site import Site, State
-from controlplane.sources.kube_client import API_FAILURES, ApiError, KubeClient
 from controlplane.status.conditions import PENDING
 from controlplane.translate.balancers import address_pool, nodes
 

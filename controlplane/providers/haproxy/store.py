@@ -10,12 +10,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from controlplane.cluster.trust import OWNER_LABELS
+from controlplane.ca.trust import OWNER_LABELS
 from controlplane.config.diagnostics import Report
 from controlplane.config.kinds import Changes, Kind
 from controlplane.config.meta import Meta
+from controlplane.kube.client import KubeClient
 from controlplane.providers.haproxy.plan import NodeReport, Placement
-from controlplane.sources.kube_client import KubeClient
 from controlplane.sources.kubernetes import KubernetesSource
 
 T = TypeVar("T")

@@ -1,13 +1,13 @@
 """Services that are handed to a provider, and Ingresses, to the one model of a load balancer."""
 
-from controlplane.config.address_pool import AddressPool
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.node import Node
+from controlplane.config.kubernetes.node import Node
+from controlplane.config.mesh.address_pool import AddressPool
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import Balancer, ProviderName
 from controlplane.translate.balancers.ingresses import ingress_balancer, ingresses_of
 from controlplane.translate.balancers.services import service_balancer, services_of
-from controlplane.translate.istio.mesh_settings import mesh_config
+from controlplane.translate.mesh_settings import mesh_config
 from controlplane.translate.tables import NODES
 
 _NODES = Index(NODES, lambda node: [(None, node)])

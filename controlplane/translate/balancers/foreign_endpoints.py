@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.endpoint_slice import SliceEndpoint
+from controlplane.config.kubernetes.endpoint_slice import SliceEndpoint
 from controlplane.incremental import Database, query
-from controlplane.translate.kubernetes.addresses import pods_at
-from controlplane.translate.kubernetes.endpoints import slices_of
-from controlplane.translate.kubernetes.services import address_owner
+from controlplane.translate.registry.addresses import pods_at
+from controlplane.translate.registry.endpoints import slices_of
+from controlplane.translate.registry.services import address_owner
 from controlplane.translate.tables import PODS, SERVICES
 
 

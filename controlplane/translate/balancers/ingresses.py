@@ -6,16 +6,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.ingress import Backend, Ingress, IngressClass
+from controlplane.config.kubernetes.ingress import Backend, Ingress, IngressClass
+from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import Meta, oldest_first
-from controlplane.config.service import Service, ServicePort
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import Balancer, Certificate, HttpRoute, PathMatch, Pool, ProviderName, Server
 from controlplane.model.value import Value
 from controlplane.translate.balancers.foreign_endpoints import foreign_namespace
 from controlplane.translate.balancers.neighbours import Loss, settle_paths
 from controlplane.translate.balancers.pools import pool_of
-from controlplane.translate.kubernetes.network_policies import policy_on_endpoint
+from controlplane.translate.registry.network_policies import policy_on_endpoint
 from controlplane.translate.tables import INGRESS_CLASSES, INGRESSES, SECRETS, SERVICES
 
 _DEFAULT_CLASSES = Index(INGRESS_CLASSES, lambda each: [(None, each)] if each.is_default else [])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldPath, ObjectKey
-from controlplane.config.ingress import Ingress, IngressPath
+from controlplane.config.kubernetes.ingress import Ingress, IngressPath
 from controlplane.model.balancer import PathMatch
 
 

@@ -9,7 +9,7 @@ from controlplane.model.names import is_ipv6, url_host
 from controlplane.model.ovn import Credentials, OvnSettings, Row
 from controlplane.translate.balancers import nodes
 from controlplane.translate.balancers.services import service_balancer, services_of
-from controlplane.translate.istio.mesh_settings import mesh_config
+from controlplane.translate.mesh_settings import mesh_config
 from controlplane.translate.tables import SECRETS, settings
 
 _CLIENT = ("ip_src", "ipv6_src")

@@ -1,10 +1,10 @@
 """The servers behind one port of a Service, as Kubernetes has them."""
 
-from controlplane.config.protocol import Protocol
-from controlplane.config.service import Service
+from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
 from controlplane.model.balancer import Pool, Server, Transport
-from controlplane.translate.kubernetes.endpoints import slices_of
+from controlplane.translate.registry.endpoints import slices_of
 
 
 def pool_of(db: Database, service: Service, number: int, name: str, transport: Transport = "TCP") -> Pool:

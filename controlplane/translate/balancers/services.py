@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.exposure import ExposedPort, Exposure
+from controlplane.config.kubernetes.exposure import ExposedPort, Exposure
+from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import Meta
-from controlplane.config.scalars import ip_address
-from controlplane.config.schema import Invalid
-from controlplane.config.service import Service
+from controlplane.config.schema.scalars import ip_address
+from controlplane.config.schema.spec import Invalid
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import Balancer, Frontend, ProviderName
 from controlplane.model.names import is_ipv6, is_loopback
 from controlplane.translate.balancers.pools import pool_of
-from controlplane.translate.kubernetes.network_policies import policy_on_service
-from controlplane.translate.kubernetes.services import address_owner
+from controlplane.translate.registry.network_policies import policy_on_service
+from controlplane.translate.registry.services import address_owner
 from controlplane.translate.tables import NODES, SERVICES
 
 MAX_EXTERNAL_SOCKETS = 2000  # Addresses times ports, so that one Service cannot fill a node's whole plan.

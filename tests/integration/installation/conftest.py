@@ -1,10 +1,10 @@
 import pytest
 
-from meshctl.sandbox.namespace import Namespace
-from tests.lab.api_server import ApiServer
-from tests.lab.components import eventually, require_namespaces
-from tests.lab.control_plane import ControlPlane
-from tests.lab.installation import Site
+from meshctl.demo.sandbox.namespace import Namespace
+from tests.support.api_server import ApiServer
+from tests.support.components import eventually, require_namespaces
+from tests.support.control_plane import ControlPlane
+from tests.support.installation import Site
 
 
 @pytest.fixture(scope="session")

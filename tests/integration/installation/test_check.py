@@ -7,11 +7,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from meshctl.cli import main
-from meshctl.installation.objects import VALIDATORS, Ref
-from tests.lab.components import eventually
-from tests.lab.installation import made_up_istio
-from tests.lab.objects import manifest
-from tests.lab.terminal import assert_colour_follows_the_terminal
+from meshctl.install.objects import VALIDATORS, Ref
+from tests.support.components import eventually
+from tests.support.installation import made_up_istio
+from tests.support.objects import manifest
+from tests.support.terminal import assert_colour_follows_the_terminal
 
 ENABLED = {"meshctl.io/injection": "enabled"}
 

@@ -1,7 +1,7 @@
 """`meshctl check` on policies whose pods have no proxy of ours."""
 
-from tests.lab.components import eventually
-from tests.lab.objects import gateway, manifest, security
+from tests.support.components import eventually
+from tests.support.objects import gateway, manifest, security
 
 RUNNING = {"phase": "Running"}
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from meshctl.errors import CommandError
-from tests.lab.components import eventually
-from tests.lab.objects import manifest, route, virtual_service
+from tests.support.components import eventually
+from tests.support.objects import manifest, route, virtual_service
 
 BROKEN = virtual_service("reviews", route("reviews", timeout="5"), route("reviews", match=[{"uri": {"regex": "("}}]))
 

@@ -2,8 +2,8 @@
 
 import yaml
 
-from meshctl.installation.objects import Ref, is_ours
-from tests.lab.installation import made_up_istio
+from meshctl.install.objects import Ref, is_ours
+from tests.support.installation import made_up_istio
 
 SERVICE = Ref("Service", "meshctl-ingressgateway", "istio-system")
 

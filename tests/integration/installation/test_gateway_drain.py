@@ -5,10 +5,10 @@ import json
 import shutil
 
 from meshctl.cli import main
-from meshctl.installation.manifests import Settings, render
-from meshctl.sandbox.namespace import Namespace
-from tests.lab.components import eventually, require, require_namespaces
-from tests.lab.control_plane import http_get
+from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.install.manifests import Settings, render
+from tests.support.components import eventually, require, require_namespaces
+from tests.support.control_plane import http_get
 
 
 def write_bootstrap(path):

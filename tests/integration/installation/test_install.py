@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from meshctl.installation import apply
-from meshctl.installation.edits import SHIPPED
-from meshctl.installation.manifests import Settings, render
-from meshctl.installation.objects import CRD, VALIDATORS, WEBHOOKS, Ref
+from meshctl.install import apply
+from meshctl.install.edits import SHIPPED
+from meshctl.install.manifests import Settings, render
+from meshctl.install.objects import CRD, VALIDATORS, WEBHOOKS, Ref
 from meshctl.kube import RefusedError
-from tests.lab.components import eventually
-from tests.lab.installation import made_up_istio
-from tests.lab.objects import manifest, virtual_service
+from tests.support.components import eventually
+from tests.support.installation import made_up_istio
+from tests.support.objects import manifest, virtual_service
 
 MANIFESTS = Path(__file__).parents[3] / "manifests"
 BUNDLE = "cm9vdA=="

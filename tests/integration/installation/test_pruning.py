@@ -4,10 +4,10 @@ import pytest
 import yaml
 
 from meshctl.errors import CommandError
-from meshctl.installation.objects import CRD, Ref
-from tests.lab.installation import MERGE, made_up_istio
-from tests.lab.objects import manifest
-from tests.lab.secure_mesh import MANIFESTS
+from meshctl.install.objects import CRD, Ref
+from tests.support.installation import MERGE, made_up_istio
+from tests.support.objects import manifest
+from tests.support.secure_mesh import MANIFESTS
 
 GATEWAYS = Ref(CRD, "gateways.networking.istio.io")
 

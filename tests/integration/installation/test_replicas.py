@@ -10,9 +10,9 @@ import pytest
 from meshctl.arguments import host_port
 from meshctl.errors import CommandError
 from meshctl.kube import Cluster
-from tests.lab.components import eventually
-from tests.lab.control_plane import MESHCTL, ControlPlane
-from tests.lab.xds_stream import XdsStream, request
+from tests.support.components import eventually
+from tests.support.control_plane import MESHCTL, ControlPlane
+from tests.support.xds_stream import XdsStream, request
 
 REPLICA = {"app.kubernetes.io/name": "meshctl"}
 

@@ -1,9 +1,9 @@
 """Pods that ask for a revision of Istio get our sidecar once Istio is not installed."""
 
-from meshctl.installation.objects import Ref
+from meshctl.install.objects import Ref
 from meshctl.kube import RefusedError
-from tests.lab.components import eventually
-from tests.lab.installation import made_up_istio
+from tests.support.components import eventually
+from tests.support.installation import made_up_istio
 
 CANARY = {"istio.io/rev": "canary"}
 

@@ -6,11 +6,11 @@ import json
 import pytest
 import yaml
 
-from meshctl.installation.edits import with_edits
-from meshctl.installation.manifests import Settings, render
-from meshctl.installation.objects import CRD, WEBHOOKS, Ref
-from tests.lab.installation import MERGE
-from tests.lab.secure_mesh import MANIFESTS
+from meshctl.install.edits import with_edits
+from meshctl.install.manifests import Settings, render
+from meshctl.install.objects import CRD, WEBHOOKS, Ref
+from tests.support.installation import MERGE
+from tests.support.secure_mesh import MANIFESTS
 
 SERVICE = Ref("Service", "istio-ingressgateway", "istio-system")
 GATEWAY = Ref("Deployment", "istio-ingressgateway", "istio-system")

@@ -1,0 +1,49 @@
+"""meshctl as the manifests run it: their arguments and account, and proxies that prove who they are."""
+
+import asyncio
+import contextlib
+
+import yaml
+
+from benchmarks import servers
+from benchmarks.cluster import MANIFESTS, collection, in_parallel
+from benchmarks.world import SYSTEM
+from controlplane.ca.ca_bundle import CONFIG_MAP, ENTRY
+from controlplane.ca.tokens import AUDIENCE
+from controlplane.ports import XDS_TLS
+from tests.support import objects
+
+
+def _documents(name):
+    return list(yaml.safe_load_all((MANIFESTS / name).read_text()))
+
+
+@contextlib.asynccontextmanager
+async def installed_server(cluster, program):
+    """Yields the server once it listens, and the roots that its proxies trust."""
+    await in_parallel(cluster.put, _documents("rbac.yaml"))
+    kubeconfig = cluster.api.write_kubeconfig("meshctl", await cluster.token(SYSTEM, "meshctl"))
+    [deployment] = (each for each in _documents("control-plane.yaml") if each["kind"] == "Deployment")
+    arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+    async with contextlib.aclosing(servers.start_meshctl(cluster, program, arguments, kubeconfig)) as server:
+        await server.listening(XDS_TLS)
+        path = f"{collection('v1', 'ConfigMap')}?fieldSelector=metadata.name={CONFIG_MAP}"
+        async with asyncio.timeout(120):
+            while not (published := await cluster.items(path)):
+                await asyncio.sleep(0.05)
+        yield server, published[0]["data"][ENTRY]
+
+
+def accounts_of(pods):
+    names = dict.fromkeys((pod.account, pod.namespace) for pod in pods)
+    return [objects.manifest("v1", "ServiceAccount", *each) for each in names]
+
+
+async def tokens_of(cluster, pods):
+    """By pod name, the token that the kubelet would mount."""
+
+    async def token(pod):
+        bound = {"apiVersion": "v1", "kind": "Pod", "name": pod.name}
+        return pod.name, await cluster.token(pod.namespace, pod.account, audiences=[AUDIENCE], boundObjectRef=bound)
+
+    return dict(await in_parallel(token, pods))

@@ -1,0 +1,129 @@
+"""The mesh that is measured: each service has two pods, a DestinationRule and a VirtualService."""
+
+import ipaddress
+from typing import NamedTuple
+
+from benchmarks.cluster import collection, in_parallel, path_of
+from tests.support import objects
+
+PER_NAMESPACE = 20
+PORT = 9080
+POD_NETWORK = ipaddress.ip_network("10.245.0.0/16")
+SYSTEM = "istio-system"
+# Every scoped proxy imports the namespace of the first twenty services.
+SCOPE = objects.sidecar("default", "./*", "n0/*", namespace=SYSTEM)
+# How each server knows that a pod has a sidecar.
+INJECTED = {"meshctl.io/proxy": "sidecar", "security.istio.io/tlsMode": "istio"}
+RULES = [collection("networking.istio.io/v1", kind) for kind in ("VirtualService", "DestinationRule")]
+POLICIES = [
+    collection("networking.istio.io/v1", "Sidecar"),
+    collection("security.istio.io/v1", "PeerAuthentication"),
+]
+
+
+class Pod(NamedTuple):
+    name: str
+    namespace: str
+    address: str
+    labels: dict
+
+    @property
+    def account(self):
+        return self.labels["app"]
+
+    def manifest(self, ready=True):
+        result = objects.pod(self.name, self.address, self.labels, self.namespace, ready)
+        result["spec"]["serviceAccountName"] = self.account
+        return result
+
+    def endpoint(self, ready=True):
+        reference = {"kind": "Pod", "name": self.name, "namespace": self.namespace}
+        return {"addresses": [self.address], "conditions": {"ready": ready}, "targetRef": reference}
+
+
+def namespace_of(service):
+    return f"n{service // PER_NAMESPACE}"
+
+
+def services_in(namespace_number):
+    return range(namespace_number * PER_NAMESPACE, (namespace_number + 1) * PER_NAMESPACE)
+
+
+def pod(service, version):
+    labels = {"app": f"s{service}", "version": f"v{version}", **INJECTED}
+    return Pod(f"s{service}-v{version}", namespace_of(service), str(POD_NETWORK[2 * service + version]), labels)
+
+
+def spread_pods(services, count):
+    """So many pods, from all over the mesh."""
+    numbers = (each * 2 * services // count for each in range(count))
+    return [pod(number // 2, number % 2 + 1) for number in numbers]
+
+
+def rule(service, mark="none"):
+    name = f"s{service}"
+    marked = objects.route(name, "v2", match=[{"headers": {"x-mark": {"exact": mark}}}])
+    return objects.virtual_service(name, marked, objects.route(name, "v1"), namespace=namespace_of(service))
+
+
+def endpoint_slice(service, *more, second_is_ready=True):
+    name, endpoints = f"s{service}", [pod(service, 1).endpoint(), pod(service, 2).endpoint(second_is_ready)]
+    endpoints += [{"addresses": [address], "conditions": {"ready": True}} for address in more]
+    return objects.endpoint_slice(name, name, [objects.port("http", PORT)], endpoints, namespace_of(service))
+
+
+def namespace(name):
+    return objects.manifest("v1", "Namespace", name, None)
+
+
+def objects_of(service):
+    name, home = f"s{service}", namespace_of(service)
+    yield objects.service(name, namespace=home)
+    yield from (pod(service, version).manifest() for version in (1, 2))
+    yield endpoint_slice(service)
+    yield objects.destination_rule(name, "v1", "v2", namespace=home)
+    yield rule(service)
+
+
+class World:
+    """It only grows, so scenarios run from the smallest to the largest."""
+
+    def __init__(self, cluster):
+        self.cluster, self.services = cluster, 0
+        self._edited = set()
+
+    async def prepare(self, services, scoped, mutual_tls=False, keep_status=False):
+        """Leaves the same objects, whatever ran before."""
+        await self._grow(services)
+        cluster, mode = self.cluster, "STRICT" if mutual_tls else "DISABLE"
+        await cluster.put(objects.security("PeerAuthentication", "default", SYSTEM, mtls={"mode": mode}))
+        await (cluster.put if scoped else cluster.delete)(SCOPE)
+        await in_parallel(self._restore, self._edited)
+        self._edited.clear()
+        leftovers = await cluster.items(collection("coordination.k8s.io/v1", "Lease", SYSTEM))
+        leftovers += await cluster.items(
+            collection("v1", "ConfigMap") + "?fieldSelector=metadata.namespace!=kube-system"
+        )
+        await in_parallel(cluster.delete, leftovers)
+        for path in () if keep_status else (*RULES, *POLICIES):
+            await in_parallel(self._clear_status, [each for each in await cluster.items(path) if "status" in each])
+
+    def will_edit(self, services):
+        self._edited.update(services)
+
+    async def _grow(self, services):
+        assert services >= self.services
+        added = range(self.services, services)
+        first = [objects.manifest("v1", "Node", "node-a", None), namespace(SYSTEM)]
+        first += map(namespace, {namespace_of(service) for service in added})
+        await in_parallel(lambda each: self.cluster.create(each, tolerate=[409]), first)
+        await in_parallel(self.cluster.create, (each for service in added for each in objects_of(service)))
+        self.services = services
+
+    async def _restore(self, service):
+        await self.cluster.update(rule(service))
+        await self.cluster.update(endpoint_slice(service))
+        await self.cluster.update_status(pod(service, 2).manifest())
+
+    async def _clear_status(self, manifest):
+        await self.cluster.call("PATCH", f"{path_of(manifest)}/status", {"status": None})

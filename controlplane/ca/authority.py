@@ -1,0 +1,169 @@
+"""A certificate authority: what its Secrets hold, and what it signs."""
+
+import ipaddress
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from controlplane.config.kubernetes.secret import entry
+from controlplane.config.schema import pem
+from controlplane.config.schema.spec import Invalid
+from controlplane.model.names import TRUST_DOMAIN
+from controlplane.model.tls import KeyPair
+from controlplane.model.value import Value
+
+ROOT_LIFETIME = timedelta(days=3650)
+_CLOCK_SKEW = timedelta(minutes=5)
+
+
+class CaSecret(Value, frozen=True):
+    """A Secret with no signer only adds roots to trust, which is the first step in replacing one."""
+
+    roots: bytes
+    signer: KeyPair | None
+
+
+class Issued(NamedTuple):
+    key_pair: KeyPair
+    expires_at: datetime
+
+
+def read_ca_secret(raw: dict[str, Any]) -> CaSecret:
+    """Takes Istio's layout, or that of a TLS Secret. Raises `Invalid`."""
+    certificate, key = entry(raw, "ca-cert.pem", "tls.crt"), entry(raw, "ca-key.pem", "tls.key")
+    bundle = entry(raw, "root-cert.pem", "ca.crt")
+    if not bundle:
+        raise Invalid("it has no root-cert.pem")
+    roots = pem.certificates(bundle)
+    if not (certificate or key):
+        return CaSecret(pem.encode_certificates(roots), None)
+    if not (certificate and key):
+        raise Invalid("it must have both of ca-cert.pem and ca-key.pem, or neither")
+    signer = pem.key_pair(certificate + b"\n" + entry(raw, "cert-chain.pem"), key)
+    _check_chain(pem.certificates(signer.chain), roots)
+    return CaSecret(pem.encode_certificates(roots), signer)
+
+
+def _check_chain(chain: list[x509.Certificate], roots: list[x509.Certificate]) -> None:
+    link = chain[0]
+    for depth in range(len(chain)):
+        _check_may_sign(link, depth)
+        if root := next((root for root in roots if _has_issued(root, link)), None):
+            _check_may_sign(root, depth + (root != link))
+            return
+        link = next((other for other in chain if other != link and _has_issued(other, link)), link)
+    raise Invalid("ca-cert.pem does not lead, through cert-chain.pem, to a root in root-cert.pem")
+
+
+def _check_may_sign(certificate: x509.Certificate, cas_below: int) -> None:
+    found = {type(extension.value): extension.value for extension in certificate.extensions}
+    constraints, usage = found.get(x509.BasicConstraints), found.get(x509.KeyUsage)
+    name = certificate.subject.rfc4514_string()
+    if not (constraints and constraints.ca) or (usage and not usage.key_cert_sign):
+        raise Invalid(f"{name} is not a CA that may sign certificates")
+    if constraints.path_length is not None and constraints.path_length < cas_below:
+        raise Invalid(f"{name} allows fewer CAs below it than the chain has")
+
+
+def _has_issued(issuer: x509.Certificate, subject: x509.Certificate) -> bool:
+    try:
+        subject.verify_directly_issued_by(issuer)
+    except (ValueError, TypeError, InvalidSignature):
+        return False
+    return True
+
+
+def _builder(key: pem.PrivateKey, now: datetime, until: datetime, is_ca: bool) -> x509.CertificateBuilder:
+    usage = x509.KeyUsage(
+        digital_signature=not is_ca,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(min(now, until) - _CLOCK_SKEW)
+        .not_valid_after(until)
+        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def new_ca_secret(now: datetime) -> dict[str, str]:
+    """The entries of a Secret with a new self-signed root."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name(
+        [
+            x509.NameAttribute(NameOID.ORGANIZATION_NAME, TRUST_DOMAIN),
+            x509.NameAttribute(NameOID.COMMON_NAME, f"meshctl root {now:%Y-%m-%d %H:%M:%S}"),
+        ]
+    )
+    builder = _builder(key, now, now + ROOT_LIFETIME, is_ca=True).subject_name(name).issuer_name(name)
+    root = pem.encode_certificates([builder.sign(key, hashes.SHA256())]).decode()
+    return {"ca-cert.pem": root, "ca-key.pem": pem.encode_key(key).decode(), "root-cert.pem": root}
+
+
+def _general_name(name: str) -> x509.GeneralName:
+    if "://" in name:
+        return x509.UniformResourceIdentifier(name)
+    try:
+        return x509.IPAddress(ipaddress.ip_address(name))
+    except ValueError:
+        return x509.DNSName(name)
+
+
+def _constrains_addresses(certificate: x509.Certificate) -> bool:
+    found = (each.value for each in certificate.extensions if isinstance(each.value, x509.NameConstraints))
+    subtrees = (name for each in found for name in (*(each.permitted_subtrees or ()), *(each.excluded_subtrees or ())))
+    return any(isinstance(name, x509.IPAddress) for name in subtrees)
+
+
+class Authority:
+    def __init__(self, signer: KeyPair, bundles: Sequence[bytes]) -> None:
+        self.signer = signer
+        self.roots = pem.encode_certificates(pem.certificates(b"".join(bundles)))
+        self._key = pem.private_key(signer.key)
+        self._chain = pem.certificates(signer.chain)
+        anchors = [
+            root for root in pem.certificates(self.roots) if any(_has_issued(root, each) for each in self._chain)
+        ]
+        self.root_expires_at = max(root.not_valid_after_utc for root in anchors)
+        # Envoy refuses any certificate with an address under such a CA.
+        self._may_name_addresses = not any(map(_constrains_addresses, (*self._chain, *anchors)))
+        self.starts_at = max(each.not_valid_before_utc for each in self._chain)
+        self.expires_at = min(self.root_expires_at, *(each.not_valid_after_utc for each in self._chain))
+
+    def issue(self, names: Sequence[str], now: datetime, lifetime: timedelta) -> Issued:
+        """A new key, and a certificate for these URIs, DNS names or addresses."""
+        key, issuer = ec.generate_private_key(ec.SECP256R1()), self._chain[0]
+        until = min(now + lifetime, self.expires_at)
+        purposes = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
+        wanted = map(_general_name, names)
+        allowed = [each for each in wanted if self._may_name_addresses or not isinstance(each, x509.IPAddress)]
+        builder = (
+            _builder(key, now, until, is_ca=False)
+            .subject_name(x509.Name([]))
+            .issuer_name(issuer.subject)
+            .add_extension(x509.SubjectAlternativeName(allowed), critical=True)
+            .add_extension(purposes, critical=False)
+        )
+        for extension in issuer.extensions:
+            if isinstance(extension.value, x509.SubjectKeyIdentifier):
+                identifier = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
+                builder = builder.add_extension(identifier, critical=False)
+        chain = pem.encode_certificates([builder.sign(self._key, hashes.SHA256()), *self._chain])
+        return Issued(KeyPair(chain, pem.encode_key(key)), until)

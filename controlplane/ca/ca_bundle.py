@@ -1,0 +1,110 @@
+"""Puts the mesh's roots where clients of the control plane look: in every namespace, and in the webhooks."""
+
+import asyncio
+import base64
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from controlplane.ca.trust import OWNER_LABELS, RETRY_SECONDS, Trust
+from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.kinds import Changes, Kind
+from controlplane.config.meta import Meta
+from controlplane.kube.client import API_FAILURES, KubeClient
+from controlplane.sources.kubernetes import KubernetesSource
+
+log = logging.getLogger(__name__)
+
+CONFIG_MAP = "meshctl-ca-root"
+ENTRY = "root-cert.pem"
+
+
+def _is_live(_meta: Meta, raw: dict[str, Any], _report: Report) -> bool:
+    return "deletionTimestamp" not in raw["metadata"]
+
+
+def _bundle_in(_meta: Meta, raw: dict[str, Any], _report: Report) -> str:
+    return str(raw.get("data", {}).get(ENTRY, ""))
+
+
+def _bundles_by_webhook(_meta: Meta, raw: dict[str, Any], _report: Report) -> dict[str, str | None]:
+    return {hook["name"]: hook["clientConfig"].get("caBundle") for hook in raw.get("webhooks", ())}
+
+
+_ADMISSION = "admissionregistration.k8s.io"
+_WEBHOOKS = {
+    name: Kind(
+        name,
+        _ADMISSION,
+        f"{name.lower()}s",
+        _bundles_by_webhook,
+        is_namespaced=False,
+        field_selector="metadata.name=meshctl",
+    )
+    for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+}
+_KINDS = (
+    Kind("Namespace", "", "namespaces", _is_live, is_namespaced=False),
+    Kind("ConfigMap", "", "configmaps", _bundle_in, field_selector=f"metadata.name={CONFIG_MAP}"),
+    *_WEBHOOKS.values(),
+)
+
+
+class RootPublisher:
+    def __init__(self, client: KubeClient, trust: Trust) -> None:
+        self._client, self._trust = client, trust
+        self._objects: dict[ObjectKey, Any] = {}
+        self._changed = asyncio.Event()
+        self._complaints: set[str] = set()
+
+    async def run(self) -> None:
+        listed = asyncio.Event()
+        await self._trust.ready.wait()
+        self._trust.listeners.add(self._changed.set)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(KubernetesSource(self._client, _KINDS).run(self._publish, listed.set))
+                await listed.wait()
+                while True:
+                    self._changed.clear()
+                    succeeded = [await self._write(*write) for write in list(self._writes())]
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(None if all(succeeded) else RETRY_SECONDS):
+                            await self._changed.wait()
+        finally:
+            self._trust.listeners.discard(self._changed.set)
+
+    def _publish(self, changes: Changes) -> None:
+        for key, parsed in changes.items():
+            self._objects.pop(key, None)
+            if parsed:
+                self._objects[key] = parsed.value
+        self._changed.set()
+
+    def _writes(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        roots = self._trust.authority.roots
+        data, encoded = {ENTRY: roots.decode()}, base64.b64encode(roots).decode()
+        for key, value in self._objects.items():
+            if key.kind in _WEBHOOKS and any(bundle != encoded for bundle in value.values()):
+                hooks = [{"name": name, "clientConfig": {"caBundle": encoded}} for name in value]
+                yield "PATCH", f"/apis/{_ADMISSION}/v1/{_WEBHOOKS[key.kind].plural}/{key.name}", {"webhooks": hooks}
+            elif key.kind == "Namespace" and value:
+                path = f"/api/v1/namespaces/{key.name}/configmaps"
+                present = self._objects.get(ObjectKey("ConfigMap", key.name, CONFIG_MAP))
+                if present is None:
+                    yield "POST", path, {"metadata": {"name": CONFIG_MAP, "labels": OWNER_LABELS}, "data": data}
+                elif present != data[ENTRY]:
+                    yield "PATCH", f"{path}/{CONFIG_MAP}", {"data": data}
+
+    async def _write(self, method: str, path: str, body: dict[str, Any]) -> bool:
+        try:
+            await self._client.send(method, path, body)
+        except API_FAILURES as error:
+            # A conflict only means that we have not yet seen our own last write.
+            if getattr(error, "status", 0) != 409 and path not in self._complaints:
+                self._complaints.add(path)
+                log.warning("cannot publish the roots; retrying", extra={"path": path, "error": str(error)})
+            return False
+        self._complaints.discard(path)
+        return True

@@ -1,0 +1,226 @@
+"""Gateway."""
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Annotated, Any, NamedTuple
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.istio.server_tls import (
+    CERTIFICATE_FIELDS,
+    TERMINATION_FIELDS,
+    Credential,
+    ServerTlsSpec,
+    credential,
+    report_idle,
+)
+from controlplane.config.meta import Meta
+from controlplane.config.schema.scalars import DNS_LABEL, between, host_pattern, ip_address
+from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
+from controlplane.model.names import host_covers, is_server_name
+from controlplane.model.value import Labels, Value
+
+_LEFT_OUT = "the server is left out"
+_UNIX = "unix://"
+
+
+class ServerHost(NamedTuple):
+    """A host pattern, and the namespace (or `*`) whose VirtualServices may use it."""
+
+    namespace: str
+    pattern: str
+
+
+class Traffic(Enum):
+    """Which of a VirtualService's rules a server obeys: `http`, `tcp` or `tls`."""
+
+    HTTP = auto()
+    TCP = auto()
+    PASSTHROUGH = auto()
+
+
+class Server(Value, frozen=True):
+    """`bind` is an IP address, `@NAME` for an abstract Unix socket, or nothing for every address."""
+
+    position: int
+    port: int
+    bind: str
+    hosts: tuple[ServerHost, ...]
+    traffic: Traffic
+    credential: Credential | None = None
+    redirects_to_https: bool = False
+    name: str = ""
+    credential_field: str = ""
+    is_grpc_web: bool = False
+
+    @property
+    def has_tls(self) -> bool:
+        return self.credential is not None or self.traffic is Traffic.PASSTHROUGH
+
+    def admitted(self, namespace: str, hosts: Sequence[str]) -> tuple[str, ...]:
+        """The names that both this server and these hosts of a VirtualService in this namespace stand for."""
+        patterns = [host.pattern for host in self.hosts if host.namespace in ("*", namespace)]
+        pairs = (pair for pattern in patterns for host in hosts for pair in ((pattern, host), (host, pattern)))
+        return tuple(dict.fromkeys(inner for outer, inner in pairs if host_covers(outer, inner)))
+
+
+class Gateway(Value, frozen=True):
+    meta: Meta
+    selector: Labels
+    servers: tuple[Server, ...]
+    # The ports and hosts that are left out, but whose servers may have meant to verify their clients.
+    withheld: tuple[tuple[int, str], ...]
+
+
+def _server_host(text: str) -> ServerHost:
+    namespace, slash, pattern = text.rpartition("/")
+    if slash and namespace not in ("*", ".", "~"):
+        DNS_LABEL.convert(namespace)
+    return ServerHost(namespace or "*", host_pattern(pattern))
+
+
+def _bind(text: str) -> str:
+    if re.fullmatch(rf"{_UNIX}[@/][!-~]{{1,100}}", text):
+        return text.removeprefix(_UNIX)
+    try:
+        return "" if not text or ipaddress.ip_address(text).is_unspecified else ip_address(text)
+    except ValueError:
+        raise Invalid(f"{text!r:.80} is neither an IP address nor {_UNIX}@NAME") from None
+
+
+_HTTP_PROTOCOLS = ("HTTP", "HTTP2", "GRPC", "GRPC-WEB", "HTTP_PROXY")
+_TLS_PROTOCOLS = ("HTTPS", "TLS")
+_TCP_PROTOCOLS = ("TCP", "MONGO", "MYSQL", "REDIS")
+
+
+def _protocol(text: str) -> str:
+    if text.upper() not in (*_HTTP_PROTOCOLS, *_TLS_PROTOCOLS, *_TCP_PROTOCOLS, "UDP"):
+        raise Invalid(f"{text!r:.80} is not a protocol", "use one of HTTP, HTTP2, GRPC, GRPC-WEB, HTTPS, TLS, TCP")
+    return text.upper()
+
+
+class _PortSpec(Spec, frozen=True):
+    number: Annotated[int, between(0, 65535), REQUIRED] = 0
+    protocol: Annotated[str, Scalar("string", _protocol), REQUIRED] = ""
+    name: str = ""
+    target_port: int = 0
+
+
+class _ServerSpec(Spec, frozen=True):
+    port: Annotated[_PortSpec, REQUIRED] = _PortSpec()
+    hosts: Annotated[
+        tuple[Annotated[ServerHost, Scalar("string", _server_host)], ...], REQUIRED, IfBroken("the host is left out")
+    ] = ()
+    bind: Annotated[str, Scalar("string", _bind), NARROWS] = ""
+    tls: Annotated[ServerTlsSpec | None, NARROWS] = None
+    name: str = ""
+    default_endpoint: str = ""
+
+
+class GatewaySpec(Spec, frozen=True):
+    selector: Annotated[dict[str, str], IfBroken("the Gateway is left out"), NARROWS] = {}
+    servers: Annotated[tuple[_ServerSpec, ...], REQUIRED, IfBroken(_LEFT_OUT)] = ()
+
+
+def _has_socket(spec: _ServerSpec, report: Report) -> bool:
+    if spec.port.protocol == "UDP":
+        report.add(Code.NO_EFFECT, spec.port.at("protocol"), f"gateways carry no UDP; {_LEFT_OUT}")
+    elif spec.bind.startswith("/"):
+        # Envoy deletes whatever is at the path, and refuses the listener if the directory is not there.
+        message = f"meshctl binds no socket in the gateway's file system; {_LEFT_OUT}"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("bind"), message, f"use an abstract one: {_UNIX}@NAME")
+    elif spec.bind.startswith("@") == bool(spec.port.number):
+        message = f"the number is 0 for a Unix socket, and otherwise between 1 and 65535; {_LEFT_OUT}"
+        report.add(Code.INVALID_FIELD, spec.port.at("number"), message)
+    else:
+        return True
+    return False
+
+
+def _plain_traffic(spec: _ServerSpec, report: Report) -> Traffic | None:
+    """A server that asks for TLS must never come up in plain text."""
+    is_http, tls = spec.port.protocol in _HTTP_PROTOCOLS, spec.tls
+    has_certificate = tls and any(tls.written(*CERTIFICATE_FIELDS)) and not tls.https_redirect
+    if tls and (not is_http or tls.mode != "PASSTHROUGH" or tls.ignored or has_certificate):
+        message = f"a {spec.port.protocol} server has no TLS; {_LEFT_OUT}"
+        report.add(Code.INVALID_FIELD, tls.where, message, f"use the protocol {'HTTPS' if is_http else 'TLS'}")
+        return None
+    if tls:
+        report_idle(tls, TERMINATION_FIELDS, f"a {spec.port.protocol} server has no TLS", report)
+    return Traffic.HTTP if is_http else Traffic.TCP
+
+
+def _secure_traffic(spec: _ServerSpec, report: Report) -> tuple[Traffic | None, Credential | None]:
+    tls = spec.tls
+    if tls is None:
+        message = f"a {spec.port.protocol} server needs TLS settings; {_LEFT_OUT}"
+        report.add(Code.INVALID_FIELD, spec.at("tls"), message, "set tls.mode to SIMPLE or PASSTHROUGH")
+        return None, None
+    report_idle(tls, ("httpsRedirect",), "only a server without TLS redirects", report)
+    if tls.mode == "AUTO_PASSTHROUGH":
+        message = f"this mode joins clusters, which meshctl does not do; {_LEFT_OUT}"
+        report.add(
+            Code.UNSUPPORTED_FIELD, tls.at("mode"), message, "use PASSTHROUGH, with a VirtualService's tls rules"
+        )
+        return None, None
+    if tls.mode == "PASSTHROUGH" and not tls.ignored:
+        report_idle(tls, TERMINATION_FIELDS, "the mode PASSTHROUGH, which is the default, leaves TLS alone", report)
+        return Traffic.PASSTHROUGH, None
+    if found := credential(tls, report, _LEFT_OUT):
+        return Traffic.HTTP if spec.port.protocol == "HTTPS" else Traffic.TCP, found
+    return None, None
+
+
+def _server(position: int, spec: _ServerSpec, meta: Meta, report: Report) -> Server | None:
+    if spec.port.target_port:
+        report.add(Code.NO_EFFECT, spec.port.at("targetPort"), "the gateway's Service says which port is bound")
+    if spec.default_endpoint:
+        report.add(Code.NO_EFFECT, spec.at("defaultEndpoint"), "a gateway forwards only by a VirtualService's rules")
+    if spec.broken - {"hosts"} or not _has_socket(spec, report):
+        return None
+    has_tls = spec.port.protocol in _TLS_PROTOCOLS
+    traffic, secured_by = _secure_traffic(spec, report) if has_tls else (_plain_traffic(spec, report), None)
+    hosts = []
+    for host in spec.hosts:
+        # A passthrough server's hosts only admit VirtualServices, whose sniHosts are what TLS matches.
+        if secured_by and not is_server_name(host.pattern):
+            message = f"TLS cannot match the partial wildcard {host.pattern}; the host is left out"
+            report.add(Code.INVALID_FIELD, spec.at("hosts"), message)
+        else:
+            hosts.append(host._replace(namespace=meta.namespace) if host.namespace == "." else host)
+    if traffic is None or not hosts:
+        return None
+    redirects = bool(spec.tls and spec.tls.https_redirect and not has_tls)
+    field = next(spec.tls.written(*CERTIFICATE_FIELDS), "") if spec.tls else ""
+    is_grpc_web = spec.port.protocol == "GRPC-WEB"
+    return Server(
+        position,
+        spec.port.number,
+        spec.bind,
+        tuple(hosts),
+        traffic,
+        secured_by,
+        redirects,
+        spec.name,
+        field,
+        is_grpc_web,
+    )
+
+
+def _withheld(spec: _ServerSpec, server: Server | None) -> list[tuple[int, str]]:
+    tls = spec.tls or ServerTlsSpec()
+    may_verify = tls.mode.endswith("MUTUAL") or "mode" in tls.broken or (tls.ignored and tls.mode != "SIMPLE")
+    if not (may_verify or (spec.tls is None and (spec.port.protocol in _TLS_PROTOCOLS or "tls" in spec.broken))):
+        return []
+    served = {host.pattern for host in server.hosts} if server else set()
+    return [(spec.port.number, host.pattern) for host in spec.hosts if host.pattern not in served]
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Gateway | None:
+    spec = decode(GatewaySpec, raw.get("spec") or {}, ("spec",), report, "the Gateway is left out")
+    servers = [_server(position, server, meta, report) for position, server in enumerate(spec.servers)]
+    if "selector" in spec.broken:
+        return None
+    withheld = tuple(host for each in zip(spec.servers, servers, strict=True) for host in _withheld(*each))
+    return Gateway(meta, frozenset(spec.selector.items()), tuple(filter(None, servers)), withheld)

@@ -1,0 +1,107 @@
+"""The `match` of a VirtualService's HTTP rule."""
+
+import re
+from typing import Annotated
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.istio.rule_context import LEFT_OUT, Context, ContextSpec, context
+from controlplane.config.meta import Meta
+from controlplane.config.schema.scalars import HEADER_NAME, QueryName, check_regex, matching
+from controlplane.config.schema.spec import Invalid, Scalar, Spec
+from controlplane.model.route import ANY_PATH, CLAIM, RequestMatch, TextMatch, claim_path
+from controlplane.model.value import Value
+
+PRESENT = TextMatch("present")
+
+
+class Match(Value, frozen=True):
+    name: str = ""
+    request: RequestMatch = RequestMatch()
+    context: Context = Context()
+    stat_prefix: str = ""
+
+    @property
+    def reads_claims(self) -> bool:
+        return any(claim_path(name) for name, _ in (*self.request.headers, *self.request.without_headers))
+
+
+def _header_or_claim(text: str) -> str:
+    if not text.lower().startswith(CLAIM):
+        return str(HEADER_NAME.convert(text))
+    path = text[len(CLAIM) :]
+    if path.startswith("."):
+        path = f"[{path[1:].replace('.', '][')}]"
+    if not re.fullmatch(r"(?:\[[^][\0-\x1f]+\])+", path):
+        raise Invalid(f"{text!r:.80} is not a claim", f"write {CLAIM}.a.b or {CLAIM}[a][b]")
+    return CLAIM + path
+
+
+_HeaderOrClaim = Annotated[str, Scalar("string", _header_or_claim)]
+
+
+class StringMatchSpec(Spec, frozen=True):
+    exact: str | None = None
+    prefix: str | None = None
+    regex: str | None = None
+
+
+class MatchSpec(ContextSpec, frozen=True):
+    name: str = ""
+    uri: StringMatchSpec | None = None
+    ignore_uri_case: bool = False
+    method: StringMatchSpec | None = None
+    authority: StringMatchSpec | None = None
+    scheme: StringMatchSpec | None = None
+    headers: dict[_HeaderOrClaim, StringMatchSpec] = {}
+    without_headers: dict[_HeaderOrClaim, StringMatchSpec] = {}
+    query_params: dict[QueryName, StringMatchSpec] = {}
+    stat_prefix: Annotated[str, matching(r"[!-~]{0,255}", "a name of up to 255 printable characters")] = ""
+
+
+class TextMatcher:
+    def __init__(self, report: Report, consequence: str) -> None:
+        self._report, self._consequence = report, consequence
+        self.failed = False
+
+    def text(self, spec: StringMatchSpec, star_is_presence: bool = True) -> TextMatch:
+        try:
+            if sum(text is not None for text in (spec.exact, spec.prefix, spec.regex)) > 1:
+                raise Invalid("only one of exact, prefix and regex can be set")
+            if spec.exact is not None:
+                return TextMatch("exact", spec.exact)
+            if spec.regex is not None and not (spec.regex == "*" and star_is_presence):
+                check_regex(spec.regex)
+                return TextMatch("regex", spec.regex)
+        except Invalid as error:
+            self.failed = True
+            path = spec.where if spec.regex is None else spec.at("regex")
+            self._report.add(Code.INVALID_FIELD, path, f"{error}; {self._consequence}", error.hint)
+        return TextMatch("prefix", spec.prefix) if spec.prefix else PRESENT
+
+    def each(self, specs: dict[str, StringMatchSpec]) -> tuple[tuple[str, TextMatch], ...]:
+        return tuple((name, self.text(spec)) for name, spec in specs.items())
+
+
+def match(spec: MatchSpec, meta: Meta, report: Report) -> Match | None:
+    """None if any condition is in doubt."""
+    where = context(spec, meta, report)
+    if where is None:
+        return None
+    if where.gateways and (where.source_labels or where.source_namespace):
+        message = "as in Istio, a match that names gateways does not look at sourceLabels or sourceNamespace"
+        report.add(Code.NO_EFFECT, spec.at("gateways"), message, "leave out gateways")
+        where = Context(where.port, where.gateways)
+    matcher = TextMatcher(report, LEFT_OUT)
+    path = matcher.text(spec.uri, star_is_presence=False) if spec.uri else PRESENT
+    if spec.ignore_uri_case and path.kind == "regex":
+        message = "this applies to exact and prefix matches only"
+        report.add(Code.NO_EFFECT, spec.at("ignoreUriCase"), message, "start the regex with (?i)")
+    pseudo_headers = {":method": spec.method, ":authority": spec.authority, ":scheme": spec.scheme}
+    request = RequestMatch(
+        path=ANY_PATH if path == PRESENT else path,
+        ignore_path_case=spec.ignore_uri_case,
+        headers=matcher.each(spec.headers) + matcher.each({name: m for name, m in pseudo_headers.items() if m}),
+        without_headers=matcher.each(spec.without_headers),
+        query=matcher.each(spec.query_params),
+    )
+    return None if matcher.failed else Match(spec.name, request, where, spec.stat_prefix)

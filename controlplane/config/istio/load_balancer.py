@@ -1,0 +1,165 @@
+"""The `loadBalancer` of a traffic policy."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec.structs import replace
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.istio.locality import LocalitySpec, ZoneAwareSpec, locality_policy
+from controlplane.config.schema.scalars import (
+    Count,
+    Duration,
+    DurationOrZero,
+    HeaderName,
+    HeaderValue,
+    Percent,
+    QueryName,
+    Token,
+    between,
+)
+from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec
+from controlplane.model.cluster import Algorithm, HashKey, LoadBalancer, Utilization, Warmup
+from controlplane.model.endpoint import LocalityPolicy
+
+
+def _maglev_size(size: int) -> int:
+    if size and not (2 <= size <= 5_000_011 and all(size % n for n in range(2, math.isqrt(size) + 1))):
+        raise Invalid(f"{size} is not a prime number up to 5000011", "65537 is the default")
+    return size
+
+
+_RingSize = Annotated[int, between(0, 8_388_608)]
+
+
+class _CookieAttribute(Spec, frozen=True):
+    name: Annotated[Token, REQUIRED] = ""
+    value: HeaderValue = ""
+
+
+class _Cookie(Spec, frozen=True):
+    name: Annotated[Token, REQUIRED] = ""
+    path: HeaderValue = ""
+    ttl: DurationOrZero | None = None
+    attributes: Annotated[tuple[_CookieAttribute, ...], IfBroken("the attribute is left out")] = ()
+
+
+class _RingHash(Spec, frozen=True):
+    minimum_ring_size: _RingSize = 0
+
+
+class _Maglev(Spec, frozen=True):
+    table_size: Annotated[int, Scalar("integer", _maglev_size)] = 0
+
+
+class _ConsistentHash(Spec, frozen=True):
+    http_header_name: HeaderName = ""
+    http_query_parameter_name: QueryName = ""
+    http_cookie: _Cookie | None = None
+    use_source_ip: bool = False
+    ring_hash: _RingHash = _RingHash()
+    minimum_ring_size: _RingSize = 0
+    maglev: _Maglev | None = None
+
+
+class _Warmup(Spec, frozen=True):
+    duration: Annotated[Duration | None, REQUIRED, IfBroken("endpoints do not warm up")] = None
+    aggression: Annotated[float, between(1.0, 1e6)] = 1.0
+    minimum_percent: Percent = 10.0
+
+
+class _Utilization(Spec, frozen=True):
+    metric_names_for_computing_utilization: tuple[str, ...] = ()
+    error_utilization_penalty_percent: Count | None = None
+    weight_stabilization_period: DurationOrZero | None = None
+    weight_expiration_period: Duration | None = None
+    weight_update_period: Duration | None = None
+
+
+class LoadBalancerSpec(Spec, frozen=True):
+    simple: Literal["UNSPECIFIED", "LEAST_REQUEST", "LEAST_CONN", "ROUND_ROBIN", "RANDOM", "PASSTHROUGH"] = (
+        "UNSPECIFIED"
+    )
+    consistent_hash: _ConsistentHash | None = None
+    backend_utilization: _Utilization | None = None
+    locality_lb_setting: LocalitySpec | None = None
+    zone_aware_lb_setting: ZoneAwareSpec | None = None
+    warmup: _Warmup | None = None
+    warmup_duration_secs: Duration | None = None
+
+
+def _cookie_key(spec: _Cookie) -> HashKey:
+    attributes = tuple((each.name, each.value) for each in spec.attributes if not each.broken)
+    return HashKey("cookie", spec.name, spec.path, spec.ttl, attributes)
+
+
+def _consistent_hash(spec: _ConsistentHash, report: Report) -> LoadBalancer:
+    cookie = spec.http_cookie
+    keys = [
+        *([HashKey("header", spec.http_header_name)] if spec.http_header_name else []),
+        *([HashKey("query", spec.http_query_parameter_name)] if spec.http_query_parameter_name else []),
+        *([_cookie_key(cookie)] if cookie and cookie.name else []),
+        *([HashKey("source-ip")] if spec.use_source_ip else []),
+    ]
+    if len(keys) != 1:
+        hint = "set one of httpHeaderName, httpCookie, httpQueryParameterName and useSourceIp"
+        report.add(
+            Code.INVALID_FIELD, spec.where, f"expected one hash key, found {len(keys)}; the default applies", hint
+        )
+        return LoadBalancer()
+    if spec.maglev:
+        return LoadBalancer(Algorithm.MAGLEV, keys[0], spec.maglev.table_size or None)
+    return LoadBalancer(
+        Algorithm.RING_HASH, keys[0], spec.ring_hash.minimum_ring_size or spec.minimum_ring_size or None
+    )
+
+
+def _utilization(spec: _Utilization) -> Utilization:
+    return Utilization(
+        metrics=spec.metric_names_for_computing_utilization,
+        error_penalty_percent=spec.error_utilization_penalty_percent,
+        trusted_after=spec.weight_stabilization_period,
+        expires_after=spec.weight_expiration_period,
+        update_period=spec.weight_update_period,
+    )
+
+
+def _first_of(spec: Spec, report: Report, **alternatives: object) -> None:
+    written = [name for name, value in alternatives.items() if value]
+    for name in written[1:]:
+        report.add(Code.NO_EFFECT, spec.at(name), f"{written[0]} is set too, and is used instead")
+
+
+def _algorithm(spec: LoadBalancerSpec, report: Report) -> LoadBalancer:
+    is_simple = spec.simple != "UNSPECIFIED"
+    _first_of(
+        spec, report, consistentHash=spec.consistent_hash, backendUtilization=spec.backend_utilization, simple=is_simple
+    )
+    if spec.consistent_hash:
+        return _consistent_hash(spec.consistent_hash, report)
+    if spec.backend_utilization:
+        return LoadBalancer(Algorithm.ROUND_ROBIN, utilization=_utilization(spec.backend_utilization))
+    return LoadBalancer(Algorithm.__members__.get(spec.simple, Algorithm.LEAST_REQUEST))
+
+
+def _warmup(spec: LoadBalancerSpec, algorithm: Algorithm, report: Report) -> Warmup | None:
+    _first_of(spec, report, warmup=spec.warmup, warmupDurationSecs=spec.warmup_duration_secs)
+    written = spec.warmup or _Warmup(duration=spec.warmup_duration_secs)
+    if written.duration is None:
+        return None
+    if algorithm not in (Algorithm.LEAST_REQUEST, Algorithm.ROUND_ROBIN):
+        path = spec.at("warmup" if spec.warmup else "warmupDurationSecs")
+        report.add(Code.NO_EFFECT, path, "endpoints warm up only under LEAST_REQUEST and ROUND_ROBIN")
+        return None
+    return Warmup(written.duration, written.aggression, written.minimum_percent)
+
+
+def load_balancer(spec: LoadBalancerSpec, report: Report) -> LoadBalancer:
+    balancer = _algorithm(spec, report)
+    _first_of(spec, report, zoneAwareLbSetting=spec.zone_aware_lb_setting, localityLbSetting=spec.locality_lb_setting)
+    written = spec.zone_aware_lb_setting or spec.locality_lb_setting
+    locality = locality_policy(written, report) if written else LocalityPolicy()
+    if written and balancer.utilization and locality.weighs_localities:
+        message = "under backendUtilization, load decides the share of each locality that is in use"
+        report.add(Code.NO_EFFECT, written.where, message)
+    return replace(balancer, warmup=_warmup(spec, balancer.algorithm, report), locality=locality)

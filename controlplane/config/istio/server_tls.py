@@ -1,0 +1,238 @@
+"""The `tls` of a Gateway's server or of a Sidecar's ingress. It is used as written or not at all."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+from typing import Annotated, Literal, NamedTuple
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.istio.ciphers import cipher_suites, ecdh_curves
+from controlplane.config.schema.scalars import matching
+from controlplane.config.schema.spec import Invalid, Scalar, Spec, fields
+from controlplane.model.secret import KeyFiles, Roots
+from controlplane.model.tls import ClientCheck, Handshake, TlsVersion
+from controlplane.model.value import Value
+
+ROOTS_SUFFIX = "-cacert"
+_SECRET = re.compile(
+    r"(?:(?:kubernetes|kubernetes-gateway|sds)://)?(?:([a-z0-9][-a-z0-9]{0,62})/)?([a-z0-9][-a-z0-9.]{0,252})"
+)
+
+
+class SecretName(NamedTuple):
+    """Without a namespace, it is in the proxy's. Roots are looked for under the name plus `ROOTS_SUFFIX` first."""
+
+    namespace: str
+    name: str
+
+
+class Mesh(Value, frozen=True):
+    """Stands for the proxy's own certificate, or for the mesh's roots."""
+
+
+class IngressSecret(Value, frozen=True):
+    """A Secret that an Ingress of its namespace lends to the gateway."""
+
+    namespace: str
+    name: str
+
+
+class Credential(Value, frozen=True):
+    """How a server terminates TLS. Without `roots`, it asks no client for a certificate."""
+
+    certificates: tuple[SecretName | IngressSecret | KeyFiles | Mesh, ...]
+    roots: SecretName | Roots | Mesh | None = None
+    clients: ClientCheck = ClientCheck()
+    handshake: Handshake = Handshake()
+
+    @property
+    def is_in_files(self) -> bool:
+        return all(isinstance(source, KeyFiles | Roots | None) for source in (*self.certificates, self.roots))
+
+    @property
+    def is_of_ingress(self) -> bool:
+        return isinstance(self.certificates[0], IngressSecret)
+
+    def meets(self, other: "Credential") -> bool:
+        """Whether every client that this lets in has done all that `other` asks."""
+        is_verified = other.roots is None or (self.roots, self.clients) == (other.roots, other.clients)
+        return is_verified and self.handshake.is_within(other.handshake)
+
+
+def _secret_name(text: str) -> str:
+    if text and not (_SECRET.fullmatch(text) or text.startswith(("builtin://", "configmap://"))):
+        raise Invalid(f"{text!r:.80} is not a Secret's name")
+    return text
+
+
+def _certificate_hash(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}|[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){31}", text):
+        raise Invalid(f"{text!r:.80} is not a SHA-256 hash in hexadecimal")
+    return text.replace(":", "").lower()
+
+
+def _key_hash(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9+/]{43}=", text):
+        raise Invalid(f"{text!r:.80} is not a SHA-256 hash in base64")
+    return base64.b64encode(base64.b64decode(text)).decode()  # Envoy refuses stray bits in the last character.
+
+
+_Secret = Annotated[str, Scalar("string", _secret_name)]
+_Path = Annotated[str, matching(r"[^\0-\x1f\x7f]{0,1024}", "the path of a file")]
+
+
+class _CertificateSpec(Spec, frozen=True):
+    server_certificate: _Path = ""
+    private_key: _Path = ""
+    ca_certificates: str = ""
+
+
+class ServerTlsSpec(Spec, frozen=True):
+    https_redirect: bool = False
+    mode: Literal["PASSTHROUGH", "SIMPLE", "MUTUAL", "AUTO_PASSTHROUGH", "ISTIO_MUTUAL", "OPTIONAL_MUTUAL"] = (
+        "PASSTHROUGH"
+    )
+    credential_name: _Secret = ""
+    credential_names: tuple[_Secret, ...] = ()
+    server_certificate: _Path = ""
+    private_key: _Path = ""
+    tls_certificates: tuple[_CertificateSpec, ...] = ()
+    ca_cert_credential_name: _Secret = ""
+    ca_certificates: _Path = ""
+    ca_crl: _Path = ""
+    subject_alt_names: tuple[Annotated[str, matching(r"[!-~]{1,2048}", "a DNS name or a URI")], ...] = ()
+    verify_certificate_hash: tuple[Annotated[str, Scalar("string", _certificate_hash)], ...] = ()
+    verify_certificate_spki: tuple[Annotated[str, Scalar("string", _key_hash)], ...] = ()
+    insecure_skip_verify: bool = False
+    min_protocol_version: TlsVersion = "TLS_AUTO"
+    max_protocol_version: TlsVersion = "TLS_AUTO"
+    cipher_suites: tuple[str, ...] = ()
+    ecdh_curves: tuple[str, ...] = ()
+
+    def written(self, *names: str) -> Iterator[str]:
+        """Those of these fields, by their names in YAML, that say something."""
+        declared = fields(ServerTlsSpec)
+        return (name for name in names if getattr(self, declared[name].attribute) not in ("", (), False, "TLS_AUTO"))
+
+
+CERTIFICATE_FIELDS = ("credentialName", "credentialNames", "tlsCertificates", "serverCertificate", "privateKey")
+_ROOT_FIELDS = ("caCertCredentialName", "caCertificates", "caCrl")
+_CLIENT_FIELDS = ("subjectAltNames", "verifyCertificateHash", "verifyCertificateSpki", "insecureSkipVerify")
+_HANDSHAKE_FIELDS = ("minProtocolVersion", "maxProtocolVersion", "cipherSuites", "ecdhCurves")
+TERMINATION_FIELDS = (*CERTIFICATE_FIELDS, *_ROOT_FIELDS, *_CLIENT_FIELDS, *_HANDSHAKE_FIELDS)
+
+
+class _Unusable(Invalid):
+    def __init__(self, field: str, message: str, hint: str = "", code: Code = Code.INVALID_FIELD) -> None:
+        super().__init__(message, hint)
+        self.field, self.code = field, code
+
+
+def report_idle(spec: ServerTlsSpec, names: tuple[str, ...], reason: str, report: Report) -> None:
+    for name in spec.written(*names):
+        report.add(Code.NO_EFFECT, spec.at(name), reason)
+
+
+def _source(field: str, text: str) -> SecretName | Mesh:
+    if text.startswith("builtin://"):
+        return Mesh()
+    if text.startswith("configmap://"):
+        raise _Unusable(field, "meshctl reads no certificates from ConfigMaps", "use a Secret", Code.UNSUPPORTED_FIELD)
+    if found := _SECRET.fullmatch(text):
+        return SecretName(found[1] or "", found[2])
+    raise _Unusable(field, "a Secret's name is empty")
+
+
+def _certificates(spec: ServerTlsSpec, report: Report) -> tuple[SecretName | KeyFiles | Mesh, ...]:
+    field, *rivals = [*spec.written(*CERTIFICATE_FIELDS)] or [""]
+    if not field:
+        hint = "set credentialName, or serverCertificate and privateKey"
+        raise _Unusable("mode", f"the mode {spec.mode} needs a certificate", hint)
+    if rivals not in ([], ["serverCertificate"], ["privateKey"]):
+        raise _Unusable(rivals[0], f"{field} already names the certificate", "keep one of the two")
+    if field != "serverCertificate":  # Istio lets half of a pair of files pass.
+        report_idle(spec, tuple(rivals), f"{field} names the certificate", report)
+    if field.startswith("credential"):
+        return tuple(dict.fromkeys(_source(field, name) for name in spec.credential_names or [spec.credential_name]))
+    for entry in spec.tls_certificates:
+        if entry.ca_certificates:
+            message = "clients are verified against the caCertificates next to tlsCertificates"
+            report.add(Code.NO_EFFECT, entry.at("caCertificates"), message)
+    entries: tuple[_CertificateSpec | ServerTlsSpec, ...] = spec.tls_certificates or (spec,)
+    pairs = [KeyFiles(entry.server_certificate, entry.private_key) for entry in entries]
+    if not all(pair.chain and pair.key for pair in pairs):
+        raise _Unusable(field, "a certificate needs both serverCertificate and privateKey")
+    return tuple(dict.fromkeys(pairs))
+
+
+def _roots(spec: ServerTlsSpec, report: Report) -> SecretName | Roots | Mesh:
+    secret = next(iter(spec.credential_names), spec.credential_name)
+    if spec.ca_certificates and not secret:
+        report_idle(spec, ("caCertCredentialName",), "with certificates in files, caCertificates is used", report)
+        return Roots(spec.ca_certificates, spec.ca_crl or b"")
+    if not (secret or spec.ca_cert_credential_name):
+        raise _Unusable("mode", f"the mode {spec.mode} needs roots to verify clients against", "set caCertificates")
+    if spec.ca_crl:
+        raise _Unusable("caCrl", "roots in a Secret take no CRL from a file", "put it in the Secret, as ca.crl")
+    report_idle(spec, ("caCertificates",), "with a certificate in a Secret, the roots come from a Secret too", report)
+    if spec.ca_cert_credential_name:
+        return _source("caCertCredentialName", spec.ca_cert_credential_name.removesuffix(ROOTS_SUFFIX))
+    return _source("credentialName", secret)
+
+
+def _clients(spec: ServerTlsSpec) -> ClientCheck:
+    return ClientCheck(
+        spec.subject_alt_names,
+        spec.verify_certificate_hash,
+        spec.verify_certificate_spki,
+        is_optional=spec.mode == "OPTIONAL_MUTUAL",
+        accepts_untrusted=spec.insecure_skip_verify,
+    )
+
+
+def _handshake(spec: ServerTlsSpec, report: Report) -> Handshake:
+    def known(field: str, names: tuple[str, ...], choose: Callable[..., tuple[str, ...]]) -> tuple[str, ...]:
+        try:
+            return choose(names, spec.at(field), report)
+        except Invalid as error:
+            raise _Unusable(field, str(error), error.hint) from None
+
+    lowest, highest = spec.min_protocol_version, spec.max_protocol_version
+    if highest != "TLS_AUTO" and highest < (floor := lowest.replace("TLS_AUTO", "TLSV1_2")):
+        raise _Unusable("maxProtocolVersion", f"this is below the lowest version, {floor}", "set minProtocolVersion")
+    ciphers = known("cipherSuites", spec.cipher_suites, cipher_suites)
+    return Handshake(lowest, highest, ciphers, known("ecdhCurves", spec.ecdh_curves, ecdh_curves))
+
+
+def _credential(spec: ServerTlsSpec, report: Report) -> Credential:
+    if spec.ignored:
+        raise _Unusable("", "a field that meshctl does not know may have been meant to keep clients out")
+    if spec.mode == "ISTIO_MUTUAL":
+        for field in spec.written(*CERTIFICATE_FIELDS, "caCertCredentialName", "caCertificates"):
+            raise _Unusable(field, "the mode ISTIO_MUTUAL uses the mesh's certificates", "remove this, or use MUTUAL")
+        if spec.ca_crl:
+            message = "meshctl applies no CRL to the mesh's certificates"
+            raise _Unusable("caCrl", message, "list the clients under subjectAltNames", Code.UNSUPPORTED_FIELD)
+        report_idle(spec, _HANDSHAKE_FIELDS, "the mode ISTIO_MUTUAL uses the mesh's versions and ciphers", report)
+        return Credential((Mesh(),), Mesh(), _clients(spec))
+    if spec.mode not in ("SIMPLE", "MUTUAL", "OPTIONAL_MUTUAL"):
+        raise _Unusable("mode", f"the mode {spec.mode} does not terminate TLS", "use SIMPLE or MUTUAL")
+    certificates, handshake = _certificates(spec, report), _handshake(spec, report)
+    if spec.mode != "SIMPLE":
+        return Credential(certificates, _roots(spec, report), _clients(spec), handshake)
+    if spec.ca_crl:
+        raise _Unusable("caCrl", "the mode SIMPLE asks for no certificate that could be revoked", "use MUTUAL")
+    report_idle(spec, (*_ROOT_FIELDS, *_CLIENT_FIELDS), "clients are verified only in the mode MUTUAL", report)
+    return Credential(certificates, handshake=handshake)
+
+
+def credential(spec: ServerTlsSpec, report: Report, consequence: str) -> Credential | None:
+    """None, and a diagnostic, unless TLS can be terminated as written. The caller must then accept no connection."""
+    if spec.broken:
+        return None
+    try:
+        return _credential(spec, report)
+    except _Unusable as error:
+        path = spec.at(error.field) if error.field else spec.where
+        report.add(error.code, path, f"{error}; {consequence}", error.hint)
+        return None

@@ -1,0 +1,159 @@
+"""ServiceEntry: hosts that Kubernetes has no Service for."""
+
+import ipaddress
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.istio import workload_entry
+from controlplane.config.istio.client_tls import PeerName
+from controlplane.config.istio.workload_entry import WorkloadEntry, WorkloadEntrySpec
+from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol, ProtocolName
+from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
+from controlplane.config.meta import Meta, Visibility, WorkloadSelector
+from controlplane.config.schema.scalars import ExportTo, Port, host_pattern, ip_address, subnet
+from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
+from controlplane.model.names import is_dns_name, is_server_name, is_socket_path
+from controlplane.model.value import Labels, Value
+
+_LEFT_OUT = "the ServiceEntry is left out"
+_HOST_LEFT_OUT = "the host is left out"
+_PORT_LEFT_OUT = "the port is left out"
+_BY_DNS = ("DNS", "DNS_ROUND_ROBIN")
+
+
+class ServiceEntry(Value, frozen=True):
+    """Its endpoints are `workloads`, or those that `selector` picks. With neither written, DNS looks up its hosts."""
+
+    meta: Meta
+    services: tuple[Service, ...]
+    workloads: tuple[WorkloadEntry, ...] | None
+    selector: Labels | None
+
+
+def _host(text: str) -> str:
+    if text == "*":
+        raise Invalid("a host cannot be the wildcard alone", "to let all traffic out, set outboundTrafficPolicy")
+    return host_pattern(text)
+
+
+def _address(text: str) -> str:
+    """An address, a range, or nothing for any."""
+    network = ipaddress.ip_network(subnet(text))
+    if network.num_addresses > 1:
+        return str(network) if network.prefixlen else ""
+    return "" if network.network_address.is_unspecified else ip_address(str(network.network_address))
+
+
+class _PortSpec(Spec, frozen=True):
+    number: Annotated[Port, REQUIRED] = 0
+    name: Annotated[str, REQUIRED] = ""
+    protocol: ProtocolName = ""
+    target_port: Port | None = None
+
+
+class ServiceEntrySpec(Spec, frozen=True):
+    hosts: Annotated[tuple[Annotated[str, Scalar("string", _host)], ...], REQUIRED, IfBroken(_HOST_LEFT_OUT)] = ()
+    # With no address, it would take the TCP connections to every address.
+    addresses: Annotated[tuple[Annotated[str, Scalar("string", _address)], ...], NARROWS] = ()
+    ports: Annotated[tuple[_PortSpec, ...], IfBroken(_PORT_LEFT_OUT)] = ()
+    location: Literal["MESH_EXTERNAL", "MESH_INTERNAL"] = "MESH_EXTERNAL"
+    resolution: Literal["NONE", "STATIC", "DNS", "DNS_ROUND_ROBIN", "DYNAMIC_DNS"] = "NONE"
+    endpoints: Annotated[tuple[WorkloadEntrySpec, ...], IfBroken(workload_entry.LEFT_OUT)] = ()
+    workload_selector: Annotated[WorkloadSelector | None, NARROWS] = None
+    export_to: Annotated[ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
+    subject_alt_names: tuple[PeerName, ...] = ()
+
+
+def _ports(spec: ServiceEntrySpec, report: Report) -> tuple[ServicePort, ...]:
+    by_number: dict[int, ServicePort] = {}
+    names = set()
+    for position, port in enumerate(spec.ports):
+        if port.broken:
+            continue
+        protocol = PROTOCOLS.get(port.protocol, Protocol.DETECTED)
+        if port.protocol == "udp":
+            report.add(Code.NO_EFFECT, port.at("protocol"), "only TCP passes through the mesh")
+        elif port.number in by_number or port.name in names:
+            field = "number" if port.number in by_number else "name"
+            report.add(Code.INVALID_FIELD, port.at(field), f"another port has this {field}; {_PORT_LEFT_OUT}")
+        elif spec.resolution == "DYNAMIC_DNS" and protocol in (Protocol.TCP, Protocol.DETECTED):
+            message = f"only HTTP and TLS say which name to look up; {_PORT_LEFT_OUT}"
+            report.add(Code.INVALID_FIELD, port.at("protocol"), message)
+        else:
+            names.add(port.name)
+            by_number[port.number] = ServicePort(
+                position, port.name, port.number, port.target_port or port.number, protocol
+            )
+    return tuple(by_number.values())
+
+
+def _contradiction(spec: ServiceEntrySpec) -> tuple[str, str] | None:
+    if spec.endpoints and spec.workload_selector:
+        return "workloadSelector", "only one of workloadSelector and endpoints can be set"
+    if spec.endpoints and spec.resolution in ("NONE", "DYNAMIC_DNS"):
+        return "endpoints", f"the resolution {spec.resolution} has no endpoints, unlike STATIC and DNS"
+    if len(spec.endpoints) > 1 and spec.resolution == "DNS_ROUND_ROBIN":
+        return "endpoints", "the resolution DNS_ROUND_ROBIN has one endpoint at most"
+    if spec.resolution not in ("NONE", "STATIC") and any("/" in address for address in spec.addresses):
+        return "addresses", "ranges of addresses are for the resolutions NONE and STATIC"
+    return None
+
+
+def _hosts(spec: ServiceEntrySpec, ports: tuple[ServicePort, ...], report: Report) -> Iterator[str]:
+    looks_up_hosts = spec.resolution in _BY_DNS and not (spec.endpoints or spec.workload_selector)
+    needs_server_name = not any(spec.addresses) and any(port.protocol is Protocol.TLS for port in ports)
+    for host in dict.fromkeys(spec.hosts):
+        if host.startswith("*") and looks_up_hosts:
+            message = f"{host} cannot be looked up; {_HOST_LEFT_OUT}"
+            report.add(Code.INVALID_FIELD, spec.at("hosts"), message, "use the resolution NONE or DYNAMIC_DNS")
+        elif not host.startswith("*") and spec.resolution == "DYNAMIC_DNS":
+            message = f"DYNAMIC_DNS is for wildcards, and {host} is none; {_HOST_LEFT_OUT}"
+            report.add(Code.INVALID_FIELD, spec.at("hosts"), message, "use the resolution DNS")
+        else:
+            if needs_server_name and not is_server_name(host):
+                report.add(Code.NO_EFFECT, spec.at("hosts"), f"TLS cannot match the partial wildcard {host}")
+            yield host
+
+
+def _workloads(spec: ServiceEntrySpec, meta: Meta, report: Report) -> Iterator[WorkloadEntry]:
+    for endpoint in spec.endpoints:
+        found = workload_entry.workload(endpoint, meta.key, {}, report)
+        if found is None:
+            continue
+        if (is_socket_path if spec.resolution in _BY_DNS else is_dns_name)(found.address):
+            message = f"the resolution {spec.resolution} cannot reach this; {workload_entry.LEFT_OUT}"
+            report.add(Code.INVALID_FIELD, endpoint.at("address"), message, "use DNS for names, and STATIC for sockets")
+            continue
+        for name in sorted(endpoint.ports.keys() - {port.name for port in spec.ports}):
+            report.add(Code.NO_EFFECT, endpoint.at("ports", name), f"the ServiceEntry has no port named {name}")
+        yield found
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> ServiceEntry | None:
+    spec = decode(ServiceEntrySpec, raw.get("spec") or {}, ("spec",), report, _LEFT_OUT)
+    if contradiction := _contradiction(spec):
+        report.add(Code.INVALID_FIELD, spec.at(contradiction[0]), f"{contradiction[1]}; {_LEFT_OUT}")
+    if contradiction or spec.broken - {"hosts", "ports", "endpoints", "export_to"}:
+        return None
+    if not spec.ports and "ports" not in spec.broken:
+        report.add(Code.NO_EFFECT, spec.at("ports"), "without ports, no traffic is for these hosts")
+    ports, addresses = _ports(spec, report), tuple(filter(None, dict.fromkeys(spec.addresses)))
+    services = tuple(
+        Service(
+            meta=meta,
+            host=host,
+            ports=ports,
+            addresses=tuple(address for address in addresses if "/" not in address),
+            subnets=tuple(address for address in addresses if "/" in address),
+            visibility=Visibility.of(spec.export_to, "export_to" in spec.broken, meta),
+            resolution=Resolution[spec.resolution],
+            is_outside_mesh=spec.location == "MESH_EXTERNAL",
+            servers=spec.subject_alt_names,
+        )
+        for host in _hosts(spec, ports, report)
+    )
+    selector = frozenset(spec.workload_selector.labels.items()) if spec.workload_selector else None
+    if selector is None and not spec.endpoints and "endpoints" not in spec.broken:
+        return ServiceEntry(meta, services, None, None)
+    return ServiceEntry(meta, services, tuple(_workloads(spec, meta, report)), selector)

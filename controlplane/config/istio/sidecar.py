@@ -1,0 +1,227 @@
+"""Sidecar: what a workload's proxy can reach, and which of its ports it serves."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from controlplane.config.diagnostics import Code, FieldPath, Report
+from controlplane.config.istio.connection_pool import ConnectionPoolSpec, connection_pool
+from controlplane.config.istio.imports import ImportedHost, Imports
+from controlplane.config.istio.outbound_policy import OutboundPolicy, OutboundPolicySpec, outbound_policy
+from controlplane.config.istio.server_tls import Credential, ServerTlsSpec, credential, report_idle
+from controlplane.config.istio.workload_entry import PortName
+from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol, ProtocolName
+from controlplane.config.meta import Meta, WorkloadSelector
+from controlplane.config.schema.scalars import Port, between, bind_address, socket_path
+from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec, decode
+from controlplane.model.cluster import ConnectionPool
+from controlplane.model.names import is_socket_path
+from controlplane.model.value import Labels, Value
+from controlplane.ports import FIRST_UNPRIVILEGED, PROXY_OWN
+
+_LEFT_OUT = "the listener is left out"
+_MESH_ONLY = "only the mesh's own mutual TLS is accepted"
+
+
+class Egress(Value, frozen=True):
+    """With no `port`, it is for every port that has no listener of its own. With no `protocol`, Services decide.
+
+    One that `is_proxy` takes HTTP requests for any port. One that `has_socket` is connected to, not captured.
+    """
+
+    imports: Imports
+    port: int = 0
+    protocol: Protocol | None = None
+    bind: str = ""
+    has_socket: bool = False
+    is_proxy: bool = False
+
+    @property
+    def is_for_every_port(self) -> bool:
+        return not (self.port or self.is_proxy)
+
+
+class Ingress(Value, frozen=True):
+    """`target` is the application's address and port. An empty address is the pod's, and None what the client chose.
+
+    One that `has_tls` takes nothing from outside the mesh but TLS, and that only if it has a `credential`.
+    """
+
+    position: int
+    port: int
+    name: str
+    protocol: Protocol
+    target: tuple[str, int] | None
+    pool: ConnectionPool | None
+    bind: str
+    has_socket: bool
+    has_tls: bool
+    credential: Credential | None
+
+
+WrittenHost = tuple[FieldPath, ImportedHost]
+
+
+class Sidecar(Value, frozen=True):
+    """None is a part that is not written."""
+
+    meta: Meta
+    selector: Labels
+    egress: tuple[Egress, ...] | None
+    hosts: tuple[WrittenHost, ...]
+    ingress: tuple[Ingress, ...]
+    inbound_pool: ConnectionPool | None
+    outbound_policy: OutboundPolicy | None
+
+
+def _default_endpoint(text: str) -> tuple[str, int] | None:
+    if not text or text.startswith("unix://"):
+        return (socket_path(text), 0) if text else None
+    host, _, port = text.rpartition(":")
+    addresses = {
+        "": "",
+        "127.0.0.1": "127.0.0.1",
+        "localhost": "127.0.0.1",
+        "[::1]": "::1",
+        "0.0.0.0": "",
+        "[::]": "",
+    }
+    if host not in addresses or not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
+        raise Invalid(f"{text!r:.80} is not 127.0.0.1:PORT, 0.0.0.0:PORT, [::1]:PORT, [::]:PORT or unix://PATH")
+    if int(port) in PROXY_OWN:
+        raise Invalid(f"port {port} is the proxy's own")
+    return addresses[host], int(port)
+
+
+class _EgressPortSpec(Spec, frozen=True):
+    number: Annotated[int, between(0, 65535)] = 0
+    protocol: ProtocolName = ""
+    name: str = ""
+    target_port: Inert = None
+
+
+class _IngressPortSpec(Spec, frozen=True):
+    number: Annotated[Port, REQUIRED] = 0
+    protocol: ProtocolName = ""
+    name: PortName = ""
+    target_port: Inert = None
+
+
+class _ListenerSpec(Spec, frozen=True):
+    bind: Annotated[str | None, Scalar("string", lambda text: bind_address(text) if text else None)] = None
+    capture_mode: Literal["DEFAULT", "IPTABLES", "NONE"] = "DEFAULT"
+
+
+class _EgressSpec(_ListenerSpec, frozen=True):
+    hosts: Annotated[tuple[ImportedHost, ...], REQUIRED, IfBroken("the host is left out")] = ()
+    port: Annotated[_EgressPortSpec, NARROWS] = _EgressPortSpec()
+
+
+class _IngressSpec(_ListenerSpec, frozen=True):
+    port: Annotated[_IngressPortSpec, REQUIRED] = _IngressPortSpec()
+    default_endpoint: Annotated[tuple[str, int] | None, Scalar("string", _default_endpoint)] = None
+    connection_pool: Annotated[ConnectionPoolSpec | None, IfBroken("the default applies")] = None
+    tls: Annotated[ServerTlsSpec | None, IfBroken(_MESH_ONLY), NARROWS] = None
+
+
+class SidecarSpec(Spec, frozen=True):
+    workload_selector: Annotated[WorkloadSelector, IfBroken("the Sidecar is left out"), NARROWS] = WorkloadSelector()
+    egress: Annotated[tuple[_EgressSpec, ...], IfBroken(_LEFT_OUT)] = ()
+    ingress: Annotated[tuple[_IngressSpec, ...], IfBroken(_LEFT_OUT)] = ()
+    inbound_connection_pool: ConnectionPoolSpec | None = None
+    outbound_traffic_policy: OutboundPolicySpec | None = None
+
+
+def _port_problem(spec: _EgressSpec | _IngressSpec) -> str:
+    number = spec.port.number
+    if spec.port.protocol == "udp":
+        return "only TCP passes through the mesh"
+    if number in PROXY_OWN:
+        return f"port {number} is the proxy's own"
+    if spec.capture_mode == "NONE" and 0 < number < FIRST_UNPRIVILEGED and not is_socket_path(spec.bind or ""):
+        return f"the proxy is not privileged, and cannot listen on port {number}"
+    return ""
+
+
+def _egress(specs: tuple[_EgressSpec, ...], report: Report) -> Iterator[Egress]:
+    taken: set[int | str] = set()
+    for spec in specs:
+        if spec.broken - {"hosts"}:
+            continue
+        bind = spec.bind or ("127.0.0.1" if spec.bind is None and spec.capture_mode == "NONE" else "")
+        port, is_path, protocol = spec.port.number, is_socket_path(bind), PROTOCOLS.get(spec.port.protocol)
+        places: set[int | str] = {bind, *([port] if port else [])} if is_path else {port}
+        is_proxy = spec.port.protocol == "http_proxy" or (is_path and not port)
+        problem = _port_problem(spec)
+        if places & taken:
+            problem = "an earlier listener is for the same port or socket"
+        elif is_path and not port and not (protocol and protocol.is_http):
+            problem = "a Unix socket that is not for HTTP needs the number of the port that it leads to"
+        elif not (port or is_path) and protocol:
+            problem = "a protocol needs a port number"
+        if problem:
+            report.add(Code.INVALID_FIELD, spec.at("port"), f"{problem}; {_LEFT_OUT}")
+            continue
+        taken |= places
+        has_socket = spec.capture_mode == "NONE" or is_path
+        yield Egress(Imports.of(spec.hosts), port, None if is_proxy else protocol, bind, has_socket, is_proxy)
+
+
+def _credential(spec: ServerTlsSpec, report: Report) -> Credential | None:
+    report_idle(spec, ("httpsRedirect",), "this is for gateways", report)
+    if spec.mode not in ("SIMPLE", "MUTUAL", "OPTIONAL_MUTUAL") and not spec.broken:
+        report.add(Code.INVALID_FIELD, spec.at("mode"), f"a sidecar's mode is SIMPLE or MUTUAL; {_MESH_ONLY}")
+        return None
+    return credential(spec, report, _MESH_ONLY)
+
+
+def _inbound_pool(spec: ConnectionPoolSpec | None, report: Report) -> ConnectionPool | None:
+    if spec and spec.http.h2_upgrade_policy == "UPGRADE":
+        message = "as in Istio, requests to the application are not upgraded"
+        report.add(Code.NO_EFFECT, spec.http.at("h2UpgradePolicy"), message, "give the port the protocol HTTP2")
+    return connection_pool(spec) if spec else None
+
+
+def _ingress(specs: tuple[_IngressSpec, ...], report: Report) -> Iterator[Ingress]:
+    taken = set()
+    for position, spec in enumerate(specs):
+        if spec.broken - {"connection_pool", "tls"}:
+            continue
+        port, bind, has_socket = spec.port, spec.bind or "", spec.capture_mode == "NONE"
+        problem = _port_problem(spec)
+        if port.number in taken:
+            problem = "an earlier listener is for the same port"
+        elif is_socket_path(bind):
+            problem = "other pods cannot reach a Unix socket"
+        elif has_socket and (not spec.default_endpoint or spec.default_endpoint == (bind, port.number)):
+            problem = "with captureMode NONE, a defaultEndpoint other than the listener itself is required"
+        if problem:
+            report.add(Code.INVALID_FIELD, spec.where, f"{problem}; {_LEFT_OUT}")
+            continue
+        if bind and not has_socket:
+            report.add(Code.NO_EFFECT, spec.at("bind"), "connections are captured on every address of the pod")
+        taken.add(port.number)
+        pool = _inbound_pool(spec.connection_pool, report)
+        has_tls = spec.tls is not None or "tls" in spec.broken
+        inside = (
+            {"https": "http", "tls": "tcp", "": "tcp"}.get(port.protocol, port.protocol) if has_tls else port.protocol
+        )
+        protocol, tls = PROTOCOLS.get(inside, Protocol.DETECTED), _credential(spec.tls, report) if spec.tls else None
+        yield Ingress(
+            position, port.number, port.name, protocol, spec.default_endpoint, pool, bind, has_socket, has_tls, tls
+        )
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Sidecar | None:
+    spec = decode(SidecarSpec, raw.get("spec") or {}, ("spec",), report)
+    if "workload_selector" in spec.broken:
+        return None
+    policy = spec.outbound_traffic_policy
+    return Sidecar(
+        meta=meta,
+        selector=frozenset(spec.workload_selector.labels.items()),
+        egress=tuple(_egress(spec.egress, report)) if spec.egress else None,
+        hosts=tuple((each.at("hosts"), host) for each in spec.egress for host in each.hosts),
+        ingress=tuple(_ingress(spec.ingress, report)),
+        inbound_pool=_inbound_pool(spec.inbound_connection_pool, report),
+        outbound_policy=outbound_policy(policy, meta, report) if policy else None,
+    )

@@ -1,0 +1,93 @@
+"""EndpointSlice."""
+
+from typing import Annotated, Any, Literal
+
+from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.meta import Meta
+from controlplane.config.schema.scalars import IpAddress, Port
+from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, decode
+from controlplane.model.value import Value
+
+
+class SliceEndpoint(Value, frozen=True):
+    """A draining endpoint is shutting down but still serves."""
+
+    address: str
+    is_draining: bool
+    pod: ObjectKey | None
+    node: str
+    zone: str
+    pod_uid: str = ""
+
+
+class EndpointSlice(Value, frozen=True):
+    service: ObjectKey
+    ports: tuple[tuple[str, int], ...]
+    endpoints: tuple[SliceEndpoint, ...]
+    udp_ports: tuple[tuple[str, int], ...] = ()
+
+
+class _Conditions(PartialSpec, frozen=True):
+    ready: bool = True
+    serving: bool | None = None
+    terminating: bool = False
+
+
+class _Reference(PartialSpec, frozen=True):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class _EndpointSpec(PartialSpec, frozen=True):
+    addresses: Annotated[tuple[IpAddress, ...], REQUIRED] = ()
+    conditions: _Conditions = _Conditions()
+    target_ref: _Reference = _Reference()
+    node_name: str = ""
+    zone: str = ""
+
+
+class _PortSpec(PartialSpec, frozen=True):
+    name: str = ""
+    port: Port | None = None
+    protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
+
+
+class _Metadata(PartialSpec, frozen=True):
+    labels: dict[str, str] = {}
+
+
+class _SliceSpec(PartialSpec, frozen=True):
+    metadata: _Metadata = _Metadata()
+    ports: Annotated[tuple[_PortSpec, ...], IfBroken("the port is left out")] = ()
+    endpoints: Annotated[tuple[_EndpointSpec, ...], IfBroken("the endpoint is left out")] = ()
+
+
+def _endpoint(spec: _EndpointSpec, namespace: str) -> SliceEndpoint | None:
+    conditions, target = spec.conditions, spec.target_ref
+    is_draining = not conditions.ready and conditions.terminating and conditions.serving is not False
+    if spec.broken or not (conditions.ready or is_draining):
+        return None
+    pod = ObjectKey("Pod", target.namespace or namespace, target.name) if target.kind == "Pod" else None
+    # Kubernetes gives meaning to an endpoint's first address only.
+    return SliceEndpoint(spec.addresses[0], is_draining, pod, spec.node_name, spec.zone, target.uid)
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> EndpointSlice | None:
+    if raw.get("addressType") == "FQDN":
+        message = "meshctl does not support FQDN endpoints; the slice is ignored"
+        report.add(Code.UNSUPPORTED_FIELD, ("addressType",), message, "use a Service of type ExternalName")
+        return None
+    spec = decode(_SliceSpec, raw, (), report)
+    service = spec.metadata.labels.get("kubernetes.io/service-name")
+    if service is None:
+        message = "without the label kubernetes.io/service-name, the slice belongs to no Service"
+        report.add(Code.NO_EFFECT, ("metadata", "labels"), message)
+        return None
+    tcp, udp = (
+        tuple((port.name, port.port) for port in spec.ports if port.port and port.protocol == each and not port.broken)
+        for each in ("TCP", "UDP")
+    )
+    endpoints = (_endpoint(endpoint, meta.namespace) for endpoint in spec.endpoints)
+    return EndpointSlice(ObjectKey("Service", meta.namespace, service), tcp, tuple(filter(None, endpoints)), udp)

@@ -1,0 +1,290 @@
+"""Ingress and IngressClass. Their mistakes are kept as `problems`, to be reported only if the object is ours."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from msgspec.structs import replace
+
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
+from controlplane.config.kubernetes.ingress_annotations import (
+    covers_whole_host,
+    is_of_another_controller,
+    restricts_access,
+)
+from controlplane.config.kubernetes.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Reported, reported
+from controlplane.config.meta import Meta
+from controlplane.config.schema.scalars import DnsLabel, OptionalDnsLabel, Port, SecretName, host_name
+from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, NotSupported, Scalar, Spec, decode
+from controlplane.model.balancer import PathMatch, ProviderName
+from controlplane.model.value import Value
+
+CLASS_ANNOTATION = "kubernetes.io/ingress.class"
+SHARING_ANNOTATION = "meshctl.io/share-hosts-with"
+_DEFAULT_ANNOTATION = "ingressclass.kubernetes.io/is-default-class"
+_ISTIO = "istio.io/ingress-controller"
+_CONTROLLERS = {
+    ProviderName.GATEWAY.value: ProviderName.GATEWAY,
+    _ISTIO: ProviderName.GATEWAY,
+    ProviderName.HAPROXY.value: ProviderName.HAPROXY,
+}
+_OWN_ANNOTATIONS = (SHARING_ANNOTATION, ANNOTATION, OWN_ADDRESSES)
+_ANSWERS_503 = "requests for it are answered with 503"
+_PATTERN_CHARACTER = re.compile(r"[][(){}|^$+*\\]")
+
+
+class IngressClass(Value, frozen=True):
+    """`provider` is None for another controller's."""
+
+    meta: Meta
+    provider: ProviderName | None
+    is_default: bool
+    is_istios: bool
+
+
+class Backend(Value, frozen=True):
+    """`path` is where it is written. One that is broken has no `service`."""
+
+    path: FieldPath
+    service: str = ""
+    port: int | str = 0
+
+
+class IngressPath(Value, frozen=True):
+    host: str
+    match: PathMatch
+    backend: Backend
+
+    @property
+    def field(self) -> FieldPath:
+        return self.backend.path[:-1]
+
+
+class IngressTls(Value, frozen=True):
+    position: int
+    hosts: tuple[str, ...]
+    secret: str
+
+
+class Ingress(Value, frozen=True):
+    """`class_name` is None if it names no class. `hosts` are all that its rules name, first at `host_fields`.
+
+    `shares_with` are the namespaces, or a star, whose Ingresses may take some of its requests.
+    `restriction` is an annotation with which another controller would keep clients out. Then nobody is served its
+    paths, nor on its `closed_hosts` those of other Ingresses.
+    """
+
+    meta: Meta
+    class_name: str | None
+    hosts: tuple[str, ...]
+    paths: tuple[IngressPath, ...]
+    default_backend: Backend | None
+    tls: tuple[IngressTls, ...]
+    problems: tuple[Diagnostic, ...]
+    reported: Reported
+    shares_with: frozenset[str]
+    host_fields: tuple[FieldPath, ...]
+    restriction: str = ""
+    closed_hosts: frozenset[str] = frozenset()
+
+    @property
+    def refusal(self) -> str:
+        return self.restriction and f"meshctl cannot enforce the annotation {self.restriction} of {self.meta.key}"
+
+    def admits(self, namespace: str) -> bool:
+        return namespace == self.meta.namespace or not self.shares_with.isdisjoint((namespace, "*"))
+
+    def host_field(self, host: str) -> FieldPath:
+        if host in self.hosts:
+            return self.host_fields[self.hosts.index(host)]
+        return self.default_backend.path if self.default_backend else ("spec",)
+
+    @property
+    def backends(self) -> list[Backend]:
+        return [*(each.backend for each in self.paths), *filter(None, [self.default_backend])]
+
+
+def _host(text: str) -> str:
+    name = text.removeprefix("*.")
+    return text and text.removesuffix(name) + host_name(name)
+
+
+def _path(text: str) -> str:
+    if not re.fullmatch(r"(/[^\0- \x7f?#]{0,4000})?", text):
+        raise Invalid(f"{text!r:.80} is not a path", "start with a slash, and leave out spaces and any query")
+    return text
+
+
+_Host = Annotated[str, Scalar("string", _host)]
+
+
+class _PortSpec(Spec, frozen=True):
+    name: OptionalDnsLabel = ""
+    number: Port | None = None
+
+
+class _ServiceSpec(Spec, frozen=True):
+    name: Annotated[DnsLabel, REQUIRED] = ""
+    port: Annotated[_PortSpec, REQUIRED] = _PortSpec()
+
+
+class _BackendSpec(Spec, frozen=True):
+    service: Annotated[_ServiceSpec | None, IfBroken(_ANSWERS_503)] = None
+    resource: Annotated[object, NotSupported(_ANSWERS_503)] = None
+
+
+class _PathSpec(Spec, frozen=True):
+    path: Annotated[str, Scalar("string", _path), NARROWS] = ""
+    path_type: Annotated[Literal["Exact", "Prefix", "ImplementationSpecific"], REQUIRED] = "Exact"
+    backend: Annotated[_BackendSpec, REQUIRED, IfBroken(_ANSWERS_503)] = _BackendSpec()
+
+
+class _HttpSpec(Spec, frozen=True):
+    paths: Annotated[tuple[_PathSpec, ...], REQUIRED, IfBroken("the path is left out")] = ()
+
+
+class _RuleSpec(Spec, frozen=True):
+    host: Annotated[_Host, NARROWS] = ""
+    http: _HttpSpec = _HttpSpec()
+
+
+class _TlsSpec(Spec, frozen=True):
+    hosts: Annotated[tuple[_Host, ...], NARROWS] = ()
+    secret_name: Annotated[SecretName, REQUIRED] = ""
+
+
+class _IngressSpec(Spec, frozen=True):
+    ingress_class_name: Annotated[str | None, NARROWS, IfBroken("no controller takes the Ingress")] = None
+    default_backend: _BackendSpec | None = None
+    rules: Annotated[tuple[_RuleSpec, ...], IfBroken("the rule is left out")] = ()
+    tls: Annotated[tuple[_TlsSpec, ...], IfBroken("the certificate is left out")] = ()
+
+
+class _ClassSpec(Spec, frozen=True):
+    controller: Annotated[str, REQUIRED, IfBroken("the class is not meshctl's")] = ""
+    parameters: Annotated[object, NotSupported()] = None
+
+
+def _annotations(raw: dict[str, Any]) -> dict[str, Any]:
+    written = raw["metadata"].get("annotations")
+    return written if isinstance(written, dict) else {}
+
+
+def parse_class(meta: Meta, raw: dict[str, Any], report: Report) -> IngressClass:
+    spec = decode(_ClassSpec, raw.get("spec") or {}, ("spec",), own := Report(meta.key))
+    provider = _CONTROLLERS.get(spec.controller)
+    if provider or spec.broken:
+        report.diagnostics += own.diagnostics
+    elif spec.controller.startswith("meshctl"):
+        hint = f"use {ProviderName.GATEWAY} or {ProviderName.HAPROXY}"
+        report.add(Code.MISSING_PROVIDER, spec.at("controller"), f"there is no provider {spec.controller!r:.80}", hint)
+    return IngressClass(meta, provider, _annotations(raw).get(_DEFAULT_ANNOTATION) == "true", spec.controller == _ISTIO)
+
+
+def _stem(path: str) -> str:
+    """Without the ending that makes it a prefix in Istio."""
+    return path[:-2] if path.endswith(("/*", ".*")) else path
+
+
+def _match(spec: _PathSpec, is_restricted: bool) -> PathMatch:
+    """Most controllers take an ImplementationSpecific path for a prefix, and restrict all that is within it."""
+    if spec.path_type != "ImplementationSpecific":
+        return (
+            PathMatch("exact", spec.path or "/")
+            if spec.path_type == "Exact"
+            else PathMatch("segments", spec.path.rstrip("/"))
+        )
+    stem = _stem(spec.path)
+    if stem != spec.path or not spec.path or is_restricted:
+        return PathMatch("prefix", stem) if stem.strip("/") else PathMatch("segments", "")
+    return PathMatch("exact", spec.path)
+
+
+def _closed_hosts(rules: list[_RuleSpec], restrictions: list[str]) -> frozenset[str]:
+    """Those on which the restricted requests cannot be told from the rest."""
+
+    def is_plain(path: _PathSpec) -> bool:
+        stem = _stem(path.path) if path.path_type == "ImplementationSpecific" else path.path
+        return not (path.broken & {"path", "path_type"} or _PATTERN_CHARACTER.search(stem))
+
+    are_of_paths = not any(map(covers_whole_host, restrictions))
+    return frozenset(
+        rule.host for rule in rules if not (are_of_paths and rule.http.paths and all(map(is_plain, rule.http.paths)))
+    )
+
+
+def _backend(spec: _BackendSpec, report: Report) -> Backend:
+    service = spec.service
+    if spec.broken or spec.resource or not spec.where:
+        return Backend(spec.where)
+    if service is None or bool(service.port.name) == bool(service.port.number):
+        message = f"a backend is a service with a port's name or else its number; {_ANSWERS_503}"
+        report.add(Code.INVALID_FIELD, spec.at("service"), message)
+        return Backend(spec.where)
+    return Backend(spec.where, service.name, service.port.number or service.port.name)
+
+
+def _check_annotations(annotations: dict[str, Any], restrictions: list[str], report: Report) -> None:
+    for name in annotations:
+        path = ("metadata", "annotations", name)
+        if name in restrictions:
+            message = "this restricts access in another controller, and meshctl cannot enforce it; all requests get 503"
+            hint = "remove it once an AuthorizationPolicy on the gateway does the same, or if it is not needed"
+            report.add(Code.REFUSED, path, message, hint)
+        elif is_of_another_controller(name):
+            report.add(Code.NO_EFFECT, path, "this is for another controller; it is ignored")
+        elif name.startswith(PREFIX) and name not in _OWN_ANNOTATIONS:
+            report.add(Code.NO_EFFECT, path, "an Ingress has no such annotation", f"there is {SHARING_ANNOTATION}")
+
+
+def _shares_with(annotations: dict[str, Any], report: Report) -> frozenset[str]:
+    names = set(str(annotations.get(SHARING_ANNOTATION, "")).replace(",", " ").split())
+    for name in sorted(each for each in names if not re.fullmatch(r"\*|[-a-z0-9]{1,63}", each)):
+        message = f"{name!r:.80} is not a namespace's name; it is left out"
+        report.add(Code.INVALID_FIELD, ("metadata", "annotations", SHARING_ANNOTATION), message)
+    return frozenset(names)
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
+    own, annotations = Report(meta.key), _annotations(raw)
+    spec = decode(_IngressSpec, raw.get("spec") or {}, ("spec",), own)
+    restrictions = sorted(name for name, value in annotations.items() if restricts_access(name, value))
+    _check_annotations(annotations, restrictions, own)
+    class_name = str(annotations[CLASS_ANNOTATION]) if CLASS_ANNOTATION in annotations else spec.ingress_class_name
+    if "ingress_class_name" in spec.broken:
+        report.diagnostics, class_name = own.diagnostics, ""
+    elif spec.ingress_class_name not in (None, class_name):
+        own.add(Code.NO_EFFECT, spec.at("ingressClassName"), f"the annotation {CLASS_ANNOTATION} is used instead")
+    rules = [rule for rule in spec.rules if "host" not in rule.broken]
+    paths = [
+        IngressPath(
+            rule.host, _match(each, bool(restrictions)), replace(_backend(each.backend, own), path=each.at("backend"))
+        )
+        for rule in rules
+        for each in rule.http.paths
+        if not each.broken & {"path", "path_type"}
+    ]
+    default = _backend(spec.default_backend, own) if spec.default_backend else None
+    tls = [
+        IngressTls(n, tuple(filter(None, each.hosts)), each.secret_name)
+        for n, each in enumerate(spec.tls)
+        if not each.broken
+    ]
+    hosts: dict[str, FieldPath] = {}
+    for rule in rules:
+        hosts.setdefault(rule.host, rule.at("host") if rule.host else rule.where)
+    shares_with = _shares_with(annotations, own)
+    problems = tuple(own.diagnostics)
+    return Ingress(
+        meta,
+        class_name,
+        tuple(hosts),
+        tuple(paths),
+        default,
+        tuple(tls),
+        problems,
+        reported(raw),
+        shares_with,
+        tuple(hosts.values()),
+        min(restrictions, key=lambda name: not covers_whole_host(name), default=""),
+        _closed_hosts(rules, restrictions) if restrictions else frozenset(),
+    )

@@ -1,0 +1,46 @@
+"""Node, which says where its pods are, and has the addresses for node ports."""
+
+from typing import Any
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.meta import Meta, labels_of
+from controlplane.config.schema.scalars import ip_address
+from controlplane.config.schema.spec import Invalid, PartialSpec, decode
+from controlplane.model.endpoint import LOCALITY_LABELS, Locality
+from controlplane.model.value import Value
+
+
+class Node(Value, frozen=True):
+    name: str
+    locality: Locality
+    internal_addresses: tuple[str, ...]
+    external_addresses: tuple[str, ...]
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return *self.internal_addresses, *self.external_addresses
+
+
+class _Address(PartialSpec, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
+class _Status(PartialSpec, frozen=True):
+    addresses: tuple[_Address, ...] = ()
+
+
+def _addresses(status: _Status, kind: str, report: Report) -> tuple[str, ...]:
+    found = []
+    for each in (each for each in status.addresses if each.type == kind):
+        try:
+            found.append(ip_address(each.address))
+        except Invalid as error:
+            report.add(Code.INVALID_FIELD, each.at("address"), f"{error}; the address is left out")
+    return tuple(found)
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Node:
+    labels, status = labels_of(raw, report), decode(_Status, raw.get("status") or {}, ("status",), report)
+    locality = Locality(*(labels.get(key, "") for key in LOCALITY_LABELS))
+    return Node(meta.name, locality, _addresses(status, "InternalIP", report), _addresses(status, "ExternalIP", report))

@@ -1,0 +1,156 @@
+"""Pod. Only what routing depends on is kept, so that most updates to a pod change nothing."""
+
+import re
+from typing import Annotated, Any
+
+from msgspec import field
+
+from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.kubernetes import no_proxy
+from controlplane.config.kubernetes.no_proxy import NoProxy
+from controlplane.config.meta import Meta
+from controlplane.config.schema.scalars import Port, ip_address
+from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, Scalar, decode
+from controlplane.model.endpoint import Locality
+from controlplane.model.value import Labels, Value
+from controlplane.ports import PROXY_OWN
+
+PROXY_LABEL = "meshctl.io/proxy"
+
+
+class Pod(Value, frozen=True):
+    key: ObjectKey
+    labels: Labels
+    named_ports: tuple[tuple[str, int], ...] = ()
+    addresses: tuple[str, ...] = ()
+    node: str = ""
+    is_ready: bool = True
+    is_terminating: bool = False
+    has_finished: bool = False
+    uid: str = ""
+    service_account: str = "default"
+    excluded_ports: frozenset[int] = PROXY_OWN
+    only_ports: frozenset[int] | None = None
+    locality: Locality | None = None  # If it is not its node's.
+    named_udp_ports: tuple[tuple[str, int], ...] = ()
+    no_proxy: NoProxy | None = None
+    workload: str = ""  # Only of a pod that has no proxy or `leaves_ports_out`.
+
+    @property
+    def has_sidecar(self) -> bool:
+        return (PROXY_LABEL, "sidecar") in self.labels
+
+    @property
+    def is_gateway(self) -> bool:
+        return (PROXY_LABEL, "gateway") in self.labels
+
+    @property
+    def is_node_proxy(self) -> bool:
+        return (PROXY_LABEL, "node") in self.labels
+
+    @property
+    def leaves_ports_out(self) -> bool:
+        return self.has_sidecar and (self.only_ports is not None or self.excluded_ports != PROXY_OWN)
+
+    def captures(self, port: int) -> bool:
+        """Whether connections to this port pass through the pod's sidecar."""
+        is_listed = self.only_ports is None or port in self.only_ports
+        return self.has_sidecar and is_listed and port not in self.excluded_ports
+
+    def resolve(self, target_port: int | str, is_udp: bool = False) -> int | None:
+        named = self.named_udp_ports if is_udp else self.named_ports
+        return target_port if isinstance(target_port, int) else dict(named).get(target_port)
+
+
+_PodIp = Annotated[str, Scalar("string", lambda text: text and ip_address(text)), IfBroken("the address is left out")]
+
+
+class _ContainerPort(PartialSpec, frozen=True):
+    name: str = ""
+    container_port: Annotated[Port, REQUIRED] = 0
+    protocol: str = "TCP"
+
+
+class _Container(PartialSpec, frozen=True):
+    ports: Annotated[tuple[_ContainerPort, ...], IfBroken("the port is left out")] = ()
+    restart_policy: str = ""
+
+
+class _PodSpec(PartialSpec, frozen=True):
+    node_name: str = ""
+    service_account_name: str = ""
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+
+
+class _Address(PartialSpec, frozen=True):
+    ip: _PodIp = ""
+
+
+class _Condition(PartialSpec, frozen=True):
+    type: str = ""
+    status: Annotated[str, IfBroken("the condition counts as false")] = ""
+
+
+class _Status(PartialSpec, frozen=True):
+    phase: str = ""
+    pod_ip: _PodIp = field(name="podIP", default="")
+    pod_ips: tuple[_Address, ...] = field(name="podIPs", default=())
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _Annotations(PartialSpec, frozen=True):
+    excluded: str = field(name="traffic.sidecar.istio.io/excludeInboundPorts", default="")
+    included: str = field(name="traffic.sidecar.istio.io/includeInboundPorts", default="*")
+
+
+class _Metadata(PartialSpec, frozen=True):
+    uid: str = ""
+    annotations: _Annotations = _Annotations()
+    labels: Annotated[dict[str, str], IfBroken("the label is left out")] = {}
+    deletion_timestamp: str = ""
+
+
+class _Pod(PartialSpec, frozen=True):
+    metadata: _Metadata = _Metadata()
+    spec: _PodSpec = _PodSpec()
+    status: _Status = _Status()
+
+
+def _port_set(text: str) -> frozenset[int]:
+    return frozenset(map(int, re.findall(r"[0-9]{1,5}", text)))
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
+    pod = decode(_Pod, raw, (), report)
+    sidecars = [container for container in pod.spec.init_containers if container.restart_policy == "Always"]
+    named_ports: dict[str, dict[str, int]] = {"TCP": {}, "UDP": {}}
+    for container in (*pod.spec.containers, *sidecars):
+        for port in container.ports:
+            if port.name and port.protocol in named_ports and not port.broken:
+                named_ports[port.protocol].setdefault(port.name, port.container_port)
+    addresses = (pod.status.pod_ip, *(address.ip for address in pod.status.pod_ips))
+    capture, locality = pod.metadata.annotations, pod.metadata.labels.get("istio-locality")
+    has_proxy, workload, reason = pod.metadata.labels.get(PROXY_LABEL) in ("sidecar", "gateway"), "", None
+    if not has_proxy or capture.excluded or capture.included != "*":
+        is_from_files = bool(pod.status.pod_ip) and not pod.metadata.uid
+        workload, reason = no_proxy.read(meta.key, raw, pod.metadata.labels, is_from_files)
+    return Pod(
+        key=meta.key,
+        labels=frozenset(pod.metadata.labels.items()),
+        named_ports=tuple(named_ports["TCP"].items()),
+        named_udp_ports=tuple(named_ports["UDP"].items()),
+        addresses=tuple(dict.fromkeys(filter(None, addresses))),
+        node=pod.spec.node_name,
+        # A pod written by hand has no conditions, and is taken to be ready.
+        is_ready=all(condition.status == "True" for condition in pod.status.conditions if condition.type == "Ready"),
+        is_terminating=bool(pod.metadata.deletion_timestamp),
+        has_finished=pod.status.phase in ("Succeeded", "Failed"),
+        uid=pod.metadata.uid,
+        service_account=pod.spec.service_account_name or "default",
+        excluded_ports=PROXY_OWN | _port_set(capture.excluded) if capture.excluded else PROXY_OWN,
+        only_ports=None if capture.included.strip() == "*" else _port_set(capture.included),
+        locality=Locality(*locality.split(".")[:3]) if locality else None,
+        no_proxy=None if has_proxy else reason,
+        workload=workload,
+    )

@@ -1,0 +1,77 @@
+"""Secret. Only certificates and their keys are kept, and nothing is reported until a Gateway names the Secret."""
+
+import base64
+from typing import Any
+
+from cryptography import x509
+
+from controlplane.config.diagnostics import Report
+from controlplane.config.meta import Meta
+from controlplane.config.schema import pem
+from controlplane.config.schema.spec import Invalid
+from controlplane.model.secret import Roots
+from controlplane.model.tls import KeyPair
+from controlplane.model.value import Value
+
+OWN_CA_SECRET = "meshctl-ca"
+OPERATOR_CA_SECRET = "cacerts"
+
+
+class Secret(Value, frozen=True):
+    """What is wrong with a part stands in its place. `hosts` are the DNS names in the certificate."""
+
+    key_pair: KeyPair | str
+    roots: Roots | str
+    hosts: tuple[str, ...] = ()
+
+
+def entry(raw: dict[str, Any], *names: str) -> bytes:
+    """The first of these entries that the Secret has, or nothing."""
+    for name in names:
+        for section in ("stringData", "data"):
+            text = raw[section].get(name) if isinstance(raw.get(section), dict) else None
+            if isinstance(text, str) and text:
+                try:
+                    return base64.b64decode(text) if section == "data" else text.encode()
+                except ValueError:
+                    raise Invalid(f"{name} is not base64") from None
+    return b""
+
+
+def _key_pair(raw: dict[str, Any]) -> tuple[KeyPair, tuple[str, ...]]:
+    chain, key = entry(raw, "cert", "tls.crt"), entry(raw, "key", "tls.key")
+    if not (chain and key):
+        raise Invalid("it has no tls.crt and tls.key")
+    pair = pem.key_pair(chain, key)
+    leaf = pem.certificates(pair.chain)[0]
+    extensions = [extension.value for extension in leaf.extensions]
+    names = [extension for extension in extensions if isinstance(extension, x509.SubjectAlternativeName)]
+    if not (names or leaf.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)):
+        raise Invalid("the certificate has neither a common name nor alternative names")
+    if any(isinstance(extension, x509.TLSFeature) for extension in extensions):
+        raise Invalid("the certificate demands OCSP stapling, which meshctl does not support")
+    return pair, tuple(host.lower() for each in names for host in each.get_values_for_type(x509.DNSName))
+
+
+def _roots(raw: dict[str, Any]) -> Roots:
+    if roots := entry(raw, "cacert", "ca.crt"):
+        revoked = entry(raw, "crl", "ca.crl")
+        return Roots(pem.encode_certificates(pem.certificates(roots)), revoked and pem.revocation_lists(revoked))
+    raise Invalid("it has no ca.crt")
+
+
+def parse(meta: Meta, raw: dict[str, Any], _: Report) -> Secret:
+    if meta.name in (OWN_CA_SECRET, OPERATOR_CA_SECRET):
+        reason = "a Secret of this name may hold the mesh's CA, and is never sent to a proxy"
+        return Secret(reason, reason)
+    key_pair: KeyPair | str
+    roots: Roots | str
+    try:
+        key_pair, hosts = _key_pair(raw)
+    except Invalid as error:
+        key_pair, hosts = str(error), ()
+    try:
+        roots = _roots(raw)
+    except Invalid as error:
+        roots = str(error)
+    return Secret(key_pair, roots, hosts)

@@ -1,0 +1,210 @@
+"""Service."""
+
+from enum import Enum, auto
+from typing import Annotated, Any, Literal
+
+from msgspec import field
+
+from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.kubernetes.exposure import ExposedPort, Exposure, exposure, external_addresses, provider_of
+from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol
+from controlplane.config.kubernetes.reported import Reported, reported
+from controlplane.config.meta import Meta, Visibility
+from controlplane.config.schema.scalars import (
+    DNS_LABEL,
+    ExportTo,
+    HostName,
+    OptionalDnsLabel,
+    Port,
+    between,
+    ip_address,
+)
+from controlplane.config.schema.spec import REQUIRED, IfBroken, Irrelevant, NotSupported, Scalar, Spec, decode
+from controlplane.model.names import is_ipv6
+from controlplane.model.value import Labels, Value
+
+
+class Resolution(Enum):
+    """Where a host's endpoints come from, in a ServiceEntry's words. A Kubernetes Service's is STATIC."""
+
+    NONE = auto()
+    STATIC = auto()
+    DNS = auto()
+    DNS_ROUND_ROBIN = auto()
+    DYNAMIC_DNS = auto()
+
+
+class ServicePort(Value, frozen=True):
+    position: int
+    name: str
+    number: int
+    target: int | str
+    protocol: Protocol
+
+
+class Service(Value, frozen=True):
+    """A Kubernetes Service, or one host of a ServiceEntry and of any others that are `merged` into it.
+
+    `servers` are names that its servers' certificates have.
+    """
+
+    meta: Meta
+    host: str
+    ports: tuple[ServicePort, ...]
+    addresses: tuple[str, ...]
+    visibility: Visibility
+    selector: Labels = frozenset()
+    is_headless: bool = False
+    external_name: str = ""
+    prefers_ipv6: bool = False
+    has_client_affinity: bool = False
+    publishes_unready: bool = False
+    resolution: Resolution = Resolution.STATIC
+    subnets: tuple[str, ...] = ()
+    is_outside_mesh: bool = False
+    servers: tuple[str, ...] = ()
+    merged: tuple[ObjectKey, ...] = ()
+    exposure: Exposure | None = None
+    reported: Reported = Reported()
+    external_addresses: tuple[str, ...] = ()
+
+    @property
+    def is_entry(self) -> bool:
+        return self.meta.key.kind == "ServiceEntry"
+
+    def port(self, number: int) -> ServicePort | None:
+        return next((port for port in self.ports if port.number == number), None)
+
+
+def _target_port(value: int | str) -> int | str:
+    target: int | str = (between(0, 65535) if isinstance(value, int) else DNS_LABEL).convert(value)
+    return target
+
+
+_ClusterIp = Annotated[str, Scalar("string", lambda text: text if text in ("", "None") else ip_address(text))]
+_EXPORT_TO = "networking.istio.io/exportTo"
+_LEFT_OUT = IfBroken("the Service is left out")
+
+
+class _PortSpec(Spec, frozen=True):
+    name: OptionalDnsLabel = ""
+    port: Annotated[Port, REQUIRED] = 0
+    target_port: Annotated[int | str, Scalar("int-or-string", _target_port)] = 0
+    protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
+    app_protocol: str = ""
+    node_port: Irrelevant = None
+
+
+class _ServiceSpec(Spec, frozen=True):
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"] = "ClusterIP"
+    ports: Annotated[tuple[_PortSpec, ...], IfBroken("the port is left out")] = ()
+    selector: Annotated[dict[str, str], _LEFT_OUT] = {}
+    cluster_ip: Annotated[_ClusterIp, IfBroken("the address is left out")] = field(name="clusterIP", default="")
+    cluster_ips: Annotated[tuple[_ClusterIp, ...], IfBroken("the address is left out")] = field(
+        name="clusterIPs", default=()
+    )
+    ip_families: tuple[Literal["IPv4", "IPv6"], ...] = ()
+    external_name: Annotated[HostName, _LEFT_OUT] = ""
+    session_affinity: Literal["None", "ClientIP"] = "None"
+    publish_not_ready_addresses: bool = False
+    internal_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
+    traffic_distribution: Annotated[object, NotSupported("proxies use endpoints in every zone")] = None
+    # Affinity is by hash and never expires, so it lasts at least as long as any timeout set here.
+    session_affinity_config: Irrelevant = None
+    ip_family_policy: Irrelevant = None
+    external_ips: Irrelevant = field(name="externalIPs", default=None)
+    external_traffic_policy: Irrelevant = None
+    health_check_node_port: Irrelevant = None
+    allocate_load_balancer_node_ports: Irrelevant = None
+    load_balancer_class: Irrelevant = None
+    load_balancer_ip: Irrelevant = field(name="loadBalancerIP", default=None)
+    load_balancer_source_ranges: Irrelevant = None
+
+
+class _Annotations(Spec, frozen=True):
+    export_to: ExportTo = field(name=_EXPORT_TO, default=())
+
+
+_NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
+
+
+def declared_protocol(text: str) -> Protocol | None:
+    """By a port's `appProtocol` or name."""
+    written = text.lower()
+    return PROTOCOLS.get("grpc-web" if written.startswith("grpc-web") else written.partition("-")[0])
+
+
+def _protocol(port: _PortSpec) -> Protocol:
+    undeclared = Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED
+    return declared_protocol(port.app_protocol or port.name) or undeclared
+
+
+def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:
+    ports: dict[int, ServicePort] = {}
+    for position, port in enumerate(spec.ports):
+        if port.broken or port.protocol != "TCP":  # Only TCP is captured.
+            continue
+        if port.port in ports:
+            report.add(Code.INVALID_FIELD, port.at("port"), f"port {port.port} is listed twice; the first is used")
+        elif any(port.name == other.name for other in ports.values()):
+            message = "endpoints are matched to ports by name, and another port has this one; the port is left out"
+            report.add(Code.INVALID_FIELD, port.at("name"), message, "give each port a name of its own")
+        else:
+            ports[port.port] = ServicePort(
+                position, port.name, port.port, port.target_port or port.port, _protocol(port)
+            )
+    return tuple(ports.values())
+
+
+def _visibility(meta: Meta, raw: dict[str, Any], report: Report) -> Visibility:
+    annotations = raw["metadata"].get("annotations")
+    written = annotations.get(_EXPORT_TO) if isinstance(annotations, dict) else None
+    names = [name.strip() for name in written.split(",") if name.strip()] if isinstance(written, str) else written
+    spec = decode(_Annotations, {_EXPORT_TO: names}, ("metadata", "annotations"), report, "the entry is left out")
+    return Visibility.of(spec.export_to, bool(spec.broken), meta)
+
+
+def _exposure(spec: _ServiceSpec, raw: dict[str, Any], report: Report) -> Exposure | None:
+    if (provider := provider_of(raw, report)) is None or not isinstance(raw.get("spec"), dict):
+        return None
+    ports: dict[tuple[str, int], ExposedPort] = {}
+    for position, port in enumerate(spec.ports):
+        if port.protocol == "SCTP":
+            report.add(
+                Code.UNSUPPORTED_FIELD, port.at("protocol"), "meshctl does not support SCTP; the port is not served"
+            )
+        elif not port.broken:
+            exposed = ExposedPort(position, port.name, port.protocol, port.port, port.target_port or port.port, 0)
+            ports.setdefault((port.protocol, port.port), exposed)
+    return exposure(provider, raw["spec"], list(ports.values()), report)
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
+    spec = decode(_ServiceSpec, raw.get("spec") or {}, ("spec",), report)
+    is_external = spec.type == "ExternalName"
+    if spec.broken & {"selector", "external_name"}:
+        return None
+    if is_external and not spec.external_name:
+        report.add(Code.INVALID_FIELD, spec.at("externalName"), f"this field is required; {_LEFT_OUT.consequence}")
+        return None
+    if spec.internal_traffic_policy == "Local":
+        message = "sidecars and gateways do not support Local, and use endpoints on every node"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("internalTrafficPolicy"), message)
+    listed = () if is_external else dict.fromkeys((spec.cluster_ip, *spec.cluster_ips))
+    addresses = tuple(address for address in listed if address not in ("", "None"))
+    return Service(
+        meta=meta,
+        host=meta.qualify(meta.name),
+        ports=_ports(spec, report),
+        addresses=() if "None" in listed else addresses,
+        visibility=_visibility(meta, raw, report),
+        selector=frozenset(() if is_external else spec.selector.items()),
+        is_headless="None" in listed,
+        external_name=spec.external_name if is_external else "",
+        prefers_ipv6=is_ipv6(addresses[0]) if addresses else spec.ip_families[:1] == ("IPv6",),
+        has_client_affinity=spec.session_affinity == "ClientIP",
+        publishes_unready=spec.publish_not_ready_addresses,
+        exposure=_exposure(spec, raw, report),
+        reported=reported(raw),
+        external_addresses=external_addresses(raw.get("spec") or {}, Report(meta.key)),
+    )

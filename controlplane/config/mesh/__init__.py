@@ -1,0 +1,1 @@
+"""The mesh's settings, which are in the ConfigMap `meshctl`."""

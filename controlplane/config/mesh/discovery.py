@@ -1,0 +1,69 @@
+"""Kubernetes label selectors, and the mesh's `discoverySelectors` for the namespaces that it looks into."""
+
+from typing import Annotated, Literal
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.schema.spec import REQUIRED, Spec
+from controlplane.model.value import Labels, Value
+
+
+class _Expression(Spec, frozen=True):
+    key: Annotated[str, REQUIRED] = ""
+    operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], REQUIRED] = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class SelectorSpec(Spec, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[_Expression, ...] = ()
+
+
+class _Requirement(Value, frozen=True):
+    """With no `values`, it is about the label having any."""
+
+    key: str
+    values: tuple[str, ...]
+    is_negated: bool = False
+
+    def holds(self, labels: dict[str, str]) -> bool:
+        return (self.key in labels and (not self.values or labels[self.key] in self.values)) != self.is_negated
+
+
+class LabelSelector(Value, frozen=True):
+    requirements: tuple[_Requirement, ...] = ()
+
+    def selects(self, labels: Labels) -> bool:
+        known = dict(labels)
+        return all(each.holds(known) for each in self.requirements)
+
+
+class Discovery(Value, frozen=True):
+    """With no selectors, every namespace is selected."""
+
+    selectors: tuple[LabelSelector, ...] = ()
+
+    def selects(self, labels: Labels) -> bool:
+        return not self.selectors or any(each.selects(labels) for each in self.selectors)
+
+
+def label_selector(spec: SelectorSpec, report: Report, consequence: str) -> LabelSelector | None:
+    if spec.ignored:
+        report.add(Code.INVALID_FIELD, spec.where, f"the selector has a field that is not known; {consequence}")
+        return None
+    requirements = [_Requirement(key, (value,)) for key, value in spec.match_labels.items()]
+    for each in spec.match_expressions:
+        if bool(each.values) != each.operator.endswith("In"):
+            message = f"In and NotIn need values, and the other operators take none; {consequence}"
+            report.add(Code.INVALID_FIELD, each.at("values"), message)
+            return None
+        requirements.append(_Requirement(each.key, each.values, each.operator in ("NotIn", "DoesNotExist")))
+    return LabelSelector(tuple(requirements))
+
+
+def discovery(specs: tuple[SelectorSpec, ...], report: Report, consequence: str) -> Discovery | None:
+    selectors = []
+    for spec in specs:
+        if (selector := label_selector(spec, report, consequence)) is None:
+            return None
+        selectors.append(selector)
+    return Discovery(tuple(selectors))

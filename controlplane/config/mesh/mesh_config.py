@@ -1,0 +1,197 @@
+"""The mesh's settings: the ConfigMap `meshctl`, whose entry `mesh` has the field names of Istio's MeshConfig."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import field
+from msgspec.structs import replace
+
+from controlplane.config.diagnostics import Code, FieldPath, Report
+from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.mesh import log_format
+from controlplane.config.mesh.address_pool import AddressPool, address_pool
+from controlplane.config.mesh.discovery import Discovery, SelectorSpec, discovery
+from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, providers
+from controlplane.config.mesh.gateway_limits import GatewayLimitsSpec, gateway_limits
+from controlplane.config.mesh.misplaced_settings import misplaced
+from controlplane.config.mesh.ovn import KEPT as OVN_KEPT
+from controlplane.config.mesh.ovn import ovn_settings
+from controlplane.config.mesh.topology import TopologySpec, topology
+from controlplane.config.meta import Meta
+from controlplane.config.schema import pem
+from controlplane.config.schema.documents import Document, SyntaxProblem, lines_within, read_documents
+from controlplane.config.schema.scalars import DnsLabel, HostName, Percent, matching
+from controlplane.config.schema.spec import NARROWS, IfBroken, Invalid, Scalar, Spec, SubsetSpec, decode, fields
+from controlplane.model.access_log import AccessLog
+from controlplane.model.auth_policy import Authorizer
+from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming
+from controlplane.model.ovn import OvnSettings
+from controlplane.model.proxy_settings import ProxySettings
+from controlplane.model.tracing import Tracing
+from controlplane.model.value import Value
+
+NAME = "meshctl"
+JWKS_ROOTS = "jwks-roots.pem"
+_MESH = ("data", "mesh")
+# Falling back to the defaults would drop the root namespace's policies, or let traffic out.
+_KEPT = IfBroken("the last settings that could be read stay in force, and with none nothing is served")
+_VITAL = {
+    "root_namespace",
+    "cluster_domain",
+    "trust_domain",
+    "trust_domain_aliases",
+    "discovery_selectors",
+    "outbound_traffic_policy",
+}
+
+
+class MeshConfig(Value, frozen=True):
+    """An access log with no format has the default one. The first trust domain is the one that certificates get."""
+
+    proxies: ProxySettings = ProxySettings()
+    authorizers: tuple[Authorizer, ...] = ()
+    jwks_roots: bytes = b""
+    naming: Naming = Naming()
+    outbound_policy: OutboundPolicy = OutboundPolicy()
+    trust_domains: tuple[str, ...] = (TRUST_DOMAIN,)
+    discovery: Discovery = Discovery()
+    haproxy: AddressPool | None = None
+    ovn: OvnSettings | str | None = None  # Text says why they cannot be read.
+
+
+def _yaml(text: str) -> dict[str, Any]:
+    try:
+        documents = read_documents(text.encode())
+    except SyntaxProblem as problem:
+        raise Invalid(f"line {problem.line} of the text: {problem}") from None
+    if len(documents) > 1 or not all(isinstance(document.content, dict) for document in documents):
+        raise Invalid("the text is not one YAML map")
+    return documents[0].content if documents else {}
+
+
+def setting_lines(document: Document) -> dict[FieldPath, int]:
+    lines: dict[FieldPath, int] = {}
+    match document.content:
+        case {"metadata": {"name": name}, "data": dict(data)} if name == NAME:
+            for entry in ("mesh", "haproxy", "ovn"):
+                if isinstance(text := data.get(entry), str):
+                    lines |= lines_within(document, ("data", entry), text)
+    return lines
+
+
+def _roots(text: str) -> bytes:
+    return pem.encode_certificates(pem.certificates(text.encode()))
+
+
+class _Data(Spec, frozen=True):
+    mesh: Annotated[dict[str, Any] | None, Scalar("string", _yaml), _KEPT, NARROWS] = None
+    jwks_roots: Annotated[bytes, Scalar("string", _roots), IfBroken("none of them is trusted")] = field(
+        name=JWKS_ROOTS, default=b""
+    )
+    haproxy: Annotated[dict[str, Any] | None, Scalar("string", _yaml), IfBroken("the pool is empty")] = None
+    ovn: Annotated[dict[str, Any] | None, Scalar("string", _yaml), IfBroken(OVN_KEPT)] = None
+
+
+_TrustDomain = Annotated[
+    str, matching(r"[-._a-z0-9]{1,63}", "a trust domain of lower-case letters, digits, dots and hyphens")
+]
+
+
+class _OutboundPolicy(SubsetSpec, frozen=True):
+    mode: Annotated[Literal["ALLOW_ANY", "REGISTRY_ONLY"], NARROWS] = "ALLOW_ANY"
+
+
+class _Sampling(SubsetSpec, frozen=True):
+    sampling: Percent = 1.0
+
+
+class _ProxyDefaults(SubsetSpec, frozen=True):
+    # Under the default, `remoteIpBlocks` would judge the load balancer's address and not the client's.
+    gateway_topology: Annotated[TopologySpec, _KEPT] = TopologySpec()
+    tracing: _Sampling = _Sampling()
+
+
+class _DefaultProviders(SubsetSpec, frozen=True):
+    tracing: tuple[DnsLabel, ...] = ()
+
+
+class MeshSpec(SubsetSpec, frozen=True):
+    root_namespace: Annotated[DnsLabel, _KEPT] = ROOT_NAMESPACE
+    cluster_domain: Annotated[HostName, _KEPT] = CLUSTER_DOMAIN
+    trust_domain: Annotated[_TrustDomain, _KEPT] = TRUST_DOMAIN
+    trust_domain_aliases: Annotated[tuple[_TrustDomain, ...], _KEPT] = ()
+    discovery_selectors: Annotated[tuple[SelectorSpec, ...], _KEPT] = ()
+    outbound_traffic_policy: Annotated[_OutboundPolicy, _KEPT] = _OutboundPolicy()
+    access_log_file: str = ""
+    access_log_encoding: Literal["TEXT", "JSON"] = "TEXT"
+    access_log_format: str = ""
+    enable_tracing: bool = True
+    extension_providers: Annotated[tuple[ProviderSpec, ...], IfBroken(LEFT_OUT)] = ()
+    default_providers: _DefaultProviders = _DefaultProviders()
+    default_config: _ProxyDefaults = _ProxyDefaults()
+    gateway_limits: GatewayLimitsSpec = GatewayLimitsSpec()
+
+
+def _access_log(spec: MeshSpec, report: Report) -> AccessLog | None:
+    if spec.access_log_file in ("", "/dev/null"):
+        if spec.access_log_format:
+            report.add(Code.NO_EFFECT, spec.at("accessLogFormat"), "access logs are off", "set accessLogFile")
+        return None
+    if spec.access_log_file not in ("/dev/stdout", "/dev/stderr"):
+        # A proxy that could not open the file would refuse its listeners, and with them every new policy.
+        message = "meshctl supports only /dev/stdout and /dev/stderr; the log goes to /dev/stdout"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("accessLogFile"), message)
+    text, is_json = spec.access_log_format, spec.access_log_encoding == "JSON"
+    try:
+        if text:
+            (log_format.check_json if is_json else log_format.check_text)(text)
+    except Invalid as error:
+        report.add(Code.INVALID_FIELD, spec.at("accessLogFormat"), f"{error}; the default applies", error.hint)
+        text = ""
+    return AccessLog(text, is_json, to_stderr=spec.access_log_file == "/dev/stderr")
+
+
+def _tracing(spec: MeshSpec, known: dict[str, Authorizer | Tracing | None], report: Report) -> Tracing | None:
+    names, path = spec.default_providers.tracing, spec.at("defaultProviders", "tracing")
+    found = known.get(names[0]) if names else None
+    if len(names) > 1:
+        report.add(Code.NO_EFFECT, (*path, 1), "only the first provider gets spans")
+    if names and not isinstance(found, Tracing):
+        message = f"there is no opentelemetry provider {names[0]} under extensionProviders; nothing is traced"
+        report.add(Code.MISSING_PROVIDER, (*path, 0), message)
+    elif not names and any(isinstance(each, Tracing) for each in known.values()):
+        report.add(Code.NO_EFFECT, path, "no provider is named here, so nothing is traced")
+    return (
+        replace(found, percent=spec.default_config.tracing.sampling)
+        if spec.enable_tracing and isinstance(found, Tracing)
+        else None
+    )
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
+    if meta.name != NAME:
+        report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl reads no ConfigMap but the one named {NAME}")
+        return None
+    data = decode(_Data, raw.get("data") or {}, ("data",), report, _KEPT.consequence)
+    vital = {name for name, each in fields(MeshSpec).items() if each.attribute in _VITAL}
+    strays = dict(sorted(misplaced(raw, data.mesh or {}, vital)))
+    for path, hint in strays.items():
+        report.add(Code.INVALID_FIELD, path, f"there is no such field; {_KEPT.consequence}", hint)
+    written = {name: entry for name, entry in (data.mesh or {}).items() if (*_MESH, name) not in strays}
+    spec = decode(MeshSpec, written, _MESH, report)
+    selected = None if spec.broken & _VITAL else discovery(spec.discovery_selectors, report, _KEPT.consequence)
+    if selected is None or strays or "mesh" in data.broken or "gateway_topology" in spec.default_config.broken:
+        return None
+    known = providers(spec.extension_providers, report)
+    in_front = topology(spec.default_config.gateway_topology)
+    limits = gateway_limits(spec.gateway_limits)
+    return MeshConfig(
+        proxies=ProxySettings(_access_log(spec, report), _tracing(spec, known, report), in_front, limits),
+        authorizers=tuple(each for each in known.values() if isinstance(each, Authorizer)),
+        jwks_roots=data.jwks_roots,
+        naming=Naming(spec.cluster_domain, spec.root_namespace),
+        outbound_policy=OutboundPolicy(spec.outbound_traffic_policy.mode == "ALLOW_ANY"),
+        trust_domains=tuple(dict.fromkeys((spec.trust_domain, *spec.trust_domain_aliases))),
+        discovery=selected,
+        haproxy=address_pool(data.haproxy, data.at("haproxy"), report),
+        ovn=ovn_settings(data.ovn, report),
+    )

@@ -1,0 +1,57 @@
+"""The entry `ovn` of the mesh's settings."""
+
+import re
+from typing import Annotated, Any
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.schema.scalars import DnsLabel, HostName, address_or_name, matching
+from controlplane.config.schema.spec import REQUIRED, Invalid, Scalar, Spec, decode
+from controlplane.model.names import url_host
+from controlplane.model.ovn import OvnSettings
+
+_ENTRY = ("data", "ovn")
+KEPT = "the last OVN settings that could be read stay in force"
+_LONGEST_SOCKET_PATH = 107
+
+
+def _remote(text: str) -> str:
+    if re.fullmatch(rf"unix:/[!-+\--9;-~]{{1,{_LONGEST_SOCKET_PATH - 1}}}", text):
+        return text
+    parts = re.fullmatch(r"(tcp|ssl):(?:\[([^]]+)\]|([^:]+)):([0-9]{1,5})", text)
+    if not parts or not 0 < int(parts[4]) < 2**16:
+        hint = "write tcp:HOST:PORT, ssl:HOST:PORT or unix:/PATH, with one entry for each server"
+        raise Invalid(f"{text!r:.80} is not the address of a database", hint)
+    return f"{parts[1]}:{url_host(address_or_name(parts[2] or parts[3]))}:{int(parts[4])}"
+
+
+_Name = Annotated[str, matching(r"[^\x00-\x1f]{1,255}", "a name")]
+
+
+class _Spec(Spec, frozen=True):
+    owner: Annotated[DnsLabel, REQUIRED] = ""
+    northbound: Annotated[tuple[Annotated[str, Scalar("string", _remote)], ...], REQUIRED] = ()
+    switches: tuple[_Name, ...] = ()
+    routers: tuple[_Name, ...] = ()
+    tls_secret: HostName = ""
+
+
+def ovn_settings(written: dict[str, Any] | None, report: Report) -> OvnSettings | str | None:
+    """Or the first mistake in them. To act on a part would take the load balancers off whatever the rest names."""
+    if written is not None:
+        spec = decode(_Spec, written, _ENTRY, report, KEPT)
+        if not spec.broken and _is_whole(spec, report):
+            return OvnSettings(spec.owner, spec.northbound, spec.switches, spec.routers, spec.tls_secret)
+    mistake = next((each for each in report.diagnostics if each.path[:2] == _ENTRY), None)
+    return f"the ConfigMap's {mistake.field}: {mistake.message.removesuffix(f'; {KEPT}')}" if mistake else None
+
+
+def _is_whole(spec: _Spec, report: Report) -> bool:
+    if spec.ignored:
+        report.add(Code.INVALID_FIELD, _ENTRY, f"it has a field that is not known; {KEPT}")
+    elif not (spec.switches or spec.routers):
+        report.add(Code.INVALID_FIELD, _ENTRY, f"it names no switch and no router; {KEPT}")
+    elif any(each.startswith("ssl:") for each in spec.northbound) != bool(spec.tls_secret):
+        report.add(Code.INVALID_FIELD, spec.at("tlsSecret"), f"this and an ssl: address need each other; {KEPT}")
+    else:
+        return True
+    return False

@@ -1,0 +1,264 @@
+"""YAML or JSON text to plain values, read the way kubectl reads it, with the line of every field."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from controlplane.config.diagnostics import FieldPath
+from controlplane.config.schema import limits
+
+_BOOLEANS = {
+    spelling: value
+    for value, words in ((True, "true yes y on"), (False, "false no n off"))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+_WORDS = _BOOLEANS | dict.fromkeys(("", "~", "null", "Null", "NULL"))
+_INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|0|[1-9][0-9]{0,19})")
+_OCTAL = re.compile(r"[-+]?0[0-7]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_STAND_IN = "\ufdd0"  # A code point that Unicode keeps for programs' own use.
+_BLOCK = -1  # After the path of a `|` block, it gives the line on which the text starts.
+_ENCODINGS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Document(NamedTuple):
+    content: Any
+    lines: dict[FieldPath, int]
+
+
+class SyntaxProblem(Exception):
+    def __init__(self, message: str, line: int) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def read_documents(content: bytes) -> list[Document]:
+    """Every object in a file. Empty documents are dropped and lists are opened."""
+    text = decode_text(content)
+    try:
+        documents = list(_Builder(_events(text)).documents())
+    except yaml.reader.ReaderError as error:
+        raise SyntaxProblem(error.reason, text.encode().count(b"\n", 0, error.position) + 1) from None
+    except yaml.MarkedYAMLError as error:
+        if as_json := _json_without_surrogates(text):
+            return read_documents(as_json)
+        message, line = error.problem or "", error.problem_mark.line + 1 if error.problem_mark else 1
+        if error.context and error.context_mark:
+            message += f" ({error.context} on line {error.context_mark.line + 1})"
+        raise SyntaxProblem(message, line) from None
+    return [item for document in documents if document.content is not None for item in _open_lists(document)]
+
+
+def lines_within(document: Document, path: FieldPath, text: str) -> dict[FieldPath, int]:
+    """The lines of the fields in the text at this path, if that is YAML too and is written line for line."""
+    if (first := document.lines.get((*path, _BLOCK))) is None:
+        return {}
+    try:
+        inner = read_documents(text.encode())
+    except SyntaxProblem as problem:
+        return {path: first + min(problem.line, max(len(text.splitlines()), 1)) - 1}
+    return {(*path, *field): first + line - 1 for each in inner[:1] for field, line in each.lines.items() if field}
+
+
+def _events(text: str) -> Callable[[], Any]:
+    """kubectl reads the last colon of `[fd00::]` as text, and libyaml refuses it, so it is hidden from libyaml."""
+    hidden = re.sub(r":(?=[],}])", _STAND_IN, text)
+    is_disguised = hidden != text and not re.search(rf"(?i){_STAND_IN}|\\u0*fdd0", text)
+    next_event: Callable[[], Any] = yaml.CSafeLoader(hidden if is_disguised else text).get_event
+
+    def undisguised() -> Any:
+        if isinstance(event := next_event(), yaml.ScalarEvent):
+            event.value = event.value.replace(_STAND_IN, ":")
+        return event
+
+    return undisguised if is_disguised else next_event
+
+
+def _json_without_surrogates(text: str) -> bytes | None:
+    """JSON spells an emoji as two escapes, which YAML does not allow."""
+    joined = re.sub(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}", _join_surrogates, text)
+    return joined.encode() if joined != text and text.lstrip().startswith("{") else None
+
+
+def _join_surrogates(found: re.Match[str]) -> str:
+    return found[0] if len(found[0]) == 2 else str(json.loads(f'"{found[0]}"'))
+
+
+def decode_text(content: bytes) -> str:
+    encoding = next((name for mark, name in _ENCODINGS if content.startswith(mark)), "utf-8-sig")
+    try:
+        # Files that were joined with `cat` keep a byte order mark at each seam.
+        return content.decode(encoding).replace("\n\ufeff", "\n")
+    except UnicodeDecodeError as error:
+        raise SyntaxProblem("the file is not UTF-8 or UTF-16 text", content.count(b"\n", 0, error.start) + 1) from None
+
+
+def _open_lists(document: Document) -> Iterator[Document]:
+    content = document.content
+    kind = content.get("kind") if isinstance(content, dict) else None
+    if not (isinstance(kind, str) and kind.endswith("List") and isinstance(content.get("items", ""), list | None)):
+        yield document
+        return
+    lines: dict[str | int, dict[FieldPath, int]] = {}
+    for path, line in document.lines.items():
+        if len(path) > 1 and path[0] == "items":
+            lines.setdefault(path[1], {})[path[2:]] = line
+    # The API server leaves the kind off the items of, say, a ServiceList.
+    implied = {"apiVersion": content.get("apiVersion"), "kind": kind.removesuffix("List")} if kind != "List" else {}
+    for position, item in enumerate(content.get("items") or []):
+        whole = implied | item if isinstance(item, dict) else item
+        yield from _open_lists(Document(whole, lines.get(position, {(): document.lines[()]})))
+
+
+def _plain_scalar(text: str) -> object:
+    """Unlike PyYAML, and like kubectl, this leaves dates and `12:30` as text."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    digits = text.replace("_", "")
+    if _INTEGER.fullmatch(digits):
+        return int(digits, 8 if _OCTAL.fullmatch(digits) else 0)
+    return float(digits) if _FLOAT.fullmatch(digits) else text
+
+
+class _Anchor(NamedTuple):
+    value: Any
+    values: int
+    characters: int
+    height: int
+
+
+class _Builder:
+    """Builds from events because PyYAML's own composer has no limits, and crashes the process on deep nesting.
+
+    An alias is counted as all that it stands for, but never expanded.
+    """
+
+    def __init__(self, next_event: Callable[[], Any]) -> None:
+        self._next = next_event
+        self._anchors: dict[str, _Anchor] = {}
+        self._lines: dict[FieldPath, int] = {}
+        self._values = self._characters = self._aliased = self._deepest = 0
+        self._start_object()
+
+    def documents(self) -> Iterator[Document]:
+        starts: Iterator[Any] = (event for event in iter(self._next, None) if type(event) is yaml.DocumentStartEvent)
+        for number, start in enumerate(starts, 1):
+            if number > limits.MAX_FILE_DOCUMENTS:
+                message = f"the file holds more than {limits.MAX_FILE_DOCUMENTS:,} documents"
+                raise SyntaxProblem(message, start.start_mark.line + 1)
+            self._anchors, self._lines = {}, {}
+            yield Document(self._value(self._next(), ()), self._lines)
+
+    def _value(self, event: Any, path: FieldPath) -> Any:
+        line = event.start_mark.line + 1
+        self._lines.setdefault(path, line)
+        if not path or (len(path) == 2 and path[0] == "items"):  # Each item of a List is an object.
+            self._start_object()
+        if type(event) is yaml.AliasEvent:
+            return self._alias(str(event.anchor), len(path), line)
+        if not event.anchor:
+            return self._written(event, path, line)
+        values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0
+        value = self._written(event, path, line)
+        size = self._values - values, self._characters - characters, self._deepest - len(path)
+        self._anchors[event.anchor], self._deepest = _Anchor(value, *size), max(deepest, self._deepest)
+        return value
+
+    def _alias(self, name: str, depth: int, line: int) -> Any:
+        if (anchor := self._anchors.get(name)) is None:
+            raise SyntaxProblem(f"no anchor &{name:.80} comes before this alias in the document", line)
+        self._grow(anchor.values, anchor.characters, depth + anchor.height, line)
+        self._aliased += anchor.values
+        if self._aliased > limits.MAX_ALIASED_VALUES:
+            raise SyntaxProblem(f"the file's aliases stand for more than {limits.MAX_ALIASED_VALUES:,} values", line)
+        return anchor.value
+
+    def _written(self, event: Any, path: FieldPath, line: int) -> Any:
+        is_scalar = type(event) is yaml.ScalarEvent
+        self._grow(1, len(event.value) if is_scalar else 0, len(path), line)
+        if event.tag and event.tag != "!" and not event.tag.startswith("tag:yaml.org,2002:"):
+            message = f"the tag {event.tag:.80} has no meaning here; put text that starts with ! in quotes"
+            raise SyntaxProblem(message, line)
+        if is_scalar:
+            if event.style == "|":
+                self._lines[(*path, _BLOCK)] = line + 1
+            is_text = event.tag.endswith((":str", "!")) if event.tag else event.style
+            return event.value if is_text else _plain_scalar(event.value)
+        return self._sequence(path) if type(event) is yaml.SequenceStartEvent else self._mapping(path)
+
+    def _grow(self, values: int, characters: int, depth: int, line: int) -> None:
+        self._values += values
+        self._characters += characters
+        if depth > self._deepest:
+            self._deepest = depth
+        if depth > limits.MAX_DEPTH:
+            raise SyntaxProblem(f"the document is {limits.TOO_DEEP}", line)
+        if self._values > self._most_values or self._characters > self._most_characters:
+            raise SyntaxProblem(self._excess(), line)
+
+    def _start_object(self) -> None:
+        self._before_object = self._values, self._characters
+        self._most_values = min(self._values + limits.MAX_VALUES, limits.MAX_FILE_VALUES)
+        self._most_characters = min(self._characters + limits.MAX_CHARACTERS, limits.MAX_FILE_CHARACTERS)
+
+    def _excess(self) -> str:
+        values_before, characters_before = self._before_object
+        if reason := limits.size_excess(self._values - values_before, self._characters - characters_before):
+            return f"the object holds {reason}, with any aliases expanded"
+        if self._values > limits.MAX_FILE_VALUES:
+            return f"the file holds more than {limits.MAX_FILE_VALUES:,} values"
+        return f"the file holds more than {limits.MAX_FILE_CHARACTERS:,} characters, with any aliases expanded"
+
+    def _sequence(self, path: FieldPath) -> list[Any]:
+        items: list[Any] = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._value(event, (*path, len(items))))
+        return items
+
+    def _mapping(self, path: FieldPath) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        sources: list[dict[str, Any]] = []
+        next_event, lines, depth = self._next, self._lines, len(path) + 1
+        while type(event := next_event()) is not yaml.MappingEndEvent:
+            line = event.start_mark.line + 1
+            key = event.value if type(event) is yaml.ScalarEvent and not event.anchor else self._odd_key(event, path)
+            if key in own:
+                raise SyntaxProblem(f"the key {key!r:.80} appears twice; is a `---` or a `-` missing?", line)
+            self._characters += len(key)
+            lines[place := (*path, key)] = line
+            event = next_event()
+            # Most values are one bare word, and reading is mostly spent on them.
+            if type(event) is yaml.ScalarEvent and not (event.style or event.anchor or event.tag):
+                self._grow(1, len(event.value), depth, line)
+                value = _plain_scalar(event.value)
+            else:
+                value = self._value(event, place)
+            if key != "<<":
+                own[key] = value
+                continue
+            for source in value if isinstance(value, list) else [value]:
+                if not isinstance(source, dict):
+                    raise SyntaxProblem("only maps can be merged with <<", line)
+                sources.append(source)
+        return {key: value for source in (*reversed(sources), own) for key, value in source.items()} if sources else own
+
+    def _odd_key(self, event: Any, path: FieldPath) -> str:
+        if isinstance(event, yaml.ScalarEvent):
+            self._anchors[str(event.anchor)] = _Anchor(event.value, 1, len(event.value), 0)
+            return event.value
+        if isinstance(key := self._value(event, (*path, "?")), str):
+            return key
+        line = event.start_mark.line + 1
+        raise SyntaxProblem("a key must be text; is this a template that has not been rendered?", line)

@@ -1,0 +1,1 @@
+"""The Kubernetes client, kubeconfig and Lease, which the server and the CLI share."""

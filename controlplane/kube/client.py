@@ -1,0 +1,138 @@
+"""Lists and watches as raw JSON. The `kubernetes` library's typed client is too large for that."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import AsyncIterator
+from typing import Any, cast
+
+import aiohttp
+import msgspec
+
+from controlplane import __version__
+from controlplane.config.schema.limits import decode_json
+from controlplane.errors import UserError
+from controlplane.kube.access import load_access
+
+PAGE_SIZE = 250  # Every kind is listed at once, and a page takes several times its size as objects.
+# A dead connection is silent. The server ends each watch after about this long, so we know when to give up on it.
+WATCH_SECONDS = 15
+WATCH_SLACK_SECONDS = 5
+RESPONSE_SECONDS = 15
+OPENED = "OPENED"
+STRATEGIC_MERGE = "strategic-merge-patch+json"
+MERGE = "merge-patch+json"  # Custom resources take no strategic merge.
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(f"{status} {message}")
+        self.status = status
+        self.retry_after = retry_after
+
+
+# All that a request can raise: refusals, the network, time-outs, credentials, and answers that are not JSON.
+API_FAILURES = (ApiError, aiohttp.ClientError, OSError, UserError, msgspec.DecodeError)
+
+
+class KubeClient:
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        self._kubeconfig, self._context = kubeconfig, context
+        self._load()
+
+    @property
+    def server(self) -> str:
+        return self._access.server
+
+    def _load(self) -> None:
+        self._access = load_access(self._kubeconfig, self._context)
+
+    async def __aenter__(self) -> "KubeClient":
+        self._credentials = asyncio.Lock()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), headers={"User-Agent": f"meshctl/{__version__}"}
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def send(self, method: str, path: str, body: object = None, patch: str = STRATEGIC_MERGE) -> dict[str, Any]:
+        """One request about one object."""
+        media_type = patch if method == "PATCH" else "json"
+        async with self._request(method, path, {}, RESPONSE_SECONDS, body, media_type) as response:
+            return cast(dict[str, Any], decode_json(await response.read(), dict[str, Any]))
+
+    async def list(self, path: str, selector: str) -> AsyncIterator[tuple[list[dict[str, Any]], str]]:
+        """Each page's items, with the version to watch from."""
+        query = {"limit": str(PAGE_SIZE), "fieldSelector": selector}
+        while True:
+            async with self._request("GET", path, query, 4 * RESPONSE_SECONDS) as response:
+                page = decode_json(await response.read())
+            yield page.get("items") or [], page["metadata"]["resourceVersion"]
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
+
+    async def watch(self, path: str, selector: str, version: str) -> AsyncIterator[tuple[str, dict[str, Any]]]:
+        """Each event's type and object, until the server ends the watch. The first is `OPENED`, which has none."""
+        seconds = WATCH_SECONDS + random.randrange(WATCH_SECONDS // 2 + 1)
+        query = {
+            "watch": "1",
+            "fieldSelector": selector,
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        async with (
+            asyncio.timeout(2 * WATCH_SLACK_SECONDS) as opening,
+            self._request("GET", path, query, seconds + WATCH_SLACK_SECONDS) as response,
+        ):
+            opening.reschedule(None)
+            yield OPENED, {}
+            partial = b""
+            async for chunk in response.content.iter_any():
+                *lines, partial = (partial + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    event = decode_json(line)
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+                    yield event["type"], event["object"]
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        seconds: float,
+        body: object = None,
+        media_type: str = "json",
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with self._credentials:
+            headers = await asyncio.to_thread(self._access.headers)
+        async with self._session.request(
+            method,
+            self.server + path,
+            params=query,
+            data=None if body is None else msgspec.json.encode(body),
+            headers=[*headers, ("Content-Type", f"application/{media_type}")],
+            ssl=self._access.tls,
+            server_hostname=self._access.server_name,
+            proxy=self._access.proxy,
+            timeout=aiohttp.ClientTimeout(total=seconds, connect=RESPONSE_SECONDS),
+        ) as response:
+            if response.status == 401:
+                async with self._credentials:
+                    await asyncio.to_thread(self._load)
+            if response.status >= 300:
+                delay = response.headers.get("Retry-After", "")
+                raise ApiError(response.status, await _reason(response), int(delay) if delay.isdecimal() else 0)
+            yield response
+
+
+async def _reason(response: aiohttp.ClientResponse) -> str:
+    try:
+        return str(msgspec.json.decode(await response.read())["message"])
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return response.reason or ""

@@ -1,0 +1,144 @@
+"""Who is on the other end of a stream, and so which snapshots it is fed."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+import grpc
+
+from controlplane.ca import tokens
+from controlplane.ca.access_reviews import await_review
+from controlplane.ca.token_review import Reviewer, Unreviewable
+from controlplane.ca.trust import Certificate, Trust
+from controlplane.incremental import Watch
+from controlplane.model.proxy import PodIdentity, Proxy
+from controlplane.model.secret import Roots
+from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE, spiffe_id
+from controlplane.render.secrets import secret_resource
+from controlplane.server.committer import Committer
+from controlplane.server.stream_limits import Admission
+from controlplane.xds.resources import SDS, Layer, Snapshot, View
+
+# A sidecar can start a moment before the kubelet has reported its pod's address.
+POD_WAIT_SECONDS = 20.0
+MAX_TOKEN_LENGTH = 16_384
+
+
+class Refusal(Exception):
+    def __init__(self, code: grpc.StatusCode, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class Feed(NamedTuple):
+    """`snapshot` raises `Refusal` once the proxy is no longer entitled to one. `config` is what it is made from."""
+
+    proxy: Proxy
+    snapshot: Callable[[], Snapshot]
+    config: Watch[Snapshot]
+
+
+# Takes the stream's authorization header, who it says it is, and a function to call when the snapshot changes.
+Feeder = Callable[[str, Proxy, Callable[[], None]], contextlib.AbstractAsyncContextManager[Feed]]
+
+
+@contextlib.contextmanager
+def _config(committer: Committer, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[Watch[Snapshot]]:
+    with contextlib.closing(committer.watch(proxy, on_change)) as watch:
+        if watch.has_failed:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "a bug in meshctl raised while compiling this proxy's config")
+        yield watch
+
+
+def trusting_feeder(committer: Committer) -> Feeder:
+    """For the plaintext port: anyone gets any proxy's config, and nobody gets a key."""
+    admission = Admission()
+
+    @contextlib.asynccontextmanager
+    async def feed(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
+        async with admission.admit(claimed):
+            with _config(committer, claimed, on_change) as watch:
+                yield Feed(claimed, lambda: watch.value, watch)
+
+    return feed
+
+
+class VerifyingFeeder:
+    """For the TLS port: a proxy gets the config and the certificate of the pod that its token is bound to."""
+
+    def __init__(self, committer: Committer, reviewer: Reviewer, trust: Trust, lifetime: timedelta) -> None:
+        self._committer, self._compiler = committer, committer.compiler
+        self._reviewer, self._trust, self._lifetime = reviewer, trust, lifetime
+        self._admission = Admission()
+
+    @contextlib.asynccontextmanager
+    async def __call__(self, authorization: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
+        identity = await self._identify(authorization)
+        if (claimed.namespace, claimed.name) != (identity.namespace, identity.name):
+            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, f"the token is of {identity.name}.{identity.namespace}")
+        proxy = await self._await_pod(identity)
+        if proxy.is_gateway != claimed.is_gateway:
+            reason = "a proxy is a gateway exactly if its pod has the label meshctl.io/proxy=gateway"
+            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, reason)
+        if proxy.node != claimed.node:
+            reason = "a node's proxy is a pod on that node, in meshctl's namespace, labelled meshctl.io/proxy=node"
+            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, reason)
+        if not await await_review(self._compiler.db, identity):  # It would lose Secrets that it may already have.
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, "Kubernetes has yet to say which Secrets the pod may read")
+        async with self._admission.admit(proxy):
+            with self._feed(identity, proxy, on_change) as feed:
+                yield feed
+
+    @contextlib.contextmanager
+    def _feed(self, identity: PodIdentity, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[Feed]:
+        own = Layer()
+
+        def take_secrets() -> None:
+            nonlocal own
+            roots = secret_resource(MESH_ROOTS, Roots(self._trust.authority.roots))
+            own = Layer([roots, secret_resource(WORKLOAD_CERTIFICATE, certificate.key_pair)])
+            on_change()
+
+        def snapshot() -> Snapshot:
+            if pod.value != proxy:
+                raise Refusal(
+                    grpc.StatusCode.UNAVAILABLE, "the token's pod has ended, or its addresses or identity have changed"
+                )
+            return {**config.value, SDS: View((own, *config.value[SDS].layers))}
+
+        names = [spiffe_id(proxy.trust_domain, identity.namespace, identity.service_account), *proxy.addresses]
+        with contextlib.ExitStack() as stack:
+            pod = stack.enter_context(contextlib.closing(self._compiler.watch_pod(identity, on_change)))
+            config = stack.enter_context(_config(self._committer, proxy, on_change))
+            if proxy.node is None:  # A node's proxy calls for anyone, and must not lend them an identity.
+                if obstacle := self._trust.obstacle:  # The certificate that it has may still be good.
+                    raise Refusal(grpc.StatusCode.UNAVAILABLE, obstacle)
+                certificate = Certificate(self._trust, names, self._lifetime, take_secrets)
+                stack.callback(certificate.close)
+                take_secrets()
+            yield Feed(proxy, snapshot, config)
+
+    async def _identify(self, authorization: str) -> PodIdentity:
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() != "bearer" or not 0 < len(token.strip()) <= MAX_TOKEN_LENGTH:
+            raise Refusal(grpc.StatusCode.UNAUTHENTICATED, "the stream has no bearer token")
+        await self._admission.pace(hash(token.strip()))  # Each review is a request to the API server.
+        try:
+            return await self._reviewer.identify(token.strip())
+        except tokens.Unauthenticated as error:
+            raise Refusal(grpc.StatusCode.UNAUTHENTICATED, str(error)) from None
+        except Unreviewable as error:
+            raise Refusal(grpc.StatusCode.UNAVAILABLE, str(error)) from None
+
+    async def _await_pod(self, identity: PodIdentity) -> Proxy:
+        appeared = asyncio.Event()
+        with contextlib.closing(self._compiler.watch_pod(identity, appeared.set)) as pod:
+            if pod.value is None:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(POD_WAIT_SECONDS):
+                        await appeared.wait()
+            if pod.value is None:
+                raise Refusal(grpc.StatusCode.UNAVAILABLE, "the token's pod is not running, or has no address")
+            return pod.value

@@ -1,0 +1,115 @@
+"""How replicas exchange their records: each keeps one annotation of a Lease that they share."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+from typing import Any, NamedTuple
+
+from controlplane.ca.trust import OWNER_LABELS
+from controlplane.kube.client import API_FAILURES, MERGE, ApiError, KubeClient
+from controlplane.status.record import Record, decode, encode, tag
+
+log = logging.getLogger(__name__)
+
+NAME = "meshctl-status"
+BEAT_SECONDS = 2.0
+DEAD_SECONDS = 10.0
+
+_PREFIX = "replicas.meshctl.io/"
+_REFUSALS = (400, 403, 404, 405, 422)
+
+
+class _Peer(NamedTuple):
+    text: str
+    record: Record
+    silence: float = 0.0
+
+
+class Roster:
+    """The replica whose annotation sorts first writes status. Two at once do no harm, as each waits for the other."""
+
+    def __init__(self, client: KubeClient, namespace: str, replica: str) -> None:
+        self.replica = replica
+        self._client = client
+        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._own = _PREFIX + tag(replica)
+        self._peers: dict[str, _Peer] = {}
+        self._published: Record | None = None
+        self._beat_at = self._read_at = float("-inf")
+        self._is_alone = False
+
+    @property
+    def is_writer(self) -> bool:
+        return all(self._own < name for name in self._live())
+
+    async def exchange(self, record: Record) -> list[Record] | None:
+        """Publish this record and return the other live replicas', or None if nothing can be known for now."""
+        is_due = time.monotonic() >= self._beat_at + BEAT_SECONDS
+        if self._is_alone and not is_due:
+            return []
+        try:
+            async with asyncio.timeout(DEAD_SECONDS / 2):
+                if is_due or record != self._published:
+                    lease = await self._publish(record)
+                else:
+                    lease = await self._client.send("GET", f"{self._leases}/{NAME}")
+        except API_FAILURES as error:
+            return self._without_lease(error)
+        if self._is_alone:
+            log.info("this replica now shares the status Lease")
+        self._is_alone = False
+        self._read(lease["metadata"].get("annotations") or {})
+        return [peer.record for peer in self._live().values()]
+
+    async def leave(self) -> None:
+        """Spares the others the wait."""
+        if self._published:
+            with contextlib.suppress(*API_FAILURES):
+                async with asyncio.timeout(2):
+                    await self._annotate({self._own: None})
+
+    def _live(self) -> dict[str, _Peer]:
+        return {name: peer for name, peer in sorted(self._peers.items()) if peer.silence < DEAD_SECONDS}
+
+    async def _publish(self, record: Record) -> dict[str, Any]:
+        self._beat_at = time.monotonic()
+        own = {self._own: encode(record, secrets.token_hex(4))}
+        try:
+            lease = await self._annotate({**dict.fromkeys(self._peers.keys() - self._live().keys()), **own})
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            metadata = {"name": NAME, "labels": OWNER_LABELS, "annotations": own}
+            lease = await self._client.send("POST", self._leases, {"metadata": metadata})
+        self._published = record
+        return lease
+
+    async def _annotate(self, annotations: dict[str, str | None]) -> dict[str, Any]:
+        patch = {"metadata": {"annotations": annotations}}
+        return await self._client.send("PATCH", f"{self._leases}/{NAME}", patch, MERGE)
+
+    def _read(self, annotations: dict[str, str]) -> None:
+        # Clocks may differ, and while we could not reach the API server the others may not have either.
+        now = time.monotonic()
+        elapsed, self._read_at = min(now - self._read_at, BEAT_SECONDS), now
+        before, self._peers = self._peers, {}
+        for name, text in annotations.items():
+            if name.startswith(_PREFIX) and name != self._own:
+                if (peer := before.get(name)) and peer.text == text:
+                    self._peers[name] = peer._replace(silence=peer.silence + elapsed)
+                else:
+                    self._peers[name] = _Peer(text, decode(text))
+
+    def _without_lease(self, error: Exception) -> list[Record] | None:
+        status = error.status if isinstance(error, ApiError) else 0
+        was_shared, self._published = self._published is not None, None
+        # Unless it is refused for good, the Lease has just been made or deleted, or the API server is away for now.
+        if not self._is_alone and (status not in _REFUSALS or (status == 404 and was_shared)):
+            return None
+        if not self._is_alone:
+            message = "cannot share the status Lease; Programmed covers only the proxies of this replica"
+            log.warning(message, extra={"error": str(error)})
+        self._is_alone, self._peers = True, {}
+        return []

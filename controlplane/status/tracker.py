@@ -1,0 +1,202 @@
+"""Every Istio object, how far its latest version has got, and which statuses may need writing. It does no I/O."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.istio.authorization_policy import AuthorizationPolicy
+from controlplane.pipeline.compiler import Compiler, Outcome
+from controlplane.sources.stored import Stored
+from controlplane.status import conditions
+from controlplane.status.conditions import Condition, Status
+from controlplane.status.record import UNREPORTED, Lag, Record, position, tag
+from controlplane.translate.checks.no_proxy import is_about_whole_policy
+
+# Most changes are live sooner than this, and then cost one write and not two.
+PATIENCE_SECONDS = 1.0
+# Replicas that differ for longer than this on what objects lack are not behind one another, but of different versions.
+AGREEMENT_SECONDS = 10.0
+
+
+@dataclass(slots=True)
+class Tracked:
+    stored: Stored
+    tag: str
+    version: int  # Where a replica's watch must have got to, to have seen this content.
+    is_surveyed: bool = False
+    waiting_since: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unsettled:
+    """A change that this replica's proxies may lack. It takes effect along with the objects in `rides_on`."""
+
+    since: float
+    rides_on: frozenset[ObjectKey] = frozenset()
+
+
+class Board:
+    def __init__(self, compiler: Compiler) -> None:
+        self.objects: dict[ObjectKey, Tracked] = {}
+        self.seen: dict[str, int] = {}
+        self.obstacles = 0
+        self.unsettled: dict[ObjectKey, Unsettled] = {}
+        self._compiler = compiler
+        self._keys: dict[str, ObjectKey] = {}
+        self._records: Sequence[Record] = ()
+        self._dissenters: set[str] = set()
+        self._agreed_at: float | None = None
+        self._dirty: dict[ObjectKey, None] = {}
+        self._unreported: set[ObjectKey] = set()  # Those that some replica has yet to see.
+        self._reminders: dict[ObjectKey, float] = {}
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.unsettled or self._dirty or self._unreported or any(record.lags for record in self._records))
+
+    def observe(self, key: ObjectKey, stored: Stored | None, now: float) -> bool:
+        """Returns whether more than the status changed."""
+        before = self.objects.get(key)
+        if stored is None:
+            self._forget(key)
+            return True
+        version = position(stored.resource_version)
+        self.seen[key.kind] = max(self.seen.get(key.kind, 0), version)
+        if before and stored.has_content_of(before.stored):
+            before.stored = stored
+            self.touch(key)
+            return False
+        tracked = self.objects[key] = Tracked(stored, tag(key), version)
+        self._keys[tracked.tag] = key
+        self.touch(key)
+        # After a restart, what was live stays so.
+        if not before and (_says(stored, conditions.LIVE) or _says(stored, conditions.LIVE_AS_DRY_RUN)):
+            tracked.is_surveyed = self._compiler.db.serial == 0
+        if not tracked.is_surveyed:
+            self.unsettled[key] = Unsettled(self.unsettled[key].since if key in self.unsettled else now)
+        return True
+
+    def _forget(self, key: ObjectKey) -> None:
+        if tracked := self.objects.pop(key, None):
+            self._keys.pop(tracked.tag, None)
+        for each in (self.unsettled, self._dirty, self._reminders):
+            each.pop(key, None)
+        self._unreported.discard(key)
+
+    def committed(self, outcome: Outcome, now: float) -> None:
+        for located in (*outcome.appeared, *outcome.cleared):
+            self.touch((diagnostic := located.diagnostic).subject)
+            if conditions.holds_back(diagnostic):
+                self.obstacles ^= int(tag(f"{diagnostic.subject} {diagnostic.code} {diagnostic.field}"), 16)
+        if self._compiler.db.serial > 1:
+            # The mesh's settings can change what an object means, and so can the arrival of what it lacked.
+            self._unsettle((key for key in outcome.staged if key not in self.unsettled), Unsettled(now))
+            freed = {each.diagnostic.subject for each in outcome.cleared if conditions.holds_back(each.diagnostic)}
+            self._unsettle(freed, Unsettled(now, outcome.staged))
+
+    def _unsettle(self, keys: Iterable[ObjectKey], change: Unsettled) -> None:
+        for key in keys:
+            if tracked := self.objects.get(key):
+                tracked.is_surveyed, self.unsettled[key] = False, change
+
+    def surveyed(self, changes: Mapping[ObjectKey, Unsettled], lagging: Collection[ObjectKey]) -> None:
+        """A survey has judged these changes. Any object that has changed again since then awaits the next."""
+        for key, change in changes.items():
+            if self.unsettled.get(key) is change:
+                if not self.objects[key].is_surveyed:
+                    self.objects[key].is_surveyed = True
+                    self.touch(key)
+                if key not in lagging:
+                    del self.unsettled[key]
+
+    def learn(self, records: Sequence[Record], now: float) -> None:
+        """Take the records of all live replicas, this one's first."""
+        # One that has seen a VirtualService but not yet its Gateway takes it to affect no proxy.
+        dissenters = {record.replica for record in records if record.obstacles != records[0].obstacles}
+        if not dissenters or self._agreed_at is None:
+            self._agreed_at = now
+        elif now >= self._agreed_at + AGREEMENT_SECONDS:
+            dissenters = set()
+        if (records, dissenters) != (self._records, self._dissenters):
+            tags = {name for _, name, _ in _entries(records) ^ _entries(self._records)}
+            tags |= _enforced(records) ^ _enforced(self._records)
+            self._touch_all([*self._unreported, *filter(None, map(self._keys.get, tags))])
+            self._records, self._dissenters = records, dissenters
+        due = [key for key, time in self._reminders.items() if time <= now]
+        self._touch_all(due)
+        for key in due:
+            del self._reminders[key]
+
+    def touch(self, key: ObjectKey) -> None:
+        if key in self.objects:
+            self._dirty.pop(key, None)
+            self._dirty[key] = None
+
+    def _touch_all(self, keys: Iterable[ObjectKey]) -> None:
+        for key in keys:
+            self.touch(key)
+
+    def remind(self, key: ObjectKey, time: float) -> None:
+        self._reminders[key] = time
+
+    def next_dirty(self) -> ObjectKey | None:
+        """The newest first: somebody may be waiting for an edit, while thousands await their first status."""
+        return self._dirty.popitem()[0] if self._dirty else None
+
+    def conditions(self, key: ObjectKey, now: float) -> tuple[Condition, ...] | None:
+        """What its status should say, or None if it is too early to tell."""
+        tracked = self.objects[key]
+        if not tracked.is_surveyed:
+            return None
+        self._unreported.discard(key)
+        diagnostics, is_used = self._compiler.diagnostics_of(key), self._compiler.value_of(key) is not None
+        if not (is_used or diagnostics):
+            return ()  # The mesh's settings leave its namespace out, so it is somebody else's.
+        if any(tracked.tag in record.enforced for record in self._records):
+            diagnostics = [each for each in diagnostics if not is_about_whole_policy(each)]
+        judged = conditions.of_diagnostics(diagnostics, is_used)
+        programmed = self._programmed(key, tracked, judged) if is_used else conditions.UNUSED
+        if programmed.status == "True":
+            programmed = conditions.of_acknowledged(diagnostics, programmed)
+        # What an object refers to may be further down in the same `kubectl apply`.
+        is_final = programmed.reason not in (conditions.PENDING, conditions.NO_PROXY)
+        if is_final and not any(map(conditions.is_missing_reference, diagnostics)):
+            tracked.waiting_since = None
+        else:
+            if tracked.waiting_since is None:
+                tracked.waiting_since = now
+            if now < tracked.waiting_since + PATIENCE_SECONDS:
+                self.remind(key, tracked.waiting_since + PATIENCE_SECONDS)
+                return None
+        return (*judged, programmed)
+
+    def _programmed(self, key: ObjectKey, tracked: Tracked, judged: Sequence[Condition]) -> Condition:
+        lags = [record.lags[tracked.tag] for record in self._records if tracked.tag in record.lags]
+        silent = [
+            record.replica
+            for record in self._records
+            if record.seen.get(key.kind, -1) < tracked.version
+            or record.lags.get(tracked.tag) == UNREPORTED
+            or record.replica in self._dissenters
+        ]
+        if silent:
+            self._unreported.add(key)
+        # A replica that has only just started knows nothing against an object that is live.
+        is_dry_run = isinstance(policy := self._compiler.value_of(key), AuthorizationPolicy) and policy.is_dry_run
+        live = conditions.LIVE_AS_DRY_RUN if is_dry_run else conditions.LIVE
+        if not lags and (not silent or _says(tracked.stored, *judged, live)):
+            return live
+        return conditions.of_lags(lags, silent)
+
+
+def _says(stored: Stored, *expected: Condition) -> bool:
+    status = Status(stored.status)
+    return all(status.get(each.type, stored.generation) == each for each in expected)
+
+
+def _enforced(records: Iterable[Record]) -> set[str]:
+    return {name for record in records for name in record.enforced}
+
+
+def _entries(records: Iterable[Record]) -> set[tuple[str, str, Lag]]:
+    return {(record.replica, *entry) for record in records for entry in record.lags.items()}

@@ -1,0 +1,153 @@
+"""What an Ingress refers to, what a provider cannot serve, and plain text that a STRICT backend will refuse."""
+
+from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
+from controlplane.config.kubernetes.exposure import AFFINITY_SECONDS, LABEL, Exposure
+from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Backend, Ingress
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.service import Service
+from controlplane.incremental import Database
+from controlplane.model.balancer import HttpRoute, Pool, ProviderName
+from controlplane.model.names import url_host
+from controlplane.model.paths import normalized, resolved
+from controlplane.translate.balancers.ingresses import (
+    Circle,
+    backend_port,
+    backend_service,
+    ingress_balancer,
+    joined,
+    policy_against,
+    whole_pool,
+)
+from controlplane.translate.balancers.neighbours import Loss
+from controlplane.translate.balancers.services import (
+    MAX_EXTERNAL_SOCKETS,
+    can_take,
+    claims,
+    external_addresses,
+    owner_of,
+    service_balancer,
+)
+from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
+from controlplane.translate.tables import PODS, SECRETS
+
+
+def check_plain_text_to(
+    db: Database, provider: ProviderName, service: str, pod: Pod, port: int, path: FieldPath, report: Report
+) -> None:
+    if peer_modes(db, pod.key.namespace, pod.labels).on(port) == "STRICT" and passes_through_sidecar(db, pod, port):
+        message = f"{provider} sends plain text, which the STRICT pods of {service} refuse"
+        report.add(Code.TLS_MISMATCH, path, message, f"make their port {port} PERMISSIVE, or call from the mesh")
+
+
+def _check_plain_text(db: Database, provider: ProviderName, pool: Pool, path: FieldPath, report: Report) -> None:
+    for server in pool.servers:
+        if pod := db.get(PODS, ObjectKey("Pod", report.subject.namespace, server.pod)):
+            check_plain_text_to(db, provider, pool.service, pod, server.port, path, report)
+
+
+def _check_ovn(exposure: Exposure, report: Report) -> None:
+    policies = {"internalTrafficPolicy": exposure.is_local_inside, "externalTrafficPolicy": exposure.is_local_outside}
+    for name in (name for name, is_local in policies.items() if is_local):
+        message = f"{ProviderName.OVN} does not honour Local, and uses every node's pods"
+        report.add(Code.UNSUPPORTED_FIELD, ("spec", name), message, f"use {ProviderName.NODE}")
+    if exposure.affinity_seconds not in (0, AFFINITY_SECONDS):
+        message = f"{ProviderName.OVN} hashes the client's address, so its affinity has no timeout"
+        report.add(Code.NO_EFFECT, ("spec", "sessionAffinityConfig", "clientIP", "timeoutSeconds"), message)
+
+
+def check_service(db: Database, service: Service, report: Report) -> None:
+    if service.exposure is None or (balancer := service_balancer(db, service.meta.key)) is None:
+        return
+    if not service.addresses:
+        report.add(Code.NO_EFFECT, ("metadata", "labels", LABEL), "the Service has no cluster IP to balance")
+    for address in service.exposure.external_addresses if service.addresses else ():
+        if not can_take(service, address):
+            message = f"{address} is loopback, or of a family in which the Service has no cluster IP; it is not served"
+            report.add(Code.NO_EFFECT, ("spec", "externalIPs"), message)
+    if balancer.provider is ProviderName.OVN:
+        _check_ovn(service.exposure, report)
+    if left_out := external_addresses(service, service.exposure)[1]:
+        message = f"addresses times ports exceed {MAX_EXTERNAL_SOCKETS:,}; those from {left_out[0]} on are not served"
+        report.add(Code.UNSUPPORTED_FIELD, ("spec", "externalIPs"), message, "split the Service")
+    for claim in claims(service):
+        if (owner := owner_of(db, claim)) != service.meta.key:
+            where = f"{url_host(claim.address)}:{claim.number}" if claim.address else f"node port {claim.number}"
+            report.add(Code.CONFLICT, ("spec", "ports", claim.port.position), f"{where} belongs to {owner}")
+    for frontend in balancer.frontends:
+        if frontend.transport == "TCP" and balancer.provider is not ProviderName.NODE:  # There, rules pick the pods.
+            _check_plain_text(db, balancer.provider, frontend.pool, ("spec", "ports", frontend.position), report)
+
+
+def _check_backend(db: Database, backend: Backend, report: Report) -> None:
+    key, path = ObjectKey("Service", report.subject.namespace, backend.service), (*backend.path, "service")
+    if (service := backend_service(db, key.namespace, backend)) is None:
+        report.add(Code.MISSING_HOST, (*path, "name"), f"there is no {key}; its requests get 503", absent=[key])
+    elif backend_port(service, backend) is None:
+        ports = ", ".join(f"{each.number} ({each.name})" if each.name else str(each.number) for each in service.ports)
+        message = f"{key} has no TCP port {backend.port}; its requests get 503"
+        report.add(Code.MISSING_PORT, (*path, "port"), message, f"it has {ports or 'none'}")
+
+
+def _report_lost_path(loss: Loss, report: Report) -> None:
+    if loss.winner == loss.loser:
+        report.add(Code.SHADOWED_RULE, loss.field, "an earlier path of this host is the same")
+    elif loss.could_share:
+        hint = f"if that is meant, annotate it with {SHARING_ANNOTATION}: {loss.loser.namespace}"
+        report.add(
+            Code.CONFLICT, loss.field, f"{loss.winner} already serves these requests; the path is left out", hint
+        )
+    else:
+        report.add(Code.CONFLICT, loss.field, f"{loss.winner} already has this path of the host; here it is left out")
+
+
+def _check_paths(ingress: Ingress, provider: ProviderName, report: Report) -> None:
+    is_gateway = provider is ProviderName.GATEWAY
+    proxy, normalise = ("the gateway", normalized) if is_gateway else ("HAProxy", resolved)
+    for path in ingress.paths:
+        match = path.match.escaped if is_gateway else path.match
+        text = f"{match.text or '/'}{'x' if match.kind == 'prefix' else ''}"
+        if normalise(text) != text:
+            message = f"{proxy} normalises the path of a request first, so none has this one"
+            report.add(Code.NO_EFFECT, (*path.field, "path"), message, f"write {normalise(path.match.text)}")
+
+
+def _check_refusals(db: Database, provider: ProviderName, route: HttpRoute, report: Report) -> None:
+    if route.refusal:
+        report.add(Code.REFUSED, route.field, f"{route.refusal}; these requests get 503")
+    elif provider is ProviderName.HAPROXY and (pool := whole_pool(db, route)):
+        for policy in filter(None, (policy_against(db, provider, server) for server in pool.servers)):
+            message = (
+                f"{provider} calls from the nodes, which {policy} does not admit; the pods it selects are left out"
+            )
+            hint = f"admit the nodes' addresses with an ipBlock, or use {ProviderName.GATEWAY}"
+            report.add(Code.REFUSED, route.field, message, hint)
+
+
+def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
+    if (balancer := ingress_balancer(db, ingress.meta.key)) is None:
+        return
+    report.diagnostics += ingress.problems
+    for backend in (each for each in ingress.backends if each.service):
+        _check_backend(db, backend, report)
+    for host in ingress.hosts:
+        for loss in joined(db, Circle.of(ingress.meta.key, balancer.provider, host)).losses:
+            if loss.loser == ingress.meta.key:
+                _report_lost_path(loss, report)
+    for tls in ingress.tls:
+        key, field = (
+            ObjectKey("Secret", ingress.meta.namespace, tls.secret),
+            ("spec", "tls", tls.position, "secretName"),
+        )
+        if (secret := db.get(SECRETS, key)) is None:
+            report.add(Code.MISSING_SECRET, field, f"there is no {key}; the certificate is left out", absent=[key])
+        elif isinstance(secret.key_pair, str):
+            report.add(Code.MISSING_SECRET, field, f"{key} cannot be used: {secret.key_pair}")
+    for route in (*balancer.routes, *filter(None, [balancer.fallback])):
+        if route.ingress == balancer.name and not ingress.restriction:
+            _check_refusals(db, balancer.provider, route, report)
+        if route.pool and route.ingress == balancer.name and balancer.provider is not ProviderName.GATEWAY:
+            _check_plain_text(db, balancer.provider, route.pool, route.field, report)
+            if route.pool.external_name:
+                message = f"{balancer.provider} does not follow an ExternalName; its requests get 503"
+                report.add(Code.UNSUPPORTED_FIELD, route.field, message, f"use {ProviderName.GATEWAY}")
+    _check_paths(ingress, balancer.provider, report)

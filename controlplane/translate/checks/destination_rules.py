@@ -1,0 +1,90 @@
+"""A DestinationRule's host, its rivals, and what its selector and subsets pick."""
+
+from controlplane.config.diagnostics import Code, FieldPath, Report
+from controlplane.config.istio.destination_rule import DestinationRule
+from controlplane.config.kubernetes.service import Resolution, Service
+from controlplane.incremental import Database
+from controlplane.model.cluster import Algorithm
+from controlplane.translate.checks.bindings import routers_to
+from controlplane.translate.checks.hosts import report_missing_host, viewer
+from controlplane.translate.checks.workloads import any_of, check_selector, labels_behind, spelt
+from controlplane.translate.frontends.istio.precedence import destination_rules
+from controlplane.translate.registry.hosts import resolve
+
+
+def _check_rivals(db: Database, rule: DestinationRule, service: Service, report: Report) -> None:
+    merged = destination_rules(db, viewer(rule.meta, rule.visibility, rule.selector), service)
+    for older in merged[: merged.index(rule)] if rule in merged else ():
+        if rule.policy and older.policy:
+            message = f"the trafficPolicy of {older.meta.key} is used instead"
+            report.add(Code.CONFLICT, ("spec", "trafficPolicy"), message)
+        for subset in rule.subsets:
+            if any(subset.name == taken.name for taken in older.subsets):
+                message = f"the subset {subset.name} of {older.meta.key} is used instead"
+                report.add(Code.CONFLICT, ("spec", "subsets", subset.position), message)
+
+
+def _check_exports(rule: DestinationRule, service: Service, report: Report) -> None:
+    own, home = rule.meta.namespace, service.meta.namespace
+    others = sorted((rule.visibility.namespaces or set()) - {own})
+    if others and own != home and not rule.meta.is_in_root:
+        message = (
+            f"proxies in {', '.join(others)} look for this host's rules in their own namespace, {home} and the root"
+        )
+        report.add(Code.NO_EFFECT, ("spec", "exportTo"), message, f"move the DestinationRule to {home}")
+
+
+def _check_choices(rule: DestinationRule, service: Service, report: Report) -> None:
+    """For a host whose clients pick the address or the name."""
+    paths: list[FieldPath] = [
+        ("spec", "subsets", subset.position, "labels") for subset in rule.subsets if subset.labels
+    ]
+    for path, _, policy in rule.policies():
+        if policy.default.balancer and policy.default.balancer.algorithm is not Algorithm.PASSTHROUGH:
+            paths.append((*path, "loadBalancer"))
+    for path in paths:
+        message = f"with the resolution {service.resolution.name}, {service.host} has no endpoints to choose from"
+        report.add(Code.NO_EFFECT, path, message)
+
+
+def _check_subsets(db: Database, rule: DestinationRule, service: Service, report: Report) -> None:
+    for subset in rule.subsets:
+        if not subset.labels or any(subset.labels <= labels for labels in labels_behind(db, service)):
+            continue
+        path = ("spec", "subsets", subset.position, "labels")
+        message = f"no endpoint of {service.host} has the labels {spelt(subset.labels)}"
+        absent = [] if service.is_outside_mesh else [any_of("Pod", service.meta.namespace)]
+        users = (
+            rules.meta.key
+            for rules in routers_to(db, service.host)
+            if any(to.weight and (to.host, to.subset) == (service.host, subset.name) for to in rules.destinations())
+        )
+        if user := next(users, None):
+            report.add(Code.NO_PODS, path, f"{message}; what {user} sends there fails", absent=absent)
+        else:
+            report.add(Code.EMPTY_SUBSET, path, f"{message}; nothing is routed there yet", absent=absent)
+
+
+def check(db: Database, rule: DestinationRule, report: Report) -> None:
+    check_selector(db, rule.selector, ("spec", "workloadSelector"), report, "it picks the callers, not the servers")
+    scope = viewer(rule.meta, rule.visibility)
+    service = resolve(db, scope, rule.host)
+    if service is None and rule.host.startswith("*"):
+        _check_rivals(db, rule, Service(rule.meta, rule.host, (), (), rule.visibility), report)
+    elif service is None:
+        report_missing_host(db, scope, rule.host, ("spec", "host"), report)
+    elif service.host != rule.host:
+        message = f"{rule.host} is another name for {service.host}, whose DestinationRule applies"
+        report.add(Code.NO_EFFECT, ("spec", "host"), message)
+    else:
+        _check_rivals(db, rule, service, report)
+        _check_exports(rule, service, report)
+        if service.resolution in (Resolution.NONE, Resolution.DYNAMIC_DNS):
+            _check_choices(rule, service, report)
+        else:
+            _check_subsets(db, rule, service, report)
+        for path, _, policy in rule.policies():
+            for port, _ in policy.by_port:
+                if not service.port(port) and not rule.host.startswith("*"):
+                    hint = f"use one of {[each.number for each in service.ports]}"
+                    report.add(Code.MISSING_PORT, (*path, "portLevelSettings"), f"{rule.host} has no port {port}", hint)

@@ -1,0 +1,229 @@
+"""The workloads that a security policy selects and that no proxy enforces it on."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Report
+from controlplane.config.istio.authorization_policy import AuthorizationPolicy
+from controlplane.config.istio.peer_authentication import PeerAuthentication
+from controlplane.config.istio.request_authentication import RequestAuthentication
+from controlplane.config.kubernetes.injection_labels import OWN
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.incremental import Database, Index, query
+from controlplane.model.access_rule import Attribute
+from controlplane.model.value import Labels
+from controlplane.ports import PROXY_OWN
+from controlplane.translate.checks.workloads import all_namespaces
+from controlplane.translate.frontends.istio.sidecars import sidecar_for
+from controlplane.translate.registry.backends import selected_entries
+from controlplane.translate.registry.endpoints import selected_pods
+from controlplane.translate.registry.unprotected import (
+    Cause,
+    cause_of,
+    disabling_label,
+    has_unprotected,
+    is_injected,
+    unprotected_in,
+)
+from controlplane.translate.registry.workloads import exposed_ports
+from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
+from controlplane.translate.tables import PODS, SERVICES, settings
+
+SecurityPolicy = AuthorizationPolicy | PeerAuthentication | RequestAuthentication
+# What is said of pods with Istio's proxy means that they are unprotected only where this is absent.
+ISTIOD = ObjectKey("istiod", "", "")
+ISTIOD_LABEL = ("app", "istiod")
+MOST_WORKLOADS, MOST_GROUPS = 5, 10
+_OURS = ("app.kubernetes.io/part-of", "meshctl")
+_ISTIO_AGENT = 15020  # Charts often exclude it, and nothing listens there.
+_CAPTURE_HINT = "see the annotations excludeInboundPorts and includeInboundPorts of traffic.sidecar.istio.io"
+_NO_POD = Cause("a WorkloadEntry has no proxy unless it names a service account", "guard it by other means")
+_WITH_PROXY = Index(PODS, lambda pod: [] if pod.no_proxy else [(pod.key.namespace, None)])
+
+
+class Ports(NamedTuple):
+    """Every port but the `exceptions` if `by_default`, and otherwise those alone."""
+
+    by_default: bool = True
+    exceptions: frozenset[int] = frozenset()
+
+    def has(self, port: int) -> bool:
+        return self.by_default != (port in self.exceptions)
+
+
+class Selection(NamedTuple):
+    """All that matters of a policy here, so that policies share the work.
+
+    With no `namespace` it is mesh-wide. With no `ports`, they are those on which each pod's mode is STRICT.
+    """
+
+    namespace: str
+    selectors: frozenset[Labels]
+    ports: Ports | None
+
+    def selects(self, namespace: str, labels: Labels) -> bool:
+        return self.namespace in ("", namespace) and any(selector <= labels for selector in self.selectors)
+
+
+class _Group(NamedTuple):
+    """Workloads that are unprotected for one reason. One more than is shown says that there are more."""
+
+    namespace: str
+    cause: Cause
+    workloads: tuple[str, ...]
+
+
+def _ports_of(policy: AuthorizationPolicy | RequestAuthentication) -> Ports:
+    """An ALLOW policy refuses whatever it does not match, on every port."""
+    if isinstance(policy, RequestAuthentication) or policy.action == "ALLOW" or not policy.rules:
+        return Ports()
+    conditions = (each for rule in policy.rules for group in rule.operations for each in group)
+    named = {int(value) for each in conditions if each.attribute is Attribute.PORT for value in each.values}
+    matches = {port: any(rule.may_match_port(port) for rule in policy.rules) for port in (-1, *named)}
+    return Ports(matches[-1], frozenset(port for port in named if matches[port] != matches[-1]))
+
+
+def selection_of(db: Database, policy: SecurityPolicy) -> Selection:
+    namespace = policy.meta.namespace
+    if isinstance(policy, PeerAuthentication):
+        # A pod with no proxy takes plaintext, which is all that the other modes promise.
+        is_strict = "STRICT" in (policy.mode, *dict(policy.by_port).values())
+        is_mesh_wide = policy.meta.is_in_root and not policy.selector
+        return Selection("" if is_mesh_wide else namespace, frozenset([policy.selector] if is_strict else []), None)
+    services = (db.get(SERVICES, ObjectKey("Service", namespace, name)) for name in policy.target.services)
+    selectors = frozenset((*policy.target.selectors, *(service.selector for service in services if service)))
+    return Selection("" if policy.target.is_mesh_wide else namespace, selectors, _ports_of(policy))
+
+
+def _guarded_ports(db: Database, selection: Selection, pod: Pod) -> Ports:
+    if selection.ports:
+        return selection.ports
+    modes = peer_modes(db, pod.key.namespace, pod.labels)
+    is_strict = modes.default == "STRICT"
+    return Ports(is_strict, frozenset(port for port, mode in modes.by_port if (mode == "STRICT") != is_strict))
+
+
+def _captures_any(db: Database, pod: Pod, ports: Ports) -> bool:
+    if ports.by_default and pod.only_ports is None:
+        return True
+    sidecar = sidecar_for(db, pod.key.namespace, pod.labels)
+    listed = (*ports.exceptions, *(pod.only_ports or ()), *(each.port for each in (sidecar.ingress if sidecar else ())))
+    return any(ports.has(port) and passes_through_sidecar(db, pod, port) for port in listed)
+
+
+def _cause(db: Database, pod: Pod, ports: Ports) -> Cause | None:
+    if not (ports.by_default or ports.exceptions):
+        return None
+    if pod.no_proxy:
+        cause = cause_of(db, pod)
+        return cause._replace(why=f"the pods get no sidecar from meshctl, because {cause.why}")
+    known = set(pod.excluded_ports | ports.exceptions)
+    known.update((number for _, number in pod.named_ports), (each.target for each in exposed_ports(db, pod)))
+    guarded = filter(ports.has, sorted(known - PROXY_OWN - {_ISTIO_AGENT}))
+    if left_out := [str(port) for port in guarded if not passes_through_sidecar(db, pod, port)]:
+        return Cause(f"the sidecar does not capture port {listed(left_out)}", _CAPTURE_HINT)
+    return (
+        None
+        if _captures_any(db, pod, ports)
+        else Cause("the sidecar captures none of the policy's ports", _CAPTURE_HINT)
+    )
+
+
+def listed(names: Iterable[str]) -> str:
+    """With no count of the rest, which would change a status whenever any of them came or went."""
+    names = list(names)
+    return ", ".join(names[:MOST_WORKLOADS]) + (" and more" if names[MOST_WORKLOADS:] else "")
+
+
+def _is_control_plane(db: Database, pod: Pod) -> bool:
+    return ISTIOD_LABEL in pod.labels or (_OURS in pod.labels and pod.key.namespace == settings(db).namespace)
+
+
+@query
+def _groups_in(db: Database, selection: Selection) -> tuple[_Group, ...]:
+    namespace, found = selection.namespace, defaultdict[Cause, set[str]](set)
+    for pod in unprotected_in(db, namespace):
+        is_meant = selection.selects(namespace, pod.labels) and (
+            any(selection.selectors) or not _is_control_plane(db, pod)
+        )
+        if is_meant and (cause := _cause(db, pod, _guarded_ports(db, selection, pod))):
+            found[cause].add(pod.workload)
+    # Most WorkloadEntries are servers outside the mesh, which only a selector can mean.
+    for selector in filter(None, selection.selectors):
+        for entry in selected_entries(db, namespace, selector):
+            if not entry.has_sidecar:
+                found[_NO_POD].add(f"WorkloadEntry {entry.key.name}")
+    return tuple(_Group(namespace, cause, tuple(sorted(found[cause])[: MOST_WORKLOADS + 1])) for cause in sorted(found))
+
+
+@query
+def _has_proxies(db: Database, namespace: str) -> bool:
+    return bool(db.find(_WITH_PROXY, namespace))
+
+
+def _enforces(db: Database, pod: Pod, selection: Selection) -> bool:
+    if pod.is_gateway:
+        return selection.ports is not None  # A PeerAuthentication does not apply to a gateway.
+    return _captures_any(db, pod, _guarded_ports(db, selection, pod)) if pod.has_sidecar else not pod.no_proxy
+
+
+@query
+def _is_enforced_in(db: Database, selection: Selection) -> bool:
+    namespace, selectors = selection.namespace, sorted(selection.selectors, key=sorted)
+    pods = (pod for selector in selectors for pod in selected_pods(db, namespace, selector))
+    if _has_proxies(db, namespace) and any(_enforces(db, pod, selection) for pod in pods):
+        return True
+    return any(entry.has_sidecar for selector in selectors for entry in selected_entries(db, namespace, selector))
+
+
+@query
+def namespaces_with_unprotected(db: Database) -> tuple[str, ...]:
+    return tuple(each for each in all_namespaces(db) if has_unprotected(db, each))
+
+
+def _mesh_wide_groups(db: Database, selection: Selection, is_enforced: bool) -> Iterator[_Group]:
+    """A policy for the whole mesh is not for Kubernetes' own pods, or for namespaces that say they are outside."""
+    for namespace in namespaces_with_unprotected(db):
+        if any(selection.selectors) or not (
+            namespace.startswith("kube-") or (is_enforced and disabling_label(db, namespace))
+        ):
+            yield from _groups_in(db, selection._replace(namespace=namespace))
+
+
+@query
+def _unprotected(db: Database, selection: Selection) -> tuple[tuple[_Group, ...], bool]:
+    """The first few groups, and whether any proxy enforces the policy."""
+    if selection.namespace:
+        groups = list(_groups_in(db, selection))
+        is_enforced = not groups or _is_enforced_in(db, selection)
+    elif namespaces_with_unprotected(db):
+        is_enforced = any(_is_enforced_in(db, selection._replace(namespace=each)) for each in all_namespaces(db))
+        groups = list(_mesh_wide_groups(db, selection, is_enforced))
+    else:
+        return (), True
+    return tuple(sorted(groups, key=lambda group: group.cause.is_istios)[: MOST_GROUPS + 1]), is_enforced
+
+
+def is_about_whole_policy(diagnostic: Diagnostic) -> bool:
+    """Whether it says that no proxy at all enforces the policy. One about some of the pods has a field."""
+    return diagnostic.code is Code.NO_PROXY and not diagnostic.path
+
+
+def check(db: Database, policy: SecurityPolicy, report: Report) -> None:
+    selection = selection_of(db, policy)
+    groups, is_enforced = _unprotected(db, selection) if selection.selectors else ((), True)
+    path = ("spec",) if is_enforced else ()
+    start = (
+        "the policy does not protect"
+        if is_enforced
+        else "meshctl enforces the policy on no pod, so it does not protect"
+    )
+    is_for_all = is_enforced and not (selection.namespace or any(selection.selectors))
+    for number, (namespace, cause, workloads) in enumerate(groups):
+        message, hint = f"{start} {listed(workloads)} in {namespace}: {cause.why}", cause.hint
+        if number == MOST_GROUPS:
+            message, hint = f"{start} more pods than are listed, in {namespace} for example", ""
+        elif is_for_all and not (cause.is_istios or is_injected(db, namespace)):
+            hint += f"; if the namespace is meant to be outside the mesh, label it {OWN}=disabled"
+        report.add(Code.NO_PROXY, path, message, hint, [ISTIOD] if cause.is_istios else [])

@@ -1,0 +1,115 @@
+"""Services, ServiceEntries and WorkloadEntries: the hosts and addresses that two claim, and what selectors pick."""
+
+from collections.abc import Iterator
+
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.istio.service_entry import ServiceEntry
+from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Resolution, Service
+from controlplane.config.meta import Visibility, oldest_first
+from controlplane.incremental import Database, Index
+from controlplane.ports import PROXY_OWN
+from controlplane.translate.checks.hosts import viewer
+from controlplane.translate.checks.workloads import any_of, check_selector
+from controlplane.translate.frontends.istio.sidecars import sidecar_for
+from controlplane.translate.registry.backends import can_reach
+from controlplane.translate.registry.hosts import can_merge, definitions
+from controlplane.translate.registry.services import address_owner, clients_pick_endpoint
+from controlplane.translate.registry.workloads import services_selecting
+from controlplane.translate.tables import SERVICE_ENTRIES
+
+
+def _sockets(entry: ServiceEntry) -> Iterator[tuple[str, int]]:
+    """The addresses and ports on which nothing in a connection says which host it is for. No address is any."""
+    for service in entry.services[:1]:
+        for port in service.ports:
+            if port.protocol is Protocol.TCP:
+                yield from ((address, port.number) for address in (service.addresses + service.subnets or ("",)))
+            elif not port.protocol.is_http:
+                yield from ((address, port.number) for address in service.addresses)
+
+
+_BY_SOCKET = Index(SERVICE_ENTRIES, lambda entry: [(socket, entry.services[0]) for socket in _sockets(entry)])
+
+
+def check_service(db: Database, service: Service, report: Report) -> None:
+    for address in service.addresses:
+        if (owner := address_owner(db, address)) and owner != service:
+            report.add(Code.CONFLICT, ("spec", "clusterIP"), f"{address} belongs to {owner.meta.key}")
+    for port in service.ports:
+        path = ("spec", "ports", port.position)
+        if port.target in PROXY_OWN:
+            report.add(Code.RESERVED_PORT, path, f"port {port.target} is the proxy's own; proxies do not forward to it")
+        if port.protocol.is_opaque and not service.addresses and not clients_pick_endpoint(service):
+            message = "TCP is routed by address, and the Service has none"
+            report.add(Code.NO_EFFECT, path, message, "set spec.clusterIP")
+
+
+def _adds_to(service: Service, other: Service) -> bool:
+    own, others = ({(port.number, port.target, port.protocol) for port in each.ports} for each in (service, other))
+    return service.resolution != other.resolution or not own <= others
+
+
+def _check_host(db: Database, service: Service, report: Report) -> None:
+    namespace, host, path = viewer(service.meta, service.visibility).namespace, service.host, ("spec", "hosts")
+    everyone = definitions(db, host)
+    older = [each for each in everyone[: everyone.index(service)] if each.visibility.includes(namespace)]
+    first = next((each for each in older if not each.is_entry or each.meta.namespace == service.meta.namespace), None)
+    if first and can_merge(first, service):
+        for port in service.ports:
+            if (taken := first.port(port.number)) and (taken.protocol, taken.target) != (port.protocol, port.target):
+                message = f"{first.meta.key} defines port {port.number} of {host} differently, and is used instead"
+                report.add(Code.CONFLICT, ("spec", "ports", port.position), message)
+    elif first:
+        hint = "to be merged, the two need the same resolution" if first.is_entry else ""
+        report.add(Code.CONFLICT, path, f"{first.meta.key} also defines {host}, and is used instead", hint)
+    elif older and older[0].visibility == service.visibility == Visibility() and _adds_to(service, older[0]):
+        message = f"{older[0].meta.key} defines {host} differently, and is used outside {namespace}"
+        report.add(Code.CONFLICT, path, message, "set exportTo to . in both")
+
+
+def _is_known_in(db: Database, namespace: str, service: Service) -> bool:
+    default = sidecar_for(db, namespace, frozenset())
+    imports = [each.imports.seen_from(namespace) for each in default.egress or ()] if default else []
+    is_imported = not imports or any(each.has_service(service.meta.namespace, service.host) for each in imports)
+    return is_imported and service.visibility.includes(namespace)
+
+
+def _check_sockets(db: Database, entry: ServiceEntry, report: Report) -> None:
+    for address, port in _sockets(entry):
+        own = entry.services[0]
+        namespace, where = viewer(own.meta, own.visibility).namespace, f"port {port} of {address or 'every address'}"
+        path, hint = ("spec", "addresses" if address else "ports"), "give each host an address of its own"
+        owner = address_owner(db, address)
+        rivals = [*([owner] if owner and owner.port(port) else []), *oldest_first(db.find(_BY_SOCKET, (address, port)))]
+        first = next((each for each in rivals if _is_known_in(db, namespace, each)), own)
+        both_pass_on = first.resolution is own.resolution is Resolution.NONE
+        if rivals.index(first) < rivals.index(own) and first.host != own.host and not both_pass_on:
+            report.add(Code.CONFLICT, path, f"{first.meta.key} takes the connections to {where}", hint)
+        looks_up_hosts = entry.workloads is None and own.resolution in (Resolution.DNS, Resolution.DNS_ROUND_ROBIN)
+        if looks_up_hosts and len(entry.services) > 1:
+            report.add(Code.CONFLICT, path, f"all connections to {where} go to one of the hosts", hint)
+
+
+def check_service_entry(db: Database, entry: ServiceEntry, report: Report) -> None:
+    check_selector(db, entry.selector, ("spec", "workloadSelector"), report)
+    for service in entry.services:
+        _check_host(db, service, report)
+    _check_sockets(db, entry, report)
+
+
+def check_workload_entry(db: Database, entry: WorkloadEntry, report: Report) -> None:
+    namespace = entry.key.namespace
+    services, absent = services_selecting(db, namespace, entry.labels), [any_of("Service", namespace)]
+    if not services:
+        message = f"no Service or ServiceEntry in {namespace} selects these labels"
+        report.add(Code.NO_EFFECT, ("spec", "labels"), message, absent=absent)
+    elif not any(can_reach(service, entry) for service in services):
+        message = f"{services[0].meta.key} cannot reach this address with its resolution"
+        report.add(Code.NO_EFFECT, ("spec", "address"), message, "a name needs a ServiceEntry with the resolution DNS")
+    names = {name for service in services for port in service.ports for name in (port.name, port.target)}
+    for name, _ in entry.ports if services else ():
+        if name not in names:
+            message = f"nothing that selects this has a port named {name}"
+            report.add(Code.MISSING_PORT, ("spec", "ports", name), message, absent=absent)

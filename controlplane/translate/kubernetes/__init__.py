@@ -1,1 +1,0 @@
-"""What Services, EndpointSlices and Pods mean."""

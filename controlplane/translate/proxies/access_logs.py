@@ -1,0 +1,47 @@
+"""The mesh's access log. The default formats have Istio's fields, in Istio's order, for the parsers that users have."""
+
+import json
+
+from msgspec.structs import replace
+
+from controlplane.incremental import Database, query
+from controlplane.model.access_log import AccessLog
+from controlplane.translate.mesh_settings import mesh_config
+
+# A field's name in JSON, and how it appears in a line of text.
+_FIELDS = {
+    "start_time": "[%START_TIME%]",
+    "method": '"%REQ(:METHOD)%',
+    "path": "%REQ(X-ENVOY-ORIGINAL-PATH?:PATH)%",
+    "protocol": '%PROTOCOL%"',
+    "response_code": "%RESPONSE_CODE%",
+    "response_flags": "%RESPONSE_FLAGS%",
+    "response_code_details": "%RESPONSE_CODE_DETAILS%",
+    "connection_termination_details": "%CONNECTION_TERMINATION_DETAILS%",
+    "upstream_transport_failure_reason": '"%UPSTREAM_TRANSPORT_FAILURE_REASON%"',
+    "bytes_received": "%BYTES_RECEIVED%",
+    "bytes_sent": "%BYTES_SENT%",
+    "duration": "%DURATION%",
+    "upstream_service_time": "%RESP(X-ENVOY-UPSTREAM-SERVICE-TIME)%",
+    "x_forwarded_for": '"%REQ(X-FORWARDED-FOR)%"',
+    "user_agent": '"%REQ(USER-AGENT)%"',
+    "request_id": '"%REQ(X-REQUEST-ID)%"',
+    "authority": '"%REQ(:AUTHORITY)%"',
+    "upstream_host": '"%UPSTREAM_HOST%"',
+    "upstream_cluster": "%UPSTREAM_CLUSTER_RAW%",
+    "upstream_local_address": "%UPSTREAM_LOCAL_ADDRESS%",
+    "downstream_local_address": "%DOWNSTREAM_LOCAL_ADDRESS%",
+    "downstream_remote_address": "%DOWNSTREAM_REMOTE_ADDRESS%",
+    "requested_server_name": "%REQUESTED_SERVER_NAME%",
+    "route_name": "%ROUTE_NAME%",
+}
+_TEXT = " ".join(_FIELDS.values())
+_JSON = json.dumps({name: text.strip('"[]') for name, text in _FIELDS.items()})
+
+
+@query
+def access_log(db: Database) -> AccessLog | None:
+    log = mesh_config(db).proxies.access_log
+    if log is None or log.format:
+        return log
+    return replace(log, format=_JSON if log.is_json else _TEXT)

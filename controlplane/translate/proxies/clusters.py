@@ -1,0 +1,136 @@
+"""A Service and its DestinationRules to outbound clusters."""
+
+from controlplane.config.istio.client_tls import ClientTls
+from controlplane.config.istio.destination_rule import Subset
+from controlplane.config.istio.traffic_policy import Policy, TrafficPolicy
+from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
+from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import ProviderName
+from controlplane.model.cluster import Algorithm, Cluster, ConnectionPool, Discovery, HashKey, HttpVersion, LoadBalancer
+from controlplane.model.names import outbound_cluster
+from controlplane.model.scope import Scope
+from controlplane.model.value import Labels, Value
+from controlplane.ports import PROXY_OWN
+from controlplane.translate.balancers.ingresses import provider_of_class
+from controlplane.translate.frontends.istio.precedence import destination_rules
+from controlplane.translate.registry.hosts import resolve
+from controlplane.translate.registry.services import clients_pick_endpoint
+from controlplane.translate.tables import INGRESSES, VIRTUAL_SERVICES
+
+# A headless or ExternalName Service's own cluster goes on to the address that the client chose. A request that
+# a rule brings there from another host has no such address, and goes to this subset, which no user can name.
+ANY_ENDPOINT = "*"
+
+_CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("peer"))
+_HTTP_VERSIONS = {
+    Protocol.HTTP2: HttpVersion.HTTP2,
+    Protocol.GRPC_WEB: HttpVersion.HTTP2,
+    Protocol.DETECTED: HttpVersion.SAME_AS_CLIENT,
+}
+_DISCOVERIES = {
+    Resolution.NONE: Discovery.ORIGINAL_DESTINATION,
+    Resolution.STATIC: Discovery.ENDPOINTS,
+    Resolution.DNS: Discovery.DNS,
+    Resolution.DNS_ROUND_ROBIN: Discovery.ONE_OF_DNS,
+    Resolution.DYNAMIC_DNS: Discovery.REQUESTED_NAME,
+}
+_ROUTED_TO = Index(VIRTUAL_SERVICES, lambda vs: [(to.host, True) for to in vs.destinations()])
+_BACKENDS = Index(
+    INGRESSES, lambda each: [((each.meta.namespace, to.service), each.class_name) for to in each.backends]
+)
+
+
+class Outbound(Value, frozen=True):
+    """A cluster that lacks only what depends on endpoints and Secrets, and which endpoints belong in it.
+
+    As in Istio, a sidecar `may_read_secrets` only for a rule that selects it.
+    """
+
+    cluster: Cluster
+    port: int
+    subset: str
+    labels: Labels
+    tls: ClientTls | None
+    may_read_secrets: bool
+
+
+def http_version(protocol: Protocol) -> HttpVersion:
+    return _HTTP_VERSIONS.get(protocol, HttpVersion.HTTP1)
+
+
+def _version_towards(scope: Scope, service: Service, protocol: Protocol) -> HttpVersion:
+    if protocol is Protocol.DETECTED or (protocol is Protocol.TCP and service.subnets):
+        # A gateway offers HTTP/2 to every browser, so there the client's choice says nothing about the server.
+        return HttpVersion.HTTP1 if scope.is_gateway else HttpVersion.SAME_AS_CLIENT
+    return http_version(protocol)
+
+
+def _discovery(service: Service, subset: str, balancer: LoadBalancer) -> Discovery:
+    discovery = Discovery.DNS if service.external_name else _DISCOVERIES[service.resolution]
+    is_passed_on = balancer.algorithm is Algorithm.PASSTHROUGH or (clients_pick_endpoint(service) and not subset)
+    return Discovery.ORIGINAL_DESTINATION if is_passed_on and discovery is not Discovery.REQUESTED_NAME else discovery
+
+
+def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, policy: Policy) -> Cluster:
+    balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else LoadBalancer())
+    pool, discovery = policy.pool or ConnectionPool(), _discovery(service, subset, balancer)
+    is_redirected = service.resolution is Resolution.NONE and port.target != port.number
+    target_port = int(port.target) if is_redirected or discovery is Discovery.REQUESTED_NAME else 0
+    has_own_tls = policy.tls is not None and policy.tls.mode in ("SIMPLE", "MUTUAL")
+    return Cluster(
+        name=outbound_cluster(service.host, port.number, subset),
+        # Any name can resolve to loopback, where a proxy would reach its own admin API.
+        discovery=Discovery.NONE if target_port in PROXY_OWN else discovery,
+        http_version=pool.http_version or _version_towards(scope, service, port.protocol),
+        balancer=balancer,
+        pool=pool,
+        outliers=policy.outliers,
+        target_port=target_port,
+        may_be_http=not (port.protocol.is_opaque or has_own_tls),
+        tunnel=policy.tunnel,
+        proxy_protocol=policy.proxy_protocol,
+        retry_budget=policy.retry_budget,
+    )
+
+
+def _is_routed_to(db: Database, scope: Scope, service: Service) -> bool:
+    classes = db.find(_BACKENDS, (service.meta.namespace, service.meta.name)) if scope.is_gateway else []
+    providers = (provider_of_class(db, name) for name in classes)
+    return bool(db.find(_ROUTED_TO, service.host)) or ProviderName.GATEWAY in providers
+
+
+@query
+def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbound]:
+    service = resolve(db, scope, host)
+    if service is None or service.host != host:
+        return {}
+    rules = destination_rules(db, scope, service)
+    may_read_secrets = scope.has_keys and (scope.is_gateway or any(rule.selector is not None for rule in rules))
+    shared = next((rule.policy for rule in rules if rule.policy), TrafficPolicy())
+    subsets = {"": Subset(0, "", frozenset(), None)}
+    # Every proxy that holds a DNS cluster keeps resolving it, so there is none until a rule needs it.
+    if service.is_headless or (service.external_name and _is_routed_to(db, scope, service)):
+        subsets[ANY_ENDPOINT] = Subset(0, ANY_ENDPOINT, frozenset(), None)
+    for rule in rules:
+        for subset in rule.subsets:
+            subsets.setdefault(subset.name, subset)
+    found = {}
+    for port in service.ports:
+        inherited = shared.for_port(port.number, Policy())
+        for subset in subsets.values():
+            policy = subset.policy.for_port(port.number, inherited) if subset.policy else inherited
+            cluster = _cluster(scope, service, port, subset.name, policy)
+            found[cluster.name] = Outbound(
+                cluster, port.number, subset.name, subset.labels, policy.tls, may_read_secrets
+            )
+    return found
+
+
+def service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbound]:
+    return _service_clusters(db, scope.anywhere, host)
+
+
+def cluster_for(db: Database, scope: Scope, host: str, port: int, subset: str = "") -> Cluster | None:
+    outbound = service_clusters(db, scope, host).get(outbound_cluster(host, port, subset))
+    return outbound.cluster if outbound else None

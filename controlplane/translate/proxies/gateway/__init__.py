@@ -1,0 +1,1 @@
+"""A gateway's listeners and route tables."""

@@ -1,0 +1,81 @@
+"""A gateway's sockets to listeners. Each TLS name has a filter chain of its own, so that it drains no other."""
+
+from collections.abc import Iterator
+
+from controlplane.config.istio.gateway import Traffic
+from controlplane.config.istio.server_tls import Credential
+from controlplane.incremental import Database, query
+from controlplane.model.listener import Chain, HttpProxy, Listener, Role, TcpProxy, any_address, can_bind
+from controlplane.model.proxy import Proxy
+from controlplane.model.scope import Scope
+from controlplane.model.value import Value
+from controlplane.translate.proxies.connection_routes import tcp_proxy
+from controlplane.translate.proxies.gateway.ports import Claim, Site, Socket, layout, site_of
+from controlplane.translate.proxies.gateway.table_plans import Entrance, entrances, table_name
+from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.registry.workloads import pod_of
+from controlplane.translate.security.termination import Termination, termination
+
+
+class Edge(Value, frozen=True):
+    """All that a gateway's config depends on. Replicas are equal unless a server binds the address of one."""
+
+    scope: Scope
+    site: Site
+    binds: frozenset[str]
+    has_ipv6: bool
+
+
+@query
+def edge_of(db: Database, proxy: Proxy) -> Edge:
+    site = site_of(db, pod_of(db, proxy))
+    binds = frozenset(socket.bind for socket in layout(db, site).sockets if can_bind(socket.bind, proxy.addresses))
+    return Edge(scope_of(db, proxy), site, binds, proxy.has_ipv6)
+
+
+def _sockets(db: Database, edge: Edge) -> Iterator[Socket]:
+    return (socket for socket in layout(db, edge.site).sockets if socket.bind in edge.binds)
+
+
+@query
+def terminations(db: Database, edge: Edge) -> dict[Credential, Termination]:
+    """Those that can be used. Keys never travel to a proxy that has not proved who it is."""
+    written = (claim.member.server.credential for socket in _sockets(db, edge) for claim in socket.claims)
+    allowed = (each for each in written if each and (edge.scope.has_keys or each.is_in_files))
+    namespace, account = edge.site.namespace, edge.scope.account
+    return {each: found for each in allowed if (found := termination(db, namespace, each, account)).tls}
+
+
+@query
+def edge_entrances(db: Database, edge: Edge) -> tuple[Entrance, ...]:
+    usable = terminations(db, edge)
+    return tuple(entrance for socket in _sockets(db, edge) for entrance in entrances(edge.scope, socket, usable))
+
+
+def _chain(db: Database, edge: Edge, socket: Socket, claim: Claim) -> Chain | None:
+    gateway, server = claim.member
+    found = terminations(db, edge).get(server.credential) if server.credential else Termination(None)
+    handler: HttpProxy | TcpProxy
+    if found and server.traffic is Traffic.HTTP:
+        table, prefix = table_name(socket, server.credential), server.name if found.tls else ""
+        handler = HttpProxy(table, stat_prefix=prefix, translates_grpc_web=server.is_grpc_web)
+        name = f"https.{claim.name}" if found.tls else "http"
+    elif found and claim.rule:
+        handler = tcp_proxy(db, claim.rule.destinations, Arrival(edge.scope, gateway, server.port))
+        name = f"tls.{claim.name}" if socket.has_tls else "tcp"
+    else:
+        return None
+    return Chain(name, handler, tls=found.tls, server_name=claim.name)
+
+
+@query
+def listeners(db: Database, edge: Edge) -> tuple[Listener, ...]:
+    found = []
+    for socket in _sockets(db, edge):
+        owners = {claim.name: claim for claim in reversed(socket.claims)}
+        if chains := tuple(filter(None, (_chain(db, edge, socket, owners[name]) for name in sorted(owners)))):
+            addresses = (socket.bind,) if socket.bind else any_address(edge.has_ipv6)
+            name = f"{addresses[0]}_{socket.port}"
+            found.append(Listener(name, Role.GATEWAY, addresses, socket.port, chains, reads_server_name=socket.has_tls))
+    return tuple(found)

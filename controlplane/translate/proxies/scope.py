@@ -1,0 +1,130 @@
+"""What rules can tell about a proxy. Proxies that they treat alike share a scope, and with it all compiled config."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from controlplane.config.istio.destination_rule import DestinationRule
+from controlplane.config.istio.imports import EVERYTHING, Imports
+from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.meta import Visibility
+from controlplane.incremental import Database, Index, query
+from controlplane.model.endpoint import LOCALITY_LABELS
+from controlplane.model.names import service_host
+from controlplane.model.proxy import Proxy
+from controlplane.model.scope import NODE, PUBLIC, Scope
+from controlplane.model.value import Labels
+from controlplane.translate.frontends.istio.sidecars import egress_of
+from controlplane.translate.registry.endpoints import locality_of
+from controlplane.translate.registry.hosts import contested_hosts, definitions, preferred
+from controlplane.translate.registry.locality import place_of
+from controlplane.translate.registry.workloads import pod_of
+from controlplane.translate.security.secret_access import client_secrets, reviewed_account
+from controlplane.translate.tables import DESTINATION_RULES, SERVICE_ENTRIES, SERVICES, VIRTUAL_SERVICES
+
+
+def _named(visibility: Visibility, more: Iterable[str] = ()) -> list[tuple[str, bool]]:
+    return [(namespace, True) for namespace in (*(visibility.namespaces or ()), *more) if namespace]
+
+
+def _singled_out_by(rule: DestinationRule) -> list[tuple[str, bool]]:
+    meta = rule.meta
+    is_for_all = meta.is_in_root or rule.host.endswith(service_host("", meta.namespace, meta.naming.cluster_domain))
+    return _named(rule.visibility, [] if is_for_all or rule.visibility.namespaces is not None else [meta.namespace])
+
+
+def _source_selectors(rules: VirtualService) -> Iterable[tuple[tuple[str, str], set[Labels]]]:
+    filed = defaultdict(set)
+    for context in rules.contexts():
+        if context.source_labels:
+            filed[min(context.source_labels)].add(context.source_labels)
+    return filed.items()
+
+
+def _compared_labels(rule: DestinationRule) -> Iterator[str]:
+    for written in filter(None, (rule.policy, *(subset.policy for subset in rule.subsets))):
+        for policy in (written.default, *(policy for _, policy in written.by_port)):
+            if policy.outliers or (policy.balancer and policy.balancer.locality.weighs_localities):
+                yield from LOCALITY_LABELS
+            if policy.balancer:
+                yield from (entry for entry in policy.balancer.locality.priority if "=" not in entry)
+
+
+_VIEWERS = (
+    Index(DESTINATION_RULES, _singled_out_by),
+    Index(VIRTUAL_SERVICES, lambda vs: _named(vs.visibility, (each.source_namespace for each in vs.contexts()))),
+    Index(SERVICES, lambda service: _named(service.visibility)),
+    Index(SERVICE_ENTRIES, lambda entry: _named(entry.services[0].visibility) if entry.services else []),
+)
+_SOURCE_SELECTORS = Index(VIRTUAL_SERVICES, _source_selectors)
+_CALLER_SELECTORS = Index(
+    DESTINATION_RULES, lambda rule: [(rule.meta.namespace, rule.selector)] if rule.selector else []
+)
+_COMPARED_LABELS = Index(
+    DESTINATION_RULES, lambda rule: [(None, names)] if (names := frozenset(_compared_labels(rule))) else []
+)
+
+
+@query
+def _compared(db: Database) -> frozenset[str]:
+    return frozenset[str]().union(*db.find(_COMPARED_LABELS, None))
+
+
+@query
+def _selected_by(db: Database, namespace: str, labels: Labels) -> Labels:
+    """Enough of the labels to match every selector that they match. No other selector can match those."""
+    of_routes = [selector for label in labels for filed in db.find(_SOURCE_SELECTORS, label) for selector in filed]
+    selectors = (*of_routes, *db.find(_CALLER_SELECTORS, namespace))
+    return frozenset(label for selector in selectors if selector <= labels for label in selector)
+
+
+@query
+def _picks(db: Database, namespace: str, in_scope: str, imports: tuple[Imports, ...]) -> frozenset[tuple[str, str]]:
+    """The hosts for which the proxy's namespace or its imports lead to another definition than its scope would."""
+    picks = set()
+    for host in contested_hosts(db):
+        visible = [each for each in definitions(db, host) if each.visibility.includes(namespace)]
+        imported = [each for each in visible if any(one.has_service(each.meta.namespace, host) for one in imports)]
+        if (picked := preferred(imported, namespace)) and picked != preferred(visible, in_scope):
+            picks.add((host, picked.meta.namespace))
+    return frozenset(picks)
+
+
+@query
+def _namespace_in_scope(db: Database, namespace: str) -> str:
+    return namespace if any(db.find(index, namespace) for index in _VIEWERS) else ""
+
+
+def namespace_scope(db: Database, namespace: str) -> Scope:
+    """That of a sidecar there which nothing selects."""
+    in_scope = _namespace_in_scope(db, namespace)
+    picks = _picks(db, namespace, in_scope, (EVERYTHING,))
+    return Scope(in_scope, picks=picks) if in_scope or picks else PUBLIC
+
+
+def _account_in_scope(db: Database, proxy: Proxy, pod: Pod) -> str | None:
+    account = reviewed_account(db, proxy.namespace, pod.service_account, proxy.is_gateway)
+    return account and (account if proxy.is_gateway or client_secrets(db, proxy.namespace, pod.labels, False) else "")
+
+
+@query
+def scope_of(db: Database, proxy: Proxy) -> Scope:
+    pod, compared = pod_of(db, proxy), _compared(db)
+    if proxy.node is not None:
+        pod = Pod(pod.key, frozenset(), node=proxy.node)
+    own = place_of(pod, locality_of(db, pod, pod.node)) if compared else {}
+    place = frozenset(label for label in own.items() if label[0] in compared)
+    if proxy.node is not None:
+        return replace(NODE, place=place)
+    namespace = proxy.namespace if proxy.is_gateway else _namespace_in_scope(db, proxy.namespace)
+    return Scope(
+        namespace=namespace,
+        labels=_selected_by(db, proxy.namespace, pod.labels),
+        picks=_picks(db, proxy.namespace, namespace, tuple(egress.imports for egress in egress_of(db, proxy)[0])),
+        place=place,
+        is_gateway=proxy.is_gateway,
+        has_keys=proxy.is_authenticated,
+        account=_account_in_scope(db, proxy, pod) if proxy.is_authenticated else None,
+    )

@@ -1,0 +1,1 @@
+"""A sidecar's listeners and virtual hosts, outbound and inbound."""

@@ -1,0 +1,103 @@
+"""The connections that each Service asks a sidecar for."""
+
+from collections.abc import Iterator
+
+from controlplane.config.istio.destination import Destination
+from controlplane.config.istio.rule_context import MESH
+from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.config.meta import Meta
+from controlplane.incremental import Database, query
+from controlplane.model.names import is_dns_name, is_server_name, is_socket_path
+from controlplane.model.value import Value
+from controlplane.ports import PROXY_OWN
+from controlplane.translate.proxies.connection_routes import Branch, branches, tcp_proxy
+from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.sidecar.egress_scope import Reach
+from controlplane.translate.proxies.sidecar.pod_addresses import pod_targets
+from controlplane.translate.registry.backends import backends
+from controlplane.translate.registry.hosts import resolve, service_at
+from controlplane.translate.registry.services import address_owner, own_addresses
+
+
+class Claim(Value, frozen=True):
+    """Connections to one port of one address, or of any. Where several are for the same, the lowest `rank` wins.
+
+    `table` is the route table for those that speak HTTP, if the Service has one of its own.
+    `yields_to` is the namespace and host of a Kubernetes Service that has the address, should the proxy import it.
+    """
+
+    address: str
+    port: int
+    rank: tuple[bool, bool, Meta]
+    protocol: Protocol
+    branches: tuple[Branch, ...]
+    table: str = ""
+    yields_to: tuple[str, str] | None = None
+
+    @property
+    def is_headless(self) -> bool:
+        return self.rank[1]
+
+
+def own_table(reach: Reach, service: Service, port: ServicePort, protocol: Protocol) -> str:
+    """The name of the route table that only this port's own listeners use, if they need one."""
+    has_none = protocol.is_opaque or service.external_name or reach.is_routed_by_host(service, port, protocol)
+    return "" if has_none else f"{service.host}:{port.number}"
+
+
+def _places(db: Database, reach: Reach, service: Service, port: ServicePort) -> list[tuple[str, int]]:
+    if reach.is_bound:
+        return [] if port.number in PROXY_OWN else [(reach.listener.bind, port.number)]
+    if service.is_headless:
+        endpoints = {backend.endpoint for backend in backends(db, service) if backend.port == port.number}
+        places = {(endpoint.address, endpoint.port) for endpoint in endpoints}
+        places |= {(address, target) for pod, target in pod_targets(db, service, port) for address in pod.addresses}
+        return sorted(place for place in places if not (is_dns_name(place[0]) or is_socket_path(place[0])))
+    if not service.is_entry:
+        return [(address, port.number) for address in own_addresses(db, service)]
+    takes_any = (service.subnets or not service.addresses) and port.number not in PROXY_OWN
+    return [(address, port.number) for address in (*service.addresses, *([""] if takes_any else []))]
+
+
+def port_branches(
+    db: Database, reach: Reach, service: Service, port: int, is_tls: bool, is_shared: bool
+) -> Iterator[Branch]:
+    """On an address that `is_shared` with other hosts, a Service takes only its own subnets and its own name."""
+    arrival = Arrival(reach.scope, MESH, port, "" if reach.is_bound else service.host)
+    rules = [rule for each in reach.rules(db, service.host, is_tls) for rule in (each.tls if is_tls else each.tcp)]
+    found = list(branches(db, rules, arrival))
+    if not (is_tls and found):
+        found.append(Branch("", "*", tcp_proxy(db, [Destination((), service.host, port=port)], arrival)))
+    if is_tls and is_shared:
+        found = [each._replace(server_name=service.host) if each.server_name == "*" else each for each in found]
+    for branch in (each for each in found if is_server_name(each.server_name)):
+        subnets = (branch.subnet,) if branch.subnet or not (is_shared and service.subnets) else service.subnets
+        yield from (branch._replace(subnet="" if subnet.endswith("/0") else subnet) for subnet in subnets)
+        if not (is_tls or branch.subnet):
+            return
+
+
+@query
+def service_claims(db: Database, reach: Reach, host: str) -> tuple[Claim, ...]:
+    service = service_at(db, reach.scope, host)
+    if service and reach.is_bound:
+        service = resolve(db, reach.scope, host)
+    if service is None or reach.listener.is_proxy:
+        return ()
+    claims, rank = [], (service.is_entry, service.is_headless, service.meta)
+    for port, protocol in reach.ports(service):
+        if protocol.is_http and reach.is_routed_by_host(service, port, protocol):
+            continue
+        table = own_table(reach, service, port, protocol)
+        by_sharing: dict[bool, tuple[Branch, ...]] = {}
+        for address, number in _places(db, reach, service, port):
+            is_shared = not (address or reach.is_bound)
+            if is_shared not in by_sharing:
+                found = port_branches(db, reach, service, port.number, protocol is Protocol.TLS, is_shared)
+                by_sharing[is_shared] = () if protocol.is_http else tuple(found)
+            may_be_taken = (service.is_entry or service.is_headless) and not reach.is_bound
+            owner = address_owner(db, address) if may_be_taken else None
+            yields_to = (owner.meta.namespace, owner.host) if owner and owner.port(number) else None
+            claims.append(Claim(address, number, rank, protocol, by_sharing[is_shared], table, yields_to))
+    return tuple(claims)

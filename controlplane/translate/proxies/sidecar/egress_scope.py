@@ -1,0 +1,150 @@
+"""The Services and rules that one egress listener of a sidecar takes in, namespace by namespace."""
+
+from msgspec.structs import replace
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.istio.imports import EVERYTHING, Imports
+from controlplane.config.istio.rule_context import MESH
+from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.incremental import Database, Index, query
+from controlplane.model.scope import Scope
+from controlplane.model.value import Value
+from controlplane.ports import FIRST_UNPRIVILEGED, PROXY_OWN
+from controlplane.translate.frontends.istio.delegation import http_rules
+from controlplane.translate.frontends.istio.precedence import mesh_rule_hosts, mesh_rules
+from controlplane.translate.registry.hosts import hosts_in, resolve, service_at, service_namespaces
+from controlplane.translate.registry.services import clients_pick_endpoint
+from controlplane.translate.tables import VIRTUAL_SERVICES
+
+_MESH_RULES = Index(
+    VIRTUAL_SERVICES,
+    lambda vs: [(vs.meta.namespace, (vs.meta.key, vs.hosts, vs.visibility))] if MESH in vs.gateways else [],
+)
+_RULE_NAMESPACES = Index(VIRTUAL_SERVICES, lambda vs: [(None, vs.meta.namespace)] if MESH in vs.gateways else [])
+
+
+class Reach(Value, frozen=True, cache_hash=True):
+    """All that a host's config depends on. The listener's imports are reduced to the rules that they leave `hidden`."""
+
+    scope: Scope
+    listener: Egress = Egress(EVERYTHING)
+    hidden: frozenset[ObjectKey] = frozenset()
+
+    def rules(self, db: Database, host: str, or_within: bool = False) -> list[VirtualService]:
+        return [rules for rules in mesh_rules(db, self.scope, host, or_within) if rules.meta.key not in self.hidden]
+
+    def ports(self, service: Service) -> list[tuple[ServicePort, Protocol]]:
+        """Those that the listener is for, each with the protocol that it has there."""
+        own = self.listener
+        if own.is_proxy:
+            return [(port, Protocol.HTTP1) for port in service.ports if not port.protocol.is_opaque]
+        if own.port:
+            return [(port, own.protocol or port.protocol) for port in service.ports if port.number == own.port]
+        lowest = FIRST_UNPRIVILEGED if own.has_socket else 0
+        return [(port, port.protocol) for port in service.ports if port.number >= lowest]
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether clients connect to the listener's address, and not to each Service's."""
+        return bool(self.listener.bind) or self.listener.has_socket or self.listener.is_proxy
+
+    def is_routed_by_host(self, service: Service, port: ServicePort, protocol: Protocol) -> bool:
+        """Whether the port's requests go by the route table that all Services share, and not by one of its own."""
+        if port.number in PROXY_OWN and not self.listener.is_proxy:
+            return False
+        has_no_address = self.is_bound or not (service.addresses or clients_pick_endpoint(service))
+        return protocol.is_http or (protocol is Protocol.DETECTED and has_no_address)
+
+
+class Part(Value, frozen=True, cache_hash=True):
+    """What a listener takes from one namespace. All that take the same share its config."""
+
+    namespace: str
+    imports: Imports
+    reach: Reach
+
+
+def is_imported(imports: Imports, service: Service | None) -> bool:
+    return service is not None and imports.has_service(service.meta.namespace, service.host)
+
+
+@query
+def imported_hosts(db: Database, scope: Scope, namespace: str, imports: Imports) -> tuple[str, ...]:
+    services = (service_at(db, scope, host) for host in hosts_in(db, namespace) if imports.has_service(namespace, host))
+    return tuple(service.host for service in services if service and service.meta.namespace == namespace)
+
+
+def hosts_of(db: Database, part: Part) -> tuple[str, ...]:
+    return imported_hosts(db, part.reach.scope, part.namespace, part.imports)
+
+
+@query
+def _rules_about(db: Database, scope: Scope, namespace: str, imports: Imports) -> dict[ObjectKey, tuple[str, ...]]:
+    hosts = set(imported_hosts(db, scope, namespace, imports))
+    hosts.update([service.host for host in hosts if (service := resolve(db, scope, host))])
+    return dict(entry for host in hosts for entry in mesh_rule_hosts(db, host))
+
+
+def reach_of(scope: Scope, egress: Egress, rules: dict[ObjectKey, tuple[str, ...]]) -> Reach:
+    hidden = frozenset(key for key, hosts in rules.items() if not egress.imports.has_rules(key.namespace, hosts))
+    return Reach(scope, replace(egress, imports=EVERYTHING), hidden)
+
+
+def namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Imports]]:
+    names = service_namespaces(db) if imports.namespaces is None else imports.namespaces
+    return [(namespace, imports.within(namespace)) for namespace in names]
+
+
+@query
+def parts(db: Database, scope: Scope, egress: Egress) -> tuple[Part, ...]:
+    found = []
+    for namespace, imports in namespaces_of(db, egress.imports):
+        rules = {} if egress.imports == EVERYTHING else _rules_about(db, scope, namespace, imports)
+        found.append(Part(namespace, imports, reach_of(scope, egress, rules)))
+    return tuple(found)
+
+
+def imported_rules(db: Database, scope: Scope, namespace: str, imports: Imports) -> dict[ObjectKey, tuple[str, ...]]:
+    """The VirtualServices of a namespace, each with its hosts."""
+    return {
+        key: hosts
+        for key, hosts, visibility in db.find(_MESH_RULES, namespace)
+        if visibility.includes(scope.namespace) and imports.has_rules(namespace, hosts)
+    }
+
+
+@query
+def _rule_namespaces(db: Database) -> list[str]:
+    return sorted(set(db.find(_RULE_NAMESPACES, None)))
+
+
+def rule_namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Imports]]:
+    names = _rule_namespaces(db) if imports.namespaces is None else imports.namespaces
+    return [(namespace, imports.within(namespace)) for namespace in names]
+
+
+@query
+def _destination_hosts(db: Database, key: ObjectKey) -> frozenset[str]:
+    rules = db.get(VIRTUAL_SERVICES, key)
+    in_force = replace(rules, rules=tuple(rule for _, rule in http_rules(db, rules))) if rules else None
+    return frozenset(to.host for to in (in_force.destinations() if in_force else ()))
+
+
+@query
+def _led_to_from(db: Database, scope: Scope, namespace: str, imports: Imports) -> frozenset[str]:
+    own = imported_hosts(db, scope, namespace, imports)
+    named = set(own).union(*(_destination_hosts(db, key) for key in imported_rules(db, scope, namespace, imports)))
+    return frozenset(service.host for host in named if (service := resolve(db, scope, host))).difference(own)
+
+
+@query
+def hosts_led_to(db: Database, scope: Scope, imports: Imports) -> frozenset[str]:
+    """Those that are not imported, but that an imported rule or ExternalName sends traffic to."""
+    if imports == EVERYTHING:
+        return frozenset()
+    places = {*namespaces_of(db, imports), *rule_namespaces_of(db, imports)}
+    named = frozenset[str]().union(*(_led_to_from(db, scope, *place) for place in places))
+    return frozenset(host for host in named if not is_imported(imports, service_at(db, scope, host)))

@@ -1,0 +1,112 @@
+"""The pods that a sidecar's application may call by their own addresses, and which of them take mutual TLS."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from controlplane.config.istio.sidecar import Egress
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.incremental import Database, query
+from controlplane.model.names import is_dns_name, is_socket_path, url_host
+from controlplane.model.scope import Scope
+from controlplane.ports import PROXY_OWN
+from controlplane.translate.proxies.sidecar.egress_scope import Part, hosts_of, parts
+from controlplane.translate.registry.backends import backends
+from controlplane.translate.registry.endpoints import selected_pods
+from controlplane.translate.registry.hosts import service_at
+from controlplane.translate.security.mutual_tls import accepts_mutual_tls
+
+_Ports = dict[int, frozenset[Protocol]]
+
+
+def pod_targets(db: Database, service: Service, port: ServicePort) -> Iterator[tuple[Pod, int]]:
+    """Each pod, ready or not, with the number that it has for the port."""
+    pods = selected_pods(db, service.meta.namespace, service.selector) if service.selector else ()
+    yield from ((pod, target) for pod in pods if (target := pod.resolve(port.target)))
+    for each in () if service.selector else backends(db, service):
+        if each.port == port.number and isinstance(each.workload, Pod):
+            yield each.workload, each.endpoint.port
+
+
+@query
+def plaintext_destinations(db: Database, service: Service, number: int) -> tuple[str, ...] | None:
+    """Where a headless Service's port takes no mutual TLS, as ADDRESS:PORT. None if that is everywhere.
+
+    It is these that are listed, so that a pod that is not known yet is never called in plaintext.
+    """
+    port = service.port(number)
+    known = [
+        (each.workload, each.endpoint.address, each.endpoint.port)
+        for each in backends(db, service)
+        if each.port == number and not each.awaits_pod
+    ]
+    known += [
+        (pod, at, target) for pod, target in (pod_targets(db, service, port) if port else ()) for at in pod.addresses
+    ]
+    verdicts = {
+        f"{url_host(address)}:{dialled}": accepts_mutual_tls(db, workload, dialled)
+        for workload, address, target in known
+        for dialled in (number, target)
+        if not (is_dns_name(address) or is_socket_path(address))
+    }
+    plain = tuple(sorted(place for place, is_mutual in verdicts.items() if not is_mutual))
+    return None if plain and len(plain) == len(verdicts) else plain
+
+
+@query
+def _listed_ports(db: Database, service: Service) -> frozenset[tuple[int, Protocol]]:
+    """A number counts while there is no pod too, since a listener that goes closes others' connections to its port."""
+    found = {
+        (port.target, port.protocol) for port in service.ports if service.selector and isinstance(port.target, int)
+    }
+    for port in service.ports:
+        if not (service.selector and isinstance(port.target, int)):
+            found.update((target, port.protocol) for _, target in pod_targets(db, service, port))
+    return frozenset(each for each in found if each[0] not in PROXY_OWN)
+
+
+def _services(db: Database, part: Part) -> Iterator[Service]:
+    return filter(None, (service_at(db, part.reach.scope, host) for host in hosts_of(db, part)))
+
+
+@query
+def _listed_in(db: Database, part: Part) -> dict[int, list[tuple[Service, Protocol]]]:
+    found = defaultdict(list)
+    for service in _services(db, part):
+        for number, protocol in sorted(_listed_ports(db, service), key=str):
+            found[number].append((service, protocol))
+    return dict(found)
+
+
+@query
+def listed_ports(db: Database, scope: Scope, egress: Egress) -> _Ports:
+    """The ports that imported Services list for their pods, with the protocols that they have there."""
+    found = defaultdict[int, frozenset[Protocol]](frozenset)
+    for part in parts(db, scope, egress) if scope.has_keys else ():
+        for number, services in () if part.reach.is_bound else _listed_in(db, part).items():
+            if egress.port in (0, number):
+                found[number] |= {protocol for _, protocol in services}
+    return dict(found)
+
+
+@query
+def parts_listing(db: Database, scope: Scope, egress: Egress) -> dict[int, list[Part]]:
+    found = defaultdict(list)
+    for part in parts(db, scope, egress):
+        for number in _listed_in(db, part):
+            found[number].append(part)
+    return dict(found)
+
+
+@query
+def _meshed_behind(db: Database, service: Service, number: int) -> frozenset[str]:
+    pods = {pod for port in service.ports for pod, target in pod_targets(db, service, port) if target == number}
+    return frozenset(address for pod in pods if accepts_mutual_tls(db, pod, number) for address in pod.addresses)
+
+
+@query
+def meshed_addresses(db: Database, part: Part, number: int, with_http: bool) -> list[str]:
+    """Of each pod that takes mutual TLS on the port. Those that declare it as HTTP may be left out."""
+    services = (each for each, protocol in _listed_in(db, part).get(number, ()) if with_http or not protocol.is_http)
+    return sorted(frozenset[str]().union(*(_meshed_behind(db, each, number) for each in services)))

@@ -1,0 +1,1 @@
+"""The services that exist, and the workloads and endpoints behind them."""

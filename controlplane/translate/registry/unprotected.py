@@ -1,0 +1,94 @@
+"""The pods and ports that no proxy stands in front of, and why.
+
+Pods are seen here without what tells replicas apart, and those whose sidecar takes every port are not seen at all.
+"""
+
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kubernetes.injection_labels import INJECT, ISTIO_INJECTION, OWN, asks_for_sidecar
+from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
+from controlplane.config.kubernetes.no_proxy import NoProxy
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.incremental import Database, Index, query
+from controlplane.translate.tables import NAMESPACES, PODS
+
+
+class Cause(NamedTuple):
+    """`why` can follow "because"."""
+
+    why: str
+    hint: str
+    is_istios: bool = False
+
+
+_MOVE = "move them to meshctl before Istio is removed"
+_OF_POD = {
+    NoProxy.OPTED_OUT: Cause(f"they turn injection off with {INJECT}", "remove that from the pods' template"),
+    NoProxy.HOST_NETWORK: Cause("they use the host's network", "remove hostNetwork, or guard them by other means"),
+    NoProxy.WINDOWS: Cause("they run on Windows", "guard them with a NetworkPolicy"),
+    NoProxy.ISTIO_SIDECAR: Cause("they have Istio's sidecar, which only istiod configures", _MOVE, True),
+    NoProxy.ISTIO_GATEWAY: Cause("they are Istio's gateway, which only istiod configures", _MOVE, True),
+}
+
+
+def _filed(pod: Pod) -> list[tuple[str, Pod]]:
+    if not (pod.no_proxy or pod.leaves_ports_out) or pod.has_finished or pod.is_terminating:
+        return []
+    replica = Pod(
+        ObjectKey("Pod", pod.key.namespace, ""),
+        pod.labels,
+        pod.named_ports,
+        excluded_ports=pod.excluded_ports,
+        only_ports=pod.only_ports,
+        workload=pod.workload,
+        no_proxy=pod.no_proxy,
+    )
+    return [(pod.key.namespace, replica)]
+
+
+_UNPROTECTED = Index(PODS, _filed)
+
+
+@query
+def unprotected_in(db: Database, namespace: str) -> frozenset[Pod]:
+    """Those with no proxy, and those whose sidecar leaves ports out."""
+    return frozenset(db.find(_UNPROTECTED, namespace))
+
+
+@query
+def has_unprotected(db: Database, namespace: str) -> bool:
+    return bool(unprotected_in(db, namespace))
+
+
+def _namespace_labels(db: Database, namespace: str) -> dict[str, str]:
+    return dict(db.get(NAMESPACES, ObjectKey("Namespace", "", namespace)) or {(NAME_LABEL, namespace), UNKNOWN_LABELS})
+
+
+def is_injected(db: Database, namespace: str) -> bool:
+    return asks_for_sidecar(namespace, _namespace_labels(db, namespace), {})
+
+
+def disabling_label(db: Database, namespace: str) -> str | None:
+    """The label by which the namespace says that it is outside the mesh."""
+    labels = _namespace_labels(db, namespace)
+    return (
+        None if is_injected(db, namespace) else next((each for each in (OWN, ISTIO_INJECTION) if each in labels), None)
+    )
+
+
+def cause_of(db: Database, pod: Pod) -> Cause:
+    """Why a pod has no proxy."""
+    if pod.no_proxy in _OF_POD:
+        return _OF_POD[pod.no_proxy]
+    namespace, labels = pod.key.namespace, _namespace_labels(db, pod.key.namespace)
+    enable = f"run `kubectl label namespace {namespace} --overwrite {OWN}=enabled` and restart the pods"
+    if namespace == "kube-system":
+        return Cause("no pod in kube-system is injected", "run them in another namespace, or use meshctl inject")
+    if asks_for_sidecar(namespace, labels, dict(pod.labels)):
+        return Cause("they started before injection was turned on", "restart the pods")
+    if label := disabling_label(db, namespace):
+        return Cause(f"the namespace turns injection off with its label {label}", enable)
+    if UNKNOWN_LABELS[0] in labels:
+        return Cause("they were not injected", enable)
+    return Cause("the namespace is not labelled for injection", enable)

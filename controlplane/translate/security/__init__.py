@@ -1,0 +1,1 @@
+"""Certificates, mutual TLS and the policies on who may call a workload."""

@@ -1,0 +1,159 @@
+"""Which service accounts need which Secrets for their proxies, so that the server can have their rights reviewed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.istio.destination_rule import DestinationRule
+from controlplane.config.istio.server_tls import ROOTS_SUFFIX, Credential, SecretName
+from controlplane.config.istio.sidecar import Sidecar
+from controlplane.incremental import Database, Index, query
+from controlplane.model.secret_access import ACCESS_REVIEW
+from controlplane.model.value import Labels
+from controlplane.translate.frontends.istio.sidecars import sidecar_for
+from controlplane.translate.tables import (
+    DESTINATION_RULES,
+    GATEWAYS,
+    PODS,
+    SECRET_ACCESS,
+    SECRETS,
+    SIDECARS,
+    settings,
+)
+
+
+class Workload(NamedTuple):
+    """Pods that differ in nothing that decides their Secrets."""
+
+    labels: Labels
+    account: str
+    is_gateway: bool
+    has_sidecar: bool
+
+
+def _client_secrets(rule: DestinationRule) -> frozenset[str]:
+    policies = (each for *_, one in rule.policies() for each in (one.default, *(own for _, own in one.by_port)))
+    return frozenset(policy.tls.secret for policy in policies if policy.tls and policy.tls.secret)
+
+
+def _server_secrets(credentials: Iterable[Credential | None]) -> frozenset[str]:
+    sources = (source for each in credentials if each for source in (*each.certificates, each.roots))
+    return frozenset(source.name for source in sources if isinstance(source, SecretName))
+
+
+def _ingress_secrets(sidecar: Sidecar) -> frozenset[str]:
+    return _server_secrets(ingress.credential for ingress in sidecar.ingress)
+
+
+# Each rule is under its namespace, for sidecars, and under None, for gateways.
+_CLIENT_SECRETS = Index(
+    DESTINATION_RULES,
+    lambda rule: (
+        [(key, (rule.selector, names)) for key in (rule.meta.namespace, None)]
+        if (names := _client_secrets(rule))
+        else []
+    ),
+)
+_SELECTORS = Index(
+    DESTINATION_RULES, lambda rule: [] if rule.selector is None else [(rule.meta.namespace, rule.selector)]
+)
+_RULE_NAMESPACES = Index(DESTINATION_RULES, lambda rule: [(None, rule.meta.namespace)] if _client_secrets(rule) else [])
+_SERVER_SECRETS = Index(
+    GATEWAYS,
+    lambda gateway: (
+        [(min(gateway.selector, default=None), (gateway.selector, names))]
+        if (names := _server_secrets(server.credential for server in gateway.servers))
+        else []
+    ),
+)
+_SIDECARS_WITH_SECRETS = Index(SIDECARS, lambda sidecar: [(None, sidecar)] if _ingress_secrets(sidecar) else [])
+_WORKLOADS = Index(
+    PODS,
+    lambda pod: (
+        []
+        if pod.has_finished
+        else [(pod.key.namespace, Workload(pod.labels, pod.service_account, pod.is_gateway, pod.has_sidecar))]
+    ),
+)
+_GATEWAY_NAMESPACES = Index(PODS, lambda pod: [(None, pod.key.namespace)] if pod.is_gateway else [])
+_POD_NAMESPACES = Index(PODS, lambda pod: [(None, pod.key.namespace)])
+
+
+@query
+def workloads_in(db: Database, namespace: str) -> frozenset[Workload]:
+    return frozenset(db.find(_WORKLOADS, namespace))
+
+
+@query
+def _pod_namespaces(db: Database) -> frozenset[str]:
+    return frozenset(db.find(_POD_NAMESPACES, None))
+
+
+def namespaces_under(db: Database, sidecar: Sidecar) -> frozenset[str]:
+    """Those in which it may apply."""
+    is_for_mesh = sidecar.meta.is_in_root and not sidecar.selector
+    return _pod_namespaces(db) if is_for_mesh else frozenset({sidecar.meta.namespace})
+
+
+def reviewed_account(db: Database, namespace: str, account: str, is_gateway: bool) -> str | None:
+    """The account whose rights decide what a proxy is sent, or None if it needs none.
+
+    A gateway beside the control plane needs none: RBAC could not let it read every Secret there but the CA's.
+    """
+    own = settings(db)
+    return account if own.reviews_secrets and not (is_gateway and namespace == own.namespace) else None
+
+
+@query
+def accounts_of(db: Database, namespace: str, selector: Labels, of_gateways: bool) -> frozenset[str | None]:
+    """The reviewed accounts of the gateways, or else the sidecars, that a selector picks. With none, it is None."""
+    if reviewed_account(db, namespace, "", of_gateways) is None:
+        return frozenset({None})
+    proxies = (each for each in workloads_in(db, namespace) if (each.is_gateway if of_gateways else each.has_sidecar))
+    return frozenset[str | None](each.account for each in proxies if selector <= each.labels) or frozenset({None})
+
+
+@query
+def client_secrets(db: Database, namespace: str, labels: Labels, is_gateway: bool) -> frozenset[str]:
+    """All that DestinationRules may name for such a proxy. One that selects a sidecar merges with its neighbours."""
+    rules = db.find(_CLIENT_SECRETS, None if is_gateway else namespace)
+    if rules and not is_gateway and not any(selector <= labels for selector in db.find(_SELECTORS, namespace)):
+        return frozenset()
+    return frozenset[str]().union(*(names for selector, names in rules if labels.issuperset(selector or ())))
+
+
+def _named_for(db: Database, namespace: str, workload: Workload) -> Iterator[str]:
+    labels = workload.labels
+    yield from client_secrets(db, namespace, labels, workload.is_gateway)
+    if workload.is_gateway:
+        filed = (each for label in (None, *labels) for each in db.find(_SERVER_SECRETS, label))
+        yield from (name for selector, names in filed if selector <= labels for name in names)
+    elif sidecar := sidecar_for(db, namespace, labels):
+        yield from _ingress_secrets(sidecar)
+
+
+@query
+def _wanted_in(db: Database, namespace: str) -> dict[ObjectKey, frozenset[str]]:
+    found = defaultdict[ObjectKey, frozenset[str]](frozenset)
+    for workload in workloads_in(db, namespace):
+        if account := reviewed_account(db, namespace, workload.account, workload.is_gateway):
+            named = (each for name in _named_for(db, namespace, workload) for each in (name, name + ROOTS_SUFFIX))
+            if existing := {name for name in named if db.get(SECRETS, ObjectKey("Secret", namespace, name))}:
+                found[ObjectKey(ACCESS_REVIEW, namespace, account)] |= existing
+    return dict(found)
+
+
+@query
+def wanted_reviews(db: Database) -> dict[ObjectKey, frozenset[str]]:
+    """The Secrets of each account. They follow from pods and not from streams, so that every replica finds the same."""
+    of_sidecars = (namespaces_under(db, each) for each in db.find(_SIDECARS_WITH_SECRETS, None))
+    namespaces = {*db.find(_RULE_NAMESPACES, None), *db.find(_GATEWAY_NAMESPACES, None)}.union(*of_sidecars)
+    return {key: names for namespace in sorted(namespaces) for key, names in _wanted_in(db, namespace).items()}
+
+
+@query
+def is_reviewed(db: Database, namespace: str, account: str) -> bool:
+    key = ObjectKey(ACCESS_REVIEW, namespace, account)
+    access, names = db.get(SECRET_ACCESS, key), wanted_reviews(db).get(key, ())
+    return all(access and access.covers(name) for name in names)

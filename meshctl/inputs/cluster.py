@@ -1,0 +1,124 @@
+"""The objects of a cluster, as far as the user may list them."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import Kind, Parsed, parse_as
+from meshctl.inputs.raw import Object, at, list_at, text_at
+from meshctl.kube import Cluster, ForbiddenError
+
+_CONNECTIONS = 4
+_WORKLOAD_TYPE = re.compile(r"([a-z0-9][-a-z0-9.]*)/([a-z0-9]+)/([A-Za-z0-9]+)")
+_MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+
+
+@dataclass
+class Listing:
+    """`limits` has the namespaces that were read of each kind that could not be read everywhere.
+
+    `workloads` are those that files name too. One that the user may not list is None.
+    """
+
+    objects: dict[ObjectKey, Parsed] = field(default_factory=dict)
+    raw: dict[ObjectKey, Object] = field(default_factory=dict)
+    limits: dict[str, frozenset[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    workloads: dict[ObjectKey, Object | None] = field(default_factory=dict)
+
+    @functools.cached_property
+    def pods_by_workload(self) -> dict[ObjectKey, list[ObjectKey]]:
+        """Those that run."""
+        found = defaultdict(list)
+        for key, raw in self.raw.items():
+            is_running = at(raw, "status", "podIP") and at(raw, "status", "phase") not in ("Succeeded", "Failed")
+            if key.kind == "Pod" and is_running and (workload := workload_of(raw)):
+                found[workload].append(key)
+        return dict(found)
+
+
+def workload_of(pod: Object) -> ObjectKey | None:
+    """What controls a pod. A ReplicaSet is named after its own controller and the hash of the template."""
+    for owner in list_at(pod, "metadata", "ownerReferences"):
+        key = ObjectKey(text_at(owner, "kind"), text_at(pod, "metadata", "namespace"), text_at(owner, "name"))
+        for label, kind in _MAKERS_OF_REPLICA_SETS.items() if key.kind == "ReplicaSet" else ():
+            if digest := text_at(pod, "metadata", "labels", label):
+                return ObjectKey(kind, key.namespace, key.name.removesuffix(f"-{digest}"))
+        if at(owner, "controller") and key.kind != "Node":
+            return key
+    return None
+
+
+def read_cluster(cluster: Cluster, kinds: Sequence[Kind], namespaces: Collection[str], mesh_namespace: str) -> Listing:
+    """A kind that may not be listed everywhere is listed in each of `namespaces`."""
+
+    def read(kind: Kind) -> tuple[list[Object] | None, frozenset[str] | None]:
+        try:
+            return _list(cluster, kind, mesh_namespace if kind.only_own_namespace else ""), None
+        except ForbiddenError:
+            allowed = {}
+        for namespace in sorted(namespaces) if kind.is_namespaced and not kind.only_own_namespace else ():
+            try:
+                allowed[namespace] = _list(cluster, kind, namespace) or []
+            except ForbiddenError:
+                continue
+        return [item for items in allowed.values() for item in items], frozenset(allowed)
+
+    cluster.get("/version", "the server's version")  # Elsewhere, a 404 is taken for a kind that is not installed.
+    listing, not_installed = Listing(), []
+    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+        for kind, (items, limit) in zip(kinds, pool.map(read, kinds), strict=True):
+            if limit is not None:
+                listing.limits[kind.name] = limit
+            if items is None and kind.parse:
+                not_installed.append(kind.name)
+            for item in items or ():
+                parsed = parse_as(kind, item)
+                listing.objects[parsed.key], listing.raw[parsed.key] = parsed, item
+    by_limit = defaultdict(list)
+    for name, limit in listing.limits.items():
+        by_limit[", ".join(sorted(limit))].append(name)
+    for allowed, names in by_limit.items():
+        where = f" outside {allowed}" if allowed else ""
+        listing.notes.append(f"you may not list these kinds{where}: {', '.join(names)}")
+    if not_installed:
+        listing.notes.append(f"the cluster has no CRD for {', '.join(not_installed)}; meshctl install adds them")
+    return listing
+
+
+def read_workloads(cluster: Cluster, api_versions: Mapping[ObjectKey, str]) -> dict[ObjectKey, Object | None]:
+    """Those of these that exist, or may."""
+
+    def read(place: tuple[str, str]) -> dict[str, Object] | None:
+        written = _WORKLOAD_TYPE.fullmatch(place[0])
+        if not written:
+            return {}
+        group, version, name = written.groups()
+        try:
+            items = _list(cluster, Kind(name, group, f"{name.lower()}s", versions=(version,)), place[1])
+        except ForbiddenError:
+            return None
+        header = {"apiVersion": f"{group}/{version}", "kind": name}
+        return {text_at(item, "metadata", "name"): header | item for item in items or ()}
+
+    places = {key: (f"{api_version}/{key.kind}", key.namespace) for key, api_version in api_versions.items()}
+    distinct = list(set(places.values()))
+    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+        lists = dict(zip(distinct, pool.map(read, distinct), strict=True))
+    found = ((key, lists[place]) for key, place in places.items())
+    return {key: items[key.name] if items else None for key, items in found if items is None or key.name in items}
+
+
+def _list(cluster: Cluster, kind: Kind, namespace: str) -> list[Object] | None:
+    root = f"/apis/{kind.group}" if kind.group else "/api"
+    scope = f"namespaces/{quote(namespace, safe='')}/" if namespace else ""
+    for version in kind.versions:
+        items = cluster.all_items(f"{root}/{version}/{scope}{kind.plural}", kind.plural, kind.field_selector)
+        if items is not None:
+            return items
+    return None

@@ -1,0 +1,116 @@
+"""Whether the input would hold an object if it existed. Only then does its absence mean anything."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import Parsed
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.translate.checks.no_proxy import ISTIOD, ISTIOD_LABEL
+from meshctl.inputs.files import Files
+from meshctl.inputs.objects import is_encrypted, written_key
+from meshctl.inputs.raw import group_and_kind, text_at
+
+# Whatever namespace these are written in, they can apply in another.
+_EXPORTED = ("ServiceEntry",)
+# These are often kept apart from an application's rules, so the presence of its rules says nothing of them.
+_KEPT_APART = ("Service", "ServiceEntry", "Pod", "Secret", "ConfigMap")
+_API_SERVER = ObjectKey("Service", "default", "kubernetes")
+
+
+class Sight(Protocol):
+    def blind_to(self, key: ObjectKey) -> str | None:
+        """Why the object may exist without being in the input, to follow "because"."""
+
+
+class FullSight:
+    def blind_to(self, key: ObjectKey) -> str | None:
+        return None
+
+
+class ClusterSight:
+    def __init__(self, limits: Mapping[str, frozenset[str]]) -> None:
+        self._limits = limits
+
+    def blind_to(self, key: ObjectKey) -> str | None:
+        if key.kind not in self._limits:
+            return None
+        if key.kind in _EXPORTED or not key.namespace:
+            return f"you may not list every {key.kind}"
+        is_allowed = key.namespace in self._limits[key.kind]
+        return None if is_allowed else f"you may not list every {key.kind} in {key.namespace}"
+
+
+class FileSight:
+    """Files that hold one object of a kind in a namespace are taken to hold all of them."""
+
+    def __init__(self, files: Files, objects: Iterable[Parsed], mesh_namespace: str) -> None:
+        self._mesh_namespace = mesh_namespace
+        self._held = {(each.key.kind, each.key.namespace) for each in objects if each.value is not None}
+        self._applications = {namespace for kind, namespace in self._held if kind in ("Service", "Pod")}
+        for manifest in files.manifests:
+            # Pods with addresses are a picture of a running mesh, as `serve --config` reads it.
+            if group_and_kind(manifest.content) == ("", "Pod") and text_at(manifest.content, "status", "podIP"):
+                self._held.update((kind, written_key(manifest.content).namespace) for kind in _KEPT_APART)
+
+    def blind_to(self, key: ObjectKey) -> str | None:
+        if key == _API_SERVER:
+            return "a cluster makes it"
+        namespace = key.namespace or self._mesh_namespace
+        if (key.kind, namespace) in self._held or (key.kind not in _KEPT_APART and namespace in self._applications):
+            return None
+        return f"the files hold no {'workload' if key.kind == 'Pod' else key.kind} in {namespace}"
+
+
+class IstioSight:
+    """Where istiod runs, nothing in the input shows what it sends to its own proxies."""
+
+    def __init__(self, objects: Iterable[Parsed], otherwise: Sight) -> None:
+        self._otherwise = otherwise
+        pods = (each.value for each in objects if isinstance(each.value, Pod))
+        self._has_istiod = any(ISTIOD_LABEL in pod.labels and not pod.has_finished for pod in pods)
+
+    def blind_to(self, key: ObjectKey) -> str | None:
+        if key != ISTIOD:
+            return self._otherwise.blind_to(key)
+        return "it is Istio that enforces policies on pods with its proxy" if self._has_istiod else None
+
+
+class PendingSight:
+    """Adds what files may bring into being: the objects in one that is not YAML, and those that an operator makes."""
+
+    def __init__(self, files: Files, otherwise: Sight) -> None:
+        self._otherwise = otherwise
+        self._broken = {each.key.name: files.texts[each.key.name] for each in files.broken}
+        self._makers: dict[tuple[str, str], ObjectKey] = {}
+        self._secret_makers: dict[str, dict[str, ObjectKey]] = defaultdict(dict)
+        self._encrypted = {written_key(each.content) for each in files.manifests if is_encrypted(each.content)}
+        for manifest in files.manifests:
+            raw, key = manifest.content, written_key(manifest.content)
+            group = group_and_kind(raw)[0]
+            if "." in group and not group.endswith((".k8s.io", ".istio.io", "monitoring.coreos.com")):
+                self._makers[key.namespace, key.name] = key
+                for path in (("spec", "secretName"), ("spec", "target", "name")):  # cert-manager, External Secrets.
+                    self._secret_makers[key.namespace][text_at(raw, *path)] = key
+
+    def blind_to(self, key: ObjectKey) -> str | None:
+        words = ("containers",) if key.kind == "Pod" else (key.kind, key.name)
+        for name, text in self._broken.items():
+            if all(map(text.mentions, words)):
+                return f"{name} cannot be read"
+        if key in self._encrypted:
+            return "it is encrypted"
+        if maker := self._maker(key):
+            return f"{maker} may create a {key.kind}"
+        return self._otherwise.blind_to(key)
+
+    def _maker(self, key: ObjectKey) -> ObjectKey | None:
+        """Operators name what they make after their own object, as `db-rw` is named after `db`."""
+        if key.kind not in ("Service", "Secret") or not key.name:
+            return None
+        if key.kind == "Secret" and (maker := self._secret_makers[key.namespace].get(key.name)):
+            return maker
+        words = key.name.split("-")
+        stems = ("-".join(words[:count]) for count in range(len(words), 0, -1))
+        return next(filter(None, (self._makers.get((key.namespace, stem)) for stem in stems)), None)

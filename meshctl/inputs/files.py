@@ -1,0 +1,112 @@
+"""The manifests in files, folders and standard input, without what else a repository holds."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import Origin, Parsed, is_routing_test
+from controlplane.config.schema.documents import Document, SyntaxProblem, read_documents
+from controlplane.sources.file_set import document_key, invalid_file, read_limited, walk
+from meshctl.errors import CommandError
+from meshctl.inputs.raw import list_at, text_at
+from meshctl.inputs.source_text import SourceText
+
+STANDARD_INPUT = "<stdin>"
+_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
+
+
+class Manifest(NamedTuple):
+    content: object
+    unnamed: ObjectKey
+    origin: Origin
+
+
+@dataclass
+class Files:
+    """`broken` has an entry for each file that is not YAML. `documents` are by the content they were read from."""
+
+    manifests: list[Manifest] = field(default_factory=list)
+    broken: list[Parsed] = field(default_factory=list)
+    texts: dict[str, SourceText] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    documents: dict[bytes, list[Document]] = field(default_factory=dict)
+    tests: list[Manifest] = field(default_factory=list)  # RoutingTests, which are no part of a mesh.
+
+
+def read_files(paths: Sequence[str], earlier: Files | None = None) -> Files:
+    """A file that is the same as one of `earlier`, as most in two checkouts are, is not parsed again."""
+    files = Files(documents=dict(earlier.documents) if earlier else {})
+    seen: set[tuple[int, int]] = set()
+    for argument in dict.fromkeys(paths):
+        path = Path(argument)
+        if argument != "-" and os.path.isdir(argument):  # noqa: PTH112 - to Path, an empty argument is this folder.
+            for found in _manifests_among([name for name, _ in walk(path, seen, {})], files.notes):
+                _read(os.fspath(found), files, is_named=False)
+        elif argument == "-" or not os.path.isfile(argument) or any(walk(path, seen, {})):  # noqa: PTH113
+            _read(argument, files, is_named=True)
+    if not (files.manifests or files.tests or files.broken):
+        names = ", ".join(STANDARD_INPUT if path == "-" else path for path in paths)
+        raise CommandError("; ".join([f"there are no Kubernetes objects in {names}", *files.notes]))
+    return files
+
+
+def _manifests_among(found: list[Path], notes: list[str]) -> Iterator[Path]:
+    """Templates and patches are not objects until their tool has run."""
+    charts = [path.parent for path in found if path.name == "Chart.yaml"]
+    templates = {chart / "templates" for chart in charts}
+    patches = {patch for path in found if path.name in _KUSTOMIZATIONS for patch in _patches(path)}
+    if charts:
+        notes.append(f"Helm's templates were left out; run: helm template {charts[0]} | meshctl analyze -")
+    if patches:
+        notes.append("Kustomize's patches were left out; run: kubectl kustomize FOLDER | meshctl analyze -")
+    return (path for path in found if templates.isdisjoint(path.parents) and os.path.normpath(path) not in patches)
+
+
+def _patches(kustomization: Path) -> Iterator[str]:
+    try:
+        with kustomization.open("rb") as stream:
+            documents = read_documents(read_limited(stream))
+    except (SyntaxProblem, OSError):
+        return  # It is reported when it is read with the rest.
+    for document in documents:
+        for section in ("patches", "patchesStrategicMerge", "patchesJson6902"):
+            for entry in list_at(document.content, section):
+                if name := text_at(entry) or text_at(entry, "path"):
+                    yield os.path.normpath(kustomization.parent / name)
+
+
+def _read(path: str, files: Files, is_named: bool) -> None:
+    name, content = STANDARD_INPUT if path == "-" else path, b""
+    try:
+        if path == "-":
+            content = read_limited(sys.stdin.buffer)
+        else:
+            with open(path, "rb") as stream:  # noqa: PTH123
+                content = read_limited(stream)
+        documents = files.documents[content] = files.documents.get(content) or read_documents(content)
+    except OSError as error:
+        raise CommandError(f"cannot read {name or repr(name)}: {error.strerror}") from None
+    except SyntaxProblem as problem:
+        text = files.texts[name] = SourceText(content, None)
+        if is_named or not content or text.mentions("apiVersion") or not path.endswith(".json"):
+            reason = text.without_secrets(str(problem), problem.line)
+            hint = "indent with spaces, not tabs" if (text.line(problem.line) or "").lstrip(" ")[:1] == "\t" else ""
+            files.broken.append(invalid_file(name, f"{reason}; nothing in it is used", problem.line, hint))
+        return
+    files.texts[name] = SourceText(content, documents)
+    if is_named and not documents:
+        files.notes.append(f"{name} is empty")
+    if Path(name).name not in _KUSTOMIZATIONS and (is_named or any(map(_is_manifest, documents))):
+        for number, document in enumerate(documents, 1):
+            kept = files.tests if is_routing_test(document.content) else files.manifests
+            kept.append(Manifest(document.content, document_key(name, number), Origin.of(name, document)))
+
+
+def _is_manifest(document: Document) -> bool:
+    """Two of these are enough, so that an object which has lost one is still reported."""
+    content = document.content
+    return isinstance(content, dict) and len(content.keys() & {"apiVersion", "kind", "metadata", "spec"}) > 1

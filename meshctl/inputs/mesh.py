@@ -1,0 +1,179 @@
+"""A compiled world: its pods, the proxies that they run, and what each proxy would be sent."""
+
+import difflib
+import functools
+
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Severity
+from controlplane.config.kinds import Parsed
+from controlplane.config.kubernetes.ingress import Ingress
+from controlplane.config.kubernetes.node import Node
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.model.names import is_ipv6
+from controlplane.model.proxy import Proxy
+from controlplane.translate.balancers import nodes
+from controlplane.translate.balancers.ingresses import class_named, provider_of_class
+from controlplane.translate.checks import CHECKED_KINDS, findings
+from controlplane.translate.mesh_settings import trust_domains
+from controlplane.translate.proxies.gateway.ports import layout, site_of
+from controlplane.translate.registry.workloads import serves_node
+from controlplane.translate.tables import settings
+from meshctl.errors import CommandError
+from meshctl.inputs.loading import World
+from meshctl.inputs.protection import assumptions
+from meshctl.inputs.raw import Object, at
+from meshctl.inputs.rendered import Rendered
+from meshctl.inputs.source import Source
+from meshctl.inspect.target import Target
+from meshctl.kube import belongs_to_deployment
+from meshctl.output.words import some
+
+_MOST_CAVEATS = 5
+_ANY_NODE = ("198.51.100.1", "2001:db8::1")  # Reserved for documentation.
+_IGNORED = (Code.UNKNOWN_FIELD, Code.UNSUPPORTED_FIELD, Code.UNSUPPORTED_KIND)
+
+
+def pod_name(pod: Pod) -> str:
+    return f"{pod.key.name}.{pod.key.namespace}"
+
+
+class Mesh:
+    """Only what is asked for is compiled, unless it `checks_objects`, which `compiler.diagnostics()` needs."""
+
+    def __init__(self, world: World, with_files: bool = True, checks_objects: bool = False) -> None:
+        self.compiler = world.compile(with_files, checks_objects)
+        self.db = self.compiler.db
+        self._look_at(world, with_files)
+
+    def _look_at(self, world: World, with_files: bool) -> None:
+        self.world = world
+        self._parsed: dict[ObjectKey, Parsed] = world.cluster.objects | (world.written.objects if with_files else {})
+        self._raw = world.cluster.raw | (world.written.raw if with_files else {})
+        self._rendered: dict[Proxy, Rendered] = {}
+
+    def caveats(self) -> list[str]:
+        """What an answer may be wrong for: input that could not be read, or not whole."""
+        notes, written = list(self.world.notes), self.world.written
+        found = [
+            (each, parsed.origin)
+            for parsed in (*self.world.files.broken, *written.objects.values())
+            for each in (*parsed.diagnostics, *self._ingress_problems(parsed.value))
+            if each.code.severity is Severity.ERROR or each.code in _IGNORED
+        ]
+        for each, origin in sorted(found, key=lambda pair: pair[0].code in _IGNORED):
+            place = f"{origin.file}:{origin.line(each.path) or 1}" if origin else str(each.subject)
+            notes.append(": ".join(filter(None, (place, each.field, each.message))))
+        repeated = dict.fromkeys(each.key for each in written.replaced if each.key.kind != "Namespace")
+        notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
+        for ingress in (each.value for each in written.objects.values() if isinstance(each.value, Ingress)):
+            if not class_named(self.db, name := ingress.class_name):
+                missing = "default IngressClass" if name is None else f"IngressClass {name!r:.80}"
+                notes.append(f"{ingress.meta.key} is left out: the input has no {missing}")
+        notes += assumptions(self.world, self.db)
+        more = len(notes) - _MOST_CAVEATS
+        return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
+
+    def _ingress_problems(self, value: object) -> tuple[Diagnostic, ...]:
+        return value.problems if isinstance(value, Ingress) and provider_of_class(self.db, value.class_name) else ()
+
+    def become(self, world: World) -> None:
+        """Recompiles only what differs. What has been rendered so far stays as it was."""
+        before, after = self.world.objects(), world.objects()
+        self.compiler.stage({key: after.get(key) for key in before | after if before.get(key) != after.get(key)})
+        self.compiler.commit()
+        self._look_at(world, with_files=True)
+        for cached in ("pods", "pods_by_address"):
+            vars(self).pop(cached, None)
+
+    def keys(self, kind: str) -> list[ObjectKey]:
+        """Those that are in force."""
+        return sorted(key for key in self._parsed if key.kind == kind and self.compiler.value_of(key) is not None)
+
+    def raw(self, key: ObjectKey) -> Object:
+        return self._raw.get(key, {})
+
+    def source(self, key: ObjectKey, *path: str | int) -> Source:
+        origin = parsed.origin if (parsed := self._parsed.get(key)) else None
+        return Source(key, path, origin and origin.file, origin and origin.line(path))
+
+    def written(self, key: ObjectKey, *path: str | int) -> tuple[Source, ...]:
+        """The field's source, if the object has that field."""
+        return () if at(self.raw(key), *path) is None else (self.source(key, *path),)
+
+    def diagnostics(self, key: ObjectKey, within: FieldPath = ()) -> list[Diagnostic]:
+        found = self._parsed[key].diagnostics if key in self._parsed else ()
+        if key.kind in CHECKED_KINDS and self.compiler.value_of(key) is not None:
+            found += findings(self.db, key)
+        return [each for each in found if each.path[: len(within)] == within]
+
+    @functools.cached_property
+    def pods(self) -> list[Pod]:
+        """Those that run and have an address."""
+        pods = (self.compiler.value_of(key) for key in self.keys("Pod"))
+        return [pod for pod in pods if isinstance(pod, Pod) and pod.addresses and not pod.has_finished]
+
+    @functools.cached_property
+    def pods_by_address(self) -> dict[str, Pod]:
+        """A pod on its node's network has no address of its own."""
+        own = (pod for pod in self.pods if not at(self.raw(pod.key), "spec", "hostNetwork"))
+        return {
+            address: pod for pod in sorted(own, key=lambda pod: not pod.is_terminating) for address in pod.addresses
+        }
+
+    def pods_named(self, text: str, namespace: str | None = None) -> list[Pod]:
+        """POD[.NAMESPACE] or deployment/NAME. A Deployment's bare name is taken too, where no pod has that name."""
+        target = Target.parse(text, namespace)
+        if target.kind == "node":
+            raise CommandError(f"{text} is no pod; here a pod or a Deployment is needed")
+        pods = [pod for pod in self.pods if target.namespace in (None, pod.key.namespace)]
+        found = [pod for pod in pods if target.kind == "pod" and pod.key.name == target.name]
+        return found or [pod for pod in pods if self._is_of_workload(pod, target.name)]
+
+    def find_pod(self, text: str, namespace: str | None = None) -> Pod:
+        """One of `pods_named`, which must all be in one namespace unless some are in the default one."""
+        target, found = Target.parse(text, namespace), self.pods_named(text, namespace)
+        found = [pod for pod in found if pod.key.namespace == self.world.namespace] or found
+        if len(namespaces := sorted({pod.key.namespace for pod in found})) > 1:
+            raise CommandError(f"{text} is in several namespaces; write {target.name}.{namespaces[0]} for example")
+        if found:
+            return min(found, key=lambda pod: (pod.is_terminating, not pod.is_ready))
+        alike = difflib.get_close_matches(text, list(map(pod_name, self.pods)), 3, 0.4)
+        hint = f"; did you mean {' or '.join(alike)}?" if alike else "" if self.pods else "; the input has no workloads"
+        raise CommandError(f"there is no running {target.kind} {text.rpartition('/')[2]}{hint}")
+
+    def _is_of_workload(self, pod: Pod, name: str) -> bool:
+        if owner := self.world.written.owners.get(pod.key):
+            return owner.name == name
+        is_written = pod.key in self.world.written.objects
+        return pod.key.name == name if is_written else belongs_to_deployment(self.raw(pod.key), name)
+
+    def proxy_of(self, pod: Pod) -> Proxy | None:
+        name, namespace = pod.key.name, pod.key.namespace
+        if pod.has_sidecar or pod.is_gateway:
+            domain = trust_domains(self.db)[0]
+            return Proxy(name, namespace, pod.addresses, pod.is_gateway, is_authenticated=True, trust_domain=domain)
+        if pod.is_node_proxy or pod.no_proxy:
+            return None
+        # One that was started by hand, as for `serve --config`, has no certificate.
+        is_gateway = dict(pod.labels).get("istio", "").endswith("gateway")
+        return Proxy(name, namespace, pod.addresses, is_gateway or bool(layout(self.db, site_of(self.db, pod)).sockets))
+
+    def find_node(self, name: str) -> Node:
+        known = {node.name: node for node in nodes(self.db) if node.addresses}
+        if name not in known:
+            hint = f"there are {some(sorted(known))}" if known else "add the Nodes to the input, or use --live"
+            raise CommandError(f"there is no node {name!r:.80} with an address; {hint}")
+        return known[name]
+
+    def node_proxy(self, name: str) -> Proxy:
+        """That of this node, whether or not the input has its pod. An empty name is any node."""
+        pods = (pod for pod in self.pods if pod.node == name and serves_node(self.db, pod))
+        if pod := min(pods, key=lambda pod: pod.is_terminating, default=None):
+            return Proxy(pod.key.name, pod.key.namespace, pod.addresses, node=name)
+        own = next((node.addresses for node in nodes(self.db) if node.name == name), ())
+        first_of_family = sorted({is_ipv6(each): each for each in reversed(own)}.values(), key=is_ipv6)
+        return Proxy("meshctl-node", settings(self.db).namespace, tuple(first_of_family) or _ANY_NODE, node=name)
+
+    def rendered(self, proxy: Proxy) -> Rendered:
+        if proxy not in self._rendered:
+            self._rendered[proxy] = Rendered(self.compiler.watch(proxy).value)
+        return self._rendered[proxy]

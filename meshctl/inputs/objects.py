@@ -1,0 +1,167 @@
+"""Manifests to the compiler's input."""
+
+import marshal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import KINDS, Parsed, parse, parse_as
+from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.service import Service
+from controlplane.sources.file_set import replacing
+from meshctl.inputs.applying import applied
+from meshctl.inputs.cluster import Listing
+from meshctl.inputs.files import Manifest
+from meshctl.inputs.raw import Object, group_and_kind, map_at, text_at, with_fields
+from meshctl.inputs.synthetic_pods import PodTemplate, StandIns, pod_template, replicas
+
+_POD = next(kind for kind in KINDS if kind.name == "Pod")
+_CLUSTER_WIDE = frozenset(kind.name for kind in KINDS if not kind.is_namespaced)
+_SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
+
+
+@dataclass
+class FileObjects:
+    """Of two definitions the later one wins, as with `kubectl apply`. The earlier is kept in `replaced`.
+
+    `raw` has each object as a cluster would hold it, `owners` the workload of each pod that belongs to one, and
+    `workloads` the pod that each of those makes. `outdated` are EndpointSlices that the cluster would write anew.
+    """
+
+    objects: dict[ObjectKey, Parsed] = field(default_factory=dict)
+    replaced: list[Parsed] = field(default_factory=list)
+    raw: dict[ObjectKey, Object] = field(default_factory=dict)
+    owners: dict[ObjectKey, ObjectKey] = field(default_factory=dict)
+    workloads: dict[ObjectKey, Parsed] = field(default_factory=dict)
+    outdated: list[ObjectKey] = field(default_factory=list)
+    assumed_injected: set[ObjectKey] = field(default_factory=set)
+
+
+@dataclass
+class Shared:
+    """Two worlds that are read with one of these give an object the same stand-in address, and parse it once."""
+
+    addresses: dict[ObjectKey, str] = field(default_factory=dict)
+    _parsed: dict[bytes, Parsed] = field(default_factory=dict)
+
+    def parse(self, raw: Any, unnamed: ObjectKey) -> Parsed:
+        content = marshal.dumps(raw, 2)  # Later versions also record which parts are one object in memory.
+        parsed = self._parsed.get(content) or parse(raw, unnamed)
+        if parsed.key != unnamed:
+            self._parsed[content] = parsed
+        return parsed
+
+
+def in_namespace(manifest: Manifest, default: str) -> Manifest:
+    raw = manifest.content
+    metadata = map_at(raw, "metadata")
+    if not (isinstance(raw, dict) and metadata and metadata.get("namespace") in (None, "")):
+        return manifest
+    return manifest._replace(content=with_fields(raw, "metadata", namespace=default))
+
+
+def written_key(raw: object) -> ObjectKey:
+    kind, metadata = text_at(raw, "kind"), map_at(raw, "metadata")
+    name = text_at(metadata, "name") or text_at(metadata, "generateName").rstrip("-")
+    return ObjectKey(kind, "" if kind in _CLUSTER_WIDE else text_at(metadata, "namespace"), name)
+
+
+def is_encrypted(raw: object) -> bool:
+    """By SOPS, which leaves a Secret's name readable."""
+    return bool(map_at(raw, "sops")) and group_and_kind(raw) == ("", "Secret")
+
+
+def parse_manifests(
+    manifests: Sequence[Manifest], cluster: Listing, shared: Shared, keeps_namesakes: bool
+) -> FileObjects:
+    def as_held(key: ObjectKey, raw: Object) -> Object:
+        return applied(raw, cluster.raw.get(key, {})) if cluster.raw else raw
+
+    keyed = [(written_key(each.content), each) for each in manifests if not is_encrypted(each.content)]
+    namespaces = ((key, map_at(each.content)) for key, each in keyed if key.kind == "Namespace")
+    labels = {key.name: map_at(as_held(key, raw), "metadata", "labels") for key, raw in namespaces}
+    stand_ins = StandIns(cluster.raw, labels, shared.addresses)
+    result, written = FileObjects(assumed_injected=stand_ins.assumed_injected), dict[ObjectKey, object]()
+    workloads = []
+    for key, manifest in keyed:
+        raw = manifest.content
+        if isinstance(raw, dict) and key.name:
+            if template := pod_template(raw):
+                workloads.append((key, manifest, template))
+                continue
+            raw = stand_ins.completed(key, as_held(key, with_fields(raw, "metadata", name=key.name)))
+        parsed = shared.parse(raw, manifest.unnamed)._replace(origin=manifest.origin)
+        earlier = result.objects.get(parsed.key)
+        if earlier and earlier.origin and parsed.value and written[parsed.key] != manifest.content:
+            result.replaced.append(earlier)
+            parsed = parsed if parsed.key.kind == "Namespace" else replacing(parsed, earlier.origin)
+        result.objects[parsed.key], written[parsed.key] = parsed, manifest.content
+        result.raw[parsed.key] = map_at(raw)
+    last = {key: manifest for key, manifest, _ in workloads}
+    for key, manifest, template in workloads:
+        if not keeps_namesakes and manifest is not last[key]:
+            if manifest.content != last[key].content:
+                result.replaced.append(Parsed(key, None, origin=manifest.origin))
+            continue
+        workload = result.workloads[key] = _workload(key, manifest, template, stand_ins)
+        result.objects[manifest.unnamed] = workload._replace(key=manifest.unnamed, value=None)
+        for pod in _pods(workload, manifest, template, stand_ins, cluster, result):
+            parsed = parse_as(_POD, pod, manifest.unnamed)
+            if parsed.key != manifest.unnamed:
+                result.objects[parsed.key] = parsed._replace(diagnostics=())
+                result.raw[parsed.key], result.owners[parsed.key] = pod, key
+    result.outdated = list(_outdated_slices(cluster, result))
+    return result
+
+
+def _workload(key: ObjectKey, manifest: Manifest, template: PodTemplate, stand_ins: StandIns) -> Parsed:
+    """All that a mesh reads of its template, and what is wrong with that."""
+    pod, problems = parse_as(_POD, stand_ins.pod(key, template, {}), manifest.unnamed), []
+    for each in pod.diagnostics:
+        is_of_workload = each.path[:2] in (("metadata", "name"), ("metadata", "namespace"))
+        problems.append(replace(each, subject=key, path=each.path if is_of_workload else template.path + each.path))
+    return Parsed(key, pod.value, tuple(problems), manifest.origin)
+
+
+def _pods(
+    workload: Parsed,
+    manifest: Manifest,
+    template: PodTemplate,
+    stand_ins: StandIns,
+    cluster: Listing,
+    into: FileObjects,
+) -> Iterator[Object]:
+    """Stand-ins, unless it has running pods. Those stay as they are unless the template is another to a mesh."""
+    key = workload.key
+    if running := cluster.pods_by_workload.get(key):
+        into.owners |= dict.fromkeys(running, key)
+        earlier = pod_template(cluster.workloads.get(key))
+        if earlier is None or _workload(key, manifest, earlier, stand_ins).value != workload.value:
+            yield from (stand_ins.successor(pod, template, earlier) for pod in running)
+        return
+    for name, labels in replicas(key, map_at(manifest.content)):
+        pod, count = ObjectKey("Pod", key.namespace, name), 1
+        while pod in into.objects or pod in cluster.objects:
+            pod = pod._replace(name=f"{name}.{(count := count + 1)}")
+        yield stand_ins.started(pod, key, template, labels)
+
+
+def _outdated_slices(cluster: Listing, written: FileObjects) -> Iterator[ObjectKey]:
+    """Without them, the endpoints of their Services come from the selectors alone."""
+
+    def choice(value: object) -> object:
+        if isinstance(value, Service):
+            return value.selector, value.ports, value.publishes_unready
+        return (value.labels, value.named_ports) if isinstance(value, Pod) else None
+
+    rewritten = written.objects.keys() & cluster.objects.keys()
+    changed = {key for key in rewritten if choice(written.objects[key].value) != choice(cluster.objects[key].value)}
+    for key, parsed in cluster.objects.items() if changed else ():
+        if isinstance(held := parsed.value, EndpointSlice) and key not in rewritten:
+            manager = text_at(cluster.raw[key], "metadata", "labels", "endpointslice.kubernetes.io/managed-by")
+            if manager == _SLICE_CONTROLLER and changed & {held.service, *(each.pod for each in held.endpoints)}:
+                yield key

@@ -1,0 +1,38 @@
+"""Envoy's Address message: an IP address and a port, a Unix socket, or an internal listener."""
+
+import ipaddress
+from typing import NamedTuple, Self
+
+from meshctl.arguments import HostPort
+from meshctl.inspect.fieldnames import Message
+
+
+class Address(NamedTuple):
+    host: str
+    port: int = 0
+
+    @classmethod
+    def of(cls, address: Message) -> Self:
+        match address:
+            case {"socketAddress": socket}:
+                return cls(socket.get("address", ""), socket.get("portValue", 0))
+            case {"pipe": pipe}:
+                return cls(f"unix://{pipe.get('path', '')}")
+            case {"envoyInternalAddress": internal}:
+                return cls(f"envoy://{internal.get('serverListenerName', '')}/{internal.get('endpointId', '')}")
+        return cls("-")
+
+    def __str__(self) -> str:
+        return str(HostPort(self.host, self.port)) if self.port else self.host
+
+    def has_host(self, text: str | None) -> bool:
+        return text is None or host_order(text.strip("[]").lower()) == host_order(self.host.lower())
+
+
+def host_order(host: str) -> tuple[int, int, str]:
+    """Puts 10.0.0.9 before 10.0.0.10, and is the same for every spelling of an IPv6 address."""
+    try:
+        ip = ipaddress.ip_address(host)
+    except ValueError:
+        return 0, 0, host.removeprefix("unix://")
+    return ip.version, int(ip), ""

@@ -1,0 +1,188 @@
+"""Envoy's two admin documents, /config_dump and /clusters, with their fields in camelCase."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from meshctl.errors import CommandError
+from meshctl.inspect.fieldnames import MalformedDumpError, Message, camel_case, type_name
+
+# For each kind: the field that holds a resource, and the lists of those that are in force and that are warming.
+_DYNAMIC = {
+    "cluster": ("cluster", "dynamicActiveClusters", "dynamicWarmingClusters"),
+    "listener": ("listener", "dynamicListeners", "dynamicListeners"),
+    "endpoint": ("endpointConfig", "dynamicEndpointConfigs", ""),
+    "route": ("routeConfig", "dynamicRouteConfigs", ""),
+    "secret": ("secret", "dynamicActiveSecrets", "dynamicWarmingSecrets"),
+    "filter": ("ecdsFilter", "ecdsFilters", ""),
+}
+
+
+class Holding(NamedTuple):
+    """What Envoy has under one name. `error` is why it rejected the last update."""
+
+    active: Message | None = None
+    warming: Message | None = None
+    error: str = ""
+
+
+def _without_type(message: Message) -> Message:
+    return {key: value for key, value in message.items() if key != "@type"}
+
+
+def _parse(data: bytes, origin: str) -> Any:
+    if not data.strip():
+        raise CommandError(f"{origin} is empty")
+    try:
+        # Given bytes, the parser recognises UTF-8, UTF-16 and UTF-32, with or without a byte order mark.
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        problem = f"invalid JSON at line {error.lineno}, column {error.colno} ({error.msg})"
+    except UnicodeDecodeError as error:
+        problem = f"byte {error.start} is not valid {error.encoding.upper()}"
+    except RecursionError:
+        problem = "it is nested too deeply"
+    raise CommandError(f"{origin} is not an Envoy dump: {problem}")
+
+
+class Dump:
+    def __init__(self, data: bytes, origin: str) -> None:
+        self.origin = origin
+        document = _parse(data, origin)
+        self._document: Message = document if isinstance(document, dict) else {}
+        self._configs = self._document.get("configs", [])
+        self._sections: dict[str, Message | None] = {}
+        # An Envoy without a single cluster answers /clusters with {}.
+        self.has_cluster_statuses = document == {} or bool({"cluster_statuses", "clusterStatuses"} & {*self._document})
+        well_formed = isinstance(self._configs, list) and all(isinstance(config, dict) for config in self._configs)
+        if not well_formed or not ("configs" in self._document or self.has_cluster_statuses):
+            raise CommandError(
+                f"{origin} is not an Envoy dump: expected the output of /config_dump, "
+                "/clusters?format=json or `meshctl pc all -o json`"
+            )
+
+    def _camel_case(self, message: Message, full_name: str | None = None) -> Message:
+        try:
+            return camel_case(message, full_name)
+        except MalformedDumpError as error:
+            raise CommandError(f"{self.origin} is not an Envoy dump: {error}") from None
+
+    def _find_section(self, name: str) -> Message | None:
+        if name not in self._sections:
+            found = (config for config in self._configs if type_name(config) == f"envoy.admin.v3.{name}ConfigDump")
+            sections = [*map(self._camel_case, found)]
+            if name == "Ecds" and sections:  # Each kind of filter has one of its own.
+                sections = [{"ecdsFilters": [each for one in sections for each in one.get("ecdsFilters", ())]}]
+            self._sections[name] = next(iter(sections), None)
+        return self._sections[name]
+
+    def _section(self, name: str) -> Message:
+        section = self._find_section(name)
+        if section is not None:
+            return section
+        # Envoy leaves out the sections that it has no use for, such as routes when it only proxies TCP.
+        if self._find_section("Bootstrap") is not None:
+            return {}
+        raise CommandError(f"{self.origin} holds no {name.lower()}: save Envoy's whole /config_dump")
+
+    def _resources(self, section: str, key: str, *lists: str) -> list[Message]:
+        entries = [entry for name in lists for entry in self._section(section).get(name, ())]
+        states = [entry.get("activeState", entry) for entry in entries]
+        return [_without_type(state[key]) for state in states if key in state]
+
+    def whole(self) -> Message:
+        self._section("Clusters")
+        return {"configs": [self._camel_case(config) for config in self._configs]}
+
+    def bootstrap(self) -> Message:
+        return _without_type(self._section("Bootstrap"))
+
+    def node_id(self) -> str:
+        if node_id := self.bootstrap().get("bootstrap", {}).get("node", {}).get("id"):
+            return str(node_id)
+        raise CommandError(f"{self.origin} names no node, so it is not of a proxy in the mesh")
+
+    def listeners(self) -> list[Message]:
+        return self._resources("Listeners", "listener", "dynamicListeners", "staticListeners")
+
+    def routes(self) -> list[Message]:
+        return self._resources("Routes", "routeConfig", "dynamicRouteConfigs", "staticRouteConfigs")
+
+    def clusters(self) -> list[Message]:
+        return self._resources("Clusters", "cluster", "dynamicActiveClusters", "staticClusters")
+
+    def filters(self) -> list[Message]:
+        """Those that came by ECDS."""
+        return sorted(self._resources("Ecds", "ecdsFilter", "ecdsFilters"), key=lambda each: each.get("name", ""))
+
+    def secrets(self) -> list[tuple[Message, bool]]:
+        """Each secret, and whether the proxy is still waiting for it."""
+        held = self._resources("Secrets", "secret", "dynamicActiveSecrets", "staticSecrets")
+        awaited = self._section("Secrets").get("dynamicWarmingSecrets", ())
+        return [*((secret, False) for secret in held), *((entry, True) for entry in awaited)]
+
+    @property
+    def has_endpoints(self) -> bool:
+        return self.has_cluster_statuses or self._find_section("Endpoints") is not None
+
+    def cluster_statuses(self) -> list[Message]:
+        """What /clusters says, or as much of it as a config dump tells."""
+        if self.has_cluster_statuses:
+            return list(self._camel_case(self._document, "envoy.admin.v3.Clusters").get("clusterStatuses", ()))
+        if not self.has_endpoints:
+            raise CommandError(
+                f"{self.origin} holds no endpoints: save Envoy's /clusters?format=json or /config_dump?include_eds"
+            )
+        assignments = self._resources("Endpoints", "endpointConfig", "dynamicEndpointConfigs", "staticEndpointConfigs")
+        # An assignment goes by its EDS service name, which several clusters may share.
+        users: dict[str, list[str]] = {}
+        for cluster in self.clusters() if self._find_section("Clusters") else ():
+            name = cluster.get("name", "")
+            users.setdefault(cluster.get("edsClusterConfig", {}).get("serviceName") or name, []).append(name)
+        by_name = {assignment.get("clusterName", ""): assignment for assignment in assignments}
+        return [
+            {"name": cluster, "hostStatuses": list(_host_statuses(assignment))}
+            for name, assignment in by_name.items()
+            for cluster in users.get(name, [name])
+        ]
+
+    def holdings(self, kind: str) -> dict[str, Holding]:
+        """The resources that came over xDS, by name."""
+        if kind == "endpoint" and not self.has_endpoints and self._section("Clusters").get("dynamicActiveClusters"):
+            raise CommandError(f"{self.origin} holds no endpoints: save Envoy's /config_dump?include_eds")
+        section, (key, *lists) = self._section("Ecds" if kind == "filter" else f"{kind.title()}s"), _DYNAMIC[kind]
+        found: dict[str, Holding] = {}
+        for state, listed in zip(("active", "warming"), lists, strict=True):
+            for entry in section.get(listed, ()):
+                resource = entry.get(f"{state}State", entry).get(key)
+                named = entry | (resource or {})
+                name = named.get("name") or named.get("clusterName", "")
+                active, warming, error = found.get(name, Holding())
+                if "errorState" in entry:
+                    error = entry["errorState"].get("details", "no reason given").strip()
+                own = resource and _without_type(resource)
+                found[name] = Holding(own, warming, error) if state == "active" else Holding(active, own, error)
+        return found
+
+    def not_in_force(self, kind: str) -> Iterator[str]:
+        """A sentence for each listener, route or cluster that Envoy has received but does not use."""
+        for name, holding in self.holdings(kind).items():
+            if holding.warming is not None:
+                yield f"{kind} {name} has an update that is still warming"
+            if holding.error:
+                yield f"{kind} {name} has an update that Envoy rejected: {holding.error}"
+
+
+def _host_statuses(assignment: Message) -> Iterator[Message]:
+    for group in assignment.get("endpoints", ()):
+        for member in group.get("lbEndpoints", ()):
+            endpoint = member.get("endpoint", {})
+            status = {
+                "address": endpoint.get("address"),
+                "healthStatus": {"edsHealthStatus": member.get("healthStatus", "UNKNOWN")},
+                "weight": member.get("loadBalancingWeight"),
+                "hostname": endpoint.get("hostname"),
+                "priority": group.get("priority"),
+                "locality": group.get("locality"),
+            }
+            yield {key: value for key, value in status.items() if value is not None}

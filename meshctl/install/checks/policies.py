@@ -1,0 +1,55 @@
+"""Whether security policies have proxies to enforce them. The compiler is asked, as `analyze` asks it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from controlplane.config.diagnostics import Code, Diagnostic
+from controlplane.config.kinds import KINDS, SECURITY
+from controlplane.translate.checks.istio_gateways import unguarded
+from controlplane.translate.checks.no_proxy import ISTIOD, is_about_whole_policy
+from meshctl.inputs.cluster import read_cluster
+from meshctl.inputs.files import Files
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import Reading, world_of
+from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.objects import Shared
+from meshctl.install.checks.findings import Finding, Verdict, ok, warning
+from meshctl.kube import Cluster
+from meshctl.output.words import some
+
+_CONTEXT = ("Namespace", "Pod", "Service", "ConfigMap", "Gateway", "Sidecar", "WorkloadEntry")
+_KINDS = [kind for kind in KINDS if kind.group == SECURITY or kind.name in _CONTEXT]
+_MOST_FINDINGS = 20
+
+
+def enforced(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+    reading = Reading(Files(), read_cluster(cluster, _KINDS, [namespace], namespace), namespace)
+    mesh = Mesh(world_of(reading, Inputs(mesh_namespace=namespace), Shared()))
+    if reading.cluster.limits:
+        hidden = some(sorted(reading.cluster.limits))
+        yield warning(
+            f"policies are checked only in part: you may not list every {hidden}", "run this as an administrator"
+        )
+    policies = [key for kind in _KINDS if kind.group == SECURITY for key in mesh.keys(kind.name)]
+    grouped, left_to_istio = defaultdict[Finding, list[str]](list), []
+    for each in (each for key in policies for each in mesh.diagnostics(key) if each.code is Code.NO_PROXY):
+        if ISTIOD in each.absent and mesh.world.sight.blind_to(ISTIOD):
+            left_to_istio.append(str(each.subject))
+        else:
+            grouped[Finding(_verdict(mesh, each), each.message, each.hint)].append(str(each.subject))
+    found = sorted(grouped, key=lambda finding: finding.verdict is not Verdict.FAILURE)
+    yield from (each._replace(message=f"{some(grouped[each])}: {each.message}") for each in found[:_MOST_FINDINGS])
+    if more := found[_MOST_FINDINGS:]:
+        yield Finding(
+            more[0].verdict, f"policies leave pods unprotected in {len(more)} more ways", "run `meshctl analyze`"
+        )
+    if left_to_istio:
+        hint = "move those pods to meshctl before Istio is removed"
+        yield warning(f"on pods with Istio's proxy, only Istio enforces {some(left_to_istio)}", hint)
+    if policies and not (found or left_to_istio or reading.cluster.limits):
+        yield ok(f"security policies select no pod that lacks a proxy ({len(policies)})")
+
+
+def _verdict(mesh: Mesh, diagnostic: Diagnostic) -> Verdict:
+    opens_gateway = (diagnostic.message, diagnostic.hint) in unguarded(mesh.db).get(diagnostic.subject, ())
+    return Verdict.FAILURE if opens_gateway or is_about_whole_policy(diagnostic) else Verdict.WARNING

@@ -1,0 +1,136 @@
+"""Carries an operator's edits over an upgrade.
+
+Each object records what it was shipped as. Where the live object differs from that, the operator has changed it.
+"""
+
+import collections
+import json
+from typing import Any
+
+from controlplane import __version__
+from meshctl.install.objects import WEBHOOK_KINDS
+from meshctl.kube import Object
+
+SHIPPED = "meshctl.io/shipped"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_APPLY_SET = "applyset.kubernetes.io/part-of"  # kubectl adds it, and refuses input that has it.
+_EDITABLE_KINDS = ("DaemonSet", "Deployment", "PodDisruptionBudget", "Service", *WEBHOOK_KINDS)
+_VERSION = "meshctlVersion"
+# An image that `meshctl install` is given replaces even one that was edited.
+_IMAGES = ("image", "--image", "--envoy-image")
+# With no record, what an object lacks is taken to be new in this version, unless it is in one of these.
+_OPTIONAL = ("resources", "ports", "strategy", "updateStrategy", "maxUnavailable")
+_DRAIN_TIME = "--drain-time-s"
+_Parts = dict[str, Any]
+
+
+def _noted(live: Object | None, annotation: str) -> Object:
+    return dict(json.loads((live or {}).get("metadata", {}).get("annotations", {}).get(annotation, "{}")))
+
+
+def is_of_this_version(live: Object) -> bool:
+    return bool(_noted(live, SHIPPED).get(_VERSION) == __version__)
+
+
+def with_edits(manifest: Object, live: Object | None, as_installed: Object | None = None) -> Object:
+    """What to apply in place of the manifest. `as_installed` is the same with the images that are installed."""
+    applied = _noted(live, _LAST_APPLIED)
+    applied.get("metadata", {}).get("annotations", {}).pop(SHIPPED, None)
+    applied.get("metadata", {}).get("labels", {}).pop(_APPLY_SET, None)
+    if manifest["kind"] == "Namespace" and live:
+        return dict(_merged("", {}, live, manifest, applied))
+    if manifest["kind"] not in _EDITABLE_KINDS:
+        return manifest
+    result = manifest
+    if live:
+        shipped = _noted(live, SHIPPED) or _as_likely_shipped("", live, as_installed or manifest)
+        result = _merged("", shipped, live, manifest, applied)
+        _align_drain_time(result.get("spec", {}).get("template", {}).get("spec", {}))
+    if manifest["kind"] in WEBHOOK_KINDS:  # Which of them there are depends on Istio, and is not a choice.
+        edited = _parts("", result["webhooks"])
+        result = result | {"webhooks": [edited.get(each["name"], each) for each in manifest["webhooks"]]}
+    record = {SHIPPED: json.dumps(manifest | {_VERSION: __version__}, separators=(",", ":"))}
+    metadata = result["metadata"]
+    return result | {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | record}}
+
+
+def _align_drain_time(pod: Object) -> None:
+    """The init container reports Envoy's, and a policy would be called live too soon if it reported less."""
+    actual = (_flags(each.get("args", [])).get(_DRAIN_TIME) for each in pod.get("containers", ()))
+    if words := next(filter(None, actual), None):
+        for container in pod.get("initContainers", ()):
+            if _DRAIN_TIME in (flags := _flags(container.get("args", []))):
+                container["args"] = _joined("args", [], flags | {_DRAIN_TIME: words})
+
+
+def _flags(arguments: list[str]) -> _Parts:
+    """Each flag with the words after it. One that is repeated is numbered."""
+    found: dict[str, list[str]] = {"": []}
+    name, counts = "", collections.Counter[str]()
+    for word in arguments:
+        if word.startswith("-"):
+            flag = word.partition("=")[0]
+            name = f"{flag}#{counts[flag]}" if counts[flag] else flag
+            counts[flag] += 1
+        found.setdefault(name, []).append(word)
+    return found
+
+
+def _is_divisible(name: str, value: object) -> bool:
+    if isinstance(value, list):
+        return name in ("args", "matchExpressions") or all(isinstance(each, dict) and "name" in each for each in value)
+    return isinstance(value, dict)
+
+
+def _parts(name: str, value: Any) -> _Parts:
+    if not _is_divisible(name, value):
+        return {}
+    if isinstance(value, dict):
+        return value
+    return (
+        _flags(value)
+        if name == "args"
+        else {each.get("name") or json.dumps(each, sort_keys=True): each for each in value}
+    )
+
+
+def _joined(name: str, like: object, parts: _Parts) -> Any:
+    if isinstance(like, dict):
+        return parts
+    return [word for words in parts.values() for word in words] if name == "args" else list(parts.values())
+
+
+def _as_likely_shipped(name: str, live: Any, new: Any) -> Any:
+    if name in _OPTIONAL or not _is_divisible(name, new):
+        return new
+    held = _parts(name, live)
+    kept = {key: each for key, each in _parts(name, new).items() if key in held or key in _OPTIONAL}
+    return _joined(name, new, {key: _as_likely_shipped(key, held.get(key), each) for key, each in kept.items()})
+
+
+def _merged(name: str, shipped: Any, live: Any, new: Any, applied: Any) -> Any:
+    if name == "rules" or (name in _IMAGES and new != shipped):  # The API server fills in a webhook's rules.
+        return new
+    if not (_is_divisible(name, new) and _is_divisible(name, live) and new):
+        return new if live == shipped else live
+    before, held, wanted, last = (_parts(name, each) for each in (shipped, live, new, applied))
+    parts = {
+        key: _merged(key, before.get(key), held[key], each, last.get(key)) if key in held else each
+        for key, each in wanted.items()
+        if key in held or key not in before
+    }
+    # What others have added stays without being applied. That is not so in a list, or if kubectl applied it last time.
+    for key in (each for each in held if each not in wanted and each not in before):
+        if isinstance(new, list):
+            parts[key] = held[key]
+        elif key in last:
+            parts[key] = _within(held[key], last[key])
+    if parts.keys() - wanted.keys():  # Init containers run in their order.
+        parts = {key: parts[key] for key in (*held, *parts) if key in parts}
+    return _joined(name, new, parts)
+
+
+def _within(live: Any, applied: Any) -> Any:
+    if not (isinstance(live, dict) and isinstance(applied, dict)):
+        return live
+    return {key: _within(live[key], each) for key, each in applied.items() if key in live}

@@ -1,0 +1,59 @@
+"""Taking meshctl out of a cluster. Every step can be repeated, so an interrupted removal can be run again."""
+
+from collections.abc import Iterator
+
+from meshctl.install import defaults, survey
+from meshctl.install.manifests import Settings, is_of_gateway, render, render_folder
+from meshctl.install.objects import CRD, WEBHOOK_KINDS, Ref, is_ours, list_all
+from meshctl.kube import Cluster
+
+# The webhooks go first, since one refuses pods once nothing answers it. Then the control plane loses its rights,
+# so that it cannot put back what is removed while it shuts down.
+_FIRST = (*WEBHOOK_KINDS, "ClusterRole", "Role")
+
+
+def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
+    """Yields a line for each thing done."""
+    shipped = [
+        Ref.to(manifest)
+        for gateway in (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO)
+        for manifest in render(Settings(namespace, gateway=gateway, add_ons=defaults.ADD_ONS))
+    ]
+    ours = [ref for ref in dict.fromkeys(shipped) if is_ours(ref.find(cluster))]
+    crds = [ref for ref in ours if ref.kind == CRD]
+    # The binding records where meshctl is installed, so it goes last.
+    binding = [ref for ref in ours if ref.kind == "ClusterRoleBinding"]
+    first = [ref for kind in _FIRST for ref in ours if ref.kind == kind]
+    rest = [ref for ref in reversed(ours) if ref not in (*crds, *binding, *first)]
+
+    leases = [Ref("Lease", name, namespace) for name in defaults.LEASES]
+    yield from _delete(cluster, [*first, *rest, *leases])
+    roots = list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
+    refs = [Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, each["metadata"]["namespace"]) for each in roots]
+    if count := len(list(_delete(cluster, refs))):
+        yield f"ConfigMap {defaults.ROOT_CONFIG_MAP}: deleted from {count} namespace{'s' * (count > 1)}"
+    if purge:
+        kept_by_default = [Ref("Secret", defaults.CA_SECRET, namespace), Ref("ConfigMap", defaults.NAME, namespace)]
+        yield from _delete(cluster, kept_by_default)
+        if crds and survey.has_istio(cluster):
+            yield "The CRDs stay, because Istio is installed and reads their objects"
+        else:
+            yield from _delete(cluster, crds)
+    yield from _delete(cluster, binding)
+
+
+def remove_part(cluster: Cluster, namespace: str, name: str) -> Iterator[str]:
+    if name == defaults.GATEWAY_PART:
+        manifests = [
+            *filter(is_of_gateway, render(Settings(namespace, gateway=survey.gateway_name(cluster, namespace))))
+        ]
+    else:
+        manifests = render_folder(Settings(namespace), name)
+    refs = map(Ref.to, reversed(manifests))
+    return _delete(cluster, [ref for ref in refs if is_ours(ref.find(cluster))])
+
+
+def _delete(cluster: Cluster, refs: list[Ref]) -> Iterator[str]:
+    for ref in refs:
+        if cluster.delete(ref.path, str(ref)):
+            yield f"{ref}: deleted"

@@ -1,0 +1,1 @@
+"""The commands that answer questions about config, each by asking the compiler."""

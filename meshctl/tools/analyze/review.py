@@ -1,0 +1,82 @@
+"""Picks, from all that the compiler says, what the input proves and the user asked about."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Severity
+from controlplane.config.kinds import KINDS
+from controlplane.pipeline.compiler import Located
+from meshctl.errors import CommandError
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import World
+from meshctl.inputs.protection import assumptions
+from meshctl.output.words import some
+
+_ISTIO_KINDS = frozenset(kind.name for kind in KINDS if kind.is_istio)
+
+
+class Finding(NamedTuple):
+    """An object of a cluster has no file. `source` is the text of the line, unless that must not be shown."""
+
+    diagnostic: Diagnostic
+    file: str | None
+    line: int | None
+    source: str | None
+
+
+class Review(NamedTuple):
+    findings: list[Finding]
+    notes: list[str]
+    objects: int
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.diagnostic.code.severity is severity for finding in self.findings)
+
+
+def review(world: World, inputs: Inputs) -> Review:
+    compiler = world.compile()
+    said = [*compiler.diagnostics(), *_of_replaced(world)]
+    notes, objects = world.notes, len(world.files.manifests)
+    if not inputs.paths:
+        said = [each for each in said if inputs.namespace in (None, each.diagnostic.subject.namespace)]
+        objects = sum(inputs.namespace in (None, key.namespace) for key in world.cluster.objects)
+        namespace = ObjectKey("Namespace", "", inputs.namespace or "")
+        if inputs.namespace and "Namespace" not in world.cluster.limits and namespace not in world.cluster.objects:
+            raise CommandError(f"there is no namespace {inputs.namespace}")
+    elif inputs.is_live:
+        # What was wrong in the cluster already is no reason to hold these files back.
+        before = {each.diagnostic for each in world.compile(with_files=False).diagnostics()}
+        said = [each for each in said if each.file or each.diagnostic not in before]
+    findings, unchecked = findings_among(said, world, world.sight.blind_to)
+    for key in world.written.objects if inputs.paths else world.cluster.objects:
+        is_asked_about = inputs.paths or inputs.namespace in (None, key.namespace)
+        if key.kind in _ISTIO_KINDS and is_asked_about and not compiler.intake.selects(key.namespace):
+            unchecked[f"discoverySelectors leave out {key.namespace}"].append(f"{key.kind} {key.name}")
+    notes += [f"not checked, because {reason}: {some(names)}" for reason, names in unchecked.items()]
+    return Review(findings, notes + assumptions(world, compiler.db), objects)
+
+
+def findings_among(
+    said: Iterable[Located], world: World, blind_to: Callable[[ObjectKey], str | None]
+) -> tuple[list[Finding], defaultdict[str, list[str]]]:
+    """What the input proves, in the order of the files; and for each reason what it cannot show to be missing."""
+    findings, unchecked = [], defaultdict[str, list[str]](list)
+    for diagnostic, file, line in dict.fromkeys(said):
+        if diagnostic.code is Code.UNRELATED_KIND:
+            continue
+        for key in diagnostic.absent:
+            if reason := blind_to(key):
+                unchecked[reason].append(f"{key.kind} {key.name}" if key.name else str(diagnostic.subject))
+                break
+        else:
+            source = world.files.texts[file].line(line) if file and line else None
+            findings.append(Finding(diagnostic, file, line, source))
+    findings.sort(key=lambda each: (each.file is None, each.file or "", each.line or 0))
+    return findings, unchecked
+
+
+def _of_replaced(world: World) -> Iterator[Located]:
+    for parsed in world.written.replaced:
+        for each in parsed.diagnostics:
+            yield Located(each, parsed.origin and parsed.origin.file, parsed.origin and parsed.origin.line(each.path))

@@ -1,0 +1,146 @@
+"""What open pages are told. Nothing is compiled, and no proxy is asked, while no page is open."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+
+from controlplane.errors import UserError
+from meshctl.errors import CommandError
+from meshctl.tools.dashboard.fleet import Fleet
+from meshctl.tools.dashboard.following import Following
+from meshctl.tools.dashboard.picture import Picture
+from meshctl.tools.dashboard.threads import in_thread
+from meshctl.tools.dashboard.traffic import ROUND_SECONDS, Traffic
+
+_SETTLE_SECONDS = 0.1
+
+
+class Board:
+    """`topics` has the newest JSON of each: about, mesh, problems, traffic and sync."""
+
+    def __init__(self, following: Following, fleet: Fleet) -> None:
+        self.topics: dict[str, bytes] = {}
+        self._following, self._fleet = following, fleet
+        self._traffic = Traffic(fleet.admin)
+        self._pages: set[asyncio.Event] = set()
+        self._is_watched, self._is_unwatched, self._is_outdated = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._is_outdated.set()
+        self._compiling = asyncio.Lock()
+        self._picture: Picture | None = None
+        self._compile_problem = ""
+        inputs = following.inputs
+        about = {
+            "is_demo": bool(fleet.demo),
+            "paths": [each for each in inputs.paths if not (fleet.demo and each in fleet.demo.paths)],
+            "cluster": following.cluster and following.cluster.server,
+            "namespace": inputs.namespace,
+            "has_counters": fleet.has_counters,
+            "has_control_plane": fleet.has_control_plane,
+            "notes": following.notes,
+        }
+        self._publish("about", about)
+
+    @contextlib.contextmanager
+    def page(self) -> Iterator[asyncio.Event]:
+        """The event is set whenever a topic changes."""
+        self._pages.add(has_news := asyncio.Event())
+        self._is_unwatched.clear()
+        self._is_watched.set()
+        try:
+            yield has_news
+        finally:
+            self._pages.remove(has_news)
+            if not self._pages:
+                self._is_watched.clear()
+                self._is_unwatched.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._following.run(self._is_outdated.set))
+            tasks.create_task(self._compile_changes())
+            while True:
+                await self._is_watched.wait()
+                await self._poll_while_watched()
+
+    async def picture(self) -> Picture:
+        """As new as can be had."""
+        await asyncio.shield(self._bring_up_to_date())
+        if self._picture is None:
+            raise CommandError(self._compile_problem)
+        return self._picture
+
+    async def _bring_up_to_date(self) -> None:
+        async with self._compiling:
+            if not self._is_outdated.is_set():
+                return
+            self._is_outdated.clear()
+            try:
+                world = await self._following.world()
+                self._picture = await in_thread(lambda: Picture(world, self._following.inputs))
+            except Exception as error:  # The page keeps the last picture, and says why.
+                self._compile_problem = str(error) if isinstance(error, UserError) else f"unexpected {error!r}"
+            else:
+                self._compile_problem = ""
+                self._traffic.follow(self._picture.proxies)
+                self._publish("mesh", self._picture.document)
+            self._publish_problems()
+
+    async def _compile_changes(self) -> None:
+        while True:
+            await self._is_outdated.wait()
+            await self._is_watched.wait()
+            started = time.monotonic()
+            await self._bring_up_to_date()
+            # A large mesh that never stops changing takes at most half of one core.
+            await asyncio.sleep(max(time.monotonic() - started, _SETTLE_SECONDS))
+
+    async def _poll_while_watched(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            polls = [tasks.create_task(self._poll_problems())]
+            if self._fleet.has_control_plane:
+                polls.append(tasks.create_task(self._poll_sync_state()))
+            if self._fleet.has_counters:
+                polls.append(tasks.create_task(self._poll_counters()))
+            await self._is_unwatched.wait()
+            for poll in polls:
+                poll.cancel()
+        # The next page must not take these for news.
+        self._traffic.forget_rates()
+        for topic in ("traffic", "sync", "problems"):
+            self.topics.pop(topic, None)
+
+    async def _poll_counters(self) -> None:
+        with contextlib.suppress(CommandError):
+            await self.picture()  # It says which proxies there are.
+        await self._traffic.run(lambda: self._publish("traffic", self._traffic.as_document()))
+
+    async def _poll_sync_state(self) -> None:
+        while True:
+            started = time.monotonic()
+            try:
+                proxies, problems = await in_thread(self._fleet.sync_state)
+            except (UserError, OSError) as error:
+                proxies, problems = [], [str(error)]
+            self._publish("sync", {"proxies": proxies, "problems": problems})
+            await asyncio.sleep(max(4 * (time.monotonic() - started), ROUND_SECONDS))
+
+    async def _poll_problems(self) -> None:
+        while True:
+            self._publish_problems()
+            await asyncio.sleep(1)
+
+    def _publish_problems(self) -> None:
+        self._publish("problems", [each for each in (self._compile_problem, self._following.problem) if each])
+
+    def _publish(self, topic: str, document: object) -> None:
+        if (encoded := as_json(document)) != self.topics.get(topic):
+            self.topics[topic] = encoded
+            for has_news in self._pages:
+                has_news.set()
+
+
+def as_json(document: object) -> bytes:
+    """In ASCII, which can also carry a file's name that is not Unicode."""
+    return json.dumps(document, separators=(",", ":")).encode()

@@ -1,0 +1,114 @@
+"""Keeps a listing of a cluster up to date, through the control plane's own watches."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Callable
+
+from controlplane.config.kinds import KINDS, Changes
+from controlplane.errors import UserError
+from controlplane.kube.client import KubeClient
+from controlplane.sources import kubernetes
+from meshctl.inputs.cluster import Listing, read_cluster
+from meshctl.inputs.flags import Inputs
+from meshctl.kube import Cluster
+from meshctl.tools.dashboard.threads import in_thread
+
+# A watch covers every namespace. Kinds that the user may list only in some are listed again this often.
+RELIST_SECONDS = 10.0
+# A watch that breaks is most often back within this time.
+_PATIENCE_SECONDS = 2.0
+
+
+class _LastComplaint(logging.Handler):
+    """The source logs why it cannot read. That belongs on the page, and not once for each kind in the terminal."""
+
+    reason = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.reason = getattr(record, "error", "")
+
+
+class ClusterWatch:
+    def __init__(self, cluster: Cluster, inputs: Inputs, first: Listing) -> None:
+        self._cluster, self._inputs = cluster, inputs
+        self._listed, self._watched = first, Listing()
+        self._is_watching = self._has_failed = False
+        self._relist_problem = ""
+        self._complaint = _LastComplaint()
+        self._client = KubeClient(inputs.kubeconfig, inputs.context)
+        self._source = kubernetes.KubernetesSource(
+            self._client,
+            [kind for kind in KINDS if kind.name not in first.limits],
+            inputs.mesh_namespace,
+            on_failure=self._failed,
+            on_read=self._watched.raw.__setitem__,
+        )
+
+    @property
+    def problem(self) -> str:
+        if self._source.staleness > _PATIENCE_SECONDS or (self._has_failed and not self._is_watching):
+            return f"cannot watch the cluster: {self._complaint.reason}"
+        return self._relist_problem
+
+    def listing(self) -> Listing:
+        """A copy, which a thread may read."""
+        listed = self._listed
+        if not self._is_watching:
+            return listed
+        limited = [key for key in listed.objects if key.kind in listed.limits]
+        objects = self._watched.objects | {key: listed.objects[key] for key in limited}
+        raw = {key: self._watched.raw.get(key) or listed.raw.get(key, {}) for key in objects}
+        return dataclasses.replace(listed, objects=objects, raw=raw)
+
+    async def run(self, on_change: Callable[[], None]) -> None:
+        def publish(changes: Changes) -> None:
+            if self._take(changes):
+                on_change()
+
+        def loaded() -> None:
+            self._is_watching = True
+            on_change()
+
+        kubernetes.log.addHandler(self._complaint)
+        async with self._client, asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._source.run(publish, loaded))
+            if any(self._listed.limits.values()):
+                tasks.create_task(self._relist(on_change))
+
+    def _failed(self, _kind: str) -> None:
+        self._has_failed = True
+
+    def _take(self, changes: Changes) -> bool:
+        """Returns whether anything differs. Most updates to a pod change nothing that is compiled."""
+        objects, differs = self._watched.objects, False
+        for key, parsed in changes.items():
+            before = objects.pop(key, None)
+            if parsed:
+                objects[key] = parsed
+            else:
+                self._watched.raw.pop(key, None)
+            differs |= (before and (before.value, before.diagnostics)) != (
+                parsed and (parsed.value, parsed.diagnostics)
+            )
+        return differs
+
+    async def _relist(self, on_change: Callable[[], None]) -> None:
+        limits = self._listed.limits
+        kinds = [kind for kind in KINDS if limits.get(kind.name)]
+        namespaces = frozenset[str]().union(*limits.values())
+        while True:
+            await asyncio.sleep(RELIST_SECONDS)
+            if not self._is_watching:
+                continue
+            try:
+                now = await in_thread(
+                    lambda: read_cluster(self._cluster, kinds, namespaces, self._inputs.mesh_namespace)
+                )
+            except UserError as error:
+                self._relist_problem = str(error)
+                continue
+            self._relist_problem = ""
+            if now.raw != self._listed.raw:
+                self._listed = dataclasses.replace(self._listed, objects=now.objects, raw=now.raw)
+                on_change()

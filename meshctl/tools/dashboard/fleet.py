@@ -1,0 +1,64 @@
+"""Reaches what runs: the control plane for sync state, and each Envoy for its counters."""
+
+from controlplane.api.introspection_pb2 import Proxy
+from controlplane.ports import PROXY_ADMIN
+from meshctl import kube
+from meshctl.arguments import HostPort
+from meshctl.demo.registry import RunningDemo
+from meshctl.errors import CommandError
+from meshctl.inspect.sources import Admin, from_address, from_running_pod
+from meshctl.install.introspection import NoAnswerError, list_proxies
+from meshctl.install.replicas import Answer, ask, find_replicas
+
+
+class Fleet:
+    """With files alone it has none of the three, and nothing runs. Its methods block."""
+
+    def __init__(
+        self, demo: RunningDemo | None = None, cluster: kube.Cluster | None = None, xds: HostPort | None = None
+    ) -> None:
+        self.demo, self._cluster = demo, cluster
+        self._xds = xds or (demo.xds if demo else None)
+        self.has_counters = bool(demo or cluster)
+        self.has_control_plane = bool(self._xds or cluster)
+
+    def admin(self, pod: kube.Pod) -> Admin:
+        if self._cluster:
+            return from_running_pod(self._cluster, pod, PROXY_ADMIN)
+        for each in self.demo.pods if self.demo else ():
+            if (each.name, each.namespace) == pod[:2]:
+                return from_address(each.admin)
+        raise CommandError("the demo does not run it")
+
+    def sync_state(self) -> tuple[list[dict[str, object]], list[str]]:
+        """The connected proxies, and why any may be missing."""
+        try:
+            answers = self._answers()
+        except CommandError as error:
+            return [], [str(error)]
+        proxies = [_entry(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
+        return proxies, [f"replica {each.replica} does not answer: {each.problem}" for each in answers if each.problem]
+
+    def _answers(self) -> list[Answer[Proxy]]:
+        if self._xds:
+            try:
+                return [Answer("", list_proxies(str(self._xds)))]
+            except NoAnswerError as error:
+                raise CommandError(f"no meshctl control plane answers at {self._xds} ({error})") from None
+        if not (self._cluster and (replicas := find_replicas(self._cluster))):
+            raise CommandError("the cluster has no meshctl pods; see --xds-address")
+        return ask(self._cluster, replicas, list_proxies)
+
+
+def _entry(proxy: Proxy, replica: str) -> dict[str, object]:
+    return {
+        "pod": f"{proxy.name}.{proxy.namespace}",
+        "namespace": proxy.namespace,
+        "role": proxy.role,
+        "protocol": proxy.protocol,
+        "version": proxy.envoy_version,
+        "connected_at": proxy.connected_at,
+        "replica": replica,
+        "states": {each.type: each.State.Name(each.state) for each in proxy.types},
+        "reasons": [f"{each.type}: {each.reason}" for each in proxy.types if each.reason],
+    }

@@ -1,0 +1,114 @@
+"""Compiled routes as the page shows them: when each applies, and where it sends what share."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from controlplane.model.route import Forward, Redirect, Respond, Route
+from meshctl.inputs.source import Source
+from meshctl.output.words import some
+from meshctl.tools.dashboard.audiences import Audience
+from meshctl.tools.dashboard.places import Place, place_of_cluster
+from meshctl.tools.describe import words
+from meshctl.tools.describe.ways import Way
+
+
+class Share(NamedTuple):
+    to: Place
+    percent: float
+
+
+class Rule(NamedTuple):
+    """It `is_default` if it takes all that an ordinary caller sends to its ports, and that no earlier rule took.
+
+    `answer` is what the proxy says in place of sending the request on. A route that no rule asked for has no `source`.
+    """
+
+    when: tuple[str, ...]
+    is_default: bool
+    source: Source | None
+    shares: tuple[Share, ...] = ()
+    name: str = ""
+    answer: str = ""
+    effects: tuple[str, ...] = ()
+    mirrors: tuple[Share, ...] = ()
+
+    def as_document(self) -> dict[str, object]:
+        return self._asdict() | {
+            "shares": [each._asdict() for each in self.shares],
+            "mirrors": [each._asdict() for each in self.mirrors],
+            "source": self.source and self.source.as_document(),
+        }
+
+
+def rules_of(ways: Sequence[Way], host: str = "*") -> list[Rule]:
+    """Ports that a rule treats alike are shown once. `host` goes without saying."""
+    ports, all_ports = defaultdict[Rule, set[int]](set), {way.port for way in ways}
+    for way in ways:
+        ports[_rule(way, () if way.host == host else (f"host is {way.host}",))].add(way.port)
+    return [
+        rule if own == all_ports else rule._replace(when=(*rule.when, f"port is {' or '.join(map(str, sorted(own)))}"))
+        for rule, own in ports.items()
+    ]
+
+
+def rules_for_all(host: str, audiences: Sequence[Audience]) -> list[Rule]:
+    """One list for all callers of a host, in which a rule that only some are sent says so."""
+    having = defaultdict[Rule, list[int]](list)
+    for number, audience in enumerate(audiences):
+        for rule in rules_of(audience.ways, host):
+            having[rule].append(number)
+    rules = []
+    for rule, numbers in having.items():
+        if len(numbers) == len(audiences):
+            rules.append(rule)
+        elif numbers[0] == 0:
+            others = (audience for number, audience in enumerate(audiences) if number not in numbers)
+            rules.append(rule._replace(when=(*rule.when, f"caller is not {_callers(others)}")))
+        else:
+            own = (audiences[number] for number in numbers)
+            rules.append(rule._replace(when=(*rule.when, f"caller is {_callers(own)}"), is_default=False))
+    # Each audience's own order is kept, because its default comes last.
+    return sorted(rules, key=lambda rule: rule.is_default) if len(audiences) > 1 else rules
+
+
+def _callers(audiences: Iterable[Audience]) -> str:
+    return some(sorted(name for audience in audiences for name in audience.workloads))
+
+
+def _rule(way: Way, when: tuple[str, ...]) -> Rule:
+    route = way.action
+    if not isinstance(route, Route):
+        subnet, name, proxy = route
+        when += (f"address is in {subnet}",) if subnet else ()
+        when += (f"TLS name is {name}",) if name not in ("*", way.host) else ()
+        return Rule(when, not when, way.source, _shares(proxy.weights or [(proxy.cluster, 1)]))
+    when += () if route.match.matches_everything else (words.request_match(route.match),)
+    rule = Rule(when, not when, way.source, name=route.name if way.source else "", effects=tuple(_effects(route)))
+    match route.action:
+        case Forward(targets=targets, mirrors=mirrors):
+            copies = tuple(Share(place_of_cluster(each.cluster), each.percent) for each in mirrors)
+            return rule._replace(shares=_shares([(each.cluster, each.weight) for each in targets]), mirrors=copies)
+        case Redirect(status=status):
+            return rule._replace(answer=f"redirect {status}")
+        case Respond(status=status):
+            return rule._replace(answer=f"answer {status}")
+
+
+def _shares(weights: Sequence[tuple[str, int]]) -> tuple[Share, ...]:
+    total, summed = sum(weight for _, weight in weights), defaultdict[Place, int](int)
+    for cluster, weight in weights:
+        summed[place_of_cluster(cluster)] += weight
+    return tuple(Share(place, 100 * weight / total) for place, weight in summed.items())
+
+
+def _effects(route: Route) -> Iterator[str]:
+    def part(percent: float) -> str:
+        return "" if percent == 100 else f" for {percent:g}%"
+
+    if delay := route.delay:
+        yield f"delay {words.duration(delay.duration)}{part(delay.percent)}"
+    if abort := route.abort:
+        yield f"abort {'gRPC ' if abort.is_grpc else ''}{abort.status}{part(abort.percent)}"
+    if isinstance(route.action, Forward) and route.action.timeout:
+        yield f"timeout {words.duration(route.action.timeout)}"

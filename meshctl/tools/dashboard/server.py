@@ -1,0 +1,94 @@
+"""The page's files, its stream of events, and its trace form."""
+
+import asyncio
+import contextlib
+import secrets
+import socket
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import msgspec
+from aiohttp import web
+
+from controlplane.errors import UserError
+from meshctl.arguments import HostPort
+from meshctl.tools.dashboard import guard
+from meshctl.tools.dashboard.board import Board, as_json
+from meshctl.tools.dashboard.threads import in_thread
+from meshctl.tools.dashboard.tracing import Form, answer
+
+STATIC = Path(__file__).with_name("static")
+# Not the system's table, in which a script may be text/plain.
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# Writing shows that a page has gone, and reading that the dashboard has.
+_HEARTBEAT_SECONDS = 2.0
+_LARGEST_FORM = 256 * 1024
+
+
+class _Handlers:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._files = {path.name: path for path in STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
+
+    async def file(self, request: web.Request) -> web.Response:
+        if not (path := self._files.get(request.match_info.get("name", "index.html"))):
+            raise web.HTTPNotFound
+        return web.Response(body=path.read_bytes(), content_type=_MEDIA_TYPES[path.suffix], charset="utf-8")
+
+    async def events(self, request: web.Request) -> web.StreamResponse:
+        """Each topic when the page opens and whenever it changes. A slow page skips to the newest."""
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        sent: dict[str, bytes] = {}
+        with self._board.page() as has_news, contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write(b"retry: 1000\n\n")
+            while True:
+                has_news.clear()
+                news = {topic: data for topic, data in self._board.topics.items() if sent.get(topic) is not data}
+                sent |= news
+                for topic, data in (news or {"heartbeat": b"null"}).items():
+                    await response.write(b"event: %s\ndata: %s\n\n" % (topic.encode(), data))
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_HEARTBEAT_SECONDS):
+                        await has_news.wait()
+        return response
+
+    async def trace(self, request: web.Request) -> web.Response:
+        """A POST, because a header may hold a token, which must stay out of the browser's history."""
+        if request.content_type != "application/json":
+            raise web.HTTPUnsupportedMediaType
+        try:
+            form = msgspec.json.decode(await request.read(), type=Form)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise web.HTTPBadRequest(text=f"{error}\n") from None
+        try:
+            picture = await self._board.picture()
+            document = await in_thread(lambda: answer(picture, form))
+        except UserError as error:  # A slip in the form is an answer like any other.
+            document = {"error": str(error)}
+        return web.Response(body=as_json(document), content_type="application/json")
+
+
+def new_address(listener: socket.socket) -> str:
+    """Every user of the machine can connect to the port, so the path is a secret."""
+    return f"http://{HostPort(*listener.getsockname())}/{secrets.token_hex(16)}/"
+
+
+async def serve(listener: socket.socket, address: str, board: Board) -> None:
+    """Until cancelled."""
+    handlers, home = _Handlers(board), urlsplit(address).path
+    app = web.Application(
+        middlewares=[guard.own_page_only(listener.getsockname()[1], home)], client_max_size=_LARGEST_FORM
+    )
+    app.on_response_prepare.append(guard.add_headers)
+    app.router.add_get(home, handlers.file)
+    app.router.add_get(home + "{name}", handlers.file)
+    app.router.add_get(f"{home}api/events", handlers.events, allow_head=False)
+    app.router.add_post(f"{home}api/trace", handlers.trace)
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        await board.run()
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,72 @@
+"""A description as aligned text, or as JSON."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from controlplane.config.diagnostics import field_name
+from meshctl.inputs.source import Source
+from meshctl.output.terminal import Painter, Style, printable
+from meshctl.output.words import some
+from meshctl.tools.analyze.output import finding_document, finding_lines
+from meshctl.tools.analyze.review import Finding
+from meshctl.tools.describe.result import DEFAULT, Cause, Description, Setting
+
+# One long name or value pushes only its own line's source to the right.
+_WIDEST_NAME, _WIDEST_VALUE = 36, 48
+_MOST_LISTED = 10
+
+
+def text_lines(description: Description, findings: Sequence[Finding], paint: Painter) -> Iterator[str]:
+    seen_from = f", as seen from {description.seen_from}" if description.seen_from else ""
+    yield paint(f"{description.kind} {description.name}", Style.BOLD) + printable(seen_from)
+    for title, settings in description.sections.items():
+        if rows := list(_rows(settings, "  ")):
+            yield f"\n{paint(title[0].upper() + title[1:], Style.BOLD)}"
+            names = max((len(name) for name, value, _ in rows if value and len(name) <= _WIDEST_NAME), default=0)
+            values = max((len(value) for _, value, source in rows if source and len(value) <= _WIDEST_VALUE), default=0)
+            for name, value, source in rows:
+                start = f"{name:{names}}   {value:{values}}"
+                yield f"{start}   {paint(source, Style.DIM)}" if source else start.rstrip()
+    if findings:
+        yield f"\n{paint('Diagnostics', Style.BOLD)}"
+        yield from (f"  {line}" for finding in findings for line in finding_lines(finding, paint))
+
+
+def _rows(settings: Iterable[Setting], indent: str, around: Cause = None) -> Iterator[tuple[str, str, str]]:
+    for each in settings:
+        items = each.value.split(", ")
+        value = some(items) if len(items) > _MOST_LISTED else each.value
+        value = f"{value} ({each.note})" if value and each.note else value or each.note
+        yield printable(indent + each.name), printable(value), _place(each.source, around)
+        yield from _rows(each.settings, indent + "  ", each.source)
+
+
+def _place(source: Cause, around: Cause) -> str:
+    """A field within the one that is named above is given from there on."""
+    if isinstance(source, Source) and isinstance(around, Source):
+        outer = f"{around.key} {field_name(around.path)}"
+        if around.path and str(source).startswith(f"{outer}."):
+            return str(source).removeprefix(outer)
+    return str(source or "")
+
+
+def as_document(description: Description, findings: Sequence[Finding], notes: Sequence[str]) -> dict[str, object]:
+    """Programs read this, so fields are only ever added."""
+    return {
+        "kind": description.kind,
+        "name": description.name,
+        "seenFrom": description.seen_from,
+        "sections": {title: list(map(_entry, settings)) for title, settings in description.sections.items()},
+        "diagnostics": list(map(finding_document, findings)),
+        "notes": list(notes),
+    }
+
+
+def _entry(setting: Setting) -> dict[str, object]:
+    return {
+        "name": setting.name,
+        "value": setting.value,
+        "note": setting.note,
+        "source": setting.source.as_document() if isinstance(setting.source, Source) else None,
+        "isDefault": setting.source == DEFAULT,
+        "settings": list(map(_entry, setting.settings)),
+    }

@@ -1,0 +1,50 @@
+"""What a description holds."""
+
+from collections.abc import Iterable, Iterator
+from typing import Final, Literal, NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.pipeline.compiler import Located
+from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.source import Source
+from meshctl.tools.analyze.review import Finding, findings_among
+
+DEFAULT: Final = "default"
+Cause = Source | Literal["default"] | None
+
+
+class Setting(NamedTuple):
+    """`value` is for programs too, and `note` for people alone. What follows from other settings has no `source`."""
+
+    name: str
+    value: str
+    source: Cause = None
+    note: str = ""
+    settings: tuple["Setting", ...] = ()
+
+
+Sections = dict[str, list[Setting]]
+
+
+class Description(NamedTuple):
+    kind: str
+    name: str
+    sections: Sections
+    seen_from: str = ""
+
+    def findings(self, mesh: Mesh) -> list[Finding]:
+        """What `analyze` says of the objects that any setting comes from."""
+        keys = sorted({source.key for settings in self.sections.values() for source in sources_in(settings)})
+        said = (Located(each, *mesh.source(key, *each.path)[2:]) for key in keys for each in mesh.diagnostics(key))
+        return findings_among(said, mesh.world, mesh.world.sight.blind_to)[0]
+
+
+def written_or_default(mesh: Mesh, key: ObjectKey, *path: str | int) -> Cause:
+    return next(iter(mesh.written(key, *path)), DEFAULT)
+
+
+def sources_in(settings: Iterable[Setting]) -> Iterator[Source]:
+    for setting in settings:
+        if isinstance(setting.source, Source):
+            yield setting.source
+        yield from sources_in(setting.settings)

@@ -1,0 +1,130 @@
+"""`meshctl describe service`."""
+
+from collections.abc import Iterator
+
+from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
+from controlplane.model.names import outbound_cluster, outbound_cluster_host
+from controlplane.model.proxy import Proxy
+from controlplane.translate.checks.workloads import spelt
+from controlplane.translate.frontends.istio.precedence import destination_rules
+from controlplane.translate.proxies.clusters import ANY_ENDPOINT, service_clusters
+from controlplane.translate.proxies.upstreams import host_clusters
+from controlplane.translate.registry.backends import backends, usable_backends
+from controlplane.translate.registry.endpoints import Backend
+from controlplane.translate.registry.hosts import resolve, service_at
+from meshctl.errors import CommandError
+from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.provenance import port_source, subset_source
+from meshctl.inputs.synthetic_pods import is_stand_in
+from meshctl.output.words import some
+from meshctl.tools.describe.overruled import overruled
+from meshctl.tools.describe.policy import policy_settings
+from meshctl.tools.describe.ports import protocol_setting
+from meshctl.tools.describe.result import Description, Sections, Setting, written_or_default
+from meshctl.tools.describe.routes import route_tables, routes_into
+from meshctl.tools.describe.ways import Caller, Way, caller_of, callers, ways_of
+
+
+def ordinary_sidecar(mesh: Mesh, namespace: str) -> Proxy:
+    """One in the namespace that no selector picks. Served from files, as in the demo, it has no certificate."""
+    proxies = list(filter(None, map(mesh.proxy_of, mesh.pods)))
+    return Proxy("", namespace, (), is_authenticated=not proxies or any(each.is_authenticated for each in proxies))
+
+
+def describe_service(mesh: Mesh, host: str, proxy: Proxy) -> Description:
+    caller = caller_of(mesh, proxy)
+    seen_from = f"{proxy.name}.{proxy.namespace}" if proxy.name else f"a sidecar in {proxy.namespace}"
+    named, service = service_at(mesh.db, caller.scope, host), resolve(mesh.db, caller.scope, host)
+    if not (named and service):
+        raise CommandError(f"{host} is not exported to {proxy.namespace}; name a caller that it is for with --from")
+
+    def leads_here(way: Way) -> bool:
+        return service.host in map(outbound_cluster_host, way.clusters())
+
+    ways = ways_of(mesh, caller, [host])
+    if caller.edge:
+        entrances = {way[:2] for way in ways if leads_here(way)}
+        ways = [way for way in ways if way[:2] in entrances]
+    why = "none of the gateway's leads here" if caller.edge else "the caller's Sidecar does not import the host"
+    sections: Sections = {
+        "service": list(_facts(mesh, named, service)),
+        "routes": list(route_tables(mesh, ways))
+        or [Setting("none", "", note=why if service.ports else "it has no port")],
+        "ports": [_port(mesh, caller, service, port) for port in service.ports],
+    }
+    if not proxy.name:
+        others = routes_into(
+            mesh, {service.host}, lambda by, way: (bool(by.edge) or way.host != host) and leads_here(way)
+        )
+        sections["incoming"] = list(others)
+        sections["service"] += _exceptions(mesh, caller, host)
+    sections["overruled"] = list(overruled(mesh, caller, named, service, ways, sections))
+    return Description("Service", host, sections, seen_from)
+
+
+def _facts(mesh: Mesh, named: Service, service: Service) -> Iterator[Setting]:
+    for key in (named.meta.key, *named.merged):
+        yield Setting("defined by", key.kind, mesh.source(key))
+    if named.external_name:
+        yield Setting("alias of", named.external_name, mesh.source(named.meta.key, "spec", "externalName"))
+    if addresses := [*(each for each in service.addresses if not is_stand_in(each)), *service.subnets]:
+        yield Setting("addresses", ", ".join(addresses))
+    elif service.is_headless:
+        yield Setting("addresses", "none", note="it is headless")
+    if service.is_entry:
+        yield Setting(
+            "resolution", service.resolution.name, written_or_default(mesh, service.meta.key, "spec", "resolution")
+        )
+    if service.selector:
+        yield Setting("selector", spelt(service.selector), mesh.source(service.meta.key, "spec", "selector"))
+    if (namespaces := named.visibility.namespaces) is not None:
+        yield Setting("exported to", ", ".join(sorted(namespaces)) or "nobody")
+
+
+def _exceptions(mesh: Mesh, usual: Caller, host: str) -> Iterator[Setting]:
+    def view(caller: Caller, with_routes: bool) -> object:
+        service = resolve(mesh.db, caller.scope, host)
+        rules = service and destination_rules(mesh.db, caller.scope, service)
+        return service, rules, with_routes and ways_of(mesh, caller, [host])
+
+    expected = {with_routes: view(usual, with_routes) for with_routes in (False, True)}
+    unusual = (names for each, names in callers(mesh).items() if view(each, not each.edge) != expected[not each.edge])
+    if names := sorted(name for group in unusual for name in group):
+        yield Setting("differs for", some(names), note="see --from")
+
+
+def _port(mesh: Mesh, caller: Caller, service: Service, port: ServicePort) -> Setting:
+    scope, candidates = caller.scope, backends(mesh.db, service)
+    outbounds = service_clusters(mesh.db, scope, service.host)
+    completed = {cluster.name: cluster for cluster in host_clusters(mesh.db, scope, service.host)}
+
+    def settings(subset: str) -> list[Setting]:
+        name = outbound_cluster(service.host, port.number, subset)
+        outbound = outbounds[name]
+        endpoints = _endpoints(service, usable_backends(candidates, port.number, outbound.labels))
+        return [endpoints, *policy_settings(mesh, scope, service, outbound, completed[name], subset)]
+
+    shared = settings("")
+    details = [protocol_setting(mesh, service, port), *shared]
+    for name, outbound in outbounds.items():
+        if outbound.port == port.number and (subset := name.split("|")[2]) not in ("", ANY_ENDPOINT):
+            endpoints, *policy = settings(subset)
+            own = (endpoints, *(each for each in policy if each not in shared))
+            source = subset_source(mesh, scope, service, subset)
+            details.append(
+                Setting(f"subset {subset}", spelt(outbound.labels) or "every endpoint", source, settings=own)
+            )
+    source = port_source(mesh, service, port.number)
+    return Setting(str(port.number), f"to port {port.target}", source, settings=tuple(details))
+
+
+def _endpoints(service: Service, members: list[Backend]) -> Setting:
+    def name(each: Backend) -> str:
+        is_pod = each.workload and not isinstance(each.workload, WorkloadEntry)
+        return each.workload.key.name if each.workload and is_pod else f"{each.endpoint.address}:{each.endpoint.port}"
+
+    if service.resolution in (Resolution.NONE, Resolution.DYNAMIC_DNS):
+        return Setting("endpoints", "any", note="whatever the client called")
+    names = sorted(set(map(name, members)))
+    return Setting("endpoints", ", ".join(names) or "none", note="" if names else "traffic that is sent here fails")

@@ -1,0 +1,150 @@
+"""Changes to clusters: which hosts a proxy knows, and the policy for calling each."""
+
+from collections.abc import Iterator, Sequence
+
+from envoy.config.cluster.v3.cluster_pb2 import Cluster
+from envoy.config.core.v3.base_pb2 import TransportSocket
+from envoy.extensions.transport_sockets.proxy_protocol.v3.upstream_proxy_protocol_pb2 import (
+    ProxyProtocolUpstreamTransport,
+)
+from envoy.extensions.transport_sockets.tls.v3.tls_pb2 import UpstreamTlsContext
+from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
+
+from controlplane.model.tls import WORKLOAD_CERTIFICATE
+from controlplane.xds.resources import Resource
+from meshctl.inputs.rendered import decoded, unpacked
+from meshctl.inspect.clusters import ClusterName
+from meshctl.tools.diff.endpoints import member_changes
+from meshctl.tools.diff.fields import NONE, shown
+from meshctl.tools.diff.result import Change, Implied, Topic, reach
+from meshctl.tools.diff.sides import Names
+from meshctl.tools.diff.wording import Term, said
+
+_Term = Term[Cluster]
+
+
+def cluster_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[Change | Implied]:
+    name = (before or after or Resource("", "")).name
+    host, subset, port, direction = ClusterName.parse(name)
+    service, is_outbound = names.host(host, port), direction == "outbound"
+    own = {"inbound": f"serving {service}", "jwks": f"fetching keys from {service}"}
+    subject = names.cluster(name) if is_outbound else own.get(direction, f"cluster {name}")
+    if before and after:
+        old, new = decoded(before, Cluster), decoded(after, Cluster)
+        if is_outbound and old.load_assignment != new.load_assignment:
+            yield from member_changes(names, subject, old.load_assignment, new.load_assignment)
+            old.load_assignment.CopyFrom(new.load_assignment)
+        for each in said(old, new, _TERMS):
+            change = Change(Topic.POLICY, subject, *each, is_own=not is_outbound)
+            # Subsets inherit their host's policy.
+            yield Implied(change, change._replace(subject=service)) if is_outbound and subset else change
+    elif not is_outbound:
+        verbs = ("starts", "ends") if direction else ("is added", "is removed")
+        yield Change(Topic.LISTENER, subject, verbs[after is None], is_own=True)
+    elif not subset:
+        yield reach(service, bool(after))
+    else:
+        words = f"{'new subset' if after else 'loses subset'} {subset}"
+        yield Implied(Change(Topic.POLICY, service, words), reach(service, bool(after)))
+
+
+def _tls_context(cluster: Cluster) -> UpstreamTlsContext | None:
+    socket = _socket(cluster)
+    if socket.name.endswith("proxy_protocol"):
+        socket = unpacked(socket.typed_config, ProxyProtocolUpstreamTransport).transport_socket
+    return unpacked(socket.typed_config, UpstreamTlsContext) if socket.name.endswith(".tls") else None
+
+
+def _socket(cluster: Cluster) -> TransportSocket:
+    matches = cluster.transport_socket_matches
+    return matches[0].transport_socket if matches else cluster.transport_socket
+
+
+def _tls(cluster: Cluster) -> str:
+    socket, context = _socket(cluster), _tls_context(cluster)
+    header = ""
+    if socket.name.endswith("proxy_protocol"):
+        version = unpacked(socket.typed_config, ProxyProtocolUpstreamTransport).config.version
+        header = f" behind a PROXY header V{version + 1}"
+    if context is None:
+        return f"plaintext{header}"
+    common = context.common_tls_context
+    own = [each.name.partition("#")[0] for each in common.tls_certificate_sds_secret_configs]
+    validation = common.combined_validation_context
+    if own == [WORKLOAD_CERTIFICATE]:
+        return f"ISTIO_MUTUAL{' (auto)' if cluster.transport_socket_matches else ''}{header}"
+    roots = validation.validation_context_sds_secret_config.name.partition("#")[0]
+    details = [f"SNI {context.sni}"] if context.sni else []
+    details += [*(f"certificate {each}" for each in own), f"roots {roots or 'not checked'}"]
+    details += [f"server {servers}"] if (servers := _servers(cluster)) != "any" else []
+    return f"{'MUTUAL' if own else 'SIMPLE'} ({', '.join(details)}){header}"
+
+
+def _servers(cluster: Cluster) -> str:
+    validation = (_tls_context(cluster) or UpstreamTlsContext()).common_tls_context.combined_validation_context
+    matchers = validation.default_validation_context.match_typed_subject_alt_names
+    return " or ".join(dict.fromkeys(each.matcher.exact or f"*{each.matcher.suffix}" for each in matchers)) or "any"
+
+
+def _application(cluster: Cluster) -> str:
+    """Its other addresses are the pod's own."""
+    places = (one.endpoint.address for group in cluster.load_assignment.endpoints for one in group.lb_endpoints)
+    sockets = (each.pipe.path or f"{each.socket_address.address}:{each.socket_address.port_value}" for each in places)
+    return ", ".join(sockets) or "the address that was called"
+
+
+def _balancer(cluster: Cluster) -> str:
+    if cluster.HasField("load_balancing_policy"):
+        return "by reported utilization"
+    return "PASSTHROUGH" if cluster.lb_policy == Cluster.CLUSTER_PROVIDED else Cluster.LbPolicy.Name(cluster.lb_policy)
+
+
+def _outliers(cluster: Cluster) -> str:
+    if not cluster.HasField("outlier_detection"):
+        return NONE
+    outliers, floor = cluster.outlier_detection, cluster.common_lb_config.healthy_panic_threshold
+    errors = outliers.consecutive_5xx.value if outliers.HasField("consecutive_5xx") else 5
+    counts = {"5xx": errors, "gateway errors": outliers.consecutive_gateway_failure.value}
+    if outliers.split_external_local_origin_errors:
+        counts["local failures"] = outliers.consecutive_local_origin_failure.value or 5
+    words = [f"after {' or '.join(f'{count} {what}' for what, count in counts.items() if count) or 'nothing'} in a row"]
+    for field, form in (("interval", "checked every {}"), ("base_ejection_time", "for {}")):
+        words += [form.format(shown(getattr(outliers, field)))] if outliers.HasField(field) else []
+    words += [f"at most {outliers.max_ejection_percent.value}%"] if outliers.HasField("max_ejection_percent") else []
+    return f"({', '.join([*words, *([f'unless under {shown(floor)} are healthy'] if floor.value else [])])})"
+
+
+def _http_version(cluster: Cluster) -> str:
+    packed = cluster.typed_extension_protocol_options.get(HttpProtocolOptions.DESCRIPTOR.full_name)
+    options = unpacked(packed, HttpProtocolOptions) if packed else HttpProtocolOptions()
+    if options.HasField("use_downstream_protocol_config"):
+        return "the client's"
+    return "HTTP/2" if options.explicit_http_config.HasField("http2_protocol_options") else "HTTP/1.1"
+
+
+_TERMS: Sequence[_Term] = (
+    _Term("load balancing", r"^lb_policy$", _balancer),
+    _Term("TLS", r"^transport_socket", _tls),
+    _Term("server's identity", r"\.match_typed_subject_alt_names", _servers),
+    _Term("SNI", r"\.sni$"),
+    _Term("outlier detection", r"^(outlier_detection|common_lb_config\.healthy_panic_threshold)", _outliers),
+    _Term("connect timeout", r"^connect_timeout$"),
+    _Term("max connections", r"\.max_connections$"),
+    _Term("max pending requests", r"\.max_pending_requests$"),
+    _Term("max requests", r"\.max_requests$"),
+    _Term("max concurrent retries", r"\.max_retries$"),
+    _Term("retry budget", r"\.retry_budget"),
+    _Term("max requests per connection", r"\.max_requests_per_connection$", unset="unlimited"),
+    _Term("max concurrent streams", r"\.max_concurrent_streams$", unset="default"),
+    _Term("idle timeout", r"\.idle_timeout$", unset="default"),
+    _Term("max connection duration", r"\.max_connection_duration$"),
+    _Term("HTTP version", r"(_config\.http2?_protocol_options)$", _http_version),
+    _Term("HTTP options", r"\.explicit_http_config\.http_protocol_options$", is_minor=True),
+    _Term("TCP keepalive", r"\.tcp_keepalive"),
+    _Term("warm-up", r"\.slow_start_config"),
+    _Term("weighing of localities", r"\.locality_weighted_lb_config$", unset="off"),
+    _Term("load balancing by utilization", r"^load_balancing_policy\.policies\.typed_extension_config"),
+    _Term("resolution", r"^type$"),
+    _Term("application at", r"^load_assignment", _application),
+    _Term("pod's address", r"\.additional_addresses\.address\.socket_address\.address$"),
+)

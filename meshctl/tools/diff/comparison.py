@@ -1,0 +1,166 @@
+"""Compiles the baseline, applies the change to that same compiler, and gathers what is different."""
+
+import functools
+import operator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+
+from controlplane.config.diagnostics import Code, ObjectKey
+from controlplane.config.kinds import Parsed
+from controlplane.config.mesh.mesh_config import NAME
+from controlplane.pipeline.sidecar import may_shape_inbound
+from meshctl.inputs.loading import World
+from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.raw import at
+from meshctl.tools.analyze.review import Finding, findings_among
+from meshctl.tools.diff.ingresses import ingress_changes
+from meshctl.tools.diff.proxies import Proxies, compare_proxies
+from meshctl.tools.diff.result import Audience, Diff, ObjectChange, Topic, Workload
+from meshctl.tools.diff.sides import Names, Side
+
+_WITHOUT_NAMES = ("Document", "File")
+_NO_WORKLOADS = "the input has no workload with a proxy, so a sidecar with no labels stands in for each namespace's"
+
+
+def compare(before: World, after: World) -> Diff:
+    mesh, notes = Mesh(before, checks_objects=True), list(dict.fromkeys(after.notes))
+    namespaces = []
+    if not any(map(mesh.proxy_of, mesh.pods)):
+        namespaces = sorted({key.namespace for world in (before, after) for key in world.objects()} - {""})
+        notes.append(_NO_WORKLOADS)
+    objects = sorted(_object_changes(before, after), key=lambda each: each.key)
+
+    @functools.cache
+    def needs_inbound(namespace: str) -> bool:
+        return any(may_shape_inbound(mesh.db, each.key, namespace) for each in objects)
+
+    old = Side(mesh, namespaces, needs_inbound)
+    mesh.become(after)
+    new = Side(mesh, namespaces, needs_inbound)
+    roster = _Roster(old, new)
+    names = Names(old, new)
+    changes, drains = compare_proxies(names, roster.pods)
+    audiences = {change: roster.audience(proxies) for change, proxies in changes.items()}
+    for change, ingresses in ingress_changes(names).items():
+        audiences[change] = audiences.get(change, ()) + ingresses
+    affected = functools.reduce(operator.or_, changes.values(), 0)
+    topics = list(Topic)
+    order = sorted(audiences, key=lambda each: (topics.index(each.topic), each.subject))
+    earlier, later = _findings(old, new), _findings(new, old)
+    return Diff(
+        objects=objects,
+        changes={change: audiences[change] for change in order},
+        drains={drain: roster.audience(drains[drain]) for drain in sorted(drains)},
+        appeared=_only_in(later, earlier),
+        cleared=_only_in(earlier, later),
+        workloads=roster.workloads(affected),
+        audience=roster.audience(affected),
+        proxies=len(roster.pods),
+        notes=notes,
+    )
+
+
+class _Roster:
+    """Says who a set of proxies are, in as few words as it can."""
+
+    def __init__(self, before: Side, after: Side) -> None:
+        members = before.members | after.members
+        self.pods = sorted(members)
+        self.audience = functools.cache(self._audience)
+        self._by_workload = defaultdict[str, defaultdict[str, Proxies]](lambda: defaultdict(int))
+        self._sidecars = defaultdict[str, Proxies](int)
+        for position, pod in enumerate(self.pods):
+            self._by_workload[pod.namespace][members[pod].workload] |= 1 << position
+            # A proxy that comes or goes has no changes of its own, and must not break up a group that has.
+            if not members[pod].is_gateway and pod in before.members and pod in after.members:
+                self._sidecars[pod.namespace] |= 1 << position
+        self._every_sidecar = sum(self._sidecars.values())
+        self._everyone = {name: sum(workloads.values()) for name, workloads in self._by_workload.items()}
+
+    def _audience(self, proxies: Proxies) -> Audience:
+        names = []
+        if len(self._sidecars) > 1 and proxies & self._every_sidecar == self._every_sidecar:
+            names.append("*/*")
+            proxies &= ~self._every_sidecar
+        for namespace in (name for name, bits in self._everyone.items() if proxies & bits):
+            workloads, sidecars = self._by_workload[namespace], self._sidecars.get(namespace, 0)
+            if sidecars and proxies & sidecars == sidecars and sidecars not in workloads.values():
+                names.append(f"{namespace}/*")
+                proxies &= ~sidecars
+            for name, bits in workloads.items():
+                pods = [name] if proxies & bits == bits else self._names(proxies & bits)
+                names += [f"{namespace}/{each}" for each in pods]
+        return tuple(names)
+
+    def _names(self, proxies: Proxies) -> tuple[str, ...]:
+        names = []
+        while proxies:
+            lowest = proxies & -proxies
+            names.append(self.pods[lowest.bit_length() - 1].name)
+            proxies ^= lowest
+        return tuple(names)
+
+    def workloads(self, proxies: Proxies) -> list[Workload]:
+        return [
+            Workload(namespace, name, self._names(proxies & bits))
+            for namespace, workloads in self._by_workload.items()
+            for name, bits in workloads.items()
+            if proxies & bits
+        ]
+
+
+def _object_changes(before: World, after: World) -> Iterator[ObjectChange]:
+    """An object is changed if it is another to a mesh. An API server's defaults and other tools' notes do not count."""
+    old, new = _objects(before), _objects(after)
+    for key in old.keys() | new.keys():
+        was, now = old.get(key), new.get(key)
+        if was is now or (was and now and _meaning(before, was) == _meaning(after, now)):
+            continue
+        origin = (now or old[key]).origin
+        file, line = (origin.file, origin.line(())) if origin else (None, None)
+        yield ObjectChange("changed" if was and now else "created" if now else "deleted", key, file, line)
+
+
+def _objects(world: World) -> dict[ObjectKey, Parsed]:
+    written = world.written
+    own = {key: each for key, each in written.objects.items() if key not in written.owners}
+    found = world.cluster.objects | own | written.workloads
+    return {key: each for key, each in found.items() if key.kind not in _WITHOUT_NAMES and _is_read(each)}
+
+
+def _is_read(parsed: Parsed) -> bool:
+    """Only one ConfigMap is listed in a cluster, and the rest mean nothing to a mesh."""
+    return parsed.key.kind != "ConfigMap" or parsed.key.name == NAME
+
+
+def _meaning(world: World, parsed: Parsed) -> object:
+    if parsed.value is not None:
+        return parsed.value
+    raw = world.written.raw.get(parsed.key) or world.cluster.raw.get(parsed.key)
+    return at(raw, "spec"), at(raw, "data")
+
+
+def _findings(side: Side, other: Side) -> list[Finding]:
+    """What either side's input would have held is not there, so that deleting the last Service of a namespace shows."""
+    findings, _ = findings_among(
+        side.diagnostics, side.world, lambda key: side.world.sight.blind_to(key) and other.world.sight.blind_to(key)
+    )
+    return findings
+
+
+def _only_in(these: list[Finding], those: list[Finding]) -> list[Finding]:
+    unmatched, found = Counter(map(_identity, those)), []
+    for finding in these:
+        unmatched[_identity(finding)] -= 1
+        if unmatched[_identity(finding)] < 0:
+            found.append(finding)
+    return found
+
+
+def _identity(finding: Finding) -> Hashable:
+    """A diagnostic stays the same one when its file, or its rule in a list, has only moved."""
+    diagnostic = finding.diagnostic
+    subject = diagnostic.subject.kind if diagnostic.subject.kind in _WITHOUT_NAMES else diagnostic.subject
+    message = re.sub(r" at .*:\d+$", "", diagnostic.message) if diagnostic.code is Code.CONFLICT else diagnostic.message
+    return diagnostic.code, subject, tuple(step for step in diagnostic.path if isinstance(step, str)), message

@@ -1,0 +1,88 @@
+"""Changes to who may call a workload: authorization rules, external authorizers and the issuers of tokens."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from envoy.config.core.v3.extension_pb2 import TypedExtensionConfig
+from envoy.extensions.filters.http.jwt_authn.v3.config_pb2 import JwtAuthentication, JwtProvider
+
+from controlplane.render.guard import HTTP_AUTHORIZATION
+from controlplane.render.protobuf import encode
+from controlplane.xds.resources import Resource
+from meshctl.inputs.rendered import configs_in, decoded, holds, unpacked
+from meshctl.inputs.rule_sets import rule_sets
+from meshctl.tools.describe.words import access_rule
+from meshctl.tools.diff.result import Change, Topic
+from meshctl.tools.diff.sides import Names, Side
+from meshctl.tools.diff.wording import Said, Term, said
+
+_RULE_NAME = re.compile(r"ns\[(.*)\]-policy\[(.*)\]-rule\[(\d+)\]", re.DOTALL)
+_ISSUER_TERMS = (
+    Term[JwtProvider]("audiences", r"^audiences$", unset="any"),
+    Term[JwtProvider]("keys", r"^(local_jwks.*)$"),
+    Term[JwtProvider]("address of the keys", r"^remote_jwks\.http_uri\.uri$"),
+    Term[JwtProvider]("forwarding of the token", r"^forward$"),
+)
+
+
+class _Guard(NamedTuple):
+    """`rules` has what Envoy checks for each action and rule."""
+
+    rules: dict[tuple[str, str], bytes]
+    issuers: dict[str, JwtProvider]
+    denies_by_default: bool
+
+
+def guard_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[Change]:
+    """The filters for TCP are made of the same rules as those for HTTP, and need no mention."""
+    if before and after and after.name == HTTP_AUTHORIZATION:
+        found = _differences(names, _guard(before), _guard(after))
+        yield from (Change(Topic.SECURITY, "", *each, is_own=True) for each in found)
+
+
+def _differences(names: Names, old: _Guard, new: _Guard) -> Iterator[Said]:
+    if old.denies_by_default != new.denies_by_default:
+        verdicts = ("denied" if each.denies_by_default else "allowed" for each in (old, new))
+        yield Said("requests that match no rule:", *verdicts)
+    for key in sorted(old.rules.keys() | new.rules.keys()):
+        action, name = key
+        title = action + _RULE_NAME.sub(r" \1/\2 rules[\3]", name)
+        was, now = _rule_words(names.before, name), _rule_words(names.after, name)
+        if key not in old.rules:
+            yield Said(f"new {title}: {now}")
+        elif key not in new.rules:
+            yield Said(f"{title} removed; it was {was}")
+        elif was != now and old.rules[key] != new.rules[key]:
+            yield Said(f"{title}:", was, now)
+        elif old.rules[key] != new.rules[key]:
+            yield Said(f"{title} is read in another way: {now}")
+    for issuer in old.issuers | new.issuers:
+        if issuer not in old.issuers or issuer not in new.issuers:
+            yield Said(f"tokens of {issuer} are {'now' if issuer in new.issuers else 'no longer'} verified")
+            continue
+        for each in said(old.issuers[issuer], new.issuers[issuer], _ISSUER_TERMS):
+            yield each._replace(setting=f"tokens of {issuer}: {each.setting}")
+
+
+def _guard(resource: Resource) -> _Guard:
+    rules, issuers, denies_by_default = dict[tuple[str, str], bytes](), {}, False
+    for config in configs_in(decoded(resource, TypedExtensionConfig)):
+        if holds(config, JwtAuthentication):
+            for _, provider in sorted(unpacked(config, JwtAuthentication).providers.items()):
+                issuer = provider.issuer
+                while issuer in issuers:
+                    issuer += " (again)"
+                provider.forward &= not provider.header_in_metadata  # Then a script takes the token out.
+                provider.ClearField("header_in_metadata")
+                issuers[issuer] = provider
+        for action, is_dry_run, asks, found in rule_sets(config):
+            title = action + (" (dry run)" if is_dry_run else f" (asks {asks})" if asks else "")
+            denies_by_default |= title == "ALLOW"
+            rules |= {(title, name): encode(policy) for name, policy in found.policies.items()}
+    return _Guard(rules, issuers, denies_by_default)
+
+
+def _rule_words(side: Side, name: str) -> str:
+    """Envoy has regular expressions where the policy has names, so the words come from the policy."""
+    return access_rule(side.access_rules[name]) if name in side.access_rules else ""

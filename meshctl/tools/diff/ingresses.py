@@ -1,0 +1,57 @@
+"""Changes to the Ingresses that no compared proxy serves, from the neutral model."""
+
+from collections.abc import Iterator
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.model.balancer import Balancer, HttpRoute, ProviderName
+from meshctl.tools.diff.result import Audience, Change, Topic
+from meshctl.tools.diff.sides import Names
+
+_MATCHES = {"exact": "{}", "segments": "PathPrefix:{}", "prefix": "{}*"}  # As for Envoy's routes.
+
+
+def _target(names: Names, route: HttpRoute) -> str:
+    if route.refusal:
+        return "is refused with 503"
+    return names.host(route.pool.host, route.pool.port) if route.pool else "answers 503"
+
+
+def _facts(names: Names, balancer: Balancer | None) -> dict[Change, str]:
+    """Each setting, as a change that has no values yet."""
+    if balancer is None:
+        return {}
+    facts = {Change(Topic.PROXY, "", "provider", is_own=True): balancer.provider.value}
+    for route in balancer.routes:
+        match = _MATCHES[route.path.kind].format(route.path.text) if route.path.text else "/*"
+        facts[Change(Topic.ROUTE, route.host or "other hosts", "", rule=match, is_own=True)] = _target(names, route)
+    for host in sorted(set(balancer.hosts) - {"", *(each.host for each in balancer.routes)}):
+        facts[Change(Topic.ROUTE, host, "host", is_own=True)] = "without paths"
+    if balancer.fallback:
+        facts[Change(Topic.ROUTE, "", "default backend", is_own=True)] = _target(names, balancer.fallback)
+    for certificate in balancer.certificates:
+        for host in certificate.hosts or ("other hosts",):
+            facts.setdefault(Change(Topic.SECURITY, host, "certificate", is_own=True), certificate.secret)
+    return facts
+
+
+def _changes(names: Names, before: Balancer | None, after: Balancer | None) -> Iterator[Change]:
+    old, new = _facts(names, before), _facts(names, after)
+    for setting in old | new:
+        if old.get(setting) != new.get(setting):
+            yield setting._replace(before=old.get(setting, "none"), after=new.get(setting, "none"))
+    keys = {each.secret: each.key_pair for each in before.certificates} if before else {}
+    for each in after.certificates if after else ():
+        if keys.get(each.secret, each.key_pair) != each.key_pair:
+            yield Change(Topic.SECURITY, f"secret {each.secret}", "its content changes", is_own=True)
+
+
+def ingress_changes(names: Names) -> dict[Change, Audience]:
+    before, after = names.before, names.after
+    shown = {ProviderName.GATEWAY} if before.has_ingress_gateway and after.has_ingress_gateway else set()
+    found: dict[Change, dict[ObjectKey, None]] = {}
+    for key in sorted(before.ingresses | after.ingresses):
+        pair = before.ingresses.get(key), after.ingresses.get(key)
+        if any(each and each.provider not in shown for each in pair):
+            for change in _changes(names, *pair):
+                found.setdefault(change, {})[key] = None
+    return {change: tuple(f"{key.namespace}/ingress/{key.name}" for key in keys) for change, keys in found.items()}

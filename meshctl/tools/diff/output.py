@@ -1,0 +1,133 @@
+"""A comparison for a person, or as JSON."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from meshctl.output.terminal import Painter, Style, printable
+from meshctl.output.words import counted, some
+from meshctl.tools.analyze.output import finding_document, finding_lines
+from meshctl.tools.diff.result import Audience, Change, Diff, Topic
+
+_ACTIONS = {"created": Style.GREEN, "changed": Style.YELLOW, "deleted": Style.RED}
+
+
+def text_lines(diff: Diff, paint: Painter) -> Iterator[str]:
+    sections = {
+        "Objects": _object_lines(diff, paint),
+        "Traffic": _change_lines(diff, paint),
+        "Connections that are drained": _drain_lines(diff, paint),
+        "New diagnostics": (line for each in diff.appeared for line in finding_lines(each, paint)),
+        "Diagnostics that go": (next(finding_lines(each, paint)) for each in diff.cleared),
+    }
+    for title, lines in sections.items():
+        if indented := [f"  {line}" for line in lines]:
+            yield from (paint(title, Style.BOLD), *indented, "")
+    yield from (paint(f"note: {note}", Style.DIM) for note in diff.notes)
+    yield printable(_summary(diff))
+
+
+def _object_lines(diff: Diff, paint: Painter) -> Iterator[str]:
+    for action, key, file, line in diff.objects:
+        place = f" {paint(f'({file}:{line})', Style.DIM)}" if file else ""
+        yield f"{paint(action, _ACTIONS[action])} {printable(str(key))}{place}"
+
+
+def _heading(change: Change, audience: Audience) -> str:
+    if change.topic is Topic.REACH:
+        return some(audience)
+    if not change.is_own:
+        return f"{change.subject} from {some(audience)}"
+    return f"{some(audience)}, {change.subject}" if change.subject else some(audience)
+
+
+def _change_lines(diff: Diff, paint: Painter) -> Iterator[str]:
+    groups = defaultdict[str, list[str]](list)
+    for callers, line in _reach_lines(diff):
+        groups[some(callers)].append(printable(line))
+    for change, audience in diff.changes.items():
+        if change.topic is not Topic.REACH:
+            groups[_heading(change, audience)].append(_painted(change, paint))
+    for heading, lines in groups.items():
+        if len(lines) == 1:
+            yield f"{paint(f'{heading}:', Style.CYAN)} {lines[0]}"
+        else:
+            yield from (paint(f"{heading}:", Style.CYAN), *(f"  {line}" for line in lines))
+
+
+def _reach_lines(diff: Diff) -> Iterator[tuple[list[str], str]]:
+    """A Sidecar can hide a thousand hosts, so they are gathered for each caller, and then callers that are alike."""
+    hosts, callers = defaultdict[tuple[str, str], list[str]](list), defaultdict[tuple[str, ...], list[str]](list)
+    for change, audience in diff.changes.items():
+        for caller in audience if change.topic is Topic.REACH else ():
+            hosts[caller, change.setting].append(change.subject)
+    for (caller, setting), subjects in sorted(hosts.items()):
+        callers[setting, *subjects].append(caller)
+    return ((audience, f"{setting} {some(subjects)}") for (setting, *subjects), audience in callers.items())
+
+
+def _painted(change: Change, paint: Painter) -> str:
+    if change.before is None or change.after is None:
+        return printable(change.text)
+    start = printable(change._replace(before=None).text)
+    return f"{start} {paint(change.before, Style.RED)} -> {paint(change.after, Style.GREEN)}".lstrip()
+
+
+def _drain_lines(diff: Diff, paint: Painter) -> Iterator[str]:
+    for (listener, service, connections, reason), audience in diff.drains.items():
+        heading = f"{some(audience)}, listener {listener}{service and f' of {service}'}:"
+        yield f"{paint(heading, Style.YELLOW)} {printable(some(connections) or f'all ({reason})')}"
+
+
+def _summary(diff: Diff) -> str:
+    if not diff.has_differences:
+        return "No differences."
+    if not diff.changes:
+        return "No proxy's config changes."
+    if not diff.workloads:
+        return f"Only Ingresses change: {some(sorted({name for each in diff.changes.values() for name in each}))}."
+    proxies = sum(len(each.pods) for each in diff.workloads)
+    affected = f"{counted(len(diff.workloads), 'workload')} affected, with {proxies} of {diff.proxies} proxies"
+    return f"{affected}: {some(diff.audience)}.{'' if diff.drains else ' No listener drains.'}"
+
+
+def as_document(diff: Diff) -> dict[str, object]:
+    """Programs read this, so fields are only ever added."""
+    return {
+        "objects": [
+            {"action": action, "object": key._asdict(), "file": file, "line": line}
+            for action, key, file, line in diff.objects
+        ],
+        "changes": [_change_document(*each) for each in diff.changes.items()],
+        "drains": [
+            {
+                "listener": drain.listener,
+                "service": drain.service or None,
+                "workloads": list(audience),
+                "all": bool(drain.reason),
+                "reason": drain.reason or None,
+                "connections": list(drain.connections),
+            }
+            for drain, audience in diff.drains.items()
+        ],
+        "diagnostics": {
+            "appeared": list(map(finding_document, diff.appeared)),
+            "cleared": list(map(finding_document, diff.cleared)),
+        },
+        "workloads": [
+            {"namespace": namespace, "name": name, "pods": list(pods)} for namespace, name, pods in diff.workloads
+        ],
+        "notes": diff.notes,
+        "summary": {"differences": diff.has_differences, "proxies": diff.proxies},
+    }
+
+
+def _change_document(change: Change, audience: Audience) -> dict[str, object]:
+    return {
+        "topic": change.topic.value,
+        "subject": change.subject,
+        "workloads": list(audience),
+        "rule": change.rule or None,
+        "before": change.before,
+        "after": change.after,
+        "text": f"{_heading(change, audience)}: {change.text}",
+    }

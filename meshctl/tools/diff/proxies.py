@@ -1,0 +1,130 @@
+"""Compares what every proxy is sent. Proxies share layers of resources, and each pair of layers is compared once."""
+
+import functools
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, ResourceType, Snapshot, View
+from meshctl.tools.diff.clusters import cluster_changes
+from meshctl.tools.diff.endpoints import endpoint_changes, pod_address_changes
+from meshctl.tools.diff.guards import guard_changes
+from meshctl.tools.diff.listeners import ListenerChanges
+from meshctl.tools.diff.result import Change, Drain, Implied, Topic
+from meshctl.tools.diff.routes import RouteChanges
+from meshctl.tools.diff.sides import Member, Names
+
+Proxies = int  # A bit for each.
+_Pair = tuple[ResourceType, Resource | None, Resource | None]
+_Comparer = Callable[[Resource | None, Resource | None], Iterable[Change | Implied | Drain]]
+
+
+class Effects(NamedTuple):
+    changes: dict[Change, Proxies]
+    drains: dict[Drain, Proxies]
+
+
+def compare_proxies(names: Names, pods: list[ObjectKey]) -> Effects:
+    """The bits stand for `pods`, in their order."""
+    changes, drains, implied = (
+        defaultdict[Change, Proxies](int),
+        defaultdict[Drain, Proxies](int),
+        defaultdict[Implied, Proxies](int),
+    )
+    layers, pairs = defaultdict[tuple[ResourceType, Layer, Layer], Proxies](int), defaultdict[_Pair, Proxies](int)
+    for position, pod in enumerate(pods):
+        old, new, bit = names.before.members.get(pod), names.after.members.get(pod), 1 << position
+        if not (old and new and old.is_gateway == new.is_gateway):
+            changes[Change(Topic.PROXY, "", "proxy", _role(old), _role(new), is_own=True)] |= bit
+        elif old.is_gateway:
+            for pair in _gateway_pairs(old.snapshot, new.snapshot):
+                pairs[pair] |= bit
+        else:
+            for kind, view in new.snapshot.items():
+                for one, other in _changed_layers(old.snapshot[kind], view):
+                    layers[kind, one, other] |= bit
+    for (kind, one, other), proxies in layers.items():
+        for pair in _changed_resources(kind, one, other):
+            pairs[pair] |= proxies
+    comparers: dict[ResourceType, _Comparer] = {
+        CDS: functools.partial(cluster_changes, names),
+        EDS: functools.partial(endpoint_changes, names),
+        LDS: ListenerChanges(names),
+        RDS: RouteChanges(names),
+        SDS: _secret_changes,
+        ECDS: lambda *pair: (*guard_changes(names, *pair), *pod_address_changes(names, *pair)),
+    }
+    for (kind, before, after), proxies in pairs.items():
+        for found in comparers[kind](before, after):
+            match found:
+                case Change():
+                    changes[found] |= proxies
+                case Drain():
+                    drains[found] |= proxies
+                case Implied():
+                    implied[found] |= proxies
+    told = functools.reduce(operator.or_, changes.values(), 0)
+    for (change, cause), proxies in implied.items():
+        if unexplained := proxies & ~(changes.get(cause, 0) if cause else told):
+            changes[change] |= unexplained
+    return Effects(changes, drains)
+
+
+def _role(member: Member | None) -> str:
+    return "none" if member is None else "gateway" if member.is_gateway else "sidecar"
+
+
+def _changed_layers(before: View, after: View) -> list[tuple[Layer, Layer]]:
+    pairs = [(one, other) for one, other in zip(before.layers, after.layers, strict=True) if one is not other]
+    if pairs and any(map(_has_hidden_resources, (before, after))):
+        return [(_flattened(before), _flattened(after))]
+    return pairs
+
+
+def _has_hidden_resources(view: View) -> bool:
+    return any(_overlap(one, other) for one, other in itertools.combinations(view.layers, 2))
+
+
+def _overlap(one: Layer, other: Layer) -> bool:
+    return not one.resources.keys().isdisjoint(other.resources.keys())
+
+
+def _flattened(view: View) -> Layer:
+    """The first layer that has a name decides."""
+    return Layer(resource for layer in reversed(view.layers) for resource in layer.resources.values())
+
+
+def _changed_resources(kind: ResourceType, before: Layer, after: Layer) -> Iterator[_Pair]:
+    for name in sorted(after.changes_since(before), key=lambda name: (name not in after.resources, name)):
+        old, new = before.resources.get(name), after.resources.get(name)
+        if (old and old.version) != (new and new.version):
+            yield kind, old, new
+
+
+def _gateway_pairs(before: Snapshot, after: Snapshot) -> Iterator[_Pair]:
+    """A gateway has only the clusters that it uses. One that comes or goes with its route needs no mention."""
+
+    @functools.cache
+    def uses() -> list[bytes]:
+        views = ((side[LDS], side[RDS]) for side in (before, after))
+        layers = ([layer for view in pair for layer in view.layers] for pair in views)
+        return [b"".join(b"".join(one.parts) for each in side for one in each.resources.values()) for side in layers]
+
+    for kind, view in after.items():
+        for one, other in _changed_layers(before[kind], view):
+            for pair in _changed_resources(kind, one, other):
+                lone = pair[1] or pair[2] if kind in (CDS, EDS) and None in pair else None
+                if not lone or len({lone.name.encode() in side for side in uses()}) == 1:
+                    yield pair
+
+
+def _secret_changes(before: Resource | None, after: Resource | None) -> Iterator[Change]:
+    """Nothing of what is in one is ever read."""
+    name = (before or after or Resource("", "")).name
+    if "#" in name:
+        return  # It only names files, and is itself named after the chain or cluster that uses it, which has changed.
+    words = "its content changes" if before and after else "is now used" if after else "is no longer used"
+    yield Change(Topic.SECURITY, f"secret {name}", words, is_own=True)

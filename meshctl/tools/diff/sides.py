@@ -1,0 +1,103 @@
+"""All that is kept of a mesh on one side of a change: each proxy's snapshot, and what things are called."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.istio.authorization_policy import AuthorizationPolicy
+from controlplane.config.istio.service_entry import ServiceEntry
+from controlplane.config.kubernetes.service import Service
+from controlplane.model.access_rule import Rule
+from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER
+from controlplane.model.proxy import Proxy
+from controlplane.pipeline.compiler import Located
+from controlplane.pipeline.sidecar import routing_snapshot
+from controlplane.translate.balancers.ingresses import ingress_balancer
+from controlplane.translate.frontends.ingress.servers import serves_ingresses
+from controlplane.xds.resources import Snapshot
+from meshctl.inputs.cluster import workload_of
+from meshctl.inputs.mesh import Mesh
+from meshctl.inspect.clusters import ClusterName
+
+ANY_WORKLOAD = "*"
+_FALLBACKS = {
+    PASSTHROUGH_CLUSTER: "passthrough",
+    INBOUND_PASSTHROUGH_CLUSTER: "the application",
+    BLACK_HOLE_CLUSTER: "blocked",
+}
+
+
+class Member(NamedTuple):
+    workload: str
+    is_gateway: bool
+    snapshot: Snapshot
+
+
+class Side:
+    """`namespaces` get a proxy that belongs to no pod. `needs_inbound` says whose sidecars are compiled whole."""
+
+    def __init__(self, mesh: Mesh, namespaces: Iterable[str], needs_inbound: Callable[[str], bool]) -> None:
+        def snapshot_of(proxy: Proxy) -> Snapshot:
+            if proxy.role == "sidecar" and not needs_inbound(proxy.namespace):
+                return mesh.db.watch(lambda: None, routing_snapshot, proxy).value
+            return mesh.rendered(proxy).snapshot
+
+        self.world = mesh.world
+        self.diagnostics: list[Located] = list(mesh.compiler.diagnostics())
+        self.pod_names = {address: pod.key.name for pod in mesh.pods for address in pod.addresses}
+        self.members: dict[ObjectKey, Member] = {}
+        for pod in mesh.pods:
+            if proxy := mesh.proxy_of(pod):
+                owner = mesh.world.written.owners.get(pod.key) or workload_of(mesh.raw(pod.key)) or pod.key
+                self.members[pod.key] = Member(owner.name, proxy.is_gateway, snapshot_of(proxy))
+        for namespace in namespaces:
+            snapshot = snapshot_of(Proxy(ANY_WORKLOAD, namespace, ("192.0.2.1",), is_authenticated=True))
+            self.members[ObjectKey("Pod", namespace, ANY_WORKLOAD)] = Member(ANY_WORKLOAD, False, snapshot)
+        self.has_ingress_gateway = any(
+            serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in mesh.pods if mesh.proxy_of(pod)
+        )
+        self.ingresses = {key: each for key in mesh.keys("Ingress") if (each := ingress_balancer(mesh.db, key))}
+        self.services: dict[str, Service] = {}
+        self.access_rules: dict[str, Rule] = {}
+        for key in (key for kind in ("ServiceEntry", "Service", "AuthorizationPolicy") for key in mesh.keys(kind)):
+            match mesh.compiler.value_of(key):
+                case Service() as service:
+                    self.services[service.host] = service
+                case ServiceEntry(services=services):
+                    self.services |= {each.host: each for each in services}
+                case AuthorizationPolicy(rules=rules):
+                    self.access_rules |= {each.name: each for each in rules}
+
+
+class Names:
+    """A Service goes by its bare name, unless another namespace has one of that name."""
+
+    def __init__(self, before: Side, after: Side) -> None:
+        self.before, self.after = before, after
+        keys = {host: each.meta.key for host, each in (before.services | after.services).items() if not each.is_entry}
+        uses = Counter(key.name for key in keys.values())
+        self._hosts = {
+            host: key.name if uses[key.name] == 1 else f"{key.name}.{key.namespace}" for host, key in keys.items()
+        }
+        self.host_at = {
+            address: host
+            for side in (before, after)
+            for host, each in side.services.items()
+            for address in each.addresses
+        }.get
+
+    def host(self, host: str, port: int | str) -> str:
+        return f"{self._hosts.get(host, host)}:{port}"
+
+    def cluster(self, name: str, within: str = "") -> str:
+        """Where the host and port `within` are understood, a subset of theirs needs only its own name."""
+        host, subset, port, direction = ClusterName.parse(name)
+        if not direction:
+            return _FALLBACKS.get(name, name)
+        if direction == "inbound":
+            return f"the application, as {self.host(host, port)}"
+        subset = "the endpoint that was called" if subset == "*" else subset
+        if (service := self.host(host, port)) == within:
+            return subset or "all endpoints"
+        return f"{service} {subset}".rstrip()

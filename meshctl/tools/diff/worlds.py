@@ -1,0 +1,85 @@
+"""The two worlds that are compared: the baseline, and the baseline once the files are applied."""
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kinds import KINDS, Origin
+from meshctl.errors import CommandError
+from meshctl.inputs.applying import in_place_of
+from meshctl.inputs.cluster import Listing
+from meshctl.inputs.files import Files, Manifest
+from meshctl.inputs.flags import Inputs
+from meshctl.inputs.loading import Reading, World, read, world_of
+from meshctl.inputs.objects import Shared, is_encrypted, written_key
+from meshctl.inputs.raw import group_and_kind, map_at, text_at
+
+
+def over_cluster(inputs: Inputs) -> tuple[World, World]:
+    reading, shared = _read_change(inputs), Shared()
+    after = world_of(reading, inputs, shared)
+    _require_rights(after, reading.cluster)
+    # A workload that has no pod just now gets the same stand-ins on both sides.
+    held = [
+        Manifest(raw, ObjectKey("Document", "", str(key)), Origin("", {}))
+        for key, raw in reading.cluster.workloads.items()
+        if raw
+    ]
+    return world_of(reading._replace(files=Files(held)), inputs, shared), after
+
+
+def over_files(inputs: Inputs, base: tuple[str, ...], prunes: bool, has_ages: bool = True) -> tuple[World, World]:
+    """A cluster knows which of two objects came first. A control plane that reads files does not."""
+    inputs, shared = inputs._replace(is_live=False), Shared()
+    change = _read_change(inputs)
+    baseline = _read_whole(inputs._replace(paths=base), change.files)
+    new, old = change.files, baseline.files
+    identities = list(map(_identity, old.manifests))
+    earlier = {identity: map_at(each.content) for identity, each in zip(identities, old.manifests, strict=True)}
+    written = [_succeeding(each, earlier.get(_identity(each), {})) if has_ages else each for each in new.manifests]
+    notes = [*old.notes, *new.notes]
+    if prunes:
+        files = Files(written, [], new.texts, notes)
+    else:
+        replaced = set(map(_identity, written))
+        kept = [each for identity, each in zip(identities, old.manifests, strict=True) if identity not in replaced]
+        files = Files([*kept, *written], [], old.texts | new.texts, notes)
+    return world_of(baseline, inputs, shared), world_of(change._replace(files=files), inputs, shared)
+
+
+def _read_whole(inputs: Inputs, earlier: Files | None = None) -> Reading:
+    """As for kubectl, a file that is not YAML is an error: its objects would look deleted, new or unchanged."""
+    reading = read(inputs, earlier=earlier)
+    for file in reading.files.broken:
+        line = file.origin and file.origin.line(())
+        reason = file.diagnostics[0].message.rpartition("; ")[0]
+        raise CommandError(f"{file.key.name}{f':{line}' if line else ''}: {reason}")
+    return reading
+
+
+def _read_change(inputs: Inputs) -> Reading:
+    reading = _read_whole(inputs)
+    if encrypted := [str(written_key(each.content)) for each in reading.files.manifests if is_encrypted(each.content)]:
+        reading.files.notes.append(f"not compared, because it is encrypted: {', '.join(encrypted)}")
+    return reading
+
+
+def _identity(manifest: Manifest) -> tuple[str, ObjectKey]:
+    key = written_key(manifest.content)
+    return group_and_kind(manifest.content)[0], key if key.name else manifest.unnamed
+
+
+def _succeeding(manifest: Manifest, earlier: dict[str, object]) -> Manifest:
+    raw = manifest.content
+    if not (isinstance(raw, dict) and map_at(raw, "metadata")):
+        return manifest
+    is_dated = text_at(raw, "metadata", "creationTimestamp")  # It was exported from a cluster, and knows best.
+    return manifest if is_dated else manifest._replace(content=in_place_of(raw, earlier))
+
+
+def _require_rights(after: World, cluster: Listing) -> None:
+    """An object that the user may not see would look new."""
+    unseen = [key for key, raw in cluster.workloads.items() if raw is None]
+    is_read = {kind.name for kind in KINDS if not kind.only_own_namespace}
+    for key in after.written.objects.keys() - after.written.owners.keys():
+        if key.kind in is_read and key.namespace not in cluster.limits.get(key.kind, (key.namespace,)):
+            unseen.append(key)
+    if unseen:
+        raise CommandError(f"cannot compare {min(unseen)}: you may not list its kind there")

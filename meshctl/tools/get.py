@@ -1,0 +1,73 @@
+"""Each load balancer as the compiler has it, with the state that its provider has reported."""
+
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kubernetes.reported import PREFIX, reported
+from controlplane.model.balancer import Balancer, Frontend, ProviderName
+from controlplane.model.names import url_host
+from controlplane.translate.balancers import balancers
+from meshctl.inputs.mesh import Mesh
+from meshctl.output.words import some
+
+HEADINGS = ("NAMESPACE", "NAME", "PROVIDER", "ADDRESSES", "BACKENDS", "STATE")
+
+
+class Entry(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+    provider: str
+    addresses: list[str]
+    backends: list[str]
+    state: str
+    message: str
+    problems: list[str]
+
+    def cells(self, is_whole: bool) -> tuple[str, ...]:
+        addresses, backends = (
+            some(each, most=sys.maxsize if is_whole else 2) or "none" for each in (self.addresses, self.backends)
+        )
+        return self.namespace, f"{self.kind.lower()}/{self.name}", self.provider, addresses, backends, self.state
+
+    def as_document(self) -> dict[str, object]:
+        """Programs read this, so fields are only ever added."""
+        return self._asdict()
+
+
+def listing(mesh: Mesh) -> list[Entry]:
+    entries = (_entry(mesh, *each) for provider in ProviderName for each in balancers(mesh.db, provider).items())
+    return sorted(entries, key=lambda each: (each.namespace, each.kind, each.name))
+
+
+def _address(frontend: Frontend) -> str:
+    return f"{url_host(frontend.address) or '*'}:{frontend.port}" + ("/UDP" if frontend.transport == "UDP" else "")
+
+
+def _backends(balancer: Balancer) -> Iterator[str]:
+    for pool in balancer.pools:
+        yield from (f"{url_host(each.address)}:{each.port}" for family in (False, True) for each in pool.usable(family))
+        yield from [f"{pool.external_name}:{pool.port}"] if pool.external_name else ()
+
+
+def _entry(mesh: Mesh, key: ObjectKey, balancer: Balancer) -> Entry:
+    live = mesh.world.cluster.raw.get(key)
+    written = reported(live or {"metadata": {}})
+    condition = next((each for each in written.conditions if each.type == f"{PREFIX}Programmed"), None)
+    state, message = (condition.reason, condition.message) if condition else ("Pending" if live else "NotApplied", "")
+    problems = [f"{each.field}: {each.message}" for each in mesh.diagnostics(key)]
+    return Entry(
+        kind=key.kind,
+        namespace=key.namespace,
+        name=key.name,
+        provider=balancer.provider.value,
+        addresses=list(
+            dict.fromkeys(map(_address, balancer.frontends) if key.kind == "Service" else written.addresses)
+        ),
+        backends=list(dict.fromkeys(_backends(balancer))),
+        state=state,
+        message=message,
+        problems=[message, *problems] if condition and condition.status != "True" and message else problems,
+    )

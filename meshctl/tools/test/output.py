@@ -1,0 +1,113 @@
+"""A run for people, for programs, and for CI servers that read JUnit's XML."""
+
+import io
+from collections import defaultdict
+from collections.abc import Iterator
+from xml.etree import ElementTree
+
+from controlplane.config.diagnostics import field_name
+from meshctl.output.terminal import Painter, Style, printable
+from meshctl.output.words import counted
+from meshctl.tools.analyze.output import finding_document, finding_lines
+from meshctl.tools.analyze.review import Finding
+from meshctl.tools.test.running import Result, Run, Verdict
+from meshctl.tools.trace import output as traces
+
+_LABELS = {
+    Verdict.PASSED: ("ok   ", Style.GREEN),
+    Verdict.FAILED: ("FAIL ", Style.RED),
+    Verdict.ERROR: ("ERROR", Style.RED),
+}
+
+
+def text_lines(run: Run, paint: Painter, is_verbose: bool) -> Iterator[str]:
+    for result in run.results:
+        yield f"{paint(*_LABELS[result.verdict])} {printable(f'{result.case.test.name}: {result.case.name}')}"
+        if result.mismatches or (is_verbose and result.trace):
+            yield from (f"      {line}".rstrip() for line in (*_details(result, paint), ""))
+    if run.results and not (run.results[-1].mismatches or is_verbose):
+        yield ""
+    for problem in run.problems:
+        yield from (*finding_lines(problem, paint), "")
+    yield from (paint(f"note: {note}", Style.DIM) for note in run.notes)
+    yield _summary(run)
+
+
+def _details(result: Result, paint: Painter) -> Iterator[str]:
+    origin = result.case.origin
+    for path, expected, found in result.mismatches:
+        yield paint(f"{origin.file}:{origin.line(path)}:", Style.BOLD)
+        yield f"  expected: {printable(expected)}"
+        yield f"  found:    {printable(found)}"
+    if result.trace:
+        yield ""
+        yield from traces.text_lines(result.trace, paint)
+
+
+def _summary(run: Run) -> str:
+    if run.unreadable:
+        return f"{counted(len(run.unreadable), 'error')}, so no test was run."
+    words = {Verdict.PASSED: "passed", Verdict.FAILED: "failed", Verdict.ERROR: "could not be run"}
+    counts = [f"{run.count(verdict)} {word}" for verdict, word in words.items() if run.count(verdict)]
+    return f"{counted(len(run.results), 'case')}: {', '.join(counts)}."
+
+
+def as_document(run: Run) -> dict[str, object]:
+    """Programs read this, so fields are only ever added."""
+    return {
+        "cases": [_entry(result) for result in run.results],
+        "errors": [finding_document(problem) for problem in run.problems],
+        "notes": run.notes,
+        "summary": {"cases": len(run.results), **{verdict.value: run.count(verdict) for verdict in Verdict}},
+    }
+
+
+def _entry(result: Result) -> dict[str, object]:
+    case = result.case
+    return {
+        "test": case.test._asdict(),
+        "name": case.name,
+        "file": case.origin.file,
+        "line": case.line,
+        "result": result.verdict.value,
+        "failures": [
+            {"field": field_name(path), "line": case.origin.line(path), "expected": expected, "found": found}
+            for path, expected, found in result.mismatches
+        ],
+        "trace": result.trace and traces.as_document(result.trace),
+    }
+
+
+def as_junit(run: Run) -> bytes:
+    plain, suites = Painter(io.StringIO()), defaultdict[str, list[ElementTree.Element]](list)
+
+    def add(suite: str, name: str, file: str | None, line: int | None, problem: Finding | None) -> ElementTree.Element:
+        case = _element("testcase", classname=suite, name=name, file=file, line=line or 1)
+        if problem:
+            case.append(_element("error", *finding_lines(problem, plain), message=problem.diagnostic.message))
+        suites[suite].append(case)
+        return case
+
+    for problem in run.unreadable:
+        add("input", f"{problem.file}:{problem.line}", problem.file, problem.line, problem)
+    for result in run.results:
+        test = result.case.test
+        case = add(
+            f"{test.name}.{test.namespace}", result.case.name, result.case.origin.file, result.case.line, result.problem
+        )
+        for _, expected, found in result.mismatches[:1]:
+            case.append(_element("failure", *_details(result, plain), message=f"expected {expected}; found {found}"))
+    root = _element("testsuites")
+    for name, cases in suites.items():
+        failures, errors = (sum(case.find(tag) is not None for case in cases) for tag in ("failure", "error"))
+        root.append(_element("testsuite", name=name, tests=len(cases), failures=failures, errors=errors))
+        root[-1].extend(cases)
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+
+
+def _element(tag: str, *lines: str, **attributes: object) -> ElementTree.Element:
+    """XML has no way to hold most control characters."""
+    element = ElementTree.Element(tag, {name: printable(str(value)) for name, value in attributes.items()})
+    element.text = "\n".join(lines)
+    return element

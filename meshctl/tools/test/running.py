@@ -1,0 +1,74 @@
+"""Traces each case."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import Code, Diagnostic
+from meshctl.errors import CommandError
+from meshctl.inputs.loading import World
+from meshctl.inputs.mesh import Mesh
+from meshctl.tools.analyze.review import Finding
+from meshctl.tools.test.judging import Judge, Mismatch, namespace_for
+from meshctl.tools.test.reading import SUFFIX, Case, located, read_cases
+from meshctl.tools.trace.journey import find_caller, trace
+from meshctl.tools.trace.request import parse_request
+from meshctl.tools.trace.result import Trace
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+
+
+class Result(NamedTuple):
+    """A case that could not be traced has a `problem`."""
+
+    case: Case
+    trace: Trace | None = None
+    mismatches: tuple[Mismatch, ...] = ()
+    problem: Finding | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict.ERROR if self.problem else Verdict.FAILED if self.mismatches else Verdict.PASSED
+
+
+class Run(NamedTuple):
+    """`unreadable` are the problems that kept every case from running."""
+
+    results: list[Result]
+    unreadable: list[Finding]
+    notes: list[str]
+
+    @property
+    def problems(self) -> list[Finding]:
+        """Cases that share a caller share what is wrong with it."""
+        return list(dict.fromkeys([*self.unreadable, *(each.problem for each in self.results if each.problem)]))
+
+    def count(self, verdict: Verdict) -> int:
+        return sum(result.verdict is verdict for result in self.results)
+
+
+def run_tests(world: World) -> Run:
+    cases, problems = read_cases(world)
+    if problems:
+        return Run([], problems, world.notes)
+    if not cases:
+        raise CommandError(f"the input holds no RoutingTest; folders are searched for YAML, JSON and {SUFFIX} files")
+    mesh = Mesh(world)
+    return Run([_result(mesh, case) for case in cases], [], mesh.caveats())
+
+
+def _result(mesh: Mesh, case: Case) -> Result:
+    written, field = case.spec.request, case.caller_field
+    try:
+        caller = find_caller(mesh, case.caller, namespace_for(case.caller, case.test))
+        field = written.where
+        request = parse_request(written.url, written.method, list(written.headers.items()), written.via)
+        found = trace(mesh, caller, request)
+    except CommandError as error:
+        hint = "" if mesh.pods else "add the workloads' manifests to the paths, or --live to use a cluster's"
+        problem = Diagnostic(Code.INVALID_FIELD, case.test, field, str(error), hint)
+        return Result(case, problem=located(mesh.world, case.origin, problem))
+    return Result(case, found, tuple(Judge(mesh, case.test).mismatches(case.spec.expect, found.outcomes)))

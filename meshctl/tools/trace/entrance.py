@@ -1,0 +1,101 @@
+"""Where a client outside the mesh comes in."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from controlplane.config.istio.gateway import Gateway
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.model.balancer import ProviderName, closest_host
+from controlplane.model.names import host_covers
+from controlplane.translate.balancers.ingresses import ingresses_of
+from controlplane.translate.frontends.ingress.hosts import ingress_hosts
+from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, serves_ingresses
+from controlplane.translate.proxies.gateway.ports import layout, site_of
+from controlplane.translate.tables import settings
+from meshctl.inputs.mesh import Mesh
+from meshctl.tools.trace import haproxy, network
+from meshctl.tools.trace.flow import Flow
+from meshctl.tools.trace.ingresses import ingress_at
+from meshctl.tools.trace.legs import Leg, ended, spread
+from meshctl.tools.trace.matchers import is_address
+from meshctl.tools.trace.result import Mark, Step
+
+
+def from_outside(mesh: Mesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+    """A Service or a pod is called as by a pod with no sidecar. Any other name leads to whoever has that host."""
+    namespace = mesh.world.namespace
+    if flow.address in mesh.pods_by_address or network.service_named(mesh, flow.address, namespace):
+        return network.looked_up(mesh, flow, namespace, lambda each: network.across(mesh, each, arrive))
+    # An address that is nobody's says less than the host does.
+    name = host if is_address(flow.address) else flow.address
+    own = haproxy.with_host(mesh, name) if flow.address not in _gateway_addresses(mesh) else None
+    if own and _closeness(own[1] or "*") > max(map(_closeness, _gateway_hosts(mesh, name, flow.port)), default=0):
+        return haproxy.through_haproxy(mesh, own[0], flow, arrive)
+    gateways = [pod for pod in mesh.pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway]
+    found: dict[int, dict[Pod, int]] = {}
+    for pod in gateways:
+        for socket in layout(mesh.db, site_of(mesh.db, pod)).sockets:
+            for server in (member.server for member in socket.members if member.server.port == flow.port):
+                closeness = max(
+                    (len(each.pattern) for each in server.hosts if host_covers(each.pattern, host)), default=0
+                )
+                found.setdefault(closeness, {})[pod] = socket.port
+    if not found:
+        hint = "add a server to a Gateway, or give its port in the URL" if gateways else "give --from a pod"
+        if numbers := sorted({server.port for gateway in _gateways(mesh) for server in gateway.servers}):
+            has_server = flow.port in numbers
+            hint = (
+                "add the gateway's pods to the input" if has_server else f"Gateways have {', '.join(map(str, numbers))}"
+            )
+        if ingress_hosts(mesh.db) and flow.port in (HTTP_PORT, HTTPS_PORT):
+            hint = _why_no_ingress(mesh, gateways)
+        return ended(flow, Step("name", f"no gateway pod serves port {flow.port}", Mark.FAILED, hint=hint))
+    targets = [(pod, flow._replace(address=pod.addresses[0], port=port)) for pod, port in found[max(found)].items()]
+    leg = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
+    if own and own[1]:
+        text = "HAProxy serves this host too; to go there, give --via its address"
+        leg = leg.after(Step("name", text, Mark.NOTE, (mesh.source(own[0].meta.key),)))
+    return leg.after(Step("name", f"{flow.address} is taken to lead to a gateway"))
+
+
+def _closeness(pattern: str) -> float:
+    return len(pattern) if pattern.startswith("*") else math.inf
+
+
+def _gateway_addresses(mesh: Mesh) -> set[str]:
+    keys = ingresses_of(mesh.db, ProviderName.GATEWAY)
+    return {address for key in keys for address in ingress_at(mesh, key).reported.addresses}
+
+
+def _gateway_hosts(mesh: Mesh, name: str, port: int) -> Iterator[str]:
+    """Those of Gateways and of the gateway's Ingresses that cover the name."""
+    servers = (server for gateway in _gateways(mesh) for server in gateway.servers if server.port == port)
+    yield from (each.pattern for server in servers for each in server.hosts if host_covers(each.pattern, name))
+    if (host := closest_host(name, ingress_hosts(mesh.db))) in ingress_hosts(mesh.db):
+        yield host or "*"
+
+
+def _why_no_ingress(mesh: Mesh, gateways: list[Pod]) -> str:
+    if any(serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in gateways):
+        return "give an Ingress a certificate that can be used; meshctl analyze says what is wrong with one"
+    return f"Ingresses need the gateway's pods in {settings(mesh.db).namespace}; add them to the input, or use --live"
+
+
+def _gateways(mesh: Mesh) -> list[Gateway]:
+    return [each for each in map(mesh.compiler.value_of, mesh.keys("Gateway")) if isinstance(each, Gateway)]
+
+
+def closed_port(mesh: Mesh, pod: Pod, port: int) -> Step:
+    sockets = layout(mesh.db, site_of(mesh.db, pod)).sockets
+    servers = [
+        mesh.source(member.gateway, *member.field())
+        for socket in sockets
+        for member in socket.members
+        if socket.port == port
+    ]
+    faults = [fault.message for source in servers for fault in mesh.diagnostics(source.key, source.path)]
+    others = ", ".join(sorted({str(member.server.port) for socket in sockets for member in socket.members})) or "none"
+    hint = "its server needs a certificate, or a rule" if servers else f"add a server to a Gateway; there are {others}"
+    return Step(
+        "listener", f"the gateway has none on port {port}", Mark.FAILED, tuple(servers), faults[0] if faults else hint
+    )

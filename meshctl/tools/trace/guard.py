@@ -1,0 +1,112 @@
+"""The filters that decide who may call: external authorizers, tokens and RBAC."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from envoy.extensions.filters.http.header_mutation.v3.header_mutation_pb2 import HeaderMutation
+from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.render.jwt import JWT_FILTER, PAYLOAD_KEY
+from controlplane.translate.security.authorization import authentications_for, policies_for
+from meshctl.inputs.rendered import Filter, holds, unpacked
+from meshctl.inputs.rule_sets import RuleSet, rule_sets
+from meshctl.inputs.source import Source
+from meshctl.tools.trace import edits, tokens
+from meshctl.tools.trace.legs import Hop, Leg, ended
+from meshctl.tools.trace.rbac import Caller, judge
+from meshctl.tools.trace.result import Mark, Step
+
+_STAGE = "authorization"
+_RULE_NAME = re.compile(r"ns\[(.*)\]-policy\[(.*)\]-rule\[(\d+)\]")
+
+
+def through_guard(hop: Hop, filters: Sequence[Filter], caller: Caller, rest: Callable[[Caller], Leg]) -> Leg:
+    steps: list[Step] = []
+    for config in hop.config.filter_configs(filters):
+        status = 403
+        if holds(config, HeaderMutation) and caller.http:
+            caller = caller._replace(http=edits.mutated(unpacked(config, HeaderMutation), caller.http))
+        elif holds(config, config_pb2.JwtAuthentication) and caller.http:
+            try:
+                http, accepted = tokens.authenticate(unpacked(config, config_pb2.JwtAuthentication), caller.http)
+            except tokens.Refused as refusal:
+                sources = _issuer_sources(hop, refusal.provider)
+                steps.append(Step("token", str(refusal), Mark.FAILED, sources, "send a token that a rule accepts"))
+                status = refusal.status
+            else:
+                steps += _token_steps(hop, accepted)
+                metadata = {JWT_FILTER: {PAYLOAD_KEY: accepted[-1].claims}} if accepted else {}
+                caller = caller._replace(http=http, metadata=metadata)
+        for rule_set in rule_sets(config):
+            steps += _rbac_steps(hop, rule_set, caller)
+        if steps and steps[-1].mark is Mark.FAILED:
+            return ended(caller.flow, steps[-1], caller.http and status, is_denied=True).after(*steps[:-1])
+    if (hop.is_inbound or steps) and not any(each.stage == _STAGE and each.mark is Mark.TAKEN for each in steps):
+        steps.append(Step(_STAGE, "allowed: no ALLOW policy selects this workload"))
+    return rest(caller).after(*steps)
+
+
+def _issuer_sources(hop: Hop, provider: tokens.Provider | None) -> tuple[Source, ...]:
+    return tuple(
+        hop.mesh.source(policy.meta.key, "spec", "jwtRules", rule.position)
+        for policy in authentications_for(hop.mesh.db, hop.pod.key.namespace, hop.pod.labels)
+        for rule in policy.rules
+        if provider is None or rule.issuer.name == provider.issuer
+    )
+
+
+def _token_steps(hop: Hop, accepted: list[tokens.Accepted]) -> Iterator[Step]:
+    if not accepted:
+        yield Step("token", "none is checked, so the request has no claims", sources=_issuer_sources(hop, None))
+    for provider, claims in accepted:
+        yield Step(
+            "token", f"valid, of {claims.get('iss')}/{claims.get('sub')}", sources=_issuer_sources(hop, provider)
+        )
+        if uri := provider.remote_jwks.http_uri.uri:
+            yield Step("token", f"its signature is taken to be good: the keys are at {uri}", Mark.NOTE)
+
+
+def _rule_source(hop: Hop, name: str) -> Source:
+    namespace, policy, position = _RULE_NAME.findall(name)[0]
+    return hop.mesh.source(ObjectKey("AuthorizationPolicy", namespace, policy), "spec", "rules", int(position))
+
+
+def _rbac_steps(hop: Hop, rule_set: RuleSet, caller: Caller) -> Iterator[Step]:
+    action, is_dry_run, _, rules = rule_set
+    label, is_custom = f"dry-run {action}" if is_dry_run else action, action == "CUSTOM" and not is_dry_run
+    for name in sorted(rules.policies):
+        is_match, facts = judge(rules.policies[name], caller)
+        sources, why = (_rule_source(hop, name),), "; ".join(facts) or "it is for every request"
+        if not is_match:
+            yield Step(_STAGE, f"{label} rule, because {why}", Mark.MISSED, sources)
+            continue
+        if label == "ALLOW":
+            yield Step(_STAGE, f"allowed, because {why}", sources=sources)
+        elif label == "DENY":
+            faults = [each.message for each in hop.mesh.diagnostics(sources[0].key) if each.code.severity == "error"]
+            hint = f"mend the policy: {faults[0]}" if faults else "narrow this rule; a DENY wins over every ALLOW"
+            yield Step(_STAGE, f"denied, because {why}", Mark.FAILED, sources, hint)
+        else:
+            effect = "its authorizer is asked, and is taken to agree" if is_custom else "this changes nothing"
+            yield Step(_STAGE, f"this {label} rule matches; {effect}", Mark.NOTE, sources)
+        return
+    if label == "ALLOW":
+        yield _nothing_allows(hop, caller)
+    elif label == "dry-run ALLOW":
+        yield Step(_STAGE, "the dry-run ALLOW policies would deny this", Mark.NOTE)
+
+
+def _nothing_allows(hop: Hop, caller: Caller) -> Step:
+    mesh, selecting = hop.mesh, policies_for(hop.mesh.db, hop.pod.key.namespace, hop.pod.labels)
+    keys = [policy.meta.key for policy in selecting if policy.action == "ALLOW" and not policy.is_dry_run]
+    peer = caller.flow.peer.removeprefix("spiffe://")
+    hint = "add an ALLOW rule that matches" + (
+        f', such as from: [{{source: {{principals: ["{peer}"]}}}}]' if peer else ""
+    )
+    if faults := [each for key in keys for each in mesh.diagnostics(key) if each.code != "NoProxy"]:
+        hint = f"{faults[0].subject} {faults[0].field}: {faults[0].message}"
+    elif caller.http is None:
+        hint += "; this is TCP, where a rule about HTTP never does"
+    text = "denied: ALLOW policies select this workload, and none of their rules matches"
+    return Step(_STAGE, text, Mark.FAILED, tuple(mesh.source(key) for key in keys), hint)

@@ -1,0 +1,121 @@
+"""A request to an Ingress that has an HAProxy of its own, by the neutral model that HAProxy's config is made from."""
+
+from collections.abc import Iterator
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kubernetes.ingress import Ingress
+from controlplane.model.balancer import Balancer, HttpRoute, ProviderName, closest_host
+from controlplane.model.names import is_ipv6
+from controlplane.model.paths import resolved
+from controlplane.translate.balancers import balancers
+from controlplane.translate.balancers.ingresses import Circle, ingress_of, members
+from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT
+from meshctl.inputs.mesh import Mesh
+from meshctl.output.words import some
+from meshctl.tools.trace import ingresses, network
+from meshctl.tools.trace.flow import Flow, Http
+from meshctl.tools.trace.legs import Leg, answered, ended, spread
+from meshctl.tools.trace.providers import Arrive
+from meshctl.tools.trace.result import Mark, Step
+from meshctl.tools.trace.routes import without_port
+
+_PROVIDER = ProviderName.HAPROXY
+_DEMANDS = {"exact": "be", "segments": "be within", "prefix": "start with"}
+
+
+def at_address(mesh: Mesh, address: str) -> Ingress | None:
+    ours = (ingresses.ingress_at(mesh, key) for key in balancers(mesh.db, _PROVIDER))
+    return next((each for each in ours if address in each.reported.addresses), None)
+
+
+def with_host(mesh: Mesh, name: str) -> tuple[Ingress, str] | None:
+    """The oldest with the closest host, and that host."""
+    owners: dict[str, ObjectKey] = {}
+    for key, balancer in reversed(balancers(mesh.db, _PROVIDER).items()):
+        owners |= dict.fromkeys((*balancer.hosts, "") if balancer.fallback else balancer.hosts, key)
+    host = closest_host(name, owners)
+    return (ingresses.ingress_at(mesh, owners[host]), host) if host in owners else None
+
+
+def through_haproxy(mesh: Mesh, ingress: Ingress, flow: Flow, arrive: Arrive) -> Leg:
+    key, addresses = ingress.meta.key, ingress.reported.addresses
+    if flow.address in addresses:
+        text, source = f"{_PROVIDER} has this virtual IP", mesh.source(key, "status", "loadBalancer")
+    else:
+        where = f", at {some(addresses)}" if addresses else ""
+        text, source = f"{flow.address} is taken to lead to {_PROVIDER}{where}", mesh.source(key)
+    flow = flow._replace(address=addresses[0] if addresses and flow.address not in addresses else flow.address)
+    leg = _connected(mesh, key, balancers(mesh.db, _PROVIDER)[key], flow._replace(session=None), arrive)
+    return leg.after(Step("provider", text, sources=(source,)))
+
+
+def _connected(mesh: Mesh, key: ObjectKey, balancer: Balancer, flow: Flow, arrive: Arrive) -> Leg:
+    def refused(text: str, hint: str) -> Leg:
+        sources = mesh.written(key, "spec", "tls") if flow.port == HTTPS_PORT else ()
+        faults = ingresses.fault(mesh, sources[0]) if sources else ""
+        return ended(flow, Step("listener", text, Mark.FAILED, sources or (mesh.source(key),), faults or hint))
+
+    if flow.port != HTTP_PORT and not (flow.port == HTTPS_PORT and balancer.certificates):
+        hint = "give the Ingress a certificate" if flow.port == HTTPS_PORT else f"use {HTTP_PORT} or {HTTPS_PORT}"
+        return refused(f"nothing listens on port {flow.port}", hint)
+    if flow.http is None or len(flow.layers) != (flow.port == HTTPS_PORT):
+        scheme = "https" if flow.port == HTTPS_PORT else "http"
+        return refused(f"port {flow.port} is for {scheme.upper()}, and is sent something else", f"use {scheme}://")
+    if not flow.layers:
+        return _routed(mesh, key, balancer, flow, flow.http, arrive)
+    certificates = {host: each for each in reversed(balancer.certificates) for host in each.hosts or ("",)}
+    name = flow.layers[0].server_name
+    if (chosen := certificates.get(closest_host(name, certificates))) is None:
+        return refused(f"no certificate is for the TLS name {name or '(none)'}", "add the name to the hosts of one")
+    step = Step("tls", f"with {chosen.secret}", sources=(mesh.source(key, "spec", "tls", chosen.position),))
+    return _routed(mesh, key, balancer, flow._replace(layers=()), flow.http, arrive).after(step)
+
+
+def _routed(mesh: Mesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Http, arrive: Arrive) -> Leg:
+    http = sent._replace(path=resolved(sent.path))
+    flow = flow._replace(http=http)
+    host = closest_host(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
+    steps = [] if http == sent else [Step("path", f"is normalised to {http.path}", Mark.NOTE)]
+    keys = [each.meta.key for each in members(mesh.db, Circle.of(key, _PROVIDER, host))] or [key]
+    steps.append(Step("host", host or "any other", sources=ingresses.host_sources(mesh, keys, host)))
+    steps += ingresses.lost_paths(mesh, keys, host, http.bare_path)
+    for route, step in _tried(mesh, balancer, host, http.bare_path):
+        steps.append(step)
+        if step.mark is Mark.TAKEN:
+            return _to_pool(mesh, route, flow, arrive).after(*steps)
+    return ended(flow, ingresses.no_path(mesh, keys, host), 404).after(*steps)
+
+
+def _tried(mesh: Mesh, balancer: Balancer, host: str, path: str) -> Iterator[tuple[HttpRoute, Step]]:
+    for route in (*(each for each in balancer.routes if each.host == host), *filter(None, [balancer.fallback])):
+        sources, demand = (
+            (mesh.source(ingress_of(route), *route.field),),
+            f'must {_DEMANDS[route.path.kind]} "{route.path.text}"',
+        )
+        if not any(each.matches(path) for each in route.path.spellings):
+            yield route, Step("rule", f'the path is "{path:.200}", and {demand}', Mark.MISSED, sources)
+        else:
+            text = f"matches: the path {demand}" if route.path.text else "matches every request"
+            yield route, Step("rule", text, sources=sources)
+
+
+def _to_pool(mesh: Mesh, route: HttpRoute, flow: Flow, arrive: Arrive) -> Leg:
+    source = ingresses.backend_source(mesh, mesh.source(ingress_of(route), *route.field))
+    if route.refusal:
+        return ended(flow, Step("backend", f"refused: {route.refusal}", Mark.FAILED, (source,)), 503)
+    if (pool := route.pool) is None:
+        return ended(
+            flow, Step("backend", "it does not exist", Mark.FAILED, (source,), ingresses.fault(mesh, source)), 503
+        )
+    step = Step("backend", f"{pool.host}:{pool.port}, in plain text", sources=(source,))
+    flow = flow._replace(source="its node's", host=pool.host, subset="", is_http2=pool.is_http2)
+    servers = pool.usable(is_ipv6(flow.address)) or pool.usable(not is_ipv6(flow.address))
+    if not servers:
+        sources = (mesh.source(ObjectKey("Service", route.namespace, pool.service)),)
+        hint = ingresses.fault(mesh, mesh.source(ingress_of(route), *route.field)) or "check its selector and its pods"
+        return ended(flow, Step("endpoint", f"{pool.host} has no ready pod", Mark.FAILED, sources, hint), 503).after(
+            step
+        )
+    targets = [flow._replace(address=each.address, port=each.port) for each in servers]
+    legs = ((network.endpoint_name(mesh, each), 1, network.to_endpoint(mesh, each, arrive)) for each in targets)
+    return answered(spread(legs), 502).after(step)

@@ -1,0 +1,183 @@
+"""A request's way from its caller, through each pod that it passes."""
+
+import functools
+import ipaddress
+
+from envoy.config.core.v3 import base_pb2
+
+from controlplane import ports
+from controlplane.config.kubernetes.node import Node
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.injection import InjectionError
+from controlplane.injection.settings import read_settings
+from controlplane.model.names import is_loopback
+from controlplane.model.proxy import Proxy
+from controlplane.translate.registry.unprotected import cause_of
+from controlplane.translate.registry.workloads import exposed_ports
+from controlplane.translate.security.mutual_tls import passes_through_sidecar
+from meshctl.errors import CommandError
+from meshctl.inputs.mesh import Mesh, pod_name
+from meshctl.inputs.protection import policies_of
+from meshctl.inputs.raw import map_at
+from meshctl.inputs.source import Source
+from meshctl.tools.trace import entrance, haproxy, listeners, network
+from meshctl.tools.trace.chains import through_listener
+from meshctl.tools.trace.flow import Flow, Tls
+from meshctl.tools.trace.frontends import entry_at
+from meshctl.tools.trace.legs import Hop, Leg, ended
+from meshctl.tools.trace.matchers import is_address
+from meshctl.tools.trace.providers import through_provider
+from meshctl.tools.trace.request import Request
+from meshctl.tools.trace.result import Mark, Step, Trace
+
+OUTSIDE = "outside"
+_OUTSIDE_ADDRESS = "203.0.113.1"  # Reserved for documentation.
+_MOST_HOPS = 8
+
+
+def find_caller(mesh: Mesh, text: str | None, namespace: str | None = None) -> Pod | Node | None:
+    """None is a client outside the mesh."""
+    if text and text.startswith("node/"):
+        return mesh.find_node(text.removeprefix("node/"))
+    is_outside = text == OUTSIDE and all(pod.key.name != OUTSIDE for pod in mesh.pods)
+    return None if text is None or is_outside else mesh.find_pod(text, namespace)
+
+
+def trace(mesh: Mesh, caller: Pod | Node | None, request: Request, source: str = "") -> Trace:
+    """A request from a gateway is one that arrives there. `source` is its address, if it comes from outside."""
+    name = "" if is_address(request.host) else request.host.removesuffix(".")
+    layers = (Tls(name, ("h2", "http/1.1")),) if request.has_tls else ()
+    flow = Flow(source or _OUTSIDE_ADDRESS, request.via, request.port, request.http, layers)
+    proxy = mesh.proxy_of(caller) if isinstance(caller, Pod) else None
+    if caller is None:
+        leg, start = _from_outside(mesh, flow, request.host), f"from {OUTSIDE}"
+    elif isinstance(caller, Node):
+        if source:
+            raise CommandError(f"a request from node/{caller.name} has that node's address, and takes no other")
+        flow, start = flow._replace(source=caller.addresses[0]), f"from node/{caller.name}"
+        leg = network.looked_up(mesh, flow, mesh.world.namespace, functools.partial(_across, mesh))
+    elif proxy and proxy.is_gateway:
+        port = next(
+            (each.target for each in exposed_ports(mesh.db, caller) if each.port.number == flow.port), flow.port
+        )
+        leg, start = (
+            _arrive(mesh, caller, flow._replace(address=caller.addresses[0], port=port)),
+            f"at {pod_name(caller)}",
+        )
+    elif source:
+        raise CommandError(f"a request from {pod_name(caller)} has that pod's address, and takes no other")
+    else:
+        flow, start = flow._replace(source=caller.addresses[0]), f"from {pod_name(caller)}"
+        leg = network.looked_up(mesh, flow, caller.key.namespace, functools.partial(_leave, mesh, caller))
+    title = " ".join(filter(None, (request.http and request.http.method, request.url, start)))
+    return Trace(title, leg.steps, tuple(sorted(leg.outcomes, key=lambda each: (-round(each.share, 9), each.pod))))
+
+
+def _from_outside(mesh: Mesh, flow: Flow, host: str) -> Leg:
+    is_balanced = entry_at(mesh, flow) or haproxy.at_address(mesh, flow.address)
+    if is_balanced or network.service_named(mesh, flow.address, mesh.world.namespace):
+        return network.looked_up(mesh, flow, mesh.world.namespace, functools.partial(_across, mesh))
+    return entrance.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
+
+
+def _across(mesh: Mesh, flow: Flow) -> Leg:
+    arrive, entry = functools.partial(_arrive, mesh), entry_at(mesh, flow)
+    if ingress := haproxy.at_address(mesh, flow.address):
+        return haproxy.through_haproxy(mesh, ingress, flow, arrive)
+    return through_provider(mesh, entry, flow, arrive) if entry else network.across(mesh, flow, arrive)
+
+
+def _hop(mesh: Mesh, pod: Pod, proxy: Proxy, is_inbound: bool) -> Hop:
+    def connect(flow: Flow) -> Leg:
+        if is_loopback(flow.address):
+            return network.application(mesh, pod, flow)
+        return _across(mesh, flow)
+
+    def onward(flow: Flow) -> Leg:
+        if flow.address == flow.called or not (
+            is_address(flow.address) or network.service_named(mesh, flow.address, "")
+        ):
+            return connect(flow)
+        return network.looked_up(mesh, flow._replace(called=""), pod.key.namespace, connect)
+
+    return Hop(mesh, pod, proxy, is_inbound, onward)
+
+
+def _captures_outbound(mesh: Mesh, pod: Pod, flow: Flow) -> bool:
+    annotations = map_at(mesh.raw(pod.key), "metadata", "annotations")
+    try:
+        capture = read_settings({name: str(value) for name, value in annotations.items()}).capture
+    except InjectionError as error:
+        raise CommandError(f"{pod_name(pod)} cannot be given a sidecar: {error}") from None
+
+    def is_among(blocks: tuple[str, ...]) -> bool:
+        address = ipaddress.ip_address(flow.address if is_address(flow.address) else _OUTSIDE_ADDRESS)
+        return any(address in ipaddress.ip_network(block) for block in blocks)
+
+    if str(flow.port) in capture.get("--exclude-outbound-ports", ()) or is_among(
+        capture.get("--exclude-outbound-cidrs", ())
+    ):
+        return False
+    included = capture.get("--include-outbound-cidrs")
+    return included is None or is_among(included) or str(flow.port) in capture.get("--include-outbound-ports", ())
+
+
+def _leave(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
+    """A connection that the pod's application opens."""
+    proxy = mesh.proxy_of(pod)
+    if is_loopback(flow.address) or flow.address in pod.addresses:
+        return _uncaptured(mesh, pod, flow).after(Step("capture", "none: the pod calls itself"))
+    if proxy is None:
+        return _across(mesh, flow).after(Step("capture", "none: the caller has no sidecar"))
+    if not _captures_outbound(mesh, pod, flow):
+        step = Step("capture", "none: the pod's annotations leave this out", sources=_annotations(mesh, pod))
+        return _across(mesh, flow).after(step)
+    config = mesh.rendered(proxy)
+    listener = listeners.listener_at(config.listeners, flow) or config.listener("virtualOutbound")
+    leg = through_listener(_hop(mesh, pod, proxy, False), listener or listeners.Listener(), flow)
+    return leg.after(Step("capture", f"to the caller's sidecar on {ports.OUTBOUND_CAPTURE}"))
+
+
+def _annotations(mesh: Mesh, pod: Pod) -> tuple[Source, ...]:
+    owner = mesh.world.written.owners.get(pod.key)
+    return (Source(owner),) if owner else mesh.written(pod.key, "metadata", "annotations")
+
+
+def _uncaptured(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
+    """It reaches whoever listens on the port."""
+    proxy = mesh.proxy_of(pod)
+    sockets = filter(listeners.has_socket, mesh.rendered(proxy).listeners) if proxy else ()
+    if proxy and (listener := listeners.listener_at(sockets, flow)):
+        return through_listener(_hop(mesh, pod, proxy, listener.traffic_direction == base_pb2.INBOUND), listener, flow)
+    if proxy and proxy.is_gateway:
+        return ended(flow, entrance.closed_port(mesh, pod, flow.port))
+    return network.application(mesh, pod, flow)
+
+
+def _unenforced(mesh: Mesh, pod: Pod, port: int) -> list[Step]:
+    """The policies that would apply if the connection passed through a sidecar."""
+    if not (sources := tuple(map(mesh.source, policies_of(mesh.db, pod, port)))):
+        return []
+    why, hint = cause_of(mesh.db, pod)[:2] if pod.no_proxy else ("the port is not captured", "")
+    return [Step("authorization", f"meshctl enforces no policy on such pods, because {why}", Mark.NOTE, sources, hint)]
+
+
+def _arrive(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
+    flow, proxy = flow._replace(hops=flow.hops + 1, called=""), mesh.proxy_of(pod)
+    if flow.hops > _MOST_HOPS:
+        hint = "give each rule that leads to a gateway a match on gateways"
+        return ended(flow, Step("network", "the request goes round in a loop", Mark.FAILED, hint=hint))
+    if proxy is None:
+        return network.application(mesh, pod, flow).after(
+            Step("capture", "none: the pod has no sidecar"), *_unenforced(mesh, pod, flow.port)
+        )
+    if proxy.is_gateway:
+        return _uncaptured(mesh, pod, flow)
+    is_listed = pod.only_ports is None or flow.port in pod.only_ports
+    if not is_listed or flow.port in pod.excluded_ports:
+        step = Step("capture", f"none: port {flow.port} is left out", sources=_annotations(mesh, pod))
+        has_socket = pod.has_sidecar and passes_through_sidecar(mesh.db, pod, flow.port)
+        return _uncaptured(mesh, pod, flow).after(step, *([] if has_socket else _unenforced(mesh, pod, flow.port)))
+    listener = mesh.rendered(proxy).listener("virtualInbound") or listeners.Listener()
+    leg = through_listener(_hop(mesh, pod, proxy, True), listener, flow)
+    return leg.after(Step("capture", f"to the pod's sidecar on {ports.INBOUND_CAPTURE}"))

@@ -1,0 +1,161 @@
+"""What happens between proxies: DNS, kube-proxy, and the application at the end."""
+
+from collections.abc import Callable
+
+from controlplane import ports
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.service import Service
+from controlplane.model.names import is_ipv6, is_socket_path
+from controlplane.translate.mesh_settings import naming
+from controlplane.translate.registry.backends import backends, usable_backends
+from controlplane.translate.registry.hosts import definitions
+from controlplane.translate.registry.services import address_owner, service_spelt
+from meshctl.inputs.mesh import Mesh, pod_name
+from meshctl.inputs.provenance import port_source
+from meshctl.inputs.raw import at, list_at, text_at
+from meshctl.inputs.synthetic_pods import is_stand_in
+from meshctl.tools.trace.flow import Flow
+from meshctl.tools.trace.legs import Leg, ended, outcome, spread
+from meshctl.tools.trace.matchers import is_address
+from meshctl.tools.trace.reasons import port_list
+from meshctl.tools.trace.result import Ending, Mark, Step
+
+_MOST_ALIASES = 8
+
+
+def endpoint_name(mesh: Mesh, flow: Flow) -> str:
+    if (pod := mesh.pods_by_address.get(flow.address)) is None:
+        return flow.destination
+    return (
+        f"{pod_name(pod)} port {flow.port}" if is_stand_in(flow.address) else f"{pod_name(pod)} at {flow.destination}"
+    )
+
+
+def service_named(mesh: Mesh, name: str, namespace: str) -> Service | None:
+    """A Kubernetes Service, as a pod's resolver finds it."""
+    first, _, rest = name.partition(".")
+    of_pod = service_spelt(mesh.db, f"*.{rest}", namespace) if first and rest else None
+    return service_spelt(mesh.db, name, namespace) or (of_pod if of_pod and of_pod.is_headless else None)
+
+
+def looked_up(mesh: Mesh, flow: Flow, namespace: str, connect: Callable[[Flow], Leg], aliases: int = 0) -> Leg:
+    """Gives `connect` each address that the name in the flow may have. One that only outside DNS knows stays a name."""
+    name = flow.address
+    if name == "localhost":
+        return connect(flow._replace(address="127.0.0.1"))
+    if is_socket_path(name):
+        return connect(flow)
+    if is_address(name):
+        owner = address_owner(mesh.db, name)
+        return connect(flow._replace(called=flow.called or (owner.host if owner else "")))
+    if (service := service_named(mesh, name, namespace)) is None:
+        return _outside_name(mesh, flow, namespace, connect)
+    flow, sources = flow._replace(called=flow.called or service.host), (mesh.source(service.meta.key),)
+    if service.external_name and aliases < _MOST_ALIASES:
+        leg = looked_up(mesh, flow._replace(address=service.external_name), namespace, connect, aliases + 1)
+        return leg.after(Step("name", f"{name} is an alias of {service.external_name}", sources=sources))
+    if service.addresses:
+        address = service.addresses[0]
+        shown = "a Service's cluster IP" if is_stand_in(address) else address
+        return connect(flow._replace(address=address)).after(Step("name", f"{name} is {shown}", sources=sources))
+    members = [each for each in backends(mesh.db, service) if is_address(each.endpoint.address) and not each.is_spare]
+    if service_spelt(mesh.db, name, namespace) is None:
+        members = [each for each in members if name.partition(".")[0] in _host_names(mesh, each.endpoint.address)]
+    if not (targets := [flow._replace(address=each) for each in sorted({each.endpoint.address for each in members})]):
+        return ended(flow, Step("name", f"{name} has no address", Mark.FAILED, sources, "it needs a ready pod"))
+    leg = spread((endpoint_name(mesh, each), 1, connect(each)) for each in targets)
+    return leg.after(Step("name", f"{name} is headless, so the client picks a pod", sources=sources))
+
+
+def _host_names(mesh: Mesh, address: str) -> list[str]:
+    pod = mesh.pods_by_address.get(address)
+    own = [text_at(mesh.raw(pod.key), "spec", "hostname") or pod.key.name] if pod else []
+    return [address.replace(":" if is_ipv6(address) else ".", "-"), *own]
+
+
+def _outside_name(mesh: Mesh, flow: Flow, namespace: str, connect: Callable[[Flow], Leg]) -> Leg:
+    name = flow.address.removesuffix(".")
+    patterns = (name, *(f"*{name[at:]}" for at in range(1, len(name))))
+    entry = next((each for pattern in patterns for each in definitions(mesh.db, pattern)), None)
+    if entry:
+        address = entry.addresses[0] if entry.addresses else name
+        text = f"{name} is taken to be {address}" if entry.addresses else f"{name} is looked up outside the cluster"
+        step = Step("name", text, sources=(mesh.source(entry.meta.key),))
+        return connect(flow._replace(address=address, called=flow.called or entry.host)).after(step)
+    if "." in name and not name.endswith((".svc", f".svc.{naming(mesh.db).cluster_domain}")):
+        return connect(flow).after(Step("name", f"{name} is no Service, and is taken to be outside the cluster"))
+    short, place, *_ = *name.split("."), namespace
+    elsewhere = [f"{key.name}.{key.namespace}" for key in mesh.keys("Service") if key.name == short]
+    blind = mesh.world.sight.blind_to(ObjectKey("Service", place, short))
+    hint = f"call it {' or '.join(elsewhere[:3])}" if elsewhere else f"{blind}; add it, or use --live" if blind else ""
+    text = f"there is no Service {short} in {place}"
+    return ended(flow, Step("name", text, Mark.FAILED, hint=hint or "correct the name, or create the Service"))
+
+
+def across(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+    """A connection that has left its pod, and that no provider takes."""
+    if pod := mesh.pods_by_address.get(flow.address):
+        return arrive(pod, flow)
+    if (service := address_owner(mesh.db, flow.address)) is None:
+        return _left(mesh, flow, f"{flow.destination} is no pod's, so the trace ends here")
+    sources = (port_source(mesh, service, flow.port),)
+    chosen = usable_backends(backends(mesh.db, service), flow.port, frozenset())
+    # Kubernetes knows nothing of WorkloadEntries.
+    members = [each.endpoint for each in chosen if each.workload is None or isinstance(each.workload, Pod)]
+    if not members:
+        text = f"{service.host} has no " + ("ready pod" if service.port(flow.port) else f"port {flow.port}")
+        hint = "check its selector and its pods" if service.port(flow.port) else f"its ports are {port_list(service)}"
+        return ended(flow, Step("network", text, Mark.FAILED, sources, hint))
+    legs = []
+    for each in members:
+        # A pod that is picked for its own call would not answer through the node, so its address is hidden.
+        source = "its node's" if each.address == flow.source else flow.source
+        target = flow._replace(source=source, address=each.address, port=each.port)
+        legs.append((endpoint_name(mesh, target), 1, to_endpoint(mesh, target, arrive)))
+    return spread(legs).after(Step("network", f"kube-proxy picks a pod of {service.host}", sources=sources))
+
+
+def to_endpoint(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+    pod = mesh.pods_by_address.get(flow.address)
+    return arrive(pod, flow) if pod else _left(mesh, flow, "this is no pod, so the trace ends here")
+
+
+def _encrypted_twice(flow: Flow, stage: str) -> Leg | None:
+    """A server ends one handshake, and then finds another where it expects a request."""
+    if sum(not layer.is_tunnelled for layer in flow.layers) < 2:
+        return None
+    hint = "remove the DestinationRule's tls for this port, or call it in plaintext"
+    return ended(flow, Step(stage, "the server is sent TLS within TLS", Mark.FAILED, hint=hint))
+
+
+def _left(mesh: Mesh, flow: Flow, text: str) -> Leg:
+    is_mutual = any(layer.identity for layer in flow.layers)
+    may_have_proxy = not any(each.is_outside_mesh for each in definitions(mesh.db, flow.host))
+    if not (is_mutual and may_have_proxy) and (failure := _encrypted_twice(flow, "network")):
+        return failure
+    result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)
+    hint = "the mesh's mutual TLS fails there, unless that server has a certificate from its CA" if is_mutual else ""
+    return Leg((Step("network", text, Mark.NOTE, hint=hint),), (result._replace(is_mutual_tls=is_mutual),))
+
+
+def application(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
+    if any(layer.identity for layer in flow.layers):
+        hint = "remove the caller's ISTIO_MUTUAL, or let this port take mutual TLS"
+        return ended(
+            flow, Step("application", "it is sent the mesh's TLS, which it does not speak", Mark.FAILED, hint=hint)
+        )
+    if failure := _encrypted_twice(flow, "application"):
+        return failure
+    if flow.port in (ports.PROXY_ADMIN, ports.OUTBOUND_CAPTURE, ports.INBOUND_CAPTURE) and mesh.proxy_of(pod):
+        return ended(flow, Step("application", f"port {flow.port} is the proxy's own", Mark.FAILED, hint="use another"))
+    what = "TLS" if flow.layers else f"{flow.http.method} {flow.http.path}" if flow.http else "the connection"
+    steps = [Step("application", f"gets {what} on " + (f"port {flow.port}" if flow.port else "its Unix socket"))]
+    containers = list_at(mesh.raw(pod.key), "spec", "containers")
+    declared = [at(port, "containerPort") for container in containers for port in list_at(container, "ports")]
+    if declared and flow.port and flow.port not in declared:
+        text = f"the pod declares only {', '.join(map(str, declared))}; if nothing listens here, the request fails"
+        steps.append(Step("application", text, Mark.NOTE))
+    result = outcome(flow, Ending.DELIVERED, flow.http and 200)
+    result = result._replace(pod=pod_name(pod), address=flow.address, port=flow.port, is_mutual_tls=bool(flow.peer))
+    return Leg(tuple(steps), (result,))

@@ -1,0 +1,93 @@
+"""A connection to a Service that is handed to a provider, in place of kube-proxy."""
+
+from collections.abc import Callable
+
+from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.kubernetes.exposure import LABEL
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.model.balancer import ProviderName, Server
+from meshctl.inputs.mesh import Mesh
+from meshctl.tools.trace import listeners, network
+from meshctl.tools.trace.chains import through_listener
+from meshctl.tools.trace.flow import Flow
+from meshctl.tools.trace.frontends import Entry, address_sources
+from meshctl.tools.trace.legs import Hop, Leg, ended, spread
+from meshctl.tools.trace.result import Mark, Step
+
+Arrive = Callable[[Pod, Flow], Leg]
+_KINDS = {"cluster": "the cluster IP", "node": "a node port", "external": "an external address"}
+
+
+def through_provider(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+    provider, frontend = entry.balancer.provider, entry.frontend
+    carry = _through_ovn if provider is ProviderName.OVN else _through_node_proxy
+    text = f"{provider} takes {_KINDS[frontend.kind]} of {frontend.pool.host}"
+    sources = (mesh.source(entry.key, "metadata", "labels", LABEL), *address_sources(mesh, entry, flow.address))
+    return carry(mesh, entry, flow, arrive).after(Step("provider", text, sources=sources))
+
+
+def _through_node_proxy(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+    """The Envoy on `entry.node` opens a connection of its own."""
+    if entry.balancer.refusal:
+        sources = (mesh.source(entry.key, "metadata", "labels", LABEL),)
+        return ended(flow, Step("policy", f"refused: {entry.balancer.refusal}", Mark.FAILED, sources))
+    steps, proxy = [], mesh.node_proxy(entry.node)
+    if entry.frontend.is_local and entry.node:
+        steps.append(_policy(mesh, entry, f"only pods on {entry.node}", Mark.TAKEN))
+    elif entry.frontend.is_local:
+        steps.append(_policy(mesh, entry, "only pods on the node that takes the connection, which is not known"))
+    config, where = mesh.rendered(proxy), entry.node or "the node"
+    plan, listener = config.node_plan, listeners.listener_at(config.listeners, flow)
+    if (flow.address, flow.port) not in (*plan.served, *plan.refused) or listener is None:
+        text = f"the proxy on {where} does not serve {flow.destination}"
+        hint = "the port must not be one of the proxy's own, and the node needs an address of this family"
+        return ended(flow, Step("capture", text, Mark.FAILED, hint=hint)).after(*steps)
+    pod = Pod(ObjectKey("Pod", proxy.namespace, proxy.name), frozenset(), addresses=proxy.addresses, node=entry.node)
+    hop = Hop(mesh, pod, proxy, False, lambda onward: network.to_endpoint(mesh, onward._replace(called=""), arrive))
+    leg = through_listener(hop, listener, flow._replace(called=entry.frontend.pool.host))
+    if (flow.address, flow.port) in plan.served:
+        steps += [Step("capture", f"to the Envoy on {where}"), *_affinity(mesh, entry)]
+        return leg.after(*steps)
+    # Envoy would have failed it, and for the same reason.
+    cause = next((each.cause for each in leg.outcomes if each.cause), Step("endpoint", "there is none", Mark.FAILED))
+    return ended(flow, cause._replace(text=f"refused: {cause.text}")).after(*steps)
+
+
+def _through_ovn(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+    def arrive_or_return(pod: Pod, target: Flow) -> Leg:
+        if pod != entry.caller:
+            return arrive(pod, target)
+        step = Step("network", "hairpin: the caller reaches itself, with the address that it called as the source")
+        return arrive(pod, target._replace(source=flow.address)).after(step)
+
+    how = "the client's address" if entry.balancer.affinity_seconds else "both addresses and ports"
+    steps = [Step("balancer", f"by a hash of {how}; conntrack keeps the connection on its pod")]
+    if entry.frontend.is_local:
+        steps.insert(0, _policy(mesh, entry, f"{ProviderName.OVN} does not honour Local, and uses every node's pods"))
+    servers = entry.frontend.pool.usable(entry.frontend.is_ipv6)
+    return _balanced(mesh, entry, flow, servers, arrive_or_return).after(*steps)
+
+
+def _policy(mesh: Mesh, entry: Entry, text: str, mark: Mark = Mark.NOTE) -> Step:
+    field = "internalTrafficPolicy" if entry.frontend.kind == "cluster" else "externalTrafficPolicy"
+    return Step("policy", text, mark, (mesh.source(entry.key, "spec", field),))
+
+
+def _affinity(mesh: Mesh, entry: Entry) -> list[Step]:
+    sources = (mesh.source(entry.key, "spec", "sessionAffinity"),)
+    step = Step("affinity", "each client keeps to one of the pods", sources=sources)
+    return [step] if entry.balancer.affinity_seconds else []
+
+
+def _balanced(mesh: Mesh, entry: Entry, flow: Flow, servers: list[Server], arrive: Arrive) -> Leg:
+    key, pool = entry.key, entry.frontend.pool
+    if not servers:
+        text, hint = f"refused: {pool.host} has no ready pod", "check its selector and its pods"
+        sources = mesh.written(key, "spec", "selector") or (mesh.source(key),)
+        return ended(flow, Step("endpoint", text, Mark.FAILED, sources, hint))
+    steps = _affinity(mesh, entry)
+    if servers[0].is_draining:
+        steps.append(Step("endpoint", "no pod is ready, so those that are shutting down serve", Mark.NOTE))
+    targets = [flow._replace(address=each.address, port=each.port) for each in servers]
+    legs = ((network.endpoint_name(mesh, each), 1, network.to_endpoint(mesh, each, arrive)) for each in targets)
+    return spread(legs).after(*steps)

@@ -1,0 +1,138 @@
+"""Why a proxy's config is as it is, and what to change."""
+
+from controlplane.config.kubernetes.service import Service
+from controlplane.model.names import closest, outbound_cluster_host, outbound_of
+from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of
+from controlplane.translate.proxies.gateway.ports import Claim, layout, site_of
+from controlplane.translate.proxies.node.upstreams import NEEDS, has_endpoints
+from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.registry.backends import backends, workloads_behind
+from controlplane.translate.registry.hosts import definitions, service_at
+from meshctl.inputs import provenance
+from meshctl.inputs.source import Source
+from meshctl.tools.trace.flow import Flow
+from meshctl.tools.trace.legs import Hop
+from meshctl.tools.trace.result import Mark, Step
+
+Sources = tuple[Source, ...]
+
+
+def present(*sources: Source | None) -> Sources:
+    return tuple(filter(None, sources))
+
+
+def service_of(hop: Hop, host: str) -> Service | None:
+    return service_at(hop.mesh.db, scope_of(hop.mesh.db, hop.proxy), host)
+
+
+def setting_source(hop: Hop, cluster: str, section: str) -> Sources:
+    """The DestinationRule's field, for an outbound cluster."""
+    cluster = outbound_of(cluster)
+    if not (cluster.startswith("outbound|") and (service := service_of(hop, outbound_cluster_host(cluster)))):
+        return ()
+    _, port, subset, _ = cluster.split("|")
+    scope = scope_of(hop.mesh.db, hop.proxy)
+    return present(provenance.policy_source(hop.mesh, scope, service, int(port), subset, section))
+
+
+def gateway_claim(hop: Hop, port: int, name: str) -> Claim | None:
+    """That of the server which has this TLS name or host on a gateway's port, or else of the first there."""
+    db = hop.mesh.db
+    claims = [
+        claim for socket in layout(db, site_of(db, hop.pod)).sockets if socket.port == port for claim in socket.claims
+    ]
+    patterns = {
+        pattern: claim
+        for claim in reversed(claims)
+        for pattern in ([claim.name] if claim.name != "*" else [host.pattern for host in claim.member.server.hosts])
+    }
+    return patterns.get(closest(name, patterns) or "") or next(iter(claims), None)
+
+
+def server_source(hop: Hop, port: int, name: str, *path: str) -> Sources:
+    claim = gateway_claim(hop, port, name)
+    if claim is None or (claim.member.is_ingress and not claim.member.server.has_tls):
+        return ()  # It stands for all Ingresses.
+    return (hop.mesh.source(claim.member.gateway, *claim.member.field(*path)),)
+
+
+def unknown_destination(hop: Hop, flow: Flow, is_refused: bool) -> Step:
+    """For traffic that none of a sidecar's hosts takes."""
+    mesh, proxy = hop.mesh, hop.proxy
+    sources = present(provenance.outbound_policy_source(mesh, proxy))
+    reason, hint = "the mesh does not know this destination", "add a ServiceEntry for it"
+    if service := service_of(hop, flow.called) or next(iter(definitions(mesh.db, flow.called)), None):
+        namespace, sidecar = service.meta.namespace, sidecar_of(mesh.db, proxy)
+        is_imported = any(each.imports.has_service(namespace, service.host) for each in egress_of(mesh.db, proxy)[0])
+        source = provenance.port_source(mesh, service, flow.port)
+        if not service.visibility.includes(proxy.namespace):
+            reason, hint = f"{service.host} is not exported to {proxy.namespace}", "add the namespace to its exportTo"
+            source = mesh.source(service.meta.key)
+        elif sidecar and not is_imported:
+            reason, hint = (
+                f"the Sidecar does not import {service.host}",
+                f'add "{namespace}/{service.host}" to its hosts',
+            )
+            source = mesh.source(sidecar.meta.key, "spec", "egress")
+        elif not service.port(flow.port):
+            reason, hint = f"{service.host} has no port {flow.port}", f"its ports are {port_list(service)}"
+        else:
+            reason, hint = f"this is not the protocol or the name that {service.host} has", "check the port's protocol"
+        sources = (source, *sources)
+    if is_refused:
+        return Step("policy", f"{reason}, and the outbound policy is REGISTRY_ONLY", Mark.FAILED, sources, hint)
+    return Step("policy", f"{reason}, so no rule applies", Mark.NOTE, sources)
+
+
+def port_list(service: Service) -> str:
+    return ", ".join(str(port.number) for port in service.ports) or "none"
+
+
+def subset_source(hop: Hop, service: Service, subset: str, *path: str) -> Sources:
+    return present(provenance.subset_source(hop.mesh, scope_of(hop.mesh.db, hop.proxy), service, subset, *path))
+
+
+def missing_cluster(hop: Hop, cluster: str, sources: Sources) -> Step:
+    _, port, subset, host = cluster.split("|")
+    if (service := service_of(hop, host)) is None:
+        text, hint = f"this proxy knows no host {host}", "correct the host, export it, or add a ServiceEntry for it"
+    elif not service.port(int(port)):
+        text, hint = f"{host} has no port {port}", f"give the destination one of its ports: {port_list(service)}"
+    else:
+        text = f"no DestinationRule that this proxy obeys has the subset {subset} of {host}"
+        hint = "add the subset to the DestinationRule, or correct its name"
+    return Step("cluster", text, Mark.FAILED, sources, hint)
+
+
+def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
+    mesh, service = hop.mesh, service_of(hop, flow.host)
+    if service is None:
+        return Step("endpoint", "the cluster has none", Mark.FAILED)
+    for source in setting_source(hop, cluster, "tls"):
+        if faults := mesh.diagnostics(source.key, source.path):
+            return Step("endpoint", faults[0].message, Mark.FAILED, (source,), faults[0].hint)
+    if hop.proxy.node is not None and hop.config.endpoints(cluster) is None:
+        return Step("endpoint", f"a node's proxy cannot send to {service.host}", Mark.FAILED, hint=NEEDS)
+    if cluster != outbound_of(cluster) and has_endpoints(mesh.db, outbound_of(cluster), None):
+        text, hint = f"{service.host} has no ready pod on {hop.proxy.node}", "run one there, or make the policy Cluster"
+        return Step("endpoint", text, Mark.FAILED, (mesh.source(service.meta.key),), hint)
+    if (listed := backends(mesh.db, service)) and all(each.awaits_pod for each in listed):
+        text = f"the EndpointSlices of {service.host} name Pods that are not known, which are left out"
+        hint = "add those Pods, or remove the targetRef of an endpoint that is no pod of this cluster"
+        return Step("endpoint", text, Mark.FAILED, (mesh.source(service.meta.key),), hint)
+    workloads = list(workloads_behind(mesh.db, service))
+    selector = mesh.written(service.meta.key, "spec", "selector") or (mesh.source(service.meta.key),)
+    found = provenance.defining_subset(mesh, scope_of(mesh.db, hop.proxy), service, flow.subset)
+    if not workloads:
+        blind = mesh.world.sight.blind_to(service.meta.key._replace(kind="Pod", name=""))
+        hint = f"{blind}; add its manifests, or use --live" if blind else "correct the selector, or start the pods"
+        return Step("endpoint", f"no pod is behind {service.host}", Mark.FAILED, selector, hint)
+    if found and not any(found[1].labels <= each.labels for each in workloads):
+        labels = ", ".join(map("=".join, sorted(found[1].labels)))
+        sources = subset_source(hop, service, flow.subset, "labels")
+        hint = "correct the subset's labels, or deploy that version"
+        return Step("endpoint", f"no pod of {service.host} has {labels}", Mark.FAILED, sources, hint)
+    hint = "check the pods' readiness, and the Service's targetPort"
+    return Step(
+        "endpoint", "none of the pods is ready, has this port and is in a locality to use", Mark.FAILED, selector, hint
+    )

@@ -1,0 +1,172 @@
+"""From a cluster to each connection that it may open."""
+
+from collections.abc import Iterator
+
+from envoy.config.cluster.v3 import cluster_pb2
+from envoy.config.core.v3 import base_pb2
+from envoy.extensions.matching.common_inputs.transport_socket.v3.transport_socket_inputs_pb2 import FilterStateInput
+from envoy.extensions.transport_sockets.proxy_protocol.v3 import upstream_proxy_protocol_pb2
+from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
+from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
+
+from controlplane.model.names import is_dns_name, is_ipv6, is_loopback, outbound_of
+from controlplane.model.tls import WORKLOAD_CERTIFICATE, spiffe_id
+from controlplane.render.request_state import DESTINATION, MESHED_POD
+from controlplane.translate.proxies.clusters import ANY_ENDPOINT
+from meshctl.inputs.rendered import unpacked
+from meshctl.tools.trace import reasons
+from meshctl.tools.trace.flow import Flow, Tls
+from meshctl.tools.trace.legs import Hop, Leg, ended, merged, spread
+from meshctl.tools.trace.network import application, endpoint_name
+from meshctl.tools.trace.result import Mark, Step
+from meshctl.tools.trace.retries import Policy, Try, after_retries
+from meshctl.tools.trace.routes import without_port
+
+Cluster = cluster_pb2.Cluster
+HttpOptions = http_protocol_options_pb2.HttpProtocolOptions
+_BALANCERS = {Cluster.RING_HASH: "by a hash, in a ring", Cluster.MAGLEV: "by a hash, with Maglev"}
+
+
+def identity_of(hop: Hop) -> str:
+    return spiffe_id(hop.proxy.trust_domain, hop.proxy.namespace, hop.pod.service_account)
+
+
+def cluster_step(hop: Hop, name: str, sources: reasons.Sources) -> Step:
+    if outbound_of(name).startswith("outbound|") and (service := reasons.service_of(hop, name.split("|")[3])):
+        sources += reasons.subset_source(hop, service, name.split("|")[2])
+    return Step("cluster", name, sources=sources)
+
+
+def through_cluster(
+    hop: Hop, name: str, flow: Flow, sources: reasons.Sources, protocol: str = "", retries: Policy | None = None
+) -> Leg:
+    """`sources` chose the cluster. `protocol` takes the place of what its mutual TLS would offer.
+
+    Only HTTP has `retries`.
+    """
+    if outbound_of(name).startswith("outbound|"):
+        _, _, subset, host = name.split("|")
+        flow = flow._replace(host=host, subset="" if subset == ANY_ENDPOINT else subset)
+    if (cluster := hop.config.cluster(name)) is None:
+        return ended(flow, reasons.missing_cluster(hop, name, sources))
+    if (
+        cluster.type == Cluster.ORIGINAL_DST
+        and not hop.is_inbound
+        and (hop.proxy.is_gateway or is_loopback(flow.address))
+    ):
+        text = "it sends traffic on to the address that the client chose, which here is the proxy's own"
+        hint = "give the ServiceEntry the resolution DNS or STATIC, and use no PASSTHROUGH load balancer"
+        return ended(flow, Step("endpoint", text, Mark.FAILED, sources, hint))
+    flow = flow._replace(is_http2=_is_http2(cluster, flow)) if retries is not None else flow
+    targets = list(_targets(hop, cluster, flow))
+    if not targets:
+        return ended(flow, reasons.no_endpoints(hop, flow, name))
+    if hop.is_inbound:
+        target = targets[0][0]
+        leg = application(hop.mesh, hop.pod, flow._replace(port=target.port))
+        is_called_at_address = target.address in hop.pod.addresses and leg.steps[-1].mark is not Mark.FAILED
+        return leg._replace(steps=(*leg.steps, _loopback_note(target))) if is_called_at_address else leg
+    legs, tries = [], []
+    for target, weight, is_marked in targets:
+        socket = _socket(cluster, flow, is_marked)
+        follows_request = retries is not None and _http_options(cluster).upstream_http_protocol_options.auto_sni
+        tls = _tls(hop, socket, without_port(flow.http.authority) if follows_request and flow.http else "", protocol)
+        own = [each for each in hop.pod.addresses if is_ipv6(each) == is_ipv6(target.address)] or hop.pod.addresses
+        onward = target._replace(source=own[0], layers=(tls, *flow.layers) if tls else flow.layers, session=None)
+        onward = onward._replace(is_to_meshed_pod=False)
+        leg = hop.onward(onward).after(_tls_step(hop, name, tls))
+        legs.append((endpoint_name(hop.mesh, target), weight, leg))
+        tries.append(Try(weight, tls is not None, leg.outcomes))
+    leg = spread(legs)
+    is_sticky = cluster.lb_policy in _BALANCERS and len(legs) > 1 and not (retries and retries.retry_host_predicate)
+    if retries and not is_sticky and (outcomes := after_retries(retries, tries)):
+        note = Step("retries", "some of these tries are repeated, so fewer requests fail in the end", Mark.NOTE)
+        leg = Leg(leg.steps, merged(outcomes)).after(note)
+    if len(legs) == 1:
+        return leg
+    balancer = _BALANCERS.get(cluster.lb_policy) or Cluster.LbPolicy.Name(cluster.lb_policy).lower().replace("_", " ")
+    text = "by the load that endpoints report" if cluster.HasField("load_balancing_policy") else balancer
+    return leg.after(Step("balancer", text, sources=reasons.setting_source(hop, name, "balancer")))
+
+
+def _loopback_note(flow: Flow) -> Step:
+    result = "the answer is 503" if flow.http else "the connection is closed"
+    hint = f"bind it to all addresses, or give a Sidecar's ingress the defaultEndpoint 127.0.0.1:{flow.port}"
+    return Step("application", f"if it listens on loopback alone, {result}", Mark.NOTE, hint=hint)
+
+
+def _http_options(cluster: Cluster) -> HttpOptions:
+    return next(
+        (unpacked(each, HttpOptions) for each in cluster.typed_extension_protocol_options.values()), HttpOptions()
+    )
+
+
+def _is_http2(cluster: Cluster, flow: Flow) -> bool:
+    options = _http_options(cluster)
+    if options.HasField("use_downstream_protocol_config"):
+        return flow.is_http2
+    return options.explicit_http_config.HasField("http2_protocol_options")
+
+
+def _targets(hop: Hop, cluster: Cluster, flow: Flow) -> Iterator[tuple[Flow, float, bool]]:
+    """Each with its weight, and whether it is marked for mutual TLS."""
+    if cluster.HasField("cluster_type"):
+        name = flow.layers[0].server_name if flow.layers else without_port(flow.http.authority) if flow.http else ""
+        yield flow._replace(address=name), 1, False
+        return
+    if cluster.type == Cluster.ORIGINAL_DST:
+        yield flow._replace(port=cluster.original_dst_lb_config.upstream_port_override.value or flow.port), 1, False
+        return
+    assignment = hop.config.endpoints(cluster.name) if cluster.type == Cluster.EDS else cluster.load_assignment
+    groups = [group for group in (assignment.endpoints if assignment else ()) if group.lb_endpoints]
+    first = min((group.priority for group in groups), default=0)
+    for group in (each for each in groups if each.priority == first):
+        weights = [each.load_balancing_weight.value or 1 for each in group.lb_endpoints]
+        by_locality = cluster.common_lb_config.HasField("locality_weighted_lb_config")
+        scale = group.load_balancing_weight.value / sum(weights) if by_locality else 1
+        for each, weight in zip(group.lb_endpoints, weights, strict=True) if scale else ():
+            address = each.endpoint.address
+            place = address.socket_address.address or address.pipe.path
+            target = flow._replace(address=place, port=address.socket_address.port_value)
+            yield target, weight * scale, each.HasField("metadata")
+
+
+def _socket(cluster: Cluster, flow: Flow, is_marked: bool) -> base_pb2.TransportSocket:
+    """A cluster has at most one besides its default."""
+    if cluster.HasField("transport_socket_matcher"):
+        tree = cluster.transport_socket_matcher.matcher_tree
+        noted = {DESTINATION: flow.destination, MESHED_POD: "true" if flow.is_to_meshed_pod else ""}
+        is_marked = noted[unpacked(tree.input.typed_config, FilterStateInput).key] in tree.exact_match_map.map
+    matches = cluster.transport_socket_matches
+    return matches[0].transport_socket if matches and is_marked else cluster.transport_socket
+
+
+def _tls(hop: Hop, socket: base_pb2.TransportSocket, host: str, protocol: str) -> Tls | None:
+    if socket.name.endswith("proxy_protocol"):
+        socket = unpacked(
+            socket.typed_config, upstream_proxy_protocol_pb2.ProxyProtocolUpstreamTransport
+        ).transport_socket
+    if not socket.name.endswith(".tls"):
+        return None
+    context = unpacked(socket.typed_config, tls_pb2.UpstreamTlsContext)
+    common = context.common_tls_context
+    certificates = [each.name for each in common.tls_certificate_sds_secret_configs]
+    protocols = (protocol,) if protocol else tuple(common.alpn_protocols)
+    if certificates != [WORKLOAD_CERTIFICATE]:
+        name = host if host and is_dns_name(host.strip("[]")) else context.sni
+        return Tls(name, protocols, has_certificate=bool(certificates))
+    names = common.combined_validation_context.default_validation_context.match_typed_subject_alt_names
+    return Tls(context.sni, protocols, identity_of(hop), tuple(each.matcher.exact for each in names), True)
+
+
+def _tls_step(hop: Hop, cluster: str, tls: Tls | None) -> Step:
+    sources = reasons.setting_source(hop, cluster, "tls")
+    if tls and tls.identity:
+        text = f"mutual TLS, as {tls.identity.removeprefix('spiffe://')}"
+    elif tls:
+        text = f"TLS to {tls.server_name or 'no name'}" + (", with a client certificate" if tls.has_certificate else "")
+    elif not hop.proxy.is_authenticated:
+        text = "none: this proxy has no certificate"
+    else:
+        text = "none" if sources else "none: the destination is not known to take mutual TLS"
+    return Step("tls", text, sources=sources)

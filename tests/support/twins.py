@@ -1,0 +1,109 @@
+"""A sidecar and a gateway for each xDS protocol, to be served anything. They have no route out of their own bridge."""
+
+import contextlib
+
+import yaml
+
+from controlplane.config.kinds import KINDS
+from controlplane.config.kubernetes.namespace import NAME_LABEL
+from meshctl.kube import Cluster, RefusedError
+from tests.support.compiled import parsed
+from tests.support.components import eventually
+from tests.support.mesh import XDS, Mesh
+from tests.support.random_objects import NAMES, world
+from tests.support.secure_mesh import SIDECAR, SecureMesh
+
+_SOTW = ["sidecar-sotw", "gateway-sotw"]
+_KINDS = {kind.name: kind for kind in KINDS}
+
+
+def _add_twins(mesh):
+    sidecar = {"app": NAMES[0], "version": "v1", **SIDECAR}
+    edge = {"istio": "ingressgateway", "app": NAMES[0], "meshctl.io/proxy": "gateway"}
+    for number, protocol in ((11, "delta"), (21, "sotw")):
+        mesh.add(f"sidecar-{protocol}", number, sidecar, dual_stack=True)
+        mesh.add(f"gateway-{protocol}", number + 1, edge, dual_stack=True, proxy="gateway")
+    for workload in mesh.proxies:
+        while workload.servers:
+            workload.servers.pop().stop()  # It could hold a port that the proxy is told to bind.
+        # A look-up could go nowhere, but would keep its cluster warming until it timed out.
+        workload.netns.run("ip", "rule", "add", "dport", "53", "prohibit")
+
+
+def by_key(manifests):
+    return {parsed(each).key: each for each in manifests}
+
+
+class TwinsOnFiles(Mesh):
+    """A file can hold anything, but its proxies get no keys."""
+
+    def start(self, files):
+        (self.folder / "objects.yaml").write_text("{apiVersion: v1, kind: List, items: []}")
+        self.serve("--config", self.folder / "objects.yaml")
+        _add_twins(self)
+        self._base = by_key([*world(files), *(each.manifest() for each in self.proxies)])
+        for workload in self.proxies:
+            workload.start_envoy(XDS, workload.name in _SOTW)
+        for workload in self.proxies:
+            workload.wait_until_ready()
+
+    def replace(self, batch):
+        """Make the config the base and this batch. Returns those of the batch that the control plane has read."""
+        commits = self.control_plane.metric("meshctl_commit_seconds_count")
+        (self.folder / "next").write_text(yaml.dump_all((self._base | batch).values(), Dumper=yaml.CSafeDumper))
+        (self.folder / "next").replace(self.folder / "objects.yaml")
+        eventually(lambda: self.control_plane.metric("meshctl_commit_seconds_count") > commits)
+        return list(batch.values())
+
+
+class TwinsInCluster(SecureMesh):
+    """With no webhook, so only the CRDs' schemas stand in the way. Its proxies get mutual TLS and Secrets."""
+
+    def start(self, files):
+        _add_twins(self)
+        self.start_with(world(files), _SOTW)
+        self._cluster = Cluster(str(self.api.kubeconfig), None)
+        self._base, self._last = by_key(world(files)), {}
+
+    def replace(self, batch):
+        """The same, one object at a time. Kubernetes' own kinds stay as they are: it would refuse most changes."""
+        batch = {key: each for key, each in batch.items() if _suits_a_cluster(key, each)}
+        return self.network.hub.call(lambda: self._replace(batch))
+
+    def _replace(self, batch):
+        stored = {}
+        for key, manifest in batch.items():
+            with contextlib.suppress(RefusedError):
+                stored[key] = self._write(key, manifest)
+        for key in sorted(self._last.keys() - stored.keys()):
+            if key in self._base:
+                self._write(key, self._base[key])
+            else:
+                self._cluster.delete(_path(key), str(key))
+        self._last = stored
+        for key in stored:
+            if _KINDS[key.kind].is_istio and key.namespace != "other":  # The settings may hide that namespace.
+                eventually(lambda key=key: _is_observed(self._cluster.get(_path(key), str(key))), 60)
+        return list(stored.values())
+
+    def _write(self, key, manifest):
+        manifest = manifest | {"metadata": {"name": key.name, "namespace": key.namespace}}
+        path = f"{_path(key)}?fieldManager=test&force=true"
+        return self._cluster.write("PATCH", path, manifest, f"apply {key}", "application/apply-patch+yaml")
+
+
+def _suits_a_cluster(key, manifest):
+    if key.kind == "ConfigMap":  # A proxy whose own pod is hidden is refused.
+        settings = parsed(manifest).value
+        return not settings or settings.discovery.selects(frozenset({(NAME_LABEL, "book")}))
+    return key.kind in _KINDS and _KINDS[key.kind].is_istio
+
+
+def _path(key):
+    kind = _KINDS[key.kind]
+    return f"{f'/apis/{kind.group}' if kind.group else '/api'}/v1/namespaces/{key.namespace}/{kind.plural}/{key.name}"
+
+
+def _is_observed(stored):
+    conditions = stored.get("status", {}).get("conditions", ())
+    return any(each["observedGeneration"] == stored["metadata"]["generation"] for each in conditions)
