@@ -21,7 +21,7 @@ from controlplane.injection import Template
 from controlplane.kube.client import KubeClient
 from controlplane.kube.lease import Lease
 from controlplane.model.names import service_host
-from controlplane.pipeline.compiler import Outcome
+from controlplane.pipeline.compiler import CommitResult
 from controlplane.ports import XDS_TLS
 from controlplane.providers.reports import Reports
 from controlplane.providers.site import Installation
@@ -40,7 +40,7 @@ from controlplane.sources.kubernetes import KubernetesSource
 from controlplane.sources.system_roots import system_roots
 from controlplane.status.replicas import Roster
 from controlplane.status.reporter import Reporter
-from controlplane.translate.tables import Settings
+from controlplane.translate.tables import CompilerSettings
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class ControlPlane:
         self._options = options
         self._source = FileSource(options.config) if options.config else KubeClient(options.kubeconfig, options.context)
         self._committer = Committer(
-            Settings(
+            CompilerSettings(
                 derives_endpoints=bool(options.config),
                 namespace=options.namespace,
                 system_roots=system_roots(),
@@ -178,7 +178,7 @@ class ControlPlane:
         reporter = Reporter(client, roster, committer, self._ads, metrics.count_status_write)
         reports = Reports(client, committer.compiler)
 
-        def committed(outcome: Outcome) -> None:
+        def committed(outcome: CommitResult) -> None:
             reporter.committed(outcome)
             if outcome.appeared or outcome.cleared:
                 reports.wake()

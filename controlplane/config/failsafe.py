@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy, denying_all
 from controlplane.config.istio.peer_authentication import PeerAuthentication
-from controlplane.config.istio.policy_target import Target
+from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import DEFAULT_LOCATIONS, JwtRule, RequestAuthentication
 from controlplane.config.kinds import KINDS, SECURITY, Parsed, parse_as
 from controlplane.config.meta import Meta
@@ -40,7 +40,7 @@ def closed(policy: Policy) -> Policy:
 
 def closed_widely(meta: Meta) -> Policy:
     """The same for every workload that a policy in its namespace can select."""
-    everyone = Target((frozenset(),), is_mesh_wide=meta.is_in_root, is_exact=False)
+    everyone = PolicyTarget((frozenset(),), is_mesh_wide=meta.is_in_root, is_exact=False)
     if meta.key.kind == "PeerAuthentication":
         return closed(PeerAuthentication(meta, frozenset(), "STRICT"))
     if meta.key.kind == "AuthorizationPolicy":

@@ -76,7 +76,7 @@ class Condition(Value, frozen=True):
 AllOf = tuple[Condition, ...]
 
 
-class Rule(Value, frozen=True):
+class AccessRule(Value, frozen=True):
     """Matches if any of its sources and any of its operations do."""
 
     name: str
@@ -91,15 +91,15 @@ class Rule(Value, frozen=True):
     def attributes(self) -> set[Attribute]:
         return {condition.attribute for condition in self.conditions}
 
-    def without(self, is_dropped: Callable[[Condition], bool]) -> "Rule":
+    def without(self, is_dropped: Callable[[Condition], bool]) -> "AccessRule":
         """A rule that matches at least as much."""
 
         def kept(groups: Iterable[AllOf]) -> tuple[AllOf, ...]:
             return tuple(dict.fromkeys(tuple(each for each in group if not is_dropped(each)) for group in groups))
 
-        return Rule(self.name, kept(self.sources), kept(self.operations))
+        return AccessRule(self.name, kept(self.sources), kept(self.operations))
 
-    def simplified(self, known: Callable[[Condition], Condition | bool]) -> "Rule | None":
+    def simplified(self, known: Callable[[Condition], Condition | bool]) -> "AccessRule | None":
         """What is left to check, where some conditions are known to hold or to fail. None if it cannot match."""
 
         def left(groups: Iterable[AllOf]) -> tuple[AllOf, ...]:
@@ -108,7 +108,7 @@ class Rule(Value, frozen=True):
             return ((),) if () in kept else tuple(dict.fromkeys(kept))
 
         sources, operations = left(self.sources), left(self.operations)
-        return Rule(self.name, sources, operations) if sources and operations else None
+        return AccessRule(self.name, sources, operations) if sources and operations else None
 
     def may_match_port(self, port: int) -> bool:
         return any(
@@ -117,4 +117,4 @@ class Rule(Value, frozen=True):
         )
 
 
-Rules = tuple[Rule, ...]
+AccessRules = tuple[AccessRule, ...]

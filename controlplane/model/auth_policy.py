@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from controlplane.model.access_rule import HTTP_ONLY, Condition, Rule, Rules
+from controlplane.model.access_rule import HTTP_ONLY, AccessRule, AccessRules, Condition
 from controlplane.model.jwt import Issuer
 from controlplane.model.value import Nanoseconds, Value
 
@@ -41,10 +41,10 @@ class Authorizer(Value, frozen=True):
 class ExternalCheck(Value, frozen=True):
     authorizer: Authorizer
     cluster: str
-    rules: Rules
+    rules: AccessRules
 
 
-class Guard(Value, frozen=True, cache_hash=True):
+class AuthPolicy(Value, frozen=True, cache_hash=True):
     """`Guard()` lets everything through. `allow` is None if there is no such policy, and empty to allow nothing.
 
     X-Forwarded-For is believed only of a caller that meets one of `trusted_proxies`. With None, it is believed as far
@@ -53,44 +53,44 @@ class Guard(Value, frozen=True, cache_hash=True):
 
     checks: tuple[ExternalCheck, ...] = ()
     issuers: tuple[Issuer, ...] = ()
-    dry_runs: tuple[tuple[Action, Rules], ...] = ()
-    audit: Rules = ()
-    deny: Rules = ()
-    allow: Rules | None = None
+    dry_runs: tuple[tuple[Action, AccessRules], ...] = ()
+    audit: AccessRules = ()
+    deny: AccessRules = ()
+    allow: AccessRules | None = None
     trusted_proxies: tuple[Condition, ...] | None = None
 
     @property
-    def enforced(self) -> dict[Action, Rules]:
+    def enforced(self) -> dict[Action, AccessRules]:
         """The actions that have policies, in the order in which they are applied."""
-        rules: dict[Action, Rules | None] = {
+        rules: dict[Action, AccessRules | None] = {
             "AUDIT": self.audit or None,
             "DENY": self.deny or None,
             "ALLOW": self.allow,
         }
         return {action: each for action, each in rules.items() if each is not None}
 
-    def verdict(self, known: Callable[[Condition], Condition | bool]) -> "Guard":
+    def verdict(self, known: Callable[[Condition], Condition | bool]) -> "AuthPolicy":
         """Only what decides on TCP connections of which something is `known`, whatever its rules' names or order."""
 
-        def left(rules: Rules) -> Rules:
+        def left(rules: AccessRules) -> AccessRules:
             return tuple(filter(None, (rule.simplified(known) for rule in rules)))
 
-        def nameless(rules: Rules) -> Rules:
+        def nameless(rules: AccessRules) -> AccessRules:
             return tuple(sorted({replace(rule, name="") for rule in left(rules)}, key=repr))
 
         guard = self.for_tcp()
         allow = None if guard.allow is None else nameless(guard.allow)
-        return Guard(
+        return AuthPolicy(
             checks=tuple(replace(check, rules=rules) for check in guard.checks if (rules := left(check.rules))),
             deny=nameless(guard.deny),
-            allow=None if Rule("") in (allow or ()) else allow,
+            allow=None if AccessRule("") in (allow or ()) else allow,
         )
 
-    def for_tcp(self) -> "Guard":
+    def for_tcp(self) -> "AuthPolicy":
         """What is left where nothing is known of HTTP. It never lets through more than the whole guard would."""
         # An HTTP authorizer cannot be asked about a connection.
         unchecked = tuple(rule for check in self.checks if not check.authorizer.is_grpc for rule in check.rules)
-        return Guard(
+        return AuthPolicy(
             checks=tuple(
                 ExternalCheck(check.authorizer, check.cluster, _for_tcp("CUSTOM", check.rules))
                 for check in self.checks
@@ -103,7 +103,7 @@ class Guard(Value, frozen=True, cache_hash=True):
         )
 
 
-def _for_tcp(action: Action, rules: Rules) -> Rules:
+def _for_tcp(action: Action, rules: AccessRules) -> AccessRules:
     if action == "ALLOW":
         return tuple(rule for rule in rules if rule.attributes.isdisjoint(HTTP_ONLY))
     return tuple(rule.without(lambda condition: condition.attribute in HTTP_ONLY) for rule in rules)

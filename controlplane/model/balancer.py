@@ -20,7 +20,7 @@ class ProviderName(StrEnum):
     OVN = "meshctl-ovn"
 
 
-class Server(Value, frozen=True, order=True):
+class PoolMember(Value, frozen=True, order=True):
     """`pod` is in the balancer's namespace. A draining server is shutting down, but still serves."""
 
     address: str
@@ -36,11 +36,11 @@ class Pool(Value, frozen=True):
     service: str
     host: str
     port: int
-    servers: tuple[Server, ...] = ()
+    servers: tuple[PoolMember, ...] = ()
     is_http2: bool = False
     external_name: str = ""
 
-    def usable(self, is_ipv6: bool, on_node: str | None = None) -> list[Server]:
+    def usable(self, is_ipv6: bool, on_node: str | None = None) -> list[PoolMember]:
         """The ready ones. If there are none, those that drain, as with kube-proxy."""
         found = [each for each in self.servers if (":" in each.address) == is_ipv6 and on_node in (None, each.node)]
         return [each for each in found if not each.is_draining] or found
@@ -88,7 +88,7 @@ class PathMatch(Value, frozen=True):
         return -len(self.text), self.kind != "exact"
 
 
-class HttpRoute(Value, frozen=True):
+class BalancerRoute(Value, frozen=True):
     """`host` is empty for any, and a star in it stands for one label. With no `pool`, the route answers 503.
 
     It is written at `field` of the Ingress that `namespace` and `ingress` name. `refusal` says why it has no pool, if
@@ -128,14 +128,14 @@ class Balancer(Value, frozen=True):
     frontends: tuple[Frontend, ...] = ()
     affinity_seconds: int = 0
     hosts: tuple[str, ...] = ()
-    routes: tuple[HttpRoute, ...] = ()
-    fallback: HttpRoute | None = None
+    routes: tuple[BalancerRoute, ...] = ()
+    fallback: BalancerRoute | None = None
     certificates: tuple[Certificate, ...] = ()
     refusal: str = ""
 
     @property
     def pools(self) -> list[Pool]:
-        users: list[Frontend | HttpRoute] = [*self.frontends, *self.routes, *filter(None, [self.fallback])]
+        users: list[Frontend | BalancerRoute] = [*self.frontends, *self.routes, *filter(None, [self.fallback])]
         return list(dict.fromkeys(each.pool for each in users if each.pool))
 
 

@@ -7,7 +7,7 @@ from controlplane.model.endpoint import EndpointGroup, LocalityPolicy
 from controlplane.model.value import Nanoseconds, Value
 
 
-class Discovery(Enum):
+class DiscoveryType(Enum):
     """DNS uses every address of a name, ONE_OF_DNS the first, and REQUESTED_NAME the name that the client asks for."""
 
     ENDPOINTS = auto()
@@ -150,7 +150,7 @@ class Cluster(Value, frozen=True, cache_hash=True):
     """`targets` are the application's addresses, `names` those to look up, and `sources` those to call from."""
 
     name: str
-    discovery: Discovery
+    discovery: DiscoveryType
     http_version: HttpVersion = HttpVersion.HTTP1
     balancer: LoadBalancer = LoadBalancer()
     pool: ConnectionPool = ConnectionPool()
@@ -167,4 +167,4 @@ class Cluster(Value, frozen=True, cache_hash=True):
 
     @property
     def lookup_port(self) -> int:
-        return self.target_port if self.discovery is Discovery.REQUESTED_NAME else 0
+        return self.target_port if self.discovery is DiscoveryType.REQUESTED_NAME else 0

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from controlplane.model.access_rule import OF_PEER_CERTIFICATE, Attribute, Condition
-from controlplane.model.auth_policy import Guard
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.cluster import Tunnel
 from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6, is_loopback, is_socket_path
 from controlplane.model.route import VirtualHost
@@ -17,7 +17,7 @@ from controlplane.model.value import Nanoseconds, Value
 DETECTION_TIMEOUT = Nanoseconds(10**9)
 
 
-class Role(Enum):
+class ListenerRole(Enum):
     """An OUTBOUND listener is handed captured connections. Every other has a socket of its own."""
 
     OUTBOUND_CAPTURE = auto()
@@ -29,10 +29,10 @@ class Role(Enum):
 
     @property
     def is_inbound(self) -> bool:
-        return self in (Role.INBOUND_CAPTURE, Role.INBOUND_SOCKET)
+        return self in (ListenerRole.INBOUND_CAPTURE, ListenerRole.INBOUND_SOCKET)
 
 
-class Opening(Enum):
+class DetectedProtocol(Enum):
     """What a client's first bytes look like. MESH is a sidecar's TLS; an application's own TLS is only ever ANY."""
 
     ANY = auto()
@@ -76,7 +76,7 @@ class HttpProxy(Value, frozen=True):
     keeps_destination: bool = False
 
 
-class Chain(Value, frozen=True, cache_hash=True):
+class FilterChain(Value, frozen=True, cache_hash=True):
     """Policies apply only to a chain with a `guard`, which holds just what must close its connections if it changes.
 
     A chain for all other ports lists those that it does not take, so that it is drained when one of them gets chains of
@@ -88,15 +88,15 @@ class Chain(Value, frozen=True, cache_hash=True):
     name: str
     handler: TcpProxy | HttpProxy
     port: int | None = None
-    opening: Opening = Opening.ANY
+    opening: DetectedProtocol = DetectedProtocol.ANY
     tls: ServerTls | None = None
     server_name: str = "*"
     subnet: str = ""
-    guard: Guard | None = None
+    guard: AuthPolicy | None = None
     excluded_ports: tuple[int, ...] = ()
     looks_up_pods: bool = False
 
-    def guarded_by(self, guard: Guard, port: int | None) -> "Chain":
+    def guarded_by(self, guard: AuthPolicy, port: int | None) -> "FilterChain":
         """`port` is the one that all its connections are to, if there is one."""
 
         def known(condition: Condition) -> Condition | bool:
@@ -110,7 +110,7 @@ class Chain(Value, frozen=True, cache_hash=True):
             return replace(condition, values=ports) if ports else condition.is_negated
 
         if isinstance(self.handler, HttpProxy):
-            return replace(self, guard=Guard())
+            return replace(self, guard=AuthPolicy())
         return self if self.handler.cluster == BLACK_HOLE_CLUSTER else replace(self, guard=guard.verdict(known))
 
     @property
@@ -134,10 +134,10 @@ class Listener(Value, frozen=True, cache_hash=True):
     """With no `detection_timeout`, a listener that looks for HTTP waits for the client's first bytes for ever."""
 
     name: str
-    role: Role
+    role: ListenerRole
     addresses: tuple[str, ...]
     port: int
-    chains: tuple[Chain, ...]
+    chains: tuple[FilterChain, ...]
     detection_timeout: Nanoseconds | None = None
     uninspected_ports: tuple[int, ...] = ()
     reads_server_name: bool = False

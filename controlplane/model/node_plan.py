@@ -6,7 +6,7 @@ PLAN_TABLE = "node-plan"
 Socket = tuple[str, int]
 
 
-class Plan(Value, frozen=True):
+class NodePlan(Value, frozen=True):
     """Connections to the `served` sockets go to Envoy, at the address of their family in `proxy`."""
 
     proxy: tuple[str, ...]

@@ -23,7 +23,7 @@ class OvnSettings(Value, frozen=True):
     tls_secret: str
 
 
-class Credentials(Value, frozen=True):
+class OvnCredentials(Value, frozen=True):
     key_pair: KeyPair
     roots: bytes
 
@@ -39,15 +39,15 @@ class Row(Value, frozen=True):
     is_for_node_ports: bool
 
 
-class Plan(Value, frozen=True):
+class OvnPlan(Value, frozen=True):
     """`services` has the rows of each NAMESPACE/NAME."""
 
     settings: OvnSettings
-    credentials: Credentials | None
+    credentials: OvnCredentials | None
     services: dict[str, tuple[Row, ...]]
 
 
-class Outcome(Value, frozen=True):
+class OvnOutcome(Value, frozen=True):
     """`services` has each one of a plan. `shared` are the problems that they all have."""
 
     shared: tuple[Problem, ...]

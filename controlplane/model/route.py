@@ -72,7 +72,7 @@ class Abort(Value, frozen=True):
     is_grpc: bool = False
 
 
-class Target(Value, frozen=True):
+class WeightedCluster(Value, frozen=True):
     """With a `lookup_port`, the cluster connects to that port of whatever host the request names."""
 
     cluster: str
@@ -105,7 +105,7 @@ class Cors(Value, frozen=True):
 
 
 class Forward(Value, frozen=True):
-    targets: tuple[Target, ...]
+    targets: tuple[WeightedCluster, ...]
     timeout: Nanoseconds | None = None
     retries: Retries | None = None
     hash_keys: tuple[HashKey, ...] = ()

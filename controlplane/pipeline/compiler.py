@@ -8,14 +8,14 @@ from controlplane.config.diagnostics import Diagnostic, ObjectKey, Severity
 from controlplane.config.kinds import Changes, Origin
 from controlplane.incremental import Database, Watch
 from controlplane.model.proxy import PodIdentity, Proxy
-from controlplane.pipeline.discovery_filter import Intake
+from controlplane.pipeline.discovery_filter import DiscoveryFilter
 from controlplane.pipeline.gateway import gateway_snapshot
 from controlplane.pipeline.node import node_snapshot
 from controlplane.pipeline.quarantine import BUSY_KINDS, Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.checks import CHECKED_KINDS, findings
 from controlplane.translate.registry.workloads import proxy_with
-from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
+from controlplane.translate.tables import BY_KIND, SETTINGS, CompilerSettings
 from controlplane.xds.resources import Snapshot
 
 _SNAPSHOTS = {"sidecar": sidecar_snapshot, "gateway": gateway_snapshot, "node": node_snapshot}
@@ -27,7 +27,7 @@ class Located(NamedTuple):
     line: int | None
 
 
-class Outcome(NamedTuple):
+class CommitResult(NamedTuple):
     appeared: list[Located]
     cleared: list[Located]
     staged: frozenset[ObjectKey]
@@ -39,12 +39,12 @@ class Compiler:
     Without `checks_objects`, diagnostics that span objects are not looked for.
     """
 
-    def __init__(self, settings: Settings, on_error: Callable[[str, Exception], None] | None = None) -> None:
+    def __init__(self, settings: CompilerSettings, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self.db = Database(on_error)
         self.db.stage(SETTINGS, None, settings)
         self.traces_causes = False
         self.checks_objects = True
-        self.intake = Intake(settings.namespace, on_error)
+        self.intake = DiscoveryFilter(settings.namespace, on_error)
         self.quarantine = Quarantine(self.db, self._stage_row)
         self._of_bugs: dict[ObjectKey, Diagnostic] = {}
         self.staged: set[ObjectKey] = set()
@@ -80,7 +80,7 @@ class Compiler:
         is_traced = self.traces_causes and key.kind not in BUSY_KINDS  # No status waits for those.
         self.db.stage(BY_KIND[key.kind], key, value, key if is_traced else None)
 
-    def commit(self) -> Outcome:
+    def commit(self) -> CommitResult:
         """Bring every watched snapshot up to date, and say how the diagnostics changed."""
         self.quarantine.commit(self.staged)
         for key in self.staged:
@@ -89,7 +89,7 @@ class Compiler:
             elif key not in self._existing and key in self._findings:
                 self._findings.pop(key).close()
         earlier_bugs, self._of_bugs = self._of_bugs, self.quarantine.diagnostics()
-        outcome = Outcome([], [], frozenset(self.staged))
+        outcome = CommitResult([], [], frozenset(self.staged))
         for key in sorted(self.staged.union(self._undiagnosed, earlier_bugs, self._of_bugs)):
             before, now = self._reported.pop(key, []), self._diagnose(key)
             if now:

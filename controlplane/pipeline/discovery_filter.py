@@ -11,7 +11,7 @@ from controlplane.config.unread import Unread
 from controlplane.model.names import Naming
 
 
-class Intake:
+class DiscoveryFilter:
     """`unread` has the files and the settings that cannot be read, and of which there is no earlier version."""
 
     def __init__(self, own_namespace: str, on_error: Callable[[str, Exception], None] | None = None) -> None:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
-from controlplane.model.auth_policy import Guard
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import Listener, TcpProxy
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
@@ -21,10 +21,10 @@ from controlplane.render.guard import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.gateway.hosts import HostPlan
 from controlplane.translate.proxies.gateway.listeners import Edge, edge_entrances, edge_of, listeners, terminations
-from controlplane.translate.proxies.gateway.table_plans import Entrance
+from controlplane.translate.proxies.gateway.table_plans import RouteTablePlan
 from controlplane.translate.proxies.gateway.tables import table_of, virtual_host
 from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
-from controlplane.translate.security.authorization import guard_of
+from controlplane.translate.security.authorization import auth_policy_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 
@@ -36,7 +36,7 @@ def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
 
 
 @query
-def _table(db: Database, entrance: Entrance) -> Resource:
+def _table(db: Database, entrance: RouteTablePlan) -> Resource:
     return route_table_resource(entrance.table, [_host(db, plan)[0] for plan in table_of(db, entrance).plans])
 
 
@@ -46,7 +46,7 @@ def _tables(db: Database, edge: Edge) -> Layer:
 
 
 @query
-def _used_clusters(db: Database, edge: Edge, policy: Guard) -> frozenset[str]:
+def _used_clusters(db: Database, edge: Edge, policy: AuthPolicy) -> frozenset[str]:
     plans = (plan for entrance in edge_entrances(db, edge) for plan in table_of(db, entrance).plans)
     handlers = [chain.handler for listener in listeners(db, edge) for chain in listener.chains]
     return frozenset[str]().union(
@@ -56,7 +56,7 @@ def _used_clusters(db: Database, edge: Edge, policy: Guard) -> frozenset[str]:
     )
 
 
-def _used_hosts(db: Database, edge: Edge, policy: Guard) -> list[str]:
+def _used_hosts(db: Database, edge: Edge, policy: AuthPolicy) -> list[str]:
     return sorted(set(map(outbound_cluster_host, _used_clusters(db, edge, policy))))
 
 
@@ -67,36 +67,36 @@ def _limited_clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resourc
 
 
 @query
-def _of_used_clusters(db: Database, per_service: PerService, edge: Edge, policy: Guard) -> Layer:
+def _of_used_clusters(db: Database, per_service: PerService, edge: Edge, policy: AuthPolicy) -> Layer:
     used, hosts = _used_clusters(db, edge, policy), _used_hosts(db, edge, policy)
     return Layer([each for host in hosts for each in per_service(db, edge.scope, host) if each.name in used])
 
 
-def _guarded(db: Database, listener: Listener, policy: Guard) -> Listener:
+def _guarded(db: Database, listener: Listener, policy: AuthPolicy) -> Listener:
     # A PROXY header gives the connection the port that the client called.
     port = None if proxy_settings(db).topology.expects_proxy_header else listener.port
     return replace(listener, chains=tuple(chain.guarded_by(policy, port) for chain in listener.chains))
 
 
 @query
-def _listeners_and_secrets(db: Database, edge: Edge, policy: Guard) -> tuple[Layer, Layer]:
+def _listeners_and_secrets(db: Database, edge: Edge, policy: AuthPolicy) -> tuple[Layer, Layer]:
     secrets = {name: content for each in terminations(db, edge).values() for name, content in each.secrets}
     return listeners_and_secrets(db, (_guarded(db, each, policy) for each in listeners(db, edge)), secrets)
 
 
 @query
-def _policy_clusters(_: Database, policy: Guard) -> Layer:
+def _policy_clusters(_: Database, policy: AuthPolicy) -> Layer:
     return Layer(guard_cluster_resources(policy))
 
 
 @query
-def _client_secrets(db: Database, edge: Edge, policy: Guard) -> Layer:
+def _client_secrets(db: Database, edge: Edge, policy: AuthPolicy) -> Layer:
     return Layer(secret for host in _used_hosts(db, edge, policy) for secret in secrets_of(db, edge.scope, host))
 
 
 @query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    edge, policy = edge_of(db, proxy), guard_of(db, proxy)
+    edge, policy = edge_of(db, proxy), auth_policy_of(db, proxy)
     own_listeners, server_secrets = _listeners_and_secrets(db, edge, policy)
     return {
         CDS: View((_of_used_clusters(db, _limited_clusters_of, edge, policy), _policy_clusters(db, policy))),

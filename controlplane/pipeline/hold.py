@@ -15,7 +15,7 @@ from controlplane.config.kinds import Changes, Parsed
 from controlplane.incremental import Database, Watch
 from controlplane.model.names import host_covers
 from controlplane.translate.frontends.istio.subset_needs import Need, subset_needs
-from controlplane.translate.tables import BY_KIND, SETTINGS, Settings
+from controlplane.translate.tables import BY_KIND, SETTINGS, CompilerSettings
 
 HOLD_SECONDS = 2.0
 
@@ -34,7 +34,7 @@ class _Edit:
 class Hold:
     """Pass every change through `admit`, and call it again at `deadline`. Times are seconds on any clock."""
 
-    def __init__(self, settings: Settings, on_error: Callable[[str, Exception], None] | None = None) -> None:
+    def __init__(self, settings: CompilerSettings, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self._db = Database(on_error)
         self._db.stage(SETTINGS, None, settings)
         self._is_open = False

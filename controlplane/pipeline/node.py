@@ -5,8 +5,8 @@ from collections import defaultdict
 import msgspec
 
 from controlplane.incremental import Database, query
-from controlplane.model.auth_policy import Guard
-from controlplane.model.cluster import Cluster, Discovery
+from controlplane.model.auth_policy import AuthPolicy
+from controlplane.model.cluster import Cluster, DiscoveryType
 from controlplane.model.names import BLACK_HOLE_CLUSTER, outbound_cluster_host
 from controlplane.model.node_plan import PLAN_TABLE
 from controlplane.model.proxy import Proxy
@@ -17,7 +17,7 @@ from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoints_resource
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.render.secrets import secret_resource
-from controlplane.translate.proxies.node.listeners import all_doors, capture_listener
+from controlplane.translate.proxies.node.listeners import all_node_listeners, capture_listener
 from controlplane.translate.proxies.node.plan import plan_of
 from controlplane.translate.proxies.node.upstreams import is_local, node_clusters, node_endpoints, node_secrets
 from controlplane.translate.proxies.proxy_settings import own_calls
@@ -30,7 +30,7 @@ from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, 
 def _used(db: Database, are_local: bool) -> dict[str, frozenset[str]]:
     """The names of clusters, by host."""
     found = defaultdict(set)
-    for name in own_calls(db, Guard()).union(*(door.clusters for door in all_doors(db))):
+    for name in own_calls(db, AuthPolicy()).union(*(door.clusters for door in all_node_listeners(db))):
         if is_local(name) == are_local:
             found[outbound_cluster_host(name)].add(name)
     return {host: frozenset(found[host]) for host in sorted(found)}
@@ -44,7 +44,7 @@ def _host_clusters(db: Database, host: str, names: frozenset[str]) -> list[Resou
 @query
 def _clusters(db: Database) -> Layer:
     used = (*_used(db, False).items(), *_used(db, True).items())
-    black_hole = cluster_resource(Cluster(BLACK_HOLE_CLUSTER, Discovery.NONE))
+    black_hole = cluster_resource(Cluster(BLACK_HOLE_CLUSTER, DiscoveryType.NONE))
     return Layer([black_hole, *(each for host, names in used for each in _host_clusters(db, host, names))])
 
 
@@ -70,7 +70,7 @@ def _endpoints(db: Database, scope: Scope, node: str | None) -> Layer:
 
 @query
 def _listeners(db: Database, ipv6: bool) -> Layer:
-    listeners = (door.listener(ipv6) for door in all_doors(db) if ipv6 or not door.is_ipv6)
+    listeners = (door.listener(ipv6) for door in all_node_listeners(db) if ipv6 or not door.is_ipv6)
     return Layer(encoded_listener(db, each) for each in (capture_listener(ipv6), *listeners))
 
 
@@ -80,7 +80,7 @@ def _table(name: str, host: VirtualHost) -> Resource:
 
 @query
 def _tables(db: Database) -> Layer:
-    hosts = {door.table: door.host for door in all_doors(db) if door.host}
+    hosts = {door.table: door.host for door in all_node_listeners(db) if door.host}
     return Layer(_table(*each) for each in hosts.items())
 
 

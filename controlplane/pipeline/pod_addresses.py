@@ -2,7 +2,7 @@
 
 import itertools
 
-from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.sidecar import EgressListener
 from controlplane.incremental import Database, query
 from controlplane.model.scope import Scope
 from controlplane.render.pod_addresses import pod_addresses_resource
@@ -13,13 +13,13 @@ from controlplane.xds.resources import Layer, Resource
 
 
 @query
-def _on_port(db: Database, scope: Scope, egress: Egress, port: int, is_http: bool, with_http: bool) -> Resource:
+def _on_port(db: Database, scope: Scope, egress: EgressListener, port: int, is_http: bool, with_http: bool) -> Resource:
     lists = [meshed_addresses(db, part, port, with_http) for part in parts_listing(db, scope, egress).get(port, ())]
     return pod_addresses_resource(port, is_http, list(itertools.chain(*lists)))
 
 
 @query
-def _lists_of(db: Database, scope: Scope, egress: Egress) -> list[tuple[int, bool, bool]]:
+def _lists_of(db: Database, scope: Scope, egress: EgressListener) -> list[tuple[int, bool, bool]]:
     """Where a listener always finds out that a client speaks HTTP, its list for TCP needs no HTTP servers."""
     routed, found = shared_ports(db, scope, egress), []
     for port in sorted(listed_ports(db, scope, egress)):
@@ -29,6 +29,6 @@ def _lists_of(db: Database, scope: Scope, egress: Egress) -> list[tuple[int, boo
 
 
 @query
-def pod_addresses(db: Database, scope: Scope, listeners: tuple[Egress, ...]) -> Layer:
+def pod_addresses(db: Database, scope: Scope, listeners: tuple[EgressListener, ...]) -> Layer:
     """As with route tables, a port's own listener comes later than the one for every port, and wins."""
     return Layer(_on_port(db, scope, egress, *each) for egress in listeners for each in _lists_of(db, scope, egress))

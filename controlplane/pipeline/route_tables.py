@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from controlplane.config.istio.outbound_policy import OutboundPolicy
-from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.sidecar import EgressListener
 from controlplane.incremental import Database, query
 from controlplane.model.listener import TcpProxy
 from controlplane.model.route import VirtualHost
@@ -11,7 +11,7 @@ from controlplane.model.scope import Scope
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.sidecar import outbound_hosts
 from controlplane.translate.proxies.sidecar.claims import own_table
-from controlplane.translate.proxies.sidecar.egress_scope import Part, Reach, hosts_of, parts
+from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, NamespaceImport, hosts_of, parts
 from controlplane.translate.proxies.sidecar.outbound_hosts import OtherHost
 from controlplane.translate.proxies.sidecar.outbound_listeners import range_owners, range_table_name, table_name
 from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports
@@ -20,7 +20,7 @@ from controlplane.xds.resources import Fragment, Layer, Resource
 
 
 @query
-def _own_tables_of(db: Database, reach: Reach, host: str) -> tuple[Resource, ...]:
+def _own_tables_of(db: Database, reach: EgressScope, host: str) -> tuple[Resource, ...]:
     service, tables = service_at(db, reach.scope, host), []
     for port, protocol in reach.ports(service) if service else ():
         if service and (name := own_table(reach, service, port, protocol)):
@@ -30,22 +30,22 @@ def _own_tables_of(db: Database, reach: Reach, host: str) -> tuple[Resource, ...
 
 
 @query
-def _own_tables_in(db: Database, part: Part) -> list[Resource]:
+def _own_tables_in(db: Database, part: NamespaceImport) -> list[Resource]:
     return [table for host in hosts_of(db, part) for table in _own_tables_of(db, part.reach, host)]
 
 
 @query
-def own_tables(db: Database, scope: Scope, listeners: tuple[Egress, ...]) -> Layer:
+def own_tables(db: Database, scope: Scope, listeners: tuple[EgressListener, ...]) -> Layer:
     return Layer(table for each in listeners for part in parts(db, scope, each) for table in _own_tables_in(db, part))
 
 
 @query
-def _service_host(db: Database, reach: Reach, host: str, port: int, is_local: bool) -> bytes:
+def _service_host(db: Database, reach: EgressScope, host: str, port: int, is_local: bool) -> bytes:
     return virtual_host_bytes(outbound_hosts.service_virtual_host(db, reach, host, port, is_local))
 
 
 @query
-def _service_hosts(db: Database, part: Part, port: int, is_local: bool) -> Fragment:
+def _service_hosts(db: Database, part: NamespaceImport, port: int, is_local: bool) -> Fragment:
     hosts = outbound_hosts.service_hosts_by_port(db, part).get(port, ())
     return Fragment.of(b"".join([_service_host(db, part.reach, host, port, is_local) for host in hosts]))
 
@@ -61,7 +61,7 @@ def _unknown_hosts(db: Database, scope: Scope, policy: OutboundPolicy, pod_port:
     return Fragment.of(virtual_host_bytes(outbound_hosts.unknown_hosts(db, scope, policy, pod_port)))
 
 
-def _hosts_on(db: Database, scope: Scope, egress: Egress, namespace: str, port: int) -> Iterator[Fragment]:
+def _hosts_on(db: Database, scope: Scope, egress: EgressListener, namespace: str, port: int) -> Iterator[Fragment]:
     for part in outbound_hosts.parts_by_port(db, scope, egress).get(port, ()):
         yield _service_hosts(db, part, port, part.namespace == namespace)
     for other in outbound_hosts.other_hosts(db, scope, egress, namespace, port):
@@ -70,7 +70,7 @@ def _hosts_on(db: Database, scope: Scope, egress: Egress, namespace: str, port: 
 
 @query
 def _shared_table(
-    db: Database, scope: Scope, egress: Egress, policy: OutboundPolicy, namespace: str, port: int
+    db: Database, scope: Scope, egress: EgressListener, policy: OutboundPolicy, namespace: str, port: int
 ) -> Resource:
     ports = outbound_hosts.shared_ports(db, scope, egress) if egress.is_proxy else (port,)
     hosts = [fragment for each in ports for fragment in _hosts_on(db, scope, egress, namespace, each)]
@@ -80,7 +80,7 @@ def _shared_table(
 
 @query
 def _range_table(
-    db: Database, scope: Scope, egress: Egress, namespace: str, port: int, subnet: str, owner: TcpProxy
+    db: Database, scope: Scope, egress: EgressListener, namespace: str, port: int, subnet: str, owner: TcpProxy
 ) -> Resource:
     rest = outbound_hosts.unknown_hosts_in_range(owner)
     hosts = [*_hosts_on(db, scope, egress, namespace, port), Fragment.of(virtual_host_bytes(rest))]
@@ -88,7 +88,7 @@ def _range_table(
 
 
 @query
-def _local_ports(db: Database, scope: Scope, egress: Egress, namespace: str) -> dict[int, bool]:
+def _local_ports(db: Database, scope: Scope, egress: EgressListener, namespace: str) -> dict[int, bool]:
     """A namespace needs a table of its own only for ports where it can call a Service by its bare name."""
     if egress.is_proxy:
         return {egress.port: True}
@@ -99,7 +99,7 @@ def _local_ports(db: Database, scope: Scope, egress: Egress, namespace: str) -> 
 
 @query
 def shared_tables(
-    db: Database, scope: Scope, listeners: tuple[Egress, ...], policy: OutboundPolicy, namespace: str
+    db: Database, scope: Scope, listeners: tuple[EgressListener, ...], policy: OutboundPolicy, namespace: str
 ) -> Layer:
     """A port's own listener comes later than the one for every port, and so its table is the one that is kept."""
     tables = []

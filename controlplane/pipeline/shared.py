@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
-from controlplane.model.auth_policy import Guard
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.cluster import OwnTls
-from controlplane.model.listener import Chain, Listener, Role
+from controlplane.model.listener import FilterChain, Listener, ListenerRole
 from controlplane.model.scope import Scope
 from controlplane.model.secret import SecretContent, is_in_files
 from controlplane.render.clusters import cluster_resource
@@ -72,12 +72,12 @@ def endpoints_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
 
 
 @query
-def extensions_of(_: Database, guard: Guard) -> View:
+def extensions_of(_: Database, guard: AuthPolicy) -> View:
     return View((Layer(extension_resources(guard)),))
 
 
 @query
-def _encoded_chain(db: Database, listener: Listener, chain: Chain) -> bytes:
+def _encoded_chain(db: Database, listener: Listener, chain: FilterChain) -> bytes:
     return chain_bytes(chain, listener, proxy_settings(db))
 
 
@@ -85,14 +85,14 @@ def _encoded_chain(db: Database, listener: Listener, chain: Chain) -> bytes:
 def encoded_listener(db: Database, listener: Listener) -> Resource:
     """A gateway has a chain for each TLS name, and one more must not encode them all again."""
     bare, settings = replace(listener, chains=()), proxy_settings(db)
-    if listener.role is Role.GATEWAY:
+    if listener.role is ListenerRole.GATEWAY:
         chains = [_encoded_chain(db, bare, chain) for chain in listener.chains]
     else:
         chains = [chain_bytes(chain, bare, settings) for chain in listener.chains]
     return listener_resource(listener, settings, b"".join(chains))
 
 
-def _with_own_names(db: Database, listener: Listener, chain: Chain, secrets: _Secrets) -> Chain:
+def _with_own_names(db: Database, listener: Listener, chain: FilterChain, secrets: _Secrets) -> FilterChain:
     def own(name: str) -> str:
         return _own_name(name, secrets, lambda: encoded_listener(db, replace(listener, chains=(chain,))))
 

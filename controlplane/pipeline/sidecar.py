@@ -3,7 +3,7 @@
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.imports import EVERYTHING, Imports
 from controlplane.config.istio.outbound_policy import OutboundPolicy
-from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.kinds import POLICY_KINDS
 from controlplane.incremental import Database, query
 from controlplane.model.names import outbound_cluster_host
@@ -32,7 +32,7 @@ from controlplane.translate.proxies.sidecar.inbound import inbound
 from controlplane.translate.proxies.sidecar.outbound_listeners import fallback_clusters, outbound_listeners
 from controlplane.translate.proxies.upstreams import narrowed
 from controlplane.translate.registry.hosts import resolve
-from controlplane.translate.security.authorization import guard_of
+from controlplane.translate.security.authorization import auth_policy_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
 
 _ROUTING_KINDS = frozenset({"VirtualService", "Gateway", "Ingress", "IngressClass"})
@@ -63,38 +63,40 @@ def _of_services(
 
 @query
 def _outbound_listeners(
-    db: Database, scope: Scope, listeners: tuple[Egress, ...], policy: OutboundPolicy, ipv6: bool
+    db: Database, scope: Scope, listeners: tuple[EgressListener, ...], policy: OutboundPolicy, ipv6: bool
 ) -> Layer:
     return Layer([encoded_listener(db, each) for each in outbound_listeners(db, scope, listeners, policy, ipv6)])
 
 
-class _Outlook(Value, frozen=True, cache_hash=True):
+class _OutboundKey(Value, frozen=True, cache_hash=True):
     """All that a sidecar's outbound config depends on. `called` are hosts that it needs, imported or not."""
 
     scope: Scope
     namespace: str
-    listeners: tuple[Egress, ...]
+    listeners: tuple[EgressListener, ...]
     policy: OutboundPolicy
     has_ipv6: bool
     called: frozenset[str]
 
 
-def _outlook(db: Database, proxy: Proxy) -> _Outlook:
+def _outlook(db: Database, proxy: Proxy) -> _OutboundKey:
     scope, (listeners, policy) = scope_of(db, proxy), egress_of(db, proxy)
-    called = set(map(outbound_cluster_host, own_calls(db, guard_of(db, proxy))))
+    called = set(map(outbound_cluster_host, own_calls(db, auth_policy_of(db, proxy))))
     if policy.via and (service := resolve(db, scope.anywhere, policy.via.host)):
         called.add(service.host)
     needs_more = all(egress.imports != EVERYTHING for egress in listeners)
-    return _Outlook(scope, proxy.namespace, listeners, policy, proxy.has_ipv6, frozenset(called if needs_more else ()))
+    return _OutboundKey(
+        scope, proxy.namespace, listeners, policy, proxy.has_ipv6, frozenset(called if needs_more else ())
+    )
 
 
-def _upstreams(db: Database, per_service: PerService, outlook: _Outlook) -> Layer:
+def _upstreams(db: Database, per_service: PerService, outlook: _OutboundKey) -> Layer:
     imports = {egress.imports for egress in outlook.listeners}
     return _of_services(db, per_service, outlook.scope, frozenset({EVERYTHING} & imports or imports), outlook.called)
 
 
 @query
-def _shared_views(db: Database, outlook: _Outlook) -> Snapshot:
+def _shared_views(db: Database, outlook: _OutboundKey) -> Snapshot:
     """The types that change most, which hold nothing of a proxy's own."""
     scope, listeners = outlook.scope.anywhere, outlook.listeners
     tables = shared_tables(db, scope, listeners, outlook.policy, outlook.namespace), own_tables(db, scope, listeners)
@@ -103,25 +105,27 @@ def _shared_views(db: Database, outlook: _Outlook) -> Snapshot:
 
 
 @query
-def _interned(_: Database, outlook: _Outlook) -> _Outlook:
+def _interned(_: Database, outlook: _OutboundKey) -> _OutboundKey:
     """One object for all proxies with an equal outlook, which is then found by identity and not by comparison."""
     return outlook
 
 
 @query
-def _own_config(db: Database, proxy: Proxy) -> tuple[_Outlook, Layer, Layer, Layer]:
+def _own_config(db: Database, proxy: Proxy) -> tuple[_OutboundKey, Layer, Layer, Layer]:
     own = inbound(db, proxy)
-    clusters = Layer([*map(cluster_resource, own.clusters), *guard_cluster_resources(guard_of(db, proxy))])
+    clusters = Layer([*map(cluster_resource, own.clusters), *guard_cluster_resources(auth_policy_of(db, proxy))])
     return _interned(db, _outlook(db, proxy)), clusters, *listeners_and_secrets(db, own.listeners, dict(own.secrets))
 
 
 @query
-def _outbound_layers(db: Database, outlook: _Outlook) -> tuple[Layer, Layer, Layer]:
+def _outbound_layers(db: Database, outlook: _OutboundKey) -> tuple[Layer, Layer, Layer]:
     listeners = _outbound_listeners(db, outlook.scope.anywhere, outlook.listeners, outlook.policy, outlook.has_ipv6)
     return _upstreams(db, clusters_of, outlook), listeners, _upstreams(db, secrets_of, outlook)
 
 
-def _views(db: Database, outlook: _Outlook, own_clusters: Layer, own_listeners: Layer, own_secrets: Layer) -> Snapshot:
+def _views(
+    db: Database, outlook: _OutboundKey, own_clusters: Layer, own_listeners: Layer, own_secrets: Layer
+) -> Snapshot:
     clusters, listeners, secrets = _outbound_layers(db, outlook)
     return {
         CDS: View((clusters, own_clusters, _FALLBACK_CLUSTERS[outlook.scope.has_keys])),
@@ -131,9 +135,9 @@ def _views(db: Database, outlook: _Outlook, own_clusters: Layer, own_listeners: 
 
 
 @query
-def _own_views(db: Database, proxy: Proxy) -> tuple[_Outlook, Snapshot]:
+def _own_views(db: Database, proxy: Proxy) -> tuple[_OutboundKey, Snapshot]:
     outlook, *own = _own_config(db, proxy)
-    return outlook, {**_views(db, outlook, *own), ECDS: extensions_of(db, guard_of(db, proxy))}
+    return outlook, {**_views(db, outlook, *own), ECDS: extensions_of(db, auth_policy_of(db, proxy))}
 
 
 @query
@@ -145,7 +149,7 @@ def sidecar_snapshot(db: Database, proxy: Proxy) -> Snapshot:
 
 
 @query
-def _without_inbound(db: Database, outlook: _Outlook) -> Snapshot:
+def _without_inbound(db: Database, outlook: _OutboundKey) -> Snapshot:
     shared = _shared_views(db, outlook)
     return {**_views(db, outlook, _NOTHING, _NOTHING, _NOTHING), **shared, ECDS: View((*shared[ECDS].layers, _NOTHING))}
 

@@ -7,7 +7,7 @@ from controlplane.model.balancer import ProviderName
 from controlplane.providers.site import Site, State
 from controlplane.translate.balancers import nodes
 from controlplane.translate.balancers.services import services_of
-from controlplane.translate.proxies.node.listeners import doors_of
+from controlplane.translate.proxies.node.listeners import node_listeners
 from controlplane.translate.registry.workloads import serves_node
 from controlplane.translate.tables import PODS
 
@@ -33,7 +33,7 @@ def _of_nodes(db: Database) -> State:
 def states(db: Database, has_cluster: bool) -> dict[ObjectKey, State]:
     """Files need not list the pods that run the proxies."""
     usual = _of_nodes(db) if has_cluster else State(True)
-    return {key: usual if doors_of(db, key) else _NOTHING_TO_SERVE for key in services_of(db, ProviderName.NODE)}
+    return {key: usual if node_listeners(db, key) else _NOTHING_TO_SERVE for key in services_of(db, ProviderName.NODE)}
 
 
 async def run(site: Site) -> None:

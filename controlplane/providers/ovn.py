@@ -13,7 +13,7 @@ import msgspec
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.incremental import Database, query
-from controlplane.model.ovn import Credentials, Outcome, OvnSettings, Plan, Problem
+from controlplane.model.ovn import OvnCredentials, OvnOutcome, OvnPlan, OvnSettings, Problem
 from controlplane.providers.site import Site, State
 from controlplane.translate.balancers.ovn import credentials, ovn_settings, rows_by_service
 
@@ -28,7 +28,7 @@ _NO_SETTINGS = Problem("NoSettings", "the ConfigMap meshctl has no entry ovn in 
 
 
 @query
-def _access(db: Database) -> tuple[OvnSettings, Credentials | None] | Problem:
+def _access(db: Database) -> tuple[OvnSettings, OvnCredentials | None] | Problem:
     settings = ovn_settings(db)
     if not isinstance(settings, OvnSettings):
         return Problem("InvalidSettings", settings) if settings else _NO_SETTINGS
@@ -51,16 +51,16 @@ class _Provider:
     def __init__(self, site: Site) -> None:
         self._site = site
         self.access, self._rows = site.watch(_access), site.watch(rows_by_service)
-        self._outcome: Outcome | None = None
+        self._outcome: OvnOutcome | None = None
 
-    async def write(self, settings: OvnSettings, keys: Credentials | None) -> None:
+    async def write(self, settings: OvnSettings, keys: OvnCredentials | None) -> None:
         """Until the settings are removed. While they have a mistake, the last good ones serve."""
         self._outcome, sent = None, None
         async with _writer_process(self._take) as writer:
             while (access := self.access.value) != _NO_SETTINGS:
                 if not isinstance(access, Problem):
                     settings, keys = access
-                if (plan := Plan(settings, keys, self._rows.value)) != sent:
+                if (plan := OvnPlan(settings, keys, self._rows.value)) != sent:
                     writer.write(msgspec.json.encode(sent := plan) + b"\n")
                     await writer.drain()
                 if self._outcome:
@@ -68,13 +68,13 @@ class _Provider:
                 await asyncio.sleep(PAUSE_SECONDS)
                 await self._site.changed()
 
-    def _take(self, outcome: Outcome) -> None:
+    def _take(self, outcome: OvnOutcome) -> None:
         for problem in set(outcome.shared).difference(self._outcome.shared if self._outcome else ()):
             log.warning("cannot program OVN in full", extra={"reason": problem.reason, "detail": problem.message})
         self._outcome = outcome
         self._site.wake()
 
-    def _report(self, outcome: Outcome, mistake: str) -> None:
+    def _report(self, outcome: OvnOutcome, mistake: str) -> None:
         notes = [f"earlier settings are in force, because {mistake}"] if mistake else []
         states = {}
         for name, own in outcome.services.items():
@@ -86,7 +86,7 @@ class _Provider:
 
 
 @contextlib.asynccontextmanager
-async def _writer_process(take: Callable[[Outcome], None]) -> AsyncIterator[asyncio.StreamWriter]:
+async def _writer_process(take: Callable[[OvnOutcome], None]) -> AsyncIterator[asyncio.StreamWriter]:
     """The `ovs` library parses the database in pure Python, which even in a thread would hold up pushes."""
     ours, theirs = socket.socketpair()
     with theirs:
@@ -97,7 +97,7 @@ async def _writer_process(take: Callable[[Outcome], None]) -> AsyncIterator[asyn
     async def listen(reader: asyncio.StreamReader) -> None:
         with contextlib.suppress(ConnectionError):
             while (line := await reader.readline()).endswith(b"\n"):
-                take(msgspec.json.decode(line, type=Outcome))
+                take(msgspec.json.decode(line, type=OvnOutcome))
         _, said = await asyncio.to_thread(process.communicate)
         raise RuntimeError(f"the writer of OVN's rows ended with {process.returncode}: {said.decode()[-2000:]}")
 

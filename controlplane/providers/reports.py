@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
-from controlplane.config.kubernetes.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Condition, Reported
+from controlplane.config.kubernetes.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Reported, ReportedCondition
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, Index, query
 from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
@@ -115,7 +115,7 @@ class Reports:
         since = {(each.type, each.status): each.last_transition_time for each in before.conditions}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         written = [
-            Condition(PREFIX + name, status, str(reason), message, since.get((PREFIX + name, status)) or now)
+            ReportedCondition(PREFIX + name, status, str(reason), message, since.get((PREFIX + name, status)) or now)
             for name, status, reason, message in (*said, programmed)
         ]
         if key.kind == "Service" or state.addresses is None:

@@ -4,7 +4,15 @@ from envoy.config.cluster.v3 import circuit_breaker_pb2, cluster_pb2
 from envoy.config.core.v3 import address_pb2, protocol_pb2
 from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
-from controlplane.model.cluster import Cluster, ConnectionPool, Discovery, HttpVersion, Keepalive, OwnTls, RetryBudget
+from controlplane.model.cluster import (
+    Cluster,
+    ConnectionPool,
+    DiscoveryType,
+    HttpVersion,
+    Keepalive,
+    OwnTls,
+    RetryBudget,
+)
 from controlplane.model.value import Nanoseconds
 from controlplane.render.balancing import set_balancer, set_outlier_detection
 from controlplane.render.client_tls import set_transport
@@ -39,25 +47,25 @@ def cluster_resource(cluster: Cluster) -> Resource:
 
 def _set_discovery(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
     match cluster.discovery:
-        case Discovery.ENDPOINTS:
+        case DiscoveryType.ENDPOINTS:
             message.type = cluster_pb2.Cluster.EDS
             message.eds_cluster_config.eds_config.CopyFrom(ADS)
             message.eds_cluster_config.service_name = cluster.name
             set_balancer(message, cluster.balancer)
-        case Discovery.DNS | Discovery.ONE_OF_DNS:
-            message.type = message.STRICT_DNS if cluster.discovery is Discovery.DNS else message.LOGICAL_DNS
+        case DiscoveryType.DNS | DiscoveryType.ONE_OF_DNS:
+            message.type = message.STRICT_DNS if cluster.discovery is DiscoveryType.DNS else message.LOGICAL_DNS
             message.dns_lookup_family = cluster_pb2.Cluster.V4_PREFERRED
             message.respect_dns_ttl = True
             message.load_assignment.CopyFrom(load_assignment(cluster.name, cluster.names))
             set_balancer(message, cluster.balancer)
-        case Discovery.REQUESTED_NAME:
+        case DiscoveryType.REQUESTED_NAME:
             set_name_lookup(message)
-        case Discovery.ORIGINAL_DESTINATION:
+        case DiscoveryType.ORIGINAL_DESTINATION:
             message.type = cluster_pb2.Cluster.ORIGINAL_DST
             message.lb_policy = cluster_pb2.Cluster.CLUSTER_PROVIDED
             if cluster.target_port:
                 message.original_dst_lb_config.upstream_port_override.value = cluster.target_port
-        case Discovery.LOCAL_APPLICATION | Discovery.NONE:
+        case DiscoveryType.LOCAL_APPLICATION | DiscoveryType.NONE:
             message.type = cluster_pb2.Cluster.STATIC
     if cluster.targets:
         message.load_assignment.cluster_name = cluster.name

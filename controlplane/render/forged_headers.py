@@ -10,7 +10,7 @@ from envoy.extensions.filters.http.header_mutation.v3 import header_mutation_pb2
 from google.protobuf.message import Message
 
 from controlplane.model.access_rule import Attribute
-from controlplane.model.auth_policy import Guard
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.render.request_state import STATE_FILTER, route_again
 
 MUTATION_FILTER = "envoy.filters.http.header_mutation"
@@ -18,7 +18,7 @@ _CERTIFICATE_HEADER = "x-forwarded-client-cert"
 _SEPARATOR = "[^a-z0-9]"
 
 
-def forgery_removal(guard: Guard) -> Iterator[tuple[str, Message]]:
+def forgery_removal(guard: AuthPolicy) -> Iterator[tuple[str, Message]]:
     """These go before all other filters."""
     from_tokens = {header for issuer in guard.issuers for _, header in issuer.claim_headers}
     from_tokens |= {issuer.payload_header for issuer in guard.issuers if issuer.payload_header}
@@ -37,7 +37,7 @@ def forgery_removal(guard: Guard) -> Iterator[tuple[str, Message]]:
         yield STATE_FILTER, route_again()
 
 
-def _trusted_headers(guard: Guard) -> set[str]:
+def _trusted_headers(guard: AuthPolicy) -> set[str]:
     """A dry run or an audit must change no request."""
     rules = (*guard.deny, *(guard.allow or ()), *(rule for check in guard.checks for rule in check.rules))
     names = {each.name[0] for rule in rules for each in rule.conditions if each.attribute is Attribute.HEADER}

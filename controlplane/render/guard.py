@@ -15,8 +15,8 @@ from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from google.protobuf.message import Message
 
 from controlplane.api.filter_chain_pb2 import FilterChainConfig
-from controlplane.model.access_rule import Rules
-from controlplane.model.auth_policy import Action, Guard
+from controlplane.model.access_rule import AccessRules
+from controlplane.model.auth_policy import Action, AuthPolicy
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.render.ext_authz import HTTP_RBAC, TCP_RBAC, http_check, match_prefix, tcp_check
@@ -48,7 +48,7 @@ _TCP_FILTERS = [
 ]
 
 
-def extension_resources(guard: Guard) -> list[Resource]:
+def extension_resources(guard: AuthPolicy) -> list[Resource]:
     """There are always the same ones: Envoy fails every request to a filter whose resource has been removed."""
     for_tcp = guard.for_tcp()
     configs = {name: _tcp_rbac(for_tcp, action) for action, name in TCP_AUTHORIZATION.items()}
@@ -58,11 +58,11 @@ def extension_resources(guard: Guard) -> list[Resource]:
     ]
 
 
-def guard_cluster_resources(guard: Guard) -> list[Resource]:
+def guard_cluster_resources(guard: AuthPolicy) -> list[Resource]:
     return key_clusters(guard.issuers)
 
 
-def guard_connections(guard: Guard, handler: TcpProxy, proxy: tcp_proxy_pb2.TcpProxy) -> list[_Filter]:
+def guard_connections(guard: AuthPolicy, handler: TcpProxy, proxy: tcp_proxy_pb2.TcpProxy) -> list[_Filter]:
     """The filters that go before `proxy`, which is kept from dialling before the verdict. `guard` is the chain's.
 
     The bootstrap must turn on the runtime flag envoy.reloadable_features.tcp_proxy_delay_route_selection.
@@ -92,7 +92,7 @@ def _dry_run_prefix(action: Action) -> str:
     return f"istio_dry_run_{action.lower()}_"
 
 
-def _tcp_rbac(guard: Guard, action: Action) -> tcp_rbac_pb2.RBAC:
+def _tcp_rbac(guard: AuthPolicy, action: Action) -> tcp_rbac_pb2.RBAC:
     """It repeats the chain's verdict with the rules' names, for logs and counters, and runs audits and dry runs."""
     config = tcp_rbac_pb2.RBAC(stat_prefix="tcp")
     if (enforced := guard.enforced.get(action)) is not None:
@@ -103,15 +103,15 @@ def _tcp_rbac(guard: Guard, action: Action) -> tcp_rbac_pb2.RBAC:
     return config
 
 
-def _http_config(guard: Guard) -> FilterChainConfig:
+def _http_config(guard: AuthPolicy) -> FilterChainConfig:
     config = FilterChainConfig()
     for name, message in _http_filters(guard):
         config.default_filter_chain.filters.add(name=name, typed_config=pack(message))
     return config
 
 
-def _http_filters(guard: Guard) -> Iterator[tuple[str, Message]]:
-    def only_noted(action: Action, rules: Rules, prefix: str) -> tuple[str, Message]:
+def _http_filters(guard: AuthPolicy) -> Iterator[tuple[str, Message]]:
+    def only_noted(action: Action, rules: AccessRules, prefix: str) -> tuple[str, Message]:
         shadow_rules = rbac_rules(action, rules, guard.trusted_proxies)
         return HTTP_RBAC, http_rbac_pb2.RBAC(shadow_rules=shadow_rules, shadow_rules_stat_prefix=prefix)
 

@@ -15,7 +15,7 @@ from envoy.extensions.filters.network.http_connection_manager.v3 import http_con
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from google.protobuf.message import Message
 
-from controlplane.model.listener import Chain, HttpProxy, Listener, Opening, Role, TcpProxy
+from controlplane.model.listener import DetectedProtocol, FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy
 from controlplane.model.proxy_settings import ProxySettings
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP
 from controlplane.render import guard, pod_addresses
@@ -33,20 +33,20 @@ from controlplane.xds.resources import LDS, Resource
 
 _DETECTED_HTTP = ("http/1.0", "http/1.1", "h2c")
 # The transport protocol and the application protocols that Envoy's inspectors report for each opening.
-_OPENINGS: dict[Opening, tuple[str, tuple[str, ...]]] = {
-    Opening.ANY: ("", ()),
-    Opening.HTTP: ("", _DETECTED_HTTP),
-    Opening.PLAIN: ("raw_buffer", ()),
-    Opening.PLAIN_HTTP: ("raw_buffer", _DETECTED_HTTP),
-    Opening.MESH: ("", (ALPN_MESH_TCP, ALPN_MESH_HTTP)),
-    Opening.MESH_TCP: ("", (ALPN_MESH_TCP,)),
-    Opening.MESH_HTTP: ("", (ALPN_MESH_HTTP,)),
+_OPENINGS: dict[DetectedProtocol, tuple[str, tuple[str, ...]]] = {
+    DetectedProtocol.ANY: ("", ()),
+    DetectedProtocol.HTTP: ("", _DETECTED_HTTP),
+    DetectedProtocol.PLAIN: ("raw_buffer", ()),
+    DetectedProtocol.PLAIN_HTTP: ("raw_buffer", _DETECTED_HTTP),
+    DetectedProtocol.MESH: ("", (ALPN_MESH_TCP, ALPN_MESH_HTTP)),
+    DetectedProtocol.MESH_TCP: ("", (ALPN_MESH_TCP,)),
+    DetectedProtocol.MESH_HTTP: ("", (ALPN_MESH_HTTP,)),
 }
 _HANDSHAKE_SECONDS = 15
 
 
 @functools.lru_cache(maxsize=32)  # Most of a sidecar's inbound chains are the same as its neighbours'.
-def chain_bytes(chain: Chain, listener: Listener, settings: ProxySettings) -> bytes:
+def chain_bytes(chain: FilterChain, listener: Listener, settings: ProxySettings) -> bytes:
     """The chain as a field of the listener, whose other chains do not matter."""
     return encode(listener_pb2.Listener(filter_chains=[_chain(chain, listener, settings)]))
 
@@ -59,23 +59,23 @@ def listener_resource(listener: Listener, settings: ProxySettings, encoded_chain
         additional_addresses=[listener_pb2.AdditionalAddress(address=other) for other in others],
         traffic_direction=base_pb2.INBOUND if listener.role.is_inbound else base_pb2.OUTBOUND,
     )
-    if listener.role is Role.OUTBOUND_CAPTURE:
+    if listener.role is ListenerRole.OUTBOUND_CAPTURE:
         message.use_original_dst.value = True
-    elif listener.role is Role.OUTBOUND:
+    elif listener.role is ListenerRole.OUTBOUND:
         message.bind_to_port.value = False
-    elif listener.role is Role.INBOUND_CAPTURE:
+    elif listener.role is ListenerRole.INBOUND_CAPTURE:
         config = pack(original_dst_pb2.OriginalDst())
         message.listener_filters.add(name="envoy.filters.listener.original_dst", typed_config=config)
-    elif listener.role is Role.GATEWAY and settings.topology.expects_proxy_header:
+    elif listener.role is ListenerRole.GATEWAY and settings.topology.expects_proxy_header:
         config = pack(proxy_protocol_pb2.ProxyProtocol())
         message.listener_filters.add(name="envoy.filters.listener.proxy_protocol", typed_config=config)
-    if listener.role is Role.GATEWAY:
+    if listener.role is ListenerRole.GATEWAY:
         limit_listener(message, settings.gateway_limits)
     for name, inspector in _inspectors(listener):
         added = message.listener_filters.add(name=f"envoy.filters.listener.{name}", typed_config=pack(inspector))
         for port in listener.uninspected_ports * 2:  # Envoy wants at least two rules.
             added.filter_disabled.or_match.rules.add(destination_port_range={"start": port, "end": port + 1})
-        if listener.role is not Role.GATEWAY:
+        if listener.role is not ListenerRole.GATEWAY:
             message.listener_filters_timeout.FromNanoseconds(listener.detection_timeout or 0)
             message.continue_on_listener_filters_timeout = True
     return Resource.of(LDS, listener.name, encode(message) + encoded_chains)
@@ -85,12 +85,12 @@ def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:
     if listener.reads_server_name or any(chain.needs_client_hello for chain in listener.chains):
         yield "tls_inspector", tls_inspector_pb2.TlsInspector()
     # It stays under STRICT, which has no use for it: removing it would drain every connection.
-    detects = (Opening.HTTP, Opening.PLAIN_HTTP, Opening.MESH_HTTP)
+    detects = (DetectedProtocol.HTTP, DetectedProtocol.PLAIN_HTTP, DetectedProtocol.MESH_HTTP)
     if any(chain.opening in detects for chain in listener.chains):
         yield "http_inspector", http_inspector_pb2.HttpInspector()
 
 
-def _chain(chain: Chain, listener: Listener, settings: ProxySettings) -> listener_components_pb2.FilterChain:
+def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> listener_components_pb2.FilterChain:
     transport, protocols = _OPENINGS[chain.opening]
     match = listener_components_pb2.FilterChainMatch(transport_protocol=transport, application_protocols=protocols)
     if chain.port:
@@ -106,10 +106,10 @@ def _chain(chain: Chain, listener: Listener, settings: ProxySettings) -> listene
     if chain.excluded_ports:
         message.metadata.filter_metadata["meshctl"]["excluded_ports"] = list(chain.excluded_ports)
     if chain.tls:
-        is_edge = chain.opening is Opening.ANY and isinstance(chain.handler, HttpProxy)
+        is_edge = chain.opening is DetectedProtocol.ANY and isinstance(chain.handler, HttpProxy)
         message.transport_socket.CopyFrom(server_socket(chain.tls, is_edge))
         message.transport_socket_connect_timeout.seconds = _HANDSHAKE_SECONDS
-        if listener.role is Role.GATEWAY:
+        if listener.role is ListenerRole.GATEWAY:
             message.transport_socket_connect_timeout.FromNanoseconds(settings.gateway_limits.handshake_timeout)
     if chain.handler.keeps_destination:
         message.filters.append(destination_filter())
@@ -149,7 +149,7 @@ def _tcp_proxy(proxy: TcpProxy) -> tcp_proxy_pb2.TcpProxy:
 
 
 def _connection_manager(
-    chain: Chain, proxy: HttpProxy, listener: Listener, settings: ProxySettings
+    chain: FilterChain, proxy: HttpProxy, listener: Listener, settings: ProxySettings
 ) -> http_connection_manager_pb2.HttpConnectionManager:
     is_inbound = listener.role.is_inbound
     usual_prefix = f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}"
@@ -162,7 +162,7 @@ def _connection_manager(
     )
     if settings.tracing:
         set_tracing(manager, settings.tracing)
-    manager.use_remote_address.value = listener.role is Role.GATEWAY
+    manager.use_remote_address.value = listener.role is ListenerRole.GATEWAY
     manager.server_header_transformation = manager.PASS_THROUGH
     manager.http_protocol_options.accept_http_10 = True
     manager.http2_protocol_options.allow_connect = True  # A WebSocket that a sidecar has upgraded to HTTP/2.
@@ -170,11 +170,11 @@ def _connection_manager(
     if chain.tls and chain.tls.client_roots:
         manager.forward_client_cert_details = manager.APPEND_FORWARD
         manager.set_current_client_cert_details.subject.value = True
-        manager.set_current_client_cert_details.cert = listener.role is Role.GATEWAY
+        manager.set_current_client_cert_details.cert = listener.role is ListenerRole.GATEWAY
         manager.set_current_client_cert_details.uri = manager.set_current_client_cert_details.dns = True
     if chain.guard:  # Behind a gateway, this finds the same client as the gateway did.
         manager.xff_num_trusted_hops = settings.topology.trusted_proxies
-    if listener.role is Role.GATEWAY:
+    if listener.role is ListenerRole.GATEWAY:
         limit_http(manager, settings.gateway_limits)
         manager.forward_client_cert_details = getattr(manager, settings.topology.certificate_header)
     if proxy.translates_grpc_web:

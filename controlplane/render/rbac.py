@@ -9,7 +9,7 @@ from envoy.config.rbac.v3 import rbac_pb2
 from envoy.config.route.v3 import route_components_pb2
 from envoy.type.matcher.v3 import metadata_pb2, path_pb2, regex_pb2, string_pb2, value_pb2
 
-from controlplane.model.access_rule import AllOf, Attribute, Condition, Pattern, Rules, is_path_template
+from controlplane.model.access_rule import AccessRules, AllOf, Attribute, Condition, Pattern, is_path_template
 from controlplane.model.auth_policy import Action
 from controlplane.render.identity_patterns import SCHEME, namespace_regex, trust_domain_regex
 from controlplane.render.jwt import JWT_FILTER, PAYLOAD_KEY
@@ -22,7 +22,9 @@ _ACTIONS = {"ALLOW": rbac_pb2.RBAC.ALLOW, "AUDIT": rbac_pb2.RBAC.LOG}
 _ANY = Pattern("any", "")
 
 
-def rbac_rules(action: Action, rules: Rules, trusted_proxies: tuple[Condition, ...] | None = None) -> rbac_pb2.RBAC:
+def rbac_rules(
+    action: Action, rules: AccessRules, trusted_proxies: tuple[Condition, ...] | None = None
+) -> rbac_pb2.RBAC:
     trusted = None if trusted_proxies is None else _either(_source((each,)) for each in trusted_proxies)
     message = rbac_pb2.RBAC(action=_ACTIONS.get(action, rbac_pb2.RBAC.DENY))
     for rule in rules:

@@ -12,8 +12,8 @@ from envoy.extensions.filters.common.set_filter_state.v3 import value_pb2
 from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_state_pb2
 from google.protobuf.any_pb2 import Any
 
-from controlplane.model.access_rule import OF_PEER_CERTIFICATE, AllOf, Attribute, Condition, Pattern, Rules
-from controlplane.model.auth_policy import Guard
+from controlplane.model.access_rule import OF_PEER_CERTIFICATE, AccessRules, AllOf, Attribute, Condition, Pattern
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.render.address_patterns import block_prefix, block_regexes
 from controlplane.render.identity_patterns import SCHEME, namespace_regex, trust_domain_regex
@@ -27,12 +27,12 @@ _PEER = "(has(connection.uri_san_peer_certificate) ? connection.uri_san_peer_cer
 _ON_NEW_CONNECTION, _ON_DOWNSTREAM_TLS_HANDSHAKE = 1, 2
 
 
-def needs_handshake(guard: Guard) -> bool:
+def needs_handshake(guard: AuthPolicy) -> bool:
     late = OF_PEER_CERTIFICATE | {Attribute.SNI}
     return any(rule.attributes & late for rule in (*guard.deny, *(guard.allow or ())))
 
 
-def gate_filter(guard: Guard, cluster: str) -> listener_components_pb2.Filter:
+def gate_filter(guard: AuthPolicy, cluster: str) -> listener_components_pb2.Filter:
     """Takes a chain's guard. With no cluster, an allowed connection goes where tcp_proxy says."""
     program = _Program()
     allowed = "true" if guard.allow is None else program.any_rule(guard.allow)
@@ -91,7 +91,7 @@ class _Program:
     def __init__(self) -> None:
         self.steps: list[value_pb2.FilterStateValue] = []
 
-    def any_rule(self, rules: Rules) -> str:
+    def any_rule(self, rules: AccessRules) -> str:
         both = (self._join("&&", map(self._any_group, (rule.sources, rule.operations))) for rule in rules)
         return self._join("||", both)
 

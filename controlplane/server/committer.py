@@ -8,11 +8,11 @@ from controlplane.config.diagnostics import Code, ObjectKey, Severity
 from controlplane.config.kinds import Changes
 from controlplane.incremental import Watch
 from controlplane.model.proxy import Proxy
-from controlplane.pipeline.compiler import Compiler, Located, Outcome
+from controlplane.pipeline.compiler import CommitResult, Compiler, Located
 from controlplane.pipeline.hold import Hold
 from controlplane.server import metrics
 from controlplane.server.policy_log import PolicyLog
-from controlplane.translate.tables import Settings
+from controlplane.translate.tables import CompilerSettings
 from controlplane.xds.resources import Snapshot
 
 log = logging.getLogger(__name__)
@@ -26,11 +26,11 @@ class Committer:
     `obstacles` say why `ready` is not set yet.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: CompilerSettings) -> None:
         self.compiler = Compiler(settings, _log_bug)
         self.ready = asyncio.Event()
         self.obstacles = ["not every source has been read yet"]
-        self.on_commit: Callable[[Outcome], None] = lambda _: None
+        self.on_commit: Callable[[CommitResult], None] = lambda _: None
         self._hold = Hold(settings, _log_bug)
         self._hold_timer: asyncio.TimerHandle | None = None
         self._is_loaded = self._is_scheduled = False

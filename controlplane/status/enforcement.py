@@ -7,7 +7,7 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.proxy import Proxy
 from controlplane.model.value import Labels
-from controlplane.pipeline.compiler import Compiler, Outcome
+from controlplane.pipeline.compiler import CommitResult, Compiler
 from controlplane.status.record import tag
 from controlplane.translate.checks.no_proxy import SecurityPolicy, is_about_whole_policy, selection_of
 
@@ -17,7 +17,7 @@ class Enforcement:
         self._compiler = compiler
         self._unenforced: set[ObjectKey] = set()
 
-    def committed(self, outcome: Outcome) -> None:
+    def committed(self, outcome: CommitResult) -> None:
         self._unenforced -= {each.diagnostic.subject for each in outcome.cleared}
         for key in {each.diagnostic.subject for each in (*outcome.appeared, *outcome.cleared)}:
             if any(map(is_about_whole_policy, self._compiler.diagnostics_of(key))):

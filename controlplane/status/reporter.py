@@ -10,7 +10,7 @@ from typing import Protocol
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.idle import LULL_SECONDS, lull
 from controlplane.kube.client import KubeClient
-from controlplane.pipeline.compiler import Compiler, Outcome
+from controlplane.pipeline.compiler import CommitResult, Compiler
 from controlplane.sources.stored import Stored
 from controlplane.status.enforcement import Enforcement
 from controlplane.status.proxy_acks import Connected, Survey
@@ -70,7 +70,7 @@ class Reporter:
         if self._board.observe(key, stored, self._loop.time()):
             self._note_change()
 
-    def committed(self, outcome: Outcome) -> None:
+    def committed(self, outcome: CommitResult) -> None:
         self._commits.compiler.traces_causes = True  # From the second commit on: the first has no proxy to reach.
         self._board.committed(outcome, self._loop.time())
         self._enforcement.committed(outcome)

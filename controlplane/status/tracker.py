@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
-from controlplane.pipeline.compiler import Compiler, Outcome
+from controlplane.pipeline.compiler import CommitResult, Compiler
 from controlplane.sources.stored import Stored
 from controlplane.status import conditions
 from controlplane.status.conditions import Condition, Status
@@ -83,7 +83,7 @@ class Board:
             each.pop(key, None)
         self._unreported.discard(key)
 
-    def committed(self, outcome: Outcome, now: float) -> None:
+    def committed(self, outcome: CommitResult, now: float) -> None:
         for located in (*outcome.appeared, *outcome.cleared):
             self.touch((diagnostic := located.diagnostic).subject)
             if conditions.holds_back(diagnostic):

@@ -26,7 +26,7 @@ from controlplane.model.secret_access import ACCESS_REVIEW, SecretAccess
 from controlplane.model.value import Labels, Value
 
 
-class Settings(Value, frozen=True):
+class CompilerSettings(Value, frozen=True):
     # Without a cluster, no controller turns selectors into EndpointSlices.
     derives_endpoints: bool = False
     # Where the control plane runs, and keeps its settings and its CA.
@@ -37,7 +37,7 @@ class Settings(Value, frozen=True):
     reviews_secrets: bool = False
 
 
-SETTINGS = Table[None, Settings]()
+SETTINGS = Table[None, CompilerSettings]()
 NAMESPACES = Table[ObjectKey, Labels]()
 NODES = Table[ObjectKey, Node]()
 PODS = Table[ObjectKey, Pod]()
@@ -83,5 +83,5 @@ BY_KIND: dict[str, Table[ObjectKey, Any]] = {
 }
 
 
-def settings(db: Database) -> Settings:
-    return db.get(SETTINGS, None) or Settings()
+def settings(db: Database) -> CompilerSettings:
+    return db.get(SETTINGS, None) or CompilerSettings()

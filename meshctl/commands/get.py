@@ -18,10 +18,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from meshctl.errors import CommandError
     from meshctl.inputs.loading import load
-    from meshctl.inputs.mesh import Mesh
+    from meshctl.inputs.mesh import CompiledMesh
     from meshctl.tools.get import HEADINGS, listing
 
-    mesh = Mesh(load(flags.mesh_inputs(args)))
+    mesh = CompiledMesh(load(flags.mesh_inputs(args)))
     for note in mesh.caveats():
         tell("note", note)
     entries = [

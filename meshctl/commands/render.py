@@ -26,10 +26,10 @@ def run(args: argparse.Namespace) -> int:
     from controlplane.xds.resources import ResourceType
     from meshctl.agent.workload import Workload
     from meshctl.inputs.loading import load
-    from meshctl.inputs.mesh import Mesh, pod_name
+    from meshctl.inputs.mesh import CompiledMesh, pod_name
     from meshctl.inspect.configdump.preview import config_dump, resources_of
 
-    mesh = Mesh(load(flags.mesh_inputs(args)))
+    mesh = CompiledMesh(load(flags.mesh_inputs(args)))
     for note in mesh.caveats():
         tell("note", note)
     proxy: Proxy | None

@@ -29,13 +29,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from meshctl.inputs.loading import load
-    from meshctl.inputs.mesh import Mesh
+    from meshctl.inputs.mesh import CompiledMesh
     from meshctl.tools.trace import output
     from meshctl.tools.trace.journey import find_caller, trace
     from meshctl.tools.trace.request import parse_header, parse_request
 
     request = parse_request(args.url, args.method, map(parse_header, args.headers), args.via)
-    mesh = Mesh(load(flags.mesh_inputs(args)))
+    mesh = CompiledMesh(load(flags.mesh_inputs(args)))
     for note in mesh.caveats():
         tell("note", note)
     result = trace(mesh, find_caller(mesh, args.caller, args.namespace), request, str(args.source_ip or ""))

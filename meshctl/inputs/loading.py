@@ -8,7 +8,7 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import KINDS, Kind, Parsed
 from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.pipeline.compiler import Compiler
-from controlplane.translate.tables import Settings
+from controlplane.translate.tables import CompilerSettings
 from meshctl.inputs.cluster import Listing, read_cluster, read_workloads
 from meshctl.inputs.coverage import ClusterSight, FileSight, FullSight, IstioSight, PendingSight, Sight
 from meshctl.inputs.files import Files, read_files
@@ -23,7 +23,7 @@ _SYSTEM_ROOTS = b"# The certificate authorities that the control plane trusts.\n
 
 
 class World(NamedTuple):
-    settings: Settings
+    settings: CompilerSettings
     cluster: Listing
     files: Files
     written: FileObjects
@@ -108,7 +108,7 @@ def world_of(reading: Reading, inputs: Inputs, shared: Shared) -> World:
         held = written.objects.values()
         return PendingSight(files, FullSight() if inputs.is_complete else FileSight(files, held, inputs.mesh_namespace))
 
-    settings = Settings(
+    settings = CompilerSettings(
         derives_endpoints=bool(inputs.paths), namespace=inputs.mesh_namespace, system_roots=_SYSTEM_ROOTS
     )
     lazy = _LazySight(lambda: IstioSight([*listing.objects.values(), *written.objects.values()], sight()))

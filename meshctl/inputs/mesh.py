@@ -14,7 +14,7 @@ from controlplane.translate.balancers import nodes
 from controlplane.translate.balancers.ingresses import class_named, provider_of_class
 from controlplane.translate.checks import CHECKED_KINDS, findings
 from controlplane.translate.mesh_settings import trust_domains
-from controlplane.translate.proxies.gateway.ports import layout, site_of
+from controlplane.translate.proxies.gateway.ports import gateway_workload, merged_listeners
 from controlplane.translate.registry.workloads import serves_node
 from controlplane.translate.tables import settings
 from meshctl.errors import CommandError
@@ -36,7 +36,7 @@ def pod_name(pod: Pod) -> str:
     return f"{pod.key.name}.{pod.key.namespace}"
 
 
-class Mesh:
+class CompiledMesh:
     """Only what is asked for is compiled, unless it `checks_objects`, which `compiler.diagnostics()` needs."""
 
     def __init__(self, world: World, with_files: bool = True, checks_objects: bool = False) -> None:
@@ -155,7 +155,12 @@ class Mesh:
             return None
         # One that was started by hand, as for `serve --config`, has no certificate.
         is_gateway = dict(pod.labels).get("istio", "").endswith("gateway")
-        return Proxy(name, namespace, pod.addresses, is_gateway or bool(layout(self.db, site_of(self.db, pod)).sockets))
+        return Proxy(
+            name,
+            namespace,
+            pod.addresses,
+            is_gateway or bool(merged_listeners(self.db, gateway_workload(self.db, pod)).sockets),
+        )
 
     def find_node(self, name: str) -> Node:
         known = {node.name: node for node in nodes(self.db) if node.addresses}

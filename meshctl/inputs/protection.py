@@ -13,7 +13,7 @@ def policies_of(db: Database, pod: Pod, port: int | None = None) -> list[ObjectK
     place = pod.key.namespace, pod.labels
     modes = mutual_tls.peer_modes(db, *place)
     is_strict = "STRICT" in ((modes.default, *dict(modes.by_port).values()) if port is None else (modes.on(port),))
-    peers = mutual_tls.policies_for(db, *place) if is_strict else []
+    peers = mutual_tls.peer_authentications_for(db, *place) if is_strict else []
     return [
         *[each.meta.key for each in peers if "STRICT" in (each.mode, *dict(each.by_port).values())][-1:],
         *(each.meta.key for each in authorization.authentications_for(db, *place)),

@@ -11,8 +11,8 @@ from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.frontends.istio.sidecars import sidecar_of
 from controlplane.translate.mesh_settings import mesh_config_key
 from controlplane.translate.registry.hosts import definitions
-from controlplane.translate.security.mutual_tls import policies_for
-from meshctl.inputs.mesh import Mesh
+from controlplane.translate.security.mutual_tls import peer_authentications_for
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.objects import written_key
 from meshctl.inputs.raw import at, list_at, map_at
 from meshctl.inputs.source import Source
@@ -31,12 +31,16 @@ SECTIONS = {
 _OF_A_PORT = ("balancer", "pool", "outliers", "tls")
 
 
-def defining_subset(mesh: Mesh, scope: Scope, service: Service, name: str) -> tuple[DestinationRule, Subset] | None:
+def defining_subset(
+    mesh: CompiledMesh, scope: Scope, service: Service, name: str
+) -> tuple[DestinationRule, Subset] | None:
     rules = destination_rules(mesh.db, scope, service)
     return next(((rule, subset) for rule in rules for subset in rule.subsets if subset.name == name), None)
 
 
-def policy_source(mesh: Mesh, scope: Scope, service: Service, port: int, subset: str, section: str) -> Source | None:
+def policy_source(
+    mesh: CompiledMesh, scope: Scope, service: Service, port: int, subset: str, section: str
+) -> Source | None:
     """`section` is a key of `SECTIONS`."""
     levels: list[tuple[DestinationRule, FieldPath, TrafficPolicy]] = []
     if (found := defining_subset(mesh, scope, service, subset)) and (own := found[1].policy):
@@ -55,8 +59,8 @@ def policy_source(mesh: Mesh, scope: Scope, service: Service, port: int, subset:
     return None
 
 
-def peer_mode_source(mesh: Mesh, pod: Pod, port: int) -> Source | None:
-    for policy in reversed(policies_for(mesh.db, pod.key.namespace, pod.labels)):
+def peer_mode_source(mesh: CompiledMesh, pod: Pod, port: int) -> Source | None:
+    for policy in reversed(peer_authentications_for(mesh.db, pod.key.namespace, pod.labels)):
         if dict(policy.by_port).get(port, "UNSET") != "UNSET":
             return mesh.source(policy.meta.key, "spec", "portLevelMtls", str(port))
         if policy.mode != "UNSET":
@@ -64,7 +68,7 @@ def peer_mode_source(mesh: Mesh, pod: Pod, port: int) -> Source | None:
     return None
 
 
-def outbound_policy_source(mesh: Mesh, proxy: Proxy) -> Source | None:
+def outbound_policy_source(mesh: CompiledMesh, proxy: Proxy) -> Source | None:
     if (sidecar := sidecar_of(mesh.db, proxy)) and sidecar.outbound_policy:
         return mesh.source(sidecar.meta.key, "spec", "outboundTrafficPolicy")
     key = mesh_config_key(mesh.db)
@@ -72,12 +76,12 @@ def outbound_policy_source(mesh: Mesh, proxy: Proxy) -> Source | None:
     return mesh.source(key, "data", "mesh", "outboundTrafficPolicy") if is_written else None
 
 
-def subset_source(mesh: Mesh, scope: Scope, service: Service, name: str, *path: str) -> Source | None:
+def subset_source(mesh: CompiledMesh, scope: Scope, service: Service, name: str, *path: str) -> Source | None:
     found = defining_subset(mesh, scope, service, name)
     return found and mesh.source(found[0].meta.key, "spec", "subsets", found[1].position, *path)
 
 
-def port_source(mesh: Mesh, service: Service, number: int, *path: str) -> Source:
+def port_source(mesh: CompiledMesh, service: Service, number: int, *path: str) -> Source:
     """Of ServiceEntries that are merged, the oldest that has the port."""
     written = {each.meta.key: each for each in definitions(mesh.db, service.host)}
     for key in (service.meta.key, *service.merged):
@@ -86,7 +90,7 @@ def port_source(mesh: Mesh, service: Service, number: int, *path: str) -> Source
     return mesh.source(service.meta.key, "spec", "ports")
 
 
-def pod_source(mesh: Mesh, pod: Pod, *path: str) -> Source:
+def pod_source(mesh: CompiledMesh, pod: Pod, *path: str) -> Source:
     """A pod that stands in for a workload's is written in that workload's template."""
     owner = mesh.world.written.owners.get(pod.key)
     for manifest in reversed(mesh.world.files.manifests) if owner else ():

@@ -18,7 +18,7 @@ from google.protobuf.message import Message
 from controlplane.api.filter_chain_pb2 import FilterChainConfig
 from controlplane.config.diagnostics import FieldPath, ObjectKey
 from controlplane.model.names import pod_addresses_name
-from controlplane.model.node_plan import PLAN_TABLE, Plan
+from controlplane.model.node_plan import PLAN_TABLE, NodePlan
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, Resource, ResourceType, Snapshot
 
 M = TypeVar("M", bound=Message)
@@ -90,9 +90,9 @@ class Rendered:
         return [each for name in self.names(LDS) if (each := self.listener(name))]
 
     @property
-    def node_plan(self) -> Plan:
+    def node_plan(self) -> NodePlan:
         table = self.route_table(PLAN_TABLE) or route_pb2.RouteConfiguration()
-        return msgspec.json.decode(table.virtual_hosts[0].routes[0].direct_response.body.inline_bytes, type=Plan)
+        return msgspec.json.decode(table.virtual_hosts[0].routes[0].direct_response.body.inline_bytes, type=NodePlan)
 
     def listener(self, name: str) -> listener_pb2.Listener | None:
         return self._get(LDS, name, listener_pb2.Listener)

@@ -9,7 +9,7 @@ from controlplane.config.kubernetes.reported import PREFIX, reported
 from controlplane.model.balancer import Balancer, Frontend, ProviderName
 from controlplane.model.names import url_host
 from controlplane.translate.balancers import balancers
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 
 HEADINGS = ("NAMESPACE", "NAME", "PROVIDER", "ADDRESSES", "BACKENDS", "STATE")
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
         return self._asdict()
 
 
-def listing(mesh: Mesh) -> list[Entry]:
+def listing(mesh: CompiledMesh) -> list[Entry]:
     entries = (_entry(mesh, *each) for provider in ProviderName for each in balancers(mesh.db, provider).items())
     return sorted(entries, key=lambda each: (each.namespace, each.kind, each.name))
 
@@ -52,7 +52,7 @@ def _backends(balancer: Balancer) -> Iterator[str]:
         yield from [f"{pool.external_name}:{pool.port}"] if pool.external_name else ()
 
 
-def _entry(mesh: Mesh, key: ObjectKey, balancer: Balancer) -> Entry:
+def _entry(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Entry:
     live = mesh.world.cluster.raw.get(key)
     written = reported(live or {"metadata": {}})
     condition = next((each for each in written.conditions if each.type == f"{PREFIX}Programmed"), None)

@@ -13,7 +13,7 @@ from controlplane.xds.resources import RDS
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import SECTIONS, policy_source
 from meshctl.inputs.raw import at
 from meshctl.inputs.rendered import rule_of
@@ -36,7 +36,7 @@ def mesh(request, tmp_path_factory):
     objects = [generator.istio_object(oddness=0.1) for _ in range(40)]
     kept = by_key([*world(), EDGE, *(each for each in objects if "\\ud800" not in repr(each).lower())])
     (folder / "mesh.yaml").write_text(yaml.dump_all(kept.values(), Dumper=yaml.CSafeDumper))
-    return Mesh(load(Inputs((str(folder),))))
+    return CompiledMesh(load(Inputs((str(folder),))))
 
 
 def rules_sent(mesh, proxy):

@@ -12,7 +12,7 @@ from envoy.config.route.v3.route_pb2 import RouteConfiguration
 from controlplane.xds.resources import RDS
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.rendered import decoded
 from meshctl.tools.diff.comparison import compare
 from meshctl.tools.diff.worlds import over_files
@@ -32,7 +32,7 @@ def files(tmp_path_factory):
 
 def configs(path):
     """Each proxy's resources, without the notes of which rule a route is from."""
-    mesh, found = Mesh(load(Inputs((path,)))), {}
+    mesh, found = CompiledMesh(load(Inputs((path,)))), {}
     for pod in filter(mesh.proxy_of, mesh.pods):
         snapshot = mesh.rendered(mesh.proxy_of(pod)).snapshot
         config = found[pod.key.namespace, pod.key.name] = contents(snapshot)

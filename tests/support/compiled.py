@@ -14,7 +14,7 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import parse
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler
-from controlplane.translate.tables import Settings
+from controlplane.translate.tables import CompilerSettings
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
 
 SIDECAR = Proxy("client", "book", ("10.244.0.11",))
@@ -37,7 +37,7 @@ def contents(snapshot):
 
 class Compiled:
     def __init__(self, *manifests, derives_endpoints=True):
-        self.compiler = Compiler(Settings(derives_endpoints))
+        self.compiler = Compiler(CompilerSettings(derives_endpoints))
         self._watches = {}
         self.apply(*manifests)
 

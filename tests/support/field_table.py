@@ -1,4 +1,4 @@
-"""Writes the table in docs/reference/fields.md from the specs: `make generate`. tests/unit/test_field_table.py proves it."""
+"""Writes the table of fields in the reference from the specs: `make generate`. test_field_table.py proves it."""
 
 import re
 from collections import deque

@@ -36,7 +36,7 @@ def mesh_settings(namespace="istio-system", files=None, **settings):
 
 
 def guard_of(compiled, namespace="book", labels=None):
-    return authorization.guard_of(
+    return authorization.auth_policy_of(
         compiled.compiler.db, Proxy("a", namespace, (), labels=frozenset((labels or {"app": "ratings"}).items()))
     )
 

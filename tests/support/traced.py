@@ -4,14 +4,14 @@ import yaml
 
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace.journey import find_caller, trace
 from meshctl.tools.trace.request import parse_request
 
 
 def mesh_of(folder, *objects):
     (folder / "traced.yaml").write_text(yaml.dump_all(objects, Dumper=yaml.CSafeDumper))
-    return Mesh(load(Inputs((str(folder / "traced.yaml"),), namespace="book")))
+    return CompiledMesh(load(Inputs((str(folder / "traced.yaml"),), namespace="book")))
 
 
 def traced(mesh, url, via="", caller=None):

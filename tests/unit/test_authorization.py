@@ -3,16 +3,16 @@
 import pytest
 
 from controlplane.config.istio.policy_target import GATEWAY_NAME_LABEL
-from controlplane.model.access_rule import Attribute, Condition, Rule
-from controlplane.model.auth_policy import Guard
+from controlplane.model.access_rule import AccessRule, Attribute, Condition
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.xds.resources import LDS
 from tests.support.compiled import Compiled
 from tests.support.objects import service
 from tests.support.policies import guard_of, policy, rule
 
 NAME = "ns[book]-policy[p]-rule[0]"
-EVERYTHING = (Rule(NAME),)
-ON_PORT_80 = (Rule(NAME, operations=((Condition(Attribute.PORT, ("80",)),),)),)
+EVERYTHING = (AccessRule(NAME),)
+ON_PORT_80 = (AccessRule(NAME, operations=((Condition(Attribute.PORT, ("80",)),),)),)
 PORT = rule(ports=["80"])
 
 
@@ -30,7 +30,7 @@ def test_a_policy_applies_in_its_namespace_or_from_the_root():
         "selected]-rule",
         "root]-rule",
     ]
-    assert guard_of(compiled, "third", {"app": "a"}) == Guard()
+    assert guard_of(compiled, "third", {"app": "a"}) == AuthPolicy()
     assert compiled.problems() == []
 
 
@@ -61,8 +61,8 @@ def test_a_policy_for_other_workloads_leaves_listeners_alone():
 )
 def test_a_rule_with_a_mistake_allows_nothing_and_denies_more(mistake, field):
     allowing, denying = (Compiled(policy("p", PORT | mistake, action=action)) for action in ("ALLOW", "DENY"))
-    assert guard_of(allowing) == Guard(allow=())
-    assert guard_of(denying) == Guard(deny=ON_PORT_80)
+    assert guard_of(allowing) == AuthPolicy(allow=())
+    assert guard_of(denying) == AuthPolicy(deny=ON_PORT_80)
     assert ("InvalidField", f"spec.rules[0]{field}") in allowing.problems()
 
 
@@ -78,8 +78,8 @@ def test_a_rule_with_a_mistake_allows_nothing_and_denies_more(mistake, field):
 )
 def test_a_policy_whose_intent_is_unclear_denies_everything(spec):
     compiled = Compiled(policy("p", PORT, **spec))
-    assert guard_of(compiled) == Guard(deny=EVERYTHING)
-    assert guard_of(compiled, labels={"app": "reviews"}) == Guard()
+    assert guard_of(compiled) == AuthPolicy(deny=EVERYTHING)
+    assert guard_of(compiled, labels={"app": "reviews"}) == AuthPolicy()
     assert "InvalidField" in dict(compiled.problems())
 
 
@@ -99,38 +99,40 @@ def test_a_policy_whose_intent_is_unclear_denies_everything(spec):
 )
 def test_a_broken_target_fails_closed_in_its_own_namespace(target):
     allowing, denying = (Compiled(policy("p", PORT, app=None, action=action, **target)) for action in ("ALLOW", "DENY"))
-    assert guard_of(allowing) == Guard(allow=())
-    assert guard_of(denying) == Guard(deny=ON_PORT_80)
-    assert guard_of(denying, "other") == Guard()
+    assert guard_of(allowing) == AuthPolicy(allow=())
+    assert guard_of(denying) == AuthPolicy(deny=ON_PORT_80)
+    assert guard_of(denying, "other") == AuthPolicy()
     assert allowing.problems()
 
 
 def test_rules_that_are_outdented_from_the_spec_deny_everything():
-    assert guard_of(Compiled(policy("p", action="DENY") | {"rules": [PORT]})) == Guard(deny=EVERYTHING)
+    assert guard_of(Compiled(policy("p", action="DENY") | {"rules": [PORT]})) == AuthPolicy(deny=EVERYTHING)
 
 
 def test_a_reference_to_a_service_fails_closed_on_its_pods():
     compiled = Compiled(policy("p", PORT, app=None, targetRef={"kind": "Service", "name": "ratings"}))
-    assert guard_of(compiled) == Guard()
+    assert guard_of(compiled) == AuthPolicy()
     compiled.apply(service("ratings", "10.96.0.1"))
-    assert guard_of(compiled) == Guard(allow=())
-    assert guard_of(compiled, labels={"app": "reviews"}) == Guard()
+    assert guard_of(compiled) == AuthPolicy(allow=())
+    assert guard_of(compiled, labels={"app": "reviews"}) == AuthPolicy()
     assert compiled.problems() == [("UnsupportedField", "spec.targetRef")]
 
 
 def test_a_reference_to_a_gateway_selects_the_pods_labelled_with_its_name():
     reference = {"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "edge"}
     compiled = Compiled(policy("p", PORT, app=None, targetRefs=[reference]))
-    assert guard_of(compiled, labels={GATEWAY_NAME_LABEL: "edge"}) == Guard(allow=ON_PORT_80)
-    assert guard_of(compiled) == Guard()
+    assert guard_of(compiled, labels={GATEWAY_NAME_LABEL: "edge"}) == AuthPolicy(allow=ON_PORT_80)
+    assert guard_of(compiled) == AuthPolicy()
     assert compiled.problems() == [("MissingGateway", "spec")]
 
 
 def test_a_dry_run_enforces_nothing_however_broken_unless_the_annotation_is():
-    assert guard_of(Compiled(policy("p", PORT, action="?", dry_run="True"))) == Guard(dry_runs=(("DENY", EVERYTHING),))
-    assert guard_of(Compiled(policy("p", PORT, dry_run="false"))) == Guard(allow=ON_PORT_80)
+    assert guard_of(Compiled(policy("p", PORT, action="?", dry_run="True"))) == AuthPolicy(
+        dry_runs=(("DENY", EVERYTHING),)
+    )
+    assert guard_of(Compiled(policy("p", PORT, dry_run="false"))) == AuthPolicy(allow=ON_PORT_80)
     compiled = Compiled(policy("p", PORT, dry_run="yes"))
-    assert guard_of(compiled) == Guard(allow=())
+    assert guard_of(compiled) == AuthPolicy(allow=())
     assert compiled.problems() == [("InvalidField", "metadata.annotations.istio.io/dry-run")]
 
 

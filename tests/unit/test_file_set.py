@@ -6,7 +6,7 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.pipeline.compiler import Compiler
 from controlplane.sources import files
 from controlplane.sources.file_set import FileSet
-from controlplane.translate.tables import Settings
+from controlplane.translate.tables import CompilerSettings
 from tests.support.objects import service
 
 A = ObjectKey("Service", "book", "a")
@@ -36,7 +36,7 @@ def changes(file_set):
 
 def test_diagnostics_point_at_their_lines(tmp_path):
     (tmp_path / "rules.yaml").write_text(RULES)
-    compiler = Compiler(Settings())
+    compiler = Compiler(CompilerSettings())
     compiler.stage(changes(FileSet([tmp_path])))
     found = {(each.diagnostic.code, each.line) for each in compiler.commit().appeared}
     assert found == {("InvalidField", 7), ("MissingHost", 10), ("InvalidField", 12), ("UnrelatedKind", 15)}

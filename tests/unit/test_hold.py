@@ -4,7 +4,7 @@ import random
 import pytest
 
 from controlplane.pipeline.hold import HOLD_SECONDS, Hold
-from controlplane.translate.tables import Settings
+from controlplane.translate.tables import CompilerSettings
 from tests.support.compiled import Compiled, contents, parsed
 from tests.support.objects import destination_rule, istio, route, service, to, virtual_service
 
@@ -36,7 +36,7 @@ class Driver:
     """Each call returns the objects that took effect, as `vs/NAME` and `dr/NAME`."""
 
     def __init__(self, *manifests):
-        self.hold, self.compiled, self.now, self.objects = Hold(Settings(True)), Compiled(), 0, {}
+        self.hold, self.compiled, self.now, self.objects = Hold(CompilerSettings(True)), Compiled(), 0, {}
         assert len(self.apply(*SERVICES, *manifests)) == len(SERVICES) + len(manifests)
         self.hold.open()
 

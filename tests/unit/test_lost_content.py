@@ -11,7 +11,7 @@ import yaml
 from controlplane.pipeline.compiler import Compiler
 from controlplane.sources import files
 from controlplane.sources.file_set import FileSet
-from controlplane.translate.tables import Settings
+from controlplane.translate.tables import CompilerSettings
 from tests.support.objects import manifest, service
 from tests.support.policies import mesh_settings, policy
 
@@ -42,7 +42,7 @@ BROKEN_ENVELOPES = [
 
 class Served:
     def __init__(self, *paths):
-        self._files, self._compiler, self._names = FileSet(paths), Compiler(Settings()), {}
+        self._files, self._compiler, self._names = FileSet(paths), Compiler(CompilerSettings()), {}
 
     def look(self):
         """Returns the objects in force."""

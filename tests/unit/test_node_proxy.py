@@ -3,7 +3,7 @@
 import pytest
 from envoy.config.core.v3 import base_pb2
 
-from controlplane.model.node_plan import Plan
+from controlplane.model.node_plan import NodePlan
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.providers.node import states
 from controlplane.xds.messages import ProtocolError
@@ -150,7 +150,7 @@ def test_a_services_state_follows_the_proxies(objects, expected):
 @pytest.mark.parametrize("socket", [("10.0.0.1 -j ACCEPT", 80), ("fe80::1%x\n-F", 80), ("10.0.0.1", 65536)])
 def test_only_addresses_and_ports_reach_a_rule(socket):
     with pytest.raises(ValueError, match="address"):
-        rules.wanted(Plan(("192.0.2.1",), (socket,), ()), IPV4)
+        rules.wanted(NodePlan(("192.0.2.1",), (socket,), ()), IPV4)
 
 
 def test_a_chain_that_another_rule_leads_to_is_emptied_and_kept():

@@ -8,7 +8,7 @@ from controlplane.pipeline.compiler import Compiler
 from controlplane.sources.parsing import parse
 from controlplane.translate import checks
 from controlplane.translate.security import authorization
-from controlplane.translate.tables import VIRTUAL_SERVICES, Settings
+from controlplane.translate.tables import VIRTUAL_SERVICES, CompilerSettings
 from tests.faults import bugs
 from tests.faults.bugs import IN_COMPILER, IN_PARSER
 from tests.support.compiled import GATEWAY, SIDECAR, Compiled, contents
@@ -25,7 +25,7 @@ WORLD = [
 
 class Buggy(Compiled):
     def __init__(self, *manifests):
-        self.compiler, self._watches = Compiler(Settings(True), lambda *_: None), {}
+        self.compiler, self._watches = Compiler(CompilerSettings(True), lambda *_: None), {}
         self.apply(*manifests)
 
     def apply(self, *manifests):

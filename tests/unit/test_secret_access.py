@@ -9,7 +9,7 @@ from controlplane.model.proxy import Proxy
 from controlplane.model.secret_access import ACCESS_REVIEW, SecretAccess
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.security.secret_access import wanted_reviews
-from controlplane.translate.tables import SETTINGS, Settings
+from controlplane.translate.tables import SETTINGS, CompilerSettings
 from controlplane.xds.resources import SDS
 from tests.support import certificates, edge
 from tests.support.compiled import Compiled
@@ -38,7 +38,7 @@ def entries(tmp_path_factory):
 @pytest.fixture
 def compiled(entries):
     found = Compiled()
-    found.compiler.db.stage(SETTINGS, None, Settings(derives_endpoints=True, reviews_secrets=True))
+    found.compiler.db.stage(SETTINGS, None, CompilerSettings(derives_endpoints=True, reviews_secrets=True))
     secrets = (secret(name, entries, "book") for name in ("bank", "bank-cacert", "unnamed"))
     found.apply(*secrets, service_entry("bank", "bank.test", endpoints=["192.0.2.1"]), running("client"), RULE)
     return found

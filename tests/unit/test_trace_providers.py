@@ -6,7 +6,7 @@ import yaml
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace.journey import find_caller, trace
 from meshctl.tools.trace.request import parse_request
 from tests.support.objects import (
@@ -44,7 +44,7 @@ def traced(tmp_path):
             provider, service("web", "10.96.0.1", ports, type="NodePort", externalIPs=["192.0.2.80"], **spec)
         )
         (tmp_path / "all.yaml").write_text(yaml.safe_dump_all([*NODES, *CALLERS, *pods, web]))
-        mesh = Mesh(load(Inputs((str(tmp_path),), namespace="book")))
+        mesh = CompiledMesh(load(Inputs((str(tmp_path),), namespace="book")))
         return trace(mesh, find_caller(mesh, caller), parse_request(f"http://{address}"))
 
     return traced

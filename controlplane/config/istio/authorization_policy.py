@@ -4,11 +4,11 @@ from typing import Annotated, Any, get_args
 
 from controlplane.config.diagnostics import Code, ObjectKey, Report
 from controlplane.config.istio.policy_rule import RuleReader, RuleSpec
-from controlplane.config.istio.policy_target import Target, TargetedSpec, has_stray_field, target
+from controlplane.config.istio.policy_target import PolicyTarget, TargetedSpec, has_stray_field, target
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import DnsLabel
 from controlplane.config.schema.spec import IfBroken, Spec, decode
-from controlplane.model.access_rule import OF_TOKEN, Rule, Rules
+from controlplane.model.access_rule import OF_TOKEN, AccessRule, AccessRules
 from controlplane.model.auth_policy import Action
 from controlplane.model.value import Value
 
@@ -22,9 +22,9 @@ _BOOLEANS = dict.fromkeys("1 t T true True TRUE".split(), True) | dict.fromkeys(
 
 class AuthorizationPolicy(Value, frozen=True):
     meta: Meta
-    target: Target
+    target: PolicyTarget
     action: Action
-    rules: Rules
+    rules: AccessRules
     provider: str = ""
     is_dry_run: bool = False
 
@@ -58,17 +58,17 @@ def is_marked_dry_run(raw: dict[str, Any]) -> bool:
     return bool(_is_dry_run(raw, Report(ObjectKey("AuthorizationPolicy", "", ""))))
 
 
-def denying_all(meta: Meta, selected: Target, is_dry_run: bool) -> AuthorizationPolicy:
-    return AuthorizationPolicy(meta, selected, "DENY", (Rule(_rule_name(meta, 0)),), "", is_dry_run)
+def denying_all(meta: Meta, selected: PolicyTarget, is_dry_run: bool) -> AuthorizationPolicy:
+    return AuthorizationPolicy(meta, selected, "DENY", (AccessRule(_rule_name(meta, 0)),), "", is_dry_run)
 
 
-def rule_position(rule: Rule) -> int:
+def rule_position(rule: AccessRule) -> int:
     return int(rule.name.rpartition("[")[2].rstrip("]"))
 
 
-def _rules(spec: AuthorizationPolicySpec, meta: Meta, consequence: str, report: Report) -> Rules:
+def _rules(spec: AuthorizationPolicySpec, meta: Meta, consequence: str, report: Report) -> AccessRules:
     if "rules" in spec.broken and not spec.rules:
-        return () if spec.action == "ALLOW" else (Rule(_rule_name(meta, 0)),)
+        return () if spec.action == "ALLOW" else (AccessRule(_rule_name(meta, 0)),)
     if not spec.rules and spec.action != "ALLOW":
         report.add(
             Code.NO_EFFECT, spec.at("rules"), "a policy with no rules matches nothing", "the rule {} matches all"

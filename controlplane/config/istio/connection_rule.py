@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.destination import Destination, WeightedSpec, weighted
-from controlplane.config.istio.rule_context import LEFT_OUT, Context, ContextSpec, context
+from controlplane.config.istio.rule_context import LEFT_OUT, ContextSpec, MatchContext, context
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Subnet, host_pattern
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec
@@ -20,7 +20,7 @@ _CLOSES = "the rule closes its connections"
 class ConnectionMatch(Value, frozen=True):
     """With no subnets it is for any destination address. A `tcp` rule's only server name is `*`."""
 
-    context: Context = Context()
+    context: MatchContext = MatchContext()
     subnets: tuple[str, ...] = ()
     server_names: tuple[str, ...] = ("*",)
 

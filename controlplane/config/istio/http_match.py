@@ -4,7 +4,7 @@ import re
 from typing import Annotated
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.rule_context import LEFT_OUT, Context, ContextSpec, context
+from controlplane.config.istio.rule_context import LEFT_OUT, ContextSpec, MatchContext, context
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import HEADER_NAME, QueryName, check_regex, matching
 from controlplane.config.schema.spec import Invalid, Scalar, Spec
@@ -17,7 +17,7 @@ PRESENT = TextMatch("present")
 class Match(Value, frozen=True):
     name: str = ""
     request: RequestMatch = RequestMatch()
-    context: Context = Context()
+    context: MatchContext = MatchContext()
     stat_prefix: str = ""
 
     @property
@@ -90,7 +90,7 @@ def match(spec: MatchSpec, meta: Meta, report: Report) -> Match | None:
     if where.gateways and (where.source_labels or where.source_namespace):
         message = "as in Istio, a match that names gateways does not look at sourceLabels or sourceNamespace"
         report.add(Code.NO_EFFECT, spec.at("gateways"), message, "leave out gateways")
-        where = Context(where.port, where.gateways)
+        where = MatchContext(where.port, where.gateways)
     matcher = TextMatcher(report, LEFT_OUT)
     path = matcher.text(spec.uri, star_is_presence=False) if spec.uri else PRESENT
     if spec.ignore_uri_case and path.kind == "regex":

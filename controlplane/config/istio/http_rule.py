@@ -25,7 +25,7 @@ class Fault(Value, frozen=True):
     abort: Abort | None = None
 
 
-class Options(Value, frozen=True):
+class RuleOptions(Value, frozen=True):
     """None is a setting that is not written, and that a delegate takes from the rule that delegates to it."""
 
     timeout: Nanoseconds | None = None
@@ -43,7 +43,7 @@ class HttpRule(Value, frozen=True):
     position: int
     name: str
     matches: tuple[Match, ...]
-    options: Options
+    options: RuleOptions
     destinations: tuple[Destination, ...] = ()
     answer: Redirect | Respond | None = None
     delegate: ObjectKey | None = None
@@ -102,9 +102,9 @@ def _mirrors(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[Destinatio
     return tuple(found)
 
 
-def _options(spec: HttpRuleSpec, meta: Meta, report: Report) -> Options:
+def _options(spec: HttpRuleSpec, meta: Meta, report: Report) -> RuleOptions:
     fault = spec.fault
-    return Options(
+    return RuleOptions(
         timeout=spec.timeout,
         retries=http_options.retries(spec.retries, report) if spec.retries else None,
         fault=Fault(http_options.delay(fault.delay, report), http_options.abort(fault.abort, report))

@@ -9,7 +9,7 @@ from msgspec import field
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio import policy_values as values
 from controlplane.config.schema.spec import REQUIRED, Invalid, Scalar, Spec, fields
-from controlplane.model.access_rule import OF_SOURCE, AllOf, Attribute, Condition, Pattern, Rule, is_path_template
+from controlplane.model.access_rule import OF_SOURCE, AccessRule, AllOf, Attribute, Condition, Pattern, is_path_template
 
 
 class _Key(NamedTuple):
@@ -118,7 +118,7 @@ class RuleReader:
         self._spec, self._namespace, self._consequence, self._report = spec, namespace, consequence, report
         self.is_whole = not spec.broken
 
-    def read(self, name: str) -> Rule:
+    def read(self, name: str) -> AccessRule:
         spec = self._spec
         if spec.ignored:
             self._mistake(spec.where, "the rule has a field that is not known")
@@ -130,7 +130,7 @@ class RuleReader:
         of_operation = tuple(each for each in shared if each.attribute not in OF_SOURCE)
         sources = [self._fields(entry.source) for entry in spec.sources or ()] or [()]
         operations = [self._fields(entry.operation) for entry in spec.to or ()] or [()]
-        return Rule(
+        return AccessRule(
             name, tuple(each + of_source for each in sources), tuple(each + of_operation for each in operations)
         )
 

@@ -11,7 +11,7 @@ from controlplane.model.value import Labels, Value
 GATEWAY_NAME_LABEL = "gateway.networking.k8s.io/gateway-name"
 
 
-class Target(Value, frozen=True):
+class PolicyTarget(Value, frozen=True):
     """Pods that match any selector or belong to any of the Services. Unless `is_exact`, a policy grants nothing."""
 
     selectors: tuple[Labels, ...]
@@ -54,7 +54,7 @@ def has_stray_field(raw: dict[str, Any], spec: type[Spec]) -> bool:
     return bool(raw.keys() - _OBJECT_FIELDS or written.keys() - fields(spec).keys())
 
 
-def _referred_to(references: list[_Reference], meta: Meta, report: Report) -> Target:
+def _referred_to(references: list[_Reference], meta: Meta, report: Report) -> PolicyTarget:
     services, gateways, is_unknown = [], [], False
     for reference in references:
         if reference.broken:
@@ -74,22 +74,22 @@ def _referred_to(references: list[_Reference], meta: Meta, report: Report) -> Ta
             message = f"meshctl does not support this kind of target; {_ON_NAMESPACE}"
             report.add(Code.UNSUPPORTED_FIELD, reference.where, message, "use a selector")
     if is_unknown:
-        return Target((frozenset(),), is_exact=False)
+        return PolicyTarget((frozenset(),), is_exact=False)
     selectors = tuple(frozenset({(GATEWAY_NAME_LABEL, name)}) for name in gateways)
-    return Target(selectors, tuple(services), tuple(gateways), is_exact=not services)
+    return PolicyTarget(selectors, tuple(services), tuple(gateways), is_exact=not services)
 
 
-def target(spec: TargetedSpec, meta: Meta, report: Report) -> Target:
+def target(spec: TargetedSpec, meta: Meta, report: Report) -> PolicyTarget:
     is_in_root = meta.is_in_root
     references = [*filter(None, [spec.target_ref]), *spec.target_refs]
     if sum(map(bool, (spec.selector, spec.target_ref, spec.target_refs))) > 1:
         message = f"only one of selector, targetRef and targetRefs can be set; {_ON_NAMESPACE}"
         report.add(Code.INVALID_FIELD, spec.where, message)
-        return Target((frozenset(),), is_mesh_wide=is_in_root and spec.selector is not None, is_exact=False)
+        return PolicyTarget((frozenset(),), is_mesh_wide=is_in_root and spec.selector is not None, is_exact=False)
     if references:
         return _referred_to(references, meta, report)
     selector = spec.selector or _Selector()
     if selector.ignored:
         report.add(Code.INVALID_FIELD, selector.where, f"the selector has a field that is not known; {_BY_THE_REST}")
     is_exact = not (spec.broken & TARGET_FIELDS or selector.ignored)
-    return Target((frozenset(selector.match_labels.items()),), is_mesh_wide=is_in_root, is_exact=is_exact)
+    return PolicyTarget((frozenset(selector.match_labels.items()),), is_mesh_wide=is_in_root, is_exact=is_exact)

@@ -6,7 +6,7 @@ from msgspec import field
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.jwks import KeySet, KeysUri, key_set, keys_uri
-from controlplane.config.istio.policy_target import Target, TargetedSpec, has_stray_field, target
+from controlplane.config.istio.policy_target import PolicyTarget, TargetedSpec, has_stray_field, target
 from controlplane.config.istio.policy_values import TEXT, Texts
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Duration, Token, matching
@@ -30,7 +30,7 @@ class JwtRule(Value, frozen=True):
 
 class RequestAuthentication(Value, frozen=True):
     meta: Meta
-    target: Target
+    target: PolicyTarget
     rules: tuple[JwtRule, ...]
 
 

@@ -13,7 +13,7 @@ LEFT_OUT = "the rule is left out"
 GatewayName = Annotated[str, matching(r"([-a-z0-9]+/|\./)?[a-z0-9][-a-z0-9.]*", "mesh, NAME or NAMESPACE/NAME")]
 
 
-class Context(Value, frozen=True):
+class MatchContext(Value, frozen=True):
     """What is empty is any."""
 
     port: int = 0
@@ -39,11 +39,11 @@ def gateway_key(reference: str, meta: Meta) -> ObjectKey:
     return ObjectKey("Gateway", meta.namespace if namespace == "." else namespace, name)
 
 
-def context(spec: ContextSpec, meta: Meta, report: Report) -> Context | None:
+def context(spec: ContextSpec, meta: Meta, report: Report) -> MatchContext | None:
     """None if any part of the match is in doubt: without that condition, the rule would catch more than was meant."""
     if spec.ignored and not spec.broken:
         report.add(Code.INVALID_FIELD, spec.where, f"this match has a field that is not known; {LEFT_OUT}")
     if spec.broken or spec.ignored:
         return None
     gateways = frozenset(gateway_key(reference, meta) for reference in spec.gateways)
-    return Context(spec.port, gateways, frozenset(spec.source_labels.items()), spec.source_namespace)
+    return MatchContext(spec.port, gateways, frozenset(spec.source_labels.items()), spec.source_namespace)

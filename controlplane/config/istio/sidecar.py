@@ -22,7 +22,7 @@ _LEFT_OUT = "the listener is left out"
 _MESH_ONLY = "only the mesh's own mutual TLS is accepted"
 
 
-class Egress(Value, frozen=True):
+class EgressListener(Value, frozen=True):
     """With no `port`, it is for every port that has no listener of its own. With no `protocol`, Services decide.
 
     One that `is_proxy` takes HTTP requests for any port. One that `has_socket` is connected to, not captured.
@@ -40,7 +40,7 @@ class Egress(Value, frozen=True):
         return not (self.port or self.is_proxy)
 
 
-class Ingress(Value, frozen=True):
+class IngressListener(Value, frozen=True):
     """`target` is the application's address and port. An empty address is the pod's, and None what the client chose.
 
     One that `has_tls` takes nothing from outside the mesh but TLS, and that only if it has a `credential`.
@@ -66,9 +66,9 @@ class Sidecar(Value, frozen=True):
 
     meta: Meta
     selector: Labels
-    egress: tuple[Egress, ...] | None
+    egress: tuple[EgressListener, ...] | None
     hosts: tuple[WrittenHost, ...]
-    ingress: tuple[Ingress, ...]
+    ingress: tuple[IngressListener, ...]
     inbound_pool: ConnectionPool | None
     outbound_policy: OutboundPolicy | None
 
@@ -142,7 +142,7 @@ def _port_problem(spec: _EgressSpec | _IngressSpec) -> str:
     return ""
 
 
-def _egress(specs: tuple[_EgressSpec, ...], report: Report) -> Iterator[Egress]:
+def _egress(specs: tuple[_EgressSpec, ...], report: Report) -> Iterator[EgressListener]:
     taken: set[int | str] = set()
     for spec in specs:
         if spec.broken - {"hosts"}:
@@ -163,7 +163,7 @@ def _egress(specs: tuple[_EgressSpec, ...], report: Report) -> Iterator[Egress]:
             continue
         taken |= places
         has_socket = spec.capture_mode == "NONE" or is_path
-        yield Egress(Imports.of(spec.hosts), port, None if is_proxy else protocol, bind, has_socket, is_proxy)
+        yield EgressListener(Imports.of(spec.hosts), port, None if is_proxy else protocol, bind, has_socket, is_proxy)
 
 
 def _credential(spec: ServerTlsSpec, report: Report) -> Credential | None:
@@ -181,7 +181,7 @@ def _inbound_pool(spec: ConnectionPoolSpec | None, report: Report) -> Connection
     return connection_pool(spec) if spec else None
 
 
-def _ingress(specs: tuple[_IngressSpec, ...], report: Report) -> Iterator[Ingress]:
+def _ingress(specs: tuple[_IngressSpec, ...], report: Report) -> Iterator[IngressListener]:
     taken = set()
     for position, spec in enumerate(specs):
         if spec.broken - {"connection_pool", "tls"}:
@@ -206,7 +206,7 @@ def _ingress(specs: tuple[_IngressSpec, ...], report: Report) -> Iterator[Ingres
             {"https": "http", "tls": "tcp", "": "tcp"}.get(port.protocol, port.protocol) if has_tls else port.protocol
         )
         protocol, tls = PROTOCOLS.get(inside, Protocol.DETECTED), _credential(spec.tls, report) if spec.tls else None
-        yield Ingress(
+        yield IngressListener(
             position, port.number, port.name, protocol, spec.default_endpoint, pool, bind, has_socket, has_tls, tls
         )
 

@@ -25,7 +25,7 @@ from controlplane.model.names import url_host
 from controlplane.model.value import Value
 
 
-class Policy(Value, frozen=True):
+class PortPolicy(Value, frozen=True):
     """None is a section that is not written."""
 
     balancer: LoadBalancer | None = None
@@ -38,12 +38,12 @@ class Policy(Value, frozen=True):
 
 
 class TrafficPolicy(Value, frozen=True):
-    default: Policy = Policy()
-    by_port: tuple[tuple[int, Policy], ...] = ()
+    default: PortPolicy = PortPolicy()
+    by_port: tuple[tuple[int, PortPolicy], ...] = ()
 
-    def for_port(self, port: int, inherited: Policy) -> Policy:
+    def for_port(self, port: int, inherited: PortPolicy) -> PortPolicy:
         """Each section that is written replaces its parent's. A port's settings replace all that a port can have."""
-        merged = Policy(
+        merged = PortPolicy(
             *(own or parents for own, parents in zip(astuple(self.default), astuple(inherited), strict=True))
         )
         own = dict(self.by_port).get(port)
@@ -116,8 +116,8 @@ def _outliers(spec: _OutlierDetection, report: Report) -> OutlierDetection:
     )
 
 
-def _policy(spec: _Settings, report: Report) -> Policy:
-    policy = Policy(
+def _policy(spec: _Settings, report: Report) -> PortPolicy:
+    policy = PortPolicy(
         load_balancer(spec.load_balancer, report) if spec.load_balancer else None,
         connection_pool(spec.connection_pool) if spec.connection_pool else None,
         _outliers(spec.outlier_detection, report) if spec.outlier_detection else None,
@@ -129,7 +129,7 @@ def _policy(spec: _Settings, report: Report) -> Policy:
     return policy
 
 
-def _for_every_port(spec: TrafficPolicySpec, report: Report) -> Policy:
+def _for_every_port(spec: TrafficPolicySpec, report: Report) -> PortPolicy:
     budget, tunnel = spec.retry_budget, None if "tunnel" in spec.broken else spec.tunnel
     return replace(
         _policy(spec, report),
@@ -146,7 +146,7 @@ def _for_every_port(spec: TrafficPolicySpec, report: Report) -> Policy:
 def traffic_policy(spec: TrafficPolicySpec | None, report: Report) -> TrafficPolicy | None:
     if spec is None:
         return None
-    by_port: dict[int, Policy] = {}
+    by_port: dict[int, PortPolicy] = {}
     for settings in spec.port_level_settings:
         if settings.port.number and settings.port.number not in by_port:
             by_port[settings.port.number] = _policy(settings, report)

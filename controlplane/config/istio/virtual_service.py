@@ -7,7 +7,7 @@ from controlplane.config.diagnostics import Code, ObjectKey, Report
 from controlplane.config.istio.connection_rule import ConnectionRule, TcpRuleSpec, TlsRuleSpec, connection_rules
 from controlplane.config.istio.destination import Destination
 from controlplane.config.istio.http_rule import HttpRule, HttpRuleSpec, http_rule
-from controlplane.config.istio.rule_context import MESH, Context, GatewayName, gateway_key
+from controlplane.config.istio.rule_context import MESH, GatewayName, MatchContext, gateway_key
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.schema.scalars import ExportTo, HostPattern
 from controlplane.config.schema.spec import NARROWS, IfBroken, Spec, decode
@@ -32,7 +32,7 @@ class VirtualService(Value, frozen=True):
         for connection_rule in (*self.tcp, *self.tls):
             yield from connection_rule.destinations
 
-    def contexts(self) -> Iterator[Context]:
+    def contexts(self) -> Iterator[MatchContext]:
         yield from (match.context for rule in self.rules for match in rule.matches)
         yield from (match.context for rule in (*self.tcp, *self.tls) for match in rule.matches)
 

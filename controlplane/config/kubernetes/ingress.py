@@ -41,7 +41,7 @@ class IngressClass(Value, frozen=True):
     is_istios: bool
 
 
-class Backend(Value, frozen=True):
+class IngressBackend(Value, frozen=True):
     """`path` is where it is written. One that is broken has no `service`."""
 
     path: FieldPath
@@ -52,7 +52,7 @@ class Backend(Value, frozen=True):
 class IngressPath(Value, frozen=True):
     host: str
     match: PathMatch
-    backend: Backend
+    backend: IngressBackend
 
     @property
     def field(self) -> FieldPath:
@@ -77,7 +77,7 @@ class Ingress(Value, frozen=True):
     class_name: str | None
     hosts: tuple[str, ...]
     paths: tuple[IngressPath, ...]
-    default_backend: Backend | None
+    default_backend: IngressBackend | None
     tls: tuple[IngressTls, ...]
     problems: tuple[Diagnostic, ...]
     reported: Reported
@@ -99,7 +99,7 @@ class Ingress(Value, frozen=True):
         return self.default_backend.path if self.default_backend else ("spec",)
 
     @property
-    def backends(self) -> list[Backend]:
+    def backends(self) -> list[IngressBackend]:
         return [*(each.backend for each in self.paths), *filter(None, [self.default_backend])]
 
 
@@ -212,15 +212,15 @@ def _closed_hosts(rules: list[_RuleSpec], restrictions: list[str]) -> frozenset[
     )
 
 
-def _backend(spec: _BackendSpec, report: Report) -> Backend:
+def _backend(spec: _BackendSpec, report: Report) -> IngressBackend:
     service = spec.service
     if spec.broken or spec.resource or not spec.where:
-        return Backend(spec.where)
+        return IngressBackend(spec.where)
     if service is None or bool(service.port.name) == bool(service.port.number):
         message = f"a backend is a service with a port's name or else its number; {_ANSWERS_503}"
         report.add(Code.INVALID_FIELD, spec.at("service"), message)
-        return Backend(spec.where)
-    return Backend(spec.where, service.name, service.port.number or service.port.name)
+        return IngressBackend(spec.where)
+    return IngressBackend(spec.where, service.name, service.port.number or service.port.name)
 
 
 def _check_annotations(annotations: dict[str, Any], restrictions: list[str], report: Report) -> None:

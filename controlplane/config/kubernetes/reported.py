@@ -11,7 +11,7 @@ ANNOTATION = "meshctl.io/conditions"  # An Ingress's status has no room for them
 OWN_ADDRESSES = "meshctl.io/addresses"  # So that those of the next controller are not cleared with ours.
 
 
-class Condition(Value, frozen=True, rename="camel"):
+class ReportedCondition(Value, frozen=True, rename="camel"):
     type: str
     status: str = ""
     reason: str = ""
@@ -25,7 +25,7 @@ class Reported(Value, frozen=True):
     `version` is the object's, while it has addresses of ours.
     """
 
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[ReportedCondition, ...] = ()
     addresses: tuple[str, ...] = ()
     own_addresses: tuple[str, ...] = ()
     proxied: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class _LoadBalancer(Value, frozen=True):
 
 class _Status(Value, frozen=True, rename="camel"):
     load_balancer: _LoadBalancer = _LoadBalancer()
-    conditions: tuple[Condition, ...] | None = None
+    conditions: tuple[ReportedCondition, ...] | None = None
 
 
 _NOTHING = Reported()
@@ -60,7 +60,9 @@ def reported(raw: dict[str, Any]) -> Reported:
     conditions = status.conditions or ()
     if isinstance(annotations, dict) and ANNOTATION in annotations:
         try:
-            conditions = conditions or msgspec.json.decode(str(annotations[ANNOTATION]), type=tuple[Condition, ...])
+            conditions = conditions or msgspec.json.decode(
+                str(annotations[ANNOTATION]), type=tuple[ReportedCondition, ...]
+            )
         except (msgspec.DecodeError, UnicodeError):
             conditions = ()
     ours = tuple(each for each in conditions if each.type.startswith(PREFIX))

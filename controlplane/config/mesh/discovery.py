@@ -37,7 +37,7 @@ class LabelSelector(Value, frozen=True):
         return all(each.holds(known) for each in self.requirements)
 
 
-class Discovery(Value, frozen=True):
+class DiscoverySelectors(Value, frozen=True):
     """With no selectors, every namespace is selected."""
 
     selectors: tuple[LabelSelector, ...] = ()
@@ -60,10 +60,10 @@ def label_selector(spec: SelectorSpec, report: Report, consequence: str) -> Labe
     return LabelSelector(tuple(requirements))
 
 
-def discovery(specs: tuple[SelectorSpec, ...], report: Report, consequence: str) -> Discovery | None:
+def discovery(specs: tuple[SelectorSpec, ...], report: Report, consequence: str) -> DiscoverySelectors | None:
     selectors = []
     for spec in specs:
         if (selector := label_selector(spec, report, consequence)) is None:
             return None
         selectors.append(selector)
-    return Discovery(tuple(selectors))
+    return DiscoverySelectors(tuple(selectors))

@@ -9,7 +9,7 @@ from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.outbound_policy import OutboundPolicy
 from controlplane.config.mesh import log_format
 from controlplane.config.mesh.address_pool import AddressPool, address_pool
-from controlplane.config.mesh.discovery import Discovery, SelectorSpec, discovery
+from controlplane.config.mesh.discovery import DiscoverySelectors, SelectorSpec, discovery
 from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, providers
 from controlplane.config.mesh.gateway_limits import GatewayLimitsSpec, gateway_limits
 from controlplane.config.mesh.misplaced_settings import misplaced
@@ -53,7 +53,7 @@ class MeshConfig(Value, frozen=True):
     naming: Naming = Naming()
     outbound_policy: OutboundPolicy = OutboundPolicy()
     trust_domains: tuple[str, ...] = (TRUST_DOMAIN,)
-    discovery: Discovery = Discovery()
+    discovery: DiscoverySelectors = DiscoverySelectors()
     haproxy: AddressPool | None = None
     ovn: OvnSettings | str | None = None  # Text says why they cannot be read.
 

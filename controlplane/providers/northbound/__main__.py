@@ -8,7 +8,7 @@ import time
 
 import msgspec
 
-from controlplane.model.ovn import Outcome, Plan
+from controlplane.model.ovn import OvnOutcome, OvnPlan
 from controlplane.providers.northbound.connection import Connection, Failure
 from controlplane.providers.northbound.reconciling import Pass
 
@@ -22,27 +22,27 @@ class Parent:
     def __init__(self) -> None:
         self.doorbell, self._button = os.pipe2(os.O_NONBLOCK)
         self._input = os.fdopen(os.dup(0), "rb")  # Python cannot exit while a thread reads sys.stdin.
-        self.plan = msgspec.json.decode(self._input.readline(), type=Plan)
-        self._said: Outcome | None = None
+        self.plan = msgspec.json.decode(self._input.readline(), type=OvnPlan)
+        self._said: OvnOutcome | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
         try:
             for line in self._input:
-                self.plan = msgspec.json.decode(line, type=Plan)
+                self.plan = msgspec.json.decode(line, type=OvnPlan)
                 with contextlib.suppress(BlockingIOError):
                     os.write(self._button, b".")
         finally:
             os._exit(0)  # An orphan would go on writing an old plan.
 
-    def say(self, outcome: Outcome) -> None:
+    def say(self, outcome: OvnOutcome) -> None:
         if outcome != self._said:
             self._said = outcome
             sys.stdout.buffer.write(msgspec.json.encode(outcome) + b"\n")
             sys.stdout.buffer.flush()
 
 
-def _access(plan: Plan) -> object:
+def _access(plan: OvnPlan) -> object:
     return plan.settings.northbound, plan.settings.owner, plan.credentials
 
 
@@ -70,7 +70,7 @@ def main() -> None:
         try:
             _follow(parent)
         except Failure as failure:
-            parent.say(Outcome((failure.problem,), dict.fromkeys(parent.plan.services, ())))
+            parent.say(OvnOutcome((failure.problem,), dict.fromkeys(parent.plan.services, ())))
             time.sleep(RETRY_SECONDS)
 
 

@@ -13,7 +13,7 @@ from ovs.db.idl import Idl, SchemaHelper, Transaction
 from ovs.stream import Stream
 
 from controlplane.model.names import url_host
-from controlplane.model.ovn import Credentials, OvnSettings, Problem
+from controlplane.model.ovn import OvnCredentials, OvnSettings, Problem
 from controlplane.providers.northbound.replica import Replica
 
 CONNECT_SECONDS = 3
@@ -97,7 +97,7 @@ def _find_servers(northbound: tuple[str, ...]) -> tuple[list[str], Any]:
 class Connection:
     """The library follows a cluster's leader by itself. Where that takes too long, `Failure` is raised."""
 
-    def __init__(self, settings: OvnSettings, credentials: Credentials | None) -> None:
+    def __init__(self, settings: OvnSettings, credentials: OvnCredentials | None) -> None:
         if credentials:
             Stream.ssl_set_private_key_file(_file_in_memory(credentials.key_pair.key))
             Stream.ssl_set_certificate_file(_file_in_memory(credentials.key_pair.chain))

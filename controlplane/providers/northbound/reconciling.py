@@ -8,7 +8,7 @@ from typing import Any
 
 from ovs.db.idl import Transaction
 
-from controlplane.model.ovn import Outcome, Plan, Problem, Row
+from controlplane.model.ovn import OvnOutcome, OvnPlan, Problem, Row
 from controlplane.providers.northbound.replica import Replica, Stored
 
 OWNER = "meshctl.io/owner"
@@ -35,7 +35,7 @@ def _in_place(before: Sequence[str], wanted: Sequence[str]) -> list[str]:
 
 
 class Pass:
-    def __init__(self, replica: Replica, plan: Plan) -> None:
+    def __init__(self, replica: Replica, plan: OvnPlan) -> None:
         self.transaction = Transaction(replica)
         self._table, self._plan, self._settings = replica.tables["Load_Balancer"], plan, plan.settings
         self._known_fields = set(self._table.columns["selection_fields"].type.key.enum.as_list())
@@ -77,7 +77,7 @@ class Pass:
                 name = f"the Load_Balancer {row.name or str(row.row.uuid)!r:.100}"
                 yield from ((_socket(next(iter(row.protocol), "tcp"), vip), name) for vip in row.vips)
 
-    def run(self) -> Outcome:
+    def run(self) -> OvnOutcome:
         existing = {row.name: row for row in self._own.values()}
         problems = {service: list(self._lacks(rows)) for service, rows in self._plan.services.items()}
         wanted = [(service, row) for service, rows in self._plan.services.items() for row in rows]
@@ -93,7 +93,7 @@ class Pass:
         for each in unwanted.values():
             each.row.verify("external_ids")
             each.row.delete()  # References to it are weak, and go with it.
-        return Outcome(tuple(self._shared), {service: tuple(found) for service, found in problems.items()})
+        return OvnOutcome(tuple(self._shared), {service: tuple(found) for service, found in problems.items()})
 
     def _lacks(self, rows: tuple[Row, ...]) -> Iterator[Problem]:
         if not rows:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.kubernetes.ingress import Backend, Ingress, IngressClass
+from controlplane.config.kubernetes.ingress import Ingress, IngressBackend, IngressClass
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import Meta, oldest_first
 from controlplane.incremental import Database, Index, query
-from controlplane.model.balancer import Balancer, Certificate, HttpRoute, PathMatch, Pool, ProviderName, Server
+from controlplane.model.balancer import Balancer, BalancerRoute, Certificate, PathMatch, Pool, PoolMember, ProviderName
 from controlplane.model.value import Value
 from controlplane.translate.balancers.foreign_endpoints import foreign_namespace
 from controlplane.translate.balancers.neighbours import Loss, settle_paths
@@ -45,7 +45,7 @@ class Circle(NamedTuple):
 class Joined(Value, frozen=True):
     """The routes are in their order of precedence. Their pools have no servers, so pod churn stops before this."""
 
-    routes: tuple[HttpRoute, ...]
+    routes: tuple[BalancerRoute, ...]
     losses: tuple[Loss, ...]
 
 
@@ -79,19 +79,21 @@ def members(db: Database, circle: Circle) -> list[Ingress]:
     )
 
 
-def ingress_of(route: HttpRoute) -> ObjectKey:
+def ingress_of(route: BalancerRoute) -> ObjectKey:
     return ObjectKey("Ingress", route.namespace, route.ingress)
 
 
-def backend_service(db: Database, namespace: str, backend: Backend) -> Service | None:
+def backend_service(db: Database, namespace: str, backend: IngressBackend) -> Service | None:
     return db.get(SERVICES, ObjectKey("Service", namespace, backend.service))
 
 
-def backend_port(service: Service, backend: Backend) -> ServicePort | None:
+def backend_port(service: Service, backend: IngressBackend) -> ServicePort | None:
     return next((port for port in service.ports if backend.port in (port.number, port.name)), None)
 
 
-def _route(db: Database, key: ObjectKey, host: str, path: PathMatch, backend: Backend, refusal: str) -> HttpRoute:
+def _route(
+    db: Database, key: ObjectKey, host: str, path: PathMatch, backend: IngressBackend, refusal: str
+) -> BalancerRoute:
     """Its pool has no servers. One that is refused keeps its place, so that its requests reach no other route."""
     service = backend_service(db, key.namespace, backend)
     port = service and backend_port(service, backend)
@@ -99,10 +101,10 @@ def _route(db: Database, key: ObjectKey, host: str, path: PathMatch, backend: Ba
         refusal = f"{service.meta.key} has an endpoint that belongs to the namespace {other}"
     pool = Pool(service.meta.name, service.host, port.number) if service and port and not refusal else None
     field = backend.path[:-1] if backend.path[-1] == "backend" else backend.path
-    return HttpRoute(host, path, pool, field, key.namespace, key.name, refusal)
+    return BalancerRoute(host, path, pool, field, key.namespace, key.name, refusal)
 
 
-def default_route(db: Database, ingress: Ingress) -> HttpRoute | None:
+def default_route(db: Database, ingress: Ingress) -> BalancerRoute | None:
     backend = ingress.default_backend
     return _route(db, ingress.meta.key, "", EVERY_PATH, backend, ingress.refusal) if backend else None
 
@@ -122,23 +124,23 @@ def joined(db: Database, circle: Circle) -> Joined:
     is_covered = bool(routes) and routes[-1].path == EVERY_PATH
     if closers and not is_covered and all(refusals[each.meta.key] for each in ingresses if each.default_backend):
         key, field = closers[0].meta.key, closers[0].host_field(host)
-        routes.append(HttpRoute(host, EVERY_PATH, None, field, key.namespace, key.name, closers[0].refusal))
+        routes.append(BalancerRoute(host, EVERY_PATH, None, field, key.namespace, key.name, closers[0].refusal))
     return Joined(tuple(routes), tuple(losses))
 
 
-def policy_against(db: Database, provider: ProviderName, server: Server) -> ObjectKey | None:
+def policy_against(db: Database, provider: ProviderName, server: PoolMember) -> ObjectKey | None:
     """The NetworkPolicy that HAProxy would get past, were it on the server's node. The gateway is a pod like any."""
     is_on_node = provider is ProviderName.HAPROXY
     return policy_on_endpoint(db, server.address, server.port, as_node=True) if is_on_node else None
 
 
-def whole_pool(db: Database, route: HttpRoute) -> Pool | None:
+def whole_pool(db: Database, route: BalancerRoute) -> Pool | None:
     service = route.pool and db.get(SERVICES, ObjectKey("Service", route.namespace, route.pool.service))
     port = service.port(route.pool.port) if service and route.pool else None
     return pool_of(db, service, port.number, port.name) if service and port else None
 
 
-def _with_servers(db: Database, provider: ProviderName, route: HttpRoute) -> HttpRoute:
+def _with_servers(db: Database, provider: ProviderName, route: BalancerRoute) -> BalancerRoute:
     if (pool := whole_pool(db, route)) is None:
         return route
     servers = tuple(each for each in pool.servers if not policy_against(db, provider, each))

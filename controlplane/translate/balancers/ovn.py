@@ -6,7 +6,7 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_ipv6, url_host
-from controlplane.model.ovn import Credentials, OvnSettings, Row
+from controlplane.model.ovn import OvnCredentials, OvnSettings, Row
 from controlplane.translate.balancers import nodes
 from controlplane.translate.balancers.services import service_balancer, services_of
 from controlplane.translate.mesh_settings import mesh_config
@@ -22,7 +22,7 @@ def ovn_settings(db: Database) -> OvnSettings | str | None:
 
 
 @query
-def credentials(db: Database, name: str) -> Credentials | str:
+def credentials(db: Database, name: str) -> OvnCredentials | str:
     """Or why there are none."""
     key = ObjectKey("Secret", settings(db).namespace, name)
     if (secret := db.get(SECRETS, key)) is None:
@@ -34,7 +34,7 @@ def credentials(db: Database, name: str) -> Credentials | str:
     if secret.roots.revoked:
         return f"{key} cannot be used: it has a revocation list, which the ovs library does not check"
     assert isinstance(secret.roots.certificates, bytes)
-    return Credentials(secret.key_pair, secret.roots.certificates)
+    return OvnCredentials(secret.key_pair, secret.roots.certificates)
 
 
 @query

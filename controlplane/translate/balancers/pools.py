@@ -3,7 +3,7 @@
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
-from controlplane.model.balancer import Pool, Server, Transport
+from controlplane.model.balancer import Pool, PoolMember, Transport
 from controlplane.translate.registry.endpoints import slices_of
 
 
@@ -11,7 +11,7 @@ def pool_of(db: Database, service: Service, number: int, name: str, transport: T
     """`number` and `name` are those of the Service's port."""
     servers = {
         # While an endpoint moves between slices, both list it.
-        (entry.address, target): Server(
+        (entry.address, target): PoolMember(
             entry.address, target, entry.node, entry.pod.name if entry.pod else "", entry.is_draining
         )
         for each in slices_of(db, service)

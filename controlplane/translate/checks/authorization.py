@@ -6,7 +6,7 @@ from controlplane.config.istio.policy_target import GATEWAY_NAME_LABEL
 from controlplane.config.istio.request_authentication import REFUSES_TOKENS, RequestAuthentication
 from controlplane.config.mesh.mesh_config import JWKS_ROOTS
 from controlplane.incremental import Database
-from controlplane.model.access_rule import HTTP_ONLY, Attribute, Rule
+from controlplane.model.access_rule import HTTP_ONLY, AccessRule, Attribute
 from controlplane.translate.checks import istio_gateways, no_proxy
 from controlplane.translate.checks.hosts import report_missing_host
 from controlplane.translate.checks.workload_ports import check_workload_port, workload_ports
@@ -62,15 +62,15 @@ def _check_provider(db: Database, policy: AuthorizationPolicy, report: Report) -
         report.add(Code.MISSING_PORT, path, message, hint)
 
 
-def _part_for_http(rule: Rule) -> Rule:
+def _part_for_http(rule: AccessRule) -> AccessRule:
     """The operations that are written with a condition that TCP lacks."""
     if any(each.attribute in HTTP_ONLY for group in rule.sources for each in group):
         return rule
     operations = (group for group in rule.operations if any(each.attribute in HTTP_ONLY for each in group))
-    return Rule(rule.name, rule.sources, tuple(operations))
+    return AccessRule(rule.name, rule.sources, tuple(operations))
 
 
-def _named_ports(rule: Rule) -> set[int]:
+def _named_ports(rule: AccessRule) -> set[int]:
     conditions = (each for group in rule.operations for each in group if each.attribute is Attribute.PORT)
     return {int(value) for each in conditions for value in each.values}
 

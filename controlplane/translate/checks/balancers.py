@@ -2,11 +2,11 @@
 
 from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
 from controlplane.config.kubernetes.exposure import AFFINITY_SECONDS, LABEL, Exposure
-from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Backend, Ingress
+from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Ingress, IngressBackend
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
-from controlplane.model.balancer import HttpRoute, Pool, ProviderName
+from controlplane.model.balancer import BalancerRoute, Pool, ProviderName
 from controlplane.model.names import url_host
 from controlplane.model.paths import normalized, resolved
 from controlplane.translate.balancers.ingresses import (
@@ -78,7 +78,7 @@ def check_service(db: Database, service: Service, report: Report) -> None:
             _check_plain_text(db, balancer.provider, frontend.pool, ("spec", "ports", frontend.position), report)
 
 
-def _check_backend(db: Database, backend: Backend, report: Report) -> None:
+def _check_backend(db: Database, backend: IngressBackend, report: Report) -> None:
     key, path = ObjectKey("Service", report.subject.namespace, backend.service), (*backend.path, "service")
     if (service := backend_service(db, key.namespace, backend)) is None:
         report.add(Code.MISSING_HOST, (*path, "name"), f"there is no {key}; its requests get 503", absent=[key])
@@ -111,7 +111,7 @@ def _check_paths(ingress: Ingress, provider: ProviderName, report: Report) -> No
             report.add(Code.NO_EFFECT, (*path.field, "path"), message, f"write {normalise(path.match.text)}")
 
 
-def _check_refusals(db: Database, provider: ProviderName, route: HttpRoute, report: Report) -> None:
+def _check_refusals(db: Database, provider: ProviderName, route: BalancerRoute, report: Report) -> None:
     if route.refusal:
         report.add(Code.REFUSED, route.field, f"{route.refusal}; these requests get 503")
     elif provider is ProviderName.HAPROXY and (pool := whole_pool(db, route)):

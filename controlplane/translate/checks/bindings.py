@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.gateway import Traffic
-from controlplane.config.istio.rule_context import MESH, Context
+from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.incremental import Database, Index
@@ -39,13 +39,13 @@ class Binding(NamedTuple):
     ports: frozenset[tuple[Section, int]]
     is_known: bool
 
-    def is_in(self, context: Context) -> bool:
+    def is_in(self, context: MatchContext) -> bool:
         return not context.gateways or self.gateway in context.gateways
 
-    def ports_in(self, section: Section, context: Context) -> set[int]:
+    def ports_in(self, section: Section, context: MatchContext) -> set[int]:
         return {port for own, port in self.ports if own == section and context.port in (0, port)}
 
-    def scopes_in(self, context: Context) -> list[Scope]:
+    def scopes_in(self, context: MatchContext) -> list[Scope]:
         if self.gateway != MESH:
             return list(self.scopes)
         scopes = [Scope(context.source_namespace)] if context.source_namespace else self.scopes

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import re2
 
-from controlplane.config.istio.rule_context import Context
+from controlplane.config.istio.rule_context import MatchContext
 from controlplane.model.route import RequestMatch, TextMatch
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def request_covers(outer: RequestMatch, inner: RequestMatch) -> bool:
     )
 
 
-def context_covers(outer: Context, inner: Context) -> bool:
+def context_covers(outer: MatchContext, inner: MatchContext) -> bool:
     return (
         outer.port in (0, inner.port)
         and (not outer.gateways or (bool(inner.gateways) and inner.gateways <= outer.gateways))
@@ -80,17 +80,17 @@ class EarlierMatches(Generic[T]):
     """Files matches by how their path starts and by an exact condition, so that a long list is not searched whole."""
 
     def __init__(self) -> None:
-        self._filed: dict[object, list[tuple[int, RequestMatch, Context, T]]] = defaultdict(list)
+        self._filed: dict[object, list[tuple[int, RequestMatch, MatchContext, T]]] = defaultdict(list)
         self._lengths: set[int] = set()
         self._count = 0
 
-    def add(self, request: RequestMatch, context: Context, owner: T) -> None:
+    def add(self, request: RequestMatch, context: MatchContext, owner: T) -> None:
         lead = _lead(request.path).lower().removesuffix("/")[:_LONGEST_LEAD]
         self._filed[lead, _exact_conditions(request)[0]].append((self._count, request, context, owner))
         self._lengths.add(len(lead))
         self._count += 1
 
-    def covering(self, request: RequestMatch, context: Context) -> T | None:
+    def covering(self, request: RequestMatch, context: MatchContext) -> T | None:
         """The owner of the first that takes all such requests."""
         lead, conditions = _lead(request.path).lower(), _exact_conditions(request)
         keys = {(lead[:length], each) for length in self._lengths for each in conditions}

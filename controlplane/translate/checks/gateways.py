@@ -11,7 +11,13 @@ from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_server_name, is_socket_path
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.balancers.ingresses import ingresses_of
-from controlplane.translate.proxies.gateway.ports import Claim, Site, connection_claims, layout, site_of
+from controlplane.translate.proxies.gateway.ports import (
+    Claim,
+    GatewayWorkload,
+    connection_claims,
+    gateway_workload,
+    merged_listeners,
+)
 from controlplane.translate.security.certificates import access_hint
 from controlplane.translate.security.secret_access import accounts_of
 from controlplane.translate.security.termination import termination
@@ -21,17 +27,17 @@ _GATEWAY_PODS = Index(PODS, lambda pod: [(None, pod)] if pod.is_gateway else [])
 
 
 @query
-def _all_sites(db: Database) -> frozenset[Site]:
-    return frozenset(site_of(db, pod) for pod in db.find(_GATEWAY_PODS, None))
+def _all_sites(db: Database) -> frozenset[GatewayWorkload]:
+    return frozenset(gateway_workload(db, pod) for pod in db.find(_GATEWAY_PODS, None))
 
 
-def gateway_sites(db: Database, gateway: Gateway) -> list[Site]:
+def gateway_sites(db: Database, gateway: Gateway) -> list[GatewayWorkload]:
     return [site for site in _all_sites(db) if gateway.selector <= site.labels]
 
 
-def sites_or_likely(db: Database, gateway: Gateway) -> list[Site]:
+def sites_or_likely(db: Database, gateway: Gateway) -> list[GatewayWorkload]:
     """With no pod in sight, the selector says what any that comes will be like."""
-    return gateway_sites(db, gateway) or [Site(gateway.meta.namespace, gateway.selector)]
+    return gateway_sites(db, gateway) or [GatewayWorkload(gateway.meta.namespace, gateway.selector)]
 
 
 def _lost_name(lost: Claim, owner: Claim) -> Diagnostic:
@@ -43,8 +49,8 @@ def _lost_name(lost: Claim, owner: Claim) -> Diagnostic:
 
 
 @query
-def conflicts(db: Database, site: Site) -> dict[ObjectKey, list[Diagnostic]]:
-    arranged, found = layout(db, site), []
+def conflicts(db: Database, site: GatewayWorkload) -> dict[ObjectKey, list[Diagnostic]]:
+    arranged, found = merged_listeners(db, site), []
     for loser, owner in arranged.lost_ports:
         use = "TLS" if owner.server.has_tls else owner.server.traffic.name
         message = f"{owner.gateway} already uses this port for {use}; the server is left out"
@@ -75,7 +81,7 @@ def _report_conflicts(db: Database, gateways: list[Gateway], report: Report) -> 
     report.diagnostics += sorted(found, key=lambda each: (each.field, each.message))
 
 
-def _check_socket(server: Server, sites: list[Site], report: Report) -> None:
+def _check_socket(server: Server, sites: list[GatewayWorkload], report: Report) -> None:
     path = ("spec", "servers", server.position)
     for port in sorted({dict(site.target_ports).get(server.port, server.port) for site in sites} & PROXY_OWN):
         message = f"port {port} is the proxy's own; the server is left out unless a Service maps it to another"

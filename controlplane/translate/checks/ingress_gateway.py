@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
-from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Backend, Ingress
+from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Ingress, IngressBackend
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.scope import Scope
@@ -20,7 +20,7 @@ from controlplane.translate.frontends.ingress.external_names import external_nam
 from controlplane.translate.frontends.ingress.hosts import fallback_of, hosts_of
 from controlplane.translate.frontends.ingress.servers import SELECTOR, host_keeper
 from controlplane.translate.frontends.ingress.standing import ingress_sites, plain_tables
-from controlplane.translate.proxies.gateway.ports import LostHost, layout
+from controlplane.translate.proxies.gateway.ports import LostHost, merged_listeners
 from controlplane.translate.registry.hosts import resolve
 from controlplane.translate.tables import INGRESSES, settings
 
@@ -42,7 +42,10 @@ def _conflicts(db: Database) -> dict[ObjectKey, set[Diagnostic]]:
     for site in ingress_sites(db) if ingresses_of(db, ProviderName.GATEWAY) else ():
         for key, diagnostics in conflicts(db, site).items():
             found[key].update(diagnostics)
-        for lost in (*layout(db, site).lost_hosts, *(each for one in plain_tables(db, site) for each in one.losses)):
+        for lost in (
+            *merged_listeners(db, site).lost_hosts,
+            *(each for one in plain_tables(db, site) for each in one.losses),
+        ):
             found[lost.loser].add(_lost_host(db, lost))
     return dict(found)
 
@@ -63,7 +66,7 @@ def _check_default_backend(db: Database, ingress: Ingress, report: Report) -> No
         report.add(Code.CONFLICT, _DEFAULT_BACKEND, f"{owners[0]} already has a default backend; this one is left out")
 
 
-def _check_backend(db: Database, backend: Backend, home: str, report: Report) -> None:
+def _check_backend(db: Database, backend: IngressBackend, home: str, report: Report) -> None:
     if (service := backend_service(db, report.subject.namespace, backend)) is None:
         return
     path, port = (*backend.path, "service"), backend_port(service, backend)

@@ -6,13 +6,13 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
 from controlplane.model.balancer import ProviderName
-from controlplane.model.cluster import Discovery, HashKey
+from controlplane.model.cluster import DiscoveryType, HashKey
 from controlplane.model.names import outbound_cluster_host, outbound_of
 from controlplane.model.scope import NODE
 from controlplane.translate.balancers.services import service_balancer
 from controlplane.translate.checks.balancers import check_plain_text_to
 from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.proxies.node.listeners import doors_of, is_free_for_health, is_proxys_own
+from controlplane.translate.proxies.node.listeners import is_free_for_health, is_proxys_own, node_listeners
 from controlplane.translate.proxies.node.upstreams import NEEDS, is_allowed, node_clusters
 from controlplane.translate.registry.backends import backends, usable_backends
 from controlplane.translate.registry.hosts import service_at
@@ -28,7 +28,7 @@ def _check_cluster(db: Database, service: Service, name: str, path: FieldPath, r
     if not (target and outbound):
         return  # The rule that names it says so.
     cluster = node_clusters(db, host)[name]
-    if cluster.discovery is Discovery.NONE:
+    if cluster.discovery is DiscoveryType.NONE:
         message = f"{_NAME} cannot send to {host}, and fails what would go there"
         report.add(Code.UNSUPPORTED_FIELD, path, message, NEEDS)
         return
@@ -71,6 +71,8 @@ def check_service(db: Database, service: Service, report: Report) -> None:
         report.add(
             Code.CONFLICT, ("spec", "healthCheckNodePort"), f"port {port} is in use, and answers no health check"
         )
-    used = {(outbound_of(name), door.position) for door in doors_of(db, service.meta.key) for name in door.clusters}
+    used = {
+        (outbound_of(name), door.position) for door in node_listeners(db, service.meta.key) for name in door.clusters
+    }
     for name, position in used:
         _check_cluster(db, service, name, ("spec", "ports", position), report)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Report
 from controlplane.config.istio.connection_rule import ConnectionRule
-from controlplane.config.istio.rule_context import MESH, Context
+from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.incremental import Database, query
 from controlplane.model.route import RequestMatch
@@ -20,7 +20,7 @@ from controlplane.translate.checks.hosts import viewer
 from controlplane.translate.frontends.istio.delegation import delegate_of, merged
 from controlplane.translate.frontends.istio.precedence import mesh_rules
 from controlplane.translate.proxies.gateway.hosts import HostPlan
-from controlplane.translate.proxies.gateway.ports import Site, layout
+from controlplane.translate.proxies.gateway.ports import GatewayWorkload, merged_listeners
 from controlplane.translate.proxies.gateway.table_plans import entrances
 from controlplane.translate.proxies.gateway.tables import table_of
 from controlplane.translate.security.termination import Termination
@@ -42,11 +42,11 @@ class _Match(NamedTuple):
     rule: _Rule
     number: int
     request: RequestMatch
-    context: Context
+    context: MatchContext
     part: _Rule | None = None
 
 
-def _own_context(rules: VirtualService, context: Context) -> Context:
+def _own_context(rules: VirtualService, context: MatchContext) -> MatchContext:
     return replace(context, gateways=context.gateways or frozenset(rules.gateways))
 
 
@@ -91,10 +91,10 @@ def _shadowed(verdicts: Iterable[tuple[_Match, _Match | None]], where: str = "")
 
 
 @query
-def _shared_hosts(db: Database, site: Site) -> list[HostPlan]:
+def _shared_hosts(db: Database, site: GatewayWorkload) -> list[HostPlan]:
     """Those on which VirtualServices are merged, whether or not their servers' Secrets exist yet."""
     found, scope = list[HostPlan](), Scope(site.namespace, site.labels, is_gateway=True)
-    for socket in layout(db, site).sockets:
+    for socket in merged_listeners(db, site).sockets:
         usable = {each.server.credential: Termination(None) for each in socket.members if each.server.credential}
         plans = (plan for entrance in entrances(scope, socket, usable) for plan in table_of(db, entrance).plans)
         found += (plan for plan in plans if len(plan.sources) > 1)
@@ -109,7 +109,9 @@ def _lost_on_host(db: Database, plan: HostPlan) -> list[Diagnostic]:
         rules = db.get(VIRTUAL_SERVICES, key)
         for match in _http_matches(db, rules) if rules else ():
             if arrival.is_in(match.context):
-                (catch_all if match.request.matches_everything else specific).append(match._replace(context=Context()))
+                (catch_all if match.request.matches_everything else specific).append(
+                    match._replace(context=MatchContext())
+                )
                 if match.request.matches_everything:
                     break
     verdicts = (
@@ -120,7 +122,7 @@ def _lost_on_host(db: Database, plan: HostPlan) -> list[Diagnostic]:
 
 
 @query
-def _lost_on_gateway(db: Database, site: Site) -> dict[ObjectKey, list[Diagnostic]]:
+def _lost_on_gateway(db: Database, site: GatewayWorkload) -> dict[ObjectKey, list[Diagnostic]]:
     found = defaultdict(list)
     for diagnostic in (each for plan in _shared_hosts(db, site) for each in _lost_on_host(db, plan)):
         found[diagnostic.subject].append(diagnostic)
@@ -128,7 +130,7 @@ def _lost_on_gateway(db: Database, site: Site) -> dict[ObjectKey, list[Diagnosti
 
 
 @query
-def _lost_by(db: Database, site: Site, key: ObjectKey) -> list[Diagnostic]:
+def _lost_by(db: Database, site: GatewayWorkload, key: ObjectKey) -> list[Diagnostic]:
     """Keeps one VirtualService's loss from re-running the findings of all on the gateway."""
     return _lost_on_gateway(db, site).get(key, [])
 
@@ -139,7 +141,7 @@ def _connection_verdicts(
     """Envoy prefers the closest name and subnet, so only the same ones are taken, or any after a `tcp` catch-all."""
     earlier: dict[tuple[str, str], list[_Match]] = defaultdict(list)
 
-    def taker(context: Context, subnet: str, name: str) -> _Match | None:
+    def taker(context: MatchContext, subnet: str, name: str) -> _Match | None:
         rivals = earlier[subnet, name] + (earlier["", name] if section == "tcp" else [])
         return next((each for each in rivals if context_covers(each.context, context)), None)
 
@@ -157,7 +159,7 @@ def _connection_verdicts(
                     earlier[key].append(match)
 
 
-def _can_both_hold(one: Context, other: Context) -> bool:
+def _can_both_hold(one: MatchContext, other: MatchContext) -> bool:
     labels = one.source_labels | other.source_labels
     return (
         all(not each.gateways or MESH in each.gateways for each in (one, other))
@@ -167,7 +169,7 @@ def _can_both_hold(one: Context, other: Context) -> bool:
     )
 
 
-def _http_contexts(rules: VirtualService) -> list[Context]:
+def _http_contexts(rules: VirtualService) -> list[MatchContext]:
     return list(dict.fromkeys(match.context for rule in rules.rules for match in rule.matches))[:MOST_COMPARISONS]
 
 

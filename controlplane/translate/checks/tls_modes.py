@@ -15,7 +15,7 @@ from controlplane.translate.checks.hosts import viewer
 from controlplane.translate.checks.workloads import Workload, any_of, servers_of
 from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.proxies.gateway.ports import layout, site_of
+from controlplane.translate.proxies.gateway.ports import gateway_workload, merged_listeners
 from controlplane.translate.registry.hosts import hosts_in, service_at, service_namespaces
 from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
 
@@ -50,7 +50,7 @@ def written_tls(rule: DestinationRule) -> Iterator[WrittenTls]:
 
 def _objection(db: Database, mode: str, server: Workload, port: int) -> str | None:
     if isinstance(server, Pod) and server.is_gateway:
-        sockets = [each for each in layout(db, site_of(db, server)).sockets if each.port == port]
+        sockets = [each for each in merged_listeners(db, gateway_workload(db, server)).sockets if each.port == port]
         is_plain = any(not each.has_tls and each.members[0].server.traffic is Traffic.HTTP for each in sockets)
         return "are gateways that serve plain HTTP there" if is_plain and mode != "DISABLE" else None
     if not passes_through_sidecar(db, server, port):

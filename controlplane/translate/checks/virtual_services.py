@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.destination import Destination
 from controlplane.config.istio.http_rule import HttpRule
-from controlplane.config.istio.rule_context import MESH, Context
+from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.incremental import Database
 from controlplane.translate.checks.bindings import Binding, Section, bindings, roots_of
@@ -72,12 +72,12 @@ class _SectionCheck:
         self, db: Database, rules: VirtualService, bound: list[Binding], section: Section, report: Report
     ) -> None:
         self._db, self._rules, self._bound, self._section, self._report = db, rules, bound, section, report
-        self._is_unused = self._is_dead(bound, Context())
+        self._is_unused = self._is_dead(bound, MatchContext())
 
-    def _is_dead(self, bound: list[Binding], context: Context) -> bool:
+    def _is_dead(self, bound: list[Binding], context: MatchContext) -> bool:
         return bool(bound) and all(each.is_known and not each.ports_in(self._section, context) for each in bound)
 
-    def rule(self, position: int, contexts: Sequence[Context]) -> None:
+    def rule(self, position: int, contexts: Sequence[MatchContext]) -> None:
         if self._is_unused:
             message = f"these hosts have no port or server that {self._section} rules apply to"
             hint = "the protocol decides: http for HTTP and gRPC, tls for TLS that passes through, tcp for the rest"
@@ -93,7 +93,7 @@ class _SectionCheck:
                 message = f"no {self._section} traffic for these hosts arrives on port {context.port}"
                 self._report.add(Code.NO_EFFECT, (*path, "port"), message)
 
-    def destinations(self, contexts: Sequence[Context], destinations: Iterable[Destination], cost: str) -> None:
+    def destinations(self, contexts: Sequence[MatchContext], destinations: Iterable[Destination], cost: str) -> None:
         reached = [(each, context) for context in contexts for each in self._bound if each.is_in(context)]
         ports = {port for each, context in reached for port in each.ports_in(self._section, context)}
         scopes = dict.fromkeys(scope for each, context in reached for scope in each.scopes_in(context))

@@ -10,7 +10,7 @@ from controlplane.incremental import Database, query
 from controlplane.model.value import Labels
 from controlplane.translate.checks.workloads import pods_or_likely
 from controlplane.translate.frontends.istio.sidecars import sidecar_for
-from controlplane.translate.proxies.gateway.ports import layout, site_of
+from controlplane.translate.proxies.gateway.ports import gateway_workload, merged_listeners
 from controlplane.translate.registry.workloads import exposed_ports
 
 
@@ -25,7 +25,7 @@ class WorkloadPorts(NamedTuple):
 def _declared(db: Database, pod: Pod) -> dict[int, bool]:
     """Whether each is opaque."""
     if pod.is_gateway:
-        sockets = layout(db, site_of(db, pod)).sockets
+        sockets = merged_listeners(db, gateway_workload(db, pod)).sockets
         return {each.port: any(one.server.traffic is not Traffic.HTTP for one in each.members) for each in sockets}
     sidecar = sidecar_for(db, pod.key.namespace, pod.labels)
     if sidecar and sidecar.ingress:

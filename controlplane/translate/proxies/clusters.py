@@ -2,12 +2,20 @@
 
 from controlplane.config.istio.client_tls import ClientTls
 from controlplane.config.istio.destination_rule import Subset
-from controlplane.config.istio.traffic_policy import Policy, TrafficPolicy
+from controlplane.config.istio.traffic_policy import PortPolicy, TrafficPolicy
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
-from controlplane.model.cluster import Algorithm, Cluster, ConnectionPool, Discovery, HashKey, HttpVersion, LoadBalancer
+from controlplane.model.cluster import (
+    Algorithm,
+    Cluster,
+    ConnectionPool,
+    DiscoveryType,
+    HashKey,
+    HttpVersion,
+    LoadBalancer,
+)
 from controlplane.model.names import outbound_cluster
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels, Value
@@ -29,11 +37,11 @@ _HTTP_VERSIONS = {
     Protocol.DETECTED: HttpVersion.SAME_AS_CLIENT,
 }
 _DISCOVERIES = {
-    Resolution.NONE: Discovery.ORIGINAL_DESTINATION,
-    Resolution.STATIC: Discovery.ENDPOINTS,
-    Resolution.DNS: Discovery.DNS,
-    Resolution.DNS_ROUND_ROBIN: Discovery.ONE_OF_DNS,
-    Resolution.DYNAMIC_DNS: Discovery.REQUESTED_NAME,
+    Resolution.NONE: DiscoveryType.ORIGINAL_DESTINATION,
+    Resolution.STATIC: DiscoveryType.ENDPOINTS,
+    Resolution.DNS: DiscoveryType.DNS,
+    Resolution.DNS_ROUND_ROBIN: DiscoveryType.ONE_OF_DNS,
+    Resolution.DYNAMIC_DNS: DiscoveryType.REQUESTED_NAME,
 }
 _ROUTED_TO = Index(VIRTUAL_SERVICES, lambda vs: [(to.host, True) for to in vs.destinations()])
 _BACKENDS = Index(
@@ -66,22 +74,26 @@ def _version_towards(scope: Scope, service: Service, protocol: Protocol) -> Http
     return http_version(protocol)
 
 
-def _discovery(service: Service, subset: str, balancer: LoadBalancer) -> Discovery:
-    discovery = Discovery.DNS if service.external_name else _DISCOVERIES[service.resolution]
+def _discovery(service: Service, subset: str, balancer: LoadBalancer) -> DiscoveryType:
+    discovery = DiscoveryType.DNS if service.external_name else _DISCOVERIES[service.resolution]
     is_passed_on = balancer.algorithm is Algorithm.PASSTHROUGH or (clients_pick_endpoint(service) and not subset)
-    return Discovery.ORIGINAL_DESTINATION if is_passed_on and discovery is not Discovery.REQUESTED_NAME else discovery
+    return (
+        DiscoveryType.ORIGINAL_DESTINATION
+        if is_passed_on and discovery is not DiscoveryType.REQUESTED_NAME
+        else discovery
+    )
 
 
-def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, policy: Policy) -> Cluster:
+def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, policy: PortPolicy) -> Cluster:
     balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else LoadBalancer())
     pool, discovery = policy.pool or ConnectionPool(), _discovery(service, subset, balancer)
     is_redirected = service.resolution is Resolution.NONE and port.target != port.number
-    target_port = int(port.target) if is_redirected or discovery is Discovery.REQUESTED_NAME else 0
+    target_port = int(port.target) if is_redirected or discovery is DiscoveryType.REQUESTED_NAME else 0
     has_own_tls = policy.tls is not None and policy.tls.mode in ("SIMPLE", "MUTUAL")
     return Cluster(
         name=outbound_cluster(service.host, port.number, subset),
         # Any name can resolve to loopback, where a proxy would reach its own admin API.
-        discovery=Discovery.NONE if target_port in PROXY_OWN else discovery,
+        discovery=DiscoveryType.NONE if target_port in PROXY_OWN else discovery,
         http_version=pool.http_version or _version_towards(scope, service, port.protocol),
         balancer=balancer,
         pool=pool,
@@ -117,7 +129,7 @@ def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbou
             subsets.setdefault(subset.name, subset)
     found = {}
     for port in service.ports:
-        inherited = shared.for_port(port.number, Policy())
+        inherited = shared.for_port(port.number, PortPolicy())
         for subset in subsets.values():
             policy = subset.policy.for_port(port.number, inherited) if subset.policy else inherited
             cluster = _cluster(scope, service, port, subset.name, policy)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from controlplane.config.istio.connection_rule import ConnectionRule
 from controlplane.config.istio.destination import Destination
 from controlplane.incremental import Database
-from controlplane.model.cluster import Discovery, HashKey
+from controlplane.model.cluster import DiscoveryType, HashKey
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.translate.proxies.route_context import Arrival, upstream
+from controlplane.translate.proxies.route_context import RouteContext, upstream
 
 
 class Branch(NamedTuple):
@@ -20,7 +20,7 @@ class Branch(NamedTuple):
     proxy: TcpProxy
 
 
-def tcp_proxy(db: Database, destinations: Sequence[Destination], arrival: Arrival) -> TcpProxy:
+def tcp_proxy(db: Database, destinations: Sequence[Destination], arrival: RouteContext) -> TcpProxy:
     """As in Istio, the settings that belong to the connection and not to a cluster are the first destination's."""
     shares = [(*upstream(db, to, arrival), int(to.weight)) for to in destinations if to.weight]
     if not shares:
@@ -39,11 +39,11 @@ def tcp_proxy(db: Database, destinations: Sequence[Destination], arrival: Arriva
         lookup_port=cluster.lookup_port,
         denies_being_http=any(each and each.may_be_http for _, each, _ in shares),
         keeps_destination=arrival.scope.has_keys
-        and any(each and each.discovery is Discovery.ORIGINAL_DESTINATION for _, each, _ in shares),
+        and any(each and each.discovery is DiscoveryType.ORIGINAL_DESTINATION for _, each, _ in shares),
     )
 
 
-def branches(db: Database, rules: Iterable[ConnectionRule], arrival: Arrival) -> Iterator[Branch]:
+def branches(db: Database, rules: Iterable[ConnectionRule], arrival: RouteContext) -> Iterator[Branch]:
     """In the rules' order. Of two branches for the same connections, the first is to be used."""
     for rule in rules:
         for match in rule.matches:

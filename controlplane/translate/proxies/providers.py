@@ -2,14 +2,14 @@
 
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
-from controlplane.model.cluster import Cluster, Discovery, HttpVersion
+from controlplane.model.cluster import Cluster, DiscoveryType, HttpVersion
 from controlplane.model.scope import Scope
 from controlplane.translate.proxies.clusters import ANY_ENDPOINT, cluster_for
 from controlplane.translate.registry.hosts import resolve, service_at
 from controlplane.translate.registry.services import service_spelt
 from controlplane.translate.tables import settings
 
-_NEEDS_A_CLIENT = (Discovery.ORIGINAL_DESTINATION, Discovery.REQUESTED_NAME)
+_NEEDS_A_CLIENT = (DiscoveryType.ORIGINAL_DESTINATION, DiscoveryType.REQUESTED_NAME)
 
 
 def service_called(db: Database, scope: Scope, host: str, namespace: str) -> Service | None:

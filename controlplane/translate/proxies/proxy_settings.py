@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
-from controlplane.model.auth_policy import Guard
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.proxy_settings import ProxySettings
 from controlplane.model.scope import PUBLIC
 from controlplane.model.tracing import Tracing
@@ -26,6 +26,6 @@ def proxy_settings(db: Database) -> ProxySettings:
     return replace(mesh_config(db).proxies, access_log=access_log(db), tracing=tracing(db))
 
 
-def own_calls(db: Database, guard: Guard) -> set[str]:
+def own_calls(db: Database, guard: AuthPolicy) -> set[str]:
     """The outbound clusters that a proxy calls by itself."""
     return {*guard_clusters(guard), *([found.cluster] if (found := tracing(db)) else [])}

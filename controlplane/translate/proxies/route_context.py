@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.destination import Destination
-from controlplane.config.istio.rule_context import Context
+from controlplane.config.istio.rule_context import MatchContext
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
 from controlplane.model.cluster import Cluster
@@ -15,7 +15,7 @@ from controlplane.translate.registry.hosts import resolve
 from controlplane.translate.registry.services import clients_pick_endpoint
 
 
-class Arrival(NamedTuple):
+class RouteContext(NamedTuple):
     """How traffic reached the proxy. `called` is the host of the Service that the client itself connected to."""
 
     scope: Scope
@@ -24,7 +24,7 @@ class Arrival(NamedTuple):
     called: str = ""
     is_tls: bool = False
 
-    def is_in(self, context: Context) -> bool:
+    def is_in(self, context: MatchContext) -> bool:
         return (
             context.port in (0, self.port)
             and (not context.gateways or self.gateway in context.gateways)
@@ -39,7 +39,7 @@ def destination_port(destination: Destination, service: Service | None, arrival_
     return service.ports[0].number if service and len(service.ports) == 1 else arrival_port
 
 
-def upstream(db: Database, destination: Destination, arrival: Arrival) -> tuple[str, Cluster | None]:
+def upstream(db: Database, destination: Destination, arrival: RouteContext) -> tuple[str, Cluster | None]:
     """The cluster's name, and the cluster if it exists. Envoy fails just the traffic for one that does not."""
     service = resolve(db, arrival.scope, destination.host)
     host, subset = service.host if service else destination.host, destination.subset

@@ -6,24 +6,26 @@ from msgspec.structs import replace
 
 from controlplane.config.istio.destination import Destination
 from controlplane.config.istio.http_actions import REQUEST_PORT
-from controlplane.config.istio.http_rule import Fault, HttpRule, Options
+from controlplane.config.istio.http_rule import Fault, HttpRule, RuleOptions
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.incremental import Database
-from controlplane.model.route import Forward, Headers, Mirror, Redirect, Respond, Retries, Route, Target
+from controlplane.model.route import Forward, Headers, Mirror, Redirect, Respond, Retries, Route, WeightedCluster
 from controlplane.translate.frontends.istio.delegation import http_rules
-from controlplane.translate.proxies.route_context import Arrival, upstream
+from controlplane.translate.proxies.route_context import RouteContext, upstream
 
 _BROKEN_RULE = Respond(500, "the routing rule for this request is invalid\n")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
-def _forward(db: Database, destinations: Sequence[Destination], options: Options, arrival: Arrival) -> Forward:
+def _forward(db: Database, destinations: Sequence[Destination], options: RuleOptions, arrival: RouteContext) -> Forward:
     targets, hash_keys = [], []
     for destination in destinations:
         if destination.weight:
             name, cluster = upstream(db, destination, arrival)
             targets.append(
-                Target(name, int(destination.weight), destination.headers, cluster.lookup_port if cluster else 0)
+                WeightedCluster(
+                    name, int(destination.weight), destination.headers, cluster.lookup_port if cluster else 0
+                )
             )
             if cluster and cluster.balancer.hash_key:
                 hash_keys.append(cluster.balancer.hash_key)
@@ -38,7 +40,7 @@ def _forward(db: Database, destinations: Sequence[Destination], options: Options
     )
 
 
-def _action(db: Database, rule: HttpRule, arrival: Arrival) -> Forward | Respond | Redirect:
+def _action(db: Database, rule: HttpRule, arrival: RouteContext) -> Forward | Respond | Redirect:
     if isinstance(rule.answer, Redirect):
         port = arrival.port if rule.answer.port == REQUEST_PORT else rule.answer.port
         scheme = rule.answer.scheme or ("https" if arrival.is_tls else "http")
@@ -48,7 +50,7 @@ def _action(db: Database, rule: HttpRule, arrival: Arrival) -> Forward | Respond
     return rule.answer or _BROKEN_RULE
 
 
-def rule_routes(db: Database, virtual_service: VirtualService, arrival: Arrival) -> list[Route]:
+def rule_routes(db: Database, virtual_service: VirtualService, arrival: RouteContext) -> list[Route]:
     routes = []
     for meta, rule in http_rules(db, virtual_service):
         matches = [match for match in rule.matches if arrival.is_in(match.context)]
@@ -76,5 +78,5 @@ def rule_routes(db: Database, virtual_service: VirtualService, arrival: Arrival)
     return routes
 
 
-def plain_route(db: Database, name: str, destination: Destination, arrival: Arrival) -> Route:
-    return Route(name, _forward(db, [destination], Options(), arrival))
+def plain_route(db: Database, name: str, destination: Destination, arrival: RouteContext) -> Route:
+    return Route(name, _forward(db, [destination], RuleOptions(), arrival))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, query
-from controlplane.model.cluster import Cluster, Discovery, MeshTls, OwnTls
+from controlplane.model.cluster import Cluster, DiscoveryType, MeshTls, OwnTls
 from controlplane.model.endpoint import EndpointGroup
 from controlplane.model.scope import Scope
 from controlplane.model.secret import SecretContent
@@ -22,7 +22,7 @@ from controlplane.translate.security.mutual_tls import accepts_mutual_tls, is_wh
 from controlplane.translate.security.origination import Origination, for_host, origination
 from controlplane.translate.tables import settings
 
-_BY_DNS = (Discovery.DNS, Discovery.ONE_OF_DNS)
+_BY_DNS = (DiscoveryType.DNS, DiscoveryType.ONE_OF_DNS)
 _NOBODY = "spiffe://-"  # An empty list would accept any server.
 _Choice = Callable[[Backend], bool] | None
 
@@ -91,7 +91,7 @@ def _mesh_tls(db: Database, service: Service, outbound: Outbound) -> MeshTls | N
         return MeshTls(tls.servers or servers or unknown, is_per_endpoint=False, server_name=tls.server_name or sni)
     if tls or service.is_outside_mesh or not servers:
         return None
-    if outbound.cluster.discovery in (Discovery.ENDPOINTS, *_BY_DNS):
+    if outbound.cluster.discovery in (DiscoveryType.ENDPOINTS, *_BY_DNS):
         return MeshTls(servers, is_per_endpoint=True, server_name=sni)
     if service.is_headless:
         plain = plaintext_destinations(db, service, outbound.port)
@@ -104,7 +104,7 @@ def _mesh_tls(db: Database, service: Service, outbound: Outbound) -> MeshTls | N
 def _completed(db: Database, scope: Scope, service: Service, outbound: Outbound) -> Cluster:
     cluster, own = outbound.cluster, _origination(db, scope, service, outbound)
     if isinstance(own, str):
-        return Cluster(cluster.name, Discovery.NONE)  # What was meant to be encrypted never leaves in plain text.
+        return Cluster(cluster.name, DiscoveryType.NONE)  # What was meant to be encrypted never leaves in plain text.
     tls: MeshTls | OwnTls | None = None
     if own:
         tls = _own_tls(db, scope, service, own.tls)
@@ -114,7 +114,7 @@ def _completed(db: Database, scope: Scope, service: Service, outbound: Outbound)
         return replace(cluster, tls=tls)
     names = _groups(db, scope, service, outbound)
     count = sum(len(group.endpoints) for group in names)
-    discovery = Discovery.NONE if count == 0 else cluster.discovery if count == 1 else Discovery.DNS
+    discovery = DiscoveryType.NONE if count == 0 else cluster.discovery if count == 1 else DiscoveryType.DNS
     return replace(cluster, discovery=discovery, names=names, tls=tls)
 
 
@@ -126,7 +126,7 @@ def host_endpoints(db: Database, scope: Scope, host: str, only: _Choice = None) 
     return {
         outbound.cluster.name: _groups(db, scope, service, outbound, only)
         for service, outbound in _each(db, scope, host)
-        if outbound.cluster.discovery is Discovery.ENDPOINTS
+        if outbound.cluster.discovery is DiscoveryType.ENDPOINTS
         and not isinstance(_origination(db, scope, service, outbound), str)
     }
 

@@ -24,7 +24,7 @@ _ENTRIES_BY_SELECTOR = Index(
 )
 
 
-class ExposedPort(NamedTuple):
+class TargetPort(NamedTuple):
     service: Service
     port: ServicePort
     target: int
@@ -66,9 +66,9 @@ def services_selecting(db: Database, namespace: str, labels: Labels) -> list[Ser
     return [each for each in services if each.selector <= labels] + [each for one in entries for each in one.services]
 
 
-def exposed_ports(db: Database, pod: Pod) -> list[ExposedPort]:
+def exposed_ports(db: Database, pod: Pod) -> list[TargetPort]:
     return [
-        ExposedPort(service, port, target)
+        TargetPort(service, port, target)
         for service in services_selecting(db, pod.key.namespace, pod.labels)
         for port in service.ports
         if (target := pod.resolve(port.target))

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
-from controlplane.config.istio.policy_target import Target
+from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import JwtRule, RequestAuthentication
 from controlplane.incremental import Database, Index, query
-from controlplane.model.access_rule import Attribute, Condition, Rule, Rules
-from controlplane.model.auth_policy import Action, Authorizer, ExternalCheck, Guard
+from controlplane.model.access_rule import AccessRule, AccessRules, Attribute, Condition
+from controlplane.model.auth_policy import Action, Authorizer, AuthPolicy, ExternalCheck
 from controlplane.model.cluster import Cluster
 from controlplane.model.jwt import Issuer, KeyServer, RemoteKeys
 from controlplane.model.names import TRUST_DOMAIN
@@ -40,7 +40,7 @@ _POLICIES = Index[_Place, AuthorizationPolicy](AUTHORIZATION_POLICIES, _filed)
 _AUTHENTICATIONS = Index[_Place, RequestAuthentication](REQUEST_AUTHENTICATIONS, _filed)
 
 
-def _selects(db: Database, target: Target, namespace: str, labels: Labels) -> bool:
+def _selects(db: Database, target: PolicyTarget, namespace: str, labels: Labels) -> bool:
     services = (db.get(SERVICES, ObjectKey("Service", namespace, name)) for name in target.services)
     selectors = (*target.selectors, *(service.selector for service in services if service))
     return any(selector <= labels for selector in selectors)
@@ -75,7 +75,7 @@ def _aliased(condition: Condition, domains: tuple[str, ...]) -> Condition:
     return replace(condition, values=tuple(dict.fromkeys(values)))
 
 
-def _with_aliases(rule: Rule, domains: tuple[str, ...]) -> Rule:
+def _with_aliases(rule: AccessRule, domains: tuple[str, ...]) -> AccessRule:
     return replace(rule, sources=tuple(tuple(_aliased(each, domains) for each in group) for group in rule.sources))
 
 
@@ -91,10 +91,10 @@ def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: Jwt
 
 
 @query
-def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> Guard:
-    enforced: dict[Action, Rules] = defaultdict(tuple)
-    dry_runs: dict[Action, Rules] = defaultdict(tuple)
-    by_provider: dict[str, Rules] = defaultdict(tuple)
+def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> AuthPolicy:
+    enforced: dict[Action, AccessRules] = defaultdict(tuple)
+    dry_runs: dict[Action, AccessRules] = defaultdict(tuple)
+    by_provider: dict[str, AccessRules] = defaultdict(tuple)
     reads_remote_ip = False
     for policy in policies_for(db, namespace, labels):
         rules = tuple(_with_aliases(rule, trust_domains(db)) for rule in policy.rules)
@@ -116,7 +116,7 @@ def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> Guard:
             enforced["DENY"] += rules
     authentications = authentications_for(db, namespace, labels)
     issuers = (_issuer(db, scope, policy, rule) for policy in authentications for rule in policy.rules)
-    return Guard(
+    return AuthPolicy(
         checks=tuple(checks),
         issuers=tuple(dict.fromkeys(issuers)),
         dry_runs=tuple(sorted(dry_runs.items())),
@@ -127,11 +127,11 @@ def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> Guard:
     )
 
 
-def guard_of(db: Database, proxy: Proxy) -> Guard:
+def auth_policy_of(db: Database, proxy: Proxy) -> AuthPolicy:
     return _guard(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
 
 
-def guard_clusters(guard: Guard) -> tuple[str, ...]:
+def guard_clusters(guard: AuthPolicy) -> tuple[str, ...]:
     """The outbound clusters that a guard calls."""
     ways = (issuer.keys.via for issuer in guard.issuers if isinstance(issuer.keys, RemoteKeys))
     return tuple(sorted({check.cluster for check in guard.checks} | {via for via in ways if isinstance(via, str)}))

@@ -34,7 +34,7 @@ def policies_in(db: Database, namespace: str) -> list[PeerAuthentication]:
     return oldest_first(db.find(_BY_NAMESPACE, namespace))
 
 
-def policies_for(db: Database, namespace: str, labels: Labels) -> list[PeerAuthentication]:
+def peer_authentications_for(db: Database, namespace: str, labels: Labels) -> list[PeerAuthentication]:
     """The oldest of the mesh's, of the namespace's and of the workload's. Each overrides those before it."""
     local = policies_in(db, namespace)
     if unclear := [policy for policy in local if policy.is_unclear and policy.selector <= labels]:
@@ -51,7 +51,7 @@ def policies_for(db: Database, namespace: str, labels: Labels) -> list[PeerAuthe
 @query
 def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
     modes = PeerModes()
-    for policy in policies_for(db, namespace, labels):
+    for policy in peer_authentications_for(db, namespace, labels):
         default = modes.default if policy.mode == "UNSET" else policy.mode
         modes = PeerModes(default, tuple(entry for entry in policy.by_port if entry[1] != "UNSET"))
     return modes

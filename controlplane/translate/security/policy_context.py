@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, Index, query
-from controlplane.model.access_rule import Attribute, Condition, Pattern, Rule, bare_host
+from controlplane.model.access_rule import AccessRule, Attribute, Condition, Pattern, bare_host
 from controlplane.model.auth_policy import Action
 from controlplane.model.value import Labels
 from controlplane.translate.mesh_settings import trust_domains
@@ -31,7 +31,7 @@ def gateway_callers(db: Database) -> tuple[Condition, ...]:
     return tuple(Condition(attribute, tuple(sorted(values))) for attribute, values in both if values)
 
 
-def with_service_domains(db: Database, rule: Rule, action: Action, namespace: str, labels: Labels) -> Rule:
+def with_service_domains(db: Database, rule: AccessRule, action: Action, namespace: str, labels: Labels) -> AccessRule:
     """Where a host refuses a request, so does every other Host header that leads to the same Service."""
 
     def widened(condition: Condition) -> Condition:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from controlplane.model.node_plan import Plan
+from controlplane.model.node_plan import NodePlan
 from meshctl.agent.capture import IPV4, IPV6
 from meshctl.agent.netfilter import restore, saved_rules
 from meshctl.agent.node import rules
@@ -29,10 +29,10 @@ _PATIENCE_SECONDS = 2.0
 _PRESENCE = "meshctl-node-"
 _NO_ANSWER = "Envoy gives no plan; the rules stay as they are"
 _NO_WRITE = "cannot write the rules; retrying"
-NO_PLAN = Plan((), (), ())
+NO_PLAN = NodePlan((), (), ())
 
 
-def enforce(plan: Plan) -> bool:
+def enforce(plan: NodePlan) -> bool:
     """Whether anything had to change."""
     has_changed = False
     for family, wanted in [(family, rules.wanted(plan, family)) for family in (IPV4, IPV6)]:
@@ -66,8 +66,8 @@ class Agent:
     def __init__(self, plan_socket: Path, ready_file: Path | None, repair_seconds: float) -> None:
         self._socket, self._ready_file, self._repair_seconds = plan_socket, ready_file, repair_seconds
         self._answer = b""
-        self._plan: Plan | None = None
-        self._enforced: Plan | None = None
+        self._plan: NodePlan | None = None
+        self._enforced: NodePlan | None = None
         self._due_at = 0.0
         self._complaints: dict[str, str] = {}
 
@@ -91,7 +91,7 @@ class Agent:
     def _read_plan(self) -> None:
         try:
             if (answer := _ask(self._socket)) != self._answer:
-                plan = msgspec.json.decode(answer, type=Plan)
+                plan = msgspec.json.decode(answer, type=NodePlan)
                 rules.wanted(plan, IPV4), rules.wanted(plan, IPV6)
                 self._answer, self._plan, self._due_at = answer, plan, 0.0
         except (OSError, http.client.HTTPException, msgspec.DecodeError, ValueError) as error:
@@ -99,7 +99,7 @@ class Agent:
         else:
             self._complaints.pop(_NO_ANSWER, None)
 
-    def _enforce(self, plan: Plan) -> None:
+    def _enforce(self, plan: NodePlan) -> None:
         try:
             has_changed = enforce(plan)
         except CommandError as error:

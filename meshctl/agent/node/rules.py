@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ipaddress import ip_address, ip_network
 
 from controlplane.model.names import url_host
-from controlplane.model.node_plan import Plan, Socket
+from controlplane.model.node_plan import NodePlan, Socket
 from controlplane.ports import OUTBOUND_CAPTURE
 from meshctl.agent.capture import Family
 
@@ -31,7 +31,7 @@ def _matching(sockets: Iterable[Socket], family: Family, action: str) -> list[st
     return rules
 
 
-def wanted(plan: Plan, family: Family) -> dict[str, list[str]]:
+def wanted(plan: NodePlan, family: Family) -> dict[str, list[str]]:
     """The chain in each table. Raises ValueError for a plan with anything but addresses in it."""
     own = [str(each) for each in map(ip_address, plan.proxy) if each.version == family.version and "%" not in str(each)]
     if not own:

@@ -11,7 +11,7 @@ from meshctl.inputs.cluster import read_cluster
 from meshctl.inputs.files import Files
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import Reading, world_of
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.objects import Shared
 from meshctl.install.checks.findings import Finding, Verdict, ok, warning
 from meshctl.kube import Cluster
@@ -24,7 +24,7 @@ _MOST_FINDINGS = 20
 
 def enforced(cluster: Cluster, namespace: str) -> Iterator[Finding]:
     reading = Reading(Files(), read_cluster(cluster, _KINDS, [namespace], namespace), namespace)
-    mesh = Mesh(world_of(reading, Inputs(mesh_namespace=namespace), Shared()))
+    mesh = CompiledMesh(world_of(reading, Inputs(mesh_namespace=namespace), Shared()))
     if reading.cluster.limits:
         hidden = some(sorted(reading.cluster.limits))
         yield warning(
@@ -50,6 +50,6 @@ def enforced(cluster: Cluster, namespace: str) -> Iterator[Finding]:
         yield ok(f"security policies select no pod that lacks a proxy ({len(policies)})")
 
 
-def _verdict(mesh: Mesh, diagnostic: Diagnostic) -> Verdict:
+def _verdict(mesh: CompiledMesh, diagnostic: Diagnostic) -> Verdict:
     opens_gateway = (diagnostic.message, diagnostic.hint) in unguarded(mesh.db).get(diagnostic.subject, ())
     return Verdict.FAILURE if opens_gateway or is_about_whole_policy(diagnostic) else Verdict.WARNING

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from controlplane.config.istio.imports import EVERYTHING
-from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.sidecar import EgressListener
 from controlplane.model.proxy import Proxy
 from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, parts
 from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port
 from controlplane.translate.registry.hosts import hosts_in, service_namespaces
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.dashboard.places import Resident
 from meshctl.tools.describe.ways import Caller, Way, caller_of, ways_of
 
@@ -23,7 +23,7 @@ class Audience(NamedTuple):
     ways: list[Way]
 
 
-def audiences_by_host(mesh: Mesh, residents: Sequence[Resident]) -> dict[str, list[Audience]]:
+def audiences_by_host(mesh: CompiledMesh, residents: Sequence[Resident]) -> dict[str, list[Audience]]:
     """A host's first audience is the ordinary one: the largest of those that rules say least about."""
     alike, found = defaultdict[Caller, set[str]](set), defaultdict[str, list[Audience]](list)
     for _, workload, proxy, _ in residents:
@@ -41,14 +41,14 @@ def audiences_by_host(mesh: Mesh, residents: Sequence[Resident]) -> dict[str, li
             alike or hosts_in(mesh.db, namespace)
         ):
             newcomer = Proxy("", namespace, (), is_authenticated=True)
-            caller = caller_of(mesh, newcomer)._replace(listeners=(Egress(EVERYTHING),))
+            caller = caller_of(mesh, newcomer)._replace(listeners=(EgressListener(EVERYTHING),))
             for host in _known_hosts(mesh, caller):
                 if host not in found:
                     found[host].append(Audience(caller, set(), ways_of(mesh, caller, [host])))
     return found
 
 
-def _known_hosts(mesh: Mesh, caller: Caller) -> dict[str, None]:
+def _known_hosts(mesh: CompiledMesh, caller: Caller) -> dict[str, None]:
     db, scope, hosts = mesh.db, caller.scope, []
     for egress in caller.listeners:
         hosts += [host for part in parts(db, scope, egress) for host in hosts_of(db, part)]

@@ -16,12 +16,12 @@ from controlplane.translate.balancers.ingresses import ingress_of, ingresses_of
 from controlplane.translate.frontends.ingress.hosts import ingress_hosts, route_of
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, SELECTOR, serves_ingresses
 from controlplane.translate.frontends.istio.precedence import destination_rules
-from controlplane.translate.proxies.gateway.ports import layout
+from controlplane.translate.proxies.gateway.ports import merged_listeners
 from controlplane.translate.registry.hosts import service_at
 from controlplane.translate.registry.workloads import exposed_ports
 from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
 from controlplane.translate.tables import settings
-from meshctl.inputs.mesh import Mesh, pod_name
+from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.tools.dashboard.audiences import Audience, audiences_by_host
 from meshctl.tools.dashboard.places import Resident
 from meshctl.tools.dashboard.rules import Rule, rules_for_all, rules_of
@@ -63,7 +63,7 @@ class Node:
     objects: set[ObjectKey] = field(default_factory=set)
     remark: str = ""
 
-    def as_document(self, mesh: Mesh) -> dict[str, object]:
+    def as_document(self, mesh: CompiledMesh) -> dict[str, object]:
         objects = self.objects.union(rule.source.key for rule in self.rules if rule.source)
         return vars(self) | {
             "subsets": [each._asdict() for each in self.subsets],
@@ -73,7 +73,7 @@ class Node:
         }
 
 
-def nodes_of(mesh: Mesh, residents: Sequence[Resident]) -> dict[str, Node]:
+def nodes_of(mesh: CompiledMesh, residents: Sequence[Resident]) -> dict[str, Node]:
     nodes = {host: _host_node(mesh, host, each) for host, each in audiences_by_host(mesh, residents).items()}
     for resident in residents:
         _add_resident(mesh, nodes, resident)
@@ -91,7 +91,7 @@ def _url(scheme: str, host: str, port: int) -> str:
     return f"{scheme}://{name}:{port}{'' if scheme == 'tcp' else '/'}"
 
 
-def _host_node(mesh: Mesh, host: str, audiences: Sequence[Audience]) -> Node:
+def _host_node(mesh: CompiledMesh, host: str, audiences: Sequence[Audience]) -> Node:
     rules, scopes = rules_for_all(host, audiences), list(dict.fromkeys(each.caller.scope for each in audiences))
     service = service_at(mesh.db, scopes[0], host)
     if service is None:
@@ -114,7 +114,7 @@ def _host_node(mesh: Mesh, host: str, audiences: Sequence[Audience]) -> Node:
     )
 
 
-def _add_resident(mesh: Mesh, nodes: dict[str, Node], resident: Resident) -> None:
+def _add_resident(mesh: CompiledMesh, nodes: dict[str, Node], resident: Resident) -> None:
     pod, home = resident.pod, resident.place.node
     if home not in nodes:
         nodes[home] = Node(home, Kind.WORKLOAD, resident.workload, pod.key.namespace)
@@ -129,7 +129,7 @@ def _add_resident(mesh: Mesh, nodes: dict[str, Node], resident: Resident) -> Non
                 node.accepts.add("NOT ENFORCED")
 
 
-def _add_gateways(mesh: Mesh, nodes: dict[str, Node], residents: Sequence[Resident]) -> None:
+def _add_gateways(mesh: CompiledMesh, nodes: dict[str, Node], residents: Sequence[Resident]) -> None:
     """A gateway and its Service are one node, so that calls through it can be followed."""
     running = {each.place.node: each.proxy for each in residents if each.proxy and each.proxy.is_gateway}
     served = set[ObjectKey]()
@@ -150,7 +150,7 @@ def _add_gateways(mesh: Mesh, nodes: dict[str, Node], residents: Sequence[Reside
     }
 
 
-def _haproxy_node(mesh: Mesh, key: ObjectKey, balancer: Balancer) -> Node:
+def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Node:
     ways = [
         Way(
             each.host or "*",
@@ -175,11 +175,11 @@ def _haproxy_node(mesh: Mesh, key: ObjectKey, balancer: Balancer) -> Node:
     )
 
 
-def _make_gateway(mesh: Mesh, node: Node, proxy: Proxy) -> set[ObjectKey]:
+def _make_gateway(mesh: CompiledMesh, node: Node, proxy: Proxy) -> set[ObjectKey]:
     """Returns the objects that it now has, among them the Gateways that it serves."""
     caller = caller_of(mesh, proxy)
     assert caller.edge
-    members = [member for socket in layout(mesh.db, caller.edge.site).sockets for member in socket.members]
+    members = [member for socket in merged_listeners(mesh.db, caller.edge.site).sockets for member in socket.members]
     node.kind, node.rules = Kind.GATEWAY, rules_of(ways_of(mesh, caller, ()))
     node.ports = sorted({server.port for _, server in members})
     node.objects.update(gateway for gateway, _ in members)

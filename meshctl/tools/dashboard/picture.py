@@ -5,7 +5,7 @@ import threading
 from meshctl import kube
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import World
-from meshctl.inputs.mesh import Mesh, pod_name
+from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.synthetic_pods import is_stand_in
 from meshctl.tools.analyze.output import as_document
 from meshctl.tools.analyze.review import review
@@ -24,7 +24,7 @@ class Picture:
             return exists and resident.proxy is not None
 
         self.lock = threading.Lock()
-        self.mesh = Mesh(world)
+        self.mesh = CompiledMesh(world)
         self.residents = residents(self.mesh)
         self.nodes = nodes_of(self.mesh, self.residents)
         running = filter(runs_proxy, self.residents)

@@ -8,7 +8,7 @@ from controlplane.model.proxy import Proxy
 from controlplane.translate.proxies.clusters import ANY_ENDPOINT, service_clusters
 from controlplane.translate.proxies.scope import namespace_scope
 from controlplane.translate.registry.workloads import services_selecting
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import map_at
 
 
@@ -33,7 +33,7 @@ def place_of_cluster(cluster: str) -> Place:
     return Place(cluster)
 
 
-def residents(mesh: Mesh) -> list[Resident]:
+def residents(mesh: CompiledMesh) -> list[Resident]:
     found = []
     for pod in mesh.pods:
         owner = mesh.world.written.owners.get(pod.key)
@@ -42,7 +42,7 @@ def residents(mesh: Mesh) -> list[Resident]:
     return found
 
 
-def _place_of_pod(mesh: Mesh, pod: Pod, workload: str) -> Place:
+def _place_of_pod(mesh: CompiledMesh, pod: Pod, workload: str) -> Place:
     """A pod lives in the oldest Service that selects it, and there in the narrowest subset."""
     db, namespace = mesh.db, pod.key.namespace
     services = services_selecting(db, namespace, pod.labels)

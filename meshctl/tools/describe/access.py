@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy, rule_position
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.model.access_rule import Rules
-from controlplane.model.auth_policy import Guard
+from controlplane.model.access_rule import AccessRules
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.translate.security.authorization import authentications_for, policies_for
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.describe import words
 from meshctl.tools.describe.result import DEFAULT, Setting
 
 
-def authorization(mesh: Mesh, pod: Pod, guard: Guard) -> Iterator[Setting]:
+def authorization(mesh: CompiledMesh, pod: Pod, guard: AuthPolicy) -> Iterator[Setting]:
     policies = policies_for(mesh.db, pod.key.namespace, pod.labels)
     stages = [
         *(("CUSTOM", check.rules, f"asks {check.authorizer.name}") for check in guard.checks),
@@ -39,7 +39,7 @@ def _name(policy: AuthorizationPolicy) -> str:
     return f"{policy.meta.namespace}/{policy.meta.name}"
 
 
-def _rules(mesh: Mesh, policy: AuthorizationPolicy, in_force: Rules) -> Iterator[Setting]:
+def _rules(mesh: CompiledMesh, policy: AuthorizationPolicy, in_force: AccessRules) -> Iterator[Setting]:
     names = {rule.name for rule in policy.rules}
     for rule in (rule for rule in in_force if rule.name in names):
         position = rule_position(rule)
@@ -47,7 +47,7 @@ def _rules(mesh: Mesh, policy: AuthorizationPolicy, in_force: Rules) -> Iterator
         yield Setting(f"rule {position}", words.access_rule(rule), source)
 
 
-def issuers(mesh: Mesh, pod: Pod) -> Iterator[Setting]:
+def issuers(mesh: CompiledMesh, pod: Pod) -> Iterator[Setting]:
     for policy in authentications_for(mesh.db, pod.key.namespace, pod.labels):
         for rule in policy.rules:
             issuer = rule.issuer

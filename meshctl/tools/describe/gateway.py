@@ -6,15 +6,15 @@ from controlplane.config.istio.gateway import Server, Traffic
 from controlplane.model.balancer import ProviderName
 from controlplane.translate.balancers import balancers
 from controlplane.translate.proxies.gateway.listeners import Edge, terminations
-from controlplane.translate.proxies.gateway.ports import Member, bound_rules, layout
+from controlplane.translate.proxies.gateway.ports import AttachedListener, bound_rules, merged_listeners
 from controlplane.translate.security.termination import termination
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source
 from meshctl.tools.describe.result import Setting
 
 
-def servers(mesh: Mesh, edge: Edge) -> Iterator[Setting]:
-    sockets = layout(mesh.db, edge.site).sockets
+def servers(mesh: CompiledMesh, edge: Edge) -> Iterator[Setting]:
+    sockets = merged_listeners(mesh.db, edge.site).sockets
     if not sockets:
         yield Setting("none", "", note="no Gateway selects the pod")
     for socket in sockets:
@@ -26,8 +26,8 @@ def servers(mesh: Mesh, edge: Edge) -> Iterator[Setting]:
             yield Setting(str(socket.port), _protocol(server), _source(mesh, member), "; ".join(notes), details)
 
 
-def overruled_servers(mesh: Mesh, edge: Edge) -> Iterator[Setting]:
-    found = layout(mesh.db, edge.site)
+def overruled_servers(mesh: CompiledMesh, edge: Edge) -> Iterator[Setting]:
+    found = merged_listeners(mesh.db, edge.site)
     for loser, winner in found.lost_ports:
         yield Setting(f"port {loser.server.port}", f"{winner.gateway} has it", _source(mesh, loser))
     for claim, owner in found.lost_names:
@@ -38,7 +38,7 @@ def overruled_servers(mesh: Mesh, edge: Edge) -> Iterator[Setting]:
         yield Setting(f"{claim.name}:{claim.member.server.port}", f"{owner.source} has it", source)
 
 
-def _source(mesh: Mesh, member: Member, *path: str) -> Source:
+def _source(mesh: CompiledMesh, member: AttachedListener, *path: str) -> Source:
     return mesh.source(member.gateway, *member.field(*path))
 
 
@@ -49,7 +49,7 @@ def _protocol(server: Server) -> str:
     return secure if server.has_tls else plain
 
 
-def _details(mesh: Mesh, edge: Edge, member: Member) -> Iterator[Setting]:
+def _details(mesh: CompiledMesh, edge: Edge, member: AttachedListener) -> Iterator[Setting]:
     server = member.server
     hosts = (host.pattern if host.namespace == "*" else "/".join(host) for host in server.hosts)
     if member.is_ingress and not server.has_tls:

@@ -7,10 +7,10 @@ from controlplane.model.names import host_covers
 from controlplane.translate.registry.hosts import definitions, hosts_in, service_namespaces
 from controlplane.translate.registry.services import domains
 from meshctl.errors import CommandError
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 
 
-def find_service(mesh: Mesh, text: str, namespace: str | None) -> Service:
+def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Service:
     """By any DNS name or address of a Service, or by a host or the name of a ServiceEntry."""
     db, name = mesh.db, text.lower()
     hosts = {host for each in service_namespaces(db) for host in hosts_in(db, each)}

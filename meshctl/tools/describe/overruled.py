@@ -9,13 +9,13 @@ from controlplane.model.names import host_covers
 from controlplane.translate.frontends.istio.delegation import http_rules
 from controlplane.translate.frontends.istio.precedence import destination_rules, mesh_rule_hosts, mesh_rules
 from controlplane.translate.registry.hosts import definitions
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.describe.result import Sections, Setting, sources_in
 from meshctl.tools.describe.ways import Caller, Way
 
 
 def overruled(
-    mesh: Mesh, caller: Caller, named: Service, service: Service, ways: list[Way], sections: Sections
+    mesh: CompiledMesh, caller: Caller, named: Service, service: Service, ways: list[Way], sections: Sections
 ) -> Iterator[Setting]:
     """`service` is what `named` resolves to."""
     for other in definitions(mesh.db, named.host):
@@ -26,7 +26,7 @@ def overruled(
     yield from _destination_rules(mesh, caller, service, sections["ports"])
 
 
-def _virtual_services(mesh: Mesh, caller: Caller, host: str, ways: list[Way]) -> Iterator[Setting]:
+def _virtual_services(mesh: CompiledMesh, caller: Caller, host: str, ways: list[Way]) -> Iterator[Setting]:
     used = {way.source.key for way in ways if way.source}
 
     def is_used(rules: VirtualService) -> bool:
@@ -48,7 +48,7 @@ def _virtual_services(mesh: Mesh, caller: Caller, host: str, ways: list[Way]) ->
         yield Setting("VirtualService", why, mesh.source(key))
 
 
-def _destination_rules(mesh: Mesh, caller: Caller, service: Service, ports: list[Setting]) -> Iterator[Setting]:
+def _destination_rules(mesh: CompiledMesh, caller: Caller, service: Service, ports: list[Setting]) -> Iterator[Setting]:
     merged = destination_rules(mesh.db, caller.scope, service)
     used = {(source.key, source.path[:depth]) for source in sources_in(ports) for depth in (2, 3)}
     for key in mesh.keys("DestinationRule"):

@@ -15,9 +15,9 @@ from controlplane.translate.registry.backends import backends, usable_backends
 from controlplane.translate.registry.hosts import service_at
 from controlplane.translate.registry.unprotected import cause_of
 from controlplane.translate.registry.workloads import serves_node, services_selecting
-from controlplane.translate.security.authorization import guard_of
+from controlplane.translate.security.authorization import auth_policy_of
 from controlplane.translate.security.mutual_tls import policies_in
-from meshctl.inputs.mesh import Mesh, pod_name
+from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.protection import policies_of
 from meshctl.inputs.provenance import outbound_policy_source, pod_source
 from meshctl.inputs.raw import text_at
@@ -29,7 +29,7 @@ from meshctl.tools.describe.routes import route_tables, routes_into
 from meshctl.tools.describe.ways import Caller, caller_of, ways_of
 
 
-def describe_pod(mesh: Mesh, pod: Pod) -> Description:
+def describe_pod(mesh: CompiledMesh, pod: Pod) -> Description:
     proxy = mesh.proxy_of(pod)
     sections: Sections = {"workload": list(_workload(mesh, pod, proxy)), "ports": list(pod_ports(mesh, pod, proxy))}
     caller = proxy and caller_of(mesh, proxy)
@@ -39,7 +39,7 @@ def describe_pod(mesh: Mesh, pod: Pod) -> Description:
     else:
         sections["incoming"] = _incoming(mesh, pod)
     if proxy and caller:
-        sections["authorization"] = list(access.authorization(mesh, pod, guard_of(mesh.db, proxy)))
+        sections["authorization"] = list(access.authorization(mesh, pod, auth_policy_of(mesh.db, proxy)))
         sections["tokens"] = list(access.issuers(mesh, pod))
         if caller.edge:
             sections["overruled"] = list(gateway.overruled_servers(mesh, caller.edge))
@@ -49,7 +49,7 @@ def describe_pod(mesh: Mesh, pod: Pod) -> Description:
     return Description("Pod", pod_name(pod), sections)
 
 
-def _workload(mesh: Mesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
+def _workload(mesh: CompiledMesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
     is_planned, source = is_stand_in(pod.addresses[0]), pod_source(mesh, pod)
     if serves_node(mesh.db, pod):
         yield Setting("proxy", "node", source, f"see `meshctl render --proxy node/{pod.node}`")
@@ -78,7 +78,7 @@ def _workload(mesh: Mesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
         yield Setting("state", "terminating" if pod.is_terminating else "ready" if pod.is_ready else "not ready")
 
 
-def _incoming(mesh: Mesh, pod: Pod) -> list[Setting]:
+def _incoming(mesh: CompiledMesh, pod: Pod) -> list[Setting]:
     """The routes that have the pod among the endpoints of one of their clusters."""
     hosts = {service.host for service in services_selecting(mesh.db, pod.key.namespace, pod.labels)}
 
@@ -104,7 +104,7 @@ def _incoming(mesh: Mesh, pod: Pod) -> list[Setting]:
     ]
 
 
-def _outbound(mesh: Mesh, proxy: Proxy, caller: Caller) -> Iterator[Setting]:
+def _outbound(mesh: CompiledMesh, proxy: Proxy, caller: Caller) -> Iterator[Setting]:
     sidecar, policy = sidecar_of(mesh.db, proxy), egress_of(mesh.db, proxy)[1]
     if sidecar:
         yield Setting("Sidecar", f"{sidecar.meta.namespace}/{sidecar.meta.name}", mesh.source(sidecar.meta.key))
@@ -120,7 +120,7 @@ def _outbound(mesh: Mesh, proxy: Proxy, caller: Caller) -> Iterator[Setting]:
     yield Setting("unknown hosts", "ALLOW_ANY" if policy.allows_any else "REGISTRY_ONLY", source, via)
 
 
-def _overruled(mesh: Mesh, pod: Pod, ports: list[Setting]) -> Iterator[Setting]:
+def _overruled(mesh: CompiledMesh, pod: Pod, ports: list[Setting]) -> Iterator[Setting]:
     namespace, sidecars = pod.key.namespace, sidecars_for(mesh.db, pod.key.namespace, pod.labels)
     for loser in sidecars[1:]:
         yield Setting("Sidecar", f"{sidecars[0].meta.key} is used instead", mesh.source(loser.meta.key))

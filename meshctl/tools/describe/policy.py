@@ -5,11 +5,11 @@ import json
 from collections.abc import Iterator, Mapping
 
 from controlplane.config.kubernetes.service import Service
-from controlplane.model.cluster import Cluster, ConnectionPool, Discovery, LoadBalancer, MeshTls, OwnTls
+from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, LoadBalancer, MeshTls, OwnTls
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.translate.proxies.clusters import Outbound
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import policy_source
 from meshctl.inputs.source import Source
 from meshctl.tools.describe import words
@@ -49,14 +49,14 @@ _OUTLIERS = {
 
 
 def policy_settings(
-    mesh: Mesh, scope: Scope, service: Service, outbound: Outbound, cluster: Cluster, subset: str
+    mesh: CompiledMesh, scope: Scope, service: Service, outbound: Outbound, cluster: Cluster, subset: str
 ) -> Iterator[Setting]:
     """`cluster` is `outbound` completed."""
     own, source_of = outbound.cluster, functools.partial(policy_source, mesh, scope, service, outbound.port, subset)
     source = source_of("balancer")
     if source is None and service.has_client_affinity:
         source = mesh.source(service.meta.key, "spec", "sessionAffinity")
-    if own.discovery in (Discovery.ORIGINAL_DESTINATION, Discovery.REQUESTED_NAME):
+    if own.discovery in (DiscoveryType.ORIGINAL_DESTINATION, DiscoveryType.REQUESTED_NAME):
         yield Setting("load balancer", "PASSTHROUGH", source or DEFAULT, "to the address or name that was called")
     else:
         yield Setting("load balancer", own.balancer.algorithm.name, source or DEFAULT, _balancing(own.balancer))
@@ -75,7 +75,7 @@ def policy_settings(
         yield Setting("PROXY protocol", own.proxy_protocol, source_of("proxy_protocol"))
 
 
-def pool_setting(mesh: Mesh, pool: ConnectionPool, source: Source | None) -> Setting:
+def pool_setting(mesh: CompiledMesh, pool: ConnectionPool, source: Source | None) -> Setting:
     if source is None:
         return Setting("connection pool", "unlimited", DEFAULT)
     details = list(_fields(mesh, pool, _POOL, source))
@@ -88,7 +88,7 @@ def pool_setting(mesh: Mesh, pool: ConnectionPool, source: Source | None) -> Set
     return Setting("connection pool", "custom" if details else "unlimited", source, settings=tuple(details))
 
 
-def _fields(mesh: Mesh, value: Value, names: Mapping[str, str], section: Source) -> Iterator[Setting]:
+def _fields(mesh: CompiledMesh, value: Value, names: Mapping[str, str], section: Source) -> Iterator[Setting]:
     """Those that are not at their defaults."""
     for attribute, written in names.items():
         if (own := getattr(value, attribute)) != getattr(type(value)(), attribute):

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.istio.sidecar import Ingress, Sidecar
+from controlplane.config.istio.sidecar import IngressListener, Sidecar
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort, declared_protocol
-from controlplane.model.cluster import Cluster, Discovery
+from controlplane.model.cluster import Cluster, DiscoveryType
 from controlplane.model.names import inbound_cluster
 from controlplane.model.proxy import Proxy
 from controlplane.translate.frontends.istio.sidecars import sidecar_of
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.sidecar.inbound_ports import ServedPort, served_ports
-from controlplane.translate.registry.workloads import ExposedPort, exposed_ports
+from controlplane.translate.registry.workloads import TargetPort, exposed_ports
 from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import peer_mode_source, pod_source, policy_source, port_source
 from meshctl.inputs.raw import at, text_at
 from meshctl.tools.describe import words
@@ -31,7 +31,7 @@ _NAMES = {
 }
 
 
-def protocol_setting(mesh: Mesh, service: Service, port: ServicePort) -> Setting:
+def protocol_setting(mesh: CompiledMesh, service: Service, port: ServicePort) -> Setting:
     name, place = _NAMES[port.protocol], port_source(mesh, service, port.number)
     written = at(mesh.raw(place.key), *place.path)
     field = "protocol" if service.is_entry else "appProtocol" if text_at(written, "appProtocol") else "name"
@@ -41,14 +41,14 @@ def protocol_setting(mesh: Mesh, service: Service, port: ServicePort) -> Setting
     return Setting("protocol", name, DEFAULT, why)
 
 
-def pod_ports(mesh: Mesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
+def pod_ports(mesh: CompiledMesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
     exposed = exposed_ports(mesh.db, pod)
     if proxy is None or proxy.is_gateway:
         for each in exposed:
             yield _exposed(mesh, each)._replace(settings=(protocol_setting(mesh, each.service, each.port),))
         return
     sidecar = sidecar_of(mesh.db, proxy)
-    served = {port.number: port for port in served_ports(mesh.db, proxy, Cluster("", Discovery.NONE))}
+    served = {port.number: port for port in served_ports(mesh.db, proxy, Cluster("", DiscoveryType.NONE))}
     if sidecar:
         yield from (_ingress(mesh, pod, proxy, sidecar, each, served[each.port]) for each in sidecar.ingress)
     for each in exposed:
@@ -69,13 +69,15 @@ def pod_ports(mesh: Mesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
     yield Setting("any other", "", settings=(_mutual_tls(mesh, pod, proxy, 0),))
 
 
-def _exposed(mesh: Mesh, exposed: ExposedPort) -> Setting:
+def _exposed(mesh: CompiledMesh, exposed: TargetPort) -> Setting:
     service, port, target = exposed
     source = port_source(mesh, service, port.number)
     return Setting(str(target), f"{words.short_host(service.host)}:{port.number}", source)
 
 
-def _ingress(mesh: Mesh, pod: Pod, proxy: Proxy, sidecar: Sidecar, ingress: Ingress, port: ServedPort) -> Setting:
+def _ingress(
+    mesh: CompiledMesh, pod: Pod, proxy: Proxy, sidecar: Sidecar, ingress: IngressListener, port: ServedPort
+) -> Setting:
     key, path = sidecar.meta.key, ("spec", "ingress", ingress.position)
     details = [
         Setting("protocol", _NAMES[port.protocol], written_or_default(mesh, key, *path, "port", "protocol")),
@@ -92,7 +94,7 @@ def _ingress(mesh: Mesh, pod: Pod, proxy: Proxy, sidecar: Sidecar, ingress: Ingr
     return Setting(str(ingress.port), f"to {target}", mesh.source(key, *path), settings=tuple(details))
 
 
-def _mutual_tls(mesh: Mesh, pod: Pod, proxy: Proxy, port: int) -> Setting:
+def _mutual_tls(mesh: CompiledMesh, pod: Pod, proxy: Proxy, port: int) -> Setting:
     """Port 0 is any that no policy names."""
     if port and pod.has_sidecar and not passes_through_sidecar(mesh.db, pod, port):
         source = pod_source(mesh, pod, "metadata", "annotations")

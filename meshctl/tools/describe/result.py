@@ -5,7 +5,7 @@ from typing import Final, Literal, NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.pipeline.compiler import Located
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source
 from meshctl.tools.analyze.review import Finding, findings_among
 
@@ -32,14 +32,14 @@ class Description(NamedTuple):
     sections: Sections
     seen_from: str = ""
 
-    def findings(self, mesh: Mesh) -> list[Finding]:
+    def findings(self, mesh: CompiledMesh) -> list[Finding]:
         """What `analyze` says of the objects that any setting comes from."""
         keys = sorted({source.key for settings in self.sections.values() for source in sources_in(settings)})
         said = (Located(each, *mesh.source(key, *each.path)[2:]) for key in keys for each in mesh.diagnostics(key))
         return findings_among(said, mesh.world, mesh.world.sight.blind_to)[0]
 
 
-def written_or_default(mesh: Mesh, key: ObjectKey, *path: str | int) -> Cause:
+def written_or_default(mesh: CompiledMesh, key: ObjectKey, *path: str | int) -> Cause:
     return next(iter(mesh.written(key, *path)), DEFAULT)
 
 

@@ -8,14 +8,14 @@ from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.model.route import Forward, Headers, Redirect, Respond, Retries, Route
 from controlplane.translate.checks.bindings import roots_of
 from controlplane.translate.frontends.istio.delegation import merged
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 from meshctl.tools.describe import words
 from meshctl.tools.describe.result import DEFAULT, Cause, Setting
 from meshctl.tools.describe.ways import Caller, Way, callers, hosts_leading_to, ways_of
 
 
-def route_tables(mesh: Mesh, ways: Iterable[Way]) -> Iterator[Setting]:
+def route_tables(mesh: CompiledMesh, ways: Iterable[Way]) -> Iterator[Setting]:
     """For each host and port, all of its ways with their options."""
     for (host, port), group in itertools.groupby(ways, lambda way: way[:2]):
         own = list(group)
@@ -26,7 +26,7 @@ def route_tables(mesh: Mesh, ways: Iterable[Way]) -> Iterator[Setting]:
         yield Setting(f"{words.short_host(host)}:{port}", "", settings=tuple(settings))
 
 
-def routes_into(mesh: Mesh, hosts: set[str], is_wanted: Callable[[Caller, Way], bool]) -> Iterator[Setting]:
+def routes_into(mesh: CompiledMesh, hosts: set[str], is_wanted: Callable[[Caller, Way], bool]) -> Iterator[Setting]:
     """The ways of every proxy that may lead to these hosts, each with the proxies that have it."""
     entrances, everyone = hosts_leading_to(mesh, hosts), callers(mesh)
     sidecars = sum(len(names) for caller, names in everyone.items() if not caller.edge)
@@ -66,7 +66,7 @@ def _setting(way: Way) -> Setting:
     return Setting(words.request_match(way.action.match), action, source)
 
 
-def _options(mesh: Mesh, way: Way) -> Iterator[Setting]:
+def _options(mesh: CompiledMesh, way: Way) -> Iterator[Setting]:
     route = way.action
     if not isinstance(route, Route):
         return
@@ -110,7 +110,7 @@ def _header_edits(headers: Headers) -> str:
     return "; ".join(edits)
 
 
-def _option_source(mesh: Mesh, way: Way, route: Route, option: str, path: tuple[str, ...]) -> Cause:
+def _option_source(mesh: CompiledMesh, way: Way, route: Route, option: str, path: tuple[str, ...]) -> Cause:
     """A delegate's rule takes the options that it lacks from the rule that delegates to it."""
     rules = way.source and mesh.compiler.value_of(way.source.key)
     if not isinstance(rules, VirtualService):

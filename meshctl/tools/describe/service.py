@@ -14,7 +14,7 @@ from controlplane.translate.registry.backends import backends, usable_backends
 from controlplane.translate.registry.endpoints import Backend
 from controlplane.translate.registry.hosts import resolve, service_at
 from meshctl.errors import CommandError
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import port_source, subset_source
 from meshctl.inputs.synthetic_pods import is_stand_in
 from meshctl.output.words import some
@@ -26,13 +26,13 @@ from meshctl.tools.describe.routes import route_tables, routes_into
 from meshctl.tools.describe.ways import Caller, Way, caller_of, callers, ways_of
 
 
-def ordinary_sidecar(mesh: Mesh, namespace: str) -> Proxy:
+def ordinary_sidecar(mesh: CompiledMesh, namespace: str) -> Proxy:
     """One in the namespace that no selector picks. Served from files, as in the demo, it has no certificate."""
     proxies = list(filter(None, map(mesh.proxy_of, mesh.pods)))
     return Proxy("", namespace, (), is_authenticated=not proxies or any(each.is_authenticated for each in proxies))
 
 
-def describe_service(mesh: Mesh, host: str, proxy: Proxy) -> Description:
+def describe_service(mesh: CompiledMesh, host: str, proxy: Proxy) -> Description:
     caller = caller_of(mesh, proxy)
     seen_from = f"{proxy.name}.{proxy.namespace}" if proxy.name else f"a sidecar in {proxy.namespace}"
     named, service = service_at(mesh.db, caller.scope, host), resolve(mesh.db, caller.scope, host)
@@ -63,7 +63,7 @@ def describe_service(mesh: Mesh, host: str, proxy: Proxy) -> Description:
     return Description("Service", host, sections, seen_from)
 
 
-def _facts(mesh: Mesh, named: Service, service: Service) -> Iterator[Setting]:
+def _facts(mesh: CompiledMesh, named: Service, service: Service) -> Iterator[Setting]:
     for key in (named.meta.key, *named.merged):
         yield Setting("defined by", key.kind, mesh.source(key))
     if named.external_name:
@@ -82,7 +82,7 @@ def _facts(mesh: Mesh, named: Service, service: Service) -> Iterator[Setting]:
         yield Setting("exported to", ", ".join(sorted(namespaces)) or "nobody")
 
 
-def _exceptions(mesh: Mesh, usual: Caller, host: str) -> Iterator[Setting]:
+def _exceptions(mesh: CompiledMesh, usual: Caller, host: str) -> Iterator[Setting]:
     def view(caller: Caller, with_routes: bool) -> object:
         service = resolve(mesh.db, caller.scope, host)
         rules = service and destination_rules(mesh.db, caller.scope, service)
@@ -94,7 +94,7 @@ def _exceptions(mesh: Mesh, usual: Caller, host: str) -> Iterator[Setting]:
         yield Setting("differs for", some(names), note="see --from")
 
 
-def _port(mesh: Mesh, caller: Caller, service: Service, port: ServicePort) -> Setting:
+def _port(mesh: CompiledMesh, caller: Caller, service: Service, port: ServicePort) -> Setting:
     scope, candidates = caller.scope, backends(mesh.db, service)
     outbounds = service_clusters(mesh.db, scope, service.host)
     completed = {cluster.name: cluster for cluster in host_clusters(mesh.db, scope, service.host)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.rule_context import MESH
-from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.model.listener import TcpProxy
@@ -18,15 +18,15 @@ from controlplane.translate.checks.bindings import roots_of, routers_to
 from controlplane.translate.frontends.istio.sidecars import egress_of
 from controlplane.translate.proxies.connection_routes import Branch, branches
 from controlplane.translate.proxies.gateway.listeners import Edge, edge_entrances, edge_of, listeners
-from controlplane.translate.proxies.gateway.ports import layout
+from controlplane.translate.proxies.gateway.ports import merged_listeners
 from controlplane.translate.proxies.gateway.tables import table_of, virtual_host
-from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.sidecar.claims import Claim, service_claims
-from controlplane.translate.proxies.sidecar.egress_scope import Reach, hosts_of, parts
+from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, hosts_of, parts
 from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port, routes_for
 from controlplane.translate.registry.hosts import hosts_in, resolve, service_at, service_namespaces
-from meshctl.inputs.mesh import Mesh, pod_name
+from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.source import Source
 from meshctl.inspect.routes import RULE_PATH
 
@@ -53,18 +53,18 @@ class Caller(NamedTuple):
     """All that a proxy's routes depend on. Only a gateway has an `edge`."""
 
     scope: Scope
-    listeners: tuple[Egress, ...] = ()
+    listeners: tuple[EgressListener, ...] = ()
     edge: Edge | None = None
 
 
-def caller_of(mesh: Mesh, proxy: Proxy) -> Caller:
+def caller_of(mesh: CompiledMesh, proxy: Proxy) -> Caller:
     scope = scope_of(mesh.db, proxy).anywhere
     return (
         Caller(scope, (), edge_of(mesh.db, proxy)) if proxy.is_gateway else Caller(scope, egress_of(mesh.db, proxy)[0])
     )
 
 
-def callers(mesh: Mesh) -> dict[Caller, list[str]]:
+def callers(mesh: CompiledMesh) -> dict[Caller, list[str]]:
     """Each with the names of its pods."""
     found = defaultdict(list)
     for pod in mesh.pods:
@@ -73,7 +73,7 @@ def callers(mesh: Mesh) -> dict[Caller, list[str]]:
     return found
 
 
-def hosts_leading_to(mesh: Mesh, targets: set[str]) -> list[str]:
+def hosts_leading_to(mesh: CompiledMesh, targets: set[str]) -> list[str]:
     """Every host for which some sidecar may send traffic to one of these."""
     db = mesh.db
     known = [host for namespace in service_namespaces(db) for host in hosts_in(db, namespace)]
@@ -88,14 +88,14 @@ def hosts_leading_to(mesh: Mesh, targets: set[str]) -> list[str]:
     return [*sorted(targets), *sorted((aliases | named | covered) - targets)]
 
 
-def ways_of(mesh: Mesh, caller: Caller, hosts: Iterable[str]) -> list[Way]:
+def ways_of(mesh: CompiledMesh, caller: Caller, hosts: Iterable[str]) -> list[Way]:
     """A sidecar's for these hosts, or all of a gateway's, in the order in which they are tried."""
     if caller.edge:
         return list(dict.fromkeys(_of_gateway(mesh, caller.edge)))
     return list(dict.fromkeys(way for host in hosts for way in _of_sidecar(mesh, caller, host)))
 
 
-def _of_sidecar(mesh: Mesh, caller: Caller, host: str) -> Iterator[Way]:
+def _of_sidecar(mesh: CompiledMesh, caller: Caller, host: str) -> Iterator[Way]:
     db, service = mesh.db, service_at(mesh.db, caller.scope, host)
     for egress in caller.listeners:
         own = (part for part in parts(db, caller.scope, egress) if service and part.namespace == service.meta.namespace)
@@ -111,7 +111,7 @@ def _of_sidecar(mesh: Mesh, caller: Caller, host: str) -> Iterator[Way]:
         yield from (way for way in found if way.port not in taken)
 
 
-def _of_service(mesh: Mesh, reach: Reach, host: str) -> Iterator[Way]:
+def _of_service(mesh: CompiledMesh, reach: EgressScope, host: str) -> Iterator[Way]:
     service = resolve(mesh.db, reach.scope, host)
     for port, protocol in reach.ports(service) if service else ():
         if not protocol.is_opaque:
@@ -122,7 +122,7 @@ def _of_service(mesh: Mesh, reach: Reach, host: str) -> Iterator[Way]:
             yield from _connections(mesh, reach, host, port.number, claim)
 
 
-def _requests(mesh: Mesh, host: str, port: int, routes: Iterable[Route]) -> Iterator[Way]:
+def _requests(mesh: CompiledMesh, host: str, port: int, routes: Iterable[Route]) -> Iterator[Way]:
     for route in routes:
         origin = RULE_PATH.fullmatch(route.origin)
         kind, field = ("Ingress", route.field) if route.field else ("VirtualService", ("spec", "http", route.position))
@@ -132,9 +132,9 @@ def _requests(mesh: Mesh, host: str, port: int, routes: Iterable[Route]) -> Iter
             return
 
 
-def _connections(mesh: Mesh, reach: Reach, host: str, port: int, claim: Claim) -> Iterator[Way]:
+def _connections(mesh: CompiledMesh, reach: EgressScope, host: str, port: int, claim: Claim) -> Iterator[Way]:
     is_tls = claim.protocol is Protocol.TLS
-    arrival = Arrival(reach.scope, MESH, port, "" if reach.is_bound else host)
+    arrival = RouteContext(reach.scope, MESH, port, "" if reach.is_bound else host)
 
     def written(rules: VirtualService) -> Iterator[tuple[Branch, Source]]:
         for rule in rules.tls if is_tls else rules.tcp:
@@ -153,7 +153,7 @@ def _connections(mesh: Mesh, reach: Reach, host: str, port: int, claim: Claim) -
             yield Way(host, port, branch, source)
 
 
-def _of_gateway(mesh: Mesh, edge: Edge) -> Iterator[Way]:
+def _of_gateway(mesh: CompiledMesh, edge: Edge) -> Iterator[Way]:
     for entrance in edge_entrances(mesh.db, edge):
         for plan in table_of(mesh.db, entrance).plans:
             if not plan.is_off_limits and (host := virtual_host(mesh.db, plan)):
@@ -166,7 +166,9 @@ def _of_gateway(mesh: Mesh, edge: Edge) -> Iterator[Way]:
                 else:
                     yield from _requests(mesh, plan.host, plan.port, host.routes)
     claims = {
-        (socket.port, each.name): each for socket in layout(mesh.db, edge.site).sockets for each in socket.claims[::-1]
+        (socket.port, each.name): each
+        for socket in merged_listeners(mesh.db, edge.site).sockets
+        for each in socket.claims[::-1]
     }
     for listener in listeners(mesh.db, edge):
         for chain in listener.chains:

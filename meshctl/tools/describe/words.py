@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from controlplane.model.access_rule import AllOf, Condition, Rule
+from controlplane.model.access_rule import AccessRule, AllOf, Condition
 from controlplane.model.route import ANY_PATH, RequestMatch, TextMatch
 
 _OPERATORS = {
@@ -58,7 +58,7 @@ def request_match(match: RequestMatch) -> str:
     return " and ".join(conditions) or "any request"
 
 
-def access_rule(rule: Rule) -> str:
+def access_rule(rule: AccessRule) -> str:
     def condition(each: Condition) -> str:
         subject = " ".join((each.attribute.name.lower().replace("_", " "), *each.name))
         return f"{subject} is {'not ' if each.is_negated else ''}{'|'.join(each.values)}"

@@ -11,7 +11,7 @@ from controlplane.config.kinds import Parsed
 from controlplane.config.mesh.mesh_config import NAME
 from controlplane.pipeline.sidecar import may_shape_inbound
 from meshctl.inputs.loading import World
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import at
 from meshctl.tools.analyze.review import Finding, findings_among
 from meshctl.tools.diff.ingresses import ingress_changes
@@ -24,7 +24,7 @@ _NO_WORKLOADS = "the input has no workload with a proxy, so a sidecar with no la
 
 
 def compare(before: World, after: World) -> Diff:
-    mesh, notes = Mesh(before, checks_objects=True), list(dict.fromkeys(after.notes))
+    mesh, notes = CompiledMesh(before, checks_objects=True), list(dict.fromkeys(after.notes))
     namespaces = []
     if not any(map(mesh.proxy_of, mesh.pods)):
         namespaces = sorted({key.namespace for world in (before, after) for key in world.objects()} - {""})

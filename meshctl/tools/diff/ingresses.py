@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.model.balancer import Balancer, HttpRoute, ProviderName
+from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName
 from meshctl.tools.diff.result import Audience, Change, Topic
 from meshctl.tools.diff.sides import Names
 
 _MATCHES = {"exact": "{}", "segments": "PathPrefix:{}", "prefix": "{}*"}  # As for Envoy's routes.
 
 
-def _target(names: Names, route: HttpRoute) -> str:
+def _target(names: Names, route: BalancerRoute) -> str:
     if route.refusal:
         return "is refused with 503"
     return names.host(route.pool.host, route.pool.port) if route.pool else "answers 503"

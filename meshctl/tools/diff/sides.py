@@ -8,7 +8,7 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.service_entry import ServiceEntry
 from controlplane.config.kubernetes.service import Service
-from controlplane.model.access_rule import Rule
+from controlplane.model.access_rule import AccessRule
 from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Located
@@ -17,7 +17,7 @@ from controlplane.translate.balancers.ingresses import ingress_balancer
 from controlplane.translate.frontends.ingress.servers import serves_ingresses
 from controlplane.xds.resources import Snapshot
 from meshctl.inputs.cluster import workload_of
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inspect.clusters import ClusterName
 
 ANY_WORKLOAD = "*"
@@ -37,7 +37,7 @@ class Member(NamedTuple):
 class Side:
     """`namespaces` get a proxy that belongs to no pod. `needs_inbound` says whose sidecars are compiled whole."""
 
-    def __init__(self, mesh: Mesh, namespaces: Iterable[str], needs_inbound: Callable[[str], bool]) -> None:
+    def __init__(self, mesh: CompiledMesh, namespaces: Iterable[str], needs_inbound: Callable[[str], bool]) -> None:
         def snapshot_of(proxy: Proxy) -> Snapshot:
             if proxy.role == "sidecar" and not needs_inbound(proxy.namespace):
                 return mesh.db.watch(lambda: None, routing_snapshot, proxy).value
@@ -59,7 +59,7 @@ class Side:
         )
         self.ingresses = {key: each for key in mesh.keys("Ingress") if (each := ingress_balancer(mesh.db, key))}
         self.services: dict[str, Service] = {}
-        self.access_rules: dict[str, Rule] = {}
+        self.access_rules: dict[str, AccessRule] = {}
         for key in (key for kind in ("ServiceEntry", "Service", "AuthorizationPolicy") for key in mesh.keys(kind)):
             match mesh.compiler.value_of(key):
                 case Service() as service:

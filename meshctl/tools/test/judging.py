@@ -9,7 +9,7 @@ from controlplane.config.diagnostics import FieldPath, ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.schema.spec import fields
 from controlplane.translate.mesh_settings import naming
-from meshctl.inputs.mesh import Mesh, pod_name
+from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.tools.test.spec import Expectation, Facts, Share
 from meshctl.tools.trace.result import Ending, Outcome
 
@@ -38,7 +38,7 @@ class Mismatch(NamedTuple):
 class Judge:
     """Names in expectations are read as a rule in the test's namespace would read them."""
 
-    def __init__(self, mesh: Mesh, test: ObjectKey) -> None:
+    def __init__(self, mesh: CompiledMesh, test: ObjectKey) -> None:
         self._mesh = mesh
         self._meta = Meta("", test, naming(mesh.db))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import Code, Diagnostic
 from meshctl.errors import CommandError
 from meshctl.inputs.loading import World
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.analyze.review import Finding
 from meshctl.tools.test.judging import Judge, Mismatch, namespace_for
 from meshctl.tools.test.reading import SUFFIX, Case, located, read_cases
@@ -56,11 +56,11 @@ def run_tests(world: World) -> Run:
         return Run([], problems, world.notes)
     if not cases:
         raise CommandError(f"the input holds no RoutingTest; folders are searched for YAML, JSON and {SUFFIX} files")
-    mesh = Mesh(world)
+    mesh = CompiledMesh(world)
     return Run([_result(mesh, case) for case in cases], [], mesh.caveats())
 
 
-def _result(mesh: Mesh, case: Case) -> Result:
+def _result(mesh: CompiledMesh, case: Case) -> Result:
     written, field = case.spec.request, case.caller_field
     try:
         caller = find_caller(mesh, case.caller, namespace_for(case.caller, case.test))

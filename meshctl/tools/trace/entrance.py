@@ -10,9 +10,9 @@ from controlplane.model.names import host_covers
 from controlplane.translate.balancers.ingresses import ingresses_of
 from controlplane.translate.frontends.ingress.hosts import ingress_hosts
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, serves_ingresses
-from controlplane.translate.proxies.gateway.ports import layout, site_of
+from controlplane.translate.proxies.gateway.ports import gateway_workload, merged_listeners
 from controlplane.translate.tables import settings
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace import haproxy, network
 from meshctl.tools.trace.flow import Flow
 from meshctl.tools.trace.ingresses import ingress_at
@@ -21,7 +21,7 @@ from meshctl.tools.trace.matchers import is_address
 from meshctl.tools.trace.result import Mark, Step
 
 
-def from_outside(mesh: Mesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
     """A Service or a pod is called as by a pod with no sidecar. Any other name leads to whoever has that host."""
     namespace = mesh.world.namespace
     if flow.address in mesh.pods_by_address or network.service_named(mesh, flow.address, namespace):
@@ -34,7 +34,7 @@ def from_outside(mesh: Mesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow]
     gateways = [pod for pod in mesh.pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway]
     found: dict[int, dict[Pod, int]] = {}
     for pod in gateways:
-        for socket in layout(mesh.db, site_of(mesh.db, pod)).sockets:
+        for socket in merged_listeners(mesh.db, gateway_workload(mesh.db, pod)).sockets:
             for server in (member.server for member in socket.members if member.server.port == flow.port):
                 closeness = max(
                     (len(each.pattern) for each in server.hosts if host_covers(each.pattern, host)), default=0
@@ -62,12 +62,12 @@ def _closeness(pattern: str) -> float:
     return len(pattern) if pattern.startswith("*") else math.inf
 
 
-def _gateway_addresses(mesh: Mesh) -> set[str]:
+def _gateway_addresses(mesh: CompiledMesh) -> set[str]:
     keys = ingresses_of(mesh.db, ProviderName.GATEWAY)
     return {address for key in keys for address in ingress_at(mesh, key).reported.addresses}
 
 
-def _gateway_hosts(mesh: Mesh, name: str, port: int) -> Iterator[str]:
+def _gateway_hosts(mesh: CompiledMesh, name: str, port: int) -> Iterator[str]:
     """Those of Gateways and of the gateway's Ingresses that cover the name."""
     servers = (server for gateway in _gateways(mesh) for server in gateway.servers if server.port == port)
     yield from (each.pattern for server in servers for each in server.hosts if host_covers(each.pattern, name))
@@ -75,18 +75,18 @@ def _gateway_hosts(mesh: Mesh, name: str, port: int) -> Iterator[str]:
         yield host or "*"
 
 
-def _why_no_ingress(mesh: Mesh, gateways: list[Pod]) -> str:
+def _why_no_ingress(mesh: CompiledMesh, gateways: list[Pod]) -> str:
     if any(serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in gateways):
         return "give an Ingress a certificate that can be used; meshctl analyze says what is wrong with one"
     return f"Ingresses need the gateway's pods in {settings(mesh.db).namespace}; add them to the input, or use --live"
 
 
-def _gateways(mesh: Mesh) -> list[Gateway]:
+def _gateways(mesh: CompiledMesh) -> list[Gateway]:
     return [each for each in map(mesh.compiler.value_of, mesh.keys("Gateway")) if isinstance(each, Gateway)]
 
 
-def closed_port(mesh: Mesh, pod: Pod, port: int) -> Step:
-    sockets = layout(mesh.db, site_of(mesh.db, pod)).sockets
+def closed_port(mesh: CompiledMesh, pod: Pod, port: int) -> Step:
+    sockets = merged_listeners(mesh.db, gateway_workload(mesh.db, pod)).sockets
     servers = [
         mesh.source(member.gateway, *member.field())
         for socket in sockets

@@ -8,7 +8,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.balancer import Balancer, Frontend, ProviderName
 from controlplane.model.names import is_ipv6
 from controlplane.translate.balancers import balancers, nodes
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import list_at
 from meshctl.inputs.source import Source
 from meshctl.tools.trace.flow import Flow
@@ -24,11 +24,11 @@ class Entry(NamedTuple):
     caller: Pod | Node | None
 
 
-def _node_at(mesh: Mesh, address: str) -> Node | None:
+def _node_at(mesh: CompiledMesh, address: str) -> Node | None:
     return next((node for node in nodes(mesh.db) if address in node.addresses), None)
 
 
-def entry_at(mesh: Mesh, flow: Flow) -> Entry | None:
+def entry_at(mesh: CompiledMesh, flow: Flow) -> Entry | None:
     """An address that a Service names comes before a node port."""
     target = _node_at(mesh, flow.address)
     matches = [
@@ -47,7 +47,7 @@ def entry_at(mesh: Mesh, flow: Flow) -> Entry | None:
     return Entry(key, balancer, frontend, target.name if target else own_node, caller)
 
 
-def address_sources(mesh: Mesh, entry: Entry, address: str) -> tuple[Source, ...]:
+def address_sources(mesh: CompiledMesh, entry: Entry, address: str) -> tuple[Source, ...]:
     """The fields that make this address and port the Service's."""
     key, port = entry.key, ("spec", "ports", entry.frontend.position)
     if entry.frontend.kind == "node":

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
-from controlplane.model.balancer import Balancer, HttpRoute, ProviderName, closest_host
+from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName, closest_host
 from controlplane.model.names import is_ipv6
 from controlplane.model.paths import resolved
 from controlplane.translate.balancers import balancers
 from controlplane.translate.balancers.ingresses import Circle, ingress_of, members
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 from meshctl.tools.trace import ingresses, network
 from meshctl.tools.trace.flow import Flow, Http
@@ -23,12 +23,12 @@ _PROVIDER = ProviderName.HAPROXY
 _DEMANDS = {"exact": "be", "segments": "be within", "prefix": "start with"}
 
 
-def at_address(mesh: Mesh, address: str) -> Ingress | None:
+def at_address(mesh: CompiledMesh, address: str) -> Ingress | None:
     ours = (ingresses.ingress_at(mesh, key) for key in balancers(mesh.db, _PROVIDER))
     return next((each for each in ours if address in each.reported.addresses), None)
 
 
-def with_host(mesh: Mesh, name: str) -> tuple[Ingress, str] | None:
+def with_host(mesh: CompiledMesh, name: str) -> tuple[Ingress, str] | None:
     """The oldest with the closest host, and that host."""
     owners: dict[str, ObjectKey] = {}
     for key, balancer in reversed(balancers(mesh.db, _PROVIDER).items()):
@@ -37,7 +37,7 @@ def with_host(mesh: Mesh, name: str) -> tuple[Ingress, str] | None:
     return (ingresses.ingress_at(mesh, owners[host]), host) if host in owners else None
 
 
-def through_haproxy(mesh: Mesh, ingress: Ingress, flow: Flow, arrive: Arrive) -> Leg:
+def through_haproxy(mesh: CompiledMesh, ingress: Ingress, flow: Flow, arrive: Arrive) -> Leg:
     key, addresses = ingress.meta.key, ingress.reported.addresses
     if flow.address in addresses:
         text, source = f"{_PROVIDER} has this virtual IP", mesh.source(key, "status", "loadBalancer")
@@ -49,7 +49,7 @@ def through_haproxy(mesh: Mesh, ingress: Ingress, flow: Flow, arrive: Arrive) ->
     return leg.after(Step("provider", text, sources=(source,)))
 
 
-def _connected(mesh: Mesh, key: ObjectKey, balancer: Balancer, flow: Flow, arrive: Arrive) -> Leg:
+def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, arrive: Arrive) -> Leg:
     def refused(text: str, hint: str) -> Leg:
         sources = mesh.written(key, "spec", "tls") if flow.port == HTTPS_PORT else ()
         faults = ingresses.fault(mesh, sources[0]) if sources else ""
@@ -71,7 +71,7 @@ def _connected(mesh: Mesh, key: ObjectKey, balancer: Balancer, flow: Flow, arriv
     return _routed(mesh, key, balancer, flow._replace(layers=()), flow.http, arrive).after(step)
 
 
-def _routed(mesh: Mesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Http, arrive: Arrive) -> Leg:
+def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Http, arrive: Arrive) -> Leg:
     http = sent._replace(path=resolved(sent.path))
     flow = flow._replace(http=http)
     host = closest_host(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
@@ -86,7 +86,7 @@ def _routed(mesh: Mesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Ht
     return ended(flow, ingresses.no_path(mesh, keys, host), 404).after(*steps)
 
 
-def _tried(mesh: Mesh, balancer: Balancer, host: str, path: str) -> Iterator[tuple[HttpRoute, Step]]:
+def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iterator[tuple[BalancerRoute, Step]]:
     for route in (*(each for each in balancer.routes if each.host == host), *filter(None, [balancer.fallback])):
         sources, demand = (
             (mesh.source(ingress_of(route), *route.field),),
@@ -99,7 +99,7 @@ def _tried(mesh: Mesh, balancer: Balancer, host: str, path: str) -> Iterator[tup
             yield route, Step("rule", text, sources=sources)
 
 
-def _to_pool(mesh: Mesh, route: HttpRoute, flow: Flow, arrive: Arrive) -> Leg:
+def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arrive) -> Leg:
     source = ingresses.backend_source(mesh, mesh.source(ingress_of(route), *route.field))
     if route.refusal:
         return ended(flow, Step("backend", f"refused: {route.refusal}", Mark.FAILED, (source,)), 503)

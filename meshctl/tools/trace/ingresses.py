@@ -8,19 +8,19 @@ from controlplane.model.balancer import closest_host
 from controlplane.translate.frontends.ingress.hosts import ingress_hosts
 from controlplane.translate.proxies.gateway.listeners import edge_entrances, edge_of
 from controlplane.translate.proxies.gateway.tables import table_of
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source
 from meshctl.tools.trace.legs import Hop
 from meshctl.tools.trace.result import Mark, Step
 
 
-def ingress_at(mesh: Mesh, key: ObjectKey) -> Ingress:
+def ingress_at(mesh: CompiledMesh, key: ObjectKey) -> Ingress:
     found = mesh.compiler.value_of(key)
     assert isinstance(found, Ingress)
     return found
 
 
-def on_gateway(mesh: Mesh, host: str) -> list[ObjectKey]:
+def on_gateway(mesh: CompiledMesh, host: str) -> list[ObjectKey]:
     return [meta.key for meta in ingress_hosts(mesh.db).get(host, ())]
 
 
@@ -34,25 +34,25 @@ def host_served(hop: Hop, table: str, domain: str, name: str) -> str | None:
     return plan.of_ingresses[1] if plan and plan.of_ingresses else None
 
 
-def host_sources(mesh: Mesh, keys: Iterable[ObjectKey], host: str) -> tuple[Source, ...]:
+def host_sources(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str) -> tuple[Source, ...]:
     return tuple(mesh.source(key, *ingress_at(mesh, key).host_field(host)) for key in keys)
 
 
-def backend_source(mesh: Mesh, route: Source) -> Source:
+def backend_source(mesh: CompiledMesh, route: Source) -> Source:
     """A default backend is a route by itself."""
     return next(iter(mesh.written(route.key, *route.path, "backend")), route)
 
 
-def fault(mesh: Mesh, source: Source) -> str:
+def fault(mesh: CompiledMesh, source: Source) -> str:
     return next((each.message for each in mesh.diagnostics(source.key, source.path)), "")
 
 
-def restriction(mesh: Mesh, key: ObjectKey) -> str:
+def restriction(mesh: CompiledMesh, key: ObjectKey) -> str:
     """Why nothing of an Ingress is served, if the object is one and that is so."""
     return ingress_at(mesh, key).refusal if key.kind == "Ingress" else ""
 
 
-def lost_paths(mesh: Mesh, keys: Iterable[ObjectKey], host: str, path: str) -> Iterator[Step]:
+def lost_paths(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str, path: str) -> Iterator[Step]:
     """Those that the request would match, if an older object did not have them or their host."""
     for key in keys:
         ingress = ingress_at(mesh, key)
@@ -64,6 +64,6 @@ def lost_paths(mesh: Mesh, keys: Iterable[ObjectKey], host: str, path: str) -> I
                 yield Step("rule", each.message, Mark.MISSED, (mesh.source(key, *each.path),), each.hint)
 
 
-def no_path(mesh: Mesh, keys: Iterable[ObjectKey], host: str) -> Step:
+def no_path(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str) -> Step:
     sources = host_sources(mesh, keys, host)
     return Step("rule", "no path matches", Mark.FAILED, sources, "add a path to the Ingress, or a defaultBackend")

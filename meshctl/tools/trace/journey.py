@@ -16,7 +16,7 @@ from controlplane.translate.registry.unprotected import cause_of
 from controlplane.translate.registry.workloads import exposed_ports
 from controlplane.translate.security.mutual_tls import passes_through_sidecar
 from meshctl.errors import CommandError
-from meshctl.inputs.mesh import Mesh, pod_name
+from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.protection import policies_of
 from meshctl.inputs.raw import map_at
 from meshctl.inputs.source import Source
@@ -35,7 +35,7 @@ _OUTSIDE_ADDRESS = "203.0.113.1"  # Reserved for documentation.
 _MOST_HOPS = 8
 
 
-def find_caller(mesh: Mesh, text: str | None, namespace: str | None = None) -> Pod | Node | None:
+def find_caller(mesh: CompiledMesh, text: str | None, namespace: str | None = None) -> Pod | Node | None:
     """None is a client outside the mesh."""
     if text and text.startswith("node/"):
         return mesh.find_node(text.removeprefix("node/"))
@@ -43,7 +43,7 @@ def find_caller(mesh: Mesh, text: str | None, namespace: str | None = None) -> P
     return None if text is None or is_outside else mesh.find_pod(text, namespace)
 
 
-def trace(mesh: Mesh, caller: Pod | Node | None, request: Request, source: str = "") -> Trace:
+def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: Request, source: str = "") -> Trace:
     """A request from a gateway is one that arrives there. `source` is its address, if it comes from outside."""
     name = "" if is_address(request.host) else request.host.removesuffix(".")
     layers = (Tls(name, ("h2", "http/1.1")),) if request.has_tls else ()
@@ -73,21 +73,21 @@ def trace(mesh: Mesh, caller: Pod | Node | None, request: Request, source: str =
     return Trace(title, leg.steps, tuple(sorted(leg.outcomes, key=lambda each: (-round(each.share, 9), each.pod))))
 
 
-def _from_outside(mesh: Mesh, flow: Flow, host: str) -> Leg:
+def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Leg:
     is_balanced = entry_at(mesh, flow) or haproxy.at_address(mesh, flow.address)
     if is_balanced or network.service_named(mesh, flow.address, mesh.world.namespace):
         return network.looked_up(mesh, flow, mesh.world.namespace, functools.partial(_across, mesh))
     return entrance.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
 
 
-def _across(mesh: Mesh, flow: Flow) -> Leg:
+def _across(mesh: CompiledMesh, flow: Flow) -> Leg:
     arrive, entry = functools.partial(_arrive, mesh), entry_at(mesh, flow)
     if ingress := haproxy.at_address(mesh, flow.address):
         return haproxy.through_haproxy(mesh, ingress, flow, arrive)
     return through_provider(mesh, entry, flow, arrive) if entry else network.across(mesh, flow, arrive)
 
 
-def _hop(mesh: Mesh, pod: Pod, proxy: Proxy, is_inbound: bool) -> Hop:
+def _hop(mesh: CompiledMesh, pod: Pod, proxy: Proxy, is_inbound: bool) -> Hop:
     def connect(flow: Flow) -> Leg:
         if is_loopback(flow.address):
             return network.application(mesh, pod, flow)
@@ -103,7 +103,7 @@ def _hop(mesh: Mesh, pod: Pod, proxy: Proxy, is_inbound: bool) -> Hop:
     return Hop(mesh, pod, proxy, is_inbound, onward)
 
 
-def _captures_outbound(mesh: Mesh, pod: Pod, flow: Flow) -> bool:
+def _captures_outbound(mesh: CompiledMesh, pod: Pod, flow: Flow) -> bool:
     annotations = map_at(mesh.raw(pod.key), "metadata", "annotations")
     try:
         capture = read_settings({name: str(value) for name, value in annotations.items()}).capture
@@ -122,7 +122,7 @@ def _captures_outbound(mesh: Mesh, pod: Pod, flow: Flow) -> bool:
     return included is None or is_among(included) or str(flow.port) in capture.get("--include-outbound-ports", ())
 
 
-def _leave(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
+def _leave(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
     """A connection that the pod's application opens."""
     proxy = mesh.proxy_of(pod)
     if is_loopback(flow.address) or flow.address in pod.addresses:
@@ -138,12 +138,12 @@ def _leave(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
     return leg.after(Step("capture", f"to the caller's sidecar on {ports.OUTBOUND_CAPTURE}"))
 
 
-def _annotations(mesh: Mesh, pod: Pod) -> tuple[Source, ...]:
+def _annotations(mesh: CompiledMesh, pod: Pod) -> tuple[Source, ...]:
     owner = mesh.world.written.owners.get(pod.key)
     return (Source(owner),) if owner else mesh.written(pod.key, "metadata", "annotations")
 
 
-def _uncaptured(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
+def _uncaptured(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
     """It reaches whoever listens on the port."""
     proxy = mesh.proxy_of(pod)
     sockets = filter(listeners.has_socket, mesh.rendered(proxy).listeners) if proxy else ()
@@ -154,7 +154,7 @@ def _uncaptured(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
     return network.application(mesh, pod, flow)
 
 
-def _unenforced(mesh: Mesh, pod: Pod, port: int) -> list[Step]:
+def _unenforced(mesh: CompiledMesh, pod: Pod, port: int) -> list[Step]:
     """The policies that would apply if the connection passed through a sidecar."""
     if not (sources := tuple(map(mesh.source, policies_of(mesh.db, pod, port)))):
         return []
@@ -162,7 +162,7 @@ def _unenforced(mesh: Mesh, pod: Pod, port: int) -> list[Step]:
     return [Step("authorization", f"meshctl enforces no policy on such pods, because {why}", Mark.NOTE, sources, hint)]
 
 
-def _arrive(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
+def _arrive(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
     flow, proxy = flow._replace(hops=flow.hops + 1, called=""), mesh.proxy_of(pod)
     if flow.hops > _MOST_HOPS:
         hint = "give each rule that leads to a gateway a match on gateways"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.proxy import Proxy
-from meshctl.inputs.mesh import Mesh
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.rendered import Rendered
 from meshctl.output.words import some
 from meshctl.tools.trace.flow import Flow
@@ -26,7 +26,7 @@ class Leg(NamedTuple):
 class Hop(NamedTuple):
     """A proxy that handles the flow. `onward` follows a connection that it opens."""
 
-    mesh: Mesh
+    mesh: CompiledMesh
     pod: Pod
     proxy: Proxy
     is_inbound: bool

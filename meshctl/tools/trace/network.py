@@ -11,7 +11,7 @@ from controlplane.translate.mesh_settings import naming
 from controlplane.translate.registry.backends import backends, usable_backends
 from controlplane.translate.registry.hosts import definitions
 from controlplane.translate.registry.services import address_owner, service_spelt
-from meshctl.inputs.mesh import Mesh, pod_name
+from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.provenance import port_source
 from meshctl.inputs.raw import at, list_at, text_at
 from meshctl.inputs.synthetic_pods import is_stand_in
@@ -24,7 +24,7 @@ from meshctl.tools.trace.result import Ending, Mark, Step
 _MOST_ALIASES = 8
 
 
-def endpoint_name(mesh: Mesh, flow: Flow) -> str:
+def endpoint_name(mesh: CompiledMesh, flow: Flow) -> str:
     if (pod := mesh.pods_by_address.get(flow.address)) is None:
         return flow.destination
     return (
@@ -32,14 +32,14 @@ def endpoint_name(mesh: Mesh, flow: Flow) -> str:
     )
 
 
-def service_named(mesh: Mesh, name: str, namespace: str) -> Service | None:
+def service_named(mesh: CompiledMesh, name: str, namespace: str) -> Service | None:
     """A Kubernetes Service, as a pod's resolver finds it."""
     first, _, rest = name.partition(".")
     of_pod = service_spelt(mesh.db, f"*.{rest}", namespace) if first and rest else None
     return service_spelt(mesh.db, name, namespace) or (of_pod if of_pod and of_pod.is_headless else None)
 
 
-def looked_up(mesh: Mesh, flow: Flow, namespace: str, connect: Callable[[Flow], Leg], aliases: int = 0) -> Leg:
+def looked_up(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Callable[[Flow], Leg], aliases: int = 0) -> Leg:
     """Gives `connect` each address that the name in the flow may have. One that only outside DNS knows stays a name."""
     name = flow.address
     if name == "localhost":
@@ -68,13 +68,13 @@ def looked_up(mesh: Mesh, flow: Flow, namespace: str, connect: Callable[[Flow], 
     return leg.after(Step("name", f"{name} is headless, so the client picks a pod", sources=sources))
 
 
-def _host_names(mesh: Mesh, address: str) -> list[str]:
+def _host_names(mesh: CompiledMesh, address: str) -> list[str]:
     pod = mesh.pods_by_address.get(address)
     own = [text_at(mesh.raw(pod.key), "spec", "hostname") or pod.key.name] if pod else []
     return [address.replace(":" if is_ipv6(address) else ".", "-"), *own]
 
 
-def _outside_name(mesh: Mesh, flow: Flow, namespace: str, connect: Callable[[Flow], Leg]) -> Leg:
+def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Callable[[Flow], Leg]) -> Leg:
     name = flow.address.removesuffix(".")
     patterns = (name, *(f"*{name[at:]}" for at in range(1, len(name))))
     entry = next((each for pattern in patterns for each in definitions(mesh.db, pattern)), None)
@@ -93,7 +93,7 @@ def _outside_name(mesh: Mesh, flow: Flow, namespace: str, connect: Callable[[Flo
     return ended(flow, Step("name", text, Mark.FAILED, hint=hint or "correct the name, or create the Service"))
 
 
-def across(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+def across(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
     """A connection that has left its pod, and that no provider takes."""
     if pod := mesh.pods_by_address.get(flow.address):
         return arrive(pod, flow)
@@ -116,7 +116,7 @@ def across(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
     return spread(legs).after(Step("network", f"kube-proxy picks a pod of {service.host}", sources=sources))
 
 
-def to_endpoint(mesh: Mesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+def to_endpoint(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
     pod = mesh.pods_by_address.get(flow.address)
     return arrive(pod, flow) if pod else _left(mesh, flow, "this is no pod, so the trace ends here")
 
@@ -129,7 +129,7 @@ def _encrypted_twice(flow: Flow, stage: str) -> Leg | None:
     return ended(flow, Step(stage, "the server is sent TLS within TLS", Mark.FAILED, hint=hint))
 
 
-def _left(mesh: Mesh, flow: Flow, text: str) -> Leg:
+def _left(mesh: CompiledMesh, flow: Flow, text: str) -> Leg:
     is_mutual = any(layer.identity for layer in flow.layers)
     may_have_proxy = not any(each.is_outside_mesh for each in definitions(mesh.db, flow.host))
     if not (is_mutual and may_have_proxy) and (failure := _encrypted_twice(flow, "network")):
@@ -139,7 +139,7 @@ def _left(mesh: Mesh, flow: Flow, text: str) -> Leg:
     return Leg((Step("network", text, Mark.NOTE, hint=hint),), (result._replace(is_mutual_tls=is_mutual),))
 
 
-def application(mesh: Mesh, pod: Pod, flow: Flow) -> Leg:
+def application(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
     if any(layer.identity for layer in flow.layers):
         hint = "remove the caller's ISTIO_MUTUAL, or let this port take mutual TLS"
         return ended(

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kubernetes.exposure import LABEL
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.model.balancer import ProviderName, Server
-from meshctl.inputs.mesh import Mesh
+from controlplane.model.balancer import PoolMember, ProviderName
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace import listeners, network
 from meshctl.tools.trace.chains import through_listener
 from meshctl.tools.trace.flow import Flow
@@ -18,7 +18,7 @@ Arrive = Callable[[Pod, Flow], Leg]
 _KINDS = {"cluster": "the cluster IP", "node": "a node port", "external": "an external address"}
 
 
-def through_provider(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+def through_provider(mesh: CompiledMesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
     provider, frontend = entry.balancer.provider, entry.frontend
     carry = _through_ovn if provider is ProviderName.OVN else _through_node_proxy
     text = f"{provider} takes {_KINDS[frontend.kind]} of {frontend.pool.host}"
@@ -26,7 +26,7 @@ def through_provider(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Le
     return carry(mesh, entry, flow, arrive).after(Step("provider", text, sources=sources))
 
 
-def _through_node_proxy(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+def _through_node_proxy(mesh: CompiledMesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
     """The Envoy on `entry.node` opens a connection of its own."""
     if entry.balancer.refusal:
         sources = (mesh.source(entry.key, "metadata", "labels", LABEL),)
@@ -53,7 +53,7 @@ def _through_node_proxy(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) ->
     return ended(flow, cause._replace(text=f"refused: {cause.text}")).after(*steps)
 
 
-def _through_ovn(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+def _through_ovn(mesh: CompiledMesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
     def arrive_or_return(pod: Pod, target: Flow) -> Leg:
         if pod != entry.caller:
             return arrive(pod, target)
@@ -68,18 +68,18 @@ def _through_ovn(mesh: Mesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
     return _balanced(mesh, entry, flow, servers, arrive_or_return).after(*steps)
 
 
-def _policy(mesh: Mesh, entry: Entry, text: str, mark: Mark = Mark.NOTE) -> Step:
+def _policy(mesh: CompiledMesh, entry: Entry, text: str, mark: Mark = Mark.NOTE) -> Step:
     field = "internalTrafficPolicy" if entry.frontend.kind == "cluster" else "externalTrafficPolicy"
     return Step("policy", text, mark, (mesh.source(entry.key, "spec", field),))
 
 
-def _affinity(mesh: Mesh, entry: Entry) -> list[Step]:
+def _affinity(mesh: CompiledMesh, entry: Entry) -> list[Step]:
     sources = (mesh.source(entry.key, "spec", "sessionAffinity"),)
     step = Step("affinity", "each client keeps to one of the pods", sources=sources)
     return [step] if entry.balancer.affinity_seconds else []
 
 
-def _balanced(mesh: Mesh, entry: Entry, flow: Flow, servers: list[Server], arrive: Arrive) -> Leg:
+def _balanced(mesh: CompiledMesh, entry: Entry, flow: Flow, servers: list[PoolMember], arrive: Arrive) -> Leg:
     key, pool = entry.key, entry.frontend.pool
     if not servers:
         text, hint = f"refused: {pool.host} has no ready pod", "check its selector and its pods"

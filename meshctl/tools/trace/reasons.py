@@ -3,7 +3,7 @@
 from controlplane.config.kubernetes.service import Service
 from controlplane.model.names import closest, outbound_cluster_host, outbound_of
 from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of
-from controlplane.translate.proxies.gateway.ports import Claim, layout, site_of
+from controlplane.translate.proxies.gateway.ports import Claim, gateway_workload, merged_listeners
 from controlplane.translate.proxies.node.upstreams import NEEDS, has_endpoints
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.registry.backends import backends, workloads_behind
@@ -39,7 +39,10 @@ def gateway_claim(hop: Hop, port: int, name: str) -> Claim | None:
     """That of the server which has this TLS name or host on a gateway's port, or else of the first there."""
     db = hop.mesh.db
     claims = [
-        claim for socket in layout(db, site_of(db, hop.pod)).sockets if socket.port == port for claim in socket.claims
+        claim
+        for socket in merged_listeners(db, gateway_workload(db, hop.pod)).sockets
+        if socket.port == port
+        for claim in socket.claims
     ]
     patterns = {
         pattern: claim

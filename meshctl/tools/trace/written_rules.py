@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from envoy.config.route.v3 import route_components_pb2
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.istio.rule_context import MESH, Context
+from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.model.names import hosts_overlap, outbound_of
 from controlplane.render.matches import route_match
 from controlplane.translate.frontends.istio.precedence import mesh_rules
 from controlplane.translate.frontends.istio.sidecars import egress_of
 from controlplane.translate.proxies.connection_routes import branches
-from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.scope import scope_of
 from meshctl.inputs.raw import list_at
 from meshctl.inputs.rendered import origin_of, rule_of
@@ -52,8 +52,8 @@ def rule_fault(hop: Hop, sources: Sequence[Source]) -> str:
     return "; ".join(filter(None, (found[0].message, found[0].hint))) if found else ""
 
 
-def _why_not_here(hop: Hop, contexts: Iterable[Context], port: int) -> str:
-    def reason(context: Context) -> str:
+def _why_not_here(hop: Hop, contexts: Iterable[MatchContext], port: int) -> str:
+    def reason(context: MatchContext) -> str:
         if missing := sorted(context.source_labels - hop.pod.labels):
             return f"it is for callers with the label {'='.join(missing[0])}"
         if context.source_namespace not in ("", hop.namespace):
@@ -128,7 +128,7 @@ def unused_rules(hop: Hop, host: str, port: int, used: Sequence[ObjectKey]) -> I
 def connection_rule_steps(hop: Hop, flow: Flow, server_name: str, clusters: tuple[str, ...]) -> Iterator[Step]:
     """A sidecar's `tcp` or `tls` rules, up to the one that made this chain."""
     db = hop.mesh.db
-    arrival = Arrival(scope_of(db, hop.proxy), MESH, flow.port, flow.called)
+    arrival = RouteContext(scope_of(db, hop.proxy), MESH, flow.port, flow.called)
     for rules in mesh_rules(db, arrival.scope, flow.called or server_name, or_within=bool(server_name)):
         for section, written in (("tls", rules.tls if server_name else ()), ("tcp", rules.tcp)):
             for rule in written:

@@ -6,7 +6,7 @@ from controlplane.config.istio.destination import Destination
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.meta import Meta, oldest_first
 from controlplane.incremental import Database, Index, query
-from controlplane.model.balancer import HttpRoute, ProviderName
+from controlplane.model.balancer import BalancerRoute, ProviderName
 from controlplane.model.route import ANY_PATH, RequestMatch, Respond, Route, TextMatch
 from controlplane.model.scope import Scope
 from controlplane.translate.balancers.ingresses import (
@@ -19,7 +19,7 @@ from controlplane.translate.balancers.ingresses import (
     provider_of_class,
 )
 from controlplane.translate.frontends.ingress.external_names import external_name_refusal
-from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.routes import plain_route
 from controlplane.translate.tables import INGRESSES
 
@@ -48,27 +48,27 @@ def ingress_hosts(db: Database) -> dict[str, tuple[Meta, ...]]:
 
 
 @query
-def fallback_of(db: Database, host: str) -> HttpRoute | None:
+def fallback_of(db: Database, host: str) -> BalancerRoute | None:
     """The default backend of the oldest Ingress that has one and names the host."""
     candidates = members(db, Circle(ProviderName.GATEWAY, host)) if host else oldest_first(db.find(_WITH_DEFAULT, None))
     ours = (each for each in candidates if provider_of_class(db, each.class_name) is ProviderName.GATEWAY)
     return next(filter(None, (default_route(db, each) for each in ours)), None)
 
 
-def written_routes(db: Database, host: str) -> tuple[HttpRoute, ...]:
+def written_routes(db: Database, host: str) -> tuple[BalancerRoute, ...]:
     """In the order to try them."""
     routes = joined(db, Circle(ProviderName.GATEWAY, host)).routes
     fallback = None if routes and routes[-1].path == EVERY_PATH else fallback_of(db, host)
     return (*routes, fallback) if fallback else routes
 
 
-def route_of(db: Database, scope: Scope, written: HttpRoute) -> Route:
+def route_of(db: Database, scope: Scope, written: BalancerRoute) -> Route:
     key, pool, path = ingress_of(written), written.pool, written.path.escaped
     route = Route("", _NO_BACKEND)
     if written.refusal or (pool and external_name_refusal(db, scope, pool.host, pool.port)):
         route = Route("", _REFUSED)
     elif pool:
-        route = plain_route(db, "", Destination(written.field, pool.host, port=pool.port), Arrival(scope, key, 0))
+        route = plain_route(db, "", Destination(written.field, pool.host, port=pool.port), RouteContext(scope, key, 0))
     return replace(
         route,
         match=RequestMatch(TextMatch(path.kind, path.text) if path.text else ANY_PATH),

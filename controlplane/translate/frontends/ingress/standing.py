@@ -9,20 +9,22 @@ from controlplane.model.scope import Scope
 from controlplane.translate.balancers.ingresses import ingress_of
 from controlplane.translate.frontends.ingress.hosts import hosts_of, ingress_hosts, written_routes
 from controlplane.translate.frontends.ingress.servers import SELECTOR, gateway_pods
-from controlplane.translate.proxies.gateway.ports import Site, layout, site_of
+from controlplane.translate.proxies.gateway.ports import GatewayWorkload, gateway_workload, merged_listeners
 from controlplane.translate.proxies.gateway.table_plans import entrances
 from controlplane.translate.proxies.gateway.tables import Table, table_of
 from controlplane.translate.tables import INGRESSES, settings
 
 
 @query
-def ingress_sites(db: Database) -> frozenset[Site]:
+def ingress_sites(db: Database) -> frozenset[GatewayWorkload]:
     """With no pod in sight, the selector says what any that comes will be like."""
-    return frozenset([site_of(db, pod) for pod in gateway_pods(db)] or [Site(settings(db).namespace, SELECTOR)])
+    return frozenset(
+        [gateway_workload(db, pod) for pod in gateway_pods(db)] or [GatewayWorkload(settings(db).namespace, SELECTOR)]
+    )
 
 
-def plain_tables(db: Database, site: Site) -> Iterator[Table]:
-    for socket in layout(db, site).sockets:
+def plain_tables(db: Database, site: GatewayWorkload) -> Iterator[Table]:
+    for socket in merged_listeners(db, site).sockets:
         if not socket.has_tls and socket.members[-1].is_ingress:
             yield from (table_of(db, each) for each in entrances(Scope(site.namespace, is_gateway=True), socket, {}))
 
@@ -33,7 +35,7 @@ def _served_hosts(db: Database) -> frozenset[str]:
     for site in ingress_sites(db):
         plans = (plan for table in plain_tables(db, site) for plan in table.plans)
         served.update(plan.of_ingresses[1] for plan in plans if plan.of_ingresses)
-        for socket in (each for each in layout(db, site).sockets if each.has_tls):
+        for socket in (each for each in merged_listeners(db, site).sockets if each.has_tls):
             is_ours = {claim.name: claim.member.is_ingress for claim in socket.claims}
             served.update(host for host in ingress_hosts(db) if is_ours.get(closest(host or "*", is_ours) or ""))
     return frozenset(served)

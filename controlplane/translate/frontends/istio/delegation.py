@@ -6,8 +6,8 @@ from msgspec.structs import astuple, replace
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.http_match import Match
-from controlplane.config.istio.http_rule import HttpRule, Options
-from controlplane.config.istio.rule_context import Context
+from controlplane.config.istio.http_rule import HttpRule, RuleOptions
+from controlplane.config.istio.rule_context import MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.meta import Meta
 from controlplane.incremental import Database
@@ -52,8 +52,8 @@ def _request(root: RequestMatch, own: RequestMatch) -> RequestMatch | None:
     return RequestMatch(path.path, path.ignore_path_case, headers, without_headers, query)
 
 
-def _context(root: Context, own: Context) -> Context | None:
-    merged = Context(
+def _context(root: MatchContext, own: MatchContext) -> MatchContext | None:
+    merged = MatchContext(
         own.port or root.port,
         own.gateways or root.gateways,
         own.source_labels | root.source_labels,
@@ -89,7 +89,7 @@ def merged(root: HttpRule, own: HttpRule) -> HttpRule | None:
         own,
         name=_joined(root.name, own.name),
         matches=tuple(match for group in matches for match in group),
-        options=Options(*(inherited if written is None else written for written, inherited in settings)),
+        options=RuleOptions(*(inherited if written is None else written for written, inherited in settings)),
         delegate=None,  # Delegation is one level deep, so a rule that tries again has no action.
     )
 

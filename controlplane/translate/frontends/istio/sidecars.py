@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from controlplane.config.istio.imports import EVERYTHING
 from controlplane.config.istio.outbound_policy import OutboundPolicy
-from controlplane.config.istio.sidecar import Egress, Sidecar
+from controlplane.config.istio.sidecar import EgressListener, Sidecar
 from controlplane.config.meta import oldest_first
 from controlplane.incremental import Database, Index, query
 from controlplane.model.listener import can_bind
@@ -15,7 +15,7 @@ from controlplane.translate.registry.workloads import pod_of
 from controlplane.translate.tables import SIDECARS
 
 _BY_LABEL = Index(SIDECARS, lambda sidecar: [((sidecar.meta.namespace, min(sidecar.selector, default=None)), sidecar)])
-_EVERY_PORT = (Egress(EVERYTHING),)
+_EVERY_PORT = (EgressListener(EVERYTHING),)
 
 
 def sidecars_for(db: Database, namespace: str, labels: Labels) -> list[Sidecar]:
@@ -37,7 +37,7 @@ def sidecar_of(db: Database, proxy: Proxy) -> Sidecar | None:
 
 
 @query
-def egress_of(db: Database, proxy: Proxy) -> tuple[tuple[Egress, ...], OutboundPolicy]:
+def egress_of(db: Database, proxy: Proxy) -> tuple[tuple[EgressListener, ...], OutboundPolicy]:
     """The listeners that the proxy can have, the one for every other port first, and what it does with the rest."""
     sidecar = sidecar_of(db, proxy)
     written = _EVERY_PORT if sidecar is None or sidecar.egress is None else sidecar.egress

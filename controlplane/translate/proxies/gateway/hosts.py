@@ -6,9 +6,9 @@ from controlplane.model.names import closest
 from controlplane.model.route import Respond, Route, VirtualHost
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
-from controlplane.translate.proxies.gateway.ports import Member, admitted_hosts
-from controlplane.translate.proxies.gateway.table_plans import Entrance
-from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.gateway.ports import AttachedListener, admitted_hosts
+from controlplane.translate.proxies.gateway.table_plans import RouteTablePlan
+from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.routes import rule_routes
 from controlplane.translate.tables import VIRTUAL_SERVICES
 
@@ -20,7 +20,7 @@ class HostPlan(Value, frozen=True):
 
     host: str
     port: int
-    sources: tuple[tuple[ObjectKey, Arrival], ...] = ()
+    sources: tuple[tuple[ObjectKey, RouteContext], ...] = ()
     redirects_to_https: bool = False
     is_off_limits: bool = False
     # A server's own TLS name, which no wildcard server's rules may answer for.
@@ -31,17 +31,17 @@ class HostPlan(Value, frozen=True):
 
 
 @query
-def rule_plans(db: Database, entrance: Entrance) -> tuple[HostPlan, ...]:
-    names: dict[Member, set[str]] = {}
+def rule_plans(db: Database, entrance: RouteTablePlan) -> tuple[HostPlan, ...]:
+    names: dict[AttachedListener, set[str]] = {}
     for claim in entrance.claims:
         names.setdefault(claim.member, set()).add(claim.name)
     every_name = set(entrance.off_limits).union(*names.values())
-    sources: dict[str, dict[tuple[ObjectKey, Arrival], None]] = {}
+    sources: dict[str, dict[tuple[ObjectKey, RouteContext], None]] = {}
     ports: dict[str, int] = {}
     redirected: set[str] = set()
     for member, own in names.items():
         gateway, server = member
-        arrival = Arrival(entrance.scope, gateway, server.port, is_tls=server.has_tls)
+        arrival = RouteContext(entrance.scope, gateway, server.port, is_tls=server.has_tls)
         hosts = [host.pattern for host in server.hosts] if server.redirects_to_https else []
         for host, key in admitted_hosts(db, entrance.scope.namespace, member):
             # A host belongs to the server that a connection for it would reach.

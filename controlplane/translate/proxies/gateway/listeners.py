@@ -5,14 +5,20 @@ from collections.abc import Iterator
 from controlplane.config.istio.gateway import Traffic
 from controlplane.config.istio.server_tls import Credential
 from controlplane.incremental import Database, query
-from controlplane.model.listener import Chain, HttpProxy, Listener, Role, TcpProxy, any_address, can_bind
+from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy, any_address, can_bind
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.translate.proxies.connection_routes import tcp_proxy
-from controlplane.translate.proxies.gateway.ports import Claim, Site, Socket, layout, site_of
-from controlplane.translate.proxies.gateway.table_plans import Entrance, entrances, table_name
-from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.gateway.ports import (
+    Claim,
+    GatewayPort,
+    GatewayWorkload,
+    gateway_workload,
+    merged_listeners,
+)
+from controlplane.translate.proxies.gateway.table_plans import RouteTablePlan, entrances, table_name
+from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.registry.workloads import pod_of
 from controlplane.translate.security.termination import Termination, termination
@@ -22,20 +28,22 @@ class Edge(Value, frozen=True):
     """All that a gateway's config depends on. Replicas are equal unless a server binds the address of one."""
 
     scope: Scope
-    site: Site
+    site: GatewayWorkload
     binds: frozenset[str]
     has_ipv6: bool
 
 
 @query
 def edge_of(db: Database, proxy: Proxy) -> Edge:
-    site = site_of(db, pod_of(db, proxy))
-    binds = frozenset(socket.bind for socket in layout(db, site).sockets if can_bind(socket.bind, proxy.addresses))
+    site = gateway_workload(db, pod_of(db, proxy))
+    binds = frozenset(
+        socket.bind for socket in merged_listeners(db, site).sockets if can_bind(socket.bind, proxy.addresses)
+    )
     return Edge(scope_of(db, proxy), site, binds, proxy.has_ipv6)
 
 
-def _sockets(db: Database, edge: Edge) -> Iterator[Socket]:
-    return (socket for socket in layout(db, edge.site).sockets if socket.bind in edge.binds)
+def _sockets(db: Database, edge: Edge) -> Iterator[GatewayPort]:
+    return (socket for socket in merged_listeners(db, edge.site).sockets if socket.bind in edge.binds)
 
 
 @query
@@ -48,12 +56,12 @@ def terminations(db: Database, edge: Edge) -> dict[Credential, Termination]:
 
 
 @query
-def edge_entrances(db: Database, edge: Edge) -> tuple[Entrance, ...]:
+def edge_entrances(db: Database, edge: Edge) -> tuple[RouteTablePlan, ...]:
     usable = terminations(db, edge)
     return tuple(entrance for socket in _sockets(db, edge) for entrance in entrances(edge.scope, socket, usable))
 
 
-def _chain(db: Database, edge: Edge, socket: Socket, claim: Claim) -> Chain | None:
+def _chain(db: Database, edge: Edge, socket: GatewayPort, claim: Claim) -> FilterChain | None:
     gateway, server = claim.member
     found = terminations(db, edge).get(server.credential) if server.credential else Termination(None)
     handler: HttpProxy | TcpProxy
@@ -62,11 +70,11 @@ def _chain(db: Database, edge: Edge, socket: Socket, claim: Claim) -> Chain | No
         handler = HttpProxy(table, stat_prefix=prefix, translates_grpc_web=server.is_grpc_web)
         name = f"https.{claim.name}" if found.tls else "http"
     elif found and claim.rule:
-        handler = tcp_proxy(db, claim.rule.destinations, Arrival(edge.scope, gateway, server.port))
+        handler = tcp_proxy(db, claim.rule.destinations, RouteContext(edge.scope, gateway, server.port))
         name = f"tls.{claim.name}" if socket.has_tls else "tcp"
     else:
         return None
-    return Chain(name, handler, tls=found.tls, server_name=claim.name)
+    return FilterChain(name, handler, tls=found.tls, server_name=claim.name)
 
 
 @query
@@ -77,5 +85,7 @@ def listeners(db: Database, edge: Edge) -> tuple[Listener, ...]:
         if chains := tuple(filter(None, (_chain(db, edge, socket, owners[name]) for name in sorted(owners)))):
             addresses = (socket.bind,) if socket.bind else any_address(edge.has_ipv6)
             name = f"{addresses[0]}_{socket.port}"
-            found.append(Listener(name, Role.GATEWAY, addresses, socket.port, chains, reads_server_name=socket.has_tls))
+            found.append(
+                Listener(name, ListenerRole.GATEWAY, addresses, socket.port, chains, reads_server_name=socket.has_tls)
+            )
     return tuple(found)

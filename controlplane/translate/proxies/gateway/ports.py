@@ -23,7 +23,7 @@ _BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=N
 _BOUND_RULES = Index(VIRTUAL_SERVICES, lambda vs: [(gateway, vs) for gateway in vs.gateways if gateway.namespace])
 
 
-class Site(NamedTuple):
+class GatewayWorkload(NamedTuple):
     """All that Gateways can tell about a pod. `target_ports` are those that its Services lead each port to."""
 
     namespace: str
@@ -31,7 +31,7 @@ class Site(NamedTuple):
     target_ports: tuple[tuple[int, int], ...] = ()
 
 
-class Member(NamedTuple):
+class AttachedListener(NamedTuple):
     """`gateway` is a Gateway or an Ingress."""
 
     gateway: ObjectKey
@@ -59,7 +59,7 @@ class Claim(NamedTuple):
     """A server's claim to the connections that ask for a TLS name. Without TLS, the name is `*`."""
 
     name: str
-    member: Member
+    member: AttachedListener
     rule: Rule | None = None
 
     @property
@@ -78,12 +78,12 @@ class LostHost(NamedTuple):
     winner: ObjectKey
 
 
-class Socket(Value, frozen=True):
+class GatewayPort(Value, frozen=True):
     """`withheld` are hosts that are left out, and that no other server may serve in their place."""
 
     port: int
     bind: str
-    members: tuple[Member, ...]
+    members: tuple[AttachedListener, ...]
     claims: tuple[Claim, ...]
     withheld: tuple[str, ...]
 
@@ -92,18 +92,18 @@ class Socket(Value, frozen=True):
         return self.members[0].server.has_tls
 
 
-class Layout(Value, frozen=True):
+class MergedListeners(Value, frozen=True):
     """The sockets, and each server or claim that lost, with the one that it lost to."""
 
-    sockets: tuple[Socket, ...]
-    lost_ports: tuple[tuple[Member, Member], ...]
+    sockets: tuple[GatewayPort, ...]
+    lost_ports: tuple[tuple[AttachedListener, AttachedListener], ...]
     lost_names: tuple[tuple[Claim, Claim], ...]
     lost_hosts: tuple[LostHost, ...]
 
 
-def site_of(db: Database, pod: Pod) -> Site:
+def gateway_workload(db: Database, pod: Pod) -> GatewayWorkload:
     targets = {exposed.port.number: exposed.target for exposed in reversed(exposed_ports(db, pod))}
-    return Site(pod.key.namespace, pod.labels, tuple(sorted(targets.items())))
+    return GatewayWorkload(pod.key.namespace, pod.labels, tuple(sorted(targets.items())))
 
 
 def bound_rules(db: Database, namespace: str, gateway: ObjectKey) -> list[VirtualService]:
@@ -112,7 +112,7 @@ def bound_rules(db: Database, namespace: str, gateway: ObjectKey) -> list[Virtua
 
 
 @query
-def admitted_hosts(db: Database, namespace: str, member: Member) -> tuple[tuple[str, ObjectKey], ...]:
+def admitted_hosts(db: Database, namespace: str, member: AttachedListener) -> tuple[tuple[str, ObjectKey], ...]:
     return tuple(
         (host, rules.meta.key)
         for rules in bound_rules(db, namespace, member.gateway)
@@ -128,7 +128,7 @@ def age_of(db: Database, key: ObjectKey) -> Meta | None:
 
 
 @query
-def connection_claims(db: Database, namespace: str, member: Member) -> tuple[Claim, ...]:
+def connection_claims(db: Database, namespace: str, member: AttachedListener) -> tuple[Claim, ...]:
     """What the `tcp` or `tls` rules on a server ask for, in order. As in Istio, sources and subnets do not count."""
     gateway, server = member
     section = "tls" if server.traffic is Traffic.PASSTHROUGH else "tcp"
@@ -150,7 +150,7 @@ def connection_claims(db: Database, namespace: str, member: Member) -> tuple[Cla
     return tuple(claims)
 
 
-def _claims(db: Database, namespace: str, member: Member) -> Iterator[Claim]:
+def _claims(db: Database, namespace: str, member: AttachedListener) -> Iterator[Claim]:
     server = member.server
     by_rules = () if server.traffic is Traffic.HTTP else connection_claims(db, namespace, member)
     if server.traffic is Traffic.PASSTHROUGH:
@@ -166,7 +166,7 @@ def _share_a_port(one: Server, other: Server) -> bool:
     return one.traffic is other.traffic is Traffic.HTTP
 
 
-def _share_a_name(one: Member, other: Member) -> bool:
+def _share_a_name(one: AttachedListener, other: AttachedListener) -> bool:
     """One Gateway may spread a host over servers that are alike, say for several namespaces. Two Gateways may not."""
     are_alike = one.server.traffic is other.server.traffic is Traffic.HTTP
     are_alike = are_alike and one.server.credential == other.server.credential
@@ -197,15 +197,15 @@ def _settle_routed_hosts(db: Database, namespace: str, claims: list[Claim]) -> t
 
 
 @query
-def layout(db: Database, site: Site) -> Layout:
+def merged_listeners(db: Database, site: GatewayWorkload) -> MergedListeners:
     candidates: list[Gateway] = [each for label in (None, *site.labels) for each in db.find(_BY_SELECTOR, label)]
     gateways = oldest_first(each for each in candidates if each.selector <= site.labels)
     targets = dict(site.target_ports)
-    members: dict[tuple[int, str], list[Member]] = {}
+    members: dict[tuple[int, str], list[AttachedListener]] = {}
     lost_ports, lost_names, lost_hosts, sockets = [], [], [], []
     servers = [(gateway.meta, server) for gateway in gateways for server in gateway.servers]
     servers += ingress_servers(db) if serves_ingresses(db, site.namespace, site.labels) else ()
-    for member in (Member(meta.key, server) for meta, server in sorted(servers, key=lambda each: each[0])):
+    for member in (AttachedListener(meta.key, server) for meta, server in sorted(servers, key=lambda each: each[0])):
         port = targets.get(member.server.port, member.server.port)
         older = [] if port in PROXY_OWN else members.setdefault((port, member.server.bind), [])
         if older and not _share_a_port(older[0].server, member.server):
@@ -226,5 +226,5 @@ def layout(db: Database, site: Site) -> Layout:
         claims, losses = _settle_routed_hosts(db, site.namespace, claims)
         lost_hosts += losses
         withheld = {host for each in gateways for number, host in each.withheld if targets.get(number, number) == port}
-        sockets.append(Socket(port, bind, tuple(group), tuple(claims), tuple(sorted(withheld - owners.keys()))))
-    return Layout(tuple(sockets), tuple(lost_ports), tuple(lost_names), tuple(lost_hosts))
+        sockets.append(GatewayPort(port, bind, tuple(group), tuple(claims), tuple(sorted(withheld - owners.keys()))))
+    return MergedListeners(tuple(sockets), tuple(lost_ports), tuple(lost_names), tuple(lost_hosts))

@@ -12,11 +12,11 @@ from controlplane.config.istio.server_tls import Credential
 from controlplane.model.names import closest, host_covers
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
-from controlplane.translate.proxies.gateway.ports import Claim, Socket
+from controlplane.translate.proxies.gateway.ports import Claim, GatewayPort
 from controlplane.translate.security.termination import Termination
 
 
-class Entrance(Value, frozen=True):
+class RouteTablePlan(Value, frozen=True):
     """A route table: the servers that a connection reaches, and the hosts that need a connection of their own."""
 
     scope: Scope
@@ -25,7 +25,7 @@ class Entrance(Value, frozen=True):
     off_limits: tuple[str, ...] = ()
 
 
-def table_name(socket: Socket, credential: Credential | None) -> str:
+def table_name(socket: GatewayPort, credential: Credential | None) -> str:
     """It is part of a filter chain, so it depends on nothing that an edit to another server could change."""
     where = f"{socket.port}.{socket.bind}" if socket.bind else str(socket.port)
     if credential is None:
@@ -40,11 +40,13 @@ def _within(patterns: Iterable[str], names: Iterable[str]) -> set[str]:
     return {name for pattern in wildcards for name in names if host_covers(pattern, name)}
 
 
-def entrances(scope: Scope, socket: Socket, terminations: dict[Credential, Termination]) -> Iterator[Entrance]:
+def entrances(
+    scope: Scope, socket: GatewayPort, terminations: dict[Credential, Termination]
+) -> Iterator[RouteTablePlan]:
     """`terminations` are those of the credentials that can be used."""
     if not socket.has_tls:
         if socket.members[0].server.traffic is Traffic.HTTP:
-            yield Entrance(scope, table_name(socket, None), socket.claims)
+            yield RouteTablePlan(scope, table_name(socket, None), socket.claims)
         return
     claims: dict[str, list[Claim]] = {name: [] for name in socket.withheld}
     credentials: dict[str, Credential] = {}
@@ -67,7 +69,7 @@ def entrances(scope: Scope, socket: Socket, terminations: dict[Credential, Termi
             name for name in _within(served, claims) if not (name in credentials and own.meets(credentials[name]))
         }
         reached = tuple(claim for name in sorted(served) for claim in claims[name])
-        yield Entrance(scope, table_name(socket, own), reached, tuple(sorted((expected | within) - served)))
+        yield RouteTablePlan(scope, table_name(socket, own), reached, tuple(sorted((expected | within) - served)))
     if usable := next((each for one in of_ingresses if (each := one.member.server.credential) in terminations), None):
         others = claims.keys() - {claim.name for claim in of_ingresses}
-        yield Entrance(scope, table_name(socket, usable), tuple(of_ingresses), tuple(sorted(others)))
+        yield RouteTablePlan(scope, table_name(socket, usable), tuple(of_ingresses), tuple(sorted(others)))

@@ -15,7 +15,7 @@ from controlplane.translate.frontends.ingress.hosts import host_routes, ingress_
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT
 from controlplane.translate.proxies.gateway.hosts import HostPlan, rule_host, rule_plans
 from controlplane.translate.proxies.gateway.ports import LostHost, age_of
-from controlplane.translate.proxies.gateway.table_plans import Entrance
+from controlplane.translate.proxies.gateway.table_plans import RouteTablePlan
 
 _TO_HTTPS = Route(
     "to-https",
@@ -29,7 +29,7 @@ class Table(Value, frozen=True):
     losses: tuple[LostHost, ...] = ()
 
 
-def _holders(db: Database, entrance: Entrance, plan: HostPlan) -> Iterator[tuple[Meta, FieldPath]]:
+def _holders(db: Database, entrance: RouteTablePlan, plan: HostPlan) -> Iterator[tuple[Meta, FieldPath]]:
     """The VirtualServices that route the host, and the Gateways that redirect it."""
     written = [(key, ("spec", "hosts")) for key, _ in plan.sources]
     redirecting = (
@@ -42,7 +42,7 @@ def _holders(db: Database, entrance: Entrance, plan: HostPlan) -> Iterator[tuple
             yield meta, field
 
 
-def _plain(db: Database, entrance: Entrance) -> Table:
+def _plain(db: Database, entrance: RouteTablePlan) -> Table:
     claims = tuple(claim for claim in entrance.claims if not claim.member.is_ingress)
     plans = {plan.host: plan for plan in rule_plans(db, replace(entrance, claims=claims))} if claims else {}
     losses: list[LostHost] = []
@@ -65,7 +65,7 @@ def _plain(db: Database, entrance: Entrance) -> Table:
     return Table(tuple(plans[name] for name in sorted(plans)), tuple(losses))
 
 
-def _secure(db: Database, entrance: Entrance) -> Iterator[HostPlan]:
+def _secure(db: Database, entrance: RouteTablePlan) -> Iterator[HostPlan]:
     """All Ingresses share this table, whatever the certificate. A name that leads to a Gateway's server gets 421."""
     hosts, theirs = ingress_hosts(db), set(entrance.off_limits)
     names = theirs.union(claim.name for claim in entrance.claims)
@@ -82,7 +82,7 @@ def _secure(db: Database, entrance: Entrance) -> Iterator[HostPlan]:
 
 
 @query
-def table_of(db: Database, entrance: Entrance) -> Table:
+def table_of(db: Database, entrance: RouteTablePlan) -> Table:
     if not any(claim.member.is_ingress for claim in entrance.claims):
         return Table(rule_plans(db, entrance))
     return Table(tuple(_secure(db, entrance))) if entrance.claims[0].member.server.has_tls else _plain(db, entrance)

@@ -13,10 +13,10 @@ from controlplane.incremental import Database, query
 from controlplane.model.balancer import Balancer, Frontend, ProviderName
 from controlplane.model.listener import (
     DETECTION_TIMEOUT,
-    Chain,
+    FilterChain,
     HttpProxy,
     Listener,
-    Role,
+    ListenerRole,
     TcpProxy,
     any_address,
     sidecar_listener_name,
@@ -30,21 +30,21 @@ from controlplane.translate.balancers import node_addresses
 from controlplane.translate.balancers.services import is_claimed, service_balancer, services_of
 from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.proxies.connection_routes import tcp_proxy
-from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.sidecar.claims import port_branches
-from controlplane.translate.proxies.sidecar.egress_scope import Reach
+from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.outbound_hosts import routes_for
 from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_chains
 from controlplane.translate.tables import SERVICES
 
 _HEALTHY = VirtualHost("health", ("*",), (Route("health", Respond(200, "this node has a ready pod\n")),))
-_CLOSED = (Chain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER)),)
-_REACH = Reach(NODE)
+_CLOSED = (FilterChain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER)),)
+_REACH = EgressScope(NODE)
 # As long as kube-proxy has the kernel remember a silent connection. Envoy's own limit is an hour.
 _IDLE_TIMEOUT = Nanoseconds(86_400 * 10**9)
 
 
-class Door(Value, frozen=True):
+class NodeListener(Value, frozen=True):
     """A frontend, without its servers. If it reads HTTP, `host` is the only one in its `table`.
 
     That of a health check is open only on the nodes that it is `healthy_on`.
@@ -55,7 +55,7 @@ class Door(Value, frozen=True):
     is_ipv6: bool
     is_local: bool
     position: int
-    chains: tuple[Chain, ...]
+    chains: tuple[FilterChain, ...]
     host: VirtualHost | None
     table: str
     healthy_on: frozenset[str] | None = None
@@ -64,7 +64,7 @@ class Door(Value, frozen=True):
         name, addresses = sidecar_listener_name(self.address, self.port, False), any_address(ipv6)
         timeout = DETECTION_TIMEOUT if self.host and len(self.chains) > 1 else None
         return Listener(
-            name, Role.OUTBOUND, (self.address,) if self.address else addresses, self.port, self.chains, timeout
+            name, ListenerRole.OUTBOUND, (self.address,) if self.address else addresses, self.port, self.chains, timeout
         )
 
     @property
@@ -82,7 +82,7 @@ class Door(Value, frozen=True):
 
 def capture_listener(ipv6: bool) -> Listener:
     """Anyone on the node's network can reach it, so it passes nothing on."""
-    return Listener("virtualOutbound", Role.OUTBOUND_CAPTURE, any_address(ipv6), OUTBOUND_CAPTURE, _CLOSED)
+    return Listener("virtualOutbound", ListenerRole.OUTBOUND_CAPTURE, any_address(ipv6), OUTBOUND_CAPTURE, _CLOSED)
 
 
 def is_proxys_own(db: Database, frontend: Frontend) -> bool:
@@ -96,7 +96,7 @@ def _http_routes(db: Database, service: Service, port: ServicePort) -> tuple[Rou
     return routes if has_policy or any(route.origin for route in routes) else ()
 
 
-def _door(db: Database, service: Service, port: ServicePort, frontend: Frontend) -> Door:
+def _door(db: Database, service: Service, port: ServicePort, frontend: Frontend) -> NodeListener:
     def placed(cluster: str) -> str:
         is_own = outbound_cluster_host(cluster) == service.host
         return local_cluster(cluster) if frontend.is_local and is_own else cluster
@@ -115,16 +115,18 @@ def _door(db: Database, service: Service, port: ServicePort, frontend: Frontend)
 
     routes = tuple(map(placed_route, _http_routes(db, service, port)))
     table = f"{'local|' if frontend.is_local else ''}{service.host}:{port.number}" if routes else ""
-    http = Chain("http", HttpProxy(table))
-    chains: tuple[Chain, ...] = (http,)
+    http = FilterChain("http", HttpProxy(table))
+    chains: tuple[FilterChain, ...] = (http,)
     if not (routes and port.protocol.is_http):
-        is_tls, arrival = port.protocol is Protocol.TLS, Arrival(NODE, MESH, port.number, service.host)
+        is_tls, arrival = port.protocol is Protocol.TLS, RouteContext(NODE, MESH, port.number, service.host)
         found = () if port.protocol.is_http else port_branches(db, _REACH, service, port.number, is_tls, False)
         branches = {(subnet, name): placed_proxy(proxy) for subnet, name, proxy in reversed(list(found))}
         unruled = tcp_proxy(db, [Destination((), service.host, port=port.number)], arrival)
-        chains = tuple(outbound_chains(http if table else None, branches, Chain("tcp", placed_proxy(unruled)), False))
+        chains = tuple(
+            outbound_chains(http if table else None, branches, FilterChain("tcp", placed_proxy(unruled)), False)
+        )
     host = VirtualHost(f"{service.host}:{port.number}", ("*",), routes) if routes else None
-    return Door(
+    return NodeListener(
         frontend.address, frontend.port, frontend.is_ipv6, frontend.is_local, frontend.position, chains, host, table
     )
 
@@ -133,24 +135,24 @@ def is_free_for_health(db: Database, port: int) -> bool:
     return port not in PROXY_OWN and not is_claimed(db, "", port)
 
 
-def _health_doors(db: Database, balancer: Balancer, port: int) -> Iterator[Door]:
+def _health_doors(db: Database, balancer: Balancer, port: int) -> Iterator[NodeListener]:
     """A load balancer asks there which nodes have a pod. One that is shutting down does not count."""
     if port and is_free_for_health(db, port):
         ready = frozenset(each.node for pool in balancer.pools for each in pool.servers if not each.is_draining)
-        chains = (Chain("http", HttpProxy(_HEALTHY.name)),)
+        chains = (FilterChain("http", HttpProxy(_HEALTHY.name)),)
         for ipv6 in sorted({each.is_ipv6 for each in balancer.frontends}):
-            yield Door("", port, ipv6, True, 0, chains, _HEALTHY, _HEALTHY.name, ready)
+            yield NodeListener("", port, ipv6, True, 0, chains, _HEALTHY, _HEALTHY.name, ready)
 
 
 @query
-def doors_of(db: Database, key: ObjectKey) -> tuple[Door, ...]:
+def node_listeners(db: Database, key: ObjectKey) -> tuple[NodeListener, ...]:
     service, balancer = db.get(SERVICES, key), service_balancer(db, key)
     if not (service and service.exposure and balancer and balancer.provider is ProviderName.NODE):
         return ()
     frontends = (each for each in balancer.frontends if each.transport == "TCP" and not is_proxys_own(db, each))
     if balancer.refusal:  # With no cluster behind them, the node resets their connections.
         return tuple(
-            Door(each.address, each.port, each.is_ipv6, each.is_local, each.position, _CLOSED, None, "")
+            NodeListener(each.address, each.port, each.is_ipv6, each.is_local, each.position, _CLOSED, None, "")
             for each in frontends
         )
     doors = [_door(db, service, port, each) for each in frontends if (port := service.port(each.pool.port))]
@@ -158,5 +160,5 @@ def doors_of(db: Database, key: ObjectKey) -> tuple[Door, ...]:
 
 
 @query
-def all_doors(db: Database) -> tuple[Door, ...]:
-    return tuple(door for key in services_of(db, ProviderName.NODE) for door in doors_of(db, key))
+def all_node_listeners(db: Database) -> tuple[NodeListener, ...]:
+    return tuple(door for key in services_of(db, ProviderName.NODE) for door in node_listeners(db, key))

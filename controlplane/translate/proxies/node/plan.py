@@ -3,9 +3,9 @@
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.model.names import is_ipv6
-from controlplane.model.node_plan import Plan
+from controlplane.model.node_plan import NodePlan
 from controlplane.model.proxy import Proxy
-from controlplane.translate.proxies.node.listeners import all_doors
+from controlplane.translate.proxies.node.listeners import all_node_listeners
 from controlplane.translate.proxies.node.upstreams import has_endpoints, is_local
 from controlplane.translate.tables import NODES
 
@@ -14,14 +14,14 @@ from controlplane.translate.tables import NODES
 def _sockets(db: Database, node: str | None) -> list[tuple[str, int, bool, bool]]:
     """The address, port and family of each local frontend, or with None of each other one, and if it is served."""
     found = []
-    for door in (each for each in all_doors(db) if each.is_local == (node is not None)):
+    for door in (each for each in all_node_listeners(db) if each.is_local == (node is not None)):
         has_pod = any(has_endpoints(db, name, node if is_local(name) else None) for name in sorted(door.clusters))
         is_served = has_pod or door.can_answer if door.healthy_on is None else node in door.healthy_on
         found.append((door.address, door.port, door.is_ipv6, is_served))
     return found
 
 
-def plan_of(db: Database, proxy: Proxy) -> Plan:
+def plan_of(db: Database, proxy: Proxy) -> NodePlan:
     node = db.get(NODES, ObjectKey("Node", "", proxy.node or ""))
     own = {*proxy.addresses, *(node.addresses if node else ())}
     families, sockets = set(map(is_ipv6, proxy.addresses)), {}
@@ -31,4 +31,4 @@ def plan_of(db: Database, proxy: Proxy) -> Plan:
             if is_ipv6(each) == family and family in families:
                 sockets[each, port] = is_served
     served, refused = (tuple(sorted(each for each in sockets if sockets[each] == state)) for state in (True, False))
-    return Plan(proxy.addresses, served, refused)
+    return NodePlan(proxy.addresses, served, refused)

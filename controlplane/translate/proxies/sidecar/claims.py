@@ -12,8 +12,8 @@ from controlplane.model.names import is_dns_name, is_server_name, is_socket_path
 from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.proxies.connection_routes import Branch, branches, tcp_proxy
-from controlplane.translate.proxies.route_context import Arrival
-from controlplane.translate.proxies.sidecar.egress_scope import Reach
+from controlplane.translate.proxies.route_context import RouteContext
+from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.pod_addresses import pod_targets
 from controlplane.translate.registry.backends import backends
 from controlplane.translate.registry.hosts import resolve, service_at
@@ -40,13 +40,13 @@ class Claim(Value, frozen=True):
         return self.rank[1]
 
 
-def own_table(reach: Reach, service: Service, port: ServicePort, protocol: Protocol) -> str:
+def own_table(reach: EgressScope, service: Service, port: ServicePort, protocol: Protocol) -> str:
     """The name of the route table that only this port's own listeners use, if they need one."""
     has_none = protocol.is_opaque or service.external_name or reach.is_routed_by_host(service, port, protocol)
     return "" if has_none else f"{service.host}:{port.number}"
 
 
-def _places(db: Database, reach: Reach, service: Service, port: ServicePort) -> list[tuple[str, int]]:
+def _places(db: Database, reach: EgressScope, service: Service, port: ServicePort) -> list[tuple[str, int]]:
     if reach.is_bound:
         return [] if port.number in PROXY_OWN else [(reach.listener.bind, port.number)]
     if service.is_headless:
@@ -61,10 +61,10 @@ def _places(db: Database, reach: Reach, service: Service, port: ServicePort) -> 
 
 
 def port_branches(
-    db: Database, reach: Reach, service: Service, port: int, is_tls: bool, is_shared: bool
+    db: Database, reach: EgressScope, service: Service, port: int, is_tls: bool, is_shared: bool
 ) -> Iterator[Branch]:
     """On an address that `is_shared` with other hosts, a Service takes only its own subnets and its own name."""
-    arrival = Arrival(reach.scope, MESH, port, "" if reach.is_bound else service.host)
+    arrival = RouteContext(reach.scope, MESH, port, "" if reach.is_bound else service.host)
     rules = [rule for each in reach.rules(db, service.host, is_tls) for rule in (each.tls if is_tls else each.tcp)]
     found = list(branches(db, rules, arrival))
     if not (is_tls and found):
@@ -79,7 +79,7 @@ def port_branches(
 
 
 @query
-def service_claims(db: Database, reach: Reach, host: str) -> tuple[Claim, ...]:
+def service_claims(db: Database, reach: EgressScope, host: str) -> tuple[Claim, ...]:
     service = service_at(db, reach.scope, host)
     if service and reach.is_bound:
         service = resolve(db, reach.scope, host)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.imports import EVERYTHING, Imports
 from controlplane.config.istio.rule_context import MESH
-from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort
@@ -26,11 +26,11 @@ _MESH_RULES = Index(
 _RULE_NAMESPACES = Index(VIRTUAL_SERVICES, lambda vs: [(None, vs.meta.namespace)] if MESH in vs.gateways else [])
 
 
-class Reach(Value, frozen=True, cache_hash=True):
+class EgressScope(Value, frozen=True, cache_hash=True):
     """All that a host's config depends on. The listener's imports are reduced to the rules that they leave `hidden`."""
 
     scope: Scope
-    listener: Egress = Egress(EVERYTHING)
+    listener: EgressListener = EgressListener(EVERYTHING)
     hidden: frozenset[ObjectKey] = frozenset()
 
     def rules(self, db: Database, host: str, or_within: bool = False) -> list[VirtualService]:
@@ -59,12 +59,12 @@ class Reach(Value, frozen=True, cache_hash=True):
         return protocol.is_http or (protocol is Protocol.DETECTED and has_no_address)
 
 
-class Part(Value, frozen=True, cache_hash=True):
+class NamespaceImport(Value, frozen=True, cache_hash=True):
     """What a listener takes from one namespace. All that take the same share its config."""
 
     namespace: str
     imports: Imports
-    reach: Reach
+    reach: EgressScope
 
 
 def is_imported(imports: Imports, service: Service | None) -> bool:
@@ -77,7 +77,7 @@ def imported_hosts(db: Database, scope: Scope, namespace: str, imports: Imports)
     return tuple(service.host for service in services if service and service.meta.namespace == namespace)
 
 
-def hosts_of(db: Database, part: Part) -> tuple[str, ...]:
+def hosts_of(db: Database, part: NamespaceImport) -> tuple[str, ...]:
     return imported_hosts(db, part.reach.scope, part.namespace, part.imports)
 
 
@@ -88,9 +88,9 @@ def _rules_about(db: Database, scope: Scope, namespace: str, imports: Imports) -
     return dict(entry for host in hosts for entry in mesh_rule_hosts(db, host))
 
 
-def reach_of(scope: Scope, egress: Egress, rules: dict[ObjectKey, tuple[str, ...]]) -> Reach:
+def reach_of(scope: Scope, egress: EgressListener, rules: dict[ObjectKey, tuple[str, ...]]) -> EgressScope:
     hidden = frozenset(key for key, hosts in rules.items() if not egress.imports.has_rules(key.namespace, hosts))
-    return Reach(scope, replace(egress, imports=EVERYTHING), hidden)
+    return EgressScope(scope, replace(egress, imports=EVERYTHING), hidden)
 
 
 def namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Imports]]:
@@ -99,11 +99,11 @@ def namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Imports]]:
 
 
 @query
-def parts(db: Database, scope: Scope, egress: Egress) -> tuple[Part, ...]:
+def parts(db: Database, scope: Scope, egress: EgressListener) -> tuple[NamespaceImport, ...]:
     found = []
     for namespace, imports in namespaces_of(db, egress.imports):
         rules = {} if egress.imports == EVERYTHING else _rules_about(db, scope, namespace, imports)
-        found.append(Part(namespace, imports, reach_of(scope, egress, rules)))
+        found.append(NamespaceImport(namespace, imports, reach_of(scope, egress, rules)))
     return tuple(found)
 
 

@@ -6,15 +6,15 @@ import itertools
 from controlplane.config.istio.peer_authentication import Mode
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.incremental import Database
-from controlplane.model.auth_policy import Guard
-from controlplane.model.cluster import Cluster, Discovery, HttpVersion
+from controlplane.model.auth_policy import AuthPolicy
+from controlplane.model.cluster import Cluster, DiscoveryType, HttpVersion
 from controlplane.model.listener import (
     DETECTION_TIMEOUT,
-    Chain,
+    DetectedProtocol,
+    FilterChain,
     HttpProxy,
     Listener,
-    Opening,
-    Role,
+    ListenerRole,
     TcpProxy,
     any_address,
     sidecar_listener_name,
@@ -24,7 +24,7 @@ from controlplane.model.names import (
     INBOUND_PASSTHROUGH_CLUSTER,
 )
 from controlplane.model.proxy import Proxy
-from controlplane.model.route import Forward, Retries, Route, Target, VirtualHost
+from controlplane.model.route import Forward, Retries, Route, VirtualHost, WeightedCluster
 from controlplane.model.secret import SecretContent
 from controlplane.model.tls import ServerTls, mesh_server_tls
 from controlplane.model.value import Value
@@ -32,7 +32,7 @@ from controlplane.ports import INBOUND_CAPTURE, INBOUND_SOURCE_V4, INBOUND_SOURC
 from controlplane.translate.mesh_settings import trust_domains
 from controlplane.translate.proxies.sidecar.inbound_ports import ServedPort, served_ports
 from controlplane.translate.registry.workloads import pod_of
-from controlplane.translate.security.authorization import guard_of
+from controlplane.translate.security.authorization import auth_policy_of
 from controlplane.translate.security.mutual_tls import peer_modes
 
 # An application may close an idle connection just as we reuse it. It never saw that request.
@@ -47,41 +47,41 @@ class Inbound(Value, frozen=True):
 
 @functools.lru_cache(maxsize=16)  # A workload's pods have the same ones for the ports that no Service has.
 def _chains(
-    port: ServedPort, mode: Mode, mesh_tls: ServerTls | None, guard: Guard, excluded_ports: tuple[int, ...]
-) -> tuple[Chain, ...]:
+    port: ServedPort, mode: Mode, mesh_tls: ServerTls | None, guard: AuthPolicy, excluded_ports: tuple[int, ...]
+) -> tuple[FilterChain, ...]:
     name = port.cluster.name
     tcp = TcpProxy(name, idle_timeout=port.cluster.pool.tcp_idle_timeout)
-    route = Route("default", Forward((Target(name),), retries=_INBOUND_RETRIES))
+    route = Route("default", Forward((WeightedCluster(name),), retries=_INBOUND_RETRIES))
     host = VirtualHost(f"inbound|http|{port.service_port}", ("*",), (route,))
     http = HttpProxy(name, host, translates_grpc_web=port.protocol is Protocol.GRPC_WEB)
-    mesh: dict[Opening, TcpProxy | HttpProxy]
-    others: dict[Opening, TcpProxy | HttpProxy]
+    mesh: dict[DetectedProtocol, TcpProxy | HttpProxy]
+    others: dict[DetectedProtocol, TcpProxy | HttpProxy]
     if port.protocol is Protocol.DETECTED:
-        mesh = {Opening.MESH_HTTP: http, Opening.MESH_TCP: tcp}
-        others = {Opening.PLAIN_HTTP: http, Opening.PLAIN: tcp, Opening.ANY: tcp}
+        mesh = {DetectedProtocol.MESH_HTTP: http, DetectedProtocol.MESH_TCP: tcp}
+        others = {DetectedProtocol.PLAIN_HTTP: http, DetectedProtocol.PLAIN: tcp, DetectedProtocol.ANY: tcp}
     else:
         handler = http if port.protocol.is_http else tcp
-        mesh, others = {Opening.MESH: handler}, {Opening.ANY: handler}
+        mesh, others = {DetectedProtocol.MESH: handler}, {DetectedProtocol.ANY: handler}
     own_tls = port.own_tls.tls if port.own_tls and mode != "STRICT" else None
     if mode == "STRICT" or (port.own_tls and not own_tls):
-        others = {Opening.ANY: TcpProxy(BLACK_HOLE_CLUSTER)}
+        others = {DetectedProtocol.ANY: TcpProxy(BLACK_HOLE_CLUSTER)}
     if mode == "DISABLE" or mesh_tls is None:
         mesh = {}
     base = name if port.service_port else f"passthrough-{port.number or 'any'}"
     chains = []
     for opening, each in (mesh | others).items():
-        suffix = "" if opening is Opening.ANY else f"|{opening.name.lower()}"
+        suffix = "" if opening is DetectedProtocol.ANY else f"|{opening.name.lower()}"
         tls = mesh_tls if opening in mesh else own_tls
-        chain = Chain(base + suffix, each, port.number, opening, tls, excluded_ports=excluded_ports)
+        chain = FilterChain(base + suffix, each, port.number, opening, tls, excluded_ports=excluded_ports)
         chains.append(chain.guarded_by(guard, port.number))
     return tuple(chains)
 
 
 def inbound(db: Database, proxy: Proxy) -> Inbound:
-    modes, policy = peer_modes(db, proxy.namespace, pod_of(db, proxy).labels), guard_of(db, proxy)
+    modes, policy = peer_modes(db, proxy.namespace, pod_of(db, proxy).labels), auth_policy_of(db, proxy)
     sources = (INBOUND_SOURCE_V4, INBOUND_SOURCE_V6) if proxy.has_ipv6 else (INBOUND_SOURCE_V4,)
     passthrough = Cluster(
-        INBOUND_PASSTHROUGH_CLUSTER, Discovery.ORIGINAL_DESTINATION, HttpVersion.SAME_AS_CLIENT, sources=sources
+        INBOUND_PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DESTINATION, HttpVersion.SAME_AS_CLIENT, sources=sources
     )
     served = sorted(served_ports(db, proxy, passthrough), key=lambda port: port.number or 0)
     others = sorted({number for number, _ in modes.by_port} - {port.number for port in served} - PROXY_OWN)
@@ -96,17 +96,20 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
     opaque = [port for port in ports if port.protocol.is_opaque and not any(chain.tls for chain in chains[port])]
     capture = Listener(
         name="virtualInbound",
-        role=Role.INBOUND_CAPTURE,
+        role=ListenerRole.INBOUND_CAPTURE,
         addresses=any_address(proxy.has_ipv6),
         port=INBOUND_CAPTURE,
-        chains=(Chain("loop-guard", TcpProxy(BLACK_HOLE_CLUSTER), INBOUND_CAPTURE), *itertools.chain(*chains.values())),
+        chains=(
+            FilterChain("loop-guard", TcpProxy(BLACK_HOLE_CLUSTER), INBOUND_CAPTURE),
+            *itertools.chain(*chains.values()),
+        ),
         detection_timeout=DETECTION_TIMEOUT,
         uninspected_ports=tuple(sorted(port.number for port in opaque if port.number)),
     )
     sockets = [
         Listener(
             sidecar_listener_name(at, port.number or 0, has_socket=True),
-            Role.INBOUND_SOCKET,
+            ListenerRole.INBOUND_SOCKET,
             (at,),
             port.number or 0,
             chains[port],

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.sidecar import Ingress, Sidecar
+from controlplane.config.istio.sidecar import IngressListener, Sidecar
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.incremental import Database
-from controlplane.model.cluster import Cluster, ConnectionPool, Discovery, HttpVersion
+from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, HttpVersion
 from controlplane.model.listener import (
     can_bind,
 )
@@ -21,7 +21,7 @@ from controlplane.ports import PROXY_OWN
 from controlplane.translate.frontends.istio.sidecars import sidecar_of
 from controlplane.translate.proxies.clusters import cluster_for, http_version
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.registry.workloads import ExposedPort, exposed_ports, pod_of
+from controlplane.translate.registry.workloads import TargetPort, exposed_ports, pod_of
 from controlplane.translate.security.termination import Termination, sidecar_termination
 
 
@@ -43,7 +43,7 @@ def _application(template: Cluster, name: str, protocol: Protocol, pool: Connect
 
 
 def _exposed_port(
-    db: Database, proxy: Proxy, exposed: ExposedPort, pool: ConnectionPool | None, template: Cluster
+    db: Database, proxy: Proxy, exposed: TargetPort, pool: ConnectionPool | None, template: Cluster
 ) -> ServedPort:
     service, port, target = exposed
     if pool is None:
@@ -52,20 +52,22 @@ def _exposed_port(
         pool = outbound.pool if outbound else ConnectionPool()
     cluster = replace(
         _application(template, inbound_cluster(service.host, port.number, port.name), port.protocol, pool),
-        discovery=Discovery.LOCAL_APPLICATION,
+        discovery=DiscoveryType.LOCAL_APPLICATION,
         targets=proxy.addresses,  # As without a sidecar, what is bound to loopback stays out of reach.
         target_port=target,
     )
     return ServedPort(target, port.protocol, cluster, port.number)
 
 
-def _own_tls(db: Database, proxy: Proxy, ingress: Ingress) -> Termination | None:
+def _own_tls(db: Database, proxy: Proxy, ingress: IngressListener) -> Termination | None:
     if ingress.credential and (proxy.is_authenticated or ingress.credential.is_in_files):
         return sidecar_termination(db, proxy, ingress.credential)
     return Termination(None) if ingress.has_tls else None
 
 
-def _ingress_port(db: Database, proxy: Proxy, sidecar: Sidecar, ingress: Ingress, template: Cluster) -> ServedPort:
+def _ingress_port(
+    db: Database, proxy: Proxy, sidecar: Sidecar, ingress: IngressListener, template: Cluster
+) -> ServedPort:
     name = inbound_cluster(f"{sidecar.meta.name}.{sidecar.meta.namespace}", ingress.port, ingress.name)
     cluster = _application(template, name, ingress.protocol, ingress.pool or sidecar.inbound_pool or ConnectionPool())
     if ingress.target:
@@ -73,7 +75,7 @@ def _ingress_port(db: Database, proxy: Proxy, sidecar: Sidecar, ingress: Ingress
         has_source = not is_socket_path(address) and (proxy.has_ipv6 or not is_ipv6(address))
         cluster = replace(
             cluster,
-            discovery=Discovery.LOCAL_APPLICATION,
+            discovery=DiscoveryType.LOCAL_APPLICATION,
             targets=(address,) if address else proxy.addresses,
             target_port=port,
             sources=cluster.sources if has_source else (),
@@ -89,7 +91,7 @@ def served_ports(db: Database, proxy: Proxy, template: Cluster) -> list[ServedPo
     if sidecar and sidecar.ingress:
         return [_ingress_port(db, proxy, sidecar, ingress, template) for ingress in sidecar.ingress]
     # Services that share a port share the oldest's chain, and a host that is defined twice has one cluster.
-    by_target, by_name = dict[int, ExposedPort](), dict[str, ServedPort]()
+    by_target, by_name = dict[int, TargetPort](), dict[str, ServedPort]()
     for exposed in exposed_ports(db, pod_of(db, proxy)):
         if exposed.target not in PROXY_OWN and by_target.setdefault(exposed.target, exposed) is exposed:
             port = _exposed_port(db, proxy, exposed, sidecar.inbound_pool if sidecar else None, template)

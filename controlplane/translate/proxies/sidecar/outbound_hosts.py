@@ -8,19 +8,19 @@ from controlplane.config.istio.destination import Destination
 from controlplane.config.istio.imports import Imports
 from controlplane.config.istio.outbound_policy import OutboundPolicy
 from controlplane.config.istio.rule_context import MESH
-from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, query
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import PASSTHROUGH_CLUSTER, url_host
-from controlplane.model.route import Forward, Respond, Route, Target, VirtualHost
+from controlplane.model.route import Forward, Respond, Route, VirtualHost, WeightedCluster
 from controlplane.model.scope import Scope
 from controlplane.translate.frontends.istio.precedence import mesh_rule_hosts
-from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.routes import plain_route, rule_routes
 from controlplane.translate.proxies.sidecar.egress_scope import (
-    Part,
-    Reach,
+    EgressScope,
+    NamespaceImport,
     hosts_of,
     imported_hosts,
     imported_rules,
@@ -38,24 +38,24 @@ _UNKNOWN_HOST = Respond(502, "the mesh does not know this host, and its outbound
 class OtherHost(NamedTuple):
     """A host that no Kubernetes Service has: a ServiceEntry's, or one that only rules name."""
 
-    reach: Reach
+    reach: EgressScope
     host: str
     domains: tuple[str, ...]
 
 
-def _shared_ports(db: Database, reach: Reach, host: str) -> list[int]:
+def _shared_ports(db: Database, reach: EgressScope, host: str) -> list[int]:
     service = resolve(db, reach.scope, host)
     if service is None:
         return []
     return [port.number for port, protocol in reach.ports(service) if reach.is_routed_by_host(service, port, protocol)]
 
 
-def _services(db: Database, part: Part) -> Iterator[Service]:
+def _services(db: Database, part: NamespaceImport) -> Iterator[Service]:
     return filter(None, [service_at(db, part.reach.scope, host) for host in hosts_of(db, part)])
 
 
 @query
-def service_hosts_by_port(db: Database, part: Part) -> dict[int, list[str]]:
+def service_hosts_by_port(db: Database, part: NamespaceImport) -> dict[int, list[str]]:
     found = defaultdict(list)
     for service in _services(db, part):
         for port in () if service.is_entry else _shared_ports(db, part.reach, service.host):
@@ -64,7 +64,7 @@ def service_hosts_by_port(db: Database, part: Part) -> dict[int, list[str]]:
 
 
 @query
-def parts_by_port(db: Database, scope: Scope, egress: Egress) -> dict[int, list[Part]]:
+def parts_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
     found = defaultdict(list)
     for part in parts(db, scope, egress):
         for port in service_hosts_by_port(db, part):
@@ -73,7 +73,7 @@ def parts_by_port(db: Database, scope: Scope, egress: Egress) -> dict[int, list[
 
 
 @query
-def _entry_hosts(db: Database, part: Part) -> list[tuple[int, OtherHost]]:
+def _entry_hosts(db: Database, part: NamespaceImport) -> list[tuple[int, OtherHost]]:
     found = []
     for service in _services(db, part):
         if service.is_entry:
@@ -90,7 +90,7 @@ def _hosts_beyond(db: Database, scope: Scope, namespace: str, imports: Imports) 
     return [hosts for hosts in imported_rules(db, scope, namespace, imports).values() if not own.issuperset(hosts)]
 
 
-def _rule_hosts(db: Database, scope: Scope, egress: Egress) -> Iterator[tuple[int, OtherHost]]:
+def _rule_hosts(db: Database, scope: Scope, egress: EgressListener) -> Iterator[tuple[int, OtherHost]]:
     """They take the ports of the Services named beside them, or else 80."""
     for hosts in [
         each for place in rule_namespaces_of(db, egress.imports) for each in _hosts_beyond(db, scope, *place)
@@ -104,7 +104,7 @@ def _rule_hosts(db: Database, scope: Scope, egress: Egress) -> Iterator[tuple[in
 
 
 @query
-def other_hosts_by_port(db: Database, scope: Scope, egress: Egress) -> dict[int, list[OtherHost]]:
+def other_hosts_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[OtherHost]]:
     entries = [each for part in parts(db, scope, egress) for each in _entry_hosts(db, part)]
     found = defaultdict(list)
     for port, other in (*entries, *_rule_hosts(db, scope, egress)):
@@ -113,12 +113,12 @@ def other_hosts_by_port(db: Database, scope: Scope, egress: Egress) -> dict[int,
 
 
 @query
-def shared_ports(db: Database, scope: Scope, egress: Egress) -> tuple[int, ...]:
+def shared_ports(db: Database, scope: Scope, egress: EgressListener) -> tuple[int, ...]:
     return tuple(sorted(parts_by_port(db, scope, egress).keys() | other_hosts_by_port(db, scope, egress).keys()))
 
 
 @query
-def other_hosts(db: Database, scope: Scope, egress: Egress, namespace: str, port: int) -> list[OtherHost]:
+def other_hosts(db: Database, scope: Scope, egress: EgressListener, namespace: str, port: int) -> list[OtherHost]:
     """Leaves out each domain that a Service or an earlier host has: Envoy refuses a table that has one twice."""
 
     def is_a_services(domain: str) -> bool:
@@ -133,11 +133,11 @@ def other_hosts(db: Database, scope: Scope, egress: Egress, namespace: str, port
     return found
 
 
-def routes_for(db: Database, reach: Reach, host: str, port: int) -> tuple[Route, ...]:
+def routes_for(db: Database, reach: EgressScope, host: str, port: int) -> tuple[Route, ...]:
     """Sidecars do not merge: the first VirtualService with anything to say about the port decides."""
     service = resolve(db, reach.scope, host)
     # A client that connects to the listener's own address has chosen no endpoint.
-    arrival = Arrival(reach.scope, MESH, port, service.host if service and not reach.is_bound else "")
+    arrival = RouteContext(reach.scope, MESH, port, service.host if service and not reach.is_bound else "")
     for name in dict.fromkeys((host, service.host if service else host)):
         for virtual_service in reach.rules(db, name):
             if routes := rule_routes(db, virtual_service, arrival):
@@ -145,21 +145,21 @@ def routes_for(db: Database, reach: Reach, host: str, port: int) -> tuple[Route,
     return (plain_route(db, "default", Destination((), host, port=port), arrival),) if service else ()
 
 
-def virtual_host(db: Database, reach: Reach, host: str, port: int, names: Iterable[str]) -> VirtualHost | None:
+def virtual_host(db: Database, reach: EgressScope, host: str, port: int, names: Iterable[str]) -> VirtualHost | None:
     if reach.listener.is_proxy:
         names = [f"{name}{suffix}" for name in names for suffix in ((":80", "") if port == 80 else (f":{port}",))]
     routes = routes_for(db, reach, host, port)
     return VirtualHost(f"{host}:{port}", tuple(names), routes) if routes else None
 
 
-def service_virtual_host(db: Database, reach: Reach, host: str, port: int, is_local: bool) -> VirtualHost | None:
+def service_virtual_host(db: Database, reach: EgressScope, host: str, port: int, is_local: bool) -> VirtualHost | None:
     service = service_at(db, reach.scope, host)
     return virtual_host(db, reach, host, port, domains(db, service, is_local)) if service else None
 
 
 def unknown_hosts_in_range(owner: TcpProxy) -> VirtualHost:
     """Requests for no known host go where the range's other connections do."""
-    targets = tuple(Target(*share) for share in owner.weights) or (Target(owner.cluster),)
+    targets = tuple(WeightedCluster(*share) for share in owner.weights) or (WeightedCluster(owner.cluster),)
     return VirtualHost("range", ("*",), (Route("range", Forward(targets)),))
 
 
@@ -167,6 +167,8 @@ def unknown_hosts(db: Database, scope: Scope, policy: OutboundPolicy, pod_port: 
     if not policy.allows_any:
         return VirtualHost("block_all", ("*",), (Route("block_all", _UNKNOWN_HOST),))
     if policy.via:
-        return VirtualHost("allow_any", ("*",), (plain_route(db, "allow_any", policy.via, Arrival(scope, MESH, 0)),))
-    route = Route("allow_any", Forward((Target(PASSTHROUGH_CLUSTER),)), pod_port=pod_port)
+        return VirtualHost(
+            "allow_any", ("*",), (plain_route(db, "allow_any", policy.via, RouteContext(scope, MESH, 0)),)
+        )
+    route = Route("allow_any", Forward((WeightedCluster(PASSTHROUGH_CLUSTER),)), pod_port=pod_port)
     return VirtualHost("allow_any", ("*",), (route,))

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 
 from controlplane.config.istio.outbound_policy import OutboundPolicy
 from controlplane.config.istio.rule_context import MESH
-from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.incremental import Database, query
-from controlplane.model.cluster import Cluster, Discovery, HttpVersion, MeshTls
+from controlplane.model.cluster import Cluster, DiscoveryType, HttpVersion, MeshTls
 from controlplane.model.listener import (
     DETECTION_TIMEOUT,
-    Chain,
+    DetectedProtocol,
+    FilterChain,
     HttpProxy,
     Listener,
-    Opening,
-    Role,
+    ListenerRole,
     TcpProxy,
     any_address,
     sidecar_listener_name,
@@ -27,40 +27,40 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER, is
 from controlplane.model.scope import Scope
 from controlplane.ports import OUTBOUND_CAPTURE
 from controlplane.translate.proxies.connection_routes import tcp_proxy
-from controlplane.translate.proxies.route_context import Arrival
+from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.sidecar.claims import Claim, service_claims
-from controlplane.translate.proxies.sidecar.egress_scope import Part, hosts_of, parts
+from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, hosts_of, parts
 from controlplane.translate.proxies.sidecar.outbound_hosts import shared_ports
 from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports
 from controlplane.translate.registry.hosts import resolve
 
 _Branches = dict[tuple[str, str], TcpProxy]  # By subnet and server name.
-_PASSTHROUGH = Chain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER))
-_TO_PODS = Chain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER, denies_being_http=True), looks_up_pods=True)
+_PASSTHROUGH = FilterChain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER))
+_TO_PODS = FilterChain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER, denies_being_http=True), looks_up_pods=True)
 # A pod that has declared no protocol learns from its caller's ClientHello that HTTP is inside.
-_HTTP_TO_PODS = Chain("passthrough|http", TcpProxy(PASSTHROUGH_CLUSTER), looks_up_pods=True)
+_HTTP_TO_PODS = FilterChain("passthrough|http", TcpProxy(PASSTHROUGH_CLUSTER), looks_up_pods=True)
 
 
 def fallback_clusters(has_keys: bool) -> tuple[Cluster, ...]:
-    passthrough = Cluster(PASSTHROUGH_CLUSTER, Discovery.ORIGINAL_DESTINATION, HttpVersion.SAME_AS_CLIENT)
+    passthrough = Cluster(PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DESTINATION, HttpVersion.SAME_AS_CLIENT)
     if has_keys:
         passthrough = replace(passthrough, may_be_http=True, tls=MeshTls((), is_per_endpoint=False, only_to_pods=True))
-    return passthrough, Cluster(BLACK_HOLE_CLUSTER, Discovery.NONE)
+    return passthrough, Cluster(BLACK_HOLE_CLUSTER, DiscoveryType.NONE)
 
 
-def _unclaimed(db: Database, scope: Scope, policy: OutboundPolicy) -> Chain:
+def _unclaimed(db: Database, scope: Scope, policy: OutboundPolicy) -> FilterChain:
     if policy.via:
-        return Chain("passthrough", tcp_proxy(db, [policy.via], Arrival(scope, MESH, 0)))
-    return _PASSTHROUGH if policy.allows_any else Chain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER))
+        return FilterChain("passthrough", tcp_proxy(db, [policy.via], RouteContext(scope, MESH, 0)))
+    return _PASSTHROUGH if policy.allows_any else FilterChain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER))
 
 
-def _capture_listener(unclaimed: Chain, ipv6: bool) -> Listener:
+def _capture_listener(unclaimed: FilterChain, ipv6: bool) -> Listener:
     # Passing on a connection that was meant for the capture port itself would loop for ever.
-    chains = (Chain("loop-guard", TcpProxy(BLACK_HOLE_CLUSTER), OUTBOUND_CAPTURE), unclaimed)
-    return Listener("virtualOutbound", Role.OUTBOUND_CAPTURE, any_address(ipv6), OUTBOUND_CAPTURE, chains)
+    chains = (FilterChain("loop-guard", TcpProxy(BLACK_HOLE_CLUSTER), OUTBOUND_CAPTURE), unclaimed)
+    return Listener("virtualOutbound", ListenerRole.OUTBOUND_CAPTURE, any_address(ipv6), OUTBOUND_CAPTURE, chains)
 
 
-def table_name(egress: Egress, port: int) -> str:
+def table_name(egress: EgressListener, port: int) -> str:
     return str(port) if port else egress.bind
 
 
@@ -68,22 +68,26 @@ def range_table_name(table: str, subnet: str) -> str:
     return f"{table}|{subnet}"
 
 
-def outbound_chains(http: Chain | None, branches: _Branches, unclaimed: Chain, is_shared: bool) -> Iterator[Chain]:
+def outbound_chains(
+    http: FilterChain | None, branches: _Branches, unclaimed: FilterChain, is_shared: bool
+) -> Iterator[FilterChain]:
     """Envoy narrows by address, then by server name, then by protocol, and never goes back: each subnet has it all."""
     reads_names = any(name != "*" for _, name in branches)
     for subnet in sorted({subnet for subnet, _ in branches} | {""}):
         own = {name: proxy for where in ("", subnet) for (each, name), proxy in branches.items() if each == where}
         suffix = f"|{subnet}" if subnet else ""
-        rest = Chain("tcp", own.pop("*")) if "*" in own else unclaimed
-        yield from (Chain(f"tls|{each}{suffix}", own[each], server_name=each, subnet=subnet) for each in sorted(own))
+        rest = FilterChain("tcp", own.pop("*")) if "*" in own else unclaimed
+        yield from (
+            FilterChain(f"tls|{each}{suffix}", own[each], server_name=each, subnet=subnet) for each in sorted(own)
+        )
         if http and (isinstance(http.handler, HttpProxy) or rest is unclaimed):
             # TLS offers the same protocol names that plain HTTP is detected as.
-            opening, handler = Opening.PLAIN_HTTP if reads_names else Opening.HTTP, http.handler
+            opening, handler = DetectedProtocol.PLAIN_HTTP if reads_names else DetectedProtocol.HTTP, http.handler
             if isinstance(handler, HttpProxy) and is_shared and subnet and (subnet, "*") in branches:
                 handler = replace(handler, table=range_table_name(handler.table, subnet))
             yield replace(http, name=f"{http.name}{suffix}", handler=handler, opening=opening, subnet=subnet)
             if reads_names:
-                yield replace(rest, name=f"{rest.name}|plain{suffix}", opening=Opening.PLAIN, subnet=subnet)
+                yield replace(rest, name=f"{rest.name}|plain{suffix}", opening=DetectedProtocol.PLAIN, subnet=subnet)
         yield replace(rest, name=f"{rest.name}{suffix}", subnet=subnet)
 
 
@@ -98,7 +102,7 @@ class _Place(NamedTuple):
 
 
 def _listener(
-    scope: Scope, egress: Egress, place: _Place, claims: list[Claim], unclaimed: Chain, ipv6: bool
+    scope: Scope, egress: EgressListener, place: _Place, claims: list[Claim], unclaimed: FilterChain, ipv6: bool
 ) -> Listener:
     """On an address of its own, a Service is alone."""
     address, port, table, may_wait, pod_protocols = place
@@ -112,30 +116,32 @@ def _listener(
     is_detected, http = any(each.protocol is Protocol.DETECTED for each in claims), None
     if table := table or (claims[0].table if claims else ""):
         may_be_headless = scope.has_keys and (not address or any(each.is_headless for each in claims))
-        http = Chain("http", HttpProxy(table, keeps_destination=may_be_headless), looks_up_pods=bool(pod_protocols))
+        http = FilterChain(
+            "http", HttpProxy(table, keeps_destination=may_be_headless), looks_up_pods=bool(pod_protocols)
+        )
     elif Protocol.DETECTED in pod_protocols and ("", "*") not in branches:
         is_detected, http = True, _HTTP_TO_PODS
     is_only_http = not branches and (address or egress.has_socket or egress.is_proxy)
     unclaimed = _TO_PODS if pod_protocols else unclaimed
     chains = [http] if http and is_only_http else outbound_chains(http, branches, unclaimed, not address)
     timeout = DETECTION_TIMEOUT if is_detected and not may_wait else None
-    role = Role.OUTBOUND_SOCKET if egress.has_socket else Role.OUTBOUND
+    role = ListenerRole.OUTBOUND_SOCKET if egress.has_socket else ListenerRole.OUTBOUND
     name = sidecar_listener_name(address, port, egress.has_socket)
     return Listener(name, role, (address,) if address else any_address(ipv6), port, tuple(chains), timeout)
 
 
 @query
-def _claims_of(db: Database, part: Part) -> list[Claim]:
+def _claims_of(db: Database, part: NamespaceImport) -> list[Claim]:
     return [claim for host in hosts_of(db, part) for claim in service_claims(db, part.reach, host)]
 
 
 @query
-def _range_claims_of(db: Database, part: Part) -> list[Claim]:
+def _range_claims_of(db: Database, part: NamespaceImport) -> list[Claim]:
     return [each for each in _claims_of(db, part) if not each.address and any(one.subnet for one in each.branches)]
 
 
 @query
-def range_owners(db: Database, scope: Scope, egress: Egress) -> dict[tuple[int, str], TcpProxy]:
+def range_owners(db: Database, scope: Scope, egress: EgressListener) -> dict[tuple[int, str], TcpProxy]:
     """Where all connections to a port and a subnet go. The HTTP among them has a route table of its own."""
     claims = [claim for part in parts(db, scope, egress) for claim in _range_claims_of(db, part)]
     owners: dict[tuple[int, str], TcpProxy] = {}
@@ -147,23 +153,25 @@ def range_owners(db: Database, scope: Scope, egress: Egress) -> dict[tuple[int, 
 
 
 @query
-def _declared_http_ports(db: Database, part: Part) -> frozenset[int]:
+def _declared_http_ports(db: Database, part: NamespaceImport) -> frozenset[int]:
     services = filter(None, [resolve(db, part.reach.scope, host) for host in hosts_of(db, part)])
     return frozenset(port.number for each in services for port, protocol in part.reach.ports(each) if protocol.is_http)
 
 
 @query
-def ports_awaiting_http(db: Database, scope: Scope, egress: Egress) -> frozenset[int]:
+def ports_awaiting_http(db: Database, scope: Scope, egress: EgressListener) -> frozenset[int]:
     """Connection pools open HTTP connections long before they use them, so those are given no deadline."""
     declared = frozenset[int]().union(*(_declared_http_ports(db, part) for part in parts(db, scope, egress)))
     return declared.intersection(_table_ports(db, scope, egress))
 
 
-def _table_ports(db: Database, scope: Scope, egress: Egress) -> tuple[int, ...]:
+def _table_ports(db: Database, scope: Scope, egress: EgressListener) -> tuple[int, ...]:
     return (egress.port,) if egress.is_proxy else shared_ports(db, scope, egress)
 
 
-def _egress_listeners(db: Database, scope: Scope, egress: Egress, unclaimed: Chain, ipv6: bool) -> Iterator[Listener]:
+def _egress_listeners(
+    db: Database, scope: Scope, egress: EgressListener, unclaimed: FilterChain, ipv6: bool
+) -> Iterator[Listener]:
     tables = {(egress.bind, port): table_name(egress, port) for port in _table_ports(db, scope, egress)}
     listed = listed_ports(db, scope, egress) if unclaimed is _PASSTHROUGH else {}
     pods = {("", port): protocols for port, protocols in listed.items()}
@@ -180,7 +188,7 @@ def _egress_listeners(db: Database, scope: Scope, egress: Egress, unclaimed: Cha
 
 
 def outbound_listeners(
-    db: Database, scope: Scope, listeners: tuple[Egress, ...], policy: OutboundPolicy, ipv6: bool
+    db: Database, scope: Scope, listeners: tuple[EgressListener, ...], policy: OutboundPolicy, ipv6: bool
 ) -> Iterator[Listener]:
     unclaimed = _unclaimed(db, scope, policy)
     yield _capture_listener(unclaimed, ipv6)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from controlplane.config.istio.sidecar import Egress
+from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort
@@ -11,7 +11,7 @@ from controlplane.incremental import Database, query
 from controlplane.model.names import is_dns_name, is_socket_path, url_host
 from controlplane.model.scope import Scope
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.proxies.sidecar.egress_scope import Part, hosts_of, parts
+from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, hosts_of, parts
 from controlplane.translate.registry.backends import backends
 from controlplane.translate.registry.endpoints import selected_pods
 from controlplane.translate.registry.hosts import service_at
@@ -66,12 +66,12 @@ def _listed_ports(db: Database, service: Service) -> frozenset[tuple[int, Protoc
     return frozenset(each for each in found if each[0] not in PROXY_OWN)
 
 
-def _services(db: Database, part: Part) -> Iterator[Service]:
+def _services(db: Database, part: NamespaceImport) -> Iterator[Service]:
     return filter(None, (service_at(db, part.reach.scope, host) for host in hosts_of(db, part)))
 
 
 @query
-def _listed_in(db: Database, part: Part) -> dict[int, list[tuple[Service, Protocol]]]:
+def _listed_in(db: Database, part: NamespaceImport) -> dict[int, list[tuple[Service, Protocol]]]:
     found = defaultdict(list)
     for service in _services(db, part):
         for number, protocol in sorted(_listed_ports(db, service), key=str):
@@ -80,7 +80,7 @@ def _listed_in(db: Database, part: Part) -> dict[int, list[tuple[Service, Protoc
 
 
 @query
-def listed_ports(db: Database, scope: Scope, egress: Egress) -> _Ports:
+def listed_ports(db: Database, scope: Scope, egress: EgressListener) -> _Ports:
     """The ports that imported Services list for their pods, with the protocols that they have there."""
     found = defaultdict[int, frozenset[Protocol]](frozenset)
     for part in parts(db, scope, egress) if scope.has_keys else ():
@@ -91,7 +91,7 @@ def listed_ports(db: Database, scope: Scope, egress: Egress) -> _Ports:
 
 
 @query
-def parts_listing(db: Database, scope: Scope, egress: Egress) -> dict[int, list[Part]]:
+def parts_listing(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
     found = defaultdict(list)
     for part in parts(db, scope, egress):
         for number in _listed_in(db, part):
@@ -106,7 +106,7 @@ def _meshed_behind(db: Database, service: Service, number: int) -> frozenset[str
 
 
 @query
-def meshed_addresses(db: Database, part: Part, number: int, with_http: bool) -> list[str]:
+def meshed_addresses(db: Database, part: NamespaceImport, number: int, with_http: bool) -> list[str]:
     """Of each pod that takes mutual TLS on the port. Those that declare it as HTTP may be left out."""
     services = (each for each, protocol in _listed_in(db, part).get(number, ()) if with_http or not protocol.is_http)
     return sorted(frozenset[str]().union(*(_meshed_behind(db, each, number) for each in services)))
