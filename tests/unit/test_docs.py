@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import cli_reference
+from tests.support import cli_reference
 
 ROOT = Path(__file__).parents[2]
 INDEX = ROOT / "docs/README.md"
