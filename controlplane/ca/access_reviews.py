@@ -10,7 +10,7 @@ from controlplane.config.kinds import Parsed
 from controlplane.incremental import Database
 from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
 from controlplane.model.proxy import PodIdentity
-from controlplane.model.secret_access import SecretAccess
+from controlplane.model.secret import SecretAccess
 from controlplane.sources.publish import Publish
 from controlplane.translate.security.secret_access import is_reviewed, wanted_reviews
 

@@ -12,7 +12,7 @@ from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import DEFAULT_LOCATIONS, JwtRule, RequestAuthentication
 from controlplane.config.kinds import KINDS, SECURITY, Parsed, parse_as
 from controlplane.config.meta import Meta
-from controlplane.model.jwt import Issuer
+from controlplane.model.auth_policy import Issuer
 from controlplane.model.names import Naming
 
 Policy = AuthorizationPolicy | PeerAuthentication | RequestAuthentication

@@ -1,4 +1,4 @@
-"""Who may call a workload."""
+"""Who may call a workload: the JWT issuers that it accepts, its external authorizers and its authorization rules."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -6,10 +6,49 @@ from typing import Literal
 from msgspec.structs import replace
 
 from controlplane.model.access_rule import HTTP_ONLY, AccessRule, AccessRules, Condition
-from controlplane.model.jwt import Issuer
 from controlplane.model.value import Nanoseconds, Value
 
 Action = Literal["ALLOW", "DENY", "AUDIT", "CUSTOM"]
+
+
+class TokenLocation(Value, frozen=True):
+    kind: Literal["header", "query", "cookie"]
+    name: str
+    prefix: str = ""
+
+
+class KeyServer(Value, frozen=True):
+    """A host that no outbound cluster reaches. With `roots` it is called over TLS."""
+
+    host: str
+    port: int
+    roots: bytes = b""
+
+    @property
+    def cluster(self) -> str:
+        return f"jwks|{self.port}|{'https' if self.roots else 'http'}|{self.host}"
+
+
+class RemoteKeys(Value, frozen=True):
+    """`via` is the name of an outbound cluster, or a server that needs a cluster of its own."""
+
+    uri: str
+    timeout: Nanoseconds
+    via: str | KeyServer
+
+
+class Issuer(Value, frozen=True):
+    """`keys` is a key set as JSON, or where to fetch one. With None, no token is valid. No `name` is any issuer."""
+
+    name: str
+    locations: tuple[TokenLocation, ...]
+    keys: str | RemoteKeys | None = None
+    audiences: tuple[str, ...] = ()
+    is_required: bool = False
+    forwards_token: bool = False
+    payload_header: str = ""
+    claim_headers: tuple[tuple[str, str], ...] = ()  # A claim, and the header that it goes into.
+    space_delimited_claims: tuple[str, ...] = ()
 
 
 class RequestBody(Value, frozen=True):

@@ -1,7 +1,6 @@
 """What happens to a connection."""
 
 from enum import Enum, auto
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -117,17 +116,6 @@ class FilterChain(Value, frozen=True, cache_hash=True):
     def needs_client_hello(self) -> bool:
         looks_up_name = isinstance(self.handler, TcpProxy) and self.handler.lookup_port
         return bool(self.tls or self.server_name != "*" or looks_up_name)
-
-
-CertificateHeader = Literal["SANITIZE", "FORWARD_ONLY", "APPEND_FORWARD", "SANITIZE_SET", "ALWAYS_FORWARD_ONLY"]
-
-
-class Topology(Value, frozen=True):
-    """What a gateway believes of X-Forwarded-For and X-Forwarded-Client-Cert, and if a PROXY header comes first."""
-
-    trusted_proxies: int = 0
-    certificate_header: CertificateHeader = "SANITIZE_SET"
-    expects_proxy_header: bool = False
 
 
 class Listener(Value, frozen=True, cache_hash=True):

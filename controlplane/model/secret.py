@@ -1,7 +1,13 @@
-"""What a proxy fetches by SDS. A path is a file on the proxy, which the control plane never reads."""
+"""What a proxy fetches by SDS, and which Secrets it may have.
+
+A path is a file on the proxy, which the control plane never reads.
+"""
 
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
+
+# The kind in the key under which a service account's rights are kept. No source reads objects of it.
+ACCESS_REVIEW = "SubjectAccessReview"
 
 
 class KeyFiles(Value, frozen=True):
@@ -29,3 +35,14 @@ SecretContent = KeyPair | KeyFiles | Roots
 
 def is_in_files(content: SecretContent) -> bool:
     return isinstance(content, KeyFiles) or (isinstance(content, Roots) and isinstance(content.certificates, str))
+
+
+class SecretAccess(Value, frozen=True):
+    """What Kubernetes says a service account may read in its own namespace. `failure` is why it will not say."""
+
+    reads_all: bool = False
+    verdicts: dict[str, bool] = {}
+    failure: str = ""
+
+    def covers(self, secret: str) -> bool:
+        return self.reads_all or bool(self.failure) or secret in self.verdicts

@@ -3,7 +3,7 @@ import json
 from envoy.config.accesslog.v3 import accesslog_pb2
 from envoy.extensions.access_loggers.stream.v3 import stream_pb2
 
-from controlplane.model.access_log import AccessLog
+from controlplane.model.proxy_settings import AccessLog
 from controlplane.render.protobuf import pack
 
 

@@ -11,7 +11,7 @@ from envoy.extensions.filters.http.lua.v3 import lua_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, tls_pb2
 from google.protobuf.message import Message
 
-from controlplane.model.jwt import Issuer, KeyServer, RemoteKeys
+from controlplane.model.auth_policy import Issuer, KeyServer, RemoteKeys
 from controlplane.model.value import Nanoseconds
 from controlplane.render.protobuf import FALSE, address, duration, encode, pack
 from controlplane.xds.resources import CDS, Resource

@@ -2,7 +2,7 @@ from envoy.config.trace.v3 import opentelemetry_pb2
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 from envoy.extensions.tracers.opentelemetry.resource_detectors.v3 import environment_resource_detector_pb2
 
-from controlplane.model.tracing import Tracing
+from controlplane.model.proxy_settings import Tracing
 from controlplane.render.protobuf import pack
 
 

@@ -22,7 +22,7 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.mesh.mesh_config import MeshConfig
 from controlplane.incremental import Database, Table
 from controlplane.model.names import ROOT_NAMESPACE
-from controlplane.model.secret_access import ACCESS_REVIEW, SecretAccess
+from controlplane.model.secret import ACCESS_REVIEW, SecretAccess
 from controlplane.model.value import Labels, Value
 
 

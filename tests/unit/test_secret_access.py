@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.model.proxy import Proxy
-from controlplane.model.secret_access import ACCESS_REVIEW, SecretAccess
+from controlplane.model.secret import ACCESS_REVIEW, SecretAccess
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.security.secret_access import wanted_reviews
 from controlplane.translate.tables import SETTINGS, CompilerSettings

@@ -11,7 +11,7 @@ from controlplane.config.istio.policy_values import TEXT, Texts
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Duration, Token, matching
 from controlplane.config.schema.spec import REQUIRED, IfBroken, Scalar, Spec, decode
-from controlplane.model.jwt import Issuer, TokenLocation
+from controlplane.model.auth_policy import Issuer, TokenLocation
 from controlplane.model.value import Nanoseconds, Value
 
 REFUSES_TOKENS = "the rule refuses every token"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from controlplane.config.schema.scalars import MAX_INT32, Duration, DurationOrZero, between
 from controlplane.config.schema.spec import Spec
-from controlplane.model.gateway_limits import GatewayLimits
+from controlplane.model.proxy_settings import GatewayLimits
 
 _DEFAULT = GatewayLimits()
 _Window = Annotated[int, between(65535, MAX_INT32)]

@@ -21,12 +21,10 @@ from controlplane.config.schema import pem
 from controlplane.config.schema.documents import Document, SyntaxProblem, lines_within, read_documents
 from controlplane.config.schema.scalars import DnsLabel, HostName, Percent, matching
 from controlplane.config.schema.spec import NARROWS, IfBroken, Invalid, Scalar, Spec, SubsetSpec, decode, fields
-from controlplane.model.access_log import AccessLog
 from controlplane.model.auth_policy import Authorizer
 from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming
 from controlplane.model.ovn import OvnSettings
-from controlplane.model.proxy_settings import ProxySettings
-from controlplane.model.tracing import Tracing
+from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
 from controlplane.model.value import Value
 
 NAME = "meshctl"

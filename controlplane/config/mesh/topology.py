@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from controlplane.config.schema.scalars import between
 from controlplane.config.schema.spec import Spec
-from controlplane.model.listener import CertificateHeader, Topology
+from controlplane.model.proxy_settings import CertificateHeader, Topology
 
 
 class _Present(Spec, frozen=True):

@@ -5,7 +5,7 @@ import json
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
-from controlplane.model.access_log import AccessLog
+from controlplane.model.proxy_settings import AccessLog
 from controlplane.translate.mesh_settings import mesh_config
 
 # A field's name in JSON, and how it appears in a line of text.

@@ -4,9 +4,8 @@ from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
-from controlplane.model.proxy_settings import ProxySettings
+from controlplane.model.proxy_settings import ProxySettings, Tracing
 from controlplane.model.scope import PUBLIC
-from controlplane.model.tracing import Tracing
 from controlplane.translate.mesh_settings import mesh_config
 from controlplane.translate.proxies.access_logs import access_log
 from controlplane.translate.proxies.providers import provider_cluster

@@ -11,9 +11,8 @@ from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import JwtRule, RequestAuthentication
 from controlplane.incremental import Database, Index, query
 from controlplane.model.access_rule import AccessRule, AccessRules, Attribute, Condition
-from controlplane.model.auth_policy import Action, Authorizer, AuthPolicy, ExternalCheck
+from controlplane.model.auth_policy import Action, Authorizer, AuthPolicy, ExternalCheck, Issuer, KeyServer, RemoteKeys
 from controlplane.model.cluster import Cluster
-from controlplane.model.jwt import Issuer, KeyServer, RemoteKeys
 from controlplane.model.names import TRUST_DOMAIN
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope

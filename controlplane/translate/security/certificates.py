@@ -8,8 +8,7 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.server_tls import ROOTS_SUFFIX, IngressSecret, Mesh, SecretName
 from controlplane.incremental import Database
-from controlplane.model.secret import KeyFiles, Roots, SecretContent
-from controlplane.model.secret_access import ACCESS_REVIEW
+from controlplane.model.secret import ACCESS_REVIEW, KeyFiles, Roots, SecretContent
 from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE
 from controlplane.translate.tables import SECRET_ACCESS, SECRETS
 

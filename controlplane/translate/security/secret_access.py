@@ -9,7 +9,7 @@ from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.server_tls import ROOTS_SUFFIX, Credential, SecretName
 from controlplane.config.istio.sidecar import Sidecar
 from controlplane.incremental import Database, Index, query
-from controlplane.model.secret_access import ACCESS_REVIEW
+from controlplane.model.secret import ACCESS_REVIEW
 from controlplane.model.value import Labels
 from controlplane.translate.frontends.istio.sidecars import sidecar_for
 from controlplane.translate.tables import (
