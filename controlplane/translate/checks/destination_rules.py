@@ -5,9 +5,10 @@ from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.kubernetes.service import Resolution, Service
 from controlplane.incremental import Database
 from controlplane.model.cluster import Algorithm
+from controlplane.model.words import spelt
 from controlplane.translate.checks.bindings import routers_to
 from controlplane.translate.checks.hosts import report_missing_host, viewer
-from controlplane.translate.checks.workloads import any_of, check_selector, labels_behind, spelt
+from controlplane.translate.checks.workloads import any_of, check_selector, labels_behind
 from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.registry.hosts import resolve
 

@@ -7,6 +7,7 @@ from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Ingress, 
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.scope import Scope
+from controlplane.model.words import spelt
 from controlplane.translate.balancers.ingresses import (
     backend_port,
     backend_service,
@@ -15,7 +16,7 @@ from controlplane.translate.balancers.ingresses import (
     provider_of_class,
 )
 from controlplane.translate.checks.gateways import conflicts
-from controlplane.translate.checks.workloads import any_of, picks_any, spelt
+from controlplane.translate.checks.workloads import any_of, picks_any
 from controlplane.translate.frontends.ingress.external_names import external_name_refusal
 from controlplane.translate.frontends.ingress.hosts import fallback_of, hosts_of
 from controlplane.translate.frontends.ingress.servers import SELECTOR, host_keeper

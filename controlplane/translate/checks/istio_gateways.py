@@ -11,9 +11,9 @@ from controlplane.config.kubernetes.no_proxy import NoProxy
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
+from controlplane.model.words import spelt
 from controlplane.translate.checks.gateways import gateway_sites
 from controlplane.translate.checks.no_proxy import MOST_GROUPS, listed, namespaces_with_unprotected
-from controlplane.translate.checks.workloads import spelt
 from controlplane.translate.registry.unprotected import unprotected_in
 from controlplane.translate.security.authorization import authentications_for, policies_for
 from controlplane.translate.tables import GATEWAYS

@@ -3,9 +3,10 @@
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.incremental import Database
+from controlplane.model.words import spelt
 from controlplane.translate.checks import no_proxy
 from controlplane.translate.checks.workload_ports import check_workload_port, workload_ports
-from controlplane.translate.checks.workloads import check_selector, pods_like, spelt
+from controlplane.translate.checks.workloads import check_selector, pods_like
 from controlplane.translate.security.mutual_tls import policies_in
 
 

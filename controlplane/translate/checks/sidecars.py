@@ -5,8 +5,9 @@ from controlplane.config.istio.imports import Imports
 from controlplane.config.istio.sidecar import Sidecar, WrittenHost
 from controlplane.incremental import Database
 from controlplane.model.scope import Scope
+from controlplane.model.words import spelt
 from controlplane.translate.checks.hosts import check_destination, source_of
-from controlplane.translate.checks.workloads import any_of, check_selector, pods_like, spelt
+from controlplane.translate.checks.workloads import any_of, check_selector, pods_like
 from controlplane.translate.frontends.istio.sidecars import sidecar_for
 from controlplane.translate.proxies.sidecar.egress_scope import (
     imported_hosts,

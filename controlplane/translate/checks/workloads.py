@@ -12,6 +12,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
+from controlplane.model.words import spelt
 from controlplane.translate.checks.gateways import gateway_sites
 from controlplane.translate.registry.backends import backends, selected_entries, workloads_behind
 from controlplane.translate.registry.endpoints import selected_pods
@@ -33,10 +34,6 @@ def _any_pod_like(pod: Pod) -> Pod:
 
 def any_of(kind: str, namespace: str = "") -> ObjectKey:
     return ObjectKey(kind, namespace, "")
-
-
-def spelt(labels: Iterable[tuple[str, str]]) -> str:
-    return ",".join(f"{name}={value}" for name, value in sorted(labels))
 
 
 @query

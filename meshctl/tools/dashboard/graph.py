@@ -11,6 +11,7 @@ from controlplane.model.balancer import Balancer, ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
+from controlplane.model.words import short_host
 from controlplane.translate.balancers import balancers
 from controlplane.translate.balancers.ingresses import ingress_of, ingresses_of
 from controlplane.translate.frontends.ingress.hosts import ingress_hosts, route_of
@@ -27,7 +28,6 @@ from meshctl.tools.dashboard.places import Resident
 from meshctl.tools.dashboard.rules import Rule, rules_for_all, rules_of
 from meshctl.tools.dashboard.subsets import Subset, subsets_of
 from meshctl.tools.describe.ways import Way, caller_of, ways_of
-from meshctl.tools.describe.words import short_host
 
 _INGRESSES = "Ingresses of the gateway"
 _SCHEMES = {Protocol.TCP: "tcp", Protocol.TLS: "https"}

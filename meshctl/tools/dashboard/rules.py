@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from controlplane.model import words
 from controlplane.model.route import Forward, Redirect, Respond, Route
 from meshctl.inputs.source import Source
 from meshctl.output.words import some
 from meshctl.tools.dashboard.audiences import Audience
 from meshctl.tools.dashboard.places import Place, place_of_cluster
-from meshctl.tools.describe import words
 from meshctl.tools.describe.ways import Way
 
 

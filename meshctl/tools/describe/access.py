@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy, rule_position
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.model import words
 from controlplane.model.access_rule import AccessRules
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.translate.security.authorization import authentications_for, policies_for
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.tools.describe import words
 from meshctl.tools.describe.result import DEFAULT, Setting
 
 

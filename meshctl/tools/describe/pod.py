@@ -4,9 +4,10 @@ import functools
 from collections.abc import Iterator
 
 from controlplane.config.kubernetes.pod import PROXY_LABEL, Pod
+from controlplane.model import words
 from controlplane.model.proxy import Proxy
 from controlplane.model.tls import spiffe_id
-from controlplane.translate.checks.workloads import spelt
+from controlplane.model.words import spelt
 from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of, sidecars_for
 from controlplane.translate.mesh_settings import naming
 from controlplane.translate.proxies.clusters import service_clusters
@@ -22,7 +23,7 @@ from meshctl.inputs.protection import policies_of
 from meshctl.inputs.provenance import outbound_policy_source, pod_source
 from meshctl.inputs.raw import text_at
 from meshctl.inputs.synthetic_pods import is_stand_in
-from meshctl.tools.describe import access, gateway, words
+from meshctl.tools.describe import access, gateway
 from meshctl.tools.describe.ports import pod_ports
 from meshctl.tools.describe.result import DEFAULT, Cause, Description, Sections, Setting, sources_in
 from meshctl.tools.describe.routes import route_tables, routes_into

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 
 from controlplane.config.kubernetes.service import Service
+from controlplane.model import words
 from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, LoadBalancer, MeshTls, OwnTls
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
@@ -12,7 +13,6 @@ from controlplane.translate.proxies.clusters import Outbound
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import policy_source
 from meshctl.inputs.source import Source
-from meshctl.tools.describe import words
 from meshctl.tools.describe.result import DEFAULT, Setting
 
 # The fields of a compiled value, and where users write each. A star marks a duration.

@@ -6,6 +6,7 @@ from controlplane.config.istio.sidecar import IngressListener, Sidecar
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort, declared_protocol
+from controlplane.model import words
 from controlplane.model.cluster import Cluster, DiscoveryType
 from controlplane.model.names import inbound_cluster
 from controlplane.model.proxy import Proxy
@@ -17,7 +18,6 @@ from controlplane.translate.security.mutual_tls import passes_through_sidecar, p
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import peer_mode_source, pod_source, policy_source, port_source
 from meshctl.inputs.raw import at, text_at
-from meshctl.tools.describe import words
 from meshctl.tools.describe.policy import pool_setting
 from meshctl.tools.describe.result import DEFAULT, Setting, written_or_default
 

@@ -6,7 +6,7 @@ from controlplane.config.istio.workload_entry import WorkloadEntry
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
 from controlplane.model.names import outbound_cluster, outbound_cluster_host
 from controlplane.model.proxy import Proxy
-from controlplane.translate.checks.workloads import spelt
+from controlplane.model.words import spelt
 from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.proxies.clusters import ANY_ENDPOINT, service_clusters
 from controlplane.translate.proxies.upstreams import host_clusters

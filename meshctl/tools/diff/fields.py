@@ -8,7 +8,7 @@ from google.protobuf import any_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
-from meshctl.tools.describe.words import duration
+from controlplane.model.words import duration
 
 NONE = "none"
 HIDDEN = "(not shown)"

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from envoy.config.core.v3.extension_pb2 import TypedExtensionConfig
 from envoy.extensions.filters.http.jwt_authn.v3.config_pb2 import JwtAuthentication, JwtProvider
 
+from controlplane.model.words import access_rule
 from controlplane.render.guard import HTTP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import configs_in, decoded, holds, unpacked
 from meshctl.inputs.rule_sets import rule_sets
-from meshctl.tools.describe.words import access_rule
 from meshctl.tools.diff.result import Change, Topic
 from meshctl.tools.diff.sides import Names, Side
 from meshctl.tools.diff.wording import Said, Term, said

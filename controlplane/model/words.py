@@ -68,3 +68,7 @@ def access_rule(rule: AccessRule) -> str:
         return "" if not all(each) else each[0] if len(each) == 1 else f"({' or '.join(each) or 'never'})"
 
     return " and ".join(filter(None, map(any_of, (rule.sources, rule.operations)))) or "any request"
+
+
+def spelt(labels: Iterable[tuple[str, str]]) -> str:
+    return ",".join(f"{name}={value}" for name, value in sorted(labels))
