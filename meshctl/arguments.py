@@ -1,25 +1,98 @@
-"""Argument types that several commands share."""
+"""The flags and argument types that several commands share. A type returns a checked value or refuses the text."""
 
-import argparse
-from typing import NamedTuple
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+from typing import Literal, NamedTuple, Self
 
+from meshctl import defaults
+from meshctl.addresses import HostPort
+from meshctl.errors import CommandError
 
-class HostPort(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+_PodKind = Literal["pod", "deployment", "node"]
+_POD_KINDS: dict[str, _PodKind] = {
+    "pod": "pod",
+    "pods": "pod",
+    "po": "pod",
+    "deployment": "deployment",
+    "deployments": "deployment",
+    "deploy": "deployment",
+    "deployment.apps": "deployment",  # as `kubectl get -o name` prints it
+    "node": "node",
+}
+_NAME_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
 def port_number(text: str) -> int:
     if not (text.isascii() and text.isdigit() and 0 < int(text) < 65536):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
+        raise ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
     return int(text)
 
 
 def host_port(text: str) -> HostPort:
     host, _, port = text.rpartition(":")
     if not host or (":" in host and not host.startswith("[")):
-        raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:15010 or [::1]:15010")
+        raise ArgumentTypeError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:15010 or [::1]:15010")
     return HostPort(host.strip("[]"), port_number(port))
+
+
+def add_cluster_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--kubeconfig", metavar="FILE", help="default: $KUBECONFIG, or ~/.kube/config")
+    parser.add_argument("--context", metavar="NAME", help="the kubeconfig context to use")
+
+
+def image_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9\[][-\w.:/@\[\]]*", text, re.ASCII):
+        raise ArgumentTypeError(f"{text!r} is not an image, such as team/meshctl:1.0")
+    return text
+
+
+def duration_seconds(text: str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,6})([smh]?)", text)):
+        raise ArgumentTypeError(f"{text!r} is not a duration, such as 90s or 5m")
+    return int(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def add_image_flags(parser: ArgumentParser, *, or_installed: bool = False) -> None:
+    for flag, default, whose in (
+        ("--image", defaults.IMAGE, "meshctl"),
+        ("--envoy-image", defaults.ENVOY_IMAGE, "Envoy"),
+    ):
+        summary = f"{whose}'s image (default: {'the one that is installed, or else ' * or_installed}{default})"
+        parser.add_argument(
+            flag, type=image_name, default=None if or_installed else default, metavar="IMAGE", help=summary
+        )
+
+
+class PodArgument(NamedTuple):
+    """The POD of a command line: a pod, a Deployment's pod, or a node's proxy."""
+
+    kind: _PodKind
+    name: str
+    namespace: str | None
+
+    @classmethod
+    def parse(cls, text: str, namespace: str | None) -> Self:
+        prefix, slash, name = text.rpartition("/")
+        kind = _POD_KINDS.get(prefix.lower()) if slash else "pod"
+        if kind is None or not re.fullmatch(rf"{_NAME_LABEL}(\.{_NAME_LABEL})*", name):
+            raise CommandError(f"{text!r} is not POD, POD.NAMESPACE, pod/NAME, deployment/NAME or node/NAME")
+        if namespace is not None and not re.fullmatch(_NAME_LABEL, namespace):
+            raise CommandError(f"{namespace!r} is not the name of a namespace")
+        if kind == "node":
+            return cls(kind, name, None)
+        # A name may have dots of its own, so a suffix that differs from -n belongs to the name.
+        stem, dot, suffix = name.rpartition(".")
+        if dot and namespace in (None, suffix):
+            return cls(kind, stem, suffix)
+        return cls(kind, name, namespace)
+
+
+def require_match(pattern: str, text: str, expected: str) -> str:
+    if not re.fullmatch(pattern, text):
+        raise ArgumentTypeError(f"{text!r} is not {expected}")
+    return text
+
+
+def namespace_name(text: str) -> str:
+    return require_match(_DNS_LABEL, text, "a namespace name: up to 63 lower-case letters, digits and '-'")

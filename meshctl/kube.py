@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from controlplane.kube.kubeconfig import load_context, request_headers, tls_context
+from meshctl.defaults import PROXY_LABEL
 from meshctl.errors import CommandError
-from meshctl.install.defaults import PROXY_LABEL
 
 T = TypeVar("T")
 Object = dict[str, Any]

@@ -15,6 +15,7 @@ from envoy_data_plane.google import protobuf
 from controlplane import ports
 from controlplane.injection.probes import AppProbe
 from controlplane.model.node_plan import PLAN_TABLE
+from meshctl.addresses import HostPort
 from meshctl.agent import parts
 from meshctl.agent.health import health_listener, probe_clusters
 from meshctl.agent.metrics import metrics_listener, stats_config
@@ -22,7 +23,6 @@ from meshctl.agent.node_admin import NodeAdmin, admin_listener
 from meshctl.agent.overload import Capacity, overload_manager
 from meshctl.agent.workload import Workload
 from meshctl.agent.xds_connection import Credentials, ads_config, xds_cluster
-from meshctl.arguments import HostPort
 
 # Linux's numbers, whichever system writes the file.
 SOL_SOCKET = 1

@@ -17,9 +17,9 @@ from envoy_data_plane.google import protobuf
 
 from controlplane import ports
 from controlplane.injection.probes import AppProbe
+from meshctl.addresses import HostPort
 from meshctl.agent import parts
 from meshctl.agent.workload import Workload
-from meshctl.arguments import HostPort
 
 # Envoy has no way to open a bare connection on request, so it repeats these checks and reports the latest result.
 _POLLED = ("tcp", "grpc")

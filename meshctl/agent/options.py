@@ -5,37 +5,27 @@ from argparse import ArgumentTypeError
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import TYPE_CHECKING
 
-from meshctl.arguments import HostPort, host_port, port_number
+from meshctl.addresses import HostPort
+from meshctl.arguments import host_port, port_number, require_match
 
 if TYPE_CHECKING:
     from controlplane.injection.probes import AppProbe
 
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _SUBDOMAIN = r"(?=[^/]{1,253}(/|$))[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 _HOST_NAME = r"(?=.{1,254}$)([-_A-Za-z0-9]{1,63}\.)*(?![0-9]+\.?$)[-_A-Za-z0-9]{1,63}\.?"
 
 
-def _matching(pattern: str, text: str, expected: str) -> str:
-    if not re.fullmatch(pattern, text):
-        raise ArgumentTypeError(f"{text!r} is not {expected}")
-    return text
-
-
 def pod_name(text: str) -> str:
-    return _matching(_SUBDOMAIN, text, "a pod name: lower-case letters, digits, '-' and '.'")
+    return require_match(_SUBDOMAIN, text, "a pod name: lower-case letters, digits, '-' and '.'")
 
 
 def node_name(text: str) -> str:
-    return _matching(_SUBDOMAIN, text, "a node name: lower-case letters, digits, '-' and '.'")
-
-
-def namespace_name(text: str) -> str:
-    return _matching(_DNS_LABEL, text, "a namespace name: up to 63 lower-case letters, digits and '-'")
+    return require_match(_SUBDOMAIN, text, "a node name: lower-case letters, digits, '-' and '.'")
 
 
 def label(text: str) -> tuple[str, str]:
-    _matching(f"({_SUBDOMAIN}/)?{_LABEL_WORD}=({_LABEL_WORD})?", text, "a Kubernetes label, such as app=reviews")
+    require_match(f"({_SUBDOMAIN}/)?{_LABEL_WORD}=({_LABEL_WORD})?", text, "a Kubernetes label, such as app=reviews")
     key, _, value = text.partition("=")
     return key, value
 
@@ -62,7 +52,7 @@ def server_address(text: str) -> HostPort:
     try:
         unspecified = ip_address(_without_zone(address.host)).is_unspecified
     except ValueError:
-        _matching(_HOST_NAME, address.host, "an IP address or a DNS name")
+        require_match(_HOST_NAME, address.host, "an IP address or a DNS name")
         return address
     if unspecified:
         raise ArgumentTypeError(f"{text!r} is an address to listen on; give one at which the proxy reaches the server")
@@ -79,11 +69,11 @@ def address_list(text: str) -> list[IPv4Address | IPv6Address]:
 
 
 def interface_list(text: str) -> list[str]:
-    return [_matching(r"[A-Za-z0-9_][-A-Za-z0-9_.]{0,14}", item, "an interface name") for item in _items(text)]
+    return [require_match(r"[A-Za-z0-9_][-A-Za-z0-9_.]{0,14}", item, "an interface name") for item in _items(text)]
 
 
 def workload_name(text: str) -> str:
-    return _matching(r"[-.a-z0-9]{1,253}", text, "a workload name: lower-case letters, digits, '-' and '.'")
+    return require_match(r"[-.a-z0-9]{1,253}", text, "a workload name: lower-case letters, digits, '-' and '.'")
 
 
 def probe(text: str) -> "AppProbe":
@@ -119,7 +109,7 @@ def owner_id(text: str) -> int:
 
 
 def seconds(text: str) -> int:
-    return int(_matching("[0-9]{1,6}", text, "a whole number of seconds, up to 999999"))
+    return int(require_match("[0-9]{1,6}", text, "a whole number of seconds, up to 999999"))
 
 
 def memory_limit(text: str) -> int:
@@ -130,7 +120,7 @@ def memory_limit(text: str) -> int:
 
 def connection_count(text: str) -> int | None:
     # The downward API gives an empty string for an annotation that is absent.
-    return int(_matching("[1-9][0-9]{0,8}", text, "a number of connections from 1 to 999999999")) if text else None
+    return int(require_match("[1-9][0-9]{0,8}", text, "a number of connections from 1 to 999999999")) if text else None
 
 
 def socket_mark(text: str) -> int:

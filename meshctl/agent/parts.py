@@ -16,8 +16,8 @@ from envoy_data_plane.envoy.extensions.upstreams.http import v3 as upstream
 from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
 
+from meshctl.addresses import HostPort
 from meshctl.agent.workload import Workload
-from meshctl.arguments import HostPort
 
 ADMIN_CLUSTER = "envoy-admin"
 

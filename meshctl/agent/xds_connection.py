@@ -16,9 +16,9 @@ from envoy_data_plane.envoy.extensions.transport_sockets.tls import v3 as tls
 from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
 
+from meshctl.addresses import HostPort
 from meshctl.agent import parts
 from meshctl.agent.workload import Workload
-from meshctl.arguments import HostPort
 
 XDS_CLUSTER = "xds-grpc"
 _ROOT_SECRET = "xds-root"

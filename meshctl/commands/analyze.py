@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from meshctl.inputs import flags
-from meshctl.output.terminal import Painter, Style, structured
+from meshctl.output.terminal import Style, Styler, structured
 
 _SEVERITIES = ("error", "warning", "info")
 
@@ -28,21 +28,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from controlplane.config.kinds import KINDS
     from meshctl.inputs.loading import load
-    from meshctl.tools.analyze import output
-    from meshctl.tools.analyze.review import review
+    from meshctl.tools.analyze import analyze, as_document, finding_lines, summary
 
     args.paths = [*args.paths, *args.arguments]
     # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.
     inputs = flags.inputs(args)._replace(keeps_namesakes=True)
-    result = review(load(inputs, [kind for kind in KINDS if kind.name != "Node"]), inputs)
+    result = analyze(load(inputs, [kind for kind in KINDS if kind.name != "Node"]), inputs)
     if args.output == "text":
-        paint = Painter(sys.stdout)
+        paint = Styler(sys.stdout)
         for finding in result.findings:
-            print(*output.finding_lines(finding, paint), "", sep="\n")
+            print(*finding_lines(finding, paint), "", sep="\n")
         for note in result.notes:
             print(paint(f"note: {note}", Style.DIM))
-        print(output.summary(result))
+        print(summary(result))
     else:
-        print(structured(output.as_document(result), args.output))
+        print(structured(as_document(result), args.output))
     failing = () if args.fail_on == "never" else _SEVERITIES[: _SEVERITIES.index(args.fail_on) + 1]
     return int(any(finding.diagnostic.code.severity in failing for finding in result.findings))

@@ -2,8 +2,8 @@ import argparse
 import sys
 from collections import Counter
 
-from meshctl.install.flags import add_cluster_flags
-from meshctl.output.terminal import Painter, Style, printable
+from meshctl.arguments import add_cluster_flags
+from meshctl.output.terminal import Style, Styler, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -11,17 +11,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.install.checks.findings import Verdict
-    from meshctl.install.checks.suite import findings
     from meshctl.kube import Cluster
+    from meshctl.tools.check.findings import CheckStatus
+    from meshctl.tools.check.suite import run_checks
 
-    paint = Painter(sys.stdout)
-    styles = {Verdict.OK: Style.GREEN, Verdict.WARNING: Style.YELLOW, Verdict.FAILURE: Style.RED}
-    counts: Counter[Verdict] = Counter()
-    for finding in findings(Cluster(args.kubeconfig, args.context)):
+    paint = Styler(sys.stdout)
+    styles = {CheckStatus.OK: Style.GREEN, CheckStatus.WARNING: Style.YELLOW, CheckStatus.FAILURE: Style.RED}
+    counts: Counter[CheckStatus] = Counter()
+    for finding in run_checks(Cluster(args.kubeconfig, args.context)):
         counts[finding.verdict] += 1
         print(f"{paint(f'{finding.verdict:6}', styles[finding.verdict])}{printable(finding.message)}", flush=True)
         if finding.hint:
             print(f"      {paint('hint:', Style.BOLD)} {printable(finding.hint)}", flush=True)
-    print(f"\n{counts[Verdict.OK]} passed, {counts[Verdict.WARNING]} warned, {counts[Verdict.FAILURE]} failed")
-    return 1 if counts[Verdict.FAILURE] else 0
+    print(
+        f"\n{counts[CheckStatus.OK]} passed, {counts[CheckStatus.WARNING]} warned, {counts[CheckStatus.FAILURE]} failed"
+    )
+    return 1 if counts[CheckStatus.FAILURE] else 0

@@ -29,8 +29,8 @@ def run(args: argparse.Namespace) -> int:
     import signal
     import tempfile
 
-    from meshctl.demo.registry import running_demo
-    from meshctl.loopback import listen
+    from meshctl.addresses import listen
+    from meshctl.client.demo import running_demo
     from meshctl.tools.dashboard.board import Board
     from meshctl.tools.dashboard.fleet import Fleet
     from meshctl.tools.dashboard.following import Following

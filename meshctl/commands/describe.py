@@ -5,7 +5,7 @@ import sys
 
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
-from meshctl.output.terminal import Painter, structured, tell
+from meshctl.output.terminal import Styler, structured, tell
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         description = describe_service(mesh, service.host, proxy)
     findings = description.findings(mesh)
     if args.output == "text":
-        print(*output.text_lines(description, findings, Painter(sys.stdout)), sep="\n", flush=True)
+        print(*output.text_lines(description, findings, Styler(sys.stdout)), sep="\n", flush=True)
     else:
         print(structured(output.as_document(description, findings, mesh.caveats()), args.output))
     return 0

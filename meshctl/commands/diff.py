@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
-from meshctl.output.terminal import Painter, structured
+from meshctl.output.terminal import Styler, structured
 
 if TYPE_CHECKING:
     from meshctl.inputs.loading import World
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
 
     diff = compare(*_worlds(args))
     if args.output == "text":
-        print(*output.text_lines(diff, Painter(sys.stdout)), sep="\n")
+        print(*output.text_lines(diff, Styler(sys.stdout)), sep="\n")
     else:
         print(structured(output.as_document(diff), args.output))
     return int(diff.has_differences)

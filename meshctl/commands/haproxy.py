@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from controlplane.config.schema.scalars import host_name
+from meshctl.arguments import add_cluster_flags
 from meshctl.errors import CommandError
-from meshctl.install.flags import add_cluster_flags
 
 _MOST_THREADS = 4  # Every Ingress has an HAProxy of its own.
 

@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from meshctl import defaults
 from meshctl.agent import options
+from meshctl.arguments import add_image_flags
 from meshctl.errors import CommandError
-from meshctl.install import defaults, flags
 from meshctl.output.terminal import tell
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a file or folder of manifests in YAML or JSON; - is standard input; repeatable",
     )
-    flags.add_image_flags(parser)
+    add_image_flags(parser)
     add(
         "--xds-address",
         type=options.server_address,

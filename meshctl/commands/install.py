@@ -1,14 +1,14 @@
 import argparse
 import sys
 
-from meshctl.agent.options import namespace_name
-from meshctl.install import defaults, flags
+from meshctl import defaults
+from meshctl.arguments import add_cluster_flags, add_image_flags, duration_seconds, namespace_name
 from meshctl.output.terminal import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    flags.add_image_flags(parser, or_installed=True)
+    add_image_flags(parser, or_installed=True)
     add(
         "-n",
         "--namespace",
@@ -26,12 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="print the manifests, and change nothing")
     add(
         "--timeout",
-        type=flags.seconds,
+        type=duration_seconds,
         default="5m",
         metavar="DURATION",
         help="how long to wait until it is ready; 0 does not wait (default: %(default)s)",
     )
-    flags.add_cluster_flags(parser)
+    add_cluster_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:

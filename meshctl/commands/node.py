@@ -6,8 +6,8 @@ import signal
 import threading
 from pathlib import Path
 
+from meshctl.arguments import duration_seconds
 from meshctl.errors import CommandError
-from meshctl.install.flags import seconds
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--ready-file", type=Path, metavar="FILE", help="exists while the rules are in force")
     add(
         "--repair-every",
-        type=seconds,
+        type=duration_seconds,
         default="5s",
         metavar="DURATION",
         help="how often to look for changes that others have made to the rules (default: %(default)s)",

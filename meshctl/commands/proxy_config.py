@@ -5,14 +5,13 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from controlplane.ports import PROXY_ADMIN
-from meshctl.arguments import host_port, port_number
+from meshctl.arguments import PodArgument, host_port, port_number
 from meshctl.errors import CommandError
 from meshctl.inspect.filters import Filters
 from meshctl.inspect.levels import LEVELS, apply_levels, level_list
-from meshctl.inspect.target import Target
 
 if TYPE_CHECKING:
-    from meshctl.inspect.sources import Admin
+    from meshctl.inspect.admin import EnvoyAdmin
 
 STATUSES = ("HEALTHY", "UNHEALTHY", "DRAINING", "TIMEOUT", "DEGRADED", "UNKNOWN")
 FILTERS: dict[str, dict[str, Any]] = {
@@ -111,21 +110,21 @@ def _refuse_flags_without_effect(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> int:
     _refuse_flags_without_effect(args)
 
-    from meshctl.inspect import report, sources
+    from meshctl.inspect import admin, report
 
     output = args.output or ("json" if args.kind == "bootstrap" else "short")
     if args.kind == "log":
         report.show_levels(apply_levels(_running_proxy(args).post, args.level), output)
     else:
-        proxy = _running_proxy(args) if args.file is None else sources.from_file(args.file)
+        proxy = _running_proxy(args) if args.file is None else admin.from_file(args.file)
         report.show(proxy, args.kind, Filters(**{name: getattr(args, name) for name in FILTERS}), output)
     return 0
 
 
-def _running_proxy(args: argparse.Namespace) -> "Admin":
-    from meshctl.inspect import sources
+def _running_proxy(args: argparse.Namespace) -> "EnvoyAdmin":
+    from meshctl.inspect import admin
 
     if args.admin is not None:
-        return sources.from_address(args.admin)
-    target = Target.parse(args.pod, args.namespace)
-    return sources.from_pod(target, args.kubeconfig, args.context, args.proxy_admin_port or PROXY_ADMIN)
+        return admin.from_address(args.admin)
+    target = PodArgument.parse(args.pod, args.namespace)
+    return admin.from_pod(target, args.kubeconfig, args.context, args.proxy_admin_port or PROXY_ADMIN)

@@ -8,16 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from controlplane import ports
-from meshctl.arguments import HostPort, host_port
+from meshctl.addresses import HostPort
+from meshctl.arguments import PodArgument, add_cluster_flags, host_port
 from meshctl.errors import CommandError
-from meshctl.install.flags import add_cluster_flags
-from meshctl.output.terminal import Painter, Style, printable, structured, table
+from meshctl.output.terminal import Style, Styler, printable, structured, table
 
 if TYPE_CHECKING:
     from controlplane.api.introspection_pb2 import Proxy
-    from meshctl.inspect import sources
-    from meshctl.install.introspection import SentConfig
-    from meshctl.install.replicas import Answer
+    from meshctl.client.control_plane import ReplicaAnswer, SentConfig
+    from meshctl.inspect import admin
 
 T = TypeVar("T")
 
@@ -56,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _list(args: argparse.Namespace) -> int:
-    from meshctl.install.introspection import list_proxies
+    from meshctl.client.control_plane import list_proxies
 
     answers = _answers(args, functools.partial(list_proxies, namespace=args.namespace))
     served = [(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
@@ -86,28 +85,27 @@ def _compare(args: argparse.Namespace) -> int:
         earlier = comparison
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     if args.output == "short":
-        print(*output.text_lines(sent.proxy, replica, comparison, Painter(sys.stdout)), sep="\n")
+        print(*output.text_lines(sent.proxy, replica, comparison, Styler(sys.stdout)), sep="\n")
     else:
         print(structured(output.as_document(sent.proxy, replica, comparison), args.output))
     return int(not matches(comparison))
 
 
-def _envoy(args: argparse.Namespace) -> "tuple[sources.Proxy, bool]":
+def _envoy(args: argparse.Namespace) -> "tuple[admin.DumpSource, bool]":
     """The proxy to read, and whether a running demo may be its control plane."""
-    from meshctl.inspect import sources
-    from meshctl.inspect.target import Target
+    from meshctl.inspect import admin
 
     if args.pod is not None:
-        target = Target.parse(args.pod, args.namespace or None)
-        admin = sources.from_pod(target, args.kubeconfig, args.context, ports.PROXY_ADMIN)
-        return admin, not admin.is_in_cluster
+        target = PodArgument.parse(args.pod, args.namespace or None)
+        envoy = admin.from_pod(target, args.kubeconfig, args.context, ports.PROXY_ADMIN)
+        return envoy, not envoy.is_in_cluster
     if args.namespace:
         raise CommandError("--namespace applies to a pod, not to --admin or --file")
-    return sources.from_address(args.admin) if args.admin else sources.from_file(args.file), True
+    return admin.from_address(args.admin) if args.admin else admin.from_file(args.file), True
 
 
 def _sent(args: argparse.Namespace, node_id: str, asks_demo: bool) -> "tuple[SentConfig, str]":
-    from meshctl.install.introspection import sent_configs
+    from meshctl.client.control_plane import sent_configs
 
     answers = _answers(args, functools.partial(sent_configs, node_id=node_id), asks_demo)
     # A replica that the proxy has left may not have noticed yet.
@@ -118,14 +116,16 @@ def _sent(args: argparse.Namespace, node_id: str, asks_demo: bool) -> "tuple[Sen
     raise CommandError(f"the proxy {node_id} is not connected to the control plane; its log may say why")
 
 
-def _why(silent: "Sequence[Answer[T]]") -> str:
+def _why(silent: "Sequence[ReplicaAnswer[T]]") -> str:
     return "; ".join(f"{answer.replica}: {answer.problem}" for answer in silent)
 
 
-def _answers(args: argparse.Namespace, question: Callable[[str], list[T]], asks_demo: bool = True) -> "list[Answer[T]]":
+def _answers(
+    args: argparse.Namespace, question: Callable[[str], list[T]], asks_demo: bool = True
+) -> "list[ReplicaAnswer[T]]":
     from controlplane.kube.kubeconfig import kubeconfig_files
-    from meshctl.demo.registry import running_demo
-    from meshctl.install.replicas import ask, find_replicas
+    from meshctl.client.control_plane import ask_replicas, find_replicas
+    from meshctl.client.demo import running_demo
     from meshctl.kube import Cluster
 
     names_cluster = args.kubeconfig or args.context
@@ -137,17 +137,16 @@ def _answers(args: argparse.Namespace, question: Callable[[str], list[T]], asks_
     if names_cluster or kubeconfig_files(None):
         cluster = Cluster(args.kubeconfig, args.context)
         if replicas := find_replicas(cluster):
-            return ask(cluster, replicas, question)
+            return ask_replicas(cluster, replicas, question)
         context = "the cluster has no meshctl pods, and "
     return [_ask_directly(HostPort("127.0.0.1", ports.XDS_PLAINTEXT), question, context)]
 
 
-def _ask_directly(address: HostPort, question: Callable[[str], list[T]], context: str = "") -> "Answer[T]":
-    from meshctl.install.introspection import NoAnswerError
-    from meshctl.install.replicas import Answer
+def _ask_directly(address: HostPort, question: Callable[[str], list[T]], context: str = "") -> "ReplicaAnswer[T]":
+    from meshctl.client.control_plane import NoAnswerError, ReplicaAnswer
 
     try:
-        return Answer("", question(str(address)))
+        return ReplicaAnswer("", question(str(address)))
     except NoAnswerError as error:
         problem = f"{context}no meshctl control plane answers at {address} ({error}); see --xds-address"
         raise CommandError(problem) from None
@@ -166,7 +165,7 @@ def _summary(served: "Sequence[tuple[Proxy, str]]", *, show_replica: bool) -> st
     return "\n".join([table(headings, rows, _STYLES), *(["", *reasons] if reasons else [])])
 
 
-def _document(served: "Sequence[tuple[Proxy, str]]", silent: "Sequence[Answer[Proxy]]") -> dict[str, object]:
+def _document(served: "Sequence[tuple[Proxy, str]]", silent: "Sequence[ReplicaAnswer[Proxy]]") -> dict[str, object]:
     from google.protobuf.json_format import MessageToDict
 
     proxies = [

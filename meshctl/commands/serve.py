@@ -6,8 +6,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from controlplane import ports
-from meshctl.agent.options import namespace_name
-from meshctl.arguments import HostPort, host_port
+from meshctl.addresses import HostPort
+from meshctl.arguments import host_port, namespace_name
 from meshctl.errors import CommandError
 
 _NEEDS = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
-from meshctl.output.terminal import Painter, structured
+from meshctl.output.terminal import Styler, structured
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         except OSError as error:
             raise CommandError(f"cannot write {args.junit}: {error.strerror}") from None
     if args.output == "text":
-        print(*output.text_lines(result, Painter(sys.stdout), args.verbose), sep="\n")
+        print(*output.text_lines(result, Styler(sys.stdout), args.verbose), sep="\n")
     else:
         print(structured(output.as_document(result), args.output))
     return 2 if result.problems else int(result.count(Verdict.FAILED) > 0)

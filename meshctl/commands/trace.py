@@ -5,7 +5,7 @@ import ipaddress
 import sys
 
 from meshctl.inputs import flags
-from meshctl.output.terminal import Painter, structured, tell
+from meshctl.output.terminal import Styler, structured, tell
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         tell("note", note)
     result = trace(mesh, find_caller(mesh, args.caller, args.namespace), request, str(args.source_ip or ""))
     if args.output == "text":
-        print(*output.text_lines(result, Painter(sys.stdout)), sep="\n")
+        print(*output.text_lines(result, Styler(sys.stdout)), sep="\n")
     else:
         print(structured(output.as_document(result), args.output))
     return int(any(outcome.has_failed for outcome in result.outcomes))

@@ -1,8 +1,8 @@
 import argparse
 
-from meshctl.agent.options import namespace_name
+from meshctl import defaults
+from meshctl.arguments import add_cluster_flags, namespace_name
 from meshctl.errors import CommandError
-from meshctl.install import defaults, flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=namespace_name,
         help=f"default: where meshctl is installed, or else {defaults.NAMESPACE}",
     )
-    flags.add_cluster_flags(parser)
+    add_cluster_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -5,14 +5,13 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
-from meshctl.agent.options import namespace_name
+from meshctl.arguments import add_cluster_flags, duration_seconds, namespace_name
 from meshctl.errors import CommandError
-from meshctl.install import flags
-from meshctl.output.terminal import Painter, Style, printable, tell
+from meshctl.output.terminal import Style, Styler, printable, tell
 
 if TYPE_CHECKING:
     from meshctl.kube import Cluster
-    from meshctl.tools.wait.targets import Target
+    from meshctl.tools.wait import WaitTarget
 
 FAILED, TIMED_OUT = 1, 3
 POLL_SECONDS = 0.2
@@ -32,13 +31,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="wait for the Istio objects in this file or folder; - is standard input; repeatable",
     )
     add("-n", "--namespace", type=namespace_name, help="default: the kubeconfig context's")
-    add("--timeout", type=flags.seconds, default=60, metavar="DURATION", help="0 looks once (default: 60s)")
-    flags.add_cluster_flags(parser)
+    add("--timeout", type=duration_seconds, default=60, metavar="DURATION", help="0 looks once (default: 60s)")
+    add_cluster_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from meshctl.kube import Cluster
-    from meshctl.tools.wait.targets import from_arguments, from_files
+    from meshctl.tools.wait import from_arguments, from_files
 
     if not (args.objects or args.filename):
         raise CommandError("name what to wait for, such as vs/reviews or -f rules.yaml")
@@ -54,29 +53,29 @@ def run(args: argparse.Namespace) -> int:
 
 def _explain(heading: str, details: list[str]) -> None:
     print(
-        Painter(sys.stderr)(heading, Style.BOLD),
+        Styler(sys.stderr)(heading, Style.BOLD),
         *(f"  {printable(line)}" for line in details),
         sep="\n",
         file=sys.stderr,
     )
 
 
-def _wait(cluster: "Cluster", targets: "list[Target]", timeout: int) -> int:
-    from meshctl.tools.wait.verdict import State, verdict
+def _wait(cluster: "Cluster", targets: "list[WaitTarget]", timeout: int) -> int:
+    from meshctl.tools.wait import RolloutState, rollout_status
 
     started, waiting = time.monotonic(), targets
     while waiting:
         elapsed = time.monotonic() - started
-        verdicts = {target: verdict(cluster, target) for target in waiting}
+        verdicts = {target: rollout_status(cluster, target) for target in waiting}
         for target, (state, details) in verdicts.items():
-            if state is State.LIVE:
-                print(f"{target} is", Painter(sys.stdout)("live", Style.GREEN), flush=True)
+            if state is RolloutState.LIVE:
+                print(f"{target} is", Styler(sys.stdout)("live", Style.GREEN), flush=True)
                 for line in details:
                     tell("warning", f"{target}: {line}")
-        waiting = [target for target in waiting if verdicts[target].state is not State.LIVE]
-        hopeless = {State.NOT_ACCEPTED}
+        waiting = [target for target in waiting if verdicts[target].state is not RolloutState.LIVE]
+        hopeless = {RolloutState.NOT_ACCEPTED}
         if elapsed >= min(REJECTION_SECONDS, timeout):
-            hopeless |= {State.REJECTED, State.NOT_ENFORCED}
+            hopeless |= {RolloutState.REJECTED, RolloutState.NOT_ENFORCED}
         failed = [target for target in waiting if verdicts[target].state in hopeless]
         if failed or (waiting and elapsed >= timeout):
             for target in failed or waiting:

@@ -79,7 +79,7 @@ def _values(action: argparse.Action) -> Candidates:
     if action.choices:
         return Candidates(dict.fromkeys(map(str, action.choices), ""))
     if str(action.metavar).startswith("POD"):
-        from meshctl.demo.registry import running_demo
+        from meshctl.client.demo import running_demo
 
         demo = running_demo()
         return Candidates({pod.name: "in the demo" for pod in demo.pods} if demo else {})

@@ -12,19 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from controlplane import ports
-from meshctl.arguments import HostPort
+from meshctl.addresses import LOOPBACK, HostPort, listen
+from meshctl.client.demo import DemoPod, RunningDemo, announcement_socket
 from meshctl.demo import machine
 from meshctl.demo.folder import Folder
 from meshctl.demo.invitation import invitation, meshctl_command
 from meshctl.demo.mesh import GATEWAY_PORT, XDS, Mesh
-from meshctl.demo.registry import DemoPod, RunningDemo, announcement_socket
 from meshctl.demo.sandbox import relay
 from meshctl.demo.sandbox.namespace import Namespace
 from meshctl.demo.serverlog import report_problems
 from meshctl.demo.steps import HALF_AND_HALF
 from meshctl.demo.walkthrough import Walkthrough
 from meshctl.inputs.flags import Inputs
-from meshctl.loopback import LOOPBACK, listen
 
 
 @dataclass(frozen=True)

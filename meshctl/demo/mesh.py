@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from controlplane import ports
+from meshctl.addresses import HostPort
 from meshctl.agent import netfilter
 from meshctl.agent.capture import Capture
 from meshctl.agent.workload import Workload
-from meshctl.arguments import HostPort
 from meshctl.demo.bookshop.web import PORT as APPLICATION_PORT
 from meshctl.demo.folder import Folder
 from meshctl.demo.machine import last_line

@@ -4,11 +4,10 @@ import argparse
 from typing import NamedTuple
 
 from controlplane.kube.kubeconfig import kubeconfig_files
-from meshctl.agent.options import namespace_name
-from meshctl.demo.registry import running_demo
+from meshctl import defaults
+from meshctl.arguments import add_cluster_flags, namespace_name
+from meshctl.client.demo import running_demo
 from meshctl.errors import CommandError
-from meshctl.install import defaults
-from meshctl.install.flags import add_cluster_flags
 from meshctl.output.terminal import tell
 
 

@@ -17,13 +17,13 @@ from controlplane.translate.mesh_settings import trust_domains
 from controlplane.translate.proxies.gateway.ports import gateway_workload, merged_listeners
 from controlplane.translate.registry.workloads import serves_node
 from controlplane.translate.tables import settings
+from meshctl.arguments import PodArgument
 from meshctl.errors import CommandError
 from meshctl.inputs.loading import World
 from meshctl.inputs.protection import assumptions
 from meshctl.inputs.raw import Object, at
 from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source
-from meshctl.inspect.target import Target
 from meshctl.kube import belongs_to_deployment
 from meshctl.output.words import some
 
@@ -121,7 +121,7 @@ class CompiledMesh:
 
     def pods_named(self, text: str, namespace: str | None = None) -> list[Pod]:
         """POD[.NAMESPACE] or deployment/NAME. A Deployment's bare name is taken too, where no pod has that name."""
-        target = Target.parse(text, namespace)
+        target = PodArgument.parse(text, namespace)
         if target.kind == "node":
             raise CommandError(f"{text} is no pod; here a pod or a Deployment is needed")
         pods = [pod for pod in self.pods if target.namespace in (None, pod.key.namespace)]
@@ -130,7 +130,7 @@ class CompiledMesh:
 
     def find_pod(self, text: str, namespace: str | None = None) -> Pod:
         """One of `pods_named`, which must all be in one namespace unless some are in the default one."""
-        target, found = Target.parse(text, namespace), self.pods_named(text, namespace)
+        target, found = PodArgument.parse(text, namespace), self.pods_named(text, namespace)
         found = [pod for pod in found if pod.key.namespace == self.world.namespace] or found
         if len(namespaces := sorted({pod.key.namespace for pod in found})) > 1:
             raise CommandError(f"{text} is in several namespaces; write {target.name}.{namespaces[0]} for example")

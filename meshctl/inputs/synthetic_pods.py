@@ -7,8 +7,8 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kubernetes.injection_labels import asks_for_sidecar
 from controlplane.injection import InjectionError, Template, inject
+from meshctl.defaults import PROXY_LABEL
 from meshctl.inputs.raw import Object, at, group_and_kind, map_at, text_at, with_fields
-from meshctl.install.defaults import PROXY_LABEL
 
 # Reserved for benchmarks, so that a stand-in is unlikely to take a real address.
 _ADDRESSES = ipaddress.ip_network("198.18.0.0/15")

@@ -3,7 +3,7 @@
 import ipaddress
 from typing import NamedTuple, Self
 
-from meshctl.arguments import HostPort
+from meshctl.addresses import HostPort
 from meshctl.inspect.fieldnames import Message
 
 

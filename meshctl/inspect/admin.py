@@ -1,14 +1,30 @@
-"""One request to Envoy's admin API."""
+"""Reading a proxy's admin API: at an address, in a pod of the demo or of a cluster, or from a saved dump."""
 
 import http.client
 import socket
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
+from controlplane.kube.kubeconfig import kubeconfig_files
+from controlplane.ports import PROXY_ADMIN
+from meshctl import defaults, kube
+from meshctl.addresses import HostPort
+from meshctl.arguments import PodArgument
+from meshctl.client.demo import DemoPod, running_demo
 from meshctl.errors import CommandError
+from meshctl.inspect.dump import Dump
+from meshctl.install import survey
+from meshctl.install.objects import list_all
+from meshctl.output.terminal import tell
 
 TIMEOUT_SECONDS = 30.0
+# Takes a path of the admin API. A saved dump answers every path with all that it has.
+DumpSource = Callable[[str], Dump]
 
 
-def request(connected: socket.socket, method: str, path: str, where: str, token: str = "") -> bytes:
+def admin_request(connected: socket.socket, method: str, path: str, where: str, token: str = "") -> bytes:
     """The caller brings the connection, so no HTTP_PROXY and no redirect can send the request elsewhere."""
     connected.settimeout(TIMEOUT_SECONDS)
     connection = http.client.HTTPConnection("localhost")
@@ -28,3 +44,92 @@ def request(connected: socket.socket, method: str, path: str, where: str, token:
         raise CommandError(f"{where} closed the connection without a full answer") from None
     except http.client.HTTPException:
         raise CommandError(f"{where} does not speak HTTP: is that Envoy's admin port?") from None
+
+
+@dataclass(frozen=True)
+class EnvoyAdmin:
+    """A running proxy's admin API."""
+
+    where: str
+    request: Callable[[str, str], bytes]  # Takes a method and a path.
+    is_in_cluster: bool = False
+
+    def __call__(self, path: str) -> Dump:
+        return Dump(self.request("GET", path), f"the answer of {self.where}")
+
+    def post(self, path: str) -> str:
+        return self.request("POST", path).decode(errors="replace")
+
+
+def from_file(name: str) -> DumpSource:
+    origin = "standard input" if name == "-" else name
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
+    except OSError as error:
+        raise CommandError(f"cannot read {origin}: {error.strerror}") from None
+    dump = Dump(data, origin)
+    return lambda path: dump
+
+
+def from_address(address: HostPort) -> EnvoyAdmin:
+    def request(method: str, path: str) -> bytes:
+        try:
+            connected = socket.create_connection(address, TIMEOUT_SECONDS)
+        except (OSError, UnicodeError) as error:
+            raise CommandError(f"cannot reach {address}: {getattr(error, 'strerror', None) or error}") from None
+        with connected:
+            return admin_request(connected, method, path, str(address))
+
+    return EnvoyAdmin(str(address), request)
+
+
+def from_pod(target: PodArgument, kubeconfig: str | None, context: str | None, port: int) -> EnvoyAdmin:
+    demo = running_demo() if kubeconfig is None and context is None else None
+    if demo is None:
+        return _from_cluster(target, kubeconfig, context, port)
+    has_cluster = bool(kubeconfig_files(None))
+    if pod := next((pod for pod in demo.pods if _is_target(pod, target)), None):
+        if port != PROXY_ADMIN:
+            raise CommandError(f"--proxy-admin-port does not apply to the demo, whose proxies use {PROXY_ADMIN}")
+        if has_cluster:
+            tell("note", f"this is the demo's {pod.name}; give --context to ask a cluster")
+        return from_address(pod.admin)
+    if has_cluster:
+        return _from_cluster(target, kubeconfig, context, port)
+    place = f" in namespace {target.namespace}" if target.namespace else ""
+    pods = ", ".join(f"{pod.name}.{pod.namespace}" for pod in demo.pods)
+    raise CommandError(f"the demo has no {target.kind} {target.name}{place}; its pods are {pods}")
+
+
+def _is_target(pod: DemoPod, target: PodArgument) -> bool:
+    name = pod.name if target.kind == "pod" else pod.deployment
+    return target.kind != "node" and name == target.name and target.namespace in (None, pod.namespace)
+
+
+def _from_cluster(target: PodArgument, kubeconfig: str | None, context: str | None, port: int) -> EnvoyAdmin:
+    cluster = kube.Cluster(kubeconfig, context)
+    if target.kind == "node":
+        return from_running_pod(cluster, _proxy_of_node(cluster, target.name), port)
+    find = cluster.running_pod if target.kind == "pod" else cluster.running_pod_of_deployment
+    return from_running_pod(cluster, find(target.name, target.namespace or cluster.default_namespace), port)
+
+
+def _proxy_of_node(cluster: kube.Cluster, name: str) -> kube.Pod:
+    namespace = survey.installed_namespace(cluster) or defaults.NAMESPACE
+    selectors = {"labelSelector": f"{defaults.PROXY_LABEL}=node", "fieldSelector": f"spec.nodeName={name}"}
+    if pod := next(filter(kube.is_running, list_all(cluster, "Pod", namespace, **selectors)), None):
+        return kube.Pod.of(pod)
+    raise CommandError(f"no node {name} has a running proxy; `meshctl install --with node` gives each node one")
+
+
+def from_running_pod(cluster: kube.Cluster, pod: kube.Pod, port: int) -> EnvoyAdmin:
+    where, token = f"port {port} of pod {pod}", pod.admin_token
+
+    def request(method: str, path: str) -> bytes:
+        try:
+            with cluster.port_forward(pod, port) as connected:
+                return admin_request(connected, method, path, where, token)
+        except kube.PortClosedError as error:
+            raise CommandError(f"{error}: it runs no Envoy, or --proxy-admin-port must name another port") from None
+
+    return EnvoyAdmin(where, request, is_in_cluster=True)

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from meshctl.inspect import bootstrap, clusters, ecds, endpoints, listeners, routes
+from meshctl.inspect.admin import DumpSource
 from meshctl.inspect.dump import Dump
 from meshctl.inspect.fieldnames import Message
 from meshctl.inspect.filters import Filters
-from meshctl.inspect.sources import Proxy
 from meshctl.output.terminal import structured, table, tell
 
 NOTES_SHOWN = 5
@@ -15,7 +15,7 @@ CONFIG_DUMP = "/config_dump"
 CLUSTER_STATUSES = "/clusters?format=json"
 
 
-def show(proxy: Proxy, kind: str, filters: Filters, output: str) -> None:
+def show(proxy: DumpSource, kind: str, filters: Filters, output: str) -> None:
     if kind == "secret":
         _show_secrets(proxy(CONFIG_DUMP), output)
     elif kind != "all":

@@ -1,1 +1,1 @@
-"""Putting meshctl into a cluster, looking at it there, and taking it out."""
+"""Putting meshctl into a cluster, and taking it out."""

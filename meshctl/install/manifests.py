@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from meshctl.install import defaults
+from meshctl import defaults
 from meshctl.install.objects import CRD, WEBHOOK_KINDS
 from meshctl.kube import Object
 

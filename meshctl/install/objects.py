@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from meshctl.install.defaults import NAME
+from meshctl.defaults import NAME
 from meshctl.kube import Cluster, Object
 
 CRD = "CustomResourceDefinition"

@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
+from meshctl import defaults
 from meshctl.errors import CommandError
-from meshctl.install import defaults, survey
+from meshctl.install import survey
 from meshctl.install.edits import is_of_this_version, with_edits
 from meshctl.install.manifests import Settings, is_of_gateway, render
 from meshctl.install.objects import CRD, WEBHOOKS, Ref, is_ours, labels, list_all

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from meshctl.install import defaults, survey
+from meshctl import defaults
+from meshctl.install import survey
 from meshctl.install.manifests import Settings, is_of_gateway, render, render_folder
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, Ref, is_ours, list_all
 from meshctl.kube import Cluster

@@ -2,7 +2,7 @@
 
 import itertools
 
-from meshctl.install import defaults
+from meshctl import defaults
 from meshctl.install.manifests import Settings, render_folder
 from meshctl.install.objects import WEBHOOKS, Ref, is_ours, list_all
 from meshctl.kube import Cluster, Object

@@ -17,7 +17,7 @@ class Style(StrEnum):
     CYAN = "1;36"
 
 
-class Painter:
+class Styler:
     """Makes text printable, and colours it if the stream is a terminal and NO_COLOR is not set."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -30,7 +30,7 @@ class Painter:
 def tell(label: Literal["error", "warning", "note"], message: str) -> None:
     """One line on standard error."""
     style = {"error": Style.RED, "warning": Style.YELLOW, "note": Style.CYAN}[label]
-    print(Painter(sys.stderr)(f"{label}:", style), printable(message), file=sys.stderr)
+    print(Styler(sys.stderr)(f"{label}:", style), printable(message), file=sys.stderr)
 
 
 def printable(text: str) -> str:
@@ -44,7 +44,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], styles: Map
     """For standard output. `styles` are for the cells that have these texts."""
     lines = [[printable(str(cell)) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    paint = Painter(sys.stdout)
+    paint = Styler(sys.stdout)
 
     def padded(cell: str, width: int) -> str:
         return paint(cell, styles.get(cell)) + " " * (width - len(cell))

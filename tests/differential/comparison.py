@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from meshctl.output.terminal import Painter
+from meshctl.output.terminal import Styler
 from meshctl.tools.trace.journey import find_caller, trace
 from meshctl.tools.trace.output import text_lines
 from meshctl.tools.trace.request import parse_request
@@ -102,4 +102,4 @@ class Comparison:
 
 def _report(call, problem, found, shares):
     predicted = (f"predicted: {share:.3f} {end}" for end, share in shares.items())
-    return "\n".join([str(call), problem, *predicted, "", *text_lines(found, Painter(io.StringIO()))])
+    return "\n".join([str(call), problem, *predicted, "", *text_lines(found, Styler(io.StringIO()))])

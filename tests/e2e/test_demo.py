@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from meshctl.cli import main
+from meshctl.client.demo import RunningDemo, running_demo
 from meshctl.demo import steps
 from meshctl.demo.folder import Folder
-from meshctl.demo.registry import RunningDemo, running_demo
 from meshctl.demo.sandbox.namespace import tethered
 from meshctl.errors import CommandError
 from tests.support.components import eventually, require

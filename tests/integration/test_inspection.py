@@ -14,7 +14,7 @@ from controlplane.api.introspection_pb2 import GetSentConfigRequest, GetSentConf
 from controlplane.xds.resources import RDS
 from meshctl.arguments import host_port
 from meshctl.cli import main
-from meshctl.install.introspection import sent_configs
+from meshctl.client.control_plane import sent_configs
 from meshctl.kube import Cluster
 from tests.support import certificates
 from tests.support.components import eventually

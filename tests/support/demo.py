@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from urllib.parse import urlencode
 
+from meshctl.client.demo import running_demo
 from meshctl.demo.folder import Folder
-from meshctl.demo.registry import running_demo
 from meshctl.demo.sandbox.namespace import Namespace
 from meshctl.demo.walkthrough import Walkthrough
 from tests.support.components import eventually, require, require_namespaces

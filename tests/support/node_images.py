@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import tarfile
 
-from meshctl.install.defaults import ENVOY_IMAGE
+from meshctl.defaults import ENVOY_IMAGE
 
 PAUSE = "localhost/pause:lab"
 # Under the official name, so that `meshctl install` finds it with no option.

@@ -48,7 +48,7 @@ class NodeHost(Workload):
     def admin(self, path, method="GET"):
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(self.admin_socket))
-            return admin.request(connection, method, path, self.name).decode()
+            return admin.admin_request(connection, method, path, self.name).decode()
 
     def start_agent(self, name=None):
         files = self.mesh.folder / (name or self.name)

@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from meshctl.arguments import HostPort
+from meshctl.addresses import HostPort
 from meshctl.demo.sandbox import relay
 from meshctl.demo.sandbox.network import HUB_V4
 from tests.support.api_server import ApiServer

@@ -4,9 +4,9 @@ from ipaddress import ip_address
 
 import pytest
 
+from meshctl.addresses import HostPort
 from meshctl.agent.bootstrap import bootstrap_json
 from meshctl.agent.workload import Workload
-from meshctl.arguments import HostPort
 from meshctl.cli import main
 from tests.support.components import require
 

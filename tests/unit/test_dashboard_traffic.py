@@ -8,7 +8,7 @@ import yaml
 
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import Inputs
-from meshctl.inspect.sources import Admin
+from meshctl.inspect.admin import EnvoyAdmin
 from meshctl.kube import Pod
 from meshctl.tools.dashboard import traffic
 from meshctl.tools.dashboard.board import Board
@@ -59,7 +59,7 @@ class Proxies(Fleet):
                 raise CommandError("it is gone")
             return f"cluster.{CLUSTER}.upstream_rq_completed: {len(self.asked)}\n".encode()
 
-        return Admin("", request)
+        return EnvoyAdmin("", request)
 
 
 def following(count):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from meshctl.cli import main
-from meshctl.demo.registry import RunningDemo
+from meshctl.client.demo import RunningDemo
 from tests.support import certificates, policies
 from tests.support.objects import (
     destination_rule,

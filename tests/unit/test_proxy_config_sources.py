@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 import pytest
 
 from meshctl import kube
-from meshctl.arguments import HostPort
+from meshctl.addresses import HostPort
+from meshctl.arguments import PodArgument
 from meshctl.cli import main
-from meshctl.demo.registry import DemoPod, RunningDemo
+from meshctl.client.demo import DemoPod, RunningDemo
 from meshctl.errors import CommandError
-from meshctl.inspect import admin, sources
-from meshctl.inspect.target import Target
+from meshctl.inspect import admin
 
 BOOTSTRAP = {"@type": "type.googleapis.com/envoy.admin.v3.BootstrapConfigDump", "bootstrap": {"node": {"id": "here"}}}
 PODS = "/api/v1/namespaces/book/pods"
@@ -56,7 +56,7 @@ def closed_port():
 def surroundings(monkeypatch, tmp_path, closed_port):
     """No kubeconfig, no demo, and HTTP proxy settings that fail whoever follows them."""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
-    monkeypatch.setattr(sources, "running_demo", lambda: None)
+    monkeypatch.setattr(admin, "running_demo", lambda: None)
     for name in ("http_proxy", "https_proxy"):
         monkeypatch.setenv(name, f"http://{closed_port}")
     for name in ("no_proxy", "NO_PROXY"):
@@ -111,7 +111,7 @@ def pod(name, phase="Running", deployment="reviews", ready=True, **metadata):
     ],
 )
 def test_targets(text, flag, target):
-    assert Target.parse(text, flag) == target
+    assert PodArgument.parse(text, flag) == target
 
 
 @pytest.mark.parametrize(
@@ -251,7 +251,7 @@ def test_a_deployment_is_represented_by_its_best_pod(api):
 @pytest.fixture
 def demo(server, monkeypatch):
     running = RunningDemo(server.address, (DemoPod("reviews-v1-0", "book", "reviews-v1", server.address),))
-    monkeypatch.setattr(sources, "running_demo", lambda: running)
+    monkeypatch.setattr(admin, "running_demo", lambda: running)
 
 
 @pytest.mark.parametrize("target", ["reviews-v1-0", "reviews-v1-0.book", "deploy/reviews-v1 -n book"])

@@ -1,7 +1,7 @@
 import pytest
 
 from meshctl.cli import main
-from meshctl.tools.wait.targets import from_arguments, from_files
+from meshctl.tools.wait import from_arguments, from_files
 
 RULE = "apiVersion: networking.istio.io/v1\nkind: VirtualService\nmetadata: {name: reviews, namespace: book}\n"
 

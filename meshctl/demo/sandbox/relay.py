@@ -5,7 +5,7 @@ import contextlib
 import socket
 from collections.abc import Awaitable, Callable
 
-from meshctl.arguments import HostPort
+from meshctl.addresses import HostPort
 from meshctl.demo.sandbox.namespace import Namespace
 
 Handler = Callable[[socket.socket], Awaitable[None]]

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from controlplane.api.introspection_pb2 import SentResource, TypeStatus
 from controlplane.model.node_plan import PLAN_TABLE
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, ResourceType
+from meshctl.client.control_plane import SentConfig
 from meshctl.inspect.configdump.decoding import decode
 from meshctl.inspect.configdump.references import named_by
 from meshctl.inspect.dump import Dump, Holding
 from meshctl.inspect.fieldnames import Message
-from meshctl.install.introspection import SentConfig
 from meshctl.output.yamltext import to_yaml
 
 NOUNS = {CDS: "cluster", LDS: "listener", EDS: "endpoint", RDS: "route", SDS: "secret", ECDS: "filter"}

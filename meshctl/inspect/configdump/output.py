@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from controlplane.api.introspection_pb2 import Proxy, TypeStatus
 from meshctl.inspect.configdump.comparison import NOUNS, Comparison, State, matches
-from meshctl.output.terminal import Painter, Style, printable, table
+from meshctl.output.terminal import Style, Styler, printable, table
 
 _PHRASES = {
     State.DIFFERENT: "differs from what was sent",
@@ -17,7 +17,7 @@ _PHRASES = {
 _DIFF_STYLES = {"-": Style.RED, "+": Style.GREEN, "@": Style.CYAN}
 
 
-def text_lines(proxy: Proxy, replica: str, comparison: Comparison, paint: Painter) -> Iterator[str]:
+def text_lines(proxy: Proxy, replica: str, comparison: Comparison, paint: Styler) -> Iterator[str]:
     name = f"{proxy.name}.{proxy.namespace}"
     counts = {kind: Counter(each.state for each in verdicts) for kind, verdicts in comparison.items()}
     rows = ([kind.name, *(count[state] or "-" for state in State)] for kind, count in counts.items())

@@ -3,12 +3,11 @@
 from controlplane.api.introspection_pb2 import Proxy
 from controlplane.ports import PROXY_ADMIN
 from meshctl import kube
-from meshctl.arguments import HostPort
-from meshctl.demo.registry import RunningDemo
+from meshctl.addresses import HostPort
+from meshctl.client.control_plane import NoAnswerError, ReplicaAnswer, ask_replicas, find_replicas, list_proxies
+from meshctl.client.demo import RunningDemo
 from meshctl.errors import CommandError
-from meshctl.inspect.sources import Admin, from_address, from_running_pod
-from meshctl.install.introspection import NoAnswerError, list_proxies
-from meshctl.install.replicas import Answer, ask, find_replicas
+from meshctl.inspect.admin import EnvoyAdmin, from_address, from_running_pod
 
 
 class Fleet:
@@ -22,7 +21,7 @@ class Fleet:
         self.has_counters = bool(demo or cluster)
         self.has_control_plane = bool(self._xds or cluster)
 
-    def admin(self, pod: kube.Pod) -> Admin:
+    def admin(self, pod: kube.Pod) -> EnvoyAdmin:
         if self._cluster:
             return from_running_pod(self._cluster, pod, PROXY_ADMIN)
         for each in self.demo.pods if self.demo else ():
@@ -39,15 +38,15 @@ class Fleet:
         proxies = [_entry(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
         return proxies, [f"replica {each.replica} does not answer: {each.problem}" for each in answers if each.problem]
 
-    def _answers(self) -> list[Answer[Proxy]]:
+    def _answers(self) -> list[ReplicaAnswer[Proxy]]:
         if self._xds:
             try:
-                return [Answer("", list_proxies(str(self._xds)))]
+                return [ReplicaAnswer("", list_proxies(str(self._xds)))]
             except NoAnswerError as error:
                 raise CommandError(f"no meshctl control plane answers at {self._xds} ({error})") from None
         if not (self._cluster and (replicas := find_replicas(self._cluster))):
             raise CommandError("the cluster has no meshctl pods; see --xds-address")
-        return ask(self._cluster, replicas, list_proxies)
+        return ask_replicas(self._cluster, replicas, list_proxies)
 
 
 def _entry(proxy: Proxy, replica: str) -> dict[str, object]:

@@ -5,7 +5,7 @@ import secrets
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from meshctl.loopback import LOOPBACK
+from meshctl.addresses import LOOPBACK
 
 _POLICY = (
     "default-src 'none'",

@@ -7,8 +7,7 @@ from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import World
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.synthetic_pods import is_stand_in
-from meshctl.tools.analyze.output import as_document
-from meshctl.tools.analyze.review import review
+from meshctl.tools.analyze import analyze, as_document
 from meshctl.tools.dashboard.graph import nodes_of
 from meshctl.tools.dashboard.places import Resident, residents
 
@@ -30,7 +29,7 @@ class Picture:
         running = filter(runs_proxy, self.residents)
         self.proxies = {kube.Pod(each.pod.key.name, each.pod.key.namespace): each.place for each in running}
         # Unlike `analyze --live`, the page shows what was wrong in the cluster already.
-        self.document = as_document(review(world, inputs._replace(is_live=False, namespace=None))) | {
+        self.document = as_document(analyze(world, inputs._replace(is_live=False, namespace=None))) | {
             "nodes": [node.as_document(self.mesh) for _, node in sorted(self.nodes.items())],
             "pods": [
                 {"pod": pod_name(each.pod), "namespace": each.pod.key.namespace, "runs_proxy": runs_proxy(each)}

@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 
 from controlplane.errors import UserError
-from meshctl.arguments import HostPort
+from meshctl.addresses import HostPort
 from meshctl.tools.dashboard import guard
 from meshctl.tools.dashboard.board import Board, as_json
 from meshctl.tools.dashboard.threads import in_thread

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from controlplane.errors import UserError
-from meshctl.inspect.sources import Admin
+from meshctl.inspect.admin import EnvoyAdmin
 from meshctl.kube import Pod
 from meshctl.tools.dashboard import counters
 from meshctl.tools.dashboard.counters import History
@@ -23,7 +23,7 @@ _PATIENCE_SECONDS = 10.0
 
 
 class Traffic:
-    def __init__(self, admin_of: Callable[[Pod], Admin]) -> None:
+    def __init__(self, admin_of: Callable[[Pod], EnvoyAdmin]) -> None:
         self._admin_of = admin_of
         self._places: Mapping[Pod, Place] = {}
         self._histories: dict[Pod, History] = {}  # The one whose turn is next comes first.

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from controlplane.config.diagnostics import field_name
 from meshctl.inputs.source import Source
-from meshctl.output.terminal import Painter, Style, printable
+from meshctl.output.terminal import Style, Styler, printable
 from meshctl.output.words import some
-from meshctl.tools.analyze.output import finding_document, finding_lines
-from meshctl.tools.analyze.review import Finding
+from meshctl.tools.analyze import Finding, finding_document, finding_lines
 from meshctl.tools.describe.result import DEFAULT, Cause, Description, Setting
 
 # One long name or value pushes only its own line's source to the right.
@@ -15,7 +14,7 @@ _WIDEST_NAME, _WIDEST_VALUE = 36, 48
 _MOST_LISTED = 10
 
 
-def text_lines(description: Description, findings: Sequence[Finding], paint: Painter) -> Iterator[str]:
+def text_lines(description: Description, findings: Sequence[Finding], paint: Styler) -> Iterator[str]:
     seen_from = f", as seen from {description.seen_from}" if description.seen_from else ""
     yield paint(f"{description.kind} {description.name}", Style.BOLD) + printable(seen_from)
     for title, settings in description.sections.items():

@@ -7,7 +7,7 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.pipeline.compiler import Located
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source
-from meshctl.tools.analyze.review import Finding, findings_among
+from meshctl.tools.analyze import Finding, findings_among
 
 DEFAULT: Final = "default"
 Cause = Source | Literal["default"] | None

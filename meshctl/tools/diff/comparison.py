@@ -13,7 +13,7 @@ from controlplane.pipeline.sidecar import may_shape_inbound
 from meshctl.inputs.loading import World
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import at
-from meshctl.tools.analyze.review import Finding, findings_among
+from meshctl.tools.analyze import Finding, findings_among
 from meshctl.tools.diff.ingresses import ingress_changes
 from meshctl.tools.diff.proxies import Proxies, compare_proxies
 from meshctl.tools.diff.result import Audience, Diff, ObjectChange, Topic, Workload

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from meshctl.output.terminal import Painter, Style, printable
+from meshctl.output.terminal import Style, Styler, printable
 from meshctl.output.words import counted, some
-from meshctl.tools.analyze.output import finding_document, finding_lines
+from meshctl.tools.analyze import finding_document, finding_lines
 from meshctl.tools.diff.result import Audience, Change, Diff, Topic
 
 _ACTIONS = {"created": Style.GREEN, "changed": Style.YELLOW, "deleted": Style.RED}
 
 
-def text_lines(diff: Diff, paint: Painter) -> Iterator[str]:
+def text_lines(diff: Diff, paint: Styler) -> Iterator[str]:
     sections = {
         "Objects": _object_lines(diff, paint),
         "Traffic": _change_lines(diff, paint),
@@ -26,7 +26,7 @@ def text_lines(diff: Diff, paint: Painter) -> Iterator[str]:
     yield printable(_summary(diff))
 
 
-def _object_lines(diff: Diff, paint: Painter) -> Iterator[str]:
+def _object_lines(diff: Diff, paint: Styler) -> Iterator[str]:
     for action, key, file, line in diff.objects:
         place = f" {paint(f'({file}:{line})', Style.DIM)}" if file else ""
         yield f"{paint(action, _ACTIONS[action])} {printable(str(key))}{place}"
@@ -40,7 +40,7 @@ def _heading(change: Change, audience: Audience) -> str:
     return f"{some(audience)}, {change.subject}" if change.subject else some(audience)
 
 
-def _change_lines(diff: Diff, paint: Painter) -> Iterator[str]:
+def _change_lines(diff: Diff, paint: Styler) -> Iterator[str]:
     groups = defaultdict[str, list[str]](list)
     for callers, line in _reach_lines(diff):
         groups[some(callers)].append(printable(line))
@@ -65,14 +65,14 @@ def _reach_lines(diff: Diff) -> Iterator[tuple[list[str], str]]:
     return ((audience, f"{setting} {some(subjects)}") for (setting, *subjects), audience in callers.items())
 
 
-def _painted(change: Change, paint: Painter) -> str:
+def _painted(change: Change, paint: Styler) -> str:
     if change.before is None or change.after is None:
         return printable(change.text)
     start = printable(change._replace(before=None).text)
     return f"{start} {paint(change.before, Style.RED)} -> {paint(change.after, Style.GREEN)}".lstrip()
 
 
-def _drain_lines(diff: Diff, paint: Painter) -> Iterator[str]:
+def _drain_lines(diff: Diff, paint: Styler) -> Iterator[str]:
     for (listener, service, connections, reason), audience in diff.drains.items():
         heading = f"{some(audience)}, listener {listener}{service and f' of {service}'}:"
         yield f"{paint(heading, Style.YELLOW)} {printable(some(connections) or f'all ({reason})')}"

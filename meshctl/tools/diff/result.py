@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from controlplane.config.diagnostics import ObjectKey
-from meshctl.tools.analyze.review import Finding
+from meshctl.tools.analyze import Finding
 
 
 class Topic(StrEnum):

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from controlplane.config.diagnostics import field_name
-from meshctl.output.terminal import Painter, Style, printable
+from meshctl.output.terminal import Style, Styler, printable
 from meshctl.output.words import counted
-from meshctl.tools.analyze.output import finding_document, finding_lines
-from meshctl.tools.analyze.review import Finding
+from meshctl.tools.analyze import Finding, finding_document, finding_lines
 from meshctl.tools.test.running import Result, Run, Verdict
 from meshctl.tools.trace import output as traces
 
@@ -20,7 +19,7 @@ _LABELS = {
 }
 
 
-def text_lines(run: Run, paint: Painter, is_verbose: bool) -> Iterator[str]:
+def text_lines(run: Run, paint: Styler, is_verbose: bool) -> Iterator[str]:
     for result in run.results:
         yield f"{paint(*_LABELS[result.verdict])} {printable(f'{result.case.test.name}: {result.case.name}')}"
         if result.mismatches or (is_verbose and result.trace):
@@ -33,7 +32,7 @@ def text_lines(run: Run, paint: Painter, is_verbose: bool) -> Iterator[str]:
     yield _summary(run)
 
 
-def _details(result: Result, paint: Painter) -> Iterator[str]:
+def _details(result: Result, paint: Styler) -> Iterator[str]:
     origin = result.case.origin
     for path, expected, found in result.mismatches:
         yield paint(f"{origin.file}:{origin.line(path)}:", Style.BOLD)
@@ -79,7 +78,7 @@ def _entry(result: Result) -> dict[str, object]:
 
 
 def as_junit(run: Run) -> bytes:
-    plain, suites = Painter(io.StringIO()), defaultdict[str, list[ElementTree.Element]](list)
+    plain, suites = Styler(io.StringIO()), defaultdict[str, list[ElementTree.Element]](list)
 
     def add(suite: str, name: str, file: str | None, line: int | None, problem: Finding | None) -> ElementTree.Element:
         case = _element("testcase", classname=suite, name=name, file=file, line=line or 1)

@@ -12,7 +12,7 @@ from controlplane.sources.file_set import walk
 from meshctl.inputs.files import Manifest
 from meshctl.inputs.loading import World
 from meshctl.inputs.objects import in_namespace, written_key
-from meshctl.tools.analyze.review import Finding
+from meshctl.tools.analyze import Finding
 from meshctl.tools.test.spec import CaseSpec, Facts, RoutingTest
 
 SUFFIX = ".meshtest"  # kubectl passes over it in a folder.

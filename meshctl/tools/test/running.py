@@ -7,7 +7,7 @@ from controlplane.config.diagnostics import Code, Diagnostic
 from meshctl.errors import CommandError
 from meshctl.inputs.loading import World
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.tools.analyze.review import Finding
+from meshctl.tools.analyze import Finding
 from meshctl.tools.test.judging import Judge, Mismatch, namespace_for
 from meshctl.tools.test.reading import SUFFIX, Case, located, read_cases
 from meshctl.tools.trace.journey import find_caller, trace

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from controlplane.model.names import url_host
-from meshctl.output.terminal import Painter, Style, printable
+from meshctl.output.terminal import Style, Styler, printable
 from meshctl.output.words import some
 from meshctl.tools.trace.legs import percent
 from meshctl.tools.trace.result import Ending, Mark, Outcome, Step, Trace
@@ -17,7 +17,7 @@ _LABELS = {
 }
 
 
-def text_lines(trace: Trace, paint: Painter) -> Iterator[str]:
+def text_lines(trace: Trace, paint: Styler) -> Iterator[str]:
     yield from (paint(trace.title, Style.BOLD), "")
     yield from _step_lines(trace.steps, "", paint)
     yield ""
@@ -45,7 +45,7 @@ def summary(outcome: Outcome) -> str:
     return f"Reaches {outcome.pod} on port {outcome.port}" + (f" ({', '.join(details)})" if details else "")
 
 
-def _step_lines(steps: Iterable[Step], indent: str, paint: Painter) -> Iterator[str]:
+def _step_lines(steps: Iterable[Step], indent: str, paint: Styler) -> Iterator[str]:
     for step in steps:
         label = paint(*_LABELS[step.mark]) if step.mark in _LABELS else ""
         yield f"{indent}{paint(step.stage.ljust(_STAGE_WIDTH), Style.BOLD)}{label}{printable(step.text)}"

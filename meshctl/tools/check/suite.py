@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from meshctl.install import survey
-from meshctl.install.checks import components, injection, policies, proxies, trust, validation
-from meshctl.install.checks.findings import Finding, failure
 from meshctl.kube import Cluster, RefusedError
+from meshctl.tools.check import components, injection, policies, proxies, trust, validation
+from meshctl.tools.check.findings import CheckResult, failure
 
 _CHECKS = (
     components.objects_exist,
@@ -22,7 +22,7 @@ _CHECKS = (
 )
 
 
-def findings(cluster: Cluster) -> Iterator[Finding]:
+def run_checks(cluster: Cluster) -> Iterator[CheckResult]:
     yield components.kubernetes_version(cluster)
     namespace = survey.installed_namespace(cluster)
     if namespace is None:

@@ -6,16 +6,16 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 
-from meshctl.install import defaults
-from meshctl.install.checks.findings import Finding, failure, ok, warning
+from meshctl import defaults
 from meshctl.install.objects import WEBHOOK_KINDS, Ref, list_all
 from meshctl.kube import Cluster
 from meshctl.output.words import some
+from meshctl.tools.check.findings import CheckResult, failure, ok, warning
 
 _NOTICE = timedelta(days=30)
 
 
-def root_certificate(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def root_certificate(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     published = {
         each["metadata"]["namespace"]: _certificates(each.get("data", {}).get(defaults.ROOT_KEY, "").encode())
         for each in list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
@@ -34,7 +34,7 @@ def root_certificate(cluster: Cluster, namespace: str) -> Iterator[Finding]:
         yield failure("the webhook's caBundle is not the root certificate", hint)
 
 
-def _expiry(roots: set[x509.Certificate]) -> Finding:
+def _expiry(roots: set[x509.Certificate]) -> CheckResult:
     """While a root is being replaced, the bundle holds both. The old one's end is the one that can surprise."""
     expiry, now = min(root.not_valid_after_utc for root in roots), datetime.now(UTC)
     hint = "replace the root, as docs/operations/security.md describes"

@@ -4,19 +4,20 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from meshctl.install import defaults, readiness, survey
-from meshctl.install.checks.findings import Finding, failure, ok, warning
+from meshctl import defaults
+from meshctl.install import readiness, survey
 from meshctl.install.manifests import Settings, render
 from meshctl.install.objects import Ref
 from meshctl.kube import Cluster
 from meshctl.output.words import some
+from meshctl.tools.check.findings import CheckResult, failure, ok, warning
 
 # Native sidecars are on by default from 1.29, and the preStop sleep action from 1.30.
 _OLDEST_KUBERNETES = (1, 30)
 REINSTALL = "run `meshctl install` again, with the flags that you installed with"
 
 
-def kubernetes_version(cluster: Cluster) -> Finding:
+def kubernetes_version(cluster: Cluster) -> CheckResult:
     version = cluster.get("/version", "Kubernetes version")["gitVersion"]
     if tuple(map(int, re.findall(r"\d+", version)[:2])) >= _OLDEST_KUBERNETES:
         return ok(f"Kubernetes {version} is recent enough")
@@ -24,7 +25,7 @@ def kubernetes_version(cluster: Cluster) -> Finding:
     return failure(f"Kubernetes {version} is too old", f"upgrade the cluster to {oldest} or later")
 
 
-def objects_exist(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def objects_exist(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     manifests = render(Settings(namespace, gateway=survey.installed_gateway(cluster, namespace)))
     if missing := [str(ref) for ref in map(Ref.to, manifests) if not ref.find(cluster)]:
         yield failure(f"missing: {some(missing)}", REINSTALL)
@@ -32,7 +33,7 @@ def objects_exist(cluster: Cluster, namespace: str) -> Iterator[Finding]:
         yield ok(f"the CRDs and all other objects are installed, in namespace {namespace}")
 
 
-def permissions(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def permissions(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     denied = [
         f"{attributes['verb']} {attributes['resource']}/{attributes['subresource']}".removesuffix("/")
         for attributes in _needed_permissions(namespace)
@@ -60,11 +61,11 @@ def _is_allowed(cluster: Cluster, user: str, attributes: dict[str, str]) -> bool
     return bool(cluster.write("POST", path, review, "review permissions")["status"]["allowed"])
 
 
-def control_plane(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def control_plane(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     yield _deployment(cluster, Ref("Deployment", defaults.NAME, namespace), "the control plane")
 
 
-def gateway(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def gateway(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     if (name := survey.installed_gateway(cluster, namespace)) is None:
         return
     yield _deployment(cluster, Ref("Deployment", name, namespace), "the gateway")
@@ -74,7 +75,7 @@ def gateway(cluster: Cluster, namespace: str) -> Iterator[Finding]:
         yield warning("no load balancer has given the gateway an address", hint)
 
 
-def add_ons(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def add_ons(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     for name, ref in survey.installed_add_ons(cluster, namespace).items():
         if obstacle := readiness.obstacle(cluster, ref):
             hint = f"see `kubectl -n {ref.namespace} describe daemonset/{ref.name}`"
@@ -83,7 +84,7 @@ def add_ons(cluster: Cluster, namespace: str) -> Iterator[Finding]:
             yield ok(f"the {name} provider is ready")
 
 
-def _deployment(cluster: Cluster, ref: Ref, what: str) -> Finding:
+def _deployment(cluster: Cluster, ref: Ref, what: str) -> CheckResult:
     deployment = ref.find(cluster)
     kubectl = f"kubectl -n {ref.namespace}"
     if deployment is None:

@@ -13,16 +13,16 @@ from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import Reading, world_of
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.objects import Shared
-from meshctl.install.checks.findings import Finding, Verdict, ok, warning
 from meshctl.kube import Cluster
 from meshctl.output.words import some
+from meshctl.tools.check.findings import CheckResult, CheckStatus, ok, warning
 
 _CONTEXT = ("Namespace", "Pod", "Service", "ConfigMap", "Gateway", "Sidecar", "WorkloadEntry")
 _KINDS = [kind for kind in KINDS if kind.group == SECURITY or kind.name in _CONTEXT]
 _MOST_FINDINGS = 20
 
 
-def enforced(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def enforced(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     reading = Reading(Files(), read_cluster(cluster, _KINDS, [namespace], namespace), namespace)
     mesh = CompiledMesh(world_of(reading, Inputs(mesh_namespace=namespace), Shared()))
     if reading.cluster.limits:
@@ -31,16 +31,16 @@ def enforced(cluster: Cluster, namespace: str) -> Iterator[Finding]:
             f"policies are checked only in part: you may not list every {hidden}", "run this as an administrator"
         )
     policies = [key for kind in _KINDS if kind.group == SECURITY for key in mesh.keys(kind.name)]
-    grouped, left_to_istio = defaultdict[Finding, list[str]](list), []
+    grouped, left_to_istio = defaultdict[CheckResult, list[str]](list), []
     for each in (each for key in policies for each in mesh.diagnostics(key) if each.code is Code.NO_PROXY):
         if ISTIOD in each.absent and mesh.world.sight.blind_to(ISTIOD):
             left_to_istio.append(str(each.subject))
         else:
-            grouped[Finding(_verdict(mesh, each), each.message, each.hint)].append(str(each.subject))
-    found = sorted(grouped, key=lambda finding: finding.verdict is not Verdict.FAILURE)
+            grouped[CheckResult(_verdict(mesh, each), each.message, each.hint)].append(str(each.subject))
+    found = sorted(grouped, key=lambda finding: finding.verdict is not CheckStatus.FAILURE)
     yield from (each._replace(message=f"{some(grouped[each])}: {each.message}") for each in found[:_MOST_FINDINGS])
     if more := found[_MOST_FINDINGS:]:
-        yield Finding(
+        yield CheckResult(
             more[0].verdict, f"policies leave pods unprotected in {len(more)} more ways", "run `meshctl analyze`"
         )
     if left_to_istio:
@@ -50,6 +50,6 @@ def enforced(cluster: Cluster, namespace: str) -> Iterator[Finding]:
         yield ok(f"security policies select no pod that lacks a proxy ({len(policies)})")
 
 
-def _verdict(mesh: CompiledMesh, diagnostic: Diagnostic) -> Verdict:
+def _verdict(mesh: CompiledMesh, diagnostic: Diagnostic) -> CheckStatus:
     opens_gateway = (diagnostic.message, diagnostic.hint) in unguarded(mesh.db).get(diagnostic.subject, ())
-    return Verdict.FAILURE if opens_gateway or is_about_whole_policy(diagnostic) else Verdict.WARNING
+    return CheckStatus.FAILURE if opens_gateway or is_about_whole_policy(diagnostic) else CheckStatus.WARNING

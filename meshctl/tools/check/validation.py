@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from meshctl.install import defaults
-from meshctl.install.checks.findings import Finding, ok, warning
+from meshctl import defaults
 from meshctl.install.objects import Ref, collection
 from meshctl.kube import Cluster, RefusedError
+from meshctl.tools.check.findings import CheckResult, ok, warning
 
 
-def mistakes_are_refused(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def mistakes_are_refused(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     """Tries broken settings, which are not stored: those are reviewed beside Istio too."""
     settings = Ref("ConfigMap", defaults.NAME, namespace)
     broken = {"metadata": {"name": settings.name}, "data": {"mesh": "[meshctl check"}}

@@ -1,4 +1,4 @@
-"""Picks, from all that the compiler says, what the input proves and the user asked about."""
+"""`meshctl analyze`: the diagnostics that the input proves and the user asked about, as text or as JSON."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -11,9 +11,12 @@ from meshctl.errors import CommandError
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import World
 from meshctl.inputs.protection import assumptions
-from meshctl.output.words import some
+from meshctl.output.terminal import Style, Styler, printable
+from meshctl.output.words import counted, some
 
 _ISTIO_KINDS = frozenset(kind.name for kind in KINDS if kind.is_istio)
+_STYLES = {Severity.ERROR: Style.RED, Severity.WARNING: Style.YELLOW, Severity.INFO: Style.CYAN}
+_LONGEST_SOURCE = 160
 
 
 class Finding(NamedTuple):
@@ -25,7 +28,7 @@ class Finding(NamedTuple):
     source: str | None
 
 
-class Review(NamedTuple):
+class Analysis(NamedTuple):
     findings: list[Finding]
     notes: list[str]
     objects: int
@@ -34,7 +37,7 @@ class Review(NamedTuple):
         return sum(finding.diagnostic.code.severity is severity for finding in self.findings)
 
 
-def review(world: World, inputs: Inputs) -> Review:
+def analyze(world: World, inputs: Inputs) -> Analysis:
     compiler = world.compile()
     said = [*compiler.diagnostics(), *_of_replaced(world)]
     notes, objects = world.notes, len(world.files.manifests)
@@ -54,7 +57,7 @@ def review(world: World, inputs: Inputs) -> Review:
         if key.kind in _ISTIO_KINDS and is_asked_about and not compiler.intake.selects(key.namespace):
             unchecked[f"discoverySelectors leave out {key.namespace}"].append(f"{key.kind} {key.name}")
     notes += [f"not checked, because {reason}: {some(names)}" for reason, names in unchecked.items()]
-    return Review(findings, notes + assumptions(world, compiler.db), objects)
+    return Analysis(findings, notes + assumptions(world, compiler.db), objects)
 
 
 def findings_among(
@@ -80,3 +83,49 @@ def _of_replaced(world: World) -> Iterator[Located]:
     for parsed in world.written.replaced:
         for each in parsed.diagnostics:
             yield Located(each, parsed.origin and parsed.origin.file, parsed.origin and parsed.origin.line(each.path))
+
+
+def finding_lines(finding: Finding, paint: Styler) -> Iterator[str]:
+    diagnostic, file, line, source = finding
+    subject, severity = diagnostic.subject, diagnostic.code.severity
+    place = f"{file}:{line}" if line else file or str(subject)
+    label = paint(f"{severity}[{diagnostic.code}]:", _STYLES[severity])
+    yield f"{paint(f'{place}:', Style.BOLD)} {label} {printable(diagnostic.message)}"
+    named = str(subject) if file and subject.kind not in ("File", "Document") else ""
+    if where := ", ".join(filter(None, (named, diagnostic.field))):
+        yield f"  in {printable(where)}"
+    if source and source.strip():
+        shown = source.rstrip().expandtabs(4)
+        shown = shown if len(shown) <= _LONGEST_SOURCE else shown[:_LONGEST_SOURCE] + "..."
+        yield f"{paint(f'{line:6} |', Style.DIM)} {printable(shown)}"
+    if diagnostic.hint:
+        yield f"  {paint('hint:', Style.BOLD)} {printable(diagnostic.hint)}"
+
+
+def summary(review: Analysis) -> str:
+    counts = [counted(review.count(each), each) for each in (Severity.ERROR, Severity.WARNING) if review.count(each)]
+    return f"{' and '.join(counts) or 'No problems'} in {counted(review.objects, 'object')}."
+
+
+def as_document(review: Analysis) -> dict[str, object]:
+    """Programs read this, so fields are only ever added."""
+    return {
+        "diagnostics": [finding_document(finding) for finding in review.findings],
+        "notes": review.notes,
+        "summary": {"objects": review.objects, **{each.value: review.count(each) for each in Severity}},
+    }
+
+
+def finding_document(finding: Finding) -> dict[str, object]:
+    diagnostic = finding.diagnostic
+    return {
+        "severity": diagnostic.code.severity.value,
+        "code": diagnostic.code.value,
+        "message": diagnostic.message,
+        "hint": diagnostic.hint,
+        "object": diagnostic.subject._asdict(),
+        "field": diagnostic.field,
+        "file": finding.file,
+        "line": finding.line,
+        "source": finding.source and finding.source[:_LONGEST_SOURCE],
+    }

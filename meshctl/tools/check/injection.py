@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 
 from controlplane.config.kubernetes.injection_labels import asks_for_sidecar
-from meshctl.install import defaults, survey
-from meshctl.install.checks.components import REINSTALL
-from meshctl.install.checks.findings import Finding, failure, ok, warning
+from meshctl import defaults
+from meshctl.install import survey
 from meshctl.install.objects import WEBHOOKS, Ref, collection, labels, list_all, selects
 from meshctl.kube import Cluster, Object, RefusedError, is_running
 from meshctl.output.words import some
+from meshctl.tools.check.components import REINSTALL
+from meshctl.tools.check.findings import CheckResult, failure, ok, warning
 
 _INJECT = "sidecar.istio.io/inject"
 
 
-def namespaces(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def namespaces(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     ours = (Ref(WEBHOOKS, defaults.NAME).find(cluster) or {}).get("webhooks", [])
     istios = survey.istio_injectors(cluster)
     if istios and any(each["name"] not in defaults.WEBHOOKS_BESIDE_ISTIO for each in ours):
@@ -43,7 +44,7 @@ def _injects(webhooks: list[Object], namespace: Object, pod_labels: dict[str, st
     )
 
 
-def _admission(cluster: Cluster, name: str, home: str) -> Finding:
+def _admission(cluster: Cluster, name: str, home: str) -> CheckResult:
     try:
         # First with no webhook in the way, so that Pod Security's answer does not depend on the control plane.
         _try_pod(cluster, name, {_INJECT: "false"}, capabilities=["NET_ADMIN", "NET_RAW"])
@@ -88,7 +89,7 @@ def _try_pod(cluster: Cluster, namespace: str, pod_labels: dict[str, str], capab
     return cluster.write("POST", path, pod, f"create a pod in namespace {namespace}")
 
 
-def _pods_left_out(cluster: Cluster, namespace: Object, webhooks: list[Object]) -> Iterator[Finding]:
+def _pods_left_out(cluster: Cluster, namespace: Object, webhooks: list[Object]) -> Iterator[CheckResult]:
     name = namespace["metadata"]["name"]
     left_out = [
         pod["metadata"]["name"]

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from meshctl.arguments import HostPort
+from meshctl.addresses import HostPort
 
 _PREFIX = "meshctl-demo-"
 
@@ -50,10 +50,10 @@ def running_demo() -> RunningDemo | None:
     except OSError:
         return None
     names = set(re.findall(rf" @({_PREFIX}[0-9]{{20}})$", sockets, re.MULTILINE))
-    return next(filter(None, map(_ask, sorted(names, reverse=True))), None)
+    return next(filter(None, map(_read_announcement, sorted(names, reverse=True))), None)
 
 
-def _ask(name: str) -> RunningDemo | None:
+def _read_announcement(name: str) -> RunningDemo | None:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(5)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from controlplane.api.introspection_pb2 import Proxy, TypeStatus
-from meshctl.install import defaults, replicas
-from meshctl.install.checks.findings import Finding, failure, ok, warning
-from meshctl.install.introspection import list_proxies
+from meshctl import defaults
+from meshctl.client import control_plane
+from meshctl.client.control_plane import list_proxies
 from meshctl.install.objects import Ref, list_all
 from meshctl.kube import Cluster, is_running
 from meshctl.output.words import some
+from meshctl.tools.check.findings import CheckResult, failure, ok, warning
 
 _USE_TESTED_ENVOY = (
     f"meshctl is tested with Envoy {defaults.TESTED_ENVOY}: "
@@ -17,7 +18,7 @@ _USE_TESTED_ENVOY = (
 )
 
 
-def envoy_image(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def envoy_image(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     """An Envoy that is too old may never connect to say so. Its image's tag can."""
     deployment = Ref("Deployment", defaults.NAME, namespace).find(cluster)
     arguments = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()) if deployment else ()
@@ -26,10 +27,10 @@ def envoy_image(cluster: Cluster, namespace: str) -> Iterator[Finding]:
         yield failure(f"new sidecars get {match[1]}, an untested Envoy version", _USE_TESTED_ENVOY)
 
 
-def connected(cluster: Cluster, namespace: str) -> Iterator[Finding]:
+def connected(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     # Listed first, so that a pod which starts meanwhile is not taken for one that failed to connect.
     pods = list_all(cluster, "Pod", labelSelector=defaults.PROXY_LABEL)
-    answers = replicas.ask(cluster, replicas.find_replicas(cluster, namespace), list_proxies)
+    answers = control_plane.ask_replicas(cluster, control_plane.find_replicas(cluster, namespace), list_proxies)
     silent = [each for each in answers if each.problem]
     for answer in silent:
         hint = "its proxies are not checked; asking it takes a running pod and the right to create pods/portforward"
@@ -50,7 +51,7 @@ def _name(proxy: Proxy) -> str:
     return f"{proxy.name}.{proxy.namespace}"
 
 
-def _sync(proxies: Sequence[Proxy]) -> Finding:
+def _sync(proxies: Sequence[Proxy]) -> CheckResult:
     def in_state(state: int) -> list[str]:
         return [_name(proxy) for proxy in proxies if any(each.state == state for each in proxy.types)]
 
@@ -61,7 +62,7 @@ def _sync(proxies: Sequence[Proxy]) -> Finding:
     return ok(f"all connected proxies are in sync ({len(proxies)})")
 
 
-def _versions(proxies: Sequence[Proxy]) -> Finding:
+def _versions(proxies: Sequence[Proxy]) -> CheckResult:
     untested = [
         f"{_name(proxy)} ({proxy.envoy_version or 'unknown'})"
         for proxy in proxies

@@ -1,1 +1,0 @@
-"""What `meshctl analyze` reports, and how it is printed."""

@@ -1,0 +1,150 @@
+"""`meshctl wait`: the objects that arguments and files name, spelt as for kubectl, and whether each is live."""
+
+import re
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+import msgspec
+
+from controlplane.config.istio.authorization_policy import DRY_RUN, is_marked_dry_run
+from controlplane.config.kinds import KINDS, Kind, Origin
+from controlplane.config.schema.spec import likely_field
+from controlplane.status.conditions import (
+    ACCEPTED,
+    LIVE_AS_DRY_RUN,
+    NO_PROXY,
+    PROGRAMMED,
+    REJECTED,
+    RESOLVED_REFS,
+    Condition,
+    Status,
+)
+from meshctl.errors import CommandError
+from meshctl.inputs.files import read_files
+from meshctl.inputs.raw import at, group_and_kind, text_at
+from meshctl.kube import Cluster, Object
+
+_KINDS = [kind for kind in KINDS if kind.is_istio]
+_SPELLINGS = {
+    name + suffix: kind
+    for kind in _KINDS
+    for name in filter(None, (kind.name.lower(), kind.plural, kind.short_name))
+    for suffix in ("", f".{kind.group}", *(f".{version}.{kind.group}" for version in kind.versions))
+}
+_NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
+
+
+class WaitTarget(NamedTuple):
+    """With no namespace, it is in the default one."""
+
+    kind: Kind
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} {self.namespace}/{self.name}"
+
+
+def _kind(text: str) -> Kind:
+    if kind := _SPELLINGS.get(text.lower()):
+        return kind
+    likely = likely_field(text, [kind.name for kind in _KINDS])
+    hint = f"did you mean {likely}?" if likely else "only Istio's kinds, such as vs, dr or gw, have a status"
+    raise CommandError(f"cannot wait for the kind {text!r:.80}; {hint}")
+
+
+def _name(value: object, what: str = "name") -> str:
+    if not (isinstance(value, str) and _NAME.fullmatch(value)):
+        raise CommandError(f"{value!r:.80} is not an object's {what}" if value else f"the object has no {what}")
+    return value
+
+
+def from_arguments(words: Sequence[str], namespace: str) -> list[WaitTarget]:
+    if all("/" in word for word in words):
+        pairs = [word.partition("/")[::2] for word in words]
+    elif len(words) > 1 and not any("/" in word for word in words):
+        pairs = [(words[0], name) for name in words[1:]]
+    else:
+        raise CommandError("name objects as KIND/NAME... or as KIND NAME..., or a file with -f")
+    return [WaitTarget(_kind(kind), namespace, _name(name)) for kind, name in pairs]
+
+
+def from_files(paths: Sequence[str], namespace: str) -> list[WaitTarget]:
+    """Objects of other APIs have no such status, and are passed over."""
+    files = read_files(paths)
+    for broken in files.broken:
+        raise _located(broken.origin, broken.diagnostics[0].message)
+    targets: list[WaitTarget] = []
+    for content, _, origin in files.manifests:
+        try:
+            targets += _in_document(content, namespace)
+        except CommandError as error:
+            raise _located(origin, str(error)) from None
+    return targets
+
+
+def _located(origin: Origin | None, message: str) -> CommandError:
+    return CommandError(f"{origin.file}:{origin.line(()) or 1}: {message}" if origin else message)
+
+
+def _in_document(content: object, namespace: str) -> Iterator[WaitTarget]:
+    group, kind = group_and_kind(content)
+    if not (kind and text_at(content, "apiVersion")):
+        raise CommandError("this is not a Kubernetes object, as it lacks an apiVersion or a kind")
+    if group.endswith(".istio.io") and group != "install.istio.io":
+        written = at(content, "metadata", "namespace")
+        own = _name(written, "namespace") if written else namespace
+        if namespace and own != namespace:
+            raise CommandError(f"the object is in the namespace {own}, and -n says {namespace}")
+        yield WaitTarget(_kind(kind), own, _name(at(content, "metadata", "name")))
+
+
+class RolloutState(Enum):
+    LIVE = auto()
+    PENDING = auto()
+    REJECTED = auto()
+    NOT_ACCEPTED = auto()
+    NOT_ENFORCED = auto()
+
+
+class RolloutStatus(NamedTuple):
+    """`details` say why it is not live, or else what is amiss although it is."""
+
+    state: RolloutState
+    details: list[str]
+
+
+def _read(cluster: Cluster, target: WaitTarget) -> Object:
+    kind = target.kind
+    for version in kind.versions:
+        path = f"/apis/{kind.group}/{version}/namespaces/{target.namespace}/{kind.plural}"
+        if found := cluster.all_items(path, kind.plural, f"metadata.name={target.name}"):
+            return found[0]
+    raise CommandError(f"there is no {target}")
+
+
+def _lines(*conditions: Condition | None) -> list[str]:
+    return [line for condition in conditions if condition for line in condition.message.split("\n") if line]
+
+
+def rollout_status(cluster: Cluster, target: WaitTarget) -> RolloutStatus:
+    resource = _read(cluster, target)
+    status, generation = Status(msgspec.json.encode(resource.get("status"))), resource["metadata"]["generation"]
+    accepted, resolved, programmed = (status.get(name, generation) for name in (ACCEPTED, RESOLVED_REFS, PROGRAMMED))
+    if accepted and accepted.status == "False":
+        return RolloutStatus(RolloutState.NOT_ACCEPTED, _lines(accepted))
+    if programmed is None:
+        hint = "run meshctl check, and see whether the mesh's discoverySelectors leave the namespace out"
+        return RolloutStatus(
+            RolloutState.PENDING, [f"no control plane has reported on generation {generation} (hint: {hint})"]
+        )
+    if programmed.status == "True":
+        is_dry_run = target.kind.name == "AuthorizationPolicy" and is_marked_dry_run(resource)
+        if is_dry_run != (programmed == LIVE_AS_DRY_RUN):
+            return RolloutStatus(RolloutState.PENDING, [f"no control plane has reported on the change to {DRY_RUN}"])
+        return RolloutStatus(RolloutState.LIVE, _lines(accepted, resolved, programmed if is_dry_run else None))
+    state = {REJECTED: RolloutState.REJECTED, NO_PROXY: RolloutState.NOT_ENFORCED}.get(
+        programmed.reason, RolloutState.PENDING
+    )
+    return RolloutStatus(state, _lines(programmed))

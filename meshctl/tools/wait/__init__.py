@@ -1,1 +1,0 @@
-"""`meshctl wait`: which objects are meant, and whether each is live."""
