@@ -18,15 +18,15 @@ class TokenLocation(Value, frozen=True):
 
 
 class KeyServer(Value, frozen=True):
-    """A host that no outbound cluster reaches. With `roots` it is called over TLS."""
+    """A host that no outbound cluster reaches. With a `ca_bundle` it is called over TLS."""
 
     host: str
     port: int
-    roots: bytes = b""
+    ca_bundle: bytes = b""
 
     @property
     def cluster(self) -> str:
-        return f"jwks|{self.port}|{'https' if self.roots else 'http'}|{self.host}"
+        return f"jwks|{self.port}|{'https' if self.ca_bundle else 'http'}|{self.host}"
 
 
 class RemoteKeys(Value, frozen=True):

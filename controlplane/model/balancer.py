@@ -139,7 +139,7 @@ class Balancer(Value, frozen=True):
         return list(dict.fromkeys(each.pool for each in users if each.pool))
 
 
-def closest_host(name: str, hosts: Container[str]) -> str:
+def matching_ingress_host(name: str, hosts: Container[str]) -> str:
     """Whose routes a request for this name is tried against, and no other's. Empty is those of any host."""
     first, dot, rest = name.partition(".")
     return next((each for each in (name, f"*.{rest}" if first and dot else "") if each in hosts), "")

@@ -8,13 +8,13 @@ from controlplane.model.value import Nanoseconds, Value
 
 
 class DiscoveryType(Enum):
-    """DNS uses every address of a name, ONE_OF_DNS the first, and REQUESTED_NAME the name that the client asks for."""
+    """How a cluster finds its endpoints. The last two are STATIC to Envoy: the pod's own application, and nothing."""
 
-    ENDPOINTS = auto()
-    DNS = auto()
-    ONE_OF_DNS = auto()
-    REQUESTED_NAME = auto()
-    ORIGINAL_DESTINATION = auto()
+    EDS = auto()
+    STRICT_DNS = auto()
+    LOGICAL_DNS = auto()
+    DYNAMIC_FORWARD_PROXY = auto()
+    ORIGINAL_DST = auto()
     LOCAL_APPLICATION = auto()
     NONE = auto()
 
@@ -124,24 +124,24 @@ class MeshTls(Value, frozen=True):
     are ADDRESS:PORT, or be `only_to_pods` that a filter has looked up.
     """
 
-    servers: tuple[str, ...]
+    subject_alt_names: tuple[str, ...]
     is_per_endpoint: bool
-    server_name: str = ""
+    sni: str = ""
     plaintext_to: tuple[str, ...] = ()
     only_to_pods: bool = False
 
 
-class OwnTls(Value, frozen=True):
-    """TLS with the user's certificates, which are the names of secrets. With no `roots`, any server is accepted.
+class OriginatedTls(Value, frozen=True):
+    """TLS that the proxy originates with the user's certificates. `certificate` and `ca_bundle` name SDS secrets.
 
-    The certificate needs one of `servers`, or else the name that was asked for, and any name that ends in `domain`.
-    That is `server_name`, unless the TLS `follows_request`: then a request's host takes its place.
+    With no `ca_bundle`, any server is accepted. Otherwise its certificate needs one of `subject_alt_names`, a name that
+    ends in `domain`, or failing both the SNI. If the TLS `follows_request`, each request's host is the SNI.
     """
 
     certificate: str
-    roots: str
-    servers: tuple[str, ...]
-    server_name: str
+    ca_bundle: str
+    subject_alt_names: tuple[str, ...]
+    sni: str
     follows_request: bool = False
     domain: str = ""
 
@@ -160,11 +160,11 @@ class Cluster(Value, frozen=True, cache_hash=True):
     names: tuple[EndpointGroup, ...] = ()
     sources: tuple[str, ...] = ()
     may_be_http: bool = False
-    tls: MeshTls | OwnTls | None = None
+    tls: MeshTls | OriginatedTls | None = None
     tunnel: Tunnel | None = None
     proxy_protocol: Literal["V1", "V2"] | None = None
     retry_budget: RetryBudget | None = None
 
     @property
     def lookup_port(self) -> int:
-        return self.target_port if self.discovery is DiscoveryType.REQUESTED_NAME else 0
+        return self.target_port if self.discovery is DiscoveryType.DYNAMIC_FORWARD_PROXY else 0

@@ -76,7 +76,9 @@ class HttpProxy(Value, frozen=True):
 
 
 class FilterChain(Value, frozen=True, cache_hash=True):
-    """Policies apply only to a chain with a `guard`, which holds just what must close its connections if it changes.
+    """The filters for the connections that match its port, protocol, SNI and subnet.
+
+    Policies apply only to a chain with an `auth_policy`. That holds just what must close connections if it changes.
 
     A chain for all other ports lists those that it does not take, so that it is drained when one of them gets chains of
     its own. Otherwise the connections that it holds to that port would escape the port's policies.
@@ -87,15 +89,15 @@ class FilterChain(Value, frozen=True, cache_hash=True):
     name: str
     handler: TcpProxy | HttpProxy
     port: int | None = None
-    opening: DetectedProtocol = DetectedProtocol.ANY
+    protocol: DetectedProtocol = DetectedProtocol.ANY
     tls: ServerTls | None = None
     server_name: str = "*"
     subnet: str = ""
-    guard: AuthPolicy | None = None
+    auth_policy: AuthPolicy | None = None
     excluded_ports: tuple[int, ...] = ()
     looks_up_pods: bool = False
 
-    def guarded_by(self, guard: AuthPolicy, port: int | None) -> "FilterChain":
+    def with_auth_policy(self, policy: AuthPolicy, port: int | None) -> "FilterChain":
         """`port` is the one that all its connections are to, if there is one."""
 
         def known(condition: Condition) -> Condition | bool:
@@ -109,8 +111,8 @@ class FilterChain(Value, frozen=True, cache_hash=True):
             return replace(condition, values=ports) if ports else condition.is_negated
 
         if isinstance(self.handler, HttpProxy):
-            return replace(self, guard=AuthPolicy())
-        return self if self.handler.cluster == BLACK_HOLE_CLUSTER else replace(self, guard=guard.verdict(known))
+            return replace(self, auth_policy=AuthPolicy())
+        return self if self.handler.cluster == BLACK_HOLE_CLUSTER else replace(self, auth_policy=policy.verdict(known))
 
     @property
     def needs_client_hello(self) -> bool:
@@ -128,7 +130,7 @@ class Listener(Value, frozen=True, cache_hash=True):
     chains: tuple[FilterChain, ...]
     detection_timeout: Nanoseconds | None = None
     uninspected_ports: tuple[int, ...] = ()
-    reads_server_name: bool = False
+    reads_sni: bool = False
 
 
 def any_address(ipv6: bool) -> tuple[str, ...]:

@@ -34,13 +34,13 @@ def hosts_overlap(one: str, other: str) -> bool:
     return host_covers(one, other) or host_covers(other, one)
 
 
-def closest(host: str, patterns: Container[str]) -> str | None:
+def most_specific_host(host: str, patterns: Container[str]) -> str | None:
     """The pattern that Envoy would pick for a TLS name or a virtual host."""
     candidates = (host, *(f"*{host[start:]}" for start in range(len(host) + 1)))
     return next((candidate for candidate in candidates if candidate in patterns), None)
 
 
-def is_server_name(pattern: str) -> bool:
+def is_valid_sni(pattern: str) -> bool:
     """Whether TLS can be matched against it. There, a star stands only for whole labels."""
     return not pattern.startswith("*") or pattern[:2] in ("*", "*.")
 

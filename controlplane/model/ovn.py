@@ -28,7 +28,7 @@ class OvnCredentials(Value, frozen=True):
     roots: bytes
 
 
-class Row(Value, frozen=True):
+class LoadBalancerRow(Value, frozen=True):
     """A Load_Balancer. `name` tells it from its Service's others, and `vips` has the backends of each."""
 
     name: str
@@ -44,7 +44,7 @@ class OvnPlan(Value, frozen=True):
 
     settings: OvnSettings
     credentials: OvnCredentials | None
-    services: dict[str, tuple[Row, ...]]
+    services: dict[str, tuple[LoadBalancerRow, ...]]
 
 
 class OvnOutcome(Value, frozen=True):

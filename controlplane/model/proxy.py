@@ -3,7 +3,7 @@ from typing import Literal
 from controlplane.model.names import TRUST_DOMAIN, is_ipv6
 from controlplane.model.value import Labels, Value
 
-Role = Literal["sidecar", "gateway", "node"]
+ProxyRole = Literal["sidecar", "gateway", "node"]
 
 
 class Proxy(Value, frozen=True, cache_hash=True):
@@ -22,7 +22,7 @@ class Proxy(Value, frozen=True, cache_hash=True):
     node: str | None = None
 
     @property
-    def role(self) -> Role:
+    def role(self) -> ProxyRole:
         return "gateway" if self.is_gateway else "sidecar" if self.node is None else "node"
 
     @property

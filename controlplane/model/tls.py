@@ -5,7 +5,7 @@ from typing import Literal
 from controlplane.model.value import Value
 
 WORKLOAD_CERTIFICATE = "default"
-MESH_ROOTS = "ROOTCA"
+MESH_CA_BUNDLE = "ROOTCA"
 
 # A sidecar offers one of these in its ClientHello. That tells the server's sidecar that the TLS is the mesh's and
 # not the application's, and what is inside.
@@ -53,10 +53,10 @@ def _is_among(these: tuple[str, ...], those: tuple[str, ...]) -> bool:
 
 
 class ServerTls(Value, frozen=True, cache_hash=True):
-    """Only with `client_roots` are clients asked for a certificate."""
+    """Only with `client_ca_bundle` are clients asked for a certificate."""
 
     certificates: tuple[str, ...]
-    client_roots: str = ""
+    client_ca_bundle: str = ""
     clients: ClientCheck = ClientCheck()
     handshake: Handshake = Handshake()
     client_trust_domains: tuple[str, ...] = ()
@@ -64,7 +64,7 @@ class ServerTls(Value, frozen=True, cache_hash=True):
 
 def mesh_server_tls(trust_domains: tuple[str, ...]) -> ServerTls:
     """An operator's root may have signed much else besides this mesh."""
-    return ServerTls((WORKLOAD_CERTIFICATE,), MESH_ROOTS, client_trust_domains=trust_domains)
+    return ServerTls((WORKLOAD_CERTIFICATE,), MESH_CA_BUNDLE, client_trust_domains=trust_domains)
 
 
 class KeyPair(Value, frozen=True):

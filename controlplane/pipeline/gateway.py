@@ -75,7 +75,7 @@ def _of_used_clusters(db: Database, per_service: PerService, edge: Edge, policy:
 def _guarded(db: Database, listener: Listener, policy: AuthPolicy) -> Listener:
     # A PROXY header gives the connection the port that the client called.
     port = None if proxy_settings(db).topology.expects_proxy_header else listener.port
-    return replace(listener, chains=tuple(chain.guarded_by(policy, port) for chain in listener.chains))
+    return replace(listener, chains=tuple(chain.with_auth_policy(policy, port) for chain in listener.chains))
 
 
 @query

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
-from controlplane.model.cluster import OwnTls
+from controlplane.model.cluster import OriginatedTls
 from controlplane.model.listener import FilterChain, Listener, ListenerRole
 from controlplane.model.scope import Scope
 from controlplane.model.secret import SecretContent, is_in_files
@@ -47,11 +47,11 @@ def _clusters_and_secrets(db: Database, scope: Scope, host: str) -> tuple[tuple[
     clusters, secrets = [], host_secrets(db, scope, host)
     for cluster in host_clusters(db, scope, host):
         encoded = functools.partial(cluster_resource, cluster)
-        if isinstance(tls := cluster.tls, OwnTls):
+        if isinstance(tls := cluster.tls, OriginatedTls):
             tls = replace(
                 tls,
                 certificate=_own_name(tls.certificate, secrets, encoded),
-                roots=_own_name(tls.roots, secrets, encoded),
+                ca_bundle=_own_name(tls.ca_bundle, secrets, encoded),
             )
         clusters.append(cluster_resource(replace(cluster, tls=tls)))
     return tuple(clusters), tuple(_encoded_secret(db, *secret) for secret in secrets.items())
@@ -98,7 +98,7 @@ def _with_own_names(db: Database, listener: Listener, chain: FilterChain, secret
 
     if not (secrets and (tls := chain.tls)):
         return chain
-    tls = replace(tls, certificates=tuple(map(own, tls.certificates)), client_roots=own(tls.client_roots))
+    tls = replace(tls, certificates=tuple(map(own, tls.certificates)), client_ca_bundle=own(tls.client_ca_bundle))
     return replace(chain, tls=tls)
 
 

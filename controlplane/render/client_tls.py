@@ -9,8 +9,8 @@ from envoy.extensions.transport_sockets.proxy_protocol.v3 import upstream_proxy_
 from envoy.extensions.transport_sockets.raw_buffer.v3 import raw_buffer_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, tls_pb2
 
-from controlplane.model.cluster import Cluster, HttpVersion, MeshTls, OwnTls
-from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP, MESH_ROOTS, WORKLOAD_CERTIFICATE
+from controlplane.model.cluster import Cluster, HttpVersion, MeshTls, OriginatedTls
+from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
 from controlplane.render.protobuf import pack
 from controlplane.render.request_state import DESTINATION, MESHED_POD
 from controlplane.render.tls import common_context, tls_socket
@@ -39,18 +39,18 @@ def _within(domain: str) -> list[common_pb2.SubjectAltNameMatcher]:
     return [_San(san_type="DNS", matcher={"suffix": domain, "ignore_case": True}), *wider]
 
 
-def _tls(cluster: Cluster, tls: MeshTls | OwnTls) -> base_pb2.TransportSocket:
+def _tls(cluster: Cluster, tls: MeshTls | OriginatedTls) -> base_pb2.TransportSocket:
     if isinstance(tls, MeshTls):
-        common = common_context(WORKLOAD_CERTIFICATE, MESH_ROOTS, _peers(tls.servers))
+        common = common_context(WORKLOAD_CERTIFICATE, MESH_CA_BUNDLE, _peers(tls.subject_alt_names))
         common.alpn_protocols.append(ALPN_MESH_HTTP if cluster.may_be_http else ALPN_MESH_TCP)
     else:
-        common = common_context(tls.certificate, tls.roots, _peers(tls.servers) + _within(tls.domain))
+        common = common_context(tls.certificate, tls.ca_bundle, _peers(tls.subject_alt_names) + _within(tls.domain))
         common.alpn_protocols.extend(["h2"] if cluster.http_version is HttpVersion.HTTP2 else [])
     common.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
-    context = tls_pb2.UpstreamTlsContext(common_tls_context=common, sni=tls.server_name)
-    if isinstance(tls, OwnTls) and tls.follows_request:
-        context.auto_sni_san_validation = bool(tls.roots and not (tls.servers or tls.domain))
-    if tls.follows_request if isinstance(tls, OwnTls) else tls.only_to_pods:
+    context = tls_pb2.UpstreamTlsContext(common_tls_context=common, sni=tls.sni)
+    if isinstance(tls, OriginatedTls) and tls.follows_request:
+        context.auto_sni_san_validation = bool(tls.ca_bundle and not (tls.subject_alt_names or tls.domain))
+    if tls.follows_request if isinstance(tls, OriginatedTls) else tls.only_to_pods:
         context.max_session_keys.value = 0  # A session is not kept by name, and resuming one skips verification.
     return tls_socket(context)
 

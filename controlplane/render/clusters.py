@@ -10,7 +10,7 @@ from controlplane.model.cluster import (
     DiscoveryType,
     HttpVersion,
     Keepalive,
-    OwnTls,
+    OriginatedTls,
     RetryBudget,
 )
 from controlplane.model.value import Nanoseconds
@@ -47,20 +47,20 @@ def cluster_resource(cluster: Cluster) -> Resource:
 
 def _set_discovery(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
     match cluster.discovery:
-        case DiscoveryType.ENDPOINTS:
+        case DiscoveryType.EDS:
             message.type = cluster_pb2.Cluster.EDS
             message.eds_cluster_config.eds_config.CopyFrom(ADS)
             message.eds_cluster_config.service_name = cluster.name
             set_balancer(message, cluster.balancer)
-        case DiscoveryType.DNS | DiscoveryType.ONE_OF_DNS:
-            message.type = message.STRICT_DNS if cluster.discovery is DiscoveryType.DNS else message.LOGICAL_DNS
+        case DiscoveryType.STRICT_DNS | DiscoveryType.LOGICAL_DNS:
+            message.type = message.STRICT_DNS if cluster.discovery is DiscoveryType.STRICT_DNS else message.LOGICAL_DNS
             message.dns_lookup_family = cluster_pb2.Cluster.V4_PREFERRED
             message.respect_dns_ttl = True
             message.load_assignment.CopyFrom(load_assignment(cluster.name, cluster.names))
             set_balancer(message, cluster.balancer)
-        case DiscoveryType.REQUESTED_NAME:
+        case DiscoveryType.DYNAMIC_FORWARD_PROXY:
             set_name_lookup(message)
-        case DiscoveryType.ORIGINAL_DESTINATION:
+        case DiscoveryType.ORIGINAL_DST:
             message.type = cluster_pb2.Cluster.ORIGINAL_DST
             message.lb_policy = cluster_pb2.Cluster.CLUSTER_PROVIDED
             if cluster.target_port:
@@ -115,9 +115,11 @@ def _http_options(cluster: Cluster) -> http_protocol_options_pb2.HttpProtocolOpt
     options = http_protocol_options_pb2.HttpProtocolOptions(
         common_http_protocol_options=common if common.ByteSize() else None
     )
-    if isinstance(cluster.tls, OwnTls) and cluster.tls.follows_request:
+    if isinstance(cluster.tls, OriginatedTls) and cluster.tls.follows_request:
         options.upstream_http_protocol_options.auto_sni = True
-        options.upstream_http_protocol_options.auto_san_validation = bool(cluster.tls.roots and not cluster.tls.servers)
+        options.upstream_http_protocol_options.auto_san_validation = bool(
+            cluster.tls.ca_bundle and not cluster.tls.subject_alt_names
+        )
     if cluster.outliers and cluster.outliers.error_statuses:
         status = options.outlier_detection.error_matcher.http_response_headers_match.headers.add(name=":status")
         status.string_match.safe_regex.regex = "|".join(map(str, sorted(set(cluster.outliers.error_statuses))))

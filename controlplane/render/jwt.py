@@ -157,7 +157,7 @@ def _key_server_cluster(server: KeyServer) -> Resource:
     endpoint.address.CopyFrom(address(server.host, server.port))
     if _is_address(server.host):
         message.type = cluster_pb2.Cluster.STATIC
-    if server.roots:
+    if server.ca_bundle:
         message.transport_socket.name = "envoy.transport_sockets.tls"
         message.transport_socket.typed_config.CopyFrom(pack(_verifying_tls(server)))
     return Resource.of(CDS, server.cluster, encode(message))
@@ -168,7 +168,7 @@ def _verifying_tls(server: KeyServer) -> tls_pb2.UpstreamTlsContext:
     tls = tls_pb2.UpstreamTlsContext(sni="" if is_address else server.host)
     tls.common_tls_context.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
     validation = tls.common_tls_context.validation_context
-    validation.trusted_ca.inline_bytes = server.roots
+    validation.trusted_ca.inline_bytes = server.ca_bundle
     kind = common_pb2.SubjectAltNameMatcher.IP_ADDRESS if is_address else common_pb2.SubjectAltNameMatcher.DNS
     validation.match_typed_subject_alt_names.add(san_type=kind).matcher.exact = server.host
     return tls

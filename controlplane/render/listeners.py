@@ -82,16 +82,16 @@ def listener_resource(listener: Listener, settings: ProxySettings, encoded_chain
 
 
 def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:
-    if listener.reads_server_name or any(chain.needs_client_hello for chain in listener.chains):
+    if listener.reads_sni or any(chain.needs_client_hello for chain in listener.chains):
         yield "tls_inspector", tls_inspector_pb2.TlsInspector()
     # It stays under STRICT, which has no use for it: removing it would drain every connection.
     detects = (DetectedProtocol.HTTP, DetectedProtocol.PLAIN_HTTP, DetectedProtocol.MESH_HTTP)
-    if any(chain.opening in detects for chain in listener.chains):
+    if any(chain.protocol in detects for chain in listener.chains):
         yield "http_inspector", http_inspector_pb2.HttpInspector()
 
 
 def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> listener_components_pb2.FilterChain:
-    transport, protocols = _OPENINGS[chain.opening]
+    transport, protocols = _OPENINGS[chain.protocol]
     match = listener_components_pb2.FilterChainMatch(transport_protocol=transport, application_protocols=protocols)
     if chain.port:
         match.destination_port.value = chain.port
@@ -106,7 +106,7 @@ def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> l
     if chain.excluded_ports:
         message.metadata.filter_metadata["meshctl"]["excluded_ports"] = list(chain.excluded_ports)
     if chain.tls:
-        is_edge = chain.opening is DetectedProtocol.ANY and isinstance(chain.handler, HttpProxy)
+        is_edge = chain.protocol is DetectedProtocol.ANY and isinstance(chain.handler, HttpProxy)
         message.transport_socket.CopyFrom(server_socket(chain.tls, is_edge))
         message.transport_socket_connect_timeout.seconds = _HANDSHAKE_SECONDS
         if listener.role is ListenerRole.GATEWAY:
@@ -119,8 +119,8 @@ def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> l
         return message
     proxy = _tcp_proxy(chain.handler)
     proxy.access_log.extend(access_logs(settings.access_log))
-    if chain.guard:
-        message.filters.extend(guard.guard_connections(chain.guard, chain.handler, proxy))
+    if chain.auth_policy:
+        message.filters.extend(guard.guard_connections(chain.auth_policy, chain.handler, proxy))
     if chain.looks_up_pods:
         message.filters.append(pod_addresses.tcp_filter(listener.port))
     if chain.handler.denies_being_http:
@@ -157,7 +157,7 @@ def _connection_manager(
         stat_prefix=proxy.stat_prefix or usual_prefix,
         normalize_path=TRUE,
         stream_idle_timeout=FOREVER,
-        http_filters=[guard.HTTP_FILTER] if chain.guard else [],
+        http_filters=[guard.HTTP_FILTER] if chain.auth_policy else [],
         access_log=access_logs(settings.access_log),
     )
     if settings.tracing:
@@ -167,12 +167,12 @@ def _connection_manager(
     manager.http_protocol_options.accept_http_10 = True
     manager.http2_protocol_options.allow_connect = True  # A WebSocket that a sidecar has upgraded to HTTP/2.
     manager.upgrade_configs.add(upgrade_type="websocket")
-    if chain.tls and chain.tls.client_roots:
+    if chain.tls and chain.tls.client_ca_bundle:
         manager.forward_client_cert_details = manager.APPEND_FORWARD
         manager.set_current_client_cert_details.subject.value = True
         manager.set_current_client_cert_details.cert = listener.role is ListenerRole.GATEWAY
         manager.set_current_client_cert_details.uri = manager.set_current_client_cert_details.dns = True
-    if chain.guard:  # Behind a gateway, this finds the same client as the gateway did.
+    if chain.auth_policy:  # Behind a gateway, this finds the same client as the gateway did.
         manager.xff_num_trusted_hops = settings.topology.trusted_proxies
     if listener.role is ListenerRole.GATEWAY:
         limit_http(manager, settings.gateway_limits)

@@ -44,20 +44,22 @@ def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
     clients, kinds = tls.clients, (_San.DNS, _San.URI, _San.EMAIL, _San.IP_ADDRESS)
     peers = [_San(san_type=kind, matcher={"exact": name}) for name in clients.names for kind in kinds]
     peers += [_San(san_type=_San.URI, matcher={"prefix": f"spiffe://{each}/"}) for each in tls.client_trust_domains]
-    common = common_context(tls.certificates[0], tls.client_roots, peers)
+    common = common_context(tls.certificates[0], tls.client_ca_bundle, peers)
     for name in tls.certificates[1:]:
         common.tls_certificate_sds_secret_configs.add(name=name, sds_config=ADS)
     common.tls_params.CopyFrom(_parameters(tls.handshake))
-    if tls.client_roots:
+    if tls.client_ca_bundle:
         validation = common.combined_validation_context.default_validation_context
         validation.verify_certificate_hash.extend(clients.certificate_hashes)
         validation.verify_certificate_spki.extend(clients.key_hashes)
         if clients.accepts_untrusted:
             validation.trust_chain_verification = validation.ACCEPT_UNTRUSTED
     context = tls_pb2.DownstreamTlsContext(common_tls_context=common)
-    context.require_client_certificate.value = bool(tls.client_roots) and not clients.is_optional
+    context.require_client_certificate.value = bool(tls.client_ca_bundle) and not clients.is_optional
     if is_edge:
         context.common_tls_context.alpn_protocols.extend(["h2", "http/1.1"])
     # A resumed session skips verification, and would outlive both the client's certificate and its root.
-    context.disable_stateless_session_resumption = context.disable_stateful_session_resumption = bool(tls.client_roots)
+    context.disable_stateless_session_resumption = context.disable_stateful_session_resumption = bool(
+        tls.client_ca_bundle
+    )
     return tls_socket(context)

@@ -15,7 +15,7 @@ from controlplane.ca.trust import Certificate, Trust
 from controlplane.incremental import Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.secret import Roots
-from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE, spiffe_id
+from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, spiffe_id
 from controlplane.render.secrets import secret_resource
 from controlplane.server.committer import Committer
 from controlplane.server.stream_limits import Admission
@@ -97,7 +97,7 @@ class VerifyingFeeder:
 
         def take_secrets() -> None:
             nonlocal own
-            roots = secret_resource(MESH_ROOTS, Roots(self._trust.authority.roots))
+            roots = secret_resource(MESH_CA_BUNDLE, Roots(self._trust.authority.roots))
             own = Layer([roots, secret_resource(WORKLOAD_CERTIFICATE, certificate.key_pair)])
             on_change()
 

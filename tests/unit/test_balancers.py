@@ -9,7 +9,7 @@ import yaml
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kubernetes.reported import reported
 from controlplane.kube.client import ApiError
-from controlplane.model.balancer import ProviderName, closest_host
+from controlplane.model.balancer import ProviderName, matching_ingress_host
 from controlplane.providers import reports
 from controlplane.providers.site import State
 from controlplane.translate.balancers import balancers
@@ -147,7 +147,7 @@ def test_paths_are_in_their_order_of_precedence():
 
 def test_a_wildcard_stands_for_one_label():
     names = ("a.b.test", "x.b.test", "x.y.b.test", "b.test")
-    assert [closest_host(each, ["a.b.test", "*.b.test"]) for each in names] == ["a.b.test", "*.b.test", "", ""]
+    assert [matching_ingress_host(each, ["a.b.test", "*.b.test"]) for each in names] == ["a.b.test", "*.b.test", "", ""]
 
 
 def test_mistakes_are_reported_on_our_ingresses_alone():

@@ -11,7 +11,7 @@ from controlplane.config.istio.rule_context import LEFT_OUT, ContextSpec, MatchC
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Subnet, host_pattern
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec
-from controlplane.model.names import host_covers, is_server_name
+from controlplane.model.names import host_covers, is_valid_sni
 from controlplane.model.value import Value
 
 _CLOSES = "the rule closes its connections"
@@ -34,7 +34,7 @@ class ConnectionRule(Value, frozen=True):
 
 
 def _server_name(text: str) -> str:
-    if not is_server_name(name := host_pattern(text)):
+    if not is_valid_sni(name := host_pattern(text)):
         raise Invalid(f"TLS cannot match the partial wildcard {name}", "a star stands for whole labels: *.example.com")
     return name
 

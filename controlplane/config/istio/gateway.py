@@ -18,7 +18,7 @@ from controlplane.config.istio.server_tls import (
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import DNS_LABEL, between, host_pattern, ip_address
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
-from controlplane.model.names import host_covers, is_server_name
+from controlplane.model.names import host_covers, is_valid_sni
 from controlplane.model.value import Labels, Value
 
 _LEFT_OUT = "the server is left out"
@@ -184,7 +184,7 @@ def _server(position: int, spec: _ServerSpec, meta: Meta, report: Report) -> Ser
     hosts = []
     for host in spec.hosts:
         # A passthrough server's hosts only admit VirtualServices, whose sniHosts are what TLS matches.
-        if secured_by and not is_server_name(host.pattern):
+        if secured_by and not is_valid_sni(host.pattern):
             message = f"TLS cannot match the partial wildcard {host.pattern}; the host is left out"
             report.add(Code.INVALID_FIELD, spec.at("hosts"), message)
         else:

@@ -13,7 +13,7 @@ from controlplane.config.kubernetes.service import Resolution, Service, ServiceP
 from controlplane.config.meta import Meta, Visibility, WorkloadSelector
 from controlplane.config.schema.scalars import ExportTo, Port, host_pattern, ip_address, subnet
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
-from controlplane.model.names import is_dns_name, is_server_name, is_socket_path
+from controlplane.model.names import is_dns_name, is_socket_path, is_valid_sni
 from controlplane.model.value import Labels, Value
 
 _LEFT_OUT = "the ServiceEntry is left out"
@@ -111,7 +111,7 @@ def _hosts(spec: ServiceEntrySpec, ports: tuple[ServicePort, ...], report: Repor
             message = f"DYNAMIC_DNS is for wildcards, and {host} is none; {_HOST_LEFT_OUT}"
             report.add(Code.INVALID_FIELD, spec.at("hosts"), message, "use the resolution DNS")
         else:
-            if needs_server_name and not is_server_name(host):
+            if needs_server_name and not is_valid_sni(host):
                 report.add(Code.NO_EFFECT, spec.at("hosts"), f"TLS cannot match the partial wildcard {host}")
             yield host
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from controlplane.model.balancer import closest_host
+from controlplane.model.balancer import matching_ingress_host
 from controlplane.providers.haproxy.plan import Backend, Identity, Route, Routing
 
 CONFIG = "haproxy.cfg"
@@ -130,5 +130,7 @@ def _certificates(identities: dict[str, Identity]) -> Iterator[str]:
     owners = {host: name for name, each in reversed(identities.items()) for host in each.hosts}
     for host, name in owners.items():
         # Or HAProxy would prefer a wildcard's ECDSA key to the RSA key of the very name.
-        others = [f"!{each}" for each in owners if host[0] == "*" and each != host and closest_host(each, [host])]
+        others = [
+            f"!{each}" for each in owners if host[0] == "*" and each != host and matching_ingress_host(each, [host])
+        ]
         yield " ".join((name, host, *others))

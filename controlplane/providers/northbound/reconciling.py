@@ -8,7 +8,7 @@ from typing import Any
 
 from ovs.db.idl import Transaction
 
-from controlplane.model.ovn import OvnOutcome, OvnPlan, Problem, Row
+from controlplane.model.ovn import LoadBalancerRow, OvnOutcome, OvnPlan, Problem
 from controlplane.providers.northbound.replica import Replica, Stored
 
 OWNER = "meshctl.io/owner"
@@ -95,7 +95,7 @@ class Pass:
             each.row.delete()  # References to it are weak, and go with it.
         return OvnOutcome(tuple(self._shared), {service: tuple(found) for service, found in problems.items()})
 
-    def _lacks(self, rows: tuple[Row, ...]) -> Iterator[Problem]:
+    def _lacks(self, rows: tuple[LoadBalancerRow, ...]) -> Iterator[Problem]:
         if not rows:
             yield Problem("NoAddress", "the Service has no address and port of its own to serve")
         if any(row.is_for_node_ports and not row.vips for row in rows):
@@ -106,7 +106,9 @@ class Pass:
         if "ipv6_src" not in self._known_fields and any("tp_src" not in row.selection_fields for row in of_ipv6):
             yield Problem("Unsupported", "before 25.03 OVN hashes no IPv6 address, so all such clients share one pod")
 
-    def _vips(self, service: str, row: Row, current: Stored | None, problems: list[Problem]) -> dict[str, str]:
+    def _vips(
+        self, service: str, row: LoadBalancerRow, current: Stored | None, problems: list[Problem]
+    ) -> dict[str, str]:
         """A VIP that another row has is not added. One that is ours already stays, or both owners might give way."""
         before = current.vips if current and self._holders[current.key] & self._targets else {}
         vips, conflicts = {}, defaultdict(list)
@@ -123,7 +125,9 @@ class Pass:
         )
         return vips
 
-    def _write(self, name: str, service: str, row: Row, vips: dict[str, str], current: Stored | None) -> Any:
+    def _write(
+        self, name: str, service: str, row: LoadBalancerRow, vips: dict[str, str], current: Stored | None
+    ) -> Any:
         columns = {
             "name": name,
             "protocol": [row.protocol],

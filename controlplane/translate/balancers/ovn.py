@@ -6,7 +6,7 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_ipv6, url_host
-from controlplane.model.ovn import OvnCredentials, OvnSettings, Row
+from controlplane.model.ovn import LoadBalancerRow, OvnCredentials, OvnSettings
 from controlplane.translate.balancers import nodes
 from controlplane.translate.balancers.services import service_balancer, services_of
 from controlplane.translate.mesh_settings import mesh_config
@@ -53,7 +53,7 @@ def _options(protocol: str, is_for_node_ports: bool) -> dict[str, str]:
 
 
 @query
-def _rows(db: Database, key: ObjectKey) -> tuple[Row, ...]:
+def _rows(db: Database, key: ObjectKey) -> tuple[LoadBalancerRow, ...]:
     if (balancer := service_balancer(db, key)) is None:
         return ()
     groups = defaultdict[tuple[str, bool], dict[str, tuple[str, ...]]](dict)
@@ -65,7 +65,7 @@ def _rows(db: Database, key: ObjectKey) -> tuple[Row, ...]:
     # With OVN's own affinity_timeout, the userspace datapath loses a client's first SYN.
     fields = _CLIENT if balancer.affinity_seconds else _FIVE_TUPLE
     return tuple(
-        Row(
+        LoadBalancerRow(
             f"{protocol}-nodes" if on_nodes else protocol,
             protocol,
             vips,
@@ -78,5 +78,5 @@ def _rows(db: Database, key: ObjectKey) -> tuple[Row, ...]:
 
 
 @query
-def rows_by_service(db: Database) -> dict[str, tuple[Row, ...]]:
+def rows_by_service(db: Database) -> dict[str, tuple[LoadBalancerRow, ...]]:
     return {f"{key.namespace}/{key.name}": _rows(db, key) for key in services_of(db, ProviderName.OVN)}

@@ -8,7 +8,7 @@ from controlplane.config.istio.server_tls import Credential, SecretName
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
-from controlplane.model.names import is_server_name, is_socket_path
+from controlplane.model.names import is_socket_path, is_valid_sni
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.balancers.ingresses import ingresses_of
 from controlplane.translate.proxies.gateway.ports import (
@@ -135,6 +135,6 @@ def check_connection_rules(db: Database, rules: VirtualService, report: Report) 
             ]
             for name in match.server_names if servers else ():
                 admitted = (host for server in servers for host in server.admitted(rules.meta.namespace, (name,)))
-                if not any(map(is_server_name, admitted)):
+                if not any(map(is_valid_sni, admitted)):
                     message = f"no PASSTHROUGH server admits the TLS name {name} from this namespace"
                     report.add(Code.NO_EFFECT, ("spec", "tls", rule.position), message, "add it to the server's hosts")

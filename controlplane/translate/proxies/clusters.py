@@ -37,11 +37,11 @@ _HTTP_VERSIONS = {
     Protocol.DETECTED: HttpVersion.SAME_AS_CLIENT,
 }
 _DISCOVERIES = {
-    Resolution.NONE: DiscoveryType.ORIGINAL_DESTINATION,
-    Resolution.STATIC: DiscoveryType.ENDPOINTS,
-    Resolution.DNS: DiscoveryType.DNS,
-    Resolution.DNS_ROUND_ROBIN: DiscoveryType.ONE_OF_DNS,
-    Resolution.DYNAMIC_DNS: DiscoveryType.REQUESTED_NAME,
+    Resolution.NONE: DiscoveryType.ORIGINAL_DST,
+    Resolution.STATIC: DiscoveryType.EDS,
+    Resolution.DNS: DiscoveryType.STRICT_DNS,
+    Resolution.DNS_ROUND_ROBIN: DiscoveryType.LOGICAL_DNS,
+    Resolution.DYNAMIC_DNS: DiscoveryType.DYNAMIC_FORWARD_PROXY,
 }
 _ROUTED_TO = Index(VIRTUAL_SERVICES, lambda vs: [(to.host, True) for to in vs.destinations()])
 _BACKENDS = Index(
@@ -75,11 +75,11 @@ def _version_towards(scope: Scope, service: Service, protocol: Protocol) -> Http
 
 
 def _discovery(service: Service, subset: str, balancer: LoadBalancer) -> DiscoveryType:
-    discovery = DiscoveryType.DNS if service.external_name else _DISCOVERIES[service.resolution]
+    discovery = DiscoveryType.STRICT_DNS if service.external_name else _DISCOVERIES[service.resolution]
     is_passed_on = balancer.algorithm is Algorithm.PASSTHROUGH or (clients_pick_endpoint(service) and not subset)
     return (
-        DiscoveryType.ORIGINAL_DESTINATION
-        if is_passed_on and discovery is not DiscoveryType.REQUESTED_NAME
+        DiscoveryType.ORIGINAL_DST
+        if is_passed_on and discovery is not DiscoveryType.DYNAMIC_FORWARD_PROXY
         else discovery
     )
 
@@ -88,7 +88,7 @@ def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, pol
     balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else LoadBalancer())
     pool, discovery = policy.pool or ConnectionPool(), _discovery(service, subset, balancer)
     is_redirected = service.resolution is Resolution.NONE and port.target != port.number
-    target_port = int(port.target) if is_redirected or discovery is DiscoveryType.REQUESTED_NAME else 0
+    target_port = int(port.target) if is_redirected or discovery is DiscoveryType.DYNAMIC_FORWARD_PROXY else 0
     has_own_tls = policy.tls is not None and policy.tls.mode in ("SIMPLE", "MUTUAL")
     return Cluster(
         name=outbound_cluster(service.host, port.number, subset),

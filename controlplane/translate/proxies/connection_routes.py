@@ -39,7 +39,7 @@ def tcp_proxy(db: Database, destinations: Sequence[Destination], arrival: RouteC
         lookup_port=cluster.lookup_port,
         denies_being_http=any(each and each.may_be_http for _, each, _ in shares),
         keeps_destination=arrival.scope.has_keys
-        and any(each and each.discovery is DiscoveryType.ORIGINAL_DESTINATION for _, each, _ in shares),
+        and any(each and each.discovery is DiscoveryType.ORIGINAL_DST for _, each, _ in shares),
     )
 
 

@@ -9,7 +9,7 @@ from controlplane.translate.registry.hosts import resolve, service_at
 from controlplane.translate.registry.services import service_spelt
 from controlplane.translate.tables import settings
 
-_NEEDS_A_CLIENT = (DiscoveryType.ORIGINAL_DESTINATION, DiscoveryType.REQUESTED_NAME)
+_NEEDS_A_CLIENT = (DiscoveryType.ORIGINAL_DST, DiscoveryType.DYNAMIC_FORWARD_PROXY)
 
 
 def service_called(db: Database, scope: Scope, host: str, namespace: str) -> Service | None:

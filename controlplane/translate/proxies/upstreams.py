@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, query
-from controlplane.model.cluster import Cluster, DiscoveryType, MeshTls, OwnTls
+from controlplane.model.cluster import Cluster, DiscoveryType, MeshTls, OriginatedTls
 from controlplane.model.endpoint import EndpointGroup
 from controlplane.model.scope import Scope
 from controlplane.model.secret import SecretContent
@@ -22,7 +22,7 @@ from controlplane.translate.security.mutual_tls import accepts_mutual_tls, is_wh
 from controlplane.translate.security.origination import Origination, for_host, origination
 from controlplane.translate.tables import settings
 
-_BY_DNS = (DiscoveryType.DNS, DiscoveryType.ONE_OF_DNS)
+_BY_DNS = (DiscoveryType.STRICT_DNS, DiscoveryType.LOGICAL_DNS)
 _NOBODY = "spiffe://-"  # An empty list would accept any server.
 _Choice = Callable[[Backend], bool] | None
 
@@ -77,7 +77,7 @@ def _authorizer_hosts(db: Database, scope: Scope) -> frozenset[str]:
     return frozenset(target.host for each in services if (target := resolve(db, scope, each.host)))
 
 
-def _own_tls(db: Database, scope: Scope, service: Service, tls: OwnTls) -> OwnTls:
+def _own_tls(db: Database, scope: Scope, service: Service, tls: OriginatedTls) -> OriginatedTls:
     follows_request = service.host not in _authorizer_hosts(db, scope.anywhere)
     return for_host(tls, service.external_name or service.host, follows_request)
 
@@ -88,24 +88,24 @@ def _mesh_tls(db: Database, service: Service, outbound: Outbound) -> MeshTls | N
     if tls and tls.mode == "ISTIO_MUTUAL":
         # Bare addresses have no known identity, and there, as in Istio, any in the mesh will do.
         unknown = (_NOBODY,) if service.selector else ()
-        return MeshTls(tls.servers or servers or unknown, is_per_endpoint=False, server_name=tls.server_name or sni)
+        return MeshTls(tls.servers or servers or unknown, is_per_endpoint=False, sni=tls.server_name or sni)
     if tls or service.is_outside_mesh or not servers:
         return None
-    if outbound.cluster.discovery in (DiscoveryType.ENDPOINTS, *_BY_DNS):
-        return MeshTls(servers, is_per_endpoint=True, server_name=sni)
+    if outbound.cluster.discovery in (DiscoveryType.EDS, *_BY_DNS):
+        return MeshTls(servers, is_per_endpoint=True, sni=sni)
     if service.is_headless:
         plain = plaintext_destinations(db, service, outbound.port)
-        return None if plain is None else MeshTls(servers, is_per_endpoint=False, server_name=sni, plaintext_to=plain)
+        return None if plain is None else MeshTls(servers, is_per_endpoint=False, sni=sni, plaintext_to=plain)
     # The client's address does not tell which endpoint it will reach, so it is all of them or none.
     is_mutual = is_wholly_meshed(db, service, outbound.port)
-    return MeshTls(servers, is_per_endpoint=False, server_name=sni) if is_mutual else None
+    return MeshTls(servers, is_per_endpoint=False, sni=sni) if is_mutual else None
 
 
 def _completed(db: Database, scope: Scope, service: Service, outbound: Outbound) -> Cluster:
     cluster, own = outbound.cluster, _origination(db, scope, service, outbound)
     if isinstance(own, str):
         return Cluster(cluster.name, DiscoveryType.NONE)  # What was meant to be encrypted never leaves in plain text.
-    tls: MeshTls | OwnTls | None = None
+    tls: MeshTls | OriginatedTls | None = None
     if own:
         tls = _own_tls(db, scope, service, own.tls)
     elif scope.has_keys:
@@ -114,7 +114,7 @@ def _completed(db: Database, scope: Scope, service: Service, outbound: Outbound)
         return replace(cluster, tls=tls)
     names = _groups(db, scope, service, outbound)
     count = sum(len(group.endpoints) for group in names)
-    discovery = DiscoveryType.NONE if count == 0 else cluster.discovery if count == 1 else DiscoveryType.DNS
+    discovery = DiscoveryType.NONE if count == 0 else cluster.discovery if count == 1 else DiscoveryType.STRICT_DNS
     return replace(cluster, discovery=discovery, names=names, tls=tls)
 
 
@@ -126,7 +126,7 @@ def host_endpoints(db: Database, scope: Scope, host: str, only: _Choice = None) 
     return {
         outbound.cluster.name: _groups(db, scope, service, outbound, only)
         for service, outbound in _each(db, scope, host)
-        if outbound.cluster.discovery is DiscoveryType.ENDPOINTS
+        if outbound.cluster.discovery is DiscoveryType.EDS
         and not isinstance(_origination(db, scope, service, outbound), str)
     }
 

@@ -9,7 +9,7 @@ from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.server_tls import ROOTS_SUFFIX, IngressSecret, Mesh, SecretName
 from controlplane.incremental import Database
 from controlplane.model.secret import ACCESS_REVIEW, KeyFiles, Roots, SecretContent
-from controlplane.model.tls import MESH_ROOTS, WORKLOAD_CERTIFICATE
+from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
 from controlplane.translate.tables import SECRET_ACCESS, SECRETS
 
 _MAY_NOT_READ = "may not read"
@@ -65,7 +65,7 @@ def find_roots(
     db: Database, namespace: str, source: SecretName | Roots | Mesh, account: str | None = None
 ) -> Found | str:
     if isinstance(source, Mesh):
-        return Found(MESH_ROOTS)
+        return Found(MESH_CA_BUNDLE)
     if isinstance(source, Roots):
         return Found(source.file_name, source)
     own = ObjectKey("Secret", source.namespace or namespace, source.name)

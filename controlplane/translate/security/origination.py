@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from controlplane.config.istio.client_tls import ClientTls
 from controlplane.config.istio.server_tls import SecretName
 from controlplane.incremental import Database
-from controlplane.model.cluster import OwnTls
+from controlplane.model.cluster import OriginatedTls
 from controlplane.model.names import is_dns_name
 from controlplane.model.secret import Roots, SecretContent
 from controlplane.translate.security.certificates import Found, find_certificate, find_roots
@@ -17,7 +17,7 @@ _NONE = Found("")
 
 
 class Origination(NamedTuple):
-    tls: OwnTls
+    tls: OriginatedTls
     secrets: dict[str, SecretContent]
 
 
@@ -43,18 +43,20 @@ def origination(
         return certificate
     if isinstance(roots, str):
         return roots
-    settled = OwnTls(certificate.name, roots.name, (tls.servers or servers) if tls.verifies else (), tls.server_name)
+    settled = OriginatedTls(
+        certificate.name, roots.name, (tls.servers or servers) if tls.verifies else (), tls.server_name
+    )
     return Origination(settled, {each.name: each.content for each in (certificate, roots) if each.content})
 
 
-def for_host(tls: OwnTls, host: str, follows_request: bool) -> OwnTls:
+def for_host(tls: OriginatedTls, host: str, follows_request: bool) -> OriginatedTls:
     """Settles which name is asked for and which is verified: the rule's `sni`, or else the host."""
-    name = (tls.server_name or host).removesuffix(".")
+    name = (tls.sni or host).removesuffix(".")
     is_address, is_wildcard = not is_dns_name(name), name.startswith("*")
-    if not tls.server_name:
-        tls = replace(tls, server_name="" if is_address or is_wildcard else name, follows_request=follows_request)
-    if tls.servers or not tls.roots:
+    if not tls.sni:
+        tls = replace(tls, sni="" if is_address or is_wildcard else name, follows_request=follows_request)
+    if tls.subject_alt_names or not tls.ca_bundle:
         return tls
     if is_wildcard:
         return replace(tls, domain=name[1:])
-    return tls if tls.follows_request and not is_address else replace(tls, servers=(name,))
+    return tls if tls.follows_request and not is_address else replace(tls, subject_alt_names=(name,))

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from controlplane.incremental import Database
-from controlplane.model.cluster import Cluster, DiscoveryType, MeshTls, OwnTls
+from controlplane.model.cluster import Cluster, DiscoveryType, MeshTls, OriginatedTls
 from controlplane.model.endpoint import Endpoint
 from controlplane.model.scope import Scope
 from controlplane.translate.proxies.upstreams import host_clusters, host_endpoints
@@ -38,7 +38,7 @@ def subsets_of(db: Database, host: str, scopes: Iterable[Scope]) -> list[Subset]
             name = place_of_cluster(cluster.name).subset
             endpoints = [each for group in groups.get(cluster.name, cluster.names) for each in group.endpoints]
             modes[name].update(_modes(cluster, endpoints))
-            if cluster.discovery in (DiscoveryType.ENDPOINTS, DiscoveryType.NONE):
+            if cluster.discovery in (DiscoveryType.EDS, DiscoveryType.NONE):
                 addresses[name].update(each.address for each in endpoints)
     return [
         Subset(name, len(addresses[name]) if name in addresses else None, _one(each)) for name, each in modes.items()
@@ -46,14 +46,14 @@ def subsets_of(db: Database, host: str, scopes: Iterable[Scope]) -> list[Subset]
 
 
 def _modes(cluster: Cluster, endpoints: list[Endpoint]) -> Iterator[Tls]:
-    if cluster.discovery in (DiscoveryType.ENDPOINTS, DiscoveryType.NONE) and not endpoints:
+    if cluster.discovery in (DiscoveryType.EDS, DiscoveryType.NONE) and not endpoints:
         return
     match cluster.tls:
         case MeshTls(is_per_endpoint=True):
             yield from (Tls.MUTUAL if each.has_mutual_tls else Tls.PLAIN for each in endpoints)
         case MeshTls(plaintext_to=plain):
             yield from (Tls.MUTUAL, *([Tls.PLAIN] if plain else []))
-        case OwnTls():
+        case OriginatedTls():
             yield Tls.OWN
         case None:
             yield Tls.PLAIN

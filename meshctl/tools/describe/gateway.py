@@ -62,7 +62,9 @@ def _details(mesh: CompiledMesh, edge: Edge, member: AttachedListener) -> Iterat
         source = _source(mesh, member, "tls")
         if (usable := terminations(mesh.db, edge).get(credential)) and usable.tls:
             note = (
-                "clients need a certificate" if usable.tls.client_roots and not credential.clients.is_optional else ""
+                "clients need a certificate"
+                if usable.tls.client_ca_bundle and not credential.clients.is_optional
+                else ""
             )
             yield Setting("certificate", ", ".join(usable.tls.certificates), source, note)
         else:

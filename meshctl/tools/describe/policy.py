@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from controlplane.config.kubernetes.service import Service
 from controlplane.model import words
-from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, LoadBalancer, MeshTls, OwnTls
+from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, LoadBalancer, MeshTls, OriginatedTls
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.translate.proxies.clusters import Outbound
@@ -56,7 +56,7 @@ def policy_settings(
     source = source_of("balancer")
     if source is None and service.has_client_affinity:
         source = mesh.source(service.meta.key, "spec", "sessionAffinity")
-    if own.discovery in (DiscoveryType.ORIGINAL_DESTINATION, DiscoveryType.REQUESTED_NAME):
+    if own.discovery in (DiscoveryType.ORIGINAL_DST, DiscoveryType.DYNAMIC_FORWARD_PROXY):
         yield Setting("load balancer", "PASSTHROUGH", source or DEFAULT, "to the address or name that was called")
     else:
         yield Setting("load balancer", own.balancer.algorithm.name, source or DEFAULT, _balancing(own.balancer))
@@ -116,7 +116,7 @@ def _tls(scope: Scope, service: Service, outbound: Outbound, cluster: Cluster) -
             return "ISTIO_MUTUAL", "to the endpoints that accept it"
         case MeshTls():
             return "ISTIO_MUTUAL", ""
-        case OwnTls(roots=roots, server_name=name, follows_request=follows_request):
+        case OriginatedTls(ca_bundle=roots, sni=name, follows_request=follows_request):
             asked = "" if follows_request else name
             traits = (asked and f"asks for {asked}", f"verified by {roots}" if roots else "not verified")
             return mode, ", ".join(filter(None, traits))

@@ -5,7 +5,7 @@ from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 
 from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.model.tls import ALPN_MESH_TCP, MESH_ROOTS, WORKLOAD_CERTIFICATE
+from controlplane.model.tls import ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
 from controlplane.render.pod_addresses import tcp_filter
 from controlplane.render.request_state import not_http_filter
 from controlplane.translate.frontends.istio.sidecars import sidecar_of
@@ -82,7 +82,7 @@ def _failed_handshake(hop: Hop, chain: Chain, flow: Flow) -> tuple[str, str] | N
     context, client = unpacked(chain.transport_socket.typed_config, tls_pb2.DownstreamTlsContext), flow.layers[0]
     validation = context.common_tls_context.combined_validation_context
     is_of_mesh = context.common_tls_context.tls_certificate_sds_secret_configs[0].name == WORKLOAD_CERTIFICATE
-    trusts_mesh = validation.validation_context_sds_secret_config.name == MESH_ROOTS
+    trusts_mesh = validation.validation_context_sds_secret_config.name == MESH_CA_BUNDLE
     if context.require_client_certificate.value and not (client.identity if trusts_mesh else client.has_certificate):
         wanted = "ISTIO_MUTUAL" if trusts_mesh else "MUTUAL"
         return "the server asks for a certificate that the caller does not show", f"the caller needs the mode {wanted}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.model.balancer import ProviderName, closest_host
+from controlplane.model.balancer import ProviderName, matching_ingress_host
 from controlplane.model.names import host_covers
 from controlplane.translate.balancers.ingresses import ingresses_of
 from controlplane.translate.frontends.ingress.hosts import ingress_hosts
@@ -71,7 +71,7 @@ def _gateway_hosts(mesh: CompiledMesh, name: str, port: int) -> Iterator[str]:
     """Those of Gateways and of the gateway's Ingresses that cover the name."""
     servers = (server for gateway in _gateways(mesh) for server in gateway.servers if server.port == port)
     yield from (each.pattern for server in servers for each in server.hosts if host_covers(each.pattern, name))
-    if (host := closest_host(name, ingress_hosts(mesh.db))) in ingress_hosts(mesh.db):
+    if (host := matching_ingress_host(name, ingress_hosts(mesh.db))) in ingress_hosts(mesh.db):
         yield host or "*"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
-from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName, closest_host
+from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName, matching_ingress_host
 from controlplane.model.names import is_ipv6
 from controlplane.model.paths import resolved
 from controlplane.translate.balancers import balancers
@@ -33,7 +33,7 @@ def with_host(mesh: CompiledMesh, name: str) -> tuple[Ingress, str] | None:
     owners: dict[str, ObjectKey] = {}
     for key, balancer in reversed(balancers(mesh.db, _PROVIDER).items()):
         owners |= dict.fromkeys((*balancer.hosts, "") if balancer.fallback else balancer.hosts, key)
-    host = closest_host(name, owners)
+    host = matching_ingress_host(name, owners)
     return (ingresses.ingress_at(mesh, owners[host]), host) if host in owners else None
 
 
@@ -65,7 +65,7 @@ def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flo
         return _routed(mesh, key, balancer, flow, flow.http, arrive)
     certificates = {host: each for each in reversed(balancer.certificates) for host in each.hosts or ("",)}
     name = flow.layers[0].server_name
-    if (chosen := certificates.get(closest_host(name, certificates))) is None:
+    if (chosen := certificates.get(matching_ingress_host(name, certificates))) is None:
         return refused(f"no certificate is for the TLS name {name or '(none)'}", "add the name to the hosts of one")
     step = Step("tls", f"with {chosen.secret}", sources=(mesh.source(key, "spec", "tls", chosen.position),))
     return _routed(mesh, key, balancer, flow._replace(layers=()), flow.http, arrive).after(step)
@@ -74,7 +74,7 @@ def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flo
 def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Http, arrive: Arrive) -> Leg:
     http = sent._replace(path=resolved(sent.path))
     flow = flow._replace(http=http)
-    host = closest_host(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
+    host = matching_ingress_host(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
     steps = [] if http == sent else [Step("path", f"is normalised to {http.path}", Mark.NOTE)]
     keys = [each.meta.key for each in members(mesh.db, Circle.of(key, _PROVIDER, host))] or [key]
     steps.append(Step("host", host or "any other", sources=ingresses.host_sources(mesh, keys, host)))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from controlplane.config.diagnostics import Code, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
-from controlplane.model.balancer import closest_host
+from controlplane.model.balancer import matching_ingress_host
 from controlplane.translate.frontends.ingress.hosts import ingress_hosts
 from controlplane.translate.proxies.gateway.listeners import edge_entrances, edge_of
 from controlplane.translate.proxies.gateway.tables import table_of
@@ -29,7 +29,12 @@ def host_served(hop: Hop, table: str, domain: str, name: str) -> str | None:
     db = hop.mesh.db
     entrances = [each for each in edge_entrances(db, edge_of(db, hop.proxy)) if each.table == table]
     plan = next((plan for each in entrances for plan in table_of(db, each).plans if plan.host == domain), None)
-    if plan and plan.of_ingresses and closest_host(name, [host := plan.of_ingresses[1]]) != host and plan.beyond:
+    if (
+        plan
+        and plan.of_ingresses
+        and matching_ingress_host(name, [host := plan.of_ingresses[1]]) != host
+        and plan.beyond
+    ):
         plan = plan.beyond
     return plan.of_ingresses[1] if plan and plan.of_ingresses else None
 

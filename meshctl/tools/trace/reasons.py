@@ -1,7 +1,7 @@
 """Why a proxy's config is as it is, and what to change."""
 
 from controlplane.config.kubernetes.service import Service
-from controlplane.model.names import closest, outbound_cluster_host, outbound_of
+from controlplane.model.names import most_specific_host, outbound_cluster_host, outbound_of
 from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of
 from controlplane.translate.proxies.gateway.ports import Claim, gateway_workload, merged_listeners
 from controlplane.translate.proxies.node.upstreams import NEEDS, has_endpoints
@@ -49,7 +49,7 @@ def gateway_claim(hop: Hop, port: int, name: str) -> Claim | None:
         for claim in reversed(claims)
         for pattern in ([claim.name] if claim.name != "*" else [host.pattern for host in claim.member.server.hosts])
     }
-    return patterns.get(closest(name, patterns) or "") or next(iter(claims), None)
+    return patterns.get(most_specific_host(name, patterns) or "") or next(iter(claims), None)
 
 
 def server_source(hop: Hop, port: int, name: str, *path: str) -> Sources:

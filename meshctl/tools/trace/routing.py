@@ -2,7 +2,7 @@
 
 from envoy.config.route.v3 import route_components_pb2, route_pb2
 
-from controlplane.model.balancer import closest_host
+from controlplane.model.balancer import matching_ingress_host
 from controlplane.model.paths import normalized
 from controlplane.translate.frontends.ingress.hosts import NO_PATH, ingress_hosts
 from meshctl.inputs.rendered import origin_of
@@ -75,7 +75,7 @@ def _by_rules(hop: Hop, host: VirtualHost, served: str | None, flow: Flow, http:
     owners = [] if served is None else ingresses.on_gateway(hop.mesh, served)
     steps = list(unused_rules(hop, asked_for, number, owners or unrendered.keys))
     if hop.proxy.is_gateway:
-        named = closest_host(asked_for, ingress_hosts(hop.mesh.db))
+        named = matching_ingress_host(asked_for, ingress_hosts(hop.mesh.db))
         steps += ingresses.lost_paths(hop.mesh, ingresses.on_gateway(hop.mesh, named), named, http.bare_path)
     for route in host.routes:
         miss = routes.why_missed(route.match, http, metadata)

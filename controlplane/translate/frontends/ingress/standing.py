@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.incremental import Database, query
-from controlplane.model.names import closest
+from controlplane.model.names import most_specific_host
 from controlplane.model.scope import Scope
 from controlplane.translate.balancers.ingresses import ingress_of
 from controlplane.translate.frontends.ingress.hosts import hosts_of, ingress_hosts, written_routes
@@ -37,7 +37,9 @@ def _served_hosts(db: Database) -> frozenset[str]:
         served.update(plan.of_ingresses[1] for plan in plans if plan.of_ingresses)
         for socket in (each for each in merged_listeners(db, site).sockets if each.has_tls):
             is_ours = {claim.name: claim.member.is_ingress for claim in socket.claims}
-            served.update(host for host in ingress_hosts(db) if is_ours.get(closest(host or "*", is_ours) or ""))
+            served.update(
+                host for host in ingress_hosts(db) if is_ours.get(most_specific_host(host or "*", is_ours) or "")
+            )
     return frozenset(served)
 
 

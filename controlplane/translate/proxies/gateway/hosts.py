@@ -2,7 +2,7 @@
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.incremental import Database, query
-from controlplane.model.names import closest
+from controlplane.model.names import most_specific_host
 from controlplane.model.route import Respond, Route, VirtualHost
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
@@ -45,7 +45,7 @@ def rule_plans(db: Database, entrance: RouteTablePlan) -> tuple[HostPlan, ...]:
         hosts = [host.pattern for host in server.hosts] if server.redirects_to_https else []
         for host, key in admitted_hosts(db, entrance.scope.namespace, member):
             # A host belongs to the server that a connection for it would reach.
-            if closest(host, every_name) in own:
+            if most_specific_host(host, every_name) in own:
                 hosts.append(host)
                 sources.setdefault(host, {})[key, arrival] = None
         for host in (*hosts, *(own if server.has_tls else ())):

@@ -85,7 +85,5 @@ def listeners(db: Database, edge: Edge) -> tuple[Listener, ...]:
         if chains := tuple(filter(None, (_chain(db, edge, socket, owners[name]) for name in sorted(owners)))):
             addresses = (socket.bind,) if socket.bind else any_address(edge.has_ipv6)
             name = f"{addresses[0]}_{socket.port}"
-            found.append(
-                Listener(name, ListenerRole.GATEWAY, addresses, socket.port, chains, reads_server_name=socket.has_tls)
-            )
+            found.append(Listener(name, ListenerRole.GATEWAY, addresses, socket.port, chains, reads_sni=socket.has_tls))
     return tuple(found)

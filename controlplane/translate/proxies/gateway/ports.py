@@ -10,7 +10,7 @@ from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Meta, oldest_first
 from controlplane.incremental import Database, Index, query
-from controlplane.model.names import closest, is_server_name
+from controlplane.model.names import is_valid_sni, most_specific_host
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
@@ -146,7 +146,7 @@ def connection_claims(db: Database, namespace: str, member: AttachedListener) ->
             if section == "tls":
                 names = server.admitted(rules.meta.namespace, names)
             written = Rule(rules.meta.key, ("spec", section, rule.position), rule.destinations)
-            claims += [Claim(name, member, written) for name in dict.fromkeys(names) if is_server_name(name)]
+            claims += [Claim(name, member, written) for name in dict.fromkeys(names) if is_valid_sni(name)]
     return tuple(claims)
 
 
@@ -182,11 +182,11 @@ def _settle_routed_hosts(db: Database, namespace: str, claims: list[Claim]) -> t
         for name, member, _ in (claims if len(theirs) < len(owners) else ())
         if name.startswith("*") and name in theirs and member.server.traffic is Traffic.HTTP
         for host, key in admitted_hosts(db, namespace, member)
-        if closest(host, theirs) == name and (age := age_of(db, key))
+        if most_specific_host(host, theirs) == name and (age := age_of(db, key))
     }
     losses = []
     for age, host in sorted(routed):
-        while (name := closest(host, owners)) and (taker := owners[name]).is_ingress:
+        while (name := most_specific_host(host, owners)) and (taker := owners[name]).is_ingress:
             if (age_of(db, taker.gateway) or age) < age:
                 losses.append(LostHost(host, taker.server.port, age.key, ("spec", "hosts"), taker.gateway))
                 break

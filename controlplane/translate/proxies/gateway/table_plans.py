@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from controlplane.config.istio.gateway import Traffic
 from controlplane.config.istio.server_tls import Credential
-from controlplane.model.names import closest, host_covers
+from controlplane.model.names import host_covers, most_specific_host
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.translate.proxies.gateway.ports import Claim, GatewayPort
@@ -62,7 +62,7 @@ def entrances(
     for own in dict.fromkeys(each for each in credentials.values() if each in terminations):
         valid_for = terminations[own].hosts
         expected = by_certificate[own.certificates] | _within(valid_for, claims)
-        expected.update(name for host in valid_for if (name := closest(host, claims)))
+        expected.update(name for host in valid_for if (name := most_specific_host(host, claims)))
         served = {name for name in expected if credentials.get(name) in terminations and own.meets(credentials[name])}
         # A wildcard also stands in for the hosts within it, as for a load balancer that sends no TLS name.
         within = {

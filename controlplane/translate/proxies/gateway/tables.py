@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import FieldPath
 from controlplane.config.meta import Meta
 from controlplane.incremental import Database, query
-from controlplane.model.balancer import closest_host
-from controlplane.model.names import closest, host_covers
+from controlplane.model.balancer import matching_ingress_host
+from controlplane.model.names import host_covers, most_specific_host
 from controlplane.model.route import Redirect, RequestMatch, Route, TextMatch, VirtualHost
 from controlplane.model.value import Value
 from controlplane.translate.frontends.ingress.hosts import host_routes, ingress_hosts
@@ -61,7 +61,7 @@ def _plain(db: Database, entrance: RouteTablePlan) -> Table:
     }
     for name, plan in plans.items():
         if plan.of_ingresses and name.startswith("*."):
-            plans[name] = replace(plan, beyond=wider.get(closest(name[1:], wider) or ""))
+            plans[name] = replace(plan, beyond=wider.get(most_specific_host(name[1:], wider) or ""))
     return Table(tuple(plans[name] for name in sorted(plans)), tuple(losses))
 
 
@@ -71,12 +71,12 @@ def _secure(db: Database, entrance: RouteTablePlan) -> Iterator[HostPlan]:
     names = theirs.union(claim.name for claim in entrance.claims)
     any_other = HostPlan("*", HTTPS_PORT, of_ingresses=(entrance.scope, ""))
     for name in sorted(
-        {host or "*" for host in hosts}.union(each for each in names if theirs and closest(each, theirs))
+        {host or "*" for host in hosts}.union(each for each in names if theirs and most_specific_host(each, theirs))
     ):
-        if theirs and closest(name, names) in theirs:
+        if theirs and most_specific_host(name, names) in theirs:
             yield HostPlan(name, HTTPS_PORT, is_off_limits=True)
         else:
-            host = name if name in hosts else closest_host(name, hosts)
+            host = name if name in hosts else matching_ingress_host(name, hosts)
             beyond = any_other if host.startswith("*") else None
             yield HostPlan(name, HTTPS_PORT, of_ingresses=(entrance.scope, host), beyond=beyond)
 

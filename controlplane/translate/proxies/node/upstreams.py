@@ -10,7 +10,7 @@ import ipaddress
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
-from controlplane.model.cluster import Cluster, DiscoveryType, OwnTls
+from controlplane.model.cluster import Cluster, DiscoveryType, OriginatedTls
 from controlplane.model.endpoint import Endpoint, EndpointGroup
 from controlplane.model.names import local_cluster, outbound_cluster_host, outbound_of
 from controlplane.model.scope import NODE, Scope
@@ -53,8 +53,8 @@ def node_clusters(db: Database, host: str) -> dict[str, Cluster]:
     """Each of them under both of its names. One that cannot be used has no endpoints."""
     found, secrets = {}, {"", *node_secrets(db, host)}
     for cluster in host_clusters(db, NODE, host):
-        lacks_secret = isinstance(tls := cluster.tls, OwnTls) and not {tls.certificate, tls.roots} <= secrets
-        is_usable = cluster.discovery is DiscoveryType.ENDPOINTS and not lacks_secret
+        lacks_secret = isinstance(tls := cluster.tls, OriginatedTls) and not {tls.certificate, tls.ca_bundle} <= secrets
+        is_usable = cluster.discovery is DiscoveryType.EDS and not lacks_secret
         for name in (cluster.name, local_cluster(cluster.name)):
             found[name] = replace(cluster, name=name) if is_usable else Cluster(name, DiscoveryType.NONE)
     return found
@@ -70,7 +70,7 @@ def node_endpoints(db: Database, scope: Scope, host: str, node: str | None) -> d
         return is_placed and is_allowed(db, endpoint) and not policy_on_endpoint(db, endpoint.address, endpoint.port)
 
     found, clusters = host_endpoints(db, scope, host, is_chosen), node_clusters(db, host)
-    usable = (name for name in found if clusters[name].discovery is DiscoveryType.ENDPOINTS)
+    usable = (name for name in found if clusters[name].discovery is DiscoveryType.EDS)
     return {name if node is None else local_cluster(name): found[name] for name in usable}
 
 

@@ -8,7 +8,7 @@ from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import Meta
 from controlplane.incremental import Database, query
-from controlplane.model.names import is_dns_name, is_server_name, is_socket_path
+from controlplane.model.names import is_dns_name, is_socket_path, is_valid_sni
 from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.proxies.connection_routes import Branch, branches, tcp_proxy
@@ -71,7 +71,7 @@ def port_branches(
         found.append(Branch("", "*", tcp_proxy(db, [Destination((), service.host, port=port)], arrival)))
     if is_tls and is_shared:
         found = [each._replace(server_name=service.host) if each.server_name == "*" else each for each in found]
-    for branch in (each for each in found if is_server_name(each.server_name)):
+    for branch in (each for each in found if is_valid_sni(each.server_name)):
         subnets = (branch.subnet,) if branch.subnet or not (is_shared and service.subnets) else service.subnets
         yield from (branch._replace(subnet="" if subnet.endswith("/0") else subnet) for subnet in subnets)
         if not (is_tls or branch.subnet):

@@ -73,7 +73,7 @@ def _chains(
         suffix = "" if opening is DetectedProtocol.ANY else f"|{opening.name.lower()}"
         tls = mesh_tls if opening in mesh else own_tls
         chain = FilterChain(base + suffix, each, port.number, opening, tls, excluded_ports=excluded_ports)
-        chains.append(chain.guarded_by(guard, port.number))
+        chains.append(chain.with_auth_policy(guard, port.number))
     return tuple(chains)
 
 
@@ -81,7 +81,7 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
     modes, policy = peer_modes(db, proxy.namespace, pod_of(db, proxy).labels), auth_policy_of(db, proxy)
     sources = (INBOUND_SOURCE_V4, INBOUND_SOURCE_V6) if proxy.has_ipv6 else (INBOUND_SOURCE_V4,)
     passthrough = Cluster(
-        INBOUND_PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DESTINATION, HttpVersion.SAME_AS_CLIENT, sources=sources
+        INBOUND_PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DST, HttpVersion.SAME_AS_CLIENT, sources=sources
     )
     served = sorted(served_ports(db, proxy, passthrough), key=lambda port: port.number or 0)
     others = sorted({number for number, _ in modes.by_port} - {port.number for port in served} - PROXY_OWN)

@@ -42,7 +42,7 @@ _HTTP_TO_PODS = FilterChain("passthrough|http", TcpProxy(PASSTHROUGH_CLUSTER), l
 
 
 def fallback_clusters(has_keys: bool) -> tuple[Cluster, ...]:
-    passthrough = Cluster(PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DESTINATION, HttpVersion.SAME_AS_CLIENT)
+    passthrough = Cluster(PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DST, HttpVersion.SAME_AS_CLIENT)
     if has_keys:
         passthrough = replace(passthrough, may_be_http=True, tls=MeshTls((), is_per_endpoint=False, only_to_pods=True))
     return passthrough, Cluster(BLACK_HOLE_CLUSTER, DiscoveryType.NONE)
@@ -85,9 +85,9 @@ def outbound_chains(
             opening, handler = DetectedProtocol.PLAIN_HTTP if reads_names else DetectedProtocol.HTTP, http.handler
             if isinstance(handler, HttpProxy) and is_shared and subnet and (subnet, "*") in branches:
                 handler = replace(handler, table=range_table_name(handler.table, subnet))
-            yield replace(http, name=f"{http.name}{suffix}", handler=handler, opening=opening, subnet=subnet)
+            yield replace(http, name=f"{http.name}{suffix}", handler=handler, protocol=opening, subnet=subnet)
             if reads_names:
-                yield replace(rest, name=f"{rest.name}|plain{suffix}", opening=DetectedProtocol.PLAIN, subnet=subnet)
+                yield replace(rest, name=f"{rest.name}|plain{suffix}", protocol=DetectedProtocol.PLAIN, subnet=subnet)
         yield replace(rest, name=f"{rest.name}{suffix}", subnet=subnet)
 
 
