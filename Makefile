@@ -53,6 +53,6 @@ clean:
 	.venv/bin/pip install --quiet --constraint .ci/constraints.txt --editable '.[dev]'
 	@touch $@
 
-.tools/stubs: .venv/dev .ci/envoy_stubs.py $(wildcard controlplane/render/*.py)
+.tools/stubs: .venv/dev .ci/envoy_stubs.py $(wildcard controlplane/render/*.py controlplane/render/filters/*.py)
 	rm -rf $@
 	python .ci/envoy_stubs.py $@

@@ -17,7 +17,7 @@ from controlplane.pipeline.shared import (
     secrets_of,
 )
 from controlplane.render.gateway_limits import limited_cluster
-from controlplane.render.guard import guard_cluster_resources
+from controlplane.render.network_filters import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.gateway.hosts import HostPlan
 from controlplane.translate.proxies.gateway.listeners import Edge, edge_entrances, edge_of, listeners, terminations

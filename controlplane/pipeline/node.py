@@ -16,7 +16,7 @@ from controlplane.pipeline.shared import encoded_listener
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoints_resource
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
-from controlplane.render.secrets import secret_resource
+from controlplane.render.tls import secret_resource
 from controlplane.translate.proxies.node.listeners import all_node_listeners, capture_listener
 from controlplane.translate.proxies.node.plan import plan_of
 from controlplane.translate.proxies.node.upstreams import is_local, node_clusters, node_endpoints, node_secrets

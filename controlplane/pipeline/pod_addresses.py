@@ -5,7 +5,7 @@ import itertools
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.incremental import Database, query
 from controlplane.model.scope import Scope
-from controlplane.render.pod_addresses import pod_addresses_resource
+from controlplane.render.filters.pod_addresses import pod_addresses_resource
 from controlplane.translate.proxies.sidecar.outbound_hosts import shared_ports
 from controlplane.translate.proxies.sidecar.outbound_listeners import ports_awaiting_http
 from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports, meshed_addresses, parts_listing

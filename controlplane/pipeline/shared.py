@@ -17,9 +17,9 @@ from controlplane.model.scope import Scope
 from controlplane.model.secret import SecretContent, is_in_files
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoints_resource
-from controlplane.render.guard import extension_resources
 from controlplane.render.listeners import chain_bytes, listener_resource
-from controlplane.render.secrets import secret_resource
+from controlplane.render.network_filters import extension_resources
+from controlplane.render.tls import secret_resource
 from controlplane.translate.proxies.proxy_settings import proxy_settings
 from controlplane.translate.proxies.upstreams import host_clusters, host_endpoints, host_secrets
 from controlplane.xds.resources import Layer, Resource, View

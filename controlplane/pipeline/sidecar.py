@@ -22,7 +22,7 @@ from controlplane.pipeline.shared import (
     secrets_of,
 )
 from controlplane.render.clusters import cluster_resource
-from controlplane.render.guard import guard_cluster_resources
+from controlplane.render.network_filters import guard_cluster_resources
 from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of
 from controlplane.translate.mesh_settings import naming
 from controlplane.translate.proxies.proxy_settings import own_calls

@@ -4,8 +4,8 @@ from envoy.config.core.v3 import base_pb2, health_check_pb2
 from envoy.config.endpoint.v3 import endpoint_components_pb2, endpoint_pb2
 
 from controlplane.model.endpoint import EndpointGroup
-from controlplane.render.client_tls import MUTUAL_TLS_MARK
 from controlplane.render.protobuf import address, encode, uint32
+from controlplane.render.tls import MUTUAL_TLS_MARK
 from controlplane.xds.resources import EDS, Resource
 
 

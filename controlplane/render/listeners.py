@@ -18,17 +18,17 @@ from google.protobuf.message import Message
 from controlplane.model.listener import DetectedProtocol, FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy
 from controlplane.model.proxy_settings import ProxySettings
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP
-from controlplane.render import guard, pod_addresses
-from controlplane.render.access_logs import access_logs
-from controlplane.render.cors import CORS_CONFIG, CORS_FILTER
-from controlplane.render.faults import FAULT_FILTER, fault_config
+from controlplane.render import network_filters
+from controlplane.render.filters import pod_addresses
+from controlplane.render.filters.cors import CORS_CONFIG, CORS_FILTER
+from controlplane.render.filters.dynamic_forward_proxy import server_name_lookup
+from controlplane.render.filters.faults import FAULT_FILTER, fault_config
+from controlplane.render.filters.filter_state import STATE_FILTER, destination_filter, not_http_filter, request_state
 from controlplane.render.gateway_limits import limit_http, limit_listener
-from controlplane.render.name_lookup import server_name_lookup
 from controlplane.render.protobuf import ADS, FOREVER, TRUE, address, duration, encode, pack
-from controlplane.render.request_state import STATE_FILTER, destination_filter, not_http_filter, request_state
 from controlplane.render.routes import route_table
+from controlplane.render.telemetry import access_logs, set_tracing
 from controlplane.render.tls import server_socket
-from controlplane.render.tracing import set_tracing
 from controlplane.xds.resources import LDS, Resource
 
 _DETECTED_HTTP = ("http/1.0", "http/1.1", "h2c")
@@ -120,7 +120,7 @@ def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> l
     proxy = _tcp_proxy(chain.handler)
     proxy.access_log.extend(access_logs(settings.access_log))
     if chain.auth_policy:
-        message.filters.extend(guard.guard_connections(chain.auth_policy, chain.handler, proxy))
+        message.filters.extend(network_filters.guard_connections(chain.auth_policy, chain.handler, proxy))
     if chain.looks_up_pods:
         message.filters.append(pod_addresses.tcp_filter(listener.port))
     if chain.handler.denies_being_http:
@@ -157,7 +157,7 @@ def _connection_manager(
         stat_prefix=proxy.stat_prefix or usual_prefix,
         normalize_path=TRUE,
         stream_idle_timeout=FOREVER,
-        http_filters=[guard.HTTP_FILTER] if chain.auth_policy else [],
+        http_filters=[network_filters.HTTP_FILTER] if chain.auth_policy else [],
         access_log=access_logs(settings.access_log),
     )
     if settings.tracing:

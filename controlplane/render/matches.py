@@ -4,8 +4,8 @@ from envoy.config.route.v3 import route_components_pb2
 from envoy.type.matcher.v3 import metadata_pb2, regex_pb2, string_pb2, value_pb2
 
 from controlplane.model.route import RequestMatch, TextMatch, claim_path
-from controlplane.render.jwt import JWT_FILTER, PAYLOAD_KEY
-from controlplane.render.rbac import metadata_matcher
+from controlplane.render.access_rules import metadata_matcher
+from controlplane.render.filters.jwt import JWT_FILTER, PAYLOAD_KEY
 
 
 def string_matcher(match: TextMatch) -> string_pb2.StringMatcher:

@@ -1,8 +1,10 @@
 """Virtual hosts are encoded one by one, and a route table is a join of them."""
 
 import functools
+import re
 from collections.abc import Iterable
 
+from envoy.config.core.v3 import base_pb2
 from envoy.config.route.v3 import route_components_pb2, route_pb2
 from envoy.extensions.retry.host.previous_hosts.v3 import previous_hosts_pb2
 from envoy.extensions.retry.priority.previous_priorities.v3 import previous_priorities_config_pb2
@@ -12,6 +14,7 @@ from controlplane.model.names import pod_addresses_name
 from controlplane.model.route import (
     MAX_BODY_BYTES,
     Forward,
+    HeaderEdits,
     Headers,
     Mirror,
     Redirect,
@@ -21,13 +24,12 @@ from controlplane.model.route import (
     Route,
     VirtualHost,
 )
-from controlplane.render.cors import CORS_FILTER, cors_policy
-from controlplane.render.faults import FAULT_FILTER, fault_config
-from controlplane.render.headers import set_header_edits
+from controlplane.render.filters.cors import CORS_FILTER, cors_policy
+from controlplane.render.filters.faults import FAULT_FILTER, fault_config
+from controlplane.render.filters.filter_state import PEER_ADDRESS, STATE_FILTER, lookup_state
+from controlplane.render.filters.pod_addresses import ENABLED
 from controlplane.render.matches import route_match
-from controlplane.render.pod_addresses import ENABLED
 from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, pack, share, uint32
-from controlplane.render.request_state import PEER_ADDRESS, STATE_FILTER, lookup_state
 from controlplane.xds.resources import RDS, Fragment, Resource
 
 # Envoy finds an extension by its type. The name is short because it stands in nearly every route.
@@ -183,3 +185,37 @@ def _hash_policy(key: HashKey) -> route_components_pb2.RouteAction.HashPolicy:
             for name, value in key.cookie_attributes:
                 policy.cookie.attributes.add(name=name, value=value)
     return policy
+
+
+_PLAIN_VARIABLES = (
+    "DOWNSTREAM_REMOTE_ADDRESS DOWNSTREAM_DIRECT_REMOTE_ADDRESS DOWNSTREAM_LOCAL_ADDRESS "
+    "DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT "
+    "DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT DOWNSTREAM_REMOTE_PORT DOWNSTREAM_LOCAL_PORT "
+    "UPSTREAM_HOST UPSTREAM_REMOTE_ADDRESS UPSTREAM_CLUSTER REQUESTED_SERVER_NAME ROUTE_NAME "
+    "HOSTNAME PROTOCOL START_TIME RESPONSE_CODE RESPONSE_CODE_DETAILS RESPONSE_FLAGS"
+).split()
+# Envoy refuses a whole route table for one `%` that it cannot read, so only these pass as variables.
+_VARIABLE_OR_PERCENT = re.compile(rf"(%(?:{'|'.join(_PLAIN_VARIABLES)}|(?:REQ|RESP)\(:?[-\w]+\))%)|%%?", re.ASCII)
+
+
+def _header(name: str, value: str, replace: bool) -> base_pb2.HeaderValueOption:
+    escaped = _VARIABLE_OR_PERCENT.sub(lambda found: found[1] or "%%", value)
+    option = base_pb2.HeaderValueOption
+    return option(
+        header=base_pb2.HeaderValue(key=name, value=escaped),
+        append_action=option.OVERWRITE_IF_EXISTS_OR_ADD if replace else option.APPEND_IF_EXISTS_OR_ADD,
+        keep_empty_value=not value,
+    )
+
+
+def _additions(edits: HeaderEdits) -> list[base_pb2.HeaderValueOption]:
+    return [_header(*pair, replace=True) for pair in edits.set] + [_header(*pair, replace=False) for pair in edits.add]
+
+
+def set_header_edits(
+    message: route_components_pb2.Route | route_components_pb2.WeightedCluster.ClusterWeight, headers: Headers
+) -> None:
+    message.request_headers_to_add.extend(_additions(headers.request))
+    message.request_headers_to_remove.extend(headers.request.remove)
+    message.response_headers_to_add.extend(_additions(headers.response))
+    message.response_headers_to_remove.extend(headers.response.remove)

@@ -1,13 +1,29 @@
 """Transport sockets that accept TLS. They fetch their secrets over ADS."""
 
 import functools
+from collections.abc import Iterable
 
+from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.core.v3 import base_pb2
+from envoy.extensions.matching.common_inputs.transport_socket.v3 import transport_socket_inputs_pb2
+from envoy.extensions.transport_sockets.proxy_protocol.v3 import upstream_proxy_protocol_pb2
+from envoy.extensions.transport_sockets.raw_buffer.v3 import raw_buffer_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, secret_pb2, tls_pb2
 from google.protobuf.message import Message
 
-from controlplane.model.tls import Handshake, ServerTls
-from controlplane.render.protobuf import ADS, pack
+from controlplane.model.cluster import Cluster, HttpVersion, MeshTls, OriginatedTls
+from controlplane.model.secret import Roots, SecretContent
+from controlplane.model.tls import (
+    ALPN_MESH_HTTP,
+    ALPN_MESH_TCP,
+    MESH_CA_BUNDLE,
+    WORKLOAD_CERTIFICATE,
+    Handshake,
+    ServerTls,
+)
+from controlplane.render.filters.filter_state import DESTINATION, MESHED_POD
+from controlplane.render.protobuf import ADS, encode, pack
+from controlplane.xds.resources import SDS, Resource
 
 _San = common_pb2.SubjectAltNameMatcher
 
@@ -63,3 +79,98 @@ def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
         tls.client_ca_bundle
     )
     return tls_socket(context)
+
+
+_PLAIN = base_pb2.TransportSocket(
+    name="envoy.transport_sockets.raw_buffer", typed_config=pack(raw_buffer_pb2.RawBuffer())
+)
+_MARK = {"tlsMode": "istio"}
+MUTUAL_TLS_MARK = base_pb2.Metadata()
+MUTUAL_TLS_MARK.filter_metadata["envoy.transport_socket_match"].update(_MARK)
+
+
+def _peers(names: tuple[str, ...]) -> list[common_pb2.SubjectAltNameMatcher]:
+    def kinds(name: str) -> tuple[str, ...]:
+        return ("URI",) if "://" in name else ("DNS", "IP_ADDRESS", "EMAIL")
+
+    return [_San(san_type=kind, matcher={"exact": name}) for name in names for kind in kinds(name)]
+
+
+def _within(domain: str) -> list[common_pb2.SubjectAltNameMatcher]:
+    """A name that ends in `-api.example.com` is covered by a certificate for `*.example.com` too."""
+    if not domain:
+        return []
+    wider = [] if domain.startswith(".") else [_San(san_type="DNS", matcher={"exact": f"*.{domain.partition('.')[2]}"})]
+    return [_San(san_type="DNS", matcher={"suffix": domain, "ignore_case": True}), *wider]
+
+
+def _tls(cluster: Cluster, tls: MeshTls | OriginatedTls) -> base_pb2.TransportSocket:
+    if isinstance(tls, MeshTls):
+        common = common_context(WORKLOAD_CERTIFICATE, MESH_CA_BUNDLE, _peers(tls.subject_alt_names))
+        common.alpn_protocols.append(ALPN_MESH_HTTP if cluster.may_be_http else ALPN_MESH_TCP)
+    else:
+        common = common_context(tls.certificate, tls.ca_bundle, _peers(tls.subject_alt_names) + _within(tls.domain))
+        common.alpn_protocols.extend(["h2"] if cluster.http_version is HttpVersion.HTTP2 else [])
+    common.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
+    context = tls_pb2.UpstreamTlsContext(common_tls_context=common, sni=tls.sni)
+    if isinstance(tls, OriginatedTls) and tls.follows_request:
+        context.auto_sni_san_validation = bool(tls.ca_bundle and not (tls.subject_alt_names or tls.domain))
+    if tls.follows_request if isinstance(tls, OriginatedTls) else tls.only_to_pods:
+        context.max_session_keys.value = 0  # A session is not kept by name, and resuming one skips verification.
+    return tls_socket(context)
+
+
+def _behind_proxy_header(cluster: Cluster, socket: base_pb2.TransportSocket) -> base_pb2.TransportSocket:
+    if cluster.proxy_protocol is None:
+        return socket
+    config = upstream_proxy_protocol_pb2.ProxyProtocolUpstreamTransport(
+        config={"version": cluster.proxy_protocol}, transport_socket=socket
+    )
+    return base_pb2.TransportSocket(name="envoy.transport_sockets.upstream_proxy_protocol", typed_config=pack(config))
+
+
+def _choose_by_state(message: cluster_pb2.Cluster, key: str, values: Iterable[str], socket_name: str) -> None:
+    tree = message.transport_socket_matcher.matcher_tree
+    tree.input.name = "filter-state"
+    tree.input.typed_config.CopyFrom(pack(transport_socket_inputs_pb2.FilterStateInput(key=key)))
+    for value in values:
+        action = tree.exact_match_map.map[value].action
+        action.name = socket_name
+        action.typed_config.CopyFrom(pack(transport_socket_inputs_pb2.TransportSocketNameAction(name=socket_name)))
+
+
+def set_transport(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
+    tls = cluster.tls
+    if isinstance(tls, MeshTls) and tls.is_per_endpoint:
+        socket = _behind_proxy_header(cluster, _tls(cluster, tls))
+        message.transport_socket_matches.add(name="mutual-tls", transport_socket=socket).match.update(_MARK)
+        tls = None
+    elif isinstance(tls, MeshTls) and tls.only_to_pods:
+        message.transport_socket_matches.add(name="mutual-tls", transport_socket=_tls(cluster, tls))
+        _choose_by_state(message, MESHED_POD, ["true"], "mutual-tls")
+        tls = None
+    elif isinstance(tls, MeshTls) and tls.plaintext_to:
+        message.transport_socket_matches.add(name="plaintext", transport_socket=_behind_proxy_header(cluster, _PLAIN))
+        _choose_by_state(message, DESTINATION, tls.plaintext_to, "plaintext")
+    if tls or cluster.proxy_protocol:
+        message.transport_socket.CopyFrom(_behind_proxy_header(cluster, _tls(cluster, tls) if tls else _PLAIN))
+
+
+def _source(content: bytes | str) -> base_pb2.DataSource:
+    return (
+        base_pb2.DataSource(inline_bytes=content)
+        if isinstance(content, bytes)
+        else base_pb2.DataSource(filename=content)
+    )
+
+
+def secret_resource(name: str, content: SecretContent) -> Resource:
+    secret = secret_pb2.Secret(name=name)
+    if isinstance(content, Roots):
+        secret.validation_context.trusted_ca.CopyFrom(_source(content.certificates))
+        if content.revoked:
+            secret.validation_context.crl.CopyFrom(_source(content.revoked))
+    else:
+        secret.tls_certificate.certificate_chain.CopyFrom(_source(content.chain))
+        secret.tls_certificate.private_key.CopyFrom(_source(content.key))
+    return Resource.of(SDS, name, encode(secret))

@@ -16,7 +16,7 @@ from controlplane.incremental import Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.secret import Roots
 from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, spiffe_id
-from controlplane.render.secrets import secret_resource
+from controlplane.render.tls import secret_resource
 from controlplane.server.committer import Committer
 from controlplane.server.stream_limits import Admission
 from controlplane.xds.resources import SDS, Layer, Snapshot, View

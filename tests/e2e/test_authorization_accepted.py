@@ -13,8 +13,8 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
 from controlplane.config.mesh import log_format
 from controlplane.model import listener as model
-from controlplane.render.access_logs import access_logs
-from controlplane.render.guard import extension_resources, guard_cluster_resources, guard_connections
+from controlplane.render.network_filters import extension_resources, guard_cluster_resources, guard_connections
+from controlplane.render.telemetry import access_logs
 from controlplane.translate.proxies.access_logs import access_log
 from controlplane.xds.resources import ECDS
 from tests.support import certificates

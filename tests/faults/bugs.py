@@ -3,7 +3,7 @@
 import sys
 
 from controlplane.config.istio import authorization_policy, http_rule
-from controlplane.render import rbac, routes
+from controlplane.render import access_rules, routes
 
 IN_PARSER, IN_COMPILER = "breaks-the-parser", "breaks-the-compiler"
 
@@ -22,7 +22,7 @@ def plant(patch=setattr):
         (http_rule, "_options", IN_PARSER),
         (authorization_policy, "_rules", IN_PARSER),
         (routes, "_route", IN_COMPILER),
-        (rbac, "_operation", IN_COMPILER),
+        (access_rules, "_operation", IN_COMPILER),
     ):
         patch(module, name, raising(getattr(module, name), word))
 

@@ -12,7 +12,7 @@ from envoy.extensions.transport_sockets.tls.v3.tls_pb2 import DownstreamTlsConte
 
 from controlplane.model.names import BLACK_HOLE_CLUSTER, POD_ADDRESSES
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP, WORKLOAD_CERTIFICATE
-from controlplane.render.guard import TCP_AUTHORIZATION
+from controlplane.render.network_filters import TCP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from meshctl.inputs.rendered import unpacked
 from meshctl.tools.diff.fields import shown

@@ -7,7 +7,7 @@ from envoy.config.route.v3.route_components_pb2 import Route, RouteMatch, Weight
 from envoy.extensions.filters.http.fault.v3.fault_pb2 import HTTPFault
 from google.protobuf.json_format import MessageToDict
 
-from controlplane.render.faults import FAULT_FILTER
+from controlplane.render.filters.faults import FAULT_FILTER
 from meshctl.inputs.rendered import unpacked
 from meshctl.inspect.routes import describe_match
 from meshctl.tools.diff.fields import NONE, shown

@@ -9,8 +9,8 @@ from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_p
 from envoy.type.v3 import percent_pb2
 from google.protobuf.duration_pb2 import Duration
 
-from controlplane.render.cors import CORS_FILTER
-from controlplane.render.faults import FAULT_FILTER
+from controlplane.render.filters.cors import CORS_FILTER
+from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
 from meshctl.inputs.raw import at, list_at
 from meshctl.inputs.rendered import rule_of, unpacked

@@ -6,8 +6,8 @@ from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.model.tls import ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
-from controlplane.render.pod_addresses import tcp_filter
-from controlplane.render.request_state import not_http_filter
+from controlplane.render.filters.filter_state import not_http_filter
+from controlplane.render.filters.pod_addresses import tcp_filter
 from controlplane.translate.frontends.istio.sidecars import sidecar_of
 from controlplane.translate.registry.workloads import exposed_ports
 from controlplane.translate.security.mutual_tls import peer_modes

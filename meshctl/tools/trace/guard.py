@@ -7,7 +7,7 @@ from envoy.extensions.filters.http.header_mutation.v3.header_mutation_pb2 import
 from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
 
 from controlplane.config.diagnostics import ObjectKey
-from controlplane.render.jwt import JWT_FILTER, PAYLOAD_KEY
+from controlplane.render.filters.jwt import JWT_FILTER, PAYLOAD_KEY
 from controlplane.translate.security.authorization import authentications_for, policies_for
 from meshctl.inputs.rendered import Filter, holds, unpacked
 from meshctl.inputs.rule_sets import RuleSet, rule_sets

@@ -11,7 +11,7 @@ from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
 from controlplane.model.names import is_dns_name, is_ipv6, is_loopback, outbound_of
 from controlplane.model.tls import WORKLOAD_CERTIFICATE, spiffe_id
-from controlplane.render.request_state import DESTINATION, MESHED_POD
+from controlplane.render.filters.filter_state import DESTINATION, MESHED_POD
 from controlplane.translate.proxies.clusters import ANY_ENDPOINT
 from meshctl.inputs.rendered import unpacked
 from meshctl.tools.trace import reasons

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from controlplane.model.access_rule import Attribute
 from controlplane.model.auth_policy import AuthPolicy
-from controlplane.render.request_state import STATE_FILTER, route_again
+from controlplane.render.filters.filter_state import STATE_FILTER, route_again
 
 MUTATION_FILTER = "envoy.filters.http.header_mutation"
 _CERTIFICATE_HEADER = "x-forwarded-client-cert"

@@ -11,9 +11,15 @@ from envoy.type.matcher.v3 import metadata_pb2, path_pb2, regex_pb2, string_pb2,
 
 from controlplane.model.access_rule import AccessRules, AllOf, Attribute, Condition, Pattern, is_path_template
 from controlplane.model.auth_policy import Action
-from controlplane.render.identity_patterns import SCHEME, namespace_regex, trust_domain_regex
-from controlplane.render.jwt import JWT_FILTER, PAYLOAD_KEY
-from controlplane.render.path_patterns import HIDDEN_DOT_SEGMENT, any_reading_regex, template_regex
+from controlplane.render.filters.jwt import JWT_FILTER, PAYLOAD_KEY
+from controlplane.render.policy_regexes import (
+    HIDDEN_DOT_SEGMENT,
+    SCHEME,
+    any_reading_regex,
+    namespace_regex,
+    template_regex,
+    trust_domain_regex,
+)
 from controlplane.render.protobuf import uint32
 
 Permission = rbac_pb2.Permission

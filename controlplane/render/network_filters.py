@@ -19,12 +19,12 @@ from controlplane.model.access_rule import AccessRules
 from controlplane.model.auth_policy import Action, AuthPolicy
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.render.ext_authz import HTTP_RBAC, TCP_RBAC, http_check, match_prefix, tcp_check
-from controlplane.render.forged_headers import forgery_removal
-from controlplane.render.jwt import jwt_filters, key_clusters
+from controlplane.render.access_rules import rbac_rules
+from controlplane.render.filters.ext_authz import HTTP_RBAC, TCP_RBAC, http_check, match_prefix, tcp_check
+from controlplane.render.filters.forged_headers import forgery_removal
+from controlplane.render.filters.jwt import jwt_filters, key_clusters
+from controlplane.render.filters.tcp_verdict import gate_filter, needs_handshake
 from controlplane.render.protobuf import discovery_of, encode, pack
-from controlplane.render.rbac import rbac_rules
-from controlplane.render.tcp_gate import gate_filter, needs_handshake
 from controlplane.xds.resources import ECDS, Resource
 
 # All HTTP filters are one resource, so that no request meets half of a change.

@@ -1,7 +1,10 @@
 """CIDR blocks as regular expressions over `1.2.3.4:80` and `[fd00::1]:80`, since Envoy's CEL knows no addresses."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
+
+from controlplane.model.access_rule import Pattern, is_path_template
 
 _ANY_GROUP = "[0-9a-f]+"
 
@@ -55,3 +58,46 @@ def _ipv6_spellings(bounds: list[tuple[int, int]]) -> Iterator[str]:
         for end in range(start + 1, 9):
             if all(low == 0 for low, _ in bounds[start:end]):
                 yield r"^\[" + ":".join(groups[:start]) + "::" + ":".join(groups[end:]) + r"\]"
+
+
+SCHEME = "spiffe://"
+_NOT_SLASH = "[!-.0-~]"
+
+
+def _glob(value: str) -> str:
+    return f"{_NOT_SLASH}*".join(map(re.escape, value.split("*")))
+
+
+def namespace_regex(value: str) -> str:
+    """Matches the end of an identity."""
+    return f"/ns/{_glob(value)}/sa/{_NOT_SLASH}+$"
+
+
+def trust_domain_regex(value: str) -> str:
+    """Matches the start of an identity."""
+    return f"^{SCHEME}{_glob(value)}/"
+
+
+_ANYTHING = r"\C*"
+_SLASH = "(?:/|%2[Ff]|%5[Cc])"
+_PARAMETERS = "(?:;[^/]*)?"
+_OPERATORS = {"{*}": "[^/]+", "{**}": _ANYTHING}
+
+# A `.` or `..` that is still there after normalisation. Such a path could lead anywhere.
+HIDDEN_DOT_SEGMENT = rf"{_ANYTHING}{_SLASH}(?:\.|%2[Ee]){{1,2}}(?:(?:{_SLASH}|;){_ANYTHING})?"
+
+
+def _segments(path: str, separator: str) -> str:
+    return separator.join(_OPERATORS.get(segment) or re.escape(segment) for segment in path.split("/"))
+
+
+def template_regex(path: str) -> str:
+    return _segments(path, "/")
+
+
+def any_reading_regex(path: str) -> str:
+    """Matches whatever an application might take for this path."""
+    kind, text = ("exact", path) if is_path_template(path) else Pattern.of(path)
+    before = _ANYTHING if kind in ("any", "suffix") else ""
+    after = _ANYTHING if kind == "prefix" else _PARAMETERS
+    return before + _segments(text, f"(?:{_PARAMETERS}{_SLASH})+") + after

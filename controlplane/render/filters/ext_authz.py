@@ -7,8 +7,8 @@ from envoy.type.matcher.v3 import metadata_pb2, string_pb2, value_pb2
 
 from controlplane.model.access_rule import Pattern
 from controlplane.model.auth_policy import ExternalCheck
+from controlplane.render.access_rules import metadata_matcher, string_matcher
 from controlplane.render.protobuf import duration
-from controlplane.render.rbac import metadata_matcher, string_matcher
 
 HTTP_RBAC = "envoy.filters.http.rbac"
 TCP_RBAC = "envoy.filters.network.rbac"

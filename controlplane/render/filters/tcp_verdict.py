@@ -15,10 +15,9 @@ from google.protobuf.any_pb2 import Any
 from controlplane.model.access_rule import OF_PEER_CERTIFICATE, AccessRules, AllOf, Attribute, Condition, Pattern
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.render.address_patterns import block_prefix, block_regexes
-from controlplane.render.identity_patterns import SCHEME, namespace_regex, trust_domain_regex
+from controlplane.render.filters.filter_state import note
+from controlplane.render.policy_regexes import SCHEME, block_prefix, block_regexes, namespace_regex, trust_domain_regex
 from controlplane.render.protobuf import encode
-from controlplane.render.request_state import note
 from controlplane.xds.framing import field
 
 _MAX_EXPRESSION = 20_000  # CEL's parser takes 100,000 characters.

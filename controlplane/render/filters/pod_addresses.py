@@ -15,8 +15,8 @@ from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_stat
 from google.protobuf.any_pb2 import Any
 
 from controlplane.model.names import pod_addresses_name
+from controlplane.render.filters.filter_state import MESHED_POD, upstream_note
 from controlplane.render.protobuf import discovery_of, encode, pack
-from controlplane.render.request_state import MESHED_POD, upstream_note
 from controlplane.xds.resources import ECDS, Resource
 
 ENABLED = pack(route_components_pb2.FilterConfig(config=Any()))
