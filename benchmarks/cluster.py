@@ -12,7 +12,6 @@ from pathlib import Path
 
 import aiohttp
 import msgspec
-import yaml
 
 from controlplane.config.kinds import KINDS
 from meshctl.demo.sandbox.namespace import CLONE_NEWNET, Namespace
@@ -129,12 +128,10 @@ async def connected(api, logs):
     logs.mkdir(parents=True, exist_ok=True)
     for name in ("meshctl", "istiod", "istiod-tuned", "envoy"):
         (logs / f"{name}.log").unlink(missing_ok=True)
-    config = yaml.safe_load(api.kubeconfig.read_text())
-    cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
     async with aiohttp.ClientSession(
-        cluster["server"],
-        connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cluster["certificate-authority"])),
-        headers={"Authorization": f"Bearer {user['token']}", "Accept-Encoding": "identity"},
+        api.url,
+        connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=api.ca_bundle)),
+        headers={"Authorization": f"Bearer {api.token}", "Accept-Encoding": "identity"},
         timeout=aiohttp.ClientTimeout(),
     ) as session:
         yield Cluster(api, session, logs)

@@ -20,12 +20,12 @@ def _documents(name):
 
 @contextlib.asynccontextmanager
 async def installed_server(cluster, program):
-    """Yields the server once it listens, and the roots that its proxies trust."""
+    """Yields the server once it listens, and the CA bundle that its proxies trust."""
     await in_parallel(cluster.put, _documents("rbac.yaml"))
-    kubeconfig = cluster.api.write_kubeconfig("meshctl", await cluster.token(SYSTEM, "meshctl"))
+    token = await cluster.token(SYSTEM, "meshctl")
     [deployment] = (each for each in _documents("control-plane.yaml") if each["kind"] == "Deployment")
     arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
-    async with contextlib.aclosing(servers.start_meshctl(cluster, program, arguments, kubeconfig)) as server:
+    async with contextlib.aclosing(servers.start_meshctl(cluster, program, arguments, token)) as server:
         await server.listening(XDS_TLS)
         path = f"{collection('v1', 'ConfigMap')}?fieldSelector=metadata.name={CONFIG_MAP}"
         async with asyncio.timeout(120):

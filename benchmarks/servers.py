@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import socket
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import aiohttp
 
 from benchmarks.cluster import ROOT, Failure
+from controlplane.kube.access import SERVICE_ACCOUNT
 from controlplane.ports import MONITORING, XDS_PLAINTEXT
 
 MESHCTL, ISTIOD, ISTIOD_TUNED = "meshctl", "istiod", "istiod tuned"
@@ -78,9 +81,16 @@ class Process:
         self._process.wait()
 
 
-def start_meshctl(cluster, program, arguments=("serve",), kubeconfig=None):
-    argv = [*program, *arguments, "--kubeconfig", kubeconfig or cluster.api.kubeconfig]
-    return Process(cluster, MESHCTL, argv, cwd=ROOT)
+def start_meshctl(cluster, program, arguments=("serve",), token=None):
+    """As in a pod: a mount namespace of its own has the token and the CA bundle where the kubelet puts them."""
+    (volume := cluster.api.folder / "serviceaccount").mkdir(exist_ok=True)
+    (volume / "token").write_text(token or cluster.api.token)
+    shutil.copy(cluster.api.ca_bundle, volume / "ca.crt")
+    mount = f'mount -n -t tmpfs tmpfs /var/run && mount -n -o bind,X-mount.mkdir "$0" {SERVICE_ACCOUNT} && exec "$@"'
+    argv = ["unshare", "--mount", "--propagation=private", "sh", "-c", mount, volume, *program, *arguments]
+    address = urlsplit(cluster.api.url)
+    pod = {"KUBERNETES_SERVICE_HOST": address.hostname, "KUBERNETES_SERVICE_PORT": str(address.port), "KUBECONFIG": ""}
+    return Process(cluster, MESHCTL, argv, cwd=ROOT, env=os.environ | pod)
 
 
 def start_istiod(cluster, name, binary):

@@ -13,7 +13,8 @@ class ApiServer:
         require("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl")
         require_namespaces()
         self.namespace, self.folder = namespace, folder
-        token = secrets.token_hex(16)
+        self.url, self.ca_bundle = "https://127.0.0.1:6443", folder / "pki/apiserver.crt"
+        self.token = token = secrets.token_hex(16)
         (folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
         self.kubeconfig = self.write_kubeconfig("admin", token)
         namespace.run("openssl", "genrsa", "-out", f"{folder}/accounts.key", "2048")
@@ -21,7 +22,7 @@ class ApiServer:
         self.start()
 
     def write_kubeconfig(self, name, token):
-        cluster = {"server": "https://127.0.0.1:6443", "certificate-authority": f"{self.folder}/pki/apiserver.crt"}
+        cluster = {"server": self.url, "certificate-authority": str(self.ca_bundle)}
         content = {
             "current-context": "test",
             "clusters": [{"name": "test", "cluster": cluster}],
