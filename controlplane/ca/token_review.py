@@ -70,14 +70,14 @@ class Reviewer:
             identity = tokens.identity_in(review)
         except tokens.Unauthenticated:
             with contextlib.suppress(tokens.Unauthenticated):
-                self._revoked[signed] = self._keys.verify(token, time.time()).expires_at
+                self._revoked[signed] = self._keys.verify(token).expires_at
             raise
         self._revoked.pop(signed, None)
         return identity
 
     def _verify(self, token: str) -> PodIdentity:
         try:
-            identity = self._keys.verify(token, time.time()).identity
+            identity = self._keys.verify(token).identity
         except tokens.Unauthenticated as error:
             raise Unreviewable(f"Kubernetes cannot review the token, and {error}") from None
         if token.rpartition(".")[0] in self._revoked:

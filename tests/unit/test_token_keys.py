@@ -1,7 +1,9 @@
 """Tokens that are verified without a review. tests/faults has those of a real API server, which signs with RSA."""
 
 import asyncio
+import time
 
+import jwt
 import pytest
 
 from controlplane.ca import token_review
@@ -12,39 +14,64 @@ from controlplane.model.proxy import PodIdentity
 from tests.support.tokens import Signer, base64url
 
 CLUSTER = Signer("https://cluster")
-KEYS = TokenKeys(CLUSTER.issuer, (Signer("").key, CLUSTER.key))
+SECRET = b"s" * 32
+HMAC_KEY = {"kty": "oct", "k": base64url(SECRET)}
+KEYS = TokenKeys.of({"issuer": CLUSTER.issuer}, {"keys": [Signer("").key, HMAC_KEY, CLUSTER.key]})
 BINDING = {"namespace": "book", "pod": {"name": "a", "uid": "1"}, "serviceaccount": {"name": "reader", "uid": "2"}}
 
 
+def claims(**changes):
+    """A claim that is None is left out."""
+    found = {"aud": ["meshctl"], "nbf": 1000, "exp": 2**40, "kubernetes.io": BINDING, **changes}
+    return {name: value for name, value in found.items() if value is not None}
+
+
 def token(signer=CLUSTER, **changes):
-    return signer.token(**{"aud": ["meshctl"], "nbf": 1000, "exp": 2000, "kubernetes.io": BINDING, **changes})
+    return signer.token(**claims(**changes))
 
 
 def test_a_sound_token_gives_its_pod():
-    assert KEYS.verify(token(), 1500) == (PodIdentity("book", "a", "1", "reader"), 2000)
+    assert KEYS.verify(token()) == (PodIdentity("book", "a", "1", "reader"), 2**40)
+
+
+def test_the_api_servers_clock_may_be_a_little_ahead():
+    soon = int(time.time()) + 50
+    assert KEYS.verify(token(nbf=soon, iat=soon)).identity.name == "a"
 
 
 UNSOUND = {
-    "expired": token(exp=1500),
-    "early": token(nbf=1600),
-    "everlasting": token(exp=None),
-    "audience": token(aud="meshctl-not"),
-    "issuer": token(iss="https://other"),
-    "key": token(Signer(CLUSTER.issuer)),
-    "unbound": token(**{"kubernetes.io": BINDING | {"pod": None}}),
-    "unsigned": ".".join([base64url(b'{"alg":"none"}'), token().split(".")[1], ""]),
-    "garbage": "é.é.é",
+    "expired": (lambda: token(exp=2000), "has expired"),
+    "just expired": (lambda: token(exp=int(time.time())), "has expired"),
+    "early": (lambda: token(nbf=2**39), "not valid yet"),
+    "everlasting": (lambda: token(exp=None), "not bound"),
+    "no start": (lambda: token(nbf=None), "not bound"),
+    "expiry as text": (lambda: token(exp=str(2**40)), "not bound"),
+    "audience": (lambda: token(aud="meshctl-not"), "for the audience"),
+    "no audience": (lambda: token(aud=None), "not bound"),
+    "issuer": (lambda: token(iss="https://other"), "not from this cluster"),
+    "part of the issuer": (lambda: token(iss="https://clus"), "not from this cluster"),
+    "key": (lambda: token(Signer(CLUSTER.issuer)), "not signed"),
+    "unbound": (lambda: token(**{"kubernetes.io": BINDING | {"pod": None}}), "not bound"),
+    "unsigned": (lambda: ".".join([base64url(b'{"alg":"none"}'), token().split(".")[1], ""]), "not signed"),
+    "HMAC": (lambda: jwt.encode(claims(iss=CLUSTER.issuer), SECRET, "HS256"), "not signed"),
+    "garbage": (lambda: "é.é.é", "not signed"),
 }
 
 
 @pytest.mark.parametrize("name", UNSOUND)
 def test_any_other_is_refused(name):
-    with pytest.raises(Unauthenticated):
-        KEYS.verify(UNSOUND[name], 1500)
+    make, reason = UNSOUND[name]
+    with pytest.raises(Unauthenticated, match=reason):
+        KEYS.verify(make())
+
+
+def test_without_keys_every_token_is_refused():
+    with pytest.raises(Unauthenticated, match="not signed"):
+        TokenKeys.of({"issuer": CLUSTER.issuer}, {"keys": None}).verify(token())
 
 
 def test_a_token_that_kubernetes_has_refused_stays_refused_in_an_outage():
-    revoked, other = token(exp=2**40, jti="1"), token(exp=2**40, jti="2")
+    revoked, other = token(jti="1"), token(jti="2")
 
     class Client:
         is_down = False
@@ -63,7 +90,7 @@ def test_a_token_that_kubernetes_has_refused_stays_refused_in_an_outage():
         client.is_down = True
         assert (await asked.identify(other)).name == "a"
         with pytest.raises(token_review.Unreviewable, match="refused it"):
-            await asked.identify(f"{revoked}=")
+            await asked.identify(f"{revoked}==")
         reading.cancel()
 
     asyncio.run(scenario())

@@ -14,6 +14,7 @@ from meshctl.tools.trace.flow import Http
 
 Provider = config_pb2.JwtProvider
 _CLOCK_SKEW_SECONDS = 60
+_COORDINATE_BYTES = {"P-256": 32, "P-384": 48, "P-521": 66}
 
 
 class Refused(Exception):
@@ -63,11 +64,9 @@ def _tokens(provider: Provider, http: Http) -> Iterator[str]:
 
 
 def _verified(provider: Provider, token: str) -> dict[str, Any]:
-    from controlplane.ca.signatures import from_base64, has_signed
-
     try:
         first, second, _ = token.split(".")
-        header, claims = dict(json.loads(from_base64(first))), dict(json.loads(from_base64(second)))
+        header, claims = dict(json.loads(_from_base64(first))), dict(json.loads(_from_base64(second)))
         expires, starts = float(claims.get("exp", 0)), float(claims.get("nbf", 0))
     except (ValueError, TypeError, RecursionError):
         raise Refused("the token is not a JWT") from None
@@ -85,7 +84,9 @@ def _verified(provider: Provider, token: str) -> dict[str, Any]:
             for key in json.loads(provider.local_jwks.inline_string)["keys"]
             if key.get("alg", algorithm) == algorithm
         )
-        if not any(has_signed(key, algorithm, token) for key in keys if not key_id or key.get("kid", key_id) == key_id):
+        if not any(
+            _has_signed(key, algorithm, token) for key in keys if not key_id or key.get("kid", key_id) == key_id
+        ):
             raise Refused("none of the issuer's keys has signed the token", provider)
     elif not provider.remote_jwks.HasField("async_fetch"):
         raise Refused("the issuer has no keys that can be used", provider)
@@ -93,6 +94,34 @@ def _verified(provider: Provider, token: str) -> dict[str, Any]:
         if isinstance(claims.get(name), str):
             claims[name] = claims[name].split()
     return claims
+
+
+def _has_signed(key: dict[str, str], algorithm: str, token: str) -> bool:
+    """PyJWT checks the signature alone: `jwt.decode` refuses headers and claims that Envoy lets through."""
+    import jwt
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.asymmetric.padding import MGF1, PSS
+
+    if algorithm == "ES521":  # PyJWT's own second name for ES512.
+        return False
+    signed, _, signature = token.rpartition(".")
+    if size := _COORDINATE_BYTES.get(key.get("crv", "")):  # PyJWT wants each coordinate at its full length.
+        points = {axis: int.from_bytes(_from_base64(key[axis])).to_bytes(size) for axis in "xy"}
+        key = key | {axis: base64.urlsafe_b64encode(value).decode() for axis, value in points.items()}
+    try:
+        verifier: Any = jwt.get_algorithm_by_name(algorithm)
+        public = verifier.prepare_key(verifier.from_jwk(key))  # Raises unless the algorithm is one for this key.
+        if not algorithm.startswith("PS"):
+            return bool(verifier.verify(signed.encode(), public, _from_base64(signature)))
+        digest = verifier.hash_alg()  # PyJWT allows the salt only one length.
+        public.verify(_from_base64(signature), signed.encode(), PSS(MGF1(digest), PSS.AUTO), digest)
+    except (jwt.PyJWTError, InvalidSignature, NotImplementedError, ValueError):
+        return False
+    return True
+
+
+def _from_base64(text: str) -> bytes:
+    return base64.urlsafe_b64decode(text + "==")
 
 
 def _audience(text: object) -> str:
