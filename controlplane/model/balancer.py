@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 from controlplane.model.paths import escaped
+from controlplane.model.route import RequestMatch, TextMatch
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
 
@@ -72,6 +73,10 @@ class PathMatch(Value, frozen=True):
         if self.kind == "segments":
             return path == self.text or path.startswith(f"{self.text}/")
         return path == self.text if self.kind == "exact" else path.startswith(self.text)
+
+    @property
+    def as_request_match(self) -> RequestMatch:
+        return RequestMatch(TextMatch(self.kind, self.text)) if self.text else RequestMatch()
 
     @property
     def escaped(self) -> "PathMatch":

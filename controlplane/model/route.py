@@ -60,6 +60,10 @@ class Retries(Value, frozen=True):
     on_another_host: bool | None = None
     in_other_localities: bool = False
 
+    def avoids_previous_hosts(self, is_sticky: bool) -> bool:
+        """Unless the rule says otherwise, a route that picks its endpoint by a hash keeps to it."""
+        return not is_sticky if self.on_another_host is None else self.on_another_host
+
 
 class Delay(Value, frozen=True):
     percent: float

@@ -161,7 +161,7 @@ def _retry_policy(retries: Retries, is_sticky: bool) -> route_components_pb2.Ret
     )
     if retries.backoff:
         policy.retry_back_off.base_interval.FromNanoseconds(retries.backoff)
-    if not is_sticky if retries.on_another_host is None else retries.on_another_host:
+    if retries.avoids_previous_hosts(is_sticky):
         policy.retry_host_predicate.append(_AVOID_PREVIOUS_HOSTS)
         policy.host_selection_retry_max_attempts = 5
     if retries.in_other_localities:

@@ -12,6 +12,7 @@ from envoy.config.endpoint.v3 import endpoint_pb2
 from envoy.config.listener.v3 import listener_pb2
 from envoy.config.route.v3 import route_components_pb2, route_pb2
 from envoy.service.discovery.v3 import discovery_pb2
+from envoy.type.matcher.v3 import string_pb2
 from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
@@ -19,6 +20,8 @@ from controlplane.api.filter_chain_pb2 import FilterChainConfig
 from controlplane.config.diagnostics import FieldPath, ObjectKey
 from controlplane.model.names import pod_addresses_name
 from controlplane.model.node_plan import PLAN_TABLE, NodePlan
+from controlplane.model.route import CLAIM, RequestMatch, Retries, TextMatch
+from controlplane.model.value import Nanoseconds
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, Resource, ResourceType, Snapshot
 
 M = TypeVar("M", bound=Message)
@@ -75,6 +78,52 @@ def rule_of(route: route_components_pb2.Route) -> tuple[ObjectKey, int] | None:
     """The VirtualService that a route comes from, and the position of the rule in its `http`."""
     origin = origin_of(route)
     return (origin[0], int(origin[1][-1])) if origin and origin[0].kind == "VirtualService" else None
+
+
+def text_match_of(matcher: string_pb2.StringMatcher) -> TextMatch:
+    """A route's matcher. One that is not set asks only that the value be present."""
+    match matcher.WhichOneof("match_pattern"):
+        case "safe_regex":
+            return TextMatch("regex", matcher.safe_regex.regex)
+        case "exact" | "prefix" as kind:
+            return TextMatch(kind, getattr(matcher, kind))
+    return TextMatch("present")
+
+
+def request_match_of(match: route_components_pb2.RouteMatch) -> RequestMatch:
+    """The value that a route's match was rendered from, with claims after headers."""
+    path = {
+        "prefix": TextMatch("prefix", match.prefix),
+        "path": TextMatch("exact", match.path),
+        "path_separated_prefix": TextMatch("segments", match.path_separated_prefix),
+        "safe_regex": TextMatch("regex", match.safe_regex.regex),
+    }[match.WhichOneof("path_specifier") or "prefix"]
+    headers = [(header.invert_match, header.name, header.string_match) for header in match.headers]
+    for claim in match.dynamic_metadata:
+        name = CLAIM + "".join(f"[{segment.key}]" for segment in claim.path[1:])
+        headers.append((claim.invert, name, claim.value.or_match.value_matchers[0].string_match))
+    return RequestMatch(
+        path,
+        match.HasField("case_sensitive"),
+        tuple((name, text_match_of(matcher)) for is_inverted, name, matcher in headers if not is_inverted),
+        tuple((name, text_match_of(matcher)) for is_inverted, name, matcher in headers if is_inverted),
+        tuple((parameter.name, text_match_of(parameter.string_match)) for parameter in match.query_parameters),
+    )
+
+
+def retries_of(action: route_components_pb2.RouteAction) -> Retries | None:
+    if not action.HasField("retry_policy"):
+        return None
+    policy = action.retry_policy
+    return Retries(
+        policy.num_retries.value,
+        tuple(name for name in policy.retry_on.split(",") if name not in ("", "retriable-status-codes")),
+        tuple(policy.retriable_status_codes),
+        Nanoseconds(policy.per_try_timeout.ToNanoseconds()) or None,
+        Nanoseconds(policy.retry_back_off.base_interval.ToNanoseconds()) or None,
+        on_another_host=bool(policy.retry_host_predicate),
+        in_other_localities=policy.HasField("retry_priority"),
+    )
 
 
 class Rendered:

@@ -111,7 +111,7 @@ def test_the_manual_shows_what_it_prints(capsys, monkeypatch):
 
 def test_a_running_demo_is_the_baseline(capsys, monkeypatch, tmp_path):
     paths = (str(DEMO / "workloads.yaml"), str(shutil.copytree(DEMO / "rules", tmp_path / "rules")))
-    monkeypatch.setattr("meshctl.world.flags.running_demo", lambda: RunningDemo(None, (), paths))
+    monkeypatch.setattr("meshctl.inputs.flags.running_demo", lambda: RunningDemo(None, (), paths))
     assert main(["diff", "-f", paths[1], "--live"]) == 0
     assert main(["diff", "-f", str(DEMO / "examples/all-to-v1.yaml")]) == 1
     assert "reviews:9080 from book/*: all endpoints 100% -> v1 100%" in capsys.readouterr().out
@@ -149,7 +149,7 @@ WORDS = {
     "retries": (
         [],
         [to_v1(retries={"attempts": 3, "perTryTimeout": "200ms", "retryOn": "5xx,409"})],
-        [f"{CALLS}retries 2 -> 3 on 5xx,409 of 200ms each"],
+        [f"{CALLS}retries 2, on failures that are safe to retry -> 3 of 200ms each, on 5xx,409"],
     ),
     "faults": (
         [],
@@ -166,27 +166,30 @@ WORDS = {
     "new rule": (
         [],
         [reviews(JASON | {"timeout": "2s"}, route("reviews", "v1"))],
-        [f"{CALLS}[/* end-user=jason] new rule (1 of 2): v2 100%, timeout 2s"],
+        [f"{CALLS}[header end-user is jason] new rule (1 of 2): v2 100%, timeout 2s"],
     ),
     "removed rule": (
         [reviews(JASON, API)],
         [reviews(API)],
-        [f"{CALLS}[/* end-user=jason] rule removed; it was v2 100%"],
+        [f"{CALLS}[header end-user is jason] rule removed; it was v2 100%"],
     ),
     "new match": (
         [reviews(API)],
         [reviews(API | {"match": [{"uri": {"exact": "/x"}}]})],
-        [f"{CALLS}match /api* -> /x"],
+        [f"{CALLS}match path starts with /api -> path is /x"],
     ),
     "order": (
         [reviews(JASON, API)],
         [reviews(API, JASON)],
-        [f"{CALLS}order of rules [/* end-user=jason] [/api*] -> [/api*] [/* end-user=jason]"],
+        [
+            f"{CALLS}order of rules [header end-user is jason] [path starts with /api] -> "
+            "[path starts with /api] [header end-user is jason]"
+        ],
     ),
     "no words": (
         [reviews(API)],
         [reviews(API | {"match": [API["match"][0] | {"statPrefix": "api"}]})],
-        [f"{CALLS}[/api*] Envoy's stat_prefix none -> api"],
+        [f"{CALLS}[path starts with /api] Envoy's stat_prefix none -> api"],
     ),
     "TCP route": (
         [destination_rule("db", "v1")],

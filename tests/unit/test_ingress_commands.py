@@ -42,9 +42,9 @@ def test_analyze_names_the_line_and_does_not_miss_what_files_cannot_show(write):
 @pytest.mark.parametrize(
     ("of_class", "pods", "line"),
     [
-        ("mesh", [EDGE], "shop.test:80 from istio-system/edge: [PathPrefix:/api] new rule (1 of 2): api:9080 100%"),
-        ("mesh", [], "book/ingress/shop, shop.test: [PathPrefix:/api] none -> api:9080"),
-        ("metal", [EDGE], "book/ingress/shop, shop.test: [PathPrefix:/api] none -> api:9080"),
+        ("mesh", [EDGE], "shop.test:80 from istio-system/edge: [path is within /api] new rule (1 of 2): api:9080 100%"),
+        ("mesh", [], "book/ingress/shop, shop.test: [path is within /api] none -> api:9080"),
+        ("metal", [EDGE], "book/ingress/shop, shop.test: [path is within /api] none -> api:9080"),
     ],
 )
 def test_diff_says_what_a_path_changes(write, of_class, pods, line):

@@ -144,7 +144,7 @@ def test_every_rule_is_accounted_for_in_order(traced):
         ('the parameter a is "2", and must be "1"', "VirtualService spec.http[2].match[0].queryParams.a"),
         ("it is for port 81", "VirtualService spec.http[3]"),
         ('the header x is "ab", and must not start with "a"', "VirtualService spec.http[4].match[0].withoutHeaders.x"),
-        ('matches: the method must be "PUT"', "VirtualService spec.http[5].match[0]"),
+        ("matches: method is PUT", "VirtualService spec.http[5].match[0]"),
     ]
 
 

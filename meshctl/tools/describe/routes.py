@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.model import words
-from controlplane.model.route import Forward, Headers, Redirect, Respond, Retries, Route
+from controlplane.model.route import Forward, Headers, Redirect, Respond, Route
 from controlplane.translate.checks.bindings import roots_of
 from controlplane.translate.frontends.istio.delegation import merged
 from meshctl.inputs.mesh import CompiledMesh
@@ -85,21 +85,12 @@ def _options(mesh: CompiledMesh, way: Way) -> Iterator[Setting]:
         yield setting("CORS origins", ", ".join(each.text or "*" for each in route.cors.origins), "cors", "corsPolicy")
     if isinstance(forward := route.action, Forward):
         yield setting("timeout", words.duration(forward.timeout) if forward.timeout else "none", "timeout")
-        yield setting("retries", _retries(forward.retries), "retries")
+        yield setting("retries", words.retry_policy(forward.retries, bool(forward.hash_keys)), "retries")
         if rewrite := forward.rewrite:
             path = f"{rewrite.pattern} to {rewrite.path}" if rewrite.pattern else rewrite.path
             yield setting("rewrite", " ".join(filter(None, (rewrite.authority, path))), "rewrite")
         for mirror in forward.mirrors:
             yield Setting("mirror", f"{words.cluster(mirror.cluster)} {mirror.percent:g}%", way.source)
-
-
-def _retries(retries: Retries | None) -> str:
-    if retries is None:
-        return "none"
-    limit = f" of {words.duration(retries.per_try_timeout)} each" if retries.per_try_timeout else ""
-    conditions = (*retries.conditions, *map(str, retries.statuses))
-    is_usual = conditions == Retries().conditions
-    return f"{retries.attempts}{limit}, on {'failures that are safe to retry' if is_usual else ','.join(conditions)}"
 
 
 def _header_edits(headers: Headers) -> str:

@@ -12,12 +12,13 @@ from envoy.extensions.transport_sockets.tls.v3.tls_pb2 import DownstreamTlsConte
 
 from controlplane.model.names import BLACK_HOLE_CLUSTER, POD_ADDRESSES
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP, WORKLOAD_CERTIFICATE
+from controlplane.model.words import percentages
 from controlplane.render.network_filters import TCP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from meshctl.inputs.rendered import unpacked
 from meshctl.tools.diff.fields import shown
 from meshctl.tools.diff.sides import Names
-from meshctl.tools.diff.wording import Said, Term, said, shares
+from meshctl.tools.diff.wording import Said, Term, said
 
 # These come from the mesh's settings, so they change in every chain at once.
 OF_THE_MESH = ("access log", "tracing")
@@ -75,7 +76,7 @@ def _destination(names: Names, within: str, chain: FilterChain) -> str:
     proxy = _tcp(chain)
     # A guarded proxy's own cluster is the black hole.
     weights = [(each.name, each.weight) for each in proxy.weighted_clusters.clusters] or [(proxy.stat_prefix, 1)]
-    return shares([(names.cluster(name, within), weight) for name, weight in weights])
+    return percentages([(names.cluster(name, within), weight) for name, weight in weights])
 
 
 def _termination(chain: FilterChain) -> str:

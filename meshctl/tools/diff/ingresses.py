@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from controlplane.config.diagnostics import ObjectKey
+from controlplane.model import words
 from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName
 from meshctl.tools.diff.result import Audience, Change, Topic
 from meshctl.tools.diff.sides import Names
-
-_MATCHES = {"exact": "{}", "segments": "PathPrefix:{}", "prefix": "{}*"}  # As for Envoy's routes.
 
 
 def _target(names: Names, route: BalancerRoute) -> str:
@@ -22,7 +21,7 @@ def _facts(names: Names, balancer: Balancer | None) -> dict[Change, str]:
         return {}
     facts = {Change(Topic.PROXY, "", "provider", is_own=True): balancer.provider.value}
     for route in balancer.routes:
-        match = _MATCHES[route.path.kind].format(route.path.text) if route.path.text else "/*"
+        match = words.request_match(route.path.as_request_match)
         facts[Change(Topic.ROUTE, route.host or "other hosts", "", rule=match, is_own=True)] = _target(names, route)
     for host in sorted(set(balancer.hosts) - {"", *(each.host for each in balancer.routes)}):
         facts[Change(Topic.ROUTE, host, "host", is_own=True)] = "without paths"

@@ -5,30 +5,21 @@ from collections.abc import Iterator, Sequence
 
 from envoy.config.route.v3.route_components_pb2 import Route, RouteMatch, WeightedCluster
 from envoy.extensions.filters.http.fault.v3.fault_pb2 import HTTPFault
-from google.protobuf.json_format import MessageToDict
 
+from controlplane.model.route import Retries
+from controlplane.model.words import percentages, request_match, retry_policy
 from controlplane.render.filters.faults import FAULT_FILTER
-from meshctl.inputs.rendered import unpacked
-from meshctl.inspect.routes import describe_match
+from meshctl.inputs.rendered import request_match_of, retries_of, unpacked
 from meshctl.tools.diff.fields import NONE, shown
 from meshctl.tools.diff.sides import Names
-from meshctl.tools.diff.wording import Term, shares
+from meshctl.tools.diff.wording import Term
 
-EVERY_REQUEST = "/*"
-_USUAL_RETRIES = "connect-failure,refused-stream,unavailable,cancelled"
 _Term = Term[Route]
 _Target = WeightedCluster.ClusterWeight
 
 
 def match_words(match: RouteMatch) -> str:
-    words = [describe_match(MessageToDict(match))]
-    if match.HasField("case_sensitive"):
-        words.append("(in any case)")
-    for claim in match.dynamic_metadata:
-        name = "".join(f"[{each.key}]" for each in claim.path[1:])
-        test = MessageToDict(claim.value.or_match.value_matchers[0]) | {"name": name, "invertMatch": claim.invert}
-        words.append(f"claim{describe_match({'headers': [test]}).removeprefix('- ')}")
-    return " ".join(words)
+    return request_match(request_match_of(match))
 
 
 def usual_route(route: Route) -> Route:
@@ -37,7 +28,7 @@ def usual_route(route: Route) -> Route:
     if route.HasField("route"):
         usual.route.timeout.SetInParent()
         policy = route.route.retry_policy
-        if (policy.retry_on, policy.num_retries.value) == (_USUAL_RETRIES, 2):
+        if (policy.retry_on, policy.num_retries.value) == (",".join(Retries().conditions), Retries().attempts):
             usual.route.retry_policy.CopyFrom(policy)
             for name in ("per_try_timeout", "retry_back_off"):
                 usual.route.retry_policy.ClearField(name)
@@ -64,10 +55,11 @@ def _action(names: Names, within: str, route: Route) -> str:
             target = f"{scheme}{to.host_redirect or 'HOST'}{port and f':{port}'}{path or '/PATH'}"
             return f"redirects to {target} with {(301, 302, 303, 307, 308)[to.response_code]}"
     if route.route.cluster:
-        return shares([(names.cluster(route.route.cluster, within), 1)])
+        return percentages([(names.cluster(route.route.cluster, within), 1)])
     targets = route.route.weighted_clusters.clusters
     return (
-        shares([(names.cluster(each.name, within) + _own_edits(each), each.weight.value) for each in targets]) or NONE
+        percentages([(names.cluster(each.name, within) + _own_edits(each), each.weight.value) for each in targets])
+        or NONE
     )
 
 
@@ -81,25 +73,6 @@ def _mirrors(names: Names, within: str, route: Route) -> str:
     mirrors = route.route.request_mirror_policies
     copies = (f"{names.cluster(each.cluster, within)} {shown(each.runtime_fraction.default_value)}" for each in mirrors)
     return ", ".join(copies) or NONE
-
-
-def _retries(route: Route) -> str:
-    if not route.route.HasField("retry_policy"):
-        return NONE
-    policy = route.route.retry_policy
-    conditions = [each for each in policy.retry_on.split(",") if each != "retriable-status-codes"]
-    words = [str(policy.num_retries.value)]
-    if policy.retry_on != _USUAL_RETRIES:
-        words.append(f"on {','.join([*conditions, *map(str, policy.retriable_status_codes)])}")
-    if policy.HasField("per_try_timeout"):
-        words.append(f"of {shown(policy.per_try_timeout)} each")
-    if policy.HasField("retry_back_off"):
-        words.append(f"with a backoff of {shown(policy.retry_back_off.base_interval)}")
-    if not policy.retry_host_predicate:
-        words.append("(the same endpoint may be tried again)")
-    if policy.HasField("retry_priority"):
-        words.append("(also in other localities)")
-    return " ".join(words)
 
 
 def _fault(route: Route) -> HTTPFault:
@@ -150,7 +123,7 @@ def _affinity(route: Route) -> str:
 
 _TERMS: Sequence[_Term] = (
     _Term("timeout", r"^route\.timeout$", lambda route: shown(route.route.timeout)),
-    _Term("retries", r"^route\.retry_policy", _retries),
+    _Term("retries", r"^route\.retry_policy", lambda route: retry_policy(retries_of(route.route))),
     _Term("delay", r"\.fault\]\.delay", _delay),
     _Term("abort", r"\.fault\]\.abort", _abort),
     _Term("path rewrite", r"^route\.(prefix|regex)_rewrite", _path_rewrite),

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from envoy.config.route.v3.route_components_pb2 import Route, VirtualHost
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 
+from controlplane.model.words import ANY_REQUEST
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded
 from meshctl.tools.diff.result import Change, Implied, Topic, reach
-from meshctl.tools.diff.route_terms import EVERY_REQUEST, match_words, route_terms, usual_route
+from meshctl.tools.diff.route_terms import match_words, route_terms, usual_route
 from meshctl.tools.diff.sides import Names
 from meshctl.tools.diff.wording import Said, Term, said
 
@@ -76,7 +77,7 @@ class RouteChanges:
 
         def change(route: Route, words: Said) -> Change:
             rule = match_words(route.match)
-            return Change(Topic.ROUTE, subject, *words, rule="" if rule == EVERY_REQUEST else rule)
+            return Change(Topic.ROUTE, subject, *words, rule="" if rule == ANY_REQUEST else rule)
 
         def summary(route: Route) -> str:
             return ", ".join(

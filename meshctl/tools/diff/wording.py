@@ -75,8 +75,3 @@ def _of_field(difference: Difference) -> str:
     path, before, after = difference
     path = re.sub(r"\.?typed_config\b", "", path).lstrip(".") or "config"
     return f"{path} changes" if before == after or HIDDEN in (before, after) else f"{path} {before} -> {after}"
-
-
-def shares(weights: Sequence[tuple[str, int]]) -> str:
-    total = sum(weight for _, weight in weights) or 1
-    return ", ".join(f"{name} {100 * weight / total:.4g}%" for name, weight in weights)

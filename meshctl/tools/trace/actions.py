@@ -9,11 +9,12 @@ from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_p
 from envoy.type.v3 import percent_pb2
 from google.protobuf.duration_pb2 import Duration
 
+from controlplane.model import words
 from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
 from meshctl.inputs.raw import at, list_at
-from meshctl.inputs.rendered import rule_of, unpacked
+from meshctl.inputs.rendered import retries_of, rule_of, unpacked
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import edits
 from meshctl.tools.trace.flow import Flow, Http
@@ -52,12 +53,13 @@ def by_route(hop: Hop, route: Route, flow: Flow, http: Http) -> Leg:
 def _delayed(hop: Hop, route: Route, fault: fault_pb2.HTTPFault, flow: Flow, http: Http) -> Leg:
     seconds, share = _seconds(fault.delay.fixed_delay), _share(fault.delay.percentage)
     sources = rule_field(hop, route, "fault", "delay")
+    delayed = f"delayed by {words.duration(fault.delay.fixed_delay.ToNanoseconds())}"
     if share and seconds >= flow.patience:
         step = Step("timeout", "the delay outlasts the caller's timeout", Mark.FAILED, sources, "shorten the delay")
-        late = Branch(Step("fault", f"delayed by {seconds:g} s"), share, ended(flow, step, 504))
+        late = Branch(Step("fault", delayed), share, ended(flow, step, 504))
         return forked([late, Branch(Step("fault", "not delayed"), 1 - share, _aborted(hop, route, fault, flow, http))])
     leg = _aborted(hop, route, fault, flow._replace(patience=flow.patience - (seconds if share == 1 else 0)), http)
-    return leg.after(Step("fault", f"{percent(share)} delayed by {seconds:g} s", sources=sources)) if share else leg
+    return leg.after(Step("fault", f"{percent(share)} {delayed}", sources=sources)) if share else leg
 
 
 def _aborted(hop: Hop, route: Route, fault: fault_pb2.HTTPFault, flow: Flow, http: Http) -> Leg:
@@ -122,16 +124,9 @@ def _destination_source(hop: Hop, route: Route, position: int) -> tuple[Source, 
 
 
 def _settings(hop: Hop, route: Route) -> Iterator[Step]:
-    action, retries = route.route, route.route.retry_policy
-    seconds = _seconds(action.timeout)
-    yield Step("timeout", f"{seconds:g} s" if seconds else "none", sources=rule_field(hop, route, "timeout"))
-    causes = [each for each in retries.retry_on.split(",") if each != "retriable-status-codes"]
-    text = f"up to {retries.num_retries.value}, on {', '.join([*causes, *map(str, retries.retriable_status_codes)])}"
-    if each_try := _seconds(retries.per_try_timeout):
-        text += f"; {each_try:g} s for each try"
-    yield Step(
-        "retries", text if action.HasField("retry_policy") else "none", sources=rule_field(hop, route, "retries")
-    )
+    action, timeout = route.route, route.route.timeout.ToNanoseconds()
+    yield Step("timeout", words.duration(timeout) if timeout else "none", sources=rule_field(hop, route, "timeout"))
+    yield Step("retries", words.retry_policy(retries_of(action)), sources=rule_field(hop, route, "retries"))
     for mirror in action.request_mirror_policies:
         text = f"{percent(_share(mirror.runtime_fraction.default_value))} copied to {mirror.cluster}"
         yield Step("mirror", text, sources=rule_field(hop, route, "mirror") or rule_field(hop, route, "mirrors"))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
+from controlplane.model import words
 from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName, matching_ingress_host
 from controlplane.model.names import is_ipv6
 from controlplane.model.paths import resolved
@@ -17,10 +18,9 @@ from meshctl.tools.trace.flow import Flow, Http
 from meshctl.tools.trace.legs import Leg, answered, ended, spread
 from meshctl.tools.trace.providers import Arrive
 from meshctl.tools.trace.result import Mark, Step
-from meshctl.tools.trace.routes import without_port
+from meshctl.tools.trace.routes import matched, without_port
 
 _PROVIDER = ProviderName.HAPROXY
-_DEMANDS = {"exact": "be", "segments": "be within", "prefix": "start with"}
 
 
 def at_address(mesh: CompiledMesh, address: str) -> Ingress | None:
@@ -88,15 +88,14 @@ def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, 
 
 def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iterator[tuple[BalancerRoute, Step]]:
     for route in (*(each for each in balancer.routes if each.host == host), *filter(None, [balancer.fallback])):
-        sources, demand = (
-            (mesh.source(ingress_of(route), *route.field),),
-            f'must {_DEMANDS[route.path.kind]} "{route.path.text}"',
-        )
+        sources, match = (mesh.source(ingress_of(route), *route.field),), route.path.as_request_match
         if not any(each.matches(path) for each in route.path.spellings):
-            yield route, Step("rule", f'the path is "{path:.200}", and {demand}', Mark.MISSED, sources)
+            yield (
+                route,
+                Step("rule", f'the path is "{path:.200}", and {words.requirement(match.path)}', Mark.MISSED, sources),
+            )
         else:
-            text = f"matches: the path {demand}" if route.path.text else "matches every request"
-            yield route, Step("rule", text, sources=sources)
+            yield route, Step("rule", matched(match), sources=sources)
 
 
 def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arrive) -> Leg:

@@ -14,7 +14,6 @@ from meshctl.tools.trace.flow import Http
 
 # What filters have noted about a request, by the filter's name.
 Metadata = Mapping[str, object]
-_WORDS = {"exact": "be", "prefix": "start with", "suffix": "end with", "safe_regex": "match"}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -37,12 +36,6 @@ def string_matches(matcher: string_pb2.StringMatcher, text: str) -> bool:
     if matcher.ignore_case:
         wanted, found = wanted.lower(), found.lower()
     return {"exact": found == wanted, "prefix": found.startswith(wanted), "suffix": found.endswith(wanted)}[kind]
-
-
-def demand(matcher: string_pb2.StringMatcher) -> str:
-    """To follow "must"."""
-    kind = matcher.WhichOneof("match_pattern")
-    return f'{_WORDS[kind]} "{matcher.safe_regex.regex if kind == "safe_regex" else getattr(matcher, kind)}"'
 
 
 def header_matches(matcher: route_components_pb2.HeaderMatcher, http: Http) -> bool:

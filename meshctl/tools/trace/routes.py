@@ -6,7 +6,10 @@ from envoy.config.route.v3 import route_components_pb2, route_pb2
 from envoy.type.matcher.v3 import string_pb2
 
 from controlplane.config.diagnostics import FieldPath
+from controlplane.model import words
 from controlplane.model.balancer import PathMatch
+from controlplane.model.route import RequestMatch
+from meshctl.inputs.rendered import request_match_of, text_match_of
 from meshctl.tools.trace import matchers
 from meshctl.tools.trace.flow import Http
 
@@ -39,11 +42,6 @@ def _path_matcher(match: route_components_pb2.RouteMatch) -> string_pb2.StringMa
     return string_pb2.StringMatcher(prefix=match.prefix, ignore_case=ignore_case)
 
 
-def _path_demand(match: route_components_pb2.RouteMatch) -> str:
-    within = match.path_separated_prefix
-    return f'be within "{within}"' if within else matchers.demand(_path_matcher(match))
-
-
 def _path_matches(match: route_components_pb2.RouteMatch, path: str) -> bool:
     within = match.path_separated_prefix
     return (
@@ -51,37 +49,28 @@ def _path_matches(match: route_components_pb2.RouteMatch, path: str) -> bool:
     )
 
 
-def _header_demand(header: route_components_pb2.HeaderMatcher) -> str:
-    demand = "be set" if header.present_match else matchers.demand(header.string_match)
-    return f"must not {demand}" if header.invert_match else f"must {demand}"
-
-
-def _parameter_demand(parameter: route_components_pb2.QueryParameterMatcher) -> str:
-    return "must be set" if parameter.present_match else f"must {matchers.demand(parameter.string_match)}"
-
-
-def conditions(match: route_components_pb2.RouteMatch) -> str:
-    found = [] if match.prefix == "/" else [f"the path must {_path_demand(match)}"]
-    found += [f"{matchers.header_label(each.name)} {_header_demand(each)}" for each in match.headers]
-    found += [f"the parameter {each.name} {_parameter_demand(each)}" for each in match.query_parameters]
-    found += [f"{matchers.metadata_label(each)} must match" for each in match.dynamic_metadata]
-    return ", and ".join(found)
+def matched(match: RequestMatch) -> str:
+    return "matches every request" if match == RequestMatch() else f"matches: {words.request_match(match)}"
 
 
 def why_missed(match: route_components_pb2.RouteMatch, http: Http, metadata: matchers.Metadata) -> Miss | None:
     if not _path_matches(match, http.bare_path):
-        return Miss(("uri",), f"{matchers.fact('the path', http.bare_path)}, and must {_path_demand(match)}")
+        found = matchers.fact("the path", http.bare_path)
+        return Miss(("uri",), f"{found}, and {words.requirement(request_match_of(match).path)}")
     for header in match.headers:
         if not matchers.header_matches(header, http):
             section = "withoutHeaders" if header.invert_match else "headers"
             field = (header.name[1:],) if header.name.startswith(":") else (section, header.name)
             found = matchers.fact(matchers.header_label(header.name), http.header(header.name))
-            return Miss(field, f"{found}, and {_header_demand(header)}")
+            return Miss(
+                field, f"{found}, and {words.requirement(text_match_of(header.string_match), header.invert_match)}"
+            )
     for parameter in match.query_parameters:
         value = http.parameter(parameter.name)
         if value is None or not (parameter.present_match or matchers.string_matches(parameter.string_match, value)):
             found = matchers.fact(f"the parameter {parameter.name}", value)
-            return Miss(("queryParams", parameter.name), f"{found}, and {_parameter_demand(parameter)}")
+            wanted = words.requirement(text_match_of(parameter.string_match))
+            return Miss(("queryParams", parameter.name), f"{found}, and {wanted}")
     for claim in match.dynamic_metadata:
         if not matchers.metadata_matches(claim, metadata):
             found = matchers.fact(matchers.metadata_label(claim), matchers.metadata_value(claim, metadata))

@@ -4,8 +4,9 @@ from envoy.config.route.v3 import route_components_pb2, route_pb2
 
 from controlplane.model.balancer import matching_ingress_host
 from controlplane.model.paths import normalized
+from controlplane.model.route import RequestMatch
 from controlplane.translate.frontends.ingress.hosts import NO_PATH, ingress_hosts
-from meshctl.inputs.rendered import origin_of
+from meshctl.inputs.rendered import origin_of, request_match_of
 from meshctl.output.words import some
 from meshctl.tools.trace import edits, ingresses, paths, reasons, routes
 from meshctl.tools.trace.actions import by_route
@@ -88,11 +89,9 @@ def _by_rules(hop: Hop, host: VirtualHost, served: str | None, flow: Flow, http:
             steps.append(Step("rule", miss.reason, Mark.MISSED, match_field(hop, route, *miss.field)))
             continue
         if origin_of(route):
-            conditions = routes.conditions(route.match)
-            sources = match_field(hop, route) if conditions else rule_field(hop, route)
-            steps.append(
-                Step("rule", f"matches: {conditions}" if conditions else "matches every request", sources=sources)
-            )
+            match = request_match_of(route.match)
+            sources = rule_field(hop, route) if match == RequestMatch() else match_field(hop, route)
+            steps.append(Step("rule", routes.matched(match), sources=sources))
         elif route.HasField("route"):
             steps.append(Step("rule", "no VirtualService applies, so the default route does"))
         return by_route(hop, route, flow, http).after(*steps)
