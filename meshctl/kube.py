@@ -14,7 +14,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
-from controlplane.kube.kubeconfig import load_context, request_headers, tls_context
+from controlplane.kube.access import load_context, request_headers, tls_context
 from meshctl.defaults import PROXY_LABEL
 from meshctl.errors import CommandError
 

@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from controlplane.kube.kubeconfig import kubeconfig_files
+    from controlplane.kube.access import kubeconfig_files
     from meshctl.install.apply import install
     from meshctl.install.plan import Choices, plan, plan_for_empty_cluster
     from meshctl.kube import Cluster

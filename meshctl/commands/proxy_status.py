@@ -123,7 +123,7 @@ def _why(silent: "Sequence[ReplicaAnswer[T]]") -> str:
 def _answers(
     args: argparse.Namespace, question: Callable[[str], list[T]], asks_demo: bool = True
 ) -> "list[ReplicaAnswer[T]]":
-    from controlplane.kube.kubeconfig import kubeconfig_files
+    from controlplane.kube.access import kubeconfig_files
     from meshctl.client.control_plane import ask_replicas, find_replicas
     from meshctl.client.demo import running_demo
     from meshctl.kube import Cluster

@@ -3,7 +3,7 @@
 import argparse
 from typing import NamedTuple
 
-from controlplane.kube.kubeconfig import kubeconfig_files
+from controlplane.kube.access import kubeconfig_files
 from meshctl import defaults
 from meshctl.arguments import add_cluster_flags, namespace_name
 from meshctl.client.demo import running_demo

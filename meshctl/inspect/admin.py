@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from controlplane.kube.kubeconfig import kubeconfig_files
+from controlplane.kube.access import kubeconfig_files
 from controlplane.ports import PROXY_ADMIN
 from meshctl import defaults, kube
 from meshctl.addresses import HostPort
