@@ -8,7 +8,7 @@ import yaml
 from benchmarks import servers
 from benchmarks.cluster import MANIFESTS, collection, in_parallel
 from benchmarks.world import SYSTEM
-from controlplane.ca.ca_bundle import CONFIG_MAP, ENTRY
+from controlplane.ca.ca_bundle import CONFIG_MAP_NAME, ENTRY
 from controlplane.ca.tokens import AUDIENCE
 from controlplane.ports import XDS_TLS
 from tests.support import objects
@@ -27,7 +27,7 @@ async def installed_server(cluster, program):
     arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
     async with contextlib.aclosing(servers.start_meshctl(cluster, program, arguments, token)) as server:
         await server.listening(XDS_TLS)
-        path = f"{collection('v1', 'ConfigMap')}?fieldSelector=metadata.name={CONFIG_MAP}"
+        path = f"{collection('v1', 'ConfigMap')}?fieldSelector=metadata.name={CONFIG_MAP_NAME}"
         async with asyncio.timeout(120):
             while not (published := await cluster.items(path)):
                 await asyncio.sleep(0.05)

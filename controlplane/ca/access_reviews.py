@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.incremental import Database
 from controlplane.kube.client import API_FAILURES, ApiError, KubeClient

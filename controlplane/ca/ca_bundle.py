@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from controlplane.ca.trust import OWNER_LABELS, RETRY_SECONDS, Trust
-from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.diagnostics import Report
+from controlplane.config.keys import CONFIG_MAP, NAMESPACE, GroupKind, ObjectKey
 from controlplane.config.kinds import Changes, Kind
 from controlplane.config.meta import Meta
 from controlplane.kube.client import API_FAILURES, KubeClient
@@ -16,7 +17,7 @@ from controlplane.sources.kubernetes import KubernetesSource
 
 log = logging.getLogger(__name__)
 
-CONFIG_MAP = "meshctl-ca-root"
+CONFIG_MAP_NAME = "meshctl-ca-root"
 ENTRY = "root-cert.pem"
 
 
@@ -35,8 +36,7 @@ def _bundles_by_webhook(_meta: Meta, raw: dict[str, Any], _report: Report) -> di
 _ADMISSION = "admissionregistration.k8s.io"
 _WEBHOOKS = {
     name: Kind(
-        name,
-        _ADMISSION,
+        GroupKind(_ADMISSION, name),
         f"{name.lower()}s",
         _bundles_by_webhook,
         is_namespaced=False,
@@ -45,8 +45,8 @@ _WEBHOOKS = {
     for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 }
 _KINDS = (
-    Kind("Namespace", "", "namespaces", _is_live, is_namespaced=False),
-    Kind("ConfigMap", "", "configmaps", _bundle_in, field_selector=f"metadata.name={CONFIG_MAP}"),
+    Kind(NAMESPACE, "namespaces", _is_live, is_namespaced=False),
+    Kind(CONFIG_MAP, "configmaps", _bundle_in, field_selector=f"metadata.name={CONFIG_MAP_NAME}"),
     *_WEBHOOKS.values(),
 )
 
@@ -89,13 +89,13 @@ class RootPublisher:
             if key.kind in _WEBHOOKS and any(bundle != encoded for bundle in value.values()):
                 hooks = [{"name": name, "clientConfig": {"caBundle": encoded}} for name in value]
                 yield "PATCH", f"/apis/{_ADMISSION}/v1/{_WEBHOOKS[key.kind].plural}/{key.name}", {"webhooks": hooks}
-            elif key.kind == "Namespace" and value:
+            elif key.is_a(NAMESPACE) and value:
                 path = f"/api/v1/namespaces/{key.name}/configmaps"
-                present = self._objects.get(ObjectKey("ConfigMap", key.name, CONFIG_MAP))
+                present = self._objects.get(CONFIG_MAP.key(key.name, CONFIG_MAP_NAME))
                 if present is None:
-                    yield "POST", path, {"metadata": {"name": CONFIG_MAP, "labels": OWNER_LABELS}, "data": data}
+                    yield "POST", path, {"metadata": {"name": CONFIG_MAP_NAME, "labels": OWNER_LABELS}, "data": data}
                 elif present != data[ENTRY]:
-                    yield "PATCH", f"{path}/{CONFIG_MAP}", {"data": data}
+                    yield "PATCH", f"{path}/{CONFIG_MAP_NAME}", {"data": data}
 
     async def _write(self, method: str, path: str, body: dict[str, Any]) -> bool:
         try:

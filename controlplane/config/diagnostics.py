@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import NamedTuple
 
+from controlplane.config.keys import ObjectKey
 from controlplane.model.value import Value
 
 FieldPath = tuple[str | int, ...]
@@ -11,15 +11,6 @@ FieldPath = tuple[str | int, ...]
 
 def field_name(path: FieldPath) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
-
-
-class ObjectKey(NamedTuple):
-    kind: str
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
 
 
 class Severity(StrEnum):

@@ -5,12 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey
+from controlplane.config.diagnostics import Code, Diagnostic
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy, denying_all
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import DEFAULT_LOCATIONS, JwtRule, RequestAuthentication
-from controlplane.config.kinds import KINDS, SECURITY, Parsed, parse_as
+from controlplane.config.keys import AUTHORIZATION_POLICY, PEER_AUTHENTICATION, SECURITY, ObjectKey
+from controlplane.config.kinds import Kind, Parsed, parse_as
 from controlplane.config.meta import Meta
 from controlplane.model.auth_policy import Issuer
 from controlplane.model.names import Naming
@@ -41,21 +42,20 @@ def closed(policy: Policy) -> Policy:
 def closed_widely(meta: Meta) -> Policy:
     """The same for every workload that a policy in its namespace can select."""
     everyone = PolicyTarget((frozenset(),), is_mesh_wide=meta.is_in_root, is_exact=False)
-    if meta.key.kind == "PeerAuthentication":
+    if meta.key.is_a(PEER_AUTHENTICATION):
         return closed(PeerAuthentication(meta, frozenset(), "STRICT"))
-    if meta.key.kind == "AuthorizationPolicy":
+    if meta.key.is_a(AUTHORIZATION_POLICY):
         return denying_all(meta, everyone, False)
     return closed(RequestAuthentication(meta, everyone, ()))
 
 
-def unparsed(kind_name: object, raw: Any, unnamed: ObjectKey) -> Parsed:
+def unparsed(kind: Kind | None, raw: Any, unnamed: ObjectKey) -> Parsed:
     """For an object whose parser has raised. Unless it is a policy it has no value, and `Intake` keeps its last."""
-    kind = next((each for each in KINDS if each.name == kind_name), None)
     metadata = raw.get("metadata") if kind else None
     if kind is None or not isinstance(metadata, dict) or not metadata.get("name"):
         return Parsed(unnamed, None, (bug_report(unnamed, "parsing", KEEPS_LAST),))
     namespace = (metadata.get("namespace") or "default") if kind.is_namespaced else ""
-    key = ObjectKey(kind.name, str(namespace), str(metadata["name"]))
+    key = kind.group_kind.key(str(namespace), str(metadata["name"]))
     if kind.group != SECURITY:
         return Parsed(key, None, (bug_report(key, "parsing", KEEPS_LAST),))
 

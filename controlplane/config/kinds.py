@@ -5,7 +5,7 @@ import marshal
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 
-from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
 from controlplane.config.istio import (
     authorization_policy,
     destination_rule,
@@ -16,6 +16,31 @@ from controlplane.config.istio import (
     sidecar,
     virtual_service,
     workload_entry,
+)
+from controlplane.config.keys import (
+    AUTHORIZATION_POLICY,
+    CONFIG_MAP,
+    DESTINATION_RULE,
+    ENDPOINT_SLICE,
+    GATEWAY,
+    INGRESS,
+    INGRESS_CLASS,
+    NAMESPACE,
+    NETWORK_POLICY,
+    NETWORKING,
+    NODE,
+    PEER_AUTHENTICATION,
+    POD,
+    REQUEST_AUTHENTICATION,
+    SECRET,
+    SECURITY,
+    SERVICE,
+    SERVICE_ENTRY,
+    SIDECAR,
+    VIRTUAL_SERVICE,
+    WORKLOAD_ENTRY,
+    GroupKind,
+    ObjectKey,
 )
 from controlplane.config.kubernetes import (
     endpoint_slice,
@@ -35,8 +60,6 @@ from controlplane.config.schema.scalars import DnsLabel, OptionalDnsLabel, match
 from controlplane.config.schema.spec import REQUIRED, SLIP, PartialSpec, Spec, decode, likely_field
 from controlplane.model.names import Naming
 
-NETWORKING = "networking.istio.io"
-SECURITY = "security.istio.io"
 SECURITY_VERSIONS = ("v1", "v1beta1")
 NETWORKING_VERSIONS = ("v1", "v1beta1", "v1alpha3")
 _SHORT_NAMES = {
@@ -57,8 +80,7 @@ _Parser = Callable[[Meta, dict[str, Any], Report], object]
 class Kind(NamedTuple):
     """A kind with no `parse` is watched only to tell its users that it has no effect, and what to use `instead`."""
 
-    name: str
-    group: str
+    group_kind: GroupKind
     plural: str
     parse: _Parser | None = None
     versions: tuple[str, ...] = ("v1",)
@@ -67,6 +89,14 @@ class Kind(NamedTuple):
     only_own_namespace: bool = False
     spec: type[Spec] | None = None
     instead: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.group_kind.kind
+
+    @property
+    def group(self) -> str:
+        return self.group_kind.group
 
     @property
     def is_istio(self) -> bool:
@@ -111,89 +141,103 @@ _NOT_CERTIFICATES = ",".join(
 _SETTINGS_ONLY = f"metadata.name={mesh_config.NAME}"
 
 
-def _networking(name: str, plural: str, parse: _Parser, spec: type[Spec]) -> Kind:
-    return Kind(name, NETWORKING, plural, parse, NETWORKING_VERSIONS, spec=spec)
+def _networking(name: GroupKind, plural: str, parse: _Parser, spec: type[Spec]) -> Kind:
+    return Kind(name, plural, parse, NETWORKING_VERSIONS, spec=spec)
 
 
-def _security(name: str, plural: str, parse: _Parser, spec: type[Spec]) -> Kind:
-    return Kind(name, SECURITY, plural, parse, SECURITY_VERSIONS, spec=spec)
+def _security(name: GroupKind, plural: str, parse: _Parser, spec: type[Spec]) -> Kind:
+    return Kind(name, plural, parse, SECURITY_VERSIONS, spec=spec)
 
 
 _FOR_PLUGINS = "an AuthorizationPolicy with the action CUSTOM can hand requests to a service of your own"
 KINDS = (
-    Kind("Namespace", "", "namespaces", namespace.parse, is_namespaced=False),
-    Kind("Node", "", "nodes", node.parse, is_namespaced=False),
-    Kind("Pod", "", "pods", pod.parse),
-    Kind("Service", "", "services", service.parse),
-    Kind("Secret", "", "secrets", secret.parse, field_selector=_NOT_CERTIFICATES),
-    Kind("ConfigMap", "", "configmaps", mesh_config.parse, field_selector=_SETTINGS_ONLY, only_own_namespace=True),
-    Kind("EndpointSlice", "discovery.k8s.io", "endpointslices", endpoint_slice.parse),
-    Kind("IngressClass", "networking.k8s.io", "ingressclasses", ingress.parse_class, is_namespaced=False),
-    Kind("Ingress", "networking.k8s.io", "ingresses", ingress.parse),
-    Kind("NetworkPolicy", "networking.k8s.io", "networkpolicies", network_policy.parse),
-    _networking("Gateway", "gateways", gateway.parse, gateway.GatewaySpec),
-    _networking("VirtualService", "virtualservices", virtual_service.parse, virtual_service.VirtualServiceSpec),
-    _networking("DestinationRule", "destinationrules", destination_rule.parse, destination_rule.DestinationRuleSpec),
-    _networking("ServiceEntry", "serviceentries", service_entry.parse, service_entry.ServiceEntrySpec),
-    _networking("WorkloadEntry", "workloadentries", workload_entry.parse, workload_entry.WorkloadEntrySpec),
-    _networking("Sidecar", "sidecars", sidecar.parse, sidecar.SidecarSpec),
+    Kind(NAMESPACE, "namespaces", namespace.parse, is_namespaced=False),
+    Kind(NODE, "nodes", node.parse, is_namespaced=False),
+    Kind(POD, "pods", pod.parse),
+    Kind(SERVICE, "services", service.parse),
+    Kind(SECRET, "secrets", secret.parse, field_selector=_NOT_CERTIFICATES),
+    Kind(CONFIG_MAP, "configmaps", mesh_config.parse, field_selector=_SETTINGS_ONLY, only_own_namespace=True),
+    Kind(ENDPOINT_SLICE, "endpointslices", endpoint_slice.parse),
+    Kind(INGRESS_CLASS, "ingressclasses", ingress.parse_class, is_namespaced=False),
+    Kind(INGRESS, "ingresses", ingress.parse),
+    Kind(NETWORK_POLICY, "networkpolicies", network_policy.parse),
+    _networking(GATEWAY, "gateways", gateway.parse, gateway.GatewaySpec),
+    _networking(VIRTUAL_SERVICE, "virtualservices", virtual_service.parse, virtual_service.VirtualServiceSpec),
+    _networking(DESTINATION_RULE, "destinationrules", destination_rule.parse, destination_rule.DestinationRuleSpec),
+    _networking(SERVICE_ENTRY, "serviceentries", service_entry.parse, service_entry.ServiceEntrySpec),
+    _networking(WORKLOAD_ENTRY, "workloadentries", workload_entry.parse, workload_entry.WorkloadEntrySpec),
+    _networking(SIDECAR, "sidecars", sidecar.parse, sidecar.SidecarSpec),
     _security(
-        "AuthorizationPolicy",
+        AUTHORIZATION_POLICY,
         "authorizationpolicies",
         authorization_policy.parse,
         authorization_policy.AuthorizationPolicySpec,
     ),
     _security(
-        "PeerAuthentication",
+        PEER_AUTHENTICATION,
         "peerauthentications",
         peer_authentication.parse,
         peer_authentication.PeerAuthenticationSpec,
     ),
     _security(
-        "RequestAuthentication",
+        REQUEST_AUTHENTICATION,
         "requestauthentications",
         request_authentication.parse,
         request_authentication.RequestAuthenticationSpec,
     ),
     Kind(
-        "WorkloadGroup",
-        NETWORKING,
+        GroupKind(NETWORKING, "WorkloadGroup"),
         "workloadgroups",
         versions=NETWORKING_VERSIONS,
         instead="write a WorkloadEntry for each machine",
     ),
     Kind(
-        "EnvoyFilter",
-        NETWORKING,
+        GroupKind(NETWORKING, "EnvoyFilter"),
         "envoyfilters",
         versions=("v1alpha3",),
         instead=f"edit headers and set policy with VirtualService and DestinationRule; {_FOR_PLUGINS}",
     ),
     Kind(
-        "ProxyConfig",
-        NETWORKING,
+        GroupKind(NETWORKING, "ProxyConfig"),
         "proxyconfigs",
         versions=("v1beta1",),
         instead="set the proxy's workers and resources with the pod's sidecar.istio.io annotations",
     ),
     Kind(
-        "Telemetry",
-        "telemetry.istio.io",
+        GroupKind("telemetry.istio.io", "Telemetry"),
         "telemetries",
         versions=("v1", "v1alpha1"),
         instead=f"set access logs and tracing in the mesh's settings, the ConfigMap {mesh_config.NAME}",
     ),
-    Kind("WasmPlugin", "extensions.istio.io", "wasmplugins", versions=("v1alpha1",), instead=_FOR_PLUGINS),
-    Kind("TrafficExtension", "extensions.istio.io", "trafficextensions", versions=("v1alpha1",), instead=_FOR_PLUGINS),
+    Kind(GroupKind("extensions.istio.io", "WasmPlugin"), "wasmplugins", versions=("v1alpha1",), instead=_FOR_PLUGINS),
+    Kind(
+        GroupKind("extensions.istio.io", "TrafficExtension"),
+        "trafficextensions",
+        versions=("v1alpha1",),
+        instead=_FOR_PLUGINS,
+    ),
 )
-_BY_NAME = {kind.name: kind for kind in KINDS}
+BY_GROUP_KIND = {kind.group_kind: kind for kind in KINDS}
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LEFT_OUT = "the object is left out"
-POLICY_KINDS = frozenset(kind.name for kind in KINDS if kind.group == SECURITY)
+POLICY_KINDS = frozenset(kind.group_kind for kind in KINDS if kind.group == SECURITY)
+
+
+def kinds_named(name: str) -> list[Kind]:
+    """The kinds that a name without a group may mean."""
+    return [kind for kind in KINDS if kind.name == name]
+
+
+def kind_written(raw: object) -> Kind | None:
+    """The kind that a manifest names. If its group has no such kind, it is the first of that name in any group."""
+    if not (isinstance(raw, dict) and isinstance(name := raw.get("kind"), str)):
+        return None
+    group = str(raw.get("apiVersion")).rpartition("/")[0]
+    return BY_GROUP_KIND.get(GroupKind(group, name)) or next(iter(kinds_named(name)), None)
 
 
 def is_security_policy(key: ObjectKey) -> bool:
-    return key.kind in POLICY_KINDS
+    return key.group_kind in POLICY_KINDS
 
 
 class _Metadata(PartialSpec, frozen=True):
@@ -214,16 +258,16 @@ class _Header(PartialSpec, frozen=True):
 
 def parse_as(kind: Kind, raw: dict[str, Any], unnamed: ObjectKey | None = None) -> Parsed:
     """Parse an object of a known kind. If it has no usable name, it is reported as `unnamed`."""
-    naming = Report(unnamed or ObjectKey(kind.name, "", "?"))
-    spec = _ServiceMetadata if (kind.group, kind.name) == ("", "Service") else _Metadata
+    naming = Report(unnamed or kind.group_kind.key("", "?"))
+    spec = _ServiceMetadata if kind.group_kind == SERVICE else _Metadata
     metadata = decode(spec, raw.get("metadata"), ("metadata",), naming, _LEFT_OUT)
     if metadata.broken:
         return Parsed(naming.subject, None, tuple(naming.diagnostics))
-    key = ObjectKey(kind.name, (metadata.namespace or "default") if kind.is_namespaced else "", metadata.name)
+    key = kind.group_kind.key((metadata.namespace or "default") if kind.is_namespaced else "", metadata.name)
     report, value, renamed = Report(key), None, None
     if kind.parse:
         value = kind.parse(Meta(metadata.creation_timestamp, key), raw, report)
-        if kind.is_istio or kind.name == "Service":
+        if kind.is_istio or kind.group_kind == SERVICE:
             renamed = functools.partial(_parse_again, kind, key, metadata.creation_timestamp, _packed(kind, raw))
     else:
         message = f"meshctl does not support {kind.name}; the object has no effect"
@@ -247,7 +291,7 @@ def _parse_again(kind: Kind, key: ObjectKey, created: str, packed: bytes, naming
 def is_routing_test(raw: object) -> bool:
     """Whether it is meant for `meshctl test`. A near miss counts, so that it is reported there and not passed over."""
     kind, api_version = (raw.get("kind"), raw.get("apiVersion")) if isinstance(raw, dict) else (None, None)
-    if not isinstance(kind, str) or kind in _BY_NAME:
+    if not isinstance(kind, str) or kinds_named(kind):
         return False
     return str(api_version).startswith("meshctl") or bool(likely_field(kind, ["RoutingTest"], SLIP))
 
@@ -261,7 +305,7 @@ def parse(raw: object, unnamed: ObjectKey) -> Parsed:
     if header.broken or not isinstance(raw, dict):
         return Parsed(unnamed, None, tuple(report.diagnostics))
     group, _, version = header.api_version.rpartition("/")
-    kind = _BY_NAME.get(header.kind)
+    kind = kind_written(raw)
     is_istio = group.endswith(".istio.io")
     if kind and kind.group == group and (version in kind.versions or not kind.parse):
         parsed = parse_as(kind, raw, unnamed)

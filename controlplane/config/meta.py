@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Protocol, TypeVar
 
-from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.diagnostics import Report
+from controlplane.config.keys import ObjectKey
 from controlplane.config.schema.scalars import Selector
 from controlplane.config.schema.spec import NARROWS, PartialSpec, Spec, decode
 from controlplane.model.names import Naming, service_host

@@ -3,12 +3,13 @@
 import enum
 from collections.abc import Iterable
 
-from controlplane.config.kinds import POLICY_KINDS, SECURITY, Parsed
+from controlplane.config.keys import CONFIG_MAP, DOCUMENT, SECURITY, SIDECAR
+from controlplane.config.kinds import POLICY_KINDS, Parsed
 from controlplane.config.mesh import mesh_config
 from controlplane.config.schema.spec import SLIP, likely_field
 
 # The last two can hold REGISTRY_ONLY.
-RESTRICTING_KINDS = (*sorted(POLICY_KINDS), "Sidecar", "ConfigMap")
+RESTRICTING_KINDS = (*sorted(POLICY_KINDS), SIDECAR, CONFIG_MAP)
 _ENVELOPE = {"apiVersion", "kind", "metadata", "spec"}
 
 
@@ -28,18 +29,20 @@ def may_be_lost_policy(raw: object, parsed: Parsed) -> bool:
     if not (isinstance(raw, dict) and is_manifest(raw)):
         return False
     metadata = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
-    if parsed.key.kind == "ConfigMap" and parsed.key.name != mesh_config.NAME:
+    if parsed.key.is_a(CONFIG_MAP) and parsed.key.name != mesh_config.NAME:
         return False
-    if parsed.key.kind != "Document":
+    if not parsed.key.is_a(DOCUMENT):
         is_misplaced = "namespace" not in metadata and _has_like("namespace", [*metadata, *raw])
-        return parsed.key.kind in RESTRICTING_KINDS and is_misplaced
+        return parsed.key.group_kind in RESTRICTING_KINDS and is_misplaced
     kind, group = raw.get("kind"), str(raw.get("apiVersion") or "").partition("/")[0]
     if _has_like(SECURITY, [group]) or not (kind and isinstance(kind, str)):
         return _has_like(SECURITY, [group]) or _may_be_settings(metadata, raw)
     if _has_like("ConfigMap", [kind]):
         return _may_be_settings(metadata, raw)
     # Other projects have kinds of these names too.
-    return bool(likely_field(kind, RESTRICTING_KINDS, SLIP)) and ("istio" in group or "." not in group)
+    return bool(likely_field(kind, [known.kind for known in RESTRICTING_KINDS], SLIP)) and (
+        "istio" in group or "." not in group
+    )
 
 
 def _may_be_settings(metadata: dict[str, object], raw: dict[str, object]) -> bool:

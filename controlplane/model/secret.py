@@ -6,9 +6,6 @@ A path is a file on the proxy, which the control plane never reads.
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
 
-# The kind in the key under which a service account's rights are kept. No source reads objects of it.
-ACCESS_REVIEW = "SubjectAccessReview"
-
 
 class KeyFiles(Value, frozen=True):
     chain: str

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import Diagnostic, ObjectKey, Severity
+from controlplane.config.diagnostics import Diagnostic, Severity
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Origin
 from controlplane.incremental import Database, Watch
 from controlplane.model.proxy import PodIdentity, Proxy
@@ -63,7 +64,7 @@ class Compiler:
         """The same, for changes that have been through `intake`."""
         for key, parsed in changes.items():
             value = parsed.value if parsed else None
-            if key.kind in BY_KIND:
+            if key.group_kind in BY_KIND:
                 self._stage_row(key, value)
             self.staged.add(key)
             self._of_form.pop(key, None)
@@ -73,12 +74,12 @@ class Compiler:
                 self._of_form[key] = parsed.diagnostics
             if parsed and parsed.origin:
                 self._origins[key] = parsed.origin
-            if value is not None and key.kind in CHECKED_KINDS and self.checks_objects:
+            if value is not None and key.group_kind in CHECKED_KINDS and self.checks_objects:
                 self._existing.add(key)
 
     def _stage_row(self, key: ObjectKey, value: object) -> None:
         is_traced = self.traces_causes and key.kind not in BUSY_KINDS  # No status waits for those.
-        self.db.stage(BY_KIND[key.kind], key, value, key if is_traced else None)
+        self.db.stage(BY_KIND[key.group_kind], key, value, key if is_traced else None)
 
     def commit(self) -> CommitResult:
         """Bring every watched snapshot up to date, and say how the diagnostics changed."""
@@ -120,15 +121,17 @@ class Compiler:
 
     def value_of(self, key: ObjectKey) -> object:
         """None if nothing of the object is compiled."""
-        return self.db.peek(BY_KIND[key.kind], key) if key.kind in BY_KIND else None
+        return self.db.peek(BY_KIND[key.group_kind], key) if key.group_kind in BY_KIND else None
 
     def readers_of(
         self, keys: Collection[ObjectKey], watches: Sequence[Watch[Snapshot]]
     ) -> dict[ObjectKey, tuple[int, ...]]:
         """For each object, the positions of the snapshots that it may have shaped."""
-        compiled = [key for key in keys if key.kind in BY_KIND]
+        compiled = [key for key in keys if key.group_kind in BY_KIND]
         return dict(
-            zip(compiled, self.db.dependents([(BY_KIND[key.kind], key) for key in compiled], watches), strict=True)
+            zip(
+                compiled, self.db.dependents([(BY_KIND[key.group_kind], key) for key in compiled], watches), strict=True
+            )
         )
 
     def _diagnose(self, key: ObjectKey) -> list[Located]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from controlplane.config.diagnostics import Code, ObjectKey
+from controlplane.config.diagnostics import Code
 from controlplane.config.failsafe import unrenamed
+from controlplane.config.keys import CONFIG_MAP, NAMESPACE, ObjectKey
 from controlplane.config.kinds import Changes, Parsed
 from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.config.mesh.mesh_config import NAME, MeshConfig
@@ -16,7 +17,7 @@ class DiscoveryFilter:
 
     def __init__(self, own_namespace: str, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self._on_error = on_error
-        self.settings_key = ObjectKey("ConfigMap", own_namespace, NAME)
+        self.settings_key = CONFIG_MAP.key(own_namespace, NAME)
         self.unread: set[ObjectKey] = set()
         self._has_settings = False
         self._objects: dict[ObjectKey, Parsed] = {}
@@ -34,7 +35,7 @@ class DiscoveryFilter:
                 self.unread.add(key)
             else:
                 self.unread.discard(key)
-        touched, relabelled = [*changes], [key.name for key in changes if key.kind == "Namespace"]
+        touched, relabelled = [*changes], [key.name for key in changes if key.is_a(NAMESPACE)]
         if self.settings_key in changes:
             settings, before = changes[self.settings_key], self._mesh
             written = settings.value if settings else MeshConfig()
@@ -61,7 +62,7 @@ class DiscoveryFilter:
     def selects(self, namespace: str) -> bool:
         """The mesh cannot do without its own namespace, or the root."""
         if namespace not in self._is_selected:
-            known = self._objects.get(ObjectKey("Namespace", "", namespace))
+            known = self._objects.get(NAMESPACE.key("", namespace))
             labels = (
                 known.value if known and isinstance(known.value, frozenset) else frozenset({(NAME_LABEL, namespace)})
             )

@@ -8,9 +8,9 @@ import functools
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.kinds import Changes, Parsed
 from controlplane.incremental import Database, Watch
 from controlplane.model.names import host_covers
@@ -61,8 +61,8 @@ class Hold:
         """Returns what takes effect now: most of these changes, and any held edit that is now safe or overdue."""
         admitted = {key: parsed for key, parsed in changes.items() if not self._may_hold(key)}
         for key, parsed in admitted.items():
-            if key.kind in BY_KIND and key.kind not in _IRRELEVANT:
-                self._db.stage(BY_KIND[key.kind], key, parsed and parsed.value)
+            if key.group_kind in BY_KIND and key.kind not in _IRRELEVANT:
+                self._db.stage(BY_KIND[key.group_kind], key, parsed and parsed.value)
             if key.kind in _MAY_BE_HELD:
                 self._live[key] = parsed and parsed.value
         if not self._is_open:
@@ -157,13 +157,13 @@ class Hold:
 
     def _write(self, values: dict[ObjectKey, object]) -> None:
         for key, value in values.items():
-            self._db.stage(BY_KIND[key.kind], key, value)
+            self._db.stage(BY_KIND[key.group_kind], key, value)
         self._db.commit()
         self._watch(values)
 
     def _watch(self, keys: Iterable[ObjectKey]) -> None:
         for key in keys:
-            if key.kind == "VirtualService" and key not in self._watches:
+            if key.is_a(VIRTUAL_SERVICE) and key not in self._watches:
                 self._watches[key] = self._db.watch(functools.partial(self._touched.add, key), subset_needs, key)
                 self._touched.add(key)
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controlplane.config import failsafe
-from controlplane.config.diagnostics import Diagnostic, ObjectKey
+from controlplane.config.diagnostics import Diagnostic
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import POLICY_KINDS
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
@@ -51,7 +52,7 @@ class Quarantine:
         self._stuck: set[ObjectKey] = set()
 
     def commit(self, staged: Collection[ObjectKey]) -> None:
-        before = {key: self._row(key) for key in staged if key.kind in BY_KIND}
+        before = {key: self._row(key) for key in staged if key.group_kind in BY_KIND}
         self._withheld = {key: row for key, row in self._withheld.items() if key not in before}
         if self._withheld and any(key.kind not in BUSY_KINDS for key in before):
             # What is withheld may have raised only in the company of something that has now changed.
@@ -65,7 +66,7 @@ class Quarantine:
         if self._unexplained:
             self._note_stuck(before)
         for key, row in before.items():
-            if row is not None and key.kind in CHECKED_KINDS:
+            if row is not None and key.group_kind in CHECKED_KINDS:
                 if (now := self._row(key)) is None:
                     self._earlier.pop(key, None)
                 elif now is not row and key not in self._withheld:
@@ -82,15 +83,15 @@ class Quarantine:
         for key in self._stuck:
             found[key] = failsafe.bug_report(key, "compiling around", "it may not have reached every proxy")
         for key in self._withheld:
-            consequence = failsafe.FAILS_CLOSED if key.kind in POLICY_KINDS else failsafe.KEEPS_LAST
+            consequence = failsafe.FAILS_CLOSED if key.group_kind in POLICY_KINDS else failsafe.KEEPS_LAST
             found[key] = failsafe.bug_report(key, "compiling", consequence)
         return found
 
     def _row(self, key: ObjectKey) -> object:
-        return self._db.peek(BY_KIND[key.kind], key)
+        return self._db.peek(BY_KIND[key.group_kind], key)
 
     def _wanted(self, key: ObjectKey) -> object:
-        return self._db.unwritten.get((BY_KIND[key.kind], key)) or self._row(key)
+        return self._db.unwritten.get((BY_KIND[key.group_kind], key)) or self._row(key)
 
     def _served_failures(self) -> set[Call]:
         """A bug in a check is no reason to withhold anything."""
@@ -101,10 +102,10 @@ class Quarantine:
         self._unexplained &= self._served_failures()
         if not self._unexplained:
             self._stuck.clear()
-        elif keys := {key for key in changed if key.kind in CHECKED_KINDS}:
+        elif keys := {key for key in changed if key.group_kind in CHECKED_KINDS}:
             near = {key for _, (_, key) in rows_near(self._db, self._unexplained)}
             # A query may raise before it gets to read a policy.
-            self._stuck.update(key for key in keys if key in near or key.kind in POLICY_KINDS)
+            self._stuck.update(key for key in keys if key in near or key.group_kind in POLICY_KINDS)
             self._stuck = {key for key in self._stuck if self._row(key) is not None}
 
     def _contain(self, before: Mapping[ObjectKey, object]) -> None:
@@ -161,10 +162,10 @@ class Quarantine:
             (far, key) for far, (_, key) in rows_near(self._db, self._served_failures() - self._unexplained) if key
         ]
         ordered = dict.fromkeys(
-            key for _, key in sorted(near, key=lambda each: (each[0], each[1].kind in POLICY_KINDS, each[1]))
+            key for _, key in sorted(near, key=lambda each: (each[0], each[1].group_kind in POLICY_KINDS, each[1]))
         )
         changed = [*(key for key in ordered if key in before), *(key for key in before if key not in ordered)]
-        rules = [key for key in ordered if key.kind in (*_RULES, *POLICY_KINDS)]
+        rules = [key for key in ordered if key.kind in _RULES or key.group_kind in POLICY_KINDS]
         for keys, depth in ((changed, 1), (rules, None), (ordered, None)):
             for key in keys:
                 wanted.setdefault(key, self._wanted(key))

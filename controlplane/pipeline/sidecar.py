@@ -1,9 +1,9 @@
 """A sidecar's snapshot. Aggregates go by namespace first, so that a change re-reads few values."""
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.imports import EVERYTHING, Imports
 from controlplane.config.istio.outbound_policy import OutboundPolicy
 from controlplane.config.istio.sidecar import EgressListener
+from controlplane.config.keys import SIDECAR, ObjectKey
 from controlplane.config.kinds import POLICY_KINDS
 from controlplane.incremental import Database, query
 from controlplane.model.names import outbound_cluster_host
@@ -164,6 +164,6 @@ def routing_snapshot(db: Database, proxy: Proxy) -> Snapshot:
 
 def may_shape_inbound(db: Database, key: ObjectKey, namespace: str) -> bool:
     """Whether the object can change what `routing_snapshot` leaves out for a sidecar in the namespace."""
-    if key.kind in POLICY_KINDS or key.kind == "Sidecar":
+    if key.group_kind in POLICY_KINDS or key.is_a(SIDECAR):
         return key.namespace in (namespace, naming(db).root_namespace)
     return key.kind not in _ROUTING_KINDS

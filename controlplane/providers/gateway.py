@@ -1,6 +1,6 @@
 """The mesh's gateway is sent its Ingresses over xDS, by every replica. What is left is to say how each stands."""
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import ROOT_NAMESPACE

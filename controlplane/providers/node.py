@@ -1,6 +1,6 @@
 """The provider `meshctl-envoy`. Its Envoys are fed over ADS like any other, so this only says how they stand."""
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName

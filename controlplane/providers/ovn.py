@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 
 import msgspec
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database, query
 from controlplane.model.ovn import OvnCredentials, OvnOutcome, OvnPlan, OvnSettings, Problem
 from controlplane.providers.site import Site, State
@@ -81,7 +81,7 @@ class _Provider:
             problems = (*outcome.shared, *own)
             message = "; ".join([*(each.message for each in problems), *notes])
             state = State(False, problems[0].reason, message) if problems else State(True, message=message)
-            states[ObjectKey("Service", *name.split("/"))] = state
+            states[SERVICE.key(*name.split("/"))] = state
         self._site.report(states)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Reported, ReportedCondition
 from controlplane.config.kubernetes.service import Service
@@ -59,7 +59,7 @@ def _subjects(db: Database) -> dict[ObjectKey, _Subject]:
 
 
 def _patch(key: ObjectKey, before: Reported, wanted: Reported) -> dict[str, Any]:
-    if key.kind == "Service":
+    if key.is_a(SERVICE):
         gone = [{"type": each.type, "$patch": "delete"} for each in before.conditions if not wanted.conditions]
         return {"status": {"conditions": [*msgspec.to_builtins(wanted.conditions), *gone]}}
     addresses = [{"hostname" if is_dns_name(each) else "ip": each} for each in wanted.addresses]
@@ -118,7 +118,7 @@ class Reports:
             ReportedCondition(PREFIX + name, status, str(reason), message, since.get((PREFIX + name, status)) or now)
             for name, status, reason, message in (*said, programmed)
         ]
-        if key.kind == "Service" or state.addresses is None:
+        if key.is_a(SERVICE) or state.addresses is None:
             return replace(before, conditions=tuple(written))
         return replace(before, conditions=tuple(written), addresses=state.addresses, own_addresses=state.addresses)
 

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from controlplane.config.diagnostics import Code, ObjectKey
+from controlplane.config.diagnostics import Code
+from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Query, Watch
 from controlplane.kube.client import KubeClient
 from controlplane.model.balancer import Balancer, ProviderName

@@ -6,7 +6,7 @@ import importlib
 import logging
 from collections.abc import Callable
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.errors import UserError
 from controlplane.incremental import Database
 from controlplane.model.balancer import ProviderName

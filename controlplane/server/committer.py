@@ -4,7 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection
 
-from controlplane.config.diagnostics import Code, ObjectKey, Severity
+from controlplane.config.diagnostics import Code, Severity
+from controlplane.config.keys import FILE, ObjectKey
 from controlplane.config.kinds import Changes
 from controlplane.incremental import Watch
 from controlplane.model.proxy import Proxy
@@ -110,7 +111,7 @@ class Committer:
 def _describe(located: Located) -> str:
     diagnostic = located.diagnostic
     place = ":".join(str(part) for part in (located.file, located.line) if part)
-    subject = "" if diagnostic.subject.kind == "File" else str(diagnostic.subject)
+    subject = "" if diagnostic.subject.is_a(FILE) else str(diagnostic.subject)
     text = ": ".join(filter(None, (place, subject, diagnostic.field, diagnostic.message)))
     return f"{text} ({diagnostic.hint})" if diagnostic.hint else text
 

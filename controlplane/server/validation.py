@@ -6,7 +6,8 @@ Only the object is looked at. What it refers to may well be the next thing in th
 from collections.abc import Sequence
 from typing import Any
 
-from controlplane.config.diagnostics import Diagnostic, ObjectKey, Severity
+from controlplane.config.diagnostics import Diagnostic, Severity
+from controlplane.config.keys import GroupKind
 from controlplane.config.kinds import parse
 
 _MOST_LINES = 100
@@ -33,7 +34,7 @@ def validate(written: dict[str, Any], stored: dict[str, Any] | None) -> dict[str
 
 
 def _diagnose(raw: dict[str, Any]) -> tuple[Diagnostic, ...]:
-    return parse(raw, ObjectKey("Object", "", "under review")).diagnostics
+    return parse(raw, GroupKind("", "Object").key("", "under review")).diagnostics
 
 
 def _lines(diagnostics: Sequence[Diagnostic], prefix: str) -> list[str]:

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Parsed
 from controlplane.sources.publish import Publish
 from controlplane.sources.stored import Observe, Stored

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey
+from controlplane.config.diagnostics import Code, Diagnostic
+from controlplane.config.keys import DOCUMENT, FILE, ObjectKey
 from controlplane.config.kinds import Changes, Origin, Parsed
 from controlplane.config.schema.documents import SyntaxProblem, decode_text, read_documents
 from controlplane.config.unread import RESTRICTING_KINDS, Unread, is_manifest, may_be_lost_policy
@@ -102,7 +103,7 @@ class FileSet:
     def may_be_mid_save(self) -> bool:
         """Whether the changes remove something, or have a file that is newly broken or empty."""
         now = self._objects().keys()
-        return bool(self._published.keys() - now) or any(key.kind == "File" for key in now - self._published.keys())
+        return bool(self._published.keys() - now) or any(key.is_a(FILE) for key in now - self._published.keys())
 
     def take_changes(self) -> Changes:
         self._in_force = self._files
@@ -167,14 +168,14 @@ def read_limited(stream: BinaryIO) -> bytes:
 
 
 def invalid_file(name: str, message: str, line: int | None, hint: str = "") -> Parsed:
-    key = ObjectKey("File", "", name)
+    key = FILE.key("", name)
     origin = Origin(name, {(): line} if line else {})
     return Parsed(key, None, (Diagnostic(Code.INVALID_FILE, key, (), message, hint),), origin)
 
 
 def document_key(file: str, number: int) -> ObjectKey:
     """What a document is called if it has no usable name."""
-    return ObjectKey("Document", "", f"{file}#{number}")
+    return DOCUMENT.key("", f"{file}#{number}")
 
 
 def replacing(parsed: Parsed, earlier: Origin) -> Parsed:
@@ -216,7 +217,9 @@ def _read(path: Path, stamp: Stamp, last: _File) -> _File:
     for document, parsed in zip(documents, objects, strict=True):
         if may_be_lost_policy(document.content, parsed):
             written = {each.key for each in objects}
-            earlier = [each for each in last.objects if each.key.kind in RESTRICTING_KINDS and each.key not in written]
+            earlier = [
+                each for each in last.objects if each.key.group_kind in RESTRICTING_KINDS and each.key not in written
+            ]
             message = "this may be a security policy or the settings, but its apiVersion, kind or metadata is wrong"
             message += "; the file's previous ones stay in force" if earlier else ""
             file = _File(stamp, [*objects, *earlier], has_content=True)

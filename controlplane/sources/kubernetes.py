@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Kind, Parsed
 from controlplane.kube.client import OPENED, ApiError, KubeClient
 from controlplane.sources.catch_up import CatchUp, News

@@ -4,8 +4,8 @@ import logging
 from typing import Any
 
 from controlplane.config import kinds
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.failsafe import unparsed
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Kind, Parsed
 
 log = logging.getLogger(__name__)
@@ -15,17 +15,17 @@ def parse_as(kind: Kind, raw: dict[str, Any]) -> Parsed:
     try:
         return kinds.parse_as(kind, raw)
     except Exception:
-        return _after_bug(kind.name, raw, ObjectKey(kind.name, "", "?"))
+        return _after_bug(kind, raw, kind.group_kind.key("", "?"))
 
 
 def parse(raw: object, unnamed: ObjectKey) -> Parsed:
     try:
         return kinds.parse(raw, unnamed)
     except Exception:
-        return _after_bug(raw.get("kind") if isinstance(raw, dict) else None, raw, unnamed)
+        return _after_bug(kinds.kind_written(raw), raw, unnamed)
 
 
-def _after_bug(kind_name: object, raw: object, unnamed: ObjectKey) -> Parsed:
-    parsed = unparsed(kind_name, raw, unnamed)
+def _after_bug(kind: Kind | None, raw: object, unnamed: ObjectKey) -> Parsed:
+    parsed = unparsed(kind, raw, unnamed)
     log.exception("a bug raised while parsing", extra={"object": str(parsed.key)})
     return parsed

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Kind
 from controlplane.config.schema.limits import excess
 from controlplane.model.value import Value
@@ -27,7 +27,7 @@ Observe = Callable[[ObjectKey, Stored | None], None]
 
 
 def key_of(kind: Kind, raw: dict[str, Any]) -> ObjectKey:
-    return ObjectKey(kind.name, raw["metadata"].get("namespace") or "default", raw["metadata"]["name"])
+    return kind.group_kind.key(raw["metadata"].get("namespace") or "default", raw["metadata"]["name"])
 
 
 def stored(kind: Kind, api_root: str, raw: dict[str, Any]) -> Stored:

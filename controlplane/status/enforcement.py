@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import POD, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.proxy import Proxy
 from controlplane.model.value import Labels
@@ -29,7 +29,7 @@ class Enforcement:
             return frozenset()
         connected = defaultdict[str, set[Labels]](set)
         for proxy in proxies:
-            pod = self._compiler.value_of(ObjectKey("Pod", proxy.namespace, proxy.name))
+            pod = self._compiler.value_of(POD.key(proxy.namespace, proxy.name))
             if isinstance(pod, Pod) and pod.no_proxy and proxy.node is None:
                 connected[proxy.namespace].add(pod.labels)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import KINDS, POLICY_KINDS
 from controlplane.pipeline.compiler import Compiler
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, ResourceType
@@ -16,7 +16,7 @@ _ISTIO_KINDS = frozenset(kind.name for kind in KINDS if kind.is_istio)
 SHAPED_BY: dict[ResourceType, tuple[str, ...]] = {
     CDS: ("DestinationRule", "ServiceEntry"),
     EDS: ("DestinationRule", "ServiceEntry", "WorkloadEntry"),
-    LDS: ("Gateway", "Sidecar", *POLICY_KINDS),
+    LDS: ("Gateway", "Sidecar", *(policy.kind for policy in POLICY_KINDS)),
     RDS: ("VirtualService",),
     SDS: ("Gateway", "DestinationRule"),
     ECDS: ("AuthorizationPolicy", "RequestAuthentication"),

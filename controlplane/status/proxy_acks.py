@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import is_security_policy
 from controlplane.incremental import Watch
 from controlplane.model.proxy import Proxy

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.model.value import Value
 
 MAX_NAMED_PROXIES = 10

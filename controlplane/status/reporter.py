@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.idle import LULL_SECONDS, lull
 from controlplane.kube.client import KubeClient
 from controlplane.pipeline.compiler import CommitResult, Compiler

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
+from controlplane.config.keys import ObjectKey
 from controlplane.pipeline.compiler import CommitResult, Compiler
 from controlplane.sources.stored import Stored
 from controlplane.status import conditions

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.kube.client import API_FAILURES, MERGE, ApiError, KubeClient
 from controlplane.sources.stored import Stored
 from controlplane.status.conditions import Status

@@ -1,7 +1,7 @@
 """The mesh's settings, as a query for each, so that changing one recompiles nothing that depends on another."""
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.keys import CONFIG_MAP, ObjectKey
 from controlplane.config.mesh.mesh_config import NAME, MeshConfig
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import Authorizer
@@ -10,7 +10,7 @@ from controlplane.translate.tables import MESH_CONFIGS, settings
 
 
 def mesh_config_key(db: Database) -> ObjectKey:
-    return ObjectKey("ConfigMap", settings(db).namespace, NAME)
+    return CONFIG_MAP.key(settings(db).namespace, NAME)
 
 
 def mesh_config(db: Database) -> MeshConfig:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.gateway import Gateway
@@ -12,6 +11,30 @@ from controlplane.config.istio.service_entry import ServiceEntry
 from controlplane.config.istio.sidecar import Sidecar
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.keys import (
+    ACCESS_REVIEW,
+    AUTHORIZATION_POLICY,
+    CONFIG_MAP,
+    DESTINATION_RULE,
+    ENDPOINT_SLICE,
+    GATEWAY,
+    INGRESS,
+    INGRESS_CLASS,
+    NAMESPACE,
+    NETWORK_POLICY,
+    NODE,
+    PEER_AUTHENTICATION,
+    POD,
+    REQUEST_AUTHENTICATION,
+    SECRET,
+    SERVICE,
+    SERVICE_ENTRY,
+    SIDECAR,
+    VIRTUAL_SERVICE,
+    WORKLOAD_ENTRY,
+    GroupKind,
+    ObjectKey,
+)
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
 from controlplane.config.kubernetes.ingress import Ingress, IngressClass
 from controlplane.config.kubernetes.network_policy import NetworkPolicy
@@ -22,7 +45,7 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.mesh.mesh_config import MeshConfig
 from controlplane.incremental import Database, Table
 from controlplane.model.names import ROOT_NAMESPACE
-from controlplane.model.secret import ACCESS_REVIEW, SecretAccess
+from controlplane.model.secret import SecretAccess
 from controlplane.model.value import Labels, Value
 
 
@@ -59,27 +82,27 @@ AUTHORIZATION_POLICIES = Table[ObjectKey, AuthorizationPolicy]()
 REQUEST_AUTHENTICATIONS = Table[ObjectKey, RequestAuthentication]()
 MESH_CONFIGS = Table[ObjectKey, MeshConfig]()
 
-BY_KIND: dict[str, Table[ObjectKey, Any]] = {
-    "Namespace": NAMESPACES,
-    "Node": NODES,
-    "Pod": PODS,
-    "Service": SERVICES,
-    "EndpointSlice": ENDPOINT_SLICES,
-    "IngressClass": INGRESS_CLASSES,
-    "Ingress": INGRESSES,
-    "NetworkPolicy": NETWORK_POLICIES,
-    "Gateway": GATEWAYS,
-    "VirtualService": VIRTUAL_SERVICES,
-    "DestinationRule": DESTINATION_RULES,
-    "ServiceEntry": SERVICE_ENTRIES,
-    "WorkloadEntry": WORKLOAD_ENTRIES,
-    "Sidecar": SIDECARS,
-    "Secret": SECRETS,
+BY_KIND: dict[GroupKind, Table[ObjectKey, Any]] = {
+    NAMESPACE: NAMESPACES,
+    NODE: NODES,
+    POD: PODS,
+    SERVICE: SERVICES,
+    ENDPOINT_SLICE: ENDPOINT_SLICES,
+    INGRESS_CLASS: INGRESS_CLASSES,
+    INGRESS: INGRESSES,
+    NETWORK_POLICY: NETWORK_POLICIES,
+    GATEWAY: GATEWAYS,
+    VIRTUAL_SERVICE: VIRTUAL_SERVICES,
+    DESTINATION_RULE: DESTINATION_RULES,
+    SERVICE_ENTRY: SERVICE_ENTRIES,
+    WORKLOAD_ENTRY: WORKLOAD_ENTRIES,
+    SIDECAR: SIDECARS,
+    SECRET: SECRETS,
     ACCESS_REVIEW: SECRET_ACCESS,
-    "PeerAuthentication": PEER_AUTHENTICATIONS,
-    "AuthorizationPolicy": AUTHORIZATION_POLICIES,
-    "RequestAuthentication": REQUEST_AUTHENTICATIONS,
-    "ConfigMap": MESH_CONFIGS,
+    PEER_AUTHENTICATION: PEER_AUTHENTICATIONS,
+    AUTHORIZATION_POLICY: AUTHORIZATION_POLICIES,
+    REQUEST_AUTHENTICATION: REQUEST_AUTHENTICATIONS,
+    CONFIG_MAP: MESH_CONFIGS,
 }
 
 

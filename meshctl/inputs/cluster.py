@@ -8,14 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import NODE, POD, GroupKind, ObjectKey
 from controlplane.config.kinds import Kind, Parsed, parse_as
-from meshctl.inputs.raw import Object, at, list_at, text_at
+from meshctl.inputs.raw import Object, at, group_and_kind, list_at, text_at
 from meshctl.kube import Cluster, ForbiddenError
 
 _CONNECTIONS = 4
 _WORKLOAD_TYPE = re.compile(r"([a-z0-9][-a-z0-9.]*)/([a-z0-9]+)/([A-Za-z0-9]+)")
-_MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+_MAKERS_OF_REPLICA_SETS = {
+    "pod-template-hash": GroupKind("apps", "Deployment"),
+    "rollouts-pod-template-hash": GroupKind("argoproj.io", "Rollout"),
+}
 
 
 @dataclass
@@ -37,7 +40,7 @@ class Listing:
         found = defaultdict(list)
         for key, raw in self.raw.items():
             is_running = at(raw, "status", "podIP") and at(raw, "status", "phase") not in ("Succeeded", "Failed")
-            if key.kind == "Pod" and is_running and (workload := workload_of(raw)):
+            if key.is_a(POD) and is_running and (workload := workload_of(raw)):
                 found[workload].append(key)
         return dict(found)
 
@@ -45,11 +48,11 @@ class Listing:
 def workload_of(pod: Object) -> ObjectKey | None:
     """What controls a pod. A ReplicaSet is named after its own controller and the hash of the template."""
     for owner in list_at(pod, "metadata", "ownerReferences"):
-        key = ObjectKey(text_at(owner, "kind"), text_at(pod, "metadata", "namespace"), text_at(owner, "name"))
+        key = group_and_kind(owner).key(text_at(pod, "metadata", "namespace"), text_at(owner, "name"))
         for label, kind in _MAKERS_OF_REPLICA_SETS.items() if key.kind == "ReplicaSet" else ():
             if digest := text_at(pod, "metadata", "labels", label):
-                return ObjectKey(kind, key.namespace, key.name.removesuffix(f"-{digest}"))
-        if at(owner, "controller") and key.kind != "Node":
+                return kind.key(key.namespace, key.name.removesuffix(f"-{digest}"))
+        if at(owner, "controller") and not key.is_a(NODE):
             return key
     return None
 
@@ -100,7 +103,7 @@ def read_workloads(cluster: Cluster, api_versions: Mapping[ObjectKey, str]) -> d
             return {}
         group, version, name = written.groups()
         try:
-            items = _list(cluster, Kind(name, group, f"{name.lower()}s", versions=(version,)), place[1])
+            items = _list(cluster, Kind(GroupKind(group, name), f"{name.lower()}s", versions=(version,)), place[1])
         except ForbiddenError:
             return None
         header = {"apiVersion": f"{group}/{version}", "kind": name}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import POD, SECRET, SERVICE, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.translate.checks.no_proxy import ISTIOD, ISTIOD_LABEL
@@ -16,7 +16,7 @@ from meshctl.inputs.raw import group_and_kind, text_at
 _EXPORTED = ("ServiceEntry",)
 # These are often kept apart from an application's rules, so the presence of its rules says nothing of them.
 _KEPT_APART = ("Service", "ServiceEntry", "Pod", "Secret", "ConfigMap")
-_API_SERVER = ObjectKey("Service", "default", "kubernetes")
+_API_SERVER = SERVICE.key("default", "kubernetes")
 
 
 class Sight(Protocol):
@@ -95,7 +95,7 @@ class PendingSight:
                     self._secret_makers[key.namespace][text_at(raw, *path)] = key
 
     def blind_to(self, key: ObjectKey) -> str | None:
-        words = ("containers",) if key.kind == "Pod" else (key.kind, key.name)
+        words = ("containers",) if key.is_a(POD) else (key.kind, key.name)
         for name, text in self._broken.items():
             if all(map(text.mentions, words)):
                 return f"{name} cannot be read"
@@ -109,7 +109,7 @@ class PendingSight:
         """Operators name what they make after their own object, as `db-rw` is named after `db`."""
         if key.kind not in ("Service", "Secret") or not key.name:
             return None
-        if key.kind == "Secret" and (maker := self._secret_makers[key.namespace].get(key.name)):
+        if key.is_a(SECRET) and (maker := self._secret_makers[key.namespace].get(key.name)):
             return maker
         words = key.name.split("-")
         stems = ("-".join(words[:count]) for count in range(len(words), 0, -1))

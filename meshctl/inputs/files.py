@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Origin, Parsed, is_routing_test
 from controlplane.config.schema.documents import Document, SyntaxProblem, read_documents
 from controlplane.sources.file_set import document_key, invalid_file, read_limited, walk

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import NAMESPACE, ObjectKey
 from controlplane.config.kinds import KINDS, Kind, Parsed
 from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.pipeline.compiler import Compiler
@@ -54,7 +54,7 @@ class World(NamedTuple):
     def _unseen_namespaces(self) -> dict[ObjectKey, Parsed]:
         """Without its labels, nothing says that `discoverySelectors` leave a namespace out."""
         names = {key.namespace for key in (*self.cluster.objects, *self.written.objects)} - {""}
-        keys = (ObjectKey("Namespace", "", name) for name in names)
+        keys = (NAMESPACE.key("", name) for name in names)
         others = () if self.is_complete else (UNKNOWN_LABELS,)
         return {key: Parsed(key, frozenset({(NAME_LABEL, key.name), *others})) for key in keys}
 

@@ -3,7 +3,8 @@
 import difflib
 import functools
 
-from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Severity
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Severity
+from controlplane.config.keys import NAMESPACE, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.node import Node
@@ -62,7 +63,7 @@ class CompiledMesh:
         for each, origin in sorted(found, key=lambda pair: pair[0].code in _IGNORED):
             place = f"{origin.file}:{origin.line(each.path) or 1}" if origin else str(each.subject)
             notes.append(": ".join(filter(None, (place, each.field, each.message))))
-        repeated = dict.fromkeys(each.key for each in written.replaced if each.key.kind != "Namespace")
+        repeated = dict.fromkeys(each.key for each in written.replaced if not each.key.is_a(NAMESPACE))
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
         for ingress in (each.value for each in written.objects.values() if isinstance(each.value, Ingress)):
             if not class_named(self.db, name := ingress.class_name):
@@ -101,7 +102,7 @@ class CompiledMesh:
 
     def diagnostics(self, key: ObjectKey, within: FieldPath = ()) -> list[Diagnostic]:
         found = self._parsed[key].diagnostics if key in self._parsed else ()
-        if key.kind in CHECKED_KINDS and self.compiler.value_of(key) is not None:
+        if key.group_kind in CHECKED_KINDS and self.compiler.value_of(key) is not None:
             found += findings(self.db, key)
         return [each for each in found if each.path[: len(within)] == within]
 

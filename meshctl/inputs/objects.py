@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
-from controlplane.config.kinds import KINDS, Parsed, parse, parse_as
+from controlplane.config.keys import NAMESPACE, POD, ObjectKey
+from controlplane.config.kinds import KINDS, Parsed, kind_written, parse, parse_as
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
@@ -20,7 +20,6 @@ from meshctl.inputs.raw import Object, group_and_kind, map_at, text_at, with_fie
 from meshctl.inputs.synthetic_pods import PodTemplate, StandIns, pod_template, replicas
 
 _POD = next(kind for kind in KINDS if kind.name == "Pod")
-_CLUSTER_WIDE = frozenset(kind.name for kind in KINDS if not kind.is_namespaced)
 _SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
 
 
@@ -65,9 +64,10 @@ def in_namespace(manifest: Manifest, default: str) -> Manifest:
 
 
 def written_key(raw: object) -> ObjectKey:
-    kind, metadata = text_at(raw, "kind"), map_at(raw, "metadata")
+    known, metadata = kind_written(raw), map_at(raw, "metadata")
+    kind = group_and_kind(raw)
     name = text_at(metadata, "name") or text_at(metadata, "generateName").rstrip("-")
-    return ObjectKey(kind, "" if kind in _CLUSTER_WIDE else text_at(metadata, "namespace"), name)
+    return kind.key("" if known and not known.is_namespaced else text_at(metadata, "namespace"), name)
 
 
 def is_encrypted(raw: object) -> bool:
@@ -82,7 +82,7 @@ def parse_manifests(
         return applied(raw, cluster.raw.get(key, {})) if cluster.raw else raw
 
     keyed = [(written_key(each.content), each) for each in manifests if not is_encrypted(each.content)]
-    namespaces = ((key, map_at(each.content)) for key, each in keyed if key.kind == "Namespace")
+    namespaces = ((key, map_at(each.content)) for key, each in keyed if key.is_a(NAMESPACE))
     labels = {key.name: map_at(as_held(key, raw), "metadata", "labels") for key, raw in namespaces}
     stand_ins = StandIns(cluster.raw, labels, shared.addresses)
     result, written = FileObjects(assumed_injected=stand_ins.assumed_injected), dict[ObjectKey, object]()
@@ -98,7 +98,7 @@ def parse_manifests(
         earlier = result.objects.get(parsed.key)
         if earlier and earlier.origin and parsed.value and written[parsed.key] != manifest.content:
             result.replaced.append(earlier)
-            parsed = parsed if parsed.key.kind == "Namespace" else replacing(parsed, earlier.origin)
+            parsed = parsed if parsed.key.is_a(NAMESPACE) else replacing(parsed, earlier.origin)
         result.objects[parsed.key], written[parsed.key] = parsed, manifest.content
         result.raw[parsed.key] = map_at(raw)
     last = {key: manifest for key, manifest, _ in workloads}
@@ -144,7 +144,7 @@ def _pods(
             yield from (stand_ins.successor(pod, template, earlier) for pod in running)
         return
     for name, labels in replicas(key, map_at(manifest.content)):
-        pod, count = ObjectKey("Pod", key.namespace, name), 1
+        pod, count = POD.key(key.namespace, name), 1
         while pod in into.objects or pod in cluster.objects:
             pod = pod._replace(name=f"{name}.{(count := count + 1)}")
         yield stand_ins.started(pod, key, template, labels)

@@ -1,6 +1,6 @@
 """The security policies that select a pod, whether or not it has a proxy to enforce them."""
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database
 from controlplane.translate.security import authorization, mutual_tls

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from controlplane.config.keys import GroupKind
+
 Object = dict[str, Any]
 
 
@@ -29,8 +31,8 @@ def text_at(value: object, *path: str) -> str:
     return found if isinstance(found, str) else ""
 
 
-def group_and_kind(value: object) -> tuple[str, str]:
-    return text_at(value, "apiVersion").rpartition("/")[0], text_at(value, "kind")
+def group_and_kind(value: object) -> GroupKind:
+    return GroupKind(text_at(value, "apiVersion").rpartition("/")[0], text_at(value, "kind"))
 
 
 def with_fields(raw: Object, section: str, **fields: object) -> Object:

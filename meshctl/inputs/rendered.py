@@ -17,7 +17,8 @@ from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
 from controlplane.api.filter_chain_pb2 import FilterChainConfig
-from controlplane.config.diagnostics import FieldPath, ObjectKey
+from controlplane.config.diagnostics import FieldPath
+from controlplane.config.keys import INGRESS, VIRTUAL_SERVICE, ObjectKey
 from controlplane.model.names import pod_addresses_name
 from controlplane.model.node_plan import PLAN_TABLE, NodePlan
 from controlplane.model.route import CLAIM, RequestMatch, Retries, TextMatch
@@ -69,15 +70,15 @@ def origin_of(route: route_components_pb2.Route) -> tuple[ObjectKey, FieldPath] 
     *_, namespace, _, name = written["config"].string_value.split("/")
     if "field" in written:
         field = (each.string_value or int(each.number_value) for each in written["field"].list_value.values)
-        return ObjectKey("Ingress", namespace, name), tuple(field)
+        return INGRESS.key(namespace, name), tuple(field)
     position = int(written["rule"].number_value) if "rule" in written else 0
-    return ObjectKey("VirtualService", namespace, name), ("spec", "http", position)
+    return VIRTUAL_SERVICE.key(namespace, name), ("spec", "http", position)
 
 
 def rule_of(route: route_components_pb2.Route) -> tuple[ObjectKey, int] | None:
     """The VirtualService that a route comes from, and the position of the rule in its `http`."""
     origin = origin_of(route)
-    return (origin[0], int(origin[1][-1])) if origin and origin[0].kind == "VirtualService" else None
+    return (origin[0], int(origin[1][-1])) if origin and origin[0].is_a(VIRTUAL_SERVICE) else None
 
 
 def text_match_of(matcher: string_pb2.StringMatcher) -> TextMatch:

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import FieldPath, ObjectKey, field_name
+from controlplane.config.diagnostics import FieldPath, field_name
+from controlplane.config.keys import ObjectKey
 
 
 class Source(NamedTuple):
@@ -18,4 +19,4 @@ class Source(NamedTuple):
         return " ".join(filter(None, (str(self.key), field_name(self.path), place)))
 
     def as_document(self) -> dict[str, object]:
-        return {"object": self.key._asdict(), "field": field_name(self.path), "file": self.file, "line": self.line}
+        return {"object": self.key.as_json(), "field": field_name(self.path), "file": self.file, "line": self.line}

@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import NAMESPACE, ObjectKey
 from controlplane.config.kubernetes.injection_labels import asks_for_sidecar
 from controlplane.injection import InjectionError, Template, inject
 from meshctl.defaults import PROXY_LABEL
@@ -93,7 +93,7 @@ class StandIns:
     def _admitted(self, key: ObjectKey, pod: Object) -> Object:
         """As the webhook decides. Many repositories lack their Namespace, so one that is unknown injects."""
         labels, namespace = map_at(pod, "metadata", "labels"), key.namespace
-        live = self._live.get(ObjectKey("Namespace", "", namespace))
+        live = self._live.get(NAMESPACE.key("", namespace))
         is_unknown = live is None and namespace not in self._namespaces and namespace != "kube-system"
         is_offered = asks_for_sidecar(
             namespace, self._namespaces.get(namespace, map_at(live, "metadata", "labels")), labels

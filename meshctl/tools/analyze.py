@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Severity
+from controlplane.config.diagnostics import Code, Diagnostic, Severity
+from controlplane.config.keys import NAMESPACE, ObjectKey
 from controlplane.config.kinds import KINDS
 from controlplane.pipeline.compiler import Located
 from meshctl.errors import CommandError
@@ -44,7 +45,7 @@ def analyze(world: World, inputs: Inputs) -> Analysis:
     if not inputs.paths:
         said = [each for each in said if inputs.namespace in (None, each.diagnostic.subject.namespace)]
         objects = sum(inputs.namespace in (None, key.namespace) for key in world.cluster.objects)
-        namespace = ObjectKey("Namespace", "", inputs.namespace or "")
+        namespace = NAMESPACE.key("", inputs.namespace or "")
         if inputs.namespace and "Namespace" not in world.cluster.limits and namespace not in world.cluster.objects:
             raise CommandError(f"there is no namespace {inputs.namespace}")
     elif inputs.is_live:
@@ -123,7 +124,7 @@ def finding_document(finding: Finding) -> dict[str, object]:
         "code": diagnostic.code.value,
         "message": diagnostic.message,
         "hint": diagnostic.hint,
-        "object": diagnostic.subject._asdict(),
+        "object": diagnostic.subject.as_json(),
         "field": diagnostic.field,
         "file": finding.file,
         "line": finding.line,

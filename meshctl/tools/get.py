@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.reported import PREFIX, reported
 from controlplane.model.balancer import Balancer, Frontend, ProviderName
 from controlplane.model.names import url_host
@@ -63,9 +63,7 @@ def _entry(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Entry:
         namespace=key.namespace,
         name=key.name,
         provider=balancer.provider.value,
-        addresses=list(
-            dict.fromkeys(map(_address, balancer.frontends) if key.kind == "Service" else written.addresses)
-        ),
+        addresses=list(dict.fromkeys(map(_address, balancer.frontends) if key.is_a(SERVICE) else written.addresses)),
         backends=list(dict.fromkeys(_backends(balancer))),
         state=state,
         message=message,

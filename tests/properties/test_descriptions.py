@@ -5,6 +5,7 @@ import random
 import pytest
 import yaml
 
+from controlplane.config.keys import CONFIG_MAP
 from controlplane.model.cluster import ConnectionPool, LoadBalancer
 from controlplane.model.route import Route
 from controlplane.translate.proxies.clusters import service_clusters
@@ -84,5 +85,5 @@ def test_descriptions_of_generated_rules(mesh):
     for description in descriptions:
         assert output.as_document(description, [], [])["sections"]
         for source in (each for settings in description.sections.values() for each in sources_in(settings)):
-            is_in_text = source.key.kind == "ConfigMap"
+            is_in_text = source.key.is_a(CONFIG_MAP)
             assert is_in_text or at(mesh.raw(source.key), *source.path) is not None, source

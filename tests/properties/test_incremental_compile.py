@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from controlplane.config.keys import CONFIG_MAP
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
 from tests.support.compiled import Compiled, contents, parsed
 from tests.support.field_values import Files
@@ -22,7 +23,7 @@ def history(rng, files, live, existing, steps):
     for _ in range(steps):
         batch = [generator.any_object(oddness=0.15) for _ in range(rng.choice([1, 1, 2, 8]))]
         # Settings that cannot be read leave the last ones in force, so with them history does matter.
-        batch = [each for each in batch if parsed(each).value or parsed(each).key.kind != "ConfigMap"]
+        batch = [each for each in batch if parsed(each).value or not parsed(each).key.is_a(CONFIG_MAP)]
         existing |= {parsed(each).key: each for each in batch}
         doomed = rng.sample(sorted(existing), min(len(existing), rng.choice([0, 0, 1, 2])))
         live.apply(*batch, delete=[existing.pop(key) for key in doomed])

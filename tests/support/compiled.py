@@ -10,7 +10,7 @@ from envoy_data_plane.envoy.config.listener.v3 import Listener
 from envoy_data_plane.envoy.config.route.v3 import RouteConfiguration
 from envoy_data_plane.envoy.service.discovery.v3 import DiscoveryResponse
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import DOCUMENT
 from controlplane.config.kinds import parse
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler
@@ -23,7 +23,7 @@ _MESSAGES = {CDS: Cluster, EDS: ClusterLoadAssignment, LDS: Listener, RDS: Route
 
 
 def parsed(manifest):
-    return parse(manifest, ObjectKey("Document", "", "test"))
+    return parse(manifest, DOCUMENT.key("", "test"))
 
 
 def contents(snapshot):

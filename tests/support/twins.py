@@ -4,6 +4,7 @@ import contextlib
 
 import yaml
 
+from controlplane.config.keys import CONFIG_MAP
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.namespace import NAME_LABEL
 from meshctl.kube import Cluster, RefusedError
@@ -93,7 +94,7 @@ class TwinsInCluster(SecureMesh):
 
 
 def _suits_a_cluster(key, manifest):
-    if key.kind == "ConfigMap":  # A proxy whose own pod is hidden is refused.
+    if key.is_a(CONFIG_MAP):  # A proxy whose own pod is hidden is refused.
         settings = parsed(manifest).value
         return not settings or settings.discovery.selects(frozenset({(NAME_LABEL, "book")}))
     return key.kind in _KINDS and _KINDS[key.kind].is_istio

@@ -6,7 +6,7 @@ import json
 import pytest
 import yaml
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import INGRESS
 from controlplane.config.kubernetes.reported import reported
 from controlplane.kube.client import ApiError
 from controlplane.model.balancer import ProviderName, matching_ingress_host
@@ -233,5 +233,5 @@ def test_addresses_are_cleared_only_from_the_version_that_had_ours():
     written = annotated(ingress("a"), {"meshctl.io/addresses": "192.0.2.1"})
     written["metadata"]["resourceVersion"] = "7"
     before = reported(written | {"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}})
-    patch = reports._patch(ObjectKey("Ingress", "book", "a"), before, reports._cleared(before))
+    patch = reports._patch(INGRESS.key("book", "a"), before, reports._cleared(before))
     assert (patch["metadata"]["resourceVersion"], patch["status"]) == ("7", {"loadBalancer": {"ingress": None}})

@@ -2,14 +2,14 @@ import asyncio
 
 import yaml
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import SERVICE
 from controlplane.pipeline.compiler import Compiler
 from controlplane.sources import files
 from controlplane.sources.file_set import FileSet
 from controlplane.translate.tables import CompilerSettings
 from tests.support.objects import service
 
-A = ObjectKey("Service", "book", "a")
+A = SERVICE.key("book", "a")
 RULES = """\
 apiVersion: networking.istio.io/v1
 kind: VirtualService

@@ -6,7 +6,7 @@ import sys
 import msgspec
 import pytest
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import INGRESS
 from controlplane.config.mesh.address_pool import AddressPool
 from controlplane.model.balancer import PathMatch, ProviderName
 from controlplane.providers.haproxy.haproxy_config import CONFIG, Worker, files
@@ -46,7 +46,7 @@ def placer(*numbers, existing=(), pool=("10.0.0.0", "10.0.9.0")):
 
 
 def place(placer, count):
-    return [placer.place(ObjectKey("Ingress", "book", f"web-{each}")) for each in range(count)]
+    return [placer.place(INGRESS.key("book", f"web-{each}")) for each in range(count)]
 
 
 def nodes(placement):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from controlplane.config.keys import INGRESS
 from controlplane.config.kubernetes.ingress_annotations import restricts_access
 from tests.support.access import NAMES_INSIDE
 from tests.support.compiled import Compiled
@@ -131,7 +132,7 @@ def test_both_ingresses_are_told_and_trace_names_the_annotation(controller, tmp_
 def is_refused(*objects, controller="meshctl.io/envoy"):
     written = ingress("a", defaultBackend=backend("alias"))
     problems = Compiled(*BASE, ingress_class("mesh", controller), written, *objects).diagnostics()
-    return any(each.code == "Refused" and each.subject.kind == "Ingress" for each in problems)
+    return any(each.code == "Refused" and each.subject.is_a(INGRESS) for each in problems)
 
 
 @pytest.mark.parametrize("name", [*NAMES_INSIDE, "SHOP.Other.SVC", "one.book.svc", "ip-10-0-0-4.ec2.internal"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import INGRESS
 from controlplane.translate.balancers import balancer_of
 from tests.support.access import network_policy
 from tests.support.compiled import Compiled
@@ -101,5 +101,5 @@ def test_ovn_keeps_the_caller_s_address_and_so_is_not_refused():
 def test_haproxy_serves_a_pod_only_if_its_policy_admits_the_node(controller, rule, is_served):
     written = ingress_class("mesh", f"meshctl.io/{controller}"), ingress("a", defaultBackend=backend("web", 80))
     objects = WEB, *written, network_policy("p", rule)
-    [pool] = balancer_of(Compiled(*BASE, *objects).compiler.db, ObjectKey("Ingress", "book", "a")).pools
+    [pool] = balancer_of(Compiled(*BASE, *objects).compiler.db, INGRESS.key("book", "a")).pools
     assert bool(pool.servers) == is_served != bool(refusals(*objects))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import DOCUMENT, VIRTUAL_SERVICE
 from controlplane.pipeline import sidecar
 from controlplane.pipeline.compiler import Compiler
 from controlplane.sources.parsing import parse
@@ -29,9 +29,7 @@ class Buggy(Compiled):
         self.apply(*manifests)
 
     def apply(self, *manifests):
-        self.compiler.stage(
-            {each.key: each for each in (parse(raw, ObjectKey("Document", "", "")) for raw in manifests)}
-        )
+        self.compiler.stage({each.key: each for each in (parse(raw, DOCUMENT.key("", "")) for raw in manifests)})
         self.compiler.commit()
 
     def served(self):
@@ -140,7 +138,7 @@ def test_an_object_that_only_uncovered_a_bug_is_released_once_the_other_is_mende
 
 def test_a_bug_in_a_check_withholds_nothing(monkeypatch):
     expected = sound(rules("s1", "odd"), rules("s2", "even"))
-    monkeypatch.setitem(checks._CHECKS, "VirtualService", (bugs.raising(lambda *_: None, "odd"),))
+    monkeypatch.setitem(checks._CHECKS, VIRTUAL_SERVICE, (bugs.raising(lambda *_: None, "odd"),))
     compiled = Buggy(*WORLD, rules("s1", "odd"), rules("s2", "even"))
     assert compiled.served() == expected
     assert {name: "in force" in message for name, message in compiled.blamed().items()} == {"s1": True}

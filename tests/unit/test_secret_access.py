@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ACCESS_REVIEW
 from controlplane.config.kinds import Parsed
 from controlplane.model.proxy import Proxy
-from controlplane.model.secret import ACCESS_REVIEW, SecretAccess
+from controlplane.model.secret import SecretAccess
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.security.secret_access import wanted_reviews
 from controlplane.translate.tables import SETTINGS, CompilerSettings
@@ -60,7 +60,7 @@ def wanted(compiled):
     ],
 )
 def test_nothing_is_sent_without_a_yes_for_every_secret(compiled, access, words):
-    key = ObjectKey(ACCESS_REVIEW, "book", "client")
+    key = ACCESS_REVIEW.key("book", "client")
     compiled.compiler.stage({key: access and Parsed(key, access)})
     compiled.apply()
     assert compiled.names(SDS, CLIENT) == (set() if words else {"kubernetes://bank", "kubernetes://bank/ca"})

@@ -5,7 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config import keys
 from controlplane.config.kinds import KINDS, is_security_policy
 from controlplane.model.proxy import Proxy
 from controlplane.sources.stored import stored
@@ -185,7 +185,7 @@ def test_an_object_that_the_compiler_is_not_given_gets_no_conditions(replica):
 
 @pytest.mark.parametrize("count", [3, 2_000, 20_000])
 def test_a_record_of_any_size_fits_and_never_vouches_for_an_object_that_lags(count):
-    lags = {tag(ObjectKey("Sidecar", "book", str(n))): Lag(1, (f"pod-{n}.book",)) for n in range(count)}
+    lags = {tag(keys.SIDECAR.key("book", str(n))): Lag(1, (f"pod-{n}.book",)) for n in range(count)}
     text = encode(record := Record("own", {"Sidecar": 7}, lags), "beat")
     assert len(text) <= MAX_RECORD_BYTES
     expected = {3: record, 2_000: Record("own", record.seen, dict.fromkeys(lags, UNREPORTED)), 20_000: Record("own")}

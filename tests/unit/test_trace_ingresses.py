@@ -3,6 +3,7 @@
 import pytest
 
 from controlplane.config.diagnostics import field_name
+from controlplane.config.keys import INGRESS
 from tests.support import ingress_cases
 from tests.support.ingress_cases import BACKENDS, CASES, services, tls_secret
 from tests.support.objects import (
@@ -36,7 +37,7 @@ def at(address, written):
 def named(result, mark):
     """The fields of Ingresses that the steps with this mark name."""
     sources = (source for step in result.steps if step.mark == mark for source in step.sources)
-    return [f"{each.key.name} {field_name(each.path)}".strip() for each in sources if each.key.kind == "Ingress"]
+    return [f"{each.key.name} {field_name(each.path)}".strip() for each in sources if each.key.is_a(INGRESS)]
 
 
 @BOTH

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, get_args
 
-from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.policy_rule import RuleReader, RuleSpec
 from controlplane.config.istio.policy_target import PolicyTarget, TargetedSpec, has_stray_field, target
+from controlplane.config.keys import AUTHORIZATION_POLICY
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import DnsLabel
 from controlplane.config.schema.spec import IfBroken, Spec, decode
@@ -55,7 +56,7 @@ def _rule_name(meta: Meta, position: int) -> str:
 
 
 def is_marked_dry_run(raw: dict[str, Any]) -> bool:
-    return bool(_is_dry_run(raw, Report(ObjectKey("AuthorizationPolicy", "", ""))))
+    return bool(_is_dry_run(raw, Report(AUTHORIZATION_POLICY.key("", ""))))
 
 
 def denying_all(meta: Meta, selected: PolicyTarget, is_dry_run: bool) -> AuthorizationPolicy:

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import field
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio import http_actions, http_options
 from controlplane.config.istio.cors import CorsSpec, cors
 from controlplane.config.istio.destination import Destination, DestinationSpec, WeightedSpec, destination, weighted
@@ -13,6 +13,7 @@ from controlplane.config.istio.http_actions import ANSWERS_500, DirectResponseSp
 from controlplane.config.istio.http_match import Match, MatchSpec, match
 from controlplane.config.istio.http_options import FaultSpec, HeadersSpec, Percentage, RetriesSpec
 from controlplane.config.istio.rule_context import LEFT_OUT
+from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import DurationOrZero, OptionalDnsLabel, WholePercent
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Spec

@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import OptionalDnsLabel, between, matching
 from controlplane.config.schema.spec import Spec
 from controlplane.model.value import Labels, Value
 
-MESH = ObjectKey("Gateway", "", "mesh")
+MESH = GATEWAY.key("", "mesh")
 LEFT_OUT = "the rule is left out"
 GatewayName = Annotated[str, matching(r"([-a-z0-9]+/|\./)?[a-z0-9][-a-z0-9.]*", "mesh, NAME or NAMESPACE/NAME")]
 
@@ -36,7 +37,7 @@ def gateway_key(reference: str, meta: Meta) -> ObjectKey:
         namespace, name = reference.split("/")
     else:
         name, namespace, *_ = *reference.split("."), "."  # The old form is NAME.NAMESPACE.svc.cluster.local.
-    return ObjectKey("Gateway", meta.namespace if namespace == "." else namespace, name)
+    return GATEWAY.key(meta.namespace if namespace == "." else namespace, name)
 
 
 def context(spec: ContextSpec, meta: Meta, report: Report) -> MatchContext | None:

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any
 
-from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.locality import LocalityText
+from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta, labels_of
 from controlplane.config.schema.scalars import Port, address_or_name, between, matching, socket_path
 from controlplane.config.schema.spec import IfBroken, NotSupported, Scalar, Spec, decode

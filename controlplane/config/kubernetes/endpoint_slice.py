@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.keys import POD, SERVICE, ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import IpAddress, Port
 from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, decode
@@ -69,7 +70,7 @@ def _endpoint(spec: _EndpointSpec, namespace: str) -> SliceEndpoint | None:
     is_draining = not conditions.ready and conditions.terminating and conditions.serving is not False
     if spec.broken or not (conditions.ready or is_draining):
         return None
-    pod = ObjectKey("Pod", target.namespace or namespace, target.name) if target.kind == "Pod" else None
+    pod = POD.key(target.namespace or namespace, target.name) if target.kind == "Pod" else None
     # Kubernetes gives meaning to an endpoint's first address only.
     return SliceEndpoint(spec.addresses[0], is_draining, pod, spec.node_name, spec.zone, target.uid)
 
@@ -90,4 +91,4 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> EndpointSlice | No
         for each in ("TCP", "UDP")
     )
     endpoints = (_endpoint(endpoint, meta.namespace) for endpoint in spec.endpoints)
-    return EndpointSlice(ObjectKey("Service", meta.namespace, service), tcp, tuple(filter(None, endpoints)), udp)
+    return EndpointSlice(SERVICE.key(meta.namespace, service), tcp, tuple(filter(None, endpoints)), udp)

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field
 
-from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.diagnostics import Report
+from controlplane.config.keys import ObjectKey
 from controlplane.config.mesh.discovery import LabelSelector, SelectorSpec, label_selector
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Port, subnet

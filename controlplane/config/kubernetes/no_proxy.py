@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec import field
 
-from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.diagnostics import Report
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.injection_labels import INJECT
 from controlplane.config.schema.spec import PartialSpec, decode
 

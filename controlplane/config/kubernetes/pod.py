@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from msgspec import field
 
-from controlplane.config.diagnostics import ObjectKey, Report
+from controlplane.config.diagnostics import Report
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes import no_proxy
 from controlplane.config.kubernetes.no_proxy import NoProxy
 from controlplane.config.meta import Meta

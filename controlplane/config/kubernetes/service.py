@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field
 
-from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.keys import SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.exposure import ExposedPort, Exposure, exposure, external_addresses, provider_of
 from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol
 from controlplane.config.kubernetes.reported import Reported, reported
@@ -70,7 +71,7 @@ class Service(Value, frozen=True):
 
     @property
     def is_entry(self) -> bool:
-        return self.meta.key.kind == "ServiceEntry"
+        return self.meta.key.is_a(SERVICE_ENTRY)
 
     def port(self, number: int) -> ServicePort | None:
         return next((port for port in self.ports if port.number == number), None)

@@ -7,7 +7,7 @@ import time
 
 import msgspec
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
 from controlplane.model.balancer import Balancer
 from controlplane.providers.haproxy import store

@@ -6,7 +6,7 @@ from ipaddress import ip_address, ip_interface
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.mesh.address_pool import AddressPool, AddressRange
 from controlplane.providers.haproxy.plan import Member, NodeReport, Placement
 from controlplane.providers.site import State

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import INGRESS, ObjectKey
 from controlplane.model.balancer import Balancer, PathMatch, Pool
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
@@ -38,7 +38,7 @@ class Placement(Value, frozen=True):
 
     @property
     def owner(self) -> ObjectKey:
-        return ObjectKey("Ingress", self.namespace, self.name)
+        return INGRESS.key(self.namespace, self.name)
 
 
 class Route(Value, frozen=True):

@@ -12,6 +12,7 @@ import msgspec
 
 from controlplane.ca.trust import OWNER_LABELS
 from controlplane.config.diagnostics import Report
+from controlplane.config.keys import SECRET, GroupKind
 from controlplane.config.kinds import Changes, Kind
 from controlplane.config.meta import Meta
 from controlplane.kube.client import KubeClient
@@ -122,8 +123,8 @@ class Mirror(Generic[T]):
 
 
 def plans(client: KubeClient, on_change: Callable[[], None]) -> Mirror[Plan]:
-    return Mirror(client, Kind("Secret", "", "secrets", field_selector=f"type={_PLAN_TYPE}"), _plan, on_change)
+    return Mirror(client, Kind(SECRET, "secrets", field_selector=f"type={_PLAN_TYPE}"), _plan, on_change)
 
 
 def reports(client: KubeClient, on_change: Callable[[], None]) -> Mirror[NodeReport]:
-    return Mirror(client, Kind("Lease", "coordination.k8s.io", "leases"), _report, on_change)
+    return Mirror(client, Kind(GroupKind("coordination.k8s.io", "Lease"), "leases"), _report, on_change)

@@ -1,6 +1,6 @@
 """Services that are handed to a provider, and Ingresses, to the one model of a load balancer."""
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.mesh.address_pool import AddressPool
 from controlplane.incremental import Database, Index, query
@@ -14,7 +14,7 @@ _NODES = Index(NODES, lambda node: [(None, node)])
 
 
 def balancer_of(db: Database, key: ObjectKey) -> Balancer | None:
-    return service_balancer(db, key) if key.kind == "Service" else ingress_balancer(db, key)
+    return service_balancer(db, key) if key.is_a(SERVICE) else ingress_balancer(db, key)
 
 
 @query

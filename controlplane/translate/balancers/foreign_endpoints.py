@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.endpoint_slice import SliceEndpoint
 from controlplane.incremental import Database, query
 from controlplane.translate.registry.addresses import pods_at

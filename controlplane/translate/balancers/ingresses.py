@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import INGRESS, INGRESS_CLASS, SECRET, SERVICE, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress, IngressBackend, IngressClass
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import Meta, oldest_first
@@ -22,7 +22,7 @@ _DEFAULT_CLASSES = Index(INGRESS_CLASSES, lambda each: [(None, each)] if each.is
 _INGRESSES = Index[None, tuple[Meta, str | None]](INGRESSES, lambda each: [(None, (each.meta, each.class_name))])
 _BY_HOST = Index[str, Ingress](INGRESSES, lambda each: [(host, each) for host in each.hosts])
 # Istio takes this class whether or not an IngressClass has the name.
-_ISTIO_CLASS = IngressClass(Meta("", ObjectKey("IngressClass", "", "istio")), ProviderName.GATEWAY, False, True)
+_ISTIO_CLASS = IngressClass(Meta("", INGRESS_CLASS.key("", "istio")), ProviderName.GATEWAY, False, True)
 EVERY_PATH = PathMatch("segments", "")
 
 
@@ -53,7 +53,7 @@ def class_named(db: Database, name: str | None) -> IngressClass | None:
     """Of several defaults, Kubernetes takes the newest."""
     if name is None:
         return max(db.find(_DEFAULT_CLASSES, None), key=lambda each: each.meta.created, default=None)
-    key = ObjectKey("IngressClass", "", name)
+    key = INGRESS_CLASS.key("", name)
     return db.get(INGRESS_CLASSES, key) or (_ISTIO_CLASS if key == _ISTIO_CLASS.meta.key else None)
 
 
@@ -80,11 +80,11 @@ def members(db: Database, circle: Circle) -> list[Ingress]:
 
 
 def ingress_of(route: BalancerRoute) -> ObjectKey:
-    return ObjectKey("Ingress", route.namespace, route.ingress)
+    return INGRESS.key(route.namespace, route.ingress)
 
 
 def backend_service(db: Database, namespace: str, backend: IngressBackend) -> Service | None:
-    return db.get(SERVICES, ObjectKey("Service", namespace, backend.service))
+    return db.get(SERVICES, SERVICE.key(namespace, backend.service))
 
 
 def backend_port(service: Service, backend: IngressBackend) -> ServicePort | None:
@@ -135,7 +135,7 @@ def policy_against(db: Database, provider: ProviderName, server: PoolMember) -> 
 
 
 def whole_pool(db: Database, route: BalancerRoute) -> Pool | None:
-    service = route.pool and db.get(SERVICES, ObjectKey("Service", route.namespace, route.pool.service))
+    service = route.pool and db.get(SERVICES, SERVICE.key(route.namespace, route.pool.service))
     port = service.port(route.pool.port) if service and route.pool else None
     return pool_of(db, service, port.number, port.name) if service and port else None
 
@@ -149,7 +149,7 @@ def _with_servers(db: Database, provider: ProviderName, route: BalancerRoute) ->
 
 def certificates(db: Database, ingress: Ingress) -> Iterator[Certificate]:
     for tls in ingress.tls:
-        secret = db.get(SECRETS, ObjectKey("Secret", ingress.meta.namespace, tls.secret))
+        secret = db.get(SECRETS, SECRET.key(ingress.meta.namespace, tls.secret))
         if secret and not isinstance(secret.key_pair, str):
             yield Certificate(tls.hosts, tls.secret, secret.key_pair, tls.position)
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import FieldPath, ObjectKey
+from controlplane.config.diagnostics import FieldPath
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress, IngressPath
 from controlplane.model.balancer import PathMatch
 

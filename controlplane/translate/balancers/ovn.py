@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import SECRET, ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_ipv6, url_host
@@ -24,7 +24,7 @@ def ovn_settings(db: Database) -> OvnSettings | str | None:
 @query
 def credentials(db: Database, name: str) -> OvnCredentials | str:
     """Or why there are none."""
-    key = ObjectKey("Secret", settings(db).namespace, name)
+    key = SECRET.key(settings(db).namespace, name)
     if (secret := db.get(SECRETS, key)) is None:
         return f"there is no {key}, or the control plane runs without --xds-tls and so reads no Secrets"
     if isinstance(secret.key_pair, str):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.exposure import ExposedPort, Exposure
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import Meta

@@ -3,7 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-from controlplane.config.diagnostics import Diagnostic, ObjectKey, Report
+from controlplane.config.diagnostics import Diagnostic, Report
+from controlplane.config.keys import (
+    AUTHORIZATION_POLICY,
+    CONFIG_MAP,
+    DESTINATION_RULE,
+    GATEWAY,
+    INGRESS,
+    PEER_AUTHENTICATION,
+    REQUEST_AUTHENTICATION,
+    SERVICE,
+    SERVICE_ENTRY,
+    SIDECAR,
+    VIRTUAL_SERVICE,
+    WORKLOAD_ENTRY,
+    GroupKind,
+    ObjectKey,
+)
 from controlplane.incremental import Database, query
 from controlplane.translate.checks import (
     authorization,
@@ -24,32 +40,32 @@ from controlplane.translate.checks import (
 )
 from controlplane.translate.tables import BY_KIND
 
-_CHECKS: dict[str, tuple[Callable[[Database, Any, Report], None], ...]] = {
-    "Service": (services.check_service, balancers.check_service, node_proxy.check_service),
-    "Ingress": (balancers.check_ingress, ingress_gateway.check_ingress, ingress_gateway.check_conflicts),
-    "ServiceEntry": (services.check_service_entry,),
-    "WorkloadEntry": (services.check_workload_entry,),
-    "Gateway": (workloads.check_gateway_selector, gateways.check_servers, ingress_gateway.check_conflicts),
-    "VirtualService": (
+_CHECKS: dict[GroupKind, tuple[Callable[[Database, Any, Report], None], ...]] = {
+    SERVICE: (services.check_service, balancers.check_service, node_proxy.check_service),
+    INGRESS: (balancers.check_ingress, ingress_gateway.check_ingress, ingress_gateway.check_conflicts),
+    SERVICE_ENTRY: (services.check_service_entry,),
+    WORKLOAD_ENTRY: (services.check_workload_entry,),
+    GATEWAY: (workloads.check_gateway_selector, gateways.check_servers, ingress_gateway.check_conflicts),
+    VIRTUAL_SERVICE: (
         virtual_services.check,
         shadowing.check,
         gateways.check_connection_rules,
         ingress_gateway.check_conflicts,
     ),
-    "DestinationRule": (destination_rules.check, secrets.check_origination, tls_modes.check),
-    "Sidecar": (sidecars.check, secrets.check_ingress),
-    "PeerAuthentication": (peer_authentications.check,),
-    "AuthorizationPolicy": (authorization.check_policy,),
-    "RequestAuthentication": (authorization.check_request_authentication,),
-    "ConfigMap": (settings.check,),
+    DESTINATION_RULE: (destination_rules.check, secrets.check_origination, tls_modes.check),
+    SIDECAR: (sidecars.check, secrets.check_ingress),
+    PEER_AUTHENTICATION: (peer_authentications.check,),
+    AUTHORIZATION_POLICY: (authorization.check_policy,),
+    REQUEST_AUTHENTICATION: (authorization.check_request_authentication,),
+    CONFIG_MAP: (settings.check,),
 }
 CHECKED_KINDS = frozenset(_CHECKS)
 
 
 @query
 def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
-    report, value = Report(key), db.get(BY_KIND[key.kind], key)
-    for check in () if value is None else _CHECKS[key.kind]:
+    report, value = Report(key), db.get(BY_KIND[key.group_kind], key)
+    for check in () if value is None else _CHECKS[key.group_kind]:
         check(db, value, report)
     # Checks walk sets, and replicas must still agree.
     return tuple(sorted(set(report.diagnostics), key=lambda each: (each.field, each.code, each.message, each.hint)))

@@ -4,6 +4,7 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.authorization_policy import DENIES_MATCHES, AuthorizationPolicy, rule_position
 from controlplane.config.istio.policy_target import GATEWAY_NAME_LABEL
 from controlplane.config.istio.request_authentication import REFUSES_TOKENS, RequestAuthentication
+from controlplane.config.keys import POD
 from controlplane.config.mesh.mesh_config import JWKS_ROOTS
 from controlplane.incremental import Database
 from controlplane.model.access_rule import HTTP_ONLY, AccessRule, Attribute
@@ -35,7 +36,7 @@ def _check_target(db: Database, policy: _Policy, report: Report) -> None:
     for name in target.gateways:
         if not picks_any(db, namespace, frozenset({(GATEWAY_NAME_LABEL, name)})):
             message = f"no pod in this namespace has the label {GATEWAY_NAME_LABEL}={name}"
-            report.add(Code.MISSING_GATEWAY, ("spec",), message, "use a selector", [any_of("Pod", namespace)])
+            report.add(Code.MISSING_GATEWAY, ("spec",), message, "use a selector", [any_of(POD, namespace)])
     for selector in () if target.gateways else target.selectors:
         if target.is_mesh_wide:
             check_mesh_wide_selector(db, selector, report)

@@ -1,6 +1,7 @@
 """What an Ingress refers to, what a provider cannot serve, and plain text that a STRICT backend will refuse."""
 
-from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
+from controlplane.config.keys import POD, SECRET, SERVICE
 from controlplane.config.kubernetes.exposure import AFFINITY_SECONDS, LABEL, Exposure
 from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Ingress, IngressBackend
 from controlplane.config.kubernetes.pod import Pod
@@ -41,7 +42,7 @@ def check_plain_text_to(
 
 def _check_plain_text(db: Database, provider: ProviderName, pool: Pool, path: FieldPath, report: Report) -> None:
     for server in pool.servers:
-        if pod := db.get(PODS, ObjectKey("Pod", report.subject.namespace, server.pod)):
+        if pod := db.get(PODS, POD.key(report.subject.namespace, server.pod)):
             check_plain_text_to(db, provider, pool.service, pod, server.port, path, report)
 
 
@@ -79,7 +80,7 @@ def check_service(db: Database, service: Service, report: Report) -> None:
 
 
 def _check_backend(db: Database, backend: IngressBackend, report: Report) -> None:
-    key, path = ObjectKey("Service", report.subject.namespace, backend.service), (*backend.path, "service")
+    key, path = SERVICE.key(report.subject.namespace, backend.service), (*backend.path, "service")
     if (service := backend_service(db, key.namespace, backend)) is None:
         report.add(Code.MISSING_HOST, (*path, "name"), f"there is no {key}; its requests get 503", absent=[key])
     elif backend_port(service, backend) is None:
@@ -135,7 +136,7 @@ def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
                 _report_lost_path(loss, report)
     for tls in ingress.tls:
         key, field = (
-            ObjectKey("Secret", ingress.meta.namespace, tls.secret),
+            SECRET.key(ingress.meta.namespace, tls.secret),
             ("spec", "tls", tls.position, "secretName"),
         )
         if (secret := db.get(SECRETS, key)) is None:

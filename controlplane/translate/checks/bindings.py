@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.gateway import Traffic
 from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.incremental import Database, Index
 from controlplane.model.scope import PUBLIC, Scope

@@ -2,6 +2,7 @@
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.destination_rule import DestinationRule
+from controlplane.config.keys import POD
 from controlplane.config.kubernetes.service import Resolution, Service
 from controlplane.incremental import Database
 from controlplane.model.cluster import Algorithm
@@ -54,7 +55,7 @@ def _check_subsets(db: Database, rule: DestinationRule, service: Service, report
             continue
         path = ("spec", "subsets", subset.position, "labels")
         message = f"no endpoint of {service.host} has the labels {spelt(subset.labels)}"
-        absent = [] if service.is_outside_mesh else [any_of("Pod", service.meta.namespace)]
+        absent = [] if service.is_outside_mesh else [any_of(POD, service.meta.namespace)]
         users = (
             rules.meta.key
             for rules in routers_to(db, service.host)

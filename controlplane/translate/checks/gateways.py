@@ -2,10 +2,11 @@
 
 import ipaddress
 
-from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Diagnostic, Report
 from controlplane.config.istio.gateway import Gateway, Server, Traffic
 from controlplane.config.istio.server_tls import Credential, SecretName
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import SECRET, VIRTUAL_SERVICE, ObjectKey
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_socket_path, is_valid_sni
@@ -61,7 +62,7 @@ def conflicts(db: Database, site: GatewayWorkload) -> dict[ObjectKey, list[Diagn
             found.append(Diagnostic(Code.CONFLICT, key, loser.field("port"), message))
     # Within one VirtualService, a later rule for the same connections is an ordinary fallback.
     for lost, holder in arranged.lost_names:
-        if not (lost.source == holder.source and lost.source.kind == "VirtualService"):
+        if not (lost.source == holder.source and lost.source.is_a(VIRTUAL_SERVICE)):
             found.append(_lost_name(lost, holder))
     for member in (member for socket in arranged.sockets for member in socket.members):
         if member.server.traffic is Traffic.TCP:
@@ -93,7 +94,7 @@ def _check_socket(server: Server, sites: list[GatewayWorkload], report: Report) 
 
 def absent_secrets(credential: Credential, namespace: str, problem: str) -> list[ObjectKey]:
     names = (each.name for each in (*credential.certificates, credential.roots) if isinstance(each, SecretName))
-    return [key for name in names if problem == f"there is no {(key := ObjectKey('Secret', namespace, name))}"]
+    return [key for name in names if problem == f"there is no {(key := SECRET.key(namespace, name))}"]
 
 
 def _check_secrets(db: Database, server: Server, namespace: str, account: str | None, report: Report) -> None:

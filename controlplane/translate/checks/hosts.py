@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.destination import Destination
+from controlplane.config.keys import DESTINATION_RULE, SERVICE, SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.schema.spec import SLIP, likely_field
@@ -45,7 +46,7 @@ def source_of(host: str, namespace: str) -> ObjectKey:
     """What would define a host that a rule in the namespace names."""
     name, _, rest = host.partition(".")
     own, is_service, _ = rest.partition(".svc.")
-    return ObjectKey("Service", own, name.strip("*")) if is_service else any_of("ServiceEntry", namespace)
+    return SERVICE.key(own, name.strip("*")) if is_service else any_of(SERVICE_ENTRY, namespace)
 
 
 def _unless_domain_differs(db: Database, written: str, service: Service) -> list[ObjectKey]:
@@ -78,7 +79,7 @@ def _check_subset(db: Database, scope: Scope, service: Service, to: Destination,
         return True
     home = service.meta.namespace
     alike = db.find(_DEFINERS, (_without_domain(service.host), to.subset))
-    absent = [any_of("DestinationRule", home)]
+    absent = [any_of(DESTINATION_RULE, home)]
     absent += (key for _, host in alike for key in _unless_domain_differs(db, host, service))
     if definers := [key for key, host in alike if host == service.host]:
         message = f"{definers[0]} has the subset {to.subset}, but does not apply to all {proxies_of(scope)}; {cost}"

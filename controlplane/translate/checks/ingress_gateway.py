@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
+from controlplane.config.keys import POD, ObjectKey
 from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Ingress, IngressBackend
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
@@ -92,7 +93,7 @@ def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
     home = settings(db).namespace
     if not picks_any(db, home, SELECTOR):
         message = f"no gateway serves it: no pod in {home} has the labels {spelt(SELECTOR)}"
-        report.add(Code.NO_PODS, ("spec",), message, absent=[any_of("Pod", home)])
+        report.add(Code.NO_PODS, ("spec",), message, absent=[any_of(POD, home)])
     if ingress.default_backend:
         _check_default_backend(db, ingress, report)
     for backend in ingress.backends:

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.request_authentication import RequestAuthentication
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.no_proxy import NoProxy
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query

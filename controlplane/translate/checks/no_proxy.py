@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import Code, Diagnostic, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Diagnostic, Report
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.request_authentication import RequestAuthentication
+from controlplane.config.keys import SERVICE, GroupKind
 from controlplane.config.kubernetes.injection_labels import OWN
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query
@@ -32,7 +33,7 @@ from controlplane.translate.tables import PODS, SERVICES, settings
 
 SecurityPolicy = AuthorizationPolicy | PeerAuthentication | RequestAuthentication
 # What is said of pods with Istio's proxy means that they are unprotected only where this is absent.
-ISTIOD = ObjectKey("istiod", "", "")
+ISTIOD = GroupKind("", "istiod").key("", "")
 ISTIOD_LABEL = ("app", "istiod")
 MOST_WORKLOADS, MOST_GROUPS = 5, 10
 _OURS = ("app.kubernetes.io/part-of", "meshctl")
@@ -91,7 +92,7 @@ def selection_of(db: Database, policy: SecurityPolicy) -> Selection:
         is_strict = "STRICT" in (policy.mode, *dict(policy.by_port).values())
         is_mesh_wide = policy.meta.is_in_root and not policy.selector
         return Selection("" if is_mesh_wide else namespace, frozenset([policy.selector] if is_strict else []), None)
-    services = (db.get(SERVICES, ObjectKey("Service", namespace, name)) for name in policy.target.services)
+    services = (db.get(SERVICES, SERVICE.key(namespace, name)) for name in policy.target.services)
     selectors = frozenset((*policy.target.selectors, *(service.selector for service in services if service)))
     return Selection("" if policy.target.is_mesh_wide else namespace, selectors, _ports_of(policy))
 

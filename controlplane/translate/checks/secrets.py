@@ -1,10 +1,11 @@
 """The Secrets that DestinationRules and Sidecars name, in the namespaces of the proxies that need them."""
 
-from controlplane.config.diagnostics import Code, ObjectKey, Report
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.client_tls import REFUSED
 from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.rule_context import MESH
 from controlplane.config.istio.sidecar import Sidecar
+from controlplane.config.keys import SECRET, VIRTUAL_SERVICE
 from controlplane.incremental import Database
 from controlplane.translate.checks.bindings import bindings, routers_to
 from controlplane.translate.checks.gateways import absent_secrets
@@ -38,12 +39,12 @@ def check_origination(db: Database, rule: DestinationRule, report: Report) -> No
         for namespace, account in _readers(db, rule) if tls.secret else {("", None)}:
             if not isinstance(problem := origination(db, tls, namespace, account=account), str):
                 continue
-            key, message = ObjectKey("Secret", namespace, tls.secret), f"{problem}; {REFUSED}"
+            key, message = SECRET.key(namespace, tls.secret), f"{problem}; {REFUSED}"
             if not tls.secret:
                 report.add(Code.NO_EFFECT, path, message, "set caCertificates or credentialName")
             elif not namespace:
                 hint = "add a workloadSelector, or route to the host through a gateway"
-                report.add(Code.MISSING_SECRET, path, message, hint, [any_of("VirtualService", rule.meta.namespace)])
+                report.add(Code.MISSING_SECRET, path, message, hint, [any_of(VIRTUAL_SERVICE, rule.meta.namespace)])
             else:
                 absent = [] if db.get(SECRETS, key) else [key]
                 hint = "the Secret belongs in the namespace of the calling proxy" if absent else access_hint(problem)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.service_entry import ServiceEntry
 from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Resolution, Service
 from controlplane.config.meta import Visibility, oldest_first
@@ -101,7 +102,7 @@ def check_service_entry(db: Database, entry: ServiceEntry, report: Report) -> No
 
 def check_workload_entry(db: Database, entry: WorkloadEntry, report: Report) -> None:
     namespace = entry.key.namespace
-    services, absent = services_selecting(db, namespace, entry.labels), [any_of("Service", namespace)]
+    services, absent = services_selecting(db, namespace, entry.labels), [any_of(SERVICE, namespace)]
     if not services:
         message = f"no Service or ServiceEntry in {namespace} selects these labels"
         report.add(Code.NO_EFFECT, ("spec", "labels"), message, absent=absent)

@@ -3,6 +3,7 @@
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.imports import Imports
 from controlplane.config.istio.sidecar import Sidecar, WrittenHost
+from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database
 from controlplane.model.scope import Scope
 from controlplane.model.words import spelt
@@ -54,7 +55,7 @@ def _check_host(db: Database, sidecar: Sidecar, written: WrittenHost, report: Re
         hint = f"write {meant.meta.namespace}/{meant.host}" if is_visible else f"widen the exportTo of {meant.meta.key}"
         report.add(Code.MISSING_HOST, path, message, hint)
     else:
-        source = any_of("Service", home) if pattern == "*" else source_of(pattern, home)
+        source = any_of(SERVICE, home) if pattern == "*" else source_of(pattern, home)
         report.add(Code.MISSING_HOST, path, message, absent=[source])
 
 

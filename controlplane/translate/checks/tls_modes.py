@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.client_tls import ClientTls
 from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.gateway import Traffic
+from controlplane.config.keys import PEER_AUTHENTICATION, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, query
 from controlplane.model.names import host_covers, outbound_cluster
@@ -101,5 +102,5 @@ def check(db: Database, rule: DestinationRule, report: Report) -> None:
             if each.tls == tls and port in (0, each.port) and is_in_subset and rule.meta.key in each.rules:
                 message = f"the mode is {tls.mode}, but servers of {each.host}:{each.port} {each.reason}; calls fail"
                 hint = "leave out tls, and mutual TLS is used wherever it can be"
-                report.add(Code.TLS_MISMATCH, path, message, hint, [any_of("PeerAuthentication", each.namespace)])
+                report.add(Code.TLS_MISMATCH, path, message, hint, [any_of(PEER_AUTHENTICATION, each.namespace)])
                 break

@@ -7,6 +7,7 @@ from controlplane.config.istio.destination import Destination
 from controlplane.config.istio.http_rule import HttpRule
 from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import VIRTUAL_SERVICE
 from controlplane.incremental import Database
 from controlplane.translate.checks.bindings import Binding, Section, bindings, roots_of
 from controlplane.translate.checks.hosts import check_destination, report_missing_host, source_of, viewer
@@ -59,7 +60,7 @@ def _check_delegate(db: Database, delegate: VirtualService, report: Report) -> N
     roots = roots_of(db, delegate)
     if delegate.rules and not roots:
         message = "with no hosts this is a delegate, and no VirtualService delegates to it"
-        report.add(Code.NO_EFFECT, _HOSTS, message, absent=[any_of("VirtualService")])
+        report.add(Code.NO_EFFECT, _HOSTS, message, absent=[any_of(VIRTUAL_SERVICE)])
     for root in roots:
         outer = [rule for rule in root.rules if rule.delegate == delegate.meta.key]
         for rule in (rule for rule in delegate.rules if not any(merged(each, rule) for each in outer)):

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import Code, FieldPath, ObjectKey, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.keys import POD, GroupKind, ObjectKey
 from controlplane.config.kubernetes.namespace import NAME_LABEL
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
@@ -28,12 +29,12 @@ def _any_like(workload: Workload) -> Workload:
 
 
 def _any_pod_like(pod: Pod) -> Pod:
-    key = any_of("Pod", pod.key.namespace)
+    key = any_of(POD, pod.key.namespace)
     return Pod(key, pod.labels, pod.named_ports, excluded_ports=pod.excluded_ports, only_ports=pod.only_ports)
 
 
-def any_of(kind: str, namespace: str = "") -> ObjectKey:
-    return ObjectKey(kind, namespace, "")
+def any_of(kind: GroupKind, namespace: str = "") -> ObjectKey:
+    return kind.key(namespace, "")
 
 
 @query
@@ -43,7 +44,7 @@ def pods_like(db: Database, namespace: str, selector: Labels) -> frozenset[Pod]:
 
 def pods_or_likely(db: Database, namespace: str, selector: Labels) -> Iterable[Pod]:
     """With no pod in sight, the selector says what any that comes will be like."""
-    return pods_like(db, namespace, selector) or [Pod(any_of("Pod", namespace), selector)]
+    return pods_like(db, namespace, selector) or [Pod(any_of(POD, namespace), selector)]
 
 
 @query
@@ -83,13 +84,13 @@ def check_selector(db: Database, selector: Labels | None, path: FieldPath, repor
     namespace = report.subject.namespace
     if selector and not picks_any(db, namespace, selector):
         message = f"no pod in {namespace} has the labels {spelt(selector)}"
-        report.add(Code.NO_PODS, path, message, hint, [any_of("Pod", namespace)])
+        report.add(Code.NO_PODS, path, message, hint, [any_of(POD, namespace)])
 
 
 def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> None:
     if selector and not any(picks_any(db, each, selector) for each in _everywhere(db, report.subject.namespace)):
         message = f"no pod has the labels {spelt(selector)}"
-        report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of("Pod")])
+        report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of(POD)])
 
 
 def check_gateway_selector(db: Database, gateway: Gateway, report: Report) -> None:

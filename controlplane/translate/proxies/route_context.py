@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.destination import Destination
 from controlplane.config.istio.rule_context import MatchContext
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
 from controlplane.model.cluster import Cluster

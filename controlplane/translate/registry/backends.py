@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
 from controlplane.incremental import Database, Index, query
@@ -77,7 +77,7 @@ def _is_own_port(endpoint: Endpoint) -> bool:
 
 @query
 def _backends(db: Database, key: ObjectKey, host: str) -> tuple[Backend, ...]:
-    service = db.get(SERVICES, key) if key.kind == "Service" else None
+    service = db.get(SERVICES, key) if key.is_a(SERVICE) else None
     found = _of_kubernetes_service(db, service) if service else _of_service_entry(db, key, host)
     return tuple(backend for backend in found if not _is_own_port(backend.endpoint))
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.keys import NODE
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice, SliceEndpoint
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
@@ -44,7 +44,7 @@ def selected_pods(db: Database, namespace: str, selector: Labels) -> Iterator[Po
 def locality_of(db: Database, pod: Pod | None, node: str) -> Locality:
     if pod and pod.locality:
         return pod.locality
-    return found.locality if (found := db.get(NODES, ObjectKey("Node", "", node))) else Locality()
+    return found.locality if (found := db.get(NODES, NODE.key("", node))) else Locality()
 
 
 def slices_from_selector(db: Database, service: Service, selector: Labels) -> Iterator[EndpointSlice]:

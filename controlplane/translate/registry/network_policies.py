@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Iterable
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import NODE, ObjectKey
 from controlplane.config.kubernetes.network_policy import IngressRule, IpBlock, NetworkPolicy, PolicyPort
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
@@ -42,7 +42,7 @@ def _contains(block: IpBlock, text: str) -> bool:
 
 def _admits_node(db: Database, rule: IngressRule, name: str) -> bool:
     """Files need not list the nodes, and then any block may be theirs."""
-    node = db.get(NODES, ObjectKey("Node", "", name))
+    node = db.get(NODES, NODE.key("", name))
     addresses = node.internal_addresses if node else ()
     return any(not addresses or any(_contains(block, each) for each in addresses) for block in rule.blocks)
 

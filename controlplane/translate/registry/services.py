@@ -1,6 +1,6 @@
 """Finding Kubernetes Services, and the names and addresses that belong to each."""
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import oldest_first
 from controlplane.incremental import Database, Index
@@ -12,7 +12,7 @@ _BY_ADDRESS = Index(SERVICES, lambda service: [(address, service) for address in
 
 def _named_by(db: Database, name: str, own_namespace: str = "") -> Service | None:
     service, namespace, *_ = *name.split("."), own_namespace
-    return db.get(SERVICES, ObjectKey("Service", namespace, service))
+    return db.get(SERVICES, SERVICE.key(namespace, service))
 
 
 def kubernetes_service(db: Database, host: str) -> Service | None:

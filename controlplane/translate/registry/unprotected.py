@@ -5,7 +5,7 @@ Pods are seen here without what tells replicas apart, and those whose sidecar ta
 
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import NAMESPACE, POD
 from controlplane.config.kubernetes.injection_labels import INJECT, ISTIO_INJECTION, OWN, asks_for_sidecar
 from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.config.kubernetes.no_proxy import NoProxy
@@ -36,7 +36,7 @@ def _filed(pod: Pod) -> list[tuple[str, Pod]]:
     if not (pod.no_proxy or pod.leaves_ports_out) or pod.has_finished or pod.is_terminating:
         return []
     replica = Pod(
-        ObjectKey("Pod", pod.key.namespace, ""),
+        POD.key(pod.key.namespace, ""),
         pod.labels,
         pod.named_ports,
         excluded_ports=pod.excluded_ports,
@@ -62,7 +62,7 @@ def has_unprotected(db: Database, namespace: str) -> bool:
 
 
 def _namespace_labels(db: Database, namespace: str) -> dict[str, str]:
-    return dict(db.get(NAMESPACES, ObjectKey("Namespace", "", namespace)) or {(NAME_LABEL, namespace), UNKNOWN_LABELS})
+    return dict(db.get(NAMESPACES, NAMESPACE.key("", namespace)) or {(NAME_LABEL, namespace), UNKNOWN_LABELS})
 
 
 def is_injected(db: Database, namespace: str) -> bool:

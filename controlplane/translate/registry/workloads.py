@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import POD
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import oldest_first
@@ -32,14 +32,14 @@ class TargetPort(NamedTuple):
 
 def pod_of(db: Database, proxy: Proxy) -> Pod:
     """A proxy can connect before its Pod is seen. Until then, the labels that it reports stand in."""
-    key = ObjectKey("Pod", proxy.namespace, proxy.name)
+    key = POD.key(proxy.namespace, proxy.name)
     return db.get(PODS, key) or Pod(key, proxy.labels)
 
 
 @query
 def proxy_with(db: Database, identity: PodIdentity) -> Proxy | None:
     """All of it comes from the Pod, and none from what the proxy says of itself."""
-    pod = db.get(PODS, ObjectKey("Pod", identity.namespace, identity.name))
+    pod = db.get(PODS, POD.key(identity.namespace, identity.name))
     if pod is None or pod.uid != identity.uid or pod.has_finished or not pod.addresses:
         return None
     return Proxy(

@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import JwtRule, RequestAuthentication
+from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database, Index, query
 from controlplane.model.access_rule import AccessRule, AccessRules, Attribute, Condition
 from controlplane.model.auth_policy import Action, Authorizer, AuthPolicy, ExternalCheck, Issuer, KeyServer, RemoteKeys
@@ -40,7 +40,7 @@ _AUTHENTICATIONS = Index[_Place, RequestAuthentication](REQUEST_AUTHENTICATIONS,
 
 
 def _selects(db: Database, target: PolicyTarget, namespace: str, labels: Labels) -> bool:
-    services = (db.get(SERVICES, ObjectKey("Service", namespace, name)) for name in target.services)
+    services = (db.get(SERVICES, SERVICE.key(namespace, name)) for name in target.services)
     selectors = (*target.selectors, *(service.selector for service in services if service))
     return any(selector <= labels for selector in selectors)
 

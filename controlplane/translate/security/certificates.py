@@ -5,10 +5,10 @@ Given an `account`, a Secret is found only if that service account may read it.
 
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.server_tls import ROOTS_SUFFIX, IngressSecret, Mesh, SecretName
+from controlplane.config.keys import ACCESS_REVIEW, SECRET, ObjectKey
 from controlplane.incremental import Database
-from controlplane.model.secret import ACCESS_REVIEW, KeyFiles, Roots, SecretContent
+from controlplane.model.secret import KeyFiles, Roots, SecretContent
 from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
 from controlplane.translate.tables import SECRET_ACCESS, SECRETS
 
@@ -26,7 +26,7 @@ class Found(NamedTuple):
 def _refusal(db: Database, key: ObjectKey, account: str | None) -> str:
     if account is None:
         return ""
-    access = db.get(SECRET_ACCESS, ObjectKey(ACCESS_REVIEW, key.namespace, account))
+    access = db.get(SECRET_ACCESS, ACCESS_REVIEW.key(key.namespace, account))
     who = f"the service account {key.namespace}/{account}"
     if access is None or not access.covers(key.name):
         return f"Kubernetes has yet to say whether {who} may read {key}"
@@ -46,7 +46,7 @@ def find_certificate(
         return Found(WORKLOAD_CERTIFICATE)
     if isinstance(source, KeyFiles):
         return Found(source.name, source)
-    key = ObjectKey("Secret", source.namespace or namespace, source.name)
+    key = SECRET.key(source.namespace or namespace, source.name)
     is_lent = isinstance(source, IngressSecret)
     if key.namespace != namespace and not is_lent:
         return f"{key} is out of reach of a proxy in {namespace}"
@@ -68,7 +68,7 @@ def find_roots(
         return Found(MESH_CA_BUNDLE)
     if isinstance(source, Roots):
         return Found(source.file_name, source)
-    own = ObjectKey("Secret", source.namespace or namespace, source.name)
+    own = SECRET.key(source.namespace or namespace, source.name)
     if own.namespace != namespace:
         return f"{own} is out of reach of a proxy in {namespace}"
     # A certificate's own ca.crt is often just its issuer, so a Secret that is meant for roots comes first.

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.server_tls import ROOTS_SUFFIX, Credential, SecretName
 from controlplane.config.istio.sidecar import Sidecar
+from controlplane.config.keys import ACCESS_REVIEW, SECRET, ObjectKey
 from controlplane.incremental import Database, Index, query
-from controlplane.model.secret import ACCESS_REVIEW
 from controlplane.model.value import Labels
 from controlplane.translate.frontends.istio.sidecars import sidecar_for
 from controlplane.translate.tables import (
@@ -139,8 +138,8 @@ def _wanted_in(db: Database, namespace: str) -> dict[ObjectKey, frozenset[str]]:
     for workload in workloads_in(db, namespace):
         if account := reviewed_account(db, namespace, workload.account, workload.is_gateway):
             named = (each for name in _named_for(db, namespace, workload) for each in (name, name + ROOTS_SUFFIX))
-            if existing := {name for name in named if db.get(SECRETS, ObjectKey("Secret", namespace, name))}:
-                found[ObjectKey(ACCESS_REVIEW, namespace, account)] |= existing
+            if existing := {name for name in named if db.get(SECRETS, SECRET.key(namespace, name))}:
+                found[ACCESS_REVIEW.key(namespace, account)] |= existing
     return dict(found)
 
 
@@ -154,6 +153,6 @@ def wanted_reviews(db: Database) -> dict[ObjectKey, frozenset[str]]:
 
 @query
 def is_reviewed(db: Database, namespace: str, account: str) -> bool:
-    key = ObjectKey(ACCESS_REVIEW, namespace, account)
+    key = ACCESS_REVIEW.key(namespace, account)
     access, names = db.get(SECRET_ACCESS, key), wanted_reviews(db).get(key, ())
     return all(access and access.covers(name) for name in names)

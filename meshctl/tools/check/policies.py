@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from controlplane.config.diagnostics import Code, Diagnostic
-from controlplane.config.kinds import KINDS, SECURITY
+from controlplane.config.keys import SECURITY
+from controlplane.config.kinds import KINDS
 from controlplane.translate.checks.istio_gateways import unguarded
 from controlplane.translate.checks.no_proxy import ISTIOD, is_about_whole_policy
 from meshctl.inputs.cluster import read_cluster

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from controlplane.config.keys import GATEWAY, INGRESS
 from controlplane.config.kubernetes.pod import Pod
 from meshctl.inputs.mesh import pod_name
 from meshctl.tools.dashboard.graph import Kind, Node
@@ -49,7 +50,7 @@ class _Path:
         self._nodes = nodes
         gateways = [node for node in nodes.values() if node.kind is Kind.GATEWAY]
         self._gateways = {
-            key: node.id for node in gateways for key in node.objects if key.kind in ("Gateway", "Ingress")
+            key: node.id for node in gateways for key in node.objects if key.group_kind in (GATEWAY, INGRESS)
         }
         self.places: dict[Place, None] = {}
         self.hops: dict[tuple[Place, Place], None] = {}

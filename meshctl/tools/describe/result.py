@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Final, Literal, NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.pipeline.compiler import Located
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.rule_context import MESH
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import INGRESS, VIRTUAL_SERVICE
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import host_covers
@@ -125,8 +125,8 @@ def _of_service(mesh: CompiledMesh, reach: EgressScope, host: str) -> Iterator[W
 def _requests(mesh: CompiledMesh, host: str, port: int, routes: Iterable[Route]) -> Iterator[Way]:
     for route in routes:
         origin = RULE_PATH.fullmatch(route.origin)
-        kind, field = ("Ingress", route.field) if route.field else ("VirtualService", ("spec", "http", route.position))
-        key = origin and ObjectKey(kind, origin["namespace"], origin["name"])
+        kind, field = (INGRESS, route.field) if route.field else (VIRTUAL_SERVICE, ("spec", "http", route.position))
+        key = origin and kind.key(origin["namespace"], origin["name"])
         yield Way(host, port, route, mesh.source(key, *field) if key else None)
         if route.match.matches_everything:
             return

@@ -6,7 +6,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
-from controlplane.config.diagnostics import Code, ObjectKey
+from controlplane.config.diagnostics import Code
+from controlplane.config.keys import CONFIG_MAP, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.mesh.mesh_config import NAME
 from controlplane.pipeline.sidecar import may_shape_inbound
@@ -131,7 +132,7 @@ def _objects(world: World) -> dict[ObjectKey, Parsed]:
 
 def _is_read(parsed: Parsed) -> bool:
     """Only one ConfigMap is listed in a cluster, and the rest mean nothing to a mesh."""
-    return parsed.key.kind != "ConfigMap" or parsed.key.name == NAME
+    return not parsed.key.is_a(CONFIG_MAP) or parsed.key.name == NAME
 
 
 def _meaning(world: World, parsed: Parsed) -> object:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.model import words
 from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName
 from meshctl.tools.diff.result import Audience, Change, Topic

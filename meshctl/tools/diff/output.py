@@ -94,7 +94,7 @@ def as_document(diff: Diff) -> dict[str, object]:
     """Programs read this, so fields are only ever added."""
     return {
         "objects": [
-            {"action": action, "object": key._asdict(), "file": file, "line": line}
+            {"action": action, "object": key.as_json(), "file": file, "line": line}
             for action, key, file, line in diff.objects
         ],
         "changes": [_change_document(*each) for each in diff.changes.items()],

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, ResourceType, Snapshot, View
 from meshctl.tools.diff.clusters import cluster_changes
 from meshctl.tools.diff.endpoints import endpoint_changes, pod_address_changes

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.service_entry import ServiceEntry
+from controlplane.config.keys import POD, ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.model.access_rule import AccessRule
 from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER
@@ -53,7 +53,7 @@ class Side:
                 self.members[pod.key] = Member(owner.name, proxy.is_gateway, snapshot_of(proxy))
         for namespace in namespaces:
             snapshot = snapshot_of(Proxy(ANY_WORKLOAD, namespace, ("192.0.2.1",), is_authenticated=True))
-            self.members[ObjectKey("Pod", namespace, ANY_WORKLOAD)] = Member(ANY_WORKLOAD, False, snapshot)
+            self.members[POD.key(namespace, ANY_WORKLOAD)] = Member(ANY_WORKLOAD, False, snapshot)
         self.has_ingress_gateway = any(
             serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in mesh.pods if mesh.proxy_of(pod)
         )

@@ -1,6 +1,6 @@
 """The two worlds that are compared: the baseline, and the baseline once the files are applied."""
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import DOCUMENT, ObjectKey
 from controlplane.config.kinds import KINDS, Origin
 from meshctl.errors import CommandError
 from meshctl.inputs.applying import in_place_of
@@ -18,7 +18,7 @@ def over_cluster(inputs: Inputs) -> tuple[World, World]:
     _require_rights(after, reading.cluster)
     # A workload that has no pod just now gets the same stand-ins on both sides.
     held = [
-        Manifest(raw, ObjectKey("Document", "", str(key)), Origin("", {}))
+        Manifest(raw, DOCUMENT.key("", str(key)), Origin("", {}))
         for key, raw in reading.cluster.workloads.items()
         if raw
     ]

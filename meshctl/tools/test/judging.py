@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import FieldPath, ObjectKey
+from controlplane.config.diagnostics import FieldPath
+from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.schema.spec import fields
 from controlplane.translate.mesh_settings import naming

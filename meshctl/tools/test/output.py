@@ -64,7 +64,7 @@ def as_document(run: Run) -> dict[str, object]:
 def _entry(result: Result) -> dict[str, object]:
     case = result.case
     return {
-        "test": case.test._asdict(),
+        "test": case.test.as_json(),
         "name": case.name,
         "file": case.origin.file,
         "line": case.line,

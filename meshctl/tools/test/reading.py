@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, ObjectKey, Report, Severity
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report, Severity
+from controlplane.config.keys import DOCUMENT, ObjectKey
 from controlplane.config.kinds import Origin
 from controlplane.config.schema.spec import decode, fields
 from controlplane.sources.file_set import walk
@@ -45,7 +46,7 @@ def read_cases(world: World) -> tuple[list[Case], list[Finding]]:
     # A document that cannot be told for anything may have been meant as a test.
     unreadable = [
         *world.files.broken,
-        *(each for each in world.written.objects.values() if each.key.kind == "Document"),
+        *(each for each in world.written.objects.values() if each.key.is_a(DOCUMENT)),
     ]
     problems = [
         located(world, parsed.origin, each)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.balancer import Balancer, Frontend, ProviderName

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from envoy.extensions.filters.http.header_mutation.v3.header_mutation_pb2 import HeaderMutation
 from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import AUTHORIZATION_POLICY
 from controlplane.render.filters.jwt import JWT_FILTER, PAYLOAD_KEY
 from controlplane.translate.security.authorization import authentications_for, policies_for
 from meshctl.inputs.rendered import Filter, holds, unpacked
@@ -69,7 +69,7 @@ def _token_steps(hop: Hop, accepted: list[tokens.Accepted]) -> Iterator[Step]:
 
 def _rule_source(hop: Hop, name: str) -> Source:
     namespace, policy, position = _RULE_NAME.findall(name)[0]
-    return hop.mesh.source(ObjectKey("AuthorizationPolicy", namespace, policy), "spec", "rules", int(position))
+    return hop.mesh.source(AUTHORIZATION_POLICY.key(namespace, policy), "spec", "rules", int(position))
 
 
 def _rbac_steps(hop: Hop, rule_set: RuleSet, caller: Caller) -> Iterator[Step]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.model import words
 from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName, matching_ingress_host
@@ -110,7 +110,7 @@ def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arriv
     flow = flow._replace(source="its node's", host=pool.host, subset="", is_http2=pool.is_http2)
     servers = pool.usable(is_ipv6(flow.address)) or pool.usable(not is_ipv6(flow.address))
     if not servers:
-        sources = (mesh.source(ObjectKey("Service", route.namespace, pool.service)),)
+        sources = (mesh.source(SERVICE.key(route.namespace, pool.service)),)
         hint = ingresses.fault(mesh, mesh.source(ingress_of(route), *route.field)) or "check its selector and its pods"
         return ended(flow, Step("endpoint", f"{pool.host} has no ready pod", Mark.FAILED, sources, hint), 503).after(
             step

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from controlplane.config.diagnostics import Code, ObjectKey
+from controlplane.config.diagnostics import Code
+from controlplane.config.keys import INGRESS, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.model.balancer import matching_ingress_host
 from controlplane.translate.frontends.ingress.hosts import ingress_hosts
@@ -54,7 +55,7 @@ def fault(mesh: CompiledMesh, source: Source) -> str:
 
 def restriction(mesh: CompiledMesh, key: ObjectKey) -> str:
     """Why nothing of an Ingress is served, if the object is one and that is so."""
-    return ingress_at(mesh, key).refusal if key.kind == "Ingress" else ""
+    return ingress_at(mesh, key).refusal if key.is_a(INGRESS) else ""
 
 
 def lost_paths(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str, path: str) -> Iterator[Step]:

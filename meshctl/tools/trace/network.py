@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from controlplane import ports
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.model.names import is_ipv6, is_socket_path
@@ -87,7 +87,7 @@ def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Calla
         return connect(flow).after(Step("name", f"{name} is no Service, and is taken to be outside the cluster"))
     short, place, *_ = *name.split("."), namespace
     elsewhere = [f"{key.name}.{key.namespace}" for key in mesh.keys("Service") if key.name == short]
-    blind = mesh.world.sight.blind_to(ObjectKey("Service", place, short))
+    blind = mesh.world.sight.blind_to(SERVICE.key(place, short))
     hint = f"call it {' or '.join(elsewhere[:3])}" if elsewhere else f"{blind}; add it, or use --live" if blind else ""
     text = f"there is no Service {short} in {place}"
     return ended(flow, Step("name", text, Mark.FAILED, hint=hint or "correct the name, or create the Service"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import POD
 from controlplane.config.kubernetes.exposure import LABEL
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.balancer import PoolMember, ProviderName
@@ -42,7 +42,7 @@ def _through_node_proxy(mesh: CompiledMesh, entry: Entry, flow: Flow, arrive: Ar
         text = f"the proxy on {where} does not serve {flow.destination}"
         hint = "the port must not be one of the proxy's own, and the node needs an address of this family"
         return ended(flow, Step("capture", text, Mark.FAILED, hint=hint)).after(*steps)
-    pod = Pod(ObjectKey("Pod", proxy.namespace, proxy.name), frozenset(), addresses=proxy.addresses, node=entry.node)
+    pod = Pod(POD.key(proxy.namespace, proxy.name), frozenset(), addresses=proxy.addresses, node=entry.node)
     hop = Hop(mesh, pod, proxy, False, lambda onward: network.to_endpoint(mesh, onward._replace(called=""), arrive))
     leg = through_listener(hop, listener, flow._replace(called=entry.frontend.pool.host))
     if (flow.address, flow.port) in plan.served:

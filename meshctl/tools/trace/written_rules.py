@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from envoy.config.route.v3 import route_components_pb2
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import INGRESS, ObjectKey
 from controlplane.model.names import hosts_overlap, outbound_of
 from controlplane.render.matches import route_match
 from controlplane.translate.frontends.istio.precedence import mesh_rules
@@ -106,7 +106,7 @@ def unused_rules(hop: Hop, host: str, port: int, used: Sequence[ObjectKey]) -> I
             continue
         if not rules.visibility.includes(hop.namespace):
             field, reason = "exportTo", f"it is not exported to {hop.namespace or 'every namespace'}"
-        elif proxy.is_gateway and used and used[0].kind == "Ingress":
+        elif proxy.is_gateway and used and used[0].is_a(INGRESS):
             field, reason = "hosts", f"{used[0]} has the host"
         elif proxy.is_gateway:
             field, reason = "gateways", "it is bound to no server here that admits its host"

@@ -2,7 +2,7 @@
 
 import re
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import NAMESPACE, NODE, SERVICE
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, query
 from controlplane.model.names import CLUSTER_DOMAIN, is_dns_name
@@ -26,18 +26,18 @@ def _is_completed_by_search(db: Database, name: str, home: str) -> bool:
     *_, before, last = "", *name.split(".")
     if not before or last in ("svc", "pod"):
         return True
-    labels = db.get(NAMESPACES, ObjectKey("Namespace", "", last))
+    labels = db.get(NAMESPACES, NAMESPACE.key("", last))
     if labels is not None and not mesh_config(db).discovery.selects(labels):
         return True  # Its Services are not known.
-    in_home = db.get(SERVICES, ObjectKey("Service", home, last))
-    return bool(db.get(SERVICES, ObjectKey("Service", last, before)) or (in_home and in_home.is_headless))
+    in_home = db.get(SERVICES, SERVICE.key(home, last))
+    return bool(db.get(SERVICES, SERVICE.key(last, before)) or (in_home and in_home.is_headless))
 
 
 def _is_inside(db: Database, name: str, home: str) -> bool:
     return (
         f".{name}".endswith((f".{naming(db).cluster_domain}", f".{CLUSTER_DOMAIN}"))
         or any(pattern.fullmatch(name) for pattern in (_OWN_MACHINE, _CLOUD))
-        or db.get(NODES, ObjectKey("Node", "", name)) is not None
+        or db.get(NODES, NODE.key("", name)) is not None
         or _is_completed_by_search(db, name, home)
     )
 

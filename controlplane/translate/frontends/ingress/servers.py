@@ -1,8 +1,8 @@
 """Which gateways serve Ingresses, and the servers that they open for them."""
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.gateway import Server, ServerHost, Traffic
 from controlplane.config.istio.server_tls import Credential, IngressSecret
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Meta

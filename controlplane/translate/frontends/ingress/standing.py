@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.model.names import most_specific_host
 from controlplane.model.scope import Scope

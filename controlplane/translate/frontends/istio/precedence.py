@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.rule_context import MESH
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, Index
 from controlplane.model.names import host_covers, hosts_overlap

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Index, query
 from controlplane.model.scope import PUBLIC
 from controlplane.model.value import Labels

@@ -1,6 +1,6 @@
 """The VirtualServices that are bound to a gateway's servers, merged into virtual hosts."""
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.model.names import most_specific_host
 from controlplane.model.route import Respond, Route, VirtualHost

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import FieldPath, ObjectKey
+from controlplane.config.diagnostics import FieldPath
 from controlplane.config.istio.destination import Destination
 from controlplane.config.istio.gateway import Gateway, Server, Traffic
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import INGRESS, VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Meta, oldest_first
 from controlplane.incremental import Database, Index, query
@@ -39,7 +40,7 @@ class AttachedListener(NamedTuple):
 
     @property
     def is_ingress(self) -> bool:
-        return self.gateway.kind == "Ingress"
+        return self.gateway.is_a(INGRESS)
 
     def field(self, *within: str) -> FieldPath:
         if not self.is_ingress:
@@ -123,8 +124,8 @@ def admitted_hosts(db: Database, namespace: str, member: AttachedListener) -> tu
 @query
 def age_of(db: Database, key: ObjectKey) -> Meta | None:
     """A VirtualService with no `http` rules competes for no host."""
-    found = db.get(BY_KIND[key.kind], key)
-    return found.meta if found and (key.kind != "VirtualService" or found.rules) else None
+    found = db.get(BY_KIND[key.group_kind], key)
+    return found.meta if found and (not key.is_a(VIRTUAL_SERVICE) or found.rules) else None
 
 
 @query

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from controlplane.config.diagnostics import ObjectKey
 from controlplane.config.istio.destination import Destination
 from controlplane.config.istio.rule_context import MESH
+from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.incremental import Database, query

@@ -1,6 +1,6 @@
 """Which connections a node sends to its Envoy, and which it refuses because no pod could take them."""
 
-from controlplane.config.diagnostics import ObjectKey
+from controlplane.config.keys import NODE
 from controlplane.incremental import Database, query
 from controlplane.model.names import is_ipv6
 from controlplane.model.node_plan import NodePlan
@@ -22,7 +22,7 @@ def _sockets(db: Database, node: str | None) -> list[tuple[str, int, bool, bool]
 
 
 def plan_of(db: Database, proxy: Proxy) -> NodePlan:
-    node = db.get(NODES, ObjectKey("Node", "", proxy.node or ""))
+    node = db.get(NODES, NODE.key("", proxy.node or ""))
     own = {*proxy.addresses, *(node.addresses if node else ())}
     families, sockets = set(map(is_ipv6, proxy.addresses)), {}
     # A node port comes first, and so gives way to an external address that is the node's own, as it does in Envoy.
