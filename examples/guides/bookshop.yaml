@@ -1,0 +1,1 @@
+../bookshop/application.yaml
