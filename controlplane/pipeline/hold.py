@@ -8,10 +8,10 @@ import functools
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.kinds import Changes, Parsed
+from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Watch
 from controlplane.model.names import host_covers
 from controlplane.translate.frontends.istio.subset_needs import Need, subset_needs
@@ -189,4 +189,4 @@ def _hosts(value: object) -> list[str]:
     if isinstance(value, VirtualService):
         delegates = [value.meta.key] if value.is_delegate else [rule.delegate for rule in value.rules if rule.delegate]
         return [*(to.host for to in value.destinations() if to.subset), *map(str, delegates)]
-    return [value.host] if isinstance(value, DestinationRule) else []
+    return [value.host] if isinstance(value, BackendPolicy) else []

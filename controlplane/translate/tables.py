@@ -3,7 +3,6 @@
 from typing import Any
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
-from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.request_authentication import RequestAuthentication
@@ -43,6 +42,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.secret import Secret
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.mesh.mesh_config import MeshConfig
+from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Table
 from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.model.secret import SecretAccess
@@ -71,7 +71,7 @@ INGRESSES = Table[ObjectKey, Ingress]()
 NETWORK_POLICIES = Table[ObjectKey, NetworkPolicy]()
 GATEWAYS = Table[ObjectKey, Gateway]()
 VIRTUAL_SERVICES = Table[ObjectKey, VirtualService]()
-DESTINATION_RULES = Table[ObjectKey, DestinationRule]()
+DESTINATION_RULES = Table[ObjectKey, BackendPolicy]()
 SERVICE_ENTRIES = Table[ObjectKey, ServiceEntry]()
 WORKLOAD_ENTRIES = Table[ObjectKey, WorkloadEntry]()
 SIDECARS = Table[ObjectKey, Sidecar]()

@@ -1,10 +1,9 @@
 """Which field decides a setting. None, or nothing, is the default."""
 
 from controlplane.config.diagnostics import FieldPath
-from controlplane.config.istio.destination_rule import DestinationRule, Subset
-from controlplane.config.istio.traffic_policy import TrafficPolicy
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
+from controlplane.config.routing.backend_policy import BackendPolicy, Subset, TrafficPolicy
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.translate.frontends.istio.precedence import destination_rules
@@ -33,7 +32,7 @@ _OF_A_PORT = ("balancer", "pool", "outliers", "tls")
 
 def defining_subset(
     mesh: CompiledMesh, scope: Scope, service: Service, name: str
-) -> tuple[DestinationRule, Subset] | None:
+) -> tuple[BackendPolicy, Subset] | None:
     rules = destination_rules(mesh.db, scope, service)
     return next(((rule, subset) for rule in rules for subset in rule.subsets if subset.name == name), None)
 
@@ -42,7 +41,7 @@ def policy_source(
     mesh: CompiledMesh, scope: Scope, service: Service, port: int, subset: str, section: str
 ) -> Source | None:
     """`section` is a key of `SECTIONS`."""
-    levels: list[tuple[DestinationRule, FieldPath, TrafficPolicy]] = []
+    levels: list[tuple[BackendPolicy, FieldPath, TrafficPolicy]] = []
     if (found := defining_subset(mesh, scope, service, subset)) and (own := found[1].policy):
         levels.append((found[0], ("spec", "subsets", found[1].position, "trafficPolicy"), own))
     rules = destination_rules(mesh.db, scope, service)

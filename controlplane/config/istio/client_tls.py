@@ -3,30 +3,17 @@
 from typing import Annotated, Literal
 
 from controlplane.config.diagnostics import Code, Report
+from controlplane.config.routing.backend_policy import ClientTls
 from controlplane.config.schema.scalars import FilePath, SecretName, matching
 from controlplane.config.schema.spec import Spec
 from controlplane.model.secret import KeyFiles, Roots
-from controlplane.model.value import Value
 
 REFUSED = "this traffic is refused"
-_Mode = Literal["DISABLE", "SIMPLE", "MUTUAL", "ISTIO_MUTUAL"]
 PeerName = Annotated[str, matching(r"[!-~]{1,2048}", "a DNS name or a URI")]
 
 
-class ClientTls(Value, frozen=True):
-    """BROKEN is TLS that cannot be set up as it was meant. Certificates come from the Secret, or else from files."""
-
-    mode: _Mode | Literal["BROKEN"]
-    server_name: str = ""
-    servers: tuple[str, ...] = ()
-    secret: str = ""
-    key_files: KeyFiles | None = None
-    root_files: Roots | None = None
-    verifies: bool = True
-
-
 class ClientTlsSpec(Spec, frozen=True):
-    mode: _Mode = "DISABLE"
+    mode: Literal["DISABLE", "SIMPLE", "MUTUAL", "ISTIO_MUTUAL"] = "DISABLE"
     sni: Annotated[str, matching(r"[!-~]{0,255}", "a server's name")] = ""
     subject_alt_names: tuple[PeerName, ...] = ()
     credential_name: SecretName = ""

@@ -6,31 +6,15 @@ from typing import Annotated
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.destination import Destination, WeightedSpec, weighted
-from controlplane.config.istio.rule_context import LEFT_OUT, ContextSpec, MatchContext, context
+from controlplane.config.istio.destination import WeightedSpec, weighted
+from controlplane.config.istio.rule_context import LEFT_OUT, ContextSpec, context
 from controlplane.config.meta import Meta
+from controlplane.config.routing.route_set import ConnectionMatch, ConnectionRule
 from controlplane.config.schema.scalars import Subnet, host_pattern
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec
 from controlplane.model.names import host_covers, is_valid_sni
-from controlplane.model.value import Value
 
 _CLOSES = "the rule closes its connections"
-
-
-class ConnectionMatch(Value, frozen=True):
-    """With no subnets it is for any destination address. A `tcp` rule's only server name is `*`."""
-
-    context: MatchContext = MatchContext()
-    subnets: tuple[str, ...] = ()
-    server_names: tuple[str, ...] = ("*",)
-
-
-class ConnectionRule(Value, frozen=True):
-    """A rule with no destinations is broken, and closes its connections."""
-
-    position: int
-    matches: tuple[ConnectionMatch, ...]
-    destinations: tuple[Destination, ...]
 
 
 def _server_name(text: str) -> str:

@@ -5,21 +5,9 @@ from typing import Annotated
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.meta import Meta
+from controlplane.config.routing.route_set import Destination
 from controlplane.config.schema.scalars import MAX_INT32, Count, HostPattern, OptionalDnsLabel, Port
 from controlplane.config.schema.spec import REQUIRED, Spec
-from controlplane.model.route import Headers
-from controlplane.model.value import Value
-
-
-class Destination(Value, frozen=True):
-    """`path` is where it is written. A mirror's `weight` is a percentage."""
-
-    path: FieldPath
-    host: str
-    subset: str = ""
-    port: int | None = None
-    weight: float = 1
-    headers: Headers = Headers()
 
 
 class PortSelector(Spec, frozen=True):

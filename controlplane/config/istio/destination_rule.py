@@ -1,39 +1,13 @@
 """DestinationRule."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any
 
-from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.traffic_policy import TrafficPolicy, TrafficPolicySpec, traffic_policy
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.istio.traffic_policy import TrafficPolicySpec, traffic_policy
 from controlplane.config.meta import Meta, Visibility
+from controlplane.config.routing.backend_policy import BackendPolicy, Subset
 from controlplane.config.schema.scalars import DnsLabel, ExportTo, HostPattern, Selector
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Spec, decode
-from controlplane.model.value import Labels, Value
-
-
-class Subset(Value, frozen=True):
-    position: int
-    name: str
-    labels: Labels
-    policy: TrafficPolicy | None
-
-
-class DestinationRule(Value, frozen=True):
-    meta: Meta
-    host: str
-    visibility: Visibility
-    policy: TrafficPolicy | None
-    subsets: tuple[Subset, ...]
-    # The callers that it is for, all in its own namespace. None is all that it is visible to.
-    selector: Labels | None = None
-
-    def policies(self) -> Iterator[tuple[FieldPath, str, TrafficPolicy]]:
-        """Each that is written, with where it is and the name of its subset."""
-        if self.policy:
-            yield ("spec", "trafficPolicy"), "", self.policy
-        for subset in self.subsets:
-            if subset.policy:
-                yield ("spec", "subsets", subset.position, "trafficPolicy"), subset.name, subset.policy
 
 
 class _WorkloadSelector(Spec, frozen=True):
@@ -57,7 +31,7 @@ class DestinationRuleSpec(Spec, frozen=True):
     workload_selector: Annotated[_WorkloadSelector | None, _LEFT_OUT, NARROWS] = None
 
 
-def parse(meta: Meta, raw: dict[str, Any], report: Report) -> DestinationRule | None:
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> BackendPolicy | None:
     spec = decode(DestinationRuleSpec, raw.get("spec") or {}, ("spec",), report)
     if spec.broken & {"host", "workload_selector"}:
         return None
@@ -76,4 +50,4 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> DestinationRule | 
             report.add(Code.NO_EFFECT, spec.at("exportTo"), "a rule with a workloadSelector stays in its own namespace")
         visibility = own
     policy = traffic_policy(spec.traffic_policy, report)
-    return DestinationRule(meta, meta.qualify(spec.host), visibility, policy, tuple(subsets.values()), selector)
+    return BackendPolicy(meta, meta.qualify(spec.host), visibility, policy, tuple(subsets.values()), selector)

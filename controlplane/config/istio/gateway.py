@@ -3,19 +3,18 @@
 import ipaddress
 import re
 from collections.abc import Sequence
-from enum import Enum, auto
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.server_tls import (
     CERTIFICATE_FIELDS,
     TERMINATION_FIELDS,
-    Credential,
     ServerTlsSpec,
     credential,
     report_idle,
 )
 from controlplane.config.meta import Meta
+from controlplane.config.routing.listener import Credential, ListenerHost, Traffic
 from controlplane.config.schema.scalars import DNS_LABEL, between, host_pattern, ip_address
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
 from controlplane.model.names import host_covers, is_valid_sni
@@ -25,28 +24,13 @@ _LEFT_OUT = "the server is left out"
 _UNIX = "unix://"
 
 
-class ServerHost(NamedTuple):
-    """A host pattern, and the namespace (or `*`) whose VirtualServices may use it."""
-
-    namespace: str
-    pattern: str
-
-
-class Traffic(Enum):
-    """Which of a VirtualService's rules a server obeys: `http`, `tcp` or `tls`."""
-
-    HTTP = auto()
-    TCP = auto()
-    PASSTHROUGH = auto()
-
-
 class Server(Value, frozen=True):
     """`bind` is an IP address, `@NAME` for an abstract Unix socket, or nothing for every address."""
 
     position: int
     port: int
     bind: str
-    hosts: tuple[ServerHost, ...]
+    hosts: tuple[ListenerHost, ...]
     traffic: Traffic
     credential: Credential | None = None
     redirects_to_https: bool = False
@@ -73,11 +57,11 @@ class Gateway(Value, frozen=True):
     withheld: tuple[tuple[int, str], ...]
 
 
-def _server_host(text: str) -> ServerHost:
+def _server_host(text: str) -> ListenerHost:
     namespace, slash, pattern = text.rpartition("/")
     if slash and namespace not in ("*", ".", "~"):
         DNS_LABEL.convert(namespace)
-    return ServerHost(namespace or "*", host_pattern(pattern))
+    return ListenerHost(namespace or "*", host_pattern(pattern))
 
 
 def _bind(text: str) -> str:
@@ -110,7 +94,7 @@ class _PortSpec(Spec, frozen=True):
 class _ServerSpec(Spec, frozen=True):
     port: Annotated[_PortSpec, REQUIRED] = _PortSpec()
     hosts: Annotated[
-        tuple[Annotated[ServerHost, Scalar("string", _server_host)], ...], REQUIRED, IfBroken("the host is left out")
+        tuple[Annotated[ListenerHost, Scalar("string", _server_host)], ...], REQUIRED, IfBroken("the host is left out")
     ] = ()
     bind: Annotated[str, Scalar("string", _bind), NARROWS] = ""
     tls: Annotated[ServerTlsSpec | None, NARROWS] = None

@@ -4,25 +4,14 @@ import re
 from typing import Annotated
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.rule_context import LEFT_OUT, ContextSpec, MatchContext, context
+from controlplane.config.istio.rule_context import LEFT_OUT, ContextSpec, context
 from controlplane.config.meta import Meta
+from controlplane.config.routing.route_set import Match, MatchContext
 from controlplane.config.schema.scalars import HEADER_NAME, QueryName, check_regex, matching
 from controlplane.config.schema.spec import Invalid, Scalar, Spec
-from controlplane.model.route import ANY_PATH, CLAIM, RequestMatch, TextMatch, claim_path
-from controlplane.model.value import Value
+from controlplane.model.route import ANY_PATH, CLAIM, RequestMatch, TextMatch
 
 PRESENT = TextMatch("present")
-
-
-class Match(Value, frozen=True):
-    name: str = ""
-    request: RequestMatch = RequestMatch()
-    context: MatchContext = MatchContext()
-    stat_prefix: str = ""
-
-    @property
-    def reads_claims(self) -> bool:
-        return any(claim_path(name) for name, _ in (*self.request.headers, *self.request.without_headers))
 
 
 def _header_or_claim(text: str) -> str:

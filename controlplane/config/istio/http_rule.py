@@ -8,47 +8,15 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio import http_actions, http_options
 from controlplane.config.istio.cors import CorsSpec, cors
-from controlplane.config.istio.destination import Destination, DestinationSpec, WeightedSpec, destination, weighted
+from controlplane.config.istio.destination import DestinationSpec, WeightedSpec, destination, weighted
 from controlplane.config.istio.http_actions import ANSWERS_500, DirectResponseSpec, RedirectSpec, RewriteSpec
-from controlplane.config.istio.http_match import Match, MatchSpec, match
+from controlplane.config.istio.http_match import MatchSpec, match
 from controlplane.config.istio.http_options import FaultSpec, HeadersSpec, Percentage, RetriesSpec
 from controlplane.config.istio.rule_context import LEFT_OUT
-from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta
+from controlplane.config.routing.route_set import Destination, Fault, HttpRule, Match, RuleOptions
 from controlplane.config.schema.scalars import DurationOrZero, OptionalDnsLabel, WholePercent
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Spec
-from controlplane.model.route import Abort, Cors, Delay, Headers, Redirect, Respond, Retries, Rewrite
-from controlplane.model.value import Nanoseconds, Value
-
-
-class Fault(Value, frozen=True):
-    delay: Delay | None = None
-    abort: Abort | None = None
-
-
-class RuleOptions(Value, frozen=True):
-    """None is a setting that is not written, and that a delegate takes from the rule that delegates to it."""
-
-    timeout: Nanoseconds | None = None
-    retries: Retries | None = None
-    fault: Fault | None = None
-    headers: Headers | None = None
-    rewrite: Rewrite | None = None
-    cors: Cors | None = None
-    mirrors: tuple[Destination, ...] | None = None
-
-
-class HttpRule(Value, frozen=True):
-    """It has at most one of `destinations`, `answer` and `delegate`. With none it is broken, and answers 500."""
-
-    position: int
-    name: str
-    matches: tuple[Match, ...]
-    options: RuleOptions
-    destinations: tuple[Destination, ...] = ()
-    answer: Redirect | Respond | None = None
-    delegate: ObjectKey | None = None
-
 
 _Headers = Annotated[HeadersSpec | None, IfBroken("headers are left alone")]
 _ACTION = IfBroken(ANSWERS_500)

@@ -3,8 +3,9 @@
 from typing import Annotated, Literal
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.destination import Destination, DestinationSpec, destination
+from controlplane.config.istio.destination import DestinationSpec, destination
 from controlplane.config.meta import Meta
+from controlplane.config.routing.route_set import Destination
 from controlplane.config.schema.spec import IfBroken, Spec
 from controlplane.model.value import Value
 

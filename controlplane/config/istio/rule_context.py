@@ -5,22 +5,12 @@ from typing import Annotated
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.meta import Meta
+from controlplane.config.routing.route_set import MESH, MatchContext
 from controlplane.config.schema.scalars import OptionalDnsLabel, between, matching
 from controlplane.config.schema.spec import Spec
-from controlplane.model.value import Labels, Value
 
-MESH = GATEWAY.key("", "mesh")
 LEFT_OUT = "the rule is left out"
 GatewayName = Annotated[str, matching(r"([-a-z0-9]+/|\./)?[a-z0-9][-a-z0-9.]*", "mesh, NAME or NAMESPACE/NAME")]
-
-
-class MatchContext(Value, frozen=True):
-    """What is empty is any."""
-
-    port: int = 0
-    gateways: frozenset[ObjectKey] = frozenset()
-    source_labels: Labels = frozenset()
-    source_namespace: str = ""
 
 
 class ContextSpec(Spec, frozen=True):

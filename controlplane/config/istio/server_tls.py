@@ -3,60 +3,20 @@
 import base64
 import re
 from collections.abc import Callable, Iterator
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.ciphers import cipher_suites, ecdh_curves
+from controlplane.config.routing.listener import Credential, Mesh, SecretName
 from controlplane.config.schema.scalars import matching
 from controlplane.config.schema.spec import Invalid, Scalar, Spec, fields
 from controlplane.model.secret import KeyFiles, Roots
 from controlplane.model.tls import ClientCheck, Handshake, TlsVersion
-from controlplane.model.value import Value
 
 ROOTS_SUFFIX = "-cacert"
 _SECRET = re.compile(
     r"(?:(?:kubernetes|kubernetes-gateway|sds)://)?(?:([a-z0-9][-a-z0-9]{0,62})/)?([a-z0-9][-a-z0-9.]{0,252})"
 )
-
-
-class SecretName(NamedTuple):
-    """Without a namespace, it is in the proxy's. Roots are looked for under the name plus `ROOTS_SUFFIX` first."""
-
-    namespace: str
-    name: str
-
-
-class Mesh(Value, frozen=True):
-    """Stands for the proxy's own certificate, or for the mesh's roots."""
-
-
-class IngressSecret(Value, frozen=True):
-    """A Secret that an Ingress of its namespace lends to the gateway."""
-
-    namespace: str
-    name: str
-
-
-class Credential(Value, frozen=True):
-    """How a server terminates TLS. Without `roots`, it asks no client for a certificate."""
-
-    certificates: tuple[SecretName | IngressSecret | KeyFiles | Mesh, ...]
-    roots: SecretName | Roots | Mesh | None = None
-    clients: ClientCheck = ClientCheck()
-    handshake: Handshake = Handshake()
-
-    @property
-    def is_in_files(self) -> bool:
-        return all(isinstance(source, KeyFiles | Roots | None) for source in (*self.certificates, self.roots))
-
-    @property
-    def is_of_ingress(self) -> bool:
-        return isinstance(self.certificates[0], IngressSecret)
-
-    def meets(self, other: "Credential") -> bool:
-        """Whether every client that this lets in has done all that `other` asks."""
-        is_verified = other.roots is None or (self.roots, self.clients) == (other.roots, other.clients)
-        return is_verified and self.handshake.is_within(other.handshake)
 
 
 def _secret_name(text: str) -> str:

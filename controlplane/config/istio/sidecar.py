@@ -7,10 +7,11 @@ from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.connection_pool import ConnectionPoolSpec, connection_pool
 from controlplane.config.istio.imports import ImportedHost, Imports
 from controlplane.config.istio.outbound_policy import OutboundPolicy, OutboundPolicySpec, outbound_policy
-from controlplane.config.istio.server_tls import Credential, ServerTlsSpec, credential, report_idle
+from controlplane.config.istio.server_tls import ServerTlsSpec, credential, report_idle
 from controlplane.config.istio.workload_entry import PortName
 from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol, ProtocolName
 from controlplane.config.meta import Meta, WorkloadSelector
+from controlplane.config.routing.listener import Credential
 from controlplane.config.schema.scalars import Port, between, bind_address, socket_path
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec, decode
 from controlplane.model.cluster import ConnectionPool

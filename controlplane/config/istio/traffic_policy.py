@@ -2,13 +2,14 @@
 
 from typing import Annotated, Literal
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.client_tls import REFUSED, ClientTls, ClientTlsSpec, client_tls
+from controlplane.config.istio.client_tls import REFUSED, ClientTlsSpec, client_tls
 from controlplane.config.istio.connection_pool import ConnectionPoolSpec, connection_pool
 from controlplane.config.istio.destination import PortSelector
 from controlplane.config.istio.load_balancer import LoadBalancerSpec, load_balancer
+from controlplane.config.routing.backend_policy import PortPolicy, TrafficPolicy
 from controlplane.config.schema.scalars import (
     Count,
     Duration,
@@ -20,36 +21,8 @@ from controlplane.config.schema.scalars import (
     between,
 )
 from controlplane.config.schema.spec import REQUIRED, IfBroken, Inert, Scalar, Spec
-from controlplane.model.cluster import ConnectionPool, LoadBalancer, OutlierDetection, RetryBudget, Tunnel
+from controlplane.model.cluster import OutlierDetection, RetryBudget, Tunnel
 from controlplane.model.names import url_host
-from controlplane.model.value import Value
-
-
-class PortPolicy(Value, frozen=True):
-    """None is a section that is not written."""
-
-    balancer: LoadBalancer | None = None
-    pool: ConnectionPool | None = None
-    outliers: OutlierDetection | None = None
-    tls: ClientTls | None = None
-    retry_budget: RetryBudget | None = None
-    proxy_protocol: Literal["V1", "V2"] | None = None
-    tunnel: Tunnel | None = None
-
-
-class TrafficPolicy(Value, frozen=True):
-    default: PortPolicy = PortPolicy()
-    by_port: tuple[tuple[int, PortPolicy], ...] = ()
-
-    def for_port(self, port: int, inherited: PortPolicy) -> PortPolicy:
-        """Each section that is written replaces its parent's. A port's settings replace all that a port can have."""
-        merged = PortPolicy(
-            *(own or parents for own, parents in zip(astuple(self.default), astuple(inherited), strict=True))
-        )
-        own = dict(self.by_port).get(port)
-        return (
-            replace(merged, balancer=own.balancer, pool=own.pool, outliers=own.outliers, tls=own.tls) if own else merged
-        )
 
 
 class _OutlierDetection(Spec, frozen=True):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.connection_rule import ConnectionRule, TcpRuleSpec, TlsRuleSpec, connection_rules
-from controlplane.config.istio.destination import Destination
-from controlplane.config.istio.http_rule import HttpRule, HttpRuleSpec, http_rule
-from controlplane.config.istio.rule_context import MESH, GatewayName, MatchContext, gateway_key
+from controlplane.config.istio.connection_rule import TcpRuleSpec, TlsRuleSpec, connection_rules
+from controlplane.config.istio.http_rule import HttpRuleSpec, http_rule
+from controlplane.config.istio.rule_context import GatewayName, gateway_key
 from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta, Visibility
+from controlplane.config.routing.route_set import MESH, ConnectionRule, Destination, HttpRule, MatchContext
 from controlplane.config.schema.scalars import ExportTo, HostPattern
 from controlplane.config.schema.spec import NARROWS, IfBroken, Spec, decode
 from controlplane.model.value import Value

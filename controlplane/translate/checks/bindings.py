@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.gateway import Traffic
-from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.routing.listener import Traffic
+from controlplane.config.routing.route_set import MESH, MatchContext
 from controlplane.incremental import Database, Index
 from controlplane.model.scope import PUBLIC, Scope
 from controlplane.translate.checks.gateways import gateway_sites

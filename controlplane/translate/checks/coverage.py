@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import re2
 
-from controlplane.config.istio.rule_context import MatchContext
+from controlplane.config.routing.route_set import MatchContext
 from controlplane.model.route import RequestMatch, TextMatch
 
 T = TypeVar("T")

@@ -1,9 +1,9 @@
 """A DestinationRule's host, its rivals, and what its selector and subsets pick."""
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.keys import POD
 from controlplane.config.kubernetes.service import Resolution, Service
+from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database
 from controlplane.model.cluster import Algorithm
 from controlplane.model.words import spelt
@@ -14,7 +14,7 @@ from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.registry.hosts import resolve
 
 
-def _check_rivals(db: Database, rule: DestinationRule, service: Service, report: Report) -> None:
+def _check_rivals(db: Database, rule: BackendPolicy, service: Service, report: Report) -> None:
     merged = destination_rules(db, viewer(rule.meta, rule.visibility, rule.selector), service)
     for older in merged[: merged.index(rule)] if rule in merged else ():
         if rule.policy and older.policy:
@@ -26,7 +26,7 @@ def _check_rivals(db: Database, rule: DestinationRule, service: Service, report:
                 report.add(Code.CONFLICT, ("spec", "subsets", subset.position), message)
 
 
-def _check_exports(rule: DestinationRule, service: Service, report: Report) -> None:
+def _check_exports(rule: BackendPolicy, service: Service, report: Report) -> None:
     own, home = rule.meta.namespace, service.meta.namespace
     others = sorted((rule.visibility.namespaces or set()) - {own})
     if others and own != home and not rule.meta.is_in_root:
@@ -36,7 +36,7 @@ def _check_exports(rule: DestinationRule, service: Service, report: Report) -> N
         report.add(Code.NO_EFFECT, ("spec", "exportTo"), message, f"move the DestinationRule to {home}")
 
 
-def _check_choices(rule: DestinationRule, service: Service, report: Report) -> None:
+def _check_choices(rule: BackendPolicy, service: Service, report: Report) -> None:
     """For a host whose clients pick the address or the name."""
     paths: list[FieldPath] = [
         ("spec", "subsets", subset.position, "labels") for subset in rule.subsets if subset.labels
@@ -49,7 +49,7 @@ def _check_choices(rule: DestinationRule, service: Service, report: Report) -> N
         report.add(Code.NO_EFFECT, path, message)
 
 
-def _check_subsets(db: Database, rule: DestinationRule, service: Service, report: Report) -> None:
+def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: Report) -> None:
     for subset in rule.subsets:
         if not subset.labels or any(subset.labels <= labels for labels in labels_behind(db, service)):
             continue
@@ -67,7 +67,7 @@ def _check_subsets(db: Database, rule: DestinationRule, service: Service, report
             report.add(Code.EMPTY_SUBSET, path, f"{message}; nothing is routed there yet", absent=absent)
 
 
-def check(db: Database, rule: DestinationRule, report: Report) -> None:
+def check(db: Database, rule: BackendPolicy, report: Report) -> None:
     check_selector(db, rule.selector, ("spec", "workloadSelector"), report, "it picks the callers, not the servers")
     scope = viewer(rule.meta, rule.visibility)
     service = resolve(db, scope, rule.host)

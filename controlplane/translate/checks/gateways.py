@@ -3,10 +3,10 @@
 import ipaddress
 
 from controlplane.config.diagnostics import Code, Diagnostic, Report
-from controlplane.config.istio.gateway import Gateway, Server, Traffic
-from controlplane.config.istio.server_tls import Credential, SecretName
+from controlplane.config.istio.gateway import Gateway, Server
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import SECRET, VIRTUAL_SERVICE, ObjectKey
+from controlplane.config.routing.listener import Credential, SecretName, Traffic
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_socket_path, is_valid_sni

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.destination import Destination
 from controlplane.config.keys import DESTINATION_RULE, SERVICE, SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import Meta, Visibility
+from controlplane.config.routing.route_set import Destination
 from controlplane.config.schema.spec import SLIP, likely_field
 from controlplane.incremental import Database, Index
 from controlplane.model.scope import Scope

@@ -2,10 +2,10 @@
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.client_tls import REFUSED
-from controlplane.config.istio.destination_rule import DestinationRule
-from controlplane.config.istio.rule_context import MESH
 from controlplane.config.istio.sidecar import Sidecar
 from controlplane.config.keys import SECRET, VIRTUAL_SERVICE
+from controlplane.config.routing.backend_policy import BackendPolicy
+from controlplane.config.routing.route_set import MESH
 from controlplane.incremental import Database
 from controlplane.translate.checks.bindings import bindings, routers_to
 from controlplane.translate.checks.gateways import absent_secrets
@@ -19,7 +19,7 @@ from controlplane.translate.security.termination import termination
 from controlplane.translate.tables import SECRETS, settings
 
 
-def _readers(db: Database, rule: DestinationRule) -> set[tuple[str, str | None]]:
+def _readers(db: Database, rule: BackendPolicy) -> set[tuple[str, str | None]]:
     """Where its Secrets are looked up, and for which account. No namespace says that only sidecars would need them."""
     if rule.selector is not None:
         places = {(rule.meta.namespace, rule.selector, of_gateways) for of_gateways in (False, True)}
@@ -32,7 +32,7 @@ def _readers(db: Database, rule: DestinationRule) -> set[tuple[str, str | None]]
     return {(place[0], account) for place in places for account in accounts_of(db, *place)}
 
 
-def check_origination(db: Database, rule: DestinationRule, report: Report) -> None:
+def check_origination(db: Database, rule: BackendPolicy, report: Report) -> None:
     for path, _, _, tls in written_tls(rule):
         if tls.mode not in ("SIMPLE", "MUTUAL"):
             continue

@@ -8,10 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Diagnostic, Report
-from controlplane.config.istio.connection_rule import ConnectionRule
-from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
+from controlplane.config.routing.route_set import MESH, ConnectionRule, MatchContext
 from controlplane.incremental import Database, query
 from controlplane.model.route import RequestMatch
 from controlplane.model.scope import Scope

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.client_tls import ClientTls
-from controlplane.config.istio.destination_rule import DestinationRule
-from controlplane.config.istio.gateway import Traffic
 from controlplane.config.keys import PEER_AUTHENTICATION, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.routing.backend_policy import BackendPolicy, ClientTls
+from controlplane.config.routing.listener import Traffic
 from controlplane.incremental import Database, query
 from controlplane.model.names import host_covers, outbound_cluster
 from controlplane.model.scope import Scope
@@ -42,7 +41,7 @@ class _Mismatch(NamedTuple):
     rules: tuple[ObjectKey, ...]
 
 
-def written_tls(rule: DestinationRule) -> Iterator[WrittenTls]:
+def written_tls(rule: BackendPolicy) -> Iterator[WrittenTls]:
     for path, subset, policy in rule.policies():
         for port, settings in ((0, policy.default), *policy.by_port):
             if settings.tls:
@@ -87,7 +86,7 @@ def _mismatches_within(db: Database, scope: Scope, pattern: str, namespace: str)
     return frozenset(each for host in hosts for each in _mismatches(db, scope, host) if each.reason != _NO_SIDECAR)
 
 
-def check(db: Database, rule: DestinationRule, report: Report) -> None:
+def check(db: Database, rule: BackendPolicy, report: Report) -> None:
     written, scope = list(written_tls(rule)), viewer(rule.meta, rule.visibility, rule.selector)
     if not written:
         return

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.destination import Destination
-from controlplane.config.istio.http_rule import HttpRule
-from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import VIRTUAL_SERVICE
+from controlplane.config.routing.route_set import MESH, Destination, HttpRule, MatchContext
 from controlplane.incremental import Database
 from controlplane.translate.checks.bindings import Binding, Section, bindings, roots_of
 from controlplane.translate.checks.hosts import check_destination, report_missing_host, source_of, viewer

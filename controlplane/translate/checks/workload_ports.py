@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.gateway import Traffic
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.routing.listener import Traffic
 from controlplane.incremental import Database, query
 from controlplane.model.value import Labels
 from controlplane.translate.checks.workloads import pods_or_likely

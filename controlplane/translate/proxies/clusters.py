@@ -1,10 +1,8 @@
 """A Service and its DestinationRules to outbound clusters."""
 
-from controlplane.config.istio.client_tls import ClientTls
-from controlplane.config.istio.destination_rule import Subset
-from controlplane.config.istio.traffic_policy import PortPolicy, TrafficPolicy
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
+from controlplane.config.routing.backend_policy import ClientTls, PortPolicy, Subset, TrafficPolicy
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.cluster import (

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from controlplane.config.istio.connection_rule import ConnectionRule
-from controlplane.config.istio.destination import Destination
+from controlplane.config.routing.route_set import ConnectionRule, Destination
 from controlplane.incremental import Database
 from controlplane.model.cluster import DiscoveryType, HashKey
 from controlplane.model.listener import TcpProxy

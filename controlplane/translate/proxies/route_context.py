@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from controlplane.config.istio.destination import Destination
-from controlplane.config.istio.rule_context import MatchContext
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Service
+from controlplane.config.routing.route_set import Destination, MatchContext
 from controlplane.incremental import Database
 from controlplane.model.cluster import Cluster
 from controlplane.model.names import outbound_cluster

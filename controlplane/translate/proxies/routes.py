@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.destination import Destination
 from controlplane.config.istio.http_actions import REQUEST_PORT
-from controlplane.config.istio.http_rule import Fault, HttpRule, RuleOptions
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.routing.route_set import Destination, Fault, HttpRule, RuleOptions
 from controlplane.incremental import Database
 from controlplane.model.route import Forward, Headers, Mirror, Redirect, Respond, Retries, Route, WeightedCluster
 from controlplane.translate.frontends.istio.delegation import http_rules

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.imports import EVERYTHING, Imports
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Visibility
+from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Index, query
 from controlplane.model.endpoint import LOCALITY_LABELS
 from controlplane.model.names import service_host
@@ -29,7 +29,7 @@ def _named(visibility: Visibility, more: Iterable[str] = ()) -> list[tuple[str, 
     return [(namespace, True) for namespace in (*(visibility.namespaces or ()), *more) if namespace]
 
 
-def _singled_out_by(rule: DestinationRule) -> list[tuple[str, bool]]:
+def _singled_out_by(rule: BackendPolicy) -> list[tuple[str, bool]]:
     meta = rule.meta
     is_for_all = meta.is_in_root or rule.host.endswith(service_host("", meta.namespace, meta.naming.cluster_domain))
     return _named(rule.visibility, [] if is_for_all or rule.visibility.namespaces is not None else [meta.namespace])
@@ -43,7 +43,7 @@ def _source_selectors(rules: VirtualService) -> Iterable[tuple[tuple[str, str], 
     return filed.items()
 
 
-def _compared_labels(rule: DestinationRule) -> Iterator[str]:
+def _compared_labels(rule: BackendPolicy) -> Iterator[str]:
     for written in filter(None, (rule.policy, *(subset.policy for subset in rule.subsets))):
         for policy in (written.default, *(policy for _, policy in written.by_port)):
             if policy.outliers or (policy.balancer and policy.balancer.locality.weighs_localities):

@@ -5,8 +5,9 @@ Given an `account`, a Secret is found only if that service account may read it.
 
 from typing import NamedTuple
 
-from controlplane.config.istio.server_tls import ROOTS_SUFFIX, IngressSecret, Mesh, SecretName
+from controlplane.config.istio.server_tls import ROOTS_SUFFIX
 from controlplane.config.keys import ACCESS_REVIEW, SECRET, ObjectKey
+from controlplane.config.routing.listener import GrantedSecret, Mesh, SecretName
 from controlplane.incremental import Database
 from controlplane.model.secret import KeyFiles, Roots, SecretContent
 from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
@@ -40,14 +41,14 @@ def access_hint(problem: str) -> str:
 
 
 def find_certificate(
-    db: Database, namespace: str, source: SecretName | IngressSecret | KeyFiles | Mesh, account: str | None = None
+    db: Database, namespace: str, source: SecretName | GrantedSecret | KeyFiles | Mesh, account: str | None = None
 ) -> Found | str:
     if isinstance(source, Mesh):
         return Found(WORKLOAD_CERTIFICATE)
     if isinstance(source, KeyFiles):
         return Found(source.name, source)
     key = SECRET.key(source.namespace or namespace, source.name)
-    is_lent = isinstance(source, IngressSecret)
+    is_lent = isinstance(source, GrantedSecret)
     if key.namespace != namespace and not is_lent:
         return f"{key} is out of reach of a proxy in {namespace}"
     secret = db.get(SECRETS, key)

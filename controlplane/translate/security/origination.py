@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.client_tls import ClientTls
-from controlplane.config.istio.server_tls import SecretName
+from controlplane.config.routing.backend_policy import ClientTls
+from controlplane.config.routing.listener import SecretName
 from controlplane.incremental import Database
 from controlplane.model.cluster import OriginatedTls
 from controlplane.model.names import is_dns_name

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.istio.destination_rule import DestinationRule
-from controlplane.config.istio.server_tls import ROOTS_SUFFIX, Credential, SecretName
+from controlplane.config.istio.server_tls import ROOTS_SUFFIX
 from controlplane.config.istio.sidecar import Sidecar
 from controlplane.config.keys import ACCESS_REVIEW, SECRET, ObjectKey
+from controlplane.config.routing.backend_policy import BackendPolicy
+from controlplane.config.routing.listener import Credential, SecretName
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
 from controlplane.translate.frontends.istio.sidecars import sidecar_for
@@ -31,7 +32,7 @@ class Workload(NamedTuple):
     has_sidecar: bool
 
 
-def _client_secrets(rule: DestinationRule) -> frozenset[str]:
+def _client_secrets(rule: BackendPolicy) -> frozenset[str]:
     policies = (each for *_, one in rule.policies() for each in (one.default, *(own for _, own in one.by_port)))
     return frozenset(policy.tls.secret for policy in policies if policy.tls and policy.tls.secret)
 

@@ -1,6 +1,6 @@
 """A server's credential to its TLS settings and their secrets."""
 
-from controlplane.config.istio.server_tls import Credential, Mesh
+from controlplane.config.routing.listener import Credential, Mesh
 from controlplane.incremental import Database, query
 from controlplane.model.proxy import Proxy
 from controlplane.model.secret import SecretContent

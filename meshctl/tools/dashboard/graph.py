@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from controlplane.config.istio.gateway import Gateway, Traffic
+from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.routing.listener import Traffic
 from controlplane.model.balancer import Balancer, ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy

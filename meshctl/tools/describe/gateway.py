@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.istio.gateway import Server, Traffic
+from controlplane.config.istio.gateway import Server
+from controlplane.config.routing.listener import Traffic
 from controlplane.model.balancer import ProviderName
 from controlplane.translate.balancers import balancers
 from controlplane.translate.proxies.gateway.listeners import Edge, terminations

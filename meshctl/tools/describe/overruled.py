@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.istio.destination_rule import DestinationRule
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kubernetes.service import Service
+from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.model.names import host_covers
 from controlplane.translate.frontends.istio.delegation import http_rules
 from controlplane.translate.frontends.istio.precedence import destination_rules, mesh_rule_hosts, mesh_rules
@@ -53,7 +53,7 @@ def _destination_rules(mesh: CompiledMesh, caller: Caller, service: Service, por
     used = {(source.key, source.path[:depth]) for source in sources_in(ports) for depth in (2, 3)}
     for key in mesh.keys("DestinationRule"):
         rule = mesh.compiler.value_of(key)
-        if not (isinstance(rule, DestinationRule) and host_covers(rule.host, service.host)):
+        if not (isinstance(rule, BackendPolicy) and host_covers(rule.host, service.host)):
             continue
         if rule in merged:
             earlier = merged[: merged.index(rule)]

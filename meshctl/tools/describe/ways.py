@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.istio.rule_context import MESH
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import INGRESS, VIRTUAL_SERVICE
 from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.routing.route_set import MESH
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import host_covers
 from controlplane.model.proxy import Proxy

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from envoy.config.route.v3 import route_components_pb2
 
-from controlplane.config.istio.rule_context import MESH, MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import INGRESS, ObjectKey
+from controlplane.config.routing.route_set import MESH, MatchContext
 from controlplane.model.names import hosts_overlap, outbound_of
 from controlplane.render.matches import route_match
 from controlplane.translate.frontends.istio.precedence import mesh_rules

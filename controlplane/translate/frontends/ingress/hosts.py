@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.destination import Destination
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.meta import Meta, oldest_first
+from controlplane.config.routing.route_set import Destination
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import BalancerRoute, ProviderName
 from controlplane.model.route import ANY_PATH, RequestMatch, Respond, Route, TextMatch

@@ -1,11 +1,11 @@
 """Which gateways serve Ingresses, and the servers that they open for them."""
 
-from controlplane.config.istio.gateway import Server, ServerHost, Traffic
-from controlplane.config.istio.server_tls import Credential, IngressSecret
+from controlplane.config.istio.gateway import Server
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Meta
+from controlplane.config.routing.listener import Credential, GrantedSecret, ListenerHost, Traffic
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.value import Labels
@@ -36,7 +36,7 @@ def host_keeper(db: Database, ingress: Ingress, host: str) -> ObjectKey | None:
 
 
 def _server(position: int, hosts: list[str], credential: Credential | None) -> Server:
-    patterns = tuple(ServerHost("*", host) for host in hosts)
+    patterns = tuple(ListenerHost("*", host) for host in hosts)
     return Server(position, HTTPS_PORT if credential else HTTP_PORT, "", patterns, Traffic.HTTP, credential)
 
 
@@ -48,7 +48,7 @@ def _servers_of(db: Database, key: ObjectKey) -> tuple[tuple[Meta, Server], ...]
     servers = [_server(0, ["*"], None)]
     for each in certificates(db, ingress):
         if hosts := [host for host in each.hosts if not host_keeper(db, ingress, host)] if each.hosts else ["*"]:
-            servers.append(_server(each.position, hosts, Credential((IngressSecret(key.namespace, each.secret),))))
+            servers.append(_server(each.position, hosts, Credential((GrantedSecret(key.namespace, each.secret),))))
     return tuple((ingress.meta, server) for server in servers)
 
 

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import astuple, replace
 
-from controlplane.config.istio.http_match import Match
-from controlplane.config.istio.http_rule import HttpRule, RuleOptions
-from controlplane.config.istio.rule_context import MatchContext
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta
+from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RuleOptions
 from controlplane.incremental import Database
 from controlplane.model.route import ANY_PATH, RequestMatch, Respond, TextMatch
 from controlplane.translate.tables import VIRTUAL_SERVICES

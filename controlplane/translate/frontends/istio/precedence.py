@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from controlplane.config.istio.destination_rule import DestinationRule
-from controlplane.config.istio.rule_context import MESH
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Service
+from controlplane.config.routing.backend_policy import BackendPolicy
+from controlplane.config.routing.route_set import MESH
 from controlplane.incremental import Database, Index
 from controlplane.model.names import host_covers, hosts_overlap
 from controlplane.model.scope import Scope
@@ -39,7 +39,7 @@ def _specificity(pattern: str) -> int:
     return len(pattern) if pattern.startswith("*") else 1000
 
 
-def destination_rules(db: Database, scope: Scope, service: Service) -> list[DestinationRule]:
+def destination_rules(db: Database, scope: Scope, service: Service) -> list[BackendPolicy]:
     """The rules to merge: those of the caller's namespace, or else the Service's, or else the root's.
 
     Those that select the caller come first, and then the oldest.

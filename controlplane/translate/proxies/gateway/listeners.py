@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.istio.gateway import Traffic
-from controlplane.config.istio.server_tls import Credential
+from controlplane.config.routing.listener import Credential, Traffic
 from controlplane.incremental import Database, query
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy, any_address, can_bind
 from controlplane.model.proxy import Proxy

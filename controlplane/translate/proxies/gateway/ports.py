@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldPath
-from controlplane.config.istio.destination import Destination
-from controlplane.config.istio.gateway import Gateway, Server, Traffic
+from controlplane.config.istio.gateway import Gateway, Server
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import INGRESS, VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Meta, oldest_first
+from controlplane.config.routing.listener import Traffic
+from controlplane.config.routing.route_set import Destination
 from controlplane.incremental import Database, Index, query
 from controlplane.model.names import is_valid_sni, most_specific_host
 from controlplane.model.scope import Scope

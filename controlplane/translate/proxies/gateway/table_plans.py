@@ -7,8 +7,7 @@ for. It is served if the connection meets that host's own terms. If not, 421 tel
 import hashlib
 from collections.abc import Iterable, Iterator
 
-from controlplane.config.istio.gateway import Traffic
-from controlplane.config.istio.server_tls import Credential
+from controlplane.config.routing.listener import Credential, Traffic
 from controlplane.model.names import host_covers, most_specific_host
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value

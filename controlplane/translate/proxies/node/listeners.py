@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.destination import Destination
-from controlplane.config.istio.rule_context import MESH
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import Balancer, Frontend, ProviderName
 from controlplane.model.listener import (

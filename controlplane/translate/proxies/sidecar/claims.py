@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.istio.destination import Destination
-from controlplane.config.istio.rule_context import MESH
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import Meta
+from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
 from controlplane.model.names import is_dns_name, is_socket_path, is_valid_sni
 from controlplane.model.value import Value

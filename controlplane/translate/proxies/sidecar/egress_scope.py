@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from controlplane.config.istio.imports import EVERYTHING, Imports
-from controlplane.config.istio.rule_context import MESH
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.config.routing.route_set import MESH
 from controlplane.incremental import Database, Index, query
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controlplane.config.istio.outbound_policy import OutboundPolicy
-from controlplane.config.istio.rule_context import MESH
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.routing.route_set import MESH
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import Cluster, DiscoveryType, HttpVersion, MeshTls
 from controlplane.model.listener import (

@@ -1,0 +1,74 @@
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec.structs import astuple, replace
+
+from controlplane.config.diagnostics import FieldPath
+from controlplane.config.meta import Meta, Visibility
+from controlplane.model.cluster import ConnectionPool, LoadBalancer, OutlierDetection, RetryBudget, Tunnel
+from controlplane.model.secret import KeyFiles, Roots
+from controlplane.model.value import Labels, Value
+
+
+class ClientTls(Value, frozen=True):
+    """BROKEN is TLS that cannot be set up as it was meant. Certificates come from the Secret, or else from files."""
+
+    mode: Literal["DISABLE", "SIMPLE", "MUTUAL", "ISTIO_MUTUAL", "BROKEN"]
+    server_name: str = ""
+    servers: tuple[str, ...] = ()
+    secret: str = ""
+    key_files: KeyFiles | None = None
+    root_files: Roots | None = None
+    verifies: bool = True
+
+
+class PortPolicy(Value, frozen=True):
+    """None is a section that is not written."""
+
+    balancer: LoadBalancer | None = None
+    pool: ConnectionPool | None = None
+    outliers: OutlierDetection | None = None
+    tls: ClientTls | None = None
+    retry_budget: RetryBudget | None = None
+    proxy_protocol: Literal["V1", "V2"] | None = None
+    tunnel: Tunnel | None = None
+
+
+class TrafficPolicy(Value, frozen=True):
+    default: PortPolicy = PortPolicy()
+    by_port: tuple[tuple[int, PortPolicy], ...] = ()
+
+    def for_port(self, port: int, inherited: PortPolicy) -> PortPolicy:
+        """Each section that is written replaces its parent's. A port's settings replace all that a port can have."""
+        merged = PortPolicy(
+            *(own or parents for own, parents in zip(astuple(self.default), astuple(inherited), strict=True))
+        )
+        own = dict(self.by_port).get(port)
+        return (
+            replace(merged, balancer=own.balancer, pool=own.pool, outliers=own.outliers, tls=own.tls) if own else merged
+        )
+
+
+class Subset(Value, frozen=True):
+    position: int
+    name: str
+    labels: Labels
+    policy: TrafficPolicy | None
+
+
+class BackendPolicy(Value, frozen=True):
+    meta: Meta
+    host: str
+    visibility: Visibility
+    policy: TrafficPolicy | None
+    subsets: tuple[Subset, ...]
+    # The callers that it is for, all in its own namespace. None is all that it is visible to.
+    selector: Labels | None = None
+
+    def policies(self) -> Iterator[tuple[FieldPath, str, TrafficPolicy]]:
+        """Each that is written, with where it is and the name of its subset."""
+        if self.policy:
+            yield ("spec", "trafficPolicy"), "", self.policy
+        for subset in self.subsets:
+            if subset.policy:
+                yield ("spec", "subsets", subset.position, "trafficPolicy"), subset.name, subset.policy
