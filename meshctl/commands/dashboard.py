@@ -31,10 +31,10 @@ def run(args: argparse.Namespace) -> int:
 
     from meshctl.addresses import listen
     from meshctl.client.demo import running_demo
-    from meshctl.tools.dashboard.board import Board
-    from meshctl.tools.dashboard.fleet import Fleet
-    from meshctl.tools.dashboard.following import Following
+    from meshctl.tools.dashboard.live import Fleet
+    from meshctl.tools.dashboard.publisher import Board
     from meshctl.tools.dashboard.server import new_address, serve
+    from meshctl.tools.dashboard.watch import Following
 
     async def serve_until_stopped() -> None:
         url = new_address(listener)

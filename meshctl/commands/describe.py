@@ -35,9 +35,8 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.inputs.loading import load
     from meshctl.inputs.mesh import CompiledMesh, pod_name
     from meshctl.tools.describe import output
-    from meshctl.tools.describe.lookup import find_service
     from meshctl.tools.describe.pod import describe_pod
-    from meshctl.tools.describe.service import describe_service, ordinary_sidecar
+    from meshctl.tools.describe.service import describe_service, find_service, ordinary_sidecar
 
     mesh = CompiledMesh(load(flags.mesh_inputs(args)))
     for note in mesh.caveats():

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _worlds(args: argparse.Namespace) -> tuple["World", "World"]:
-    from meshctl.tools.diff.worlds import over_cluster, over_files
+    from meshctl.tools.diff.baseline import over_cluster, over_files
 
     if args.base and (args.live or args.kubeconfig or args.context):
         raise CommandError(

@@ -31,8 +31,8 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.inputs.loading import load
     from meshctl.inputs.mesh import CompiledMesh
     from meshctl.tools.trace import output
-    from meshctl.tools.trace.journey import find_caller, trace
     from meshctl.tools.trace.request import parse_header, parse_request
+    from meshctl.tools.trace.tracer import find_caller, trace
 
     request = parse_request(args.url, args.method, map(parse_header, args.headers), args.via)
     mesh = CompiledMesh(load(flags.mesh_inputs(args)))

@@ -121,10 +121,10 @@ class Demo:
     def _start_dashboard(self, demo: RunningDemo) -> str:
         """Returns its address."""
         # Not at the top: they are slow to import, and a machine that lacks something should be told at once.
-        from meshctl.tools.dashboard.board import Board
-        from meshctl.tools.dashboard.fleet import Fleet
-        from meshctl.tools.dashboard.following import Following
+        from meshctl.tools.dashboard.live import Fleet
+        from meshctl.tools.dashboard.publisher import Board
         from meshctl.tools.dashboard.server import new_address, serve
+        from meshctl.tools.dashboard.watch import Following
 
         listener = self._listen()
         address = new_address(listener)

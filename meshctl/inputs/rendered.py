@@ -1,16 +1,19 @@
-"""A proxy's config, read back from the bytes that it would be sent."""
+"""A proxy's Envoy config, read back from the bytes that it would be sent."""
 
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.core.v3 import extension_pb2
 from envoy.config.endpoint.v3 import endpoint_pb2
 from envoy.config.listener.v3 import listener_pb2
+from envoy.config.rbac.v3 import rbac_pb2
 from envoy.config.route.v3 import route_components_pb2, route_pb2
+from envoy.extensions.filters.http.rbac.v3 import rbac_pb2 as http_rbac_pb2
+from envoy.extensions.filters.network.rbac.v3 import rbac_pb2 as tcp_rbac_pb2
 from envoy.service.discovery.v3 import discovery_pb2
 from envoy.type.matcher.v3 import string_pb2
 from google.protobuf.any_pb2 import Any
@@ -173,3 +176,27 @@ class Rendered:
             self._messages[kind, name] = decoded(resource, message)
         found = self._messages.get((kind, name))
         return found if isinstance(found, message) else None
+
+
+class RuleSet(NamedTuple):
+    action: str
+    is_dry_run: bool
+    provider: str
+    rules: rbac_pb2.RBAC
+
+
+def rule_sets(packed: Any) -> Iterator[RuleSet]:
+    """In the order in which Envoy evaluates them. Any other filter has none."""
+    config: http_rbac_pb2.RBAC | tcp_rbac_pb2.RBAC
+    if holds(packed, http_rbac_pb2.RBAC):
+        config = unpacked(packed, http_rbac_pb2.RBAC)
+    elif holds(packed, tcp_rbac_pb2.RBAC):
+        config = unpacked(packed, tcp_rbac_pb2.RBAC)
+    else:
+        return
+    if found := re.fullmatch("istio_dry_run_(.*)_", config.shadow_rules_stat_prefix):
+        yield RuleSet(found[1].upper(), True, "", config.shadow_rules)
+    elif found := re.fullmatch("istio_ext_authz_(.*)_", config.shadow_rules_stat_prefix, re.DOTALL):
+        yield RuleSet("CUSTOM", False, found[1], config.shadow_rules)
+    if config.HasField("rules"):
+        yield RuleSet(rbac_pb2.RBAC.Action.Name(config.rules.action).replace("LOG", "AUDIT"), False, "", config.rules)

@@ -7,10 +7,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from meshctl.output.terminal import Styler
-from meshctl.tools.trace.journey import find_caller, trace
 from meshctl.tools.trace.output import text_lines
 from meshctl.tools.trace.request import parse_request
 from meshctl.tools.trace.result import Ending
+from meshctl.tools.trace.tracer import find_caller, trace
 from tests.differential import cast
 from tests.differential.client import send
 

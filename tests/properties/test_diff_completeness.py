@@ -14,8 +14,8 @@ from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.rendered import decoded
+from meshctl.tools.diff.baseline import over_files
 from meshctl.tools.diff.comparison import compare
-from meshctl.tools.diff.worlds import over_files
 from tests.support import objects
 from tests.support.compiled import contents, parsed
 from tests.support.field_table import SETTINGS

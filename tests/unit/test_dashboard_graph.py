@@ -5,8 +5,8 @@ import yaml
 
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
-from meshctl.tools.dashboard.picture import Picture
 from meshctl.tools.dashboard.tracing import Form, answer
+from meshctl.tools.dashboard.view import Picture
 from tests.support.objects import (
     destination_rule,
     gateway,

@@ -11,12 +11,11 @@ from meshctl.inputs.flags import Inputs
 from meshctl.inspect.admin import EnvoyAdmin
 from meshctl.kube import Pod
 from meshctl.tools.dashboard import traffic
-from meshctl.tools.dashboard.board import Board
-from meshctl.tools.dashboard.counters import History, Series, parse
-from meshctl.tools.dashboard.fleet import Fleet
-from meshctl.tools.dashboard.following import Following
+from meshctl.tools.dashboard.live import Fleet
 from meshctl.tools.dashboard.places import Place
-from meshctl.tools.dashboard.traffic import READINGS_AT_ONCE, READINGS_PER_ROUND, Traffic
+from meshctl.tools.dashboard.publisher import Board
+from meshctl.tools.dashboard.traffic import READINGS_AT_ONCE, READINGS_PER_ROUND, History, Series, Traffic, parse
+from meshctl.tools.dashboard.watch import Following
 from tests.support.objects import pod
 
 CLUSTER = "outbound|80|v1|db.internal"

@@ -5,8 +5,8 @@ import yaml
 
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
-from meshctl.tools.dashboard.picture import Picture
 from meshctl.tools.dashboard.tracing import Form, answer
+from meshctl.tools.dashboard.view import Picture
 from tests.support.inspection import meshctl
 from tests.support.objects import backend, host_rule, ingress, ingress_class, path, service, workload
 

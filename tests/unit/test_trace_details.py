@@ -8,8 +8,8 @@ from meshctl.errors import CommandError
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.tools.trace.journey import find_caller, trace
 from meshctl.tools.trace.request import parse_request
+from meshctl.tools.trace.tracer import find_caller, trace
 from tests.support.objects import (
     destination_rule,
     gateway,

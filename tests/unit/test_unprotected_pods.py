@@ -8,7 +8,7 @@ import yaml
 from meshctl.cli import main
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
-from meshctl.tools.dashboard.picture import Picture
+from meshctl.tools.dashboard.view import Picture
 from tests.support.compiled import Compiled
 from tests.support.objects import gateway, istio, manifest, pod, security, service, workload
 

@@ -25,9 +25,8 @@ from controlplane.translate.security.mutual_tls import passes_through_sidecar, p
 from controlplane.translate.tables import settings
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.tools.dashboard.audiences import Audience, audiences_by_host
-from meshctl.tools.dashboard.places import Resident
+from meshctl.tools.dashboard.places import Resident, Subset, subsets_of
 from meshctl.tools.dashboard.rules import Rule, rules_for_all, rules_of
-from meshctl.tools.dashboard.subsets import Subset, subsets_of
 from meshctl.tools.describe.ways import Way, caller_of, ways_of
 
 _INGRESSES = "Ingresses of the gateway"

@@ -1,4 +1,4 @@
-"""The page's files, its stream of events, and its trace form."""
+"""The dashboard's HTTP server: the page's files, its events and its trace form, for that page alone."""
 
 import asyncio
 import contextlib
@@ -9,13 +9,58 @@ from urllib.parse import urlsplit
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
 
 from controlplane.errors import UserError
-from meshctl.addresses import HostPort
-from meshctl.tools.dashboard import guard
-from meshctl.tools.dashboard.board import Board, as_json
+from meshctl.addresses import LOOPBACK, HostPort
+from meshctl.tools.dashboard.publisher import Board, as_json
 from meshctl.tools.dashboard.threads import in_thread
 from meshctl.tools.dashboard.tracing import Form, answer
+
+_POLICY = (
+    "default-src 'none'",
+    *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # With these the browser refuses to parse any string as HTML, so a name can only ever be text.
+    "require-trusted-types-for 'script'",
+    "trusted-types 'none'",
+)
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def own_page_only(port: int, home: str) -> Middleware:
+    """A site that points its own name at 127.0.0.1 still sends that name as the Host. `home` is a secret path."""
+    hosts = {f"{name}{suffix}" for name in (LOOPBACK, "localhost") for suffix in (f":{port}", *[""] * (port == 80))}
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        host = request.headers.get("Host", "").lower()
+        if host not in hosts:
+            raise web.HTTPForbidden(text=f"The dashboard answers only at {LOOPBACK}:{port}\n")
+        # It is in the path because a cookie would be sent to every other port of this host too.
+        if not secrets.compare_digest(request.raw_path[: len(home)].encode(errors="replace"), home.encode()):
+            raise web.HTTPForbidden(text="Open the whole address that `meshctl dashboard` has printed\n")
+        # A link may lead here from anywhere. An image or a script from another site has no Origin, but says this.
+        is_foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and request.path != home
+        if is_foreign or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
+            raise web.HTTPForbidden(text="The dashboard answers only its own page\n")
+        return await handler(request)
+
+    return check
+
+
+async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
 
 STATIC = Path(__file__).with_name("static")
 # Not the system's table, in which a script may be text/plain.
@@ -77,10 +122,8 @@ def new_address(listener: socket.socket) -> str:
 async def serve(listener: socket.socket, address: str, board: Board) -> None:
     """Until cancelled."""
     handlers, home = _Handlers(board), urlsplit(address).path
-    app = web.Application(
-        middlewares=[guard.own_page_only(listener.getsockname()[1], home)], client_max_size=_LARGEST_FORM
-    )
-    app.on_response_prepare.append(guard.add_headers)
+    app = web.Application(middlewares=[own_page_only(listener.getsockname()[1], home)], client_max_size=_LARGEST_FORM)
+    app.on_response_prepare.append(add_headers)
     app.router.add_get(home, handlers.file)
     app.router.add_get(home + "{name}", handlers.file)
     app.router.add_get(f"{home}api/events", handlers.events, allow_head=False)

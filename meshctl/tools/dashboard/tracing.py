@@ -9,12 +9,12 @@ from controlplane.config.keys import GATEWAY, INGRESS
 from controlplane.config.kubernetes.pod import Pod
 from meshctl.inputs.mesh import pod_name
 from meshctl.tools.dashboard.graph import Kind, Node
-from meshctl.tools.dashboard.picture import Picture
 from meshctl.tools.dashboard.places import Place, place_of_cluster
-from meshctl.tools.trace.journey import find_caller, trace
+from meshctl.tools.dashboard.view import Picture
 from meshctl.tools.trace.output import as_document
 from meshctl.tools.trace.request import parse_header, parse_request
 from meshctl.tools.trace.result import Step
+from meshctl.tools.trace.tracer import find_caller, trace
 
 _CLUSTER = re.compile(r"outbound\|\S+|\b(Passthrough|BlackHole)Cluster")
 

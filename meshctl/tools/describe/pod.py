@@ -1,10 +1,13 @@
-"""`meshctl describe pod`."""
+"""`meshctl describe pod`: a pod's proxy, ports and routes, and who may call it."""
 
 import functools
 from collections.abc import Iterator
 
+from controlplane.config.istio.authorization_policy import AuthorizationPolicy, rule_position
 from controlplane.config.kubernetes.pod import PROXY_LABEL, Pod
 from controlplane.model import words
+from controlplane.model.access_rule import AccessRules
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.proxy import Proxy
 from controlplane.model.tls import spiffe_id
 from controlplane.model.words import spelt
@@ -16,14 +19,14 @@ from controlplane.translate.registry.backends import backends, usable_backends
 from controlplane.translate.registry.hosts import service_at
 from controlplane.translate.registry.unprotected import cause_of
 from controlplane.translate.registry.workloads import serves_node, services_selecting
-from controlplane.translate.security.authorization import auth_policy_of
+from controlplane.translate.security.authorization import auth_policy_of, authentications_for, policies_for
 from controlplane.translate.security.mutual_tls import policies_in
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.protection import policies_of
 from meshctl.inputs.provenance import outbound_policy_source, pod_source
 from meshctl.inputs.raw import text_at
 from meshctl.inputs.synthetic_pods import is_stand_in
-from meshctl.tools.describe import access, gateway
+from meshctl.tools.describe import gateway
 from meshctl.tools.describe.ports import pod_ports
 from meshctl.tools.describe.result import DEFAULT, Cause, Description, Sections, Setting, sources_in
 from meshctl.tools.describe.routes import route_tables, routes_into
@@ -40,8 +43,8 @@ def describe_pod(mesh: CompiledMesh, pod: Pod) -> Description:
     else:
         sections["incoming"] = _incoming(mesh, pod)
     if proxy and caller:
-        sections["authorization"] = list(access.authorization(mesh, pod, auth_policy_of(mesh.db, proxy)))
-        sections["tokens"] = list(access.issuers(mesh, pod))
+        sections["authorization"] = list(authorization(mesh, pod, auth_policy_of(mesh.db, proxy)))
+        sections["tokens"] = list(issuers(mesh, pod))
         if caller.edge:
             sections["overruled"] = list(gateway.overruled_servers(mesh, caller.edge))
         else:
@@ -130,3 +133,53 @@ def _overruled(mesh: CompiledMesh, pod: Pod, ports: list[Setting]) -> Iterator[S
     for policy in dict.fromkeys((*policies_in(mesh.db, namespace), *mesh_wide)):
         if policy.selector <= pod.labels and policy.meta.key not in deciding:
             yield Setting("mutual TLS", policy.mode, mesh.source(policy.meta.key), "it decides no port's mode")
+
+
+def authorization(mesh: CompiledMesh, pod: Pod, guard: AuthPolicy) -> Iterator[Setting]:
+    policies = policies_for(mesh.db, pod.key.namespace, pod.labels)
+    stages = [
+        *(("CUSTOM", check.rules, f"asks {check.authorizer.name}") for check in guard.checks),
+        *((action, rules, "a dry run, which is only logged") for action, rules in guard.dry_runs),
+        ("AUDIT", guard.audit, ""),
+        ("DENY", guard.deny, ""),
+        ("ALLOW", guard.allow or (), ""),
+    ]
+    for action, rules, note in stages:
+        for policy in policies:
+            if own := tuple(_rules(mesh, policy, rules)):
+                why = f"its provider {policy.provider} cannot be asked" if policy.action != action else note
+                yield Setting(action, _name(policy), mesh.source(policy.meta.key), why, own)
+    for policy in policies:
+        if not policy.rules:
+            yield Setting(policy.action, _name(policy), mesh.source(policy.meta.key), "it matches nothing")
+    if guard.allow is None:
+        yield Setting("otherwise", "allow", DEFAULT, "no ALLOW policy selects the pod")
+    else:
+        yield Setting("otherwise", "deny", note="an ALLOW policy selects the pod")
+
+
+def _name(policy: AuthorizationPolicy) -> str:
+    return f"{policy.meta.namespace}/{policy.meta.name}"
+
+
+def _rules(mesh: CompiledMesh, policy: AuthorizationPolicy, in_force: AccessRules) -> Iterator[Setting]:
+    names = {rule.name for rule in policy.rules}
+    for rule in (rule for rule in in_force if rule.name in names):
+        position = rule_position(rule)
+        source = mesh.source(policy.meta.key, "spec", "rules", position)
+        yield Setting(f"rule {position}", words.access_rule(rule), source)
+
+
+def issuers(mesh: CompiledMesh, pod: Pod) -> Iterator[Setting]:
+    for policy in authentications_for(mesh.db, pod.key.namespace, pod.labels):
+        for rule in policy.rules:
+            issuer = rule.issuer
+            keys = rule.uri.text if rule.uri else "inline" if issuer.keys else "none"
+            details = (
+                Setting("keys", keys, note="every token is refused" if keys == "none" else ""),
+                Setting("audiences", ", ".join(issuer.audiences) or "any"),
+                Setting("read from", ", ".join(f"{each.kind} {each.name}" for each in issuer.locations)),
+                Setting("token", "required" if issuer.is_required else "optional"),
+            )
+            source = mesh.source(policy.meta.key, "spec", "jwtRules", rule.position)
+            yield Setting("issuer", issuer.name or "any", source, settings=details)

@@ -1,10 +1,11 @@
-"""`meshctl describe service`."""
+"""`meshctl describe service`: a host's routes, ports and policies, as one caller sees them."""
 
+import difflib
 from collections.abc import Iterator
 
 from controlplane.config.istio.workload_entry import WorkloadEntry
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
-from controlplane.model.names import outbound_cluster, outbound_cluster_host
+from controlplane.model.names import host_covers, outbound_cluster, outbound_cluster_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.words import spelt
 from controlplane.translate.frontends.istio.precedence import destination_rules
@@ -12,18 +13,46 @@ from controlplane.translate.proxies.clusters import ANY_ENDPOINT, service_cluste
 from controlplane.translate.proxies.upstreams import host_clusters
 from controlplane.translate.registry.backends import backends, usable_backends
 from controlplane.translate.registry.endpoints import Backend
-from controlplane.translate.registry.hosts import resolve, service_at
+from controlplane.translate.registry.hosts import definitions, hosts_in, resolve, service_at, service_namespaces
+from controlplane.translate.registry.services import domains
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import port_source, subset_source
 from meshctl.inputs.synthetic_pods import is_stand_in
 from meshctl.output.words import some
 from meshctl.tools.describe.overruled import overruled
-from meshctl.tools.describe.policy import policy_settings
-from meshctl.tools.describe.ports import protocol_setting
+from meshctl.tools.describe.ports import policy_settings, protocol_setting
 from meshctl.tools.describe.result import Description, Sections, Setting, written_or_default
 from meshctl.tools.describe.routes import route_tables, routes_into
 from meshctl.tools.describe.ways import Caller, Way, caller_of, callers, ways_of
+
+
+def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Service:
+    """By any DNS name or address of a Service, or by a host or the name of a ServiceEntry."""
+    db, name = mesh.db, text.lower()
+    hosts = {host for each in service_namespaces(db) for host in hosts_in(db, each)}
+    known = [service for host in sorted(hosts) for service in definitions(db, host)]
+
+    def is_named(service: Service) -> bool:
+        if name == service.meta.name:
+            return namespace in (None, service.meta.namespace)
+        return name.rstrip(".") == service.host if service.is_entry else name in domains(db, service, False)
+
+    covering = sorted((each for each in known if host_covers(each.host, name)), key=lambda each: -len(each.host))
+    found = [each for each in known if is_named(each)] or covering[:1]
+    found = [each for each in found if each.meta.namespace == mesh.world.namespace] or found
+    found = [each for each in found if not each.is_entry] or found
+    if len(meant := sorted({each.host for each in found})) > 1:
+        raise CommandError(f"{text} may be any of {', '.join(meant)}; write one of those")
+    if found:
+        return found[0]
+    spellings = [each.host if each.is_entry else f"{each.meta.name}.{each.meta.namespace}" for each in known]
+    alike = difflib.get_close_matches(name, sorted(set(spellings)), 3, 0.5)
+    place = f" in {namespace}" if namespace and "." not in name else ""
+    raise CommandError(
+        f"there is no Service or ServiceEntry {text}{place}"
+        + (f"; did you mean {' or '.join(alike)}?" if alike else "")
+    )
 
 
 def ordinary_sidecar(mesh: CompiledMesh, namespace: str) -> Proxy:

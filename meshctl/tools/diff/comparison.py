@@ -18,7 +18,7 @@ from meshctl.tools.analyze import Finding, findings_among
 from meshctl.tools.diff.ingresses import ingress_changes
 from meshctl.tools.diff.proxies import Proxies, compare_proxies
 from meshctl.tools.diff.result import Audience, Diff, ObjectChange, Topic, Workload
-from meshctl.tools.diff.sides import Names, Side
+from meshctl.tools.diff.snapshots import Names, Side
 
 _WITHOUT_NAMES = ("Document", "File")
 _NO_WORKLOADS = "the input has no workload with a proxy, so a sidecar with no labels stands in for each namespace's"

@@ -6,7 +6,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.model import words
 from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName
 from meshctl.tools.diff.result import Audience, Change, Topic
-from meshctl.tools.diff.sides import Names
+from meshctl.tools.diff.snapshots import Names
 
 
 def _target(names: Names, route: BalancerRoute) -> str:

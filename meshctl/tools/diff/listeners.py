@@ -1,22 +1,158 @@
-"""Changes to listeners, and the connections that Envoy drains when it takes them."""
+"""Changes to listeners and their filter chains, and the connections that Envoy drains for them."""
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from envoy.config.core.v3.base_pb2 import INBOUND
 from envoy.config.listener.v3.listener_components_pb2 import FilterChain
 from envoy.config.listener.v3.listener_pb2 import Listener
+from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
+    HttpConnectionManager,
+)
+from envoy.extensions.filters.network.tcp_proxy.v3.tcp_proxy_pb2 import TcpProxy
+from envoy.extensions.transport_sockets.tls.v3.tls_pb2 import DownstreamTlsContext
 
+from controlplane.model.names import BLACK_HOLE_CLUSTER, POD_ADDRESSES
+from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP, WORKLOAD_CERTIFICATE
+from controlplane.model.words import percentages
 from controlplane.ports import INBOUND_CAPTURE
+from controlplane.render.network_filters import TCP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
-from meshctl.inputs.rendered import decoded
-from meshctl.tools.diff import chains
-from meshctl.tools.diff.fields import NONE, shown
+from meshctl.inputs.rendered import decoded, unpacked
+from meshctl.tools.diff.fields import NONE, Said, Term, said, shown
 from meshctl.tools.diff.result import Change, Drain, Implied, Topic, reach
-from meshctl.tools.diff.sides import Names
-from meshctl.tools.diff.wording import Said, Term, said
+from meshctl.tools.diff.snapshots import Names
+
+# These come from the mesh's settings, so they change in every chain at once.
+OF_THE_MESH = ("access log", "tracing")
+_Term = Term[FilterChain]
+
+
+def is_http(chain: FilterChain) -> bool:
+    return chain.filters[-1].name.endswith(".http_connection_manager")
+
+
+def is_from_mesh(chain: FilterChain) -> bool:
+    return not {ALPN_MESH_TCP, ALPN_MESH_HTTP}.isdisjoint(chain.filter_chain_match.application_protocols)
+
+
+def refuses(chain: FilterChain) -> bool:
+    """A guarded chain names the black hole too, but has a filter that picks the real cluster."""
+    return len(chain.filters) == 1 and not is_http(chain) and _tcp(chain).cluster == BLACK_HOLE_CLUSTER
+
+
+def _tcp(chain: FilterChain) -> TcpProxy:
+    return unpacked(chain.filters[-1].typed_config, TcpProxy)
+
+
+def _http(chain: FilterChain) -> HttpConnectionManager:
+    return unpacked(chain.filters[-1].typed_config, HttpConnectionManager)
+
+
+def unguarded(chain: FilterChain) -> FilterChain:
+    """Without what decides on TCP connections, or is there only so that the chain is drained."""
+    bare = FilterChain()
+    bare.CopyFrom(chain)
+    bare.ClearField("metadata")
+    if served := [at for at, each in enumerate(chain.filters) if each.name in TCP_AUTHORIZATION.values()]:
+        proxy = _tcp(chain)
+        proxy.ClearField("upstream_connect_mode")
+        proxy.ClearField("max_early_data_bytes")
+        if proxy.cluster:
+            proxy.cluster = proxy.stat_prefix
+        del bare.filters[: served[-1] + 1]
+        bare.filters[-1].typed_config.value = encode(proxy)
+    return bare
+
+
+def takes(chain: FilterChain) -> str:
+    """Which of an outbound listener's or a gateway's connections."""
+    match = chain.filter_chain_match
+    names = f"TLS for {', '.join(match.server_names)}" if match.server_names else ""
+    ranges = "".join(f" to {each.address_prefix}/{each.prefix_len.value}" for each in match.prefix_ranges)
+    return (names or ("TLS" if chain.HasField("transport_socket") else "HTTP" if is_http(chain) else "TCP")) + ranges
+
+
+def _destination(names: Names, within: str, chain: FilterChain) -> str:
+    if is_http(chain):
+        return "by HTTP routes"
+    proxy = _tcp(chain)
+    # A guarded proxy's own cluster is the black hole.
+    weights = [(each.name, each.weight) for each in proxy.weighted_clusters.clusters] or [(proxy.stat_prefix, 1)]
+    return percentages([(names.cluster(name, within), weight) for name, weight in weights])
+
+
+def _termination(chain: FilterChain) -> str:
+    if not chain.HasField("transport_socket"):
+        return "none"
+    context = unpacked(chain.transport_socket.typed_config, DownstreamTlsContext)
+    common = context.common_tls_context
+    own = ", ".join(each.name.partition("#")[0] for each in common.tls_certificate_sds_secret_configs)
+    if own == WORKLOAD_CERTIFICATE:
+        return "ISTIO_MUTUAL"
+    mode = "MUTUAL" if context.require_client_certificate.value else "OPTIONAL_MUTUAL"
+    return f"{mode if common.HasField('combined_validation_context') else 'SIMPLE'} with {own}"
+
+
+def held_connections(lost: list[FilterChain], held: Iterable[FilterChain], is_inbound: bool) -> tuple[str, ...]:
+    """Those of the chains that are `lost`, among all that a listener `held`."""
+    if not is_inbound:
+        return tuple(dict.fromkeys(map(takes, lost)))
+    kept = {(port_of(each), is_from_mesh(each)) for each in held if each not in lost and not refuses(each)}
+
+    def words(chain: FilterChain) -> str:
+        port, is_mesh = port_of(chain), is_from_mesh(chain)
+        kind = "mutual TLS" if is_mesh else "plaintext"
+        if (port, is_mesh) in kept:
+            return f"{kind} {'HTTP' if is_http(chain) else 'TCP'} to {port_words(port)}"
+        return f"{kind if (port, not is_mesh) in kept else 'all'} to {port_words(port)}"
+
+    return tuple(dict.fromkeys(map(words, lost)))
+
+
+def port_of(chain: FilterChain) -> int:
+    return chain.filter_chain_match.destination_port.value
+
+
+def port_words(port: int) -> str:
+    return f"port {port}" if port else "other ports"
+
+
+def does(names: Names, within: str, chain: FilterChain) -> str:
+    ends_tls = f"TLS ends here ({_termination(chain)}), then " if chain.HasField("transport_socket") else ""
+    looks_up_pods = not is_http(chain) and any(each.name.startswith(POD_ADDRESSES) for each in chain.filters)
+    return ends_tls + _destination(names, within, chain) + (", by mutual TLS to meshed pods" if looks_up_pods else "")
+
+
+def chain_changes(names: Names, within: str, before: FilterChain, after: FilterChain) -> list[Said]:
+    destination = functools.partial(_destination, names, within)
+    if is_http(before) != is_http(after) or refuses(before) != refuses(after):
+        return [Said("", does(names, within, before), does(names, within, after))]
+    return said(before, after, (_Term("", r"tcp_proxy\]\.typed_config\.(.*cluster|stat_prefix)", destination), *_TERMS))
+
+
+_TERMS: Sequence[_Term] = (
+    _Term("TLS", r"_sds_secret_config|require_client_certificate|^transport_socket_connect|_resumption", _termination),
+    _Term("lowest TLS version", r"\.tls_minimum_protocol_version$"),
+    _Term("highest TLS version", r"\.tls_maximum_protocol_version$"),
+    _Term("cipher suites", r"\.cipher_suites$", unset="default"),
+    _Term("check of clients", r"\.default_validation_context"),
+    _Term(
+        "access log", r"\.access_log", lambda chain: shown(bool((_http if is_http(chain) else _tcp)(chain).access_log))
+    ),
+    _Term("access log", r"\.access_log(\[[^]]*\])?"),
+    _Term("tracing", r"\.tracing", lambda chain: shown(_http(chain).HasField("tracing"))),
+    _Term("tracing", r"\.tracing"),
+    _Term("idle timeout", r"\.idle_timeout$", unset="default"),
+    _Term("max connection duration", r"\.max_downstream_connection_duration$"),
+    _Term("tunnel", r"\.tunneling_config"),
+    _Term("trusted proxies", r"\.xff_num_trusted_hops$"),
+    _Term("external authorizer", r"ext_authz\]"),
+    _Term("route table", r"\.route_config_name$"),
+)
+
 
 _OWN_TERMS = (
     Term[Listener]("detection of TLS", r"^listener_filters\[[^]]*tls_inspector\]", lambda each: _inspects(each, "tls")),
@@ -39,9 +175,9 @@ class ListenerChanges:
         earlier, later = _taken_out(old), _taken_out(new)
         is_inbound, title = either.traffic_direction == INBOUND, f"listener {either.name}"
         own = said(old, new, _OWN_TERMS) if before and after else [Said("it is removed")]
-        lost = [each for name, each in earlier.items() if (own or each != later.get(name)) and not chains.refuses(each)]
+        lost = [each for name, each in earlier.items() if (own or each != later.get(name)) and not refuses(each)]
         if lost:
-            connections = () if own else chains.held_connections(lost, earlier.values(), is_inbound)
+            connections = () if own else held_connections(lost, earlier.values(), is_inbound)
             subject, is_own = self._subject(either)
             yield Drain(either.name, "" if is_own else subject, connections, "; ".join(each.text for each in own))
         if not (before and after):
@@ -49,7 +185,7 @@ class ListenerChanges:
             return
         changed = [name for name in earlier.keys() & later.keys() if earlier[name] != later[name]]
         for side in (earlier, later):  # Changes to policies are told from the filters that ECDS serves.
-            side.update({name: chains.unguarded(side[name]) for name in changed})
+            side.update({name: unguarded(side[name]) for name in changed})
         if not own and earlier == later:
             return
         changes = list(self._of_ports(earlier, later) if is_inbound else self._of_chains(either, earlier, later))
@@ -74,8 +210,8 @@ class ListenerChanges:
             yield change if is_own else Implied(change, reach(subject, is_added))
 
     def _of_lone_chain(self, subject: str, chain: FilterChain, is_added: bool) -> Said:
-        takes, does = chains.takes(chain), chains.does(self._names, subject, chain)
-        return Said(f"now takes {takes}: {does}" if is_added else f"no longer takes {takes}; it was {does}")
+        taken, action = takes(chain), does(self._names, subject, chain)
+        return Said(f"now takes {taken}: {action}" if is_added else f"no longer takes {taken}; it was {action}")
 
     def _of_chains(self, listener: Listener, before: _Chains, after: _Chains) -> Iterator[Change]:
         subject, is_own = self._subject(listener)
@@ -88,15 +224,15 @@ class ListenerChanges:
                 yield Change(topic, subject, *self._of_lone_chain(subject, chain, match in new), is_own=is_own)
                 continue
             for each in self._of_chain(subject, old[match], chain):
-                yield _placed(Change(topic, subject, *each, rule=chains.takes(old[match]), is_own=is_own))
+                yield _placed(Change(topic, subject, *each, rule=takes(old[match]), is_own=is_own))
 
     def _of_chain(self, subject: str, before: FilterChain, after: FilterChain) -> Iterable[Said]:
         """Most sidecars' inbound chains are the same as their neighbours', and are compared once."""
         return () if before == after else self._of_encoded_chain(subject, encode(before), encode(after))
 
     def _of_encoded_chain_afresh(self, subject: str, one: bytes, other: bytes) -> list[Said]:
-        old, new = (chains.unguarded(FilterChain.FromString(each)) for each in (one, other))
-        found = chains.chain_changes(self._names, subject, _unnamed(old), _unnamed(new))
+        old, new = (unguarded(FilterChain.FromString(each)) for each in (one, other))
+        found = chain_changes(self._names, subject, _unnamed(old), _unnamed(new))
         return found or ([Said("name of the filter chain", old.name, new.name)] if old.name != new.name else [])
 
     def _of_ports(self, before: _Chains, after: _Chains) -> Iterator[Change]:
@@ -104,7 +240,7 @@ class ListenerChanges:
         old, new = _by_port(before), _by_port(after)
         modes = {port: (_mode(old, port), _mode(new, port)) for port in old | new}
         for port, (was, now) in modes.items():
-            subject = chains.port_words(port)
+            subject = port_words(port)
             if was != now:
                 is_uniform = len(set(modes.values())) == 1
                 yield Change(Topic.SECURITY, "" if is_uniform else subject, "mutual TLS", was, now, is_own=True)
@@ -113,7 +249,7 @@ class ListenerChanges:
                 yield Change(Topic.LISTENER, subject, "protocol", *protocols, is_own=True)
             for name in sorted(old.get(port, {}).keys() & new.get(port, {}).keys()):
                 one, other = old[port][name], new[port][name]
-                if (chains.is_http(one), chains.refuses(one)) == (chains.is_http(other), chains.refuses(other)):
+                if (is_http(one), refuses(one)) == (is_http(other), refuses(other)):
                     found = self._of_chain(subject, one, other)
                     yield from (_placed(Change(Topic.LISTENER, subject, *each, is_own=True)) for each in found)
 
@@ -133,31 +269,31 @@ def _unnamed(chain: FilterChain) -> FilterChain:
 
 
 def _placed(change: Change) -> Change:
-    is_everywhere = change.setting.startswith(chains.OF_THE_MESH)
+    is_everywhere = change.setting.startswith(OF_THE_MESH)
     return change._replace(topic=Topic.LISTENER, subject="", rule="", is_own=True) if is_everywhere else change
 
 
 def _by_port(held: _Chains) -> dict[int, _Chains]:
     ports = defaultdict[int, _Chains](dict)
     for name, chain in held.items():
-        if (port := chains.port_of(chain)) != INBOUND_CAPTURE:
+        if (port := port_of(chain)) != INBOUND_CAPTURE:
             ports[port][name] = chain
     return dict(ports)
 
 
 def _serving(ports: dict[int, _Chains], port: int) -> list[FilterChain]:
-    return [each for each in ports.get(port, ports.get(0, {})).values() if not chains.refuses(each)]
+    return [each for each in ports.get(port, ports.get(0, {})).values() if not refuses(each)]
 
 
 def _mode(ports: dict[int, _Chains], port: int) -> str:
-    from_mesh = set(map(chains.is_from_mesh, _serving(ports, port)))
+    from_mesh = set(map(is_from_mesh, _serving(ports, port)))
     if not from_mesh:
         return "STRICT, and no caller gets in: this proxy has no certificate"
     return "PERMISSIVE" if len(from_mesh) == 2 else "STRICT" if True in from_mesh else "off"
 
 
 def _protocol(ports: dict[int, _Chains], port: int) -> str:
-    are_http = set(map(chains.is_http, _serving(ports, port)))
+    are_http = set(map(is_http, _serving(ports, port)))
     return "detected" if len(are_http) == 2 else "HTTP" if True in are_http else "TCP" if are_http else ""
 
 

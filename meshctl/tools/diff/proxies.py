@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from controlplane.config.keys import ObjectKey
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, ResourceType, Snapshot, View
-from meshctl.tools.diff.clusters import cluster_changes
-from meshctl.tools.diff.endpoints import endpoint_changes, pod_address_changes
-from meshctl.tools.diff.guards import guard_changes
+from meshctl.tools.diff.auth_policies import guard_changes
+from meshctl.tools.diff.clusters import cluster_changes, endpoint_changes, pod_address_changes
 from meshctl.tools.diff.listeners import ListenerChanges
 from meshctl.tools.diff.result import Change, Drain, Implied, Topic
 from meshctl.tools.diff.routes import RouteChanges
-from meshctl.tools.diff.sides import Member, Names
+from meshctl.tools.diff.snapshots import Member, Names
 
 Proxies = int  # A bit for each.
 _Pair = tuple[ResourceType, Resource | None, Resource | None]

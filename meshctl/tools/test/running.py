@@ -10,9 +10,9 @@ from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.analyze import Finding
 from meshctl.tools.test.judging import Judge, Mismatch, namespace_for
 from meshctl.tools.test.reading import SUFFIX, Case, located, read_cases
-from meshctl.tools.trace.journey import find_caller, trace
 from meshctl.tools.trace.request import parse_request
 from meshctl.tools.trace.result import Trace
+from meshctl.tools.trace.tracer import find_caller, trace
 
 
 class Verdict(StrEnum):

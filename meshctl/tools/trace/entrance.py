@@ -14,11 +14,10 @@ from controlplane.translate.proxies.gateway.ports import gateway_workload, merge
 from controlplane.translate.tables import settings
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace import haproxy, network
-from meshctl.tools.trace.flow import Flow
 from meshctl.tools.trace.ingresses import ingress_at
-from meshctl.tools.trace.legs import Leg, ended, spread
 from meshctl.tools.trace.matchers import is_address
-from meshctl.tools.trace.result import Mark, Step
+from meshctl.tools.trace.request import Flow
+from meshctl.tools.trace.result import Leg, Mark, Step, ended, spread
 
 
 def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow], Leg]) -> Leg:

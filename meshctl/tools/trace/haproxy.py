@@ -14,11 +14,10 @@ from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PO
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 from meshctl.tools.trace import ingresses, network
-from meshctl.tools.trace.flow import Flow, Http
-from meshctl.tools.trace.legs import Leg, answered, ended, spread
+from meshctl.tools.trace.matchers import matched, without_port
 from meshctl.tools.trace.providers import Arrive
-from meshctl.tools.trace.result import Mark, Step
-from meshctl.tools.trace.routes import matched, without_port
+from meshctl.tools.trace.request import Flow, Http
+from meshctl.tools.trace.result import Leg, Mark, Step, answered, ended, spread
 
 _PROVIDER = ProviderName.HAPROXY
 

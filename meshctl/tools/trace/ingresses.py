@@ -11,8 +11,7 @@ from controlplane.translate.proxies.gateway.listeners import edge_entrances, edg
 from controlplane.translate.proxies.gateway.tables import table_of
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source
-from meshctl.tools.trace.legs import Hop
-from meshctl.tools.trace.result import Mark, Step
+from meshctl.tools.trace.result import Hop, Mark, Step
 
 
 def ingress_at(mesh: CompiledMesh, key: ObjectKey) -> Ingress:

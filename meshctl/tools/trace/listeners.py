@@ -1,12 +1,31 @@
-"""Which listener and which filter chain take a connection."""
+"""A connection in Envoy's listeners: which filter chain takes it, its TLS, and what the chain does."""
 
 from collections.abc import Callable, Iterable, Sequence
 
 from envoy.config.listener.v3 import listener_components_pb2, listener_pb2
+from envoy.extensions.filters.network.sni_dynamic_forward_proxy.v3 import sni_dynamic_forward_proxy_pb2
+from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
+from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 
-from controlplane.model.names import is_ipv6
-from meshctl.tools.trace.flow import Flow
+from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6
+from controlplane.model.tls import ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
+from controlplane.render.filters.filter_state import not_http_filter
+from controlplane.render.filters.pod_addresses import tcp_filter
+from controlplane.translate.frontends.istio.sidecars import sidecar_of
+from controlplane.translate.registry.workloads import exposed_ports
+from controlplane.translate.security.mutual_tls import peer_modes
+from meshctl.inputs.provenance import peer_mode_source, port_source
+from meshctl.inputs.rendered import unpacked
+from meshctl.output.words import some
+from meshctl.tools.trace import reasons
+from meshctl.tools.trace.authorization import Caller, through_guard
+from meshctl.tools.trace.clusters import cluster_step, identity_of, through_cluster
+from meshctl.tools.trace.edits import Manager
 from meshctl.tools.trace.matchers import is_in_block
+from meshctl.tools.trace.request import Flow
+from meshctl.tools.trace.result import Branch, Hop, Leg, Mark, Step, ended, forked
+from meshctl.tools.trace.routing import through_manager
+from meshctl.tools.trace.written_rules import connection_rule_steps, rule_fault
 
 Listener = listener_pb2.Listener
 Chain = listener_components_pb2.FilterChain
@@ -74,3 +93,126 @@ def _narrowed(
         if found := [chain for chain, values in asking if value in values]:
             return found
     return [chain for chain, values in asking if not values]
+
+
+def through_listener(hop: Hop, listener: Listener, flow: Flow) -> Leg:
+    name = server_name(listener, flow)
+    sources = _listener_sources(hop, flow, name)
+    if (chain := choose_chain(listener, flow)) is None:
+        names = some(sorted(each for chain in listener.filter_chains for each in chain.filter_chain_match.server_names))
+        asked = f"the TLS name {name}" if name else "TLS without a name" if flow.layers else "plain text"
+        hint = rule_fault(hop, sources) or f"it takes TLS for {names}"
+        return ended(
+            flow, Step("listener", f"{listener.name} has no filter chain for {asked}", Mark.FAILED, sources, hint)
+        )
+    steps = [Step("listener", f"{listener.name}, filter chain {chain.name}", sources=sources)]
+    if "proxy_protocol" in listener_filters(listener, flow.port):
+        steps.append(Step("listener", "the client is taken to send a PROXY header first", Mark.NOTE))
+    flow = flow._replace(session=None)
+    if chain.HasField("transport_socket"):
+        if failure := _failed_handshake(hop, chain, flow):
+            return ended(flow, Step("tls", failure[0], Mark.FAILED, sources, failure[1])).after(*steps)
+        flow = flow._replace(layers=flow.layers[1:], session=flow.layers[0])
+    last = chain.filters[-1]
+    if last.name.endswith("tcp_proxy"):
+        proxy = unpacked(last.typed_config, tcp_proxy_pb2.TcpProxy)
+        if hop.is_inbound and proxy.stat_prefix == BLACK_HOLE_CLUSTER and chain.name != "loop-guard":
+            return ended(flow, _refused_plaintext(hop, flow), is_denied=True).after(*steps)
+        caller = Caller(flow, name, flow.source, None, {})
+        leg = through_guard(hop, chain.filters, caller, lambda _: _proxied(hop, chain, proxy, flow, name))
+    elif flow.http and not flow.layers:
+        leg = through_manager(hop, unpacked(last.typed_config, Manager), flow, flow.http, name)
+    else:
+        text = f"the port is for HTTP, and is sent {'TLS' if flow.layers else 'something else'}"
+        hint = "let the caller and the port agree on TLS" if flow.layers else "name the port tcp, or trace http://"
+        leg = ended(flow, Step("protocol", text, Mark.FAILED, sources, hint))
+    return leg.after(*steps, *([_peer_step(hop, flow)] if hop.is_inbound else []))
+
+
+def _listener_sources(hop: Hop, flow: Flow, name: str) -> reasons.Sources:
+    mesh = hop.mesh
+    if hop.proxy.is_gateway:
+        return reasons.server_source(hop, flow.port, name or (flow.http.authority if flow.http else ""))
+    if not hop.is_inbound:
+        service = reasons.service_of(hop, flow.called)
+        return (port_source(mesh, service, flow.port),) if service and service.port(flow.port) else ()
+    if (sidecar := sidecar_of(mesh.db, hop.proxy)) and sidecar.ingress:
+        positions = [each.position for each in sidecar.ingress if each.port == flow.port]
+        return (mesh.source(sidecar.meta.key, "spec", "ingress", *positions[:1]),)
+    exposed = [each for each in exposed_ports(mesh.db, hop.pod) if each.target == flow.port]
+    return tuple(port_source(mesh, each.service, each.port.number) for each in exposed[:1])
+
+
+def _failed_handshake(hop: Hop, chain: Chain, flow: Flow) -> tuple[str, str] | None:
+    """What goes wrong, and what to change. Certificates of the user's own are taken to be trusted."""
+    if not flow.layers:
+        return "the port takes only TLS, and is sent plain text", "use https://, or a DestinationRule with tls"
+    context, client = unpacked(chain.transport_socket.typed_config, tls_pb2.DownstreamTlsContext), flow.layers[0]
+    validation = context.common_tls_context.combined_validation_context
+    is_of_mesh = context.common_tls_context.tls_certificate_sds_secret_configs[0].name == WORKLOAD_CERTIFICATE
+    trusts_mesh = validation.validation_context_sds_secret_config.name == MESH_CA_BUNDLE
+    if context.require_client_certificate.value and not (client.identity if trusts_mesh else client.has_certificate):
+        wanted = "ISTIO_MUTUAL" if trusts_mesh else "MUTUAL"
+        return "the server asks for a certificate that the caller does not show", f"the caller needs the mode {wanted}"
+    if client.identity and not is_of_mesh:
+        return "the caller expects a certificate of the mesh", "give the server the mode ISTIO_MUTUAL too"
+    if client.servers and identity_of(hop) not in client.servers:
+        return (
+            f"the server is {identity_of(hop)}, and the caller accepts {some(client.servers)}",
+            "correct subjectAltNames",
+        )
+    return None
+
+
+def _peer_step(hop: Hop, flow: Flow) -> Step:
+    mode = peer_modes(hop.mesh.db, hop.pod.key.namespace, hop.pod.labels).on(flow.port)
+    caller = flow.peer.removeprefix("spiffe://") or "not authenticated"
+    return Step(
+        "peer", f"{caller}; the mode is {mode}", sources=reasons.present(peer_mode_source(hop.mesh, hop.pod, flow.port))
+    )
+
+
+def _refused_plaintext(hop: Hop, flow: Flow) -> Step:
+    step = _peer_step(hop, flow)
+    hint = "give the caller a sidecar and call the Service without tls DISABLE, or make this port PERMISSIVE"
+    if not hop.proxy.is_authenticated:
+        hint = "a Pod that is written with an address has no certificate, unless it has the label meshctl.io/proxy"
+    return step._replace(text=f"refused: {step.text}", mark=Mark.FAILED, hint=hint)
+
+
+def _proxied(hop: Hop, chain: Chain, proxy: tcp_proxy_pb2.TcpProxy, flow: Flow, name: str) -> Leg:
+    # A guarded chain names the black hole, until its rules allow the cluster that its counters are named after.
+    shares = [(each.name, each.weight) for each in proxy.weighted_clusters.clusters] or [(proxy.stat_prefix, 1)]
+    clusters = tuple(cluster for cluster, _ in shares)
+    if chain.name == "loop-guard":
+        return ended(flow, Step("cluster", f"port {flow.port} is the proxy's own", Mark.FAILED, hint="use another"))
+    if hop.is_inbound:
+        return through_cluster(hop, clusters[0], flow, ())
+    if chain.name.startswith(("passthrough", "blackhole")):
+        steps = [reasons.unknown_destination(hop, flow, is_refused=clusters == (BLACK_HOLE_CLUSTER,))]
+        if steps[0].mark is Mark.FAILED:
+            return ended(flow, steps[0])
+    elif not hop.proxy.is_gateway:
+        steps = list(connection_rule_steps(hop, flow, name, clusters))
+    else:
+        rule = claim.rule if (claim := reasons.gateway_claim(hop, flow.port, name)) else None
+        steps = [Step("rule", "matches", sources=(hop.mesh.source(rule.source, *rule.path),))] if rule else []
+    sources = steps[-1].sources if steps and steps[-1].mark is Mark.TAKEN else ()
+    if clusters == (BLACK_HOLE_CLUSTER,):
+        return ended(flow, Step("rule", "it has no destination", Mark.FAILED, sources, rule_fault(hop, sources))).after(
+            *steps
+        )
+    if proxy.HasField("tunneling_config"):
+        text = f"to {proxy.tunneling_config.hostname}, which the endpoint is taken to open"
+        steps.append(Step("tunnel", text, Mark.NOTE, reasons.setting_source(hop, clusters[0], "tunnel")))
+        flow = flow._replace(layers=tuple(each._replace(is_tunnelled=True) for each in flow.layers))
+    for lookup in (each for each in chain.filters if each.name.endswith("sni_dynamic_forward_proxy")):
+        flow = flow._replace(port=unpacked(lookup.typed_config, sni_dynamic_forward_proxy_pb2.FilterConfig).port_value)
+    if tcp_filter(flow.port) in chain.filters:
+        flow = flow._replace(is_to_meshed_pod=flow.address in hop.config.pod_addresses(flow.port, is_http=False))
+    protocol = ALPN_MESH_TCP if not_http_filter() in chain.filters else ""
+    branches = [
+        Branch(cluster_step(hop, cluster, ()), weight, through_cluster(hop, cluster, flow, sources, protocol))
+        for cluster, weight in shares
+    ]
+    return forked(branches).after(*steps)

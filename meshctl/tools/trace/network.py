@@ -15,11 +15,10 @@ from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.provenance import port_source
 from meshctl.inputs.raw import at, list_at, text_at
 from meshctl.inputs.synthetic_pods import is_stand_in
-from meshctl.tools.trace.flow import Flow
-from meshctl.tools.trace.legs import Leg, ended, outcome, spread
 from meshctl.tools.trace.matchers import is_address
 from meshctl.tools.trace.reasons import port_list
-from meshctl.tools.trace.result import Ending, Mark, Step
+from meshctl.tools.trace.request import Flow
+from meshctl.tools.trace.result import Ending, Leg, Mark, Step, ended, outcome, spread
 
 _MOST_ALIASES = 8
 

@@ -10,9 +10,8 @@ from controlplane.translate.registry.backends import backends, workloads_behind
 from controlplane.translate.registry.hosts import definitions, service_at
 from meshctl.inputs import provenance
 from meshctl.inputs.source import Source
-from meshctl.tools.trace.flow import Flow
-from meshctl.tools.trace.legs import Hop
-from meshctl.tools.trace.result import Mark, Step
+from meshctl.tools.trace.request import Flow
+from meshctl.tools.trace.result import Hop, Mark, Step
 
 Sources = tuple[Source, ...]
 

@@ -1,9 +1,17 @@
-"""What a trace finds."""
+"""The steps and outcomes of a trace, and how partial traces are joined."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.model.proxy import Proxy
+from meshctl.inputs.mesh import CompiledMesh
+from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source
+from meshctl.output.words import some
+from meshctl.tools.trace.request import Flow
 
 
 class Mark(StrEnum):
@@ -63,3 +71,99 @@ class Trace(NamedTuple):
     title: str
     steps: tuple[Step, ...]
     outcomes: tuple[Outcome, ...]
+
+
+class Leg(NamedTuple):
+    """The rest of the way from some point. Its steps name no pod at that point, so that replicas' legs are equal."""
+
+    steps: tuple[Step, ...]
+    outcomes: tuple[Outcome, ...]
+
+    def after(self, *steps: Step) -> "Leg":
+        return Leg((*steps, *self.steps), self.outcomes)
+
+
+class Hop(NamedTuple):
+    """A proxy that handles the flow. `onward` follows a connection that it opens."""
+
+    mesh: CompiledMesh
+    pod: Pod
+    proxy: Proxy
+    is_inbound: bool
+    onward: Callable[[Flow], Leg]
+
+    @property
+    def namespace(self) -> str:
+        """The callers', as far as rules can tell. A node's proxy does not know it."""
+        return self.proxy.namespace if self.proxy.node is None else ""
+
+    @property
+    def config(self) -> Rendered:
+        return self.mesh.rendered(self.proxy)
+
+
+class Branch(NamedTuple):
+    step: Step
+    weight: float
+    leg: Leg
+
+
+def outcome(flow: Flow, ending: Ending, status: int | None) -> Outcome:
+    path, authority = (flow.http.path, flow.http.authority) if flow.http else ("", "")
+    return Outcome(ending, status, host=flow.host, subset=flow.subset, path=path, authority=authority)
+
+
+def ended(flow: Flow, step: Step, status: int | None = None, is_denied: bool = False, location: str = "") -> Leg:
+    """With no status, the connection is closed."""
+    result = outcome(flow, Ending.CLOSED if status is None else Ending.ANSWERED, status)
+    return Leg((step,), (result._replace(cause=step, is_denied=is_denied, location=location),))
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:.4g}%"
+
+
+def forked(branches: Sequence[Branch]) -> Leg:
+    """Weights need not add up to anything. A branch with none is never taken."""
+    branches = [each for each in branches if each.weight]
+    if len(branches) == 1:
+        return branches[0].leg.after(branches[0].step)
+    total = sum(each.weight for each in branches)
+    steps = (
+        step._replace(text=f"{percent(weight / total)} {step.text}", steps=leg.steps) for step, weight, leg in branches
+    )
+    outcomes = (
+        each._replace(share=each.share * weight / total) for _, weight, leg in branches for each in leg.outcomes
+    )
+    return Leg(tuple(steps), merged(outcomes))
+
+
+def merged(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
+    shares = defaultdict[Outcome, float](float)
+    for each in outcomes:
+        shares[each._replace(share=1.0)] += each.share
+    return tuple(each._replace(share=share) for each, share in shares.items())
+
+
+def answered(leg: Leg, status: int) -> Leg:
+    """Where a proxy's own connection fails, it answers its client."""
+    outcomes = (
+        each._replace(ending=Ending.ANSWERED, status=status) if each.status is None else each for each in leg.outcomes
+    )
+    return Leg(leg.steps, merged(outcomes))
+
+
+def spread(targets: Iterable[tuple[str, float, Leg]]) -> Leg:
+    """Over endpoints, each with its name and weight. Those that treat the request alike are shown once."""
+    alike = defaultdict[tuple[Step, ...], list[tuple[str, float, Leg]]](list)
+    for target in targets:
+        alike[target[2].steps].append(target)
+    branches = []
+    for steps, group in alike.items():
+        total = sum(weight for _, weight, _ in group)
+        outcomes = (
+            each._replace(share=each.share * weight / total) for _, weight, leg in group for each in leg.outcomes
+        )
+        step = Step("endpoint", some([name for name, _, _ in group]))
+        branches.append(Branch(step, total, Leg(steps, merged(outcomes))))
+    return forked(branches)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
 
 from meshctl.inputs.raw import at
-from meshctl.tools.trace.flow import Http
+from meshctl.tools.trace.request import Http
 
 Provider = config_pb2.JwtProvider
 _CLOCK_SKEW_SECONDS = 60

@@ -17,9 +17,8 @@ from controlplane.translate.proxies.scope import scope_of
 from meshctl.inputs.raw import list_at
 from meshctl.inputs.rendered import origin_of, rule_of
 from meshctl.inputs.source import Source
-from meshctl.tools.trace.flow import Flow
-from meshctl.tools.trace.legs import Hop
-from meshctl.tools.trace.result import Mark, Step
+from meshctl.tools.trace.request import Flow
+from meshctl.tools.trace.result import Hop, Mark, Step
 
 Route = route_components_pb2.Route
 

@@ -1,4 +1,4 @@
-"""One compiled state of the mesh, and what the page is told of it."""
+"""One compiled state of the mesh, and the document that the page is sent for it."""
 
 import threading
 

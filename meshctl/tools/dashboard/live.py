@@ -1,4 +1,4 @@
-"""Reaches what runs: the control plane for sync state, and each Envoy for its counters."""
+"""The running mesh: the control plane for sync state, and each Envoy for its counters."""
 
 from controlplane.api.introspection_pb2 import Proxy
 from controlplane.ports import PROXY_ADMIN

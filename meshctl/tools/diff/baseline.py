@@ -1,14 +1,13 @@
-"""The two worlds that are compared: the baseline, and the baseline once the files are applied."""
+"""The two inputs that are compared: the baseline, and the baseline once the files are applied."""
 
 from controlplane.config.keys import DOCUMENT, ObjectKey
 from controlplane.config.kinds import KINDS, Origin
 from meshctl.errors import CommandError
-from meshctl.inputs.applying import in_place_of
 from meshctl.inputs.cluster import Listing
 from meshctl.inputs.files import Files, Manifest
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import Reading, World, read, world_of
-from meshctl.inputs.objects import Shared, is_encrypted, written_key
+from meshctl.inputs.objects import Shared, in_place_of, is_encrypted, written_key
 from meshctl.inputs.raw import group_and_kind, map_at, text_at
 
 

@@ -1,4 +1,4 @@
-"""A request's way from its caller, through each pod that it passes."""
+"""Follows a request from its caller through each pod that it passes."""
 
 import functools
 import ipaddress
@@ -21,14 +21,11 @@ from meshctl.inputs.protection import policies_of
 from meshctl.inputs.raw import map_at
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import entrance, haproxy, listeners, network
-from meshctl.tools.trace.chains import through_listener
-from meshctl.tools.trace.flow import Flow, Tls
-from meshctl.tools.trace.frontends import entry_at
-from meshctl.tools.trace.legs import Hop, Leg, ended
+from meshctl.tools.trace.listeners import through_listener
 from meshctl.tools.trace.matchers import is_address
-from meshctl.tools.trace.providers import through_provider
-from meshctl.tools.trace.request import Request
-from meshctl.tools.trace.result import Mark, Step, Trace
+from meshctl.tools.trace.providers import entry_at, through_provider
+from meshctl.tools.trace.request import Flow, Request, Tls
+from meshctl.tools.trace.result import Hop, Leg, Mark, Step, Trace, ended
 
 OUTSIDE = "outside"
 _OUTSIDE_ADDRESS = "203.0.113.1"  # Reserved for documentation.

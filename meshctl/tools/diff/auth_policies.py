@@ -1,4 +1,4 @@
-"""Changes to who may call a workload: authorization rules, external authorizers and the issuers of tokens."""
+"""Changes to who may call a workload: authorization rules, external authorizers and JWT issuers."""
 
 import re
 from collections.abc import Iterator
@@ -11,11 +11,10 @@ from controlplane.model.words import access_rule
 from controlplane.render.network_filters import HTTP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
-from meshctl.inputs.rendered import configs_in, decoded, holds, unpacked
-from meshctl.inputs.rule_sets import rule_sets
+from meshctl.inputs.rendered import configs_in, decoded, holds, rule_sets, unpacked
+from meshctl.tools.diff.fields import Said, Term, said
 from meshctl.tools.diff.result import Change, Topic
-from meshctl.tools.diff.sides import Names, Side
-from meshctl.tools.diff.wording import Said, Term, said
+from meshctl.tools.diff.snapshots import Names, Side
 
 _RULE_NAME = re.compile(r"ns\[(.*)\]-policy\[(.*)\]-rule\[(\d+)\]", re.DOTALL)
 _ISSUER_TERMS = (

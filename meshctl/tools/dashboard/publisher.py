@@ -1,4 +1,4 @@
-"""What open pages are told. Nothing is compiled, and no proxy is asked, while no page is open."""
+"""Publishes the mesh to open pages. Nothing is compiled, and no proxy is asked, while no page is open."""
 
 import asyncio
 import contextlib
@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from controlplane.errors import UserError
 from meshctl.errors import CommandError
-from meshctl.tools.dashboard.fleet import Fleet
-from meshctl.tools.dashboard.following import Following
-from meshctl.tools.dashboard.picture import Picture
+from meshctl.tools.dashboard.live import Fleet
 from meshctl.tools.dashboard.threads import in_thread
 from meshctl.tools.dashboard.traffic import ROUND_SECONDS, Traffic
+from meshctl.tools.dashboard.view import Picture
+from meshctl.tools.dashboard.watch import Following
 
 _SETTLE_SECONDS = 0.1
 

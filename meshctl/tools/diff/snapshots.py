@@ -1,4 +1,4 @@
-"""All that is kept of a mesh on one side of a change: each proxy's snapshot, and what things are called."""
+"""What is kept of a mesh before and after a change: each proxy's snapshot, and what things are called."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
