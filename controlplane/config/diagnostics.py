@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import NamedTuple
 
 from controlplane.config.keys import ObjectKey
 from controlplane.model.value import Value
@@ -11,6 +12,16 @@ FieldPath = tuple[str | int, ...]
 
 def field_name(path: FieldPath) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
+
+
+class FieldRef(NamedTuple):
+    """The source of a compiled value: an object, and the field of it where the value is written."""
+
+    key: ObjectKey
+    path: FieldPath = ()
+
+    def at(self, *steps: str | int) -> "FieldRef":
+        return FieldRef(self.key, (*self.path, *steps))
 
 
 class Severity(StrEnum):
