@@ -15,7 +15,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import command, verdicts
+from benchmarks import command, tables
 from benchmarks.cluster import ROOT, Failure, connected, private_api_server
 from benchmarks.measure import Bench
 from benchmarks.scenarios import SCENARIOS
@@ -125,14 +125,11 @@ def main():
         ctypes.CDLL(None).mallopt(parameter, 2**25)
     with private_api_server() as api:
         results = uvloop.run(run_all(api, options, run))
-    sections = verdicts.sections(results)
-    print(*map(verdicts.markdown, sections), sep="\n")
-    judged = [row.holds for section in sections for row in section.rows if row.holds is not None]
+    print(*map(tables.markdown, tables.sections(results)), sep="\n")
     failed = [f"{scenario} ({name})" for scenario, result in results.items() for name in result["errors"]]
-    print(f"{sum(judged)} of {len(judged)} targets hold. The results and logs are in {options.output}.")
+    print(f"The results and logs are in {options.output}.")
     if failed:
         raise Failure(f"could not measure {', '.join(failed)}")
-    return 0 if all(judged) else 3
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from xml.sax.saxutils import escape
 
 from benchmarks.servers import ISTIOD, ISTIOD_TUNED, MESHCTL
-from benchmarks.verdicts import COMPARED, TABLE, amount, fleet_title
+from benchmarks.tables import COMPARED, FIGURES, amount, fleet_title
 
 COLOURS = {MESHCTL: "#1a7f64", ISTIOD: "#6e7781", ISTIOD_TUNED: "#afb8c1"}
 MARGIN, NAMES, PANEL, LONGEST_BAR = 16, 84, 280, 190
@@ -25,14 +25,14 @@ def _panel(x, y, values, unit):
 
 def svg(results):
     fleets = {name: results[name] for name in COMPARED if name in results}
-    width, height = 2 * MARGIN + NAMES + PANEL * max(1, len(fleets)), TOP + ROW * len(TABLE) + 24
+    width, height = 2 * MARGIN + NAMES + PANEL * max(1, len(fleets)), TOP + ROW * len(FIGURES) + 24
     columns = [MARGIN + NAMES + PANEL * column for column in range(len(fleets))]
     parts = [
         _text(x, 22 + 16 * line, words, "bold")
         for x, fleet in zip(columns, fleets.items(), strict=True)
         for line, words in enumerate(fleet_title(*fleet).split(", "))
     ]
-    for row, (figure, (title, unit, _)) in enumerate(TABLE.items()):
+    for row, (figure, (title, unit)) in enumerate(FIGURES.items()):
         y = TOP + ROW * row
         parts.append(f'<rect x="{MARGIN}" y="{y - 6}" width="{width - 2 * MARGIN}" height="1" fill="#d0d7de"/>')
         parts.append(_text(MARGIN, y + 13, title, "bold"))

@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import plot, verdicts
+from benchmarks import plot, tables
 from benchmarks.cluster import ROOT
 
 BEGIN, END = "<!-- figures: begin -->", "<!-- figures: end -->"
@@ -34,7 +34,7 @@ def write(files, page):
         raise ValueError(f"{page} lacks the lines {BEGIN} and {END}")
     picture = page.with_suffix(".svg")
     parts = [*dict.fromkeys(_provenance(each["run"]) for each in saved), f"![meshctl beside istiod]({picture.name})\n"]
-    parts += map(verdicts.markdown, verdicts.sections(results))
+    parts += map(tables.markdown, tables.sections(results))
     picture.write_text(plot.svg(results))
     page.write_text("\n".join([before + BEGIN + "\n", *parts, END + after]))
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from benchmarks.cluster import ROOT
 from tests.support.components import require, require_namespaces
 
 
-def test_the_smallest_fleet_is_measured_judged_and_reported(tmp_path):
+def test_the_smallest_fleet_is_measured_and_reported(tmp_path):
     require("etcd", "kube-apiserver", "kubectl")
     require_namespaces()
     flags = ["--changes=2", "--pause=0.01", "--quiet=0.2", f"--output={tmp_path}"]
@@ -25,7 +26,7 @@ def test_the_smallest_fleet_is_measured_judged_and_reported(tmp_path):
     assert ours["route_kib_per_proxy"] > 0 < ours["endpoint_kib_per_proxy"]
     assert ours["broken_streams"] == 0
 
-    # Made-up figures: each cell must be judged against whichever istiod is better at it.
+    # Made-up figures: each gain must be over whichever istiod is better at that figure.
     ours |= {"route_ms": 100, "endpoint_ms": 100, "peak_mib": 100}
     servers["istiod"] = ours | {"route_ms": 900, "endpoint_ms": 81, "peak_mib": 99}
     servers["istiod tuned"] = ours | {"route_ms": 140, "endpoint_ms": 500, "peak_mib": 300}
@@ -33,7 +34,7 @@ def test_the_smallest_fleet_is_measured_judged_and_reported(tmp_path):
     page = shutil.copy(ROOT / "docs/operations/performance.md", tmp_path / "page.md")
     report.write([tmp_path / "results.json"], page)
     figures = page.read_text().split(report.BEGIN)[1].split(report.END)[0]
-    verdicts = {line.split()[1]: line.split("|")[-2].strip() for line in figures.splitlines() if "at least" in line}
-    assert verdicts == {"Route": "**does not hold**", "Endpoint": "holds", "Peak": "**does not hold**"}
+    gains = dict(re.findall(r"(?m)^\| (Route|Endpoint|Peak) .*\| ([\d.]+)\N{MULTIPLICATION SIGN} +\|$", figures))
+    assert gains == {"Route": "1.40", "Endpoint": "0.81", "Peak": "0.99"}
     assert "--changes=2" in figures
     assert "900 ms" in ElementTree.parse(tmp_path / "page.svg").getroot().itertext()

@@ -20,7 +20,8 @@ def _escaped(text):
 
 
 def _sentence(text):
-    first = text if text.startswith("meshctl") else text[0].upper() + text[1:]
+    is_name = re.match(r"meshctl|\w+_", text)
+    first = text if is_name else text[0].upper() + text[1:]
     return _escaped(first if first.endswith(".") else f"{first}.")
 
 
@@ -44,7 +45,7 @@ def _arguments(parser):
 
 
 def _value(action):
-    return action.metavar or action.dest.upper()
+    return action.metavar or ("|".join(action.choices) if action.choices else action.dest.upper())
 
 
 def _spelling(action):
@@ -58,10 +59,10 @@ def _meaning(action):
     """The help, and what only the parser says. Defaults that come from the environment are put in words by the help."""
     text = (action.help or "") % vars(action)
     sentences = [_sentence(text)] if text else []
-    if action.choices:
+    if action.choices and action.metavar:
         sentences.append(f"One of {', '.join(f'`{choice}`' for choice in action.choices)}.")
-        if action.default in action.choices and "default" not in text:
-            sentences.append(f"Default: `{action.default}`.")
+    if action.choices and action.default in action.choices and "default" not in text:
+        sentences.append(f"Default: `{action.default}`.")
     if isinstance(action, argparse._AppendAction) and "repeat" not in text:
         sentences.append("Repeatable.")
     return " ".join(sentences)
@@ -75,7 +76,7 @@ def _usage(parser):
         elif not action.option_strings:
             words.append({"?": "[{}]", "*": "[{}...]", None: "{}"}[action.nargs].format(_value(action)))
         elif action.required:
-            words.append(f"{action.option_strings[-1]} {_value(action)}")
+            words.append(f"{action.option_strings[0]} {_value(action)}")
     return " ".join([*words, "[FLAGS]"] if any(action.option_strings for action in _arguments(parser)) else words)
 
 
@@ -94,7 +95,10 @@ def _section(parser, aliases, parent=None):
     if inherited:
         yield f"It also takes the flags of `{parent.prog}`."
     for group in parser._mutually_exclusive_groups:
-        yield f"Give at most one of: {'; '.join(map(_spelling, group._group_actions))}."
+        names = (
+            action.option_strings[-1] if action.option_strings else _value(action) for action in group._group_actions
+        )
+        yield f"Give {'exactly' if group.required else 'at most'} one of {', '.join(f'`{name}`' for name in names)}."
     if parser.epilog:
         yield _escaped(parser.epilog)
     for subparser, (_, *aliases) in _subcommands(parser).items():

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from meshctl.cli import main
 from tests.support import cli_reference
+from tests.support.transcripts import transcripts
 
 ROOT = Path(__file__).parents[2]
 INDEX = ROOT / "docs/README.md"
@@ -88,6 +90,19 @@ def test_the_figures_in_the_readme_are_those_of_the_performance_page():
     assert rows
     for row in (["", *columns], *rows):
         assert row in [cells[: len(row)] for cells in measured]
+
+
+def test_the_guide_to_checking_a_change_shows_real_files_and_output(monkeypatch, capsys):
+    guide, folder = ROOT / "docs/guides/check-changes.md", ROOT / "examples/bookshop"
+    monkeypatch.chdir(folder)
+    rule, routing_test = re.findall(r"(?ms)^```yaml\n(.*?)^```$", guide.read_text())
+    assert (folder / "by-user.yaml").read_text() == rule
+    assert (folder / "by-user.meshtest").read_text().endswith(routing_test)
+    shown = transcripts(guide)
+    assert [arguments[0] for arguments, _ in shown] == ["analyze", "analyze", "diff", "test"]
+    for arguments, output in shown:
+        main(arguments)
+        assert capsys.readouterr().out == output
 
 
 def test_the_cli_reference_is_generated_from_the_parsers():

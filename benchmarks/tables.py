@@ -1,0 +1,151 @@
+"""A run's figures as Markdown tables, one for each scenario."""
+
+from typing import NamedTuple
+
+from benchmarks import commands
+from benchmarks.servers import ISTIOD, ISTIOD_TUNED, MESHCTL
+
+# The title and the unit of each figure that is compared with istiod's.
+FIGURES = {
+    "route_ms": ("Route change reaches every proxy", "ms"),
+    "route_cpu_ms": ("CPU for that change", "ms"),
+    "endpoint_ms": ("Endpoint change reaches every proxy", "ms"),
+    "start_s": ("Start until every proxy has its config", "s"),
+    "peak_mib": ("Peak memory", "MiB"),
+}
+COMPARED = ("small", "wide", "scoped")
+
+
+class Section(NamedTuple):
+    title: str
+    columns: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def amount(value, unit=""):
+    if value is None:
+        return ""
+    return (
+        f"{value:,.0f} {unit}".strip() if abs(value) >= 20 or isinstance(value, int) else f"{value:.1f} {unit}".strip()
+    )
+
+
+def _times(ratio):
+    return f"{ratio:.{2 if ratio < 10 else 1}f}\N{MULTIPLICATION SIGN}"
+
+
+def fleet_title(name, result):
+    proxies = {"wide": "proxies that see them all", "small": "proxies"}.get(name, "scoped proxies")
+    return f"{result['services']:,} services, {result['proxies']:,} {proxies}"
+
+
+def _comparison(name, result):
+    servers, rows = result["servers"], []
+    extras = {"start_cpu_s": ("CPU until then", "s"), "settle_cpu_s": ("CPU from then until quiet", "s")}
+    figures = [*FIGURES.items()]
+    figures[-1:-1] = extras.items()
+    for figure, (title, unit) in figures:
+        ours, *theirs = (servers.get(server, {}).get(figure) for server in (MESHCTL, ISTIOD, ISTIOD_TUNED))
+        ratio = min(theirs) / ours if ours and None not in theirs and figure in FIGURES else None
+        rows.append((title, *(amount(value, unit) for value in (ours, *theirs)), _times(ratio) if ratio else ""))
+    return Section(fleet_title(name, result), ("", MESHCTL, ISTIOD, ISTIOD_TUNED, "Gain"), rows)
+
+
+def _before_and_after(title, unit, before, after):
+    ratio = after / before if min(before, after) > 0 else float("inf")
+    return title, amount(before, unit), amount(after, unit), _times(ratio)
+
+
+def _growth(first, second):
+    shown = [
+        ("CPU for a route change", "ms", "route_cpu_ms"),
+        ("CPU for an endpoint change", "ms", "endpoint_cpu_ms"),
+        ("Start until every proxy has its config", "s", "start_s"),
+        ("Peak memory", "MiB", "peak_mib"),
+    ]
+    before, after = first["servers"][MESHCTL], second["servers"][MESHCTL]
+    rows = [_before_and_after(title, unit, before[figure], after[figure]) for title, unit, figure in shown]
+    sizes = (f"{result['services']:,} services" for result in (first, second))
+    return Section("Growth, with a scoped proxy for each service", ("", *sizes, "Ratio"), rows)
+
+
+def _mutual_tls(result):
+    figures = result["servers"][MESHCTL]
+    shown = FIGURES | {
+        "crowd_s": (f"{figures['crowd']:,} proxies connect at once and get their certificates", "s"),
+        "quiet_push_ms": ("Endpoint change reaches the others before that", "ms"),
+        "crowded_push_ms": ("The same meanwhile, median", "ms"),
+        "slowest_crowded_push_ms": ("The same meanwhile, slowest", "ms"),
+    }
+    rows = [(title, amount(figures[figure], unit)) for figure, (title, unit) in shown.items()]
+    return Section(f"Mutual TLS: {fleet_title('scoped', result)}", ("", MESHCTL), rows)
+
+
+def _churn(result):
+    figures = result["servers"][MESHCTL]
+    comparisons = [
+        ("Endpoint change in another namespace: quiet, then busy", "quiet_other_ms", "churning_other_ms"),
+        ("The same in the namespace that all import", "quiet_shared_ms", "churning_shared_ms"),
+        ("Backlog: delay in the busy namespace, first third, then last", "early_lag_ms", "late_lag_ms"),
+        ("Endpoint change: quiet, then beside 20 proxies that misbehave", "quiet_other_ms", "beside_bad_other_ms"),
+    ]
+    rows = [_before_and_after(title, "ms", figures[first], figures[then]) for title, first, then in comparisons]
+    rows.append(("Pod changes a second", "", amount(figures["pod_changes_per_s"]), ""))
+    rows.append(("The server's share of a core", "", f"{figures['churn_cores']:.0%}", ""))
+    return Section(f"Pod churn: {fleet_title('scoped', result)}", ("", "Before", "After", "Ratio"), rows)
+
+
+def _gateway(result):
+    figures = result["servers"][MESHCTL]
+    shown = [
+        ("From applying one more to its first 200", "first_200_ms", "ms"),
+        ("meshctl's CPU for that", "change_cpu_ms", "ms"),
+        ("Envoy's CPU for that", "envoy_change_cpu_ms", "ms"),
+        ("Envoy's memory", "envoy_mib", "MiB"),
+        ("Clusters in Envoy", "clusters", ""),
+        ("Clusters that no route uses", "unused_clusters", ""),
+        ("Clusters missing", "missing_clusters", ""),
+    ]
+    rows = [(title, amount(figures[figure], unit)) for title, figure, unit in shown]
+    return Section(f"An Envoy gateway with {result['services']:,} VirtualServices", ("", MESHCTL), rows)
+
+
+def _commands(result):
+    figures, services = result["servers"][MESHCTL], f"{result['services']:,} services"
+    inputs = {
+        "demo": "The demo's files",
+        "wide_files": f"{services} in files",
+        "scoped_files": "The same, with scoped proxies",
+        "wide_cluster": f"{services} in a cluster",
+        "scoped_cluster": "The same, with scoped proxies",
+    }
+    rows = []
+    for source, title in inputs.items():
+        times = [figures[f"{source}_{column}_s"] for column in commands.COLUMNS]
+        rows.append((title, *(f"{seconds:.2f} s" for seconds in times)))
+    return Section("Commands, from launch to exit", ("", *commands.COLUMNS.values()), rows)
+
+
+def sections(results):
+    """One for each scenario that has its figures."""
+    found = [_comparison(name, results[name]) for name in COMPARED if name in results]
+    done = {name: result for name, result in results.items() if MESHCTL in result["servers"]}
+    alone = [
+        (_mutual_tls, "mtls"),
+        (_growth, "growth-from", "growth-to"),
+        (_churn, "churn"),
+        (_gateway, "gateway"),
+        (_commands, "commands"),
+    ]
+    for section, *names in alone:
+        if done.keys() >= set(names):
+            found.append(section(*map(done.get, names)))
+    return found
+
+
+def markdown(section):
+    lines = [section.columns, *section.rows]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    table = ("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+    return "\n".join([f"### {section.title}", "", *table, ""])
