@@ -14,8 +14,7 @@ import aiohttp
 import msgspec
 
 from controlplane.config.kinds import KINDS
-from meshctl.demo.sandbox.namespace import CLONE_NEWNET, Namespace
-from meshctl.demo.sandbox.privilege import enter_user_namespace, may_make_networks
+from meshctl.demo.sandbox import CLONE_NEWNET, Namespace, enter_user_namespace, may_make_networks
 from tests.support.api_server import ApiServer
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ import uvloop
 from benchmarks.cluster import ROOT, Failure
 from benchmarks.fleet import Fleet, Target, tls_trusting
 from controlplane.ports import XDS_TLS
-from meshctl.demo.sandbox.namespace import tethered
+from meshctl.demo.sandbox import tethered
 
 
 @contextlib.asynccontextmanager

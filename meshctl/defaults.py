@@ -7,8 +7,8 @@ NAMESPACE = "istio-system"
 GATEWAY = "istio-ingressgateway"
 GATEWAY_BESIDE_ISTIO = "meshctl-ingressgateway"
 ADD_ONS = ("haproxy", "node")  # Each is a folder, with one DaemonSet.
-GATEWAY_PART = "gateway"
-OPTIONAL_PARTS = (GATEWAY_PART, *ADD_ONS)
+GATEWAY_COMPONENT = "gateway"
+OPTIONAL_COMPONENTS = (GATEWAY_COMPONENT, *ADD_ONS)
 
 IMAGE = f"meshctl:{__version__}"
 TESTED_ENVOY = "1.40"

@@ -1,3 +1,5 @@
+"""The error that a command reports in one line."""
+
 from controlplane.errors import UserError
 
 

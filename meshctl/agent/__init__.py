@@ -1,1 +1,1 @@
-"""What a workload needs before its Envoy starts: the capture rules and the bootstrap."""
+"""What runs beside a proxy: the capture rules and the bootstrap, for a pod or a node."""

@@ -16,31 +16,36 @@ from controlplane import ports
 from controlplane.injection.probes import AppProbe
 from controlplane.model.node_plan import PLAN_TABLE
 from meshctl.addresses import HostPort
-from meshctl.agent import parts
-from meshctl.agent.health import health_listener, probe_clusters
-from meshctl.agent.metrics import metrics_listener, stats_config
-from meshctl.agent.node_admin import NodeAdmin, admin_listener
-from meshctl.agent.overload import Capacity, overload_manager
-from meshctl.agent.workload import Workload
-from meshctl.agent.xds_connection import Credentials, ads_config, xds_cluster
+from meshctl.agent import builders
+from meshctl.agent.identity import ProxyIdentity
+from meshctl.agent.listeners import (
+    NodeAdmin,
+    admin_listener,
+    health_listener,
+    metrics_listener,
+    probe_clusters,
+    stats_config,
+)
+from meshctl.agent.overload import OverloadLimits, overload_manager
+from meshctl.agent.xds_connection import XdsCredentials, ads_config, xds_cluster
 
 # Linux's numbers, whichever system writes the file.
 SOL_SOCKET = 1
 SO_MARK = 36
-_UNLIMITED = Capacity()
+_UNLIMITED = OverloadLimits()
 
 
 def bootstrap_json(
-    workload: Workload,
+    workload: ProxyIdentity,
     xds: HostPort,
     *,
-    credentials: Credentials | None = None,
+    credentials: XdsCredentials | None = None,
     probes: Sequence[AppProbe] = (),
     sotw: bool = False,
     proxy_mark: int | None = None,
     plan_socket: Path | None = None,
     node_admin: NodeAdmin | None = None,
-    capacity: Capacity = _UNLIMITED,
+    limits: OverloadLimits = _UNLIMITED,
 ) -> str:
     # With a timeout, Envoy gives up waiting and reports ready with no configuration.
     from_ads = core.ConfigSource(ads=core.AggregatedConfigSource(), initial_fetch_timeout=timedelta(0))
@@ -48,9 +53,9 @@ def bootstrap_json(
     own_ports += [admin_listener(node_admin.token)] if node_admin and node_admin.token else []
     # They are exempt from the overload manager, so each has a limit of its own.
     own_limits = {
-        f"envoy.resource_limits.listener.{each.name}.connection_limit": max(capacity.connections // 8, 64)
+        f"envoy.resource_limits.listener.{each.name}.connection_limit": max(limits.connections // 8, 64)
         for each in own_ports
-        if capacity.connections
+        if limits.connections
     }
     runtime = protobuf.Struct.from_dict(
         {
@@ -60,16 +65,16 @@ def bootstrap_json(
             **own_limits,
         }
     )
-    admin = node_admin.address if node_admin else parts.address("127.0.0.1", ports.PROXY_ADMIN)
+    admin = node_admin.address if node_admin else builders.address("127.0.0.1", ports.PROXY_ADMIN)
     document = bootstrap.Bootstrap(
         node=_node(workload),
         admin=bootstrap.Admin(address=admin, ignore_global_conn_limit=True),
-        overload_manager=overload_manager(capacity),
+        overload_manager=overload_manager(limits),
         layered_runtime=bootstrap.LayeredRuntime(layers=[bootstrap.RuntimeLayer(name="meshctl", static_layer=runtime)]),
         stats_config=stats_config(workload),
         # Labelling a statistic runs several regexes, and most clusters never carry traffic.
         deferred_stat_options=bootstrap.BootstrapDeferredStatOptions(enable_deferred_creation_stats=True),
-        typed_dns_resolver_config=_impatient_resolver(),
+        typed_dns_resolver_config=_dns_resolver(),
         cluster_manager=None if proxy_mark is None else _marking_upstream_sockets(proxy_mark),
         dynamic_resources=bootstrap.BootstrapDynamicResources(
             ads_config=ads_config(sotw=sotw), cds_config=from_ads, lds_config=from_ads
@@ -77,7 +82,7 @@ def bootstrap_json(
         static_resources=bootstrap.BootstrapStaticResources(
             clusters=[
                 xds_cluster(workload, xds, credentials),
-                parts.static_cluster(parts.ADMIN_CLUSTER, admin),
+                builders.static_cluster(builders.ADMIN_CLUSTER, admin),
                 *probe_clusters(workload, probes),
             ],
             listeners=[
@@ -89,7 +94,7 @@ def bootstrap_json(
     return json.dumps(document.to_dict(), indent=2) + "\n"
 
 
-def _node(workload: Workload) -> core.Node:
+def _node(workload: ProxyIdentity) -> core.Node:
     metadata = {
         "NAMESPACE": workload.namespace,
         "LABELS": dict(workload.labels),
@@ -110,14 +115,14 @@ def _plan_listener(socket: Path, from_ads: core.ConfigSource) -> listener.Listen
     return listener.Listener(
         name=PLAN_TABLE,
         address=core.Address(pipe=core.Pipe(path=str(socket), mode=0o660)),
-        filter_chains=[parts.http_chain(http.HttpConnectionManager(stat_prefix="plan", rds=routes))],
+        filter_chains=[builders.http_chain(http.HttpConnectionManager(stat_prefix="plan", rds=routes))],
         bypass_overload_manager=True,
         ignore_global_conn_limit=True,
     )
 
 
-def _impatient_resolver() -> core.TypedExtensionConfig:
-    """A new cluster waits for its names, so that no request finds it empty. Other changes wait for that cluster."""
+def _dns_resolver() -> core.TypedExtensionConfig:
+    """A resolver with short timeouts: a new cluster waits for its names, and other changes wait for that cluster."""
     config = cares.CaresDnsResolverConfig(query_timeout_seconds=1, query_tries=2)
     return core.TypedExtensionConfig(name="envoy.network.dns_resolver.cares", typed_config=protobuf.Any.pack(config))
 

@@ -12,7 +12,7 @@ from meshctl.agent.capture import IPV4, IPV6, Capture, Family, installation, rem
 from meshctl.errors import CommandError
 
 
-class Step(NamedTuple):
+class ShellCommand(NamedTuple):
     argv: tuple[str, ...]
     stdin: str = ""
 
@@ -42,28 +42,28 @@ class Step(NamedTuple):
         return done.stdout
 
 
-def first_installation_steps(capture: Capture) -> list[Step]:
+def first_installation_commands(capture: Capture) -> list[ShellCommand]:
     """What `install` does in a namespace with no capture rules. Working it out takes no privilege."""
-    return _installation_steps(capture, dict.fromkeys(capture.families, ""))
+    return _installation_commands(capture, dict.fromkeys(capture.families, ""))
 
 
 def install(capture: Capture) -> None:
     # Read every table first, so that a missing program or privilege stops us before anything has changed.
-    steps = _installation_steps(capture, {family: saved_rules(family) for family in capture.families})
+    commands = _installation_commands(capture, {family: saved_rules(family) for family in capture.families})
     if not capture.ipv6:
-        steps += _ipv6_removal_steps()
-    for step in steps:
-        step.run()
+        commands += _ipv6_removal_commands()
+    for command in commands:
+        command.run()
 
 
-def removal_steps() -> list[Step]:
+def removal_commands() -> list[ShellCommand]:
     transaction = removal(saved_rules(IPV4))
-    return ([restore(IPV4, transaction)] if transaction else []) + _ipv6_removal_steps()
+    return ([restore(IPV4, transaction)] if transaction else []) + _ipv6_removal_commands()
 
 
 def own_addresses() -> list[IPv4Address | IPv6Address]:
     """The first global address of each family, IPv4 first."""
-    links = json.loads(Step(("ip", "-json", "address", "show", "up", "scope", "global")).run())
+    links = json.loads(ShellCommand(("ip", "-json", "address", "show", "up", "scope", "global")).run())
     found = [
         ip_address(address["local"])
         for link in links
@@ -75,25 +75,30 @@ def own_addresses() -> list[IPv4Address | IPv6Address]:
     return [address for _, address in sorted(first_of_family.items())]
 
 
-def _installation_steps(capture: Capture, saved: dict[Family, str]) -> list[Step]:
+def _installation_commands(capture: Capture, saved: dict[Family, str]) -> list[ShellCommand]:
     # All of 127.0.0.0/8 is local, but IPv6 has ::1 alone.
-    steps = [Step(("ip", "-6", "address", "replace", IPV6.inbound_source, "dev", "lo"))] if capture.ipv6 else []
-    return steps + [restore(family, installation(capture, family, saved[family])) for family in capture.families]
+    commands = (
+        [ShellCommand(("ip", "-6", "address", "replace", IPV6.inbound_source, "dev", "lo"))] if capture.ipv6 else []
+    )
+    return commands + [restore(family, installation(capture, family, saved[family])) for family in capture.families]
 
 
-def _ipv6_removal_steps() -> list[Step]:
+def _ipv6_removal_commands() -> list[ShellCommand]:
     try:
         transaction = removal(saved_rules(IPV6))
     except CommandError:
         return []  # Where ip6tables does not work, we cannot have installed anything with it.
     if not transaction:
         return []
-    return [restore(IPV6, transaction), Step(("ip", "-6", "address", "flush", "dev", "lo", "to", IPV6.inbound_source))]
+    return [
+        restore(IPV6, transaction),
+        ShellCommand(("ip", "-6", "address", "flush", "dev", "lo", "to", IPV6.inbound_source)),
+    ]
 
 
 def saved_rules(family: Family, table: str = "nat") -> str:
-    return Step((f"{family.iptables}-save", "-t", table)).run()
+    return ShellCommand((f"{family.iptables}-save", "-t", table)).run()
 
 
-def restore(family: Family, transaction: str) -> Step:
-    return Step((f"{family.iptables}-restore", "--noflush", "--wait"), transaction)
+def restore(family: Family, transaction: str) -> ShellCommand:
+    return ShellCommand((f"{family.iptables}-restore", "--noflush", "--wait"), transaction)

@@ -15,7 +15,7 @@ _BYTES_PER_CONNECTION = 32 * 2**10
 _MOST_CONNECTIONS = 200_000  # With their upstream connections, they fit systemd's hard limit of 524,288 files.
 
 
-class Capacity(NamedTuple):
+class OverloadLimits(NamedTuple):
     memory_limit: int | None = None
     max_connections: int | None = None
 
@@ -30,11 +30,11 @@ class Capacity(NamedTuple):
         return self.max_connections or by_memory
 
 
-def overload_manager(capacity: Capacity) -> overload.OverloadManager | None:
+def overload_manager(limits: OverloadLimits) -> overload.OverloadManager | None:
     manager = overload.OverloadManager(refresh_interval=timedelta(milliseconds=50))
-    if capacity.heap_bytes:
+    if limits.heap_bytes:
         manager.resource_monitors.append(
-            _monitor(_HEAP, fixed_heap.FixedHeapConfig(max_heap_size_bytes=capacity.heap_bytes))
+            _monitor(_HEAP, fixed_heap.FixedHeapConfig(max_heap_size_bytes=limits.heap_bytes))
         )
         manager.actions += _heap_actions()
         manager.loadshed_points += [
@@ -45,8 +45,8 @@ def overload_manager(capacity: Capacity) -> overload.OverloadManager | None:
             _shed_point("http2_server_go_away_and_close_on_dispatch", 1.0),
         ]
         manager.buffer_factory_config = overload.BufferFactoryConfig(minimum_account_to_track_power_of_two=16)
-    if capacity.connections:
-        limit = connections.DownstreamConnectionsConfig(max_active_downstream_connections=capacity.connections)
+    if limits.connections:
+        limit = connections.DownstreamConnectionsConfig(max_active_downstream_connections=limits.connections)
         manager.resource_monitors.append(_monitor(_CONNECTIONS, limit))
     if not manager.resource_monitors:
         return None

@@ -17,18 +17,18 @@ from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
 
 from meshctl.addresses import HostPort
-from meshctl.agent import parts
-from meshctl.agent.workload import Workload
+from meshctl.agent import builders
+from meshctl.agent.identity import ProxyIdentity
 
 XDS_CLUSTER = "xds-grpc"
-_ROOT_SECRET = "xds-root"
+_CA_SECRET = "xds-root"
 _TOKEN_SECRET = "xds-token"
 
 
-class Credentials(NamedTuple):
-    """Absolute paths, as Envoy will see them."""
+class XdsCredentials(NamedTuple):
+    """The files that Envoy needs for xDS over TLS, by the absolute paths at which it will see them."""
 
-    roots: Path
+    ca_bundle: Path
     token: Path
     bootstrap: Path
 
@@ -36,15 +36,15 @@ class Credentials(NamedTuple):
         return self.bootstrap.with_name(f"{self.bootstrap.stem}.{secret}.json")
 
 
-def sds_files(credentials: Credentials) -> dict[Path, str]:
+def sds_files(credentials: XdsCredentials) -> dict[Path, str]:
     """Envoy reloads a secret's file only if SDS named it, so each has a one-resource SDS file beside the bootstrap."""
-    roots = tls.CertificateValidationContext(
-        trusted_ca=core.DataSource(filename=str(credentials.roots)),
-        watched_directory=core.WatchedDirectory(path=str(credentials.roots.parent)),
+    ca_bundle = tls.CertificateValidationContext(
+        trusted_ca=core.DataSource(filename=str(credentials.ca_bundle)),
+        watched_directory=core.WatchedDirectory(path=str(credentials.ca_bundle.parent)),
     )
     token = tls.GenericSecret(secret=core.DataSource(filename=str(credentials.token)))
     secrets = (
-        tls.Secret(name=_ROOT_SECRET, validation_context=roots),
+        tls.Secret(name=_CA_SECRET, validation_context=ca_bundle),
         tls.Secret(name=_TOKEN_SECRET, generic_secret=token),
     )
     return {
@@ -66,17 +66,17 @@ def ads_config(*, sotw: bool) -> core.ApiConfigSource:
     )
 
 
-def xds_cluster(workload: Workload, xds: HostPort, credentials: Credentials | None) -> cluster.Cluster:
-    result = parts.static_cluster(XDS_CLUSTER, xds)
+def xds_cluster(workload: ProxyIdentity, xds: HostPort, credentials: XdsCredentials | None) -> cluster.Cluster:
+    result = builders.static_cluster(XDS_CLUSTER, xds)
     result.connect_timeout = timedelta(seconds=3)
     # A control plane whose machine has gone sends no FIN. Only a ping finds that out.
     keepalive = core.KeepaliveSettings(interval=timedelta(seconds=30), timeout=timedelta(seconds=10))
     # A Service balances connections, so a new stream on the old connection would reach the same replica.
-    result.typed_extension_protocol_options = parts.connection_for_each_request(
-        core.Http2ProtocolOptions(connection_keepalive=keepalive), _sending_token(credentials) if credentials else ()
+    result.typed_extension_protocol_options = builders.one_request_per_connection(
+        core.Http2ProtocolOptions(connection_keepalive=keepalive), _token_filters(credentials) if credentials else ()
     )
     if credentials:
-        result.transport_socket = parts.tls_socket(_verifying(xds.host, credentials))
+        result.transport_socket = builders.tls_socket(_tls_context(xds.host, credentials))
     if not _is_address(xds.host):
         families = cluster.ClusterDnsLookupFamily
         result.type = cluster.ClusterDiscoveryType.STRICT_DNS
@@ -93,12 +93,12 @@ def _is_address(host: str) -> bool:
     return True
 
 
-def _from_file(secret: str, credentials: Credentials) -> tls.SdsSecretConfig:
+def _from_file(secret: str, credentials: XdsCredentials) -> tls.SdsSecretConfig:
     source = core.PathConfigSource(path=str(credentials.sds_file(secret)))
     return tls.SdsSecretConfig(name=secret, sds_config=core.ConfigSource(path_config_source=source))
 
 
-def _verifying(host: str, credentials: Credentials) -> tls.UpstreamTlsContext:
+def _tls_context(host: str, credentials: XdsCredentials) -> tls.UpstreamTlsContext:
     if _is_address(host):
         san_type, name, sni = tls.SubjectAltNameMatcherSanType.IP_ADDRESS, str(ip_address(host)), ""
     else:
@@ -107,7 +107,7 @@ def _verifying(host: str, credentials: Credentials) -> tls.UpstreamTlsContext:
     san = tls.SubjectAltNameMatcher(san_type=san_type, matcher=matcher.StringMatcher(exact=name))
     validation = tls.CommonTlsContextCombinedCertificateValidationContext(
         default_validation_context=tls.CertificateValidationContext(match_typed_subject_alt_names=[san]),
-        validation_context_sds_secret_config=_from_file(_ROOT_SECRET, credentials),
+        validation_context_sds_secret_config=_from_file(_CA_SECRET, credentials),
     )
     common = tls.CommonTlsContext(
         alpn_protocols=["h2"],
@@ -118,7 +118,7 @@ def _verifying(host: str, credentials: Credentials) -> tls.UpstreamTlsContext:
     return tls.UpstreamTlsContext(sni=sni, common_tls_context=common)
 
 
-def _sending_token(credentials: Credentials) -> list[http.HttpFilter]:
+def _token_filters(credentials: XdsCredentials) -> list[http.HttpFilter]:
     bearer = generic.Generic(
         credential=_from_file(_TOKEN_SECRET, credentials), header="authorization", header_value_prefix="Bearer "
     )
@@ -126,6 +126,6 @@ def _sending_token(credentials: Credentials) -> list[http.HttpFilter]:
         name="envoy.http.injected_credentials.generic", typed_config=protobuf.Any.pack(bearer)
     )
     return [
-        parts.http_filter("credential_injector", injector.CredentialInjector(overwrite=True, credential=credential)),
-        parts.http_filter("upstream_codec", codec.UpstreamCodec()),
+        builders.http_filter("credential_injector", injector.CredentialInjector(overwrite=True, credential=credential)),
+        builders.http_filter("upstream_codec", codec.UpstreamCodec()),
     ]

@@ -1,3 +1,5 @@
+"""`meshctl check`: tests an installation."""
+
 import argparse
 import sys
 from collections import Counter
@@ -12,17 +14,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from meshctl.kube import Cluster
-    from meshctl.tools.check.findings import CheckStatus
+    from meshctl.tools.check.result import CheckStatus
     from meshctl.tools.check.suite import run_checks
 
     paint = Styler(sys.stdout)
     styles = {CheckStatus.OK: Style.GREEN, CheckStatus.WARNING: Style.YELLOW, CheckStatus.FAILURE: Style.RED}
     counts: Counter[CheckStatus] = Counter()
-    for finding in run_checks(Cluster(args.kubeconfig, args.context)):
-        counts[finding.verdict] += 1
-        print(f"{paint(f'{finding.verdict:6}', styles[finding.verdict])}{printable(finding.message)}", flush=True)
-        if finding.hint:
-            print(f"      {paint('hint:', Style.BOLD)} {printable(finding.hint)}", flush=True)
+    for result in run_checks(Cluster(args.kubeconfig, args.context)):
+        counts[result.status] += 1
+        print(f"{paint(f'{result.status:6}', styles[result.status])}{printable(result.message)}", flush=True)
+        if result.hint:
+            print(f"      {paint('hint:', Style.BOLD)} {printable(result.hint)}", flush=True)
     print(
         f"\n{counts[CheckStatus.OK]} passed, {counts[CheckStatus.WARNING]} warned, {counts[CheckStatus.FAILURE]} failed"
     )

@@ -27,10 +27,10 @@ def run(args: argparse.Namespace) -> int:
 
     import asyncio
 
-    from meshctl.demo.lifecycle import Demo, Options
+    from meshctl.demo.lifecycle import Demo, DemoOptions
 
     # Whoever reads through a pipe needs the URL now, not at exit.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     stay = args.stay or args.no_walkthrough or (not args.exit and os.isatty(0) and os.isatty(1))
-    return asyncio.run(Demo(Options(args.port, not args.no_walkthrough, stay, args.sotw)).run())
+    return asyncio.run(Demo(DemoOptions(args.port, not args.no_walkthrough, stay, args.sotw)).run())

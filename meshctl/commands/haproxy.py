@@ -1,3 +1,5 @@
+"""`meshctl haproxy`: runs the load balancers of the Ingresses that are placed on this node."""
+
 import argparse
 import os
 import shutil

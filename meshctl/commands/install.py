@@ -1,3 +1,5 @@
+"""`meshctl install`: installs meshctl into a cluster, or upgrades it."""
+
 import argparse
 import sys
 
@@ -17,10 +19,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--with",
-        dest="parts",
+        dest="components",
         action="append",
         default=[],
-        choices=defaults.OPTIONAL_PARTS,
+        choices=defaults.OPTIONAL_COMPONENTS,
         help="also install a load-balancer provider's DaemonSet, or beside Istio the gateway; may be repeated",
     )
     add("--dry-run", action="store_true", help="print the manifests, and change nothing")
@@ -37,16 +39,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from controlplane.kube.access import kubeconfig_files
     from meshctl.install.apply import install
-    from meshctl.install.plan import Choices, plan, plan_for_empty_cluster
+    from meshctl.install.plan import InstallFlags, plan, plan_for_empty_cluster
     from meshctl.kube import Cluster
     from meshctl.output.yamltext import to_yaml
 
-    choices = Choices(args.namespace, args.image, args.envoy_image, frozenset(args.parts))
+    flags = InstallFlags(args.namespace, args.image, args.envoy_image, frozenset(args.components))
     if args.dry_run and not (args.kubeconfig or args.context or kubeconfig_files(None)):
-        chosen = plan_for_empty_cluster(choices)
+        chosen = plan_for_empty_cluster(flags)
     else:
         cluster = Cluster(args.kubeconfig, args.context)
-        chosen = plan(cluster, choices)
+        chosen = plan(cluster, flags)
     for note in chosen.notes:
         print(printable(note), file=sys.stderr if args.dry_run else sys.stdout)
     if args.dry_run:

@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from controlplane import logs
-    from meshctl.agent.node.agent import NO_PLAN, Agent, enforce
+    from meshctl.agent.node import NO_PLAN, NodeAgent, enforce
 
     if args.clean:
         print("Removed the node's rules" if enforce(NO_PLAN) else "There are no rules of `meshctl node` here")
@@ -40,5 +40,5 @@ def run(args: argparse.Namespace) -> int:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    Agent(args.socket, args.ready_file, args.repair_every).run(stop)
+    NodeAgent(args.socket, args.ready_file, args.repair_every).run(stop)
     return 0

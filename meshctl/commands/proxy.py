@@ -8,7 +8,8 @@ from pathlib import Path
 
 from meshctl.agent import netfilter, options
 from meshctl.agent.capture import DEFAULT_PROXY_ID, Capture
-from meshctl.agent.workload import ENVOY_DRAIN_SECONDS, Workload
+from meshctl.agent.identity import ENVOY_DRAIN_SECONDS, ProxyIdentity
+from meshctl.arguments import namespace_name
 from meshctl.errors import CommandError
 
 _OWNER_FLAGS = ("proxy_uid", "proxy_gid")
@@ -44,7 +45,7 @@ def _add_workload_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "-n",
         "--namespace",
-        type=options.namespace_name,
+        type=namespace_name,
         default=os.environ.get("POD_NAMESPACE") or "default",
         help="default: $POD_NAMESPACE, or 'default'",
     )
@@ -134,7 +135,7 @@ def _init(args: argparse.Namespace) -> None:
     addresses = tuple(dict.fromkeys(args.ip or netfilter.own_addresses()))
     if not addresses:
         raise CommandError("no interface here has a global address: give the pod's with --ip")
-    workload = Workload(
+    workload = ProxyIdentity(
         args.pod,
         args.namespace,
         addresses,
@@ -148,10 +149,10 @@ def _init(args: argparse.Namespace) -> None:
 
     files = _files(args, workload)
     if args.dry_run:
-        for step in netfilter.first_installation_steps(capture) if capture else ():
-            print(step)
+        if capture:
+            print(*netfilter.first_installation_commands(capture), sep="\n")
         for path, content in files.items():
-            print(netfilter.Step(("tee", str(path)), content))
+            print(netfilter.ShellCommand(("tee", str(path)), content))
         return
     # The files come first: capture with no proxy to follow would cut the pod off.
     for path, content in files.items():
@@ -162,11 +163,11 @@ def _init(args: argparse.Namespace) -> None:
         print(_summary(capture))
 
 
-def _files(args: argparse.Namespace, workload: Workload) -> dict[Path, str]:
+def _files(args: argparse.Namespace, workload: ProxyIdentity) -> dict[Path, str]:
     from meshctl.agent.bootstrap import bootstrap_json
-    from meshctl.agent.node_admin import NodeAdmin
-    from meshctl.agent.overload import Capacity
-    from meshctl.agent.xds_connection import Credentials, sds_files
+    from meshctl.agent.listeners import NodeAdmin
+    from meshctl.agent.overload import OverloadLimits
+    from meshctl.agent.xds_connection import XdsCredentials, sds_files
 
     token = secrets.token_hex(16) if args.admin_token_file else ""
     if token and not args.node:
@@ -174,7 +175,7 @@ def _files(args: argparse.Namespace, workload: Workload) -> dict[Path, str]:
     credentials = None
     if args.xds_ca is not None:
         # Not resolved: Kubernetes rotates a mounted file by repointing a symbolic link.
-        credentials = Credentials(args.xds_ca.absolute(), args.xds_token.absolute(), args.bootstrap.absolute())
+        credentials = XdsCredentials(args.xds_ca.absolute(), args.xds_token.absolute(), args.bootstrap.absolute())
     bootstrap = bootstrap_json(
         workload,
         args.xds_address,
@@ -184,7 +185,7 @@ def _files(args: argparse.Namespace, workload: Workload) -> dict[Path, str]:
         proxy_mark=args.proxy_mark,
         plan_socket=args.bootstrap.absolute().with_suffix(".sock") if args.node else None,
         node_admin=NodeAdmin(args.bootstrap.absolute().with_suffix(".admin"), token) if args.node else None,
-        capacity=Capacity(args.memory_limit, args.max_connections),
+        limits=OverloadLimits(args.memory_limit, args.max_connections),
     )
     files = {args.bootstrap: bootstrap, **(sds_files(credentials) if credentials else {})}
     return files | ({args.admin_token_file: token} if token else {})
@@ -196,7 +197,7 @@ def _refuse(args: argparse.Namespace, flags: tuple[str, ...], reason: str) -> No
             raise CommandError(f"--{flag.replace('_', '-')} does not go with {reason}")
 
 
-def _capture(args: argparse.Namespace, workload: Workload) -> Capture:
+def _capture(args: argparse.Namespace, workload: ProxyIdentity) -> Capture:
     inbound, outbound = args.include_inbound_ports, args.include_outbound_cidrs
     return Capture(
         ipv6=workload.has_family(6),
@@ -229,11 +230,11 @@ def _summary(capture: Capture) -> str:
 
 
 def _clean(args: argparse.Namespace) -> None:
-    steps = netfilter.removal_steps()
-    for step in steps:
+    commands = netfilter.removal_commands()
+    for command in commands:
         if args.dry_run:
-            print(step)
+            print(command)
         else:
-            step.run()
+            command.run()
     if not args.dry_run:
-        print("Removed the capture rules" if steps else "There are no capture rules here")
+        print("Removed the capture rules" if commands else "There are no capture rules here")

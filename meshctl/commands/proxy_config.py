@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from controlplane.ports import PROXY_ADMIN
 from meshctl.arguments import PodArgument, host_port, port_number
 from meshctl.errors import CommandError
-from meshctl.inspect.filters import Filters
-from meshctl.inspect.levels import LEVELS, apply_levels, level_list
+from meshctl.inspect.proxy_config.filters import FilterFlags
+from meshctl.inspect.proxy_config.log_levels import LEVELS, apply_levels, level_list
 
 if TYPE_CHECKING:
     from meshctl.inspect.admin import EnvoyAdmin
@@ -110,14 +110,15 @@ def _refuse_flags_without_effect(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> int:
     _refuse_flags_without_effect(args)
 
-    from meshctl.inspect import admin, report
+    from meshctl.inspect import admin
+    from meshctl.inspect.proxy_config import report
 
     output = args.output or ("json" if args.kind == "bootstrap" else "short")
     if args.kind == "log":
         report.show_levels(apply_levels(_running_proxy(args).post, args.level), output)
     else:
         proxy = _running_proxy(args) if args.file is None else admin.from_file(args.file)
-        report.show(proxy, args.kind, Filters(**{name: getattr(args, name) for name in FILTERS}), output)
+        report.show(proxy, args.kind, FilterFlags(**{name: getattr(args, name) for name in FILTERS}), output)
     return 0
 
 

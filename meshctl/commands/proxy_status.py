@@ -24,7 +24,7 @@ T = TypeVar("T")
 _TYPES = ("CDS", "LDS", "EDS", "RDS")
 _STYLES = {"SYNCED": Style.GREEN, "STALE": Style.YELLOW, "REJECTED": Style.RED}
 # The two sides cannot be read at one instant, so a difference may be no more than a push on its way.
-_LOOKS, _SECONDS_BETWEEN_LOOKS = 3, 0.3
+_ATTEMPTS, _SECONDS_BETWEEN_ATTEMPTS = 3, 0.3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -60,34 +60,35 @@ def _list(args: argparse.Namespace) -> int:
     answers = _answers(args, functools.partial(list_proxies, namespace=args.namespace))
     served = [(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
     served.sort(key=lambda each: (each[0].namespace, each[0].name))
-    silent = [answer for answer in answers if answer.problem]
+    unanswered = [answer for answer in answers if answer.problem]
     if args.output == "short":
         print(_summary(served, show_replica=any(answer.replica for answer in answers)), flush=True)
     else:
-        print(structured(_document(served, silent), args.output), flush=True)
-    if silent:
-        raise CommandError(f"the proxies of {len(silent)} of {len(answers)} replicas are not shown. {_why(silent)}")
+        print(structured(_document(served, unanswered), args.output), flush=True)
+    if unanswered:
+        raise CommandError(
+            f"the proxies of {len(unanswered)} of {len(answers)} replicas are not shown. {_why(unanswered)}"
+        )
     return 0
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from meshctl.inspect.configdump import output
-    from meshctl.inspect.configdump.comparison import compare, matches
+    from meshctl.inspect.comparison import as_document, compare, matches, text_lines
 
     envoy, may_be_of_demo = _envoy(args)
     earlier = None
-    for _ in range(_LOOKS):
+    for _ in range(_ATTEMPTS):
         dump = envoy("/config_dump?include_eds")
         sent, replica = _sent(args, dump.node_id(), may_be_of_demo)
         comparison = compare(sent, dump)
         if matches(comparison) or comparison == earlier:
             break
         earlier = comparison
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
     if args.output == "short":
-        print(*output.text_lines(sent.proxy, replica, comparison, Styler(sys.stdout)), sep="\n")
+        print(*text_lines(sent.proxy, replica, comparison, Styler(sys.stdout)), sep="\n")
     else:
-        print(structured(output.as_document(sent.proxy, replica, comparison), args.output))
+        print(structured(as_document(sent.proxy, replica, comparison), args.output))
     return int(not matches(comparison))
 
 
@@ -111,13 +112,13 @@ def _sent(args: argparse.Namespace, node_id: str, asks_demo: bool) -> "tuple[Sen
     # A replica that the proxy has left may not have noticed yet.
     if found := [(sent, answer.replica) for answer in answers for sent in answer.proxies]:
         return max(found, key=lambda each: each[0].proxy.connected_at)
-    if silent := [answer for answer in answers if answer.problem]:
-        raise CommandError(f"the proxy {node_id} is not connected to a replica that answers. {_why(silent)}")
+    if unanswered := [answer for answer in answers if answer.problem]:
+        raise CommandError(f"the proxy {node_id} is not connected to a replica that answers. {_why(unanswered)}")
     raise CommandError(f"the proxy {node_id} is not connected to the control plane; its log may say why")
 
 
-def _why(silent: "Sequence[ReplicaAnswer[T]]") -> str:
-    return "; ".join(f"{answer.replica}: {answer.problem}" for answer in silent)
+def _why(unanswered: "Sequence[ReplicaAnswer[T]]") -> str:
+    return "; ".join(f"{answer.replica}: {answer.problem}" for answer in unanswered)
 
 
 def _answers(
@@ -165,12 +166,12 @@ def _summary(served: "Sequence[tuple[Proxy, str]]", *, show_replica: bool) -> st
     return "\n".join([table(headings, rows, _STYLES), *(["", *reasons] if reasons else [])])
 
 
-def _document(served: "Sequence[tuple[Proxy, str]]", silent: "Sequence[ReplicaAnswer[Proxy]]") -> dict[str, object]:
+def _document(served: "Sequence[tuple[Proxy, str]]", unanswered: "Sequence[ReplicaAnswer[Proxy]]") -> dict[str, object]:
     from google.protobuf.json_format import MessageToDict
 
     proxies = [
         MessageToDict(proxy, always_print_fields_with_no_presence=True) | ({"replica": replica} if replica else {})
         for proxy, replica in served
     ]
-    unanswered = [{"replica": answer.replica, "reason": answer.problem} for answer in silent]
-    return {"proxies": proxies, **({"unanswered": unanswered} if silent else {})}
+    reasons = [{"replica": answer.replica, "reason": answer.problem} for answer in unanswered]
+    return {"proxies": proxies, **({"unanswered": reasons} if unanswered else {})}

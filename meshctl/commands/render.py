@@ -24,10 +24,10 @@ def run(args: argparse.Namespace) -> int:
     from controlplane.model.proxy import Proxy
     from controlplane.translate.registry.workloads import serves_node
     from controlplane.xds.resources import ResourceType
-    from meshctl.agent.workload import Workload
+    from meshctl.agent.identity import ProxyIdentity
     from meshctl.inputs.loading import load
     from meshctl.inputs.mesh import CompiledMesh, pod_name
-    from meshctl.inspect.configdump.preview import config_dump, resources_of
+    from meshctl.inspect.resources import config_dump, resources_of
 
     mesh = CompiledMesh(load(flags.mesh_inputs(args)))
     for note in mesh.caveats():
@@ -49,6 +49,6 @@ def run(args: argparse.Namespace) -> int:
         what = " or ".join(args.type or ["resource"])
         raise CommandError(f"{who} gets no {what} whose name contains {args.name!r}")
     addresses = (ip_address(proxy.addresses[0]),)
-    workload = Workload(proxy.name, proxy.namespace, addresses, {}, proxy.is_gateway, node=proxy.node or "")
+    workload = ProxyIdentity(proxy.name, proxy.namespace, addresses, {}, proxy.is_gateway, node=proxy.node or "")
     print(structured(config_dump(workload.node_id, chosen), args.output))
     return 0

@@ -1,3 +1,5 @@
+"""`meshctl serve`: runs the control plane."""
+
 import argparse
 import os
 import secrets
@@ -72,8 +74,8 @@ def _check_flags(args: argparse.Namespace) -> None:
     def flag(name: str) -> str:
         return "--" + name.replace("_", "-")
 
-    for name in ("kubeconfig", "context", "xds_tls") if args.config else ():
-        if getattr(args, name):
+    for name in ("kubeconfig", "context", "xds_tls"):
+        if args.config and getattr(args, name):
             raise CommandError(f"--config reads files instead of a cluster, so it cannot go with {flag(name)}")
     for name, needs in _NEEDS.items():
         if getattr(args, name) and (missing := [flag(need) for need in needs if not getattr(args, need)]):

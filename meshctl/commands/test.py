@@ -24,8 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from meshctl.inputs.loading import load
     from meshctl.tools.test import output
-    from meshctl.tools.test.reading import with_test_files
-    from meshctl.tools.test.running import Verdict, run_tests
+    from meshctl.tools.test.cases import with_test_files
+    from meshctl.tools.test.runner import CaseStatus, run_tests
 
     args.paths = with_test_files([*args.paths, *args.arguments])
     if not args.paths:
@@ -40,4 +40,4 @@ def run(args: argparse.Namespace) -> int:
         print(*output.text_lines(result, Styler(sys.stdout), args.verbose), sep="\n")
     else:
         print(structured(output.as_document(result), args.output))
-    return 2 if result.problems else int(result.count(Verdict.FAILED) > 0)
+    return 2 if result.problems else int(result.count(CaseStatus.FAILED) > 0)

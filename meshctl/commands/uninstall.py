@@ -1,3 +1,5 @@
+"""`meshctl uninstall`: removes meshctl, or one optional component, from a cluster."""
+
 import argparse
 
 from meshctl import defaults
@@ -8,7 +10,7 @@ from meshctl.errors import CommandError
 def configure(parser: argparse.ArgumentParser) -> None:
     extent = parser.add_mutually_exclusive_group()
     extent.add_argument(
-        "--only", choices=defaults.OPTIONAL_PARTS, help="remove the gateway or a provider's DaemonSet, and no more"
+        "--only", choices=defaults.OPTIONAL_COMPONENTS, help="remove the gateway or a provider's DaemonSet, and no more"
     )
     extent.add_argument(
         "--purge",
@@ -26,8 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from meshctl.install.objects import list_all
-    from meshctl.install.removal import remove, remove_part
-    from meshctl.install.survey import installed_namespace
+    from meshctl.install.removal import remove, remove_component
+    from meshctl.install.state import installed_namespace
     from meshctl.kube import Cluster, is_running
 
     cluster = Cluster(args.kubeconfig, args.context)
@@ -36,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError(f"meshctl is installed in namespace {installed}, not in {args.namespace}")
     namespace = installed or args.namespace or defaults.NAMESPACE
     if args.only:
-        print(*(list(remove_part(cluster, namespace, args.only)) or ["There is nothing to remove."]), sep="\n")
+        print(*(list(remove_component(cluster, namespace, args.only)) or ["There is nothing to remove."]), sep="\n")
         return 0
     did_anything = False
     for line in remove(cluster, namespace, purge=args.purge):

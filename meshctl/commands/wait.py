@@ -66,20 +66,20 @@ def _wait(cluster: "Cluster", targets: "list[WaitTarget]", timeout: int) -> int:
     started, waiting = time.monotonic(), targets
     while waiting:
         elapsed = time.monotonic() - started
-        verdicts = {target: rollout_status(cluster, target) for target in waiting}
-        for target, (state, details) in verdicts.items():
+        statuses = {target: rollout_status(cluster, target) for target in waiting}
+        for target, (state, details) in statuses.items():
             if state is RolloutState.LIVE:
                 print(f"{target} is", Styler(sys.stdout)("live", Style.GREEN), flush=True)
                 for line in details:
                     tell("warning", f"{target}: {line}")
-        waiting = [target for target in waiting if verdicts[target].state is not RolloutState.LIVE]
-        hopeless = {RolloutState.NOT_ACCEPTED}
+        waiting = [target for target in waiting if statuses[target].state is not RolloutState.LIVE]
+        final = {RolloutState.NOT_ACCEPTED}
         if elapsed >= min(REJECTION_SECONDS, timeout):
-            hopeless |= {RolloutState.REJECTED, RolloutState.NOT_ENFORCED}
-        failed = [target for target in waiting if verdicts[target].state in hopeless]
+            final |= {RolloutState.REJECTED, RolloutState.NOT_ENFORCED}
+        failed = [target for target in waiting if statuses[target].state in final]
         if failed or (waiting and elapsed >= timeout):
             for target in failed or waiting:
-                state, details = verdicts[target]
+                state, details = statuses[target]
                 _explain(f"{target} is {state.name.lower().replace('_', ' ')}", details)
             count = f"{len(failed or waiting)} of {len(targets)} object{'s' * (len(targets) > 1)}"
             tell("error", f"{count} " + ("cannot become live" if failed else f"not live after {timeout} s"))

@@ -5,7 +5,7 @@ from pathlib import Path
 _SHIPPED = Path(__file__).with_name("files")
 
 
-class Folder:
+class DemoFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.workloads = root / "workloads.yaml"

@@ -17,13 +17,12 @@ from controlplane import ports
 from meshctl.addresses import HostPort
 from meshctl.agent import netfilter
 from meshctl.agent.capture import Capture
-from meshctl.agent.workload import Workload
+from meshctl.agent.identity import ProxyIdentity
 from meshctl.demo.bookshop.web import PORT as APPLICATION_PORT
-from meshctl.demo.folder import Folder
+from meshctl.demo.folder import DemoFolder
 from meshctl.demo.machine import last_line
-from meshctl.demo.sandbox.namespace import Namespace
-from meshctl.demo.sandbox.network import HUB_V4, Network
-from meshctl.demo.sandbox.relay import connect
+from meshctl.demo.relay import connect
+from meshctl.demo.sandbox import HUB_V4, Namespace, Network
 from meshctl.errors import CommandError
 
 XDS = HostPort(HUB_V4, ports.XDS_PLAINTEXT)
@@ -36,18 +35,18 @@ START_SECONDS = 120
 PYTHON = (sys.executable, "-P", "-m")
 
 
-class Pod(NamedTuple):
-    workload: Workload
+class SandboxPod(NamedTuple):
+    workload: ProxyIdentity
     namespace: Namespace
 
 
-class Mesh:
-    def __init__(self, folder: Folder) -> None:
+class DemoMesh:
+    def __init__(self, folder: DemoFolder) -> None:
         self._folder = folder
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.paths = (str(folder.workloads), str(folder.rules))
         self.network = Network()
-        self.pods: list[Pod] = []
+        self.pods: list[SandboxPod] = []
 
     def close(self) -> None:
         self.network.close()
@@ -87,12 +86,12 @@ class Mesh:
                     raise CommandError(f"{name} {how}; its log ends: {last_line(self._folder.log(name))}")
             await asyncio.sleep(0.2)
 
-    def _start_pod(self, workload: Workload, sotw: bool, environment: dict[str, str]) -> None:
+    def _start_pod(self, workload: ProxyIdentity, sotw: bool, environment: dict[str, str]) -> None:
         # This import takes over a second, which the control plane spends starting.
         from meshctl.agent.bootstrap import bootstrap_json
 
         namespace = self.network.join(*map(str, workload.addresses))
-        self.pods.append(Pod(workload, namespace))
+        self.pods.append(SandboxPod(workload, namespace))
         bootstrap = bootstrap_json(
             replace(workload, drain_seconds=DRAIN_SECONDS), XDS, sotw=sotw, proxy_mark=PROXY_MARK
         )
@@ -102,7 +101,7 @@ class Mesh:
             argv = [*PYTHON, "meshctl.demo.bookshop", workload.labels["app"], workload.labels["version"]]
             self._spawn(workload.name, namespace, argv, env=environment)
 
-    def _bootstrap_path(self, workload: Workload) -> Path:
+    def _bootstrap_path(self, workload: ProxyIdentity) -> Path:
         return self._folder.bootstraps / f"{workload.name}.json"
 
     def _spawn(self, name: str, namespace: Namespace, argv: Sequence[str], **options: Any) -> None:
@@ -119,8 +118,10 @@ class Mesh:
         raise CommandError(f"{name} did not open port {address.port} within {START_SECONDS} s")
 
 
-def _workload(pod: dict[str, Any]) -> Workload:
+def _workload(pod: dict[str, Any]) -> ProxyIdentity:
     metadata = pod["metadata"]
     address = ip_address(pod["status"]["podIP"])
     labels = metadata["labels"]
-    return Workload(metadata["name"], metadata["namespace"], (address,), labels, gateway=labels["app"] == "gateway")
+    return ProxyIdentity(
+        metadata["name"], metadata["namespace"], (address,), labels, gateway=labels["app"] == "gateway"
+    )

@@ -28,7 +28,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Step:
+class WalkthroughStep:
     title: str
     example: str | None
     # Repeated until it passes, which it cannot do under the step before. The trials then run once.
@@ -68,46 +68,46 @@ _BURST = Trial(
 # A stalled machine may make one page look delayed.
 _OTHERS_PROMPT = Trial("signed out", 20, ratings, {"ratings prompt": (16, 20), "ratings delayed": (0, 4)})
 
-HALF_AND_HALF = Step(
+HALF_AND_HALF = WalkthroughStep(
     "Shift half of the traffic to v3",
     "half-and-half.yaml",
     Trial("signed out", 60, reviews, {"reviews v1": (1, 59), "reviews v3": (1, 59)}),
     (Trial("signed out", 400, reviews, {"reviews v1": (145, 255), "reviews v3": (145, 255)}),),
 )
 STEPS = (
-    Step("With no rule, every version of reviews answers", None, _EVERY_VERSION, (_EVERY_VERSION,)),
-    Step(
+    WalkthroughStep("With no rule, every version of reviews answers", None, _EVERY_VERSION, (_EVERY_VERSION,)),
+    WalkthroughStep(
         "Send everyone to v1",
         "all-to-v1.yaml",
         _always("reviews v1", reviews, 30),
         (_always("reviews v1", reviews, 60),),
     ),
-    Step(
+    WalkthroughStep(
         f"Route by user: {USER} gets v2",
         "by-user.yaml",
         _always("reviews v2", reviews, 1, USER),
         (_always("reviews v2", reviews, 30, USER), _always("reviews v1", reviews, 30)),
     ),
     HALF_AND_HALF,
-    Step(
+    WalkthroughStep(
         f"Delay {USER}'s calls to ratings by 2 s",
         "delay.yaml",
         _always("ratings delayed", ratings, 1, USER),
         (_always("ratings delayed", ratings, 10, USER, at_once=10), _OTHERS_PROMPT),
     ),
-    Step(
+    WalkthroughStep(
         f"Abort {USER}'s calls to ratings with 500",
         "abort.yaml",
         _always("ratings 500", ratings, 1, USER),
         (_always("ratings 500", ratings, 20, USER), _OTHERS_PROMPT),
     ),
-    Step(
+    WalkthroughStep(
         "Time out: with ratings slow again, give up on reviews after 0.5 s",
         "timeout.yaml",
         _always("reviews 504", reviews, 1, USER),
         (_always("reviews 504", reviews, 10, USER, at_once=10),),
     ),
-    Step(
+    WalkthroughStep(
         "Break the circuit: details takes one request, and one more may wait",
         "circuit-breaker.yaml",
         _BURST,

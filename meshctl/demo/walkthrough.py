@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import aiohttp
 
-from meshctl.demo.bookshop.productpage import COOKIE
-from meshctl.demo.folder import Folder
-from meshctl.demo.steps import STEPS, Step, Trial
+from meshctl.demo.bookshop.services import COOKIE
+from meshctl.demo.folder import DemoFolder
+from meshctl.demo.steps import STEPS, Trial, WalkthroughStep
 from meshctl.errors import CommandError
 
 
@@ -23,10 +23,10 @@ class Measurement(NamedTuple):
 
 
 class Walkthrough:
-    def __init__(self, url: str, folder: Folder, patience_seconds: float = 60) -> None:
+    def __init__(self, url: str, folder: DemoFolder, timeout_seconds: float = 60) -> None:
         self._url = url
         self._folder = folder
-        self._patience_seconds = patience_seconds
+        self._timeout_seconds = timeout_seconds
 
     async def run(self) -> None:
         for number, step in enumerate(STEPS, 1):
@@ -34,7 +34,7 @@ class Walkthrough:
             await self.show(step)
         print(f"\nAll {len(STEPS)} steps showed what they should.")
 
-    async def show(self, step: Step) -> None:
+    async def show(self, step: WalkthroughStep) -> None:
         await self.put_in_force(step)
         for trial in step.trials:
             seen = await self._measure(trial)
@@ -43,13 +43,13 @@ class Walkthrough:
             if not trial.accepts(seen.counts):
                 raise CommandError(f"step failed: {step.title}: {_mismatch(trial, seen)}")
 
-    async def put_in_force(self, step: Step) -> None:
+    async def put_in_force(self, step: WalkthroughStep) -> None:
         if step.example:
             self._folder.apply(step.example)
-        deadline = time.monotonic() + self._patience_seconds
+        deadline = time.monotonic() + self._timeout_seconds
         while not step.probe.accepts((seen := await self._measure(step.probe)).counts):
             if time.monotonic() > deadline:
-                waited = f"after {self._patience_seconds:g} s"
+                waited = f"after {self._timeout_seconds:g} s"
                 raise CommandError(f"step failed: {step.title}: {waited}, {_mismatch(step.probe, seen)}")
             await asyncio.sleep(0.05)
 

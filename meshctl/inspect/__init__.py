@@ -1,1 +1,1 @@
-"""Reading one Envoy's configuration, and showing it with istioctl's columns and field names."""
+"""What a running Envoy holds: reading it, showing it, and comparing it with what was sent."""

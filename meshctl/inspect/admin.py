@@ -14,14 +14,14 @@ from meshctl.addresses import HostPort
 from meshctl.arguments import PodArgument
 from meshctl.client.demo import DemoPod, running_demo
 from meshctl.errors import CommandError
-from meshctl.inspect.dump import Dump
-from meshctl.install import survey
+from meshctl.inspect.dump import ConfigDump
 from meshctl.install.objects import list_all
+from meshctl.install.state import installed_namespace
 from meshctl.output.terminal import tell
 
 TIMEOUT_SECONDS = 30.0
 # Takes a path of the admin API. A saved dump answers every path with all that it has.
-DumpSource = Callable[[str], Dump]
+DumpSource = Callable[[str], ConfigDump]
 
 
 def admin_request(connected: socket.socket, method: str, path: str, where: str, token: str = "") -> bytes:
@@ -54,8 +54,8 @@ class EnvoyAdmin:
     request: Callable[[str, str], bytes]  # Takes a method and a path.
     is_in_cluster: bool = False
 
-    def __call__(self, path: str) -> Dump:
-        return Dump(self.request("GET", path), f"the answer of {self.where}")
+    def __call__(self, path: str) -> ConfigDump:
+        return ConfigDump(self.request("GET", path), f"the answer of {self.where}")
 
     def post(self, path: str) -> str:
         return self.request("POST", path).decode(errors="replace")
@@ -67,7 +67,7 @@ def from_file(name: str) -> DumpSource:
         data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
     except OSError as error:
         raise CommandError(f"cannot read {origin}: {error.strerror}") from None
-    dump = Dump(data, origin)
+    dump = ConfigDump(data, origin)
     return lambda path: dump
 
 
@@ -115,7 +115,7 @@ def _from_cluster(target: PodArgument, kubeconfig: str | None, context: str | No
 
 
 def _proxy_of_node(cluster: kube.Cluster, name: str) -> kube.Pod:
-    namespace = survey.installed_namespace(cluster) or defaults.NAMESPACE
+    namespace = installed_namespace(cluster) or defaults.NAMESPACE
     selectors = {"labelSelector": f"{defaults.PROXY_LABEL}=node", "fieldSelector": f"spec.nodeName={name}"}
     if pod := next(filter(kube.is_running, list_all(cluster, "Pod", namespace, **selectors)), None):
         return kube.Pod.of(pod)

@@ -18,7 +18,7 @@ _DYNAMIC = {
 }
 
 
-class Holding(NamedTuple):
+class ResourceState(NamedTuple):
     """What Envoy has under one name. `error` is why it rejected the last update."""
 
     active: Message | None = None
@@ -45,7 +45,7 @@ def _parse(data: bytes, origin: str) -> Any:
     raise CommandError(f"{origin} is not an Envoy dump: {problem}")
 
 
-class Dump:
+class ConfigDump:
     def __init__(self, data: bytes, origin: str) -> None:
         self.origin = origin
         document = _parse(data, origin)
@@ -136,9 +136,10 @@ class Dump:
         assignments = self._resources("Endpoints", "endpointConfig", "dynamicEndpointConfigs", "staticEndpointConfigs")
         # An assignment goes by its EDS service name, which several clusters may share.
         users: dict[str, list[str]] = {}
-        for cluster in self.clusters() if self._find_section("Clusters") else ():
-            name = cluster.get("name", "")
-            users.setdefault(cluster.get("edsClusterConfig", {}).get("serviceName") or name, []).append(name)
+        if self._find_section("Clusters"):
+            for cluster in self.clusters():
+                name = cluster.get("name", "")
+                users.setdefault(cluster.get("edsClusterConfig", {}).get("serviceName") or name, []).append(name)
         by_name = {assignment.get("clusterName", ""): assignment for assignment in assignments}
         return [
             {"name": cluster, "hostStatuses": list(_host_statuses(assignment))}
@@ -146,31 +147,33 @@ class Dump:
             for cluster in users.get(name, [name])
         ]
 
-    def holdings(self, kind: str) -> dict[str, Holding]:
+    def resource_states(self, kind: str) -> dict[str, ResourceState]:
         """The resources that came over xDS, by name."""
         if kind == "endpoint" and not self.has_endpoints and self._section("Clusters").get("dynamicActiveClusters"):
             raise CommandError(f"{self.origin} holds no endpoints: save Envoy's /config_dump?include_eds")
         section, (key, *lists) = self._section("Ecds" if kind == "filter" else f"{kind.title()}s"), _DYNAMIC[kind]
-        found: dict[str, Holding] = {}
+        found: dict[str, ResourceState] = {}
         for state, listed in zip(("active", "warming"), lists, strict=True):
             for entry in section.get(listed, ()):
                 resource = entry.get(f"{state}State", entry).get(key)
                 named = entry | (resource or {})
                 name = named.get("name") or named.get("clusterName", "")
-                active, warming, error = found.get(name, Holding())
+                active, warming, error = found.get(name, ResourceState())
                 if "errorState" in entry:
                     error = entry["errorState"].get("details", "no reason given").strip()
                 own = resource and _without_type(resource)
-                found[name] = Holding(own, warming, error) if state == "active" else Holding(active, own, error)
+                found[name] = (
+                    ResourceState(own, warming, error) if state == "active" else ResourceState(active, own, error)
+                )
         return found
 
     def not_in_force(self, kind: str) -> Iterator[str]:
         """A sentence for each listener, route or cluster that Envoy has received but does not use."""
-        for name, holding in self.holdings(kind).items():
-            if holding.warming is not None:
+        for name, resource in self.resource_states(kind).items():
+            if resource.warming is not None:
                 yield f"{kind} {name} has an update that is still warming"
-            if holding.error:
-                yield f"{kind} {name} has an update that Envoy rejected: {holding.error}"
+            if resource.error:
+                yield f"{kind} {name} has an update that Envoy rejected: {resource.error}"
 
 
 def _host_statuses(assignment: Message) -> Iterator[Message]:

@@ -4,28 +4,28 @@ import time
 from collections.abc import Callable, Sequence
 
 from meshctl.errors import CommandError
-from meshctl.install import readiness
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, Ref
+from meshctl.install.state import KINDS_WITH_READINESS, why_not_ready
 from meshctl.kube import Cluster, Object
 
-Progress = Callable[[str], None]
+ReportProgress = Callable[[str], None]
 
 # Server-side apply leaves alone what others have set, such as the webhook's caBundle and a Service's node ports.
 _APPLY = "?fieldManager=meshctl-install&force=true"
 _POLL_SECONDS = 0.5
 
 
-def install(cluster: Cluster, manifests: Sequence[Object], timeout: int, say: Progress) -> None:
-    """A timeout of 0 applies everything and waits for nothing."""
+def install(cluster: Cluster, manifests: Sequence[Object], timeout: int, report: ReportProgress) -> None:
+    """Applies the manifests and waits until they are ready. A timeout of 0 does not wait."""
     deadline = time.monotonic() + timeout
     # The webhook refuses pods while nothing answers it, so a control plane that cannot start must not get one.
     split = next(index for index, each in enumerate(manifests) if each["kind"] in WEBHOOK_KINDS)
     for stage in (manifests[:split], manifests[split:]):
         for manifest in stage:
-            say(f"{Ref.to(manifest)}: {_apply(cluster, manifest)}")
+            report(f"{Ref.to(manifest)}: {_apply(cluster, manifest)}")
         for ref in map(Ref.to, stage):
-            if timeout and ref.kind in readiness.KINDS:
-                _wait(cluster, ref, deadline, say)
+            if timeout and ref.kind in KINDS_WITH_READINESS:
+                _wait(cluster, ref, deadline, report)
 
 
 def _apply(cluster: Cluster, manifest: Object) -> str:
@@ -40,7 +40,7 @@ def _apply(cluster: Cluster, manifest: Object) -> str:
 
 
 def _revision(resource: Object) -> object:
-    """A generation, where the kind has one, does not count changes of status."""
+    """The generation where the kind has one, since that does not count changes of status."""
     return resource["metadata"].get("generation") or resource["metadata"]["resourceVersion"]
 
 
@@ -54,14 +54,14 @@ def _drop_other_webhooks(cluster: Cluster, wanted: Object, live: Object) -> Obje
     return cluster.write("PATCH", ref.path, patch, f"update {ref}", "application/strategic-merge-patch+json")
 
 
-def _wait(cluster: Cluster, ref: Ref, deadline: float, say: Progress) -> None:
-    said = None
-    while obstacle := readiness.obstacle(cluster, ref):
+def _wait(cluster: Cluster, ref: Ref, deadline: float, report: ReportProgress) -> None:
+    reported = None
+    while reason := why_not_ready(cluster, ref):
         if time.monotonic() > deadline:
-            raise CommandError(f"timed out waiting for {ref}: {obstacle}")
-        if obstacle != said:
-            say(f"Waiting for {ref}: {obstacle}")
-            said = obstacle
+            raise CommandError(f"timed out waiting for {ref}: {reason}")
+        if reason != reported:
+            report(f"Waiting for {ref}: {reason}")
+            reported = reason
         time.sleep(_POLL_SECONDS)
     if ref.kind != CRD:
-        say(f"{ref}: ready")
+        report(f"{ref}: ready")

@@ -21,20 +21,20 @@ _IMAGES = ("image", "--image", "--envoy-image")
 # With no record, what an object lacks is taken to be new in this version, unless it is in one of these.
 _OPTIONAL = ("resources", "ports", "strategy", "updateStrategy", "maxUnavailable")
 _DRAIN_TIME = "--drain-time-s"
-_Parts = dict[str, Any]
+_Entries = dict[str, Any]
 
 
-def _noted(live: Object | None, annotation: str) -> Object:
+def _annotation_json(live: Object | None, annotation: str) -> Object:
     return dict(json.loads((live or {}).get("metadata", {}).get("annotations", {}).get(annotation, "{}")))
 
 
 def is_of_this_version(live: Object) -> bool:
-    return bool(_noted(live, SHIPPED).get(_VERSION) == __version__)
+    return bool(_annotation_json(live, SHIPPED).get(_VERSION) == __version__)
 
 
 def with_edits(manifest: Object, live: Object | None, as_installed: Object | None = None) -> Object:
     """What to apply in place of the manifest. `as_installed` is the same with the images that are installed."""
-    applied = _noted(live, _LAST_APPLIED)
+    applied = _annotation_json(live, _LAST_APPLIED)
     applied.get("metadata", {}).get("annotations", {}).pop(SHIPPED, None)
     applied.get("metadata", {}).get("labels", {}).pop(_APPLY_SET, None)
     if manifest["kind"] == "Namespace" and live:
@@ -43,11 +43,11 @@ def with_edits(manifest: Object, live: Object | None, as_installed: Object | Non
         return manifest
     result = manifest
     if live:
-        shipped = _noted(live, SHIPPED) or _as_likely_shipped("", live, as_installed or manifest)
+        shipped = _annotation_json(live, SHIPPED) or _as_likely_shipped("", live, as_installed or manifest)
         result = _merged("", shipped, live, manifest, applied)
         _align_drain_time(result.get("spec", {}).get("template", {}).get("spec", {}))
     if manifest["kind"] in WEBHOOK_KINDS:  # Which of them there are depends on Istio, and is not a choice.
-        edited = _parts("", result["webhooks"])
+        edited = _entries("", result["webhooks"])
         result = result | {"webhooks": [edited.get(each["name"], each) for each in manifest["webhooks"]]}
     record = {SHIPPED: json.dumps(manifest | {_VERSION: __version__}, separators=(",", ":"))}
     metadata = result["metadata"]
@@ -63,7 +63,7 @@ def _align_drain_time(pod: Object) -> None:
                 container["args"] = _joined("args", [], flags | {_DRAIN_TIME: words})
 
 
-def _flags(arguments: list[str]) -> _Parts:
+def _flags(arguments: list[str]) -> _Entries:
     """Each flag with the words after it. One that is repeated is numbered."""
     found: dict[str, list[str]] = {"": []}
     name, counts = "", collections.Counter[str]()
@@ -76,14 +76,14 @@ def _flags(arguments: list[str]) -> _Parts:
     return found
 
 
-def _is_divisible(name: str, value: object) -> bool:
+def _merges_by_key(name: str, value: object) -> bool:
     if isinstance(value, list):
         return name in ("args", "matchExpressions") or all(isinstance(each, dict) and "name" in each for each in value)
     return isinstance(value, dict)
 
 
-def _parts(name: str, value: Any) -> _Parts:
-    if not _is_divisible(name, value):
+def _entries(name: str, value: Any) -> _Entries:
+    if not _merges_by_key(name, value):
         return {}
     if isinstance(value, dict):
         return value
@@ -94,27 +94,27 @@ def _parts(name: str, value: Any) -> _Parts:
     )
 
 
-def _joined(name: str, like: object, parts: _Parts) -> Any:
+def _joined(name: str, like: object, entries: _Entries) -> Any:
     if isinstance(like, dict):
-        return parts
-    return [word for words in parts.values() for word in words] if name == "args" else list(parts.values())
+        return entries
+    return [word for words in entries.values() for word in words] if name == "args" else list(entries.values())
 
 
 def _as_likely_shipped(name: str, live: Any, new: Any) -> Any:
-    if name in _OPTIONAL or not _is_divisible(name, new):
+    if name in _OPTIONAL or not _merges_by_key(name, new):
         return new
-    held = _parts(name, live)
-    kept = {key: each for key, each in _parts(name, new).items() if key in held or key in _OPTIONAL}
+    held = _entries(name, live)
+    kept = {key: each for key, each in _entries(name, new).items() if key in held or key in _OPTIONAL}
     return _joined(name, new, {key: _as_likely_shipped(key, held.get(key), each) for key, each in kept.items()})
 
 
 def _merged(name: str, shipped: Any, live: Any, new: Any, applied: Any) -> Any:
     if name == "rules" or (name in _IMAGES and new != shipped):  # The API server fills in a webhook's rules.
         return new
-    if not (_is_divisible(name, new) and _is_divisible(name, live) and new):
+    if not (_merges_by_key(name, new) and _merges_by_key(name, live) and new):
         return new if live == shipped else live
-    before, held, wanted, last = (_parts(name, each) for each in (shipped, live, new, applied))
-    parts = {
+    before, held, wanted, last = (_entries(name, each) for each in (shipped, live, new, applied))
+    entries = {
         key: _merged(key, before.get(key), held[key], each, last.get(key)) if key in held else each
         for key, each in wanted.items()
         if key in held or key not in before
@@ -122,12 +122,12 @@ def _merged(name: str, shipped: Any, live: Any, new: Any, applied: Any) -> Any:
     # What others have added stays without being applied. That is not so in a list, or if kubectl applied it last time.
     for key in (each for each in held if each not in wanted and each not in before):
         if isinstance(new, list):
-            parts[key] = held[key]
+            entries[key] = held[key]
         elif key in last:
-            parts[key] = _within(held[key], last[key])
-    if parts.keys() - wanted.keys():  # Init containers run in their order.
-        parts = {key: parts[key] for key in (*held, *parts) if key in parts}
-    return _joined(name, new, parts)
+            entries[key] = _within(held[key], last[key])
+    if entries.keys() - wanted.keys():  # Init containers run in their order.
+        entries = {key: entries[key] for key in (*held, *entries) if key in entries}
+    return _joined(name, new, entries)
 
 
 def _within(live: Any, applied: Any) -> Any:

@@ -11,7 +11,7 @@ from meshctl.install.objects import CRD, WEBHOOK_KINDS
 from meshctl.kube import Object
 
 
-class Settings(NamedTuple):
+class InstallSettings(NamedTuple):
     namespace: str = defaults.NAMESPACE
     image: str = defaults.IMAGE
     envoy_image: str = defaults.ENVOY_IMAGE
@@ -20,12 +20,12 @@ class Settings(NamedTuple):
     add_ons: tuple[str, ...] = ()
 
 
-def render(settings: Settings) -> list[Object]:
-    """In the order to apply them."""
+def render(settings: InstallSettings) -> list[Object]:
+    """The manifests, in the order to apply them."""
     return [each for folder in ("", *settings.add_ons) for each in render_folder(settings, folder)]
 
 
-def render_folder(settings: Settings, folder: str) -> list[Object]:
+def render_folder(settings: InstallSettings, folder: str) -> list[Object]:
     replacements = {
         defaults.NAMESPACE: settings.namespace,
         f"meshctl.{defaults.NAMESPACE}.svc:15012": f"meshctl.{settings.namespace}.svc:15012",

@@ -66,17 +66,17 @@ def labels(resource: Object) -> dict[str, str]:
 
 def is_ours(resource: Object | None) -> bool:
     # Istio, installed after us, takes over the CRDs and adds its label to ours.
-    marks = labels(resource) if resource else {}
-    return marks.get("app.kubernetes.io/part-of") == NAME and marks.get("app") != "istio-pilot"
+    object_labels = labels(resource) if resource else {}
+    return object_labels.get("app.kubernetes.io/part-of") == NAME and object_labels.get("app") != "istio-pilot"
 
 
-def selects(selector: Object, marks: dict[str, str]) -> bool:
+def selects(selector: Object, object_labels: dict[str, str]) -> bool:
     """Whether a Kubernetes label selector matches these labels."""
 
     def holds(requirement: Object) -> bool:
         key, operator = requirement["key"], requirement["operator"]
-        found = marks.get(key) in requirement["values"] if operator in ("In", "NotIn") else key in marks
+        found = object_labels.get(key) in requirement["values"] if operator in ("In", "NotIn") else key in object_labels
         return found == (operator in ("In", "Exists"))
 
-    exact = selector.get("matchLabels", {}).items() <= marks.items()
+    exact = selector.get("matchLabels", {}).items() <= object_labels.items()
     return exact and all(map(holds, selector.get("matchExpressions", ())))

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from meshctl import defaults
-from meshctl.install import survey
-from meshctl.install.manifests import Settings, is_of_gateway, render, render_folder
+from meshctl.install.manifests import InstallSettings, is_of_gateway, render, render_folder
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, Ref, is_ours, list_all
+from meshctl.install.state import gateway_name, has_istio
 from meshctl.kube import Cluster
 
 # The webhooks go first, since one refuses pods once nothing answers it. Then the control plane loses its rights,
@@ -18,7 +18,7 @@ def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
     shipped = [
         Ref.to(manifest)
         for gateway in (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO)
-        for manifest in render(Settings(namespace, gateway=gateway, add_ons=defaults.ADD_ONS))
+        for manifest in render(InstallSettings(namespace, gateway=gateway, add_ons=defaults.ADD_ONS))
     ]
     ours = [ref for ref in dict.fromkeys(shipped) if is_ours(ref.find(cluster))]
     crds = [ref for ref in ours if ref.kind == CRD]
@@ -36,20 +36,20 @@ def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
     if purge:
         kept_by_default = [Ref("Secret", defaults.CA_SECRET, namespace), Ref("ConfigMap", defaults.NAME, namespace)]
         yield from _delete(cluster, kept_by_default)
-        if crds and survey.has_istio(cluster):
+        if crds and has_istio(cluster):
             yield "The CRDs stay, because Istio is installed and reads their objects"
         else:
             yield from _delete(cluster, crds)
     yield from _delete(cluster, binding)
 
 
-def remove_part(cluster: Cluster, namespace: str, name: str) -> Iterator[str]:
-    if name == defaults.GATEWAY_PART:
+def remove_component(cluster: Cluster, namespace: str, name: str) -> Iterator[str]:
+    if name == defaults.GATEWAY_COMPONENT:
         manifests = [
-            *filter(is_of_gateway, render(Settings(namespace, gateway=survey.gateway_name(cluster, namespace))))
+            *filter(is_of_gateway, render(InstallSettings(namespace, gateway=gateway_name(cluster, namespace))))
         ]
     else:
-        manifests = render_folder(Settings(namespace), name)
+        manifests = render_folder(InstallSettings(namespace), name)
     refs = map(Ref.to, reversed(manifests))
     return _delete(cluster, [ref for ref in refs if is_ours(ref.find(cluster))])
 

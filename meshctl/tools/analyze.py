@@ -21,7 +21,7 @@ _LONGEST_SOURCE = 160
 
 
 class Finding(NamedTuple):
-    """An object of a cluster has no file. `source` is the text of the line, unless that must not be shown."""
+    """A diagnostic and its place, if it is in a file. `source` is the text of the line, unless that must be hidden."""
 
     diagnostic: Diagnostic
     file: str | None
@@ -40,10 +40,10 @@ class Analysis(NamedTuple):
 
 def analyze(world: World, inputs: Inputs) -> Analysis:
     compiler = world.compile()
-    said = [*compiler.diagnostics(), *_of_replaced(world)]
+    diagnostics = [*compiler.diagnostics(), *_of_replaced(world)]
     notes, objects = world.notes, len(world.files.manifests)
     if not inputs.paths:
-        said = [each for each in said if inputs.namespace in (None, each.diagnostic.subject.namespace)]
+        diagnostics = [each for each in diagnostics if inputs.namespace in (None, each.diagnostic.subject.namespace)]
         objects = sum(inputs.namespace in (None, key.namespace) for key in world.cluster.objects)
         namespace = NAMESPACE.key("", inputs.namespace or "")
         if inputs.namespace and "Namespace" not in world.cluster.limits and namespace not in world.cluster.objects:
@@ -51,8 +51,8 @@ def analyze(world: World, inputs: Inputs) -> Analysis:
     elif inputs.is_live:
         # What was wrong in the cluster already is no reason to hold these files back.
         before = {each.diagnostic for each in world.compile(with_files=False).diagnostics()}
-        said = [each for each in said if each.file or each.diagnostic not in before]
-    findings, unchecked = findings_among(said, world, world.sight.blind_to)
+        diagnostics = [each for each in diagnostics if each.file or each.diagnostic not in before]
+    findings, unchecked = findings_among(diagnostics, world, world.sight.blind_to)
     for key in world.written.objects if inputs.paths else world.cluster.objects:
         is_asked_about = inputs.paths or inputs.namespace in (None, key.namespace)
         if key.kind in _ISTIO_KINDS and is_asked_about and not compiler.intake.selects(key.namespace):
@@ -62,11 +62,11 @@ def analyze(world: World, inputs: Inputs) -> Analysis:
 
 
 def findings_among(
-    said: Iterable[Located], world: World, blind_to: Callable[[ObjectKey], str | None]
+    diagnostics: Iterable[Located], world: World, blind_to: Callable[[ObjectKey], str | None]
 ) -> tuple[list[Finding], defaultdict[str, list[str]]]:
     """What the input proves, in the order of the files; and for each reason what it cannot show to be missing."""
     findings, unchecked = [], defaultdict[str, list[str]](list)
-    for diagnostic, file, line in dict.fromkeys(said):
+    for diagnostic, file, line in dict.fromkeys(diagnostics):
         if diagnostic.code is Code.UNRELATED_KIND:
             continue
         for key in diagnostic.absent:
@@ -103,17 +103,19 @@ def finding_lines(finding: Finding, paint: Styler) -> Iterator[str]:
         yield f"  {paint('hint:', Style.BOLD)} {printable(diagnostic.hint)}"
 
 
-def summary(review: Analysis) -> str:
-    counts = [counted(review.count(each), each) for each in (Severity.ERROR, Severity.WARNING) if review.count(each)]
-    return f"{' and '.join(counts) or 'No problems'} in {counted(review.objects, 'object')}."
+def summary(analysis: Analysis) -> str:
+    counts = [
+        counted(analysis.count(each), each) for each in (Severity.ERROR, Severity.WARNING) if analysis.count(each)
+    ]
+    return f"{' and '.join(counts) or 'No problems'} in {counted(analysis.objects, 'object')}."
 
 
-def as_document(review: Analysis) -> dict[str, object]:
-    """Programs read this, so fields are only ever added."""
+def as_document(analysis: Analysis) -> dict[str, object]:
+    """The JSON output. Programs read it, so fields are only ever added."""
     return {
-        "diagnostics": [finding_document(finding) for finding in review.findings],
-        "notes": review.notes,
-        "summary": {"objects": review.objects, **{each.value: review.count(each) for each in Severity}},
+        "diagnostics": [finding_document(finding) for finding in analysis.findings],
+        "notes": analysis.notes,
+        "summary": {"objects": analysis.objects, **{each.value: analysis.count(each) for each in Severity}},
     }
 
 

@@ -36,7 +36,7 @@ _NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
 
 
 class WaitTarget(NamedTuple):
-    """With no namespace, it is in the default one."""
+    """An object to wait for. With no namespace, it is in the default one."""
 
     kind: Kind
     namespace: str
@@ -71,7 +71,7 @@ def from_arguments(words: Sequence[str], namespace: str) -> list[WaitTarget]:
 
 
 def from_files(paths: Sequence[str], namespace: str) -> list[WaitTarget]:
-    """Objects of other APIs have no such status, and are passed over."""
+    """The Istio objects in the files. Those of other APIs have no such status."""
     files = read_files(paths)
     for broken in files.broken:
         raise _located(broken.origin, broken.diagnostics[0].message)
@@ -109,7 +109,7 @@ class RolloutState(Enum):
 
 
 class RolloutStatus(NamedTuple):
-    """`details` say why it is not live, or else what is amiss although it is."""
+    """What an object's status says of its generation. `details` say why it is not live, or else are warnings."""
 
     state: RolloutState
     details: list[str]

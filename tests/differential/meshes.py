@@ -6,7 +6,7 @@ import json
 import yaml
 
 from controlplane.xds.resources import CDS
-from meshctl.demo.sandbox.network import HUB_V4
+from meshctl.demo.sandbox import HUB_V4
 from meshctl.inputs.flags import Inputs
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh

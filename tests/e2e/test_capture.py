@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from meshctl.demo.sandbox.network import Network
+from meshctl.demo.sandbox import Network
 from meshctl.errors import CommandError
 from tests.support.components import eventually, require, require_namespaces
 from tests.support.control_plane import http_get

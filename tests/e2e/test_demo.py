@@ -17,8 +17,8 @@ import pytest
 from meshctl.cli import main
 from meshctl.client.demo import RunningDemo, running_demo
 from meshctl.demo import steps
-from meshctl.demo.folder import Folder
-from meshctl.demo.sandbox.namespace import tethered
+from meshctl.demo.folder import DemoFolder
+from meshctl.demo.sandbox import tethered
 from meshctl.errors import CommandError
 from tests.support.components import eventually, require
 from tests.support.demo import MESHCTL, PORT, STAYING, URL, Machine
@@ -114,10 +114,10 @@ def test_the_page_signs_in_escapes_the_name_and_degrades(staying):
 def test_a_step_fails_when_traffic_does_not_follow_its_rule(staying, tmp_path):
     all_to_v1 = steps.STEPS[1]
     staying.show(all_to_v1)
-    unwatched = Folder(tmp_path)
+    unwatched = DemoFolder(tmp_path)
     unwatched.fill()
     with pytest.raises(CommandError, match=r"step failed: Shift half.*after 0 s.*measured \[reviews v1: 60\]"):
-        staying.show(steps.HALF_AND_HALF, unwatched, patience_seconds=0)
+        staying.show(steps.HALF_AND_HALF, unwatched, timeout_seconds=0)
     with pytest.raises(CommandError, match=r"reviews v3: 145 to 255\] but measured \[reviews v1: 400\]"):
         staying.show(replace(all_to_v1, trials=steps.HALF_AND_HALF.trials))
 

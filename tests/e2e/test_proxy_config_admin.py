@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox import Namespace
 from tests.support.components import eventually, require, require_namespaces
 
 TYPES = "type.googleapis.com/envoy"

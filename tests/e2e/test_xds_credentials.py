@@ -9,7 +9,7 @@ import grpc
 import pytest
 
 from meshctl.cli import main
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox import Namespace
 from tests.support.components import eventually, require, require_namespaces
 from tests.support.control_plane import MESHCTL, http_get
 

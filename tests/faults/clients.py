@@ -9,7 +9,7 @@ from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryRequest, Delt
 
 from benchmarks.grpc_connection import INITIAL_WINDOW_SIZE, SETTINGS, GrpcConnection, _frame
 from controlplane.xds.resources import CDS, LDS, RDS
-from meshctl.demo.sandbox.network import HUB_V4
+from meshctl.demo.sandbox import HUB_V4
 from tests.support.xds_stream import METHOD, request
 
 _HEADERS = {":method": "POST", ":scheme": "http", ":path": METHOD, ":authority": "xds", "te": "trailers"}

@@ -7,7 +7,7 @@ import sys
 from controlplane.config.kinds import KINDS
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, digest
-from meshctl.demo.sandbox.network import HUB_V4
+from meshctl.demo.sandbox import HUB_V4
 from tests.faults import bugs
 from tests.faults.api_relay import ApiRelay
 from tests.support.compiled import Compiled

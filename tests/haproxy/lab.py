@@ -12,7 +12,7 @@ import yaml
 
 from controlplane.config.kubernetes.reported import ANNOTATION, PREFIX
 from controlplane.providers.haproxy.store import NAMESPACE
-from meshctl.demo.sandbox.network import HUB_V4
+from meshctl.demo.sandbox import HUB_V4
 from tests.faults.api_relay import ApiRelay
 from tests.support import ingress_cases
 from tests.support.components import eventually, require

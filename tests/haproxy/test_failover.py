@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from meshctl.demo.sandbox.network import HUB_V4
+from meshctl.demo.sandbox import HUB_V4
 from tests.haproxy.lab import Node, web
 from tests.support.components import eventually
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
-from meshctl.demo.sandbox.network import HUB_V4
+from meshctl.demo.sandbox import HUB_V4
 from tests.integration.test_identity import certificate_of
 from tests.support import stepped_clock
 from tests.support.components import eventually

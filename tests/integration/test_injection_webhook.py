@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from controlplane.injection import Template
 from controlplane.server.webhooks import MAX_REVIEW_BYTES, webhook_app
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox import Namespace
 from meshctl.errors import CommandError
 from tests.support.api_server import ApiServer
 from tests.support.components import eventually, require_namespaces

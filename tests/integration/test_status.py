@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from controlplane.status.record import tag
-from meshctl.demo.sandbox.network import HUB_V4
+from meshctl.demo.sandbox import HUB_V4
 from tests.support.components import eventually, frozen
 from tests.support.control_plane import MESHCTL, ControlPlane
 from tests.support.installation import Site

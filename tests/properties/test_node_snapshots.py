@@ -6,8 +6,7 @@ import pytest
 
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS
-from meshctl.inspect.configdump.preview import resources_of
-from meshctl.inspect.configdump.references import named_by
+from meshctl.inspect.resources import named_by, resources_of
 from tests.support.compiled import Compiled, contents, parsed
 from tests.support.field_values import Files
 from tests.support.random_objects import Generator, on_node_proxy, world

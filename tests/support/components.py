@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox import Namespace
 
 
 def require(*programs):

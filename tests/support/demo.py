@@ -9,8 +9,8 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from meshctl.client.demo import running_demo
-from meshctl.demo.folder import Folder
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.folder import DemoFolder
+from meshctl.demo.sandbox import Namespace
 from meshctl.demo.walkthrough import Walkthrough
 from tests.support.components import eventually, require, require_namespaces
 
@@ -42,7 +42,7 @@ class Machine:
     @property
     def folder(self):
         [root] = self.temporary.iterdir()
-        return Folder(root)
+        return DemoFolder(root)
 
     def wait_for(self, text):
         eventually(lambda: text in self.output or self.demo.poll() is not None, seconds=180)

@@ -6,7 +6,7 @@ import subprocess
 from envoy.config.bootstrap.v3.bootstrap_pb2 import Bootstrap
 
 from controlplane.config.schema.scalars import MAX_REGEX_PROGRAM_SIZE
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox import Namespace
 from tests.support.components import require, require_namespaces
 
 

@@ -5,7 +5,7 @@ import io
 import subprocess
 
 from meshctl.cli import main
-from meshctl.inspect.dump import Dump
+from meshctl.inspect.dump import ConfigDump
 from tests.support.control_plane import MESHCTL
 from tests.support.installation import Outcome
 
@@ -27,9 +27,9 @@ def meshctl_in(namespace, *arguments, stdin=None):
 
 def in_force(text):
     """What a config dump holds from xDS, with endpoints cut down to addresses and secrets to names."""
-    dump = Dump(text.encode(), "the dump")
+    dump = ConfigDump(text.encode(), "the dump")
     found = {
-        kind: {name: each.active for name, each in dump.holdings(kind).items() if each.active}
+        kind: {name: each.active for name, each in dump.resource_states(kind).items() if each.active}
         for kind in ("cluster", "listener", "route", "endpoint", "secret")
     }
     found["endpoint"] = {

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import yaml
 
-from meshctl.demo.sandbox.network import HUB_V4, Network
+from meshctl.demo.sandbox import HUB_V4, Network
 from tests.support.components import eventually, require, require_namespaces
 from tests.support.control_plane import ControlPlane
 from tests.support.objects import destination_rule, port, service

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox import Namespace
 from tests.support.components import eventually, require, require_namespaces
 from tests.support.node_images import write_images
 

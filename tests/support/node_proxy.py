@@ -4,7 +4,7 @@ import base64
 import json
 import socket
 
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox import Namespace
 from meshctl.inspect import admin
 from tests.support import echo, objects
 from tests.support.components import eventually

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox import Namespace
 from meshctl.errors import CommandError
 from tests.support import echo
 from tests.support.components import eventually, require, require_namespaces

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from meshctl.addresses import HostPort
-from meshctl.demo.sandbox import relay
-from meshctl.demo.sandbox.network import HUB_V4
+from meshctl.demo import relay
+from meshctl.demo.sandbox import HUB_V4
 from tests.support.api_server import ApiServer
 from tests.support.components import eventually
 from tests.support.control_plane import ControlPlane

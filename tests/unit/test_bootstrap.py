@@ -6,7 +6,7 @@ import pytest
 
 from meshctl.addresses import HostPort
 from meshctl.agent.bootstrap import bootstrap_json
-from meshctl.agent.workload import Workload
+from meshctl.agent.identity import ProxyIdentity
 from meshctl.cli import main
 from tests.support.components import require
 
@@ -14,7 +14,7 @@ LABELS = {"app": "reviews", "app.kubernetes.io/version": "1", "empty": ""}
 
 
 def bootstrap(*addresses, xds="10.0.0.9", gateway=False, **options):
-    workload = Workload("reviews-v1", "book", tuple(map(ip_address, addresses)), LABELS, gateway)
+    workload = ProxyIdentity("reviews-v1", "book", tuple(map(ip_address, addresses)), LABELS, gateway)
     return json.loads(bootstrap_json(workload, HostPort(xds, 15010), **options))
 
 

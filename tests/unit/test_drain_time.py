@@ -7,7 +7,7 @@ import pytest
 from controlplane.injection.containers import Template
 from controlplane.injection.pod import inject
 from meshctl.cli import main
-from meshctl.install.manifests import Settings, render
+from meshctl.install.manifests import InstallSettings, render
 from tests.support.kubelet_arguments import expanded_arguments
 
 
@@ -19,7 +19,7 @@ def sidecar():
 def gateway():
     [pod] = (
         each["spec"]["template"]
-        for each in render(Settings())
+        for each in render(InstallSettings())
         if (each["kind"], each["metadata"]["name"]) == ("Deployment", "istio-ingressgateway")
     )
     return pod

@@ -9,14 +9,14 @@ import yaml
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.injection_labels import asks_for_sidecar
 from meshctl.cli import main
-from meshctl.install.manifests import Settings, render
+from meshctl.install.manifests import InstallSettings, render
 from meshctl.install.objects import VALIDATORS, WEBHOOKS, labels, selects
 from tests.support.kubelet_arguments import expanded_arguments
 
 
 def shipped(kind, name="meshctl", **settings):
     [found] = (
-        each for each in render(Settings(**settings)) if (each["kind"], each["metadata"]["name"]) == (kind, name)
+        each for each in render(InstallSettings(**settings)) if (each["kind"], each["metadata"]["name"]) == (kind, name)
     )
     return found
 

@@ -10,7 +10,7 @@ from controlplane.xds.messages import ProtocolError
 from controlplane.xds.node import proxy_of
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
 from meshctl.agent.capture import IPV4
-from meshctl.agent.node import rules
+from meshctl.agent.node import transaction, wanted_rules
 from tests.support.compiled import Compiled, contents
 from tests.support.objects import (
     destination_rule,
@@ -150,11 +150,11 @@ def test_a_services_state_follows_the_proxies(objects, expected):
 @pytest.mark.parametrize("socket", [("10.0.0.1 -j ACCEPT", 80), ("fe80::1%x\n-F", 80), ("10.0.0.1", 65536)])
 def test_only_addresses_and_ports_reach_a_rule(socket):
     with pytest.raises(ValueError, match="address"):
-        rules.wanted(NodePlan(("192.0.2.1",), (socket,), ()), IPV4)
+        wanted_rules(NodePlan(("192.0.2.1",), (socket,), ()), IPV4)
 
 
 def test_a_chain_that_another_rule_leads_to_is_emptied_and_kept():
     ours = ["-A OUTPUT -p tcp -j MESHCTL_NODE", "-A MESHCTL_NODE -j RETURN"]
     saved = "\n".join([":MESHCTL_NODE - [0:0]", *ours, "-A THEIRS -j MESHCTL_NODE"])
     expected = ["*nat", ":MESHCTL_NODE - [0:0]", "-D OUTPUT -p tcp -j MESHCTL_NODE", "COMMIT"]
-    assert rules.transaction("nat", [], saved).splitlines() == expected
+    assert transaction("nat", [], saved).splitlines() == expected

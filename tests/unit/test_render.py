@@ -10,7 +10,7 @@ from envoy.config.cluster.v3 import cluster_pb2
 import meshctl.demo as demo
 from controlplane.xds.framing import field
 from controlplane.xds.resources import CDS
-from meshctl.inspect.configdump.decoding import decode
+from meshctl.inspect.resources import decode
 from tests.support.inspection import in_force, meshctl
 from tests.support.objects import destination_rule, pod
 

@@ -2,13 +2,13 @@
 
 import sys
 
-from meshctl.demo.bookshop import backends, productpage, web
+from meshctl.demo.bookshop import services, web
 
 SERVICES: dict[str, web.Service] = {
-    "productpage": productpage.productpage,
-    "details": backends.details,
-    "reviews": backends.reviews,
-    "ratings": backends.ratings,
+    "productpage": services.productpage,
+    "details": services.details,
+    "reviews": services.reviews,
+    "ratings": services.ratings,
 }
 
 if __name__ == "__main__":

@@ -19,25 +19,25 @@ MAX_FORM_BYTES = 4096
 Json = dict[str, Any]
 
 
-class Request(NamedTuple):
+class BookshopRequest(NamedTuple):
     method: str
     path: str
     parameters: dict[str, str]  # From the query and the form.
     headers: Message
 
 
-class Response(NamedTuple):
+class BookshopResponse(NamedTuple):
     body: str
     status: int = 200
     content_type: str = "text/plain"
     headers: tuple[tuple[str, str], ...] = ()
 
 
-Service = Callable[[Request, str], Response]  # The second argument is the version that this pod runs.
+Service = Callable[[BookshopRequest, str], BookshopResponse]  # The second argument is the version that this pod runs.
 
 
-def json_response(document: Json) -> Response:
-    return Response(json.dumps(document) + "\n", content_type="application/json")
+def json_response(document: Json) -> BookshopResponse:
+    return BookshopResponse(json.dumps(document) + "\n", content_type="application/json")
 
 
 def call(url: str, user: str | None) -> Json:
@@ -62,7 +62,7 @@ def call(url: str, user: str | None) -> Json:
     return {**answer, "status": status, "seconds": round(time.monotonic() - started, 3)}
 
 
-class _Server(socketserver.ThreadingTCPServer):
+class _BookshopServer(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 128
@@ -85,12 +85,12 @@ def serve(service: Service, version: str) -> None:
                 return
             path, _, query = self.path.partition("?")
             form = self.rfile.read(length).decode(errors="replace")
-            request = Request(self.command, path, dict(parse_qsl(query) + parse_qsl(form)), self.headers)
+            request = BookshopRequest(self.command, path, dict(parse_qsl(query) + parse_qsl(form)), self.headers)
             self._send(service(request, version))
 
         do_POST = do_HEAD = do_GET
 
-        def _send(self, response: Response) -> None:
+        def _send(self, response: BookshopResponse) -> None:
             body = response.body.encode()
             self.send_response(response.status)
             self.send_header("Content-Type", f"{response.content_type}; charset=utf-8")
@@ -102,4 +102,4 @@ def serve(service: Service, version: str) -> None:
             if self.command != "HEAD":
                 self.wfile.write(body)
 
-    _Server(("0.0.0.0", PORT), Handler).serve_forever()
+    _BookshopServer(("0.0.0.0", PORT), Handler).serve_forever()

@@ -1,1 +1,1 @@
-"""What `meshctl check` tests. A check yields findings, and says what to do about each that is not good."""
+"""`meshctl check`: tests of an installation. A check yields results, with a hint for each that is not good."""

@@ -1,20 +1,25 @@
-"""The cluster, and the objects that an install puts there."""
+"""Checks of the cluster, of the objects that an install puts there, and of the root certificate."""
 
+import base64
 import itertools
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
 
 from meshctl import defaults
-from meshctl.install import readiness, survey
-from meshctl.install.manifests import Settings, render
-from meshctl.install.objects import Ref
+from meshctl.install.manifests import InstallSettings, render
+from meshctl.install.objects import WEBHOOK_KINDS, Ref, list_all
+from meshctl.install.state import installed_add_ons, installed_gateway, why_not_ready
 from meshctl.kube import Cluster
 from meshctl.output.words import some
-from meshctl.tools.check.findings import CheckResult, failure, ok, warning
+from meshctl.tools.check.result import CheckResult, failure, ok, warning
 
 # Native sidecars are on by default from 1.29, and the preStop sleep action from 1.30.
 _OLDEST_KUBERNETES = (1, 30)
 REINSTALL = "run `meshctl install` again, with the flags that you installed with"
+_NOTICE = timedelta(days=30)
 
 
 def kubernetes_version(cluster: Cluster) -> CheckResult:
@@ -26,7 +31,7 @@ def kubernetes_version(cluster: Cluster) -> CheckResult:
 
 
 def objects_exist(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
-    manifests = render(Settings(namespace, gateway=survey.installed_gateway(cluster, namespace)))
+    manifests = render(InstallSettings(namespace, gateway=installed_gateway(cluster, namespace)))
     if missing := [str(ref) for ref in map(Ref.to, manifests) if not ref.find(cluster)]:
         yield failure(f"missing: {some(missing)}", REINSTALL)
     else:
@@ -46,7 +51,7 @@ def permissions(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
 
 
 def _needed_permissions(namespace: str) -> Iterator[dict[str, str]]:
-    for role in render(Settings(namespace)):
+    for role in render(InstallSettings(namespace)):
         for rule in role.get("rules", ()):
             lists = (rule["apiGroups"], rule["resources"], rule["verbs"], rule.get("resourceNames", [""]))
             for group, path, verb, name in itertools.product(*lists):
@@ -66,7 +71,7 @@ def control_plane(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
 
 
 def gateway(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
-    if (name := survey.installed_gateway(cluster, namespace)) is None:
+    if (name := installed_gateway(cluster, namespace)) is None:
         return
     yield _deployment(cluster, Ref("Deployment", name, namespace), "the gateway")
     service = Ref("Service", name, namespace).find(cluster)
@@ -76,10 +81,10 @@ def gateway(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
 
 
 def add_ons(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
-    for name, ref in survey.installed_add_ons(cluster, namespace).items():
-        if obstacle := readiness.obstacle(cluster, ref):
+    for name, ref in installed_add_ons(cluster, namespace).items():
+        if reason := why_not_ready(cluster, ref):
             hint = f"see `kubectl -n {ref.namespace} describe daemonset/{ref.name}`"
-            yield failure(f"the {name} provider is not ready: {obstacle}", hint)
+            yield failure(f"the {name} provider is not ready: {reason}", hint)
         else:
             yield ok(f"the {name} provider is ready")
 
@@ -91,9 +96,46 @@ def _deployment(cluster: Cluster, ref: Ref, what: str) -> CheckResult:
         return failure(f"{what} has no Deployment", REINSTALL)
     if not deployment["spec"]["replicas"]:
         return failure(f"{what} is scaled to 0", f"run `{kubectl} scale deployment/{ref.name} --replicas 2`")
-    if not (obstacle := readiness.obstacle(cluster, ref)):
+    if not (reason := why_not_ready(cluster, ref)):
         return ok(f"{what} is ready")
     hint = f"see `{kubectl} describe deployment/{ref.name}` and `{kubectl} logs deployment/{ref.name}`"
-    if re.search("ErrImage|ImagePull|InvalidImage", obstacle):
+    if re.search("ErrImage|ImagePull|InvalidImage", reason):
         hint = "put the image where the nodes can pull it, and name it with `meshctl install --image` or --envoy-image"
-    return failure(f"{what} is not ready: {obstacle}", hint)
+    return failure(f"{what} is not ready: {reason}", hint)
+
+
+def root_certificate(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+    published = {
+        each["metadata"]["namespace"]: _certificates(each.get("data", {}).get(defaults.ROOT_KEY, "").encode())
+        for each in list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
+    }
+    hint = f"the control plane's leader writes it: see `kubectl -n {namespace} logs -l app.kubernetes.io/name=meshctl`"
+    if not (ca_bundle := published.get(namespace)):
+        yield failure(f"ConfigMap {namespace}/{defaults.ROOT_CONFIG_MAP} holds no root certificate", hint)
+        return
+    yield _expiry(ca_bundle)
+
+    if different := [name for name, each in published.items() if each != ca_bundle]:
+        yield failure(f"ConfigMap {defaults.ROOT_CONFIG_MAP} holds other roots in {some(different)}", hint)
+    configurations = filter(None, (Ref(kind, defaults.NAME).find(cluster) for kind in WEBHOOK_KINDS))
+    webhooks = (each for configuration in configurations for each in configuration.get("webhooks", ()))
+    if any(_certificates(base64.b64decode(each["clientConfig"].get("caBundle", ""))) != ca_bundle for each in webhooks):
+        yield failure("the webhook's caBundle is not the root certificate", hint)
+
+
+def _expiry(ca_bundle: set[x509.Certificate]) -> CheckResult:
+    """While a root is being replaced, the bundle holds both. The old one's end is the one that can surprise."""
+    expiry, now = min(root.not_valid_after_utc for root in ca_bundle), datetime.now(UTC)
+    hint = "replace the root, as docs/operations/security.md describes"
+    if max(root.not_valid_after_utc for root in ca_bundle) <= now:
+        return failure(f"the root certificate expired on {expiry:%Y-%m-%d}", hint)
+    if expiry - now < _NOTICE:
+        return warning(f"a root certificate is valid only until {expiry:%Y-%m-%d}", hint)
+    return ok(f"the root certificate is valid until {expiry:%Y-%m-%d}")
+
+
+def _certificates(pem: bytes) -> set[x509.Certificate]:
+    try:
+        return set(x509.load_pem_x509_certificates(pem))
+    except ValueError:
+        return set()

@@ -1,4 +1,4 @@
-"""Whether security policies have proxies to enforce them. The compiler is asked, as `analyze` asks it."""
+"""The check that security policies have proxies to enforce them. It runs the compiler, as `analyze` does."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,11 +16,11 @@ from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.objects import Shared
 from meshctl.kube import Cluster
 from meshctl.output.words import some
-from meshctl.tools.check.findings import CheckResult, CheckStatus, ok, warning
+from meshctl.tools.check.result import CheckResult, CheckStatus, ok, warning
 
 _CONTEXT = ("Namespace", "Pod", "Service", "ConfigMap", "Gateway", "Sidecar", "WorkloadEntry")
 _KINDS = [kind for kind in KINDS if kind.group == SECURITY or kind.name in _CONTEXT]
-_MOST_FINDINGS = 20
+_MOST_RESULTS = 20
 
 
 def enforced(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
@@ -37,12 +37,12 @@ def enforced(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
         if ISTIOD in each.absent and mesh.world.sight.blind_to(ISTIOD):
             left_to_istio.append(str(each.subject))
         else:
-            grouped[CheckResult(_verdict(mesh, each), each.message, each.hint)].append(str(each.subject))
-    found = sorted(grouped, key=lambda finding: finding.verdict is not CheckStatus.FAILURE)
-    yield from (each._replace(message=f"{some(grouped[each])}: {each.message}") for each in found[:_MOST_FINDINGS])
-    if more := found[_MOST_FINDINGS:]:
+            grouped[CheckResult(_status(mesh, each), each.message, each.hint)].append(str(each.subject))
+    found = sorted(grouped, key=lambda result: result.status is not CheckStatus.FAILURE)
+    yield from (each._replace(message=f"{some(grouped[each])}: {each.message}") for each in found[:_MOST_RESULTS])
+    if more := found[_MOST_RESULTS:]:
         yield CheckResult(
-            more[0].verdict, f"policies leave pods unprotected in {len(more)} more ways", "run `meshctl analyze`"
+            more[0].status, f"policies leave pods unprotected in {len(more)} more ways", "run `meshctl analyze`"
         )
     if left_to_istio:
         hint = "move those pods to meshctl before Istio is removed"
@@ -51,6 +51,6 @@ def enforced(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
         yield ok(f"security policies select no pod that lacks a proxy ({len(policies)})")
 
 
-def _verdict(mesh: CompiledMesh, diagnostic: Diagnostic) -> CheckStatus:
+def _status(mesh: CompiledMesh, diagnostic: Diagnostic) -> CheckStatus:
     opens_gateway = (diagnostic.message, diagnostic.hint) in unguarded(mesh.db).get(diagnostic.subject, ())
     return CheckStatus.FAILURE if opens_gateway or is_about_whole_policy(diagnostic) else CheckStatus.WARNING

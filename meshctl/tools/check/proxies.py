@@ -1,4 +1,4 @@
-"""The proxies, as the control plane's replicas see them."""
+"""Checks of the proxies, as the control plane's replicas see them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from meshctl.client.control_plane import list_proxies
 from meshctl.install.objects import Ref, list_all
 from meshctl.kube import Cluster, is_running
 from meshctl.output.words import some
-from meshctl.tools.check.findings import CheckResult, failure, ok, warning
+from meshctl.tools.check.result import CheckResult, failure, ok, warning
 
 _USE_TESTED_ENVOY = (
     f"meshctl is tested with Envoy {defaults.TESTED_ENVOY}: "

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from meshctl.install import survey
+from meshctl.install.state import installed_namespace
 from meshctl.kube import Cluster, RefusedError
-from meshctl.tools.check import components, injection, policies, proxies, trust, validation
-from meshctl.tools.check.findings import CheckResult, failure
+from meshctl.tools.check import components, policies, proxies, webhooks
+from meshctl.tools.check.result import CheckResult, failure
 
 _CHECKS = (
     components.objects_exist,
     components.permissions,
     components.control_plane,
-    trust.root_certificate,
+    components.root_certificate,
     components.gateway,
     components.add_ons,
-    injection.namespaces,
-    validation.mistakes_are_refused,
+    webhooks.namespaces,
+    webhooks.mistakes_are_refused,
     proxies.envoy_image,
     proxies.connected,
     policies.enforced,
@@ -24,7 +24,7 @@ _CHECKS = (
 
 def run_checks(cluster: Cluster) -> Iterator[CheckResult]:
     yield components.kubernetes_version(cluster)
-    namespace = survey.installed_namespace(cluster)
+    namespace = installed_namespace(cluster)
     if namespace is None:
         yield failure("meshctl is not installed: there is no ClusterRoleBinding meshctl", "run `meshctl install`")
         return

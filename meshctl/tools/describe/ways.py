@@ -28,7 +28,7 @@ from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by
 from controlplane.translate.registry.hosts import hosts_in, resolve, service_at, service_namespaces
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.source import Source
-from meshctl.inspect.routes import RULE_PATH
+from meshctl.inspect.proxy_config.routes import RULE_PATH
 
 _TO_HTTPS = Route("", Redirect(scheme="https"))
 

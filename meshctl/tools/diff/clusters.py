@@ -16,7 +16,7 @@ from controlplane.model.names import POD_ADDRESSES, url_host
 from controlplane.model.tls import WORKLOAD_CERTIFICATE
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded, pod_addresses_in, unpacked
-from meshctl.inspect.clusters import ClusterName
+from meshctl.inspect.proxy_config.clusters import ClusterName
 from meshctl.output.words import some
 from meshctl.tools.diff.fields import NONE, Term, said, shown
 from meshctl.tools.diff.result import Change, Implied, Topic, reach

@@ -18,7 +18,7 @@ from controlplane.translate.frontends.ingress.servers import serves_ingresses
 from controlplane.xds.resources import Snapshot
 from meshctl.inputs.cluster import workload_of
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.inspect.clusters import ClusterName
+from meshctl.inspect.proxy_config.clusters import ClusterName
 
 ANY_WORKLOAD = "*"
 _FALLBACKS = {

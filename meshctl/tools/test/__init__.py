@@ -1,1 +1,1 @@
-"""RoutingTest documents: reading them, holding traces to them, and reporting."""
+"""`meshctl test`: reading RoutingTests, comparing traces with what they expect, and reporting."""

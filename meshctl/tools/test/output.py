@@ -9,19 +9,19 @@ from controlplane.config.diagnostics import field_name
 from meshctl.output.terminal import Style, Styler, printable
 from meshctl.output.words import counted
 from meshctl.tools.analyze import Finding, finding_document, finding_lines
-from meshctl.tools.test.running import Result, Run, Verdict
+from meshctl.tools.test.runner import CaseResult, CaseStatus, RoutingTestRun
 from meshctl.tools.trace import output as traces
 
 _LABELS = {
-    Verdict.PASSED: ("ok   ", Style.GREEN),
-    Verdict.FAILED: ("FAIL ", Style.RED),
-    Verdict.ERROR: ("ERROR", Style.RED),
+    CaseStatus.PASSED: ("ok   ", Style.GREEN),
+    CaseStatus.FAILED: ("FAIL ", Style.RED),
+    CaseStatus.ERROR: ("ERROR", Style.RED),
 }
 
 
-def text_lines(run: Run, paint: Styler, is_verbose: bool) -> Iterator[str]:
+def text_lines(run: RoutingTestRun, paint: Styler, is_verbose: bool) -> Iterator[str]:
     for result in run.results:
-        yield f"{paint(*_LABELS[result.verdict])} {printable(f'{result.case.test.name}: {result.case.name}')}"
+        yield f"{paint(*_LABELS[result.status])} {printable(f'{result.case.test.name}: {result.case.name}')}"
         if result.mismatches or (is_verbose and result.trace):
             yield from (f"      {line}".rstrip() for line in (*_details(result, paint), ""))
     if run.results and not (run.results[-1].mismatches or is_verbose):
@@ -32,7 +32,7 @@ def text_lines(run: Run, paint: Styler, is_verbose: bool) -> Iterator[str]:
     yield _summary(run)
 
 
-def _details(result: Result, paint: Styler) -> Iterator[str]:
+def _details(result: CaseResult, paint: Styler) -> Iterator[str]:
     origin = result.case.origin
     for path, expected, found in result.mismatches:
         yield paint(f"{origin.file}:{origin.line(path)}:", Style.BOLD)
@@ -43,32 +43,32 @@ def _details(result: Result, paint: Styler) -> Iterator[str]:
         yield from traces.text_lines(result.trace, paint)
 
 
-def _summary(run: Run) -> str:
+def _summary(run: RoutingTestRun) -> str:
     if run.unreadable:
         return f"{counted(len(run.unreadable), 'error')}, so no test was run."
-    words = {Verdict.PASSED: "passed", Verdict.FAILED: "failed", Verdict.ERROR: "could not be run"}
-    counts = [f"{run.count(verdict)} {word}" for verdict, word in words.items() if run.count(verdict)]
+    words = {CaseStatus.PASSED: "passed", CaseStatus.FAILED: "failed", CaseStatus.ERROR: "could not be run"}
+    counts = [f"{run.count(status)} {word}" for status, word in words.items() if run.count(status)]
     return f"{counted(len(run.results), 'case')}: {', '.join(counts)}."
 
 
-def as_document(run: Run) -> dict[str, object]:
-    """Programs read this, so fields are only ever added."""
+def as_document(run: RoutingTestRun) -> dict[str, object]:
+    """The JSON output. Programs read it, so fields are only ever added."""
     return {
         "cases": [_entry(result) for result in run.results],
         "errors": [finding_document(problem) for problem in run.problems],
         "notes": run.notes,
-        "summary": {"cases": len(run.results), **{verdict.value: run.count(verdict) for verdict in Verdict}},
+        "summary": {"cases": len(run.results), **{status.value: run.count(status) for status in CaseStatus}},
     }
 
 
-def _entry(result: Result) -> dict[str, object]:
+def _entry(result: CaseResult) -> dict[str, object]:
     case = result.case
     return {
         "test": case.test.as_json(),
         "name": case.name,
         "file": case.origin.file,
         "line": case.line,
-        "result": result.verdict.value,
+        "result": result.status.value,
         "failures": [
             {"field": field_name(path), "line": case.origin.line(path), "expected": expected, "found": found}
             for path, expected, found in result.mismatches
@@ -77,7 +77,7 @@ def _entry(result: Result) -> dict[str, object]:
     }
 
 
-def as_junit(run: Run) -> bytes:
+def as_junit(run: RoutingTestRun) -> bytes:
     plain, suites = Styler(io.StringIO()), defaultdict[str, list[ElementTree.Element]](list)
 
     def add(suite: str, name: str, file: str | None, line: int | None, problem: Finding | None) -> ElementTree.Element:

@@ -15,7 +15,7 @@ def _weight(number: float) -> float:
 _Text = Annotated[str, matching(r"(?s).+", "allowed to be empty")]
 
 
-class Facts(Spec, frozen=True):
+class ExpectedOutcome(Spec, frozen=True):
     """What must be true of an outcome. The lists must also be covered: each of their items gets some traffic."""
 
     status: Annotated[int, between(100, 599)] | None = None
@@ -32,12 +32,12 @@ class Facts(Spec, frozen=True):
     location: _Text | None = None
 
 
-class Share(Facts, frozen=True):
+class WeightedExpectation(ExpectedOutcome, frozen=True):
     weight: Annotated[float, Scalar("number", _weight), REQUIRED] = 1.0
 
 
-class Expectation(Facts, frozen=True):
-    weights: tuple[Share, ...] | None = None
+class Expectation(ExpectedOutcome, frozen=True):
+    weights: tuple[WeightedExpectation, ...] | None = None
 
 
 class RequestSpec(Spec, frozen=True):
@@ -54,12 +54,12 @@ class CaseSpec(Spec, frozen=True, rename={"caller": "from"}):
     expect: Annotated[Expectation, REQUIRED] = Expectation()
 
 
-class _Body(Spec, frozen=True, rename={"caller": "from"}):
+class _RoutingTestSpec(Spec, frozen=True, rename={"caller": "from"}):
     caller: _Text = ""
     cases: Annotated[tuple[CaseSpec, ...], REQUIRED] = ()
 
 
-class _Metadata(Spec, frozen=True):
+class _RoutingTestMetadata(Spec, frozen=True):
     name: Annotated[_Text, REQUIRED] = ""
     namespace: OptionalDnsLabel = ""
     labels: Irrelevant = None
@@ -69,5 +69,5 @@ class _Metadata(Spec, frozen=True):
 class RoutingTest(Spec, frozen=True):
     api_version: Annotated[Literal["meshctl.io/v1"], REQUIRED] = "meshctl.io/v1"
     kind: Annotated[Literal["RoutingTest"], REQUIRED] = "RoutingTest"
-    metadata: Annotated[_Metadata, REQUIRED] = _Metadata()
-    spec: Annotated[_Body, REQUIRED] = _Body()
+    metadata: Annotated[_RoutingTestMetadata, REQUIRED] = _RoutingTestMetadata()
+    spec: Annotated[_RoutingTestSpec, REQUIRED] = _RoutingTestSpec()

@@ -1,6 +1,6 @@
 import pytest
 
-from meshctl.demo.sandbox.namespace import Namespace
+from meshctl.demo.sandbox import Namespace
 from tests.support.api_server import ApiServer
 from tests.support.components import eventually, require_namespaces
 from tests.support.control_plane import ControlPlane

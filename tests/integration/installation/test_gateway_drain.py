@@ -5,8 +5,8 @@ import json
 import shutil
 
 from meshctl.cli import main
-from meshctl.demo.sandbox.namespace import Namespace
-from meshctl.install.manifests import Settings, render
+from meshctl.demo.sandbox import Namespace
+from meshctl.install.manifests import InstallSettings, render
 from tests.support.components import eventually, require, require_namespaces
 from tests.support.control_plane import http_get
 
@@ -28,7 +28,7 @@ def write_bootstrap(path):
 def test_it_asks_clients_to_leave_and_waits_for_the_last(tmp_path):
     require("envoy", "bash")
     require_namespaces()
-    [container] = render(Settings())[-1]["spec"]["template"]["spec"]["containers"]
+    [container] = render(InstallSettings())[-1]["spec"]["template"]["spec"]["containers"]
     write_bootstrap(tmp_path / "bootstrap.json")
     arguments = [each.replace("/var/run/meshctl/proxy", str(tmp_path)) for each in container["args"]]
     _, flag, script = container["lifecycle"]["preStop"]["exec"]["command"]

@@ -5,7 +5,7 @@ import yaml
 
 from meshctl.install import apply
 from meshctl.install.edits import SHIPPED
-from meshctl.install.manifests import Settings, render
+from meshctl.install.manifests import InstallSettings, render
 from meshctl.install.objects import CRD, VALIDATORS, WEBHOOKS, Ref
 from meshctl.kube import RefusedError
 from tests.support.components import eventually
@@ -89,7 +89,7 @@ def test_it_returns_once_everything_is_ready(site, monkeypatch):
     def say(line):
         remedies.pop(line.partition(":")[0], lambda: None)()
 
-    site.api.namespace.call(lambda: apply.install(site.cluster, render(Settings()), 120, say))
+    site.api.namespace.call(lambda: apply.install(site.cluster, render(InstallSettings()), 120, say))
     assert not remedies
 
 
@@ -176,7 +176,7 @@ def test_uninstall_keeps_rules_and_the_ca_until_it_is_told_to_purge(site):
         manifest("v1", "Secret", "cacerts", "mesh"),
     )
     site.add_pod("reviews", "book", {"meshctl.io/proxy": "sidecar"}, {"phase": "Running"})
-    refs = [Ref.to(each) for each in [*render(Settings("mesh")), *made] if each["kind"] != CRD]
+    refs = [Ref.to(each) for each in [*render(InstallSettings("mesh")), *made] if each["kind"] != CRD]
 
     def left():
         return [str(ref) for ref in refs if site.find(*ref)]

@@ -1,1 +1,0 @@
-"""`meshctl node`: keeps a node's firewall as its Envoy's plan has it."""

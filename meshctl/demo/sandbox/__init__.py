@@ -1,1 +1,0 @@
-"""Pods as network namespaces on one machine, for the demo and the tests."""

@@ -1,0 +1,106 @@
+"""Finds the cases in the input. Whatever could make one pass without checking what its author meant is a problem."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report, Severity
+from controlplane.config.keys import DOCUMENT, ObjectKey
+from controlplane.config.kinds import Origin
+from controlplane.config.schema.spec import decode, fields
+from controlplane.sources.file_set import walk
+from meshctl.inputs.files import Manifest
+from meshctl.inputs.loading import World
+from meshctl.inputs.objects import in_namespace, written_key
+from meshctl.tools.analyze import Finding
+from meshctl.tools.test.spec import CaseSpec, ExpectedOutcome, RoutingTest
+
+SUFFIX = ".meshtest"  # kubectl passes over it in a folder.
+_CONSEQUENCE = "no test is run"
+
+
+class Case(NamedTuple):
+    test: ObjectKey
+    origin: Origin
+    spec: CaseSpec
+    caller: str
+    caller_field: FieldPath
+
+    @property
+    def name(self) -> str:
+        return self.spec.name or f"{self.spec.request.method} {self.spec.request.url} from {self.caller}"
+
+    @property
+    def line(self) -> int | None:
+        return self.origin.line(self.spec.where)
+
+
+def with_test_files(paths: Sequence[str]) -> tuple[str, ...]:
+    """The paths, and the files with SUFFIX in their folders, which other commands do not look for."""
+    folders = [Path(path) for path in paths if path != "-" and os.path.isdir(path)]  # noqa: PTH112
+    return (*paths, *(os.fspath(name) for folder in folders for name, _ in walk(folder, set(), {}, suffixes=(SUFFIX,))))
+
+
+def read_cases(world: World) -> tuple[list[Case], list[Finding]]:
+    # A document that cannot be told for anything may have been meant as a test.
+    unreadable = [
+        *world.files.broken,
+        *(each for each in world.written.objects.values() if each.key.is_a(DOCUMENT)),
+    ]
+    problems = [
+        located(world, parsed.origin, each)
+        for parsed in unreadable
+        for each in parsed.diagnostics
+        if parsed.origin and each.subject == parsed.key and each.code.severity is Severity.ERROR
+    ]
+    cases = []
+    for manifest in (in_namespace(each, world.namespace) for each in world.files.tests):
+        key = written_key(manifest.content)
+        report = Report(key._replace(kind="RoutingTest") if key.name else manifest.unnamed)
+        cases += _cases(manifest, report)
+        problems += [located(world, manifest.origin, _as_error(each)) for each in report.diagnostics]
+    return cases, sorted(problems, key=lambda each: (each.file or "", each.line or 0))
+
+
+def located(world: World, origin: Origin, diagnostic: Diagnostic) -> Finding:
+    line = origin.line(diagnostic.path)
+    return Finding(diagnostic, origin.file, line, world.files.texts[origin.file].line(line) if line else None)
+
+
+def _as_error(found: Diagnostic) -> Diagnostic:
+    """A rule's unknown field is a warning, but a test that ignored one would check less than it says."""
+    message = found.message.removesuffix(f"; {_CONSEQUENCE}").removesuffix("; it is ignored")
+    return Diagnostic(Code.INVALID_FIELD, found.subject, found.path, message, found.hint)
+
+
+def _cases(manifest: Manifest, report: Report) -> list[Case]:
+    body = decode(RoutingTest, manifest.content, (), report, _CONSEQUENCE).spec
+    if report.diagnostics or not isinstance(manifest.content, dict):
+        return []
+    for path in _blanks(manifest.content["spec"], ("spec",)):
+        report.add(Code.INVALID_FIELD, path, "this field has no value", "give it one, or remove it")
+    cases = []
+    for spec in body.cases:
+        if not (spec.caller or body.caller):
+            hint = "add from: POD here or under spec; a client outside the mesh is from: outside"
+            report.add(Code.INVALID_FIELD, spec.where, "the case has no caller", hint)
+        for expected in spec.expect.weights or [spec.expect]:
+            if not any(getattr(expected, field.attribute) is not None for field in fields(ExpectedOutcome).values()):
+                report.add(
+                    Code.INVALID_FIELD,
+                    expected.where,
+                    "nothing is expected",
+                    f"add {', '.join(fields(ExpectedOutcome))}",
+                )
+        caller_field = (spec if spec.caller else body).at("from")
+        cases.append(Case(report.subject, manifest.origin, spec, spec.caller or body.caller, caller_field))
+    return cases
+
+
+def _blanks(raw: object, path: FieldPath) -> Iterator[FieldPath]:
+    if raw in (None, []):
+        yield path
+    elif isinstance(raw, dict | list):
+        for step, entry in raw.items() if isinstance(raw, dict) else enumerate(raw):
+            yield from _blanks(entry, (*path, step))
