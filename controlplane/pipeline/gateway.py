@@ -16,8 +16,8 @@ from controlplane.pipeline.shared import (
     listeners_and_secrets,
     secrets_of,
 )
+from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.gateway_limits import limited_cluster
-from controlplane.render.network_filters import guard_cluster_resources
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.gateway.hosts import HostPlan
 from controlplane.translate.proxies.gateway.listeners import Edge, edge_entrances, edge_of, listeners, terminations
@@ -86,7 +86,7 @@ def _listeners_and_secrets(db: Database, edge: Edge, policy: AuthPolicy) -> tupl
 
 @query
 def _policy_clusters(_: Database, policy: AuthPolicy) -> Layer:
-    return Layer(guard_cluster_resources(policy))
+    return Layer(jwks_clusters(policy))
 
 
 @query

@@ -22,7 +22,7 @@ from controlplane.pipeline.shared import (
     secrets_of,
 )
 from controlplane.render.clusters import cluster_resource
-from controlplane.render.network_filters import guard_cluster_resources
+from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of
 from controlplane.translate.mesh_settings import naming
 from controlplane.translate.proxies.proxy_settings import own_calls
@@ -113,7 +113,7 @@ def _interned(_: Database, outlook: _OutboundKey) -> _OutboundKey:
 @query
 def _own_config(db: Database, proxy: Proxy) -> tuple[_OutboundKey, Layer, Layer, Layer]:
     own = inbound(db, proxy)
-    clusters = Layer([*map(cluster_resource, own.clusters), *guard_cluster_resources(auth_policy_of(db, proxy))])
+    clusters = Layer([*map(cluster_resource, own.clusters), *jwks_clusters(auth_policy_of(db, proxy))])
     return _interned(db, _outlook(db, proxy)), clusters, *listeners_and_secrets(db, own.listeners, dict(own.secrets))
 
 

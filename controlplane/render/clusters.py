@@ -26,7 +26,7 @@ from controlplane.model.cluster import (
 )
 from controlplane.model.value import Nanoseconds
 from controlplane.render.endpoints import load_assignment
-from controlplane.render.filters.dynamic_forward_proxy import set_name_lookup
+from controlplane.render.filters.dynamic_forward_proxy import set_dynamic_forward_proxy
 from controlplane.render.protobuf import ADS, address, duration, encode, pack, socket_address, uint32
 from controlplane.render.tls import set_transport
 from controlplane.xds.framing import field
@@ -69,7 +69,7 @@ def _set_discovery(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
             message.load_assignment.CopyFrom(load_assignment(cluster.name, cluster.names))
             set_balancer(message, cluster.balancer)
         case DiscoveryType.DYNAMIC_FORWARD_PROXY:
-            set_name_lookup(message)
+            set_dynamic_forward_proxy(message)
         case DiscoveryType.ORIGINAL_DST:
             message.type = cluster_pb2.Cluster.ORIGINAL_DST
             message.lb_policy = cluster_pb2.Cluster.CLUSTER_PROVIDED

@@ -1,6 +1,6 @@
 """Small messages that several resource types use."""
 
-from envoy.config.core.v3 import address_pb2, config_source_pb2
+from envoy.config.core.v3 import address_pb2, config_source_pb2, extension_pb2
 from envoy.type.v3 import percent_pb2
 from google.protobuf.any_pb2 import Any
 from google.protobuf.duration_pb2 import Duration
@@ -9,6 +9,7 @@ from google.protobuf.wrappers_pb2 import BoolValue, UInt32Value
 
 from controlplane.model.names import is_socket_path
 from controlplane.model.value import Nanoseconds
+from controlplane.xds.resources import ECDS, Resource
 
 TRUE = BoolValue(value=True)
 FALSE = BoolValue(value=False)
@@ -31,8 +32,12 @@ def pack(message: Message) -> Any:
 
 
 def discovery_of(kind: Message) -> config_source_pb2.ExtensionConfigSource:
-    """For a filter whose config, of this kind, comes by ECDS."""
+    """The config source of a filter whose config, of this kind, comes by ECDS."""
     return config_source_pb2.ExtensionConfigSource(config_source=ADS, type_urls=[pack(kind).type_url])
+
+
+def extension_resource(name: str, config: Message) -> Resource:
+    return Resource.of(ECDS, name, encode(extension_pb2.TypedExtensionConfig(name=name, typed_config=pack(config))))
 
 
 def duration(time: Nanoseconds | None) -> Duration | None:
@@ -43,7 +48,7 @@ def uint32(number: int | None) -> UInt32Value | None:
     return None if number is None else UInt32Value(value=number)
 
 
-def share(percent: float) -> percent_pb2.FractionalPercent:
+def fractional_percent(percent: float) -> percent_pb2.FractionalPercent:
     millionths = round(percent * 10_000)
     return percent_pb2.FractionalPercent(numerator=millionths, denominator=percent_pb2.FractionalPercent.MILLION)
 

@@ -1,4 +1,4 @@
-"""Virtual hosts are encoded one by one, and a route table is a join of them."""
+"""Route tables (RDS). Virtual hosts are encoded one by one, and a table is a join of their bytes."""
 
 import functools
 import re
@@ -10,7 +10,6 @@ from envoy.extensions.retry.host.previous_hosts.v3 import previous_hosts_pb2
 from envoy.extensions.retry.priority.previous_priorities.v3 import previous_priorities_config_pb2
 
 from controlplane.model.cluster import HashKey
-from controlplane.model.names import pod_addresses_name
 from controlplane.model.route import (
     MAX_BODY_BYTES,
     Forward,
@@ -23,13 +22,12 @@ from controlplane.model.route import (
     Rewrite,
     Route,
     VirtualHost,
+    WeightedCluster,
 )
-from controlplane.render.filters.cors import CORS_FILTER, cors_policy
-from controlplane.render.filters.faults import FAULT_FILTER, fault_config
-from controlplane.render.filters.filter_state import PEER_ADDRESS, STATE_FILTER, lookup_state
-from controlplane.render.filters.pod_addresses import ENABLED
+from controlplane.render.filters.filter_state import PEER_ADDRESS
+from controlplane.render.http_filters import route_configs, weighted_cluster_configs
 from controlplane.render.matches import route_match
-from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, pack, share, uint32
+from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, fractional_percent, pack, uint32
 from controlplane.xds.resources import RDS, Fragment, Resource
 
 # Envoy finds an extension by its type. The name is short because it stands in nearly every route.
@@ -40,6 +38,7 @@ _AVOID_PREVIOUS_LOCALITIES = route_components_pb2.RetryPolicy.RetryPriority(
     name="envoy.retry_priorities.previous_priorities",
     typed_config=pack(previous_priorities_config_pb2.PreviousPrioritiesConfig(update_frequency=2)),
 )
+_NO_EDITS = Headers()
 REDIRECTS = {
     301: "MOVED_PERMANENTLY",
     302: "FOUND",
@@ -47,6 +46,15 @@ REDIRECTS = {
     307: "TEMPORARY_REDIRECT",
     308: "PERMANENT_REDIRECT",
 }
+_PLAIN_VARIABLES = (
+    "DOWNSTREAM_REMOTE_ADDRESS DOWNSTREAM_DIRECT_REMOTE_ADDRESS DOWNSTREAM_LOCAL_ADDRESS "
+    "DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT "
+    "DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT DOWNSTREAM_REMOTE_PORT DOWNSTREAM_LOCAL_PORT "
+    "UPSTREAM_HOST UPSTREAM_REMOTE_ADDRESS UPSTREAM_CLUSTER REQUESTED_SERVER_NAME ROUTE_NAME "
+    "HOSTNAME PROTOCOL START_TIME RESPONSE_CODE RESPONSE_CODE_DETAILS RESPONSE_FLAGS"
+).split()
+# Envoy refuses a whole route table for one `%` that it cannot read, so only these pass as variables.
+_VARIABLE_OR_PERCENT = re.compile(rf"(%(?:{'|'.join(_PLAIN_VARIABLES)}|(?:REQ|RESP)\(:?[-\w]+\))%)|%%?", re.ASCII)
 
 
 def route_table(name: str, *hosts: VirtualHost) -> route_pb2.RouteConfiguration:
@@ -85,20 +93,16 @@ def _route(route: Route) -> route_components_pb2.Route:
     else:
         message.route.CopyFrom(_forward(route.action))
         _set_rewrite(message.route, route.action.rewrite or Rewrite(), route.headers.authority)
-    if route.cors:
-        message.typed_per_filter_config[CORS_FILTER].CopyFrom(cors_policy(route.cors))
-    set_header_edits(message, route.headers)
-    if route.delay or route.abort:
-        message.typed_per_filter_config[FAULT_FILTER].CopyFrom(fault_config(route.delay, route.abort))
-    if route.pod_port:
-        message.typed_per_filter_config[pod_addresses_name(route.pod_port, is_http=True)].CopyFrom(ENABLED)
+    _set_header_edits(message, route.headers)
+    for name, config in route_configs(route):
+        message.typed_per_filter_config[name].CopyFrom(config)
     if route.origin:
-        written = message.metadata.filter_metadata["istio"]
-        written["config"] = route.origin  # Where istioctl looks for it too.
+        metadata = message.metadata.filter_metadata["istio"]
+        metadata["config"] = route.origin  # Where istioctl looks for it too.
         if route.position:
-            written["rule"] = route.position
+            metadata["rule"] = route.position
         if route.field:
-            written["field"] = list(route.field)
+            metadata["field"] = list(route.field)
     return message
 
 
@@ -126,8 +130,13 @@ def _mirror(mirror: Mirror) -> route_components_pb2.RouteAction.RequestMirrorPol
     policy = route_components_pb2.RouteAction.RequestMirrorPolicy(
         cluster=mirror.cluster, trace_sampled=FALSE, disable_shadow_host_suffix_append=True
     )
-    policy.runtime_fraction.default_value.CopyFrom(share(mirror.percent))
+    policy.runtime_fraction.default_value.CopyFrom(fractional_percent(mirror.percent))
     return policy
+
+
+def _is_plain(target: WeightedCluster) -> bool:
+    """Whether it has none of the settings that only an entry of `weighted_clusters` can hold."""
+    return target.headers == _NO_EDITS and not weighted_cluster_configs(target)
 
 
 def _forward(forward: Forward) -> route_components_pb2.RouteAction:
@@ -137,16 +146,16 @@ def _forward(forward: Forward) -> route_components_pb2.RouteAction:
         hash_policy=map(_hash_policy, forward.hash_keys),
         request_mirror_policies=map(_mirror, forward.mirrors),
     )
-    if len(forward.targets) == 1 and forward.targets[0].headers == Headers() and not forward.targets[0].lookup_port:
+    if len(forward.targets) == 1 and _is_plain(forward.targets[0]):
         action.cluster = forward.targets[0].cluster
         return action
     for target in forward.targets:
         entry = action.weighted_clusters.clusters.add(name=target.cluster, weight=uint32(target.weight))
-        set_header_edits(entry, target.headers)
+        _set_header_edits(entry, target.headers)
         if target.headers.authority:
             entry.host_rewrite_literal = target.headers.authority
-        if target.lookup_port:
-            entry.typed_per_filter_config[STATE_FILTER].CopyFrom(lookup_state(target.lookup_port))
+        for name, config in weighted_cluster_configs(target):
+            entry.typed_per_filter_config[name].CopyFrom(config)
     return action
 
 
@@ -187,17 +196,6 @@ def _hash_policy(key: HashKey) -> route_components_pb2.RouteAction.HashPolicy:
     return policy
 
 
-_PLAIN_VARIABLES = (
-    "DOWNSTREAM_REMOTE_ADDRESS DOWNSTREAM_DIRECT_REMOTE_ADDRESS DOWNSTREAM_LOCAL_ADDRESS "
-    "DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT "
-    "DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT DOWNSTREAM_REMOTE_PORT DOWNSTREAM_LOCAL_PORT "
-    "UPSTREAM_HOST UPSTREAM_REMOTE_ADDRESS UPSTREAM_CLUSTER REQUESTED_SERVER_NAME ROUTE_NAME "
-    "HOSTNAME PROTOCOL START_TIME RESPONSE_CODE RESPONSE_CODE_DETAILS RESPONSE_FLAGS"
-).split()
-# Envoy refuses a whole route table for one `%` that it cannot read, so only these pass as variables.
-_VARIABLE_OR_PERCENT = re.compile(rf"(%(?:{'|'.join(_PLAIN_VARIABLES)}|(?:REQ|RESP)\(:?[-\w]+\))%)|%%?", re.ASCII)
-
-
 def _header(name: str, value: str, replace: bool) -> base_pb2.HeaderValueOption:
     escaped = _VARIABLE_OR_PERCENT.sub(lambda found: found[1] or "%%", value)
     option = base_pb2.HeaderValueOption
@@ -212,7 +210,7 @@ def _additions(edits: HeaderEdits) -> list[base_pb2.HeaderValueOption]:
     return [_header(*pair, replace=True) for pair in edits.set] + [_header(*pair, replace=False) for pair in edits.add]
 
 
-def set_header_edits(
+def _set_header_edits(
     message: route_components_pb2.Route | route_components_pb2.WeightedCluster.ClusterWeight, headers: Headers
 ) -> None:
     message.request_headers_to_add.extend(_additions(headers.request))

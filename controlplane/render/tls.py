@@ -56,7 +56,7 @@ def _parameters(handshake: Handshake) -> common_pb2.TlsParameters:
 
 
 @functools.lru_cache(maxsize=16)  # Every sidecar has the same one.
-def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
+def server_socket(tls: ServerTls, negotiates_http: bool) -> base_pb2.TransportSocket:
     clients, kinds = tls.clients, (_San.DNS, _San.URI, _San.EMAIL, _San.IP_ADDRESS)
     peers = [_San(san_type=kind, matcher={"exact": name}) for name in clients.names for kind in kinds]
     peers += [_San(san_type=_San.URI, matcher={"prefix": f"spiffe://{each}/"}) for each in tls.client_trust_domains]
@@ -72,7 +72,7 @@ def server_socket(tls: ServerTls, is_edge: bool) -> base_pb2.TransportSocket:
             validation.trust_chain_verification = validation.ACCEPT_UNTRUSTED
     context = tls_pb2.DownstreamTlsContext(common_tls_context=common)
     context.require_client_certificate.value = bool(tls.client_ca_bundle) and not clients.is_optional
-    if is_edge:
+    if negotiates_http:
         context.common_tls_context.alpn_protocols.extend(["h2", "http/1.1"])
     # A resumed session skips verification, and would outlive both the client's certificate and its root.
     context.disable_stateless_session_resumption = context.disable_stateful_session_resumption = bool(

@@ -13,7 +13,8 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
 from controlplane.config.mesh import log_format
 from controlplane.model import listener as model
-from controlplane.render.network_filters import extension_resources, guard_cluster_resources, guard_connections
+from controlplane.render.filters.jwt import jwks_clusters
+from controlplane.render.network_filters import authorize_connections, extension_resources
 from controlplane.render.telemetry import access_logs
 from controlplane.translate.proxies.access_logs import access_log
 from controlplane.xds.resources import ECDS
@@ -44,12 +45,12 @@ def validate(folder, guards, logs=()):
         router.type_url = "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"
         add_chain(manager)
         proxy = TcpProxy(stat_prefix="a", cluster="app")
-        own = guard_connections(guard.verdict(lambda condition: condition), model.TcpProxy("app"), proxy)
+        own = authorize_connections(guard.verdict(lambda condition: condition), model.TcpProxy("app"), proxy)
         served = [{"name": each.name, "typed_config": each.typed_config} for each in tcp]
         add_chain(proxy, [*(each for each in own if each.HasField("typed_config")), *served])
     for log in logs:
         add_chain(TcpProxy(stat_prefix="a", cluster="app", access_log=access_logs(log)))
-    for resource in {each for guard in guards for each in guard_cluster_resources(guard)}:
+    for resource in {each for guard in guards for each in jwks_clusters(guard)}:
         [entry] = DiscoveryResponse.FromString(b"".join(resource.parts)).resources
         bootstrap.static_resources.clusters.append(Cluster.FromString(entry.value))
     assert complaint_about(bootstrap, folder) == ""

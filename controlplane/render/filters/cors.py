@@ -1,17 +1,19 @@
-"""Cross-origin requests. The filter is always in place and does nothing until a route says so."""
+"""The CORS filter. It is in every listener whose routes come by RDS, and does nothing until a route has a policy."""
 
 from envoy.extensions.filters.http.cors.v3 import cors_pb2
-from google.protobuf.any_pb2 import Any
 
-from controlplane.model.route import Cors
+from controlplane.model.route import Route
+from controlplane.render.filters import FilterModule, HttpFilter, PerFilterConfig
 from controlplane.render.matches import string_matcher
 from controlplane.render.protobuf import pack
 
 CORS_FILTER = "envoy.filters.http.cors"
-CORS_CONFIG = pack(cors_pb2.Cors())
+_CORS = HttpFilter(name=CORS_FILTER, typed_config=pack(cors_pb2.Cors()))
 
 
-def cors_policy(cors: Cors) -> Any:
+def _for_route(route: Route) -> PerFilterConfig | None:
+    if not (cors := route.cors):
+        return None
     policy = cors_pb2.CorsPolicy(
         allow_origin_string_match=map(string_matcher, cors.origins),
         allow_methods=",".join(cors.methods),
@@ -22,4 +24,7 @@ def cors_policy(cors: Cors) -> Any:
     policy.forward_not_matching_preflights.value = cors.forwards_unmatched_preflights
     if cors.allows_credentials is not None:
         policy.allow_credentials.value = cors.allows_credentials
-    return pack(policy)
+    return CORS_FILTER, pack(policy)
+
+
+FILTER = FilterModule(for_listener=lambda context: None if context.proxy.inline else _CORS, for_route=_for_route)

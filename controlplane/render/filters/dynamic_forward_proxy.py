@@ -1,4 +1,4 @@
-"""Connecting to whatever name a client asks for: Envoy's dynamic forward proxy."""
+"""The dynamic forward proxy, which connects to whatever name a client asks for, by its Host header or its SNI."""
 
 from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.listener.v3 import listener_components_pb2
@@ -6,6 +6,9 @@ from envoy.extensions.clusters.dynamic_forward_proxy.v3 import cluster_pb2 as fo
 from envoy.extensions.common.dynamic_forward_proxy.v3 import dns_cache_pb2
 from envoy.extensions.filters.network.sni_dynamic_forward_proxy.v3 import sni_dynamic_forward_proxy_pb2
 
+from controlplane.model.route import WeightedCluster
+from controlplane.render.filters import FilterModule, PerFilterConfig
+from controlplane.render.filters.filter_state import STATE_FILTER, request_state, state_value
 from controlplane.render.protobuf import pack
 
 
@@ -14,7 +17,7 @@ def _cache(cluster: str) -> dns_cache_pb2.DnsCacheConfig:
     return dns_cache_pb2.DnsCacheConfig(name=cluster, dns_lookup_family="V4_PREFERRED")
 
 
-def set_name_lookup(message: cluster_pb2.Cluster) -> None:
+def set_dynamic_forward_proxy(message: cluster_pb2.Cluster) -> None:
     # Envoy would insist on checking each server's name, even where the DestinationRule says otherwise.
     config = forward_proxy_pb2.ClusterConfig(dns_cache_config=_cache(message.name), allow_insecure_cluster_options=True)
     message.cluster_type.name = "envoy.clusters.dynamic_forward_proxy"
@@ -22,7 +25,18 @@ def set_name_lookup(message: cluster_pb2.Cluster) -> None:
     message.lb_policy = cluster_pb2.Cluster.CLUSTER_PROVIDED
 
 
-def server_name_lookup(cluster: str, port: int) -> listener_components_pb2.Filter:
+def sni_filter(cluster: str, port: int) -> listener_components_pb2.Filter:
     config = sni_dynamic_forward_proxy_pb2.FilterConfig(dns_cache_config=_cache(cluster), port_value=port)
     name = "envoy.filters.network.sni_dynamic_forward_proxy"
     return listener_components_pb2.Filter(name=name, typed_config=pack(config))
+
+
+def _for_weighted_cluster(cluster: WeightedCluster) -> PerFilterConfig | None:
+    """Sets the host and port to connect to. A client's own choice of port could be the proxy's admin port."""
+    if not cluster.lookup_port:
+        return None
+    host = state_value("envoy.upstream.dynamic_host", r"%CEL(re.extract(request.host, '^[^:]*', '\\0'))%")
+    return STATE_FILTER, request_state(host, state_value("envoy.upstream.dynamic_port", str(cluster.lookup_port)))
+
+
+FILTER = FilterModule(for_weighted_cluster=_for_weighted_cluster)

@@ -1,25 +1,52 @@
-"""Asking an external authorizer. An RBAC filter that enforces nothing goes first, and notes whether a rule matched."""
+"""The ext_authz filters, which ask an external authorizer for a CUSTOM policy.
+
+Before each stands an RBAC filter with only shadow rules, which records in metadata whether a rule matched.
+"""
+
+from collections.abc import Iterator
 
 from envoy.config.core.v3 import base_pb2, config_source_pb2, grpc_service_pb2
+from envoy.config.listener.v3 import listener_components_pb2
 from envoy.extensions.filters.http.ext_authz.v3 import ext_authz_pb2 as http_authz_pb2
+from envoy.extensions.filters.http.rbac.v3 import rbac_pb2 as http_rbac_pb2
 from envoy.extensions.filters.network.ext_authz.v3 import ext_authz_pb2 as tcp_authz_pb2
+from envoy.extensions.filters.network.rbac.v3 import rbac_pb2 as tcp_rbac_pb2
 from envoy.type.matcher.v3 import metadata_pb2, string_pb2, value_pb2
+from google.protobuf.message import Message
 
 from controlplane.model.access_rule import Pattern
-from controlplane.model.auth_policy import ExternalCheck
-from controlplane.render.access_rules import metadata_matcher, string_matcher
-from controlplane.render.protobuf import duration
+from controlplane.model.auth_policy import AuthPolicy, ExternalCheck
+from controlplane.render.access_rules import metadata_matcher, rbac_rules, string_matcher
+from controlplane.render.filters import FilterModule
+from controlplane.render.filters.rbac import HTTP_RBAC, TCP_RBAC
+from controlplane.render.protobuf import duration, pack
 
-HTTP_RBAC = "envoy.filters.http.rbac"
-TCP_RBAC = "envoy.filters.network.rbac"
+
+def _for_policy(policy: AuthPolicy) -> Iterator[tuple[str, Message]]:
+    for check in policy.checks:
+        rules = rbac_rules("CUSTOM", check.rules, policy.trusted_proxies)
+        yield HTTP_RBAC, http_rbac_pb2.RBAC(shadow_rules=rules, shadow_rules_stat_prefix=_shadow_prefix(check))
+        yield "envoy.filters.http.ext_authz", _http_config(check)
 
 
-def match_prefix(check: ExternalCheck) -> str:
-    """What the RBAC filter puts before the names of its notes and counters."""
+def tcp_filters(policy: AuthPolicy) -> Iterator[listener_components_pb2.Filter]:
+    for check in policy.checks:
+        rules = rbac_rules("CUSTOM", check.rules)
+        shadow = tcp_rbac_pb2.RBAC(
+            stat_prefix="tcp", shadow_rules=rules, shadow_rules_stat_prefix=_shadow_prefix(check)
+        )
+        yield listener_components_pb2.Filter(name=TCP_RBAC, typed_config=pack(shadow))
+        yield listener_components_pb2.Filter(
+            name="envoy.filters.network.ext_authz", typed_config=pack(_tcp_config(check))
+        )
+
+
+def _shadow_prefix(check: ExternalCheck) -> str:
+    """What the RBAC filter puts before the names of its metadata keys and counters."""
     return f"istio_ext_authz_{check.authorizer.name}_"
 
 
-def http_check(check: ExternalCheck) -> http_authz_pb2.ExtAuthz:
+def _http_config(check: ExternalCheck) -> http_authz_pb2.ExtAuthz:
     authorizer = check.authorizer
     message = http_authz_pb2.ExtAuthz(
         transport_api_version=config_source_pb2.V3,
@@ -38,7 +65,7 @@ def http_check(check: ExternalCheck) -> http_authz_pb2.ExtAuthz:
     return message
 
 
-def tcp_check(check: ExternalCheck) -> tcp_authz_pb2.ExtAuthz:
+def _tcp_config(check: ExternalCheck) -> tcp_authz_pb2.ExtAuthz:
     return tcp_authz_pb2.ExtAuthz(
         stat_prefix="tcp",
         transport_api_version=config_source_pb2.V3,
@@ -49,7 +76,7 @@ def tcp_check(check: ExternalCheck) -> tcp_authz_pb2.ExtAuthz:
 
 
 def _if_matched(rbac_filter: str, check: ExternalCheck) -> metadata_pb2.MetadataMatcher:
-    key = f"{match_prefix(check)}shadow_effective_policy_id"
+    key = f"{_shadow_prefix(check)}shadow_effective_policy_id"
     return metadata_matcher(rbac_filter, [key], value_pb2.ValueMatcher(present_match=True))
 
 
@@ -80,3 +107,6 @@ def _http_service(check: ExternalCheck) -> http_authz_pb2.HttpService:
     service.server_uri.cluster = check.cluster
     service.server_uri.timeout.FromNanoseconds(authorizer.timeout)
     return service
+
+
+FILTER = FilterModule(for_policy=_for_policy)

@@ -1,4 +1,4 @@
-"""Verifying tokens, and fetching the keys for it."""
+"""The JWT authentication filter, and the clusters by which it fetches each issuer's JWKS."""
 
 import functools
 import ipaddress
@@ -11,8 +11,9 @@ from envoy.extensions.filters.http.lua.v3 import lua_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, tls_pb2
 from google.protobuf.message import Message
 
-from controlplane.model.auth_policy import Issuer, KeyServer, RemoteKeys
+from controlplane.model.auth_policy import AuthPolicy, Issuer, KeyServer, RemoteKeys
 from controlplane.model.value import Nanoseconds
+from controlplane.render.filters import FilterModule
 from controlplane.render.protobuf import FALSE, address, duration, encode, pack
 from controlplane.xds.resources import CDS, Resource
 
@@ -27,8 +28,8 @@ _REMOVE_TOKENS = (resources.files(__package__) / "remove_tokens.lua").read_text(
 Requirement = config_pb2.JwtRequirement
 
 
-def jwt_filters(issuers: tuple[Issuer, ...]) -> Iterator[tuple[str, Message]]:
-    named = {f"issuer-{position}": issuer for position, issuer in enumerate(issuers)}
+def _for_policy(policy: AuthPolicy) -> Iterator[tuple[str, Message]]:
+    named = {f"issuer-{position}": issuer for position, issuer in enumerate(policy.issuers)}
     if named:
         yield JWT_FILTER, _jwt_config(named)
     if by_script := {name: issuer for name, issuer in named.items() if _is_removed_by_script(issuer)}:
@@ -39,11 +40,9 @@ def _jwt_config(named: dict[str, Issuer]) -> config_pb2.JwtAuthentication:
     message = config_pb2.JwtAuthentication(
         providers={name: _provider(name, issuer) for name, issuer in named.items()}, bypass_cors_preflight=True
     )
-    each = [_one_token({name: named[name] for name in group}) for group in _sharing_locations(named)]
-    rule = message.rules.add(
-        requires=Requirement(requires_all=config_pb2.JwtRequirementAndList(requirements=each)) if each[1:] else each[0]
-    )
-    rule.match.prefix = ""
+    tokens = [_one_token({name: named[name] for name in group}) for group in _sharing_locations(named)]
+    all_tokens = tokens[0] if len(tokens) == 1 else Requirement(requires_all={"requirements": tokens})
+    message.rules.add(requires=all_tokens).match.prefix = ""
     return message
 
 
@@ -63,24 +62,25 @@ def _lua(text: str) -> str:
 
 def _token_removal(issuers: dict[str, Issuer]) -> lua_pb2.Lua:
     def row(name: str, issuer: Issuer) -> str:
-        in_headers = (each for each in issuer.locations if each.kind == "header")
-        headers = ", ".join(f"{{name = {_lua(each.name)}, prefix = {_lua(each.prefix)}}}" for each in in_headers)
-        parameters = ", ".join(f"[{_lua(each)}] = true" for each in _in_query(issuer))
+        in_headers = (location for location in issuer.locations if location.kind == "header")
+        headers = ", ".join(f"{{name = {_lua(header.name)}, prefix = {_lua(header.prefix)}}}" for header in in_headers)
+        parameters = ", ".join(f"[{_lua(parameter)}] = true" for parameter in _in_query(issuer))
         return f"{{name = {_lua(name)}, headers = {{{headers}}}, parameters = {{{parameters}}}}}"
 
-    rows = ", ".join(row(*each) for each in issuers.items())
+    rows = ", ".join(row(name, issuer) for name, issuer in issuers.items())
     return lua_pb2.Lua(default_source_code={"inline_string": f"local providers = {{{rows}}}\n{_REMOVE_TOKENS}"})
 
 
 def _sharing_locations(issuers: dict[str, Issuer]) -> list[list[str]]:
-    """Issuers that look in the same place are alternatives. A token in any other place must be valid as well."""
+    """Groups the issuers that look in the same place, which are alternatives. Each group's token must be valid."""
     groups: list[tuple[set[tuple[str, str]], list[str]]] = []
     for name, issuer in issuers.items():
         places: set[tuple[str, str]] = {(location.kind, location.name) for location in issuer.locations}
         members = [name]
-        for other in [group for group in groups if group[0] & places]:
-            groups.remove(other)
-            places, members = places | other[0], other[1] + members
+        overlapping = [(their_places, others) for their_places, others in groups if their_places & places]
+        for their_places, others in overlapping:
+            groups.remove((their_places, others))
+            places, members = places | their_places, others + members
         groups.append((places, members))
     return [members for _, members in groups]
 
@@ -91,9 +91,7 @@ def _one_token(issuers: dict[str, Issuer]) -> Requirement:
     if not required:
         options.append(Requirement())
         options[-1].allow_missing.SetInParent()
-    return (
-        Requirement(requires_any=config_pb2.JwtRequirementOrList(requirements=options)) if options[1:] else options[0]
-    )
+    return options[0] if len(options) == 1 else Requirement(requires_any={"requirements": options})
 
 
 def _provider(name: str, issuer: Issuer) -> config_pb2.JwtProvider:
@@ -135,15 +133,16 @@ def _remote(keys: RemoteKeys) -> config_pb2.RemoteJwks:
     return remote
 
 
-def key_clusters(issuers: tuple[Issuer, ...]) -> list[Resource]:
-    ways = dict.fromkeys(issuer.keys.via for issuer in issuers if isinstance(issuer.keys, RemoteKeys))
-    clusters = [_key_server_cluster(via) for via in ways if isinstance(via, KeyServer)]
-    if any(issuer.keys is None for issuer in issuers):
+def jwks_clusters(policy: AuthPolicy) -> list[Resource]:
+    """The clusters for the JWKS servers that no outbound cluster reaches."""
+    servers = dict.fromkeys(issuer.keys.via for issuer in policy.issuers if isinstance(issuer.keys, RemoteKeys))
+    clusters = [_key_server_cluster(server) for server in servers if isinstance(server, KeyServer)]
+    if any(issuer.keys is None for issuer in policy.issuers):
         clusters.append(Resource.of(CDS, _NO_KEYS_CLUSTER, encode(cluster_pb2.Cluster(name=_NO_KEYS_CLUSTER))))
     return clusters
 
 
-@functools.lru_cache(maxsize=64)  # The roots are some 200 kB, which every proxy's snapshot would otherwise copy.
+@functools.lru_cache(maxsize=64)  # The CA bundle is some 200 kB, which every proxy's snapshot would otherwise copy.
 def _key_server_cluster(server: KeyServer) -> Resource:
     message = cluster_pb2.Cluster(
         name=server.cluster,
@@ -180,3 +179,6 @@ def _is_address(host: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+FILTER = FilterModule(for_policy=_for_policy)

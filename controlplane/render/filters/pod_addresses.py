@@ -5,33 +5,39 @@ ECDS serves their lists of addresses, so that pods come and go with no change to
 
 from collections.abc import Sequence
 
-from envoy.config.core.v3 import extension_pb2
 from envoy.config.listener.v3 import listener_components_pb2
 from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.filters.common.set_filter_state.v3 import value_pb2
 from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_pb2 as http_state_pb2
-from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_state_pb2 as tcp_state_pb2
 from google.protobuf.any_pb2 import Any
 
 from controlplane.model.names import pod_addresses_name
-from controlplane.render.filters.filter_state import MESHED_POD, upstream_note
-from controlplane.render.protobuf import discovery_of, encode, pack
-from controlplane.xds.resources import ECDS, Resource
+from controlplane.model.route import Route
+from controlplane.render.filters import ChainContext, FilterModule, HttpFilter, PerFilterConfig
+from controlplane.render.filters.filter_state import MESHED_POD, upstream_state_value
+from controlplane.render.protobuf import discovery_of, extension_resource, pack
+from controlplane.xds.resources import Resource
 
-ENABLED = pack(route_components_pb2.FilterConfig(config=Any()))
+_ENABLED = pack(route_components_pb2.FilterConfig(config=Any()))
 # A workload's certificate lists its pod's addresses, so no list of identities is needed to verify the server.
-_SERVER = upstream_note("envoy.network.upstream_subject_alt_names", "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%")
+_SERVER = upstream_state_value("envoy.network.upstream_subject_alt_names", "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%")
 _IN_ONE_EXPRESSION = 2_000  # CEL takes 100,000 characters, and the longest address has 39.
 _ADDRESS_IN_SPACES = (
     r"re.extract(destination.address, r'^\[?([^\]]*)\]?:[0-9]+$', r' \1 ')"  # Envoy's CEL joins no strings.
 )
 
 
-def http_filter(port: int) -> http_connection_manager_pb2.HttpFilter:
-    """It runs only on a route that has it `ENABLED`."""
-    name, source = pod_addresses_name(port, is_http=True), discovery_of(http_state_pb2.Config())
-    return http_connection_manager_pb2.HttpFilter(name=name, config_discovery=source, disabled=True)
+def _for_listener(context: ChainContext) -> HttpFilter | None:
+    """The filter is disabled, and runs only on the routes that enable it."""
+    if not context.chain.looks_up_pods:
+        return None
+    name = pod_addresses_name(context.listener.port, is_http=True)
+    return HttpFilter(name=name, config_discovery=discovery_of(http_state_pb2.Config()), disabled=True)
+
+
+def _for_route(route: Route) -> PerFilterConfig | None:
+    return (pod_addresses_name(route.pod_port, is_http=True), _ENABLED) if route.pod_port else None
 
 
 def tcp_filter(port: int) -> listener_components_pb2.Filter:
@@ -41,16 +47,18 @@ def tcp_filter(port: int) -> listener_components_pb2.Filter:
 
 def _lookup(addresses: Sequence[str]) -> value_pb2.FilterStateValue:
     is_listed = f"' {' '.join(addresses)} '.contains({_ADDRESS_IN_SPACES})"
-    value = upstream_note(MESHED_POD, f"%CEL({is_listed} ? 'true' : '')%", "envoy.hashable_string")
+    value = upstream_state_value(MESHED_POD, f"%CEL({is_listed} ? 'true' : '')%", "envoy.hashable_string")
     value.skip_if_empty = True
     return value
 
 
 def pod_addresses_resource(port: int, is_http: bool, addresses: Sequence[str]) -> Resource:
     starts = range(0, len(addresses), _IN_ONE_EXPRESSION)
-    notes = [_SERVER, *(_lookup(addresses[start : start + _IN_ONE_EXPRESSION]) for start in starts)]
+    values = [_SERVER, *(_lookup(addresses[start : start + _IN_ONE_EXPRESSION]) for start in starts)]
     config = (
-        http_state_pb2.Config(on_request_headers=notes) if is_http else tcp_state_pb2.Config(on_new_connection=notes)
+        http_state_pb2.Config(on_request_headers=values) if is_http else tcp_state_pb2.Config(on_new_connection=values)
     )
-    name = pod_addresses_name(port, is_http)
-    return Resource.of(ECDS, name, encode(extension_pb2.TypedExtensionConfig(name=name, typed_config=pack(config))))
+    return extension_resource(pod_addresses_name(port, is_http), config)
+
+
+FILTER = FilterModule(for_listener=_for_listener, for_route=_for_route)

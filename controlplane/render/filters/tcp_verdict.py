@@ -1,4 +1,4 @@
-"""Decides on a TCP connection before the application is dialled.
+"""The filter that allows or denies a TCP connection before the proxy connects to the application.
 
 Envoy's RBAC filter waits for the client's first bytes, by when a server that speaks first has been heard. So the
 same rules, written in CEL, choose tcp_proxy's cluster: the real one or the black hole.
@@ -15,7 +15,7 @@ from google.protobuf.any_pb2 import Any
 from controlplane.model.access_rule import OF_PEER_CERTIFICATE, AccessRules, AllOf, Attribute, Condition, Pattern
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.render.filters.filter_state import note
+from controlplane.render.filters.filter_state import TCP_STATE_FILTER, state_value
 from controlplane.render.policy_regexes import SCHEME, block_prefix, block_regexes, namespace_regex, trust_domain_regex
 from controlplane.render.protobuf import encode
 from controlplane.xds.framing import field
@@ -26,28 +26,28 @@ _PEER = "(has(connection.uri_san_peer_certificate) ? connection.uri_san_peer_cer
 _ON_NEW_CONNECTION, _ON_DOWNSTREAM_TLS_HANDSHAKE = 1, 2
 
 
-def needs_handshake(guard: AuthPolicy) -> bool:
+def needs_handshake(policy: AuthPolicy) -> bool:
     late = OF_PEER_CERTIFICATE | {Attribute.SNI}
-    return any(rule.attributes & late for rule in (*guard.deny, *(guard.allow or ())))
+    return any(rule.attributes & late for rule in (*policy.deny, *(policy.allow or ())))
 
 
-def gate_filter(guard: AuthPolicy, cluster: str) -> listener_components_pb2.Filter:
-    """Takes a chain's guard. With no cluster, an allowed connection goes where tcp_proxy says."""
+def verdict_filter(policy: AuthPolicy, cluster: str) -> listener_components_pb2.Filter:
+    """Takes a chain's `auth_policy`. With no cluster, an allowed connection goes where tcp_proxy says."""
     program = _Program()
-    allowed = "true" if guard.allow is None else program.any_rule(guard.allow)
-    verdict = f"{allowed} && !{program.any_rule(guard.deny)} ? {_quoted(cluster)} : {_quoted(BLACK_HOLE_CLUSTER)}"
+    allowed = "true" if policy.allow is None else program.any_rule(policy.allow)
+    verdict = f"{allowed} && !{program.any_rule(policy.deny)} ? {_quoted(cluster)} : {_quoted(BLACK_HOLE_CLUSTER)}"
     steps = [*program.steps, _assignment("envoy.tcp_proxy.cluster", verdict)]
     steps[-1].skip_if_empty = not cluster
-    moment = _ON_DOWNSTREAM_TLS_HANDSHAKE if needs_handshake(guard) else _ON_NEW_CONNECTION
+    event = _ON_DOWNSTREAM_TLS_HANDSHAKE if needs_handshake(policy) else _ON_NEW_CONNECTION
     config = Any(
         type_url=f"type.googleapis.com/{set_filter_state_pb2.Config.DESCRIPTOR.full_name}",
-        value=b"".join(field(moment, encode(step)) for step in steps),
+        value=b"".join(field(event, encode(step)) for step in steps),
     )
-    return listener_components_pb2.Filter(name="envoy.filters.network.set_filter_state", typed_config=config)
+    return listener_components_pb2.Filter(name=TCP_STATE_FILTER, typed_config=config)
 
 
 def _assignment(key: str, expression: str, factory: str = "") -> value_pb2.FilterStateValue:
-    return note(key, f"%CEL({expression})%", factory)
+    return state_value(key, f"%CEL({expression})%", factory)
 
 
 def _quoted(text: str) -> str:

@@ -8,7 +8,7 @@ from envoy.config.core.v3.extension_pb2 import TypedExtensionConfig
 from envoy.extensions.filters.http.jwt_authn.v3.config_pb2 import JwtAuthentication, JwtProvider
 
 from controlplane.model.words import access_rule
-from controlplane.render.network_filters import HTTP_AUTHORIZATION
+from controlplane.render.http_filters import HTTP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import configs_in, decoded, holds, rule_sets, unpacked

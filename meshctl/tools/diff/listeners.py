@@ -17,7 +17,7 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER, POD_ADDRESSES
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP, WORKLOAD_CERTIFICATE
 from controlplane.model.words import percentages
 from controlplane.ports import INBOUND_CAPTURE
-from controlplane.render.network_filters import TCP_AUTHORIZATION
+from controlplane.render.filters.rbac import TCP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded, unpacked

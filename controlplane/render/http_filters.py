@@ -1,0 +1,77 @@
+"""The HTTP filters of outbound, inbound and gateway listeners, in the order in which a request meets them.
+
+To add a filter, give it a module in `filters/` and a line in `HTTP_FILTERS`.
+"""
+
+from controlplane.api.filter_chain_pb2 import FilterChainConfig
+from controlplane.model.auth_policy import AuthPolicy
+from controlplane.model.route import Route, WeightedCluster
+from controlplane.render.filters import (
+    ChainContext,
+    HttpFilter,
+    PerFilterConfig,
+    cors,
+    dynamic_forward_proxy,
+    ext_authz,
+    faults,
+    filter_state,
+    forged_headers,
+    grpc_web,
+    jwt,
+    pod_addresses,
+    rbac,
+    router,
+)
+from controlplane.render.protobuf import discovery_of, pack
+
+HTTP_FILTERS = (
+    # These four are one ECDS resource, so that no request meets half of a change. It stands where the first one does.
+    forged_headers.FILTER,
+    ext_authz.FILTER,
+    jwt.FILTER,
+    rbac.FILTER,
+    # Each of these stands in the listener by itself.
+    grpc_web.FILTER,
+    filter_state.FILTER,
+    dynamic_forward_proxy.FILTER,
+    cors.FILTER,
+    faults.FILTER,
+    pod_addresses.FILTER,
+    router.FILTER,
+)
+
+HTTP_AUTHORIZATION = "http-authorization"
+_AUTHORIZATION = HttpFilter(name=HTTP_AUTHORIZATION, config_discovery=discovery_of(FilterChainConfig()))
+_FOR_ROUTE = [module.for_route for module in HTTP_FILTERS if module.for_route]
+_FOR_WEIGHTED_CLUSTER = [module.for_weighted_cluster for module in HTTP_FILTERS if module.for_weighted_cluster]
+
+
+def http_filters(context: ChainContext) -> list[HttpFilter]:
+    """The filters of a connection manager."""
+    filters = []
+    needs_authorization = context.chain.auth_policy is not None
+    for module in HTTP_FILTERS:
+        if module.for_policy and needs_authorization:
+            filters.append(_AUTHORIZATION)
+            needs_authorization = False
+        if module.for_listener and (http_filter := module.for_listener(context)):
+            filters.append(http_filter)
+    return filters
+
+
+def authorization_config(policy: AuthPolicy) -> FilterChainConfig:
+    """The filters that ECDS serves as `HTTP_AUTHORIZATION`."""
+    config = FilterChainConfig()
+    for module in HTTP_FILTERS:
+        if module.for_policy:
+            for name, message in module.for_policy(policy):
+                config.default_filter_chain.filters.add(name=name, typed_config=pack(message))
+    return config
+
+
+def route_configs(route: Route) -> list[PerFilterConfig]:
+    return [config for config_for in _FOR_ROUTE if (config := config_for(route))]
+
+
+def weighted_cluster_configs(cluster: WeightedCluster) -> list[PerFilterConfig]:
+    return [config for config_for in _FOR_WEIGHTED_CLUSTER if (config := config_for(cluster))]
