@@ -1,30 +1,24 @@
-"""What commands need from a Kubernetes cluster: its objects, a running pod, and a connection into it.
-
-The client library takes over half a second to import, so it is imported on first use. Its generated API classes
-take far longer, so objects are read as plain JSON.
-"""
+"""A Kubernetes cluster as commands use it: failures put in words, finding a running pod, and port-forward."""
 
 import contextlib
-import json
 import re
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
-from controlplane.kube.access import load_context, request_headers, tls_context
+from controlplane.kube.access import load_kubeconfig
+from controlplane.kube.api import JSON, ApiError, Object, api_path
+from controlplane.kube.blocking import BlockingClient
 from meshctl.defaults import PROXY_LABEL
 from meshctl.errors import CommandError
 
 T = TypeVar("T")
-Object = dict[str, Any]
 
 TIMEOUT_SECONDS = 20.0
-PAGE_SIZE = 500
 LONGEST_NAME = 253
-JSON = "application/json"
 
 
 class RefusedError(CommandError):
@@ -58,17 +52,9 @@ class Pod(NamedTuple):
 
 class Cluster:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
-        import urllib3
-        from kubernetes.client.rest import RESTClientObject
-
-        self._configuration, self.default_namespace = load_context(kubeconfig, context)
-        self._http = RESTClientObject(self._configuration).pool_manager
-        # A kubeconfig that turns verification off has said so on purpose.
-        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-
-    @property
-    def server(self) -> str:
-        return str(self._configuration.host)
+        self._access = load_kubeconfig(kubeconfig, context)
+        self._client = BlockingClient(self._access, TIMEOUT_SECONDS)
+        self.server, self.default_namespace = self._access.server, self._access.namespace
 
     def get(self, path: str, what: str) -> Object:
         """Read an object or a list. `what` names it in errors."""
@@ -77,12 +63,13 @@ class Cluster:
         return found
 
     def find(self, path: str, what: str) -> Object | None:
-        status, body = self._request("GET", path)
-        if status == 200 and ("kind" in body or "gitVersion" in body):
-            return body
-        if status == 404 and body.get("reason") == "NotFound":
-            return None
-        raise self._refusal(f"read {what}", status, body)
+        with self._explained(f"read {what}"):
+            try:
+                return self._client.send("GET", path)
+            except ApiError as error:
+                if (error.status, error.body.get("reason")) != (404, "NotFound"):
+                    raise
+        return None
 
     def items(self, path: str, what: str, **query: str) -> list[Object]:
         listed: list[Object] = self.get(f"{path}?{urlencode(query)}", what)["items"]
@@ -90,61 +77,34 @@ class Cluster:
 
     def all_items(self, path: str, what: str, field_selector: str = "") -> list[Object] | None:
         """A list of any length, page by page. None if the server has no such kind."""
-        query = {"limit": str(PAGE_SIZE), "fieldSelector": field_selector}
-        items: list[Object] = []
-        while True:
-            status, page = self._request("GET", f"{path}?{urlencode(query)}")
-            if status == 404:
-                return None
-            if status != 200 or "kind" not in page:
-                raise self._refusal(f"list {what}", status, page)
-            items += page.get("items") or ()
-            if not page["metadata"].get("continue"):
-                return items
-            query["continue"] = page["metadata"]["continue"]
+        with self._explained(f"list {what}"), _unless_missing():
+            return self._client.list(path, field_selector)
+        return None
 
     def write(self, method: str, path: str, content: Object, action: str, media_type: str = JSON) -> Object:
         """Send an object or a patch. `action` completes "cannot ..." in errors."""
-        status, body = self._request(method, path, content, media_type)
-        if status in (200, 201) and "kind" in body:
-            return body
-        raise self._refusal(action, status, body)
+        with self._explained(action):
+            return self._client.send(method, path, content, media_type)
 
     def delete(self, path: str, what: str) -> bool:
         """Returns whether there was anything to delete."""
-        status, body = self._request("DELETE", path)
-        if status not in (200, 202, 404):
-            raise self._refusal(f"delete {what}", status, body)
-        return status != 404
-
-    def _request(self, method: str, path: str, content: Object | None = None, media: str = JSON) -> tuple[int, Object]:
-        from urllib3 import HTTPHeaderDict
-        from urllib3.exceptions import HTTPError
-
-        # The library writes headers in Latin-1, and the API server reads UTF-8.
-        own = [(name, value.encode().decode("latin-1")) for name, value in request_headers(self._configuration)]
-        url, headers = self._configuration.host + path, HTTPHeaderDict([*own, ("content-type", media)])
-        data = None if content is None else json.dumps(content).encode()
-        try:
-            response = self._http.request(
-                method, url, body=data, headers=headers, timeout=TIMEOUT_SECONDS, retries=False
-            )
-        except (HTTPError, OSError) as error:
-            raise self._unreachable(error) from None
-        return response.status, _json_object(response.data)
+        with self._explained(f"delete {what}"), _unless_missing():
+            self._client.send("DELETE", path)
+            return True
+        return False
 
     def running_pod(self, name: str, namespace: str) -> Pod:
-        pod = self.get(f"/api/v1/namespaces/{namespace}/pods/{name}", f"pod {name} in namespace {namespace}")
+        pod = self.get(api_path("", "pods", namespace, name), f"pod {name} in namespace {namespace}")
         if not is_running(pod):
             raise CommandError(f"pod {Pod(name, namespace)} is not running: it is {pod_state(pod)}")
         return Pod.of(pod)
 
     def running_pod_of_deployment(self, name: str, namespace: str) -> Pod:
         what = f"deployment {name} in namespace {namespace}"
-        selector = self.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}", what)["spec"]["selector"]
+        selector = self.get(api_path("apps", "deployments", namespace, name), what)["spec"]["selector"]
         # The labels only narrow the list. Selectors may overlap, so ownership decides.
         labels = ",".join(f"{key}={value}" for key, value in selector.get("matchLabels", {}).items())
-        listed = self.items(f"/api/v1/namespaces/{namespace}/pods", f"pods of {what}", labelSelector=labels)
+        listed = self.items(api_path("", "pods", namespace), f"pods of {what}", labelSelector=labels)
         pods = sorted((pod for pod in listed if belongs_to_deployment(pod, name)), key=_preference)
         if not pods:
             raise CommandError(f"{what} has no pods")
@@ -177,38 +137,65 @@ class Cluster:
             forward.close()
 
     def _open_websocket(self, pod: Pod, port: int) -> Any:
-        from kubernetes.stream import ws_client
+        from kubernetes.stream.ws_client import V4_CHANNEL_PROTOCOL
         from websocket import WebSocketBadStatusException, WebSocketException, create_connection
 
-        library: Any = ws_client
-        configuration = self._configuration
-        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/portforward?ports={port}"
-        url = library.get_websocket_url(configuration.host + path)
         # The library's own way to connect drops the headers that impersonate a user.
-        headers = [*request_headers(configuration), ("sec-websocket-protocol", library.V4_CHANNEL_PROTOCOL)]
-        options = library.websocket_proxycare({"header": [": ".join(each) for each in headers]}, configuration, url, {})
+        access, path = self._access, api_path("", "pods", pod.namespace, pod.name)
+        url, proxy = (
+            f"ws{self.server.removeprefix('http')}{path}/portforward?ports={port}",
+            urlsplit(access.proxy or ""),
+        )
+        headers = [*access.headers(), ("sec-websocket-protocol", V4_CHANNEL_PROTOCOL)]
+        options: dict[str, Any] = {
+            "header": [f"{name}: {value}" for name, value in headers],
+            "sslopt": {"context": access.tls, "server_hostname": access.server_name},
+            # Unless some proxy is named, websocket-client ignores `http_no_proxy` and takes the environment's.
+            "http_proxy_host": proxy.hostname or "unused.invalid",
+            "http_proxy_port": proxy.port,
+            "http_no_proxy": None if access.proxy else ["*"],
+        }
+        with self._explained(f"forward to pod {pod}"):
+            try:
+                return _within_timeout(lambda: create_connection(url, **options))
+            except WebSocketBadStatusException as error:
+                raise ApiError.of(error.status_code, "", error.resp_body) from None
+            except WebSocketException as error:
+                raise OSError(error) from error
+
+    @contextlib.contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        """Turns a failed request into a `CommandError`. `action` completes "cannot ..."."""
         try:
-            tls = {"context": tls_context(configuration), "server_hostname": configuration.tls_server_name}
-            return _within_timeout(lambda: create_connection(url, sslopt=tls, **options))
-        except WebSocketBadStatusException as error:
-            raise self._refusal(f"forward to pod {pod}", error.status_code, _json_object(error.resp_body)) from None
-        except (WebSocketException, OSError) as error:
+            yield
+        except ApiError as error:
+            raise self._refusal(action, error) from None
+        except OSError as error:
             raise self._unreachable(error) from None
 
     def _unreachable(self, error: BaseException) -> CommandError:
-        server = f"the Kubernetes API server at {self._configuration.host}"
+        server = f"the Kubernetes API server at {self.server}"
         while cause := error.__cause__ or error.__context__:
             error = cause
         if isinstance(error, TimeoutError):
             return CommandError(f"{server} did not answer within {TIMEOUT_SECONDS:g} s")
         return CommandError(f"cannot reach {server}: {getattr(error, 'strerror', None) or error}")
 
-    def _refusal(self, action: str, status: int, body: Object) -> CommandError:
-        if status == 401:
-            return CommandError(f"{self._configuration.host} does not accept the kubeconfig's credentials")
+    def _refusal(self, action: str, error: ApiError) -> CommandError:
+        if (status := error.status) == 401:
+            return CommandError(f"{self.server} does not accept the kubeconfig's credentials")
         unexplained = {200: "is not a Kubernetes API server", 403: "says that it is forbidden"}
-        reason = body.get("message") or f"{self._configuration.host} {unexplained.get(status, f'answered {status}')}"
+        reason = error.body.get("message") or f"{self.server} {unexplained.get(status, f'answered {status}')}"
         return (ForbiddenError if status == 403 else RefusedError)(f"cannot {action}: {reason}")
+
+
+@contextlib.contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 404:
+            raise
 
 
 def _within_timeout(function: Callable[[], T]) -> T:
@@ -223,15 +210,6 @@ def _within_timeout(function: Callable[[], T]) -> T:
 
     threading.Thread(target=call, daemon=True).start()
     return outcome.result(TIMEOUT_SECONDS)
-
-
-def _json_object(data: bytes | None) -> Object:
-    from controlplane.config.schema.limits import decode_json
-
-    with contextlib.suppress(ValueError):
-        if isinstance(parsed := decode_json(data or b""), dict):
-            return parsed
-    return {}
 
 
 def is_running(pod: Object) -> bool:

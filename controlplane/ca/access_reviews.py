@@ -8,7 +8,8 @@ import random
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.incremental import Database
-from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
+from controlplane.kube.api import ApiError, api_path, reason_of
+from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.proxy import PodIdentity
 from controlplane.model.secret import SecretAccess
 from controlplane.sources.publish import Publish
@@ -21,7 +22,7 @@ REPEAT_SECONDS = 15.0
 RETRY_SECONDS = 2.0
 FIRST_REVIEW_SECONDS = 5.0
 REVIEWS_AT_ONCE = 8
-_PATH = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+_PATH = api_path("authorization.k8s.io", "subjectaccessreviews")
 
 
 class AccessReviews:
@@ -56,7 +57,7 @@ class AccessReviews:
                 access = await self._access(key, names)
             except API_FAILURES as error:
                 if not isinstance(error, ApiError) or error.status >= 500 or error.status in (401, 429):
-                    self._complain(str(error) or type(error).__name__)
+                    self._complain(reason_of(error))
                     await asyncio.sleep(RETRY_SECONDS * random.uniform(0.5, 1))
                     continue
                 access = SecretAccess(failure=f"it answers a SubjectAccessReview with {error.status}")

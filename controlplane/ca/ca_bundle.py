@@ -7,11 +7,12 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from controlplane.ca.trust import OWNER_LABELS, RETRY_SECONDS, Trust
+from controlplane.ca.trust import RETRY_SECONDS, Trust
 from controlplane.config.diagnostics import Report
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, GroupKind, ObjectKey
 from controlplane.config.kinds import Changes, Kind
 from controlplane.config.meta import Meta
+from controlplane.kube.api import OWNER_LABELS, api_path, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.sources.kubernetes import KubernetesSource
 
@@ -88,9 +89,9 @@ class RootPublisher:
         for key, value in self._objects.items():
             if key.kind in _WEBHOOKS and any(bundle != encoded for bundle in value.values()):
                 hooks = [{"name": name, "clientConfig": {"caBundle": encoded}} for name in value]
-                yield "PATCH", f"/apis/{_ADMISSION}/v1/{_WEBHOOKS[key.kind].plural}/{key.name}", {"webhooks": hooks}
+                yield "PATCH", api_path(_ADMISSION, _WEBHOOKS[key.kind].plural, name=key.name), {"webhooks": hooks}
             elif key.is_a(NAMESPACE) and value:
-                path = f"/api/v1/namespaces/{key.name}/configmaps"
+                path = api_path("", "configmaps", key.name)
                 present = self._objects.get(CONFIG_MAP.key(key.name, CONFIG_MAP_NAME))
                 if present is None:
                     yield "POST", path, {"metadata": {"name": CONFIG_MAP_NAME, "labels": OWNER_LABELS}, "data": data}
@@ -102,7 +103,7 @@ class RootPublisher:
             await self._client.send(method, path, body)
         except API_FAILURES as error:
             # A conflict only means that we have not yet seen our own last write.
-            if getattr(error, "status", 0) != 409 and path not in self._complaints:
+            if status_of(error) != 409 and path not in self._complaints:
                 self._complaints.add(path)
                 log.warning("cannot publish the roots; retrying", extra={"path": path, "error": str(error)})
             return False

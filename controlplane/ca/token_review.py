@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from controlplane.ca import tokens
 from controlplane.ca.token_keys import DISCOVERY_PATH, KEYS_PATH, TokenKeys
-from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
+from controlplane.kube.api import ApiError, reason_of
+from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.proxy import PodIdentity
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Reviewer:
                 if not (has_complained or self._keys.keys):
                     has_complained = True
                     message = "cannot read the keys for tokens; no proxy can connect while the API server is down"
-                    log.warning(message, extra={"error": str(error) or type(error).__name__})
+                    log.warning(message, extra={"error": reason_of(error)})
                 await asyncio.sleep(KEYS_RETRY_SECONDS)
             else:
                 await asyncio.sleep(KEYS_SECONDS)

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from controlplane.kube.api import api_path
 from controlplane.model.proxy import PodIdentity
 
 # A token made for us is good for nothing else, and the token that a pod uses for the API server is no good here.
 AUDIENCE = "meshctl"
-REVIEW_PATH = "/apis/authentication.k8s.io/v1/tokenreviews"
+REVIEW_PATH = api_path("authentication.k8s.io", "tokenreviews")
 
 
 class Unauthenticated(Exception):

@@ -15,7 +15,8 @@ from controlplane.config.kinds import Changes, Kind
 from controlplane.config.kubernetes.secret import OPERATOR_CA_SECRET, OWN_CA_SECRET
 from controlplane.config.meta import Meta
 from controlplane.config.schema.spec import Invalid
-from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
+from controlplane.kube.api import OWNER_LABELS, api_path, status_of
+from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.sources.kubernetes import KubernetesSource
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,6 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 2.0
 # Validity goes by the wall clock, which can step. Timers do not follow it, so it is looked at this often.
 CLOCK_SECONDS = 1.0
-OWNER_LABELS = {"app.kubernetes.io/part-of": "meshctl"}
 
 
 def _read(meta: Meta, raw: dict[str, Any], _: Report) -> CaSecret | str:
@@ -168,9 +168,9 @@ class Trust:
             "stringData": new_ca_secret(datetime.now(UTC)),
         }
         try:
-            await self._client.send("POST", f"/api/v1/namespaces/{self._namespace}/secrets", secret)
+            await self._client.send("POST", api_path("", "secrets", self._namespace), secret)
         except API_FAILURES as error:
-            if not (isinstance(error, ApiError) and error.status == 409):
+            if status_of(error) != 409:
                 log.error("cannot create the CA's Secret; retrying", extra={"error": str(error)})
             return False
         return True

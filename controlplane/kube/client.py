@@ -1,10 +1,10 @@
-"""Lists and watches as raw JSON. The `kubernetes` library's typed client is too large for that."""
+"""The server's client: lists and watches as raw JSON. The `kubernetes` library's typed client is too large."""
 
 import asyncio
 import contextlib
 import random
 from collections.abc import AsyncIterator
-from typing import Any, cast
+from typing import cast
 
 import aiohttp
 import msgspec
@@ -13,6 +13,7 @@ from controlplane import __version__
 from controlplane.config.schema.limits import decode_json
 from controlplane.errors import UserError
 from controlplane.kube.access import load_access
+from controlplane.kube.api import JSON, STRATEGIC_MERGE, ApiError, Object, Pager
 
 PAGE_SIZE = 250  # Every kind is listed at once, and a page takes several times its size as objects.
 # A dead connection is silent. The server ends each watch after about this long, so we know when to give up on it.
@@ -20,22 +21,14 @@ WATCH_SECONDS = 15
 WATCH_SLACK_SECONDS = 5
 RESPONSE_SECONDS = 15
 OPENED = "OPENED"
-STRATEGIC_MERGE = "strategic-merge-patch+json"
-MERGE = "merge-patch+json"  # Custom resources take no strategic merge.
-
-
-class ApiError(Exception):
-    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
-        super().__init__(f"{status} {message}")
-        self.status = status
-        self.retry_after = retry_after
-
 
 # All that a request can raise: refusals, the network, time-outs, credentials, and answers that are not JSON.
 API_FAILURES = (ApiError, aiohttp.ClientError, OSError, UserError, msgspec.DecodeError)
 
 
 class KubeClient:
+    """Use it in `async with`. After a 401 it loads its credentials again, for the next request."""
+
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._kubeconfig, self._context = kubeconfig, context
         self._load()
@@ -57,24 +50,21 @@ class KubeClient:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def send(self, method: str, path: str, body: object = None, patch: str = STRATEGIC_MERGE) -> dict[str, Any]:
+    async def send(self, method: str, path: str, body: object = None, patch: str = STRATEGIC_MERGE) -> Object:
         """One request about one object."""
-        media_type = patch if method == "PATCH" else "json"
+        media_type = patch if method == "PATCH" else JSON
         async with self._request(method, path, {}, RESPONSE_SECONDS, body, media_type) as response:
-            return cast(dict[str, Any], decode_json(await response.read(), dict[str, Any]))
+            return cast(Object, decode_json(await response.read(), Object))
 
-    async def list(self, path: str, selector: str) -> AsyncIterator[tuple[list[dict[str, Any]], str]]:
+    async def list(self, path: str, selector: str) -> AsyncIterator[tuple[list[Object], str]]:
         """Each page's items, with the version to watch from."""
-        query = {"limit": str(PAGE_SIZE), "fieldSelector": selector}
-        while True:
-            async with self._request("GET", path, query, 4 * RESPONSE_SECONDS) as response:
+        pager = Pager(PAGE_SIZE, selector)
+        while pager.query:
+            async with self._request("GET", path, pager.query, 4 * RESPONSE_SECONDS) as response:
                 page = decode_json(await response.read())
-            yield page.get("items") or [], page["metadata"]["resourceVersion"]
-            if not page["metadata"].get("continue"):
-                return
-            query["continue"] = page["metadata"]["continue"]
+            yield pager.take(page), page["metadata"]["resourceVersion"]
 
-    async def watch(self, path: str, selector: str, version: str) -> AsyncIterator[tuple[str, dict[str, Any]]]:
+    async def watch(self, path: str, selector: str, version: str) -> AsyncIterator[tuple[str, Object]]:
         """Each event's type and object, until the server ends the watch. The first is `OPENED`, which has none."""
         seconds = WATCH_SECONDS + random.randrange(WATCH_SECONDS // 2 + 1)
         query = {
@@ -107,7 +97,7 @@ class KubeClient:
         query: dict[str, str],
         seconds: float,
         body: object = None,
-        media_type: str = "json",
+        media_type: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         async with self._credentials:
             headers = await asyncio.to_thread(self._access.headers)
@@ -116,7 +106,7 @@ class KubeClient:
             self.server + path,
             params=query,
             data=None if body is None else msgspec.json.encode(body),
-            headers=[*headers, ("Content-Type", f"application/{media_type}")],
+            headers=[*headers, ("Content-Type", media_type)],
             ssl=self._access.tls,
             server_hostname=self._access.server_name,
             proxy=self._access.proxy,
@@ -127,12 +117,5 @@ class KubeClient:
                     await asyncio.to_thread(self._load)
             if response.status >= 300:
                 delay = response.headers.get("Retry-After", "")
-                raise ApiError(response.status, await _reason(response), int(delay) if delay.isdecimal() else 0)
+                raise ApiError.of(response.status, response.reason, await response.read(), delay)
             yield response
-
-
-async def _reason(response: aiohttp.ClientResponse) -> str:
-    try:
-        return str(msgspec.json.decode(await response.read())["message"])
-    except (msgspec.DecodeError, KeyError, TypeError):
-        return response.reason or ""

@@ -8,8 +8,8 @@ from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any
 
-from controlplane.ca.trust import OWNER_LABELS
-from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
+from controlplane.kube.api import OWNER_LABELS, ApiError, api_path, reason_of, status_of
+from controlplane.kube.client import API_FAILURES, KubeClient
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Lease:
     def __init__(self, client: KubeClient, namespace: str, holder: str, has_ca: bool) -> None:
         self.is_held = False
         self._client, self._holder, self._has_ca = client, holder, has_ca
-        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._path = api_path("coordination.k8s.io", "leases", namespace)
         self._seen: dict[str, Any] = {}
         self._seen_at = self._renewed_at = 0.0
         self._complaint = ""
@@ -73,8 +73,8 @@ class Lease:
             async with asyncio.timeout(min(seconds, ATTEMPT_SECONDS)):
                 is_ours = await self._write_if_free()
         except API_FAILURES as error:
-            if not (isinstance(error, ApiError) and error.status == 409):  # Someone has written since we read.
-                self._complain(str(error) or type(error).__name__)
+            if status_of(error) != 409:  # Someone has written since we read.
+                self._complain(reason_of(error))
             return None
         if is_ours:
             self._renewed_at, self._complaint = started, ""

@@ -15,7 +15,8 @@ from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Reported, ReportedCondition
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, Index, query
-from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
+from controlplane.kube.api import reason_of, status_of
+from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_dns_name
 from controlplane.pipeline.compiler import Compiler
@@ -135,7 +136,7 @@ class Reports:
         try:
             await self._client.send("PATCH", path, _patch(key, before, wanted))
         except API_FAILURES as error:
-            if not (isinstance(error, ApiError) and error.status in (404, 409)):  # The watch will tell us more.
-                failure = str(error) or type(error).__name__
+            if status_of(error) not in (404, 409):  # The watch will tell us more.
+                failure = reason_of(error)
         await asyncio.sleep(1 / _WRITES_PER_SECOND)
         return failure

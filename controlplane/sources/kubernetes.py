@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Kind, Parsed
-from controlplane.kube.client import OPENED, ApiError, KubeClient
+from controlplane.kube.api import ApiError, reason_of
+from controlplane.kube.client import OPENED, KubeClient
 from controlplane.sources.catch_up import CatchUp, News
 from controlplane.sources.parsing import parse_as
 from controlplane.sources.publish import Publish
@@ -142,7 +143,7 @@ class _Follower:
         if not self.kind.parse:
             return UNSUPPORTED_KIND_SECONDS if status == 403 else max(backoff, retry_after)
         self._source.on_failure(self.kind.name)
-        self._complain("cannot read from Kubernetes; retrying", str(error) or type(error).__name__)
+        self._complain("cannot read from Kubernetes; retrying", reason_of(error))
         return max(backoff, min(retry_after, 60))
 
     def _complain(self, message: str, reason: str) -> None:

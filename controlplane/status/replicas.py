@@ -7,8 +7,8 @@ import secrets
 import time
 from typing import Any, NamedTuple
 
-from controlplane.ca.trust import OWNER_LABELS
-from controlplane.kube.client import API_FAILURES, MERGE, ApiError, KubeClient
+from controlplane.kube.api import MERGE, OWNER_LABELS, ApiError, api_path, status_of
+from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.status.record import Record, decode, encode, tag
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Roster:
     def __init__(self, client: KubeClient, namespace: str, replica: str) -> None:
         self.replica = replica
         self._client = client
-        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._leases = api_path("coordination.k8s.io", "leases", namespace)
         self._own = _PREFIX + tag(replica)
         self._peers: dict[str, _Peer] = {}
         self._published: Record | None = None
@@ -103,7 +103,7 @@ class Roster:
                     self._peers[name] = _Peer(text, decode(text))
 
     def _without_lease(self, error: Exception) -> list[Record] | None:
-        status = error.status if isinstance(error, ApiError) else 0
+        status = status_of(error)
         was_shared, self._published = self._published is not None, None
         # Unless it is refused for good, the Lease has just been made or deleted, or the API server is away for now.
         if not self._is_alone and (status not in _REFUSALS or (status == 404 and was_shared)):

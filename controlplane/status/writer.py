@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from controlplane.config.keys import ObjectKey
-from controlplane.kube.client import API_FAILURES, MERGE, ApiError, KubeClient
+from controlplane.kube.api import MERGE, reason_of, status_of
+from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.sources.stored import Stored
 from controlplane.status.conditions import Status
 from controlplane.status.tracker import Board
@@ -73,7 +74,7 @@ class Writer:
             self._complaints.pop(write.key.kind, None)
 
     def _failed(self, key: ObjectKey, error: Exception) -> None:
-        status, retry_at = error.status if isinstance(error, ApiError) else 0, asyncio.get_running_loop().time()
+        status, retry_at = status_of(error), asyncio.get_running_loop().time()
         retry_at += RETRY_SECONDS
         self._board.remind(key, retry_at)
         if status in (404, 409):
@@ -84,5 +85,5 @@ class Writer:
             self._refused_until[key.kind] = retry_at
         if self._complaints.get(key.kind) != status:
             self._complaints[key.kind] = status
-            details = {"object": str(key), "error": str(error) or type(error).__name__}
+            details = {"object": str(key), "error": reason_of(error)}
             log.warning("cannot write status; retrying", extra=details)

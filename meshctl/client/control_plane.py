@@ -24,10 +24,11 @@ from controlplane.api.introspection_pb2 import (
     Proxy,
     SentResource,
 )
+from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.errors import CommandError
 from meshctl.install.objects import list_all
-from meshctl.kube import Cluster, Object, Pod, RefusedError, is_running, pod_state
+from meshctl.kube import Cluster, Pod, RefusedError, is_running, pod_state
 
 if TYPE_CHECKING:
     import grpc

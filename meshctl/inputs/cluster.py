@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from urllib.parse import quote
 
 from controlplane.config.keys import NODE, POD, GroupKind, ObjectKey
 from controlplane.config.kinds import Kind, Parsed, parse_as
+from controlplane.kube.api import api_path
 from meshctl.inputs.raw import Object, at, group_and_kind, list_at, text_at
 from meshctl.kube import Cluster, ForbiddenError
 
@@ -118,10 +118,9 @@ def read_workloads(cluster: Cluster, api_versions: Mapping[ObjectKey, str]) -> d
 
 
 def _list(cluster: Cluster, kind: Kind, namespace: str) -> list[Object] | None:
-    root = f"/apis/{kind.group}" if kind.group else "/api"
-    scope = f"namespaces/{quote(namespace, safe='')}/" if namespace else ""
     for version in kind.versions:
-        items = cluster.all_items(f"{root}/{version}/{scope}{kind.plural}", kind.plural, kind.field_selector)
+        path = api_path(kind.group, kind.plural, namespace, version=version)
+        items = cluster.all_items(path, kind.plural, kind.field_selector)
         if items is not None:
             return items
     return None

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 
+from controlplane.kube.api import STRATEGIC_MERGE, Object
 from meshctl.errors import CommandError
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, Ref
 from meshctl.install.state import KINDS_WITH_READINESS, why_not_ready
-from meshctl.kube import Cluster, Object
+from meshctl.kube import Cluster
 
 ReportProgress = Callable[[str], None]
 
@@ -51,7 +52,7 @@ def _drop_other_webhooks(cluster: Cluster, wanted: Object, live: Object) -> Obje
         return live
     ref = Ref.to(wanted)
     patch = {"webhooks": [{"name": name, "$patch": "delete"} for name in sorted(extra)]}
-    return cluster.write("PATCH", ref.path, patch, f"update {ref}", "application/strategic-merge-patch+json")
+    return cluster.write("PATCH", ref.path, patch, f"update {ref}", STRATEGIC_MERGE)
 
 
 def _wait(cluster: Cluster, ref: Ref, deadline: float, report: ReportProgress) -> None:

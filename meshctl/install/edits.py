@@ -8,8 +8,8 @@ import json
 from typing import Any
 
 from controlplane import __version__
+from controlplane.kube.api import Object
 from meshctl.install.objects import WEBHOOK_KINDS
-from meshctl.kube import Object
 
 SHIPPED = "meshctl.io/shipped"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

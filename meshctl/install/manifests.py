@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.install.objects import CRD, WEBHOOK_KINDS
-from meshctl.kube import Object
 
 
 class InstallSettings(NamedTuple):

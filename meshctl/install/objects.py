@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from controlplane.kube.api import Object
 from meshctl.defaults import NAME
-from meshctl.kube import Cluster, Object
+from meshctl.kube import Cluster
 
 CRD = "CustomResourceDefinition"
 WEBHOOKS = "MutatingWebhookConfiguration"

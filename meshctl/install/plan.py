@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.errors import CommandError
 from meshctl.install.edits import is_of_this_version, with_edits
@@ -16,7 +17,7 @@ from meshctl.install.state import (
     installed_gateway,
     installed_namespace,
 )
-from meshctl.kube import Cluster, Object
+from meshctl.kube import Cluster
 
 
 class InstallPlan(NamedTuple):

@@ -2,10 +2,11 @@
 
 import itertools
 
+from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.install.manifests import InstallSettings, render_folder
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, WEBHOOKS, Ref, is_ours, list_all
-from meshctl.kube import Cluster, Object, has_condition, pod_state
+from meshctl.kube import Cluster, has_condition, pod_state
 
 KINDS_WITH_READINESS = (CRD, "DaemonSet", "Deployment", *WEBHOOK_KINDS)
 

@@ -10,6 +10,7 @@ import msgspec
 from controlplane.config.istio.authorization_policy import DRY_RUN, is_marked_dry_run
 from controlplane.config.kinds import KINDS, Kind, Origin
 from controlplane.config.schema.spec import likely_field
+from controlplane.kube.api import Object, api_path
 from controlplane.status.conditions import (
     ACCEPTED,
     LIVE_AS_DRY_RUN,
@@ -23,7 +24,7 @@ from controlplane.status.conditions import (
 from meshctl.errors import CommandError
 from meshctl.inputs.files import read_files
 from meshctl.inputs.raw import at, group_and_kind, text_at
-from meshctl.kube import Cluster, Object
+from meshctl.kube import Cluster
 
 _KINDS = [kind for kind in KINDS if kind.is_istio]
 _SPELLINGS = {
@@ -118,7 +119,7 @@ class RolloutStatus(NamedTuple):
 def _read(cluster: Cluster, target: WaitTarget) -> Object:
     kind = target.kind
     for version in kind.versions:
-        path = f"/apis/{kind.group}/{version}/namespaces/{target.namespace}/{kind.plural}"
+        path = api_path(kind.group, kind.plural, target.namespace, version=version)
         if found := cluster.all_items(path, kind.plural, f"metadata.name={target.name}"):
             return found[0]
     raise CommandError(f"there is no {target}")

@@ -6,7 +6,8 @@ import contextlib
 import pytest
 
 from controlplane.kube import lease
-from controlplane.kube.client import ApiError, KubeClient
+from controlplane.kube.api import ApiError
+from controlplane.kube.client import KubeClient
 
 PATH = "/apis/coordination.k8s.io/v1/namespaces/book/leases/meshctl"
 

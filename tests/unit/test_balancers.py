@@ -8,7 +8,7 @@ import yaml
 
 from controlplane.config.keys import INGRESS
 from controlplane.config.kubernetes.reported import reported
-from controlplane.kube.client import ApiError
+from controlplane.kube.api import ApiError
 from controlplane.model.balancer import ProviderName, matching_ingress_host
 from controlplane.providers import reports
 from controlplane.providers.site import State

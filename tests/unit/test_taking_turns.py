@@ -8,7 +8,7 @@ from prometheus_client import REGISTRY
 
 from controlplane.ca.trust import Trust
 from controlplane.config.kinds import KINDS
-from controlplane.kube.client import ApiError
+from controlplane.kube.api import ApiError
 from controlplane.model.proxy import Proxy
 from controlplane.server.stream_limits import Admission
 from controlplane.sources import catch_up

@@ -9,7 +9,7 @@ import pytest
 from controlplane.ca import token_review
 from controlplane.ca.token_keys import DISCOVERY_PATH, TokenKeys
 from controlplane.ca.tokens import Unauthenticated
-from controlplane.kube.client import ApiError
+from controlplane.kube.api import ApiError
 from controlplane.model.proxy import PodIdentity
 from tests.support.tokens import Signer, base64url
 

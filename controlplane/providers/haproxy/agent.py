@@ -14,7 +14,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from controlplane.errors import UserError
-from controlplane.kube.client import API_FAILURES, MERGE, ApiError, KubeClient
+from controlplane.kube.api import MERGE, ApiError, reason_of
+from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.providers.haproxy import addresses, store
 from controlplane.providers.haproxy.haproxy_config import Worker
 from controlplane.providers.haproxy.instance import Instance
@@ -116,7 +117,7 @@ class Agent:
                 return
             await self._send(store.as_lease(self._node, report))
         except _REPORT_FAILURES as error:
-            if self._complaint != (reason := str(error) or type(error).__name__):
+            if self._complaint != (reason := reason_of(error)):
                 log.warning("cannot report; retrying", extra={"error": reason})
             self._complaint = reason
             return

@@ -8,7 +8,8 @@ import time
 import msgspec
 
 from controlplane.config.keys import ObjectKey
-from controlplane.kube.client import API_FAILURES, ApiError, KubeClient
+from controlplane.kube.api import reason_of, status_of
+from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.balancer import Balancer
 from controlplane.providers.haproxy import store
 from controlplane.providers.haproxy.placement import Placer, is_in
@@ -122,8 +123,8 @@ class Leader:
         try:
             await self._client.send(method, path, body)
         except API_FAILURES as error:
-            reason = str(error) or type(error).__name__
-            if reason != self._complaint and not (isinstance(error, ApiError) and error.status in (404, 409)):
+            reason = reason_of(error)
+            if reason != self._complaint and status_of(error) not in (404, 409):
                 self._complaint = reason
                 log.warning("cannot write for meshctl.io/haproxy; retrying", extra={"path": path, "error": reason})
             return reason

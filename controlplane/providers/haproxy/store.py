@@ -10,11 +10,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from controlplane.ca.trust import OWNER_LABELS
 from controlplane.config.diagnostics import Report
 from controlplane.config.keys import SECRET, GroupKind
 from controlplane.config.kinds import Changes, Kind
 from controlplane.config.meta import Meta
+from controlplane.kube.api import OWNER_LABELS, api_path
 from controlplane.kube.client import KubeClient
 from controlplane.providers.haproxy.plan import NodeReport, Placement
 from controlplane.sources.kubernetes import KubernetesSource
@@ -22,8 +22,8 @@ from controlplane.sources.kubernetes import KubernetesSource
 T = TypeVar("T")
 
 NAMESPACE = "meshctl-haproxy"
-SECRETS = f"/api/v1/namespaces/{NAMESPACE}/secrets"
-LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+SECRETS = api_path("", "secrets", NAMESPACE)
+LEASES = api_path("coordination.k8s.io", "leases", NAMESPACE)
 HEARTBEAT_SECONDS = 4
 LOST_SECONDS = 20
 _PLAN_TYPE = "meshctl.io/haproxy-plan"

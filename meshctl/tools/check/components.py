@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 
+from controlplane.kube.api import api_path
 from meshctl import defaults
 from meshctl.install.manifests import InstallSettings, render
 from meshctl.install.objects import WEBHOOK_KINDS, Ref, list_all
@@ -62,7 +63,7 @@ def _needed_permissions(namespace: str) -> Iterator[dict[str, str]]:
 
 def _is_allowed(cluster: Cluster, user: str, attributes: dict[str, str]) -> bool:
     review = {"spec": {"user": user, "resourceAttributes": attributes}}
-    path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    path = api_path("authorization.k8s.io", "subjectaccessreviews")
     return bool(cluster.write("POST", path, review, "review permissions")["status"]["allowed"])
 
 

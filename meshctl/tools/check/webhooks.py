@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from controlplane.config.kubernetes.injection_labels import asks_for_sidecar
+from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.install.objects import WEBHOOKS, Ref, collection, labels, list_all, selects
 from meshctl.install.state import istio_injectors
-from meshctl.kube import Cluster, Object, RefusedError, is_running
+from meshctl.kube import Cluster, RefusedError, is_running
 from meshctl.output.words import some
 from meshctl.tools.check.components import REINSTALL
 from meshctl.tools.check.result import CheckResult, failure, ok, warning

@@ -1,0 +1,65 @@
+"""The Kubernetes API's conventions, for both clients: paths, media types, paging and errors. It does no I/O."""
+
+import contextlib
+from typing import Any
+from urllib.parse import quote
+
+Object = dict[str, Any]
+
+JSON = "application/json"
+STRATEGIC_MERGE = "application/strategic-merge-patch+json"
+MERGE = "application/merge-patch+json"  # Custom resources take no strategic merge.
+OWNER_LABELS = {"app.kubernetes.io/part-of": "meshctl"}
+
+
+def api_path(group: str, plural: str, namespace: str = "", name: str = "", version: str = "v1") -> str:
+    """The path of an object or, without a name, of its collection. The core group is ""."""
+    scope = ("namespaces", namespace) if namespace else ()
+    parts = ("apis" if group else "api", group, version, *scope, plural, name)
+    return "".join(f"/{quote(part, safe='')}" for part in parts if part)
+
+
+class ApiError(Exception):
+    """An answer of the API server that is not a success. `body` is its Status object, if it sent one."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0, body: Object | None = None) -> None:
+        super().__init__(f"{status} {message}")
+        self.status, self.retry_after, self.body = status, retry_after, body or {}
+
+    @classmethod
+    def of(cls, status: int, phrase: str | None, content: bytes | None, retry_after: str = "") -> "ApiError":
+        body = json_object(content)
+        return cls(status, body.get("message", phrase or ""), int(retry_after) if retry_after.isdecimal() else 0, body)
+
+
+def status_of(error: Exception) -> int:
+    """The HTTP status behind a failed request, or 0 if there was no answer."""
+    return error.status if isinstance(error, ApiError) else 0
+
+
+def reason_of(error: Exception) -> str:
+    """Why a request failed, for a log. A timeout has no text of its own."""
+    return str(error) or type(error).__name__
+
+
+def json_object(content: bytes | None) -> Object:
+    """The body of a response, or an empty object if it is not one."""
+    from controlplane.config.schema.limits import decode_json  # Not every command that imports this needs msgspec.
+
+    with contextlib.suppress(ValueError):
+        if isinstance(parsed := decode_json(content or b""), dict):
+            return parsed
+    return {}
+
+
+class Pager:
+    """The place in a list that is read page by page. `query` asks for the next page, and is empty after the last."""
+
+    def __init__(self, page_size: int, field_selector: str) -> None:
+        self.query = {"limit": str(page_size), "fieldSelector": field_selector}
+
+    def take(self, page: Object) -> list[Object]:
+        """Moves past this page, and returns its items."""
+        token = page["metadata"].get("continue")
+        self.query = self.query | {"continue": token} if token else {}
+        return page.get("items") or []

@@ -1,0 +1,54 @@
+"""The client for commands, which have no event loop and should not wait for aiohttp to be imported."""
+
+import json
+from urllib.parse import urlencode
+
+from controlplane.kube.access import Access
+from controlplane.kube.api import JSON, ApiError, Object, Pager, json_object
+
+PAGE_SIZE = 500
+_POOL_SIZE = 16
+
+
+class BlockingClient:
+    """Several threads may share one. A request raises `ApiError` if it is refused, and `OSError` with no answer."""
+
+    def __init__(self, access: Access, timeout: float) -> None:
+        import urllib3
+
+        self._access, self._timeout = access, timeout
+        options: Object = {"ssl_context": access.tls, "server_hostname": access.server_name, "maxsize": _POOL_SIZE}
+        if not access.proxy:
+            self._http = urllib3.PoolManager(**options)
+        elif access.proxy.lower().startswith("socks"):
+            from urllib3.contrib.socks import SOCKSProxyManager
+
+            self._http = SOCKSProxyManager(access.proxy, **options)
+        else:
+            self._http = urllib3.ProxyManager(access.proxy, **options)
+        # A kubeconfig that turns verification off has said so on purpose.
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    def send(self, method: str, path: str, body: Object | None = None, media_type: str = JSON) -> Object:
+        """One request. An answer that no API server would give is an `ApiError` too, with the status 200."""
+        import urllib3
+
+        # urllib3 writes headers in Latin-1, and the API server reads UTF-8.
+        credentials = [(name, value.encode().decode("latin-1")) for name, value in self._access.headers()]
+        headers = urllib3.HTTPHeaderDict([*credentials, ("content-type", media_type)])
+        data = None if body is None else json.dumps(body).encode()
+        try:
+            response = self._http.request(
+                method, self._access.server + path, body=data, headers=headers, timeout=self._timeout, retries=False
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise OSError(error) from error
+        if response.status < 300 and (found := json_object(response.data)).keys() & {"kind", "gitVersion"}:
+            return found
+        raise ApiError.of(response.status, response.reason, response.data)
+
+    def list(self, path: str, field_selector: str) -> list[Object]:
+        pager, items = Pager(PAGE_SIZE, field_selector), []
+        while pager.query:
+            items += pager.take(self.send("GET", f"{path}?{urlencode(pager.query)}"))
+        return items
