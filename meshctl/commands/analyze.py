@@ -32,8 +32,8 @@ def run(args: argparse.Namespace) -> int:
 
     args.paths = [*args.paths, *args.arguments]
     # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.
-    inputs = flags.inputs(args)._replace(keeps_namesakes=True)
-    result = analyze(load(inputs, [kind for kind in KINDS if kind.name != "Node"]), inputs)
+    options = flags.input_options(args)._replace(keeps_namesakes=True)
+    result = analyze(load(options, [kind for kind in KINDS if kind.name != "Node"]), options)
     if args.output == "text":
         paint = Styler(sys.stdout)
         for finding in result.findings:

@@ -31,14 +31,14 @@ def run(args: argparse.Namespace) -> int:
 
     from meshctl.addresses import listen
     from meshctl.client.demo import running_demo
-    from meshctl.tools.dashboard.live import Fleet
-    from meshctl.tools.dashboard.publisher import Board
+    from meshctl.tools.dashboard.live import LiveMesh
+    from meshctl.tools.dashboard.publisher import Publisher
     from meshctl.tools.dashboard.server import new_address, serve
-    from meshctl.tools.dashboard.watch import Following
+    from meshctl.tools.dashboard.watch import InputWatch
 
     async def serve_until_stopped() -> None:
         url = new_address(listener)
-        serving = asyncio.create_task(serve(listener, url, board))
+        serving = asyncio.create_task(serve(listener, url, publisher))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
         print(f"The dashboard is at {url} until Ctrl-C.", flush=True)
@@ -47,11 +47,11 @@ def run(args: argparse.Namespace) -> int:
         with contextlib.suppress(asyncio.CancelledError):
             await serving
 
-    inputs = flags.mesh_inputs(args)
-    demo = running_demo() if flags.inputs(args).uses_cluster and not inputs.uses_cluster else None
+    options = flags.mesh_options(args)
+    demo = running_demo() if flags.input_options(args).uses_cluster and not options.uses_cluster else None
     with listen(args.port) as listener, tempfile.TemporaryDirectory(prefix="meshctl-dashboard-") as private:
-        following = Following(inputs)
-        board = Board(following, Fleet(demo, following.cluster, args.xds_address))
+        watch = InputWatch(options)
+        publisher = Publisher(watch, LiveMesh(demo, watch.cluster, args.xds_address))
         asyncio.run(serve_until_stopped())
     return 0
 

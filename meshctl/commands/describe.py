@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.tools.describe.pod import describe_pod
     from meshctl.tools.describe.service import describe_service, find_service, ordinary_sidecar
 
-    mesh = CompiledMesh(load(flags.mesh_inputs(args)))
+    mesh = CompiledMesh(load(flags.mesh_options(args)))
     for note in mesh.caveats():
         tell("note", note)
     if args.kind == "pod":

@@ -9,7 +9,7 @@ from meshctl.inputs import flags
 from meshctl.output.terminal import Styler, structured
 
 if TYPE_CHECKING:
-    from meshctl.inputs.loading import World
+    from meshctl.inputs.loading import LoadedInputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.tools.diff import output
     from meshctl.tools.diff.comparison import compare
 
-    diff = compare(*_worlds(args))
+    diff = compare(*_both_inputs(args))
     if args.output == "text":
         print(*output.text_lines(diff, Styler(sys.stdout)), sep="\n")
     else:
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     return int(diff.has_differences)
 
 
-def _worlds(args: argparse.Namespace) -> tuple["World", "World"]:
+def _both_inputs(args: argparse.Namespace) -> tuple["LoadedInputs", "LoadedInputs"]:
     from meshctl.tools.diff.baseline import over_cluster, over_files
 
     if args.base and (args.live or args.kubeconfig or args.context):
@@ -59,11 +59,11 @@ def _worlds(args: argparse.Namespace) -> tuple["World", "World"]:
     if "-" in args.base and "-" in args.paths:
         raise CommandError("standard input can be read only once: give --base or -f a path")
     args.live = not args.base
-    inputs = flags.inputs(args)
+    options = flags.input_options(args)
     if args.base:
-        return over_files(inputs, tuple(args.base), args.prune)
-    if demo := flags.demo_paths(inputs):
-        return over_files(inputs, demo, args.prune, has_ages=False)
+        return over_files(options, tuple(args.base), args.prune)
+    if demo := flags.demo_paths(options):
+        return over_files(options, demo, args.prune, has_ages=False)
     if args.prune:
         raise CommandError("--prune needs --base: a cluster holds much that no files do, such as its pods")
-    return over_cluster(inputs)
+    return over_cluster(options)

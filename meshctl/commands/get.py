@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.inputs.mesh import CompiledMesh
     from meshctl.tools.get import HEADINGS, listing
 
-    mesh = CompiledMesh(load(flags.mesh_inputs(args)))
+    mesh = CompiledMesh(load(flags.mesh_options(args)))
     for note in mesh.caveats():
         tell("note", note)
     entries = [

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.inputs.mesh import CompiledMesh, pod_name
     from meshctl.inspect.resources import config_dump, resources_of
 
-    mesh = CompiledMesh(load(flags.mesh_inputs(args)))
+    mesh = CompiledMesh(load(flags.mesh_options(args)))
     for note in mesh.caveats():
         tell("note", note)
     proxy: Proxy | None

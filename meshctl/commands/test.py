@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     args.paths = with_test_files([*args.paths, *args.arguments])
     if not args.paths:
         raise CommandError("name the files or folders that hold the tests, such as: meshctl test rules/")
-    result = run_tests(load(flags.mesh_inputs(args)))
+    result = run_tests(load(flags.mesh_options(args)))
     if args.junit:
         try:
             args.junit.write_bytes(output.as_junit(result))

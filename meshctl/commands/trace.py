@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.tools.trace.tracer import find_caller, trace
 
     request = parse_request(args.url, args.method, map(parse_header, args.headers), args.via)
-    mesh = CompiledMesh(load(flags.mesh_inputs(args)))
+    mesh = CompiledMesh(load(flags.mesh_options(args)))
     for note in mesh.caveats():
         tell("note", note)
     result = trace(mesh, find_caller(mesh, args.caller, args.namespace), request, str(args.source_ip or ""))

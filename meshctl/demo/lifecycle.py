@@ -24,7 +24,7 @@ from meshctl.demo.mesh import GATEWAY_PORT, XDS, DemoMesh
 from meshctl.demo.sandbox import Namespace
 from meshctl.demo.steps import HALF_AND_HALF
 from meshctl.demo.walkthrough import Walkthrough
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.output.terminal import printable
 
 
@@ -123,14 +123,14 @@ class Demo:
     def _start_dashboard(self, demo: RunningDemo) -> str:
         """Returns its address."""
         # Not at the top: they are slow to import, and a machine that lacks something should be told at once.
-        from meshctl.tools.dashboard.live import Fleet
-        from meshctl.tools.dashboard.publisher import Board
+        from meshctl.tools.dashboard.live import LiveMesh
+        from meshctl.tools.dashboard.publisher import Publisher
         from meshctl.tools.dashboard.server import new_address, serve
-        from meshctl.tools.dashboard.watch import Following
+        from meshctl.tools.dashboard.watch import InputWatch
 
         listener = self._listen()
         address = new_address(listener)
-        self._in_background(serve(listener, address, Board(Following(Inputs(demo.paths)), Fleet(demo))))
+        self._in_background(serve(listener, address, Publisher(InputWatch(InputOptions(demo.paths)), LiveMesh(demo))))
         return address
 
     def _listen(self, port: int = 0) -> socket.socket:

@@ -19,21 +19,21 @@ _KEPT_APART = ("Service", "ServiceEntry", "Pod", "Secret", "ConfigMap")
 _API_SERVER = SERVICE.key("default", "kubernetes")
 
 
-class Sight(Protocol):
-    def blind_to(self, key: ObjectKey) -> str | None:
+class InputCoverage(Protocol):
+    def why_unknown(self, key: ObjectKey) -> str | None:
         """Why the object may exist without being in the input, to follow "because"."""
 
 
-class FullSight:
-    def blind_to(self, key: ObjectKey) -> str | None:
+class FullCoverage:
+    def why_unknown(self, key: ObjectKey) -> str | None:
         return None
 
 
-class ClusterSight:
+class ClusterCoverage:
     def __init__(self, limits: Mapping[str, frozenset[str]]) -> None:
         self._limits = limits
 
-    def blind_to(self, key: ObjectKey) -> str | None:
+    def why_unknown(self, key: ObjectKey) -> str | None:
         if key.kind not in self._limits:
             return None
         if key.kind in _EXPORTED or not key.namespace:
@@ -42,7 +42,7 @@ class ClusterSight:
         return None if is_allowed else f"you may not list every {key.kind} in {key.namespace}"
 
 
-class FileSight:
+class FileCoverage:
     """Files that hold one object of a kind in a namespace are taken to hold all of them."""
 
     def __init__(self, files: Files, objects: Iterable[Parsed], mesh_namespace: str) -> None:
@@ -54,7 +54,7 @@ class FileSight:
             if group_and_kind(manifest.content) == ("", "Pod") and text_at(manifest.content, "status", "podIP"):
                 self._held.update((kind, written_key(manifest.content).namespace) for kind in _KEPT_APART)
 
-    def blind_to(self, key: ObjectKey) -> str | None:
+    def why_unknown(self, key: ObjectKey) -> str | None:
         if key == _API_SERVER:
             return "a cluster makes it"
         namespace = key.namespace or self._mesh_namespace
@@ -63,24 +63,24 @@ class FileSight:
         return f"the files hold no {'workload' if key.kind == 'Pod' else key.kind} in {namespace}"
 
 
-class IstioSight:
+class IstioCoverage:
     """Where istiod runs, nothing in the input shows what it sends to its own proxies."""
 
-    def __init__(self, objects: Iterable[Parsed], otherwise: Sight) -> None:
+    def __init__(self, objects: Iterable[Parsed], otherwise: InputCoverage) -> None:
         self._otherwise = otherwise
         pods = (each.value for each in objects if isinstance(each.value, Pod))
         self._has_istiod = any(ISTIOD_LABEL in pod.labels and not pod.has_finished for pod in pods)
 
-    def blind_to(self, key: ObjectKey) -> str | None:
+    def why_unknown(self, key: ObjectKey) -> str | None:
         if key != ISTIOD:
-            return self._otherwise.blind_to(key)
+            return self._otherwise.why_unknown(key)
         return "it is Istio that enforces policies on pods with its proxy" if self._has_istiod else None
 
 
-class PendingSight:
+class PendingCoverage:
     """Adds what files may bring into being: the objects in one that is not YAML, and those that an operator makes."""
 
-    def __init__(self, files: Files, otherwise: Sight) -> None:
+    def __init__(self, files: Files, otherwise: InputCoverage) -> None:
         self._otherwise = otherwise
         self._broken = {each.key.name: files.texts[each.key.name] for each in files.broken}
         self._makers: dict[tuple[str, str], ObjectKey] = {}
@@ -94,7 +94,7 @@ class PendingSight:
                 for path in (("spec", "secretName"), ("spec", "target", "name")):  # cert-manager, External Secrets.
                     self._secret_makers[key.namespace][text_at(raw, *path)] = key
 
-    def blind_to(self, key: ObjectKey) -> str | None:
+    def why_unknown(self, key: ObjectKey) -> str | None:
         words = ("containers",) if key.is_a(POD) else (key.kind, key.name)
         for name, text in self._broken.items():
             if all(map(text.mentions, words)):
@@ -103,7 +103,7 @@ class PendingSight:
             return "it is encrypted"
         if maker := self._maker(key):
             return f"{maker} may create a {key.kind}"
-        return self._otherwise.blind_to(key)
+        return self._otherwise.why_unknown(key)
 
     def _maker(self, key: ObjectKey) -> ObjectKey | None:
         """Operators name what they make after their own object, as `db-rw` is named after `db`."""

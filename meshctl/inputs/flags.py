@@ -11,7 +11,7 @@ from meshctl.errors import CommandError
 from meshctl.output.terminal import tell
 
 
-class Inputs(NamedTuple):
+class InputOptions(NamedTuple):
     paths: tuple[str, ...] = ()
     is_live: bool = False
     is_complete: bool = False
@@ -44,8 +44,8 @@ def add_input_flags(parser: argparse.ArgumentParser, namespace_help: str, takes_
     add_cluster_flags(parser)
 
 
-def inputs(args: argparse.Namespace) -> Inputs:
-    chosen = Inputs(
+def input_options(args: argparse.Namespace) -> InputOptions:
+    chosen = InputOptions(
         tuple(args.paths), args.live, args.complete, args.namespace, args.mesh_namespace, args.kubeconfig, args.context
     )
     if chosen.is_complete and chosen.uses_cluster:
@@ -71,13 +71,13 @@ def add_mesh_flags(
     add_input_flags(parser, namespace_help, takes_complete=False)
 
 
-def mesh_inputs(args: argparse.Namespace) -> Inputs:
-    chosen = inputs(args)
+def mesh_options(args: argparse.Namespace) -> InputOptions:
+    chosen = input_options(args)
     demo = demo_paths(chosen)
     return chosen._replace(paths=(*demo, *chosen.paths), is_live=False) if demo else chosen
 
 
-def demo_paths(chosen: Inputs) -> tuple[str, ...]:
+def demo_paths(chosen: InputOptions) -> tuple[str, ...]:
     """A running demo stands in for the cluster, unless one is named."""
     if not chosen.uses_cluster or chosen.kubeconfig or chosen.context or not (demo := running_demo()):
         return ()

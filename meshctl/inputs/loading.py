@@ -10,10 +10,17 @@ from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.pipeline.compiler import Compiler
 from controlplane.translate.tables import CompilerSettings
 from meshctl.inputs.cluster import Listing, read_cluster, read_workloads
-from meshctl.inputs.coverage import ClusterSight, FileSight, FullSight, IstioSight, PendingSight, Sight
+from meshctl.inputs.coverage import (
+    ClusterCoverage,
+    FileCoverage,
+    FullCoverage,
+    InputCoverage,
+    IstioCoverage,
+    PendingCoverage,
+)
 from meshctl.inputs.files import Files, read_files
-from meshctl.inputs.flags import Inputs
-from meshctl.inputs.objects import FileObjects, Shared, in_namespace, parse_manifests, written_key
+from meshctl.inputs.flags import InputOptions
+from meshctl.inputs.objects import FileObjects, ParseCache, in_namespace, parse_manifests, written_key
 from meshctl.inputs.raw import text_at
 from meshctl.inputs.synthetic_pods import pod_template
 from meshctl.kube import Cluster
@@ -22,12 +29,12 @@ from meshctl.kube import Cluster
 _SYSTEM_ROOTS = b"# The certificate authorities that the control plane trusts.\n"
 
 
-class World(NamedTuple):
+class LoadedInputs(NamedTuple):
     settings: CompilerSettings
     cluster: Listing
     files: Files
     written: FileObjects
-    sight: Sight
+    coverage: InputCoverage
     is_complete: bool
     namespace: str  # Of whatever names none.
 
@@ -59,17 +66,17 @@ class World(NamedTuple):
         return {key: Parsed(key, frozenset({(NAME_LABEL, key.name), *others})) for key in keys}
 
 
-class _LazySight:
+class _LazyCoverage:
     """Only a diagnostic about something missing needs one, and most meshes have none."""
 
-    def __init__(self, make: Callable[[], Sight]) -> None:
-        self._sight = functools.cache(make)
+    def __init__(self, make: Callable[[], InputCoverage]) -> None:
+        self._coverage = functools.cache(make)
 
-    def blind_to(self, key: ObjectKey) -> str | None:
-        return self._sight().blind_to(key)
+    def why_unknown(self, key: ObjectKey) -> str | None:
+        return self._coverage().why_unknown(key)
 
 
-class Reading(NamedTuple):
+class RawInputs(NamedTuple):
     """The files and the cluster, before the one is laid over the other."""
 
     files: Files
@@ -77,39 +84,41 @@ class Reading(NamedTuple):
     namespace: str
 
 
-def load(inputs: Inputs, kinds: Sequence[Kind] = KINDS) -> World:
+def load(options: InputOptions, kinds: Sequence[Kind] = KINDS) -> LoadedInputs:
     """`kinds` are those to read from a cluster."""
-    return world_of(read(inputs, kinds), inputs, Shared())
+    return parse_inputs(read(options, kinds), options, ParseCache())
 
 
-def read(inputs: Inputs, kinds: Sequence[Kind] = KINDS, earlier: Files | None = None) -> Reading:
-    files = read_files(inputs.paths, earlier) if inputs.paths else Files()
-    cluster = Cluster(inputs.kubeconfig, inputs.context) if inputs.uses_cluster else None
-    namespace = inputs.namespace or (cluster.default_namespace if cluster else "default")
+def read(options: InputOptions, kinds: Sequence[Kind] = KINDS, earlier: Files | None = None) -> RawInputs:
+    files = read_files(options.paths, earlier) if options.paths else Files()
+    cluster = Cluster(options.kubeconfig, options.context) if options.uses_cluster else None
+    namespace = options.namespace or (cluster.default_namespace if cluster else "default")
     files.manifests = [in_namespace(manifest, namespace) for manifest in files.manifests]
     if not cluster:
-        return Reading(files, Listing(), namespace)
+        return RawInputs(files, Listing(), namespace)
     written = [(written_key(each.content), each.content) for each in files.manifests]
-    named = {namespace, inputs.mesh_namespace, *(key.namespace for key, _ in written)}
-    listing = read_cluster(cluster, kinds, named - {""}, inputs.mesh_namespace)
+    named = {namespace, options.mesh_namespace, *(key.namespace for key, _ in written)}
+    listing = read_cluster(cluster, kinds, named - {""}, options.mesh_namespace)
     listing.workloads = read_workloads(
         cluster, {key: text_at(raw, "apiVersion") for key, raw in written if pod_template(raw)}
     )
-    return Reading(files, listing, namespace)
+    return RawInputs(files, listing, namespace)
 
 
-def world_of(reading: Reading, inputs: Inputs, shared: Shared) -> World:
+def parse_inputs(reading: RawInputs, options: InputOptions, shared: ParseCache) -> LoadedInputs:
     files, listing, namespace = reading
-    written = parse_manifests(files.manifests, listing, shared, inputs.keeps_namesakes)
+    written = parse_manifests(files.manifests, listing, shared, options.keeps_namesakes)
 
-    def sight() -> Sight:
-        if inputs.uses_cluster:
-            return PendingSight(files, ClusterSight(listing.limits))
+    def coverage() -> InputCoverage:
+        if options.uses_cluster:
+            return PendingCoverage(files, ClusterCoverage(listing.limits))
         held = written.objects.values()
-        return PendingSight(files, FullSight() if inputs.is_complete else FileSight(files, held, inputs.mesh_namespace))
+        return PendingCoverage(
+            files, FullCoverage() if options.is_complete else FileCoverage(files, held, options.mesh_namespace)
+        )
 
     settings = CompilerSettings(
-        derives_endpoints=bool(inputs.paths), namespace=inputs.mesh_namespace, system_roots=_SYSTEM_ROOTS
+        derives_endpoints=bool(options.paths), namespace=options.mesh_namespace, system_roots=_SYSTEM_ROOTS
     )
-    lazy = _LazySight(lambda: IstioSight([*listing.objects.values(), *written.objects.values()], sight()))
-    return World(settings, listing, files, written, lazy, inputs.is_complete, namespace)
+    lazy = _LazyCoverage(lambda: IstioCoverage([*listing.objects.values(), *written.objects.values()], coverage()))
+    return LoadedInputs(settings, listing, files, written, lazy, options.is_complete, namespace)

@@ -20,7 +20,7 @@ from controlplane.translate.registry.workloads import serves_node
 from controlplane.translate.tables import settings
 from meshctl.arguments import PodArgument
 from meshctl.errors import CommandError
-from meshctl.inputs.loading import World
+from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.protection import assumptions
 from meshctl.inputs.raw import Object, at
 from meshctl.inputs.rendered import Rendered
@@ -40,23 +40,23 @@ def pod_name(pod: Pod) -> str:
 class CompiledMesh:
     """Only what is asked for is compiled, unless it `checks_objects`, which `compiler.diagnostics()` needs."""
 
-    def __init__(self, world: World, with_files: bool = True, checks_objects: bool = False) -> None:
-        self.compiler = world.compile(with_files, checks_objects)
+    def __init__(self, inputs: LoadedInputs, with_files: bool = True, checks_objects: bool = False) -> None:
+        self.compiler = inputs.compile(with_files, checks_objects)
         self.db = self.compiler.db
-        self._look_at(world, with_files)
+        self._look_at(inputs, with_files)
 
-    def _look_at(self, world: World, with_files: bool) -> None:
-        self.world = world
-        self._parsed: dict[ObjectKey, Parsed] = world.cluster.objects | (world.written.objects if with_files else {})
-        self._raw = world.cluster.raw | (world.written.raw if with_files else {})
+    def _look_at(self, inputs: LoadedInputs, with_files: bool) -> None:
+        self.inputs = inputs
+        self._parsed: dict[ObjectKey, Parsed] = inputs.cluster.objects | (inputs.written.objects if with_files else {})
+        self._raw = inputs.cluster.raw | (inputs.written.raw if with_files else {})
         self._rendered: dict[Proxy, Rendered] = {}
 
     def caveats(self) -> list[str]:
         """What an answer may be wrong for: input that could not be read, or not whole."""
-        notes, written = list(self.world.notes), self.world.written
+        notes, written = list(self.inputs.notes), self.inputs.written
         found = [
             (each, parsed.origin)
-            for parsed in (*self.world.files.broken, *written.objects.values())
+            for parsed in (*self.inputs.files.broken, *written.objects.values())
             for each in (*parsed.diagnostics, *self._ingress_problems(parsed.value))
             if each.code.severity is Severity.ERROR or each.code in _IGNORED
         ]
@@ -69,19 +69,19 @@ class CompiledMesh:
             if not class_named(self.db, name := ingress.class_name):
                 missing = "default IngressClass" if name is None else f"IngressClass {name!r:.80}"
                 notes.append(f"{ingress.meta.key} is left out: the input has no {missing}")
-        notes += assumptions(self.world, self.db)
+        notes += assumptions(self.inputs, self.db)
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
 
     def _ingress_problems(self, value: object) -> tuple[Diagnostic, ...]:
         return value.problems if isinstance(value, Ingress) and provider_of_class(self.db, value.class_name) else ()
 
-    def become(self, world: World) -> None:
+    def become(self, inputs: LoadedInputs) -> None:
         """Recompiles only what differs. What has been rendered so far stays as it was."""
-        before, after = self.world.objects(), world.objects()
+        before, after = self.inputs.objects(), inputs.objects()
         self.compiler.stage({key: after.get(key) for key in before | after if before.get(key) != after.get(key)})
         self.compiler.commit()
-        self._look_at(world, with_files=True)
+        self._look_at(inputs, with_files=True)
         for cached in ("pods", "pods_by_address"):
             vars(self).pop(cached, None)
 
@@ -132,7 +132,7 @@ class CompiledMesh:
     def find_pod(self, text: str, namespace: str | None = None) -> Pod:
         """One of `pods_named`, which must all be in one namespace unless some are in the default one."""
         target, found = PodArgument.parse(text, namespace), self.pods_named(text, namespace)
-        found = [pod for pod in found if pod.key.namespace == self.world.namespace] or found
+        found = [pod for pod in found if pod.key.namespace == self.inputs.namespace] or found
         if len(namespaces := sorted({pod.key.namespace for pod in found})) > 1:
             raise CommandError(f"{text} is in several namespaces; write {target.name}.{namespaces[0]} for example")
         if found:
@@ -142,9 +142,9 @@ class CompiledMesh:
         raise CommandError(f"there is no running {target.kind} {text.rpartition('/')[2]}{hint}")
 
     def _is_of_workload(self, pod: Pod, name: str) -> bool:
-        if owner := self.world.written.owners.get(pod.key):
+        if owner := self.inputs.written.owners.get(pod.key):
             return owner.name == name
-        is_written = pod.key in self.world.written.objects
+        is_written = pod.key in self.inputs.written.objects
         return pod.key.name == name if is_written else belongs_to_deployment(self.raw(pod.key), name)
 
     def proxy_of(self, pod: Pod) -> Proxy | None:

@@ -17,7 +17,7 @@ from controlplane.sources.file_set import replacing
 from meshctl.inputs.cluster import Listing
 from meshctl.inputs.files import Manifest
 from meshctl.inputs.raw import Object, at, group_and_kind, map_at, text_at, with_fields
-from meshctl.inputs.synthetic_pods import PodTemplate, StandIns, pod_template, replicas
+from meshctl.inputs.synthetic_pods import PodTemplate, SyntheticPods, pod_template, replicas
 
 _POD = next(kind for kind in KINDS if kind.name == "Pod")
 _SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
@@ -41,7 +41,7 @@ class FileObjects:
 
 
 @dataclass
-class Shared:
+class ParseCache:
     """Two worlds that are read with one of these give an object the same stand-in address, and parse it once."""
 
     addresses: dict[ObjectKey, str] = field(default_factory=dict)
@@ -76,7 +76,7 @@ def is_encrypted(raw: object) -> bool:
 
 
 def parse_manifests(
-    manifests: Sequence[Manifest], cluster: Listing, shared: Shared, keeps_namesakes: bool
+    manifests: Sequence[Manifest], cluster: Listing, shared: ParseCache, keeps_namesakes: bool
 ) -> FileObjects:
     def as_held(key: ObjectKey, raw: Object) -> Object:
         return applied(raw, cluster.raw.get(key, {})) if cluster.raw else raw
@@ -84,8 +84,8 @@ def parse_manifests(
     keyed = [(written_key(each.content), each) for each in manifests if not is_encrypted(each.content)]
     namespaces = ((key, map_at(each.content)) for key, each in keyed if key.is_a(NAMESPACE))
     labels = {key.name: map_at(as_held(key, raw), "metadata", "labels") for key, raw in namespaces}
-    stand_ins = StandIns(cluster.raw, labels, shared.addresses)
-    result, written = FileObjects(assumed_injected=stand_ins.assumed_injected), dict[ObjectKey, object]()
+    synthetic = SyntheticPods(cluster.raw, labels, shared.addresses)
+    result, written = FileObjects(assumed_injected=synthetic.assumed_injected), dict[ObjectKey, object]()
     workloads = []
     for key, manifest in keyed:
         raw = manifest.content
@@ -93,7 +93,7 @@ def parse_manifests(
             if template := pod_template(raw):
                 workloads.append((key, manifest, template))
                 continue
-            raw = stand_ins.completed(key, as_held(key, with_fields(raw, "metadata", name=key.name)))
+            raw = synthetic.completed(key, as_held(key, with_fields(raw, "metadata", name=key.name)))
         parsed = shared.parse(raw, manifest.unnamed)._replace(origin=manifest.origin)
         earlier = result.objects.get(parsed.key)
         if earlier and earlier.origin and parsed.value and written[parsed.key] != manifest.content:
@@ -107,9 +107,9 @@ def parse_manifests(
             if manifest.content != last[key].content:
                 result.replaced.append(Parsed(key, None, origin=manifest.origin))
             continue
-        workload = result.workloads[key] = _workload(key, manifest, template, stand_ins)
+        workload = result.workloads[key] = _workload(key, manifest, template, synthetic)
         result.objects[manifest.unnamed] = workload._replace(key=manifest.unnamed, value=None)
-        for pod in _pods(workload, manifest, template, stand_ins, cluster, result):
+        for pod in _pods(workload, manifest, template, synthetic, cluster, result):
             parsed = parse_as(_POD, pod, manifest.unnamed)
             if parsed.key != manifest.unnamed:
                 result.objects[parsed.key] = parsed._replace(diagnostics=())
@@ -118,9 +118,9 @@ def parse_manifests(
     return result
 
 
-def _workload(key: ObjectKey, manifest: Manifest, template: PodTemplate, stand_ins: StandIns) -> Parsed:
+def _workload(key: ObjectKey, manifest: Manifest, template: PodTemplate, synthetic: SyntheticPods) -> Parsed:
     """All that a mesh reads of its template, and what is wrong with that."""
-    pod, problems = parse_as(_POD, stand_ins.pod(key, template, {}), manifest.unnamed), []
+    pod, problems = parse_as(_POD, synthetic.pod(key, template, {}), manifest.unnamed), []
     for each in pod.diagnostics:
         is_of_workload = each.path[:2] in (("metadata", "name"), ("metadata", "namespace"))
         problems.append(replace(each, subject=key, path=each.path if is_of_workload else template.path + each.path))
@@ -131,7 +131,7 @@ def _pods(
     workload: Parsed,
     manifest: Manifest,
     template: PodTemplate,
-    stand_ins: StandIns,
+    synthetic: SyntheticPods,
     cluster: Listing,
     into: FileObjects,
 ) -> Iterator[Object]:
@@ -140,14 +140,14 @@ def _pods(
     if running := cluster.pods_by_workload.get(key):
         into.owners |= dict.fromkeys(running, key)
         earlier = pod_template(cluster.workloads.get(key))
-        if earlier is None or _workload(key, manifest, earlier, stand_ins).value != workload.value:
-            yield from (stand_ins.successor(pod, template, earlier) for pod in running)
+        if earlier is None or _workload(key, manifest, earlier, synthetic).value != workload.value:
+            yield from (synthetic.successor(pod, template, earlier) for pod in running)
         return
     for name, labels in replicas(key, map_at(manifest.content)):
         pod, count = POD.key(key.namespace, name), 1
         while pod in into.objects or pod in cluster.objects:
             pod = pod._replace(name=f"{name}.{(count := count + 1)}")
-        yield stand_ins.started(pod, key, template, labels)
+        yield synthetic.started(pod, key, template, labels)
 
 
 def _outdated_slices(cluster: Listing, written: FileObjects) -> Iterator[ObjectKey]:

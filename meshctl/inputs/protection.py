@@ -4,7 +4,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database
 from controlplane.translate.security import authorization, mutual_tls
-from meshctl.inputs.loading import World
+from meshctl.inputs.loading import LoadedInputs
 from meshctl.output.words import some
 
 
@@ -21,11 +21,11 @@ def policies_of(db: Database, pod: Pod, port: int | None = None) -> list[ObjectK
     ]
 
 
-def assumptions(world: World, db: Database) -> list[str]:
+def assumptions(inputs: LoadedInputs, db: Database) -> list[str]:
     """A note, if policies hold only because pods are taken to be injected."""
     namespaces = set[str]()
-    for key in world.written.assumed_injected:
-        pod = parsed.value if (parsed := world.written.objects.get(key)) else None
+    for key in inputs.written.assumed_injected:
+        pod = parsed.value if (parsed := inputs.written.objects.get(key)) else None
         if key.namespace not in namespaces and isinstance(pod, Pod) and policies_of(db, pod):
             namespaces.add(key.namespace)
     text = "policies hold only if pods get sidecars, which is assumed where the input has no Namespace"

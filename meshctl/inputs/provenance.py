@@ -91,8 +91,8 @@ def port_source(mesh: CompiledMesh, service: Service, number: int, *path: str) -
 
 def pod_source(mesh: CompiledMesh, pod: Pod, *path: str) -> Source:
     """A pod that stands in for a workload's is written in that workload's template."""
-    owner = mesh.world.written.owners.get(pod.key)
-    for manifest in reversed(mesh.world.files.manifests) if owner else ():
+    owner = mesh.inputs.written.owners.get(pod.key)
+    for manifest in reversed(mesh.inputs.files.manifests) if owner else ():
         if owner == written_key(manifest.content) and (template := pod_template(map_at(manifest.content))):
             within = (*template.path, *path)
             return Source(owner, within, manifest.origin.file, manifest.origin.line(within))

@@ -16,7 +16,7 @@ _TEMPLATE_PATHS = (("spec", "template"), ("spec", "jobTemplate", "spec", "templa
 _MOST_REPLICAS = 100
 
 
-def is_stand_in(address: str) -> bool:
+def is_synthetic(address: str) -> bool:
     return ipaddress.ip_address(address) in _ADDRESSES
 
 
@@ -34,7 +34,7 @@ def pod_template(raw: object) -> PodTemplate | None:
     return None
 
 
-class StandIns:
+class SyntheticPods:
     """`namespaces` has the labels that each will have. `addresses` are those given so far, and is added to.
 
     `assumed_injected` are the pods that have a sidecar only because nothing is known of their namespace.

@@ -9,8 +9,8 @@ from controlplane.config.keys import NAMESPACE, ObjectKey
 from controlplane.config.kinds import KINDS
 from controlplane.pipeline.compiler import Located
 from meshctl.errors import CommandError
-from meshctl.inputs.flags import Inputs
-from meshctl.inputs.loading import World
+from meshctl.inputs.flags import InputOptions
+from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.protection import assumptions
 from meshctl.output.terminal import Style, Styler, printable
 from meshctl.output.words import counted, some
@@ -38,31 +38,31 @@ class Analysis(NamedTuple):
         return sum(finding.diagnostic.code.severity is severity for finding in self.findings)
 
 
-def analyze(world: World, inputs: Inputs) -> Analysis:
-    compiler = world.compile()
-    diagnostics = [*compiler.diagnostics(), *_of_replaced(world)]
-    notes, objects = world.notes, len(world.files.manifests)
-    if not inputs.paths:
-        diagnostics = [each for each in diagnostics if inputs.namespace in (None, each.diagnostic.subject.namespace)]
-        objects = sum(inputs.namespace in (None, key.namespace) for key in world.cluster.objects)
-        namespace = NAMESPACE.key("", inputs.namespace or "")
-        if inputs.namespace and "Namespace" not in world.cluster.limits and namespace not in world.cluster.objects:
-            raise CommandError(f"there is no namespace {inputs.namespace}")
-    elif inputs.is_live:
+def analyze(inputs: LoadedInputs, options: InputOptions) -> Analysis:
+    compiler = inputs.compile()
+    diagnostics = [*compiler.diagnostics(), *_of_replaced(inputs)]
+    notes, objects = inputs.notes, len(inputs.files.manifests)
+    if not options.paths:
+        diagnostics = [each for each in diagnostics if options.namespace in (None, each.diagnostic.subject.namespace)]
+        objects = sum(options.namespace in (None, key.namespace) for key in inputs.cluster.objects)
+        namespace = NAMESPACE.key("", options.namespace or "")
+        if options.namespace and "Namespace" not in inputs.cluster.limits and namespace not in inputs.cluster.objects:
+            raise CommandError(f"there is no namespace {options.namespace}")
+    elif options.is_live:
         # What was wrong in the cluster already is no reason to hold these files back.
-        before = {each.diagnostic for each in world.compile(with_files=False).diagnostics()}
+        before = {each.diagnostic for each in inputs.compile(with_files=False).diagnostics()}
         diagnostics = [each for each in diagnostics if each.file or each.diagnostic not in before]
-    findings, unchecked = findings_among(diagnostics, world, world.sight.blind_to)
-    for key in world.written.objects if inputs.paths else world.cluster.objects:
-        is_asked_about = inputs.paths or inputs.namespace in (None, key.namespace)
+    findings, unchecked = findings_among(diagnostics, inputs, inputs.coverage.why_unknown)
+    for key in inputs.written.objects if options.paths else inputs.cluster.objects:
+        is_asked_about = options.paths or options.namespace in (None, key.namespace)
         if key.kind in _ISTIO_KINDS and is_asked_about and not compiler.intake.selects(key.namespace):
             unchecked[f"discoverySelectors leave out {key.namespace}"].append(f"{key.kind} {key.name}")
     notes += [f"not checked, because {reason}: {some(names)}" for reason, names in unchecked.items()]
-    return Analysis(findings, notes + assumptions(world, compiler.db), objects)
+    return Analysis(findings, notes + assumptions(inputs, compiler.db), objects)
 
 
 def findings_among(
-    diagnostics: Iterable[Located], world: World, blind_to: Callable[[ObjectKey], str | None]
+    diagnostics: Iterable[Located], inputs: LoadedInputs, why_unknown: Callable[[ObjectKey], str | None]
 ) -> tuple[list[Finding], defaultdict[str, list[str]]]:
     """What the input proves, in the order of the files; and for each reason what it cannot show to be missing."""
     findings, unchecked = [], defaultdict[str, list[str]](list)
@@ -70,18 +70,18 @@ def findings_among(
         if diagnostic.code is Code.UNRELATED_KIND:
             continue
         for key in diagnostic.absent:
-            if reason := blind_to(key):
+            if reason := why_unknown(key):
                 unchecked[reason].append(f"{key.kind} {key.name}" if key.name else str(diagnostic.subject))
                 break
         else:
-            source = world.files.texts[file].line(line) if file and line else None
+            source = inputs.files.texts[file].line(line) if file and line else None
             findings.append(Finding(diagnostic, file, line, source))
     findings.sort(key=lambda each: (each.file is None, each.file or "", each.line or 0))
     return findings, unchecked
 
 
-def _of_replaced(world: World) -> Iterator[Located]:
-    for parsed in world.written.replaced:
+def _of_replaced(inputs: LoadedInputs) -> Iterator[Located]:
+    for parsed in inputs.written.replaced:
         for each in parsed.diagnostics:
             yield Located(each, parsed.origin and parsed.origin.file, parsed.origin and parsed.origin.line(each.path))
 

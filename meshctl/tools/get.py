@@ -15,7 +15,7 @@ from meshctl.output.words import some
 HEADINGS = ("NAMESPACE", "NAME", "PROVIDER", "ADDRESSES", "BACKENDS", "STATE")
 
 
-class Entry(NamedTuple):
+class BalancerRow(NamedTuple):
     kind: str
     namespace: str
     name: str
@@ -37,8 +37,8 @@ class Entry(NamedTuple):
         return self._asdict()
 
 
-def listing(mesh: CompiledMesh) -> list[Entry]:
-    entries = (_entry(mesh, *each) for provider in ProviderName for each in balancers(mesh.db, provider).items())
+def listing(mesh: CompiledMesh) -> list[BalancerRow]:
+    entries = (_row(mesh, *each) for provider in ProviderName for each in balancers(mesh.db, provider).items())
     return sorted(entries, key=lambda each: (each.namespace, each.kind, each.name))
 
 
@@ -52,13 +52,13 @@ def _backends(balancer: Balancer) -> Iterator[str]:
         yield from [f"{pool.external_name}:{pool.port}"] if pool.external_name else ()
 
 
-def _entry(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Entry:
-    live = mesh.world.cluster.raw.get(key)
+def _row(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> BalancerRow:
+    live = mesh.inputs.cluster.raw.get(key)
     written = reported(live or {"metadata": {}})
     condition = next((each for each in written.conditions if each.type == f"{PREFIX}Programmed"), None)
     state, message = (condition.reason, condition.message) if condition else ("Pending" if live else "NotApplied", "")
     problems = [f"{each.field}: {each.message}" for each in mesh.diagnostics(key)]
-    return Entry(
+    return BalancerRow(
         kind=key.kind,
         namespace=key.namespace,
         name=key.name,

@@ -7,7 +7,7 @@ import yaml
 
 from controlplane.xds.resources import CDS
 from meshctl.demo.sandbox import HUB_V4
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
 from tests.differential import cast
@@ -87,7 +87,7 @@ class OnFiles(_Stage, BookMesh):
 
     def replace(self, rules):
         self.apply(*rules, wait=False)
-        mesh = CompiledMesh(load(Inputs((str(self.config),))))
+        mesh = CompiledMesh(load(InputOptions((str(self.config),))))
         self.wait_until_settled(mesh)
         return mesh
 
@@ -113,6 +113,6 @@ class InCluster(_Stage, SecureMesh):
             return all("status" in each for each in objects)
 
         eventually(all_have_a_status, 60)
-        mesh = CompiledMesh(self.network.hub.call(lambda: load(Inputs(kubeconfig=str(self.api.kubeconfig)))))
+        mesh = CompiledMesh(self.network.hub.call(lambda: load(InputOptions(kubeconfig=str(self.api.kubeconfig)))))
         self.wait_until_settled(mesh)
         return mesh

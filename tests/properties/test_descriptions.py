@@ -12,7 +12,7 @@ from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.registry.hosts import hosts_in, service_at, service_namespaces
 from controlplane.xds.resources import RDS
 from meshctl.errors import CommandError
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import SECTIONS, policy_source
@@ -37,7 +37,7 @@ def mesh(request, tmp_path_factory):
     objects = [generator.istio_object(oddness=0.1) for _ in range(40)]
     kept = by_key([*world(), EDGE, *(each for each in objects if "\\ud800" not in repr(each).lower())])
     (folder / "mesh.yaml").write_text(yaml.dump_all(kept.values(), Dumper=yaml.CSafeDumper))
-    return CompiledMesh(load(Inputs((str(folder),))))
+    return CompiledMesh(load(InputOptions((str(folder),))))
 
 
 def rules_sent(mesh, proxy):

@@ -10,7 +10,7 @@ import yaml
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 
 from controlplane.xds.resources import RDS
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.rendered import decoded
@@ -32,7 +32,7 @@ def files(tmp_path_factory):
 
 def configs(path):
     """Each proxy's resources, without the notes of which rule a route is from."""
-    mesh, found = CompiledMesh(load(Inputs((path,)))), {}
+    mesh, found = CompiledMesh(load(InputOptions((path,)))), {}
     for pod in filter(mesh.proxy_of, mesh.pods):
         snapshot = mesh.rendered(mesh.proxy_of(pod)).snapshot
         config = found[pod.key.namespace, pod.key.name] = contents(snapshot)
@@ -80,9 +80,9 @@ def test_the_affected_proxies_are_those_whose_config_differs(seed, files, tmp_pa
         after = configs(str(path))
         if before:
             base = (str(tmp_path / f"{step - 1}.yaml"),)
-            diff = compare(*over_files(Inputs((str(path),)), base, prunes=True, has_ages=False))
-            affected = {(workload.namespace, pod) for workload in diff.workloads for pod in workload.pods}
-            assert affected == {pod for pod in before | after if before.get(pod) != after.get(pod)}, step
-            outcomes.add(bool(affected))
+            diff = compare(*over_files(InputOptions((str(path),)), base, prunes=True, has_ages=False))
+            changed_proxies = {(workload.namespace, pod) for workload in diff.workloads for pod in workload.pods}
+            assert changed_proxies == {pod for pod in before | after if before.get(pod) != after.get(pod)}, step
+            outcomes.add(bool(changed_proxies))
         before = after
     assert outcomes == {True, False}

@@ -2,7 +2,7 @@
 
 import yaml
 
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace.request import parse_request
@@ -11,7 +11,7 @@ from meshctl.tools.trace.tracer import find_caller, trace
 
 def mesh_of(folder, *objects):
     (folder / "traced.yaml").write_text(yaml.dump_all(objects, Dumper=yaml.CSafeDumper))
-    return CompiledMesh(load(Inputs((str(folder / "traced.yaml"),), namespace="book")))
+    return CompiledMesh(load(InputOptions((str(folder / "traced.yaml"),), namespace="book")))
 
 
 def traced(mesh, url, via="", caller=None):

@@ -3,10 +3,10 @@
 import pytest
 import yaml
 
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.tools.dashboard.tracing import Form, answer
-from meshctl.tools.dashboard.view import Picture
+from meshctl.tools.dashboard.view import MeshView
 from tests.support.objects import (
     destination_rule,
     gateway,
@@ -37,11 +37,11 @@ BASE = (
 
 
 @pytest.fixture
-def picture(tmp_path):
+def view(tmp_path):
     def of(*objects):
         (tmp_path / "mesh.yaml").write_text(yaml.safe_dump_all(objects))
-        inputs = Inputs((str(tmp_path / "mesh.yaml"),))
-        return Picture(load(inputs), inputs)
+        inputs = InputOptions((str(tmp_path / "mesh.yaml"),))
+        return MeshView(load(inputs), inputs)
 
     return of
 
@@ -53,18 +53,18 @@ def rules(node):
     return [(", ".join(rule.when), {name(share.to): share.percent for share in rule.shares}) for rule in node.rules]
 
 
-def test_rules_are_those_that_proxies_get(picture):
+def test_rules_are_those_that_proxies_get(view):
     split = {"route": [to("reviews", "v1", weight=3), to("reviews", "v2", weight=1), to("ratings", weight=0)]}
     broken = route("reviews", "v2", match=[{"uri": {"regex": "("}}])
-    nodes = picture(*BASE, virtual_service("reviews", broken, split, route("ratings"))).nodes
+    nodes = view(*BASE, virtual_service("reviews", broken, split, route("ratings"))).nodes
     assert rules(nodes[REVIEWS]) == [("", {"v1": 75, "v2": 25})]
 
 
-def test_a_rule_for_some_callers_or_ports_says_so(picture):
+def test_a_rule_for_some_callers_or_ports_says_so(view):
     own = route("reviews", "v2", match=[{"sourceLabels": {"app": "client"}}])
     database = service("db", ports=[port("tcp-sql", 5432), port("http", 80), port("http-admin", 81)])
     by_tcp = istio("VirtualService", "db", hosts=["db"], tcp=[{"route": [to("ratings")]}])
-    nodes = picture(*BASE, virtual_service("reviews", own, route("reviews", "v1")), database, by_tcp).nodes
+    nodes = view(*BASE, virtual_service("reviews", own, route("reviews", "v1")), database, by_tcp).nodes
     assert rules(nodes[REVIEWS]) == [("caller is client.book", {"v2": 100}), ("caller is not client.book", {"v1": 100})]
     assert [rule.is_default for rule in nodes[REVIEWS].rules] == [False, True]
     assert rules(nodes["db.book.svc.cluster.local"]) == [
@@ -73,38 +73,38 @@ def test_a_rule_for_some_callers_or_ports_says_so(picture):
     ]
 
 
-def test_mutual_tls_is_told_for_each_subset(picture):
+def test_mutual_tls_is_told_for_each_subset(view):
     disabled = security(
         "PeerAuthentication", "v2", selector={"matchLabels": {"version": "v2"}}, mtls={"mode": "DISABLE"}
     )
     outside = service_entry("api", "api.example", resolution="DNS")
     encrypted = destination_rule("api", host="api.example", trafficPolicy={"tls": {"mode": "SIMPLE"}})
-    nodes = picture(*BASE, disabled, outside, encrypted).nodes
+    nodes = view(*BASE, disabled, outside, encrypted).nodes
     assert nodes[REVIEWS].subsets == [("", 2, "mixed"), ("v1", 1, "mutual"), ("v2", 1, "plain")]
     assert nodes[REVIEWS].accepts == {"DISABLE", "PERMISSIVE"}
     assert nodes["api.example"].subsets == [("", None, "own")]
 
 
-def test_rules_show_with_no_pods_or_with_none_that_import_them(picture):
+def test_rules_show_with_no_pods_or_with_none_that_import_them(view):
     bound = virtual_service("shop", route("gone", port=80), hosts=["shop.example"], gateways=["front"])
     objects = [gateway("front"), bound, virtual_service("reviews", route("reviews", "v1"))]
     for more in ((), BASE[:3], (*BASE, sidecar("default", "other/*"))):
-        nodes = picture(*objects, *more).nodes
+        nodes = view(*objects, *more).nodes
         assert rules(nodes["Gateway book/front"]) == [("host is shop.example", {"gone": 100})]
         assert nodes["gone.book.svc.cluster.local"].kind == "missing"
         assert rules(nodes[REVIEWS]) == [("", {"v1": 100})]
 
 
-def hops(picture, caller, url):
-    return [tuple(" ".join(place).strip() for place in hop) for hop in answer(picture, Form(url, caller))["hops"]]
+def hops(view, caller, url):
+    return [tuple(" ".join(place).strip() for place in hop) for hop in answer(view, Form(url, caller))["hops"]]
 
 
-def test_a_path_passes_the_host_whose_rule_turns_it_aside_or_ends_it(picture):
+def test_a_path_passes_the_host_whose_rule_turns_it_aside_or_ends_it(view):
     aborted = route(
         "reviews", match=[{"uri": {"exact": "/x"}}], fault={"abort": {"httpStatus": 500, "percentage": {"value": 100}}}
     )
     split = {"route": [to("reviews", "v1", weight=1), to("ratings", weight=1)]}
-    shown = picture(
+    shown = view(
         *BASE,
         virtual_service("reviews", aborted, split),
         pod("plain", "10.0.0.5", {}, ready=True) | {"metadata": {"name": "plain", "namespace": "book", "uid": "1"}},
@@ -119,10 +119,10 @@ def test_a_path_passes_the_host_whose_rule_turns_it_aside_or_ends_it(picture):
     assert hops(shown, "plain", "ratings:9080") == [("book/plain", RATINGS)]
 
 
-def test_a_path_goes_through_an_egress_gateway(picture):
+def test_a_path_goes_through_an_egress_gateway(view):
     exit_host = "exit.book.svc.cluster.local"
     via = route("exit", port=80, match=[{"gateways": ["mesh"]}]), route("api.example", match=[{"gateways": ["exit"]}])
-    shown = picture(
+    shown = view(
         *BASE,
         service("exit", ports=[port("http", 80, 8080)]),
         pod("exit", "10.0.0.9", {"app": "exit", "meshctl.io/proxy": "gateway"}),

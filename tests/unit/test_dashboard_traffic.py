@@ -7,15 +7,15 @@ from collections import Counter
 import yaml
 
 from meshctl.errors import CommandError
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inspect.admin import EnvoyAdmin
 from meshctl.kube import Pod
 from meshctl.tools.dashboard import traffic
-from meshctl.tools.dashboard.live import Fleet
+from meshctl.tools.dashboard.live import LiveMesh
 from meshctl.tools.dashboard.places import Place
-from meshctl.tools.dashboard.publisher import Board
-from meshctl.tools.dashboard.traffic import READINGS_AT_ONCE, READINGS_PER_ROUND, History, Series, Traffic, parse
-from meshctl.tools.dashboard.watch import Following
+from meshctl.tools.dashboard.publisher import Publisher
+from meshctl.tools.dashboard.traffic import READINGS_AT_ONCE, READINGS_PER_ROUND, History, Series, TrafficMonitor, parse
+from meshctl.tools.dashboard.watch import InputWatch
 from tests.support.objects import pod
 
 CLUSTER = "outbound|80|v1|db.internal"
@@ -41,7 +41,7 @@ def test_a_rate_needs_two_readings_of_one_run_of_the_proxy():
     assert rates == [None, 10, 15, 0, None, 2]
 
 
-class Proxies(Fleet):
+class Proxies(LiveMesh):
     """Far more than a test can start."""
 
     def __init__(self):
@@ -61,9 +61,9 @@ class Proxies(Fleet):
         return EnvoyAdmin("", request)
 
 
-def following(count):
+def watch(count):
     proxies, pods = Proxies(), [Pod(f"p{number}", "book") for number in range(count)]
-    reader = Traffic(proxies.admin)
+    reader = TrafficMonitor(proxies.admin)
     reader.follow(dict.fromkeys(pods, Place("shop")))
     return proxies, pods, reader
 
@@ -75,7 +75,7 @@ async def one_round(reader):
 
 def test_a_large_mesh_is_read_in_turns_and_a_sum_says_what_it_lacks(monkeypatch):
     monkeypatch.setattr(traffic, "ROUND_SECONDS", 600)
-    proxies, pods, reader = following(3 * READINGS_PER_ROUND)
+    proxies, pods, reader = watch(3 * READINGS_PER_ROUND)
     seen = []
     for number in range(7):
         proxies.broken = {pods[0]} if number == 6 else set()
@@ -89,7 +89,7 @@ def test_a_large_mesh_is_read_in_turns_and_a_sum_says_what_it_lacks(monkeypatch)
 
 def test_silent_proxies_hold_up_no_others_and_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(traffic, "ROUND_SECONDS", 600)
-    proxies, pods, reader = following(3 * READINGS_PER_ROUND)
+    proxies, pods, reader = watch(3 * READINGS_PER_ROUND)
     proxies.silent = {pods[0], *pods[READINGS_PER_ROUND:]}
 
     async def scenario():
@@ -111,15 +111,15 @@ def test_proxies_are_asked_only_while_a_page_is_open(monkeypatch, tmp_path):
     proxies = Proxies()
 
     async def scenario():
-        board = Board(Following(Inputs((str(tmp_path),))), proxies)
-        running = asyncio.create_task(board.run())
+        publisher = Publisher(InputWatch(InputOptions((str(tmp_path),))), proxies)
+        running = asyncio.create_task(publisher.run())
         await asyncio.sleep(0.2)
-        assert proxies.asked == [] and "mesh" not in board.topics
-        with board.page() as has_news:
-            while b'"measured":1' not in board.topics.get("traffic", b""):
+        assert proxies.asked == [] and "mesh" not in publisher.topics
+        with publisher.page() as has_news:
+            while b'"measured":1' not in publisher.topics.get("traffic", b""):
                 has_news.clear()
                 await has_news.wait()
-        while "traffic" in board.topics:
+        while "traffic" in publisher.topics:
             await asyncio.sleep(0.01)
         asked = len(proxies.asked)
         await asyncio.sleep(0.2)

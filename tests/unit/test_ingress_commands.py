@@ -3,10 +3,10 @@
 import pytest
 import yaml
 
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.tools.dashboard.tracing import Form, answer
-from meshctl.tools.dashboard.view import Picture
+from meshctl.tools.dashboard.view import MeshView
 from tests.support.inspection import meshctl
 from tests.support.objects import backend, host_rule, ingress, ingress_class, path, service, workload
 
@@ -67,8 +67,8 @@ def test_describe_lists_a_gateway_s_ingresses(write):
 
 @pytest.mark.parametrize(("of_class", "pods"), [("mesh", [EDGE]), ("mesh", []), ("metal", [EDGE])])
 def test_the_dashboard_draws_it(write, of_class, pods):
-    inputs = Inputs((str(write(*BASE, *pods, shop(of_class, path("/api", "api")))),))
-    picture = Picture(load(inputs), inputs)
+    inputs = InputOptions((str(write(*BASE, *pods, shop(of_class, path("/api", "api")))),))
+    picture = MeshView(load(inputs), inputs)
     [node] = (each for each in picture.nodes.values() if each.kind == "gateway" and each.rules)
     assert [(rule.when, rule.shares[0].to.node, rule.source.key.name) for rule in node.rules] == [
         (("host is shop.test", "path is within /api"), API, "shop"),

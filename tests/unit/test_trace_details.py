@@ -5,7 +5,7 @@ import yaml
 
 from controlplane.model.paths import normalized
 from meshctl.errors import CommandError
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace.request import parse_request
@@ -45,7 +45,7 @@ PREFLIGHT = {"method": "OPTIONS", "headers": [("origin", "https://a.test"), ("ac
 def outcomes(tmp_path):
     def outcomes(objects, url, caller="client", **request):
         (tmp_path / "all.yaml").write_text(yaml.safe_dump_all([*BASE, *objects]))
-        mesh = CompiledMesh(load(Inputs((str(tmp_path),))))
+        mesh = CompiledMesh(load(InputOptions((str(tmp_path),))))
         return trace(mesh, find_caller(mesh, caller), parse_request(url, **request)).outcomes
 
     return outcomes

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from meshctl.errors import CommandError
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace.request import parse_request
@@ -44,7 +44,7 @@ def traced(tmp_path):
             provider, service("web", "10.96.0.1", ports, type="NodePort", externalIPs=["192.0.2.80"], **spec)
         )
         (tmp_path / "all.yaml").write_text(yaml.safe_dump_all([*NODES, *CALLERS, *pods, web]))
-        mesh = CompiledMesh(load(Inputs((str(tmp_path),), namespace="book")))
+        mesh = CompiledMesh(load(InputOptions((str(tmp_path),), namespace="book")))
         return trace(mesh, find_caller(mesh, caller), parse_request(f"http://{address}"))
 
     return traced

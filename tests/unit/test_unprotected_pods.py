@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from meshctl.cli import main
-from meshctl.inputs.flags import Inputs
+from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
-from meshctl.tools.dashboard.view import Picture
+from meshctl.tools.dashboard.view import MeshView
 from tests.support.compiled import Compiled
 from tests.support.objects import gateway, istio, manifest, pod, security, service, workload
 
@@ -201,8 +201,8 @@ def test_the_dashboard_does_not_show_strict_for_pods_with_no_sidecar(tmp_path):
     (tmp_path / "a.yaml").write_text(
         yaml.safe_dump_all([namespace(), workload("vault", VAULT), service("vault"), STRICT])
     )
-    inputs = Inputs((str(tmp_path),))
-    document = Picture(load(inputs), inputs).document
+    inputs = InputOptions((str(tmp_path),))
+    document = MeshView(load(inputs), inputs).document
     assert [each["code"] for each in document["diagnostics"]] == ["NoProxy"]
     assert [each["accepts"] for each in document["nodes"] if each["pods"]] == [["NOT ENFORCED"]]
 

@@ -10,10 +10,10 @@ from controlplane.translate.checks.istio_gateways import unguarded
 from controlplane.translate.checks.no_proxy import ISTIOD, is_about_whole_policy
 from meshctl.inputs.cluster import read_cluster
 from meshctl.inputs.files import Files
-from meshctl.inputs.flags import Inputs
-from meshctl.inputs.loading import Reading, world_of
+from meshctl.inputs.flags import InputOptions
+from meshctl.inputs.loading import RawInputs, parse_inputs
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.inputs.objects import Shared
+from meshctl.inputs.objects import ParseCache
 from meshctl.kube import Cluster
 from meshctl.output.words import some
 from meshctl.tools.check.result import CheckResult, CheckStatus, ok, warning
@@ -24,8 +24,8 @@ _MOST_RESULTS = 20
 
 
 def enforced(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
-    reading = Reading(Files(), read_cluster(cluster, _KINDS, [namespace], namespace), namespace)
-    mesh = CompiledMesh(world_of(reading, Inputs(mesh_namespace=namespace), Shared()))
+    reading = RawInputs(Files(), read_cluster(cluster, _KINDS, [namespace], namespace), namespace)
+    mesh = CompiledMesh(parse_inputs(reading, InputOptions(mesh_namespace=namespace), ParseCache()))
     if reading.cluster.limits:
         hidden = some(sorted(reading.cluster.limits))
         yield warning(
@@ -34,7 +34,7 @@ def enforced(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     policies = [key for kind in _KINDS if kind.group == SECURITY for key in mesh.keys(kind.name)]
     grouped, left_to_istio = defaultdict[CheckResult, list[str]](list), []
     for each in (each for key in policies for each in mesh.diagnostics(key) if each.code is Code.NO_PROXY):
-        if ISTIOD in each.absent and mesh.world.sight.blind_to(ISTIOD):
+        if ISTIOD in each.absent and mesh.inputs.coverage.why_unknown(ISTIOD):
             left_to_istio.append(str(each.subject))
         else:
             grouped[CheckResult(_status(mesh, each), each.message, each.hint)].append(str(each.subject))

@@ -11,11 +11,11 @@ from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, parts
 from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port
 from controlplane.translate.registry.hosts import hosts_in, service_namespaces
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.tools.dashboard.places import Resident
+from meshctl.tools.dashboard.places import GraphPod
 from meshctl.tools.describe.ways import Caller, Way, caller_of, ways_of
 
 
-class Audience(NamedTuple):
+class CallerGroup(NamedTuple):
     """Sidecars that are all sent the same `ways` for a host."""
 
     caller: Caller
@@ -23,17 +23,17 @@ class Audience(NamedTuple):
     ways: list[Way]
 
 
-def audiences_by_host(mesh: CompiledMesh, residents: Sequence[Resident]) -> dict[str, list[Audience]]:
+def caller_groups_by_host(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[str, list[CallerGroup]]:
     """A host's first audience is the ordinary one: the largest of those that rules say least about."""
-    alike, found = defaultdict[Caller, set[str]](set), defaultdict[str, list[Audience]](list)
-    for _, workload, proxy, _ in residents:
+    alike, found = defaultdict[Caller, set[str]](set), defaultdict[str, list[CallerGroup]](list)
+    for _, workload, proxy, _ in pods:
         if proxy and not proxy.is_gateway:
             alike[caller_of(mesh, proxy)].add(f"{workload}.{proxy.namespace}")
     for caller in sorted(
         alike, key=lambda each: (len(each.scope.labels), bool(each.scope.namespace), -len(alike[each]))
     ):
         for host in _known_hosts(mesh, caller):
-            found[host].append(Audience(caller, alike[caller], ways_of(mesh, caller, [host])))
+            found[host].append(CallerGroup(caller, alike[caller], ways_of(mesh, caller, [host])))
     # A host that no sidecar knows is shown as a new one in its namespace would know it, if that imported everything.
     with_rules = {key.namespace for key in mesh.keys("VirtualService")}
     for namespace in sorted(with_rules.union(service_namespaces(mesh.db))):
@@ -44,7 +44,7 @@ def audiences_by_host(mesh: CompiledMesh, residents: Sequence[Resident]) -> dict
             caller = caller_of(mesh, newcomer)._replace(listeners=(EgressListener(EVERYTHING),))
             for host in _known_hosts(mesh, caller):
                 if host not in found:
-                    found[host].append(Audience(caller, set(), ways_of(mesh, caller, [host])))
+                    found[host].append(CallerGroup(caller, set(), ways_of(mesh, caller, [host])))
     return found
 
 

@@ -24,16 +24,16 @@ from controlplane.translate.registry.workloads import exposed_ports
 from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
 from controlplane.translate.tables import settings
 from meshctl.inputs.mesh import CompiledMesh, pod_name
-from meshctl.tools.dashboard.audiences import Audience, audiences_by_host
-from meshctl.tools.dashboard.places import Resident, Subset, subsets_of
-from meshctl.tools.dashboard.rules import Rule, rules_for_all, rules_of
+from meshctl.tools.dashboard.audiences import CallerGroup, caller_groups_by_host
+from meshctl.tools.dashboard.places import GraphPod, GraphSubset, subsets_of
+from meshctl.tools.dashboard.rules import GraphRule, rules_for_all, rules_of
 from meshctl.tools.describe.ways import Way, caller_of, ways_of
 
 _INGRESSES = "Ingresses of the gateway"
 _SCHEMES = {Protocol.TCP: "tcp", Protocol.TLS: "https"}
 
 
-class Kind(StrEnum):
+class NodeKind(StrEnum):
     GATEWAY = "gateway"
     SERVICE = "service"
     ENTRY = "entry"  # A ServiceEntry's host.
@@ -44,20 +44,20 @@ class Kind(StrEnum):
 
 
 @dataclass
-class Node:
+class GraphNode:
     """`url` is one to trace, `accepts` are its sidecars' modes of mutual TLS, and `objects` those that shape it.
 
     Among the modes, NOT ENFORCED is STRICT for a pod or a port that no sidecar stands in front of.
     """
 
     id: str
-    kind: Kind
+    kind: NodeKind
     name: str
     namespace: str = ""
     url: str = ""
     ports: list[int] = field(default_factory=list)
-    subsets: list[Subset] = field(default_factory=list)
-    rules: list[Rule] = field(default_factory=list)
+    subsets: list[GraphSubset] = field(default_factory=list)
+    rules: list[GraphRule] = field(default_factory=list)
     pods: list[str] = field(default_factory=list)
     accepts: set[str] = field(default_factory=set)
     objects: set[ObjectKey] = field(default_factory=set)
@@ -73,16 +73,16 @@ class Node:
         }
 
 
-def nodes_of(mesh: CompiledMesh, residents: Sequence[Resident]) -> dict[str, Node]:
-    nodes = {host: _host_node(mesh, host, each) for host, each in audiences_by_host(mesh, residents).items()}
-    for resident in residents:
-        _add_resident(mesh, nodes, resident)
-    _add_gateways(mesh, nodes, residents)
+def nodes_of(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[str, GraphNode]:
+    nodes = {host: _host_node(mesh, host, each) for host, each in caller_groups_by_host(mesh, pods).items()}
+    for graph_pod in pods:
+        _add_pod(mesh, nodes, graph_pod)
+    _add_gateways(mesh, nodes, pods)
     for cluster, name in ((PASSTHROUGH_CLUSTER, "unknown hosts"), (BLACK_HOLE_CLUSTER, "blocked hosts")):
-        nodes[cluster] = Node(cluster, Kind.OUTSIDE, name)
+        nodes[cluster] = GraphNode(cluster, NodeKind.OUTSIDE, name)
     for node in list(nodes.values()):
         for host in (share.to.node for rule in node.rules for share in (*rule.shares, *rule.mirrors)):
-            nodes.setdefault(host, Node(host, Kind.MISSING, short_host(host), node.namespace))
+            nodes.setdefault(host, GraphNode(host, NodeKind.MISSING, short_host(host), node.namespace))
     return nodes
 
 
@@ -91,17 +91,17 @@ def _url(scheme: str, host: str, port: int) -> str:
     return f"{scheme}://{name}:{port}{'' if scheme == 'tcp' else '/'}"
 
 
-def _host_node(mesh: CompiledMesh, host: str, audiences: Sequence[Audience]) -> Node:
-    rules, scopes = rules_for_all(host, audiences), list(dict.fromkeys(each.caller.scope for each in audiences))
+def _host_node(mesh: CompiledMesh, host: str, groups: Sequence[CallerGroup]) -> GraphNode:
+    rules, scopes = rules_for_all(host, groups), list(dict.fromkeys(each.caller.scope for each in groups))
     service = service_at(mesh.db, scopes[0], host)
     if service is None:
         namespace = next((rule.source.key.namespace for rule in rules if rule.source), "")
-        url = next((_url("http", host, way.port) for way in audiences[0].ways), "")
-        return Node(host, Kind.HOST, short_host(host), namespace, url, rules=rules)
-    kind, name = (Kind.ENTRY, host) if service.is_entry else (Kind.SERVICE, service.meta.name)
+        url = next((_url("http", host, way.port) for way in groups[0].ways), "")
+        return GraphNode(host, NodeKind.HOST, short_host(host), namespace, url, rules=rules)
+    kind, name = (NodeKind.ENTRY, host) if service.is_entry else (NodeKind.SERVICE, service.meta.name)
     called = host if service.is_entry else short_host(host)
     shaping = (rule.meta.key for scope in scopes for rule in destination_rules(mesh.db, scope, service))
-    return Node(
+    return GraphNode(
         host,
         kind,
         name,
@@ -114,10 +114,10 @@ def _host_node(mesh: CompiledMesh, host: str, audiences: Sequence[Audience]) -> 
     )
 
 
-def _add_resident(mesh: CompiledMesh, nodes: dict[str, Node], resident: Resident) -> None:
-    pod, home = resident.pod, resident.place.node
+def _add_pod(mesh: CompiledMesh, nodes: dict[str, GraphNode], graph_pod: GraphPod) -> None:
+    pod, home = graph_pod.pod, graph_pod.place.node
     if home not in nodes:
-        nodes[home] = Node(home, Kind.WORKLOAD, resident.workload, pod.key.namespace)
+        nodes[home] = GraphNode(home, NodeKind.WORKLOAD, graph_pod.workload, pod.key.namespace)
     modes = peer_modes(mesh.db, pod.key.namespace, pod.labels)
     nodes[home].pods.append(pod_name(pod))
     for service, _, target in exposed_ports(mesh.db, pod):
@@ -129,28 +129,28 @@ def _add_resident(mesh: CompiledMesh, nodes: dict[str, Node], resident: Resident
                 node.accepts.add("NOT ENFORCED")
 
 
-def _add_gateways(mesh: CompiledMesh, nodes: dict[str, Node], residents: Sequence[Resident]) -> None:
+def _add_gateways(mesh: CompiledMesh, nodes: dict[str, GraphNode], pods: Sequence[GraphPod]) -> None:
     """A gateway and its Service are one node, so that calls through it can be followed."""
-    running = {each.place.node: each.proxy for each in residents if each.proxy and each.proxy.is_gateway}
+    running = {each.place.node: each.proxy for each in pods if each.proxy and each.proxy.is_gateway}
     served = set[ObjectKey]()
     for home, proxy in running.items():
         served |= _make_gateway(mesh, nodes[home], proxy)
     # Files seldom hold the gateway's own Deployment.
     for key in mesh.keys("Gateway"):
         if key not in served and isinstance(gateway := mesh.compiler.value_of(key), Gateway):
-            node = nodes[str(key)] = Node(str(key), Kind.GATEWAY, key.name, key.namespace, objects={key})
-            stand_in = Proxy("", key.namespace, (), is_gateway=True, labels=gateway.selector, is_authenticated=True)
-            served |= _make_gateway(mesh, node, stand_in)
+            node = nodes[str(key)] = GraphNode(str(key), NodeKind.GATEWAY, key.name, key.namespace, objects={key})
+            synthetic = Proxy("", key.namespace, (), is_gateway=True, labels=gateway.selector, is_authenticated=True)
+            served |= _make_gateway(mesh, node, synthetic)
     if not served.issuperset(ingresses_of(mesh.db, ProviderName.GATEWAY)):
         namespace = settings(mesh.db).namespace
-        node = nodes.setdefault(_INGRESSES, Node(_INGRESSES, Kind.GATEWAY, "Ingresses", namespace))
+        node = nodes.setdefault(_INGRESSES, GraphNode(_INGRESSES, NodeKind.GATEWAY, "Ingresses", namespace))
         _make_gateway(mesh, node, Proxy("", namespace, (), is_gateway=True, labels=SELECTOR, is_authenticated=True))
     nodes |= {
         str(key): _haproxy_node(mesh, key, each) for key, each in balancers(mesh.db, ProviderName.HAPROXY).items()
     }
 
 
-def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Node:
+def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> GraphNode:
     ways = [
         Way(
             each.host or "*",
@@ -162,9 +162,9 @@ def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Nod
     ]
     url = _url("http", next(iter(balancer.hosts), "") or "*", HTTP_PORT)
     ports = [HTTP_PORT, HTTPS_PORT] if balancer.certificates else [HTTP_PORT]
-    return Node(
+    return GraphNode(
         str(key),
-        Kind.GATEWAY,
+        NodeKind.GATEWAY,
         key.name,
         key.namespace,
         url,
@@ -175,12 +175,12 @@ def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Nod
     )
 
 
-def _make_gateway(mesh: CompiledMesh, node: Node, proxy: Proxy) -> set[ObjectKey]:
+def _make_gateway(mesh: CompiledMesh, node: GraphNode, proxy: Proxy) -> set[ObjectKey]:
     """Returns the objects that it now has, among them the Gateways that it serves."""
     caller = caller_of(mesh, proxy)
     assert caller.edge
     members = [member for socket in merged_listeners(mesh.db, caller.edge.site).sockets for member in socket.members]
-    node.kind, node.rules = Kind.GATEWAY, rules_of(ways_of(mesh, caller, ()))
+    node.kind, node.rules = NodeKind.GATEWAY, rules_of(ways_of(mesh, caller, ()))
     node.ports = sorted({server.port for _, server in members})
     node.objects.update(gateway for gateway, _ in members)
     if serves_ingresses(mesh.db, proxy.namespace, caller.edge.site.labels):

@@ -10,7 +10,7 @@ from meshctl.errors import CommandError
 from meshctl.inspect.admin import EnvoyAdmin, from_address, from_running_pod
 
 
-class Fleet:
+class LiveMesh:
     """With files alone it has none of the three, and nothing runs. Its methods block."""
 
     def __init__(

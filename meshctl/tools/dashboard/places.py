@@ -27,7 +27,7 @@ class Place(NamedTuple):
     subset: str = ""
 
 
-class Resident(NamedTuple):
+class GraphPod(NamedTuple):
     pod: Pod
     workload: str
     proxy: Proxy | None
@@ -41,12 +41,12 @@ def place_of_cluster(cluster: str) -> Place:
     return Place(cluster)
 
 
-def residents(mesh: CompiledMesh) -> list[Resident]:
+def graph_pods(mesh: CompiledMesh) -> list[GraphPod]:
     found = []
     for pod in mesh.pods:
-        owner = mesh.world.written.owners.get(pod.key)
+        owner = mesh.inputs.written.owners.get(pod.key)
         workload = owner.name if owner else workload_name(map_at(mesh.raw(pod.key), "metadata"))
-        found.append(Resident(pod, workload, mesh.proxy_of(pod), _place_of_pod(mesh, pod, workload)))
+        found.append(GraphPod(pod, workload, mesh.proxy_of(pod), _place_of_pod(mesh, pod, workload)))
     return found
 
 
@@ -62,7 +62,7 @@ def _place_of_pod(mesh: CompiledMesh, pod: Pod, workload: str) -> Place:
     return place_of_cluster(max(holding, key=lambda each: len(each.labels)).cluster.name) if holding else Place(host)
 
 
-class Tls(StrEnum):
+class SubsetTls(StrEnum):
     MUTUAL = "mutual"
     OWN = "own"  # With the user's certificates.
     PLAIN = "plain"
@@ -71,16 +71,16 @@ class Tls(StrEnum):
     UNKNOWN = "unknown"  # There is no endpoint to call.
 
 
-class Subset(NamedTuple):
+class GraphSubset(NamedTuple):
     """The one with no name is the whole host. `endpoints` is None where DNS or the client picks the address."""
 
     name: str
     endpoints: int | None
-    tls: Tls
+    tls: SubsetTls
 
 
-def subsets_of(db: Database, host: str, scopes: Iterable[Scope]) -> list[Subset]:
-    modes, addresses = defaultdict[str, set[Tls]](set), defaultdict[str, set[str]](set)
+def subsets_of(db: Database, host: str, scopes: Iterable[Scope]) -> list[GraphSubset]:
+    modes, addresses = defaultdict[str, set[SubsetTls]](set), defaultdict[str, set[str]](set)
     for scope in scopes:
         groups = host_endpoints(db, scope, host)
         for cluster in host_clusters(db, scope, host):
@@ -90,25 +90,26 @@ def subsets_of(db: Database, host: str, scopes: Iterable[Scope]) -> list[Subset]
             if cluster.discovery in (DiscoveryType.EDS, DiscoveryType.NONE):
                 addresses[name].update(each.address for each in endpoints)
     return [
-        Subset(name, len(addresses[name]) if name in addresses else None, _one(each)) for name, each in modes.items()
+        GraphSubset(name, len(addresses[name]) if name in addresses else None, _one(each))
+        for name, each in modes.items()
     ]
 
 
-def _modes(cluster: Cluster, endpoints: list[Endpoint]) -> Iterator[Tls]:
+def _modes(cluster: Cluster, endpoints: list[Endpoint]) -> Iterator[SubsetTls]:
     if cluster.discovery in (DiscoveryType.EDS, DiscoveryType.NONE) and not endpoints:
         return
     match cluster.tls:
         case MeshTls(is_per_endpoint=True):
-            yield from (Tls.MUTUAL if each.has_mutual_tls else Tls.PLAIN for each in endpoints)
+            yield from (SubsetTls.MUTUAL if each.has_mutual_tls else SubsetTls.PLAIN for each in endpoints)
         case MeshTls(plaintext_to=plain):
-            yield from (Tls.MUTUAL, *([Tls.PLAIN] if plain else []))
+            yield from (SubsetTls.MUTUAL, *([SubsetTls.PLAIN] if plain else []))
         case OriginatedTls():
-            yield Tls.OWN
+            yield SubsetTls.OWN
         case None:
-            yield Tls.PLAIN
+            yield SubsetTls.PLAIN
 
 
-def _one(modes: set[Tls]) -> Tls:
+def _one(modes: set[SubsetTls]) -> SubsetTls:
     if len(modes) > 1:
-        return Tls.MIXED if Tls.MUTUAL in modes else Tls.SOME_OWN
-    return next(iter(modes), Tls.UNKNOWN)
+        return SubsetTls.MIXED if SubsetTls.MUTUAL in modes else SubsetTls.SOME_OWN
+    return next(iter(modes), SubsetTls.UNKNOWN)

@@ -8,37 +8,37 @@ from collections.abc import Iterator
 
 from controlplane.errors import UserError
 from meshctl.errors import CommandError
-from meshctl.tools.dashboard.live import Fleet
+from meshctl.tools.dashboard.live import LiveMesh
 from meshctl.tools.dashboard.threads import in_thread
-from meshctl.tools.dashboard.traffic import ROUND_SECONDS, Traffic
-from meshctl.tools.dashboard.view import Picture
-from meshctl.tools.dashboard.watch import Following
+from meshctl.tools.dashboard.traffic import ROUND_SECONDS, TrafficMonitor
+from meshctl.tools.dashboard.view import MeshView
+from meshctl.tools.dashboard.watch import InputWatch
 
 _SETTLE_SECONDS = 0.1
 
 
-class Board:
+class Publisher:
     """`topics` has the newest JSON of each: about, mesh, problems, traffic and sync."""
 
-    def __init__(self, following: Following, fleet: Fleet) -> None:
+    def __init__(self, watch: InputWatch, live: LiveMesh) -> None:
         self.topics: dict[str, bytes] = {}
-        self._following, self._fleet = following, fleet
-        self._traffic = Traffic(fleet.admin)
+        self._watch, self._live = watch, live
+        self._traffic = TrafficMonitor(live.admin)
         self._pages: set[asyncio.Event] = set()
         self._is_watched, self._is_unwatched, self._is_outdated = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._is_outdated.set()
         self._compiling = asyncio.Lock()
-        self._picture: Picture | None = None
+        self._view: MeshView | None = None
         self._compile_problem = ""
-        inputs = following.inputs
+        options = watch.options
         about = {
-            "is_demo": bool(fleet.demo),
-            "paths": [each for each in inputs.paths if not (fleet.demo and each in fleet.demo.paths)],
-            "cluster": following.cluster and following.cluster.server,
-            "namespace": inputs.namespace,
-            "has_counters": fleet.has_counters,
-            "has_control_plane": fleet.has_control_plane,
-            "notes": following.notes,
+            "is_demo": bool(live.demo),
+            "paths": [each for each in options.paths if not (live.demo and each in live.demo.paths)],
+            "cluster": watch.cluster and watch.cluster.server,
+            "namespace": options.namespace,
+            "has_counters": live.has_counters,
+            "has_control_plane": live.has_control_plane,
+            "notes": watch.notes,
         }
         self._publish("about", about)
 
@@ -58,18 +58,18 @@ class Board:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._following.run(self._is_outdated.set))
+            tasks.create_task(self._watch.run(self._is_outdated.set))
             tasks.create_task(self._compile_changes())
             while True:
                 await self._is_watched.wait()
                 await self._poll_while_watched()
 
-    async def picture(self) -> Picture:
+    async def view(self) -> MeshView:
         """As new as can be had."""
         await asyncio.shield(self._bring_up_to_date())
-        if self._picture is None:
+        if self._view is None:
             raise CommandError(self._compile_problem)
-        return self._picture
+        return self._view
 
     async def _bring_up_to_date(self) -> None:
         async with self._compiling:
@@ -77,14 +77,14 @@ class Board:
                 return
             self._is_outdated.clear()
             try:
-                world = await self._following.world()
-                self._picture = await in_thread(lambda: Picture(world, self._following.inputs))
+                inputs = await self._watch.inputs()
+                self._view = await in_thread(lambda: MeshView(inputs, self._watch.options))
             except Exception as error:  # The page keeps the last picture, and says why.
                 self._compile_problem = str(error) if isinstance(error, UserError) else f"unexpected {error!r}"
             else:
                 self._compile_problem = ""
-                self._traffic.follow(self._picture.proxies)
-                self._publish("mesh", self._picture.document)
+                self._traffic.follow(self._view.proxies)
+                self._publish("mesh", self._view.document)
             self._publish_problems()
 
     async def _compile_changes(self) -> None:
@@ -99,9 +99,9 @@ class Board:
     async def _poll_while_watched(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             polls = [tasks.create_task(self._poll_problems())]
-            if self._fleet.has_control_plane:
+            if self._live.has_control_plane:
                 polls.append(tasks.create_task(self._poll_sync_state()))
-            if self._fleet.has_counters:
+            if self._live.has_counters:
                 polls.append(tasks.create_task(self._poll_counters()))
             await self._is_unwatched.wait()
             for poll in polls:
@@ -113,14 +113,14 @@ class Board:
 
     async def _poll_counters(self) -> None:
         with contextlib.suppress(CommandError):
-            await self.picture()  # It says which proxies there are.
+            await self.view()  # It says which proxies there are.
         await self._traffic.run(lambda: self._publish("traffic", self._traffic.as_document()))
 
     async def _poll_sync_state(self) -> None:
         while True:
             started = time.monotonic()
             try:
-                proxies, problems = await in_thread(self._fleet.sync_state)
+                proxies, problems = await in_thread(self._live.sync_state)
             except (UserError, OSError) as error:
                 proxies, problems = [], [str(error)]
             self._publish("sync", {"proxies": proxies, "problems": problems})
@@ -132,7 +132,7 @@ class Board:
             await asyncio.sleep(1)
 
     def _publish_problems(self) -> None:
-        self._publish("problems", [each for each in (self._compile_problem, self._following.problem) if each])
+        self._publish("problems", [each for each in (self._compile_problem, self._watch.problem) if each])
 
     def _publish(self, topic: str, document: object) -> None:
         if (encoded := as_json(document)) != self.topics.get(topic):

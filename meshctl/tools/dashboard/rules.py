@@ -8,17 +8,17 @@ from controlplane.model import words
 from controlplane.model.route import Forward, Redirect, Respond, Route
 from meshctl.inputs.source import Source
 from meshctl.output.words import some
-from meshctl.tools.dashboard.audiences import Audience
+from meshctl.tools.dashboard.audiences import CallerGroup
 from meshctl.tools.dashboard.places import Place, place_of_cluster
 from meshctl.tools.describe.ways import Way
 
 
-class Share(NamedTuple):
+class RuleShare(NamedTuple):
     to: Place
     percent: float
 
 
-class Rule(NamedTuple):
+class GraphRule(NamedTuple):
     """It `is_default` if it takes all that an ordinary caller sends to its ports, and that no earlier rule took.
 
     `answer` is what the proxy says in place of sending the request on. A route that no rule asked for has no `source`.
@@ -27,11 +27,11 @@ class Rule(NamedTuple):
     when: tuple[str, ...]
     is_default: bool
     source: Source | None
-    shares: tuple[Share, ...] = ()
+    shares: tuple[RuleShare, ...] = ()
     name: str = ""
     answer: str = ""
     effects: tuple[str, ...] = ()
-    mirrors: tuple[Share, ...] = ()
+    mirrors: tuple[RuleShare, ...] = ()
 
     def as_document(self) -> dict[str, object]:
         return self._asdict() | {
@@ -41,9 +41,9 @@ class Rule(NamedTuple):
         }
 
 
-def rules_of(ways: Sequence[Way], host: str = "*") -> list[Rule]:
+def rules_of(ways: Sequence[Way], host: str = "*") -> list[GraphRule]:
     """Ports that a rule treats alike are shown once. `host` goes without saying."""
-    ports, all_ports = defaultdict[Rule, set[int]](set), {way.port for way in ways}
+    ports, all_ports = defaultdict[GraphRule, set[int]](set), {way.port for way in ways}
     for way in ways:
         ports[_rule(way, () if way.host == host else (f"host is {way.host}",))].add(way.port)
     return [
@@ -52,42 +52,42 @@ def rules_of(ways: Sequence[Way], host: str = "*") -> list[Rule]:
     ]
 
 
-def rules_for_all(host: str, audiences: Sequence[Audience]) -> list[Rule]:
+def rules_for_all(host: str, groups: Sequence[CallerGroup]) -> list[GraphRule]:
     """One list for all callers of a host, in which a rule that only some are sent says so."""
-    having = defaultdict[Rule, list[int]](list)
-    for number, audience in enumerate(audiences):
-        for rule in rules_of(audience.ways, host):
+    having = defaultdict[GraphRule, list[int]](list)
+    for number, group in enumerate(groups):
+        for rule in rules_of(group.ways, host):
             having[rule].append(number)
     rules = []
     for rule, numbers in having.items():
-        if len(numbers) == len(audiences):
+        if len(numbers) == len(groups):
             rules.append(rule)
         elif numbers[0] == 0:
-            others = (audience for number, audience in enumerate(audiences) if number not in numbers)
+            others = (group for number, group in enumerate(groups) if number not in numbers)
             rules.append(rule._replace(when=(*rule.when, f"caller is not {_callers(others)}")))
         else:
-            own = (audiences[number] for number in numbers)
+            own = (groups[number] for number in numbers)
             rules.append(rule._replace(when=(*rule.when, f"caller is {_callers(own)}"), is_default=False))
     # Each audience's own order is kept, because its default comes last.
-    return sorted(rules, key=lambda rule: rule.is_default) if len(audiences) > 1 else rules
+    return sorted(rules, key=lambda rule: rule.is_default) if len(groups) > 1 else rules
 
 
-def _callers(audiences: Iterable[Audience]) -> str:
-    return some(sorted(name for audience in audiences for name in audience.workloads))
+def _callers(groups: Iterable[CallerGroup]) -> str:
+    return some(sorted(name for group in groups for name in group.workloads))
 
 
-def _rule(way: Way, when: tuple[str, ...]) -> Rule:
+def _rule(way: Way, when: tuple[str, ...]) -> GraphRule:
     route = way.action
     if not isinstance(route, Route):
         subnet, name, proxy = route
         when += (f"address is in {subnet}",) if subnet else ()
         when += (f"TLS name is {name}",) if name not in ("*", way.host) else ()
-        return Rule(when, not when, way.source, _shares(proxy.weights or [(proxy.cluster, 1)]))
+        return GraphRule(when, not when, way.source, _shares(proxy.weights or [(proxy.cluster, 1)]))
     when += () if route.match.matches_everything else (words.request_match(route.match),)
-    rule = Rule(when, not when, way.source, name=route.name if way.source else "", effects=tuple(_effects(route)))
+    rule = GraphRule(when, not when, way.source, name=route.name if way.source else "", effects=tuple(_effects(route)))
     match route.action:
         case Forward(targets=targets, mirrors=mirrors):
-            copies = tuple(Share(place_of_cluster(each.cluster), each.percent) for each in mirrors)
+            copies = tuple(RuleShare(place_of_cluster(each.cluster), each.percent) for each in mirrors)
             return rule._replace(shares=_shares([(each.cluster, each.weight) for each in targets]), mirrors=copies)
         case Redirect(status=status):
             return rule._replace(answer=f"redirect {status}")
@@ -95,11 +95,11 @@ def _rule(way: Way, when: tuple[str, ...]) -> Rule:
             return rule._replace(answer=f"answer {status}")
 
 
-def _shares(weights: Sequence[tuple[str, int]]) -> tuple[Share, ...]:
+def _shares(weights: Sequence[tuple[str, int]]) -> tuple[RuleShare, ...]:
     total, summed = sum(weight for _, weight in weights), defaultdict[Place, int](int)
     for cluster, weight in weights:
         summed[place_of_cluster(cluster)] += weight
-    return tuple(Share(place, 100 * weight / total) for place, weight in summed.items())
+    return tuple(RuleShare(place, 100 * weight / total) for place, weight in summed.items())
 
 
 def _effects(route: Route) -> Iterator[str]:

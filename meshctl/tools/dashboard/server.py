@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from controlplane.errors import UserError
 from meshctl.addresses import LOOPBACK, HostPort
-from meshctl.tools.dashboard.publisher import Board, as_json
+from meshctl.tools.dashboard.publisher import Publisher, as_json
 from meshctl.tools.dashboard.threads import in_thread
 from meshctl.tools.dashboard.tracing import Form, answer
 
@@ -71,8 +71,8 @@ _LARGEST_FORM = 256 * 1024
 
 
 class _Handlers:
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, publisher: Publisher) -> None:
+        self._publisher = publisher
         self._files = {path.name: path for path in STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
 
     async def file(self, request: web.Request) -> web.Response:
@@ -84,12 +84,12 @@ class _Handlers:
         """Each topic when the page opens and whenever it changes. A slow page skips to the newest."""
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         sent: dict[str, bytes] = {}
-        with self._board.page() as has_news, contextlib.suppress(ConnectionError):
+        with self._publisher.page() as has_news, contextlib.suppress(ConnectionError):
             await response.prepare(request)
             await response.write(b"retry: 1000\n\n")
             while True:
                 has_news.clear()
-                news = {topic: data for topic, data in self._board.topics.items() if sent.get(topic) is not data}
+                news = {topic: data for topic, data in self._publisher.topics.items() if sent.get(topic) is not data}
                 sent |= news
                 for topic, data in (news or {"heartbeat": b"null"}).items():
                     await response.write(b"event: %s\ndata: %s\n\n" % (topic.encode(), data))
@@ -107,8 +107,8 @@ class _Handlers:
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
         try:
-            picture = await self._board.picture()
-            document = await in_thread(lambda: answer(picture, form))
+            view = await self._publisher.view()
+            document = await in_thread(lambda: answer(view, form))
         except UserError as error:  # A slip in the form is an answer like any other.
             document = {"error": str(error)}
         return web.Response(body=as_json(document), content_type="application/json")
@@ -119,9 +119,9 @@ def new_address(listener: socket.socket) -> str:
     return f"http://{HostPort(*listener.getsockname())}/{secrets.token_hex(16)}/"
 
 
-async def serve(listener: socket.socket, address: str, board: Board) -> None:
+async def serve(listener: socket.socket, address: str, publisher: Publisher) -> None:
     """Until cancelled."""
-    handlers, home = _Handlers(board), urlsplit(address).path
+    handlers, home = _Handlers(publisher), urlsplit(address).path
     app = web.Application(middlewares=[own_page_only(listener.getsockname()[1], home)], client_max_size=_LARGEST_FORM)
     app.on_response_prepare.append(add_headers)
     app.router.add_get(home, handlers.file)
@@ -132,6 +132,6 @@ async def serve(listener: socket.socket, address: str, board: Board) -> None:
     await runner.setup()
     try:
         await web.SockSite(runner, listener).start()
-        await board.run()
+        await publisher.run()
     finally:
         await runner.cleanup()

@@ -8,9 +8,9 @@ import msgspec
 from controlplane.config.keys import GATEWAY, INGRESS
 from controlplane.config.kubernetes.pod import Pod
 from meshctl.inputs.mesh import pod_name
-from meshctl.tools.dashboard.graph import Kind, Node
+from meshctl.tools.dashboard.graph import GraphNode, NodeKind
 from meshctl.tools.dashboard.places import Place, place_of_cluster
-from meshctl.tools.dashboard.view import Picture
+from meshctl.tools.dashboard.view import MeshView
 from meshctl.tools.trace.output import as_document
 from meshctl.tools.trace.request import parse_header, parse_request
 from meshctl.tools.trace.result import Step
@@ -28,15 +28,15 @@ class Form(msgspec.Struct, forbid_unknown_fields=True):
     headers: str = ""
 
 
-def answer(picture: Picture, form: Form) -> dict[str, object]:
+def answer(view: MeshView, form: Form) -> dict[str, object]:
     """What `meshctl trace -o json` prints, with the `places` that the request passes and its `hops` between them."""
     headers = [parse_header(line.strip()) for line in form.headers.split("\n") if line.strip()]
     request = parse_request(form.url.strip(), form.method.strip(), headers)
-    with picture.lock:
-        caller = find_caller(picture.mesh, form.caller.strip() or None)
-        result = trace(picture.mesh, caller, request)
-    homes = {pod_name(each.pod): each.place for each in picture.residents}
-    path, start = _Path(picture.nodes), homes[pod_name(caller)] if isinstance(caller, Pod) else None
+    with view.lock:
+        caller = find_caller(view.mesh, form.caller.strip() or None)
+        result = trace(view.mesh, caller, request)
+    homes = {pod_name(each.pod): each.place for each in view.pods}
+    path, start = _Path(view.nodes), homes[pod_name(caller)] if isinstance(caller, Pod) else None
     path.follow(result.steps, path.go(None, start) if start else None)
     # With no sidecar at the caller, there is no cluster to go by.
     for outcome in result.outcomes if not path.hops else ():
@@ -46,9 +46,9 @@ def answer(picture: Picture, form: Form) -> dict[str, object]:
 
 
 class _Path:
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
+    def __init__(self, nodes: Mapping[str, GraphNode]) -> None:
         self._nodes = nodes
-        gateways = [node for node in nodes.values() if node.kind is Kind.GATEWAY]
+        gateways = [node for node in nodes.values() if node.kind is NodeKind.GATEWAY]
         self._gateways = {
             key: node.id for node in gateways for key in node.objects if key.group_kind in (GATEWAY, INGRESS)
         }
@@ -75,7 +75,7 @@ class _Path:
         if at is None:
             gateways = (self._gateways.get(source.key) for source in step.sources)
             at = next((self.go(None, Place(each)) for each in gateways if each), None)
-        if step.stage == "host" and at and self._nodes[at.node].kind is not Kind.GATEWAY:
+        if step.stage == "host" and at and self._nodes[at.node].kind is not NodeKind.GATEWAY:
             host = step.text.partition(":")[0]
             return at, Place(host) if host in self._nodes else None
         if step.stage == "backend" and (host := step.text.partition(":")[0]) in self._nodes:

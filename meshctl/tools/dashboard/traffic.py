@@ -93,7 +93,7 @@ READINGS_AT_ONCE = 8
 _PATIENCE_SECONDS = 10.0
 
 
-class Traffic:
+class TrafficMonitor:
     def __init__(self, admin_of: Callable[[Pod], EnvoyAdmin]) -> None:
         self._admin_of = admin_of
         self._places: Mapping[Pod, Place] = {}

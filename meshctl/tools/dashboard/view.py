@@ -3,36 +3,36 @@
 import threading
 
 from meshctl import kube
-from meshctl.inputs.flags import Inputs
-from meshctl.inputs.loading import World
+from meshctl.inputs.flags import InputOptions
+from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.mesh import CompiledMesh, pod_name
-from meshctl.inputs.synthetic_pods import is_stand_in
+from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.tools.analyze import analyze, as_document
 from meshctl.tools.dashboard.graph import nodes_of
-from meshctl.tools.dashboard.places import Resident, residents
+from meshctl.tools.dashboard.places import GraphPod, graph_pods
 
 
-class Picture:
+class MeshView:
     """The mesh compiles more as it is asked, so whoever asks holds the `lock`."""
 
-    def __init__(self, world: World, inputs: Inputs) -> None:
-        def runs_proxy(resident: Resident) -> bool:
+    def __init__(self, inputs: LoadedInputs, options: InputOptions) -> None:
+        def runs_proxy(graph_pod: GraphPod) -> bool:
             """A pod that only files describe does not run, unless the files are all there is, as in the demo."""
-            pod = resident.pod
-            exists = pod.key in world.cluster.objects if inputs.uses_cluster else not is_stand_in(pod.addresses[0])
-            return exists and resident.proxy is not None
+            pod = graph_pod.pod
+            exists = pod.key in inputs.cluster.objects if options.uses_cluster else not is_synthetic(pod.addresses[0])
+            return exists and graph_pod.proxy is not None
 
         self.lock = threading.Lock()
-        self.mesh = CompiledMesh(world)
-        self.residents = residents(self.mesh)
-        self.nodes = nodes_of(self.mesh, self.residents)
-        running = filter(runs_proxy, self.residents)
+        self.mesh = CompiledMesh(inputs)
+        self.pods = graph_pods(self.mesh)
+        self.nodes = nodes_of(self.mesh, self.pods)
+        running = filter(runs_proxy, self.pods)
         self.proxies = {kube.Pod(each.pod.key.name, each.pod.key.namespace): each.place for each in running}
         # Unlike `analyze --live`, the page shows what was wrong in the cluster already.
-        self.document = as_document(analyze(world, inputs._replace(is_live=False, namespace=None))) | {
+        self.document = as_document(analyze(inputs, options._replace(is_live=False, namespace=None))) | {
             "nodes": [node.as_document(self.mesh) for _, node in sorted(self.nodes.items())],
             "pods": [
                 {"pod": pod_name(each.pod), "namespace": each.pod.key.namespace, "runs_proxy": runs_proxy(each)}
-                for each in self.residents
+                for each in self.pods
             ],
         }

@@ -15,9 +15,9 @@ from controlplane.sources import kubernetes
 from controlplane.sources.files import FileSource
 from meshctl.inputs.cluster import Listing, read_cluster
 from meshctl.inputs.files import Files, read_files
-from meshctl.inputs.flags import Inputs
-from meshctl.inputs.loading import World, read, world_of
-from meshctl.inputs.objects import Shared, in_namespace
+from meshctl.inputs.flags import InputOptions
+from meshctl.inputs.loading import LoadedInputs, parse_inputs, read
+from meshctl.inputs.objects import ParseCache, in_namespace
 from meshctl.kube import Cluster
 from meshctl.tools.dashboard.threads import in_thread
 
@@ -27,7 +27,7 @@ RELIST_SECONDS = 10.0
 _PATIENCE_SECONDS = 2.0
 
 
-class _LastComplaint(logging.Handler):
+class _LastError(logging.Handler):
     """The source logs why it cannot read. That belongs on the page, and not once for each kind in the terminal."""
 
     reason = ""
@@ -37,17 +37,17 @@ class _LastComplaint(logging.Handler):
 
 
 class ClusterWatch:
-    def __init__(self, cluster: Cluster, inputs: Inputs, first: Listing) -> None:
-        self._cluster, self._inputs = cluster, inputs
+    def __init__(self, cluster: Cluster, options: InputOptions, first: Listing) -> None:
+        self._cluster, self._inputs = cluster, options
         self._listed, self._watched = first, Listing()
         self._is_watching = self._has_failed = False
         self._relist_problem = ""
-        self._complaint = _LastComplaint()
-        self._client = KubeClient(inputs.kubeconfig, inputs.context)
+        self._last_error = _LastError()
+        self._client = KubeClient(options.kubeconfig, options.context)
         self._source = kubernetes.KubernetesSource(
             self._client,
             [kind for kind in KINDS if kind.name not in first.limits],
-            inputs.mesh_namespace,
+            options.mesh_namespace,
             on_failure=self._failed,
             on_read=self._watched.raw.__setitem__,
         )
@@ -55,7 +55,7 @@ class ClusterWatch:
     @property
     def problem(self) -> str:
         if self._source.staleness > _PATIENCE_SECONDS or (self._has_failed and not self._is_watching):
-            return f"cannot watch the cluster: {self._complaint.reason}"
+            return f"cannot watch the cluster: {self._last_error.reason}"
         return self._relist_problem
 
     def listing(self) -> Listing:
@@ -77,7 +77,7 @@ class ClusterWatch:
             self._is_watching = True
             on_change()
 
-        kubernetes.log.addHandler(self._complaint)
+        kubernetes.log.addHandler(self._last_error)
         async with self._client, asyncio.TaskGroup() as tasks:
             tasks.create_task(self._source.run(publish, loaded))
             if any(self._listed.limits.values()):
@@ -121,16 +121,16 @@ class ClusterWatch:
                 on_change()
 
 
-class Following:
+class InputWatch:
     """Making one reads the inputs, so that a mistake in the flags ends the command before there is a page."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        self.inputs = inputs
-        self._reading = read(inputs)
-        self.cluster = Cluster(inputs.kubeconfig, inputs.context) if inputs.uses_cluster else None
-        self._watch = self.cluster and ClusterWatch(self.cluster, inputs, self._reading.cluster)
-        paths = [Path(each).absolute() for each in inputs.paths]
-        self._is_piped = "-" in inputs.paths or not all(path.is_file() or path.is_dir() for path in paths)
+    def __init__(self, options: InputOptions) -> None:
+        self.options = options
+        self._reading = read(options)
+        self.cluster = Cluster(options.kubeconfig, options.context) if options.uses_cluster else None
+        self._watch = self.cluster and ClusterWatch(self.cluster, options, self._reading.cluster)
+        paths = [Path(each).absolute() for each in options.paths]
+        self._is_piped = "-" in options.paths or not all(path.is_file() or path.is_dir() for path in paths)
         self._files = FileSource(paths) if paths and not self._is_piped else None
         self._have_files_changed = False
 
@@ -153,7 +153,7 @@ class Following:
             if self._watch:
                 tasks.create_task(self._watch.run(on_change))
 
-    async def world(self) -> World:
+    async def inputs(self) -> LoadedInputs:
         if self._watch:
             self._reading = self._reading._replace(cluster=self._watch.listing())
         if self._have_files_changed:
@@ -163,10 +163,10 @@ class Following:
             except Exception:
                 self._have_files_changed = True
                 raise
-        return await in_thread(lambda: world_of(self._reading, self.inputs, Shared()))
+        return await in_thread(lambda: parse_inputs(self._reading, self.options, ParseCache()))
 
     def _read_files(self) -> Files:
-        files = read_files(self.inputs.paths)
+        files = read_files(self.options.paths)
         files.manifests = [in_namespace(each, self._reading.namespace) for each in files.manifests]
         return _with_last_content(files, self._reading.files)
 

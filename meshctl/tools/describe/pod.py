@@ -25,7 +25,7 @@ from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.protection import policies_of
 from meshctl.inputs.provenance import outbound_policy_source, pod_source
 from meshctl.inputs.raw import text_at
-from meshctl.inputs.synthetic_pods import is_stand_in
+from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.tools.describe import gateway
 from meshctl.tools.describe.ports import pod_ports
 from meshctl.tools.describe.result import DEFAULT, Cause, Description, Sections, Setting, sources_in
@@ -54,7 +54,7 @@ def describe_pod(mesh: CompiledMesh, pod: Pod) -> Description:
 
 
 def _workload(mesh: CompiledMesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
-    is_planned, source = is_stand_in(pod.addresses[0]), pod_source(mesh, pod)
+    is_planned, source = is_synthetic(pod.addresses[0]), pod_source(mesh, pod)
     if serves_node(mesh.db, pod):
         yield Setting("proxy", "node", source, f"see `meshctl render --proxy node/{pod.node}`")
     elif proxy is None:
@@ -135,14 +135,14 @@ def _overruled(mesh: CompiledMesh, pod: Pod, ports: list[Setting]) -> Iterator[S
             yield Setting("mutual TLS", policy.mode, mesh.source(policy.meta.key), "it decides no port's mode")
 
 
-def authorization(mesh: CompiledMesh, pod: Pod, guard: AuthPolicy) -> Iterator[Setting]:
+def authorization(mesh: CompiledMesh, pod: Pod, auth: AuthPolicy) -> Iterator[Setting]:
     policies = policies_for(mesh.db, pod.key.namespace, pod.labels)
     stages = [
-        *(("CUSTOM", check.rules, f"asks {check.authorizer.name}") for check in guard.checks),
-        *((action, rules, "a dry run, which is only logged") for action, rules in guard.dry_runs),
-        ("AUDIT", guard.audit, ""),
-        ("DENY", guard.deny, ""),
-        ("ALLOW", guard.allow or (), ""),
+        *(("CUSTOM", check.rules, f"asks {check.authorizer.name}") for check in auth.checks),
+        *((action, rules, "a dry run, which is only logged") for action, rules in auth.dry_runs),
+        ("AUDIT", auth.audit, ""),
+        ("DENY", auth.deny, ""),
+        ("ALLOW", auth.allow or (), ""),
     ]
     for action, rules, note in stages:
         for policy in policies:
@@ -152,7 +152,7 @@ def authorization(mesh: CompiledMesh, pod: Pod, guard: AuthPolicy) -> Iterator[S
     for policy in policies:
         if not policy.rules:
             yield Setting(policy.action, _name(policy), mesh.source(policy.meta.key), "it matches nothing")
-    if guard.allow is None:
+    if auth.allow is None:
         yield Setting("otherwise", "allow", DEFAULT, "no ALLOW policy selects the pod")
     else:
         yield Setting("otherwise", "deny", note="an ALLOW policy selects the pod")

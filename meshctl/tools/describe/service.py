@@ -18,7 +18,7 @@ from controlplane.translate.registry.services import domains
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import port_source, subset_source
-from meshctl.inputs.synthetic_pods import is_stand_in
+from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.output.words import some
 from meshctl.tools.describe.overruled import overruled
 from meshctl.tools.describe.ports import policy_settings, protocol_setting
@@ -40,7 +40,7 @@ def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Servic
 
     covering = sorted((each for each in known if host_covers(each.host, name)), key=lambda each: -len(each.host))
     found = [each for each in known if is_named(each)] or covering[:1]
-    found = [each for each in found if each.meta.namespace == mesh.world.namespace] or found
+    found = [each for each in found if each.meta.namespace == mesh.inputs.namespace] or found
     found = [each for each in found if not each.is_entry] or found
     if len(meant := sorted({each.host for each in found})) > 1:
         raise CommandError(f"{text} may be any of {', '.join(meant)}; write one of those")
@@ -97,7 +97,7 @@ def _facts(mesh: CompiledMesh, named: Service, service: Service) -> Iterator[Set
         yield Setting("defined by", key.kind, mesh.source(key))
     if named.external_name:
         yield Setting("alias of", named.external_name, mesh.source(named.meta.key, "spec", "externalName"))
-    if addresses := [*(each for each in service.addresses if not is_stand_in(each)), *service.subnets]:
+    if addresses := [*(each for each in service.addresses if not is_synthetic(each)), *service.subnets]:
         yield Setting("addresses", ", ".join(addresses))
     elif service.is_headless:
         yield Setting("addresses", "none", note="it is headless")

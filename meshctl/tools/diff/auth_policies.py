@@ -12,9 +12,9 @@ from controlplane.render.http_filters import HTTP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import configs_in, decoded, holds, rule_sets, unpacked
-from meshctl.tools.diff.fields import Said, Term, said
-from meshctl.tools.diff.result import Change, Topic
-from meshctl.tools.diff.snapshots import Names, Side
+from meshctl.tools.diff.fields import SettingChange, Term, setting_changes
+from meshctl.tools.diff.result import ConfigChange, Topic
+from meshctl.tools.diff.snapshots import MeshSnapshot, Names
 
 _RULE_NAME = re.compile(r"ns\[(.*)\]-policy\[(.*)\]-rule\[(\d+)\]", re.DOTALL)
 _ISSUER_TERMS = (
@@ -25,7 +25,7 @@ _ISSUER_TERMS = (
 )
 
 
-class _Guard(NamedTuple):
+class _AuthFilters(NamedTuple):
     """`rules` has what Envoy checks for each action and rule."""
 
     rules: dict[tuple[str, str], bytes]
@@ -33,38 +33,38 @@ class _Guard(NamedTuple):
     denies_by_default: bool
 
 
-def guard_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[Change]:
+def auth_policy_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange]:
     """The filters for TCP are made of the same rules as those for HTTP, and need no mention."""
     if before and after and after.name == HTTP_AUTHORIZATION:
-        found = _differences(names, _guard(before), _guard(after))
-        yield from (Change(Topic.SECURITY, "", *each, is_own=True) for each in found)
+        found = _differences(names, _auth_filters(before), _auth_filters(after))
+        yield from (ConfigChange(Topic.SECURITY, "", *each, is_own=True) for each in found)
 
 
-def _differences(names: Names, old: _Guard, new: _Guard) -> Iterator[Said]:
+def _differences(names: Names, old: _AuthFilters, new: _AuthFilters) -> Iterator[SettingChange]:
     if old.denies_by_default != new.denies_by_default:
         verdicts = ("denied" if each.denies_by_default else "allowed" for each in (old, new))
-        yield Said("requests that match no rule:", *verdicts)
+        yield SettingChange("requests that match no rule:", *verdicts)
     for key in sorted(old.rules.keys() | new.rules.keys()):
         action, name = key
         title = action + _RULE_NAME.sub(r" \1/\2 rules[\3]", name)
         was, now = _rule_words(names.before, name), _rule_words(names.after, name)
         if key not in old.rules:
-            yield Said(f"new {title}: {now}")
+            yield SettingChange(f"new {title}: {now}")
         elif key not in new.rules:
-            yield Said(f"{title} removed; it was {was}")
+            yield SettingChange(f"{title} removed; it was {was}")
         elif was != now and old.rules[key] != new.rules[key]:
-            yield Said(f"{title}:", was, now)
+            yield SettingChange(f"{title}:", was, now)
         elif old.rules[key] != new.rules[key]:
-            yield Said(f"{title} is read in another way: {now}")
+            yield SettingChange(f"{title} is read in another way: {now}")
     for issuer in old.issuers | new.issuers:
         if issuer not in old.issuers or issuer not in new.issuers:
-            yield Said(f"tokens of {issuer} are {'now' if issuer in new.issuers else 'no longer'} verified")
+            yield SettingChange(f"tokens of {issuer} are {'now' if issuer in new.issuers else 'no longer'} verified")
             continue
-        for each in said(old.issuers[issuer], new.issuers[issuer], _ISSUER_TERMS):
+        for each in setting_changes(old.issuers[issuer], new.issuers[issuer], _ISSUER_TERMS):
             yield each._replace(setting=f"tokens of {issuer}: {each.setting}")
 
 
-def _guard(resource: Resource) -> _Guard:
+def _auth_filters(resource: Resource) -> _AuthFilters:
     rules, issuers, denies_by_default = dict[tuple[str, str], bytes](), {}, False
     for config in configs_in(decoded(resource, TypedExtensionConfig)):
         if holds(config, JwtAuthentication):
@@ -79,9 +79,9 @@ def _guard(resource: Resource) -> _Guard:
             title = action + (" (dry run)" if is_dry_run else f" (asks {asks})" if asks else "")
             denies_by_default |= title == "ALLOW"
             rules |= {(title, name): encode(policy) for name, policy in found.policies.items()}
-    return _Guard(rules, issuers, denies_by_default)
+    return _AuthFilters(rules, issuers, denies_by_default)
 
 
-def _rule_words(side: Side, name: str) -> str:
+def _rule_words(side: MeshSnapshot, name: str) -> str:
     """Envoy has regular expressions where the policy has names, so the words come from the policy."""
     return access_rule(side.access_rules[name]) if name in side.access_rules else ""

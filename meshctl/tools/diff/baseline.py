@@ -5,15 +5,15 @@ from controlplane.config.kinds import KINDS, Origin
 from meshctl.errors import CommandError
 from meshctl.inputs.cluster import Listing
 from meshctl.inputs.files import Files, Manifest
-from meshctl.inputs.flags import Inputs
-from meshctl.inputs.loading import Reading, World, read, world_of
-from meshctl.inputs.objects import Shared, in_place_of, is_encrypted, written_key
+from meshctl.inputs.flags import InputOptions
+from meshctl.inputs.loading import LoadedInputs, RawInputs, parse_inputs, read
+from meshctl.inputs.objects import ParseCache, in_place_of, is_encrypted, written_key
 from meshctl.inputs.raw import group_and_kind, map_at, text_at
 
 
-def over_cluster(inputs: Inputs) -> tuple[World, World]:
-    reading, shared = _read_change(inputs), Shared()
-    after = world_of(reading, inputs, shared)
+def over_cluster(options: InputOptions) -> tuple[LoadedInputs, LoadedInputs]:
+    reading, shared = _read_change(options), ParseCache()
+    after = parse_inputs(reading, options, shared)
     _require_rights(after, reading.cluster)
     # A workload that has no pod just now gets the same stand-ins on both sides.
     held = [
@@ -21,14 +21,16 @@ def over_cluster(inputs: Inputs) -> tuple[World, World]:
         for key, raw in reading.cluster.workloads.items()
         if raw
     ]
-    return world_of(reading._replace(files=Files(held)), inputs, shared), after
+    return parse_inputs(reading._replace(files=Files(held)), options, shared), after
 
 
-def over_files(inputs: Inputs, base: tuple[str, ...], prunes: bool, has_ages: bool = True) -> tuple[World, World]:
+def over_files(
+    options: InputOptions, base: tuple[str, ...], prunes: bool, has_ages: bool = True
+) -> tuple[LoadedInputs, LoadedInputs]:
     """A cluster knows which of two objects came first. A control plane that reads files does not."""
-    inputs, shared = inputs._replace(is_live=False), Shared()
-    change = _read_change(inputs)
-    baseline = _read_whole(inputs._replace(paths=base), change.files)
+    options, shared = options._replace(is_live=False), ParseCache()
+    change = _read_change(options)
+    baseline = _read_whole(options._replace(paths=base), change.files)
     new, old = change.files, baseline.files
     identities = list(map(_identity, old.manifests))
     earlier = {identity: map_at(each.content) for identity, each in zip(identities, old.manifests, strict=True)}
@@ -40,12 +42,12 @@ def over_files(inputs: Inputs, base: tuple[str, ...], prunes: bool, has_ages: bo
         replaced = set(map(_identity, written))
         kept = [each for identity, each in zip(identities, old.manifests, strict=True) if identity not in replaced]
         files = Files([*kept, *written], [], old.texts | new.texts, notes)
-    return world_of(baseline, inputs, shared), world_of(change._replace(files=files), inputs, shared)
+    return parse_inputs(baseline, options, shared), parse_inputs(change._replace(files=files), options, shared)
 
 
-def _read_whole(inputs: Inputs, earlier: Files | None = None) -> Reading:
+def _read_whole(options: InputOptions, earlier: Files | None = None) -> RawInputs:
     """As for kubectl, a file that is not YAML is an error: its objects would look deleted, new or unchanged."""
-    reading = read(inputs, earlier=earlier)
+    reading = read(options, earlier=earlier)
     for file in reading.files.broken:
         line = file.origin and file.origin.line(())
         reason = file.diagnostics[0].message.rpartition("; ")[0]
@@ -53,8 +55,8 @@ def _read_whole(inputs: Inputs, earlier: Files | None = None) -> Reading:
     return reading
 
 
-def _read_change(inputs: Inputs) -> Reading:
-    reading = _read_whole(inputs)
+def _read_change(options: InputOptions) -> RawInputs:
+    reading = _read_whole(options)
     if encrypted := [str(written_key(each.content)) for each in reading.files.manifests if is_encrypted(each.content)]:
         reading.files.notes.append(f"not compared, because it is encrypted: {', '.join(encrypted)}")
     return reading
@@ -73,7 +75,7 @@ def _succeeding(manifest: Manifest, earlier: dict[str, object]) -> Manifest:
     return manifest if is_dated else manifest._replace(content=in_place_of(raw, earlier))
 
 
-def _require_rights(after: World, cluster: Listing) -> None:
+def _require_rights(after: LoadedInputs, cluster: Listing) -> None:
     """An object that the user may not see would look new."""
     unseen = [key for key, raw in cluster.workloads.items() if raw is None]
     is_read = {kind.name for kind in KINDS if not kind.only_own_namespace}

@@ -18,14 +18,14 @@ from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded, pod_addresses_in, unpacked
 from meshctl.inspect.proxy_config.clusters import ClusterName
 from meshctl.output.words import some
-from meshctl.tools.diff.fields import NONE, Term, said, shown
-from meshctl.tools.diff.result import Change, Implied, Topic, reach
-from meshctl.tools.diff.snapshots import Names, Side
+from meshctl.tools.diff.fields import NONE, Term, setting_changes, shown
+from meshctl.tools.diff.result import ConfigChange, Implied, Topic, reach
+from meshctl.tools.diff.snapshots import MeshSnapshot, Names
 
 _Term = Term[Cluster]
 
 
-def cluster_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[Change | Implied]:
+def cluster_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange | Implied]:
     name = (before or after or Resource("", "")).name
     host, subset, port, direction = ClusterName.parse(name)
     service, is_outbound = names.host(host, port), direction == "outbound"
@@ -36,18 +36,18 @@ def cluster_changes(names: Names, before: Resource | None, after: Resource | Non
         if is_outbound and old.load_assignment != new.load_assignment:
             yield from member_changes(names, subject, old.load_assignment, new.load_assignment)
             old.load_assignment.CopyFrom(new.load_assignment)
-        for each in said(old, new, _TERMS):
-            change = Change(Topic.POLICY, subject, *each, is_own=not is_outbound)
+        for each in setting_changes(old, new, _TERMS):
+            change = ConfigChange(Topic.POLICY, subject, *each, is_own=not is_outbound)
             # Subsets inherit their host's policy.
             yield Implied(change, change._replace(subject=service)) if is_outbound and subset else change
     elif not is_outbound:
         verbs = ("starts", "ends") if direction else ("is added", "is removed")
-        yield Change(Topic.LISTENER, subject, verbs[after is None], is_own=True)
+        yield ConfigChange(Topic.LISTENER, subject, verbs[after is None], is_own=True)
     elif not subset:
         yield reach(service, bool(after))
     else:
         words = f"{'new subset' if after else 'loses subset'} {subset}"
-        yield Implied(Change(Topic.POLICY, service, words), reach(service, bool(after)))
+        yield Implied(ConfigChange(Topic.POLICY, service, words), reach(service, bool(after)))
 
 
 def _tls_context(cluster: Cluster) -> UpstreamTlsContext | None:
@@ -157,7 +157,7 @@ _Members = dict[tuple[str, int], dict[str, str]]  # The traits of each address a
 
 def member_changes(
     names: Names, subject: str, before: ClusterLoadAssignment, after: ClusterLoadAssignment
-) -> list[Change]:
+) -> list[ConfigChange]:
     old, new = _members(before), _members(after)
     changes = []
     if old.keys() != new.keys():
@@ -168,18 +168,18 @@ def member_changes(
             if these.keys() - those.keys()
         ]
         count = "no endpoint" if not new else "1 endpoint" if len(new) == 1 else f"{len(new)} endpoints"
-        changes.append(Change(Topic.ENDPOINTS, subject, f"{'; '.join(moves)}; has {count}"))
+        changes.append(ConfigChange(Topic.ENDPOINTS, subject, f"{'; '.join(moves)}; has {count}"))
     alike = defaultdict(list)
     for member in (each for each in new if each in old):
         for trait, value in new[member].items():
             if value != old[member][trait]:
                 alike[trait, old[member][trait], value].append(_name(names.after, *member, False))
     for (trait, was, now), who in alike.items():
-        changes.append(Change(Topic.ENDPOINTS, subject, f"{trait} {some(who)}", was, now))
-    return changes or [Change(Topic.ENDPOINTS, subject, *each) for each in said(before, after, ())]
+        changes.append(ConfigChange(Topic.ENDPOINTS, subject, f"{trait} {some(who)}", was, now))
+    return changes or [ConfigChange(Topic.ENDPOINTS, subject, *each) for each in setting_changes(before, after, ())]
 
 
-def endpoint_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[Change | Implied]:
+def endpoint_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange | Implied]:
     """Endpoints come and go with their cluster, which tells of it. Those of a new subset are worth knowing."""
     if after is None:
         return
@@ -188,7 +188,7 @@ def endpoint_changes(names: Names, before: Resource | None, after: Resource | No
         yield from member_changes(names, subject, decoded(before, ClusterLoadAssignment), new)
         return
     members = some(_name(names.after, *member, False) for member in _members(new))
-    change = Change(Topic.ENDPOINTS, subject, f"endpoints: {members or 'none'}")
+    change = ConfigChange(Topic.ENDPOINTS, subject, f"endpoints: {members or 'none'}")
     host, _, port, _ = ClusterName.parse(after.name)
     is_old = host in names.before.services
     yield Implied(change, reach(names.host(host, port), True)) if is_old else change
@@ -203,7 +203,9 @@ def pod_address_changes(names: Names, before: Resource | None, after: Resource |
         for side, these, was, now in ((names.after, new - old, "off", "on"), (names.before, old - new, "on", "off")):
             if these:
                 who = some(_name(side, address, 0, False) for address in sorted(these))
-                yield Implied(Change(Topic.ENDPOINTS, subject, f"mutual TLS to {who}", was, now, is_own=True), None)
+                yield Implied(
+                    ConfigChange(Topic.ENDPOINTS, subject, f"mutual TLS to {who}", was, now, is_own=True), None
+                )
 
 
 def _members(assignment: ClusterLoadAssignment) -> _Members:
@@ -224,6 +226,6 @@ def _members(assignment: ClusterLoadAssignment) -> _Members:
     return members
 
 
-def _name(side: Side, address: str, port: int, shows_port: bool) -> str:
+def _name(side: MeshSnapshot, address: str, port: int, shows_port: bool) -> str:
     name = side.pod_names.get(address, url_host(address))
     return f"{name}:{port}" if port and shows_port else name

@@ -11,24 +11,24 @@ from controlplane.config.keys import CONFIG_MAP, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.mesh.mesh_config import NAME
 from controlplane.pipeline.sidecar import may_shape_inbound
-from meshctl.inputs.loading import World
+from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import at
 from meshctl.tools.analyze import Finding, findings_among
 from meshctl.tools.diff.ingresses import ingress_changes
 from meshctl.tools.diff.proxies import Proxies, compare_proxies
-from meshctl.tools.diff.result import Audience, Diff, ObjectChange, Topic, Workload
-from meshctl.tools.diff.snapshots import Names, Side
+from meshctl.tools.diff.result import AffectedWorkload, Diff, ObjectChange, Topic, WorkloadNames
+from meshctl.tools.diff.snapshots import MeshSnapshot, Names
 
 _WITHOUT_NAMES = ("Document", "File")
 _NO_WORKLOADS = "the input has no workload with a proxy, so a sidecar with no labels stands in for each namespace's"
 
 
-def compare(before: World, after: World) -> Diff:
+def compare(before: LoadedInputs, after: LoadedInputs) -> Diff:
     mesh, notes = CompiledMesh(before, checks_objects=True), list(dict.fromkeys(after.notes))
     namespaces = []
     if not any(map(mesh.proxy_of, mesh.pods)):
-        namespaces = sorted({key.namespace for world in (before, after) for key in world.objects()} - {""})
+        namespaces = sorted({key.namespace for inputs in (before, after) for key in inputs.objects()} - {""})
         notes.append(_NO_WORKLOADS)
     objects = sorted(_object_changes(before, after), key=lambda each: each.key)
 
@@ -36,39 +36,39 @@ def compare(before: World, after: World) -> Diff:
     def needs_inbound(namespace: str) -> bool:
         return any(may_shape_inbound(mesh.db, each.key, namespace) for each in objects)
 
-    old = Side(mesh, namespaces, needs_inbound)
+    old = MeshSnapshot(mesh, namespaces, needs_inbound)
     mesh.become(after)
-    new = Side(mesh, namespaces, needs_inbound)
-    roster = _Roster(old, new)
+    new = MeshSnapshot(mesh, namespaces, needs_inbound)
+    index = _ProxyIndex(old, new)
     names = Names(old, new)
-    changes, drains = compare_proxies(names, roster.pods)
-    audiences = {change: roster.audience(proxies) for change, proxies in changes.items()}
+    changes, drains = compare_proxies(names, index.pods)
+    workloads_by_change = {change: index.affected(proxies) for change, proxies in changes.items()}
     for change, ingresses in ingress_changes(names).items():
-        audiences[change] = audiences.get(change, ()) + ingresses
-    affected = functools.reduce(operator.or_, changes.values(), 0)
+        workloads_by_change[change] = workloads_by_change.get(change, ()) + ingresses
+    changed_proxies = functools.reduce(operator.or_, changes.values(), 0)
     topics = list(Topic)
-    order = sorted(audiences, key=lambda each: (topics.index(each.topic), each.subject))
+    order = sorted(workloads_by_change, key=lambda each: (topics.index(each.topic), each.subject))
     earlier, later = _findings(old, new), _findings(new, old)
     return Diff(
         objects=objects,
-        changes={change: audiences[change] for change in order},
-        drains={drain: roster.audience(drains[drain]) for drain in sorted(drains)},
+        changes={change: workloads_by_change[change] for change in order},
+        drains={drain: index.affected(drains[drain]) for drain in sorted(drains)},
         appeared=_only_in(later, earlier),
         cleared=_only_in(earlier, later),
-        workloads=roster.workloads(affected),
-        audience=roster.audience(affected),
-        proxies=len(roster.pods),
+        workloads=index.workloads(changed_proxies),
+        affected=index.affected(changed_proxies),
+        proxies=len(index.pods),
         notes=notes,
     )
 
 
-class _Roster:
+class _ProxyIndex:
     """Says who a set of proxies are, in as few words as it can."""
 
-    def __init__(self, before: Side, after: Side) -> None:
+    def __init__(self, before: MeshSnapshot, after: MeshSnapshot) -> None:
         members = before.members | after.members
         self.pods = sorted(members)
-        self.audience = functools.cache(self._audience)
+        self.affected = functools.cache(self._names_of)
         self._by_workload = defaultdict[str, defaultdict[str, Proxies]](lambda: defaultdict(int))
         self._sidecars = defaultdict[str, Proxies](int)
         for position, pod in enumerate(self.pods):
@@ -79,7 +79,7 @@ class _Roster:
         self._every_sidecar = sum(self._sidecars.values())
         self._everyone = {name: sum(workloads.values()) for name, workloads in self._by_workload.items()}
 
-    def _audience(self, proxies: Proxies) -> Audience:
+    def _names_of(self, proxies: Proxies) -> WorkloadNames:
         names = []
         if len(self._sidecars) > 1 and proxies & self._every_sidecar == self._every_sidecar:
             names.append("*/*")
@@ -102,16 +102,16 @@ class _Roster:
             proxies ^= lowest
         return tuple(names)
 
-    def workloads(self, proxies: Proxies) -> list[Workload]:
+    def workloads(self, proxies: Proxies) -> list[AffectedWorkload]:
         return [
-            Workload(namespace, name, self._names(proxies & bits))
+            AffectedWorkload(namespace, name, self._names(proxies & bits))
             for namespace, workloads in self._by_workload.items()
             for name, bits in workloads.items()
             if proxies & bits
         ]
 
 
-def _object_changes(before: World, after: World) -> Iterator[ObjectChange]:
+def _object_changes(before: LoadedInputs, after: LoadedInputs) -> Iterator[ObjectChange]:
     """An object is changed if it is another to a mesh. An API server's defaults and other tools' notes do not count."""
     old, new = _objects(before), _objects(after)
     for key in old.keys() | new.keys():
@@ -123,10 +123,10 @@ def _object_changes(before: World, after: World) -> Iterator[ObjectChange]:
         yield ObjectChange("changed" if was and now else "created" if now else "deleted", key, file, line)
 
 
-def _objects(world: World) -> dict[ObjectKey, Parsed]:
-    written = world.written
+def _objects(inputs: LoadedInputs) -> dict[ObjectKey, Parsed]:
+    written = inputs.written
     own = {key: each for key, each in written.objects.items() if key not in written.owners}
-    found = world.cluster.objects | own | written.workloads
+    found = inputs.cluster.objects | own | written.workloads
     return {key: each for key, each in found.items() if key.kind not in _WITHOUT_NAMES and _is_read(each)}
 
 
@@ -135,17 +135,19 @@ def _is_read(parsed: Parsed) -> bool:
     return not parsed.key.is_a(CONFIG_MAP) or parsed.key.name == NAME
 
 
-def _meaning(world: World, parsed: Parsed) -> object:
+def _meaning(inputs: LoadedInputs, parsed: Parsed) -> object:
     if parsed.value is not None:
         return parsed.value
-    raw = world.written.raw.get(parsed.key) or world.cluster.raw.get(parsed.key)
+    raw = inputs.written.raw.get(parsed.key) or inputs.cluster.raw.get(parsed.key)
     return at(raw, "spec"), at(raw, "data")
 
 
-def _findings(side: Side, other: Side) -> list[Finding]:
+def _findings(side: MeshSnapshot, other: MeshSnapshot) -> list[Finding]:
     """What either side's input would have held is not there, so that deleting the last Service of a namespace shows."""
     findings, _ = findings_among(
-        side.diagnostics, side.world, lambda key: side.world.sight.blind_to(key) and other.world.sight.blind_to(key)
+        side.diagnostics,
+        side.inputs,
+        lambda key: side.inputs.coverage.why_unknown(key) and other.inputs.coverage.why_unknown(key),
     )
     return findings
 

@@ -133,7 +133,7 @@ M = TypeVar("M", bound=Message)
 _VERSION = re.compile(rb"#[0-9a-f]{20}")
 
 
-class Said(NamedTuple):
+class SettingChange(NamedTuple):
     setting: str
     before: str | None = None
     after: str | None = None
@@ -156,18 +156,26 @@ class Term(NamedTuple, Generic[M]):
     is_minor: bool = False
 
 
-def said(before: M, after: M, terms: Sequence[Term[M]]) -> list[Said]:
+def setting_changes(before: M, after: M, terms: Sequence[Term[M]]) -> list[SettingChange]:
     """Something for every difference."""
-    left, major, minor = differences(_unversioned(before), _unversioned(after)), list[Said](), list[Said]()
+    left, major, minor = (
+        differences(_unversioned(before), _unversioned(after)),
+        list[SettingChange](),
+        list[SettingChange](),
+    )
     for term in terms:
         if not (own := [each for each in left if re.search(term.paths, each.path)]):
             continue
-        words = Said(term.setting, term.value(before), term.value(after)) if term.value else _term_wording(term, own)
+        words = (
+            SettingChange(term.setting, term.value(before), term.value(after))
+            if term.value
+            else _term_wording(term, own)
+        )
         if words.before is None or words.before != words.after:
             (minor if term.is_minor else major).append(words)
             left = [each for each in left if each not in own]
     if left:
-        major.append(Said(f"Envoy's {some(map(_field_text, left), '; ')}"))
+        major.append(SettingChange(f"Envoy's {some(map(_field_text, left), '; ')}"))
     return major or minor
 
 
@@ -177,17 +185,17 @@ def _unversioned(message: M) -> M:
     return type(message).FromString(content) if count else message
 
 
-def _term_wording(term: Term[M], own: list[Difference]) -> Said:
+def _term_wording(term: Term[M], own: list[Difference]) -> SettingChange:
     if len(own) > 1 or not term.paths.endswith("$"):
         tails = (
             each._replace(path=re.split(term.paths, each.path)[-1].lstrip(".") or each.path.rpartition(".")[2])
             for each in own
         )
-        return Said(f"{term.setting}: {some(map(_field_text, tails), '; ')}")
+        return SettingChange(f"{term.setting}: {some(map(_field_text, tails), '; ')}")
     _, before, after = own[0]
     if before == after or HIDDEN in (before, after):
-        return Said(f"{term.setting} changes")
-    return Said(term.setting, *(term.unset if each == NONE else each for each in (before, after)))
+        return SettingChange(f"{term.setting} changes")
+    return SettingChange(term.setting, *(term.unset if each == NONE else each for each in (before, after)))
 
 
 def _field_text(difference: Difference) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from controlplane.config.keys import ObjectKey
 from controlplane.model import words
 from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName
-from meshctl.tools.diff.result import Audience, Change, Topic
+from meshctl.tools.diff.result import ConfigChange, Topic, WorkloadNames
 from meshctl.tools.diff.snapshots import Names
 
 
@@ -15,25 +15,27 @@ def _target(names: Names, route: BalancerRoute) -> str:
     return names.host(route.pool.host, route.pool.port) if route.pool else "answers 503"
 
 
-def _facts(names: Names, balancer: Balancer | None) -> dict[Change, str]:
+def _facts(names: Names, balancer: Balancer | None) -> dict[ConfigChange, str]:
     """Each setting, as a change that has no values yet."""
     if balancer is None:
         return {}
-    facts = {Change(Topic.PROXY, "", "provider", is_own=True): balancer.provider.value}
+    facts = {ConfigChange(Topic.PROXY, "", "provider", is_own=True): balancer.provider.value}
     for route in balancer.routes:
         match = words.request_match(route.path.as_request_match)
-        facts[Change(Topic.ROUTE, route.host or "other hosts", "", rule=match, is_own=True)] = _target(names, route)
+        facts[ConfigChange(Topic.ROUTE, route.host or "other hosts", "", rule=match, is_own=True)] = _target(
+            names, route
+        )
     for host in sorted(set(balancer.hosts) - {"", *(each.host for each in balancer.routes)}):
-        facts[Change(Topic.ROUTE, host, "host", is_own=True)] = "without paths"
+        facts[ConfigChange(Topic.ROUTE, host, "host", is_own=True)] = "without paths"
     if balancer.fallback:
-        facts[Change(Topic.ROUTE, "", "default backend", is_own=True)] = _target(names, balancer.fallback)
+        facts[ConfigChange(Topic.ROUTE, "", "default backend", is_own=True)] = _target(names, balancer.fallback)
     for certificate in balancer.certificates:
         for host in certificate.hosts or ("other hosts",):
-            facts.setdefault(Change(Topic.SECURITY, host, "certificate", is_own=True), certificate.secret)
+            facts.setdefault(ConfigChange(Topic.SECURITY, host, "certificate", is_own=True), certificate.secret)
     return facts
 
 
-def _changes(names: Names, before: Balancer | None, after: Balancer | None) -> Iterator[Change]:
+def _changes(names: Names, before: Balancer | None, after: Balancer | None) -> Iterator[ConfigChange]:
     old, new = _facts(names, before), _facts(names, after)
     for setting in old | new:
         if old.get(setting) != new.get(setting):
@@ -41,13 +43,13 @@ def _changes(names: Names, before: Balancer | None, after: Balancer | None) -> I
     keys = {each.secret: each.key_pair for each in before.certificates} if before else {}
     for each in after.certificates if after else ():
         if keys.get(each.secret, each.key_pair) != each.key_pair:
-            yield Change(Topic.SECURITY, f"secret {each.secret}", "its content changes", is_own=True)
+            yield ConfigChange(Topic.SECURITY, f"secret {each.secret}", "its content changes", is_own=True)
 
 
-def ingress_changes(names: Names) -> dict[Change, Audience]:
+def ingress_changes(names: Names) -> dict[ConfigChange, WorkloadNames]:
     before, after = names.before, names.after
     shown = {ProviderName.GATEWAY} if before.has_ingress_gateway and after.has_ingress_gateway else set()
-    found: dict[Change, dict[ObjectKey, None]] = {}
+    found: dict[ConfigChange, dict[ObjectKey, None]] = {}
     for key in sorted(before.ingresses | after.ingresses):
         pair = before.ingresses.get(key), after.ingresses.get(key)
         if any(each and each.provider not in shown for each in pair):

@@ -21,8 +21,8 @@ from controlplane.render.filters.rbac import TCP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded, unpacked
-from meshctl.tools.diff.fields import NONE, Said, Term, said, shown
-from meshctl.tools.diff.result import Change, Drain, Implied, Topic, reach
+from meshctl.tools.diff.fields import NONE, SettingChange, Term, setting_changes, shown
+from meshctl.tools.diff.result import ConfigChange, Drain, Implied, Topic, reach
 from meshctl.tools.diff.snapshots import Names
 
 # These come from the mesh's settings, so they change in every chain at once.
@@ -51,7 +51,7 @@ def _http(chain: FilterChain) -> HttpConnectionManager:
     return unpacked(chain.filters[-1].typed_config, HttpConnectionManager)
 
 
-def unguarded(chain: FilterChain) -> FilterChain:
+def without_authorization(chain: FilterChain) -> FilterChain:
     """Without what decides on TCP connections, or is there only so that the chain is drained."""
     bare = FilterChain()
     bare.CopyFrom(chain)
@@ -126,11 +126,13 @@ def does(names: Names, within: str, chain: FilterChain) -> str:
     return ends_tls + _destination(names, within, chain) + (", by mutual TLS to meshed pods" if looks_up_pods else "")
 
 
-def chain_changes(names: Names, within: str, before: FilterChain, after: FilterChain) -> list[Said]:
+def chain_changes(names: Names, within: str, before: FilterChain, after: FilterChain) -> list[SettingChange]:
     destination = functools.partial(_destination, names, within)
     if is_http(before) != is_http(after) or refuses(before) != refuses(after):
-        return [Said("", does(names, within, before), does(names, within, after))]
-    return said(before, after, (_Term("", r"tcp_proxy\]\.typed_config\.(.*cluster|stat_prefix)", destination), *_TERMS))
+        return [SettingChange("", does(names, within, before), does(names, within, after))]
+    return setting_changes(
+        before, after, (_Term("", r"tcp_proxy\]\.typed_config\.(.*cluster|stat_prefix)", destination), *_TERMS)
+    )
 
 
 _TERMS: Sequence[_Term] = (
@@ -169,12 +171,12 @@ class ListenerChanges:
         self._names = names
         self._of_encoded_chain = functools.cache(self._of_encoded_chain_afresh)
 
-    def __call__(self, before: Resource | None, after: Resource | None) -> Iterator[Change | Implied | Drain]:
+    def __call__(self, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange | Implied | Drain]:
         old, new = (decoded(each, Listener) if each else Listener() for each in (before, after))
         either = new if after else old
         earlier, later = _taken_out(old), _taken_out(new)
         is_inbound, title = either.traffic_direction == INBOUND, f"listener {either.name}"
-        own = said(old, new, _OWN_TERMS) if before and after else [Said("it is removed")]
+        own = setting_changes(old, new, _OWN_TERMS) if before and after else [SettingChange("it is removed")]
         lost = [each for name, each in earlier.items() if (own or each != later.get(name)) and not refuses(each)]
         if lost:
             connections = () if own else held_connections(lost, earlier.values(), is_inbound)
@@ -185,15 +187,17 @@ class ListenerChanges:
             return
         changed = [name for name in earlier.keys() & later.keys() if earlier[name] != later[name]]
         for side in (earlier, later):  # Changes to policies are told from the filters that ECDS serves.
-            side.update({name: unguarded(side[name]) for name in changed})
+            side.update({name: without_authorization(side[name]) for name in changed})
         if not own and earlier == later:
             return
         changes = list(self._of_ports(earlier, later) if is_inbound else self._of_chains(either, earlier, later))
         # What a listener has to detect follows from its chains.
         changes += [
-            Change(Topic.LISTENER, title, *each, is_own=True) for each in own if not changes or each.before is None
+            ConfigChange(Topic.LISTENER, title, *each, is_own=True)
+            for each in own
+            if not changes or each.before is None
         ]
-        yield from changes or [Change(Topic.LISTENER, title, "its filter chains change", is_own=True)]
+        yield from changes or [ConfigChange(Topic.LISTENER, title, "its filter chains change", is_own=True)]
 
     def _subject(self, listener: Listener) -> tuple[str, bool]:
         """An outbound listener at a Service's address goes by that Service."""
@@ -202,18 +206,20 @@ class ListenerChanges:
             return self._names.host(host, socket.port_value), False
         return f"listener {listener.name}", True
 
-    def _of_whole(self, listener: Listener, held: _Chains, is_added: bool) -> Iterator[Change | Implied]:
+    def _of_whole(self, listener: Listener, held: _Chains, is_added: bool) -> Iterator[ConfigChange | Implied]:
         subject, is_own = self._subject(listener)
         for chain in held.values():
             words = self._of_lone_chain(subject, chain, is_added)
-            change = Change(Topic.LISTENER if is_own else Topic.ROUTE, subject, *words, is_own=is_own)
+            change = ConfigChange(Topic.LISTENER if is_own else Topic.ROUTE, subject, *words, is_own=is_own)
             yield change if is_own else Implied(change, reach(subject, is_added))
 
-    def _of_lone_chain(self, subject: str, chain: FilterChain, is_added: bool) -> Said:
+    def _of_lone_chain(self, subject: str, chain: FilterChain, is_added: bool) -> SettingChange:
         taken, action = takes(chain), does(self._names, subject, chain)
-        return Said(f"now takes {taken}: {action}" if is_added else f"no longer takes {taken}; it was {action}")
+        return SettingChange(
+            f"now takes {taken}: {action}" if is_added else f"no longer takes {taken}; it was {action}"
+        )
 
-    def _of_chains(self, listener: Listener, before: _Chains, after: _Chains) -> Iterator[Change]:
+    def _of_chains(self, listener: Listener, before: _Chains, after: _Chains) -> Iterator[ConfigChange]:
         subject, is_own = self._subject(listener)
         topic = Topic.LISTENER if is_own else Topic.ROUTE
         old, new = (
@@ -221,21 +227,23 @@ class ListenerChanges:
         )
         for match, chain in (old | new).items():
             if match not in old or match not in new:
-                yield Change(topic, subject, *self._of_lone_chain(subject, chain, match in new), is_own=is_own)
+                yield ConfigChange(topic, subject, *self._of_lone_chain(subject, chain, match in new), is_own=is_own)
                 continue
             for each in self._of_chain(subject, old[match], chain):
-                yield _placed(Change(topic, subject, *each, rule=takes(old[match]), is_own=is_own))
+                yield _placed(ConfigChange(topic, subject, *each, rule=takes(old[match]), is_own=is_own))
 
-    def _of_chain(self, subject: str, before: FilterChain, after: FilterChain) -> Iterable[Said]:
+    def _of_chain(self, subject: str, before: FilterChain, after: FilterChain) -> Iterable[SettingChange]:
         """Most sidecars' inbound chains are the same as their neighbours', and are compared once."""
         return () if before == after else self._of_encoded_chain(subject, encode(before), encode(after))
 
-    def _of_encoded_chain_afresh(self, subject: str, one: bytes, other: bytes) -> list[Said]:
-        old, new = (unguarded(FilterChain.FromString(each)) for each in (one, other))
+    def _of_encoded_chain_afresh(self, subject: str, one: bytes, other: bytes) -> list[SettingChange]:
+        old, new = (without_authorization(FilterChain.FromString(each)) for each in (one, other))
         found = chain_changes(self._names, subject, _unnamed(old), _unnamed(new))
-        return found or ([Said("name of the filter chain", old.name, new.name)] if old.name != new.name else [])
+        return found or (
+            [SettingChange("name of the filter chain", old.name, new.name)] if old.name != new.name else []
+        )
 
-    def _of_ports(self, before: _Chains, after: _Chains) -> Iterator[Change]:
+    def _of_ports(self, before: _Chains, after: _Chains) -> Iterator[ConfigChange]:
         """A port's chains follow from its mutual TLS mode and its protocol."""
         old, new = _by_port(before), _by_port(after)
         modes = {port: (_mode(old, port), _mode(new, port)) for port in old | new}
@@ -243,15 +251,15 @@ class ListenerChanges:
             subject = port_words(port)
             if was != now:
                 is_uniform = len(set(modes.values())) == 1
-                yield Change(Topic.SECURITY, "" if is_uniform else subject, "mutual TLS", was, now, is_own=True)
+                yield ConfigChange(Topic.SECURITY, "" if is_uniform else subject, "mutual TLS", was, now, is_own=True)
             protocols = _protocol(old, port), _protocol(new, port)
             if protocols[0] != protocols[1] and all(protocols):
-                yield Change(Topic.LISTENER, subject, "protocol", *protocols, is_own=True)
+                yield ConfigChange(Topic.LISTENER, subject, "protocol", *protocols, is_own=True)
             for name in sorted(old.get(port, {}).keys() & new.get(port, {}).keys()):
                 one, other = old[port][name], new[port][name]
                 if (is_http(one), refuses(one)) == (is_http(other), refuses(other)):
                     found = self._of_chain(subject, one, other)
-                    yield from (_placed(Change(Topic.LISTENER, subject, *each, is_own=True)) for each in found)
+                    yield from (_placed(ConfigChange(Topic.LISTENER, subject, *each, is_own=True)) for each in found)
 
 
 def _taken_out(listener: Listener) -> _Chains:
@@ -268,7 +276,7 @@ def _unnamed(chain: FilterChain) -> FilterChain:
     return copy
 
 
-def _placed(change: Change) -> Change:
+def _placed(change: ConfigChange) -> ConfigChange:
     is_everywhere = change.setting.startswith(OF_THE_MESH)
     return change._replace(topic=Topic.LISTENER, subject="", rule="", is_own=True) if is_everywhere else change
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from meshctl.output.terminal import Style, Styler, printable
 from meshctl.output.words import counted, some
 from meshctl.tools.analyze import finding_document, finding_lines
-from meshctl.tools.diff.result import Audience, Change, Diff, Topic
+from meshctl.tools.diff.result import ConfigChange, Diff, Topic, WorkloadNames
 
 _ACTIONS = {"created": Style.GREEN, "changed": Style.YELLOW, "deleted": Style.RED}
 
@@ -32,21 +32,21 @@ def _object_lines(diff: Diff, paint: Styler) -> Iterator[str]:
         yield f"{paint(action, _ACTIONS[action])} {printable(str(key))}{place}"
 
 
-def _heading(change: Change, audience: Audience) -> str:
+def _heading(change: ConfigChange, affected: WorkloadNames) -> str:
     if change.topic is Topic.REACH:
-        return some(audience)
+        return some(affected)
     if not change.is_own:
-        return f"{change.subject} from {some(audience)}"
-    return f"{some(audience)}, {change.subject}" if change.subject else some(audience)
+        return f"{change.subject} from {some(affected)}"
+    return f"{some(affected)}, {change.subject}" if change.subject else some(affected)
 
 
 def _change_lines(diff: Diff, paint: Styler) -> Iterator[str]:
     groups = defaultdict[str, list[str]](list)
     for callers, line in _reach_lines(diff):
         groups[some(callers)].append(printable(line))
-    for change, audience in diff.changes.items():
+    for change, affected in diff.changes.items():
         if change.topic is not Topic.REACH:
-            groups[_heading(change, audience)].append(_painted(change, paint))
+            groups[_heading(change, affected)].append(_painted(change, paint))
     for heading, lines in groups.items():
         if len(lines) == 1:
             yield f"{paint(f'{heading}:', Style.CYAN)} {lines[0]}"
@@ -57,15 +57,15 @@ def _change_lines(diff: Diff, paint: Styler) -> Iterator[str]:
 def _reach_lines(diff: Diff) -> Iterator[tuple[list[str], str]]:
     """A Sidecar can hide a thousand hosts, so they are gathered for each caller, and then callers that are alike."""
     hosts, callers = defaultdict[tuple[str, str], list[str]](list), defaultdict[tuple[str, ...], list[str]](list)
-    for change, audience in diff.changes.items():
-        for caller in audience if change.topic is Topic.REACH else ():
+    for change, affected in diff.changes.items():
+        for caller in affected if change.topic is Topic.REACH else ():
             hosts[caller, change.setting].append(change.subject)
     for (caller, setting), subjects in sorted(hosts.items()):
         callers[setting, *subjects].append(caller)
-    return ((audience, f"{setting} {some(subjects)}") for (setting, *subjects), audience in callers.items())
+    return ((affected, f"{setting} {some(subjects)}") for (setting, *subjects), affected in callers.items())
 
 
-def _painted(change: Change, paint: Styler) -> str:
+def _painted(change: ConfigChange, paint: Styler) -> str:
     if change.before is None or change.after is None:
         return printable(change.text)
     start = printable(change._replace(before=None).text)
@@ -73,8 +73,8 @@ def _painted(change: Change, paint: Styler) -> str:
 
 
 def _drain_lines(diff: Diff, paint: Styler) -> Iterator[str]:
-    for (listener, service, connections, reason), audience in diff.drains.items():
-        heading = f"{some(audience)}, listener {listener}{service and f' of {service}'}:"
+    for (listener, service, connections, reason), affected in diff.drains.items():
+        heading = f"{some(affected)}, listener {listener}{service and f' of {service}'}:"
         yield f"{paint(heading, Style.YELLOW)} {printable(some(connections) or f'all ({reason})')}"
 
 
@@ -86,8 +86,8 @@ def _summary(diff: Diff) -> str:
     if not diff.workloads:
         return f"Only Ingresses change: {some(sorted({name for each in diff.changes.values() for name in each}))}."
     proxies = sum(len(each.pods) for each in diff.workloads)
-    affected = f"{counted(len(diff.workloads), 'workload')} affected, with {proxies} of {diff.proxies} proxies"
-    return f"{affected}: {some(diff.audience)}.{'' if diff.drains else ' No listener drains.'}"
+    changed_proxies = f"{counted(len(diff.workloads), 'workload')} affected, with {proxies} of {diff.proxies} proxies"
+    return f"{changed_proxies}: {some(diff.affected)}.{'' if diff.drains else ' No listener drains.'}"
 
 
 def as_document(diff: Diff) -> dict[str, object]:
@@ -102,12 +102,12 @@ def as_document(diff: Diff) -> dict[str, object]:
             {
                 "listener": drain.listener,
                 "service": drain.service or None,
-                "workloads": list(audience),
+                "workloads": list(affected),
                 "all": bool(drain.reason),
                 "reason": drain.reason or None,
                 "connections": list(drain.connections),
             }
-            for drain, audience in diff.drains.items()
+            for drain, affected in diff.drains.items()
         ],
         "diagnostics": {
             "appeared": list(map(finding_document, diff.appeared)),
@@ -121,13 +121,13 @@ def as_document(diff: Diff) -> dict[str, object]:
     }
 
 
-def _change_document(change: Change, audience: Audience) -> dict[str, object]:
+def _change_document(change: ConfigChange, affected: WorkloadNames) -> dict[str, object]:
     return {
         "topic": change.topic.value,
         "subject": change.subject,
-        "workloads": list(audience),
+        "workloads": list(affected),
         "rule": change.rule or None,
         "before": change.before,
         "after": change.after,
-        "text": f"{_heading(change, audience)}: {change.text}",
+        "text": f"{_heading(change, affected)}: {change.text}",
     }

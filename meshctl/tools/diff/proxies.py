@@ -9,27 +9,27 @@ from typing import NamedTuple
 
 from controlplane.config.keys import ObjectKey
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, ResourceType, Snapshot, View
-from meshctl.tools.diff.auth_policies import guard_changes
+from meshctl.tools.diff.auth_policies import auth_policy_changes
 from meshctl.tools.diff.clusters import cluster_changes, endpoint_changes, pod_address_changes
 from meshctl.tools.diff.listeners import ListenerChanges
-from meshctl.tools.diff.result import Change, Drain, Implied, Topic
+from meshctl.tools.diff.result import ConfigChange, Drain, Implied, Topic
 from meshctl.tools.diff.routes import RouteChanges
-from meshctl.tools.diff.snapshots import Member, Names
+from meshctl.tools.diff.snapshots import Names, ProxySnapshot
 
 Proxies = int  # A bit for each.
 _Pair = tuple[ResourceType, Resource | None, Resource | None]
-_Comparer = Callable[[Resource | None, Resource | None], Iterable[Change | Implied | Drain]]
+_Comparer = Callable[[Resource | None, Resource | None], Iterable[ConfigChange | Implied | Drain]]
 
 
 class Effects(NamedTuple):
-    changes: dict[Change, Proxies]
+    changes: dict[ConfigChange, Proxies]
     drains: dict[Drain, Proxies]
 
 
 def compare_proxies(names: Names, pods: list[ObjectKey]) -> Effects:
     """The bits stand for `pods`, in their order."""
     changes, drains, implied = (
-        defaultdict[Change, Proxies](int),
+        defaultdict[ConfigChange, Proxies](int),
         defaultdict[Drain, Proxies](int),
         defaultdict[Implied, Proxies](int),
     )
@@ -37,7 +37,7 @@ def compare_proxies(names: Names, pods: list[ObjectKey]) -> Effects:
     for position, pod in enumerate(pods):
         old, new, bit = names.before.members.get(pod), names.after.members.get(pod), 1 << position
         if not (old and new and old.is_gateway == new.is_gateway):
-            changes[Change(Topic.PROXY, "", "proxy", _role(old), _role(new), is_own=True)] |= bit
+            changes[ConfigChange(Topic.PROXY, "", "proxy", _role(old), _role(new), is_own=True)] |= bit
         elif old.is_gateway:
             for pair in _gateway_pairs(old.snapshot, new.snapshot):
                 pairs[pair] |= bit
@@ -54,12 +54,12 @@ def compare_proxies(names: Names, pods: list[ObjectKey]) -> Effects:
         LDS: ListenerChanges(names),
         RDS: RouteChanges(names),
         SDS: _secret_changes,
-        ECDS: lambda *pair: (*guard_changes(names, *pair), *pod_address_changes(names, *pair)),
+        ECDS: lambda *pair: (*auth_policy_changes(names, *pair), *pod_address_changes(names, *pair)),
     }
     for (kind, before, after), proxies in pairs.items():
         for found in comparers[kind](before, after):
             match found:
-                case Change():
+                case ConfigChange():
                     changes[found] |= proxies
                 case Drain():
                     drains[found] |= proxies
@@ -72,7 +72,7 @@ def compare_proxies(names: Names, pods: list[ObjectKey]) -> Effects:
     return Effects(changes, drains)
 
 
-def _role(member: Member | None) -> str:
+def _role(member: ProxySnapshot | None) -> str:
     return "none" if member is None else "gateway" if member.is_gateway else "sidecar"
 
 
@@ -120,10 +120,10 @@ def _gateway_pairs(before: Snapshot, after: Snapshot) -> Iterator[_Pair]:
                     yield pair
 
 
-def _secret_changes(before: Resource | None, after: Resource | None) -> Iterator[Change]:
+def _secret_changes(before: Resource | None, after: Resource | None) -> Iterator[ConfigChange]:
     """Nothing of what is in one is ever read."""
     name = (before or after or Resource("", "")).name
     if "#" in name:
         return  # It only names files, and is itself named after the chain or cluster that uses it, which has changed.
     words = "its content changes" if before and after else "is now used" if after else "is no longer used"
-    yield Change(Topic.SECURITY, f"secret {name}", words, is_own=True)
+    yield ConfigChange(Topic.SECURITY, f"secret {name}", words, is_own=True)

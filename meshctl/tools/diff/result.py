@@ -19,7 +19,7 @@ class Topic(StrEnum):
     LISTENER = "listener"
 
 
-class Change(NamedTuple):
+class ConfigChange(NamedTuple):
     """A setting that goes from one value to another, or with no values something that happens.
 
     The subject is a destination that the proxies call, unless it `is_own`: then it is a part of the proxies.
@@ -41,15 +41,15 @@ class Change(NamedTuple):
         return " ".join(filter(None, (self.rule and f"[{self.rule}]", self.setting, values)))
 
 
-def reach(subject: str, is_gained: bool) -> Change:
-    return Change(Topic.REACH, subject, "now reaches" if is_gained else "no longer reaches")
+def reach(subject: str, is_gained: bool) -> ConfigChange:
+    return ConfigChange(Topic.REACH, subject, "now reaches" if is_gained else "no longer reaches")
 
 
 class Implied(NamedTuple):
     """A change that goes without saying for the proxies that have `cause` too, or with None any other."""
 
-    change: Change
-    cause: Change | None
+    change: ConfigChange
+    cause: ConfigChange | None
 
 
 class Drain(NamedTuple):
@@ -68,7 +68,7 @@ class ObjectChange(NamedTuple):
     line: int | None
 
 
-class Workload(NamedTuple):
+class AffectedWorkload(NamedTuple):
     """`pods` are those of its pods that are affected."""
 
     namespace: str
@@ -77,17 +77,17 @@ class Workload(NamedTuple):
 
 
 # NAMESPACE/WORKLOAD; NAMESPACE/* for all the sidecars there; */* for every sidecar; NAMESPACE/ingress/NAME.
-Audience = tuple[str, ...]
+WorkloadNames = tuple[str, ...]
 
 
 class Diff(NamedTuple):
     objects: list[ObjectChange]
-    changes: dict[Change, Audience]
-    drains: dict[Drain, Audience]
+    changes: dict[ConfigChange, WorkloadNames]
+    drains: dict[Drain, WorkloadNames]
     appeared: list[Finding]
     cleared: list[Finding]
-    workloads: list[Workload]
-    audience: Audience
+    workloads: list[AffectedWorkload]
+    affected: WorkloadNames
     proxies: int  # How many were compared.
     notes: list[str]
 

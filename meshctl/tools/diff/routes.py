@@ -13,8 +13,8 @@ from controlplane.model.words import ANY_REQUEST, percentages, request_match, re
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded, request_match_of, retries_of, unpacked
-from meshctl.tools.diff.fields import NONE, Said, Term, said, shown
-from meshctl.tools.diff.result import Change, Implied, Topic, reach
+from meshctl.tools.diff.fields import NONE, SettingChange, Term, setting_changes, shown
+from meshctl.tools.diff.result import ConfigChange, Implied, Topic, reach
 from meshctl.tools.diff.snapshots import Names
 
 _FOR_OTHER_HOSTS = ("allow_any", "block_all", "range")
@@ -30,7 +30,7 @@ class RouteChanges:
         self._hosts_in = functools.cache(_hosts_in)
         self._of_host = functools.cache(self._compare_host)
 
-    def __call__(self, before: Resource | None, after: Resource | None) -> Iterator[Change | Implied]:
+    def __call__(self, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange | Implied]:
         name = (before or after or Resource("", "")).name
         # A table's parts are a header, its own fields, and then its hosts.
         old, new = (each.parts[2:] if each else () for each in (before, after))
@@ -48,16 +48,16 @@ class RouteChanges:
                 order = [VirtualHost(name=host.name) for host in table.virtual_hosts if not changed]
                 table.ClearField("virtual_hosts")
                 table.virtual_hosts.extend(order)
-            for each in said(tables[0], tables[1], ()):
-                yield Change(Topic.ROUTE, f"route table {name}", *each, is_own=True)
+            for each in setting_changes(tables[0], tables[1], ()):
+                yield ConfigChange(Topic.ROUTE, f"route table {name}", *each, is_own=True)
         elif not changed:
-            yield Change(Topic.ROUTE, f"route table {name}", "is added" if after else "is removed", is_own=True)
+            yield ConfigChange(Topic.ROUTE, f"route table {name}", "is added" if after else "is removed", is_own=True)
 
-    def _compare_host(self, name: str, before: bytes | None, after: bytes | None) -> list[Change | Implied]:
+    def _compare_host(self, name: str, before: bytes | None, after: bytes | None) -> list[ConfigChange | Implied]:
         host, _, port = name.rpartition(":")
         subject = f"other hosts on {name[1:]}" if name.startswith("|") else self._names.host(host, port)
         if after is None:
-            return [Implied(Change(Topic.ROUTE, subject, "loses its HTTP routes"), reach(subject, False))]
+            return [Implied(ConfigChange(Topic.ROUTE, subject, "loses its HTTP routes"), reach(subject, False))]
         old, new = VirtualHost.FromString(before or b""), VirtualHost.FromString(after)
         is_usual = [each.name for each in new.routes] == ["default"]
         changes = list(self._of_rules(subject, old.routes, new.routes))
@@ -66,47 +66,48 @@ class RouteChanges:
             each.ClearField("name")
         if before is None:
             old.domains.extend(new.domains)
-        changes += [Change(Topic.ROUTE, subject, *each) for each in said(old, new, _HOST_TERMS)]
+        changes += [ConfigChange(Topic.ROUTE, subject, *each) for each in setting_changes(old, new, _HOST_TERMS)]
         if before is None:
-            changes = changes or [Change(Topic.ROUTE, subject, "is known, and has no route")]
+            changes = changes or [ConfigChange(Topic.ROUTE, subject, "is known, and has no route")]
             if host in self._names.before.services or is_usual:
                 return [Implied(each, reach(subject, True)) for each in changes]
         return [*changes]
 
-    def _of_rules(self, subject: str, before: Sequence[Route], after: Sequence[Route]) -> Iterator[Change]:
+    def _of_rules(self, subject: str, before: Sequence[Route], after: Sequence[Route]) -> Iterator[ConfigChange]:
         terms = route_terms(self._names, subject)
         old, new = _by_match(before), _by_match(after)
 
-        def change(route: Route, words: Said) -> Change:
+        def change(route: Route, words: SettingChange) -> ConfigChange:
             rule = match_words(route.match)
-            return Change(Topic.ROUTE, subject, *words, rule="" if rule == ANY_REQUEST else rule)
+            return ConfigChange(Topic.ROUTE, subject, *words, rule="" if rule == ANY_REQUEST else rule)
 
         def summary(route: Route) -> str:
             return ", ".join(
-                f"{each.setting} {each.after or ''}".strip() for each in said(usual_route(route), route, terms)
+                f"{each.setting} {each.after or ''}".strip()
+                for each in setting_changes(usual_route(route), route, terms)
             )
 
         gone = [key for key in old if key not in new]
         successors = {key: key for key in old if key in new}
         for position, (key, route) in enumerate(new.items(), 1):
             if key in old and old[key].WhichOneof("action") != route.WhichOneof("action"):
-                yield change(route, Said("", summary(old[key]), summary(route)))
+                yield change(route, SettingChange("", summary(old[key]), summary(route)))
             elif key in old:
-                yield from (change(route, each) for each in said(old[key], route, terms))
+                yield from (change(route, each) for each in setting_changes(old[key], route, terms))
             elif same := next((each for each in gone if _does_the_same(old[each], route)), None):
                 gone.remove(same)
                 successors[same] = key
                 matches = match_words(old[same].match), match_words(route.match)
-                yield Change(Topic.ROUTE, subject, "match", *matches)
+                yield ConfigChange(Topic.ROUTE, subject, "match", *matches)
             else:
                 place = f" ({position} of {len(new)})" if len(new) > 1 else ""
-                yield change(route, Said(f"new rule{place}: {summary(route)}"))
+                yield change(route, SettingChange(f"new rule{place}: {summary(route)}"))
         for key in gone:
-            yield change(old[key], Said(f"rule removed; it was {summary(old[key])}"))
+            yield change(old[key], SettingChange(f"rule removed; it was {summary(old[key])}"))
         kept = [successors[key] for key in old if key in successors]
         if kept != (now := [key for key in new if key in kept]):
             was, will_be = (" ".join(f"[{match_words(new[key].match)}]" for key in keys) for keys in (kept, now))
-            yield Change(Topic.ROUTE, subject, "order of rules", was, will_be)
+            yield ConfigChange(Topic.ROUTE, subject, "order of rules", was, will_be)
 
 
 def _hosts_in(part: bytes) -> dict[str, bytes]:

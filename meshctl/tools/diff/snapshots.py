@@ -28,13 +28,13 @@ _FALLBACKS = {
 }
 
 
-class Member(NamedTuple):
+class ProxySnapshot(NamedTuple):
     workload: str
     is_gateway: bool
     snapshot: Snapshot
 
 
-class Side:
+class MeshSnapshot:
     """`namespaces` get a proxy that belongs to no pod. `needs_inbound` says whose sidecars are compiled whole."""
 
     def __init__(self, mesh: CompiledMesh, namespaces: Iterable[str], needs_inbound: Callable[[str], bool]) -> None:
@@ -43,17 +43,17 @@ class Side:
                 return mesh.db.watch(lambda: None, routing_snapshot, proxy).value
             return mesh.rendered(proxy).snapshot
 
-        self.world = mesh.world
+        self.inputs = mesh.inputs
         self.diagnostics: list[Located] = list(mesh.compiler.diagnostics())
         self.pod_names = {address: pod.key.name for pod in mesh.pods for address in pod.addresses}
-        self.members: dict[ObjectKey, Member] = {}
+        self.members: dict[ObjectKey, ProxySnapshot] = {}
         for pod in mesh.pods:
             if proxy := mesh.proxy_of(pod):
-                owner = mesh.world.written.owners.get(pod.key) or workload_of(mesh.raw(pod.key)) or pod.key
-                self.members[pod.key] = Member(owner.name, proxy.is_gateway, snapshot_of(proxy))
+                owner = mesh.inputs.written.owners.get(pod.key) or workload_of(mesh.raw(pod.key)) or pod.key
+                self.members[pod.key] = ProxySnapshot(owner.name, proxy.is_gateway, snapshot_of(proxy))
         for namespace in namespaces:
             snapshot = snapshot_of(Proxy(ANY_WORKLOAD, namespace, ("192.0.2.1",), is_authenticated=True))
-            self.members[POD.key(namespace, ANY_WORKLOAD)] = Member(ANY_WORKLOAD, False, snapshot)
+            self.members[POD.key(namespace, ANY_WORKLOAD)] = ProxySnapshot(ANY_WORKLOAD, False, snapshot)
         self.has_ingress_gateway = any(
             serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in mesh.pods if mesh.proxy_of(pod)
         )
@@ -73,7 +73,7 @@ class Side:
 class Names:
     """A Service goes by its bare name, unless another namespace has one of that name."""
 
-    def __init__(self, before: Side, after: Side) -> None:
+    def __init__(self, before: MeshSnapshot, after: MeshSnapshot) -> None:
         self.before, self.after = before, after
         keys = {host: each.meta.key for host, each in (before.services | after.services).items() if not each.is_entry}
         uses = Counter(key.name for key in keys.values())

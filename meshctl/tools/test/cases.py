@@ -11,7 +11,7 @@ from controlplane.config.kinds import Origin
 from controlplane.config.schema.spec import decode, fields
 from controlplane.sources.file_set import walk
 from meshctl.inputs.files import Manifest
-from meshctl.inputs.loading import World
+from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.objects import in_namespace, written_key
 from meshctl.tools.analyze import Finding
 from meshctl.tools.test.spec import CaseSpec, ExpectedOutcome, RoutingTest
@@ -42,30 +42,30 @@ def with_test_files(paths: Sequence[str]) -> tuple[str, ...]:
     return (*paths, *(os.fspath(name) for folder in folders for name, _ in walk(folder, set(), {}, suffixes=(SUFFIX,))))
 
 
-def read_cases(world: World) -> tuple[list[Case], list[Finding]]:
+def read_cases(inputs: LoadedInputs) -> tuple[list[Case], list[Finding]]:
     # A document that cannot be told for anything may have been meant as a test.
     unreadable = [
-        *world.files.broken,
-        *(each for each in world.written.objects.values() if each.key.is_a(DOCUMENT)),
+        *inputs.files.broken,
+        *(each for each in inputs.written.objects.values() if each.key.is_a(DOCUMENT)),
     ]
     problems = [
-        located(world, parsed.origin, each)
+        located(inputs, parsed.origin, each)
         for parsed in unreadable
         for each in parsed.diagnostics
         if parsed.origin and each.subject == parsed.key and each.code.severity is Severity.ERROR
     ]
     cases = []
-    for manifest in (in_namespace(each, world.namespace) for each in world.files.tests):
+    for manifest in (in_namespace(each, inputs.namespace) for each in inputs.files.tests):
         key = written_key(manifest.content)
         report = Report(key._replace(kind="RoutingTest") if key.name else manifest.unnamed)
         cases += _cases(manifest, report)
-        problems += [located(world, manifest.origin, _as_error(each)) for each in report.diagnostics]
+        problems += [located(inputs, manifest.origin, _as_error(each)) for each in report.diagnostics]
     return cases, sorted(problems, key=lambda each: (each.file or "", each.line or 0))
 
 
-def located(world: World, origin: Origin, diagnostic: Diagnostic) -> Finding:
+def located(inputs: LoadedInputs, origin: Origin, diagnostic: Diagnostic) -> Finding:
     line = origin.line(diagnostic.path)
-    return Finding(diagnostic, origin.file, line, world.files.texts[origin.file].line(line) if line else None)
+    return Finding(diagnostic, origin.file, line, inputs.files.texts[origin.file].line(line) if line else None)
 
 
 def _as_error(found: Diagnostic) -> Diagnostic:

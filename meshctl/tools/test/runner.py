@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic
 from meshctl.errors import CommandError
-from meshctl.inputs.loading import World
+from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.analyze import Finding
 from meshctl.tools.test.cases import SUFFIX, Case, located, read_cases
@@ -50,13 +50,13 @@ class RoutingTestRun(NamedTuple):
         return sum(result.status is status for result in self.results)
 
 
-def run_tests(world: World) -> RoutingTestRun:
-    cases, problems = read_cases(world)
+def run_tests(inputs: LoadedInputs) -> RoutingTestRun:
+    cases, problems = read_cases(inputs)
     if problems:
-        return RoutingTestRun([], problems, world.notes)
+        return RoutingTestRun([], problems, inputs.notes)
     if not cases:
         raise CommandError(f"the input holds no RoutingTest; folders are searched for YAML, JSON and {SUFFIX} files")
-    mesh = CompiledMesh(world)
+    mesh = CompiledMesh(inputs)
     return RoutingTestRun([_result(mesh, case) for case in cases], [], mesh.caveats())
 
 
@@ -70,7 +70,7 @@ def _result(mesh: CompiledMesh, case: Case) -> CaseResult:
     except CommandError as error:
         hint = "" if mesh.pods else "add the workloads' manifests to the paths, or --live to use a cluster's"
         problem = Diagnostic(Code.INVALID_FIELD, case.test, field, str(error), hint)
-        return CaseResult(case, problem=located(mesh.world, case.origin, problem))
+        return CaseResult(case, problem=located(mesh.inputs, case.origin, problem))
     return CaseResult(
         case, found, tuple(ExpectationChecker(mesh, case.test).mismatches(case.spec.expect, found.outcomes))
     )

@@ -15,10 +15,10 @@ from meshctl.inputs.rendered import Filter, RuleSet, holds, rule_sets, unpacked
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import edits, matchers, tokens
 from meshctl.tools.trace.request import Flow, Http
-from meshctl.tools.trace.result import Hop, Leg, Mark, Step, ended
+from meshctl.tools.trace.result import Hop, Mark, Step, Tail, ended
 
 
-class Caller(NamedTuple):
+class RbacInput(NamedTuple):
     """All that a rule can ask about. A filter for connections sees no `http`."""
 
     flow: Flow
@@ -28,53 +28,53 @@ class Caller(NamedTuple):
     metadata: matchers.Metadata
 
 
-class Verdict(NamedTuple):
+class RbacResult(NamedTuple):
     is_match: bool
     facts: tuple[str, ...] = ()
 
 
-def judge(policy: rbac_pb2.Policy, caller: Caller) -> Verdict:
-    either = (_any(_judge(each, caller) for each in part) for part in (policy.principals, policy.permissions))
+def evaluate(policy: rbac_pb2.Policy, caller: RbacInput) -> RbacResult:
+    either = (_any(_evaluate(each, caller) for each in part) for part in (policy.principals, policy.permissions))
     return _all(either)
 
 
-def _all(verdicts: Iterable[Verdict]) -> Verdict:
+def _all(verdicts: Iterable[RbacResult]) -> RbacResult:
     facts: list[str] = []
     for verdict in verdicts:
         if not verdict.is_match:
             return verdict
         facts += verdict.facts
-    return Verdict(True, tuple(dict.fromkeys(facts)))
+    return RbacResult(True, tuple(dict.fromkeys(facts)))
 
 
-def _not(verdict: Verdict) -> Verdict:
+def _not(verdict: RbacResult) -> RbacResult:
     return verdict._replace(is_match=not verdict.is_match)
 
 
-def _any(verdicts: Iterable[Verdict]) -> Verdict:
+def _any(verdicts: Iterable[RbacResult]) -> RbacResult:
     return _not(_all(map(_not, verdicts)))
 
 
-def _judge(rule: rbac_pb2.Principal | rbac_pb2.Permission, caller: Caller) -> Verdict:
+def _evaluate(rule: rbac_pb2.Principal | rbac_pb2.Permission, caller: RbacInput) -> RbacResult:
     [(field, value)] = rule.ListFields()
     flow, http = caller.flow, caller.http
 
-    def verdict(is_match: bool, label: str, found: object) -> Verdict:
-        return Verdict(is_match, (matchers.fact(label, found),))
+    def verdict(is_match: bool, label: str, found: object) -> RbacResult:
+        return RbacResult(is_match, (matchers.fact(label, found),))
 
     match field.name:
         case "any":
-            return Verdict(True)
+            return RbacResult(True)
         case "and_ids" | "and_rules" | "or_ids" | "or_rules":
             members = value.ids if field.name.endswith("ids") else value.rules
-            return (_all if field.name.startswith("and") else _any)(_judge(each, caller) for each in members)
+            return (_all if field.name.startswith("and") else _any)(_evaluate(each, caller) for each in members)
         case "not_id" | "not_rule":
-            return _not(_judge(value, caller))
+            return _not(_evaluate(value, caller))
         case "authenticated" if flow.peer:
             is_match = matchers.string_matches(value.principal_name, flow.peer)
             return verdict(is_match, "the caller", flow.peer.removeprefix("spiffe://"))
         case "authenticated":
-            return Verdict(False, ("the caller has no identity without mutual TLS",))
+            return RbacResult(False, ("the caller has no identity without mutual TLS",))
         case "direct_remote_ip":
             return verdict(matchers.is_in_block(value, flow.source), "the caller's address", flow.source)
         case "remote_ip":
@@ -83,7 +83,7 @@ def _judge(rule: rbac_pb2.Principal | rbac_pb2.Permission, caller: Caller) -> Ve
         case "destination_ip":
             return verdict(matchers.is_in_block(value, flow.address), "the destination", flow.address)
         case "destination_port":
-            return Verdict(value == flow.port, (f"the port is {flow.port}",))
+            return RbacResult(value == flow.port, (f"the port is {flow.port}",))
         case "requested_server_name":
             is_match = matchers.string_matches(value, caller.server_name)
             return verdict(is_match, "the TLS name", caller.server_name or None)
@@ -103,7 +103,9 @@ _STAGE = "authorization"
 _RULE_NAME = re.compile(r"ns\[(.*)\]-policy\[(.*)\]-rule\[(\d+)\]")
 
 
-def through_guard(hop: Hop, filters: Sequence[Filter], caller: Caller, rest: Callable[[Caller], Leg]) -> Leg:
+def through_auth_filters(
+    hop: Hop, filters: Sequence[Filter], caller: RbacInput, rest: Callable[[RbacInput], Tail]
+) -> Tail:
     steps: list[Step] = []
     for config in hop.config.filter_configs(filters):
         status = 403
@@ -154,11 +156,11 @@ def _rule_source(hop: Hop, name: str) -> Source:
     return hop.mesh.source(AUTHORIZATION_POLICY.key(namespace, policy), "spec", "rules", int(position))
 
 
-def _rbac_steps(hop: Hop, rule_set: RuleSet, caller: Caller) -> Iterator[Step]:
+def _rbac_steps(hop: Hop, rule_set: RuleSet, caller: RbacInput) -> Iterator[Step]:
     action, is_dry_run, _, rules = rule_set
     label, is_custom = f"dry-run {action}" if is_dry_run else action, action == "CUSTOM" and not is_dry_run
     for name in sorted(rules.policies):
-        is_match, facts = judge(rules.policies[name], caller)
+        is_match, facts = evaluate(rules.policies[name], caller)
         sources, why = (_rule_source(hop, name),), "; ".join(facts) or "it is for every request"
         if not is_match:
             yield Step(_STAGE, f"{label} rule, because {why}", Mark.MISSED, sources)
@@ -179,7 +181,7 @@ def _rbac_steps(hop: Hop, rule_set: RuleSet, caller: Caller) -> Iterator[Step]:
         yield Step(_STAGE, "the dry-run ALLOW policies would deny this", Mark.NOTE)
 
 
-def _nothing_allows(hop: Hop, caller: Caller) -> Step:
+def _nothing_allows(hop: Hop, caller: RbacInput) -> Step:
     mesh, selecting = hop.mesh, policies_for(hop.mesh.db, hop.pod.key.namespace, hop.pod.labels)
     keys = [policy.meta.key for policy in selecting if policy.action == "ALLOW" and not policy.is_dry_run]
     peer = caller.flow.peer.removeprefix("spiffe://")

@@ -19,8 +19,8 @@ from meshctl.inputs.rendered import unpacked
 from meshctl.tools.trace import reasons
 from meshctl.tools.trace.matchers import without_port
 from meshctl.tools.trace.network import application, endpoint_name
-from meshctl.tools.trace.request import Flow, Tls
-from meshctl.tools.trace.result import Hop, Leg, Mark, Outcome, Step, ended, merged, spread
+from meshctl.tools.trace.request import ClientHello, Flow
+from meshctl.tools.trace.result import Hop, Mark, Outcome, Step, Tail, ended, merged, spread
 
 Policy = route_components_pb2.RetryPolicy
 _MOST_RETRIES = 20  # More change no share that anybody can see.
@@ -95,7 +95,7 @@ def cluster_step(hop: Hop, name: str, sources: reasons.Sources) -> Step:
 
 def through_cluster(
     hop: Hop, name: str, flow: Flow, sources: reasons.Sources, protocol: str = "", retries: Policy | None = None
-) -> Leg:
+) -> Tail:
     """`sources` chose the cluster. `protocol` takes the place of what its mutual TLS would offer.
 
     Only HTTP has `retries`.
@@ -119,10 +119,10 @@ def through_cluster(
         return ended(flow, reasons.no_endpoints(hop, flow, name))
     if hop.is_inbound:
         target = targets[0][0]
-        leg = application(hop.mesh, hop.pod, flow._replace(port=target.port))
-        is_called_at_address = target.address in hop.pod.addresses and leg.steps[-1].mark is not Mark.FAILED
-        return leg._replace(steps=(*leg.steps, _loopback_note(target))) if is_called_at_address else leg
-    legs, tries = [], []
+        tail = application(hop.mesh, hop.pod, flow._replace(port=target.port))
+        is_called_at_address = target.address in hop.pod.addresses and tail.steps[-1].mark is not Mark.FAILED
+        return tail._replace(steps=(*tail.steps, _loopback_note(target))) if is_called_at_address else tail
+    tails, tries = [], []
     for target, weight, is_marked in targets:
         socket = _socket(cluster, flow, is_marked)
         follows_request = retries is not None and _http_options(cluster).upstream_http_protocol_options.auto_sni
@@ -130,19 +130,19 @@ def through_cluster(
         own = [each for each in hop.pod.addresses if is_ipv6(each) == is_ipv6(target.address)] or hop.pod.addresses
         onward = target._replace(source=own[0], layers=(tls, *flow.layers) if tls else flow.layers, session=None)
         onward = onward._replace(is_to_meshed_pod=False)
-        leg = hop.onward(onward).after(_tls_step(hop, name, tls))
-        legs.append((endpoint_name(hop.mesh, target), weight, leg))
-        tries.append(Try(weight, tls is not None, leg.outcomes))
-    leg = spread(legs)
-    is_sticky = cluster.lb_policy in _BALANCERS and len(legs) > 1 and not (retries and retries.retry_host_predicate)
+        tail = hop.onward(onward).after(_tls_step(hop, name, tls))
+        tails.append((endpoint_name(hop.mesh, target), weight, tail))
+        tries.append(Try(weight, tls is not None, tail.outcomes))
+    tail = spread(tails)
+    is_sticky = cluster.lb_policy in _BALANCERS and len(tails) > 1 and not (retries and retries.retry_host_predicate)
     if retries and not is_sticky and (outcomes := after_retries(retries, tries)):
         note = Step("retries", "some of these tries are repeated, so fewer requests fail in the end", Mark.NOTE)
-        leg = Leg(leg.steps, merged(outcomes)).after(note)
-    if len(legs) == 1:
-        return leg
+        tail = Tail(tail.steps, merged(outcomes)).after(note)
+    if len(tails) == 1:
+        return tail
     balancer = _BALANCERS.get(cluster.lb_policy) or Cluster.LbPolicy.Name(cluster.lb_policy).lower().replace("_", " ")
     text = "by the load that endpoints report" if cluster.HasField("load_balancing_policy") else balancer
-    return leg.after(Step("balancer", text, sources=reasons.setting_source(hop, name, "balancer")))
+    return tail.after(Step("balancer", text, sources=reasons.setting_source(hop, name, "balancer")))
 
 
 def _loopback_note(flow: Flow) -> Step:
@@ -197,7 +197,7 @@ def _socket(cluster: Cluster, flow: Flow, is_marked: bool) -> base_pb2.Transport
     return matches[0].transport_socket if matches and is_marked else cluster.transport_socket
 
 
-def _tls(hop: Hop, socket: base_pb2.TransportSocket, host: str, protocol: str) -> Tls | None:
+def _tls(hop: Hop, socket: base_pb2.TransportSocket, host: str, protocol: str) -> ClientHello | None:
     if socket.name.endswith("proxy_protocol"):
         socket = unpacked(
             socket.typed_config, upstream_proxy_protocol_pb2.ProxyProtocolUpstreamTransport
@@ -210,12 +210,12 @@ def _tls(hop: Hop, socket: base_pb2.TransportSocket, host: str, protocol: str) -
     protocols = (protocol,) if protocol else tuple(common.alpn_protocols)
     if certificates != [WORKLOAD_CERTIFICATE]:
         name = host if host and is_dns_name(host.strip("[]")) else context.sni
-        return Tls(name, protocols, has_certificate=bool(certificates))
+        return ClientHello(name, protocols, has_certificate=bool(certificates))
     names = common.combined_validation_context.default_validation_context.match_typed_subject_alt_names
-    return Tls(context.sni, protocols, identity_of(hop), tuple(each.matcher.exact for each in names), True)
+    return ClientHello(context.sni, protocols, identity_of(hop), tuple(each.matcher.exact for each in names), True)
 
 
-def _tls_step(hop: Hop, cluster: str, tls: Tls | None) -> Step:
+def _tls_step(hop: Hop, cluster: str, tls: ClientHello | None) -> Step:
     sources = reasons.setting_source(hop, cluster, "tls")
     if tls and tls.identity:
         text = f"mutual TLS, as {tls.identity.removeprefix('spiffe://')}"

@@ -17,12 +17,12 @@ from meshctl.tools.trace import haproxy, network
 from meshctl.tools.trace.ingresses import ingress_at
 from meshctl.tools.trace.matchers import is_address
 from meshctl.tools.trace.request import Flow
-from meshctl.tools.trace.result import Leg, Mark, Step, ended, spread
+from meshctl.tools.trace.result import Mark, Step, Tail, ended, spread
 
 
-def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow], Tail]) -> Tail:
     """A Service or a pod is called as by a pod with no sidecar. Any other name leads to whoever has that host."""
-    namespace = mesh.world.namespace
+    namespace = mesh.inputs.namespace
     if flow.address in mesh.pods_by_address or network.service_named(mesh, flow.address, namespace):
         return network.looked_up(mesh, flow, namespace, lambda each: network.across(mesh, each, arrive))
     # An address that is nobody's says less than the host does.
@@ -50,11 +50,11 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Po
             hint = _why_no_ingress(mesh, gateways)
         return ended(flow, Step("name", f"no gateway pod serves port {flow.port}", Mark.FAILED, hint=hint))
     targets = [(pod, flow._replace(address=pod.addresses[0], port=port)) for pod, port in found[max(found)].items()]
-    leg = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
+    tail = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
     if own and own[1]:
         text = "HAProxy serves this host too; to go there, give --via its address"
-        leg = leg.after(Step("name", text, Mark.NOTE, (mesh.source(own[0].meta.key),)))
-    return leg.after(Step("name", f"{flow.address} is taken to lead to a gateway"))
+        tail = tail.after(Step("name", text, Mark.NOTE, (mesh.source(own[0].meta.key),)))
+    return tail.after(Step("name", f"{flow.address} is taken to lead to a gateway"))
 
 
 def _closeness(pattern: str) -> float:

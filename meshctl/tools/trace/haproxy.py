@@ -17,7 +17,7 @@ from meshctl.tools.trace import ingresses, network
 from meshctl.tools.trace.matchers import matched, without_port
 from meshctl.tools.trace.providers import Arrive
 from meshctl.tools.trace.request import Flow, Http
-from meshctl.tools.trace.result import Leg, Mark, Step, answered, ended, spread
+from meshctl.tools.trace.result import Mark, Step, Tail, answered, ended, spread
 
 _PROVIDER = ProviderName.HAPROXY
 
@@ -36,7 +36,7 @@ def with_host(mesh: CompiledMesh, name: str) -> tuple[Ingress, str] | None:
     return (ingresses.ingress_at(mesh, owners[host]), host) if host in owners else None
 
 
-def through_haproxy(mesh: CompiledMesh, ingress: Ingress, flow: Flow, arrive: Arrive) -> Leg:
+def through_haproxy(mesh: CompiledMesh, ingress: Ingress, flow: Flow, arrive: Arrive) -> Tail:
     key, addresses = ingress.meta.key, ingress.reported.addresses
     if flow.address in addresses:
         text, source = f"{_PROVIDER} has this virtual IP", mesh.source(key, "status", "loadBalancer")
@@ -44,12 +44,12 @@ def through_haproxy(mesh: CompiledMesh, ingress: Ingress, flow: Flow, arrive: Ar
         where = f", at {some(addresses)}" if addresses else ""
         text, source = f"{flow.address} is taken to lead to {_PROVIDER}{where}", mesh.source(key)
     flow = flow._replace(address=addresses[0] if addresses and flow.address not in addresses else flow.address)
-    leg = _connected(mesh, key, balancers(mesh.db, _PROVIDER)[key], flow._replace(session=None), arrive)
-    return leg.after(Step("provider", text, sources=(source,)))
+    tail = _connected(mesh, key, balancers(mesh.db, _PROVIDER)[key], flow._replace(session=None), arrive)
+    return tail.after(Step("provider", text, sources=(source,)))
 
 
-def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, arrive: Arrive) -> Leg:
-    def refused(text: str, hint: str) -> Leg:
+def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, arrive: Arrive) -> Tail:
+    def refused(text: str, hint: str) -> Tail:
         sources = mesh.written(key, "spec", "tls") if flow.port == HTTPS_PORT else ()
         faults = ingresses.fault(mesh, sources[0]) if sources else ""
         return ended(flow, Step("listener", text, Mark.FAILED, sources or (mesh.source(key),), faults or hint))
@@ -70,7 +70,7 @@ def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flo
     return _routed(mesh, key, balancer, flow._replace(layers=()), flow.http, arrive).after(step)
 
 
-def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Http, arrive: Arrive) -> Leg:
+def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Http, arrive: Arrive) -> Tail:
     http = sent._replace(path=resolved(sent.path))
     flow = flow._replace(http=http)
     host = matching_ingress_host(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
@@ -97,7 +97,7 @@ def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iter
             yield route, Step("rule", matched(match), sources=sources)
 
 
-def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arrive) -> Leg:
+def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arrive) -> Tail:
     source = ingresses.backend_source(mesh, mesh.source(ingress_of(route), *route.field))
     if route.refusal:
         return ended(flow, Step("backend", f"refused: {route.refusal}", Mark.FAILED, (source,)), 503)
@@ -115,5 +115,5 @@ def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arriv
             step
         )
     targets = [flow._replace(address=each.address, port=each.port) for each in servers]
-    legs = ((network.endpoint_name(mesh, each), 1, network.to_endpoint(mesh, each, arrive)) for each in targets)
-    return answered(spread(legs), 502).after(step)
+    tails = ((network.endpoint_name(mesh, each), 1, network.to_endpoint(mesh, each, arrive)) for each in targets)
+    return answered(spread(tails), 502).after(step)

@@ -18,17 +18,17 @@ from meshctl.inputs.provenance import peer_mode_source, port_source
 from meshctl.inputs.rendered import unpacked
 from meshctl.output.words import some
 from meshctl.tools.trace import reasons
-from meshctl.tools.trace.authorization import Caller, through_guard
+from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
 from meshctl.tools.trace.clusters import cluster_step, identity_of, through_cluster
 from meshctl.tools.trace.edits import Manager
 from meshctl.tools.trace.matchers import is_in_block
 from meshctl.tools.trace.request import Flow
-from meshctl.tools.trace.result import Branch, Hop, Leg, Mark, Step, ended, forked
+from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, ended, forked
 from meshctl.tools.trace.routing import through_manager
 from meshctl.tools.trace.written_rules import connection_rule_steps, rule_fault
 
 Listener = listener_pb2.Listener
-Chain = listener_components_pb2.FilterChain
+FilterChain = listener_components_pb2.FilterChain
 
 
 def listener_at(listeners: Iterable[Listener], flow: Flow) -> Listener | None:
@@ -60,7 +60,7 @@ def server_name(listener: Listener, flow: Flow) -> str:
     return flow.layers[0].server_name if is_read else ""
 
 
-def choose_chain(listener: Listener, flow: Flow) -> Chain | None:
+def choose_chain(listener: Listener, flow: Flow) -> FilterChain | None:
     """Envoy narrows by one property after another, to the most specific, and never goes back."""
     inspectors = listener_filters(listener, flow.port)
     transport, protocols = "raw_buffer", tuple[str, ...]()
@@ -84,10 +84,10 @@ def choose_chain(listener: Listener, flow: Flow) -> Chain | None:
 
 
 def _narrowed(
-    chains: list[Chain],
+    chains: list[FilterChain],
     preferred: Iterable[object],
     asked_for: Callable[[listener_components_pb2.FilterChainMatch], Sequence[object]],
-) -> list[Chain]:
+) -> list[FilterChain]:
     asking = [(chain, asked_for(chain.filter_chain_match)) for chain in chains]
     for value in preferred:
         if found := [chain for chain, values in asking if value in values]:
@@ -95,7 +95,7 @@ def _narrowed(
     return [chain for chain, values in asking if not values]
 
 
-def through_listener(hop: Hop, listener: Listener, flow: Flow) -> Leg:
+def through_listener(hop: Hop, listener: Listener, flow: Flow) -> Tail:
     name = server_name(listener, flow)
     sources = _listener_sources(hop, flow, name)
     if (chain := choose_chain(listener, flow)) is None:
@@ -118,15 +118,15 @@ def through_listener(hop: Hop, listener: Listener, flow: Flow) -> Leg:
         proxy = unpacked(last.typed_config, tcp_proxy_pb2.TcpProxy)
         if hop.is_inbound and proxy.stat_prefix == BLACK_HOLE_CLUSTER and chain.name != "loop-guard":
             return ended(flow, _refused_plaintext(hop, flow), is_denied=True).after(*steps)
-        caller = Caller(flow, name, flow.source, None, {})
-        leg = through_guard(hop, chain.filters, caller, lambda _: _proxied(hop, chain, proxy, flow, name))
+        caller = RbacInput(flow, name, flow.source, None, {})
+        tail = through_auth_filters(hop, chain.filters, caller, lambda _: _proxied(hop, chain, proxy, flow, name))
     elif flow.http and not flow.layers:
-        leg = through_manager(hop, unpacked(last.typed_config, Manager), flow, flow.http, name)
+        tail = through_manager(hop, unpacked(last.typed_config, Manager), flow, flow.http, name)
     else:
         text = f"the port is for HTTP, and is sent {'TLS' if flow.layers else 'something else'}"
         hint = "let the caller and the port agree on TLS" if flow.layers else "name the port tcp, or trace http://"
-        leg = ended(flow, Step("protocol", text, Mark.FAILED, sources, hint))
-    return leg.after(*steps, *([_peer_step(hop, flow)] if hop.is_inbound else []))
+        tail = ended(flow, Step("protocol", text, Mark.FAILED, sources, hint))
+    return tail.after(*steps, *([_peer_step(hop, flow)] if hop.is_inbound else []))
 
 
 def _listener_sources(hop: Hop, flow: Flow, name: str) -> reasons.Sources:
@@ -143,7 +143,7 @@ def _listener_sources(hop: Hop, flow: Flow, name: str) -> reasons.Sources:
     return tuple(port_source(mesh, each.service, each.port.number) for each in exposed[:1])
 
 
-def _failed_handshake(hop: Hop, chain: Chain, flow: Flow) -> tuple[str, str] | None:
+def _failed_handshake(hop: Hop, chain: FilterChain, flow: Flow) -> tuple[str, str] | None:
     """What goes wrong, and what to change. Certificates of the user's own are taken to be trusted."""
     if not flow.layers:
         return "the port takes only TLS, and is sent plain text", "use https://, or a DestinationRule with tls"
@@ -180,7 +180,7 @@ def _refused_plaintext(hop: Hop, flow: Flow) -> Step:
     return step._replace(text=f"refused: {step.text}", mark=Mark.FAILED, hint=hint)
 
 
-def _proxied(hop: Hop, chain: Chain, proxy: tcp_proxy_pb2.TcpProxy, flow: Flow, name: str) -> Leg:
+def _proxied(hop: Hop, chain: FilterChain, proxy: tcp_proxy_pb2.TcpProxy, flow: Flow, name: str) -> Tail:
     # A guarded chain names the black hole, until its rules allow the cluster that its counters are named after.
     shares = [(each.name, each.weight) for each in proxy.weighted_clusters.clusters] or [(proxy.stat_prefix, 1)]
     clusters = tuple(cluster for cluster, _ in shares)
@@ -212,7 +212,7 @@ def _proxied(hop: Hop, chain: Chain, proxy: tcp_proxy_pb2.TcpProxy, flow: Flow, 
         flow = flow._replace(is_to_meshed_pod=flow.address in hop.config.pod_addresses(flow.port, is_http=False))
     protocol = ALPN_MESH_TCP if not_http_filter() in chain.filters else ""
     branches = [
-        Branch(cluster_step(hop, cluster, ()), weight, through_cluster(hop, cluster, flow, sources, protocol))
+        TraceBranch(cluster_step(hop, cluster, ()), weight, through_cluster(hop, cluster, flow, sources, protocol))
         for cluster, weight in shares
     ]
     return forked(branches).after(*steps)

@@ -14,11 +14,11 @@ from controlplane.translate.registry.services import address_owner, service_spel
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.provenance import port_source
 from meshctl.inputs.raw import at, list_at, text_at
-from meshctl.inputs.synthetic_pods import is_stand_in
+from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.tools.trace.matchers import is_address
 from meshctl.tools.trace.reasons import port_list
 from meshctl.tools.trace.request import Flow
-from meshctl.tools.trace.result import Ending, Leg, Mark, Step, ended, outcome, spread
+from meshctl.tools.trace.result import Ending, Mark, Step, Tail, ended, outcome, spread
 
 _MOST_ALIASES = 8
 
@@ -27,7 +27,7 @@ def endpoint_name(mesh: CompiledMesh, flow: Flow) -> str:
     if (pod := mesh.pods_by_address.get(flow.address)) is None:
         return flow.destination
     return (
-        f"{pod_name(pod)} port {flow.port}" if is_stand_in(flow.address) else f"{pod_name(pod)} at {flow.destination}"
+        f"{pod_name(pod)} port {flow.port}" if is_synthetic(flow.address) else f"{pod_name(pod)} at {flow.destination}"
     )
 
 
@@ -38,7 +38,9 @@ def service_named(mesh: CompiledMesh, name: str, namespace: str) -> Service | No
     return service_spelt(mesh.db, name, namespace) or (of_pod if of_pod and of_pod.is_headless else None)
 
 
-def looked_up(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Callable[[Flow], Leg], aliases: int = 0) -> Leg:
+def looked_up(
+    mesh: CompiledMesh, flow: Flow, namespace: str, connect: Callable[[Flow], Tail], aliases: int = 0
+) -> Tail:
     """Gives `connect` each address that the name in the flow may have. One that only outside DNS knows stays a name."""
     name = flow.address
     if name == "localhost":
@@ -52,19 +54,19 @@ def looked_up(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Callable[
         return _outside_name(mesh, flow, namespace, connect)
     flow, sources = flow._replace(called=flow.called or service.host), (mesh.source(service.meta.key),)
     if service.external_name and aliases < _MOST_ALIASES:
-        leg = looked_up(mesh, flow._replace(address=service.external_name), namespace, connect, aliases + 1)
-        return leg.after(Step("name", f"{name} is an alias of {service.external_name}", sources=sources))
+        tail = looked_up(mesh, flow._replace(address=service.external_name), namespace, connect, aliases + 1)
+        return tail.after(Step("name", f"{name} is an alias of {service.external_name}", sources=sources))
     if service.addresses:
         address = service.addresses[0]
-        shown = "a Service's cluster IP" if is_stand_in(address) else address
+        shown = "a Service's cluster IP" if is_synthetic(address) else address
         return connect(flow._replace(address=address)).after(Step("name", f"{name} is {shown}", sources=sources))
     members = [each for each in backends(mesh.db, service) if is_address(each.endpoint.address) and not each.is_spare]
     if service_spelt(mesh.db, name, namespace) is None:
         members = [each for each in members if name.partition(".")[0] in _host_names(mesh, each.endpoint.address)]
     if not (targets := [flow._replace(address=each) for each in sorted({each.endpoint.address for each in members})]):
         return ended(flow, Step("name", f"{name} has no address", Mark.FAILED, sources, "it needs a ready pod"))
-    leg = spread((endpoint_name(mesh, each), 1, connect(each)) for each in targets)
-    return leg.after(Step("name", f"{name} is headless, so the client picks a pod", sources=sources))
+    tail = spread((endpoint_name(mesh, each), 1, connect(each)) for each in targets)
+    return tail.after(Step("name", f"{name} is headless, so the client picks a pod", sources=sources))
 
 
 def _host_names(mesh: CompiledMesh, address: str) -> list[str]:
@@ -73,7 +75,7 @@ def _host_names(mesh: CompiledMesh, address: str) -> list[str]:
     return [address.replace(":" if is_ipv6(address) else ".", "-"), *own]
 
 
-def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Callable[[Flow], Leg]) -> Leg:
+def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Callable[[Flow], Tail]) -> Tail:
     name = flow.address.removesuffix(".")
     patterns = (name, *(f"*{name[at:]}" for at in range(1, len(name))))
     entry = next((each for pattern in patterns for each in definitions(mesh.db, pattern)), None)
@@ -86,13 +88,13 @@ def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Calla
         return connect(flow).after(Step("name", f"{name} is no Service, and is taken to be outside the cluster"))
     short, place, *_ = *name.split("."), namespace
     elsewhere = [f"{key.name}.{key.namespace}" for key in mesh.keys("Service") if key.name == short]
-    blind = mesh.world.sight.blind_to(SERVICE.key(place, short))
+    blind = mesh.inputs.coverage.why_unknown(SERVICE.key(place, short))
     hint = f"call it {' or '.join(elsewhere[:3])}" if elsewhere else f"{blind}; add it, or use --live" if blind else ""
     text = f"there is no Service {short} in {place}"
     return ended(flow, Step("name", text, Mark.FAILED, hint=hint or "correct the name, or create the Service"))
 
 
-def across(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+def across(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Tail]) -> Tail:
     """A connection that has left its pod, and that no provider takes."""
     if pod := mesh.pods_by_address.get(flow.address):
         return arrive(pod, flow)
@@ -106,21 +108,21 @@ def across(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -
         text = f"{service.host} has no " + ("ready pod" if service.port(flow.port) else f"port {flow.port}")
         hint = "check its selector and its pods" if service.port(flow.port) else f"its ports are {port_list(service)}"
         return ended(flow, Step("network", text, Mark.FAILED, sources, hint))
-    legs = []
+    tails = []
     for each in members:
         # A pod that is picked for its own call would not answer through the node, so its address is hidden.
         source = "its node's" if each.address == flow.source else flow.source
         target = flow._replace(source=source, address=each.address, port=each.port)
-        legs.append((endpoint_name(mesh, target), 1, to_endpoint(mesh, target, arrive)))
-    return spread(legs).after(Step("network", f"kube-proxy picks a pod of {service.host}", sources=sources))
+        tails.append((endpoint_name(mesh, target), 1, to_endpoint(mesh, target, arrive)))
+    return spread(tails).after(Step("network", f"kube-proxy picks a pod of {service.host}", sources=sources))
 
 
-def to_endpoint(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Leg]) -> Leg:
+def to_endpoint(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Tail]) -> Tail:
     pod = mesh.pods_by_address.get(flow.address)
     return arrive(pod, flow) if pod else _left(mesh, flow, "this is no pod, so the trace ends here")
 
 
-def _encrypted_twice(flow: Flow, stage: str) -> Leg | None:
+def _encrypted_twice(flow: Flow, stage: str) -> Tail | None:
     """A server ends one handshake, and then finds another where it expects a request."""
     if sum(not layer.is_tunnelled for layer in flow.layers) < 2:
         return None
@@ -128,17 +130,17 @@ def _encrypted_twice(flow: Flow, stage: str) -> Leg | None:
     return ended(flow, Step(stage, "the server is sent TLS within TLS", Mark.FAILED, hint=hint))
 
 
-def _left(mesh: CompiledMesh, flow: Flow, text: str) -> Leg:
+def _left(mesh: CompiledMesh, flow: Flow, text: str) -> Tail:
     is_mutual = any(layer.identity for layer in flow.layers)
     may_have_proxy = not any(each.is_outside_mesh for each in definitions(mesh.db, flow.host))
     if not (is_mutual and may_have_proxy) and (failure := _encrypted_twice(flow, "network")):
         return failure
     result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)
     hint = "the mesh's mutual TLS fails there, unless that server has a certificate from its CA" if is_mutual else ""
-    return Leg((Step("network", text, Mark.NOTE, hint=hint),), (result._replace(is_mutual_tls=is_mutual),))
+    return Tail((Step("network", text, Mark.NOTE, hint=hint),), (result._replace(is_mutual_tls=is_mutual),))
 
 
-def application(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
+def application(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
     if any(layer.identity for layer in flow.layers):
         hint = "remove the caller's ISTIO_MUTUAL, or let this port take mutual TLS"
         return ended(
@@ -157,4 +159,4 @@ def application(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
         steps.append(Step("application", text, Mark.NOTE))
     result = outcome(flow, Ending.DELIVERED, flow.http and 200)
     result = result._replace(pod=pod_name(pod), address=flow.address, port=flow.port, is_mutual_tls=bool(flow.peer))
-    return Leg(tuple(steps), (result,))
+    return Tail(tuple(steps), (result,))

@@ -16,10 +16,10 @@ from meshctl.inputs.source import Source
 from meshctl.tools.trace import listeners, network
 from meshctl.tools.trace.listeners import through_listener
 from meshctl.tools.trace.request import Flow
-from meshctl.tools.trace.result import Hop, Leg, Mark, Step, ended, spread
+from meshctl.tools.trace.result import Hop, Mark, Step, Tail, ended, spread
 
 
-class Entry(NamedTuple):
+class FrontendMatch(NamedTuple):
     """`node` takes the connection; it is empty if that cannot be told. No `caller` is a client outside the cluster."""
 
     key: ObjectKey
@@ -33,7 +33,7 @@ def _node_at(mesh: CompiledMesh, address: str) -> Node | None:
     return next((node for node in nodes(mesh.db) if address in node.addresses), None)
 
 
-def entry_at(mesh: CompiledMesh, flow: Flow) -> Entry | None:
+def frontend_at(mesh: CompiledMesh, flow: Flow) -> FrontendMatch | None:
     """An address that a Service names comes before a node port."""
     target = _node_at(mesh, flow.address)
     matches = [
@@ -46,99 +46,99 @@ def entry_at(mesh: CompiledMesh, flow: Flow) -> Entry | None:
     ]
     if not matches:
         return None
-    key, balancer, frontend = min(matches, key=lambda match: match[2].kind == "node")
+    key, balancer, frontend = min(matches, key=lambda found: found[2].kind == "node")
     caller = mesh.pods_by_address.get(flow.source) or _node_at(mesh, flow.source)
     own_node = caller.node if isinstance(caller, Pod) else caller.name if caller else ""
-    return Entry(key, balancer, frontend, target.name if target else own_node, caller)
+    return FrontendMatch(key, balancer, frontend, target.name if target else own_node, caller)
 
 
-def address_sources(mesh: CompiledMesh, entry: Entry, address: str) -> tuple[Source, ...]:
+def address_sources(mesh: CompiledMesh, match: FrontendMatch, address: str) -> tuple[Source, ...]:
     """The fields that make this address and port the Service's."""
-    key, port = entry.key, ("spec", "ports", entry.frontend.position)
-    if entry.frontend.kind == "node":
-        node = next(each for each in mesh.keys("Node") if each.name == entry.node)
+    key, port = match.key, ("spec", "ports", match.frontend.position)
+    if match.frontend.kind == "node":
+        node = next(each for each in mesh.keys("Node") if each.name == match.node)
         return mesh.source(key, *port, "nodePort"), mesh.source(node, "status", "addresses")
-    if entry.frontend.kind == "cluster":
+    if match.frontend.kind == "cluster":
         return (mesh.source(key, *port),)
     listed = list_at(mesh.raw(key), "spec", "externalIPs")
     field = ("spec", "externalIPs", listed.index(address)) if address in listed else ("status", "loadBalancer")
     return mesh.source(key, *field), mesh.source(key, *port)
 
 
-Arrive = Callable[[Pod, Flow], Leg]
+Arrive = Callable[[Pod, Flow], Tail]
 _KINDS = {"cluster": "the cluster IP", "node": "a node port", "external": "an external address"}
 
 
-def through_provider(mesh: CompiledMesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
-    provider, frontend = entry.balancer.provider, entry.frontend
+def through_provider(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, arrive: Arrive) -> Tail:
+    provider, frontend = match.balancer.provider, match.frontend
     carry = _through_ovn if provider is ProviderName.OVN else _through_node_proxy
     text = f"{provider} takes {_KINDS[frontend.kind]} of {frontend.pool.host}"
-    sources = (mesh.source(entry.key, "metadata", "labels", LABEL), *address_sources(mesh, entry, flow.address))
-    return carry(mesh, entry, flow, arrive).after(Step("provider", text, sources=sources))
+    sources = (mesh.source(match.key, "metadata", "labels", LABEL), *address_sources(mesh, match, flow.address))
+    return carry(mesh, match, flow, arrive).after(Step("provider", text, sources=sources))
 
 
-def _through_node_proxy(mesh: CompiledMesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
+def _through_node_proxy(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, arrive: Arrive) -> Tail:
     """The Envoy on `entry.node` opens a connection of its own."""
-    if entry.balancer.refusal:
-        sources = (mesh.source(entry.key, "metadata", "labels", LABEL),)
-        return ended(flow, Step("policy", f"refused: {entry.balancer.refusal}", Mark.FAILED, sources))
-    steps, proxy = [], mesh.node_proxy(entry.node)
-    if entry.frontend.is_local and entry.node:
-        steps.append(_policy(mesh, entry, f"only pods on {entry.node}", Mark.TAKEN))
-    elif entry.frontend.is_local:
-        steps.append(_policy(mesh, entry, "only pods on the node that takes the connection, which is not known"))
-    config, where = mesh.rendered(proxy), entry.node or "the node"
+    if match.balancer.refusal:
+        sources = (mesh.source(match.key, "metadata", "labels", LABEL),)
+        return ended(flow, Step("policy", f"refused: {match.balancer.refusal}", Mark.FAILED, sources))
+    steps, proxy = [], mesh.node_proxy(match.node)
+    if match.frontend.is_local and match.node:
+        steps.append(_policy(mesh, match, f"only pods on {match.node}", Mark.TAKEN))
+    elif match.frontend.is_local:
+        steps.append(_policy(mesh, match, "only pods on the node that takes the connection, which is not known"))
+    config, where = mesh.rendered(proxy), match.node or "the node"
     plan, listener = config.node_plan, listeners.listener_at(config.listeners, flow)
     if (flow.address, flow.port) not in (*plan.served, *plan.refused) or listener is None:
         text = f"the proxy on {where} does not serve {flow.destination}"
         hint = "the port must not be one of the proxy's own, and the node needs an address of this family"
         return ended(flow, Step("capture", text, Mark.FAILED, hint=hint)).after(*steps)
-    pod = Pod(POD.key(proxy.namespace, proxy.name), frozenset(), addresses=proxy.addresses, node=entry.node)
+    pod = Pod(POD.key(proxy.namespace, proxy.name), frozenset(), addresses=proxy.addresses, node=match.node)
     hop = Hop(mesh, pod, proxy, False, lambda onward: network.to_endpoint(mesh, onward._replace(called=""), arrive))
-    leg = through_listener(hop, listener, flow._replace(called=entry.frontend.pool.host))
+    tail = through_listener(hop, listener, flow._replace(called=match.frontend.pool.host))
     if (flow.address, flow.port) in plan.served:
-        steps += [Step("capture", f"to the Envoy on {where}"), *_affinity(mesh, entry)]
-        return leg.after(*steps)
+        steps += [Step("capture", f"to the Envoy on {where}"), *_affinity(mesh, match)]
+        return tail.after(*steps)
     # Envoy would have failed it, and for the same reason.
-    cause = next((each.cause for each in leg.outcomes if each.cause), Step("endpoint", "there is none", Mark.FAILED))
+    cause = next((each.cause for each in tail.outcomes if each.cause), Step("endpoint", "there is none", Mark.FAILED))
     return ended(flow, cause._replace(text=f"refused: {cause.text}")).after(*steps)
 
 
-def _through_ovn(mesh: CompiledMesh, entry: Entry, flow: Flow, arrive: Arrive) -> Leg:
-    def arrive_or_return(pod: Pod, target: Flow) -> Leg:
-        if pod != entry.caller:
+def _through_ovn(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, arrive: Arrive) -> Tail:
+    def arrive_or_return(pod: Pod, target: Flow) -> Tail:
+        if pod != match.caller:
             return arrive(pod, target)
         step = Step("network", "hairpin: the caller reaches itself, with the address that it called as the source")
         return arrive(pod, target._replace(source=flow.address)).after(step)
 
-    how = "the client's address" if entry.balancer.affinity_seconds else "both addresses and ports"
+    how = "the client's address" if match.balancer.affinity_seconds else "both addresses and ports"
     steps = [Step("balancer", f"by a hash of {how}; conntrack keeps the connection on its pod")]
-    if entry.frontend.is_local:
-        steps.insert(0, _policy(mesh, entry, f"{ProviderName.OVN} does not honour Local, and uses every node's pods"))
-    servers = entry.frontend.pool.usable(entry.frontend.is_ipv6)
-    return _balanced(mesh, entry, flow, servers, arrive_or_return).after(*steps)
+    if match.frontend.is_local:
+        steps.insert(0, _policy(mesh, match, f"{ProviderName.OVN} does not honour Local, and uses every node's pods"))
+    servers = match.frontend.pool.usable(match.frontend.is_ipv6)
+    return _balanced(mesh, match, flow, servers, arrive_or_return).after(*steps)
 
 
-def _policy(mesh: CompiledMesh, entry: Entry, text: str, mark: Mark = Mark.NOTE) -> Step:
-    field = "internalTrafficPolicy" if entry.frontend.kind == "cluster" else "externalTrafficPolicy"
-    return Step("policy", text, mark, (mesh.source(entry.key, "spec", field),))
+def _policy(mesh: CompiledMesh, match: FrontendMatch, text: str, mark: Mark = Mark.NOTE) -> Step:
+    field = "internalTrafficPolicy" if match.frontend.kind == "cluster" else "externalTrafficPolicy"
+    return Step("policy", text, mark, (mesh.source(match.key, "spec", field),))
 
 
-def _affinity(mesh: CompiledMesh, entry: Entry) -> list[Step]:
-    sources = (mesh.source(entry.key, "spec", "sessionAffinity"),)
+def _affinity(mesh: CompiledMesh, match: FrontendMatch) -> list[Step]:
+    sources = (mesh.source(match.key, "spec", "sessionAffinity"),)
     step = Step("affinity", "each client keeps to one of the pods", sources=sources)
-    return [step] if entry.balancer.affinity_seconds else []
+    return [step] if match.balancer.affinity_seconds else []
 
 
-def _balanced(mesh: CompiledMesh, entry: Entry, flow: Flow, servers: list[PoolMember], arrive: Arrive) -> Leg:
-    key, pool = entry.key, entry.frontend.pool
+def _balanced(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, servers: list[PoolMember], arrive: Arrive) -> Tail:
+    key, pool = match.key, match.frontend.pool
     if not servers:
         text, hint = f"refused: {pool.host} has no ready pod", "check its selector and its pods"
         sources = mesh.written(key, "spec", "selector") or (mesh.source(key),)
         return ended(flow, Step("endpoint", text, Mark.FAILED, sources, hint))
-    steps = _affinity(mesh, entry)
+    steps = _affinity(mesh, match)
     if servers[0].is_draining:
         steps.append(Step("endpoint", "no pod is ready, so those that are shutting down serve", Mark.NOTE))
     targets = [flow._replace(address=each.address, port=each.port) for each in servers]
-    legs = ((network.endpoint_name(mesh, each), 1, network.to_endpoint(mesh, each, arrive)) for each in targets)
-    return spread(legs).after(*steps)
+    tails = ((network.endpoint_name(mesh, each), 1, network.to_endpoint(mesh, each, arrive)) for each in targets)
+    return spread(tails).after(*steps)

@@ -126,7 +126,7 @@ def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
     selector = mesh.written(service.meta.key, "spec", "selector") or (mesh.source(service.meta.key),)
     found = provenance.defining_subset(mesh, scope_of(mesh.db, hop.proxy), service, flow.subset)
     if not workloads:
-        blind = mesh.world.sight.blind_to(service.meta.key._replace(kind="Pod", name=""))
+        blind = mesh.inputs.coverage.why_unknown(service.meta.key._replace(kind="Pod", name=""))
         hint = f"{blind}; add its manifests, or use --live" if blind else "correct the selector, or start the pods"
         return Step("endpoint", f"no pod is behind {service.host}", Mark.FAILED, selector, hint)
     if found and not any(found[1].labels <= each.labels for each in workloads):

@@ -59,7 +59,7 @@ class Http(NamedTuple):
         return self.without(name).adding(name, value)
 
 
-class Tls(NamedTuple):
+class ClientHello(NamedTuple):
     """A client's side of a handshake. Only the mesh's has an `identity`, and accepts only `servers`, if any."""
 
     server_name: str
@@ -80,15 +80,15 @@ class Flow(NamedTuple):
     address: str
     port: int
     http: Http | None
-    layers: tuple[Tls, ...] = ()
-    session: Tls | None = None
+    layers: tuple[ClientHello, ...] = ()
+    session: ClientHello | None = None
     called: str = ""
     host: str = ""
     subset: str = ""
     hops: int = 0
     is_http2: bool = False
     is_to_meshed_pod: bool = False  # As the proxy that it is in has looked up.
-    patience: float = math.inf  # The seconds that are left of the strictest timeout so far.
+    time_left: float = math.inf  # The seconds that are left of the strictest timeout so far.
 
     @property
     def destination(self) -> str:
@@ -111,7 +111,7 @@ _HOST = re.compile(r"[-_0-9a-z.]{1,254}|[0-9a-f:.]{2,45}")
 _AUTHORITY = re.compile(r"[-!$%&'()*+,.:;=@\[\]_~0-9A-Za-z]+")
 
 
-class Request(NamedTuple):
+class TraceRequest(NamedTuple):
     """The client connects to `via`, and over TLS asks for `host`. A bare connection has no `http`."""
 
     url: str
@@ -129,7 +129,9 @@ def parse_header(text: str) -> tuple[str, str]:
     return name, value
 
 
-def parse_request(url: str, method: str = "GET", headers: Iterable[tuple[str, str]] = (), via: str = "") -> Request:
+def parse_request(
+    url: str, method: str = "GET", headers: Iterable[tuple[str, str]] = (), via: str = ""
+) -> TraceRequest:
     url = url if re.match("[^/?#]*://", url) else f"http://{url}"
     parts, host, port = _split(url)
     if parts.scheme not in _DEFAULT_PORTS:
@@ -142,7 +144,7 @@ def parse_request(url: str, method: str = "GET", headers: Iterable[tuple[str, st
     http = _http(parts, method, headers)
     if parts.scheme == "tcp" and http != Http("GET", parts.netloc, "/"):
         raise CommandError("a tcp:// connection has no method, path or headers")
-    return Request(
+    return TraceRequest(
         url, host, via_host, via_port or port, None if parts.scheme == "tcp" else http, parts.scheme == "https"
     )
 

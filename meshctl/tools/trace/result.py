@@ -73,14 +73,14 @@ class Trace(NamedTuple):
     outcomes: tuple[Outcome, ...]
 
 
-class Leg(NamedTuple):
+class Tail(NamedTuple):
     """The rest of the way from some point. Its steps name no pod at that point, so that replicas' legs are equal."""
 
     steps: tuple[Step, ...]
     outcomes: tuple[Outcome, ...]
 
-    def after(self, *steps: Step) -> "Leg":
-        return Leg((*steps, *self.steps), self.outcomes)
+    def after(self, *steps: Step) -> "Tail":
+        return Tail((*steps, *self.steps), self.outcomes)
 
 
 class Hop(NamedTuple):
@@ -90,7 +90,7 @@ class Hop(NamedTuple):
     pod: Pod
     proxy: Proxy
     is_inbound: bool
-    onward: Callable[[Flow], Leg]
+    onward: Callable[[Flow], Tail]
 
     @property
     def namespace(self) -> str:
@@ -102,10 +102,10 @@ class Hop(NamedTuple):
         return self.mesh.rendered(self.proxy)
 
 
-class Branch(NamedTuple):
+class TraceBranch(NamedTuple):
     step: Step
     weight: float
-    leg: Leg
+    tail: Tail
 
 
 def outcome(flow: Flow, ending: Ending, status: int | None) -> Outcome:
@@ -113,29 +113,30 @@ def outcome(flow: Flow, ending: Ending, status: int | None) -> Outcome:
     return Outcome(ending, status, host=flow.host, subset=flow.subset, path=path, authority=authority)
 
 
-def ended(flow: Flow, step: Step, status: int | None = None, is_denied: bool = False, location: str = "") -> Leg:
+def ended(flow: Flow, step: Step, status: int | None = None, is_denied: bool = False, location: str = "") -> Tail:
     """With no status, the connection is closed."""
     result = outcome(flow, Ending.CLOSED if status is None else Ending.ANSWERED, status)
-    return Leg((step,), (result._replace(cause=step, is_denied=is_denied, location=location),))
+    return Tail((step,), (result._replace(cause=step, is_denied=is_denied, location=location),))
 
 
 def percent(share: float) -> str:
     return f"{share * 100:.4g}%"
 
 
-def forked(branches: Sequence[Branch]) -> Leg:
+def forked(branches: Sequence[TraceBranch]) -> Tail:
     """Weights need not add up to anything. A branch with none is never taken."""
     branches = [each for each in branches if each.weight]
     if len(branches) == 1:
-        return branches[0].leg.after(branches[0].step)
+        return branches[0].tail.after(branches[0].step)
     total = sum(each.weight for each in branches)
     steps = (
-        step._replace(text=f"{percent(weight / total)} {step.text}", steps=leg.steps) for step, weight, leg in branches
+        step._replace(text=f"{percent(weight / total)} {step.text}", steps=tail.steps)
+        for step, weight, tail in branches
     )
     outcomes = (
-        each._replace(share=each.share * weight / total) for _, weight, leg in branches for each in leg.outcomes
+        each._replace(share=each.share * weight / total) for _, weight, tail in branches for each in tail.outcomes
     )
-    return Leg(tuple(steps), merged(outcomes))
+    return Tail(tuple(steps), merged(outcomes))
 
 
 def merged(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
@@ -145,25 +146,25 @@ def merged(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
     return tuple(each._replace(share=share) for each, share in shares.items())
 
 
-def answered(leg: Leg, status: int) -> Leg:
+def answered(tail: Tail, status: int) -> Tail:
     """Where a proxy's own connection fails, it answers its client."""
     outcomes = (
-        each._replace(ending=Ending.ANSWERED, status=status) if each.status is None else each for each in leg.outcomes
+        each._replace(ending=Ending.ANSWERED, status=status) if each.status is None else each for each in tail.outcomes
     )
-    return Leg(leg.steps, merged(outcomes))
+    return Tail(tail.steps, merged(outcomes))
 
 
-def spread(targets: Iterable[tuple[str, float, Leg]]) -> Leg:
+def spread(targets: Iterable[tuple[str, float, Tail]]) -> Tail:
     """Over endpoints, each with its name and weight. Those that treat the request alike are shown once."""
-    alike = defaultdict[tuple[Step, ...], list[tuple[str, float, Leg]]](list)
+    alike = defaultdict[tuple[Step, ...], list[tuple[str, float, Tail]]](list)
     for target in targets:
         alike[target[2].steps].append(target)
     branches = []
     for steps, group in alike.items():
         total = sum(weight for _, weight, _ in group)
         outcomes = (
-            each._replace(share=each.share * weight / total) for _, weight, leg in group for each in leg.outcomes
+            each._replace(share=each.share * weight / total) for _, weight, tail in group for each in tail.outcomes
         )
         step = Step("endpoint", some([name for name, _, _ in group]))
-        branches.append(Branch(step, total, Leg(steps, merged(outcomes))))
+        branches.append(TraceBranch(step, total, Tail(steps, merged(outcomes))))
     return forked(branches)

@@ -22,33 +22,35 @@ from meshctl.inputs.rendered import origin_of, request_match_of, retries_of, rul
 from meshctl.inputs.source import Source
 from meshctl.output.words import some
 from meshctl.tools.trace import edits, ingresses, matchers, reasons
-from meshctl.tools.trace.authorization import Caller, through_guard
+from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
 from meshctl.tools.trace.clusters import cluster_step, through_cluster
 from meshctl.tools.trace.ingresses import backend_source, restriction
 from meshctl.tools.trace.matchers import Metadata, string_matches
 from meshctl.tools.trace.request import Flow, Http
-from meshctl.tools.trace.result import Branch, Hop, Leg, Mark, Step, answered, ended, forked, percent
+from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, answered, ended, forked, percent
 from meshctl.tools.trace.written_rules import Unrendered, match_field, rule_fault, rule_field, unused_rules
 
 VirtualHost = route_components_pb2.VirtualHost
 _UNKNOWN_HOSTS = ("allow_any", "block_all")
 
 
-def through_manager(hop: Hop, manager: edits.Manager, flow: Flow, sent: Http, server_name: str) -> Leg:
+def through_manager(hop: Hop, manager: edits.Manager, flow: Flow, sent: Http, server_name: str) -> Tail:
     if step := matchers.refusal(sent.path):
         return ended(flow, step, None if flow.is_http2 and "%00" not in sent.bare_path else 400)
     http, remote_address = edits.received(manager, flow, sent._replace(path=normalized(sent.path)))
     is_inline = manager.HasField("route_config")
     table = manager.route_config if is_inline else hop.config.route_table(manager.rds.route_config_name)
 
-    def routed(caller: Caller) -> Leg:
+    def routed(caller: RbacInput) -> Tail:
         return _routed(hop, table or route_pb2.RouteConfiguration(), flow, caller.http or http, caller.metadata)
 
-    leg = through_guard(hop, manager.http_filters, Caller(flow, server_name, remote_address, http, {}), routed)
-    return leg if http.path == sent.path else leg.after(Step("path", f"is normalised to {http.path}", Mark.NOTE))
+    tail = through_auth_filters(
+        hop, manager.http_filters, RbacInput(flow, server_name, remote_address, http, {}), routed
+    )
+    return tail if http.path == sent.path else tail.after(Step("path", f"is normalised to {http.path}", Mark.NOTE))
 
 
-def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Http, metadata: Metadata) -> Leg:
+def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Http, metadata: Metadata) -> Tail:
     flow, name = flow._replace(http=http), matchers.without_port(http.authority).lower()
     server = reasons.server_source(hop, flow.port, name) if hop.proxy.is_gateway else ()
     if (host := matchers.choose_host(table, http.authority)) is None:
@@ -79,7 +81,7 @@ def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Htt
     return _by_rules(hop, host, served, flow, http, metadata).after(step)
 
 
-def _by_rules(hop: Hop, host: VirtualHost, served: str | None, flow: Flow, http: Http, metadata: Metadata) -> Leg:
+def _by_rules(hop: Hop, host: VirtualHost, served: str | None, flow: Flow, http: Http, metadata: Metadata) -> Tail:
     """`served` is the host as Ingresses name it, if it is theirs."""
     name, _, port = host.name.rpartition(":")
     number = int(port) if port.isdigit() else flow.port
@@ -126,7 +128,7 @@ def _share(percentage: percent_pb2.FractionalPercent) -> float:
     return percentage.numerator / 1e6
 
 
-def by_route(hop: Hop, route: Route, flow: Flow, http: Http) -> Leg:
+def by_route(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
     configs = route.typed_per_filter_config
     if CORS_FILTER in configs and http.is_preflight and route.HasField("route"):  # Not for redirects and answers.
         cors = unpacked(configs[CORS_FILTER], cors_pb2.CorsPolicy)
@@ -140,19 +142,21 @@ def by_route(hop: Hop, route: Route, flow: Flow, http: Http) -> Leg:
     return _delayed(hop, route, unpacked(configs[FAULT_FILTER], fault_pb2.HTTPFault), flow, http)
 
 
-def _delayed(hop: Hop, route: Route, fault: fault_pb2.HTTPFault, flow: Flow, http: Http) -> Leg:
+def _delayed(hop: Hop, route: Route, fault: fault_pb2.HTTPFault, flow: Flow, http: Http) -> Tail:
     seconds, share = _seconds(fault.delay.fixed_delay), _share(fault.delay.percentage)
     sources = rule_field(hop, route, "fault", "delay")
     delayed = f"delayed by {words.duration(fault.delay.fixed_delay.ToNanoseconds())}"
-    if share and seconds >= flow.patience:
+    if share and seconds >= flow.time_left:
         step = Step("timeout", "the delay outlasts the caller's timeout", Mark.FAILED, sources, "shorten the delay")
-        late = Branch(Step("fault", delayed), share, ended(flow, step, 504))
-        return forked([late, Branch(Step("fault", "not delayed"), 1 - share, _aborted(hop, route, fault, flow, http))])
-    leg = _aborted(hop, route, fault, flow._replace(patience=flow.patience - (seconds if share == 1 else 0)), http)
-    return leg.after(Step("fault", f"{percent(share)} {delayed}", sources=sources)) if share else leg
+        late = TraceBranch(Step("fault", delayed), share, ended(flow, step, 504))
+        return forked(
+            [late, TraceBranch(Step("fault", "not delayed"), 1 - share, _aborted(hop, route, fault, flow, http))]
+        )
+    tail = _aborted(hop, route, fault, flow._replace(time_left=flow.time_left - (seconds if share == 1 else 0)), http)
+    return tail.after(Step("fault", f"{percent(share)} {delayed}", sources=sources)) if share else tail
 
 
-def _aborted(hop: Hop, route: Route, fault: fault_pb2.HTTPFault, flow: Flow, http: Http) -> Leg:
+def _aborted(hop: Hop, route: Route, fault: fault_pb2.HTTPFault, flow: Flow, http: Http) -> Tail:
     if not (share := _share(fault.abort.percentage)):
         return _action(hop, route, flow, http)
     status = fault.abort.http_status
@@ -163,11 +167,11 @@ def _aborted(hop: Hop, route: Route, fault: fault_pb2.HTTPFault, flow: Flow, htt
     aborted = ended(flow, step, status or 200)
     if share == 1:
         return aborted
-    passed = Branch(Step("fault", "not aborted"), 1 - share, _action(hop, route, flow, http))
-    return forked([Branch(step, share, aborted._replace(steps=())), passed])
+    passed = TraceBranch(Step("fault", "not aborted"), 1 - share, _action(hop, route, flow, http))
+    return forked([TraceBranch(step, share, aborted._replace(steps=())), passed])
 
 
-def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Leg:
+def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
     if route.HasField("redirect"):
         location = edits.location(route.match, route.redirect, http)
         name = route.redirect.RedirectResponseCode.Name(route.redirect.response_code)
@@ -184,24 +188,26 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Leg:
             hint = restriction(hop.mesh, rule[0].key) or rule_fault(hop, rule)
         return ended(flow, Step("answer", text, Mark.FAILED, rule, hint), status)
     action = route.route
-    flow = flow._replace(patience=min(flow.patience, _seconds(action.timeout) or flow.patience))
+    flow = flow._replace(time_left=min(flow.time_left, _seconds(action.timeout) or flow.time_left))
     targets = action.weighted_clusters.clusters or [edits.WeightedCluster(name=action.cluster, weight={"value": 1})]
     branches = [_to_target(hop, route, position, target, flow, http) for position, target in enumerate(targets)]
-    leg = branches[0].leg if hop.is_inbound else forked(branches).after(*_settings(hop, route))
-    return answered(leg, 503)
+    tail = branches[0].tail if hop.is_inbound else forked(branches).after(*_settings(hop, route))
+    return answered(tail, 503)
 
 
-def _to_target(hop: Hop, route: Route, position: int, target: edits.WeightedCluster, flow: Flow, http: Http) -> Branch:
+def _to_target(
+    hop: Hop, route: Route, position: int, target: edits.WeightedCluster, flow: Flow, http: Http
+) -> TraceBranch:
     sent, sources = edits.forwarded(route, target, http), _destination_source(hop, route, position)
     for config in target.typed_per_filter_config.values():  # The cluster looks up the request's host, at this port.
         port = unpacked(config, set_filter_state_pb2.Config).on_request_headers[-1].format_string.text_format_source
         flow = flow._replace(port=int(port.inline_string))
-    leg = through_cluster(hop, target.name, flow._replace(http=sent), sources, retries=route.route.retry_policy)
+    tail = through_cluster(hop, target.name, flow._replace(http=sent), sources, retries=route.route.retry_policy)
     if (sent.authority, sent.path) != (http.authority, http.path):
-        leg = leg.after(Step("rewrite", f"to {sent.authority}{sent.path}", sources=rule_field(hop, route, "rewrite")))
+        tail = tail.after(Step("rewrite", f"to {sent.authority}{sent.path}", sources=rule_field(hop, route, "rewrite")))
     if changed := sorted({name for name, _ in set(sent.headers) ^ set(http.headers)}):
-        leg = leg.after(Step("headers", f"changed: {', '.join(changed)}", sources=rule_field(hop, route, "headers")))
-    return Branch(cluster_step(hop, target.name, sources), target.weight.value, leg)
+        tail = tail.after(Step("headers", f"changed: {', '.join(changed)}", sources=rule_field(hop, route, "headers")))
+    return TraceBranch(cluster_step(hop, target.name, sources), target.weight.value, tail)
 
 
 def _destination_source(hop: Hop, route: Route, position: int) -> tuple[Source, ...]:

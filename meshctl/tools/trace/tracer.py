@@ -23,9 +23,9 @@ from meshctl.inputs.source import Source
 from meshctl.tools.trace import entrance, haproxy, listeners, network
 from meshctl.tools.trace.listeners import through_listener
 from meshctl.tools.trace.matchers import is_address
-from meshctl.tools.trace.providers import entry_at, through_provider
-from meshctl.tools.trace.request import Flow, Request, Tls
-from meshctl.tools.trace.result import Hop, Leg, Mark, Step, Trace, ended
+from meshctl.tools.trace.providers import frontend_at, through_provider
+from meshctl.tools.trace.request import ClientHello, Flow, TraceRequest
+from meshctl.tools.trace.result import Hop, Mark, Step, Tail, Trace, ended
 
 OUTSIDE = "outside"
 _OUTSIDE_ADDRESS = "203.0.113.1"  # Reserved for documentation.
@@ -40,24 +40,24 @@ def find_caller(mesh: CompiledMesh, text: str | None, namespace: str | None = No
     return None if text is None or is_outside else mesh.find_pod(text, namespace)
 
 
-def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: Request, source: str = "") -> Trace:
+def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, source: str = "") -> Trace:
     """A request from a gateway is one that arrives there. `source` is its address, if it comes from outside."""
     name = "" if is_address(request.host) else request.host.removesuffix(".")
-    layers = (Tls(name, ("h2", "http/1.1")),) if request.has_tls else ()
+    layers = (ClientHello(name, ("h2", "http/1.1")),) if request.has_tls else ()
     flow = Flow(source or _OUTSIDE_ADDRESS, request.via, request.port, request.http, layers)
     proxy = mesh.proxy_of(caller) if isinstance(caller, Pod) else None
     if caller is None:
-        leg, start = _from_outside(mesh, flow, request.host), f"from {OUTSIDE}"
+        tail, start = _from_outside(mesh, flow, request.host), f"from {OUTSIDE}"
     elif isinstance(caller, Node):
         if source:
             raise CommandError(f"a request from node/{caller.name} has that node's address, and takes no other")
         flow, start = flow._replace(source=caller.addresses[0]), f"from node/{caller.name}"
-        leg = network.looked_up(mesh, flow, mesh.world.namespace, functools.partial(_across, mesh))
+        tail = network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
     elif proxy and proxy.is_gateway:
         port = next(
             (each.target for each in exposed_ports(mesh.db, caller) if each.port.number == flow.port), flow.port
         )
-        leg, start = (
+        tail, start = (
             _arrive(mesh, caller, flow._replace(address=caller.addresses[0], port=port)),
             f"at {pod_name(caller)}",
         )
@@ -65,32 +65,32 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: Request, sourc
         raise CommandError(f"a request from {pod_name(caller)} has that pod's address, and takes no other")
     else:
         flow, start = flow._replace(source=caller.addresses[0]), f"from {pod_name(caller)}"
-        leg = network.looked_up(mesh, flow, caller.key.namespace, functools.partial(_leave, mesh, caller))
+        tail = network.looked_up(mesh, flow, caller.key.namespace, functools.partial(_leave, mesh, caller))
     title = " ".join(filter(None, (request.http and request.http.method, request.url, start)))
-    return Trace(title, leg.steps, tuple(sorted(leg.outcomes, key=lambda each: (-round(each.share, 9), each.pod))))
+    return Trace(title, tail.steps, tuple(sorted(tail.outcomes, key=lambda each: (-round(each.share, 9), each.pod))))
 
 
-def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Leg:
-    is_balanced = entry_at(mesh, flow) or haproxy.at_address(mesh, flow.address)
-    if is_balanced or network.service_named(mesh, flow.address, mesh.world.namespace):
-        return network.looked_up(mesh, flow, mesh.world.namespace, functools.partial(_across, mesh))
+def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Tail:
+    is_balanced = frontend_at(mesh, flow) or haproxy.at_address(mesh, flow.address)
+    if is_balanced or network.service_named(mesh, flow.address, mesh.inputs.namespace):
+        return network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
     return entrance.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
 
 
-def _across(mesh: CompiledMesh, flow: Flow) -> Leg:
-    arrive, entry = functools.partial(_arrive, mesh), entry_at(mesh, flow)
+def _across(mesh: CompiledMesh, flow: Flow) -> Tail:
+    arrive, entry = functools.partial(_arrive, mesh), frontend_at(mesh, flow)
     if ingress := haproxy.at_address(mesh, flow.address):
         return haproxy.through_haproxy(mesh, ingress, flow, arrive)
     return through_provider(mesh, entry, flow, arrive) if entry else network.across(mesh, flow, arrive)
 
 
 def _hop(mesh: CompiledMesh, pod: Pod, proxy: Proxy, is_inbound: bool) -> Hop:
-    def connect(flow: Flow) -> Leg:
+    def connect(flow: Flow) -> Tail:
         if is_loopback(flow.address):
             return network.application(mesh, pod, flow)
         return _across(mesh, flow)
 
-    def onward(flow: Flow) -> Leg:
+    def onward(flow: Flow) -> Tail:
         if flow.address == flow.called or not (
             is_address(flow.address) or network.service_named(mesh, flow.address, "")
         ):
@@ -119,7 +119,7 @@ def _captures_outbound(mesh: CompiledMesh, pod: Pod, flow: Flow) -> bool:
     return included is None or is_among(included) or str(flow.port) in capture.get("--include-outbound-ports", ())
 
 
-def _leave(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
+def _leave(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
     """A connection that the pod's application opens."""
     proxy = mesh.proxy_of(pod)
     if is_loopback(flow.address) or flow.address in pod.addresses:
@@ -131,16 +131,16 @@ def _leave(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
         return _across(mesh, flow).after(step)
     config = mesh.rendered(proxy)
     listener = listeners.listener_at(config.listeners, flow) or config.listener("virtualOutbound")
-    leg = through_listener(_hop(mesh, pod, proxy, False), listener or listeners.Listener(), flow)
-    return leg.after(Step("capture", f"to the caller's sidecar on {ports.OUTBOUND_CAPTURE}"))
+    tail = through_listener(_hop(mesh, pod, proxy, False), listener or listeners.Listener(), flow)
+    return tail.after(Step("capture", f"to the caller's sidecar on {ports.OUTBOUND_CAPTURE}"))
 
 
 def _annotations(mesh: CompiledMesh, pod: Pod) -> tuple[Source, ...]:
-    owner = mesh.world.written.owners.get(pod.key)
+    owner = mesh.inputs.written.owners.get(pod.key)
     return (Source(owner),) if owner else mesh.written(pod.key, "metadata", "annotations")
 
 
-def _uncaptured(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
+def _uncaptured(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
     """It reaches whoever listens on the port."""
     proxy = mesh.proxy_of(pod)
     sockets = filter(listeners.has_socket, mesh.rendered(proxy).listeners) if proxy else ()
@@ -159,7 +159,7 @@ def _unenforced(mesh: CompiledMesh, pod: Pod, port: int) -> list[Step]:
     return [Step("authorization", f"meshctl enforces no policy on such pods, because {why}", Mark.NOTE, sources, hint)]
 
 
-def _arrive(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
+def _arrive(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
     flow, proxy = flow._replace(hops=flow.hops + 1, called=""), mesh.proxy_of(pod)
     if flow.hops > _MOST_HOPS:
         hint = "give each rule that leads to a gateway a match on gateways"
@@ -176,5 +176,5 @@ def _arrive(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Leg:
         has_socket = pod.has_sidecar and passes_through_sidecar(mesh.db, pod, flow.port)
         return _uncaptured(mesh, pod, flow).after(step, *([] if has_socket else _unenforced(mesh, pod, flow.port)))
     listener = mesh.rendered(proxy).listener("virtualInbound") or listeners.Listener()
-    leg = through_listener(_hop(mesh, pod, proxy, True), listener, flow)
-    return leg.after(Step("capture", f"to the pod's sidecar on {ports.INBOUND_CAPTURE}"))
+    tail = through_listener(_hop(mesh, pod, proxy, True), listener, flow)
+    return tail.after(Step("capture", f"to the pod's sidecar on {ports.INBOUND_CAPTURE}"))
