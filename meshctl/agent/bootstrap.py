@@ -53,8 +53,8 @@ def bootstrap_json(
     own_ports += [admin_listener(node_admin.token)] if node_admin and node_admin.token else []
     # They are exempt from the overload manager, so each has a limit of its own.
     own_limits = {
-        f"envoy.resource_limits.listener.{each.name}.connection_limit": max(limits.connections // 8, 64)
-        for each in own_ports
+        f"envoy.resource_limits.listener.{own.name}.connection_limit": max(limits.connections // 8, 64)
+        for own in own_ports
         if limits.connections
     }
     runtime = protobuf.Struct.from_dict(

@@ -55,7 +55,11 @@ def _matching(sockets: Iterable[Socket], family: Family, action: str) -> list[st
 
 def wanted_rules(plan: NodePlan, family: Family) -> dict[str, list[str]]:
     """The chain in each table. Raises ValueError for a plan with anything but addresses in it."""
-    own = [str(each) for each in map(ip_address, plan.proxy) if each.version == family.version and "%" not in str(each)]
+    own = [
+        str(address)
+        for address in map(ip_address, plan.proxy)
+        if address.version == family.version and "%" not in str(address)
+    ]
     if not own:
         return {table: [] for table in TABLES}
     # REDIRECT would drop what arrives on a link with no address, as a pod's has under many network plugins.

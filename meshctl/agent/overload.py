@@ -50,7 +50,7 @@ def overload_manager(limits: OverloadLimits) -> overload.OverloadManager | None:
         manager.resource_monitors.append(_monitor(_CONNECTIONS, limit))
     if not manager.resource_monitors:
         return None
-    manager.actions.append(_closing_idle_connections([each.name for each in manager.resource_monitors]))
+    manager.actions.append(_closing_idle_connections([monitor.name for monitor in manager.resource_monitors]))
     return manager
 
 

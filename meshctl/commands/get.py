@@ -25,16 +25,18 @@ def run(args: argparse.Namespace) -> int:
     for note in mesh.caveats():
         tell("note", note)
     entries = [
-        each for each in listing(mesh) if args.namespace in (None, each.namespace) and args.name in (None, each.name)
+        entry
+        for entry in listing(mesh)
+        if args.namespace in (None, entry.namespace) and args.name in (None, entry.name)
     ]
     if args.name and not entries:
         raise CommandError(f"no Service or Ingress named {args.name} has a provider of meshctl's")
     if args.output in ("json", "yaml"):
-        print(structured({"loadBalancers": [each.as_document() for each in entries]}, args.output))
+        print(structured({"loadBalancers": [entry.as_document() for entry in entries]}, args.output))
     elif not entries:
         tell("note", "no Service or Ingress has a provider of meshctl's")
     else:
-        print(table(HEADINGS, [each.cells(is_whole=args.output == "wide") for each in entries], _STYLES))
+        print(table(HEADINGS, [entry.cells(is_whole=args.output == "wide") for entry in entries], _STYLES))
         for entry in entries:
             for problem in entry.problems:
                 tell("warning", f"{entry.kind} {entry.namespace}/{entry.name}: {problem}")

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     from controlplane.providers.haproxy.agent import Agent
     from controlplane.providers.haproxy.haproxy_config import Worker
 
-    if missing := [each for each in ("haproxy", "keepalived", "ip", "setpriv") if not shutil.which(each)]:
+    if missing := [program for program in ("haproxy", "keepalived", "ip", "setpriv") if not shutil.which(program)]:
         raise CommandError(f"not on the PATH: {', '.join(missing)}")
     os.umask(0o077)
     logs.configure("info", as_json=True)

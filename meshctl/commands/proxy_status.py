@@ -59,7 +59,7 @@ def _list(args: argparse.Namespace) -> int:
 
     answers = _answers(args, functools.partial(list_proxies, namespace=args.namespace))
     served = [(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
-    served.sort(key=lambda each: (each[0].namespace, each[0].name))
+    served.sort(key=lambda pair: (pair[0].namespace, pair[0].name))
     unanswered = [answer for answer in answers if answer.problem]
     if args.output == "short":
         print(_summary(served, show_replica=any(answer.replica for answer in answers)), flush=True)
@@ -111,7 +111,7 @@ def _sent(args: argparse.Namespace, node_id: str, asks_demo: bool) -> "tuple[Sen
     answers = _answers(args, functools.partial(sent_configs, node_id=node_id), asks_demo)
     # A replica that the proxy has left may not have noticed yet.
     if found := [(sent, answer.replica) for answer in answers for sent in answer.proxies]:
-        return max(found, key=lambda each: each[0].proxy.connected_at)
+        return max(found, key=lambda pair: pair[0].proxy.connected_at)
     if unanswered := [answer for answer in answers if answer.problem]:
         raise CommandError(f"the proxy {node_id} is not connected to a replica that answers. {_why(unanswered)}")
     raise CommandError(f"the proxy {node_id} is not connected to the control plane; its log may say why")
@@ -154,14 +154,16 @@ def _ask_directly(address: HostPort, question: Callable[[str], list[T]], context
 
 
 def _summary(served: "Sequence[tuple[Proxy, str]]", *, show_replica: bool) -> str:
-    types = list(dict.fromkeys([*_TYPES, *(each.type for proxy, _ in served for each in proxy.types)]))
+    types = list(dict.fromkeys([*_TYPES, *(status.type for proxy, _ in served for status in proxy.types)]))
     rows, reasons = [], []
     for proxy, replica in served:
         name = f"{proxy.name}.{proxy.namespace}"
         states = {status.type: status.State.Name(status.state).replace("_", " ") for status in proxy.types}
         row = [name, *(states.get(kind, "-") for kind in types), proxy.protocol, proxy.envoy_version or "-"]
         rows.append([*row, replica] if show_replica else row)
-        reasons += [printable(f"{name} rejected {each.type}: {each.reason}") for each in proxy.types if each.reason]
+        reasons += [
+            printable(f"{name} rejected {status.type}: {status.reason}") for status in proxy.types if status.reason
+        ]
     headings = ["NAME", *types, "PROTOCOL", "VERSION", *(["REPLICA"] if show_replica else [])]
     return "\n".join([table(headings, rows, _STYLES), *(["", *reasons] if reasons else [])])
 

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     everything = resources_of(mesh.rendered(proxy).snapshot)
     chosen = {
         kind: {name: resource for name, resource in everything[kind].items() if args.name in name}
-        for kind in (ResourceType[_TYPES[each]] for each in args.type or _TYPES)
+        for kind in (ResourceType[_TYPES[type_name]] for type_name in args.type or _TYPES)
     }
     if args.name and not any(chosen.values()):
         what = " or ".join(args.type or ["resource"])

@@ -75,7 +75,7 @@ def _flags(parser: argparse.ArgumentParser) -> dict[str, str]:
 
 def _values(action: argparse.Action) -> Candidates:
     if isinstance(action, argparse._SubParsersAction):
-        return Candidates({each.dest: each.help or "" for each in action._choices_actions})
+        return Candidates({choice.dest: choice.help or "" for choice in action._choices_actions})
     if action.choices:
         return Candidates(dict.fromkeys(map(str, action.choices), ""))
     if str(action.metavar).startswith("POD"):

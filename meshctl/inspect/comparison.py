@@ -43,22 +43,22 @@ Comparison = dict[ResourceType, list[ResourceComparison]]
 
 
 def matches(comparison: Comparison) -> bool:
-    return all(each.state is SyncState.MATCHING for resources in comparison.values() for each in resources)
+    return all(resource.state is SyncState.MATCHING for resources in comparison.values() for resource in resources)
 
 
 def compare(sent: SentConfig, dump: ConfigDump) -> Comparison:
     held = {kind: dump.resource_states(noun) for kind, noun in NOUNS.items()}
     # What only a draining listener or the bootstrap names is no longer, or never was, the control plane's business.
     users = [*held[CDS].values(), *held[LDS].values()]
-    in_use = named_by(each for state in users for each in (state.active, state.warming) if each)
+    in_use = named_by(message for state in users for message in (state.active, state.warming) if message)
     # A dump has endpoints only for the clusters that are in force.
     in_use[EDS] = named_by(state.active for state in held[CDS].values() if state.active)[EDS]
     in_use[RDS] |= held[RDS].keys() & {PLAN_TABLE}
     statuses = {status.type: status for status in sent.proxy.types}
     comparison = {}
     for kind in NOUNS:
-        own = {each.name: each for each in sent.resources if each.type == kind.name}
-        names = in_use.get(kind, {*own, *(name for name, each in held[kind].items() if each.active or each.warming)})
+        own = {resource.name: resource for resource in sent.resources if resource.type == kind.name}
+        names = in_use.get(kind, {*own, *(name for name, state in held[kind].items() if state.active or state.warming)})
         comparison[kind] = list(
             _compare_resources(kind, sorted(names), own, held[kind], statuses.get(kind.name, TypeStatus()))
         )
@@ -146,17 +146,17 @@ _DIFF_STYLES = {"-": Style.RED, "+": Style.GREEN, "@": Style.CYAN}
 
 def text_lines(proxy: Proxy, replica: str, comparison: Comparison, paint: Styler) -> Iterator[str]:
     name = f"{proxy.name}.{proxy.namespace}"
-    counts = {kind: Counter(each.state for each in resources) for kind, resources in comparison.items()}
+    counts = {kind: Counter(resource.state for resource in resources) for kind, resources in comparison.items()}
     rows = ([kind.name, *(count[state] or "-" for state in SyncState)] for kind, count in counts.items())
     yield table(["TYPE", *(state.upper() for state in SyncState)], rows)
     for kind, resources in comparison.items():
-        for each in (each for each in resources if each.state is not SyncState.MATCHING):
-            style = Style.YELLOW if each.state is SyncState.WARMING else Style.RED
-            heading = paint(f"{kind.name} {NOUNS[kind]} {each.name} {_PHRASES[each.state]}", style)
-            yield f"\n{heading}{printable(f': {each.reason}') if each.reason else ''}"
-            yield from (paint(line, _DIFF_STYLES.get(line[0])) for line in each.diff)
+        for resource in (resource for resource in resources if resource.state is not SyncState.MATCHING):
+            style = Style.YELLOW if resource.state is SyncState.WARMING else Style.RED
+            heading = paint(f"{kind.name} {NOUNS[kind]} {resource.name} {_PHRASES[resource.state]}", style)
+            yield f"\n{heading}{printable(f': {resource.reason}') if resource.reason else ''}"
+            yield from (paint(line, _DIFF_STYLES.get(line[0])) for line in resource.diff)
     yield ""
-    if behind := [each.type for each in proxy.types if each.state == TypeStatus.STALE]:
+    if behind := [status.type for status in proxy.types if status.state == TypeStatus.STALE]:
         yield paint(f"A change to {', '.join(behind)} is waiting to be sent or to be acknowledged.", Style.YELLOW)
     sender = f"replica {replica}" if replica else "the control plane"
     if matches(comparison):
@@ -167,12 +167,15 @@ def text_lines(proxy: Proxy, replica: str, comparison: Comparison, paint: Styler
 
 def as_document(proxy: Proxy, replica: str, comparison: Comparison) -> dict[str, object]:
     """The JSON output. Programs read it, so fields are only ever added."""
-    states = {each.type: TypeStatus.State.Name(each.state) for each in proxy.types}
+    states = {status.type: TypeStatus.State.Name(status.state) for status in proxy.types}
     types = [
         {
             "type": kind.name,
             "state": states[kind.name],
-            "resources": [each._asdict() | {"state": each.state.value, "diff": "\n".join(each.diff)} for each in found],
+            "resources": [
+                resource._asdict() | {"state": resource.state.value, "diff": "\n".join(resource.diff)}
+                for resource in found
+            ],
         }
         for kind, found in comparison.items()
     ]

@@ -72,7 +72,9 @@ class ConfigDump:
             found = (config for config in self._configs if type_name(config) == f"envoy.admin.v3.{name}ConfigDump")
             sections = [*map(self._camel_case, found)]
             if name == "Ecds" and sections:  # Each kind of filter has one of its own.
-                sections = [{"ecdsFilters": [each for one in sections for each in one.get("ecdsFilters", ())]}]
+                sections = [
+                    {"ecdsFilters": [extension for one in sections for extension in one.get("ecdsFilters", ())]}
+                ]
             self._sections[name] = next(iter(sections), None)
         return self._sections[name]
 
@@ -113,7 +115,9 @@ class ConfigDump:
 
     def filters(self) -> list[Message]:
         """Those that came by ECDS."""
-        return sorted(self._resources("Ecds", "ecdsFilter", "ecdsFilters"), key=lambda each: each.get("name", ""))
+        return sorted(
+            self._resources("Ecds", "ecdsFilter", "ecdsFilters"), key=lambda extension: extension.get("name", "")
+        )
 
     def secrets(self) -> list[tuple[Message, bool]]:
         """Each secret, and whether the proxy is still waiting for it."""

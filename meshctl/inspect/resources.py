@@ -76,7 +76,7 @@ def _unknown_fields(parsed: message.Message) -> Iterator[tuple[str, Any]]:
     for number, values in by_number.items():
         if newer := _NEWER_FIELDS.get((parsed.DESCRIPTOR.full_name, number)):
             name, full_name, is_repeated = newer
-            messages = [bool(each) if full_name == "bool" else _parsed(full_name, each) for each in values]
+            messages = [bool(value) if full_name == "bool" else _parsed(full_name, value) for value in values]
             yield name, messages if is_repeated else messages[-1]
         else:
             yield f"unknown_field_{number}", list(map(_scalar, values))
@@ -130,7 +130,7 @@ def resources_of(snapshot: Snapshot) -> Resources:
 
     def decoded(kind: ResourceType, names: set[str]) -> dict[str, Message]:
         found = filter(None, snapshot[kind].get_all(sorted(names)))
-        return {each.name: decode(kind.value, each.content(kind)) for each in found}
+        return {resource.name: decode(kind.value, resource.content(kind)) for resource in found}
 
     pushed = {kind: decoded(kind, set(snapshot[kind].names())) for kind in (CDS, LDS)}
     named = named_by([*pushed[CDS].values(), *pushed[LDS].values()])
@@ -144,7 +144,7 @@ def config_dump(node_id: str, resources: Resources) -> Message:
         return {"@type": f"type.googleapis.com/envoy.admin.v3.{name}ConfigDump", **content}
 
     sections = (
-        section(name, **{listed: [_entry(kind, *each) for each in resources.get(kind, {}).items()]})
+        section(name, **{listed: [_entry(kind, *item) for item in resources.get(kind, {}).items()]})
         for kind, (name, listed) in _SECTIONS.items()
     )
     return {"configs": [section("Bootstrap", bootstrap={"node": {"id": node_id}}), *sections]}

@@ -20,7 +20,7 @@ def install(cluster: Cluster, manifests: Sequence[Object], timeout: int, report:
     """Applies the manifests and waits until they are ready. A timeout of 0 does not wait."""
     deadline = time.monotonic() + timeout
     # The webhook refuses pods while nothing answers it, so a control plane that cannot start must not get one.
-    split = next(index for index, each in enumerate(manifests) if each["kind"] in WEBHOOK_KINDS)
+    split = next(index for index, manifest in enumerate(manifests) if manifest["kind"] in WEBHOOK_KINDS)
     for stage in (manifests[:split], manifests[split:]):
         for manifest in stage:
             report(f"{Ref.to(manifest)}: {_apply(cluster, manifest)}")
@@ -47,7 +47,7 @@ def _revision(resource: Object) -> object:
 
 def _drop_other_webhooks(cluster: Cluster, wanted: Object, live: Object) -> Object:
     """Applying does not remove entries that kubectl made, and beside Istio those would claim its namespaces."""
-    extra = {each["name"] for each in live["webhooks"]} - {each["name"] for each in wanted["webhooks"]}
+    extra = {webhook["name"] for webhook in live["webhooks"]} - {webhook["name"] for webhook in wanted["webhooks"]}
     if not extra:
         return live
     ref = Ref.to(wanted)

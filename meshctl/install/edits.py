@@ -48,7 +48,7 @@ def with_edits(manifest: Object, live: Object | None, as_installed: Object | Non
         _align_drain_time(result.get("spec", {}).get("template", {}).get("spec", {}))
     if manifest["kind"] in WEBHOOK_KINDS:  # Which of them there are depends on Istio, and is not a choice.
         edited = _entries("", result["webhooks"])
-        result = result | {"webhooks": [edited.get(each["name"], each) for each in manifest["webhooks"]]}
+        result = result | {"webhooks": [edited.get(webhook["name"], webhook) for webhook in manifest["webhooks"]]}
     record = {SHIPPED: json.dumps(manifest | {_VERSION: __version__}, separators=(",", ":"))}
     metadata = result["metadata"]
     return result | {"metadata": metadata | {"annotations": metadata.get("annotations", {}) | record}}
@@ -56,7 +56,7 @@ def with_edits(manifest: Object, live: Object | None, as_installed: Object | Non
 
 def _align_drain_time(pod: Object) -> None:
     """The init container reports Envoy's, and a policy would be called live too soon if it reported less."""
-    actual = (_flags(each.get("args", [])).get(_DRAIN_TIME) for each in pod.get("containers", ()))
+    actual = (_flags(container.get("args", [])).get(_DRAIN_TIME) for container in pod.get("containers", ()))
     if words := next(filter(None, actual), None):
         for container in pod.get("initContainers", ()):
             if _DRAIN_TIME in (flags := _flags(container.get("args", []))):
@@ -78,7 +78,7 @@ def _flags(arguments: list[str]) -> _Entries:
 
 def _merges_by_key(name: str, value: object) -> bool:
     if isinstance(value, list):
-        return name in ("args", "matchExpressions") or all(isinstance(each, dict) and "name" in each for each in value)
+        return name in ("args", "matchExpressions") or all(isinstance(item, dict) and "name" in item for item in value)
     return isinstance(value, dict)
 
 
@@ -90,7 +90,7 @@ def _entries(name: str, value: Any) -> _Entries:
     return (
         _flags(value)
         if name == "args"
-        else {each.get("name") or json.dumps(each, sort_keys=True): each for each in value}
+        else {item.get("name") or json.dumps(item, sort_keys=True): item for item in value}
     )
 
 
@@ -104,8 +104,8 @@ def _as_likely_shipped(name: str, live: Any, new: Any) -> Any:
     if name in _OPTIONAL or not _merges_by_key(name, new):
         return new
     held = _entries(name, live)
-    kept = {key: each for key, each in _entries(name, new).items() if key in held or key in _OPTIONAL}
-    return _joined(name, new, {key: _as_likely_shipped(key, held.get(key), each) for key, each in kept.items()})
+    kept = {key: entry for key, entry in _entries(name, new).items() if key in held or key in _OPTIONAL}
+    return _joined(name, new, {key: _as_likely_shipped(key, held.get(key), entry) for key, entry in kept.items()})
 
 
 def _merged(name: str, shipped: Any, live: Any, new: Any, applied: Any) -> Any:
@@ -113,14 +113,14 @@ def _merged(name: str, shipped: Any, live: Any, new: Any, applied: Any) -> Any:
         return new
     if not (_merges_by_key(name, new) and _merges_by_key(name, live) and new):
         return new if live == shipped else live
-    before, held, wanted, last = (_entries(name, each) for each in (shipped, live, new, applied))
+    before, held, wanted, last = (_entries(name, version) for version in (shipped, live, new, applied))
     entries = {
-        key: _merged(key, before.get(key), held[key], each, last.get(key)) if key in held else each
-        for key, each in wanted.items()
+        key: _merged(key, before.get(key), held[key], entry, last.get(key)) if key in held else entry
+        for key, entry in wanted.items()
         if key in held or key not in before
     }
     # What others have added stays without being applied. That is not so in a list, or if kubectl applied it last time.
-    for key in (each for each in held if each not in wanted and each not in before):
+    for key in (key for key in held if key not in wanted and key not in before):
         if isinstance(new, list):
             entries[key] = held[key]
         elif key in last:
@@ -133,4 +133,4 @@ def _merged(name: str, shipped: Any, live: Any, new: Any, applied: Any) -> Any:
 def _within(live: Any, applied: Any) -> Any:
     if not (isinstance(live, dict) and isinstance(applied, dict)):
         return live
-    return {key: _within(live[key], each) for key, each in applied.items() if key in live}
+    return {key: _within(live[key], entry) for key, entry in applied.items() if key in live}

@@ -22,7 +22,7 @@ class InstallSettings(NamedTuple):
 
 def render(settings: InstallSettings) -> list[Object]:
     """The manifests, in the order to apply them."""
-    return [each for folder in ("", *settings.add_ons) for each in render_folder(settings, folder)]
+    return [manifest for folder in ("", *settings.add_ons) for manifest in render_folder(settings, folder)]
 
 
 def render_folder(settings: InstallSettings, folder: str) -> list[Object]:
@@ -33,15 +33,17 @@ def render_folder(settings: InstallSettings, folder: str) -> list[Object]:
         defaults.ENVOY_IMAGE: settings.envoy_image,
         defaults.GATEWAY: settings.gateway or defaults.GATEWAY,
     }
-    manifests = [each if each["kind"] == CRD else _replaced(each, replacements) for each in _shipped(folder)]
+    manifests = [
+        manifest if manifest["kind"] == CRD else _replaced(manifest, replacements) for manifest in _shipped(folder)
+    ]
     for manifest in manifests:
         if settings.beside_istio and manifest["kind"] in WEBHOOK_KINDS:
             manifest["webhooks"] = [
-                each for each in manifest["webhooks"] if each["name"] in defaults.WEBHOOKS_BESIDE_ISTIO
+                webhook for webhook in manifest["webhooks"] if webhook["name"] in defaults.WEBHOOKS_BESIDE_ISTIO
             ]
         if settings.beside_istio and manifest["kind"] == "Service" and is_of_gateway(manifest):
             manifest["spec"]["type"] = "ClusterIP"  # It serves Istio's Gateways, which may be meant for few.
-    return [each for each in manifests if settings.gateway or not is_of_gateway(each)]
+    return [manifest for manifest in manifests if settings.gateway or not is_of_gateway(manifest)]
 
 
 def is_of_gateway(manifest: Object) -> bool:
@@ -54,13 +56,13 @@ def _shipped(name: str) -> list[Object]:
     # A wheel holds them inside the package; a checkout, next to it.
     folder = (package if (package / "manifests").is_dir() else package.parent) / "manifests" / name
     files = yaml.safe_load((folder / "kustomization.yaml").read_bytes())["resources"]
-    return [each for file in files for each in yaml.load_all((folder / file).read_bytes(), yaml.CSafeLoader)]
+    return [manifest for file in files for manifest in yaml.load_all((folder / file).read_bytes(), yaml.CSafeLoader)]
 
 
 def _replaced(value: Any, replacements: dict[str, str]) -> Any:
     """Only whole values are replaced, so no choice can change the structure or be taken for another's default."""
     if isinstance(value, dict):
-        return {key: _replaced(each, replacements) for key, each in value.items()}
+        return {key: _replaced(item, replacements) for key, item in value.items()}
     if isinstance(value, list):
-        return [_replaced(each, replacements) for each in value]
+        return [_replaced(item, replacements) for item in value]
     return replacements.get(value, value)

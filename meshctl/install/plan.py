@@ -43,10 +43,10 @@ def plan_for_empty_cluster(flags: InstallFlags) -> InstallPlan:
         flags.namespace or defaults.NAMESPACE,
         flags.image or defaults.IMAGE,
         flags.envoy_image or defaults.ENVOY_IMAGE,
-        add_ons=tuple(each for each in defaults.ADD_ONS if each in flags.components),
+        add_ons=tuple(add_on for add_on in defaults.ADD_ONS if add_on in flags.components),
     )
     note = "There is no kubeconfig: this is for a cluster with neither Istio nor meshctl"
-    return InstallPlan(settings, [with_edits(each, None) for each in render(settings)], [note])
+    return InstallPlan(settings, [with_edits(manifest, None) for manifest in render(settings)], [note])
 
 
 def plan(cluster: Cluster, flags: InstallFlags) -> InstallPlan:
@@ -94,7 +94,7 @@ def _settings(cluster: Cluster, flags: InstallFlags) -> tuple[InstallSettings, I
         flags.envoy_image or _kept_image(envoy_image, defaults.ENVOY_IMAGE),
         gateway,
         beside_istio,
-        tuple(each for each in defaults.ADD_ONS if each in add_ons),
+        tuple(add_on for add_on in defaults.ADD_ONS if add_on in add_ons),
     )
     # Another version's image would refuse this one's flags.
     if control_plane and not (flags.image or settings.image == defaults.IMAGE or is_of_this_version(control_plane)):
@@ -106,7 +106,7 @@ def _kept_image(installed: str, default: str) -> str:
     """An older release's default gives way to this one's."""
     repository, _, tag = default.partition(":")
     if found := re.fullmatch(rf"{re.escape(repository)}:v?([0-9]+(?:\.[0-9]+)*)", installed):
-        old, new = ([*map(int, each.lstrip("v").split("."))] for each in (found[1], tag))
+        old, new = ([*map(int, version.lstrip("v").split("."))] for version in (found[1], tag))
         return default if old < new else installed
     return installed
 

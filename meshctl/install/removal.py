@@ -30,7 +30,7 @@ def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
     leases = [Ref("Lease", name, namespace) for name in defaults.LEASES]
     yield from _delete(cluster, [*first, *rest, *leases])
     roots = list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
-    refs = [Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, each["metadata"]["namespace"]) for each in roots]
+    refs = [Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, config_map["metadata"]["namespace"]) for config_map in roots]
     if count := len(list(_delete(cluster, refs))):
         yield f"ConfigMap {defaults.ROOT_CONFIG_MAP}: deleted from {count} namespace{'s' * (count > 1)}"
     if purge:

@@ -18,8 +18,10 @@ def installed_namespace(cluster: Cluster) -> str | None:
 
 
 def istio_injectors(cluster: Cluster) -> list[Object]:
-    webhooks = (each for configuration in list_all(cluster, WEBHOOKS) for each in configuration.get("webhooks", ()))
-    return [each for each in webhooks if each["name"].endswith("sidecar-injector.istio.io")]
+    webhooks = (
+        webhook for configuration in list_all(cluster, WEBHOOKS) for webhook in configuration.get("webhooks", ())
+    )
+    return [webhook for webhook in webhooks if webhook["name"].endswith("sidecar-injector.istio.io")]
 
 
 def has_istio(cluster: Cluster) -> bool:
@@ -32,7 +34,7 @@ def gateway_name(cluster: Cluster, namespace: str, *, beside_istio: bool = False
     if is_ours(Ref("Service", defaults.GATEWAY_BESIDE_ISTIO, namespace).find(cluster)):
         return defaults.GATEWAY_BESIDE_ISTIO
     holders = [Ref(kind, defaults.GATEWAY, namespace).find(cluster) for kind in ("Service", "Deployment")]
-    is_available = all(is_ours(each) for each in holders if each) if any(holders) else not beside_istio
+    is_available = all(is_ours(holder) for holder in holders if holder) if any(holders) else not beside_istio
     return defaults.GATEWAY if is_available else defaults.GATEWAY_BESIDE_ISTIO
 
 
@@ -46,15 +48,17 @@ def installed_gateway(cluster: Cluster, namespace: str) -> str | None:
 def images_of(deployment: Object | None) -> tuple[str, str]:
     """meshctl's image and Envoy's, as the control plane's flags name them."""
     containers = deployment["spec"]["template"]["spec"]["containers"] if deployment and is_ours(deployment) else ()
-    words = [part for each in containers for word in each.get("args", ()) for part in word.split("=", 1)]
+    words = [part for container in containers for word in container.get("args", ()) for part in word.split("=", 1)]
     following = dict(itertools.pairwise(words))
     return following.get("--image", defaults.IMAGE), following.get("--envoy-image", defaults.ENVOY_IMAGE)
 
 
 def installed_add_ons(cluster: Cluster, namespace: str) -> dict[str, Ref]:
     """The DaemonSet of each add-on that is installed."""
-    shipped = ((name, each) for name in defaults.ADD_ONS for each in render_folder(InstallSettings(namespace), name))
-    refs = {name: Ref.to(each) for name, each in shipped if each["kind"] == "DaemonSet"}
+    shipped = (
+        (name, manifest) for name in defaults.ADD_ONS for manifest in render_folder(InstallSettings(namespace), name)
+    )
+    refs = {name: Ref.to(manifest) for name, manifest in shipped if manifest["kind"] == "DaemonSet"}
     return {name: ref for name, ref in refs.items() if is_ours(ref.find(cluster))}
 
 
@@ -66,7 +70,7 @@ def why_not_ready(cluster: Cluster, ref: Ref) -> str | None:
     if ref.kind == CRD:
         return None if has_condition(resource, "Established") else "the API server does not serve it yet"
     if ref.kind in WEBHOOK_KINDS:
-        is_trusted = all(each["clientConfig"].get("caBundle") for each in resource.get("webhooks", ()))
+        is_trusted = all(webhook["clientConfig"].get("caBundle") for webhook in resource.get("webhooks", ()))
         return None if is_trusted else "the control plane has not given it the root certificate"
     if resource.get("status", {}).get("observedGeneration", 0) < resource["metadata"]["generation"]:
         return "its rollout has not started"
@@ -92,7 +96,9 @@ def _deployment_problem(cluster: Cluster, deployment: Object) -> str | None:
     if min(updated, available) >= wanted and not old:
         return None
     progress = f"{max(0, available - old)} of {wanted} replicas are up to date and ready"
-    refusals = (each["message"] for each in status.get("conditions", ()) if each["type"] == "ReplicaFailure")
+    refusals = (
+        condition["message"] for condition in status.get("conditions", ()) if condition["type"] == "ReplicaFailure"
+    )
     cause = next(refusals, None) or _pod_problem(cluster, deployment)
     return f"{progress}; {cause}" if cause else progress
 
@@ -108,7 +114,9 @@ def _pod_problem(cluster: Cluster, deployment: Object) -> str | None:
 
 def _explanation(status: Object) -> str:
     """The last line of what the scheduler, the kubelet or a crashed container said."""
-    messages = [each.get("message") for each in status.get("conditions", ()) if each["type"] == "PodScheduled"]
+    messages = [
+        condition.get("message") for condition in status.get("conditions", ()) if condition["type"] == "PodScheduled"
+    ]
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         if waiting := container.get("state", {}).get("waiting"):
             messages += [container.get("lastState", {}).get("terminated", {}).get("message"), waiting.get("message")]

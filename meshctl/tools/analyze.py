@@ -43,15 +43,17 @@ def analyze(inputs: LoadedInputs, options: InputOptions) -> Analysis:
     diagnostics = [*compiler.diagnostics(), *_of_replaced(inputs)]
     notes, objects = inputs.notes, len(inputs.files.manifests)
     if not options.paths:
-        diagnostics = [each for each in diagnostics if options.namespace in (None, each.diagnostic.subject.namespace)]
+        diagnostics = [
+            located for located in diagnostics if options.namespace in (None, located.diagnostic.subject.namespace)
+        ]
         objects = sum(options.namespace in (None, key.namespace) for key in inputs.cluster.objects)
         namespace = NAMESPACE.key("", options.namespace or "")
         if options.namespace and "Namespace" not in inputs.cluster.limits and namespace not in inputs.cluster.objects:
             raise CommandError(f"there is no namespace {options.namespace}")
     elif options.is_live:
         # What was wrong in the cluster already is no reason to hold these files back.
-        before = {each.diagnostic for each in inputs.compile(with_files=False).diagnostics()}
-        diagnostics = [each for each in diagnostics if each.file or each.diagnostic not in before]
+        before = {located.diagnostic for located in inputs.compile(with_files=False).diagnostics()}
+        diagnostics = [located for located in diagnostics if located.file or located.diagnostic not in before]
     findings, unchecked = findings_among(diagnostics, inputs, inputs.coverage.why_unknown)
     for key in inputs.written.objects if options.paths else inputs.cluster.objects:
         is_asked_about = options.paths or options.namespace in (None, key.namespace)
@@ -76,14 +78,16 @@ def findings_among(
         else:
             source = inputs.files.texts[file].line(line) if file and line else None
             findings.append(Finding(diagnostic, file, line, source))
-    findings.sort(key=lambda each: (each.file is None, each.file or "", each.line or 0))
+    findings.sort(key=lambda finding: (finding.file is None, finding.file or "", finding.line or 0))
     return findings, unchecked
 
 
 def _of_replaced(inputs: LoadedInputs) -> Iterator[Located]:
     for parsed in inputs.written.replaced:
-        for each in parsed.diagnostics:
-            yield Located(each, parsed.origin and parsed.origin.file, parsed.origin and parsed.origin.line(each.path))
+        for diagnostic in parsed.diagnostics:
+            yield Located(
+                diagnostic, parsed.origin and parsed.origin.file, parsed.origin and parsed.origin.line(diagnostic.path)
+            )
 
 
 def finding_lines(finding: Finding, paint: Styler) -> Iterator[str]:
@@ -105,7 +109,9 @@ def finding_lines(finding: Finding, paint: Styler) -> Iterator[str]:
 
 def summary(analysis: Analysis) -> str:
     counts = [
-        counted(analysis.count(each), each) for each in (Severity.ERROR, Severity.WARNING) if analysis.count(each)
+        counted(analysis.count(severity), severity)
+        for severity in (Severity.ERROR, Severity.WARNING)
+        if analysis.count(severity)
     ]
     return f"{' and '.join(counts) or 'No problems'} in {counted(analysis.objects, 'object')}."
 
@@ -115,7 +121,7 @@ def as_document(analysis: Analysis) -> dict[str, object]:
     return {
         "diagnostics": [finding_document(finding) for finding in analysis.findings],
         "notes": analysis.notes,
-        "summary": {"objects": analysis.objects, **{each.value: analysis.count(each) for each in Severity}},
+        "summary": {"objects": analysis.objects, **{severity.value: analysis.count(severity) for severity in Severity}},
     }
 
 

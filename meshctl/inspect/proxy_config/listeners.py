@@ -26,7 +26,9 @@ def select_listeners(listeners: list[Message], filters: FilterFlags) -> list[Mes
 
 
 def listener_table(listeners: list[Message]) -> str:
-    return table(("ADDRESSES", "PORT", "MATCH", "DESTINATION"), [row for each in listeners for row in _rows(each)])
+    return table(
+        ("ADDRESSES", "PORT", "MATCH", "DESTINATION"), [row for listener in listeners for row in _rows(listener)]
+    )
 
 
 def _rows(listener: Message) -> Iterator[tuple[object, ...]]:
@@ -43,7 +45,7 @@ def _rows(listener: Message) -> Iterator[tuple[object, ...]]:
 def _addresses(listener: Message) -> list[EnvoyAddress]:
     if "internalListener" in listener:
         return [EnvoyAddress(f"envoy://{listener.get('name', '')}")]
-    return [EnvoyAddress.of(each.get("address", {})) for each in (listener, *listener.get("additionalAddresses", ()))]
+    return [EnvoyAddress.of(entry.get("address", {})) for entry in (listener, *listener.get("additionalAddresses", ()))]
 
 
 def _chains(listener: Message) -> list[Message]:
@@ -53,7 +55,7 @@ def _chains(listener: Message) -> list[Message]:
 
 def _filter_config(chain: Message, message_name: str) -> Message | None:
     # A filter's name is free text. Its configuration's type says what it is.
-    configs = (each.get("typedConfig", {}) for each in chain.get("filters", ()))
+    configs = (network_filter.get("typedConfig", {}) for network_filter in chain.get("filters", ()))
     return next((config for config in configs if type_name(config).endswith(f".{message_name}")), None)
 
 
@@ -69,7 +71,7 @@ def _type(listener: Message) -> str:
 
 def _conditions(match: Message) -> str:
     def ranges(key: str) -> str:
-        return ",".join(f"{each.get('addressPrefix', '')}/{each.get('prefixLen', 0)}" for each in match.get(key, ()))
+        return ",".join(f"{cidr.get('addressPrefix', '')}/{cidr.get('prefixLen', 0)}" for cidr in match.get(key, ()))
 
     protocols = match.get("applicationProtocols", ())
     destination = ranges("prefixRanges")
@@ -92,7 +94,7 @@ def _destination(chain: Message) -> str:
         return f"Route: {http['rds'].get('routeConfigName', '')}" if "rds" in http else "HTTP"
     if tcp := _filter_config(chain, "TcpProxy"):
         weighted = tcp.get("weightedClusters", {}).get("clusters", ())
-        shares = ", ".join(f"{each.get('name')} (weight {each.get('weight', 0)})" for each in weighted)
+        shares = ", ".join(f"{cluster.get('name')} (weight {cluster.get('weight', 0)})" for cluster in weighted)
         return _cluster(shares or tcp.get("cluster", ""))
     return "Non-HTTP/Non-TCP"
 
@@ -118,7 +120,7 @@ def ecds_table(extensions: list[Message]) -> str:
     rows = []
     for extension in extensions:
         wrapped = extension.get("typedConfig", {}).get("defaultFilterChain", {}).get("filters")
-        for config in (each.get("typedConfig", {}) for each in wrapped or [extension]):
+        for config in (http_filter.get("typedConfig", {}) for http_filter in wrapped or [extension]):
             rows.append((extension.get("name", ""), type_name(config).rpartition(".")[2], _rules(config)))
     return table(("NAME", "TYPE", "RULES"), rows)
 

@@ -44,8 +44,8 @@ def _entries(secret: Message, is_warming: bool, now: datetime) -> Iterator[Messa
         certificates = [_certificate_fields(certificate, now) for certificate in x509.load_pem_x509_certificates(pem)]
     except (ValueError, TypeError, x509.InvalidVersion, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
         certificates = [{"status": "UNREADABLE"}]
-    for position, each in enumerate(certificates):
-        yield {"name": name, "type": rest if position else first, **each}
+    for position, fields in enumerate(certificates):
+        yield {"name": name, "type": rest if position else first, **fields}
 
 
 def _certificate_fields(certificate: x509.Certificate, now: datetime) -> Message:

@@ -107,8 +107,10 @@ def _deployment(cluster: Cluster, ref: Ref, what: str) -> CheckResult:
 
 def root_certificate(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     published = {
-        each["metadata"]["namespace"]: _certificates(each.get("data", {}).get(defaults.ROOT_KEY, "").encode())
-        for each in list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
+        config_map["metadata"]["namespace"]: _certificates(
+            config_map.get("data", {}).get(defaults.ROOT_KEY, "").encode()
+        )
+        for config_map in list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
     }
     hint = f"the control plane's leader writes it: see `kubectl -n {namespace} logs -l app.kubernetes.io/name=meshctl`"
     if not (ca_bundle := published.get(namespace)):
@@ -116,11 +118,14 @@ def root_certificate(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
         return
     yield _expiry(ca_bundle)
 
-    if different := [name for name, each in published.items() if each != ca_bundle]:
+    if different := [name for name, bundle in published.items() if bundle != ca_bundle]:
         yield failure(f"ConfigMap {defaults.ROOT_CONFIG_MAP} holds other roots in {some(different)}", hint)
     configurations = filter(None, (Ref(kind, defaults.NAME).find(cluster) for kind in WEBHOOK_KINDS))
-    webhooks = (each for configuration in configurations for each in configuration.get("webhooks", ()))
-    if any(_certificates(base64.b64decode(each["clientConfig"].get("caBundle", ""))) != ca_bundle for each in webhooks):
+    webhooks = (webhook for configuration in configurations for webhook in configuration.get("webhooks", ()))
+    if any(
+        _certificates(base64.b64decode(webhook["clientConfig"].get("caBundle", ""))) != ca_bundle
+        for webhook in webhooks
+    ):
         yield failure("the webhook's caBundle is not the root certificate", hint)
 
 

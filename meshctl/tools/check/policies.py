@@ -33,13 +33,19 @@ def enforced(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
         )
     policies = [key for kind in _KINDS if kind.group == SECURITY for key in mesh.keys(kind.name)]
     grouped, left_to_istio = defaultdict[CheckResult, list[str]](list), []
-    for each in (each for key in policies for each in mesh.diagnostics(key) if each.code is Code.NO_PROXY):
-        if ISTIOD in each.absent and mesh.inputs.coverage.why_unknown(ISTIOD):
-            left_to_istio.append(str(each.subject))
+    for diagnostic in (
+        diagnostic for key in policies for diagnostic in mesh.diagnostics(key) if diagnostic.code is Code.NO_PROXY
+    ):
+        if ISTIOD in diagnostic.absent and mesh.inputs.coverage.why_unknown(ISTIOD):
+            left_to_istio.append(str(diagnostic.subject))
         else:
-            grouped[CheckResult(_status(mesh, each), each.message, each.hint)].append(str(each.subject))
+            grouped[CheckResult(_status(mesh, diagnostic), diagnostic.message, diagnostic.hint)].append(
+                str(diagnostic.subject)
+            )
     found = sorted(grouped, key=lambda result: result.status is not CheckStatus.FAILURE)
-    yield from (each._replace(message=f"{some(grouped[each])}: {each.message}") for each in found[:_MOST_RESULTS])
+    yield from (
+        result._replace(message=f"{some(grouped[result])}: {result.message}") for result in found[:_MOST_RESULTS]
+    )
     if more := found[_MOST_RESULTS:]:
         yield CheckResult(
             more[0].status, f"policies leave pods unprotected in {len(more)} more ways", "run `meshctl analyze`"

@@ -31,14 +31,14 @@ def connected(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     # Listed first, so that a pod which starts meanwhile is not taken for one that failed to connect.
     pods = list_all(cluster, "Pod", labelSelector=defaults.PROXY_LABEL)
     answers = control_plane.ask_replicas(cluster, control_plane.find_replicas(cluster, namespace), list_proxies)
-    silent = [each for each in answers if each.problem]
+    silent = [answer for answer in answers if answer.problem]
     for answer in silent:
         hint = "its proxies are not checked; asking it takes a running pod and the right to create pods/portforward"
         yield failure(f"replica {answer.replica} does not answer: {answer.problem}", hint)
     proxies = [proxy for answer in answers for proxy in answer.proxies]
     if not silent:
         running = (pod["metadata"] for pod in pods if is_running(pod) and "deletionTimestamp" not in pod["metadata"])
-        expected = {f"{each['name']}.{each['namespace']}" for each in running}
+        expected = {f"{metadata['name']}.{metadata['namespace']}" for metadata in running}
         if absent := sorted(expected - set(map(_name, proxies))):
             hint = f"see the log of their istio-proxy container; they must reach meshctl.{namespace}.svc:15012"
             yield failure(f"proxies are not connected: {some(absent)}", hint)
@@ -53,7 +53,7 @@ def _name(proxy: Proxy) -> str:
 
 def _sync(proxies: Sequence[Proxy]) -> CheckResult:
     def in_state(state: int) -> list[str]:
-        return [_name(proxy) for proxy in proxies if any(each.state == state for each in proxy.types)]
+        return [_name(proxy) for proxy in proxies if any(status.state == state for status in proxy.types)]
 
     if rejecting := in_state(TypeStatus.REJECTED):
         return failure(f"proxies rejected their config: {some(rejecting)}", "`meshctl proxy-status` gives the reasons")

@@ -18,30 +18,30 @@ _INJECT = "sidecar.istio.io/inject"
 def namespaces(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     ours = (Ref(WEBHOOKS, defaults.NAME).find(cluster) or {}).get("webhooks", [])
     istios = istio_injectors(cluster)
-    if istios and any(each["name"] not in defaults.WEBHOOKS_BESIDE_ISTIO for each in ours):
+    if istios and any(webhook["name"] not in defaults.WEBHOOKS_BESIDE_ISTIO for webhook in ours):
         yield failure("Istio is installed, and meshctl's webhook follows Istio's labels too", REINSTALL)
-    live = [each for each in list_all(cluster, "Namespace") if "deletionTimestamp" not in each["metadata"]]
-    meshed = [each for each in live if _injects(ours, each, {})]
-    asking = (each for each in live if asks_for_sidecar(each["metadata"]["name"], labels(each), {}))
-    if ours and not istios and (forgotten := [each["metadata"]["name"] for each in asking if each not in meshed]):
+    live = [item for item in list_all(cluster, "Namespace") if "deletionTimestamp" not in item["metadata"]]
+    meshed = [item for item in live if _injects(ours, item, {})]
+    asking = (item for item in live if asks_for_sidecar(item["metadata"]["name"], labels(item), {}))
+    if ours and not istios and (forgotten := [item["metadata"]["name"] for item in asking if item not in meshed]):
         yield failure(f"no webhook gives new pods a sidecar in {some(forgotten)}, despite Istio's labels", REINSTALL)
     if not meshed:
         hint = f"run `kubectl label namespace NAME {defaults.INJECTION_LABEL}=enabled`"
         yield warning("no namespace is labelled for injection", hint)
-    for each in meshed:
-        name = each["metadata"]["name"]
-        if _injects(istios, each, {}):
+    for item in meshed:
+        name = item["metadata"]["name"]
+        if _injects(istios, item, {}):
             hint = f"run `kubectl label namespace {name} --overwrite istio-injection=disabled istio.io/rev-`"
             yield failure(f"namespace {name} is labelled for Istio too, which injects first", hint)
         else:
             yield _admission(cluster, name, namespace)
-            yield from _pods_left_out(cluster, each, ours)
+            yield from _pods_left_out(cluster, item, ours)
 
 
 def _injects(webhooks: list[Object], namespace: Object, pod_labels: dict[str, str]) -> bool:
     return any(
-        selects(each["namespaceSelector"], labels(namespace)) and selects(each["objectSelector"], pod_labels)
-        for each in webhooks
+        selects(webhook["namespaceSelector"], labels(namespace)) and selects(webhook["objectSelector"], pod_labels)
+        for webhook in webhooks
     )
 
 

@@ -46,21 +46,21 @@ def read_cases(inputs: LoadedInputs) -> tuple[list[Case], list[Finding]]:
     # A document that cannot be told for anything may have been meant as a test.
     unreadable = [
         *inputs.files.broken,
-        *(each for each in inputs.written.objects.values() if each.key.is_a(DOCUMENT)),
+        *(parsed for parsed in inputs.written.objects.values() if parsed.key.is_a(DOCUMENT)),
     ]
     problems = [
-        located(inputs, parsed.origin, each)
+        located(inputs, parsed.origin, diagnostic)
         for parsed in unreadable
-        for each in parsed.diagnostics
-        if parsed.origin and each.subject == parsed.key and each.code.severity is Severity.ERROR
+        for diagnostic in parsed.diagnostics
+        if parsed.origin and diagnostic.subject == parsed.key and diagnostic.code.severity is Severity.ERROR
     ]
     cases = []
-    for manifest in (in_namespace(each, inputs.namespace) for each in inputs.files.tests):
+    for manifest in (in_namespace(test, inputs.namespace) for test in inputs.files.tests):
         key = written_key(manifest.content)
         report = Report(key._replace(kind="RoutingTest") if key.name else manifest.unnamed)
         cases += _cases(manifest, report)
-        problems += [located(inputs, manifest.origin, _as_error(each)) for each in report.diagnostics]
-    return cases, sorted(problems, key=lambda each: (each.file or "", each.line or 0))
+        problems += [located(inputs, manifest.origin, _as_error(diagnostic)) for diagnostic in report.diagnostics]
+    return cases, sorted(problems, key=lambda problem: (problem.file or "", problem.line or 0))
 
 
 def located(inputs: LoadedInputs, origin: Origin, diagnostic: Diagnostic) -> Finding:

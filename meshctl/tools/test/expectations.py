@@ -49,10 +49,12 @@ class ExpectationChecker:
         if expect.weights:
             groups = self._grouped(expect.weights, outcomes)
             found += self._check_weights(expect, expect.weights, groups, outcomes)
-            may_fail = [each for share in expect.weights if _expects_failure(share) for each in groups[share.where]]
-            must_succeed = [each for each in must_succeed if each not in may_fail]
+            may_fail = [
+                outcome for share in expect.weights if _expects_failure(share) for outcome in groups[share.where]
+            ]
+            must_succeed = [outcome for outcome in must_succeed if outcome not in may_fail]
         # Reaching the right subset is not enough if it has no pods, or refuses the caller.
-        if failed := [each for each in must_succeed if each.has_failed]:
+        if failed := [outcome for outcome in must_succeed if outcome.has_failed]:
             found.append(Mismatch(expect.where, "no failure", _tally(failed, _failure)))
         return found
 
@@ -95,7 +97,7 @@ class ExpectationChecker:
         outcomes: Sequence[Outcome],
     ) -> Iterator[Mismatch]:
         total = sum(share.weight for share in shares)
-        found = [sum(each.share for each in groups[share.where]) for share in shares]
+        found = [sum(outcome.share for outcome in groups[share.where]) for share in shares]
         are_right = (math.isclose(part, share.weight / total) for part, share in zip(found, shares, strict=True))
         if groups[()] or not all(are_right):
             expected = "; ".join(_with_percentage(share.weight / total, _words(_stated(share))) for share in shares)

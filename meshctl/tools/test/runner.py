@@ -44,7 +44,7 @@ class RoutingTestRun(NamedTuple):
     @property
     def problems(self) -> list[Finding]:
         """Cases that share a caller share what is wrong with it."""
-        return list(dict.fromkeys([*self.unreadable, *(each.problem for each in self.results if each.problem)]))
+        return list(dict.fromkeys([*self.unreadable, *(result.problem for result in self.results if result.problem)]))
 
     def count(self, status: CaseStatus) -> int:
         return sum(result.status is status for result in self.results)
