@@ -16,6 +16,7 @@ from controlplane.ca.ca_bundle import RootPublisher
 from controlplane.ca.token_review import Reviewer
 from controlplane.ca.trust import Trust
 from controlplane.config.kinds import KINDS
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.errors import UserError
 from controlplane.injection import Template
 from controlplane.kube.client import KubeClient
@@ -40,7 +41,6 @@ from controlplane.sources.kubernetes import KubernetesSource
 from controlplane.sources.system_roots import system_roots
 from controlplane.status.replicas import Roster
 from controlplane.status.reporter import Reporter
-from controlplane.translate.tables import CompilerSettings
 
 log = logging.getLogger(__name__)
 

@@ -90,3 +90,8 @@ def is_dns_name(address: str) -> bool:
 
 def is_loopback(address: str) -> bool:
     return address == "::1" or (address.startswith("127.") and not is_dns_name(address))
+
+
+# A headless or ExternalName Service's own cluster goes on to the address that the client chose. A request that
+# a rule brings there from another host has no such address, and goes to this subset, which no user can name.
+ANY_ENDPOINT = "*"

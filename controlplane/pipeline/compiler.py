@@ -7,6 +7,7 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import Diagnostic, Severity
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Origin
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.incremental import Database, Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.pipeline.discovery_filter import DiscoveryFilter
@@ -16,7 +17,7 @@ from controlplane.pipeline.quarantine import BUSY_KINDS, Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.checks import CHECKED_KINDS, findings
 from controlplane.translate.registry.workloads import proxy_with
-from controlplane.translate.tables import BY_KIND, SETTINGS, CompilerSettings
+from controlplane.translate.tables import BY_KIND, SETTINGS
 from controlplane.xds.resources import Snapshot
 
 _SNAPSHOTS = {"sidecar": sidecar_snapshot, "gateway": gateway_snapshot, "node": node_snapshot}

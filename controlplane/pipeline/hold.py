@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.kinds import Changes, Parsed
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Watch
 from controlplane.model.names import host_covers
 from controlplane.translate.frontends.istio.subset_needs import Need, subset_needs
-from controlplane.translate.tables import BY_KIND, SETTINGS, CompilerSettings
+from controlplane.translate.tables import BY_KIND, SETTINGS
 
 HOLD_SECONDS = 2.0
 

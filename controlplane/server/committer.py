@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection
 from controlplane.config.diagnostics import Code, Severity
 from controlplane.config.keys import FILE, ObjectKey
 from controlplane.config.kinds import Changes
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.incremental import Watch
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import CommitResult, Compiler, Located
 from controlplane.pipeline.hold import Hold
 from controlplane.server import metrics
 from controlplane.server.policy_log import PolicyLog
-from controlplane.translate.tables import CompilerSettings
 from controlplane.xds.resources import Snapshot
 
 log = logging.getLogger(__name__)

@@ -41,24 +41,11 @@ from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.secret import Secret
 from controlplane.config.kubernetes.service import Service
-from controlplane.config.mesh.mesh_config import MeshConfig
+from controlplane.config.mesh.mesh_config import CompilerSettings, MeshConfig
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Table
-from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.model.secret import SecretAccess
-from controlplane.model.value import Labels, Value
-
-
-class CompilerSettings(Value, frozen=True):
-    # Without a cluster, no controller turns selectors into EndpointSlices.
-    derives_endpoints: bool = False
-    # Where the control plane runs, and keeps its settings and its CA.
-    namespace: str = ROOT_NAMESPACE
-    # PEM certificates that vouch for an https jwksUri.
-    system_roots: bytes = b""
-    # A proxy is sent a Secret only once Kubernetes has said that its service account may read it.
-    reviews_secrets: bool = False
-
+from controlplane.model.value import Labels
 
 SETTINGS = Table[None, CompilerSettings]()
 NAMESPACES = Table[ObjectKey, Labels]()

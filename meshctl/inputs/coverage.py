@@ -6,8 +6,8 @@ from typing import Protocol
 
 from controlplane.config.keys import POD, SECRET, SERVICE, ObjectKey
 from controlplane.config.kinds import Parsed
+from controlplane.config.kubernetes.no_proxy import ISTIOD, ISTIOD_LABEL
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.translate.checks.no_proxy import ISTIOD, ISTIOD_LABEL
 from meshctl.inputs.files import Files
 from meshctl.inputs.objects import is_encrypted, written_key
 from meshctl.inputs.raw import group_and_kind, text_at

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from controlplane.config.keys import NAMESPACE, ObjectKey
 from controlplane.config.kinds import KINDS, Kind, Parsed
 from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.pipeline.compiler import Compiler
-from controlplane.translate.tables import CompilerSettings
 from meshctl.inputs.cluster import Listing, read_cluster, read_workloads
 from meshctl.inputs.coverage import (
     ClusterCoverage,

@@ -12,9 +12,9 @@ from envoy_data_plane.envoy.service.discovery.v3 import DiscoveryResponse
 
 from controlplane.config.keys import DOCUMENT
 from controlplane.config.kinds import parse
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler
-from controlplane.translate.tables import CompilerSettings
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
 
 SIDECAR = Proxy("client", "book", ("10.244.0.11",))

@@ -3,10 +3,10 @@ import asyncio
 import yaml
 
 from controlplane.config.keys import SERVICE
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.pipeline.compiler import Compiler
 from controlplane.sources import files
 from controlplane.sources.file_set import FileSet
-from controlplane.translate.tables import CompilerSettings
 from tests.support.objects import service
 
 A = SERVICE.key("book", "a")

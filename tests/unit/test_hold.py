@@ -3,8 +3,8 @@ import random
 
 import pytest
 
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.pipeline.hold import HOLD_SECONDS, Hold
-from controlplane.translate.tables import CompilerSettings
 from tests.support.compiled import Compiled, contents, parsed
 from tests.support.objects import destination_rule, istio, route, service, to, virtual_service
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.pipeline.compiler import Compiler
 from controlplane.sources import files
 from controlplane.sources.file_set import FileSet
-from controlplane.translate.tables import CompilerSettings
 from tests.support.objects import manifest, service
 from tests.support.policies import mesh_settings, policy
 

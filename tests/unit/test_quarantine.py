@@ -3,12 +3,13 @@
 import pytest
 
 from controlplane.config.keys import DOCUMENT, VIRTUAL_SERVICE
+from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.pipeline import sidecar
 from controlplane.pipeline.compiler import Compiler
 from controlplane.sources.parsing import parse
 from controlplane.translate import checks
 from controlplane.translate.security import authorization
-from controlplane.translate.tables import VIRTUAL_SERVICES, CompilerSettings
+from controlplane.translate.tables import VIRTUAL_SERVICES
 from tests.faults import bugs
 from tests.faults.bugs import IN_COMPILER, IN_PARSER
 from tests.support.compiled import GATEWAY, SIDECAR, Compiled, contents

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import field
 
 from controlplane.config.diagnostics import Report
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.config.kubernetes.injection_labels import INJECT
 from controlplane.config.schema.spec import PartialSpec, decode
 
@@ -101,3 +101,10 @@ def _workload(key: ObjectKey, metadata: _Metadata, labels: dict[str, str]) -> st
     if owner.kind == "Job" and (scheduled := re.fullmatch(r"(.+)-[0-9]{8,10}", owner.name)):
         return f"CronJob {scheduled[1]}"
     return f"{owner.kind} {owner.name}"
+
+
+# What is said of pods with Istio's proxy means that they are unprotected only where this is absent.
+ISTIOD = GroupKind("", "istiod").key("", "")
+
+
+ISTIOD_LABEL = ("app", "istiod")

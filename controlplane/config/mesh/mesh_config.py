@@ -193,3 +193,14 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         haproxy=address_pool(data.haproxy, data.at("haproxy"), report),
         ovn=ovn_settings(data.ovn, report),
     )
+
+
+class CompilerSettings(Value, frozen=True):
+    # Without a cluster, no controller turns selectors into EndpointSlices.
+    derives_endpoints: bool = False
+    # Where the control plane runs, and keeps its settings and its CA.
+    namespace: str = ROOT_NAMESPACE
+    # PEM certificates that vouch for an https jwksUri.
+    system_roots: bytes = b""
+    # A proxy is sent a Secret only once Kubernetes has said that its service account may read it.
+    reviews_secrets: bool = False

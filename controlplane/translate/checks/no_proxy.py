@@ -8,8 +8,9 @@ from controlplane.config.diagnostics import Code, Diagnostic, Report
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.request_authentication import RequestAuthentication
-from controlplane.config.keys import SERVICE, GroupKind
+from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.injection_labels import OWN
+from controlplane.config.kubernetes.no_proxy import ISTIOD, ISTIOD_LABEL
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.model.access_rule import Attribute
@@ -32,9 +33,6 @@ from controlplane.translate.security.mutual_tls import passes_through_sidecar, p
 from controlplane.translate.tables import PODS, SERVICES, settings
 
 SecurityPolicy = AuthorizationPolicy | PeerAuthentication | RequestAuthentication
-# What is said of pods with Istio's proxy means that they are unprotected only where this is absent.
-ISTIOD = GroupKind("", "istiod").key("", "")
-ISTIOD_LABEL = ("app", "istiod")
 MOST_WORKLOADS, MOST_GROUPS = 5, 10
 _OURS = ("app.kubernetes.io/part-of", "meshctl")
 _ISTIO_AGENT = 15020  # Charts often exclude it, and nothing listens there.

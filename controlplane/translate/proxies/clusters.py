@@ -14,7 +14,7 @@ from controlplane.model.cluster import (
     HttpVersion,
     LoadBalancer,
 )
-from controlplane.model.names import outbound_cluster
+from controlplane.model.names import ANY_ENDPOINT, outbound_cluster
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
@@ -23,10 +23,6 @@ from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.registry.hosts import resolve
 from controlplane.translate.registry.services import clients_pick_endpoint
 from controlplane.translate.tables import INGRESSES, VIRTUAL_SERVICES
-
-# A headless or ExternalName Service's own cluster goes on to the address that the client chose. A request that
-# a rule brings there from another host has no such address, and goes to this subset, which no user can name.
-ANY_ENDPOINT = "*"
 
 _CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("peer"))
 _HTTP_VERSIONS = {

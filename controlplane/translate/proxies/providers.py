@@ -3,8 +3,9 @@
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
 from controlplane.model.cluster import Cluster, DiscoveryType, HttpVersion
+from controlplane.model.names import ANY_ENDPOINT
 from controlplane.model.scope import Scope
-from controlplane.translate.proxies.clusters import ANY_ENDPOINT, cluster_for
+from controlplane.translate.proxies.clusters import cluster_for
 from controlplane.translate.registry.hosts import resolve, service_at
 from controlplane.translate.registry.services import service_spelt
 from controlplane.translate.tables import settings

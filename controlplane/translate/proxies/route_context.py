@@ -7,9 +7,9 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.route_set import Destination, MatchContext
 from controlplane.incremental import Database
 from controlplane.model.cluster import Cluster
-from controlplane.model.names import outbound_cluster
+from controlplane.model.names import ANY_ENDPOINT, outbound_cluster
 from controlplane.model.scope import Scope
-from controlplane.translate.proxies.clusters import ANY_ENDPOINT, cluster_for
+from controlplane.translate.proxies.clusters import cluster_for
 from controlplane.translate.registry.hosts import resolve
 from controlplane.translate.registry.services import clients_pick_endpoint
 

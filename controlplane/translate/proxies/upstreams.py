@@ -8,10 +8,11 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import Cluster, DiscoveryType, MeshTls, OriginatedTls
 from controlplane.model.endpoint import EndpointGroup
+from controlplane.model.names import ANY_ENDPOINT
 from controlplane.model.scope import Scope
 from controlplane.model.secret import SecretContent
 from controlplane.translate.mesh_settings import mesh_config
-from controlplane.translate.proxies.clusters import ANY_ENDPOINT, Outbound, service_clusters
+from controlplane.translate.proxies.clusters import Outbound, service_clusters
 from controlplane.translate.proxies.providers import service_called
 from controlplane.translate.proxies.sidecar.pod_addresses import plaintext_destinations
 from controlplane.translate.registry.backends import backends, usable_backends

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from controlplane.config.diagnostics import Code, Diagnostic
 from controlplane.config.keys import SECURITY
 from controlplane.config.kinds import KINDS
+from controlplane.config.kubernetes.no_proxy import ISTIOD
 from controlplane.translate.checks.istio_gateways import unguarded
-from controlplane.translate.checks.no_proxy import ISTIOD, is_about_whole_policy
+from controlplane.translate.checks.no_proxy import is_about_whole_policy
 from meshctl.inputs.cluster import read_cluster
 from meshctl.inputs.files import Files
 from meshctl.inputs.flags import InputOptions

@@ -10,9 +10,10 @@ from controlplane.incremental import Database
 from controlplane.injection.pod import workload_name
 from controlplane.model.cluster import Cluster, DiscoveryType, MeshTls, OriginatedTls
 from controlplane.model.endpoint import Endpoint
+from controlplane.model.names import ANY_ENDPOINT
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
-from controlplane.translate.proxies.clusters import ANY_ENDPOINT, service_clusters
+from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.proxies.scope import namespace_scope
 from controlplane.translate.proxies.upstreams import host_clusters, host_endpoints
 from controlplane.translate.registry.workloads import services_selecting

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from controlplane.config.istio.workload_entry import WorkloadEntry
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
-from controlplane.model.names import host_covers, outbound_cluster, outbound_cluster_host
+from controlplane.model.names import ANY_ENDPOINT, host_covers, outbound_cluster, outbound_cluster_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.words import spelt
 from controlplane.translate.frontends.istio.precedence import destination_rules
-from controlplane.translate.proxies.clusters import ANY_ENDPOINT, service_clusters
+from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.proxies.upstreams import host_clusters
 from controlplane.translate.registry.backends import backends, usable_backends
 from controlplane.translate.registry.endpoints import Backend

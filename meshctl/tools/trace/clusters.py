@@ -11,10 +11,9 @@ from envoy.extensions.transport_sockets.proxy_protocol.v3 import upstream_proxy_
 from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
-from controlplane.model.names import is_dns_name, is_ipv6, is_loopback, outbound_of
+from controlplane.model.names import ANY_ENDPOINT, is_dns_name, is_ipv6, is_loopback, outbound_of
 from controlplane.model.tls import WORKLOAD_CERTIFICATE, spiffe_id
 from controlplane.render.filters.filter_state import DESTINATION, MESHED_POD
-from controlplane.translate.proxies.clusters import ANY_ENDPOINT
 from meshctl.inputs.rendered import unpacked
 from meshctl.tools.trace import reasons
 from meshctl.tools.trace.matchers import without_port
