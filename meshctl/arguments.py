@@ -1,7 +1,9 @@
 """The flags and argument types that several commands share. A type returns a checked value or refuses the text."""
 
 import re
+import sys
 from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from meshctl import defaults
@@ -23,6 +25,16 @@ _NAME_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
+def require_match(pattern: str, text: str, expected: str) -> str:
+    if not re.fullmatch(pattern, text):
+        raise ArgumentTypeError(f"{text!r} is not {expected}")
+    return text
+
+
+def namespace_name(text: str) -> str:
+    return require_match(_DNS_LABEL, text, "a namespace name: up to 63 lower-case letters, digits and '-'")
+
+
 def port_number(text: str) -> int:
     if not (text.isascii() and text.isdigit() and 0 < int(text) < 65536):
         raise ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
@@ -42,9 +54,7 @@ def add_cluster_flags(parser: ArgumentParser) -> None:
 
 
 def image_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9\[][-\w.:/@\[\]]*", text, re.ASCII):
-        raise ArgumentTypeError(f"{text!r} is not an image, such as team/meshctl:1.0")
-    return text
+    return require_match(r"(?a)[A-Za-z0-9\[][-\w.:/@\[\]]*", text, "an image, such as team/meshctl:1.0")
 
 
 def duration_seconds(text: str) -> int:
@@ -88,11 +98,10 @@ class PodArgument(NamedTuple):
         return cls(kind, name, namespace)
 
 
-def require_match(pattern: str, text: str, expected: str) -> str:
-    if not re.fullmatch(pattern, text):
-        raise ArgumentTypeError(f"{text!r} is not {expected}")
-    return text
-
-
-def namespace_name(text: str) -> str:
-    return require_match(_DNS_LABEL, text, "a namespace name: up to 63 lower-case letters, digits and '-'")
+def read_file_argument(name: str) -> tuple[bytes, str]:
+    """The content of a file, or of standard input for `-`, and what to call it in messages."""
+    origin = "standard input" if name == "-" else name
+    try:
+        return sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes(), origin
+    except OSError as error:
+        raise CommandError(f"cannot read {origin}: {error.strerror}") from None

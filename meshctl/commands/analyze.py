@@ -35,11 +35,11 @@ def run(args: argparse.Namespace) -> int:
     options = flags.input_options(args)._replace(keeps_namesakes=True)
     result = analyze(load(options, [kind for kind in KINDS if kind.name != "Node"]), options)
     if args.output == "text":
-        paint = Styler(sys.stdout)
+        styled = Styler(sys.stdout)
         for finding in result.findings:
-            print(*finding_lines(finding, paint), "", sep="\n")
+            print(*finding_lines(finding, styled), "", sep="\n")
         for note in result.notes:
-            print(paint(f"note: {note}", Style.DIM))
+            print(styled(f"note: {note}", Style.DIM))
         print(summary(result))
     else:
         print(structured(as_document(result), args.output))

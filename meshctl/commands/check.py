@@ -17,14 +17,14 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.tools.check.result import CheckStatus
     from meshctl.tools.check.suite import run_checks
 
-    paint = Styler(sys.stdout)
+    styled = Styler(sys.stdout)
     styles = {CheckStatus.OK: Style.GREEN, CheckStatus.WARNING: Style.YELLOW, CheckStatus.FAILURE: Style.RED}
     counts: Counter[CheckStatus] = Counter()
     for result in run_checks(Cluster(args.kubeconfig, args.context)):
         counts[result.status] += 1
-        print(f"{paint(f'{result.status:6}', styles[result.status])}{printable(result.message)}", flush=True)
+        print(f"{styled(f'{result.status:6}', styles[result.status])}{printable(result.message)}", flush=True)
         if result.hint:
-            print(f"      {paint('hint:', Style.BOLD)} {printable(result.hint)}", flush=True)
+            print(f"      {styled('hint:', Style.BOLD)} {printable(result.hint)}", flush=True)
     print(
         f"\n{counts[CheckStatus.OK]} passed, {counts[CheckStatus.WARNING]} warned, {counts[CheckStatus.FAILURE]} failed"
     )

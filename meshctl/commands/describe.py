@@ -5,7 +5,7 @@ import sys
 
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
-from meshctl.output.terminal import Styler, structured, tell
+from meshctl.output.terminal import Styler, structured
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,15 +32,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.inputs.loading import load
-    from meshctl.inputs.mesh import CompiledMesh, pod_name
+    from meshctl.inputs.mesh import load_mesh, pod_name
     from meshctl.tools.describe import output
     from meshctl.tools.describe.pod import describe_pod
     from meshctl.tools.describe.service import describe_service, find_service, ordinary_sidecar
 
-    mesh = CompiledMesh(load(flags.mesh_options(args)))
-    for note in mesh.caveats():
-        tell("note", note)
+    mesh = load_mesh(flags.mesh_options(args))
     if args.kind == "pod":
         description = describe_pod(mesh, mesh.find_pod(args.name, args.namespace))
     else:

@@ -17,13 +17,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from meshctl.errors import CommandError
-    from meshctl.inputs.loading import load
-    from meshctl.inputs.mesh import CompiledMesh
+    from meshctl.inputs.mesh import load_mesh
     from meshctl.tools.get import HEADINGS, listing
 
-    mesh = CompiledMesh(load(flags.mesh_options(args)))
-    for note in mesh.caveats():
-        tell("note", note)
+    mesh = load_mesh(flags.mesh_options(args))
     entries = [
         entry
         for entry in listing(mesh)

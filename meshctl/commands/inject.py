@@ -1,13 +1,12 @@
 """`meshctl inject`: what the webhook does to a pod, done to manifests ahead of time."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meshctl import defaults
 from meshctl.agent import options
-from meshctl.arguments import add_image_flags
+from meshctl.arguments import add_image_flags, read_file_argument
 from meshctl.errors import CommandError
 from meshctl.output.terminal import tell
 
@@ -43,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
     template = Template(args.image, args.envoy_image, str(args.xds_address))
     output = []
     for name in (name for path in args.filename for name in _files(path)):
-        origin = "standard input" if name == "-" else name
-        for content, lines in _read(name, origin):
+        data, origin = read_file_argument(name)
+        for content, lines in _documents(data, origin):
             where = f"{origin}:{lines[()]}"
             if not (isinstance(content, dict) and content.get("kind")):
                 raise CommandError(f"{where}: this is not a Kubernetes object, as it has no kind")
@@ -72,13 +71,11 @@ def _files(path: str) -> list[str]:
     return found
 
 
-def _read(name: str, origin: str) -> "list[Document]":
+def _documents(data: bytes, origin: str) -> "list[Document]":
     from controlplane.config.schema.documents import SyntaxProblem, read_documents
 
     try:
-        documents = read_documents(sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes())
-    except OSError as error:
-        raise CommandError(f"cannot read {origin}: {error.strerror}") from None
+        documents = read_documents(data)
     except SyntaxProblem as problem:
         raise CommandError(f"{origin}:{problem.line}: {problem}") from None
     if not documents:

@@ -5,7 +5,7 @@ from ipaddress import ip_address
 
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
-from meshctl.output.terminal import structured, tell
+from meshctl.output.terminal import structured
 
 _TYPES = {"listener": "LDS", "route": "RDS", "cluster": "CDS", "endpoint": "EDS", "secret": "SDS", "ecds": "ECDS"}
 
@@ -25,13 +25,10 @@ def run(args: argparse.Namespace) -> int:
     from controlplane.translate.registry.workloads import serves_node
     from controlplane.xds.resources import ResourceType
     from meshctl.agent.identity import ProxyIdentity
-    from meshctl.inputs.loading import load
-    from meshctl.inputs.mesh import CompiledMesh, pod_name
+    from meshctl.inputs.mesh import load_mesh, pod_name
     from meshctl.inspect.resources import config_dump, resources_of
 
-    mesh = CompiledMesh(load(flags.mesh_options(args)))
-    for note in mesh.caveats():
-        tell("note", note)
+    mesh = load_mesh(flags.mesh_options(args))
     proxy: Proxy | None
     if args.proxy.startswith("node/"):
         who, proxy = args.proxy, mesh.node_proxy(mesh.find_node(args.proxy.removeprefix("node/")).name)

@@ -5,7 +5,7 @@ import ipaddress
 import sys
 
 from meshctl.inputs import flags
-from meshctl.output.terminal import Styler, structured, tell
+from meshctl.output.terminal import Styler, structured
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,16 +28,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.inputs.loading import load
-    from meshctl.inputs.mesh import CompiledMesh
+    from meshctl.inputs.mesh import load_mesh
     from meshctl.tools.trace import output
     from meshctl.tools.trace.request import parse_header, parse_request
     from meshctl.tools.trace.tracer import find_caller, trace
 
     request = parse_request(args.url, args.method, map(parse_header, args.headers), args.via)
-    mesh = CompiledMesh(load(flags.mesh_options(args)))
-    for note in mesh.caveats():
-        tell("note", note)
+    mesh = load_mesh(flags.mesh_options(args))
     result = trace(mesh, find_caller(mesh, args.caller, args.namespace), request, str(args.source_ip or ""))
     if args.output == "text":
         print(*output.text_lines(result, Styler(sys.stdout)), sep="\n")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from meshctl.arguments import add_cluster_flags, duration_seconds, namespace_name
 from meshctl.errors import CommandError
 from meshctl.output.terminal import Style, Styler, printable, tell
+from meshctl.output.words import counted
 
 if TYPE_CHECKING:
     from meshctl.kube import Cluster
@@ -81,7 +82,7 @@ def _wait(cluster: "Cluster", targets: "list[WaitTarget]", timeout: int) -> int:
             for target in failed or waiting:
                 state, details = statuses[target]
                 _explain(f"{target} is {state.name.lower().replace('_', ' ')}", details)
-            count = f"{len(failed or waiting)} of {len(targets)} object{'s' * (len(targets) > 1)}"
+            count = f"{len(failed or waiting)} of {counted(len(targets), 'object')}"
             tell("error", f"{count} " + ("cannot become live" if failed else f"not live after {timeout} s"))
             return FAILED if failed else TIMED_OUT
         time.sleep(POLL_SECONDS if waiting else 0)

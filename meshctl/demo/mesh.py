@@ -74,7 +74,8 @@ class DemoMesh:
             self._spawn(f"{workload.name}-envoy", namespace, [*argv, "--log-level", "warn"])
         for workload, namespace in self.pods:
             # Envoy opens its listeners once it has its whole configuration.
-            for port in (GATEWAY_PORT,) if workload.gateway else (APPLICATION_PORT, ports.PROXY_READINESS):
+            expected = (GATEWAY_PORT,) if workload.gateway else (APPLICATION_PORT, ports.PROXY_READINESS)
+            for port in expected:
                 await self._listening(workload.name, namespace, HostPort("127.0.0.1", port))
 
     async def supervise(self) -> None:

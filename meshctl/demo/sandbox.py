@@ -96,8 +96,9 @@ class Network:
         self.hub = Namespace()
         self._members: list[Namespace] = []
         self.hub.run("ip", "link", "add", "bridge0", "address", "02:00:00:00:00:01", "up", "type", "bridge")
-        for address in (HUB_V4, HUB_V6) if ipv6 else (HUB_V4,):
-            _add_address(self.hub, address, "bridge0")
+        _add_address(self.hub, HUB_V4, "bridge0")
+        if ipv6:
+            _add_address(self.hub, HUB_V6, "bridge0")
 
     def join(self, *addresses: str) -> Namespace:
         """A new namespace with these addresses, from 10.244.0.0/16 and fd00:244::/64, on eth0."""

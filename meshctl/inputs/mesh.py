@@ -20,12 +20,14 @@ from controlplane.translate.registry.workloads import serves_node
 from controlplane.translate.tables import settings
 from meshctl.arguments import PodArgument
 from meshctl.errors import CommandError
-from meshctl.inputs.loading import LoadedInputs
+from meshctl.inputs.flags import InputOptions
+from meshctl.inputs.loading import LoadedInputs, load
 from meshctl.inputs.protection import assumptions
 from meshctl.inputs.raw import Object, at
 from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source
 from meshctl.kube import belongs_to_deployment
+from meshctl.output.terminal import tell
 from meshctl.output.words import some
 
 _MOST_CAVEATS = 5
@@ -183,3 +185,11 @@ class CompiledMesh:
         if proxy not in self._rendered:
             self._rendered[proxy] = Rendered(self.compiler.watch(proxy).value)
         return self._rendered[proxy]
+
+
+def load_mesh(options: InputOptions) -> CompiledMesh:
+    """Reads and compiles the mesh, and prints its caveats on standard error."""
+    mesh = CompiledMesh(load(options))
+    for note in mesh.caveats():
+        tell("note", note)
+    return mesh

@@ -2,16 +2,14 @@
 
 import http.client
 import socket
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from controlplane.kube.access import kubeconfig_files
 from controlplane.ports import PROXY_ADMIN
 from meshctl import defaults, kube
 from meshctl.addresses import HostPort
-from meshctl.arguments import PodArgument
+from meshctl.arguments import PodArgument, read_file_argument
 from meshctl.client.demo import DemoPod, running_demo
 from meshctl.errors import CommandError
 from meshctl.inspect.dump import ConfigDump
@@ -62,12 +60,7 @@ class EnvoyAdmin:
 
 
 def from_file(name: str) -> DumpSource:
-    origin = "standard input" if name == "-" else name
-    try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes()
-    except OSError as error:
-        raise CommandError(f"cannot read {origin}: {error.strerror}") from None
-    dump = ConfigDump(data, origin)
+    dump = ConfigDump(*read_file_argument(name))
     return lambda path: dump
 
 

@@ -144,25 +144,27 @@ _PHRASES = {
 _DIFF_STYLES = {"-": Style.RED, "+": Style.GREEN, "@": Style.CYAN}
 
 
-def text_lines(proxy: Proxy, replica: str, comparison: Comparison, paint: Styler) -> Iterator[str]:
+def text_lines(proxy: Proxy, replica: str, comparison: Comparison, styled: Styler) -> Iterator[str]:
     name = f"{proxy.name}.{proxy.namespace}"
     counts = {kind: Counter(resource.state for resource in resources) for kind, resources in comparison.items()}
     rows = ([kind.name, *(count[state] or "-" for state in SyncState)] for kind, count in counts.items())
     yield table(["TYPE", *(state.upper() for state in SyncState)], rows)
     for kind, resources in comparison.items():
-        for resource in (resource for resource in resources if resource.state is not SyncState.MATCHING):
+        for resource in resources:
+            if resource.state is SyncState.MATCHING:
+                continue
             style = Style.YELLOW if resource.state is SyncState.WARMING else Style.RED
-            heading = paint(f"{kind.name} {NOUNS[kind]} {resource.name} {_PHRASES[resource.state]}", style)
+            heading = styled(f"{kind.name} {NOUNS[kind]} {resource.name} {_PHRASES[resource.state]}", style)
             yield f"\n{heading}{printable(f': {resource.reason}') if resource.reason else ''}"
-            yield from (paint(line, _DIFF_STYLES.get(line[0])) for line in resource.diff)
+            yield from (styled(line, _DIFF_STYLES.get(line[0])) for line in resource.diff)
     yield ""
     if behind := [status.type for status in proxy.types if status.state == TypeStatus.STALE]:
-        yield paint(f"A change to {', '.join(behind)} is waiting to be sent or to be acknowledged.", Style.YELLOW)
+        yield styled(f"A change to {', '.join(behind)} is waiting to be sent or to be acknowledged.", Style.YELLOW)
     sender = f"replica {replica}" if replica else "the control plane"
     if matches(comparison):
-        yield paint(f"{name} holds what {sender} sent.", Style.GREEN)
+        yield styled(f"{name} holds what {sender} sent.", Style.GREEN)
     else:
-        yield paint(f"{name} does not hold what {sender} sent.", Style.RED)
+        yield styled(f"{name} does not hold what {sender} sent.", Style.RED)
 
 
 def as_document(proxy: Proxy, replica: str, comparison: Comparison) -> dict[str, object]:

@@ -7,6 +7,7 @@ from meshctl.install.manifests import InstallSettings, is_of_gateway, render, re
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, Ref, is_ours, list_all
 from meshctl.install.state import gateway_name, has_istio
 from meshctl.kube import Cluster
+from meshctl.output.words import counted
 
 # The webhooks go first, since one refuses pods once nothing answers it. Then the control plane loses its rights,
 # so that it cannot put back what is removed while it shuts down.
@@ -29,10 +30,12 @@ def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
 
     leases = [Ref("Lease", name, namespace) for name in defaults.LEASES]
     yield from _delete(cluster, [*first, *rest, *leases])
-    roots = list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
-    refs = [Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, config_map["metadata"]["namespace"]) for config_map in roots]
+    ca_bundles = list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
+    refs = [
+        Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, config_map["metadata"]["namespace"]) for config_map in ca_bundles
+    ]
     if count := len(list(_delete(cluster, refs))):
-        yield f"ConfigMap {defaults.ROOT_CONFIG_MAP}: deleted from {count} namespace{'s' * (count > 1)}"
+        yield f"ConfigMap {defaults.ROOT_CONFIG_MAP}: deleted from {counted(count, 'namespace')}"
     if purge:
         kept_by_default = [Ref("Secret", defaults.CA_SECRET, namespace), Ref("ConfigMap", defaults.NAME, namespace)]
         yield from _delete(cluster, kept_by_default)

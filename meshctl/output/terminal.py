@@ -44,10 +44,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], styles: Map
     """For standard output. `styles` are for the cells that have these texts."""
     lines = [[printable(str(cell)) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    paint = Styler(sys.stdout)
+    styled = Styler(sys.stdout)
 
     def padded(cell: str, width: int) -> str:
-        return paint(cell, styles.get(cell)) + " " * (width - len(cell))
+        return styled(cell, styles.get(cell)) + " " * (width - len(cell))
 
     return "\n".join("   ".join(map(padded, line, widths)).rstrip() for line in lines)
 

@@ -55,7 +55,8 @@ def analyze(inputs: LoadedInputs, options: InputOptions) -> Analysis:
         before = {located.diagnostic for located in inputs.compile(with_files=False).diagnostics()}
         diagnostics = [located for located in diagnostics if located.file or located.diagnostic not in before]
     findings, unchecked = findings_among(diagnostics, inputs, inputs.coverage.why_unknown)
-    for key in inputs.written.objects if options.paths else inputs.cluster.objects:
+    keys = inputs.written.objects if options.paths else inputs.cluster.objects
+    for key in keys:
         is_asked_about = options.paths or options.namespace in (None, key.namespace)
         if key.kind in _ISTIO_KINDS and is_asked_about and not compiler.intake.selects(key.namespace):
             unchecked[f"discoverySelectors leave out {key.namespace}"].append(f"{key.kind} {key.name}")
@@ -84,27 +85,26 @@ def findings_among(
 
 def _of_replaced(inputs: LoadedInputs) -> Iterator[Located]:
     for parsed in inputs.written.replaced:
+        origin = parsed.origin
         for diagnostic in parsed.diagnostics:
-            yield Located(
-                diagnostic, parsed.origin and parsed.origin.file, parsed.origin and parsed.origin.line(diagnostic.path)
-            )
+            yield Located(diagnostic, origin and origin.file, origin and origin.line(diagnostic.path))
 
 
-def finding_lines(finding: Finding, paint: Styler) -> Iterator[str]:
+def finding_lines(finding: Finding, styled: Styler) -> Iterator[str]:
     diagnostic, file, line, source = finding
     subject, severity = diagnostic.subject, diagnostic.code.severity
     place = f"{file}:{line}" if line else file or str(subject)
-    label = paint(f"{severity}[{diagnostic.code}]:", _STYLES[severity])
-    yield f"{paint(f'{place}:', Style.BOLD)} {label} {printable(diagnostic.message)}"
+    label = styled(f"{severity}[{diagnostic.code}]:", _STYLES[severity])
+    yield f"{styled(f'{place}:', Style.BOLD)} {label} {printable(diagnostic.message)}"
     named = str(subject) if file and subject.kind not in ("File", "Document") else ""
     if where := ", ".join(filter(None, (named, diagnostic.field))):
         yield f"  in {printable(where)}"
     if source and source.strip():
         shown = source.rstrip().expandtabs(4)
         shown = shown if len(shown) <= _LONGEST_SOURCE else shown[:_LONGEST_SOURCE] + "..."
-        yield f"{paint(f'{line:6} |', Style.DIM)} {printable(shown)}"
+        yield f"{styled(f'{line:6} |', Style.DIM)} {printable(shown)}"
     if diagnostic.hint:
-        yield f"  {paint('hint:', Style.BOLD)} {printable(diagnostic.hint)}"
+        yield f"  {styled('hint:', Style.BOLD)} {printable(diagnostic.hint)}"
 
 
 def summary(analysis: Analysis) -> str:

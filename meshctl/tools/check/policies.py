@@ -1,5 +1,6 @@
 """The check that security policies have proxies to enforce them. It runs the compiler, as `analyze` does."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -34,19 +35,17 @@ def enforced(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
         )
     policies = [key for kind in _KINDS if kind.group == SECURITY for key in mesh.keys(kind.name)]
     grouped, left_to_istio = defaultdict[CheckResult, list[str]](list), []
-    for diagnostic in (
-        diagnostic for key in policies for diagnostic in mesh.diagnostics(key) if diagnostic.code is Code.NO_PROXY
-    ):
+    for diagnostic in itertools.chain.from_iterable(map(mesh.diagnostics, policies)):
+        if diagnostic.code is not Code.NO_PROXY:
+            continue
         if ISTIOD in diagnostic.absent and mesh.inputs.coverage.why_unknown(ISTIOD):
             left_to_istio.append(str(diagnostic.subject))
         else:
-            grouped[CheckResult(_status(mesh, diagnostic), diagnostic.message, diagnostic.hint)].append(
-                str(diagnostic.subject)
-            )
+            result = CheckResult(_status(mesh, diagnostic), diagnostic.message, diagnostic.hint)
+            grouped[result].append(str(diagnostic.subject))
     found = sorted(grouped, key=lambda result: result.status is not CheckStatus.FAILURE)
-    yield from (
-        result._replace(message=f"{some(grouped[result])}: {result.message}") for result in found[:_MOST_RESULTS]
-    )
+    for result in found[:_MOST_RESULTS]:
+        yield result._replace(message=f"{some(grouped[result])}: {result.message}")
     if more := found[_MOST_RESULTS:]:
         yield CheckResult(
             more[0].status, f"policies leave pods unprotected in {len(more)} more ways", "run `meshctl analyze`"

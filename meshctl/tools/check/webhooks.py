@@ -15,27 +15,33 @@ from meshctl.tools.check.result import CheckResult, failure, ok, warning
 _INJECT = "sidecar.istio.io/inject"
 
 
-def namespaces(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def injection(cluster: Cluster, mesh_namespace: str) -> Iterator[CheckResult]:
     ours = (Ref(WEBHOOKS, defaults.NAME).find(cluster) or {}).get("webhooks", [])
     istios = istio_injectors(cluster)
     if istios and any(webhook["name"] not in defaults.WEBHOOKS_BESIDE_ISTIO for webhook in ours):
         yield failure("Istio is installed, and meshctl's webhook follows Istio's labels too", REINSTALL)
-    live = [item for item in list_all(cluster, "Namespace") if "deletionTimestamp" not in item["metadata"]]
-    meshed = [item for item in live if _injects(ours, item, {})]
-    asking = (item for item in live if asks_for_sidecar(item["metadata"]["name"], labels(item), {}))
-    if ours and not istios and (forgotten := [item["metadata"]["name"] for item in asking if item not in meshed]):
+    live = [
+        namespace for namespace in list_all(cluster, "Namespace") if "deletionTimestamp" not in namespace["metadata"]
+    ]
+    meshed = [namespace for namespace in live if _injects(ours, namespace, {})]
+    asking = (namespace for namespace in live if asks_for_sidecar(namespace["metadata"]["name"], labels(namespace), {}))
+    if (
+        ours
+        and not istios
+        and (forgotten := [namespace["metadata"]["name"] for namespace in asking if namespace not in meshed])
+    ):
         yield failure(f"no webhook gives new pods a sidecar in {some(forgotten)}, despite Istio's labels", REINSTALL)
     if not meshed:
         hint = f"run `kubectl label namespace NAME {defaults.INJECTION_LABEL}=enabled`"
         yield warning("no namespace is labelled for injection", hint)
-    for item in meshed:
-        name = item["metadata"]["name"]
-        if _injects(istios, item, {}):
+    for namespace in meshed:
+        name = namespace["metadata"]["name"]
+        if _injects(istios, namespace, {}):
             hint = f"run `kubectl label namespace {name} --overwrite istio-injection=disabled istio.io/rev-`"
             yield failure(f"namespace {name} is labelled for Istio too, which injects first", hint)
         else:
-            yield _admission(cluster, name, namespace)
-            yield from _pods_left_out(cluster, item, ours)
+            yield _admission(cluster, name, mesh_namespace)
+            yield from _pods_left_out(cluster, namespace, ours)
 
 
 def _injects(webhooks: list[Object], namespace: Object, pod_labels: dict[str, str]) -> bool:
@@ -45,7 +51,7 @@ def _injects(webhooks: list[Object], namespace: Object, pod_labels: dict[str, st
     )
 
 
-def _admission(cluster: Cluster, name: str, home: str) -> CheckResult:
+def _admission(cluster: Cluster, name: str, mesh_namespace: str) -> CheckResult:
     try:
         # First with no webhook in the way, so that Pod Security's answer does not depend on the control plane.
         _try_pod(cluster, name, {_INJECT: "false"}, capabilities=["NET_ADMIN", "NET_RAW"])
@@ -59,10 +65,10 @@ def _admission(cluster: Cluster, name: str, home: str) -> CheckResult:
     except RefusedError as error:
         hint = "the same pod is admitted without a sidecar; exempt the sidecar's containers from what refuses them"
         if "failed calling webhook" in str(error):
-            hint = f"the API server must reach Service {home}/meshctl on 443, and so its pods on 15017"
+            hint = f"the API server must reach Service {mesh_namespace}/meshctl on 443, and so its pods on 15017"
         return failure(str(error), hint)
     if labels(admitted).get(defaults.PROXY_LABEL) != "sidecar":
-        hint = f"see `kubectl -n {home} logs -l app.kubernetes.io/name=meshctl`"
+        hint = f"see `kubectl -n {mesh_namespace} logs -l app.kubernetes.io/name=meshctl`"
         return failure(f"a new pod in namespace {name} gets no sidecar", hint)
     if not Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, name).find(cluster):
         hint = "pods there cannot start without it; see whether a quota or a policy refuses ConfigMaps"
@@ -107,7 +113,7 @@ def _is_exempt(pod: Object) -> bool:
     return bool(opted_out or pod["spec"].get("hostNetwork") or "deletionTimestamp" in pod["metadata"])
 
 
-def mistakes_are_refused(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def validation(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
     """Tries invalid mesh settings, which are validated beside Istio too. If the webhook is away, they are admitted."""
     settings = Ref("ConfigMap", defaults.NAME, namespace)
     broken = {"metadata": {"name": settings.name}, "data": {"mesh": "[meshctl check"}}

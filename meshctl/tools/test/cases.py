@@ -102,5 +102,6 @@ def _blanks(raw: object, path: FieldPath) -> Iterator[FieldPath]:
     if raw in (None, []):
         yield path
     elif isinstance(raw, dict | list):
-        for step, entry in raw.items() if isinstance(raw, dict) else enumerate(raw):
+        entries = raw.items() if isinstance(raw, dict) else enumerate(raw)
+        for step, entry in entries:
             yield from _blanks(entry, (*path, step))

@@ -19,28 +19,28 @@ _LABELS = {
 }
 
 
-def text_lines(run: RoutingTestRun, paint: Styler, is_verbose: bool) -> Iterator[str]:
+def text_lines(run: RoutingTestRun, styled: Styler, is_verbose: bool) -> Iterator[str]:
     for result in run.results:
-        yield f"{paint(*_LABELS[result.status])} {printable(f'{result.case.test.name}: {result.case.name}')}"
+        yield f"{styled(*_LABELS[result.status])} {printable(f'{result.case.test.name}: {result.case.name}')}"
         if result.mismatches or (is_verbose and result.trace):
-            yield from (f"      {line}".rstrip() for line in (*_details(result, paint), ""))
+            yield from (f"      {line}".rstrip() for line in (*_details(result, styled), ""))
     if run.results and not (run.results[-1].mismatches or is_verbose):
         yield ""
     for problem in run.problems:
-        yield from (*finding_lines(problem, paint), "")
-    yield from (paint(f"note: {note}", Style.DIM) for note in run.notes)
+        yield from (*finding_lines(problem, styled), "")
+    yield from (styled(f"note: {note}", Style.DIM) for note in run.notes)
     yield _summary(run)
 
 
-def _details(result: CaseResult, paint: Styler) -> Iterator[str]:
+def _details(result: CaseResult, styled: Styler) -> Iterator[str]:
     origin = result.case.origin
     for path, expected, found in result.mismatches:
-        yield paint(f"{origin.file}:{origin.line(path)}:", Style.BOLD)
+        yield styled(f"{origin.file}:{origin.line(path)}:", Style.BOLD)
         yield f"  expected: {printable(expected)}"
         yield f"  found:    {printable(found)}"
     if result.trace:
         yield ""
-        yield from traces.text_lines(result.trace, paint)
+        yield from traces.text_lines(result.trace, styled)
 
 
 def _summary(run: RoutingTestRun) -> str:
