@@ -1,7 +1,8 @@
-"""Which requests and connections a policy is about."""
+"""The rules of an authorization policy: which requests and connections they match."""
 
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
+from itertools import filterfalse
 from typing import Literal, NamedTuple
 
 from controlplane.model.value import Value
@@ -47,7 +48,7 @@ class Pattern(NamedTuple):
 
     @property
     def without_port(self) -> "Pattern":
-        """For a host. A pattern that ends within the name, or that is of a port alone, stays as it is."""
+        """A host's pattern without its port. One that ends within the name, or is only a port, stays as it is."""
         host, has_port = bare_host(self.text), ":" in self.text.rpartition("]")[2]
         if not host or (self.kind == "prefix" and not has_port):
             return self
@@ -55,7 +56,7 @@ class Pattern(NamedTuple):
 
 
 def bare_host(authority: str) -> str:
-    """In lower case, without a port or a final dot."""
+    """The host in lower case, without a port or a final dot."""
     end = authority.find(":", authority.rfind("]") + 1)
     return (authority if end < 0 else authority[:end]).removesuffix(".").lower()
 
@@ -65,7 +66,7 @@ def is_path_template(path: str) -> bool:
 
 
 class Condition(Value, frozen=True):
-    """The attribute has one of the values, or if negated none of them. `name` says which header, claim or key."""
+    """A test that an attribute has one of the values, or if negated none. `name` says which header, claim or key."""
 
     attribute: Attribute
     values: tuple[str, ...]
@@ -77,7 +78,7 @@ AllOf = tuple[Condition, ...]
 
 
 class AccessRule(Value, frozen=True):
-    """Matches if any of its sources and any of its operations do."""
+    """A rule, which matches if any of its sources and any of its operations do."""
 
     name: str
     sources: tuple[AllOf, ...] = ((),)
@@ -92,29 +93,32 @@ class AccessRule(Value, frozen=True):
         return {condition.attribute for condition in self.conditions}
 
     def without(self, is_dropped: Callable[[Condition], bool]) -> "AccessRule":
-        """A rule that matches at least as much."""
+        """The rule without some conditions, so that it matches at least as much."""
 
         def kept(groups: Iterable[AllOf]) -> tuple[AllOf, ...]:
-            return tuple(dict.fromkeys(tuple(each for each in group if not is_dropped(each)) for group in groups))
+            return tuple(dict.fromkeys(tuple(filterfalse(is_dropped, group)) for group in groups))
 
         return AccessRule(self.name, kept(self.sources), kept(self.operations))
 
     def simplified(self, known: Callable[[Condition], Condition | bool]) -> "AccessRule | None":
         """What is left to check, where some conditions are known to hold or to fail. None if it cannot match."""
 
-        def left(groups: Iterable[AllOf]) -> tuple[AllOf, ...]:
-            judged = ([known(each) for each in group] for group in groups)
-            kept = [tuple(each for each in group if isinstance(each, Condition)) for group in judged if all(group)]
+        def remaining(groups: Iterable[AllOf]) -> tuple[AllOf, ...]:
+            kept = []
+            for group in groups:
+                results = [known(condition) for condition in group]
+                if all(results):
+                    kept.append(tuple(result for result in results if isinstance(result, Condition)))
             return ((),) if () in kept else tuple(dict.fromkeys(kept))
 
-        sources, operations = left(self.sources), left(self.operations)
+        sources, operations = remaining(self.sources), remaining(self.operations)
         return AccessRule(self.name, sources, operations) if sources and operations else None
 
     def may_match_port(self, port: int) -> bool:
-        return any(
-            all((str(port) in each.values) != each.is_negated for each in group if each.attribute is Attribute.PORT)
-            for group in self.operations
-        )
+        def may_hold(condition: Condition) -> bool:
+            return condition.attribute is not Attribute.PORT or (str(port) in condition.values) != condition.is_negated
+
+        return any(all(map(may_hold, group)) for group in self.operations)
 
 
 AccessRules = tuple[AccessRule, ...]

@@ -18,7 +18,7 @@ class TokenLocation(Value, frozen=True):
 
 
 class KeyServer(Value, frozen=True):
-    """A host that no outbound cluster reaches. With a `ca_bundle` it is called over TLS."""
+    """A JWKS server that no outbound cluster reaches. With a `ca_bundle` it is called over TLS."""
 
     host: str
     port: int
@@ -30,7 +30,7 @@ class KeyServer(Value, frozen=True):
 
 
 class RemoteKeys(Value, frozen=True):
-    """`via` is the name of an outbound cluster, or a server that needs a cluster of its own."""
+    """Where to fetch a JWKS. `via` is the name of an outbound cluster, or a server that needs a cluster of its own."""
 
     uri: str
     timeout: Nanoseconds
@@ -38,7 +38,10 @@ class RemoteKeys(Value, frozen=True):
 
 
 class Issuer(Value, frozen=True):
-    """`keys` is a key set as JSON, or where to fetch one. With None, no token is valid. No `name` is any issuer."""
+    """A JWT issuer that a workload accepts. With no `name` it is any issuer.
+
+    `keys` is a JWKS as JSON, or where to fetch one. With None, no token is valid.
+    """
 
     name: str
     locations: tuple[TokenLocation, ...]
@@ -78,16 +81,18 @@ class Authorizer(Value, frozen=True):
 
 
 class ExternalCheck(Value, frozen=True):
+    """A CUSTOM policy: requests that match the rules are put to the authorizer."""
+
     authorizer: Authorizer
     cluster: str
     rules: AccessRules
 
 
 class AuthPolicy(Value, frozen=True, cache_hash=True):
-    """`Guard()` lets everything through. `allow` is None if there is no such policy, and empty to allow nothing.
+    """All the authentication and authorization that applies to a workload. `AuthPolicy()` allows everything.
 
-    X-Forwarded-For is believed only of a caller that meets one of `trusted_proxies`. With None, it is believed as far
-    as the connection manager does.
+    `allow` is None if there is no ALLOW policy, and empty to allow nothing. X-Forwarded-For is believed only of a
+    caller that meets one of `trusted_proxies`. With None, it is believed as far as the connection manager does.
     """
 
     checks: tuple[ExternalCheck, ...] = ()
@@ -101,32 +106,35 @@ class AuthPolicy(Value, frozen=True, cache_hash=True):
     @property
     def enforced(self) -> dict[Action, AccessRules]:
         """The actions that have policies, in the order in which they are applied."""
-        rules: dict[Action, AccessRules | None] = {
+        by_action: dict[Action, AccessRules | None] = {
             "AUDIT": self.audit or None,
             "DENY": self.deny or None,
             "ALLOW": self.allow,
         }
-        return {action: each for action, each in rules.items() if each is not None}
+        return {action: rules for action, rules in by_action.items() if rules is not None}
 
     def verdict(self, known: Callable[[Condition], Condition | bool]) -> "AuthPolicy":
-        """Only what decides on TCP connections of which something is `known`, whatever its rules' names or order."""
+        """Only what allows or denies TCP connections of which something is `known`.
 
-        def left(rules: AccessRules) -> AccessRules:
+        The rules lose their names and their order, so that an edit to those drains no connection.
+        """
+
+        def remaining(rules: AccessRules) -> AccessRules:
             return tuple(filter(None, (rule.simplified(known) for rule in rules)))
 
         def nameless(rules: AccessRules) -> AccessRules:
-            return tuple(sorted({replace(rule, name="") for rule in left(rules)}, key=repr))
+            return tuple(sorted({replace(rule, name="") for rule in remaining(rules)}, key=repr))
 
-        guard = self.for_tcp()
-        allow = None if guard.allow is None else nameless(guard.allow)
+        policy = self.for_tcp()
+        allow = None if policy.allow is None else nameless(policy.allow)
         return AuthPolicy(
-            checks=tuple(replace(check, rules=rules) for check in guard.checks if (rules := left(check.rules))),
-            deny=nameless(guard.deny),
+            checks=tuple(replace(check, rules=rules) for check in policy.checks if (rules := remaining(check.rules))),
+            deny=nameless(policy.deny),
             allow=None if AccessRule("") in (allow or ()) else allow,
         )
 
     def for_tcp(self) -> "AuthPolicy":
-        """What is left where nothing is known of HTTP. It never lets through more than the whole guard would."""
+        """The policy for connections, where nothing is known of HTTP. It never allows more than the whole would."""
         # An HTTP authorizer cannot be asked about a connection.
         unchecked = tuple(rule for check in self.checks if not check.authorizer.is_grpc for rule in check.rules)
         return AuthPolicy(

@@ -13,7 +13,7 @@ Transport = Literal["TCP", "UDP"]
 
 
 class ProviderName(StrEnum):
-    """As an IngressClass's controller, or a Service's label, has it."""
+    """A load balancer provider, as an IngressClass's controller or a Service's label names it."""
 
     GATEWAY = "meshctl.io/envoy"
     HAPROXY = "meshctl.io/haproxy"
@@ -22,7 +22,10 @@ class ProviderName(StrEnum):
 
 
 class PoolMember(Value, frozen=True, order=True):
-    """`pod` is in the balancer's namespace. A draining server is shutting down, but still serves."""
+    """One endpoint of a pool.
+
+    `pod` is in the balancer's namespace. A draining server is shutting down, but still serves.
+    """
 
     address: str
     port: int
@@ -42,9 +45,11 @@ class Pool(Value, frozen=True):
     external_name: str = ""
 
     def usable(self, is_ipv6: bool, on_node: str | None = None) -> list[PoolMember]:
-        """The ready ones. If there are none, those that drain, as with kube-proxy."""
-        found = [each for each in self.servers if (":" in each.address) == is_ipv6 and on_node in (None, each.node)]
-        return [each for each in found if not each.is_draining] or found
+        """The ready servers. If there are none, those that drain, as with kube-proxy."""
+        found = [
+            server for server in self.servers if (":" in server.address) == is_ipv6 and on_node in (None, server.node)
+        ]
+        return [server for server in found if not server.is_draining] or found
 
 
 class Frontend(Value, frozen=True):
@@ -64,7 +69,10 @@ class Frontend(Value, frozen=True):
 
 
 class PathMatch(Value, frozen=True):
-    """`segments` is a prefix that ends between segments, and has no slash at its end. `prefix` can end anywhere."""
+    """The path of an Ingress rule.
+
+    `segments` is a prefix that ends between segments, and has no slash at its end. `prefix` can end anywhere.
+    """
 
     kind: Literal["exact", "segments", "prefix"]
     text: str
@@ -84,17 +92,19 @@ class PathMatch(Value, frozen=True):
 
     @property
     def spellings(self) -> tuple["PathMatch", ...]:
-        """For a proxy that does not escape a request's path before it compares."""
+        """The path as written and as escaped, for a proxy that does not escape a request's path before it compares."""
         return tuple(dict.fromkeys((self, self.escaped)))
 
     @property
     def precedence(self) -> tuple[int, bool]:
-        """The lowest wins."""
+        """A sort key: the lowest wins."""
         return -len(self.text), self.kind != "exact"
 
 
 class BalancerRoute(Value, frozen=True):
-    """`host` is empty for any, and a star in it stands for one label. With no `pool`, the route answers 503.
+    """One path of an Ingress, and its backend.
+
+    `host` is empty for any, and a star in it stands for one label. With no `pool`, the route answers 503.
 
     It is written at `field` of the Ingress that `namespace` and `ingress` name. `refusal` says why it has no pool, if
     that is because serving it would expose something.
@@ -110,7 +120,7 @@ class BalancerRoute(Value, frozen=True):
 
 
 class Certificate(Value, frozen=True):
-    """With no `hosts`, it is for those that have no other."""
+    """A TLS certificate of an Ingress. With no `hosts`, it is for those that have no other."""
 
     hosts: tuple[str, ...]
     secret: str
@@ -119,7 +129,9 @@ class Certificate(Value, frozen=True):
 
 
 class Balancer(Value, frozen=True):
-    """A Service has `frontends`. An Ingress has `routes`, in their order of precedence, and perhaps a `fallback`.
+    """The load balancer of one Service or Ingress.
+
+    A Service has `frontends`. An Ingress has `routes`, in their order of precedence, and perhaps a `fallback`.
 
     `hosts` are all that its rules name, with or without paths. On an address of its own, `routes` has also those that
     other Ingresses of its namespace have for these hosts. Within `affinity_seconds` a client keeps its server.
@@ -141,10 +153,11 @@ class Balancer(Value, frozen=True):
     @property
     def pools(self) -> list[Pool]:
         users: list[Frontend | BalancerRoute] = [*self.frontends, *self.routes, *filter(None, [self.fallback])]
-        return list(dict.fromkeys(each.pool for each in users if each.pool))
+        return list(dict.fromkeys(user.pool for user in users if user.pool))
 
 
 def matching_ingress_host(name: str, hosts: Container[str]) -> str:
-    """Whose routes a request for this name is tried against, and no other's. Empty is those of any host."""
+    """The one of an Ingress's hosts whose routes take a request for this name. Empty stands for any host."""
     first, dot, rest = name.partition(".")
-    return next((each for each in (name, f"*.{rest}" if first and dot else "") if each in hosts), "")
+    wildcard = f"*.{rest}" if first and dot else ""
+    return next((host for host in (name, wildcard) if host in hosts), "")

@@ -1,4 +1,4 @@
-"""Where requests go, and how they are spread and limited. A cluster holds no endpoints but DNS names."""
+"""Clusters: where requests go, and how they are balanced and limited. A cluster holds no endpoints but DNS names."""
 
 from enum import Enum, auto
 from typing import Literal
@@ -35,7 +35,10 @@ class Algorithm(Enum):
 
 
 class HashKey(Value, frozen=True):
-    """`peer` is the connection's address. `source-ip` is that too, unless a sidecar sees X-Forwarded-For."""
+    """What consistent hashing goes by.
+
+    `peer` is the connection's address. `source-ip` is that too, unless a sidecar sees X-Forwarded-For.
+    """
 
     source: Literal["peer", "source-ip", "header", "query", "cookie"]
     name: str = ""
@@ -51,7 +54,7 @@ class Warmup(Value, frozen=True):
 
 
 class Utilization(Value, frozen=True):
-    """Endpoints are weighted by the load that they report."""
+    """Load balancing that weights endpoints by the load that they report."""
 
     metrics: tuple[str, ...]
     error_penalty_percent: int | None
@@ -105,7 +108,7 @@ class OutlierDetection(Value, frozen=True):
 
 
 class Tunnel(Value, frozen=True):
-    """TCP is carried to `target`, a host and port, inside an HTTP CONNECT or POST request to the cluster."""
+    """A tunnel that carries TCP to `target`, a host and port, inside an HTTP CONNECT or POST request."""
 
     target: str
     uses_post: bool
@@ -118,10 +121,10 @@ class RetryBudget(Value, frozen=True):
 
 
 class MeshTls(Value, frozen=True):
-    """Mutual TLS to a server with one of these identities: always, or to the endpoints that are marked for it.
+    """The mesh's mutual TLS, to a server with one of these identities: always, or to the endpoints marked for it.
 
-    A cluster that goes on to the client's own destination has no endpoints. It can leave out the `plaintext_to`, which
-    are ADDRESS:PORT, or be `only_to_pods` that a filter has looked up.
+    An original destination cluster has no endpoints to mark. It can leave out the `plaintext_to`, which are
+    ADDRESS:PORT, or be `only_to_pods` that a filter has looked up.
     """
 
     subject_alt_names: tuple[str, ...]
@@ -147,7 +150,10 @@ class OriginatedTls(Value, frozen=True):
 
 
 class Cluster(Value, frozen=True, cache_hash=True):
-    """`targets` are the application's addresses, `names` those to look up, and `sources` those to call from."""
+    """An Envoy cluster.
+
+    `targets` are the application's addresses, `names` those to look up, and `sources` those to call from.
+    """
 
     name: str
     discovery: DiscoveryType

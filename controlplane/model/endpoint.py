@@ -1,4 +1,4 @@
-"""The servers behind a cluster, and where they are."""
+"""Endpoints: the servers behind a cluster, and their localities."""
 
 from controlplane.model.value import Value
 
@@ -15,15 +15,17 @@ class Locality(Value, frozen=True, order=True):
         return self.region, self.zone, self.subzone
 
     def covers(self, other: "Locality") -> bool:
-        """As a pattern, in which a part that is a star or is not written stands for any."""
+        """Whether this matches `other` as a pattern, in which a part that is a star or is empty stands for any."""
         return all(own in ("", "*", theirs) for own, theirs in zip(self.parts, other.parts, strict=True))
 
 
 class LocalityPolicy(Value, frozen=True):
-    """`shares` gives, for callers in a locality, the percentage for each other. `failover` pairs regions.
+    """Locality load balancing.
 
-    `priority` lists labels, or LABEL=VALUE, that an endpoint should have in common with its caller.
-    With a `zone_aware_size`, callers keep to their zone in a region that has at least so many endpoints.
+    `shares` gives, for callers in a locality, the percentage for each other. `failover` pairs regions.
+
+    `priority` lists labels, or LABEL=VALUE, that an endpoint should have in common with its caller. With a
+    `zone_aware_size`, callers keep to their zone in a region that has at least so many endpoints.
     """
 
     is_enabled: bool = True
@@ -46,7 +48,7 @@ class Endpoint(Value, frozen=True, order=True):
 
 
 class EndpointGroup(Value, frozen=True):
-    """A group is used only as far as those with a lower `priority` are unhealthy."""
+    """The endpoints of one locality. They are used only as far as those with a lower `priority` are unhealthy."""
 
     locality: Locality
     endpoints: tuple[Endpoint, ...]

@@ -1,4 +1,4 @@
-"""What happens to a connection."""
+"""Listeners and their filter chains: what happens to a connection."""
 
 from enum import Enum, auto
 
@@ -17,7 +17,7 @@ DETECTION_TIMEOUT = Nanoseconds(10**9)
 
 
 class ListenerRole(Enum):
-    """An OUTBOUND listener is handed captured connections. Every other has a socket of its own."""
+    """What a listener is for. An OUTBOUND one is handed captured connections, and every other has its own socket."""
 
     OUTBOUND_CAPTURE = auto()
     OUTBOUND = auto()
@@ -44,11 +44,11 @@ class DetectedProtocol(Enum):
 
 
 class TcpProxy(Value, frozen=True):
-    """With `weights`, connections are shared among those clusters, of which `cluster` is the first.
+    """A TCP proxy to `cluster`. With `weights`, connections are shared among those, of which `cluster` is the first.
 
-    With a `lookup_port`, the cluster connects to that port of whatever name the client's TLS asks for.
-    `denies_being_http` is for a cluster whose mutual TLS would otherwise tell the server that HTTP is inside.
-    `keeps_destination` is for a cluster that chooses its TLS by the address that the client called.
+    With a `lookup_port`, the cluster connects to that port of the client's SNI. `denies_being_http` is for a cluster
+    whose mutual TLS would otherwise tell the server that HTTP is inside. `keeps_destination` is for a cluster that
+    chooses its TLS by the address that the client called.
     """
 
     cluster: str
@@ -66,7 +66,7 @@ class TcpProxy(Value, frozen=True):
 
 
 class HttpProxy(Value, frozen=True):
-    """Routes by the named table, which is served separately unless `inline` holds its only host."""
+    """An HTTP connection manager. Its route table comes by RDS, unless `inline` holds the table's only host."""
 
     table: str
     inline: VirtualHost | None = None
@@ -98,7 +98,7 @@ class FilterChain(Value, frozen=True, cache_hash=True):
     looks_up_pods: bool = False
 
     def with_auth_policy(self, policy: AuthPolicy, port: int | None) -> "FilterChain":
-        """`port` is the one that all its connections are to, if there is one."""
+        """The chain under a workload's policy. `port` is the one that all its connections are to, if there is one."""
 
         def known(condition: Condition) -> Condition | bool:
             if condition.attribute in OF_PEER_CERTIFICATE and not self.tls:
@@ -116,12 +116,12 @@ class FilterChain(Value, frozen=True, cache_hash=True):
 
     @property
     def needs_client_hello(self) -> bool:
-        looks_up_name = isinstance(self.handler, TcpProxy) and self.handler.lookup_port
-        return bool(self.tls or self.server_name != "*" or looks_up_name)
+        resolves_sni = isinstance(self.handler, TcpProxy) and self.handler.lookup_port
+        return bool(self.tls or self.server_name != "*" or resolves_sni)
 
 
 class Listener(Value, frozen=True, cache_hash=True):
-    """With no `detection_timeout`, a listener that looks for HTTP waits for the client's first bytes for ever."""
+    """An Envoy listener. With no `detection_timeout`, protocol detection waits for the client's bytes for ever."""
 
     name: str
     role: ListenerRole
@@ -138,11 +138,11 @@ def any_address(ipv6: bool) -> tuple[str, ...]:
 
 
 def sidecar_listener_name(address: str, port: int, has_socket: bool) -> str:
-    """Envoy crashes if a listener that had no socket is updated to have one, so the two never share a name."""
+    """A name that tells if the listener has a socket: Envoy crashes if one that had none is updated to have one."""
     return address if is_socket_path(address) else f"{'socket_' if has_socket else ''}{address or '0.0.0.0'}_{port}"
 
 
 def can_bind(address: str, own_addresses: tuple[str, ...]) -> bool:
-    """Whether a proxy with these addresses can listen there. Nothing stands for all of them."""
+    """Whether a proxy with these addresses can listen there. An empty `address` stands for all of them."""
     is_local = is_loopback(address) and (not is_ipv6(address) or any(map(is_ipv6, own_addresses)))
     return not address or is_local or is_socket_path(address) or address in own_addresses

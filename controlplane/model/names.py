@@ -35,13 +35,13 @@ def hosts_overlap(one: str, other: str) -> bool:
 
 
 def most_specific_host(host: str, patterns: Container[str]) -> str | None:
-    """The pattern that Envoy would pick for a TLS name or a virtual host."""
+    """The pattern that Envoy would pick for an SNI or a virtual host."""
     candidates = (host, *(f"*{host[start:]}" for start in range(len(host) + 1)))
     return next((candidate for candidate in candidates if candidate in patterns), None)
 
 
 def is_valid_sni(pattern: str) -> bool:
-    """Whether TLS can be matched against it. There, a star stands only for whole labels."""
+    """Whether an SNI can be matched against the pattern. There, a star stands only for whole labels."""
     return not pattern.startswith("*") or pattern[:2] in ("*", "*.")
 
 

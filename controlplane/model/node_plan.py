@@ -7,7 +7,10 @@ Socket = tuple[str, int]
 
 
 class NodePlan(Value, frozen=True):
-    """Connections to the `served` sockets go to Envoy, at the address of their family in `proxy`."""
+    """A node's firewall rules.
+
+    Connections to the `served` sockets go to Envoy, at the address of their family in `proxy`.
+    """
 
     proxy: tuple[str, ...]
     served: tuple[Socket, ...]

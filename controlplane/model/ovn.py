@@ -7,14 +7,17 @@ from controlplane.model.value import Value
 
 
 class Problem(NamedTuple):
-    """`reason` is one word in CamelCase."""
+    """Why something could not be written. `reason` is one word in CamelCase."""
 
     reason: str
     message: str
 
 
 class OvnSettings(Value, frozen=True):
-    """`northbound` has the servers of one database. `owner` marks this installation's rows there."""
+    """Which database to write to.
+
+    `northbound` has the servers of one database. `owner` marks this installation's rows there.
+    """
 
     owner: str
     northbound: tuple[str, ...]
@@ -40,7 +43,7 @@ class LoadBalancerRow(Value, frozen=True):
 
 
 class OvnPlan(Value, frozen=True):
-    """`services` has the rows of each NAMESPACE/NAME."""
+    """What the database should hold. `services` has the rows of each NAMESPACE/NAME."""
 
     settings: OvnSettings
     credentials: OvnCredentials | None
@@ -48,7 +51,7 @@ class OvnPlan(Value, frozen=True):
 
 
 class OvnOutcome(Value, frozen=True):
-    """`services` has each one of a plan. `shared` are the problems that they all have."""
+    """What came of a plan: the problems of each of its `services`, and those that are `shared` by all."""
 
     shared: tuple[Problem, ...]
     services: dict[str, tuple[Problem, ...]]

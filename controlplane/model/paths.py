@@ -12,7 +12,7 @@ def escaped(path: str) -> str:
 
 
 def normalized(path: str) -> str:
-    """As Envoy does. Slashes are neither merged nor decoded, and the query is left alone."""
+    """The path as Envoy normalises it. Slashes are neither merged nor decoded, and the query is left alone."""
     bare, mark, query = path.partition("?")
     bare = re.sub(r"(?<=/)(\.\.?);[^/]*", r"\1", bare)
     bare = escaped(_decoded(bare))
@@ -20,18 +20,23 @@ def normalized(path: str) -> str:
 
 
 def resolved(path: str) -> str:
-    """As HAProxy normalises it, which escapes nothing."""
+    """The path as HAProxy normalises it, which escapes nothing."""
     bare, mark, query = path.partition("?")
     return _without_dot_segments(_decoded(bare)) + mark + query
 
 
+def _decoded_if_unreserved(piece: str) -> str:
+    """`piece` is one character, or one percent-escape."""
+    char = chr(int(piece[1:], 16)) if len(piece) > 1 else piece
+    return char if _UNRESERVED.match(char) else piece
+
+
 def _decoded(path: str) -> str:
-    pieces = re.findall("%[0-9A-Fa-f]{2}|.", path)
-    pieces = [char if each[1:] and _UNRESERVED.match(char := chr(int(each[1:], 16))) else each for each in pieces]
+    pieces = [_decoded_if_unreserved(piece) for piece in re.findall("%[0-9A-Fa-f]{2}|.", path)]
     # A stray percent sign must not become an escape through what is decoded after it.
     return "".join(
-        "%25" if re.fullmatch("%[0-9A-Fa-f]{2}", "".join(pieces[at : at + 3])) and each == "%" else each
-        for at, each in enumerate(pieces)
+        "%25" if piece == "%" and re.fullmatch("%[0-9A-Fa-f]{2}", "".join(pieces[at : at + 3])) else piece
+        for at, piece in enumerate(pieces)
     )
 
 

@@ -1,3 +1,5 @@
+"""Who a connected proxy is."""
+
 from typing import Literal
 
 from controlplane.model.names import TRUST_DOMAIN, is_ipv6

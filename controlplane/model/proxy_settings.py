@@ -9,7 +9,7 @@ CertificateHeader = Literal["SANITIZE", "FORWARD_ONLY", "APPEND_FORWARD", "SANIT
 
 
 class AccessLog(Value, frozen=True):
-    """`format` is one line of text, or with `is_json` a JSON object whose strings are formats."""
+    """An access log. `format` is one line of text, or with `is_json` a JSON object whose strings are formats."""
 
     format: str
     is_json: bool = False

@@ -17,7 +17,7 @@ class KeyFiles(Value, frozen=True):
 
 
 class Roots(Value, frozen=True):
-    """Each part is PEM or a path. `revoked` is a certificate revocation list."""
+    """A CA bundle. Each part is PEM or a path. `revoked` is a certificate revocation list."""
 
     certificates: bytes | str
     revoked: bytes | str = b""

@@ -20,7 +20,7 @@ def spiffe_id(trust_domain: str, namespace: str, service_account: str) -> str:
 
 
 class ClientCheck(Value, frozen=True):
-    """A client's certificate needs one of `names`, and one of the two kinds of pin, where there are any."""
+    """What a client's certificate needs: one of `names`, and one of the two kinds of pin, where there are any."""
 
     names: tuple[str, ...] = ()
     certificate_hashes: tuple[str, ...] = ()
@@ -30,7 +30,7 @@ class ClientCheck(Value, frozen=True):
 
 
 class Handshake(Value, frozen=True):
-    """What is empty is Envoy's default: TLS 1.2 and 1.3, with its own ciphers and curves."""
+    """TLS versions, ciphers and curves. What is empty is Envoy's default, which allows TLS 1.2 and 1.3."""
 
     min_version: TlsVersion = "TLS_AUTO"
     max_version: TlsVersion = "TLS_AUTO"
@@ -53,7 +53,7 @@ def _is_among(these: tuple[str, ...], those: tuple[str, ...]) -> bool:
 
 
 class ServerTls(Value, frozen=True, cache_hash=True):
-    """Only with `client_ca_bundle` are clients asked for a certificate."""
+    """How a filter chain terminates TLS. Only with a `client_ca_bundle` are clients asked for a certificate."""
 
     certificates: tuple[str, ...]
     client_ca_bundle: str = ""
@@ -63,7 +63,7 @@ class ServerTls(Value, frozen=True, cache_hash=True):
 
 
 def mesh_server_tls(trust_domains: tuple[str, ...]) -> ServerTls:
-    """An operator's root may have signed much else besides this mesh."""
+    """The mesh's mutual TLS. It checks the trust domain, since an operator's root may have signed much else."""
     return ServerTls((WORKLOAD_CERTIFICATE,), MESH_CA_BUNDLE, client_trust_domains=trust_domains)
 
 

@@ -1,3 +1,5 @@
+"""The base class and the plain types of every model value."""
+
 from typing import NewType
 
 import msgspec
@@ -9,4 +11,4 @@ Labels = frozenset[tuple[str, str]]
 
 
 class Value(msgspec.Struct, frozen=True, gc=False):
-    """Immutable, hashable and compared by content, which is what lets a commit stop early."""
+    """A value that is immutable, hashable and compared by content, which is what lets a commit stop early."""

@@ -1,4 +1,4 @@
-"""A policy's rules to the rules of Envoy's RBAC filters."""
+"""A policy's rules as the principals and permissions of Envoy's RBAC filters."""
 
 import ipaddress
 import re
@@ -31,7 +31,7 @@ _ANY = Pattern("any", "")
 def rbac_rules(
     action: Action, rules: AccessRules, trusted_proxies: tuple[Condition, ...] | None = None
 ) -> rbac_pb2.RBAC:
-    trusted = None if trusted_proxies is None else _either(_source((each,)) for each in trusted_proxies)
+    trusted = None if trusted_proxies is None else _either(_source((condition,)) for condition in trusted_proxies)
     message = rbac_pb2.RBAC(action=_ACTIONS.get(action, rbac_pb2.RBAC.DENY))
     for rule in rules:
         policy = message.policies[rule.name]
@@ -52,16 +52,18 @@ def string_matcher(pattern: Pattern, ignore_case: bool = False) -> string_pb2.St
             return string_pb2.StringMatcher(exact=pattern.text, ignore_case=ignore_case)
 
 
-def metadata_matcher(owner: str, path: Iterable[str], value: value_pb2.ValueMatcher) -> metadata_pb2.MetadataMatcher:
+def metadata_matcher(
+    filter_name: str, path: Iterable[str], value: value_pb2.ValueMatcher
+) -> metadata_pb2.MetadataMatcher:
     segments = [metadata_pb2.MetadataMatcher.PathSegment(key=key) for key in path]
-    return metadata_pb2.MetadataMatcher(filter=owner, path=segments, value=value)
+    return metadata_pb2.MetadataMatcher(filter=filter_name, path=segments, value=value)
 
 
 def _regex(text: str) -> string_pb2.StringMatcher:
     return string_pb2.StringMatcher(safe_regex=regex_pb2.RegexMatcher(regex=text))
 
 
-def _block(text: str) -> address_pb2.CidrRange:
+def _cidr_range(text: str) -> address_pb2.CidrRange:
     block = ipaddress.ip_network(text)
     return address_pb2.CidrRange(address_prefix=str(block.network_address), prefix_len=uint32(block.prefixlen))
 
@@ -92,10 +94,10 @@ def _both(one: Principal, other: Principal) -> Principal:
 def _source(conditions: AllOf, trusted_proxy: Principal | None = None) -> Principal:
     required = []
     for condition in conditions:
-        any_value = _either(each for value in condition.values for each in _principals(condition, value))
+        any_value = _either(principal for value in condition.values for principal in _principals(condition, value))
         if condition.attribute is Attribute.REMOTE_IP and trusted_proxy:
-            itself = _either(Principal(direct_remote_ip=_block(value)) for value in condition.values)
-            any_value = _either([_both(trusted_proxy, any_value), _both(Principal(not_id=trusted_proxy), itself)])
+            by_peer = _either(Principal(direct_remote_ip=_cidr_range(value)) for value in condition.values)
+            any_value = _either([_both(trusted_proxy, any_value), _both(Principal(not_id=trusted_proxy), by_peer)])
         required.append(Principal(not_id=any_value) if condition.is_negated else any_value)
     return Principal(and_ids=Principal.Set(ids=required)) if required else Principal(any=True)
 
@@ -103,9 +105,9 @@ def _source(conditions: AllOf, trusted_proxy: Principal | None = None) -> Princi
 def _principals(condition: Condition, value: str) -> list[Principal]:
     match condition.attribute:
         case Attribute.SOURCE_IP:
-            return [Principal(direct_remote_ip=_block(value))]
+            return [Principal(direct_remote_ip=_cidr_range(value))]
         case Attribute.REMOTE_IP:
-            return [Principal(remote_ip=_block(value))]
+            return [Principal(remote_ip=_cidr_range(value))]
         case Attribute.HEADER:
             return [Principal(header=_header(condition.name[0], value))]
         case Attribute.CLAIM:
@@ -142,19 +144,21 @@ def _issuers_and_subjects(pattern: Pattern) -> Iterator[tuple[Pattern, Pattern]]
         yield _ANY, pattern
     for slash in re.finditer("/", text):
         issuer, subject = text[: slash.start()], text[slash.end() :]
-        yield (
-            Pattern.of(f"*{issuer}") if kind == "suffix" else Pattern("exact", issuer),
-            (Pattern("prefix", subject) if subject else _ANY) if kind == "prefix" else Pattern("exact", subject),
-        )
+        if kind == "suffix":
+            yield Pattern.of(f"*{issuer}"), Pattern("exact", subject)
+        elif kind == "prefix":
+            yield Pattern("exact", issuer), Pattern("prefix", subject) if subject else _ANY
+        else:
+            yield Pattern("exact", issuer), Pattern("exact", subject)
 
 
 def _operation(conditions: AllOf, grants: bool) -> Permission:
     required = []
     for condition in conditions:
-        match_lets_through = grants != condition.is_negated
+        match_allows = grants != condition.is_negated
         if condition.attribute is Attribute.PATH:
-            any_value = _paths(condition.values, match_lets_through)
-        elif condition.attribute is Attribute.HOST and not match_lets_through:
+            any_value = _paths(condition.values, match_allows)
+        elif condition.attribute is Attribute.HOST and not match_allows:
             any_value = _any_of(map(_host_on_any_port, condition.values))
         else:
             any_value = _any_of(_permission(condition, value) for value in condition.values)
@@ -169,7 +173,7 @@ def _any_of(permissions: Iterable[Permission]) -> Permission:
 def _permission(condition: Condition, value: str) -> Permission:
     match condition.attribute:
         case Attribute.DESTINATION_IP:
-            return Permission(destination_ip=_block(value))
+            return Permission(destination_ip=_cidr_range(value))
         case Attribute.PORT:
             return Permission(destination_port=int(value))
         case Attribute.SNI:
@@ -185,9 +189,10 @@ def _permission(condition: Condition, value: str) -> Permission:
 
 
 def _host_on_any_port(value: str) -> Permission:
-    """Routing ignores the port in a Host header, and a final dot names the same host."""
+    """Matches the host with any port or a final dot, since routing takes those for the same host."""
     kind, text = Pattern.of(value).without_port
-    start, end = r"\C*" * (kind in ("any", "suffix")), r"\C*" if kind == "prefix" else r"\.?(:\C*)?"
+    start = r"\C*" if kind in ("any", "suffix") else ""
+    end = r"\C*" if kind == "prefix" else r"\.?(:\C*)?"
     regex = f"(?i){start}{re.escape(text)}{end}"
     return Permission(header=route_components_pb2.HeaderMatcher(name=":authority", string_match=_regex(regex)))
 
@@ -196,13 +201,16 @@ def _path(matcher: string_pb2.StringMatcher) -> Permission:
     return Permission(url_path=path_pb2.PathMatcher(path=matcher))
 
 
-def _paths(paths: tuple[str, ...], match_lets_through: bool) -> Permission:
-    """A path that applications read in different ways is read in the way that stops the request."""
+def _path_as_written(path: str) -> Permission:
+    return _path(_regex(template_regex(path)) if is_path_template(path) else string_matcher(Pattern.of(path)))
+
+
+def _paths(paths: tuple[str, ...], match_allows: bool) -> Permission:
+    """Matches any of the paths. One that applications read in different ways is read in the way that denies."""
     if "*" in paths:
         return Permission(any=True)
     could_be_any_path = _path(_regex(HIDDEN_DOT_SEGMENT))
-    if not match_lets_through:
+    if not match_allows:
         return _any_of([*(_path(_regex(any_reading_regex(path))) for path in paths), could_be_any_path])
-    as_written = (_regex(template_regex(p)) if is_path_template(p) else string_matcher(Pattern.of(p)) for p in paths)
-    both = [_any_of(map(_path, as_written)), Permission(not_rule=could_be_any_path)]
+    both = [_any_of(map(_path_as_written, paths)), Permission(not_rule=could_be_any_path)]
     return Permission(and_rules=Permission.Set(rules=both))

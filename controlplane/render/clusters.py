@@ -1,4 +1,4 @@
-"""How a cluster chooses among its endpoints, and when it leaves one out."""
+"""Clusters (CDS): discovery, load balancing, outlier detection, circuit breakers and HTTP options."""
 
 import functools
 
@@ -49,7 +49,7 @@ def cluster_resource(cluster: Cluster) -> Resource:
     _set_discovery(message, cluster)
     set_transport(message, cluster)
     if cluster.outliers:
-        set_outlier_detection(message, cluster.outliers)
+        _set_outlier_detection(message, cluster.outliers)
     if options := _http_options(cluster):
         message.typed_extension_protocol_options[options.DESCRIPTOR.full_name].CopyFrom(pack(options))
     return Resource.of(CDS, cluster.name, encode(message))
@@ -61,13 +61,13 @@ def _set_discovery(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
             message.type = cluster_pb2.Cluster.EDS
             message.eds_cluster_config.eds_config.CopyFrom(ADS)
             message.eds_cluster_config.service_name = cluster.name
-            set_balancer(message, cluster.balancer)
+            _set_balancer(message, cluster.balancer)
         case DiscoveryType.STRICT_DNS | DiscoveryType.LOGICAL_DNS:
             message.type = message.STRICT_DNS if cluster.discovery is DiscoveryType.STRICT_DNS else message.LOGICAL_DNS
             message.dns_lookup_family = cluster_pb2.Cluster.V4_PREFERRED
             message.respect_dns_ttl = True
             message.load_assignment.CopyFrom(load_assignment(cluster.name, cluster.names))
-            set_balancer(message, cluster.balancer)
+            _set_balancer(message, cluster.balancer)
         case DiscoveryType.DYNAMIC_FORWARD_PROXY:
             set_dynamic_forward_proxy(message)
         case DiscoveryType.ORIGINAL_DST:
@@ -172,7 +172,7 @@ def _set_utilization(message: cluster_pb2.Cluster, utilization: Utilization, war
     policy.typed_config.CopyFrom(pack(config))
 
 
-def set_balancer(message: cluster_pb2.Cluster, balancer: LoadBalancer) -> None:
+def _set_balancer(message: cluster_pb2.Cluster, balancer: LoadBalancer) -> None:
     if balancer.utilization:
         _set_utilization(message, balancer.utilization, balancer.warmup)
         return
@@ -184,12 +184,12 @@ def set_balancer(message: cluster_pb2.Cluster, balancer: LoadBalancer) -> None:
     elif balancer.table_size:
         message.ring_hash_lb_config.minimum_ring_size.value = balancer.table_size
     elif balancer.warmup:
-        is_in_turn = balancer.algorithm is Algorithm.ROUND_ROBIN
-        config = message.round_robin_lb_config if is_in_turn else message.least_request_lb_config
+        is_round_robin = balancer.algorithm is Algorithm.ROUND_ROBIN
+        config = message.round_robin_lb_config if is_round_robin else message.least_request_lb_config
         _set_slow_start(config.slow_start_config, balancer.warmup)
 
 
-def set_outlier_detection(message: cluster_pb2.Cluster, outliers: OutlierDetection) -> None:
+def _set_outlier_detection(message: cluster_pb2.Cluster, outliers: OutlierDetection) -> None:
     def enforcement(threshold: int | None) -> int | None:
         return threshold and 100
 

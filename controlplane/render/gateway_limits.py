@@ -1,4 +1,4 @@
-"""Bounds what each of a gateway's connections may hold. The bootstrap's overload manager bounds their sum."""
+"""Limits on what each of a gateway's connections may hold. The bootstrap's overload manager limits their sum."""
 
 from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.listener.v3 import listener_pb2
@@ -41,9 +41,9 @@ def limited_cluster(resource: Resource, limits: GatewayLimits) -> Resource:
     cluster = cluster_pb2.Cluster.FromString(resource.content(CDS))
     cluster.per_connection_buffer_limit_bytes.value = limits.buffer_bytes
     if cluster.type == cluster.EDS:  # So small a window would slow a host that is far away, as one found by DNS may be.
-        own = cluster.upstream_bind_config.socket_options
-        own.add(level=_SOL_SOCKET, name=_SO_RCVBUF, int_value=limits.buffer_bytes)
-        own.add(level=_IPPROTO_TCP, name=_TCP_NOTSENT_LOWAT, int_value=_UNSENT_BYTES)
+        socket_options = cluster.upstream_bind_config.socket_options
+        socket_options.add(level=_SOL_SOCKET, name=_SO_RCVBUF, int_value=limits.buffer_bytes)
+        socket_options.add(level=_IPPROTO_TCP, name=_TCP_NOTSENT_LOWAT, int_value=_UNSENT_BYTES)
     options = http_protocol_options_pb2.HttpProtocolOptions()
     if (packed := cluster.typed_extension_protocol_options.get(options.DESCRIPTOR.full_name)) is not None:
         options.ParseFromString(packed.value)

@@ -74,8 +74,8 @@ def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:
     if listener.reads_sni or any(chain.needs_client_hello for chain in listener.chains):
         yield "tls_inspector", tls_inspector_pb2.TlsInspector()
     # It stays under STRICT, which has no use for it: removing it would drain every connection.
-    detects = (DetectedProtocol.HTTP, DetectedProtocol.PLAIN_HTTP, DetectedProtocol.MESH_HTTP)
-    if any(chain.protocol in detects for chain in listener.chains):
+    http_protocols = (DetectedProtocol.HTTP, DetectedProtocol.PLAIN_HTTP, DetectedProtocol.MESH_HTTP)
+    if any(chain.protocol in http_protocols for chain in listener.chains):
         yield "http_inspector", http_inspector_pb2.HttpInspector()
 
 
@@ -87,8 +87,8 @@ def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> l
     if chain.server_name != "*":
         match.server_names.append(chain.server_name)
     if chain.subnet:
-        first, _, length = chain.subnet.partition("/")
-        match.prefix_ranges.add(address_prefix=first).prefix_len.value = int(length)
+        prefix, _, length = chain.subnet.partition("/")
+        match.prefix_ranges.add(address_prefix=prefix).prefix_len.value = int(length)
     message = listener_components_pb2.FilterChain(
         name=chain.name, filter_chain_match=match if match.ByteSize() else None
     )

@@ -1,4 +1,4 @@
-"""Which requests a route takes."""
+"""Route matches: which requests a route takes."""
 
 from envoy.config.route.v3 import route_components_pb2
 from envoy.type.matcher.v3 import metadata_pb2, regex_pb2, string_pb2, value_pb2
@@ -26,9 +26,11 @@ def _header_matcher(name: str, match: TextMatch, invert: bool) -> route_componen
 
 
 def _claim_matcher(path: list[str], match: TextMatch, invert: bool) -> metadata_pb2.MetadataMatcher:
-    """A claim may be a list, of which one item must match."""
-    is_any = match.kind == "present"
-    one = value_pb2.ValueMatcher(**{"present_match": True} if is_any else {"string_match": string_matcher(match)})
+    """Matches a JWT claim. It may be a list, of which one item must match."""
+    if match.kind == "present":
+        one = value_pb2.ValueMatcher(present_match=True)
+    else:
+        one = value_pb2.ValueMatcher(string_match=string_matcher(match))
     either = value_pb2.OrMatcher(value_matchers=[one, value_pb2.ValueMatcher(list_match={"one_of": one})])
     matcher = metadata_matcher(JWT_FILTER, (PAYLOAD_KEY, *path), value_pb2.ValueMatcher(or_match=either))
     matcher.invert = invert

@@ -102,9 +102,9 @@ def _connection_manager(
     chain: FilterChain, proxy: HttpProxy, listener: Listener, settings: ProxySettings
 ) -> http_connection_manager_pb2.HttpConnectionManager:
     is_inbound = listener.role.is_inbound
-    usual_prefix = f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}"
+    default_prefix = f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}"
     manager = http_connection_manager_pb2.HttpConnectionManager(
-        stat_prefix=proxy.stat_prefix or usual_prefix,
+        stat_prefix=proxy.stat_prefix or default_prefix,
         normalize_path=TRUE,
         stream_idle_timeout=FOREVER,
         http_filters=http_filters(ChainContext(chain, proxy, listener, settings)),

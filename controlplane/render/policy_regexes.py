@@ -1,4 +1,9 @@
-"""CIDR blocks as regular expressions over `1.2.3.4:80` and `[fd00::1]:80`, since Envoy's CEL knows no addresses."""
+"""Regular expressions for a policy's CIDR blocks, peer identities and paths.
+
+Envoy's CEL knows no addresses, so a block is matched against text such as `1.2.3.4:80` and `[fd00::1]:80`. An identity
+is `spiffe://TRUST-DOMAIN/ns/NAMESPACE/sa/ACCOUNT`. Both kinds are kept small: CEL takes no regex whose program is over
+100 instructions.
+"""
 
 import ipaddress
 import re
@@ -6,7 +11,17 @@ from collections.abc import Iterator
 
 from controlplane.model.access_rule import Pattern, is_path_template
 
+SCHEME = "spiffe://"
+
 _ANY_GROUP = "[0-9a-f]+"
+_NOT_SLASH = "[!-.0-~]"
+_ANYTHING = r"\C*"
+_SLASH = "(?:/|%2[Ff]|%5[Cc])"
+_PARAMETERS = "(?:;[^/]*)?"
+_OPERATORS = {"{*}": "[^/]+", "{**}": _ANYTHING}
+
+# A `.` or `..` that is still there after normalisation. Such a path could lead anywhere.
+HIDDEN_DOT_SEGMENT = rf"{_ANYTHING}{_SLASH}(?:\.|%2[Ee]){{1,2}}(?:(?:{_SLASH}|;){_ANYTHING})?"
 
 
 def block_prefix(block: str) -> str | None:
@@ -18,7 +33,7 @@ def block_prefix(block: str) -> str | None:
 
 
 def block_regexes(block: str) -> list[str]:
-    """An address is in the block if any of these is found in it. Each is small enough for CEL."""
+    """Regexes of which one is found in each address of the block, and none in any other."""
     network = ipaddress.ip_network(block)
     first, last = network.network_address.packed, network.broadcast_address.packed
     if network.version == 4:
@@ -38,7 +53,7 @@ def _decimal(low: int, high: int) -> str:
 
 
 def _hexadecimal(low: int, high: int) -> str:
-    """A range that is aligned to a power of two, written without leading zeros."""
+    """Matches a range that is aligned to a power of two, written without leading zeros."""
     if low == high:
         return f"{low:x}"
     if high - low == 0xFFFF:
@@ -50,7 +65,7 @@ def _hexadecimal(low: int, high: int) -> str:
 
 
 def _ipv6_spellings(bounds: list[tuple[int, int]]) -> Iterator[str]:
-    """One for each place where `::` may stand for zeros among the groups that the block restricts."""
+    """A regex for each place where `::` may stand for zeros among the groups that the block restricts."""
     groups = [_hexadecimal(low, high) for low, high in bounds]
     restricted = sum(group != _ANY_GROUP for group in groups)
     yield r"^\[" + ":".join(groups[:restricted]) + (r"[]:]" if restricted else "")
@@ -58,10 +73,6 @@ def _ipv6_spellings(bounds: list[tuple[int, int]]) -> Iterator[str]:
         for end in range(start + 1, 9):
             if all(low == 0 for low, _ in bounds[start:end]):
                 yield r"^\[" + ":".join(groups[:start]) + "::" + ":".join(groups[end:]) + r"\]"
-
-
-SCHEME = "spiffe://"
-_NOT_SLASH = "[!-.0-~]"
 
 
 def _glob(value: str) -> str:
@@ -78,15 +89,6 @@ def trust_domain_regex(value: str) -> str:
     return f"^{SCHEME}{_glob(value)}/"
 
 
-_ANYTHING = r"\C*"
-_SLASH = "(?:/|%2[Ff]|%5[Cc])"
-_PARAMETERS = "(?:;[^/]*)?"
-_OPERATORS = {"{*}": "[^/]+", "{**}": _ANYTHING}
-
-# A `.` or `..` that is still there after normalisation. Such a path could lead anywhere.
-HIDDEN_DOT_SEGMENT = rf"{_ANYTHING}{_SLASH}(?:\.|%2[Ee]){{1,2}}(?:(?:{_SLASH}|;){_ANYTHING})?"
-
-
 def _segments(path: str, separator: str) -> str:
     return separator.join(_OPERATORS.get(segment) or re.escape(segment) for segment in path.split("/"))
 
@@ -96,7 +98,11 @@ def template_regex(path: str) -> str:
 
 
 def any_reading_regex(path: str) -> str:
-    """Matches whatever an application might take for this path."""
+    """Matches whatever an application might take for this path.
+
+    Envoy normalises a path as RFC 3986 says. Many applications go further: they merge slashes, decode `%2F`, or drop
+    `;parameters`. A rule that denies requests must hold for those readings too.
+    """
     kind, text = ("exact", path) if is_path_template(path) else Pattern.of(path)
     before = _ANYTHING if kind in ("any", "suffix") else ""
     after = _ANYTHING if kind == "prefix" else _PARAMETERS

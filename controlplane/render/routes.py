@@ -64,7 +64,7 @@ def route_table(name: str, *hosts: VirtualHost) -> route_pb2.RouteConfiguration:
 
 
 def virtual_host_bytes(host: VirtualHost | None) -> bytes:
-    """The host as a field of a route table."""
+    """The virtual host encoded as a field of a route table."""
     return encode(route_pb2.RouteConfiguration(virtual_hosts=[_virtual_host(host)])) if host else b""
 
 

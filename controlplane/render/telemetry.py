@@ -1,3 +1,5 @@
+"""Access logs and tracing."""
+
 import json
 
 from envoy.config.accesslog.v3 import accesslog_pb2

@@ -1,4 +1,4 @@
-"""Transport sockets that accept TLS. They fetch their secrets over ADS."""
+"""Transport sockets that terminate or originate TLS, and the secrets (SDS) that they fetch over ADS."""
 
 import functools
 from collections.abc import Iterable
@@ -26,23 +26,30 @@ from controlplane.render.protobuf import ADS, encode, pack
 from controlplane.xds.resources import SDS, Resource
 
 _San = common_pb2.SubjectAltNameMatcher
+_PLAIN = base_pb2.TransportSocket(
+    name="envoy.transport_sockets.raw_buffer", typed_config=pack(raw_buffer_pb2.RawBuffer())
+)
+_MARK = {"tlsMode": "istio"}
+MUTUAL_TLS_MARK = base_pb2.Metadata()
+MUTUAL_TLS_MARK.filter_metadata["envoy.transport_socket_match"].update(_MARK)
 
 
-def common_context(
-    certificate: str, roots: str, peers: list[common_pb2.SubjectAltNameMatcher]
+def _common_context(
+    certificate: str, ca_bundle: str, sans: list[common_pb2.SubjectAltNameMatcher]
 ) -> tls_pb2.CommonTlsContext:
     context = tls_pb2.CommonTlsContext()
     if certificate:
         context.tls_certificate_sds_secret_configs.add(name=certificate, sds_config=ADS)
-    if roots:
+    if ca_bundle:
         validation = context.combined_validation_context
-        validation.validation_context_sds_secret_config.CopyFrom(secret_pb2.SdsSecretConfig(name=roots, sds_config=ADS))
+        secret = secret_pb2.SdsSecretConfig(name=ca_bundle, sds_config=ADS)
+        validation.validation_context_sds_secret_config.CopyFrom(secret)
         validation.default_validation_context.SetInParent()
-        validation.default_validation_context.match_typed_subject_alt_names.extend(peers)
+        validation.default_validation_context.match_typed_subject_alt_names.extend(sans)
     return context
 
 
-def tls_socket(context: Message) -> base_pb2.TransportSocket:
+def _tls_socket(context: Message) -> base_pb2.TransportSocket:
     return base_pb2.TransportSocket(name="envoy.transport_sockets.tls", typed_config=pack(context))
 
 
@@ -58,9 +65,9 @@ def _parameters(handshake: Handshake) -> common_pb2.TlsParameters:
 @functools.lru_cache(maxsize=16)  # Every sidecar has the same one.
 def server_socket(tls: ServerTls, negotiates_http: bool) -> base_pb2.TransportSocket:
     clients, kinds = tls.clients, (_San.DNS, _San.URI, _San.EMAIL, _San.IP_ADDRESS)
-    peers = [_San(san_type=kind, matcher={"exact": name}) for name in clients.names for kind in kinds]
-    peers += [_San(san_type=_San.URI, matcher={"prefix": f"spiffe://{each}/"}) for each in tls.client_trust_domains]
-    common = common_context(tls.certificates[0], tls.client_ca_bundle, peers)
+    sans = [_San(san_type=kind, matcher={"exact": name}) for name in clients.names for kind in kinds]
+    sans += [_San(san_type=_San.URI, matcher={"prefix": f"spiffe://{domain}/"}) for domain in tls.client_trust_domains]
+    common = _common_context(tls.certificates[0], tls.client_ca_bundle, sans)
     for name in tls.certificates[1:]:
         common.tls_certificate_sds_secret_configs.add(name=name, sds_config=ADS)
     common.tls_params.CopyFrom(_parameters(tls.handshake))
@@ -78,49 +85,44 @@ def server_socket(tls: ServerTls, negotiates_http: bool) -> base_pb2.TransportSo
     context.disable_stateless_session_resumption = context.disable_stateful_session_resumption = bool(
         tls.client_ca_bundle
     )
-    return tls_socket(context)
+    return _tls_socket(context)
 
 
-_PLAIN = base_pb2.TransportSocket(
-    name="envoy.transport_sockets.raw_buffer", typed_config=pack(raw_buffer_pb2.RawBuffer())
-)
-_MARK = {"tlsMode": "istio"}
-MUTUAL_TLS_MARK = base_pb2.Metadata()
-MUTUAL_TLS_MARK.filter_metadata["envoy.transport_socket_match"].update(_MARK)
-
-
-def _peers(names: tuple[str, ...]) -> list[common_pb2.SubjectAltNameMatcher]:
+def _san_matchers(names: tuple[str, ...]) -> list[common_pb2.SubjectAltNameMatcher]:
     def kinds(name: str) -> tuple[str, ...]:
         return ("URI",) if "://" in name else ("DNS", "IP_ADDRESS", "EMAIL")
 
     return [_San(san_type=kind, matcher={"exact": name}) for name in names for kind in kinds(name)]
 
 
-def _within(domain: str) -> list[common_pb2.SubjectAltNameMatcher]:
-    """A name that ends in `-api.example.com` is covered by a certificate for `*.example.com` too."""
+def _domain_matchers(domain: str) -> list[common_pb2.SubjectAltNameMatcher]:
+    """Matchers for names that end in `domain`. A certificate for `*.example.com` covers `-api.example.com` too."""
     if not domain:
         return []
     wider = [] if domain.startswith(".") else [_San(san_type="DNS", matcher={"exact": f"*.{domain.partition('.')[2]}"})]
     return [_San(san_type="DNS", matcher={"suffix": domain, "ignore_case": True}), *wider]
 
 
-def _tls(cluster: Cluster, tls: MeshTls | OriginatedTls) -> base_pb2.TransportSocket:
+def _client_socket(cluster: Cluster, tls: MeshTls | OriginatedTls) -> base_pb2.TransportSocket:
     if isinstance(tls, MeshTls):
-        common = common_context(WORKLOAD_CERTIFICATE, MESH_CA_BUNDLE, _peers(tls.subject_alt_names))
+        common = _common_context(WORKLOAD_CERTIFICATE, MESH_CA_BUNDLE, _san_matchers(tls.subject_alt_names))
         common.alpn_protocols.append(ALPN_MESH_HTTP if cluster.may_be_http else ALPN_MESH_TCP)
     else:
-        common = common_context(tls.certificate, tls.ca_bundle, _peers(tls.subject_alt_names) + _within(tls.domain))
+        common = _common_context(
+            tls.certificate, tls.ca_bundle, _san_matchers(tls.subject_alt_names) + _domain_matchers(tls.domain)
+        )
         common.alpn_protocols.extend(["h2"] if cluster.http_version is HttpVersion.HTTP2 else [])
     common.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
     context = tls_pb2.UpstreamTlsContext(common_tls_context=common, sni=tls.sni)
     if isinstance(tls, OriginatedTls) and tls.follows_request:
         context.auto_sni_san_validation = bool(tls.ca_bundle and not (tls.subject_alt_names or tls.domain))
-    if tls.follows_request if isinstance(tls, OriginatedTls) else tls.only_to_pods:
+    server_varies = tls.follows_request if isinstance(tls, OriginatedTls) else tls.only_to_pods
+    if server_varies:
         context.max_session_keys.value = 0  # A session is not kept by name, and resuming one skips verification.
-    return tls_socket(context)
+    return _tls_socket(context)
 
 
-def _behind_proxy_header(cluster: Cluster, socket: base_pb2.TransportSocket) -> base_pb2.TransportSocket:
+def _with_proxy_protocol(cluster: Cluster, socket: base_pb2.TransportSocket) -> base_pb2.TransportSocket:
     if cluster.proxy_protocol is None:
         return socket
     config = upstream_proxy_protocol_pb2.ProxyProtocolUpstreamTransport(
@@ -140,23 +142,26 @@ def _choose_by_state(message: cluster_pb2.Cluster, key: str, values: Iterable[st
 
 
 def set_transport(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
+    """Sets how the cluster's connections are wrapped: in TLS, and behind a PROXY protocol header."""
     tls = cluster.tls
     if isinstance(tls, MeshTls) and tls.is_per_endpoint:
-        socket = _behind_proxy_header(cluster, _tls(cluster, tls))
+        socket = _with_proxy_protocol(cluster, _client_socket(cluster, tls))
         message.transport_socket_matches.add(name="mutual-tls", transport_socket=socket).match.update(_MARK)
         tls = None
     elif isinstance(tls, MeshTls) and tls.only_to_pods:
-        message.transport_socket_matches.add(name="mutual-tls", transport_socket=_tls(cluster, tls))
+        message.transport_socket_matches.add(name="mutual-tls", transport_socket=_client_socket(cluster, tls))
         _choose_by_state(message, MESHED_POD, ["true"], "mutual-tls")
         tls = None
     elif isinstance(tls, MeshTls) and tls.plaintext_to:
-        message.transport_socket_matches.add(name="plaintext", transport_socket=_behind_proxy_header(cluster, _PLAIN))
+        message.transport_socket_matches.add(name="plaintext", transport_socket=_with_proxy_protocol(cluster, _PLAIN))
         _choose_by_state(message, DESTINATION, tls.plaintext_to, "plaintext")
     if tls or cluster.proxy_protocol:
-        message.transport_socket.CopyFrom(_behind_proxy_header(cluster, _tls(cluster, tls) if tls else _PLAIN))
+        message.transport_socket.CopyFrom(
+            _with_proxy_protocol(cluster, _client_socket(cluster, tls) if tls else _PLAIN)
+        )
 
 
-def _source(content: bytes | str) -> base_pb2.DataSource:
+def _data_source(content: bytes | str) -> base_pb2.DataSource:
     return (
         base_pb2.DataSource(inline_bytes=content)
         if isinstance(content, bytes)
@@ -165,12 +170,13 @@ def _source(content: bytes | str) -> base_pb2.DataSource:
 
 
 def secret_resource(name: str, content: SecretContent) -> Resource:
+    """A secret. Even files are named in one, so that a missing file costs that secret and not what uses it."""
     secret = secret_pb2.Secret(name=name)
     if isinstance(content, Roots):
-        secret.validation_context.trusted_ca.CopyFrom(_source(content.certificates))
+        secret.validation_context.trusted_ca.CopyFrom(_data_source(content.certificates))
         if content.revoked:
-            secret.validation_context.crl.CopyFrom(_source(content.revoked))
+            secret.validation_context.crl.CopyFrom(_data_source(content.revoked))
     else:
-        secret.tls_certificate.certificate_chain.CopyFrom(_source(content.chain))
-        secret.tls_certificate.private_key.CopyFrom(_source(content.key))
+        secret.tls_certificate.certificate_chain.CopyFrom(_data_source(content.chain))
+        secret.tls_certificate.private_key.CopyFrom(_data_source(content.key))
     return Resource.of(SDS, name, encode(secret))

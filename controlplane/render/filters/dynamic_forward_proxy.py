@@ -12,21 +12,23 @@ from controlplane.render.filters.filter_state import STATE_FILTER, request_state
 from controlplane.render.protobuf import pack
 
 
-def _cache(cluster: str) -> dns_cache_pb2.DnsCacheConfig:
-    """Envoy refuses a second cache of this name with other settings, so these can never change."""
+def _dns_cache(cluster: str) -> dns_cache_pb2.DnsCacheConfig:
+    """The cluster's DNS cache. Envoy refuses a second one of this name with other settings, so these never change."""
     return dns_cache_pb2.DnsCacheConfig(name=cluster, dns_lookup_family="V4_PREFERRED")
 
 
 def set_dynamic_forward_proxy(message: cluster_pb2.Cluster) -> None:
     # Envoy would insist on checking each server's name, even where the DestinationRule says otherwise.
-    config = forward_proxy_pb2.ClusterConfig(dns_cache_config=_cache(message.name), allow_insecure_cluster_options=True)
+    config = forward_proxy_pb2.ClusterConfig(
+        dns_cache_config=_dns_cache(message.name), allow_insecure_cluster_options=True
+    )
     message.cluster_type.name = "envoy.clusters.dynamic_forward_proxy"
     message.cluster_type.typed_config.CopyFrom(pack(config))
     message.lb_policy = cluster_pb2.Cluster.CLUSTER_PROVIDED
 
 
 def sni_filter(cluster: str, port: int) -> listener_components_pb2.Filter:
-    config = sni_dynamic_forward_proxy_pb2.FilterConfig(dns_cache_config=_cache(cluster), port_value=port)
+    config = sni_dynamic_forward_proxy_pb2.FilterConfig(dns_cache_config=_dns_cache(cluster), port_value=port)
     name = "envoy.filters.network.sni_dynamic_forward_proxy"
     return listener_components_pb2.Filter(name=name, typed_config=pack(config))
 

@@ -53,7 +53,9 @@ def _words(name: str) -> tuple[str, ...]:
 def _other_spellings(pattern: str) -> Iterator[str]:
     """A regex for each separator, since RE2 cannot say "but not this". A star at either end stands for anything."""
     name = pattern.strip("*")
-    words, start, end = _words(name), ".*" * pattern.startswith("*"), ".*" * pattern.endswith("*")
+    words = _words(name)
+    start = ".*" if pattern.startswith("*") else ""
+    end = ".*" if pattern.endswith("*") else ""
     for position, separator in enumerate(re.findall(_SEPARATOR, name), 1):
         other = f"[^a-z0-9\\x{ord(separator):02x}]"
         yield start + _SEPARATOR.join(words[:position]) + other + _SEPARATOR.join(words[position:]) + end

@@ -51,7 +51,7 @@ def _in_query(issuer: Issuer) -> list[str]:
 
 
 def _is_removed_by_script(issuer: Issuer) -> bool:
-    """Envoy's own way to take a token out of the query decodes and sorts the other parameters."""
+    """Whether Lua removes the token. Envoy's own way decodes and sorts the other query parameters."""
     return not issuer.forwards_token and bool(_in_query(issuer))
 
 
