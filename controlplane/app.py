@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from controlplane import __version__, logs, memory
 from controlplane.ca.access_reviews import AccessReviews
-from controlplane.ca.ca_bundle import RootPublisher
+from controlplane.ca.ca_bundle import RootPublisher, system_roots
 from controlplane.ca.token_review import Reviewer
 from controlplane.ca.trust import Trust
 from controlplane.config.kinds import KINDS
@@ -24,8 +24,7 @@ from controlplane.kube.lease import Lease
 from controlplane.model.names import service_host
 from controlplane.pipeline.compiler import CommitResult
 from controlplane.ports import XDS_TLS
-from controlplane.providers.reports import Reports
-from controlplane.providers.site import Installation
+from controlplane.providers.context import Installation
 from controlplane.providers.supervisor import Supervisor
 from controlplane.server import metrics
 from controlplane.server.ads import AdsService
@@ -33,12 +32,12 @@ from controlplane.server.certificates import ServerCertificate
 from controlplane.server.committer import Committer
 from controlplane.server.introspection import introspection_handler
 from controlplane.server.listening import Address, join, listen_grpc, listen_http
-from controlplane.server.monitoring import monitoring_app
+from controlplane.server.metrics import monitoring_app
 from controlplane.server.stream_auth import VerifyingFeeder, trusting_feeder
 from controlplane.server.webhooks import webhook_app
 from controlplane.sources.files import FileSource
 from controlplane.sources.kubernetes import KubernetesSource
-from controlplane.sources.system_roots import system_roots
+from controlplane.status.balancers import Reports
 from controlplane.status.replicas import Roster
 from controlplane.status.reporter import Reporter
 

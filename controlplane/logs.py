@@ -1,15 +1,19 @@
-"""One line for each event, on standard error. Whatever a call passes as `extra` becomes a field."""
+"""The server's log: one line for each event, on a standard error that never blocks.
+
+Whatever a call passes as `extra` becomes a field.
+"""
 
 import atexit
 import collections
+import io
 import json
 import logging
 import os
+import select
 import sys
+import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
-
-from controlplane.log_stream import LogStream
 
 _STANDARD = vars(logging.makeLogRecord({})).keys() | {"message", "asctime"}
 
@@ -17,6 +21,9 @@ _STANDARD = vars(logging.makeLogRecord({})).keys() | {"message", "asctime"}
 # What these say, and any traceback, comes as often as a client or a fault makes it.
 _THROTTLED = ("controlplane.server.ads", "controlplane.kube.lease", "aiohttp.server")
 LINES_A_MINUTE = 20
+MAX_WAITING_BYTES = 4 * 2**20
+# At exit, a reader gets this long to take what is left.
+EXIT_SECONDS = 2.0
 
 
 class _Throttle(logging.Filter):
@@ -88,3 +95,77 @@ def configure(level: str, as_json: bool) -> None:
     logging.basicConfig(level=max(logging.WARNING, logging.getLevelNamesMapping()[level.upper()]), handlers=[handler])
     logging.getLogger("controlplane").setLevel(level.upper())
     logging.captureWarnings(True)
+
+
+class LogStream(io.TextIOBase):
+    """A thread writes to the descriptor. Lines that do not fit behind a slow reader, or cannot be written, are dropped.
+
+    `on_drop` is told how many, and `describe_drops` words a line that says so once there is a reader again.
+    """
+
+    def __init__(self, descriptor: int, describe_drops: Callable[[int], str]) -> None:
+        self.on_drop: Callable[[int], None] = lambda _: None
+        self._descriptor, self._describe_drops = descriptor, describe_drops
+        self._changed = threading.Condition()
+        self._waiting: list[bytes] = []
+        self._size = 0  # With what the thread has taken, and not yet written.
+        self._unreported = 0
+        threading.Thread(target=self._run, name="log", daemon=True).start()
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def isatty(self) -> bool:
+        return os.isatty(self._descriptor)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, text: str) -> int:
+        content = text.encode(errors="backslashreplace")
+        with self._changed:
+            if self._size and self._size + len(content) > MAX_WAITING_BYTES:
+                self._drop(content)
+            else:
+                self._append(content)
+        return len(text)
+
+    def drain(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._size, EXIT_SECONDS)
+
+    def _append(self, content: bytes) -> None:
+        self._waiting.append(content)
+        self._size += len(content)
+        self._changed.notify_all()
+
+    def _drop(self, content: bytes) -> None:
+        self._unreported += (lines := content.count(b"\n"))
+        self.on_drop(lines)
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+                batch, self._waiting = self._waiting, []
+            unwritten = self._send(content := b"".join(batch))
+            with self._changed:
+                self._size -= len(content)
+                if unwritten:
+                    self._drop(unwritten)
+                elif self._unreported:
+                    self._append(self._describe_drops(self._unreported).encode())
+                    self._unreported = 0
+                self._changed.notify_all()
+
+    def _send(self, content: bytes) -> bytes:
+        """Returns what could not be written."""
+        rest = memoryview(content)
+        while rest:
+            try:
+                rest = rest[os.write(self._descriptor, rest) :]
+            except BlockingIOError:  # Whoever shares the pipe can make it non-blocking.
+                select.select((), [self._descriptor], ())
+            except OSError:
+                break
+        return bytes(rest)

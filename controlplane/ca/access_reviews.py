@@ -12,7 +12,7 @@ from controlplane.kube.api import ApiError, api_path, reason_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.proxy import PodIdentity
 from controlplane.model.secret import SecretAccess
-from controlplane.sources.publish import Publish
+from controlplane.sources.parsing import Publish
 from controlplane.translate.security.secret_access import is_reviewed, wanted_reviews
 
 log = logging.getLogger(__name__)

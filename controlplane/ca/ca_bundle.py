@@ -1,9 +1,10 @@
-"""Puts the mesh's roots where clients of the control plane look: in every namespace, and in the webhooks."""
+"""CA bundles: the mesh's, which is published in every namespace and in the webhooks, and this machine's."""
 
 import asyncio
 import base64
 import contextlib
 import logging
+import ssl
 from collections.abc import Iterator
 from typing import Any
 
@@ -109,3 +110,9 @@ class RootPublisher:
             return False
         self._complaints.discard(path)
         return True
+
+
+def system_roots() -> bytes:
+    """As PEM. Proxies are sent these, because Envoy refuses a cluster that names a file which its image lacks."""
+    roots = ssl.create_default_context().get_ca_certs(binary_form=True)
+    return "".join(map(ssl.DER_cert_to_PEM_cert, sorted(roots))).encode()

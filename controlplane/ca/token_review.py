@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from controlplane.ca import tokens
-from controlplane.ca.token_keys import DISCOVERY_PATH, KEYS_PATH, TokenKeys
+from controlplane.ca.tokens import DISCOVERY_PATH, KEYS_PATH, TokenKeys
 from controlplane.kube.api import ApiError, reason_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.proxy import PodIdentity

@@ -10,17 +10,17 @@ from controlplane.config.keys import ObjectKey
 from controlplane.errors import UserError
 from controlplane.incremental import Database
 from controlplane.model.balancer import ProviderName
-from controlplane.providers.site import Installation, Site, State
+from controlplane.providers.context import Installation, Site, State
 from controlplane.translate.balancers import is_needed
 
 log = logging.getLogger(__name__)
 
 RESTART_SECONDS = 5.0
 _MODULES = {
-    ProviderName.GATEWAY: "controlplane.providers.gateway",
+    ProviderName.GATEWAY: "controlplane.providers.envoy.gateway",
     ProviderName.HAPROXY: "controlplane.providers.haproxy",
-    ProviderName.NODE: "controlplane.providers.node",
-    ProviderName.OVN: "controlplane.providers.ovn",
+    ProviderName.NODE: "controlplane.providers.envoy.node",
+    ProviderName.OVN: "controlplane.providers.ovn.provider",
 }
 
 

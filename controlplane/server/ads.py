@@ -14,8 +14,7 @@ from envoy.config.core.v3 import base_pb2
 
 from controlplane.config.kinds import is_security_policy
 from controlplane.server import metrics
-from controlplane.server.large_writes import LARGE_BYTES, LargeWrites
-from controlplane.server.push_rate import Pace
+from controlplane.server.push_rate import LARGE_BYTES, LargeWrites, Pace
 from controlplane.server.stream_auth import Feed, Feeder, Refusal
 from controlplane.server.stream_limits import TooManyStreams
 from controlplane.xds.drains import Drains

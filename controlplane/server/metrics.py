@@ -1,5 +1,7 @@
-"""What /metrics shows. The names are part of the interface."""
+"""The monitoring port: Prometheus metrics, health and readiness. The metrics' names are part of the interface."""
 
+import prometheus_client
+from aiohttp import web
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -39,3 +41,31 @@ def count_status_write(result: str) -> None:
 
 def count_source_failure(kind: str) -> None:
     SOURCE_FAILURES.labels(kind).inc()
+
+
+def monitoring_app(obstacles: Callable[[], Sequence[str]]) -> web.Application:
+    """`obstacles` gives the reasons for not being ready."""
+
+    async def health(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readiness(_: web.Request) -> web.Response:
+        if not (reasons := obstacles()):
+            return web.Response(text="ready\n")
+        lines = (reason if reason.isprintable() else repr(reason) for reason in reasons)
+        return web.Response(status=503, text="".join(f"{line}\n" for line in ("not ready", *lines)))
+
+    async def metrics(_: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
+        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+    app = web.Application()
+    app.add_routes(
+        [
+            web.get("/healthz", health),
+            web.get("/ready", readiness),
+            web.get("/readyz", readiness),
+            web.get("/metrics", metrics),
+        ]
+    )
+    return app

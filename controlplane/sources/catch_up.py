@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Parsed
-from controlplane.sources.publish import Publish
+from controlplane.sources.parsing import Publish
 from controlplane.sources.stored import Observe, Stored
 
 # A kind that stays unreadable holds back the others for this long.

@@ -9,7 +9,7 @@ import watchfiles
 
 from controlplane.errors import UserError
 from controlplane.sources.file_set import FileSet
-from controlplane.sources.publish import Publish
+from controlplane.sources.parsing import Publish
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from controlplane.config.kinds import Kind, Parsed
 from controlplane.kube.api import ApiError, reason_of
 from controlplane.kube.client import OPENED, KubeClient
 from controlplane.sources.catch_up import CatchUp, News
-from controlplane.sources.parsing import parse_as
-from controlplane.sources.publish import Publish
+from controlplane.sources.parsing import Publish, parse_as
 from controlplane.sources.stored import Observe, Stored, key_of, stored
 
 log = logging.getLogger(__name__)

@@ -1,14 +1,17 @@
-"""Parsing for a server: a bug costs the one object that sets it off, and not the list or the file that it is in."""
+"""How a source hands objects to the compiler. A bug in a parser costs one object, and not its list or file."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from controlplane.config import kinds
 from controlplane.config.failsafe import unparsed
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kinds import Kind, Parsed
+from controlplane.config.kinds import Changes, Kind, Parsed
 
 log = logging.getLogger(__name__)
+
+Publish = Callable[[Changes], None]
 
 
 def parse_as(kind: Kind, raw: dict[str, Any]) -> Parsed:

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from controlplane.config.diagnostics import Code, Diagnostic, Severity
+from controlplane.config.kubernetes.reported import ACCEPTED, PENDING
 from controlplane.status.record import MAX_NAMED_PROXIES, Lag
 from controlplane.translate.checks.no_proxy import is_about_whole_policy
 
-ACCEPTED, RESOLVED_REFS, PROGRAMMED = "Accepted", "ResolvedRefs", "Programmed"
-PENDING, REJECTED, NOT_ACCEPTED = "Pending", "Rejected", "NotAccepted"
 NO_PROXY = Code.NO_PROXY.value
 MAX_MESSAGE_LENGTH = 4_000
 _TYPES = (ACCEPTED, RESOLVED_REFS, PROGRAMMED)

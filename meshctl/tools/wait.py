@@ -9,18 +9,10 @@ import msgspec
 
 from controlplane.config.istio.authorization_policy import DRY_RUN, is_marked_dry_run
 from controlplane.config.kinds import KINDS, Kind, Origin
+from controlplane.config.kubernetes.reported import ACCEPTED, PROGRAMMED, REJECTED, RESOLVED_REFS
 from controlplane.config.schema.spec import likely_field
 from controlplane.kube.api import Object, api_path
-from controlplane.status.conditions import (
-    ACCEPTED,
-    LIVE_AS_DRY_RUN,
-    NO_PROXY,
-    PROGRAMMED,
-    REJECTED,
-    RESOLVED_REFS,
-    Condition,
-    Status,
-)
+from controlplane.status.conditions import LIVE_AS_DRY_RUN, NO_PROXY, Condition, Status
 from meshctl.errors import CommandError
 from meshctl.inputs.files import read_files
 from meshctl.inputs.raw import at, group_and_kind, text_at

@@ -7,7 +7,7 @@ from envoy.config.listener.v3.listener_pb2 import Listener
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 from msgspec.structs import replace
 
-from controlplane.providers.gateway import states
+from controlplane.providers.envoy.gateway import states
 from controlplane.xds.resources import LDS, RDS
 from meshctl.inputs.rendered import decoded
 from tests.support.compiled import GATEWAY, Compiled, contents, parsed

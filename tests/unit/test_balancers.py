@@ -10,8 +10,8 @@ from controlplane.config.keys import INGRESS
 from controlplane.config.kubernetes.reported import reported
 from controlplane.kube.api import ApiError
 from controlplane.model.balancer import ProviderName, matching_ingress_host
-from controlplane.providers import reports
-from controlplane.providers.site import State
+from controlplane.providers.context import State
+from controlplane.status import balancers as reports
 from controlplane.translate.balancers import balancers
 from meshctl.cli import main
 from tests.support.compiled import Compiled

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from controlplane.providers.gateway import states
+from controlplane.providers.envoy.gateway import states
 from controlplane.xds.resources import CDS, LDS, RDS, SDS
 from tests.support import edge
 from tests.support.compiled import GATEWAY, Compiled, contents

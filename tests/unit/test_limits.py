@@ -7,7 +7,7 @@ import pytest
 
 from controlplane.config.diagnostics import Code
 from controlplane.config.schema import limits
-from controlplane.server.validation import validate
+from controlplane.server.webhooks import validate
 from tests.support.compiled import parsed
 from tests.support.objects import route, security, virtual_service
 

@@ -5,7 +5,7 @@ from envoy.config.core.v3 import base_pb2
 
 from controlplane.model.node_plan import NodePlan
 from controlplane.model.proxy import PodIdentity, Proxy
-from controlplane.providers.node import states
+from controlplane.providers.envoy.node import states
 from controlplane.xds.messages import ProtocolError
 from controlplane.xds.node import proxy_of
 from controlplane.xds.resources import CDS, EDS, LDS, RDS

@@ -7,8 +7,7 @@ import pytest
 from envoy.config.core.v3 import base_pb2
 
 from controlplane.server.ads import Connection
-from controlplane.server.large_writes import LargeWrites
-from controlplane.server.push_rate import BURST, GAP_SECONDS, Pace
+from controlplane.server.push_rate import BURST, GAP_SECONDS, LargeWrites, Pace
 from controlplane.server.stream_auth import Feed
 from controlplane.xds.resources import ResourceType, View
 

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from controlplane.config import keys
 from controlplane.config.kinds import KINDS, is_security_policy
+from controlplane.config.kubernetes.reported import PROGRAMMED
 from controlplane.model.proxy import Proxy
 from controlplane.sources.stored import stored
-from controlplane.status.conditions import LIVE, PROGRAMMED, Status
+from controlplane.status.conditions import LIVE, Status
 from controlplane.status.proxy_acks import CONNECTING_SECONDS, Survey
 from controlplane.status.record import MAX_RECORD_BYTES, UNREPORTED, Lag, Record, decode, encode, tag
 from controlplane.status.tracker import AGREEMENT_SECONDS, PATIENCE_SECONDS, Board

@@ -7,8 +7,7 @@ import jwt
 import pytest
 
 from controlplane.ca import token_review
-from controlplane.ca.token_keys import DISCOVERY_PATH, TokenKeys
-from controlplane.ca.tokens import Unauthenticated
+from controlplane.ca.tokens import DISCOVERY_PATH, TokenKeys, Unauthenticated
 from controlplane.kube.api import ApiError
 from controlplane.model.proxy import PodIdentity
 from tests.support.tokens import Signer, base64url

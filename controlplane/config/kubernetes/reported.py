@@ -71,3 +71,9 @@ def reported(raw: dict[str, Any]) -> Reported:
     proxied = tuple(each.ip for each in status.load_balancer.ingress or () if each.ip_mode == "Proxy")
     version = str(raw["metadata"].get("resourceVersion") or "") if own else ""
     return Reported(ours, addresses, own, proxied, version) if ours or addresses or own else _NOTHING
+
+
+ACCEPTED, RESOLVED_REFS, PROGRAMMED = "Accepted", "ResolvedRefs", "Programmed"
+
+
+PENDING, REJECTED, NOT_ACCEPTED = "Pending", "Rejected", "NotAccepted"

@@ -1,7 +1,7 @@
 """`meshctl.io/haproxy`. The leader writes a plan for each Ingress, and the agents on two nodes carry it out."""
 
+from controlplane.providers.context import Site, State
 from controlplane.providers.haproxy.leader import Leader
-from controlplane.providers.site import Site, State
 
 _NO_CLUSTER = State(False, "NoAgents", "meshctl.io/haproxy needs a cluster, and this control plane reads files")
 

@@ -8,16 +8,16 @@ import time
 import msgspec
 
 from controlplane.config.keys import ObjectKey
+from controlplane.config.kubernetes.reported import PENDING
 from controlplane.kube.api import reason_of, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.balancer import Balancer
+from controlplane.providers.context import Site, State
 from controlplane.providers.haproxy import store
 from controlplane.providers.haproxy.placement import Placer, is_in
 from controlplane.providers.haproxy.plan import Placement, routing_of
 from controlplane.providers.haproxy.states import state_of
 from controlplane.providers.haproxy.store import Plan
-from controlplane.providers.site import Site, State
-from controlplane.status.conditions import PENDING
 from controlplane.translate.balancers import address_pool, nodes
 
 log = logging.getLogger(__name__)

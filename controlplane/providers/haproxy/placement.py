@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.mesh.address_pool import AddressPool, AddressRange
+from controlplane.providers.context import State
 from controlplane.providers.haproxy.plan import Member, NodeReport, Placement
-from controlplane.providers.site import State
 
 MEMBERS = 2
 _ROUTER_IDS = range(1, 256)

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from controlplane.config.kubernetes.reported import PENDING, PROGRAMMED
+from controlplane.providers.context import State
 from controlplane.providers.haproxy.placement import MEMBERS
 from controlplane.providers.haproxy.plan import NodeReport, Progress
 from controlplane.providers.haproxy.store import Plan
-from controlplane.providers.site import State
-from controlplane.status.conditions import PENDING, PROGRAMMED
 
 
 def state_of(plan: Plan, agents: Mapping[str, NodeReport], is_in_pool: bool) -> State:

@@ -9,8 +9,8 @@ import time
 import msgspec
 
 from controlplane.model.ovn import OvnOutcome, OvnPlan
-from controlplane.providers.northbound.connection import Connection, Failure
-from controlplane.providers.northbound.reconciling import Pass
+from controlplane.providers.ovn.northbound.connection import Connection, Failure
+from controlplane.providers.ovn.northbound.reconciling import Pass
 
 RETRY_SECONDS = 1.0
 PAUSE_SECONDS = 0.05

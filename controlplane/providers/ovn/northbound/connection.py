@@ -14,7 +14,7 @@ from ovs.stream import Stream
 
 from controlplane.model.names import url_host
 from controlplane.model.ovn import OvnCredentials, OvnSettings, Problem
-from controlplane.providers.northbound.replica import Replica
+from controlplane.providers.ovn.northbound.replica import Replica
 
 CONNECT_SECONDS = 3
 GRACE_SECONDS = 5  # Long enough for an election.

@@ -9,7 +9,7 @@ from typing import Any
 from ovs.db.idl import Transaction
 
 from controlplane.model.ovn import LoadBalancerRow, OvnOutcome, OvnPlan, Problem
-from controlplane.providers.northbound.replica import Replica, Stored
+from controlplane.providers.ovn.northbound.replica import Replica, Stored
 
 OWNER = "meshctl.io/owner"
 SERVICE = "meshctl.io/service"

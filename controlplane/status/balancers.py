@@ -20,7 +20,7 @@ from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_dns_name
 from controlplane.pipeline.compiler import Compiler
-from controlplane.providers.site import State
+from controlplane.providers.context import State
 from controlplane.status import conditions
 from controlplane.translate.balancers.ingresses import provider_of_class
 from controlplane.translate.tables import INGRESSES, SERVICES

@@ -4,7 +4,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
-from controlplane.providers.site import Site, State
+from controlplane.providers.context import Site, State
 from controlplane.translate.balancers import nodes
 from controlplane.translate.balancers.services import services_of
 from controlplane.translate.proxies.node.listeners import node_listeners

@@ -4,7 +4,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import ROOT_NAMESPACE
-from controlplane.providers.site import Site, State
+from controlplane.providers.context import Site, State
 from controlplane.translate.balancers.ingresses import class_named, ingresses_of
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, gateway_pods
 from controlplane.translate.frontends.ingress.standing import is_shut_out

@@ -14,7 +14,7 @@ import msgspec
 from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database, query
 from controlplane.model.ovn import OvnCredentials, OvnOutcome, OvnPlan, OvnSettings, Problem
-from controlplane.providers.site import Site, State
+from controlplane.providers.context import Site, State
 from controlplane.translate.balancers.ovn import credentials, ovn_settings, rows_by_service
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ async def _writer_process(take: Callable[[OvnOutcome], None]) -> AsyncIterator[a
     ours, theirs = socket.socketpair()
     with theirs:
         # Popen uses vfork. The loop's own way forks, which takes long in a large process and upsets gRPC.
-        argv, end = [sys.executable, "-P", "-m", "controlplane.providers.northbound"], theirs.fileno()
+        argv, end = [sys.executable, "-P", "-m", "controlplane.providers.ovn.northbound"], theirs.fileno()
         process = subprocess.Popen(argv, stdin=end, stdout=end, stderr=subprocess.PIPE, start_new_session=True)
 
     async def listen(reader: asyncio.StreamReader) -> None:
