@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from controlplane import __version__, logs, memory
 from controlplane.ca.access_reviews import AccessReviews
-from controlplane.ca.ca_bundle import RootPublisher, system_roots
-from controlplane.ca.token_review import Reviewer
-from controlplane.ca.trust import Trust
+from controlplane.ca.ca_bundle import CaBundlePublisher, system_ca_bundle
+from controlplane.ca.token_review import TokenReviewer
+from controlplane.ca.trust import CaManager
 from controlplane.config.kinds import KINDS
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.errors import UserError
@@ -33,31 +33,31 @@ from controlplane.server.committer import Committer
 from controlplane.server.introspection import introspection_handler
 from controlplane.server.listening import Address, join, listen_grpc, listen_http
 from controlplane.server.metrics import monitoring_app
-from controlplane.server.stream_auth import VerifyingFeeder, trusting_feeder
+from controlplane.server.stream_auth import TokenAuthenticator, plaintext_authenticator
 from controlplane.server.webhooks import webhook_app
 from controlplane.sources.files import FileSource
 from controlplane.sources.kubernetes import KubernetesSource
-from controlplane.status.balancers import Reports
-from controlplane.status.replicas import Roster
-from controlplane.status.reporter import Reporter
+from controlplane.status.balancers import BalancerReporter
+from controlplane.status.replicas import Replicas
+from controlplane.status.reporter import StatusReporter
 
 log = logging.getLogger(__name__)
 
 
-class Security(NamedTuple):
+class SecurityOptions(NamedTuple):
     """With these, the control plane is a CA and serves authenticated proxies."""
 
     xds: Address
     certificate_lifetime: timedelta
 
 
-class Injection(NamedTuple):
+class InjectionOptions(NamedTuple):
     address: Address
     image: str
     envoy_image: str
 
 
-class Options(NamedTuple):
+class ServerOptions(NamedTuple):
     config: Sequence[Path]
     kubeconfig: str | None
     context: str | None
@@ -66,8 +66,8 @@ class Options(NamedTuple):
     xds: Address
     monitoring: Address
     stream_lifetime: timedelta
-    security: Security | None
-    injection: Injection | None
+    security: SecurityOptions | None
+    injection: InjectionOptions | None
 
 
 def _server_names(namespace: str, addresses: Sequence[Address]) -> list[str]:
@@ -82,14 +82,14 @@ def _server_names(namespace: str, addresses: Sequence[Address]) -> list[str]:
 
 
 class ControlPlane:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ServerOptions) -> None:
         self._options = options
         self._source = FileSource(options.config) if options.config else KubeClient(options.kubeconfig, options.context)
         self._committer = Committer(
             CompilerSettings(
                 derives_endpoints=bool(options.config),
                 namespace=options.namespace,
-                system_roots=system_roots(),
+                system_roots=system_ca_bundle(),
                 reviews_secrets=bool(options.security),
             )
         )
@@ -100,7 +100,7 @@ class ControlPlane:
         self._ads = AdsService(
             self._committer.ready, options.stream_lifetime.total_seconds(), lambda: not self._staleness()
         )
-        self._trust: Trust | None = None
+        self._trust: CaManager | None = None
         self._has_started = False
         metrics.READY.set_function(lambda: not self._obstacles())
 
@@ -134,7 +134,7 @@ class ControlPlane:
             if isinstance(source, KubeClient):
                 await stack.enter_async_context(source)
             stack.push_async_callback(self._ads.wait_closed)
-            handlers = [self._ads.handler(trusting_feeder(committer)), introspection_handler(self._ads)]
+            handlers = [self._ads.handler(plaintext_authenticator(committer)), introspection_handler(self._ads)]
             await listen_grpc(stack, options.xds, "--xds-plaintext", handlers)
             await listen_http(stack, options.monitoring, "--monitoring", monitoring_app(self._obstacles))
             addresses = {"xds": join(*options.xds), "monitoring": join(*options.monitoring)}
@@ -156,13 +156,13 @@ class ControlPlane:
                 self._has_started = True
                 log.info("ready")
 
-    async def _lead(self, client: KubeClient, trust: Trust | None, reports: Reports) -> None:
+    async def _lead(self, client: KubeClient, trust: CaManager | None, reports: BalancerReporter) -> None:
         async with asyncio.TaskGroup() as tasks:
             if trust:
-                tasks.create_task(RootPublisher(client, trust).run())
+                tasks.create_task(CaBundlePublisher(client, trust).run())
             tasks.create_task(self._balance(client, reports))
 
-    async def _balance(self, client: KubeClient | None, reports: Reports | None) -> None:
+    async def _balance(self, client: KubeClient | None, reports: BalancerReporter | None) -> None:
         injection = self._options.injection
         installation = Installation(client, self._options.namespace, injection.image if injection else "")
         supervisor = Supervisor(self._committer.compiler.db, installation, reports.wake if reports else lambda: None)
@@ -171,11 +171,11 @@ class ControlPlane:
             if reports:
                 tasks.create_task(reports.run(supervisor.state))
 
-    def _follow_cluster(self, client: KubeClient, tasks: asyncio.TaskGroup) -> Reports:
+    def _follow_cluster(self, client: KubeClient, tasks: asyncio.TaskGroup) -> BalancerReporter:
         options, committer = self._options, self._committer
-        roster = Roster(client, options.namespace, options.replica)
-        reporter = Reporter(client, roster, committer, self._ads, metrics.count_status_write)
-        reports = Reports(client, committer.compiler)
+        roster = Replicas(client, options.namespace, options.replica)
+        reporter = StatusReporter(client, roster, committer, self._ads, metrics.count_status_write)
+        reports = BalancerReporter(client, committer.compiler)
 
         def committed(outcome: CommitResult) -> None:
             reporter.committed(outcome)
@@ -192,11 +192,11 @@ class ControlPlane:
         return reports
 
     async def _serve_securely(
-        self, client: KubeClient, security: Security, tasks: asyncio.TaskGroup, stack: AsyncExitStack
-    ) -> Trust:
+        self, client: KubeClient, security: SecurityOptions, tasks: asyncio.TaskGroup, stack: AsyncExitStack
+    ) -> CaManager:
         namespace, injection = self._options.namespace, self._options.injection
-        trust = self._trust = Trust(client, namespace)
-        reviewer = Reviewer(client, metrics.UNREVIEWED_TOKENS.inc)
+        trust = self._trust = CaManager(client, namespace)
+        reviewer = TokenReviewer(client, metrics.UNREVIEWED_TOKENS.inc)
         tasks.create_task(reviewer.run())
         tasks.create_task(AccessReviews(client, self._committer.compiler.db, self._committer.publish).run())
         tasks.create_task(trust.run())
@@ -206,7 +206,7 @@ class ControlPlane:
         addresses = [security.xds, *([injection.address] if injection else [])]
         certificate = ServerCertificate(trust, _server_names(namespace, addresses))
         stack.callback(certificate.close)
-        feeder = VerifyingFeeder(self._committer, reviewer, trust, security.certificate_lifetime)
+        feeder = TokenAuthenticator(self._committer, reviewer, trust, security.certificate_lifetime)
         await listen_grpc(stack, security.xds, "--xds-tls", [self._ads.handler(feeder)], certificate.grpc_credentials())
         if injection:
             template = Template(injection.image, injection.envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}")

@@ -5,7 +5,7 @@ import ctypes
 import gc
 from collections.abc import Callable
 
-from controlplane.idle import lull
+from controlplane.idle import wait_until_idle
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _COLLECTION_SECONDS = 120
@@ -27,5 +27,5 @@ async def collect_garbage(activity: Callable[[], int]) -> None:
     gc.set_threshold(100_000)
     while True:
         await asyncio.sleep(_COLLECTION_SECONDS)
-        await lull(activity, _COLLECTION_SECONDS)
+        await wait_until_idle(activity, _COLLECTION_SECONDS)
         gc.collect()  # A stream that has ended leaves cycles.

@@ -33,13 +33,13 @@ class PortClosedError(CommandError):
     """The pod is there, but nothing in it listens on the port."""
 
 
-class Pod(NamedTuple):
+class PodRef(NamedTuple):
     name: str
     namespace: str
     admin_token: str = ""
 
     @classmethod
-    def of(cls, pod: Object) -> "Pod":
+    def of(cls, pod: Object) -> "PodRef":
         """The init container of a node's Envoy ends with the token for its admin API as its message."""
         ends = (each.get("state", {}).get("terminated", {}) for each in pod["status"].get("initContainerStatuses", ()))
         is_nodes = pod["metadata"].get("labels", {}).get(PROXY_LABEL) == "node"
@@ -50,7 +50,7 @@ class Pod(NamedTuple):
         return f"{self.name}.{self.namespace}"
 
 
-class Cluster:
+class KubeCluster:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._access = load_kubeconfig(kubeconfig, context)
         self._client = BlockingClient(self._access, TIMEOUT_SECONDS)
@@ -93,13 +93,13 @@ class Cluster:
             return True
         return False
 
-    def running_pod(self, name: str, namespace: str) -> Pod:
+    def running_pod(self, name: str, namespace: str) -> PodRef:
         pod = self.get(api_path("", "pods", namespace, name), f"pod {name} in namespace {namespace}")
         if not is_running(pod):
-            raise CommandError(f"pod {Pod(name, namespace)} is not running: it is {pod_state(pod)}")
-        return Pod.of(pod)
+            raise CommandError(f"pod {PodRef(name, namespace)} is not running: it is {pod_state(pod)}")
+        return PodRef.of(pod)
 
-    def running_pod_of_deployment(self, name: str, namespace: str) -> Pod:
+    def running_pod_of_deployment(self, name: str, namespace: str) -> PodRef:
         what = f"deployment {name} in namespace {namespace}"
         selector = self.get(api_path("apps", "deployments", namespace, name), what)["spec"]["selector"]
         # The labels only narrow the list. Selectors may overlap, so ownership decides.
@@ -111,10 +111,10 @@ class Cluster:
         best = pods[0]["metadata"]["name"]
         if not is_running(pods[0]):
             raise CommandError(f"{what} has no running pod: {best} is {pod_state(pods[0])}")
-        return Pod.of(pods[0])
+        return PodRef.of(pods[0])
 
     @contextlib.contextmanager
-    def port_forward(self, pod: Pod, port: int) -> Iterator[socket.socket]:
+    def port_forward(self, pod: PodRef, port: int) -> Iterator[socket.socket]:
         """One connection to a port on the pod's loopback. If using it fails, the kubelet's reason is raised."""
         from kubernetes.stream.ws_client import PortForward
 
@@ -136,7 +136,7 @@ class Cluster:
         finally:
             forward.close()
 
-    def _open_websocket(self, pod: Pod, port: int) -> Any:
+    def _open_websocket(self, pod: PodRef, port: int) -> Any:
         from kubernetes.stream.ws_client import V4_CHANNEL_PROTOCOL
         from websocket import WebSocketBadStatusException, WebSocketException, create_connection
 

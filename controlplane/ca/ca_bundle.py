@@ -8,7 +8,7 @@ import ssl
 from collections.abc import Iterator
 from typing import Any
 
-from controlplane.ca.trust import RETRY_SECONDS, Trust
+from controlplane.ca.trust import RETRY_SECONDS, CaManager
 from controlplane.config.diagnostics import Report
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, GroupKind, ObjectKey
 from controlplane.config.kinds import Changes, Kind
@@ -53,8 +53,8 @@ _KINDS = (
 )
 
 
-class RootPublisher:
-    def __init__(self, client: KubeClient, trust: Trust) -> None:
+class CaBundlePublisher:
+    def __init__(self, client: KubeClient, trust: CaManager) -> None:
         self._client, self._trust = client, trust
         self._objects: dict[ObjectKey, Any] = {}
         self._changed = asyncio.Event()
@@ -112,7 +112,7 @@ class RootPublisher:
         return True
 
 
-def system_roots() -> bytes:
+def system_ca_bundle() -> bytes:
     """As PEM. Proxies are sent these, because Envoy refuses a cluster that names a file which its image lacks."""
     roots = ssl.create_default_context().get_ca_certs(binary_form=True)
     return "".join(map(ssl.DER_cert_to_PEM_cert, sorted(roots))).encode()

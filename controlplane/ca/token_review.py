@@ -25,7 +25,7 @@ class Unreviewable(Exception):
     pass
 
 
-class Reviewer:
+class TokenReviewer:
     def __init__(self, client: KubeClient, on_unreviewed: Callable[[], None]) -> None:
         self._client, self._on_unreviewed = client, on_unreviewed
         self._reviews = asyncio.Semaphore(REVIEWS_AT_ONCE)

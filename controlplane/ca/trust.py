@@ -45,13 +45,13 @@ def _invalidity(authority: Authority) -> str:
     return "the CA's certificate has expired" if authority.expires_at <= now else ""
 
 
-class Trust:
+class CaManager:
     """The operator's `cacerts` signs if it can, and otherwise our own Secret. The roots of both are trusted."""
 
     def __init__(self, client: KubeClient, namespace: str) -> None:
         self.ready = asyncio.Event()
         self.listeners: set[Callable[[], None]] = set()
-        self.certificates: set[Certificate] = set()
+        self.certificates: set[RotatingCertificate] = set()
         self._client, self._namespace = client, namespace
         self._least_offset = _clock_offset()
         self._unadopted = "the CA's Secrets have not been read yet"
@@ -176,13 +176,15 @@ class Trust:
         return True
 
 
-class Certificate:
+class RotatingCertificate:
     """Renewed when half of its life is over, and at once when the CA changes. `on_change` also follows the roots.
 
     After a step of the clock, nothing tells whether the peers' clocks have stepped too. So it is made valid by both.
     """
 
-    def __init__(self, trust: Trust, names: Sequence[str], lifetime: timedelta, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, trust: CaManager, names: Sequence[str], lifetime: timedelta, on_change: Callable[[], None]
+    ) -> None:
         self._trust, self._names, self._lifetime, self._on_change = trust, names, lifetime, on_change
         now = datetime.now(UTC)
         self._issue(now, now + lifetime)

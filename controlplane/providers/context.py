@@ -15,7 +15,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class State(NamedTuple):
+class BalancerState(NamedTuple):
     """`reason` is one word in CamelCase. `addresses` go into an Ingress's status, where None keeps what is there."""
 
     is_programmed: bool
@@ -32,12 +32,12 @@ class Installation(NamedTuple):
     image: str = ""
 
 
-class Site:
+class ProviderContext:
     def __init__(
         self, db: Database, provider: ProviderName, installation: Installation, on_report: Callable[[], None]
     ) -> None:
         self.installation = installation
-        self.states: dict[ObjectKey, State] = {}
+        self.states: dict[ObjectKey, BalancerState] = {}
         self._db, self._on_report = db, on_report
         self._changed = asyncio.Event()
         self._watches: list[Watch[Any]] = []
@@ -61,17 +61,17 @@ class Site:
         await self._changed.wait()
         self._changed.clear()
 
-    def report(self, states: dict[ObjectKey, State]) -> None:
+    def report(self, states: dict[ObjectKey, BalancerState]) -> None:
         """Of every balancer. One that is left out keeps what its status says."""
         states = {key: self._or_refused(key, state) for key, state in states.items()}
         if states != self.states:
             self.states = states
             self._on_report()
 
-    def _or_refused(self, key: ObjectKey, state: State) -> State:
+    def _or_refused(self, key: ObjectKey, state: BalancerState) -> BalancerState:
         balancer = self.balancers.get(key)
         return (
-            State(False, Code.REFUSED.value, balancer.refusal, state.addresses)
+            BalancerState(False, Code.REFUSED.value, balancer.refusal, state.addresses)
             if balancer and balancer.refusal
             else state
         )

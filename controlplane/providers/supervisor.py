@@ -10,7 +10,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.errors import UserError
 from controlplane.incremental import Database
 from controlplane.model.balancer import ProviderName
-from controlplane.providers.context import Installation, Site, State
+from controlplane.providers.context import BalancerState, Installation, ProviderContext
 from controlplane.translate.balancers import is_needed
 
 log = logging.getLogger(__name__)
@@ -27,9 +27,9 @@ _MODULES = {
 class Supervisor:
     def __init__(self, db: Database, installation: Installation, on_report: Callable[[], None]) -> None:
         self._db, self._installation, self._on_report = db, installation, on_report
-        self._states: dict[ProviderName, dict[ObjectKey, State]] = {}
+        self._states: dict[ProviderName, dict[ObjectKey, BalancerState]] = {}
 
-    def state(self, provider: ProviderName, key: ObjectKey) -> State | None:
+    def state(self, provider: ProviderName, key: ObjectKey) -> BalancerState | None:
         return self._states.get(provider, {}).get(key)
 
     async def run(self) -> None:
@@ -63,7 +63,7 @@ class Supervisor:
             self._states[provider] = site.states
             self._on_report()
 
-        with contextlib.closing(Site(self._db, provider, self._installation, take_report)) as site:
+        with contextlib.closing(ProviderContext(self._db, provider, self._installation, take_report)) as site:
             try:
                 await importlib.import_module(_MODULES[provider]).run(site)
             except Exception as error:
@@ -71,4 +71,4 @@ class Supervisor:
                 log.error("a provider has stopped", extra={"provider": provider, "error": str(error)}, exc_info=is_bug)
                 reason = "InternalError" if is_bug else "ProviderFailed"
                 with contextlib.suppress(Exception):  # The bug may be in compiling them.
-                    site.report(dict.fromkeys(site.balancers, State(False, reason, str(error))))
+                    site.report(dict.fromkeys(site.balancers, BalancerState(False, reason, str(error))))

@@ -14,8 +14,8 @@ from envoy.config.core.v3 import base_pb2
 
 from controlplane.config.kinds import is_security_policy
 from controlplane.server import metrics
-from controlplane.server.push_rate import LARGE_BYTES, LargeWrites, Pace
-from controlplane.server.stream_auth import Feed, Feeder, Refusal
+from controlplane.server.push_rate import LARGE_BYTES, LargeWrites, PushRateLimiter
+from controlplane.server.stream_auth import AuthorizedStream, StreamAuthenticator, StreamRefused
 from controlplane.server.stream_limits import TooManyStreams
 from controlplane.xds.drains import Drains
 from controlplane.xds.messages import ProtocolError, Request, decode_request, response_parts
@@ -35,7 +35,7 @@ _COUNTERS = {
 _REJECTIONS = {kind: metrics.REJECTIONS.labels(kind.name) for kind in ResourceType}  # increase() needs to see a 0.
 
 
-class Connection:
+class AdsConnection:
     """While a write waits on a slow proxy, nothing queues up for it: it later gets the newest snapshot."""
 
     turns = 0  # Of all connections together. While this stands still, no push is under way.
@@ -44,11 +44,11 @@ class Connection:
         self,
         context: Context,
         node: base_pb2.Node,
-        feed: Feed,
+        feed: AuthorizedStream,
         wake: asyncio.Event,
         delta: bool,
         large_writes: LargeWrites,
-        on_unsettled: Callable[["Connection"], None],
+        on_unsettled: Callable[["AdsConnection"], None],
     ) -> None:
         self._large_writes, self._on_unsettled = large_writes, on_unsettled
         self.proxy = feed.proxy
@@ -60,7 +60,7 @@ class Connection:
         self._context = context
         self._feed = feed
         self._loop = asyncio.get_running_loop()
-        self._wake, self._pace = wake, Pace(self._loop, wake.set)
+        self._wake, self._pace = wake, PushRateLimiter(self._loop, wake.set)
         self._has_warned = False
         self._polled_at = 0.0
         # After a reconnect Envoy repeats its last nonce, which must not be taken for an answer to one of ours.
@@ -79,7 +79,7 @@ class Connection:
 
     def status(self, kind: ResourceType) -> TypeStatus:
         # While a write is blocked, the session has not been shown the newest snapshot.
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(StreamRefused):
             self._session.snapshot = self._feed.snapshot()
         return self._session.status(kind)
 
@@ -100,7 +100,7 @@ class Connection:
 
     async def _read(self) -> None:
         while isinstance(content := await self._context.read(), bytes):
-            Connection.turns += 1
+            AdsConnection.turns += 1
             self.receive(decode_request(content, self.delta))
             if not self._session.is_at_rest:
                 self._wake.set()
@@ -122,7 +122,7 @@ class Connection:
 
     async def _write(self) -> None:
         self._wake.clear()
-        Connection.turns += 1
+        AdsConnection.turns += 1
         self._session.snapshot, self._session.serial = self._feed.snapshot(), self.config.serial
         self._polled_at = self._loop.time()
         for response in self._session.poll(self._polled_at):
@@ -164,19 +164,19 @@ class AdsService:
 
     def __init__(self, ready: asyncio.Event, lifetime: float, may_rotate: Callable[[], bool]) -> None:
         self._ready, self._lifetime, self._may_rotate = ready, lifetime, may_rotate
-        self._connections: dict[Connection, asyncio.Future[None]] = {}
-        self._unsettled: set[Connection] = set()
+        self._connections: dict[AdsConnection, asyncio.Future[None]] = {}
+        self._unsettled: set[AdsConnection] = set()
         self._large_writes = LargeWrites()
         metrics.PROXIES.set_function(lambda: len(self._connections))
 
     @property
     def activity(self) -> int:
-        return Connection.turns
+        return AdsConnection.turns
 
-    def connections(self) -> Iterator[Connection]:
+    def connections(self) -> Iterator[AdsConnection]:
         return iter(self._connections)
 
-    def unsettled(self) -> list[Connection]:
+    def unsettled(self) -> list[AdsConnection]:
         """Those that owe an answer or have rejected something. The rest of the fleet is not looked at."""
         self._unsettled -= {each for each in self._unsettled if each.progress.is_settled}
         return list(self._unsettled)
@@ -185,7 +185,7 @@ class AdsService:
         if self._connections:
             await asyncio.wait(self._connections.values(), timeout=1)
 
-    def handler(self, feeder: Feeder) -> grpc.GenericRpcHandler:
+    def handler(self, feeder: StreamAuthenticator) -> grpc.GenericRpcHandler:
         # With no serializers, gRPC passes our ready-made bytes through.
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             name: grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, feeder, delta))
@@ -193,20 +193,20 @@ class AdsService:
         }
         return grpc.method_handlers_generic_handler("envoy.service.discovery.v3.AggregatedDiscoveryService", methods)
 
-    async def _stream(self, feeder: Feeder, delta: bool, _: object, context: Context) -> None:
+    async def _stream(self, feeder: StreamAuthenticator, delta: bool, _: object, context: Context) -> None:
         try:
             await self._admit(feeder, delta, context)
         except ProtocolError as error:
             metrics.BAD_STREAMS.inc()
             log.warning("ending a stream for a malformed request", extra={"peer": context.peer(), "error": str(error)})
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        except (Refusal, TooManyStreams) as error:
+        except (StreamRefused, TooManyStreams) as error:
             metrics.REFUSED_STREAMS.inc()
             log.warning("refusing a stream", extra={"peer": context.peer(), "error": str(error)})
-            code = error.code if isinstance(error, Refusal) else grpc.StatusCode.RESOURCE_EXHAUSTED
+            code = error.code if isinstance(error, StreamRefused) else grpc.StatusCode.RESOURCE_EXHAUSTED
             await context.abort(code, str(error))
 
-    async def _admit(self, feeder: Feeder, delta: bool, context: Context) -> None:
+    async def _admit(self, feeder: StreamAuthenticator, delta: bool, context: Context) -> None:
         if (first := await _first_request(context, delta)) is None:
             return
         if first.node is None:
@@ -218,7 +218,7 @@ class AdsService:
         with contextlib.suppress(grpc.aio.InternalError):
             await context.send_initial_metadata(())
         async with feeder(str(authorization), claimed, wake.set) as feed:
-            connection = Connection(context, first.node, feed, wake, delta, self._large_writes, self._unsettled.add)
+            connection = AdsConnection(context, first.node, feed, wake, delta, self._large_writes, self._unsettled.add)
             try:
                 connection.receive(first)
                 del first  # After a reconnect it lists all that the proxy holds, and would last as long as the stream.
@@ -226,7 +226,7 @@ class AdsService:
             finally:
                 self._unsettled.discard(connection)
 
-    async def _serve(self, connection: Connection) -> None:
+    async def _serve(self, connection: AdsConnection) -> None:
         self._connections[connection] = asyncio.get_running_loop().create_future()
         log.info("proxy connected", extra={"proxy": connection.node_id})
         loop = asyncio.get_running_loop()

@@ -7,15 +7,15 @@ from datetime import timedelta
 
 import grpc
 
-from controlplane.ca.trust import Certificate, Trust
+from controlplane.ca.trust import CaManager, RotatingCertificate
 
 _LIFETIME = timedelta(hours=24)
 
 
 class ServerCertificate:
-    def __init__(self, trust: Trust, names: Sequence[str]) -> None:
+    def __init__(self, trust: CaManager, names: Sequence[str]) -> None:
         self.https = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._certificate = Certificate(trust, names, _LIFETIME, self._load)
+        self._certificate = RotatingCertificate(trust, names, _LIFETIME, self._load)
         self._load()
 
     def close(self) -> None:

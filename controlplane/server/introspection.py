@@ -17,14 +17,14 @@ from controlplane.api.introspection_pb2 import (
     SentResource,
     TypeStatus,
 )
-from controlplane.server.ads import AdsService, Connection
+from controlplane.server.ads import AdsConnection, AdsService
 from controlplane.xds.resources import SDS, Resource, ResourceType
 
 # The event loop is free between parts, and each is far below the 4 MiB that gRPC's clients take by default.
 _PART_BYTES = 2**17
 
 
-def _describe(connection: Connection) -> Proxy:
+def _describe(connection: AdsConnection) -> Proxy:
     statuses = {kind.name: connection.status(kind) for kind in ResourceType}
     return Proxy(
         name=connection.proxy.name,
@@ -54,7 +54,7 @@ def _pieces(kind: ResourceType, resource: Resource) -> Iterator[SentResource]:
         yield SentResource(type=kind.name, name=resource.name, content=content[start : start + _PART_BYTES])
 
 
-def _parts(connection: Connection) -> Iterator[GetSentConfigResponse]:
+def _parts(connection: AdsConnection) -> Iterator[GetSentConfigResponse]:
     """Resources are immutable, so all parts are of the moment at which the first is asked for."""
     part, size = GetSentConfigResponse(proxy=_describe(connection)), 0
     for kind, resources in connection.sent().items():

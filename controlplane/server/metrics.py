@@ -1,5 +1,7 @@
 """The monitoring port: Prometheus metrics, health and readiness. The metrics' names are part of the interface."""
 
+from collections.abc import Callable, Sequence
+
 import prometheus_client
 from aiohttp import web
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics

@@ -12,7 +12,7 @@ _HUGE_BYTES = 128 * 2**10
 _TURN_SECONDS = 0.25  # A proxy that reads slowly keeps its own copy, and gives up its turn after this long.
 
 
-class Pace:
+class PushRateLimiter:
     """The first changes after a rest are pushed at once. Later ones share a push, and wait at most a gap for it."""
 
     __slots__ = ("_is_waiting", "_loop", "_push", "_rested_at")

@@ -10,15 +10,15 @@ import grpc
 
 from controlplane.ca import tokens
 from controlplane.ca.access_reviews import await_review
-from controlplane.ca.token_review import Reviewer, Unreviewable
-from controlplane.ca.trust import Certificate, Trust
+from controlplane.ca.token_review import TokenReviewer, Unreviewable
+from controlplane.ca.trust import CaManager, RotatingCertificate
 from controlplane.incremental import Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.secret import Roots
 from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, spiffe_id
 from controlplane.render.tls import secret_resource
 from controlplane.server.committer import Committer
-from controlplane.server.stream_limits import Admission
+from controlplane.server.stream_limits import StreamLimiter
 from controlplane.xds.resources import SDS, Layer, Snapshot, View
 
 # A sidecar can start a moment before the kubelet has reported its pod's address.
@@ -26,14 +26,14 @@ POD_WAIT_SECONDS = 20.0
 MAX_TOKEN_LENGTH = 16_384
 
 
-class Refusal(Exception):
+class StreamRefused(Exception):
     def __init__(self, code: grpc.StatusCode, reason: str) -> None:
         super().__init__(reason)
         self.code = code
 
 
-class Feed(NamedTuple):
-    """`snapshot` raises `Refusal` once the proxy is no longer entitled to one. `config` is what it is made from."""
+class AuthorizedStream(NamedTuple):
+    """`snapshot` raises `StreamRefused` once the proxy is no longer entitled to one. `config` is what it is made from."""
 
     proxy: Proxy
     snapshot: Callable[[], Snapshot]
@@ -41,58 +41,66 @@ class Feed(NamedTuple):
 
 
 # Takes the stream's authorization header, who it says it is, and a function to call when the snapshot changes.
-Feeder = Callable[[str, Proxy, Callable[[], None]], contextlib.AbstractAsyncContextManager[Feed]]
+StreamAuthenticator = Callable[
+    [str, Proxy, Callable[[], None]], contextlib.AbstractAsyncContextManager[AuthorizedStream]
+]
 
 
 @contextlib.contextmanager
 def _config(committer: Committer, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[Watch[Snapshot]]:
     with contextlib.closing(committer.watch(proxy, on_change)) as watch:
         if watch.has_failed:
-            raise Refusal(grpc.StatusCode.UNAVAILABLE, "a bug in meshctl raised while compiling this proxy's config")
+            raise StreamRefused(
+                grpc.StatusCode.UNAVAILABLE, "a bug in meshctl raised while compiling this proxy's config"
+            )
         yield watch
 
 
-def trusting_feeder(committer: Committer) -> Feeder:
+def plaintext_authenticator(committer: Committer) -> StreamAuthenticator:
     """For the plaintext port: anyone gets any proxy's config, and nobody gets a key."""
-    admission = Admission()
+    admission = StreamLimiter()
 
     @contextlib.asynccontextmanager
-    async def feed(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
+    async def feed(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[AuthorizedStream]:
         async with admission.admit(claimed):
             with _config(committer, claimed, on_change) as watch:
-                yield Feed(claimed, lambda: watch.value, watch)
+                yield AuthorizedStream(claimed, lambda: watch.value, watch)
 
     return feed
 
 
-class VerifyingFeeder:
+class TokenAuthenticator:
     """For the TLS port: a proxy gets the config and the certificate of the pod that its token is bound to."""
 
-    def __init__(self, committer: Committer, reviewer: Reviewer, trust: Trust, lifetime: timedelta) -> None:
+    def __init__(self, committer: Committer, reviewer: TokenReviewer, trust: CaManager, lifetime: timedelta) -> None:
         self._committer, self._compiler = committer, committer.compiler
         self._reviewer, self._trust, self._lifetime = reviewer, trust, lifetime
-        self._admission = Admission()
+        self._admission = StreamLimiter()
 
     @contextlib.asynccontextmanager
-    async def __call__(self, authorization: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[Feed]:
+    async def __call__(
+        self, authorization: str, claimed: Proxy, on_change: Callable[[], None]
+    ) -> AsyncIterator[AuthorizedStream]:
         identity = await self._identify(authorization)
         if (claimed.namespace, claimed.name) != (identity.namespace, identity.name):
-            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, f"the token is of {identity.name}.{identity.namespace}")
+            raise StreamRefused(
+                grpc.StatusCode.PERMISSION_DENIED, f"the token is of {identity.name}.{identity.namespace}"
+            )
         proxy = await self._await_pod(identity)
         if proxy.is_gateway != claimed.is_gateway:
             reason = "a proxy is a gateway exactly if its pod has the label meshctl.io/proxy=gateway"
-            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, reason)
+            raise StreamRefused(grpc.StatusCode.PERMISSION_DENIED, reason)
         if proxy.node != claimed.node:
             reason = "a node's proxy is a pod on that node, in meshctl's namespace, labelled meshctl.io/proxy=node"
-            raise Refusal(grpc.StatusCode.PERMISSION_DENIED, reason)
+            raise StreamRefused(grpc.StatusCode.PERMISSION_DENIED, reason)
         if not await await_review(self._compiler.db, identity):  # It would lose Secrets that it may already have.
-            raise Refusal(grpc.StatusCode.UNAVAILABLE, "Kubernetes has yet to say which Secrets the pod may read")
+            raise StreamRefused(grpc.StatusCode.UNAVAILABLE, "Kubernetes has yet to say which Secrets the pod may read")
         async with self._admission.admit(proxy):
             with self._feed(identity, proxy, on_change) as feed:
                 yield feed
 
     @contextlib.contextmanager
-    def _feed(self, identity: PodIdentity, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[Feed]:
+    def _feed(self, identity: PodIdentity, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[AuthorizedStream]:
         own = Layer()
 
         def take_secrets() -> None:
@@ -103,7 +111,7 @@ class VerifyingFeeder:
 
         def snapshot() -> Snapshot:
             if pod.value != proxy:
-                raise Refusal(
+                raise StreamRefused(
                     grpc.StatusCode.UNAVAILABLE, "the token's pod has ended, or its addresses or identity have changed"
                 )
             return {**config.value, SDS: View((own, *config.value[SDS].layers))}
@@ -114,23 +122,23 @@ class VerifyingFeeder:
             config = stack.enter_context(_config(self._committer, proxy, on_change))
             if proxy.node is None:  # A node's proxy calls for anyone, and must not lend them an identity.
                 if obstacle := self._trust.obstacle:  # The certificate that it has may still be good.
-                    raise Refusal(grpc.StatusCode.UNAVAILABLE, obstacle)
-                certificate = Certificate(self._trust, names, self._lifetime, take_secrets)
+                    raise StreamRefused(grpc.StatusCode.UNAVAILABLE, obstacle)
+                certificate = RotatingCertificate(self._trust, names, self._lifetime, take_secrets)
                 stack.callback(certificate.close)
                 take_secrets()
-            yield Feed(proxy, snapshot, config)
+            yield AuthorizedStream(proxy, snapshot, config)
 
     async def _identify(self, authorization: str) -> PodIdentity:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not 0 < len(token.strip()) <= MAX_TOKEN_LENGTH:
-            raise Refusal(grpc.StatusCode.UNAUTHENTICATED, "the stream has no bearer token")
+            raise StreamRefused(grpc.StatusCode.UNAUTHENTICATED, "the stream has no bearer token")
         await self._admission.pace(hash(token.strip()))  # Each review is a request to the API server.
         try:
             return await self._reviewer.identify(token.strip())
         except tokens.Unauthenticated as error:
-            raise Refusal(grpc.StatusCode.UNAUTHENTICATED, str(error)) from None
+            raise StreamRefused(grpc.StatusCode.UNAUTHENTICATED, str(error)) from None
         except Unreviewable as error:
-            raise Refusal(grpc.StatusCode.UNAVAILABLE, str(error)) from None
+            raise StreamRefused(grpc.StatusCode.UNAVAILABLE, str(error)) from None
 
     async def _await_pod(self, identity: PodIdentity) -> Proxy:
         appeared = asyncio.Event()
@@ -140,5 +148,5 @@ class VerifyingFeeder:
                     async with asyncio.timeout(POD_WAIT_SECONDS):
                         await appeared.wait()
             if pod.value is None:
-                raise Refusal(grpc.StatusCode.UNAVAILABLE, "the token's pod is not running, or has no address")
+                raise StreamRefused(grpc.StatusCode.UNAVAILABLE, "the token's pod is not running, or has no address")
             return pod.value

@@ -30,7 +30,7 @@ class TooManyStreams(Exception):
     pass
 
 
-class Admission:
+class StreamLimiter:
     """One for each port, so that a name which anyone may claim does not count against the pod that has it."""
 
     def __init__(self) -> None:

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Parsed
 from controlplane.sources.parsing import Publish
-from controlplane.sources.stored import Observe, Stored
+from controlplane.sources.stored import Observe, StoredObject
 
 # A kind that stays unreadable holds back the others for this long.
 PATIENCE_SECONDS = 20.0
 
 
-class News(NamedTuple):
-    writes: list[tuple[ObjectKey, Stored | None]]
+class WatchEvents(NamedTuple):
+    writes: list[tuple[ObjectKey, StoredObject | None]]
     changes: Changes
 
 
@@ -27,7 +27,7 @@ class CatchUp:
     def __init__(self, publish: Publish, observe: Observe) -> None:
         self._publish, self._observe = publish, observe
         self._behind: dict[Hashable, float] = {}
-        self._kept: list[News] = []
+        self._kept: list[WatchEvents] = []
         self._kept_since = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
@@ -48,7 +48,7 @@ class CatchUp:
         if not self._behind:
             self.release()
 
-    def tell(self, follower: Hashable, news: News) -> None:
+    def tell(self, follower: Hashable, news: WatchEvents) -> None:
         if not self._kept and follower in self._behind:
             self._kept_since = min(self._behind.values())
             self._timer = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self.release)

@@ -11,9 +11,9 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Kind, Parsed
 from controlplane.kube.api import ApiError, reason_of
 from controlplane.kube.client import OPENED, KubeClient
-from controlplane.sources.catch_up import CatchUp, News
+from controlplane.sources.catch_up import CatchUp, WatchEvents
 from controlplane.sources.parsing import Publish, parse_as
-from controlplane.sources.stored import Observe, Stored, key_of, stored
+from controlplane.sources.stored import Observe, StoredObject, key_of, stored
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class KubernetesSource:
         self.client, self.namespace, self.on_failure, self.observe = client, namespace, on_failure, observe
         self.on_read = on_read
         self._kinds = kinds
-        self._followers: list[_Follower] = []
+        self._followers: list[_Reflector] = []
         self._catch_up: CatchUp | None = None
 
     @property
@@ -57,7 +57,7 @@ class KubernetesSource:
 
     async def run(self, publish: Publish, on_loaded: Callable[[], None]) -> None:
         self._catch_up = CatchUp(publish, self.observe)
-        followers = self._followers = [_Follower(self, kind, self._catch_up) for kind in self._kinds]
+        followers = self._followers = [_Reflector(self, kind, self._catch_up) for kind in self._kinds]
         async with asyncio.TaskGroup() as tasks:
             for follower in followers:
                 tasks.create_task(follower.run())
@@ -72,11 +72,11 @@ class _Read(NamedTuple):
     """`parsed` is None if there is nothing new to compile."""
 
     key: ObjectKey
-    stored: Stored | None
+    stored: StoredObject | None
     parsed: Parsed | None
 
 
-class _Follower:
+class _Reflector:
     def __init__(self, source: KubernetesSource, kind: Kind, catch_up: CatchUp) -> None:
         self.kind = kind
         self.listed = asyncio.Event()
@@ -87,7 +87,7 @@ class _Follower:
         self._heard_at = self._loop.time()
         self._attempt: asyncio.Timeout | None = None
         self._failures = 0
-        self._known: dict[ObjectKey, Stored | None] = {}
+        self._known: dict[ObjectKey, StoredObject | None] = {}
         self._root = ""
         self._path = ""
         self._version = ""
@@ -189,14 +189,16 @@ class _Follower:
         self._catch_up.arrive(self)
 
     def _take(self, written: list[_Read], deleted: Collection[ObjectKey] = ()) -> None:
-        writes: list[tuple[ObjectKey, Stored | None]] = [(key, None) for key in deleted if self._known.pop(key, None)]
+        writes: list[tuple[ObjectKey, StoredObject | None]] = [
+            (key, None) for key in deleted if self._known.pop(key, None)
+        ]
         for each in written:
             self._known[each.key] = each.stored
             if each.stored:
                 writes.append((each.key, each.stored))
         changes = {**dict.fromkeys(deleted), **{each.key: each.parsed for each in written if each.parsed}}
         if writes or changes:
-            self._catch_up.tell(self, News(writes, changes))
+            self._catch_up.tell(self, WatchEvents(writes, changes))
 
     async def _watch(self) -> None:
         with contextlib.ExitStack() as stack:

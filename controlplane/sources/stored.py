@@ -11,29 +11,29 @@ from controlplane.config.schema.limits import excess
 from controlplane.model.value import Value
 
 
-class Stored(Value, frozen=True):
+class StoredObject(Value, frozen=True):
     path: str
     resource_version: str
     generation: int
     marks: int  # A hash of its uid, labels and annotations, which change without a new generation.
     status: bytes  # As JSON, in a fraction of the memory.
 
-    def has_content_of(self, other: "Stored") -> bool:
+    def has_content_of(self, other: "StoredObject") -> bool:
         """Whether the two differ in nothing that is compiled."""
         return bool(self.generation) and (self.generation, self.marks) == (other.generation, other.marks)
 
 
-Observe = Callable[[ObjectKey, Stored | None], None]
+Observe = Callable[[ObjectKey, StoredObject | None], None]
 
 
 def key_of(kind: Kind, raw: dict[str, Any]) -> ObjectKey:
     return kind.group_kind.key(raw["metadata"].get("namespace") or "default", raw["metadata"]["name"])
 
 
-def stored(kind: Kind, api_root: str, raw: dict[str, Any]) -> Stored:
+def stored(kind: Kind, api_root: str, raw: dict[str, Any]) -> StoredObject:
     metadata, key = raw["metadata"], key_of(kind, raw)
     marks = msgspec.json.encode([metadata.get(name) for name in ("uid", "labels", "annotations")], order="sorted")
-    return Stored(
+    return StoredObject(
         path=f"{api_root}/namespaces/{key.namespace}/{kind.plural}/{key.name}",
         resource_version=metadata.get("resourceVersion", ""),
         generation=metadata.get("generation", 0),

@@ -20,7 +20,7 @@ from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_dns_name
 from controlplane.pipeline.compiler import Compiler
-from controlplane.providers.context import State
+from controlplane.providers.context import BalancerState
 from controlplane.status import conditions
 from controlplane.translate.balancers.ingresses import provider_of_class
 from controlplane.translate.tables import INGRESSES, SERVICES
@@ -78,7 +78,7 @@ def _cleared(before: Reported) -> Reported:
     return replace(before, conditions=(), addresses=others, own_addresses=())
 
 
-class Reports:
+class BalancerReporter:
     def __init__(self, client: KubeClient, compiler: Compiler) -> None:
         self._client, self._compiler = client, compiler
         self._changed = asyncio.Event()
@@ -88,7 +88,7 @@ class Reports:
         """Call this when a state or a diagnostic changes."""
         self._changed.set()
 
-    async def run(self, state_of: Callable[[ProviderName, ObjectKey], State | None]) -> None:
+    async def run(self, state_of: Callable[[ProviderName, ObjectKey], BalancerState | None]) -> None:
         with contextlib.closing(self._compiler.db.watch(self.wake, _subjects)) as subjects:
             while True:
                 self._changed.clear()
@@ -107,7 +107,7 @@ class Reports:
                     async with asyncio.timeout(RETRY_SECONDS if failures else None):
                         await self._changed.wait()
 
-    def _wanted(self, key: ObjectKey, before: Reported, state: State) -> Reported:
+    def _wanted(self, key: ObjectKey, before: Reported, state: BalancerState) -> Reported:
         status = "True" if state.is_programmed else "False"
         said = conditions.of_diagnostics(self._compiler.diagnostics_of(key), is_used=True)
         programmed = conditions.Condition(
@@ -123,7 +123,7 @@ class Reports:
             return replace(before, conditions=tuple(written))
         return replace(before, conditions=tuple(written), addresses=state.addresses, own_addresses=state.addresses)
 
-    async def _write(self, key: ObjectKey, subject: _Subject, state: State | None) -> str | None:
+    async def _write(self, key: ObjectKey, subject: _Subject, state: BalancerState | None) -> str | None:
         """Returns why it failed."""
         before = subject.reported
         if subject.provider and state is None:

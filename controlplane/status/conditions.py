@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from controlplane.config.diagnostics import Code, Diagnostic, Severity
-from controlplane.config.kubernetes.reported import ACCEPTED, PENDING
+from controlplane.config.kubernetes.reported import ACCEPTED, NOT_ACCEPTED, PENDING, PROGRAMMED, REJECTED, RESOLVED_REFS
 from controlplane.status.record import MAX_NAMED_PROXIES, Lag
 from controlplane.translate.checks.no_proxy import is_about_whole_policy
 
@@ -83,7 +83,7 @@ def of_lags(lags: Sequence[Lag], silent_replicas: Sequence[str]) -> Condition:
     return Condition(PROGRAMMED, "False", REJECTED if rejections else PENDING, _text(lines))
 
 
-class Status:
+class StoredStatus:
     """An object's status as it is stored. Our CRDs let anything be written there."""
 
     def __init__(self, content: bytes) -> None:

@@ -11,7 +11,7 @@ from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler
 from controlplane.status import nack_attribution
 from controlplane.status.record import MAX_NAMED_PROXIES, Lag
-from controlplane.status.tracker import Unsettled
+from controlplane.status.tracker import PendingChange
 from controlplane.xds.progress import Progress
 from controlplane.xds.resources import ResourceType, Snapshot
 from controlplane.xds.subscription import Rejection
@@ -23,30 +23,30 @@ MAX_REJECTIONS = 3
 MAX_REASON_LENGTH = 1_000
 
 
-class Connected(Protocol):
+class ConnectedProxy(Protocol):
     proxy: Proxy
     config: Watch[Snapshot]
     progress: Progress
 
 
-class _Group:
+class _ProxyGroup:
     """The proxies that keep the same objects from being live."""
 
     def __init__(self) -> None:
-        self.owing: dict[Connected, tuple[ResourceType, ...]] = {}  # One that owes no type is draining.
-        self.rejecting: dict[tuple[ResourceType, str], set[Connected]] = {}
+        self.owing: dict[ConnectedProxy, tuple[ResourceType, ...]] = {}  # One that owes no type is draining.
+        self.rejecting: dict[tuple[ResourceType, str], set[ConnectedProxy]] = {}
 
 
-class Survey:
+class ProxyAcks:
     """`add` every proxy, and then ask for the `lags`. The work goes by groups of objects, not by proxy and object."""
 
-    def __init__(self, compiler: Compiler, unsettled: Mapping[ObjectKey, Unsettled], now: float) -> None:
+    def __init__(self, compiler: Compiler, unsettled: Mapping[ObjectKey, PendingChange], now: float) -> None:
         self._compiler, self._unsettled, self._now = compiler, unsettled, now
-        self._groups: dict[frozenset[ObjectKey], _Group] = {}
-        self._connecting, self._overdue, self._resumed = _Group(), _Group(), _Group()
-        self._unexplained: list[tuple[Connected, ResourceType, Rejection]] = []
+        self._groups: dict[frozenset[ObjectKey], _ProxyGroup] = {}
+        self._connecting, self._overdue, self._resumed = _ProxyGroup(), _ProxyGroup(), _ProxyGroup()
+        self._unexplained: list[tuple[ConnectedProxy, ResourceType, Rejection]] = []
 
-    def add(self, connected: Connected) -> None:
+    def add(self, connected: ConnectedProxy) -> None:
         for causes, kinds, *_ in connected.progress.unanswered(self._now):
             if causes:
                 group = self._group(causes)
@@ -67,7 +67,7 @@ class Survey:
 
     def lags(self, objects: Collection[ObjectKey]) -> dict[ObjectKey, Lag]:
         self._explain(objects)
-        groups: dict[ObjectKey, list[_Group]] = {}
+        groups: dict[ObjectKey, list[_ProxyGroup]] = {}
         for keys, group in (*self._groups.items(), *self._of_first_config()):
             for key in keys:
                 groups.setdefault(key, []).append(group)
@@ -78,10 +78,10 @@ class Survey:
         lags = {found: _lag(found) for found in set(shared.values())}
         return {key: lags[found] for key, found in shared.items()}
 
-    def _group(self, keys: frozenset[ObjectKey]) -> _Group:
-        return self._groups.get(keys) or self._groups.setdefault(keys, _Group())
+    def _group(self, keys: frozenset[ObjectKey]) -> _ProxyGroup:
+        return self._groups.get(keys) or self._groups.setdefault(keys, _ProxyGroup())
 
-    def _add_rejection(self, connected: Connected, kind: ResourceType, rejection: Rejection) -> None:
+    def _add_rejection(self, connected: ConnectedProxy, kind: ResourceType, rejection: Rejection) -> None:
         self._group(rejection.causes).rejecting.setdefault((kind, rejection.reason), set()).add(connected)
 
     def _explain(self, objects: Collection[ObjectKey]) -> None:
@@ -97,7 +97,7 @@ class Survey:
                 rejection.is_explained = True
                 self._add_rejection(connected, kind, rejection)
 
-    def _of_first_config(self) -> Iterable[tuple[Iterable[ObjectKey], _Group]]:
+    def _of_first_config(self) -> Iterable[tuple[Iterable[ObjectKey], _ProxyGroup]]:
         """A change from before a proxy connected is somewhere in the first config that it is sent."""
         if self._connecting.owing:
             latest = max(connected.progress.connected_at for connected in self._connecting.owing)
@@ -107,7 +107,9 @@ class Survey:
         yield from self._by_readers(self._overdue, self._unsettled)
         yield from self._by_readers(self._resumed, filter(is_security_policy, self._unsettled))
 
-    def _by_readers(self, late: _Group, keys: Iterable[ObjectKey]) -> Iterable[tuple[Iterable[ObjectKey], _Group]]:
+    def _by_readers(
+        self, late: _ProxyGroup, keys: Iterable[ObjectKey]
+    ) -> Iterable[tuple[Iterable[ObjectKey], _ProxyGroup]]:
         """For the changes from before these proxies connected, those of them that each one affects."""
         if not (proxies := list(late.owing)):
             return
@@ -117,23 +119,23 @@ class Survey:
         for key, readers in self._compiler.readers_of(older, [connected.config for connected in proxies]).items():
             sharing.setdefault(readers, []).append(key)
         for readers, shared in sharing.items():
-            group = _Group()
+            group = _ProxyGroup()
             group.owing = {proxies[reader]: late.owing[proxies[reader]] for reader in readers}
             yield (shared if readers else ()), group
 
 
-def _name(connected: Connected) -> str:
+def _name(connected: ConnectedProxy) -> str:
     return f"{connected.proxy.name}.{connected.proxy.namespace}"
 
 
-def _lag(groups: Collection[_Group]) -> Lag:
-    owing = set[Connected]().union(*(group.owing for group in groups))
+def _lag(groups: Collection[_ProxyGroup]) -> Lag:
+    owing = set[ConnectedProxy]().union(*(group.owing for group in groups))
     named = []
     for connected in heapq.nsmallest(MAX_NAMED_PROXIES, owing, key=_name):
         kinds = sorted({kind.name for group in groups for kind in group.owing.get(connected, ())})
         lack = f"has not acknowledged {', '.join(kinds)}" if kinds else "is draining connections that may be refused"
         named.append(f"{_name(connected)} {lack}")
-    rejecting: dict[tuple[str, str], set[Connected]] = {}
+    rejecting: dict[tuple[str, str], set[ConnectedProxy]] = {}
     for group in groups:
         for (kind, reason), proxies in group.rejecting.items():
             rejecting.setdefault((kind.name, reason[:MAX_REASON_LENGTH]), set()).update(proxies)

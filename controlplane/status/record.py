@@ -25,7 +25,7 @@ class Lag(Value, frozen=True, omit_defaults=True):
 UNREPORTED = Lag()  # The replica holds the edit back, or has no room to say more.
 
 
-class Record(Value, frozen=True):
+class ReplicaRecord(Value, frozen=True):
     """Every write to a kind up to the resourceVersion in `seen` is live on this replica's proxies, but for `lags`."""
 
     replica: str
@@ -54,7 +54,7 @@ def position(resource_version: str) -> int:
     return int(resource_version) if resource_version.isdecimal() else 0
 
 
-def encode(record: Record, beat: str) -> str:
+def encode(record: ReplicaRecord, beat: str) -> str:
     """A record that is too long vouches for nothing. `beat` makes it differ from the last, as a sign of life."""
     sharing: dict[Lag, list[str]] = {}
     for name, lag in record.lags.items():
@@ -72,11 +72,11 @@ def _without_detail(lags: Iterable[tuple[str, Lag]]) -> list[tuple[str, Lag]]:
     return [(" ".join(names for names, _ in lags), UNREPORTED)]
 
 
-def decode(text: str) -> Record:
+def decode(text: str) -> ReplicaRecord:
     """So does one that cannot be read."""
     try:
         encoded = msgspec.json.decode(text, type=_Encoded)
     except msgspec.DecodeError:
-        return Record("unknown")
+        return ReplicaRecord("unknown")
     lags = {name: lag for names, lag in encoded.lags for name in names.split()}
-    return Record(encoded.replica, encoded.seen, lags, encoded.obstacles, frozenset(encoded.enforced.split()))
+    return ReplicaRecord(encoded.replica, encoded.seen, lags, encoded.obstacles, frozenset(encoded.enforced.split()))

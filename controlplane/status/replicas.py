@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from controlplane.kube.api import MERGE, OWNER_LABELS, ApiError, api_path, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
-from controlplane.status.record import Record, decode, encode, tag
+from controlplane.status.record import ReplicaRecord, decode, encode, tag
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +23,11 @@ _REFUSALS = (400, 403, 404, 405, 422)
 
 class _Peer(NamedTuple):
     text: str
-    record: Record
+    record: ReplicaRecord
     silence: float = 0.0
 
 
-class Roster:
+class Replicas:
     """The replica whose annotation sorts first writes status. Two at once do no harm, as each waits for the other."""
 
     def __init__(self, client: KubeClient, namespace: str, replica: str) -> None:
@@ -36,7 +36,7 @@ class Roster:
         self._leases = api_path("coordination.k8s.io", "leases", namespace)
         self._own = _PREFIX + tag(replica)
         self._peers: dict[str, _Peer] = {}
-        self._published: Record | None = None
+        self._published: ReplicaRecord | None = None
         self._beat_at = self._read_at = float("-inf")
         self._is_alone = False
 
@@ -44,7 +44,7 @@ class Roster:
     def is_writer(self) -> bool:
         return all(self._own < name for name in self._live())
 
-    async def exchange(self, record: Record) -> list[Record] | None:
+    async def exchange(self, record: ReplicaRecord) -> list[ReplicaRecord] | None:
         """Publish this record and return the other live replicas', or None if nothing can be known for now."""
         is_due = time.monotonic() >= self._beat_at + BEAT_SECONDS
         if self._is_alone and not is_due:
@@ -73,7 +73,7 @@ class Roster:
     def _live(self) -> dict[str, _Peer]:
         return {name: peer for name, peer in sorted(self._peers.items()) if peer.silence < DEAD_SECONDS}
 
-    async def _publish(self, record: Record) -> dict[str, Any]:
+    async def _publish(self, record: ReplicaRecord) -> dict[str, Any]:
         self._beat_at = time.monotonic()
         own = {self._own: encode(record, secrets.token_hex(4))}
         try:
@@ -102,7 +102,7 @@ class Roster:
                 else:
                     self._peers[name] = _Peer(text, decode(text))
 
-    def _without_lease(self, error: Exception) -> list[Record] | None:
+    def _without_lease(self, error: Exception) -> list[ReplicaRecord] | None:
         status = status_of(error)
         was_shared, self._published = self._published is not None, None
         # Unless it is refused for good, the Lease has just been made or deleted, or the API server is away for now.

@@ -8,16 +8,16 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 from controlplane.config.keys import ObjectKey
-from controlplane.idle import LULL_SECONDS, lull
+from controlplane.idle import IDLE_CHECK_SECONDS, wait_until_idle
 from controlplane.kube.client import KubeClient
 from controlplane.pipeline.compiler import CommitResult, Compiler
-from controlplane.sources.stored import Stored
+from controlplane.sources.stored import StoredObject
 from controlplane.status.enforcement import Enforcement
-from controlplane.status.proxy_acks import Connected, Survey
-from controlplane.status.record import UNREPORTED, Lag, Record
-from controlplane.status.replicas import Roster
-from controlplane.status.tracker import Board, Unsettled
-from controlplane.status.writer import Writer
+from controlplane.status.proxy_acks import ConnectedProxy, ProxyAcks
+from controlplane.status.record import UNREPORTED, Lag, ReplicaRecord
+from controlplane.status.replicas import Replicas
+from controlplane.status.tracker import PendingChange, StatusTracker
+from controlplane.status.writer import StatusWriter
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +36,9 @@ class Streams(Protocol):
     def activity(self) -> int:
         """Changes while anything is pushed or acknowledged."""
 
-    def connections(self) -> Iterable[Connected]: ...
+    def connections(self) -> Iterable[ConnectedProxy]: ...
 
-    def unsettled(self) -> Iterable[Connected]: ...
+    def unsettled(self) -> Iterable[ConnectedProxy]: ...
 
 
 class Commits(Protocol):
@@ -49,24 +49,24 @@ class Commits(Protocol):
         """The objects whose latest version the compiler has not taken up."""
 
 
-class Reporter:
+class StatusReporter:
     def __init__(
         self,
         client: KubeClient,
-        roster: Roster,
+        roster: Replicas,
         commits: Commits,
         streams: Streams,
         count_write: Callable[[str], None],
     ) -> None:
         self._roster, self._commits, self._streams = roster, commits, streams
-        self._board = Board(commits.compiler)
+        self._board = StatusTracker(commits.compiler)
         self._enforcement = Enforcement(commits.compiler)
-        self._writer = Writer(client, self._board, count_write)
+        self._writer = StatusWriter(client, self._board, count_write)
         self._loop = asyncio.get_running_loop()
         self._changed, self._may_write = asyncio.Event(), asyncio.Event()
         self._changed_at = 0.0
 
-    def observe(self, key: ObjectKey, stored: Stored | None) -> None:
+    def observe(self, key: ObjectKey, stored: StoredObject | None) -> None:
         if self._board.observe(key, stored, self._loop.time()):
             self._note_change()
 
@@ -88,7 +88,7 @@ class Reporter:
                 tasks.create_task(_repeat(self._write))
                 started_by = self._loop.time() + START_SECONDS
                 while self._loop.time() < started_by:
-                    await self._roster.exchange(Record(self._roster.replica))
+                    await self._roster.exchange(ReplicaRecord(self._roster.replica))
                     await asyncio.sleep(IDLE_SECONDS)
                 await _repeat(self._report)
         finally:
@@ -104,7 +104,7 @@ class Reporter:
         lags |= dict.fromkeys(uncommitted, UNREPORTED)
         tagged = {board.objects[key].tag: lag for key, lag in lags.items() if key in board.objects}
         enforced = self._enforcement.by_unlabelled(each.proxy for each in self._streams.connections())
-        record = Record(self._roster.replica, seen, tagged, obstacles, enforced)
+        record = ReplicaRecord(self._roster.replica, seen, tagged, obstacles, enforced)
         if (others := await self._roster.exchange(record)) is not None:
             board.learn([record, *others], self._loop.time())
             board.surveyed(unsettled, lags)
@@ -112,10 +112,10 @@ class Reporter:
         await asyncio.sleep(min(10 * spent, IDLE_SECONDS))  # However large the mesh, surveys take little of our time.
         await self._rest()
 
-    async def _survey(self, unsettled: Mapping[ObjectKey, Unsettled]) -> tuple[dict[ObjectKey, Lag], float]:
+    async def _survey(self, unsettled: Mapping[ObjectKey, PendingChange]) -> tuple[dict[ObjectKey, Lag], float]:
         """Also returns the seconds that it took, without the pauses."""
         started = time.thread_time()
-        survey = Survey(self._commits.compiler, unsettled, self._loop.time())
+        survey = ProxyAcks(self._commits.compiler, unsettled, self._loop.time())
         for number, connected in enumerate(self._streams.unsettled(), 1):
             survey.add(connected)
             if number % PROXIES_AT_ONCE == 0:
@@ -127,7 +127,7 @@ class Reporter:
     async def _rest(self) -> None:
         is_eager = self._loop.time() < self._changed_at + EAGER_SECONDS and self._board.is_waiting
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(2 * LULL_SECONDS if is_eager else IDLE_SECONDS):
+            async with asyncio.timeout(2 * IDLE_CHECK_SECONDS if is_eager else IDLE_SECONDS):
                 await self._changed.wait()
 
     async def _write(self) -> None:
@@ -138,7 +138,7 @@ class Reporter:
             await self._lull()
 
     async def _lull(self) -> None:
-        await lull(lambda: self._streams.activity, MAX_LULL_WAIT_SECONDS)
+        await wait_until_idle(lambda: self._streams.activity, MAX_LULL_WAIT_SECONDS)
 
 
 async def _repeat(step: Callable[[], Awaitable[None]]) -> None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.keys import ObjectKey
 from controlplane.pipeline.compiler import CommitResult, Compiler
-from controlplane.sources.stored import Stored
+from controlplane.sources.stored import StoredObject
 from controlplane.status import conditions
-from controlplane.status.conditions import Condition, Status
-from controlplane.status.record import UNREPORTED, Lag, Record, position, tag
+from controlplane.status.conditions import Condition, StoredStatus
+from controlplane.status.record import UNREPORTED, Lag, ReplicaRecord, position, tag
 from controlplane.translate.checks.no_proxy import is_about_whole_policy
 
 # Most changes are live sooner than this, and then cost one write and not two.
@@ -19,8 +19,8 @@ AGREEMENT_SECONDS = 10.0
 
 
 @dataclass(slots=True)
-class Tracked:
-    stored: Stored
+class TrackedObject:
+    stored: StoredObject
     tag: str
     version: int  # Where a replica's watch must have got to, to have seen this content.
     is_surveyed: bool = False
@@ -28,22 +28,22 @@ class Tracked:
 
 
 @dataclass(frozen=True, slots=True)
-class Unsettled:
+class PendingChange:
     """A change that this replica's proxies may lack. It takes effect along with the objects in `rides_on`."""
 
     since: float
     rides_on: frozenset[ObjectKey] = frozenset()
 
 
-class Board:
+class StatusTracker:
     def __init__(self, compiler: Compiler) -> None:
-        self.objects: dict[ObjectKey, Tracked] = {}
+        self.objects: dict[ObjectKey, TrackedObject] = {}
         self.seen: dict[str, int] = {}
         self.obstacles = 0
-        self.unsettled: dict[ObjectKey, Unsettled] = {}
+        self.unsettled: dict[ObjectKey, PendingChange] = {}
         self._compiler = compiler
         self._keys: dict[str, ObjectKey] = {}
-        self._records: Sequence[Record] = ()
+        self._records: Sequence[ReplicaRecord] = ()
         self._dissenters: set[str] = set()
         self._agreed_at: float | None = None
         self._dirty: dict[ObjectKey, None] = {}
@@ -54,7 +54,7 @@ class Board:
     def is_waiting(self) -> bool:
         return bool(self.unsettled or self._dirty or self._unreported or any(record.lags for record in self._records))
 
-    def observe(self, key: ObjectKey, stored: Stored | None, now: float) -> bool:
+    def observe(self, key: ObjectKey, stored: StoredObject | None, now: float) -> bool:
         """Returns whether more than the status changed."""
         before = self.objects.get(key)
         if stored is None:
@@ -66,14 +66,14 @@ class Board:
             before.stored = stored
             self.touch(key)
             return False
-        tracked = self.objects[key] = Tracked(stored, tag(key), version)
+        tracked = self.objects[key] = TrackedObject(stored, tag(key), version)
         self._keys[tracked.tag] = key
         self.touch(key)
         # After a restart, what was live stays so.
         if not before and (_says(stored, conditions.LIVE) or _says(stored, conditions.LIVE_AS_DRY_RUN)):
             tracked.is_surveyed = self._compiler.db.serial == 0
         if not tracked.is_surveyed:
-            self.unsettled[key] = Unsettled(self.unsettled[key].since if key in self.unsettled else now)
+            self.unsettled[key] = PendingChange(self.unsettled[key].since if key in self.unsettled else now)
         return True
 
     def _forget(self, key: ObjectKey) -> None:
@@ -90,16 +90,16 @@ class Board:
                 self.obstacles ^= int(tag(f"{diagnostic.subject} {diagnostic.code} {diagnostic.field}"), 16)
         if self._compiler.db.serial > 1:
             # The mesh's settings can change what an object means, and so can the arrival of what it lacked.
-            self._unsettle((key for key in outcome.staged if key not in self.unsettled), Unsettled(now))
+            self._unsettle((key for key in outcome.staged if key not in self.unsettled), PendingChange(now))
             freed = {each.diagnostic.subject for each in outcome.cleared if conditions.holds_back(each.diagnostic)}
-            self._unsettle(freed, Unsettled(now, outcome.staged))
+            self._unsettle(freed, PendingChange(now, outcome.staged))
 
-    def _unsettle(self, keys: Iterable[ObjectKey], change: Unsettled) -> None:
+    def _unsettle(self, keys: Iterable[ObjectKey], change: PendingChange) -> None:
         for key in keys:
             if tracked := self.objects.get(key):
                 tracked.is_surveyed, self.unsettled[key] = False, change
 
-    def surveyed(self, changes: Mapping[ObjectKey, Unsettled], lagging: Collection[ObjectKey]) -> None:
+    def surveyed(self, changes: Mapping[ObjectKey, PendingChange], lagging: Collection[ObjectKey]) -> None:
         """A survey has judged these changes. Any object that has changed again since then awaits the next."""
         for key, change in changes.items():
             if self.unsettled.get(key) is change:
@@ -109,7 +109,7 @@ class Board:
                 if key not in lagging:
                     del self.unsettled[key]
 
-    def learn(self, records: Sequence[Record], now: float) -> None:
+    def learn(self, records: Sequence[ReplicaRecord], now: float) -> None:
         """Take the records of all live replicas, this one's first."""
         # One that has seen a VirtualService but not yet its Gateway takes it to affect no proxy.
         dissenters = {record.replica for record in records if record.obstacles != records[0].obstacles}
@@ -170,7 +170,7 @@ class Board:
                 return None
         return (*judged, programmed)
 
-    def _programmed(self, key: ObjectKey, tracked: Tracked, judged: Sequence[Condition]) -> Condition:
+    def _programmed(self, key: ObjectKey, tracked: TrackedObject, judged: Sequence[Condition]) -> Condition:
         lags = [record.lags[tracked.tag] for record in self._records if tracked.tag in record.lags]
         silent = [
             record.replica
@@ -189,14 +189,14 @@ class Board:
         return conditions.of_lags(lags, silent)
 
 
-def _says(stored: Stored, *expected: Condition) -> bool:
-    status = Status(stored.status)
+def _says(stored: StoredObject, *expected: Condition) -> bool:
+    status = StoredStatus(stored.status)
     return all(status.get(each.type, stored.generation) == each for each in expected)
 
 
-def _enforced(records: Iterable[Record]) -> set[str]:
+def _enforced(records: Iterable[ReplicaRecord]) -> set[str]:
     return {name for record in records for name in record.enforced}
 
 
-def _entries(records: Iterable[Record]) -> set[tuple[str, str, Lag]]:
+def _entries(records: Iterable[ReplicaRecord]) -> set[tuple[str, str, Lag]]:
     return {(record.replica, *entry) for record in records for entry in record.lags.items()}

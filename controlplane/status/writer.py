@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from controlplane.config.keys import ObjectKey
 from controlplane.kube.api import MERGE, reason_of, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
-from controlplane.sources.stored import Stored
-from controlplane.status.conditions import Status
-from controlplane.status.tracker import Board
+from controlplane.sources.stored import StoredObject
+from controlplane.status.conditions import StoredStatus
+from controlplane.status.tracker import StatusTracker
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +23,12 @@ MAX_REWRITES = 5
 
 class _Write(NamedTuple):
     key: ObjectKey
-    stored: Stored
+    stored: StoredObject
     status: dict[str, Any]
 
 
-class Writer:
-    def __init__(self, client: KubeClient, board: Board, count: Callable[[str], None]) -> None:
+class StatusWriter:
+    def __init__(self, client: KubeClient, board: StatusTracker, count: Callable[[str], None]) -> None:
         self._client, self._board, self._count = client, board, count
         self._complaints: dict[str, int] = {}
         self._refused_until: dict[str, float] = {}
@@ -57,7 +57,7 @@ class Writer:
             return None
         ours = self._board.conditions(key, now)
         time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        if ours is None or not (status := Status(stored.status).patch(ours, stored.generation, time)):
+        if ours is None or not (status := StoredStatus(stored.status).patch(ours, stored.generation, time)):
             return None
         self._recent[key, stored.generation] = [*replaced, stored.resource_version]
         return _Write(key, stored, status)

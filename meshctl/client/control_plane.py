@@ -28,7 +28,7 @@ from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.errors import CommandError
 from meshctl.install.objects import list_all
-from meshctl.kube import Cluster, Pod, RefusedError, is_running, pod_state
+from meshctl.kube import KubeCluster, PodRef, RefusedError, is_running, pod_state
 
 if TYPE_CHECKING:
     import grpc
@@ -89,7 +89,7 @@ class ReplicaAnswer(NamedTuple, Generic[T]):
     problem: str = ""
 
 
-def find_replicas(cluster: Cluster, namespace: str = "") -> list[Object]:
+def find_replicas(cluster: KubeCluster, namespace: str = "") -> list[Object]:
     """The control plane's pods that have not ended, in one namespace or in all."""
     try:
         pods = list_all(cluster, "Pod", namespace, labelSelector=f"app.kubernetes.io/name={defaults.NAME}")
@@ -101,15 +101,15 @@ def find_replicas(cluster: Cluster, namespace: str = "") -> list[Object]:
 
 
 def ask_replicas(
-    cluster: Cluster, replicas: list[Object], question: Callable[[str], list[T]]
+    cluster: KubeCluster, replicas: list[Object], question: Callable[[str], list[T]]
 ) -> list[ReplicaAnswer[T]]:
     """The question is given a gRPC target."""
     with ThreadPoolExecutor() as pool:
         return list(pool.map(lambda replica: _ask_one(cluster, replica, question), replicas))
 
 
-def _ask_one(cluster: Cluster, replica: Object, question: Callable[[str], list[T]]) -> ReplicaAnswer[T]:
-    pod = Pod(replica["metadata"]["name"], replica["metadata"]["namespace"])
+def _ask_one(cluster: KubeCluster, replica: Object, question: Callable[[str], list[T]]) -> ReplicaAnswer[T]:
+    pod = PodRef(replica["metadata"]["name"], replica["metadata"]["namespace"])
     if not is_running(replica):
         return ReplicaAnswer(str(pod), [], f"it is {pod_state(replica)}")
     try:

@@ -13,14 +13,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.kube import Cluster
+    from meshctl.kube import KubeCluster
     from meshctl.tools.check.result import CheckStatus
     from meshctl.tools.check.suite import run_checks
 
     styled = Styler(sys.stdout)
     styles = {CheckStatus.OK: Style.GREEN, CheckStatus.WARNING: Style.YELLOW, CheckStatus.FAILURE: Style.RED}
     counts: Counter[CheckStatus] = Counter()
-    for result in run_checks(Cluster(args.kubeconfig, args.context)):
+    for result in run_checks(KubeCluster(args.kubeconfig, args.context)):
         counts[result.status] += 1
         print(f"{styled(f'{result.status:6}', styles[result.status])}{printable(result.message)}", flush=True)
         if result.hint:

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
 
     from controlplane import logs
     from controlplane.kube.client import KubeClient
-    from controlplane.providers.haproxy.agent import Agent
+    from controlplane.providers.haproxy.agent import HaproxyAgent
     from controlplane.providers.haproxy.haproxy_config import Worker
 
     if missing := [program for program in ("haproxy", "keepalived", "ip", "setpriv") if not shutil.which(program)]:
@@ -45,5 +45,5 @@ def run(args: argparse.Namespace) -> int:
     os.umask(0o077)
     logs.configure("info", as_json=True)
     worker = Worker(min(len(os.sched_getaffinity(0)), _MOST_THREADS), args.user)
-    asyncio.run(Agent(KubeClient(args.kubeconfig, args.context), args.node, args.state.resolve(), worker).run())
+    asyncio.run(HaproxyAgent(KubeClient(args.kubeconfig, args.context), args.node, args.state.resolve(), worker).run())
     return 0

@@ -40,14 +40,14 @@ def run(args: argparse.Namespace) -> int:
     from controlplane.kube.access import kubeconfig_files
     from meshctl.install.apply import install
     from meshctl.install.plan import InstallFlags, plan, plan_for_empty_cluster
-    from meshctl.kube import Cluster
+    from meshctl.kube import KubeCluster
     from meshctl.output.yamltext import to_yaml
 
     flags = InstallFlags(args.namespace, args.image, args.envoy_image, frozenset(args.components))
     if args.dry_run and not (args.kubeconfig or args.context or kubeconfig_files(None)):
         chosen = plan_for_empty_cluster(flags)
     else:
-        cluster = Cluster(args.kubeconfig, args.context)
+        cluster = KubeCluster(args.kubeconfig, args.context)
         chosen = plan(cluster, flags)
     for note in chosen.notes:
         print(printable(note), file=sys.stderr if args.dry_run else sys.stdout)

@@ -127,7 +127,7 @@ def _answers(
     from controlplane.kube.access import kubeconfig_files
     from meshctl.client.control_plane import ask_replicas, find_replicas
     from meshctl.client.demo import running_demo
-    from meshctl.kube import Cluster
+    from meshctl.kube import KubeCluster
 
     names_cluster = args.kubeconfig or args.context
     if args.xds_address:
@@ -136,7 +136,7 @@ def _answers(
         return [_ask_directly(demo.xds, question)]
     context = ""
     if names_cluster or kubeconfig_files(None):
-        cluster = Cluster(args.kubeconfig, args.context)
+        cluster = KubeCluster(args.kubeconfig, args.context)
         if replicas := find_replicas(cluster):
             return ask_replicas(cluster, replicas, question)
         context = "the cluster has no meshctl pods, and "

@@ -106,7 +106,7 @@ def run(args: argparse.Namespace) -> int:
     from controlplane import app, logs, memory
 
     replica = os.environ.get("POD_NAME") or f"{socket.gethostname()}-{secrets.token_hex(3)}"
-    options = app.Options(
+    options = app.ServerOptions(
         config=args.config,
         kubeconfig=args.kubeconfig,
         context=args.context,
@@ -115,8 +115,8 @@ def run(args: argparse.Namespace) -> int:
         xds=args.xds_plaintext,
         monitoring=args.monitoring,
         stream_lifetime=stream_lifetime,
-        security=app.Security(args.xds_tls, lifetime) if args.xds_tls else None,
-        injection=app.Injection(args.webhooks, args.image, args.envoy_image) if args.webhooks else None,
+        security=app.SecurityOptions(args.xds_tls, lifetime) if args.xds_tls else None,
+        injection=app.InjectionOptions(args.webhooks, args.image, args.envoy_image) if args.webhooks else None,
     )
     logs.configure(args.log_level, as_json=args.log_format == "json")
     memory.tune()

@@ -30,9 +30,9 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.install.objects import list_all
     from meshctl.install.removal import remove, remove_component
     from meshctl.install.state import installed_namespace
-    from meshctl.kube import Cluster, is_running
+    from meshctl.kube import KubeCluster, is_running
 
-    cluster = Cluster(args.kubeconfig, args.context)
+    cluster = KubeCluster(args.kubeconfig, args.context)
     installed = installed_namespace(cluster)
     if installed and args.namespace not in (None, installed):
         raise CommandError(f"meshctl is installed in namespace {installed}, not in {args.namespace}")

@@ -11,7 +11,7 @@ from meshctl.output.terminal import Style, Styler, printable, tell
 from meshctl.output.words import counted
 
 if TYPE_CHECKING:
-    from meshctl.kube import Cluster
+    from meshctl.kube import KubeCluster
     from meshctl.tools.wait import WaitTarget
 
 FAILED, TIMED_OUT = 1, 3
@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.kube import Cluster
+    from meshctl.kube import KubeCluster
     from meshctl.tools.wait import from_arguments, from_files
 
     if not (args.objects or args.filename):
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     named += from_files(args.filename, args.namespace or "") if args.filename else []
     if not named:
         raise CommandError("the files hold no Istio objects")
-    cluster = Cluster(args.kubeconfig, args.context)
+    cluster = KubeCluster(args.kubeconfig, args.context)
     cluster.get("/version", "the server's version")  # Elsewhere, a 404 is taken for a kind that is not installed.
     placed = (target._replace(namespace=target.namespace or cluster.default_namespace) for target in named)
     return _wait(cluster, list(dict.fromkeys(placed)), args.timeout)
@@ -61,7 +61,7 @@ def _explain(heading: str, details: list[str]) -> None:
     )
 
 
-def _wait(cluster: "Cluster", targets: "list[WaitTarget]", timeout: int) -> int:
+def _wait(cluster: "KubeCluster", targets: "list[WaitTarget]", timeout: int) -> int:
     from meshctl.tools.wait import RolloutState, rollout_status
 
     started, waiting = time.monotonic(), targets

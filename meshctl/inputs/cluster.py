@@ -11,7 +11,7 @@ from controlplane.config.keys import NODE, POD, GroupKind, ObjectKey
 from controlplane.config.kinds import Kind, Parsed, parse_as
 from controlplane.kube.api import api_path
 from meshctl.inputs.raw import Object, at, group_and_kind, list_at, text_at
-from meshctl.kube import Cluster, ForbiddenError
+from meshctl.kube import ForbiddenError, KubeCluster
 
 _CONNECTIONS = 4
 _WORKLOAD_TYPE = re.compile(r"([a-z0-9][-a-z0-9.]*)/([a-z0-9]+)/([A-Za-z0-9]+)")
@@ -57,7 +57,9 @@ def workload_of(pod: Object) -> ObjectKey | None:
     return None
 
 
-def read_cluster(cluster: Cluster, kinds: Sequence[Kind], namespaces: Collection[str], mesh_namespace: str) -> Listing:
+def read_cluster(
+    cluster: KubeCluster, kinds: Sequence[Kind], namespaces: Collection[str], mesh_namespace: str
+) -> Listing:
     """A kind that may not be listed everywhere is listed in each of `namespaces`."""
 
     def read(kind: Kind) -> tuple[list[Object] | None, frozenset[str] | None]:
@@ -94,7 +96,7 @@ def read_cluster(cluster: Cluster, kinds: Sequence[Kind], namespaces: Collection
     return listing
 
 
-def read_workloads(cluster: Cluster, api_versions: Mapping[ObjectKey, str]) -> dict[ObjectKey, Object | None]:
+def read_workloads(cluster: KubeCluster, api_versions: Mapping[ObjectKey, str]) -> dict[ObjectKey, Object | None]:
     """Those of these that exist, or may."""
 
     def read(place: tuple[str, str]) -> dict[str, Object] | None:
@@ -117,7 +119,7 @@ def read_workloads(cluster: Cluster, api_versions: Mapping[ObjectKey, str]) -> d
     return {key: items[key.name] if items else None for key, items in found if items is None or key.name in items}
 
 
-def _list(cluster: Cluster, kind: Kind, namespace: str) -> list[Object] | None:
+def _list(cluster: KubeCluster, kind: Kind, namespace: str) -> list[Object] | None:
     for version in kind.versions:
         path = api_path(kind.group, kind.plural, namespace, version=version)
         items = cluster.all_items(path, kind.plural, kind.field_selector)

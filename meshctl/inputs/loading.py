@@ -23,7 +23,7 @@ from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.objects import FileObjects, ParseCache, in_namespace, parse_manifests, written_key
 from meshctl.inputs.raw import text_at
 from meshctl.inputs.synthetic_pods import pod_template
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 
 # The control plane's image has certificate authorities, whether or not this machine does.
 _SYSTEM_ROOTS = b"# The certificate authorities that the control plane trusts.\n"
@@ -91,7 +91,7 @@ def load(options: InputOptions, kinds: Sequence[Kind] = KINDS) -> LoadedInputs:
 
 def read(options: InputOptions, kinds: Sequence[Kind] = KINDS, earlier: Files | None = None) -> RawInputs:
     files = read_files(options.paths, earlier) if options.paths else Files()
-    cluster = Cluster(options.kubeconfig, options.context) if options.uses_cluster else None
+    cluster = KubeCluster(options.kubeconfig, options.context) if options.uses_cluster else None
     namespace = options.namespace or (cluster.default_namespace if cluster else "default")
     files.manifests = [in_namespace(manifest, namespace) for manifest in files.manifests]
     if not cluster:

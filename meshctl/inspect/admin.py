@@ -100,22 +100,22 @@ def _is_target(pod: DemoPod, target: PodArgument) -> bool:
 
 
 def _from_cluster(target: PodArgument, kubeconfig: str | None, context: str | None, port: int) -> EnvoyAdmin:
-    cluster = kube.Cluster(kubeconfig, context)
+    cluster = kube.KubeCluster(kubeconfig, context)
     if target.kind == "node":
         return from_running_pod(cluster, _proxy_of_node(cluster, target.name), port)
     find = cluster.running_pod if target.kind == "pod" else cluster.running_pod_of_deployment
     return from_running_pod(cluster, find(target.name, target.namespace or cluster.default_namespace), port)
 
 
-def _proxy_of_node(cluster: kube.Cluster, name: str) -> kube.Pod:
+def _proxy_of_node(cluster: kube.KubeCluster, name: str) -> kube.PodRef:
     namespace = installed_namespace(cluster) or defaults.NAMESPACE
     selectors = {"labelSelector": f"{defaults.PROXY_LABEL}=node", "fieldSelector": f"spec.nodeName={name}"}
     if pod := next(filter(kube.is_running, list_all(cluster, "Pod", namespace, **selectors)), None):
-        return kube.Pod.of(pod)
+        return kube.PodRef.of(pod)
     raise CommandError(f"no node {name} has a running proxy; `meshctl install --with node` gives each node one")
 
 
-def from_running_pod(cluster: kube.Cluster, pod: kube.Pod, port: int) -> EnvoyAdmin:
+def from_running_pod(cluster: kube.KubeCluster, pod: kube.PodRef, port: int) -> EnvoyAdmin:
     where, token = f"port {port} of pod {pod}", pod.admin_token
 
     def request(method: str, path: str) -> bytes:

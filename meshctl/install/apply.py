@@ -7,7 +7,7 @@ from controlplane.kube.api import STRATEGIC_MERGE, Object
 from meshctl.errors import CommandError
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, Ref
 from meshctl.install.state import KINDS_WITH_READINESS, why_not_ready
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 
 ReportProgress = Callable[[str], None]
 
@@ -16,7 +16,7 @@ _APPLY = "?fieldManager=meshctl-install&force=true"
 _POLL_SECONDS = 0.5
 
 
-def install(cluster: Cluster, manifests: Sequence[Object], timeout: int, report: ReportProgress) -> None:
+def install(cluster: KubeCluster, manifests: Sequence[Object], timeout: int, report: ReportProgress) -> None:
     """Applies the manifests and waits until they are ready. A timeout of 0 does not wait."""
     deadline = time.monotonic() + timeout
     # The webhook refuses pods while nothing answers it, so a control plane that cannot start must not get one.
@@ -29,7 +29,7 @@ def install(cluster: Cluster, manifests: Sequence[Object], timeout: int, report:
                 _wait(cluster, ref, deadline, report)
 
 
-def _apply(cluster: Cluster, manifest: Object) -> str:
+def _apply(cluster: KubeCluster, manifest: Object) -> str:
     ref = Ref.to(manifest)
     before = ref.find(cluster)
     after = cluster.write("PATCH", ref.path + _APPLY, manifest, f"apply {ref}", "application/apply-patch+yaml")
@@ -45,7 +45,7 @@ def _revision(resource: Object) -> object:
     return resource["metadata"].get("generation") or resource["metadata"]["resourceVersion"]
 
 
-def _drop_other_webhooks(cluster: Cluster, wanted: Object, live: Object) -> Object:
+def _drop_other_webhooks(cluster: KubeCluster, wanted: Object, live: Object) -> Object:
     """Applying does not remove entries that kubectl made, and beside Istio those would claim its namespaces."""
     extra = {webhook["name"] for webhook in live["webhooks"]} - {webhook["name"] for webhook in wanted["webhooks"]}
     if not extra:
@@ -55,7 +55,7 @@ def _drop_other_webhooks(cluster: Cluster, wanted: Object, live: Object) -> Obje
     return cluster.write("PATCH", ref.path, patch, f"update {ref}", STRATEGIC_MERGE)
 
 
-def _wait(cluster: Cluster, ref: Ref, deadline: float, report: ReportProgress) -> None:
+def _wait(cluster: KubeCluster, ref: Ref, deadline: float, report: ReportProgress) -> None:
     reported = None
     while reason := why_not_ready(cluster, ref):
         if time.monotonic() > deadline:

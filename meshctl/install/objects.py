@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from controlplane.kube.api import Object
 from meshctl.defaults import NAME
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 
 CRD = "CustomResourceDefinition"
 WEBHOOKS = "MutatingWebhookConfiguration"
@@ -37,7 +37,7 @@ def collection(kind: str, namespace: str = "") -> str:
     return f"{_APIS[kind]}{f'/namespaces/{namespace}' if namespace else ''}/{kind.lower()}s"
 
 
-def list_all(cluster: Cluster, kind: str, namespace: str = "", **query: str) -> list[Object]:
+def list_all(cluster: KubeCluster, kind: str, namespace: str = "", **query: str) -> list[Object]:
     return cluster.items(collection(kind, namespace), f"{kind}s", **query)
 
 
@@ -57,7 +57,7 @@ class Ref(NamedTuple):
     def path(self) -> str:
         return f"{collection(self.kind, self.namespace)}/{self.name}"
 
-    def find(self, cluster: Cluster) -> Object | None:
+    def find(self, cluster: KubeCluster) -> Object | None:
         return cluster.find(self.path, str(self))
 
 

@@ -17,7 +17,7 @@ from meshctl.install.state import (
     installed_gateway,
     installed_namespace,
 )
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 
 
 class InstallPlan(NamedTuple):
@@ -49,7 +49,7 @@ def plan_for_empty_cluster(flags: InstallFlags) -> InstallPlan:
     return InstallPlan(settings, [with_edits(manifest, None) for manifest in render(settings)], [note])
 
 
-def plan(cluster: Cluster, flags: InstallFlags) -> InstallPlan:
+def plan(cluster: KubeCluster, flags: InstallFlags) -> InstallPlan:
     settings, installed = _settings(cluster, flags)
     manifests, untouched, foreign_crds = [], [], 0
     for manifest, as_installed in zip(render(settings), render(installed), strict=True):
@@ -74,7 +74,7 @@ def plan(cluster: Cluster, flags: InstallFlags) -> InstallPlan:
     return InstallPlan(settings, manifests, _notes(settings, flags, foreign_crds), tuple(untouched))
 
 
-def _settings(cluster: Cluster, flags: InstallFlags) -> tuple[InstallSettings, InstallSettings]:
+def _settings(cluster: KubeCluster, flags: InstallFlags) -> tuple[InstallSettings, InstallSettings]:
     """The settings to install with, and the same with the images that are installed."""
     installed = installed_namespace(cluster)
     if installed and flags.namespace not in (None, installed):
@@ -111,7 +111,7 @@ def _kept_image(installed: str, default: str) -> str:
     return installed
 
 
-def _refuse_to_take_traffic(cluster: Cluster, gateway: Object) -> None:
+def _refuse_to_take_traffic(cluster: KubeCluster, gateway: Object) -> None:
     namespace, pod_labels = gateway["metadata"]["namespace"], labels(gateway["spec"]["template"])
     for service in list_all(cluster, "Service", namespace):
         selector = service["spec"].get("selector")

@@ -6,7 +6,7 @@ from meshctl import defaults
 from meshctl.install.manifests import InstallSettings, is_of_gateway, render, render_folder
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, Ref, is_ours, list_all
 from meshctl.install.state import gateway_name, has_istio
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 from meshctl.output.words import counted
 
 # The webhooks go first, since one refuses pods once nothing answers it. Then the control plane loses its rights,
@@ -14,7 +14,7 @@ from meshctl.output.words import counted
 _FIRST = (*WEBHOOK_KINDS, "ClusterRole", "Role")
 
 
-def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
+def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str]:
     """Yields a line for each thing done."""
     shipped = [
         Ref.to(manifest)
@@ -46,7 +46,7 @@ def remove(cluster: Cluster, namespace: str, *, purge: bool) -> Iterator[str]:
     yield from _delete(cluster, binding)
 
 
-def remove_component(cluster: Cluster, namespace: str, name: str) -> Iterator[str]:
+def remove_component(cluster: KubeCluster, namespace: str, name: str) -> Iterator[str]:
     if name == defaults.GATEWAY_COMPONENT:
         manifests = [
             *filter(is_of_gateway, render(InstallSettings(namespace, gateway=gateway_name(cluster, namespace))))
@@ -57,7 +57,7 @@ def remove_component(cluster: Cluster, namespace: str, name: str) -> Iterator[st
     return _delete(cluster, [ref for ref in refs if is_ours(ref.find(cluster))])
 
 
-def _delete(cluster: Cluster, refs: list[Ref]) -> Iterator[str]:
+def _delete(cluster: KubeCluster, refs: list[Ref]) -> Iterator[str]:
     for ref in refs:
         if cluster.delete(ref.path, str(ref)):
             yield f"{ref}: deleted"

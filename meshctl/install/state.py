@@ -6,30 +6,30 @@ from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.install.manifests import InstallSettings, render_folder
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, WEBHOOKS, Ref, is_ours, list_all
-from meshctl.kube import Cluster, has_condition, pod_state
+from meshctl.kube import KubeCluster, has_condition, pod_state
 
 KINDS_WITH_READINESS = (CRD, "DaemonSet", "Deployment", *WEBHOOK_KINDS)
 
 
-def installed_namespace(cluster: Cluster) -> str | None:
+def installed_namespace(cluster: KubeCluster) -> str | None:
     """The namespace, read from the binding that an install makes before anything runs and an uninstall removes last."""
     binding = Ref("ClusterRoleBinding", defaults.NAME).find(cluster)
     return str(binding["subjects"][0]["namespace"]) if binding and is_ours(binding) else None
 
 
-def istio_injectors(cluster: Cluster) -> list[Object]:
+def istio_injectors(cluster: KubeCluster) -> list[Object]:
     webhooks = (
         webhook for configuration in list_all(cluster, WEBHOOKS) for webhook in configuration.get("webhooks", ())
     )
     return [webhook for webhook in webhooks if webhook["name"].endswith("sidecar-injector.istio.io")]
 
 
-def has_istio(cluster: Cluster) -> bool:
+def has_istio(cluster: KubeCluster) -> bool:
     """Whether Istio is installed. CRDs alone do not count: removing Istio leaves them behind."""
     return bool(istio_injectors(cluster) or list_all(cluster, "Deployment", labelSelector="app=istiod"))
 
 
-def gateway_name(cluster: Cluster, namespace: str, *, beside_istio: bool = False) -> str:
+def gateway_name(cluster: KubeCluster, namespace: str, *, beside_istio: bool = False) -> str:
     """The name for our gateway. One that is installed keeps its name, and so its load balancer's address."""
     if is_ours(Ref("Service", defaults.GATEWAY_BESIDE_ISTIO, namespace).find(cluster)):
         return defaults.GATEWAY_BESIDE_ISTIO
@@ -38,7 +38,7 @@ def gateway_name(cluster: Cluster, namespace: str, *, beside_istio: bool = False
     return defaults.GATEWAY if is_available else defaults.GATEWAY_BESIDE_ISTIO
 
 
-def installed_gateway(cluster: Cluster, namespace: str) -> str | None:
+def installed_gateway(cluster: KubeCluster, namespace: str) -> str | None:
     name = gateway_name(cluster, namespace)
     return (
         name if any(is_ours(Ref(kind, name, namespace).find(cluster)) for kind in ("Service", "Deployment")) else None
@@ -53,7 +53,7 @@ def images_of(deployment: Object | None) -> tuple[str, str]:
     return following.get("--image", defaults.IMAGE), following.get("--envoy-image", defaults.ENVOY_IMAGE)
 
 
-def installed_add_ons(cluster: Cluster, namespace: str) -> dict[str, Ref]:
+def installed_add_ons(cluster: KubeCluster, namespace: str) -> dict[str, Ref]:
     """The DaemonSet of each add-on that is installed."""
     shipped = (
         (name, manifest) for name in defaults.ADD_ONS for manifest in render_folder(InstallSettings(namespace), name)
@@ -62,7 +62,7 @@ def installed_add_ons(cluster: Cluster, namespace: str) -> dict[str, Ref]:
     return {name: ref for name, ref in refs.items() if is_ours(ref.find(cluster))}
 
 
-def why_not_ready(cluster: Cluster, ref: Ref) -> str | None:
+def why_not_ready(cluster: KubeCluster, ref: Ref) -> str | None:
     """None if the object, of one of KINDS_WITH_READINESS, is ready."""
     resource = ref.find(cluster)
     if resource is None:
@@ -77,7 +77,7 @@ def why_not_ready(cluster: Cluster, ref: Ref) -> str | None:
     return (_daemon_set_problem if ref.kind == "DaemonSet" else _deployment_problem)(cluster, resource)
 
 
-def _daemon_set_problem(cluster: Cluster, daemon_set: Object) -> str | None:
+def _daemon_set_problem(cluster: KubeCluster, daemon_set: Object) -> str | None:
     status = daemon_set["status"]
     ready = min(status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0))
     if ready >= (wanted := status["desiredNumberScheduled"]):
@@ -89,7 +89,7 @@ def _daemon_set_problem(cluster: Cluster, daemon_set: Object) -> str | None:
     return f"{progress}; {cause}" if cause else progress
 
 
-def _deployment_problem(cluster: Cluster, deployment: Object) -> str | None:
+def _deployment_problem(cluster: KubeCluster, deployment: Object) -> str | None:
     wanted, status = deployment["spec"]["replicas"], deployment.get("status", {})
     updated, available = status.get("updatedReplicas", 0), status.get("availableReplicas", 0)
     old = status.get("replicas", 0) - updated
@@ -103,7 +103,7 @@ def _deployment_problem(cluster: Cluster, deployment: Object) -> str | None:
     return f"{progress}; {cause}" if cause else progress
 
 
-def _pod_problem(cluster: Cluster, deployment: Object) -> str | None:
+def _pod_problem(cluster: KubeCluster, deployment: Object) -> str | None:
     selector = ",".join(map("=".join, deployment["spec"]["selector"]["matchLabels"].items()))
     for pod in list_all(cluster, "Pod", deployment["metadata"]["namespace"], labelSelector=selector):
         if not has_condition(pod, "Ready") and "deletionTimestamp" not in pod["metadata"]:

@@ -12,11 +12,11 @@ from controlplane.config.kinds import KINDS, Kind, Origin
 from controlplane.config.kubernetes.reported import ACCEPTED, PROGRAMMED, REJECTED, RESOLVED_REFS
 from controlplane.config.schema.spec import likely_field
 from controlplane.kube.api import Object, api_path
-from controlplane.status.conditions import LIVE_AS_DRY_RUN, NO_PROXY, Condition, Status
+from controlplane.status.conditions import LIVE_AS_DRY_RUN, NO_PROXY, Condition, StoredStatus
 from meshctl.errors import CommandError
 from meshctl.inputs.files import read_files
 from meshctl.inputs.raw import at, group_and_kind, text_at
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 
 _KINDS = [kind for kind in KINDS if kind.is_istio]
 _SPELLINGS = {
@@ -108,7 +108,7 @@ class RolloutStatus(NamedTuple):
     details: list[str]
 
 
-def _read(cluster: Cluster, target: WaitTarget) -> Object:
+def _read(cluster: KubeCluster, target: WaitTarget) -> Object:
     kind = target.kind
     for version in kind.versions:
         path = api_path(kind.group, kind.plural, target.namespace, version=version)
@@ -121,9 +121,9 @@ def _lines(*conditions: Condition | None) -> list[str]:
     return [line for condition in conditions if condition for line in condition.message.split("\n") if line]
 
 
-def rollout_status(cluster: Cluster, target: WaitTarget) -> RolloutStatus:
+def rollout_status(cluster: KubeCluster, target: WaitTarget) -> RolloutStatus:
     resource = _read(cluster, target)
-    status, generation = Status(msgspec.json.encode(resource.get("status"))), resource["metadata"]["generation"]
+    status, generation = StoredStatus(msgspec.json.encode(resource.get("status"))), resource["metadata"]["generation"]
     accepted, resolved, programmed = (status.get(name, generation) for name in (ACCEPTED, RESOLVED_REFS, PROGRAMMED))
     if accepted and accepted.status == "False":
         return RolloutStatus(RolloutState.NOT_ACCEPTED, _lines(accepted))

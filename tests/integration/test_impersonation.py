@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from controlplane.errors import UserError
-from meshctl.kube import Cluster, ForbiddenError, Pod
+from meshctl.kube import ForbiddenError, KubeCluster, PodRef
 from tests.support.components import eventually
 from tests.support.control_plane import ControlPlane
 
@@ -19,7 +19,7 @@ def kubeconfig(mesh, folder, fields):
 
 
 def test_commands_and_port_forwards_act_as_that_user(cluster, tmp_path):
-    client, inside = Cluster(kubeconfig(cluster, tmp_path, ADA), None), cluster.network.hub.call
+    client, inside = KubeCluster(kubeconfig(cluster, tmp_path, ADA), None), cluster.network.hub.call
     review = inside(lambda: client.write("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, "ask"))
     groups = ["one", "two", "system:authenticated"]
     assert review["status"]["userInfo"] == {
@@ -31,7 +31,7 @@ def test_commands_and_port_forwards_act_as_that_user(cluster, tmp_path):
     with pytest.raises(ForbiddenError, match="adå"):
         inside(lambda: client.get("/api/v1/namespaces/book/pods", "pods"))
     with pytest.raises(ForbiddenError, match="pods/portforward"):
-        inside(client.port_forward(Pod("client", "book"), 15000).__enter__)
+        inside(client.port_forward(PodRef("client", "book"), 15000).__enter__)
 
 
 def test_so_does_the_server(cluster, tmp_path):
@@ -47,4 +47,4 @@ def test_so_does_the_server(cluster, tmp_path):
 @pytest.mark.parametrize("fields", [{"as": "a\nb: c"}, {"as": 7}, {"as": "a", "as-groups": "one"}])
 def test_a_value_that_is_no_name_is_refused(cluster, tmp_path, fields):
     with pytest.raises(UserError, match="cannot use kubeconfig"):
-        Cluster(kubeconfig(cluster, tmp_path, fields), None)
+        KubeCluster(kubeconfig(cluster, tmp_path, fields), None)

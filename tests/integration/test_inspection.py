@@ -15,7 +15,7 @@ from controlplane.xds.resources import RDS
 from meshctl.arguments import host_port
 from meshctl.cli import main
 from meshctl.client.control_plane import sent_configs
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 from tests.support import certificates
 from tests.support.components import eventually
 from tests.support.inspection import DUMP, in_force, meshctl, meshctl_in
@@ -91,7 +91,7 @@ def test_a_pod_is_compared_through_the_replica_that_serves_it(secure_mesh, edge_
             return socket.create_connection(host_port(XDS))
         return secure_mesh[to.name].netns.call(lambda: socket.create_connection(("127.0.0.1", port)))
 
-    monkeypatch.setattr(Cluster, "port_forward", port_forward)
+    monkeypatch.setattr(KubeCluster, "port_forward", port_forward)
     with ThreadPoolExecutor(1) as host:
         host.submit(int).result()  # Start the thread here, outside the API server's network namespace.
         for name in ("reviews-v1.book", "gateway.istio-system", "shop.other"):

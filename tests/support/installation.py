@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from meshctl.cli import main
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, WEBHOOKS, Ref, collection, list_all
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 from tests.support.components import eventually
 from tests.support.objects import manifest
 
@@ -26,7 +26,7 @@ class Site:
 
     def __init__(self, api):
         self.api = api
-        self.cluster = Cluster(str(api.kubeconfig), None)
+        self.cluster = KubeCluster(str(api.kubeconfig), None)
         self.inside = api.namespace.call
 
     def meshctl(self, *arguments, kubeconfig=None):

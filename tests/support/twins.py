@@ -7,7 +7,7 @@ import yaml
 from controlplane.config.keys import CONFIG_MAP
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.namespace import NAME_LABEL
-from meshctl.kube import Cluster, RefusedError
+from meshctl.kube import KubeCluster, RefusedError
 from tests.support.compiled import parsed
 from tests.support.components import eventually
 from tests.support.mesh import XDS, Mesh
@@ -63,7 +63,7 @@ class TwinsInCluster(SecureMesh):
     def start(self, files):
         _add_twins(self)
         self.start_with(world(files), _SOTW)
-        self._cluster = Cluster(str(self.api.kubeconfig), None)
+        self._cluster = KubeCluster(str(self.api.kubeconfig), None)
         self._base, self._last = by_key(world(files)), {}
 
     def replace(self, batch):

@@ -10,7 +10,7 @@ from controlplane.config.keys import INGRESS
 from controlplane.config.kubernetes.reported import reported
 from controlplane.kube.api import ApiError
 from controlplane.model.balancer import ProviderName, matching_ingress_host
-from controlplane.providers.context import State
+from controlplane.providers.context import BalancerState
 from controlplane.status import balancers as reports
 from controlplane.translate.balancers import balancers
 from meshctl.cli import main
@@ -222,8 +222,8 @@ def test_refused_status_writes_are_retried_together_and_logged_once(monkeypatch,
     monkeypatch.setattr(reports, "PAUSE_SECONDS", 0)
     compiled, sent = Compiled(*CLASSES, WEB, *(ingress(name, defaultBackend=backend("web")) for name in "abc")), []
     with asyncio.Runner() as runner, pytest.raises(asyncio.CancelledError):
-        writer = reports.Reports(Refusing(), compiled.compiler)
-        task = runner.get_loop().create_task(writer.run(lambda *_: State(True)))
+        writer = reports.BalancerReporter(Refusing(), compiled.compiler)
+        task = runner.get_loop().create_task(writer.run(lambda *_: BalancerState(True)))
         runner.run(asyncio.wait_for(task, 60))
     assert sent == sent[:3] * 3
     assert sorted(each.object for each in caplog.records) == [f"Ingress book/{name}" for name in "abc"]

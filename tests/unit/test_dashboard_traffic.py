@@ -9,7 +9,7 @@ import yaml
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
 from meshctl.inspect.admin import EnvoyAdmin
-from meshctl.kube import Pod
+from meshctl.kube import PodRef
 from meshctl.tools.dashboard import traffic
 from meshctl.tools.dashboard.live import LiveMesh
 from meshctl.tools.dashboard.places import Place
@@ -62,7 +62,7 @@ class Proxies(LiveMesh):
 
 
 def watch(count):
-    proxies, pods = Proxies(), [Pod(f"p{number}", "book") for number in range(count)]
+    proxies, pods = Proxies(), [PodRef(f"p{number}", "book") for number in range(count)]
     reader = TrafficMonitor(proxies.admin)
     reader.follow(dict.fromkeys(pods, Place("shop")))
     return proxies, pods, reader

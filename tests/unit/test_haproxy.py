@@ -11,7 +11,7 @@ from controlplane.config.mesh.address_pool import AddressPool
 from controlplane.model.balancer import PathMatch, ProviderName
 from controlplane.providers.haproxy.haproxy_config import CONFIG, Worker, files
 from controlplane.providers.haproxy.placement import Placer
-from controlplane.providers.haproxy.plan import Backend, NodeReport, Route, Routing, Rules
+from controlplane.providers.haproxy.plan import HaproxyBackend, HaproxyRoute, HaproxyRules, NodeReport, Routing
 from controlplane.translate.balancers import address_pool, is_needed
 from tests.haproxy.lab import CONTROLLER, settings, web
 from tests.support.compiled import Compiled
@@ -84,8 +84,8 @@ def test_a_lost_node_keeps_its_place_until_another_can_take_it():
 
 
 def routing(host="a.test", text="/", backend="web:80", server="10.0.0.1:80"):
-    routes = (Route(host, PathMatch("exact", text), backend),)
-    written = Routing(Rules((host,), routes, None, (Backend(backend, False),), ()), ((backend, server),))
+    routes = (HaproxyRoute(host, PathMatch("exact", text), backend),)
+    written = Routing(HaproxyRules((host,), routes, None, (HaproxyBackend(backend, False),), ()), ((backend, server),))
     return msgspec.json.decode(msgspec.json.encode(written), type=Routing)
 
 

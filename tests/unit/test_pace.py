@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 from envoy.config.core.v3 import base_pb2
 
-from controlplane.server.ads import Connection
-from controlplane.server.push_rate import BURST, GAP_SECONDS, LargeWrites, Pace
-from controlplane.server.stream_auth import Feed
+from controlplane.server.ads import AdsConnection
+from controlplane.server.push_rate import BURST, GAP_SECONDS, LargeWrites, PushRateLimiter
+from controlplane.server.stream_auth import AuthorizedStream
 from controlplane.xds.resources import ResourceType, View
 
 
@@ -31,7 +31,7 @@ class Loop:
 
 def pushes_for(changes):
     loop, pushes = Loop(), []
-    pace = Pace(loop, lambda: pushes.append(loop.now))
+    pace = PushRateLimiter(loop, lambda: pushes.append(loop.now))
     for change in changes:
         loop.run_until(change)
         pace.push_soon()
@@ -60,7 +60,15 @@ def test_an_edited_rule_does_not_wait_behind_pod_churn(monkeypatch):
     loop, wake, snapshot = Loop(), asyncio.Event(), dict.fromkeys(ResourceType, View())
     monkeypatch.setattr(asyncio, "get_running_loop", lambda: loop)
     config = SimpleNamespace(value=snapshot, serial=1, causes=frozenset())
-    Connection(None, base_pb2.Node(), Feed(None, lambda: snapshot, config), wake, True, LargeWrites(), lambda _: None)
+    AdsConnection(
+        None,
+        base_pb2.Node(),
+        AuthorizedStream(None, lambda: snapshot, config),
+        wake,
+        True,
+        LargeWrites(),
+        lambda _: None,
+    )
 
     def wakes():
         wake.clear()

@@ -237,7 +237,7 @@ def test_a_deployment_is_represented_by_its_best_pod(api):
     api["/apis/apps/v1/namespaces/book/deployments/reviews"] = (200, deployment)
     pods = [pod("a", deployment="reviews-v2")]
     api[PODS] = (200, {"kind": "PodList", "items": pods})
-    cluster = kube.Cluster(None, None)
+    cluster = kube.KubeCluster(None, None)
     with pytest.raises(CommandError, match="has no pods"):
         cluster.running_pod_of_deployment("reviews", "book")
     pods.append(pod("b", "Pending"))

@@ -10,10 +10,10 @@ from controlplane.config.kinds import KINDS, is_security_policy
 from controlplane.config.kubernetes.reported import PROGRAMMED
 from controlplane.model.proxy import Proxy
 from controlplane.sources.stored import stored
-from controlplane.status.conditions import LIVE, Status
-from controlplane.status.proxy_acks import CONNECTING_SECONDS, Survey
-from controlplane.status.record import MAX_RECORD_BYTES, UNREPORTED, Lag, Record, decode, encode, tag
-from controlplane.status.tracker import AGREEMENT_SECONDS, PATIENCE_SECONDS, Board
+from controlplane.status.conditions import LIVE, StoredStatus
+from controlplane.status.proxy_acks import CONNECTING_SECONDS, ProxyAcks
+from controlplane.status.record import MAX_RECORD_BYTES, UNREPORTED, Lag, ReplicaRecord, decode, encode, tag
+from controlplane.status.tracker import AGREEMENT_SECONDS, PATIENCE_SECONDS, StatusTracker
 from controlplane.xds.drains import Drains
 from controlplane.xds.messages import decode_request
 from controlplane.xds.progress import Progress
@@ -61,7 +61,7 @@ class Replica:
     def __init__(self):
         self.compiled = Compiled(service("reviews", "10.96.0.20"), service("ratings", "10.96.0.30"))
         self.compiled.compiler.traces_causes = True
-        self.board, self.clients, self.now, self.version = Board(self.compiled.compiler), [], 0, 0
+        self.board, self.clients, self.now, self.version = StatusTracker(self.compiled.compiler), [], 0, 0
 
     def connect(self, proxy, answers=True):
         self.clients.append(client := Client(self, proxy))
@@ -82,11 +82,11 @@ class Replica:
         for _ in range(2):
             self.now += PATIENCE_SECONDS / 2
             unsettled = dict(self.board.unsettled)
-            survey = Survey(self.compiled.compiler, unsettled, self.now)
+            survey = ProxyAcks(self.compiled.compiler, unsettled, self.now)
             for client in self.clients:
                 survey.add(client)
             lags = survey.lags(self.board.objects)
-            self.record = Record(
+            self.record = ReplicaRecord(
                 "own", dict(self.board.seen), {tag(k): v for k, v in lags.items()}, self.board.obstacles
             )
             self.board.learn([self.record, *others], self.now)
@@ -163,10 +163,10 @@ def test_a_new_proxys_rejection_is_laid_on_the_object_whose_host_it_names(replic
 def test_every_replica_must_have_seen_the_edit_and_have_nothing_against_it(replica):
     key = replica.apply(slow("reviews"))
     unreported = "the replica other has not reported on it"
-    assert replica.programmed(key, Record("other", {key.kind: 0})) == unreported
-    assert replica.programmed(key, Record("other", {key.kind: 1}, {tag(key): UNREPORTED})) == unreported
-    assert replica.programmed(key, Record("other", {key.kind: 1}, {tag(key): Lag(1, ("far",))})) == "far"
-    assert replica.programmed(key, Record("other", {key.kind: 1})) is True
+    assert replica.programmed(key, ReplicaRecord("other", {key.kind: 0})) == unreported
+    assert replica.programmed(key, ReplicaRecord("other", {key.kind: 1}, {tag(key): UNREPORTED})) == unreported
+    assert replica.programmed(key, ReplicaRecord("other", {key.kind: 1}, {tag(key): Lag(1, ("far",))})) == "far"
+    assert replica.programmed(key, ReplicaRecord("other", {key.kind: 1})) is True
 
 
 def test_a_replica_that_has_yet_to_see_what_an_object_refers_to_cannot_vouch_for_it(replica):
@@ -187,15 +187,19 @@ def test_an_object_that_the_compiler_is_not_given_gets_no_conditions(replica):
 @pytest.mark.parametrize("count", [3, 2_000, 20_000])
 def test_a_record_of_any_size_fits_and_never_vouches_for_an_object_that_lags(count):
     lags = {tag(keys.SIDECAR.key("book", str(n))): Lag(1, (f"pod-{n}.book",)) for n in range(count)}
-    text = encode(record := Record("own", {"Sidecar": 7}, lags), "beat")
+    text = encode(record := ReplicaRecord("own", {"Sidecar": 7}, lags), "beat")
     assert len(text) <= MAX_RECORD_BYTES
-    expected = {3: record, 2_000: Record("own", record.seen, dict.fromkeys(lags, UNREPORTED)), 20_000: Record("own")}
+    expected = {
+        3: record,
+        2_000: ReplicaRecord("own", record.seen, dict.fromkeys(lags, UNREPORTED)),
+        20_000: ReplicaRecord("own"),
+    }
     assert decode(text) == expected[count]
     assert decode(text[:-1]).seen == {}
 
 
 def patch(status, ours=(LIVE,), generation=2):
-    return Status(json.dumps(status).encode()).patch(ours, generation, "now")
+    return StoredStatus(json.dumps(status).encode()).patch(ours, generation, "now")
 
 
 WRITTEN = LIVE._asdict() | {"observedGeneration": 2, "lastTransitionTime": "then"}
@@ -210,7 +214,7 @@ def test_a_status_is_written_only_if_it_differs_and_keeps_its_time_while_it_stay
 
 @pytest.mark.parametrize("status", [None, 5, {"conditions": "x"}, {"conditions": [None, {"type": []}]}])
 def test_any_status_can_be_added_to(status):
-    assert Status(json.dumps(patch(status)).encode()).get(PROGRAMMED, 2) == LIVE
+    assert StoredStatus(json.dumps(patch(status)).encode()).get(PROGRAMMED, 2) == LIVE
 
 
 def test_where_the_crd_drops_a_conditions_generation_the_status_has_one():

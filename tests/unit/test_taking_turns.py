@@ -6,13 +6,13 @@ import itertools
 import uvloop
 from prometheus_client import REGISTRY
 
-from controlplane.ca.trust import Trust
+from controlplane.ca.trust import CaManager
 from controlplane.config.kinds import KINDS
 from controlplane.kube.api import ApiError
 from controlplane.model.proxy import Proxy
-from controlplane.server.stream_limits import Admission
+from controlplane.server.stream_limits import StreamLimiter
 from controlplane.sources import catch_up
-from controlplane.sources.catch_up import CatchUp, News
+from controlplane.sources.catch_up import CatchUp, WatchEvents
 from controlplane.sources.kubernetes import KubernetesSource
 from tests.support.objects import security, service
 
@@ -30,7 +30,7 @@ def test_streams_are_admitted_in_order_and_none_waits_for_another_to_end(monkeyp
     monkeypatch.setattr("controlplane.server.stream_limits.SLICE_SECONDS", 0)
 
     async def scenario():
-        admission, admitted = Admission(), []
+        admission, admitted = StreamLimiter(), []
 
         async def stream(number):
             async with admission.admit(Proxy(f"p{number}", "book", ())):
@@ -49,7 +49,7 @@ def test_streams_are_admitted_in_order_and_none_waits_for_another_to_end(monkeyp
 
 def test_certificates_are_renewed_one_at_a_time():
     async def scenario():
-        trust, renewed = Trust(None, ""), []
+        trust, renewed = CaManager(None, ""), []
         trust.listeners.update(lambda: renewed.append(None) for _ in range(100))
         turns = asyncio.create_task(trust._take_turns())
         for listener in trust.listeners:
@@ -66,11 +66,11 @@ def test_what_kinds_missed_is_published_together_unless_one_stays_away(monkeypat
         gate = CatchUp(published.append, None)
         for kind in ("routes", "subsets"):
             gate.fall_behind(kind, 0)
-        gate.tell("pods", News([], {"pod": 1}))
-        gate.tell("routes", News([], {"route": 1}))
+        gate.tell("pods", WatchEvents([], {"pod": 1}))
+        gate.tell("routes", WatchEvents([], {"route": 1}))
         gate.arrive("routes")
-        gate.tell("routes", News([], {"route": 2}))
-        gate.tell("subsets", News([], {"subset": 1}))
+        gate.tell("routes", WatchEvents([], {"route": 2}))
+        gate.tell("subsets", WatchEvents([], {"subset": 1}))
         assert published == [{"pod": 1}] and gate.staleness > 0
         gate.arrive("subsets")
         assert published[1:] == [{"route": 2, "subset": 1}] and gate.staleness == 0
@@ -78,7 +78,7 @@ def test_what_kinds_missed_is_published_together_unless_one_stays_away(monkeypat
         monkeypatch.setattr(catch_up, "PATIENCE_SECONDS", 0)
         for kind in ("routes", "subsets"):
             gate.fall_behind(kind, 0)
-        gate.tell("routes", News([], {"route": 3}))
+        gate.tell("routes", WatchEvents([], {"route": 3}))
         gate.arrive("routes")
         await asyncio.sleep(0.01)
         assert published[2:] == [{"route": 3}] and gate.staleness > 0

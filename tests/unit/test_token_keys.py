@@ -81,7 +81,7 @@ def test_a_token_that_kubernetes_has_refused_stays_refused_in_an_outage():
             return {"issuer": CLUSTER.issuer} if path == DISCOVERY_PATH else {"keys": [CLUSTER.key], "status": {}}
 
     async def scenario():
-        asked = token_review.Reviewer(client := Client(), lambda: None)
+        asked = token_review.TokenReviewer(client := Client(), lambda: None)
         reading = asyncio.create_task(asked.run())
         await asyncio.sleep(0)
         with pytest.raises(Unauthenticated):

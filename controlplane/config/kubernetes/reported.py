@@ -10,6 +10,9 @@ PREFIX = "meshctl.io/"  # Of the conditions' types, for other controllers write 
 ANNOTATION = "meshctl.io/conditions"  # An Ingress's status has no room for them.
 OWN_ADDRESSES = "meshctl.io/addresses"  # So that those of the next controller are not cleared with ours.
 
+ACCEPTED, RESOLVED_REFS, PROGRAMMED = "Accepted", "ResolvedRefs", "Programmed"
+PENDING, REJECTED, NOT_ACCEPTED = "Pending", "Rejected", "NotAccepted"
+
 
 class ReportedCondition(Value, frozen=True, rename="camel"):
     type: str
@@ -71,9 +74,3 @@ def reported(raw: dict[str, Any]) -> Reported:
     proxied = tuple(each.ip for each in status.load_balancer.ingress or () if each.ip_mode == "Proxy")
     version = str(raw["metadata"].get("resourceVersion") or "") if own else ""
     return Reported(ours, addresses, own, proxied, version) if ours or addresses or own else _NOTHING
-
-
-ACCEPTED, RESOLVED_REFS, PROGRAMMED = "Accepted", "ResolvedRefs", "Programmed"
-
-
-PENDING, REJECTED, NOT_ACCEPTED = "Pending", "Rejected", "NotAccepted"

@@ -4,7 +4,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import ROOT_NAMESPACE
-from controlplane.providers.context import Site, State
+from controlplane.providers.context import BalancerState, ProviderContext
 from controlplane.translate.balancers.ingresses import class_named, ingresses_of
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, gateway_pods
 from controlplane.translate.frontends.ingress.standing import is_shut_out
@@ -17,7 +17,7 @@ _ISTIODS = Index(
 
 
 @query
-def _of_gateway(db: Database) -> State:
+def _of_gateway(db: Database) -> BalancerState:
     """An address stays while there are no pods, so that DNS does not follow a restart."""
     pods, namespace = gateway_pods(db), settings(db).namespace
     services = (each for pod in pods for each in services_selecting(db, namespace, pod.labels))
@@ -25,8 +25,8 @@ def _of_gateway(db: Database) -> State:
     found = {address for each in fronts for address in (*each.reported.addresses, *each.external_addresses)}
     addresses = tuple(sorted(found - {""})) if pods else None
     if not any(pod.is_ready for pod in pods):
-        return State(False, "NoGateway", f"no gateway pod in {namespace} is ready", addresses)
-    return State(
+        return BalancerState(False, "NoGateway", f"no gateway pod in {namespace} is ready", addresses)
+    return BalancerState(
         True, message="" if addresses else "the gateway's Service has no external address", addresses=addresses
     )
 
@@ -40,17 +40,19 @@ def _is_istios_too(db: Database, key: ObjectKey) -> bool:
 
 
 @query
-def states(db: Database) -> dict[ObjectKey, State]:
+def states(db: Database) -> dict[ObjectKey, BalancerState]:
     found = {}
     for key in ingresses_of(db, ProviderName.GATEWAY):
         state = _of_gateway(db)
         if is_shut_out(db, key):
-            state = State(False, "Conflict", "older objects have every request that it asks for", state.addresses)
+            state = BalancerState(
+                False, "Conflict", "older objects have every request that it asks for", state.addresses
+            )
         found[key] = state._replace(addresses=None) if _is_istios_too(db, key) else state
     return found
 
 
-async def run(site: Site) -> None:
+async def run(site: ProviderContext) -> None:
     current = site.watch(states)
     while True:
         site.report(current.value)

@@ -40,5 +40,5 @@ async def release(address: str) -> None:
         for each in await assigned():
             if each.is_single and each.address == address:
                 await programs.run("ip", "address", "delete", str(each.interface), "dev", each.device)
-    except programs.Failure as failure:
+    except programs.ProgramError as failure:
         log.warning("cannot release an address", extra={"address": address, "error": str(failure)})

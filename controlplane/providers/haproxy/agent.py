@@ -20,17 +20,17 @@ from controlplane.providers.haproxy import addresses, store
 from controlplane.providers.haproxy.haproxy_config import Worker
 from controlplane.providers.haproxy.instance import Instance
 from controlplane.providers.haproxy.plan import NodeReport
-from controlplane.providers.haproxy.programs import Failure
+from controlplane.providers.haproxy.programs import ProgramError
 
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 0.1
 RETRY_SECONDS = 1.0
 READY = "ready"
-_REPORT_FAILURES = (Failure, *API_FAILURES)
+_REPORT_FAILURES = (ProgramError, *API_FAILURES)
 
 
-class Agent:
+class HaproxyAgent:
     """`folder` has one for each virtual address, and should outlive the agent: it says what a crash has left."""
 
     def __init__(self, client: KubeClient, node: str, folder: Path, worker: Worker) -> None:

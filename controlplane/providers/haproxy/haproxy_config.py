@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from controlplane.model.balancer import matching_ingress_host
-from controlplane.providers.haproxy.plan import Backend, Identity, Route, Routing
+from controlplane.providers.haproxy.plan import HaproxyBackend, HaproxyCertificate, HaproxyRoute, Routing
 
 CONFIG = "haproxy.cfg"
 SOCKET = "runtime.sock"
@@ -76,7 +76,7 @@ class Worker(NamedTuple):
     user: int | None
 
 
-def server_options(backend: Backend) -> str:
+def server_options(backend: HaproxyBackend) -> str:
     return " proto h2" if backend.is_http2 else ""
 
 
@@ -111,7 +111,7 @@ def files(routing: Routing, address: str, folder: str, worker: Worker) -> dict[s
     return keys | {name: "".join(f"{line}\n" for line in content).encode() for name, content in lines.items()}
 
 
-def _route(route: Route, host: str) -> str:
+def _route(route: HaproxyRoute, host: str) -> str:
     literal = re.sub(r"[^A-Za-z0-9/%]", lambda found: f"\\x{ord(found[0]):02x}", route.path.text)
     return f"^{host}:{literal}{_ENDS[route.path.kind]} {route.backend or _UNAVAILABLE}"
 
@@ -124,7 +124,7 @@ def _backends(routing: Routing) -> Iterator[str]:
         yield from (f"  server {each} {each}{server_options(backend)}" for each in servers)
 
 
-def _certificates(identities: dict[str, Identity]) -> Iterator[str]:
+def _certificates(identities: dict[str, HaproxyCertificate]) -> Iterator[str]:
     """The first line is for names that have no other. The first identity to name a host has it."""
     yield from [f"{name} !*" for name, each in identities.items() if not each.hosts][:1]
     owners = {host: name for name, each in reversed(identities.items()) for host in each.hosts}

@@ -12,10 +12,10 @@ import msgspec
 
 from controlplane.providers.haproxy.haproxy_config import Worker
 from controlplane.providers.haproxy.keepalived import Keepalived
-from controlplane.providers.haproxy.plan import Progress, Routing
-from controlplane.providers.haproxy.programs import Failure
-from controlplane.providers.haproxy.proxy import Proxy
-from controlplane.providers.haproxy.store import Plan
+from controlplane.providers.haproxy.plan import PlanProgress, Routing
+from controlplane.providers.haproxy.programs import ProgramError
+from controlplane.providers.haproxy.proxy import HaproxyProcess
+from controlplane.providers.haproxy.store import HaproxyPlan
 
 log = logging.getLogger(__name__)
 
@@ -24,17 +24,19 @@ RETRY_SECONDS = 5.0
 
 
 class Instance:
-    def __init__(self, root: Path, plan: Plan, node: str, worker: Worker, on_progress: Callable[[], None]) -> None:
-        self.progress = Progress()
-        self._plan: Plan | None = plan
-        self._applied: Plan | None = None
+    def __init__(
+        self, root: Path, plan: HaproxyPlan, node: str, worker: Worker, on_progress: Callable[[], None]
+    ) -> None:
+        self.progress = PlanProgress()
+        self._plan: HaproxyPlan | None = plan
+        self._applied: HaproxyPlan | None = None
         self._retry_at = 0.0
         self._changed, self._on_progress = asyncio.Event(), on_progress
         self._folder = root / (address := plan.placement.address)
-        self._proxy = Proxy(self._folder, address, worker, self._changed.set)
+        self._proxy = HaproxyProcess(self._folder, address, worker, self._changed.set)
         self._keepalived = Keepalived(self._folder, address, node, self._hear_keepalived)
 
-    def assign(self, plan: Plan | None) -> None:
+    def assign(self, plan: HaproxyPlan | None) -> None:
         """With none, `run` removes everything and returns."""
         if plan != self._plan:
             self._plan, self._retry_at = plan, 0
@@ -56,8 +58,8 @@ class Instance:
             try:
                 self._keepalived.check()
                 await self._proxy.check()
-            except Failure as failure:
-                self._tell(Progress(plan.digest, str(failure)))
+            except ProgramError as failure:
+                self._tell(PlanProgress(plan.digest, str(failure)))
                 await self._stop()
                 continue
             if plan != self._applied and time.monotonic() >= self._retry_at:
@@ -65,11 +67,11 @@ class Instance:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(CHECK_SECONDS):
                     await self._changed.wait()
-        self._tell(Progress())  # Or while it drains it would pass for a standby.
+        self._tell(PlanProgress())  # Or while it drains it would pass for a standby.
         await self._stop()
         shutil.rmtree(self._folder)
 
-    async def _apply(self, plan: Plan) -> None:
+    async def _apply(self, plan: HaproxyPlan) -> None:
         self._applied, self._retry_at = None, time.monotonic() + RETRY_SECONDS
         try:
             try:
@@ -77,18 +79,18 @@ class Instance:
             finally:
                 if self._proxy.is_loaded:  # If only with older rules.
                     await self._keepalived.apply(plan.placement)
-        except (Failure, OSError, msgspec.DecodeError) as error:
-            self._tell(Progress(plan.digest, str(error)))
+        except (ProgramError, OSError, msgspec.DecodeError) as error:
+            self._tell(PlanProgress(plan.digest, str(error)))
         else:
             self._applied = plan
-            self._tell(Progress(plan.digest))
+            self._tell(PlanProgress(plan.digest))
 
     async def _stop(self) -> None:
         await self._keepalived.stop()
         await self._proxy.stop()
         self._applied = None
 
-    def _tell(self, progress: Progress) -> None:
+    def _tell(self, progress: PlanProgress) -> None:
         if progress.problem and progress != self.progress:
             log.warning("a plan has failed", extra={"address": self._folder.name, "error": progress.problem})
         self.progress = progress

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from controlplane.providers.haproxy import addresses
 from controlplane.providers.haproxy.plan import Placement
-from controlplane.providers.haproxy.programs import Daemon, Failure
+from controlplane.providers.haproxy.programs import Daemon, ProgramError
 
 START_SECONDS = 10
 STOP_SECONDS = 3
@@ -41,7 +41,7 @@ vrrp_instance ingress {{
 async def _config(placement: Placement, node: str) -> str:
     [own] = (each.address for each in placement.members if each.node == node)
     if not (device := next((each.device for each in await addresses.assigned() if each.address == own), None)):
-        raise Failure(f"the node no longer has the address {own}")
+        raise ProgramError(f"the node no longer has the address {own}")
     # With no peer, keepalived would multicast to every VRRP router on the network.
     peers = [each.address for each in placement.members if each.node != node] + [*placement.former]
     peers = peers or [placement.address]

@@ -12,12 +12,12 @@ from controlplane.config.kubernetes.reported import PENDING
 from controlplane.kube.api import reason_of, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.balancer import Balancer
-from controlplane.providers.context import Site, State
+from controlplane.providers.context import BalancerState, ProviderContext
 from controlplane.providers.haproxy import store
 from controlplane.providers.haproxy.placement import Placer, is_in
 from controlplane.providers.haproxy.plan import Placement, routing_of
 from controlplane.providers.haproxy.states import state_of
-from controlplane.providers.haproxy.store import Plan
+from controlplane.providers.haproxy.store import HaproxyPlan
 from controlplane.translate.balancers import address_pool, nodes
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ PAUSE_SECONDS = 0.05
 
 
 class Leader:
-    def __init__(self, site: Site, client: KubeClient) -> None:
+    def __init__(self, site: ProviderContext, client: KubeClient) -> None:
         self._site, self._client = site, client
         self._pool, self._nodes = site.watch(address_pool), site.watch(nodes)
         self._plans, self._reports = store.plans(client, site.wake), store.reports(client, site.wake)
@@ -62,12 +62,12 @@ class Leader:
             if now - since > store.LOST_SECONDS and self._reports.is_current:
                 await self._delete(f"{store.LEASES}/{node}", version)
 
-    async def _reconcile(self) -> dict[ObjectKey, State]:
+    async def _reconcile(self) -> dict[ObjectKey, BalancerState]:
         balancers, pool = self._site.balancers, self._pool.value
         reports = self._reports.objects if self._reports.is_current else {}
         agents = {node: each.value for node, each in reports.items() if each.value}
         stored = sorted(self._plans.objects.items(), key=lambda each: (each[1].created, each[0]))
-        kept: dict[ObjectKey, Plan] = {}
+        kept: dict[ObjectKey, HaproxyPlan] = {}
         for name, (_, version, plan) in stored:
             if plan and (key := plan.placement.owner) in balancers and key not in kept:
                 kept[key] = plan
@@ -81,18 +81,18 @@ class Leader:
         for key, balancer in balancers.items():
             old = kept.get(key)
             placement = placer.staff(old.placement) if old else placer.place(key)
-            if isinstance(placement, State):
+            if isinstance(placement, BalancerState):
                 states[key] = placement
                 continue
             plan = self._plan(placement, balancer)
             if plan != old and (refusal := await self._write(plan, versions[plan.name] if old else None)):
                 message = f"cannot store the plan: {refusal}"
-                states[key] = State(False, "Failed", message, (placement.address,) if old else ())
+                states[key] = BalancerState(False, "Failed", message, (placement.address,) if old else ())
             else:
                 states[key] = state_of(plan, agents, is_in(pool.ranges, placement.address))
         return self._without_flicker(states)
 
-    def _without_flicker(self, states: dict[ObjectKey, State]) -> dict[ObjectKey, State]:
+    def _without_flicker(self, states: dict[ObjectKey, BalancerState]) -> dict[ObjectKey, BalancerState]:
         """Each change of endpoints is pending for a moment, which is not worth two writes to the Ingress."""
         now, told = time.monotonic(), self._site.states
         pending = (key for key, each in states.items() if each.reason == PENDING)
@@ -102,14 +102,14 @@ class Leader:
             key: told[key] for key in recent if key in told and told[key].addresses == states[key].addresses
         }
 
-    def _plan(self, placement: Placement, balancer: Balancer) -> Plan:
+    def _plan(self, placement: Placement, balancer: Balancer) -> HaproxyPlan:
         """Every heartbeat wakes us, and few change a balancer."""
         address = placement.address
         if address not in self._encoded or self._encoded[address][0] is not balancer:
             self._encoded[address] = balancer, msgspec.json.encode(routing_of(balancer, ":" in address))
-        return Plan(placement, self._encoded[address][1])
+        return HaproxyPlan(placement, self._encoded[address][1])
 
-    async def _write(self, plan: Plan, version: str | None) -> str:
+    async def _write(self, plan: HaproxyPlan, version: str | None) -> str:
         method, path = ("PUT", f"{store.SECRETS}/{plan.name}") if version else ("POST", store.SECRETS)
         if not (refusal := await self._send(method, path, plan.as_secret(version))):
             self._unseen[plan.name] = version

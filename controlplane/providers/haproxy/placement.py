@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.mesh.address_pool import AddressPool, AddressRange
-from controlplane.providers.context import State
-from controlplane.providers.haproxy.plan import Member, NodeReport, Placement
+from controlplane.providers.context import BalancerState
+from controlplane.providers.haproxy.plan import NodeReport, Placement, VrrpMember
 
 MEMBERS = 2
 _ROUTER_IDS = range(1, 256)
@@ -41,7 +41,7 @@ class Placer:
         self._router_ids = {each.router_id for each in existing}
         self._load = Counter(member.node for each in existing for member in each.members)
 
-    def place(self, key: ObjectKey) -> Placement | State:
+    def place(self, key: ObjectKey) -> Placement | BalancerState:
         """For an Ingress that has no address. The state says why it cannot have one."""
         if self._pool.mistake and not self._free_address():
             return _refusal("PoolInvalid", f"the ConfigMap meshctl has a mistake at {self._pool.mistake}")
@@ -77,10 +77,10 @@ class Placer:
             priority=min(placement.priority + bool(replaced), _TOP_PRIORITY),
         )
 
-    def _able(self, address: str) -> dict[str, Member]:
+    def _able(self, address: str) -> dict[str, VrrpMember]:
         virtual = ip_address(address)
         return {
-            node: Member(node, str(own.ip))
+            node: VrrpMember(node, str(own.ip))
             for node, interfaces in self._interfaces.items()
             if (own := next((each for each in interfaces if virtual in each.network), None))
         }
@@ -97,5 +97,5 @@ class Placer:
                 yield from (str(type(first)(each)) for each in numbers)
 
 
-def _refusal(reason: str, message: str) -> State:
-    return State(False, reason, message, ())
+def _refusal(reason: str, message: str) -> BalancerState:
+    return BalancerState(False, reason, message, ())

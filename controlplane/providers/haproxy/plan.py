@@ -14,7 +14,7 @@ BackendName = Annotated[str, Meta(pattern=r"\A([-a-z0-9]+:[0-9]+)?\Z")]
 Host = Annotated[str, Meta(pattern=r"\A(\*\.)?[-a-z0-9_.]*\Z")]
 
 
-class Member(Value, frozen=True):
+class VrrpMember(Value, frozen=True):
     """A node, and its own address on the network of the virtual one."""
 
     node: str
@@ -32,7 +32,7 @@ class Placement(Value, frozen=True):
     name: str
     address: Address
     router_id: int
-    members: tuple[Member, ...] = ()
+    members: tuple[VrrpMember, ...] = ()
     former: tuple[Address, ...] = ()
     priority: int = 1
 
@@ -41,7 +41,7 @@ class Placement(Value, frozen=True):
         return INGRESS.key(self.namespace, self.name)
 
 
-class Route(Value, frozen=True):
+class HaproxyRoute(Value, frozen=True):
     """With no `backend`, it answers 503."""
 
     host: Host
@@ -49,35 +49,35 @@ class Route(Value, frozen=True):
     backend: BackendName
 
 
-class Backend(Value, frozen=True):
+class HaproxyBackend(Value, frozen=True):
     name: BackendName
     is_http2: bool
 
 
-class Identity(Value, frozen=True):
+class HaproxyCertificate(Value, frozen=True):
     hosts: tuple[Host, ...]
     secret: Annotated[str, Meta(pattern=r"\A[-a-z0-9.]+\Z")]
     key_pair: KeyPair
 
 
-class Rules(Value, frozen=True):
+class HaproxyRules(Value, frozen=True):
     """All that takes a reload to change. The first route that matches wins."""
 
     hosts: tuple[Host, ...]
-    routes: tuple[Route, ...]
+    routes: tuple[HaproxyRoute, ...]
     fallback: BackendName | None
-    backends: tuple[Backend, ...]
-    identities: tuple[Identity, ...]
+    backends: tuple[HaproxyBackend, ...]
+    identities: tuple[HaproxyCertificate, ...]
 
 
 class Routing(Value, frozen=True):
     """`servers` are pairs of a backend and ADDRESS:PORT."""
 
-    rules: Rules
+    rules: HaproxyRules
     servers: tuple[tuple[BackendName, Address], ...]
 
 
-class Progress(Value, frozen=True):
+class PlanProgress(Value, frozen=True):
     """Of one plan on one node. `digest` is that of the plan which runs, or else of the one that has the `problem`."""
 
     digest: str = ""
@@ -92,7 +92,7 @@ class NodeReport(Value, frozen=True):
     """
 
     networks: tuple[str, ...] = ()
-    plans: dict[str, Progress] = {}
+    plans: dict[str, PlanProgress] = {}
     foreign: tuple[str, ...] = ()
 
 
@@ -103,14 +103,16 @@ def _backend(pool: Pool | None) -> str:
 def routing_of(balancer: Balancer, is_ipv6: bool) -> Routing:
     """Servers are of the virtual address's family, if the Service has any."""
     pools = balancer.pools
-    rules = Rules(
+    rules = HaproxyRules(
         hosts=balancer.hosts,
         routes=tuple(
-            Route(each.host, path, _backend(each.pool)) for each in balancer.routes for path in each.path.spellings
+            HaproxyRoute(each.host, path, _backend(each.pool))
+            for each in balancer.routes
+            for path in each.path.spellings
         ),
         fallback=_backend(balancer.fallback.pool) if balancer.fallback else None,
-        backends=tuple(Backend(_backend(each), each.is_http2) for each in pools),
-        identities=tuple(Identity(each.hosts, each.secret, each.key_pair) for each in balancer.certificates),
+        backends=tuple(HaproxyBackend(_backend(each), each.is_http2) for each in pools),
+        identities=tuple(HaproxyCertificate(each.hosts, each.secret, each.key_pair) for each in balancer.certificates),
     )
     servers = (
         (_backend(pool), f"{each.address}:{each.port}")

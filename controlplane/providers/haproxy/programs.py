@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _RUN_SECONDS = 60
 
 
-class Failure(Exception):
+class ProgramError(Exception):
     """Its text is shown on the Ingress."""
 
 
@@ -37,12 +37,12 @@ async def run(*argv: str, folder: Path | None = None) -> bytes:
         async with asyncio.timeout(_RUN_SECONDS):
             output, errors = await process.communicate()
     except TimeoutError:
-        raise Failure(f"{argv[0]} has not finished in {_RUN_SECONDS} s") from None
+        raise ProgramError(f"{argv[0]} has not finished in {_RUN_SECONDS} s") from None
     finally:
         if process.returncode is None:
             process.kill()
     if process.returncode:
-        raise Failure(f"{argv[0]} refuses: {_gist(errors.decode(errors='replace').splitlines())}")
+        raise ProgramError(f"{argv[0]} refuses: {_gist(errors.decode(errors='replace').splitlines())}")
     return output
 
 
@@ -70,7 +70,7 @@ class Daemon:
 
     def check(self) -> None:
         if not self.is_running:
-            raise Failure(f"{self._name} has ended with status {self._process.returncode}: {self.last_words}")
+            raise ProgramError(f"{self._name} has ended with status {self._process.returncode}: {self.last_words}")
 
     async def await_words(self, words: str, seconds: float) -> None:
         """Gives up without complaint, for another version may put it differently."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from controlplane.providers.haproxy import programs
 from controlplane.providers.haproxy.haproxy_config import CONFIG, JAIL, SOCKET, Worker, files, server_options
 from controlplane.providers.haproxy.plan import Routing
-from controlplane.providers.haproxy.programs import Daemon, Failure
+from controlplane.providers.haproxy.programs import Daemon, ProgramError
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ DRAIN_SECONDS = 2
 PID_FILE = "haproxy.pid"
 
 
-class Proxy:
+class HaproxyProcess:
     """Each load has a folder and a socket of its own, so no command can reach a worker that is on its way out."""
 
     def __init__(self, folder: Path, address: str, worker: Worker, on_news: Callable[[], None]) -> None:
@@ -53,11 +53,11 @@ class Proxy:
             try:
                 await self._change_servers(self._routing, routing)
                 return
-            except Failure as failure:
+            except ProgramError as failure:
                 log.warning("reloading instead", extra={"address": self._address, "error": str(failure)})
         try:
             await self._load(routing)
-        except Failure:
+        except ProgramError:
             if self._routing:  # Or the rules that stay would go on sending to pods that have gone.
                 await self._change_servers(self._routing, _with_servers_of(self._routing, routing))
             raise
@@ -98,11 +98,11 @@ class Proxy:
         deadline = asyncio.get_running_loop().time() + LOAD_SECONDS
         while asyncio.get_running_loop().time() < deadline:
             daemon.check()
-            with contextlib.suppress(Failure):
+            with contextlib.suppress(ProgramError):
                 await self._ask("show version", self._loads)
                 return
             await asyncio.sleep(0.02)
-        raise Failure(f"haproxy has not loaded the rules: {daemon.last_words}")
+        raise ProgramError(f"haproxy has not loaded the rules: {daemon.last_words}")
 
     async def _change_servers(self, old: Routing, new: Routing) -> None:
         """The new ones first, so that a backend is never empty in between."""
@@ -121,7 +121,7 @@ class Proxy:
 
     async def _order(self, command: str, expected: str = "") -> None:
         if (answer := await self._ask(command)) != expected:
-            raise Failure(f"haproxy answers `{command}` with: {answer}")
+            raise ProgramError(f"haproxy answers `{command}` with: {answer}")
 
     async def _ask(self, command: str, load: int | None = None) -> str:
         try:
@@ -131,7 +131,7 @@ class Proxy:
                     writer.write(f"{command}\n".encode())
                     return (await reader.read()).decode(errors="replace").strip()
         except OSError as error:
-            raise Failure(f"haproxy does not answer: {str(error) or 'it hangs'}") from None
+            raise ProgramError(f"haproxy does not answer: {str(error) or 'it hangs'}") from None
 
 
 async def _connect(folder: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:

@@ -3,21 +3,21 @@
 from collections.abc import Mapping
 
 from controlplane.config.kubernetes.reported import PENDING, PROGRAMMED
-from controlplane.providers.context import State
+from controlplane.providers.context import BalancerState
 from controlplane.providers.haproxy.placement import MEMBERS
-from controlplane.providers.haproxy.plan import NodeReport, Progress
-from controlplane.providers.haproxy.store import Plan
+from controlplane.providers.haproxy.plan import NodeReport, PlanProgress
+from controlplane.providers.haproxy.store import HaproxyPlan
 
 
-def state_of(plan: Plan, agents: Mapping[str, NodeReport], is_in_pool: bool) -> State:
+def state_of(plan: HaproxyPlan, agents: Mapping[str, NodeReport], is_in_pool: bool) -> BalancerState:
     address = plan.placement.address
     nodes = (each.node for each in plan.placement.members if each.node in agents)
-    reason, message = _verdict(plan.digest, {node: agents[node].plans.get(address, Progress()) for node in nodes})
+    reason, message = _verdict(plan.digest, {node: agents[node].plans.get(address, PlanProgress()) for node in nodes})
     note = "" if is_in_pool else f"; {address} is no longer in the pool, and is kept until the Ingress is deleted"
-    return State(reason == PROGRAMMED, reason, message + note, (address,))
+    return BalancerState(reason == PROGRAMMED, reason, message + note, (address,))
 
 
-def _verdict(digest: str, progress: dict[str, Progress]) -> tuple[str, str]:
+def _verdict(digest: str, progress: dict[str, PlanProgress]) -> tuple[str, str]:
     if not progress:
         return "NoAgents", "no agent on the address's network reports; see `meshctl check`"
     if problems := [f"{node}: {each.problem}" for node, each in progress.items() if each.problem]:

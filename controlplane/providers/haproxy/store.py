@@ -30,7 +30,7 @@ _PLAN_TYPE = "meshctl.io/haproxy-plan"
 _REPORT = "meshctl.io/report"
 
 
-class Plan(NamedTuple):
+class HaproxyPlan(NamedTuple):
     """`routing` is encoded, so that an address stays with its Ingress even if another version cannot read the rest."""
 
     placement: Placement
@@ -65,7 +65,7 @@ def as_lease(node: str, report: NodeReport) -> dict[str, Any]:
     }
 
 
-class Stored(NamedTuple, Generic[T]):
+class CachedObject(NamedTuple, Generic[T]):
     """`value` is None if it cannot be read."""
 
     created: str
@@ -73,9 +73,9 @@ class Stored(NamedTuple, Generic[T]):
     value: T | None
 
 
-def _plan(raw: dict[str, Any]) -> Plan | None:
+def _plan(raw: dict[str, Any]) -> HaproxyPlan | None:
     placement, routing = (base64.b64decode(raw["data"][entry]) for entry in ("placement", "routing"))
-    plan = Plan(msgspec.json.decode(placement, type=Placement), routing)
+    plan = HaproxyPlan(msgspec.json.decode(placement, type=Placement), routing)
     return plan if plan.name == raw["metadata"]["name"] else None
 
 
@@ -85,13 +85,13 @@ def _report(raw: dict[str, Any]) -> NodeReport:
     return NodeReport(tuple(map(str, networks)), report.plans)
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     """The objects of one kind, by name."""
 
     def __init__(
         self, client: KubeClient, kind: Kind, read: Callable[[dict[str, Any]], T | None], on_change: Callable[[], None]
     ) -> None:
-        self.objects: dict[str, Stored[T]] = {}
+        self.objects: dict[str, CachedObject[T]] = {}
         self.listed = asyncio.Event()
         self._read, self._on_change = read, on_change
         self._source = KubernetesSource(client, [kind._replace(parse=self._parse, only_own_namespace=True)], NAMESPACE)
@@ -106,25 +106,25 @@ class Mirror(Generic[T]):
     async def run(self) -> None:
         await self._source.run(self._publish, self.listed.set)
 
-    def _parse(self, meta: Meta, raw: dict[str, Any], _: Report) -> Stored[T]:
+    def _parse(self, meta: Meta, raw: dict[str, Any], _: Report) -> CachedObject[T]:
         try:
             value = self._read(raw)
         except (KeyError, ValueError, msgspec.DecodeError):
             value = None
-        return Stored(meta.created, raw["metadata"]["resourceVersion"], value)
+        return CachedObject(meta.created, raw["metadata"]["resourceVersion"], value)
 
     def _publish(self, changes: Changes) -> None:
         for key, parsed in changes.items():
-            if parsed and isinstance(parsed.value, Stored):
+            if parsed and isinstance(parsed.value, CachedObject):
                 self.objects[key.name] = parsed.value
             else:
                 self.objects.pop(key.name, None)
         self._on_change()
 
 
-def plans(client: KubeClient, on_change: Callable[[], None]) -> Mirror[Plan]:
-    return Mirror(client, Kind(SECRET, "secrets", field_selector=f"type={_PLAN_TYPE}"), _plan, on_change)
+def plans(client: KubeClient, on_change: Callable[[], None]) -> Informer[HaproxyPlan]:
+    return Informer(client, Kind(SECRET, "secrets", field_selector=f"type={_PLAN_TYPE}"), _plan, on_change)
 
 
-def reports(client: KubeClient, on_change: Callable[[], None]) -> Mirror[NodeReport]:
-    return Mirror(client, Kind(GroupKind("coordination.k8s.io", "Lease"), "leases"), _report, on_change)
+def reports(client: KubeClient, on_change: Callable[[], None]) -> Informer[NodeReport]:
+    return Informer(client, Kind(GroupKind("coordination.k8s.io", "Lease"), "leases"), _report, on_change)

@@ -14,7 +14,7 @@ import msgspec
 from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database, query
 from controlplane.model.ovn import OvnCredentials, OvnOutcome, OvnPlan, OvnSettings, Problem
-from controlplane.providers.context import Site, State
+from controlplane.providers.context import BalancerState, ProviderContext
 from controlplane.translate.balancers.ovn import credentials, ovn_settings, rows_by_service
 
 log = logging.getLogger(__name__)
@@ -36,19 +36,19 @@ def _access(db: Database) -> tuple[OvnSettings, OvnCredentials | None] | Problem
     return Problem("InvalidSettings", found) if isinstance(found, str) else (settings, found)
 
 
-async def run(site: Site) -> None:
-    provider = _Provider(site)
+async def run(site: ProviderContext) -> None:
+    provider = _OvnProvider(site)
     while True:
         access = provider.access.value if importlib.util.find_spec("ovs") else _NO_EXTRA
         if isinstance(access, Problem):
-            site.report(dict.fromkeys(site.balancers, State(False, *access)))
+            site.report(dict.fromkeys(site.balancers, BalancerState(False, *access)))
             await site.changed()
         else:
             await provider.write(*access)
 
 
-class _Provider:
-    def __init__(self, site: Site) -> None:
+class _OvnProvider:
+    def __init__(self, site: ProviderContext) -> None:
         self._site = site
         self.access, self._rows = site.watch(_access), site.watch(rows_by_service)
         self._outcome: OvnOutcome | None = None
@@ -80,7 +80,9 @@ class _Provider:
         for name, own in outcome.services.items():
             problems = (*outcome.shared, *own)
             message = "; ".join([*(each.message for each in problems), *notes])
-            state = State(False, problems[0].reason, message) if problems else State(True, message=message)
+            state = (
+                BalancerState(False, problems[0].reason, message) if problems else BalancerState(True, message=message)
+            )
             states[SERVICE.key(*name.split("/"))] = state
         self._site.report(states)
 

@@ -13,7 +13,7 @@ from meshctl import defaults
 from meshctl.install.manifests import InstallSettings, render
 from meshctl.install.objects import WEBHOOK_KINDS, Ref, list_all
 from meshctl.install.state import installed_add_ons, installed_gateway, why_not_ready
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 from meshctl.output.words import some
 from meshctl.tools.check.result import CheckResult, failure, ok, warning
 
@@ -23,7 +23,7 @@ REINSTALL = "run `meshctl install` again, with the flags that you installed with
 _NOTICE = timedelta(days=30)
 
 
-def kubernetes_version(cluster: Cluster) -> CheckResult:
+def kubernetes_version(cluster: KubeCluster) -> CheckResult:
     version = cluster.get("/version", "Kubernetes version")["gitVersion"]
     if tuple(map(int, re.findall(r"\d+", version)[:2])) >= _OLDEST_KUBERNETES:
         return ok(f"Kubernetes {version} is recent enough")
@@ -31,7 +31,7 @@ def kubernetes_version(cluster: Cluster) -> CheckResult:
     return failure(f"Kubernetes {version} is too old", f"upgrade the cluster to {oldest} or later")
 
 
-def objects_exist(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def objects_exist(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     manifests = render(InstallSettings(namespace, gateway=installed_gateway(cluster, namespace)))
     if missing := [str(ref) for ref in map(Ref.to, manifests) if not ref.find(cluster)]:
         yield failure(f"missing: {some(missing)}", REINSTALL)
@@ -39,7 +39,7 @@ def objects_exist(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
         yield ok(f"the CRDs and all other objects are installed, in namespace {namespace}")
 
 
-def permissions(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def permissions(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     denied = [
         f"{attributes['verb']} {attributes['resource']}/{attributes['subresource']}".removesuffix("/")
         for attributes in _needed_permissions(namespace)
@@ -61,17 +61,17 @@ def _needed_permissions(namespace: str) -> Iterator[dict[str, str]]:
                 yield {**target, "verb": verb, "namespace": role["metadata"].get("namespace", "")}
 
 
-def _is_allowed(cluster: Cluster, user: str, attributes: dict[str, str]) -> bool:
+def _is_allowed(cluster: KubeCluster, user: str, attributes: dict[str, str]) -> bool:
     review = {"spec": {"user": user, "resourceAttributes": attributes}}
     path = api_path("authorization.k8s.io", "subjectaccessreviews")
     return bool(cluster.write("POST", path, review, "review permissions")["status"]["allowed"])
 
 
-def control_plane(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def control_plane(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     yield _deployment(cluster, Ref("Deployment", defaults.NAME, namespace), "the control plane")
 
 
-def gateway(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def gateway(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     if (name := installed_gateway(cluster, namespace)) is None:
         return
     yield _deployment(cluster, Ref("Deployment", name, namespace), "the gateway")
@@ -81,7 +81,7 @@ def gateway(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
         yield warning("no load balancer has given the gateway an address", hint)
 
 
-def add_ons(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def add_ons(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     for name, ref in installed_add_ons(cluster, namespace).items():
         if reason := why_not_ready(cluster, ref):
             hint = f"see `kubectl -n {ref.namespace} describe daemonset/{ref.name}`"
@@ -90,7 +90,7 @@ def add_ons(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
             yield ok(f"the {name} provider is ready")
 
 
-def _deployment(cluster: Cluster, ref: Ref, what: str) -> CheckResult:
+def _deployment(cluster: KubeCluster, ref: Ref, what: str) -> CheckResult:
     deployment = ref.find(cluster)
     kubectl = f"kubectl -n {ref.namespace}"
     if deployment is None:
@@ -105,7 +105,7 @@ def _deployment(cluster: Cluster, ref: Ref, what: str) -> CheckResult:
     return failure(f"{what} is not ready: {reason}", hint)
 
 
-def root_certificate(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def root_certificate(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     published = {
         config_map["metadata"]["namespace"]: _certificates(
             config_map.get("data", {}).get(defaults.ROOT_KEY, "").encode()

@@ -16,7 +16,7 @@ from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import RawInputs, parse_inputs
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.objects import ParseCache
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 from meshctl.output.words import some
 from meshctl.tools.check.result import CheckResult, CheckStatus, ok, warning
 
@@ -25,7 +25,7 @@ _KINDS = [kind for kind in KINDS if kind.group == SECURITY or kind.name in _CONT
 _MOST_RESULTS = 20
 
 
-def enforced(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def enforced(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     reading = RawInputs(Files(), read_cluster(cluster, _KINDS, [namespace], namespace), namespace)
     mesh = CompiledMesh(parse_inputs(reading, InputOptions(mesh_namespace=namespace), ParseCache()))
     if reading.cluster.limits:

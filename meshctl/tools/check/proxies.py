@@ -8,7 +8,7 @@ from meshctl import defaults
 from meshctl.client import control_plane
 from meshctl.client.control_plane import list_proxies
 from meshctl.install.objects import Ref, list_all
-from meshctl.kube import Cluster, is_running
+from meshctl.kube import KubeCluster, is_running
 from meshctl.output.words import some
 from meshctl.tools.check.result import CheckResult, failure, ok, warning
 
@@ -18,7 +18,7 @@ _USE_TESTED_ENVOY = (
 )
 
 
-def envoy_image(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def envoy_image(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     """An Envoy that is too old may never connect to say so. Its image's tag can."""
     deployment = Ref("Deployment", defaults.NAME, namespace).find(cluster)
     arguments = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()) if deployment else ()
@@ -27,7 +27,7 @@ def envoy_image(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
         yield failure(f"new sidecars get {match[1]}, an untested Envoy version", _USE_TESTED_ENVOY)
 
 
-def connected(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def connected(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     # Listed first, so that a pod which starts meanwhile is not taken for one that failed to connect.
     pods = list_all(cluster, "Pod", labelSelector=defaults.PROXY_LABEL)
     answers = control_plane.ask_replicas(cluster, control_plane.find_replicas(cluster, namespace), list_proxies)

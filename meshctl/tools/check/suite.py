@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from meshctl.install.state import installed_namespace
-from meshctl.kube import Cluster, RefusedError
+from meshctl.kube import KubeCluster, RefusedError
 from meshctl.tools.check import components, policies, proxies, webhooks
 from meshctl.tools.check.result import CheckResult, failure
 
@@ -22,7 +22,7 @@ _CHECKS = (
 )
 
 
-def run_checks(cluster: Cluster) -> Iterator[CheckResult]:
+def run_checks(cluster: KubeCluster) -> Iterator[CheckResult]:
     yield components.kubernetes_version(cluster)
     namespace = installed_namespace(cluster)
     if namespace is None:

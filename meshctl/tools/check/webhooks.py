@@ -7,7 +7,7 @@ from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.install.objects import WEBHOOKS, Ref, collection, labels, list_all, selects
 from meshctl.install.state import istio_injectors
-from meshctl.kube import Cluster, RefusedError, is_running
+from meshctl.kube import KubeCluster, RefusedError, is_running
 from meshctl.output.words import some
 from meshctl.tools.check.components import REINSTALL
 from meshctl.tools.check.result import CheckResult, failure, ok, warning
@@ -15,7 +15,7 @@ from meshctl.tools.check.result import CheckResult, failure, ok, warning
 _INJECT = "sidecar.istio.io/inject"
 
 
-def injection(cluster: Cluster, mesh_namespace: str) -> Iterator[CheckResult]:
+def injection(cluster: KubeCluster, mesh_namespace: str) -> Iterator[CheckResult]:
     ours = (Ref(WEBHOOKS, defaults.NAME).find(cluster) or {}).get("webhooks", [])
     istios = istio_injectors(cluster)
     if istios and any(webhook["name"] not in defaults.WEBHOOKS_BESIDE_ISTIO for webhook in ours):
@@ -51,7 +51,7 @@ def _injects(webhooks: list[Object], namespace: Object, pod_labels: dict[str, st
     )
 
 
-def _admission(cluster: Cluster, name: str, mesh_namespace: str) -> CheckResult:
+def _admission(cluster: KubeCluster, name: str, mesh_namespace: str) -> CheckResult:
     try:
         # First with no webhook in the way, so that Pod Security's answer does not depend on the control plane.
         _try_pod(cluster, name, {_INJECT: "false"}, capabilities=["NET_ADMIN", "NET_RAW"])
@@ -76,7 +76,7 @@ def _admission(cluster: Cluster, name: str, mesh_namespace: str) -> CheckResult:
     return ok(f"new pods in namespace {name} get a sidecar")
 
 
-def _try_pod(cluster: Cluster, namespace: str, pod_labels: dict[str, str], capabilities: list[str]) -> Object:
+def _try_pod(cluster: KubeCluster, namespace: str, pod_labels: dict[str, str], capabilities: list[str]) -> Object:
     """Apart from the capabilities, the pod meets the strictest Pod Security level."""
     resources = {"cpu": "100m", "memory": "128Mi"}
     container = {
@@ -96,7 +96,7 @@ def _try_pod(cluster: Cluster, namespace: str, pod_labels: dict[str, str], capab
     return cluster.write("POST", path, pod, f"create a pod in namespace {namespace}")
 
 
-def _pods_left_out(cluster: Cluster, namespace: Object, webhooks: list[Object]) -> Iterator[CheckResult]:
+def _pods_left_out(cluster: KubeCluster, namespace: Object, webhooks: list[Object]) -> Iterator[CheckResult]:
     name = namespace["metadata"]["name"]
     left_out = [
         pod["metadata"]["name"]
@@ -113,7 +113,7 @@ def _is_exempt(pod: Object) -> bool:
     return bool(opted_out or pod["spec"].get("hostNetwork") or "deletionTimestamp" in pod["metadata"])
 
 
-def validation(cluster: Cluster, namespace: str) -> Iterator[CheckResult]:
+def validation(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     """Tries invalid mesh settings, which are validated beside Istio too. If the webhook is away, they are admitted."""
     settings = Ref("ConfigMap", defaults.NAME, namespace)
     broken = {"metadata": {"name": settings.name}, "data": {"mesh": "[meshctl check"}}

@@ -14,14 +14,14 @@ class LiveMesh:
     """With files alone it has none of the three, and nothing runs. Its methods block."""
 
     def __init__(
-        self, demo: RunningDemo | None = None, cluster: kube.Cluster | None = None, xds: HostPort | None = None
+        self, demo: RunningDemo | None = None, cluster: kube.KubeCluster | None = None, xds: HostPort | None = None
     ) -> None:
         self.demo, self._cluster = demo, cluster
         self._xds = xds or (demo.xds if demo else None)
         self.has_counters = bool(demo or cluster)
         self.has_control_plane = bool(self._xds or cluster)
 
-    def admin(self, pod: kube.Pod) -> EnvoyAdmin:
+    def admin(self, pod: kube.PodRef) -> EnvoyAdmin:
         if self._cluster:
             return from_running_pod(self._cluster, pod, PROXY_ADMIN)
         for each in self.demo.pods if self.demo else ():

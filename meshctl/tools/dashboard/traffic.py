@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from controlplane.errors import UserError
 from meshctl.inspect.admin import EnvoyAdmin
-from meshctl.kube import Pod
+from meshctl.kube import PodRef
 from meshctl.tools.dashboard.places import Place, place_of_cluster
 from meshctl.tools.dashboard.threads import in_thread
 
@@ -94,14 +94,14 @@ _PATIENCE_SECONDS = 10.0
 
 
 class TrafficMonitor:
-    def __init__(self, admin_of: Callable[[Pod], EnvoyAdmin]) -> None:
+    def __init__(self, admin_of: Callable[[PodRef], EnvoyAdmin]) -> None:
         self._admin_of = admin_of
-        self._places: Mapping[Pod, Place] = {}
-        self._histories: dict[Pod, History] = {}  # The one whose turn is next comes first.
-        self._failures: dict[Pod, str] = {}
-        self._asked_at: dict[Pod, float] = {}  # Only of those that have yet to answer.
+        self._places: Mapping[PodRef, Place] = {}
+        self._histories: dict[PodRef, History] = {}  # The one whose turn is next comes first.
+        self._failures: dict[PodRef, str] = {}
+        self._asked_at: dict[PodRef, float] = {}  # Only of those that have yet to answer.
 
-    def follow(self, places: Mapping[Pod, Place]) -> None:
+    def follow(self, places: Mapping[PodRef, Place]) -> None:
         """Each proxy to read, and where its calls start in the graph."""
         self._places = places
         kept = {pod: history for pod, history in self._histories.items() if pod in places}
@@ -136,7 +136,7 @@ class TrafficMonitor:
 
         return [tasks.create_task(reader()) for _ in range(READINGS_AT_ONCE - len(self._asked_at))]
 
-    async def _read(self, pod: Pod) -> None:
+    async def _read(self, pod: PodRef) -> None:
         if pod not in self._histories:
             return
         history = self._histories[pod] = self._histories.pop(pod)
@@ -151,7 +151,7 @@ class TrafficMonitor:
         finally:
             del self._asked_at[pod]
 
-    def _fail(self, pod: Pod, reason: str) -> None:
+    def _fail(self, pod: PodRef, reason: str) -> None:
         if pod in self._histories:
             self._failures[pod] = reason
             self._histories[pod].forget_readings()

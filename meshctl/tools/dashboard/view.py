@@ -27,7 +27,7 @@ class MeshView:
         self.pods = graph_pods(self.mesh)
         self.nodes = nodes_of(self.mesh, self.pods)
         running = filter(runs_proxy, self.pods)
-        self.proxies = {kube.Pod(each.pod.key.name, each.pod.key.namespace): each.place for each in running}
+        self.proxies = {kube.PodRef(each.pod.key.name, each.pod.key.namespace): each.place for each in running}
         # Unlike `analyze --live`, the page shows what was wrong in the cluster already.
         self.document = as_document(analyze(inputs, options._replace(is_live=False, namespace=None))) | {
             "nodes": [node.as_document(self.mesh) for _, node in sorted(self.nodes.items())],

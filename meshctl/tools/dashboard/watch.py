@@ -18,7 +18,7 @@ from meshctl.inputs.files import Files, read_files
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import LoadedInputs, parse_inputs, read
 from meshctl.inputs.objects import ParseCache, in_namespace
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 from meshctl.tools.dashboard.threads import in_thread
 
 # A watch covers every namespace. Kinds that the user may list only in some are listed again this often.
@@ -37,7 +37,7 @@ class _LastError(logging.Handler):
 
 
 class ClusterWatch:
-    def __init__(self, cluster: Cluster, options: InputOptions, first: Listing) -> None:
+    def __init__(self, cluster: KubeCluster, options: InputOptions, first: Listing) -> None:
         self._cluster, self._inputs = cluster, options
         self._listed, self._watched = first, Listing()
         self._is_watching = self._has_failed = False
@@ -127,7 +127,7 @@ class InputWatch:
     def __init__(self, options: InputOptions) -> None:
         self.options = options
         self._reading = read(options)
-        self.cluster = Cluster(options.kubeconfig, options.context) if options.uses_cluster else None
+        self.cluster = KubeCluster(options.kubeconfig, options.context) if options.uses_cluster else None
         self._watch = self.cluster and ClusterWatch(self.cluster, options, self._reading.cluster)
         paths = [Path(each).absolute() for each in options.paths]
         self._is_piped = "-" in options.paths or not all(path.is_file() or path.is_dir() for path in paths)

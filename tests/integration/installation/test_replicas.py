@@ -9,7 +9,7 @@ import pytest
 
 from meshctl.arguments import host_port
 from meshctl.errors import CommandError
-from meshctl.kube import Cluster
+from meshctl.kube import KubeCluster
 from tests.support.components import eventually
 from tests.support.control_plane import MESHCTL, ControlPlane
 from tests.support.xds_stream import XdsStream, request
@@ -28,7 +28,7 @@ def addresses(monkeypatch):
             assert port == 15010
             return host.submit(socket.create_connection, host_port(by_pod[pod.name])).result()
 
-        monkeypatch.setattr(Cluster, "port_forward", port_forward)
+        monkeypatch.setattr(KubeCluster, "port_forward", port_forward)
         yield by_pod
 
 

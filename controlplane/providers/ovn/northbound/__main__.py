@@ -9,8 +9,8 @@ import time
 import msgspec
 
 from controlplane.model.ovn import OvnOutcome, OvnPlan
-from controlplane.providers.ovn.northbound.connection import Connection, Failure
-from controlplane.providers.ovn.northbound.reconciling import Pass
+from controlplane.providers.ovn.northbound.connection import NorthboundConnection, NorthboundError
+from controlplane.providers.ovn.northbound.reconciling import Reconciliation
 
 RETRY_SECONDS = 1.0
 PAUSE_SECONDS = 0.05
@@ -48,10 +48,10 @@ def _access(plan: OvnPlan) -> object:
 
 def _follow(parent: Parent) -> None:
     first, done = parent.plan, None
-    with contextlib.closing(Connection(first.settings, first.credentials)) as database:
+    with contextlib.closing(NorthboundConnection(first.settings, first.credentials)) as database:
         while _access(plan := parent.plan) == _access(first) and not database.is_outdated:
             if database.is_current and done != (seen := (plan, database.idl.change_seqno)):
-                work = Pass(database.idl, plan)
+                work = Reconciliation(database.idl, plan)
                 outcome = work.run()
                 if database.commit(work.transaction):
                     done = seen
@@ -69,7 +69,7 @@ def main() -> None:
     while True:
         try:
             _follow(parent)
-        except Failure as failure:
+        except NorthboundError as failure:
             parent.say(OvnOutcome((failure.problem,), dict.fromkeys(parent.plan.services, ())))
             time.sleep(RETRY_SECONDS)
 

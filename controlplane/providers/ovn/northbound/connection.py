@@ -14,7 +14,7 @@ from ovs.stream import Stream
 
 from controlplane.model.names import url_host
 from controlplane.model.ovn import OvnCredentials, OvnSettings, Problem
-from controlplane.providers.ovn.northbound.replica import Replica
+from controlplane.providers.ovn.northbound.replica import NorthboundIdl
 
 CONNECT_SECONDS = 3
 GRACE_SECONDS = 5  # Long enough for an election.
@@ -31,7 +31,7 @@ _COLUMNS = {
 }
 
 
-class Failure(Exception):
+class NorthboundError(Exception):
     def __init__(self, reason: str, message: str) -> None:
         self.problem = Problem(reason, message)
 
@@ -90,12 +90,12 @@ def _find_servers(northbound: tuple[str, ...]) -> tuple[list[str], Any]:
             except OSError as error:
                 faults.append(f"{written}: {error.strerror}")
     if schema is None:
-        raise Failure("Unreachable", f"no northbound database answers ({', '.join(dict.fromkeys(faults))})")
+        raise NorthboundError("Unreachable", f"no northbound database answers ({', '.join(dict.fromkeys(faults))})")
     return remotes, schema
 
 
-class Connection:
-    """The library follows a cluster's leader by itself. Where that takes too long, `Failure` is raised."""
+class NorthboundConnection:
+    """The library follows a cluster's leader by itself. Where that takes too long, `NorthboundError` is raised."""
 
     def __init__(self, settings: OvnSettings, credentials: OvnCredentials | None) -> None:
         if credentials:
@@ -106,9 +106,11 @@ class Connection:
         helper = SchemaHelper(schema_json=schema)
         for table, columns in _COLUMNS.items():
             if not schema["tables"].get(table, {}).get("columns", {}).keys() >= set(columns):
-                raise Failure("Unsupported", f"this OVN is too old: its table {table} lacks columns that are needed")
+                raise NorthboundError(
+                    "Unsupported", f"this OVN is too old: its table {table} lacks columns that are needed"
+                )
             helper.register_columns(table, columns)
-        self.idl = Replica(remotes, helper)
+        self.idl = NorthboundIdl(remotes, helper)
         # Two writers with one owner would each remove the other's rows.
         self.idl.set_lock(f"meshctl_{settings.owner.replace('-', '_')}")
         self._owner, self._last_good = settings.owner, time.monotonic()
@@ -132,8 +134,10 @@ class Connection:
             self._last_good = time.monotonic()
         elif time.monotonic() > self._last_good + GRACE_SECONDS:
             if self._is_connected and self.idl.is_lock_contended:
-                raise Failure("OwnerInUse", f"another control plane writes to the database as owner {self._owner}")
-            raise Failure("Unreachable", "no northbound server answers as the database's leader")
+                raise NorthboundError(
+                    "OwnerInUse", f"another control plane writes to the database as owner {self._owner}"
+                )
+            raise NorthboundError("Unreachable", "no northbound server answers as the database's leader")
 
     def wait(self, *descriptors: int) -> None:
         waiting = poller.Poller()
@@ -148,11 +152,11 @@ class Connection:
         deadline = time.monotonic() + COMMIT_SECONDS
         while (status := transaction.commit()) == Transaction.INCOMPLETE:
             if time.monotonic() > deadline:
-                raise Failure("Unreachable", "the northbound database does not answer a transaction")
+                raise NorthboundError("Unreachable", "the northbound database does not answer a transaction")
             self.wait()
             self.receive()
         if status == Transaction.ERROR:
-            raise Failure("Rejected", f"the northbound database refuses the rows: {transaction.get_error()}")
+            raise NorthboundError("Rejected", f"the northbound database refuses the rows: {transaction.get_error()}")
         return status in (Transaction.SUCCESS, Transaction.UNCHANGED)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from ovs.db.idl import Transaction
 
 from controlplane.model.ovn import LoadBalancerRow, OvnOutcome, OvnPlan, Problem
-from controlplane.providers.ovn.northbound.replica import Replica, Stored
+from controlplane.providers.ovn.northbound.replica import CachedRow, NorthboundIdl
 
 OWNER = "meshctl.io/owner"
 SERVICE = "meshctl.io/service"
@@ -34,8 +34,8 @@ def _in_place(before: Sequence[str], wanted: Sequence[str]) -> list[str]:
     return [each if each in staying else next(homeless) for each in slots]
 
 
-class Pass:
-    def __init__(self, replica: Replica, plan: OvnPlan) -> None:
+class Reconciliation:
+    def __init__(self, replica: NorthboundIdl, plan: OvnPlan) -> None:
         self.transaction = Transaction(replica)
         self._table, self._plan, self._settings = replica.tables["Load_Balancer"], plan, plan.settings
         self._known_fields = set(self._table.columns["selection_fields"].type.key.enum.as_list())
@@ -46,7 +46,7 @@ class Pass:
             *self._named("router", plan.settings.routers, routers),
         }
         self._are_names_right = not self._shared
-        self._holders = defaultdict[int, set[Stored]](set)
+        self._holders = defaultdict[int, set[CachedRow]](set)
         for holder in (*switches, *routers):
             for key in holder.load_balancer:
                 self._holders[key].add(holder)
@@ -54,7 +54,7 @@ class Pass:
         self._own = {row.key: row for row in balancers if row.external_ids.get(OWNER) == plan.settings.owner}
         self._taken = dict(self._foreign_vips(balancers, replica.rows("Load_Balancer_Group")))
 
-    def _named(self, kind: str, names: tuple[str, ...], rows: list[Stored]) -> Iterator[Stored]:
+    def _named(self, kind: str, names: tuple[str, ...], rows: list[CachedRow]) -> Iterator[CachedRow]:
         by_name = defaultdict(list)
         for row in rows:
             by_name[row.name].append(row)
@@ -68,7 +68,7 @@ class Pass:
             else:
                 yield found[0]
 
-    def _foreign_vips(self, balancers: list[Stored], groups: list[Stored]) -> Iterator[tuple[_Socket, str]]:
+    def _foreign_vips(self, balancers: list[CachedRow], groups: list[CachedRow]) -> Iterator[tuple[_Socket, str]]:
         """Only those on our switches and routers: elsewhere, the same address is another network's."""
         used = {key for target in self._targets for key in target.load_balancer_group}
         in_groups = {key for group in groups if group.key in used for key in group.load_balancer}
@@ -107,7 +107,7 @@ class Pass:
             yield Problem("Unsupported", "before 25.03 OVN hashes no IPv6 address, so all such clients share one pod")
 
     def _vips(
-        self, service: str, row: LoadBalancerRow, current: Stored | None, problems: list[Problem]
+        self, service: str, row: LoadBalancerRow, current: CachedRow | None, problems: list[Problem]
     ) -> dict[str, str]:
         """A VIP that another row has is not added. One that is ours already stays, or both owners might give way."""
         before = current.vips if current and self._holders[current.key] & self._targets else {}
@@ -126,7 +126,7 @@ class Pass:
         return vips
 
     def _write(
-        self, name: str, service: str, row: LoadBalancerRow, vips: dict[str, str], current: Stored | None
+        self, name: str, service: str, row: LoadBalancerRow, vips: dict[str, str], current: CachedRow | None
     ) -> Any:
         columns = {
             "name": name,
@@ -144,7 +144,7 @@ class Pass:
                 setattr(written, column, value)
         return written
 
-    def _attach(self, row: Any, holders: set[Stored]) -> None:
+    def _attach(self, row: Any, holders: set[CachedRow]) -> None:
         for target in self._targets - holders:
             target.row.addvalue("load_balancer", row)
         # A name that finds nothing may be a slip for one that the row is on.
