@@ -13,7 +13,7 @@ from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.proxy import PodIdentity
 from controlplane.model.secret import SecretAccess
 from controlplane.sources.parsing import Publish
-from controlplane.translate.security.secret_access import is_reviewed, wanted_reviews
+from controlplane.translate.proxies.secret_access import is_reviewed, wanted_reviews
 
 log = logging.getLogger(__name__)
 

@@ -19,12 +19,18 @@ from controlplane.pipeline.shared import (
 from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.gateway_limits import limited_cluster
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
+from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.gateway.hosts import HostPlan
-from controlplane.translate.proxies.gateway.listeners import Edge, edge_entrances, edge_of, listeners, terminations
-from controlplane.translate.proxies.gateway.table_plans import RouteTablePlan
+from controlplane.translate.proxies.gateway.listeners import (
+    GatewayKey,
+    gateway_key_of,
+    gateway_listeners,
+    table_plans,
+    terminations,
+)
 from controlplane.translate.proxies.gateway.tables import table_of, virtual_host
 from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
-from controlplane.translate.security.authorization import auth_policy_of
+from controlplane.translate.routing.route_tables import RouteTablePlan
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 
@@ -41,14 +47,14 @@ def _table(db: Database, entrance: RouteTablePlan) -> Resource:
 
 
 @query
-def _tables(db: Database, edge: Edge) -> Layer:
-    return Layer([_table(db, entrance) for entrance in edge_entrances(db, edge)])
+def _tables(db: Database, edge: GatewayKey) -> Layer:
+    return Layer([_table(db, entrance) for entrance in table_plans(db, edge)])
 
 
 @query
-def _used_clusters(db: Database, edge: Edge, policy: AuthPolicy) -> frozenset[str]:
-    plans = (plan for entrance in edge_entrances(db, edge) for plan in table_of(db, entrance).plans)
-    handlers = [chain.handler for listener in listeners(db, edge) for chain in listener.chains]
+def _used_clusters(db: Database, edge: GatewayKey, policy: AuthPolicy) -> frozenset[str]:
+    plans = (plan for entrance in table_plans(db, edge) for plan in table_of(db, entrance).plans)
+    handlers = [chain.handler for listener in gateway_listeners(db, edge) for chain in listener.chains]
     return frozenset[str]().union(
         *(_host(db, plan)[1] for plan in plans),
         *(handler.clusters() for handler in handlers if isinstance(handler, TcpProxy)),
@@ -56,7 +62,7 @@ def _used_clusters(db: Database, edge: Edge, policy: AuthPolicy) -> frozenset[st
     )
 
 
-def _used_hosts(db: Database, edge: Edge, policy: AuthPolicy) -> list[str]:
+def _used_hosts(db: Database, edge: GatewayKey, policy: AuthPolicy) -> list[str]:
     return sorted(set(map(outbound_cluster_host, _used_clusters(db, edge, policy))))
 
 
@@ -67,7 +73,7 @@ def _limited_clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resourc
 
 
 @query
-def _of_used_clusters(db: Database, per_service: PerService, edge: Edge, policy: AuthPolicy) -> Layer:
+def _of_used_clusters(db: Database, per_service: PerService, edge: GatewayKey, policy: AuthPolicy) -> Layer:
     used, hosts = _used_clusters(db, edge, policy), _used_hosts(db, edge, policy)
     return Layer([each for host in hosts for each in per_service(db, edge.scope, host) if each.name in used])
 
@@ -79,9 +85,9 @@ def _guarded(db: Database, listener: Listener, policy: AuthPolicy) -> Listener:
 
 
 @query
-def _listeners_and_secrets(db: Database, edge: Edge, policy: AuthPolicy) -> tuple[Layer, Layer]:
+def _listeners_and_secrets(db: Database, edge: GatewayKey, policy: AuthPolicy) -> tuple[Layer, Layer]:
     secrets = {name: content for each in terminations(db, edge).values() for name, content in each.secrets}
-    return listeners_and_secrets(db, (_guarded(db, each, policy) for each in listeners(db, edge)), secrets)
+    return listeners_and_secrets(db, (_guarded(db, each, policy) for each in gateway_listeners(db, edge)), secrets)
 
 
 @query
@@ -90,13 +96,13 @@ def _policy_clusters(_: Database, policy: AuthPolicy) -> Layer:
 
 
 @query
-def _client_secrets(db: Database, edge: Edge, policy: AuthPolicy) -> Layer:
+def _client_secrets(db: Database, edge: GatewayKey, policy: AuthPolicy) -> Layer:
     return Layer(secret for host in _used_hosts(db, edge, policy) for secret in secrets_of(db, edge.scope, host))
 
 
 @query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    edge, policy = edge_of(db, proxy), auth_policy_of(db, proxy)
+    edge, policy = gateway_key_of(db, proxy), auth_policy_of(db, proxy)
     own_listeners, server_secrets = _listeners_and_secrets(db, edge, policy)
     return {
         CDS: View((_of_used_clusters(db, _limited_clusters_of, edge, policy), _policy_clusters(db, policy))),

@@ -15,7 +15,7 @@ from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Watch
 from controlplane.model.names import host_covers
-from controlplane.translate.frontends.istio.subset_needs import Need, subset_needs
+from controlplane.pipeline.subset_needs import Dependency, subset_needs
 from controlplane.translate.tables import BY_KIND, SETTINGS
 
 HOLD_SECONDS = 2.0
@@ -41,8 +41,8 @@ class Hold:
         self._is_open = False
         self._held: dict[ObjectKey, _Edit] = {}
         self._live: dict[ObjectKey, object] = {}
-        self._live_needs: dict[ObjectKey, dict[Need, bool]] = {}
-        self._watches: dict[ObjectKey, Watch[dict[Need, bool]]] = {}
+        self._live_needs: dict[ObjectKey, dict[Dependency, bool]] = {}
+        self._watches: dict[ObjectKey, Watch[dict[Dependency, bool]]] = {}
         self._touched: set[ObjectKey] = set()
 
     @property
@@ -168,7 +168,7 @@ class Hold:
                 self._watches[key] = self._db.watch(functools.partial(self._touched.add, key), subset_needs, key)
                 self._touched.add(key)
 
-    def _needs(self, key: ObjectKey) -> dict[Need, bool]:
+    def _needs(self, key: ObjectKey) -> dict[Dependency, bool]:
         watch = self._watches[key]
         return {} if watch.has_failed else watch.value
 

@@ -17,8 +17,7 @@ from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoints_resource
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.render.tls import secret_resource
-from controlplane.translate.proxies.node.listeners import all_node_listeners, capture_listener
-from controlplane.translate.proxies.node.plan import plan_of
+from controlplane.translate.proxies.node.listeners import all_node_listeners, capture_listener, plan_of
 from controlplane.translate.proxies.node.upstreams import is_local, node_clusters, node_endpoints, node_secrets
 from controlplane.translate.proxies.proxy_settings import own_calls
 from controlplane.translate.proxies.scope import scope_of

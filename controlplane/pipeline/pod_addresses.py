@@ -8,13 +8,15 @@ from controlplane.model.scope import Scope
 from controlplane.render.filters.pod_addresses import pod_addresses_resource
 from controlplane.translate.proxies.sidecar.outbound_hosts import shared_ports
 from controlplane.translate.proxies.sidecar.outbound_listeners import ports_awaiting_http
-from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports, meshed_addresses, parts_listing
+from controlplane.translate.proxies.sidecar.pod_addresses import imports_by_pod_port, listed_ports, meshed_addresses
 from controlplane.xds.resources import Layer, Resource
 
 
 @query
 def _on_port(db: Database, scope: Scope, egress: EgressListener, port: int, is_http: bool, with_http: bool) -> Resource:
-    lists = [meshed_addresses(db, part, port, with_http) for part in parts_listing(db, scope, egress).get(port, ())]
+    lists = [
+        meshed_addresses(db, part, port, with_http) for part in imports_by_pod_port(db, scope, egress).get(port, ())
+    ]
     return pod_addresses_resource(port, is_http, list(itertools.chain(*lists)))
 
 

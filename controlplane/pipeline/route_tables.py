@@ -11,11 +11,16 @@ from controlplane.model.scope import Scope
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.sidecar import outbound_hosts
 from controlplane.translate.proxies.sidecar.claims import own_table
-from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, NamespaceImport, hosts_of, parts
+from controlplane.translate.proxies.sidecar.egress_scope import (
+    EgressScope,
+    NamespaceImport,
+    hosts_of,
+    namespace_imports,
+)
 from controlplane.translate.proxies.sidecar.outbound_hosts import OtherHost
 from controlplane.translate.proxies.sidecar.outbound_listeners import range_owners, range_table_name, table_name
 from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports
-from controlplane.translate.registry.hosts import service_at
+from controlplane.translate.registry.services import service_at
 from controlplane.xds.resources import Fragment, Layer, Resource
 
 
@@ -36,7 +41,9 @@ def _own_tables_in(db: Database, part: NamespaceImport) -> list[Resource]:
 
 @query
 def own_tables(db: Database, scope: Scope, listeners: tuple[EgressListener, ...]) -> Layer:
-    return Layer(table for each in listeners for part in parts(db, scope, each) for table in _own_tables_in(db, part))
+    return Layer(
+        table for each in listeners for part in namespace_imports(db, scope, each) for table in _own_tables_in(db, part)
+    )
 
 
 @query
@@ -62,7 +69,7 @@ def _unknown_hosts(db: Database, scope: Scope, policy: OutboundPolicy, pod_port:
 
 
 def _hosts_on(db: Database, scope: Scope, egress: EgressListener, namespace: str, port: int) -> Iterator[Fragment]:
-    for part in outbound_hosts.parts_by_port(db, scope, egress).get(port, ()):
+    for part in outbound_hosts.imports_by_port(db, scope, egress).get(port, ()):
         yield _service_hosts(db, part, port, part.namespace == namespace)
     for other in outbound_hosts.other_hosts(db, scope, egress, namespace, port):
         yield _other_host(db, other, port)
@@ -92,7 +99,7 @@ def _local_ports(db: Database, scope: Scope, egress: EgressListener, namespace: 
     """A namespace needs a table of its own only for ports where it can call a Service by its bare name."""
     if egress.is_proxy:
         return {egress.port: True}
-    by_port = outbound_hosts.parts_by_port(db, scope, egress)
+    by_port = outbound_hosts.imports_by_port(db, scope, egress)
     ports = outbound_hosts.shared_ports(db, scope, egress)
     return {port: any(part.namespace == namespace for part in by_port.get(port, ())) for port in ports}
 

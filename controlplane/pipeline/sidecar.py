@@ -23,16 +23,16 @@ from controlplane.pipeline.shared import (
 )
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.filters.jwt import jwks_clusters
-from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of
 from controlplane.translate.mesh_settings import naming
+from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.proxy_settings import own_calls
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.sidecar.egress_scope import hosts_led_to, imported_hosts, namespaces_of
 from controlplane.translate.proxies.sidecar.inbound import inbound
 from controlplane.translate.proxies.sidecar.outbound_listeners import fallback_clusters, outbound_listeners
 from controlplane.translate.proxies.upstreams import narrowed
-from controlplane.translate.registry.hosts import resolve
-from controlplane.translate.security.authorization import auth_policy_of
+from controlplane.translate.registry.services import resolve
+from controlplane.translate.registry.sidecars import egress_of, sidecar_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
 
 _ROUTING_KINDS = frozenset({"VirtualService", "Gateway", "Ingress", "IngressClass"})

@@ -22,7 +22,7 @@ from controlplane.model.names import is_dns_name
 from controlplane.pipeline.compiler import Compiler
 from controlplane.providers.context import BalancerState
 from controlplane.status import conditions
-from controlplane.translate.balancers.ingresses import provider_of_class
+from controlplane.translate.frontends.ingress.paths import provider_of_class
 from controlplane.translate.tables import INGRESSES, SERVICES
 
 log = logging.getLogger(__name__)

@@ -12,11 +12,11 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.names import is_ipv6
 from controlplane.model.proxy import Proxy
 from controlplane.translate.balancers import nodes
-from controlplane.translate.balancers.ingresses import class_named, provider_of_class
 from controlplane.translate.checks import CHECKED_KINDS, findings
+from controlplane.translate.frontends.ingress.paths import class_named, provider_of_class
 from controlplane.translate.mesh_settings import trust_domains
-from controlplane.translate.proxies.gateway.ports import gateway_workload, merged_listeners
-from controlplane.translate.registry.workloads import serves_node
+from controlplane.translate.registry.workloads import gateway_workload, serves_node
+from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.tables import settings
 from meshctl.arguments import PodArgument
 from meshctl.errors import CommandError

@@ -3,7 +3,7 @@
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database
-from controlplane.translate.security import authorization, mutual_tls
+from controlplane.translate.security import mutual_tls, policies
 from meshctl.inputs.loading import LoadedInputs
 from meshctl.output.words import some
 
@@ -16,8 +16,8 @@ def policies_of(db: Database, pod: Pod, port: int | None = None) -> list[ObjectK
     peers = mutual_tls.peer_authentications_for(db, *place) if is_strict else []
     return [
         *[each.meta.key for each in peers if "STRICT" in (each.mode, *dict(each.by_port).values())][-1:],
-        *(each.meta.key for each in authorization.authentications_for(db, *place)),
-        *(each.meta.key for each in authorization.policies_for(db, *place)),
+        *(each.meta.key for each in policies.authentications_for(db, *place)),
+        *(each.meta.key for each in policies.policies_for(db, *place)),
     ]
 
 

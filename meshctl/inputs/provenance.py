@@ -6,10 +6,10 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.backend_policy import BackendPolicy, Subset, TrafficPolicy
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
-from controlplane.translate.frontends.istio.precedence import destination_rules
-from controlplane.translate.frontends.istio.sidecars import sidecar_of
 from controlplane.translate.mesh_settings import mesh_config_key
-from controlplane.translate.registry.hosts import definitions
+from controlplane.translate.registry.services import definitions
+from controlplane.translate.registry.sidecars import sidecar_of
+from controlplane.translate.routing.backend_policies import backend_policies
 from controlplane.translate.security.mutual_tls import peer_authentications_for
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.objects import written_key
@@ -33,7 +33,7 @@ _OF_A_PORT = ("balancer", "pool", "outliers", "tls")
 def defining_subset(
     mesh: CompiledMesh, scope: Scope, service: Service, name: str
 ) -> tuple[BackendPolicy, Subset] | None:
-    rules = destination_rules(mesh.db, scope, service)
+    rules = backend_policies(mesh.db, scope, service)
     return next(((rule, subset) for rule in rules for subset in rule.subsets if subset.name == name), None)
 
 
@@ -44,7 +44,7 @@ def policy_source(
     levels: list[tuple[BackendPolicy, FieldPath, TrafficPolicy]] = []
     if (found := defining_subset(mesh, scope, service, subset)) and (own := found[1].policy):
         levels.append((found[0], ("spec", "subsets", found[1].position, "trafficPolicy"), own))
-    rules = destination_rules(mesh.db, scope, service)
+    rules = backend_policies(mesh.db, scope, service)
     levels += [(rule, ("spec", "trafficPolicy"), rule.policy) for rule in rules if rule.policy][:1]
     for rule, path, policy in levels:
         key = rule.meta.key

@@ -16,7 +16,7 @@ from controlplane.model import listener as model
 from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.network_filters import authorize_connections, extension_resources
 from controlplane.render.telemetry import access_logs
-from controlplane.translate.proxies.access_logs import access_log
+from controlplane.translate.proxies.proxy_settings import access_log
 from controlplane.xds.resources import ECDS
 from tests.support import certificates
 from tests.support.compiled import Compiled

@@ -9,7 +9,7 @@ from controlplane.config.keys import CONFIG_MAP
 from controlplane.model.cluster import ConnectionPool, LoadBalancer
 from controlplane.model.route import Route
 from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.registry.hosts import hosts_in, service_at, service_namespaces
+from controlplane.translate.registry.services import hosts_in, service_at, service_namespaces
 from controlplane.xds.resources import RDS
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions

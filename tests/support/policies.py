@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import yaml
 
 from controlplane.model.proxy import Proxy
-from controlplane.translate.security import authorization
+from controlplane.translate.proxies.auth_policy import auth_policy_of
 from tests.support.components import eventually
 from tests.support.objects import manifest, security
 
@@ -36,7 +36,7 @@ def mesh_settings(namespace="istio-system", files=None, **settings):
 
 
 def guard_of(compiled, namespace="book", labels=None):
-    return authorization.auth_policy_of(
+    return auth_policy_of(
         compiled.compiler.db, Proxy("a", namespace, (), labels=frozenset((labels or {"app": "ratings"}).items()))
     )
 

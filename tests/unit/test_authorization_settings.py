@@ -5,7 +5,7 @@ import json
 import pytest
 
 from controlplane.model.proxy_settings import AccessLog
-from controlplane.translate.proxies.access_logs import access_log
+from controlplane.translate.proxies.proxy_settings import access_log
 from tests.support.compiled import Compiled
 from tests.support.objects import manifest, port, service
 from tests.support.policies import authentication, guard_of, mesh_settings, policy

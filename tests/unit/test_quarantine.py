@@ -8,7 +8,7 @@ from controlplane.pipeline import sidecar
 from controlplane.pipeline.compiler import Compiler
 from controlplane.sources.parsing import parse
 from controlplane.translate import checks
-from controlplane.translate.security import authorization
+from controlplane.translate.security import policies
 from controlplane.translate.tables import VIRTUAL_SERVICES
 from tests.faults import bugs
 from tests.faults.bugs import IN_COMPILER, IN_PARSER
@@ -111,7 +111,7 @@ def test_a_policy_denies_everything_to_the_workloads_that_it_selects(word, is_co
 
 
 def test_a_policy_whose_selector_raises_closes_its_namespace(monkeypatch):
-    index = authorization._POLICIES
+    index = policies._POLICIES
     monkeypatch.setattr(index, "entries", bugs.raising(index.entries, "odd-label"))
     compiled = Buggy(*WORLD, policy("m", "open", app="odd-label"))
     assert compiled.served() == sound(denial("m", app=None))

@@ -9,7 +9,7 @@ from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.model.proxy import Proxy
 from controlplane.model.secret import SecretAccess
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.security.secret_access import wanted_reviews
+from controlplane.translate.proxies.secret_access import wanted_reviews
 from controlplane.translate.tables import SETTINGS
 from controlplane.xds.resources import SDS
 from tests.support import certificates, edge

@@ -5,7 +5,7 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.providers.context import BalancerState, ProviderContext
-from controlplane.translate.balancers.ingresses import class_named, ingresses_of
+from controlplane.translate.frontends.ingress.paths import class_named, ingresses_of
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, gateway_pods
 from controlplane.translate.frontends.ingress.standing import is_shut_out
 from controlplane.translate.registry.workloads import services_selecting

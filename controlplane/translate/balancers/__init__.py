@@ -5,8 +5,8 @@ from controlplane.config.kubernetes.node import Node
 from controlplane.config.mesh.address_pool import AddressPool
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import Balancer, ProviderName
-from controlplane.translate.balancers.ingresses import ingress_balancer, ingresses_of
 from controlplane.translate.balancers.services import service_balancer, services_of
+from controlplane.translate.frontends.ingress.paths import ingress_balancer, ingresses_of
 from controlplane.translate.mesh_settings import mesh_config
 from controlplane.translate.tables import NODES
 

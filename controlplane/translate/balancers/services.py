@@ -12,15 +12,15 @@ from controlplane.config.schema.spec import Invalid
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import Balancer, Frontend, ProviderName
 from controlplane.model.names import is_ipv6, is_loopback
-from controlplane.translate.balancers.pools import pool_of
 from controlplane.translate.registry.network_policies import policy_on_service
+from controlplane.translate.registry.pools import pool_of
 from controlplane.translate.registry.services import address_owner
 from controlplane.translate.tables import NODES, SERVICES
 
 MAX_EXTERNAL_SOCKETS = 2000  # Addresses times ports, so that one Service cannot fill a node's whole plan.
 
 
-class Claim(NamedTuple):
+class AddressClaim(NamedTuple):
     kind: Literal["cluster", "node", "external"]
     address: str
     number: int
@@ -41,15 +41,15 @@ def external_addresses(service: Service, exposure: Exposure) -> tuple[list[str],
     return found[:most], found[most:]
 
 
-def claims(service: Service) -> Iterator[Claim]:
+def claims(service: Service) -> Iterator[AddressClaim]:
     if (exposure := service.exposure) is None or not service.addresses:
         return
     families = sorted(set(map(is_ipv6, service.addresses)))
     external, _ = external_addresses(service, exposure)
     for port in exposure.ports:
-        yield from (Claim("cluster", each, port.number, is_ipv6(each), port) for each in service.addresses)
-        yield from (Claim("node", "", port.node_port, family, port) for family in families if port.node_port)
-        yield from (Claim("external", each, port.number, is_ipv6(each), port) for each in external)
+        yield from (AddressClaim("cluster", each, port.number, is_ipv6(each), port) for each in service.addresses)
+        yield from (AddressClaim("node", "", port.node_port, family, port) for family in families if port.node_port)
+        yield from (AddressClaim("external", each, port.number, is_ipv6(each), port) for each in external)
 
 
 def can_take(service: Service, address: str) -> bool:
@@ -72,11 +72,11 @@ _BY_HEALTH_PORT = Index[tuple[str, int], Meta](
 _NODES_AT = Index(NODES, lambda node: [(address, node.name) for address in set(node.addresses)])
 
 
-def _is_on_a_node(db: Database, claim: Claim) -> bool:
+def _is_on_a_node(db: Database, claim: AddressClaim) -> bool:
     return claim.kind == "external" and bool(db.find(_NODES_AT, claim.address))
 
 
-def owner_of(db: Database, claim: Claim) -> ObjectKey:
+def owner_of(db: Database, claim: AddressClaim) -> ObjectKey:
     """A cluster IP or a node port is its own Service's, whoever lists that address, or a node's, as external."""
     if claim.address and (service := address_owner(db, claim.address)):
         return service.meta.key

@@ -1,30 +1,85 @@
-"""AuthorizationPolicies, RequestAuthentications, and the mesh's settings that they depend on."""
+"""Checks of security policies: their selectors, their ports and the mesh's settings that they depend on."""
 
-from controlplane.config.diagnostics import Code, Report
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.authorization_policy import DENIES_MATCHES, AuthorizationPolicy, rule_position
+from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.policy_target import GATEWAY_NAME_LABEL
 from controlplane.config.istio.request_authentication import REFUSES_TOKENS, RequestAuthentication
 from controlplane.config.keys import POD
+from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.mesh.mesh_config import JWKS_ROOTS
-from controlplane.incremental import Database
+from controlplane.config.routing.listener import Traffic
+from controlplane.incremental import Database, query
 from controlplane.model.access_rule import HTTP_ONLY, AccessRule, Attribute
+from controlplane.model.value import Labels
+from controlplane.model.words import spelt
 from controlplane.translate.checks import istio_gateways, no_proxy
 from controlplane.translate.checks.hosts import report_missing_host
-from controlplane.translate.checks.workload_ports import check_workload_port, workload_ports
 from controlplane.translate.checks.workloads import (
     any_of,
     check_mesh_wide_selector,
     check_selector,
     picks_any,
+    pods_like,
+    pods_or_likely,
     with_servers,
 )
 from controlplane.translate.mesh_settings import authorizer_named, jwks_roots, mesh_config_key
-from controlplane.translate.proxies.providers import service_called
+from controlplane.translate.proxies.auth_policy import authorizer_cluster
+from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.scope import namespace_scope
-from controlplane.translate.security.authorization import authorizer_cluster
+from controlplane.translate.registry.sidecars import sidecar_for
+from controlplane.translate.registry.workloads import exposed_ports, gateway_workload
+from controlplane.translate.routing.listeners import merged_listeners
+from controlplane.translate.security.mutual_tls import policies_in
 from controlplane.translate.tables import settings
 
 _Policy = AuthorizationPolicy | RequestAuthentication
+
+
+class WorkloadPorts(NamedTuple):
+    """`opaque` are those on which a proxy sees no HTTP. `mapped` says where each Service's own port leads."""
+
+    served: set[int]
+    opaque: set[int]
+    mapped: dict[int, str]
+
+
+def _declared(db: Database, pod: Pod) -> dict[int, bool]:
+    """Whether each is opaque."""
+    if pod.is_gateway:
+        sockets = merged_listeners(db, gateway_workload(db, pod)).sockets
+        return {each.port: any(one.server.traffic is not Traffic.HTTP for one in each.members) for each in sockets}
+    sidecar = sidecar_for(db, pod.key.namespace, pod.labels)
+    if sidecar and sidecar.ingress:
+        return {each.port: each.protocol.is_opaque for each in sidecar.ingress}
+    ports = (each for each in reversed(exposed_ports(db, pod)) if each.target not in pod.excluded_ports)
+    return {each.target: each.port.protocol.is_opaque for each in ports}
+
+
+@query
+def workload_ports(db: Database, namespace: str, selector: Labels) -> WorkloadPorts:
+    found = WorkloadPorts(set(), set(), {})
+    for pod in pods_or_likely(db, namespace, selector):
+        declared, exposed = _declared(db, pod), exposed_ports(db, pod)
+        found.served.update(declared, (each.target for each in exposed), (number for _, number in pod.named_ports))
+        if pod.has_sidecar or pod.is_gateway or pod.labels == selector:
+            found.opaque.update(port for port, is_opaque in declared.items() if is_opaque)
+        for service, port, target in exposed:
+            meaning = f"{service.meta.key}, which leads it to {target}"
+            found.mapped[port.number] = min(meaning, found.mapped.get(port.number, meaning))
+    return found
+
+
+def check_workload_port(port: int, of: Iterable[WorkloadPorts], path: FieldPath, report: Report) -> None:
+    workloads = list(of)
+    meanings = [each.mapped[port] for each in workloads if port in each.mapped]
+    if meanings and not any(port in each.served for each in workloads):
+        message = f"{port} is a port of {meanings[0]}; no connection arrives on {port}"
+        report.add(Code.SERVICE_PORT_IN_POLICY, path, message, "write the targetPort")
 
 
 def _namespaces(db: Database, policy: _Policy) -> tuple[str, ...]:
@@ -108,3 +163,21 @@ def check_request_authentication(db: Database, policy: RequestAuthentication, re
             message = f"the control plane knows no certificate authority to verify this with; {REFUSES_TOKENS}"
             hint = f"put one under {JWKS_ROOTS} in {mesh_config_key(db)}"
             report.add(Code.NO_EFFECT, ("spec", "jwtRules", rule.position, "jwksUri"), message, hint)
+
+
+def check_peer_authentication(db: Database, policy: PeerAuthentication, report: Report) -> None:
+    namespace, selector = policy.meta.namespace, policy.selector
+    hint = "with a selector, a policy in the root namespace applies only there" if policy.meta.is_in_root else ""
+    check_selector(db, selector, ("spec", "selector"), report, hint)
+    no_proxy.check(db, policy, report)
+    peers = [other for other in policies_in(db, namespace) if bool(other.selector) == bool(selector)]
+    for older in () if policy.is_unclear else peers[: peers.index(policy)]:
+        if older.selector <= selector or any(
+            older.selector <= pod.labels for pod in pods_like(db, namespace, selector)
+        ):
+            workloads = f"pods with {spelt(selector | older.selector)}" if selector else "the same workloads"
+            report.add(Code.CONFLICT, ("spec",), f"{older.meta.key} is also for {workloads}, and is used instead")
+            break
+    for port, _ in policy.by_port:
+        path = ("spec", "portLevelMtls", str(port))
+        check_workload_port(port, [workload_ports(db, namespace, selector)], path, report)

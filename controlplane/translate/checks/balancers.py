@@ -10,16 +10,6 @@ from controlplane.incremental import Database
 from controlplane.model.balancer import BalancerRoute, Pool, ProviderName
 from controlplane.model.names import url_host
 from controlplane.model.paths import normalized, resolved
-from controlplane.translate.balancers.ingresses import (
-    Circle,
-    backend_port,
-    backend_service,
-    ingress_balancer,
-    joined,
-    policy_against,
-    whole_pool,
-)
-from controlplane.translate.balancers.neighbours import Loss
 from controlplane.translate.balancers.services import (
     MAX_EXTERNAL_SOCKETS,
     can_take,
@@ -28,6 +18,15 @@ from controlplane.translate.balancers.services import (
     owner_of,
     service_balancer,
 )
+from controlplane.translate.frontends.ingress.paths import (
+    HostGroup,
+    LostPath,
+    backend_port,
+    backend_service,
+    ingress_balancer,
+    joined_paths,
+)
+from controlplane.translate.registry.pools import policy_against, whole_pool
 from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
 from controlplane.translate.tables import PODS, SECRETS
 
@@ -89,7 +88,7 @@ def _check_backend(db: Database, backend: IngressBackend, report: Report) -> Non
         report.add(Code.MISSING_PORT, (*path, "port"), message, f"it has {ports or 'none'}")
 
 
-def _report_lost_path(loss: Loss, report: Report) -> None:
+def _report_lost_path(loss: LostPath, report: Report) -> None:
     if loss.winner == loss.loser:
         report.add(Code.SHADOWED_RULE, loss.field, "an earlier path of this host is the same")
     elif loss.could_share:
@@ -131,7 +130,7 @@ def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
     for backend in (each for each in ingress.backends if each.service):
         _check_backend(db, backend, report)
     for host in ingress.hosts:
-        for loss in joined(db, Circle.of(ingress.meta.key, balancer.provider, host)).losses:
+        for loss in joined_paths(db, HostGroup.of(ingress.meta.key, balancer.provider, host)).losses:
             if loss.loser == ingress.meta.key:
                 _report_lost_path(loss, report)
     for tls in ingress.tls:

@@ -13,8 +13,8 @@ from controlplane.config.routing.route_set import MESH, MatchContext
 from controlplane.incremental import Database, Index
 from controlplane.model.scope import PUBLIC, Scope
 from controlplane.translate.checks.gateways import gateway_sites
-from controlplane.translate.checks.hosts import viewer
-from controlplane.translate.registry.hosts import resolve
+from controlplane.translate.checks.hosts import home_scope
+from controlplane.translate.registry.services import resolve
 from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
 
 Section = Literal["http", "tcp", "tls"]
@@ -62,7 +62,7 @@ def routers_to(db: Database, host: str) -> list[VirtualService]:
 
 
 def _to_sidecars(db: Database, rules: VirtualService) -> Binding:
-    own = viewer(rules.meta, rules.visibility)
+    own = home_scope(rules.meta, rules.visibility)
     services = [resolve(db, own, host) for host in rules.hosts]
     ports = (port for service in services if service for port in service.ports)
     sections = frozenset((section, port.number) for port in ports for section in _OF_PORT[port.protocol])

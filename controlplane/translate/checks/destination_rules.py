@@ -8,14 +8,14 @@ from controlplane.incremental import Database
 from controlplane.model.cluster import Algorithm
 from controlplane.model.words import spelt
 from controlplane.translate.checks.bindings import routers_to
-from controlplane.translate.checks.hosts import report_missing_host, viewer
+from controlplane.translate.checks.hosts import home_scope, report_missing_host
 from controlplane.translate.checks.workloads import any_of, check_selector, labels_behind
-from controlplane.translate.frontends.istio.precedence import destination_rules
-from controlplane.translate.registry.hosts import resolve
+from controlplane.translate.registry.services import resolve
+from controlplane.translate.routing.backend_policies import backend_policies
 
 
 def _check_rivals(db: Database, rule: BackendPolicy, service: Service, report: Report) -> None:
-    merged = destination_rules(db, viewer(rule.meta, rule.visibility, rule.selector), service)
+    merged = backend_policies(db, home_scope(rule.meta, rule.visibility, rule.selector), service)
     for older in merged[: merged.index(rule)] if rule in merged else ():
         if rule.policy and older.policy:
             message = f"the trafficPolicy of {older.meta.key} is used instead"
@@ -69,7 +69,7 @@ def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: 
 
 def check(db: Database, rule: BackendPolicy, report: Report) -> None:
     check_selector(db, rule.selector, ("spec", "workloadSelector"), report, "it picks the callers, not the servers")
-    scope = viewer(rule.meta, rule.visibility)
+    scope = home_scope(rule.meta, rule.visibility)
     service = resolve(db, scope, rule.host)
     if service is None and rule.host.startswith("*"):
         _check_rivals(db, rule, Service(rule.meta, rule.host, (), (), rule.visibility), report)

@@ -11,17 +11,11 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_socket_path, is_valid_sni
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.balancers.ingresses import ingresses_of
-from controlplane.translate.proxies.gateway.ports import (
-    Claim,
-    GatewayWorkload,
-    connection_claims,
-    gateway_workload,
-    merged_listeners,
-)
-from controlplane.translate.security.certificates import access_hint
-from controlplane.translate.security.secret_access import accounts_of
-from controlplane.translate.security.termination import termination
+from controlplane.translate.frontends.ingress.paths import ingresses_of
+from controlplane.translate.proxies.secret_access import accounts_of
+from controlplane.translate.registry.workloads import GatewayWorkload, gateway_workload
+from controlplane.translate.routing.listeners import SniClaim, connection_claims, merged_listeners
+from controlplane.translate.security.certificates import access_hint, termination
 from controlplane.translate.tables import GATEWAYS, PODS
 
 _GATEWAY_PODS = Index(PODS, lambda pod: [(None, pod)] if pod.is_gateway else [])
@@ -41,7 +35,7 @@ def sites_or_likely(db: Database, gateway: Gateway) -> list[GatewayWorkload]:
     return gateway_sites(db, gateway) or [GatewayWorkload(gateway.meta.namespace, gateway.selector)]
 
 
-def _lost_name(lost: Claim, owner: Claim) -> Diagnostic:
+def _lost_name(lost: SniClaim, owner: SniClaim) -> Diagnostic:
     server = lost.member.server
     message = f"{owner.source} already serves the TLS name {lost.name} on port {server.port}; here it is left out"
     if lost.rule and server.traffic is Traffic.PASSTHROUGH:

@@ -12,11 +12,10 @@ from controlplane.incremental import Database, Index
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels
 from controlplane.translate.checks.workloads import any_of
-from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.mesh_settings import mesh_config, mesh_config_key
-from controlplane.translate.proxies.route_context import destination_port
-from controlplane.translate.registry.hosts import definitions, resolve
-from controlplane.translate.registry.services import service_spelt
+from controlplane.translate.proxies.routes import destination_port
+from controlplane.translate.registry.services import definitions, resolve, service_spelt
+from controlplane.translate.routing.backend_policies import backend_policies
 from controlplane.translate.tables import DESTINATION_RULES, SERVICES
 
 
@@ -30,7 +29,7 @@ _DEFINERS = Index(
 )
 
 
-def viewer(meta: Meta, visibility: Visibility, labels: Labels | None = None) -> Scope:
+def home_scope(meta: Meta, visibility: Visibility, labels: Labels | None = None) -> Scope:
     """The scope to judge an object in: its own namespace's, unless it is meant only for others."""
     is_for_others = not visibility.includes(meta.namespace)
     namespace = min(visibility.namespaces) if is_for_others and visibility.namespaces else meta.namespace
@@ -74,7 +73,7 @@ def report_missing_host(db: Database, scope: Scope, host: str, path: FieldPath, 
 
 
 def _check_subset(db: Database, scope: Scope, service: Service, to: Destination, cost: str, report: Report) -> bool:
-    known = [subset.name for rule in destination_rules(db, scope, service) for subset in rule.subsets]
+    known = [subset.name for rule in backend_policies(db, scope, service) for subset in rule.subsets]
     if not to.subset or to.subset in known:
         return True
     home = service.meta.namespace

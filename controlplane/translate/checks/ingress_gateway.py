@@ -9,21 +9,21 @@ from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.scope import Scope
 from controlplane.model.words import spelt
-from controlplane.translate.balancers.ingresses import (
+from controlplane.translate.checks.gateways import conflicts
+from controlplane.translate.checks.workloads import any_of, picks_any
+from controlplane.translate.frontends.ingress.hosts import fallback_of, hosts_of
+from controlplane.translate.frontends.ingress.paths import (
     backend_port,
     backend_service,
     ingress_of,
     ingresses_of,
     provider_of_class,
 )
-from controlplane.translate.checks.gateways import conflicts
-from controlplane.translate.checks.workloads import any_of, picks_any
-from controlplane.translate.frontends.ingress.external_names import external_name_refusal
-from controlplane.translate.frontends.ingress.hosts import fallback_of, hosts_of
 from controlplane.translate.frontends.ingress.servers import SELECTOR, host_keeper
 from controlplane.translate.frontends.ingress.standing import ingress_sites, plain_tables
-from controlplane.translate.proxies.gateway.ports import LostHost, merged_listeners
-from controlplane.translate.registry.hosts import resolve
+from controlplane.translate.proxies.external_names import external_name_refusal
+from controlplane.translate.registry.services import resolve
+from controlplane.translate.routing.listeners import LostHost, merged_listeners
 from controlplane.translate.tables import INGRESSES, settings
 
 _DEFAULT_BACKEND = ("spec", "defaultBackend")

@@ -16,7 +16,7 @@ from controlplane.model.words import spelt
 from controlplane.translate.checks.gateways import gateway_sites
 from controlplane.translate.checks.no_proxy import MOST_GROUPS, listed, namespaces_with_unprotected
 from controlplane.translate.registry.unprotected import unprotected_in
-from controlplane.translate.security.authorization import authentications_for, policies_for
+from controlplane.translate.security.policies import authentications_for, policies_for
 from controlplane.translate.tables import GATEWAYS
 
 _Policy = AuthorizationPolicy | RequestAuthentication

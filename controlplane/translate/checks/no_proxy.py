@@ -17,9 +17,8 @@ from controlplane.model.access_rule import Attribute
 from controlplane.model.value import Labels
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.checks.workloads import all_namespaces
-from controlplane.translate.frontends.istio.sidecars import sidecar_for
-from controlplane.translate.registry.backends import selected_entries
-from controlplane.translate.registry.endpoints import selected_pods
+from controlplane.translate.registry.endpoints import selected_entries, selected_pods
+from controlplane.translate.registry.sidecars import sidecar_for
 from controlplane.translate.registry.unprotected import (
     Cause,
     cause_of,

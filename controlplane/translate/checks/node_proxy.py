@@ -14,9 +14,9 @@ from controlplane.translate.checks.balancers import check_plain_text_to
 from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.proxies.node.listeners import is_free_for_health, is_proxys_own, node_listeners
 from controlplane.translate.proxies.node.upstreams import NEEDS, is_allowed, node_clusters
-from controlplane.translate.registry.backends import backends, usable_backends
-from controlplane.translate.registry.hosts import service_at
+from controlplane.translate.registry.endpoints import backends, usable_backends
 from controlplane.translate.registry.network_policies import policy_on_endpoint
+from controlplane.translate.registry.services import service_at
 
 _NAME = ProviderName.NODE
 _BACK_TO_KUBE_PROXY = f"remove the label {LABEL}, or open the port to all in the policy"

@@ -11,11 +11,9 @@ from controlplane.translate.checks.bindings import bindings, routers_to
 from controlplane.translate.checks.gateways import absent_secrets
 from controlplane.translate.checks.tls_modes import written_tls
 from controlplane.translate.checks.workloads import any_of
-from controlplane.translate.frontends.istio.sidecars import sidecar_for
-from controlplane.translate.security.certificates import access_hint
-from controlplane.translate.security.origination import origination
-from controlplane.translate.security.secret_access import accounts_of, namespaces_under, workloads_in
-from controlplane.translate.security.termination import termination
+from controlplane.translate.proxies.secret_access import accounts_of, namespaces_under, workloads_in
+from controlplane.translate.registry.sidecars import sidecar_for
+from controlplane.translate.security.certificates import access_hint, origination, termination
 from controlplane.translate.tables import SECRETS, settings
 
 

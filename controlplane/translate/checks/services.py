@@ -11,12 +11,11 @@ from controlplane.config.kubernetes.service import Resolution, Service
 from controlplane.config.meta import Visibility, oldest_first
 from controlplane.incremental import Database, Index
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.checks.hosts import viewer
+from controlplane.translate.checks.hosts import home_scope
 from controlplane.translate.checks.workloads import any_of, check_selector
-from controlplane.translate.frontends.istio.sidecars import sidecar_for
-from controlplane.translate.registry.backends import can_reach
-from controlplane.translate.registry.hosts import can_merge, definitions
-from controlplane.translate.registry.services import address_owner, clients_pick_endpoint
+from controlplane.translate.registry.endpoints import can_reach
+from controlplane.translate.registry.services import address_owner, can_merge, clients_pick_endpoint, definitions
+from controlplane.translate.registry.sidecars import sidecar_for
 from controlplane.translate.registry.workloads import services_selecting
 from controlplane.translate.tables import SERVICE_ENTRIES
 
@@ -53,7 +52,7 @@ def _adds_to(service: Service, other: Service) -> bool:
 
 
 def _check_host(db: Database, service: Service, report: Report) -> None:
-    namespace, host, path = viewer(service.meta, service.visibility).namespace, service.host, ("spec", "hosts")
+    namespace, host, path = home_scope(service.meta, service.visibility).namespace, service.host, ("spec", "hosts")
     everyone = definitions(db, host)
     older = [each for each in everyone[: everyone.index(service)] if each.visibility.includes(namespace)]
     first = next((each for each in older if not each.is_entry or each.meta.namespace == service.meta.namespace), None)
@@ -80,7 +79,10 @@ def _is_known_in(db: Database, namespace: str, service: Service) -> bool:
 def _check_sockets(db: Database, entry: ServiceEntry, report: Report) -> None:
     for address, port in _sockets(entry):
         own = entry.services[0]
-        namespace, where = viewer(own.meta, own.visibility).namespace, f"port {port} of {address or 'every address'}"
+        namespace, where = (
+            home_scope(own.meta, own.visibility).namespace,
+            f"port {port} of {address or 'every address'}",
+        )
         path, hint = ("spec", "addresses" if address else "ports"), "give each host an address of its own"
         owner = address_owner(db, address)
         rivals = [*([owner] if owner and owner.port(port) else []), *oldest_first(db.find(_BY_SOCKET, (address, port)))]

@@ -6,7 +6,7 @@ from controlplane.incremental import Database
 from controlplane.model.scope import PUBLIC
 from controlplane.translate.checks.hosts import source_of
 from controlplane.translate.mesh_settings import mesh_config_key
-from controlplane.translate.proxies.providers import service_called
+from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.proxy_settings import tracing
 
 _TRACING = ("data", "mesh", "defaultProviders", "tracing")

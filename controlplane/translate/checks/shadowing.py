@@ -16,14 +16,15 @@ from controlplane.model.route import RequestMatch
 from controlplane.model.scope import Scope
 from controlplane.translate.checks.coverage import MOST_COMPARISONS, EarlierMatches, context_covers
 from controlplane.translate.checks.gateways import sites_or_likely
-from controlplane.translate.checks.hosts import viewer
+from controlplane.translate.checks.hosts import home_scope
 from controlplane.translate.frontends.istio.delegation import delegate_of, merged
-from controlplane.translate.frontends.istio.precedence import mesh_rules
 from controlplane.translate.proxies.gateway.hosts import HostPlan
-from controlplane.translate.proxies.gateway.ports import GatewayWorkload, merged_listeners
-from controlplane.translate.proxies.gateway.table_plans import entrances
 from controlplane.translate.proxies.gateway.tables import table_of
-from controlplane.translate.security.termination import Termination
+from controlplane.translate.registry.workloads import GatewayWorkload
+from controlplane.translate.routing.listeners import merged_listeners
+from controlplane.translate.routing.mesh import mesh_rules
+from controlplane.translate.routing.route_tables import port_tables
+from controlplane.translate.security.certificates import Termination
 from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
 
 
@@ -96,7 +97,7 @@ def _shared_hosts(db: Database, site: GatewayWorkload) -> list[HostPlan]:
     found, scope = list[HostPlan](), Scope(site.namespace, site.labels, is_gateway=True)
     for socket in merged_listeners(db, site).sockets:
         usable = {each.server.credential: Termination(None) for each in socket.members if each.server.credential}
-        plans = (plan for entrance in entrances(scope, socket, usable) for plan in table_of(db, entrance).plans)
+        plans = (plan for entrance in port_tables(scope, socket, usable) for plan in table_of(db, entrance).plans)
         found += (plan for plan in plans if len(plan.sources) > 1)
     return found
 
@@ -175,7 +176,7 @@ def _http_contexts(rules: VirtualService) -> list[MatchContext]:
 
 def _older_rivals(db: Database, rules: VirtualService, host: str) -> list[VirtualService]:
     """To override a wildcard's rules, or public ones with private ones, is no mistake."""
-    in_order = mesh_rules(db, viewer(rules.meta, rules.visibility), host)
+    in_order = mesh_rules(db, home_scope(rules.meta, rules.visibility), host)
     before = in_order[: in_order.index(rules)] if rules in in_order else []
     return [other for other in before if host in other.hosts and other.visibility == rules.visibility]
 

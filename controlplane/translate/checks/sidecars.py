@@ -9,15 +9,14 @@ from controlplane.model.scope import Scope
 from controlplane.model.words import spelt
 from controlplane.translate.checks.hosts import check_destination, source_of
 from controlplane.translate.checks.workloads import any_of, check_selector, pods_like
-from controlplane.translate.frontends.istio.sidecars import sidecar_for
 from controlplane.translate.proxies.sidecar.egress_scope import (
     imported_hosts,
     imported_rules,
     namespaces_of,
     rule_namespaces_of,
 )
-from controlplane.translate.registry.hosts import definitions
-from controlplane.translate.registry.services import service_spelt
+from controlplane.translate.registry.services import definitions, service_spelt
+from controlplane.translate.registry.sidecars import sidecar_for
 
 
 def _check_rivals(db: Database, sidecar: Sidecar, report: Report) -> None:

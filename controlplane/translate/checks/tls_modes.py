@@ -11,12 +11,13 @@ from controlplane.config.routing.listener import Traffic
 from controlplane.incremental import Database, query
 from controlplane.model.names import host_covers, outbound_cluster
 from controlplane.model.scope import Scope
-from controlplane.translate.checks.hosts import viewer
+from controlplane.translate.checks.hosts import home_scope
 from controlplane.translate.checks.workloads import Workload, any_of, servers_of
-from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.proxies.gateway.ports import gateway_workload, merged_listeners
-from controlplane.translate.registry.hosts import hosts_in, service_at, service_namespaces
+from controlplane.translate.registry.services import hosts_in, service_at, service_namespaces
+from controlplane.translate.registry.workloads import gateway_workload
+from controlplane.translate.routing.backend_policies import backend_policies
+from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
 
 _NO_SIDECAR = "have no sidecar on that port"
@@ -66,7 +67,7 @@ def _mismatches(db: Database, scope: Scope, host: str) -> frozenset[_Mismatch]:
     if service is None or service.is_outside_mesh:
         return frozenset()
     clusters = service_clusters(db, scope, host)
-    rules = tuple(rule.meta.key for rule in destination_rules(db, scope, service))
+    rules = tuple(rule.meta.key for rule in backend_policies(db, scope, service))
     for name, own in clusters.items():
         if own.tls is None or own.tls.mode == "BROKEN":
             continue
@@ -87,7 +88,7 @@ def _mismatches_within(db: Database, scope: Scope, pattern: str, namespace: str)
 
 
 def check(db: Database, rule: BackendPolicy, report: Report) -> None:
-    written, scope = list(written_tls(rule)), viewer(rule.meta, rule.visibility, rule.selector)
+    written, scope = list(written_tls(rule)), home_scope(rule.meta, rule.visibility, rule.selector)
     if not written:
         return
     if rule.host.startswith("*"):

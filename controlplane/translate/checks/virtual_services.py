@@ -8,11 +8,10 @@ from controlplane.config.keys import VIRTUAL_SERVICE
 from controlplane.config.routing.route_set import MESH, Destination, HttpRule, MatchContext
 from controlplane.incremental import Database
 from controlplane.translate.checks.bindings import Binding, Section, bindings, roots_of
-from controlplane.translate.checks.hosts import check_destination, report_missing_host, source_of, viewer
+from controlplane.translate.checks.hosts import check_destination, home_scope, report_missing_host, source_of
 from controlplane.translate.checks.workloads import any_of
 from controlplane.translate.frontends.istio.delegation import delegate_of, merged
-from controlplane.translate.registry.hosts import resolve
-from controlplane.translate.registry.services import service_spelt
+from controlplane.translate.registry.services import resolve, service_spelt
 from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
 
 _ANSWER_503 = "its requests are answered 503"
@@ -20,7 +19,7 @@ _HOSTS, _GATEWAYS = ("spec", "hosts"), ("spec", "gateways")
 
 
 def _check_mesh_host(db: Database, rules: VirtualService, host: str, report: Report) -> None:
-    scope = viewer(rules.meta, rules.visibility)
+    scope = home_scope(rules.meta, rules.visibility)
     if host == "*":
         hint = "name the hosts, or list only Gateways under gateways"
         report.add(Code.NO_EFFECT, _HOSTS, "sidecars do not apply rules to the host *", hint)
@@ -97,7 +96,7 @@ class _SectionCheck:
         ports = {port for each, context in reached for port in each.ports_in(self._section, context)}
         scopes = dict.fromkeys(scope for each, context in reached for scope in each.scopes_in(context))
         for to in destinations:
-            own = viewer(self._rules.meta, self._rules.visibility)
+            own = home_scope(self._rules.meta, self._rules.visibility)
             check_destination(self._db, scopes or [own], to, ports, cost, self._report)
 
 

@@ -15,9 +15,8 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
 from controlplane.model.words import spelt
 from controlplane.translate.checks.gateways import gateway_sites
-from controlplane.translate.registry.backends import backends, selected_entries, workloads_behind
-from controlplane.translate.registry.endpoints import selected_pods
-from controlplane.translate.registry.hosts import service_namespaces
+from controlplane.translate.registry.endpoints import backends, selected_entries, selected_pods, workloads_behind
+from controlplane.translate.registry.services import service_namespaces
 from controlplane.translate.tables import NAMESPACES, settings
 
 Workload = Pod | WorkloadEntry

@@ -18,11 +18,10 @@ from controlplane.model.names import ANY_ENDPOINT, outbound_cluster
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.balancers.ingresses import provider_of_class
-from controlplane.translate.frontends.istio.precedence import destination_rules
-from controlplane.translate.registry.hosts import resolve
-from controlplane.translate.registry.services import clients_pick_endpoint
-from controlplane.translate.tables import INGRESSES, VIRTUAL_SERVICES
+from controlplane.translate.frontends.ingress.paths import provider_of_class
+from controlplane.translate.registry.services import clients_pick_endpoint, resolve, service_at, service_spelt
+from controlplane.translate.routing.backend_policies import backend_policies
+from controlplane.translate.tables import INGRESSES, VIRTUAL_SERVICES, settings
 
 _CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("peer"))
 _HTTP_VERSIONS = {
@@ -43,7 +42,7 @@ _BACKENDS = Index(
 )
 
 
-class Outbound(Value, frozen=True):
+class OutboundCluster(Value, frozen=True):
     """A cluster that lacks only what depends on endpoints and Secrets, and which endpoints belong in it.
 
     As in Istio, a sidecar `may_read_secrets` only for a rule that selects it.
@@ -107,11 +106,11 @@ def _is_routed_to(db: Database, scope: Scope, service: Service) -> bool:
 
 
 @query
-def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbound]:
+def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, OutboundCluster]:
     service = resolve(db, scope, host)
     if service is None or service.host != host:
         return {}
-    rules = destination_rules(db, scope, service)
+    rules = backend_policies(db, scope, service)
     may_read_secrets = scope.has_keys and (scope.is_gateway or any(rule.selector is not None for rule in rules))
     shared = next((rule.policy for rule in rules if rule.policy), TrafficPolicy())
     subsets = {"": Subset(0, "", frozenset(), None)}
@@ -127,16 +126,38 @@ def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbou
         for subset in subsets.values():
             policy = subset.policy.for_port(port.number, inherited) if subset.policy else inherited
             cluster = _cluster(scope, service, port, subset.name, policy)
-            found[cluster.name] = Outbound(
+            found[cluster.name] = OutboundCluster(
                 cluster, port.number, subset.name, subset.labels, policy.tls, may_read_secrets
             )
     return found
 
 
-def service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbound]:
+def service_clusters(db: Database, scope: Scope, host: str) -> dict[str, OutboundCluster]:
     return _service_clusters(db, scope.anywhere, host)
 
 
 def cluster_for(db: Database, scope: Scope, host: str, port: int, subset: str = "") -> Cluster | None:
     outbound = service_clusters(db, scope, host).get(outbound_cluster(host, port, subset))
     return outbound.cluster if outbound else None
+
+
+_NEEDS_A_CLIENT = (DiscoveryType.ORIGINAL_DST, DiscoveryType.DYNAMIC_FORWARD_PROXY)
+
+
+def service_called(db: Database, scope: Scope, host: str, namespace: str) -> Service | None:
+    """The Service that a program in the namespace means by a host name."""
+    return service_spelt(db, host, namespace) or service_at(db, scope, host)
+
+
+def callable_cluster(db: Database, scope: Scope, service: Service | None, port: int) -> Cluster | None:
+    """A cluster that the proxy itself can call. It has no original destination to go on to."""
+    service = service and resolve(db, scope, service.host)
+    if service is None or service.external_name:
+        return None
+    cluster = cluster_for(db, scope, service.host, port, ANY_ENDPOINT if service.is_headless else "")
+    return cluster if cluster and cluster.discovery not in _NEEDS_A_CLIENT else None
+
+
+def provider_cluster(db: Database, scope: Scope, host: str, port: int, is_grpc: bool) -> Cluster | None:
+    cluster = callable_cluster(db, scope, service_called(db, scope, host, settings(db).namespace), port)
+    return None if cluster and is_grpc and cluster.http_version is not HttpVersion.HTTP2 else cluster

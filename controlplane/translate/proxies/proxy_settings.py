@@ -1,15 +1,54 @@
 """The mesh's settings as listeners use them."""
 
+import json
+
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
-from controlplane.model.proxy_settings import ProxySettings, Tracing
+from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
 from controlplane.model.scope import PUBLIC
 from controlplane.translate.mesh_settings import mesh_config
-from controlplane.translate.proxies.access_logs import access_log
-from controlplane.translate.proxies.providers import provider_cluster
-from controlplane.translate.security.authorization import guard_clusters
+from controlplane.translate.proxies.auth_policy import auth_clusters
+from controlplane.translate.proxies.clusters import provider_cluster
+
+# A field's name in JSON, and how it appears in a line of text.
+_FIELDS = {
+    "start_time": "[%START_TIME%]",
+    "method": '"%REQ(:METHOD)%',
+    "path": "%REQ(X-ENVOY-ORIGINAL-PATH?:PATH)%",
+    "protocol": '%PROTOCOL%"',
+    "response_code": "%RESPONSE_CODE%",
+    "response_flags": "%RESPONSE_FLAGS%",
+    "response_code_details": "%RESPONSE_CODE_DETAILS%",
+    "connection_termination_details": "%CONNECTION_TERMINATION_DETAILS%",
+    "upstream_transport_failure_reason": '"%UPSTREAM_TRANSPORT_FAILURE_REASON%"',
+    "bytes_received": "%BYTES_RECEIVED%",
+    "bytes_sent": "%BYTES_SENT%",
+    "duration": "%DURATION%",
+    "upstream_service_time": "%RESP(X-ENVOY-UPSTREAM-SERVICE-TIME)%",
+    "x_forwarded_for": '"%REQ(X-FORWARDED-FOR)%"',
+    "user_agent": '"%REQ(USER-AGENT)%"',
+    "request_id": '"%REQ(X-REQUEST-ID)%"',
+    "authority": '"%REQ(:AUTHORITY)%"',
+    "upstream_host": '"%UPSTREAM_HOST%"',
+    "upstream_cluster": "%UPSTREAM_CLUSTER_RAW%",
+    "upstream_local_address": "%UPSTREAM_LOCAL_ADDRESS%",
+    "downstream_local_address": "%DOWNSTREAM_LOCAL_ADDRESS%",
+    "downstream_remote_address": "%DOWNSTREAM_REMOTE_ADDRESS%",
+    "requested_server_name": "%REQUESTED_SERVER_NAME%",
+    "route_name": "%ROUTE_NAME%",
+}
+_TEXT = " ".join(_FIELDS.values())
+_JSON = json.dumps({name: text.strip('"[]') for name, text in _FIELDS.items()})
+
+
+@query
+def access_log(db: Database) -> AccessLog | None:
+    log = mesh_config(db).proxies.access_log
+    if log is None or log.format:
+        return log
+    return replace(log, format=_JSON if log.is_json else _TEXT)
 
 
 @query
@@ -27,4 +66,4 @@ def proxy_settings(db: Database) -> ProxySettings:
 
 def own_calls(db: Database, guard: AuthPolicy) -> set[str]:
     """The outbound clusters that a proxy calls by itself."""
-    return {*guard_clusters(guard), *([found.cluster] if (found := tracing(db)) else [])}
+    return {*auth_clusters(guard), *([found.cluster] if (found := tracing(db)) else [])}

@@ -16,12 +16,12 @@ from controlplane.model.names import service_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import NODE, PUBLIC, Scope
 from controlplane.model.value import Labels
-from controlplane.translate.frontends.istio.sidecars import egress_of
+from controlplane.translate.proxies.secret_access import client_secrets, reviewed_account
 from controlplane.translate.registry.endpoints import locality_of
-from controlplane.translate.registry.hosts import contested_hosts, definitions, preferred
 from controlplane.translate.registry.locality import place_of
+from controlplane.translate.registry.services import contested_hosts, definitions, preferred
+from controlplane.translate.registry.sidecars import egress_of
 from controlplane.translate.registry.workloads import pod_of
-from controlplane.translate.security.secret_access import client_secrets, reviewed_account
 from controlplane.translate.tables import DESTINATION_RULES, SERVICE_ENTRIES, SERVICES, VIRTUAL_SERVICES
 
 

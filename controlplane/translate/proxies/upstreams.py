@@ -12,15 +12,13 @@ from controlplane.model.names import ANY_ENDPOINT
 from controlplane.model.scope import Scope
 from controlplane.model.secret import SecretContent
 from controlplane.translate.mesh_settings import mesh_config
-from controlplane.translate.proxies.clusters import Outbound, service_clusters
-from controlplane.translate.proxies.providers import service_called
+from controlplane.translate.proxies.clusters import OutboundCluster, service_called, service_clusters
 from controlplane.translate.proxies.sidecar.pod_addresses import plaintext_destinations
-from controlplane.translate.registry.backends import backends, usable_backends
-from controlplane.translate.registry.endpoints import Backend
-from controlplane.translate.registry.hosts import resolve, service_at
+from controlplane.translate.registry.endpoints import Backend, backends, usable_backends
 from controlplane.translate.registry.locality import depends_on_place, endpoint_groups
+from controlplane.translate.registry.services import resolve, service_at
+from controlplane.translate.security.certificates import Origination, for_host, origination
 from controlplane.translate.security.mutual_tls import accepts_mutual_tls, is_wholly_meshed, mesh_sni, server_identities
-from controlplane.translate.security.origination import Origination, for_host, origination
 from controlplane.translate.tables import settings
 
 _BY_DNS = (DiscoveryType.STRICT_DNS, DiscoveryType.LOGICAL_DNS)
@@ -28,7 +26,7 @@ _NOBODY = "spiffe://-"  # An empty list would accept any server.
 _Choice = Callable[[Backend], bool] | None
 
 
-def _each(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, Outbound]]:
+def _each(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, OutboundCluster]]:
     if service := service_at(db, scope, host):
         yield from ((service, outbound) for outbound in service_clusters(db, scope, host).values())
 
@@ -44,7 +42,7 @@ def narrowed(db: Database, scope: Scope, host: str) -> Scope:
 
 
 def _groups(
-    db: Database, scope: Scope, service: Service, outbound: Outbound, only: _Choice = None
+    db: Database, scope: Scope, service: Service, outbound: OutboundCluster, only: _Choice = None
 ) -> tuple[EndpointGroup, ...]:
     candidates = list(filter(only, backends(db, service)))
     if scope.has_keys and (outbound.tls is None or outbound.tls.mode == "ISTIO_MUTUAL"):
@@ -60,7 +58,7 @@ def _groups(
     return endpoint_groups(outbound.cluster, scope.place, members)
 
 
-def _origination(db: Database, scope: Scope, service: Service, outbound: Outbound) -> Origination | str | None:
+def _origination(db: Database, scope: Scope, service: Service, outbound: OutboundCluster) -> Origination | str | None:
     tls = outbound.tls
     if tls is None or tls.mode in ("DISABLE", "ISTIO_MUTUAL"):
         return None
@@ -83,7 +81,7 @@ def _own_tls(db: Database, scope: Scope, service: Service, tls: OriginatedTls) -
     return for_host(tls, service.external_name or service.host, follows_request)
 
 
-def _mesh_tls(db: Database, service: Service, outbound: Outbound) -> MeshTls | None:
+def _mesh_tls(db: Database, service: Service, outbound: OutboundCluster) -> MeshTls | None:
     tls, servers = outbound.tls, server_identities(db, service)
     sni = mesh_sni(service.host, outbound.port, "" if outbound.subset == ANY_ENDPOINT else outbound.subset)
     if tls and tls.mode == "ISTIO_MUTUAL":
@@ -102,7 +100,7 @@ def _mesh_tls(db: Database, service: Service, outbound: Outbound) -> MeshTls | N
     return MeshTls(servers, is_per_endpoint=False, sni=sni) if is_mutual else None
 
 
-def _completed(db: Database, scope: Scope, service: Service, outbound: Outbound) -> Cluster:
+def _completed(db: Database, scope: Scope, service: Service, outbound: OutboundCluster) -> Cluster:
     cluster, own = outbound.cluster, _origination(db, scope, service, outbound)
     if isinstance(own, str):
         return Cluster(cluster.name, DiscoveryType.NONE)  # What was meant to be encrypted never leaves in plain text.

@@ -9,8 +9,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
-from controlplane.translate.registry.addresses import pods_at
-from controlplane.translate.registry.endpoints import selected_pods
+from controlplane.translate.registry.endpoints import pods_at, selected_pods
 from controlplane.translate.registry.services import address_owner
 from controlplane.translate.tables import NETWORK_POLICIES, NODES
 

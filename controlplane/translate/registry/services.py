@@ -1,11 +1,17 @@
-"""Finding Kubernetes Services, and the names and addresses that belong to each."""
+"""The hosts that proxies know, from Kubernetes Services and ServiceEntries, with their names and addresses."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import oldest_first
-from controlplane.incremental import Database, Index
+from controlplane.incremental import Database, Index, query
+from controlplane.model.balancer import ProviderName
 from controlplane.model.names import url_host
-from controlplane.translate.tables import SERVICES
+from controlplane.model.scope import Scope
+from controlplane.translate.tables import SERVICE_ENTRIES, SERVICES
 
 _BY_ADDRESS = Index(SERVICES, lambda service: [(address, service) for address in service.addresses])
 
@@ -51,3 +57,89 @@ def service_spelt(db: Database, domain: str, namespace: str) -> Service | None:
 def clients_pick_endpoint(service: Service) -> bool:
     """DNS gives clients of these Services a real address, and the connection should go on to it."""
     return service.is_headless or bool(service.external_name)
+
+
+_SERVICE_HOSTS = Index(SERVICES, lambda service: [(service.meta.namespace, service.host)])
+_SERVICE_NAMESPACES = Index(SERVICES, lambda service: [(None, service.meta.namespace)])
+_ENTRY_HOSTS = Index(SERVICE_ENTRIES, lambda entry: [(entry.meta.namespace, [each.host for each in entry.services])])
+_ENTRY_NAMESPACES = Index(SERVICE_ENTRIES, lambda entry: [(None, entry.meta.namespace)])
+_ENTRIES_BY_HOST = Index(SERVICE_ENTRIES, lambda entry: [(service.host, service) for service in entry.services])
+
+
+def definitions(db: Database, host: str) -> list[Service]:
+    """All that define a host, in order of precedence. A ServiceEntry cannot take over a Kubernetes Service."""
+    service = kubernetes_service(db, host)
+    return [*([service] if service else []), *oldest_first(db.find(_ENTRIES_BY_HOST, host))]
+
+
+def preferred(candidates: list[Service], own_namespace: str) -> Service | None:
+    """Among ServiceEntries, a proxy's own namespace comes first."""
+    leading = (each for each in candidates if not each.is_entry or each.meta.namespace == own_namespace)
+    return next(leading, candidates[0] if candidates else None)
+
+
+def can_merge(first: Service, other: Service) -> bool:
+    return first.is_entry and (first.meta.namespace, first.resolution) == (other.meta.namespace, other.resolution)
+
+
+def _merged(first: Service, others: Iterable[Service]) -> Service:
+    for other in others:
+        first = replace(
+            first,
+            ports=(*first.ports, *(port for port in other.ports if not first.port(port.number))),
+            addresses=tuple(dict.fromkeys(first.addresses + other.addresses)),
+            subnets=tuple(dict.fromkeys(first.subnets + other.subnets)),
+            servers=tuple(dict.fromkeys(first.servers + other.servers)),
+            merged=(*first.merged, other.meta.key),
+        )
+    return first
+
+
+def _is_visible(service: Service, scope: Scope) -> bool:
+    """A node's proxy stands in for kube-proxy, from which exportTo hides nothing."""
+    is_handed_over = scope.is_node and service.exposure and service.exposure.provider is ProviderName.NODE
+    return bool(is_handed_over) or service.visibility.includes(scope.namespace)
+
+
+def service_at(db: Database, scope: Scope, host: str) -> Service | None:
+    visible = [each for each in definitions(db, host) if _is_visible(each, scope)]
+    if len(visible) < 2:
+        return visible[0] if visible else None
+    picked = [each for each in visible if (host, each.meta.namespace) in scope.picks]
+    first = preferred(picked or visible, scope.namespace)
+    return first and _merged(first, (each for each in visible if each is not first and can_merge(first, each)))
+
+
+def resolve(db: Database, scope: Scope, host: str) -> Service | None:
+    """The Service that answers for a host, after following ExternalNames to hosts that the proxy knows."""
+    first = service = service_at(db, scope, host)
+    seen = set()
+    while service and service.external_name and service.host not in seen:
+        seen.add(service.host)
+        service = service_at(db, scope, service.external_name)
+    return service if service and not service.external_name else first
+
+
+def _entry_hosts(db: Database, namespace: str) -> list[str]:
+    return [host for hosts in db.find(_ENTRY_HOSTS, namespace) for host in hosts]
+
+
+def hosts_in(db: Database, namespace: str) -> list[str]:
+    return list(dict.fromkeys(db.find(_SERVICE_HOSTS, namespace) + _entry_hosts(db, namespace)))
+
+
+@query
+def service_namespaces(db: Database) -> tuple[str, ...]:
+    return tuple(sorted({*db.find(_SERVICE_NAMESPACES, None), *db.find(_ENTRY_NAMESPACES, None)}))
+
+
+@query
+def _contested_in(db: Database, namespace: str) -> frozenset[str]:
+    hosts = _entry_hosts(db, namespace)
+    return frozenset(host for host in hosts if any(each.meta.namespace != namespace for each in definitions(db, host)))
+
+
+@query
+def contested_hosts(db: Database) -> frozenset[str]:
+    """Those that more than one namespace defines."""
+    return frozenset[str]().union(*(_contested_in(db, each) for each in set(db.find(_ENTRY_NAMESPACES, None))))

@@ -73,3 +73,16 @@ def exposed_ports(db: Database, pod: Pod) -> list[TargetPort]:
         for port in service.ports
         if (target := pod.resolve(port.target))
     ]
+
+
+class GatewayWorkload(NamedTuple):
+    """All that Gateways can tell about a pod. `target_ports` are those that its Services lead each port to."""
+
+    namespace: str
+    labels: Labels
+    target_ports: tuple[tuple[int, int], ...] = ()
+
+
+def gateway_workload(db: Database, pod: Pod) -> GatewayWorkload:
+    targets = {exposed.port.number: exposed.target for exposed in reversed(exposed_ports(db, pod))}
+    return GatewayWorkload(pod.key.namespace, pod.labels, tuple(sorted(targets.items())))

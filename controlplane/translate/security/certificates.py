@@ -1,22 +1,33 @@
-"""Finds the certificates that a rule names. A proxy gets only Secrets of its own namespace, and those of Ingresses.
+"""Finds the certificates that a rule names, for a proxy that terminates TLS or originates it.
 
-Given an `account`, a Secret is found only if that service account may read it.
+A proxy gets only the Secrets of its own namespace, and those that another namespace grants it. Given an `account`, a
+Secret is found only if that service account may read it.
 """
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from controlplane.config.istio.server_tls import ROOTS_SUFFIX
 from controlplane.config.keys import ACCESS_REVIEW, SECRET, ObjectKey
-from controlplane.config.routing.listener import GrantedSecret, Mesh, SecretName
-from controlplane.incremental import Database
+from controlplane.config.routing.backend_policy import ClientTls
+from controlplane.config.routing.listener import Credential, GrantedSecret, Mesh, SecretName
+from controlplane.incremental import Database, query
+from controlplane.model.cluster import OriginatedTls
+from controlplane.model.names import is_dns_name
+from controlplane.model.proxy import Proxy
 from controlplane.model.secret import KeyFiles, Roots, SecretContent
-from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
-from controlplane.translate.tables import SECRET_ACCESS, SECRETS
+from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, ServerTls
+from controlplane.model.value import Value
+from controlplane.translate.mesh_settings import trust_domains
+from controlplane.translate.proxies.secret_access import reviewed_account
+from controlplane.translate.registry.workloads import pod_of
+from controlplane.translate.tables import SECRET_ACCESS, SECRETS, settings
 
 _MAY_NOT_READ = "may not read"
 
 
-class Found(NamedTuple):
+class FoundSecret(NamedTuple):
     """The mesh's own secrets have no content here. `hosts` are those that a certificate is known to be valid for."""
 
     name: str
@@ -42,11 +53,11 @@ def access_hint(problem: str) -> str:
 
 def find_certificate(
     db: Database, namespace: str, source: SecretName | GrantedSecret | KeyFiles | Mesh, account: str | None = None
-) -> Found | str:
+) -> FoundSecret | str:
     if isinstance(source, Mesh):
-        return Found(WORKLOAD_CERTIFICATE)
+        return FoundSecret(WORKLOAD_CERTIFICATE)
     if isinstance(source, KeyFiles):
-        return Found(source.name, source)
+        return FoundSecret(source.name, source)
     key = SECRET.key(source.namespace or namespace, source.name)
     is_lent = isinstance(source, GrantedSecret)
     if key.namespace != namespace and not is_lent:
@@ -59,16 +70,16 @@ def find_certificate(
     if isinstance(secret.key_pair, str):
         return f"{key} cannot be used: {secret.key_pair}"
     name = f"ingress://{key.namespace}/{key.name}" if is_lent else f"kubernetes://{key.name}"
-    return Found(name, secret.key_pair, secret.hosts)
+    return FoundSecret(name, secret.key_pair, secret.hosts)
 
 
-def find_roots(
+def find_ca_bundle(
     db: Database, namespace: str, source: SecretName | Roots | Mesh, account: str | None = None
-) -> Found | str:
+) -> FoundSecret | str:
     if isinstance(source, Mesh):
-        return Found(MESH_CA_BUNDLE)
+        return FoundSecret(MESH_CA_BUNDLE)
     if isinstance(source, Roots):
-        return Found(source.file_name, source)
+        return FoundSecret(source.file_name, source)
     own = SECRET.key(source.namespace or namespace, source.name)
     if own.namespace != namespace:
         return f"{own} is out of reach of a proxy in {namespace}"
@@ -79,5 +90,90 @@ def find_roots(
                 return refusal
             if isinstance(secret.roots, str):
                 return f"{key} cannot verify peers: {secret.roots}"
-            return Found(f"kubernetes://{own.name}/ca", secret.roots)
+            return FoundSecret(f"kubernetes://{own.name}/ca", secret.roots)
     return f"there is no {own}"
+
+
+class Termination(Value, frozen=True):
+    """With no `tls`, the server must accept no connection. `problems` may also be those of a second certificate."""
+
+    tls: ServerTls | None
+    secrets: tuple[tuple[str, SecretContent], ...] = ()
+    hosts: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+@query
+def termination(db: Database, namespace: str, credential: Credential, account: str | None = None) -> Termination:
+    certificates = [find_certificate(db, namespace, source, account) for source in credential.certificates]
+    roots = FoundSecret("") if credential.roots is None else find_ca_bundle(db, namespace, credential.roots, account)
+    problems = tuple(dict.fromkeys(each for each in (*certificates, roots) if isinstance(each, str)))
+    usable = {each.name: each for each in certificates if isinstance(each, FoundSecret)}
+    if isinstance(roots, str) or not usable:
+        return Termination(None, problems=problems)
+    admits_the_mesh = isinstance(credential.roots, Mesh) and not credential.clients.names
+    domains = trust_domains(db) if admits_the_mesh else ()
+    return Termination(
+        tls=ServerTls(tuple(usable), roots.name, credential.clients, credential.handshake, domains),
+        secrets=tuple((each.name, each.content) for each in (*usable.values(), roots) if each.content),
+        hosts=tuple(host for each in usable.values() for host in each.hosts),
+        problems=problems,
+    )
+
+
+def sidecar_termination(db: Database, proxy: Proxy, credential: Credential) -> Termination:
+    account = reviewed_account(db, proxy.namespace, pod_of(db, proxy).service_account, False)
+    return termination(db, proxy.namespace, credential, account)
+
+
+_NONE = FoundSecret("")
+
+
+class Origination(NamedTuple):
+    tls: OriginatedTls
+    secrets: dict[str, SecretContent]
+
+
+def _system_roots(db: Database) -> FoundSecret | str:
+    if roots := settings(db).system_roots:
+        return FoundSecret("system-roots", Roots(roots))
+    return "the control plane knows no certificate authority to verify the server with"
+
+
+def origination(
+    db: Database, tls: ClientTls, secrets_in: str, servers: tuple[str, ...] = (), account: str | None = None
+) -> Origination | str:
+    """For SIMPLE and MUTUAL, or why it cannot be had. The proxy may read the Secrets of `secrets_in`, if of any."""
+    if tls.secret and not secrets_in:
+        return "credentialName is for gateways, and for sidecars that the rule's workloadSelector picks"
+    secret = SecretName("", tls.secret) if tls.secret else None
+    own, trusted = secret or tls.key_files, secret or tls.root_files
+    certificate = find_certificate(db, secrets_in, own, account) if own and tls.mode == "MUTUAL" else _NONE
+    roots = (
+        _NONE
+        if not tls.verifies
+        else find_ca_bundle(db, secrets_in, trusted, account)
+        if trusted
+        else _system_roots(db)
+    )
+    if isinstance(certificate, str):
+        return certificate
+    if isinstance(roots, str):
+        return roots
+    settled = OriginatedTls(
+        certificate.name, roots.name, (tls.servers or servers) if tls.verifies else (), tls.server_name
+    )
+    return Origination(settled, {each.name: each.content for each in (certificate, roots) if each.content})
+
+
+def for_host(tls: OriginatedTls, host: str, follows_request: bool) -> OriginatedTls:
+    """Settles which name is asked for and which is verified: the rule's `sni`, or else the host."""
+    name = (tls.sni or host).removesuffix(".")
+    is_address, is_wildcard = not is_dns_name(name), name.startswith("*")
+    if not tls.sni:
+        tls = replace(tls, sni="" if is_address or is_wildcard else name, follows_request=follows_request)
+    if tls.subject_alt_names or not tls.ca_bundle:
+        return tls
+    if is_wildcard:
+        return replace(tls, domain=name[1:])
+    return tls if tls.follows_request and not is_address else replace(tls, subject_alt_names=(name,))

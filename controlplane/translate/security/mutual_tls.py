@@ -8,9 +8,9 @@ from controlplane.config.meta import oldest_first
 from controlplane.incremental import Database, Index, query
 from controlplane.model.tls import spiffe_id
 from controlplane.model.value import Labels, Value
-from controlplane.translate.frontends.istio.sidecars import sidecar_for
 from controlplane.translate.mesh_settings import naming, trust_domains
-from controlplane.translate.registry.backends import backends, workloads_behind
+from controlplane.translate.registry.endpoints import backends, workloads_behind
+from controlplane.translate.registry.sidecars import sidecar_for
 from controlplane.translate.tables import PEER_AUTHENTICATIONS
 
 _BY_NAMESPACE = Index(PEER_AUTHENTICATIONS, lambda policy: [(policy.meta.namespace, policy)])

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from controlplane.config.istio.imports import EVERYTHING
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.model.proxy import Proxy
-from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, parts
+from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, namespace_imports
 from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port
-from controlplane.translate.registry.hosts import hosts_in, service_namespaces
+from controlplane.translate.registry.services import hosts_in, service_namespaces
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.dashboard.places import GraphPod
 from meshctl.tools.describe.ways import Caller, Way, caller_of, ways_of
@@ -51,6 +51,6 @@ def caller_groups_by_host(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[
 def _known_hosts(mesh: CompiledMesh, caller: Caller) -> dict[str, None]:
     db, scope, hosts = mesh.db, caller.scope, []
     for egress in caller.listeners:
-        hosts += [host for part in parts(db, scope, egress) for host in hosts_of(db, part)]
+        hosts += [host for part in namespace_imports(db, scope, egress) for host in hosts_of(db, part)]
         hosts += [other.host for others in other_hosts_by_port(db, scope, egress).values() for other in others]
     return dict.fromkeys(hosts)

@@ -6,15 +6,15 @@ from controlplane.config.istio.gateway import Server
 from controlplane.config.routing.listener import Traffic
 from controlplane.model.balancer import ProviderName
 from controlplane.translate.balancers import balancers
-from controlplane.translate.proxies.gateway.listeners import Edge, terminations
-from controlplane.translate.proxies.gateway.ports import AttachedListener, bound_rules, merged_listeners
-from controlplane.translate.security.termination import termination
+from controlplane.translate.proxies.gateway.listeners import GatewayKey, terminations
+from controlplane.translate.routing.listeners import AttachedListener, bound_rules, merged_listeners
+from controlplane.translate.security.certificates import termination
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source
 from meshctl.tools.describe.result import Setting
 
 
-def servers(mesh: CompiledMesh, edge: Edge) -> Iterator[Setting]:
+def servers(mesh: CompiledMesh, edge: GatewayKey) -> Iterator[Setting]:
     sockets = merged_listeners(mesh.db, edge.site).sockets
     if not sockets:
         yield Setting("none", "", note="no Gateway selects the pod")
@@ -27,7 +27,7 @@ def servers(mesh: CompiledMesh, edge: Edge) -> Iterator[Setting]:
             yield Setting(str(socket.port), _protocol(server), _source(mesh, member), "; ".join(notes), details)
 
 
-def overruled_servers(mesh: CompiledMesh, edge: Edge) -> Iterator[Setting]:
+def overruled_servers(mesh: CompiledMesh, edge: GatewayKey) -> Iterator[Setting]:
     found = merged_listeners(mesh.db, edge.site)
     for loser, winner in found.lost_ports:
         yield Setting(f"port {loser.server.port}", f"{winner.gateway} has it", _source(mesh, loser))
@@ -50,7 +50,7 @@ def _protocol(server: Server) -> str:
     return secure if server.has_tls else plain
 
 
-def _details(mesh: CompiledMesh, edge: Edge, member: AttachedListener) -> Iterator[Setting]:
+def _details(mesh: CompiledMesh, edge: GatewayKey, member: AttachedListener) -> Iterator[Setting]:
     server = member.server
     hosts = (host.pattern if host.namespace == "*" else "/".join(host) for host in server.hosts)
     if member.is_ingress and not server.has_tls:

@@ -7,8 +7,9 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.model.names import host_covers
 from controlplane.translate.frontends.istio.delegation import http_rules
-from controlplane.translate.frontends.istio.precedence import destination_rules, mesh_rule_hosts, mesh_rules
-from controlplane.translate.registry.hosts import definitions
+from controlplane.translate.registry.services import definitions
+from controlplane.translate.routing.backend_policies import backend_policies
+from controlplane.translate.routing.mesh import mesh_rule_hosts, mesh_rules
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.describe.result import Sections, Setting, sources_in
 from meshctl.tools.describe.ways import Caller, Way
@@ -49,7 +50,7 @@ def _virtual_services(mesh: CompiledMesh, caller: Caller, host: str, ways: list[
 
 
 def _destination_rules(mesh: CompiledMesh, caller: Caller, service: Service, ports: list[Setting]) -> Iterator[Setting]:
-    merged = destination_rules(mesh.db, caller.scope, service)
+    merged = backend_policies(mesh.db, caller.scope, service)
     used = {(source.key, source.path[:depth]) for source in sources_in(ports) for depth in (2, 3)}
     for key in mesh.keys("DestinationRule"):
         rule = mesh.compiler.value_of(key)

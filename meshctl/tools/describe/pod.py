@@ -11,16 +11,17 @@ from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.proxy import Proxy
 from controlplane.model.tls import spiffe_id
 from controlplane.model.words import spelt
-from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of, sidecars_for
 from controlplane.translate.mesh_settings import naming
+from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, parts
-from controlplane.translate.registry.backends import backends, usable_backends
-from controlplane.translate.registry.hosts import service_at
+from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, namespace_imports
+from controlplane.translate.registry.endpoints import backends, usable_backends
+from controlplane.translate.registry.services import service_at
+from controlplane.translate.registry.sidecars import egress_of, sidecar_of, sidecars_for
 from controlplane.translate.registry.unprotected import cause_of
 from controlplane.translate.registry.workloads import serves_node, services_selecting
-from controlplane.translate.security.authorization import auth_policy_of, authentications_for, policies_for
 from controlplane.translate.security.mutual_tls import policies_in
+from controlplane.translate.security.policies import authentications_for, policies_for
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.protection import policies_of
 from meshctl.inputs.provenance import outbound_policy_source, pod_source
@@ -113,7 +114,7 @@ def _outbound(mesh: CompiledMesh, proxy: Proxy, caller: Caller) -> Iterator[Sett
     if sidecar:
         yield Setting("Sidecar", f"{sidecar.meta.namespace}/{sidecar.meta.name}", mesh.source(sidecar.meta.key))
     for egress in caller.listeners:
-        hosts = {host for part in parts(mesh.db, caller.scope, egress) for host in hosts_of(mesh.db, part)}
+        hosts = {host for part in namespace_imports(mesh.db, caller.scope, egress) for host in hosts_of(mesh.db, part)}
         entries = sorted(f"{'~' * each.is_excluded}{each.namespace}/{each.pattern}" for each in egress.imports.entries)
         is_written = sidecar and sidecar.egress is not None
         source: Cause = mesh.source(sidecar.meta.key, "spec", "egress") if sidecar and is_written else DEFAULT

@@ -14,10 +14,10 @@ from controlplane.model.names import inbound_cluster
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
-from controlplane.translate.frontends.istio.sidecars import sidecar_of
-from controlplane.translate.proxies.clusters import Outbound
+from controlplane.translate.proxies.clusters import OutboundCluster
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.proxies.sidecar.inbound_ports import ServedPort, served_ports
+from controlplane.translate.proxies.sidecar.inbound import ServedPort, served_ports
+from controlplane.translate.registry.sidecars import sidecar_of
 from controlplane.translate.registry.workloads import TargetPort, exposed_ports
 from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
 from meshctl.inputs.mesh import CompiledMesh
@@ -144,7 +144,7 @@ _OUTLIERS = {
 
 
 def policy_settings(
-    mesh: CompiledMesh, scope: Scope, service: Service, outbound: Outbound, cluster: Cluster, subset: str
+    mesh: CompiledMesh, scope: Scope, service: Service, outbound: OutboundCluster, cluster: Cluster, subset: str
 ) -> Iterator[Setting]:
     """`cluster` is `outbound` completed."""
     own, source_of = outbound.cluster, functools.partial(policy_source, mesh, scope, service, outbound.port, subset)
@@ -204,7 +204,7 @@ def _balancing(balancer: LoadBalancer) -> str:
     return ", ".join(text for text, is_set in traits.items() if is_set)
 
 
-def _tls(scope: Scope, service: Service, outbound: Outbound, cluster: Cluster) -> tuple[str, str]:
+def _tls(scope: Scope, service: Service, outbound: OutboundCluster, cluster: Cluster) -> tuple[str, str]:
     mode = outbound.tls.mode if outbound.tls else "DISABLE"
     match cluster.tls:
         case MeshTls() if cluster.tls.is_per_endpoint or cluster.tls.plaintext_to:

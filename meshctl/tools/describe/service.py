@@ -8,13 +8,18 @@ from controlplane.config.kubernetes.service import Resolution, Service, ServiceP
 from controlplane.model.names import ANY_ENDPOINT, host_covers, outbound_cluster, outbound_cluster_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.words import spelt
-from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.proxies.upstreams import host_clusters
-from controlplane.translate.registry.backends import backends, usable_backends
-from controlplane.translate.registry.endpoints import Backend
-from controlplane.translate.registry.hosts import definitions, hosts_in, resolve, service_at, service_namespaces
-from controlplane.translate.registry.services import domains
+from controlplane.translate.registry.endpoints import Backend, backends, usable_backends
+from controlplane.translate.registry.services import (
+    definitions,
+    domains,
+    hosts_in,
+    resolve,
+    service_at,
+    service_namespaces,
+)
+from controlplane.translate.routing.backend_policies import backend_policies
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.provenance import port_source, subset_source
@@ -114,7 +119,7 @@ def _facts(mesh: CompiledMesh, named: Service, service: Service) -> Iterator[Set
 def _exceptions(mesh: CompiledMesh, usual: Caller, host: str) -> Iterator[Setting]:
     def view(caller: Caller, with_routes: bool) -> object:
         service = resolve(mesh.db, caller.scope, host)
-        rules = service and destination_rules(mesh.db, caller.scope, service)
+        rules = service and backend_policies(mesh.db, caller.scope, service)
         return service, rules, with_routes and ways_of(mesh, caller, [host])
 
     expected = {with_routes: view(usual, with_routes) for with_routes in (False, True)}

@@ -15,17 +15,18 @@ from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Redirect, Route
 from controlplane.model.scope import Scope
 from controlplane.translate.checks.bindings import roots_of, routers_to
-from controlplane.translate.frontends.istio.sidecars import egress_of
-from controlplane.translate.proxies.connection_routes import Branch, branches
-from controlplane.translate.proxies.gateway.listeners import Edge, edge_entrances, edge_of, listeners
-from controlplane.translate.proxies.gateway.ports import merged_listeners
+from controlplane.translate.proxies.gateway.listeners import GatewayKey, gateway_key_of, table_plans
+from controlplane.translate.proxies.gateway.listeners import gateway_listeners as listeners
 from controlplane.translate.proxies.gateway.tables import table_of, virtual_host
-from controlplane.translate.proxies.route_context import RouteContext
+from controlplane.translate.proxies.routes import ConnectionRoute, connection_routes
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.proxies.sidecar.claims import Claim, service_claims
-from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, hosts_of, parts
+from controlplane.translate.proxies.sidecar.claims import PortClaim, service_claims
+from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, hosts_of, namespace_imports
 from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port, routes_for
-from controlplane.translate.registry.hosts import hosts_in, resolve, service_at, service_namespaces
+from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
+from controlplane.translate.registry.sidecars import egress_of
+from controlplane.translate.routing.listeners import merged_listeners
+from controlplane.translate.routing.selection import RouteContext
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.source import Source
 from meshctl.inspect.proxy_config.routes import RULE_PATH
@@ -38,11 +39,11 @@ class Way(NamedTuple):
 
     host: str
     port: int
-    action: Route | Branch
+    action: Route | ConnectionRoute
     source: Source | None
 
     def clusters(self) -> tuple[str, ...]:
-        if isinstance(self.action, Branch):
+        if isinstance(self.action, ConnectionRoute):
             return self.action.proxy.clusters()
         if not isinstance(forward := self.action.action, Forward):
             return ()
@@ -54,13 +55,15 @@ class Caller(NamedTuple):
 
     scope: Scope
     listeners: tuple[EgressListener, ...] = ()
-    edge: Edge | None = None
+    edge: GatewayKey | None = None
 
 
 def caller_of(mesh: CompiledMesh, proxy: Proxy) -> Caller:
     scope = scope_of(mesh.db, proxy).anywhere
     return (
-        Caller(scope, (), edge_of(mesh.db, proxy)) if proxy.is_gateway else Caller(scope, egress_of(mesh.db, proxy)[0])
+        Caller(scope, (), gateway_key_of(mesh.db, proxy))
+        if proxy.is_gateway
+        else Caller(scope, egress_of(mesh.db, proxy)[0])
     )
 
 
@@ -98,7 +101,11 @@ def ways_of(mesh: CompiledMesh, caller: Caller, hosts: Iterable[str]) -> list[Wa
 def _of_sidecar(mesh: CompiledMesh, caller: Caller, host: str) -> Iterator[Way]:
     db, service = mesh.db, service_at(mesh.db, caller.scope, host)
     for egress in caller.listeners:
-        own = (part for part in parts(db, caller.scope, egress) if service and part.namespace == service.meta.namespace)
+        own = (
+            part
+            for part in namespace_imports(db, caller.scope, egress)
+            if service and part.namespace == service.meta.namespace
+        )
         if reach := next((part.reach for part in own if host in hosts_of(db, part)), None):
             found = list(_of_service(mesh, reach, host))
         else:
@@ -132,14 +139,14 @@ def _requests(mesh: CompiledMesh, host: str, port: int, routes: Iterable[Route])
             return
 
 
-def _connections(mesh: CompiledMesh, reach: EgressScope, host: str, port: int, claim: Claim) -> Iterator[Way]:
+def _connections(mesh: CompiledMesh, reach: EgressScope, host: str, port: int, claim: PortClaim) -> Iterator[Way]:
     is_tls = claim.protocol is Protocol.TLS
     arrival = RouteContext(reach.scope, MESH, port, "" if reach.is_bound else host)
 
-    def written(rules: VirtualService) -> Iterator[tuple[Branch, Source]]:
+    def written(rules: VirtualService) -> Iterator[tuple[ConnectionRoute, Source]]:
         for rule in rules.tls if is_tls else rules.tcp:
             source = mesh.source(rules.meta.key, "spec", "tls" if is_tls else "tcp", rule.position)
-            yield from ((branch, source) for branch in branches(mesh.db, [rule], arrival))
+            yield from ((branch, source) for branch in connection_routes(mesh.db, [rule], arrival))
 
     asked = [each for rules in reach.rules(mesh.db, host, is_tls) for each in written(rules)]
     for branch in claim.branches:
@@ -153,8 +160,8 @@ def _connections(mesh: CompiledMesh, reach: EgressScope, host: str, port: int, c
             yield Way(host, port, branch, source)
 
 
-def _of_gateway(mesh: CompiledMesh, edge: Edge) -> Iterator[Way]:
-    for entrance in edge_entrances(mesh.db, edge):
+def _of_gateway(mesh: CompiledMesh, edge: GatewayKey) -> Iterator[Way]:
+    for entrance in table_plans(mesh.db, edge):
         for plan in table_of(mesh.db, entrance).plans:
             if not plan.is_off_limits and (host := virtual_host(mesh.db, plan)):
                 if host.redirect_to_https:
@@ -175,4 +182,4 @@ def _of_gateway(mesh: CompiledMesh, edge: Edge) -> Iterator[Way]:
             claim = claims[listener.port, chain.server_name]
             if isinstance(chain.handler, TcpProxy) and claim.rule:
                 source = mesh.source(claim.rule.source, *claim.rule.path)
-                yield Way(claim.name, claim.member.server.port, Branch("", "*", chain.handler), source)
+                yield Way(claim.name, claim.member.server.port, ConnectionRoute("", "*", chain.handler), source)

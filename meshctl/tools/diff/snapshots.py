@@ -13,7 +13,7 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLU
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Located
 from controlplane.pipeline.sidecar import routing_snapshot
-from controlplane.translate.balancers.ingresses import ingress_balancer
+from controlplane.translate.frontends.ingress.paths import ingress_balancer
 from controlplane.translate.frontends.ingress.servers import serves_ingresses
 from controlplane.xds.resources import Snapshot
 from meshctl.inputs.cluster import workload_of

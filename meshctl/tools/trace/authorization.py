@@ -10,7 +10,7 @@ from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
 
 from controlplane.config.keys import AUTHORIZATION_POLICY
 from controlplane.render.filters.jwt import JWT_FILTER, PAYLOAD_KEY
-from controlplane.translate.security.authorization import authentications_for, policies_for
+from controlplane.translate.security.policies import authentications_for, policies_for
 from meshctl.inputs.rendered import Filter, RuleSet, holds, rule_sets, unpacked
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import edits, matchers, tokens

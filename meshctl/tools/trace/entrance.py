@@ -7,10 +7,11 @@ from controlplane.config.istio.gateway import Gateway
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.balancer import ProviderName, matching_ingress_host
 from controlplane.model.names import host_covers
-from controlplane.translate.balancers.ingresses import ingresses_of
 from controlplane.translate.frontends.ingress.hosts import ingress_hosts
+from controlplane.translate.frontends.ingress.paths import ingresses_of
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, serves_ingresses
-from controlplane.translate.proxies.gateway.ports import gateway_workload, merged_listeners
+from controlplane.translate.registry.workloads import gateway_workload
+from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.tables import settings
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace import haproxy, network

@@ -9,7 +9,7 @@ from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName, m
 from controlplane.model.names import is_ipv6
 from controlplane.model.paths import resolved
 from controlplane.translate.balancers import balancers
-from controlplane.translate.balancers.ingresses import Circle, ingress_of, members
+from controlplane.translate.frontends.ingress.paths import HostGroup, ingress_of, members
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
@@ -75,7 +75,7 @@ def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, 
     flow = flow._replace(http=http)
     host = matching_ingress_host(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
     steps = [] if http == sent else [Step("path", f"is normalised to {http.path}", Mark.NOTE)]
-    keys = [each.meta.key for each in members(mesh.db, Circle.of(key, _PROVIDER, host))] or [key]
+    keys = [each.meta.key for each in members(mesh.db, HostGroup.of(key, _PROVIDER, host))] or [key]
     steps.append(Step("host", host or "any other", sources=ingresses.host_sources(mesh, keys, host)))
     steps += ingresses.lost_paths(mesh, keys, host, http.bare_path)
     for route, step in _tried(mesh, balancer, host, http.bare_path):

@@ -7,7 +7,7 @@ from controlplane.config.keys import INGRESS, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.model.balancer import matching_ingress_host
 from controlplane.translate.frontends.ingress.hosts import ingress_hosts
-from controlplane.translate.proxies.gateway.listeners import edge_entrances, edge_of
+from controlplane.translate.proxies.gateway.listeners import gateway_key_of, table_plans
 from controlplane.translate.proxies.gateway.tables import table_of
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source
@@ -27,7 +27,7 @@ def on_gateway(mesh: CompiledMesh, host: str) -> list[ObjectKey]:
 def host_served(hop: Hop, table: str, domain: str, name: str) -> str | None:
     """The host of Ingresses that a gateway's virtual host has for this name, if it is theirs."""
     db = hop.mesh.db
-    entrances = [each for each in edge_entrances(db, edge_of(db, hop.proxy)) if each.table == table]
+    entrances = [each for each in table_plans(db, gateway_key_of(db, hop.proxy)) if each.table == table]
     plan = next((plan for each in entrances for plan in table_of(db, each).plans if plan.host == domain), None)
     if (
         plan

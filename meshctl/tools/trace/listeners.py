@@ -11,7 +11,7 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6
 from controlplane.model.tls import ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
 from controlplane.render.filters.filter_state import not_http_filter
 from controlplane.render.filters.pod_addresses import tcp_filter
-from controlplane.translate.frontends.istio.sidecars import sidecar_of
+from controlplane.translate.registry.sidecars import sidecar_of
 from controlplane.translate.registry.workloads import exposed_ports
 from controlplane.translate.security.mutual_tls import peer_modes
 from meshctl.inputs.provenance import peer_mode_source, port_source

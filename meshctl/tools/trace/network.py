@@ -8,9 +8,8 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.model.names import is_ipv6, is_socket_path
 from controlplane.translate.mesh_settings import naming
-from controlplane.translate.registry.backends import backends, usable_backends
-from controlplane.translate.registry.hosts import definitions
-from controlplane.translate.registry.services import address_owner, service_spelt
+from controlplane.translate.registry.endpoints import backends, usable_backends
+from controlplane.translate.registry.services import address_owner, definitions, service_spelt
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.provenance import port_source
 from meshctl.inputs.raw import at, list_at, text_at

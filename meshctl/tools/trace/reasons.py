@@ -2,12 +2,13 @@
 
 from controlplane.config.kubernetes.service import Service
 from controlplane.model.names import most_specific_host, outbound_cluster_host, outbound_of
-from controlplane.translate.frontends.istio.sidecars import egress_of, sidecar_of
-from controlplane.translate.proxies.gateway.ports import Claim, gateway_workload, merged_listeners
 from controlplane.translate.proxies.node.upstreams import NEEDS, has_endpoints
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.registry.backends import backends, workloads_behind
-from controlplane.translate.registry.hosts import definitions, service_at
+from controlplane.translate.registry.endpoints import backends, workloads_behind
+from controlplane.translate.registry.services import definitions, service_at
+from controlplane.translate.registry.sidecars import egress_of, sidecar_of
+from controlplane.translate.registry.workloads import gateway_workload
+from controlplane.translate.routing.listeners import SniClaim, merged_listeners
 from meshctl.inputs import provenance
 from meshctl.inputs.source import Source
 from meshctl.tools.trace.request import Flow
@@ -34,7 +35,7 @@ def setting_source(hop: Hop, cluster: str, section: str) -> Sources:
     return present(provenance.policy_source(hop.mesh, scope, service, int(port), subset, section))
 
 
-def gateway_claim(hop: Hop, port: int, name: str) -> Claim | None:
+def gateway_claim(hop: Hop, port: int, name: str) -> SniClaim | None:
     """That of the server which has this TLS name or host on a gateway's port, or else of the first there."""
     db = hop.mesh.db
     claims = [

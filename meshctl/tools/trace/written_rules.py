@@ -9,11 +9,11 @@ from controlplane.config.keys import INGRESS, ObjectKey
 from controlplane.config.routing.route_set import MESH, MatchContext
 from controlplane.model.names import hosts_overlap, outbound_of
 from controlplane.render.matches import route_match
-from controlplane.translate.frontends.istio.precedence import mesh_rules
-from controlplane.translate.frontends.istio.sidecars import egress_of
-from controlplane.translate.proxies.connection_routes import branches
-from controlplane.translate.proxies.route_context import RouteContext
+from controlplane.translate.proxies.routes import connection_routes
 from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.registry.sidecars import egress_of
+from controlplane.translate.routing.mesh import mesh_rules
+from controlplane.translate.routing.selection import RouteContext
 from meshctl.inputs.raw import list_at
 from meshctl.inputs.rendered import origin_of, rule_of
 from meshctl.inputs.source import Source
@@ -132,7 +132,7 @@ def connection_rule_steps(hop: Hop, flow: Flow, server_name: str, clusters: tupl
         for section, written in (("tls", rules.tls if server_name else ()), ("tcp", rules.tcp)):
             for rule in written:
                 sources = (hop.mesh.source(rules.meta.key, "spec", section, rule.position),)
-                found = list(branches(db, [rule], arrival))
+                found = list(connection_routes(db, [rule], arrival))
                 named = [each for each in found if hosts_overlap(each.server_name, server_name)]
                 if any(each.proxy.clusters() == tuple(map(outbound_of, clusters)) for each in named):
                     yield Step("rule", "matches", sources=sources)

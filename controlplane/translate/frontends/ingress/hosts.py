@@ -9,18 +9,18 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import BalancerRoute, ProviderName
 from controlplane.model.route import ANY_PATH, RequestMatch, Respond, Route, TextMatch
 from controlplane.model.scope import Scope
-from controlplane.translate.balancers.ingresses import (
+from controlplane.translate.frontends.ingress.paths import (
     EVERY_PATH,
-    Circle,
+    HostGroup,
     default_route,
     ingress_of,
-    joined,
+    joined_paths,
     members,
     provider_of_class,
 )
-from controlplane.translate.frontends.ingress.external_names import external_name_refusal
-from controlplane.translate.proxies.route_context import RouteContext
+from controlplane.translate.proxies.external_names import external_name_refusal
 from controlplane.translate.proxies.routes import plain_route
+from controlplane.translate.routing.selection import RouteContext
 from controlplane.translate.tables import INGRESSES
 
 NO_PATH = Route("no-path", Respond(404, ""))
@@ -50,14 +50,16 @@ def ingress_hosts(db: Database) -> dict[str, tuple[Meta, ...]]:
 @query
 def fallback_of(db: Database, host: str) -> BalancerRoute | None:
     """The default backend of the oldest Ingress that has one and names the host."""
-    candidates = members(db, Circle(ProviderName.GATEWAY, host)) if host else oldest_first(db.find(_WITH_DEFAULT, None))
+    candidates = (
+        members(db, HostGroup(ProviderName.GATEWAY, host)) if host else oldest_first(db.find(_WITH_DEFAULT, None))
+    )
     ours = (each for each in candidates if provider_of_class(db, each.class_name) is ProviderName.GATEWAY)
     return next(filter(None, (default_route(db, each) for each in ours)), None)
 
 
 def written_routes(db: Database, host: str) -> tuple[BalancerRoute, ...]:
     """In the order to try them."""
-    routes = joined(db, Circle(ProviderName.GATEWAY, host)).routes
+    routes = joined_paths(db, HostGroup(ProviderName.GATEWAY, host)).routes
     fallback = None if routes and routes[-1].path == EVERY_PATH else fallback_of(db, host)
     return (*routes, fallback) if fallback else routes
 

@@ -9,7 +9,7 @@ from controlplane.config.routing.listener import Credential, GrantedSecret, List
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.value import Labels
-from controlplane.translate.balancers.ingresses import Circle, certificates, ingresses_of, members
+from controlplane.translate.frontends.ingress.paths import HostGroup, certificates, ingresses_of, members
 from controlplane.translate.registry.endpoints import selected_pods
 from controlplane.translate.tables import INGRESSES, settings
 
@@ -30,7 +30,7 @@ def gateway_pods(db: Database) -> list[Pod]:
 
 def host_keeper(db: Database, ingress: Ingress, host: str) -> ObjectKey | None:
     """The older Ingress of another namespace whose clients a certificate for this host would be shown to."""
-    oldest = next(iter(members(db, Circle(ProviderName.GATEWAY, host))), None)
+    oldest = next(iter(members(db, HostGroup(ProviderName.GATEWAY, host))), None)
     is_kept = oldest and oldest.meta < ingress.meta and not oldest.admits(ingress.meta.namespace)
     return oldest.meta.key if oldest and is_kept else None
 

@@ -6,12 +6,13 @@ from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.model.names import most_specific_host
 from controlplane.model.scope import Scope
-from controlplane.translate.balancers.ingresses import ingress_of
 from controlplane.translate.frontends.ingress.hosts import hosts_of, ingress_hosts, written_routes
+from controlplane.translate.frontends.ingress.paths import ingress_of
 from controlplane.translate.frontends.ingress.servers import SELECTOR, gateway_pods
-from controlplane.translate.proxies.gateway.ports import GatewayWorkload, gateway_workload, merged_listeners
-from controlplane.translate.proxies.gateway.table_plans import entrances
 from controlplane.translate.proxies.gateway.tables import Table, table_of
+from controlplane.translate.registry.workloads import GatewayWorkload, gateway_workload
+from controlplane.translate.routing.listeners import merged_listeners
+from controlplane.translate.routing.route_tables import port_tables
 from controlplane.translate.tables import INGRESSES, settings
 
 
@@ -26,7 +27,7 @@ def ingress_sites(db: Database) -> frozenset[GatewayWorkload]:
 def plain_tables(db: Database, site: GatewayWorkload) -> Iterator[Table]:
     for socket in merged_listeners(db, site).sockets:
         if not socket.has_tls and socket.members[-1].is_ingress:
-            yield from (table_of(db, each) for each in entrances(Scope(site.namespace, is_gateway=True), socket, {}))
+            yield from (table_of(db, each) for each in port_tables(Scope(site.namespace, is_gateway=True), socket, {}))
 
 
 @query

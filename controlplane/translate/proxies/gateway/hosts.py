@@ -6,10 +6,10 @@ from controlplane.model.names import most_specific_host
 from controlplane.model.route import Respond, Route, VirtualHost
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
-from controlplane.translate.proxies.gateway.ports import AttachedListener, admitted_hosts
-from controlplane.translate.proxies.gateway.table_plans import RouteTablePlan
-from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.routes import rule_routes
+from controlplane.translate.routing.listeners import AttachedListener, admitted_hosts
+from controlplane.translate.routing.route_tables import RouteTablePlan
+from controlplane.translate.routing.selection import RouteContext
 from controlplane.translate.tables import VIRTUAL_SERVICES
 
 _MISDIRECTED = Route("misdirected", Respond(421, "this host needs a connection of its own\n"))

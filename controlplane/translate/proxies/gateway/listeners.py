@@ -8,22 +8,16 @@ from controlplane.model.listener import FilterChain, HttpProxy, Listener, Listen
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
-from controlplane.translate.proxies.connection_routes import tcp_proxy
-from controlplane.translate.proxies.gateway.ports import (
-    Claim,
-    GatewayPort,
-    GatewayWorkload,
-    gateway_workload,
-    merged_listeners,
-)
-from controlplane.translate.proxies.gateway.table_plans import RouteTablePlan, entrances, table_name
-from controlplane.translate.proxies.route_context import RouteContext
+from controlplane.translate.proxies.routes import tcp_proxy
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.registry.workloads import pod_of
-from controlplane.translate.security.termination import Termination, termination
+from controlplane.translate.registry.workloads import GatewayWorkload, gateway_workload, pod_of
+from controlplane.translate.routing.listeners import GatewayPort, SniClaim, merged_listeners
+from controlplane.translate.routing.route_tables import RouteTablePlan, port_tables, table_name
+from controlplane.translate.routing.selection import RouteContext
+from controlplane.translate.security.certificates import Termination, termination
 
 
-class Edge(Value, frozen=True):
+class GatewayKey(Value, frozen=True):
     """All that a gateway's config depends on. Replicas are equal unless a server binds the address of one."""
 
     scope: Scope
@@ -33,20 +27,20 @@ class Edge(Value, frozen=True):
 
 
 @query
-def edge_of(db: Database, proxy: Proxy) -> Edge:
+def gateway_key_of(db: Database, proxy: Proxy) -> GatewayKey:
     site = gateway_workload(db, pod_of(db, proxy))
     binds = frozenset(
         socket.bind for socket in merged_listeners(db, site).sockets if can_bind(socket.bind, proxy.addresses)
     )
-    return Edge(scope_of(db, proxy), site, binds, proxy.has_ipv6)
+    return GatewayKey(scope_of(db, proxy), site, binds, proxy.has_ipv6)
 
 
-def _sockets(db: Database, edge: Edge) -> Iterator[GatewayPort]:
+def _sockets(db: Database, edge: GatewayKey) -> Iterator[GatewayPort]:
     return (socket for socket in merged_listeners(db, edge.site).sockets if socket.bind in edge.binds)
 
 
 @query
-def terminations(db: Database, edge: Edge) -> dict[Credential, Termination]:
+def terminations(db: Database, edge: GatewayKey) -> dict[Credential, Termination]:
     """Those that can be used. Keys never travel to a proxy that has not proved who it is."""
     written = (claim.member.server.credential for socket in _sockets(db, edge) for claim in socket.claims)
     allowed = (each for each in written if each and (edge.scope.has_keys or each.is_in_files))
@@ -55,12 +49,12 @@ def terminations(db: Database, edge: Edge) -> dict[Credential, Termination]:
 
 
 @query
-def edge_entrances(db: Database, edge: Edge) -> tuple[RouteTablePlan, ...]:
+def table_plans(db: Database, edge: GatewayKey) -> tuple[RouteTablePlan, ...]:
     usable = terminations(db, edge)
-    return tuple(entrance for socket in _sockets(db, edge) for entrance in entrances(edge.scope, socket, usable))
+    return tuple(entrance for socket in _sockets(db, edge) for entrance in port_tables(edge.scope, socket, usable))
 
 
-def _chain(db: Database, edge: Edge, socket: GatewayPort, claim: Claim) -> FilterChain | None:
+def _chain(db: Database, edge: GatewayKey, socket: GatewayPort, claim: SniClaim) -> FilterChain | None:
     gateway, server = claim.member
     found = terminations(db, edge).get(server.credential) if server.credential else Termination(None)
     handler: HttpProxy | TcpProxy
@@ -77,7 +71,7 @@ def _chain(db: Database, edge: Edge, socket: GatewayPort, claim: Claim) -> Filte
 
 
 @query
-def listeners(db: Database, edge: Edge) -> tuple[Listener, ...]:
+def gateway_listeners(db: Database, edge: GatewayKey) -> tuple[Listener, ...]:
     found = []
     for socket in _sockets(db, edge):
         owners = {claim.name: claim for claim in reversed(socket.claims)}

@@ -14,8 +14,8 @@ from controlplane.model.value import Value
 from controlplane.translate.frontends.ingress.hosts import host_routes, ingress_hosts
 from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT
 from controlplane.translate.proxies.gateway.hosts import HostPlan, rule_host, rule_plans
-from controlplane.translate.proxies.gateway.ports import LostHost, age_of
-from controlplane.translate.proxies.gateway.table_plans import RouteTablePlan
+from controlplane.translate.routing.listeners import LostHost, age_of
+from controlplane.translate.routing.route_tables import RouteTablePlan
 
 _TO_HTTPS = Route(
     "to-https",

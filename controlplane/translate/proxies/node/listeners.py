@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from controlplane.config import keys
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort
@@ -20,21 +21,24 @@ from controlplane.model.listener import (
     any_address,
     sidecar_listener_name,
 )
-from controlplane.model.names import BLACK_HOLE_CLUSTER, local_cluster, outbound_cluster_host
+from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6, local_cluster, outbound_cluster_host
+from controlplane.model.node_plan import NodePlan
+from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Respond, Route, VirtualHost
 from controlplane.model.scope import NODE
 from controlplane.model.value import Nanoseconds, Value
 from controlplane.ports import OUTBOUND_CAPTURE, PROXY_OWN
 from controlplane.translate.balancers import node_addresses
 from controlplane.translate.balancers.services import is_claimed, service_balancer, services_of
-from controlplane.translate.frontends.istio.precedence import destination_rules
-from controlplane.translate.proxies.connection_routes import tcp_proxy
-from controlplane.translate.proxies.route_context import RouteContext
-from controlplane.translate.proxies.sidecar.claims import port_branches
+from controlplane.translate.proxies.node.upstreams import has_endpoints, is_local
+from controlplane.translate.proxies.routes import tcp_proxy
+from controlplane.translate.proxies.sidecar.claims import port_routes
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.outbound_hosts import routes_for
 from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_chains
-from controlplane.translate.tables import SERVICES
+from controlplane.translate.routing.backend_policies import backend_policies
+from controlplane.translate.routing.selection import RouteContext
+from controlplane.translate.tables import NODES, SERVICES
 
 _HEALTHY = VirtualHost("health", ("*",), (Route("health", Respond(200, "this node has a ready pod\n")),))
 _CLOSED = (FilterChain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER)),)
@@ -91,7 +95,7 @@ def is_proxys_own(db: Database, frontend: Frontend) -> bool:
 def _http_routes(db: Database, service: Service, port: ServicePort) -> tuple[Route, ...]:
     """None unless a rule needs requests to be read. Until then, all of a connection goes to one pod, untouched."""
     routes = () if port.protocol.is_opaque else routes_for(db, _REACH, service.host, port.number)
-    has_policy = any(rule.policy for rule in destination_rules(db, NODE, service))
+    has_policy = any(rule.policy for rule in backend_policies(db, NODE, service))
     return routes if has_policy or any(route.origin for route in routes) else ()
 
 
@@ -118,7 +122,7 @@ def _door(db: Database, service: Service, port: ServicePort, frontend: Frontend)
     chains: tuple[FilterChain, ...] = (http,)
     if not (routes and port.protocol.is_http):
         is_tls, arrival = port.protocol is Protocol.TLS, RouteContext(NODE, MESH, port.number, service.host)
-        found = () if port.protocol.is_http else port_branches(db, _REACH, service, port.number, is_tls, False)
+        found = () if port.protocol.is_http else port_routes(db, _REACH, service, port.number, is_tls, False)
         branches = {(subnet, name): placed_proxy(proxy) for subnet, name, proxy in reversed(list(found))}
         unruled = tcp_proxy(db, [Destination((), service.host, port=port.number)], arrival)
         chains = tuple(
@@ -161,3 +165,27 @@ def node_listeners(db: Database, key: ObjectKey) -> tuple[NodeListener, ...]:
 @query
 def all_node_listeners(db: Database) -> tuple[NodeListener, ...]:
     return tuple(door for key in services_of(db, ProviderName.NODE) for door in node_listeners(db, key))
+
+
+@query
+def _sockets(db: Database, node: str | None) -> list[tuple[str, int, bool, bool]]:
+    """The address, port and family of each local frontend, or with None of each other one, and if it is served."""
+    found = []
+    for door in (each for each in all_node_listeners(db) if each.is_local == (node is not None)):
+        has_pod = any(has_endpoints(db, name, node if is_local(name) else None) for name in sorted(door.clusters))
+        is_served = has_pod or door.can_answer if door.healthy_on is None else node in door.healthy_on
+        found.append((door.address, door.port, door.is_ipv6, is_served))
+    return found
+
+
+def plan_of(db: Database, proxy: Proxy) -> NodePlan:
+    node = db.get(NODES, keys.NODE.key("", proxy.node or ""))
+    own = {*proxy.addresses, *(node.addresses if node else ())}
+    families, sockets = set(map(is_ipv6, proxy.addresses)), {}
+    # A node port comes first, and so gives way to an external address that is the node's own, as it does in Envoy.
+    for address, port, family, is_served in sorted((*_sockets(db, None), *_sockets(db, proxy.node))):
+        for each in [address] if address else own:
+            if is_ipv6(each) == family and family in families:
+                sockets[each, port] = is_served
+    served, refused = (tuple(sorted(each for each in sockets if sockets[each] == state)) for state in (True, False))
+    return NodePlan(proxy.addresses, served, refused)

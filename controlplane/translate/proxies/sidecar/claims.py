@@ -10,16 +10,16 @@ from controlplane.incremental import Database, query
 from controlplane.model.names import is_dns_name, is_socket_path, is_valid_sni
 from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.proxies.connection_routes import Branch, branches, tcp_proxy
-from controlplane.translate.proxies.route_context import RouteContext
+from controlplane.translate.proxies.routes import ConnectionRoute, tcp_proxy
+from controlplane.translate.proxies.routes import connection_routes as branches
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.pod_addresses import pod_targets
-from controlplane.translate.registry.backends import backends
-from controlplane.translate.registry.hosts import resolve, service_at
-from controlplane.translate.registry.services import address_owner, own_addresses
+from controlplane.translate.registry.endpoints import backends
+from controlplane.translate.registry.services import address_owner, own_addresses, resolve, service_at
+from controlplane.translate.routing.selection import RouteContext
 
 
-class Claim(Value, frozen=True):
+class PortClaim(Value, frozen=True):
     """Connections to one port of one address, or of any. Where several are for the same, the lowest `rank` wins.
 
     `table` is the route table for those that speak HTTP, if the Service has one of its own.
@@ -30,7 +30,7 @@ class Claim(Value, frozen=True):
     port: int
     rank: tuple[bool, bool, Meta]
     protocol: Protocol
-    branches: tuple[Branch, ...]
+    branches: tuple[ConnectionRoute, ...]
     table: str = ""
     yields_to: tuple[str, str] | None = None
 
@@ -59,15 +59,15 @@ def _places(db: Database, reach: EgressScope, service: Service, port: ServicePor
     return [(address, port.number) for address in (*service.addresses, *([""] if takes_any else []))]
 
 
-def port_branches(
+def port_routes(
     db: Database, reach: EgressScope, service: Service, port: int, is_tls: bool, is_shared: bool
-) -> Iterator[Branch]:
+) -> Iterator[ConnectionRoute]:
     """On an address that `is_shared` with other hosts, a Service takes only its own subnets and its own name."""
     arrival = RouteContext(reach.scope, MESH, port, "" if reach.is_bound else service.host)
     rules = [rule for each in reach.rules(db, service.host, is_tls) for rule in (each.tls if is_tls else each.tcp)]
     found = list(branches(db, rules, arrival))
     if not (is_tls and found):
-        found.append(Branch("", "*", tcp_proxy(db, [Destination((), service.host, port=port)], arrival)))
+        found.append(ConnectionRoute("", "*", tcp_proxy(db, [Destination((), service.host, port=port)], arrival)))
     if is_tls and is_shared:
         found = [each._replace(server_name=service.host) if each.server_name == "*" else each for each in found]
     for branch in (each for each in found if is_valid_sni(each.server_name)):
@@ -78,7 +78,7 @@ def port_branches(
 
 
 @query
-def service_claims(db: Database, reach: EgressScope, host: str) -> tuple[Claim, ...]:
+def service_claims(db: Database, reach: EgressScope, host: str) -> tuple[PortClaim, ...]:
     service = service_at(db, reach.scope, host)
     if service and reach.is_bound:
         service = resolve(db, reach.scope, host)
@@ -89,14 +89,14 @@ def service_claims(db: Database, reach: EgressScope, host: str) -> tuple[Claim, 
         if protocol.is_http and reach.is_routed_by_host(service, port, protocol):
             continue
         table = own_table(reach, service, port, protocol)
-        by_sharing: dict[bool, tuple[Branch, ...]] = {}
+        by_sharing: dict[bool, tuple[ConnectionRoute, ...]] = {}
         for address, number in _places(db, reach, service, port):
             is_shared = not (address or reach.is_bound)
             if is_shared not in by_sharing:
-                found = port_branches(db, reach, service, port.number, protocol is Protocol.TLS, is_shared)
+                found = port_routes(db, reach, service, port.number, protocol is Protocol.TLS, is_shared)
                 by_sharing[is_shared] = () if protocol.is_http else tuple(found)
             may_be_taken = (service.is_entry or service.is_headless) and not reach.is_bound
             owner = address_owner(db, address) if may_be_taken else None
             yields_to = (owner.meta.namespace, owner.host) if owner and owner.port(number) else None
-            claims.append(Claim(address, number, rank, protocol, by_sharing[is_shared], table, yields_to))
+            claims.append(PortClaim(address, number, rank, protocol, by_sharing[is_shared], table, yields_to))
     return tuple(claims)

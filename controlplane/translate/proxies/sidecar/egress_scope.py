@@ -14,9 +14,14 @@ from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.ports import FIRST_UNPRIVILEGED, PROXY_OWN
 from controlplane.translate.frontends.istio.delegation import http_rules
-from controlplane.translate.frontends.istio.precedence import mesh_rule_hosts, mesh_rules
-from controlplane.translate.registry.hosts import hosts_in, resolve, service_at, service_namespaces
-from controlplane.translate.registry.services import clients_pick_endpoint
+from controlplane.translate.registry.services import (
+    clients_pick_endpoint,
+    hosts_in,
+    resolve,
+    service_at,
+    service_namespaces,
+)
+from controlplane.translate.routing.mesh import mesh_rule_hosts, mesh_rules
 from controlplane.translate.tables import VIRTUAL_SERVICES
 
 _MESH_RULES = Index(
@@ -88,7 +93,7 @@ def _rules_about(db: Database, scope: Scope, namespace: str, imports: Imports) -
     return dict(entry for host in hosts for entry in mesh_rule_hosts(db, host))
 
 
-def reach_of(scope: Scope, egress: EgressListener, rules: dict[ObjectKey, tuple[str, ...]]) -> EgressScope:
+def egress_scope_of(scope: Scope, egress: EgressListener, rules: dict[ObjectKey, tuple[str, ...]]) -> EgressScope:
     hidden = frozenset(key for key, hosts in rules.items() if not egress.imports.has_rules(key.namespace, hosts))
     return EgressScope(scope, replace(egress, imports=EVERYTHING), hidden)
 
@@ -99,11 +104,11 @@ def namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Imports]]:
 
 
 @query
-def parts(db: Database, scope: Scope, egress: EgressListener) -> tuple[NamespaceImport, ...]:
+def namespace_imports(db: Database, scope: Scope, egress: EgressListener) -> tuple[NamespaceImport, ...]:
     found = []
     for namespace, imports in namespaces_of(db, egress.imports):
         rules = {} if egress.imports == EVERYTHING else _rules_about(db, scope, namespace, imports)
-        found.append(NamespaceImport(namespace, imports, reach_of(scope, egress, rules)))
+        found.append(NamespaceImport(namespace, imports, egress_scope_of(scope, egress, rules)))
     return tuple(found)
 
 

@@ -14,22 +14,21 @@ from controlplane.model.listener import TcpProxy
 from controlplane.model.names import PASSTHROUGH_CLUSTER, url_host
 from controlplane.model.route import Forward, Respond, Route, VirtualHost, WeightedCluster
 from controlplane.model.scope import Scope
-from controlplane.translate.frontends.istio.precedence import mesh_rule_hosts
-from controlplane.translate.proxies.route_context import RouteContext
 from controlplane.translate.proxies.routes import plain_route, rule_routes
 from controlplane.translate.proxies.sidecar.egress_scope import (
     EgressScope,
     NamespaceImport,
+    egress_scope_of,
     hosts_of,
     imported_hosts,
     imported_rules,
     is_imported,
-    parts,
-    reach_of,
+    namespace_imports,
     rule_namespaces_of,
 )
-from controlplane.translate.registry.hosts import resolve, service_at
-from controlplane.translate.registry.services import domains, service_spelt
+from controlplane.translate.registry.services import domains, resolve, service_at, service_spelt
+from controlplane.translate.routing.mesh import mesh_rule_hosts
+from controlplane.translate.routing.selection import RouteContext
 
 _UNKNOWN_HOST = Respond(502, "the mesh does not know this host, and its outbound policy is REGISTRY_ONLY\n")
 
@@ -63,9 +62,9 @@ def service_hosts_by_port(db: Database, part: NamespaceImport) -> dict[int, list
 
 
 @query
-def parts_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
+def imports_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
     found = defaultdict(list)
-    for part in parts(db, scope, egress):
+    for part in namespace_imports(db, scope, egress):
         for port in service_hosts_by_port(db, part):
             found[port].append(part)
     return dict(found)
@@ -96,7 +95,7 @@ def _rule_hosts(db: Database, scope: Scope, egress: EgressListener) -> Iterator[
     ]:
         known = {host for host in hosts if is_imported(egress.imports, service_at(db, scope, host))}
         for host in sorted(set(hosts) - known - {"*"}):
-            reach = reach_of(scope, egress, dict(mesh_rule_hosts(db, host)))
+            reach = egress_scope_of(scope, egress, dict(mesh_rule_hosts(db, host)))
             ports = {port for each in known for port in _shared_ports(db, reach, each)}
             takes_80 = egress.is_proxy or egress.port == 80 or not (egress.port or egress.has_socket)
             yield from ((port, OtherHost(reach, host, (host,))) for port in ports or ([80] if takes_80 else []))
@@ -104,7 +103,7 @@ def _rule_hosts(db: Database, scope: Scope, egress: EgressListener) -> Iterator[
 
 @query
 def other_hosts_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[OtherHost]]:
-    entries = [each for part in parts(db, scope, egress) for each in _entry_hosts(db, part)]
+    entries = [each for part in namespace_imports(db, scope, egress) for each in _entry_hosts(db, part)]
     found = defaultdict(list)
     for port, other in (*entries, *_rule_hosts(db, scope, egress)):
         found[port].append(other)
@@ -113,7 +112,7 @@ def other_hosts_by_port(db: Database, scope: Scope, egress: EgressListener) -> d
 
 @query
 def shared_ports(db: Database, scope: Scope, egress: EgressListener) -> tuple[int, ...]:
-    return tuple(sorted(parts_by_port(db, scope, egress).keys() | other_hosts_by_port(db, scope, egress).keys()))
+    return tuple(sorted(imports_by_port(db, scope, egress).keys() | other_hosts_by_port(db, scope, egress).keys()))
 
 
 @query

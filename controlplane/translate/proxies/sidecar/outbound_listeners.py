@@ -26,13 +26,13 @@ from controlplane.model.listener import (
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER, is_ipv6, is_socket_path
 from controlplane.model.scope import Scope
 from controlplane.ports import OUTBOUND_CAPTURE
-from controlplane.translate.proxies.connection_routes import tcp_proxy
-from controlplane.translate.proxies.route_context import RouteContext
-from controlplane.translate.proxies.sidecar.claims import Claim, service_claims
-from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, hosts_of, parts
+from controlplane.translate.proxies.routes import tcp_proxy
+from controlplane.translate.proxies.sidecar.claims import PortClaim, service_claims
+from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, hosts_of, namespace_imports
 from controlplane.translate.proxies.sidecar.outbound_hosts import shared_ports
 from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports
-from controlplane.translate.registry.hosts import resolve
+from controlplane.translate.registry.services import resolve
+from controlplane.translate.routing.selection import RouteContext
 
 _Branches = dict[tuple[str, str], TcpProxy]  # By subnet and server name.
 _PASSTHROUGH = FilterChain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER))
@@ -102,7 +102,7 @@ class _Place(NamedTuple):
 
 
 def _listener(
-    scope: Scope, egress: EgressListener, place: _Place, claims: list[Claim], unclaimed: FilterChain, ipv6: bool
+    scope: Scope, egress: EgressListener, place: _Place, claims: list[PortClaim], unclaimed: FilterChain, ipv6: bool
 ) -> Listener:
     """On an address of its own, a Service is alone."""
     address, port, table, may_wait, pod_protocols = place
@@ -131,19 +131,19 @@ def _listener(
 
 
 @query
-def _claims_of(db: Database, part: NamespaceImport) -> list[Claim]:
+def _claims_of(db: Database, part: NamespaceImport) -> list[PortClaim]:
     return [claim for host in hosts_of(db, part) for claim in service_claims(db, part.reach, host)]
 
 
 @query
-def _range_claims_of(db: Database, part: NamespaceImport) -> list[Claim]:
+def _range_claims_of(db: Database, part: NamespaceImport) -> list[PortClaim]:
     return [each for each in _claims_of(db, part) if not each.address and any(one.subnet for one in each.branches)]
 
 
 @query
 def range_owners(db: Database, scope: Scope, egress: EgressListener) -> dict[tuple[int, str], TcpProxy]:
     """Where all connections to a port and a subnet go. The HTTP among them has a route table of its own."""
-    claims = [claim for part in parts(db, scope, egress) for claim in _range_claims_of(db, part)]
+    claims = [claim for part in namespace_imports(db, scope, egress) for claim in _range_claims_of(db, part)]
     owners: dict[tuple[int, str], TcpProxy] = {}
     for claim in sorted(claims, key=lambda claim: claim.rank):
         for subnet, name, proxy in claim.branches:
@@ -161,7 +161,9 @@ def _declared_http_ports(db: Database, part: NamespaceImport) -> frozenset[int]:
 @query
 def ports_awaiting_http(db: Database, scope: Scope, egress: EgressListener) -> frozenset[int]:
     """Connection pools open HTTP connections long before they use them, so those are given no deadline."""
-    declared = frozenset[int]().union(*(_declared_http_ports(db, part) for part in parts(db, scope, egress)))
+    declared = frozenset[int]().union(
+        *(_declared_http_ports(db, part) for part in namespace_imports(db, scope, egress))
+    )
     return declared.intersection(_table_ports(db, scope, egress))
 
 
@@ -175,8 +177,8 @@ def _egress_listeners(
     tables = {(egress.bind, port): table_name(egress, port) for port in _table_ports(db, scope, egress)}
     listed = listed_ports(db, scope, egress) if unclaimed is _PASSTHROUGH else {}
     pods = {("", port): protocols for port, protocols in listed.items()}
-    filed: dict[tuple[str, int], list[Claim]] = defaultdict(list, {place: [] for place in (*tables, *pods)})
-    claims = [claim for part in parts(db, scope, egress) for claim in _claims_of(db, part)]
+    filed: dict[tuple[str, int], list[PortClaim]] = defaultdict(list, {place: [] for place in (*tables, *pods)})
+    claims = [claim for part in namespace_imports(db, scope, egress) for claim in _claims_of(db, part)]
     for claim in sorted(claims, key=lambda claim: claim.rank):
         if not (claim.yields_to and egress.imports.has_service(*claim.yields_to)):
             filed[claim.address, claim.port].append(claim)

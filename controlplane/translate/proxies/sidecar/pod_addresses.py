@@ -11,10 +11,9 @@ from controlplane.incremental import Database, query
 from controlplane.model.names import is_dns_name, is_socket_path, url_host
 from controlplane.model.scope import Scope
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, hosts_of, parts
-from controlplane.translate.registry.backends import backends
-from controlplane.translate.registry.endpoints import selected_pods
-from controlplane.translate.registry.hosts import service_at
+from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, hosts_of, namespace_imports
+from controlplane.translate.registry.endpoints import backends, selected_pods
+from controlplane.translate.registry.services import service_at
 from controlplane.translate.security.mutual_tls import accepts_mutual_tls
 
 _Ports = dict[int, frozenset[Protocol]]
@@ -83,7 +82,7 @@ def _listed_in(db: Database, part: NamespaceImport) -> dict[int, list[tuple[Serv
 def listed_ports(db: Database, scope: Scope, egress: EgressListener) -> _Ports:
     """The ports that imported Services list for their pods, with the protocols that they have there."""
     found = defaultdict[int, frozenset[Protocol]](frozenset)
-    for part in parts(db, scope, egress) if scope.has_keys else ():
+    for part in namespace_imports(db, scope, egress) if scope.has_keys else ():
         for number, services in () if part.reach.is_bound else _listed_in(db, part).items():
             if egress.port in (0, number):
                 found[number] |= {protocol for _, protocol in services}
@@ -91,9 +90,9 @@ def listed_ports(db: Database, scope: Scope, egress: EgressListener) -> _Ports:
 
 
 @query
-def parts_listing(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
+def imports_by_pod_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
     found = defaultdict(list)
-    for part in parts(db, scope, egress):
+    for part in namespace_imports(db, scope, egress):
         for number in _listed_in(db, part):
             found[number].append(part)
     return dict(found)

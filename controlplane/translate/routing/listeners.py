@@ -7,30 +7,21 @@ from controlplane.config.diagnostics import FieldPath
 from controlplane.config.istio.gateway import Gateway, Server
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import INGRESS, VIRTUAL_SERVICE, ObjectKey
-from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Meta, oldest_first
 from controlplane.config.routing.listener import Traffic
 from controlplane.config.routing.route_set import Destination
 from controlplane.incremental import Database, Index, query
 from controlplane.model.names import is_valid_sni, most_specific_host
 from controlplane.model.scope import Scope
-from controlplane.model.value import Labels, Value
+from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.frontends.ingress.servers import ingress_servers, serves_ingresses
-from controlplane.translate.frontends.istio.precedence import visible_in
-from controlplane.translate.registry.workloads import exposed_ports
+from controlplane.translate.registry.workloads import GatewayWorkload
+from controlplane.translate.routing.mesh import visible_in
 from controlplane.translate.tables import BY_KIND, GATEWAYS, VIRTUAL_SERVICES
 
 _BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=None), gateway)])
 _BOUND_RULES = Index(VIRTUAL_SERVICES, lambda vs: [(gateway, vs) for gateway in vs.gateways if gateway.namespace])
-
-
-class GatewayWorkload(NamedTuple):
-    """All that Gateways can tell about a pod. `target_ports` are those that its Services lead each port to."""
-
-    namespace: str
-    labels: Labels
-    target_ports: tuple[tuple[int, int], ...] = ()
 
 
 class AttachedListener(NamedTuple):
@@ -57,7 +48,7 @@ class Rule(NamedTuple):
     destinations: tuple[Destination, ...]
 
 
-class Claim(NamedTuple):
+class SniClaim(NamedTuple):
     """A server's claim to the connections that ask for a TLS name. Without TLS, the name is `*`."""
 
     name: str
@@ -86,7 +77,7 @@ class GatewayPort(Value, frozen=True):
     port: int
     bind: str
     members: tuple[AttachedListener, ...]
-    claims: tuple[Claim, ...]
+    claims: tuple[SniClaim, ...]
     withheld: tuple[str, ...]
 
     @property
@@ -99,13 +90,8 @@ class MergedListeners(Value, frozen=True):
 
     sockets: tuple[GatewayPort, ...]
     lost_ports: tuple[tuple[AttachedListener, AttachedListener], ...]
-    lost_names: tuple[tuple[Claim, Claim], ...]
+    lost_names: tuple[tuple[SniClaim, SniClaim], ...]
     lost_hosts: tuple[LostHost, ...]
-
-
-def gateway_workload(db: Database, pod: Pod) -> GatewayWorkload:
-    targets = {exposed.port.number: exposed.target for exposed in reversed(exposed_ports(db, pod))}
-    return GatewayWorkload(pod.key.namespace, pod.labels, tuple(sorted(targets.items())))
 
 
 def bound_rules(db: Database, namespace: str, gateway: ObjectKey) -> list[VirtualService]:
@@ -130,7 +116,7 @@ def age_of(db: Database, key: ObjectKey) -> Meta | None:
 
 
 @query
-def connection_claims(db: Database, namespace: str, member: AttachedListener) -> tuple[Claim, ...]:
+def connection_claims(db: Database, namespace: str, member: AttachedListener) -> tuple[SniClaim, ...]:
     """What the `tcp` or `tls` rules on a server ask for, in order. As in Istio, sources and subnets do not count."""
     gateway, server = member
     section = "tls" if server.traffic is Traffic.PASSTHROUGH else "tcp"
@@ -148,18 +134,18 @@ def connection_claims(db: Database, namespace: str, member: AttachedListener) ->
             if section == "tls":
                 names = server.admitted(rules.meta.namespace, names)
             written = Rule(rules.meta.key, ("spec", section, rule.position), rule.destinations)
-            claims += [Claim(name, member, written) for name in dict.fromkeys(names) if is_valid_sni(name)]
+            claims += [SniClaim(name, member, written) for name in dict.fromkeys(names) if is_valid_sni(name)]
     return tuple(claims)
 
 
-def _claims(db: Database, namespace: str, member: AttachedListener) -> Iterator[Claim]:
+def _claims(db: Database, namespace: str, member: AttachedListener) -> Iterator[SniClaim]:
     server = member.server
     by_rules = () if server.traffic is Traffic.HTTP else connection_claims(db, namespace, member)
     if server.traffic is Traffic.PASSTHROUGH:
         yield from by_rules
     else:
         names = dict.fromkeys(host.pattern for host in server.hosts) if server.has_tls else ("*",)
-        yield from (Claim(name, member, by_rules[0].rule if by_rules else None) for name in names)
+        yield from (SniClaim(name, member, by_rules[0].rule if by_rules else None) for name in names)
 
 
 def _share_a_port(one: Server, other: Server) -> bool:
@@ -175,7 +161,7 @@ def _share_a_name(one: AttachedListener, other: AttachedListener) -> bool:
     return are_alike and (one.gateway == other.gateway or one.is_ingress or not one.server.has_tls)
 
 
-def _settle_routed_hosts(db: Database, namespace: str, claims: list[Claim]) -> tuple[list[Claim], list[LostHost]]:
+def _settle_routed_hosts(db: Database, namespace: str, claims: list[SniClaim]) -> tuple[list[SniClaim], list[LostHost]]:
     """An Ingress's TLS name within a wildcard server's would draw connections away from the VirtualServices there."""
     owners = {claim.name: claim.member for claim in reversed(claims)}
     theirs = {name for name, member in owners.items() if not member.is_ingress}
@@ -215,7 +201,7 @@ def merged_listeners(db: Database, site: GatewayWorkload) -> MergedListeners:
         else:
             older.append(member)
     for (port, bind), group in sorted(members.items()):
-        owners: dict[str, Claim] = {}
+        owners: dict[str, SniClaim] = {}
         claims = []
         # A plain port's first server shapes its one filter chain, which an Ingress must leave as it is.
         group.sort(key=lambda member: member.is_ingress and not member.server.has_tls)

@@ -11,7 +11,7 @@ from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.listener import Credential, SecretName
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
-from controlplane.translate.frontends.istio.sidecars import sidecar_for
+from controlplane.translate.registry.sidecars import sidecar_for
 from controlplane.translate.tables import (
     DESTINATION_RULES,
     GATEWAYS,
@@ -23,7 +23,7 @@ from controlplane.translate.tables import (
 )
 
 
-class Workload(NamedTuple):
+class SecretReader(NamedTuple):
     """Pods that differ in nothing that decides their Secrets."""
 
     labels: Labels
@@ -73,7 +73,7 @@ _WORKLOADS = Index(
     lambda pod: (
         []
         if pod.has_finished
-        else [(pod.key.namespace, Workload(pod.labels, pod.service_account, pod.is_gateway, pod.has_sidecar))]
+        else [(pod.key.namespace, SecretReader(pod.labels, pod.service_account, pod.is_gateway, pod.has_sidecar))]
     ),
 )
 _GATEWAY_NAMESPACES = Index(PODS, lambda pod: [(None, pod.key.namespace)] if pod.is_gateway else [])
@@ -81,7 +81,7 @@ _POD_NAMESPACES = Index(PODS, lambda pod: [(None, pod.key.namespace)])
 
 
 @query
-def workloads_in(db: Database, namespace: str) -> frozenset[Workload]:
+def workloads_in(db: Database, namespace: str) -> frozenset[SecretReader]:
     return frozenset(db.find(_WORKLOADS, namespace))
 
 
@@ -123,7 +123,7 @@ def client_secrets(db: Database, namespace: str, labels: Labels, is_gateway: boo
     return frozenset[str]().union(*(names for selector, names in rules if labels.issuperset(selector or ())))
 
 
-def _named_for(db: Database, namespace: str, workload: Workload) -> Iterator[str]:
+def _named_for(db: Database, namespace: str, workload: SecretReader) -> Iterator[str]:
     labels = workload.labels
     yield from client_secrets(db, namespace, labels, workload.is_gateway)
     if workload.is_gateway:

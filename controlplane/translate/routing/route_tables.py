@@ -11,8 +11,8 @@ from controlplane.config.routing.listener import Credential, Traffic
 from controlplane.model.names import host_covers, most_specific_host
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
-from controlplane.translate.proxies.gateway.ports import Claim, GatewayPort
-from controlplane.translate.security.termination import Termination
+from controlplane.translate.routing.listeners import GatewayPort, SniClaim
+from controlplane.translate.security.certificates import Termination
 
 
 class RouteTablePlan(Value, frozen=True):
@@ -20,7 +20,7 @@ class RouteTablePlan(Value, frozen=True):
 
     scope: Scope
     table: str
-    claims: tuple[Claim, ...]
+    claims: tuple[SniClaim, ...]
     off_limits: tuple[str, ...] = ()
 
 
@@ -39,7 +39,7 @@ def _within(patterns: Iterable[str], names: Iterable[str]) -> set[str]:
     return {name for pattern in wildcards for name in names if host_covers(pattern, name)}
 
 
-def entrances(
+def port_tables(
     scope: Scope, socket: GatewayPort, terminations: dict[Credential, Termination]
 ) -> Iterator[RouteTablePlan]:
     """`terminations` are those of the credentials that can be used."""
@@ -47,7 +47,7 @@ def entrances(
         if socket.members[0].server.traffic is Traffic.HTTP:
             yield RouteTablePlan(scope, table_name(socket, None), socket.claims)
         return
-    claims: dict[str, list[Claim]] = {name: [] for name in socket.withheld}
+    claims: dict[str, list[SniClaim]] = {name: [] for name in socket.withheld}
     credentials: dict[str, Credential] = {}
     by_certificate: dict[object, set[str]] = {}
     of_ingresses = []

@@ -9,9 +9,8 @@ from controlplane.model.names import CLUSTER_DOMAIN, is_dns_name
 from controlplane.model.scope import Scope
 from controlplane.translate.mesh_settings import mesh_config, naming
 from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.registry.addresses import pods_at
-from controlplane.translate.registry.hosts import resolve, service_at
-from controlplane.translate.registry.services import address_owner
+from controlplane.translate.registry.endpoints import pods_at
+from controlplane.translate.registry.services import address_owner, resolve, service_at
 from controlplane.translate.tables import NAMESPACES, NODES, SERVICE_ENTRIES, SERVICES
 
 # A resolver takes a name that ends in a number for an address, in decimal, octal or hexadecimal.

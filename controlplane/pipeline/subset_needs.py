@@ -10,23 +10,23 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.scope import PUBLIC
 from controlplane.model.value import Labels
 from controlplane.translate.frontends.istio.delegation import delegate_of
-from controlplane.translate.frontends.istio.precedence import destination_rules
 from controlplane.translate.proxies.scope import namespace_scope
-from controlplane.translate.registry.hosts import resolve
+from controlplane.translate.registry.services import resolve
+from controlplane.translate.routing.backend_policies import backend_policies
 from controlplane.translate.tables import DESTINATION_RULES, VIRTUAL_SERVICES
 
 
-class Viewer(NamedTuple):
+class CallerGroup(NamedTuple):
     """The proxies in a namespace that have these labels. No namespace stands for all with no rule of their own."""
 
     namespace: str = ""
     labels: Labels = frozenset()
 
 
-class Need(NamedTuple):
+class Dependency(NamedTuple):
     """Of a delegate, `host` is its key as text."""
 
-    viewer: Viewer
+    viewer: CallerGroup
     host: str
     subset: str
 
@@ -34,34 +34,37 @@ class Need(NamedTuple):
 _RULE_VIEWERS = Index(
     DESTINATION_RULES,
     lambda rule: [
-        ("*" if rule.host.startswith("*") else rule.host, Viewer(rule.meta.namespace, rule.selector or frozenset()))
+        (
+            "*" if rule.host.startswith("*") else rule.host,
+            CallerGroup(rule.meta.namespace, rule.selector or frozenset()),
+        )
     ],
 )
 
 
 @query
-def subset_needs(db: Database, key: ObjectKey) -> dict[Need, bool]:
+def subset_needs(db: Database, key: ObjectKey) -> dict[Dependency, bool]:
     """Whether each need is met. A host that does not exist needs no subset: its requests fail either way."""
     rules = db.get(VIRTUAL_SERVICES, key)
     if rules is None:
         return {}
     needs = {}
     for delegate in () if rules.is_delegate else filter(None, (rule.delegate for rule in rules.rules)):
-        needs[Need(Viewer(), str(delegate), "")] = not isinstance(delegate_of(db, rules.meta, delegate), str)
+        needs[Dependency(CallerGroup(), str(delegate), "")] = not isinstance(delegate_of(db, rules.meta, delegate), str)
     for host, subset in {(to.host, to.subset) for to in rules.destinations() if to.subset}:
         for viewer in _viewers(db, rules, host):
             scope = replace(namespace_scope(db, viewer.namespace), labels=viewer.labels)
             if service := resolve(db, scope, host):
-                merged = destination_rules(db, scope, service)
+                merged = backend_policies(db, scope, service)
                 is_met = any(each.name == subset for rule in merged for each in rule.subsets)
-                needs[Need(viewer, service.host, subset)] = is_met
+                needs[Dependency(viewer, service.host, subset)] = is_met
     return needs
 
 
-def _viewers(db: Database, rules: VirtualService, host: str) -> set[Viewer]:
+def _viewers(db: Database, rules: VirtualService, host: str) -> set[CallerGroup]:
     """Of the proxies that obey these rules, enough to stand for every set of subsets that the host has."""
     service = resolve(db, PUBLIC, host)
     with_rules = (*db.find(_RULE_VIEWERS, service.host if service else host), *db.find(_RULE_VIEWERS, "*"))
     named = rules.visibility.namespaces
-    plain = map(Viewer, ("", rules.meta.namespace) if named is None else named)
+    plain = map(CallerGroup, ("", rules.meta.namespace) if named is None else named)
     return {*plain, *(viewer for viewer in with_rules if rules.visibility.includes(viewer.namespace))}

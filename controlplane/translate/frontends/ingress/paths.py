@@ -1,21 +1,19 @@
 """Whose an Ingress is, and its rules with their Services and Secrets looked up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from controlplane.config.diagnostics import FieldPath
 from controlplane.config.keys import INGRESS, INGRESS_CLASS, SECRET, SERVICE, ObjectKey
-from controlplane.config.kubernetes.ingress import Ingress, IngressBackend, IngressClass
+from controlplane.config.kubernetes.ingress import Ingress, IngressBackend, IngressClass, IngressPath
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import Meta, oldest_first
 from controlplane.incremental import Database, Index, query
-from controlplane.model.balancer import Balancer, BalancerRoute, Certificate, PathMatch, Pool, PoolMember, ProviderName
+from controlplane.model.balancer import Balancer, BalancerRoute, Certificate, PathMatch, Pool, ProviderName
 from controlplane.model.value import Value
-from controlplane.translate.balancers.foreign_endpoints import foreign_namespace
-from controlplane.translate.balancers.neighbours import Loss, settle_paths
-from controlplane.translate.balancers.pools import pool_of
-from controlplane.translate.registry.network_policies import policy_on_endpoint
+from controlplane.translate.registry.pools import foreign_namespace, policy_against, whole_pool
 from controlplane.translate.tables import INGRESS_CLASSES, INGRESSES, SECRETS, SERVICES
 
 _DEFAULT_CLASSES = Index(INGRESS_CLASSES, lambda each: [(None, each)] if each.is_default else [])
@@ -26,7 +24,7 @@ _ISTIO_CLASS = IngressClass(Meta("", INGRESS_CLASS.key("", "istio")), ProviderNa
 EVERY_PATH = PathMatch("segments", "")
 
 
-class Circle(NamedTuple):
+class HostGroup(NamedTuple):
     """The Ingresses whose paths for one host are joined: a provider's, or only one namespace's, or only one."""
 
     provider: ProviderName
@@ -35,18 +33,11 @@ class Circle(NamedTuple):
     name: str = ""
 
     @classmethod
-    def of(cls, key: ObjectKey, provider: ProviderName, host: str) -> "Circle":
+    def of(cls, key: ObjectKey, provider: ProviderName, host: str) -> "HostGroup":
         """A name leads to one address only, so each address must know all its paths. No host needs no such thing."""
         if provider is ProviderName.GATEWAY:
             return cls(provider, host)
         return cls(provider, host, key.namespace, "" if host else key.name)
-
-
-class Joined(Value, frozen=True):
-    """The routes are in their order of precedence. Their pools have no servers, so pod churn stops before this."""
-
-    routes: tuple[BalancerRoute, ...]
-    losses: tuple[Loss, ...]
 
 
 def class_named(db: Database, name: str | None) -> IngressClass | None:
@@ -69,7 +60,7 @@ def ingresses_of(db: Database, provider: ProviderName) -> tuple[ObjectKey, ...]:
     return tuple(meta.key for meta in sorted(ours))
 
 
-def members(db: Database, circle: Circle) -> list[Ingress]:
+def members(db: Database, circle: HostGroup) -> list[Ingress]:
     """The oldest first."""
     return oldest_first(
         each
@@ -114,8 +105,54 @@ def _closer(closers: list[Ingress], ingress: Ingress) -> Ingress | None:
     return next((each for each in closers if each.meta < ingress.meta or ingress.admits(each.meta.namespace)), None)
 
 
+class LostPath(NamedTuple):
+    """What is written at `field` of `loser` is left out. If `could_share`, it lacks only the winner's consent."""
+
+    loser: ObjectKey
+    field: FieldPath
+    winner: ObjectKey
+    could_share: bool = False
+
+
+def _robbed(match: PathMatch, owners: dict[PathMatch, Ingress], lengths: set[int]) -> Iterator[Ingress]:
+    """The owners of the paths that would lose requests to this one."""
+    for length in sorted(lengths, reverse=True):
+        for other in (PathMatch("segments", match.text[:length]), PathMatch("prefix", match.text[:length])):
+            if other in owners and other.matches(match.text) and match.precedence < other.precedence:
+                yield owners[other]
+
+
+def settle_paths(ingresses: Iterable[Ingress], host: str) -> tuple[list[tuple[ObjectKey, IngressPath]], list[LostPath]]:
+    """The paths that stand, in their order of precedence, and those that do not. `ingresses` has the oldest first."""
+    owners: dict[PathMatch, Ingress] = {}
+    lengths: set[int] = set()
+    kept, losses = [], []
+    fallback: Ingress | None = None  # Its default backend has what no path of this host takes.
+    for ingress in ingresses:
+        key = ingress.meta.key
+        for path in (each for each in ingress.paths if each.host == host):
+            match = path.match.escaped  # Or another spelling would get round the owner.
+            if owner := owners.get(match):
+                losses.append(LostPath(key, path.field, owner.meta.key))
+            elif (owner := next(_robbed(match, owners, lengths), fallback)) and not owner.admits(key.namespace):
+                losses.append(LostPath(key, path.field, owner.meta.key, could_share=True))
+            else:
+                owners[match] = ingress
+                lengths.add(len(match.text))
+                kept.append((key, path))
+        fallback = fallback or (ingress if host and ingress.default_backend else None)
+    return sorted(kept, key=lambda each: each[1].match.escaped.precedence), losses
+
+
+class JoinedPaths(Value, frozen=True):
+    """The routes are in their order of precedence. Their pools have no servers, so pod churn stops before this."""
+
+    routes: tuple[BalancerRoute, ...]
+    losses: tuple[LostPath, ...]
+
+
 @query
-def joined(db: Database, circle: Circle) -> Joined:
+def joined_paths(db: Database, circle: HostGroup) -> JoinedPaths:
     host, ingresses = circle.host, members(db, circle)
     closers = [each for each in ingresses if host in each.closed_hosts]
     refusals = {each.meta.key: each.refusal or (_closer(closers, each) or each).refusal for each in ingresses}
@@ -125,19 +162,7 @@ def joined(db: Database, circle: Circle) -> Joined:
     if closers and not is_covered and all(refusals[each.meta.key] for each in ingresses if each.default_backend):
         key, field = closers[0].meta.key, closers[0].host_field(host)
         routes.append(BalancerRoute(host, EVERY_PATH, None, field, key.namespace, key.name, closers[0].refusal))
-    return Joined(tuple(routes), tuple(losses))
-
-
-def policy_against(db: Database, provider: ProviderName, server: PoolMember) -> ObjectKey | None:
-    """The NetworkPolicy that HAProxy would get past, were it on the server's node. The gateway is a pod like any."""
-    is_on_node = provider is ProviderName.HAPROXY
-    return policy_on_endpoint(db, server.address, server.port, as_node=True) if is_on_node else None
-
-
-def whole_pool(db: Database, route: BalancerRoute) -> Pool | None:
-    service = route.pool and db.get(SERVICES, SERVICE.key(route.namespace, route.pool.service))
-    port = service.port(route.pool.port) if service and route.pool else None
-    return pool_of(db, service, port.number, port.name) if service and port else None
+    return JoinedPaths(tuple(routes), tuple(losses))
 
 
 def _with_servers(db: Database, provider: ProviderName, route: BalancerRoute) -> BalancerRoute:
@@ -162,7 +187,7 @@ def ingress_balancer(db: Database, key: ObjectKey) -> Balancer | None:
     routes = [
         _with_servers(db, provider, route)
         for host in ingress.hosts
-        for route in joined(db, Circle.of(key, provider, host)).routes
+        for route in joined_paths(db, HostGroup.of(key, provider, host)).routes
         if provider is not ProviderName.GATEWAY or ingress_of(route) == key
     ]
     default = default_route(db, ingress)

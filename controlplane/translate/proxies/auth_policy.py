@@ -1,16 +1,12 @@
-"""The AuthorizationPolicies and RequestAuthentications that select a workload, to its guard."""
+"""Joins the AuthorizationPolicies and RequestAuthentications of a workload into the policy that its proxy enforces."""
 
 from collections import defaultdict
-from typing import TypeVar
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.authorization_policy import AuthorizationPolicy
-from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import JwtRule, RequestAuthentication
-from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database, Index, query
-from controlplane.model.access_rule import AccessRule, AccessRules, Attribute, Condition
+from controlplane.model.access_rule import AccessRule, AccessRules, Attribute, Condition, Pattern, bare_host
 from controlplane.model.auth_policy import Action, Authorizer, AuthPolicy, ExternalCheck, Issuer, KeyServer, RemoteKeys
 from controlplane.model.cluster import Cluster
 from controlplane.model.names import TRUST_DOMAIN
@@ -18,45 +14,55 @@ from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels
 from controlplane.translate.mesh_settings import authorizer_named, jwks_roots, trust_domains
-from controlplane.translate.proxies.providers import callable_cluster, provider_cluster, service_called
+from controlplane.translate.proxies.clusters import callable_cluster, provider_cluster, service_called
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.registry.workloads import pod_of
-from controlplane.translate.security.policy_context import gateway_callers, with_service_domains
-from controlplane.translate.tables import AUTHORIZATION_POLICIES, REQUEST_AUTHENTICATIONS, SERVICES
+from controlplane.translate.registry.services import domains, kubernetes_service
+from controlplane.translate.registry.workloads import pod_of, services_selecting
+from controlplane.translate.security.policies import authentications_for, policies_for
+from controlplane.translate.tables import PODS
 
-P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
-_Place = tuple[str | None, tuple[str, str] | None]  # A namespace and a label. None is any.
-
-
-def _filed(policy: P) -> list[tuple[_Place, P]]:
-    """A workload has all of a selector's labels or it is not selected, so filing under one of them is enough."""
-    target = policy.target
-    labels = {min(selector, default=None) for selector in target.selectors} | ({None} if target.services else set())
-    return [((None if target.is_mesh_wide else policy.meta.namespace, label), policy) for label in labels]
-
-
-_POLICIES = Index[_Place, AuthorizationPolicy](AUTHORIZATION_POLICIES, _filed)
-_AUTHENTICATIONS = Index[_Place, RequestAuthentication](REQUEST_AUTHENTICATIONS, _filed)
+_GATEWAYS = Index(
+    PODS,
+    lambda pod: (
+        [(None, (f"ns/{pod.key.namespace}/sa/{pod.service_account}", pod.addresses, pod.key))]
+        if pod.is_gateway and not pod.has_finished
+        else []
+    ),
+)
 
 
-def _selects(db: Database, target: PolicyTarget, namespace: str, labels: Labels) -> bool:
-    services = (db.get(SERVICES, SERVICE.key(namespace, name)) for name in target.services)
-    selectors = (*target.selectors, *(service.selector for service in services if service))
-    return any(selector <= labels for selector in selectors)
+@query
+def gateway_callers(db: Database) -> tuple[Condition, ...]:
+    """A gateway is known by its identity, or by its address where it calls in plaintext."""
+    found = list(db.find(_GATEWAYS, None))
+    principals = {f"{domain}/{account}" for account, _, _ in found for domain in trust_domains(db)}
+    addresses = {address for _, own, _ in found for address in own}
+    both = ((Attribute.PRINCIPAL, principals), (Attribute.SOURCE_IP, addresses))
+    return tuple(Condition(attribute, tuple(sorted(values))) for attribute, values in both if values)
 
 
-def _selecting(db: Database, index: Index[_Place, P], namespace: str, labels: Labels) -> list[P]:
-    places = ((where, label) for where in (None, namespace) for label in (None, *labels))
-    found = {policy.meta.key: policy for place in places for policy in db.find(index, place)}
-    return [found[key] for key in sorted(found) if _selects(db, found[key].target, namespace, labels)]
+def with_service_domains(db: Database, rule: AccessRule, action: Action, namespace: str, labels: Labels) -> AccessRule:
+    """Where a host refuses a request, so does every other Host header that leads to the same Service."""
+
+    def widened(condition: Condition) -> Condition:
+        if condition.attribute is not Attribute.HOST or (action == "ALLOW") != condition.is_negated:
+            return condition
+        values = list(condition.values)
+        for service in services_selecting(db, namespace, labels):
+            names = domains(db, service, from_own_namespace=True) if kubernetes_service(db, service.host) else ()
+            if any(_covers(value, name) for value in condition.values for name in names):
+                values += names
+        return replace(condition, values=tuple(dict.fromkeys(values)))
+
+    return replace(rule, operations=tuple(tuple(map(widened, group)) for group in rule.operations))
 
 
-def policies_for(db: Database, namespace: str, labels: Labels) -> list[AuthorizationPolicy]:
-    return _selecting(db, _POLICIES, namespace, labels)
-
-
-def authentications_for(db: Database, namespace: str, labels: Labels) -> list[RequestAuthentication]:
-    return _selecting(db, _AUTHENTICATIONS, namespace, labels)
+def _covers(value: str, name: str) -> bool:
+    pattern = Pattern.of(value.lower()).without_port
+    host, text = bare_host(name), pattern.text
+    return {"prefix": host.startswith(text), "suffix": host.endswith(text), "exact": host == text}.get(
+        pattern.kind, False
+    )
 
 
 def authorizer_cluster(db: Database, scope: Scope, authorizer: Authorizer) -> Cluster | None:
@@ -90,7 +96,7 @@ def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: Jwt
 
 
 @query
-def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> AuthPolicy:
+def _auth_policy(db: Database, scope: Scope, namespace: str, labels: Labels) -> AuthPolicy:
     enforced: dict[Action, AccessRules] = defaultdict(tuple)
     dry_runs: dict[Action, AccessRules] = defaultdict(tuple)
     by_provider: dict[str, AccessRules] = defaultdict(tuple)
@@ -127,10 +133,10 @@ def _guard(db: Database, scope: Scope, namespace: str, labels: Labels) -> AuthPo
 
 
 def auth_policy_of(db: Database, proxy: Proxy) -> AuthPolicy:
-    return _guard(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
+    return _auth_policy(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
 
 
-def guard_clusters(guard: AuthPolicy) -> tuple[str, ...]:
+def auth_clusters(guard: AuthPolicy) -> tuple[str, ...]:
     """The outbound clusters that a guard calls."""
     ways = (issuer.keys.via for issuer in guard.issuers if isinstance(issuer.keys, RemoteKeys))
     return tuple(sorted({check.cluster for check in guard.checks} | {via for via in ways if isinstance(via, str)}))
