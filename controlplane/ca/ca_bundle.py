@@ -11,7 +11,7 @@ from typing import Any
 from controlplane.ca.trust import RETRY_SECONDS, CaManager
 from controlplane.config.diagnostics import Report
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, GroupKind, ObjectKey
-from controlplane.config.kinds import Changes, Kind
+from controlplane.config.kinds import Changes, built_in_kind
 from controlplane.config.meta import Meta
 from controlplane.kube.api import OWNER_LABELS, api_path, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
@@ -37,7 +37,7 @@ def _bundles_by_webhook(_meta: Meta, raw: dict[str, Any], _report: Report) -> di
 
 _ADMISSION = "admissionregistration.k8s.io"
 _WEBHOOKS = {
-    name: Kind(
+    name: built_in_kind(
         GroupKind(_ADMISSION, name),
         f"{name.lower()}s",
         _bundles_by_webhook,
@@ -47,8 +47,8 @@ _WEBHOOKS = {
     for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 }
 _KINDS = (
-    Kind(NAMESPACE, "namespaces", _is_live, is_namespaced=False),
-    Kind(CONFIG_MAP, "configmaps", _bundle_in, field_selector=f"metadata.name={CONFIG_MAP_NAME}"),
+    built_in_kind(NAMESPACE, "namespaces", _is_live, is_namespaced=False),
+    built_in_kind(CONFIG_MAP, "configmaps", _bundle_in, field_selector=f"metadata.name={CONFIG_MAP_NAME}"),
     *_WEBHOOKS.values(),
 )
 

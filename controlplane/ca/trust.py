@@ -11,7 +11,7 @@ from typing import Any
 from controlplane.ca.authority import Authority, CaSecret, new_ca_secret, read_ca_secret
 from controlplane.config.diagnostics import Report
 from controlplane.config.keys import SECRET
-from controlplane.config.kinds import Changes, Kind
+from controlplane.config.kinds import Changes, built_in_kind
 from controlplane.config.kubernetes.secret import OPERATOR_CA_SECRET, OWN_CA_SECRET
 from controlplane.config.meta import Meta
 from controlplane.config.schema.spec import Invalid
@@ -75,7 +75,7 @@ class CaManager:
 
     async def run(self) -> None:
         kinds = [
-            Kind(SECRET, "secrets", _read, field_selector=f"metadata.name={name}", only_own_namespace=True)
+            built_in_kind(SECRET, "secrets", _read, field_selector=f"metadata.name={name}", only_own_namespace=True)
             for name in (OPERATOR_CA_SECRET, OWN_CA_SECRET)
         ]
         async with asyncio.TaskGroup() as tasks:

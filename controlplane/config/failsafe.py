@@ -10,7 +10,7 @@ from controlplane.config.istio.authorization_policy import AuthorizationPolicy, 
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import DEFAULT_LOCATIONS, JwtRule, RequestAuthentication
-from controlplane.config.keys import AUTHORIZATION_POLICY, PEER_AUTHENTICATION, SECURITY, ObjectKey
+from controlplane.config.keys import AUTHORIZATION_POLICY, PEER_AUTHENTICATION, ObjectKey
 from controlplane.config.kinds import Kind, Parsed, parse_as
 from controlplane.config.meta import Meta
 from controlplane.model.auth_policy import Issuer
@@ -56,7 +56,7 @@ def unparsed(kind: Kind | None, raw: Any, unnamed: ObjectKey) -> Parsed:
         return Parsed(unnamed, None, (bug_report(unnamed, "parsing", KEEPS_LAST),))
     namespace = (metadata.get("namespace") or "default") if kind.is_namespaced else ""
     key = kind.group_kind.key(str(namespace), str(metadata["name"]))
-    if kind.group != SECURITY:
+    if not kind.is_security_policy:
         return Parsed(key, None, (bug_report(key, "parsing", KEEPS_LAST),))
 
     def stand_in(naming: Naming) -> Policy:

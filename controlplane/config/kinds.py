@@ -1,9 +1,10 @@
 """The kinds that meshctl reads, and the way in for any raw object."""
 
-import functools
+import enum
 import marshal
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
 from controlplane.config.istio import (
@@ -18,6 +19,7 @@ from controlplane.config.istio import (
     workload_entry,
 )
 from controlplane.config.keys import (
+    ACCESS_REVIEW,
     AUTHORIZATION_POLICY,
     CONFIG_MAP,
     DESTINATION_RULE,
@@ -33,7 +35,6 @@ from controlplane.config.keys import (
     POD,
     REQUEST_AUTHENTICATION,
     SECRET,
-    SECURITY,
     SERVICE,
     SERVICE_ENTRY,
     SIDECAR,
@@ -60,35 +61,69 @@ from controlplane.config.schema.scalars import DnsLabel, OptionalDnsLabel, match
 from controlplane.config.schema.spec import REQUIRED, SLIP, PartialSpec, Spec, decode, likely_field
 from controlplane.model.names import Naming
 
-SECURITY_VERSIONS = ("v1", "v1beta1")
-NETWORKING_VERSIONS = ("v1", "v1beta1", "v1alpha3")
-_SHORT_NAMES = {
-    "Gateway": "gw",
-    "VirtualService": "vs",
-    "DestinationRule": "dr",
-    "ServiceEntry": "se",
-    "WorkloadEntry": "we",
-    "WorkloadGroup": "wg",
-    "AuthorizationPolicy": "ap",
-    "PeerAuthentication": "pa",
-    "RequestAuthentication": "ra",
-    "Telemetry": "telemetry",
-}
 _Parser = Callable[[Meta, dict[str, Any], Report], object]
 
 
+class InboundScope(enum.Enum):
+    """Whose inbound listeners, routes and clusters an object can change."""
+
+    NONE = enum.auto()
+    NAMESPACE = enum.auto()  # Those of its own namespace, or of all if that is the root namespace.
+    MESH = enum.auto()
+
+
 class Kind(NamedTuple):
-    """A kind with no `parse` is watched only to tell its users that it has no effect, and what to use `instead`."""
+    """A kind of object: where to list it, how to parse it, and its traits.
+
+    Each trait's default is the safe one, so a kind that declares nothing costs only time or precision. A kind with no
+    `parse` is watched only to tell its users that it has no effect, and what to use `instead`.
+    """
 
     group_kind: GroupKind
     plural: str
     parse: _Parser | None = None
+    spec: type[Spec] | None = None
     versions: tuple[str, ...] = ("v1",)
+    short_name: str = ""
     is_namespaced: bool = True
     field_selector: str = ""
     only_own_namespace: bool = False
-    spec: type[Spec] | None = None
     instead: str = ""
+
+    # A 404 means that there are no such objects. Otherwise it is a failure, and the server is not ready.
+    has_optional_crd: bool = True
+    # meshctl writes its status.
+    has_status: bool = False
+    # It is parsed again when the mesh's root namespace or domains change.
+    depends_on_naming: bool = True
+    # A change to one is logged, and reaches connections that are already open.
+    is_security_policy: bool = False
+    # Losing one could let more traffic through, so a file that may hide one counts as unread.
+    may_restrict: bool = True
+    # It changes all the time. No status waits for it, and it prompts no new try of what is in quarantine.
+    churns: bool = False
+    # An edit waits briefly for its other half, if it would leave a live route without its subset.
+    may_be_held: bool = False
+    # It can decide whether a route's subset exists.
+    affects_subsets: bool = True
+    inbound_scope: InboundScope = InboundScope.MESH
+    # The xDS types whose rejection may be attributed to it.
+    xds_types: tuple[Literal["CDS", "EDS", "LDS", "RDS", "SDS", "ECDS"], ...] = (
+        "CDS",
+        "EDS",
+        "LDS",
+        "RDS",
+        "SDS",
+        "ECDS",
+    )
+    # When the compiler raises: it is among the first suspects; it may be left out; its last version is at hand.
+    is_first_suspect: bool = False
+    may_be_left_out: bool = False
+    keeps_last_version: bool = True
+    # One that a rule needs may be in any namespace, so the CLI must see them all to say that it is missing.
+    is_exported: bool = True
+    # It is often kept in other files than an application's own, so its absence from those means nothing.
+    is_kept_apart: bool = True
 
     @property
     def name(self) -> str:
@@ -101,10 +136,6 @@ class Kind(NamedTuple):
     @property
     def is_istio(self) -> bool:
         return self.group.endswith(".istio.io")
-
-    @property
-    def short_name(self) -> str:
-        return _SHORT_NAMES.get(self.name, "")
 
 
 class Origin(NamedTuple):
@@ -134,93 +165,196 @@ class Parsed(NamedTuple):
 
 Changes = Mapping[ObjectKey, Parsed | None]
 
+# The traits that each family of kinds shares.
+built_in_kind = partial(
+    Kind,
+    has_optional_crd=False,
+    depends_on_naming=False,
+    may_restrict=False,
+    keeps_last_version=False,
+    is_exported=False,
+)
+_istio = partial(Kind, has_status=True, is_exported=False, is_kept_apart=False)
+_networking = partial(_istio, versions=("v1", "v1beta1", "v1alpha3"), may_restrict=False, may_be_left_out=True)
+_routing = partial(_networking, may_be_held=True, is_first_suspect=True)
+_security = partial(
+    _istio,
+    versions=("v1", "v1beta1"),
+    is_security_policy=True,
+    is_first_suspect=True,
+    inbound_scope=InboundScope.NAMESPACE,
+)
+_churning = partial(built_in_kind, churns=True, affects_subsets=False)
+
 _NOT_CERTIFICATES = ",".join(
     f"type!={name}"
     for name in ("helm.sh/release.v1", "kubernetes.io/service-account-token", "kubernetes.io/dockerconfigjson")
 )
-_SETTINGS_ONLY = f"metadata.name={mesh_config.NAME}"
-
-
-def _networking(name: GroupKind, plural: str, parse: _Parser, spec: type[Spec]) -> Kind:
-    return Kind(name, plural, parse, NETWORKING_VERSIONS, spec=spec)
-
-
-def _security(name: GroupKind, plural: str, parse: _Parser, spec: type[Spec]) -> Kind:
-    return Kind(name, plural, parse, SECURITY_VERSIONS, spec=spec)
-
-
 _FOR_PLUGINS = "an AuthorizationPolicy with the action CUSTOM can hand requests to a service of your own"
+_EXTENSIONS = "extensions.istio.io"
+
 KINDS = (
-    Kind(NAMESPACE, "namespaces", namespace.parse, is_namespaced=False),
-    Kind(NODE, "nodes", node.parse, is_namespaced=False),
-    Kind(POD, "pods", pod.parse),
-    Kind(SERVICE, "services", service.parse),
-    Kind(SECRET, "secrets", secret.parse, field_selector=_NOT_CERTIFICATES),
-    Kind(CONFIG_MAP, "configmaps", mesh_config.parse, field_selector=_SETTINGS_ONLY, only_own_namespace=True),
-    Kind(ENDPOINT_SLICE, "endpointslices", endpoint_slice.parse),
-    Kind(INGRESS_CLASS, "ingressclasses", ingress.parse_class, is_namespaced=False),
-    Kind(INGRESS, "ingresses", ingress.parse),
-    Kind(NETWORK_POLICY, "networkpolicies", network_policy.parse),
-    _networking(GATEWAY, "gateways", gateway.parse, gateway.GatewaySpec),
-    _networking(VIRTUAL_SERVICE, "virtualservices", virtual_service.parse, virtual_service.VirtualServiceSpec),
-    _networking(DESTINATION_RULE, "destinationrules", destination_rule.parse, destination_rule.DestinationRuleSpec),
-    _networking(SERVICE_ENTRY, "serviceentries", service_entry.parse, service_entry.ServiceEntrySpec),
-    _networking(WORKLOAD_ENTRY, "workloadentries", workload_entry.parse, workload_entry.WorkloadEntrySpec),
-    _networking(SIDECAR, "sidecars", sidecar.parse, sidecar.SidecarSpec),
+    built_in_kind(NAMESPACE, "namespaces", namespace.parse, is_namespaced=False, is_kept_apart=False),
+    _churning(NODE, "nodes", node.parse, is_namespaced=False),
+    _churning(POD, "pods", pod.parse),
+    built_in_kind(
+        SERVICE, "services", service.parse, depends_on_naming=True, may_be_left_out=True, keeps_last_version=True
+    ),
+    built_in_kind(
+        SECRET,
+        "secrets",
+        secret.parse,
+        field_selector=_NOT_CERTIFICATES,
+        affects_subsets=False,
+        is_first_suspect=True,
+        may_be_left_out=True,
+    ),
+    built_in_kind(
+        CONFIG_MAP,
+        "configmaps",
+        mesh_config.parse,
+        field_selector=f"metadata.name={mesh_config.NAME}",
+        only_own_namespace=True,
+        may_restrict=True,  # By REGISTRY_ONLY.
+        keeps_last_version=True,
+    ),
+    _churning(ENDPOINT_SLICE, "endpointslices", endpoint_slice.parse, may_be_left_out=True),
+    built_in_kind(
+        INGRESS_CLASS,
+        "ingressclasses",
+        ingress.parse_class,
+        is_namespaced=False,
+        inbound_scope=InboundScope.NONE,
+        may_be_left_out=True,
+    ),
+    built_in_kind(
+        INGRESS,
+        "ingresses",
+        ingress.parse,
+        inbound_scope=InboundScope.NONE,
+        may_be_left_out=True,
+        keeps_last_version=True,
+    ),
+    built_in_kind(NETWORK_POLICY, "networkpolicies", network_policy.parse),
+    _networking(
+        GATEWAY,
+        "gateways",
+        gateway.parse,
+        gateway.GatewaySpec,
+        short_name="gw",
+        inbound_scope=InboundScope.NONE,
+        xds_types=("LDS", "SDS"),
+    ),
+    _routing(
+        VIRTUAL_SERVICE,
+        "virtualservices",
+        virtual_service.parse,
+        virtual_service.VirtualServiceSpec,
+        short_name="vs",
+        inbound_scope=InboundScope.NONE,
+        xds_types=("RDS",),
+    ),
+    _routing(
+        DESTINATION_RULE,
+        "destinationrules",
+        destination_rule.parse,
+        destination_rule.DestinationRuleSpec,
+        short_name="dr",
+        xds_types=("CDS", "EDS", "SDS"),
+    ),
+    _networking(
+        SERVICE_ENTRY,
+        "serviceentries",
+        service_entry.parse,
+        service_entry.ServiceEntrySpec,
+        short_name="se",
+        xds_types=("CDS", "EDS"),
+        is_exported=True,
+        is_kept_apart=True,
+    ),
+    _networking(
+        WORKLOAD_ENTRY,
+        "workloadentries",
+        workload_entry.parse,
+        workload_entry.WorkloadEntrySpec,
+        short_name="we",
+        affects_subsets=False,
+        xds_types=("EDS",),
+    ),
+    _networking(
+        SIDECAR,
+        "sidecars",
+        sidecar.parse,
+        sidecar.SidecarSpec,
+        may_restrict=True,  # By REGISTRY_ONLY.
+        inbound_scope=InboundScope.NAMESPACE,
+        xds_types=("LDS",),
+        is_first_suspect=True,
+    ),
     _security(
         AUTHORIZATION_POLICY,
         "authorizationpolicies",
         authorization_policy.parse,
         authorization_policy.AuthorizationPolicySpec,
+        short_name="ap",
+        xds_types=("LDS", "ECDS"),
     ),
     _security(
         PEER_AUTHENTICATION,
         "peerauthentications",
         peer_authentication.parse,
         peer_authentication.PeerAuthenticationSpec,
+        short_name="pa",
+        xds_types=("LDS",),
     ),
     _security(
         REQUEST_AUTHENTICATION,
         "requestauthentications",
         request_authentication.parse,
         request_authentication.RequestAuthenticationSpec,
+        short_name="ra",
+        xds_types=("LDS", "ECDS"),
     ),
-    Kind(
+    _networking(
         GroupKind(NETWORKING, "WorkloadGroup"),
         "workloadgroups",
-        versions=NETWORKING_VERSIONS,
+        short_name="wg",
         instead="write a WorkloadEntry for each machine",
     ),
-    Kind(
+    _networking(
         GroupKind(NETWORKING, "EnvoyFilter"),
         "envoyfilters",
         versions=("v1alpha3",),
         instead=f"edit headers and set policy with VirtualService and DestinationRule; {_FOR_PLUGINS}",
     ),
-    Kind(
+    _networking(
         GroupKind(NETWORKING, "ProxyConfig"),
         "proxyconfigs",
         versions=("v1beta1",),
         instead="set the proxy's workers and resources with the pod's sidecar.istio.io annotations",
     ),
-    Kind(
+    _networking(
         GroupKind("telemetry.istio.io", "Telemetry"),
         "telemetries",
         versions=("v1", "v1alpha1"),
+        short_name="telemetry",
         instead=f"set access logs and tracing in the mesh's settings, the ConfigMap {mesh_config.NAME}",
     ),
-    Kind(GroupKind("extensions.istio.io", "WasmPlugin"), "wasmplugins", versions=("v1alpha1",), instead=_FOR_PLUGINS),
-    Kind(
-        GroupKind("extensions.istio.io", "TrafficExtension"),
-        "trafficextensions",
-        versions=("v1alpha1",),
-        instead=_FOR_PLUGINS,
+    _networking(GroupKind(_EXTENSIONS, "WasmPlugin"), "wasmplugins", versions=("v1alpha1",), instead=_FOR_PLUGINS),
+    _networking(
+        GroupKind(_EXTENSIONS, "TrafficExtension"), "trafficextensions", versions=("v1alpha1",), instead=_FOR_PLUGINS
     ),
 )
-BY_GROUP_KIND = {kind.group_kind: kind for kind in KINDS}
+_BY_GROUP_KIND = {kind.group_kind: kind for kind in KINDS}
+# The answer to a review is compiled like an object, but it is neither listed nor read from a file.
+_TRAITS = _BY_GROUP_KIND | {ACCESS_REVIEW: built_in_kind(ACCESS_REVIEW, "subjectaccessreviews", may_be_left_out=True)}
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LEFT_OUT = "the object is left out"
-POLICY_KINDS = frozenset(kind.group_kind for kind in KINDS if kind.group == SECURITY)
+
+
+def kind_of(key: ObjectKey) -> Kind:
+    """An object's kind. One that meshctl does not read has the default traits."""
+    return _TRAITS.get(key.group_kind) or Kind(key.group_kind, "")
 
 
 def kinds_named(name: str) -> list[Kind]:
@@ -233,11 +367,11 @@ def kind_written(raw: object) -> Kind | None:
     if not (isinstance(raw, dict) and isinstance(name := raw.get("kind"), str)):
         return None
     group = str(raw.get("apiVersion")).rpartition("/")[0]
-    return BY_GROUP_KIND.get(GroupKind(group, name)) or next(iter(kinds_named(name)), None)
+    return _BY_GROUP_KIND.get(GroupKind(group, name)) or next(iter(kinds_named(name)), None)
 
 
 def is_security_policy(key: ObjectKey) -> bool:
-    return key.group_kind in POLICY_KINDS
+    return kind_of(key).is_security_policy
 
 
 class _Metadata(PartialSpec, frozen=True):
@@ -267,8 +401,8 @@ def parse_as(kind: Kind, raw: dict[str, Any], unnamed: ObjectKey | None = None) 
     report, value, renamed = Report(key), None, None
     if kind.parse:
         value = kind.parse(Meta(metadata.creation_timestamp, key), raw, report)
-        if kind.is_istio or kind.group_kind == SERVICE:
-            renamed = functools.partial(_parse_again, kind, key, metadata.creation_timestamp, _packed(kind, raw))
+        if kind.depends_on_naming:
+            renamed = partial(_parse_again, kind, key, metadata.creation_timestamp, _packed(kind, raw))
     else:
         message = f"meshctl does not support {kind.name}; the object has no effect"
         report.add(Code.UNSUPPORTED_KIND, ("kind",), message, kind.instead)
@@ -281,7 +415,7 @@ def _packed(kind: Kind, raw: dict[str, Any]) -> bytes:
     if isinstance(annotations, dict):
         annotations = {name: text for name, text in annotations.items() if name != _LAST_APPLIED}
     metadata = {"labels": raw["metadata"].get("labels"), "annotations": annotations}
-    return marshal.dumps(raw | {"metadata": metadata, "status": None if kind.is_istio else raw.get("status")})
+    return marshal.dumps(raw | {"metadata": metadata, "status": None if kind.has_status else raw.get("status")})
 
 
 def _parse_again(kind: Kind, key: ObjectKey, created: str, packed: bytes, naming: Naming) -> object:

@@ -3,13 +3,11 @@
 import enum
 from collections.abc import Iterable
 
-from controlplane.config.keys import CONFIG_MAP, DOCUMENT, SECURITY, SIDECAR
-from controlplane.config.kinds import POLICY_KINDS, Parsed
+from controlplane.config.keys import CONFIG_MAP, DOCUMENT, SECURITY
+from controlplane.config.kinds import KINDS, Parsed, kind_of
 from controlplane.config.mesh import mesh_config
 from controlplane.config.schema.spec import SLIP, likely_field
 
-# The last two can hold REGISTRY_ONLY.
-RESTRICTING_KINDS = (*sorted(POLICY_KINDS), SIDECAR, CONFIG_MAP)
 _ENVELOPE = {"apiVersion", "kind", "metadata", "spec"}
 
 
@@ -33,16 +31,15 @@ def may_be_lost_policy(raw: object, parsed: Parsed) -> bool:
         return False
     if not parsed.key.is_a(DOCUMENT):
         is_misplaced = "namespace" not in metadata and _has_like("namespace", [*metadata, *raw])
-        return parsed.key.group_kind in RESTRICTING_KINDS and is_misplaced
+        return kind_of(parsed.key).may_restrict and is_misplaced
     kind, group = raw.get("kind"), str(raw.get("apiVersion") or "").partition("/")[0]
     if _has_like(SECURITY, [group]) or not (kind and isinstance(kind, str)):
         return _has_like(SECURITY, [group]) or _may_be_settings(metadata, raw)
     if _has_like("ConfigMap", [kind]):
         return _may_be_settings(metadata, raw)
+    restricting = [known.name for known in KINDS if known.may_restrict]
     # Other projects have kinds of these names too.
-    return bool(likely_field(kind, [known.kind for known in RESTRICTING_KINDS], SLIP)) and (
-        "istio" in group or "." not in group
-    )
+    return bool(likely_field(kind, restricting, SLIP)) and ("istio" in group or "." not in group)
 
 
 def _may_be_settings(metadata: dict[str, object], raw: dict[str, object]) -> bool:

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from controlplane.config.diagnostics import Diagnostic, Severity
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kinds import Changes, Origin
+from controlplane.config.kinds import Changes, Origin, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.incremental import Database, Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.pipeline.discovery_filter import DiscoveryFilter
 from controlplane.pipeline.gateway import gateway_snapshot
 from controlplane.pipeline.node import node_snapshot
-from controlplane.pipeline.quarantine import BUSY_KINDS, Quarantine
+from controlplane.pipeline.quarantine import Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
-from controlplane.translate.checks import CHECKED_KINDS, findings
+from controlplane.translate.checks import findings, has_checks
 from controlplane.translate.registry.workloads import proxy_with
 from controlplane.translate.tables import BY_KIND, SETTINGS
 from controlplane.xds.resources import Snapshot
@@ -75,11 +75,11 @@ class Compiler:
                 self._of_form[key] = parsed.diagnostics
             if parsed and parsed.origin:
                 self._origins[key] = parsed.origin
-            if value is not None and key.group_kind in CHECKED_KINDS and self.checks_objects:
+            if value is not None and has_checks(key) and self.checks_objects:
                 self._existing.add(key)
 
     def _stage_row(self, key: ObjectKey, value: object) -> None:
-        is_traced = self.traces_causes and key.kind not in BUSY_KINDS  # No status waits for those.
+        is_traced = self.traces_causes and not kind_of(key).churns
         self.db.stage(BY_KIND[key.group_kind], key, value, key if is_traced else None)
 
     def commit(self) -> CommitResult:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
-from controlplane.config.kinds import Changes, Parsed
+from controlplane.config.kinds import Changes, Parsed, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Watch
@@ -19,10 +19,6 @@ from controlplane.pipeline.subset_needs import Dependency, subset_needs
 from controlplane.translate.tables import BY_KIND, SETTINGS
 
 HOLD_SECONDS = 2.0
-
-_MAY_BE_HELD = ("VirtualService", "DestinationRule")
-# The numerous and the busy kinds, none of which decides whether a subset exists.
-_IRRELEVANT = ("Pod", "EndpointSlice", "WorkloadEntry", "Node", "Secret")
 
 
 @dataclass(slots=True)
@@ -62,9 +58,9 @@ class Hold:
         """Returns what takes effect now: most of these changes, and any held edit that is now safe or overdue."""
         admitted = {key: parsed for key, parsed in changes.items() if not self._may_hold(key)}
         for key, parsed in admitted.items():
-            if key.group_kind in BY_KIND and key.kind not in _IRRELEVANT:
+            if key.group_kind in BY_KIND and kind_of(key).affects_subsets:
                 self._db.stage(BY_KIND[key.group_kind], key, parsed and parsed.value)
-            if key.kind in _MAY_BE_HELD:
+            if kind_of(key).may_be_held:
                 self._live[key] = parsed and parsed.value
         if not self._is_open:
             return admitted
@@ -82,7 +78,7 @@ class Hold:
         return {key: edit.parsed for key, edit in held.items()}
 
     def _may_hold(self, key: ObjectKey) -> bool:
-        return self._is_open and key.kind in _MAY_BE_HELD
+        return self._is_open and kind_of(key).may_be_held
 
     def _enter(self, key: ObjectKey, parsed: Parsed | None, now: float) -> None:
         """Editing a held object again does not restart its time."""

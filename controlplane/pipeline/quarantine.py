@@ -14,22 +14,16 @@ from msgspec.structs import replace
 from controlplane.config import failsafe
 from controlplane.config.diagnostics import Diagnostic
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kinds import POLICY_KINDS
+from controlplane.config.kinds import is_security_policy, kind_of
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database
 from controlplane.incremental.failures import Call, failing_calls, rows_near
-from controlplane.translate.checks import CHECKED_KINDS, findings
+from controlplane.translate.checks import findings
 from controlplane.translate.tables import BY_KIND
 
-# These change all the time.
-BUSY_KINDS = ("Pod", "EndpointSlice", "Node")
 # A search gives up after this many runs of queries, of which a trial counts as at least `_TRIAL_RUNS`.
 MAX_RUNS = 200_000
 _TRIAL_RUNS = 100
-
-_RULES = ("VirtualService", "DestinationRule", "Sidecar", "Secret")
-# Without these, more would be allowed.
-_INDISPENSABLE = ("ConfigMap", "Namespace", "NetworkPolicy", "Node", "Pod")
 
 
 class _Swap(NamedTuple):
@@ -54,7 +48,7 @@ class Quarantine:
     def commit(self, staged: Collection[ObjectKey]) -> None:
         before = {key: self._row(key) for key in staged if key.group_kind in BY_KIND}
         self._withheld = {key: row for key, row in self._withheld.items() if key not in before}
-        if self._withheld and any(key.kind not in BUSY_KINDS for key in before):
+        if self._withheld and not all(kind_of(key).churns for key in before):
             # What is withheld may have raised only in the company of something that has now changed.
             before = {key: self._row(key) for key in self._withheld} | before
             for key, row in self._withheld.items():
@@ -66,7 +60,7 @@ class Quarantine:
         if self._unexplained:
             self._note_stuck(before)
         for key, row in before.items():
-            if row is not None and key.group_kind in CHECKED_KINDS:
+            if row is not None and kind_of(key).keeps_last_version:
                 if (now := self._row(key)) is None:
                     self._earlier.pop(key, None)
                 elif now is not row and key not in self._withheld:
@@ -83,7 +77,7 @@ class Quarantine:
         for key in self._stuck:
             found[key] = failsafe.bug_report(key, "compiling around", "it may not have reached every proxy")
         for key in self._withheld:
-            consequence = failsafe.FAILS_CLOSED if key.group_kind in POLICY_KINDS else failsafe.KEEPS_LAST
+            consequence = failsafe.FAILS_CLOSED if is_security_policy(key) else failsafe.KEEPS_LAST
             found[key] = failsafe.bug_report(key, "compiling", consequence)
         return found
 
@@ -102,10 +96,10 @@ class Quarantine:
         self._unexplained &= self._served_failures()
         if not self._unexplained:
             self._stuck.clear()
-        elif keys := {key for key in changed if key.group_kind in CHECKED_KINDS}:
+        elif keys := {key for key in changed if kind_of(key).keeps_last_version}:
             near = {key for _, (_, key) in rows_near(self._db, self._unexplained)}
             # A query may raise before it gets to read a policy.
-            self._stuck.update(key for key in keys if key in near or key.group_kind in POLICY_KINDS)
+            self._stuck.update(key for key in keys if key in near or is_security_policy(key))
             self._stuck = {key for key in self._stuck if self._row(key) is not None}
 
     def _contain(self, before: Mapping[ObjectKey, object]) -> None:
@@ -162,10 +156,10 @@ class Quarantine:
             (far, key) for far, (_, key) in rows_near(self._db, self._served_failures() - self._unexplained) if key
         ]
         ordered = dict.fromkeys(
-            key for _, key in sorted(near, key=lambda each: (each[0], each[1].group_kind in POLICY_KINDS, each[1]))
+            key for _, key in sorted(near, key=lambda each: (each[0], is_security_policy(each[1]), each[1]))
         )
         changed = [*(key for key in ordered if key in before), *(key for key in before if key not in ordered)]
-        rules = [key for key in ordered if key.kind in _RULES or key.group_kind in POLICY_KINDS]
+        rules = [key for key in ordered if kind_of(key).is_first_suspect]
         for keys, depth in ((changed, 1), (rules, None), (ordered, None)):
             for key in keys:
                 wanted.setdefault(key, self._wanted(key))
@@ -185,7 +179,7 @@ class Quarantine:
         earlier = before.get(key, self._earlier.get(key))
         if isinstance(policy := row or earlier, failsafe.Policy):
             return [failsafe.closed(policy), failsafe.closed_widely(policy.meta)]
-        if key.kind in _INDISPENSABLE:
+        if not kind_of(key).may_be_left_out:
             return [earlier] if key in before or earlier else []
         # A policy may find its pods by a Service's selector.
         nothing = replace(row, ports=()) if isinstance(row, Service) else None

@@ -3,8 +3,8 @@
 from controlplane.config.istio.imports import EVERYTHING, Imports
 from controlplane.config.istio.outbound_policy import OutboundPolicy
 from controlplane.config.istio.sidecar import EgressListener
-from controlplane.config.keys import SIDECAR, ObjectKey
-from controlplane.config.kinds import POLICY_KINDS
+from controlplane.config.keys import ObjectKey
+from controlplane.config.kinds import InboundScope, kind_of
 from controlplane.incremental import Database, query
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy
@@ -35,7 +35,6 @@ from controlplane.translate.registry.services import resolve
 from controlplane.translate.registry.sidecars import egress_of, sidecar_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
 
-_ROUTING_KINDS = frozenset({"VirtualService", "Gateway", "Ingress", "IngressClass"})
 _FALLBACK_CLUSTERS = {keys: Layer(map(cluster_resource, fallback_clusters(keys))) for keys in (False, True)}
 _NOTHING = Layer(())
 
@@ -164,6 +163,7 @@ def routing_snapshot(db: Database, proxy: Proxy) -> Snapshot:
 
 def may_shape_inbound(db: Database, key: ObjectKey, namespace: str) -> bool:
     """Whether the object can change what `routing_snapshot` leaves out for a sidecar in the namespace."""
-    if key.group_kind in POLICY_KINDS or key.is_a(SIDECAR):
+    scope = kind_of(key).inbound_scope
+    if scope is InboundScope.NAMESPACE:
         return key.namespace in (namespace, naming(db).root_namespace)
-    return key.kind not in _ROUTING_KINDS
+    return scope is InboundScope.MESH

@@ -3,7 +3,7 @@
 import logging
 
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kinds import POLICY_KINDS, Changes
+from controlplane.config.kinds import Changes, kind_of
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ class PolicyLog:
     def note(self, written: Changes, taken: Changes) -> None:
         """`written` is what a source published, and `taken` what the mesh's settings made of that."""
         for key, parsed in taken.items():
-            if key.group_kind not in POLICY_KINDS and key != self._settings:
+            if not kind_of(key).is_security_policy and key != self._settings:
                 continue
             if parsed:
                 self._files[key] = parsed.origin.file if parsed.origin else None

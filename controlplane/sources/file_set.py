@@ -9,9 +9,9 @@ from typing import BinaryIO, NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic
 from controlplane.config.keys import DOCUMENT, FILE, ObjectKey
-from controlplane.config.kinds import Changes, Origin, Parsed
+from controlplane.config.kinds import Changes, Origin, Parsed, kind_of
 from controlplane.config.schema.documents import SyntaxProblem, decode_text, read_documents
-from controlplane.config.unread import RESTRICTING_KINDS, Unread, is_manifest, may_be_lost_policy
+from controlplane.config.unread import Unread, is_manifest, may_be_lost_policy
 from controlplane.sources.parsing import parse
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -218,7 +218,9 @@ def _read(path: Path, stamp: Stamp, last: _File) -> _File:
         if may_be_lost_policy(document.content, parsed):
             written = {each.key for each in objects}
             earlier = [
-                each for each in last.objects if each.key.group_kind in RESTRICTING_KINDS and each.key not in written
+                each
+                for each in last.objects
+                if not each.key.is_a(DOCUMENT) and kind_of(each.key).may_restrict and each.key not in written
             ]
             message = "this may be a security policy or the settings, but its apiVersion, kind or metadata is wrong"
             message += "; the file's previous ones stay in force" if earlier else ""

@@ -27,7 +27,7 @@ REPLAY_SECONDS = 1.0
 class KubernetesSource:
     """`namespace` is for kinds that are read in the control plane's own namespace alone.
 
-    `observe` hears of every write to an Istio object, just before it is published if it changes more than the status.
+    `observe` hears of every write to a kind with our status, just before it is published if it changes more than that.
     `on_read` is shown each object as the server sent it.
     """
 
@@ -161,7 +161,7 @@ class _Reflector:
                 async for items, listed_at in self._client.list(self._path, self.kind.field_selector):  # noqa: B007
                     found += map(self._read, items)
             except ApiError as error:
-                if error.status == 404 and self.kind.is_istio:
+                if error.status == 404 and self.kind.has_optional_crd:
                     continue
                 raise
             self._version = listed_at
@@ -173,7 +173,7 @@ class _Reflector:
         return False
 
     def _read(self, raw: dict[str, Any]) -> _Read:
-        if not self.kind.is_istio:
+        if not self.kind.has_status:
             parsed = parse_as(self.kind, raw)
             self._source.on_read(parsed.key, raw)
             return _Read(parsed.key, None, parsed)

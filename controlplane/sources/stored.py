@@ -1,4 +1,4 @@
-"""What the API server holds of an Istio object apart from its meaning: which version it is, and its status."""
+"""What the API server holds of an object apart from its meaning: which version it is, and its status."""
 
 from collections.abc import Callable
 from typing import Any

@@ -4,27 +4,16 @@ import re
 from collections.abc import Collection, Sequence
 
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kinds import KINDS, POLICY_KINDS
+from controlplane.config.kinds import kind_of
 from controlplane.pipeline.compiler import Compiler
-from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, ResourceType
 from controlplane.xds.subscription import Rejection
 
 # With more suspects than this and nothing to choose between them, an accusation would only mislead.
 MAX_SUSPECTS = 5
 
-_ISTIO_KINDS = frozenset(kind.name for kind in KINDS if kind.is_istio)
-SHAPED_BY: dict[ResourceType, tuple[str, ...]] = {
-    CDS: ("DestinationRule", "ServiceEntry"),
-    EDS: ("DestinationRule", "ServiceEntry", "WorkloadEntry"),
-    LDS: ("Gateway", "Sidecar", *(policy.kind for policy in POLICY_KINDS)),
-    RDS: ("VirtualService",),
-    SDS: ("Gateway", "DestinationRule"),
-    ECDS: ("AuthorizationPolicy", "RequestAuthentication"),
-}
-
 
 def follows_an_edit(rejection: Rejection) -> bool:
-    return not rejection.is_of_first_config and any(key.kind in _ISTIO_KINDS for key in rejection.causes)
+    return not rejection.is_of_first_config and any(kind_of(key).has_status for key in rejection.causes)
 
 
 def likeliest(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol
 
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kinds import is_security_policy
+from controlplane.config.kinds import is_security_policy, kind_of
 from controlplane.incremental import Watch
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler
@@ -87,7 +87,7 @@ class ProxyAcks:
     def _explain(self, objects: Collection[ObjectKey]) -> None:
         for kind in {kind for _, kind, _ in self._unexplained}:
             found = [(connected, rejection) for connected, each, rejection in self._unexplained if each is kind]
-            keys = [key for key in objects if key.kind in nack_attribution.SHAPED_BY[kind]]
+            keys = [key for key in objects if kind.name in kind_of(key).xds_types]
             suspects: list[list[ObjectKey]] = [[] for _ in found]
             for key, readers in self._compiler.readers_of(keys, [connected.config for connected, _ in found]).items():
                 for reader in readers:

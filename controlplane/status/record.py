@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from controlplane.config.keys import ObjectKey
+from controlplane.config.kinds import kind_of
 from controlplane.model.value import Value
 
 MAX_NAMED_PROXIES = 10
@@ -44,8 +45,15 @@ class _Encoded(Value, frozen=True):
     enforced: str = ""
 
 
+def kind_name(key: ObjectKey) -> str:
+    """What a record calls an object's kind. Istio's kinds have no group there, as older replicas expect."""
+    return key.kind if kind_of(key).is_istio else f"{key.kind}.{key.group}"
+
+
 def tag(name: ObjectKey | str) -> str:
-    """Short, so that a record can list thousands of objects."""
+    """A hash that names an object or a replica. It is short, so that a record can list thousands of objects."""
+    if isinstance(name, ObjectKey):
+        name = name._replace(kind=kind_name(name))
     return hashlib.blake2b(str(name).encode(), digest_size=5).hexdigest()
 
 

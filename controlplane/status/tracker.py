@@ -9,7 +9,7 @@ from controlplane.pipeline.compiler import CommitResult, Compiler
 from controlplane.sources.stored import StoredObject
 from controlplane.status import conditions
 from controlplane.status.conditions import Condition, StoredStatus
-from controlplane.status.record import UNREPORTED, Lag, ReplicaRecord, position, tag
+from controlplane.status.record import UNREPORTED, Lag, ReplicaRecord, kind_name, position, tag
 from controlplane.translate.checks.no_proxy import is_about_whole_policy
 
 # Most changes are live sooner than this, and then cost one write and not two.
@@ -61,7 +61,7 @@ class StatusTracker:
             self._forget(key)
             return True
         version = position(stored.resource_version)
-        self.seen[key.kind] = max(self.seen.get(key.kind, 0), version)
+        self.seen[kind_name(key)] = max(self.seen.get(kind_name(key), 0), version)
         if before and stored.has_content_of(before.stored):
             before.stored = stored
             self.touch(key)
@@ -175,7 +175,7 @@ class StatusTracker:
         silent = [
             record.replica
             for record in self._records
-            if record.seen.get(key.kind, -1) < tracked.version
+            if record.seen.get(kind_name(key), -1) < tracked.version
             or record.lags.get(tracked.tag) == UNREPORTED
             or record.replica in self._dissenters
         ]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.kube.api import MERGE, reason_of, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.sources.stored import StoredObject
@@ -30,8 +30,8 @@ class _Write(NamedTuple):
 class StatusWriter:
     def __init__(self, client: KubeClient, board: StatusTracker, count: Callable[[str], None]) -> None:
         self._client, self._board, self._count = client, board, count
-        self._complaints: dict[str, int] = {}
-        self._refused_until: dict[str, float] = {}
+        self._complaints: dict[GroupKind, int] = {}
+        self._refused_until: dict[GroupKind, float] = {}
         self._recent: dict[tuple[ObjectKey, int], list[str]] = {}
         self._recent_until = 0.0
 
@@ -52,8 +52,8 @@ class StatusWriter:
         if len(replaced) >= MAX_REWRITES or stored.resource_version in replaced:
             self._board.remind(key, self._recent_until)  # If the watch shows us our own write first, that does too.
             return None
-        if now < self._refused_until.get(key.kind, 0):
-            self._board.remind(key, self._refused_until[key.kind])
+        if now < self._refused_until.get(key.group_kind, 0):
+            self._board.remind(key, self._refused_until[key.group_kind])
             return None
         ours = self._board.conditions(key, now)
         time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -71,7 +71,7 @@ class StatusWriter:
             self._failed(write.key, error)
         else:
             self._count("written")
-            self._complaints.pop(write.key.kind, None)
+            self._complaints.pop(write.key.group_kind, None)
 
     def _failed(self, key: ObjectKey, error: Exception) -> None:
         status, retry_at = status_of(error), asyncio.get_running_loop().time()
@@ -82,8 +82,8 @@ class StatusWriter:
             return
         self._count("failed")
         if status not in (400, 413, 422):  # Those are about this object alone.
-            self._refused_until[key.kind] = retry_at
-        if self._complaints.get(key.kind) != status:
-            self._complaints[key.kind] = status
+            self._refused_until[key.group_kind] = retry_at
+        if self._complaints.get(key.group_kind) != status:
+            self._complaints[key.group_kind] = status
             details = {"object": str(key), "error": reason_of(error)}
             log.warning("cannot write status; retrying", extra=details)

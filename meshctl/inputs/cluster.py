@@ -30,7 +30,7 @@ class Listing:
 
     objects: dict[ObjectKey, Parsed] = field(default_factory=dict)
     raw: dict[ObjectKey, Object] = field(default_factory=dict)
-    limits: dict[str, frozenset[str]] = field(default_factory=dict)
+    limits: dict[GroupKind, frozenset[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     workloads: dict[ObjectKey, Object | None] = field(default_factory=dict)
 
@@ -79,15 +79,15 @@ def read_cluster(
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         for kind, (items, limit) in zip(kinds, pool.map(read, kinds), strict=True):
             if limit is not None:
-                listing.limits[kind.name] = limit
+                listing.limits[kind.group_kind] = limit
             if items is None and kind.parse:
                 not_installed.append(kind.name)
             for item in items or ():
                 parsed = parse_as(kind, item)
                 listing.objects[parsed.key], listing.raw[parsed.key] = parsed, item
     by_limit = defaultdict(list)
-    for name, limit in listing.limits.items():
-        by_limit[", ".join(sorted(limit))].append(name)
+    for limited, limit in listing.limits.items():
+        by_limit[", ".join(sorted(limit))].append(limited.kind)
     for allowed, names in by_limit.items():
         where = f" outside {allowed}" if allowed else ""
         listing.notes.append(f"you may not list these kinds{where}: {', '.join(names)}")

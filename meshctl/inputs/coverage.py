@@ -4,18 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
-from controlplane.config.keys import POD, SECRET, SERVICE, ObjectKey
-from controlplane.config.kinds import Parsed
+from controlplane.config.keys import POD, SECRET, SERVICE, GroupKind, ObjectKey
+from controlplane.config.kinds import KINDS, Parsed, kind_of
 from controlplane.config.kubernetes.no_proxy import ISTIOD, ISTIOD_LABEL
 from controlplane.config.kubernetes.pod import Pod
 from meshctl.inputs.files import Files
 from meshctl.inputs.objects import is_encrypted, written_key
 from meshctl.inputs.raw import group_and_kind, text_at
 
-# Whatever namespace these are written in, they can apply in another.
-_EXPORTED = ("ServiceEntry",)
-# These are often kept apart from an application's rules, so the presence of its rules says nothing of them.
-_KEPT_APART = ("Service", "ServiceEntry", "Pod", "Secret", "ConfigMap")
 _API_SERVER = SERVICE.key("default", "kubernetes")
 
 
@@ -30,15 +26,15 @@ class FullCoverage:
 
 
 class ClusterCoverage:
-    def __init__(self, limits: Mapping[str, frozenset[str]]) -> None:
+    def __init__(self, limits: Mapping[GroupKind, frozenset[str]]) -> None:
         self._limits = limits
 
     def why_unknown(self, key: ObjectKey) -> str | None:
-        if key.kind not in self._limits:
+        if key.group_kind not in self._limits:
             return None
-        if key.kind in _EXPORTED or not key.namespace:
+        if kind_of(key).is_exported or not key.namespace:
             return f"you may not list every {key.kind}"
-        is_allowed = key.namespace in self._limits[key.kind]
+        is_allowed = key.namespace in self._limits[key.group_kind]
         return None if is_allowed else f"you may not list every {key.kind} in {key.namespace}"
 
 
@@ -47,20 +43,22 @@ class FileCoverage:
 
     def __init__(self, files: Files, objects: Iterable[Parsed], mesh_namespace: str) -> None:
         self._mesh_namespace = mesh_namespace
-        self._held = {(each.key.kind, each.key.namespace) for each in objects if each.value is not None}
-        self._applications = {namespace for kind, namespace in self._held if kind in ("Service", "Pod")}
+        self._held = {(each.key.group_kind, each.key.namespace) for each in objects if each.value is not None}
+        self._applications = {namespace for kind, namespace in self._held if kind in (SERVICE, POD)}
         for manifest in files.manifests:
             # Pods with addresses are a picture of a running mesh, as `serve --config` reads it.
-            if group_and_kind(manifest.content) == ("", "Pod") and text_at(manifest.content, "status", "podIP"):
-                self._held.update((kind, written_key(manifest.content).namespace) for kind in _KEPT_APART)
+            if group_and_kind(manifest.content) == POD and text_at(manifest.content, "status", "podIP"):
+                namespace = written_key(manifest.content).namespace
+                self._held.update((kind.group_kind, namespace) for kind in KINDS if kind.is_kept_apart)
 
     def why_unknown(self, key: ObjectKey) -> str | None:
         if key == _API_SERVER:
             return "a cluster makes it"
         namespace = key.namespace or self._mesh_namespace
-        if (key.kind, namespace) in self._held or (key.kind not in _KEPT_APART and namespace in self._applications):
+        is_with_application = namespace in self._applications and not kind_of(key).is_kept_apart
+        if is_with_application or (key.group_kind, namespace) in self._held:
             return None
-        return f"the files hold no {'workload' if key.kind == 'Pod' else key.kind} in {namespace}"
+        return f"the files hold no {'workload' if key.is_a(POD) else key.kind} in {namespace}"
 
 
 class IstioCoverage:
@@ -107,7 +105,7 @@ class PendingCoverage:
 
     def _maker(self, key: ObjectKey) -> ObjectKey | None:
         """Operators name what they make after their own object, as `db-rw` is named after `db`."""
-        if key.kind not in ("Service", "Secret") or not key.name:
+        if key.group_kind not in (SERVICE, SECRET) or not key.name:
             return None
         if key.is_a(SECRET) and (maker := self._secret_makers[key.namespace].get(key.name)):
             return maker

@@ -4,7 +4,7 @@ import difflib
 import functools
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Severity
-from controlplane.config.keys import NAMESPACE, ObjectKey
+from controlplane.config.keys import NAMESPACE, POD, GroupKind, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.node import Node
@@ -12,7 +12,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.names import is_ipv6
 from controlplane.model.proxy import Proxy
 from controlplane.translate.balancers import nodes
-from controlplane.translate.checks import CHECKED_KINDS, findings
+from controlplane.translate.checks import findings, has_checks
 from controlplane.translate.frontends.ingress.paths import class_named, provider_of_class
 from controlplane.translate.mesh_settings import trust_domains
 from controlplane.translate.registry.workloads import gateway_workload, serves_node
@@ -87,9 +87,9 @@ class CompiledMesh:
         for cached in ("pods", "pods_by_address"):
             vars(self).pop(cached, None)
 
-    def keys(self, kind: str) -> list[ObjectKey]:
+    def keys(self, kind: GroupKind) -> list[ObjectKey]:
         """Those that are in force."""
-        return sorted(key for key in self._parsed if key.kind == kind and self.compiler.value_of(key) is not None)
+        return sorted(key for key in self._parsed if key.is_a(kind) and self.compiler.value_of(key) is not None)
 
     def raw(self, key: ObjectKey) -> Object:
         return self._raw.get(key, {})
@@ -104,14 +104,14 @@ class CompiledMesh:
 
     def diagnostics(self, key: ObjectKey, within: FieldPath = ()) -> list[Diagnostic]:
         found = self._parsed[key].diagnostics if key in self._parsed else ()
-        if key.group_kind in CHECKED_KINDS and self.compiler.value_of(key) is not None:
+        if has_checks(key) and self.compiler.value_of(key) is not None:
             found += findings(self.db, key)
         return [each for each in found if each.path[: len(within)] == within]
 
     @functools.cached_property
     def pods(self) -> list[Pod]:
         """Those that run and have an address."""
-        pods = (self.compiler.value_of(key) for key in self.keys("Pod"))
+        pods = (self.compiler.value_of(key) for key in self.keys(POD))
         return [pod for pod in pods if isinstance(pod, Pod) and pod.addresses and not pod.has_finished]
 
     @functools.cached_property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic, Severity
 from controlplane.config.keys import NAMESPACE, ObjectKey
-from controlplane.config.kinds import KINDS
+from controlplane.config.kinds import kind_of
 from controlplane.pipeline.compiler import Located
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
@@ -15,7 +15,6 @@ from meshctl.inputs.protection import assumptions
 from meshctl.output.terminal import Style, Styler, printable
 from meshctl.output.words import counted, some
 
-_ISTIO_KINDS = frozenset(kind.name for kind in KINDS if kind.is_istio)
 _STYLES = {Severity.ERROR: Style.RED, Severity.WARNING: Style.YELLOW, Severity.INFO: Style.CYAN}
 _LONGEST_SOURCE = 160
 
@@ -48,7 +47,7 @@ def analyze(inputs: LoadedInputs, options: InputOptions) -> Analysis:
         ]
         objects = sum(options.namespace in (None, key.namespace) for key in inputs.cluster.objects)
         namespace = NAMESPACE.key("", options.namespace or "")
-        if options.namespace and "Namespace" not in inputs.cluster.limits and namespace not in inputs.cluster.objects:
+        if options.namespace and NAMESPACE not in inputs.cluster.limits and namespace not in inputs.cluster.objects:
             raise CommandError(f"there is no namespace {options.namespace}")
     elif options.is_live:
         # What was wrong in the cluster already is no reason to hold these files back.
@@ -58,7 +57,7 @@ def analyze(inputs: LoadedInputs, options: InputOptions) -> Analysis:
     keys = inputs.written.objects if options.paths else inputs.cluster.objects
     for key in keys:
         is_asked_about = options.paths or options.namespace in (None, key.namespace)
-        if key.kind in _ISTIO_KINDS and is_asked_about and not compiler.intake.selects(key.namespace):
+        if kind_of(key).is_istio and is_asked_about and not compiler.intake.selects(key.namespace):
             unchecked[f"discoverySelectors leave out {key.namespace}"].append(f"{key.kind} {key.name}")
     notes += [f"not checked, because {reason}: {some(names)}" for reason, names in unchecked.items()]
     return Analysis(findings, notes + assumptions(inputs, compiler.db), objects)

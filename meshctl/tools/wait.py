@@ -18,7 +18,7 @@ from meshctl.inputs.files import read_files
 from meshctl.inputs.raw import at, group_and_kind, text_at
 from meshctl.kube import KubeCluster
 
-_KINDS = [kind for kind in KINDS if kind.is_istio]
+_KINDS = [kind for kind in KINDS if kind.has_status]
 _SPELLINGS = {
     name + suffix: kind
     for kind in _KINDS

@@ -100,7 +100,7 @@ def test_of_istios_objects_it_may_write_the_status_and_nothing_else():
         for grant in itertools.product(rule["apiGroups"], rule["resources"], set(rule["verbs"]) - {"list", "watch"})
         if grant[0].endswith(".istio.io")
     }
-    assert granted == {(kind.group, f"{kind.plural}/status", "patch") for kind in KINDS if kind.is_istio}
+    assert granted == {(kind.group, f"{kind.plural}/status", "patch") for kind in KINDS if kind.has_status}
 
 
 def test_the_gateways_init_container_writes_what_its_envoy_reads(tmp_path, monkeypatch):

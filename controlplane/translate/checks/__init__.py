@@ -58,7 +58,10 @@ _CHECKS: dict[GroupKind, tuple[Callable[[Database, Any, Report], None], ...]] = 
     REQUEST_AUTHENTICATION: (authorization.check_request_authentication,),
     CONFIG_MAP: (settings.check,),
 }
-CHECKED_KINDS = frozenset(_CHECKS)
+
+
+def has_checks(key: ObjectKey) -> bool:
+    return key.group_kind in _CHECKS
 
 
 @query

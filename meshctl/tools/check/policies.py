@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from controlplane.config.diagnostics import Code, Diagnostic
-from controlplane.config.keys import SECURITY
+from controlplane.config.keys import CONFIG_MAP, GATEWAY, NAMESPACE, POD, SERVICE, SIDECAR, WORKLOAD_ENTRY
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.no_proxy import ISTIOD
 from controlplane.translate.checks.istio_gateways import unguarded
@@ -20,8 +20,8 @@ from meshctl.kube import KubeCluster
 from meshctl.output.words import some
 from meshctl.tools.check.result import CheckResult, CheckStatus, ok, warning
 
-_CONTEXT = ("Namespace", "Pod", "Service", "ConfigMap", "Gateway", "Sidecar", "WorkloadEntry")
-_KINDS = [kind for kind in KINDS if kind.group == SECURITY or kind.name in _CONTEXT]
+_CONTEXT = (NAMESPACE, POD, SERVICE, CONFIG_MAP, GATEWAY, SIDECAR, WORKLOAD_ENTRY)
+_KINDS = [kind for kind in KINDS if kind.is_security_policy or kind.group_kind in _CONTEXT]
 _MOST_RESULTS = 20
 
 
@@ -29,11 +29,11 @@ def enforced(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     reading = RawInputs(Files(), read_cluster(cluster, _KINDS, [namespace], namespace), namespace)
     mesh = CompiledMesh(parse_inputs(reading, InputOptions(mesh_namespace=namespace), ParseCache()))
     if reading.cluster.limits:
-        hidden = some(sorted(reading.cluster.limits))
+        hidden = some(sorted(limited.kind for limited in reading.cluster.limits))
         yield warning(
             f"policies are checked only in part: you may not list every {hidden}", "run this as an administrator"
         )
-    policies = [key for kind in _KINDS if kind.group == SECURITY for key in mesh.keys(kind.name)]
+    policies = [key for kind in _KINDS if kind.is_security_policy for key in mesh.keys(kind.group_kind)]
     grouped, left_to_istio = defaultdict[CheckResult, list[str]](list), []
     for diagnostic in itertools.chain.from_iterable(map(mesh.diagnostics, policies)):
         if diagnostic.code is not Code.NO_PROXY:

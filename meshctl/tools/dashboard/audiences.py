@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from controlplane.config.istio.imports import EVERYTHING
 from controlplane.config.istio.sidecar import EgressListener
+from controlplane.config.keys import VIRTUAL_SERVICE
 from controlplane.model.proxy import Proxy
 from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, namespace_imports
 from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port
@@ -35,7 +36,7 @@ def caller_groups_by_host(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[
         for host in _known_hosts(mesh, caller):
             found[host].append(CallerGroup(caller, alike[caller], ways_of(mesh, caller, [host])))
     # A host that no sidecar knows is shown as a new one in its namespace would know it, if that imported everything.
-    with_rules = {key.namespace for key in mesh.keys("VirtualService")}
+    with_rules = {key.namespace for key in mesh.keys(VIRTUAL_SERVICE)}
     for namespace in sorted(with_rules.union(service_namespaces(mesh.db))):
         if any(host not in found for host in hosts_in(mesh.db, namespace)) or not (
             alike or hosts_in(mesh.db, namespace)

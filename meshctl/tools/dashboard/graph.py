@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from controlplane.config.istio.gateway import Gateway
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.routing.listener import Traffic
 from controlplane.model.balancer import Balancer
@@ -152,7 +152,7 @@ def _add_gateways(mesh: CompiledMesh, nodes: dict[str, GraphNode], pods: Sequenc
     for home, proxy in running.items():
         served |= _make_gateway(mesh, nodes[home], proxy)
     # Files seldom hold the gateway's own Deployment.
-    for key in mesh.keys("Gateway"):
+    for key in mesh.keys(GATEWAY):
         if key not in served and isinstance(gateway := mesh.compiler.value_of(key), Gateway):
             node = nodes[str(key)] = GraphNode(str(key), NodeKind.GATEWAY, key.name, key.namespace, objects={key})
             synthetic = Proxy("", key.namespace, (), is_gateway=True, labels=gateway.selector, is_authenticated=True)

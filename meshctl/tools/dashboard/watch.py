@@ -46,7 +46,7 @@ class ClusterWatch:
         self._client = KubeClient(options.kubeconfig, options.context)
         self._source = kubernetes.KubernetesSource(
             self._client,
-            [kind for kind in KINDS if kind.name not in first.limits],
+            [kind for kind in KINDS if kind.group_kind not in first.limits],
             options.mesh_namespace,
             on_failure=self._failed,
             on_read=self._watched.raw.__setitem__,
@@ -63,7 +63,7 @@ class ClusterWatch:
         listed = self._listed
         if not self._is_watching:
             return listed
-        limited = [key for key in listed.objects if key.kind in listed.limits]
+        limited = [key for key in listed.objects if key.group_kind in listed.limits]
         objects = self._watched.objects | {key: listed.objects[key] for key in limited}
         raw = {key: self._watched.raw.get(key) or listed.raw.get(key, {}) for key in objects}
         return dataclasses.replace(listed, objects=objects, raw=raw)
@@ -102,7 +102,7 @@ class ClusterWatch:
 
     async def _relist(self, on_change: Callable[[], None]) -> None:
         limits = self._listed.limits
-        kinds = [kind for kind in KINDS if limits.get(kind.name)]
+        kinds = [kind for kind in KINDS if limits.get(kind.group_kind)]
         namespaces = frozenset[str]().union(*limits.values())
         while True:
             await asyncio.sleep(RELIST_SECONDS)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.keys import DESTINATION_RULE
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.model.names import host_covers
@@ -52,7 +53,7 @@ def _virtual_services(mesh: CompiledMesh, caller: Caller, host: str, ways: list[
 def _destination_rules(mesh: CompiledMesh, caller: Caller, service: Service, ports: list[Setting]) -> Iterator[Setting]:
     merged = backend_policies(mesh.db, caller.scope, service)
     used = {(source.key, source.path[:depth]) for source in sources_in(ports) for depth in (2, 3)}
-    for key in mesh.keys("DestinationRule"):
+    for key in mesh.keys(DESTINATION_RULE):
         rule = mesh.compiler.value_of(key)
         if not (isinstance(rule, BackendPolicy) and host_covers(rule.host, service.host)):
             continue

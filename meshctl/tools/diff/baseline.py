@@ -78,9 +78,9 @@ def _succeeding(manifest: Manifest, earlier: dict[str, object]) -> Manifest:
 def _require_rights(after: LoadedInputs, cluster: Listing) -> None:
     """An object that the user may not see would look new."""
     unseen = [key for key, raw in cluster.workloads.items() if raw is None]
-    is_read = {kind.name for kind in KINDS if not kind.only_own_namespace}
+    is_read = {kind.group_kind for kind in KINDS if not kind.only_own_namespace}
     for key in after.written.objects.keys() - after.written.owners.keys():
-        if key.kind in is_read and key.namespace not in cluster.limits.get(key.kind, (key.namespace,)):
+        if key.group_kind in is_read and key.namespace not in cluster.limits.get(key.group_kind, (key.namespace,)):
             unseen.append(key)
     if unseen:
         raise CommandError(f"cannot compare {min(unseen)}: you may not list its kind there")

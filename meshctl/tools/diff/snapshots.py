@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.service_entry import ServiceEntry
-from controlplane.config.keys import POD, ObjectKey
+from controlplane.config.keys import AUTHORIZATION_POLICY, INGRESS, POD, SERVICE, SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.model.access_rule import AccessRule
 from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER
@@ -57,10 +57,10 @@ class MeshSnapshot:
         self.has_ingress_gateway = any(
             serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in mesh.pods if mesh.proxy_of(pod)
         )
-        self.ingresses = {key: each for key in mesh.keys("Ingress") if (each := ingress_balancer(mesh.db, key))}
+        self.ingresses = {key: each for key in mesh.keys(INGRESS) if (each := ingress_balancer(mesh.db, key))}
         self.services: dict[str, Service] = {}
         self.access_rules: dict[str, AccessRule] = {}
-        for key in (key for kind in ("ServiceEntry", "Service", "AuthorizationPolicy") for key in mesh.keys(kind)):
+        for key in (key for kind in (SERVICE_ENTRY, SERVICE, AUTHORIZATION_POLICY) for key in mesh.keys(kind)):
             match mesh.compiler.value_of(key):
                 case Service() as service:
                     self.services[service.host] = service

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from controlplane.config.istio.gateway import Gateway
+from controlplane.config.keys import GATEWAY
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.balancer import ProviderName, matching_ingress_host
 from controlplane.model.names import host_covers
@@ -82,7 +83,7 @@ def _why_no_ingress(mesh: CompiledMesh, gateways: list[Pod]) -> str:
 
 
 def _gateways(mesh: CompiledMesh) -> list[Gateway]:
-    return [each for each in map(mesh.compiler.value_of, mesh.keys("Gateway")) if isinstance(each, Gateway)]
+    return [each for each in map(mesh.compiler.value_of, mesh.keys(GATEWAY)) if isinstance(each, Gateway)]
 
 
 def closed_port(mesh: CompiledMesh, pod: Pod, port: int) -> Step:

@@ -86,7 +86,7 @@ def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Calla
     if "." in name and not name.endswith((".svc", f".svc.{naming(mesh.db).cluster_domain}")):
         return connect(flow).after(Step("name", f"{name} is no Service, and is taken to be outside the cluster"))
     short, place, *_ = *name.split("."), namespace
-    elsewhere = [f"{key.name}.{key.namespace}" for key in mesh.keys("Service") if key.name == short]
+    elsewhere = [f"{key.name}.{key.namespace}" for key in mesh.keys(SERVICE) if key.name == short]
     blind = mesh.inputs.coverage.why_unknown(SERVICE.key(place, short))
     hint = f"call it {' or '.join(elsewhere[:3])}" if elsewhere else f"{blind}; add it, or use --live" if blind else ""
     text = f"there is no Service {short} in {place}"

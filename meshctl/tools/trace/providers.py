@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from controlplane.config.keys import POD, ObjectKey
+from controlplane.config.keys import NODE, POD, ObjectKey
 from controlplane.config.kubernetes.exposure import LABEL
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
@@ -56,7 +56,7 @@ def address_sources(mesh: CompiledMesh, match: FrontendMatch, address: str) -> t
     """The fields that make this address and port the Service's."""
     key, port = match.key, ("spec", "ports", match.frontend.position)
     if match.frontend.kind == "node":
-        node = next(each for each in mesh.keys("Node") if each.name == match.node)
+        node = next(each for each in mesh.keys(NODE) if each.name == match.node)
         return mesh.source(key, *port, "nodePort"), mesh.source(node, "status", "addresses")
     if match.frontend.kind == "cluster":
         return (mesh.source(key, *port),)

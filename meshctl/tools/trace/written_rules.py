@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from envoy.config.route.v3 import route_components_pb2
 
 from controlplane.config.istio.virtual_service import VirtualService
-from controlplane.config.keys import INGRESS, ObjectKey
+from controlplane.config.keys import INGRESS, VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.routing.route_set import MESH, MatchContext
 from controlplane.model.names import hosts_overlap, outbound_of
 from controlplane.render.matches import route_match
@@ -97,7 +97,7 @@ class Unrendered:
 def unused_rules(hop: Hop, host: str, port: int, used: Sequence[ObjectKey]) -> Iterator[Step]:
     """The VirtualServices for this host that have no say here."""
     proxy, listeners = hop.proxy, egress_of(hop.mesh.db, hop.proxy)[0]
-    for key in hop.mesh.keys("VirtualService"):
+    for key in hop.mesh.keys(VIRTUAL_SERVICE):
         rules = _virtual_service(hop, key)
         if not rules or key in used or not any(each != "*" and hosts_overlap(each, host) for each in rules.hosts):
             continue
