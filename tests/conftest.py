@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -13,7 +15,7 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("sotw_is_slow") and "[sotw" in item.name:
             item.add_marker("slow")
         # Tests that share a mesh or a cluster go to one worker, so that it is started once.
-        if (folder := item.path.parent.name) not in ("unit", "properties"):
+        if (folder := item.path.relative_to(Path(__file__).parent).parts[0]) not in ("unit", "properties"):
             item.add_marker(pytest.mark.xdist_group(folder))
 
 
