@@ -29,8 +29,7 @@ from controlplane.render.endpoints import load_assignment
 from controlplane.render.filters.dynamic_forward_proxy import set_dynamic_forward_proxy
 from controlplane.render.protobuf import ADS, address, duration, encode, pack, socket_address, uint32
 from controlplane.render.tls import set_transport
-from controlplane.xds.framing import field
-from controlplane.xds.resources import CDS, Resource
+from controlplane.xds.resources import CDS, Resource, field
 
 _UNLIMITED = 2**32 - 1
 _CONNECT_TIMEOUT = Nanoseconds(10 * 10**9)

@@ -17,10 +17,9 @@ from controlplane.server import metrics
 from controlplane.server.push_rate import LARGE_BYTES, LargeWrites, PushRateLimiter
 from controlplane.server.stream_auth import AuthorizedStream, StreamAuthenticator, StreamRefused
 from controlplane.server.stream_limits import TooManyStreams
-from controlplane.xds.drains import Drains
 from controlplane.xds.messages import ProtocolError, Request, decode_request, response_parts
 from controlplane.xds.node import drain_seconds, envoy_version, proxy_of
-from controlplane.xds.progress import Progress
+from controlplane.xds.progress import Drains, Progress
 from controlplane.xds.resources import Resource, ResourceType
 from controlplane.xds.session import Session, TypeStatus
 

@@ -7,8 +7,7 @@ from envoy.config.core.v3 import base_pb2
 from envoy.service.discovery.v3 import discovery_pb2
 from google.protobuf.message import DecodeError
 
-from controlplane.xds.framing import field
-from controlplane.xds.resources import EDS, Resource, ResourceType, digest
+from controlplane.xds.resources import EDS, Resource, ResourceType, digest, field
 
 _TYPE_FIELDS = {kind: field(4, kind.value.encode()) for kind in ResourceType}
 

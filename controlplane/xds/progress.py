@@ -3,17 +3,19 @@
 A push costs one dictionary entry here and an acknowledgement nothing. The rest is worked out when somebody asks.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from controlplane.xds.drains import Drains, holds_other_listeners, replaces_listeners
-from controlplane.xds.messages import Request
-from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, ResourceType, Snapshot
+from controlplane.xds.messages import Request, version_of
+from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, ResourceType, Snapshot, View
 from controlplane.xds.session import Session
 from controlplane.xds.subscription import Rejection, Subscription
 
 # Envoy asks for listeners only once it has its clusters. A client that has not asked by now is taken not to want them.
 FIRST_REQUESTS_SECONDS = 1.0
+# Envoy starts to drain the old chains once its workers have the new ones, which is just after it acknowledges them.
+DRAIN_MARGIN_SECONDS = 0.5
 
 _KINDS = tuple(ResourceType)
 _BY_URL = {kind.value: kind for kind in _KINDS}
@@ -25,6 +27,43 @@ _NAMED_BY: dict[ResourceType, tuple[ResourceType, ...]] = {
     SDS: (CDS, LDS),
     ECDS: (LDS,),
 }
+
+
+def replaces_listeners(old: View, new: View) -> bool:
+    pairs = ((old.get(name), new.get(name)) for name in new.changes_since(old))
+    return any(before and before.version != (after and after.version) for before, after in pairs)
+
+
+def holds_other_listeners(first: Request, current: View) -> bool:
+    """Whether a proxy that has reconnected has any that are about to be replaced."""
+    if first.accepted_version:
+        return first.accepted_version != version_of(filter(None, current.get_all(sorted(set(current.names())))))
+    return replaces_listeners(View((Layer(Resource(*each) for each in first.held_versions.items()),)), current)
+
+
+class Drains:
+    """`seconds` is the proxy's drain time. None stands for the config that it got after it reconnected."""
+
+    def __init__(self, seconds: float, is_policy: Callable[[Any], bool]) -> None:
+        self.is_policy = is_policy
+        self._seconds = seconds
+        self._ends_at = -math.inf
+        self._waiting: dict[Any, float] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def start(self, now: float) -> None:
+        self._ends_at = now + self._seconds + DRAIN_MARGIN_SECONDS
+
+    def acknowledged(self, causes: Iterable[Any], now: float) -> None:
+        """A policy that changes no listener can still refuse the connections of a drain that is under way."""
+        if now < self._ends_at:
+            self._waiting |= {cause: self._ends_at for cause in causes if cause is None or self.is_policy(cause)}
+
+    def waiting(self, now: float) -> frozenset[Any]:
+        self._waiting = {cause: time for cause, time in self._waiting.items() if now < time}
+        return frozenset(self._waiting)
 
 
 class Change(NamedTuple):

@@ -1,4 +1,7 @@
-"""Resources that are encoded once, and the immutable collections of them that sessions share."""
+"""Resources that are encoded once, and the immutable collections of them that sessions share.
+
+Just enough of protobuf's wire format is written here to join messages that are already encoded.
+"""
 
 import hashlib
 import itertools
@@ -6,8 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 
 import msgspec
-
-from controlplane.xds.framing import after_header, field, field_header
 
 
 class ResourceType(Enum):
@@ -22,6 +23,28 @@ class ResourceType(Enum):
 
 
 CDS, EDS, LDS, RDS, SDS, ECDS = ResourceType
+
+
+def field_header(number: int, size: int) -> bytes:
+    """What comes before `size` bytes of a string or message field, for field numbers up to 15."""
+    if size <= 0x7F:
+        return bytes((number << 3 | 2, size))
+    header = bytearray([number << 3 | 2])
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    header.append(size)
+    return bytes(header)
+
+
+def field(number: int, content: bytes) -> bytes:
+    return field_header(number, len(content)) + content
+
+
+def after_header(framed: bytes) -> bytes:
+    """The content of what `field` gives."""
+    end = next((at for at in range(1, len(framed)) if framed[at] < 0x80), 0)
+    return framed[end + 1 :]
 
 
 def digest(content: bytes) -> str:

@@ -4,9 +4,8 @@ import random
 
 import pytest
 
-from controlplane.xds.drains import Drains
 from controlplane.xds.messages import decode_request
-from controlplane.xds.progress import Progress
+from controlplane.xds.progress import Drains, Progress
 from controlplane.xds.resources import EDS, RDS, ResourceType
 from tests.properties.test_convergence import SEEDS, Link, World
 

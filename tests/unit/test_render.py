@@ -8,8 +8,7 @@ import yaml
 from envoy.config.cluster.v3 import cluster_pb2
 
 import meshctl.demo as demo
-from controlplane.xds.framing import field
-from controlplane.xds.resources import CDS
+from controlplane.xds.resources import CDS, field
 from meshctl.inspect.resources import decode
 from tests.support.inspection import in_force, meshctl
 from tests.support.objects import destination_rule, pod

@@ -14,9 +14,8 @@ from controlplane.status.conditions import LIVE, StoredStatus
 from controlplane.status.proxy_acks import CONNECTING_SECONDS, ProxyAcks
 from controlplane.status.record import MAX_RECORD_BYTES, UNREPORTED, Lag, ReplicaRecord, decode, encode, tag
 from controlplane.status.tracker import AGREEMENT_SECONDS, PATIENCE_SECONDS, StatusTracker
-from controlplane.xds.drains import Drains
 from controlplane.xds.messages import decode_request
-from controlplane.xds.progress import Progress
+from controlplane.xds.progress import Drains, Progress
 from controlplane.xds.resources import CDS, LDS, RDS
 from controlplane.xds.session import Session
 from tests.support.compiled import GATEWAY, SIDECAR, Compiled, parsed

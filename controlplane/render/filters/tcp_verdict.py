@@ -18,7 +18,7 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.render.filters.filter_state import TCP_STATE_FILTER, state_value
 from controlplane.render.policy_regexes import SCHEME, block_prefix, block_regexes, namespace_regex, trust_domain_regex
 from controlplane.render.protobuf import encode
-from controlplane.xds.framing import field
+from controlplane.xds.resources import field
 
 _MAX_EXPRESSION = 20_000  # CEL's parser takes 100,000 characters.
 _PEER = "(has(connection.uri_san_peer_certificate) ? connection.uri_san_peer_certificate : '')"
