@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 from controlplane.config.diagnostics import Code, Diagnostic
 from controlplane.config.keys import DOCUMENT, FILE, ObjectKey
 from controlplane.config.kinds import Changes, Origin, Parsed, kind_of
-from controlplane.config.schema.documents import SyntaxProblem, decode_text, read_documents
+from controlplane.config.schema.documents import SyntaxProblem, encoding_of, read_documents
 from controlplane.config.unread import Unread, is_manifest, may_be_lost_policy
 from controlplane.sources.parsing import parse
 
@@ -231,4 +231,4 @@ def _read(path: Path, stamp: Stamp, last: _File) -> _File:
 
 def _is_empty_list(content: bytes) -> bool:
     """For a file that yields no objects."""
-    return bool(re.search(r"(?m)^[^#\n]*\bitems\b", decode_text(content)))
+    return bool(re.search(r"(?m)^[^#\n]*\bitems\b", content.decode(encoding_of(content))))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Origin, Parsed, is_routing_test
-from controlplane.config.schema.documents import Document, SyntaxProblem, decode_text, read_documents
+from controlplane.config.schema.documents import Document, SyntaxProblem, encoding_of, read_documents
 from controlplane.sources.file_set import document_key, invalid_file, read_limited, walk
 from meshctl.errors import CommandError
 from meshctl.inputs.raw import at, list_at, text_at
@@ -28,10 +28,7 @@ class SourceText:
 
     @functools.cached_property
     def _text(self) -> str:
-        try:
-            return decode_text(self._content)
-        except SyntaxProblem:
-            return self._content.decode(errors="replace")
+        return self._content.decode(encoding_of(self._content), errors="replace").replace("\ufeff", "")
 
     @functools.cached_property
     def _lines(self) -> list[str]:
@@ -54,7 +51,8 @@ class SourceText:
 
     def line(self, number: int) -> str | None:
         is_quotable = 0 < number <= len(self._lines) and number not in self._secret_lines
-        return self._lines[number - 1] if is_quotable else None
+        # With NULs between its letters, a Secret would not have been recognised.
+        return self._lines[number - 1] if is_quotable and "\0" not in self._lines[number - 1] else None
 
     def without_secrets(self, syntax_error: str, line: int) -> str:
         """A password that starts with ! or * is read as a tag or an alias, which the error quotes."""

@@ -16,6 +16,7 @@ def contents(text):
     [
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
+        f"\ufeff{TEXT}".replace("\n", "\r\n").encode("utf-16-be"),
         TEXT.replace("\n", "\r\n").encode(),
         f"---\n# nothing\n---\n{TEXT}---\n...\n".encode(),
         b'{\n\t"kind": "Service",\n\t"metadata": {"name": "caf\\u00e9"}\n}',
@@ -27,6 +28,12 @@ def test_files_as_people_save_them(saved):
 
 def test_files_joined_with_their_byte_order_marks():
     assert contents(f"\ufeff{TEXT}---\n\ufeff{TEXT}") == [CONTENT, CONTENT]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_what_only_kubectl_accepts_is_read_in_every_encoding(encoding):
+    [document] = read_documents(r'{"a": [fd00::], "b": "\ud83d\ude00"}'.encode(encoding))
+    assert document.content == {"a": ["fd00::"], "b": "\U0001f600"}
 
 
 def test_json_with_an_escaped_emoji():
@@ -74,6 +81,9 @@ SMALL_BOMB = "".join(BOMB.splitlines(keepends=True)[:15]).encode() + b"---\n"
         (b"a: 1\nb: {{ .Values.b }}\n", 2, "template"),
         (b"a: 1\nb: !important\n", 2, "in quotes"),
         (b"a: 1\nb: caf\xe9\n", 2, "not UTF-8"),
+        (b"a: [::]\n" + b"#" * 100_000 + b"\nb: caf\xe9\n", 3, "not UTF-8"),
+        (TEXT.encode("utf-32"), 1, "is the file UTF-32"),
+        (TEXT.encode("utf-16-le"), 1, "UTF-16 with no byte order mark"),
         (b"a: 1\nb: \x01\n", 2, "control characters"),
         (b"[" * 200 + b"]" * 200, 1, "nested more than 100 deep"),
         (b"[" * 100_000, 1, "nest"),

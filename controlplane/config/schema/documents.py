@@ -1,6 +1,5 @@
-"""YAML or JSON text to plain values, read the way kubectl reads it, with the line of every field."""
+"""Reads a YAML or JSON file as kubectl does, into plain values with the line of every field."""
 
-import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -21,14 +20,9 @@ _WORDS = _BOOLEANS | dict.fromkeys(("", "~", "null", "Null", "NULL"))
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|0|[1-9][0-9]{0,19})")
 _OCTAL = re.compile(r"[-+]?0[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_STAND_IN = "\ufdd0"  # A code point that Unicode keeps for programs' own use.
+_HIDDEN_COLON = "\ufdd0"  # A code point that Unicode keeps for programs' own use.
 _BLOCK = -1  # After the path of a `|` block, it gives the line on which the text starts.
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_NOT_TEXT = "the file is not UTF-8 or UTF-16 text"
 
 
 class Document(NamedTuple):
@@ -44,14 +38,19 @@ class SyntaxProblem(Exception):
 
 def read_documents(content: bytes) -> list[Document]:
     """Every object in a file. Empty documents are dropped and lists are opened."""
-    text = decode_text(content)
     try:
-        documents = list(_Builder(_events(text)).documents())
+        try:
+            documents = list(_Builder(yaml.CSafeLoader(content).get_event).documents())
+        except yaml.MarkedYAMLError:
+            documents = list(_Builder(_lenient_events(content.decode(encoding_of(content)))).documents())
+    except UnicodeDecodeError as error:
+        raise SyntaxProblem(_NOT_TEXT, content.count(b"\n", 0, error.start) + 1) from None
     except yaml.reader.ReaderError as error:
-        raise SyntaxProblem(error.reason, text.encode().count(b"\n", 0, error.position) + 1) from None
+        message = error.reason if error.reason.startswith("control characters") else _NOT_TEXT
+        if error.character == 0 and error.position < 4:
+            message += "; is the file UTF-32, or UTF-16 with no byte order mark?"
+        raise SyntaxProblem(message, content.count(b"\n", 0, error.position) + 1) from None
     except yaml.MarkedYAMLError as error:
-        if as_json := _json_without_surrogates(text):
-            return read_documents(as_json)
         message, line = error.problem or "", error.problem_mark.line + 1 if error.problem_mark else 1
         if error.context and error.context_mark:
             message += f" ({error.context} on line {error.context_mark.line + 1})"
@@ -70,37 +69,37 @@ def lines_within(document: Document, path: FieldPath, text: str) -> dict[FieldPa
     return {(*path, *field): first + line - 1 for each in inner[:1] for field, line in each.lines.items() if field}
 
 
-def _events(text: str) -> Callable[[], Any]:
-    """kubectl reads the last colon of `[fd00::]` as text, and libyaml refuses it, so it is hidden from libyaml."""
-    hidden = re.sub(r":(?=[],}])", _STAND_IN, text)
-    is_disguised = hidden != text and not re.search(rf"(?i){_STAND_IN}|\\u0*fdd0", text)
+def encoding_of(content: bytes) -> str:
+    """The encoding that libyaml reads a file in, for those who need the file's text too."""
+    try:
+        return str(yaml.CSafeLoader(content[:2]).get_event().encoding)
+    except yaml.reader.ReaderError:  # The two bytes are no byte order mark of UTF-16, nor whole characters.
+        return "utf-8"
+
+
+def _lenient_events(text: str) -> Callable[[], Any]:
+    """The events of a text that libyaml refuses, with what kubectl accepts amended.
+
+    That is the byte order mark that `cat` leaves between two files, the last colon of `[fd00::]`, and the two escapes
+    with which JSON spells an emoji.
+    """
+    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+    if text.lstrip().startswith("{"):
+        text = re.sub(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}", _join_surrogates, text)
+    hidden = re.sub(r":(?=[],}])", _HIDDEN_COLON, text)
+    is_disguised = hidden != text and not re.search(rf"(?i){_HIDDEN_COLON}|\\u0*fdd0", text)
     next_event: Callable[[], Any] = yaml.CSafeLoader(hidden if is_disguised else text).get_event
 
     def undisguised() -> Any:
         if isinstance(event := next_event(), yaml.ScalarEvent):
-            event.value = event.value.replace(_STAND_IN, ":")
+            event.value = event.value.replace(_HIDDEN_COLON, ":")
         return event
 
     return undisguised if is_disguised else next_event
 
 
-def _json_without_surrogates(text: str) -> bytes | None:
-    """JSON spells an emoji as two escapes, which YAML does not allow."""
-    joined = re.sub(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}", _join_surrogates, text)
-    return joined.encode() if joined != text and text.lstrip().startswith("{") else None
-
-
 def _join_surrogates(found: re.Match[str]) -> str:
     return found[0] if len(found[0]) == 2 else str(json.loads(f'"{found[0]}"'))
-
-
-def decode_text(content: bytes) -> str:
-    encoding = next((name for mark, name in _ENCODINGS if content.startswith(mark)), "utf-8-sig")
-    try:
-        # Files that were joined with `cat` keep a byte order mark at each seam.
-        return content.decode(encoding).replace("\n\ufeff", "\n")
-    except UnicodeDecodeError as error:
-        raise SyntaxProblem("the file is not UTF-8 or UTF-16 text", content.count(b"\n", 0, error.start) + 1) from None
 
 
 def _open_lists(document: Document) -> Iterator[Document]:
