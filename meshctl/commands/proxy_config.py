@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from controlplane.ports import PROXY_ADMIN
 from meshctl.arguments import PodArgument, host_port, port_number
 from meshctl.errors import CommandError
-from meshctl.inspect.proxy_config.filters import FilterFlags
 from meshctl.inspect.proxy_config.log_levels import LEVELS, apply_levels, level_list
 
 if TYPE_CHECKING:
@@ -112,6 +111,7 @@ def run(args: argparse.Namespace) -> int:
 
     from meshctl.inspect import admin
     from meshctl.inspect.proxy_config import report
+    from meshctl.inspect.proxy_config.filters import FilterFlags
 
     output = args.output or ("json" if args.kind == "bootstrap" else "short")
     if args.kind == "log":

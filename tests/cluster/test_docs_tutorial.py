@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.workloads import PATIENCE
+from tests.support import ROOT
 from tests.support.components import eventually, require
-from tests.support.node_build import MESHCTL, ROOT
+from tests.support.node_build import MESHCTL
 
 pytestmark = pytest.mark.timeout(900)
 

@@ -210,7 +210,7 @@ def test_another_user_cannot_pose_as_the_demo(machine):
         pytest.skip("missing component: a second user id (run as root)")
     script = """if True:
         import os, sys
-        from meshctl.demo.registry import RunningDemo, announcement_socket
+        from meshctl.client.demo import RunningDemo, announcement_socket
         os.setuid(int(sys.argv[1]))
         listener = announcement_socket()
         print("listening as", sys.argv[1], flush=True)

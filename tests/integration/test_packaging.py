@@ -2,18 +2,16 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.support import ROOT
 from tests.support.components import require
 from tests.support.control_plane import Host
 from tests.support.dashboard import Dashboard
 from tests.support.objects import service
 from tests.support.xds_stream import served_services
-
-CHECKOUT = Path(__file__).parents[2]
 
 
 @pytest.mark.slow
@@ -23,15 +21,15 @@ def test_an_installed_copy_serves(source, serve, config, tmp_path):
     require("git")
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     pip = [tmp_path / "venv/bin/pip", "--quiet"]
-    requirement = f"git+{CHECKOUT.as_uri()}"
+    requirement = f"git+{ROOT.as_uri()}"
     if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT], check=True)
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
         [requirement] = tmp_path.glob("meshctl-*.whl")
     subprocess.run([*pip, "install", "--no-compile", requirement], check=True)
     (config / "a.yaml").write_text(yaml.safe_dump(service("a")))
     assert served_services(serve("--config", config, program=[tmp_path / "venv/bin/meshctl"])) == {"a"}
     with Dashboard(Host(), tmp_path, "-f", config, program=[tmp_path / "venv/bin/meshctl"], cwd=tmp_path) as dashboard:
-        assert {dashboard.status(f"/{each.name}") for each in (CHECKOUT / "meshctl/dashboard/static").iterdir()} == {
+        assert {dashboard.status(f"/{each.name}") for each in (ROOT / "meshctl/tools/dashboard/static").iterdir()} == {
             200
         }
         assert "a" in {node["name"] for node in dashboard.wait_for("mesh")["nodes"]}

@@ -5,11 +5,11 @@ argparse's own formatter is not used, because its output depends on the terminal
 
 import argparse
 import re
-from pathlib import Path
 
 from meshctl import cli
+from tests.support import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs/reference/cli.md"
+PAGE = ROOT / "docs/reference/cli.md"
 BEGIN = "<!-- The rest of this page is written by `make generate`. -->\n"
 
 

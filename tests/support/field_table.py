@@ -2,13 +2,13 @@
 
 import re
 from collections import deque
-from pathlib import Path
 
 from controlplane.config.kinds import KINDS
 from controlplane.config.mesh import mesh_config
 from controlplane.config.schema.spec import ListOf, MapOf, NotSupported, fields
+from tests.support import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs/reference/fields.md"
+PAGE = ROOT / "docs/reference/fields.md"
 SETTINGS = "Settings"
 SPECS = {kind.name: kind.spec for kind in KINDS if kind.spec} | {SETTINGS: mesh_config.MeshSpec}
 _NOR_ISTIO = "no, nor does Istio act on it"

@@ -6,11 +6,10 @@ import os
 import ssl
 import subprocess
 import sys
-from pathlib import Path
 
+from tests.support import ROOT
 from tests.support.components import require
 
-ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".tools/images"
 BASE = "localhost/python:lab"
 MESHCTL = "localhost/meshctl:lab"

@@ -17,7 +17,7 @@ from controlplane.config import crds
 from controlplane.config.diagnostics import Code, Severity
 from controlplane.config.kinds import KINDS
 from controlplane.model.proxy import Proxy
-from tests.support import field_values, objects, policies
+from tests.support import ROOT, field_values, objects, policies
 from tests.support.compiled import parsed
 from tests.support.field_table import SETTINGS, SPECS, by_ending
 from tests.support.field_values import NAMESPACES, ODD_NUMBERS, ODD_TEXTS, ODD_VALUES, PORTS, SECRETS, VERSIONS
@@ -41,7 +41,7 @@ _GROUPS = {kind.name: kind.group for kind in KINDS if kind.is_istio and kind.par
 @functools.cache
 def schemas():
     """The schema of `spec` for each kind that we act on, and of the mesh's settings."""
-    file = Path(os.environ.get("MESHCTL_TEST_CRDS") or Path(__file__).parents[2] / "manifests/crds.yaml")
+    file = Path(os.environ.get("MESHCTL_TEST_CRDS") or ROOT / "manifests/crds.yaml")
     definitions = [each["spec"] for each in yaml.load_all(file.read_bytes(), yaml.CSafeLoader) if each]
     found = {each["names"]["kind"]: each["versions"][0]["schema"]["openAPIV3Schema"] for each in definitions}
     return {kind: found[kind]["properties"]["spec"] for kind in _GROUPS} | {SETTINGS: crds.json_schema(SPECS[SETTINGS])}

@@ -6,11 +6,11 @@ import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from meshctl.addresses import HostPort
 from meshctl.demo import relay
 from meshctl.demo.sandbox import HUB_V4
+from tests.support import ROOT
 from tests.support.api_server import ApiServer
 from tests.support.components import eventually
 from tests.support.control_plane import ControlPlane
@@ -18,7 +18,7 @@ from tests.support.mesh import XDS, Mesh
 from tests.support.objects import manifest, port, service
 
 XDS_TLS = f"{HUB_V4}:15012"
-MANIFESTS = Path(__file__).parents[2] / "manifests"
+MANIFESTS = ROOT / "manifests"
 SIDECAR = {"meshctl.io/proxy": "sidecar"}
 
 

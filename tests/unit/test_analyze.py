@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from meshctl.cli import main
+from tests.support import ROOT
 from tests.support.objects import (
     destination_rule,
     gateway,
@@ -26,7 +27,6 @@ from tests.support.objects import (
     workload,
 )
 
-ROOT = Path(__file__).parents[2]
 TYPO = """\
 apiVersion: networking.istio.io/v1
 kind: VirtualService

@@ -1,14 +1,12 @@
 """Colour follows the terminal, NO_COLOR and TERM. Commands that need a cluster are tested with their own."""
 
-from pathlib import Path
-
 import pytest
 
-import meshctl.demo as demo
 from meshctl.cli import main
+from tests.support import ROOT
 from tests.support.terminal import assert_colour_follows_the_terminal, shown_on_terminal
 
-WORKLOADS = str(Path(demo.__file__).with_name("files") / "workloads.yaml")
+WORKLOADS = str(ROOT / "meshctl/demo/files/workloads.yaml")
 DESCRIBE = ["describe", "service", "reviews", "-f", WORKLOADS]
 
 

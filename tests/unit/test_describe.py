@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support import ROOT
 from tests.support.inspection import meshctl
 from tests.support.objects import (
     destination_rule,
@@ -26,7 +27,6 @@ from tests.support.objects import (
 from tests.support.policies import authentication, mesh_settings, policy, rule
 from tests.support.transcripts import transcripts
 
-ROOT = Path(__file__).parents[2]
 SIDECAR = {"meshctl.io/proxy": "sidecar"}
 OLD, NEW = "2020-01-01T00:00:00Z", "2021-01-01T00:00:00Z"
 PORTS = [port("http", 9080), port("db", 9000, appProtocol="tcp"), port("web", 80, "web"), port("sql", 3306)]

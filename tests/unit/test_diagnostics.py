@@ -1,13 +1,13 @@
 """Each mistake is reported at its field, and config that works is not."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from controlplane.config import crds
 from controlplane.config.diagnostics import Code
 from controlplane.xds.resources import CDS, LDS
+from tests.support import ROOT
 from tests.support.compiled import GATEWAY, Compiled, parsed
 from tests.support.objects import (
     destination_rule,
@@ -24,7 +24,6 @@ from tests.support.objects import (
     virtual_service,
 )
 
-ROOT = Path(__file__).parents[2]
 POD = pod("a-1", "10.0.0.1", {"app": "a", "version": "v1", "istio": "ingressgateway"})
 BASE = [POD, service("a", "10.96.0.1"), destination_rule("a", "v1"), gateway("front", server("*.test"))]
 RULE = "spec.http[0]"

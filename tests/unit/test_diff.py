@@ -9,7 +9,7 @@ import yaml
 
 from meshctl.cli import main
 from meshctl.client.demo import RunningDemo
-from tests.support import certificates, policies
+from tests.support import ROOT, certificates, policies
 from tests.support.objects import (
     destination_rule,
     gateway,
@@ -27,7 +27,6 @@ from tests.support.objects import (
 )
 from tests.support.transcripts import transcripts
 
-ROOT = Path(__file__).parents[2]
 DEMO = ROOT / "meshctl/demo/files"
 TO_V1 = virtual_service("reviews", route("reviews", "v1"))
 JASON = route("reviews", "v2", match=[{"headers": {"end-user": {"exact": "jason"}}}])

@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from meshctl.cli import main
-from tests.support import cli_reference
+from tests.support import ROOT, cli_reference
 from tests.support.transcripts import transcripts
 
-ROOT = Path(__file__).parents[2]
 INDEX = ROOT / "docs/README.md"
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]

@@ -4,15 +4,14 @@ import json
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.ingress_cases import tls_secret
 from tests.support.inspection import meshctl
 from tests.support.transcripts import transcripts
 
-ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples/guides"
 GUIDES = (
     "canary",

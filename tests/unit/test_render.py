@@ -1,19 +1,18 @@
 """`meshctl render` on files. Other tests compare it with real Envoy."""
 
 import json
-from pathlib import Path
 
 import pytest
 import yaml
 from envoy.config.cluster.v3 import cluster_pb2
 
-import meshctl.demo as demo
 from controlplane.xds.resources import CDS, field
 from meshctl.inspect.resources import decode
+from tests.support import ROOT
 from tests.support.inspection import in_force, meshctl
 from tests.support.objects import destination_rule, pod
 
-FILES = Path(demo.__file__).with_name("files")
+FILES = ROOT / "meshctl/demo/files"
 DEMO = ("-f", FILES / "workloads.yaml", "-f", FILES / "rules")
 
 

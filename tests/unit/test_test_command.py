@@ -12,10 +12,10 @@ import yaml
 from controlplane.sources.file_set import FileSet
 from meshctl.cli import main
 from meshctl.tools.wait import from_files
+from tests.support import ROOT
 from tests.support.objects import destination_rule, manifest, route, security, service, to, virtual_service
 from tests.support.policies import policy, rule
 
-ROOT = Path(__file__).parents[2]
 SHOP = ROOT / "examples/bookshop"
 WRITTEN = """\
 apiVersion: meshctl.io/v1

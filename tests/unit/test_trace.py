@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from meshctl.cli import main
+from tests.support import ROOT
 from tests.support.objects import (
     destination_rule,
     gateway,
@@ -27,7 +28,6 @@ from tests.support.policies import mesh_settings
 from tests.support.tokens import Signer
 from tests.support.transcripts import transcripts
 
-ROOT = Path(__file__).parents[2]
 SIDECAR = {"meshctl.io/proxy": "sidecar"}
 URL = "http://reviews:9080/"
 SIGNER = Signer("https://issuer.test")

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 import yaml
 
@@ -8,11 +6,12 @@ from meshctl.install.edits import SHIPPED
 from meshctl.install.manifests import InstallSettings, render
 from meshctl.install.objects import CRD, VALIDATORS, WEBHOOKS, Ref
 from meshctl.kube import RefusedError
+from tests.support import ROOT
 from tests.support.components import eventually
 from tests.support.installation import made_up_istio
 from tests.support.objects import manifest, virtual_service
 
-MANIFESTS = Path(__file__).parents[3] / "manifests"
+MANIFESTS = ROOT / "manifests"
 BUNDLE = "cm9vdA=="
 OWN_LABEL_ONLY = ["namespace.inject.meshctl.io"]
 
