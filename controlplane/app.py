@@ -1,6 +1,7 @@
 """Wiring and shutdown."""
 
 import asyncio
+import functools
 import ipaddress
 import logging
 import signal
@@ -18,6 +19,7 @@ from controlplane.ca.trust import CaManager
 from controlplane.config.kinds import KINDS
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.errors import UserError
+from controlplane.idle import wait_until_idle
 from controlplane.injection import Template
 from controlplane.kube.client import KubeClient
 from controlplane.kube.lease import Lease
@@ -39,7 +41,8 @@ from controlplane.sources.files import FileSource
 from controlplane.sources.kubernetes import KubernetesSource
 from controlplane.status.balancers import BalancerReporter
 from controlplane.status.replicas import Replicas
-from controlplane.status.reporter import StatusReporter
+from controlplane.status.reporter import MAX_IDLE_WAIT_SECONDS, StatusReporter
+from controlplane.status.writer import StatusWriter
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +101,10 @@ class ControlPlane:
         metrics.STALENESS.set_function(self._staleness)
         # Without the API server, a proxy whose token has expired could not come back.
         self._ads = AdsService(
-            self._committer.ready, options.stream_lifetime.total_seconds(), lambda: not self._staleness()
+            self._committer.ready,
+            options.stream_lifetime.total_seconds(),
+            may_rotate=lambda: not self._staleness(),
+            tracks_acks=not options.config,
         )
         self._trust: CaManager | None = None
         self._has_started = False
@@ -173,9 +179,10 @@ class ControlPlane:
 
     def _follow_cluster(self, client: KubeClient, tasks: asyncio.TaskGroup) -> BalancerReporter:
         options, committer = self._options, self._committer
-        roster = Replicas(client, options.namespace, options.replica)
-        reporter = StatusReporter(client, roster, committer, self._ads, metrics.count_status_write)
-        reports = BalancerReporter(client, committer.compiler)
+        idle = functools.partial(wait_until_idle, lambda: self._ads.activity, MAX_IDLE_WAIT_SECONDS)
+        writer = StatusWriter(client, metrics.count_status_write, idle)
+        reporter = StatusReporter(writer, Replicas(client, options.namespace, options.replica), committer, self._ads)
+        reports = BalancerReporter(writer, committer.compiler)
 
         def committed(outcome: CommitResult) -> None:
             reporter.committed(outcome)
@@ -189,6 +196,7 @@ class ControlPlane:
         self._watcher = watcher
         tasks.create_task(watcher.run(committer.publish, committer.open))
         tasks.create_task(reporter.run())
+        tasks.create_task(writer.run())
         return reports
 
     async def _serve_securely(

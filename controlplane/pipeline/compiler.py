@@ -36,7 +36,7 @@ class CommitResult(NamedTuple):
 
 
 class Compiler:
-    """While `traces_causes` is set, a watch that changes tells which objects' changes were behind that.
+    """A watch that changes has as its `causes` the edited objects that were behind that, and none for churn.
 
     Without `checks_objects`, diagnostics that span objects are not looked for.
     """
@@ -44,7 +44,6 @@ class Compiler:
     def __init__(self, settings: CompilerSettings, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self.db = Database(on_error)
         self.db.stage(SETTINGS, None, settings)
-        self.traces_causes = False
         self.checks_objects = True
         self.intake = DiscoveryFilter(settings.namespace, on_error)
         self.quarantine = Quarantine(self.db, self._stage_row)
@@ -79,7 +78,8 @@ class Compiler:
                 self._existing.add(key)
 
     def _stage_row(self, key: ObjectKey, value: object) -> None:
-        is_traced = self.traces_causes and not kind_of(key).churns
+        # Pod, endpoint and node churn names no cause, and the first commit has no proxy to reach.
+        is_traced = self.db.serial > 0 and not kind_of(key).churns
         self.db.stage(BY_KIND[key.group_kind], key, value, key if is_traced else None)
 
     def commit(self) -> CommitResult:

@@ -35,7 +35,7 @@ _REJECTIONS = {kind: metrics.REJECTIONS.labels(kind.name) for kind in ResourceTy
 
 
 class AdsConnection:
-    """While a write waits on a slow proxy, nothing queues up for it: it later gets the newest snapshot."""
+    """One proxy's stream. While a write waits on a slow proxy nothing queues up: it later gets the newest snapshot."""
 
     turns = 0  # Of all connections together. While this stands still, no push is under way.
 
@@ -47,7 +47,7 @@ class AdsConnection:
         wake: asyncio.Event,
         delta: bool,
         large_writes: LargeWrites,
-        on_unsettled: Callable[["AdsConnection"], None],
+        on_unsettled: Callable[["AdsConnection"], None] | None,
     ) -> None:
         self._large_writes, self._on_unsettled = large_writes, on_unsettled
         self.proxy = feed.proxy
@@ -59,7 +59,7 @@ class AdsConnection:
         self._context = context
         self._feed = feed
         self._loop = asyncio.get_running_loop()
-        self._wake, self._pace = wake, PushRateLimiter(self._loop, wake.set)
+        self._wake, self._rate_limiter = wake, PushRateLimiter(self._loop, wake.set)
         self._has_warned = False
         self._polled_at = 0.0
         # After a reconnect Envoy repeats its last nonce, which must not be taken for an answer to one of ours.
@@ -69,12 +69,15 @@ class AdsConnection:
         self.config.on_change = self._take_change
 
     def _take_change(self) -> None:
-        self.progress.expect(self.config.value, self.config.serial, self.config.causes)
-        if self.config.causes:  # Somebody may be waiting for this edit.
-            self._on_unsettled(self)
+        edits = self.config.causes
+        if self._on_unsettled:
+            self.progress.expect(self.config.value, self.config.serial, edits)
+            if edits:
+                self._on_unsettled(self)
+        if edits:  # Somebody may be waiting for an edit. Only pod, endpoint and node churn is rate-limited.
             self._wake.set()
         else:
-            self._pace.push_soon()
+            self._rate_limiter.push_soon()
 
     def status(self, kind: ResourceType) -> TypeStatus:
         # While a write is blocked, the session has not been shown the newest snapshot.
@@ -106,7 +109,7 @@ class AdsConnection:
 
     def receive(self, request: Request) -> None:
         is_served = self.progress.receive(request, self._loop.time())
-        if not self.progress.is_settled:
+        if self._on_unsettled and not self.progress.is_settled:
             self._on_unsettled(self)
         if not is_served:
             if not self._has_warned:
@@ -156,15 +159,19 @@ async def _first_request(context: Context, delta: bool) -> Request | None:
 
 
 class AdsService:
-    """A stream is ended in the second half of `lifetime`, if `may_rotate`, and its proxy picks a replica afresh.
+    """The gRPC service. With `tracks_acks`, it remembers which edits each proxy has yet to acknowledge, for status.
 
-    That also bounds what is remembered of changes for a proxy that never answers.
+    A stream is ended in the second half of `lifetime`, if `may_rotate`, and its proxy picks a replica afresh. That
+    also bounds what is remembered for a proxy that never answers.
     """
 
-    def __init__(self, ready: asyncio.Event, lifetime: float, may_rotate: Callable[[], bool]) -> None:
+    def __init__(
+        self, ready: asyncio.Event, lifetime: float, may_rotate: Callable[[], bool], tracks_acks: bool
+    ) -> None:
         self._ready, self._lifetime, self._may_rotate = ready, lifetime, may_rotate
         self._connections: dict[AdsConnection, asyncio.Future[None]] = {}
         self._unsettled: set[AdsConnection] = set()
+        self._on_unsettled = self._unsettled.add if tracks_acks else None
         self._large_writes = LargeWrites()
         metrics.PROXIES.set_function(lambda: len(self._connections))
 
@@ -217,7 +224,7 @@ class AdsService:
         with contextlib.suppress(grpc.aio.InternalError):
             await context.send_initial_metadata(())
         async with feeder(str(authorization), claimed, wake.set) as feed:
-            connection = AdsConnection(context, first.node, feed, wake, delta, self._large_writes, self._unsettled.add)
+            connection = AdsConnection(context, first.node, feed, wake, delta, self._large_writes, self._on_unsettled)
             try:
                 connection.receive(first)
                 del first  # After a reconnect it lists all that the proxy holds, and would last as long as the stream.

@@ -33,7 +33,10 @@ class StreamRefused(Exception):
 
 
 class AuthorizedStream(NamedTuple):
-    """`snapshot` raises `StreamRefused` once the proxy is no longer entitled to one. `config` is what it is made from."""
+    """A proxy, and what it may be sent.
+
+    `snapshot` is made from `config`, and raises `StreamRefused` once the proxy is no longer entitled to one.
+    """
 
     proxy: Proxy
     snapshot: Callable[[], Snapshot]

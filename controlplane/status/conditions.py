@@ -1,12 +1,23 @@
-"""An object's three conditions, from its diagnostics and the replicas' records."""
+"""An object's three conditions, and how they are merged into the status that it has."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Diagnostic, Severity
-from controlplane.config.kubernetes.reported import ACCEPTED, NOT_ACCEPTED, PENDING, PROGRAMMED, REJECTED, RESOLVED_REFS
+from controlplane.config.kubernetes.reported import (
+    ACCEPTED,
+    NOT_ACCEPTED,
+    PENDING,
+    PROGRAMMED,
+    REJECTED,
+    RESOLVED_REFS,
+    StatusCondition,
+)
+from controlplane.kube.api import Object
 from controlplane.status.record import MAX_NAMED_PROXIES, Lag
 from controlplane.translate.checks.no_proxy import is_about_whole_policy
 
@@ -16,17 +27,10 @@ _TYPES = (ACCEPTED, RESOLVED_REFS, PROGRAMMED)
 _OBSERVED = "observedGeneration"
 
 
-class Condition(NamedTuple):
-    type: str
-    status: str
-    reason: str
-    message: str = ""
-
-
-LIVE = Condition(PROGRAMMED, "True", PROGRAMMED, "every connected proxy that it affects has acknowledged it")
+LIVE = StatusCondition(PROGRAMMED, "True", PROGRAMMED, "every connected proxy that it affects has acknowledged it")
 # An annotation changes no generation, so this is what tells a policy that is enforced from the dry run that it was.
-LIVE_AS_DRY_RUN = LIVE._replace(message=f"{LIVE.message}, as a dry run that refuses nothing")
-UNUSED = Condition(PROGRAMMED, "False", NOT_ACCEPTED, "nothing of the object is sent to proxies")
+LIVE_AS_DRY_RUN = replace(LIVE, message=f"{LIVE.message}, as a dry run that refuses nothing")
+UNUSED = StatusCondition(PROGRAMMED, "False", NOT_ACCEPTED, "nothing of the object is sent to proxies")
 
 
 def is_missing_reference(diagnostic: Diagnostic) -> bool:
@@ -50,68 +54,102 @@ def _described(diagnostics: Iterable[Diagnostic]) -> str:
     )
 
 
-def of_diagnostics(diagnostics: Sequence[Diagnostic], is_used: bool) -> tuple[Condition, Condition]:
+def of_diagnostics(diagnostics: Sequence[Diagnostic], is_used: bool) -> tuple[StatusCondition, StatusCondition]:
     """Accepted and ResolvedRefs."""
     missing = [each for each in diagnostics if is_missing_reference(each)]
     errors = [each for each in diagnostics if each.code.severity is Severity.ERROR and not is_missing_reference(each)]
     others = [each for each in diagnostics if each.code.severity is not Severity.ERROR and each not in missing]
     told = [*errors, *others]
     if errors or not is_used:
-        accepted = Condition(ACCEPTED, "False", (told or missing)[0].code, _described(told))
+        accepted = StatusCondition(ACCEPTED, "False", (told or missing)[0].code, _described(told))
     else:
-        accepted = Condition(ACCEPTED, "True", ACCEPTED, _described(told))
+        accepted = StatusCondition(ACCEPTED, "True", ACCEPTED, _described(told))
     if missing:
-        return accepted, Condition(RESOLVED_REFS, "False", missing[0].code, _described(missing))
+        return accepted, StatusCondition(RESOLVED_REFS, "False", missing[0].code, _described(missing))
     if not is_used:
-        return accepted, Condition(RESOLVED_REFS, "Unknown", NOT_ACCEPTED)
-    return accepted, Condition(RESOLVED_REFS, "True", RESOLVED_REFS)
+        return accepted, StatusCondition(RESOLVED_REFS, "Unknown", NOT_ACCEPTED)
+    return accepted, StatusCondition(RESOLVED_REFS, "True", RESOLVED_REFS)
 
 
-def of_acknowledged(diagnostics: Sequence[Diagnostic], live: Condition) -> Condition:
+def of_acknowledged(diagnostics: Sequence[Diagnostic], live: StatusCondition) -> StatusCondition:
     """Programmed, for an object that no proxy lacks. That is also true of a policy whose pods have no proxy."""
     unenforced = [each for each in diagnostics if is_about_whole_policy(each)]
-    return Condition(PROGRAMMED, "False", NO_PROXY, _described(unenforced)) if unenforced else live
+    return StatusCondition(PROGRAMMED, "False", NO_PROXY, _described(unenforced)) if unenforced else live
 
 
-def of_lags(lags: Sequence[Lag], silent_replicas: Sequence[str]) -> Condition:
+def of_lags(lags: Sequence[Lag], silent_replicas: Sequence[str]) -> StatusCondition:
     """Programmed, for an object that is not live."""
     rejections = sorted({text for lag in lags for text in lag.rejections})
     named = sorted({text for lag in lags for text in lag.proxies})[:MAX_NAMED_PROXIES]
     unnamed = sum(lag.count for lag in lags) - len(named)
     lines = [*rejections, *named, *([f"and {unnamed} more; see meshctl proxy-status"] if unnamed > 0 else [])]
     lines += [f"the replica {name} has not reported on it" for name in sorted(silent_replicas)]
-    return Condition(PROGRAMMED, "False", REJECTED if rejections else PENDING, _text(lines))
+    return StatusCondition(PROGRAMMED, "False", REJECTED if rejections else PENDING, _text(lines))
+
+
+def stamped(ours: Iterable[StatusCondition], stored: Iterable[StatusCondition]) -> tuple[StatusCondition, ...]:
+    """Gives each condition its `lastTransitionTime`: the stored one while its status is the same, or else now."""
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    since = {(old.type, old.status): old.last_transition_time for old in stored}
+    return tuple(replace(new, last_transition_time=since.get((new.type, new.status)) or now) for new in ours)
+
+
+class ParentConditions(NamedTuple):
+    """A route's conditions for one parent. Take `ref` from the stored spec, where it has its defaults."""
+
+    ref: Object
+    conditions: Sequence[StatusCondition]
 
 
 class StoredStatus:
-    """An object's status as it is stored. Our CRDs let anything be written there."""
+    """A custom resource's status, or one entry of its `parents`. Our CRDs let anything be written there."""
 
-    def __init__(self, content: bytes) -> None:
-        status = msgspec.json.decode(content)
-        self._status: dict[str, Any] = status if isinstance(status, dict) else {}
-        listed = self._status.get("conditions")
-        self._conditions: list[Any] = listed if isinstance(listed, list) else []
+    def __init__(self, status: object) -> None:
+        self._status: Object = status if isinstance(status, dict) else {}
+        self._conditions = self._list("conditions")
 
-    def get(self, name: str, generation: int) -> Condition | None:
+    def get(self, name: str, generation: int) -> StatusCondition | None:
+        """The condition without its time, if it is about this generation."""
         found = self._find(name)
         if not found or found.get(_OBSERVED, self._status.get(_OBSERVED)) != generation:
             return None
-        return Condition(*(str(found.get(field, "")) for field in Condition._fields))
+        return replace(_condition(found), last_transition_time="")
 
-    def patch(self, ours: Sequence[Condition], generation: int, now: str) -> dict[str, Any] | None:
+    def patch(self, ours: Sequence[StatusCondition], generation: int) -> Object | None:
         """What to merge into the status, if anything differs. All that other writers put there stays."""
-        theirs = [each for each in self._conditions if not (isinstance(each, dict) and each.get("type") in _TYPES)]
-        is_current = all(self.get(each.type, generation) == each for each in ours)
+        theirs = [raw for raw in self._conditions if _field(raw, "type") not in _TYPES]
+        is_current = all(self.get(condition.type, generation) == condition for condition in ours)
         if is_current and len(ours) + len(theirs) == len(self._conditions):
             return None
-        written = []
-        for each in ours:
-            before = self._find(each.type)
-            since = before.get("lastTransitionTime") if before.get("status") == each.status else None
-            written.append(each._asdict() | {_OBSERVED: generation, "lastTransitionTime": since or now})
+        timed = stamped(ours, (_condition(self._find(name)) for name in _TYPES))
+        written = [msgspec.to_builtins(condition) | {_OBSERVED: generation} for condition in timed]
         # The status's own observedGeneration is Istio's. kubectl needs it only where a CRD drops that of a condition.
         is_dropped = ours and (earlier := self._find(PROGRAMMED)) and _OBSERVED not in earlier
         return {"conditions": [*written, *theirs], **({_OBSERVED: generation} if is_dropped else {})}
 
-    def _find(self, name: str) -> dict[str, Any]:
-        return next((each for each in self._conditions if isinstance(each, dict) and each.get("type") == name), {})
+    def patch_parents(self, controller: str, ours: Sequence[ParentConditions], generation: int) -> Object | None:
+        """The same for `status.parents`, as a Gateway API route has it. Other controllers' entries stay."""
+        stored = self._list("parents")
+        entries = [entry for entry in stored if _field(entry, "controllerName") != controller]
+        for ref, conditions in ours:
+            identity = {"parentRef": ref, "controllerName": controller}
+            matching = (entry for entry in stored if all(_field(entry, name) == identity[name] for name in identity))
+            entry = next(matching, identity)
+            entries.append(entry | (StoredStatus(entry).patch(conditions, generation) or {}))
+        # Order does not count, or two controllers would each move their own entries for ever.
+        is_current = len(entries) == len(stored) and all(entry in stored for entry in entries)
+        return None if is_current else {"parents": entries}
+
+    def _list(self, name: str) -> list[Any]:
+        return listed if isinstance(listed := self._status.get(name), list) else []
+
+    def _find(self, name: str) -> Object:
+        return next((raw for raw in self._conditions if _field(raw, "type") == name), {})
+
+
+def _field(raw: object, name: str) -> Any:
+    return raw.get(name) if isinstance(raw, dict) else None
+
+
+def _condition(raw: Object) -> StatusCondition:
+    return StatusCondition(*(str(raw.get(name) or "") for name in StatusCondition.__struct_encode_fields__))

@@ -31,7 +31,7 @@ class Replicas:
     """The replica whose annotation sorts first writes status. Two at once do no harm, as each waits for the other."""
 
     def __init__(self, client: KubeClient, namespace: str, replica: str) -> None:
-        self.replica = replica
+        self.name = replica
         self._client = client
         self._leases = api_path("coordination.k8s.io", "leases", namespace)
         self._own = _PREFIX + tag(replica)

@@ -3,13 +3,17 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.keys import ObjectKey
+from controlplane.config.kubernetes.reported import PENDING, StatusCondition
 from controlplane.pipeline.compiler import CommitResult, Compiler
 from controlplane.sources.stored import StoredObject
 from controlplane.status import conditions
-from controlplane.status.conditions import Condition, StoredStatus
+from controlplane.status.conditions import StoredStatus
 from controlplane.status.record import UNREPORTED, Lag, ReplicaRecord, kind_name, position, tag
+from controlplane.status.writer import StatusPatch
 from controlplane.translate.checks.no_proxy import is_about_whole_policy
 
 # Most changes are live sooner than this, and then cost one write and not two.
@@ -23,7 +27,7 @@ class TrackedObject:
     stored: StoredObject
     tag: str
     version: int  # Where a replica's watch must have got to, to have seen this content.
-    is_surveyed: bool = False
+    has_acks: bool = False
     waiting_since: float | None = None
 
 
@@ -71,8 +75,8 @@ class StatusTracker:
         self.touch(key)
         # After a restart, what was live stays so.
         if not before and (_says(stored, conditions.LIVE) or _says(stored, conditions.LIVE_AS_DRY_RUN)):
-            tracked.is_surveyed = self._compiler.db.serial == 0
-        if not tracked.is_surveyed:
+            tracked.has_acks = self._compiler.db.serial == 0
+        if not tracked.has_acks:
             self.unsettled[key] = PendingChange(self.unsettled[key].since if key in self.unsettled else now)
         return True
 
@@ -97,14 +101,14 @@ class StatusTracker:
     def _unsettle(self, keys: Iterable[ObjectKey], change: PendingChange) -> None:
         for key in keys:
             if tracked := self.objects.get(key):
-                tracked.is_surveyed, self.unsettled[key] = False, change
+                tracked.has_acks, self.unsettled[key] = False, change
 
-    def surveyed(self, changes: Mapping[ObjectKey, PendingChange], lagging: Collection[ObjectKey]) -> None:
-        """A survey has judged these changes. Any object that has changed again since then awaits the next."""
+    def note_acks(self, changes: Mapping[ObjectKey, PendingChange], lagging: Collection[ObjectKey]) -> None:
+        """Proxies' answers to these changes have been collected. An object that has changed since then waits again."""
         for key, change in changes.items():
             if self.unsettled.get(key) is change:
-                if not self.objects[key].is_surveyed:
-                    self.objects[key].is_surveyed = True
+                if not self.objects[key].has_acks:
+                    self.objects[key].has_acks = True
                     self.touch(key)
                 if key not in lagging:
                     del self.unsettled[key]
@@ -136,17 +140,22 @@ class StatusTracker:
         for key in keys:
             self.touch(key)
 
-    def remind(self, key: ObjectKey, time: float) -> None:
-        self._reminders[key] = time
+    def take_dirty(self) -> Iterable[ObjectKey]:
+        """The objects whose status may have to change, the newest last."""
+        dirty, self._dirty = self._dirty, {}
+        return dirty
 
-    def next_dirty(self) -> ObjectKey | None:
-        """The newest first: somebody may be waiting for an edit, while thousands await their first status."""
-        return self._dirty.popitem()[0] if self._dirty else None
+    def patch(self, key: ObjectKey, now: float) -> StatusPatch | None:
+        if key not in self.objects or (ours := self.conditions(key, now)) is None:
+            return None
+        stored = self.objects[key].stored
+        status = StoredStatus(msgspec.json.decode(stored.status)).patch(ours, stored.generation)
+        return StatusPatch.of(stored, status) if status else None
 
-    def conditions(self, key: ObjectKey, now: float) -> tuple[Condition, ...] | None:
+    def conditions(self, key: ObjectKey, now: float) -> tuple[StatusCondition, ...] | None:
         """What its status should say, or None if it is too early to tell."""
         tracked = self.objects[key]
-        if not tracked.is_surveyed:
+        if not tracked.has_acks:
             return None
         self._unreported.discard(key)
         diagnostics, is_used = self._compiler.diagnostics_of(key), self._compiler.value_of(key) is not None
@@ -159,18 +168,18 @@ class StatusTracker:
         if programmed.status == "True":
             programmed = conditions.of_acknowledged(diagnostics, programmed)
         # What an object refers to may be further down in the same `kubectl apply`.
-        is_final = programmed.reason not in (conditions.PENDING, conditions.NO_PROXY)
+        is_final = programmed.reason not in (PENDING, conditions.NO_PROXY)
         if is_final and not any(map(conditions.is_missing_reference, diagnostics)):
             tracked.waiting_since = None
         else:
             if tracked.waiting_since is None:
                 tracked.waiting_since = now
             if now < tracked.waiting_since + PATIENCE_SECONDS:
-                self.remind(key, tracked.waiting_since + PATIENCE_SECONDS)
+                self._reminders[key] = tracked.waiting_since + PATIENCE_SECONDS
                 return None
         return (*judged, programmed)
 
-    def _programmed(self, key: ObjectKey, tracked: TrackedObject, judged: Sequence[Condition]) -> Condition:
+    def _programmed(self, key: ObjectKey, tracked: TrackedObject, judged: Sequence[StatusCondition]) -> StatusCondition:
         lags = [record.lags[tracked.tag] for record in self._records if tracked.tag in record.lags]
         silent = [
             record.replica
@@ -189,8 +198,8 @@ class StatusTracker:
         return conditions.of_lags(lags, silent)
 
 
-def _says(stored: StoredObject, *expected: Condition) -> bool:
-    status = StoredStatus(stored.status)
+def _says(stored: StoredObject, *expected: StatusCondition) -> bool:
+    status = StoredStatus(msgspec.json.decode(stored.status))
     return all(status.get(each.type, stored.generation) == each for each in expected)
 
 

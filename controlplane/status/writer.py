@@ -1,89 +1,136 @@
-"""Writes statuses that differ from what they should be, a few at a time."""
+"""The one writer of status, for every kind: a queue, a rate limit, and what happens after a conflict or a refusal."""
 
 import asyncio
 import logging
-from collections.abc import Callable
-from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from typing import NamedTuple
 
 from controlplane.config.keys import GroupKind, ObjectKey
-from controlplane.kube.api import MERGE, reason_of, status_of
+from controlplane.kube.api import MERGE, Object, reason_of, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.sources.stored import StoredObject
-from controlplane.status.conditions import StoredStatus
-from controlplane.status.tracker import StatusTracker
 
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 16
+WRITES_PER_SECOND = 100
 RETRY_SECONDS = 5.0
-# However often somebody undoes our write, an object is written this many times in `RETRY_SECONDS` at most.
+# However often somebody undoes our write, it is made this many times in `RETRY_SECONDS` at most.
 MAX_REWRITES = 5
 
 
-class _Write(NamedTuple):
-    key: ObjectKey
-    stored: StoredObject
-    status: dict[str, Any]
+class StatusPatch(NamedTuple):
+    """A PATCH of an object's status subresource.
+
+    `generation` tells a new status from a rewrite. `replaces` stands for the stored status, so that no patch is sent
+    again while the watch has yet to show its result.
+    """
+
+    path: str
+    body: Object
+    media_type: str
+    generation: Hashable
+    replaces: Hashable
+
+    @classmethod
+    def of(cls, stored: StoredObject, status: Object) -> "StatusPatch":
+        """For a custom resource. It fails if anyone has written the object since, which the watch then shows."""
+        body = {"metadata": {"resourceVersion": stored.resource_version}, "status": status}
+        return cls(f"{stored.path}/status", body, MERGE, stored.generation, stored.resource_version)
+
+
+# Called just before each attempt, so that a retry writes what is true by then. None if there is nothing to write.
+MakePatch = Callable[[ObjectKey], StatusPatch | None]
 
 
 class StatusWriter:
-    def __init__(self, client: KubeClient, board: StatusTracker, count: Callable[[str], None]) -> None:
-        self._client, self._board, self._count = client, board, count
-        self._complaints: dict[GroupKind, int] = {}
-        self._refused_until: dict[GroupKind, float] = {}
-        self._recent: dict[tuple[ObjectKey, int], list[str]] = {}
-        self._recent_until = 0.0
+    """Writes the newest entry of its queue first: somebody may be waiting for an edit, while thousands are older.
 
-    async def write_batch(self) -> int:
+    It does not know which replica may write; whoever enqueues does. `idle` is awaited between batches.
+    """
+
+    def __init__(self, client: KubeClient, count: Callable[[str], None], idle: Callable[[], Awaitable[None]]) -> None:
+        self._client, self._count, self._idle = client, count, idle
+        self._queue: dict[ObjectKey, MakePatch] = {}
+        self._enqueued = asyncio.Event()
+        self._logged: dict[GroupKind, int] = {}
+        # These three last until the next retry.
+        self._deferred: dict[ObjectKey, MakePatch] = {}
+        self._refused: set[GroupKind] = set()
+        self._sent: dict[ObjectKey, tuple[Hashable, list[Hashable]]] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._queue)
+
+    def enqueue(self, keys: Iterable[ObjectKey], make_patch: MakePatch) -> None:
+        for key in keys:
+            self._queue.pop(key, None)
+            self._queue[key] = make_patch
+            self._enqueued.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._retry())
+            while await self._enqueued.wait():
+                self._enqueued.clear()
+                while count := await self._write_batch():
+                    await asyncio.sleep(count / WRITES_PER_SECOND)
+                    await self._idle()
+
+    async def _retry(self) -> None:
+        while True:
+            await asyncio.sleep(RETRY_SECONDS)
+            # What failed was deferred first, so it is tried last and cannot starve the rest of its kind.
+            self._queue = self._deferred | self._queue
+            self._deferred, self._refused, self._sent = {}, set(), {}
+            self._enqueued.set()
+
+    async def _write_batch(self) -> int:
         """Returns how many writes it tried."""
-        batch: list[_Write] = []
-        while len(batch) < BATCH_SIZE and (key := self._board.next_dirty()):
-            batch += filter(None, [self._plan(key, asyncio.get_running_loop().time())])
+        batch: list[tuple[ObjectKey, MakePatch, StatusPatch]] = []
+        while self._queue and len(batch) < BATCH_SIZE:
+            key, make_patch = self._queue.popitem()
+            try:
+                if patch := self._next_patch(key, make_patch):
+                    batch.append((key, make_patch, patch))
+            except Exception:  # Proxies must be served whatever goes wrong here.
+                log.exception("a bug raised while reporting status")
             await asyncio.sleep(0)  # After a restart there are thousands to compare, and pushes come first.
-        await asyncio.gather(*map(self._write, batch))
+        for error in await asyncio.gather(*(self._write(*write) for write in batch), return_exceptions=True):
+            if error:
+                log.error("a bug raised while reporting status", exc_info=error)
         return len(batch)
 
-    def _plan(self, key: ObjectKey, now: float) -> _Write | None:
-        if now >= self._recent_until:
-            self._recent, self._recent_until = {}, now + RETRY_SECONDS
-        stored = self._board.objects[key].stored
-        replaced = self._recent.get((key, stored.generation), [])
-        if len(replaced) >= MAX_REWRITES or stored.resource_version in replaced:
-            self._board.remind(key, self._recent_until)  # If the watch shows us our own write first, that does too.
+    def _next_patch(self, key: ObjectKey, make_patch: MakePatch) -> StatusPatch | None:
+        if (patch := make_patch(key)) is None:
             return None
-        if now < self._refused_until.get(key.group_kind, 0):
-            self._board.remind(key, self._refused_until[key.group_kind])
+        generation, replaced = self._sent.get(key, (None, []))
+        if generation != patch.generation:
+            replaced = []
+        if key.group_kind in self._refused or len(replaced) >= MAX_REWRITES or patch.replaces in replaced:
+            self._deferred[key] = make_patch
             return None
-        ours = self._board.conditions(key, now)
-        time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        if ours is None or not (status := StoredStatus(stored.status).patch(ours, stored.generation, time)):
-            return None
-        self._recent[key, stored.generation] = [*replaced, stored.resource_version]
-        return _Write(key, stored, status)
+        self._sent[key] = patch.generation, [*replaced, patch.replaces]
+        return patch
 
-    async def _write(self, write: _Write) -> None:
-        # The version makes it fail if the object or another writer's condition has changed, which the watch then shows.
-        patch = {"metadata": {"resourceVersion": write.stored.resource_version}, "status": write.status}
+    async def _write(self, key: ObjectKey, make_patch: MakePatch, patch: StatusPatch) -> None:
         try:
-            await self._client.send("PATCH", f"{write.stored.path}/status", patch, MERGE)
+            await self._client.send("PATCH", patch.path, patch.body, patch.media_type)
         except API_FAILURES as error:
-            self._failed(write.key, error)
+            self._deferred[key] = make_patch
+            self._note_failure(key, error)
         else:
             self._count("written")
-            self._complaints.pop(write.key.group_kind, None)
+            self._logged.pop(key.group_kind, None)
 
-    def _failed(self, key: ObjectKey, error: Exception) -> None:
-        status, retry_at = status_of(error), asyncio.get_running_loop().time()
-        retry_at += RETRY_SECONDS
-        self._board.remind(key, retry_at)
-        if status in (404, 409):
+    def _note_failure(self, key: ObjectKey, error: Exception) -> None:
+        if (status := status_of(error)) in (404, 409):
             self._count("outdated")
             return
         self._count("failed")
         if status not in (400, 413, 422):  # Those are about this object alone.
-            self._refused_until[key.group_kind] = retry_at
-        if self._complaints.get(key.group_kind) != status:
-            self._complaints[key.group_kind] = status
-            details = {"object": str(key), "error": reason_of(error)}
-            log.warning("cannot write status; retrying", extra=details)
+            self._refused.add(key.group_kind)
+        if self._logged.get(key.group_kind) != status:
+            self._logged[key.group_kind] = status
+            log.warning("cannot write status; retrying", extra={"object": str(key), "error": reason_of(error)})

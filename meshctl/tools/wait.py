@@ -5,14 +5,18 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-import msgspec
-
 from controlplane.config.istio.authorization_policy import DRY_RUN, is_marked_dry_run
 from controlplane.config.kinds import KINDS, Kind, Origin
-from controlplane.config.kubernetes.reported import ACCEPTED, PROGRAMMED, REJECTED, RESOLVED_REFS
+from controlplane.config.kubernetes.reported import (
+    ACCEPTED,
+    PROGRAMMED,
+    REJECTED,
+    RESOLVED_REFS,
+    StatusCondition,
+)
 from controlplane.config.schema.spec import likely_field
 from controlplane.kube.api import Object, api_path
-from controlplane.status.conditions import LIVE_AS_DRY_RUN, NO_PROXY, Condition, StoredStatus
+from controlplane.status.conditions import LIVE_AS_DRY_RUN, NO_PROXY, StoredStatus
 from meshctl.errors import CommandError
 from meshctl.inputs.files import read_files
 from meshctl.inputs.raw import at, group_and_kind, text_at
@@ -117,13 +121,13 @@ def _read(cluster: KubeCluster, target: WaitTarget) -> Object:
     raise CommandError(f"there is no {target}")
 
 
-def _lines(*conditions: Condition | None) -> list[str]:
+def _lines(*conditions: StatusCondition | None) -> list[str]:
     return [line for condition in conditions if condition for line in condition.message.split("\n") if line]
 
 
 def rollout_status(cluster: KubeCluster, target: WaitTarget) -> RolloutStatus:
     resource = _read(cluster, target)
-    status, generation = StoredStatus(msgspec.json.encode(resource.get("status"))), resource["metadata"]["generation"]
+    status, generation = StoredStatus(resource.get("status")), resource["metadata"]["generation"]
     accepted, resolved, programmed = (status.get(name, generation) for name in (ACCEPTED, RESOLVED_REFS, PROGRAMMED))
     if accepted and accepted.status == "False":
         return RolloutStatus(RolloutState.NOT_ACCEPTED, _lines(accepted))

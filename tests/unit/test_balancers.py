@@ -12,6 +12,7 @@ from controlplane.kube.api import ApiError
 from controlplane.model.balancer import ProviderName, matching_ingress_host
 from controlplane.providers.context import BalancerState
 from controlplane.status import balancers as reports
+from controlplane.status import writer
 from controlplane.translate.balancers import balancers
 from meshctl.cli import main
 from tests.support.compiled import Compiled
@@ -212,26 +213,34 @@ def test_an_ingress_that_is_not_read_whole_or_has_no_class_in_the_input_is_noted
 
 def test_refused_status_writes_are_retried_together_and_logged_once(monkeypatch, caplog):
     class Refusing:
-        async def send(self, _method, where, _body):
+        async def send(self, _method, where, _body, _media_type):
             sent.append(where)
             if len(sent) == 9:
-                task.cancel()
+                done.set()
             raise ApiError(403, f"{where} is forbidden")
 
-    monkeypatch.setattr(reports, "RETRY_SECONDS", 0.01)
-    monkeypatch.setattr(reports, "PAUSE_SECONDS", 0)
+    async def scenario():
+        status_writer = writer.StatusWriter(Refusing(), lambda _: None, lambda: asyncio.sleep(0))
+        reporter = reports.BalancerReporter(status_writer, compiled.compiler)
+        tasks = [
+            asyncio.create_task(work) for work in (status_writer.run(), reporter.run(lambda *_: BalancerState(True)))
+        ]
+        await done.wait()
+        for task in tasks:
+            task.cancel()
+
+    monkeypatch.setattr(writer, "RETRY_SECONDS", 0.01)
     compiled, sent = Compiled(*CLASSES, WEB, *(ingress(name, defaultBackend=backend("web")) for name in "abc")), []
-    with asyncio.Runner() as runner, pytest.raises(asyncio.CancelledError):
-        writer = reports.BalancerReporter(Refusing(), compiled.compiler)
-        task = runner.get_loop().create_task(writer.run(lambda *_: BalancerState(True)))
-        runner.run(asyncio.wait_for(task, 60))
-    assert sent == sent[:3] * 3
-    assert sorted(each.object for each in caplog.records) == [f"Ingress book/{name}" for name in "abc"]
+    done = asyncio.Event()
+    asyncio.run(scenario())
+    paths = [f"/apis/networking.k8s.io/v1/namespaces/book/ingresses/{name}/status" for name in "abc"]
+    assert [sorted(sent[start : start + 3]) for start in (0, 3, 6)] == [paths] * 3
+    assert [record.object for record in caplog.records] == ["Ingress book/a"]
 
 
 def test_addresses_are_cleared_only_from_the_version_that_had_ours():
     written = annotated(ingress("a"), {"meshctl.io/addresses": "192.0.2.1"})
     written["metadata"]["resourceVersion"] = "7"
     before = reported(written | {"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}})
-    patch = reports._patch(INGRESS.key("book", "a"), before, reports._cleared(before))
+    patch = reports._patch_body(INGRESS.key("book", "a"), before, reports._cleared(before))
     assert (patch["metadata"]["resourceVersion"], patch["status"]) == ("7", {"loadBalancer": {"ingress": None}})

@@ -1,8 +1,8 @@
 """From edits and proxies' answers to conditions, with the real compiler and sessions and a clock that tests move."""
 
-import json
 
 import pytest
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from controlplane.config import keys
@@ -59,8 +59,7 @@ class Client:
 class Replica:
     def __init__(self):
         self.compiled = Compiled(service("reviews", "10.96.0.20"), service("ratings", "10.96.0.30"))
-        self.compiled.compiler.traces_causes = True
-        self.board, self.clients, self.now, self.version = StatusTracker(self.compiled.compiler), [], 0, 0
+        self.tracker, self.clients, self.now, self.version = StatusTracker(self.compiled.compiler), [], 0, 0
 
     def connect(self, proxy, answers=True):
         self.clients.append(client := Client(self, proxy))
@@ -73,25 +72,25 @@ class Replica:
         manifest["metadata"] |= {"generation": self.version, "resourceVersion": str(self.version)}
         key, [kind] = parsed(manifest).key, (each for each in KINDS if each.name == manifest["kind"])
         if kind.is_istio:
-            self.board.observe(key, stored(kind, "", manifest), self.now)
-        self.board.committed(self.compiled.apply(*[manifest] * is_compiled), self.now)
+            self.tracker.observe(key, stored(kind, "", manifest), self.now)
+        self.tracker.committed(self.compiled.apply(*[manifest] * is_compiled), self.now)
         return key
 
     def conditions(self, key, *others):
         for _ in range(2):
             self.now += PATIENCE_SECONDS / 2
-            unsettled = dict(self.board.unsettled)
-            survey = ProxyAcks(self.compiled.compiler, unsettled, self.now)
+            unsettled = dict(self.tracker.unsettled)
+            acks = ProxyAcks(self.compiled.compiler, unsettled, self.now)
             for client in self.clients:
-                survey.add(client)
-            lags = survey.lags(self.board.objects)
+                acks.add(client)
+            lags = acks.lags(self.tracker.objects)
             self.record = ReplicaRecord(
-                "own", dict(self.board.seen), {tag(k): v for k, v in lags.items()}, self.board.obstacles
+                "own", dict(self.tracker.seen), {tag(k): v for k, v in lags.items()}, self.tracker.obstacles
             )
-            self.board.learn([self.record, *others], self.now)
-            self.board.surveyed(unsettled, lags)
-            self.board.conditions(key, self.now - PATIENCE_SECONDS)
-        return self.board.conditions(key, self.now)
+            self.tracker.learn([self.record, *others], self.now)
+            self.tracker.note_acks(unsettled, lags)
+            self.tracker.conditions(key, self.now - PATIENCE_SECONDS)
+        return self.tracker.conditions(key, self.now)
 
     def programmed(self, key, *others):
         condition = self.conditions(key, *others)[-1]
@@ -198,10 +197,10 @@ def test_a_record_of_any_size_fits_and_never_vouches_for_an_object_that_lags(cou
 
 
 def patch(status, ours=(LIVE,), generation=2):
-    return StoredStatus(json.dumps(status).encode()).patch(ours, generation, "now")
+    return StoredStatus(status).patch(ours, generation)
 
 
-WRITTEN = LIVE._asdict() | {"observedGeneration": 2, "lastTransitionTime": "then"}
+WRITTEN = to_builtins(LIVE) | {"observedGeneration": 2, "lastTransitionTime": "then"}
 
 
 def test_a_status_is_written_only_if_it_differs_and_keeps_its_time_while_it_stays_true():
@@ -213,10 +212,10 @@ def test_a_status_is_written_only_if_it_differs_and_keeps_its_time_while_it_stay
 
 @pytest.mark.parametrize("status", [None, 5, {"conditions": "x"}, {"conditions": [None, {"type": []}]}])
 def test_any_status_can_be_added_to(status):
-    assert StoredStatus(json.dumps(patch(status)).encode()).get(PROGRAMMED, 2) == LIVE
+    assert StoredStatus(patch(status)).get(PROGRAMMED, 2) == LIVE
 
 
 def test_where_the_crd_drops_a_conditions_generation_the_status_has_one():
-    pruned = {"conditions": [LIVE._asdict()]}
+    pruned = {"conditions": [to_builtins(LIVE)]}
     assert patch(pruned)["observedGeneration"] == 2
     assert patch(pruned | {"observedGeneration": 2}) is None

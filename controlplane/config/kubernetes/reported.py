@@ -14,7 +14,9 @@ ACCEPTED, RESOLVED_REFS, PROGRAMMED = "Accepted", "ResolvedRefs", "Programmed"
 PENDING, REJECTED, NOT_ACCEPTED = "Pending", "Rejected", "NotAccepted"
 
 
-class ReportedCondition(Value, frozen=True, rename="camel"):
+class StatusCondition(Value, frozen=True, rename="camel"):
+    """A condition of any kind's status. It has no time until it is about to be written."""
+
     type: str
     status: str = ""
     reason: str = ""
@@ -28,7 +30,7 @@ class Reported(Value, frozen=True):
     `version` is the object's, while it has addresses of ours.
     """
 
-    conditions: tuple[ReportedCondition, ...] = ()
+    conditions: tuple[StatusCondition, ...] = ()
     addresses: tuple[str, ...] = ()
     own_addresses: tuple[str, ...] = ()
     proxied: tuple[str, ...] = ()
@@ -47,7 +49,7 @@ class _LoadBalancer(Value, frozen=True):
 
 class _Status(Value, frozen=True, rename="camel"):
     load_balancer: _LoadBalancer = _LoadBalancer()
-    conditions: tuple[ReportedCondition, ...] | None = None
+    conditions: tuple[StatusCondition, ...] | None = None
 
 
 _NOTHING = Reported()
@@ -64,7 +66,7 @@ def reported(raw: dict[str, Any]) -> Reported:
     if isinstance(annotations, dict) and ANNOTATION in annotations:
         try:
             conditions = conditions or msgspec.json.decode(
-                str(annotations[ANNOTATION]), type=tuple[ReportedCondition, ...]
+                str(annotations[ANNOTATION]), type=tuple[StatusCondition, ...]
             )
         except (msgspec.DecodeError, UnicodeError):
             conditions = ()

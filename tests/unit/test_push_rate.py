@@ -10,6 +10,8 @@ from controlplane.server.ads import AdsConnection
 from controlplane.server.push_rate import BURST, GAP_SECONDS, LargeWrites, PushRateLimiter
 from controlplane.server.stream_auth import AuthorizedStream
 from controlplane.xds.resources import ResourceType, View
+from tests.support.compiled import SIDECAR, Compiled
+from tests.support.objects import pod, route, service, virtual_service
 
 
 class Loop:
@@ -80,3 +82,25 @@ def test_an_edited_rule_does_not_wait_behind_pod_churn(monkeypatch):
     assert wake.is_set() and not wakes()
     config.causes = frozenset(["a VirtualService"])
     assert wakes()
+
+
+@pytest.mark.parametrize("tracks_acks", [False, True])
+def test_what_changed_decides_whether_a_push_waits(monkeypatch, tracks_acks):
+    """With files no status is tracked. The clock stands still, so all that is rate-limited waits after one burst."""
+    loop, wake, compiled = Loop(), asyncio.Event(), Compiled(service("reviews", "10.96.0.20"))
+    monkeypatch.setattr(asyncio, "get_running_loop", lambda: loop)
+    config = compiled.compiler.watch(SIDECAR)
+    stream = AuthorizedStream(SIDECAR, lambda: config.value, config)
+    AdsConnection(None, base_pb2.Node(), stream, wake, True, LargeWrites(), (lambda _: None) if tracks_acks else None)
+
+    def pushes(manifests):
+        count = 0
+        for manifest in manifests:
+            wake.clear()
+            compiled.apply(manifest)
+            count += wake.is_set()
+        return count
+
+    assert pushes(virtual_service("reviews", route("reviews", timeout=f"{n}s")) for n in range(1, 21)) == 20
+    assert pushes(pod(f"reviews-{n}", f"10.244.1.{n}", {"app": "reviews"}) for n in range(1, 21)) == BURST
+    assert pushes([virtual_service("reviews", route("reviews"))]) == 1
