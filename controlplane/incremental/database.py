@@ -1,5 +1,6 @@
-"""A query is a pure function of tables and of other queries. Its reads are recorded, even those that find nothing.
+"""The query engine: tables of inputs, and memoised queries that are kept up to date as those change.
 
+A query is a pure function of tables and of other queries. Its reads are recorded, even those that find nothing.
 A commit re-runs the readers of what changed and stops where a value comes out equal. A query may call only
 queries defined before it, so re-running in order of definition means that none ever sees a stale value.
 
@@ -28,14 +29,14 @@ _FEW_READERS = 8
 
 
 class Table(Generic[K, V]):
-    """Declares a table of inputs. Its rows live in a `Database`, under keys that can be sorted."""
+    """A table of inputs. Its rows live in a `Database`, under keys that can be sorted."""
 
     def __init__(self) -> None:
         self.indexes: list[Index[Any, Any]] = []
 
 
 class Index(Generic[K, R]):
-    """Files each row under any number of keys. A reader re-runs only if a value under its key changes."""
+    """An index of a table, with each row under any number of keys. A reader re-runs only if its key's values change."""
 
     def __init__(self, table: Table[Any, V], entries: Callable[[V], Iterable[tuple[K, R]]]) -> None:
         self.entries: Callable[[Any], Iterable[tuple[K, R]]] = entries
@@ -44,6 +45,8 @@ class Index(Generic[K, R]):
 
 
 class Query(Generic[P, R]):
+    """A memoised function, as `query` makes it. Its rank is its place in the order of definition."""
+
     def __init__(self, function: Callable[Concatenate["Database", P], R]) -> None:
         self.function = function
         self.name: str = function.__name__
@@ -88,7 +91,7 @@ class _Node:
         if isinstance(self.readers, set):
             self.readers.discard(reader)
         else:
-            self.readers = tuple([each for each in self.readers if each is not reader])
+            self.readers = tuple([other for other in self.readers if other is not reader])
 
 
 def _ignore() -> None:
@@ -96,7 +99,7 @@ def _ignore() -> None:
 
 
 class Watch(Generic[R]):
-    """Keeps a query's value up to date until it is closed. `serial` and `causes` are those of its last change."""
+    """A query's value, kept up to date until `close`. `serial` and `causes` are those of its last change."""
 
     __slots__ = ("_db", "_node", "causes", "on_change", "serial")
 
@@ -130,9 +133,10 @@ _Reader = _Node | Watch[Any]
 
 
 class Database:
-    """Without `on_error`, a query that raises fails the commit. With it, the query keeps its last value.
+    """The rows of every table, and the value of every query that is being watched.
 
-    It is then among `failing` until it runs well. A row that an index raises for is left in `unwritten`.
+    Without `on_error`, a query that raises fails the commit. With it, the query keeps its last value, and is among
+    `failing` until it runs well. A row that an index raises for is left in `unwritten`.
     """
 
     def __init__(self, on_error: Callable[[str, Exception], None] | None = None) -> None:
@@ -163,17 +167,17 @@ class Database:
         return row
 
     def peek(self, table: Table[K, V], key: K) -> V | None:
-        """For use outside queries: the read is not recorded."""
+        """A row, for use outside queries: the read is not recorded."""
         row: V | None = self._rows[table].get(key)
         return row
 
     def find(self, index: Index[K, R], key: K) -> list[R]:
         """What is filed under the key, in the order of the rows' keys and never of their arrival."""
         self._read(index, key)
-        bucket = (self._buckets.get(index) or self._built(index)).get(key)
+        bucket = (self._buckets.get(index) or self._build_index(index)).get(key)
         return [bucket[row] for row in sorted(bucket)] if bucket else []
 
-    def _built(self, index: Index[Any, Any]) -> dict[Any, dict[Any, Any]]:
+    def _build_index(self, index: Index[Any, Any]) -> dict[Any, dict[Any, Any]]:
         if index not in self._buckets:
             buckets: dict[Any, dict[Any, Any]] = {}
             for key, row in self._rows[index.table].items():
@@ -235,7 +239,7 @@ class Database:
         self.serial += 1
         for source, key in self._write_staged():
             if written := self._nodes[source].get(key):
-                self._explain(written, ())
+                self._assign_causes(written, ())
                 changed(written)
         while ranks:
             for node in queued.pop(heapq.heappop(ranks)):
@@ -244,7 +248,7 @@ class Database:
                 keeps_last = isinstance(value, Exception) and not isinstance(node.value, Exception)
                 if not keeps_last and value != node.value:
                     node.value = value
-                    self._explain(node, earlier_reads)
+                    self._assign_causes(node, earlier_reads)
                     changed(node)
         for node in self._caused:
             node.causes = _NO_CAUSES
@@ -254,7 +258,7 @@ class Database:
             watch.on_change()
 
     def _write_staged(self) -> Iterable[tuple[Any, Any]]:
-        """Returns the slots that changed."""
+        """Store the staged rows, and return the slots that changed."""
         staged, causes, self._staged, self._staged_causes = self._staged, self._staged_causes, {}, {}
         slots: dict[tuple[Any, Any], list[Hashable]] = {}
         for (table, key), row in staged.items():
@@ -264,7 +268,7 @@ class Database:
         self._slot_causes = {slot: frozenset(found) for slot, found in slots.items() if found}
         return slots
 
-    def _explain(self, node: _Node, earlier_reads: tuple[_Node, ...]) -> None:
+    def _assign_causes(self, node: _Node, earlier_reads: tuple[_Node, ...]) -> None:
         """Give a changed or new value its causes. Thousands of values may have the same ones, and share one set."""
         if not self._slot_causes:
             return
@@ -317,7 +321,7 @@ class Database:
             if isinstance(source, Query):
                 node.value = self._run(node)
             self._nodes[source][key] = node
-            self._explain(node, ())
+            self._assign_causes(node, ())
         if self._reads is None:
             self._unread.append(node)
         else:

@@ -1,4 +1,4 @@
-"""Where the queries that raise stand in a database: what they have read, and who waits for them."""
+"""What the queries that raise have read, and which watches depend on them."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -15,7 +15,8 @@ def failing_calls(db: Database) -> dict[Call, set[Call]]:
 
     def watched(node: _Node) -> set[Call]:
         if node not in above:
-            parts = ({(node.source, node.key)} if isinstance(each, Watch) else watched(each) for each in node.readers)
+            call = node.source, node.key
+            parts = ({call} if isinstance(reader, Watch) else watched(reader) for reader in node.readers)
             above[node] = set[Call]().union(*parts)
         return above[node]
 

@@ -104,7 +104,7 @@ class AdsConnection:
         while isinstance(content := await self._context.read(), bytes):
             AdsConnection.turns += 1
             self.receive(decode_request(content, self.delta))
-            if not self._session.is_at_rest:
+            if not self._session.is_idle:
                 self._wake.set()
 
     def receive(self, request: Request) -> None:

@@ -17,7 +17,7 @@ class ProtocolError(Exception):
 
 
 class Request(msgspec.Struct, frozen=True, gc=False):
-    """`names` is the whole subscription under state-of-the-world, and additions to it under delta."""
+    """A discovery request. `names` is the whole subscription under state-of-the-world, and additions under delta."""
 
     type_url: str
     names: Sequence[str] = ()
@@ -31,6 +31,8 @@ class Request(msgspec.Struct, frozen=True, gc=False):
 
 
 class Response(msgspec.Struct, frozen=True):
+    """A discovery response, not yet encoded for either protocol."""
+
     kind: ResourceType
     nonce: str
     resources: Sequence[Resource]
@@ -62,7 +64,7 @@ def version_of(resources: Iterable[Resource]) -> str:
 
 
 def response_parts(response: Response, delta: bool) -> list[bytes]:
-    """Joined, they are the message."""
+    """The encoded response, in parts that the caller joins."""
     version = version_of(response.resources)
     parts = [_TYPE_FIELDS[response.kind], field(5, response.nonce.encode()), field(1, version.encode())]
     for resource in response.resources:

@@ -1,4 +1,4 @@
-"""Who a client says it is."""
+"""Reads who a client says it is from the `Node` of its first request."""
 
 import ipaddress
 import re
@@ -10,7 +10,7 @@ from controlplane.xds.messages import ProtocolError
 
 _NODE_ID = re.compile(r"(sidecar|router|node)~([^~]{1,64})~([^~]{1,253})\.([-a-z0-9]{1,63})~[^~]{0,300}")
 _MAX_ADDRESSES = 16
-_USUAL_DRAIN_SECONDS = 45
+_DEFAULT_DRAIN_SECONDS = 45
 
 
 def _address(text: str) -> str:
@@ -47,9 +47,9 @@ def proxy_of(node: base_pb2.Node) -> Proxy:
 
 
 def drain_seconds(node: base_pb2.Node) -> int:
-    """Envoy does not report its --drain-time-s, so the bootstrap says it."""
+    """The proxy's drain time. Envoy does not report its --drain-time-s, so the bootstrap puts it in the metadata."""
     metadata = node.metadata.fields
-    text = metadata["DRAIN_SECONDS"].string_value if "DRAIN_SECONDS" in metadata else str(_USUAL_DRAIN_SECONDS)
+    text = metadata["DRAIN_SECONDS"].string_value if "DRAIN_SECONDS" in metadata else str(_DEFAULT_DRAIN_SECONDS)
     if not re.fullmatch("[0-9]{1,5}", text):
         raise ProtocolError(f"the node's DRAIN_SECONDS, {text!r:.40}, is not a whole number of seconds as text")
     return int(text)

@@ -1,4 +1,4 @@
-"""Which changes a proxy has yet to acknowledge, and which it has rejected.
+"""Which changes a proxy has yet to acknowledge, which it has rejected, and which wait for its listeners to drain.
 
 A push costs one dictionary entry here and an acknowledgement nothing. The rest is worked out when somebody asks.
 """
@@ -8,7 +8,20 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from controlplane.xds.messages import Request, version_of
-from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, ResourceType, Snapshot, View
+from controlplane.xds.resources import (
+    CDS,
+    ECDS,
+    EDS,
+    LDS,
+    RDS,
+    SDS,
+    TYPES_BY_URL,
+    Layer,
+    Resource,
+    ResourceType,
+    Snapshot,
+    View,
+)
 from controlplane.xds.session import Session
 from controlplane.xds.subscription import Rejection, Subscription
 
@@ -18,7 +31,6 @@ FIRST_REQUESTS_SECONDS = 1.0
 DRAIN_MARGIN_SECONDS = 0.5
 
 _KINDS = tuple(ResourceType)
-_BY_URL = {kind.value: kind for kind in _KINDS}
 _NAMED_BY: dict[ResourceType, tuple[ResourceType, ...]] = {
     CDS: (),
     LDS: (),
@@ -35,14 +47,18 @@ def replaces_listeners(old: View, new: View) -> bool:
 
 
 def holds_other_listeners(first: Request, current: View) -> bool:
-    """Whether a proxy that has reconnected has any that are about to be replaced."""
+    """Whether a proxy that has reconnected has listeners that are about to be replaced."""
     if first.accepted_version:
         return first.accepted_version != version_of(filter(None, current.get_all(sorted(set(current.names())))))
-    return replaces_listeners(View((Layer(Resource(*each) for each in first.held_versions.items()),)), current)
+    held = Layer(Resource(name, version) for name, version in first.held_versions.items())
+    return replaces_listeners(View((held,)), current)
 
 
 class Drains:
-    """`seconds` is the proxy's drain time. None stands for the config that it got after it reconnected."""
+    """The policies that a proxy has acknowledged while it may still hold connections that they refuse.
+
+    `seconds` is the proxy's drain time. A cause of None stands for the config that it got after it reconnected.
+    """
 
     def __init__(self, seconds: float, is_policy: Callable[[Any], bool]) -> None:
         self.is_policy = is_policy
@@ -57,7 +73,7 @@ class Drains:
         self._ends_at = now + self._seconds + DRAIN_MARGIN_SECONDS
 
     def acknowledged(self, causes: Iterable[Any], now: float) -> None:
-        """A policy that changes no listener can still refuse the connections of a drain that is under way."""
+        """Have these causes wait for any drain under way, even if they changed no listener themselves."""
         if now < self._ends_at:
             self._waiting |= {cause: self._ends_at for cause in causes if cause is None or self.is_policy(cause)}
 
@@ -67,7 +83,7 @@ class Drains:
 
 
 class Change(NamedTuple):
-    """With no causes, it is all the config that the proxy is sent on connecting."""
+    """What one commit changed for a proxy. With no causes, it is all that the proxy is sent on connecting."""
 
     causes: frozenset[Any]
     kinds: tuple[ResourceType, ...]
@@ -76,6 +92,8 @@ class Change(NamedTuple):
 
 
 class Progress:
+    """How far one proxy has answered the changes to its config. It wraps the proxy's session."""
+
     def __init__(self, session: Session, snapshot: Snapshot, serial: int, now: float, drains: Drains) -> None:
         self.connected_at = now
         self._drains = drains
@@ -89,11 +107,11 @@ class Progress:
 
     @property
     def is_settled(self) -> bool:
-        """A quick test. While it is False, `unanswered`, `draining` and `rejections` may have something to tell."""
+        """Whether `unanswered`, `draining` and `rejections` are sure to be empty. It is quicker than asking them."""
         return not (self._changes or self._has_rejected or self._drains)
 
     def expect(self, snapshot: Snapshot, serial: int, causes: frozenset[Any]) -> None:
-        """Call this for every new snapshot, also for those that the session skips."""
+        """Record a new snapshot. Call this for every one, also for those that the session skips."""
         if causes:
             kinds = tuple([kind for kind in _KINDS if snapshot[kind] != self._snapshot[kind]])
             may_drain = LDS in kinds and any(map(self._drains.is_policy, causes))
@@ -103,14 +121,14 @@ class Progress:
         self._snapshot, self._serial = snapshot, serial
 
     def receive(self, request: Request, now: float) -> bool:
-        """Stands in for the session's own."""
+        """Pass a request on to the session, and give any new rejection its causes."""
         if request.is_resuming and LDS not in self._subscriptions and request.type_url == LDS.value:
             self._resumed_with_other_listeners = holds_other_listeners(request, self._snapshot[LDS])
-        kind = _BY_URL.get(request.type_url) if self._has_rejected or request.error is not None else None
+        kind = TYPES_BY_URL.get(request.type_url) if self._has_rejected or request.error is not None else None
         subscription = self._subscriptions.get(kind) if kind else None
         if subscription is None:
             return self._session.receive(request, now)
-        suspects, earlier = self._in_flight(subscription, request.nonce), set(subscription.rejected.values())
+        suspects, earlier = self._causes_in(subscription, request.nonce), set(subscription.rejected.values())
         self._session.receive(request, now)
         standing = set(subscription.rejected.values())
         for rejection in earlier - standing:
@@ -124,7 +142,7 @@ class Progress:
         return True
 
     def unanswered(self, now: float) -> list[Change]:
-        """Each with only the types that are still owed."""
+        """The changes that the proxy has yet to answer, each with only the types that are still owed."""
         is_starting = now < self.connected_at + FIRST_REQUESTS_SECONDS and not self._subscriptions.keys() >= {CDS, LDS}
         found, answered = [], set[Any]()
         for change, (_, serial) in list(self._changes.items()):
@@ -152,7 +170,7 @@ class Progress:
                 yield from ((kind, rejection) for rejection in dict.fromkeys(subscription.rejected.values()))
 
     def _parents(self, kind: ResourceType) -> list[Subscription]:
-        return [self._subscriptions[each] for each in _NAMED_BY[kind] if each in self._subscriptions]
+        return [self._subscriptions[parent] for parent in _NAMED_BY[kind] if parent in self._subscriptions]
 
     def _wants(self, kind: ResourceType, name: str) -> bool:
         return kind in self._subscriptions and self._subscriptions[kind].wants(name)
@@ -164,36 +182,38 @@ class Progress:
                 yield from ((kind, name) for name in names if not self._wants(kind, name))
 
     def _join_rejections(self, change: Change) -> None:
-        """The routes of a rejected listener are never asked for, so a change to them shares its fate."""
+        """Add a change to the causes of a listener's or cluster's rejection, if that keeps it from being asked for."""
         kinds = {
             kind for kind, name in change.unasked if self._snapshot[kind].get(name) and not self._wants(kind, name)
         }
-        for rejection in {
-            each for kind in kinds for parent in self._parents(kind) for each in parent.rejected.values()
-        }:
+        parents = (parent for kind in kinds for parent in self._parents(kind))
+        for rejection in {rejection for parent in parents for rejection in parent.rejected.values()}:
             rejection.causes |= change.causes
 
     def _owed(self, kinds: tuple[ResourceType, ...], serial: int) -> tuple[ResourceType, ...]:
         # A proxy asks for a route table only once it has the listener, which may be of an earlier change.
         awaited = {*kinds, *(parent for kind in kinds for parent in _NAMED_BY[kind])}
         subscriptions = self._subscriptions.items()
-        owed = [kind for kind, each in subscriptions if kind in awaited and each.answered < serial]
+        owed = [kind for kind, subscription in subscriptions if kind in awaited and subscription.answered < serial]
         # Envoy acknowledges a listener that still warms, but only after it has asked for what that one needs.
-        return tuple(owed or (kind for kind, each in subscriptions if each.awaits_new_names and _shapes(kinds, kind)))
+        warming = (
+            kind for kind, subscription in subscriptions if subscription.awaits_new_names and _affects(kinds, kind)
+        )
+        return tuple(owed or warming)
 
-    def _in_flight(self, subscription: Subscription, nonce: str) -> list[frozenset[Any]]:
+    def _causes_in(self, subscription: Subscription, nonce: str) -> list[frozenset[Any]]:
         """The causes of what is new in the response with this nonce."""
-        flight = next((flight for flight in subscription.flights if flight.nonce == nonce), None)
-        if flight is None:
+        sent = next((sent for sent in subscription.pending if sent.nonce == nonce), None)
+        if sent is None:
             return []
         return [
             change.causes
             for change, (first, last) in self._changes.items()
-            if (subscription.kind in change.kinds and last > subscription.answered and first <= flight.serial)
-            or (flight.has_new_names and _shapes(change.kinds, subscription.kind))
+            if (subscription.kind in change.kinds and last > subscription.answered and first <= sent.serial)
+            or (sent.has_new_names and _affects(change.kinds, subscription.kind))
         ]
 
 
-def _shapes(changed: tuple[ResourceType, ...], kind: ResourceType) -> bool:
+def _affects(changed: tuple[ResourceType, ...], kind: ResourceType) -> bool:
     """Whether a change to these types can be in a resource of this type that a proxy asks for."""
     return kind in changed or any(parent in changed for parent in _NAMED_BY[kind])

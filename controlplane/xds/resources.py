@@ -23,6 +23,7 @@ class ResourceType(Enum):
 
 
 CDS, EDS, LDS, RDS, SDS, ECDS = ResourceType
+TYPES_BY_URL = {kind.value: kind for kind in ResourceType}
 
 
 def field_header(number: int, size: int) -> bytes:
@@ -63,8 +64,9 @@ class Fragment(msgspec.Struct, frozen=True, gc=False):
 
 
 class Resource(msgspec.Struct, frozen=True, gc=False):
-    """`parts` join to one entry of a state-of-the-world response, and after `delta_header` to one of a delta response.
+    """One named xDS resource, encoded and ready to send.
 
+    `parts` join to one entry of a state-of-the-world response, and after `delta_header` to one of a delta response.
     Both protocols keep the `Any` in field 2, which is what lets them share the bytes.
     """
 
@@ -127,7 +129,8 @@ class Layer:
 
     def _compare(self, old: "Layer") -> None:
         now, before = self.resources, old.resources
-        changed, gone = [name for name, each in now.items() if before.get(name) is not each], before.keys() - now.keys()
+        changed = [name for name, resource in now.items() if before.get(name) is not resource]
+        gone = before.keys() - now.keys()
         self._changes, self._compared_with, self._replacements = [*changed, *gone], old._serial, None
         if not gone and len(now) == len(before):
             self._replacements = [now[name] for name in sorted(changed) if now[name].version != before[name].version]
@@ -165,7 +168,7 @@ class View(msgspec.Struct, frozen=True, gc=False):
                 yield from now.changes_since(before)
 
     def replacements_since(self, old: "View") -> list[Resource] | None:
-        """As for a layer, if only the first has changed. A later one's resources may be hidden."""
+        """What has a new version. None unless only the first layer has changed, since it may hide the others."""
         if not (self.layers and old.layers) or self.layers[1:] != old.layers[1:]:
             return None
         return self.layers[0].replacements_since(old.layers[0])

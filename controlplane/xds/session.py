@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from controlplane.model.names import POD_ADDRESSES
 from controlplane.xds.messages import Request, Response
-from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, ResourceType, Snapshot, View
+from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, TYPES_BY_URL, ResourceType, Snapshot, View
 from controlplane.xds.subscription import Subscription
 
 # Envoy withholds its CDS acknowledgement while any cluster warms. After this long, newer clusters go out anyway.
@@ -28,10 +28,11 @@ POD_ADDRESS_BYTES_A_SECOND = 32 * 2**10
 
 _PATIENCE = {CDS: STUCK_SECONDS, EDS: ENDPOINT_PATIENCE_SECONDS}
 _USE_CLUSTERS = (LDS, RDS, ECDS)
-_TYPES = {kind.value: kind for kind in ResourceType}
 
 
 class Sync(Enum):
+    """How far a proxy is with one type of resource."""
+
     NOT_SUBSCRIBED = auto()
     SYNCED = auto()
     STALE = auto()
@@ -45,8 +46,9 @@ class TypeStatus(NamedTuple):
 
 
 class Session:
-    """Call `poll` after `receive`, after setting `snapshot`, and at `deadline`. Times are seconds on any clock.
+    """The server's side of one ADS stream.
 
+    Call `poll` after `receive`, after setting `snapshot`, and at `deadline`. Times are seconds on any clock.
     `serial` may be set along with `snapshot`, to a number that grows, to learn how far the proxy has answered.
     """
 
@@ -59,78 +61,79 @@ class Session:
         self._routable: Snapshot | None = None
         self._routable_serial = 0
         self._expect_clusters_until = self._pod_addresses_due = -math.inf
-        self._is_at_rest = False  # The proxy has acknowledged all of `_routable`, and has asked for nothing since.
+        self._is_idle = False  # The proxy has acknowledged all of `_routable`, and has asked for nothing since.
 
     def receive(self, request: Request, now: float) -> bool:
-        """Returns whether the request is for a type that we serve."""
-        kind = _TYPES.get(request.type_url)
+        """Take a request, and return whether it is for a type that we serve."""
+        kind = TYPES_BY_URL.get(request.type_url)
         if kind is None:
             return False
-        self._is_at_rest = False
+        self._is_idle = False
         if not self.subscriptions and request.is_resuming:
             # It holds routes from another stream, and asks for clusters next unless one of them is warming.
             self._expect_clusters_until = now + STUCK_SECONDS
         if kind not in self.subscriptions:
             self.subscriptions[kind] = Subscription(kind, self._delta)
         subscription = self.subscriptions[kind]
-        flight = subscription.answer(request.nonce, request.error)
-        if flight and flight.snapshot:
-            self._routable, self._routable_serial = flight.snapshot, flight.serial
+        sent = subscription.answer(request.nonce, request.error)
+        if sent and sent.snapshot:
+            self._routable, self._routable_serial = sent.snapshot, sent.serial
         subscription.change(request)
-        self._is_at_rest = self._has_everything()
+        self._is_idle = self._has_everything()
         return True
 
     def _has_everything(self) -> bool:
-        for kind, each in self.subscriptions.items():
-            is_behind = each.view is not self.snapshot[kind] or each.serial != self.serial
-            if is_behind or each.flights or each.retiring or each.rejected or each.has_unsent:
+        for kind, subscription in self.subscriptions.items():
+            if subscription.view is not self.snapshot[kind] or subscription.serial != self.serial:
+                return False
+            if subscription.pending or subscription.removals or subscription.rejected or subscription.has_unsent:
                 return False
         return self._routable is self.snapshot
 
     @property
-    def is_at_rest(self) -> bool:
+    def is_idle(self) -> bool:
         """Whether `poll` would do nothing, as after most acknowledgements."""
-        return self._is_at_rest and self._routable is self.snapshot
+        return self._is_idle and self._routable is self.snapshot
 
     def poll(self, now: float) -> list[Response]:
-        if self._is_at_rest and (responses := self._replace(now)) is not None:
+        if self._is_idle and (responses := self._poll_replacements(now)) is not None:
             return responses
-        responses = self._work_out(now)
-        self._is_at_rest = not responses and self._has_everything()
+        responses = self._poll_in_order(now)
+        self._is_idle = not responses and self._has_everything()
         return responses
 
-    def _replace(self, now: float) -> list[Response] | None:
-        """Most changes only replace some endpoints or routes. Those need no ordering, and thousands of proxies wait."""
+    def _poll_replacements(self, now: float) -> list[Response] | None:
+        """The fast path, for the usual change that only replaces endpoints or routes. None for any other change."""
         snapshot, changed = self.snapshot, None
-        for kind, each in self.subscriptions.items():
-            if each.view is not snapshot[kind] and each.view != snapshot[kind]:
+        for kind, subscription in self.subscriptions.items():
+            if subscription.view is not snapshot[kind] and subscription.view != snapshot[kind]:
                 if changed or kind not in (EDS, RDS):
                     return None
-                changed = each
+                changed = subscription
         resources = changed.replacements(snapshot[changed.kind]) if changed else []
         if resources is None:
             return None
         responses = []
-        for kind, each in self.subscriptions.items():
-            if each is changed and resources:
+        for kind, subscription in self.subscriptions.items():
+            if subscription is changed and resources:
                 responses.append(Response(kind, self._next_nonce(), resources))
-                each.replace(snapshot[kind], self.serial, responses[0], now)
+                subscription.replace(snapshot[kind], self.serial, responses[0], now)
             else:
-                each.rest_at(snapshot[kind], self.serial)
-        self._routable, self._routable_serial, self._is_at_rest = snapshot, self.serial, not responses
+                subscription.skip_to(snapshot[kind], self.serial)
+        self._routable, self._routable_serial, self._is_idle = snapshot, self.serial, not responses
         return responses
 
     def _next_nonce(self) -> str:
         self._responses += 1
         return f"{self._nonce_prefix}{self._responses}"
 
-    def _work_out(self, now: float) -> list[Response]:
+    def _poll_in_order(self, now: float) -> list[Response]:
         subscriptions = self.subscriptions
         for kind in (CDS, EDS, SDS):
             if kind in subscriptions:
-                subscriptions[kind].look_at(self.snapshot[kind], self.serial, now)
+                subscriptions[kind].set_view(self.snapshot[kind], self.serial, now)
         self._advance_routes(now)
-        self._retire(now)
+        self._remove_unused(now)
         responses = []
         for kind in (SDS, CDS, EDS, *_USE_CLUSTERS):
             if kind in subscriptions and subscriptions[kind].has_unsent and (response := self._flush(kind, now)):
@@ -139,20 +142,20 @@ class Session:
 
     def deadline(self, now: float) -> float | None:
         """When `poll` may next have something to send, if nothing else happens."""
-        if self._is_at_rest:
+        if self._is_idle:
             return None
         times = [] if CDS in self.subscriptions else [self._expect_clusters_until]
         for kind, subscription in self.subscriptions.items():
-            if kind is CDS and subscription.flights:
-                times += [flight.sent_at + ROUTE_PATIENCE_SECONDS for flight in subscription.flights]
-            if subscription.flights and kind in _PATIENCE and subscription.has_unsent:
-                times.append(subscription.flights[-1].sent_at + _PATIENCE[kind])
+            if kind is CDS and subscription.pending:
+                times += [response.sent_at + ROUTE_PATIENCE_SECONDS for response in subscription.pending]
+            if subscription.pending and kind in _PATIENCE and subscription.has_unsent:
+                times.append(subscription.pending[-1].sent_at + _PATIENCE[kind])
             if kind is ECDS and subscription.has_unsent:
                 times.append(self._pod_addresses_due)
-            for retirement in subscription.retiring.values():
-                times.append(retirement.vanished_at + REMOVAL_LIMIT_SECONDS)
-                if retirement.unused_since is not None:
-                    times.append(retirement.unused_since + REMOVAL_GRACE_SECONDS)
+            for removal in subscription.removals.values():
+                times.append(removal.deleted_at + REMOVAL_LIMIT_SECONDS)
+                if removal.unused_since is not None:
+                    times.append(removal.unused_since + REMOVAL_GRACE_SECONDS)
         return min((time for time in times if time > now), default=None) if times else None
 
     def status(self, kind: ResourceType) -> TypeStatus:
@@ -165,7 +168,7 @@ class Session:
         return TypeStatus(Sync.SYNCED if self._is_current(subscription) else Sync.STALE)
 
     def _is_current(self, subscription: Subscription) -> bool:
-        is_busy = subscription.flights or subscription.has_unsent
+        is_busy = subscription.pending or subscription.has_unsent
         return not is_busy and subscription.view == self.snapshot[subscription.kind]
 
     def _advance_routes(self, now: float) -> None:
@@ -173,43 +176,43 @@ class Session:
         if clusters is None:
             if now >= self._expect_clusters_until and self.subscriptions.keys() - {EDS, SDS}:
                 self._routable, self._routable_serial = self.snapshot, self.serial
-        elif not clusters.flights:
+        elif not clusters.pending:
             if not clusters.has_unsent:
                 self._routable, self._routable_serial = self.snapshot, self.serial
         else:
             if not clusters.has_unsent:
-                clusters.flights[-1].snapshot, clusters.flights[-1].serial = self.snapshot, self.serial
-            for flight in clusters.flights:
-                if flight.snapshot and now >= flight.sent_at + ROUTE_PATIENCE_SECONDS:
-                    self._routable, self._routable_serial, flight.snapshot = flight.snapshot, flight.serial, None
+                clusters.pending[-1].snapshot, clusters.pending[-1].serial = self.snapshot, self.serial
+            for response in clusters.pending:
+                if response.snapshot and now >= response.sent_at + ROUTE_PATIENCE_SECONDS:
+                    self._routable, self._routable_serial, response.snapshot = response.snapshot, response.serial, None
         for kind in _USE_CLUSTERS:
             if self._routable and (subscription := self.subscriptions.get(kind)):
-                subscription.look_at(self._routable[kind], self._routable_serial, now)
+                subscription.set_view(self._routable[kind], self._routable_serial, now)
 
-    def _retire(self, now: float) -> None:
+    def _remove_unused(self, now: float) -> None:
         for subscription in self.subscriptions.values():
-            if not subscription.retiring:
+            if not subscription.removals:
                 continue
             routes_are_current = self._routes_are_current()
-            for name, retirement in list(subscription.retiring.items()):
-                due = retirement.vanished_at + REMOVAL_LIMIT_SECONDS
+            for name, removal in list(subscription.removals.items()):
+                due = removal.deleted_at + REMOVAL_LIMIT_SECONDS
                 if routes_are_current:
-                    if retirement.unused_since is None:
-                        retirement.unused_since = now
-                    due = retirement.unused_since + REMOVAL_GRACE_SECONDS
+                    if removal.unused_since is None:
+                        removal.unused_since = now
+                    due = removal.unused_since + REMOVAL_GRACE_SECONDS
                 if now >= due:
-                    subscription.retire(name)
+                    del subscription.removals[name]
 
     def _routes_are_current(self) -> bool:
         routing = [self.subscriptions[kind] for kind in _USE_CLUSTERS if kind in self.subscriptions]
         # After a rejection the proxy keeps its older listener or table, and either can name any cluster.
-        return all(self._is_current(each) and not each.rejected for each in routing)
+        return all(self._is_current(subscription) and not subscription.rejected for subscription in routing)
 
     def _flush(self, kind: ResourceType, now: float) -> Response | None:
         subscription = self.subscriptions[kind]
         if kind in _USE_CLUSTERS and self._routable is None:
             return None
-        if subscription.flights and now < subscription.flights[-1].sent_at + _PATIENCE.get(kind, math.inf):
+        if subscription.pending and now < subscription.pending[-1].sent_at + _PATIENCE.get(kind, math.inf):
             return None
         is_spaced = kind is ECDS and subscription.lacks_only_updates(POD_ADDRESSES)
         if is_spaced and now < self._pod_addresses_due:
@@ -219,14 +222,14 @@ class Session:
             size = sum(len(part) for resource in response.resources for part in resource.parts)
             self._pod_addresses_due = now + size / POD_ADDRESS_BYTES_A_SECOND
         if response and kind is CDS:
-            flight = subscription.flights[-1]
-            flight.snapshot = self.snapshot
+            sent = subscription.pending[-1]
+            sent.snapshot = self.snapshot
             if endpoints := self.subscriptions.get(EDS):
                 # A changed cluster warms until it is sent its endpoints, even if they are the same.
-                endpoints.resend({resource.name for resource in response.resources}.intersection(flight.names))
+                endpoints.resend({resource.name for resource in response.resources}.intersection(sent.names))
         return response
 
     def _earlier_endpoints(self) -> list[View]:
-        """Routes may yet come from the snapshot of any clusters that are in flight."""
-        flights = self.subscriptions[CDS].flights if CDS in self.subscriptions else []
-        return [flight.snapshot[EDS] for flight in reversed(flights) if flight.snapshot]
+        """The endpoints of each snapshot whose clusters are unacknowledged. Routes may yet come from any of those."""
+        pending = self.subscriptions[CDS].pending if CDS in self.subscriptions else []
+        return [response.snapshot[EDS] for response in reversed(pending) if response.snapshot]

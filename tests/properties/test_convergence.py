@@ -85,7 +85,7 @@ class Link:
     def deliver_request(self):
         if self.client.outbox:
             self.session.receive(decode_request(self.client.outbox.popleft(), self.delta), self.now)
-            if not self.session.is_at_rest:  # As the server does.
+            if not self.session.is_idle:  # As the server does.
                 self.poll()
 
     def deliver_response(self):

@@ -49,11 +49,9 @@ class Client:
         self._poll()
 
     def answer(self, rejecting=None, reason=""):
-        while owed := [(kind, each.flights[0]) for kind, each in self.session.subscriptions.items() if each.flights]:
-            kind, flight = owed[0]
-            self._send(
-                kind, response_nonce=flight.nonce, error_detail={"message": reason} if kind is rejecting else None
-            )
+        while owed := [(kind, each.pending[0]) for kind, each in self.session.subscriptions.items() if each.pending]:
+            kind, sent = owed[0]
+            self._send(kind, response_nonce=sent.nonce, error_detail={"message": reason} if kind is rejecting else None)
 
 
 class Replica:

@@ -80,11 +80,11 @@ def test_state_of_the_world_keeps_listing_a_cluster_until_no_route_uses_it():
 
 def test_newer_endpoints_wait_only_briefly_for_an_acknowledgement():
     driver = Driver(world("a")).start("a")
-    assert driver.session.is_at_rest
+    assert driver.session.is_idle
     assert driver.publish(world("a", endpoints=1)) == ["EDS a"]
     assert driver.publish(world("a", endpoints=2)) == []
     assert driver.wait() == ["EDS a"] and driver.now == limits.ENDPOINT_PATIENCE_SECONDS
-    assert driver.ack(EDS) == [] and driver.session.is_at_rest
+    assert driver.ack(EDS) == [] and driver.session.is_idle
 
 
 def test_a_subscription_cannot_grow_without_end():
