@@ -21,8 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from controlplane.explain.workloads import node_proxy, served_node
     from controlplane.model.proxy import Proxy
-    from controlplane.translate.registry.workloads import serves_node
     from controlplane.xds.resources import ResourceType
     from meshctl.agent.identity import ProxyIdentity
     from meshctl.inputs.mesh import load_mesh, pod_name
@@ -31,10 +31,10 @@ def run(args: argparse.Namespace) -> int:
     mesh = load_mesh(flags.mesh_options(args))
     proxy: Proxy | None
     if args.proxy.startswith("node/"):
-        who, proxy = args.proxy, mesh.node_proxy(mesh.find_node(args.proxy.removeprefix("node/")).name)
+        who, proxy = args.proxy, node_proxy(mesh.db, mesh.find_node(args.proxy.removeprefix("node/")).name, mesh.pods)
     else:
         who = pod_name(pod := mesh.find_pod(args.proxy, args.namespace))
-        proxy = mesh.node_proxy(pod.node) if serves_node(mesh.db, pod) else mesh.proxy_of(pod)
+        proxy = node_proxy(mesh.db, pod.node, mesh.pods) if served_node(mesh.db, pod) else mesh.proxy_of(pod)
     if proxy is None:
         raise CommandError(f"{who} has no sidecar and is no gateway, so it gets no config")
     everything = resources_of(mesh.rendered(proxy).snapshot)

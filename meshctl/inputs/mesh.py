@@ -1,37 +1,34 @@
-"""A compiled world: its pods, the proxies that they run, and what each proxy would be sent."""
+"""The compiled inputs: their pods, the proxies that those run, and where each setting is written."""
 
 import difflib
 import functools
 
-from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Severity
-from controlplane.config.keys import NAMESPACE, POD, GroupKind, ObjectKey
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, FieldRef, Severity
+from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, GroupKind, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.model.names import is_ipv6
+from controlplane.explain.diagnostics import diagnostics_of
+from controlplane.explain.security import protecting_policies
+from controlplane.explain.workloads import known_nodes, proxy_of
+from controlplane.incremental import Database
 from controlplane.model.proxy import Proxy
-from controlplane.translate.balancers import nodes
-from controlplane.translate.checks import findings, has_checks
 from controlplane.translate.frontends.ingress.paths import class_named, provider_of_class
-from controlplane.translate.mesh_settings import trust_domains
-from controlplane.translate.registry.workloads import gateway_workload, serves_node
-from controlplane.translate.routing.listeners import merged_listeners
-from controlplane.translate.tables import settings
 from meshctl.arguments import PodArgument
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import LoadedInputs, load
-from meshctl.inputs.protection import assumptions
+from meshctl.inputs.objects import written_key
 from meshctl.inputs.raw import Object, at
 from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source
+from meshctl.inputs.synthetic_pods import pod_template
 from meshctl.kube import belongs_to_deployment
 from meshctl.output.terminal import tell
 from meshctl.output.words import some
 
 _MOST_CAVEATS = 5
-_ANY_NODE = ("198.51.100.1", "2001:db8::1")  # Reserved for documentation.
 _IGNORED = (Code.UNKNOWN_FIELD, Code.UNSUPPORTED_FIELD, Code.UNSUPPORTED_KIND)
 
 
@@ -40,7 +37,7 @@ def pod_name(pod: Pod) -> str:
 
 
 class CompiledMesh:
-    """Only what is asked for is compiled, unless it `checks_objects`, which `compiler.diagnostics()` needs."""
+    """A mesh that compiles only what is asked for. `compiler.diagnostics()` needs one that `checks_objects`."""
 
     def __init__(self, inputs: LoadedInputs, with_files: bool = True, checks_objects: bool = False) -> None:
         self.compiler = inputs.compile(with_files, checks_objects)
@@ -98,14 +95,36 @@ class CompiledMesh:
         origin = parsed.origin if (parsed := self._parsed.get(key)) else None
         return Source(key, path, origin and origin.file, origin and origin.line(path))
 
+    def locate(self, field: FieldRef | None) -> Source | None:
+        return field and self.source(field.key, *field.path)
+
+    def sources(self, *fields: FieldRef | None) -> tuple[Source, ...]:
+        return tuple(filter(None, map(self.locate, fields)))
+
+    def pod_source(self, pod: Pod, *path: str) -> Source:
+        """A synthetic pod is written in its workload's template."""
+        owner = self.inputs.written.owners.get(pod.key)
+        for manifest in reversed(self.inputs.files.manifests):
+            if owner and owner == written_key(manifest.content) and (template := pod_template(manifest.content)):
+                within = (*template.path, *path)
+                return Source(owner, within, manifest.origin.file, manifest.origin.line(within))
+        return self.source(pod.key, *path)
+
+    def setting_source(self, field: FieldRef) -> Source | None:
+        """Like `locate`, but None for a key of the mesh's settings that is not written."""
+        is_unset = field.key.is_a(CONFIG_MAP) and str(field.path[-1]) not in str(
+            at(self.raw(field.key), "data", "mesh")
+        )
+        return None if is_unset else self.locate(field)
+
     def written(self, key: ObjectKey, *path: str | int) -> tuple[Source, ...]:
         """The field's source, if the object has that field."""
         return () if at(self.raw(key), *path) is None else (self.source(key, *path),)
 
     def diagnostics(self, key: ObjectKey, within: FieldPath = ()) -> list[Diagnostic]:
         found = self._parsed[key].diagnostics if key in self._parsed else ()
-        if has_checks(key) and self.compiler.value_of(key) is not None:
-            found += findings(self.db, key)
+        if self.compiler.value_of(key) is not None:
+            found += diagnostics_of(self.db, key)
         return [each for each in found if each.path[: len(within)] == within]
 
     @functools.cached_property
@@ -150,36 +169,14 @@ class CompiledMesh:
         return pod.key.name == name if is_written else belongs_to_deployment(self.raw(pod.key), name)
 
     def proxy_of(self, pod: Pod) -> Proxy | None:
-        name, namespace = pod.key.name, pod.key.namespace
-        if pod.has_sidecar or pod.is_gateway:
-            domain = trust_domains(self.db)[0]
-            return Proxy(name, namespace, pod.addresses, pod.is_gateway, is_authenticated=True, trust_domain=domain)
-        if pod.is_node_proxy or pod.no_proxy:
-            return None
-        # One that was started by hand, as for `serve --config`, has no certificate.
-        is_gateway = dict(pod.labels).get("istio", "").endswith("gateway")
-        return Proxy(
-            name,
-            namespace,
-            pod.addresses,
-            is_gateway or bool(merged_listeners(self.db, gateway_workload(self.db, pod)).sockets),
-        )
+        return proxy_of(self.db, pod)
 
     def find_node(self, name: str) -> Node:
-        known = {node.name: node for node in nodes(self.db) if node.addresses}
+        known = known_nodes(self.db)
         if name not in known:
             hint = f"there are {some(sorted(known))}" if known else "add the Nodes to the input, or use --live"
             raise CommandError(f"there is no node {name!r:.80} with an address; {hint}")
         return known[name]
-
-    def node_proxy(self, name: str) -> Proxy:
-        """That of this node, whether or not the input has its pod. An empty name is any node."""
-        pods = (pod for pod in self.pods if pod.node == name and serves_node(self.db, pod))
-        if pod := min(pods, key=lambda pod: pod.is_terminating, default=None):
-            return Proxy(pod.key.name, pod.key.namespace, pod.addresses, node=name)
-        own = next((node.addresses for node in nodes(self.db) if node.name == name), ())
-        first_of_family = sorted({is_ipv6(each): each for each in reversed(own)}.values(), key=is_ipv6)
-        return Proxy("meshctl-node", settings(self.db).namespace, tuple(first_of_family) or _ANY_NODE, node=name)
 
     def rendered(self, proxy: Proxy) -> Rendered:
         if proxy not in self._rendered:
@@ -193,3 +190,14 @@ def load_mesh(options: InputOptions) -> CompiledMesh:
     for note in mesh.caveats():
         tell("note", note)
     return mesh
+
+
+def assumptions(inputs: LoadedInputs, db: Database) -> list[str]:
+    """A note, if policies hold only because pods are taken to be injected."""
+    namespaces = set[str]()
+    for key in inputs.written.assumed_injected:
+        pod = parsed.value if (parsed := inputs.written.objects.get(key)) else None
+        if key.namespace not in namespaces and isinstance(pod, Pod) and protecting_policies(db, pod):
+            namespaces.add(key.namespace)
+    text = "policies hold only if pods get sidecars, which is assumed where the input has no Namespace"
+    return [f"{text}: {some(sorted(namespaces))}"] if namespaces else []

@@ -11,7 +11,7 @@ from controlplane.pipeline.compiler import Located
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import LoadedInputs
-from meshctl.inputs.protection import assumptions
+from meshctl.inputs.mesh import assumptions
 from meshctl.output.terminal import Style, Styler, printable
 from meshctl.output.words import counted, some
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.reported import PREFIX, reported
-from controlplane.model.balancer import Balancer, Frontend, ProviderName
+from controlplane.explain.balancers import load_balancers
+from controlplane.model.balancer import Balancer, Frontend
 from controlplane.model.names import url_host
-from controlplane.translate.balancers import balancers
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 
@@ -38,7 +38,7 @@ class BalancerRow(NamedTuple):
 
 
 def listing(mesh: CompiledMesh) -> list[BalancerRow]:
-    entries = (_row(mesh, *each) for provider in ProviderName for each in balancers(mesh.db, provider).items())
+    entries = (_row(mesh, key, balancer) for key, balancer in load_balancers(mesh.db).items())
     return sorted(entries, key=lambda each: (each.namespace, each.kind, each.name))
 
 

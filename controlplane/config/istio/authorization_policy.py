@@ -1,8 +1,9 @@
 """AuthorizationPolicy. No mistake in one lets a request through that its author may have meant to stop."""
 
+import re
 from typing import Annotated, Any, get_args
 
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, FieldRef, Report
 from controlplane.config.istio.policy_rule import RuleReader, RuleSpec
 from controlplane.config.istio.policy_target import PolicyTarget, TargetedSpec, has_stray_field, target
 from controlplane.config.keys import AUTHORIZATION_POLICY
@@ -61,6 +62,12 @@ def is_marked_dry_run(raw: dict[str, Any]) -> bool:
 
 def denying_all(meta: Meta, selected: PolicyTarget, is_dry_run: bool) -> AuthorizationPolicy:
     return AuthorizationPolicy(meta, selected, "DENY", (AccessRule(_rule_name(meta, 0)),), "", is_dry_run)
+
+
+def rule_source(name: str) -> FieldRef:
+    """The rule that has this name in Envoy's RBAC filters."""
+    [(namespace, policy, position)] = re.findall(r"(?s)ns\[(.*)\]-policy\[(.*)\]-rule\[(\d+)\]", name)
+    return FieldRef(AUTHORIZATION_POLICY.key(namespace, policy), ("spec", "rules", int(position)))
 
 
 def rule_position(rule: AccessRule) -> int:

@@ -8,8 +8,7 @@ from controlplane.config.diagnostics import Code, Diagnostic
 from controlplane.config.keys import CONFIG_MAP, GATEWAY, NAMESPACE, POD, SERVICE, SIDECAR, WORKLOAD_ENTRY
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.no_proxy import ISTIOD
-from controlplane.translate.checks.istio_gateways import unguarded
-from controlplane.translate.checks.no_proxy import is_about_whole_policy
+from controlplane.explain.diagnostics import voids_policy
 from meshctl.inputs.cluster import read_cluster
 from meshctl.inputs.files import Files
 from meshctl.inputs.flags import InputOptions
@@ -58,5 +57,4 @@ def enforced(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
 
 
 def _status(mesh: CompiledMesh, diagnostic: Diagnostic) -> CheckStatus:
-    opens_gateway = (diagnostic.message, diagnostic.hint) in unguarded(mesh.db).get(diagnostic.subject, ())
-    return CheckStatus.FAILURE if opens_gateway or is_about_whole_policy(diagnostic) else CheckStatus.WARNING
+    return CheckStatus.FAILURE if voids_policy(mesh.db, diagnostic) else CheckStatus.WARNING

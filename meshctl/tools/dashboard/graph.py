@@ -1,49 +1,33 @@
 """The graph's nodes. The page draws an edge wherever a node's rules lead to another, or its pods have called one."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.routing.listener import Traffic
-from controlplane.model.balancer import Balancer
-from controlplane.model.balancer import ProviderName
-from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.model.names import PASSTHROUGH_CLUSTER
+from controlplane.explain.security import peer_mode
+from controlplane.explain.workloads import pod_ports
+from controlplane.model.balancer import Balancer, ProviderName
+from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.words import short_host
 from controlplane.translate.balancers import balancers
-from controlplane.translate.frontends.ingress.hosts import ingress_hosts
-from controlplane.translate.frontends.ingress.hosts import route_of
-from controlplane.translate.frontends.ingress.paths import ingress_of
-from controlplane.translate.frontends.ingress.paths import ingresses_of
-from controlplane.translate.frontends.ingress.servers import HTTPS_PORT
-from controlplane.translate.frontends.ingress.servers import HTTP_PORT
-from controlplane.translate.frontends.ingress.servers import SELECTOR
-from controlplane.translate.frontends.ingress.servers import serves_ingresses
+from controlplane.translate.frontends.ingress.hosts import ingress_hosts, route_of
+from controlplane.translate.frontends.ingress.paths import ingress_of, ingresses_of
+from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, SELECTOR, serves_ingresses
 from controlplane.translate.registry.services import service_at
-from controlplane.translate.registry.workloads import exposed_ports
 from controlplane.translate.routing.backend_policies import backend_policies
 from controlplane.translate.routing.listeners import merged_listeners
-from controlplane.translate.security.mutual_tls import passes_through_sidecar
-from controlplane.translate.security.mutual_tls import peer_modes
 from controlplane.translate.tables import settings
-from dataclasses import dataclass
-from dataclasses import field
-from enum import StrEnum
-from meshctl.inputs.mesh import CompiledMesh
-from meshctl.inputs.mesh import pod_name
-from meshctl.tools.dashboard.audiences import CallerGroup
-from meshctl.tools.dashboard.audiences import caller_groups_by_host
-from meshctl.tools.dashboard.places import GraphPod
-from meshctl.tools.dashboard.places import GraphSubset
-from meshctl.tools.dashboard.places import subsets_of
-from meshctl.tools.dashboard.rules import GraphRule
-from meshctl.tools.dashboard.rules import rules_for_all
-from meshctl.tools.dashboard.rules import rules_of
-from meshctl.tools.describe.ways import Way
-from meshctl.tools.describe.ways import caller_of
-from meshctl.tools.describe.ways import ways_of
+from meshctl.inputs.mesh import CompiledMesh, pod_name
+from meshctl.tools.dashboard.audiences import CallerGroup, caller_groups_by_host
+from meshctl.tools.dashboard.places import GraphPod, GraphSubset, subsets_of
+from meshctl.tools.dashboard.rules import GraphRule, rules_for_all, rules_of
+from meshctl.tools.describe.ways import Way, caller_of, ways_of
 
 _INGRESSES = "Ingresses of the gateway"
 _SCHEMES = {Protocol.TCP: "tcp", Protocol.TLS: "https"}
@@ -134,14 +118,14 @@ def _add_pod(mesh: CompiledMesh, nodes: dict[str, GraphNode], graph_pod: GraphPo
     pod, home = graph_pod.pod, graph_pod.place.node
     if home not in nodes:
         nodes[home] = GraphNode(home, NodeKind.WORKLOAD, graph_pod.workload, pod.key.namespace)
-    modes = peer_modes(mesh.db, pod.key.namespace, pod.labels)
     nodes[home].pods.append(pod_name(pod))
-    for service, _, target in exposed_ports(mesh.db, pod):
+    for service, _, target, _ in pod_ports(mesh.db, pod):
         if node := nodes.get(service.host):
             node.pods += [] if pod_name(pod) in node.pods[-1:] else [pod_name(pod)]
-            if passes_through_sidecar(mesh.db, pod, target):
-                node.accepts.add(modes.on(target))
-            elif modes.on(target) == "STRICT" and (pod.no_proxy or pod.has_sidecar):
+            mode, _, is_enforced = peer_mode(mesh.db, pod, target)
+            if is_enforced:
+                node.accepts.add(mode)
+            elif mode == "STRICT" and (pod.no_proxy or pod.has_sidecar):
                 node.accepts.add("NOT ENFORCED")
 
 

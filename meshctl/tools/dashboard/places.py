@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.explain.services import hosts_of_pod, narrowest_subset, sent_endpoints
 from controlplane.incremental import Database
 from controlplane.injection.pod import workload_name
 from controlplane.model.cluster import Cluster, DiscoveryType, MeshTls, OriginatedTls
@@ -13,10 +14,6 @@ from controlplane.model.endpoint import Endpoint
 from controlplane.model.names import ANY_ENDPOINT
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
-from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.proxies.scope import namespace_scope
-from controlplane.translate.proxies.upstreams import host_clusters, host_endpoints
-from controlplane.translate.registry.workloads import services_selecting
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import map_at
 
@@ -53,14 +50,9 @@ def graph_pods(mesh: CompiledMesh) -> list[GraphPod]:
 
 def _place_of_pod(mesh: CompiledMesh, pod: Pod, workload: str) -> Place:
     """A pod lives in the oldest Service that selects it, and there in the narrowest subset."""
-    db, namespace = mesh.db, pod.key.namespace
-    services = services_selecting(db, namespace, pod.labels)
-    if not services:
-        return Place(f"{namespace}/{workload}")
-    host = min(services, key=lambda service: service.is_headless).host
-    clusters = service_clusters(db, namespace_scope(db, namespace), host).values()
-    holding = [each for each in clusters if each.labels and each.labels <= pod.labels]
-    return place_of_cluster(max(holding, key=lambda each: len(each.labels)).cluster.name) if holding else Place(host)
+    if hosts := hosts_of_pod(mesh.db, pod):
+        return Place(hosts[0], narrowest_subset(mesh.db, pod, hosts[0]))
+    return Place(f"{pod.key.namespace}/{workload}")
 
 
 class SubsetTls(StrEnum):
@@ -83,10 +75,8 @@ class GraphSubset(NamedTuple):
 def subsets_of(db: Database, host: str, scopes: Iterable[Scope]) -> list[GraphSubset]:
     modes, addresses = defaultdict[str, set[SubsetTls]](set), defaultdict[str, set[str]](set)
     for scope in scopes:
-        groups = host_endpoints(db, scope, host)
-        for cluster in host_clusters(db, scope, host):
+        for cluster, endpoints in sent_endpoints(db, scope, host):
             name = place_of_cluster(cluster.name).subset
-            endpoints = [each for group in groups.get(cluster.name, cluster.names) for each in group.endpoints]
             modes[name].update(_modes(cluster, endpoints))
             if cluster.discovery in (DiscoveryType.EDS, DiscoveryType.NONE):
                 addresses[name].update(each.address for each in endpoints)

@@ -4,24 +4,22 @@ import functools
 import json
 from collections.abc import Iterator, Mapping
 
-from controlplane.config.istio.sidecar import IngressListener, Sidecar
+from controlplane.config.diagnostics import FieldRef
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort, declared_protocol
+from controlplane.explain.security import peer_mode, ports_with_own_mode
+from controlplane.explain.services import EffectiveCluster, port_source
+from controlplane.explain.workloads import InboundPort, PodPort, inbound_ports, pod_ports
 from controlplane.model import words
-from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, LoadBalancer, MeshTls, OriginatedTls
+from controlplane.model.cluster import ConnectionPool, DiscoveryType, LoadBalancer, MeshTls, OriginatedTls
 from controlplane.model.names import inbound_cluster
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
-from controlplane.translate.proxies.clusters import OutboundCluster
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.proxies.sidecar.inbound import ServedPort, served_ports
-from controlplane.translate.registry.sidecars import sidecar_of
-from controlplane.translate.registry.workloads import TargetPort, exposed_ports
-from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.inputs.provenance import peer_mode_source, pod_source, policy_source, port_source
+from meshctl.inputs.provenance import policy_source
 from meshctl.inputs.raw import at, text_at
 from meshctl.inputs.source import Source
 from meshctl.tools.describe.result import DEFAULT, Setting, written_or_default
@@ -37,77 +35,71 @@ _NAMES = {
 
 
 def protocol_setting(mesh: CompiledMesh, service: Service, port: ServicePort) -> Setting:
-    name, place = _NAMES[port.protocol], port_source(mesh, service, port.number)
+    name, place = _NAMES[port.protocol], port_source(mesh.db, service, port.number)
     written = at(mesh.raw(place.key), *place.path)
     field = "protocol" if service.is_entry else "appProtocol" if text_at(written, "appProtocol") else "name"
     if declared_protocol(text_at(written, field)):
-        return Setting("protocol", name, port_source(mesh, service, port.number, field), f"by its {field}")
+        return Setting("protocol", name, mesh.locate(place.at(field)), f"by its {field}")
     why = f"its {field} declares none" if port.protocol is Protocol.DETECTED else f"port {port.number} is never HTTP"
     return Setting("protocol", name, DEFAULT, why)
 
 
-def pod_ports(mesh: CompiledMesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
-    exposed = exposed_ports(mesh.db, pod)
+def port_settings(mesh: CompiledMesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
+    exposed = pod_ports(mesh.db, pod)
     if proxy is None or proxy.is_gateway:
-        for each in exposed:
-            yield _exposed(mesh, each)._replace(settings=(protocol_setting(mesh, each.service, each.port),))
+        for port in exposed:
+            yield _exposed(mesh, port)._replace(settings=(protocol_setting(mesh, port.service, port.port),))
         return
-    sidecar = sidecar_of(mesh.db, proxy)
-    served = {port.number: port for port in served_ports(mesh.db, proxy, Cluster("", DiscoveryType.NONE))}
-    if sidecar:
-        yield from (_ingress(mesh, pod, proxy, sidecar, each, served[each.port]) for each in sidecar.ingress)
-    for each in exposed:
-        port = served.get(each.target)
-        if port and port.cluster.name == inbound_cluster(each.service.host, each.port.number, each.port.name):
-            details = [protocol_setting(mesh, each.service, each.port), _mutual_tls(mesh, pod, proxy, each.target)]
-            source = policy_source(mesh, scope_of(mesh.db, proxy), each.service, each.port.number, "", "pool")
-            if sidecar and sidecar.inbound_pool:
-                source = mesh.source(sidecar.meta.key, "spec", "inboundConnectionPool")
-            pool = [pool_setting(mesh, port.cluster.pool, source)] if source else []
-            yield _exposed(mesh, each)._replace(settings=(*details, *pool))
+    served = inbound_ports(mesh.db, proxy)
+    yield from (_ingress(mesh, pod, proxy, number, own, own.ingress) for number, own in served.items() if own.ingress)
+    for port in exposed:
+        service, number, own = port.service, port.port.number, served.get(port.target)
+        if own and own.cluster.name == inbound_cluster(service.host, number, port.port.name):
+            details = [protocol_setting(mesh, service, port.port), _mutual_tls(mesh, pod, proxy, port.target)]
+            source = policy_source(mesh, scope_of(mesh.db, proxy), service, number, "", "pool")
+            if source := mesh.locate(own.pool_source) or source:
+                details.append(pool_setting(mesh, own.cluster.pool, source))
+            yield _exposed(mesh, port)._replace(settings=tuple(details))
         else:
-            why = f"port {each.target} is set up as above" if port else "passed on like any other port"
-            yield _exposed(mesh, each)._replace(note=why)
-    for number, _ in peer_modes(mesh.db, pod.key.namespace, pod.labels).by_port:
+            why = f"port {port.target} is set up as above" if own else "passed on like any other port"
+            yield _exposed(mesh, port)._replace(note=why)
+    for number in ports_with_own_mode(mesh.db, pod):
         if number not in served:
             yield Setting(str(number), "", settings=(_mutual_tls(mesh, pod, proxy, number),))
     yield Setting("any other", "", settings=(_mutual_tls(mesh, pod, proxy, 0),))
 
 
-def _exposed(mesh: CompiledMesh, exposed: TargetPort) -> Setting:
-    service, port, target = exposed
-    source = port_source(mesh, service, port.number)
-    return Setting(str(target), f"{words.short_host(service.host)}:{port.number}", source)
+def _exposed(mesh: CompiledMesh, exposed: PodPort) -> Setting:
+    service, port, target, source = exposed
+    return Setting(str(target), f"{words.short_host(service.host)}:{port.number}", mesh.locate(source))
 
 
-def _ingress(
-    mesh: CompiledMesh, pod: Pod, proxy: Proxy, sidecar: Sidecar, ingress: IngressListener, port: ServedPort
-) -> Setting:
-    key, path = sidecar.meta.key, ("spec", "ingress", ingress.position)
+def _ingress(mesh: CompiledMesh, pod: Pod, proxy: Proxy, number: int, port: InboundPort, field: FieldRef) -> Setting:
     details = [
-        Setting("protocol", _NAMES[port.protocol], written_or_default(mesh, key, *path, "port", "protocol")),
-        _mutual_tls(mesh, pod, proxy, ingress.port),
+        Setting(
+            "protocol", _NAMES[port.protocol], written_or_default(mesh, field.key, *field.path, "port", "protocol")
+        ),
+        _mutual_tls(mesh, pod, proxy, number),
     ]
-    if ingress.has_tls:
-        state = "terminated" if port.own_tls and port.own_tls.tls else "refused"
-        details.append(Setting("TLS from outside", state, mesh.source(key, *path, "tls")))
-    if ingress.pool or sidecar.inbound_pool:
-        where = (*path, "connectionPool") if ingress.pool else ("spec", "inboundConnectionPool")
-        details.append(pool_setting(mesh, port.cluster.pool, mesh.source(key, *where)))
-    targets, number = port.cluster.targets, port.cluster.target_port
-    target = f"{targets[0]}:{number}".removesuffix(":0") if targets else "the address that was called"
-    return Setting(str(ingress.port), f"to {target}", mesh.source(key, *path), settings=tuple(details))
+    if port.terminates_tls is not None:
+        state = "terminated" if port.terminates_tls else "refused"
+        details.append(Setting("TLS from outside", state, mesh.locate(field.at("tls"))))
+    if port.pool_source:
+        details.append(pool_setting(mesh, port.cluster.pool, mesh.locate(port.pool_source)))
+    targets = port.cluster.targets
+    target = f"{targets[0]}:{port.cluster.target_port}".removesuffix(":0") if targets else "the address that was called"
+    return Setting(str(number), f"to {target}", mesh.locate(field), settings=tuple(details))
 
 
 def _mutual_tls(mesh: CompiledMesh, pod: Pod, proxy: Proxy, port: int) -> Setting:
     """Port 0 is any that no policy names."""
-    if port and pod.has_sidecar and not passes_through_sidecar(mesh.db, pod, port):
-        source = pod_source(mesh, pod, "metadata", "annotations")
+    (mode, field, is_enforced), note = peer_mode(mesh.db, pod, port), ""
+    if port and pod.has_sidecar and not is_enforced:
+        source = mesh.pod_source(pod, "metadata", "annotations")
         return Setting("mutual TLS", "none", source, "the port bypasses the sidecar, and every policy")
-    mode, note = peer_modes(mesh.db, pod.key.namespace, pod.labels).on(port), ""
     if not proxy.is_authenticated and mode != "DISABLE":
         note = "no certificate, so no caller" if mode == "STRICT" else "no certificate, so plaintext"
-    return Setting("mutual TLS", mode, peer_mode_source(mesh, pod, port) or DEFAULT, note)
+    return Setting("mutual TLS", mode, mesh.locate(field) or DEFAULT, note)
 
 
 # The fields of a compiled value, and where users write each. A star marks a duration.
@@ -144,10 +136,10 @@ _OUTLIERS = {
 
 
 def policy_settings(
-    mesh: CompiledMesh, scope: Scope, service: Service, outbound: OutboundCluster, cluster: Cluster, subset: str
+    mesh: CompiledMesh, scope: Scope, service: Service, outbound: EffectiveCluster
 ) -> Iterator[Setting]:
-    """`cluster` is `outbound` completed."""
-    own, source_of = outbound.cluster, functools.partial(policy_source, mesh, scope, service, outbound.port, subset)
+    own = outbound.declared
+    source_of = functools.partial(policy_source, mesh, scope, service, outbound.port, outbound.subset)
     source = source_of("balancer")
     if source is None and service.has_client_affinity:
         source = mesh.source(service.meta.key, "spec", "sessionAffinity")
@@ -160,7 +152,7 @@ def policy_settings(
         yield Setting("outlier detection", "on", source, settings=tuple(_fields(mesh, own.outliers, _OUTLIERS, source)))
     else:
         yield Setting("outlier detection", "off", DEFAULT)
-    mode, note = _tls(scope, service, outbound, cluster)
+    mode, note = _tls(scope, service, outbound)
     yield Setting("TLS", mode, source_of("tls") or DEFAULT, note)
     if budget := own.retry_budget:
         yield Setting("retry budget", f"{budget.percent:g}%", source_of("retry_budget"), f"at least {budget.minimum}")
@@ -204,8 +196,8 @@ def _balancing(balancer: LoadBalancer) -> str:
     return ", ".join(text for text, is_set in traits.items() if is_set)
 
 
-def _tls(scope: Scope, service: Service, outbound: OutboundCluster, cluster: Cluster) -> tuple[str, str]:
-    mode = outbound.tls.mode if outbound.tls else "DISABLE"
+def _tls(scope: Scope, service: Service, outbound: EffectiveCluster) -> tuple[str, str]:
+    mode, cluster = outbound.tls_mode or "DISABLE", outbound.cluster
     match cluster.tls:
         case MeshTls() if cluster.tls.is_per_endpoint or cluster.tls.plaintext_to:
             return "ISTIO_MUTUAL", "to the endpoints that accept it"
@@ -217,6 +209,6 @@ def _tls(scope: Scope, service: Service, outbound: OutboundCluster, cluster: Clu
             return mode, ", ".join(filter(None, traits))
     if mode not in ("DISABLE", "ISTIO_MUTUAL"):
         return mode, "it cannot be set up, so this traffic is refused"
-    if mode == "DISABLE" and (outbound.tls or service.is_outside_mesh):
+    if mode == "DISABLE" and (outbound.tls_mode or service.is_outside_mesh):
         return mode, ""
     return "DISABLE", "the endpoints are not all in the mesh" if scope.has_keys else "the caller has no certificate"

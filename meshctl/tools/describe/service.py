@@ -3,26 +3,26 @@
 import difflib
 from collections.abc import Iterator
 
-from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
-from controlplane.model.names import ANY_ENDPOINT, host_covers, outbound_cluster, outbound_cluster_host
+from controlplane.explain.services import (
+    EffectiveCluster,
+    answers_to,
+    known_services,
+    outbound_clusters,
+    port_source,
+    service_and_target,
+)
+from controlplane.model.names import ANY_ENDPOINT, host_covers, outbound_cluster_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.words import spelt
-from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.proxies.upstreams import host_clusters
-from controlplane.translate.registry.endpoints import Backend, backends, usable_backends
 from controlplane.translate.registry.services import (
-    definitions,
-    domains,
-    hosts_in,
     resolve,
-    service_at,
-    service_namespaces,
 )
 from controlplane.translate.routing.backend_policies import backend_policies
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.inputs.provenance import port_source, subset_source
+from meshctl.inputs.provenance import subset_source
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.output.words import some
 from meshctl.tools.describe.overruled import overruled
@@ -35,13 +35,12 @@ from meshctl.tools.describe.ways import Caller, Way, caller_of, callers, ways_of
 def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Service:
     """By any DNS name or address of a Service, or by a host or the name of a ServiceEntry."""
     db, name = mesh.db, text.lower()
-    hosts = {host for each in service_namespaces(db) for host in hosts_in(db, each)}
-    known = [service for host in sorted(hosts) for service in definitions(db, host)]
+    known = known_services(db)
 
     def is_named(service: Service) -> bool:
         if name == service.meta.name:
             return namespace in (None, service.meta.namespace)
-        return name.rstrip(".") == service.host if service.is_entry else name in domains(db, service, False)
+        return answers_to(db, service, name)
 
     covering = sorted((each for each in known if host_covers(each.host, name)), key=lambda each: -len(each.host))
     found = [each for each in known if is_named(each)] or covering[:1]
@@ -69,9 +68,9 @@ def ordinary_sidecar(mesh: CompiledMesh, namespace: str) -> Proxy:
 def describe_service(mesh: CompiledMesh, host: str, proxy: Proxy) -> Description:
     caller = caller_of(mesh, proxy)
     seen_from = f"{proxy.name}.{proxy.namespace}" if proxy.name else f"a sidecar in {proxy.namespace}"
-    named, service = service_at(mesh.db, caller.scope, host), resolve(mesh.db, caller.scope, host)
-    if not (named and service):
+    if not (found := service_and_target(mesh.db, caller.scope, host)):
         raise CommandError(f"{host} is not exported to {proxy.namespace}; name a caller that it is for with --from")
+    named, service = found
 
     def leads_here(way: Way) -> bool:
         return service.host in map(outbound_cluster_host, way.clusters())
@@ -129,36 +128,25 @@ def _exceptions(mesh: CompiledMesh, usual: Caller, host: str) -> Iterator[Settin
 
 
 def _port(mesh: CompiledMesh, caller: Caller, service: Service, port: ServicePort) -> Setting:
-    scope, candidates = caller.scope, backends(mesh.db, service)
-    outbounds = service_clusters(mesh.db, scope, service.host)
-    completed = {cluster.name: cluster for cluster in host_clusters(mesh.db, scope, service.host)}
-
-    def settings(subset: str) -> list[Setting]:
-        name = outbound_cluster(service.host, port.number, subset)
-        outbound = outbounds[name]
-        endpoints = _endpoints(service, usable_backends(candidates, port.number, outbound.labels))
-        return [endpoints, *policy_settings(mesh, scope, service, outbound, completed[name], subset)]
-
-    shared = settings("")
-    details = [protocol_setting(mesh, service, port), *shared]
-    for name, outbound in outbounds.items():
-        if outbound.port == port.number and (subset := name.split("|")[2]) not in ("", ANY_ENDPOINT):
-            endpoints, *policy = settings(subset)
-            own = (endpoints, *(each for each in policy if each not in shared))
-            source = subset_source(mesh, scope, service, subset)
+    whole, *subsets = (own for own in outbound_clusters(mesh.db, caller.scope, service) if own.port == port.number)
+    shared = list(policy_settings(mesh, caller.scope, service, whole))
+    details = [protocol_setting(mesh, service, port), _endpoints(service, whole), *shared]
+    for subset in subsets:
+        if subset.subset != ANY_ENDPOINT:
+            policy = policy_settings(mesh, caller.scope, service, subset)
+            own = (_endpoints(service, subset), *(setting for setting in policy if setting not in shared))
+            source = subset_source(mesh, caller.scope, service, subset.subset)
             details.append(
-                Setting(f"subset {subset}", spelt(outbound.labels) or "every endpoint", source, settings=own)
+                Setting(f"subset {subset.subset}", spelt(subset.labels) or "every endpoint", source, "", own)
             )
-    source = port_source(mesh, service, port.number)
+    source = mesh.locate(port_source(mesh.db, service, port.number))
     return Setting(str(port.number), f"to port {port.target}", source, settings=tuple(details))
 
 
-def _endpoints(service: Service, members: list[Backend]) -> Setting:
-    def name(each: Backend) -> str:
-        is_pod = each.workload and not isinstance(each.workload, WorkloadEntry)
-        return each.workload.key.name if each.workload and is_pod else f"{each.endpoint.address}:{each.endpoint.port}"
-
+def _endpoints(service: Service, cluster: EffectiveCluster) -> Setting:
     if service.resolution in (Resolution.NONE, Resolution.DYNAMIC_DNS):
         return Setting("endpoints", "any", note="whatever the client called")
-    names = sorted(set(map(name, members)))
-    return Setting("endpoints", ", ".join(names) or "none", note="" if names else "traffic that is sent here fails")
+    names = {pod.key.name if isinstance(pod, Pod) else f"{at.address}:{at.port}" for at, pod in cluster.members}
+    return Setting(
+        "endpoints", ", ".join(sorted(names)) or "none", note="" if names else "traffic that is sent here fails"
+    )

@@ -1,12 +1,12 @@
 """Changes to who may call a workload: authorization rules, external authorizers and JWT issuers."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from envoy.config.core.v3.extension_pb2 import TypedExtensionConfig
 from envoy.extensions.filters.http.jwt_authn.v3.config_pb2 import JwtAuthentication, JwtProvider
 
+from controlplane.config.istio.authorization_policy import rule_source
 from controlplane.model.words import access_rule
 from controlplane.render.http_filters import HTTP_AUTHORIZATION
 from controlplane.render.protobuf import encode
@@ -16,7 +16,6 @@ from meshctl.tools.diff.fields import SettingChange, Term, setting_changes
 from meshctl.tools.diff.result import ConfigChange, Topic
 from meshctl.tools.diff.snapshots import MeshSnapshot, Names
 
-_RULE_NAME = re.compile(r"ns\[(.*)\]-policy\[(.*)\]-rule\[(\d+)\]", re.DOTALL)
 _ISSUER_TERMS = (
     Term[JwtProvider]("audiences", r"^audiences$", unset="any"),
     Term[JwtProvider]("keys", r"^(local_jwks.*)$"),
@@ -46,7 +45,8 @@ def _differences(names: Names, old: _AuthFilters, new: _AuthFilters) -> Iterator
         yield SettingChange("requests that match no rule:", *verdicts)
     for key in sorted(old.rules.keys() | new.rules.keys()):
         action, name = key
-        title = action + _RULE_NAME.sub(r" \1/\2 rules[\3]", name)
+        policy, path = rule_source(name)
+        title = f"{action} {policy.namespace}/{policy.name} rules[{path[-1]}]"
         was, now = _rule_words(names.before, name), _rule_words(names.after, name)
         if key not in old.rules:
             yield SettingChange(f"new {title}: {now}")

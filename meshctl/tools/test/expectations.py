@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldPath
 from controlplane.config.keys import ObjectKey
-from controlplane.config.meta import Meta
 from controlplane.config.schema.spec import fields
-from controlplane.translate.mesh_settings import naming
+from controlplane.explain.services import qualified_host
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.tools.test.spec import Expectation, ExpectedOutcome, WeightedExpectation
 from meshctl.tools.trace.result import Ending, Outcome
@@ -41,7 +40,7 @@ class ExpectationChecker:
 
     def __init__(self, mesh: CompiledMesh, test: ObjectKey) -> None:
         self._mesh = mesh
-        self._meta = Meta("", test, naming(mesh.db))
+        self._test = test
 
     def mismatches(self, expect: Expectation, outcomes: Sequence[Outcome]) -> list[Mismatch]:
         found = list(self._check_fields(expect, outcomes))
@@ -69,10 +68,10 @@ class ExpectationChecker:
         items = wanted if isinstance(wanted, tuple) else (wanted,)
         if name == "pods":
             return [self._pods(str(item)) for item in items]
-        return [{self._meta.qualify(str(item)) if name == "host" else item} for item in items]
+        return [{qualified_host(self._mesh.db, self._test, str(item)) if name == "host" else item} for item in items]
 
     def _pods(self, text: str) -> set[object]:
-        return {pod_name(pod) for pod in self._mesh.pods_named(text, namespace_for(text, self._meta.key))}
+        return {pod_name(pod) for pod in self._mesh.pods_named(text, namespace_for(text, self._test))}
 
     def _grouped(
         self, shares: Sequence[WeightedExpectation], outcomes: Sequence[Outcome]

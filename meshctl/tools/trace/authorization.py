@@ -1,6 +1,5 @@
 """The filters that decide who may call: external authorizers, JWT and RBAC."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,9 +7,9 @@ from envoy.config.rbac.v3 import rbac_pb2
 from envoy.extensions.filters.http.header_mutation.v3.header_mutation_pb2 import HeaderMutation
 from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
 
-from controlplane.config.keys import AUTHORIZATION_POLICY
+from controlplane.config.istio.authorization_policy import rule_source
+from controlplane.explain.security import allow_policies, jwt_rules
 from controlplane.render.filters.jwt import JWT_FILTER, PAYLOAD_KEY
-from controlplane.translate.security.policies import authentications_for, policies_for
 from meshctl.inputs.rendered import Filter, RuleSet, holds, rule_sets, unpacked
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import edits, matchers, tokens
@@ -100,7 +99,6 @@ def _evaluate(rule: rbac_pb2.Principal | rbac_pb2.Permission, caller: RbacInput)
 
 
 _STAGE = "authorization"
-_RULE_NAME = re.compile(r"ns\[(.*)\]-policy\[(.*)\]-rule\[(\d+)\]")
 
 
 def through_auth_filters(
@@ -132,12 +130,8 @@ def through_auth_filters(
 
 
 def _issuer_sources(hop: Hop, provider: tokens.Provider | None) -> tuple[Source, ...]:
-    return tuple(
-        hop.mesh.source(policy.meta.key, "spec", "jwtRules", rule.position)
-        for policy in authentications_for(hop.mesh.db, hop.pod.key.namespace, hop.pod.labels)
-        for rule in policy.rules
-        if provider is None or rule.issuer.name == provider.issuer
-    )
+    rules = jwt_rules(hop.mesh.db, hop.pod)
+    return hop.mesh.sources(*(field for rule, field in rules if not provider or rule.issuer.name == provider.issuer))
 
 
 def _token_steps(hop: Hop, accepted: list[tokens.Accepted]) -> Iterator[Step]:
@@ -151,17 +145,12 @@ def _token_steps(hop: Hop, accepted: list[tokens.Accepted]) -> Iterator[Step]:
             yield Step("token", f"its signature is taken to be good: the keys are at {uri}", Mark.NOTE)
 
 
-def _rule_source(hop: Hop, name: str) -> Source:
-    namespace, policy, position = _RULE_NAME.findall(name)[0]
-    return hop.mesh.source(AUTHORIZATION_POLICY.key(namespace, policy), "spec", "rules", int(position))
-
-
 def _rbac_steps(hop: Hop, rule_set: RuleSet, caller: RbacInput) -> Iterator[Step]:
     action, is_dry_run, _, rules = rule_set
     label, is_custom = f"dry-run {action}" if is_dry_run else action, action == "CUSTOM" and not is_dry_run
     for name in sorted(rules.policies):
         is_match, facts = evaluate(rules.policies[name], caller)
-        sources, why = (_rule_source(hop, name),), "; ".join(facts) or "it is for every request"
+        sources, why = hop.mesh.sources(rule_source(name)), "; ".join(facts) or "it is for every request"
         if not is_match:
             yield Step(_STAGE, f"{label} rule, because {why}", Mark.MISSED, sources)
             continue
@@ -182,8 +171,7 @@ def _rbac_steps(hop: Hop, rule_set: RuleSet, caller: RbacInput) -> Iterator[Step
 
 
 def _nothing_allows(hop: Hop, caller: RbacInput) -> Step:
-    mesh, selecting = hop.mesh, policies_for(hop.mesh.db, hop.pod.key.namespace, hop.pod.labels)
-    keys = [policy.meta.key for policy in selecting if policy.action == "ALLOW" and not policy.is_dry_run]
+    mesh, keys = hop.mesh, allow_policies(hop.mesh.db, hop.pod)
     peer = caller.flow.peer.removeprefix("spiffe://")
     hint = "add an ALLOW rule that matches" + (
         f', such as from: [{{source: {{principals: ["{peer}"]}}}}]' if peer else ""

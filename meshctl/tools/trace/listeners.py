@@ -7,14 +7,13 @@ from envoy.extensions.filters.network.sni_dynamic_forward_proxy.v3 import sni_dy
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 
+from controlplane.explain.security import peer_mode
+from controlplane.explain.services import port_source
+from controlplane.explain.workloads import inbound_source
 from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6
 from controlplane.model.tls import ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
 from controlplane.render.filters.filter_state import not_http_filter
 from controlplane.render.filters.pod_addresses import tcp_filter
-from controlplane.translate.registry.sidecars import sidecar_of
-from controlplane.translate.registry.workloads import exposed_ports
-from controlplane.translate.security.mutual_tls import peer_modes
-from meshctl.inputs.provenance import peer_mode_source, port_source
 from meshctl.inputs.rendered import unpacked
 from meshctl.output.words import some
 from meshctl.tools.trace import reasons
@@ -135,12 +134,8 @@ def _listener_sources(hop: Hop, flow: Flow, name: str) -> reasons.Sources:
         return reasons.server_source(hop, flow.port, name or (flow.http.authority if flow.http else ""))
     if not hop.is_inbound:
         service = reasons.service_of(hop, flow.called)
-        return (port_source(mesh, service, flow.port),) if service and service.port(flow.port) else ()
-    if (sidecar := sidecar_of(mesh.db, hop.proxy)) and sidecar.ingress:
-        positions = [each.position for each in sidecar.ingress if each.port == flow.port]
-        return (mesh.source(sidecar.meta.key, "spec", "ingress", *positions[:1]),)
-    exposed = [each for each in exposed_ports(mesh.db, hop.pod) if each.target == flow.port]
-    return tuple(port_source(mesh, each.service, each.port.number) for each in exposed[:1])
+        return mesh.sources(port_source(mesh.db, service, flow.port)) if service and service.port(flow.port) else ()
+    return mesh.sources(inbound_source(mesh.db, hop.pod, hop.proxy, flow.port))
 
 
 def _failed_handshake(hop: Hop, chain: FilterChain, flow: Flow) -> tuple[str, str] | None:
@@ -165,11 +160,9 @@ def _failed_handshake(hop: Hop, chain: FilterChain, flow: Flow) -> tuple[str, st
 
 
 def _peer_step(hop: Hop, flow: Flow) -> Step:
-    mode = peer_modes(hop.mesh.db, hop.pod.key.namespace, hop.pod.labels).on(flow.port)
+    mode, source, _ = peer_mode(hop.mesh.db, hop.pod, flow.port)
     caller = flow.peer.removeprefix("spiffe://") or "not authenticated"
-    return Step(
-        "peer", f"{caller}; the mode is {mode}", sources=reasons.present(peer_mode_source(hop.mesh, hop.pod, flow.port))
-    )
+    return Step("peer", f"{caller}; the mode is {mode}", sources=hop.mesh.sources(source))
 
 
 def _refused_plaintext(hop: Hop, flow: Flow) -> Step:

@@ -6,16 +6,21 @@ from controlplane import ports
 from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
+from controlplane.explain.services import (
+    entry_covering,
+    headless_addresses,
+    is_cluster_name,
+    is_outside_mesh,
+    kube_proxy_endpoints,
+    port_list,
+    port_source,
+    resolve_name,
+)
 from controlplane.model.names import is_ipv6, is_socket_path
-from controlplane.translate.mesh_settings import naming
-from controlplane.translate.registry.endpoints import backends, usable_backends
-from controlplane.translate.registry.services import address_owner, definitions, service_spelt
 from meshctl.inputs.mesh import CompiledMesh, pod_name
-from meshctl.inputs.provenance import port_source
 from meshctl.inputs.raw import at, list_at, text_at
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.tools.trace.matchers import is_address
-from meshctl.tools.trace.reasons import port_list
 from meshctl.tools.trace.request import Flow
 from meshctl.tools.trace.result import Ending, Mark, Step, Tail, ended, outcome, spread
 
@@ -31,10 +36,7 @@ def endpoint_name(mesh: CompiledMesh, flow: Flow) -> str:
 
 
 def service_named(mesh: CompiledMesh, name: str, namespace: str) -> Service | None:
-    """A Kubernetes Service, as a pod's resolver finds it."""
-    first, _, rest = name.partition(".")
-    of_pod = service_spelt(mesh.db, f"*.{rest}", namespace) if first and rest else None
-    return service_spelt(mesh.db, name, namespace) or (of_pod if of_pod and of_pod.is_headless else None)
+    return resolve_name(mesh.db, name, namespace)[0]
 
 
 def looked_up(
@@ -46,10 +48,10 @@ def looked_up(
         return connect(flow._replace(address="127.0.0.1"))
     if is_socket_path(name):
         return connect(flow)
+    service, hostname = resolve_name(mesh.db, name, namespace)
     if is_address(name):
-        owner = address_owner(mesh.db, name)
-        return connect(flow._replace(called=flow.called or (owner.host if owner else "")))
-    if (service := service_named(mesh, name, namespace)) is None:
+        return connect(flow._replace(called=flow.called or (service.host if service else "")))
+    if service is None:
         return _outside_name(mesh, flow, namespace, connect)
     flow, sources = flow._replace(called=flow.called or service.host), (mesh.source(service.meta.key),)
     if service.external_name and aliases < _MOST_ALIASES:
@@ -59,10 +61,9 @@ def looked_up(
         address = service.addresses[0]
         shown = "a Service's cluster IP" if is_synthetic(address) else address
         return connect(flow._replace(address=address)).after(Step("name", f"{name} is {shown}", sources=sources))
-    members = [each for each in backends(mesh.db, service) if is_address(each.endpoint.address) and not each.is_spare]
-    if service_spelt(mesh.db, name, namespace) is None:
-        members = [each for each in members if name.partition(".")[0] in _host_names(mesh, each.endpoint.address)]
-    if not (targets := [flow._replace(address=each) for each in sorted({each.endpoint.address for each in members})]):
+    addresses = headless_addresses(mesh.db, service)
+    addresses = [address for address in addresses if not hostname or hostname in _host_names(mesh, address)]
+    if not (targets := [flow._replace(address=address) for address in addresses]):
         return ended(flow, Step("name", f"{name} has no address", Mark.FAILED, sources, "it needs a ready pod"))
     tail = spread((endpoint_name(mesh, each), 1, connect(each)) for each in targets)
     return tail.after(Step("name", f"{name} is headless, so the client picks a pod", sources=sources))
@@ -76,14 +77,12 @@ def _host_names(mesh: CompiledMesh, address: str) -> list[str]:
 
 def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Callable[[Flow], Tail]) -> Tail:
     name = flow.address.removesuffix(".")
-    patterns = (name, *(f"*{name[at:]}" for at in range(1, len(name))))
-    entry = next((each for pattern in patterns for each in definitions(mesh.db, pattern)), None)
-    if entry:
+    if entry := entry_covering(mesh.db, name):
         address = entry.addresses[0] if entry.addresses else name
         text = f"{name} is taken to be {address}" if entry.addresses else f"{name} is looked up outside the cluster"
         step = Step("name", text, sources=(mesh.source(entry.meta.key),))
         return connect(flow._replace(address=address, called=flow.called or entry.host)).after(step)
-    if "." in name and not name.endswith((".svc", f".svc.{naming(mesh.db).cluster_domain}")):
+    if not is_cluster_name(mesh.db, name):
         return connect(flow).after(Step("name", f"{name} is no Service, and is taken to be outside the cluster"))
     short, place, *_ = *name.split("."), namespace
     elsewhere = [f"{key.name}.{key.namespace}" for key in mesh.keys(SERVICE) if key.name == short]
@@ -97,12 +96,10 @@ def across(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Tail]) 
     """A connection that has left its pod, and that no provider takes."""
     if pod := mesh.pods_by_address.get(flow.address):
         return arrive(pod, flow)
-    if (service := address_owner(mesh.db, flow.address)) is None:
+    if not (is_address(flow.address) and (service := service_named(mesh, flow.address, ""))):
         return _left(mesh, flow, f"{flow.destination} is no pod's, so the trace ends here")
-    sources = (port_source(mesh, service, flow.port),)
-    chosen = usable_backends(backends(mesh.db, service), flow.port, frozenset())
-    # Kubernetes knows nothing of WorkloadEntries.
-    members = [each.endpoint for each in chosen if each.workload is None or isinstance(each.workload, Pod)]
+    sources = mesh.sources(port_source(mesh.db, service, flow.port))
+    members = kube_proxy_endpoints(mesh.db, service, flow.port)
     if not members:
         text = f"{service.host} has no " + ("ready pod" if service.port(flow.port) else f"port {flow.port}")
         hint = "check its selector and its pods" if service.port(flow.port) else f"its ports are {port_list(service)}"
@@ -131,7 +128,7 @@ def _encrypted_twice(flow: Flow, stage: str) -> Tail | None:
 
 def _left(mesh: CompiledMesh, flow: Flow, text: str) -> Tail:
     is_mutual = any(layer.identity for layer in flow.layers)
-    may_have_proxy = not any(each.is_outside_mesh for each in definitions(mesh.db, flow.host))
+    may_have_proxy = not is_outside_mesh(mesh.db, flow.host)
     if not (is_mutual and may_have_proxy) and (failure := _encrypted_twice(flow, "network")):
         return failure
     result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)

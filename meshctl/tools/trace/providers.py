@@ -1,15 +1,13 @@
 """A connection to a Service that a load balancer provider serves in place of kube-proxy."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
-from controlplane.config.keys import NODE, POD, ObjectKey
+from controlplane.config.keys import NODE, POD
 from controlplane.config.kubernetes.exposure import LABEL
-from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.model.balancer import Balancer, Frontend, PoolMember, ProviderName
-from controlplane.model.names import is_ipv6
-from controlplane.translate.balancers import balancers, nodes
+from controlplane.explain.balancers import FrontendMatch, frontend_at
+from controlplane.explain.workloads import node_proxy
+from controlplane.model.balancer import PoolMember, ProviderName
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import list_at
 from meshctl.inputs.source import Source
@@ -19,37 +17,8 @@ from meshctl.tools.trace.request import Flow
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, ended, spread
 
 
-class FrontendMatch(NamedTuple):
-    """`node` takes the connection; it is empty if that cannot be told. No `caller` is a client outside the cluster."""
-
-    key: ObjectKey
-    balancer: Balancer
-    frontend: Frontend
-    node: str
-    caller: Pod | Node | None
-
-
-def _node_at(mesh: CompiledMesh, address: str) -> Node | None:
-    return next((node for node in nodes(mesh.db) if address in node.addresses), None)
-
-
-def frontend_at(mesh: CompiledMesh, flow: Flow) -> FrontendMatch | None:
-    """An address that a Service names comes before a node port."""
-    target = _node_at(mesh, flow.address)
-    matches = [
-        (key, balancer, each)
-        for provider in ProviderName
-        for key, balancer in balancers(mesh.db, provider).items()
-        for each in balancer.frontends
-        if (each.transport, each.port, each.is_ipv6) == ("TCP", flow.port, is_ipv6(flow.address))
-        and (each.address == flow.address if each.address else target)
-    ]
-    if not matches:
-        return None
-    key, balancer, frontend = min(matches, key=lambda found: found[2].kind == "node")
-    caller = mesh.pods_by_address.get(flow.source) or _node_at(mesh, flow.source)
-    own_node = caller.node if isinstance(caller, Pod) else caller.name if caller else ""
-    return FrontendMatch(key, balancer, frontend, target.name if target else own_node, caller)
+def frontend_of(mesh: CompiledMesh, flow: Flow) -> FrontendMatch | None:
+    return frontend_at(mesh.db, flow.address, flow.port, flow.source, mesh.pods_by_address.get(flow.source))
 
 
 def address_sources(mesh: CompiledMesh, match: FrontendMatch, address: str) -> tuple[Source, ...]:
@@ -82,7 +51,7 @@ def _through_node_proxy(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, ar
     if match.balancer.refusal:
         sources = (mesh.source(match.key, "metadata", "labels", LABEL),)
         return ended(flow, Step("policy", f"refused: {match.balancer.refusal}", Mark.FAILED, sources))
-    steps, proxy = [], mesh.node_proxy(match.node)
+    steps, proxy = [], node_proxy(mesh.db, match.node, mesh.pods)
     if match.frontend.is_local and match.node:
         steps.append(_policy(mesh, match, f"only pods on {match.node}", Mark.TAKEN))
     elif match.frontend.is_local:
@@ -106,7 +75,7 @@ def _through_node_proxy(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, ar
 
 def _through_ovn(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, arrive: Arrive) -> Tail:
     def arrive_or_return(pod: Pod, target: Flow) -> Tail:
-        if pod != match.caller:
+        if pod != mesh.pods_by_address.get(flow.source):
             return arrive(pod, target)
         step = Step("network", "hairpin: the caller reaches itself, with the address that it called as the source")
         return arrive(pod, target._replace(source=flow.address)).after(step)

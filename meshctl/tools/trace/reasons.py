@@ -1,12 +1,10 @@
 """Why a proxy's config is as it is, and what to change."""
 
 from controlplane.config.kubernetes.service import Service
+from controlplane.explain.services import port_list, service_for, why_endpoints_withheld, workload_labels
+from controlplane.explain.workloads import outbound_policy, why_unknown_destination
 from controlplane.model.names import most_specific_host, outbound_cluster_host, outbound_of
-from controlplane.translate.proxies.node.upstreams import NEEDS, has_endpoints
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.registry.endpoints import backends, workloads_behind
-from controlplane.translate.registry.services import definitions, service_at
-from controlplane.translate.registry.sidecars import egress_of, sidecar_of
 from controlplane.translate.registry.workloads import gateway_workload
 from controlplane.translate.routing.listeners import SniClaim, merged_listeners
 from meshctl.inputs import provenance
@@ -22,7 +20,7 @@ def present(*sources: Source | None) -> Sources:
 
 
 def service_of(hop: Hop, host: str) -> Service | None:
-    return service_at(hop.mesh.db, scope_of(hop.mesh.db, hop.proxy), host)
+    return service_for(hop.mesh.db, hop.proxy, host)
 
 
 def setting_source(hop: Hop, cluster: str, section: str) -> Sources:
@@ -61,34 +59,12 @@ def server_source(hop: Hop, port: int, name: str, *path: str) -> Sources:
 
 def unknown_destination(hop: Hop, flow: Flow, is_refused: bool) -> Step:
     """For traffic that none of a sidecar's hosts takes."""
-    mesh, proxy = hop.mesh, hop.proxy
-    sources = present(provenance.outbound_policy_source(mesh, proxy))
-    reason, hint = "the mesh does not know this destination", "add a ServiceEntry for it"
-    if service := service_of(hop, flow.called) or next(iter(definitions(mesh.db, flow.called)), None):
-        namespace, sidecar = service.meta.namespace, sidecar_of(mesh.db, proxy)
-        is_imported = any(each.imports.has_service(namespace, service.host) for each in egress_of(mesh.db, proxy)[0])
-        source = provenance.port_source(mesh, service, flow.port)
-        if not service.visibility.includes(proxy.namespace):
-            reason, hint = f"{service.host} is not exported to {proxy.namespace}", "add the namespace to its exportTo"
-            source = mesh.source(service.meta.key)
-        elif sidecar and not is_imported:
-            reason, hint = (
-                f"the Sidecar does not import {service.host}",
-                f'add "{namespace}/{service.host}" to its hosts',
-            )
-            source = mesh.source(sidecar.meta.key, "spec", "egress")
-        elif not service.port(flow.port):
-            reason, hint = f"{service.host} has no port {flow.port}", f"its ports are {port_list(service)}"
-        else:
-            reason, hint = f"this is not the protocol or the name that {service.host} has", "check the port's protocol"
-        sources = (source, *sources)
+    mesh = hop.mesh
+    reason, hint, source = why_unknown_destination(mesh.db, hop.proxy, flow.called, flow.port)
+    sources = present(mesh.locate(source), mesh.setting_source(outbound_policy(mesh.db, hop.proxy)[1]))
     if is_refused:
         return Step("policy", f"{reason}, and the outbound policy is REGISTRY_ONLY", Mark.FAILED, sources, hint)
     return Step("policy", f"{reason}, so no rule applies", Mark.NOTE, sources)
-
-
-def port_list(service: Service) -> str:
-    return ", ".join(str(port.number) for port in service.ports) or "none"
 
 
 def subset_source(hop: Hop, service: Service, subset: str, *path: str) -> Sources:
@@ -114,23 +90,17 @@ def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
     for source in setting_source(hop, cluster, "tls"):
         if faults := mesh.diagnostics(source.key, source.path):
             return Step("endpoint", faults[0].message, Mark.FAILED, (source,), faults[0].hint)
-    if hop.proxy.node is not None and hop.config.endpoints(cluster) is None:
-        return Step("endpoint", f"a node's proxy cannot send to {service.host}", Mark.FAILED, hint=NEEDS)
-    if cluster != outbound_of(cluster) and has_endpoints(mesh.db, outbound_of(cluster), None):
-        text, hint = f"{service.host} has no ready pod on {hop.proxy.node}", "run one there, or make the policy Cluster"
-        return Step("endpoint", text, Mark.FAILED, (mesh.source(service.meta.key),), hint)
-    if (listed := backends(mesh.db, service)) and all(each.awaits_pod for each in listed):
-        text = f"the EndpointSlices of {service.host} name Pods that are not known, which are left out"
-        hint = "add those Pods, or remove the targetRef of an endpoint that is no pod of this cluster"
-        return Step("endpoint", text, Mark.FAILED, (mesh.source(service.meta.key),), hint)
-    workloads = list(workloads_behind(mesh.db, service))
+    has_eds = hop.config.endpoints(cluster) is not None
+    if reason := why_endpoints_withheld(mesh.db, hop.proxy, service, cluster, has_eds):
+        return Step("endpoint", reason.text, Mark.FAILED, mesh.sources(reason.source), reason.hint)
+    workloads = workload_labels(mesh.db, service)
     selector = mesh.written(service.meta.key, "spec", "selector") or (mesh.source(service.meta.key),)
     found = provenance.defining_subset(mesh, scope_of(mesh.db, hop.proxy), service, flow.subset)
     if not workloads:
         blind = mesh.inputs.coverage.why_unknown(service.meta.key._replace(kind="Pod", name=""))
         hint = f"{blind}; add its manifests, or use --live" if blind else "correct the selector, or start the pods"
         return Step("endpoint", f"no pod is behind {service.host}", Mark.FAILED, selector, hint)
-    if found and not any(found[1].labels <= each.labels for each in workloads):
+    if found and not any(found[1].labels <= labels for labels in workloads):
         labels = ", ".join(map("=".join, sorted(found[1].labels)))
         sources = subset_source(hop, service, flow.subset, "labels")
         hint = "correct the subset's labels, or deploy that version"

@@ -8,22 +8,20 @@ from envoy.config.core.v3 import base_pb2
 from controlplane import ports
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.explain.security import peer_mode, protecting_policies, why_no_proxy
+from controlplane.explain.workloads import pod_ports
 from controlplane.injection import InjectionError
 from controlplane.injection.settings import read_settings
 from controlplane.model.names import is_loopback
 from controlplane.model.proxy import Proxy
-from controlplane.translate.registry.unprotected import cause_of
-from controlplane.translate.registry.workloads import exposed_ports
-from controlplane.translate.security.mutual_tls import passes_through_sidecar
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh, pod_name
-from meshctl.inputs.protection import policies_of
 from meshctl.inputs.raw import map_at
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import entrance, haproxy, listeners, network
 from meshctl.tools.trace.listeners import through_listener
 from meshctl.tools.trace.matchers import is_address
-from meshctl.tools.trace.providers import frontend_at, through_provider
+from meshctl.tools.trace.providers import frontend_of, through_provider
 from meshctl.tools.trace.request import ClientHello, Flow, TraceRequest
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, Trace, ended
 
@@ -54,9 +52,7 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
         flow, start = flow._replace(source=caller.addresses[0]), f"from node/{caller.name}"
         tail = network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
     elif proxy and proxy.is_gateway:
-        port = next(
-            (each.target for each in exposed_ports(mesh.db, caller) if each.port.number == flow.port), flow.port
-        )
+        port = next((each.target for each in pod_ports(mesh.db, caller) if each.port.number == flow.port), flow.port)
         tail, start = (
             _arrive(mesh, caller, flow._replace(address=caller.addresses[0], port=port)),
             f"at {pod_name(caller)}",
@@ -71,14 +67,14 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
 
 
 def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Tail:
-    is_balanced = frontend_at(mesh, flow) or haproxy.at_address(mesh, flow.address)
+    is_balanced = frontend_of(mesh, flow) or haproxy.at_address(mesh, flow.address)
     if is_balanced or network.service_named(mesh, flow.address, mesh.inputs.namespace):
         return network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
     return entrance.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
 
 
 def _across(mesh: CompiledMesh, flow: Flow) -> Tail:
-    arrive, entry = functools.partial(_arrive, mesh), frontend_at(mesh, flow)
+    arrive, entry = functools.partial(_arrive, mesh), frontend_of(mesh, flow)
     if ingress := haproxy.at_address(mesh, flow.address):
         return haproxy.through_haproxy(mesh, ingress, flow, arrive)
     return through_provider(mesh, entry, flow, arrive) if entry else network.across(mesh, flow, arrive)
@@ -153,9 +149,9 @@ def _uncaptured(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
 
 def _unenforced(mesh: CompiledMesh, pod: Pod, port: int) -> list[Step]:
     """The policies that would apply if the connection passed through a sidecar."""
-    if not (sources := tuple(map(mesh.source, policies_of(mesh.db, pod, port)))):
+    if not (sources := tuple(map(mesh.source, protecting_policies(mesh.db, pod, port)))):
         return []
-    why, hint = cause_of(mesh.db, pod)[:2] if pod.no_proxy else ("the port is not captured", "")
+    why, hint = why_no_proxy(mesh.db, pod)[:2] if pod.no_proxy else ("the port is not captured", "")
     return [Step("authorization", f"meshctl enforces no policy on such pods, because {why}", Mark.NOTE, sources, hint)]
 
 
@@ -173,7 +169,7 @@ def _arrive(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
     is_listed = pod.only_ports is None or flow.port in pod.only_ports
     if not is_listed or flow.port in pod.excluded_ports:
         step = Step("capture", f"none: port {flow.port} is left out", sources=_annotations(mesh, pod))
-        has_socket = pod.has_sidecar and passes_through_sidecar(mesh.db, pod, flow.port)
+        has_socket = pod.has_sidecar and peer_mode(mesh.db, pod, flow.port).is_enforced
         return _uncaptured(mesh, pod, flow).after(step, *([] if has_socket else _unenforced(mesh, pod, flow.port)))
     listener = mesh.rendered(proxy).listener("virtualInbound") or listeners.Listener()
     tail = through_listener(_hop(mesh, pod, proxy, True), listener, flow)

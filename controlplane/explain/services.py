@@ -1,0 +1,195 @@
+"""The service registry: which Service a name means to whom, its ports, its clusters and their endpoints."""
+
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import FieldRef
+from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.keys import ObjectKey
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.service import Service
+from controlplane.config.meta import Meta
+from controlplane.incremental import Database
+from controlplane.model.cluster import Cluster
+from controlplane.model.endpoint import Endpoint
+from controlplane.model.names import is_dns_name, is_socket_path, outbound_of
+from controlplane.model.proxy import Proxy
+from controlplane.model.scope import Scope
+from controlplane.model.value import Labels
+from controlplane.translate.mesh_settings import naming
+from controlplane.translate.proxies.clusters import service_clusters
+from controlplane.translate.proxies.node.upstreams import NEEDS, has_endpoints
+from controlplane.translate.proxies.scope import namespace_scope, scope_of
+from controlplane.translate.proxies.upstreams import host_clusters, host_endpoints
+from controlplane.translate.registry.endpoints import backends, usable_backends, workloads_behind
+from controlplane.translate.registry.services import (
+    definitions,
+    domains,
+    hosts_in,
+    resolve,
+    service_at,
+    service_namespaces,
+    service_spelt,
+)
+from controlplane.translate.registry.workloads import services_selecting
+
+
+class Reason(NamedTuple):
+    """Why something is as it is, what would change it, and the field that is responsible."""
+
+    text: str
+    hint: str
+    source: FieldRef | None = None
+
+
+class EffectiveCluster(NamedTuple):
+    """The cluster for a port and a subset of a host.
+
+    `cluster` is what a proxy is sent, which has lost all settings if its TLS cannot be set up. `declared` keeps them.
+    `tls_mode` is empty unless a rule sets one. `members` are the ready endpoints, each with its workload if it has one.
+    """
+
+    port: int
+    subset: str
+    labels: Labels
+    cluster: Cluster
+    declared: Cluster
+    tls_mode: str
+    members: list[tuple[Endpoint, Pod | WorkloadEntry | None]]
+
+
+def known_services(db: Database) -> list[Service]:
+    """Every definition of every host: by host, and then in order of precedence."""
+    hosts = {host for namespace in service_namespaces(db) for host in hosts_in(db, namespace)}
+    return [service for host in sorted(hosts) for service in definitions(db, host)]
+
+
+def answers_to(db: Database, service: Service, name: str) -> bool:
+    """Whether this name or address means the Service from any namespace."""
+    return name.rstrip(".") == service.host if service.is_entry else name in domains(db, service, False)
+
+
+def service_for(db: Database, proxy: Proxy, host: str) -> Service | None:
+    """The definition of a host that this proxy uses."""
+    return service_at(db, scope_of(db, proxy), host)
+
+
+def service_and_target(db: Database, scope: Scope, host: str) -> tuple[Service, Service] | None:
+    """The definition of a host that these proxies use, and the Service that answers, which for an alias is another."""
+    named, target = service_at(db, scope, host), resolve(db, scope, host)
+    return (named, target) if named and target else None
+
+
+def resolve_name(db: Database, name: str, namespace: str) -> tuple[Service | None, str]:
+    """The Kubernetes Service that a name or cluster IP means to a pod, and the hostname if it is of one pod in it."""
+    if service := service_spelt(db, name, namespace):
+        return service, ""
+    first, _, rest = name.partition(".")
+    of_pod = service_spelt(db, f"*.{rest}", namespace) if first and rest else None
+    return (of_pod, first) if of_pod and of_pod.is_headless else (None, "")
+
+
+def entry_covering(db: Database, name: str) -> Service | None:
+    """The definition of the most specific host that covers a name."""
+    patterns = (name, *(f"*{name[start:]}" for start in range(1, len(name))))
+    return next((service for pattern in patterns for service in definitions(db, pattern)), None)
+
+
+def is_cluster_name(db: Database, name: str) -> bool:
+    """Whether only the cluster's own DNS can answer for the name."""
+    return "." not in name or name.endswith((".svc", f".svc.{naming(db).cluster_domain}"))
+
+
+def is_outside_mesh(db: Database, host: str) -> bool:
+    return any(service.is_outside_mesh for service in definitions(db, host))
+
+
+def qualified_host(db: Database, key: ObjectKey, name: str) -> str:
+    """The host that a name means where it is written in this object."""
+    return Meta("", key, naming(db)).qualify(name)
+
+
+def port_source(db: Database, service: Service, number: int) -> FieldRef:
+    """Where a port is written. Of ServiceEntries that are merged, that is in the oldest that has it."""
+    written = {definition.meta.key: definition for definition in definitions(db, service.host)}
+    for key in (service.meta.key, *service.merged):
+        if port := written.get(key, service).port(number):
+            return FieldRef(key, ("spec", "ports", port.position))
+    return FieldRef(service.meta.key, ("spec", "ports"))
+
+
+def port_list(service: Service) -> str:
+    return ", ".join(str(port.number) for port in service.ports) or "none"
+
+
+def headless_addresses(db: Database, service: Service) -> list[str]:
+    """The addresses that DNS gives for a Service that has no cluster IP."""
+    addresses = {backend.endpoint.address for backend in backends(db, service) if not backend.is_spare}
+    return sorted(address for address in addresses if not (is_dns_name(address) or is_socket_path(address)))
+
+
+def kube_proxy_endpoints(db: Database, service: Service, port: int) -> list[Endpoint]:
+    """Where a connection to the cluster IP can go without a proxy. Kubernetes knows nothing of WorkloadEntries."""
+    ready = usable_backends(backends(db, service), port, frozenset())
+    return [backend.endpoint for backend in ready if not isinstance(backend.workload, WorkloadEntry)]
+
+
+def outbound_clusters(db: Database, scope: Scope, service: Service) -> list[EffectiveCluster]:
+    """Port by port, the whole host's cluster and then its subsets'."""
+    candidates, declared = backends(db, service), service_clusters(db, scope, service.host)
+    found = []
+    for cluster in host_clusters(db, scope, service.host):
+        own = declared[cluster.name]
+        members = [(ready.endpoint, ready.workload) for ready in usable_backends(candidates, own.port, own.labels)]
+        mode = own.tls.mode if own.tls else ""
+        found.append(EffectiveCluster(own.port, own.subset, own.labels, cluster, own.cluster, mode, members))
+    return found
+
+
+def sent_endpoints(db: Database, scope: Scope, host: str) -> list[tuple[Cluster, list[Endpoint]]]:
+    """A host's clusters, each with the endpoints that these proxies are sent for it, by EDS or in the cluster."""
+    by_eds = host_endpoints(db, scope, host)
+    return [
+        (cluster, [endpoint for group in by_eds.get(cluster.name, cluster.names) for endpoint in group.endpoints])
+        for cluster in host_clusters(db, scope, host)
+    ]
+
+
+def hosts_of_pod(db: Database, pod: Pod) -> list[str]:
+    """The hosts that select a pod: the oldest first, and those with a cluster IP before those without."""
+    services = services_selecting(db, pod.key.namespace, pod.labels)
+    return [service.host for service in sorted(services, key=lambda service: service.is_headless)]
+
+
+def clusters_of_pod(db: Database, scope: Scope, pod: Pod, host: str) -> list[str]:
+    """The host's clusters in which the pod is a ready endpoint."""
+    candidates = backends(db, service) if (service := service_at(db, scope, host)) else []
+    return [
+        name
+        for name, cluster in service_clusters(db, scope, host).items()
+        if any(backend.workload == pod for backend in usable_backends(candidates, cluster.port, cluster.labels))
+    ]
+
+
+def narrowest_subset(db: Database, pod: Pod, host: str) -> str:
+    """Of the host's subsets that hold the pod, as its own namespace sees them, the one with most labels."""
+    clusters = service_clusters(db, namespace_scope(db, pod.key.namespace), host).values()
+    holding = [cluster for cluster in clusters if cluster.labels and cluster.labels <= pod.labels]
+    return max(holding, key=lambda cluster: len(cluster.labels)).subset if holding else ""
+
+
+def workload_labels(db: Database, service: Service) -> list[Labels]:
+    """The labels of each workload behind a host, whether it is ready or not."""
+    return [workload.labels for workload in workloads_behind(db, service)]
+
+
+def why_endpoints_withheld(db: Database, proxy: Proxy, service: Service, cluster: str, has_eds: bool) -> Reason | None:
+    """Why a proxy's cluster is empty, if the cause is not in the host's workloads. It `has_eds` if it is sent any."""
+    host, source = service.host, FieldRef(service.meta.key)
+    if proxy.node is not None and not has_eds:
+        return Reason(f"a node's proxy cannot send to {host}", NEEDS)
+    if cluster != outbound_of(cluster) and has_endpoints(db, outbound_of(cluster), None):
+        return Reason(f"{host} has no ready pod on {proxy.node}", "run one there, or make the policy Cluster", source)
+    if (listed := backends(db, service)) and all(backend.awaits_pod for backend in listed):
+        hint = "add those Pods, or remove the targetRef of an endpoint that is no pod of this cluster"
+        return Reason(f"the EndpointSlices of {host} name Pods that are not known, which are left out", hint, source)
+    return None

@@ -1,0 +1,168 @@
+"""A pod's or a node's proxy, the ports that it serves, and the Sidecar that shapes it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import FieldRef
+from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.istio.sidecar import EgressListener
+from controlplane.config.keys import ObjectKey
+from controlplane.config.kubernetes.node import Node
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.explain.services import Reason, port_list, port_source, service_for
+from controlplane.incremental import Database
+from controlplane.model.cluster import Cluster, DiscoveryType
+from controlplane.model.names import is_ipv6
+from controlplane.model.proxy import PodIdentity, Proxy
+from controlplane.translate.balancers import nodes
+from controlplane.translate.mesh_settings import mesh_config_key
+from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, namespace_imports
+from controlplane.translate.proxies.sidecar.inbound import served_ports
+from controlplane.translate.registry.services import definitions
+from controlplane.translate.registry.sidecars import egress_of, sidecar_of, sidecars_for
+from controlplane.translate.registry.workloads import exposed_ports, gateway_workload, proxy_with, serves_node
+from controlplane.translate.routing.listeners import merged_listeners
+from controlplane.translate.tables import settings
+
+_ANY_NODE = ("198.51.100.1", "2001:db8::1")  # Reserved for documentation.
+
+
+class PodPort(NamedTuple):
+    """A Service's port that leads to the pod's port `target`."""
+
+    service: Service
+    port: ServicePort
+    target: int
+    source: FieldRef
+
+
+class InboundPort(NamedTuple):
+    """A port for which a sidecar has a filter chain. `cluster` leads to the application.
+
+    `ingress` is the Sidecar's listener that asks for it, and `pool_source` is set if a Sidecar limits its connections.
+    `terminates_tls` is None unless the listener has `tls`, and False if that cannot be set up.
+    """
+
+    protocol: Protocol
+    cluster: Cluster
+    ingress: FieldRef | None
+    pool_source: FieldRef | None
+    terminates_tls: bool | None
+
+
+def proxy_of(db: Database, pod: Pod) -> Proxy | None:
+    """The sidecar or gateway that a running pod has."""
+    name, namespace = pod.key.name, pod.key.namespace
+    if pod.has_sidecar or pod.is_gateway:
+        return proxy_with(db, PodIdentity(namespace, name, pod.uid, pod.service_account))
+    if pod.is_node_proxy or pod.no_proxy:
+        return None
+    # One that was started by hand, as for `serve --config`, has no certificate.
+    is_gateway = dict(pod.labels).get("istio", "").endswith("gateway")
+    return Proxy(
+        name, namespace, pod.addresses, is_gateway or bool(merged_listeners(db, gateway_workload(db, pod)).sockets)
+    )
+
+
+def served_node(db: Database, pod: Pod) -> str:
+    """The node whose proxy this pod is, or nothing."""
+    return pod.node if serves_node(db, pod) else ""
+
+
+def known_nodes(db: Database) -> dict[str, Node]:
+    """The nodes that have an address, by name."""
+    return {node.name: node for node in nodes(db) if node.addresses}
+
+
+def node_proxy(db: Database, name: str, pods: Iterable[Pod]) -> Proxy:
+    """A node's proxy, whether or not its pod is among `pods`. An empty name is any node."""
+    own = (pod for pod in pods if pod.node == name and serves_node(db, pod))
+    if pod := min(own, key=lambda pod: pod.is_terminating, default=None):
+        return Proxy(pod.key.name, pod.key.namespace, pod.addresses, node=name)
+    addresses = node.addresses if (node := known_nodes(db).get(name)) else ()
+    first_of_family = sorted({is_ipv6(address): address for address in reversed(addresses)}.values(), key=is_ipv6)
+    return Proxy("meshctl-node", settings(db).namespace, tuple(first_of_family) or _ANY_NODE, node=name)
+
+
+def pod_ports(db: Database, pod: Pod) -> list[PodPort]:
+    """The ports of the Services that select the pod, the oldest Service's first."""
+    return [
+        PodPort(service, port, target, port_source(db, service, port.number))
+        for service, port, target in exposed_ports(db, pod)
+    ]
+
+
+def inbound_ports(db: Database, proxy: Proxy) -> dict[int, InboundPort]:
+    """By number. A Sidecar's ingress listeners, if it has any, take the place of the Services' ports."""
+    sidecar = sidecar_of(db, proxy)
+    listeners = {listener.port: listener for listener in sidecar.ingress} if sidecar else {}
+    shared_pool = (
+        FieldRef(sidecar.meta.key, ("spec", "inboundConnectionPool")) if sidecar and sidecar.inbound_pool else None
+    )
+    found = {}
+    for port in served_ports(db, proxy, Cluster("", DiscoveryType.NONE)):
+        number, source, pool = port.number or 0, None, shared_pool
+        if sidecar and (listener := listeners.get(number)):
+            source = FieldRef(sidecar.meta.key, ("spec", "ingress", listener.position))
+            pool = source.at("connectionPool") if listener.pool else pool
+        terminates_tls = None if port.own_tls is None else bool(port.own_tls.tls)
+        found[number] = InboundPort(port.protocol, port.cluster, source, pool, terminates_tls)
+    return found
+
+
+def inbound_source(db: Database, pod: Pod, proxy: Proxy, port: int) -> FieldRef | None:
+    """The field that decides how a sidecar treats connections to this port of its pod."""
+    if (sidecar := sidecar_of(db, proxy)) and sidecar.ingress:
+        positions = [listener.position for listener in sidecar.ingress if listener.port == port]
+        return FieldRef(sidecar.meta.key, ("spec", "ingress", *positions[:1]))
+    return next((exposed.source for exposed in pod_ports(db, pod) if exposed.target == port), None)
+
+
+class EgressConfig(NamedTuple):
+    """What a sidecar knows of other hosts. Of the `sidecars` that select it, only the first is used.
+
+    `listeners` has the hosts that each imports, and `listeners_source` is None where the default applies.
+    """
+
+    sidecars: list[ObjectKey]
+    listeners: list[tuple[EgressListener, set[str]]]
+    listeners_source: FieldRef | None
+
+
+def egress_config(db: Database, pod: Pod, proxy: Proxy) -> EgressConfig:
+    sidecars, scope = sidecars_for(db, pod.key.namespace, pod.labels), scope_of(db, proxy).anywhere
+    listeners = [
+        (listener, {host for part in namespace_imports(db, scope, listener) for host in hosts_of(db, part)})
+        for listener in egress_of(db, proxy)[0]
+    ]
+    source = FieldRef(sidecars[0].meta.key, ("spec", "egress")) if sidecars and sidecars[0].egress is not None else None
+    return EgressConfig([sidecar.meta.key for sidecar in sidecars], listeners, source)
+
+
+def outbound_policy(db: Database, proxy: Proxy) -> tuple[OutboundPolicy, FieldRef]:
+    """What becomes of traffic to unknown hosts, and its field: a Sidecar's, or else the mesh's, even if unset."""
+    policy = egress_of(db, proxy)[1]
+    if (sidecar := sidecar_of(db, proxy)) and sidecar.outbound_policy:
+        return policy, FieldRef(sidecar.meta.key, ("spec", "outboundTrafficPolicy"))
+    return policy, FieldRef(mesh_config_key(db), ("data", "mesh", "outboundTrafficPolicy"))
+
+
+def why_unknown_destination(db: Database, proxy: Proxy, host: str, port: int) -> Reason:
+    """Why none of a sidecar's listeners and virtual hosts takes a call to this host and port."""
+    service = service_for(db, proxy, host) or next(iter(definitions(db, host)), None)
+    if service is None:
+        return Reason("the mesh does not know this destination", "add a ServiceEntry for it")
+    host, namespace, source = service.host, service.meta.namespace, port_source(db, service, port)
+    if not service.visibility.includes(proxy.namespace):
+        text = f"{host} is not exported to {proxy.namespace}"
+        return Reason(text, "add the namespace to its exportTo", FieldRef(service.meta.key))
+    is_imported = any(listener.imports.has_service(namespace, host) for listener in egress_of(db, proxy)[0])
+    if (sidecar := sidecar_of(db, proxy)) and not is_imported:
+        source = FieldRef(sidecar.meta.key, ("spec", "egress"))
+        return Reason(f"the Sidecar does not import {host}", f'add "{namespace}/{host}" to its hosts', source)
+    if not service.port(port):
+        return Reason(f"{host} has no port {port}", f"its ports are {port_list(service)}", source)
+    return Reason(f"this is not the protocol or the name that {host} has", "check the port's protocol", source)
