@@ -29,7 +29,7 @@ def request_match(match: RequestMatch) -> str:
 
     path = test("path", match.path) + (" in any case" if match.ignore_path_case else "")
     conditions = (
-        *([path] if match.path != ANY_PATH or match.ignore_path_case else []),
+        *([path] if match.path != ANY_PATH else []),
         *(test(header(name), text) for name, text in match.headers),
         *(f"not ({test(header(name), text)})" for name, text in match.without_headers),
         *(test(f"query {name}", text) for name, text in match.query),

@@ -8,7 +8,7 @@ from envoy.config.route.v3.route_components_pb2 import Route, RouteMatch, Virtua
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 from envoy.extensions.filters.http.fault.v3.fault_pb2 import HTTPFault
 
-from controlplane.model.route import Retries
+from controlplane.model.route import ANY_PATH, Retries
 from controlplane.model.words import ANY_REQUEST, percentages, request_match, retry_policy
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.xds.resources import Resource
@@ -141,7 +141,9 @@ _Target = WeightedCluster.ClusterWeight
 
 
 def match_words(match: RouteMatch) -> str:
-    return request_match(request_match_of(match))
+    """The case of the path "/" means nothing, but a rule that starts to ignore it has changed all the same."""
+    value = request_match_of(match)
+    return request_match(value) + (" (in any case)" if value.ignore_path_case and value.path == ANY_PATH else "")
 
 
 def usual_route(route: Route) -> Route:

@@ -141,7 +141,8 @@ def _path_matches(match: route_components_pb2.RouteMatch, path: str) -> bool:
 
 
 def matched(match: RequestMatch) -> str:
-    return "matches every request" if match == RequestMatch() else f"matches: {words.request_match(match)}"
+    conditions = words.request_match(match)
+    return "matches every request" if conditions == words.ANY_REQUEST else f"matches: {conditions}"
 
 
 def why_missed(match: route_components_pb2.RouteMatch, http: Http, metadata: Metadata) -> Miss | None:

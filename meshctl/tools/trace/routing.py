@@ -12,7 +12,6 @@ from google.protobuf.duration_pb2 import Duration
 from controlplane.model import words
 from controlplane.model.balancer import matching_ingress_host
 from controlplane.model.paths import normalized
-from controlplane.model.route import RequestMatch
 from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
@@ -104,7 +103,9 @@ def _by_rules(hop: Hop, host: VirtualHost, served: str | None, flow: Flow, http:
             continue
         if origin_of(route):
             match = request_match_of(route.match)
-            sources = rule_field(hop, route) if match == RequestMatch() else match_field(hop, route)
+            sources = (
+                rule_field(hop, route) if words.request_match(match) == words.ANY_REQUEST else match_field(hop, route)
+            )
             steps.append(Step("rule", matchers.matched(match), sources=sources))
         elif route.HasField("route"):
             steps.append(Step("rule", "no VirtualService applies, so the default route does"))
