@@ -84,7 +84,7 @@ def _protocol(text: str) -> str:
     return text.upper()
 
 
-class _PortSpec(Spec, frozen=True):
+class _ServerPortSpec(Spec, frozen=True):
     number: Annotated[int, between(0, 65535), REQUIRED] = 0
     protocol: Annotated[str, Scalar("string", _protocol), REQUIRED] = ""
     name: str = ""
@@ -92,7 +92,7 @@ class _PortSpec(Spec, frozen=True):
 
 
 class _ServerSpec(Spec, frozen=True):
-    port: Annotated[_PortSpec, REQUIRED] = _PortSpec()
+    port: Annotated[_ServerPortSpec, REQUIRED] = _ServerPortSpec()
     hosts: Annotated[
         tuple[Annotated[ListenerHost, Scalar("string", _server_host)], ...], REQUIRED, IfBroken("the host is left out")
     ] = ()

@@ -9,7 +9,7 @@ from controlplane.model.names import host_covers, hosts_overlap
 from controlplane.model.value import Value
 
 
-class _Entry(NamedTuple):
+class _ImportEntry(NamedTuple):
     """The namespace is `*` for any, and `.` for the proxy's own."""
 
     is_excluded: bool
@@ -17,25 +17,25 @@ class _Entry(NamedTuple):
     pattern: str
 
 
-def _entry(text: str) -> _Entry:
+def _entry(text: str) -> _ImportEntry:
     written, slash, pattern = text.partition("/")
     if not (slash and written):
         raise Invalid(f"{text!r:.80} is not NAMESPACE/HOST", "write ./* for the proxy's namespace, or */HOST for any")
     namespace = written.removeprefix("~") or "*"
     if namespace not in ("*", "."):
         DNS_LABEL.convert(namespace)
-    return _Entry(written.startswith("~"), namespace, host_pattern(pattern))
+    return _ImportEntry(written.startswith("~"), namespace, host_pattern(pattern))
 
 
-ImportedHost = Annotated[_Entry, Scalar("string", _entry)]
-_ALL = _Entry(False, "*", "*")
+ImportedHost = Annotated[_ImportEntry, Scalar("string", _entry)]
+_ALL = _ImportEntry(False, "*", "*")
 
 
 class Imports(Value, frozen=True):
-    entries: frozenset[_Entry] = frozenset({_ALL})
+    entries: frozenset[_ImportEntry] = frozenset({_ALL})
 
     @classmethod
-    def of(cls, entries: Iterable[_Entry]) -> "Imports":
+    def of(cls, entries: Iterable[_ImportEntry]) -> "Imports":
         """With one spelling for everything, so that all who import it share their config."""
         found = frozenset(entries)
         return cls() if _ALL in found and not any(entry.is_excluded for entry in found) else cls(found)
@@ -66,7 +66,7 @@ class Imports(Value, frozen=True):
             for host in hosts
         )
 
-    def _of(self, namespace: str) -> list[_Entry]:
+    def _of(self, namespace: str) -> list[_ImportEntry]:
         return [entry for entry in self.entries if entry.namespace in ("*", namespace)]
 
 

@@ -29,12 +29,14 @@ class _Mtls(Spec, frozen=True):
     mode: Mode = "UNSET"
 
 
-class _Selector(Spec, frozen=True):
+class _PeerSelector(Spec, frozen=True):
     match_labels: dict[str, str] = {}
 
 
 class PeerAuthenticationSpec(Spec, frozen=True):
-    selector: Annotated[_Selector, IfBroken("STRICT applies to the workloads that the rest selects")] = _Selector()
+    selector: Annotated[_PeerSelector, IfBroken("STRICT applies to the workloads that the rest selects")] = (
+        _PeerSelector()
+    )
     mtls: _Mtls = _Mtls()
     port_level_mtls: dict[Annotated[int, Scalar("string", _port)], _Mtls] | None = None
 

@@ -12,25 +12,25 @@ from controlplane.config.schema.spec import REQUIRED, Invalid, Scalar, Spec, fie
 from controlplane.model.access_rule import OF_SOURCE, AccessRule, AllOf, Attribute, Condition, Pattern, is_path_template
 
 
-class _Key(NamedTuple):
+class _ConditionKey(NamedTuple):
     attribute: Attribute
     check: Scalar
     name: tuple[str, ...] = ()
 
 
 _KEYS = {
-    "source.ip": _Key(Attribute.SOURCE_IP, values.BLOCK),
-    "remote.ip": _Key(Attribute.REMOTE_IP, values.BLOCK),
-    "source.namespace": _Key(Attribute.NAMESPACE, values.NAMESPACE),
-    "source.principal": _Key(Attribute.PRINCIPAL, values.ASCII),
-    "source.serviceAccount": _Key(Attribute.PRINCIPAL, values.SERVICE_ACCOUNT),
-    "source.trustDomain": _Key(Attribute.TRUST_DOMAIN, values.TRUST_DOMAIN),
-    "request.auth.principal": _Key(Attribute.REQUEST_PRINCIPAL, values.TEXT),
-    "request.auth.audiences": _Key(Attribute.CLAIM, values.TEXT, ("aud",)),
-    "request.auth.presenter": _Key(Attribute.CLAIM, values.TEXT, ("azp",)),
-    "destination.ip": _Key(Attribute.DESTINATION_IP, values.BLOCK),
-    "destination.port": _Key(Attribute.PORT, values.PORT),
-    "connection.sni": _Key(Attribute.SNI, values.TEXT),
+    "source.ip": _ConditionKey(Attribute.SOURCE_IP, values.BLOCK),
+    "remote.ip": _ConditionKey(Attribute.REMOTE_IP, values.BLOCK),
+    "source.namespace": _ConditionKey(Attribute.NAMESPACE, values.NAMESPACE),
+    "source.principal": _ConditionKey(Attribute.PRINCIPAL, values.ASCII),
+    "source.serviceAccount": _ConditionKey(Attribute.PRINCIPAL, values.SERVICE_ACCOUNT),
+    "source.trustDomain": _ConditionKey(Attribute.TRUST_DOMAIN, values.TRUST_DOMAIN),
+    "request.auth.principal": _ConditionKey(Attribute.REQUEST_PRINCIPAL, values.TEXT),
+    "request.auth.audiences": _ConditionKey(Attribute.CLAIM, values.TEXT, ("aud",)),
+    "request.auth.presenter": _ConditionKey(Attribute.CLAIM, values.TEXT, ("azp",)),
+    "destination.ip": _ConditionKey(Attribute.DESTINATION_IP, values.BLOCK),
+    "destination.port": _ConditionKey(Attribute.PORT, values.PORT),
+    "connection.sni": _ConditionKey(Attribute.SNI, values.TEXT),
 }
 _FIELDS = {
     "principals": _KEYS["source.principal"],
@@ -41,24 +41,28 @@ _FIELDS = {
     "ip_blocks": _KEYS["source.ip"],
     "remote_ip_blocks": _KEYS["remote.ip"],
     "ports": _KEYS["destination.port"],
-    "hosts": _Key(Attribute.HOST, values.TEXT),
-    "methods": _Key(Attribute.METHOD, values.TEXT),
-    "paths": _Key(Attribute.PATH, values.PATH),
+    "hosts": _ConditionKey(Attribute.HOST, values.TEXT),
+    "methods": _ConditionKey(Attribute.METHOD, values.TEXT),
+    "paths": _ConditionKey(Attribute.PATH, values.PATH),
 }
 _NAME = r"[^][\0-\x1f]{1,255}"
 
 
-def _key(text: str) -> _Key:
+def _key(text: str) -> _ConditionKey:
     if text in _KEYS:
         return _KEYS[text]
     if found := re.fullmatch(r"request\.headers\[(:?[-!#$%&'*+.^_`|~0-9A-Za-z]{1,255})\]", text):
         header = found[1].lower()
         is_host = header in ("host", ":authority")
-        return _Key(Attribute.HOST, values.TEXT) if is_host else _Key(Attribute.HEADER, values.TEXT, (header,))
+        return (
+            _ConditionKey(Attribute.HOST, values.TEXT)
+            if is_host
+            else _ConditionKey(Attribute.HEADER, values.TEXT, (header,))
+        )
     if found := re.fullmatch(rf"request\.auth\.claims((?:\[{_NAME}\]){{1,16}})", text):
-        return _Key(Attribute.CLAIM, values.TEXT, tuple(found[1][1:-1].split("][")))
+        return _ConditionKey(Attribute.CLAIM, values.TEXT, tuple(found[1][1:-1].split("][")))
     if found := re.fullmatch(rf"experimental\.(envoy\.filters\.{_NAME})\[({_NAME})\]", text):
-        return _Key(Attribute.FILTER_METADATA, values.TEXT, found.groups())
+        return _ConditionKey(Attribute.FILTER_METADATA, values.TEXT, found.groups())
     hint = f"use request.headers[NAME], request.auth.claims[NAME] or one of {', '.join(_KEYS)}"
     raise Invalid(f"{text!r:.80} is not a known key", hint)
 
@@ -100,7 +104,7 @@ class _To(Spec, frozen=True):
 
 
 class _When(Spec, frozen=True):
-    key: Annotated[_Key | None, Scalar("string", _key), REQUIRED] = None
+    key: Annotated[_ConditionKey | None, Scalar("string", _key), REQUIRED] = None
     values: tuple[str, ...] = ()
     not_values: tuple[str, ...] = ()
 
@@ -176,7 +180,7 @@ class RuleReader:
             if checked:
                 yield self._condition(spec.key, checked, written == "notValues", spec.at(written))
 
-    def _condition(self, key: _Key, listed: Iterable[str], is_negated: bool, path: FieldPath) -> Condition:
+    def _condition(self, key: _ConditionKey, listed: Iterable[str], is_negated: bool, path: FieldPath) -> Condition:
         if key.check is values.SERVICE_ACCOUNT:
             accounts = (value.rpartition("/") for value in listed)
             listed = [f"*/ns/{namespace or self._namespace}/sa/{name}" for namespace, _, name in accounts]

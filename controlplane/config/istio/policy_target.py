@@ -21,13 +21,13 @@ class PolicyTarget(Value, frozen=True):
     is_exact: bool = True
 
 
-class _Selector(Spec, frozen=True):
+class _TargetSelector(Spec, frozen=True):
     match_labels: dict[
         Annotated[str, matching(r"[^*]+", "a label's name")], Annotated[str, matching(r"[^*]*", "a label's value")]
     ] = {}
 
 
-class _Reference(Spec, frozen=True):
+class _TargetReference(Spec, frozen=True):
     group: Annotated[str, matching(r"[-.a-z0-9]{0,253}", "an API group")] = ""
     kind: Annotated[str, matching(r"[A-Za-z][-A-Za-z0-9]{0,62}", "a kind"), REQUIRED] = ""
     name: Annotated[str, matching(r"[-.a-z0-9]{1,253}", "an object's name"), REQUIRED] = ""
@@ -39,9 +39,9 @@ _ON_NAMESPACE = "the policy fails closed on every workload in its namespace"
 
 
 class TargetedSpec(Spec, frozen=True):
-    selector: Annotated[_Selector | None, IfBroken(_BY_THE_REST)] = None
-    target_ref: Annotated[_Reference | None, IfBroken(_ON_NAMESPACE)] = None
-    target_refs: Annotated[tuple[_Reference, ...], IfBroken(_ON_NAMESPACE)] = ()
+    selector: Annotated[_TargetSelector | None, IfBroken(_BY_THE_REST)] = None
+    target_ref: Annotated[_TargetReference | None, IfBroken(_ON_NAMESPACE)] = None
+    target_refs: Annotated[tuple[_TargetReference, ...], IfBroken(_ON_NAMESPACE)] = ()
 
 
 TARGET_FIELDS = frozenset({"selector", "target_ref", "target_refs"})
@@ -54,7 +54,7 @@ def has_stray_field(raw: dict[str, Any], spec: type[Spec]) -> bool:
     return bool(raw.keys() - _OBJECT_FIELDS or written.keys() - fields(spec).keys())
 
 
-def _referred_to(references: list[_Reference], meta: Meta, report: Report) -> PolicyTarget:
+def _referred_to(references: list[_TargetReference], meta: Meta, report: Report) -> PolicyTarget:
     services, gateways, is_unknown = [], [], False
     for reference in references:
         if reference.broken:
@@ -88,7 +88,7 @@ def target(spec: TargetedSpec, meta: Meta, report: Report) -> PolicyTarget:
         return PolicyTarget((frozenset(),), is_mesh_wide=is_in_root and spec.selector is not None, is_exact=False)
     if references:
         return _referred_to(references, meta, report)
-    selector = spec.selector or _Selector()
+    selector = spec.selector or _TargetSelector()
     if selector.ignored:
         report.add(Code.INVALID_FIELD, selector.where, f"the selector has a field that is not known; {_BY_THE_REST}")
     is_exact = not (spec.broken & TARGET_FIELDS or selector.ignored)

@@ -45,7 +45,7 @@ def _address(text: str) -> str:
     return "" if network.network_address.is_unspecified else ip_address(str(network.network_address))
 
 
-class _PortSpec(Spec, frozen=True):
+class _EntryPortSpec(Spec, frozen=True):
     number: Annotated[Port, REQUIRED] = 0
     name: Annotated[str, REQUIRED] = ""
     protocol: ProtocolName = ""
@@ -56,7 +56,7 @@ class ServiceEntrySpec(Spec, frozen=True):
     hosts: Annotated[tuple[Annotated[str, Scalar("string", _host)], ...], REQUIRED, IfBroken(_HOST_LEFT_OUT)] = ()
     # With no address, it would take the TCP connections to every address.
     addresses: Annotated[tuple[Annotated[str, Scalar("string", _address)], ...], NARROWS] = ()
-    ports: Annotated[tuple[_PortSpec, ...], IfBroken(_PORT_LEFT_OUT)] = ()
+    ports: Annotated[tuple[_EntryPortSpec, ...], IfBroken(_PORT_LEFT_OUT)] = ()
     location: Literal["MESH_EXTERNAL", "MESH_INTERNAL"] = "MESH_EXTERNAL"
     resolution: Literal["NONE", "STATIC", "DNS", "DNS_ROUND_ROBIN", "DYNAMIC_DNS"] = "NONE"
     endpoints: Annotated[tuple[WorkloadEntrySpec, ...], IfBroken(workload_entry.LEFT_OUT)] = ()

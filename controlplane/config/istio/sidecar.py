@@ -112,12 +112,12 @@ class _ListenerSpec(Spec, frozen=True):
     capture_mode: Literal["DEFAULT", "IPTABLES", "NONE"] = "DEFAULT"
 
 
-class _EgressSpec(_ListenerSpec, frozen=True):
+class _EgressListenerSpec(_ListenerSpec, frozen=True):
     hosts: Annotated[tuple[ImportedHost, ...], REQUIRED, IfBroken("the host is left out")] = ()
     port: Annotated[_EgressPortSpec, NARROWS] = _EgressPortSpec()
 
 
-class _IngressSpec(_ListenerSpec, frozen=True):
+class _IngressListenerSpec(_ListenerSpec, frozen=True):
     port: Annotated[_IngressPortSpec, REQUIRED] = _IngressPortSpec()
     default_endpoint: Annotated[tuple[str, int] | None, Scalar("string", _default_endpoint)] = None
     connection_pool: Annotated[ConnectionPoolSpec | None, IfBroken("the default applies")] = None
@@ -126,13 +126,13 @@ class _IngressSpec(_ListenerSpec, frozen=True):
 
 class SidecarSpec(Spec, frozen=True):
     workload_selector: Annotated[WorkloadSelector, IfBroken("the Sidecar is left out"), NARROWS] = WorkloadSelector()
-    egress: Annotated[tuple[_EgressSpec, ...], IfBroken(_LEFT_OUT)] = ()
-    ingress: Annotated[tuple[_IngressSpec, ...], IfBroken(_LEFT_OUT)] = ()
+    egress: Annotated[tuple[_EgressListenerSpec, ...], IfBroken(_LEFT_OUT)] = ()
+    ingress: Annotated[tuple[_IngressListenerSpec, ...], IfBroken(_LEFT_OUT)] = ()
     inbound_connection_pool: ConnectionPoolSpec | None = None
     outbound_traffic_policy: OutboundPolicySpec | None = None
 
 
-def _port_problem(spec: _EgressSpec | _IngressSpec) -> str:
+def _port_problem(spec: _EgressListenerSpec | _IngressListenerSpec) -> str:
     number = spec.port.number
     if spec.port.protocol == "udp":
         return "only TCP passes through the mesh"
@@ -143,7 +143,7 @@ def _port_problem(spec: _EgressSpec | _IngressSpec) -> str:
     return ""
 
 
-def _egress(specs: tuple[_EgressSpec, ...], report: Report) -> Iterator[EgressListener]:
+def _egress(specs: tuple[_EgressListenerSpec, ...], report: Report) -> Iterator[EgressListener]:
     taken: set[int | str] = set()
     for spec in specs:
         if spec.broken - {"hosts"}:
@@ -182,7 +182,7 @@ def _inbound_pool(spec: ConnectionPoolSpec | None, report: Report) -> Connection
     return connection_pool(spec) if spec else None
 
 
-def _ingress(specs: tuple[_IngressSpec, ...], report: Report) -> Iterator[IngressListener]:
+def _ingress(specs: tuple[_IngressListenerSpec, ...], report: Report) -> Iterator[IngressListener]:
     taken = set()
     for position, spec in enumerate(specs):
         if spec.broken - {"connection_pool", "tls"}:

@@ -34,7 +34,7 @@ class _Conditions(PartialSpec, frozen=True):
     terminating: bool = False
 
 
-class _Reference(PartialSpec, frozen=True):
+class _ObjectReference(PartialSpec, frozen=True):
     kind: str = ""
     namespace: str = ""
     name: str = ""
@@ -44,24 +44,24 @@ class _Reference(PartialSpec, frozen=True):
 class _EndpointSpec(PartialSpec, frozen=True):
     addresses: Annotated[tuple[IpAddress, ...], REQUIRED] = ()
     conditions: _Conditions = _Conditions()
-    target_ref: _Reference = _Reference()
+    target_ref: _ObjectReference = _ObjectReference()
     node_name: str = ""
     zone: str = ""
 
 
-class _PortSpec(PartialSpec, frozen=True):
+class _SlicePortSpec(PartialSpec, frozen=True):
     name: str = ""
     port: Port | None = None
     protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
 
 
-class _Metadata(PartialSpec, frozen=True):
+class _SliceMetadata(PartialSpec, frozen=True):
     labels: dict[str, str] = {}
 
 
 class _SliceSpec(PartialSpec, frozen=True):
-    metadata: _Metadata = _Metadata()
-    ports: Annotated[tuple[_PortSpec, ...], IfBroken("the port is left out")] = ()
+    metadata: _SliceMetadata = _SliceMetadata()
+    ports: Annotated[tuple[_SlicePortSpec, ...], IfBroken("the port is left out")] = ()
     endpoints: Annotated[tuple[_EndpointSpec, ...], IfBroken("the endpoint is left out")] = ()
 
 

@@ -38,7 +38,7 @@ class Exposure(Value, frozen=True):
     health_port: int
 
 
-class _PortSpec(PartialSpec, frozen=True):
+class _ExposedPortSpec(PartialSpec, frozen=True):
     node_port: Annotated[Port | None, IfBroken("the node port is left out")] = None
 
 
@@ -50,8 +50,8 @@ class _AffinityConfig(PartialSpec, frozen=True):
     client_ip: _ClientIp = field(name="clientIP", default=_ClientIp())
 
 
-class _Spec(PartialSpec, frozen=True):
-    ports: tuple[_PortSpec, ...] = ()
+class _ExposureSpec(PartialSpec, frozen=True):
+    ports: tuple[_ExposedPortSpec, ...] = ()
     external_ips: Annotated[tuple[IpAddress, ...], IfBroken("the address is left out")] = field(
         name="externalIPs", default=()
     )
@@ -72,12 +72,12 @@ def provider_of(raw: dict[str, Any], report: Report) -> ProviderName | None:
 
 def external_addresses(written: object, report: Report) -> tuple[str, ...]:
     has_some = isinstance(written, dict) and "externalIPs" in written
-    return decode(_Spec, written, ("spec",), report).external_ips if has_some else ()
+    return decode(_ExposureSpec, written, ("spec",), report).external_ips if has_some else ()
 
 
 def exposure(provider: ProviderName, written: dict[str, Any], ports: list[ExposedPort], report: Report) -> Exposure:
     """`ports` lack their node ports."""
-    spec = decode(_Spec, written, ("spec",), report)
+    spec = decode(_ExposureSpec, written, ("spec",), report)
     has_node_ports = written.get("type") in ("NodePort", "LoadBalancer")
     if spec.health_check_node_port and provider is not ProviderName.NODE:
         message = f"{provider} does not support this; nothing answers on the port"

@@ -117,18 +117,18 @@ def _path(text: str) -> str:
 _Host = Annotated[str, Scalar("string", _host)]
 
 
-class _PortSpec(Spec, frozen=True):
+class _BackendPortSpec(Spec, frozen=True):
     name: OptionalDnsLabel = ""
     number: Port | None = None
 
 
-class _ServiceSpec(Spec, frozen=True):
+class _BackendServiceSpec(Spec, frozen=True):
     name: Annotated[DnsLabel, REQUIRED] = ""
-    port: Annotated[_PortSpec, REQUIRED] = _PortSpec()
+    port: Annotated[_BackendPortSpec, REQUIRED] = _BackendPortSpec()
 
 
 class _BackendSpec(Spec, frozen=True):
-    service: Annotated[_ServiceSpec | None, IfBroken(_ANSWERS_503)] = None
+    service: Annotated[_BackendServiceSpec | None, IfBroken(_ANSWERS_503)] = None
     resource: Annotated[object, NotSupported(_ANSWERS_503)] = None
 
 
@@ -142,7 +142,7 @@ class _HttpSpec(Spec, frozen=True):
     paths: Annotated[tuple[_PathSpec, ...], REQUIRED, IfBroken("the path is left out")] = ()
 
 
-class _RuleSpec(Spec, frozen=True):
+class _IngressRuleSpec(Spec, frozen=True):
     host: Annotated[_Host, NARROWS] = ""
     http: _HttpSpec = _HttpSpec()
 
@@ -155,7 +155,7 @@ class _TlsSpec(Spec, frozen=True):
 class _IngressSpec(Spec, frozen=True):
     ingress_class_name: Annotated[str | None, NARROWS, IfBroken("no controller takes the Ingress")] = None
     default_backend: _BackendSpec | None = None
-    rules: Annotated[tuple[_RuleSpec, ...], IfBroken("the rule is left out")] = ()
+    rules: Annotated[tuple[_IngressRuleSpec, ...], IfBroken("the rule is left out")] = ()
     tls: Annotated[tuple[_TlsSpec, ...], IfBroken("the certificate is left out")] = ()
 
 
@@ -199,7 +199,7 @@ def _match(spec: _PathSpec, is_restricted: bool) -> PathMatch:
     return PathMatch("exact", spec.path)
 
 
-def _closed_hosts(rules: list[_RuleSpec], restrictions: list[str]) -> frozenset[str]:
+def _closed_hosts(rules: list[_IngressRuleSpec], restrictions: list[str]) -> frozenset[str]:
     """Those on which the restricted requests cannot be told from the rest."""
 
     def is_plain(path: _PathSpec) -> bool:

@@ -42,7 +42,7 @@ class NetworkPolicy(Value, frozen=True):
     rules: tuple[IngressRule, ...]
 
 
-class _PortSpec(Spec, frozen=True):
+class _PolicyPortSpec(Spec, frozen=True):
     protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
     port: Annotated[int | str | None, Scalar("int-or-string")] = None
     end_port: Port | None = None
@@ -59,19 +59,19 @@ class _PeerSpec(Spec, frozen=True):
     namespace_selector: Irrelevant = None
 
 
-class _RuleSpec(Spec, frozen=True):
-    ports: tuple[_PortSpec, ...] = ()
+class _NetworkRuleSpec(Spec, frozen=True):
+    ports: tuple[_PolicyPortSpec, ...] = ()
     peers: tuple[_PeerSpec, ...] = field(name="from", default=())
 
 
 class _PolicySpec(Spec, frozen=True):
     pod_selector: Annotated[SelectorSpec, IfBroken(_SELECTS_ALL)] = SelectorSpec()
     policy_types: Annotated[tuple[Literal["Ingress", "Egress"], ...], IfBroken("it is taken to be Ingress")] = ()
-    ingress: Annotated[tuple[_RuleSpec, ...], IfBroken("the rule is taken to admit nobody")] = ()
+    ingress: Annotated[tuple[_NetworkRuleSpec, ...], IfBroken("the rule is taken to admit nobody")] = ()
     egress: Irrelevant = None
 
 
-def _rule(spec: _RuleSpec) -> IngressRule:
+def _rule(spec: _NetworkRuleSpec) -> IngressRule:
     ports = tuple(PolicyPort(each.port, each.end_port) for each in spec.ports if each.protocol == "TCP")
     blocks = tuple(IpBlock(each.ip_block.cidr, each.ip_block.exceptions) for each in spec.peers if each.ip_block)
     return IngressRule(ports if spec.ports else (PolicyPort(None),), not spec.peers, blocks)

@@ -37,7 +37,7 @@ class _Choice(PartialSpec, frozen=True):
     inject: str = field(name=INJECT, default="")
 
 
-class _Metadata(PartialSpec, frozen=True):
+class _OwnedMetadata(PartialSpec, frozen=True):
     generate_name: str = ""
     annotations: _Choice = _Choice()
     owner_references: tuple[_Owner, ...] = ()
@@ -47,7 +47,7 @@ class _NodeSelector(PartialSpec, frozen=True):
     os: str = field(name="kubernetes.io/os", default="")
 
 
-class _Spec(PartialSpec, frozen=True):
+class _UninjectedSpec(PartialSpec, frozen=True):
     host_network: bool = False
     os: _Named = _Named()
     node_selector: _NodeSelector = _NodeSelector()
@@ -55,9 +55,9 @@ class _Spec(PartialSpec, frozen=True):
     init_containers: tuple[_Named, ...] = ()
 
 
-class _Pod(PartialSpec, frozen=True):
-    metadata: _Metadata = _Metadata()
-    spec: _Spec = _Spec()
+class _UninjectedPod(PartialSpec, frozen=True):
+    metadata: _OwnedMetadata = _OwnedMetadata()
+    spec: _UninjectedSpec = _UninjectedSpec()
 
 
 def read(
@@ -67,12 +67,14 @@ def read(
 
     A Pod that `is_from_files` is one of `serve --config`, whose proxy is started by hand.
     """
-    pod = decode(_Pod, raw, (), Report(key))  # No routing rests on these fields, so mistakes in them cost nothing.
+    pod = decode(
+        _UninjectedPod, raw, (), Report(key)
+    )  # No routing rests on these fields, so mistakes in them cost nothing.
     opts_out = labels.get(INJECT, pod.metadata.annotations.inject) == "false"
     return _workload(key, pod.metadata, labels), None if is_from_files and not opts_out else _reason(pod.spec, opts_out)
 
 
-def _reason(spec: _Spec, opts_out: bool) -> NoProxy | None:
+def _reason(spec: _UninjectedSpec, opts_out: bool) -> NoProxy | None:
     names = {each.name for each in (*spec.containers, *spec.init_containers)}
     if _ISTIO_PROXY in names:
         if _OUR_INIT in names:
@@ -89,7 +91,7 @@ def _reason(spec: _Spec, opts_out: bool) -> NoProxy | None:
     return NoProxy.OPTED_OUT if opts_out else NoProxy.NOT_INJECTED
 
 
-def _workload(key: ObjectKey, metadata: _Metadata, labels: dict[str, str]) -> str:
+def _workload(key: ObjectKey, metadata: _OwnedMetadata, labels: dict[str, str]) -> str:
     """It is the same for every replica, and after a rollout."""
     owner = next((each for each in metadata.owner_references if each.controller and each.kind != "Node"), None)
     if owner is None:

@@ -21,16 +21,16 @@ class Node(Value, frozen=True):
         return *self.internal_addresses, *self.external_addresses
 
 
-class _Address(PartialSpec, frozen=True):
+class _NodeAddress(PartialSpec, frozen=True):
     type: str = ""
     address: str = ""
 
 
-class _Status(PartialSpec, frozen=True):
-    addresses: tuple[_Address, ...] = ()
+class _NodeStatus(PartialSpec, frozen=True):
+    addresses: tuple[_NodeAddress, ...] = ()
 
 
-def _addresses(status: _Status, kind: str, report: Report) -> tuple[str, ...]:
+def _addresses(status: _NodeStatus, kind: str, report: Report) -> tuple[str, ...]:
     found = []
     for each in (each for each in status.addresses if each.type == kind):
         try:
@@ -41,6 +41,6 @@ def _addresses(status: _Status, kind: str, report: Report) -> tuple[str, ...]:
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Node:
-    labels, status = labels_of(raw, report), decode(_Status, raw.get("status") or {}, ("status",), report)
+    labels, status = labels_of(raw, report), decode(_NodeStatus, raw.get("status") or {}, ("status",), report)
     locality = Locality(*(labels.get(key, "") for key in LOCALITY_LABELS))
     return Node(meta.name, locality, _addresses(status, "InternalIP", report), _addresses(status, "ExternalIP", report))

@@ -84,7 +84,7 @@ class _PodSpec(PartialSpec, frozen=True):
     init_containers: tuple[_Container, ...] = ()
 
 
-class _Address(PartialSpec, frozen=True):
+class _PodAddress(PartialSpec, frozen=True):
     ip: _PodIp = ""
 
 
@@ -93,29 +93,29 @@ class _Condition(PartialSpec, frozen=True):
     status: Annotated[str, IfBroken("the condition counts as false")] = ""
 
 
-class _Status(PartialSpec, frozen=True):
+class _PodStatus(PartialSpec, frozen=True):
     phase: str = ""
     pod_ip: _PodIp = field(name="podIP", default="")
-    pod_ips: tuple[_Address, ...] = field(name="podIPs", default=())
+    pod_ips: tuple[_PodAddress, ...] = field(name="podIPs", default=())
     conditions: tuple[_Condition, ...] = ()
 
 
-class _Annotations(PartialSpec, frozen=True):
+class _PodAnnotations(PartialSpec, frozen=True):
     excluded: str = field(name="traffic.sidecar.istio.io/excludeInboundPorts", default="")
     included: str = field(name="traffic.sidecar.istio.io/includeInboundPorts", default="*")
 
 
-class _Metadata(PartialSpec, frozen=True):
+class _PodMetadata(PartialSpec, frozen=True):
     uid: str = ""
-    annotations: _Annotations = _Annotations()
+    annotations: _PodAnnotations = _PodAnnotations()
     labels: Annotated[dict[str, str], IfBroken("the label is left out")] = {}
     deletion_timestamp: str = ""
 
 
 class _Pod(PartialSpec, frozen=True):
-    metadata: _Metadata = _Metadata()
+    metadata: _PodMetadata = _PodMetadata()
     spec: _PodSpec = _PodSpec()
-    status: _Status = _Status()
+    status: _PodStatus = _PodStatus()
 
 
 def _port_set(text: str) -> frozenset[int]:

@@ -37,17 +37,17 @@ class Reported(Value, frozen=True):
     version: str = ""
 
 
-class _Address(Value, frozen=True, rename="camel"):
+class _LoadBalancerAddress(Value, frozen=True, rename="camel"):
     ip: str = ""
     ip_mode: str | None = None
     hostname: str = ""
 
 
 class _LoadBalancer(Value, frozen=True):
-    ingress: tuple[_Address, ...] | None = None
+    ingress: tuple[_LoadBalancerAddress, ...] | None = None
 
 
-class _Status(Value, frozen=True, rename="camel"):
+class _ReportedStatus(Value, frozen=True, rename="camel"):
     load_balancer: _LoadBalancer = _LoadBalancer()
     conditions: tuple[StatusCondition, ...] | None = None
 
@@ -59,9 +59,9 @@ def reported(raw: dict[str, Any]) -> Reported:
     """What cannot be read counts as not written, and is then written again."""
     annotations = raw["metadata"].get("annotations")
     try:
-        status = msgspec.convert(raw.get("status") or {}, _Status)
+        status = msgspec.convert(raw.get("status") or {}, _ReportedStatus)
     except msgspec.ValidationError:
-        status = _Status()
+        status = _ReportedStatus()
     conditions = status.conditions or ()
     if isinstance(annotations, dict) and ANNOTATION in annotations:
         try:

@@ -87,7 +87,7 @@ _EXPORT_TO = "networking.istio.io/exportTo"
 _LEFT_OUT = IfBroken("the Service is left out")
 
 
-class _PortSpec(Spec, frozen=True):
+class _ServicePortSpec(Spec, frozen=True):
     name: OptionalDnsLabel = ""
     port: Annotated[Port, REQUIRED] = 0
     target_port: Annotated[int | str, Scalar("int-or-string", _target_port)] = 0
@@ -98,7 +98,7 @@ class _PortSpec(Spec, frozen=True):
 
 class _ServiceSpec(Spec, frozen=True):
     type: Literal["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"] = "ClusterIP"
-    ports: Annotated[tuple[_PortSpec, ...], IfBroken("the port is left out")] = ()
+    ports: Annotated[tuple[_ServicePortSpec, ...], IfBroken("the port is left out")] = ()
     selector: Annotated[dict[str, str], _LEFT_OUT] = {}
     cluster_ip: Annotated[_ClusterIp, IfBroken("the address is left out")] = field(name="clusterIP", default="")
     cluster_ips: Annotated[tuple[_ClusterIp, ...], IfBroken("the address is left out")] = field(
@@ -122,7 +122,7 @@ class _ServiceSpec(Spec, frozen=True):
     load_balancer_source_ranges: Irrelevant = None
 
 
-class _Annotations(Spec, frozen=True):
+class _ServiceAnnotations(Spec, frozen=True):
     export_to: ExportTo = field(name=_EXPORT_TO, default=())
 
 
@@ -135,7 +135,7 @@ def declared_protocol(text: str) -> Protocol | None:
     return PROTOCOLS.get("grpc-web" if written.startswith("grpc-web") else written.partition("-")[0])
 
 
-def _protocol(port: _PortSpec) -> Protocol:
+def _protocol(port: _ServicePortSpec) -> Protocol:
     undeclared = Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED
     return declared_protocol(port.app_protocol or port.name) or undeclared
 
@@ -161,7 +161,9 @@ def _visibility(meta: Meta, raw: dict[str, Any], report: Report) -> Visibility:
     annotations = raw["metadata"].get("annotations")
     written = annotations.get(_EXPORT_TO) if isinstance(annotations, dict) else None
     names = [name.strip() for name in written.split(",") if name.strip()] if isinstance(written, str) else written
-    spec = decode(_Annotations, {_EXPORT_TO: names}, ("metadata", "annotations"), report, "the entry is left out")
+    spec = decode(
+        _ServiceAnnotations, {_EXPORT_TO: names}, ("metadata", "annotations"), report, "the entry is left out"
+    )
     return Visibility.of(spec.export_to, bool(spec.broken), meta)
 
 

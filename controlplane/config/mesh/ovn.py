@@ -27,7 +27,7 @@ def _remote(text: str) -> str:
 _Name = Annotated[str, matching(r"[^\x00-\x1f]{1,255}", "a name")]
 
 
-class _Spec(Spec, frozen=True):
+class _OvnSpec(Spec, frozen=True):
     owner: Annotated[DnsLabel, REQUIRED] = ""
     northbound: Annotated[tuple[Annotated[str, Scalar("string", _remote)], ...], REQUIRED] = ()
     switches: tuple[_Name, ...] = ()
@@ -38,14 +38,14 @@ class _Spec(Spec, frozen=True):
 def ovn_settings(written: dict[str, Any] | None, report: Report) -> OvnSettings | str | None:
     """Or the first mistake in them. To act on a part would take the load balancers off whatever the rest names."""
     if written is not None:
-        spec = decode(_Spec, written, _ENTRY, report, KEPT)
+        spec = decode(_OvnSpec, written, _ENTRY, report, KEPT)
         if not spec.broken and _is_whole(spec, report):
             return OvnSettings(spec.owner, spec.northbound, spec.switches, spec.routers, spec.tls_secret)
     mistake = next((each for each in report.diagnostics if each.path[:2] == _ENTRY), None)
     return f"the ConfigMap's {mistake.field}: {mistake.message.removesuffix(f'; {KEPT}')}" if mistake else None
 
 
-def _is_whole(spec: _Spec, report: Report) -> bool:
+def _is_whole(spec: _OvnSpec, report: Report) -> bool:
     if spec.ignored:
         report.add(Code.INVALID_FIELD, _ENTRY, f"it has a field that is not known; {KEPT}")
     elif not (spec.switches or spec.routers):
