@@ -11,8 +11,9 @@ from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import DEFAULT_LOCATIONS, JwtRule, RequestAuthentication
 from controlplane.config.keys import AUTHORIZATION_POLICY, PEER_AUTHENTICATION, ObjectKey
-from controlplane.config.kinds import Kind, Parsed, parse_as
+from controlplane.config.kinds import Kind, Parsed
 from controlplane.config.meta import Meta
+from controlplane.config.parsing import parse_as
 from controlplane.model.auth_policy import Issuer
 from controlplane.model.names import Naming
 

@@ -1,12 +1,11 @@
-"""The kinds that meshctl reads, and the way in for any raw object."""
+"""The kinds that meshctl reads, with their traits, and what parsing an object gives."""
 
 import enum
-import marshal
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
+from controlplane.config.diagnostics import Diagnostic, FieldPath, Report
 from controlplane.config.istio import (
     authorization_policy,
     destination_rule,
@@ -56,9 +55,7 @@ from controlplane.config.kubernetes import (
 from controlplane.config.mesh import mesh_config
 from controlplane.config.meta import Meta
 from controlplane.config.schema.documents import Document
-from controlplane.config.schema.envelope import check_envelope
-from controlplane.config.schema.scalars import DnsLabel, OptionalDnsLabel, matching
-from controlplane.config.schema.spec import REQUIRED, SLIP, PartialSpec, Spec, decode, likely_field
+from controlplane.config.schema.spec import Spec
 from controlplane.model.names import Naming
 
 _Parser = Callable[[Meta, dict[str, Any], Report], object]
@@ -348,8 +345,6 @@ KINDS = (
 _BY_GROUP_KIND = {kind.group_kind: kind for kind in KINDS}
 # The answer to a review is compiled like an object, but it is neither listed nor read from a file.
 _TRAITS = _BY_GROUP_KIND | {ACCESS_REVIEW: built_in_kind(ACCESS_REVIEW, "subjectaccessreviews", may_be_left_out=True)}
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_LEFT_OUT = "the object is left out"
 
 
 def kind_of(key: ObjectKey) -> Kind:
@@ -372,92 +367,3 @@ def kind_written(raw: object) -> Kind | None:
 
 def is_security_policy(key: ObjectKey) -> bool:
     return kind_of(key).is_security_policy
-
-
-class _Metadata(PartialSpec, frozen=True):
-    name: Annotated[str, matching(r"(?s).{1,253}", "a name of 1 to 253 characters"), REQUIRED] = ""
-    namespace: OptionalDnsLabel = ""
-    creation_timestamp: str = ""
-    generation: int = 0
-
-
-class _ServiceMetadata(_Metadata, frozen=True):
-    name: Annotated[DnsLabel, REQUIRED] = ""  # It becomes part of host names.
-
-
-class _Header(PartialSpec, frozen=True):
-    api_version: Annotated[str, REQUIRED] = ""
-    kind: Annotated[str, REQUIRED] = ""
-
-
-def parse_as(kind: Kind, raw: dict[str, Any], unnamed: ObjectKey | None = None) -> Parsed:
-    """Parse an object of a known kind. If it has no usable name, it is reported as `unnamed`."""
-    naming = Report(unnamed or kind.group_kind.key("", "?"))
-    spec = _ServiceMetadata if kind.group_kind == SERVICE else _Metadata
-    metadata = decode(spec, raw.get("metadata"), ("metadata",), naming, _LEFT_OUT)
-    if metadata.broken:
-        return Parsed(naming.subject, None, tuple(naming.diagnostics))
-    key = kind.group_kind.key((metadata.namespace or "default") if kind.is_namespaced else "", metadata.name)
-    report, value, renamed = Report(key), None, None
-    if kind.parse:
-        value = kind.parse(Meta(metadata.creation_timestamp, key), raw, report)
-        if kind.depends_on_naming:
-            renamed = partial(_parse_again, kind, key, metadata.creation_timestamp, _packed(kind, raw))
-    else:
-        message = f"meshctl does not support {kind.name}; the object has no effect"
-        report.add(Code.UNSUPPORTED_KIND, ("kind",), message, kind.instead)
-    return Parsed(key, value, tuple(report.diagnostics), None, metadata.generation, renamed)
-
-
-def _packed(kind: Kind, raw: dict[str, Any]) -> bytes:
-    """All that parsing reads, in a tenth of the memory that it takes as objects."""
-    annotations = raw["metadata"].get("annotations")
-    if isinstance(annotations, dict):
-        annotations = {name: text for name, text in annotations.items() if name != _LAST_APPLIED}
-    metadata = {"labels": raw["metadata"].get("labels"), "annotations": annotations}
-    return marshal.dumps(raw | {"metadata": metadata, "status": None if kind.has_status else raw.get("status")})
-
-
-def _parse_again(kind: Kind, key: ObjectKey, created: str, packed: bytes, naming: Naming) -> object:
-    return kind.parse and kind.parse(Meta(created, key, naming), marshal.loads(packed), Report(key))
-
-
-def is_routing_test(raw: object) -> bool:
-    """Whether it is meant for `meshctl test`. A near miss counts, so that it is reported there and not passed over."""
-    kind, api_version = (raw.get("kind"), raw.get("apiVersion")) if isinstance(raw, dict) else (None, None)
-    if not isinstance(kind, str) or kinds_named(kind):
-        return False
-    return str(api_version).startswith("meshctl") or bool(likely_field(kind, ["RoutingTest"], SLIP))
-
-
-def parse(raw: object, unnamed: ObjectKey) -> Parsed:
-    """Parse anything that a file can hold."""
-    if is_routing_test(raw):
-        return Parsed(unnamed, None)
-    report = Report(unnamed)
-    header = decode(_Header, raw, (), report, _LEFT_OUT)
-    if header.broken or not isinstance(raw, dict):
-        return Parsed(unnamed, None, tuple(report.diagnostics))
-    group, _, version = header.api_version.rpartition("/")
-    kind = kind_written(raw)
-    is_istio = group.endswith(".istio.io")
-    if kind and kind.group == group and (version in kind.versions or not kind.parse):
-        parsed = parse_as(kind, raw, unnamed)
-        if parsed.key != unnamed:
-            check_envelope(raw, parsed.value, report := Report(parsed.key))
-        return parsed._replace(diagnostics=(*parsed.diagnostics, *report.diagnostics))
-    if kind and (is_istio or "." not in group or group == kind.group):
-        expected = f"{kind.group}/{kind.versions[0]}".lstrip("/")
-        message = f"{header.api_version!r:.80} has no {kind.name}; {_LEFT_OUT}"
-        report.add(Code.INVALID_OBJECT, ("apiVersion",), message, f"use {expected}")
-    elif is_istio:
-        message = f"meshctl does not support the kind {header.kind!r:.80}; the object has no effect"
-        likely = likely_field(header.kind, (each.name for each in KINDS if each.is_istio))
-        report.add(Code.UNSUPPORTED_KIND, ("kind",), message, f"did you mean {likely}?" if likely else "")
-    elif likely := likely_field(header.kind, (each.name for each in KINDS if each.group == group), SLIP):
-        message = f"{header.api_version!r:.80} has no {header.kind!r:.80}; {_LEFT_OUT}"
-        report.add(Code.INVALID_OBJECT, ("kind",), message, f"did you mean {likely}?")
-    else:
-        hint = "with --config, a Pod that has status.podIP stands for each workload" if group == "apps" else ""
-        report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl does not read {header.kind!r:.80} objects", hint)
-    return Parsed(unnamed, None, tuple(report.diagnostics))

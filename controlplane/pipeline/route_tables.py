@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.incremental import Database, query
 from controlplane.model.listener import TcpProxy

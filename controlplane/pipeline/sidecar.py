@@ -1,8 +1,7 @@
 """A sidecar's snapshot. Aggregates go by namespace first, so that a change re-reads few values."""
 
-from controlplane.config.istio.imports import EVERYTHING, Imports
-from controlplane.config.istio.outbound_policy import OutboundPolicy
-from controlplane.config.istio.sidecar import EgressListener
+from controlplane.config.istio.destination import OutboundPolicy
+from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Imports
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import InboundScope, kind_of
 from controlplane.incremental import Database, query

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from controlplane.config.diagnostics import Diagnostic, Severity
 from controlplane.config.keys import GroupKind
-from controlplane.config.kinds import parse
+from controlplane.config.parsing import parse
 from controlplane.config.schema.limits import decode_json
 from controlplane.injection import InjectionError, Template, inject, json_patch
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from controlplane.config import kinds
+from controlplane.config import kinds, parsing
 from controlplane.config.failsafe import unparsed
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Kind, Parsed
@@ -16,14 +16,14 @@ Publish = Callable[[Changes], None]
 
 def parse_as(kind: Kind, raw: dict[str, Any]) -> Parsed:
     try:
-        return kinds.parse_as(kind, raw)
+        return parsing.parse_as(kind, raw)
     except Exception:
         return _after_bug(kind, raw, kind.group_kind.key("", "?"))
 
 
 def parse(raw: object, unnamed: ObjectKey) -> Parsed:
     try:
-        return kinds.parse(raw, unnamed)
+        return parsing.parse(raw, unnamed)
     except Exception:
         return _after_bug(kinds.kind_written(raw), raw, unnamed)
 

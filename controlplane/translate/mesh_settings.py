@@ -1,6 +1,6 @@
 """The mesh's settings, as a query for each, so that changing one recompiles nothing that depends on another."""
 
-from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.keys import CONFIG_MAP, ObjectKey
 from controlplane.config.mesh.mesh_config import NAME, MeshConfig
 from controlplane.incremental import Database, query

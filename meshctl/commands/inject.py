@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from controlplane.config.kinds import is_routing_test
+    from controlplane.config.parsing import is_routing_test
     from controlplane.injection import InjectionError, Template, inject_manifest
     from meshctl.output.yamltext import to_yaml
 

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from controlplane.config.keys import NODE, POD, GroupKind, ObjectKey
-from controlplane.config.kinds import Kind, Parsed, parse_as
+from controlplane.config.kinds import Kind, Parsed
+from controlplane.config.parsing import parse_as
 from controlplane.kube.api import api_path
 from meshctl.inputs.raw import Object, at, group_and_kind, list_at, text_at
 from meshctl.kube import ForbiddenError, KubeCluster

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kinds import Origin, Parsed, is_routing_test
+from controlplane.config.kinds import Origin, Parsed
+from controlplane.config.parsing import is_routing_test
 from controlplane.config.schema.documents import Document, SyntaxProblem, encoding_of, read_documents
 from controlplane.sources.file_set import document_key, invalid_file, read_limited, walk
 from meshctl.errors import CommandError

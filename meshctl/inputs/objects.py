@@ -9,10 +9,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from controlplane.config.keys import NAMESPACE, POD, ObjectKey
-from controlplane.config.kinds import KINDS, Parsed, kind_written, parse, parse_as
+from controlplane.config.kinds import KINDS, Parsed, kind_written
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
+from controlplane.config.parsing import parse, parse_as
 from controlplane.sources.file_set import replacing
 from meshctl.inputs.cluster import Listing
 from meshctl.inputs.files import Manifest

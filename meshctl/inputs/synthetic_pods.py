@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from controlplane.config.keys import NAMESPACE, ObjectKey
-from controlplane.config.kubernetes.injection_labels import asks_for_sidecar
+from controlplane.config.kubernetes.namespace import asks_for_sidecar
 from controlplane.injection import InjectionError, Template, inject
 from meshctl.defaults import PROXY_LABEL
 from meshctl.inputs.raw import Object, at, group_and_kind, map_at, text_at, with_fields

@@ -5,7 +5,7 @@ import ssl
 
 import pytest
 
-from controlplane.config.istio.ciphers import CURVES
+from controlplane.config.istio.server_tls import CURVES
 from tests.support import certificates, edge
 from tests.support.components import eventually
 from tests.support.objects import gateway, route, secret, security, virtual_service

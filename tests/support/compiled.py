@@ -11,8 +11,8 @@ from envoy_data_plane.envoy.config.route.v3 import RouteConfiguration
 from envoy_data_plane.envoy.service.discovery.v3 import DiscoveryResponse
 
 from controlplane.config.keys import DOCUMENT
-from controlplane.config.kinds import parse
 from controlplane.config.mesh.mesh_config import CompilerSettings
+from controlplane.config.parsing import parse
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler
 from controlplane.xds.resources import CDS, EDS, LDS, RDS

@@ -3,7 +3,7 @@
 import pytest
 
 from controlplane.config.diagnostics import Report
-from controlplane.config.istio.ciphers import cipher_suites
+from controlplane.config.istio.server_tls import cipher_suites
 from controlplane.config.keys import DOCUMENT
 from controlplane.xds.resources import LDS
 from tests.support.compiled import GATEWAY, Compiled

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from controlplane.config.keys import INGRESS
-from controlplane.config.mesh.address_pool import AddressPool
+from controlplane.config.mesh.provider_settings import AddressPool
 from controlplane.model.balancer import PathMatch, ProviderName
 from controlplane.providers.haproxy.haproxy_config import CONFIG, Worker, files
 from controlplane.providers.haproxy.placement import Placer

@@ -3,7 +3,7 @@
 import pytest
 
 from controlplane.config.keys import INGRESS
-from controlplane.config.kubernetes.ingress_annotations import restricts_access
+from controlplane.config.kubernetes.ingress import restricts_access
 from tests.support.access import NAMES_INSIDE
 from tests.support.compiled import Compiled
 from tests.support.ingress_cases import LOOSE, services

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from controlplane.config.kinds import KINDS
-from controlplane.config.kubernetes.injection_labels import asks_for_sidecar
+from controlplane.config.kubernetes.namespace import asks_for_sidecar
 from meshctl.cli import main
 from meshctl.install.manifests import InstallSettings, render
 from meshctl.install.objects import VALIDATORS, WEBHOOKS, labels, selects

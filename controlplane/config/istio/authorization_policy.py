@@ -1,25 +1,233 @@
-"""AuthorizationPolicy. No mistake in one lets a request through that its author may have meant to stop."""
+"""AuthorizationPolicy and its rules. No mistake in one lets a request through that its author may have meant to stop.
+
+A condition that cannot be read is left out, which only ever makes a rule match more.
+"""
 
 import re
-from typing import Annotated, Any, get_args
+from collections.abc import Iterable
+from typing import Annotated, Any, NamedTuple, get_args
 
-from controlplane.config.diagnostics import Code, FieldRef, Report
-from controlplane.config.istio.policy_rule import RuleReader, RuleSpec
+from msgspec import field
+
+from controlplane.config.diagnostics import Code, FieldPath, FieldRef, Report
+from controlplane.config.istio import policy_values as values
 from controlplane.config.istio.policy_target import PolicyTarget, TargetedSpec, has_stray_field, target
 from controlplane.config.keys import AUTHORIZATION_POLICY
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import DnsLabel
-from controlplane.config.schema.spec import IfBroken, Spec, decode
-from controlplane.model.access_rule import OF_TOKEN, AccessRule, AccessRules
+from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec, decode, fields
+from controlplane.model.access_rule import (
+    OF_SOURCE,
+    OF_TOKEN,
+    AccessRule,
+    AccessRules,
+    AllOf,
+    Attribute,
+    Condition,
+    Pattern,
+    is_path_template,
+)
 from controlplane.model.auth_policy import Action
 from controlplane.model.value import Value
 
+_NAME = r"[^][\0-\x1f]{1,255}"
 DRY_RUN = "istio.io/dry-run"
 DENIES_MATCHES = "whatever the policy matches is denied"
 _DENIES_ALL = "the workloads that the policy selects refuse everything"
 _BOOLEANS = dict.fromkeys("1 t T true True TRUE".split(), True) | dict.fromkeys(
     "0 f F false False FALSE".split(), False
 )
+
+
+class _ConditionKey(NamedTuple):
+    attribute: Attribute
+    check: Scalar
+    name: tuple[str, ...] = ()
+
+
+_KEYS = {
+    "source.ip": _ConditionKey(Attribute.SOURCE_IP, values.BLOCK),
+    "remote.ip": _ConditionKey(Attribute.REMOTE_IP, values.BLOCK),
+    "source.namespace": _ConditionKey(Attribute.NAMESPACE, values.NAMESPACE),
+    "source.principal": _ConditionKey(Attribute.PRINCIPAL, values.ASCII),
+    "source.serviceAccount": _ConditionKey(Attribute.PRINCIPAL, values.SERVICE_ACCOUNT),
+    "source.trustDomain": _ConditionKey(Attribute.TRUST_DOMAIN, values.TRUST_DOMAIN),
+    "request.auth.principal": _ConditionKey(Attribute.REQUEST_PRINCIPAL, values.TEXT),
+    "request.auth.audiences": _ConditionKey(Attribute.CLAIM, values.TEXT, ("aud",)),
+    "request.auth.presenter": _ConditionKey(Attribute.CLAIM, values.TEXT, ("azp",)),
+    "destination.ip": _ConditionKey(Attribute.DESTINATION_IP, values.BLOCK),
+    "destination.port": _ConditionKey(Attribute.PORT, values.PORT),
+    "connection.sni": _ConditionKey(Attribute.SNI, values.TEXT),
+}
+_FIELDS = {
+    "principals": _KEYS["source.principal"],
+    "request_principals": _KEYS["request.auth.principal"],
+    "namespaces": _KEYS["source.namespace"],
+    "service_accounts": _KEYS["source.serviceAccount"],
+    "trust_domains": _KEYS["source.trustDomain"],
+    "ip_blocks": _KEYS["source.ip"],
+    "remote_ip_blocks": _KEYS["remote.ip"],
+    "ports": _KEYS["destination.port"],
+    "hosts": _ConditionKey(Attribute.HOST, values.TEXT),
+    "methods": _ConditionKey(Attribute.METHOD, values.TEXT),
+    "paths": _ConditionKey(Attribute.PATH, values.PATH),
+}
+
+
+def _key(text: str) -> _ConditionKey:
+    if text in _KEYS:
+        return _KEYS[text]
+    if found := re.fullmatch(r"request\.headers\[(:?[-!#$%&'*+.^_`|~0-9A-Za-z]{1,255})\]", text):
+        header = found[1].lower()
+        is_host = header in ("host", ":authority")
+        return (
+            _ConditionKey(Attribute.HOST, values.TEXT)
+            if is_host
+            else _ConditionKey(Attribute.HEADER, values.TEXT, (header,))
+        )
+    if found := re.fullmatch(rf"request\.auth\.claims((?:\[{_NAME}\]){{1,16}})", text):
+        return _ConditionKey(Attribute.CLAIM, values.TEXT, tuple(found[1][1:-1].split("][")))
+    if found := re.fullmatch(rf"experimental\.(envoy\.filters\.{_NAME})\[({_NAME})\]", text):
+        return _ConditionKey(Attribute.FILTER_METADATA, values.TEXT, found.groups())
+    hint = f"use request.headers[NAME], request.auth.claims[NAME] or one of {', '.join(_KEYS)}"
+    raise Invalid(f"{text!r:.80} is not a known key", hint)
+
+
+class _Source(Spec, frozen=True):
+    principals: values.Principals = ()
+    not_principals: values.Principals = ()
+    request_principals: values.Texts = ()
+    not_request_principals: values.Texts = ()
+    namespaces: values.Namespaces = ()
+    not_namespaces: values.Namespaces = ()
+    service_accounts: values.ServiceAccounts = ()
+    not_service_accounts: values.ServiceAccounts = ()
+    trust_domains: values.TrustDomains = ()
+    not_trust_domains: values.TrustDomains = ()
+    ip_blocks: values.Blocks = ()
+    not_ip_blocks: values.Blocks = ()
+    remote_ip_blocks: values.Blocks = ()
+    not_remote_ip_blocks: values.Blocks = ()
+
+
+class _Operation(Spec, frozen=True):
+    hosts: values.Texts = ()
+    not_hosts: values.Texts = ()
+    ports: values.Ports = ()
+    not_ports: values.Ports = ()
+    methods: values.Texts = ()
+    not_methods: values.Texts = ()
+    paths: values.Paths = ()
+    not_paths: values.Paths = ()
+
+
+class _From(Spec, frozen=True):
+    source: Annotated[_Source | None, REQUIRED] = None
+
+
+class _To(Spec, frozen=True):
+    operation: Annotated[_Operation | None, REQUIRED] = None
+
+
+class _When(Spec, frozen=True):
+    key: Annotated[_ConditionKey | None, Scalar("string", _key), REQUIRED] = None
+    values: tuple[str, ...] = ()
+    not_values: tuple[str, ...] = ()
+
+
+class RuleSpec(Spec, frozen=True):
+    sources: tuple[_From, ...] | None = field(name="from", default=None)
+    to: tuple[_To, ...] | None = None
+    when: tuple[_When, ...] = ()
+
+
+class RuleReader:
+    """Reads one rule. Afterwards `is_whole` says whether all of it was understood."""
+
+    def __init__(self, spec: RuleSpec, namespace: str, consequence: str, report: Report) -> None:
+        self._spec, self._namespace, self._consequence, self._report = spec, namespace, consequence, report
+        self.is_whole = not spec.broken
+
+    def read(self, name: str) -> AccessRule:
+        spec = self._spec
+        if spec.ignored:
+            self._mistake(spec.where, "the rule has a field that is not known")
+        for written, entries in (("from", spec.sources), ("to", spec.to)):
+            if entries == ():
+                self._mistake(spec.at(written), "the list is empty")
+        shared = [condition for when in spec.when for condition in self._when(when)]
+        of_source = tuple(each for each in shared if each.attribute in OF_SOURCE)
+        of_operation = tuple(each for each in shared if each.attribute not in OF_SOURCE)
+        sources = [self._fields(entry.source) for entry in spec.sources or ()] or [()]
+        operations = [self._fields(entry.operation) for entry in spec.to or ()] or [()]
+        return AccessRule(
+            name, tuple(each + of_source for each in sources), tuple(each + of_operation for each in operations)
+        )
+
+    def _mistake(self, path: FieldPath, message: str, hint: str = "") -> None:
+        self.is_whole = False
+        self._report.add(Code.INVALID_FIELD, path, f"{message}; {self._consequence}", hint)
+
+    def _fields(self, spec: _Source | _Operation | None) -> AllOf:
+        if spec is None:
+            return ()
+        conditions = []
+        left_out = spec.broken | self._accounts_beside_identities(spec)
+        for written, declared in fields(type(spec)).items():
+            name = declared.attribute
+            if (listed := getattr(spec, name)) and name not in left_out:
+                key = _FIELDS[name.removeprefix("not_")]
+                conditions.append(self._condition(key, listed, name.startswith("not_"), spec.at(written)))
+        if not (conditions or spec.broken or spec.ignored):
+            self._mistake(spec.where, "this sets no condition")
+        return tuple(conditions)
+
+    def _accounts_beside_identities(self, spec: _Source | _Operation) -> set[str]:
+        if not (isinstance(spec, _Source) and (spec.service_accounts or spec.not_service_accounts)):
+            return set()
+        if not (spec.principals or spec.not_principals or spec.namespaces or spec.not_namespaces):
+            return set()
+        path = spec.at("serviceAccounts" if spec.service_accounts else "notServiceAccounts")
+        hint = "write NAMESPACE/NAME, or give each its own entry in from"
+        self._mistake(path, "one source cannot have both service accounts and principals or namespaces", hint)
+        return {"service_accounts", "not_service_accounts"}
+
+    def _when(self, spec: _When) -> Iterable[Condition]:
+        if spec.broken or spec.key is None:
+            return
+        if not (spec.values or spec.not_values):
+            self._mistake(spec.where, "one of values and notValues is required")
+        for written, listed in (("values", spec.values), ("notValues", spec.not_values)):
+            try:
+                checked = [spec.key.check.convert(value) for value in listed]
+            except Invalid as error:
+                self._mistake(spec.at(written), str(error), error.hint)
+                continue
+            if checked:
+                yield self._condition(spec.key, checked, written == "notValues", spec.at(written))
+
+    def _condition(self, key: _ConditionKey, listed: Iterable[str], is_negated: bool, path: FieldPath) -> Condition:
+        if key.check is values.SERVICE_ACCOUNT:
+            accounts = (value.rpartition("/") for value in listed)
+            listed = [f"*/ns/{namespace or self._namespace}/sa/{name}" for namespace, _, name in accounts]
+        for value in listed:
+            if reason := _surprise(key.attribute, value):
+                self._report.add(Code.NO_EFFECT, path, f"{value!r:.80} is unlikely to match anything: {reason}")
+        return Condition(key.attribute, tuple(dict.fromkeys(listed)), is_negated, key.name)
+
+
+def _surprise(attribute: Attribute, value: str) -> str:
+    """Why a valid value does not mean what it seems to."""
+    if attribute is Attribute.PRINCIPAL and value.startswith("spiffe://"):
+        return "a principal is written without spiffe://"
+    if attribute is Attribute.METHOD and value != value.upper():
+        return "methods are upper case"
+    if attribute is Attribute.PATH and (value[0] not in "/*" or "?" in value):
+        return "a path starts with a slash and has no query"
+    is_name = attribute in (Attribute.PRINCIPAL, Attribute.REQUEST_PRINCIPAL, Attribute.HOST, Attribute.PATH)
+    if is_name and "*" in Pattern.of(value).text and not is_path_template(value):
+        return "only one star is a wildcard, at the start or at the end"
+    return ""
 
 
 class AuthorizationPolicy(Value, frozen=True):

@@ -1,12 +1,47 @@
-"""The optional settings of a VirtualService's HTTP rule: retries, faults and header edits."""
+"""The optional parts of an HTTP rule: CORS, rewrites, redirects, direct responses, retries, faults and header edits."""
 
-from typing import Annotated, NamedTuple
+import base64
+import re
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import field
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.schema.scalars import Count, Duration, HeaderName, HeaderValue, Percent, WholePercent, between
-from controlplane.config.schema.spec import IfBroken, Inert, Invalid, Scalar, Spec
-from controlplane.model.route import Abort, Delay, HeaderEdits, Headers, Retries
+from controlplane.config.istio.http_match import PRESENT, StringMatchSpec, TextMatcher
+from controlplane.config.schema.scalars import (
+    Count,
+    Duration,
+    DurationOrZero,
+    HeaderName,
+    HeaderValue,
+    Percent,
+    Port,
+    Token,
+    WholePercent,
+    between,
+    check_regex,
+    matching,
+)
+from controlplane.config.schema.spec import REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec
+from controlplane.model.route import (
+    MAX_BODY_BYTES,
+    Abort,
+    Cors,
+    Delay,
+    HeaderEdits,
+    Headers,
+    Redirect,
+    Respond,
+    Retries,
+    Rewrite,
+    TextMatch,
+)
 
+_ORIGIN_LEFT_OUT = "the origin is not allowed"
+ANSWERS_500 = "the rule answers 500"
+# Stands in a redirect for the port that the request came in on.
+REQUEST_PORT = -1
+_REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _RETRY_CONDITIONS = frozenset(
     "5xx gateway-error reset reset-before-request connect-failure envoy-ratelimited retriable-4xx refused-stream "
     "retriable-status-codes retriable-headers http3-post-connect-failure "
@@ -19,6 +54,137 @@ _GRPC_STATUSES = (
 ).split()
 _AUTHORITY = ("host", ":authority")
 _MAX_HEADER_EDITS = 500  # Envoy takes 1000, for `set` and `add` together.
+
+_Names = Annotated[tuple[Token, ...], IfBroken("the entry is left out")]
+
+
+class CorsSpec(Spec, frozen=True):
+    allow_origins: Annotated[tuple[StringMatchSpec, ...], IfBroken(_ORIGIN_LEFT_OUT)] = ()
+    allow_origin: Annotated[tuple[str, ...], IfBroken(_ORIGIN_LEFT_OUT)] = ()
+    allow_methods: _Names = ()
+    allow_headers: _Names = ()
+    expose_headers: _Names = ()
+    max_age: DurationOrZero | None = None
+    allow_credentials: bool | None = None
+    unmatched_preflights: Literal["UNSPECIFIED", "FORWARD", "IGNORE"] = "UNSPECIFIED"
+
+
+def _origin(spec: StringMatchSpec, report: Report) -> TextMatch | None:
+    matcher = TextMatcher(report, _ORIGIN_LEFT_OUT)
+    origin = matcher.text(spec, star_is_presence=False)
+    if spec.broken or matcher.failed:
+        return None
+    if origin == PRESENT:
+        message = f"this names no origin; {_ORIGIN_LEFT_OUT}"
+        report.add(Code.INVALID_FIELD, spec.where, message, "write exact: '*' to allow them all")
+        return None
+    return origin
+
+
+def cors(spec: CorsSpec, report: Report) -> Cors:
+    if spec.allow_origins and spec.allow_origin:
+        report.add(Code.NO_EFFECT, spec.at("allowOrigin"), "allowOrigins is set too, and is used instead")
+    origins = [_origin(each, report) for each in spec.allow_origins]
+    return Cors(
+        origins=tuple(filter(None, origins or [TextMatch("exact", each) for each in spec.allow_origin])),
+        methods=spec.allow_methods,
+        headers=spec.allow_headers,
+        exposed_headers=spec.expose_headers,
+        max_age=spec.max_age,
+        allows_credentials=spec.allow_credentials,
+        forwards_unmatched_preflights=spec.unmatched_preflights != "IGNORE",
+    )
+
+
+_UrlPart = Annotated[str, matching(r"[^\0-\x20\x7f]{0,8000}", "part of a URL, with no space or control character")]
+
+
+def _regex(pattern: str) -> str:
+    check_regex(pattern)
+    return pattern
+
+
+def _redirect_status(status: int) -> int:
+    if status and status not in _REDIRECT_STATUSES:
+        raise Invalid(f"{status} is not a redirect", f"use one of {', '.join(map(str, _REDIRECT_STATUSES))}")
+    return status or 301
+
+
+def _body(content: bytes) -> bytes:
+    if len(content) > MAX_BODY_BYTES:
+        raise Invalid(f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB")
+    return content
+
+
+def _base64_body(text: str) -> bytes:
+    try:  # Protobuf's JSON takes either alphabet, with or without padding.
+        content = base64.b64decode(text.rstrip("=") + "=" * (-len(text.rstrip("=")) % 4), b"-_", validate=True)
+    except ValueError:
+        raise Invalid("this is not base64", "write text under string") from None
+    return _body(content)
+
+
+class _RegexRewriteSpec(Spec, frozen=True):
+    match: Annotated[str, Scalar("string", _regex), REQUIRED] = ""
+    rewrite: _UrlPart = ""
+
+
+class RewriteSpec(Spec, frozen=True):
+    uri: _UrlPart = ""
+    uri_regex_rewrite: _RegexRewriteSpec | None = None
+    authority: _UrlPart = ""
+
+
+class RedirectSpec(Spec, frozen=True):
+    uri: _UrlPart = ""
+    prefix_rewrite: _UrlPart = ""
+    authority: _UrlPart = ""
+    scheme: Annotated[str, matching(r"(?:[A-Za-z][-+.A-Za-z0-9]{0,63})?", "a scheme such as https", lower=True)] = ""
+    port: Port | None = None
+    derive_port: Literal["FROM_PROTOCOL_DEFAULT", "FROM_REQUEST_PORT"] | None = None
+    redirect_code: Annotated[int, Scalar("integer", _redirect_status)] = 301
+
+
+class _BodySpec(Spec, frozen=True):
+    string: Annotated[bytes, Scalar("string", lambda text: _body(text.encode()))] = b""
+    binary: Annotated[bytes, Scalar("string", _base64_body)] = field(name="bytes", default=b"")
+
+
+class DirectResponseSpec(Spec, frozen=True):
+    status: Annotated[int, between(200, 599), REQUIRED] = 0
+    body: _BodySpec = _BodySpec()
+
+
+def rewrite(spec: RewriteSpec, report: Report) -> Rewrite:
+    by_regex = spec.uri_regex_rewrite
+    if by_regex is None:
+        return Rewrite(spec.uri, "", spec.authority)
+    if spec.uri:
+        report.add(Code.NO_EFFECT, spec.at("uri"), "uriRegexRewrite is set too, and is used instead")
+    return Rewrite(by_regex.rewrite, by_regex.match, spec.authority)
+
+
+def redirect(spec: RedirectSpec, report: Report) -> Redirect | None:
+    if spec.broken:
+        return None
+    if spec.uri and spec.prefix_rewrite:
+        report.add(Code.NO_EFFECT, spec.at("uri"), "prefixRewrite is set too, and is used instead")
+    if spec.port and spec.derive_port:
+        report.add(Code.NO_EFFECT, spec.at("derivePort"), "port is set too, and is used instead")
+    port = spec.port or (REQUEST_PORT if spec.derive_port == "FROM_REQUEST_PORT" else 0)
+    if not (spec.uri or spec.prefix_rewrite or spec.authority or spec.scheme or port):
+        message = f"the redirect leads back to the same URL; {ANSWERS_500}"
+        report.add(Code.INVALID_FIELD, spec.where, message, "set uri, authority, scheme or port")
+        return None
+    path = "" if spec.prefix_rewrite else spec.uri
+    authority = re.sub(r":[0-9]+$", "", spec.authority) if port else spec.authority  # Envoy would write both ports.
+    return Redirect(spec.redirect_code, spec.scheme, authority, port, path, spec.prefix_rewrite)
+
+
+def direct_response(spec: DirectResponseSpec, report: Report) -> Respond | None:
+    if spec.body.string and spec.body.binary:
+        report.add(Code.NO_EFFECT, spec.body.at("bytes"), "string is set too, and is used instead")
+    return None if spec.broken else Respond(spec.status, spec.body.string or spec.body.binary)
 
 
 class _RetryOn(NamedTuple):

@@ -1,12 +1,12 @@
-"""The `loadBalancer` of a traffic policy."""
+"""The `loadBalancer` of a traffic policy, with its settings for locality."""
 
 import math
 from typing import Annotated, Literal
 
+from msgspec import field
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.locality import LocalitySpec, ZoneAwareSpec, locality_policy
 from controlplane.config.schema.scalars import (
     Count,
     Duration,
@@ -16,11 +16,67 @@ from controlplane.config.schema.scalars import (
     Percent,
     QueryName,
     Token,
+    WholePercent,
     between,
+    matching,
 )
 from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec
 from controlplane.model.cluster import Algorithm, HashKey, LoadBalancer, Utilization, Warmup
-from controlplane.model.endpoint import LocalityPolicy
+from controlplane.model.endpoint import Locality, LocalityPolicy
+
+_ENTRY_LEFT_OUT = IfBroken("the entry is left out")
+
+
+def _locality(text: str) -> Locality:
+    if len(text) > 255 or text.count("/") > 2 or not text.isprintable():
+        raise Invalid(f"{text!r:.80} is not REGION/ZONE/SUBZONE")
+    return Locality(*text.split("/"))
+
+
+LocalityText = Annotated[Locality, Scalar("string", _locality)]
+_Region = Annotated[str, matching(r"[^/*]+", "a region"), REQUIRED]
+
+
+class _Distribution(Spec, frozen=True):
+    origin: Annotated[LocalityText, REQUIRED] = field(name="from", default=Locality())
+    to: Annotated[dict[LocalityText, WholePercent], REQUIRED] = {}
+
+
+class _Failover(Spec, frozen=True):
+    origin: _Region = field(name="from", default="")
+    to: _Region = ""
+
+
+class _Preferences(Spec, frozen=True):
+    enabled: bool = True
+    failover: Annotated[tuple[_Failover, ...], _ENTRY_LEFT_OUT] = ()
+    failover_priority: tuple[str, ...] = ()
+
+
+class LocalitySpec(_Preferences, frozen=True):
+    distribute: Annotated[tuple[_Distribution, ...], _ENTRY_LEFT_OUT] = ()
+
+
+class ZoneAwareSpec(_Preferences, frozen=True):
+    min_cluster_size: Count = 6
+
+
+def locality_policy(spec: LocalitySpec | ZoneAwareSpec, report: Report) -> LocalityPolicy:
+    failover = tuple((entry.origin, entry.to) for entry in spec.failover if not entry.broken)
+    if isinstance(spec, ZoneAwareSpec):
+        return LocalityPolicy(spec.enabled, (), failover, spec.failover_priority, spec.min_cluster_size)
+    shares = []
+    for entry in spec.distribute:
+        if not entry.broken and sum(entry.to.values()) != 100:
+            message = f"the shares add up to {sum(entry.to.values())}, not 100; {_ENTRY_LEFT_OUT.consequence}"
+            report.add(Code.INVALID_FIELD, entry.at("to"), message)
+        elif not entry.broken:
+            shares.append((entry.origin, tuple(entry.to.items())))
+    if shares and (failover or spec.failover_priority):
+        report.add(
+            Code.NO_EFFECT, spec.at("failover" if failover else "failoverPriority"), "distribute is used instead"
+        )
+    return LocalityPolicy(spec.enabled, tuple(shares), failover, spec.failover_priority)
 
 
 def _maglev_size(size: int) -> int:

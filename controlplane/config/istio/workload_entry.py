@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.locality import LocalityText
+from controlplane.config.istio.load_balancer import LocalityText
 from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta, labels_of
 from controlplane.config.schema.scalars import Port, address_or_name, between, matching, socket_path

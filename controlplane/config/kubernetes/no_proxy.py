@@ -8,7 +8,7 @@ from msgspec import field
 
 from controlplane.config.diagnostics import Report
 from controlplane.config.keys import GroupKind, ObjectKey
-from controlplane.config.kubernetes.injection_labels import INJECT
+from controlplane.config.kubernetes.namespace import INJECT
 from controlplane.config.schema.spec import PartialSpec, decode
 
 _ISTIO_PROXY, _OUR_INIT = "istio-proxy", "meshctl-init"

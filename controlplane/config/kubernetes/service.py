@@ -1,13 +1,13 @@
-"""Service."""
+"""Service. The fields that kube-proxy acts on are kept only if it is handed to one of our providers instead."""
 
 from enum import Enum, auto
 from typing import Annotated, Any, Literal
 
 from msgspec import field
+from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import SERVICE_ENTRY, ObjectKey
-from controlplane.config.kubernetes.exposure import ExposedPort, Exposure, exposure, external_addresses, provider_of
 from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol
 from controlplane.config.kubernetes.reported import Reported, reported
 from controlplane.config.meta import Meta, Visibility
@@ -15,14 +15,118 @@ from controlplane.config.schema.scalars import (
     DNS_LABEL,
     ExportTo,
     HostName,
+    IpAddress,
     OptionalDnsLabel,
     Port,
     between,
     ip_address,
 )
-from controlplane.config.schema.spec import REQUIRED, IfBroken, Irrelevant, NotSupported, Scalar, Spec, decode
+from controlplane.config.schema.spec import (
+    REQUIRED,
+    IfBroken,
+    Irrelevant,
+    NotSupported,
+    PartialSpec,
+    Scalar,
+    Spec,
+    decode,
+)
+from controlplane.model.balancer import ProviderName, Transport
 from controlplane.model.names import is_ipv6
 from controlplane.model.value import Labels, Value
+
+LABEL = "service.kubernetes.io/service-proxy-name"
+AFFINITY_SECONDS = 10_800  # The API server writes this where a Service has no timeout.
+_PROVIDERS = (ProviderName.NODE, ProviderName.OVN)
+_EXPORT_TO = "networking.istio.io/exportTo"
+_LEFT_OUT = IfBroken("the Service is left out")
+_NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
+
+
+class ExposedPort(Value, frozen=True):
+    position: int
+    name: str
+    transport: Transport
+    number: int
+    target: int | str
+    node_port: int
+
+
+class Exposure(Value, frozen=True):
+    """`takes_published` says that the addresses in its status are served too."""
+
+    provider: ProviderName
+    ports: tuple[ExposedPort, ...]
+    external_addresses: tuple[str, ...]
+    takes_published: bool
+    is_local_inside: bool
+    is_local_outside: bool
+    affinity_seconds: int
+    health_port: int
+
+
+class _ExposedPortSpec(PartialSpec, frozen=True):
+    node_port: Annotated[Port | None, IfBroken("the node port is left out")] = None
+
+
+class _ClientIp(PartialSpec, frozen=True):
+    timeout_seconds: Annotated[int, between(1, 86_400)] = AFFINITY_SECONDS
+
+
+class _AffinityConfig(PartialSpec, frozen=True):
+    client_ip: _ClientIp = field(name="clientIP", default=_ClientIp())
+
+
+class _ExposureSpec(PartialSpec, frozen=True):
+    ports: tuple[_ExposedPortSpec, ...] = ()
+    external_ips: Annotated[tuple[IpAddress, ...], IfBroken("the address is left out")] = field(
+        name="externalIPs", default=()
+    )
+    external_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
+    session_affinity_config: _AffinityConfig = _AffinityConfig()
+    health_check_node_port: Annotated[int, between(0, 65_535)] = 0
+    load_balancer_source_ranges: tuple[str, ...] = ()
+
+
+def provider_of(raw: dict[str, Any], report: Report) -> ProviderName | None:
+    labels = raw["metadata"].get("labels")
+    name = labels.get(LABEL) if isinstance(labels, dict) else None
+    if name not in _PROVIDERS and str(name).startswith("meshctl"):
+        message = f"there is no provider {name!r:.80}, and kube-proxy leaves the Service alone"
+        report.add(Code.MISSING_PROVIDER, ("metadata", "labels", LABEL), message, f"use {' or '.join(_PROVIDERS)}")
+    return ProviderName(name) if name in _PROVIDERS else None
+
+
+def external_addresses(written: object, report: Report) -> tuple[str, ...]:
+    has_some = isinstance(written, dict) and "externalIPs" in written
+    return decode(_ExposureSpec, written, ("spec",), report).external_ips if has_some else ()
+
+
+def exposure(provider: ProviderName, written: dict[str, Any], ports: list[ExposedPort], report: Report) -> Exposure:
+    """`ports` lack their node ports."""
+    spec = decode(_ExposureSpec, written, ("spec",), report)
+    has_node_ports = written.get("type") in ("NodePort", "LoadBalancer")
+    if spec.health_check_node_port and provider is not ProviderName.NODE:
+        message = f"{provider} does not support this; nothing answers on the port"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("healthCheckNodePort"), message)
+    is_restricted = bool(spec.load_balancer_source_ranges or "load_balancer_source_ranges" in spec.broken)
+    if is_restricted:
+        message = "meshctl does not support this; the load balancer's own addresses are not served"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("loadBalancerSourceRanges"), message)
+    for port in (each for each in spec.ports if each.node_port and not has_node_ports):
+        report.add(Code.NO_EFFECT, port.at("nodePort"), "this type of Service has no node ports", "set type: NodePort")
+    node_ports = [(each.node_port or 0) if has_node_ports else 0 for each in spec.ports]
+    has_affinity = written.get("sessionAffinity") == "ClientIP"
+    return Exposure(
+        provider=provider,
+        ports=tuple(replace(each, node_port=node_ports[each.position]) for each in ports),
+        external_addresses=spec.external_ips,
+        takes_published=written.get("type") == "LoadBalancer" and not is_restricted,
+        is_local_inside=written.get("internalTrafficPolicy") == "Local",
+        is_local_outside=spec.external_traffic_policy == "Local",
+        affinity_seconds=spec.session_affinity_config.client_ip.timeout_seconds if has_affinity else 0,
+        health_port=spec.health_check_node_port,
+    )
 
 
 class Resolution(Enum):
@@ -83,8 +187,6 @@ def _target_port(value: int | str) -> int | str:
 
 
 _ClusterIp = Annotated[str, Scalar("string", lambda text: text if text in ("", "None") else ip_address(text))]
-_EXPORT_TO = "networking.istio.io/exportTo"
-_LEFT_OUT = IfBroken("the Service is left out")
 
 
 class _ServicePortSpec(Spec, frozen=True):
@@ -124,9 +226,6 @@ class _ServiceSpec(Spec, frozen=True):
 
 class _ServiceAnnotations(Spec, frozen=True):
     export_to: ExportTo = field(name=_EXPORT_TO, default=())
-
-
-_NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
 
 
 def declared_protocol(text: str) -> Protocol | None:

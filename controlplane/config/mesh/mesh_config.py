@@ -1,32 +1,57 @@
 """The mesh's settings: the ConfigMap `meshctl`, whose entry `mesh` has the field names of Istio's MeshConfig."""
 
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import field
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.istio.destination import OutboundPolicy
+from controlplane.config.kubernetes.label_selector import DiscoverySelectors, SelectorSpec, discovery
 from controlplane.config.mesh import log_format
-from controlplane.config.mesh.address_pool import AddressPool, address_pool
-from controlplane.config.mesh.discovery import DiscoverySelectors, SelectorSpec, discovery
 from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, providers
-from controlplane.config.mesh.gateway_limits import GatewayLimitsSpec, gateway_limits
-from controlplane.config.mesh.misplaced_settings import misplaced
-from controlplane.config.mesh.ovn import KEPT as OVN_KEPT
-from controlplane.config.mesh.ovn import ovn_settings
-from controlplane.config.mesh.topology import TopologySpec, topology
+from controlplane.config.mesh.provider_settings import KEPT as OVN_KEPT
+from controlplane.config.mesh.provider_settings import AddressPool, address_pool, ovn_settings
 from controlplane.config.meta import Meta
 from controlplane.config.schema import pem
 from controlplane.config.schema.documents import Document, SyntaxProblem, lines_within, read_documents
-from controlplane.config.schema.scalars import DnsLabel, HostName, Percent, matching
-from controlplane.config.schema.spec import NARROWS, IfBroken, Invalid, Scalar, Spec, SubsetSpec, decode, fields
+from controlplane.config.schema.scalars import (
+    MAX_INT32,
+    DnsLabel,
+    Duration,
+    DurationOrZero,
+    HostName,
+    Percent,
+    between,
+    matching,
+)
+from controlplane.config.schema.spec import (
+    NARROWS,
+    SLIP,
+    IfBroken,
+    Invalid,
+    Scalar,
+    Spec,
+    SubsetSpec,
+    decode,
+    fields,
+    likely_field,
+)
 from controlplane.model.auth_policy import Authorizer
 from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming
 from controlplane.model.ovn import OvnSettings
-from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
+from controlplane.model.proxy_settings import (
+    AccessLog,
+    CertificateHeader,
+    GatewayLimits,
+    ProxySettings,
+    Topology,
+    Tracing,
+)
 from controlplane.model.value import Value
 
+_DEFAULT = GatewayLimits()
 NAME = "meshctl"
 JWKS_ROOTS = "jwks-roots.pem"
 _MESH = ("data", "mesh")
@@ -40,6 +65,65 @@ _VITAL = {
     "discovery_selectors",
     "outbound_traffic_policy",
 }
+
+
+class _Present(Spec, frozen=True):
+    """Written as `{}`."""
+
+
+class TopologySpec(Spec, frozen=True):
+    num_trusted_proxies: Annotated[int, between(0, 1000)] = 0
+    forward_client_cert_details: Literal["UNDEFINED", CertificateHeader] = "UNDEFINED"
+    proxy_protocol: _Present | None = None
+
+
+def topology(spec: TopologySpec) -> Topology:
+    header = spec.forward_client_cert_details
+    expects_proxy_header = spec.proxy_protocol is not None and "proxy_protocol" not in spec.broken
+    return Topology(spec.num_trusted_proxies, "SANITIZE_SET" if header == "UNDEFINED" else header, expects_proxy_header)
+
+
+_Window = Annotated[int, between(65535, MAX_INT32)]
+
+
+class GatewayLimitsSpec(Spec, frozen=True):
+    handshake_timeout: Duration = _DEFAULT.handshake_timeout
+    request_headers_timeout: DurationOrZero = _DEFAULT.request_headers_timeout
+    idle_timeout: Duration = _DEFAULT.idle_timeout
+    stream_idle_timeout: DurationOrZero = _DEFAULT.stream_idle_timeout
+    send_timeout: DurationOrZero = _DEFAULT.send_timeout
+    buffer_bytes: Annotated[int, between(16 * 2**10, MAX_INT32)] = _DEFAULT.buffer_bytes
+    http2_max_concurrent_streams: Annotated[int, between(1, MAX_INT32)] = _DEFAULT.http2_max_concurrent_streams
+    http2_stream_window_bytes: _Window = _DEFAULT.http2_stream_window_bytes
+    http2_connection_window_bytes: _Window = _DEFAULT.http2_connection_window_bytes
+
+
+def gateway_limits(spec: GatewayLimitsSpec) -> GatewayLimits:
+    return GatewayLimits(**{name: getattr(spec, name) for name in GatewayLimits.__struct_fields__})
+
+
+def misplaced(raw: dict[str, Any], mesh: dict[str, Any], vital: Collection[str]) -> Iterator[tuple[FieldPath, str]]:
+    """The path and a hint for each. `raw` is the ConfigMap, and `mesh` its entry of that name."""
+    path: FieldPath
+    for name in raw.keys() - {"data", "metadata"}:
+        if likely_field(name, ["data"], 0.7):
+            yield (name,), "did you mean data?"
+        elif isinstance(raw[name], dict) and "mesh" in raw[name]:
+            yield (name, "mesh"), "it belongs under data"
+    for path, outer in (((), raw), (("metadata",), raw.get("metadata"))):
+        if isinstance(outer, dict):
+            yield from (((*path, name), "it belongs under data") for name in outer.keys() & {"mesh"})
+    if isinstance(metadata := raw.get("metadata"), dict) and "data" in metadata:
+        yield ("metadata", "data"), "it belongs beside metadata"
+    nested = ((("data", "mesh", name), entry) for name, entry in mesh.items())
+    for path, outer in (((), raw), (("data",), raw.get("data")), *nested):
+        if isinstance(outer, dict):
+            yield from (((*path, name), "it belongs at the top of data.mesh") for name in outer.keys() & vital)
+    for name in mesh.keys() - vital:
+        if name == "mode":
+            yield ("data", "mesh", name), "it belongs under outboundTrafficPolicy"
+        elif likely := likely_field(name, vital, SLIP):
+            yield ("data", "mesh", name), f"did you mean {likely}?"
 
 
 class MeshConfig(Value, frozen=True):

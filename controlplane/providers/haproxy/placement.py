@@ -7,7 +7,7 @@ from ipaddress import ip_address, ip_interface
 from msgspec.structs import replace
 
 from controlplane.config.keys import ObjectKey
-from controlplane.config.mesh.address_pool import AddressPool, AddressRange
+from controlplane.config.mesh.provider_settings import AddressPool, AddressRange
 from controlplane.providers.context import BalancerState
 from controlplane.providers.haproxy.plan import NodeReport, Placement, VrrpMember
 

@@ -2,7 +2,7 @@
 
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.node import Node
-from controlplane.config.mesh.address_pool import AddressPool
+from controlplane.config.mesh.provider_settings import AddressPool
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import Balancer, ProviderName
 from controlplane.translate.balancers.services import service_balancer, services_of

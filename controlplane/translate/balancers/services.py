@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kubernetes.exposure import ExposedPort, Exposure
-from controlplane.config.kubernetes.service import Service
+from controlplane.config.kubernetes.service import ExposedPort, Exposure, Service
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import ip_address
 from controlplane.config.schema.spec import Invalid

@@ -2,10 +2,9 @@
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.keys import POD, SECRET, SERVICE
-from controlplane.config.kubernetes.exposure import AFFINITY_SECONDS, LABEL, Exposure
 from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Ingress, IngressBackend
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.config.kubernetes.service import Service
+from controlplane.config.kubernetes.service import AFFINITY_SECONDS, LABEL, Exposure, Service
 from controlplane.incremental import Database
 from controlplane.model.balancer import BalancerRoute, Pool, ProviderName
 from controlplane.model.names import url_host

@@ -9,7 +9,7 @@ from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.request_authentication import RequestAuthentication
 from controlplane.config.keys import SERVICE
-from controlplane.config.kubernetes.injection_labels import OWN
+from controlplane.config.kubernetes.namespace import OWN
 from controlplane.config.kubernetes.no_proxy import ISTIOD, ISTIOD_LABEL
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query

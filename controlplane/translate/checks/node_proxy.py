@@ -1,9 +1,8 @@
 """What a node's Envoy cannot do for a Service that is handed to it."""
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.kubernetes.exposure import LABEL
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.config.kubernetes.service import Service
+from controlplane.config.kubernetes.service import LABEL, Service
 from controlplane.incremental import Database
 from controlplane.model.balancer import ProviderName
 from controlplane.model.cluster import DiscoveryType, HashKey

@@ -1,8 +1,7 @@
 """A Sidecar's selector, its rivals, and the hosts that it imports."""
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.imports import Imports
-from controlplane.config.istio.sidecar import Sidecar, WrittenHost
+from controlplane.config.istio.sidecar import Imports, Sidecar, WrittenHost
 from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database
 from controlplane.model.scope import Scope

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.http_actions import REQUEST_PORT
+from controlplane.config.istio.http_options import REQUEST_PORT
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.route_set import (

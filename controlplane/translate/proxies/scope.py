@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.imports import EVERYTHING, Imports
+from controlplane.config.istio.sidecar import EVERYTHING, Imports
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Visibility

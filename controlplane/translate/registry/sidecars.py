@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.imports import EVERYTHING
-from controlplane.config.istio.outbound_policy import OutboundPolicy
-from controlplane.config.istio.sidecar import EgressListener, Sidecar
+from controlplane.config.istio.destination import OutboundPolicy
+from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Sidecar
 from controlplane.config.meta import oldest_first
 from controlplane.incremental import Database, Index, query
 from controlplane.model.listener import can_bind

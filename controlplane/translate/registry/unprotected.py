@@ -6,8 +6,14 @@ Pods are seen here without what tells replicas apart, and those whose sidecar ta
 from typing import NamedTuple
 
 from controlplane.config.keys import NAMESPACE, POD
-from controlplane.config.kubernetes.injection_labels import INJECT, ISTIO_INJECTION, OWN, asks_for_sidecar
-from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
+from controlplane.config.kubernetes.namespace import (
+    INJECT,
+    ISTIO_INJECTION,
+    NAME_LABEL,
+    OWN,
+    UNKNOWN_LABELS,
+    asks_for_sidecar,
+)
 from controlplane.config.kubernetes.no_proxy import NoProxy
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query

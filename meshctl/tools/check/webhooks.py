@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from controlplane.config.kubernetes.injection_labels import asks_for_sidecar
+from controlplane.config.kubernetes.namespace import asks_for_sidecar
 from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.install.objects import WEBHOOKS, Ref, collection, labels, list_all, selects

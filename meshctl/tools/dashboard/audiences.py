@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controlplane.config.istio.imports import EVERYTHING
-from controlplane.config.istio.sidecar import EgressListener
+from controlplane.config.istio.sidecar import EVERYTHING, EgressListener
 from controlplane.config.keys import VIRTUAL_SERVICE
 from controlplane.model.proxy import Proxy
 from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, namespace_imports

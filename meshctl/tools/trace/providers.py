@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from controlplane.config.keys import NODE, POD
-from controlplane.config.kubernetes.exposure import LABEL
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.service import LABEL
 from controlplane.explain.balancers import FrontendMatch, frontend_at
 from controlplane.explain.workloads import node_proxy
 from controlplane.model.balancer import PoolMember, ProviderName

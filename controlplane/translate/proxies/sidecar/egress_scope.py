@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.imports import EVERYTHING, Imports
-from controlplane.config.istio.sidecar import EgressListener
+from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Imports
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol

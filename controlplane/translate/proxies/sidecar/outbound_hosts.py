@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.istio.imports import Imports
-from controlplane.config.istio.outbound_policy import OutboundPolicy
-from controlplane.config.istio.sidecar import EgressListener
+from controlplane.config.istio.destination import OutboundPolicy
+from controlplane.config.istio.sidecar import EgressListener, Imports
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.routing.route_set import MESH
