@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldRef
-from controlplane.config.istio.outbound_policy import OutboundPolicy
+from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.node import Node
