@@ -50,8 +50,8 @@ def workload_of(pod: Object) -> ObjectKey | None:
     """What controls a pod. A ReplicaSet is named after its own controller and the hash of the template."""
     for owner in list_at(pod, "metadata", "ownerReferences"):
         key = group_and_kind(owner).key(text_at(pod, "metadata", "namespace"), text_at(owner, "name"))
-        for label, kind in _MAKERS_OF_REPLICA_SETS.items() if key.kind == "ReplicaSet" else ():
-            if digest := text_at(pod, "metadata", "labels", label):
+        for label, kind in _MAKERS_OF_REPLICA_SETS.items():
+            if key.kind == "ReplicaSet" and (digest := text_at(pod, "metadata", "labels", label)):
                 return kind.key(key.namespace, key.name.removesuffix(f"-{digest}"))
         if at(owner, "controller") and not key.is_a(NODE):
             return key
@@ -67,8 +67,10 @@ def read_cluster(
         try:
             return _list(cluster, kind, mesh_namespace if kind.only_own_namespace else ""), None
         except ForbiddenError:
-            allowed = {}
-        for namespace in sorted(namespaces) if kind.is_namespaced and not kind.only_own_namespace else ():
+            if kind.only_own_namespace or not kind.is_namespaced:
+                return [], frozenset()
+        allowed = {}
+        for namespace in sorted(namespaces):
             try:
                 allowed[namespace] = _list(cluster, kind, namespace) or []
             except ForbiddenError:

@@ -43,10 +43,10 @@ class FileCoverage:
 
     def __init__(self, files: Files, objects: Iterable[Parsed], mesh_namespace: str) -> None:
         self._mesh_namespace = mesh_namespace
-        self._held = {(each.key.group_kind, each.key.namespace) for each in objects if each.value is not None}
+        self._held = {(parsed.key.group_kind, parsed.key.namespace) for parsed in objects if parsed.value is not None}
         self._applications = {namespace for kind, namespace in self._held if kind in (SERVICE, POD)}
         for manifest in files.manifests:
-            # Pods with addresses are a picture of a running mesh, as `serve --config` reads it.
+            # Pods with addresses are a snapshot of a running mesh, as `serve --config` reads it.
             if group_and_kind(manifest.content) == POD and text_at(manifest.content, "status", "podIP"):
                 namespace = written_key(manifest.content).namespace
                 self._held.update((kind.group_kind, namespace) for kind in KINDS if kind.is_kept_apart)
@@ -66,7 +66,7 @@ class IstioCoverage:
 
     def __init__(self, objects: Iterable[Parsed], otherwise: InputCoverage) -> None:
         self._otherwise = otherwise
-        pods = (each.value for each in objects if isinstance(each.value, Pod))
+        pods = (parsed.value for parsed in objects if isinstance(parsed.value, Pod))
         self._has_istiod = any(ISTIOD_LABEL in pod.labels and not pod.has_finished for pod in pods)
 
     def why_unknown(self, key: ObjectKey) -> str | None:
@@ -80,10 +80,10 @@ class PendingCoverage:
 
     def __init__(self, files: Files, otherwise: InputCoverage) -> None:
         self._otherwise = otherwise
-        self._broken = {each.key.name: files.texts[each.key.name] for each in files.broken}
+        self._broken = {broken.key.name: files.texts[broken.key.name] for broken in files.broken}
         self._makers: dict[tuple[str, str], ObjectKey] = {}
         self._secret_makers: dict[str, dict[str, ObjectKey]] = defaultdict(dict)
-        self._encrypted = {written_key(each.content) for each in files.manifests if is_encrypted(each.content)}
+        self._encrypted = {written_key(written.content) for written in files.manifests if is_encrypted(written.content)}
         for manifest in files.manifests:
             raw, key = manifest.content, written_key(manifest.content)
             group = group_and_kind(raw)[0]

@@ -38,7 +38,9 @@ class SourceText:
     @functools.cached_property
     def _secret_lines(self) -> set[int]:
         if self._documents is not None:
-            return {line for each in self._documents if _is_secret(each.content) for line in each.lines.values()}
+            return {
+                line for document in self._documents if _is_secret(document.content) for line in document.lines.values()
+            }
         starts = [number for number, line in enumerate(self._lines) if line.startswith("---")]
         return {
             number + 1

@@ -46,7 +46,7 @@ class LoadedInputs(NamedTuple):
         """All that the compiler is given."""
         found = self._unseen_namespaces() | self.cluster.objects
         if with_files:
-            found |= self.written.objects | {each.key: each for each in self.files.broken}
+            found |= self.written.objects | {broken.key: broken for broken in self.files.broken}
             for key in self.written.outdated:
                 del found[key]
         return found
@@ -96,7 +96,7 @@ def read(options: InputOptions, kinds: Sequence[Kind] = KINDS, earlier: Files | 
     files.manifests = [in_namespace(manifest, namespace) for manifest in files.manifests]
     if not cluster:
         return RawInputs(files, Listing(), namespace)
-    written = [(written_key(each.content), each.content) for each in files.manifests]
+    written = [(written_key(written.content), written.content) for written in files.manifests]
     named = {namespace, options.mesh_namespace, *(key.namespace for key, _ in written)}
     listing = read_cluster(cluster, kinds, named - {""}, options.mesh_namespace)
     listing.workloads = read_workloads(

@@ -54,17 +54,17 @@ class CompiledMesh:
         """What an answer may be wrong for: input that could not be read, or not whole."""
         notes, written = list(self.inputs.notes), self.inputs.written
         found = [
-            (each, parsed.origin)
+            (diagnostic, parsed.origin)
             for parsed in (*self.inputs.files.broken, *written.objects.values())
-            for each in (*parsed.diagnostics, *self._ingress_problems(parsed.value))
-            if each.code.severity is Severity.ERROR or each.code in _IGNORED
+            for diagnostic in (*parsed.diagnostics, *self._ingress_problems(parsed.value))
+            if diagnostic.code.severity is Severity.ERROR or diagnostic.code in _IGNORED
         ]
-        for each, origin in sorted(found, key=lambda pair: pair[0].code in _IGNORED):
-            place = f"{origin.file}:{origin.line(each.path) or 1}" if origin else str(each.subject)
-            notes.append(": ".join(filter(None, (place, each.field, each.message))))
-        repeated = dict.fromkeys(each.key for each in written.replaced if not each.key.is_a(NAMESPACE))
+        for problem, origin in sorted(found, key=lambda pair: pair[0].code in _IGNORED):
+            place = f"{origin.file}:{origin.line(problem.path) or 1}" if origin else str(problem.subject)
+            notes.append(": ".join(filter(None, (place, problem.field, problem.message))))
+        repeated = dict.fromkeys(replaced.key for replaced in written.replaced if not replaced.key.is_a(NAMESPACE))
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
-        for ingress in (each.value for each in written.objects.values() if isinstance(each.value, Ingress)):
+        for ingress in (parsed.value for parsed in written.objects.values() if isinstance(parsed.value, Ingress)):
             if not class_named(self.db, name := ingress.class_name):
                 missing = "default IngressClass" if name is None else f"IngressClass {name!r:.80}"
                 notes.append(f"{ingress.meta.key} is left out: the input has no {missing}")
@@ -125,7 +125,7 @@ class CompiledMesh:
         found = self._parsed[key].diagnostics if key in self._parsed else ()
         if self.compiler.value_of(key) is not None:
             found += diagnostics_of(self.db, key)
-        return [each for each in found if each.path[: len(within)] == within]
+        return [diagnostic for diagnostic in found if diagnostic.path[: len(within)] == within]
 
     @functools.cached_property
     def pods(self) -> list[Pod]:

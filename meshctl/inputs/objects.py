@@ -43,7 +43,7 @@ class FileObjects:
 
 @dataclass
 class ParseCache:
-    """Two worlds that are read with one of these give an object the same stand-in address, and parse it once."""
+    """What two sets of inputs share, so that an object gets the same synthetic address in both, and is parsed once."""
 
     addresses: dict[ObjectKey, str] = field(default_factory=dict)
     _parsed: dict[bytes, Parsed] = field(default_factory=dict)
@@ -82,8 +82,8 @@ def parse_manifests(
     def as_held(key: ObjectKey, raw: Object) -> Object:
         return applied(raw, cluster.raw.get(key, {})) if cluster.raw else raw
 
-    keyed = [(written_key(each.content), each) for each in manifests if not is_encrypted(each.content)]
-    namespaces = ((key, map_at(each.content)) for key, each in keyed if key.is_a(NAMESPACE))
+    keyed = [(written_key(manifest.content), manifest) for manifest in manifests if not is_encrypted(manifest.content)]
+    namespaces = ((key, map_at(manifest.content)) for key, manifest in keyed if key.is_a(NAMESPACE))
     labels = {key.name: map_at(as_held(key, raw), "metadata", "labels") for key, raw in namespaces}
     synthetic = SyntheticPods(cluster.raw, labels, shared.addresses)
     result, written = FileObjects(assumed_injected=synthetic.assumed_injected), dict[ObjectKey, object]()
@@ -122,9 +122,11 @@ def parse_manifests(
 def _workload(key: ObjectKey, manifest: Manifest, template: PodTemplate, synthetic: SyntheticPods) -> Parsed:
     """All that a mesh reads of its template, and what is wrong with that."""
     pod, problems = parse_as(_POD, synthetic.pod(key, template, {}), manifest.unnamed), []
-    for each in pod.diagnostics:
-        is_of_workload = each.path[:2] in (("metadata", "name"), ("metadata", "namespace"))
-        problems.append(replace(each, subject=key, path=each.path if is_of_workload else template.path + each.path))
+    for problem in pod.diagnostics:
+        is_of_workload = problem.path[:2] in (("metadata", "name"), ("metadata", "namespace"))
+        problems.append(
+            replace(problem, subject=key, path=problem.path if is_of_workload else template.path + problem.path)
+        )
     return Parsed(key, pod.value, tuple(problems), manifest.origin)
 
 
@@ -136,7 +138,7 @@ def _pods(
     cluster: Listing,
     into: FileObjects,
 ) -> Iterator[Object]:
-    """Stand-ins, unless it has running pods. Those stay as they are unless the template is another to a mesh."""
+    """A workload's synthetic pods. Running pods stay instead, unless the template differs in what a mesh reads."""
     key = workload.key
     if running := cluster.pods_by_workload.get(key):
         into.owners |= dict.fromkeys(running, key)
@@ -161,10 +163,15 @@ def _outdated_slices(cluster: Listing, written: FileObjects) -> Iterator[ObjectK
 
     rewritten = written.objects.keys() & cluster.objects.keys()
     changed = {key for key in rewritten if choice(written.objects[key].value) != choice(cluster.objects[key].value)}
-    for key, parsed in cluster.objects.items() if changed else ():
+    if not changed:
+        return
+    for key, parsed in cluster.objects.items():
         if isinstance(held := parsed.value, EndpointSlice) and key not in rewritten:
             manager = text_at(cluster.raw[key], "metadata", "labels", "endpointslice.kubernetes.io/managed-by")
-            if manager == _SLICE_CONTROLLER and changed & {held.service, *(each.pod for each in held.endpoints)}:
+            if manager == _SLICE_CONTROLLER and changed & {
+                held.service,
+                *(endpoint.pod for endpoint in held.endpoints),
+            }:
                 yield key
 
 

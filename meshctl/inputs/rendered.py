@@ -55,14 +55,15 @@ def configs_in(extension: Filter) -> list[Any]:
     if not holds(extension.typed_config, FilterChainConfig):
         return [extension.typed_config]
     return [
-        each.typed_config for each in unpacked(extension.typed_config, FilterChainConfig).default_filter_chain.filters
+        wrapped.typed_config
+        for wrapped in unpacked(extension.typed_config, FilterChainConfig).default_filter_chain.filters
     ]
 
 
 def pod_addresses_in(resource: Resource) -> set[str]:
     """Those of the pods that take mutual TLS on the resource's port."""
     lists = re.findall(r"%CEL\(' ([^']*) '", b"".join(resource.parts).decode(errors="replace"))
-    return {each for text in lists for each in text.split()}
+    return {address for text in lists for address in text.split()}
 
 
 def origin_of(route: route_components_pb2.Route) -> tuple[ObjectKey, FieldPath] | None:
@@ -72,7 +73,7 @@ def origin_of(route: route_components_pb2.Route) -> tuple[ObjectKey, FieldPath] 
     written = route.metadata.filter_metadata["istio"].fields
     *_, namespace, _, name = written["config"].string_value.split("/")
     if "field" in written:
-        field = (each.string_value or int(each.number_value) for each in written["field"].list_value.values)
+        field = (step.string_value or int(step.number_value) for step in written["field"].list_value.values)
         return INGRESS.key(namespace, name), tuple(field)
     position = int(written["rule"].number_value) if "rule" in written else 0
     return VIRTUAL_SERVICE.key(namespace, name), ("spec", "http", position)
@@ -140,7 +141,7 @@ class Rendered:
 
     @functools.cached_property
     def listeners(self) -> list[listener_pb2.Listener]:
-        return [each for name in self.names(LDS) if (each := self.listener(name))]
+        return [listener for name in self.names(LDS) if (listener := self.listener(name))]
 
     @property
     def node_plan(self) -> NodePlan:
@@ -161,11 +162,13 @@ class Rendered:
 
     def filter_configs(self, filters: Iterable[Filter]) -> Iterator[Any]:
         """In the order in which Envoy runs them. A filter that has no config of its own gets one by ECDS."""
-        for each in filters:
+        for http_filter in filters:
             served = (
-                None if each.typed_config.type_url else self._get(ECDS, each.name, extension_pb2.TypedExtensionConfig)
+                None
+                if http_filter.typed_config.type_url
+                else self._get(ECDS, http_filter.name, extension_pb2.TypedExtensionConfig)
             )
-            yield from configs_in(served or each)
+            yield from configs_in(served or http_filter)
 
     def pod_addresses(self, port: int, is_http: bool) -> set[str]:
         resource = self.snapshot[ECDS].get(pod_addresses_name(port, is_http))

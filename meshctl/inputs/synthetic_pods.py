@@ -10,7 +10,7 @@ from controlplane.injection import InjectionError, Template, inject
 from meshctl.defaults import PROXY_LABEL
 from meshctl.inputs.raw import Object, at, group_and_kind, map_at, text_at, with_fields
 
-# Reserved for benchmarks, so that a stand-in is unlikely to take a real address.
+# Reserved for benchmarks, so that a synthetic pod is unlikely to take a real address.
 _ADDRESSES = ipaddress.ip_network("198.18.0.0/15")
 _TEMPLATE_PATHS = (("spec", "template"), ("spec", "jobTemplate", "spec", "template"))
 _MOST_REPLICAS = 100
@@ -73,7 +73,7 @@ class SyntheticPods:
     def successor(self, key: ObjectKey, template: PodTemplate, earlier: PodTemplate | None) -> Object:
         """What a rollout puts in place of a running pod. It takes over its name, node and address."""
         running = self._live[key]
-        written = (map_at(each.content, "metadata", "labels") for each in (template, earlier) if each)
+        written = (map_at(version.content, "metadata", "labels") for version in (template, earlier) if version)
         own = {PROXY_LABEL}.union(*written)
         added = {name: value for name, value in map_at(running, "metadata", "labels").items() if name not in own}
         metadata = map_at(running, "metadata")

@@ -28,7 +28,7 @@ class BalancerRow(NamedTuple):
 
     def cells(self, is_whole: bool) -> tuple[str, ...]:
         addresses, backends = (
-            some(each, most=sys.maxsize if is_whole else 2) or "none" for each in (self.addresses, self.backends)
+            some(names, most=sys.maxsize if is_whole else 2) or "none" for names in (self.addresses, self.backends)
         )
         return self.namespace, f"{self.kind.lower()}/{self.name}", self.provider, addresses, backends, self.state
 
@@ -39,7 +39,7 @@ class BalancerRow(NamedTuple):
 
 def listing(mesh: CompiledMesh) -> list[BalancerRow]:
     entries = (_row(mesh, key, balancer) for key, balancer in load_balancers(mesh.db).items())
-    return sorted(entries, key=lambda each: (each.namespace, each.kind, each.name))
+    return sorted(entries, key=lambda row: (row.namespace, row.kind, row.name))
 
 
 def _address(frontend: Frontend) -> str:
@@ -48,16 +48,18 @@ def _address(frontend: Frontend) -> str:
 
 def _backends(balancer: Balancer) -> Iterator[str]:
     for pool in balancer.pools:
-        yield from (f"{url_host(each.address)}:{each.port}" for family in (False, True) for each in pool.usable(family))
+        yield from (
+            f"{url_host(member.address)}:{member.port}" for family in (False, True) for member in pool.usable(family)
+        )
         yield from [f"{pool.external_name}:{pool.port}"] if pool.external_name else ()
 
 
 def _row(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> BalancerRow:
     live = mesh.inputs.cluster.raw.get(key)
     written = reported(live or {"metadata": {}})
-    condition = next((each for each in written.conditions if each.type == f"{PREFIX}Programmed"), None)
+    condition = next((entry for entry in written.conditions if entry.type == f"{PREFIX}Programmed"), None)
     state, message = (condition.reason, condition.message) if condition else ("Pending" if live else "NotApplied", "")
-    problems = [f"{each.field}: {each.message}" for each in mesh.diagnostics(key)]
+    problems = [f"{problem.field}: {problem.message}" for problem in mesh.diagnostics(key)]
     return BalancerRow(
         kind=key.kind,
         namespace=key.namespace,

@@ -24,9 +24,8 @@ class LiveMesh:
     def admin(self, pod: kube.PodRef) -> EnvoyAdmin:
         if self._cluster:
             return from_running_pod(self._cluster, pod, PROXY_ADMIN)
-        for each in self.demo.pods if self.demo else ():
-            if (each.name, each.namespace) == pod[:2]:
-                return from_address(each.admin)
+        if self.demo and (running := [own for own in self.demo.pods if (own.name, own.namespace) == pod[:2]]):
+            return from_address(running[0].admin)
         raise CommandError("the demo does not run it")
 
     def sync_state(self) -> tuple[list[dict[str, object]], list[str]]:
@@ -36,7 +35,9 @@ class LiveMesh:
         except CommandError as error:
             return [], [str(error)]
         proxies = [_entry(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
-        return proxies, [f"replica {each.replica} does not answer: {each.problem}" for each in answers if each.problem]
+        return proxies, [
+            f"replica {answer.replica} does not answer: {answer.problem}" for answer in answers if answer.problem
+        ]
 
     def _answers(self) -> list[ReplicaAnswer[Proxy]]:
         if self._xds:
@@ -58,6 +59,6 @@ def _entry(proxy: Proxy, replica: str) -> dict[str, object]:
         "version": proxy.envoy_version,
         "connected_at": proxy.connected_at,
         "replica": replica,
-        "states": {each.type: each.State.Name(each.state) for each in proxy.types},
-        "reasons": [f"{each.type}: {each.reason}" for each in proxy.types if each.reason],
+        "states": {status.type: status.State.Name(status.state) for status in proxy.types},
+        "reasons": [f"{status.type}: {status.reason}" for status in proxy.types if status.reason],
     }

@@ -79,10 +79,10 @@ def subsets_of(db: Database, host: str, scopes: Iterable[Scope]) -> list[GraphSu
             name = place_of_cluster(cluster.name).subset
             modes[name].update(_modes(cluster, endpoints))
             if cluster.discovery in (DiscoveryType.EDS, DiscoveryType.NONE):
-                addresses[name].update(each.address for each in endpoints)
+                addresses[name].update(endpoint.address for endpoint in endpoints)
     return [
-        GraphSubset(name, len(addresses[name]) if name in addresses else None, _one(each))
-        for name, each in modes.items()
+        GraphSubset(name, len(addresses[name]) if name in addresses else None, _one(used))
+        for name, used in modes.items()
     ]
 
 
@@ -91,7 +91,7 @@ def _modes(cluster: Cluster, endpoints: list[Endpoint]) -> Iterator[SubsetTls]:
         return
     match cluster.tls:
         case MeshTls(is_per_endpoint=True):
-            yield from (SubsetTls.MUTUAL if each.has_mutual_tls else SubsetTls.PLAIN for each in endpoints)
+            yield from (SubsetTls.MUTUAL if endpoint.has_mutual_tls else SubsetTls.PLAIN for endpoint in endpoints)
         case MeshTls(plaintext_to=plain):
             yield from (SubsetTls.MUTUAL, *([SubsetTls.PLAIN] if plain else []))
         case OriginatedTls():

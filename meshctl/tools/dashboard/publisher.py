@@ -33,7 +33,7 @@ class Publisher:
         options = watch.options
         about = {
             "is_demo": bool(live.demo),
-            "paths": [each for each in options.paths if not (live.demo and each in live.demo.paths)],
+            "paths": [path for path in options.paths if not (live.demo and path in live.demo.paths)],
             "cluster": watch.cluster and watch.cluster.server,
             "namespace": options.namespace,
             "has_counters": live.has_counters,
@@ -79,7 +79,7 @@ class Publisher:
             try:
                 inputs = await self._watch.inputs()
                 self._view = await in_thread(lambda: MeshView(inputs, self._watch.options))
-            except Exception as error:  # The page keeps the last picture, and says why.
+            except Exception as error:  # The page keeps the last view, and says why.
                 self._compile_problem = str(error) if isinstance(error, UserError) else f"unexpected {error!r}"
             else:
                 self._compile_problem = ""
@@ -132,7 +132,7 @@ class Publisher:
             await asyncio.sleep(1)
 
     def _publish_problems(self) -> None:
-        self._publish("problems", [each for each in (self._compile_problem, self._watch.problem) if each])
+        self._publish("problems", [problem for problem in (self._compile_problem, self._watch.problem) if problem])
 
     def _publish(self, topic: str, document: object) -> None:
         if (encoded := as_json(document)) != self.topics.get(topic):

@@ -35,13 +35,13 @@ def answer(view: MeshView, form: Form) -> dict[str, object]:
     with view.lock:
         caller = find_caller(view.mesh, form.caller.strip() or None)
         result = trace(view.mesh, caller, request)
-    homes = {pod_name(each.pod): each.place for each in view.pods}
+    homes = {pod_name(pod.pod): pod.place for pod in view.pods}
     path, start = _Path(view.nodes), homes[pod_name(caller)] if isinstance(caller, Pod) else None
     path.follow(result.steps, path.go(None, start) if start else None)
     # With no sidecar at the caller, there is no cluster to go by.
-    for outcome in result.outcomes if not path.hops else ():
-        if outcome.pod:
-            path.go(start, homes[outcome.pod])
+    if not path.hops:
+        for reached in filter(None, (outcome.pod for outcome in result.outcomes)):
+            path.go(start, homes[reached])
     return as_document(result) | {"places": list(path.places), "hops": list(path.hops)}
 
 
@@ -74,7 +74,7 @@ class _Path:
     def _take(self, step: Step, at: Place | None, called: Place | None) -> tuple[Place | None, Place | None]:
         if at is None:
             gateways = (self._gateways.get(source.key) for source in step.sources)
-            at = next((self.go(None, Place(each)) for each in gateways if each), None)
+            at = next((self.go(None, Place(gateway)) for gateway in gateways if gateway), None)
         if step.stage == "host" and at and self._nodes[at.node].kind is not NodeKind.GATEWAY:
             host = step.text.partition(":")[0]
             return at, Place(host) if host in self._nodes else None

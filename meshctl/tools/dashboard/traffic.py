@@ -159,7 +159,7 @@ class TrafficMonitor:
     def as_document(self) -> dict[str, object]:
         """A call's `rates` are null until measured. It `is_partial` while some of its caller's pods are not."""
         rates = {pod: history.rates() for pod, history in self._histories.items()}
-        unmeasured = {self._places[pod] for pod, each in rates.items() if each is None}
+        unmeasured = {self._places[pod] for pod, measured in rates.items() if measured is None}
         calls = defaultdict[tuple[Place, Place | None], list[tuple[str, float]]](list)
         for pod, history in self._histories.items():
             own = rates[pod]
@@ -172,7 +172,7 @@ class TrafficMonitor:
                 for (caller, callee), found in sorted(calls.items(), key=str)
             ],
             "proxies": len(rates),
-            "measured": sum(each is not None for each in rates.values()),
+            "measured": sum(measured is not None for measured in rates.values()),
             "seconds_between_readings": ROUND_SECONDS * max(math.ceil(len(rates) / READINGS_PER_ROUND), 1),
             "failures": {str(pod): reason for pod, reason in sorted(self._failures.items())},
         }

@@ -27,12 +27,12 @@ class MeshView:
         self.pods = graph_pods(self.mesh)
         self.nodes = nodes_of(self.mesh, self.pods)
         running = filter(runs_proxy, self.pods)
-        self.proxies = {kube.PodRef(each.pod.key.name, each.pod.key.namespace): each.place for each in running}
+        self.proxies = {kube.PodRef(own.pod.key.name, own.pod.key.namespace): own.place for own in running}
         # Unlike `analyze --live`, the page shows what was wrong in the cluster already.
         self.document = as_document(analyze(inputs, options._replace(is_live=False, namespace=None))) | {
             "nodes": [node.as_document(self.mesh) for _, node in sorted(self.nodes.items())],
             "pods": [
-                {"pod": pod_name(each.pod), "namespace": each.pod.key.namespace, "runs_proxy": runs_proxy(each)}
-                for each in self.pods
+                {"pod": pod_name(own.pod), "namespace": own.pod.key.namespace, "runs_proxy": runs_proxy(own)}
+                for own in self.pods
             ],
         }

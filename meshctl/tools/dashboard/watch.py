@@ -129,7 +129,7 @@ class InputWatch:
         self._reading = read(options)
         self.cluster = KubeCluster(options.kubeconfig, options.context) if options.uses_cluster else None
         self._watch = self.cluster and ClusterWatch(self.cluster, options, self._reading.cluster)
-        paths = [Path(each).absolute() for each in options.paths]
+        paths = [Path(path).absolute() for path in options.paths]
         self._is_piped = "-" in options.paths or not all(path.is_file() or path.is_dir() for path in paths)
         self._files = FileSource(paths) if paths and not self._is_piped else None
         self._have_files_changed = False
@@ -167,23 +167,23 @@ class InputWatch:
 
     def _read_files(self) -> Files:
         files = read_files(self.options.paths)
-        files.manifests = [in_namespace(each, self._reading.namespace) for each in files.manifests]
+        files.manifests = [in_namespace(manifest, self._reading.namespace) for manifest in files.manifests]
         return _with_last_content(files, self._reading.files)
 
 
 def _with_last_content(files: Files, before: Files) -> Files:
     """As in the control plane, a file that no longer parses keeps its previous content."""
-    broken = {each.key.name for each in files.broken}
-    kept = [each for each in before.manifests if each.origin.file in broken]
-    names, order = {each.origin.file for each in kept}, {name: place for place, name in enumerate(files.texts)}
+    broken = {file.key.name for file in files.broken}
+    kept = [manifest for manifest in before.manifests if manifest.origin.file in broken]
+    names, order = {manifest.origin.file for manifest in kept}, {name: place for place, name in enumerate(files.texts)}
     return dataclasses.replace(
         files,
-        manifests=sorted(files.manifests + kept, key=lambda each: order[each.origin.file]),
-        broken=[_reworded(each) if each.key.name in names else each for each in files.broken],
+        manifests=sorted(files.manifests + kept, key=lambda manifest: order[manifest.origin.file]),
+        broken=[_reworded(file) if file.key.name in names else file for file in files.broken],
     )
 
 
 def _reworded(broken: Parsed) -> Parsed:
-    [said] = broken.diagnostics
-    message = f"{said.message.rpartition('; ')[0]}; its previous content stays in force"
-    return broken._replace(diagnostics=(replace(said, message=message),))
+    [diagnostic] = broken.diagnostics
+    message = f"{diagnostic.message.rpartition('; ')[0]}; its previous content stays in force"
+    return broken._replace(diagnostics=(replace(diagnostic, message=message),))

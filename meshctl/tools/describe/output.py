@@ -31,12 +31,12 @@ def text_lines(description: Description, findings: Sequence[Finding], paint: Sty
 
 
 def _rows(settings: Iterable[Setting], indent: str, around: Cause = None) -> Iterator[tuple[str, str, str]]:
-    for each in settings:
-        items = each.value.split(", ")
-        value = some(items) if len(items) > _MOST_LISTED else each.value
-        value = f"{value} ({each.note})" if value and each.note else value or each.note
-        yield printable(indent + each.name), printable(value), _place(each.source, around)
-        yield from _rows(each.settings, indent + "  ", each.source)
+    for setting in settings:
+        items = setting.value.split(", ")
+        value = some(items) if len(items) > _MOST_LISTED else setting.value
+        value = f"{value} ({setting.note})" if value and setting.note else value or setting.note
+        yield printable(indent + setting.name), printable(value), _place(setting.source, around)
+        yield from _rows(setting.settings, indent + "  ", setting.source)
 
 
 def _place(source: Cause, around: Cause) -> str:

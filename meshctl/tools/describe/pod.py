@@ -140,7 +140,7 @@ def _issuers(mesh: CompiledMesh, pod: Pod) -> Iterator[Setting]:
         details = (
             Setting("keys", keys, note="every token is refused" if keys == "none" else ""),
             Setting("audiences", ", ".join(issuer.audiences) or "any"),
-            Setting("read from", ", ".join(f"{each.kind} {each.name}" for each in issuer.locations)),
+            Setting("read from", ", ".join(f"{place.kind} {place.name}" for place in issuer.locations)),
             Setting("token", "required" if issuer.is_required else "optional"),
         )
         yield Setting("issuer", issuer.name or "any", mesh.locate(field), settings=details)

@@ -203,9 +203,9 @@ def _tls(scope: Scope, service: Service, outbound: EffectiveCluster) -> tuple[st
             return "ISTIO_MUTUAL", "to the endpoints that accept it"
         case MeshTls():
             return "ISTIO_MUTUAL", ""
-        case OriginatedTls(ca_bundle=roots, sni=name, follows_request=follows_request):
+        case OriginatedTls(ca_bundle=ca_bundle, sni=name, follows_request=follows_request):
             asked = "" if follows_request else name
-            traits = (asked and f"asks for {asked}", f"verified by {roots}" if roots else "not verified")
+            traits = (asked and f"asks for {asked}", f"verified by {ca_bundle}" if ca_bundle else "not verified")
             return mode, ", ".join(filter(None, traits))
     if mode not in ("DISABLE", "ISTIO_MUTUAL"):
         return mode, "it cannot be set up, so this traffic is refused"

@@ -35,8 +35,10 @@ class Description(NamedTuple):
     def findings(self, mesh: CompiledMesh) -> list[Finding]:
         """What `analyze` says of the objects that any setting comes from."""
         keys = sorted({source.key for settings in self.sections.values() for source in sources_in(settings)})
-        said = (Located(each, *mesh.source(key, *each.path)[2:]) for key in keys for each in mesh.diagnostics(key))
-        return findings_among(said, mesh.inputs, mesh.inputs.coverage.why_unknown)[0]
+        located = (
+            Located(found, *mesh.source(key, *found.path)[2:]) for key in keys for found in mesh.diagnostics(key)
+        )
+        return findings_among(located, mesh.inputs, mesh.inputs.coverage.why_unknown)[0]
 
 
 def written_or_default(mesh: CompiledMesh, key: ObjectKey, *path: str | int) -> Cause:

@@ -36,12 +36,12 @@ def auth_policy_changes(names: Names, before: Resource | None, after: Resource |
     """The filters for TCP are made of the same rules as those for HTTP, and need no mention."""
     if before and after and after.name == HTTP_AUTHORIZATION:
         found = _differences(names, _auth_filters(before), _auth_filters(after))
-        yield from (ConfigChange(Topic.SECURITY, "", *each, is_own=True) for each in found)
+        yield from (ConfigChange(Topic.SECURITY, "", *change, is_own=True) for change in found)
 
 
 def _differences(names: Names, old: _AuthFilters, new: _AuthFilters) -> Iterator[SettingChange]:
     if old.denies_by_default != new.denies_by_default:
-        verdicts = ("denied" if each.denies_by_default else "allowed" for each in (old, new))
+        verdicts = ("denied" if filters.denies_by_default else "allowed" for filters in (old, new))
         yield SettingChange("requests that match no rule:", *verdicts)
     for key in sorted(old.rules.keys() | new.rules.keys()):
         action, name = key
@@ -60,8 +60,8 @@ def _differences(names: Names, old: _AuthFilters, new: _AuthFilters) -> Iterator
         if issuer not in old.issuers or issuer not in new.issuers:
             yield SettingChange(f"tokens of {issuer} are {'now' if issuer in new.issuers else 'no longer'} verified")
             continue
-        for each in setting_changes(old.issuers[issuer], new.issuers[issuer], _ISSUER_TERMS):
-            yield each._replace(setting=f"tokens of {issuer}: {each.setting}")
+        for change in setting_changes(old.issuers[issuer], new.issuers[issuer], _ISSUER_TERMS):
+            yield change._replace(setting=f"tokens of {issuer}: {change.setting}")
 
 
 def _auth_filters(resource: Resource) -> _AuthFilters:
@@ -82,6 +82,6 @@ def _auth_filters(resource: Resource) -> _AuthFilters:
     return _AuthFilters(rules, issuers, denies_by_default)
 
 
-def _rule_words(side: MeshSnapshot, name: str) -> str:
+def _rule_words(snapshot: MeshSnapshot, name: str) -> str:
     """Envoy has regular expressions where the policy has names, so the words come from the policy."""
-    return access_rule(side.access_rules[name]) if name in side.access_rules else ""
+    return access_rule(snapshot.access_rules[name]) if name in snapshot.access_rules else ""

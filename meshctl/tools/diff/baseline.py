@@ -15,7 +15,7 @@ def over_cluster(options: InputOptions) -> tuple[LoadedInputs, LoadedInputs]:
     reading, shared = _read_change(options), ParseCache()
     after = parse_inputs(reading, options, shared)
     _require_rights(after, reading.cluster)
-    # A workload that has no pod just now gets the same stand-ins on both sides.
+    # A workload that has no pod just now gets the same synthetic pods before and after.
     held = [
         Manifest(raw, DOCUMENT.key("", str(key)), Origin("", {}))
         for key, raw in reading.cluster.workloads.items()
@@ -33,14 +33,19 @@ def over_files(
     baseline = _read_whole(options._replace(paths=base), change.files)
     new, old = change.files, baseline.files
     identities = list(map(_identity, old.manifests))
-    earlier = {identity: map_at(each.content) for identity, each in zip(identities, old.manifests, strict=True)}
-    written = [_succeeding(each, earlier.get(_identity(each), {})) if has_ages else each for each in new.manifests]
+    earlier = {identity: map_at(manifest.content) for identity, manifest in zip(identities, old.manifests, strict=True)}
+    written = [
+        _succeeding(manifest, earlier.get(_identity(manifest), {})) if has_ages else manifest
+        for manifest in new.manifests
+    ]
     notes = [*old.notes, *new.notes]
     if prunes:
         files = Files(written, [], new.texts, notes)
     else:
         replaced = set(map(_identity, written))
-        kept = [each for identity, each in zip(identities, old.manifests, strict=True) if identity not in replaced]
+        kept = [
+            manifest for identity, manifest in zip(identities, old.manifests, strict=True) if identity not in replaced
+        ]
         files = Files([*kept, *written], [], old.texts | new.texts, notes)
     return parse_inputs(baseline, options, shared), parse_inputs(change._replace(files=files), options, shared)
 
@@ -57,7 +62,9 @@ def _read_whole(options: InputOptions, earlier: Files | None = None) -> RawInput
 
 def _read_change(options: InputOptions) -> RawInputs:
     reading = _read_whole(options)
-    if encrypted := [str(written_key(each.content)) for each in reading.files.manifests if is_encrypted(each.content)]:
+    if encrypted := [
+        str(written_key(manifest.content)) for manifest in reading.files.manifests if is_encrypted(manifest.content)
+    ]:
         reading.files.notes.append(f"not compared, because it is encrypted: {', '.join(encrypted)}")
     return reading
 

@@ -36,8 +36,8 @@ def cluster_changes(names: Names, before: Resource | None, after: Resource | Non
         if is_outbound and old.load_assignment != new.load_assignment:
             yield from member_changes(names, subject, old.load_assignment, new.load_assignment)
             old.load_assignment.CopyFrom(new.load_assignment)
-        for each in setting_changes(old, new, _TERMS):
-            change = ConfigChange(Topic.POLICY, subject, *each, is_own=not is_outbound)
+        for setting in setting_changes(old, new, _TERMS):
+            change = ConfigChange(Topic.POLICY, subject, *setting, is_own=not is_outbound)
             # Subsets inherit their host's policy.
             yield Implied(change, change._replace(subject=service)) if is_outbound and subset else change
     elif not is_outbound:
@@ -71,13 +71,13 @@ def _tls(cluster: Cluster) -> str:
     if context is None:
         return f"plaintext{header}"
     common = context.common_tls_context
-    own = [each.name.partition("#")[0] for each in common.tls_certificate_sds_secret_configs]
+    own = [secret.name.partition("#")[0] for secret in common.tls_certificate_sds_secret_configs]
     validation = common.combined_validation_context
     if own == [WORKLOAD_CERTIFICATE]:
         return f"ISTIO_MUTUAL{' (auto)' if cluster.transport_socket_matches else ''}{header}"
-    roots = validation.validation_context_sds_secret_config.name.partition("#")[0]
+    ca_bundle = validation.validation_context_sds_secret_config.name.partition("#")[0]
     details = [f"SNI {context.sni}"] if context.sni else []
-    details += [*(f"certificate {each}" for each in own), f"roots {roots or 'not checked'}"]
+    details += [*(f"certificate {name}" for name in own), f"roots {ca_bundle or 'not checked'}"]
     details += [f"server {servers}"] if (servers := _servers(cluster)) != "any" else []
     return f"{'MUTUAL' if own else 'SIMPLE'} ({', '.join(details)}){header}"
 
@@ -85,13 +85,15 @@ def _tls(cluster: Cluster) -> str:
 def _servers(cluster: Cluster) -> str:
     validation = (_tls_context(cluster) or UpstreamTlsContext()).common_tls_context.combined_validation_context
     matchers = validation.default_validation_context.match_typed_subject_alt_names
-    return " or ".join(dict.fromkeys(each.matcher.exact or f"*{each.matcher.suffix}" for each in matchers)) or "any"
+    return " or ".join(dict.fromkeys(name.matcher.exact or f"*{name.matcher.suffix}" for name in matchers)) or "any"
 
 
 def _application(cluster: Cluster) -> str:
     """Its other addresses are the pod's own."""
     places = (one.endpoint.address for group in cluster.load_assignment.endpoints for one in group.lb_endpoints)
-    sockets = (each.pipe.path or f"{each.socket_address.address}:{each.socket_address.port_value}" for each in places)
+    sockets = (
+        place.pipe.path or f"{place.socket_address.address}:{place.socket_address.port_value}" for place in places
+    )
     return ", ".join(sockets) or "the address that was called"
 
 
@@ -163,20 +165,22 @@ def member_changes(
     if old.keys() != new.keys():
         shows_ports = len({port for _, port in (*old, *new)}) > 1
         moves = [
-            f"{verb} {some(_name(side, *member, shows_ports) for member in these if member not in those)}"
-            for verb, side, these, those in (("gains", names.after, new, old), ("loses", names.before, old, new))
+            f"{verb} {some(_name(snapshot, *member, shows_ports) for member in these if member not in those)}"
+            for verb, snapshot, these, those in (("gains", names.after, new, old), ("loses", names.before, old, new))
             if these.keys() - those.keys()
         ]
         count = "no endpoint" if not new else "1 endpoint" if len(new) == 1 else f"{len(new)} endpoints"
         changes.append(ConfigChange(Topic.ENDPOINTS, subject, f"{'; '.join(moves)}; has {count}"))
     alike = defaultdict(list)
-    for member in (each for each in new if each in old):
+    for member in (member for member in new if member in old):
         for trait, value in new[member].items():
             if value != old[member][trait]:
                 alike[trait, old[member][trait], value].append(_name(names.after, *member, False))
     for (trait, was, now), who in alike.items():
         changes.append(ConfigChange(Topic.ENDPOINTS, subject, f"{trait} {some(who)}", was, now))
-    return changes or [ConfigChange(Topic.ENDPOINTS, subject, *each) for each in setting_changes(before, after, ())]
+    return changes or [
+        ConfigChange(Topic.ENDPOINTS, subject, *setting) for setting in setting_changes(before, after, ())
+    ]
 
 
 def endpoint_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange | Implied]:
@@ -198,11 +202,14 @@ def pod_address_changes(names: Names, before: Resource | None, after: Resource |
     """Nearly always, a change to endpoints or to a listener has told of it."""
     either = before or after
     if either and either.name.startswith(POD_ADDRESSES):
-        old, new = (pod_addresses_in(each) if each else set() for each in (before, after))
+        old, new = (pod_addresses_in(resource) if resource else set() for resource in (before, after))
         subject = f"pods' own addresses on port {either.name.split('|')[1]}"
-        for side, these, was, now in ((names.after, new - old, "off", "on"), (names.before, old - new, "on", "off")):
+        for snapshot, these, was, now in (
+            (names.after, new - old, "off", "on"),
+            (names.before, old - new, "on", "off"),
+        ):
             if these:
-                who = some(_name(side, address, 0, False) for address in sorted(these))
+                who = some(_name(snapshot, address, 0, False) for address in sorted(these))
                 yield Implied(
                     ConfigChange(Topic.ENDPOINTS, subject, f"mutual TLS to {who}", was, now, is_own=True), None
                 )
@@ -213,7 +220,7 @@ def _members(assignment: ClusterLoadAssignment) -> _Members:
     for group in assignment.endpoints:
         place = "/".join(filter(None, (group.locality.region, group.locality.zone, group.locality.sub_zone)))
         weight = group.load_balancing_weight.value
-        is_usual = weight in (0, sum(each.load_balancing_weight.value or 1 for each in group.lb_endpoints))
+        is_usual = weight in (0, sum(one.load_balancing_weight.value or 1 for one in group.lb_endpoints))
         for member in group.lb_endpoints:
             address = member.endpoint.address
             members[address.socket_address.address or address.pipe.path, address.socket_address.port_value] = {
@@ -226,6 +233,6 @@ def _members(assignment: ClusterLoadAssignment) -> _Members:
     return members
 
 
-def _name(side: MeshSnapshot, address: str, port: int, shows_port: bool) -> str:
-    name = side.pod_names.get(address, url_host(address))
+def _name(snapshot: MeshSnapshot, address: str, port: int, shows_port: bool) -> str:
+    name = snapshot.pod_names.get(address, url_host(address))
     return f"{name}:{port}" if port and shows_port else name

@@ -30,11 +30,11 @@ def compare(before: LoadedInputs, after: LoadedInputs) -> Diff:
     if not any(map(mesh.proxy_of, mesh.pods)):
         namespaces = sorted({key.namespace for inputs in (before, after) for key in inputs.objects()} - {""})
         notes.append(_NO_WORKLOADS)
-    objects = sorted(_object_changes(before, after), key=lambda each: each.key)
+    objects = sorted(_object_changes(before, after), key=lambda change: change.key)
 
     @functools.cache
     def needs_inbound(namespace: str) -> bool:
-        return any(may_shape_inbound(mesh.db, each.key, namespace) for each in objects)
+        return any(may_shape_inbound(mesh.db, change.key, namespace) for change in objects)
 
     old = MeshSnapshot(mesh, namespaces, needs_inbound)
     mesh.become(after)
@@ -47,7 +47,7 @@ def compare(before: LoadedInputs, after: LoadedInputs) -> Diff:
         workloads_by_change[change] = workloads_by_change.get(change, ()) + ingresses
     changed_proxies = functools.reduce(operator.or_, changes.values(), 0)
     topics = list(Topic)
-    order = sorted(workloads_by_change, key=lambda each: (topics.index(each.topic), each.subject))
+    order = sorted(workloads_by_change, key=lambda change: (topics.index(change.topic), change.subject))
     earlier, later = _findings(old, new), _findings(new, old)
     return Diff(
         objects=objects,
@@ -91,7 +91,7 @@ class _ProxyIndex:
                 proxies &= ~sidecars
             for name, bits in workloads.items():
                 pods = [name] if proxies & bits == bits else self._names(proxies & bits)
-                names += [f"{namespace}/{each}" for each in pods]
+                names += [f"{namespace}/{pod}" for pod in pods]
         return tuple(names)
 
     def _names(self, proxies: Proxies) -> tuple[str, ...]:
@@ -125,9 +125,9 @@ def _object_changes(before: LoadedInputs, after: LoadedInputs) -> Iterator[Objec
 
 def _objects(inputs: LoadedInputs) -> dict[ObjectKey, Parsed]:
     written = inputs.written
-    own = {key: each for key, each in written.objects.items() if key not in written.owners}
+    own = {key: parsed for key, parsed in written.objects.items() if key not in written.owners}
     found = inputs.cluster.objects | own | written.workloads
-    return {key: each for key, each in found.items() if key.kind not in _WITHOUT_NAMES and _is_read(each)}
+    return {key: parsed for key, parsed in found.items() if key.kind not in _WITHOUT_NAMES and _is_read(parsed)}
 
 
 def _is_read(parsed: Parsed) -> bool:
@@ -142,12 +142,12 @@ def _meaning(inputs: LoadedInputs, parsed: Parsed) -> object:
     return at(raw, "spec"), at(raw, "data")
 
 
-def _findings(side: MeshSnapshot, other: MeshSnapshot) -> list[Finding]:
-    """What either side's input would have held is not there, so that deleting the last Service of a namespace shows."""
+def _findings(snapshot: MeshSnapshot, other: MeshSnapshot) -> list[Finding]:
+    """A snapshot's findings. What either input would have held counts as missing, so deleting a last Service shows."""
     findings, _ = findings_among(
-        side.diagnostics,
-        side.inputs,
-        lambda key: side.inputs.coverage.why_unknown(key) and other.inputs.coverage.why_unknown(key),
+        snapshot.diagnostics,
+        snapshot.inputs,
+        lambda key: snapshot.inputs.coverage.why_unknown(key) and other.inputs.coverage.why_unknown(key),
     )
     return findings
 

@@ -32,7 +32,7 @@ def differences(before: Message, after: Message, path: str = "") -> list[Differe
     if before == after:
         return []
     fields = {field.number: field for message in (before, after) for field, _ in message.ListFields()}
-    found = [each for _, field in sorted(fields.items()) for each in _of_field(before, after, field, path)]
+    found = [difference for _, field in sorted(fields.items()) for difference in _of_field(before, after, field, path)]
     return found or [Difference(path, HIDDEN, HIDDEN)]
 
 
@@ -45,12 +45,12 @@ def _of_field(before: Message, after: Message, field: FieldDescriptor, path: str
         yield from _of_value(old, new, field, path)
     elif field.message_type is None:
         if list(old) != list(new):
-            shown = (", ".join(_shown(each, field) for each in values) or NONE for values in (old, new))
+            shown = (", ".join(_shown(value, field) for value in values) or NONE for values in (old, new))
             yield Difference(path, *shown)
     elif field.message_type.GetOptions().map_entry:
         yield from _of_entries(old, new, field.message_type.fields_by_name["value"], path)
     elif "name" in field.message_type.fields_by_name and all(map(_have_names, (old, new))):
-        named = [{each.name: each for each in values} for values in (old, new)]
+        named = [{entry.name: entry for entry in values} for values in (old, new)]
         yield from _of_entries(named[0], named[1], field, path)
         orders = [[name for name in one if name in other] for one, other in (named, named[::-1])]
         if orders[0] != orders[1]:
@@ -61,12 +61,12 @@ def _of_field(before: Message, after: Message, field: FieldDescriptor, path: str
 
 
 def _have_names(messages: Any) -> bool:
-    return len({each.name for each in messages} - {""}) == len(messages)
+    return len({message.name for message in messages} - {""}) == len(messages)
 
 
 def _of_entries(old: Mapping[Any, Any], new: Mapping[Any, Any], field: FieldDescriptor, path: str) -> list[Difference]:
     keys = sorted({*old, *new})
-    return [each for key in keys for each in _of_value(old.get(key), new.get(key), field, f"{path}[{key}]")]
+    return [difference for key in keys for difference in _of_value(old.get(key), new.get(key), field, f"{path}[{key}]")]
 
 
 def _of_value(old: Any, new: Any, field: FieldDescriptor, path: str) -> list[Difference]:
@@ -85,7 +85,7 @@ def _of_value(old: Any, new: Any, field: FieldDescriptor, path: str) -> list[Dif
     found = differences(type(either)() if old is None else old, type(either)() if new is None else new, path)
     if is_in_both:
         return found or [Difference(path, HIDDEN, HIDDEN)]
-    return found or [Difference(path, *(NONE if each is None else "set" for each in (old, new)))]
+    return found or [Difference(path, *(NONE if value is None else "set" for value in (old, new)))]
 
 
 def _opened(packed: Any) -> Any:
@@ -164,7 +164,7 @@ def setting_changes(before: M, after: M, terms: Sequence[Term[M]]) -> list[Setti
         list[SettingChange](),
     )
     for term in terms:
-        if not (own := [each for each in left if re.search(term.paths, each.path)]):
+        if not (own := [difference for difference in left if re.search(term.paths, difference.path)]):
             continue
         words = (
             SettingChange(term.setting, term.value(before), term.value(after))
@@ -173,7 +173,7 @@ def setting_changes(before: M, after: M, terms: Sequence[Term[M]]) -> list[Setti
         )
         if words.before is None or words.before != words.after:
             (minor if term.is_minor else major).append(words)
-            left = [each for each in left if each not in own]
+            left = [difference for difference in left if difference not in own]
     if left:
         major.append(SettingChange(f"Envoy's {some(map(_field_text, left), '; ')}"))
     return major or minor
@@ -188,14 +188,16 @@ def _unversioned(message: M) -> M:
 def _term_wording(term: Term[M], own: list[Difference]) -> SettingChange:
     if len(own) > 1 or not term.paths.endswith("$"):
         tails = (
-            each._replace(path=re.split(term.paths, each.path)[-1].lstrip(".") or each.path.rpartition(".")[2])
-            for each in own
+            difference._replace(
+                path=re.split(term.paths, difference.path)[-1].lstrip(".") or difference.path.rpartition(".")[2]
+            )
+            for difference in own
         )
         return SettingChange(f"{term.setting}: {some(map(_field_text, tails), '; ')}")
     _, before, after = own[0]
     if before == after or HIDDEN in (before, after):
         return SettingChange(f"{term.setting} changes")
-    return SettingChange(term.setting, *(term.unset if each == NONE else each for each in (before, after)))
+    return SettingChange(term.setting, *(term.unset if value == NONE else value for value in (before, after)))
 
 
 def _field_text(difference: Difference) -> str:

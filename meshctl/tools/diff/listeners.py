@@ -39,7 +39,7 @@ def is_from_mesh(chain: FilterChain) -> bool:
 
 
 def refuses(chain: FilterChain) -> bool:
-    """A guarded chain names the black hole too, but has a filter that picks the real cluster."""
+    """Whether it closes every connection. A chain with RBAC names the black hole too, but then picks a cluster."""
     return len(chain.filters) == 1 and not is_http(chain) and _tcp(chain).cluster == BLACK_HOLE_CLUSTER
 
 
@@ -56,7 +56,7 @@ def without_authorization(chain: FilterChain) -> FilterChain:
     bare = FilterChain()
     bare.CopyFrom(chain)
     bare.ClearField("metadata")
-    if served := [at for at, each in enumerate(chain.filters) if each.name in TCP_AUTHORIZATION.values()]:
+    if served := [at for at, step in enumerate(chain.filters) if step.name in TCP_AUTHORIZATION.values()]:
         proxy = _tcp(chain)
         proxy.ClearField("upstream_connect_mode")
         proxy.ClearField("max_early_data_bytes")
@@ -71,7 +71,7 @@ def takes(chain: FilterChain) -> str:
     """Which of an outbound listener's or a gateway's connections."""
     match = chain.filter_chain_match
     names = f"TLS for {', '.join(match.server_names)}" if match.server_names else ""
-    ranges = "".join(f" to {each.address_prefix}/{each.prefix_len.value}" for each in match.prefix_ranges)
+    ranges = "".join(f" to {block.address_prefix}/{block.prefix_len.value}" for block in match.prefix_ranges)
     return (names or ("TLS" if chain.HasField("transport_socket") else "HTTP" if is_http(chain) else "TCP")) + ranges
 
 
@@ -79,8 +79,10 @@ def _destination(names: Names, within: str, chain: FilterChain) -> str:
     if is_http(chain):
         return "by HTTP routes"
     proxy = _tcp(chain)
-    # A guarded proxy's own cluster is the black hole.
-    weights = [(each.name, each.weight) for each in proxy.weighted_clusters.clusters] or [(proxy.stat_prefix, 1)]
+    # With RBAC, the proxy's own cluster is the black hole.
+    weights = [(cluster.name, cluster.weight) for cluster in proxy.weighted_clusters.clusters] or [
+        (proxy.stat_prefix, 1)
+    ]
     return percentages([(names.cluster(name, within), weight) for name, weight in weights])
 
 
@@ -89,7 +91,7 @@ def _termination(chain: FilterChain) -> str:
         return "none"
     context = unpacked(chain.transport_socket.typed_config, DownstreamTlsContext)
     common = context.common_tls_context
-    own = ", ".join(each.name.partition("#")[0] for each in common.tls_certificate_sds_secret_configs)
+    own = ", ".join(secret.name.partition("#")[0] for secret in common.tls_certificate_sds_secret_configs)
     if own == WORKLOAD_CERTIFICATE:
         return "ISTIO_MUTUAL"
     mode = "MUTUAL" if context.require_client_certificate.value else "OPTIONAL_MUTUAL"
@@ -100,7 +102,7 @@ def held_connections(lost: list[FilterChain], held: Iterable[FilterChain], is_in
     """Those of the chains that are `lost`, among all that a listener `held`."""
     if not is_inbound:
         return tuple(dict.fromkeys(map(takes, lost)))
-    kept = {(port_of(each), is_from_mesh(each)) for each in held if each not in lost and not refuses(each)}
+    kept = {(port_of(other), is_from_mesh(other)) for other in held if other not in lost and not refuses(other)}
 
     def words(chain: FilterChain) -> str:
         port, is_mesh = port_of(chain), is_from_mesh(chain)
@@ -121,9 +123,11 @@ def port_words(port: int) -> str:
 
 
 def does(names: Names, within: str, chain: FilterChain) -> str:
-    ends_tls = f"TLS ends here ({_termination(chain)}), then " if chain.HasField("transport_socket") else ""
-    looks_up_pods = not is_http(chain) and any(each.name.startswith(POD_ADDRESSES) for each in chain.filters)
-    return ends_tls + _destination(names, within, chain) + (", by mutual TLS to meshed pods" if looks_up_pods else "")
+    termination = f"TLS ends here ({_termination(chain)}), then " if chain.HasField("transport_socket") else ""
+    looks_up_pods = not is_http(chain) and any(step.name.startswith(POD_ADDRESSES) for step in chain.filters)
+    return (
+        termination + _destination(names, within, chain) + (", by mutual TLS to meshed pods" if looks_up_pods else "")
+    )
 
 
 def chain_changes(names: Names, within: str, before: FilterChain, after: FilterChain) -> list[SettingChange]:
@@ -157,11 +161,13 @@ _TERMS: Sequence[_Term] = (
 
 
 _OWN_TERMS = (
-    Term[Listener]("detection of TLS", r"^listener_filters\[[^]]*tls_inspector\]", lambda each: _inspects(each, "tls")),
     Term[Listener](
-        "detection of HTTP", r"^listener_filters\[[^]]*http_inspector\]", lambda each: _inspects(each, "http")
+        "detection of TLS", r"^listener_filters\[[^]]*tls_inspector\]", lambda listener: _inspects(listener, "tls")
     ),
-    Term[Listener]("wait for the first bytes", r"listener_filters_timeout$", lambda each: _wait(each)),
+    Term[Listener](
+        "detection of HTTP", r"^listener_filters\[[^]]*http_inspector\]", lambda listener: _inspects(listener, "http")
+    ),
+    Term[Listener]("wait for the first bytes", r"listener_filters_timeout$", lambda listener: _wait(listener)),
 )
 _Chains = dict[str, FilterChain]
 
@@ -172,30 +178,30 @@ class ListenerChanges:
         self._of_encoded_chain = functools.cache(self._of_encoded_chain_afresh)
 
     def __call__(self, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange | Implied | Drain]:
-        old, new = (decoded(each, Listener) if each else Listener() for each in (before, after))
+        old, new = (decoded(resource, Listener) if resource else Listener() for resource in (before, after))
         either = new if after else old
         earlier, later = _taken_out(old), _taken_out(new)
         is_inbound, title = either.traffic_direction == INBOUND, f"listener {either.name}"
         own = setting_changes(old, new, _OWN_TERMS) if before and after else [SettingChange("it is removed")]
-        lost = [each for name, each in earlier.items() if (own or each != later.get(name)) and not refuses(each)]
+        lost = [chain for name, chain in earlier.items() if (own or chain != later.get(name)) and not refuses(chain)]
         if lost:
             connections = () if own else held_connections(lost, earlier.values(), is_inbound)
             subject, is_own = self._subject(either)
-            yield Drain(either.name, "" if is_own else subject, connections, "; ".join(each.text for each in own))
+            yield Drain(either.name, "" if is_own else subject, connections, "; ".join(change.text for change in own))
         if not (before and after):
             yield from self._of_whole(either, later or earlier, is_added=bool(after))
             return
         changed = [name for name in earlier.keys() & later.keys() if earlier[name] != later[name]]
-        for side in (earlier, later):  # Changes to policies are told from the filters that ECDS serves.
-            side.update({name: without_authorization(side[name]) for name in changed})
+        for chains in (earlier, later):  # Changes to policies are told from the filters that ECDS serves.
+            chains.update({name: without_authorization(chains[name]) for name in changed})
         if not own and earlier == later:
             return
         changes = list(self._of_ports(earlier, later) if is_inbound else self._of_chains(either, earlier, later))
         # What a listener has to detect follows from its chains.
         changes += [
-            ConfigChange(Topic.LISTENER, title, *each, is_own=True)
-            for each in own
-            if not changes or each.before is None
+            ConfigChange(Topic.LISTENER, title, *change, is_own=True)
+            for change in own
+            if not changes or change.before is None
         ]
         yield from changes or [ConfigChange(Topic.LISTENER, title, "its filter chains change", is_own=True)]
 
@@ -223,21 +229,22 @@ class ListenerChanges:
         subject, is_own = self._subject(listener)
         topic = Topic.LISTENER if is_own else Topic.ROUTE
         old, new = (
-            {each.filter_chain_match.SerializeToString(): each for each in side.values()} for side in (before, after)
+            {chain.filter_chain_match.SerializeToString(): chain for chain in chains.values()}
+            for chains in (before, after)
         )
         for match, chain in (old | new).items():
             if match not in old or match not in new:
                 yield ConfigChange(topic, subject, *self._of_lone_chain(subject, chain, match in new), is_own=is_own)
                 continue
-            for each in self._of_chain(subject, old[match], chain):
-                yield _placed(ConfigChange(topic, subject, *each, rule=takes(old[match]), is_own=is_own))
+            for change in self._of_chain(subject, old[match], chain):
+                yield _placed(ConfigChange(topic, subject, *change, rule=takes(old[match]), is_own=is_own))
 
     def _of_chain(self, subject: str, before: FilterChain, after: FilterChain) -> Iterable[SettingChange]:
         """Most sidecars' inbound chains are the same as their neighbours', and are compared once."""
         return () if before == after else self._of_encoded_chain(subject, encode(before), encode(after))
 
     def _of_encoded_chain_afresh(self, subject: str, one: bytes, other: bytes) -> list[SettingChange]:
-        old, new = (without_authorization(FilterChain.FromString(each)) for each in (one, other))
+        old, new = (without_authorization(FilterChain.FromString(encoded)) for encoded in (one, other))
         found = chain_changes(self._names, subject, _unnamed(old), _unnamed(new))
         return found or (
             [SettingChange("name of the filter chain", old.name, new.name)] if old.name != new.name else []
@@ -259,14 +266,16 @@ class ListenerChanges:
                 one, other = old[port][name], new[port][name]
                 if (is_http(one), refuses(one)) == (is_http(other), refuses(other)):
                     found = self._of_chain(subject, one, other)
-                    yield from (_placed(ConfigChange(Topic.LISTENER, subject, *each, is_own=True)) for each in found)
+                    yield from (
+                        _placed(ConfigChange(Topic.LISTENER, subject, *change, is_own=True)) for change in found
+                    )
 
 
 def _taken_out(listener: Listener) -> _Chains:
     """Leaves the listener with its own fields."""
     held = Listener(filter_chains=listener.filter_chains)
     listener.ClearField("filter_chains")
-    return {each.name: each for each in held.filter_chains}
+    return {chain.name: chain for chain in held.filter_chains}
 
 
 def _unnamed(chain: FilterChain) -> FilterChain:
@@ -290,7 +299,7 @@ def _by_port(held: _Chains) -> dict[int, _Chains]:
 
 
 def _serving(ports: dict[int, _Chains], port: int) -> list[FilterChain]:
-    return [each for each in ports.get(port, ports.get(0, {})).values() if not refuses(each)]
+    return [chain for chain in ports.get(port, ports.get(0, {})).values() if not refuses(chain)]
 
 
 def _mode(ports: dict[int, _Chains], port: int) -> str:
@@ -306,9 +315,9 @@ def _protocol(ports: dict[int, _Chains], port: int) -> str:
 
 
 def _inspects(listener: Listener, protocol: str) -> str:
-    for each in listener.listener_filters:
-        if each.name.endswith(f".{protocol}_inspector"):
-            ports = sorted({rule.destination_port_range.start for rule in each.filter_disabled.or_match.rules})
+    for inspector in listener.listener_filters:
+        if inspector.name.endswith(f".{protocol}_inspector"):
+            ports = sorted({rule.destination_port_range.start for rule in inspector.filter_disabled.or_match.rules})
             return f"on except on {', '.join(map(str, ports))}" if ports else "on"
     return "off"
 

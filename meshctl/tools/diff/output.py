@@ -16,8 +16,8 @@ def text_lines(diff: Diff, paint: Styler) -> Iterator[str]:
         "Objects": _object_lines(diff, paint),
         "Traffic": _change_lines(diff, paint),
         "Connections that are drained": _drain_lines(diff, paint),
-        "New diagnostics": (line for each in diff.appeared for line in finding_lines(each, paint)),
-        "Diagnostics that go": (next(finding_lines(each, paint)) for each in diff.cleared),
+        "New diagnostics": (line for finding in diff.appeared for line in finding_lines(finding, paint)),
+        "Diagnostics that go": (next(finding_lines(finding, paint)) for finding in diff.cleared),
     }
     for title, lines in sections.items():
         if indented := [f"  {line}" for line in lines]:
@@ -58,8 +58,9 @@ def _reach_lines(diff: Diff) -> Iterator[tuple[list[str], str]]:
     """A Sidecar can hide a thousand hosts, so they are gathered for each caller, and then callers that are alike."""
     hosts, callers = defaultdict[tuple[str, str], list[str]](list), defaultdict[tuple[str, ...], list[str]](list)
     for change, affected in diff.changes.items():
-        for caller in affected if change.topic is Topic.REACH else ():
-            hosts[caller, change.setting].append(change.subject)
+        if change.topic is Topic.REACH:
+            for caller in affected:
+                hosts[caller, change.setting].append(change.subject)
     for (caller, setting), subjects in sorted(hosts.items()):
         callers[setting, *subjects].append(caller)
     return ((affected, f"{setting} {some(subjects)}") for (setting, *subjects), affected in callers.items())
@@ -84,8 +85,8 @@ def _summary(diff: Diff) -> str:
     if not diff.changes:
         return "No proxy's config changes."
     if not diff.workloads:
-        return f"Only Ingresses change: {some(sorted({name for each in diff.changes.values() for name in each}))}."
-    proxies = sum(len(each.pods) for each in diff.workloads)
+        return f"Only Ingresses change: {some(sorted({name for names in diff.changes.values() for name in names}))}."
+    proxies = sum(len(workload.pods) for workload in diff.workloads)
     changed_proxies = f"{counted(len(diff.workloads), 'workload')} affected, with {proxies} of {diff.proxies} proxies"
     return f"{changed_proxies}: {some(diff.affected)}.{'' if diff.drains else ' No listener drains.'}"
 
@@ -97,7 +98,7 @@ def as_document(diff: Diff) -> dict[str, object]:
             {"action": action, "object": key.as_json(), "file": file, "line": line}
             for action, key, file, line in diff.objects
         ],
-        "changes": [_change_document(*each) for each in diff.changes.items()],
+        "changes": [_change_document(*pair) for pair in diff.changes.items()],
         "drains": [
             {
                 "listener": drain.listener,

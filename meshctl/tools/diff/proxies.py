@@ -108,15 +108,16 @@ def _gateway_pairs(before: Snapshot, after: Snapshot) -> Iterator[_Pair]:
 
     @functools.cache
     def uses() -> list[bytes]:
-        views = ((side[LDS], side[RDS]) for side in (before, after))
-        layers = ([layer for view in pair for layer in view.layers] for pair in views)
-        return [b"".join(b"".join(one.parts) for each in side for one in each.resources.values()) for side in layers]
+        both = ((*snapshot[LDS].layers, *snapshot[RDS].layers) for snapshot in (before, after))
+        return [
+            b"".join(b"".join(one.parts) for layer in layers for one in layer.resources.values()) for layers in both
+        ]
 
     for kind, view in after.items():
         for one, other in _changed_layers(before[kind], view):
             for pair in _changed_resources(kind, one, other):
                 lone = pair[1] or pair[2] if kind in (CDS, EDS) and None in pair else None
-                if not lone or len({lone.name.encode() in side for side in uses()}) == 1:
+                if not lone or len({lone.name.encode() in content for content in uses()}) == 1:
                     yield pair
 
 

@@ -33,7 +33,7 @@ class RouteChanges:
     def __call__(self, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange | Implied]:
         name = (before or after or Resource("", "")).name
         # A table's parts are a header, its own fields, and then its hosts.
-        old, new = (each.parts[2:] if each else () for each in (before, after))
+        old, new = (resource.parts[2:] if resource else () for resource in (before, after))
         common = set(old) & set(new)
         hosts = [
             {host: content for part in parts if part not in common for host, content in self._hosts_in(part).items()}
@@ -43,13 +43,13 @@ class RouteChanges:
         for host in changed:
             yield from self._of_host(host or f"|{name}", hosts[0].get(host), hosts[1].get(host))
         if before and after and (before.parts[1] != after.parts[1] or not changed):
-            tables = [decoded(each, RouteConfiguration) for each in (before, after)]
+            tables = [decoded(resource, RouteConfiguration) for resource in (before, after)]
             for table in tables:
                 order = [VirtualHost(name=host.name) for host in table.virtual_hosts if not changed]
                 table.ClearField("virtual_hosts")
                 table.virtual_hosts.extend(order)
-            for each in setting_changes(tables[0], tables[1], ()):
-                yield ConfigChange(Topic.ROUTE, f"route table {name}", *each, is_own=True)
+            for setting in setting_changes(tables[0], tables[1], ()):
+                yield ConfigChange(Topic.ROUTE, f"route table {name}", *setting, is_own=True)
         elif not changed:
             yield ConfigChange(Topic.ROUTE, f"route table {name}", "is added" if after else "is removed", is_own=True)
 
@@ -59,18 +59,18 @@ class RouteChanges:
         if after is None:
             return [Implied(ConfigChange(Topic.ROUTE, subject, "loses its HTTP routes"), reach(subject, False))]
         old, new = VirtualHost.FromString(before or b""), VirtualHost.FromString(after)
-        is_usual = [each.name for each in new.routes] == ["default"]
+        is_usual = [route.name for route in new.routes] == ["default"]
         changes = list(self._of_rules(subject, old.routes, new.routes))
-        for each in (old, new):
-            each.ClearField("routes")
-            each.ClearField("name")
+        for version in (old, new):
+            version.ClearField("routes")
+            version.ClearField("name")
         if before is None:
             old.domains.extend(new.domains)
-        changes += [ConfigChange(Topic.ROUTE, subject, *each) for each in setting_changes(old, new, _HOST_TERMS)]
+        changes += [ConfigChange(Topic.ROUTE, subject, *setting) for setting in setting_changes(old, new, _HOST_TERMS)]
         if before is None:
             changes = changes or [ConfigChange(Topic.ROUTE, subject, "is known, and has no route")]
             if host in self._names.before.services or is_usual:
-                return [Implied(each, reach(subject, True)) for each in changes]
+                return [Implied(change, reach(subject, True)) for change in changes]
         return [*changes]
 
     def _of_rules(self, subject: str, before: Sequence[Route], after: Sequence[Route]) -> Iterator[ConfigChange]:
@@ -83,8 +83,8 @@ class RouteChanges:
 
         def summary(route: Route) -> str:
             return ", ".join(
-                f"{each.setting} {each.after or ''}".strip()
-                for each in setting_changes(usual_route(route), route, terms)
+                f"{setting.setting} {setting.after or ''}".strip()
+                for setting in setting_changes(usual_route(route), route, terms)
             )
 
         gone = [key for key in old if key not in new]
@@ -93,8 +93,8 @@ class RouteChanges:
             if key in old and old[key].WhichOneof("action") != route.WhichOneof("action"):
                 yield change(route, SettingChange("", summary(old[key]), summary(route)))
             elif key in old:
-                yield from (change(route, each) for each in setting_changes(old[key], route, terms))
-            elif same := next((each for each in gone if _does_the_same(old[each], route)), None):
+                yield from (change(route, setting) for setting in setting_changes(old[key], route, terms))
+            elif same := next((earlier for earlier in gone if _does_the_same(old[earlier], route)), None):
                 gone.remove(same)
                 successors[same] = key
                 matches = match_words(old[same].match), match_words(route.match)
@@ -182,7 +182,9 @@ def _action(names: Names, within: str, route: Route) -> str:
         return percentages([(names.cluster(route.route.cluster, within), 1)])
     targets = route.route.weighted_clusters.clusters
     return (
-        percentages([(names.cluster(each.name, within) + _own_edits(each), each.weight.value) for each in targets])
+        percentages(
+            [(names.cluster(target.name, within) + _own_edits(target), target.weight.value) for target in targets]
+        )
         or NONE
     )
 
@@ -195,7 +197,9 @@ def _own_edits(target: _Target) -> str:
 
 def _mirrors(names: Names, within: str, route: Route) -> str:
     mirrors = route.route.request_mirror_policies
-    copies = (f"{names.cluster(each.cluster, within)} {shown(each.runtime_fraction.default_value)}" for each in mirrors)
+    copies = (
+        f"{names.cluster(mirror.cluster, within)} {shown(mirror.runtime_fraction.default_value)}" for mirror in mirrors
+    )
     return ", ".join(copies) or NONE
 
 
@@ -217,8 +221,8 @@ def _abort(route: Route) -> str:
 
 def _header_edits(direction: str, route: Route | _Target) -> str:
     def edits() -> Iterator[str]:
-        for each in getattr(route, f"{direction}_headers_to_add"):
-            yield f"{'set' if each.append_action else 'add'} {each.header.key}={each.header.value}"
+        for edit in getattr(route, f"{direction}_headers_to_add"):
+            yield f"{'set' if edit.append_action else 'add'} {edit.header.key}={edit.header.value}"
         yield from (f"remove {name}" for name in getattr(route, f"{direction}_headers_to_remove"))
 
     return ", ".join(edits()) or NONE

@@ -57,7 +57,7 @@ class MeshSnapshot:
         self.has_ingress_gateway = any(
             serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in mesh.pods if mesh.proxy_of(pod)
         )
-        self.ingresses = {key: each for key in mesh.keys(INGRESS) if (each := ingress_balancer(mesh.db, key))}
+        self.ingresses = {key: own for key in mesh.keys(INGRESS) if (own := ingress_balancer(mesh.db, key))}
         self.services: dict[str, Service] = {}
         self.access_rules: dict[str, AccessRule] = {}
         for key in (key for kind in (SERVICE_ENTRY, SERVICE, AUTHORIZATION_POLICY) for key in mesh.keys(kind)):
@@ -65,9 +65,9 @@ class MeshSnapshot:
                 case Service() as service:
                     self.services[service.host] = service
                 case ServiceEntry(services=services):
-                    self.services |= {each.host: each for each in services}
+                    self.services |= {service.host: service for service in services}
                 case AuthorizationPolicy(rules=rules):
-                    self.access_rules |= {each.name: each for each in rules}
+                    self.access_rules |= {rule.name: rule for rule in rules}
 
 
 class Names:
@@ -75,16 +75,20 @@ class Names:
 
     def __init__(self, before: MeshSnapshot, after: MeshSnapshot) -> None:
         self.before, self.after = before, after
-        keys = {host: each.meta.key for host, each in (before.services | after.services).items() if not each.is_entry}
+        keys = {
+            host: service.meta.key
+            for host, service in (before.services | after.services).items()
+            if not service.is_entry
+        }
         uses = Counter(key.name for key in keys.values())
         self._hosts = {
             host: key.name if uses[key.name] == 1 else f"{key.name}.{key.namespace}" for host, key in keys.items()
         }
         self.host_at = {
             address: host
-            for side in (before, after)
-            for host, each in side.services.items()
-            for address in each.addresses
+            for snapshot in (before, after)
+            for host, service in snapshot.services.items()
+            for address in service.addresses
         }.get
 
     def host(self, host: str, port: int | str) -> str:

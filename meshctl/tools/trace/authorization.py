@@ -33,7 +33,7 @@ class RbacResult(NamedTuple):
 
 
 def evaluate(policy: rbac_pb2.Policy, caller: RbacInput) -> RbacResult:
-    either = (_any(_evaluate(each, caller) for each in part) for part in (policy.principals, policy.permissions))
+    either = (_any(_evaluate(rule, caller) for rule in part) for part in (policy.principals, policy.permissions))
     return _all(either)
 
 
@@ -66,7 +66,7 @@ def _evaluate(rule: rbac_pb2.Principal | rbac_pb2.Permission, caller: RbacInput)
             return RbacResult(True)
         case "and_ids" | "and_rules" | "or_ids" | "or_rules":
             members = value.ids if field.name.endswith("ids") else value.rules
-            return (_all if field.name.startswith("and") else _any)(_evaluate(each, caller) for each in members)
+            return (_all if field.name.startswith("and") else _any)(_evaluate(member, caller) for member in members)
         case "not_id" | "not_rule":
             return _not(_evaluate(value, caller))
         case "authenticated" if flow.peer:
@@ -124,7 +124,7 @@ def through_auth_filters(
             steps += _rbac_steps(hop, rule_set, caller)
         if steps and steps[-1].mark is Mark.FAILED:
             return ended(caller.flow, steps[-1], caller.http and status, is_denied=True).after(*steps[:-1])
-    if (hop.is_inbound or steps) and not any(each.stage == _STAGE and each.mark is Mark.TAKEN for each in steps):
+    if (hop.is_inbound or steps) and not any(step.stage == _STAGE and step.mark is Mark.TAKEN for step in steps):
         steps.append(Step(_STAGE, "allowed: no ALLOW policy selects this workload"))
     return rest(caller).after(*steps)
 
@@ -157,7 +157,7 @@ def _rbac_steps(hop: Hop, rule_set: RuleSet, caller: RbacInput) -> Iterator[Step
         if label == "ALLOW":
             yield Step(_STAGE, f"allowed, because {why}", sources=sources)
         elif label == "DENY":
-            faults = [each.message for each in hop.mesh.diagnostics(sources[0].key) if each.code.severity == "error"]
+            faults = [found.message for found in hop.mesh.diagnostics(sources[0].key) if found.code.severity == "error"]
             hint = f"mend the policy: {faults[0]}" if faults else "narrow this rule; a DENY wins over every ALLOW"
             yield Step(_STAGE, f"denied, because {why}", Mark.FAILED, sources, hint)
         else:
@@ -176,7 +176,7 @@ def _nothing_allows(hop: Hop, caller: RbacInput) -> Step:
     hint = "add an ALLOW rule that matches" + (
         f', such as from: [{{source: {{principals: ["{peer}"]}}}}]' if peer else ""
     )
-    if faults := [each for key in keys for each in mesh.diagnostics(key) if each.code != "NoProxy"]:
+    if faults := [found for key in keys for found in mesh.diagnostics(key) if found.code != "NoProxy"]:
         hint = f"{faults[0].subject} {faults[0].field}: {faults[0].message}"
     elif caller.http is None:
         hint += "; this is TCP, where a rule about HTTP never does"

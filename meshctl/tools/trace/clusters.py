@@ -48,17 +48,18 @@ def _is_retried(policy: Policy, outcome: Outcome, has_tls: bool) -> bool:
 
 def after_retries(policy: Policy, tries: Sequence[Try]) -> list[Outcome] | None:
     """None if nothing is retried. Endpoints that can fail are taken to be alike, so mixed weights are approximate."""
-    total = sum(each.weight for each in tries)
+    total = sum(attempt.weight for attempt in tries)
     failing: list[list[tuple[Outcome, bool]]] = []
     healthy: list[list[tuple[Outcome, bool]]] = []
     for weight, has_tls, outcomes in tries:
         judged = [
-            (each._replace(share=each.share * weight / total), _is_retried(policy, each, has_tls)) for each in outcomes
+            (outcome._replace(share=outcome.share * weight / total), _is_retried(policy, outcome, has_tls))
+            for outcome in outcomes
         ]
         (failing if any(is_retried for _, is_retried in judged) else healthy).append(judged)
-    retried = [each for judged in failing for each, is_retried in judged if is_retried]
-    spared = [each for judged in failing for each, is_retried in judged if not is_retried]
-    others = [each for judged in healthy for each, _ in judged]
+    retried = [outcome for judged in failing for outcome, is_retried in judged if is_retried]
+    spared = [outcome for judged in failing for outcome, is_retried in judged if not is_retried]
+    others = [outcome for judged in healthy for outcome, _ in judged]
     if not (retried and (spared or others) and policy.num_retries.value):
         return None
     risky, repeated = _share(retried + spared), _share(retried)
@@ -70,11 +71,11 @@ def after_retries(policy: Policy, tries: Sequence[Try]) -> list[Outcome] | None:
         last = left * (again + (1 - again) * (risky - tried) / (1 - tried) if others else 1)
         at_failing, at_healthy, left = at_failing + last, at_healthy + left - last, last * repeated / risky
     scaled = ((others, at_healthy / (_share(others) or 1)), (spared, at_failing / risky), (retried, last / risky))
-    return [each._replace(share=each.share * factor) for outcomes, factor in scaled for each in outcomes]
+    return [outcome._replace(share=outcome.share * factor) for outcomes, factor in scaled for outcome in outcomes]
 
 
 def _share(outcomes: Sequence[Outcome]) -> float:
-    return sum(each.share for each in outcomes)
+    return sum(outcome.share for outcome in outcomes)
 
 
 Cluster = cluster_pb2.Cluster
@@ -126,7 +127,9 @@ def through_cluster(
         socket = _socket(cluster, flow, is_marked)
         follows_request = retries is not None and _http_options(cluster).upstream_http_protocol_options.auto_sni
         tls = _tls(hop, socket, without_port(flow.http.authority) if follows_request and flow.http else "", protocol)
-        own = [each for each in hop.pod.addresses if is_ipv6(each) == is_ipv6(target.address)] or hop.pod.addresses
+        own = [
+            address for address in hop.pod.addresses if is_ipv6(address) == is_ipv6(target.address)
+        ] or hop.pod.addresses
         onward = target._replace(source=own[0], layers=(tls, *flow.layers) if tls else flow.layers, session=None)
         onward = onward._replace(is_to_meshed_pod=False)
         tail = hop.onward(onward).after(_tls_step(hop, name, tls))
@@ -152,7 +155,7 @@ def _loopback_note(flow: Flow) -> Step:
 
 def _http_options(cluster: Cluster) -> HttpOptions:
     return next(
-        (unpacked(each, HttpOptions) for each in cluster.typed_extension_protocol_options.values()), HttpOptions()
+        (unpacked(packed, HttpOptions) for packed in cluster.typed_extension_protocol_options.values()), HttpOptions()
     )
 
 
@@ -173,17 +176,19 @@ def _targets(hop: Hop, cluster: Cluster, flow: Flow) -> Iterator[tuple[Flow, flo
         yield flow._replace(port=cluster.original_dst_lb_config.upstream_port_override.value or flow.port), 1, False
         return
     assignment = hop.config.endpoints(cluster.name) if cluster.type == Cluster.EDS else cluster.load_assignment
-    groups = [group for group in (assignment.endpoints if assignment else ()) if group.lb_endpoints]
+    groups = [group for group in assignment.endpoints if group.lb_endpoints] if assignment else []
     first = min((group.priority for group in groups), default=0)
-    for group in (each for each in groups if each.priority == first):
-        weights = [each.load_balancing_weight.value or 1 for each in group.lb_endpoints]
+    for group in (group for group in groups if group.priority == first):
+        weights = [member.load_balancing_weight.value or 1 for member in group.lb_endpoints]
         by_locality = cluster.common_lb_config.HasField("locality_weighted_lb_config")
         scale = group.load_balancing_weight.value / sum(weights) if by_locality else 1
-        for each, weight in zip(group.lb_endpoints, weights, strict=True) if scale else ():
-            address = each.endpoint.address
+        if not scale:
+            continue
+        for member, weight in zip(group.lb_endpoints, weights, strict=True):
+            address = member.endpoint.address
             place = address.socket_address.address or address.pipe.path
             target = flow._replace(address=place, port=address.socket_address.port_value)
-            yield target, weight * scale, each.HasField("metadata")
+            yield target, weight * scale, member.HasField("metadata")
 
 
 def _socket(cluster: Cluster, flow: Flow, is_marked: bool) -> base_pb2.TransportSocket:
@@ -205,13 +210,13 @@ def _tls(hop: Hop, socket: base_pb2.TransportSocket, host: str, protocol: str) -
         return None
     context = unpacked(socket.typed_config, tls_pb2.UpstreamTlsContext)
     common = context.common_tls_context
-    certificates = [each.name for each in common.tls_certificate_sds_secret_configs]
+    certificates = [secret.name for secret in common.tls_certificate_sds_secret_configs]
     protocols = (protocol,) if protocol else tuple(common.alpn_protocols)
     if certificates != [WORKLOAD_CERTIFICATE]:
         name = host if host and is_dns_name(host.strip("[]")) else context.sni
         return ClientHello(name, protocols, has_certificate=bool(certificates))
     names = common.combined_validation_context.default_validation_context.match_typed_subject_alt_names
-    return ClientHello(context.sni, protocols, identity_of(hop), tuple(each.matcher.exact for each in names), True)
+    return ClientHello(context.sni, protocols, identity_of(hop), tuple(san.matcher.exact for san in names), True)
 
 
 def _tls_step(hop: Hop, cluster: str, tls: ClientHello | None) -> Step:

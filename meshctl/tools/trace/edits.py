@@ -18,7 +18,7 @@ _FORWARDED_FOR, _FORWARDED_PROTO = "x-forwarded-for", "x-forwarded-proto"
 def received(manager: Manager, flow: Flow, http: Http) -> tuple[Http, str]:
     """The request as filters see it, and the address that is taken for its client's."""
     is_edge, trusted = manager.use_remote_address.value, manager.xff_num_trusted_hops
-    forwarded = [each.strip() for each in (http.header(_FORWARDED_FOR) or "").split(",")]
+    forwarded = [address.strip() for address in (http.header(_FORWARDED_FOR) or "").split(",")]
     distance = trusted if is_edge else trusted + 1
     claimed = forwarded[-distance] if 0 < distance <= len(forwarded) else ""
     if is_edge:

@@ -48,9 +48,9 @@ def has_socket(listener: Listener) -> bool:
 def listener_filters(listener: Listener, port: int) -> set[str]:
     """The last word of each that runs for this port."""
     return {
-        each.name.rpartition(".")[2]
-        for each in listener.listener_filters
-        if all(rule.destination_port_range.start != port for rule in each.filter_disabled.or_match.rules)
+        inspector.name.rpartition(".")[2]
+        for inspector in listener.listener_filters
+        if all(rule.destination_port_range.start != port for rule in inspector.filter_disabled.or_match.rules)
     }
 
 
@@ -71,7 +71,7 @@ def choose_chain(listener: Listener, flow: Flow) -> FilterChain | None:
     names = [name, *(f"*{name[at:]}" for at in range(1, len(name) - 1) if name[at] == ".")]
 
     def prefix_lengths(match: listener_components_pb2.FilterChainMatch) -> list[object]:
-        return [each.prefix_len.value if is_in_block(each, flow.address) else None for each in match.prefix_ranges]
+        return [block.prefix_len.value if is_in_block(block, flow.address) else None for block in match.prefix_ranges]
 
     chains = list(listener.filter_chains)
     chains = _narrowed(chains, [flow.port], lambda match: list(filter(None, [match.destination_port.value])))
@@ -98,7 +98,7 @@ def through_listener(hop: Hop, listener: Listener, flow: Flow) -> Tail:
     name = server_name(listener, flow)
     sources = _listener_sources(hop, flow, name)
     if (chain := choose_chain(listener, flow)) is None:
-        names = some(sorted(each for chain in listener.filter_chains for each in chain.filter_chain_match.server_names))
+        names = some(sorted(sni for chain in listener.filter_chains for sni in chain.filter_chain_match.server_names))
         asked = f"the TLS name {name}" if name else "TLS without a name" if flow.layers else "plain text"
         hint = rule_fault(hop, sources) or f"it takes TLS for {names}"
         return ended(
@@ -174,8 +174,10 @@ def _refused_plaintext(hop: Hop, flow: Flow) -> Step:
 
 
 def _proxied(hop: Hop, chain: FilterChain, proxy: tcp_proxy_pb2.TcpProxy, flow: Flow, name: str) -> Tail:
-    # A guarded chain names the black hole, until its rules allow the cluster that its counters are named after.
-    shares = [(each.name, each.weight) for each in proxy.weighted_clusters.clusters] or [(proxy.stat_prefix, 1)]
+    # A chain with RBAC names the black hole, until its rules allow the cluster that its counters are named after.
+    shares = [(cluster.name, cluster.weight) for cluster in proxy.weighted_clusters.clusters] or [
+        (proxy.stat_prefix, 1)
+    ]
     clusters = tuple(cluster for cluster, _ in shares)
     if chain.name == "loop-guard":
         return ended(flow, Step("cluster", f"port {flow.port} is the proxy's own", Mark.FAILED, hint="use another"))
@@ -198,8 +200,8 @@ def _proxied(hop: Hop, chain: FilterChain, proxy: tcp_proxy_pb2.TcpProxy, flow: 
     if proxy.HasField("tunneling_config"):
         text = f"to {proxy.tunneling_config.hostname}, which the endpoint is taken to open"
         steps.append(Step("tunnel", text, Mark.NOTE, reasons.setting_source(hop, clusters[0], "tunnel")))
-        flow = flow._replace(layers=tuple(each._replace(is_tunnelled=True) for each in flow.layers))
-    for lookup in (each for each in chain.filters if each.name.endswith("sni_dynamic_forward_proxy")):
+        flow = flow._replace(layers=tuple(layer._replace(is_tunnelled=True) for layer in flow.layers))
+    for lookup in (step for step in chain.filters if step.name.endswith("sni_dynamic_forward_proxy")):
         flow = flow._replace(port=unpacked(lookup.typed_config, sni_dynamic_forward_proxy_pb2.FilterConfig).port_value)
     if tcp_filter(flow.port) in chain.filters:
         flow = flow._replace(is_to_meshed_pod=flow.address in hop.config.pod_addresses(flow.port, is_http=False))

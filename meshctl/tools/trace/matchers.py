@@ -52,7 +52,7 @@ def header_matches(matcher: route_components_pb2.HeaderMatcher, http: Http) -> b
         return bool(values) != matcher.invert_match
     if not (values or matcher.treat_missing_header_as_empty):
         return False
-    return any(string_matches(matcher.string_match, each) for each in values or [""]) != matcher.invert_match
+    return any(string_matches(matcher.string_match, value) for value in values or [""]) != matcher.invert_match
 
 
 def header_label(name: str) -> str:
@@ -87,9 +87,9 @@ def _value_matches(matcher: value_pb2.ValueMatcher, value: object) -> bool:
         case "string_match":
             return isinstance(value, str) and string_matches(matcher.string_match, value)
         case "list_match":
-            return isinstance(value, list) and any(_value_matches(matcher.list_match.one_of, each) for each in value)
+            return isinstance(value, list) and any(_value_matches(matcher.list_match.one_of, item) for item in value)
         case "or_match":
-            return any(_value_matches(each, value) for each in matcher.or_match.value_matchers)
+            return any(_value_matches(option, value) for option in matcher.or_match.value_matchers)
         case _:
             return value is not None
 
@@ -123,7 +123,7 @@ def choose_host(table: route_pb2.RouteConfiguration, authority: str) -> route_co
     name = (without_port(authority) if table.ignore_port_in_host_matching else authority).lower()
     hosts = {domain.lower(): host for host in table.virtual_hosts for domain in host.domains}
     candidates = (name, *(f"*{name[start:]}" for start in range(1, len(name))), "*")
-    return next((hosts[each] for each in candidates if each in hosts), None)
+    return next((hosts[domain] for domain in candidates if domain in hosts), None)
 
 
 def _path_matcher(match: route_components_pb2.RouteMatch) -> string_pb2.StringMatcher:

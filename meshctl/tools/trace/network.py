@@ -65,7 +65,7 @@ def looked_up(
     addresses = [address for address in addresses if not hostname or hostname in _host_names(mesh, address)]
     if not (targets := [flow._replace(address=address) for address in addresses]):
         return ended(flow, Step("name", f"{name} has no address", Mark.FAILED, sources, "it needs a ready pod"))
-    tail = spread((endpoint_name(mesh, each), 1, connect(each)) for each in targets)
+    tail = spread((endpoint_name(mesh, target), 1, connect(target)) for target in targets)
     return tail.after(Step("name", f"{name} is headless, so the client picks a pod", sources=sources))
 
 
@@ -86,8 +86,10 @@ def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Calla
         return connect(flow).after(Step("name", f"{name} is no Service, and is taken to be outside the cluster"))
     short, place, *_ = *name.split("."), namespace
     elsewhere = [f"{key.name}.{key.namespace}" for key in mesh.keys(SERVICE) if key.name == short]
-    blind = mesh.inputs.coverage.why_unknown(SERVICE.key(place, short))
-    hint = f"call it {' or '.join(elsewhere[:3])}" if elsewhere else f"{blind}; add it, or use --live" if blind else ""
+    unknown = mesh.inputs.coverage.why_unknown(SERVICE.key(place, short))
+    hint = (
+        f"call it {' or '.join(elsewhere[:3])}" if elsewhere else f"{unknown}; add it, or use --live" if unknown else ""
+    )
     text = f"there is no Service {short} in {place}"
     return ended(flow, Step("name", text, Mark.FAILED, hint=hint or "correct the name, or create the Service"))
 
@@ -105,10 +107,10 @@ def across(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Tail]) 
         hint = "check its selector and its pods" if service.port(flow.port) else f"its ports are {port_list(service)}"
         return ended(flow, Step("network", text, Mark.FAILED, sources, hint))
     tails = []
-    for each in members:
+    for member in members:
         # A pod that is picked for its own call would not answer through the node, so its address is hidden.
-        source = "its node's" if each.address == flow.source else flow.source
-        target = flow._replace(source=source, address=each.address, port=each.port)
+        source = "its node's" if member.address == flow.source else flow.source
+        target = flow._replace(source=source, address=member.address, port=member.port)
         tails.append((endpoint_name(mesh, target), 1, to_endpoint(mesh, target, arrive)))
     return spread(tails).after(Step("network", f"kube-proxy picks a pod of {service.host}", sources=sources))
 
@@ -119,7 +121,7 @@ def to_endpoint(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Ta
 
 
 def _encrypted_twice(flow: Flow, stage: str) -> Tail | None:
-    """A server ends one handshake, and then finds another where it expects a request."""
+    """The failure of a server that terminates TLS, and then finds another handshake where it expects a request."""
     if sum(not layer.is_tunnelled for layer in flow.layers) < 2:
         return None
     hint = "remove the DestinationRule's tls for this port, or call it in plaintext"

@@ -21,11 +21,11 @@ def text_lines(trace: Trace, paint: Styler) -> Iterator[str]:
     yield from _step_lines(trace.steps, "", paint)
     yield ""
     alike = defaultdict[Outcome, list[Outcome]](list)
-    for each in trace.outcomes:
-        alike[each._replace(share=1, pod="", address="" if each.pod else each.address)].append(each)
+    for outcome in trace.outcomes:
+        alike[outcome._replace(share=1, pod="", address="" if outcome.pod else outcome.address)].append(outcome)
     for first, group in alike.items():
-        share = f"{percent(sum(each.share for each in group)):>6}  " if len(alike) > 1 else ""
-        text = summary(first._replace(pod=some([each.pod for each in group if each.pod])))
+        share = f"{percent(sum(outcome.share for outcome in group)):>6}  " if len(alike) > 1 else ""
+        text = summary(first._replace(pod=some([outcome.pod for outcome in group if outcome.pod])))
         yield share + paint(text, Style.RED if first.has_failed else Style.GREEN)
 
 

@@ -25,7 +25,7 @@ def address_sources(mesh: CompiledMesh, match: FrontendMatch, address: str) -> t
     """The fields that make this address and port the Service's."""
     key, port = match.key, ("spec", "ports", match.frontend.position)
     if match.frontend.kind == "node":
-        node = next(each for each in mesh.keys(NODE) if each.name == match.node)
+        node = next(known for known in mesh.keys(NODE) if known.name == match.node)
         return mesh.source(key, *port, "nodePort"), mesh.source(node, "status", "addresses")
     if match.frontend.kind == "cluster":
         return (mesh.source(key, *port),)
@@ -69,7 +69,9 @@ def _through_node_proxy(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, ar
         steps += [Step("capture", f"to the Envoy on {where}"), *_affinity(mesh, match)]
         return tail.after(*steps)
     # Envoy would have failed it, and for the same reason.
-    cause = next((each.cause for each in tail.outcomes if each.cause), Step("endpoint", "there is none", Mark.FAILED))
+    cause = next(
+        (outcome.cause for outcome in tail.outcomes if outcome.cause), Step("endpoint", "there is none", Mark.FAILED)
+    )
     return ended(flow, cause._replace(text=f"refused: {cause.text}")).after(*steps)
 
 
@@ -108,6 +110,6 @@ def _balanced(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, servers: lis
     steps = _affinity(mesh, match)
     if servers[0].is_draining:
         steps.append(Step("endpoint", "no pod is ready, so those that are shutting down serve", Mark.NOTE))
-    targets = [flow._replace(address=each.address, port=each.port) for each in servers]
-    tails = ((network.endpoint_name(mesh, each), 1, network.to_endpoint(mesh, each, arrive)) for each in targets)
+    targets = [flow._replace(address=server.address, port=server.port) for server in servers]
+    tails = ((network.endpoint_name(mesh, target), 1, network.to_endpoint(mesh, target, arrive)) for target in targets)
     return spread(tails).after(*steps)

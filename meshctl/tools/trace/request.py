@@ -38,7 +38,7 @@ class Http(NamedTuple):
         if name == ":scheme":
             return [self.scheme]
         own = {":method": self.method, ":authority": self.authority, ":path": self.path}
-        values = [own[name]] if name in own else [value for each, value in self.headers if each == name]
+        values = [own[name]] if name in own else [value for own, value in self.headers if own == name]
         return [",".join(filter(None, values))] if values and name in _JOINED else values
 
     def header(self, name: str) -> str | None:
@@ -47,13 +47,13 @@ class Http(NamedTuple):
     def parameter(self, name: str) -> str | None:
         """The first, and not decoded."""
         pairs = (pair.partition("=") for pair in self.path.partition("?")[2].split("&"))
-        return next((value for each, _, value in pairs if each == name), None)
+        return next((value for own, _, value in pairs if own == name), None)
 
     def adding(self, name: str, value: str) -> Self:
         return self._replace(headers=(*self.headers, (name.lower(), value)))
 
     def without(self, name: str) -> Self:
-        return self._replace(headers=tuple(each for each in self.headers if each[0] != name.lower()))
+        return self._replace(headers=tuple(header for header in self.headers if header[0] != name.lower()))
 
     def setting(self, name: str, value: str) -> Self:
         return self.without(name).adding(name, value)
@@ -71,7 +71,7 @@ class ClientHello(NamedTuple):
 
 
 class Flow(NamedTuple):
-    """`layers` are around the bytes, outermost first. `session` is the one that the last proxy ended.
+    """`layers` are around the bytes, outermost first. `session` is the one that the last proxy terminated.
 
     `called` is the host that the client's address stands for, and `host` and `subset` are of the last cluster.
     """

@@ -74,7 +74,7 @@ class Trace(NamedTuple):
 
 
 class Tail(NamedTuple):
-    """The rest of the way from some point. Its steps name no pod at that point, so that replicas' legs are equal."""
+    """The rest of a trace from some point. Its steps name no pod at that point, so that replicas' tails are equal."""
 
     steps: tuple[Step, ...]
     outcomes: tuple[Outcome, ...]
@@ -125,31 +125,32 @@ def percent(share: float) -> str:
 
 def forked(branches: Sequence[TraceBranch]) -> Tail:
     """Weights need not add up to anything. A branch with none is never taken."""
-    branches = [each for each in branches if each.weight]
+    branches = [branch for branch in branches if branch.weight]
     if len(branches) == 1:
         return branches[0].tail.after(branches[0].step)
-    total = sum(each.weight for each in branches)
+    total = sum(branch.weight for branch in branches)
     steps = (
         step._replace(text=f"{percent(weight / total)} {step.text}", steps=tail.steps)
         for step, weight, tail in branches
     )
     outcomes = (
-        each._replace(share=each.share * weight / total) for _, weight, tail in branches for each in tail.outcomes
+        result._replace(share=result.share * weight / total) for _, weight, tail in branches for result in tail.outcomes
     )
     return Tail(tuple(steps), merged(outcomes))
 
 
 def merged(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
     shares = defaultdict[Outcome, float](float)
-    for each in outcomes:
-        shares[each._replace(share=1.0)] += each.share
-    return tuple(each._replace(share=share) for each, share in shares.items())
+    for result in outcomes:
+        shares[result._replace(share=1.0)] += result.share
+    return tuple(result._replace(share=share) for result, share in shares.items())
 
 
 def answered(tail: Tail, status: int) -> Tail:
     """Where a proxy's own connection fails, it answers its client."""
     outcomes = (
-        each._replace(ending=Ending.ANSWERED, status=status) if each.status is None else each for each in tail.outcomes
+        result._replace(ending=Ending.ANSWERED, status=status) if result.status is None else result
+        for result in tail.outcomes
     )
     return Tail(tail.steps, merged(outcomes))
 
@@ -163,7 +164,9 @@ def spread(targets: Iterable[tuple[str, float, Tail]]) -> Tail:
     for steps, group in alike.items():
         total = sum(weight for _, weight, _ in group)
         outcomes = (
-            each._replace(share=each.share * weight / total) for _, weight, tail in group for each in tail.outcomes
+            result._replace(share=result.share * weight / total)
+            for _, weight, tail in group
+            for result in tail.outcomes
         )
         step = Step("endpoint", some([name for name, _, _ in group]))
         branches.append(TraceBranch(step, total, Tail(steps, merged(outcomes))))

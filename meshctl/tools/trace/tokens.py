@@ -35,9 +35,9 @@ def authenticate(config: config_pb2.JwtAuthentication, http: Http) -> tuple[Http
     top, accepted = config.rules[0].requires, []
     for requirement in top.requires_all.requirements or [top]:
         options = requirement.requires_any.requirements or [requirement]
-        providers = [config.providers[each.provider_name] for each in options if each.provider_name]
+        providers = [config.providers[option.provider_name] for option in options if option.provider_name]
         refusals = []
-        for provider, token in [(each, token) for each in providers for token in _tokens(each, http)]:
+        for provider, token in [(issuer, token) for issuer in providers for token in _tokens(issuer, http)]:
             try:
                 accepted.append(Accepted(provider, _verified(provider, token)))
             except Refused as refusal:
@@ -47,7 +47,7 @@ def authenticate(config: config_pb2.JwtAuthentication, http: Http) -> tuple[Http
                 break
         else:
             if refusals:
-                raise next((each for each in refusals if each.provider), refusals[0])
+                raise next((refused for refused in refusals if refused.provider), refusals[0])
             if len(providers) == len(options):
                 raise Refused("the request has no token, and one is required", providers[0])
     return http, accepted
@@ -58,7 +58,7 @@ def _tokens(provider: Provider, http: Http) -> Iterator[str]:
         if (value := http.header(header.name)) is not None and header.value_prefix in value:
             yield value.partition(header.value_prefix)[2] if header.value_prefix else value
     yield from (value for name in provider.from_params if (value := http.parameter(name)) is not None)
-    for name, _, value in (each.strip().partition("=") for each in ";".join(http.values("cookie")).split(";")):
+    for name, _, value in (cookie.strip().partition("=") for cookie in ";".join(http.values("cookie")).split(";")):
         if name in provider.from_cookies:
             yield value.strip('"')
 
@@ -137,15 +137,15 @@ def _passed_on(accepted: Accepted, token: str, http: Http) -> Http:
             http = _without_parameter(http, name) if "?" in http.path else http
     if provider.forward_payload_header:
         http = http.adding(provider.forward_payload_header, token.split(".")[1])
-    for each in provider.claim_to_headers:
-        if (value := at(claims, *each.claim_name.split("."))) is not None:
+    for copied in provider.claim_to_headers:
+        if (value := at(claims, *copied.claim_name.split("."))) is not None:
             text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
             http = http.adding(
-                each.header_name, base64.b64encode(text.encode()).decode() if isinstance(value, list | dict) else text
+                copied.header_name, base64.b64encode(text.encode()).decode() if isinstance(value, list | dict) else text
             )
     return http
 
 
 def _without_parameter(http: Http, name: str) -> Http:
-    kept = [each for each in http.path.partition("?")[2].split("&") if unquote(each.partition("=")[0]) != name]
+    kept = [pair for pair in http.path.partition("?")[2].split("&") if unquote(pair.partition("=")[0]) != name]
     return http._replace(path=http.bare_path + (f"?{'&'.join(kept)}" if kept else ""))

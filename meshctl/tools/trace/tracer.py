@@ -52,7 +52,9 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
         flow, start = flow._replace(source=caller.addresses[0]), f"from node/{caller.name}"
         tail = network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
     elif proxy and proxy.is_gateway:
-        port = next((each.target for each in pod_ports(mesh.db, caller) if each.port.number == flow.port), flow.port)
+        port = next(
+            (exposed.target for exposed in pod_ports(mesh.db, caller) if exposed.port.number == flow.port), flow.port
+        )
         tail, start = (
             _arrive(mesh, caller, flow._replace(address=caller.addresses[0], port=port)),
             f"at {pod_name(caller)}",
@@ -63,7 +65,9 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
         flow, start = flow._replace(source=caller.addresses[0]), f"from {pod_name(caller)}"
         tail = network.looked_up(mesh, flow, caller.key.namespace, functools.partial(_leave, mesh, caller))
     title = " ".join(filter(None, (request.http and request.http.method, request.url, start)))
-    return Trace(title, tail.steps, tuple(sorted(tail.outcomes, key=lambda each: (-round(each.share, 9), each.pod))))
+    return Trace(
+        title, tail.steps, tuple(sorted(tail.outcomes, key=lambda outcome: (-round(outcome.share, 9), outcome.pod)))
+    )
 
 
 def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Tail:
