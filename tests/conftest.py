@@ -1,8 +1,25 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("tests.support")
+
+# Every run tries the same examples, and nothing depends on the machine's speed or on an earlier run.
+settings.register_profile(
+    "derandomised",
+    derandomize=True,
+    max_examples=100,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+    phases=[Phase.explicit, Phase.generate, Phase.shrink],
+    report_multiple_bugs=False,
+    print_blob=True,
+)
+# pytest tests/properties --hypothesis-profile=explore --timeout=0
+settings.register_profile("explore", settings.get_profile("derandomised"), derandomize=False, max_examples=2000)
+settings.load_profile("derandomised")
 
 
 def pytest_addoption(parser):

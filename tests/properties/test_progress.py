@@ -1,42 +1,40 @@
 """No change is reported as acknowledged before a model client holds it, and every change is in the end."""
 
-import random
-
 import pytest
+from hypothesis import given
 
-from controlplane.xds.messages import decode_request
 from controlplane.xds.progress import Drains, Progress
-from controlplane.xds.resources import EDS, RDS, ResourceType
-from tests.properties.test_convergence import SEEDS, Link, World
+from controlplane.xds.resources import EDS, RDS
+from tests.support.session_histories import REQUEST, RESPONSE, Link, histories
+from tests.support.strategies import examples
+
+EVENTS = [*[REQUEST, RESPONSE] * 4, 0.05, 0.5, 2]
 
 
 class TrackedLink(Link):
-    def __init__(self, world, delta, atomic):
-        super().__init__(world, delta, atomic)
+    def __init__(self, delta, atomic):
+        super().__init__(delta, atomic)
         self.session.serial = 1
         self.progress = Progress(self.session, self.session.snapshot, 1, self.now, Drains(0, lambda _: False))
         self.written = {}  # By cause: the type, the name and the entry of each resource that it wrote.
+        self.confirmed = set()  # The causes that were reported as acknowledged, and that the client was seen to hold.
 
-    def edit(self, bad_share):
-        before = {kind: dict(entries) for kind, entries in self.world.entries.items()}
-        self.world.change(bad_share)
-        earlier, cause = self.session.snapshot, self.session.serial + 1
-        changed = [kind for kind in ResourceType if self.world.entries[kind] != before[kind]]
+    def commit(self, edit):
+        before = {kind: dict(entries) for kind, entries in self.config.entries.items()}
+        self.config.apply(edit)
+        cause = self.session.serial = self.session.serial + 1
         self.written[cause] = [
             (kind, name, entry)
-            for kind in changed
-            for name, entry in self.world.entries[kind].items()
+            for kind, entries in self.config.entries.items()
+            for name, entry in entries.items()
             if before[kind].get(name) != entry
         ]
-        fresh = self.world.snapshot()
-        self.session.snapshot, self.session.serial = earlier | {kind: fresh[kind] for kind in changed}, cause
+        self.session.snapshot = self.config.snapshot()
         self.progress.expect(self.session.snapshot, cause, frozenset([cause]))
         self.poll()
 
-    def deliver_request(self):
-        if self.client.outbox:
-            self.progress.receive(decode_request(self.client.outbox.popleft(), self.delta), self.now)
-            self.poll()
+    def receive(self, request):
+        self.progress.receive(request, self.now)
 
     def lagging(self):
         owed = [change.causes for change in self.progress.unanswered(self.now)]
@@ -45,30 +43,37 @@ class TrackedLink(Link):
     def check(self):
         for cause in self.written.keys() - self.lagging():
             for kind, name, entry in self.written[cause]:
-                if self.world.entries[kind].get(name) == entry and self.is_in_use(kind, name):
+                if self.config.entries[kind].get(name) == entry and self.is_in_use(kind, name):
                     assert self.client.held[kind].get(name) == entry, cause
+                    self.confirmed.add(cause)
 
     def is_in_use(self, kind, name):
         """Endpoints and routes are not asked for while their cluster or listener is rejected."""
         return kind not in (EDS, RDS) or name in self.client._wanted(kind)
 
 
+@pytest.mark.parametrize("has_bad_resources", [False, True], ids=["accepted", "some-rejected"])
 @pytest.mark.parametrize("atomic", [False, True], ids=["applies-the-rest", "refuses-whole"])
 @pytest.mark.parametrize("delta", [True, False], ids=["delta", "sotw"])
-def test_a_change_lags_until_the_client_holds_it(delta, atomic):
-    for seed in SEEDS[:100]:
-        print(f"seed {seed}")
-        rng, bad_share = random.Random(seed), 0.1 if seed % 3 else 0
-        link = TrackedLink(World(rng), delta, atomic)
+def test_a_change_lags_until_the_client_holds_it(delta, atomic, has_bad_resources):
+    confirmed = []
+
+    @examples(50 if has_bad_resources else 15)
+    @given(histories(EVENTS, has_bad_resources))
+    def lags(history):
+        link = TrackedLink(delta, atomic)
         link.run_until_quiet()
-        for _ in range(200):
-            if rng.random() < 0.15:
-                link.edit(bad_share)
-            link.now += rng.choice([0, 0, 0.05, 0.5])
-            link.poll()
-            rng.choice([link.deliver_request, link.deliver_response])()
-            link.check()
+        for edits, events in history:
+            for edit in edits:
+                link.commit(edit)
+            for event in events:
+                link.play(event)
+                link.check()
         link.run_until_quiet(link.check)
         link.now += 5
         assert link.progress.unanswered(link.now) == []
-        assert bad_share or (not link.lagging() and link.progress.is_settled)
+        assert link.client.rejections or (not link.lagging() and link.progress.is_settled)
+        confirmed.append(len(link.confirmed))
+
+    lags()
+    assert sum(confirmed) > len(confirmed), "too few changes were acknowledged to prove anything"
