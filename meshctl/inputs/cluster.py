@@ -24,9 +24,10 @@ _MAKERS_OF_REPLICA_SETS = {
 
 @dataclass
 class Listing:
-    """`limits` has the namespaces that were read of each kind that could not be read everywhere.
+    """The objects that were read from a cluster.
 
-    `workloads` are those that files name too. One that the user may not list is None.
+    `limits` has the namespaces that were read of each kind that could not be read everywhere. `workloads` are those
+    that files name too. One that the user may not list is None.
     """
 
     objects: dict[ObjectKey, Parsed] = field(default_factory=dict)
@@ -61,7 +62,7 @@ def workload_of(pod: Object) -> ObjectKey | None:
 def read_cluster(
     cluster: KubeCluster, kinds: Sequence[Kind], namespaces: Collection[str], mesh_namespace: str
 ) -> Listing:
-    """A kind that may not be listed everywhere is listed in each of `namespaces`."""
+    """Lists these kinds. A kind that may not be listed everywhere is listed in each of `namespaces`."""
 
     def read(kind: Kind) -> tuple[list[Object] | None, frozenset[str] | None]:
         try:

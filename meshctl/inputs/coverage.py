@@ -39,7 +39,7 @@ class ClusterCoverage:
 
 
 class FileCoverage:
-    """Files that hold one object of a kind in a namespace are taken to hold all of them."""
+    """Coverage of files. Files that hold one object of a kind in a namespace are taken to hold all of them."""
 
     def __init__(self, files: Files, objects: Iterable[Parsed], mesh_namespace: str) -> None:
         self._mesh_namespace = mesh_namespace
@@ -104,7 +104,7 @@ class PendingCoverage:
         return self._otherwise.why_unknown(key)
 
     def _maker(self, key: ObjectKey) -> ObjectKey | None:
-        """Operators name what they make after their own object, as `db-rw` is named after `db`."""
+        """The object whose operator may create this one. Operators name such objects after it, as `db-rw` after `db`."""
         if key.group_kind not in (SERVICE, SECRET) or not key.name:
             return None
         if key.is_a(SECRET) and (maker := self._secret_makers[key.namespace].get(key.name)):

@@ -58,12 +58,12 @@ class SourceText:
         return self._lines[number - 1] if is_quotable and "\0" not in self._lines[number - 1] else None
 
     def without_secrets(self, syntax_error: str, line: int) -> str:
-        """A password that starts with ! or * is read as a tag or an alias, which the error quotes."""
+        """The error without the tag or alias that it quotes, which may be a password that starts with ! or *."""
         return re.sub(r"(tag|anchor) \S+", r"\1", syntax_error) if line in self._secret_lines else syntax_error
 
 
 def _is_secret(content: object) -> bool:
-    """Its kind may be the very thing that is wrong with it."""
+    """Whether a document may be a Secret. Its kind may be the very thing that is wrong with it."""
     kind = text_at(content, "kind")
     return kind == "Secret" or (kind != "ConfigMap" and any(at(content, name) for name in ("data", "stringData")))
 
@@ -80,7 +80,7 @@ class Manifest(NamedTuple):
 
 @dataclass
 class Files:
-    """`broken` has an entry for each file that is not YAML. `documents` are by the content they were read from."""
+    """What files hold. `broken` has an entry for each that is not YAML, and `documents` are keyed by content."""
 
     manifests: list[Manifest] = field(default_factory=list)
     broken: list[Parsed] = field(default_factory=list)
@@ -91,7 +91,7 @@ class Files:
 
 
 def read_files(paths: Sequence[str], earlier: Files | None = None) -> Files:
-    """A file that is the same as one of `earlier`, as most in two checkouts are, is not parsed again."""
+    """Reads files and folders. One that is the same as in `earlier`, as most in two checkouts are, is parsed once."""
     files = Files(documents=dict(earlier.documents) if earlier else {})
     seen: set[tuple[int, int]] = set()
     for argument in dict.fromkeys(paths):
@@ -108,7 +108,7 @@ def read_files(paths: Sequence[str], earlier: Files | None = None) -> Files:
 
 
 def _manifests_among(found: list[Path], notes: list[str]) -> Iterator[Path]:
-    """Templates and patches are not objects until their tool has run."""
+    """The files without Helm's templates and Kustomize's patches, which are not objects until their tool has run."""
     charts = [path.parent for path in found if path.name == "Chart.yaml"]
     templates = {chart / "templates" for chart in charts}
     patches = {patch for path in found if path.name in _KUSTOMIZATIONS for patch in _patches(path)}
@@ -160,6 +160,6 @@ def _read(path: str, files: Files, is_named: bool) -> None:
 
 
 def _is_manifest(document: Document) -> bool:
-    """Two of these are enough, so that an object which has lost one is still reported."""
+    """Whether it has two of an object's top fields, so that an object which has lost one is still reported."""
     content = document.content
     return isinstance(content, dict) and len(content.keys() & {"apiVersion", "kind", "metadata", "spec"}) > 1

@@ -78,7 +78,7 @@ def mesh_options(args: argparse.Namespace) -> InputOptions:
 
 
 def demo_paths(chosen: InputOptions) -> tuple[str, ...]:
-    """A running demo stands in for the cluster, unless one is named."""
+    """The files of a running demo, which is used in place of the cluster unless one is named."""
     if not chosen.uses_cluster or chosen.kubeconfig or chosen.context or not (demo := running_demo()):
         return ()
     if kubeconfig_files(None):

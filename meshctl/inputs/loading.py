@@ -59,7 +59,7 @@ class LoadedInputs(NamedTuple):
         return compiler
 
     def _unseen_namespaces(self) -> dict[ObjectKey, Parsed]:
-        """Without its labels, nothing says that `discoverySelectors` leave a namespace out."""
+        """A Namespace for each that objects name. Its labels are unknown, so `discoverySelectors` do not exclude it."""
         names = {key.namespace for key in (*self.cluster.objects, *self.written.objects)} - {""}
         keys = (NAMESPACE.key("", name) for name in names)
         others = () if self.is_complete else (UNKNOWN_LABELS,)
@@ -67,7 +67,7 @@ class LoadedInputs(NamedTuple):
 
 
 class _LazyCoverage:
-    """Only a diagnostic about something missing needs one, and most meshes have none."""
+    """Coverage that is worked out on first use. Only a diagnostic about something missing needs it."""
 
     def __init__(self, make: Callable[[], InputCoverage]) -> None:
         self._coverage = functools.cache(make)
@@ -85,7 +85,7 @@ class RawInputs(NamedTuple):
 
 
 def load(options: InputOptions, kinds: Sequence[Kind] = KINDS) -> LoadedInputs:
-    """`kinds` are those to read from a cluster."""
+    """Reads and parses the inputs. `kinds` are those to read from a cluster."""
     return parse_inputs(read(options, kinds), options, ParseCache())
 
 

@@ -102,7 +102,7 @@ class CompiledMesh:
         return tuple(filter(None, map(self.locate, fields)))
 
     def pod_source(self, pod: Pod, *path: str) -> Source:
-        """A synthetic pod is written in its workload's template."""
+        """Where a pod's field is written: for a synthetic pod, in its workload's template."""
         owner = self.inputs.written.owners.get(pod.key)
         for manifest in reversed(self.inputs.files.manifests):
             if owner and owner == written_key(manifest.content) and (template := pod_template(manifest.content)):
@@ -135,7 +135,7 @@ class CompiledMesh:
 
     @functools.cached_property
     def pods_by_address(self) -> dict[str, Pod]:
-        """A pod on its node's network has no address of its own."""
+        """The running pods, without those on their node's network, which have no address of their own."""
         own = (pod for pod in self.pods if not at(self.raw(pod.key), "spec", "hostNetwork"))
         return {
             address: pod for pod in sorted(own, key=lambda pod: not pod.is_terminating) for address in pod.addresses

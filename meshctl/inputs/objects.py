@@ -26,10 +26,11 @@ _SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
 
 @dataclass
 class FileObjects:
-    """Of two definitions the later one wins, as with `kubectl apply`. The earlier is kept in `replaced`.
+    """The parsed objects of the files.
 
-    `raw` has each object as a cluster would hold it, `owners` the workload of each pod that belongs to one, and
-    `workloads` the pod that each of those makes. `outdated` are EndpointSlices that the cluster would write anew.
+    Of two definitions the later one wins, as with `kubectl apply`. The earlier is kept in `replaced`. `raw` has each
+    object as a cluster would hold it, `owners` the workload of each pod that belongs to one, and `workloads` the pod
+    that each of those makes. `outdated` are EndpointSlices that the cluster would write anew.
     """
 
     objects: dict[ObjectKey, Parsed] = field(default_factory=dict)
@@ -72,7 +73,7 @@ def written_key(raw: object) -> ObjectKey:
 
 
 def is_encrypted(raw: object) -> bool:
-    """By SOPS, which leaves a Secret's name readable."""
+    """Whether it is a Secret that SOPS has encrypted, which leaves its name readable."""
     return bool(map_at(raw, "sops")) and group_and_kind(raw) == ("", "Secret")
 
 
@@ -154,7 +155,7 @@ def _pods(
 
 
 def _outdated_slices(cluster: Listing, written: FileObjects) -> Iterator[ObjectKey]:
-    """Without them, the endpoints of their Services come from the selectors alone."""
+    """The EndpointSlices that the files would outdate. Without them, endpoints come from the selectors alone."""
 
     def choice(value: object) -> object:
         if isinstance(value, Service):
@@ -181,7 +182,7 @@ _ALLOCATED = ("clusterIP", "clusterIPs", "ipFamilies")
 
 
 def applied(raw: Object, live: Object) -> Object:
-    """`live` is the cluster's object, and is empty if there is none."""
+    """What `kubectl apply` makes of a manifest. `live` is the cluster's object, and is empty if there is none."""
     last = _last_applied(live)
     if live and group_and_kind(raw) in (("", "Namespace"), ("", "Pod")):
         # Others label these too, and nothing else in them that a mesh reads can be changed.
@@ -193,7 +194,7 @@ def applied(raw: Object, live: Object) -> Object:
 
 
 def in_place_of(raw: Object, earlier: Object) -> Object:
-    """An object keeps its age, which settles conflicts, and a Service its addresses. A new object is the youngest."""
+    """The object with the age of the one that it replaces, and a Service's addresses. A new one is the youngest."""
     created = text_at(earlier, "metadata", "creationTimestamp") if earlier else _NEWEST
     raw = with_fields(raw, "metadata", creationTimestamp=created)
     address = at(raw, "spec", "clusterIP")
@@ -205,7 +206,7 @@ def in_place_of(raw: Object, earlier: Object) -> Object:
 
 
 def _last_applied(live: Object) -> Object | None:
-    """Helm and server-side apply leave no such note. They remove what the manifest lacks, so it is taken whole."""
+    """The manifest that kubectl last applied. Helm and server-side apply record none, and replace it all."""
     try:
         return map_at(json.loads(text_at(live, "metadata", "annotations", _LAST_APPLIED)))
     except (ValueError, RecursionError):
@@ -213,7 +214,7 @@ def _last_applied(live: Object) -> Object | None:
 
 
 def _merged(live: Object, last: Object, written: Object) -> Object:
-    """A field that the manifest lacks is removed only if the last one had it. A list is replaced whole."""
+    """A three-way merge. A field that the manifest lacks goes only if the last had it. Lists are replaced whole."""
     result = {name: value for name, value in live.items() if name in written or name not in last}
     for name, value in written.items():
         is_nested = isinstance(value, dict) and isinstance(live.get(name), dict)

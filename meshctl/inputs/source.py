@@ -7,7 +7,7 @@ from controlplane.config.keys import ObjectKey
 
 
 class Source(NamedTuple):
-    """An object of a cluster has no file."""
+    """A field of an object, with its file and line. An object of a cluster has no file."""
 
     key: ObjectKey
     path: FieldPath = ()

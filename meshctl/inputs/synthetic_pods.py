@@ -26,7 +26,7 @@ class PodTemplate(NamedTuple):
 
 
 def pod_template(raw: object) -> PodTemplate | None:
-    """It is found by its shape, so that kinds such as Argo's Rollout count too."""
+    """A workload's template. It is found by its shape, so that kinds such as Argo's Rollout count too."""
     for path in _TEMPLATE_PATHS:
         template = map_at(raw, *path)
         if template and (group_and_kind(raw)[0] in ("apps", "batch") or at(template, "spec", "containers")):
@@ -35,8 +35,9 @@ def pod_template(raw: object) -> PodTemplate | None:
 
 
 class SyntheticPods:
-    """`namespaces` has the labels that each will have. `addresses` are those given so far, and is added to.
+    """Makes the pods and addresses that a cluster would.
 
+    `namespaces` has the labels that each will have. `addresses` are those given so far, and is added to.
     `assumed_injected` are the pods that have a sidecar only because nothing is known of their namespace.
     """
 
@@ -82,7 +83,7 @@ class SyntheticPods:
         return with_fields(pod, "spec", nodeName=text_at(running, "spec", "nodeName")) | {"status": running["status"]}
 
     def _running(self, key: ObjectKey, pod: Object) -> Object:
-        """Without a uid it would be taken for a Pod of `serve --config`, which has a proxy whatever its labels."""
+        """The pod with an address and a uid. With no uid it would count as one of `serve --config`, with a proxy."""
         return with_fields(pod, "metadata", uid="stand-in") | {"status": {"podIP": self._address(key)}}
 
     def _address(self, key: ObjectKey) -> str:
@@ -91,7 +92,7 @@ class SyntheticPods:
         return self._addresses[key]
 
     def _admitted(self, key: ObjectKey, pod: Object) -> Object:
-        """As the webhook decides. Many repositories lack their Namespace, so one that is unknown injects."""
+        """The pod as the webhook leaves it. Many repositories lack their Namespace, so an unknown one injects."""
         labels, namespace = map_at(pod, "metadata", "labels"), key.namespace
         live = self._live.get(NAMESPACE.key("", namespace))
         is_unknown = live is None and namespace not in self._namespaces and namespace != "kube-system"

@@ -33,7 +33,7 @@ class BalancerRow(NamedTuple):
         return self.namespace, f"{self.kind.lower()}/{self.name}", self.provider, addresses, backends, self.state
 
     def as_document(self) -> dict[str, object]:
-        """Programs read this, so fields are only ever added."""
+        """The JSON output. Programs read this, so fields are only ever added."""
         return self._asdict()
 
 

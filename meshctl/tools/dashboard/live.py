@@ -11,7 +11,7 @@ from meshctl.inspect.admin import EnvoyAdmin, from_address, from_running_pod
 
 
 class LiveMesh:
-    """With files alone it has none of the three, and nothing runs. Its methods block."""
+    """A demo, a cluster or a control plane to ask. With files alone there is none. Its methods block."""
 
     def __init__(
         self, demo: RunningDemo | None = None, cluster: kube.KubeCluster | None = None, xds: HostPort | None = None

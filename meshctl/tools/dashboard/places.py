@@ -49,7 +49,7 @@ def graph_pods(mesh: CompiledMesh) -> list[GraphPod]:
 
 
 def _place_of_pod(mesh: CompiledMesh, pod: Pod, workload: str) -> Place:
-    """A pod lives in the oldest Service that selects it, and there in the narrowest subset."""
+    """The oldest Service that selects the pod, and there the narrowest subset."""
     if hosts := hosts_of_pod(mesh.db, pod):
         return Place(hosts[0], narrowest_subset(mesh.db, pod, hosts[0]))
     return Place(f"{pod.key.namespace}/{workload}")

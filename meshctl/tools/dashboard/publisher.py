@@ -18,7 +18,7 @@ _SETTLE_SECONDS = 0.1
 
 
 class Publisher:
-    """`topics` has the newest JSON of each: about, mesh, problems, traffic and sync."""
+    """Keeps open pages up to date. `topics` has the newest JSON of about, mesh, problems, traffic and sync."""
 
     def __init__(self, watch: InputWatch, live: LiveMesh) -> None:
         self.topics: dict[str, bytes] = {}
@@ -65,7 +65,7 @@ class Publisher:
                 await self._poll_while_watched()
 
     async def view(self) -> MeshView:
-        """As new as can be had."""
+        """The newest view that compiles."""
         await asyncio.shield(self._bring_up_to_date())
         if self._view is None:
             raise CommandError(self._compile_problem)
@@ -142,5 +142,5 @@ class Publisher:
 
 
 def as_json(document: object) -> bytes:
-    """In ASCII, which can also carry a file's name that is not Unicode."""
+    """JSON in ASCII, which can also carry a file's name that is not Unicode."""
     return json.dumps(document, separators=(",", ":")).encode()

@@ -38,7 +38,10 @@ _HEADERS = {
 
 
 def own_page_only(port: int, home: str) -> Middleware:
-    """A site that points its own name at 127.0.0.1 still sends that name as the Host. `home` is a secret path."""
+    """Refuses requests of other users and other sites.
+
+    A site that points its own name at 127.0.0.1 still sends that name as the Host. `home` is a secret path.
+    """
     hosts = {f"{name}{suffix}" for name in (LOOPBACK, "localhost") for suffix in (f":{port}", *[""] * (port == 80))}
 
     @web.middleware
@@ -99,7 +102,7 @@ class _Handlers:
         return response
 
     async def trace(self, request: web.Request) -> web.Response:
-        """A POST, because a header may hold a token, which must stay out of the browser's history."""
+        """Answers the form. It is a POST because a header may hold a token, which must stay out of the history."""
         if request.content_type != "application/json":
             raise web.HTTPUnsupportedMediaType
         try:
@@ -115,12 +118,12 @@ class _Handlers:
 
 
 def new_address(listener: socket.socket) -> str:
-    """Every user of the machine can connect to the port, so the path is a secret."""
+    """The page's URL. Every user of the machine can connect to the port, so the path is a secret."""
     return f"http://{HostPort(*listener.getsockname())}/{secrets.token_hex(16)}/"
 
 
 async def serve(listener: socket.socket, address: str, publisher: Publisher) -> None:
-    """Until cancelled."""
+    """Serves the page until cancelled."""
     handlers, home = _Handlers(publisher), urlsplit(address).path
     app = web.Application(middlewares=[own_page_only(listener.getsockname()[1], home)], client_max_size=_LARGEST_FORM)
     app.on_response_prepare.append(add_headers)

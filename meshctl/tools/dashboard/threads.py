@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Unlike `asyncio.to_thread`, this lets the process exit while a proxy that does not answer is waited for."""
+    """Calls it in a daemon thread, which unlike that of `asyncio.to_thread` does not keep the process alive."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 

@@ -20,7 +20,7 @@ _CLUSTER = re.compile(r"outbound\|\S+|\b(Passthrough|BlackHole)Cluster")
 
 
 class Form(msgspec.Struct, forbid_unknown_fields=True):
-    """No `caller` is a client outside the mesh. `headers` has one on each line."""
+    """The trace form. No `caller` is a client outside the mesh. `headers` has one on each line."""
 
     url: str
     caller: str = ""
@@ -62,7 +62,7 @@ class _Path:
         return end
 
     def follow(self, steps: Sequence[Step], at: Place | None, called: Place | None = None) -> None:
-        """`called` is the host whose rules are being tried. They may send the request to another, or nowhere."""
+        """Adds the steps' places. `called` is the host whose rules are being tried, which may lead to another."""
         for step in steps:
             here, next_called = self._take(step, at, called)
             self.follow(step.steps, here, next_called)

@@ -38,7 +38,7 @@ PATH = "/stats?usedonly&filter=" + quote(f"^({_NAME})$", safe="")
 
 
 class Series(NamedTuple):
-    """`cluster` is empty for what the proxy answered by itself."""
+    """One counter. `cluster` is empty for what the proxy answered by itself."""
 
     cluster: str
     measure: str
@@ -54,7 +54,7 @@ def parse(page: str) -> Counter[Series]:
             counts[Series("", _OF_A_LISTENER[of_listener])] += int(value)
 
     def is_breakdown(series: Series) -> bool:
-        """A host's own name may end in .internal too."""
+        """Whether it repeats part of another series. A host's own name may end in .internal too."""
         whole, _, last = series.cluster.rpartition(".")
         return last in _BREAKDOWNS and Series(whole, series.measure) in counts
 
@@ -123,7 +123,7 @@ class TrafficMonitor:
                 await pause
 
     def start_round(self, tasks: asyncio.TaskGroup) -> list[asyncio.Task[None]]:
-        """A reader that a silent proxy holds up is not replaced, so no more than the limit are ever at work."""
+        """Starts readers. One that a silent proxy holds up is not replaced, so the limit always holds."""
         deadline = time.monotonic() + ROUND_SECONDS
         for pod, asked_at in self._asked_at.items():
             if time.monotonic() - asked_at > _PATIENCE_SECONDS:
@@ -157,7 +157,7 @@ class TrafficMonitor:
             self._histories[pod].forget_readings()
 
     def as_document(self) -> dict[str, object]:
-        """A call's `rates` are null until measured. It `is_partial` while some of its caller's pods are not."""
+        """The calls. `rates` are null until measured, and `is_partial` while some of the caller's pods are not."""
         rates = {pod: history.rates() for pod, history in self._histories.items()}
         unmeasured = {self._places[pod] for pod, measured in rates.items() if measured is None}
         calls = defaultdict[tuple[Place, Place | None], list[tuple[str, float]]](list)

@@ -17,7 +17,7 @@ class MeshView:
 
     def __init__(self, inputs: LoadedInputs, options: InputOptions) -> None:
         def runs_proxy(graph_pod: GraphPod) -> bool:
-            """A pod that only files describe does not run, unless the files are all there is, as in the demo."""
+            """Whether its proxy runs. A pod that only files describe does not, unless they are all, as in the demo."""
             pod = graph_pod.pod
             exists = pod.key in inputs.cluster.objects if options.uses_cluster else not is_synthetic(pod.addresses[0])
             return exists and graph_pod.proxy is not None

@@ -122,7 +122,7 @@ class ClusterWatch:
 
 
 class InputWatch:
-    """Making one reads the inputs, so that a mistake in the flags ends the command before there is a page."""
+    """Follows the inputs. It reads them at once, so a mistake in the flags ends the command before there is a page."""
 
     def __init__(self, options: InputOptions) -> None:
         self.options = options
@@ -172,7 +172,7 @@ class InputWatch:
 
 
 def _with_last_content(files: Files, before: Files) -> Files:
-    """As in the control plane, a file that no longer parses keeps its previous content."""
+    """The files, with the previous content of each that no longer parses, as in the control plane."""
     broken = {file.key.name for file in files.broken}
     kept = [manifest for manifest in before.manifests if manifest.origin.file in broken]
     names, order = {manifest.origin.file for manifest in kept}, {name: place for place, name in enumerate(files.texts)}

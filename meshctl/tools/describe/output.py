@@ -40,7 +40,7 @@ def _rows(settings: Iterable[Setting], indent: str, around: Cause = None) -> Ite
 
 
 def _place(source: Cause, around: Cause) -> str:
-    """A field within the one that is named above is given from there on."""
+    """A source as text. A field within the one that is named above is given from there on."""
     if isinstance(source, Source) and isinstance(around, Source):
         outer = f"{around.key} {field_name(around.path)}"
         if around.path and str(source).startswith(f"{outer}."):
@@ -49,7 +49,7 @@ def _place(source: Cause, around: Cause) -> str:
 
 
 def as_document(description: Description, findings: Sequence[Finding], notes: Sequence[str]) -> dict[str, object]:
-    """Programs read this, so fields are only ever added."""
+    """The JSON output. Programs read this, so fields are only ever added."""
     return {
         "kind": description.kind,
         "name": description.name,

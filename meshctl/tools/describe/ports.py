@@ -92,7 +92,7 @@ def _ingress(mesh: CompiledMesh, pod: Pod, proxy: Proxy, number: int, port: Inbo
 
 
 def _mutual_tls(mesh: CompiledMesh, pod: Pod, proxy: Proxy, port: int) -> Setting:
-    """Port 0 is any that no policy names."""
+    """A port's mutual TLS mode. Port 0 is any that no policy names."""
     (mode, field, is_enforced), note = peer_mode(mesh.db, pod, port), ""
     if port and pod.has_sidecar and not is_enforced:
         source = mesh.pod_source(pod, "metadata", "annotations")

@@ -14,7 +14,7 @@ Cause = Source | Literal["default"] | None
 
 
 class Setting(NamedTuple):
-    """`value` is for programs too, and `note` for people alone. What follows from other settings has no `source`."""
+    """One line. `value` is for programs too, `note` for people alone. What follows from others has no `source`."""
 
     name: str
     value: str

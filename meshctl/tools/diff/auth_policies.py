@@ -25,7 +25,7 @@ _ISSUER_TERMS = (
 
 
 class _AuthFilters(NamedTuple):
-    """`rules` has what Envoy checks for each action and rule."""
+    """A proxy's RBAC and JWT filters. `rules` has what Envoy checks for each action and rule."""
 
     rules: dict[tuple[str, str], bytes]
     issuers: dict[str, JwtProvider]
@@ -83,5 +83,5 @@ def _auth_filters(resource: Resource) -> _AuthFilters:
 
 
 def _rule_words(snapshot: MeshSnapshot, name: str) -> str:
-    """Envoy has regular expressions where the policy has names, so the words come from the policy."""
+    """A rule in its policy's words, because Envoy has regular expressions where the policy has names."""
     return access_rule(snapshot.access_rules[name]) if name in snapshot.access_rules else ""

@@ -27,7 +27,7 @@ def over_cluster(options: InputOptions) -> tuple[LoadedInputs, LoadedInputs]:
 def over_files(
     options: InputOptions, base: tuple[str, ...], prunes: bool, has_ages: bool = True
 ) -> tuple[LoadedInputs, LoadedInputs]:
-    """A cluster knows which of two objects came first. A control plane that reads files does not."""
+    """The inputs before and after, with files as the baseline. Only if it `has_ages` are new objects younger."""
     options, shared = options._replace(is_live=False), ParseCache()
     change = _read_change(options)
     baseline = _read_whole(options._replace(paths=base), change.files)
@@ -51,7 +51,7 @@ def over_files(
 
 
 def _read_whole(options: InputOptions, earlier: Files | None = None) -> RawInputs:
-    """As for kubectl, a file that is not YAML is an error: its objects would look deleted, new or unchanged."""
+    """Reads the inputs. A file that is not YAML is an error: its objects would look deleted, new or unchanged."""
     reading = read(options, earlier=earlier)
     for file in reading.files.broken:
         line = file.origin and file.origin.line(())
@@ -83,7 +83,7 @@ def _succeeding(manifest: Manifest, earlier: dict[str, object]) -> Manifest:
 
 
 def _require_rights(after: LoadedInputs, cluster: Listing) -> None:
-    """An object that the user may not see would look new."""
+    """Fails on an object that the user may not list, which would look new."""
     unseen = [key for key, raw in cluster.workloads.items() if raw is None]
     is_read = {kind.group_kind for kind in KINDS if not kind.only_own_namespace}
     for key in after.written.objects.keys() - after.written.owners.keys():

@@ -89,7 +89,7 @@ def _servers(cluster: Cluster) -> str:
 
 
 def _application(cluster: Cluster) -> str:
-    """Its other addresses are the pod's own."""
+    """Where an inbound cluster sends connections. Its other addresses are the pod's own."""
     places = (one.endpoint.address for group in cluster.load_assignment.endpoints for one in group.lb_endpoints)
     sockets = (
         place.pipe.path or f"{place.socket_address.address}:{place.socket_address.port_value}" for place in places
@@ -184,7 +184,7 @@ def member_changes(
 
 
 def endpoint_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange | Implied]:
-    """Endpoints come and go with their cluster, which tells of it. Those of a new subset are worth knowing."""
+    """Changes to EDS. Endpoints that come or go with their cluster are left out, but for a new subset's."""
     if after is None:
         return
     subject, new = names.cluster(after.name), decoded(after, ClusterLoadAssignment)
@@ -199,7 +199,7 @@ def endpoint_changes(names: Names, before: Resource | None, after: Resource | No
 
 
 def pod_address_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[Implied]:
-    """Nearly always, a change to endpoints or to a listener has told of it."""
+    """Changes to which pods' own addresses get mutual TLS. Nearly always, another change implies them."""
     either = before or after
     if either and either.name.startswith(POD_ADDRESSES):
         old, new = (pod_addresses_in(resource) if resource else set() for resource in (before, after))

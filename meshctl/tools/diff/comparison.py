@@ -112,7 +112,7 @@ class _ProxyIndex:
 
 
 def _object_changes(before: LoadedInputs, after: LoadedInputs) -> Iterator[ObjectChange]:
-    """An object is changed if it is another to a mesh. An API server's defaults and other tools' notes do not count."""
+    """The objects that differ in what a mesh reads. An API server's defaults and other tools' notes do not count."""
     old, new = _objects(before), _objects(after)
     for key in old.keys() | new.keys():
         was, now = old.get(key), new.get(key)
@@ -131,7 +131,7 @@ def _objects(inputs: LoadedInputs) -> dict[ObjectKey, Parsed]:
 
 
 def _is_read(parsed: Parsed) -> bool:
-    """Only one ConfigMap is listed in a cluster, and the rest mean nothing to a mesh."""
+    """Whether a mesh reads it. Of ConfigMaps, it reads only its own."""
     return not parsed.key.is_a(CONFIG_MAP) or parsed.key.name == NAME
 
 
@@ -162,7 +162,7 @@ def _only_in(these: list[Finding], those: list[Finding]) -> list[Finding]:
 
 
 def _identity(finding: Finding) -> Hashable:
-    """A diagnostic stays the same one when its file, or its rule in a list, has only moved."""
+    """What makes a diagnostic the same one, though its file, or its rule in a list, has moved."""
     diagnostic = finding.diagnostic
     subject = diagnostic.subject.kind if diagnostic.subject.kind in _WITHOUT_NAMES else diagnostic.subject
     message = re.sub(r" at .*:\d+$", "", diagnostic.message) if diagnostic.code is Code.CONFLICT else diagnostic.message

@@ -20,7 +20,7 @@ _UNLIMITED = 2**32 - 1
 
 
 class Difference(NamedTuple):
-    """Both values are `HIDDEN` where they cannot or must not be shown."""
+    """One field that differs. Both values are `HIDDEN` where they cannot or must not be shown."""
 
     path: str
     before: str
@@ -28,7 +28,7 @@ class Difference(NamedTuple):
 
 
 def differences(before: Message, after: Message, path: str = "") -> list[Difference]:
-    """Never empty for messages that differ, even if only in a field that is newer than our copy of their type."""
+    """The fields that differ. It is never empty for unequal messages, even if our copy of their type lacks the field."""
     if before == after:
         return []
     fields = {field.number: field for message in (before, after) for field, _ in message.ListFields()}
@@ -70,7 +70,7 @@ def _of_entries(old: Mapping[Any, Any], new: Mapping[Any, Any], field: FieldDesc
 
 
 def _of_value(old: Any, new: Any, field: FieldDescriptor, path: str) -> list[Difference]:
-    """None is a value that is not there."""
+    """The differences within one field. None is a value that is not there."""
     if old == new:
         return []
     either = new if old is None else old
@@ -157,7 +157,7 @@ class Term(NamedTuple, Generic[M]):
 
 
 def setting_changes(before: M, after: M, terms: Sequence[Term[M]]) -> list[SettingChange]:
-    """Something for every difference."""
+    """The differences in the words of these terms. None is left out."""
     left, major, minor = (
         differences(_unversioned(before), _unversioned(after)),
         list[SettingChange](),

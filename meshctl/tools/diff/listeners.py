@@ -52,7 +52,7 @@ def _http(chain: FilterChain) -> HttpConnectionManager:
 
 
 def without_authorization(chain: FilterChain) -> FilterChain:
-    """Without what decides on TCP connections, or is there only so that the chain is drained."""
+    """The chain without its TCP RBAC filters, and without what is there only so that it is drained."""
     bare = FilterChain()
     bare.CopyFrom(chain)
     bare.ClearField("metadata")
@@ -206,7 +206,7 @@ class ListenerChanges:
         yield from changes or [ConfigChange(Topic.LISTENER, title, "its filter chains change", is_own=True)]
 
     def _subject(self, listener: Listener) -> tuple[str, bool]:
-        """An outbound listener at a Service's address goes by that Service."""
+        """What to call a listener, and whether that is its own name. One at a Service's address goes by the Service."""
         socket = listener.address.socket_address
         if listener.HasField("bind_to_port") and (host := self._names.host_at(socket.address)):
             return self._names.host(host, socket.port_value), False
@@ -240,7 +240,7 @@ class ListenerChanges:
                 yield _placed(ConfigChange(topic, subject, *change, rule=takes(old[match]), is_own=is_own))
 
     def _of_chain(self, subject: str, before: FilterChain, after: FilterChain) -> Iterable[SettingChange]:
-        """Most sidecars' inbound chains are the same as their neighbours', and are compared once."""
+        """A chain's changes. Most sidecars' inbound chains are like their neighbours', and are compared once."""
         return () if before == after else self._of_encoded_chain(subject, encode(before), encode(after))
 
     def _of_encoded_chain_afresh(self, subject: str, one: bytes, other: bytes) -> list[SettingChange]:
@@ -251,7 +251,7 @@ class ListenerChanges:
         )
 
     def _of_ports(self, before: _Chains, after: _Chains) -> Iterator[ConfigChange]:
-        """A port's chains follow from its mutual TLS mode and its protocol."""
+        """Changes to inbound ports, whose chains follow from their mutual TLS mode and their protocol."""
         old, new = _by_port(before), _by_port(after)
         modes = {port: (_mode(old, port), _mode(new, port)) for port in old | new}
         for port, (was, now) in modes.items():
@@ -272,7 +272,7 @@ class ListenerChanges:
 
 
 def _taken_out(listener: Listener) -> _Chains:
-    """Leaves the listener with its own fields."""
+    """Removes a listener's filter chains, and returns them by name."""
     held = Listener(filter_chains=listener.filter_chains)
     listener.ClearField("filter_chains")
     return {chain.name: chain for chain in held.filter_chains}

@@ -55,7 +55,7 @@ def _change_lines(diff: Diff, paint: Styler) -> Iterator[str]:
 
 
 def _reach_lines(diff: Diff) -> Iterator[tuple[list[str], str]]:
-    """A Sidecar can hide a thousand hosts, so they are gathered for each caller, and then callers that are alike."""
+    """Hosts that are gained or lost, by groups of callers that are alike. A Sidecar can hide a thousand hosts."""
     hosts, callers = defaultdict[tuple[str, str], list[str]](list), defaultdict[tuple[str, ...], list[str]](list)
     for change, affected in diff.changes.items():
         if change.topic is Topic.REACH:
@@ -92,7 +92,7 @@ def _summary(diff: Diff) -> str:
 
 
 def as_document(diff: Diff) -> dict[str, object]:
-    """Programs read this, so fields are only ever added."""
+    """The JSON output. Programs read this, so fields are only ever added."""
     return {
         "objects": [
             {"action": action, "object": key.as_json(), "file": file, "line": line}

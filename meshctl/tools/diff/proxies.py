@@ -104,7 +104,7 @@ def _changed_resources(kind: ResourceType, before: Layer, after: Layer) -> Itera
 
 
 def _gateway_pairs(before: Snapshot, after: Snapshot) -> Iterator[_Pair]:
-    """A gateway has only the clusters that it uses. One that comes or goes with its route needs no mention."""
+    """A gateway's changed resources, without the clusters that only come or go with their routes."""
 
     @functools.cache
     def uses() -> list[bytes]:
@@ -122,7 +122,7 @@ def _gateway_pairs(before: Snapshot, after: Snapshot) -> Iterator[_Pair]:
 
 
 def _secret_changes(before: Resource | None, after: Resource | None) -> Iterator[ConfigChange]:
-    """Nothing of what is in one is ever read."""
+    """Changes to secrets, by name. Their content is never read."""
     name = (before or after or Resource("", "")).name
     if "#" in name:
         return  # It only names files, and is itself named after the chain or cluster that uses it, which has changed.

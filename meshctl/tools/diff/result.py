@@ -8,7 +8,7 @@ from meshctl.tools.analyze import Finding
 
 
 class Topic(StrEnum):
-    """Programs match on these values, so they never change. Changes are listed in this order."""
+    """What a change is about, in the order of listing. Programs match on these values, so they never change."""
 
     PROXY = "proxy"
     REACH = "reach"
@@ -69,7 +69,7 @@ class ObjectChange(NamedTuple):
 
 
 class AffectedWorkload(NamedTuple):
-    """`pods` are those of its pods that are affected."""
+    """A workload, and those of its pods that are affected."""
 
     namespace: str
     name: str

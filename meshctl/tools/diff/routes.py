@@ -111,7 +111,7 @@ class RouteChanges:
 
 
 def _hosts_in(part: bytes) -> dict[str, bytes]:
-    """Without the metadata that says which rule a route is from. The host for all other names has no name here."""
+    """The encoded virtual hosts by name, without routes' metadata. The one for all other hosts has no name here."""
     hosts = {}
     for host in RouteConfiguration.FromString(part).virtual_hosts:
         for route in host.routes:

@@ -35,7 +35,10 @@ class ProxySnapshot(NamedTuple):
 
 
 class MeshSnapshot:
-    """`namespaces` get a proxy that belongs to no pod. `needs_inbound` says whose sidecars are compiled whole."""
+    """What every proxy of a mesh is sent.
+
+    `namespaces` get a proxy that belongs to no pod. `needs_inbound` says whose sidecars are compiled whole.
+    """
 
     def __init__(self, mesh: CompiledMesh, namespaces: Iterable[str], needs_inbound: Callable[[str], bool]) -> None:
         def snapshot_of(proxy: Proxy) -> Snapshot:
@@ -71,7 +74,7 @@ class MeshSnapshot:
 
 
 class Names:
-    """A Service goes by its bare name, unless another namespace has one of that name."""
+    """Short names for hosts and clusters. A Service goes by its bare name, unless another namespace has that too."""
 
     def __init__(self, before: MeshSnapshot, after: MeshSnapshot) -> None:
         self.before, self.after = before, after

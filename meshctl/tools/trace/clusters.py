@@ -47,7 +47,10 @@ def _is_retried(policy: Policy, outcome: Outcome, has_tls: bool) -> bool:
 
 
 def after_retries(policy: Policy, tries: Sequence[Try]) -> list[Outcome] | None:
-    """None if nothing is retried. Endpoints that can fail are taken to be alike, so mixed weights are approximate."""
+    """The outcomes once failed tries have been repeated.
+
+    None if nothing is retried. Endpoints that can fail are taken to be alike, so mixed weights are approximate.
+    """
     total = sum(attempt.weight for attempt in tries)
     failing: list[list[tuple[Outcome, bool]]] = []
     healthy: list[list[tuple[Outcome, bool]]] = []
@@ -96,9 +99,9 @@ def cluster_step(hop: Hop, name: str, sources: reasons.Sources) -> Step:
 def through_cluster(
     hop: Hop, name: str, flow: Flow, sources: reasons.Sources, protocol: str = "", retries: Policy | None = None
 ) -> Tail:
-    """`sources` chose the cluster. `protocol` takes the place of what its mutual TLS would offer.
+    """Follows the flow to each endpoint of a cluster.
 
-    Only HTTP has `retries`.
+    `sources` chose the cluster. `protocol` takes the place of what its mutual TLS would offer. Only HTTP has `retries`.
     """
     if outbound_of(name).startswith("outbound|"):
         _, _, subset, host = name.split("|")
@@ -192,7 +195,7 @@ def _targets(hop: Hop, cluster: Cluster, flow: Flow) -> Iterator[tuple[Flow, flo
 
 
 def _socket(cluster: Cluster, flow: Flow, is_marked: bool) -> base_pb2.TransportSocket:
-    """A cluster has at most one besides its default."""
+    """The transport socket for an endpoint. A cluster has at most one besides its default."""
     if cluster.HasField("transport_socket_matcher"):
         tree = cluster.transport_socket_matcher.matcher_tree
         noted = {DESTINATION: flow.destination, MESHED_POD: "true" if flow.is_to_meshed_pod else ""}

@@ -69,7 +69,7 @@ def forwarded(route: Route, target: WeightedCluster, http: Http) -> Http:
 
 
 def _replaced(pattern: str, substitution: bytes, text: bytes) -> bytes:
-    """As RE2 does it: unlike Python, it takes no empty match right after another."""
+    """Substitutes as RE2 does: unlike Python, it takes no empty match right after another."""
     result, end = b"", None
     for found in regex(pattern).finditer(text):
         if found.end() != end:

@@ -60,7 +60,7 @@ def server_name(listener: Listener, flow: Flow) -> str:
 
 
 def choose_chain(listener: Listener, flow: Flow) -> FilterChain | None:
-    """Envoy narrows by one property after another, to the most specific, and never goes back."""
+    """The most specific filter chain. Envoy narrows by one property after another, and never goes back."""
     inspectors = listener_filters(listener, flow.port)
     transport, protocols = "raw_buffer", tuple[str, ...]()
     if flow.layers and "tls_inspector" in inspectors:

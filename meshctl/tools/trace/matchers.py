@@ -25,7 +25,7 @@ Metadata = Mapping[str, object]
 
 @functools.lru_cache(maxsize=4096)
 def regex(pattern: str) -> Any:
-    """Envoy matches byte by byte."""
+    """The compiled pattern, which matches byte by byte as Envoy does."""
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1
     return re2.compile(pattern.encode(), options)
@@ -46,7 +46,7 @@ def string_matches(matcher: string_pb2.StringMatcher, text: str) -> bool:
 
 
 def header_matches(matcher: route_components_pb2.HeaderMatcher, http: Http) -> bool:
-    """Of a header that is sent several times, any one value may match."""
+    """Whether it matches. Of a header that is sent several times, any one value may match."""
     values = http.values(matcher.name)
     if matcher.HasField("present_match"):
         return bool(values) != matcher.invert_match
@@ -108,7 +108,7 @@ def is_in_block(block: address_pb2.CidrRange, address: str) -> bool:
 
 
 class Miss(NamedTuple):
-    """`field` is that of a VirtualService's match."""
+    """Why a route does not match. `field` is that of a VirtualService's match."""
 
     field: FieldPath
     reason: str
@@ -171,7 +171,7 @@ def why_missed(match: route_components_pb2.RouteMatch, http: Http, metadata: Met
 
 
 def refusal(path: str) -> Step | None:
-    """A client cannot send the last two, but an earlier proxy can."""
+    """Why Envoy refuses a path before routing. A client cannot send the last two, but an earlier proxy can."""
     if "%00" in path.partition("?")[0]:
         text, hint = "has %00 in it", "leave that out"
     elif not path.startswith("/"):

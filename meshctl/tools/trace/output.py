@@ -56,7 +56,7 @@ def _step_lines(steps: Iterable[Step], indent: str, paint: Styler) -> Iterator[s
 
 
 def as_document(trace: Trace) -> dict[str, object]:
-    """Programs read this, so fields are only ever added."""
+    """The JSON output. Programs read this, so fields are only ever added."""
     return {
         "request": trace.title,
         "steps": list(map(_step, trace.steps)),

@@ -14,7 +14,7 @@ _JOINED = ("authorization", "content-type", "origin", "referer", "user-agent", "
 
 
 class Http(NamedTuple):
-    """`path` includes the query."""
+    """An HTTP request. `path` includes the query."""
 
     method: str
     authority: str
@@ -71,9 +71,10 @@ class ClientHello(NamedTuple):
 
 
 class Flow(NamedTuple):
-    """`layers` are around the bytes, outermost first. `session` is the one that the last proxy terminated.
+    """A connection and its request, at one point of their path.
 
-    `called` is the host that the client's address stands for, and `host` and `subset` are of the last cluster.
+    `layers` are around the bytes, outermost first. `session` is the one that the last proxy terminated. `called` is the
+    host that the client's address stands for, and `host` and `subset` are of the last cluster.
     """
 
     source: str

@@ -29,7 +29,7 @@ class Ending(StrEnum):
 
 
 class Step(NamedTuple):
-    """`steps` follow only for the traffic that takes this one."""
+    """One line of a trace. `steps` follow only for the traffic that takes this one."""
 
     stage: str
     text: str
@@ -114,7 +114,7 @@ def outcome(flow: Flow, ending: Ending, status: int | None) -> Outcome:
 
 
 def ended(flow: Flow, step: Step, status: int | None = None, is_denied: bool = False, location: str = "") -> Tail:
-    """With no status, the connection is closed."""
+    """A tail of one last step. With no status, the connection is closed."""
     result = outcome(flow, Ending.CLOSED if status is None else Ending.ANSWERED, status)
     return Tail((step,), (result._replace(cause=step, is_denied=is_denied, location=location),))
 
@@ -124,7 +124,7 @@ def percent(share: float) -> str:
 
 
 def forked(branches: Sequence[TraceBranch]) -> Tail:
-    """Weights need not add up to anything. A branch with none is never taken."""
+    """Joins alternatives by their relative weights. A branch with no weight is never taken."""
     branches = [branch for branch in branches if branch.weight]
     if len(branches) == 1:
         return branches[0].tail.after(branches[0].step)
@@ -156,7 +156,7 @@ def answered(tail: Tail, status: int) -> Tail:
 
 
 def spread(targets: Iterable[tuple[str, float, Tail]]) -> Tail:
-    """Over endpoints, each with its name and weight. Those that treat the request alike are shown once."""
+    """Joins the tails of endpoints, each with its name and weight. Those that treat the request alike are shown once."""
     alike = defaultdict[tuple[Step, ...], list[tuple[str, float, Tail]]](list)
     for target in targets:
         alike[target[2].steps].append(target)

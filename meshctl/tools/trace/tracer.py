@@ -31,7 +31,7 @@ _MOST_HOPS = 8
 
 
 def find_caller(mesh: CompiledMesh, text: str | None, namespace: str | None = None) -> Pod | Node | None:
-    """None is a client outside the mesh."""
+    """The pod or node that `--from` names. None is a client outside the mesh."""
     if text and text.startswith("node/"):
         return mesh.find_node(text.removeprefix("node/"))
     is_outside = text == OUTSIDE and all(pod.key.name != OUTSIDE for pod in mesh.pods)
@@ -39,7 +39,7 @@ def find_caller(mesh: CompiledMesh, text: str | None, namespace: str | None = No
 
 
 def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, source: str = "") -> Trace:
-    """A request from a gateway is one that arrives there. `source` is its address, if it comes from outside."""
+    """Traces a request. One from a gateway is one that arrives there. `source` is its address, if from outside."""
     name = "" if is_address(request.host) else request.host.removesuffix(".")
     layers = (ClientHello(name, ("h2", "http/1.1")),) if request.has_tls else ()
     flow = Flow(source or _OUTSIDE_ADDRESS, request.via, request.port, request.http, layers)
@@ -141,7 +141,7 @@ def _annotations(mesh: CompiledMesh, pod: Pod) -> tuple[Source, ...]:
 
 
 def _uncaptured(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
-    """It reaches whoever listens on the port."""
+    """A connection that no sidecar captures, which reaches whoever listens on the port."""
     proxy = mesh.proxy_of(pod)
     sockets = filter(listeners.has_socket, mesh.rendered(proxy).listeners) if proxy else ()
     if proxy and (listener := listeners.listener_at(sockets, flow)):
