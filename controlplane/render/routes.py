@@ -213,6 +213,8 @@ def _additions(edits: HeaderEdits) -> list[base_pb2.HeaderValueOption]:
 def _set_header_edits(
     message: route_components_pb2.Route | route_components_pb2.WeightedCluster.ClusterWeight, headers: Headers
 ) -> None:
+    if headers == _NO_EDITS:  # As on nearly every route.
+        return
     message.request_headers_to_add.extend(_additions(headers.request))
     message.request_headers_to_remove.extend(headers.request.remove)
     message.response_headers_to_add.extend(_additions(headers.response))
