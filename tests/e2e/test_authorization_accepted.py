@@ -27,7 +27,7 @@ from tests.support.random_objects import every_spoiling
 from tests.support.tokens import Signer, base64url
 
 
-def validate(folder, guards, logs=()):
+def validate(folder, auth_policies, logs=()):
     bootstrap = empty_bootstrap()
     listener = bootstrap.static_resources.listeners.add(address={"socket_address": {"address": "127.0.0.1"}})
     listener.address.socket_address.port_value = 1
@@ -37,20 +37,20 @@ def validate(folder, guards, logs=()):
         chain.filter_chain_match.destination_port.value = len(listener.filter_chains)
         chain.filters.add(name="last").typed_config.Pack(last)
 
-    for guard in guards:
-        http, *tcp = (TypedExtensionConfig.FromString(each.content(ECDS)) for each in extension_resources(guard))
+    for auth_policy in auth_policies:
+        http, *tcp = (TypedExtensionConfig.FromString(each.content(ECDS)) for each in extension_resources(auth_policy))
         manager = HttpConnectionManager(stat_prefix="a", route_config={})
         manager.http_filters.add(name=http.name, typed_config=http.typed_config)
         router = manager.http_filters.add(name="router").typed_config
         router.type_url = "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"
         add_chain(manager)
         proxy = TcpProxy(stat_prefix="a", cluster="app")
-        own = authorize_connections(guard.verdict(lambda condition: condition), model.TcpProxy("app"), proxy)
+        own = authorize_connections(auth_policy.verdict(lambda condition: condition), model.TcpProxy("app"), proxy)
         served = [{"name": each.name, "typed_config": each.typed_config} for each in tcp]
         add_chain(proxy, [*(each for each in own if each.HasField("typed_config")), *served])
     for log in logs:
         add_chain(TcpProxy(stat_prefix="a", cluster="app", access_log=access_logs(log)))
-    for resource in {each for guard in guards for each in jwks_clusters(guard)}:
+    for resource in {each for auth_policy in auth_policies for each in jwks_clusters(auth_policy)}:
         [entry] = DiscoveryResponse.FromString(b"".join(resource.parts)).resources
         bootstrap.static_resources.clusters.append(Cluster.FromString(entry.value))
     assert complaint_about(bootstrap, folder) == ""
@@ -92,12 +92,12 @@ def test_the_largest_values_every_kind_of_key_and_every_log_operator(tmp_path):
 def test_every_odd_value_in_key_sets_and_json_log_formats(tmp_path):
     """These are documents inside a field, which test_every_odd_value.py takes for plain text."""
     compiled = Compiled()
-    guards, logs = set(), set()
+    auth_policies, logs = set(), set()
     for spoilt in (spoilt for each in (JWKS, Signer("a").jwks) for spoilt in every_spoiling(json.loads(each))):
         compiled.apply(authentication("a", {"jwks": json.dumps(spoilt)}))
-        guards.add(guard_of(compiled))
+        auth_policies.add(guard_of(compiled))
     for text in map(json.dumps, every_spoiling({"a": {"b": "c"}})):
         compiled.apply(mesh_settings(accessLogFile="/dev/stdout", accessLogEncoding="JSON", accessLogFormat=text))
         logs.add(access_log(compiled.compiler.db))
-    assert len(guards) > 20 and len(logs) > 20
-    validate(tmp_path, guards, logs)
+    assert len(auth_policies) > 20 and len(logs) > 20
+    validate(tmp_path, auth_policies, logs)

@@ -1,4 +1,4 @@
-"""One module for each of Envoy's filters. `render.http_filters` and `render.network_filters` order them."""
+"""One module for each HTTP or network filter. `http_filters` and `network_filters` put them in order."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
