@@ -104,7 +104,7 @@ class PendingCoverage:
         return self._otherwise.why_unknown(key)
 
     def _maker(self, key: ObjectKey) -> ObjectKey | None:
-        """The object whose operator may create this one. Operators name such objects after it, as `db-rw` after `db`."""
+        """The object whose operator may create this one, which is then named after it, as `db-rw` after `db`."""
         if key.group_kind not in (SERVICE, SECRET) or not key.name:
             return None
         if key.is_a(SECRET) and (maker := self._secret_makers[key.namespace].get(key.name)):

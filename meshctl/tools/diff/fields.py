@@ -28,7 +28,7 @@ class Difference(NamedTuple):
 
 
 def differences(before: Message, after: Message, path: str = "") -> list[Difference]:
-    """The fields that differ. It is never empty for unequal messages, even if our copy of their type lacks the field."""
+    """The fields that differ. Unequal messages always have one, even if our copy of their type lacks it."""
     if before == after:
         return []
     fields = {field.number: field for message in (before, after) for field, _ in message.ListFields()}

@@ -156,7 +156,7 @@ def answered(tail: Tail, status: int) -> Tail:
 
 
 def spread(targets: Iterable[tuple[str, float, Tail]]) -> Tail:
-    """Joins the tails of endpoints, each with its name and weight. Those that treat the request alike are shown once."""
+    """Joins the tails of endpoints, each with its name and weight. Equal ones are shown once."""
     alike = defaultdict[tuple[Step, ...], list[tuple[str, float, Tail]]](list)
     for target in targets:
         alike[target[2].steps].append(target)
