@@ -18,7 +18,7 @@ class HostPort(NamedTuple):
 
 
 def listen(port: int = 0) -> socket.socket:
-    """0 is any free port."""
+    """A socket that listens on loopback. Port 0 is any free one."""
     try:
         return socket.create_server((LOOPBACK, port))
     except OSError as error:

@@ -68,7 +68,7 @@ def _parser(argv: Sequence[str]) -> Parser:
 
 
 def _skip_garbage_collection() -> None:
-    """For a process that compiles a mesh, answers and ends. It makes many objects, and next to no garbage."""
+    """Turns the collector off, for a process that compiles a mesh once. It makes many objects, and little garbage."""
     gc.disable()
     atexit.register(gc.freeze)  # Or Python would free them all, one by one, on its way out.
 

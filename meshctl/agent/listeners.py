@@ -70,7 +70,7 @@ def probe_clusters(workload: ProxyIdentity, probes: Sequence[AppProbe]) -> list[
 
 
 def _probe_cluster_name(probe: AppProbe) -> str:
-    """Probes that make the same check share a cluster."""
+    """The name of a probe's cluster. Probes that make the same check share one."""
     check = f"-{probe.timeout}s{probe.service.encode().hex()}" if probe.kind in _POLLED else ""
     return f"probe-{probe.kind}-{probe.port}{check}"
 

@@ -21,7 +21,7 @@ class OverloadLimits(NamedTuple):
 
     @property
     def heap_bytes(self) -> int | None:
-        """For a client that does not read, the kernel holds as much again as Envoy does."""
+        """The heap's limit: under half of the memory, since for a slow reader the kernel buffers as much again."""
         return self.memory_limit and max(self.memory_limit * 7 // 16 - 8 * _MIB, self.memory_limit // 3)
 
     @property
@@ -64,7 +64,7 @@ def _heap_actions() -> list[overload.OverloadAction]:
 
 
 def _closing_idle_connections(monitors: list[str]) -> overload.OverloadAction:
-    """Only timers of connections with no request, so that a quiet WebSocket outlasts a flood."""
+    """Shortens the timeouts of connections with no request alone, so that a quiet WebSocket outlasts a flood."""
     kinds = overload.ScaleTimersOverloadActionConfigTimerType
     timers = [
         overload.ScaleTimersOverloadActionConfigScaleTimer(timer=kind, min_timeout=timedelta(seconds=2))

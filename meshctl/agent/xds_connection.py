@@ -37,7 +37,7 @@ class XdsCredentials(NamedTuple):
 
 
 def sds_files(credentials: XdsCredentials) -> dict[Path, str]:
-    """Envoy reloads a secret's file only if SDS named it, so each has a one-resource SDS file beside the bootstrap."""
+    """An SDS file for each secret, beside the bootstrap. Envoy reloads a secret's file only if SDS named it."""
     ca_bundle = tls.CertificateValidationContext(
         trusted_ca=core.DataSource(filename=str(credentials.ca_bundle)),
         watched_directory=core.WatchedDirectory(path=str(credentials.ca_bundle.parent)),

@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 
 class NoAnswerError(CommandError):
-    """Its text is gRPC's status, such as "unavailable"."""
+    """A call failed. The text is gRPC's status, such as "unavailable"."""
 
 
 class SentConfig(NamedTuple):
@@ -70,17 +70,17 @@ def list_proxies(target: str, namespace: str = "") -> list[Proxy]:
 
 
 def sent_configs(target: str, node_id: str) -> list[SentConfig]:
-    """One, or none if the proxy is not connected there."""
+    """What was sent to the proxy: one entry, or none if it is not connected there."""
     with _channel(target) as channel:
         method = f"/{INTROSPECTION}/GetSentConfig"
         call = channel.unary_stream(method, GetSentConfigRequest.SerializeToString, GetSentConfigResponse.FromString)
-        parts = list(call(GetSentConfigRequest(node_id=node_id), timeout=_CONFIG_TIMEOUT_SECONDS))
+        responses = list(call(GetSentConfigRequest(node_id=node_id), timeout=_CONFIG_TIMEOUT_SECONDS))
     resources = []
-    pieces = (piece for part in parts for piece in part.resources)
+    pieces = (piece for response in responses for piece in response.resources)
     for _, (first, *rest) in itertools.groupby(pieces, lambda piece: (piece.type, piece.name)):
         first.content += b"".join(piece.content for piece in rest)
         resources.append(first)
-    return [SentConfig(parts[0].proxy, resources)] if parts else []
+    return [SentConfig(responses[0].proxy, resources)] if responses else []
 
 
 class ReplicaAnswer(NamedTuple, Generic[T]):
@@ -103,7 +103,7 @@ def find_replicas(cluster: KubeCluster, namespace: str = "") -> list[Object]:
 def ask_replicas(
     cluster: KubeCluster, replicas: list[Object], question: Callable[[str], list[T]]
 ) -> list[ReplicaAnswer[T]]:
-    """The question is given a gRPC target."""
+    """Calls `question` with a gRPC target for each replica, all at once."""
     with ThreadPoolExecutor() as pool:
         return list(pool.map(lambda replica: _ask_one(cluster, replica, question), replicas))
 

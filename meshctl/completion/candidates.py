@@ -10,21 +10,21 @@ _PATH_METAVARS = ("PATH", "FILE", "DUMP", "DIR")
 
 
 class Candidates(NamedTuple):
-    """Each word has its description. Paths are left to the shell, which knows how to quote them."""
+    """The words to offer, with their descriptions. Paths are left to the shell, which knows how to quote them."""
 
     words: dict[str, str]
     are_paths: bool = False
 
 
 def answer(line: str, parser_for: Callable[[Sequence[str]], argparse.ArgumentParser]) -> str:
-    """For the line up to the cursor: `paths` or `words`, and then a line for each word, with a tab before its text."""
+    """The completions of the line up to the cursor: `paths` or `words`, then lines of WORD, a tab and a description."""
     *before, current = _words(line)[1:] or [""]
     words, are_paths = _candidates(parser_for(before), before, current)
     return "\n".join(["paths" if are_paths else "words", *(f"{word}\t{text}" for word, text in words.items())])
 
 
 def _words(line: str) -> list[str]:
-    """The last is the one that is being typed, which may be empty or have an open quote."""
+    """The words of the line. The last is being typed, so it may be empty or have an open quote."""
     for ending in ("", "'", '"'):
         try:
             *before, marked = shlex.split(f"{line}_{ending}")

@@ -46,7 +46,7 @@ class Demo:
         self._staying = False
 
     async def run(self) -> int:
-        """Return the exit status."""
+        """Runs the demo, and returns the exit status."""
         self._stop_on_signals()
         try:
             with self._cleanup:
@@ -121,7 +121,7 @@ class Demo:
         return demo
 
     def _start_dashboard(self, demo: RunningDemo) -> str:
-        """Returns its address."""
+        """Starts the dashboard, and returns its address."""
         # Not at the top: they are slow to import, and a machine that lacks something should be told at once.
         from meshctl.tools.dashboard.live import LiveMesh
         from meshctl.tools.dashboard.publisher import Publisher

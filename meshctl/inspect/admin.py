@@ -23,7 +23,7 @@ DumpSource = Callable[[str], ConfigDump]
 
 
 def admin_request(connected: socket.socket, method: str, path: str, where: str, token: str = "") -> bytes:
-    """The caller brings the connection, so no HTTP_PROXY and no redirect can send the request elsewhere."""
+    """One request to the admin API, on the caller's connection, so no HTTP_PROXY or redirect can send it elsewhere."""
     connected.settimeout(TIMEOUT_SECONDS)
     connection = http.client.HTTPConnection("localhost")
     connection.sock = connected

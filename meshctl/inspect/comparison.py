@@ -118,7 +118,7 @@ def _certificates_sha256(secret: Message) -> str:
 
 
 def _endpoints(assignment: Message) -> list[Message]:
-    """Envoy does not keep an assignment. It writes a new one from its hosts, with defaults and its view of health."""
+    """The comparable fields of each endpoint. Envoy dumps an assignment anew, with defaults and its view of health."""
     members = [
         {
             "address": member.get("endpoint", {}).get("address"),

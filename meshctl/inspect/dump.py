@@ -114,7 +114,7 @@ class ConfigDump:
         return self._resources("Clusters", "cluster", "dynamicActiveClusters", "staticClusters")
 
     def filters(self) -> list[Message]:
-        """Those that came by ECDS."""
+        """The filters that came by ECDS."""
         return sorted(
             self._resources("Ecds", "ecdsFilter", "ecdsFilters"), key=lambda extension: extension.get("name", "")
         )

@@ -103,7 +103,7 @@ def _element(value: Any, field: FieldDescriptor) -> Any:
 
 
 def _with_sorted_keys(value: Any) -> Any:
-    """Envoy dumps a map in another order each time, which would clutter a diff of two outputs."""
+    """Sorts maps, which Envoy dumps in another order each time. That would clutter a diff of two outputs."""
     if isinstance(value, dict):
         return {key: _with_sorted_keys(item) for key, item in sorted(value.items())}
     return [_with_sorted_keys(item) for item in value] if isinstance(value, list) else value

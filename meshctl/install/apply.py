@@ -46,7 +46,7 @@ def _revision(resource: Object) -> object:
 
 
 def _drop_other_webhooks(cluster: KubeCluster, wanted: Object, live: Object) -> Object:
-    """Applying does not remove entries that kubectl made, and beside Istio those would claim its namespaces."""
+    """Removes entries that kubectl made. Applying leaves them, and beside Istio they would claim its namespaces."""
     extra = {webhook["name"] for webhook in live["webhooks"]} - {webhook["name"] for webhook in wanted["webhooks"]}
     if not extra:
         return live

@@ -55,7 +55,7 @@ def with_edits(manifest: Object, live: Object | None, as_installed: Object | Non
 
 
 def _align_drain_time(pod: Object) -> None:
-    """The init container reports Envoy's, and a policy would be called live too soon if it reported less."""
+    """Copies Envoy's drain time to the init container. If it reported less, a policy would be called live too soon."""
     actual = (_flags(container.get("args", [])).get(_DRAIN_TIME) for container in pod.get("containers", ()))
     if words := next(filter(None, actual), None):
         for container in pod.get("initContainers", ()):

@@ -60,7 +60,7 @@ def _shipped(name: str) -> list[Object]:
 
 
 def _replaced(value: Any, replacements: dict[str, str]) -> Any:
-    """Only whole values are replaced, so no choice can change the structure or be taken for another's default."""
+    """Replaces whole values only, so that no choice can change the structure or be taken for another's default."""
     if isinstance(value, dict):
         return {key: _replaced(item, replacements) for key, item in value.items()}
     if isinstance(value, list):

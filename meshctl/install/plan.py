@@ -103,7 +103,7 @@ def _settings(cluster: KubeCluster, flags: InstallFlags) -> tuple[InstallSetting
 
 
 def _kept_image(installed: str, default: str) -> str:
-    """An older release's default gives way to this one's."""
+    """The installed image, unless it is an older release's default."""
     repository, _, tag = default.partition(":")
     if found := re.fullmatch(rf"{re.escape(repository)}:v?([0-9]+(?:\.[0-9]+)*)", installed):
         old, new = ([*map(int, version.lstrip("v").split("."))] for version in (found[1], tag))

@@ -15,7 +15,7 @@ _FIRST = (*WEBHOOK_KINDS, "ClusterRole", "Role")
 
 
 def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str]:
-    """Yields a line for each thing done."""
+    """Removes meshctl, and yields a line for each thing done."""
     shipped = [
         Ref.to(manifest)
         for gateway in (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO)

@@ -28,7 +28,7 @@ class Styler:
 
 
 def tell(label: Literal["error", "warning", "note"], message: str) -> None:
-    """One line on standard error."""
+    """Prints one line on standard error."""
     style = {"error": Style.RED, "warning": Style.YELLOW, "note": Style.CYAN}[label]
     print(Styler(sys.stderr)(f"{label}:", style), printable(message), file=sys.stderr)
 
@@ -41,7 +41,7 @@ def printable(text: str) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], styles: Mapping[str, Style] = {}) -> str:
-    """For standard output. `styles` are for the cells that have these texts."""
+    """A table for standard output. `styles` are for the cells that have these texts."""
     lines = [[printable(str(cell)) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     styled = Styler(sys.stdout)

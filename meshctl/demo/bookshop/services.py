@@ -24,7 +24,7 @@ def productpage(request: BookshopRequest, version: str) -> BookshopResponse:
 
 
 def _sign_in(user: str) -> BookshopResponse:
-    """An empty name signs out."""
+    """Sets the user's cookie. An empty name signs out."""
     cookie = f"{COOKIE}={quote(user, safe='')}; Path=/; HttpOnly; SameSite=Lax" + ("" if user else "; Max-Age=0")
     return BookshopResponse("", 303, headers=(("Location", "/"), ("Set-Cookie", cookie)))
 

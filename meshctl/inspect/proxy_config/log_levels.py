@@ -23,7 +23,7 @@ def level_list(text: str) -> dict[str, str]:
 
 
 def apply_levels(post: Callable[[str], str], wanted: Mapping[str, str]) -> dict[str, str]:
-    """Returns the level of every logger afterwards. One unknown logger leaves them all as they were."""
+    """Sets levels, and returns every logger's. One unknown logger leaves them all as they were."""
     levels = _parse(post("/logging"))
     named = {logger: level for logger, level in wanted.items() if logger != _EVERY_LOGGER}
     if unknown := sorted(named.keys() - levels.keys()):

@@ -39,7 +39,7 @@ def _rows(routes: Message) -> Iterator[tuple[str, ...]]:
 
 
 def _domains(domains: list[str]) -> str:
-    """A Service has a dozen spellings. Leave out those that only add a port, a dot or the cluster's suffix."""
+    """The first few domains, without the spellings that only add a port, a dot or the cluster's suffix."""
     known = set(domains)
 
     def adds_nothing(domain: str) -> bool:

@@ -130,7 +130,7 @@ def root_certificate(cluster: KubeCluster, namespace: str) -> Iterator[CheckResu
 
 
 def _expiry(ca_bundle: set[x509.Certificate]) -> CheckResult:
-    """While a root is being replaced, the bundle holds both. The old one's end is the one that can surprise."""
+    """Reports the earliest expiry in the CA bundle, which holds two certificates during a rotation."""
     expiry, now = min(root.not_valid_after_utc for root in ca_bundle), datetime.now(UTC)
     hint = "replace the root, as docs/operations/security.md describes"
     if max(root.not_valid_after_utc for root in ca_bundle) <= now:

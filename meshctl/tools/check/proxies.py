@@ -19,7 +19,7 @@ _USE_TESTED_ENVOY = (
 
 
 def envoy_image(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
-    """An Envoy that is too old may never connect to say so. Its image's tag can."""
+    """Checks the image's tag, since an Envoy that is too old may never connect to report its version."""
     deployment = Ref("Deployment", defaults.NAME, namespace).find(cluster)
     arguments = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()) if deployment else ()
     match = re.search(r"--envoy-image[ =](\S+:(?:[a-z]+-)*v(1\.\d+)\S*)", " ".join(arguments))

@@ -77,7 +77,7 @@ def _admission(cluster: KubeCluster, name: str, mesh_namespace: str) -> CheckRes
 
 
 def _try_pod(cluster: KubeCluster, namespace: str, pod_labels: dict[str, str], capabilities: list[str]) -> Object:
-    """Apart from the capabilities, the pod meets the strictest Pod Security level."""
+    """Creates a pod as a dry run. Apart from the capabilities, it meets the strictest Pod Security level."""
     resources = {"cpu": "100m", "memory": "128Mi"}
     container = {
         "name": "check",

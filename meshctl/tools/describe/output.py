@@ -14,20 +14,20 @@ _WIDEST_NAME, _WIDEST_VALUE = 36, 48
 _MOST_LISTED = 10
 
 
-def text_lines(description: Description, findings: Sequence[Finding], paint: Styler) -> Iterator[str]:
+def text_lines(description: Description, findings: Sequence[Finding], styled: Styler) -> Iterator[str]:
     seen_from = f", as seen from {description.seen_from}" if description.seen_from else ""
-    yield paint(f"{description.kind} {description.name}", Style.BOLD) + printable(seen_from)
+    yield styled(f"{description.kind} {description.name}", Style.BOLD) + printable(seen_from)
     for title, settings in description.sections.items():
         if rows := list(_rows(settings, "  ")):
-            yield f"\n{paint(title[0].upper() + title[1:], Style.BOLD)}"
+            yield f"\n{styled(title[0].upper() + title[1:], Style.BOLD)}"
             names = max((len(name) for name, value, _ in rows if value and len(name) <= _WIDEST_NAME), default=0)
             values = max((len(value) for _, value, source in rows if source and len(value) <= _WIDEST_VALUE), default=0)
             for name, value, source in rows:
                 start = f"{name:{names}}   {value:{values}}"
-                yield f"{start}   {paint(source, Style.DIM)}" if source else start.rstrip()
+                yield f"{start}   {styled(source, Style.DIM)}" if source else start.rstrip()
     if findings:
-        yield f"\n{paint('Diagnostics', Style.BOLD)}"
-        yield from (f"  {line}" for finding in findings for line in finding_lines(finding, paint))
+        yield f"\n{styled('Diagnostics', Style.BOLD)}"
+        yield from (f"  {line}" for finding in findings for line in finding_lines(finding, styled))
 
 
 def _rows(settings: Iterable[Setting], indent: str, around: Cause = None) -> Iterator[tuple[str, str, str]]:

@@ -11,25 +11,25 @@ from meshctl.tools.diff.result import ConfigChange, Diff, Topic, WorkloadNames
 _ACTIONS = {"created": Style.GREEN, "changed": Style.YELLOW, "deleted": Style.RED}
 
 
-def text_lines(diff: Diff, paint: Styler) -> Iterator[str]:
+def text_lines(diff: Diff, styled: Styler) -> Iterator[str]:
     sections = {
-        "Objects": _object_lines(diff, paint),
-        "Traffic": _change_lines(diff, paint),
-        "Connections that are drained": _drain_lines(diff, paint),
-        "New diagnostics": (line for finding in diff.appeared for line in finding_lines(finding, paint)),
-        "Diagnostics that go": (next(finding_lines(finding, paint)) for finding in diff.cleared),
+        "Objects": _object_lines(diff, styled),
+        "Traffic": _change_lines(diff, styled),
+        "Connections that are drained": _drain_lines(diff, styled),
+        "New diagnostics": (line for finding in diff.appeared for line in finding_lines(finding, styled)),
+        "Diagnostics that go": (next(finding_lines(finding, styled)) for finding in diff.cleared),
     }
     for title, lines in sections.items():
         if indented := [f"  {line}" for line in lines]:
-            yield from (paint(title, Style.BOLD), *indented, "")
-    yield from (paint(f"note: {note}", Style.DIM) for note in diff.notes)
+            yield from (styled(title, Style.BOLD), *indented, "")
+    yield from (styled(f"note: {note}", Style.DIM) for note in diff.notes)
     yield printable(_summary(diff))
 
 
-def _object_lines(diff: Diff, paint: Styler) -> Iterator[str]:
+def _object_lines(diff: Diff, styled: Styler) -> Iterator[str]:
     for action, key, file, line in diff.objects:
-        place = f" {paint(f'({file}:{line})', Style.DIM)}" if file else ""
-        yield f"{paint(action, _ACTIONS[action])} {printable(str(key))}{place}"
+        place = f" {styled(f'({file}:{line})', Style.DIM)}" if file else ""
+        yield f"{styled(action, _ACTIONS[action])} {printable(str(key))}{place}"
 
 
 def _heading(change: ConfigChange, affected: WorkloadNames) -> str:
@@ -40,18 +40,18 @@ def _heading(change: ConfigChange, affected: WorkloadNames) -> str:
     return f"{some(affected)}, {change.subject}" if change.subject else some(affected)
 
 
-def _change_lines(diff: Diff, paint: Styler) -> Iterator[str]:
+def _change_lines(diff: Diff, styled: Styler) -> Iterator[str]:
     groups = defaultdict[str, list[str]](list)
     for callers, line in _reach_lines(diff):
         groups[some(callers)].append(printable(line))
     for change, affected in diff.changes.items():
         if change.topic is not Topic.REACH:
-            groups[_heading(change, affected)].append(_painted(change, paint))
+            groups[_heading(change, affected)].append(_painted(change, styled))
     for heading, lines in groups.items():
         if len(lines) == 1:
-            yield f"{paint(f'{heading}:', Style.CYAN)} {lines[0]}"
+            yield f"{styled(f'{heading}:', Style.CYAN)} {lines[0]}"
         else:
-            yield from (paint(f"{heading}:", Style.CYAN), *(f"  {line}" for line in lines))
+            yield from (styled(f"{heading}:", Style.CYAN), *(f"  {line}" for line in lines))
 
 
 def _reach_lines(diff: Diff) -> Iterator[tuple[list[str], str]]:
@@ -66,17 +66,17 @@ def _reach_lines(diff: Diff) -> Iterator[tuple[list[str], str]]:
     return ((affected, f"{setting} {some(subjects)}") for (setting, *subjects), affected in callers.items())
 
 
-def _painted(change: ConfigChange, paint: Styler) -> str:
+def _painted(change: ConfigChange, styled: Styler) -> str:
     if change.before is None or change.after is None:
         return printable(change.text)
     start = printable(change._replace(before=None).text)
-    return f"{start} {paint(change.before, Style.RED)} -> {paint(change.after, Style.GREEN)}".lstrip()
+    return f"{start} {styled(change.before, Style.RED)} -> {styled(change.after, Style.GREEN)}".lstrip()
 
 
-def _drain_lines(diff: Diff, paint: Styler) -> Iterator[str]:
+def _drain_lines(diff: Diff, styled: Styler) -> Iterator[str]:
     for (listener, service, connections, reason), affected in diff.drains.items():
         heading = f"{some(affected)}, listener {listener}{service and f' of {service}'}:"
-        yield f"{paint(heading, Style.YELLOW)} {printable(some(connections) or f'all ({reason})')}"
+        yield f"{styled(heading, Style.YELLOW)} {printable(some(connections) or f'all ({reason})')}"
 
 
 def _summary(diff: Diff) -> str:

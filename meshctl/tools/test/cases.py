@@ -69,7 +69,7 @@ def located(inputs: LoadedInputs, origin: Origin, diagnostic: Diagnostic) -> Fin
 
 
 def _as_error(found: Diagnostic) -> Diagnostic:
-    """A rule's unknown field is a warning, but a test that ignored one would check less than it says."""
+    """Makes a warning an error: a test that ignored an unknown field would check less than it says."""
     message = found.message.removesuffix(f"; {_CONSEQUENCE}").removesuffix("; it is ignored")
     return Diagnostic(Code.INVALID_FIELD, found.subject, found.path, message, found.hint)
 

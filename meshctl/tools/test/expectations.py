@@ -76,7 +76,7 @@ class ExpectationChecker:
     def _grouped(
         self, shares: Sequence[WeightedExpectation], outcomes: Sequence[Outcome]
     ) -> dict[FieldPath, list[Outcome]]:
-        """An outcome belongs to the first entry that it fits, and to the empty path if it fits none."""
+        """The outcomes, by the first entry that each fits. Those that fit none are under the empty path."""
         groups = defaultdict(list)
         for outcome in outcomes:
             groups[next((share.where for share in shares if self._fits(share, outcome)), ())].append(outcome)

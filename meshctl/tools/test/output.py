@@ -106,7 +106,7 @@ def as_junit(run: RoutingTestRun) -> bytes:
 
 
 def _element(tag: str, *lines: str, **attributes: object) -> ElementTree.Element:
-    """XML has no way to hold most control characters."""
+    """An element with control characters escaped, since XML cannot hold most of them."""
     element = ElementTree.Element(tag, {name: printable(str(value)) for name, value in attributes.items()})
     element.text = "\n".join(lines)
     return element

@@ -43,7 +43,7 @@ class RoutingTestRun(NamedTuple):
 
     @property
     def problems(self) -> list[Finding]:
-        """Cases that share a caller share what is wrong with it."""
+        """Each problem once, although cases that share a caller share what is wrong with it."""
         return list(dict.fromkeys([*self.unreadable, *(result.problem for result in self.results if result.problem)]))
 
     def count(self, status: CaseStatus) -> int:

@@ -16,9 +16,9 @@ _LABELS = {
 }
 
 
-def text_lines(trace: Trace, paint: Styler) -> Iterator[str]:
-    yield from (paint(trace.title, Style.BOLD), "")
-    yield from _step_lines(trace.steps, "", paint)
+def text_lines(trace: Trace, styled: Styler) -> Iterator[str]:
+    yield from (styled(trace.title, Style.BOLD), "")
+    yield from _step_lines(trace.steps, "", styled)
     yield ""
     alike = defaultdict[Outcome, list[Outcome]](list)
     for outcome in trace.outcomes:
@@ -26,7 +26,7 @@ def text_lines(trace: Trace, paint: Styler) -> Iterator[str]:
     for first, group in alike.items():
         share = f"{percent(sum(outcome.share for outcome in group)):>6}  " if len(alike) > 1 else ""
         text = summary(first._replace(pod=some([outcome.pod for outcome in group if outcome.pod])))
-        yield share + paint(text, Style.RED if first.has_failed else Style.GREEN)
+        yield share + styled(text, Style.RED if first.has_failed else Style.GREEN)
 
 
 def summary(outcome: Outcome) -> str:
@@ -44,15 +44,15 @@ def summary(outcome: Outcome) -> str:
     return f"Reaches {outcome.pod} on port {outcome.port}" + (f" ({', '.join(details)})" if details else "")
 
 
-def _step_lines(steps: Iterable[Step], indent: str, paint: Styler) -> Iterator[str]:
+def _step_lines(steps: Iterable[Step], indent: str, styled: Styler) -> Iterator[str]:
     for step in steps:
-        label = paint(*_LABELS[step.mark]) if step.mark in _LABELS else ""
-        yield f"{indent}{paint(step.stage.ljust(_STAGE_WIDTH), Style.BOLD)}{label}{printable(step.text)}"
+        label = styled(*_LABELS[step.mark]) if step.mark in _LABELS else ""
+        yield f"{indent}{styled(step.stage.ljust(_STAGE_WIDTH), Style.BOLD)}{label}{printable(step.text)}"
         margin = indent + " " * (_STAGE_WIDTH + 2)
-        yield from (margin + paint(str(source), Style.DIM) for source in step.sources)
+        yield from (margin + styled(str(source), Style.DIM) for source in step.sources)
         if step.hint:
-            yield f"{margin}{paint('hint:', Style.BOLD)} {printable(step.hint)}"
-        yield from _step_lines(step.steps, indent + "|  ", paint)
+            yield f"{margin}{styled('hint:', Style.BOLD)} {printable(step.hint)}"
+        yield from _step_lines(step.steps, indent + "|  ", styled)
 
 
 def as_document(trace: Trace) -> dict[str, object]:
