@@ -27,7 +27,10 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 def parse_options():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    add, names = parser.add_argument, ["table", *dict.fromkeys(each.name.partition("-")[0] for each in SCENARIOS)]
+    add, names = (
+        parser.add_argument,
+        ["table", *dict.fromkeys(scenario.name.partition("-")[0] for scenario in SCENARIOS)],
+    )
     add("names", nargs="*", metavar="SCENARIO", help=f"{', '.join(names)} (default: all)")
     add("--scale", type=command.positive, default=1.0, help="multiplies the numbers of services and proxies")
     add("--changes", type=int, metavar="N", help="how many changes of each kind are timed")
@@ -41,7 +44,7 @@ def parse_options():
     )
     add("--keep-status", action="store_true", help="leave the statuses of earlier scenarios: quicker, but unfair")
     options = command.parse(parser, "bench")
-    if unknown := [word for word in options.names if not any(each.is_named(word) for each in SCENARIOS)]:
+    if unknown := [word for word in options.names if not any(scenario.is_named(word) for scenario in SCENARIOS)]:
         parser.error(f"there is no scenario {unknown[0]}; choose from {', '.join(names)}")
     if options.scale > 10 or (options.changes is not None and options.changes < 1):
         parser.error("--scale must be at most 10, and --changes at least 1")

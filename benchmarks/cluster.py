@@ -86,7 +86,7 @@ class Cluster:
     async def items(self, path):
         found = await self.call("GET", path)
         kind = {"apiVersion": found["apiVersion"], "kind": found["kind"].removesuffix("List")}
-        return [kind | each for each in found["items"]]
+        return [kind | item for item in found["items"]]
 
     async def watch(self, path, on_write):
         """Calls `on_write` whenever something in this collection is written, until cancelled."""

@@ -83,8 +83,8 @@ async def measure(bench, _name, size):
     shift["spec"]["http"][1] = {"route": [objects.to("s0", subset, weight=50) for subset in ("v1", "v2")]}
     caller = world.pod(size.services - 1, 1)
     question = f"{caller.name}.{caller.namespace}", f"http://s0.n0:{world.PORT}/", _write(folder / "shift.yaml", shift)
-    mesh = [each for service in range(size.services) for each in world.objects_of(service)]
-    wide = [_write(folder / "mesh.yaml", *(each for each in mesh if each["kind"] != "EndpointSlice"))]
+    mesh = [manifest for service in range(size.services) for manifest in world.objects_of(service)]
+    wide = [_write(folder / "mesh.yaml", *(manifest for manifest in mesh if manifest["kind"] != "EndpointSlice"))]
     for shape, paths in (("wide", wide), ("scoped", [*wide, _write(folder / "scope.yaml", world.SCOPE)])):
         await time_all(f"{shape}_files", *question, paths=paths)
         await bench.world.prepare(size.services, scoped=shape == "scoped", mutual_tls=True, keep_status=True)

@@ -23,7 +23,7 @@ async def installed_server(cluster, program):
     """Yields the server once it listens, and the CA bundle that its proxies trust."""
     await in_parallel(cluster.put, _documents("rbac.yaml"))
     token = await cluster.token(SYSTEM, "meshctl")
-    [deployment] = (each for each in _documents("control-plane.yaml") if each["kind"] == "Deployment")
+    [deployment] = (document for document in _documents("control-plane.yaml") if document["kind"] == "Deployment")
     arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
     async with contextlib.aclosing(servers.start_meshctl(cluster, program, arguments, token)) as server:
         await server.listening(XDS_TLS)
@@ -36,7 +36,7 @@ async def installed_server(cluster, program):
 
 def accounts_of(pods):
     names = dict.fromkeys((pod.account, pod.namespace) for pod in pods)
-    return [objects.manifest("v1", "ServiceAccount", *each) for each in names]
+    return [objects.manifest("v1", "ServiceAccount", *name) for name in names]
 
 
 async def tokens_of(cluster, pods):

@@ -130,7 +130,7 @@ class Bench:
         while time.monotonic() < deadline:
             live = await self.cluster.call("GET", path_of(edited))
             conditions = live.get("status", {}).get("conditions", ())
-            if any(each.get("observedGeneration") == live["metadata"]["generation"] for each in conditions):
+            if any(condition.get("observedGeneration") == live["metadata"]["generation"] for condition in conditions):
                 return
             await asyncio.sleep(0.2)
         raise Failure("the status of an edited rule was not written")

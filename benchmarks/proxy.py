@@ -23,10 +23,12 @@ RETRY_SECONDS = 0.5
 def _route_tables(listener):
     parsed = Listener.FromString(listener)
     configs = (
-        each.typed_config for chain in (*parsed.filter_chains, parsed.default_filter_chain) for each in chain.filters
+        network_filter.typed_config
+        for chain in (*parsed.filter_chains, parsed.default_filter_chain)
+        for network_filter in chain.filters
     )
-    managers = (each.value for each in configs if each.type_url.endswith(".HttpConnectionManager"))
-    return {HttpConnectionManager.FromString(each).rds.route_config_name for each in managers} - {""}
+    managers = (config.value for config in configs if config.type_url.endswith(".HttpConnectionManager"))
+    return {HttpConnectionManager.FromString(manager).rds.route_config_name for manager in managers} - {""}
 
 
 class Proxy:
@@ -83,7 +85,7 @@ class Proxy:
             if kind == LDS:
                 self._take_listeners(response)
             elif missing := self._missing[kind]:
-                missing.difference_update([each.name for each in response.resources])
+                missing.difference_update([resource.name for resource in response.resources])
             self._send(kind, response_nonce=response.nonce)
         if self._cluster_nonces and not (self._missing[EDS] or self._missing[SDS]):
             self._finish_warming()
@@ -93,20 +95,20 @@ class Proxy:
 
     def _take_clusters(self, response):
         uses_eds, resources = self._fleet.uses_eds, response.resources
-        names = [each.name for each in resources]
+        names = [resource.name for resource in resources]
         if unknown := set(names).difference(uses_eds):
-            for each in resources:
-                if each.name in unknown:
-                    uses_eds[each.name] = Cluster.FromString(each.resource.value).type == Cluster.EDS
+            for resource in resources:
+                if resource.name in unknown:
+                    uses_eds[resource.name] = Cluster.FromString(resource.resource.value).type == Cluster.EDS
         self._subscribe(EDS, self.subscribed[EDS].union(filter(uses_eds.get, names)) - {*response.removed_resources})
         if self._token:
             self._subscribe(SDS, SECRETS)
 
     def _take_listeners(self, response):
         tables = (self._tables_of or {}) | {
-            each.name: _route_tables(each.resource.value) for each in response.resources
+            resource.name: _route_tables(resource.resource.value) for resource in response.resources
         }
-        self._tables_of = {name: each for name, each in tables.items() if name not in response.removed_resources}
+        self._tables_of = {name: routes for name, routes in tables.items() if name not in response.removed_resources}
         self._subscribe(RDS, set().union(*self._tables_of.values()))
 
     def _subscribe(self, kind, names):

@@ -38,7 +38,7 @@ def _family(pid):
     for path in Path(f"/proc/{pid}/task").glob("*/children"):
         with contextlib.suppress(OSError):  # The thread has just ended.
             children += path.read_text().split()
-    return [pid, *(each for child in children for each in _family(int(child)))]
+    return [pid, *(descendant for child in children for descendant in _family(int(child)))]
 
 
 class Process:
@@ -62,7 +62,7 @@ class Process:
         """VmRSS is resident memory, and VmHWM its peak."""
         self.check()
         statuses = (Path(f"/proc/{pid}/status").read_text() for pid in _family(self._process.pid))
-        return sum(int(each.split(f"{field}:")[1].split()[0]) for each in statuses) / 1024
+        return sum(int(status.split(f"{field}:")[1].split()[0]) for status in statuses) / 1024
 
     async def listening(self, port):
         while time.perf_counter() < self.started + 120:

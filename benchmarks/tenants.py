@@ -14,7 +14,7 @@ class Tenant:
     def __init__(self, number, key_pair):
         self.name, self._key_pair = f"t{number}", key_pair
         self._port, self._host = 20_000 + number % 40_000, f"t{number}.example.com"
-        self._addresses = [str(_ADDRESSES[8 * number + each]) for each in range(1, 6)]
+        self._addresses = [str(_ADDRESSES[8 * number + offset]) for offset in range(1, 6)]
         name, (first, second, third, *_) = self.name, self._addresses
         self.sidecars = [
             Pod(f"{name}-{version}", name, address, {"app": name, "version": f"{name}-{version}", **INJECTED})

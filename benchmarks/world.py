@@ -56,7 +56,7 @@ def pod(service, version):
 
 def spread_pods(services, count):
     """So many pods, from all over the mesh."""
-    numbers = (each * 2 * services // count for each in range(count))
+    numbers = (number * 2 * services // count for number in range(count))
     return [pod(number // 2, number % 2 + 1) for number in numbers]
 
 
@@ -105,8 +105,10 @@ class World:
             collection("v1", "ConfigMap") + "?fieldSelector=metadata.namespace!=kube-system"
         )
         await in_parallel(cluster.delete, leftovers)
-        for path in () if keep_status else (*RULES, *POLICIES):
-            await in_parallel(self._clear_status, [each for each in await cluster.items(path) if "status" in each])
+        if keep_status:
+            return
+        for path in (*RULES, *POLICIES):
+            await in_parallel(self._clear_status, [item for item in await cluster.items(path) if "status" in item])
 
     def will_edit(self, services):
         self._edited.update(services)
@@ -116,8 +118,8 @@ class World:
         added = range(self.services, services)
         first = [objects.manifest("v1", "Node", "node-a", None), namespace(SYSTEM)]
         first += map(namespace, {namespace_of(service) for service in added})
-        await in_parallel(lambda each: self.cluster.create(each, tolerate=[409]), first)
-        await in_parallel(self.cluster.create, (each for service in added for each in objects_of(service)))
+        await in_parallel(lambda manifest: self.cluster.create(manifest, tolerate=[409]), first)
+        await in_parallel(self.cluster.create, (manifest for service in added for manifest in objects_of(service)))
         self.services = services
 
     async def _restore(self, service):

@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 
 
 class SecurityOptions(NamedTuple):
-    """With these, the control plane is a CA and serves authenticated proxies."""
+    """The options of `--xds-tls`. With these, the control plane is a CA and serves authenticated proxies."""
 
     xds: Address
     certificate_lifetime: timedelta
@@ -85,6 +85,8 @@ def _server_names(namespace: str, addresses: Sequence[Address]) -> list[str]:
 
 
 class ControlPlane:
+    """`meshctl serve`: one replica of the control plane."""
+
     def __init__(self, options: ServerOptions) -> None:
         self._options = options
         self._source = FileSource(options.config) if options.config else KubeClient(options.kubeconfig, options.context)
@@ -106,12 +108,12 @@ class ControlPlane:
             may_rotate=lambda: not self._staleness(),
             tracks_acks=not options.config,
         )
-        self._trust: CaManager | None = None
+        self._ca: CaManager | None = None
         self._has_started = False
         metrics.READY.set_function(lambda: not self._obstacles())
 
     def _obstacles(self) -> list[str]:
-        found = [*self._committer.obstacles, *filter(None, [self._trust.obstacle if self._trust else ""])]
+        found = [*self._committer.obstacles, *filter(None, [self._ca.obstacle if self._ca else ""])]
         return found or ([] if self._has_started else ["it is starting"])
 
     def _staleness(self) -> float:
@@ -151,43 +153,45 @@ class ControlPlane:
                     await committer.ready.wait()
                     tasks.create_task(self._balance(None, None))
                 else:
-                    reports = self._follow_cluster(source, tasks)
-                    trust = options.security and await self._serve_securely(source, options.security, tasks, stack)
-                    lease = Lease(source, options.namespace, options.replica, has_ca=bool(trust))
+                    balancer_status = self._follow_cluster(source, tasks)
+                    ca = options.security and await self._serve_securely(source, options.security, tasks, stack)
+                    lease = Lease(source, options.namespace, options.replica, has_ca=bool(ca))
                     metrics.LEADER.set_function(lambda: lease.is_held)
-                    # A leader with a partial world would remove what is still wanted, and keep out a ready replica.
+                    # A leader that lacks objects would remove what is still wanted, and keep out a ready replica.
                     await committer.ready.wait()
-                    tasks.create_task(lease.run(lambda: self._lead(source, trust, reports)))
+                    tasks.create_task(lease.run(lambda: self._lead(source, ca, balancer_status)))
                 tasks.create_task(memory.collect_garbage(lambda: self._ads.activity))
                 self._has_started = True
                 log.info("ready")
 
-    async def _lead(self, client: KubeClient, trust: CaManager | None, reports: BalancerReporter) -> None:
+    async def _lead(self, client: KubeClient, ca: CaManager | None, balancer_status: BalancerReporter) -> None:
         async with asyncio.TaskGroup() as tasks:
-            if trust:
-                tasks.create_task(CaBundlePublisher(client, trust).run())
-            tasks.create_task(self._balance(client, reports))
+            if ca:
+                tasks.create_task(CaBundlePublisher(client, ca).run())
+            tasks.create_task(self._balance(client, balancer_status))
 
-    async def _balance(self, client: KubeClient | None, reports: BalancerReporter | None) -> None:
+    async def _balance(self, client: KubeClient | None, balancer_status: BalancerReporter | None) -> None:
         injection = self._options.injection
         installation = Installation(client, self._options.namespace, injection.image if injection else "")
-        supervisor = Supervisor(self._committer.compiler.db, installation, reports.wake if reports else lambda: None)
+        supervisor = Supervisor(
+            self._committer.compiler.db, installation, balancer_status.wake if balancer_status else lambda: None
+        )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(supervisor.run())
-            if reports:
-                tasks.create_task(reports.run(supervisor.state))
+            if balancer_status:
+                tasks.create_task(balancer_status.run(supervisor.state))
 
     def _follow_cluster(self, client: KubeClient, tasks: asyncio.TaskGroup) -> BalancerReporter:
         options, committer = self._options, self._committer
         idle = functools.partial(wait_until_idle, lambda: self._ads.activity, MAX_IDLE_WAIT_SECONDS)
         writer = StatusWriter(client, metrics.count_status_write, idle)
         reporter = StatusReporter(writer, Replicas(client, options.namespace, options.replica), committer, self._ads)
-        reports = BalancerReporter(writer, committer.compiler)
+        balancer_status = BalancerReporter(writer, committer.compiler)
 
-        def committed(outcome: CommitResult) -> None:
-            reporter.committed(outcome)
-            if outcome.appeared or outcome.cleared:
-                reports.wake()
+        def committed(result: CommitResult) -> None:
+            reporter.committed(result)
+            if result.appeared or result.cleared:
+                balancer_status.wake()
 
         committer.on_commit = committed
         # Secrets are only ever sent over TLS, so without it there is no call to read them.
@@ -197,26 +201,28 @@ class ControlPlane:
         tasks.create_task(watcher.run(committer.publish, committer.open))
         tasks.create_task(reporter.run())
         tasks.create_task(writer.run())
-        return reports
+        return balancer_status
 
     async def _serve_securely(
         self, client: KubeClient, security: SecurityOptions, tasks: asyncio.TaskGroup, stack: AsyncExitStack
     ) -> CaManager:
         namespace, injection = self._options.namespace, self._options.injection
-        trust = self._trust = CaManager(client, namespace)
+        ca = self._ca = CaManager(client, namespace)
         reviewer = TokenReviewer(client, metrics.UNREVIEWED_TOKENS.inc)
         tasks.create_task(reviewer.run())
         tasks.create_task(AccessReviews(client, self._committer.compiler.db, self._committer.publish).run())
-        tasks.create_task(trust.run())
-        await trust.ready.wait()
-        metrics.ROOT_EXPIRY.set_function(lambda: trust.authority.root_expires_at.timestamp())
-        metrics.SIGNER_EXPIRY.set_function(lambda: trust.authority.expires_at.timestamp())
+        tasks.create_task(ca.run())
+        await ca.ready.wait()
+        metrics.ROOT_EXPIRY.set_function(lambda: ca.authority.root_expires_at.timestamp())
+        metrics.SIGNER_EXPIRY.set_function(lambda: ca.authority.expires_at.timestamp())
         addresses = [security.xds, *([injection.address] if injection else [])]
-        certificate = ServerCertificate(trust, _server_names(namespace, addresses))
+        certificate = ServerCertificate(ca, _server_names(namespace, addresses))
         stack.callback(certificate.close)
-        feeder = TokenAuthenticator(self._committer, reviewer, trust, security.certificate_lifetime)
-        await listen_grpc(stack, security.xds, "--xds-tls", [self._ads.handler(feeder)], certificate.grpc_credentials())
+        authenticator = TokenAuthenticator(self._committer, reviewer, ca, security.certificate_lifetime)
+        await listen_grpc(
+            stack, security.xds, "--xds-tls", [self._ads.handler(authenticator)], certificate.grpc_credentials()
+        )
         if injection:
             template = Template(injection.image, injection.envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}")
             await listen_http(stack, injection.address, "--webhooks", webhook_app(template), certificate.https)
-        return trust
+        return ca

@@ -98,8 +98,9 @@ def configure(level: str, as_json: bool) -> None:
 
 
 class LogStream(io.TextIOBase):
-    """A thread writes to the descriptor. Lines that do not fit behind a slow reader, or cannot be written, are dropped.
+    """A standard error that never makes its writers wait.
 
+    A thread writes to the descriptor. Lines that do not fit behind a slow reader, or cannot be written, are dropped.
     `on_drop` is told how many, and `describe_drops` words a line that says so once there is a reader again.
     """
 

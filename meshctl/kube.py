@@ -41,9 +41,11 @@ class PodRef(NamedTuple):
     @classmethod
     def of(cls, pod: Object) -> "PodRef":
         """The init container of a node's Envoy ends with the token for its admin API as its message."""
-        ends = (each.get("state", {}).get("terminated", {}) for each in pod["status"].get("initContainerStatuses", ()))
+        ends = (
+            status.get("state", {}).get("terminated", {}) for status in pod["status"].get("initContainerStatuses", ())
+        )
         is_nodes = pod["metadata"].get("labels", {}).get(PROXY_LABEL) == "node"
-        tokens = (each["message"] for each in ends if is_nodes and re.fullmatch("[0-9a-f]+", each.get("message", "")))
+        tokens = (end["message"] for end in ends if is_nodes and re.fullmatch("[0-9a-f]+", end.get("message", "")))
         return cls(pod["metadata"]["name"], pod["metadata"]["namespace"], next(tokens, ""))
 
     def __str__(self) -> str:
@@ -51,6 +53,8 @@ class PodRef(NamedTuple):
 
 
 class KubeCluster:
+    """The cluster of a kubeconfig's context. Its methods raise `CommandError`."""
+
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._access = load_kubeconfig(kubeconfig, context)
         self._client = BlockingClient(self._access, TIMEOUT_SECONDS)
@@ -214,14 +218,17 @@ def _within_timeout(function: Callable[[], T]) -> T:
 
 def is_running(pod: Object) -> bool:
     # A native sidecar that waits for its configuration keeps the pod Pending, just when one wants to look at it.
-    starting = any("running" in each.get("state", {}) for each in pod["status"].get("initContainerStatuses", ()))
+    starting = any("running" in status.get("state", {}) for status in pod["status"].get("initContainerStatuses", ()))
     return pod["status"].get("phase") == "Running" or (pod["status"].get("phase") == "Pending" and starting)
 
 
 def pod_state(pod: Object) -> str:
     status = pod["status"]
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    reasons = [status.get("reason"), *(each.get("state", {}).get("waiting", {}).get("reason") for each in containers)]
+    reasons = [
+        status.get("reason"),
+        *(container.get("state", {}).get("waiting", {}).get("reason") for container in containers),
+    ]
     reason = next(filter(None, reasons), None)
     return f"{status.get('phase', 'Unknown')}{f' ({reason})' if reason else ''}"
 
@@ -235,7 +242,7 @@ def belongs_to_deployment(pod: Object, deployment: str) -> bool:
 
 def has_condition(resource: Object, name: str) -> bool:
     conditions = resource.get("status", {}).get("conditions") or ()
-    return any((each["type"], each["status"]) == (name, "True") for each in conditions)
+    return any((condition["type"], condition["status"]) == (name, "True") for condition in conditions)
 
 
 def _preference(pod: Object) -> tuple[bool, bool, bool, str]:

@@ -23,9 +23,12 @@ _CLOCK_SKEW = timedelta(minutes=5)
 
 
 class CaSecret(Value, frozen=True):
-    """A Secret with no signer only adds roots to trust, which is the first step in replacing one."""
+    """What a CA's Secret holds.
 
-    roots: bytes
+    A Secret with no signer only adds to the CA bundle, which is the first step in replacing a root.
+    """
+
+    ca_bundle: bytes
     signer: KeyPair | None
 
 
@@ -127,25 +130,35 @@ def _general_name(name: str) -> x509.GeneralName:
 
 
 def _constrains_addresses(certificate: x509.Certificate) -> bool:
-    found = (each.value for each in certificate.extensions if isinstance(each.value, x509.NameConstraints))
-    subtrees = (name for each in found for name in (*(each.permitted_subtrees or ()), *(each.excluded_subtrees or ())))
+    found = (
+        extension.value for extension in certificate.extensions if isinstance(extension.value, x509.NameConstraints)
+    )
+    subtrees = (
+        name
+        for constraints in found
+        for name in (*(constraints.permitted_subtrees or ()), *(constraints.excluded_subtrees or ()))
+    )
     return any(isinstance(name, x509.IPAddress) for name in subtrees)
 
 
 class Authority:
+    """A CA that signs certificates, with the CA bundle that verifies them."""
+
     def __init__(self, signer: KeyPair, bundles: Sequence[bytes]) -> None:
         self.signer = signer
-        self.roots = pem.encode_certificates(pem.certificates(b"".join(bundles)))
+        self.ca_bundle = pem.encode_certificates(pem.certificates(b"".join(bundles)))
         self._key = pem.private_key(signer.key)
         self._chain = pem.certificates(signer.chain)
         anchors = [
-            root for root in pem.certificates(self.roots) if any(_has_issued(root, each) for each in self._chain)
+            root
+            for root in pem.certificates(self.ca_bundle)
+            if any(_has_issued(root, certificate) for certificate in self._chain)
         ]
         self.root_expires_at = max(root.not_valid_after_utc for root in anchors)
         # Envoy refuses any certificate with an address under such a CA.
         self._may_name_addresses = not any(map(_constrains_addresses, (*self._chain, *anchors)))
-        self.starts_at = max(each.not_valid_before_utc for each in self._chain)
-        self.expires_at = min(self.root_expires_at, *(each.not_valid_after_utc for each in self._chain))
+        self.starts_at = max(certificate.not_valid_before_utc for certificate in self._chain)
+        self.expires_at = min(self.root_expires_at, *(certificate.not_valid_after_utc for certificate in self._chain))
 
     def issue(self, names: Sequence[str], now: datetime, lifetime: timedelta) -> Issued:
         """A new key, and a certificate for these URIs, DNS names or addresses."""
@@ -153,7 +166,7 @@ class Authority:
         until = min(now + lifetime, self.expires_at)
         purposes = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
         wanted = map(_general_name, names)
-        allowed = [each for each in wanted if self._may_name_addresses or not isinstance(each, x509.IPAddress)]
+        allowed = [name for name in wanted if self._may_name_addresses or not isinstance(name, x509.IPAddress)]
         builder = (
             _builder(key, now, until, is_ca=False)
             .subject_name(x509.Name([]))

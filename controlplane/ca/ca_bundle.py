@@ -54,16 +54,18 @@ _KINDS = (
 
 
 class CaBundlePublisher:
-    def __init__(self, client: KubeClient, trust: CaManager) -> None:
-        self._client, self._trust = client, trust
+    """Keeps the CA bundle in a ConfigMap of every namespace, and in the webhooks' configurations."""
+
+    def __init__(self, client: KubeClient, ca: CaManager) -> None:
+        self._client, self._ca = client, ca
         self._objects: dict[ObjectKey, Any] = {}
         self._changed = asyncio.Event()
         self._complaints: set[str] = set()
 
     async def run(self) -> None:
         listed = asyncio.Event()
-        await self._trust.ready.wait()
-        self._trust.listeners.add(self._changed.set)
+        await self._ca.ready.wait()
+        self._ca.listeners.add(self._changed.set)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(KubernetesSource(self._client, _KINDS).run(self._publish, listed.set))
@@ -75,7 +77,7 @@ class CaBundlePublisher:
                         async with asyncio.timeout(None if all(succeeded) else RETRY_SECONDS):
                             await self._changed.wait()
         finally:
-            self._trust.listeners.discard(self._changed.set)
+            self._ca.listeners.discard(self._changed.set)
 
     def _publish(self, changes: Changes) -> None:
         for key, parsed in changes.items():
@@ -85,10 +87,10 @@ class CaBundlePublisher:
         self._changed.set()
 
     def _writes(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
-        roots = self._trust.authority.roots
-        data, encoded = {ENTRY: roots.decode()}, base64.b64encode(roots).decode()
+        bundle = self._ca.authority.ca_bundle
+        data, encoded = {ENTRY: bundle.decode()}, base64.b64encode(bundle).decode()
         for key, value in self._objects.items():
-            if key.kind in _WEBHOOKS and any(bundle != encoded for bundle in value.values()):
+            if key.kind in _WEBHOOKS and any(stored != encoded for stored in value.values()):
                 hooks = [{"name": name, "clientConfig": {"caBundle": encoded}} for name in value]
                 yield "PATCH", api_path(_ADMISSION, _WEBHOOKS[key.kind].plural, name=key.name), {"webhooks": hooks}
             elif key.is_a(NAMESPACE) and value:
@@ -113,6 +115,6 @@ class CaBundlePublisher:
 
 
 def system_ca_bundle() -> bytes:
-    """As PEM. Proxies are sent these, because Envoy refuses a cluster that names a file which its image lacks."""
+    """This machine's CAs as PEM. Proxies are sent them, as Envoy refuses a cluster that names a file which it lacks."""
     roots = ssl.create_default_context().get_ca_certs(binary_form=True)
     return "".join(map(ssl.DER_cert_to_PEM_cert, sorted(roots))).encode()

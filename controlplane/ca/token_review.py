@@ -22,7 +22,7 @@ KEYS_SECONDS, KEYS_RETRY_SECONDS = 300.0, 10.0
 
 
 class Unreviewable(Exception):
-    pass
+    """Nothing can say for now whether a token is valid."""
 
 
 class TokenReviewer:

@@ -21,7 +21,7 @@ _NOT_IN_FORCE = "it has expired, or is not valid yet"
 
 
 class Unauthenticated(Exception):
-    pass
+    """A token is not valid for a pod of this cluster."""
 
 
 def review_request(token: str) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class _PodBinding(msgspec.Struct):
 
 
 class _PodClaims(msgspec.Struct):
-    """PyJWT checks `exp` and `nbf` only if a token has them."""
+    """The claims that a pod's token must have. PyJWT checks `exp` and `nbf` only if a token has them."""
 
     exp: int
     nbf: int

@@ -46,7 +46,10 @@ def _invalidity(authority: Authority) -> str:
 
 
 class CaManager:
-    """The operator's `cacerts` signs if it can, and otherwise our own Secret. The roots of both are trusted."""
+    """The CA in force, and the certificates that follow it.
+
+    The operator's `cacerts` signs if it can, and otherwise our own Secret. The CA bundle has the roots of both.
+    """
 
     def __init__(self, client: KubeClient, namespace: str) -> None:
         self.ready = asyncio.Event()
@@ -148,15 +151,20 @@ class CaManager:
                 log.error("the CA's Secret is gone; it keeps signing until meshctl restarts, and then is made anew")
             self._unadopted = "there is no Secret with a CA yet"
             return self.ready.is_set()
-        authority = Authority(signer, [secret.roots for secret in usable])
+        authority = Authority(signer, [secret.ca_bundle for secret in usable])
         if invalidity := _invalidity(authority):
             validity = {"starts": authority.starts_at, "expires": authority.expires_at}
             log.error("%s; nothing changes", invalidity, extra=validity)
             self._unadopted, self._untimely = invalidity, authority
-        elif not self.ready.is_set() or (signer, authority.roots) != (self.authority.signer, self.authority.roots):
+        elif not self.ready.is_set() or (signer, authority.ca_bundle) != (
+            self.authority.signer,
+            self.authority.ca_bundle,
+        ):
             self.authority = authority
             self.ready.set()
-            log.info("using a CA", extra={"expires": authority.expires_at, "roots": authority.roots.count(b"BEGIN")})
+            log.info(
+                "using a CA", extra={"expires": authority.expires_at, "roots": authority.ca_bundle.count(b"BEGIN")}
+            )
             for listener in self.listeners:
                 self.call_in_turn(listener)
         return True
@@ -177,38 +185,37 @@ class CaManager:
 
 
 class RotatingCertificate:
-    """Renewed when half of its life is over, and at once when the CA changes. `on_change` also follows the roots.
+    """A certificate that is kept valid.
 
+    Renewed when half of its life is over, and at once when the CA changes. `on_change` also follows the CA bundle.
     After a step of the clock, nothing tells whether the peers' clocks have stepped too. So it is made valid by both.
     """
 
-    def __init__(
-        self, trust: CaManager, names: Sequence[str], lifetime: timedelta, on_change: Callable[[], None]
-    ) -> None:
-        self._trust, self._names, self._lifetime, self._on_change = trust, names, lifetime, on_change
+    def __init__(self, ca: CaManager, names: Sequence[str], lifetime: timedelta, on_change: Callable[[], None]) -> None:
+        self._ca, self._names, self._lifetime, self._on_change = ca, names, lifetime, on_change
         now = datetime.now(UTC)
         self._issue(now, now + lifetime)
-        trust.listeners.add(self.refresh)
-        trust.certificates.add(self)
+        ca.listeners.add(self.refresh)
+        ca.certificates.add(self)
 
     def close(self) -> None:
-        self._trust.listeners.discard(self.refresh)
-        self._trust.certificates.discard(self)
+        self._ca.listeners.discard(self.refresh)
+        self._ca.certificates.discard(self)
 
     def is_due(self, now: datetime) -> bool:
         return not self._issued_at <= now < self._renew_at
 
     def refresh(self) -> None:
         now = datetime.now(UTC)
-        if not self._trust.obstacle and (self.is_due(now) or self._trust.authority.signer != self._signer):
+        if not self._ca.obstacle and (self.is_due(now) or self._ca.authority.signer != self._signer):
             until = now + self._lifetime
             has_stepped_back = now < self._starts_at
             self._issue(now, max(until, self._expires_at) if has_stepped_back else until)
         self._on_change()
 
     def _issue(self, now: datetime, until: datetime) -> None:
-        authority = self._trust.authority
-        self._signer, self._issued_at, self._starts_at = authority.signer, now, now - self._trust.steps_ahead()
+        authority = self._ca.authority
+        self._signer, self._issued_at, self._starts_at = authority.signer, now, now - self._ca.steps_ahead()
         self.key_pair, self._expires_at = authority.issue(self._names, self._starts_at, until - self._starts_at)
         # Near the CA's own end lifetimes shrink to nothing, and renewing ever faster would not help.
         life = min(self._expires_at - now, self._lifetime)

@@ -19,7 +19,7 @@ _FOLDERS = {name: f"/etc/meshctl/{name}" for name in ("proxy", "roots", "token")
 _BOOTSTRAP = f"{_FOLDERS['proxy']}/bootstrap.json"
 # A connection that a policy now refuses lasts this long. Envoy acts on it, and the bootstrap tells the control plane.
 _DRAIN_TIME = ("--drain-time-s", "10")
-_ROOTS_KEY = "root-cert.pem"
+_CA_BUNDLE_KEY = "root-cert.pem"
 # The image has no HTTP client but bash. Outbound listeners stay as they are, for the application's last calls.
 _DRAIN = (
     f"exec 3<>/dev/tcp/127.0.0.1/{ports.PROXY_ADMIN} && "
@@ -42,7 +42,7 @@ def init_container(
 ) -> Object:
     flags = [
         f"--xds-address={template.xds_address}",
-        f"--xds-ca={_FOLDERS['roots']}/{_ROOTS_KEY}",
+        f"--xds-ca={_FOLDERS['roots']}/{_CA_BUNDLE_KEY}",
         f"--xds-token={_FOLDERS['token']}/token",
         f"--bootstrap={_BOOTSTRAP}",
         "=".join(_DRAIN_TIME),

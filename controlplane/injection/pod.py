@@ -29,7 +29,7 @@ def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_ou
     """The pod or pod template with a sidecar, or unchanged if it should have none. The argument is not modified."""
     metadata, spec = mapping(pod, "metadata"), _copy(mapping(pod, "spec"))
     labels, annotations = texts(metadata, "labels"), texts(metadata, "annotations")
-    names = {text(each, "name") for key in ("initContainers", "containers") for each in objects(spec, key)}
+    names = {text(container, "name") for key in ("initContainers", "containers") for container in objects(spec, key)}
     if _opts_out(labels, annotations) or labels.get(PROXY_LABEL) == "gateway" or _is_injected(names):
         return Injection(pod)
     if obstacle := _obstacle(spec, names):
@@ -39,7 +39,10 @@ def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_ou
     settings = read_settings(annotations)
     warnings = [*without_effect(annotations), *_clashes(spec)]
     own_init = objects(spec, "initContainers")
-    long_running = [*objects(spec, "containers"), *(each for each in own_init if each.get("restartPolicy") == "Always")]
+    long_running = [
+        *objects(spec, "containers"),
+        *(container for container in own_init if container.get("restartPolicy") == "Always"),
+    ]
     probed = long_running if settings.rewrite_probes else []
     probes = [probe for container in probed for probe in rewrite_probes(container, settings, warnings)]
     _delay_shutdown(spec, settings)
@@ -97,8 +100,8 @@ def _check_names(spec: Object, names: set[str]) -> None:
     for name in sorted(names):
         if not re.fullmatch("[-a-z0-9]{1,63}", name):
             raise InjectionError(f"{name!r:.80} is not a container name: up to 63 lower-case letters, digits and '-'")
-    own_volumes = {text(each, "name") for each in objects(spec, "volumes")}
-    taken = (names & {INIT_CONTAINER}) | (own_volumes & {each["name"] for each in containers.volumes()})
+    own_volumes = {text(volume, "name") for volume in objects(spec, "volumes")}
+    taken = (names & {INIT_CONTAINER}) | (own_volumes & {volume["name"] for volume in containers.volumes()})
     if taken:
         raise InjectionError(f"the sidecar needs the name {min(taken)}: rename the pod's own container or volume")
 
@@ -122,7 +125,9 @@ def _delay_shutdown(spec: Object, settings: Settings) -> None:
         seconds = min(_DEFAULT_DRAIN_SECONDS, grace // 2)
     elif seconds > max(grace, 0):
         raise InjectionError(f"annotation {DRAIN_SECONDS}: {seconds} is more than the pod's grace period of {grace} s")
-    for container in objects(spec, "containers") if seconds > 0 else ():
+    if seconds <= 0:
+        return
+    for container in objects(spec, "containers"):
         lifecycle = mapping(container, "lifecycle")
         if not lifecycle.get("preStop"):
             container["lifecycle"] = lifecycle | {"preStop": {"sleep": {"seconds": seconds}}}
@@ -130,7 +135,7 @@ def _delay_shutdown(spec: Object, settings: Settings) -> None:
 
 def workload_name(metadata: Object) -> str:
     """The name that outlives the pod: its Deployment's or CronJob's, or else its controller's."""
-    owner = next((each for each in objects(metadata, "ownerReferences") if each.get("controller")), None)
+    owner = next((owner for owner in objects(metadata, "ownerReferences") if owner.get("controller")), None)
     if owner is None:
         return text(metadata, "name") or text(metadata, "generateName").rstrip("-.")
     name = text(owner, "name")

@@ -66,7 +66,9 @@ def _handlers(container: Object) -> Iterator[tuple[str, Object, str]]:
 
 def _port(port: object, container: Object) -> int | None:
     if isinstance(port, str):
-        named = (each.get("containerPort") for each in objects(container, "ports") if each.get("name") == port)
+        named = (
+            declared.get("containerPort") for declared in objects(container, "ports") if declared.get("name") == port
+        )
         port = next(named, int(port) if re.fullmatch("[0-9]{1,5}", port) else None)
     return port if type(port) is int else None
 
@@ -77,7 +79,7 @@ def _check(key: str, handler: Object) -> Object:
         return {
             "kind": text(action, "scheme").lower() or "http",
             "path": _request_target(text(action, "path")),
-            "headers": [(text(each, "name"), text(each, "value")) for each in objects(action, "httpHeaders")],
+            "headers": [(text(header, "name"), text(header, "value")) for header in objects(action, "httpHeaders")],
         }
     timeout = whole_number(handler, "timeoutSeconds", 1) or 1
     return {"kind": "grpc" if key == "grpc" else "tcp", "service": text(action, "service"), "timeout": timeout}

@@ -48,5 +48,5 @@ def _seems_to_hold_a_pod(manifest: Object) -> bool:
 
 
 def _selects_on(label: str, selector: Object) -> bool:
-    expressions = [each.get("key") for each in objects(selector, "matchExpressions")]
+    expressions = [expression.get("key") for expression in objects(selector, "matchExpressions")]
     return label in (*selector, *mapping(selector, "matchLabels"), *expressions)

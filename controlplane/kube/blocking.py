@@ -11,7 +11,10 @@ _POOL_SIZE = 16
 
 
 class BlockingClient:
-    """Several threads may share one. A request raises `ApiError` if it is refused, and `OSError` with no answer."""
+    """A client of the API server that waits for each answer.
+
+    Several threads may share one. A request raises `ApiError` if it is refused, and `OSError` with no answer.
+    """
 
     def __init__(self, access: Access, timeout: float) -> None:
         import urllib3

@@ -27,7 +27,10 @@ API_FAILURES = (ApiError, aiohttp.ClientError, OSError, UserError, msgspec.Decod
 
 
 class KubeClient:
-    """Use it in `async with`. After a 401 it loads its credentials again, for the next request."""
+    """An asyncio client of the API server.
+
+    Use it in `async with`. After a 401 it loads its credentials again, for the next request.
+    """
 
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._kubeconfig, self._context = kubeconfig, context

@@ -24,7 +24,10 @@ _WITHOUT_CA = "meshctl.io/without-ca"
 
 
 class Lease:
-    """A replica with no CA publishes no roots and reads no Secrets, so it never stands in for one that has a CA."""
+    """Leader election on a Kubernetes Lease.
+
+    A replica with no CA publishes no CA bundle and reads no Secrets, so it never stands in for one that has a CA.
+    """
 
     def __init__(self, client: KubeClient, namespace: str, holder: str, has_ca: bool) -> None:
         self.is_held = False

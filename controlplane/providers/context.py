@@ -16,7 +16,10 @@ R = TypeVar("R")
 
 
 class BalancerState(NamedTuple):
-    """`reason` is one word in CamelCase. `addresses` go into an Ingress's status, where None keeps what is there."""
+    """What a provider reports of one load balancer.
+
+    `reason` is one word in CamelCase. `addresses` go into an Ingress's status, where None keeps what is there.
+    """
 
     is_programmed: bool
     reason: str = "Programmed"
@@ -25,7 +28,10 @@ class BalancerState(NamedTuple):
 
 
 class Installation(NamedTuple):
-    """With files in place of a cluster there is no `client`. `image` is meshctl's own, if it is known."""
+    """Where the control plane runs.
+
+    With files in place of a cluster there is no `client`. `image` is meshctl's own, if it is known.
+    """
 
     client: KubeClient | None
     namespace: str
@@ -33,6 +39,8 @@ class Installation(NamedTuple):
 
 
 class ProviderContext:
+    """A provider's view of the compiler, and its way to report."""
+
     def __init__(
         self, db: Database, provider: ProviderName, installation: Installation, on_report: Callable[[], None]
     ) -> None:

@@ -52,7 +52,7 @@ class Supervisor:
 
     async def _run(self, provider: ProviderName) -> None:
         def take_report() -> None:
-            for key, state in site.states.items():
+            for key, state in context.states.items():
                 if self.state(provider, key) != state:
                     details = {"object": str(key), "reason": state.reason, "detail": state.message}
                     log.log(
@@ -60,15 +60,15 @@ class Supervisor:
                         "a load balancer has a new state",
                         extra=details,
                     )
-            self._states[provider] = site.states
+            self._states[provider] = context.states
             self._on_report()
 
-        with contextlib.closing(ProviderContext(self._db, provider, self._installation, take_report)) as site:
+        with contextlib.closing(ProviderContext(self._db, provider, self._installation, take_report)) as context:
             try:
-                await importlib.import_module(_MODULES[provider]).run(site)
+                await importlib.import_module(_MODULES[provider]).run(context)
             except Exception as error:
                 is_bug = not isinstance(error, UserError)
                 log.error("a provider has stopped", extra={"provider": provider, "error": str(error)}, exc_info=is_bug)
                 reason = "InternalError" if is_bug else "ProviderFailed"
                 with contextlib.suppress(Exception):  # The bug may be in compiling them.
-                    site.report(dict.fromkeys(site.balancers, BalancerState(False, reason, str(error))))
+                    context.report(dict.fromkeys(context.balancers, BalancerState(False, reason, str(error))))

@@ -43,27 +43,27 @@ class AdsConnection:
         self,
         context: Context,
         node: base_pb2.Node,
-        feed: AuthorizedStream,
+        stream: AuthorizedStream,
         wake: asyncio.Event,
         delta: bool,
         large_writes: LargeWrites,
         on_unsettled: Callable[["AdsConnection"], None] | None,
     ) -> None:
         self._large_writes, self._on_unsettled = large_writes, on_unsettled
-        self.proxy = feed.proxy
-        self.config = feed.config
+        self.proxy = stream.proxy
+        self.config = stream.config
         self.node_id = node.id
         self.envoy_version = envoy_version(node)
         self.delta = delta
         self.connected_at = datetime.now(UTC)
         self._context = context
-        self._feed = feed
+        self._authorized = stream
         self._loop = asyncio.get_running_loop()
         self._wake, self._rate_limiter = wake, PushRateLimiter(self._loop, wake.set)
         self._has_warned = False
         self._polled_at = 0.0
         # After a reconnect Envoy repeats its last nonce, which must not be taken for an answer to one of ours.
-        self._session = Session(feed.snapshot(), delta, nonce_prefix=f"{secrets.token_hex(4)}-")
+        self._session = Session(stream.snapshot(), delta, nonce_prefix=f"{secrets.token_hex(4)}-")
         drains = Drains(drain_seconds(node), is_security_policy)
         self.progress = Progress(self._session, self.config.value, self.config.serial, self._loop.time(), drains)
         self.config.on_change = self._take_change
@@ -82,7 +82,7 @@ class AdsConnection:
     def status(self, kind: ResourceType) -> TypeStatus:
         # While a write is blocked, the session has not been shown the newest snapshot.
         with contextlib.suppress(StreamRefused):
-            self._session.snapshot = self._feed.snapshot()
+            self._session.snapshot = self._authorized.snapshot()
         return self._session.status(kind)
 
     def sent(self) -> dict[ResourceType, list[Resource]]:
@@ -125,7 +125,7 @@ class AdsConnection:
     async def _write(self) -> None:
         self._wake.clear()
         AdsConnection.turns += 1
-        self._session.snapshot, self._session.serial = self._feed.snapshot(), self.config.serial
+        self._session.snapshot, self._session.serial = self._authorized.snapshot(), self.config.serial
         self._polled_at = self._loop.time()
         for response in self._session.poll(self._polled_at):
             parts = response_parts(response, self.delta)
@@ -184,24 +184,24 @@ class AdsService:
 
     def unsettled(self) -> list[AdsConnection]:
         """Those that owe an answer or have rejected something. The rest of the fleet is not looked at."""
-        self._unsettled -= {each for each in self._unsettled if each.progress.is_settled}
+        self._unsettled -= {connection for connection in self._unsettled if connection.progress.is_settled}
         return list(self._unsettled)
 
     async def wait_closed(self) -> None:
         if self._connections:
             await asyncio.wait(self._connections.values(), timeout=1)
 
-    def handler(self, feeder: StreamAuthenticator) -> grpc.GenericRpcHandler:
+    def handler(self, authenticate: StreamAuthenticator) -> grpc.GenericRpcHandler:
         # With no serializers, gRPC passes our ready-made bytes through.
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            name: grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, feeder, delta))
+            name: grpc.stream_stream_rpc_method_handler(functools.partial(self._stream, authenticate, delta))
             for name, delta in (("DeltaAggregatedResources", True), ("StreamAggregatedResources", False))
         }
         return grpc.method_handlers_generic_handler("envoy.service.discovery.v3.AggregatedDiscoveryService", methods)
 
-    async def _stream(self, feeder: StreamAuthenticator, delta: bool, _: object, context: Context) -> None:
+    async def _stream(self, authenticate: StreamAuthenticator, delta: bool, _: object, context: Context) -> None:
         try:
-            await self._admit(feeder, delta, context)
+            await self._admit(authenticate, delta, context)
         except ProtocolError as error:
             metrics.BAD_STREAMS.inc()
             log.warning("ending a stream for a malformed request", extra={"peer": context.peer(), "error": str(error)})
@@ -212,7 +212,7 @@ class AdsService:
             code = error.code if isinstance(error, StreamRefused) else grpc.StatusCode.RESOURCE_EXHAUSTED
             await context.abort(code, str(error))
 
-    async def _admit(self, feeder: StreamAuthenticator, delta: bool, context: Context) -> None:
+    async def _admit(self, authenticate: StreamAuthenticator, delta: bool, context: Context) -> None:
         if (first := await _first_request(context, delta)) is None:
             return
         if first.node is None:
@@ -223,8 +223,8 @@ class AdsService:
         # If headers went with a first response that is never read, gRPC could not end the stream.
         with contextlib.suppress(grpc.aio.InternalError):
             await context.send_initial_metadata(())
-        async with feeder(str(authorization), claimed, wake.set) as feed:
-            connection = AdsConnection(context, first.node, feed, wake, delta, self._large_writes, self._on_unsettled)
+        async with authenticate(str(authorization), claimed, wake.set) as stream:
+            connection = AdsConnection(context, first.node, stream, wake, delta, self._large_writes, self._on_unsettled)
             try:
                 connection.receive(first)
                 del first  # After a reconnect it lists all that the proxy holds, and would last as long as the stream.

@@ -13,9 +13,11 @@ _LIFETIME = timedelta(hours=24)
 
 
 class ServerCertificate:
-    def __init__(self, trust: CaManager, names: Sequence[str]) -> None:
+    """The certificate that the xDS and webhook ports present."""
+
+    def __init__(self, ca: CaManager, names: Sequence[str]) -> None:
         self.https = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._certificate = RotatingCertificate(trust, names, _LIFETIME, self._load)
+        self._certificate = RotatingCertificate(ca, names, _LIFETIME, self._load)
         self._load()
 
     def close(self) -> None:

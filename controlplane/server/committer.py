@@ -22,9 +22,10 @@ _LEVELS = {Severity.ERROR: logging.ERROR, Severity.WARNING: logging.WARNING, Sev
 
 
 class Committer:
-    """Commits as soon as the loop is free, so changes are batched only while it is busy.
+    """The compiler's driver on the event loop.
 
-    `obstacles` say why `ready` is not set yet.
+    Commits as soon as the loop is free, so changes are batched only while it is busy. `obstacles` say why `ready` is
+    not set yet.
     """
 
     def __init__(self, settings: CompilerSettings) -> None:
@@ -72,7 +73,7 @@ class Committer:
         self.publish({})
 
     def open(self) -> None:
-        """Nothing is compiled or served before every source's first list is in: it would be a partial world."""
+        """Nothing is compiled or served before every source's first list is in: config would be missing."""
         self._is_loaded = True
         self._commit()
 
@@ -82,15 +83,15 @@ class Committer:
         if may_open:
             self._hold.open()
         with metrics.COMMIT_SECONDS.time():
-            outcome = self.compiler.commit()
-        self.on_commit(outcome)
-        for located in outcome.cleared:
+            result = self.compiler.commit()
+        self.on_commit(result)
+        for located in result.cleared:
             diagnostic = located.diagnostic
             self._diagnostics[diagnostic.code.severity].dec()
             if diagnostic.code is Code.INTERNAL_ERROR:
                 metrics.INTERNAL_ERRORS.dec()
             log.info("a problem is gone", extra={"cleared": diagnostic.code, **_place(located)})
-        for located in outcome.appeared:
+        for located in result.appeared:
             diagnostic = located.diagnostic
             self._diagnostics[diagnostic.code.severity].inc()
             if diagnostic.code is Code.INTERNAL_ERROR:

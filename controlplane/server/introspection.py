@@ -68,16 +68,21 @@ def _parts(connection: AdsConnection) -> Iterator[GetSentConfigResponse]:
 
 def introspection_handler(ads: AdsService) -> grpc.GenericRpcHandler:
     async def list_proxies(request: ListProxiesRequest, _: object) -> ListProxiesResponse:
-        chosen = (each for each in ads.connections() if request.namespace in ("", each.proxy.namespace))
-        ordered = sorted(chosen, key=lambda each: (each.proxy.namespace, each.proxy.name, each.connected_at))
+        chosen = (
+            connection for connection in ads.connections() if request.namespace in ("", connection.proxy.namespace)
+        )
+        ordered = sorted(
+            chosen, key=lambda connection: (connection.proxy.namespace, connection.proxy.name, connection.connected_at)
+        )
         return ListProxiesResponse(proxies=map(_describe, ordered))
 
     async def get_sent_config(request: GetSentConfigRequest, _: object) -> AsyncIterator[GetSentConfigResponse]:
         # Anyone on the plaintext port can claim a node id, and must not be taken for the pod that has proved it.
-        chosen = [each for each in ads.connections() if each.node_id == request.node_id]
-        chosen.sort(key=lambda each: (each.proxy.is_authenticated, each.connected_at))
-        for part in _parts(chosen[-1]) if chosen else ():
-            yield part
+        chosen = [connection for connection in ads.connections() if connection.node_id == request.node_id]
+        chosen.sort(key=lambda connection: (connection.proxy.is_authenticated, connection.connected_at))
+        if chosen:
+            for part in _parts(chosen[-1]):
+                yield part
 
     methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
         "ListProxies": grpc.unary_unary_rpc_method_handler(

@@ -13,7 +13,10 @@ _TURN_SECONDS = 0.25  # A proxy that reads slowly keeps its own copy, and gives 
 
 
 class PushRateLimiter:
-    """The first changes after a rest are pushed at once. Later ones share a push, and wait at most a gap for it."""
+    """The rate limit on one proxy's pushes.
+
+    The first changes after a rest are pushed at once. Later ones share a push, and wait at most a gap for it.
+    """
 
     __slots__ = ("_is_waiting", "_loop", "_push", "_rested_at")
 
@@ -40,6 +43,8 @@ class PushRateLimiter:
 
 
 class LargeWrites:
+    """A limit on large responses in flight. gRPC copies each, so a push to every proxy would hold as many copies."""
+
     def __init__(self) -> None:
         self._large, self._huge = asyncio.Semaphore(48), asyncio.Semaphore(8)
 

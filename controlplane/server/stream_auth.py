@@ -1,4 +1,4 @@
-"""Who is on the other end of a stream, and so which snapshots it is fed."""
+"""Who is on the other end of a stream, and so which snapshots it may be sent."""
 
 import asyncio
 import contextlib
@@ -27,6 +27,8 @@ MAX_TOKEN_LENGTH = 16_384
 
 
 class StreamRefused(Exception):
+    """A stream must end, with this gRPC status."""
+
     def __init__(self, code: grpc.StatusCode, reason: str) -> None:
         super().__init__(reason)
         self.code = code
@@ -61,24 +63,24 @@ def _config(committer: Committer, proxy: Proxy, on_change: Callable[[], None]) -
 
 def plaintext_authenticator(committer: Committer) -> StreamAuthenticator:
     """For the plaintext port: anyone gets any proxy's config, and nobody gets a key."""
-    admission = StreamLimiter()
+    limiter = StreamLimiter()
 
     @contextlib.asynccontextmanager
-    async def feed(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[AuthorizedStream]:
-        async with admission.admit(claimed):
+    async def authenticate(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[AuthorizedStream]:
+        async with limiter.admit(claimed):
             with _config(committer, claimed, on_change) as watch:
                 yield AuthorizedStream(claimed, lambda: watch.value, watch)
 
-    return feed
+    return authenticate
 
 
 class TokenAuthenticator:
     """For the TLS port: a proxy gets the config and the certificate of the pod that its token is bound to."""
 
-    def __init__(self, committer: Committer, reviewer: TokenReviewer, trust: CaManager, lifetime: timedelta) -> None:
+    def __init__(self, committer: Committer, reviewer: TokenReviewer, ca: CaManager, lifetime: timedelta) -> None:
         self._committer, self._compiler = committer, committer.compiler
-        self._reviewer, self._trust, self._lifetime = reviewer, trust, lifetime
-        self._admission = StreamLimiter()
+        self._reviewer, self._ca, self._lifetime = reviewer, ca, lifetime
+        self._limiter = StreamLimiter()
 
     @contextlib.asynccontextmanager
     async def __call__(
@@ -98,18 +100,20 @@ class TokenAuthenticator:
             raise StreamRefused(grpc.StatusCode.PERMISSION_DENIED, reason)
         if not await await_review(self._compiler.db, identity):  # It would lose Secrets that it may already have.
             raise StreamRefused(grpc.StatusCode.UNAVAILABLE, "Kubernetes has yet to say which Secrets the pod may read")
-        async with self._admission.admit(proxy):
-            with self._feed(identity, proxy, on_change) as feed:
-                yield feed
+        async with self._limiter.admit(proxy):
+            with self._authorize(identity, proxy, on_change) as stream:
+                yield stream
 
     @contextlib.contextmanager
-    def _feed(self, identity: PodIdentity, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[AuthorizedStream]:
+    def _authorize(
+        self, identity: PodIdentity, proxy: Proxy, on_change: Callable[[], None]
+    ) -> Iterator[AuthorizedStream]:
         own = Layer()
 
         def take_secrets() -> None:
             nonlocal own
-            roots = secret_resource(MESH_CA_BUNDLE, Roots(self._trust.authority.roots))
-            own = Layer([roots, secret_resource(WORKLOAD_CERTIFICATE, certificate.key_pair)])
+            ca_bundle = secret_resource(MESH_CA_BUNDLE, Roots(self._ca.authority.ca_bundle))
+            own = Layer([ca_bundle, secret_resource(WORKLOAD_CERTIFICATE, certificate.key_pair)])
             on_change()
 
         def snapshot() -> Snapshot:
@@ -124,9 +128,9 @@ class TokenAuthenticator:
             pod = stack.enter_context(contextlib.closing(self._compiler.watch_pod(identity, on_change)))
             config = stack.enter_context(_config(self._committer, proxy, on_change))
             if proxy.node is None:  # A node's proxy calls for anyone, and must not lend them an identity.
-                if obstacle := self._trust.obstacle:  # The certificate that it has may still be good.
+                if obstacle := self._ca.obstacle:  # The certificate that it has may still be good.
                     raise StreamRefused(grpc.StatusCode.UNAVAILABLE, obstacle)
-                certificate = RotatingCertificate(self._trust, names, self._lifetime, take_secrets)
+                certificate = RotatingCertificate(self._ca, names, self._lifetime, take_secrets)
                 stack.callback(certificate.close)
                 take_secrets()
             yield AuthorizedStream(proxy, snapshot, config)
@@ -135,7 +139,7 @@ class TokenAuthenticator:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not 0 < len(token.strip()) <= MAX_TOKEN_LENGTH:
             raise StreamRefused(grpc.StatusCode.UNAUTHENTICATED, "the stream has no bearer token")
-        await self._admission.pace(hash(token.strip()))  # Each review is a request to the API server.
+        await self._limiter.throttle(hash(token.strip()))  # Each review is a request to the API server.
         try:
             return await self._reviewer.identify(token.strip())
         except tokens.Unauthenticated as error:

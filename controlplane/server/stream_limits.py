@@ -31,7 +31,10 @@ class TooManyStreams(Exception):
 
 
 class StreamLimiter:
-    """One for each port, so that a name which anyone may claim does not count against the pod that has it."""
+    """The limits on how many streams a proxy has, and how often it may open one.
+
+    One for each port, so that a name which anyone may claim does not count against the pod that has it.
+    """
 
     def __init__(self) -> None:
         self._front_of_queue = asyncio.Semaphore(_NEXT_IN_LINE)
@@ -48,7 +51,7 @@ class StreamLimiter:
         self._streams[name] += 1
         try:
             with metrics.WAITING_STREAMS.track_inprogress():
-                await self.pace(name)
+                await self.throttle(name)
                 async with self._front_of_queue:
                     while time.monotonic() >= self._slice_ends_at:
                         await asyncio.sleep(0)
@@ -60,7 +63,7 @@ class StreamLimiter:
             if not self._streams[name]:
                 del self._streams[name]
 
-    async def pace(self, name: Hashable) -> None:
+    async def throttle(self, name: Hashable) -> None:
         """Waits if whoever has this name has come too often."""
         while (wait := self._debt(name) - FREE_DEBT_SECONDS) > 0:
             await asyncio.sleep(wait + 0.002)

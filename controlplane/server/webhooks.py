@@ -106,13 +106,17 @@ def validate(written: dict[str, Any], stored: dict[str, Any] | None) -> dict[str
     Only the object is looked at. What it refers to may well be the next thing in the same file.
     """
     found = _diagnose(written)
-    errors = [each for each in found if each.code.severity is Severity.ERROR]
+    errors = [diagnostic for diagnostic in found if diagnostic.code.severity is Severity.ERROR]
     if errors and stored and all(written.get(part) == stored.get(part) for part in _CONTENT):
         # An object that is already broken can still be labelled, and lose the finalizer that holds up its deletion.
         known = set(_diagnose(stored))
-        errors = [each for each in errors if each not in known]
+        errors = [error for error in errors if error not in known]
     refused = set(errors)
-    warnings = [each for each in found if each not in refused and each.code.severity is not Severity.INFO]
+    warnings = [
+        diagnostic
+        for diagnostic in found
+        if diagnostic not in refused and diagnostic.code.severity is not Severity.INFO
+    ]
     # kubectl prints the warnings of a whole file together, and does not say which object each is about.
     verdict = {"allowed": not errors, "warnings": _lines(warnings, f"{found[0].subject}: ") if warnings else []}
     if errors:
@@ -127,8 +131,9 @@ def _diagnose(raw: dict[str, Any]) -> tuple[Diagnostic, ...]:
 
 def _lines(diagnostics: Sequence[Diagnostic], prefix: str) -> list[str]:
     lines = [
-        ": ".join(filter(None, (each.field[:_LONGEST_LINE], each.message))) + (f" ({each.hint})" if each.hint else "")
-        for each in diagnostics[:_MOST_LINES]
+        ": ".join(filter(None, (diagnostic.field[:_LONGEST_LINE], diagnostic.message)))
+        + (f" ({diagnostic.hint})" if diagnostic.hint else "")
+        for diagnostic in diagnostics[:_MOST_LINES]
     ]
     if len(diagnostics) > _MOST_LINES:
         lines.append(f"and {len(diagnostics) - _MOST_LINES} more, which `meshctl analyze` lists")

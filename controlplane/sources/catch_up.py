@@ -17,12 +17,14 @@ PATIENCE_SECONDS = 20.0
 
 
 class WatchEvents(NamedTuple):
+    """What a list or a watch has just brought."""
+
     writes: list[tuple[ObjectKey, StoredObject | None]]
     changes: Changes
 
 
 class CatchUp:
-    """Times are those of the event loop."""
+    """A buffer for events while any kind's watch is behind. Times are those of the event loop."""
 
     def __init__(self, publish: Publish, observe: Observe) -> None:
         self._publish, self._observe = publish, observe
@@ -37,22 +39,22 @@ class CatchUp:
         times = [*self._behind.values(), *([self._kept_since] if self._kept else [])]
         return asyncio.get_running_loop().time() - min(times) if times else 0
 
-    def is_behind(self, follower: Hashable) -> bool:
-        return follower in self._behind
+    def is_behind(self, reflector: Hashable) -> bool:
+        return reflector in self._behind
 
-    def fall_behind(self, follower: Hashable, since: float) -> None:
-        self._behind.setdefault(follower, since)
+    def fall_behind(self, reflector: Hashable, since: float) -> None:
+        self._behind.setdefault(reflector, since)
 
-    def arrive(self, follower: Hashable) -> None:
-        self._behind.pop(follower, None)
+    def arrive(self, reflector: Hashable) -> None:
+        self._behind.pop(reflector, None)
         if not self._behind:
             self.release()
 
-    def tell(self, follower: Hashable, news: WatchEvents) -> None:
-        if not self._kept and follower in self._behind:
+    def tell(self, reflector: Hashable, events: WatchEvents) -> None:
+        if not self._kept and reflector in self._behind:
             self._kept_since = min(self._behind.values())
             self._timer = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self.release)
-        self._kept.append(news)
+        self._kept.append(events)
         if self._timer is None:
             self.release()
 
@@ -61,9 +63,9 @@ class CatchUp:
             self._timer.cancel()
         kept, self._kept, self._timer = self._kept, [], None
         changes: dict[ObjectKey, Parsed | None] = {}
-        for news in kept:
-            for write in news.writes:
+        for events in kept:
+            for write in events.writes:
                 self._observe(*write)
-            changes.update(news.changes)
+            changes.update(events.changes)
         if changes:
             self._publish(changes)

@@ -24,7 +24,10 @@ _TO_EMPTY = "to remove every object, leave a file that holds {apiVersion: v1, ki
 
 
 class _File(NamedTuple):
-    """`has_content` says that some version was a manifest, and `is_unread` that none has been read whole."""
+    """The last reading of one file.
+
+    `has_content` says that some version was a manifest, and `is_unread` that none has been read whole.
+    """
 
     stamp: Stamp = ()
     objects: Sequence[Parsed] = ()
@@ -34,7 +37,10 @@ class _File(NamedTuple):
 
 
 class FileSet:
-    """An object goes only if its file is deleted from among others, or is rewritten as a manifest without it."""
+    """The objects in a set of files.
+
+    An object goes only if its file is deleted from among others, or is rewritten as a manifest without it.
+    """
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
@@ -67,24 +73,26 @@ class FileSet:
         if self._in_force is None:
             return _File(is_unread=True)
         if name not in self._in_force and len(stamp) == 1:  # It may be a folder that cannot be read.
-            return _File(has_content=any(name in each.parents for each in self._in_force))
+            return _File(has_content=any(name in path.parents for path in self._in_force))
         return self._in_force.get(name, _File())
 
     def _emptied_below(self, path: Path) -> list[Path]:
         """The folders that have lost several files at once and are left empty, as a volume's mount point is."""
         gone = (name for name in self._in_force or () if name not in self._files and name.is_relative_to(path))
         counts = Counter(name.parent for name in gone)
-        return [each for each, count in counts.items() if count > 1 and each.is_dir() and not _holds_anything(each)]
+        return [
+            folder for folder, count in counts.items() if count > 1 and folder.is_dir() and not _holds_anything(folder)
+        ]
 
     def _keep_files_of(self, path: Path) -> None:
         """A path with nothing left in it is more likely unmounted or being replaced than meant to be empty."""
         name, exists = os.fspath(path), os.path.lexists(path)
         gone = {
-            each: file._replace(stamp=(), problem=None)
-            for each, file in (self._in_force or {}).items()
+            other: file._replace(stamp=(), problem=None)
+            for other, file in (self._in_force or {}).items()
             if ((file.has_content and file.objects) or file.is_unread)
-            and each.is_relative_to(path)
-            and each not in self._files
+            and other.is_relative_to(path)
+            and other not in self._files
         }
         if gone and not (path in gone and _holds_anything(path.parent)):
             self._files |= gone
@@ -107,7 +115,7 @@ class FileSet:
 
     def take_changes(self) -> Changes:
         self._in_force = self._files
-        self._was_path_lost = any(each.diagnostics[0].hint == _TO_EMPTY for each in self._path_problems)
+        self._was_path_lost = any(problem.diagnostics[0].hint == _TO_EMPTY for problem in self._path_problems)
         before, self._published = self._published, self._objects()
         changes: dict[ObjectKey, Parsed | None] = dict.fromkeys(before.keys() - self._published.keys())
         return changes | {key: parsed for key, parsed in self._published.items() if before.get(key) is not parsed}
@@ -119,7 +127,7 @@ class FileSet:
             for parsed in (*file.objects, *filter(None, [file.problem])):
                 earlier = objects.get(parsed.key)
                 objects[parsed.key] = replacing(parsed, earlier.origin) if earlier and earlier.origin else parsed
-        return {each.key: each for each in self._path_problems} | objects
+        return {problem.key: problem for problem in self._path_problems} | objects
 
 
 def _holds_anything(folder: Path) -> bool:
@@ -202,7 +210,7 @@ def _read(path: Path, stamp: Stamp, last: _File) -> _File:
         # The cause may pass with no change to the file, so with no stamp it is read again.
         return with_problem(kept._replace(stamp=()), f"{error.strerror}; {consequence}")
 
-    has_content = any(is_manifest(each.content) for each in documents) if documents else _is_empty_list(content)
+    has_content = any(is_manifest(document.content) for document in documents) if documents else _is_empty_list(content)
     is_blank = not content.strip()
     if not has_content and ((last.has_content and last.objects) or (is_blank and last.is_unread)):
         reason = "the file is empty" if is_blank else "the file holds no Kubernetes object"
@@ -216,11 +224,11 @@ def _read(path: Path, stamp: Stamp, last: _File) -> _File:
     ]
     for document, parsed in zip(documents, objects, strict=True):
         if may_be_lost_policy(document.content, parsed):
-            written = {each.key for each in objects}
+            written = {parsed.key for parsed in objects}
             earlier = [
-                each
-                for each in last.objects
-                if not each.key.is_a(DOCUMENT) and kind_of(each.key).may_restrict and each.key not in written
+                parsed
+                for parsed in last.objects
+                if not parsed.key.is_a(DOCUMENT) and kind_of(parsed.key).may_restrict and parsed.key not in written
             ]
             message = "this may be a security policy or the settings, but its apiVersion, kind or metadata is wrong"
             message += "; the file's previous ones stay in force" if earlier else ""

@@ -22,6 +22,8 @@ REFILL_DELAY_SECONDS = 2.0
 
 
 class FileSource:
+    """The source for `--config`."""
+
     def __init__(self, paths: Sequence[Path]) -> None:
         for path in paths:
             if not path.exists():

@@ -25,10 +25,11 @@ REPLAY_SECONDS = 1.0
 
 
 class KubernetesSource:
-    """`namespace` is for kinds that are read in the control plane's own namespace alone.
+    """The source for a cluster: one list and watch for each kind.
 
-    `observe` hears of every write to a kind with our status, just before it is published if it changes more than that.
-    `on_read` is shown each object as the server sent it.
+    `namespace` is for kinds that are read in the control plane's own namespace alone. `observe` hears of every write to
+    a kind with our status, just before it is published if it changes more than that. `on_read` is shown each object as
+    the server sent it.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class KubernetesSource:
         self.client, self.namespace, self.on_failure, self.observe = client, namespace, on_failure, observe
         self.on_read = on_read
         self._kinds = kinds
-        self._followers: list[_Reflector] = []
+        self._reflectors: list[_Reflector] = []
         self._catch_up: CatchUp | None = None
 
     @property
@@ -52,24 +53,24 @@ class KubernetesSource:
 
     def doubt_connections(self) -> None:
         """One has gone silent, and the others would each take their own time to show that they have too."""
-        for follower in self._followers:
-            follower.interrupt()
+        for reflector in self._reflectors:
+            reflector.interrupt()
 
     async def run(self, publish: Publish, on_loaded: Callable[[], None]) -> None:
         self._catch_up = CatchUp(publish, self.observe)
-        followers = self._followers = [_Reflector(self, kind, self._catch_up) for kind in self._kinds]
+        reflectors = self._reflectors = [_Reflector(self, kind, self._catch_up) for kind in self._kinds]
         async with asyncio.TaskGroup() as tasks:
-            for follower in followers:
-                tasks.create_task(follower.run())
-            for follower in followers:
-                if follower.kind.parse:
-                    await follower.listed.wait()
+            for reflector in reflectors:
+                tasks.create_task(reflector.run())
+            for reflector in reflectors:
+                if reflector.kind.parse:
+                    await reflector.listed.wait()
             self._catch_up.release()  # A first list may be among what is kept for a kind that has fallen behind.
             on_loaded()
 
 
 class _Read(NamedTuple):
-    """`parsed` is None if there is nothing new to compile."""
+    """One object of a list or a watch. `parsed` is None if there is nothing new to compile."""
 
     key: ObjectKey
     stored: StoredObject | None
@@ -77,6 +78,8 @@ class _Read(NamedTuple):
 
 
 class _Reflector:
+    """The list and watch of one kind."""
+
     def __init__(self, source: KubernetesSource, kind: Kind, catch_up: CatchUp) -> None:
         self.kind = kind
         self.listed = asyncio.Event()
@@ -183,7 +186,7 @@ class _Reflector:
         return _Read(key, now, None if before and now.has_content_of(before) else parse_as(self.kind, raw))
 
     def _replace(self, found: list[_Read]) -> None:
-        self._take(found, self._known.keys() - {each.key for each in found})
+        self._take(found, self._known.keys() - {read.key for read in found})
         self.listed.set()
         self._heard_at = self._loop.time()
         self._catch_up.arrive(self)
@@ -192,11 +195,11 @@ class _Reflector:
         writes: list[tuple[ObjectKey, StoredObject | None]] = [
             (key, None) for key in deleted if self._known.pop(key, None)
         ]
-        for each in written:
-            self._known[each.key] = each.stored
-            if each.stored:
-                writes.append((each.key, each.stored))
-        changes = {**dict.fromkeys(deleted), **{each.key: each.parsed for each in written if each.parsed}}
+        for read in written:
+            self._known[read.key] = read.stored
+            if read.stored:
+                writes.append((read.key, read.stored))
+        changes = {**dict.fromkeys(deleted), **{read.key: read.parsed for read in written if read.parsed}}
         if writes or changes:
             self._catch_up.tell(self, WatchEvents(writes, changes))
 

@@ -12,6 +12,8 @@ from controlplane.model.value import Value
 
 
 class StoredObject(Value, frozen=True):
+    """An object's version and status, as the watch last showed them."""
+
     path: str
     resource_version: str
     generation: int

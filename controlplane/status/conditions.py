@@ -49,16 +49,26 @@ def _text(parts: Iterable[str]) -> str:
 
 def _described(diagnostics: Iterable[Diagnostic]) -> str:
     return _text(
-        (f"{each.field}: " if each.field else "") + each.message + (f" (hint: {each.hint})" if each.hint else "")
-        for each in diagnostics
+        (f"{diagnostic.field}: " if diagnostic.field else "")
+        + diagnostic.message
+        + (f" (hint: {diagnostic.hint})" if diagnostic.hint else "")
+        for diagnostic in diagnostics
     )
 
 
 def of_diagnostics(diagnostics: Sequence[Diagnostic], is_used: bool) -> tuple[StatusCondition, StatusCondition]:
     """Accepted and ResolvedRefs."""
-    missing = [each for each in diagnostics if is_missing_reference(each)]
-    errors = [each for each in diagnostics if each.code.severity is Severity.ERROR and not is_missing_reference(each)]
-    others = [each for each in diagnostics if each.code.severity is not Severity.ERROR and each not in missing]
+    missing = [diagnostic for diagnostic in diagnostics if is_missing_reference(diagnostic)]
+    errors = [
+        diagnostic
+        for diagnostic in diagnostics
+        if diagnostic.code.severity is Severity.ERROR and not is_missing_reference(diagnostic)
+    ]
+    others = [
+        diagnostic
+        for diagnostic in diagnostics
+        if diagnostic.code.severity is not Severity.ERROR and diagnostic not in missing
+    ]
     told = [*errors, *others]
     if errors or not is_used:
         accepted = StatusCondition(ACCEPTED, "False", (told or missing)[0].code, _described(told))
@@ -73,7 +83,7 @@ def of_diagnostics(diagnostics: Sequence[Diagnostic], is_used: bool) -> tuple[St
 
 def of_acknowledged(diagnostics: Sequence[Diagnostic], live: StatusCondition) -> StatusCondition:
     """Programmed, for an object that no proxy lacks. That is also true of a policy whose pods have no proxy."""
-    unenforced = [each for each in diagnostics if is_about_whole_policy(each)]
+    unenforced = [diagnostic for diagnostic in diagnostics if is_about_whole_policy(diagnostic)]
     return StatusCondition(PROGRAMMED, "False", NO_PROXY, _described(unenforced)) if unenforced else live
 
 

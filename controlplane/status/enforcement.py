@@ -17,9 +17,9 @@ class Enforcement:
         self._compiler = compiler
         self._unenforced: set[ObjectKey] = set()
 
-    def committed(self, outcome: CommitResult) -> None:
-        self._unenforced -= {each.diagnostic.subject for each in outcome.cleared}
-        for key in {each.diagnostic.subject for each in (*outcome.appeared, *outcome.cleared)}:
+    def committed(self, result: CommitResult) -> None:
+        self._unenforced -= {located.diagnostic.subject for located in result.cleared}
+        for key in {located.diagnostic.subject for located in (*result.appeared, *result.cleared)}:
             if any(map(is_about_whole_policy, self._compiler.diagnostics_of(key))):
                 self._unenforced.add(key)
 
@@ -38,6 +38,10 @@ class Enforcement:
                 return False
             selection = selection_of(self._compiler.db, policy)
             namespaces = [selection.namespace] if selection.namespace else connected
-            return any(selection.selects(each, labels) for each in namespaces for labels in connected.get(each, ()))
+            return any(
+                selection.selects(namespace, labels)
+                for namespace in namespaces
+                for labels in connected.get(namespace, ())
+            )
 
         return frozenset(map(tag, filter(is_enforced, self._unenforced)))

@@ -24,6 +24,8 @@ MAX_REASON_LENGTH = 1_000
 
 
 class ConnectedProxy(Protocol):
+    """What status needs of an xDS stream."""
+
     proxy: Proxy
     config: Watch[Snapshot]
     progress: Progress
@@ -38,7 +40,10 @@ class _ProxyGroup:
 
 
 class ProxyAcks:
-    """`add` every proxy, and then ask for the `lags`. The work goes by groups of objects, not by proxy and object."""
+    """What connected proxies have yet to acknowledge, by object.
+
+    `add` every proxy, and then ask for the `lags`. The work goes by groups of objects, not by proxy and object.
+    """
 
     def __init__(self, compiler: Compiler, unsettled: Mapping[ObjectKey, PendingChange], now: float) -> None:
         self._compiler, self._unsettled, self._now = compiler, unsettled, now
@@ -86,7 +91,11 @@ class ProxyAcks:
 
     def _explain(self, objects: Collection[ObjectKey]) -> None:
         for kind in {kind for _, kind, _ in self._unexplained}:
-            found = [(connected, rejection) for connected, each, rejection in self._unexplained if each is kind]
+            found = [
+                (connected, rejection)
+                for connected, rejected_kind, rejection in self._unexplained
+                if rejected_kind is kind
+            ]
             keys = [key for key in objects if kind.name in kind_of(key).xds_types]
             suspects: list[list[ObjectKey]] = [[] for _ in found]
             for key, readers in self._compiler.readers_of(keys, [connected.config for connected, _ in found]).items():

@@ -27,7 +27,10 @@ UNREPORTED = Lag()  # The replica holds the edit back, or has no room to say mor
 
 
 class ReplicaRecord(Value, frozen=True):
-    """Every write to a kind up to the resourceVersion in `seen` is live on this replica's proxies, but for `lags`."""
+    """What one replica tells the others.
+
+    Every write to a kind up to the resourceVersion in `seen` is live on this replica's proxies, but for `lags`.
+    """
 
     replica: str
     seen: dict[str, int] = {}
@@ -69,8 +72,8 @@ def encode(record: ReplicaRecord, beat: str) -> str:
         sharing.setdefault(lag, []).append(name)
     lags = [(" ".join(names), lag) for lag, names in sharing.items()]
     enforced = " ".join(sorted(record.enforced)[:_MAX_ENFORCED])
-    for each in (lags, _without_detail(lags)):
-        text = msgspec.json.encode(_Encoded(record.replica, beat, record.seen, each, record.obstacles, enforced))
+    for listed in (lags, _without_detail(lags)):
+        text = msgspec.json.encode(_Encoded(record.replica, beat, record.seen, listed, record.obstacles, enforced))
         if len(text) <= MAX_RECORD_BYTES:
             return text.decode()
     return msgspec.json.encode(_Encoded(record.replica, beat, {})).decode()

@@ -28,7 +28,10 @@ class _Peer(NamedTuple):
 
 
 class Replicas:
-    """The replica whose annotation sorts first writes status. Two at once do no harm, as each waits for the other."""
+    """The live replicas, and their records.
+
+    The replica whose annotation sorts first writes status. Two at once do no harm, as each waits for the other.
+    """
 
     def __init__(self, client: KubeClient, namespace: str, replica: str) -> None:
         self.name = replica

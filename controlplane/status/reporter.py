@@ -30,6 +30,8 @@ PROXIES_AT_ONCE = 50
 
 
 class Streams(Protocol):
+    """What status needs of the ADS service."""
+
     @property
     def activity(self) -> int:
         """Changes while anything is pushed or acknowledged."""
@@ -40,6 +42,8 @@ class Streams(Protocol):
 
 
 class Commits(Protocol):
+    """What status needs of the committer."""
+
     compiler: Compiler
     ready: asyncio.Event
 
@@ -62,10 +66,10 @@ class StatusReporter:
         if self._tracker.observe(key, stored, self._loop.time()):
             self._note_change()
 
-    def committed(self, outcome: CommitResult) -> None:
-        self._tracker.committed(outcome, self._loop.time())
-        self._enforcement.committed(outcome)
-        if outcome.appeared or outcome.cleared or not self._tracker.unsettled.keys().isdisjoint(outcome.staged):
+    def committed(self, result: CommitResult) -> None:
+        self._tracker.committed(result, self._loop.time())
+        self._enforcement.committed(result)
+        if result.appeared or result.cleared or not self._tracker.unsettled.keys().isdisjoint(result.staged):
             self._note_change()
 
     def _note_change(self) -> None:

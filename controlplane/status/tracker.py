@@ -24,6 +24,8 @@ AGREEMENT_SECONDS = 10.0
 
 @dataclass(slots=True)
 class TrackedObject:
+    """An object with status. `has_acks` says that proxies' answers to its latest change have been collected."""
+
     stored: StoredObject
     tag: str
     version: int  # Where a replica's watch must have got to, to have seen this content.
@@ -40,6 +42,8 @@ class PendingChange:
 
 
 class StatusTracker:
+    """Works out each object's conditions from its diagnostics and the replicas' records."""
+
     def __init__(self, compiler: Compiler) -> None:
         self.objects: dict[ObjectKey, TrackedObject] = {}
         self.seen: dict[str, int] = {}
@@ -83,20 +87,22 @@ class StatusTracker:
     def _forget(self, key: ObjectKey) -> None:
         if tracked := self.objects.pop(key, None):
             self._keys.pop(tracked.tag, None)
-        for each in (self.unsettled, self._dirty, self._reminders):
-            each.pop(key, None)
+        for by_key in (self.unsettled, self._dirty, self._reminders):
+            by_key.pop(key, None)
         self._unreported.discard(key)
 
-    def committed(self, outcome: CommitResult, now: float) -> None:
-        for located in (*outcome.appeared, *outcome.cleared):
+    def committed(self, result: CommitResult, now: float) -> None:
+        for located in (*result.appeared, *result.cleared):
             self.touch((diagnostic := located.diagnostic).subject)
             if conditions.holds_back(diagnostic):
                 self.obstacles ^= int(tag(f"{diagnostic.subject} {diagnostic.code} {diagnostic.field}"), 16)
         if self._compiler.db.serial > 1:
             # The mesh's settings can change what an object means, and so can the arrival of what it lacked.
-            self._unsettle((key for key in outcome.staged if key not in self.unsettled), PendingChange(now))
-            freed = {each.diagnostic.subject for each in outcome.cleared if conditions.holds_back(each.diagnostic)}
-            self._unsettle(freed, PendingChange(now, outcome.staged))
+            self._unsettle((key for key in result.staged if key not in self.unsettled), PendingChange(now))
+            freed = {
+                located.diagnostic.subject for located in result.cleared if conditions.holds_back(located.diagnostic)
+            }
+            self._unsettle(freed, PendingChange(now, result.staged))
 
     def _unsettle(self, keys: Iterable[ObjectKey], change: PendingChange) -> None:
         for key in keys:
@@ -162,7 +168,7 @@ class StatusTracker:
         if not (is_used or diagnostics):
             return ()  # The mesh's settings leave its namespace out, so it is somebody else's.
         if any(tracked.tag in record.enforced for record in self._records):
-            diagnostics = [each for each in diagnostics if not is_about_whole_policy(each)]
+            diagnostics = [diagnostic for diagnostic in diagnostics if not is_about_whole_policy(diagnostic)]
         judged = conditions.of_diagnostics(diagnostics, is_used)
         programmed = self._programmed(key, tracked, judged) if is_used else conditions.UNUSED
         if programmed.status == "True":
@@ -200,7 +206,7 @@ class StatusTracker:
 
 def _says(stored: StoredObject, *expected: StatusCondition) -> bool:
     status = StoredStatus(msgspec.json.decode(stored.status))
-    return all(status.get(each.type, stored.generation) == each for each in expected)
+    return all(status.get(condition.type, stored.generation) == condition for condition in expected)
 
 
 def _enforced(records: Iterable[ReplicaRecord]) -> set[str]:

@@ -44,9 +44,10 @@ MakePatch = Callable[[ObjectKey], StatusPatch | None]
 
 
 class StatusWriter:
-    """Writes the newest entry of its queue first: somebody may be waiting for an edit, while thousands are older.
+    """The queue of objects whose status may be out of date.
 
-    It does not know which replica may write; whoever enqueues does. `idle` is awaited between batches.
+    Writes the newest entry of its queue first: somebody may be waiting for an edit, while thousands are older. It does
+    not know which replica may write; whoever enqueues does. `idle` is awaited between batches.
     """
 
     def __init__(self, client: KubeClient, count: Callable[[str], None], idle: Callable[[], Awaitable[None]]) -> None:

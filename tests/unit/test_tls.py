@@ -160,7 +160,7 @@ def test_an_operators_ca_must_be_a_ca_under_its_own_root(make):
 def test_a_certificate_never_outlives_its_ca_or_shows_its_key():
     now = datetime.now(UTC)
     own = read_ca_secret({"stringData": new_ca_secret(now - timedelta(days=3649))})
-    authority = Authority(own.signer, [own.roots])
+    authority = Authority(own.signer, [own.ca_bundle])
     issued = authority.issue(["spiffe://cluster.local/ns/a/sa/b"], now, timedelta(days=30))
     assert issued.expires_at == authority.expires_at < now + timedelta(days=2)
     assert "PRIVATE" not in repr(issued) + repr(own)

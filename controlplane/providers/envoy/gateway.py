@@ -12,7 +12,8 @@ from controlplane.translate.registry.workloads import services_selecting
 from controlplane.translate.tables import INGRESSES, SERVICES, settings
 
 _ISTIODS = Index(
-    SERVICES, lambda each: [(each.meta.namespace, True)] if each.meta.name.partition("-")[0] == "istiod" else []
+    SERVICES,
+    lambda service: [(service.meta.namespace, True)] if service.meta.name.partition("-")[0] == "istiod" else [],
 )
 
 
@@ -20,9 +21,9 @@ _ISTIODS = Index(
 def _of_gateway(db: Database) -> BalancerState:
     """An address stays while there are no pods, so that DNS does not follow a restart."""
     pods, namespace = gateway_pods(db), settings(db).namespace
-    services = (each for pod in pods for each in services_selecting(db, namespace, pod.labels))
-    fronts = (each for each in services if each.port(HTTP_PORT) or each.port(HTTPS_PORT))
-    found = {address for each in fronts for address in (*each.reported.addresses, *each.external_addresses)}
+    services = (service for pod in pods for service in services_selecting(db, namespace, pod.labels))
+    fronts = (service for service in services if service.port(HTTP_PORT) or service.port(HTTPS_PORT))
+    found = {address for service in fronts for address in (*service.reported.addresses, *service.external_addresses)}
     addresses = tuple(sorted(found - {""})) if pods else None
     if not any(pod.is_ready for pod in pods):
         return BalancerState(False, "NoGateway", f"no gateway pod in {namespace} is ready", addresses)
@@ -52,8 +53,8 @@ def states(db: Database) -> dict[ObjectKey, BalancerState]:
     return found
 
 
-async def run(site: ProviderContext) -> None:
-    current = site.watch(states)
+async def run(context: ProviderContext) -> None:
+    current = context.watch(states)
     while True:
-        site.report(current.value)
-        await site.changed()
+        context.report(current.value)
+        await context.changed()

@@ -1,4 +1,4 @@
-"""The provider `meshctl-envoy`. Its Envoys are fed over ADS like any other, so this only says how they stand."""
+"""The provider `meshctl-envoy`. Its Envoys are served over ADS like any other, so this only reports their state."""
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.pod import Pod
@@ -38,8 +38,8 @@ def states(db: Database, has_cluster: bool) -> dict[ObjectKey, BalancerState]:
     return {key: usual if node_listeners(db, key) else _NOTHING_TO_SERVE for key in services_of(db, ProviderName.NODE)}
 
 
-async def run(site: ProviderContext) -> None:
-    found = site.watch(states, site.installation.client is not None)
+async def run(context: ProviderContext) -> None:
+    found = context.watch(states, context.installation.client is not None)
     while True:
-        site.report(found.value)
-        await site.changed()
+        context.report(found.value)
+        await context.changed()

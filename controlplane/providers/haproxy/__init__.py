@@ -6,9 +6,9 @@ from controlplane.providers.haproxy.leader import Leader
 _NO_CLUSTER = BalancerState(False, "NoAgents", "meshctl.io/haproxy needs a cluster, and this control plane reads files")
 
 
-async def run(site: ProviderContext) -> None:
-    if client := site.installation.client:
-        await Leader(site, client).run()
+async def run(context: ProviderContext) -> None:
+    if client := context.installation.client:
+        await Leader(context, client).run()
     while True:
-        site.report(dict.fromkeys(site.balancers, _NO_CLUSTER))
-        await site.changed()
+        context.report(dict.fromkeys(context.balancers, _NO_CLUSTER))
+        await context.changed()

@@ -27,18 +27,18 @@ class Assigned(NamedTuple):
 async def assigned() -> list[Assigned]:
     links = msgspec.json.decode(await programs.run("ip", "-json", "address", "show", "scope", "global"))
     return [
-        Assigned(link["ifname"], ip_interface(f"{each['local']}/{each['prefixlen']}"))
+        Assigned(link["ifname"], ip_interface(f"{info['local']}/{info['prefixlen']}"))
         for link in links
-        for each in link.get("addr_info", ())
-        if "local" in each and not each.get("temporary")
+        for info in link.get("addr_info", ())
+        if "local" in info and not info.get("temporary")
     ]
 
 
 async def release(address: str) -> None:
     """A keepalived that was killed leaves its address behind."""
     try:
-        for each in await assigned():
-            if each.is_single and each.address == address:
-                await programs.run("ip", "address", "delete", str(each.interface), "dev", each.device)
+        for found in await assigned():
+            if found.is_single and found.address == address:
+                await programs.run("ip", "address", "delete", str(found.interface), "dev", found.device)
     except programs.ProgramError as failure:
         log.warning("cannot release an address", extra={"address": address, "error": str(failure)})

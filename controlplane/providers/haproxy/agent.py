@@ -31,7 +31,10 @@ _REPORT_FAILURES = (ProgramError, *API_FAILURES)
 
 
 class HaproxyAgent:
-    """`folder` has one for each virtual address, and should outlive the agent: it says what a crash has left."""
+    """The agent of one node.
+
+    `folder` has one for each virtual address, and should outlive the agent: it says what a crash has left.
+    """
 
     def __init__(self, client: KubeClient, node: str, folder: Path, worker: Worker) -> None:
         self._client, self._node, self._folder, self._worker = client, node, folder, worker
@@ -56,8 +59,8 @@ class HaproxyAgent:
                 async with self._client, asyncio.TaskGroup() as tasks:
                     helpers = [tasks.create_task(self._plans.run()), tasks.create_task(self._keep_reporting())]
                     await self._follow_plans()
-                    for each in helpers:
-                        each.cancel()
+                    for helper in helpers:
+                        helper.cancel()
                     with contextlib.suppress(TimeoutError):  # Or it would go on saying that we hold addresses.
                         async with asyncio.timeout(RETRY_SECONDS):
                             await self._report()
@@ -70,16 +73,16 @@ class HaproxyAgent:
 
     async def _clean_up(self) -> None:
         (self._folder / READY).unlink(missing_ok=True)
-        for each in self._folder.iterdir():
+        for folder in self._folder.iterdir():
             with contextlib.suppress(ValueError):
-                await addresses.release(str(ip_address(each.name)))
-                shutil.rmtree(each)
+                await addresses.release(str(ip_address(folder.name)))
+                shutil.rmtree(folder)
 
     async def _follow_plans(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while not self._is_stopping or self._instances:
                 stored = () if self._is_stopping else self._plans.objects.values()
-                plans = (each.value for each in stored if each.value)
+                plans = (cached.value for cached in stored if cached.value)
                 ours = {
                     plan.placement.address: plan
                     for plan in plans
@@ -112,7 +115,7 @@ class HaproxyAgent:
 
     async def _report(self) -> None:
         try:
-            report = await self._survey()
+            report = await self._node_report()
             if report == self._sent and time.monotonic() - self._sent_at < store.HEARTBEAT_SECONDS:
                 return
             await self._send(store.as_lease(self._node, report))
@@ -122,16 +125,19 @@ class HaproxyAgent:
             self._complaint = reason
             return
         self._sent, self._sent_at, self._complaint = report, time.monotonic(), ""
-        if all(each.digest for each in report.plans.values()):  # One Ingress's problem holds up no rollout.
+        if all(progress.digest for progress in report.plans.values()):  # One Ingress's problem holds up no rollout.
             (self._folder / READY).touch()
 
-    async def _survey(self) -> NodeReport:
+    async def _node_report(self) -> NodeReport:
         assigned = await addresses.assigned()
-        held = {each.address for each in assigned}
+        held = {entry.address for entry in assigned}
         return NodeReport(
-            tuple(str(each.interface) for each in assigned if not each.is_single),
-            {address: replace(each.progress, is_active=address in held) for address, each in self._instances.items()},
-            tuple(each.address for each in assigned if each.is_single and each.address not in self._instances),
+            tuple(str(entry.interface) for entry in assigned if not entry.is_single),
+            {
+                address: replace(instance.progress, is_active=address in held)
+                for address, instance in self._instances.items()
+            },
+            tuple(entry.address for entry in assigned if entry.is_single and entry.address not in self._instances),
         )
 
     async def _send(self, lease: object) -> None:

@@ -70,7 +70,10 @@ backend {unavailable}
 
 
 class Worker(NamedTuple):
-    """With a `user`, the process that faces clients drops to it, and sees no files."""
+    """How HAProxy's worker process is confined.
+
+    With a `user`, the process that faces clients drops to it, and sees no files.
+    """
 
     threads: int
     user: int | None
@@ -85,8 +88,8 @@ def files(routing: Routing, address: str, folder: str, worker: Worker) -> dict[s
     rules = routing.rules
     numbers = {host: str(number) for number, host in enumerate(rules.hosts) if host}
     # HAProxy's complaints name the file, so the file names the Secret.
-    identities = {f"{n}-{each.secret[:64]}.pem": each for n, each in enumerate(rules.identities)}
-    has_default = any(not each.hosts for each in rules.identities)
+    identities = {f"{n}-{identity.secret[:64]}.pem": identity for n, identity in enumerate(rules.identities)}
+    has_default = any(not identity.hosts for identity in rules.identities)
     secure = f"  bind {address}:443 transparent ssl crt-list {folder}/certificates.list alpn h2,http/1.1"
     config = _TEMPLATE.format(
         folder=folder,
@@ -100,14 +103,14 @@ def files(routing: Routing, address: str, folder: str, worker: Worker) -> dict[s
         unavailable=_UNAVAILABLE,
     )
     # HAProxy refuses a request whose path is not ASCII.
-    routes = (_route(each, numbers.get(each.host, "any")) for each in rules.routes if each.path.text.isascii())
+    routes = (_route(route, numbers.get(route.host, "any")) for route in rules.routes if route.path.text.isascii())
     lines = {
         CONFIG: [config, *_backends(routing)],
         "hosts.map": [f"{host} {number}" for host, number in numbers.items()],
         "routes.map": [line for line in routes if len(line) < _LONGEST_LINE],
-        "certificates.list": [f"{folder}/{each}" for each in _certificates(identities)],
+        "certificates.list": [f"{folder}/{name}" for name in _certificates(identities)],
     }
-    keys = {name: each.key_pair.chain + each.key_pair.key for name, each in identities.items()}
+    keys = {name: identity.key_pair.chain + identity.key_pair.key for name, identity in identities.items()}
     return keys | {name: "".join(f"{line}\n" for line in content).encode() for name, content in lines.items()}
 
 
@@ -121,16 +124,16 @@ def _backends(routing: Routing) -> Iterator[str]:
         yield f"backend {backend.name}"
         yield "  http-request disable-l7-retry unless METH_GET"  # The server may have acted on it.
         servers = (server for name, server in routing.servers if name == backend.name)
-        yield from (f"  server {each} {each}{server_options(backend)}" for each in servers)
+        yield from (f"  server {server} {server}{server_options(backend)}" for server in servers)
 
 
 def _certificates(identities: dict[str, HaproxyCertificate]) -> Iterator[str]:
     """The first line is for names that have no other. The first identity to name a host has it."""
-    yield from [f"{name} !*" for name, each in identities.items() if not each.hosts][:1]
-    owners = {host: name for name, each in reversed(identities.items()) for host in each.hosts}
+    yield from [f"{name} !*" for name, identity in identities.items() if not identity.hosts][:1]
+    owners = {host: name for name, identity in reversed(identities.items()) for host in identity.hosts}
     for host, name in owners.items():
         # Or HAProxy would prefer a wildcard's ECDSA key to the RSA key of the very name.
         others = [
-            f"!{each}" for each in owners if host[0] == "*" and each != host and matching_ingress_host(each, [host])
+            f"!{other}" for other in owners if host[0] == "*" and other != host and matching_ingress_host(other, [host])
         ]
         yield " ".join((name, host, *others))

@@ -24,6 +24,8 @@ RETRY_SECONDS = 5.0
 
 
 class Instance:
+    """The HAProxy and the keepalived of one virtual address."""
+
     def __init__(
         self, root: Path, plan: HaproxyPlan, node: str, worker: Worker, on_progress: Callable[[], None]
     ) -> None:

@@ -39,18 +39,18 @@ vrrp_instance ingress {{
 
 
 async def _config(placement: Placement, node: str) -> str:
-    [own] = (each.address for each in placement.members if each.node == node)
-    if not (device := next((each.device for each in await addresses.assigned() if each.address == own), None)):
+    [own] = (member.address for member in placement.members if member.node == node)
+    if not (device := next((entry.device for entry in await addresses.assigned() if entry.address == own), None)):
         raise ProgramError(f"the node no longer has the address {own}")
     # With no peer, keepalived would multicast to every VRRP router on the network.
-    peers = [each.address for each in placement.members if each.node != node] + [*placement.former]
+    peers = [member.address for member in placement.members if member.node != node] + [*placement.former]
     peers = peers or [placement.address]
     return _TEMPLATE.format(placement=placement, device=device, own=own, peers="\n".join(f"    {it}" for it in peers))
 
 
 class Keepalived:
-    def __init__(self, folder: Path, address: str, node: str, on_news: Callable[[], None]) -> None:
-        self._folder, self._address, self._node, self._on_news = folder, address, node, on_news
+    def __init__(self, folder: Path, address: str, node: str, on_event: Callable[[], None]) -> None:
+        self._folder, self._address, self._node, self._on_event = folder, address, node, on_event
         self._daemon: Daemon | None = None
         self._placement: Placement | None = None
 
@@ -69,7 +69,7 @@ class Keepalived:
                 (self._folder / name).unlink(missing_ok=True)
             flags = ["--vrrp", "--dont-fork", "--dont-respawn", "--log-console", "--no-syslog", f"--use-file={config}"]
             flags += (f"{flag}={self._folder / name}" for flag, name in _PID_FILES.items())
-            self._daemon = await Daemon.start("keepalived", *flags, folder=self._folder, on_news=self._on_news)
+            self._daemon = await Daemon.start("keepalived", *flags, folder=self._folder, on_event=self._on_event)
             await self._daemon.await_words("Startup complete", START_SECONDS)  # Until then it ignores SIGHUP.
         self._placement = placement
 

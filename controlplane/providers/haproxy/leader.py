@@ -27,10 +27,10 @@ PAUSE_SECONDS = 0.05
 
 
 class Leader:
-    def __init__(self, site: ProviderContext, client: KubeClient) -> None:
-        self._site, self._client = site, client
-        self._pool, self._nodes = site.watch(address_pool), site.watch(nodes)
-        self._plans, self._reports = store.plans(client, site.wake), store.reports(client, site.wake)
+    def __init__(self, context: ProviderContext, client: KubeClient) -> None:
+        self._context, self._client = context, client
+        self._pool, self._nodes = context.watch(address_pool), context.watch(nodes)
+        self._plans, self._reports = store.plans(client, context.wake), store.reports(client, context.wake)
         self._heard: dict[tuple[str, str], float] = {}
         self._encoded: dict[str, tuple[Balancer, bytes]] = {}
         self._unseen: dict[str, str | None] = {}
@@ -39,34 +39,34 @@ class Leader:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for mirror in (self._plans, self._reports):
-                tasks.create_task(mirror.run())
+            for informer in (self._plans, self._reports):
+                tasks.create_task(informer.run())
             await self._plans.listed.wait()
             with contextlib.suppress(TimeoutError):  # Without the add-on, we have no right to list them.
                 async with asyncio.timeout(RETRY_SECONDS):
                     await self._reports.listed.wait()
             while True:
                 await self._forget_silent_agents()
-                self._site.report(await self._reconcile())
+                self._context.report(await self._reconcile())
                 await self._see_own_writes()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(RETRY_SECONDS):
-                        await self._site.changed()
+                        await self._context.changed()
 
     async def _forget_silent_agents(self) -> None:
         """By our own clock. The version makes the API server refuse if it is only we who have not heard."""
         now = time.monotonic()
-        latest = ((node, each.version) for node, each in self._reports.objects.items())
-        self._heard = {each: self._heard.get(each, now) for each in latest}
+        latest = ((node, cached.version) for node, cached in self._reports.objects.items())
+        self._heard = {heartbeat: self._heard.get(heartbeat, now) for heartbeat in latest}
         for (node, version), since in self._heard.items():
             if now - since > store.LOST_SECONDS and self._reports.is_current:
                 await self._delete(f"{store.LEASES}/{node}", version)
 
     async def _reconcile(self) -> dict[ObjectKey, BalancerState]:
-        balancers, pool = self._site.balancers, self._pool.value
+        balancers, pool = self._context.balancers, self._pool.value
         reports = self._reports.objects if self._reports.is_current else {}
-        agents = {node: each.value for node, each in reports.items() if each.value}
-        stored = sorted(self._plans.objects.items(), key=lambda each: (each[1].created, each[0]))
+        agents = {node: cached.value for node, cached in reports.items() if cached.value}
+        stored = sorted(self._plans.objects.items(), key=lambda item: (item[1].created, item[0]))
         kept: dict[ObjectKey, HaproxyPlan] = {}
         for name, (_, version, plan) in stored:
             if plan and (key := plan.placement.owner) in balancers and key not in kept:
@@ -75,9 +75,11 @@ class Leader:
                 self._unseen[name] = version
                 self._encoded.pop(plan.placement.address if plan else "", None)
 
-        of_nodes = [each for node in self._nodes.value for each in node.internal_addresses + node.external_addresses]
-        placer = Placer(pool, agents, [each.value.placement for _, each in stored if each.value], of_nodes)
-        versions, states = {name: each.version for name, each in stored}, {}
+        of_nodes = [
+            address for node in self._nodes.value for address in node.internal_addresses + node.external_addresses
+        ]
+        placer = Placer(pool, agents, [cached.value.placement for _, cached in stored if cached.value], of_nodes)
+        versions, states = {name: cached.version for name, cached in stored}, {}
         for key, balancer in balancers.items():
             old = kept.get(key)
             placement = placer.staff(old.placement) if old else placer.place(key)
@@ -94,8 +96,8 @@ class Leader:
 
     def _without_flicker(self, states: dict[ObjectKey, BalancerState]) -> dict[ObjectKey, BalancerState]:
         """Each change of endpoints is pending for a moment, which is not worth two writes to the Ingress."""
-        now, told = time.monotonic(), self._site.states
-        pending = (key for key, each in states.items() if each.reason == PENDING)
+        now, told = time.monotonic(), self._context.states
+        pending = (key for key, state in states.items() if state.reason == PENDING)
         self._pending_since = {key: self._pending_since.get(key, now) for key in pending}
         recent = (key for key, since in self._pending_since.items() if now - since < RETRY_SECONDS)
         return states | {

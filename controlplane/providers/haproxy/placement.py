@@ -24,7 +24,10 @@ def is_in(pool: Sequence[AddressRange], address: str) -> bool:
 
 
 class Placer:
-    """`agents` are the nodes that are alive. `reserved` are addresses that must not be given out."""
+    """Assigns addresses, VRRP ids and nodes.
+
+    `agents` are the nodes that are alive. `reserved` are addresses that must not be given out.
+    """
 
     def __init__(
         self,
@@ -35,11 +38,11 @@ class Placer:
     ) -> None:
         self._pool = pool
         self._interfaces = {node: [*map(ip_interface, agents[node].networks)] for node in sorted(agents)}
-        own = (str(each.ip) for interfaces in self._interfaces.values() for each in interfaces)
+        own = (str(interface.ip) for interfaces in self._interfaces.values() for interface in interfaces)
         foreign = (address for report in agents.values() for address in report.foreign)
-        self._taken = {*reserved, *own, *foreign, *(each.address for each in existing)}
-        self._router_ids = {each.router_id for each in existing}
-        self._load = Counter(member.node for each in existing for member in each.members)
+        self._taken = {*reserved, *own, *foreign, *(placement.address for placement in existing)}
+        self._router_ids = {placement.router_id for placement in existing}
+        self._load = Counter(member.node for placement in existing for member in placement.members)
 
     def place(self, key: ObjectKey) -> Placement | BalancerState:
         """For an Ingress that has no address. The state says why it cannot have one."""
@@ -53,7 +56,7 @@ class Placer:
             return _refusal("NoNodes", "no node with an agent is on the network of any address of the pool")
         if not (address := self._free_address()):
             return _refusal("PoolEmpty", "every address of the pool that is on a node's network is in use")
-        if not (router_id := next((each for each in _ROUTER_IDS if each not in self._router_ids), None)):
+        if not (router_id := next((number for number in _ROUTER_IDS if number not in self._router_ids), None)):
             return _refusal("TooManyIngresses", f"all {len(_ROUTER_IDS)} VRRP ids are in use")
         self._taken.add(address)
         self._router_ids.add(router_id)
@@ -62,18 +65,20 @@ class Placer:
     def staff(self, placement: Placement) -> Placement:
         """A lost node keeps its place until there is another to take it."""
         able = self._able(placement.address)
-        members = [able.pop(each.node) for each in placement.members if each.node in able]
-        lost = [each for each in placement.members if each.node not in {member.node for member in members}]
+        members = [able.pop(kept.node) for kept in placement.members if kept.node in able]
+        lost = [earlier for earlier in placement.members if earlier.node not in {member.node for member in members}]
         for node in sorted(able, key=self._load.__getitem__)[: MEMBERS - len(members)]:
             members.append(able[node])
             self._load[node] += 1
         room = MEMBERS - len(members)
-        members, replaced = sorted(members + lost[:room], key=lambda each: each.node), lost[room:]
-        former = dict.fromkeys((*(each.address for each in replaced), *placement.former))
+        members, replaced = sorted(members + lost[:room], key=lambda member: member.node), lost[room:]
+        former = dict.fromkeys((*(member.address for member in replaced), *placement.former))
         return replace(
             placement,
             members=tuple(members),
-            former=tuple(each for each in former if all(each != member.address for member in members))[:_FORMER_KEPT],
+            former=tuple(address for address in former if all(address != member.address for member in members))[
+                :_FORMER_KEPT
+            ],
             priority=min(placement.priority + bool(replaced), _TOP_PRIORITY),
         )
 
@@ -82,19 +87,21 @@ class Placer:
         return {
             node: VrrpMember(node, str(own.ip))
             for node, interfaces in self._interfaces.items()
-            if (own := next((each for each in interfaces if virtual in each.network), None))
+            if (own := next((interface for interface in interfaces if virtual in interface.network), None))
         }
 
     def _free_address(self) -> str | None:
-        return next((each for each in self._reachable() if each not in self._taken), None)
+        return next((address for address in self._reachable() if address not in self._taken), None)
 
     def _reachable(self) -> Iterator[str]:
         """In the pool's order. A network's first and last addresses are no host's."""
-        networks = dict.fromkeys(each.network for interfaces in self._interfaces.values() for each in interfaces)
-        for first, last in (map(ip_address, each) for each in self._pool.ranges):
-            for network in (each for each in networks if each.version == first.version):
+        networks = dict.fromkeys(
+            interface.network for interfaces in self._interfaces.values() for interface in interfaces
+        )
+        for first, last in (map(ip_address, bounds) for bounds in self._pool.ranges):
+            for network in (network for network in networks if network.version == first.version):
                 numbers = range(max(int(first), int(network[0]) + 1), min(int(last) + 1, int(network[-1])))
-                yield from (str(type(first)(each)) for each in numbers)
+                yield from (str(type(first)(number)) for number in numbers)
 
 
 def _refusal(reason: str, message: str) -> BalancerState:

@@ -42,7 +42,7 @@ class Placement(Value, frozen=True):
 
 
 class HaproxyRoute(Value, frozen=True):
-    """With no `backend`, it answers 503."""
+    """A host and path, and their backend. With no `backend`, it answers 503."""
 
     host: Host
     path: PathMatch
@@ -71,7 +71,7 @@ class HaproxyRules(Value, frozen=True):
 
 
 class Routing(Value, frozen=True):
-    """`servers` are pairs of a backend and ADDRESS:PORT."""
+    """All that one HAProxy serves. `servers` are pairs of a backend and ADDRESS:PORT."""
 
     rules: HaproxyRules
     servers: tuple[tuple[BackendName, Address], ...]
@@ -86,9 +86,10 @@ class PlanProgress(Value, frozen=True):
 
 
 class NodeReport(Value, frozen=True):
-    """`networks` are the node's own addresses, each with its prefix length. `plans` are by virtual address.
+    """What an agent says of its node.
 
-    `foreign` are single addresses that something else has put on the node.
+    `networks` are the node's own addresses, each with its prefix length. `plans` are by virtual address. `foreign` are
+    single addresses that something else has put on the node.
     """
 
     networks: tuple[str, ...] = ()
@@ -106,17 +107,20 @@ def routing_of(balancer: Balancer, is_ipv6: bool) -> Routing:
     rules = HaproxyRules(
         hosts=balancer.hosts,
         routes=tuple(
-            HaproxyRoute(each.host, path, _backend(each.pool))
-            for each in balancer.routes
-            for path in each.path.spellings
+            HaproxyRoute(route.host, path, _backend(route.pool))
+            for route in balancer.routes
+            for path in route.path.spellings
         ),
         fallback=_backend(balancer.fallback.pool) if balancer.fallback else None,
-        backends=tuple(HaproxyBackend(_backend(each), each.is_http2) for each in pools),
-        identities=tuple(HaproxyCertificate(each.hosts, each.secret, each.key_pair) for each in balancer.certificates),
+        backends=tuple(HaproxyBackend(_backend(pool), pool.is_http2) for pool in pools),
+        identities=tuple(
+            HaproxyCertificate(certificate.hosts, certificate.secret, certificate.key_pair)
+            for certificate in balancer.certificates
+        ),
     )
     servers = (
-        (_backend(pool), f"{each.address}:{each.port}")
+        (_backend(pool), f"{member.address}:{member.port}")
         for pool in pools
-        for each in pool.usable(is_ipv6) or pool.usable(not is_ipv6)
+        for member in pool.usable(is_ipv6) or pool.usable(not is_ipv6)
     )
     return Routing(rules, tuple(servers))

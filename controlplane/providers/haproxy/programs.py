@@ -16,11 +16,11 @@ _RUN_SECONDS = 60
 
 
 class ProgramError(Exception):
-    """Its text is shown on the Ingress."""
+    """A program has failed. Its text is shown on the Ingress."""
 
 
 def _gist(lines: list[str]) -> str:
-    alerts = [each.partition(" : ")[2] for each in lines if each.startswith("[ALERT]")]
+    alerts = [line.partition(" : ")[2] for line in lines if line.startswith("[ALERT]")]
     return " ".join(" ".join(alerts[:2] or lines[-2:]).split())[:400]
 
 
@@ -47,18 +47,18 @@ async def run(*argv: str, folder: Path | None = None) -> bytes:
 
 
 class Daemon:
-    """A program and its children. `on_news` is called when the program says something, and when it ends."""
+    """A program and its children. `on_event` is called when the program says something, and when it ends."""
 
-    def __init__(self, name: str, process: Process, address: str, on_news: Callable[[], None]) -> None:
-        self._name, self._process, self._address, self._on_news = name, process, address, on_news
+    def __init__(self, name: str, process: Process, address: str, on_event: Callable[[], None]) -> None:
+        self._name, self._process, self._address, self._on_event = name, process, address, on_event
         self._said = deque[str](maxlen=20)
         self._reading = asyncio.create_task(self._read())
         self._ending = asyncio.create_task(process.wait())
-        self._ending.add_done_callback(lambda _: on_news())
+        self._ending.add_done_callback(lambda _: on_event())
 
     @classmethod
-    async def start(cls, *argv: str, folder: Path, on_news: Callable[[], None]) -> "Daemon":
-        return cls(argv[0], await _spawn(argv, folder, STDOUT), folder.name, on_news)
+    async def start(cls, *argv: str, folder: Path, on_event: Callable[[], None]) -> "Daemon":
+        return cls(argv[0], await _spawn(argv, folder, STDOUT), folder.name, on_event)
 
     @property
     def is_running(self) -> bool:
@@ -76,7 +76,7 @@ class Daemon:
         """Gives up without complaint, for another version may put it differently."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self.is_running and not any(words in each for each in self._said):
+                while self.is_running and not any(words in line for line in self._said):
                     await asyncio.sleep(0.02)
 
     def send(self, number: signal.Signals) -> None:
@@ -99,4 +99,4 @@ class Daemon:
         async for line in self._process.stdout:
             self._said.append(text := line.decode(errors="replace").strip())
             log.info(text, extra={"program": self._name, "address": self._address})
-            self._on_news()
+            self._on_event()

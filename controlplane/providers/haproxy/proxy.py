@@ -23,10 +23,13 @@ PID_FILE = "haproxy.pid"
 
 
 class HaproxyProcess:
-    """Each load has a folder and a socket of its own, so no command can reach a worker that is on its way out."""
+    """A running HAProxy.
 
-    def __init__(self, folder: Path, address: str, worker: Worker, on_news: Callable[[], None]) -> None:
-        self._folder, self._address, self._worker, self._on_news = folder, address, worker, on_news
+    Each load has a folder and a socket of its own, so no command can reach a worker that is on its way out.
+    """
+
+    def __init__(self, folder: Path, address: str, worker: Worker, on_event: Callable[[], None]) -> None:
+        self._folder, self._address, self._worker, self._on_event = folder, address, worker, on_event
         self._daemon: Daemon | None = None
         self._routing: Routing | None = None
         self._loads = self._current = 0
@@ -85,13 +88,13 @@ class HaproxyProcess:
                 self._daemon.send(signal.SIGUSR2)
             else:
                 argv = ("haproxy", "-W", "-db", "-p", PID_FILE, "-f", CONFIG)
-                self._daemon = await Daemon.start(*argv, folder=self._folder, on_news=self._on_news)
+                self._daemon = await Daemon.start(*argv, folder=self._folder, on_event=self._on_event)
             await self._await_worker(self._daemon)
             self._current, self._routing, self._disabled = self._loads, routing, set()
         finally:
-            for each in self._folder.glob("[0-9]*"):
-                if each.name != str(self._current):
-                    shutil.rmtree(each)
+            for folder in self._folder.glob("[0-9]*"):
+                if folder.name != str(self._current):
+                    shutil.rmtree(folder)
 
     async def _await_worker(self, daemon: Daemon) -> None:
         """A reload that fails is not announced, so all that we see is that no new worker answers."""
@@ -106,7 +109,7 @@ class HaproxyProcess:
 
     async def _change_servers(self, old: Routing, new: Routing) -> None:
         """The new ones first, so that a backend is never empty in between."""
-        options = {each.name: server_options(each) for each in new.rules.backends}
+        options = {backend.name: server_options(backend) for backend in new.rules.backends}
         for backend, server in sorted({*new.servers} - {*old.servers}):
             if (backend, server) not in self._disabled:
                 await self._order(f"add server {backend}/{server} {server}{options[backend]}", "New server registered.")
@@ -145,6 +148,6 @@ async def _connect(folder: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWr
 
 def _with_servers_of(old: Routing, new: Routing) -> Routing:
     """The old rules, with new servers for the backends that both have."""
-    shared = {each.name for each in old.rules.backends} & {each.name for each in new.rules.backends}
-    kept = [each for each in old.servers if each[0] not in shared]
-    return Routing(old.rules, (*kept, *(each for each in new.servers if each[0] in shared)))
+    shared = {backend.name for backend in old.rules.backends} & {backend.name for backend in new.rules.backends}
+    kept = [server for server in old.servers if server[0] not in shared]
+    return Routing(old.rules, (*kept, *(server for server in new.servers if server[0] in shared)))

@@ -11,7 +11,7 @@ from controlplane.providers.haproxy.store import HaproxyPlan
 
 def state_of(plan: HaproxyPlan, agents: Mapping[str, NodeReport], is_in_pool: bool) -> BalancerState:
     address = plan.placement.address
-    nodes = (each.node for each in plan.placement.members if each.node in agents)
+    nodes = (member.node for member in plan.placement.members if member.node in agents)
     reason, message = _verdict(plan.digest, {node: agents[node].plans.get(address, PlanProgress()) for node in nodes})
     note = "" if is_in_pool else f"; {address} is no longer in the pool, and is kept until the Ingress is deleted"
     return BalancerState(reason == PROGRAMMED, reason, message + note, (address,))
@@ -20,11 +20,11 @@ def state_of(plan: HaproxyPlan, agents: Mapping[str, NodeReport], is_in_pool: bo
 def _verdict(digest: str, progress: dict[str, PlanProgress]) -> tuple[str, str]:
     if not progress:
         return "NoAgents", "no agent on the address's network reports; see `meshctl check`"
-    if problems := [f"{node}: {each.problem}" for node, each in progress.items() if each.problem]:
+    if problems := [f"{node}: {report.problem}" for node, report in progress.items() if report.problem]:
         return "Failed", "; ".join(problems)
-    if behind := [node for node, each in progress.items() if each.digest != digest]:
+    if behind := [node for node, report in progress.items() if report.digest != digest]:
         return PENDING, f"waiting for {' and '.join(behind)}"
-    active = [node for node, each in progress.items() if each.is_active]
+    active = [node for node, report in progress.items() if report.is_active]
     if not active:
         return PENDING, "no node holds the address yet"
     if len(active) > 1:

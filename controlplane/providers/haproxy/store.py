@@ -31,7 +31,10 @@ _REPORT = "meshctl.io/report"
 
 
 class HaproxyPlan(NamedTuple):
-    """`routing` is encoded, so that an address stays with its Ingress even if another version cannot read the rest."""
+    """What the agents must do for one Ingress.
+
+    `routing` is encoded, so that an address stays with its Ingress even if another version cannot read the rest.
+    """
 
     placement: Placement
     routing: bytes
@@ -66,7 +69,7 @@ def as_lease(node: str, report: NodeReport) -> dict[str, Any]:
 
 
 class CachedObject(NamedTuple, Generic[T]):
-    """`value` is None if it cannot be read."""
+    """An object as the watch last showed it. `value` is None if it cannot be read."""
 
     created: str
     version: str
@@ -81,7 +84,7 @@ def _plan(raw: dict[str, Any]) -> HaproxyPlan | None:
 
 def _report(raw: dict[str, Any]) -> NodeReport:
     report = msgspec.json.decode(raw["metadata"]["annotations"][_REPORT], type=NodeReport)
-    networks = (ipaddress.ip_interface(each.partition("%")[0]) for each in report.networks)
+    networks = (ipaddress.ip_interface(network.partition("%")[0]) for network in report.networks)
     return NodeReport(tuple(map(str, networks)), report.plans)
 
 

@@ -36,21 +36,21 @@ def _access(db: Database) -> tuple[OvnSettings, OvnCredentials | None] | Problem
     return Problem("InvalidSettings", found) if isinstance(found, str) else (settings, found)
 
 
-async def run(site: ProviderContext) -> None:
-    provider = _OvnProvider(site)
+async def run(context: ProviderContext) -> None:
+    provider = _OvnProvider(context)
     while True:
         access = provider.access.value if importlib.util.find_spec("ovs") else _NO_EXTRA
         if isinstance(access, Problem):
-            site.report(dict.fromkeys(site.balancers, BalancerState(False, *access)))
-            await site.changed()
+            context.report(dict.fromkeys(context.balancers, BalancerState(False, *access)))
+            await context.changed()
         else:
             await provider.write(*access)
 
 
 class _OvnProvider:
-    def __init__(self, site: ProviderContext) -> None:
-        self._site = site
-        self.access, self._rows = site.watch(_access), site.watch(rows_by_service)
+    def __init__(self, context: ProviderContext) -> None:
+        self._context = context
+        self.access, self._rows = context.watch(_access), context.watch(rows_by_service)
         self._outcome: OvnOutcome | None = None
 
     async def write(self, settings: OvnSettings, keys: OvnCredentials | None) -> None:
@@ -66,25 +66,26 @@ class _OvnProvider:
                 if self._outcome:
                     self._report(self._outcome, access.message if isinstance(access, Problem) else "")
                 await asyncio.sleep(PAUSE_SECONDS)
-                await self._site.changed()
+                await self._context.changed()
 
     def _take(self, outcome: OvnOutcome) -> None:
-        for problem in set(outcome.shared).difference(self._outcome.shared if self._outcome else ()):
+        known = self._outcome.shared if self._outcome else ()
+        for problem in set(outcome.shared).difference(known):
             log.warning("cannot program OVN in full", extra={"reason": problem.reason, "detail": problem.message})
         self._outcome = outcome
-        self._site.wake()
+        self._context.wake()
 
     def _report(self, outcome: OvnOutcome, mistake: str) -> None:
         notes = [f"earlier settings are in force, because {mistake}"] if mistake else []
         states = {}
         for name, own in outcome.services.items():
             problems = (*outcome.shared, *own)
-            message = "; ".join([*(each.message for each in problems), *notes])
+            message = "; ".join([*(problem.message for problem in problems), *notes])
             state = (
                 BalancerState(False, problems[0].reason, message) if problems else BalancerState(True, message=message)
             )
             states[SERVICE.key(*name.split("/"))] = state
-        self._site.report(states)
+        self._context.report(states)
 
 
 @contextlib.asynccontextmanager

@@ -1,1 +1,1 @@
-"""The process that keeps `meshctl-ovn`'s rows in the database. Each line in is a `Plan`, and out an `Outcome`."""
+"""The process that writes `meshctl-ovn`'s rows. It reads an `OvnPlan` a line, and writes an `OvnOutcome` a line."""

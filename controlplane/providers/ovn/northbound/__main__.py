@@ -17,10 +17,10 @@ PAUSE_SECONDS = 0.05
 
 
 class Parent:
-    """`doorbell` becomes readable when `plan` changes."""
+    """The pipes to the server. `wakeup` becomes readable when `plan` changes."""
 
     def __init__(self) -> None:
-        self.doorbell, self._button = os.pipe2(os.O_NONBLOCK)
+        self.wakeup, self._wakeup_writer = os.pipe2(os.O_NONBLOCK)
         self._input = os.fdopen(os.dup(0), "rb")  # Python cannot exit while a thread reads sys.stdin.
         self.plan = msgspec.json.decode(self._input.readline(), type=OvnPlan)
         self._said: OvnOutcome | None = None
@@ -31,7 +31,7 @@ class Parent:
             for line in self._input:
                 self.plan = msgspec.json.decode(line, type=OvnPlan)
                 with contextlib.suppress(BlockingIOError):
-                    os.write(self._button, b".")
+                    os.write(self._wakeup_writer, b".")
         finally:
             os._exit(0)  # An orphan would go on writing an old plan.
 
@@ -58,9 +58,9 @@ def _follow(parent: Parent) -> None:
                     parent.say(outcome)
                 time.sleep(PAUSE_SECONDS)
             else:
-                database.wait(parent.doorbell)
+                database.wait(parent.wakeup)
                 with contextlib.suppress(BlockingIOError):
-                    os.read(parent.doorbell, 4096)
+                    os.read(parent.wakeup, 4096)
             database.receive()
 
 

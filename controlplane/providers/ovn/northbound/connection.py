@@ -95,7 +95,10 @@ def _find_servers(northbound: tuple[str, ...]) -> tuple[list[str], Any]:
 
 
 class NorthboundConnection:
-    """The library follows a cluster's leader by itself. Where that takes too long, `NorthboundError` is raised."""
+    """A connection to OVN's northbound database.
+
+    The library follows a cluster's leader by itself. Where that takes too long, `NorthboundError` is raised.
+    """
 
     def __init__(self, settings: OvnSettings, credentials: OvnCredentials | None) -> None:
         if credentials:
@@ -142,8 +145,8 @@ class NorthboundConnection:
     def wait(self, *descriptors: int) -> None:
         waiting = poller.Poller()
         self.idl.wait(waiting)
-        for each in descriptors:
-            waiting.fd_wait(each, poller.POLLIN)
+        for descriptor in descriptors:
+            waiting.fd_wait(descriptor, poller.POLLIN)
         waiting.timer_wait(1000)
         waiting.block()
 

@@ -31,7 +31,7 @@ def _in_place(before: Sequence[str], wanted: Sequence[str]) -> list[str]:
     slots = list(dict.fromkeys(before))[: len(wanted)]
     slots += [""] * (len(wanted) - len(slots))
     homeless = iter(sorted(staying.difference(slots)))
-    return [each if each in staying else next(homeless) for each in slots]
+    return [backend if backend in staying else next(homeless) for backend in slots]
 
 
 class Reconciliation:
@@ -83,16 +83,16 @@ class Reconciliation:
         wanted = [(service, row) for service, rows in self._plan.services.items() for row in rows]
         unwanted = dict(self._own)
         # An address that a Service names comes before a node port.
-        for service, row in sorted(wanted, key=lambda each: each[1].is_for_node_ports):
+        for service, row in sorted(wanted, key=lambda item: item[1].is_for_node_ports):
             name = f"meshctl/{self._settings.owner}/{service}/{row.name}"
             if current := existing.get(name):
                 del unwanted[current.key]
             vips = self._vips(service, row, current, problems[service])
             written = self._write(name, service, row, vips, current)
             self._attach(written, self._holders[current.key] if current else set())
-        for each in unwanted.values():
-            each.row.verify("external_ids")
-            each.row.delete()  # References to it are weak, and go with it.
+        for stale in unwanted.values():
+            stale.row.verify("external_ids")
+            stale.row.delete()  # References to it are weak, and go with it.
         return OvnOutcome(tuple(self._shared), {service: tuple(found) for service, found in problems.items()})
 
     def _lacks(self, rows: tuple[LoadBalancerRow, ...]) -> Iterator[Problem]:
@@ -148,5 +148,6 @@ class Reconciliation:
         for target in self._targets - holders:
             target.row.addvalue("load_balancer", row)
         # A name that finds nothing may be a slip for one that the row is on.
-        for other in holders - self._targets if self._are_names_right else ():
-            other.row.delvalue("load_balancer", row)
+        if self._are_names_right:
+            for other in holders - self._targets:
+                other.row.delvalue("load_balancer", row)

@@ -6,14 +6,17 @@ from ovs.db import idl
 
 
 class CachedRow:
-    """An attribute for each column, with a reference as the `key` of its row. Changes are made to `row`."""
+    """A row as plain values.
+
+    An attribute for each column, with a reference as the `key` of its row. Changes are made to `row`.
+    """
 
     def __init__(self, row: Any, columns: list[str]) -> None:
         self.row, self.key = row, row.uuid.int
         for name in columns:
             value = getattr(row, name)
             is_references = isinstance(value, list) and value and isinstance(value[0], idl.Row)
-            setattr(self, name, [each.uuid.int for each in value] if is_references else value)
+            setattr(self, name, [reference.uuid.int for reference in value] if is_references else value)
 
     if TYPE_CHECKING:
 
