@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 AS_ROOT = $(shell [ "$$(id -u)" != 0 ] && unshare --map-root-user true 2>/dev/null && echo unshare --map-root-user)
 PYTEST = pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-full bench bench-failover soak lint generate components clean
+.PHONY: demo test test-full coverage bench bench-failover soak lint generate components clean
 
 demo: .venv/runtime
 	@.ci/install network envoy
@@ -15,6 +15,11 @@ test: components
 
 test-full: components
 	$(AS_ROOT) $(PYTEST) $(ARGS)
+
+coverage: .venv/dev
+	PYTHONHASHSEED=0 coverage run -m pytest -m "not slow" tests/unit/incremental tests/unit/xds \
+		tests/properties/test_engine.py tests/properties/test_convergence.py tests/properties/test_progress.py
+	coverage report
 
 bench: components
 	python -m benchmarks $(ARGS)
@@ -42,7 +47,7 @@ components: .venv/dev
 	@.ci/install network envoy kubernetes haproxy ovn node browser
 
 clean:
-	rm -rf .venv .tools dist .*_cache
+	rm -rf .venv .tools dist .*_cache .coverage .hypothesis
 
 .venv/runtime: pyproject.toml .ci/constraints.txt
 	@PYTHON=$(PYTHON) .ci/install venv

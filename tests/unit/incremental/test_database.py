@@ -4,6 +4,7 @@ from controlplane.incremental import Database, Index, Table, query
 
 NUMBERS = Table()
 BY_PARITY = Index(NUMBERS, lambda number: [(number % 2, number)])
+BY_TENS = Index(NUMBERS, lambda number: [(number // 10, True)])
 
 
 @query
@@ -20,6 +21,11 @@ def description(db, key):
 @query
 def evens(db):
     return db.find(BY_PARITY, 0)
+
+
+@query
+def with_tens(db, tens):
+    return db.find(BY_TENS, tens)
 
 
 @query
@@ -136,3 +142,103 @@ def test_a_watch_is_told_the_causes_of_its_change_and_no_others():
         db.commit()
         assert (watch.causes, watch.serial) == (causes, db.serial)
     assert db.dependents([(NUMBERS, "a"), (NUMBERS, "b")], [watch]) == [(), (0,)]
+
+
+def test_arguments_are_passed_by_position():
+    with pytest.raises(TypeError, match="arguments of sign by position"):
+        sign(Database(), key="a")
+
+
+def test_each_of_many_watches_is_told_until_it_is_closed():
+    db, told = Database(), []
+    watches = [db.watch(lambda number=number: told.append(number), sign, "a") for number in range(20)]
+    for watch in watches[5:]:
+        watch.close()
+    write(db, a=1)
+    assert sorted(told) == [0, 1, 2, 3, 4]
+    for watch in watches[:5]:
+        watch.close()
+    assert len(db) == 0
+
+
+def test_a_watch_that_is_closed_during_a_commit_is_not_told():
+    def close_both():
+        told.append(True)
+        for watch in watches:
+            watch.close()
+
+    db, told = Database(), []
+    watches = [db.watch(close_both, sign, "a") for _ in range(2)]
+    write(db, a=1)
+    assert told == [True]
+
+
+def test_peeking_records_no_read():
+    db = Database()
+    write(db, a=1)
+    assert [db.peek(NUMBERS, "a"), db.peek(NUMBERS, "b"), len(db)] == [1, None, 0]
+
+
+def test_an_index_that_is_first_read_late_has_the_earlier_rows():
+    db = Database()
+    write(db, b=2, a=4, c=3)
+    assert evens(db) == [4, 2]
+
+
+def test_an_index_can_be_emptied_and_filled_again():
+    db = Database()
+    watch = db.watch(lambda: None, evens)
+    write(db, a=2)
+    write(db, a=None)
+    assert watch.value == []
+    write(db, b=4)
+    assert watch.value == [4]
+
+
+def test_an_edit_that_leaves_its_index_entry_the_same_wakes_no_reader():
+    db = Database()
+    write(db, a=11)
+    watch = db.watch(lambda: None, with_tens, 1)
+    assert write(db, a=12) == 0 and watch.value == [True]
+    assert write(db, a=22) == 1 and watch.value == []
+
+
+def test_a_change_has_no_causes_if_only_unrelated_writes_name_one():
+    db = Database()
+    watch = db.watch(lambda: None, description, "a")
+    db.stage(NUMBERS, "b", 1, "unrelated")
+    write(db, a=1)
+    assert (watch.value, watch.causes) == ("positive", set())
+
+
+def test_a_watch_that_never_had_a_value_raises_what_its_query_did():
+    db = Database(lambda *_: None)
+    write(db, a=0)
+    watch = db.watch(lambda: None, doubled_inverse, "a")
+    with pytest.raises(ZeroDivisionError):
+        _ = watch.value
+
+
+def test_a_row_that_an_index_raises_for_is_left_unwritten():
+    errors = []
+    db = Database(lambda name, error: errors.append((name, type(error))))
+    write(db, a=2)
+    watch = db.watch(lambda: None, evens)
+    write(db, a="text", b=4)
+    assert errors == [("an index of a", TypeError)]
+    assert (watch.value, db.peek(NUMBERS, "a"), db.unwritten) == ([2, 4], 2, {(NUMBERS, "a"): "text"})
+    write(db, a=6)
+    assert (watch.value, db.unwritten) == ([6, 4], {})
+
+
+def test_without_a_handler_an_index_that_raises_fails_the_commit():
+    with pytest.raises(TypeError):
+        write(Database(), a="text")
+
+
+def test_without_a_handler_a_query_that_raises_fails_the_commit():
+    db = Database()
+    write(db, a=1)
+    db.watch(lambda: None, inverse, "a")
+    with pytest.raises(ZeroDivisionError):
+        write(db, a=0)
