@@ -23,7 +23,10 @@ _COLUMNS = {
 
 
 def json_schema(shape: Shape) -> dict[str, Any]:
-    """Only types, enums and required fields. The parser checks the rest, and explains it better."""
+    """A spec's OpenAPI schema.
+
+    Only types, enums and required fields. The parser checks the rest, and explains it better.
+    """
     match shape:
         case Scalar(json_type="int-or-string"):
             return {"x-kubernetes-int-or-string": True}
@@ -50,7 +53,7 @@ def _field_column(field: str) -> dict[str, Any]:
 
 
 def _condition_column(name: str) -> dict[str, Any]:
-    """For `kubectl get -o wide`."""
+    """The column of `kubectl get -o wide` that shows a condition."""
     return {
         "name": name,
         "type": "string",

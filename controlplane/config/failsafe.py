@@ -1,4 +1,4 @@
-"""What stands in for an object that a bug keeps meshctl from parsing or compiling."""
+"""The fallback for an object that a bug keeps meshctl from parsing or compiling."""
 
 import contextlib
 from typing import Any
@@ -41,7 +41,7 @@ def closed(policy: Policy) -> Policy:
 
 
 def closed_widely(meta: Meta) -> Policy:
-    """The same for every workload that a policy in its namespace can select."""
+    """The strictest policy of its kind for every workload that a policy in its namespace can select."""
     everyone = PolicyTarget((frozenset(),), is_mesh_wide=meta.is_in_root, is_exact=False)
     if meta.key.is_a(PEER_AUTHENTICATION):
         return closed(PeerAuthentication(meta, frozenset(), "STRICT"))
@@ -51,7 +51,10 @@ def closed_widely(meta: Meta) -> Policy:
 
 
 def unparsed(kind: Kind | None, raw: Any, unnamed: ObjectKey) -> Parsed:
-    """For an object whose parser has raised. Unless it is a policy it has no value, and `Intake` keeps its last."""
+    """The fallback for an object whose parser has raised.
+
+    A policy fails closed. Anything else has no value, and `DiscoveryFilter` keeps its last.
+    """
     metadata = raw.get("metadata") if kind else None
     if kind is None or not isinstance(metadata, dict) or not metadata.get("name"):
         return Parsed(unnamed, None, (bug_report(unnamed, "parsing", KEEPS_LAST),))
@@ -60,7 +63,7 @@ def unparsed(kind: Kind | None, raw: Any, unnamed: ObjectKey) -> Parsed:
     if not kind.is_security_policy:
         return Parsed(key, None, (bug_report(key, "parsing", KEEPS_LAST),))
 
-    def stand_in(naming: Naming) -> Policy:
+    def fallback(naming: Naming) -> Policy:
         with contextlib.suppress(Exception):  # The bug may be in reading whom the policy is for.
             spec = {name: raw["spec"][name] for name in _TARGET_FIELDS if name in raw["spec"]}
             bare = parse_as(kind, {"metadata": metadata, "spec": spec})
@@ -68,11 +71,11 @@ def unparsed(kind: Kind | None, raw: Any, unnamed: ObjectKey) -> Parsed:
                 return closed(policy)
         return closed_widely(Meta("", key, naming))
 
-    return Parsed(key, stand_in(Naming()), (bug_report(key, "parsing", FAILS_CLOSED),), renamed=stand_in)
+    return Parsed(key, fallback(Naming()), (bug_report(key, "parsing", FAILS_CLOSED),), renamed=fallback)
 
 
 def unrenamed(parsed: Parsed, naming: Naming) -> Parsed:
-    """For an object whose parser has raised only under the mesh's own names."""
+    """The fallback for an object whose parser has raised only under the mesh's own names."""
     if isinstance(parsed.value, Policy):
         value, consequence = closed_widely(replace(parsed.value.meta, naming=naming)), FAILS_CLOSED
     else:

@@ -150,7 +150,11 @@ class Origin(NamedTuple):
 
 
 class Parsed(NamedTuple):
-    """`value` is None if nothing of the object can be used. `renamed` gives it for a mesh with other names."""
+    """An object as parsed, with its diagnostics.
+
+    `value` is None if nothing of it can be used. `renamed` parses it again for a mesh with another root namespace or
+    other domains.
+    """
 
     key: ObjectKey
     value: object

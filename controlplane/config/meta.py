@@ -12,7 +12,10 @@ from controlplane.model.value import Value
 
 
 class Meta(Value, frozen=True, order=True):
-    """Sorts oldest first, then by namespace and name: the order in which conflicts are won."""
+    """An object's key and age.
+
+    It sorts oldest first, then by namespace and name: the order in which conflicts are won.
+    """
 
     created: str
     key: ObjectKey
@@ -31,7 +34,7 @@ class Meta(Value, frozen=True, order=True):
         return self.namespace == self.naming.root_namespace
 
     def qualify(self, host: str) -> str:
-        """A host without a dot is a Service in the rule's own namespace."""
+        """A host's full name. A host without a dot is a Service in the rule's own namespace."""
         is_short = "." not in host and not host.startswith("*")
         return service_host(host, self.namespace, self.naming.cluster_domain) if is_short else host
 

@@ -131,9 +131,9 @@ def parse(raw: object, unnamed: ObjectKey) -> Parsed:
         report.add(Code.INVALID_OBJECT, ("apiVersion",), message, f"use {expected}")
     elif is_istio:
         message = f"meshctl does not support the kind {header.kind!r:.80}; the object has no effect"
-        likely = likely_field(header.kind, (each.name for each in KINDS if each.is_istio))
+        likely = likely_field(header.kind, (known.name for known in KINDS if known.is_istio))
         report.add(Code.UNSUPPORTED_KIND, ("kind",), message, f"did you mean {likely}?" if likely else "")
-    elif likely := likely_field(header.kind, (each.name for each in KINDS if each.group == group), SLIP):
+    elif likely := likely_field(header.kind, (known.name for known in KINDS if known.group == group), SLIP):
         message = f"{header.api_version!r:.80} has no {header.kind!r:.80}; {_LEFT_OUT}"
         report.add(Code.INVALID_OBJECT, ("kind",), message, f"did you mean {likely}?")
     else:

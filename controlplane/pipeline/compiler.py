@@ -36,16 +36,17 @@ class CommitResult(NamedTuple):
 
 
 class Compiler:
-    """A watch that changes has as its `causes` the edited objects that were behind that, and none for churn.
+    """Compiles objects into each proxy's snapshot, and into diagnostics.
 
-    Without `checks_objects`, diagnostics that span objects are not looked for.
+    A watch that changes has as its `causes` the edited objects that were behind that, and none for churn. Without
+    `checks_objects`, diagnostics that span objects are not looked for.
     """
 
     def __init__(self, settings: CompilerSettings, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self.db = Database(on_error)
         self.db.stage(SETTINGS, None, settings)
         self.checks_objects = True
-        self.intake = DiscoveryFilter(settings.namespace, on_error)
+        self.discovery_filter = DiscoveryFilter(settings.namespace, on_error)
         self.quarantine = Quarantine(self.db, self._stage_row)
         self._of_bugs: dict[ObjectKey, Diagnostic] = {}
         self.staged: set[ObjectKey] = set()
@@ -58,10 +59,10 @@ class Compiler:
 
     def stage(self, changes: Changes) -> None:
         """Take these at the next commit. None deletes an object."""
-        self.stage_taken(self.intake.take(changes))
+        self.stage_taken(self.discovery_filter.take(changes))
 
     def stage_taken(self, changes: Changes) -> None:
-        """The same, for changes that have been through `intake`."""
+        """The same, for changes that have been through `discovery_filter`."""
         for key, parsed in changes.items():
             value = parsed.value if parsed else None
             if key.group_kind in BY_KIND:
@@ -114,14 +115,14 @@ class Compiler:
 
     def unread(self) -> list[Located]:
         """The errors in the input of which no version could ever be read."""
-        found = (each for key in sorted(self.intake.unread) for each in self._reported.get(key, ()))
-        return [each for each in found if each.diagnostic.code.severity is Severity.ERROR]
+        found = (located for key in sorted(self.discovery_filter.unread) for located in self._reported.get(key, ()))
+        return [located for located in found if located.diagnostic.code.severity is Severity.ERROR]
 
     def diagnostics_of(self, key: ObjectKey) -> list[Diagnostic]:
         return [located.diagnostic for located in self._reported.get(key, ())]
 
     def value_of(self, key: ObjectKey) -> object:
-        """None if nothing of the object is compiled."""
+        """An object's compiled value, or None if nothing of it is compiled."""
         return self.db.peek(BY_KIND[key.group_kind], key) if key.group_kind in BY_KIND else None
 
     def readers_of(
@@ -142,10 +143,12 @@ class Compiler:
         if key in self._of_bugs:
             found = (self._of_bugs[key], *found)
         origin = self._origins.get(key)
-        return [Located(each, origin and origin.file, origin and origin.line(each.path)) for each in found]
+        return [
+            Located(diagnostic, origin and origin.file, origin and origin.line(diagnostic.path)) for diagnostic in found
+        ]
 
 
 def _only_in(these: list[Located], those: list[Located]) -> list[Located]:
-    """A diagnostic that has only moved to another line is the same one."""
+    """The diagnostics that only the first list has. One that has only moved to another line is the same one."""
     known = {located.diagnostic for located in those}
     return [located for located in these if located.diagnostic not in known]

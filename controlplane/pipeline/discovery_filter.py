@@ -13,7 +13,10 @@ from controlplane.model.names import Naming
 
 
 class DiscoveryFilter:
-    """`unread` has the files and the settings that cannot be read, and of which there is no earlier version."""
+    """Hides the namespaces that `discoverySelectors` leave out, and parses objects under the mesh's names.
+
+    `unread` has the files and the settings that cannot be read, and of which there is no earlier version.
+    """
 
     def __init__(self, own_namespace: str, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self._on_error = on_error
@@ -53,14 +56,14 @@ class DiscoveryFilter:
         return {key: self._read(key) for key in touched}
 
     def _or_last(self, parsed: Parsed) -> Parsed:
-        """An object keeps its last value if it is a bug that has left it without one."""
+        """The object, with its last value if it is a bug that has left it without one."""
         last = self._objects.get(parsed.key)
-        if last and any(each.code is Code.INTERNAL_ERROR for each in parsed.diagnostics):
+        if last and any(diagnostic.code is Code.INTERNAL_ERROR for diagnostic in parsed.diagnostics):
             return parsed._replace(value=last.value, renamed=last.renamed)
         return parsed
 
     def selects(self, namespace: str) -> bool:
-        """The mesh cannot do without its own namespace, or the root."""
+        """Whether the mesh looks into a namespace. It always looks into its own, and the root."""
         if namespace not in self._is_selected:
             known = self._objects.get(NAMESPACE.key("", namespace))
             labels = (

@@ -1,4 +1,4 @@
-"""Finds the objects that make a bug in the compiler raise, and compiles stand-ins in their place.
+"""Finds the objects that make a bug in the compiler raise, and compiles fallbacks in their place.
 
 A query that raises keeps its last value, but that freezes all else in it, and a proxy that connects later has none.
 The objects to blame are found by experiment: suspects are replaced until nothing raises, and then as many as can be
@@ -28,7 +28,7 @@ _TRIAL_RUNS = 100
 
 class _Swap(NamedTuple):
     key: ObjectKey
-    stand_in: object
+    fallback: object
 
 
 class _GivenUp(Exception):
@@ -36,7 +36,10 @@ class _GivenUp(Exception):
 
 
 class Quarantine:
-    """`stage` writes an object's row, as it is done for a change."""
+    """Commits changes, with fallbacks in place of the objects that make a query raise.
+
+    `stage` writes an object's row, as it is done for a change.
+    """
 
     def __init__(self, db: Database, stage: Callable[[ObjectKey, object], None]) -> None:
         self._db, self._stage = db, stage
@@ -88,7 +91,7 @@ class Quarantine:
         return self._db.unwritten.get((BY_KIND[key.group_kind], key)) or self._row(key)
 
     def _served_failures(self) -> set[Call]:
-        """A bug in a check is no reason to withhold anything."""
+        """The failing calls that proxies depend on. A bug in a check is no reason to withhold anything."""
         calls = failing_calls(self._db)
         return {call for call, watched in calls.items() if any(query is not findings for query, _ in watched)}
 
@@ -156,7 +159,7 @@ class Quarantine:
             (far, key) for far, (_, key) in rows_near(self._db, self._served_failures() - self._unexplained) if key
         ]
         ordered = dict.fromkeys(
-            key for _, key in sorted(near, key=lambda each: (each[0], is_security_policy(each[1]), each[1]))
+            key for _, key in sorted(near, key=lambda pair: (pair[0], is_security_policy(pair[1]), pair[1]))
         )
         changed = [*(key for key in ordered if key in before), *(key for key in before if key not in ordered)]
         rules = [key for key in ordered if kind_of(key).is_first_suspect]
@@ -164,18 +167,18 @@ class Quarantine:
             for key in keys:
                 wanted.setdefault(key, self._wanted(key))
             options = (
-                (step, _Swap(key, stand_in))
+                (step, _Swap(key, fallback))
                 for key in keys
-                for step, stand_in in enumerate(self._stand_ins(key, wanted[key], before)[:depth])
-                if (key, step) not in tried and stand_in is not wanted[key]
+                for step, fallback in enumerate(self._fallbacks(key, wanted[key], before)[:depth])
+                if (key, step) not in tried and fallback is not wanted[key]
             )
             if batch := list(itertools.islice(options, count)):
                 tried.update((swap.key, step) for step, swap in batch)
                 return [swap for _, swap in batch]
         return []
 
-    def _stand_ins(self, key: ObjectKey, row: object, before: Mapping[ObjectKey, object]) -> list[object]:
-        """The mildest first."""
+    def _fallbacks(self, key: ObjectKey, row: object, before: Mapping[ObjectKey, object]) -> list[object]:
+        """What may be compiled in an object's place, the mildest first."""
         earlier = before.get(key, self._earlier.get(key))
         if isinstance(policy := row or earlier, failsafe.Policy):
             return [failsafe.closed(policy), failsafe.closed_widely(policy.meta)]

@@ -36,13 +36,13 @@ class Committer:
         self._hold = Hold(settings, _log_bug)
         self._hold_timer: asyncio.TimerHandle | None = None
         self._is_loaded = self._is_scheduled = False
-        self._policy_log = PolicyLog(self.compiler.intake.settings_key)
+        self._policy_log = PolicyLog(self.compiler.discovery_filter.settings_key)
         self._diagnostics = {severity: metrics.DIAGNOSTICS.labels(severity) for severity in Severity}
         metrics.HELD_EDITS.set_function(lambda: len(self._hold.held))
 
     def publish(self, changes: Changes) -> None:
         loop = asyncio.get_running_loop()
-        taken = self.compiler.intake.take(changes)
+        taken = self.compiler.discovery_filter.take(changes)
         self._policy_log.note(changes, taken)
         try:
             admitted = self._hold.admit(taken, loop.time())
@@ -79,7 +79,7 @@ class Committer:
 
     def _commit(self) -> None:
         self._is_scheduled = False
-        may_open = self._is_loaded and not self.ready.is_set() and not self.compiler.intake.unread
+        may_open = self._is_loaded and not self.ready.is_set() and not self.compiler.discovery_filter.unread
         if may_open:
             self._hold.open()
         with metrics.COMMIT_SECONDS.time():

@@ -57,7 +57,7 @@ def analyze(inputs: LoadedInputs, options: InputOptions) -> Analysis:
     keys = inputs.written.objects if options.paths else inputs.cluster.objects
     for key in keys:
         is_asked_about = options.paths or options.namespace in (None, key.namespace)
-        if kind_of(key).is_istio and is_asked_about and not compiler.intake.selects(key.namespace):
+        if kind_of(key).is_istio and is_asked_about and not compiler.discovery_filter.selects(key.namespace):
             unchecked[f"discoverySelectors leave out {key.namespace}"].append(f"{key.kind} {key.name}")
     notes += [f"not checked, because {reason}: {some(names)}" for reason, names in unchecked.items()]
     return Analysis(findings, notes + assumptions(inputs, compiler.db), objects)

@@ -1,12 +1,16 @@
 """`kubectl apply` on a real API server steers requests through real Envoys."""
 
+import asyncio
 import json
 import signal
 
 import pytest
 import yaml
 
-from controlplane.config.kinds import KINDS
+from controlplane.config.keys import NAMESPACE, GroupKind
+from controlplane.config.kinds import KINDS, Kind, kind_of
+from controlplane.kube.client import KubeClient
+from controlplane.sources.kubernetes import KubernetesSource
 from meshctl.errors import CommandError
 from tests.support.components import eventually
 from tests.support.control_plane import ControlPlane
@@ -126,3 +130,18 @@ def test_a_crd_that_is_removed_takes_its_rules_along_and_may_return_with_an_old_
     api.apply(*pin("v2", "v1alpha3"))
     await_pods(cluster, "reviews-v2")
     api.install_crds(MANIFESTS)
+
+
+def test_a_missing_crd_of_another_group_does_not_block_readiness(cluster):
+    absent = Kind(GroupKind("gateway.networking.k8s.io", "Gateway"), "gateways", lambda *_: None)
+
+    async def first_lists():
+        published, loaded = {}, asyncio.Event()
+        async with KubeClient(str(cluster.api.kubeconfig), None) as client, asyncio.timeout(30):
+            source = KubernetesSource(client, [absent, kind_of(NAMESPACE.key("", "book"))])
+            running = asyncio.create_task(source.run(published.update, loaded.set))
+            await loaded.wait()
+            running.cancel()
+        return published
+
+    assert NAMESPACE.key("", "book") in cluster.network.hub.call(lambda: asyncio.run(first_lists()))

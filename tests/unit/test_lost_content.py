@@ -61,8 +61,10 @@ class Served:
     @property
     def is_ready(self):
         self.look()
-        assert bool(self._compiler.unread()) == bool(self._compiler.intake.unread)  # There is always a reason.
-        return not self._compiler.intake.unread
+        assert bool(self._compiler.unread()) == bool(
+            self._compiler.discovery_filter.unread
+        )  # There is always a reason.
+        return not self._compiler.discovery_filter.unread
 
 
 @pytest.mark.parametrize("text", ["", *UNREADABLE, *NO_MANIFEST, *BROKEN_ENVELOPES])

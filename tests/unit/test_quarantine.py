@@ -1,4 +1,4 @@
-"""With a bug in the compiler, the output is that of a sound compiler given stand-ins for the objects to blame."""
+"""With a bug in the compiler, the output is that of a sound compiler given fallbacks for the objects to blame."""
 
 import pytest
 

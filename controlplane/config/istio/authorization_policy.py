@@ -156,12 +156,12 @@ class RuleReader:
             if entries == ():
                 self._mistake(spec.at(written), "the list is empty")
         shared = [condition for when in spec.when for condition in self._when(when)]
-        of_source = tuple(each for each in shared if each.attribute in OF_SOURCE)
-        of_operation = tuple(each for each in shared if each.attribute not in OF_SOURCE)
+        of_source = tuple(condition for condition in shared if condition.attribute in OF_SOURCE)
+        of_operation = tuple(condition for condition in shared if condition.attribute not in OF_SOURCE)
         sources = [self._fields(entry.source) for entry in spec.sources or ()] or [()]
         operations = [self._fields(entry.operation) for entry in spec.to or ()] or [()]
         return AccessRule(
-            name, tuple(each + of_source for each in sources), tuple(each + of_operation for each in operations)
+            name, tuple(group + of_source for group in sources), tuple(group + of_operation for group in operations)
         )
 
     def _mistake(self, path: FieldPath, message: str, hint: str = "") -> None:
@@ -250,7 +250,7 @@ class AuthorizationPolicySpec(TargetedSpec, frozen=True):
 
 
 def _is_dry_run(raw: dict[str, Any], report: Report) -> bool | None:
-    """None if the annotation is there and cannot be read."""
+    """Whether the policy is marked as a dry run, or None if the annotation is there and cannot be read."""
     annotations = raw["metadata"].get("annotations")
     written = annotations.get(DRY_RUN, "false") if isinstance(annotations, dict) else "false"
     if (answer := _BOOLEANS.get(str(written))) is None:
@@ -260,7 +260,7 @@ def _is_dry_run(raw: dict[str, Any], report: Report) -> bool | None:
 
 
 def _rule_name(meta: Meta, position: int) -> str:
-    """Istio's form, which appears in access logs."""
+    """A rule's name in Istio's form, which appears in access logs."""
     return f"ns[{meta.namespace}]-policy[{meta.name}]-rule[{position}]"
 
 

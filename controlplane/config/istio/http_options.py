@@ -84,9 +84,9 @@ def _origin(spec: StringMatchSpec, report: Report) -> TextMatch | None:
 def cors(spec: CorsSpec, report: Report) -> Cors:
     if spec.allow_origins and spec.allow_origin:
         report.add(Code.NO_EFFECT, spec.at("allowOrigin"), "allowOrigins is set too, and is used instead")
-    origins = [_origin(each, report) for each in spec.allow_origins]
+    origins = [_origin(origin, report) for origin in spec.allow_origins]
     return Cors(
-        origins=tuple(filter(None, origins or [TextMatch("exact", each) for each in spec.allow_origin])),
+        origins=tuple(filter(None, origins or [TextMatch("exact", origin) for origin in spec.allow_origin])),
         methods=spec.allow_methods,
         headers=spec.allow_headers,
         exposed_headers=spec.expose_headers,

@@ -73,7 +73,7 @@ def _curve_of(key: dict[str, Any]) -> str:
 
 
 def _public_key(key: object) -> dict[str, str]:
-    """Only what verifies a signature is kept, so that a private key pasted by mistake reaches no proxy."""
+    """The part of a key that verifies a signature, so that a private key pasted by mistake reaches no proxy."""
     if not isinstance(key, dict):
         raise Invalid("it is not an object")
     kept: dict[str, str] = {}

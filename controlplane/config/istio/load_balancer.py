@@ -145,7 +145,7 @@ class LoadBalancerSpec(Spec, frozen=True):
 
 
 def _cookie_key(spec: _Cookie) -> HashKey:
-    attributes = tuple((each.name, each.value) for each in spec.attributes if not each.broken)
+    attributes = tuple((attribute.name, attribute.value) for attribute in spec.attributes if not attribute.broken)
     return HashKey("cookie", spec.name, spec.path, spec.ttl, attributes)
 
 

@@ -12,7 +12,7 @@ GATEWAY_NAME_LABEL = "gateway.networking.k8s.io/gateway-name"
 
 
 class PolicyTarget(Value, frozen=True):
-    """Pods that match any selector or belong to any of the Services. Unless `is_exact`, a policy grants nothing."""
+    """The pods that match any selector or belong to any of the Services. Unless `is_exact`, a policy grants nothing."""
 
     selectors: tuple[Labels, ...]
     services: tuple[str, ...] = ()

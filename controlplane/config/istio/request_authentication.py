@@ -20,7 +20,7 @@ _ALWAYS_SPACE_DELIMITED = ("permission", "scope")
 
 
 class JwtRule(Value, frozen=True):
-    """With a `uri`, the issuer has no keys until a way to that host is found."""
+    """One of the `jwtRules`. With a `uri`, the issuer has no keys until a way to that host is found."""
 
     position: int
     issuer: Issuer
@@ -90,7 +90,7 @@ def _is_sound(spec: _JwtRuleSpec, report: Report) -> bool:
 
 def _rule(position: int, spec: _JwtRuleSpec, can_accept: bool) -> JwtRule:
     locations = (
-        *(TokenLocation("header", each.name, each.prefix) for each in spec.from_headers if each.name),
+        *(TokenLocation("header", header.name, header.prefix) for header in spec.from_headers if header.name),
         *(TokenLocation("query", name) for name in spec.from_params),
         *(TokenLocation("cookie", name) for name in spec.from_cookies),
     )
@@ -103,7 +103,9 @@ def _rule(position: int, spec: _JwtRuleSpec, can_accept: bool) -> JwtRule:
         is_required=spec.presence == "REQUIRED" or "presence" in spec.broken,
         forwards_token=spec.forward_original_token,
         payload_header=spec.output_payload_to_header,
-        claim_headers=tuple((each.claim or "-", each.header) for each in spec.output_claim_to_headers if each.header),
+        claim_headers=tuple(
+            (entry.claim or "-", entry.header) for entry in spec.output_claim_to_headers if entry.header
+        ),
         space_delimited_claims=tuple(sorted({*_ALWAYS_SPACE_DELIMITED, *spec.space_delimited_claims})),
     )
     return JwtRule(position, issuer, (spec.jwks_uri or spec.older_jwks_uri) if can_accept else None, spec.timeout)

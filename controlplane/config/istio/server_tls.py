@@ -44,7 +44,10 @@ TERMINATION_FIELDS = (*CERTIFICATE_FIELDS, *_ROOT_FIELDS, *_CLIENT_FIELDS, *_HAN
 
 
 def cipher_suites(rules: tuple[str, ...], path: FieldPath, report: Report) -> tuple[str, ...]:
-    """As in OpenSSL, `NAME` or `[A|B]` adds, `+NAME` moves last, `-NAME` removes, `!NAME` removes for good."""
+    """The cipher suites that a list of rules leaves.
+
+    As in OpenSSL, `NAME` or `[A|B]` adds, `+NAME` moves last, `-NAME` removes, `!NAME` removes for good.
+    """
     chosen: dict[str, None] = {}
     banned: set[str] = set()
     for rule in filter(None, (part for written in rules for part in written.split(":"))):
@@ -181,7 +184,7 @@ def _certificates(spec: ServerTlsSpec, report: Report) -> tuple[SecretName | Key
     return tuple(dict.fromkeys(pairs))
 
 
-def _roots(spec: ServerTlsSpec, report: Report) -> SecretName | Roots | Mesh:
+def _ca_bundle(spec: ServerTlsSpec, report: Report) -> SecretName | Roots | Mesh:
     secret = next(iter(spec.credential_names), spec.credential_name)
     if spec.ca_certificates and not secret:
         report_idle(spec, ("caCertCredentialName",), "with certificates in files, caCertificates is used", report)
@@ -235,7 +238,7 @@ def _credential(spec: ServerTlsSpec, report: Report) -> Credential:
         raise _Unusable("mode", f"the mode {spec.mode} does not terminate TLS", "use SIMPLE or MUTUAL")
     certificates, handshake = _certificates(spec, report), _handshake(spec, report)
     if spec.mode != "SIMPLE":
-        return Credential(certificates, _roots(spec, report), _clients(spec), handshake)
+        return Credential(certificates, _ca_bundle(spec, report), _clients(spec), handshake)
     if spec.ca_crl:
         raise _Unusable("caCrl", "the mode SIMPLE asks for no certificate that could be revoked", "use MUTUAL")
     report_idle(spec, (*_ROOT_FIELDS, *_CLIENT_FIELDS), "clients are verified only in the mode MUTUAL", report)
@@ -243,7 +246,10 @@ def _credential(spec: ServerTlsSpec, report: Report) -> Credential:
 
 
 def credential(spec: ServerTlsSpec, report: Report, consequence: str) -> Credential | None:
-    """None, and a diagnostic, unless TLS can be terminated as written. The caller must then accept no connection."""
+    """How to terminate TLS, or None and a diagnostic if that cannot be done as written.
+
+    With None, the caller must accept no connection.
+    """
     if spec.broken:
         return None
     try:

@@ -23,7 +23,10 @@ _BY_DNS = ("DNS", "DNS_ROUND_ROBIN")
 
 
 class ServiceEntry(Value, frozen=True):
-    """Its endpoints are `workloads`, or those that `selector` picks. With neither written, DNS looks up its hosts."""
+    """Hosts that are added to the service registry.
+
+    Its endpoints are `workloads`, or those that `selector` picks. With neither written, DNS looks up its hosts.
+    """
 
     meta: Meta
     services: tuple[Service, ...]

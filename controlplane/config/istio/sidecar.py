@@ -23,7 +23,7 @@ _MESH_ONLY = "only the mesh's own mutual TLS is accepted"
 
 
 class _ImportEntry(NamedTuple):
-    """The namespace is `*` for any, and `.` for the proxy's own."""
+    """One of an egress listener's `hosts`. The namespace is `*` for any, and `.` for the proxy's own."""
 
     is_excluded: bool
     namespace: str
@@ -49,33 +49,35 @@ class Imports(Value, frozen=True):
 
     @classmethod
     def of(cls, entries: Iterable[_ImportEntry]) -> "Imports":
-        """With one spelling for everything, so that all who import it share their config."""
+        """These entries, with one spelling for everything, so that all who import it share their config."""
         found = frozenset(entries)
         return cls() if _ALL in found and not any(entry.is_excluded for entry in found) else cls(found)
 
     def seen_from(self, namespace: str) -> "Imports":
-        return self.of(each._replace(namespace=namespace) if each.namespace == "." else each for each in self.entries)
+        return self.of(
+            entry._replace(namespace=namespace) if entry.namespace == "." else entry for entry in self.entries
+        )
 
     def within(self, namespace: str) -> "Imports":
         """The part that concerns one namespace, equal for all that import the same from there."""
-        return self.of(each._replace(namespace="*") for each in self.entries if each.namespace in ("*", namespace))
+        return self.of(entry._replace(namespace="*") for entry in self.entries if entry.namespace in ("*", namespace))
 
     @property
     def namespaces(self) -> list[str] | None:
-        """None is all of them."""
+        """The namespaces that are imported from, or None for all."""
         named = {entry.namespace for entry in self.entries if not entry.is_excluded}
         return None if "*" in named else sorted(named)
 
     def has_service(self, namespace: str, host: str) -> bool:
-        covering = {each.is_excluded for each in self._of(namespace) if host_covers(each.pattern, host)}
+        covering = {entry.is_excluded for entry in self._of(namespace) if host_covers(entry.pattern, host)}
         return covering == {False}
 
     def has_rules(self, namespace: str, hosts: Iterable[str]) -> bool:
-        """A VirtualService is imported whole if any part of one of its hosts is."""
+        """Whether a VirtualService is imported: it is, whole, if any part of one of its hosts is."""
         entries = self._of(namespace)
         return any(
-            any(hosts_overlap(each.pattern, host) for each in entries if not each.is_excluded)
-            and not any(host_covers(each.pattern, host) for each in entries if each.is_excluded)
+            any(hosts_overlap(entry.pattern, host) for entry in entries if not entry.is_excluded)
+            and not any(host_covers(entry.pattern, host) for entry in entries if entry.is_excluded)
             for host in hosts
         )
 
@@ -87,9 +89,10 @@ EVERYTHING = Imports()
 
 
 class EgressListener(Value, frozen=True):
-    """With no `port`, it is for every port that has no listener of its own. With no `protocol`, Services decide.
+    """One of a Sidecar's `egress` listeners.
 
-    One that `is_proxy` takes HTTP requests for any port. One that `has_socket` is connected to, not captured.
+    With no `port`, it is for every port that has no listener of its own. With no `protocol`, Services decide. One that
+    `is_proxy` takes HTTP requests for any port. One that `has_socket` is connected to, not captured.
     """
 
     imports: Imports
@@ -105,9 +108,10 @@ class EgressListener(Value, frozen=True):
 
 
 class IngressListener(Value, frozen=True):
-    """`target` is the application's address and port. An empty address is the pod's, and None what the client chose.
+    """One of a Sidecar's `ingress` listeners.
 
-    One that `has_tls` takes nothing from outside the mesh but TLS, and that only if it has a `credential`.
+    `target` is the application's address and port. An empty address is the pod's, and None what the client chose. One
+    that `has_tls` takes nothing from outside the mesh but TLS, and that only if it has a `credential`.
     """
 
     position: int
@@ -126,7 +130,7 @@ WrittenHost = tuple[FieldPath, ImportedHost]
 
 
 class Sidecar(Value, frozen=True):
-    """None is a part that is not written."""
+    """A Sidecar object. A part that is not written is None."""
 
     meta: Meta
     selector: Labels
@@ -284,7 +288,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Sidecar | None:
         meta=meta,
         selector=frozenset(spec.workload_selector.labels.items()),
         egress=tuple(_egress(spec.egress, report)) if spec.egress else None,
-        hosts=tuple((each.at("hosts"), host) for each in spec.egress for host in each.hosts),
+        hosts=tuple((listener.at("hosts"), host) for listener in spec.egress for host in listener.hosts),
         ingress=tuple(_ingress(spec.ingress, report)),
         inbound_pool=_inbound_pool(spec.inbound_connection_pool, report),
         outbound_policy=outbound_policy(policy, meta, report) if policy else None,

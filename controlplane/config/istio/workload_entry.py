@@ -19,7 +19,10 @@ PortName = Annotated[
 
 
 class WorkloadEntry(Value, frozen=True):
-    """`address` is an IP address, a DNS name or the path of a Unix socket. `ports` go by a Service's names for them."""
+    """A server that is no pod.
+
+    `address` is an IP address, a DNS name or the path of a Unix socket. `ports` go by a Service's names for them.
+    """
 
     key: ObjectKey
     address: str

@@ -1,4 +1,4 @@
-"""EndpointSlice."""
+"""EndpointSlice: the addresses behind a Service."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,7 +11,7 @@ from controlplane.model.value import Value
 
 
 class SliceEndpoint(Value, frozen=True):
-    """A draining endpoint is shutting down but still serves."""
+    """One endpoint of a slice. One that is draining is shutting down but still serves."""
 
     address: str
     is_draining: bool

@@ -67,7 +67,7 @@ def is_of_another_controller(name: str) -> bool:
 
 def restricts_access(name: str, value: object) -> bool:
     """Whether the controller that it is for would keep some clients out, or might."""
-    values = {each.strip() for each in str(value).lower().split(",")}
+    values = {part.strip() for part in str(value).lower().split(",")}
     if values <= _OFF or any(_has(words, name) and values <= allowed for words, allowed in _OPEN_VALUES.items()):
         return False
     if _has(_HARMLESS, name):
@@ -86,7 +86,7 @@ def covers_whole_host(name: str) -> bool:
 
 
 class IngressClass(Value, frozen=True):
-    """`provider` is None for another controller's."""
+    """An IngressClass. `provider` is None for another controller's."""
 
     meta: Meta
     provider: ProviderName | None
@@ -95,7 +95,10 @@ class IngressClass(Value, frozen=True):
 
 
 class IngressBackend(Value, frozen=True):
-    """`path` is where it is written. One that is broken has no `service`."""
+    """The Service port that an Ingress sends requests to.
+
+    `path` is where it is written. One that is broken has no `service`.
+    """
 
     path: FieldPath
     service: str = ""
@@ -119,11 +122,12 @@ class IngressTls(Value, frozen=True):
 
 
 class Ingress(Value, frozen=True):
-    """`class_name` is None if it names no class. `hosts` are all that its rules name, first at `host_fields`.
+    """An Ingress.
 
-    `shares_with` are the namespaces, or a star, whose Ingresses may take some of its requests.
-    `restriction` is an annotation with which another controller would keep clients out. Then nobody is served its
-    paths, nor on its `closed_hosts` those of other Ingresses.
+    `class_name` is None if it names no class. `hosts` are all that its rules name, first at `host_fields`.
+    `shares_with` are the namespaces, or a star, whose Ingresses may take some of its requests. `restriction` is an
+    annotation with which another controller would keep clients out. Then nobody is served its paths, nor on its
+    `closed_hosts` those of other Ingresses.
     """
 
     meta: Meta
@@ -153,7 +157,7 @@ class Ingress(Value, frozen=True):
 
     @property
     def backends(self) -> list[IngressBackend]:
-        return [*(each.backend for each in self.paths), *filter(None, [self.default_backend])]
+        return [*(path.backend for path in self.paths), *filter(None, [self.default_backend])]
 
 
 def _host(text: str) -> str:
@@ -234,12 +238,15 @@ def parse_class(meta: Meta, raw: dict[str, Any], report: Report) -> IngressClass
 
 
 def _stem(path: str) -> str:
-    """Without the ending that makes it a prefix in Istio."""
+    """A path without the ending that makes it a prefix in Istio."""
     return path[:-2] if path.endswith(("/*", ".*")) else path
 
 
 def _match(spec: _PathSpec, is_restricted: bool) -> PathMatch:
-    """Most controllers take an ImplementationSpecific path for a prefix, and restrict all that is within it."""
+    """How a path is matched.
+
+    Most controllers take an ImplementationSpecific path for a prefix, and restrict all that is within it.
+    """
     if spec.path_type != "ImplementationSpecific":
         return (
             PathMatch("exact", spec.path or "/")
@@ -253,7 +260,7 @@ def _match(spec: _PathSpec, is_restricted: bool) -> PathMatch:
 
 
 def _closed_hosts(rules: list[_IngressRuleSpec], restrictions: list[str]) -> frozenset[str]:
-    """Those on which the restricted requests cannot be told from the rest."""
+    """The hosts on which the restricted requests cannot be told from the rest."""
 
     def is_plain(path: _PathSpec) -> bool:
         stem = _stem(path.path) if path.path_type == "ImplementationSpecific" else path.path
@@ -291,7 +298,7 @@ def _check_annotations(annotations: dict[str, Any], restrictions: list[str], rep
 
 def _shares_with(annotations: dict[str, Any], report: Report) -> frozenset[str]:
     names = set(str(annotations.get(SHARING_ANNOTATION, "")).replace(",", " ").split())
-    for name in sorted(each for each in names if not re.fullmatch(r"\*|[-a-z0-9]{1,63}", each)):
+    for name in sorted(name for name in names if not re.fullmatch(r"\*|[-a-z0-9]{1,63}", name)):
         message = f"{name!r:.80} is not a namespace's name; it is left out"
         report.add(Code.INVALID_FIELD, ("metadata", "annotations", SHARING_ANNOTATION), message)
     return frozenset(names)

@@ -19,7 +19,7 @@ class SelectorSpec(Spec, frozen=True):
 
 
 class _Requirement(Value, frozen=True):
-    """With no `values`, it is about the label having any."""
+    """A condition on one label. With no `values`, it is about the label having any."""
 
     key: str
     values: tuple[str, ...]
@@ -34,16 +34,16 @@ class LabelSelector(Value, frozen=True):
 
     def selects(self, labels: Labels) -> bool:
         known = dict(labels)
-        return all(each.holds(known) for each in self.requirements)
+        return all(requirement.holds(known) for requirement in self.requirements)
 
 
 class DiscoverySelectors(Value, frozen=True):
-    """With no selectors, every namespace is selected."""
+    """The mesh's `discoverySelectors`. With none, every namespace is selected."""
 
     selectors: tuple[LabelSelector, ...] = ()
 
     def selects(self, labels: Labels) -> bool:
-        return not self.selectors or any(each.selects(labels) for each in self.selectors)
+        return not self.selectors or any(selector.selects(labels) for selector in self.selectors)
 
 
 def label_selector(spec: SelectorSpec, report: Report, consequence: str) -> LabelSelector | None:
@@ -51,12 +51,14 @@ def label_selector(spec: SelectorSpec, report: Report, consequence: str) -> Labe
         report.add(Code.INVALID_FIELD, spec.where, f"the selector has a field that is not known; {consequence}")
         return None
     requirements = [_Requirement(key, (value,)) for key, value in spec.match_labels.items()]
-    for each in spec.match_expressions:
-        if bool(each.values) != each.operator.endswith("In"):
+    for expression in spec.match_expressions:
+        if bool(expression.values) != expression.operator.endswith("In"):
             message = f"In and NotIn need values, and the other operators take none; {consequence}"
-            report.add(Code.INVALID_FIELD, each.at("values"), message)
+            report.add(Code.INVALID_FIELD, expression.at("values"), message)
             return None
-        requirements.append(_Requirement(each.key, each.values, each.operator in ("NotIn", "DoesNotExist")))
+        requirements.append(
+            _Requirement(expression.key, expression.values, expression.operator in ("NotIn", "DoesNotExist"))
+        )
     return LabelSelector(tuple(requirements))
 
 

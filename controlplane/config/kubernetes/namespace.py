@@ -27,7 +27,10 @@ Labels = Mapping[str, str]
 
 
 def asks_for_sidecar(namespace: str, namespace_labels: Labels, pod_labels: Labels) -> bool:
-    """Where Istio is installed, the sidecar is Istio's unless the namespace has our own label."""
+    """Whether the labels ask for a sidecar.
+
+    Where Istio is installed, the sidecar is Istio's unless the namespace has our own label.
+    """
     if namespace == "kube-system" or pod_labels.get(INJECT) == "false":
         return False
     if (choice := namespace_labels.get(OWN, namespace_labels.get(ISTIO_INJECTION))) is not None:

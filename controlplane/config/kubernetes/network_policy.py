@@ -29,7 +29,7 @@ class IpBlock(Value, frozen=True):
 
 
 class IngressRule(Value, frozen=True):
-    """Peers that are pods are left out, since a node is never one of them."""
+    """One of a NetworkPolicy's `ingress` rules. Peers that are pods are left out, since a node is never one of them."""
 
     ports: tuple[PolicyPort, ...]
     admits_anyone: bool
@@ -72,16 +72,16 @@ class _PolicySpec(Spec, frozen=True):
 
 
 def _rule(spec: _NetworkRuleSpec) -> IngressRule:
-    ports = tuple(PolicyPort(each.port, each.end_port) for each in spec.ports if each.protocol == "TCP")
-    blocks = tuple(IpBlock(each.ip_block.cidr, each.ip_block.exceptions) for each in spec.peers if each.ip_block)
+    ports = tuple(PolicyPort(port.port, port.end_port) for port in spec.ports if port.protocol == "TCP")
+    blocks = tuple(IpBlock(peer.ip_block.cidr, peer.ip_block.exceptions) for peer in spec.peers if peer.ip_block)
     return IngressRule(ports if spec.ports else (PolicyPort(None),), not spec.peers, blocks)
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> NetworkPolicy | None:
-    """None for a policy that is about egress alone."""
+    """The policy, or None if it is about egress alone."""
     spec = decode(_PolicySpec, raw.get("spec") or {}, ("spec",), report)
     if set(spec.policy_types) == {"Egress"} and "policy_types" not in spec.broken:
         return None
     selector = None if "pod_selector" in spec.broken else label_selector(spec.pod_selector, report, _SELECTS_ALL)
-    rules = tuple(_rule(each) for each in spec.ingress if selector and not (each.broken or each.ignored))
+    rules = tuple(_rule(rule) for rule in spec.ingress if selector and not (rule.broken or rule.ignored))
     return NetworkPolicy(meta.key, selector or LabelSelector(), rules)

@@ -75,13 +75,13 @@ def read(
 
 
 def _reason(spec: _UninjectedSpec, opts_out: bool) -> NoProxy | None:
-    names = {each.name for each in (*spec.containers, *spec.init_containers)}
+    names = {container.name for container in (*spec.containers, *spec.init_containers)}
     if _ISTIO_PROXY in names:
         if _OUR_INIT in names:
             return None
         return (
             NoProxy.ISTIO_GATEWAY
-            if [each.name for each in spec.containers] == [_ISTIO_PROXY]
+            if [container.name for container in spec.containers] == [_ISTIO_PROXY]
             else NoProxy.ISTIO_SIDECAR
         )
     if spec.host_network:
@@ -92,8 +92,8 @@ def _reason(spec: _UninjectedSpec, opts_out: bool) -> NoProxy | None:
 
 
 def _workload(key: ObjectKey, metadata: _OwnedMetadata, labels: dict[str, str]) -> str:
-    """It is the same for every replica, and after a rollout."""
-    owner = next((each for each in metadata.owner_references if each.controller and each.kind != "Node"), None)
+    """The name of a pod's workload, which is the same for every replica and after a rollout."""
+    owner = next((owner for owner in metadata.owner_references if owner.controller and owner.kind != "Node"), None)
     if owner is None:
         return f"Pod {metadata.generate_name}*" if metadata.generate_name else f"Pod {key.name}"
     for label, kind in _MAKERS_OF_REPLICA_SETS.items():

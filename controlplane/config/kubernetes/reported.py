@@ -25,9 +25,10 @@ class StatusCondition(Value, frozen=True, rename="camel"):
 
 
 class Reported(Value, frozen=True):
-    """At the `proxied` addresses is a balancer that even callers in the cluster must go through.
+    """What an object's status says.
 
-    `version` is the object's, while it has addresses of ours.
+    At the `proxied` addresses is a balancer that even callers in the cluster must go through. `version` is the
+    object's, while it has addresses of ours.
     """
 
     conditions: tuple[StatusCondition, ...] = ()
@@ -56,7 +57,7 @@ _NOTHING = Reported()
 
 
 def reported(raw: dict[str, Any]) -> Reported:
-    """What cannot be read counts as not written, and is then written again."""
+    """Reads an object's status. What cannot be read counts as not written, and is then written again."""
     annotations = raw["metadata"].get("annotations")
     try:
         status = msgspec.convert(raw.get("status") or {}, _ReportedStatus)
@@ -70,9 +71,9 @@ def reported(raw: dict[str, Any]) -> Reported:
             )
         except (msgspec.DecodeError, UnicodeError):
             conditions = ()
-    ours = tuple(each for each in conditions if each.type.startswith(PREFIX))
-    addresses = tuple(each.ip or each.hostname for each in status.load_balancer.ingress or ())
+    ours = tuple(condition for condition in conditions if condition.type.startswith(PREFIX))
+    addresses = tuple(address.ip or address.hostname for address in status.load_balancer.ingress or ())
     own = tuple(str(annotations.get(OWN_ADDRESSES) or "").split()) if isinstance(annotations, dict) else ()
-    proxied = tuple(each.ip for each in status.load_balancer.ingress or () if each.ip_mode == "Proxy")
+    proxied = tuple(address.ip for address in status.load_balancer.ingress or () if address.ip_mode == "Proxy")
     version = str(raw["metadata"].get("resourceVersion") or "") if own else ""
     return Reported(ours, addresses, own, proxied, version) if ours or addresses or own else _NOTHING

@@ -18,7 +18,10 @@ OPERATOR_CA_SECRET = "cacerts"
 
 
 class Secret(Value, frozen=True):
-    """What is wrong with a part stands in its place. `hosts` are the DNS names in the certificate."""
+    """A Secret's key pair and CA bundle, or for either the reason that it cannot be used.
+
+    `hosts` are the DNS names in the certificate.
+    """
 
     key_pair: KeyPair | str
     roots: Roots | str
@@ -50,10 +53,10 @@ def _key_pair(raw: dict[str, Any]) -> tuple[KeyPair, tuple[str, ...]]:
         raise Invalid("the certificate has neither a common name nor alternative names")
     if any(isinstance(extension, x509.TLSFeature) for extension in extensions):
         raise Invalid("the certificate demands OCSP stapling, which meshctl does not support")
-    return pair, tuple(host.lower() for each in names for host in each.get_values_for_type(x509.DNSName))
+    return pair, tuple(host.lower() for extension in names for host in extension.get_values_for_type(x509.DNSName))
 
 
-def _roots(raw: dict[str, Any]) -> Roots:
+def _ca_bundle(raw: dict[str, Any]) -> Roots:
     if roots := entry(raw, "cacert", "ca.crt"):
         revoked = entry(raw, "crl", "ca.crl")
         return Roots(pem.encode_certificates(pem.certificates(roots)), revoked and pem.revocation_lists(revoked))
@@ -71,7 +74,7 @@ def parse(meta: Meta, raw: dict[str, Any], _: Report) -> Secret:
     except Invalid as error:
         key_pair, hosts = str(error), ()
     try:
-        roots = _roots(raw)
+        roots = _ca_bundle(raw)
     except Invalid as error:
         roots = str(error)
     return Secret(key_pair, roots, hosts)

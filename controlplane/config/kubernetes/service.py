@@ -53,7 +53,7 @@ class ExposedPort(Value, frozen=True):
 
 
 class Exposure(Value, frozen=True):
-    """`takes_published` says that the addresses in its status are served too."""
+    """How a provider exposes a Service. `takes_published` says that the addresses in its status are served too."""
 
     provider: ProviderName
     ports: tuple[ExposedPort, ...]
@@ -103,7 +103,7 @@ def external_addresses(written: object, report: Report) -> tuple[str, ...]:
 
 
 def exposure(provider: ProviderName, written: dict[str, Any], ports: list[ExposedPort], report: Report) -> Exposure:
-    """`ports` lack their node ports."""
+    """The exposure of a Service. `ports` lack their node ports."""
     spec = decode(_ExposureSpec, written, ("spec",), report)
     has_node_ports = written.get("type") in ("NodePort", "LoadBalancer")
     if spec.health_check_node_port and provider is not ProviderName.NODE:
@@ -113,13 +113,13 @@ def exposure(provider: ProviderName, written: dict[str, Any], ports: list[Expose
     if is_restricted:
         message = "meshctl does not support this; the load balancer's own addresses are not served"
         report.add(Code.UNSUPPORTED_FIELD, spec.at("loadBalancerSourceRanges"), message)
-    for port in (each for each in spec.ports if each.node_port and not has_node_ports):
+    for port in (port for port in spec.ports if port.node_port and not has_node_ports):
         report.add(Code.NO_EFFECT, port.at("nodePort"), "this type of Service has no node ports", "set type: NodePort")
-    node_ports = [(each.node_port or 0) if has_node_ports else 0 for each in spec.ports]
+    node_ports = [(port.node_port or 0) if has_node_ports else 0 for port in spec.ports]
     has_affinity = written.get("sessionAffinity") == "ClientIP"
     return Exposure(
         provider=provider,
-        ports=tuple(replace(each, node_port=node_ports[each.position]) for each in ports),
+        ports=tuple(replace(port, node_port=node_ports[port.position]) for port in ports),
         external_addresses=spec.external_ips,
         takes_published=written.get("type") == "LoadBalancer" and not is_restricted,
         is_local_inside=written.get("internalTrafficPolicy") == "Local",
@@ -229,7 +229,7 @@ class _ServiceAnnotations(Spec, frozen=True):
 
 
 def declared_protocol(text: str) -> Protocol | None:
-    """By a port's `appProtocol` or name."""
+    """The protocol that a port's `appProtocol` or name declares."""
     written = text.lower()
     return PROTOCOLS.get("grpc-web" if written.startswith("grpc-web") else written.partition("-")[0])
 

@@ -18,17 +18,20 @@ _TOKEN = r"[-!#$%&'+.^_`|~0-9A-Za-z]{1,255}"
 
 
 def _service(text: str) -> str:
-    """`NAMESPACE/HOST` only tells apart ServiceEntries. A Service's host names its namespace already."""
+    """A provider's host.
+
+    `NAMESPACE/HOST` only tells apart ServiceEntries. A Service's host names its namespace already.
+    """
     return host_name(text.rpartition("/")[2])
 
 
 def _port(value: int | str) -> int:
-    """Protobuf's JSON allows a number in quotes."""
+    """A port number, which Protobuf's JSON allows in quotes."""
     return int(policy_values.PORT.convert(str(value)))
 
 
 def _header_format(text: str) -> str:
-    """Envoy expands the operators of access logs in these values."""
+    """A header's value, in which Envoy expands the operators of access logs."""
     if len(text) > 2000 or not text.isprintable():
         raise Invalid("a header value holds at most 2000 printable characters")
     log_format.check_text(text)
@@ -125,7 +128,7 @@ class ProviderSpec(Spec, frozen=True):
 def _tracing(spec: _Collector) -> Tracing:
     export = spec.http or spec.grpc
     headers = tuple(
-        (each.name, each.value) for each in (spec.http.headers if spec.http else spec.grpc.initial_metadata)
+        (header.name, header.value) for header in (spec.http.headers if spec.http else spec.grpc.initial_metadata)
     )
     path = spec.http.path if spec.http else ""
     return Tracing(spec.service, spec.port, path, export.timeout, headers, spec.max_tag_length or None)
@@ -153,7 +156,9 @@ def _authorizer(spec: ProviderSpec, server: _Grpc) -> Authorizer:
 
 
 def _provider(spec: ProviderSpec, report: Report) -> Authorizer | Tracing | None:
-    servers = [each for each in (spec.envoy_ext_authz_http, spec.envoy_ext_authz_grpc, spec.opentelemetry) if each]
+    servers = [
+        server for server in (spec.envoy_ext_authz_http, spec.envoy_ext_authz_grpc, spec.opentelemetry) if server
+    ]
     if spec.broken or (spec.ignored and not servers):
         return None
     if len(servers) == 1 and isinstance(servers[0], _Collector):

@@ -68,7 +68,7 @@ _VITAL = {
 
 
 class _Present(Spec, frozen=True):
-    """Written as `{}`."""
+    """A setting that has no fields, and is written as `{}`."""
 
 
 class TopologySpec(Spec, frozen=True):
@@ -103,7 +103,10 @@ def gateway_limits(spec: GatewayLimitsSpec) -> GatewayLimits:
 
 
 def misplaced(raw: dict[str, Any], mesh: dict[str, Any], vital: Collection[str]) -> Iterator[tuple[FieldPath, str]]:
-    """The path and a hint for each. `raw` is the ConfigMap, and `mesh` its entry of that name."""
+    """The settings that are misspelt or wrongly indented, where ignoring them would leave the mesh more open.
+
+    Each is a path and a hint. `raw` is the ConfigMap, and `mesh` its entry of that name.
+    """
     path: FieldPath
     for name in raw.keys() - {"data", "metadata"}:
         if likely_field(name, ["data"], 0.7):
@@ -127,7 +130,10 @@ def misplaced(raw: dict[str, Any], mesh: dict[str, Any], vital: Collection[str])
 
 
 class MeshConfig(Value, frozen=True):
-    """An access log with no format has the default one. The first trust domain is the one that certificates get."""
+    """The mesh's settings.
+
+    An access log with no format has the default one. The first trust domain is the one that certificates get.
+    """
 
     proxies: ProxySettings = ProxySettings()
     authorizers: tuple[Authorizer, ...] = ()
@@ -160,13 +166,13 @@ def setting_lines(document: Document) -> dict[FieldPath, int]:
     return lines
 
 
-def _roots(text: str) -> bytes:
+def _ca_bundle(text: str) -> bytes:
     return pem.encode_certificates(pem.certificates(text.encode()))
 
 
 class _Data(Spec, frozen=True):
     mesh: Annotated[dict[str, Any] | None, Scalar("string", _yaml), _KEPT, NARROWS] = None
-    jwks_roots: Annotated[bytes, Scalar("string", _roots), IfBroken("none of them is trusted")] = field(
+    jwks_roots: Annotated[bytes, Scalar("string", _ca_bundle), IfBroken("none of them is trusted")] = field(
         name=JWKS_ROOTS, default=b""
     )
     haproxy: Annotated[dict[str, Any] | None, Scalar("string", _yaml), IfBroken("the pool is empty")] = None
@@ -240,7 +246,7 @@ def _tracing(spec: MeshSpec, known: dict[str, Authorizer | Tracing | None], repo
     if names and not isinstance(found, Tracing):
         message = f"there is no opentelemetry provider {names[0]} under extensionProviders; nothing is traced"
         report.add(Code.MISSING_PROVIDER, (*path, 0), message)
-    elif not names and any(isinstance(each, Tracing) for each in known.values()):
+    elif not names and any(isinstance(provider, Tracing) for provider in known.values()):
         report.add(Code.NO_EFFECT, path, "no provider is named here, so nothing is traced")
     return (
         replace(found, percent=spec.default_config.tracing.sampling)
@@ -254,7 +260,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl reads no ConfigMap but the one named {NAME}")
         return None
     data = decode(_Data, raw.get("data") or {}, ("data",), report, _KEPT.consequence)
-    vital = {name for name, each in fields(MeshSpec).items() if each.attribute in _VITAL}
+    vital = {name for name, declared in fields(MeshSpec).items() if declared.attribute in _VITAL}
     strays = dict(sorted(misplaced(raw, data.mesh or {}, vital)))
     for path, hint in strays.items():
         report.add(Code.INVALID_FIELD, path, f"there is no such field; {_KEPT.consequence}", hint)
@@ -268,7 +274,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
     limits = gateway_limits(spec.gateway_limits)
     return MeshConfig(
         proxies=ProxySettings(_access_log(spec, report), _tracing(spec, known, report), in_front, limits),
-        authorizers=tuple(each for each in known.values() if isinstance(each, Authorizer)),
+        authorizers=tuple(provider for provider in known.values() if isinstance(provider, Authorizer)),
         jwks_roots=data.jwks_roots,
         naming=Naming(spec.cluster_domain, spec.root_namespace),
         outbound_policy=OutboundPolicy(spec.outbound_traffic_policy.mode == "ALLOW_ANY"),

@@ -21,7 +21,10 @@ AddressRange = tuple[str, str]  # The first and the last.
 
 
 class AddressPool(Value, frozen=True):
-    """`mistake` is the first in the entry, for those who can see only their own Ingress."""
+    """The addresses that HAProxy may give to Ingresses.
+
+    `mistake` is the first in the entry, for those who can see only their own Ingress.
+    """
 
     ranges: tuple[AddressRange, ...] = ()
     mistake: str = ""
@@ -35,13 +38,13 @@ def _range(text: str) -> AddressRange:
             ends = [str(network[0]), str(network[-1])]
         else:
             ends = text.split("-", 1)
-        first, last = (ip_address(scalars.ip_address(each.strip())) for each in (ends[0], ends[-1]))
+        first, last = (ip_address(scalars.ip_address(end.strip())) for end in (ends[0], ends[-1]))
     except ValueError:
         hint = "write 192.0.2.7, 192.0.2.16/28 with the first address of the block, or 192.0.2.10-192.0.2.20"
         raise Invalid(f"{text!r:.80} is not an address or a range of them", hint) from None
     if first.version != last.version or int(first) > int(last):
         raise Invalid(f"{text!r:.80} does not run from a lower address to a higher one of its family")
-    if any(each.is_loopback or each.is_multicast or each.is_link_local for each in (first, last)):
+    if any(address.is_loopback or address.is_multicast or address.is_link_local for address in (first, last)):
         raise Invalid(f"{text!r:.80} has loopback, multicast or link-local addresses")
     return str(first), str(last)
 
@@ -55,9 +58,13 @@ class _PoolSpec(Spec, frozen=True):
 
 
 def address_pool(raw: dict[str, Any] | None, path: FieldPath, report: Report) -> AddressPool | None:
-    """None if there is no such entry. If it is not even YAML, `report` already says so."""
+    """The entry `haproxy`, or None if there is none. If it is not even YAML, `report` already says so."""
     ranges = () if raw is None else decode(_PoolSpec, raw, path, report).addresses
-    mistakes = (f"{each.field}: {each.message}" for each in report.diagnostics if each.path[: len(path)] == path)
+    mistakes = (
+        f"{diagnostic.field}: {diagnostic.message}"
+        for diagnostic in report.diagnostics
+        if diagnostic.path[: len(path)] == path
+    )
     mistake = next(mistakes, "")
     return AddressPool(ranges, mistake) if raw is not None or mistake else None
 
@@ -84,12 +91,15 @@ class _OvnSpec(Spec, frozen=True):
 
 
 def ovn_settings(written: dict[str, Any] | None, report: Report) -> OvnSettings | str | None:
-    """Or the first mistake in them. To act on a part would take the load balancers off whatever the rest names."""
+    """The entry `ovn`, or the first mistake in it.
+
+    To act on a part would take the load balancers off whatever the rest names.
+    """
     if written is not None:
         spec = decode(_OvnSpec, written, _ENTRY, report, KEPT)
         if not spec.broken and _is_whole(spec, report):
             return OvnSettings(spec.owner, spec.northbound, spec.switches, spec.routers, spec.tls_secret)
-    mistake = next((each for each in report.diagnostics if each.path[:2] == _ENTRY), None)
+    mistake = next((diagnostic for diagnostic in report.diagnostics if diagnostic.path[:2] == _ENTRY), None)
     return f"the ConfigMap's {mistake.field}: {mistake.message.removesuffix(f'; {KEPT}')}" if mistake else None
 
 
@@ -98,7 +108,7 @@ def _is_whole(spec: _OvnSpec, report: Report) -> bool:
         report.add(Code.INVALID_FIELD, _ENTRY, f"it has a field that is not known; {KEPT}")
     elif not (spec.switches or spec.routers):
         report.add(Code.INVALID_FIELD, _ENTRY, f"it names no switch and no router; {KEPT}")
-    elif any(each.startswith("ssl:") for each in spec.northbound) != bool(spec.tls_secret):
+    elif any(server.startswith("ssl:") for server in spec.northbound) != bool(spec.tls_secret):
         report.add(Code.INVALID_FIELD, spec.at("tlsSecret"), f"this and an ssl: address need each other; {KEPT}")
     else:
         return True

@@ -66,7 +66,7 @@ def lines_within(document: Document, path: FieldPath, text: str) -> dict[FieldPa
         inner = read_documents(text.encode())
     except SyntaxProblem as problem:
         return {path: first + min(problem.line, max(len(text.splitlines()), 1)) - 1}
-    return {(*path, *field): first + line - 1 for each in inner[:1] for field, line in each.lines.items() if field}
+    return {(*path, *field): first + line - 1 for parsed in inner[:1] for field, line in parsed.lines.items() if field}
 
 
 def encoding_of(content: bytes) -> str:
@@ -120,7 +120,7 @@ def _open_lists(document: Document) -> Iterator[Document]:
 
 
 def _plain_scalar(text: str) -> object:
-    """Unlike PyYAML, and like kubectl, this leaves dates and `12:30` as text."""
+    """The value of an unquoted scalar. Unlike PyYAML, and like kubectl, this leaves dates and `12:30` as text."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "+-.0123456789":
@@ -139,7 +139,7 @@ class _Anchor(NamedTuple):
 
 
 class _Builder:
-    """Builds from events because PyYAML's own composer has no limits, and crashes the process on deep nesting.
+    """Builds documents from events, since PyYAML's own composer has no limits and crashes on deep nesting.
 
     An alias is counted as all that it stands for, but never expanded.
     """

@@ -28,16 +28,21 @@ def encode_certificates(chain: list[x509.Certificate]) -> bytes:
 
 
 def revocation_lists(pem: bytes) -> bytes:
-    """Encoded afresh. The library reads only one at a time."""
+    """The CRLs of a PEM text, encoded afresh. The library reads only one at a time."""
     try:
         found = [
             x509.load_pem_x509_crl(block) for block in re.split(rb"(?=-----BEGIN X509 CRL-----)", pem)[1:] or [pem]
         ]
-        for each in found:
-            _ = each.issuer, each.extensions, each.last_update_utc, [entry.extensions for entry in each]
+        for certificate in found:
+            _ = (
+                certificate.issuer,
+                certificate.extensions,
+                certificate.last_update_utc,
+                [entry.extensions for entry in certificate],
+            )
     except Exception:
         raise Invalid("the CRL is not a list of PEM revocation lists") from None
-    return b"".join(each.public_bytes(serialization.Encoding.PEM) for each in found)
+    return b"".join(certificate.public_bytes(serialization.Encoding.PEM) for certificate in found)
 
 
 def private_key(pem: bytes) -> PrivateKey:
@@ -68,7 +73,7 @@ def encode_key(key: PrivateKey) -> bytes:
 
 
 def key_pair(chain_pem: bytes, key_pem: bytes) -> KeyPair:
-    """Encoded afresh, so that nothing else that was in the PEM files travels on."""
+    """A certificate chain and its key, encoded afresh so that nothing else in the PEM files is passed on."""
     chain, key = certificates(chain_pem), private_key(key_pem)
     if chain[0].public_key() != key.public_key():
         raise Invalid("the key does not belong to the certificate")

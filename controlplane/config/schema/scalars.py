@@ -127,7 +127,9 @@ def _program_size(pattern: str, encoding: object) -> int:
 def check_regex(pattern: str) -> None:
     try:
         # Envoy reads a pattern as Latin-1 or as UTF-8, depending on its version and a runtime flag.
-        size = max(_program_size(pattern, each) for each in (re2.Options.Encoding.UTF8, re2.Options.Encoding.LATIN1))
+        size = max(
+            _program_size(pattern, encoding) for encoding in (re2.Options.Encoding.UTF8, re2.Options.Encoding.LATIN1)
+        )
     except re2.error as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
         raise Invalid(

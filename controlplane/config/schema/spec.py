@@ -53,7 +53,10 @@ Irrelevant = object  # A field that other components act on, and that does not c
 
 
 class Spec(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """Every field has a default. `ignored` says that something in here, at any depth, is unknown or unsupported."""
+    """The shape of a part of an object.
+
+    Every field has a default. `ignored` says that something in here, at any depth, is unknown or unsupported.
+    """
 
     reports_unknown: ClassVar[bool] = True
 
@@ -151,7 +154,7 @@ def decode(spec: type[S], raw: object, path: FieldPath, report: Report, conseque
 
 
 def _limited(raw: object) -> object:
-    """With `Invalid` in place of what is too large. Small fields stay, so a policy keeps its selector."""
+    """The object with `Invalid` in place of what is too large. Small fields stay, so a policy keeps its selector."""
     if not (reason := limits.excess(raw)):
         return raw
     hint = "split it into several objects"
@@ -268,7 +271,7 @@ class _Decoder:
 
 def likely_field(misspelt: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     names = {name.lower(): name for name in known}
-    return next((names[each] for each in difflib.get_close_matches(misspelt.lower(), names, 1, likeness)), None)
+    return next((names[close] for close in difflib.get_close_matches(misspelt.lower(), names, 1, likeness)), None)
 
 
 def _expect(raw: object, *allowed: type) -> None:
