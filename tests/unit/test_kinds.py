@@ -8,7 +8,7 @@ from controlplane.config import kinds
 from controlplane.config.keys import GATEWAY, POD, SERVICE, GroupKind
 from controlplane.config.kinds import Kind, kind_of
 from controlplane.incremental import Table
-from controlplane.kube.client import ApiError
+from controlplane.kube.api import ApiError
 from controlplane.pipeline.sidecar import may_shape_inbound
 from controlplane.sources.kubernetes import KubernetesSource
 from controlplane.status.record import kind_name, tag
