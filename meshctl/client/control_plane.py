@@ -24,8 +24,11 @@ from controlplane.api.introspection_pb2 import (
     Proxy,
     SentResource,
 )
+from controlplane.kube.access import kubeconfig_files
 from controlplane.kube.api import Object
 from meshctl import defaults
+from meshctl.addresses import LOOPBACK, HostPort
+from meshctl.client.demo import running_demo
 from meshctl.errors import CommandError
 from meshctl.install.objects import list_all
 from meshctl.kube import KubeCluster, PodRef, RefusedError, is_running, pod_state
@@ -87,6 +90,30 @@ class ReplicaAnswer(NamedTuple, Generic[T]):
     replica: str
     proxies: list[T]
     problem: str = ""
+
+
+def ask_control_plane(
+    question: Callable[[str], list[T]],
+    address: HostPort | None,
+    kubeconfig: str | None,
+    context: str | None,
+    asks_demo: bool = True,
+) -> list[ReplicaAnswer[T]]:
+    """Asks the first of these that there is: the address, a running demo, the cluster's replicas, this machine."""
+    names_cluster, tried = kubeconfig or context, ""
+    if not (address or names_cluster) and asks_demo and (demo := running_demo()):
+        address = demo.xds
+    if not address and (names_cluster or kubeconfig_files(None)):
+        cluster = KubeCluster(kubeconfig, context)
+        if replicas := find_replicas(cluster):
+            return ask_replicas(cluster, replicas, question)
+        tried = "the cluster has no meshctl pods, and "
+    address = address or HostPort(LOOPBACK, ports.XDS_PLAINTEXT)
+    try:
+        return [ReplicaAnswer("", question(str(address)))]
+    except NoAnswerError as error:
+        problem = f"{tried}no meshctl control plane answers at {address} ({error}); see --xds-address"
+        raise CommandError(problem) from None
 
 
 def find_replicas(cluster: KubeCluster, namespace: str = "") -> list[Object]:

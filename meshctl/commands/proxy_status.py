@@ -4,11 +4,10 @@ import argparse
 import functools
 import sys
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from controlplane import ports
-from meshctl.addresses import HostPort
 from meshctl.arguments import PodArgument, add_cluster_flags, host_port
 from meshctl.errors import CommandError
 from meshctl.output.terminal import Style, Styler, printable, structured, table
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
     from controlplane.api.introspection_pb2 import Proxy
     from meshctl.client.control_plane import ReplicaAnswer, SentConfig
     from meshctl.inspect import admin
-
-T = TypeVar("T")
 
 # These come first and in this order. Any other type that the control plane reports follows.
 _TYPES = ("CDS", "LDS", "EDS", "RDS")
@@ -55,9 +52,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _list(args: argparse.Namespace) -> int:
-    from meshctl.client.control_plane import list_proxies
+    from meshctl.client.control_plane import ask_control_plane, list_proxies
 
-    answers = _answers(args, functools.partial(list_proxies, namespace=args.namespace))
+    question = functools.partial(list_proxies, namespace=args.namespace)
+    answers = ask_control_plane(question, args.xds_address, args.kubeconfig, args.context)
     served = [(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
     served.sort(key=lambda pair: (pair[0].namespace, pair[0].name))
     unanswered = [answer for answer in answers if answer.problem]
@@ -106,9 +104,10 @@ def _envoy(args: argparse.Namespace) -> "tuple[admin.DumpSource, bool]":
 
 
 def _sent(args: argparse.Namespace, node_id: str, asks_demo: bool) -> "tuple[SentConfig, str]":
-    from meshctl.client.control_plane import sent_configs
+    from meshctl.client.control_plane import ask_control_plane, sent_configs
 
-    answers = _answers(args, functools.partial(sent_configs, node_id=node_id), asks_demo)
+    question = functools.partial(sent_configs, node_id=node_id)
+    answers = ask_control_plane(question, args.xds_address, args.kubeconfig, args.context, asks_demo)
     # A replica that the proxy has left may not have noticed yet.
     if found := [(sent, answer.replica) for answer in answers for sent in answer.proxies]:
         return max(found, key=lambda pair: pair[0].proxy.connected_at)
@@ -117,40 +116,8 @@ def _sent(args: argparse.Namespace, node_id: str, asks_demo: bool) -> "tuple[Sen
     raise CommandError(f"the proxy {node_id} is not connected to the control plane; its log may say why")
 
 
-def _why(unanswered: "Sequence[ReplicaAnswer[T]]") -> str:
+def _why(unanswered: "Sequence[ReplicaAnswer[Any]]") -> str:
     return "; ".join(f"{answer.replica}: {answer.problem}" for answer in unanswered)
-
-
-def _answers(
-    args: argparse.Namespace, question: Callable[[str], list[T]], asks_demo: bool = True
-) -> "list[ReplicaAnswer[T]]":
-    from controlplane.kube.access import kubeconfig_files
-    from meshctl.client.control_plane import ask_replicas, find_replicas
-    from meshctl.client.demo import running_demo
-    from meshctl.kube import KubeCluster
-
-    names_cluster = args.kubeconfig or args.context
-    if args.xds_address:
-        return [_ask_directly(args.xds_address, question)]
-    if asks_demo and not names_cluster and (demo := running_demo()):
-        return [_ask_directly(demo.xds, question)]
-    context = ""
-    if names_cluster or kubeconfig_files(None):
-        cluster = KubeCluster(args.kubeconfig, args.context)
-        if replicas := find_replicas(cluster):
-            return ask_replicas(cluster, replicas, question)
-        context = "the cluster has no meshctl pods, and "
-    return [_ask_directly(HostPort("127.0.0.1", ports.XDS_PLAINTEXT), question, context)]
-
-
-def _ask_directly(address: HostPort, question: Callable[[str], list[T]], context: str = "") -> "ReplicaAnswer[T]":
-    from meshctl.client.control_plane import NoAnswerError, ReplicaAnswer
-
-    try:
-        return ReplicaAnswer("", question(str(address)))
-    except NoAnswerError as error:
-        problem = f"{context}no meshctl control plane answers at {address} ({error}); see --xds-address"
-        raise CommandError(problem) from None
 
 
 def _summary(served: "Sequence[tuple[Proxy, str]]", *, show_replica: bool) -> str:

@@ -10,15 +10,13 @@ from typing import NamedTuple
 
 from controlplane.api.introspection_pb2 import Proxy, SentResource, TypeStatus
 from controlplane.model.node_plan import PLAN_TABLE
-from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, ResourceType
+from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, ResourceType
 from meshctl.client.control_plane import SentConfig
 from meshctl.inspect.dump import ConfigDump, ResourceState
 from meshctl.inspect.fieldnames import Message
-from meshctl.inspect.resources import decode, named_by
+from meshctl.inspect.resources import NOUNS, decode, named_by
 from meshctl.output.terminal import Style, Styler, printable, table
 from meshctl.output.yamltext import to_yaml
-
-NOUNS = {CDS: "cluster", LDS: "listener", EDS: "endpoint", RDS: "route", SDS: "secret", ECDS: "filter"}
 
 
 class SyncState(StrEnum):

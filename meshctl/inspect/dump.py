@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from meshctl.errors import CommandError
 from meshctl.inspect.fieldnames import MalformedDumpError, Message, camel_case, type_name
 
-# For each kind: the field that holds a resource, and the lists of those that are in force and that are warming.
-_DYNAMIC = {
-    "cluster": ("cluster", "dynamicActiveClusters", "dynamicWarmingClusters"),
-    "listener": ("listener", "dynamicListeners", "dynamicListeners"),
-    "endpoint": ("endpointConfig", "dynamicEndpointConfigs", ""),
-    "route": ("routeConfig", "dynamicRouteConfigs", ""),
-    "secret": ("secret", "dynamicActiveSecrets", "dynamicWarmingSecrets"),
-    "filter": ("ecdsFilter", "ecdsFilters", ""),
+# For each kind: its section, the field that holds a resource, and the lists of those in force and of those warming.
+DYNAMIC_SECTIONS = {
+    "cluster": ("Clusters", "cluster", "dynamicActiveClusters", "dynamicWarmingClusters"),
+    "endpoint": ("Endpoints", "endpointConfig", "dynamicEndpointConfigs", ""),
+    "listener": ("Listeners", "listener", "dynamicListeners", "dynamicListeners"),
+    "route": ("Routes", "routeConfig", "dynamicRouteConfigs", ""),
+    "secret": ("Secrets", "secret", "dynamicActiveSecrets", "dynamicWarmingSecrets"),
+    "filter": ("Ecds", "ecdsFilter", "ecdsFilters", ""),
 }
 
 
@@ -155,7 +155,8 @@ class ConfigDump:
         """The resources that came over xDS, by name."""
         if kind == "endpoint" and not self.has_endpoints and self._section("Clusters").get("dynamicActiveClusters"):
             raise CommandError(f"{self.origin} holds no endpoints: save Envoy's /config_dump?include_eds")
-        section, (key, *lists) = self._section("Ecds" if kind == "filter" else f"{kind.title()}s"), _DYNAMIC[kind]
+        section_name, key, *lists = DYNAMIC_SECTIONS[kind]
+        section = self._section(section_name)
         found: dict[str, ResourceState] = {}
         for state, listed in zip(("active", "warming"), lists, strict=True):
             for entry in section.get(listed, ()):

@@ -14,6 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from controlplane.model.node_plan import PLAN_TABLE
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, ResourceType, Snapshot
+from meshctl.inspect.dump import DYNAMIC_SECTIONS
 from meshctl.inspect.fieldnames import Message, camel_case, find_descriptor
 
 # What controlplane/render writes by number: each field's name, its type, and whether it is repeated.
@@ -32,14 +33,7 @@ _NEWER_FIELDS = {
 }
 _QUOTED_NUMBERS = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)
 Resources = Mapping[ResourceType, Mapping[str, Message]]
-_SECTIONS = {
-    CDS: ("Clusters", "dynamicActiveClusters"),
-    EDS: ("Endpoints", "dynamicEndpointConfigs"),
-    LDS: ("Listeners", "dynamicListeners"),
-    RDS: ("Routes", "dynamicRouteConfigs"),
-    SDS: ("Secrets", "dynamicActiveSecrets"),
-    ECDS: ("Ecds", "ecdsFilters"),
-}
+NOUNS = {CDS: "cluster", LDS: "listener", EDS: "endpoint", RDS: "route", SDS: "secret", ECDS: "filter"}
 
 
 def decode(type_url: str, content: bytes) -> Message:
@@ -143,20 +137,15 @@ def config_dump(node_id: str, resources: Resources) -> Message:
     def section(name: str, **content: object) -> Message:
         return {"@type": f"type.googleapis.com/envoy.admin.v3.{name}ConfigDump", **content}
 
+    by_noun = {NOUNS[kind]: named for kind, named in resources.items()}
     sections = (
-        section(name, **{listed: [_entry(kind, *item) for item in resources.get(kind, {}).items()]})
-        for kind, (name, listed) in _SECTIONS.items()
+        section(name, **{listed: [_entry(key, *item) for item in by_noun.get(noun, {}).items()]})
+        for noun, (name, key, listed, _) in DYNAMIC_SECTIONS.items()
     )
     return {"configs": [section("Bootstrap", bootstrap={"node": {"id": node_id}}), *sections]}
 
 
-def _entry(kind: ResourceType, name: str, resource: Message) -> Message:
-    entries: dict[ResourceType, Message] = {
-        CDS: {"cluster": resource},
-        EDS: {"endpointConfig": resource},
-        LDS: {"name": name, "activeState": {"listener": resource}},
-        RDS: {"routeConfig": resource},
-        SDS: {"name": name, "secret": resource},
-        ECDS: {"ecdsFilter": resource},
-    }
-    return entries[kind]
+def _entry(key: str, name: str, resource: Message) -> Message:
+    if key == "listener":
+        return {"name": name, "activeState": {key: resource}}
+    return {"name": name, key: resource} if key == "secret" else {key: resource}
