@@ -92,5 +92,8 @@ class Report:
         self.subject = subject
         self.diagnostics: list[Diagnostic] = []
 
+    def source(self, path: FieldPath) -> FieldRef:
+        return FieldRef(self.subject, path)
+
     def add(self, code: Code, path: FieldPath, message: str, hint: str = "", absent: Iterable[ObjectKey] = ()) -> None:
         self.diagnostics.append(Diagnostic(code, self.subject, path, message, hint, tuple(absent)))

@@ -9,6 +9,8 @@ from controlplane.model.route import RequestMatch, TextMatch
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
 
+HTTP_PORT, HTTPS_PORT = 80, 443
+
 Transport = Literal["TCP", "UDP"]
 
 
@@ -106,7 +108,7 @@ class BalancerRoute(Value, frozen=True):
 
     `host` is empty for any, and a star in it stands for one label. With no `pool`, the route answers 503.
 
-    It is written at `field` of the Ingress that `namespace` and `ingress` name. `refusal` says why it has no pool, if
+    It is written at `field` of the Ingress that `namespace` and `owner` name. `refusal` says why it has no pool, if
     that is because serving it would expose something.
     """
 
@@ -115,7 +117,7 @@ class BalancerRoute(Value, frozen=True):
     pool: Pool | None
     field: tuple[str | int, ...]
     namespace: str
-    ingress: str
+    owner: str
     refusal: str = ""
 
 

@@ -20,7 +20,7 @@ from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.gateway_limits import limited_cluster
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.auth_policy import auth_policy_of
-from controlplane.translate.proxies.gateway.hosts import HostPlan
+from controlplane.translate.proxies.gateway.hosts import gateway_virtual_host
 from controlplane.translate.proxies.gateway.listeners import (
     GatewayKey,
     gateway_key_of,
@@ -28,22 +28,22 @@ from controlplane.translate.proxies.gateway.listeners import (
     table_plans,
     terminations,
 )
-from controlplane.translate.proxies.gateway.tables import table_of, virtual_host
 from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
 from controlplane.translate.routing.route_tables import RouteTablePlan
+from controlplane.translate.routing.virtual_hosts import HostPlan, table_hosts
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 
 @query
 def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
     """A virtual host, and the clusters that it uses."""
-    host = virtual_host(db, plan)
+    host = gateway_virtual_host(db, plan)
     return Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ())
 
 
 @query
 def _table(db: Database, entrance: RouteTablePlan) -> Resource:
-    return route_table_resource(entrance.table, [_host(db, plan)[0] for plan in table_of(db, entrance).plans])
+    return route_table_resource(entrance.name, [_host(db, plan)[0] for plan in table_hosts(db, entrance).plans])
 
 
 @query
@@ -53,7 +53,7 @@ def _tables(db: Database, edge: GatewayKey) -> Layer:
 
 @query
 def _used_clusters(db: Database, edge: GatewayKey, policy: AuthPolicy) -> frozenset[str]:
-    plans = (plan for entrance in table_plans(db, edge) for plan in table_of(db, entrance).plans)
+    plans = (plan for entrance in table_plans(db, edge) for plan in table_hosts(db, entrance).plans)
     handlers = [chain.handler for listener in gateway_listeners(db, edge) for chain in listener.chains]
     return frozenset[str]().union(
         *(_host(db, plan)[1] for plan in plans),

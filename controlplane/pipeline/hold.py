@@ -184,6 +184,6 @@ class Hold:
 
 def _hosts(value: object) -> list[str]:
     if isinstance(value, VirtualService):
-        delegates = [value.meta.key] if value.is_delegate else [rule.delegate for rule in value.rules if rule.delegate]
+        delegates = [value.meta.key] if value.is_delegate else [rule.delegate for rule in value.delegating_rules]
         return [*(to.host for to in value.destinations() if to.subset), *map(str, delegates)]
     return [value.host] if isinstance(value, BackendPolicy) else []

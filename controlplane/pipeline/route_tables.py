@@ -36,7 +36,7 @@ def _own_tables_of(db: Database, reach: EgressScope, host: str) -> tuple[Resourc
 
 @query
 def _own_tables_in(db: Database, part: NamespaceImport) -> list[Resource]:
-    return [table for host in hosts_of(db, part) for table in _own_tables_of(db, part.reach, host)]
+    return [table for host in hosts_of(db, part) for table in _own_tables_of(db, part.egress, host)]
 
 
 @query
@@ -54,12 +54,12 @@ def _service_host(db: Database, reach: EgressScope, host: str, port: int, is_loc
 @query
 def _service_hosts(db: Database, part: NamespaceImport, port: int, is_local: bool) -> Fragment:
     hosts = outbound_hosts.service_hosts_by_port(db, part).get(port, ())
-    return Fragment.of(b"".join([_service_host(db, part.reach, host, port, is_local) for host in hosts]))
+    return Fragment.of(b"".join([_service_host(db, part.egress, host, port, is_local) for host in hosts]))
 
 
 @query
 def _other_host(db: Database, other: OtherHost, port: int) -> Fragment:
-    host = outbound_hosts.virtual_host(db, other.reach, other.host, port, other.domains)
+    host = outbound_hosts.virtual_host(db, other.egress, other.host, port, other.domains)
     return Fragment.of(virtual_host_bytes(host))
 
 

@@ -6,14 +6,15 @@ from msgspec.structs import replace
 
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, query
 from controlplane.model.scope import PUBLIC
 from controlplane.model.value import Labels
 from controlplane.translate.frontends.istio.delegation import delegate_of
 from controlplane.translate.proxies.scope import namespace_scope
 from controlplane.translate.registry.services import resolve
-from controlplane.translate.routing.backend_policies import backend_policies
-from controlplane.translate.tables import DESTINATION_RULES, VIRTUAL_SERVICES
+from controlplane.translate.routing.backend_policies import backend_policies, subsets_of
+from controlplane.translate.routing.inputs import policy_index
+from controlplane.translate.tables import VIRTUAL_SERVICES
 
 
 class CallerGroup(NamedTuple):
@@ -31,8 +32,7 @@ class Dependency(NamedTuple):
     subset: str
 
 
-_RULE_VIEWERS = Index(
-    DESTINATION_RULES,
+_POLICY_CALLERS = policy_index(
     lambda rule: [
         (
             "*" if rule.host.startswith("*") else rule.host,
@@ -49,22 +49,21 @@ def subset_needs(db: Database, key: ObjectKey) -> dict[Dependency, bool]:
     if rules is None:
         return {}
     needs = {}
-    for delegate in () if rules.is_delegate else filter(None, (rule.delegate for rule in rules.rules)):
+    for delegate in (rule.delegate for rule in rules.delegating_rules if not rules.is_delegate):
         needs[Dependency(CallerGroup(), str(delegate), "")] = not isinstance(delegate_of(db, rules.meta, delegate), str)
     for host, subset in {(to.host, to.subset) for to in rules.destinations() if to.subset}:
-        for viewer in _viewers(db, rules, host):
+        for viewer in _caller_groups(db, rules, host):
             scope = replace(namespace_scope(db, viewer.namespace), labels=viewer.labels)
             if service := resolve(db, scope, host):
-                merged = backend_policies(db, scope, service)
-                is_met = any(each.name == subset for rule in merged for each in rule.subsets)
+                is_met = subset in subsets_of(backend_policies(db, scope, service))
                 needs[Dependency(viewer, service.host, subset)] = is_met
     return needs
 
 
-def _viewers(db: Database, rules: VirtualService, host: str) -> set[CallerGroup]:
+def _caller_groups(db: Database, rules: VirtualService, host: str) -> set[CallerGroup]:
     """Of the proxies that obey these rules, enough to stand for every set of subsets that the host has."""
     service = resolve(db, PUBLIC, host)
-    with_rules = (*db.find(_RULE_VIEWERS, service.host if service else host), *db.find(_RULE_VIEWERS, "*"))
+    with_rules = (*_POLICY_CALLERS.find(db, service.host if service else host), *_POLICY_CALLERS.find(db, "*"))
     named = rules.visibility.namespaces
     plain = map(CallerGroup, ("", rules.meta.namespace) if named is None else named)
     return {*plain, *(viewer for viewer in with_rules if rules.visibility.includes(viewer.namespace))}

@@ -63,19 +63,17 @@ def _match(spec: _MatchSpec, meta: Meta, report: Report, hosts: Sequence[str]) -
     return ConnectionMatch(where, spec.destination_subnets, names) if where else None
 
 
-def _rule(
-    position: int, spec: TcpRuleSpec | TlsRuleSpec, meta: Meta, report: Report, hosts: Sequence[str]
-) -> ConnectionRule | None:
+def _rule(spec: TcpRuleSpec | TlsRuleSpec, meta: Meta, report: Report, hosts: Sequence[str]) -> ConnectionRule | None:
     matches = [_match(entry, meta, report, hosts) for entry in spec.match]
     if None in matches or ("match" in spec.broken and not matches):
         return None
     if not spec.route and "route" not in spec.broken:
         report.add(Code.INVALID_FIELD, spec.where, f"the rule has no action; {_CLOSES}", "add a route")
     destinations = weighted(spec.route, spec.at("route"), meta, report, _CLOSES)
-    return ConnectionRule(position, tuple(filter(None, matches)) or (ConnectionMatch(),), destinations)
+    return ConnectionRule(report.source(spec.where), tuple(filter(None, matches)) or (ConnectionMatch(),), destinations)
 
 
 def connection_rules(
     specs: Sequence[TcpRuleSpec | TlsRuleSpec], meta: Meta, report: Report, hosts: Sequence[str] = ()
 ) -> tuple[ConnectionRule, ...]:
-    return tuple(filter(None, [_rule(position, spec, meta, report, hosts) for position, spec in enumerate(specs)]))
+    return tuple(filter(None, [_rule(spec, meta, report, hosts) for spec in specs]))

@@ -36,12 +36,12 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> BackendPolicy | No
     if spec.broken & {"host", "workload_selector"}:
         return None
     subsets: dict[str, Subset] = {}
-    for position, subset in enumerate(spec.subsets):
+    for subset in spec.subsets:
         if subset.name in subsets:
             report.add(Code.INVALID_FIELD, subset.at("name"), f"{subset.name} is listed twice; the first is used")
         elif not subset.broken & {"name", "labels"}:
-            policy = traffic_policy(subset.traffic_policy, report)
-            subsets[subset.name] = Subset(position, subset.name, frozenset(subset.labels.items()), policy)
+            labels, policy = frozenset(subset.labels.items()), traffic_policy(subset.traffic_policy, report)
+            subsets[subset.name] = Subset(report.source(subset.where), subset.name, labels, policy)
     visibility = Visibility.of(spec.export_to, "export_to" in spec.broken, meta)
     selector = frozenset(spec.workload_selector.match_labels.items()) if spec.workload_selector else None
     if selector is not None:

@@ -2,7 +2,6 @@
 
 import ipaddress
 import re
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
@@ -14,47 +13,27 @@ from controlplane.config.istio.server_tls import (
     report_idle,
 )
 from controlplane.config.meta import Meta
-from controlplane.config.routing.listener import Credential, ListenerHost, Traffic
+from controlplane.config.routing.listener import Credential, GatewayListener, ListenerHost, Traffic
 from controlplane.config.schema.scalars import DNS_LABEL, between, host_pattern, ip_address
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
-from controlplane.model.names import host_covers, is_valid_sni
+from controlplane.model.names import is_valid_sni
 from controlplane.model.value import Labels, Value
 
 _LEFT_OUT = "the server is left out"
 _UNIX = "unix://"
 
 
-class Server(Value, frozen=True):
-    """`bind` is an IP address, `@NAME` for an abstract Unix socket, or nothing for every address."""
+class Server(GatewayListener, frozen=True, cache_hash=True):
+    """One of a Gateway's `servers`. `credential_field` is the field of its `tls` that names the certificate."""
 
-    position: int
-    port: int
-    bind: str
-    hosts: tuple[ListenerHost, ...]
-    traffic: Traffic
-    credential: Credential | None = None
-    redirects_to_https: bool = False
-    name: str = ""
     credential_field: str = ""
-    is_grpc_web: bool = False
-
-    @property
-    def has_tls(self) -> bool:
-        return self.credential is not None or self.traffic is Traffic.PASSTHROUGH
-
-    def admitted(self, namespace: str, hosts: Sequence[str]) -> tuple[str, ...]:
-        """The names that both this server and these hosts of a VirtualService in this namespace stand for."""
-        patterns = [host.pattern for host in self.hosts if host.namespace in ("*", namespace)]
-        pairs = (pair for pattern in patterns for host in hosts for pair in ((pattern, host), (host, pattern)))
-        return tuple(dict.fromkeys(inner for outer, inner in pairs if host_covers(outer, inner)))
 
 
 class Gateway(Value, frozen=True):
     meta: Meta
     selector: Labels
     servers: tuple[Server, ...]
-    # The ports and hosts that are left out, but whose servers may have meant to verify their clients.
-    withheld: tuple[tuple[int, str], ...]
+    withheld: tuple[GatewayListener, ...]
 
 
 def _server_host(text: str) -> ListenerHost:
@@ -156,7 +135,7 @@ def _secure_traffic(spec: _ServerSpec, report: Report) -> tuple[Traffic | None, 
     return None, None
 
 
-def _server(position: int, spec: _ServerSpec, meta: Meta, report: Report) -> Server | None:
+def _server(spec: _ServerSpec, meta: Meta, report: Report) -> Server | None:
     if spec.port.target_port:
         report.add(Code.NO_EFFECT, spec.port.at("targetPort"), "the gateway's Service says which port is bound")
     if spec.default_endpoint:
@@ -175,36 +154,37 @@ def _server(position: int, spec: _ServerSpec, meta: Meta, report: Report) -> Ser
             hosts.append(host._replace(namespace=meta.namespace) if host.namespace == "." else host)
     if traffic is None or not hosts:
         return None
-    redirects = bool(spec.tls and spec.tls.https_redirect and not has_tls)
-    field = next(spec.tls.written(*CERTIFICATE_FIELDS), "") if spec.tls else ""
-    is_grpc_web = spec.port.protocol == "GRPC-WEB"
     return Server(
-        position,
-        spec.port.number,
-        spec.bind,
-        tuple(hosts),
-        traffic,
-        secured_by,
-        redirects,
-        spec.name,
-        field,
-        is_grpc_web,
+        meta=meta,
+        path=spec.where,
+        parent=meta.key,
+        port=spec.port.number,
+        hosts=tuple(hosts),
+        traffic=traffic,
+        credential=secured_by,
+        bind=spec.bind,
+        redirects_to_https=bool(spec.tls and spec.tls.https_redirect and not has_tls),
+        name=spec.name,
+        is_grpc_web=spec.port.protocol == "GRPC-WEB",
+        credential_field=next(spec.tls.written(*CERTIFICATE_FIELDS), "") if spec.tls else "",
     )
 
 
-def _withheld(spec: _ServerSpec, server: Server | None) -> list[tuple[int, str]]:
+def _withheld(spec: _ServerSpec, server: Server | None, meta: Meta) -> GatewayListener | None:
+    """For the hosts that are left out, if the server may have meant to verify its clients."""
     tls = spec.tls or ServerTlsSpec()
     may_verify = tls.mode.endswith("MUTUAL") or "mode" in tls.broken or (tls.ignored and tls.mode != "SIMPLE")
     if not (may_verify or (spec.tls is None and (spec.port.protocol in _TLS_PROTOCOLS or "tls" in spec.broken))):
-        return []
+        return None
     served = {host.pattern for host in server.hosts} if server else set()
-    return [(spec.port.number, host.pattern) for host in spec.hosts if host.pattern not in served]
+    hosts = tuple(host for host in spec.hosts if host.pattern not in served)
+    return GatewayListener(meta, spec.where, meta.key, spec.port.number, hosts, Traffic.WITHHELD) if hosts else None
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Gateway | None:
     spec = decode(GatewaySpec, raw.get("spec") or {}, ("spec",), report, "the Gateway is left out")
-    servers = [_server(position, server, meta, report) for position, server in enumerate(spec.servers)]
+    servers = [_server(server, meta, report) for server in spec.servers]
     if "selector" in spec.broken:
         return None
-    withheld = tuple(host for each in zip(spec.servers, servers, strict=True) for host in _withheld(*each))
+    withheld = tuple(filter(None, (_withheld(*pair, meta) for pair in zip(spec.servers, servers, strict=True))))
     return Gateway(meta, frozenset(spec.selector.items()), tuple(filter(None, servers)), withheld)

@@ -71,7 +71,7 @@ class TextMatcher:
         return tuple((name, self.text(spec)) for name, spec in specs.items())
 
 
-def match(spec: MatchSpec, meta: Meta, report: Report) -> Match | None:
+def match(position: int, spec: MatchSpec, meta: Meta, report: Report) -> Match | None:
     """None if any condition is in doubt."""
     where = context(spec, meta, report)
     if where is None:
@@ -93,4 +93,4 @@ def match(spec: MatchSpec, meta: Meta, report: Report) -> Match | None:
         without_headers=matcher.each(spec.without_headers),
         query=matcher.each(spec.query_params),
     )
-    return None if matcher.failed else Match(spec.name, request, where, spec.stat_prefix)
+    return None if matcher.failed else Match(spec.name, request, where, spec.stat_prefix, position)

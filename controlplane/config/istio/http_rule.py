@@ -22,10 +22,18 @@ from controlplane.config.istio.http_options import (
     cors,
 )
 from controlplane.config.istio.rule_context import LEFT_OUT
+from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.routing.route_set import Destination, Fault, HttpRule, Match, RuleOptions
 from controlplane.config.schema.scalars import DurationOrZero, OptionalDnsLabel, WholePercent
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Spec
+
+
+class DelegatingRule(HttpRule, frozen=True, kw_only=True):
+    """A rule in whose place the front end puts the rules of another VirtualService."""
+
+    delegate: ObjectKey
+
 
 _Headers = Annotated[HeadersSpec | None, IfBroken("headers are left alone")]
 _ACTION = IfBroken(ANSWERS_500)
@@ -118,10 +126,8 @@ def _with_action(rule: HttpRule, spec: HttpRuleSpec, meta: Meta, report: Report)
     if spec.broken & {"delegate", "rewrite"}:
         return rule
     if spec.delegate:
-        return replace(
-            rule,
-            delegate=meta.key._replace(namespace=spec.delegate.namespace or meta.namespace, name=spec.delegate.name),
-        )
+        delegate = VIRTUAL_SERVICE.key(spec.delegate.namespace or meta.namespace, spec.delegate.name)
+        return DelegatingRule(rule.source, rule.name, rule.matches, rule.options, delegate=delegate)
     if spec.redirect or spec.direct_response:
         for name in ("timeout", "retries", "rewrite", "mirror", "mirrors"):
             if getattr(spec, name):
@@ -133,9 +139,10 @@ def _with_action(rule: HttpRule, spec: HttpRuleSpec, meta: Meta, report: Report)
     return replace(rule, destinations=_destinations(spec, meta, report))
 
 
-def http_rule(position: int, spec: HttpRuleSpec, meta: Meta, report: Report) -> HttpRule | None:
-    matches = [match(entry, meta, report) for entry in spec.match]
+def http_rule(spec: HttpRuleSpec, meta: Meta, report: Report) -> HttpRule | None:
+    matches = [match(position, entry, meta, report) for position, entry in enumerate(spec.match)]
     if "match" in spec.broken or None in matches:
         return None
-    rule = HttpRule(position, spec.name, tuple(filter(None, matches)) or (Match(),), _options(spec, meta, report))
+    source, options = report.source(spec.where), _options(spec, meta, report)
+    rule = HttpRule(source, spec.name, tuple(filter(None, matches)) or (Match(),), options)
     return _with_action(rule, spec, meta, report)

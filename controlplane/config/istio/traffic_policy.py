@@ -120,9 +120,13 @@ def traffic_policy(spec: TrafficPolicySpec | None, report: Report) -> TrafficPol
     if spec is None:
         return None
     by_port: dict[int, PortPolicy] = {}
+    sources = []
     for settings in spec.port_level_settings:
         if settings.port.number and settings.port.number not in by_port:
             by_port[settings.port.number] = _policy(settings, report)
+            sources.append(report.source(settings.where))
         elif "port" not in settings.broken:
             report.add(Code.NO_EFFECT, settings.where, "these settings name no port, or one that already has settings")
-    return TrafficPolicy(_for_every_port(spec, report), tuple(by_port.items()))
+    return TrafficPolicy(
+        report.source(spec.where), _for_every_port(spec, report), tuple(by_port.items()), tuple(sources)
+    )

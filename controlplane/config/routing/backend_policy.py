@@ -1,9 +1,11 @@
+"""Backend policies: how proxies call a host, and the subsets of its endpoints."""
+
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec.structs import astuple, replace
 
-from controlplane.config.diagnostics import FieldPath
+from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.meta import Meta, Visibility
 from controlplane.model.cluster import ConnectionPool, LoadBalancer, OutlierDetection, RetryBudget, Tunnel
 from controlplane.model.secret import KeyFiles, Roots
@@ -23,7 +25,7 @@ class ClientTls(Value, frozen=True):
 
 
 class PortPolicy(Value, frozen=True):
-    """None is a section that is not written."""
+    """How to call one port. None is a section that is not written."""
 
     balancer: LoadBalancer | None = None
     pool: ConnectionPool | None = None
@@ -35,8 +37,12 @@ class PortPolicy(Value, frozen=True):
 
 
 class TrafficPolicy(Value, frozen=True):
-    default: PortPolicy = PortPolicy()
+    """How to call a host or a subset. Each entry of `by_port` is written at its entry of `port_sources`."""
+
+    source: FieldRef
+    default: PortPolicy
     by_port: tuple[tuple[int, PortPolicy], ...] = ()
+    port_sources: tuple[FieldRef, ...] = ()
 
     def for_port(self, port: int, inherited: PortPolicy) -> PortPolicy:
         """Each section that is written replaces its parent's. A port's settings replace all that a port can have."""
@@ -50,13 +56,15 @@ class TrafficPolicy(Value, frozen=True):
 
 
 class Subset(Value, frozen=True):
-    position: int
+    source: FieldRef
     name: str
     labels: Labels
     policy: TrafficPolicy | None
 
 
 class BackendPolicy(Value, frozen=True):
+    """What one object says about calls to the hosts that `host` covers."""
+
     meta: Meta
     host: str
     visibility: Visibility
@@ -68,7 +76,7 @@ class BackendPolicy(Value, frozen=True):
     def policies(self) -> Iterator[tuple[FieldPath, str, TrafficPolicy]]:
         """Each that is written, with where it is and the name of its subset."""
         if self.policy:
-            yield ("spec", "trafficPolicy"), "", self.policy
+            yield self.policy.source.path, "", self.policy
         for subset in self.subsets:
             if subset.policy:
-                yield ("spec", "subsets", subset.position, "trafficPolicy"), subset.name, subset.policy
+                yield subset.policy.source.path, subset.name, subset.policy

@@ -1,6 +1,16 @@
+"""Gateway listeners: the ports that gateways open, and how they terminate TLS.
+
+A route table's name has a hash of its `Credential`'s repr, so renaming anything in one drains HTTPS connections.
+"""
+
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from controlplane.config.diagnostics import FieldPath, FieldRef
+from controlplane.config.keys import ObjectKey
+from controlplane.config.meta import Meta
+from controlplane.model.names import host_covers
 from controlplane.model.secret import KeyFiles, Roots
 from controlplane.model.tls import ClientCheck, Handshake
 from controlplane.model.value import Value
@@ -18,8 +28,9 @@ class Mesh(Value, frozen=True):
 
 
 class GrantedSecret(Value, frozen=True):
-    """A Secret that an Ingress of its namespace lends to the gateway."""
+    """A Secret that an object of its namespace grants to the gateway. `scheme` begins its name in SDS."""
 
+    scheme: str
     namespace: str
     name: str
 
@@ -36,10 +47,6 @@ class Credential(Value, frozen=True):
     def is_in_files(self) -> bool:
         return all(isinstance(source, KeyFiles | Roots | None) for source in (*self.certificates, self.roots))
 
-    @property
-    def is_of_ingress(self) -> bool:
-        return isinstance(self.certificates[0], GrantedSecret)
-
     def meets(self, other: "Credential") -> bool:
         """Whether every client that this lets in has done all that `other` asks."""
         is_verified = other.roots is None or (self.roots, self.clients) == (other.roots, other.clients)
@@ -47,15 +54,60 @@ class Credential(Value, frozen=True):
 
 
 class ListenerHost(NamedTuple):
-    """A host pattern, and the namespace (or `*`) whose VirtualServices may use it."""
+    """A host pattern, and the namespace (or `*`) whose route sets may use it."""
 
     namespace: str
     pattern: str
 
 
 class Traffic(Enum):
-    """Which of a VirtualService's rules a server obeys: `http`, `tcp` or `tls`."""
+    """Which of a route set's rules a listener obeys: `http`, `tcp` or `tls`.
+
+    WITHHELD is for a broken listener that may have meant to verify its clients. No other may serve its hosts.
+    """
 
     HTTP = auto()
     TCP = auto()
     PASSTHROUGH = auto()
+    WITHHELD = auto()
+
+
+class GatewayListener(Value, frozen=True, cache_hash=True):
+    """A port that a gateway opens for the route sets that name `parent`. `meta` and `path` say where it is written.
+
+    `bind` is an IP address, `@NAME` for an abstract Unix socket, or nothing for every address.
+
+    A listener with a `shared_table` is implicit: nobody declares it, and a front end opens it for its own route sets.
+    All the implicit listeners on a port share that route table, whatever their certificates.
+    """
+
+    meta: Meta
+    path: FieldPath
+    parent: ObjectKey
+    port: int
+    hosts: tuple[ListenerHost, ...]
+    traffic: Traffic
+    credential: Credential | None = None
+    bind: str = ""
+    redirects_to_https: bool = False
+    name: str = ""
+    is_grpc_web: bool = False
+    shared_table: str = ""
+
+    @property
+    def is_implicit(self) -> bool:
+        return bool(self.shared_table)
+
+    @property
+    def has_tls(self) -> bool:
+        return self.credential is not None or self.traffic is Traffic.PASSTHROUGH
+
+    def source(self, *field: str) -> FieldRef:
+        """Where the listener is written, or one of its fields. An implicit one has no fields."""
+        return FieldRef(self.meta.key, self.path if self.is_implicit else (*self.path, *field))
+
+    def admitted(self, namespace: str, hosts: Sequence[str]) -> tuple[str, ...]:
+        """The names that both this listener and these hosts of a route set in this namespace stand for."""
+        patterns = [host.pattern for host in self.hosts if host.namespace in ("*", namespace)]
+        pairs = (pair for pattern in patterns for host in hosts for pair in ((pattern, host), (host, pattern)))
+        return tuple(dict.fromkeys(inner for outer, inner in pairs if host_covers(outer, inner)))

@@ -1,5 +1,11 @@
-from controlplane.config.diagnostics import FieldPath
+"""Route sets: the rules that one object has for some hosts."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.keys import GATEWAY, ObjectKey
+from controlplane.config.meta import Meta, Visibility
 from controlplane.model.route import (
     Abort,
     Cors,
@@ -14,11 +20,13 @@ from controlplane.model.route import (
 )
 from controlplane.model.value import Labels, Nanoseconds, Value
 
+# The parent of the route sets that sidecars obey.
 MESH = GATEWAY.key("", "mesh")
+REFUSED_ANSWER = Respond(503, "the gateway refuses to serve this path\n")
 
 
 class MatchContext(Value, frozen=True):
-    """What is empty is any."""
+    """The conditions of a match that are settled before any request arrives. What is empty is any."""
 
     port: int = 0
     gateways: frozenset[ObjectKey] = frozenset()
@@ -27,7 +35,10 @@ class MatchContext(Value, frozen=True):
 
 
 class Destination(Value, frozen=True):
-    """`path` is where it is written. A mirror's `weight` is a percentage."""
+    """Where a rule sends traffic. `path` is where it is written, and a mirror's `weight` is a percentage.
+
+    One that `is_confined` to its namespace may be an ExternalName only for something outside the cluster.
+    """
 
     path: FieldPath
     host: str
@@ -35,13 +46,17 @@ class Destination(Value, frozen=True):
     port: int | None = None
     weight: float = 1
     headers: Headers = Headers()
+    is_confined: bool = False
 
 
 class Match(Value, frozen=True):
+    """One way for a request to match a rule. `position` is its place among the matches that the rule has written."""
+
     name: str = ""
     request: RequestMatch = RequestMatch()
     context: MatchContext = MatchContext()
     stat_prefix: str = ""
+    position: int = 0
 
     @property
     def reads_claims(self) -> bool:
@@ -54,7 +69,7 @@ class Fault(Value, frozen=True):
 
 
 class RuleOptions(Value, frozen=True):
-    """None is a setting that is not written, and that a delegate takes from the rule that delegates to it."""
+    """The optional settings of an HTTP rule. None is one that is not written."""
 
     timeout: Nanoseconds | None = None
     retries: Retries | None = None
@@ -66,19 +81,29 @@ class RuleOptions(Value, frozen=True):
 
 
 class HttpRule(Value, frozen=True):
-    """It has at most one of `destinations`, `answer` and `delegate`. With none it is broken, and answers 500."""
+    """A rule for requests. It has `destinations` or an `answer`. With neither it is broken, and answers 500.
 
-    position: int
+    A rule that stands in the place of another object's is `delegated_by` that, and has its `inherited` options.
+    """
+
+    source: FieldRef
     name: str
     matches: tuple[Match, ...]
-    options: RuleOptions
+    options: RuleOptions = RuleOptions()
     destinations: tuple[Destination, ...] = ()
     answer: Redirect | Respond | None = None
-    delegate: ObjectKey | None = None
+    delegated_by: FieldRef | None = None
+    inherited: frozenset[str] = frozenset()
+
+    def option_source(self, option: str) -> FieldRef | None:
+        """The rule in which one of the `options` is written, if any."""
+        if getattr(self.options, option) is None:
+            return None
+        return self.delegated_by if option in self.inherited else self.source
 
 
 class ConnectionMatch(Value, frozen=True):
-    """With no subnets it is for any destination address. A `tcp` rule's only server name is `*`."""
+    """One way for a connection to match a rule. With no subnets it is for any address. A `tcp` rule's SNI is `*`."""
 
     context: MatchContext = MatchContext()
     subnets: tuple[str, ...] = ()
@@ -86,8 +111,44 @@ class ConnectionMatch(Value, frozen=True):
 
 
 class ConnectionRule(Value, frozen=True):
-    """A rule with no destinations is broken, and closes its connections."""
+    """A rule for TCP or TLS connections. With no destinations it is broken, and closes its connections."""
 
-    position: int
+    source: FieldRef
     matches: tuple[ConnectionMatch, ...]
     destinations: tuple[Destination, ...]
+
+
+class BackendRef(NamedTuple):
+    """A Service that an object names, with the number or the name of a port. `path` is where it is written."""
+
+    path: FieldPath
+    service: ObjectKey
+    port: int | str
+
+
+class RouteSet(Value, frozen=True):
+    """The rules that one object has for its `hosts`, each of which is written at its entry of `host_fields`.
+
+    Its `parents` are `MESH` and the parents of gateway listeners. `http` has the rules that the object says by itself:
+    the front end adds those that depend on other objects, as the rules for `backend_refs` do.
+    """
+
+    meta: Meta
+    parents: tuple[ObjectKey, ...]
+    hosts: tuple[str, ...]
+    host_fields: tuple[FieldPath, ...]
+    visibility: Visibility = Visibility()
+    http: tuple[HttpRule, ...] = ()
+    tcp: tuple[ConnectionRule, ...] = ()
+    tls: tuple[ConnectionRule, ...] = ()
+    backend_refs: tuple[BackendRef, ...] = ()
+
+    def destinations(self) -> Iterator[Destination]:
+        for rule in self.http:
+            yield from (*rule.destinations, *(rule.options.mirrors or ()))
+        for connection_rule in (*self.tcp, *self.tls):
+            yield from connection_rule.destinations
+
+    def contexts(self) -> Iterator[MatchContext]:
+        yield from (match.context for rule in self.http for match in rule.matches)
+        yield from (match.context for rule in (*self.tcp, *self.tls) for match in rule.matches)

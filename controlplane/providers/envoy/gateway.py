@@ -2,13 +2,13 @@
 
 from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Index, query
-from controlplane.model.balancer import ProviderName
+from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, ProviderName
 from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.providers.context import BalancerState, ProviderContext
+from controlplane.translate.frontends.ingress.gateway import PARENT, gateway_pods
 from controlplane.translate.frontends.ingress.paths import class_named, ingresses_of
-from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, gateway_pods
-from controlplane.translate.frontends.ingress.standing import is_shut_out
 from controlplane.translate.registry.workloads import services_selecting
+from controlplane.translate.routing.virtual_hosts import is_shut_out
 from controlplane.translate.tables import INGRESSES, SERVICES, settings
 
 _ISTIODS = Index(
@@ -45,7 +45,7 @@ def states(db: Database) -> dict[ObjectKey, BalancerState]:
     found = {}
     for key in ingresses_of(db, ProviderName.GATEWAY):
         state = _of_gateway(db)
-        if is_shut_out(db, key):
+        if is_shut_out(db, PARENT, key):
             state = BalancerState(
                 False, "Conflict", "older objects have every request that it asks for", state.addresses
             )

@@ -24,9 +24,9 @@ from controlplane.incremental import Database, query
 from controlplane.translate.checks import (
     authorization,
     balancers,
+    conflicts,
     destination_rules,
     gateways,
-    ingress_gateway,
     node_proxy,
     secrets,
     services,
@@ -37,20 +37,16 @@ from controlplane.translate.checks import (
     virtual_services,
     workloads,
 )
+from controlplane.translate.frontends import Check
+from controlplane.translate.routing.inputs import FRONT_ENDS, ROUTE_KINDS, route_set_at
 from controlplane.translate.tables import BY_KIND
 
-_CHECKS: dict[GroupKind, tuple[Callable[[Database, Any, Report], None], ...]] = {
+_CHECKS: dict[GroupKind, tuple[Check, ...]] = {
     SERVICE: (services.check_service, balancers.check_service, node_proxy.check_service),
-    INGRESS: (balancers.check_ingress, ingress_gateway.check_ingress, ingress_gateway.check_conflicts),
     SERVICE_ENTRY: (services.check_service_entry,),
     WORKLOAD_ENTRY: (services.check_workload_entry,),
-    GATEWAY: (workloads.check_gateway_selector, gateways.check_servers, ingress_gateway.check_conflicts),
-    VIRTUAL_SERVICE: (
-        virtual_services.check,
-        shadowing.check,
-        gateways.check_connection_rules,
-        ingress_gateway.check_conflicts,
-    ),
+    GATEWAY: (gateways.check,),
+    VIRTUAL_SERVICE: (virtual_services.check,),
     DESTINATION_RULE: (destination_rules.check, secrets.check_origination, tls_modes.check),
     SIDECAR: (sidecars.check, secrets.check_ingress),
     PEER_AUTHENTICATION: (authorization.check_peer_authentication,),
@@ -58,16 +54,25 @@ _CHECKS: dict[GroupKind, tuple[Callable[[Database, Any, Report], None], ...]] = 
     REQUEST_AUTHENTICATION: (authorization.check_request_authentication,),
     CONFIG_MAP: (settings.check,),
 }
+_ROUTE_SET_CHECKS = (conflicts.check, shadowing.check, balancers.check_routes)
 
 
 def has_checks(key: ObjectKey) -> bool:
-    return key.group_kind in _CHECKS
+    return key.group_kind in _CHECKS or key.group_kind in ROUTE_KINDS
 
 
 @query
 def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
-    report, value = Report(key), db.get(BY_KIND[key.group_kind], key)
-    for check in () if value is None else _CHECKS[key.group_kind]:
-        check(db, value, report)
+    report, kind = Report(key), key.group_kind
+    if (value := db.get(BY_KIND[kind], key)) is None:
+        return ()
+    for checks in (_CHECKS, *(front_end.checks for front_end in FRONT_ENDS)):
+        for check in checks.get(kind, ()):
+            check(db, value, report)
+    if route_set := route_set_at(db, key):
+        for check in _ROUTE_SET_CHECKS:
+            check(db, route_set, report)
     # Checks walk sets, and replicas must still agree.
-    return tuple(sorted(set(report.diagnostics), key=lambda each: (each.field, each.code, each.message, each.hint)))
+    return tuple(
+        sorted(set(report.diagnostics), key=lambda found: (found.field, found.code, found.message, found.hint))
+    )

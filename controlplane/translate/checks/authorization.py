@@ -22,7 +22,6 @@ from controlplane.translate.checks.workloads import (
     any_of,
     check_mesh_wide_selector,
     check_selector,
-    picks_any,
     pods_like,
     pods_or_likely,
     with_servers,
@@ -31,6 +30,7 @@ from controlplane.translate.mesh_settings import authorizer_named, jwks_roots, m
 from controlplane.translate.proxies.auth_policy import authorizer_cluster
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.scope import namespace_scope
+from controlplane.translate.registry.endpoints import picks_any
 from controlplane.translate.registry.sidecars import sidecar_for
 from controlplane.translate.registry.workloads import exposed_ports, gateway_workload
 from controlplane.translate.routing.listeners import merged_listeners
@@ -51,8 +51,8 @@ class WorkloadPorts(NamedTuple):
 def _declared(db: Database, pod: Pod) -> dict[int, bool]:
     """Whether each is opaque."""
     if pod.is_gateway:
-        sockets = merged_listeners(db, gateway_workload(db, pod)).sockets
-        return {each.port: any(one.server.traffic is not Traffic.HTTP for one in each.members) for each in sockets}
+        merged = merged_listeners(db, gateway_workload(db, pod)).ports
+        return {port.port: any(listener.traffic is not Traffic.HTTP for listener in port.listeners) for port in merged}
     sidecar = sidecar_for(db, pod.key.namespace, pod.labels)
     if sidecar and sidecar.ingress:
         return {each.port: each.protocol.is_opaque for each in sidecar.ingress}

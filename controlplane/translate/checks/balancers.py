@@ -1,14 +1,14 @@
-"""What an Ingress refers to, what a provider cannot serve, and plain text that a STRICT backend will refuse."""
+"""What a load balancer provider cannot serve, and plain text that a STRICT backend will refuse."""
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.keys import POD, SECRET, SERVICE
-from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Ingress, IngressBackend
+from controlplane.config.keys import POD
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import AFFINITY_SECONDS, LABEL, Exposure, Service
+from controlplane.config.routing.route_set import RouteSet
 from controlplane.incremental import Database
 from controlplane.model.balancer import BalancerRoute, Pool, ProviderName
 from controlplane.model.names import url_host
-from controlplane.model.paths import normalized, resolved
+from controlplane.translate.balancers import balancer_of
 from controlplane.translate.balancers.services import (
     MAX_EXTERNAL_SOCKETS,
     can_take,
@@ -17,17 +17,9 @@ from controlplane.translate.balancers.services import (
     owner_of,
     service_balancer,
 )
-from controlplane.translate.frontends.ingress.paths import (
-    HostGroup,
-    LostPath,
-    backend_port,
-    backend_service,
-    ingress_balancer,
-    joined_paths,
-)
 from controlplane.translate.registry.pools import policy_against, whole_pool
 from controlplane.translate.security.mutual_tls import passes_through_sidecar, peer_modes
-from controlplane.translate.tables import PODS, SECRETS
+from controlplane.translate.tables import PODS
 
 
 def check_plain_text_to(
@@ -59,8 +51,8 @@ def check_service(db: Database, service: Service, report: Report) -> None:
         return
     if not service.addresses:
         report.add(Code.NO_EFFECT, ("metadata", "labels", LABEL), "the Service has no cluster IP to balance")
-    for address in service.exposure.external_addresses if service.addresses else ():
-        if not can_take(service, address):
+    for address in service.exposure.external_addresses:
+        if service.addresses and not can_take(service, address):
             message = f"{address} is loopback, or of a family in which the Service has no cluster IP; it is not served"
             report.add(Code.NO_EFFECT, ("spec", "externalIPs"), message)
     if balancer.provider is ProviderName.OVN:
@@ -77,39 +69,6 @@ def check_service(db: Database, service: Service, report: Report) -> None:
             _check_plain_text(db, balancer.provider, frontend.pool, ("spec", "ports", frontend.position), report)
 
 
-def _check_backend(db: Database, backend: IngressBackend, report: Report) -> None:
-    key, path = SERVICE.key(report.subject.namespace, backend.service), (*backend.path, "service")
-    if (service := backend_service(db, key.namespace, backend)) is None:
-        report.add(Code.MISSING_HOST, (*path, "name"), f"there is no {key}; its requests get 503", absent=[key])
-    elif backend_port(service, backend) is None:
-        ports = ", ".join(f"{each.number} ({each.name})" if each.name else str(each.number) for each in service.ports)
-        message = f"{key} has no TCP port {backend.port}; its requests get 503"
-        report.add(Code.MISSING_PORT, (*path, "port"), message, f"it has {ports or 'none'}")
-
-
-def _report_lost_path(loss: LostPath, report: Report) -> None:
-    if loss.winner == loss.loser:
-        report.add(Code.SHADOWED_RULE, loss.field, "an earlier path of this host is the same")
-    elif loss.could_share:
-        hint = f"if that is meant, annotate it with {SHARING_ANNOTATION}: {loss.loser.namespace}"
-        report.add(
-            Code.CONFLICT, loss.field, f"{loss.winner} already serves these requests; the path is left out", hint
-        )
-    else:
-        report.add(Code.CONFLICT, loss.field, f"{loss.winner} already has this path of the host; here it is left out")
-
-
-def _check_paths(ingress: Ingress, provider: ProviderName, report: Report) -> None:
-    is_gateway = provider is ProviderName.GATEWAY
-    proxy, normalise = ("the gateway", normalized) if is_gateway else ("HAProxy", resolved)
-    for path in ingress.paths:
-        match = path.match.escaped if is_gateway else path.match
-        text = f"{match.text or '/'}{'x' if match.kind == 'prefix' else ''}"
-        if normalise(text) != text:
-            message = f"{proxy} normalises the path of a request first, so none has this one"
-            report.add(Code.NO_EFFECT, (*path.field, "path"), message, f"write {normalise(path.match.text)}")
-
-
 def _check_refusals(db: Database, provider: ProviderName, route: BalancerRoute, report: Report) -> None:
     if route.refusal:
         report.add(Code.REFUSED, route.field, f"{route.refusal}; these requests get 503")
@@ -122,31 +81,16 @@ def _check_refusals(db: Database, provider: ProviderName, route: BalancerRoute, 
             report.add(Code.REFUSED, route.field, message, hint)
 
 
-def check_ingress(db: Database, ingress: Ingress, report: Report) -> None:
-    if (balancer := ingress_balancer(db, ingress.meta.key)) is None:
+def check_routes(db: Database, _: RouteSet, report: Report) -> None:
+    if (balancer := balancer_of(db, report.subject)) is None:
         return
-    report.diagnostics += ingress.problems
-    for backend in (each for each in ingress.backends if each.service):
-        _check_backend(db, backend, report)
-    for host in ingress.hosts:
-        for loss in joined_paths(db, HostGroup.of(ingress.meta.key, balancer.provider, host)).losses:
-            if loss.loser == ingress.meta.key:
-                _report_lost_path(loss, report)
-    for tls in ingress.tls:
-        key, field = (
-            SECRET.key(ingress.meta.namespace, tls.secret),
-            ("spec", "tls", tls.position, "secretName"),
-        )
-        if (secret := db.get(SECRETS, key)) is None:
-            report.add(Code.MISSING_SECRET, field, f"there is no {key}; the certificate is left out", absent=[key])
-        elif isinstance(secret.key_pair, str):
-            report.add(Code.MISSING_SECRET, field, f"{key} cannot be used: {secret.key_pair}")
-    for route in (*balancer.routes, *filter(None, [balancer.fallback])):
-        if route.ingress == balancer.name and not ingress.restriction:
+    for route in (*balancer.routes, balancer.fallback):
+        if route is None or route.owner != balancer.name:
+            continue
+        if not balancer.refusal:
             _check_refusals(db, balancer.provider, route, report)
-        if route.pool and route.ingress == balancer.name and balancer.provider is not ProviderName.GATEWAY:
+        if route.pool and balancer.provider is not ProviderName.GATEWAY:
             _check_plain_text(db, balancer.provider, route.pool, route.field, report)
             if route.pool.external_name:
                 message = f"{balancer.provider} does not follow an ExternalName; its requests get 503"
                 report.add(Code.UNSUPPORTED_FIELD, route.field, message, f"use {ProviderName.GATEWAY}")
-    _check_paths(ingress, balancer.provider, report)

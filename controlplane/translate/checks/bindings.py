@@ -9,13 +9,14 @@ from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.routing.listener import Traffic
-from controlplane.config.routing.route_set import MESH, MatchContext
-from controlplane.incremental import Database, Index
+from controlplane.config.routing.route_set import MESH, MatchContext, RouteSet
+from controlplane.incremental import Database
 from controlplane.model.scope import PUBLIC, Scope
-from controlplane.translate.checks.gateways import gateway_sites
 from controlplane.translate.checks.hosts import home_scope
+from controlplane.translate.frontends.istio.delegation import roots_of
 from controlplane.translate.registry.services import resolve
-from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
+from controlplane.translate.registry.workloads import selected_gateways
+from controlplane.translate.tables import GATEWAYS
 
 Section = Literal["http", "tcp", "tls"]
 _OF_SERVER: dict[Traffic, Section] = {Traffic.HTTP: "http", Traffic.TCP: "tcp", Traffic.PASSTHROUGH: "tls"}
@@ -27,8 +28,6 @@ _OF_PORT: dict[Protocol, tuple[Section, ...]] = {
     Protocol.TLS: ("tls", "tcp"),
     Protocol.DETECTED: ("http", "tcp"),
 }
-_ROOTS = Index(VIRTUAL_SERVICES, lambda vs: [(rule.delegate, vs) for rule in vs.rules if rule.delegate])
-_ROUTERS = Index(VIRTUAL_SERVICES, lambda vs: [(to.host, vs) for to in vs.destinations()])
 
 
 class Binding(NamedTuple):
@@ -52,42 +51,35 @@ class Binding(NamedTuple):
         return [replace(scope, labels=context.source_labels) for scope in scopes]
 
 
-def roots_of(db: Database, delegate: VirtualService) -> list[VirtualService]:
-    """Those that delegate to it."""
-    return db.find(_ROOTS, delegate.meta.key)
-
-
-def routers_to(db: Database, host: str) -> list[VirtualService]:
-    return db.find(_ROUTERS, host)
-
-
-def _to_sidecars(db: Database, rules: VirtualService) -> Binding:
-    own = home_scope(rules.meta, rules.visibility)
-    services = [resolve(db, own, host) for host in rules.hosts]
+def _to_sidecars(db: Database, routes: RouteSet) -> Binding:
+    own = home_scope(routes.meta, routes.visibility)
+    services = [resolve(db, own, host) for host in routes.hosts]
     ports = (port for service in services if service for port in service.ports)
     sections = frozenset((section, port.number) for port in ports for section in _OF_PORT[port.protocol])
-    others = [Scope(namespace) for namespace in sorted(rules.visibility.namespaces or ())]
+    others = [Scope(namespace) for namespace in sorted(routes.visibility.namespaces or ())]
     # Nobody else calls a host that is private to this namespace, whoever can see its rules.
-    if rules.visibility.namespaces is None and any(resolve(db, PUBLIC, host) for host in rules.hosts):
+    if routes.visibility.namespaces is None and any(resolve(db, PUBLIC, host) for host in routes.hosts):
         others = [PUBLIC]
-    is_known = bool(services) and all(services) and not any(host.startswith("*") for host in rules.hosts)
+    is_known = bool(services) and all(services) and not any(host.startswith("*") for host in routes.hosts)
     return Binding(MESH, (own, *others), sections, is_known)
 
 
-def _to_gateway(db: Database, rules: VirtualService, key: ObjectKey) -> Binding:
-    gateway = db.get(GATEWAYS, key)
-    sites = gateway_sites(db, gateway) if gateway else []
-    scopes = [Scope(site.namespace, site.labels, is_gateway=True) for site in sites]
+def _to_gateway(db: Database, routes: RouteSet, key: ObjectKey) -> Binding:
+    if (gateway := db.get(GATEWAYS, key)) is None:
+        return Binding(key, (), frozenset(), False)
+    scopes = [Scope(pod.namespace, pod.labels, is_gateway=True) for pod in selected_gateways(db, gateway.selector)]
     scopes.sort(key=lambda scope: (scope.namespace, sorted(scope.labels)))
-    servers = [
-        each for each in (gateway.servers if gateway else ()) if each.admitted(rules.meta.namespace, rules.hosts)
-    ]
+    servers = [server for server in gateway.servers if server.admitted(routes.meta.namespace, routes.hosts)]
     ports = frozenset((_OF_SERVER[server.traffic], server.port) for server in servers)
     return Binding(key, tuple(scopes), ports, bool(servers))
 
 
-def bindings(db: Database, rules: VirtualService) -> Iterator[Binding]:
-    """A delegate has those of its roots."""
-    for each in roots_of(db, rules) if rules.is_delegate else [rules]:
-        for key in () if each.is_delegate else each.gateways:
-            yield _to_sidecars(db, each) if key == MESH else _to_gateway(db, each, key)
+def bindings(db: Database, route_set: RouteSet) -> Iterator[Binding]:
+    """A delegate has those of the VirtualServices that delegate to it."""
+    for root in roots_of(db, route_set.meta.key) if _is_delegate(route_set) else [route_set]:
+        if not _is_delegate(root):
+            yield from (_to_sidecars(db, root) if key == MESH else _to_gateway(db, root, key) for key in root.parents)
+
+
+def _is_delegate(route_set: RouteSet) -> bool:
+    return isinstance(route_set, VirtualService) and route_set.is_delegate

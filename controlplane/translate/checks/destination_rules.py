@@ -1,29 +1,26 @@
 """A DestinationRule's host, its rivals, and what its selector and subsets pick."""
 
-from controlplane.config.diagnostics import Code, FieldPath, Report
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import POD
 from controlplane.config.kubernetes.service import Resolution, Service
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database
 from controlplane.model.cluster import Algorithm
 from controlplane.model.words import spelt
-from controlplane.translate.checks.bindings import routers_to
 from controlplane.translate.checks.hosts import home_scope, report_missing_host
 from controlplane.translate.checks.workloads import any_of, check_selector, labels_behind
 from controlplane.translate.registry.services import resolve
-from controlplane.translate.routing.backend_policies import backend_policies
+from controlplane.translate.routing.backend_policies import select_policies
+from controlplane.translate.routing.inputs import route_sets_to
+from controlplane.translate.routing.selection import LossReason
 
 
 def _check_rivals(db: Database, rule: BackendPolicy, service: Service, report: Report) -> None:
-    merged = backend_policies(db, home_scope(rule.meta, rule.visibility, rule.selector), service)
-    for older in merged[: merged.index(rule)] if rule in merged else ():
-        if rule.policy and older.policy:
-            message = f"the trafficPolicy of {older.meta.key} is used instead"
-            report.add(Code.CONFLICT, ("spec", "trafficPolicy"), message)
-        for subset in rule.subsets:
-            if any(subset.name == taken.name for taken in older.subsets):
-                message = f"the subset {subset.name} of {older.meta.key} is used instead"
-                report.add(Code.CONFLICT, ("spec", "subsets", subset.position), message)
+    """To lose as a whole, to a more specific host or a nearer namespace, is no mistake."""
+    for loser in select_policies(db, home_scope(rule.meta, rule.visibility, rule.selector), service).losers:
+        if loser.source.key == rule.meta.key and loser.source.path:
+            what = f"subset {loser.name}" if loser.reason is LossReason.SUBSET_TAKEN else "trafficPolicy"
+            report.add(Code.CONFLICT, loser.source.path, f"the {what} of {loser.winner} is used instead")
 
 
 def _check_exports(rule: BackendPolicy, service: Service, report: Report) -> None:
@@ -38,9 +35,7 @@ def _check_exports(rule: BackendPolicy, service: Service, report: Report) -> Non
 
 def _check_choices(rule: BackendPolicy, service: Service, report: Report) -> None:
     """For a host whose clients pick the address or the name."""
-    paths: list[FieldPath] = [
-        ("spec", "subsets", subset.position, "labels") for subset in rule.subsets if subset.labels
-    ]
+    paths = [subset.source.at("labels").path for subset in rule.subsets if subset.labels]
     for path, _, policy in rule.policies():
         if policy.default.balancer and policy.default.balancer.algorithm is not Algorithm.PASSTHROUGH:
             paths.append((*path, "loadBalancer"))
@@ -53,12 +48,12 @@ def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: 
     for subset in rule.subsets:
         if not subset.labels or any(subset.labels <= labels for labels in labels_behind(db, service)):
             continue
-        path = ("spec", "subsets", subset.position, "labels")
+        path = subset.source.at("labels").path
         message = f"no endpoint of {service.host} has the labels {spelt(subset.labels)}"
         absent = [] if service.is_outside_mesh else [any_of(POD, service.meta.namespace)]
         users = (
             rules.meta.key
-            for rules in routers_to(db, service.host)
+            for rules in route_sets_to(db, service.host)
             if any(to.weight and (to.host, to.subset) == (service.host, subset.name) for to in rules.destinations())
         )
         if user := next(users, None):

@@ -8,24 +8,24 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.routing.route_set import Destination
 from controlplane.config.schema.spec import SLIP, likely_field
-from controlplane.incremental import Database, Index
+from controlplane.incremental import Database
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels
 from controlplane.translate.checks.workloads import any_of
 from controlplane.translate.mesh_settings import mesh_config, mesh_config_key
 from controlplane.translate.proxies.routes import destination_port
 from controlplane.translate.registry.services import definitions, resolve, service_spelt
-from controlplane.translate.routing.backend_policies import backend_policies
-from controlplane.translate.tables import DESTINATION_RULES, SERVICES
+from controlplane.translate.routing.backend_policies import backend_policies, subsets_of
+from controlplane.translate.routing.inputs import policy_index
+from controlplane.translate.tables import SERVICES
 
 
 def _without_domain(host: str) -> str:
     return host.partition(".svc.")[0]
 
 
-_DEFINERS = Index(
-    DESTINATION_RULES,
-    lambda rule: [((_without_domain(rule.host), each.name), (rule.meta.key, rule.host)) for each in rule.subsets],
+_DEFINERS = policy_index(
+    lambda rule: [((_without_domain(rule.host), subset.name), (rule.meta.key, rule.host)) for subset in rule.subsets],
 )
 
 
@@ -73,11 +73,11 @@ def report_missing_host(db: Database, scope: Scope, host: str, path: FieldPath, 
 
 
 def _check_subset(db: Database, scope: Scope, service: Service, to: Destination, cost: str, report: Report) -> bool:
-    known = [subset.name for rule in backend_policies(db, scope, service) for subset in rule.subsets]
+    known = subsets_of(backend_policies(db, scope, service))
     if not to.subset or to.subset in known:
         return True
     home = service.meta.namespace
-    alike = db.find(_DEFINERS, (_without_domain(service.host), to.subset))
+    alike = _DEFINERS.find(db, (_without_domain(service.host), to.subset))
     absent = [any_of(DESTINATION_RULE, home)]
     absent += (key for _, host in alike for key in _unless_domain_differs(db, host, service))
     if definers := [key for key, host in alike if host == service.host]:
@@ -91,7 +91,7 @@ def _check_subset(db: Database, scope: Scope, service: Service, to: Destination,
 
 
 def check_destination(
-    db: Database, scopes: Iterable[Scope], to: Destination, arrival_ports: Iterable[int], cost: str, report: Report
+    db: Database, scopes: Iterable[Scope], to: Destination, called_ports: Iterable[int], cost: str, report: Report
 ) -> None:
     """Reports the first of the scopes in which the traffic goes nowhere."""
     for scope in scopes:
@@ -99,10 +99,10 @@ def check_destination(
         if service is None:
             report_missing_host(db, scope, to.host, (*to.path, "host"), report, cost)
             return
-        ports = {destination_port(to, service, arrival) for arrival in (0, *arrival_ports)} - {0}
+        ports = {destination_port(to, service, called) for called in (0, *called_ports)} - {0}
         lacking = [port for port in ports if not service.port(port)]
         for port in lacking:
-            hint = f"set port.number to one of {[each.number for each in service.ports]}" if service.ports else ""
+            hint = f"set port.number to one of {[own.number for own in service.ports]}" if service.ports else ""
             report.add(Code.MISSING_PORT, (*to.path, "port"), f"{to.host} has no port {port}; {cost}", hint)
         if not _check_subset(db, scope, service, to, cost, report) or lacking:
             return

@@ -13,9 +13,9 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
 from controlplane.model.words import spelt
-from controlplane.translate.checks.gateways import gateway_sites
 from controlplane.translate.checks.no_proxy import MOST_GROUPS, listed, namespaces_with_unprotected
 from controlplane.translate.registry.unprotected import unprotected_in
+from controlplane.translate.registry.workloads import selected_gateways
 from controlplane.translate.security.policies import authentications_for, policies_for
 from controlplane.translate.tables import GATEWAYS
 
@@ -39,9 +39,9 @@ def _our_gateways(db: Database) -> frozenset[_Ours]:
     for gateway in db.find(_GATEWAYS, None):
         by_selector[gateway.selector].append(gateway)
     return frozenset(
-        _Ours(selector, site.namespace, site.labels, listed(str(each.meta.key) for each in gateways))
+        _Ours(selector, workload.namespace, workload.labels, listed(str(each.meta.key) for each in gateways))
         for selector, gateways in by_selector.items()
-        for site in gateway_sites(db, gateways[0])
+        for workload in selected_gateways(db, selector)
     )
 
 

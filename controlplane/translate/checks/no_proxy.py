@@ -50,7 +50,7 @@ class Ports(NamedTuple):
         return self.by_default != (port in self.exceptions)
 
 
-class Selection(NamedTuple):
+class PolicySelector(NamedTuple):
     """All that matters of a policy here, so that policies share the work.
 
     With no `namespace` it is mesh-wide. With no `ports`, they are those on which each pod's mode is STRICT.
@@ -64,7 +64,7 @@ class Selection(NamedTuple):
         return self.namespace in ("", namespace) and any(selector <= labels for selector in self.selectors)
 
 
-class _Group(NamedTuple):
+class _UnprotectedGroup(NamedTuple):
     """Workloads that are unprotected for one reason. One more than is shown says that there are more."""
 
     namespace: str
@@ -82,19 +82,21 @@ def _ports_of(policy: AuthorizationPolicy | RequestAuthentication) -> Ports:
     return Ports(matches[-1], frozenset(port for port in named if matches[port] != matches[-1]))
 
 
-def selection_of(db: Database, policy: SecurityPolicy) -> Selection:
+def selection_of(db: Database, policy: SecurityPolicy) -> PolicySelector:
     namespace = policy.meta.namespace
     if isinstance(policy, PeerAuthentication):
         # A pod with no proxy takes plaintext, which is all that the other modes promise.
         is_strict = "STRICT" in (policy.mode, *dict(policy.by_port).values())
         is_mesh_wide = policy.meta.is_in_root and not policy.selector
-        return Selection("" if is_mesh_wide else namespace, frozenset([policy.selector] if is_strict else []), None)
+        return PolicySelector(
+            "" if is_mesh_wide else namespace, frozenset([policy.selector] if is_strict else []), None
+        )
     services = (db.get(SERVICES, SERVICE.key(namespace, name)) for name in policy.target.services)
     selectors = frozenset((*policy.target.selectors, *(service.selector for service in services if service)))
-    return Selection("" if policy.target.is_mesh_wide else namespace, selectors, _ports_of(policy))
+    return PolicySelector("" if policy.target.is_mesh_wide else namespace, selectors, _ports_of(policy))
 
 
-def _guarded_ports(db: Database, selection: Selection, pod: Pod) -> Ports:
+def _guarded_ports(db: Database, selection: PolicySelector, pod: Pod) -> Ports:
     if selection.ports:
         return selection.ports
     modes = peer_modes(db, pod.key.namespace, pod.labels)
@@ -139,7 +141,7 @@ def _is_control_plane(db: Database, pod: Pod) -> bool:
 
 
 @query
-def _groups_in(db: Database, selection: Selection) -> tuple[_Group, ...]:
+def _groups_in(db: Database, selection: PolicySelector) -> tuple[_UnprotectedGroup, ...]:
     namespace, found = selection.namespace, defaultdict[Cause, set[str]](set)
     for pod in unprotected_in(db, namespace):
         is_meant = selection.selects(namespace, pod.labels) and (
@@ -152,7 +154,10 @@ def _groups_in(db: Database, selection: Selection) -> tuple[_Group, ...]:
         for entry in selected_entries(db, namespace, selector):
             if not entry.has_sidecar:
                 found[_NO_POD].add(f"WorkloadEntry {entry.key.name}")
-    return tuple(_Group(namespace, cause, tuple(sorted(found[cause])[: MOST_WORKLOADS + 1])) for cause in sorted(found))
+    return tuple(
+        _UnprotectedGroup(namespace, cause, tuple(sorted(found[cause])[: MOST_WORKLOADS + 1]))
+        for cause in sorted(found)
+    )
 
 
 @query
@@ -160,14 +165,14 @@ def _has_proxies(db: Database, namespace: str) -> bool:
     return bool(db.find(_WITH_PROXY, namespace))
 
 
-def _enforces(db: Database, pod: Pod, selection: Selection) -> bool:
+def _enforces(db: Database, pod: Pod, selection: PolicySelector) -> bool:
     if pod.is_gateway:
         return selection.ports is not None  # A PeerAuthentication does not apply to a gateway.
     return _captures_any(db, pod, _guarded_ports(db, selection, pod)) if pod.has_sidecar else not pod.no_proxy
 
 
 @query
-def _is_enforced_in(db: Database, selection: Selection) -> bool:
+def _is_enforced_in(db: Database, selection: PolicySelector) -> bool:
     namespace, selectors = selection.namespace, sorted(selection.selectors, key=sorted)
     pods = (pod for selector in selectors for pod in selected_pods(db, namespace, selector))
     if _has_proxies(db, namespace) and any(_enforces(db, pod, selection) for pod in pods):
@@ -180,7 +185,7 @@ def namespaces_with_unprotected(db: Database) -> tuple[str, ...]:
     return tuple(each for each in all_namespaces(db) if has_unprotected(db, each))
 
 
-def _mesh_wide_groups(db: Database, selection: Selection, is_enforced: bool) -> Iterator[_Group]:
+def _mesh_wide_groups(db: Database, selection: PolicySelector, is_enforced: bool) -> Iterator[_UnprotectedGroup]:
     """A policy for the whole mesh is not for Kubernetes' own pods, or for namespaces that say they are outside."""
     for namespace in namespaces_with_unprotected(db):
         if any(selection.selectors) or not (
@@ -190,7 +195,7 @@ def _mesh_wide_groups(db: Database, selection: Selection, is_enforced: bool) -> 
 
 
 @query
-def _unprotected(db: Database, selection: Selection) -> tuple[tuple[_Group, ...], bool]:
+def _unprotected(db: Database, selection: PolicySelector) -> tuple[tuple[_UnprotectedGroup, ...], bool]:
     """The first few groups, and whether any proxy enforces the policy."""
     if selection.namespace:
         groups = list(_groups_in(db, selection))

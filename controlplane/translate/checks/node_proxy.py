@@ -71,7 +71,9 @@ def check_service(db: Database, service: Service, report: Report) -> None:
             Code.CONFLICT, ("spec", "healthCheckNodePort"), f"port {port} is in use, and answers no health check"
         )
     used = {
-        (outbound_of(name), door.position) for door in node_listeners(db, service.meta.key) for name in door.clusters
+        (outbound_of(name), listener.position)
+        for listener in node_listeners(db, service.meta.key)
+        for name in listener.clusters
     }
     for name, position in used:
         _check_cluster(db, service, name, ("spec", "ports", position), report)

@@ -7,12 +7,13 @@ from controlplane.config.keys import SECRET, VIRTUAL_SERVICE
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.route_set import MESH
 from controlplane.incremental import Database
-from controlplane.translate.checks.bindings import bindings, routers_to
+from controlplane.translate.checks.bindings import bindings
 from controlplane.translate.checks.gateways import absent_secrets
 from controlplane.translate.checks.tls_modes import written_tls
 from controlplane.translate.checks.workloads import any_of
 from controlplane.translate.proxies.secret_access import accounts_of, namespaces_under, workloads_in
 from controlplane.translate.registry.sidecars import sidecar_for
+from controlplane.translate.routing.inputs import route_sets_to
 from controlplane.translate.security.certificates import access_hint, origination, termination
 from controlplane.translate.tables import SECRETS, settings
 
@@ -22,7 +23,9 @@ def _readers(db: Database, rule: BackendPolicy) -> set[tuple[str, str | None]]:
     if rule.selector is not None:
         places = {(rule.meta.namespace, rule.selector, of_gateways) for of_gateways in (False, True)}
     else:
-        gateways = [each for rules in routers_to(db, rule.host) for each in bindings(db, rules) if each.gateway != MESH]
+        gateways = [
+            each for rules in route_sets_to(db, rule.host) for each in bindings(db, rules) if each.gateway != MESH
+        ]
         if not gateways and not rule.host.startswith("*"):
             return {("", None)}
         scopes = (scope for each in gateways for scope in each.scopes if rule.visibility.includes(scope.namespace))

@@ -51,8 +51,8 @@ def written_tls(rule: BackendPolicy) -> Iterator[WrittenTls]:
 
 def _objection(db: Database, mode: str, server: Workload, port: int) -> str | None:
     if isinstance(server, Pod) and server.is_gateway:
-        sockets = [each for each in merged_listeners(db, gateway_workload(db, server)).sockets if each.port == port]
-        is_plain = any(not each.has_tls and each.members[0].server.traffic is Traffic.HTTP for each in sockets)
+        sockets = [each for each in merged_listeners(db, gateway_workload(db, server)).ports if each.port == port]
+        is_plain = any(not each.has_tls and each.listeners[0].traffic is Traffic.HTTP for each in sockets)
         return "are gateways that serve plain HTTP there" if is_plain and mode != "DISABLE" else None
     if not passes_through_sidecar(db, server, port):
         return _NO_SIDECAR if mode == "ISTIO_MUTUAL" and isinstance(server, Pod) else None

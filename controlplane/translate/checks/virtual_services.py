@@ -2,89 +2,69 @@
 
 from collections.abc import Iterable, Sequence
 
-from controlplane.config.diagnostics import Code, FieldPath, Report
+from controlplane.config.diagnostics import Code, FieldRef, Report
 from controlplane.config.istio.virtual_service import VirtualService
-from controlplane.config.keys import VIRTUAL_SERVICE
-from controlplane.config.routing.route_set import MESH, Destination, HttpRule, MatchContext
+from controlplane.config.routing.listener import Traffic
+from controlplane.config.routing.route_set import MESH, ConnectionRule, Destination, MatchContext
 from controlplane.incremental import Database
-from controlplane.translate.checks.bindings import Binding, Section, bindings, roots_of
+from controlplane.model.names import is_valid_sni
+from controlplane.translate.checks.bindings import Binding, Section, bindings
 from controlplane.translate.checks.hosts import check_destination, home_scope, report_missing_host, source_of
-from controlplane.translate.checks.workloads import any_of
-from controlplane.translate.frontends.istio.delegation import delegate_of, merged
 from controlplane.translate.registry.services import resolve, service_spelt
-from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
+from controlplane.translate.tables import GATEWAYS
 
 _ANSWER_503 = "its requests are answered 503"
 _HOSTS, _GATEWAYS = ("spec", "hosts"), ("spec", "gateways")
 
 
-def _check_mesh_host(db: Database, rules: VirtualService, host: str, report: Report) -> None:
-    scope = home_scope(rules.meta, rules.visibility)
+def _check_mesh_host(db: Database, routes: VirtualService, host: str, report: Report) -> None:
+    scope = home_scope(routes.meta, routes.visibility)
     if host == "*":
         hint = "name the hosts, or list only Gateways under gateways"
         report.add(Code.NO_EFFECT, _HOSTS, "sidecars do not apply rules to the host *", hint)
     elif resolve(db, scope, host):
         return
-    elif (meant := service_spelt(db, host, rules.meta.namespace)) and meant.host != host:
+    elif (meant := service_spelt(db, host, routes.meta.namespace)) and meant.host != host:
         report.add(Code.NO_EFFECT, _HOSTS, f"sidecars do not apply these rules to {host}", f"write {meant.host}")
-    elif source_of(host, "").name and host.endswith(rules.meta.naming.cluster_domain):
+    elif source_of(host, "").name and host.endswith(routes.meta.naming.cluster_domain):
         report_missing_host(db, scope, host, _HOSTS, report)
 
 
-def _check_gateway(db: Database, rules: VirtualService, binding: Binding, report: Report) -> None:
+def _check_gateway(db: Database, routes: VirtualService, binding: Binding, report: Report) -> None:
     key = binding.gateway
     if db.get(GATEWAYS, key) is None:
-        hint = "write NAMESPACE/NAME for one in another namespace" if key.namespace == rules.meta.namespace else ""
+        hint = "write NAMESPACE/NAME for one in another namespace" if key.namespace == routes.meta.namespace else ""
         report.add(Code.MISSING_GATEWAY, _GATEWAYS, f"there is no {key}", hint, [key])
     elif not binding.ports:
         report.add(Code.NO_EFFECT, _HOSTS, f"no server of {key} admits these hosts from this namespace")
-    elif binding.scopes and not any(rules.visibility.includes(scope.namespace) for scope in binding.scopes):
+    elif binding.scopes and not any(routes.visibility.includes(scope.namespace) for scope in binding.scopes):
         namespace = binding.scopes[0].namespace
         message = f"the pods of {key} are in {namespace}, to which this is not exported"
         report.add(Code.NO_EFFECT, ("spec", "exportTo"), message, f"add {namespace}")
 
 
-def _check_delegation(db: Database, rules: VirtualService, rule: HttpRule, report: Report) -> None:
-    path = ("spec", "http", rule.position)
-    if rule.delegate and rules.is_delegate:
-        report.add(Code.MISSING_DELEGATE, (*path, "delegate"), "a delegate cannot delegate; the rule answers 500")
-    elif rule.delegate and isinstance(problem := delegate_of(db, rules.meta, rule.delegate), str):
-        absent = [] if db.get(VIRTUAL_SERVICES, rule.delegate) else [rule.delegate]
-        report.add(Code.MISSING_DELEGATE, (*path, "delegate"), f"{problem}; {_ANSWER_503}", absent=absent)
-
-
-def _check_delegate(db: Database, delegate: VirtualService, report: Report) -> None:
-    roots = roots_of(db, delegate)
-    if delegate.rules and not roots:
-        message = "with no hosts this is a delegate, and no VirtualService delegates to it"
-        report.add(Code.NO_EFFECT, _HOSTS, message, absent=[any_of(VIRTUAL_SERVICE)])
-    for root in roots:
-        outer = [rule for rule in root.rules if rule.delegate == delegate.meta.key]
-        for rule in (rule for rule in delegate.rules if not any(merged(each, rule) for each in outer)):
-            message = f"this is not within the match by which {root.meta.key} delegates; the rule is left out"
-            report.add(Code.CONFLICT, ("spec", "http", rule.position, "match"), message)
-
-
 class _SectionCheck:
     def __init__(
-        self, db: Database, rules: VirtualService, bound: list[Binding], section: Section, report: Report
+        self, db: Database, routes: VirtualService, bound: list[Binding], section: Section, report: Report
     ) -> None:
-        self._db, self._rules, self._bound, self._section, self._report = db, rules, bound, section, report
+        self._db, self._routes, self._bound, self._section, self._report = db, routes, bound, section, report
         self._is_unused = self._is_dead(bound, MatchContext())
 
     def _is_dead(self, bound: list[Binding], context: MatchContext) -> bool:
-        return bool(bound) and all(each.is_known and not each.ports_in(self._section, context) for each in bound)
+        return bool(bound) and all(
+            binding.is_known and not binding.ports_in(self._section, context) for binding in bound
+        )
 
-    def rule(self, position: int, contexts: Sequence[MatchContext]) -> None:
+    def rule(self, source: FieldRef, contexts: Sequence[MatchContext]) -> None:
         if self._is_unused:
             message = f"these hosts have no port or server that {self._section} rules apply to"
             hint = "the protocol decides: http for HTTP and gRPC, tls for TLS that passes through, tcp for the rest"
             self._report.add(Code.NO_EFFECT, ("spec", self._section), message, hint)
             return
         for number, context in enumerate(contexts):
-            path: FieldPath = ("spec", self._section, position, "match", number)
-            bound = [each for each in self._bound if each.is_in(context)]
-            if context.gateways and not bound and not self._rules.is_delegate:
+            path = source.at("match", number).path
+            bound = [binding for binding in self._bound if binding.is_in(context)]
+            if context.gateways and not bound and not self._routes.is_delegate:
                 message = "none of these is among the VirtualService's own gateways"
                 self._report.add(Code.NO_EFFECT, (*path, "gateways"), message)
             elif context.port and self._is_dead(bound, context):
@@ -92,32 +72,46 @@ class _SectionCheck:
                 self._report.add(Code.NO_EFFECT, (*path, "port"), message)
 
     def destinations(self, contexts: Sequence[MatchContext], destinations: Iterable[Destination], cost: str) -> None:
-        reached = [(each, context) for context in contexts for each in self._bound if each.is_in(context)]
-        ports = {port for each, context in reached for port in each.ports_in(self._section, context)}
-        scopes = dict.fromkeys(scope for each, context in reached for scope in each.scopes_in(context))
+        reached = [(binding, context) for context in contexts for binding in self._bound if binding.is_in(context)]
+        ports = {port for binding, context in reached for port in binding.ports_in(self._section, context)}
+        scopes = dict.fromkeys(scope for binding, context in reached for scope in binding.scopes_in(context))
         for to in destinations:
-            own = home_scope(self._rules.meta, self._rules.visibility)
+            own = home_scope(self._routes.meta, self._routes.visibility)
             check_destination(self._db, scopes or [own], to, ports, cost, self._report)
 
 
-def check(db: Database, rules: VirtualService, report: Report) -> None:
-    bound = list(bindings(db, rules))
-    if rules.is_delegate:
-        _check_delegate(db, rules, report)
-    for binding in () if rules.is_delegate else bound:
-        if binding.gateway != MESH:
-            _check_gateway(db, rules, binding, report)
-        for host in rules.hosts if binding.gateway == MESH else ():
-            _check_mesh_host(db, rules, host, report)
-    http, tcp, tls = (_SectionCheck(db, rules, bound, section, report) for section in ("http", "tcp", "tls"))
-    for rule in rules.rules:
+def _check_sni_hosts(db: Database, routes: VirtualService, rule: ConnectionRule, report: Report) -> None:
+    for match in rule.matches:
+        parents = match.context.gateways or routes.parents
+        gateways = (db.get(GATEWAYS, key) for key in routes.parents if key in parents and MESH not in parents)
+        servers = [
+            server for found in gateways if found for server in found.servers if server.traffic is Traffic.PASSTHROUGH
+        ]
+        for sni in match.server_names:
+            admitted = (host for server in servers for host in server.admitted(routes.meta.namespace, (sni,)))
+            if servers and not any(map(is_valid_sni, admitted)):
+                message = f"no PASSTHROUGH server admits the TLS name {sni} from this namespace"
+                report.add(Code.NO_EFFECT, rule.source.path, message, "add it to the server's hosts")
+
+
+def check(db: Database, routes: VirtualService, report: Report) -> None:
+    bound = list(bindings(db, routes))
+    for binding in bound:
+        if binding.gateway == MESH:
+            for host in routes.hosts:
+                _check_mesh_host(db, routes, host, report)
+        elif not routes.is_delegate:
+            _check_gateway(db, routes, binding, report)
+    http, tcp, tls = (_SectionCheck(db, routes, bound, section, report) for section in ("http", "tcp", "tls"))
+    for rule in routes.http:
         contexts = [match.context for match in rule.matches]
-        http.rule(rule.position, contexts)
+        http.rule(rule.source, contexts)
         http.destinations(contexts, rule.destinations, _ANSWER_503)
         http.destinations(contexts, rule.options.mirrors or (), "nothing is mirrored there")
-        _check_delegation(db, rules, rule, report)
-    for section, written in ((tcp, rules.tcp), (tls, rules.tls)):
-        for each in written:
-            contexts = [match.context for match in each.matches]
-            section.rule(each.position, contexts)
-            section.destinations(contexts, each.destinations, "its connections are closed")
+    for section, rules in ((tcp, routes.tcp), (tls, routes.tls)):
+        for connection_rule in rules:
+            contexts = [match.context for match in connection_rule.matches]
+            section.rule(connection_rule.source, contexts)
+            section.destinations(contexts, connection_rule.destinations, "its connections are closed")
+    for connection_rule in routes.tls:
+        _check_sni_hosts(db, routes, connection_rule, report)

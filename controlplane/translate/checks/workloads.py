@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.workload_entry import WorkloadEntry
 from controlplane.config.keys import POD, GroupKind, ObjectKey
 from controlplane.config.kubernetes.namespace import NAME_LABEL
@@ -14,8 +13,12 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
 from controlplane.model.words import spelt
-from controlplane.translate.checks.gateways import gateway_sites
-from controlplane.translate.registry.endpoints import backends, selected_entries, selected_pods, workloads_behind
+from controlplane.translate.registry.endpoints import (
+    backends,
+    picks_any,
+    selected_pods,
+    workloads_behind,
+)
 from controlplane.translate.registry.services import service_namespaces
 from controlplane.translate.tables import NAMESPACES, settings
 
@@ -44,11 +47,6 @@ def pods_like(db: Database, namespace: str, selector: Labels) -> frozenset[Pod]:
 def pods_or_likely(db: Database, namespace: str, selector: Labels) -> Iterable[Pod]:
     """With no pod in sight, the selector says what any that comes will be like."""
     return pods_like(db, namespace, selector) or [Pod(any_of(POD, namespace), selector)]
-
-
-@query
-def picks_any(db: Database, namespace: str, selector: Labels) -> bool:
-    return any(selected_pods(db, namespace, selector)) or bool(selected_entries(db, namespace, selector))
 
 
 @query
@@ -90,9 +88,3 @@ def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> 
     if selector and not any(picks_any(db, each, selector) for each in _everywhere(db, report.subject.namespace)):
         message = f"no pod has the labels {spelt(selector)}"
         report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of(POD)])
-
-
-def check_gateway_selector(db: Database, gateway: Gateway, report: Report) -> None:
-    """A proxy with a bootstrap of its own is a gateway without its pod being marked as one."""
-    if not gateway_sites(db, gateway):
-        check_mesh_wide_selector(db, gateway.selector, report)

@@ -1,10 +1,9 @@
-"""A Service and its DestinationRules to outbound clusters."""
+"""A Service and its backend policies to outbound clusters, and which of those a proxy can call by itself."""
 
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
-from controlplane.config.routing.backend_policy import ClientTls, PortPolicy, Subset, TrafficPolicy
-from controlplane.incremental import Database, Index, query
-from controlplane.model.balancer import ProviderName
+from controlplane.config.routing.backend_policy import ClientTls, PortPolicy, Subset
+from controlplane.incremental import Database, query
 from controlplane.model.cluster import (
     Algorithm,
     Cluster,
@@ -18,10 +17,10 @@ from controlplane.model.names import ANY_ENDPOINT, outbound_cluster
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.frontends.ingress.paths import provider_of_class
 from controlplane.translate.registry.services import clients_pick_endpoint, resolve, service_at, service_spelt
-from controlplane.translate.routing.backend_policies import backend_policies
-from controlplane.translate.tables import INGRESSES, VIRTUAL_SERVICES, settings
+from controlplane.translate.routing.backend_policies import backend_policies, port_policy, shared_policy, subsets_of
+from controlplane.translate.routing.inputs import is_routed_to
+from controlplane.translate.tables import settings
 
 _CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("peer"))
 _HTTP_VERSIONS = {
@@ -36,10 +35,6 @@ _DISCOVERIES = {
     Resolution.DNS_ROUND_ROBIN: DiscoveryType.LOGICAL_DNS,
     Resolution.DYNAMIC_DNS: DiscoveryType.DYNAMIC_FORWARD_PROXY,
 }
-_ROUTED_TO = Index(VIRTUAL_SERVICES, lambda vs: [(to.host, True) for to in vs.destinations()])
-_BACKENDS = Index(
-    INGRESSES, lambda each: [((each.meta.namespace, to.service), each.class_name) for to in each.backends]
-)
 
 
 class OutboundCluster(Value, frozen=True):
@@ -99,36 +94,24 @@ def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, pol
     )
 
 
-def _is_routed_to(db: Database, scope: Scope, service: Service) -> bool:
-    classes = db.find(_BACKENDS, (service.meta.namespace, service.meta.name)) if scope.is_gateway else []
-    providers = (provider_of_class(db, name) for name in classes)
-    return bool(db.find(_ROUTED_TO, service.host)) or ProviderName.GATEWAY in providers
-
-
 @query
 def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, OutboundCluster]:
     service = resolve(db, scope, host)
     if service is None or service.host != host:
         return {}
-    rules = backend_policies(db, scope, service)
-    may_read_secrets = scope.has_keys and (scope.is_gateway or any(rule.selector is not None for rule in rules))
-    shared = next((rule.policy for rule in rules if rule.policy), TrafficPolicy())
-    subsets = {"": Subset(0, "", frozenset(), None)}
+    policies = backend_policies(db, scope, service)
+    may_read_secrets = scope.has_keys and (scope.is_gateway or any(policy.selector is not None for policy in policies))
+    subsets: dict[str, Subset | None] = {"": None}
     # Every proxy that holds a DNS cluster keeps resolving it, so there is none until a rule needs it.
-    if service.is_headless or (service.external_name and _is_routed_to(db, scope, service)):
-        subsets[ANY_ENDPOINT] = Subset(0, ANY_ENDPOINT, frozenset(), None)
-    for rule in rules:
-        for subset in rule.subsets:
-            subsets.setdefault(subset.name, subset)
-    found = {}
+    if service.is_headless or (service.external_name and is_routed_to(db, service, scope.is_gateway)):
+        subsets[ANY_ENDPOINT] = None
+    subsets |= subsets_of(policies)
+    found, shared = {}, shared_policy(policies)
     for port in service.ports:
-        inherited = shared.for_port(port.number, PortPolicy())
-        for subset in subsets.values():
-            policy = subset.policy.for_port(port.number, inherited) if subset.policy else inherited
-            cluster = _cluster(scope, service, port, subset.name, policy)
-            found[cluster.name] = OutboundCluster(
-                cluster, port.number, subset.name, subset.labels, policy.tls, may_read_secrets
-            )
+        for name, subset in subsets.items():
+            policy = port_policy(port.number, shared, subset.policy if subset else None)
+            cluster, labels = _cluster(scope, service, port, name, policy), subset.labels if subset else frozenset()
+            found[cluster.name] = OutboundCluster(cluster, port.number, name, labels, policy.tls, may_read_secrets)
     return found
 
 

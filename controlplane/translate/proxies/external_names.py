@@ -1,4 +1,4 @@
-"""The ExternalNames that the gateway must not follow for an Ingress, since it would call the cluster as itself."""
+"""The ExternalNames that a confined destination may not be, since the gateway would call the cluster as itself."""
 
 import re
 
@@ -49,8 +49,8 @@ def _leads_inside(db: Database, service: Service, home: str) -> bool:
         not service.is_outside_mesh
         or any(entry.selector is not None for entry in entries)
         or any(
-            _is_inside(db, each, home) if is_dns_name(each) else pods_at(db, each) or address_owner(db, each)
-            for each in addresses
+            _is_inside(db, at, home) if is_dns_name(at) else pods_at(db, at) or address_owner(db, at)
+            for at in addresses
         )
     )
 
@@ -69,7 +69,7 @@ def external_name_refusal(db: Database, scope: Scope, host: str, port: int) -> s
     if target.is_entry and _leads_inside(db, target, scope.namespace):
         return f"{alias}, which {target.meta.key} places inside the mesh"
     # Anyone can make a public name resolve to a pod's address.
-    clusters = (each for each in service_clusters(db, scope, target.host).values() if each.port == port)
-    if any(each.tls and each.tls.mode == "ISTIO_MUTUAL" for each in clusters):
+    clusters = (cluster for cluster in service_clusters(db, scope, target.host).values() if cluster.port == port)
+    if any(cluster.tls and cluster.tls.mode == "ISTIO_MUTUAL" for cluster in clusters):
         return f"{alias}, to which a DestinationRule's ISTIO_MUTUAL would present the gateway's identity"
     return ""

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from controlplane.config.istio.sidecar import EVERYTHING, Imports
-from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Visibility
 from controlplane.config.routing.backend_policy import BackendPolicy
+from controlplane.config.routing.route_set import RouteSet
 from controlplane.incremental import Database, Index, query
 from controlplane.model.endpoint import LOCALITY_LABELS
 from controlplane.model.names import service_host
@@ -22,7 +22,8 @@ from controlplane.translate.registry.locality import place_of
 from controlplane.translate.registry.services import contested_hosts, definitions, preferred
 from controlplane.translate.registry.sidecars import egress_of
 from controlplane.translate.registry.workloads import pod_of
-from controlplane.translate.tables import DESTINATION_RULES, SERVICE_ENTRIES, SERVICES, VIRTUAL_SERVICES
+from controlplane.translate.routing.inputs import JoinedIndex, policy_index, route_index
+from controlplane.translate.tables import SERVICE_ENTRIES, SERVICES
 
 
 def _named(visibility: Visibility, more: Iterable[str] = ()) -> list[tuple[str, bool]]:
@@ -35,9 +36,9 @@ def _singled_out_by(rule: BackendPolicy) -> list[tuple[str, bool]]:
     return _named(rule.visibility, [] if is_for_all or rule.visibility.namespaces is not None else [meta.namespace])
 
 
-def _source_selectors(rules: VirtualService) -> Iterable[tuple[tuple[str, str], set[Labels]]]:
+def _source_selectors(route_set: RouteSet) -> Iterable[tuple[tuple[str, str], set[Labels]]]:
     filed = defaultdict(set)
-    for context in rules.contexts():
+    for context in route_set.contexts():
         if context.source_labels:
             filed[min(context.source_labels)].add(context.source_labels)
     return filed.items()
@@ -52,31 +53,27 @@ def _compared_labels(rule: BackendPolicy) -> Iterator[str]:
                 yield from (entry for entry in policy.balancer.locality.priority if "=" not in entry)
 
 
-_VIEWERS = (
-    Index(DESTINATION_RULES, _singled_out_by),
-    Index(VIRTUAL_SERVICES, lambda vs: _named(vs.visibility, (each.source_namespace for each in vs.contexts()))),
-    Index(SERVICES, lambda service: _named(service.visibility)),
-    Index(SERVICE_ENTRIES, lambda entry: _named(entry.services[0].visibility) if entry.services else []),
+_SINGLED_OUT = (
+    policy_index(_singled_out_by),
+    route_index(lambda routes: _named(routes.visibility, (match.source_namespace for match in routes.contexts()))),
+    JoinedIndex([Index(SERVICES, lambda service: _named(service.visibility))]),
+    JoinedIndex([Index(SERVICE_ENTRIES, lambda entry: _named(entry.services[0].visibility) if entry.services else [])]),
 )
-_SOURCE_SELECTORS = Index(VIRTUAL_SERVICES, _source_selectors)
-_CALLER_SELECTORS = Index(
-    DESTINATION_RULES, lambda rule: [(rule.meta.namespace, rule.selector)] if rule.selector else []
-)
-_COMPARED_LABELS = Index(
-    DESTINATION_RULES, lambda rule: [(None, names)] if (names := frozenset(_compared_labels(rule))) else []
-)
+_SOURCE_SELECTORS = route_index(_source_selectors)
+_CALLER_SELECTORS = policy_index(lambda rule: [(rule.meta.namespace, rule.selector)] if rule.selector else [])
+_COMPARED_LABELS = policy_index(lambda rule: [(None, names)] if (names := frozenset(_compared_labels(rule))) else [])
 
 
 @query
 def _compared(db: Database) -> frozenset[str]:
-    return frozenset[str]().union(*db.find(_COMPARED_LABELS, None))
+    return frozenset[str]().union(*_COMPARED_LABELS.find(db, None))
 
 
 @query
 def _selected_by(db: Database, namespace: str, labels: Labels) -> Labels:
     """Enough of the labels to match every selector that they match. No other selector can match those."""
-    of_routes = [selector for label in labels for filed in db.find(_SOURCE_SELECTORS, label) for selector in filed]
-    selectors = (*of_routes, *db.find(_CALLER_SELECTORS, namespace))
+    of_routes = [selector for label in labels for filed in _SOURCE_SELECTORS.find(db, label) for selector in filed]
+    selectors = (*of_routes, *_CALLER_SELECTORS.find(db, namespace))
     return frozenset(label for selector in selectors if selector <= labels for label in selector)
 
 
@@ -85,8 +82,10 @@ def _picks(db: Database, namespace: str, in_scope: str, imports: tuple[Imports, 
     """The hosts for which the proxy's namespace or its imports lead to another definition than its scope would."""
     picks = set()
     for host in contested_hosts(db):
-        visible = [each for each in definitions(db, host) if each.visibility.includes(namespace)]
-        imported = [each for each in visible if any(one.has_service(each.meta.namespace, host) for one in imports)]
+        visible = [service for service in definitions(db, host) if service.visibility.includes(namespace)]
+        imported = [
+            service for service in visible if any(own.has_service(service.meta.namespace, host) for own in imports)
+        ]
         if (picked := preferred(imported, namespace)) and picked != preferred(visible, in_scope):
             picks.add((host, picked.meta.namespace))
     return frozenset(picks)
@@ -94,7 +93,7 @@ def _picks(db: Database, namespace: str, in_scope: str, imports: tuple[Imports, 
 
 @query
 def _namespace_in_scope(db: Database, namespace: str) -> str:
-    return namespace if any(db.find(index, namespace) for index in _VIEWERS) else ""
+    return namespace if any(index.find(db, namespace) for index in _SINGLED_OUT) else ""
 
 
 def namespace_scope(db: Database, namespace: str) -> Scope:

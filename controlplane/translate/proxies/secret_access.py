@@ -12,9 +12,8 @@ from controlplane.config.routing.listener import Credential, SecretName
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
 from controlplane.translate.registry.sidecars import sidecar_for
+from controlplane.translate.routing.inputs import listeners_for, policy_index
 from controlplane.translate.tables import (
-    DESTINATION_RULES,
-    GATEWAYS,
     PODS,
     SECRET_ACCESS,
     SECRETS,
@@ -33,12 +32,12 @@ class SecretReader(NamedTuple):
 
 
 def _client_secrets(rule: BackendPolicy) -> frozenset[str]:
-    policies = (each for *_, one in rule.policies() for each in (one.default, *(own for _, own in one.by_port)))
+    policies = (port for *_, level in rule.policies() for port in (level.default, *dict(level.by_port).values()))
     return frozenset(policy.tls.secret for policy in policies if policy.tls and policy.tls.secret)
 
 
 def _server_secrets(credentials: Iterable[Credential | None]) -> frozenset[str]:
-    sources = (source for each in credentials if each for source in (*each.certificates, each.roots))
+    sources = (source for used in credentials if used for source in (*used.certificates, used.roots))
     return frozenset(source.name for source in sources if isinstance(source, SecretName))
 
 
@@ -47,26 +46,15 @@ def _ingress_secrets(sidecar: Sidecar) -> frozenset[str]:
 
 
 # Each rule is under its namespace, for sidecars, and under None, for gateways.
-_CLIENT_SECRETS = Index(
-    DESTINATION_RULES,
+_CLIENT_SECRETS = policy_index(
     lambda rule: (
         [(key, (rule.selector, names)) for key in (rule.meta.namespace, None)]
         if (names := _client_secrets(rule))
         else []
     ),
 )
-_SELECTORS = Index(
-    DESTINATION_RULES, lambda rule: [] if rule.selector is None else [(rule.meta.namespace, rule.selector)]
-)
-_RULE_NAMESPACES = Index(DESTINATION_RULES, lambda rule: [(None, rule.meta.namespace)] if _client_secrets(rule) else [])
-_SERVER_SECRETS = Index(
-    GATEWAYS,
-    lambda gateway: (
-        [(min(gateway.selector, default=None), (gateway.selector, names))]
-        if (names := _server_secrets(server.credential for server in gateway.servers))
-        else []
-    ),
-)
+_SELECTORS = policy_index(lambda rule: [] if rule.selector is None else [(rule.meta.namespace, rule.selector)])
+_RULE_NAMESPACES = policy_index(lambda rule: [(None, rule.meta.namespace)] if _client_secrets(rule) else [])
 _SIDECARS_WITH_SECRETS = Index(SIDECARS, lambda sidecar: [(None, sidecar)] if _ingress_secrets(sidecar) else [])
 _WORKLOADS = Index(
     PODS,
@@ -110,15 +98,15 @@ def accounts_of(db: Database, namespace: str, selector: Labels, of_gateways: boo
     """The reviewed accounts of the gateways, or else the sidecars, that a selector picks. With none, it is None."""
     if reviewed_account(db, namespace, "", of_gateways) is None:
         return frozenset({None})
-    proxies = (each for each in workloads_in(db, namespace) if (each.is_gateway if of_gateways else each.has_sidecar))
-    return frozenset[str | None](each.account for each in proxies if selector <= each.labels) or frozenset({None})
+    proxies = (pod for pod in workloads_in(db, namespace) if (pod.is_gateway if of_gateways else pod.has_sidecar))
+    return frozenset[str | None](pod.account for pod in proxies if selector <= pod.labels) or frozenset({None})
 
 
 @query
 def client_secrets(db: Database, namespace: str, labels: Labels, is_gateway: bool) -> frozenset[str]:
-    """All that DestinationRules may name for such a proxy. One that selects a sidecar merges with its neighbours."""
-    rules = db.find(_CLIENT_SECRETS, None if is_gateway else namespace)
-    if rules and not is_gateway and not any(selector <= labels for selector in db.find(_SELECTORS, namespace)):
+    """All that backend policies may name for such a proxy. One that selects a sidecar merges with its neighbours."""
+    rules = _CLIENT_SECRETS.find(db, None if is_gateway else namespace)
+    if rules and not is_gateway and not any(selector <= labels for selector in _SELECTORS.find(db, namespace)):
         return frozenset()
     return frozenset[str]().union(*(names for selector, names in rules if labels.issuperset(selector or ())))
 
@@ -127,8 +115,7 @@ def _named_for(db: Database, namespace: str, workload: SecretReader) -> Iterator
     labels = workload.labels
     yield from client_secrets(db, namespace, labels, workload.is_gateway)
     if workload.is_gateway:
-        filed = (each for label in (None, *labels) for each in db.find(_SERVER_SECRETS, label))
-        yield from (name for selector, names in filed if selector <= labels for name in names)
+        yield from _server_secrets(listener.credential for listener in listeners_for(db, namespace, labels))
     elif sidecar := sidecar_for(db, namespace, labels):
         yield from _ingress_secrets(sidecar)
 
@@ -138,7 +125,7 @@ def _wanted_in(db: Database, namespace: str) -> dict[ObjectKey, frozenset[str]]:
     found = defaultdict[ObjectKey, frozenset[str]](frozenset)
     for workload in workloads_in(db, namespace):
         if account := reviewed_account(db, namespace, workload.account, workload.is_gateway):
-            named = (each for name in _named_for(db, namespace, workload) for each in (name, name + ROOTS_SUFFIX))
+            named = (name + suffix for name in _named_for(db, namespace, workload) for suffix in ("", ROOTS_SUFFIX))
             if existing := {name for name in named if db.get(SECRETS, SECRET.key(namespace, name))}:
                 found[ACCESS_REVIEW.key(namespace, account)] |= existing
     return dict(found)
@@ -146,9 +133,9 @@ def _wanted_in(db: Database, namespace: str) -> dict[ObjectKey, frozenset[str]]:
 
 @query
 def wanted_reviews(db: Database) -> dict[ObjectKey, frozenset[str]]:
-    """The Secrets of each account. They follow from pods and not from streams, so that every replica finds the same."""
-    of_sidecars = (namespaces_under(db, each) for each in db.find(_SIDECARS_WITH_SECRETS, None))
-    namespaces = {*db.find(_RULE_NAMESPACES, None), *db.find(_GATEWAY_NAMESPACES, None)}.union(*of_sidecars)
+    """The Secrets of pod account. They follow from pods and not from streams, so that every replica finds the same."""
+    of_sidecars = (namespaces_under(db, sidecar) for sidecar in db.find(_SIDECARS_WITH_SECRETS, None))
+    namespaces = {*_RULE_NAMESPACES.find(db, None), *db.find(_GATEWAY_NAMESPACES, None)}.union(*of_sidecars)
     return {key: names for namespace in sorted(namespaces) for key, names in _wanted_in(db, namespace).items()}
 
 

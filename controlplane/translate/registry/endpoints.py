@@ -192,3 +192,8 @@ def usable_backends(candidates: Iterable[Backend], port: int, labels: Labels) ->
     # While an endpoint moves between slices, both list it.
     distinct = {(each.endpoint.address, each.endpoint.port): each for each in chosen}
     return sorted(distinct.values(), key=lambda backend: backend.endpoint)
+
+
+@query
+def picks_any(db: Database, namespace: str, selector: Labels) -> bool:
+    return any(selected_pods(db, namespace, selector)) or bool(selected_entries(db, namespace, selector))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from controlplane.config.keys import SERVICE
-from controlplane.config.kubernetes.service import Service
+from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import oldest_first
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
@@ -143,3 +143,8 @@ def _contested_in(db: Database, namespace: str) -> frozenset[str]:
 def contested_hosts(db: Database) -> frozenset[str]:
     """Those that more than one namespace defines."""
     return frozenset[str]().union(*(_contested_in(db, each) for each in set(db.find(_ENTRY_NAMESPACES, None))))
+
+
+def port_named(service: Service, reference: int | str) -> ServicePort | None:
+    """The port that has this number or this name."""
+    return next((port for port in service.ports if reference in (port.number, port.name)), None)

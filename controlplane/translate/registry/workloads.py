@@ -22,6 +22,7 @@ _ENTRIES_BY_SELECTOR = Index(
         [] if entry.selector is None else [((entry.meta.namespace, min(entry.selector, default=None)), entry)]
     ),
 )
+_GATEWAY_PODS = Index(PODS, lambda pod: [(None, pod)] if pod.is_gateway else [])
 
 
 class TargetPort(NamedTuple):
@@ -76,7 +77,7 @@ def exposed_ports(db: Database, pod: Pod) -> list[TargetPort]:
 
 
 class GatewayWorkload(NamedTuple):
-    """All that Gateways can tell about a pod. `target_ports` are those that its Services lead each port to."""
+    """All that listeners depend on of a gateway pod. `target_ports` are those that its Services lead each port to."""
 
     namespace: str
     labels: Labels
@@ -86,3 +87,12 @@ class GatewayWorkload(NamedTuple):
 def gateway_workload(db: Database, pod: Pod) -> GatewayWorkload:
     targets = {exposed.port.number: exposed.target for exposed in reversed(exposed_ports(db, pod))}
     return GatewayWorkload(pod.key.namespace, pod.labels, tuple(sorted(targets.items())))
+
+
+@query
+def _gateway_workloads(db: Database) -> frozenset[GatewayWorkload]:
+    return frozenset(gateway_workload(db, pod) for pod in db.find(_GATEWAY_PODS, None))
+
+
+def selected_gateways(db: Database, selector: Labels) -> list[GatewayWorkload]:
+    return [workload for workload in _gateway_workloads(db) if selector <= workload.labels]

@@ -1,218 +1,165 @@
-"""Which server gets each port of a gateway, and each TLS name on it. The oldest does."""
+"""Which listener gets each port of a gateway, and each SNI on it. The oldest does."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import FieldPath
-from controlplane.config.istio.gateway import Gateway, Server
-from controlplane.config.istio.virtual_service import VirtualService
-from controlplane.config.keys import INGRESS, VIRTUAL_SERVICE, ObjectKey
-from controlplane.config.meta import Meta, oldest_first
-from controlplane.config.routing.listener import Traffic
-from controlplane.config.routing.route_set import Destination
-from controlplane.incremental import Database, Index, query
+from controlplane.config.diagnostics import FieldRef
+from controlplane.config.routing.listener import GatewayListener, Traffic
+from controlplane.config.routing.route_set import ConnectionRule
+from controlplane.incremental import Database, query
 from controlplane.model.names import is_valid_sni, most_specific_host
-from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.frontends.ingress.servers import ingress_servers, serves_ingresses
 from controlplane.translate.registry.workloads import GatewayWorkload
-from controlplane.translate.routing.mesh import visible_in
-from controlplane.translate.tables import BY_KIND, GATEWAYS, VIRTUAL_SERVICES
-
-_BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=None), gateway)])
-_BOUND_RULES = Index(VIRTUAL_SERVICES, lambda vs: [(gateway, vs) for gateway in vs.gateways if gateway.namespace])
-
-
-class AttachedListener(NamedTuple):
-    """`gateway` is a Gateway or an Ingress."""
-
-    gateway: ObjectKey
-    server: Server
-
-    @property
-    def is_ingress(self) -> bool:
-        return self.gateway.is_a(INGRESS)
-
-    def field(self, *within: str) -> FieldPath:
-        if not self.is_ingress:
-            return "spec", "servers", self.server.position, *within
-        return ("spec", "tls", self.server.position) if self.server.has_tls else ("spec",)
-
-
-class Rule(NamedTuple):
-    """A `tcp` or `tls` rule, and where it is written."""
-
-    source: ObjectKey
-    path: FieldPath
-    destinations: tuple[Destination, ...]
+from controlplane.translate.routing.inputs import Attachment, attached_to, listeners_for, route_set_at
+from controlplane.translate.routing.selection import Loser, LossReason
 
 
 class SniClaim(NamedTuple):
-    """A server's claim to the connections that ask for a TLS name. Without TLS, the name is `*`."""
+    """A listener's claim to the connections that ask for an SNI, which is `*` without TLS. A `rule` routes them."""
 
     name: str
-    member: AttachedListener
-    rule: Rule | None = None
+    listener: GatewayListener
+    rule: ConnectionRule | None = None
 
     @property
-    def source(self) -> ObjectKey:
-        is_by_rule = self.member.server.traffic is Traffic.PASSTHROUGH
-        return self.rule.source if self.rule and is_by_rule else self.member.gateway
-
-
-class LostHost(NamedTuple):
-    """A host that both an Ingress and Istio's rules ask for. With no `field`, it is wherever an Ingress names it."""
-
-    name: str
-    port: int
-    loser: ObjectKey
-    field: FieldPath
-    winner: ObjectKey
+    def source(self) -> FieldRef:
+        is_by_rule = self.listener.traffic is Traffic.PASSTHROUGH
+        return self.rule.source if self.rule and is_by_rule else self.listener.source()
 
 
 class GatewayPort(Value, frozen=True):
-    """`withheld` are hosts that are left out, and that no other server may serve in their place."""
+    """The listeners that share one socket. No listener may serve the `withheld` hosts in the place of their own."""
 
     port: int
     bind: str
-    members: tuple[AttachedListener, ...]
+    listeners: tuple[GatewayListener, ...]
     claims: tuple[SniClaim, ...]
     withheld: tuple[str, ...]
 
     @property
     def has_tls(self) -> bool:
-        return self.members[0].server.has_tls
+        return self.listeners[0].has_tls
 
 
 class MergedListeners(Value, frozen=True):
-    """The sockets, and each server or claim that lost, with the one that it lost to."""
+    """A gateway's ports, and the listeners and rules that lost their place on one."""
 
-    sockets: tuple[GatewayPort, ...]
-    lost_ports: tuple[tuple[AttachedListener, AttachedListener], ...]
-    lost_names: tuple[tuple[SniClaim, SniClaim], ...]
-    lost_hosts: tuple[LostHost, ...]
-
-
-def bound_rules(db: Database, namespace: str, gateway: ObjectKey) -> list[VirtualService]:
-    """For a gateway in this namespace, in order of precedence."""
-    return visible_in(Scope(namespace), db.find(_BOUND_RULES, gateway))
+    ports: tuple[GatewayPort, ...]
+    losers: tuple[Loser, ...]
 
 
 @query
-def admitted_hosts(db: Database, namespace: str, member: AttachedListener) -> tuple[tuple[str, ObjectKey], ...]:
+def admitted_hosts(db: Database, namespace: str, listener: GatewayListener) -> tuple[tuple[str, Attachment], ...]:
+    """For a gateway in the namespace, each host that a route set has on the listener, in order of precedence."""
     return tuple(
-        (host, rules.meta.key)
-        for rules in bound_rules(db, namespace, member.gateway)
-        for host in member.server.admitted(rules.meta.namespace, rules.hosts)
+        (host, attachment)
+        for attachment in attached_to(db, listener.parent, namespace)
+        for host in listener.admitted(attachment.meta.namespace, attachment.hosts)
     )
 
 
 @query
-def age_of(db: Database, key: ObjectKey) -> Meta | None:
-    """A VirtualService with no `http` rules competes for no host."""
-    found = db.get(BY_KIND[key.group_kind], key)
-    return found.meta if found and (not key.is_a(VIRTUAL_SERVICE) or found.rules) else None
-
-
-@query
-def connection_claims(db: Database, namespace: str, member: AttachedListener) -> tuple[SniClaim, ...]:
-    """What the `tcp` or `tls` rules on a server ask for, in order. As in Istio, sources and subnets do not count."""
-    gateway, server = member
-    section = "tls" if server.traffic is Traffic.PASSTHROUGH else "tcp"
-    claims = []
-    for rules in bound_rules(db, namespace, gateway):
-        if not server.admitted(rules.meta.namespace, rules.hosts):
-            continue
-        for rule in rules.tls if section == "tls" else rules.tcp:
+def _claims_by_rules(db: Database, namespace: str, listener: GatewayListener) -> tuple[SniClaim, ...]:
+    """What the `tcp` or `tls` rules on a listener ask for, in order. As in Istio, sources and subnets do not count."""
+    is_passthrough, claims = listener.traffic is Traffic.PASSTHROUGH, []
+    keys = dict.fromkeys(attachment.meta.key for _, attachment in admitted_hosts(db, namespace, listener))
+    for route_set in filter(None, [route_set_at(db, key) for key in keys]):
+        for rule in route_set.tls if is_passthrough else route_set.tcp:
             names = tuple(
                 name
                 for match in rule.matches
-                if match.context.port in (0, server.port) and gateway in (match.context.gateways or (gateway,))
+                if match.context.port in (0, listener.port)
+                if not match.context.gateways or listener.parent in match.context.gateways
                 for name in match.server_names
             )
-            if section == "tls":
-                names = server.admitted(rules.meta.namespace, names)
-            written = Rule(rules.meta.key, ("spec", section, rule.position), rule.destinations)
-            claims += [SniClaim(name, member, written) for name in dict.fromkeys(names) if is_valid_sni(name)]
+            if is_passthrough:
+                names = listener.admitted(route_set.meta.namespace, names)
+            claims += [SniClaim(name, listener, rule) for name in dict.fromkeys(names) if is_valid_sni(name)]
     return tuple(claims)
 
 
-def _claims(db: Database, namespace: str, member: AttachedListener) -> Iterator[SniClaim]:
-    server = member.server
-    by_rules = () if server.traffic is Traffic.HTTP else connection_claims(db, namespace, member)
-    if server.traffic is Traffic.PASSTHROUGH:
-        yield from by_rules
-    else:
-        names = dict.fromkeys(host.pattern for host in server.hosts) if server.has_tls else ("*",)
-        yield from (SniClaim(name, member, by_rules[0].rule if by_rules else None) for name in names)
+def _claims(db: Database, namespace: str, listener: GatewayListener, losers: list[Loser]) -> Iterable[SniClaim]:
+    by_rules = () if listener.traffic is Traffic.HTTP else _claims_by_rules(db, namespace, listener)
+    if listener.traffic is Traffic.PASSTHROUGH:
+        return by_rules
+    first, *others = [claim.rule for claim in by_rules] or [None]
+    for rule in others:
+        if first and rule and rule.source.key != first.source.key:
+            losers.append(Loser(rule.source, LossReason.CONNECTIONS_TAKEN, first.source.key, listener=listener))
+    names = dict.fromkeys(host.pattern for host in listener.hosts) if listener.has_tls else ("*",)
+    return [SniClaim(name, listener, first) for name in names]
 
 
-def _share_a_port(one: Server, other: Server) -> bool:
+def _share_a_port(one: GatewayListener, other: GatewayListener) -> bool:
     if one.has_tls or other.has_tls:
         return one.has_tls and other.has_tls
     return one.traffic is other.traffic is Traffic.HTTP
 
 
-def _share_a_name(one: AttachedListener, other: AttachedListener) -> bool:
-    """One Gateway may spread a host over servers that are alike, say for several namespaces. Two Gateways may not."""
-    are_alike = one.server.traffic is other.server.traffic is Traffic.HTTP
-    are_alike = are_alike and one.server.credential == other.server.credential
-    return are_alike and (one.gateway == other.gateway or one.is_ingress or not one.server.has_tls)
+def _share_an_sni(one: GatewayListener, other: GatewayListener) -> bool:
+    """One parent may spread a host over listeners that are alike, say for several namespaces. Two parents may not."""
+    are_alike = one.traffic is other.traffic is Traffic.HTTP and one.credential == other.credential
+    return are_alike and (one.parent == other.parent or not one.has_tls)
 
 
-def _settle_routed_hosts(db: Database, namespace: str, claims: list[SniClaim]) -> tuple[list[SniClaim], list[LostHost]]:
-    """An Ingress's TLS name within a wildcard server's would draw connections away from the VirtualServices there."""
-    owners = {claim.name: claim.member for claim in reversed(claims)}
-    theirs = {name for name, member in owners.items() if not member.is_ingress}
+def _settle_routed_hosts(db: Database, namespace: str, claims: list[SniClaim], losers: list[Loser]) -> list[SniClaim]:
+    """An implicit listener's SNI within a declared wildcard would draw connections away from the route sets there."""
+    owners = {claim.name: claim.listener for claim in reversed(claims)}
+    declared = {name for name, listener in owners.items() if not listener.is_implicit}
+    if len(declared) == len(owners):
+        return claims
     routed = {
-        (age, host)
-        for name, member, _ in (claims if len(theirs) < len(owners) else ())
-        if name.startswith("*") and name in theirs and member.server.traffic is Traffic.HTTP
-        for host, key in admitted_hosts(db, namespace, member)
-        if most_specific_host(host, theirs) == name and (age := age_of(db, key))
+        (attachment.meta, host): attachment
+        for name, listener, _ in claims
+        if name.startswith("*") and name in declared and listener.traffic is Traffic.HTTP
+        for host, attachment in admitted_hosts(db, namespace, listener)
+        if attachment.has_http_rules and most_specific_host(host, declared) == name
     }
-    losses = []
-    for age, host in sorted(routed):
-        while (name := most_specific_host(host, owners)) and (taker := owners[name]).is_ingress:
-            if (age_of(db, taker.gateway) or age) < age:
-                losses.append(LostHost(host, taker.server.port, age.key, ("spec", "hosts"), taker.gateway))
+    for meta, host in sorted(routed):
+        while (name := most_specific_host(host, owners)) and (rival := owners[name]).is_implicit:
+            if rival.meta < meta:
+                source = routed[meta, host].host_source(host)
+                losers.append(Loser(source, LossReason.HOST_TAKEN, rival.meta.key, host, rival))
                 break
-            losers = (claim.member for claim in claims if claim.name == name)
-            losses += (LostHost(host, each.server.port, each.gateway, each.field(), age.key) for each in losers)
+            younger = (claim.listener for claim in claims if claim.name == name)
+            losers += (
+                Loser(listener.source(), LossReason.HOST_TAKEN, meta.key, host, listener) for listener in younger
+            )
             del owners[name]
-    return [claim for claim in claims if claim.name in owners], losses
+    return [claim for claim in claims if claim.name in owners]
 
 
 @query
-def merged_listeners(db: Database, site: GatewayWorkload) -> MergedListeners:
-    candidates: list[Gateway] = [each for label in (None, *site.labels) for each in db.find(_BY_SELECTOR, label)]
-    gateways = oldest_first(each for each in candidates if each.selector <= site.labels)
-    targets = dict(site.target_ports)
-    members: dict[tuple[int, str], list[AttachedListener]] = {}
-    lost_ports, lost_names, lost_hosts, sockets = [], [], [], []
-    servers = [(gateway.meta, server) for gateway in gateways for server in gateway.servers]
-    servers += ingress_servers(db) if serves_ingresses(db, site.namespace, site.labels) else ()
-    for member in (AttachedListener(meta.key, server) for meta, server in sorted(servers, key=lambda each: each[0])):
-        port = targets.get(member.server.port, member.server.port)
-        older = [] if port in PROXY_OWN else members.setdefault((port, member.server.bind), [])
-        if older and not _share_a_port(older[0].server, member.server):
-            lost_ports.append((member, older[0]))
-        else:
-            older.append(member)
-    for (port, bind), group in sorted(members.items()):
+def merged_listeners(db: Database, workload: GatewayWorkload) -> MergedListeners:
+    targets, losers, ports = dict(workload.target_ports), list[Loser](), []
+    sockets: dict[tuple[int, str], list[GatewayListener]] = {}
+    withheld = defaultdict[int, set[str]](set)
+    for listener in listeners_for(db, workload.namespace, workload.labels):
+        port = targets.get(listener.port, listener.port)
+        if listener.traffic is Traffic.WITHHELD:
+            withheld[port].update(host.pattern for host in listener.hosts)
+        elif port not in PROXY_OWN:
+            older = sockets.setdefault((port, listener.bind), [])
+            if older and not _share_a_port(older[0], listener):
+                use = "TLS" if older[0].has_tls else older[0].traffic.name
+                losers.append(Loser(listener.source(), LossReason.PORT_TAKEN, older[0].meta.key, use, listener))
+            else:
+                older.append(listener)
+    for (port, bind), listeners in sorted(sockets.items()):
         owners: dict[str, SniClaim] = {}
         claims = []
-        # A plain port's first server shapes its one filter chain, which an Ingress must leave as it is.
-        group.sort(key=lambda member: member.is_ingress and not member.server.has_tls)
-        for claim in (claim for member in group for claim in _claims(db, site.namespace, member)):
-            owner = owners.setdefault(claim.name, claim)
-            if owner is claim or _share_a_name(owner.member, claim.member):
-                claims.append(claim)
-            else:
-                lost_names.append((claim, owner))
-        claims, losses = _settle_routed_hosts(db, site.namespace, claims)
-        lost_hosts += losses
-        withheld = {host for each in gateways for number, host in each.withheld if targets.get(number, number) == port}
-        sockets.append(GatewayPort(port, bind, tuple(group), tuple(claims), tuple(sorted(withheld - owners.keys()))))
-    return MergedListeners(tuple(sockets), tuple(lost_ports), tuple(lost_names), tuple(lost_hosts))
+        # A plain port's first listener shapes its one filter chain, which an implicit one must leave as it is.
+        listeners.sort(key=lambda listener: listener.is_implicit and not listener.has_tls)
+        for listener in listeners:
+            for claim in _claims(db, workload.namespace, listener, losers):
+                owner = owners.setdefault(claim.name, claim)
+                if owner is claim or _share_an_sni(owner.listener, listener):
+                    claims.append(claim)
+                else:
+                    losers.append(Loser(claim.source, LossReason.SNI_TAKEN, owner.source.key, claim.name, listener))
+        claims = _settle_routed_hosts(db, workload.namespace, claims, losers)
+        unserved = tuple(sorted(withheld[port] - owners.keys()))
+        ports.append(GatewayPort(port, bind, tuple(listeners), tuple(claims), unserved))
+    return MergedListeners(tuple(ports), tuple(losers))

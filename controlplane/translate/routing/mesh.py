@@ -1,69 +1,101 @@
-"""Which rules apply to a host, and in what order."""
+"""Which route sets a sidecar obeys for a host."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Callable, Container, Iterable
 from typing import TypeVar
 
-from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
-from controlplane.config.routing.route_set import MESH
-from controlplane.incremental import Database, Index
+from controlplane.config.routing.route_set import ConnectionRule, RouteSet
+from controlplane.incremental import Database
 from controlplane.model.names import host_covers, hosts_overlap
-from controlplane.model.scope import Scope
-from controlplane.translate.tables import VIRTUAL_SERVICES
+from controlplane.translate.routing.inputs import exported_to, route_index
+from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
 
 WILDCARDS = "*"
 _FOR_TLS = "/tls"  # A wildcard Service can be asked for any name within it.
-R = TypeVar("R")
+
+T = TypeVar("T")
 
 
-def filed_by_host(hosts: Iterable[str], rule: R) -> list[tuple[str, R]]:
-    return [(WILDCARDS if host.startswith("*") else host, rule) for host in hosts]
+def filed_by_host(hosts: Iterable[str], value: T) -> list[tuple[str, T]]:
+    return [(WILDCARDS if host.startswith("*") else host, value) for host in hosts]
 
 
-def _filed_for_mesh(rules: VirtualService, value: R) -> list[tuple[str, R]]:
-    return filed_by_host((*rules.hosts, *([_FOR_TLS] if rules.tls else [])) if MESH in rules.gateways else (), value)
+def _filed(route_set: RouteSet, value: T) -> list[tuple[str, T]]:
+    return filed_by_host((*route_set.hosts, *([_FOR_TLS] if route_set.tls else [])), value)
 
 
 def _keys(host: str) -> tuple[str, ...]:
     return (WILDCARDS, _FOR_TLS) if host.startswith("*") else (host, WILDCARDS)
 
 
-_MESH_RULES_BY_HOST = Index(VIRTUAL_SERVICES, lambda vs: _filed_for_mesh(vs, vs))
-_MESH_RULE_HOSTS = Index(VIRTUAL_SERVICES, lambda vs: _filed_for_mesh(vs, (vs.meta.key, vs.hosts)))
+_BY_HOST = route_index(lambda routes: _filed(routes, routes), for_mesh=True)
+_HOSTS_BY_HOST = route_index(lambda routes: _filed(routes, (routes.meta.key, routes.hosts)), for_mesh=True)
 
 
 def specificity(pattern: str) -> int:
     return len(pattern) if pattern.startswith("*") else 1000
 
 
-def _closeness(patterns: tuple[str, ...], host: str, or_within: bool) -> int:
+def _best_specificity(patterns: tuple[str, ...], host: str, or_within: bool) -> int:
     # A bare `*` is for gateways. Forgetting `gateways` must not take over every Service in the mesh.
     meets = hosts_overlap if or_within else host_covers
     return max((specificity(pattern) for pattern in patterns if pattern != "*" and meets(pattern, host)), default=0)
 
 
-def mesh_rules(db: Database, scope: Scope, host: str, or_within: bool = False) -> list[VirtualService]:
-    """The VirtualServices that cover a host for sidecars, or that are for part of it, in order of precedence."""
-
-    def closeness(rule: VirtualService) -> int:
-        return _closeness(rule.hosts, host, or_within)
-
-    filed = {rule.meta: rule for key in _keys(host) for rule in db.find(_MESH_RULES_BY_HOST, key)}
-    return sorted(visible_in(scope, filter(closeness, filed.values())), key=closeness, reverse=True)
+def route_set_hosts(db: Database, host: str) -> list[tuple[ObjectKey, tuple[str, ...]]]:
+    """The route sets that may compete for a host, each with its hosts. Editing their rules changes nothing here."""
+    filed = (entry for key in _keys(host) for entry in _HOSTS_BY_HOST.find(db, key))
+    return [(key, hosts) for key, hosts in filed if _best_specificity(hosts, host, or_within=True)]
 
 
-def mesh_rule_hosts(db: Database, host: str) -> list[tuple[ObjectKey, tuple[str, ...]]]:
-    """Those that `mesh_rules` can give in any scope, each with its hosts. Editing their rules changes nothing here."""
-    filed = (entry for key in _keys(host) for entry in db.find(_MESH_RULE_HOSTS, key))
-    return [(key, hosts) for key, hosts in filed if _closeness(hosts, host, or_within=True)]
+def ranked_route_sets(db: Database, namespace: str, host: str, or_within: bool = False) -> Selection[RouteSet]:
+    """Those that cover a host, `or_within` that are for part of it, for sidecars in a namespace. The best is first."""
 
+    def rank(route_set: RouteSet) -> int:
+        return _best_specificity(route_set.hosts, host, or_within)
 
-def visible_in(scope: Scope, rules: Iterable[VirtualService]) -> list[VirtualService]:
-    """Private rules first, then those exported by name, then public ones; the oldest first within each."""
-    return sorted(
-        (rule for rule in rules if rule.visibility.includes(scope.namespace)),
-        key=lambda rule: (
-            2 if rule.visibility.namespaces is None else rule.meta.namespace != scope.namespace,
-            rule.meta,
-        ),
+    filed = {routes.meta: routes for key in _keys(host) for routes in _BY_HOST.find(db, key) if rank(routes)}
+    hidden = (meta.key for meta, routes in filed.items() if not routes.visibility.includes(namespace))
+    return Selection(
+        sorted(exported_to(namespace, filed.values()), key=rank, reverse=True),
+        (Loser(FieldRef(key), LossReason.NOT_EXPORTED) for key in hidden),
     )
+
+
+def select(
+    ranked: Selection[RouteSet],
+    not_imported: Container[ObjectKey],
+    rules_of: Callable[[RouteSet], list[T]],
+    merges: bool,
+) -> Selection[T]:
+    """The rules of the first route set that has any for the traffic, or if it `merges`, those of all."""
+    winners: list[T] = []
+    losers, first = [], None
+    for route_set in ranked.winners:
+        key = route_set.meta.key
+        if key in not_imported:
+            losers.append(Loser(FieldRef(key), LossReason.NOT_IMPORTED))
+        elif (merges or not first) and (rules := rules_of(route_set)):
+            winners += rules
+            first = first or key
+        else:
+            losers.append(Loser(FieldRef(key), LossReason.OUTRANKED if first else LossReason.NO_RULE_APPLIES, first))
+    return Selection(winners, itertools.chain(losers, ranked.losers))
+
+
+def select_http(
+    db: Database, host: str, context: RouteContext, not_imported: Container[ObjectKey]
+) -> Selection[RuleMatch]:
+    """Sidecars do not merge HTTP rules: the first route set with anything to say about the traffic decides."""
+    ranked = ranked_route_sets(db, context.scope.namespace, host)
+    return select(ranked, not_imported, lambda route_set: matches_for(db, route_set, context), merges=False)
+
+
+def select_connection_rules(
+    db: Database, namespace: str, host: str, is_tls: bool, not_imported: Container[ObjectKey]
+) -> Selection[ConnectionRule]:
+    """The `tls` rules, or else the `tcp` rules, of all route sets for the host."""
+    ranked = ranked_route_sets(db, namespace, host, or_within=is_tls)
+    return select(ranked, not_imported, lambda routes: list(routes.tls if is_tls else routes.tcp), merges=True)

@@ -1,25 +1,95 @@
-"""Which rules apply to traffic that has reached a proxy, and which cluster each destination is for it."""
+"""What selection is given and what it returns: how traffic reached a proxy, the winners, and the losers."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import Generic, NamedTuple, TypeVar
 
+from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
-from controlplane.config.routing.route_set import MatchContext
+from controlplane.config.routing.listener import GatewayListener
+from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RouteSet
+from controlplane.incremental import Database
 from controlplane.model.scope import Scope
+from controlplane.translate.routing.inputs import http_rules
+
+T = TypeVar("T")
 
 
 class RouteContext(NamedTuple):
-    """How traffic reached the proxy. `called` is the host of the Service that the client itself connected to."""
+    """How traffic reached a proxy. `called` is the host of the Service that the client itself connected to."""
 
     scope: Scope
-    gateway: ObjectKey
+    parent: ObjectKey
     port: int
     called: str = ""
     is_tls: bool = False
 
-    def is_in(self, context: MatchContext) -> bool:
-        return (
-            context.port in (0, self.port)
-            and (not context.gateways or self.gateway in context.gateways)
-            and context.source_labels <= self.scope.labels
-            and context.source_namespace in ("", self.scope.namespace)
-        )
+    def unmet(self, context: MatchContext) -> str:
+        """Why a match is not for this traffic. It is empty if the match is."""
+        if not context.source_labels <= self.scope.labels:
+            return f"it is for callers with the label {'='.join(min(context.source_labels - self.scope.labels))}"
+        if context.source_namespace not in ("", self.scope.namespace):
+            return f"it is for callers in {context.source_namespace}"
+        if context.port not in (0, self.port):
+            return f"it is for port {context.port}"
+        if context.gateways and self.parent not in context.gateways:
+            names = sorted(f"{key.namespace}/{key.name}".lstrip("/") for key in context.gateways)
+            return f"it is for the gateway {' or '.join(names)}"
+        return ""
+
+
+class LossReason(Enum):
+    """Why something that is written is not in force."""
+
+    NOT_EXPORTED = auto()
+    NOT_IMPORTED = auto()  # By the caller's Sidecar.
+    NOT_ATTACHED = auto()  # To the mesh, or to a listener that admits the host.
+    NOT_SELECTED = auto()  # Its workload selector does not pick the caller.
+    OTHER_NAMESPACE = auto()  # It is in no namespace where the caller looks.
+    NO_RULE_APPLIES = auto()
+    OUTRANKED = auto()
+    TRAFFIC_POLICY_TAKEN = auto()
+    SUBSET_TAKEN = auto()
+    PORT_TAKEN = auto()
+    SNI_TAKEN = auto()
+    HOST_TAKEN = auto()
+    CONNECTIONS_TAKEN = auto()
+
+
+class Loser(NamedTuple):
+    """Something that is left out. `name` is the host, SNI or subset that it lost, or what a lost port is used for."""
+
+    source: FieldRef
+    reason: LossReason
+    winner: ObjectKey | None = None
+    name: str = ""
+    listener: GatewayListener | None = None
+
+
+class Selection(NamedTuple, Generic[T]):
+    """The winners in order, and the losers. Those may be a generator, so that only whoever asks pays for them."""
+
+    winners: list[T]
+    losers: Iterable[Loser]
+
+
+class RuleMatch(NamedTuple):
+    """A match of an HTTP rule that is for the traffic of a context. It becomes one of Envoy's routes."""
+
+    rule: HttpRule
+    match: Match
+    context: RouteContext
+
+    @property
+    def owner(self) -> ObjectKey:
+        """The route set that has the rule, or that delegates to it."""
+        return (self.rule.delegated_by or self.rule.source).key
+
+
+def matches_for(db: Database, route_set: RouteSet, context: RouteContext, host: str = "") -> list[RuleMatch]:
+    return [
+        RuleMatch(rule, match, context)
+        for rule in http_rules(db, route_set, host)
+        for match in rule.matches
+        if not context.unmet(match.context)
+    ]

@@ -59,17 +59,21 @@ def find_certificate(
     if isinstance(source, KeyFiles):
         return FoundSecret(source.name, source)
     key = SECRET.key(source.namespace or namespace, source.name)
-    is_lent = isinstance(source, GrantedSecret)
-    if key.namespace != namespace and not is_lent:
+    is_granted = isinstance(source, GrantedSecret)
+    if key.namespace != namespace and not is_granted:
         return f"{key} is out of reach of a proxy in {namespace}"
     secret = db.get(SECRETS, key)
     if secret is None:
         return f"there is no {key}"
-    if not is_lent and (refusal := _refusal(db, key, account)):
+    if not is_granted and (refusal := _refusal(db, key, account)):
         return refusal
     if isinstance(secret.key_pair, str):
         return f"{key} cannot be used: {secret.key_pair}"
-    name = f"ingress://{key.namespace}/{key.name}" if is_lent else f"kubernetes://{key.name}"
+    name = (
+        f"{source.scheme}://{key.namespace}/{key.name}"
+        if isinstance(source, GrantedSecret)
+        else f"kubernetes://{key.name}"
+    )
     return FoundSecret(name, secret.key_pair, secret.hosts)
 
 

@@ -10,15 +10,14 @@ from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.routing.listener import Traffic
 from controlplane.explain.security import peer_mode
 from controlplane.explain.workloads import pod_ports
-from controlplane.model.balancer import Balancer, ProviderName
+from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.words import short_host
 from controlplane.translate.balancers import balancers
-from controlplane.translate.frontends.ingress.hosts import ingress_hosts, route_of
+from controlplane.translate.frontends.ingress.gateway import SELECTOR
 from controlplane.translate.frontends.ingress.paths import ingress_of, ingresses_of
-from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, SELECTOR, serves_ingresses
 from controlplane.translate.registry.services import service_at
 from controlplane.translate.routing.backend_policies import backend_policies
 from controlplane.translate.routing.listeners import merged_listeners

@@ -7,10 +7,9 @@ from controlplane.config.keys import DESTINATION_RULE
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.model.names import host_covers
-from controlplane.translate.frontends.istio.delegation import http_rules
 from controlplane.translate.registry.services import definitions
 from controlplane.translate.routing.backend_policies import backend_policies
-from controlplane.translate.routing.mesh import mesh_rule_hosts, mesh_rules
+from controlplane.translate.routing.inputs import http_rules
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.describe.result import Sections, Setting, sources_in
 from meshctl.tools.describe.ways import Caller, Way

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.model import words
 from controlplane.model.route import Forward, Headers, Redirect, Respond, Route
-from controlplane.translate.checks.bindings import roots_of
-from controlplane.translate.frontends.istio.delegation import merged
+from controlplane.translate.frontends.istio.delegation import roots_of
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 from meshctl.tools.describe.result import DEFAULT, Cause, Setting
 from meshctl.tools.describe.ways import Caller, Way, callers, hosts_leading_to, ways_of
+from meshctl.tools.trace.result import merged
 
 
 def route_tables(mesh: CompiledMesh, ways: Iterable[Way]) -> Iterator[Setting]:

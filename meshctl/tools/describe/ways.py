@@ -14,15 +14,14 @@ from controlplane.model.names import host_covers
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Redirect, Route
 from controlplane.model.scope import Scope
-from controlplane.translate.checks.bindings import roots_of, routers_to
+from controlplane.translate.frontends.istio.delegation import roots_of
 from controlplane.translate.proxies.gateway.listeners import GatewayKey, gateway_key_of, table_plans
 from controlplane.translate.proxies.gateway.listeners import gateway_listeners as listeners
-from controlplane.translate.proxies.gateway.tables import table_of, virtual_host
 from controlplane.translate.proxies.routes import ConnectionRoute, connection_routes
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.sidecar.claims import PortClaim, service_claims
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, hosts_of, namespace_imports
-from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port, routes_for
+from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port, routes_for, virtual_host
 from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
 from controlplane.translate.registry.sidecars import egress_of
 from controlplane.translate.routing.listeners import merged_listeners

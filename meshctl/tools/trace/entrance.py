@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterator
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import GATEWAY
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.model.balancer import ProviderName, matching_ingress_host
+from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, ProviderName, matching_ingress_host
 from controlplane.model.names import host_covers
-from controlplane.translate.frontends.ingress.hosts import ingress_hosts
 from controlplane.translate.frontends.ingress.paths import ingresses_of
-from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT, serves_ingresses
 from controlplane.translate.registry.workloads import gateway_workload
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.tables import settings

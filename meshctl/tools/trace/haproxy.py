@@ -5,12 +5,18 @@ from collections.abc import Iterator
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.model import words
-from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName, matching_ingress_host
+from controlplane.model.balancer import (
+    HTTP_PORT,
+    HTTPS_PORT,
+    Balancer,
+    BalancerRoute,
+    ProviderName,
+    matching_ingress_host,
+)
 from controlplane.model.names import is_ipv6
 from controlplane.model.paths import resolved
 from controlplane.translate.balancers import balancers
 from controlplane.translate.frontends.ingress.paths import HostGroup, ingress_of, members
-from controlplane.translate.frontends.ingress.servers import HTTP_PORT, HTTPS_PORT
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 from meshctl.tools.trace import ingresses, network

@@ -15,7 +15,7 @@ from controlplane.model.paths import normalized
 from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
-from controlplane.translate.frontends.ingress.hosts import NO_PATH, ingress_hosts
+from controlplane.translate.proxies.gateway.hosts import NO_PATH
 from meshctl.inputs.raw import at, list_at
 from meshctl.inputs.rendered import origin_of, request_match_of, retries_of, rule_of, unpacked
 from meshctl.inputs.source import Source

@@ -1,1 +1,1 @@
-"""Ingresses as the mesh's gateway serves them. `istio/gateway_*` joins this with Gateways and VirtualServices."""
+"""The front end for Ingress. The mesh's gateway gets route sets and listeners from it, and HAProxy a load balancer."""

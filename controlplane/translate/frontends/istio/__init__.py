@@ -1,1 +1,1 @@
-"""What Istio's rules mean for sidecars and gateways."""
+"""The front end for Istio's Gateway, VirtualService and DestinationRule."""

@@ -1,18 +1,20 @@
 """Puts a delegate's rules in the place of the rule that delegates to it."""
 
-from collections.abc import Iterator
+from msgspec.structs import asdict, replace
 
-from msgspec.structs import astuple, replace
-
+from controlplane.config.diagnostics import Code, Report
+from controlplane.config.istio.http_rule import DelegatingRule
 from controlplane.config.istio.virtual_service import VirtualService
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.meta import Meta
-from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RuleOptions
-from controlplane.incremental import Database
+from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RouteSet
+from controlplane.incremental import Database, Index
 from controlplane.model.route import ANY_PATH, RequestMatch, Respond, TextMatch
 from controlplane.translate.tables import VIRTUAL_SERVICES
 
 _NO_DELEGATE = Respond(503, "the routing rule for this request delegates to rules that do not exist\n")
+_ROOTS = Index(VIRTUAL_SERVICES, lambda root: [(rule.delegate, root) for rule in root.delegating_rules])
+
 _Conditions = tuple[tuple[str, TextMatch], ...]
 
 
@@ -74,31 +76,68 @@ def _match(root: Match, own: Match) -> Match | None:
     request, context = _request(root.request, own.request), _context(root.context, own.context)
     if request is None or context is None:
         return None
-    return Match(_joined(root.name, own.name), request, context, own.stat_prefix or root.stat_prefix)
+    return Match(_joined(root.name, own.name), request, context, own.stat_prefix or root.stat_prefix, own.position)
 
 
-def merged(root: HttpRule, own: HttpRule) -> HttpRule | None:
-    """None if one of the delegate's matches lies within none of the root's."""
+def _merged(root: HttpRule, own: HttpRule) -> HttpRule | None:
+    """None if one of the delegate's matches lies within none of the root's.
+
+    Delegation is one level deep, so a rule that delegates again is left with no action.
+    """
     matches = [[found for outer in root.matches if (found := _match(outer, inner))] for inner in own.matches]
     if not all(matches):
         return None
-    settings = zip(astuple(own.options), astuple(root.options), strict=True)
-    return replace(
-        own,
+    inherited = {name: option for name, option in asdict(root.options).items() if getattr(own.options, name) is None}
+    return HttpRule(
+        source=own.source,
         name=_joined(root.name, own.name),
         matches=tuple(match for group in matches for match in group),
-        options=RuleOptions(*(inherited if written is None else written for written, inherited in settings)),
-        delegate=None,  # Delegation is one level deep, so a rule that tries again has no action.
+        options=replace(own.options, **inherited),
+        destinations=own.destinations,
+        answer=own.answer,
+        delegated_by=root.source,
+        inherited=frozenset(inherited),
     )
 
 
-def http_rules(db: Database, virtual_service: VirtualService) -> Iterator[tuple[Meta, HttpRule]]:
-    """Its rules in order with none that delegates, each with the object that it is written in."""
-    meta = virtual_service.meta
-    for rule in virtual_service.rules:
-        if rule.delegate is None:
-            yield meta, rule
-        elif isinstance(delegate := delegate_of(db, meta, rule.delegate), str):
-            yield meta, replace(rule, delegate=None, answer=_NO_DELEGATE)
+def expanded(db: Database, route_set: RouteSet) -> list[HttpRule]:
+    """A VirtualService's rules in order, with none that delegates."""
+    rules: list[HttpRule] = []
+    for rule in route_set.http:
+        if not isinstance(rule, DelegatingRule):
+            rules.append(rule)
+        elif isinstance(delegate := delegate_of(db, route_set.meta, rule.delegate), str):
+            rules.append(replace(rule, answer=_NO_DELEGATE))
         else:
-            yield from ((delegate.meta, found) for own in delegate.rules if (found := merged(rule, own)))
+            rules += filter(None, (_merged(rule, own) for own in delegate.http))
+    return rules
+
+
+def roots_of(db: Database, delegate: ObjectKey) -> list[VirtualService]:
+    """The VirtualServices that delegate to one."""
+    return db.find(_ROOTS, delegate)
+
+
+def _check_delegate(db: Database, delegate: VirtualService, report: Report) -> None:
+    roots = roots_of(db, delegate.meta.key)
+    if delegate.http and not roots:
+        message = "with no hosts this is a delegate, and no VirtualService delegates to it"
+        report.add(Code.NO_EFFECT, ("spec", "hosts"), message, absent=[VIRTUAL_SERVICE.key("", "")])
+    for root in roots:
+        delegating = [rule for rule in root.delegating_rules if rule.delegate == delegate.meta.key]
+        for rule in delegate.http:
+            if not any(_merged(outer, rule) for outer in delegating):
+                message = f"this is not within the match by which {root.meta.key} delegates; the rule is left out"
+                report.add(Code.CONFLICT, rule.source.at("match").path, message)
+
+
+def check(db: Database, virtual_service: VirtualService, report: Report) -> None:
+    if virtual_service.is_delegate:
+        _check_delegate(db, virtual_service, report)
+    for rule in virtual_service.delegating_rules:
+        path = rule.source.at("delegate").path
+        if virtual_service.is_delegate:
+            report.add(Code.MISSING_DELEGATE, path, "a delegate cannot delegate; the rule answers 500")
+        elif isinstance(problem := delegate_of(db, virtual_service.meta, rule.delegate), str):
+            absent = [] if db.get(VIRTUAL_SERVICES, rule.delegate) else [rule.delegate]
+            report.add(Code.MISSING_DELEGATE, path, f"{problem}; its requests are answered 503", absent=absent)

@@ -1,4 +1,4 @@
-"""A gateway's sockets to listeners. Each TLS name has a filter chain of its own, so that it drains no other."""
+"""A gateway's ports to Envoy's listeners. Each SNI has a filter chain of its own, so that it drains no other."""
 
 from collections.abc import Iterator
 
@@ -12,71 +12,76 @@ from controlplane.translate.proxies.routes import tcp_proxy
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.registry.workloads import GatewayWorkload, gateway_workload, pod_of
 from controlplane.translate.routing.listeners import GatewayPort, SniClaim, merged_listeners
-from controlplane.translate.routing.route_tables import RouteTablePlan, port_tables, table_name
+from controlplane.translate.routing.route_tables import RouteTablePlan, gateway_table_name, port_tables
 from controlplane.translate.routing.selection import RouteContext
 from controlplane.translate.security.certificates import Termination, termination
 
 
 class GatewayKey(Value, frozen=True):
-    """All that a gateway's config depends on. Replicas are equal unless a server binds the address of one."""
+    """All that a gateway's config depends on. Replicas are equal unless a listener binds the address of one."""
 
     scope: Scope
-    site: GatewayWorkload
+    workload: GatewayWorkload
     binds: frozenset[str]
     has_ipv6: bool
 
 
 @query
 def gateway_key_of(db: Database, proxy: Proxy) -> GatewayKey:
-    site = gateway_workload(db, pod_of(db, proxy))
-    binds = frozenset(
-        socket.bind for socket in merged_listeners(db, site).sockets if can_bind(socket.bind, proxy.addresses)
-    )
-    return GatewayKey(scope_of(db, proxy), site, binds, proxy.has_ipv6)
+    workload = gateway_workload(db, pod_of(db, proxy))
+    ports = merged_listeners(db, workload).ports
+    binds = frozenset(port.bind for port in ports if can_bind(port.bind, proxy.addresses))
+    return GatewayKey(scope_of(db, proxy), workload, binds, proxy.has_ipv6)
 
 
-def _sockets(db: Database, edge: GatewayKey) -> Iterator[GatewayPort]:
-    return (socket for socket in merged_listeners(db, edge.site).sockets if socket.bind in edge.binds)
+def bound_ports(db: Database, gateway: GatewayKey) -> Iterator[GatewayPort]:
+    return (port for port in merged_listeners(db, gateway.workload).ports if port.bind in gateway.binds)
 
 
 @query
-def terminations(db: Database, edge: GatewayKey) -> dict[Credential, Termination]:
+def terminations(db: Database, gateway: GatewayKey) -> dict[Credential, Termination]:
     """Those that can be used. Keys never travel to a proxy that has not proved who it is."""
-    written = (claim.member.server.credential for socket in _sockets(db, edge) for claim in socket.claims)
-    allowed = (each for each in written if each and (edge.scope.has_keys or each.is_in_files))
-    namespace, account = edge.site.namespace, edge.scope.account
-    return {each: found for each in allowed if (found := termination(db, namespace, each, account)).tls}
+    written = filter(None, (claim.listener.credential for port in bound_ports(db, gateway) for claim in port.claims))
+    allowed = (credential for credential in written if gateway.scope.has_keys or credential.is_in_files)
+    namespace, account = gateway.workload.namespace, gateway.scope.account
+    return {
+        credential: found for credential in allowed if (found := termination(db, namespace, credential, account)).tls
+    }
 
 
 @query
-def table_plans(db: Database, edge: GatewayKey) -> tuple[RouteTablePlan, ...]:
-    usable = terminations(db, edge)
-    return tuple(entrance for socket in _sockets(db, edge) for entrance in port_tables(edge.scope, socket, usable))
+def table_plans(db: Database, gateway: GatewayKey) -> tuple[RouteTablePlan, ...]:
+    usable = terminations(db, gateway)
+    return tuple(table for port in bound_ports(db, gateway) for table in port_tables(gateway.scope, port, usable))
 
 
-def _chain(db: Database, edge: GatewayKey, socket: GatewayPort, claim: SniClaim) -> FilterChain | None:
-    gateway, server = claim.member
-    found = terminations(db, edge).get(server.credential) if server.credential else Termination(None)
+def _chain(db: Database, gateway: GatewayKey, port: GatewayPort, claim: SniClaim) -> FilterChain | None:
+    listener = claim.listener
+    found = terminations(db, gateway).get(listener.credential) if listener.credential else Termination(None)
     handler: HttpProxy | TcpProxy
-    if found and server.traffic is Traffic.HTTP:
-        table, prefix = table_name(socket, server.credential), server.name if found.tls else ""
-        handler = HttpProxy(table, stat_prefix=prefix, translates_grpc_web=server.is_grpc_web)
+    if found and listener.traffic is Traffic.HTTP:
+        table, prefix = gateway_table_name(port, listener), listener.name if found.tls else ""
+        handler = HttpProxy(table, stat_prefix=prefix, translates_grpc_web=listener.is_grpc_web)
         name = f"https.{claim.name}" if found.tls else "http"
     elif found and claim.rule:
-        handler = tcp_proxy(db, claim.rule.destinations, RouteContext(edge.scope, gateway, server.port))
-        name = f"tls.{claim.name}" if socket.has_tls else "tcp"
+        handler = tcp_proxy(db, claim.rule.destinations, RouteContext(gateway.scope, listener.parent, listener.port))
+        name = f"tls.{claim.name}" if port.has_tls else "tcp"
     else:
         return None
     return FilterChain(name, handler, tls=found.tls, server_name=claim.name)
 
 
+def port_chains(db: Database, gateway: GatewayKey, port: GatewayPort) -> list[tuple[SniClaim, FilterChain]]:
+    owners = {claim.name: claim for claim in reversed(port.claims)}
+    return [(claim, chain) for _, claim in sorted(owners.items()) if (chain := _chain(db, gateway, port, claim))]
+
+
 @query
-def gateway_listeners(db: Database, edge: GatewayKey) -> tuple[Listener, ...]:
+def gateway_listeners(db: Database, gateway: GatewayKey) -> tuple[Listener, ...]:
     found = []
-    for socket in _sockets(db, edge):
-        owners = {claim.name: claim for claim in reversed(socket.claims)}
-        if chains := tuple(filter(None, (_chain(db, edge, socket, owners[name]) for name in sorted(owners)))):
-            addresses = (socket.bind,) if socket.bind else any_address(edge.has_ipv6)
-            name = f"{addresses[0]}_{socket.port}"
-            found.append(Listener(name, ListenerRole.GATEWAY, addresses, socket.port, chains, reads_sni=socket.has_tls))
+    for port in bound_ports(db, gateway):
+        if chains := tuple(chain for _, chain in port_chains(db, gateway, port)):
+            addresses = (port.bind,) if port.bind else any_address(gateway.has_ipv6)
+            name = f"{addresses[0]}_{port.port}"
+            found.append(Listener(name, ListenerRole.GATEWAY, addresses, port.port, chains, reads_sni=port.has_tls))
     return tuple(found)

@@ -1,4 +1,7 @@
-"""How a node's Envoy takes each frontend's connections. Rules mean to it what they mean to a sidecar."""
+"""How a node's Envoy takes each frontend's connections, and which connections the node sends to it.
+
+Rules mean to it what they mean to a sidecar.
+"""
 
 from collections.abc import Iterator
 
@@ -36,13 +39,13 @@ from controlplane.translate.proxies.sidecar.claims import port_routes
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.outbound_hosts import routes_for
 from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_chains
-from controlplane.translate.routing.backend_policies import backend_policies
+from controlplane.translate.routing.backend_policies import backend_policies, shared_policy
 from controlplane.translate.routing.selection import RouteContext
 from controlplane.translate.tables import NODES, SERVICES
 
 _HEALTHY = VirtualHost("health", ("*",), (Route("health", Respond(200, "this node has a ready pod\n")),))
 _CLOSED = (FilterChain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER)),)
-_REACH = EgressScope(NODE)
+_EGRESS = EgressScope(NODE)
 # As long as kube-proxy has the kernel remember a silent connection. Envoy's own limit is an hour.
 _IDLE_TIMEOUT = Nanoseconds(86_400 * 10**9)
 
@@ -94,12 +97,12 @@ def is_proxys_own(db: Database, frontend: Frontend) -> bool:
 
 def _http_routes(db: Database, service: Service, port: ServicePort) -> tuple[Route, ...]:
     """None unless a rule needs requests to be read. Until then, all of a connection goes to one pod, untouched."""
-    routes = () if port.protocol.is_opaque else routes_for(db, _REACH, service.host, port.number)
-    has_policy = any(rule.policy for rule in backend_policies(db, NODE, service))
+    routes = () if port.protocol.is_opaque else routes_for(db, _EGRESS, service.host, port.number)
+    has_policy = shared_policy(backend_policies(db, NODE, service))
     return routes if has_policy or any(route.origin for route in routes) else ()
 
 
-def _door(db: Database, service: Service, port: ServicePort, frontend: Frontend) -> NodeListener:
+def _listener(db: Database, service: Service, port: ServicePort, frontend: Frontend) -> NodeListener:
     def placed(cluster: str) -> str:
         is_own = outbound_cluster_host(cluster) == service.host
         return local_cluster(cluster) if frontend.is_local and is_own else cluster
@@ -121,12 +124,12 @@ def _door(db: Database, service: Service, port: ServicePort, frontend: Frontend)
     http = FilterChain("http", HttpProxy(table))
     chains: tuple[FilterChain, ...] = (http,)
     if not (routes and port.protocol.is_http):
-        is_tls, arrival = port.protocol is Protocol.TLS, RouteContext(NODE, MESH, port.number, service.host)
-        found = () if port.protocol.is_http else port_routes(db, _REACH, service, port.number, is_tls, False)
-        branches = {(subnet, name): placed_proxy(proxy) for subnet, name, proxy in reversed(list(found))}
-        unruled = tcp_proxy(db, [Destination((), service.host, port=port.number)], arrival)
+        is_tls, context = port.protocol is Protocol.TLS, RouteContext(NODE, MESH, port.number, service.host)
+        found = () if port.protocol.is_http else port_routes(db, _EGRESS, service, port.number, is_tls, False)
+        by_sni = {(subnet, name): placed_proxy(proxy) for subnet, name, proxy, _ in reversed(list(found))}
+        unruled = tcp_proxy(db, [Destination((), service.host, port=port.number)], context)
         chains = tuple(
-            outbound_chains(http if table else None, branches, FilterChain("tcp", placed_proxy(unruled)), False)
+            outbound_chains(http if table else None, by_sni, FilterChain("tcp", placed_proxy(unruled)), False)
         )
     host = VirtualHost(f"{service.host}:{port.number}", ("*",), routes) if routes else None
     return NodeListener(
@@ -138,7 +141,7 @@ def is_free_for_health(db: Database, port: int) -> bool:
     return port not in PROXY_OWN and not is_claimed(db, "", port)
 
 
-def _health_doors(db: Database, balancer: Balancer, port: int) -> Iterator[NodeListener]:
+def _health_listeners(db: Database, balancer: Balancer, port: int) -> Iterator[NodeListener]:
     """A load balancer asks there which nodes have a pod. One that is shutting down does not count."""
     if port and is_free_for_health(db, port):
         ready = frozenset(each.node for pool in balancer.pools for each in pool.servers if not each.is_draining)
@@ -158,23 +161,23 @@ def node_listeners(db: Database, key: ObjectKey) -> tuple[NodeListener, ...]:
             NodeListener(each.address, each.port, each.is_ipv6, each.is_local, each.position, _CLOSED, None, "")
             for each in frontends
         )
-    doors = [_door(db, service, port, each) for each in frontends if (port := service.port(each.pool.port))]
-    return (*doors, *_health_doors(db, balancer, service.exposure.health_port if doors else 0))
+    listeners = [_listener(db, service, port, each) for each in frontends if (port := service.port(each.pool.port))]
+    return (*listeners, *_health_listeners(db, balancer, service.exposure.health_port if listeners else 0))
 
 
 @query
 def all_node_listeners(db: Database) -> tuple[NodeListener, ...]:
-    return tuple(door for key in services_of(db, ProviderName.NODE) for door in node_listeners(db, key))
+    return tuple(listener for key in services_of(db, ProviderName.NODE) for listener in node_listeners(db, key))
 
 
 @query
 def _sockets(db: Database, node: str | None) -> list[tuple[str, int, bool, bool]]:
     """The address, port and family of each local frontend, or with None of each other one, and if it is served."""
     found = []
-    for door in (each for each in all_node_listeners(db) if each.is_local == (node is not None)):
-        has_pod = any(has_endpoints(db, name, node if is_local(name) else None) for name in sorted(door.clusters))
-        is_served = has_pod or door.can_answer if door.healthy_on is None else node in door.healthy_on
-        found.append((door.address, door.port, door.is_ipv6, is_served))
+    for listener in (each for each in all_node_listeners(db) if each.is_local == (node is not None)):
+        has_pod = any(has_endpoints(db, name, node if is_local(name) else None) for name in sorted(listener.clusters))
+        is_served = has_pod or listener.can_answer if listener.healthy_on is None else node in listener.healthy_on
+        found.append((listener.address, listener.port, listener.is_ipv6, is_served))
     return found
 
 

@@ -10,12 +10,12 @@ from controlplane.incremental import Database, query
 from controlplane.model.names import is_dns_name, is_socket_path, is_valid_sni
 from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.proxies.routes import ConnectionRoute, tcp_proxy
-from controlplane.translate.proxies.routes import connection_routes as branches
+from controlplane.translate.proxies.routes import ConnectionRoute, connection_routes, tcp_proxy
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.pod_addresses import pod_targets
 from controlplane.translate.registry.endpoints import backends
 from controlplane.translate.registry.services import address_owner, own_addresses, resolve, service_at
+from controlplane.translate.routing.mesh import select_connection_rules
 from controlplane.translate.routing.selection import RouteContext
 
 
@@ -30,7 +30,7 @@ class PortClaim(Value, frozen=True):
     port: int
     rank: tuple[bool, bool, Meta]
     protocol: Protocol
-    branches: tuple[ConnectionRoute, ...]
+    routes: tuple[ConnectionRoute, ...]
     table: str = ""
     yields_to: tuple[str, str] | None = None
 
@@ -39,15 +39,15 @@ class PortClaim(Value, frozen=True):
         return self.rank[1]
 
 
-def own_table(reach: EgressScope, service: Service, port: ServicePort, protocol: Protocol) -> str:
+def own_table(egress: EgressScope, service: Service, port: ServicePort, protocol: Protocol) -> str:
     """The name of the route table that only this port's own listeners use, if they need one."""
-    has_none = protocol.is_opaque or service.external_name or reach.is_routed_by_host(service, port, protocol)
+    has_none = protocol.is_opaque or service.external_name or egress.is_routed_by_host(service, port, protocol)
     return "" if has_none else f"{service.host}:{port.number}"
 
 
-def _places(db: Database, reach: EgressScope, service: Service, port: ServicePort) -> list[tuple[str, int]]:
-    if reach.is_bound:
-        return [] if port.number in PROXY_OWN else [(reach.listener.bind, port.number)]
+def _places(db: Database, egress: EgressScope, service: Service, port: ServicePort) -> list[tuple[str, int]]:
+    if egress.is_bound:
+        return [] if port.number in PROXY_OWN else [(egress.listener.bind, port.number)]
     if service.is_headless:
         endpoints = {backend.endpoint for backend in backends(db, service) if backend.port == port.number}
         places = {(endpoint.address, endpoint.port) for endpoint in endpoints}
@@ -60,42 +60,43 @@ def _places(db: Database, reach: EgressScope, service: Service, port: ServicePor
 
 
 def port_routes(
-    db: Database, reach: EgressScope, service: Service, port: int, is_tls: bool, is_shared: bool
+    db: Database, egress: EgressScope, service: Service, port: int, is_tls: bool, is_shared: bool
 ) -> Iterator[ConnectionRoute]:
     """On an address that `is_shared` with other hosts, a Service takes only its own subnets and its own name."""
-    arrival = RouteContext(reach.scope, MESH, port, "" if reach.is_bound else service.host)
-    rules = [rule for each in reach.rules(db, service.host, is_tls) for rule in (each.tls if is_tls else each.tcp)]
-    found = list(branches(db, rules, arrival))
+    context = RouteContext(egress.scope, MESH, port, "" if egress.is_bound else service.host)
+    rules = select_connection_rules(db, egress.scope.namespace, service.host, is_tls, egress.not_imported).winners
+    found = list(connection_routes(db, rules, context))
     if not (is_tls and found):
-        found.append(ConnectionRoute("", "*", tcp_proxy(db, [Destination((), service.host, port=port)], arrival)))
+        found.append(ConnectionRoute("", "*", tcp_proxy(db, [Destination((), service.host, port=port)], context)))
     if is_tls and is_shared:
-        found = [each._replace(server_name=service.host) if each.server_name == "*" else each for each in found]
-    for branch in (each for each in found if is_valid_sni(each.server_name)):
-        subnets = (branch.subnet,) if branch.subnet or not (is_shared and service.subnets) else service.subnets
-        yield from (branch._replace(subnet="" if subnet.endswith("/0") else subnet) for subnet in subnets)
-        if not (is_tls or branch.subnet):
-            return
+        found = [route._replace(sni=service.host) if route.sni == "*" else route for route in found]
+    for route in found:
+        if is_valid_sni(route.sni):
+            subnets = (route.subnet,) if route.subnet or not (is_shared and service.subnets) else service.subnets
+            yield from (route._replace(subnet="" if subnet.endswith("/0") else subnet) for subnet in subnets)
+            if not (is_tls or route.subnet):
+                return
 
 
 @query
-def service_claims(db: Database, reach: EgressScope, host: str) -> tuple[PortClaim, ...]:
-    service = service_at(db, reach.scope, host)
-    if service and reach.is_bound:
-        service = resolve(db, reach.scope, host)
-    if service is None or reach.listener.is_proxy:
+def service_claims(db: Database, egress: EgressScope, host: str) -> tuple[PortClaim, ...]:
+    service = service_at(db, egress.scope, host)
+    if service and egress.is_bound:
+        service = resolve(db, egress.scope, host)
+    if service is None or egress.listener.is_proxy:
         return ()
     claims, rank = [], (service.is_entry, service.is_headless, service.meta)
-    for port, protocol in reach.ports(service):
-        if protocol.is_http and reach.is_routed_by_host(service, port, protocol):
+    for port, protocol in egress.ports(service):
+        if protocol.is_http and egress.is_routed_by_host(service, port, protocol):
             continue
-        table = own_table(reach, service, port, protocol)
+        table = own_table(egress, service, port, protocol)
         by_sharing: dict[bool, tuple[ConnectionRoute, ...]] = {}
-        for address, number in _places(db, reach, service, port):
-            is_shared = not (address or reach.is_bound)
+        for address, number in _places(db, egress, service, port):
+            is_shared = not (address or egress.is_bound)
             if is_shared not in by_sharing:
-                found = port_routes(db, reach, service, port.number, protocol is Protocol.TLS, is_shared)
+                found = port_routes(db, egress, service, port.number, protocol is Protocol.TLS, is_shared)
                 by_sharing[is_shared] = () if protocol.is_http else tuple(found)
-            may_be_taken = (service.is_entry or service.is_headless) and not reach.is_bound
+            may_be_taken = (service.is_entry or service.is_headless) and not egress.is_bound
             owner = address_owner(db, address) if may_be_taken else None
             yields_to = (owner.meta.namespace, owner.host) if owner and owner.port(number) else None
             claims.append(PortClaim(address, number, rank, protocol, by_sharing[is_shared], table, yields_to))

@@ -3,16 +3,13 @@
 from msgspec.structs import replace
 
 from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Imports
-from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort
-from controlplane.config.routing.route_set import MESH
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, query
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.ports import FIRST_UNPRIVILEGED, PROXY_OWN
-from controlplane.translate.frontends.istio.delegation import http_rules
 from controlplane.translate.registry.services import (
     clients_pick_endpoint,
     hosts_in,
@@ -20,25 +17,21 @@ from controlplane.translate.registry.services import (
     service_at,
     service_namespaces,
 )
-from controlplane.translate.routing.mesh import mesh_rule_hosts, mesh_rules
-from controlplane.translate.tables import VIRTUAL_SERVICES
+from controlplane.translate.routing.inputs import http_rules, route_index, route_set_at
+from controlplane.translate.routing.mesh import route_set_hosts
 
-_MESH_RULES = Index(
-    VIRTUAL_SERVICES,
-    lambda vs: [(vs.meta.namespace, (vs.meta.key, vs.hosts, vs.visibility))] if MESH in vs.gateways else [],
+_IN_NAMESPACE = route_index(
+    lambda routes: [(routes.meta.namespace, (routes.meta.key, routes.hosts, routes.visibility))], for_mesh=True
 )
-_RULE_NAMESPACES = Index(VIRTUAL_SERVICES, lambda vs: [(None, vs.meta.namespace)] if MESH in vs.gateways else [])
+_RULE_NAMESPACES = route_index(lambda routes: [(None, routes.meta.namespace)], for_mesh=True)
 
 
 class EgressScope(Value, frozen=True, cache_hash=True):
-    """All that a host's config depends on. The listener's imports are reduced to the rules that they leave `hidden`."""
+    """All that a host's config depends on. The listener's imports are reduced to the route sets that they leave out."""
 
     scope: Scope
     listener: EgressListener = EgressListener(EVERYTHING)
-    hidden: frozenset[ObjectKey] = frozenset()
-
-    def rules(self, db: Database, host: str, or_within: bool = False) -> list[VirtualService]:
-        return [rules for rules in mesh_rules(db, self.scope, host, or_within) if rules.meta.key not in self.hidden]
+    not_imported: frozenset[ObjectKey] = frozenset()
 
     def ports(self, service: Service) -> list[tuple[ServicePort, Protocol]]:
         """Those that the listener is for, each with the protocol that it has there."""
@@ -68,7 +61,7 @@ class NamespaceImport(Value, frozen=True, cache_hash=True):
 
     namespace: str
     imports: Imports
-    reach: EgressScope
+    egress: EgressScope
 
 
 def is_imported(imports: Imports, service: Service | None) -> bool:
@@ -81,20 +74,20 @@ def imported_hosts(db: Database, scope: Scope, namespace: str, imports: Imports)
     return tuple(service.host for service in services if service and service.meta.namespace == namespace)
 
 
-def hosts_of(db: Database, part: NamespaceImport) -> tuple[str, ...]:
-    return imported_hosts(db, part.reach.scope, part.namespace, part.imports)
+def hosts_of(db: Database, imported: NamespaceImport) -> tuple[str, ...]:
+    return imported_hosts(db, imported.egress.scope, imported.namespace, imported.imports)
 
 
 @query
 def _rules_about(db: Database, scope: Scope, namespace: str, imports: Imports) -> dict[ObjectKey, tuple[str, ...]]:
     hosts = set(imported_hosts(db, scope, namespace, imports))
     hosts.update([service.host for host in hosts if (service := resolve(db, scope, host))])
-    return dict(entry for host in hosts for entry in mesh_rule_hosts(db, host))
+    return dict(entry for host in hosts for entry in route_set_hosts(db, host))
 
 
 def egress_scope_of(scope: Scope, egress: EgressListener, rules: dict[ObjectKey, tuple[str, ...]]) -> EgressScope:
-    hidden = frozenset(key for key, hosts in rules.items() if not egress.imports.has_rules(key.namespace, hosts))
-    return EgressScope(scope, replace(egress, imports=EVERYTHING), hidden)
+    not_imported = frozenset(key for key, hosts in rules.items() if not egress.imports.has_rules(key.namespace, hosts))
+    return EgressScope(scope, replace(egress, imports=EVERYTHING), not_imported)
 
 
 def namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Imports]]:
@@ -112,17 +105,17 @@ def namespace_imports(db: Database, scope: Scope, egress: EgressListener) -> tup
 
 
 def imported_rules(db: Database, scope: Scope, namespace: str, imports: Imports) -> dict[ObjectKey, tuple[str, ...]]:
-    """The VirtualServices of a namespace, each with its hosts."""
+    """The route sets of a namespace, each with its hosts."""
     return {
         key: hosts
-        for key, hosts, visibility in db.find(_MESH_RULES, namespace)
+        for key, hosts, visibility in _IN_NAMESPACE.find(db, namespace)
         if visibility.includes(scope.namespace) and imports.has_rules(namespace, hosts)
     }
 
 
 @query
 def _rule_namespaces(db: Database) -> list[str]:
-    return sorted(set(db.find(_RULE_NAMESPACES, None)))
+    return sorted(set(_RULE_NAMESPACES.find(db, None)))
 
 
 def rule_namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Imports]]:
@@ -132,9 +125,9 @@ def rule_namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Import
 
 @query
 def _destination_hosts(db: Database, key: ObjectKey) -> frozenset[str]:
-    rules = db.get(VIRTUAL_SERVICES, key)
-    in_force = replace(rules, rules=tuple(rule for _, rule in http_rules(db, rules))) if rules else None
-    return frozenset(to.host for to in (in_force.destinations() if in_force else ()))
+    if (route_set := route_set_at(db, key)) is None:
+        return frozenset()
+    return frozenset(to.host for to in replace(route_set, http=tuple(http_rules(db, route_set))).destinations())
 
 
 @query

@@ -1,5 +1,6 @@
 """The virtual hosts in a sidecar's route tables."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from controlplane.model.listener import TcpProxy
 from controlplane.model.names import PASSTHROUGH_CLUSTER, url_host
 from controlplane.model.route import Forward, Respond, Route, VirtualHost, WeightedCluster
 from controlplane.model.scope import Scope
-from controlplane.translate.proxies.routes import plain_route, rule_routes
+from controlplane.translate.proxies.routes import http_routes, plain_route
 from controlplane.translate.proxies.sidecar.egress_scope import (
     EgressScope,
     NamespaceImport,
@@ -26,8 +27,8 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
     rule_namespaces_of,
 )
 from controlplane.translate.registry.services import domains, resolve, service_at, service_spelt
-from controlplane.translate.routing.mesh import mesh_rule_hosts
-from controlplane.translate.routing.selection import RouteContext
+from controlplane.translate.routing.mesh import route_set_hosts, select_http
+from controlplane.translate.routing.selection import RouteContext, RuleMatch, Selection
 
 _UNKNOWN_HOST = Respond(502, "the mesh does not know this host, and its outbound policy is REGISTRY_ONLY\n")
 
@@ -35,27 +36,33 @@ _UNKNOWN_HOST = Respond(502, "the mesh does not know this host, and its outbound
 class OtherHost(NamedTuple):
     """A host that no Kubernetes Service has: a ServiceEntry's, or one that only rules name."""
 
-    reach: EgressScope
+    egress: EgressScope
     host: str
     domains: tuple[str, ...]
 
 
-def _shared_ports(db: Database, reach: EgressScope, host: str) -> list[int]:
-    service = resolve(db, reach.scope, host)
+def _shared_ports(db: Database, egress_scope: EgressScope, host: str) -> list[int]:
+    service = resolve(db, egress_scope.scope, host)
     if service is None:
         return []
-    return [port.number for port, protocol in reach.ports(service) if reach.is_routed_by_host(service, port, protocol)]
+    return [
+        port.number
+        for port, protocol in egress_scope.ports(service)
+        if egress_scope.is_routed_by_host(service, port, protocol)
+    ]
 
 
-def _services(db: Database, part: NamespaceImport) -> Iterator[Service]:
-    return filter(None, [service_at(db, part.reach.scope, host) for host in hosts_of(db, part)])
+def _services(db: Database, imported: NamespaceImport) -> Iterator[Service]:
+    return filter(None, [service_at(db, imported.egress.scope, host) for host in hosts_of(db, imported)])
 
 
 @query
-def service_hosts_by_port(db: Database, part: NamespaceImport) -> dict[int, list[str]]:
+def service_hosts_by_port(db: Database, imported: NamespaceImport) -> dict[int, list[str]]:
     found = defaultdict(list)
-    for service in _services(db, part):
-        for port in () if service.is_entry else _shared_ports(db, part.reach, service.host):
+    for service in _services(db, imported):
+        if service.is_entry:
+            continue
+        for port in _shared_ports(db, imported.egress, service.host):
             found[port].append(service.host)
     return dict(found)
 
@@ -63,46 +70,45 @@ def service_hosts_by_port(db: Database, part: NamespaceImport) -> dict[int, list
 @query
 def imports_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
     found = defaultdict(list)
-    for part in namespace_imports(db, scope, egress):
-        for port in service_hosts_by_port(db, part):
-            found[port].append(part)
+    for imported in namespace_imports(db, scope, egress):
+        for port in service_hosts_by_port(db, imported):
+            found[port].append(imported)
     return dict(found)
 
 
 @query
-def _entry_hosts(db: Database, part: NamespaceImport) -> list[tuple[int, OtherHost]]:
+def _entry_hosts(db: Database, imported: NamespaceImport) -> list[tuple[int, OtherHost]]:
     found = []
-    for service in _services(db, part):
+    for service in _services(db, imported):
         if service.is_entry:
             names = tuple(dict.fromkeys((service.host, f"{service.host}.", *map(url_host, service.addresses))))
-            other = OtherHost(part.reach, service.host, names)
-            found += [(port, other) for port in _shared_ports(db, part.reach, service.host)]
+            other = OtherHost(imported.egress, service.host, names)
+            found += [(port, other) for port in _shared_ports(db, imported.egress, service.host)]
     return found
 
 
 @query
 def _hosts_beyond(db: Database, scope: Scope, namespace: str, imports: Imports) -> list[tuple[str, ...]]:
-    """The hosts of each VirtualService that is for more than its own namespace's Services."""
+    """The hosts of entry route set that is for more than its own namespace's Services."""
     own = set(imported_hosts(db, scope, namespace, imports))
     return [hosts for hosts in imported_rules(db, scope, namespace, imports).values() if not own.issuperset(hosts)]
 
 
 def _rule_hosts(db: Database, scope: Scope, egress: EgressListener) -> Iterator[tuple[int, OtherHost]]:
     """They take the ports of the Services named beside them, or else 80."""
-    for hosts in [
-        each for place in rule_namespaces_of(db, egress.imports) for each in _hosts_beyond(db, scope, *place)
-    ]:
+    places = rule_namespaces_of(db, egress.imports)
+    for hosts in itertools.chain(*(_hosts_beyond(db, scope, *place) for place in places)):
         known = {host for host in hosts if is_imported(egress.imports, service_at(db, scope, host))}
         for host in sorted(set(hosts) - known - {"*"}):
-            reach = egress_scope_of(scope, egress, dict(mesh_rule_hosts(db, host)))
-            ports = {port for each in known for port in _shared_ports(db, reach, each)}
+            egress_scope = egress_scope_of(scope, egress, dict(route_set_hosts(db, host)))
+            ports = {port for name in known for port in _shared_ports(db, egress_scope, name)}
             takes_80 = egress.is_proxy or egress.port == 80 or not (egress.port or egress.has_socket)
-            yield from ((port, OtherHost(reach, host, (host,))) for port in ports or ([80] if takes_80 else []))
+            yield from ((port, OtherHost(egress_scope, host, (host,))) for port in ports or ([80] if takes_80 else []))
 
 
 @query
 def other_hosts_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[OtherHost]]:
-    entries = [each for part in namespace_imports(db, scope, egress) for each in _entry_hosts(db, part)]
+    entries = [entry for imported in namespace_imports(db, scope, egress) for entry in _entry_hosts(db, imported)]
     found = defaultdict(list)
     for port, other in (*entries, *_rule_hosts(db, scope, egress)):
         found[port].append(other)
@@ -116,7 +122,7 @@ def shared_ports(db: Database, scope: Scope, egress: EgressListener) -> tuple[in
 
 @query
 def other_hosts(db: Database, scope: Scope, egress: EgressListener, namespace: str, port: int) -> list[OtherHost]:
-    """Leaves out each domain that a Service or an earlier host has: Envoy refuses a table that has one twice."""
+    """Leaves out entry domain that a Service or an earlier host has: Envoy refuses a table that has one twice."""
 
     def is_a_services(domain: str) -> bool:
         service = service_spelt(db, domain, namespace)
@@ -130,28 +136,42 @@ def other_hosts(db: Database, scope: Scope, egress: EgressListener, namespace: s
     return found
 
 
-def routes_for(db: Database, reach: EgressScope, host: str, port: int) -> tuple[Route, ...]:
-    """Sidecars do not merge: the first VirtualService with anything to say about the port decides."""
-    service = resolve(db, reach.scope, host)
+def select_routes(
+    db: Database, egress_scope: EgressScope, host: str, port: int
+) -> tuple[list[Route], Selection[RuleMatch]]:
+    """A host's routes, and the selection behind them. An ExternalName with no rules of its own has its target's."""
+    service = resolve(db, egress_scope.scope, host)
     # A client that connects to the listener's own address has chosen no endpoint.
-    arrival = RouteContext(reach.scope, MESH, port, service.host if service and not reach.is_bound else "")
-    for name in dict.fromkeys((host, service.host if service else host)):
-        for virtual_service in reach.rules(db, name):
-            if routes := rule_routes(db, virtual_service, arrival):
-                return tuple(routes)
-    return (plain_route(db, "default", Destination((), host, port=port), arrival),) if service else ()
+    context = RouteContext(
+        egress_scope.scope, MESH, port, service.host if service and not egress_scope.is_bound else ""
+    )
+    selection = select_http(db, host, context, egress_scope.not_imported)
+    if not selection.winners and service and service.host != host:
+        of_target = select_http(db, service.host, context, egress_scope.not_imported)
+        selection = Selection(of_target.winners, itertools.chain(selection.losers, of_target.losers))
+    if selection.winners or service is None:
+        return http_routes(db, selection.winners), selection
+    return [plain_route(db, "default", Destination((), host, port=port), context)], selection
 
 
-def virtual_host(db: Database, reach: EgressScope, host: str, port: int, names: Iterable[str]) -> VirtualHost | None:
-    if reach.listener.is_proxy:
+def routes_for(db: Database, egress_scope: EgressScope, host: str, port: int) -> tuple[Route, ...]:
+    return tuple(select_routes(db, egress_scope, host, port)[0])
+
+
+def virtual_host(
+    db: Database, egress_scope: EgressScope, host: str, port: int, names: Iterable[str]
+) -> VirtualHost | None:
+    if egress_scope.listener.is_proxy:
         names = [f"{name}{suffix}" for name in names for suffix in ((":80", "") if port == 80 else (f":{port}",))]
-    routes = routes_for(db, reach, host, port)
+    routes = routes_for(db, egress_scope, host, port)
     return VirtualHost(f"{host}:{port}", tuple(names), routes) if routes else None
 
 
-def service_virtual_host(db: Database, reach: EgressScope, host: str, port: int, is_local: bool) -> VirtualHost | None:
-    service = service_at(db, reach.scope, host)
-    return virtual_host(db, reach, host, port, domains(db, service, is_local)) if service else None
+def service_virtual_host(
+    db: Database, egress_scope: EgressScope, host: str, port: int, is_local: bool
+) -> VirtualHost | None:
+    service = service_at(db, egress_scope.scope, host)
+    return virtual_host(db, egress_scope, host, port, domains(db, service, is_local)) if service else None
 
 
 def unknown_hosts_in_range(owner: TcpProxy) -> VirtualHost:

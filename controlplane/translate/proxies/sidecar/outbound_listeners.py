@@ -34,7 +34,7 @@ from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports
 from controlplane.translate.registry.services import resolve
 from controlplane.translate.routing.selection import RouteContext
 
-_Branches = dict[tuple[str, str], TcpProxy]  # By subnet and server name.
+_Routes = dict[tuple[str, str], TcpProxy]  # By subnet and SNI.
 _PASSTHROUGH = FilterChain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER))
 _TO_PODS = FilterChain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER, denies_being_http=True), looks_up_pods=True)
 # A pod that has declared no protocol learns from its caller's ClientHello that HTTP is inside.
@@ -69,29 +69,27 @@ def range_table_name(table: str, subnet: str) -> str:
 
 
 def outbound_chains(
-    http: FilterChain | None, branches: _Branches, unclaimed: FilterChain, is_shared: bool
+    http: FilterChain | None, routes: _Routes, unclaimed: FilterChain, is_shared: bool
 ) -> Iterator[FilterChain]:
-    """Envoy narrows by address, then by server name, then by protocol, and never goes back: each subnet has it all."""
-    reads_names = any(name != "*" for _, name in branches)
-    for subnet in sorted({subnet for subnet, _ in branches} | {""}):
-        own = {name: proxy for where in ("", subnet) for (each, name), proxy in branches.items() if each == where}
+    """Envoy narrows by address, then by SNI, then by protocol, and never goes back: claim subnet has it all."""
+    reads_names = any(name != "*" for _, name in routes)
+    for subnet in sorted({subnet for subnet, _ in routes} | {""}):
+        own = {name: proxy for where in ("", subnet) for (at, name), proxy in routes.items() if at == where}
         suffix = f"|{subnet}" if subnet else ""
         rest = FilterChain("tcp", own.pop("*")) if "*" in own else unclaimed
-        yield from (
-            FilterChain(f"tls|{each}{suffix}", own[each], server_name=each, subnet=subnet) for each in sorted(own)
-        )
+        yield from (FilterChain(f"tls|{sni}{suffix}", own[sni], server_name=sni, subnet=subnet) for sni in sorted(own))
         if http and (isinstance(http.handler, HttpProxy) or rest is unclaimed):
             # TLS offers the same protocol names that plain HTTP is detected as.
-            opening, handler = DetectedProtocol.PLAIN_HTTP if reads_names else DetectedProtocol.HTTP, http.handler
-            if isinstance(handler, HttpProxy) and is_shared and subnet and (subnet, "*") in branches:
+            detected, handler = DetectedProtocol.PLAIN_HTTP if reads_names else DetectedProtocol.HTTP, http.handler
+            if isinstance(handler, HttpProxy) and is_shared and subnet and (subnet, "*") in routes:
                 handler = replace(handler, table=range_table_name(handler.table, subnet))
-            yield replace(http, name=f"{http.name}{suffix}", handler=handler, protocol=opening, subnet=subnet)
+            yield replace(http, name=f"{http.name}{suffix}", handler=handler, protocol=detected, subnet=subnet)
             if reads_names:
                 yield replace(rest, name=f"{rest.name}|plain{suffix}", protocol=DetectedProtocol.PLAIN, subnet=subnet)
         yield replace(rest, name=f"{rest.name}{suffix}", subnet=subnet)
 
 
-class _Place(NamedTuple):
+class _Socket(NamedTuple):
     """`table` is the one that Services share there. `pod_protocols` are those that pods are known to have there."""
 
     address: str
@@ -102,28 +100,28 @@ class _Place(NamedTuple):
 
 
 def _listener(
-    scope: Scope, egress: EgressListener, place: _Place, claims: list[PortClaim], unclaimed: FilterChain, ipv6: bool
+    scope: Scope, egress: EgressListener, place: _Socket, claims: list[PortClaim], unclaimed: FilterChain, ipv6: bool
 ) -> Listener:
     """On an address of its own, a Service is alone."""
     address, port, table, may_wait, pod_protocols = place
     if address and not egress.bind:
         first = claims[0]
-        claims = [each for each in claims if each is first or (first.rank[0] and each.protocol is first.protocol)]
-    branches: _Branches = {}
+        claims = [claim for claim in claims if claim is first or (first.rank[0] and claim.protocol is first.protocol)]
+    routes: _Routes = {}
     for claim in claims:
-        for subnet, name, proxy in claim.branches:
-            branches.setdefault((subnet, name), proxy)
-    is_detected, http = any(each.protocol is Protocol.DETECTED for each in claims), None
+        for subnet, name, proxy, _ in claim.routes:
+            routes.setdefault((subnet, name), proxy)
+    is_detected, http = any(claim.protocol is Protocol.DETECTED for claim in claims), None
     if table := table or (claims[0].table if claims else ""):
-        may_be_headless = scope.has_keys and (not address or any(each.is_headless for each in claims))
+        may_be_headless = scope.has_keys and (not address or any(claim.is_headless for claim in claims))
         http = FilterChain(
             "http", HttpProxy(table, keeps_destination=may_be_headless), looks_up_pods=bool(pod_protocols)
         )
-    elif Protocol.DETECTED in pod_protocols and ("", "*") not in branches:
+    elif Protocol.DETECTED in pod_protocols and ("", "*") not in routes:
         is_detected, http = True, _HTTP_TO_PODS
-    is_only_http = not branches and (address or egress.has_socket or egress.is_proxy)
+    is_only_http = not routes and (address or egress.has_socket or egress.is_proxy)
     unclaimed = _TO_PODS if pod_protocols else unclaimed
-    chains = [http] if http and is_only_http else outbound_chains(http, branches, unclaimed, not address)
+    chains = [http] if http and is_only_http else outbound_chains(http, routes, unclaimed, not address)
     timeout = DETECTION_TIMEOUT if is_detected and not may_wait else None
     role = ListenerRole.OUTBOUND_SOCKET if egress.has_socket else ListenerRole.OUTBOUND
     name = sidecar_listener_name(address, port, egress.has_socket)
@@ -131,38 +129,40 @@ def _listener(
 
 
 @query
-def _claims_of(db: Database, part: NamespaceImport) -> list[PortClaim]:
-    return [claim for host in hosts_of(db, part) for claim in service_claims(db, part.reach, host)]
+def _claims_of(db: Database, imported: NamespaceImport) -> list[PortClaim]:
+    return [claim for host in hosts_of(db, imported) for claim in service_claims(db, imported.egress, host)]
 
 
 @query
-def _range_claims_of(db: Database, part: NamespaceImport) -> list[PortClaim]:
-    return [each for each in _claims_of(db, part) if not each.address and any(one.subnet for one in each.branches)]
+def _range_claims_of(db: Database, imported: NamespaceImport) -> list[PortClaim]:
+    return [claim for claim in _claims_of(db, imported) if not claim.address and any(to.subnet for to in claim.routes)]
 
 
 @query
 def range_owners(db: Database, scope: Scope, egress: EgressListener) -> dict[tuple[int, str], TcpProxy]:
     """Where all connections to a port and a subnet go. The HTTP among them has a route table of its own."""
-    claims = [claim for part in namespace_imports(db, scope, egress) for claim in _range_claims_of(db, part)]
+    claims = [claim for imported in namespace_imports(db, scope, egress) for claim in _range_claims_of(db, imported)]
     owners: dict[tuple[int, str], TcpProxy] = {}
     for claim in sorted(claims, key=lambda claim: claim.rank):
-        for subnet, name, proxy in claim.branches:
+        for subnet, name, proxy, _ in claim.routes:
             if subnet and name == "*":
                 owners.setdefault((claim.port, subnet), proxy)
     return owners
 
 
 @query
-def _declared_http_ports(db: Database, part: NamespaceImport) -> frozenset[int]:
-    services = filter(None, [resolve(db, part.reach.scope, host) for host in hosts_of(db, part)])
-    return frozenset(port.number for each in services for port, protocol in part.reach.ports(each) if protocol.is_http)
+def _declared_http_ports(db: Database, imported: NamespaceImport) -> frozenset[int]:
+    services = filter(None, [resolve(db, imported.egress.scope, host) for host in hosts_of(db, imported)])
+    return frozenset(
+        port.number for service in services for port, protocol in imported.egress.ports(service) if protocol.is_http
+    )
 
 
 @query
 def ports_awaiting_http(db: Database, scope: Scope, egress: EgressListener) -> frozenset[int]:
     """Connection pools open HTTP connections long before they use them, so those are given no deadline."""
     declared = frozenset[int]().union(
-        *(_declared_http_ports(db, part) for part in namespace_imports(db, scope, egress))
+        *(_declared_http_ports(db, imported) for imported in namespace_imports(db, scope, egress))
     )
     return declared.intersection(_table_ports(db, scope, egress))
 
@@ -178,14 +178,14 @@ def _egress_listeners(
     listed = listed_ports(db, scope, egress) if unclaimed is _PASSTHROUGH else {}
     pods = {("", port): protocols for port, protocols in listed.items()}
     filed: dict[tuple[str, int], list[PortClaim]] = defaultdict(list, {place: [] for place in (*tables, *pods)})
-    claims = [claim for part in namespace_imports(db, scope, egress) for claim in _claims_of(db, part)]
+    claims = [claim for imported in namespace_imports(db, scope, egress) for claim in _claims_of(db, imported)]
     for claim in sorted(claims, key=lambda claim: claim.rank):
         if not (claim.yields_to and egress.imports.has_service(*claim.yields_to)):
             filed[claim.address, claim.port].append(claim)
     awaiting = ports_awaiting_http(db, scope, egress)
     for at, found in filed.items():
         if ipv6 or is_socket_path(at[0]) or not is_ipv6(at[0]):
-            place = _Place(*at, tables.get(at, ""), at in tables and at[1] in awaiting, pods.get(at, frozenset()))
+            place = _Socket(*at, tables.get(at, ""), at in tables and at[1] in awaiting, pods.get(at, frozenset()))
             yield _listener(scope, egress, place, found, unclaimed, ipv6)
 
 

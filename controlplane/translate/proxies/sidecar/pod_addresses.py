@@ -65,14 +65,14 @@ def _listed_ports(db: Database, service: Service) -> frozenset[tuple[int, Protoc
     return frozenset(each for each in found if each[0] not in PROXY_OWN)
 
 
-def _services(db: Database, part: NamespaceImport) -> Iterator[Service]:
-    return filter(None, (service_at(db, part.reach.scope, host) for host in hosts_of(db, part)))
+def _services(db: Database, imported: NamespaceImport) -> Iterator[Service]:
+    return filter(None, (service_at(db, imported.egress.scope, host) for host in hosts_of(db, imported)))
 
 
 @query
-def _listed_in(db: Database, part: NamespaceImport) -> dict[int, list[tuple[Service, Protocol]]]:
+def _listed_in(db: Database, imported: NamespaceImport) -> dict[int, list[tuple[Service, Protocol]]]:
     found = defaultdict(list)
-    for service in _services(db, part):
+    for service in _services(db, imported):
         for number, protocol in sorted(_listed_ports(db, service), key=str):
             found[number].append((service, protocol))
     return dict(found)
@@ -82,8 +82,8 @@ def _listed_in(db: Database, part: NamespaceImport) -> dict[int, list[tuple[Serv
 def listed_ports(db: Database, scope: Scope, egress: EgressListener) -> _Ports:
     """The ports that imported Services list for their pods, with the protocols that they have there."""
     found = defaultdict[int, frozenset[Protocol]](frozenset)
-    for part in namespace_imports(db, scope, egress) if scope.has_keys else ():
-        for number, services in () if part.reach.is_bound else _listed_in(db, part).items():
+    for imported in namespace_imports(db, scope, egress) if scope.has_keys else ():
+        for number, services in () if imported.egress.is_bound else _listed_in(db, imported).items():
             if egress.port in (0, number):
                 found[number] |= {protocol for _, protocol in services}
     return dict(found)
@@ -92,9 +92,9 @@ def listed_ports(db: Database, scope: Scope, egress: EgressListener) -> _Ports:
 @query
 def imports_by_pod_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
     found = defaultdict(list)
-    for part in namespace_imports(db, scope, egress):
-        for number in _listed_in(db, part):
-            found[number].append(part)
+    for imported in namespace_imports(db, scope, egress):
+        for number in _listed_in(db, imported):
+            found[number].append(imported)
     return dict(found)
 
 
@@ -105,7 +105,9 @@ def _meshed_behind(db: Database, service: Service, number: int) -> frozenset[str
 
 
 @query
-def meshed_addresses(db: Database, part: NamespaceImport, number: int, with_http: bool) -> list[str]:
+def meshed_addresses(db: Database, imported: NamespaceImport, number: int, with_http: bool) -> list[str]:
     """Of each pod that takes mutual TLS on the port. Those that declare it as HTTP may be left out."""
-    services = (each for each, protocol in _listed_in(db, part).get(number, ()) if with_http or not protocol.is_http)
+    services = (
+        each for each, protocol in _listed_in(db, imported).get(number, ()) if with_http or not protocol.is_http
+    )
     return sorted(frozenset[str]().union(*(_meshed_behind(db, each, number) for each in services)))

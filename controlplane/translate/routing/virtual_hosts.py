@@ -1,0 +1,226 @@
+"""Which route sets make up each host of a gateway's route table, and the order of their rules.
+
+On declared listeners, the rules of all the route sets for a host are merged. On implicit ones the front end has joined
+them, and a star stands for one label. Where both name a host, the oldest object decides which of the two has it whole.
+"""
+
+import itertools
+from collections.abc import Container, Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from controlplane.config.diagnostics import FieldRef
+from controlplane.config.keys import ObjectKey
+from controlplane.config.meta import Meta
+from controlplane.config.routing.listener import GatewayListener
+from controlplane.incremental import Database, query
+from controlplane.model.balancer import matching_ingress_host
+from controlplane.model.names import host_covers, most_specific_host
+from controlplane.model.scope import Scope
+from controlplane.model.value import Value
+from controlplane.translate.registry.workloads import GatewayWorkload
+from controlplane.translate.routing.inputs import Attachment, attached_to, gateways_of, http_rules, route_set_at
+from controlplane.translate.routing.listeners import admitted_hosts, merged_listeners
+from controlplane.translate.routing.route_tables import RouteTablePlan, port_tables
+from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
+
+
+class HostPlan(Value, frozen=True):
+    """Which route sets make up a host, without their rules, so that editing one recompiles its hosts alone."""
+
+    host: str
+    port: int
+    route_sets: tuple[tuple[ObjectKey, RouteContext], ...] = ()
+    redirects_to_https: bool = False
+    is_misdirected: bool = False
+    # It has a virtual host even with no routes, so that no wildcard's rules answer for it.
+    is_reserved: bool = False
+    # On implicit listeners: the host as route sets name it, and for a wildcard what serves names of several labels.
+    joined_host: str = ""
+    beyond: "HostPlan | None" = None
+
+
+class TableHosts(Value, frozen=True):
+    plans: tuple[HostPlan, ...]
+    losers: tuple[Loser, ...] = ()
+
+
+def merged_matches(db: Database, plan: HostPlan) -> Selection[RuleMatch]:
+    """The route sets' rules, in order. Each one's catch-all goes last, or it would hide every younger route set.
+
+    Only the first catch-all can take a request: see `in_force`.
+    """
+    specific, catch_all, losers = list[RuleMatch](), list[RuleMatch](), []
+    for key, context in plan.route_sets:
+        route_set = route_set_at(db, key)
+        matches = matches_for(db, route_set, context, plan.joined_host) if route_set else []
+        if not matches:
+            losers.append(Loser(FieldRef(key), LossReason.NO_RULE_APPLIES))
+        elif catch_all and matches[0].match.request.matches_everything:
+            losers.append(Loser(FieldRef(key), LossReason.OUTRANKED, catch_all[0].owner))
+        for found in matches:
+            if found.match.request.matches_everything:
+                catch_all.append(found)
+                break  # Its own later rules are unreachable, and must stay so.
+            specific.append(found)
+    return Selection(specific + catch_all, losers)
+
+
+def in_force(matches: Iterable[RuleMatch]) -> Iterator[RuleMatch]:
+    """Up to the first that takes every request."""
+    for found in matches:
+        yield found
+        if found.match.request.matches_everything:
+            return
+
+
+def has_virtual_host(db: Database, plan: HostPlan) -> bool:
+    return plan.is_misdirected or plan.is_reserved or plan.redirects_to_https or bool(merged_matches(db, plan).winners)
+
+
+@query
+def joined_hosts(db: Database, parent: ObjectKey) -> dict[str, tuple[Attachment, ...]]:
+    """The hosts on a parent's implicit listeners, each with the route sets that name it, the oldest first."""
+    found: dict[str, list[Attachment]] = {}
+    for attachment in attached_to(db, parent):
+        for host in attachment.hosts:
+            found.setdefault(host, []).append(attachment)
+    return {host: tuple(attachments) for host, attachments in found.items()}
+
+
+def joined_host_for(name: str, hosts: Container[str]) -> str:
+    """The one of those hosts that takes a request for this name."""
+    return matching_ingress_host(name, hosts) or "*"
+
+
+@query
+def _declared_hosts(db: Database, table: RouteTablePlan) -> tuple[HostPlan, ...]:
+    names: dict[GatewayListener, set[str]] = {}
+    for claim in table.claims:
+        names.setdefault(claim.listener, set()).add(claim.name)
+    every_name = set(table.misdirected).union(*names.values())
+    route_sets: dict[str, dict[tuple[ObjectKey, RouteContext], None]] = {}
+    ports: dict[str, int] = {}
+    redirected: set[str] = set()
+    for listener, own in names.items():
+        context = RouteContext(table.scope, listener.parent, listener.port, is_tls=listener.has_tls)
+        hosts = [host.pattern for host in listener.hosts] if listener.redirects_to_https else []
+        for host, attachment in admitted_hosts(db, table.scope.namespace, listener):
+            # A host belongs to the listener that a connection for it would reach.
+            if most_specific_host(host, every_name) in own:
+                hosts.append(host)
+                route_sets.setdefault(host, {})[attachment.meta.key, context] = None
+        for host in (*hosts, *(own if listener.has_tls else ())):
+            ports.setdefault(host, listener.port)
+        if listener.redirects_to_https:
+            redirected.update(hosts)
+    reserved = every_name - {"*"}
+    served = (
+        HostPlan(host, port, tuple(route_sets.get(host, ())), host in redirected, is_reserved=host in reserved)
+        for host, port in sorted(ports.items())
+    )
+    port = table.claims[0].listener.port
+    return (*served, *(HostPlan(host, port, is_misdirected=True) for host in table.misdirected))
+
+
+def _joined(db: Database, scope: Scope, listener: GatewayListener, name: str, host: str) -> HostPlan:
+    """The virtual host `name`, with the rules of `host`. The front end gives those of all when asked for the oldest's."""
+    context = RouteContext(scope, listener.parent, listener.port)
+    oldest = tuple((found.meta.key, context) for found in joined_hosts(db, listener.parent).get(host, ())[:1])
+    return HostPlan(name, listener.port, oldest, is_reserved=True, joined_host=host)
+
+
+def _holders(table: RouteTablePlan, plan: HostPlan, routed: Mapping[ObjectKey, Attachment]) -> dict[FieldRef, Meta]:
+    """The route sets that route a host on declared listeners, and the listeners that redirect it."""
+    holders = {routed[key].host_source(plan.host): routed[key].meta for key, _ in plan.route_sets if key in routed}
+    if plan.redirects_to_https:
+        for listener in (claim.listener for claim in table.claims if claim.listener.redirects_to_https):
+            if any(host_covers(own.pattern, plan.host) for own in listener.hosts):
+                holders[listener.source("hosts")] = listener.meta
+    return holders
+
+
+def _plain_hosts(db: Database, table: RouteTablePlan, implicit: GatewayListener) -> TableHosts:
+    declared = replace(table, claims=tuple(claim for claim in table.claims if not claim.listener.is_implicit))
+    plans = {plan.host: plan for plan in _declared_hosts(db, declared)} if declared.claims else {}
+    admitted = (admitted_hosts(db, table.scope.namespace, claim.listener) for claim in declared.claims)
+    routed = {found.meta.key: found for _, found in itertools.chain(*admitted) if found.has_http_rules}
+    losers: list[Loser] = []
+    for host, attachments in joined_hosts(db, implicit.parent).items():
+        is_contested = host in plans and has_virtual_host(db, plans[host])
+        holders = _holders(declared, plans[host], routed) if is_contested else {}
+        if holders and (oldest := min(holders.values())) < attachments[0].meta:
+            winner, lost = oldest.key, [attachment.host_source(host) for attachment in attachments]
+        else:
+            winner, lost = attachments[0].meta.key, list(holders)
+            plans[host] = _joined(db, table.scope, implicit, host, host)
+        losers += (Loser(source, LossReason.HOST_TAKEN, winner, host, implicit) for source in lost)
+    wider = {
+        host: plan
+        for host, plan in plans.items()
+        if host.startswith("*") and (host == "*" if plan.joined_host else has_virtual_host(db, plan))
+    }
+    for host, plan in plans.items():
+        if plan.joined_host.startswith("*."):
+            plans[host] = replace(plan, beyond=wider.get(most_specific_host(host[1:], wider) or ""))
+    return TableHosts(tuple(plans[host] for host in sorted(plans)), tuple(losers))
+
+
+def _secure_hosts(db: Database, table: RouteTablePlan, implicit: GatewayListener) -> Iterator[HostPlan]:
+    """Those of the table that implicit listeners share. A name that leads to a declared listener gets 421."""
+    hosts, declared = joined_hosts(db, implicit.parent), set(table.misdirected)
+    names = declared.union(claim.name for claim in table.claims)
+    within_declared = (name for name in names if declared and most_specific_host(name, declared))
+    for name in sorted({*hosts, *within_declared}):
+        if declared and most_specific_host(name, names) in declared:
+            yield HostPlan(name, implicit.port, is_misdirected=True)
+        else:
+            plan = _joined(db, table.scope, implicit, name, joined_host_for(name, hosts))
+            is_wildcard = plan.joined_host.startswith("*.")
+            yield replace(plan, beyond=_joined(db, table.scope, implicit, "*", "*")) if is_wildcard else plan
+
+
+@query
+def table_hosts(db: Database, table: RouteTablePlan) -> TableHosts:
+    implicit = next((claim.listener for claim in table.claims if claim.listener.is_implicit), None)
+    if implicit is None:
+        return TableHosts(_declared_hosts(db, table))
+    if implicit.has_tls:
+        return TableHosts(tuple(_secure_hosts(db, table, implicit)))
+    return _plain_hosts(db, table, implicit)
+
+
+def contested_tables(db: Database, workload: GatewayWorkload) -> Iterator[TableHosts]:
+    """The tables for plain HTTP that an implicit listener is on, whether or not a proxy is connected."""
+    for port in merged_listeners(db, workload).ports:
+        if not port.has_tls and port.listeners[-1].is_implicit:
+            for table in port_tables(Scope(workload.namespace, is_gateway=True), port, {}):
+                yield table_hosts(db, table)
+
+
+@query
+def _served_joined_hosts(db: Database, parent: ObjectKey) -> frozenset[str]:
+    served: set[str] = set()
+    for workload in gateways_of(db, parent):
+        served.update(plan.joined_host for table in contested_tables(db, workload) for plan in table.plans)
+        for port in merged_listeners(db, workload).ports:
+            if port.has_tls:
+                owners = {claim.name: claim.listener.parent for claim in port.claims}
+                hosts = joined_hosts(db, parent)
+                served.update(host for host in hosts if owners.get(most_specific_host(host, owners) or "") == parent)
+    return frozenset(served)
+
+
+@query
+def _routed_hosts(db: Database, key: ObjectKey) -> list[str] | None:
+    """Those on which it has a rule. None if it asks for none."""
+    route_set = route_set_at(db, key)
+    if route_set is None or not route_set.backend_refs:
+        return None
+    return [host for host in route_set.hosts if key in (rule.source.key for rule in http_rules(db, route_set, host))]
+
+
+def is_shut_out(db: Database, parent: ObjectKey, key: ObjectKey) -> bool:
+    """Whether older objects have every request that a route set on a parent's implicit listeners asks for."""
+    hosts = _routed_hosts(db, key)
+    return hosts is not None and _served_joined_hosts(db, parent).isdisjoint(hosts)
