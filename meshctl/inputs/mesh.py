@@ -10,11 +10,11 @@ from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain.diagnostics import diagnostics_of
+from controlplane.explain.gateways import ingress_class
 from controlplane.explain.security import protecting_policies
 from controlplane.explain.workloads import known_nodes, proxy_of
 from controlplane.incremental import Database
 from controlplane.model.proxy import Proxy
-from controlplane.translate.frontends.ingress.paths import class_named, provider_of_class
 from meshctl.arguments import PodArgument
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
@@ -65,7 +65,8 @@ class CompiledMesh:
         repeated = dict.fromkeys(replaced.key for replaced in written.replaced if not replaced.key.is_a(NAMESPACE))
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
         for ingress in (parsed.value for parsed in written.objects.values() if isinstance(parsed.value, Ingress)):
-            if not class_named(self.db, name := ingress.class_name):
+            if not ingress_class(self.db, ingress):
+                name = ingress.class_name
                 missing = "default IngressClass" if name is None else f"IngressClass {name!r:.80}"
                 notes.append(f"{ingress.meta.key} is left out: the input has no {missing}")
         notes += assumptions(self.inputs, self.db)
@@ -73,7 +74,9 @@ class CompiledMesh:
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
 
     def _ingress_problems(self, value: object) -> tuple[Diagnostic, ...]:
-        return value.problems if isinstance(value, Ingress) and provider_of_class(self.db, value.class_name) else ()
+        if isinstance(value, Ingress) and (found := ingress_class(self.db, value)) and found.provider:
+            return value.problems
+        return ()
 
     def become(self, inputs: LoadedInputs) -> None:
         """Recompiles only what differs. What has been rendered so far stays as it was."""

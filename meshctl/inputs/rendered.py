@@ -20,8 +20,6 @@ from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
 from controlplane.api.filter_chain_pb2 import FilterChainConfig
-from controlplane.config.diagnostics import FieldPath
-from controlplane.config.keys import INGRESS, VIRTUAL_SERVICE, ObjectKey
 from controlplane.model.names import pod_addresses_name
 from controlplane.model.node_plan import PLAN_TABLE, NodePlan
 from controlplane.model.route import CLAIM, RequestMatch, Retries, TextMatch
@@ -64,25 +62,6 @@ def pod_addresses_in(resource: Resource) -> set[str]:
     """Those of the pods that take mutual TLS on the resource's port."""
     lists = re.findall(r"%CEL\(' ([^']*) '", b"".join(resource.parts).decode(errors="replace"))
     return {address for text in lists for address in text.split()}
-
-
-def origin_of(route: route_components_pb2.Route) -> tuple[ObjectKey, FieldPath] | None:
-    """The rule of a VirtualService, or the path or default backend of an Ingress, that a route comes from."""
-    if "istio" not in route.metadata.filter_metadata:
-        return None
-    written = route.metadata.filter_metadata["istio"].fields
-    *_, namespace, _, name = written["config"].string_value.split("/")
-    if "field" in written:
-        field = (step.string_value or int(step.number_value) for step in written["field"].list_value.values)
-        return INGRESS.key(namespace, name), tuple(field)
-    position = int(written["rule"].number_value) if "rule" in written else 0
-    return VIRTUAL_SERVICE.key(namespace, name), ("spec", "http", position)
-
-
-def rule_of(route: route_components_pb2.Route) -> tuple[ObjectKey, int] | None:
-    """The VirtualService that a route comes from, and the position of the rule in its `http`."""
-    origin = origin_of(route)
-    return (origin[0], int(origin[1][-1])) if origin and origin[0].is_a(VIRTUAL_SERVICE) else None
 
 
 def text_match_of(matcher: string_pb2.StringMatcher) -> TextMatch:

@@ -1,13 +1,19 @@
 """For generated rules, a description names fields that exist, and agrees with what proxies are sent."""
 
+import itertools
 import random
 
 import pytest
 import yaml
 
 from controlplane.config.keys import CONFIG_MAP
+from controlplane.explain.backend_policies import SECTIONS, policy_source
+from controlplane.explain.routes import caller_of, effective_routes
+from controlplane.explain.rules import explain_gateway_host, explain_outbound_host
 from controlplane.model.cluster import ConnectionPool, LoadBalancer
 from controlplane.model.route import Route
+from controlplane.model.scope import Scope
+from controlplane.render.matches import route_match
 from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.registry.services import hosts_in, service_at, service_namespaces
 from controlplane.xds.resources import RDS
@@ -15,14 +21,12 @@ from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.inputs.provenance import SECTIONS, policy_source
 from meshctl.inputs.raw import at
-from meshctl.inputs.rendered import rule_of
 from meshctl.tools.describe import output
 from meshctl.tools.describe.pod import describe_pod
 from meshctl.tools.describe.result import sources_in
+from meshctl.tools.describe.routes import callers
 from meshctl.tools.describe.service import describe_service
-from meshctl.tools.describe.ways import caller_of, callers, ways_of
 from tests.support.compiled import parsed
 from tests.support.objects import destination_rule, pod
 from tests.support.random_objects import Generator, world
@@ -41,10 +45,22 @@ def mesh(request, tmp_path_factory):
 
 
 def rules_sent(mesh, proxy):
-    """For each host and port, the first rule."""
-    rendered, found = mesh.rendered(proxy), set()
+    """For each host and port, the first rule. Every route that is sent must be of the rule that is named for it."""
+    rendered, found, caller = mesh.rendered(proxy), set(), Scope(proxy.namespace)
     for table in map(rendered.route_table, rendered.names(RDS)):
-        found |= {(host.name, rule_of(route)) for host in table.virtual_hosts for route in host.routes[:1]}
+        for host in table.virtual_hosts:
+            name, _, port = host.name.rpartition(":")
+            if proxy.is_gateway:
+                rules = explain_gateway_host(mesh.db, proxy, caller, table.name, name, name).rules
+            else:
+                rules = explain_outbound_host(mesh.db, proxy, caller, table.name, name, int(port)).rules if name else []
+            for route, written in itertools.zip_longest(host.routes, rules):
+                origin = route.metadata.filter_metadata.get("istio")
+                assert bool(origin) == bool(written)
+                if written:
+                    assert origin["config"].endswith(f"/{written.rule.source.key.name}")
+                    assert route.match == route_match(written.match.request)
+            found.update((host.name, written.rule.source) for written in rules[:1] if written)
     return found
 
 
@@ -63,7 +79,7 @@ def test_the_field_that_is_named_gives_by_itself_the_value_that_was_compiled(mes
             for name, outbound in service_clusters(mesh.db, scope, host).items():
                 service, subset = service_at(mesh.db, scope, host), name.split("|")[2]
                 for section, default in defaults.items():
-                    source = policy_source(mesh, scope, service, outbound.port, subset, section)
+                    source = policy_source(mesh.db, scope, service, outbound.port, subset, section)
                     compiled = getattr(outbound if section == "tls" else outbound.cluster, section)
                     assert compiled == (alone(source, section) if source else default), source
 
@@ -78,9 +94,9 @@ def test_descriptions_of_generated_rules(mesh):
             except CommandError as error:
                 assert "is not exported" in str(error)
         first_rules = {}
-        for way in ways_of(mesh, caller_of(mesh, proxy), hosts):
-            if isinstance(way.action, Route) and way.action.origin:
-                first_rules.setdefault(f"{way.host}:{way.port}", (way.source.key, way.source.path[-1]))
+        for route in effective_routes(mesh.db, caller_of(mesh.db, proxy), hosts):
+            if isinstance(route.action, Route) and route.action.origin:
+                first_rules.setdefault(f"{route.host}:{route.port}", route.source)
         assert set(first_rules.items()) <= rules_sent(mesh, proxy)
     for description in descriptions:
         assert output.as_document(description, [], [])["sections"]

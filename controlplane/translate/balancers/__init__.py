@@ -8,7 +8,6 @@ from controlplane.config.mesh.provider_settings import AddressPool
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName
 from controlplane.translate.balancers.services import service_balancer, services_of
-from controlplane.translate.frontends.ingress.paths import ingresses_of
 from controlplane.translate.mesh_settings import mesh_config
 from controlplane.translate.registry.pools import policy_against, whole_pool
 from controlplane.translate.routing.inputs import FRONT_ENDS

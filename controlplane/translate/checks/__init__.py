@@ -1,15 +1,11 @@
 """Diagnostics that depend on more than one object. Each object's are a query, which re-runs only for what it read."""
 
-from collections.abc import Callable
-from typing import Any
-
 from controlplane.config.diagnostics import Diagnostic, Report
 from controlplane.config.keys import (
     AUTHORIZATION_POLICY,
     CONFIG_MAP,
     DESTINATION_RULE,
     GATEWAY,
-    INGRESS,
     PEER_AUTHENTICATION,
     REQUEST_AUTHENTICATION,
     SERVICE,
@@ -35,7 +31,6 @@ from controlplane.translate.checks import (
     sidecars,
     tls_modes,
     virtual_services,
-    workloads,
 )
 from controlplane.translate.frontends import Check
 from controlplane.translate.routing.inputs import FRONT_ENDS, ROUTE_KINDS, route_set_at

@@ -48,6 +48,7 @@ class LossReason(Enum):
     OTHER_NAMESPACE = auto()  # It is in no namespace where the caller looks.
     NO_RULE_APPLIES = auto()
     OUTRANKED = auto()
+    LESS_SPECIFIC = auto()  # Its wildcard covers a host that has rules of its own.
     TRAFFIC_POLICY_TAKEN = auto()
     SUBSET_TAKEN = auto()
     PORT_TAKEN = auto()

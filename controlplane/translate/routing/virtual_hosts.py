@@ -124,7 +124,7 @@ def _declared_hosts(db: Database, table: RouteTablePlan) -> tuple[HostPlan, ...]
 
 
 def _joined(db: Database, scope: Scope, listener: GatewayListener, name: str, host: str) -> HostPlan:
-    """The virtual host `name`, with the rules of `host`. The front end gives those of all when asked for the oldest's."""
+    """The virtual host `name`, with the rules of `host`. The oldest route set there stands for all."""
     context = RouteContext(scope, listener.parent, listener.port)
     oldest = tuple((found.meta.key, context) for found in joined_hosts(db, listener.parent).get(host, ())[:1])
     return HostPlan(name, listener.port, oldest, is_reserved=True, joined_host=host)

@@ -8,25 +8,27 @@ from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.routing.listener import Traffic
+from controlplane.explain.backend_policies import policies_in_force
+from controlplane.explain.balancers import load_balancers
+from controlplane.explain.gateways import (
+    balancer_routes,
+    ingress_gateway,
+    ingress_hosts,
+    open_listeners,
+    serves_ingresses,
+)
+from controlplane.explain.routes import caller_of, effective_routes
 from controlplane.explain.security import peer_mode
+from controlplane.explain.services import service_and_target
 from controlplane.explain.workloads import pod_ports
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
 from controlplane.model.words import short_host
-from controlplane.translate.balancers import balancers
-from controlplane.translate.frontends.ingress.gateway import SELECTOR
-from controlplane.translate.frontends.ingress.paths import ingress_of, ingresses_of
-from controlplane.translate.registry.services import service_at
-from controlplane.translate.routing.backend_policies import backend_policies
-from controlplane.translate.routing.listeners import merged_listeners
-from controlplane.translate.tables import settings
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.tools.dashboard.audiences import CallerGroup, caller_groups_by_host
 from meshctl.tools.dashboard.places import GraphPod, GraphSubset, subsets_of
 from meshctl.tools.dashboard.rules import GraphRule, rules_for_all, rules_of
-from meshctl.tools.describe.ways import Way, caller_of, ways_of
 
 _INGRESSES = "Ingresses of the gateway"
 _SCHEMES = {Protocol.TCP: "tcp", Protocol.TLS: "https"}
@@ -66,7 +68,7 @@ class GraphNode:
         objects = self.objects.union(rule.source.key for rule in self.rules if rule.source)
         return vars(self) | {
             "subsets": [each._asdict() for each in self.subsets],
-            "rules": [each.as_document() for each in self.rules],
+            "rules": [rule.as_document(mesh) for rule in self.rules],
             "accepts": sorted(self.accepts),
             "objects": [mesh.source(key).as_document() for key in sorted(objects)],
         }
@@ -92,14 +94,14 @@ def _url(scheme: str, host: str, port: int) -> str:
 
 def _host_node(mesh: CompiledMesh, host: str, groups: Sequence[CallerGroup]) -> GraphNode:
     rules, scopes = rules_for_all(host, groups), list(dict.fromkeys(each.caller.scope for each in groups))
-    service = service_at(mesh.db, scopes[0], host)
-    if service is None:
+    if (found := service_and_target(mesh.db, scopes[0], host)) is None:
         namespace = next((rule.source.key.namespace for rule in rules if rule.source), "")
-        url = next((_url("http", host, way.port) for way in groups[0].ways), "")
+        url = next((_url("http", host, route.port) for route in groups[0].routes), "")
         return GraphNode(host, NodeKind.HOST, short_host(host), namespace, url, rules=rules)
+    service = found[0]
     kind, name = (NodeKind.ENTRY, host) if service.is_entry else (NodeKind.SERVICE, service.meta.name)
     called = host if service.is_entry else short_host(host)
-    shaping = (rule.meta.key for scope in scopes for rule in backend_policies(mesh.db, scope, service))
+    shaping = (key for scope in scopes for key in policies_in_force(mesh.db, scope, service)[0])
     return GraphNode(
         host,
         kind,
@@ -140,25 +142,16 @@ def _add_gateways(mesh: CompiledMesh, nodes: dict[str, GraphNode], pods: Sequenc
             node = nodes[str(key)] = GraphNode(str(key), NodeKind.GATEWAY, key.name, key.namespace, objects={key})
             synthetic = Proxy("", key.namespace, (), is_gateway=True, labels=gateway.selector, is_authenticated=True)
             served |= _make_gateway(mesh, node, synthetic)
-    if not served.issuperset(ingresses_of(mesh.db, ProviderName.GATEWAY)):
-        namespace = settings(mesh.db).namespace
-        node = nodes.setdefault(_INGRESSES, GraphNode(_INGRESSES, NodeKind.GATEWAY, "Ingresses", namespace))
-        _make_gateway(mesh, node, Proxy("", namespace, (), is_gateway=True, labels=SELECTOR, is_authenticated=True))
+    if not served.issuperset(load_balancers(mesh.db, ProviderName.GATEWAY)):
+        synthetic = ingress_gateway(mesh.db)
+        node = nodes.setdefault(_INGRESSES, GraphNode(_INGRESSES, NodeKind.GATEWAY, "Ingresses", synthetic.namespace))
+        _make_gateway(mesh, node, synthetic)
     nodes |= {
-        str(key): _haproxy_node(mesh, key, each) for key, each in balancers(mesh.db, ProviderName.HAPROXY).items()
+        str(key): _haproxy_node(mesh, key, each) for key, each in load_balancers(mesh.db, ProviderName.HAPROXY).items()
     }
 
 
 def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> GraphNode:
-    ways = [
-        Way(
-            each.host or "*",
-            HTTP_PORT,
-            route_of(mesh.db, Scope(key.namespace), each),
-            mesh.source(ingress_of(each), *each.field),
-        )
-        for each in (*balancer.routes, *filter(None, [balancer.fallback]))
-    ]
     url = _url("http", next(iter(balancer.hosts), "") or "*", HTTP_PORT)
     ports = [HTTP_PORT, HTTPS_PORT] if balancer.certificates else [HTTP_PORT]
     return GraphNode(
@@ -168,7 +161,7 @@ def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Gra
         key.namespace,
         url,
         ports,
-        rules=rules_of(ways),
+        rules=rules_of(list(balancer_routes(mesh.db, balancer))),
         objects={key},
         remark="HAProxy",
     )
@@ -176,18 +169,16 @@ def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Gra
 
 def _make_gateway(mesh: CompiledMesh, node: GraphNode, proxy: Proxy) -> set[ObjectKey]:
     """Returns the objects that it now has, among them the Gateways that it serves."""
-    caller = caller_of(mesh, proxy)
-    assert caller.edge
-    members = [member for socket in merged_listeners(mesh.db, caller.edge.site).sockets for member in socket.members]
-    node.kind, node.rules = NodeKind.GATEWAY, rules_of(ways_of(mesh, caller, ()))
-    node.ports = sorted({server.port for _, server in members})
-    node.objects.update(gateway for gateway, _ in members)
-    if serves_ingresses(mesh.db, proxy.namespace, caller.edge.site.labels):
-        node.objects.update(ingresses_of(mesh.db, ProviderName.GATEWAY))
-    if members and members[0].is_ingress:
-        node.url = _url("http", min(ingress_hosts(mesh.db), default="") or "*", HTTP_PORT)
-        return node.objects
-    for _, server in members[:1]:
-        scheme = "https" if server.has_tls else "http" if server.traffic is Traffic.HTTP else "tcp"
-        node.url = _url(scheme, next((host.pattern for host in server.hosts), "*"), server.port)
+    listeners = [found.listener for found in open_listeners(mesh.db, proxy)]
+    node.kind, node.rules = NodeKind.GATEWAY, rules_of(effective_routes(mesh.db, caller_of(mesh.db, proxy)))
+    node.ports = sorted({listener.port for listener in listeners})
+    node.objects.update(listener.meta.key for listener in listeners)
+    if serves_ingresses(mesh.db, proxy):
+        node.objects.update(load_balancers(mesh.db, ProviderName.GATEWAY))
+    for first in listeners[:1]:
+        if first.is_implicit:
+            node.url = _url("http", min(ingress_hosts(mesh.db), default="") or "*", HTTP_PORT)
+        else:
+            scheme = "https" if first.has_tls else "http" if first.traffic is Traffic.HTTP else "tcp"
+            node.url = _url(scheme, next((host.pattern for host in first.hosts), "*"), first.port)
     return node.objects

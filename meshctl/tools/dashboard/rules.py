@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from controlplane.config.diagnostics import FieldRef
+from controlplane.explain.routes import EffectiveRoute
 from controlplane.model import words
 from controlplane.model.route import Forward, Redirect, Respond, Route
-from meshctl.inputs.source import Source
+from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 from meshctl.tools.dashboard.audiences import CallerGroup
 from meshctl.tools.dashboard.places import Place, place_of_cluster
-from meshctl.tools.describe.ways import Way
 
 
 class RuleShare(NamedTuple):
@@ -26,26 +27,26 @@ class GraphRule(NamedTuple):
 
     when: tuple[str, ...]
     is_default: bool
-    source: Source | None
+    source: FieldRef | None
     shares: tuple[RuleShare, ...] = ()
     name: str = ""
     answer: str = ""
     effects: tuple[str, ...] = ()
     mirrors: tuple[RuleShare, ...] = ()
 
-    def as_document(self) -> dict[str, object]:
+    def as_document(self, mesh: CompiledMesh) -> dict[str, object]:
         return self._asdict() | {
             "shares": [each._asdict() for each in self.shares],
             "mirrors": [each._asdict() for each in self.mirrors],
-            "source": self.source and self.source.as_document(),
+            "source": self.source and mesh.source(self.source.key, *self.source.path).as_document(),
         }
 
 
-def rules_of(ways: Sequence[Way], host: str = "*") -> list[GraphRule]:
+def rules_of(routes: Sequence[EffectiveRoute], host: str = "*") -> list[GraphRule]:
     """Ports that a rule treats alike are shown once. `host` goes without saying."""
-    ports, all_ports = defaultdict[GraphRule, set[int]](set), {way.port for way in ways}
-    for way in ways:
-        ports[_rule(way, () if way.host == host else (f"host is {way.host}",))].add(way.port)
+    ports, all_ports = defaultdict[GraphRule, set[int]](set), {route.port for route in routes}
+    for route in routes:
+        ports[_rule(route, () if route.host == host else (f"host is {route.host}",))].add(route.port)
     return [
         rule if own == all_ports else rule._replace(when=(*rule.when, f"port is {' or '.join(map(str, sorted(own)))}"))
         for rule, own in ports.items()
@@ -56,7 +57,7 @@ def rules_for_all(host: str, groups: Sequence[CallerGroup]) -> list[GraphRule]:
     """One list for all callers of a host, in which a rule that only some are sent says so."""
     having = defaultdict[GraphRule, list[int]](list)
     for number, group in enumerate(groups):
-        for rule in rules_of(group.ways, host):
+        for rule in rules_of(group.routes, host):
             having[rule].append(number)
     rules = []
     for rule, numbers in having.items():
@@ -76,16 +77,18 @@ def _callers(groups: Iterable[CallerGroup]) -> str:
     return some(sorted(name for group in groups for name in group.workloads))
 
 
-def _rule(way: Way, when: tuple[str, ...]) -> GraphRule:
-    route = way.action
-    if not isinstance(route, Route):
-        subnet, name, proxy = route
+def _rule(route: EffectiveRoute, when: tuple[str, ...]) -> GraphRule:
+    action = route.action
+    if not isinstance(action, Route):
+        subnet, name, proxy, _ = action
         when += (f"address is in {subnet}",) if subnet else ()
-        when += (f"TLS name is {name}",) if name not in ("*", way.host) else ()
-        return GraphRule(when, not when, way.source, _shares(proxy.weights or [(proxy.cluster, 1)]))
-    when += () if route.match.matches_everything else (words.request_match(route.match),)
-    rule = GraphRule(when, not when, way.source, name=route.name if way.source else "", effects=tuple(_effects(route)))
-    match route.action:
+        when += (f"TLS name is {name}",) if name not in ("*", route.host) else ()
+        return GraphRule(when, not when, route.source, _shares(proxy.weights or [(proxy.cluster, 1)]))
+    when += () if action.match.matches_everything else (words.request_match(action.match),)
+    rule = GraphRule(
+        when, not when, route.source, name=action.name if route.source else "", effects=tuple(_effects(action))
+    )
+    match action.action:
         case Forward(targets=targets, mirrors=mirrors):
             copies = tuple(RuleShare(place_of_cluster(each.cluster), each.percent) for each in mirrors)
             return rule._replace(shares=_shares([(each.cluster, each.weight) for each in targets]), mirrors=copies)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from controlplane.config.kubernetes.pod import PROXY_LABEL, Pod
+from controlplane.explain.routes import Caller, caller_of, effective_routes
 from controlplane.explain.security import (
     allow_policies,
     authorization_rules,
@@ -23,26 +24,26 @@ from meshctl.inputs.raw import text_at
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.output.words import counted
 from meshctl.tools.describe import gateway
+from meshctl.tools.describe.overruled import overruled_servers
 from meshctl.tools.describe.ports import port_settings
 from meshctl.tools.describe.result import DEFAULT, Description, Sections, Setting, sources_in
 from meshctl.tools.describe.routes import route_tables, routes_into
-from meshctl.tools.describe.ways import Caller, caller_of, ways_of
 
 
 def describe_pod(mesh: CompiledMesh, pod: Pod) -> Description:
     proxy = mesh.proxy_of(pod)
     sections: Sections = {"workload": list(_workload(mesh, pod, proxy)), "ports": list(port_settings(mesh, pod, proxy))}
-    caller = proxy and caller_of(mesh, proxy)
-    if caller and caller.edge:
-        sections["servers"] = list(gateway.servers(mesh, caller.edge))
-        sections["routes"] = list(route_tables(mesh, ways_of(mesh, caller, ())))
+    caller = proxy and caller_of(mesh.db, proxy)
+    if proxy and caller and caller.gateway:
+        sections["servers"] = list(gateway.servers(mesh, proxy))
+        sections["routes"] = list(route_tables(mesh, effective_routes(mesh.db, caller)))
     else:
         sections["incoming"] = _incoming(mesh, pod)
     if proxy and caller:
         sections["authorization"] = list(_authorization(mesh, pod, proxy))
         sections["tokens"] = list(_issuers(mesh, pod))
-        if caller.edge:
-            sections["overruled"] = list(gateway.overruled_servers(mesh, caller.edge))
+        if caller.gateway:
+            sections["overruled"] = list(overruled_servers(mesh, proxy))
         else:
             sections["outbound"] = list(_outbound(mesh, pod, proxy))
             sections["overruled"] = list(_overruled(mesh, pod, proxy, sections["ports"]))
@@ -86,13 +87,13 @@ def _incoming(mesh: CompiledMesh, pod: Pod) -> list[Setting]:
     def clusters(caller: Caller) -> set[str]:
         return {name for host in hosts for name in clusters_of_pod(mesh.db, caller.scope, pod, host)}
 
-    if found := list(routes_into(mesh, hosts, lambda caller, way: not clusters(caller).isdisjoint(way.clusters()))):
+    if found := list(routes_into(mesh, hosts, lambda caller, route: not clusters(caller).isdisjoint(route.clusters()))):
         return found
     if not hosts:
         return [Setting("none", "", note="no Service selects the pod")]
     if not pod.is_ready or pod.is_terminating:
         return [Setting("none", "", note="the pod is not ready")]
-    elsewhere = routes_into(mesh, hosts, lambda caller, way: way.host in hosts and not caller.edge)
+    elsewhere = routes_into(mesh, hosts, lambda caller, route: route.host in hosts and not caller.gateway)
     return [
         Setting("none", "", note="no route leads to the pod; these are its Services' routes", settings=tuple(elsewhere))
     ]

@@ -1,6 +1,5 @@
 """The settings of a port: its protocol, its mutual TLS mode, and its cluster's traffic policy."""
 
-import functools
 import json
 from collections.abc import Iterator, Mapping
 
@@ -8,6 +7,8 @@ from controlplane.config.diagnostics import FieldRef
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.protocol import Protocol
 from controlplane.config.kubernetes.service import Service, ServicePort, declared_protocol
+from controlplane.explain.backend_policies import policy_source
+from controlplane.explain.routes import caller_of
 from controlplane.explain.security import peer_mode, ports_with_own_mode
 from controlplane.explain.services import EffectiveCluster, port_source
 from controlplane.explain.workloads import InboundPort, PodPort, inbound_ports, pod_ports
@@ -17,9 +18,7 @@ from controlplane.model.names import inbound_cluster
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
-from controlplane.translate.proxies.scope import scope_of
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.inputs.provenance import policy_source
 from meshctl.inputs.raw import at, text_at
 from meshctl.inputs.source import Source
 from meshctl.tools.describe.result import DEFAULT, Setting, written_or_default
@@ -56,7 +55,7 @@ def port_settings(mesh: CompiledMesh, pod: Pod, proxy: Proxy | None) -> Iterator
         service, number, own = port.service, port.port.number, served.get(port.target)
         if own and own.cluster.name == inbound_cluster(service.host, number, port.port.name):
             details = [protocol_setting(mesh, service, port.port), _mutual_tls(mesh, pod, proxy, port.target)]
-            source = policy_source(mesh, scope_of(mesh.db, proxy), service, number, "", "pool")
+            source = mesh.locate(policy_source(mesh.db, caller_of(mesh.db, proxy).scope, service, number, "", "pool"))
             if source := mesh.locate(own.pool_source) or source:
                 details.append(pool_setting(mesh, own.cluster.pool, source))
             yield _exposed(mesh, port)._replace(settings=tuple(details))
@@ -139,7 +138,10 @@ def policy_settings(
     mesh: CompiledMesh, scope: Scope, service: Service, outbound: EffectiveCluster
 ) -> Iterator[Setting]:
     own = outbound.declared
-    source_of = functools.partial(policy_source, mesh, scope, service, outbound.port, outbound.subset)
+
+    def source_of(section: str) -> Source | None:
+        return mesh.locate(policy_source(mesh.db, scope, service, outbound.port, outbound.subset, section))
+
     source = source_of("balancer")
     if source is None and service.has_client_affinity:
         source = mesh.source(service.meta.key, "spec", "sessionAffinity")

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
+from controlplane.explain.backend_policies import policies_in_force, subset_named
+from controlplane.explain.routes import Caller, EffectiveRoute, caller_of, effective_routes
 from controlplane.explain.services import (
     EffectiveCluster,
     answers_to,
@@ -16,20 +18,14 @@ from controlplane.explain.services import (
 from controlplane.model.names import ANY_ENDPOINT, host_covers, outbound_cluster_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.words import spelt
-from controlplane.translate.registry.services import (
-    resolve,
-)
-from controlplane.translate.routing.backend_policies import backend_policies
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.inputs.provenance import subset_source
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.output.words import some
-from meshctl.tools.describe.overruled import overruled
+from meshctl.tools.describe.overruled import overruled_for_host
 from meshctl.tools.describe.ports import policy_settings, protocol_setting
 from meshctl.tools.describe.result import Description, Sections, Setting, written_or_default
-from meshctl.tools.describe.routes import route_tables, routes_into
-from meshctl.tools.describe.ways import Caller, Way, caller_of, callers, ways_of
+from meshctl.tools.describe.routes import callers, route_tables, routes_into
 
 
 def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Service:
@@ -42,15 +38,19 @@ def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Servic
             return namespace in (None, service.meta.namespace)
         return answers_to(db, service, name)
 
-    covering = sorted((each for each in known if host_covers(each.host, name)), key=lambda each: -len(each.host))
-    found = [each for each in known if is_named(each)] or covering[:1]
-    found = [each for each in found if each.meta.namespace == mesh.inputs.namespace] or found
-    found = [each for each in found if not each.is_entry] or found
-    if len(meant := sorted({each.host for each in found})) > 1:
+    covering = sorted(
+        (service for service in known if host_covers(service.host, name)), key=lambda service: -len(service.host)
+    )
+    found = [service for service in known if is_named(service)] or covering[:1]
+    found = [service for service in found if service.meta.namespace == mesh.inputs.namespace] or found
+    found = [service for service in found if not service.is_entry] or found
+    if len(meant := sorted({service.host for service in found})) > 1:
         raise CommandError(f"{text} may be any of {', '.join(meant)}; write one of those")
     if found:
         return found[0]
-    spellings = [each.host if each.is_entry else f"{each.meta.name}.{each.meta.namespace}" for each in known]
+    spellings = [
+        service.host if service.is_entry else f"{service.meta.name}.{service.meta.namespace}" for service in known
+    ]
     alike = difflib.get_close_matches(name, sorted(set(spellings)), 3, 0.5)
     place = f" in {namespace}" if namespace and "." not in name else ""
     raise CommandError(
@@ -62,37 +62,37 @@ def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Servic
 def ordinary_sidecar(mesh: CompiledMesh, namespace: str) -> Proxy:
     """One in the namespace that no selector picks. Served from files, as in the demo, it has no certificate."""
     proxies = list(filter(None, map(mesh.proxy_of, mesh.pods)))
-    return Proxy("", namespace, (), is_authenticated=not proxies or any(each.is_authenticated for each in proxies))
+    return Proxy("", namespace, (), is_authenticated=not proxies or any(proxy.is_authenticated for proxy in proxies))
 
 
 def describe_service(mesh: CompiledMesh, host: str, proxy: Proxy) -> Description:
-    caller = caller_of(mesh, proxy)
+    caller = caller_of(mesh.db, proxy)
     seen_from = f"{proxy.name}.{proxy.namespace}" if proxy.name else f"a sidecar in {proxy.namespace}"
     if not (found := service_and_target(mesh.db, caller.scope, host)):
         raise CommandError(f"{host} is not exported to {proxy.namespace}; name a caller that it is for with --from")
     named, service = found
 
-    def leads_here(way: Way) -> bool:
-        return service.host in map(outbound_cluster_host, way.clusters())
+    def leads_here(route: EffectiveRoute) -> bool:
+        return service.host in map(outbound_cluster_host, route.clusters())
 
-    ways = ways_of(mesh, caller, [host])
-    if caller.edge:
-        entrances = {way[:2] for way in ways if leads_here(way)}
-        ways = [way for way in ways if way[:2] in entrances]
-    why = "none of the gateway's leads here" if caller.edge else "the caller's Sidecar does not import the host"
+    routes = effective_routes(mesh.db, caller, [host])
+    if caller.gateway:
+        leading = {route[:2] for route in routes if leads_here(route)}
+        routes = [route for route in routes if route[:2] in leading]
+    why = "none of the gateway's leads here" if caller.gateway else "the caller's Sidecar does not import the host"
     sections: Sections = {
         "service": list(_facts(mesh, named, service)),
-        "routes": list(route_tables(mesh, ways))
+        "routes": list(route_tables(mesh, routes))
         or [Setting("none", "", note=why if service.ports else "it has no port")],
         "ports": [_port(mesh, caller, service, port) for port in service.ports],
     }
     if not proxy.name:
         others = routes_into(
-            mesh, {service.host}, lambda by, way: (bool(by.edge) or way.host != host) and leads_here(way)
+            mesh, {service.host}, lambda by, route: (bool(by.gateway) or route.host != host) and leads_here(route)
         )
         sections["incoming"] = list(others)
         sections["service"] += _exceptions(mesh, caller, host)
-    sections["overruled"] = list(overruled(mesh, caller, named, service, ways, sections))
+    sections["overruled"] = list(overruled_for_host(mesh, caller, named, service, routes))
     return Description("Service", host, sections, seen_from)
 
 
@@ -101,7 +101,7 @@ def _facts(mesh: CompiledMesh, named: Service, service: Service) -> Iterator[Set
         yield Setting("defined by", key.kind, mesh.source(key))
     if named.external_name:
         yield Setting("alias of", named.external_name, mesh.source(named.meta.key, "spec", "externalName"))
-    if addresses := [*(each for each in service.addresses if not is_synthetic(each)), *service.subnets]:
+    if addresses := [*(address for address in service.addresses if not is_synthetic(address)), *service.subnets]:
         yield Setting("addresses", ", ".join(addresses))
     elif service.is_headless:
         yield Setting("addresses", "none", note="it is headless")
@@ -117,12 +117,12 @@ def _facts(mesh: CompiledMesh, named: Service, service: Service) -> Iterator[Set
 
 def _exceptions(mesh: CompiledMesh, usual: Caller, host: str) -> Iterator[Setting]:
     def view(caller: Caller, with_routes: bool) -> object:
-        service = resolve(mesh.db, caller.scope, host)
-        rules = service and backend_policies(mesh.db, caller.scope, service)
-        return service, rules, with_routes and ways_of(mesh, caller, [host])
+        found = service_and_target(mesh.db, caller.scope, host)
+        target = found and (found[1], policies_in_force(mesh.db, caller.scope, found[1])[0])
+        return target, with_routes and effective_routes(mesh.db, caller, [host])
 
     expected = {with_routes: view(usual, with_routes) for with_routes in (False, True)}
-    unusual = (names for each, names in callers(mesh).items() if view(each, not each.edge) != expected[not each.edge])
+    unusual = (pods for own, pods in callers(mesh).items() if view(own, not own.gateway) != expected[not own.gateway])
     if names := sorted(name for group in unusual for name in group):
         yield Setting("differs for", some(names), note="see --from")
 
@@ -135,7 +135,8 @@ def _port(mesh: CompiledMesh, caller: Caller, service: Service, port: ServicePor
         if subset.subset != ANY_ENDPOINT:
             policy = policy_settings(mesh, caller.scope, service, subset)
             own = (_endpoints(service, subset), *(setting for setting in policy if setting not in shared))
-            source = subset_source(mesh, caller.scope, service, subset.subset)
+            written = subset_named(mesh.db, caller.scope, service, subset.subset)
+            source = mesh.locate(written.source if written else None)
             details.append(
                 Setting(f"subset {subset.subset}", spelt(subset.labels) or "every endpoint", source, "", own)
             )

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.service_entry import ServiceEntry
-from controlplane.config.keys import AUTHORIZATION_POLICY, INGRESS, POD, SERVICE, SERVICE_ENTRY, ObjectKey
+from controlplane.config.keys import AUTHORIZATION_POLICY, POD, SERVICE, SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.service import Service
+from controlplane.explain.balancers import load_balancers
+from controlplane.explain.gateways import serves_ingresses
 from controlplane.model.access_rule import AccessRule
+from controlplane.model.balancer import ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Located
 from controlplane.pipeline.sidecar import routing_snapshot
-from controlplane.translate.frontends.ingress.paths import ingress_balancer
-from controlplane.translate.frontends.ingress.servers import serves_ingresses
 from controlplane.xds.resources import Snapshot
 from meshctl.inputs.cluster import workload_of
 from meshctl.inputs.mesh import CompiledMesh
@@ -58,9 +59,9 @@ class MeshSnapshot:
             snapshot = snapshot_of(Proxy(ANY_WORKLOAD, namespace, ("192.0.2.1",), is_authenticated=True))
             self.members[POD.key(namespace, ANY_WORKLOAD)] = ProxySnapshot(ANY_WORKLOAD, False, snapshot)
         self.has_ingress_gateway = any(
-            serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in mesh.pods if mesh.proxy_of(pod)
+            serves_ingresses(mesh.db, proxy) for proxy in map(mesh.proxy_of, mesh.pods) if proxy
         )
-        self.ingresses = {key: own for key in mesh.keys(INGRESS) if (own := ingress_balancer(mesh.db, key))}
+        self.ingresses = load_balancers(mesh.db, ProviderName.GATEWAY, ProviderName.HAPROXY)
         self.services: dict[str, Service] = {}
         self.access_rules: dict[str, AccessRule] = {}
         for key in (key for kind in (SERVICE_ENTRY, SERVICE, AUTHORIZATION_POLICY) for key in mesh.keys(kind)):

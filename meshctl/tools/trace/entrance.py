@@ -1,17 +1,16 @@
 """Where a client outside the mesh comes in."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import GATEWAY
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.explain.balancers import load_balancers
+from controlplane.explain.gateways import ingress_gateway, ingress_hosts, open_listeners, serves_ingresses
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, ProviderName, matching_ingress_host
 from controlplane.model.names import host_covers
-from controlplane.translate.frontends.ingress.paths import ingresses_of
-from controlplane.translate.registry.workloads import gateway_workload
-from controlplane.translate.routing.listeners import merged_listeners
-from controlplane.translate.tables import settings
+from controlplane.model.proxy import Proxy
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.trace import haproxy, network
 from meshctl.tools.trace.ingresses import ingress_at
@@ -28,17 +27,15 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Po
     # An address that is nobody's says less than the host does.
     name = host if is_address(flow.address) else flow.address
     own = haproxy.with_host(mesh, name) if flow.address not in _gateway_addresses(mesh) else None
-    if own and _closeness(own[1] or "*") > max(map(_closeness, _gateway_hosts(mesh, name, flow.port)), default=0):
+    if own and _specificity(own[1] or "*") > max(map(_specificity, _gateway_hosts(mesh, name, flow.port)), default=0):
         return haproxy.through_haproxy(mesh, own[0], flow, arrive)
-    gateways = [pod for pod in mesh.pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway]
+    gateways = {pod: proxy for pod in mesh.pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway}
     found: dict[int, dict[Pod, int]] = {}
-    for pod in gateways:
-        for socket in merged_listeners(mesh.db, gateway_workload(mesh.db, pod)).sockets:
-            for server in (member.server for member in socket.members if member.server.port == flow.port):
-                closeness = max(
-                    (len(each.pattern) for each in server.hosts if host_covers(each.pattern, host)), default=0
-                )
-                found.setdefault(closeness, {})[pod] = socket.port
+    for pod, proxy in gateways.items():
+        for port, listener, _ in open_listeners(mesh.db, proxy):
+            if listener.port == flow.port:
+                lengths = (len(own.pattern) for own in listener.hosts if host_covers(own.pattern, host))
+                found.setdefault(max(lengths, default=0), {})[pod] = port
     if not found:
         hint = "add a server to a Gateway, or give its port in the URL" if gateways else "give --from a pod"
         if numbers := sorted({server.port for gateway in _gateways(mesh) for server in gateway.servers}):
@@ -47,7 +44,7 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Po
                 "add the gateway's pods to the input" if has_server else f"Gateways have {', '.join(map(str, numbers))}"
             )
         if ingress_hosts(mesh.db) and flow.port in (HTTP_PORT, HTTPS_PORT):
-            hint = _why_no_ingress(mesh, gateways)
+            hint = _why_no_ingress(mesh, gateways.values())
         return ended(flow, Step("name", f"no gateway pod serves port {flow.port}", Mark.FAILED, hint=hint))
     targets = [(pod, flow._replace(address=pod.addresses[0], port=port)) for pod, port in found[max(found)].items()]
     tail = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
@@ -57,12 +54,12 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Po
     return tail.after(Step("name", f"{flow.address} is taken to lead to a gateway"))
 
 
-def _closeness(pattern: str) -> float:
+def _specificity(pattern: str) -> float:
     return len(pattern) if pattern.startswith("*") else math.inf
 
 
 def _gateway_addresses(mesh: CompiledMesh) -> set[str]:
-    keys = ingresses_of(mesh.db, ProviderName.GATEWAY)
+    keys = load_balancers(mesh.db, ProviderName.GATEWAY)
     return {address for key in keys for address in ingress_at(mesh, key).reported.addresses}
 
 
@@ -74,27 +71,21 @@ def _gateway_hosts(mesh: CompiledMesh, name: str, port: int) -> Iterator[str]:
         yield host or "*"
 
 
-def _why_no_ingress(mesh: CompiledMesh, gateways: list[Pod]) -> str:
-    if any(serves_ingresses(mesh.db, pod.key.namespace, pod.labels) for pod in gateways):
+def _why_no_ingress(mesh: CompiledMesh, gateways: Iterable[Proxy]) -> str:
+    if any(serves_ingresses(mesh.db, proxy) for proxy in gateways):
         return "give an Ingress a certificate that can be used; meshctl analyze says what is wrong with one"
-    return f"Ingresses need the gateway's pods in {settings(mesh.db).namespace}; add them to the input, or use --live"
+    home = ingress_gateway(mesh.db).namespace
+    return f"Ingresses need the gateway's pods in {home}; add them to the input, or use --live"
 
 
 def _gateways(mesh: CompiledMesh) -> list[Gateway]:
     return [each for each in map(mesh.compiler.value_of, mesh.keys(GATEWAY)) if isinstance(each, Gateway)]
 
 
-def closed_port(mesh: CompiledMesh, pod: Pod, port: int) -> Step:
-    sockets = merged_listeners(mesh.db, gateway_workload(mesh.db, pod)).sockets
-    servers = [
-        mesh.source(member.gateway, *member.field())
-        for socket in sockets
-        for member in socket.members
-        if socket.port == port
-    ]
+def closed_port(mesh: CompiledMesh, proxy: Proxy, port: int) -> Step:
+    listeners = open_listeners(mesh.db, proxy)
+    servers = mesh.sources(*(found.listener.source() for found in listeners if found.port == port))
     faults = [fault.message for source in servers for fault in mesh.diagnostics(source.key, source.path)]
-    others = ", ".join(sorted({str(member.server.port) for socket in sockets for member in socket.members})) or "none"
+    others = ", ".join(sorted({str(found.listener.port) for found in listeners})) or "none"
     hint = "its server needs a certificate, or a rule" if servers else f"add a server to a Gateway; there are {others}"
-    return Step(
-        "listener", f"the gateway has none on port {port}", Mark.FAILED, tuple(servers), faults[0] if faults else hint
-    )
+    return Step("listener", f"the gateway has none on port {port}", Mark.FAILED, servers, faults[0] if faults else hint)

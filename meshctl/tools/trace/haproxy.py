@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
+from controlplane.explain.balancers import load_balancers
+from controlplane.explain.gateways import joined_ingresses
 from controlplane.model import words
 from controlplane.model.balancer import (
     HTTP_PORT,
@@ -15,8 +17,7 @@ from controlplane.model.balancer import (
 )
 from controlplane.model.names import is_ipv6
 from controlplane.model.paths import resolved
-from controlplane.translate.balancers import balancers
-from controlplane.translate.frontends.ingress.paths import HostGroup, ingress_of, members
+from controlplane.translate.frontends.ingress.paths import ingress_of
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 from meshctl.tools.trace import ingresses, network
@@ -29,14 +30,14 @@ _PROVIDER = ProviderName.HAPROXY
 
 
 def at_address(mesh: CompiledMesh, address: str) -> Ingress | None:
-    ours = (ingresses.ingress_at(mesh, key) for key in balancers(mesh.db, _PROVIDER))
+    ours = (ingresses.ingress_at(mesh, key) for key in load_balancers(mesh.db, _PROVIDER))
     return next((each for each in ours if address in each.reported.addresses), None)
 
 
 def with_host(mesh: CompiledMesh, name: str) -> tuple[Ingress, str] | None:
     """The oldest with the closest host, and that host."""
     owners: dict[str, ObjectKey] = {}
-    for key, balancer in reversed(balancers(mesh.db, _PROVIDER).items()):
+    for key, balancer in reversed(load_balancers(mesh.db, _PROVIDER).items()):
         owners |= dict.fromkeys((*balancer.hosts, "") if balancer.fallback else balancer.hosts, key)
     host = matching_ingress_host(name, owners)
     return (ingresses.ingress_at(mesh, owners[host]), host) if host in owners else None
@@ -50,7 +51,7 @@ def through_haproxy(mesh: CompiledMesh, ingress: Ingress, flow: Flow, arrive: Ar
         where = f", at {some(addresses)}" if addresses else ""
         text, source = f"{flow.address} is taken to lead to {_PROVIDER}{where}", mesh.source(key)
     flow = flow._replace(address=addresses[0] if addresses and flow.address not in addresses else flow.address)
-    tail = _connected(mesh, key, balancers(mesh.db, _PROVIDER)[key], flow._replace(session=None), arrive)
+    tail = _connected(mesh, key, load_balancers(mesh.db, _PROVIDER)[key], flow._replace(session=None), arrive)
     return tail.after(Step("provider", text, sources=(source,)))
 
 
@@ -81,7 +82,7 @@ def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, 
     flow = flow._replace(http=http)
     host = matching_ingress_host(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
     steps = [] if http == sent else [Step("path", f"is normalised to {http.path}", Mark.NOTE)]
-    keys = [each.meta.key for each in members(mesh.db, HostGroup.of(key, _PROVIDER, host))] or [key]
+    keys = joined_ingresses(mesh.db, key, _PROVIDER, host) or [key]
     steps.append(Step("host", host or "any other", sources=ingresses.host_sources(mesh, keys, host)))
     steps += ingresses.lost_paths(mesh, keys, host, http.bare_path)
     for route, step in _tried(mesh, balancer, host, http.bare_path):

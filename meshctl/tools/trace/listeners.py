@@ -7,6 +7,7 @@ from envoy.extensions.filters.network.sni_dynamic_forward_proxy.v3 import sni_dy
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 
+from controlplane.explain.gateways import listener_for
 from controlplane.explain.security import peer_mode
 from controlplane.explain.services import port_source
 from controlplane.explain.workloads import inbound_source
@@ -190,8 +191,8 @@ def _proxied(hop: Hop, chain: FilterChain, proxy: tcp_proxy_pb2.TcpProxy, flow: 
     elif not hop.proxy.is_gateway:
         steps = list(connection_rule_steps(hop, flow, name, clusters))
     else:
-        rule = claim.rule if (claim := reasons.gateway_claim(hop, flow.port, name)) else None
-        steps = [Step("rule", "matches", sources=(hop.mesh.source(rule.source, *rule.path),))] if rule else []
+        rule = claim.rule if (claim := listener_for(hop.mesh.db, hop.proxy, flow.port, name)) else None
+        steps = [Step("rule", "matches", sources=hop.mesh.sources(rule.source))] if rule else []
     sources = steps[-1].sources if steps and steps[-1].mark is Mark.TAKEN else ()
     if clusters == (BLACK_HOLE_CLUSTER,):
         return ended(flow, Step("rule", "it has no destination", Mark.FAILED, sources, rule_fault(hop, sources))).after(

@@ -1,13 +1,12 @@
 """Why a proxy's config is as it is, and what to change."""
 
 from controlplane.config.kubernetes.service import Service
+from controlplane.explain.backend_policies import policy_source, subset_named
+from controlplane.explain.gateways import listener_for
+from controlplane.explain.routes import caller_of
 from controlplane.explain.services import port_list, service_for, why_endpoints_withheld, workload_labels
 from controlplane.explain.workloads import outbound_policy, why_unknown_destination
-from controlplane.model.names import most_specific_host, outbound_cluster_host, outbound_of
-from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.registry.workloads import gateway_workload
-from controlplane.translate.routing.listeners import SniClaim, merged_listeners
-from meshctl.inputs import provenance
+from controlplane.model.names import outbound_cluster_host, outbound_of
 from meshctl.inputs.source import Source
 from meshctl.tools.trace.request import Flow
 from meshctl.tools.trace.result import Hop, Mark, Step
@@ -29,32 +28,15 @@ def setting_source(hop: Hop, cluster: str, section: str) -> Sources:
     if not (cluster.startswith("outbound|") and (service := service_of(hop, outbound_cluster_host(cluster)))):
         return ()
     _, port, subset, _ = cluster.split("|")
-    scope = scope_of(hop.mesh.db, hop.proxy)
-    return present(provenance.policy_source(hop.mesh, scope, service, int(port), subset, section))
-
-
-def gateway_claim(hop: Hop, port: int, name: str) -> SniClaim | None:
-    """That of the server which has this TLS name or host on a gateway's port, or else of the first there."""
-    db = hop.mesh.db
-    claims = [
-        claim
-        for socket in merged_listeners(db, gateway_workload(db, hop.pod)).sockets
-        if socket.port == port
-        for claim in socket.claims
-    ]
-    patterns = {
-        pattern: claim
-        for claim in reversed(claims)
-        for pattern in ([claim.name] if claim.name != "*" else [host.pattern for host in claim.member.server.hosts])
-    }
-    return patterns.get(most_specific_host(name, patterns) or "") or next(iter(claims), None)
+    scope = caller_of(hop.mesh.db, hop.proxy).scope
+    return hop.mesh.sources(policy_source(hop.mesh.db, scope, service, int(port), subset, section))
 
 
 def server_source(hop: Hop, port: int, name: str, *path: str) -> Sources:
-    claim = gateway_claim(hop, port, name)
-    if claim is None or (claim.member.is_ingress and not claim.member.server.has_tls):
+    claim = listener_for(hop.mesh.db, hop.proxy, port, name)
+    if claim is None or (claim.listener.is_implicit and not claim.listener.has_tls):
         return ()  # It stands for all Ingresses.
-    return (hop.mesh.source(claim.member.gateway, *claim.member.field(*path)),)
+    return hop.mesh.sources(claim.listener.source(*path))
 
 
 def unknown_destination(hop: Hop, flow: Flow, is_refused: bool) -> Step:
@@ -68,7 +50,8 @@ def unknown_destination(hop: Hop, flow: Flow, is_refused: bool) -> Step:
 
 
 def subset_source(hop: Hop, service: Service, subset: str, *path: str) -> Sources:
-    return present(provenance.subset_source(hop.mesh, scope_of(hop.mesh.db, hop.proxy), service, subset, *path))
+    found = subset_named(hop.mesh.db, caller_of(hop.mesh.db, hop.proxy).scope, service, subset)
+    return hop.mesh.sources(found.source.at(*path) if found else None)
 
 
 def missing_cluster(hop: Hop, cluster: str, sources: Sources) -> Step:
@@ -95,13 +78,13 @@ def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
         return Step("endpoint", reason.text, Mark.FAILED, mesh.sources(reason.source), reason.hint)
     workloads = workload_labels(mesh.db, service)
     selector = mesh.written(service.meta.key, "spec", "selector") or (mesh.source(service.meta.key),)
-    found = provenance.defining_subset(mesh, scope_of(mesh.db, hop.proxy), service, flow.subset)
+    found = subset_named(mesh.db, caller_of(mesh.db, hop.proxy).scope, service, flow.subset)
     if not workloads:
         blind = mesh.inputs.coverage.why_unknown(service.meta.key._replace(kind="Pod", name=""))
         hint = f"{blind}; add its manifests, or use --live" if blind else "correct the selector, or start the pods"
         return Step("endpoint", f"no pod is behind {service.host}", Mark.FAILED, selector, hint)
-    if found and not any(found[1].labels <= labels for labels in workloads):
-        labels = ", ".join(map("=".join, sorted(found[1].labels)))
+    if found and not any(found.labels <= labels for labels in workloads):
+        labels = ", ".join(map("=".join, sorted(found.labels)))
         sources = subset_source(hop, service, flow.subset, "labels")
         hint = "correct the subset's labels, or deploy that version"
         return Step("endpoint", f"no pod of {service.host} has {labels}", Mark.FAILED, sources, hint)

@@ -6,7 +6,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.routing.route_set import HttpRule
 from controlplane.model.proxy import Proxy
+from controlplane.model.scope import Scope
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source
@@ -84,18 +86,19 @@ class Tail(NamedTuple):
 
 
 class Hop(NamedTuple):
-    """A proxy that handles the flow. `onward` follows a connection that it opens."""
+    """A proxy that handles the flow. `onward` follows a connection that it opens, by the `rule` if there is one."""
 
     mesh: CompiledMesh
     pod: Pod
     proxy: Proxy
     is_inbound: bool
     onward: Callable[[Flow], Tail]
+    rule: HttpRule | None = None
 
     @property
-    def namespace(self) -> str:
-        """The callers', as far as rules can tell. A node's proxy does not know it."""
-        return self.proxy.namespace if self.proxy.node is None else ""
+    def caller(self) -> Scope:
+        """Who calls, as far as rules can tell. A node's proxy does not know the namespace."""
+        return Scope(self.proxy.namespace if self.proxy.node is None else "", self.pod.labels)
 
     @property
     def config(self) -> Rendered:

@@ -9,15 +9,16 @@ from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_p
 from envoy.type.v3 import percent_pb2
 from google.protobuf.duration_pb2 import Duration
 
+from controlplane.explain.gateways import ingress_hosts, listener_for
+from controlplane.explain.rules import ExplainedHost, explain_gateway_host, explain_outbound_host
 from controlplane.model import words
 from controlplane.model.balancer import matching_ingress_host
 from controlplane.model.paths import normalized
 from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
-from controlplane.translate.proxies.gateway.hosts import NO_PATH
-from meshctl.inputs.raw import at, list_at
-from meshctl.inputs.rendered import origin_of, request_match_of, retries_of, rule_of, unpacked
+from controlplane.translate.proxies.gateway.hosts import NO_PATH as NO_PATH
+from meshctl.inputs.rendered import request_match_of, retries_of, unpacked
 from meshctl.inputs.source import Source
 from meshctl.output.words import some
 from meshctl.tools.trace import edits, ingresses, matchers, reasons
@@ -27,7 +28,7 @@ from meshctl.tools.trace.ingresses import backend_source, restriction
 from meshctl.tools.trace.matchers import Metadata, string_matches
 from meshctl.tools.trace.request import Flow, Http
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, answered, ended, forked, percent
-from meshctl.tools.trace.written_rules import Unrendered, match_field, rule_fault, rule_field, unused_rules
+from meshctl.tools.trace.written_rules import UnsentRules, loser_steps, match_field, rule_fault, rule_field
 
 VirtualHost = route_components_pb2.VirtualHost
 _UNKNOWN_HOSTS = ("allow_any", "block_all")
@@ -53,19 +54,21 @@ def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Htt
     flow, name = flow._replace(http=http), matchers.without_port(http.authority).lower()
     server = reasons.server_source(hop, flow.port, name) if hop.proxy.is_gateway else ()
     if (host := matchers.choose_host(table, http.authority)) is None:
-        known = some(sorted(domain for each in table.virtual_hosts for domain in each.domains)) or "none"
+        known = some(sorted(domain for other in table.virtual_hosts for domain in other.domains)) or "none"
         hint = f"add {name} to the hosts of this server, and of a VirtualService that is bound to it"
-        if (claim := reasons.gateway_claim(hop, flow.port, name)) and claim.member.is_ingress:
+        if (claim := listener_for(hop.mesh.db, hop.proxy, flow.port, name)) and claim.listener.is_implicit:
             hint = f"add a rule for {name} to an Ingress, or a defaultBackend"
         step = Step("host", f"route table {table.name} has no host {name}; it has {known}", Mark.FAILED, server, hint)
-        return ended(flow, step, 404).after(*unused_rules(hop, name, flow.port, ()))
+        return ended(flow, step, 404).after(
+            *loser_steps(hop, _explained(hop, table.name, VirtualHost(), name, flow.port))
+        )
     if hop.is_inbound:
         return by_route(hop, host.routes[0], flow, http)
     service = None if hop.proxy.is_gateway else reasons.service_of(hop, host.name.rpartition(":")[0])
     sources = (hop.mesh.source(service.meta.key),) if service else server
-    served = ingresses.host_served(hop, table.name, host.domains[0], name) if hop.proxy.is_gateway else None
-    if served is not None:
-        sources = ingresses.host_sources(hop.mesh, ingresses.on_gateway(hop.mesh, served), served)
+    explained = _explained(hop, table.name, host, name, flow.port)
+    if (joined := explained.joined_host) is not None:
+        sources = ingresses.host_sources(hop.mesh, ingress_hosts(hop.mesh.db).get(joined, ()), joined)
     step = Step("host", f"{host.name} in route table {table.name}", sources=sources)
     if host.require_tls and http.scheme != "https":
         location = f"https://{http.authority}{http.path}"
@@ -77,45 +80,48 @@ def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Htt
             return ended(flow, why, host.routes[0].direct_response.status).after(step)
         flow = flow._replace(is_to_meshed_pod=flow.address in hop.config.pod_addresses(flow.port, is_http=True))
         return by_route(hop, host.routes[0], flow, http).after(step, why)
-    return _by_rules(hop, host, served, flow, http, metadata).after(step)
+    return _by_rules(hop, host, explained, flow, http, metadata).after(step)
 
 
-def _by_rules(hop: Hop, host: VirtualHost, served: str | None, flow: Flow, http: Http, metadata: Metadata) -> Tail:
-    """`served` is the host as Ingresses name it, if it is theirs."""
-    name, _, port = host.name.rpartition(":")
-    number = int(port) if port.isdigit() else flow.port
-    unrendered = Unrendered(hop, host.routes, number)
-    asked_for = matchers.without_port(http.authority).lower() if hop.proxy.is_gateway else name
-    owners = [] if served is None else ingresses.on_gateway(hop.mesh, served)
-    steps = list(unused_rules(hop, asked_for, number, owners or unrendered.keys))
+def _explained(hop: Hop, table: str, host: VirtualHost, asked_for: str, port: int) -> ExplainedHost:
     if hop.proxy.is_gateway:
-        named = matching_ingress_host(asked_for, ingress_hosts(hop.mesh.db))
-        steps += ingresses.lost_paths(hop.mesh, ingresses.on_gateway(hop.mesh, named), named, http.bare_path)
-    for route in host.routes:
-        miss = matchers.why_missed(route.match, http, metadata)
-        if route.name == NO_PATH.name and not origin_of(route):
+        return explain_gateway_host(hop.mesh.db, hop.proxy, hop.caller, table, "".join(host.domains[:1]), asked_for)
+    name, _, number = host.name.rpartition(":")
+    return explain_outbound_host(hop.mesh.db, hop.proxy, hop.caller, table, name, int(number) if name else port)
+
+
+def _by_rules(
+    hop: Hop, host: VirtualHost, explained: ExplainedHost, flow: Flow, http: Http, metadata: Metadata
+) -> Tail:
+    unsent, steps = UnsentRules(hop, explained), list(loser_steps(hop, explained))
+    by_host = ingress_hosts(hop.mesh.db) if hop.proxy.is_gateway else {}
+    named = matching_ingress_host(matchers.without_port(http.authority).lower(), by_host)
+    steps += ingresses.lost_paths(hop.mesh, by_host.get(named, ()), named, http.bare_path)
+    for route, written in zip(host.routes, explained.rules or [None] * len(host.routes), strict=True):
+        miss, hop = matchers.why_missed(route.match, http, metadata), hop._replace(rule=written and written.rule)
+        if route.name == NO_PATH.name and not written:
             if miss:
                 continue
             break
-        steps += unrendered.before(route)
+        steps += unsent.before(hop.rule)
         if miss:
-            steps.append(Step("rule", miss.reason, Mark.MISSED, match_field(hop, route, *miss.field)))
+            sources = match_field(hop, written.match, *miss.field) if written else ()
+            steps.append(Step("rule", miss.reason, Mark.MISSED, sources))
             continue
-        if origin_of(route):
+        if written:
             match = request_match_of(route.match)
-            sources = (
-                rule_field(hop, route) if words.request_match(match) == words.ANY_REQUEST else match_field(hop, route)
-            )
+            is_catch_all = words.request_match(match) == words.ANY_REQUEST
+            sources = rule_field(hop) if is_catch_all else match_field(hop, written.match)
             steps.append(Step("rule", matchers.matched(match), sources=sources))
         elif route.HasField("route"):
             steps.append(Step("rule", "no VirtualService applies, so the default route does"))
         return by_route(hop, route, flow, http).after(*steps)
-    if served is not None:
-        return ended(flow, ingresses.no_path(hop.mesh, owners, served), 404).after(*steps)
-    sources = tuple(hop.mesh.source(key, "spec", "http") for key in unrendered.keys)
+    if (joined := explained.joined_host) is not None:
+        return ended(flow, ingresses.no_path(hop.mesh, by_host.get(joined, ()), joined), 404).after(*steps)
+    sources = tuple(hop.mesh.source(key, "spec", "http") for key in unsent.keys)
     hint = "widen a match, or end the rules with one that has none" if sources else "bind a VirtualService to this host"
     failure = Step("rule", "no rule matches", Mark.FAILED, sources, hint)
-    return ended(flow, failure, 404).after(*steps, *unrendered.remaining())
+    return ended(flow, failure, 404).after(*steps, *unsent.remaining())
 
 
 Route = route_components_pb2.Route
@@ -137,7 +143,7 @@ def by_route(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
         is_allowed = any(string_matches(each, origin) for each in cors.allow_origin_string_match for origin in origins)
         if is_allowed or not cors.forward_not_matching_preflights.value:
             text = f"the proxy answers the preflight, and {'allows' if is_allowed else 'does not allow'} the origin"
-            return ended(flow, Step("cors", text, sources=rule_field(hop, route, "corsPolicy")), 200)
+            return ended(flow, Step("cors", text, sources=rule_field(hop, "corsPolicy")), 200)
     if FAULT_FILTER not in configs:
         return _action(hop, route, flow, http)
     return _delayed(hop, route, unpacked(configs[FAULT_FILTER], fault_pb2.HTTPFault), flow, http)
@@ -145,7 +151,7 @@ def by_route(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
 
 def _delayed(hop: Hop, route: Route, fault: fault_pb2.HTTPFault, flow: Flow, http: Http) -> Tail:
     seconds, share = _seconds(fault.delay.fixed_delay), _share(fault.delay.percentage)
-    sources = rule_field(hop, route, "fault", "delay")
+    sources = rule_field(hop, "fault", "delay")
     delayed = f"delayed by {words.duration(fault.delay.fixed_delay.ToNanoseconds())}"
     if share and seconds >= flow.time_left:
         step = Step("timeout", "the delay outlasts the caller's timeout", Mark.FAILED, sources, "shorten the delay")
@@ -162,9 +168,7 @@ def _aborted(hop: Hop, route: Route, fault: fault_pb2.HTTPFault, flow: Flow, htt
         return _action(hop, route, flow, http)
     status = fault.abort.http_status
     text = f"aborted with {status}" if status else f"aborted with gRPC status {fault.abort.grpc_status}"
-    step = Step(
-        "fault", text, Mark.FAILED, rule_field(hop, route, "fault", "abort"), "remove the fault to let it through"
-    )
+    step = Step("fault", text, Mark.FAILED, rule_field(hop, "fault", "abort"), "remove the fault to let it through")
     aborted = ended(flow, step, status or 200)
     if share == 1:
         return aborted
@@ -177,11 +181,11 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
         location = edits.location(route.match, route.redirect, http)
         name = route.redirect.RedirectResponseCode.Name(route.redirect.response_code)
         status = next(number for number, each in REDIRECTS.items() if each == name)
-        step = Step("redirect", f"to {location}", sources=rule_field(hop, route, "redirect"))
+        step = Step("redirect", f"to {location}", sources=rule_field(hop, "redirect"))
         return ended(flow, step, status, location=location)
     if route.HasField("direct_response"):
-        status, rule = route.direct_response.status, rule_field(hop, route)
-        if (sources := rule_field(hop, route, "directResponse")) and (status != 500 or not rule_fault(hop, sources)):
+        status, rule = route.direct_response.status, rule_field(hop)
+        if (sources := rule_field(hop, "directResponse")) and (status != 500 or not rule_fault(hop, sources)):
             return ended(flow, Step("answer", f"the proxy answers {status} itself", sources=sources), status)
         text = route.direct_response.body.inline_bytes.decode(errors="replace").strip()
         hint = "ask for the same name in TLS as in the Host header"
@@ -199,31 +203,30 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
 def _to_target(
     hop: Hop, route: Route, position: int, target: edits.WeightedCluster, flow: Flow, http: Http
 ) -> TraceBranch:
-    sent, sources = edits.forwarded(route, target, http), _destination_source(hop, route, position)
+    sent, sources = edits.forwarded(route, target, http), _destination_source(hop, position)
     for config in target.typed_per_filter_config.values():  # The cluster looks up the request's host, at this port.
         port = unpacked(config, set_filter_state_pb2.Config).on_request_headers[-1].format_string.text_format_source
         flow = flow._replace(port=int(port.inline_string))
     tail = through_cluster(hop, target.name, flow._replace(http=sent), sources, retries=route.route.retry_policy)
     if (sent.authority, sent.path) != (http.authority, http.path):
-        tail = tail.after(Step("rewrite", f"to {sent.authority}{sent.path}", sources=rule_field(hop, route, "rewrite")))
+        tail = tail.after(Step("rewrite", f"to {sent.authority}{sent.path}", sources=rule_field(hop, "rewrite")))
     if changed := sorted({name for name, _ in set(sent.headers) ^ set(http.headers)}):
-        tail = tail.after(Step("headers", f"changed: {', '.join(changed)}", sources=rule_field(hop, route, "headers")))
+        tail = tail.after(Step("headers", f"changed: {', '.join(changed)}", sources=rule_field(hop, "headers")))
     return TraceBranch(cluster_step(hop, target.name, sources), target.weight.value, tail)
 
 
-def _destination_source(hop: Hop, route: Route, position: int) -> tuple[Source, ...]:
-    """Destinations with no weight are not rendered."""
-    if (rule := rule_of(route)) is None:
-        return tuple(backend_source(hop.mesh, each) for each in rule_field(hop, route))
-    written = list_at(at(hop.mesh.raw(rule[0]), "spec", "http", rule[1]), "route")
-    weighted = [number for number, each in enumerate(written) if at(each, "weight") or len(written) == 1]
-    return rule_field(hop, route, "route", weighted[position]) if position < len(weighted) else ()
+def _destination_source(hop: Hop, position: int) -> tuple[Source, ...]:
+    if hop.rule is None:
+        return ()
+    path = [to.path for to in hop.rule.destinations if to.weight][position]  # The others are not rendered.
+    source = hop.mesh.source(hop.rule.source.key, *(path[:-1] if path[-1] == "destination" else path))
+    return (backend_source(hop.mesh, source),)
 
 
 def _settings(hop: Hop, route: Route) -> Iterator[Step]:
     action, timeout = route.route, route.route.timeout.ToNanoseconds()
-    yield Step("timeout", words.duration(timeout) if timeout else "none", sources=rule_field(hop, route, "timeout"))
-    yield Step("retries", words.retry_policy(retries_of(action)), sources=rule_field(hop, route, "retries"))
+    yield Step("timeout", words.duration(timeout) if timeout else "none", sources=rule_field(hop, "timeout"))
+    yield Step("retries", words.retry_policy(retries_of(action)), sources=rule_field(hop, "retries"))
     for mirror in action.request_mirror_policies:
         text = f"{percent(_share(mirror.runtime_fraction.default_value))} copied to {mirror.cluster}"
-        yield Step("mirror", text, sources=rule_field(hop, route, "mirror") or rule_field(hop, route, "mirrors"))
+        yield Step("mirror", text, sources=rule_field(hop, "mirror") or rule_field(hop, "mirrors"))

@@ -147,7 +147,7 @@ def _uncaptured(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
     if proxy and (listener := listeners.listener_at(sockets, flow)):
         return through_listener(_hop(mesh, pod, proxy, listener.traffic_direction == base_pb2.INBOUND), listener, flow)
     if proxy and proxy.is_gateway:
-        return ended(flow, entrance.closed_port(mesh, pod, flow.port))
+        return ended(flow, entrance.closed_port(mesh, proxy, flow.port))
     return network.application(mesh, pod, flow)
 
 

@@ -53,8 +53,7 @@ class IngressFrontEnd(FrontEnd):
     checks = {INGRESS: (check,)}
 
     def listeners(self, db: Database, namespace: str, labels: Labels) -> Iterable[GatewayListener]:
-        # Such a pod is sent keys from every namespace, so a label alone must not be enough.
-        return gateway.all_listeners(db) if labels >= gateway.SELECTOR and namespace == settings(db).namespace else ()
+        return gateway.all_listeners(db) if gateway.serves_ingresses(db, namespace, labels) else ()
 
     def gateways(self, db: Database, parent: ObjectKey) -> list[GatewayWorkload]:
         if parent != gateway.PARENT:

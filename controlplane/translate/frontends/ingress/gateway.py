@@ -14,6 +14,7 @@ from controlplane.config.routing.route_set import REFUSED_ANSWER, Destination, H
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, BalancerRoute, Certificate, ProviderName
 from controlplane.model.route import Respond
+from controlplane.model.value import Labels
 from controlplane.translate.frontends.ingress.paths import (
     EVERY_PATH,
     HostGroup,
@@ -32,6 +33,11 @@ SELECTOR = frozenset({("istio", "ingressgateway")})
 PARENT = INGRESS_CLASS.key("", ProviderName.GATEWAY)
 _NO_BACKEND = Respond(503, "the backend of this path does not exist\n")
 _WITH_DEFAULT = Index(INGRESSES, lambda ingress: [(None, ingress)] if ingress.default_backend else [])
+
+
+def serves_ingresses(db: Database, namespace: str, labels: Labels) -> bool:
+    """Such a pod is sent keys from every namespace, so a label alone must not be enough."""
+    return labels >= SELECTOR and namespace == settings(db).namespace
 
 
 def gateway_pods(db: Database) -> list[Pod]:
@@ -59,7 +65,7 @@ def fallback_of(db: Database, host: str) -> BalancerRoute | None:
     return next(filter(None, (default_route(db, ingress) for ingress in ours)), None)
 
 
-def _rule(route: BalancerRoute) -> HttpRule:
+def rule_of(route: BalancerRoute) -> HttpRule:
     rule = HttpRule(FieldRef(ingress_of(route), route.field), "", (Match("", route.path.escaped.as_request_match),))
     if route.refusal or route.pool is None:
         return replace(rule, answer=REFUSED_ANSWER if route.refusal else _NO_BACKEND)
@@ -71,7 +77,7 @@ def host_rules(db: Database, host: str) -> list[HttpRule]:
     """The rules of all the Ingresses that name a host, in the order to try them."""
     routes = joined_paths(db, HostGroup(ProviderName.GATEWAY, host)).routes
     fallback = None if routes and routes[-1].path == EVERY_PATH else fallback_of(db, host)
-    return [_rule(route) for route in (*routes, fallback) if route]
+    return [rule_of(route) for route in (*routes, fallback) if route]
 
 
 def certificates(db: Database, ingress: Ingress) -> Iterator[Certificate]:

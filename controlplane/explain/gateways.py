@@ -1,0 +1,107 @@
+"""A gateway's listeners: those that it opens, those that lost, and the route sets and Ingresses on them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from controlplane.config.keys import ObjectKey
+from controlplane.config.kubernetes.ingress import Ingress, IngressClass
+from controlplane.config.routing.listener import Credential, GatewayListener
+from controlplane.explain.routes import EffectiveRoute
+from controlplane.incremental import Database
+from controlplane.model.balancer import HTTP_PORT, Balancer, ProviderName
+from controlplane.model.names import most_specific_host
+from controlplane.model.proxy import Proxy
+from controlplane.model.scope import Scope
+from controlplane.model.tls import ServerTls
+from controlplane.translate.frontends.ingress import gateway as ingresses
+from controlplane.translate.frontends.ingress.paths import HostGroup, class_named, members
+from controlplane.translate.frontends.ingress.paths import ingress_of as ingress_of
+from controlplane.translate.proxies.gateway.listeners import gateway_key_of, terminations
+from controlplane.translate.proxies.routes import http_routes
+from controlplane.translate.registry.workloads import pod_of
+from controlplane.translate.routing.listeners import SniClaim, admitted_hosts, merged_listeners
+from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch
+from controlplane.translate.routing.virtual_hosts import joined_hosts
+from controlplane.translate.security.certificates import termination
+from controlplane.translate.tables import settings
+
+
+class OpenListener(NamedTuple):
+    """A listener, and the port of the pod that it is on. It is not open after all unless the pod `can_bind`."""
+
+    port: int
+    listener: GatewayListener
+    can_bind: bool
+
+
+def open_listeners(db: Database, proxy: Proxy) -> list[OpenListener]:
+    gateway = gateway_key_of(db, proxy)
+    ports = merged_listeners(db, gateway.workload).ports
+    return [OpenListener(port.port, own, port.bind in gateway.binds) for port in ports for own in port.listeners]
+
+
+def lost_listeners(db: Database, proxy: Proxy) -> list[Loser]:
+    """The listeners and rules that have lost a port or an SNI."""
+    losers = merged_listeners(db, gateway_key_of(db, proxy).workload).losers
+    return [loser for loser in losers if loser.reason in (LossReason.PORT_TAKEN, LossReason.SNI_TAKEN)]
+
+
+def listener_for(db: Database, proxy: Proxy, port: int, name: str) -> SniClaim | None:
+    """The claim that has this SNI or host on a port of the pod, or else the first there."""
+    ports = merged_listeners(db, gateway_key_of(db, proxy).workload).ports
+    claims = [claim for own in ports if own.port == port for claim in own.claims]
+    patterns = {
+        pattern: claim
+        for claim in reversed(claims)
+        for pattern in ([claim.name] if claim.name != "*" else [host.pattern for host in claim.listener.hosts])
+    }
+    return patterns.get(most_specific_host(name, patterns) or "") or next(iter(claims), None)
+
+
+def attached_hosts(db: Database, proxy: Proxy, listener: GatewayListener) -> dict[ObjectKey, list[str]]:
+    """The route sets on a listener in order of precedence, each with its hosts there."""
+    found = defaultdict(list)
+    for host, attachment in admitted_hosts(db, proxy.namespace, listener):
+        found[attachment.meta.key].append(host)
+    return found
+
+
+def served_tls(db: Database, proxy: Proxy, credential: Credential) -> ServerTls | str:
+    """How the gateway terminates TLS with a credential, or why it cannot."""
+    if (usable := terminations(db, gateway_key_of(db, proxy)).get(credential)) and usable.tls:
+        return usable.tls
+    return "; ".join(termination(db, proxy.namespace, credential).problems) or "this proxy is sent no keys"
+
+
+def ingress_gateway(db: Database) -> Proxy:
+    """One like those that serve Ingresses."""
+    return Proxy("", settings(db).namespace, (), is_gateway=True, labels=ingresses.SELECTOR, is_authenticated=True)
+
+
+def serves_ingresses(db: Database, proxy: Proxy) -> bool:
+    return ingresses.serves_ingresses(db, proxy.namespace, pod_of(db, proxy).labels)
+
+
+def ingress_hosts(db: Database) -> dict[str, list[ObjectKey]]:
+    """The gateway's Ingresses by host, the oldest first. The empty one is any other host."""
+    found = joined_hosts(db, ingresses.PARENT).items()
+    return {"" if host == "*" else host: [named.meta.key for named in attachments] for host, attachments in found}
+
+
+def ingress_class(db: Database, ingress: Ingress) -> IngressClass | None:
+    return class_named(db, ingress.class_name)
+
+
+def joined_ingresses(db: Database, key: ObjectKey, provider: ProviderName, host: str) -> list[ObjectKey]:
+    """The Ingresses whose paths for a host are joined with this one's, the oldest first."""
+    return [ingress.meta.key for ingress in members(db, HostGroup.of(key, provider, host))]
+
+
+def balancer_routes(db: Database, balancer: Balancer) -> Iterator[EffectiveRoute]:
+    """An Ingress's own load balancer, in the terms of the routes that a gateway would have."""
+    context = RouteContext(Scope(balancer.namespace), ingresses.PARENT, HTTP_PORT)
+    for written in filter(None, (*balancer.routes, balancer.fallback)):
+        rule = ingresses.rule_of(written)
+        (route,) = http_routes(db, [RuleMatch(rule, rule.matches[0], context)])
+        yield EffectiveRoute(written.host or "*", HTTP_PORT, route, rule.source)
