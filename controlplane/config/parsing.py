@@ -39,10 +39,11 @@ _LEFT_OUT = "the object is left out"
 
 def _check_envelope(raw: dict[str, Any], value: object, report: Report) -> None:
     """Report slips outside an object's `spec`, which an API server would have refused but a file can hold."""
-    for name in sorted(raw.keys() - {*_TOP_LEVEL}) if report.subject.group_kind not in _WITHOUT_SPEC else ():
-        likely = likely_field(name, _TOP_LEVEL)
-        hint = f"did you mean {likely}?" if likely else "should it be indented under spec?"
-        report.add(Code.UNKNOWN_FIELD, (name,), "there is no such field; it is ignored", hint)
+    if report.subject.group_kind not in _WITHOUT_SPEC:
+        for name in sorted(raw.keys() - {*_TOP_LEVEL}):
+            likely = likely_field(name, _TOP_LEVEL)
+            hint = f"did you mean {likely}?" if likely else "should it be indented under spec?"
+            report.add(Code.UNKNOWN_FIELD, (name,), "there is no such field; it is ignored", hint)
     for name in sorted(raw["metadata"].keys() - {*_METADATA}):
         hint = f"did you mean {likely}?" if (likely := likely_field(name, _METADATA)) else ""
         report.add(Code.UNKNOWN_FIELD, ("metadata", name), "there is no such field; it is ignored", hint)

@@ -74,8 +74,9 @@ class RequestAuthenticationSpec(TargetedSpec, frozen=True):
 
 def _is_sound(spec: _JwtRuleSpec, report: Report) -> bool:
     sources = sum(source is not None for source in (spec.jwks, spec.jwks_uri, spec.older_jwks_uri))
-    for problem in spec.jwks.problems if spec.jwks else ():
-        report.add(Code.INVALID_FIELD, spec.at("jwks"), f"{problem}; that key is left out")
+    if spec.jwks:
+        for problem in spec.jwks.problems:
+            report.add(Code.INVALID_FIELD, spec.at("jwks"), f"{problem}; that key is left out")
     if spec.broken - {"timeout"}:
         return False
     if spec.ignored:

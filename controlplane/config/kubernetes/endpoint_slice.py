@@ -87,8 +87,10 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> EndpointSlice | No
         report.add(Code.NO_EFFECT, ("metadata", "labels"), message)
         return None
     tcp, udp = (
-        tuple((port.name, port.port) for port in spec.ports if port.port and port.protocol == each and not port.broken)
-        for each in ("TCP", "UDP")
+        tuple(
+            (port.name, port.port) for port in spec.ports if port.port and port.protocol == protocol and not port.broken
+        )
+        for protocol in ("TCP", "UDP")
     )
     endpoints = (_endpoint(endpoint, meta.namespace) for endpoint in spec.endpoints)
     return EndpointSlice(SERVICE.key(meta.namespace, service), tcp, tuple(filter(None, endpoints)), udp)

@@ -317,17 +317,17 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
     rules = [rule for rule in spec.rules if "host" not in rule.broken]
     paths = [
         IngressPath(
-            rule.host, _match(each, bool(restrictions)), replace(_backend(each.backend, own), path=each.at("backend"))
+            rule.host, _match(path, bool(restrictions)), replace(_backend(path.backend, own), path=path.at("backend"))
         )
         for rule in rules
-        for each in rule.http.paths
-        if not each.broken & {"path", "path_type"}
+        for path in rule.http.paths
+        if not path.broken & {"path", "path_type"}
     ]
     default = _backend(spec.default_backend, own) if spec.default_backend else None
     tls = [
-        IngressTls(n, tuple(filter(None, each.hosts)), each.secret_name)
-        for n, each in enumerate(spec.tls)
-        if not each.broken
+        IngressTls(n, tuple(filter(None, entry.hosts)), entry.secret_name)
+        for n, entry in enumerate(spec.tls)
+        if not entry.broken
     ]
     hosts: dict[str, FieldPath] = {}
     for rule in rules:

@@ -32,11 +32,11 @@ class _NodeStatus(PartialSpec, frozen=True):
 
 def _addresses(status: _NodeStatus, kind: str, report: Report) -> tuple[str, ...]:
     found = []
-    for each in (each for each in status.addresses if each.type == kind):
+    for address in (address for address in status.addresses if address.type == kind):
         try:
-            found.append(ip_address(each.address))
+            found.append(ip_address(address.address))
         except Invalid as error:
-            report.add(Code.INVALID_FIELD, each.at("address"), f"{error}; the address is left out")
+            report.add(Code.INVALID_FIELD, address.at("address"), f"{error}; the address is left out")
     return tuple(found)
 
 
