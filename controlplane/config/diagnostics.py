@@ -31,7 +31,7 @@ class Severity(StrEnum):
 
 
 class Code(StrEnum):
-    """Programs match on these values, so they never change."""
+    """A diagnostic's code. Programs match on these values, so they never change."""
 
     INVALID_FILE = "InvalidFile"
     INVALID_OBJECT = "InvalidObject"
@@ -68,9 +68,10 @@ class Code(StrEnum):
 
 
 class Diagnostic(Value, frozen=True):
-    """It holds only if none of the objects in `absent` exists, which matters to whoever sees part of a mesh.
+    """A problem with one field of an object.
 
-    A key with no name stands for any object of its kind, and one with no namespace for those of every namespace.
+    It holds only if none of the objects in `absent` exists, which matters to whoever sees part of a mesh. A key with no
+    name stands for any object of its kind, and one with no namespace for those of every namespace.
     """
 
     code: Code

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldRef
-from controlplane.config.istio.http_rule import DelegatingRule
 from controlplane.config.istio.sidecar import EgressListener
+from controlplane.config.istio.virtual_service import DelegatingRule
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.route_set import MESH, ConnectionRule, HttpRule, RouteSet
 from controlplane.explain.routes import caller_of, egress_scope_for

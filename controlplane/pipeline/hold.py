@@ -29,7 +29,10 @@ class _Edit:
 
 
 class Hold:
-    """Pass every change through `admit`, and call it again at `deadline`. Times are seconds on any clock."""
+    """The edits that are being held.
+
+    Pass every change through `admit`, and call it again at `deadline`. Times are seconds on any clock.
+    """
 
     def __init__(self, settings: CompilerSettings, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self._db = Database(on_error)
@@ -50,7 +53,7 @@ class Hold:
         return min((edit.until for edit in self._held.values()), default=None)
 
     def open(self) -> None:
-        """Until now nothing was held, because no route was live."""
+        """Start holding edits. Until now none was held, because no route was live."""
         self._is_open = True
         self._accept(self._live)
 
@@ -81,7 +84,7 @@ class Hold:
         return self._is_open and kind_of(key).may_be_held
 
     def _enter(self, key: ObjectKey, parsed: Parsed | None, now: float) -> None:
-        """Editing a held object again does not restart its time."""
+        """Hold an edit. Editing a held object again does not restart its time."""
         edit = self._held.setdefault(key, _Edit(parsed, now + HOLD_SECONDS, set()))
         edit.parsed = parsed
         edit.hosts.update(_hosts(parsed and parsed.value), _hosts(self._live.get(key)))
@@ -112,8 +115,9 @@ class Hold:
         together = keys & self._held.keys()
         while suspects := self._try(together):
             together -= suspects
-        for key in sorted(keys & self._held.keys()) if len(keys) > 1 else ():
-            self._try({key})
+        if len(keys) > 1:
+            for key in sorted(keys & self._held.keys()):
+                self._try({key})
         return {key: edit.parsed for key, edit in edits.items() if key not in self._held}
 
     def _try(self, keys: set[ObjectKey]) -> set[ObjectKey]:

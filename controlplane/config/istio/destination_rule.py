@@ -1,20 +1,283 @@
-"""DestinationRule."""
+"""DestinationRule, and the `trafficPolicy` that it, a subset or a port may have."""
 
-from typing import Annotated, Any
+import math
+from typing import Annotated, Any, Literal
+
+from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.traffic_policy import TrafficPolicySpec, traffic_policy
+from controlplane.config.istio.destination import PortSelector
+from controlplane.config.istio.load_balancer import LoadBalancerSpec, load_balancer
 from controlplane.config.meta import Meta, Visibility
-from controlplane.config.routing.backend_policy import BackendPolicy, Subset
-from controlplane.config.schema.scalars import DnsLabel, ExportTo, HostPattern, Selector
-from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Spec, decode
+from controlplane.config.routing.backend_policy import BackendPolicy, ClientTls, PortPolicy, Subset, TrafficPolicy
+from controlplane.config.schema.scalars import (
+    Count,
+    DnsLabel,
+    Duration,
+    DurationOrZero,
+    ExportTo,
+    FilePath,
+    HostPattern,
+    Percent,
+    Port,
+    SecretName,
+    Selector,
+    WholePercent,
+    address_or_name,
+    between,
+    matching,
+)
+from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Scalar, Spec, decode
+from controlplane.model.cluster import ConnectionPool, HttpVersion, Keepalive, OutlierDetection, RetryBudget, Tunnel
+from controlplane.model.names import url_host
+from controlplane.model.secret import KeyFiles, Roots
+from controlplane.model.value import Nanoseconds
+
+REFUSED = "this traffic is refused"
+_LEFT_OUT = IfBroken("the DestinationRule is left out")
+
+PeerName = Annotated[str, matching(r"[!-~]{1,2048}", "a DNS name or a URI")]
+
+
+class ClientTlsSpec(Spec, frozen=True):
+    mode: Literal["DISABLE", "SIMPLE", "MUTUAL", "ISTIO_MUTUAL"] = "DISABLE"
+    sni: Annotated[str, matching(r"[!-~]{0,255}", "a server's name")] = ""
+    subject_alt_names: tuple[PeerName, ...] = ()
+    credential_name: SecretName = ""
+    client_certificate: FilePath = ""
+    private_key: FilePath = ""
+    ca_certificates: FilePath = ""
+    ca_crl: FilePath = ""
+    insecure_skip_verify: bool = False
+
+
+def _report_unused(spec: ClientTlsSpec, report: Report) -> None:
+    keys = {"clientCertificate": spec.client_certificate, "privateKey": spec.private_key}
+    roots = {"caCertificates": spec.ca_certificates, "caCrl": spec.ca_crl}
+    own: dict[str, object] = {
+        **keys,
+        **roots,
+        "credentialName": spec.credential_name,
+        "insecureSkipVerify": spec.insecure_skip_verify,
+    }
+    names = {"subjectAltNames": spec.subject_alt_names}
+    reasons = (
+        (spec.mode == "DISABLE", {**own, **names, "sni": spec.sni}, "the mode is DISABLE"),
+        (spec.mode == "ISTIO_MUTUAL", own, "ISTIO_MUTUAL uses the mesh's certificates"),
+        (spec.credential_name, keys | roots, "credentialName is set too, and is used instead"),
+        (spec.mode == "SIMPLE", keys, "only the mode MUTUAL shows a certificate"),
+        (spec.insecure_skip_verify, {**roots, **names}, "insecureSkipVerify accepts any server"),
+    )
+    unused = {name: why for applies, fields, why in reversed(reasons) if applies for name in fields if fields[name]}
+    for name, why in sorted(unused.items()):
+        report.add(Code.NO_EFFECT, spec.at(name), why)
+
+
+def _problem(spec: ClientTlsSpec) -> str:
+    if spec.ignored:
+        return "there is a field that is not known"
+    if spec.mode == "MUTUAL" and not (spec.credential_name or (spec.client_certificate and spec.private_key)):
+        return "MUTUAL needs a credentialName, or a clientCertificate and a privateKey"
+    return "caCrl needs caCertificates" if spec.ca_crl and not (spec.ca_certificates or spec.credential_name) else ""
+
+
+def client_tls(spec: ClientTlsSpec, report: Report) -> ClientTls:
+    """The `tls` of a traffic policy. A mistake must not be what turns encryption or verification off."""
+    if spec.broken:
+        return ClientTls("BROKEN")
+    if problem := _problem(spec):
+        report.add(Code.INVALID_FIELD, spec.where, f"{problem}; {REFUSED}")
+        return ClientTls("BROKEN")
+    _report_unused(spec, report)
+    if spec.mode in ("DISABLE", "ISTIO_MUTUAL"):
+        return ClientTls(spec.mode, spec.sni, spec.subject_alt_names)
+    return ClientTls(
+        mode=spec.mode,
+        server_name=spec.sni,
+        servers=spec.subject_alt_names,
+        secret=spec.credential_name,
+        key_files=KeyFiles(spec.client_certificate, spec.private_key) if spec.mode == "MUTUAL" else None,
+        root_files=Roots(spec.ca_certificates, spec.ca_crl) if spec.ca_certificates else None,
+        verifies=not spec.insecure_skip_verify,
+    )
+
+
+class _Pings(Spec, frozen=True):
+    interval: Annotated[Duration | None, REQUIRED] = None
+    timeout: Annotated[Duration | None, REQUIRED] = None
+
+
+class _Keepalive(Spec, frozen=True):
+    probes: Annotated[int, between(0, 127)] = 0
+    time: Duration | None = None
+    interval: Duration | None = None
+
+
+class _TcpPool(Spec, frozen=True):
+    max_connections: Count = 0
+    connect_timeout: Duration | None = None
+    idle_timeout: DurationOrZero | None = None
+    max_connection_duration: Duration | None = None
+    tcp_keepalive: _Keepalive | None = None
+
+
+class _HttpPool(Spec, frozen=True):
+    http1_max_pending_requests: Count = 0
+    http2_max_requests: Count = 0
+    max_requests_per_connection: Count = 0
+    max_retries: Count = 0
+    max_concurrent_streams: Count = 0
+    idle_timeout: DurationOrZero | None = None
+    h2_upgrade_policy: Literal["DEFAULT", "DO_NOT_UPGRADE", "UPGRADE"] = "DEFAULT"
+    use_client_protocol: bool = False
+    http2_keep_alive: Annotated[_Pings | None, IfBroken("no pings are sent")] = None
+
+
+class ConnectionPoolSpec(Spec, frozen=True):
+    tcp: _TcpPool = _TcpPool()
+    http: _HttpPool = _HttpPool()
+
+
+def _keepalive_time(duration: Nanoseconds | None) -> Nanoseconds | None:
+    """A keepalive duration. Linux counts in whole seconds, and refuses the socket for a value outside its range."""
+    return duration and Nanoseconds(min(math.ceil(duration / 10**9), 32767) * 10**9)
+
+
+def _keepalive(spec: _Keepalive) -> Keepalive:
+    return Keepalive(spec.probes or None, _keepalive_time(spec.time), _keepalive_time(spec.interval))
+
+
+def connection_pool(spec: ConnectionPoolSpec) -> ConnectionPool:
+    tcp, http = spec.tcp, spec.http
+    upgrade = HttpVersion.HTTP2 if http.h2_upgrade_policy == "UPGRADE" else None
+    pings = http.http2_keep_alive if http.http2_keep_alive and not http.http2_keep_alive.broken else _Pings()
+    return ConnectionPool(
+        max_connections=tcp.max_connections or None,
+        max_pending_requests=http.http1_max_pending_requests or None,
+        max_requests=http.http2_max_requests or None,
+        max_retries=http.max_retries or None,
+        max_requests_per_connection=http.max_requests_per_connection or None,
+        max_concurrent_streams=http.max_concurrent_streams or None,
+        connect_timeout=tcp.connect_timeout,
+        http_idle_timeout=tcp.idle_timeout if http.idle_timeout is None else http.idle_timeout,
+        tcp_idle_timeout=tcp.idle_timeout,
+        max_connection_duration=tcp.max_connection_duration,
+        keepalive=_keepalive(tcp.tcp_keepalive) if tcp.tcp_keepalive else None,
+        http_version=HttpVersion.SAME_AS_CLIENT if http.use_client_protocol else upgrade,
+        ping_interval=pings.interval,
+        ping_timeout=pings.timeout,
+    )
+
+
+class _OutlierDetection(Spec, frozen=True):
+    consecutive5xx_errors: Count | None = None
+    consecutive_gateway_errors: Count | None = None
+    consecutive_local_origin_failures: Count = 0
+    split_external_local_origin_errors: bool = False
+    interval: Duration | None = None
+    base_ejection_time: Duration | None = None
+    max_ejection_percent: WholePercent = 0
+    min_health_percent: WholePercent = 0
+    consecutive_errors: Inert = None
+    outlier_detection_http_error_codes: tuple[Annotated[int, between(100, 599)], ...] = ()
+
+
+class _RetryBudget(Spec, frozen=True):
+    percent: Percent = 20.0
+    min_retry_concurrency: Count = 0
+    budget_interval: DurationOrZero | None = None
+
+
+class _ProxyProtocol(Spec, frozen=True):
+    version: Literal["V1", "V2"] = "V1"
+
+
+class _Tunnel(Spec, frozen=True):
+    protocol: Literal["", "CONNECT", "POST"] = ""
+    target_host: Annotated[str, Scalar("string", address_or_name), REQUIRED] = ""
+    target_port: Annotated[Port, REQUIRED] = 0
+
+
+class _Settings(Spec, frozen=True):
+    load_balancer: LoadBalancerSpec | None = None
+    connection_pool: ConnectionPoolSpec | None = None
+    outlier_detection: _OutlierDetection | None = None
+    tls: Annotated[ClientTlsSpec | None, IfBroken(REFUSED)] = None
+
+
+class _PortSettings(_Settings, frozen=True):
+    port: Annotated[PortSelector, IfBroken("this port's settings are left out")] = PortSelector()
+
+
+class TrafficPolicySpec(_Settings, frozen=True):
+    port_level_settings: tuple[_PortSettings, ...] = ()
+    retry_budget: _RetryBudget | None = None
+    proxy_protocol: _ProxyProtocol | None = None
+    tunnel: Annotated[_Tunnel | None, IfBroken("nothing is tunnelled")] = None
+
+
+def _outliers(spec: _OutlierDetection, report: Report) -> OutlierDetection:
+    if spec.consecutive_local_origin_failures and not spec.split_external_local_origin_errors:
+        path = spec.at("consecutiveLocalOriginFailures")
+        report.add(Code.NO_EFFECT, path, "local failures are not counted apart", "set splitExternalLocalOriginErrors")
+    return OutlierDetection(
+        consecutive_5xx=spec.consecutive5xx_errors,
+        consecutive_gateway_errors=spec.consecutive_gateway_errors,
+        consecutive_local_failures=spec.consecutive_local_origin_failures or None,
+        split_local_failures=spec.split_external_local_origin_errors,
+        interval=spec.interval,
+        base_ejection_time=spec.base_ejection_time,
+        max_ejection_percent=spec.max_ejection_percent or None,
+        min_health_percent=spec.min_health_percent,
+        error_statuses=spec.outlier_detection_http_error_codes,
+    )
+
+
+def _policy(spec: _Settings, report: Report) -> PortPolicy:
+    policy = PortPolicy(
+        load_balancer(spec.load_balancer, report) if spec.load_balancer else None,
+        connection_pool(spec.connection_pool) if spec.connection_pool else None,
+        _outliers(spec.outlier_detection, report) if spec.outlier_detection else None,
+        client_tls(spec.tls, report) if spec.tls else None,
+    )
+    if policy.outliers and policy.outliers.consecutive_5xx == 0 and policy.outliers.error_statuses:
+        path = spec.at("outlierDetection", "outlierDetectionHttpErrorCodes")
+        report.add(Code.NO_EFFECT, path, "these count as 5xx errors, for which nothing is ejected")
+    return policy
+
+
+def _for_every_port(spec: TrafficPolicySpec, report: Report) -> PortPolicy:
+    budget, tunnel = spec.retry_budget, None if "tunnel" in spec.broken else spec.tunnel
+    return replace(
+        _policy(spec, report),
+        retry_budget=RetryBudget(budget.percent, budget.min_retry_concurrency or 3, budget.budget_interval)
+        if budget
+        else None,
+        proxy_protocol=spec.proxy_protocol.version if spec.proxy_protocol else None,
+        tunnel=Tunnel(f"{url_host(tunnel.target_host)}:{tunnel.target_port}", tunnel.protocol == "POST")
+        if tunnel
+        else None,
+    )
+
+
+def traffic_policy(spec: TrafficPolicySpec | None, report: Report) -> TrafficPolicy | None:
+    if spec is None:
+        return None
+    by_port: dict[int, PortPolicy] = {}
+    sources = []
+    for settings in spec.port_level_settings:
+        if settings.port.number and settings.port.number not in by_port:
+            by_port[settings.port.number] = _policy(settings, report)
+            sources.append(report.source(settings.where))
+        elif "port" not in settings.broken:
+            report.add(Code.NO_EFFECT, settings.where, "these settings name no port, or one that already has settings")
+    return TrafficPolicy(
+        report.source(spec.where), _for_every_port(spec, report), tuple(by_port.items()), tuple(sources)
+    )
 
 
 class _WorkloadSelector(Spec, frozen=True):
     match_labels: Annotated[Selector, NARROWS] = {}
-
-
-_LEFT_OUT = IfBroken("the DestinationRule is left out")
 
 
 class _SubsetSpec(Spec, frozen=True):

@@ -1,4 +1,4 @@
-"""Gateway."""
+"""Gateway: the ports, hosts and TLS of a gateway's servers."""
 
 import ipaddress
 import re
@@ -102,7 +102,7 @@ def _has_socket(spec: _ServerSpec, report: Report) -> bool:
 
 
 def _plain_traffic(spec: _ServerSpec, report: Report) -> Traffic | None:
-    """A server that asks for TLS must never come up in plain text."""
+    """The traffic of a server with a plaintext protocol. One that asks for TLS must never come up in plain text."""
     is_http, tls = spec.port.protocol in _HTTP_PROTOCOLS, spec.tls
     has_certificate = tls and any(tls.written(*CERTIFICATE_FIELDS)) and not tls.https_redirect
     if tls and (not is_http or tls.mode != "PASSTHROUGH" or tls.ignored or has_certificate):

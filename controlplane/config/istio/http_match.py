@@ -1,17 +1,50 @@
-"""The `match` of a VirtualService's HTTP rule."""
+"""The `match` of a VirtualService's rule: which proxy, gateway and port it is for, and which requests."""
 
 import re
 from typing import Annotated
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.rule_context import LEFT_OUT, ContextSpec, context
+from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.meta import Meta
-from controlplane.config.routing.route_set import Match, MatchContext
-from controlplane.config.schema.scalars import HEADER_NAME, QueryName, check_regex, matching
+from controlplane.config.routing.route_set import MESH, Match, MatchContext
+from controlplane.config.schema.scalars import HEADER_NAME, OptionalDnsLabel, QueryName, between, check_regex, matching
 from controlplane.config.schema.spec import Invalid, Scalar, Spec
 from controlplane.model.route import ANY_PATH, CLAIM, RequestMatch, TextMatch
 
+LEFT_OUT = "the rule is left out"
 PRESENT = TextMatch("present")
+
+GatewayName = Annotated[str, matching(r"([-a-z0-9]+/|\./)?[a-z0-9][-a-z0-9.]*", "mesh, NAME or NAMESPACE/NAME")]
+
+
+class ContextSpec(Spec, frozen=True):
+    port: Annotated[int, between(0, 65535)] = 0
+    gateways: tuple[GatewayName, ...] = ()
+    source_labels: dict[str, str] = {}
+    source_namespace: OptionalDnsLabel = ""
+
+
+def gateway_key(reference: str, meta: Meta) -> ObjectKey:
+    if reference == "mesh":
+        return MESH
+    if "/" in reference:
+        namespace, name = reference.split("/")
+    else:
+        name, namespace, *_ = *reference.split("."), "."  # The old form is NAME.NAMESPACE.svc.cluster.local.
+    return GATEWAY.key(meta.namespace if namespace == "." else namespace, name)
+
+
+def context(spec: ContextSpec, meta: Meta, report: Report) -> MatchContext | None:
+    """Whom a match is for, or None if any part of it is in doubt.
+
+    Without that condition, the rule would catch more than was meant.
+    """
+    if spec.ignored and not spec.broken:
+        report.add(Code.INVALID_FIELD, spec.where, f"this match has a field that is not known; {LEFT_OUT}")
+    if spec.broken or spec.ignored:
+        return None
+    gateways = frozenset(gateway_key(reference, meta) for reference in spec.gateways)
+    return MatchContext(spec.port, gateways, frozenset(spec.source_labels.items()), spec.source_namespace)
 
 
 def _header_or_claim(text: str) -> str:
@@ -72,7 +105,7 @@ class TextMatcher:
 
 
 def match(position: int, spec: MatchSpec, meta: Meta, report: Report) -> Match | None:
-    """None if any condition is in doubt."""
+    """A match, or None if any condition is in doubt."""
     where = context(spec, meta, report)
     if where is None:
         return None

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio import workload_entry
-from controlplane.config.istio.client_tls import PeerName
+from controlplane.config.istio.destination_rule import PeerName
 from controlplane.config.istio.workload_entry import WorkloadEntry, WorkloadEntrySpec
 from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol, ProtocolName
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.connection_pool import ConnectionPoolSpec, connection_pool
 from controlplane.config.istio.destination import OutboundPolicy, OutboundPolicySpec, outbound_policy
+from controlplane.config.istio.destination_rule import ConnectionPoolSpec, connection_pool
 from controlplane.config.istio.server_tls import ServerTlsSpec, credential, report_idle
 from controlplane.config.istio.workload_entry import PortName
 from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol, ProtocolName

@@ -1,19 +1,249 @@
-"""VirtualService."""
+"""VirtualService, with its `http`, `tcp` and `tls` rules."""
 
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
+from msgspec import field
+from msgspec.structs import replace
+
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.connection_rule import TcpRuleSpec, TlsRuleSpec, connection_rules
-from controlplane.config.istio.http_rule import DelegatingRule, HttpRuleSpec, http_rule
-from controlplane.config.istio.rule_context import GatewayName, gateway_key
+from controlplane.config.istio import http_options
+from controlplane.config.istio.destination import DestinationSpec, WeightedSpec, destination, weighted
+from controlplane.config.istio.http_match import (
+    LEFT_OUT,
+    ContextSpec,
+    GatewayName,
+    MatchSpec,
+    context,
+    gateway_key,
+    match,
+)
+from controlplane.config.istio.http_options import (
+    ANSWERS_500,
+    CorsSpec,
+    DirectResponseSpec,
+    FaultSpec,
+    HeadersSpec,
+    Percentage,
+    RedirectSpec,
+    RetriesSpec,
+    RewriteSpec,
+    cors,
+)
+from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.meta import Meta, Visibility
-from controlplane.config.routing.route_set import MESH, RouteSet
-from controlplane.config.schema.scalars import ExportTo, HostPattern
-from controlplane.config.schema.spec import NARROWS, IfBroken, Spec, decode
+from controlplane.config.routing.route_set import (
+    MESH,
+    ConnectionMatch,
+    ConnectionRule,
+    Destination,
+    Fault,
+    HttpRule,
+    Match,
+    RouteSet,
+    RuleOptions,
+)
+from controlplane.config.schema.scalars import (
+    DurationOrZero,
+    ExportTo,
+    HostPattern,
+    OptionalDnsLabel,
+    Subnet,
+    WholePercent,
+    host_pattern,
+)
+from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec, decode
+from controlplane.model.names import host_covers, is_valid_sni
+
+_ACTION = IfBroken(ANSWERS_500)
+_NOT_MIRRORED = IfBroken("nothing is mirrored there")
+_CLOSES = "the rule closes its connections"
+
+
+class DelegatingRule(HttpRule, frozen=True, kw_only=True):
+    """A rule in whose place the front end puts the rules of another VirtualService."""
+
+    delegate: ObjectKey
+
+
+_Headers = Annotated[HeadersSpec | None, IfBroken("headers are left alone")]
+
+
+class _WeightedSpec(WeightedSpec, frozen=True):
+    headers: _Headers = None
+
+
+class _MirrorSpec(Spec, frozen=True):
+    destination: Annotated[DestinationSpec, REQUIRED] = DestinationSpec()
+    percentage: Percentage | None = None
+
+
+class _DelegateSpec(Spec, frozen=True):
+    name: Annotated[str, REQUIRED] = ""
+    namespace: OptionalDnsLabel = ""
+
+
+class HttpRuleSpec(Spec, frozen=True):
+    name: str = ""
+    match: Annotated[tuple[MatchSpec, ...], IfBroken(LEFT_OUT), NARROWS] = ()
+    route: Annotated[tuple[_WeightedSpec, ...], _ACTION] = ()
+    redirect: Annotated[RedirectSpec | None, _ACTION] = None
+    direct_response: Annotated[DirectResponseSpec | None, _ACTION] = None
+    delegate: Annotated[_DelegateSpec | None, _ACTION] = None
+    rewrite: Annotated[RewriteSpec | None, _ACTION] = None  # Without it, requests would go to the wrong path.
+    timeout: DurationOrZero | None = None
+    retries: RetriesSpec | None = None
+    fault: FaultSpec | None = None
+    headers: _Headers = None
+    cors_policy: CorsSpec | None = None
+    mirror: Annotated[DestinationSpec | None, _NOT_MIRRORED] = None
+    mirror_percentage: Annotated[Percentage | None, _NOT_MIRRORED] = None
+    mirror_percent: Annotated[WholePercent | None, _NOT_MIRRORED] = None
+    old_mirror_percent: Annotated[WholePercent | None, _NOT_MIRRORED] = field(name="mirror_percent", default=None)
+    mirrors: Annotated[tuple[_MirrorSpec, ...], _NOT_MIRRORED] = ()
+
+
+def _mirrors(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[Destination, ...]:
+    exact = spec.mirror_percentage.value if spec.mirror_percentage else None
+    written = [share for share in (exact, spec.mirror_percent, spec.old_mirror_percent) if share is not None]
+    found = []
+    if spec.mirror and not spec.broken & {"mirror", "mirror_percentage", "mirror_percent", "old_mirror_percent"}:
+        found.append(destination(spec.mirror, meta, written[0] if written else 100))
+    elif written and not spec.mirror:
+        report.add(Code.NO_EFFECT, spec.where, "this rule has a share to mirror, but no mirror")
+    for entry in spec.mirrors:
+        if not entry.broken:
+            found.append(destination(entry.destination, meta, entry.percentage.value if entry.percentage else 100))
+    return tuple(found)
+
+
+def _options(spec: HttpRuleSpec, meta: Meta, report: Report) -> RuleOptions:
+    fault = spec.fault
+    return RuleOptions(
+        timeout=spec.timeout,
+        retries=http_options.retries(spec.retries, report) if spec.retries else None,
+        fault=Fault(http_options.delay(fault.delay, report), http_options.abort(fault.abort, report))
+        if fault
+        else None,
+        headers=http_options.headers(spec.headers, report) if spec.headers else None,
+        rewrite=http_options.rewrite(spec.rewrite, report) if spec.rewrite else None,
+        cors=cors(spec.cors_policy, report) if spec.cors_policy else None,
+        mirrors=_mirrors(spec, meta, report) or None,
+    )
+
+
+def _destinations(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[Destination, ...]:
+    found = weighted(spec.route, spec.at("route"), meta, report, ANSWERS_500)
+    return tuple(
+        replace(to, headers=http_options.headers(entry.headers, report)) if entry.headers else to
+        for to, entry in zip(found, spec.route, strict=False)
+    )
+
+
+def _with_action(rule: HttpRule, spec: HttpRuleSpec, meta: Meta, report: Report) -> HttpRule:
+    actions = {
+        "delegate": spec.delegate,
+        "redirect": spec.redirect,
+        "directResponse": spec.direct_response,
+        "route": spec.route,
+    }
+    written = [name for name, action in actions.items() if action]
+    if not written and "route" not in spec.broken:
+        report.add(Code.INVALID_FIELD, spec.where, f"the rule has no action; {ANSWERS_500}", "add a route")
+    for name in written[1:]:
+        report.add(Code.INVALID_FIELD, spec.at(name), f"a rule has one action, and {written[0]} is used instead")
+    if spec.broken & {"delegate", "rewrite"}:
+        return rule
+    if spec.delegate:
+        delegate = VIRTUAL_SERVICE.key(spec.delegate.namespace or meta.namespace, spec.delegate.name)
+        return DelegatingRule(rule.source, rule.name, rule.matches, rule.options, delegate=delegate)
+    if spec.redirect or spec.direct_response:
+        for name in ("timeout", "retries", "rewrite", "mirror", "mirrors"):
+            if getattr(spec, name):
+                report.add(Code.NO_EFFECT, spec.at(name), "this rule forwards no request")
+    if spec.redirect:
+        return replace(rule, answer=http_options.redirect(spec.redirect, report))
+    if spec.direct_response:
+        return replace(rule, answer=http_options.direct_response(spec.direct_response, report))
+    return replace(rule, destinations=_destinations(spec, meta, report))
+
+
+def http_rule(spec: HttpRuleSpec, meta: Meta, report: Report) -> HttpRule | None:
+    matches = [match(position, entry, meta, report) for position, entry in enumerate(spec.match)]
+    if "match" in spec.broken or None in matches:
+        return None
+    source, options = report.source(spec.where), _options(spec, meta, report)
+    rule = HttpRule(source, spec.name, tuple(filter(None, matches)) or (Match(),), options)
+    return _with_action(rule, spec, meta, report)
+
+
+def _server_name(text: str) -> str:
+    if not is_valid_sni(name := host_pattern(text)):
+        raise Invalid(f"TLS cannot match the partial wildcard {name}", "a star stands for whole labels: *.example.com")
+    return name
+
+
+class _MatchSpec(ContextSpec, frozen=True):
+    destination_subnets: tuple[Subnet, ...] = ()
+
+
+class _TcpMatchSpec(_MatchSpec, frozen=True):
+    source_subnet: Inert = None
+
+
+class _TlsMatchSpec(_MatchSpec, frozen=True):
+    sni_hosts: Annotated[
+        tuple[Annotated[str, Scalar("string", _server_name)], ...], REQUIRED, IfBroken("the host is left out")
+    ] = ()
+
+
+class TcpRuleSpec(Spec, frozen=True):
+    match: Annotated[tuple[_TcpMatchSpec, ...], IfBroken(LEFT_OUT), NARROWS] = ()
+    route: Annotated[tuple[WeightedSpec, ...], IfBroken(_CLOSES)] = ()
+
+
+class TlsRuleSpec(Spec, frozen=True):
+    match: Annotated[tuple[_TlsMatchSpec, ...], IfBroken(LEFT_OUT), REQUIRED] = ()
+    route: Annotated[tuple[WeightedSpec, ...], IfBroken(_CLOSES)] = ()
+
+
+def _own_names(spec: _TlsMatchSpec, hosts: Sequence[str], report: Report) -> Iterator[str]:
+    """A rule's SNI hosts, which must be among the VirtualService's own.
+
+    Hosts share a listener, where any other name would take a neighbour's connections.
+    """
+    for name in spec.sni_hosts:
+        if any(host_covers(host, name) for host in hosts):
+            yield name
+        elif hosts:
+            message = f"{name} is not within the VirtualService's hosts; the host is left out"
+            report.add(Code.INVALID_FIELD, spec.at("sniHosts"), message, "add it to hosts")
+
+
+def _match(spec: _MatchSpec, meta: Meta, report: Report, hosts: Sequence[str]) -> ConnectionMatch | None:
+    names = tuple(_own_names(spec, hosts, report)) if isinstance(spec, _TlsMatchSpec) else ("*",)
+    where = context(replace(spec, broken=spec.broken - {"sni_hosts"}), meta, report)
+    return ConnectionMatch(where, spec.destination_subnets, names) if where else None
+
+
+def _rule(spec: TcpRuleSpec | TlsRuleSpec, meta: Meta, report: Report, hosts: Sequence[str]) -> ConnectionRule | None:
+    matches = [_match(entry, meta, report, hosts) for entry in spec.match]
+    if None in matches or ("match" in spec.broken and not matches):
+        return None
+    if not spec.route and "route" not in spec.broken:
+        report.add(Code.INVALID_FIELD, spec.where, f"the rule has no action; {_CLOSES}", "add a route")
+    destinations = weighted(spec.route, spec.at("route"), meta, report, _CLOSES)
+    return ConnectionRule(report.source(spec.where), tuple(filter(None, matches)) or (ConnectionMatch(),), destinations)
+
+
+def connection_rules(
+    specs: Sequence[TcpRuleSpec | TlsRuleSpec], meta: Meta, report: Report, hosts: Sequence[str] = ()
+) -> tuple[ConnectionRule, ...]:
+    return tuple(filter(None, [_rule(spec, meta, report, hosts) for spec in specs]))
 
 
 class VirtualService(RouteSet, frozen=True):
-    """A delegate is written with no hosts, and serves other VirtualServices' rules."""
+    """A VirtualService's route set. A delegate is written with no hosts, and serves other VirtualServices' rules."""
 
     is_delegate: bool = False
 
@@ -34,8 +264,8 @@ class VirtualServiceSpec(Spec, frozen=True):
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> VirtualService:
     spec = decode(VirtualServiceSpec, raw.get("spec") or {}, ("spec",), report)
     is_delegate = not spec.hosts and "hosts" not in spec.broken
-    for name in ("gateways", "tcp", "tls") if is_delegate else ():
-        if getattr(spec, name):
+    for name in ("gateways", "tcp", "tls"):
+        if is_delegate and getattr(spec, name):
             message = "with no hosts this is a delegate, of which only the http rules are used"
             report.add(Code.NO_EFFECT, spec.at(name), message, "add hosts")
     gateways = tuple(dict.fromkeys(gateway_key(reference, meta) for reference in spec.gateways))

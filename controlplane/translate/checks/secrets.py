@@ -1,7 +1,7 @@
 """The Secrets that DestinationRules and Sidecars name, in the namespaces of the proxies that need them."""
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.client_tls import REFUSED
+from controlplane.config.istio.destination_rule import REFUSED
 from controlplane.config.istio.sidecar import Sidecar
 from controlplane.config.keys import SECRET, VIRTUAL_SERVICE
 from controlplane.config.routing.backend_policy import BackendPolicy

@@ -3,8 +3,7 @@
 from msgspec.structs import asdict, replace
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.http_rule import DelegatingRule
-from controlplane.config.istio.virtual_service import VirtualService
+from controlplane.config.istio.virtual_service import DelegatingRule, VirtualService
 from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RouteSet
