@@ -134,9 +134,10 @@ class Redirect(Value, frozen=True):
 
 
 class Route(Value, frozen=True):
-    """`origin` is the API path of the object that asked for this route, and `position` that of the rule in it.
+    """One of Envoy's routes. With a `pod_port`, it looks for its destination among that port's pods.
 
-    Of an Ingress, it is the `field`. With a `pod_port`, it looks for its destination among that port's pods.
+    `origin` is the API path of the object that asked for it. The rule's place there is left out, or every edit that
+    moves a rule would be a push.
     """
 
     name: str
@@ -148,8 +149,6 @@ class Route(Value, frozen=True):
     origin: str = ""
     cors: Cors | None = None
     stat_prefix: str = ""
-    position: int = 0
-    field: tuple[str | int, ...] = ()
     pod_port: int = 0
 
 

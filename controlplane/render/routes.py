@@ -97,12 +97,7 @@ def _route(route: Route) -> route_components_pb2.Route:
     for name, config in route_configs(route):
         message.typed_per_filter_config[name].CopyFrom(config)
     if route.origin:
-        metadata = message.metadata.filter_metadata["istio"]
-        metadata["config"] = route.origin  # Where istioctl looks for it too.
-        if route.position:
-            metadata["rule"] = route.position
-        if route.field:
-            metadata["field"] = list(route.field)
+        message.metadata.filter_metadata["istio"]["config"] = route.origin  # Where istioctl looks for it too.
     return message
 
 

@@ -3,6 +3,7 @@
 import pytest
 from envoy.config.core.v3 import base_pb2
 
+from controlplane.config.keys import SERVICE
 from controlplane.model.node_plan import NodePlan
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.providers.envoy.node import states
@@ -98,7 +99,7 @@ def outside(**more):
 )
 def test_what_cannot_be_served_is_said_on_the_service(objects, code, field, words):
     compiled = Compiled(*NODES, WEB_POD, *objects)
-    (found,) = (each for each in compiled.diagnostics() if each.subject == ("Service", "book", "web"))
+    (found,) = (each for each in compiled.diagnostics() if each.subject == SERVICE.key("book", "web"))
     assert (found.code, found.field) == (code, field) and words in found.message
     assert "0.0.0.0_15001" not in compiled.names(LDS, PROXY)
 

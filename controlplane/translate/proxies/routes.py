@@ -108,8 +108,6 @@ def http_routes(db: Database, matches: Iterable[RuleMatch]) -> list[Route]:
                 origin=f"/apis/{key.group}/v1/namespaces/{key.namespace}/{_path_word(key.kind)}/{key.name}",
                 cors=options.cors,
                 stat_prefix=match.stat_prefix,
-                position=int(rule.source.path[-1]) if key.kind == "VirtualService" else 0,  # TEMP
-                field=() if key.kind == "VirtualService" else rule.source.path,  # TEMP
             )
         )
     return routes
