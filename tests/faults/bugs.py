@@ -2,7 +2,7 @@
 
 import sys
 
-from controlplane.config.istio import authorization_policy, http_rule
+from controlplane.config.istio import authorization_policy, virtual_service
 from controlplane.render import access_rules, routes
 
 IN_PARSER, IN_COMPILER = "breaks-the-parser", "breaks-the-compiler"
@@ -19,7 +19,7 @@ def raising(function, word):
 
 def plant(patch=setattr):
     for module, name, word in (
-        (http_rule, "_options", IN_PARSER),
+        (virtual_service, "_options", IN_PARSER),
         (authorization_policy, "_rules", IN_PARSER),
         (routes, "_route", IN_COMPILER),
         (access_rules, "_operation", IN_COMPILER),
