@@ -42,19 +42,19 @@ def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
 
 
 @query
-def _table(db: Database, entrance: RouteTablePlan) -> Resource:
-    return route_table_resource(entrance.name, [_host(db, plan)[0] for plan in table_hosts(db, entrance).plans])
+def _table(db: Database, table: RouteTablePlan) -> Resource:
+    return route_table_resource(table.name, [_host(db, plan)[0] for plan in table_hosts(db, table).plans])
 
 
 @query
-def _tables(db: Database, edge: GatewayKey) -> Layer:
-    return Layer([_table(db, entrance) for entrance in table_plans(db, edge)])
+def _tables(db: Database, key: GatewayKey) -> Layer:
+    return Layer([_table(db, table) for table in table_plans(db, key)])
 
 
 @query
-def _used_clusters(db: Database, edge: GatewayKey, policy: AuthPolicy) -> frozenset[str]:
-    plans = (plan for entrance in table_plans(db, edge) for plan in table_hosts(db, entrance).plans)
-    handlers = [chain.handler for listener in gateway_listeners(db, edge) for chain in listener.chains]
+def _used_clusters(db: Database, key: GatewayKey, policy: AuthPolicy) -> frozenset[str]:
+    plans = (plan for table in table_plans(db, key) for plan in table_hosts(db, table).plans)
+    handlers = [chain.handler for listener in gateway_listeners(db, key) for chain in listener.chains]
     return frozenset[str]().union(
         *(_host(db, plan)[1] for plan in plans),
         *(handler.clusters() for handler in handlers if isinstance(handler, TcpProxy)),
@@ -62,32 +62,34 @@ def _used_clusters(db: Database, edge: GatewayKey, policy: AuthPolicy) -> frozen
     )
 
 
-def _used_hosts(db: Database, edge: GatewayKey, policy: AuthPolicy) -> list[str]:
-    return sorted(set(map(outbound_cluster_host, _used_clusters(db, edge, policy))))
+def _used_hosts(db: Database, key: GatewayKey, policy: AuthPolicy) -> list[str]:
+    return sorted(set(map(outbound_cluster_host, _used_clusters(db, key, policy))))
 
 
 @query
 def _limited_clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
     limits = proxy_settings(db).gateway_limits
-    return tuple(limited_cluster(each, limits) for each in clusters_of(db, scope, host))
+    return tuple(limited_cluster(cluster, limits) for cluster in clusters_of(db, scope, host))
 
 
 @query
-def _of_used_clusters(db: Database, per_service: PerService, edge: GatewayKey, policy: AuthPolicy) -> Layer:
-    used, hosts = _used_clusters(db, edge, policy), _used_hosts(db, edge, policy)
-    return Layer([each for host in hosts for each in per_service(db, edge.scope, host) if each.name in used])
+def _of_used_clusters(db: Database, per_service: PerService, key: GatewayKey, policy: AuthPolicy) -> Layer:
+    used, hosts = _used_clusters(db, key, policy), _used_hosts(db, key, policy)
+    resources = (resource for host in hosts for resource in per_service(db, key.scope, host))
+    return Layer([resource for resource in resources if resource.name in used])
 
 
-def _guarded(db: Database, listener: Listener, policy: AuthPolicy) -> Listener:
+def _with_auth_policy(db: Database, listener: Listener, policy: AuthPolicy) -> Listener:
     # A PROXY header gives the connection the port that the client called.
     port = None if proxy_settings(db).topology.expects_proxy_header else listener.port
     return replace(listener, chains=tuple(chain.with_auth_policy(policy, port) for chain in listener.chains))
 
 
 @query
-def _listeners_and_secrets(db: Database, edge: GatewayKey, policy: AuthPolicy) -> tuple[Layer, Layer]:
-    secrets = {name: content for each in terminations(db, edge).values() for name, content in each.secrets}
-    return listeners_and_secrets(db, (_guarded(db, each, policy) for each in gateway_listeners(db, edge)), secrets)
+def _listeners_and_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> tuple[Layer, Layer]:
+    secrets = {name: content for tls in terminations(db, key).values() for name, content in tls.secrets}
+    listeners = (_with_auth_policy(db, listener, policy) for listener in gateway_listeners(db, key))
+    return listeners_and_secrets(db, listeners, secrets)
 
 
 @query
@@ -96,19 +98,19 @@ def _policy_clusters(_: Database, policy: AuthPolicy) -> Layer:
 
 
 @query
-def _client_secrets(db: Database, edge: GatewayKey, policy: AuthPolicy) -> Layer:
-    return Layer(secret for host in _used_hosts(db, edge, policy) for secret in secrets_of(db, edge.scope, host))
+def _client_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> Layer:
+    return Layer(secret for host in _used_hosts(db, key, policy) for secret in secrets_of(db, key.scope, host))
 
 
 @query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    edge, policy = gateway_key_of(db, proxy), auth_policy_of(db, proxy)
-    own_listeners, server_secrets = _listeners_and_secrets(db, edge, policy)
+    key, policy = gateway_key_of(db, proxy), auth_policy_of(db, proxy)
+    own_listeners, server_secrets = _listeners_and_secrets(db, key, policy)
     return {
-        CDS: View((_of_used_clusters(db, _limited_clusters_of, edge, policy), _policy_clusters(db, policy))),
-        EDS: View((_of_used_clusters(db, endpoints_of, edge, policy),)),
+        CDS: View((_of_used_clusters(db, _limited_clusters_of, key, policy), _policy_clusters(db, policy))),
+        EDS: View((_of_used_clusters(db, endpoints_of, key, policy),)),
         LDS: View((own_listeners,)),
-        RDS: View((_tables(db, edge),)),
-        SDS: View((server_secrets, _client_secrets(db, edge, policy))),
+        RDS: View((_tables(db, key),)),
+        SDS: View((server_secrets, _client_secrets(db, key, policy))),
         ECDS: extensions_of(db, policy),
     }

@@ -27,9 +27,9 @@ from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, 
 
 @query
 def _used(db: Database, are_local: bool) -> dict[str, frozenset[str]]:
-    """The names of clusters, by host."""
+    """The names of the clusters in use, by host: either the node-local ones or the rest."""
     found = defaultdict(set)
-    for name in own_calls(db, AuthPolicy()).union(*(door.clusters for door in all_node_listeners(db))):
+    for name in own_calls(db, AuthPolicy()).union(*(listener.clusters for listener in all_node_listeners(db))):
         if is_local(name) == are_local:
             found[outbound_cluster_host(name)].add(name)
     return {host: frozenset(found[host]) for host in sorted(found)}
@@ -37,26 +37,27 @@ def _used(db: Database, are_local: bool) -> dict[str, frozenset[str]]:
 
 @query
 def _host_clusters(db: Database, host: str, names: frozenset[str]) -> list[Resource]:
-    return [cluster_resource(each) for each in node_clusters(db, host).values() if each.name in names]
+    return [cluster_resource(cluster) for cluster in node_clusters(db, host).values() if cluster.name in names]
 
 
 @query
 def _clusters(db: Database) -> Layer:
     used = (*_used(db, False).items(), *_used(db, True).items())
     black_hole = cluster_resource(Cluster(BLACK_HOLE_CLUSTER, DiscoveryType.NONE))
-    return Layer([black_hole, *(each for host, names in used for each in _host_clusters(db, host, names))])
+    return Layer([black_hole, *(cluster for host, names in used for cluster in _host_clusters(db, host, names))])
 
 
 @query
 def _secrets(db: Database) -> Layer:
     hosts = _used(db, False) | _used(db, True)
     secrets = {name: content for host in hosts for name, content in node_secrets(db, host).items()}
-    return Layer(secret_resource(*each) for each in secrets.items())
+    return Layer(secret_resource(name, content) for name, content in secrets.items())
 
 
 @query
 def _host_endpoints(db: Database, scope: Scope, host: str, node: str | None, names: frozenset[str]) -> list[Resource]:
-    return [endpoints_resource(*each) for each in node_endpoints(db, scope, host, node).items() if each[0] in names]
+    by_cluster = node_endpoints(db, scope, host, node)
+    return [endpoints_resource(cluster, groups) for cluster, groups in by_cluster.items() if cluster in names]
 
 
 @query
@@ -69,8 +70,8 @@ def _endpoints(db: Database, scope: Scope, node: str | None) -> Layer:
 
 @query
 def _listeners(db: Database, ipv6: bool) -> Layer:
-    listeners = (door.listener(ipv6) for door in all_node_listeners(db) if ipv6 or not door.is_ipv6)
-    return Layer(encoded_listener(db, each) for each in (capture_listener(ipv6), *listeners))
+    listeners = (planned.listener(ipv6) for planned in all_node_listeners(db) if ipv6 or not planned.is_ipv6)
+    return Layer(encoded_listener(db, listener) for listener in (capture_listener(ipv6), *listeners))
 
 
 def _table(name: str, host: VirtualHost) -> Resource:
@@ -79,8 +80,8 @@ def _table(name: str, host: VirtualHost) -> Resource:
 
 @query
 def _tables(db: Database) -> Layer:
-    hosts = {door.table: door.host for door in all_node_listeners(db) if door.host}
-    return Layer(_table(*each) for each in hosts.items())
+    hosts = {listener.table: listener.host for listener in all_node_listeners(db) if listener.host}
+    return Layer(_table(name, host) for name, host in hosts.items())
 
 
 @query

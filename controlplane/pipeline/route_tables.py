@@ -25,36 +25,37 @@ from controlplane.xds.resources import Fragment, Layer, Resource
 
 
 @query
-def _own_tables_of(db: Database, reach: EgressScope, host: str) -> tuple[Resource, ...]:
-    service, tables = service_at(db, reach.scope, host), []
-    for port, protocol in reach.ports(service) if service else ():
-        if service and (name := own_table(reach, service, port, protocol)):
-            everything = VirtualHost(name, ("*",), outbound_hosts.routes_for(db, reach, host, port.number))
+def _own_tables_of(db: Database, egress: EgressScope, host: str) -> tuple[Resource, ...]:
+    if not (service := service_at(db, egress.scope, host)):
+        return ()
+    tables = []
+    for port, protocol in egress.ports(service):
+        if name := own_table(egress, service, port, protocol):
+            everything = VirtualHost(name, ("*",), outbound_hosts.routes_for(db, egress, host, port.number))
             tables.append(route_table_resource(name, [Fragment.of(virtual_host_bytes(everything))]))
     return tuple(tables)
 
 
 @query
-def _own_tables_in(db: Database, part: NamespaceImport) -> list[Resource]:
-    return [table for host in hosts_of(db, part) for table in _own_tables_of(db, part.egress, host)]
+def _own_tables_in(db: Database, imported: NamespaceImport) -> list[Resource]:
+    return [table for host in hosts_of(db, imported) for table in _own_tables_of(db, imported.egress, host)]
 
 
 @query
 def own_tables(db: Database, scope: Scope, listeners: tuple[EgressListener, ...]) -> Layer:
-    return Layer(
-        table for each in listeners for part in namespace_imports(db, scope, each) for table in _own_tables_in(db, part)
-    )
+    imports = (imported for egress in listeners for imported in namespace_imports(db, scope, egress))
+    return Layer(table for imported in imports for table in _own_tables_in(db, imported))
 
 
 @query
-def _service_host(db: Database, reach: EgressScope, host: str, port: int, is_local: bool) -> bytes:
-    return virtual_host_bytes(outbound_hosts.service_virtual_host(db, reach, host, port, is_local))
+def _service_host(db: Database, egress: EgressScope, host: str, port: int, is_local: bool) -> bytes:
+    return virtual_host_bytes(outbound_hosts.service_virtual_host(db, egress, host, port, is_local))
 
 
 @query
-def _service_hosts(db: Database, part: NamespaceImport, port: int, is_local: bool) -> Fragment:
-    hosts = outbound_hosts.service_hosts_by_port(db, part).get(port, ())
-    return Fragment.of(b"".join([_service_host(db, part.egress, host, port, is_local) for host in hosts]))
+def _service_hosts(db: Database, imported: NamespaceImport, port: int, is_local: bool) -> Fragment:
+    hosts = outbound_hosts.service_hosts_by_port(db, imported).get(port, ())
+    return Fragment.of(b"".join([_service_host(db, imported.egress, host, port, is_local) for host in hosts]))
 
 
 @query
@@ -69,8 +70,8 @@ def _unknown_hosts(db: Database, scope: Scope, policy: OutboundPolicy, pod_port:
 
 
 def _hosts_on(db: Database, scope: Scope, egress: EgressListener, namespace: str, port: int) -> Iterator[Fragment]:
-    for part in outbound_hosts.imports_by_port(db, scope, egress).get(port, ()):
-        yield _service_hosts(db, part, port, part.namespace == namespace)
+    for imported in outbound_hosts.imports_by_port(db, scope, egress).get(port, ()):
+        yield _service_hosts(db, imported, port, imported.namespace == namespace)
     for other in outbound_hosts.other_hosts(db, scope, egress, namespace, port):
         yield _other_host(db, other, port)
 
@@ -80,7 +81,7 @@ def _shared_table(
     db: Database, scope: Scope, egress: EgressListener, policy: OutboundPolicy, namespace: str, port: int
 ) -> Resource:
     ports = outbound_hosts.shared_ports(db, scope, egress) if egress.is_proxy else (port,)
-    hosts = [fragment for each in ports for fragment in _hosts_on(db, scope, egress, namespace, each)]
+    hosts = [fragment for number in ports for fragment in _hosts_on(db, scope, egress, namespace, number)]
     rest = _unknown_hosts(db, scope, policy, port if port in listed_ports(db, scope, egress) else 0)
     return route_table_resource(table_name(egress, port), [*hosts, rest], egress.is_proxy)
 
@@ -96,24 +97,23 @@ def _range_table(
 
 @query
 def _local_ports(db: Database, scope: Scope, egress: EgressListener, namespace: str) -> dict[int, bool]:
-    """A namespace needs a table of its own only for ports where it can call a Service by its bare name."""
+    """For each port, whether the namespace needs a table of its own: only if it can call a Service by bare name."""
     if egress.is_proxy:
         return {egress.port: True}
     by_port = outbound_hosts.imports_by_port(db, scope, egress)
     ports = outbound_hosts.shared_ports(db, scope, egress)
-    return {port: any(part.namespace == namespace for part in by_port.get(port, ())) for port in ports}
+    return {port: any(imported.namespace == namespace for imported in by_port.get(port, ())) for port in ports}
 
 
 @query
 def shared_tables(
     db: Database, scope: Scope, listeners: tuple[EgressListener, ...], policy: OutboundPolicy, namespace: str
 ) -> Layer:
-    """A port's own listener comes later than the one for every port, and so its table is the one that is kept."""
+    """The tables that a port's hosts share. A port's own egress listener comes after the catch-all, and wins."""
     tables = []
     for egress in listeners:
-        callers = {
-            port: namespace if local else "" for port, local in _local_ports(db, scope, egress, namespace).items()
-        }
+        ports = _local_ports(db, scope, egress, namespace)
+        callers = {port: namespace if is_local else "" for port, is_local in ports.items()}
         tables += [_shared_table(db, scope, egress, policy, caller, port) for port, caller in callers.items()]
         tables += [
             _range_table(db, scope, egress, callers[port], port, subnet, owner)

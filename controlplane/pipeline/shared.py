@@ -28,7 +28,8 @@ PerService = Callable[[Database, Scope, str], tuple[Resource, ...]]
 _Secrets = dict[str, SecretContent]
 
 
-def _own_name(name: str, secrets: _Secrets, user: Callable[[], Resource]) -> str:
+def _versioned_name(name: str, secrets: _Secrets, user: Callable[[], Resource]) -> str:
+    """A secret's name, with the version of its `user` if it is in files. The new name is added to `secrets`."""
     if name not in secrets or not is_in_files(secrets[name]):
         return name
     renamed = f"{name}#{user().version}"
@@ -38,7 +39,7 @@ def _own_name(name: str, secrets: _Secrets, user: Callable[[], Resource]) -> str
 
 @query
 def _encoded_secret(_: Database, name: str, content: SecretContent) -> Resource:
-    """The system's roots are large, and many hosts use them."""
+    """An SDS secret, encoded once: the system's CA bundle is large, and many hosts use it."""
     return secret_resource(name, content)
 
 
@@ -50,8 +51,8 @@ def _clusters_and_secrets(db: Database, scope: Scope, host: str) -> tuple[tuple[
         if isinstance(tls := cluster.tls, OriginatedTls):
             tls = replace(
                 tls,
-                certificate=_own_name(tls.certificate, secrets, encoded),
-                ca_bundle=_own_name(tls.ca_bundle, secrets, encoded),
+                certificate=_versioned_name(tls.certificate, secrets, encoded),
+                ca_bundle=_versioned_name(tls.ca_bundle, secrets, encoded),
             )
         clusters.append(cluster_resource(replace(cluster, tls=tls)))
     return tuple(clusters), tuple(_encoded_secret(db, *secret) for secret in secrets.items())
@@ -62,7 +63,7 @@ def clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
 
 
 def secrets_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
-    """What the host's clusters need for TLS of their own."""
+    """The secrets with which the host's clusters originate TLS."""
     return _clusters_and_secrets(db, scope, host)[1]
 
 
@@ -72,8 +73,8 @@ def endpoints_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
 
 
 @query
-def extensions_of(_: Database, guard: AuthPolicy) -> View:
-    return View((Layer(extension_resources(guard)),))
+def extensions_of(_: Database, policy: AuthPolicy) -> View:
+    return View((Layer(extension_resources(policy)),))
 
 
 @query
@@ -83,7 +84,7 @@ def _encoded_chain(db: Database, listener: Listener, chain: FilterChain) -> byte
 
 @query
 def encoded_listener(db: Database, listener: Listener) -> Resource:
-    """A gateway has a chain for each TLS name, and one more must not encode them all again."""
+    """A listener's resource. A gateway has a chain for each SNI, and one more must not encode them all again."""
     bare, settings = replace(listener, chains=()), proxy_settings(db)
     if listener.role is ListenerRole.GATEWAY:
         chains = [_encoded_chain(db, bare, chain) for chain in listener.chains]
@@ -92,19 +93,21 @@ def encoded_listener(db: Database, listener: Listener) -> Resource:
     return listener_resource(listener, settings, b"".join(chains))
 
 
-def _with_own_names(db: Database, listener: Listener, chain: FilterChain, secrets: _Secrets) -> FilterChain:
-    def own(name: str) -> str:
-        return _own_name(name, secrets, lambda: encoded_listener(db, replace(listener, chains=(chain,))))
+def _with_versioned_names(db: Database, listener: Listener, chain: FilterChain, secrets: _Secrets) -> FilterChain:
+    def versioned(name: str) -> str:
+        return _versioned_name(name, secrets, lambda: encoded_listener(db, replace(listener, chains=(chain,))))
 
     if not (secrets and (tls := chain.tls)):
         return chain
-    tls = replace(tls, certificates=tuple(map(own, tls.certificates)), client_ca_bundle=own(tls.client_ca_bundle))
+    tls = replace(
+        tls, certificates=tuple(map(versioned, tls.certificates)), client_ca_bundle=versioned(tls.client_ca_bundle)
+    )
     return replace(chain, tls=tls)
 
 
 def listeners_and_secrets(db: Database, listeners: Iterable[Listener], secrets: _Secrets) -> tuple[Layer, Layer]:
     encoded = []
     for listener in listeners:
-        chains = tuple(_with_own_names(db, listener, chain, secrets) for chain in listener.chains)
+        chains = tuple(_with_versioned_names(db, listener, chain, secrets) for chain in listener.chains)
         encoded.append(encoded_listener(db, replace(listener, chains=chains)))
     return Layer(encoded), Layer(_encoded_secret(db, *secret) for secret in secrets.items())

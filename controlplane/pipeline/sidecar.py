@@ -34,7 +34,7 @@ from controlplane.translate.registry.services import resolve
 from controlplane.translate.registry.sidecars import egress_of, sidecar_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
 
-_FALLBACK_CLUSTERS = {keys: Layer(map(cluster_resource, fallback_clusters(keys))) for keys in (False, True)}
+_FALLBACK_CLUSTERS = {has_keys: Layer(map(cluster_resource, fallback_clusters(has_keys))) for has_keys in (False, True)}
 _NOTHING = Layer(())
 
 
@@ -51,10 +51,10 @@ def _of_services(
     db: Database, per_service: PerService, scope: Scope, imports: frozenset[Imports], called: frozenset[str]
 ) -> Layer:
     resources: list[Resource] = []
-    for each in imports:
-        for place in namespaces_of(db, each):
-            resources += _of_namespace(db, per_service, scope, *place)
-    for host in called.union(*(hosts_led_to(db, scope.anywhere, each) for each in imports)):
+    for imported in imports:
+        for namespace, from_namespace in namespaces_of(db, imported):
+            resources += _of_namespace(db, per_service, scope, namespace, from_namespace)
+    for host in called.union(*(hosts_led_to(db, scope.anywhere, imported) for imported in imports)):
         resources += per_service(db, narrowed(db, scope, host), host)
     return Layer(resources)
 
@@ -63,7 +63,8 @@ def _of_services(
 def _outbound_listeners(
     db: Database, scope: Scope, listeners: tuple[EgressListener, ...], policy: OutboundPolicy, ipv6: bool
 ) -> Layer:
-    return Layer([encoded_listener(db, each) for each in outbound_listeners(db, scope, listeners, policy, ipv6)])
+    outbound = outbound_listeners(db, scope, listeners, policy, ipv6)
+    return Layer([encoded_listener(db, listener) for listener in outbound])
 
 
 class _OutboundKey(Value, frozen=True, cache_hash=True):
@@ -77,56 +78,59 @@ class _OutboundKey(Value, frozen=True, cache_hash=True):
     called: frozenset[str]
 
 
-def _outlook(db: Database, proxy: Proxy) -> _OutboundKey:
+def _outbound_key(db: Database, proxy: Proxy) -> _OutboundKey:
     scope, (listeners, policy) = scope_of(db, proxy), egress_of(db, proxy)
     called = set(map(outbound_cluster_host, own_calls(db, auth_policy_of(db, proxy))))
     if policy.via and (service := resolve(db, scope.anywhere, policy.via.host)):
         called.add(service.host)
-    needs_more = all(egress.imports != EVERYTHING for egress in listeners)
-    return _OutboundKey(
-        scope, proxy.namespace, listeners, policy, proxy.has_ipv6, frozenset(called if needs_more else ())
-    )
+    if any(egress.imports == EVERYTHING for egress in listeners):
+        called.clear()  # It has them all anyway, and so shares its key with more proxies.
+    return _OutboundKey(scope, proxy.namespace, listeners, policy, proxy.has_ipv6, frozenset(called))
 
 
-def _upstreams(db: Database, per_service: PerService, outlook: _OutboundKey) -> Layer:
-    imports = {egress.imports for egress in outlook.listeners}
-    return _of_services(db, per_service, outlook.scope, frozenset({EVERYTHING} & imports or imports), outlook.called)
-
-
-@query
-def _shared_views(db: Database, outlook: _OutboundKey) -> Snapshot:
-    """The types that change most, which hold nothing of a proxy's own."""
-    scope, listeners = outlook.scope.anywhere, outlook.listeners
-    tables = shared_tables(db, scope, listeners, outlook.policy, outlook.namespace), own_tables(db, scope, listeners)
-    pods = pod_addresses(db, scope, listeners) if outlook.policy.allows_any and not outlook.policy.via else _NOTHING
-    return {EDS: View((_upstreams(db, endpoints_of, outlook),)), RDS: View(tables), ECDS: View((pods,))}
+def _upstreams(db: Database, per_service: PerService, key: _OutboundKey) -> Layer:
+    imports = {egress.imports for egress in key.listeners}
+    if EVERYTHING in imports:
+        imports = {EVERYTHING}
+    return _of_services(db, per_service, key.scope, frozenset(imports), key.called)
 
 
 @query
-def _interned(_: Database, outlook: _OutboundKey) -> _OutboundKey:
-    """One object for all proxies with an equal outlook, which is then found by identity and not by comparison."""
-    return outlook
+def _shared_views(db: Database, key: _OutboundKey) -> Snapshot:
+    """The resource types that change most, which hold nothing of a proxy's own."""
+    scope, listeners = key.scope.anywhere, key.listeners
+    tables = shared_tables(db, scope, listeners, key.policy, key.namespace), own_tables(db, scope, listeners)
+    pods = pod_addresses(db, scope, listeners) if key.policy.allows_any and not key.policy.via else _NOTHING
+    return {EDS: View((_upstreams(db, endpoints_of, key),)), RDS: View(tables), ECDS: View((pods,))}
+
+
+@query
+def _interned(_: Database, key: _OutboundKey) -> _OutboundKey:
+    """One object for all proxies with an equal key, which is then found by identity and not by comparison."""
+    return key
 
 
 @query
 def _own_config(db: Database, proxy: Proxy) -> tuple[_OutboundKey, Layer, Layer, Layer]:
     own = inbound(db, proxy)
     clusters = Layer([*map(cluster_resource, own.clusters), *jwks_clusters(auth_policy_of(db, proxy))])
-    return _interned(db, _outlook(db, proxy)), clusters, *listeners_and_secrets(db, own.listeners, dict(own.secrets))
+    return (
+        _interned(db, _outbound_key(db, proxy)),
+        clusters,
+        *listeners_and_secrets(db, own.listeners, dict(own.secrets)),
+    )
 
 
 @query
-def _outbound_layers(db: Database, outlook: _OutboundKey) -> tuple[Layer, Layer, Layer]:
-    listeners = _outbound_listeners(db, outlook.scope.anywhere, outlook.listeners, outlook.policy, outlook.has_ipv6)
-    return _upstreams(db, clusters_of, outlook), listeners, _upstreams(db, secrets_of, outlook)
+def _outbound_layers(db: Database, key: _OutboundKey) -> tuple[Layer, Layer, Layer]:
+    listeners = _outbound_listeners(db, key.scope.anywhere, key.listeners, key.policy, key.has_ipv6)
+    return _upstreams(db, clusters_of, key), listeners, _upstreams(db, secrets_of, key)
 
 
-def _views(
-    db: Database, outlook: _OutboundKey, own_clusters: Layer, own_listeners: Layer, own_secrets: Layer
-) -> Snapshot:
-    clusters, listeners, secrets = _outbound_layers(db, outlook)
+def _views(db: Database, key: _OutboundKey, own_clusters: Layer, own_listeners: Layer, own_secrets: Layer) -> Snapshot:
+    clusters, listeners, secrets = _outbound_layers(db, key)
     return {
-        CDS: View((clusters, own_clusters, _FALLBACK_CLUSTERS[outlook.scope.has_keys])),
+        CDS: View((clusters, own_clusters, _FALLBACK_CLUSTERS[key.scope.has_keys])),
         LDS: View((own_listeners, listeners)),
         SDS: View((secrets, own_secrets)),
     }
@@ -134,22 +138,22 @@ def _views(
 
 @query
 def _own_views(db: Database, proxy: Proxy) -> tuple[_OutboundKey, Snapshot]:
-    outlook, *own = _own_config(db, proxy)
-    return outlook, {**_views(db, outlook, *own), ECDS: extensions_of(db, auth_policy_of(db, proxy))}
+    key, *own = _own_config(db, proxy)
+    return key, {**_views(db, key, *own), ECDS: extensions_of(db, auth_policy_of(db, proxy))}
 
 
 @query
 def sidecar_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    """This runs for every proxy at every change, so it does the least that it can."""
-    outlook, own = _own_views(db, proxy)
-    shared = _shared_views(db, outlook)
+    """A sidecar's snapshot. This runs for every proxy at every change, so it does the least that it can."""
+    key, own = _own_views(db, proxy)
+    shared = _shared_views(db, key)
     return {**own, **shared, ECDS: View(shared[ECDS].layers + own[ECDS].layers)}
 
 
 @query
-def _without_inbound(db: Database, outlook: _OutboundKey) -> Snapshot:
-    shared = _shared_views(db, outlook)
-    return {**_views(db, outlook, _NOTHING, _NOTHING, _NOTHING), **shared, ECDS: View((*shared[ECDS].layers, _NOTHING))}
+def _without_inbound(db: Database, key: _OutboundKey) -> Snapshot:
+    shared = _shared_views(db, key)
+    return {**_views(db, key, _NOTHING, _NOTHING, _NOTHING), **shared, ECDS: View((*shared[ECDS].layers, _NOTHING))}
 
 
 @query
@@ -157,7 +161,7 @@ def routing_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     """The snapshot without its inbound side. Many sidecars share one."""
     if (sidecar := sidecar_of(db, proxy)) and sidecar.ingress:  # Its socket may take an outbound listener's name.
         return sidecar_snapshot(db, proxy)
-    return _without_inbound(db, _interned(db, _outlook(db, proxy)))
+    return _without_inbound(db, _interned(db, _outbound_key(db, proxy)))
 
 
 def may_shape_inbound(db: Database, key: ObjectKey, namespace: str) -> bool:
