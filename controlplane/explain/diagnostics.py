@@ -4,8 +4,7 @@ from controlplane.config.diagnostics import Diagnostic
 from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database
 from controlplane.translate.checks import findings, has_checks
-from controlplane.translate.checks.istio_gateways import unguarded
-from controlplane.translate.checks.no_proxy import is_about_whole_policy
+from controlplane.translate.checks.no_proxy import is_about_whole_policy, unguarded
 
 
 def diagnostics_of(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:

@@ -17,7 +17,7 @@ from controlplane.model.tls import ServerTls
 from controlplane.translate.frontends.ingress import gateway as ingresses
 from controlplane.translate.frontends.ingress.paths import HostGroup, class_named, members
 from controlplane.translate.frontends.ingress.paths import ingress_of as ingress_of
-from controlplane.translate.proxies.gateway.listeners import gateway_key_of, terminations
+from controlplane.translate.proxies.gateway import gateway_key_of, terminations
 from controlplane.translate.proxies.routes import http_routes
 from controlplane.translate.registry.workloads import pod_of
 from controlplane.translate.routing.listeners import SniClaim, admitted_hosts, merged_listeners

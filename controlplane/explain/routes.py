@@ -13,18 +13,18 @@ from controlplane.model.names import host_covers
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Redirect, Route
 from controlplane.model.scope import Scope
-from controlplane.translate.frontends.istio.delegation import roots_of
-from controlplane.translate.proxies.gateway.hosts import SourcedRoute, host_routes
-from controlplane.translate.proxies.gateway.listeners import (
+from controlplane.translate.frontends.istio import roots_of
+from controlplane.translate.proxies.gateway import (
     GatewayKey,
+    SourcedRoute,
     bound_ports,
     gateway_key_of,
+    host_routes,
     port_chains,
     table_plans,
 )
 from controlplane.translate.proxies.routes import ConnectionRoute
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.proxies.sidecar.claims import service_claims
 from controlplane.translate.proxies.sidecar.egress_scope import (
     EgressScope,
     hosts_of,
@@ -32,8 +32,9 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
     rule_namespaces_of,
 )
 from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port, select_routes
+from controlplane.translate.proxies.sidecar.outbound_listeners import service_claims
 from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
-from controlplane.translate.registry.sidecars import egress_of
+from controlplane.translate.registry.workloads import egress_of
 from controlplane.translate.routing.inputs import route_sets_to
 from controlplane.translate.routing.mesh import ranked_route_sets, select
 from controlplane.translate.routing.selection import Loser as Loser

@@ -12,16 +12,17 @@ from controlplane.explain.services import Reason
 from controlplane.incremental import Database
 from controlplane.model.access_rule import AccessRule
 from controlplane.model.proxy import Proxy
-from controlplane.translate.mesh_settings import naming
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.registry.unprotected import cause_of
-from controlplane.translate.security.mutual_tls import (
+from controlplane.translate.security.policies import (
+    authentications_for,
     passes_through_sidecar,
     peer_authentications_for,
     peer_modes,
+    policies_for,
     policies_in,
 )
-from controlplane.translate.security.policies import authentications_for, policies_for
+from controlplane.translate.tables import naming
 
 
 class PeerMode(NamedTuple):

@@ -15,11 +15,9 @@ from controlplane.model.names import is_dns_name, is_socket_path, outbound_of
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels
-from controlplane.translate.mesh_settings import naming
-from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.proxies.node.upstreams import NEEDS, has_endpoints
+from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, service_clusters
+from controlplane.translate.proxies.node import NEEDS, has_endpoints
 from controlplane.translate.proxies.scope import namespace_scope, scope_of
-from controlplane.translate.proxies.upstreams import host_clusters, host_endpoints
 from controlplane.translate.registry.endpoints import backends, usable_backends, workloads_behind
 from controlplane.translate.registry.services import (
     definitions,
@@ -31,6 +29,7 @@ from controlplane.translate.registry.services import (
     service_spelt,
 )
 from controlplane.translate.registry.workloads import services_selecting
+from controlplane.translate.tables import naming
 
 
 class Reason(NamedTuple):

@@ -17,15 +17,21 @@ from controlplane.model.cluster import Cluster, DiscoveryType
 from controlplane.model.names import is_ipv6
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.translate.balancers import nodes
-from controlplane.translate.mesh_settings import mesh_config_key
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.sidecar.egress_scope import hosts_of, namespace_imports
 from controlplane.translate.proxies.sidecar.inbound import served_ports
 from controlplane.translate.registry.services import definitions
-from controlplane.translate.registry.sidecars import egress_of, sidecar_of, sidecars_for
-from controlplane.translate.registry.workloads import exposed_ports, gateway_workload, proxy_with, serves_node
+from controlplane.translate.registry.workloads import (
+    egress_of,
+    exposed_ports,
+    gateway_workload,
+    proxy_with,
+    serves_node,
+    sidecar_of,
+    sidecars_for,
+)
 from controlplane.translate.routing.listeners import merged_listeners
-from controlplane.translate.tables import settings
+from controlplane.translate.tables import mesh_config_key, settings
 
 _ANY_NODE = ("198.51.100.1", "2001:db8::1")  # Reserved for documentation.
 

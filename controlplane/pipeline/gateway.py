@@ -20,16 +20,16 @@ from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.gateway_limits import limited_cluster
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.auth_policy import auth_policy_of
-from controlplane.translate.proxies.gateway.hosts import gateway_virtual_host
-from controlplane.translate.proxies.gateway.listeners import (
+from controlplane.translate.proxies.gateway import (
     GatewayKey,
     gateway_key_of,
     gateway_listeners,
+    gateway_virtual_host,
     table_plans,
     terminations,
 )
 from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
-from controlplane.translate.routing.route_tables import RouteTablePlan
+from controlplane.translate.routing.listeners import RouteTablePlan
 from controlplane.translate.routing.virtual_hosts import HostPlan, table_hosts
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 

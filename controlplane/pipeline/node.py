@@ -17,11 +17,18 @@ from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoints_resource
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.render.tls import secret_resource
-from controlplane.translate.proxies.node.listeners import all_node_listeners, capture_listener, plan_of
-from controlplane.translate.proxies.node.upstreams import is_local, node_clusters, node_endpoints, node_secrets
+from controlplane.translate.proxies.clusters import narrowed
+from controlplane.translate.proxies.node import (
+    all_node_listeners,
+    capture_listener,
+    is_local,
+    node_clusters,
+    node_endpoints,
+    node_secrets,
+    plan_of,
+)
 from controlplane.translate.proxies.proxy_settings import own_calls
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.proxies.upstreams import narrowed
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
 
 

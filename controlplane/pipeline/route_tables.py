@@ -10,7 +10,6 @@ from controlplane.model.route import VirtualHost
 from controlplane.model.scope import Scope
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.sidecar import outbound_hosts
-from controlplane.translate.proxies.sidecar.claims import own_table
 from controlplane.translate.proxies.sidecar.egress_scope import (
     EgressScope,
     NamespaceImport,
@@ -18,7 +17,12 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
     namespace_imports,
 )
 from controlplane.translate.proxies.sidecar.outbound_hosts import OtherHost
-from controlplane.translate.proxies.sidecar.outbound_listeners import range_owners, range_table_name, table_name
+from controlplane.translate.proxies.sidecar.outbound_listeners import (
+    own_table,
+    range_owners,
+    range_table_name,
+    table_name,
+)
 from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports
 from controlplane.translate.registry.services import service_at
 from controlplane.xds.resources import Fragment, Layer, Resource

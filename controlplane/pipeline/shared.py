@@ -20,8 +20,8 @@ from controlplane.render.endpoints import endpoints_resource
 from controlplane.render.listeners import chain_bytes, listener_resource
 from controlplane.render.network_filters import extension_resources
 from controlplane.render.tls import secret_resource
+from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, host_secrets
 from controlplane.translate.proxies.proxy_settings import proxy_settings
-from controlplane.translate.proxies.upstreams import host_clusters, host_endpoints, host_secrets
 from controlplane.xds.resources import Layer, Resource, View
 
 PerService = Callable[[Database, Scope, str], tuple[Resource, ...]]

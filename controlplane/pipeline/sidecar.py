@@ -22,16 +22,16 @@ from controlplane.pipeline.shared import (
 )
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.filters.jwt import jwks_clusters
-from controlplane.translate.mesh_settings import naming
 from controlplane.translate.proxies.auth_policy import auth_policy_of
+from controlplane.translate.proxies.clusters import narrowed
 from controlplane.translate.proxies.proxy_settings import own_calls
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.sidecar.egress_scope import hosts_led_to, imported_hosts, namespaces_of
 from controlplane.translate.proxies.sidecar.inbound import inbound
 from controlplane.translate.proxies.sidecar.outbound_listeners import fallback_clusters, outbound_listeners
-from controlplane.translate.proxies.upstreams import narrowed
 from controlplane.translate.registry.services import resolve
-from controlplane.translate.registry.sidecars import egress_of, sidecar_of
+from controlplane.translate.registry.workloads import egress_of, sidecar_of
+from controlplane.translate.tables import naming
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
 
 _FALLBACK_CLUSTERS = {has_keys: Layer(map(cluster_resource, fallback_clusters(has_keys))) for has_keys in (False, True)}

@@ -9,7 +9,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.model.scope import PUBLIC
 from controlplane.model.value import Labels
-from controlplane.translate.frontends.istio.delegation import delegate_of
+from controlplane.translate.frontends.istio import delegate_of
 from controlplane.translate.proxies.scope import namespace_scope
 from controlplane.translate.registry.services import resolve
 from controlplane.translate.routing.backend_policies import backend_policies, subsets_of

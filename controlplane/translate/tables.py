@@ -1,8 +1,12 @@
-"""Everything that the compiler reads."""
+"""Everything that the compiler reads.
+
+The mesh's settings have a query for each, so that changing one recompiles nothing that depends on another.
+"""
 
 from typing import Any
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
+from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.request_authentication import RequestAuthentication
@@ -41,9 +45,11 @@ from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.secret import Secret
 from controlplane.config.kubernetes.service import Service
-from controlplane.config.mesh.mesh_config import CompilerSettings, MeshConfig
+from controlplane.config.mesh.mesh_config import NAME, CompilerSettings, MeshConfig
 from controlplane.config.routing.backend_policy import BackendPolicy
-from controlplane.incremental import Database, Table
+from controlplane.incremental import Database, Table, query
+from controlplane.model.auth_policy import Authorizer
+from controlplane.model.names import Naming
 from controlplane.model.secret import SecretAccess
 from controlplane.model.value import Labels
 
@@ -95,3 +101,36 @@ BY_KIND: dict[GroupKind, Table[ObjectKey, Any]] = {
 
 def settings(db: Database) -> CompilerSettings:
     return db.get(SETTINGS, None) or CompilerSettings()
+
+
+def mesh_config_key(db: Database) -> ObjectKey:
+    return CONFIG_MAP.key(settings(db).namespace, NAME)
+
+
+def mesh_config(db: Database) -> MeshConfig:
+    return db.get(MESH_CONFIGS, mesh_config_key(db)) or MeshConfig()
+
+
+@query
+def authorizer_named(db: Database, name: str) -> Authorizer | None:
+    return next((each for each in mesh_config(db).authorizers if each.name == name), None)
+
+
+@query
+def jwks_roots(db: Database) -> bytes:
+    return settings(db).system_roots + mesh_config(db).jwks_roots
+
+
+@query
+def naming(db: Database) -> Naming:
+    return mesh_config(db).naming
+
+
+@query
+def mesh_outbound_policy(db: Database) -> OutboundPolicy:
+    return mesh_config(db).outbound_policy
+
+
+@query
+def trust_domains(db: Database) -> tuple[str, ...]:
+    return mesh_config(db).trust_domains

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controlplane.translate.checks import coverage
+from controlplane.translate.checks import shadowing
 from tests.support.compiled import Compiled
 from tests.support.objects import (
     destination_rule,
@@ -512,10 +512,10 @@ def test_pod_churn_costs_the_same_however_many_rules_there_are():
 
 def test_a_long_list_of_rules_is_not_compared_pair_by_pair(monkeypatch):
     compared = []
-    covers = coverage.request_covers
-    monkeypatch.setattr(coverage, "request_covers", lambda *pair: compared.append(pair) or covers(*pair))
+    covers = shadowing.request_covers
+    monkeypatch.setattr(shadowing, "request_covers", lambda *pair: compared.append(pair) or covers(*pair))
     alike = [path(regex=f".*/{n}") for n in range(300)]
     tenants = [route("a", match=[uri(prefix="/t") | header(exact=str(n))]) for n in (*range(300), 299)]
     assert said(rules(*alike)) == []
     assert [each.field for each in said(rules(*tenants))] == ["spec.http[300]"]
-    assert len(compared) < 300 * coverage.MOST_COMPARISONS
+    assert len(compared) < 300 * shadowing.MOST_COMPARISONS

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from controlplane.translate.balancers.ovn import credentials, ovn_settings
+from controlplane.providers.ovn.rows import credentials, ovn_settings
 from controlplane.xds.resources import CDS
 from meshctl.cli import main
 from tests.support import certificates

@@ -5,9 +5,8 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.providers.context import BalancerState, ProviderContext
-from controlplane.translate.balancers import nodes
-from controlplane.translate.balancers.services import services_of
-from controlplane.translate.proxies.node.listeners import node_listeners
+from controlplane.translate.balancers import nodes, services_of
+from controlplane.translate.proxies.node import node_listeners
 from controlplane.translate.registry.workloads import serves_node
 from controlplane.translate.tables import PODS
 

@@ -15,7 +15,7 @@ from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database, query
 from controlplane.model.ovn import OvnCredentials, OvnOutcome, OvnPlan, OvnSettings, Problem
 from controlplane.providers.context import BalancerState, ProviderContext
-from controlplane.translate.balancers.ovn import credentials, ovn_settings, rows_by_service
+from controlplane.providers.ovn.rows import credentials, ovn_settings, rows_by_service
 
 log = logging.getLogger(__name__)
 

@@ -20,16 +20,12 @@ from controlplane.incremental import Database, query
 from controlplane.translate.checks import (
     authorization,
     balancers,
-    conflicts,
     destination_rules,
     gateways,
-    node_proxy,
-    secrets,
+    references,
     services,
-    settings,
     shadowing,
     sidecars,
-    tls_modes,
     virtual_services,
 )
 from controlplane.translate.frontends import Check
@@ -37,19 +33,19 @@ from controlplane.translate.routing.inputs import FRONT_ENDS, ROUTE_KINDS, route
 from controlplane.translate.tables import BY_KIND
 
 _CHECKS: dict[GroupKind, tuple[Check, ...]] = {
-    SERVICE: (services.check_service, balancers.check_service, node_proxy.check_service),
+    SERVICE: (services.check_service, balancers.check_service, balancers.check_node_service),
     SERVICE_ENTRY: (services.check_service_entry,),
     WORKLOAD_ENTRY: (services.check_workload_entry,),
-    GATEWAY: (gateways.check,),
+    GATEWAY: (gateways.check_gateway,),
     VIRTUAL_SERVICE: (virtual_services.check,),
-    DESTINATION_RULE: (destination_rules.check, secrets.check_origination, tls_modes.check),
-    SIDECAR: (sidecars.check, secrets.check_ingress),
+    DESTINATION_RULE: (destination_rules.check, destination_rules.check_origination, destination_rules.check_tls_modes),
+    SIDECAR: (sidecars.check, sidecars.check_ingress),
     PEER_AUTHENTICATION: (authorization.check_peer_authentication,),
     AUTHORIZATION_POLICY: (authorization.check_policy,),
     REQUEST_AUTHENTICATION: (authorization.check_request_authentication,),
-    CONFIG_MAP: (settings.check,),
+    CONFIG_MAP: (references.check_settings,),
 }
-_ROUTE_SET_CHECKS = (conflicts.check, shadowing.check, balancers.check_routes)
+_ROUTE_SET_CHECKS = (gateways.check_route_set, shadowing.check, balancers.check_routes)
 
 
 def has_checks(key: ObjectKey) -> bool:

@@ -16,26 +16,24 @@ from controlplane.incremental import Database, query
 from controlplane.model.access_rule import HTTP_ONLY, AccessRule, Attribute
 from controlplane.model.value import Labels
 from controlplane.model.words import spelt
-from controlplane.translate.checks import istio_gateways, no_proxy
-from controlplane.translate.checks.hosts import report_missing_host
-from controlplane.translate.checks.workloads import (
+from controlplane.translate.checks import no_proxy
+from controlplane.translate.checks.references import (
     any_of,
     check_mesh_wide_selector,
     check_selector,
     pods_like,
     pods_or_likely,
+    report_missing_host,
     with_servers,
 )
-from controlplane.translate.mesh_settings import authorizer_named, jwks_roots, mesh_config_key
 from controlplane.translate.proxies.auth_policy import authorizer_cluster
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.scope import namespace_scope
 from controlplane.translate.registry.endpoints import picks_any
-from controlplane.translate.registry.sidecars import sidecar_for
-from controlplane.translate.registry.workloads import exposed_ports, gateway_workload
+from controlplane.translate.registry.workloads import exposed_ports, gateway_workload, sidecar_for
 from controlplane.translate.routing.listeners import merged_listeners
-from controlplane.translate.security.mutual_tls import policies_in
-from controlplane.translate.tables import settings
+from controlplane.translate.security.policies import policies_in
+from controlplane.translate.tables import authorizer_named, jwks_roots, mesh_config_key, settings
 
 _Policy = AuthorizationPolicy | RequestAuthentication
 
@@ -98,7 +96,7 @@ def _check_target(db: Database, policy: _Policy, report: Report) -> None:
         else:
             check_selector(db, selector, ("spec", "selector"), report)
     no_proxy.check(db, policy, report)
-    istio_gateways.check(db, policy, report)
+    no_proxy.check_istios_gateways(db, policy, report)
 
 
 def _check_provider(db: Database, policy: AuthorizationPolicy, report: Report) -> None:

@@ -1,18 +1,42 @@
-"""A DestinationRule's host, its rivals, and what its selector and subsets pick."""
+"""A DestinationRule's host, its rivals, its subsets, and whether its TLS can be set up and suits the servers."""
 
-from controlplane.config.diagnostics import Code, Report
-from controlplane.config.keys import POD
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from controlplane.config.diagnostics import Code, FieldPath, Report
+from controlplane.config.istio.destination_rule import REFUSED
+from controlplane.config.keys import PEER_AUTHENTICATION, POD, SECRET, VIRTUAL_SERVICE, ObjectKey
+from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service
-from controlplane.config.routing.backend_policy import BackendPolicy
-from controlplane.incremental import Database
+from controlplane.config.routing.backend_policy import BackendPolicy, ClientTls
+from controlplane.config.routing.listener import Traffic
+from controlplane.config.routing.route_set import MESH
+from controlplane.incremental import Database, query
 from controlplane.model.cluster import Algorithm
+from controlplane.model.names import host_covers, outbound_cluster
+from controlplane.model.scope import Scope
 from controlplane.model.words import spelt
-from controlplane.translate.checks.hosts import home_scope, report_missing_host
-from controlplane.translate.checks.workloads import any_of, check_selector, labels_behind
-from controlplane.translate.registry.services import resolve
-from controlplane.translate.routing.backend_policies import select_policies
+from controlplane.translate.checks.references import (
+    Workload,
+    any_of,
+    check_selector,
+    home_scope,
+    labels_behind,
+    report_missing_host,
+    servers_of,
+)
+from controlplane.translate.checks.virtual_services import bindings
+from controlplane.translate.proxies.clusters import service_clusters
+from controlplane.translate.proxies.secret_access import accounts_of
+from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
+from controlplane.translate.registry.workloads import gateway_workload
+from controlplane.translate.routing.backend_policies import backend_policies, select_policies
 from controlplane.translate.routing.inputs import route_sets_to
+from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import LossReason
+from controlplane.translate.security.certificates import access_hint, origination
+from controlplane.translate.security.policies import passes_through_sidecar, peer_modes
+from controlplane.translate.tables import SECRETS
 
 
 def _check_rivals(db: Database, rule: BackendPolicy, service: Service, report: Report) -> None:
@@ -85,3 +109,123 @@ def check(db: Database, rule: BackendPolicy, report: Report) -> None:
                 if not service.port(port) and not rule.host.startswith("*"):
                     hint = f"use one of {[each.number for each in service.ports]}"
                     report.add(Code.MISSING_PORT, (*path, "portLevelSettings"), f"{rule.host} has no port {port}", hint)
+
+
+_NO_SIDECAR = "have no sidecar on that port"
+
+
+class WrittenTls(NamedTuple):
+    """What is empty is any."""
+
+    path: FieldPath
+    subset: str
+    port: int
+    tls: ClientTls
+
+
+class _Mismatch(NamedTuple):
+    host: str
+    port: int
+    cluster: str
+    tls: ClientTls
+    reason: str
+    namespace: str
+    rules: tuple[ObjectKey, ...]
+
+
+def written_tls(rule: BackendPolicy) -> Iterator[WrittenTls]:
+    for path, subset, policy in rule.policies():
+        for port, settings in ((0, policy.default), *policy.by_port):
+            if settings.tls:
+                yield WrittenTls((*path, "portLevelSettings" if port else "tls"), subset, port, settings.tls)
+
+
+def _objection(db: Database, mode: str, server: Workload, port: int) -> str | None:
+    if isinstance(server, Pod) and server.is_gateway:
+        sockets = [each for each in merged_listeners(db, gateway_workload(db, server)).ports if each.port == port]
+        is_plain = any(not each.has_tls and each.listeners[0].traffic is Traffic.HTTP for each in sockets)
+        return "are gateways that serve plain HTTP there" if is_plain and mode != "DISABLE" else None
+    if not passes_through_sidecar(db, server, port):
+        return _NO_SIDECAR if mode == "ISTIO_MUTUAL" and isinstance(server, Pod) else None
+    accepted = peer_modes(db, server.key.namespace, server.labels).on(port)
+    contradicts = accepted == ("DISABLE" if mode == "ISTIO_MUTUAL" else "STRICT")
+    return f"have the PeerAuthentication mode {accepted}" if contradicts else None
+
+
+@query
+def _mismatches(db: Database, scope: Scope, host: str) -> frozenset[_Mismatch]:
+    service, found = service_at(db, scope, host), set()
+    if service is None or service.is_outside_mesh:
+        return frozenset()
+    clusters = service_clusters(db, scope, host)
+    rules = tuple(rule.meta.key for rule in backend_policies(db, scope, service))
+    for name, own in clusters.items():
+        if own.tls is None or own.tls.mode == "BROKEN":
+            continue
+        # A subset with a mode of its own is how a host with two kinds of servers is meant to be reached.
+        apart = [each.labels for each in clusters.values() if each.port == own.port and each.tls != own.tls]
+        for server, port in servers_of(db, service, own.port):
+            is_used = own.labels <= server.labels and not any(own.labels < each <= server.labels for each in apart)
+            if is_used and (reason := _objection(db, own.tls.mode, server, port)):
+                found.add(_Mismatch(host, own.port, name, own.tls, reason, server.key.namespace, rules))
+    return frozenset(found)
+
+
+@query
+def _mismatches_within(db: Database, scope: Scope, pattern: str, namespace: str) -> frozenset[_Mismatch]:
+    """A wildcard also covers hosts without sidecars that nobody calls, such as the cluster's DNS."""
+    hosts = (host for host in hosts_in(db, namespace) if host_covers(pattern, host))
+    return frozenset(each for host in hosts for each in _mismatches(db, scope, host) if each.reason != _NO_SIDECAR)
+
+
+def check_tls_modes(db: Database, rule: BackendPolicy, report: Report) -> None:
+    written, scope = list(written_tls(rule)), home_scope(rule.meta, rule.visibility, rule.selector)
+    if not written:
+        return
+    if rule.host.startswith("*"):
+        found = [each for name in service_namespaces(db) for each in _mismatches_within(db, scope, rule.host, name)]
+    else:
+        found = list(_mismatches(db, scope, rule.host))
+    found.sort(key=lambda each: (each.host, each.port, each.reason))
+    for path, subset, port, tls in written:
+        for each in found:
+            is_in_subset = not subset or each.cluster == outbound_cluster(each.host, each.port, subset)
+            if each.tls == tls and port in (0, each.port) and is_in_subset and rule.meta.key in each.rules:
+                message = f"the mode is {tls.mode}, but servers of {each.host}:{each.port} {each.reason}; calls fail"
+                hint = "leave out tls, and mutual TLS is used wherever it can be"
+                report.add(Code.TLS_MISMATCH, path, message, hint, [any_of(PEER_AUTHENTICATION, each.namespace)])
+                break
+
+
+def _readers(db: Database, rule: BackendPolicy) -> set[tuple[str, str | None]]:
+    """Where its Secrets are looked up, and for which account. No namespace says that only sidecars would need them."""
+    if rule.selector is not None:
+        places = {(rule.meta.namespace, rule.selector, of_gateways) for of_gateways in (False, True)}
+    else:
+        gateways = [
+            each for rules in route_sets_to(db, rule.host) for each in bindings(db, rules) if each.gateway != MESH
+        ]
+        if not gateways and not rule.host.startswith("*"):
+            return {("", None)}
+        scopes = (scope for each in gateways for scope in each.scopes if rule.visibility.includes(scope.namespace))
+        places = {(scope.namespace, scope.labels, True) for scope in scopes}
+    return {(place[0], account) for place in places for account in accounts_of(db, *place)}
+
+
+def check_origination(db: Database, rule: BackendPolicy, report: Report) -> None:
+    for path, _, _, tls in written_tls(rule):
+        if tls.mode not in ("SIMPLE", "MUTUAL"):
+            continue
+        for namespace, account in _readers(db, rule) if tls.secret else {("", None)}:
+            if not isinstance(problem := origination(db, tls, namespace, account=account), str):
+                continue
+            key, message = SECRET.key(namespace, tls.secret), f"{problem}; {REFUSED}"
+            if not tls.secret:
+                report.add(Code.NO_EFFECT, path, message, "set caCertificates or credentialName")
+            elif not namespace:
+                hint = "add a workloadSelector, or route to the host through a gateway"
+                report.add(Code.MISSING_SECRET, path, message, hint, [any_of(VIRTUAL_SERVICE, rule.meta.namespace)])
+            else:
+                absent = [] if db.get(SECRETS, key) else [key]
+                hint = "the Secret belongs in the namespace of the calling proxy" if absent else access_hint(problem)
+                report.add(Code.MISSING_SECRET, path, message, hint, absent)

@@ -1,21 +1,110 @@
-"""Checks of a Gateway: its selector, and its servers' sockets and Secrets."""
+"""Checks of Gateways and of the route sets on gateways: what they lose, and what they name that cannot be used."""
 
 import ipaddress
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, Diagnostic, Report
 from controlplane.config.istio.gateway import Gateway, Server
 from controlplane.config.keys import SECRET, ObjectKey
 from controlplane.config.routing.listener import Credential, SecretName
-from controlplane.incremental import Database
+from controlplane.config.routing.route_set import MESH, BackendRef, RouteSet
+from controlplane.incremental import Database, query
 from controlplane.model.names import is_socket_path
+from controlplane.model.scope import Scope
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.checks.conflicts import report_conflicts
-from controlplane.translate.checks.workloads import check_mesh_wide_selector
+from controlplane.translate.checks.references import check_mesh_wide_selector
+from controlplane.translate.proxies.external_names import external_name_refusal
 from controlplane.translate.proxies.secret_access import accounts_of
+from controlplane.translate.registry.services import port_named, resolve
 from controlplane.translate.registry.workloads import GatewayWorkload, selected_gateways
-from controlplane.translate.routing.inputs import gateways_of
+from controlplane.translate.routing.inputs import attached_to, gateways_of, implicit_gateways, is_ours
+from controlplane.translate.routing.listeners import merged_listeners
+from controlplane.translate.routing.selection import Loser, LossReason
+from controlplane.translate.routing.virtual_hosts import contested_tables
 from controlplane.translate.security.certificates import access_hint, termination
+from controlplane.translate.tables import SERVICES
+
+
+def _diagnostics(db: Database, loser: Loser) -> Iterator[Diagnostic]:
+    assert loser.listener
+    source, winner, listener, hint = loser.source, loser.winner, loser.listener, ""
+    keys = [source.key]
+    if loser.reason is LossReason.PORT_TAKEN:
+        source, message = (
+            listener.source("port"),
+            f"{winner} already uses this port for {loser.name}; the server is left out",
+        )
+        if listener.is_implicit:
+            message = f"{winner} already uses port {listener.port} for {loser.name}; nothing is served there"
+        if listener.is_implicit and not listener.has_tls:  # It stands for every route set of its parent.
+            keys = [attachment.meta.key for attachment in attached_to(db, listener.parent)]
+    elif loser.reason is LossReason.SNI_TAKEN:
+        message = f"{winner} already serves the TLS name {loser.name} on port {listener.port}; here it is left out"
+        if source == listener.source():
+            source = listener.source("hosts")
+        elif source.key == winner:  # Within one route set, a later rule for the same connections is a fallback.
+            return
+    elif loser.reason is LossReason.HOST_TAKEN:
+        what = "every other host" if loser.name == "*" else loser.name
+        message = f"{winner} already serves {what} on port {listener.port}; here it is left out"
+        hint = "route a host by Ingresses or by VirtualServices"
+    else:
+        message, hint = f"{winner} already routes port {listener.port} of {listener.parent}", "give each its own port"
+    yield from (Diagnostic(Code.CONFLICT, key, source.path, message, hint) for key in keys)
+
+
+@query
+def _conflicts(db: Database, workload: GatewayWorkload) -> dict[ObjectKey, set[Diagnostic]]:
+    losers = list(merged_listeners(db, workload).losers)
+    if workload in implicit_gateways(db):
+        losers += (loser for table in contested_tables(db, workload) for loser in table.losers)
+    else:  # It is only like a pod that may come, and those that exist serve the implicit listeners.
+        losers = [loser for loser in losers if loser.reason is not LossReason.HOST_TAKEN]
+    found = defaultdict[ObjectKey, set[Diagnostic]](set)
+    for diagnostic in (diagnostic for loser in losers for diagnostic in _diagnostics(db, loser)):
+        found[diagnostic.subject].add(diagnostic)
+    return dict(found)
+
+
+@query
+def _conflicts_of(db: Database, workload: GatewayWorkload, key: ObjectKey) -> set[Diagnostic]:
+    """Keeps one object's loss from re-running the checks of all."""
+    return _conflicts(db, workload).get(key, set())
+
+
+def _report_conflicts(db: Database, parents: Iterable[ObjectKey], report: Report) -> None:
+    """What the report's subject loses on the gateways of these parents, and to any implicit listener."""
+    for workload in implicit_gateways(db).union(*(gateways_of(db, parent) for parent in parents)):
+        report.diagnostics += _conflicts_of(db, workload, report.subject)
+
+
+def _check_backend(db: Database, ref: BackendRef, workloads: Collection[GatewayWorkload], report: Report) -> None:
+    if (service := db.get(SERVICES, ref.service)) is None:
+        return
+    for home in {workload.namespace for workload in workloads}:
+        if not service.visibility.includes(home):
+            message = f"{ref.service} is not exported to the gateway in {home}; its requests get 503"
+            report.add(Code.MISSING_HOST, (*ref.path, "name"), message)
+        elif service.external_name and (port := port_named(service, ref.port)):
+            target = resolve(db, Scope(home, is_gateway=True), service.host)
+            # Replicas of a gateway may differ in the labels that a backend policy selects by.
+            scopes = (Scope(home, workload.labels, is_gateway=True) for workload in workloads)
+            if refusal := max(external_name_refusal(db, scope, service.host, port.number) for scope in scopes):
+                hint = "name a Service that has pods or endpoints, in an Ingress of that Service's own namespace"
+                report.add(Code.REFUSED, (*ref.path, "name"), f"{refusal}; its requests get 503", hint)
+            elif target and not target.port(port.number):
+                message = f"{ref.service} stands for {target.host}, which has no port {port.number}"
+                report.add(Code.MISSING_PORT, (*ref.path, "port"), f"{message}; its requests get 503")
+
+
+def check_route_set(db: Database, route_set: RouteSet, report: Report) -> None:
+    parents = [parent for parent in route_set.parents if parent != MESH]
+    _report_conflicts(db, parents if route_set.tcp or route_set.tls else (), report)
+    if route_set.backend_refs and is_ours(db, route_set.meta.key):
+        workloads = [workload for parent in parents for workload in gateways_of(db, parent)]
+        for ref in route_set.backend_refs:
+            _check_backend(db, ref, workloads, report)
 
 
 def _check_socket(server: Server, workloads: Iterable[GatewayWorkload], report: Report) -> None:
@@ -43,7 +132,7 @@ def _check_secrets(db: Database, server: Server, namespace: str, account: str | 
             report.add(Code.MISSING_SECRET, path, f"{problem}; {cost}", hint, absent)
 
 
-def check(db: Database, gateway: Gateway, report: Report) -> None:
+def check_gateway(db: Database, gateway: Gateway, report: Report) -> None:
     namespaces = {workload.namespace for workload in selected_gateways(db, gateway.selector)}
     if not namespaces:  # A proxy with a bootstrap of its own is a gateway without its pod being marked as one.
         check_mesh_wide_selector(db, gateway.selector, report)
@@ -52,4 +141,4 @@ def check(db: Database, gateway: Gateway, report: Report) -> None:
         for namespace in namespaces:
             for account in accounts_of(db, namespace, gateway.selector, True):
                 _check_secrets(db, server, namespace, account, report)
-    report_conflicts(db, [gateway.meta.key], report)
+    _report_conflicts(db, [gateway.meta.key], report)

@@ -11,12 +11,10 @@ from controlplane.config.kubernetes.service import Resolution, Service
 from controlplane.config.meta import Visibility, oldest_first
 from controlplane.incremental import Database, Index
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.checks.hosts import home_scope
-from controlplane.translate.checks.workloads import any_of, check_selector
+from controlplane.translate.checks.references import any_of, check_selector, home_scope
 from controlplane.translate.registry.endpoints import can_reach
 from controlplane.translate.registry.services import address_owner, can_merge, clients_pick_endpoint, definitions
-from controlplane.translate.registry.sidecars import sidecar_for
-from controlplane.translate.registry.workloads import services_selecting
+from controlplane.translate.registry.workloads import services_selecting, sidecar_for
 from controlplane.translate.tables import SERVICE_ENTRIES
 
 

@@ -1,4 +1,4 @@
-"""A Sidecar's selector, its rivals, and the hosts that it imports."""
+"""A Sidecar's selector, its rivals, the hosts that it imports, and its Secrets."""
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.sidecar import Imports, Sidecar, WrittenHost
@@ -6,8 +6,9 @@ from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database
 from controlplane.model.scope import Scope
 from controlplane.model.words import spelt
-from controlplane.translate.checks.hosts import check_destination, source_of
-from controlplane.translate.checks.workloads import any_of, check_selector, pods_like
+from controlplane.translate.checks.gateways import absent_secrets
+from controlplane.translate.checks.references import any_of, check_destination, check_selector, pods_like, source_of
+from controlplane.translate.proxies.secret_access import namespaces_under, workloads_in
 from controlplane.translate.proxies.sidecar.egress_scope import (
     imported_hosts,
     imported_rules,
@@ -15,7 +16,9 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
     rule_namespaces_of,
 )
 from controlplane.translate.registry.services import definitions, service_spelt
-from controlplane.translate.registry.sidecars import sidecar_for
+from controlplane.translate.registry.workloads import sidecar_for
+from controlplane.translate.security.certificates import access_hint, termination
+from controlplane.translate.tables import settings
 
 
 def _check_rivals(db: Database, sidecar: Sidecar, report: Report) -> None:
@@ -65,3 +68,24 @@ def check(db: Database, sidecar: Sidecar, report: Report) -> None:
     if sidecar.outbound_policy and (via := sidecar.outbound_policy.via):
         scope = Scope(sidecar.meta.namespace, sidecar.selector)
         check_destination(db, [scope], via, (), "traffic to unknown hosts fails", report)
+
+
+def _served_by(db: Database, sidecar: Sidecar) -> set[tuple[str, str | None]]:
+    """The namespaces and accounts of its sidecars. Its own namespace counts even while it has none."""
+    found: set[tuple[str, str | None]] = {(sidecar.meta.namespace, None)}
+    for namespace in namespaces_under(db, sidecar) if settings(db).reviews_secrets else ():
+        for each in workloads_in(db, namespace):
+            if each.has_sidecar and sidecar_for(db, namespace, each.labels) == sidecar:
+                found.add((namespace, each.account))
+    return found
+
+
+def check_ingress(db: Database, sidecar: Sidecar, report: Report) -> None:
+    for ingress in sidecar.ingress:
+        if (credential := ingress.credential) is None:
+            continue
+        path = ("spec", "ingress", ingress.position, "tls")
+        for namespace, account in _served_by(db, sidecar):
+            for problem in termination(db, namespace, credential, account).problems:
+                absent = absent_secrets(credential, namespace, problem)
+                report.add(Code.MISSING_SECRET, path, problem, access_hint(problem), absent)

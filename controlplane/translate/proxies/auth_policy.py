@@ -13,13 +13,12 @@ from controlplane.model.names import TRUST_DOMAIN
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.value import Labels
-from controlplane.translate.mesh_settings import authorizer_named, jwks_roots, trust_domains
 from controlplane.translate.proxies.clusters import callable_cluster, provider_cluster, service_called
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.registry.services import domains, kubernetes_service
 from controlplane.translate.registry.workloads import pod_of, services_selecting
 from controlplane.translate.security.policies import authentications_for, policies_for
-from controlplane.translate.tables import PODS
+from controlplane.translate.tables import PODS, authorizer_named, jwks_roots, trust_domains
 
 _GATEWAYS = Index(
     PODS,

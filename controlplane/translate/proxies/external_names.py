@@ -7,11 +7,10 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, query
 from controlplane.model.names import CLUSTER_DOMAIN, is_dns_name
 from controlplane.model.scope import Scope
-from controlplane.translate.mesh_settings import mesh_config, naming
 from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.registry.endpoints import pods_at
 from controlplane.translate.registry.services import address_owner, resolve, service_at
-from controlplane.translate.tables import NAMESPACES, NODES, SERVICE_ENTRIES, SERVICES
+from controlplane.translate.tables import NAMESPACES, NODES, SERVICE_ENTRIES, SERVICES, mesh_config, naming
 
 # A resolver takes a name that ends in a number for an address, in decimal, octal or hexadecimal.
 _ADDRESS = re.compile(r"(.*\.)?([0-9]+|0x[0-9a-f]*)")

@@ -8,9 +8,9 @@ from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
 from controlplane.model.scope import PUBLIC
-from controlplane.translate.mesh_settings import mesh_config
 from controlplane.translate.proxies.auth_policy import auth_clusters
 from controlplane.translate.proxies.clusters import provider_cluster
+from controlplane.translate.tables import mesh_config
 
 # A field's name in JSON, and how it appears in a line of text.
 _FIELDS = {

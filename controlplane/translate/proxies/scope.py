@@ -20,8 +20,7 @@ from controlplane.translate.proxies.secret_access import client_secrets, reviewe
 from controlplane.translate.registry.endpoints import locality_of
 from controlplane.translate.registry.locality import place_of
 from controlplane.translate.registry.services import contested_hosts, definitions, preferred
-from controlplane.translate.registry.sidecars import egress_of
-from controlplane.translate.registry.workloads import pod_of
+from controlplane.translate.registry.workloads import egress_of, pod_of
 from controlplane.translate.routing.inputs import JoinedIndex, policy_index, route_index
 from controlplane.translate.tables import SERVICE_ENTRIES, SERVICES
 

@@ -11,7 +11,7 @@ from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.listener import Credential, SecretName
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
-from controlplane.translate.registry.sidecars import sidecar_for
+from controlplane.translate.registry.workloads import sidecar_for
 from controlplane.translate.routing.inputs import listeners_for, policy_index
 from controlplane.translate.tables import (
     PODS,

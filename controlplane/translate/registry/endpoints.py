@@ -197,3 +197,12 @@ def usable_backends(candidates: Iterable[Backend], port: int, labels: Labels) ->
 @query
 def picks_any(db: Database, namespace: str, selector: Labels) -> bool:
     return any(selected_pods(db, namespace, selector)) or bool(selected_entries(db, namespace, selector))
+
+
+def pod_targets(db: Database, service: Service, port: ServicePort) -> Iterator[tuple[Pod, int]]:
+    """Each pod, ready or not, with the number that it has for the port."""
+    pods = selected_pods(db, service.meta.namespace, service.selector) if service.selector else ()
+    yield from ((pod, target) for pod in pods if (target := pod.resolve(port.target)))
+    for each in () if service.selector else backends(db, service):
+        if each.port == port.number and isinstance(each.workload, Pod):
+            yield each.workload, each.endpoint.port

@@ -14,7 +14,7 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels, Value
 from controlplane.translate.frontends import FrontEnd, RouteKind
 from controlplane.translate.frontends.ingress.frontend import IngressFrontEnd
-from controlplane.translate.frontends.istio.frontend import IstioFrontEnd
+from controlplane.translate.frontends.istio import IstioFrontEnd
 from controlplane.translate.registry.workloads import GatewayWorkload
 from controlplane.translate.tables import BY_KIND
 

@@ -20,8 +20,7 @@ from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.translate.registry.workloads import GatewayWorkload
 from controlplane.translate.routing.inputs import Attachment, attached_to, gateways_of, http_rules, route_set_at
-from controlplane.translate.routing.listeners import admitted_hosts, merged_listeners
-from controlplane.translate.routing.route_tables import RouteTablePlan, port_tables
+from controlplane.translate.routing.listeners import RouteTablePlan, admitted_hosts, merged_listeners, port_tables
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
 
 

@@ -19,10 +19,9 @@ from controlplane.model.proxy import Proxy
 from controlplane.model.secret import KeyFiles, Roots, SecretContent
 from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, ServerTls
 from controlplane.model.value import Value
-from controlplane.translate.mesh_settings import trust_domains
 from controlplane.translate.proxies.secret_access import reviewed_account
 from controlplane.translate.registry.workloads import pod_of
-from controlplane.translate.tables import SECRET_ACCESS, SECRETS, settings
+from controlplane.translate.tables import SECRET_ACCESS, SECRETS, settings, trust_domains
 
 _MAY_NOT_READ = "may not read"
 

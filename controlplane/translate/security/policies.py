@@ -1,14 +1,130 @@
-"""Which AuthorizationPolicies and RequestAuthentications select a workload."""
+"""The security policies that select a workload, and which connections between sidecars use mutual TLS."""
 
 from typing import TypeVar
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
+from controlplane.config.istio.peer_authentication import Mode, PeerAuthentication
 from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import RequestAuthentication
+from controlplane.config.istio.workload_entry import WorkloadEntry
 from controlplane.config.keys import SERVICE
-from controlplane.incremental import Database, Index
-from controlplane.model.value import Labels
-from controlplane.translate.tables import AUTHORIZATION_POLICIES, REQUEST_AUTHENTICATIONS, SERVICES
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.service import Service
+from controlplane.config.meta import oldest_first
+from controlplane.incremental import Database, Index, query
+from controlplane.model.names import is_dns_name, is_socket_path, url_host
+from controlplane.model.tls import spiffe_id
+from controlplane.model.value import Labels, Value
+from controlplane.translate.registry.endpoints import backends, pod_targets, workloads_behind
+from controlplane.translate.registry.workloads import sidecar_for
+from controlplane.translate.tables import (
+    AUTHORIZATION_POLICIES,
+    PEER_AUTHENTICATIONS,
+    REQUEST_AUTHENTICATIONS,
+    SERVICES,
+    naming,
+    trust_domains,
+)
+
+_BY_NAMESPACE = Index(PEER_AUTHENTICATIONS, lambda policy: [(policy.meta.namespace, policy)])
+_LONGEST_SNI = 255
+
+
+class PeerModes(Value, frozen=True):
+    default: Mode = "PERMISSIVE"
+    by_port: tuple[tuple[int, Mode], ...] = ()
+
+    def on(self, port: int) -> Mode:
+        return dict(self.by_port).get(port, self.default)
+
+
+def mesh_sni(host: str, port: int, subset: str = "") -> str:
+    """What Istio's sidecars send, and `connection.sni` is written for. One that is too long keeps its end, the host."""
+    return f"outbound_.{port}_.{subset}_.{host}"[-_LONGEST_SNI:]
+
+
+def policies_in(db: Database, namespace: str) -> list[PeerAuthentication]:
+    return oldest_first(db.find(_BY_NAMESPACE, namespace))
+
+
+def peer_authentications_for(db: Database, namespace: str, labels: Labels) -> list[PeerAuthentication]:
+    """The oldest of the mesh's, of the namespace's and of the workload's. Each overrides those before it."""
+    local = policies_in(db, namespace)
+    if unclear := [policy for policy in local if policy.is_unclear and policy.selector <= labels]:
+        return unclear[:1]  # Its level is in doubt too, so it must not lose to an older or a narrower one.
+    mesh_wide = [policy for policy in policies_in(db, naming(db).root_namespace) if not policy.selector]
+    levels = (
+        sorted(mesh_wide, key=lambda policy: not policy.is_unclear),
+        [policy for policy in local if not policy.selector],
+        [policy for policy in local if policy.selector and policy.selector <= labels],
+    )
+    return [level[0] for level in levels if level]
+
+
+@query
+def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
+    modes = PeerModes()
+    for policy in peer_authentications_for(db, namespace, labels):
+        default = modes.default if policy.mode == "UNSET" else policy.mode
+        modes = PeerModes(default, tuple(entry for entry in policy.by_port if entry[1] != "UNSET"))
+    return modes
+
+
+def passes_through_sidecar(db: Database, workload: Pod | WorkloadEntry, port: int) -> bool:
+    if not workload.has_sidecar or isinstance(workload, WorkloadEntry) or workload.captures(port):
+        return workload.has_sidecar
+    sidecar = sidecar_for(db, workload.key.namespace, workload.labels)
+    return any(each.has_socket and each.port == port for each in (sidecar.ingress if sidecar else ()))
+
+
+def accepts_mutual_tls(db: Database, workload: Pod | WorkloadEntry | None, port: int) -> bool:
+    if workload is None or not passes_through_sidecar(db, workload, port):
+        return False
+    return peer_modes(db, workload.key.namespace, workload.labels).on(port) != "DISABLE"
+
+
+@query
+def server_identities(db: Database, service: Service) -> tuple[str, ...]:
+    """Pods that are not ready count too, so that clients know an identity before they are sent to it."""
+    identities = {
+        spiffe_id(domain, each.key.namespace, each.service_account)
+        for each in workloads_behind(db, service)
+        if each.service_account and (each.has_sidecar or (isinstance(each, Pod) and each.is_gateway))
+        for domain in trust_domains(db)
+    }
+    return tuple(sorted(identities.union(service.servers)))
+
+
+@query
+def is_wholly_meshed(db: Database, service: Service, port: int) -> bool:
+    members = [each for each in backends(db, service) if each.port == port and not each.awaits_pod]
+    return bool(members) and all(accepts_mutual_tls(db, each.workload, each.endpoint.port) for each in members)
+
+
+@query
+def plaintext_destinations(db: Database, service: Service, number: int) -> tuple[str, ...] | None:
+    """Where a headless Service's port takes no mutual TLS, as ADDRESS:PORT. None if that is everywhere.
+
+    It is these that are listed, so that a pod that is not known yet is never called in plaintext.
+    """
+    port = service.port(number)
+    known = [
+        (each.workload, each.endpoint.address, each.endpoint.port)
+        for each in backends(db, service)
+        if each.port == number and not each.awaits_pod
+    ]
+    known += [
+        (pod, at, target) for pod, target in (pod_targets(db, service, port) if port else ()) for at in pod.addresses
+    ]
+    verdicts = {
+        f"{url_host(address)}:{dialled}": accepts_mutual_tls(db, workload, dialled)
+        for workload, address, target in known
+        for dialled in (number, target)
+        if not (is_dns_name(address) or is_socket_path(address))
+    }
+    plain = tuple(sorted(place for place, is_mutual in verdicts.items() if not is_mutual))
+    return None if plain and len(plain) == len(verdicts) else plain
+
 
 P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
 _Place = tuple[str | None, tuple[str, str] | None]  # A namespace and a label. None is any.

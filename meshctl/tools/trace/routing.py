@@ -17,7 +17,7 @@ from controlplane.model.paths import normalized
 from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
-from controlplane.translate.proxies.gateway.hosts import NO_PATH as NO_PATH
+from controlplane.translate.proxies.gateway import NO_PATH
 from meshctl.inputs.rendered import request_match_of, retries_of, unpacked
 from meshctl.inputs.source import Source
 from meshctl.output.words import some

@@ -37,14 +37,13 @@ from controlplane.model.secret import SecretContent
 from controlplane.model.tls import ServerTls, mesh_server_tls
 from controlplane.model.value import Value
 from controlplane.ports import INBOUND_CAPTURE, INBOUND_SOURCE_V4, INBOUND_SOURCE_V6, PROXY_OWN
-from controlplane.translate.mesh_settings import trust_domains
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.clusters import cluster_for, http_version
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.registry.sidecars import sidecar_of
-from controlplane.translate.registry.workloads import TargetPort, exposed_ports, pod_of
+from controlplane.translate.registry.workloads import TargetPort, exposed_ports, pod_of, sidecar_of
 from controlplane.translate.security.certificates import Termination, sidecar_termination
-from controlplane.translate.security.mutual_tls import peer_modes
+from controlplane.translate.security.policies import peer_modes
+from controlplane.translate.tables import trust_domains
 
 # An application may close an idle connection just as we reuse it. It never saw that request.
 _INBOUND_RETRIES = Retries(conditions=("reset-before-request",), on_another_host=False)

@@ -4,53 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from controlplane.config.istio.sidecar import EgressListener
-from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, query
-from controlplane.model.names import is_dns_name, is_socket_path, url_host
 from controlplane.model.scope import Scope
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, hosts_of, namespace_imports
-from controlplane.translate.registry.endpoints import backends, selected_pods
+from controlplane.translate.registry.endpoints import pod_targets
 from controlplane.translate.registry.services import service_at
-from controlplane.translate.security.mutual_tls import accepts_mutual_tls
+from controlplane.translate.security.policies import accepts_mutual_tls
 
 _Ports = dict[int, frozenset[Protocol]]
-
-
-def pod_targets(db: Database, service: Service, port: ServicePort) -> Iterator[tuple[Pod, int]]:
-    """Each pod, ready or not, with the number that it has for the port."""
-    pods = selected_pods(db, service.meta.namespace, service.selector) if service.selector else ()
-    yield from ((pod, target) for pod in pods if (target := pod.resolve(port.target)))
-    for each in () if service.selector else backends(db, service):
-        if each.port == port.number and isinstance(each.workload, Pod):
-            yield each.workload, each.endpoint.port
-
-
-@query
-def plaintext_destinations(db: Database, service: Service, number: int) -> tuple[str, ...] | None:
-    """Where a headless Service's port takes no mutual TLS, as ADDRESS:PORT. None if that is everywhere.
-
-    It is these that are listed, so that a pod that is not known yet is never called in plaintext.
-    """
-    port = service.port(number)
-    known = [
-        (each.workload, each.endpoint.address, each.endpoint.port)
-        for each in backends(db, service)
-        if each.port == number and not each.awaits_pod
-    ]
-    known += [
-        (pod, at, target) for pod, target in (pod_targets(db, service, port) if port else ()) for at in pod.addresses
-    ]
-    verdicts = {
-        f"{url_host(address)}:{dialled}": accepts_mutual_tls(db, workload, dialled)
-        for workload, address, target in known
-        for dialled in (number, target)
-        if not (is_dns_name(address) or is_socket_path(address))
-    }
-    plain = tuple(sorted(place for place, is_mutual in verdicts.items() if not is_mutual))
-    return None if plain and len(plain) == len(verdicts) else plain
 
 
 @query

@@ -1,15 +1,25 @@
-"""Puts a delegate's rules in the place of the rule that delegates to it."""
+"""The front end for Istio's Gateway, VirtualService and DestinationRule.
+
+Their parsers already give the routing input. What is left depends on other objects: which pods a Gateway selects, and
+putting a delegate's rules in the place of the rule that delegates to it.
+"""
+
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import asdict, replace
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.virtual_service import DelegatingRule, VirtualService
-from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
+from controlplane.config.keys import DESTINATION_RULE, VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.meta import Meta
+from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RouteSet
 from controlplane.incremental import Database, Index
 from controlplane.model.route import ANY_PATH, RequestMatch, Respond, TextMatch
-from controlplane.translate.tables import VIRTUAL_SERVICES
+from controlplane.model.value import Labels
+from controlplane.translate.frontends import FrontEnd, RouteKind
+from controlplane.translate.registry.workloads import GatewayWorkload, selected_gateways
+from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
 
 _NO_DELEGATE = Respond(503, "the routing rule for this request delegates to rules that do not exist\n")
 _ROOTS = Index(VIRTUAL_SERVICES, lambda root: [(rule.delegate, root) for rule in root.delegating_rules])
@@ -99,7 +109,7 @@ def _merged(root: HttpRule, own: HttpRule) -> HttpRule | None:
     )
 
 
-def expanded(db: Database, route_set: RouteSet) -> list[HttpRule]:
+def _expanded(db: Database, route_set: RouteSet) -> list[HttpRule]:
     """A VirtualService's rules in order, with none that delegates."""
     rules: list[HttpRule] = []
     for rule in route_set.http:
@@ -130,7 +140,7 @@ def _check_delegate(db: Database, delegate: VirtualService, report: Report) -> N
                 report.add(Code.CONFLICT, rule.source.at("match").path, message)
 
 
-def check(db: Database, virtual_service: VirtualService, report: Report) -> None:
+def _check(db: Database, virtual_service: VirtualService, report: Report) -> None:
     if virtual_service.is_delegate:
         _check_delegate(db, virtual_service, report)
     for rule in virtual_service.delegating_rules:
@@ -140,3 +150,28 @@ def check(db: Database, virtual_service: VirtualService, report: Report) -> None
         elif isinstance(problem := delegate_of(db, virtual_service.meta, rule.delegate), str):
             absent = [] if db.get(VIRTUAL_SERVICES, rule.delegate) else [rule.delegate]
             report.add(Code.MISSING_DELEGATE, path, f"{problem}; its requests are answered 503", absent=absent)
+
+
+_BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=None), gateway)])
+
+
+class _VirtualServices(RouteKind):
+    def http_rules(self, db: Database, route_set: RouteSet, host: str) -> Sequence[HttpRule]:
+        return _expanded(db, route_set)
+
+
+class IstioFrontEnd(FrontEnd):
+    route_kinds = (_VirtualServices(VIRTUAL_SERVICE),)
+    policy_kinds = (DESTINATION_RULE,)
+    checks = {VIRTUAL_SERVICE: (_check,)}
+
+    def listeners(self, db: Database, namespace: str, labels: Labels) -> Iterator[GatewayListener]:
+        for label in (None, *labels):
+            for gateway in db.find(_BY_SELECTOR, label):
+                if gateway.selector <= labels:
+                    yield from (*gateway.servers, *gateway.withheld)
+
+    def gateways(self, db: Database, parent: ObjectKey) -> list[GatewayWorkload]:
+        if (gateway := db.get(GATEWAYS, parent)) is None:
+            return []
+        return selected_gateways(db, gateway.selector) or [GatewayWorkload(parent.namespace, gateway.selector)]

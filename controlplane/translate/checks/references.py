@@ -1,23 +1,106 @@
-"""Whether the host, port and subset that a rule names exist for the proxies that obey it."""
+"""Whether the workloads, hosts, ports and subsets that an object names exist.
 
-from collections.abc import Iterable
+Workloads are seen without what tells replicas apart, so that pod churn stops at these queries.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.keys import DESTINATION_RULE, SERVICE, SERVICE_ENTRY, ObjectKey
+from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.keys import DESTINATION_RULE, POD, SERVICE, SERVICE_ENTRY, GroupKind, ObjectKey
+from controlplane.config.kubernetes.namespace import NAME_LABEL
+from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
+from controlplane.config.mesh.mesh_config import MeshConfig
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.routing.route_set import Destination
 from controlplane.config.schema.spec import SLIP, likely_field
-from controlplane.incremental import Database
-from controlplane.model.scope import Scope
+from controlplane.incremental import Database, Index, query
+from controlplane.model.scope import PUBLIC, Scope
 from controlplane.model.value import Labels
-from controlplane.translate.checks.workloads import any_of
-from controlplane.translate.mesh_settings import mesh_config, mesh_config_key
+from controlplane.model.words import spelt
+from controlplane.translate.proxies.clusters import service_called
+from controlplane.translate.proxies.proxy_settings import tracing
 from controlplane.translate.proxies.routes import destination_port
-from controlplane.translate.registry.services import definitions, resolve, service_spelt
+from controlplane.translate.registry.endpoints import (
+    backends,
+    picks_any,
+    selected_pods,
+    workloads_behind,
+)
+from controlplane.translate.registry.services import definitions, resolve, service_namespaces, service_spelt
 from controlplane.translate.routing.backend_policies import backend_policies, subsets_of
 from controlplane.translate.routing.inputs import policy_index
-from controlplane.translate.tables import SERVICES
+from controlplane.translate.tables import NAMESPACES, SERVICES, mesh_config, mesh_config_key, settings
+
+Workload = Pod | WorkloadEntry
+_NAMESPACE_NAMES = Index(NAMESPACES, lambda labels: [(None, dict(labels)[NAME_LABEL])])
+
+
+def _any_like(workload: Workload) -> Workload:
+    return _any_pod_like(workload) if isinstance(workload, Pod) else replace(workload, address="")
+
+
+def _any_pod_like(pod: Pod) -> Pod:
+    key = any_of(POD, pod.key.namespace)
+    return Pod(key, pod.labels, pod.named_ports, excluded_ports=pod.excluded_ports, only_ports=pod.only_ports)
+
+
+def any_of(kind: GroupKind, namespace: str = "") -> ObjectKey:
+    return kind.key(namespace, "")
+
+
+@query
+def pods_like(db: Database, namespace: str, selector: Labels) -> frozenset[Pod]:
+    return frozenset(map(_any_pod_like, selected_pods(db, namespace, selector)))
+
+
+def pods_or_likely(db: Database, namespace: str, selector: Labels) -> Iterable[Pod]:
+    """With no pod in sight, the selector says what any that comes will be like."""
+    return pods_like(db, namespace, selector) or [Pod(any_of(POD, namespace), selector)]
+
+
+@query
+def labels_behind(db: Database, service: Service) -> frozenset[Labels]:
+    return frozenset(workload.labels for workload in workloads_behind(db, service))
+
+
+@query
+def servers_of(db: Database, service: Service, port: int) -> frozenset[tuple[Workload, int]]:
+    """Each with the port that it is reached on."""
+    on_port = (each for each in backends(db, service) if each.port == port)
+    return frozenset((_any_like(each.workload), each.endpoint.port) for each in on_port if each.workload)
+
+
+def with_servers(db: Database, namespace: str) -> tuple[str, ...]:
+    """Where to look for the servers that an object in the namespace can select anywhere."""
+    return (namespace, *service_namespaces(db))
+
+
+def _everywhere(db: Database, namespace: str) -> Iterator[str]:
+    """A namespace can have pods and no Service."""
+    yield from with_servers(db, namespace)
+    yield from db.find(_NAMESPACE_NAMES, None)
+
+
+@query
+def all_namespaces(db: Database) -> tuple[str, ...]:
+    return tuple(sorted(set(_everywhere(db, settings(db).namespace))))
+
+
+def check_selector(db: Database, selector: Labels | None, path: FieldPath, report: Report, hint: str = "") -> None:
+    namespace = report.subject.namespace
+    if selector and not picks_any(db, namespace, selector):
+        message = f"no pod in {namespace} has the labels {spelt(selector)}"
+        report.add(Code.NO_PODS, path, message, hint, [any_of(POD, namespace)])
+
+
+def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> None:
+    if selector and not any(picks_any(db, each, selector) for each in _everywhere(db, report.subject.namespace)):
+        message = f"no pod has the labels {spelt(selector)}"
+        report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of(POD)])
 
 
 def _without_domain(host: str) -> str:
@@ -106,3 +189,19 @@ def check_destination(
             report.add(Code.MISSING_PORT, (*to.path, "port"), f"{to.host} has no port {port}; {cost}", hint)
         if not _check_subset(db, scope, service, to, cost, report) or lacking:
             return
+
+
+_TRACING = ("data", "mesh", "defaultProviders", "tracing")
+
+
+def check_settings(db: Database, config: MeshConfig, report: Report) -> None:
+    wanted, key = config.proxies.tracing, mesh_config_key(db)
+    if report.subject != key:
+        report.add(Code.NO_EFFECT, ("metadata", "namespace"), f"the mesh's settings are in {key}")
+    elif wanted and service_called(db, PUBLIC, wanted.host, key.namespace) is None:
+        message = f"there is no Service {wanted.host} that every namespace sees; nothing is traced"
+        report.add(Code.MISSING_HOST, _TRACING, message, absent=[source_of(wanted.host, key.namespace)])
+    elif wanted and tracing(db) is None:
+        protocol = "HTTP" if wanted.path else "gRPC"
+        message = f"{wanted.host} has no {protocol} port {wanted.port} to call; nothing is traced"
+        report.add(Code.MISSING_PORT, _TRACING, message, f"name the port {protocol.lower()}")

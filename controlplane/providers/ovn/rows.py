@@ -7,10 +7,8 @@ from controlplane.incremental import Database, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_ipv6, url_host
 from controlplane.model.ovn import LoadBalancerRow, OvnCredentials, OvnSettings
-from controlplane.translate.balancers import nodes
-from controlplane.translate.balancers.services import service_balancer, services_of
-from controlplane.translate.mesh_settings import mesh_config
-from controlplane.translate.tables import SECRETS, settings
+from controlplane.translate.balancers import nodes, service_balancer, services_of
+from controlplane.translate.tables import SECRETS, mesh_config, settings
 
 _CLIENT = ("ip_src", "ipv6_src")
 _FIVE_TUPLE = ("ip_dst", "ip_src", "ipv6_dst", "ipv6_src", "tp_dst", "tp_src")  # A row has only one protocol.

@@ -1,1 +1,0 @@
-"""The front end for Istio's Gateway, VirtualService and DestinationRule."""

@@ -1,1 +1,0 @@
-"""A gateway's listeners and route tables."""

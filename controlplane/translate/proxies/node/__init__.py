@@ -1,1 +1,0 @@
-"""What the Envoy on each node does for the Services that are handed to it."""
