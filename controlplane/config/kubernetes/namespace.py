@@ -23,10 +23,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Labels:
     return frozenset((labels_of(raw, report) | {NAME_LABEL: meta.name}).items())
 
 
-Labels = Mapping[str, str]
-
-
-def asks_for_sidecar(namespace: str, namespace_labels: Labels, pod_labels: Labels) -> bool:
+def asks_for_sidecar(namespace: str, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:
     """Whether the labels ask for a sidecar.
 
     Where Istio is installed, the sidecar is Istio's unless the namespace has our own label.

@@ -72,9 +72,10 @@ def lines_within(document: Document, path: FieldPath, text: str) -> dict[FieldPa
 def encoding_of(content: bytes) -> str:
     """The encoding that libyaml reads a file in, for those who need the file's text too."""
     try:
-        return str(yaml.CSafeLoader(content[:2]).get_event().encoding)
+        stream_start: Any = yaml.CSafeLoader(content[:2]).get_event()
     except yaml.reader.ReaderError:  # The two bytes are no byte order mark of UTF-16, nor whole characters.
         return "utf-8"
+    return str(stream_start.encoding)
 
 
 def _lenient_events(text: str) -> Callable[[], Any]:
