@@ -4,7 +4,7 @@ from controlplane.config.diagnostics import Diagnostic
 from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database
 from controlplane.translate.checks import findings, has_checks
-from controlplane.translate.checks.no_proxy import is_about_whole_policy, unguarded
+from controlplane.translate.checks.no_proxy import is_about_whole_policy, only_on_istios_gateways
 
 
 def diagnostics_of(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
@@ -14,5 +14,5 @@ def diagnostics_of(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
 
 def voids_policy(db: Database, diagnostic: Diagnostic) -> bool:
     """Whether a `NoProxy` diagnostic means that nothing enforces its policy, or that a gateway is left open."""
-    opens_gateway = (diagnostic.message, diagnostic.hint) in unguarded(db).get(diagnostic.subject, ())
+    opens_gateway = (diagnostic.message, diagnostic.hint) in only_on_istios_gateways(db).get(diagnostic.subject, ())
     return opens_gateway or is_about_whole_policy(diagnostic)

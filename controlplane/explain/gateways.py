@@ -4,19 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress, IngressClass
 from controlplane.config.routing.listener import Credential, GatewayListener
 from controlplane.explain.routes import EffectiveRoute
 from controlplane.incremental import Database
-from controlplane.model.balancer import HTTP_PORT, Balancer, ProviderName
+from controlplane.model.balancer import HTTP_PORT, Balancer, BalancerRoute, ProviderName
 from controlplane.model.names import most_specific_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
 from controlplane.model.tls import ServerTls
 from controlplane.translate.frontends.ingress import gateway as ingresses
-from controlplane.translate.frontends.ingress.paths import HostGroup, class_named, members
-from controlplane.translate.frontends.ingress.paths import ingress_of as ingress_of
+from controlplane.translate.frontends.ingress.paths import HostGroup, class_named, ingress_of, members
 from controlplane.translate.proxies.gateway import gateway_key_of, terminations
 from controlplane.translate.proxies.routes import http_routes
 from controlplane.translate.registry.workloads import pod_of
@@ -105,3 +105,7 @@ def balancer_routes(db: Database, balancer: Balancer) -> Iterator[EffectiveRoute
         rule = ingresses.rule_of(written)
         (route,) = http_routes(db, [RuleMatch(rule, rule.matches[0], context)])
         yield EffectiveRoute(written.host or "*", HTTP_PORT, route, rule.source)
+
+
+def route_source(route: BalancerRoute) -> FieldRef:
+    return FieldRef(ingress_of(route), route.field)

@@ -37,8 +37,7 @@ from controlplane.translate.registry.services import hosts_in, resolve, service_
 from controlplane.translate.registry.workloads import egress_of
 from controlplane.translate.routing.inputs import route_sets_to
 from controlplane.translate.routing.mesh import ranked_route_sets, select
-from controlplane.translate.routing.selection import Loser as Loser
-from controlplane.translate.routing.selection import LossReason as LossReason
+from controlplane.translate.routing.selection import Loser
 from controlplane.translate.routing.virtual_hosts import table_hosts
 
 _TO_HTTPS = Route("", Redirect(scheme="https"))

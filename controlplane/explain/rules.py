@@ -14,7 +14,6 @@ from controlplane.incremental import Database
 from controlplane.model.names import host_covers, hosts_overlap
 from controlplane.model.proxy import Proxy
 from controlplane.model.scope import Scope
-from controlplane.translate.proxies.gateway import NO_PATH as NO_PATH
 from controlplane.translate.proxies.gateway import gateway_key_of, host_routes, table_plans
 from controlplane.translate.proxies.routes import connection_routes
 from controlplane.translate.proxies.scope import scope_of

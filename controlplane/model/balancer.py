@@ -158,8 +158,8 @@ class Balancer(Value, frozen=True):
         return list(dict.fromkeys(user.pool for user in users if user.pool))
 
 
-def matching_ingress_host(name: str, hosts: Container[str]) -> str:
-    """The one of an Ingress's hosts whose routes take a request for this name. Empty stands for any host."""
+def one_label_match(name: str, hosts: Container[str]) -> str:
+    """The host that takes a request for this name, where a star stands for one label. Empty stands for any host."""
     first, dot, rest = name.partition(".")
     wildcard = f"*.{rest}" if first and dot else ""
     return next((host for host in (name, wildcard) if host in hosts), "")

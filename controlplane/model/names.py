@@ -11,6 +11,8 @@ ROOT_NAMESPACE = "istio-system"
 PASSTHROUGH_CLUSTER = "PassthroughCluster"
 BLACK_HOLE_CLUSTER = "BlackHoleCluster"
 INBOUND_PASSTHROUGH_CLUSTER = "InboundPassthroughCluster"
+# Ends the routes of a wildcard that stands for one label, so that its requests do not go on to those beyond it.
+NO_PATH_ROUTE = "no-path"
 POD_ADDRESSES = "pod-addresses|"
 
 

@@ -138,11 +138,11 @@ class Hold:
     def _newly_broken(self, key: ObjectKey) -> set[str]:
         before = self._live_needs.get(key, {})
         # Where a host's subsets are only for some proxies, the others have nothing to lose.
-        served = {(need.viewer, need.host) for need, is_met in before.items() if is_met}
+        served = {(need.callers, need.host) for need, is_met in before.items() if is_met}
         hosts = {host for _, host in served}
-        left_out = {(need.viewer, need.host) for need in before if need.host in hosts} - served
+        left_out = {(need.callers, need.host) for need in before if need.host in hosts} - served
         unmet = (need for need, is_met in self._needs(key).items() if not is_met and before.get(need, True))
-        return {need.host for need in unmet if (need.viewer, need.host) not in left_out}
+        return {need.host for need in unmet if (need.callers, need.host) not in left_out}
 
     def _release(self, keys: Collection[ObjectKey]) -> None:
         values = {key: self._wanted(key) for key in keys}

@@ -27,7 +27,7 @@ class CallerGroup(NamedTuple):
 class Dependency(NamedTuple):
     """Of a delegate, `host` is its key as text."""
 
-    viewer: CallerGroup
+    callers: CallerGroup
     host: str
     subset: str
 
@@ -52,11 +52,11 @@ def subset_needs(db: Database, key: ObjectKey) -> dict[Dependency, bool]:
     for delegate in (rule.delegate for rule in rules.delegating_rules if not rules.is_delegate):
         needs[Dependency(CallerGroup(), str(delegate), "")] = not isinstance(delegate_of(db, rules.meta, delegate), str)
     for host, subset in {(to.host, to.subset) for to in rules.destinations() if to.subset}:
-        for viewer in _caller_groups(db, rules, host):
-            scope = replace(namespace_scope(db, viewer.namespace), labels=viewer.labels)
+        for callers in _caller_groups(db, rules, host):
+            scope = replace(namespace_scope(db, callers.namespace), labels=callers.labels)
             if service := resolve(db, scope, host):
                 is_met = subset in subsets_of(backend_policies(db, scope, service))
-                needs[Dependency(viewer, service.host, subset)] = is_met
+                needs[Dependency(callers, service.host, subset)] = is_met
     return needs
 
 
@@ -66,4 +66,4 @@ def _caller_groups(db: Database, rules: VirtualService, host: str) -> set[Caller
     with_rules = (*_POLICY_CALLERS.find(db, service.host if service else host), *_POLICY_CALLERS.find(db, "*"))
     named = rules.visibility.namespaces
     plain = map(CallerGroup, ("", rules.meta.namespace) if named is None else named)
-    return {*plain, *(viewer for viewer in with_rules if rules.visibility.includes(viewer.namespace))}
+    return {*plain, *(callers for callers in with_rules if rules.visibility.includes(callers.namespace))}

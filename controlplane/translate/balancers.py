@@ -41,9 +41,9 @@ class AddressClaim(NamedTuple):
 
 def external_addresses(service: Service, exposure: Exposure) -> tuple[list[str], list[str]]:
     """Those that are served, and those beyond the limit."""
-    published = (each for each in service.reported.addresses if each not in service.reported.proxied)
+    published = (address for address in service.reported.addresses if address not in service.reported.proxied)
     listed = dict.fromkeys((*exposure.external_addresses, *(published if exposure.takes_published else ())))
-    found = [each for each in listed if can_take(service, each) and each not in service.addresses]
+    found = [address for address in listed if can_take(service, address) and address not in service.addresses]
     most = MAX_EXTERNAL_SOCKETS // max(len(exposure.ports), 1)
     return found[:most], found[most:]
 
@@ -54,9 +54,11 @@ def claims(service: Service) -> Iterator[AddressClaim]:
     families = sorted(set(map(is_ipv6, service.addresses)))
     external, _ = external_addresses(service, exposure)
     for port in exposure.ports:
-        yield from (AddressClaim("cluster", each, port.number, is_ipv6(each), port) for each in service.addresses)
+        yield from (
+            AddressClaim("cluster", address, port.number, is_ipv6(address), port) for address in service.addresses
+        )
         yield from (AddressClaim("node", "", port.node_port, family, port) for family in families if port.node_port)
-        yield from (AddressClaim("external", each, port.number, is_ipv6(each), port) for each in external)
+        yield from (AddressClaim("external", address, port.number, is_ipv6(address), port) for address in external)
 
 
 def can_take(service: Service, address: str) -> bool:
@@ -68,13 +70,16 @@ def can_take(service: Service, address: str) -> bool:
 
 
 _BY_PROVIDER = Index[ProviderName, Meta](
-    SERVICES, lambda each: [(each.exposure.provider, each.meta)] if each.exposure else []
+    SERVICES, lambda service: [(service.exposure.provider, service.meta)] if service.exposure else []
 )
 _BY_SOCKET = Index[tuple[str, str, int], Meta](
-    SERVICES, lambda each: [(claim.socket, each.meta) for claim in claims(each)]
+    SERVICES, lambda service: [(claim.socket, service.meta) for claim in claims(service)]
 )
 _BY_HEALTH_PORT = Index[tuple[str, int], Meta](
-    SERVICES, lambda each: [(("TCP", port), each.meta)] if each.exposure and (port := each.exposure.health_port) else []
+    SERVICES,
+    lambda service: (
+        [(("TCP", port), service.meta)] if service.exposure and (port := service.exposure.health_port) else []
+    ),
 )
 _NODES_AT = Index(NODES, lambda node: [(address, node.name) for address in set(node.addresses)])
 

@@ -113,7 +113,7 @@ def mesh_config(db: Database) -> MeshConfig:
 
 @query
 def authorizer_named(db: Database, name: str) -> Authorizer | None:
-    return next((each for each in mesh_config(db).authorizers if each.name == name), None)
+    return next((authorizer for authorizer in mesh_config(db).authorizers if authorizer.name == name), None)
 
 
 @query

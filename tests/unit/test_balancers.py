@@ -9,7 +9,7 @@ import yaml
 from controlplane.config.keys import INGRESS
 from controlplane.config.kubernetes.reported import reported
 from controlplane.kube.api import ApiError
-from controlplane.model.balancer import ProviderName, matching_ingress_host
+from controlplane.model.balancer import ProviderName, one_label_match
 from controlplane.providers.context import BalancerState
 from controlplane.status import balancers as reports
 from controlplane.status import writer
@@ -148,7 +148,7 @@ def test_paths_are_in_their_order_of_precedence():
 
 def test_a_wildcard_stands_for_one_label():
     names = ("a.b.test", "x.b.test", "x.y.b.test", "b.test")
-    assert [matching_ingress_host(each, ["a.b.test", "*.b.test"]) for each in names] == ["a.b.test", "*.b.test", "", ""]
+    assert [one_label_match(each, ["a.b.test", "*.b.test"]) for each in names] == ["a.b.test", "*.b.test", "", ""]
 
 
 def test_mistakes_are_reported_on_our_ingresses_alone():

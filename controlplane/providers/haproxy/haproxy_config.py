@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from controlplane.model.balancer import matching_ingress_host
+from controlplane.model.balancer import one_label_match
 from controlplane.providers.haproxy.plan import HaproxyBackend, HaproxyCertificate, HaproxyRoute, Routing
 
 CONFIG = "haproxy.cfg"
@@ -134,6 +134,6 @@ def _certificates(identities: dict[str, HaproxyCertificate]) -> Iterator[str]:
     for host, name in owners.items():
         # Or HAProxy would prefer a wildcard's ECDSA key to the RSA key of the very name.
         others = [
-            f"!{other}" for other in owners if host[0] == "*" and other != host and matching_ingress_host(other, [host])
+            f"!{other}" for other in owners if host[0] == "*" and other != host and one_label_match(other, [host])
         ]
         yield " ".join((name, host, *others))

@@ -53,9 +53,9 @@ def _declared(db: Database, pod: Pod) -> dict[int, bool]:
         return {port.port: any(listener.traffic is not Traffic.HTTP for listener in port.listeners) for port in merged}
     sidecar = sidecar_for(db, pod.key.namespace, pod.labels)
     if sidecar and sidecar.ingress:
-        return {each.port: each.protocol.is_opaque for each in sidecar.ingress}
-    ports = (each for each in reversed(exposed_ports(db, pod)) if each.target not in pod.excluded_ports)
-    return {each.target: each.port.protocol.is_opaque for each in ports}
+        return {ingress.port: ingress.protocol.is_opaque for ingress in sidecar.ingress}
+    ports = (exposure for exposure in reversed(exposed_ports(db, pod)) if exposure.target not in pod.excluded_ports)
+    return {exposure.target: exposure.port.protocol.is_opaque for exposure in ports}
 
 
 @query
@@ -63,7 +63,9 @@ def workload_ports(db: Database, namespace: str, selector: Labels) -> WorkloadPo
     found = WorkloadPorts(set(), set(), {})
     for pod in pods_or_likely(db, namespace, selector):
         declared, exposed = _declared(db, pod), exposed_ports(db, pod)
-        found.served.update(declared, (each.target for each in exposed), (number for _, number in pod.named_ports))
+        found.served.update(
+            declared, (exposure.target for exposure in exposed), (number for _, number in pod.named_ports)
+        )
         if pod.has_sidecar or pod.is_gateway or pod.labels == selector:
             found.opaque.update(port for port, is_opaque in declared.items() if is_opaque)
         for service, port, target in exposed:
@@ -74,8 +76,8 @@ def workload_ports(db: Database, namespace: str, selector: Labels) -> WorkloadPo
 
 def check_workload_port(port: int, of: Iterable[WorkloadPorts], path: FieldPath, report: Report) -> None:
     workloads = list(of)
-    meanings = [each.mapped[port] for each in workloads if port in each.mapped]
-    if meanings and not any(port in each.served for each in workloads):
+    meanings = [workload.mapped[port] for workload in workloads if port in workload.mapped]
+    if meanings and not any(port in workload.served for workload in workloads):
         message = f"{port} is a port of {meanings[0]}; no connection arrives on {port}"
         report.add(Code.SERVICE_PORT_IN_POLICY, path, message, "write the targetPort")
 
@@ -90,7 +92,8 @@ def _check_target(db: Database, policy: _Policy, report: Report) -> None:
         if not picks_any(db, namespace, frozenset({(GATEWAY_NAME_LABEL, name)})):
             message = f"no pod in this namespace has the label {GATEWAY_NAME_LABEL}={name}"
             report.add(Code.MISSING_GATEWAY, ("spec",), message, "use a selector", [any_of(POD, namespace)])
-    for selector in () if target.gateways else target.selectors:
+    selectors = () if target.gateways else target.selectors
+    for selector in selectors:
         if target.is_mesh_wide:
             check_mesh_wide_selector(db, selector, report)
         else:
@@ -118,15 +121,17 @@ def _check_provider(db: Database, policy: AuthorizationPolicy, report: Report) -
 
 def _part_for_http(rule: AccessRule) -> AccessRule:
     """The operations that are written with a condition that TCP lacks."""
-    if any(each.attribute in HTTP_ONLY for group in rule.sources for each in group):
+    if any(condition.attribute in HTTP_ONLY for group in rule.sources for condition in group):
         return rule
-    operations = (group for group in rule.operations if any(each.attribute in HTTP_ONLY for each in group))
+    operations = (group for group in rule.operations if any(condition.attribute in HTTP_ONLY for condition in group))
     return AccessRule(rule.name, rule.sources, tuple(operations))
 
 
 def _named_ports(rule: AccessRule) -> set[int]:
-    conditions = (each for group in rule.operations for each in group if each.attribute is Attribute.PORT)
-    return {int(value) for each in conditions for value in each.values}
+    conditions = (
+        condition for group in rule.operations for condition in group if condition.attribute is Attribute.PORT
+    )
+    return {int(value) for condition in conditions for value in condition.values}
 
 
 def _check_ports(db: Database, policy: AuthorizationPolicy, report: Report) -> None:
@@ -137,10 +142,12 @@ def _check_ports(db: Database, policy: AuthorizationPolicy, report: Report) -> N
         if not (named or (refuses and for_http.operations)):
             continue
         path, selectors = ("spec", "rules", rule_position(rule)), policy.target.selectors
-        workloads = [workload_ports(db, each, selector) for each in _namespaces(db, policy) for selector in selectors]
+        workloads = [
+            workload_ports(db, namespace, selector) for namespace in _namespaces(db, policy) for selector in selectors
+        ]
         for port in named:
             check_workload_port(port, workloads, path, report)
-        blocked = sorted({port for each in workloads for port in each.opaque if for_http.may_match_port(port)})
+        blocked = sorted({port for workload in workloads for port in workload.opaque if for_http.may_match_port(port)})
         if refuses and blocked:
             listed = ", ".join(map(str, blocked[:10])) + (" and more" if blocked[10:] else "")
             message = f"on TCP the rule's HTTP conditions do not count, so it also refuses connections to port {listed}"
@@ -169,7 +176,8 @@ def check_peer_authentication(db: Database, policy: PeerAuthentication, report: 
     check_selector(db, selector, ("spec", "selector"), report, hint)
     no_proxy.check(db, policy, report)
     peers = [other for other in policies_in(db, namespace) if bool(other.selector) == bool(selector)]
-    for older in () if policy.is_unclear else peers[: peers.index(policy)]:
+    older_peers = [] if policy.is_unclear else peers[: peers.index(policy)]
+    for older in older_peers:
         if older.selector <= selector or any(
             older.selector <= pod.labels for pod in pods_like(db, namespace, selector)
         ):

@@ -145,13 +145,13 @@ def _check_cluster(db: Database, service: Service, name: str, path: FieldPath, r
 
 
 def check_node_service(db: Database, service: Service, report: Report) -> None:
-    if not (service.exposure and service.exposure.provider is _NAME):
+    balancer = service_balancer(db, service.meta.key) if service.exposure else None
+    if not (service.exposure and balancer and balancer.provider is _NAME):
         return
-    balancer = service_balancer(db, service.meta.key)
-    if balancer and balancer.refusal:
+    if balancer.refusal:
         message = f"{balancer.refusal}; its connections are refused"
         report.add(Code.REFUSED, ("metadata", "labels", LABEL), message, _BACK_TO_KUBE_PROXY)
-    for frontend in balancer.frontends if balancer else ():
+    for frontend in balancer.frontends:
         path = ("spec", "ports", frontend.position)
         if frontend.transport != "TCP":
             message = f"{_NAME} serves only TCP; the port is not served"

@@ -107,7 +107,7 @@ def check(db: Database, rule: BackendPolicy, report: Report) -> None:
         for path, _, policy in rule.policies():
             for port, _ in policy.by_port:
                 if not service.port(port) and not rule.host.startswith("*"):
-                    hint = f"use one of {[each.number for each in service.ports]}"
+                    hint = f"use one of {[own.number for own in service.ports]}"
                     report.add(Code.MISSING_PORT, (*path, "portLevelSettings"), f"{rule.host} has no port {port}", hint)
 
 
@@ -142,8 +142,8 @@ def written_tls(rule: BackendPolicy) -> Iterator[WrittenTls]:
 
 def _objection(db: Database, mode: str, server: Workload, port: int) -> str | None:
     if isinstance(server, Pod) and server.is_gateway:
-        sockets = [each for each in merged_listeners(db, gateway_workload(db, server)).ports if each.port == port]
-        is_plain = any(not each.has_tls and each.listeners[0].traffic is Traffic.HTTP for each in sockets)
+        sockets = [socket for socket in merged_listeners(db, gateway_workload(db, server)).ports if socket.port == port]
+        is_plain = any(not socket.has_tls and socket.listeners[0].traffic is Traffic.HTTP for socket in sockets)
         return "are gateways that serve plain HTTP there" if is_plain and mode != "DISABLE" else None
     if not passes_through_sidecar(db, server, port):
         return _NO_SIDECAR if mode == "ISTIO_MUTUAL" and isinstance(server, Pod) else None
@@ -163,9 +163,11 @@ def _mismatches(db: Database, scope: Scope, host: str) -> frozenset[_Mismatch]:
         if own.tls is None or own.tls.mode == "BROKEN":
             continue
         # A subset with a mode of its own is how a host with two kinds of servers is meant to be reached.
-        apart = [each.labels for each in clusters.values() if each.port == own.port and each.tls != own.tls]
+        apart = [other.labels for other in clusters.values() if other.port == own.port and other.tls != own.tls]
         for server, port in servers_of(db, service, own.port):
-            is_used = own.labels <= server.labels and not any(own.labels < each <= server.labels for each in apart)
+            is_used = own.labels <= server.labels and not any(
+                own.labels < subset_labels <= server.labels for subset_labels in apart
+            )
             if is_used and (reason := _objection(db, own.tls.mode, server, port)):
                 found.add(_Mismatch(host, own.port, name, own.tls, reason, server.key.namespace, rules))
     return frozenset(found)
@@ -175,7 +177,9 @@ def _mismatches(db: Database, scope: Scope, host: str) -> frozenset[_Mismatch]:
 def _mismatches_within(db: Database, scope: Scope, pattern: str, namespace: str) -> frozenset[_Mismatch]:
     """A wildcard also covers hosts without sidecars that nobody calls, such as the cluster's DNS."""
     hosts = (host for host in hosts_in(db, namespace) if host_covers(pattern, host))
-    return frozenset(each for host in hosts for each in _mismatches(db, scope, host) if each.reason != _NO_SIDECAR)
+    return frozenset(
+        mismatch for host in hosts for mismatch in _mismatches(db, scope, host) if mismatch.reason != _NO_SIDECAR
+    )
 
 
 def check_tls_modes(db: Database, rule: BackendPolicy, report: Report) -> None:
@@ -183,17 +187,20 @@ def check_tls_modes(db: Database, rule: BackendPolicy, report: Report) -> None:
     if not written:
         return
     if rule.host.startswith("*"):
-        found = [each for name in service_namespaces(db) for each in _mismatches_within(db, scope, rule.host, name)]
+        found = [
+            mismatch for name in service_namespaces(db) for mismatch in _mismatches_within(db, scope, rule.host, name)
+        ]
     else:
         found = list(_mismatches(db, scope, rule.host))
-    found.sort(key=lambda each: (each.host, each.port, each.reason))
+    found.sort(key=lambda mismatch: (mismatch.host, mismatch.port, mismatch.reason))
     for path, subset, port, tls in written:
-        for each in found:
-            is_in_subset = not subset or each.cluster == outbound_cluster(each.host, each.port, subset)
-            if each.tls == tls and port in (0, each.port) and is_in_subset and rule.meta.key in each.rules:
-                message = f"the mode is {tls.mode}, but servers of {each.host}:{each.port} {each.reason}; calls fail"
+        for mismatch in found:
+            is_in_subset = not subset or mismatch.cluster == outbound_cluster(mismatch.host, mismatch.port, subset)
+            if mismatch.tls == tls and port in (0, mismatch.port) and is_in_subset and rule.meta.key in mismatch.rules:
+                servers = f"servers of {mismatch.host}:{mismatch.port}"
+                message = f"the mode is {tls.mode}, but {servers} {mismatch.reason}; calls fail"
                 hint = "leave out tls, and mutual TLS is used wherever it can be"
-                report.add(Code.TLS_MISMATCH, path, message, hint, [any_of(PEER_AUTHENTICATION, each.namespace)])
+                report.add(Code.TLS_MISMATCH, path, message, hint, [any_of(PEER_AUTHENTICATION, mismatch.namespace)])
                 break
 
 
@@ -203,11 +210,16 @@ def _readers(db: Database, rule: BackendPolicy) -> set[tuple[str, str | None]]:
         places = {(rule.meta.namespace, rule.selector, of_gateways) for of_gateways in (False, True)}
     else:
         gateways = [
-            each for rules in route_sets_to(db, rule.host) for each in bindings(db, rules) if each.gateway != MESH
+            binding
+            for rules in route_sets_to(db, rule.host)
+            for binding in bindings(db, rules)
+            if binding.gateway != MESH
         ]
         if not gateways and not rule.host.startswith("*"):
             return {("", None)}
-        scopes = (scope for each in gateways for scope in each.scopes if rule.visibility.includes(scope.namespace))
+        scopes = (
+            scope for binding in gateways for scope in binding.scopes if rule.visibility.includes(scope.namespace)
+        )
         places = {(scope.namespace, scope.labels, True) for scope in scopes}
     return {(place[0], account) for place in places for account in accounts_of(db, *place)}
 

@@ -82,8 +82,10 @@ def _ports_of(policy: AuthorizationPolicy | RequestAuthentication) -> Ports:
     """An ALLOW policy refuses whatever it does not match, on every port."""
     if isinstance(policy, RequestAuthentication) or policy.action == "ALLOW" or not policy.rules:
         return Ports()
-    conditions = (each for rule in policy.rules for group in rule.operations for each in group)
-    named = {int(value) for each in conditions if each.attribute is Attribute.PORT for value in each.values}
+    conditions = (condition for rule in policy.rules for group in rule.operations for condition in group)
+    named = {
+        int(value) for condition in conditions if condition.attribute is Attribute.PORT for value in condition.values
+    }
     matches = {port: any(rule.may_match_port(port) for rule in policy.rules) for port in (-1, *named)}
     return Ports(matches[-1], frozenset(port for port in named if matches[port] != matches[-1]))
 
@@ -102,7 +104,7 @@ def selection_of(db: Database, policy: SecurityPolicy) -> PolicySelector:
     return PolicySelector("" if policy.target.is_mesh_wide else namespace, selectors, _ports_of(policy))
 
 
-def _guarded_ports(db: Database, selection: PolicySelector, pod: Pod) -> Ports:
+def _protected_ports(db: Database, selection: PolicySelector, pod: Pod) -> Ports:
     if selection.ports:
         return selection.ports
     modes = peer_modes(db, pod.key.namespace, pod.labels)
@@ -114,7 +116,11 @@ def _captures_any(db: Database, pod: Pod, ports: Ports) -> bool:
     if ports.by_default and pod.only_ports is None:
         return True
     sidecar = sidecar_for(db, pod.key.namespace, pod.labels)
-    listed = (*ports.exceptions, *(pod.only_ports or ()), *(each.port for each in (sidecar.ingress if sidecar else ())))
+    listed = (
+        *ports.exceptions,
+        *(pod.only_ports or ()),
+        *(ingress.port for ingress in (sidecar.ingress if sidecar else ())),
+    )
     return any(ports.has(port) and passes_through_sidecar(db, pod, port) for port in listed)
 
 
@@ -125,9 +131,9 @@ def _cause(db: Database, pod: Pod, ports: Ports) -> Cause | None:
         cause = cause_of(db, pod)
         return cause._replace(why=f"the pods get no sidecar from meshctl, because {cause.why}")
     known = set(pod.excluded_ports | ports.exceptions)
-    known.update((number for _, number in pod.named_ports), (each.target for each in exposed_ports(db, pod)))
-    guarded = filter(ports.has, sorted(known - PROXY_OWN - {_ISTIO_AGENT}))
-    if left_out := [str(port) for port in guarded if not passes_through_sidecar(db, pod, port)]:
+    known.update((number for _, number in pod.named_ports), (exposed.target for exposed in exposed_ports(db, pod)))
+    protected = filter(ports.has, sorted(known - PROXY_OWN - {_ISTIO_AGENT}))
+    if left_out := [str(port) for port in protected if not passes_through_sidecar(db, pod, port)]:
         return Cause(f"the sidecar does not capture port {listed(left_out)}", _CAPTURE_HINT)
     return (
         None
@@ -153,7 +159,7 @@ def _groups_in(db: Database, selection: PolicySelector) -> tuple[_UnprotectedGro
         is_meant = selection.selects(namespace, pod.labels) and (
             any(selection.selectors) or not _is_control_plane(db, pod)
         )
-        if is_meant and (cause := _cause(db, pod, _guarded_ports(db, selection, pod))):
+        if is_meant and (cause := _cause(db, pod, _protected_ports(db, selection, pod))):
             found[cause].add(pod.workload)
     # Most WorkloadEntries are servers outside the mesh, which only a selector can mean.
     for selector in filter(None, selection.selectors):
@@ -174,7 +180,7 @@ def _has_proxies(db: Database, namespace: str) -> bool:
 def _enforces(db: Database, pod: Pod, selection: PolicySelector) -> bool:
     if pod.is_gateway:
         return selection.ports is not None  # A PeerAuthentication does not apply to a gateway.
-    return _captures_any(db, pod, _guarded_ports(db, selection, pod)) if pod.has_sidecar else not pod.no_proxy
+    return _captures_any(db, pod, _protected_ports(db, selection, pod)) if pod.has_sidecar else not pod.no_proxy
 
 
 @query
@@ -188,7 +194,7 @@ def _is_enforced_in(db: Database, selection: PolicySelector) -> bool:
 
 @query
 def namespaces_with_unprotected(db: Database) -> tuple[str, ...]:
-    return tuple(each for each in all_namespaces(db) if has_unprotected(db, each))
+    return tuple(namespace for namespace in all_namespaces(db) if has_unprotected(db, namespace))
 
 
 def _mesh_wide_groups(db: Database, selection: PolicySelector, is_enforced: bool) -> Iterator[_UnprotectedGroup]:
@@ -207,7 +213,9 @@ def _unprotected(db: Database, selection: PolicySelector) -> tuple[tuple[_Unprot
         groups = list(_groups_in(db, selection))
         is_enforced = not groups or _is_enforced_in(db, selection)
     elif namespaces_with_unprotected(db):
-        is_enforced = any(_is_enforced_in(db, selection._replace(namespace=each)) for each in all_namespaces(db))
+        is_enforced = any(
+            _is_enforced_in(db, selection._replace(namespace=namespace)) for namespace in all_namespaces(db)
+        )
         groups = list(_mesh_wide_groups(db, selection, is_enforced))
     else:
         return (), True
@@ -243,7 +251,7 @@ _GATEWAYS = Index(GATEWAYS, lambda gateway: [(None, gateway)])
 _LABELS_OF_ONE_REVISION = ("pod-template-hash", "controller-revision-hash", "pod-template-generation")
 
 
-class _Ours(NamedTuple):
+class _OurGateway(NamedTuple):
     """Gateway pods of meshctl's, with the first few Gateways that have one selector and select them."""
 
     selector: Labels
@@ -253,19 +261,21 @@ class _Ours(NamedTuple):
 
 
 @query
-def _our_gateways(db: Database) -> frozenset[_Ours]:
+def _our_gateways(db: Database) -> frozenset[_OurGateway]:
     by_selector = defaultdict[Labels, list[Gateway]](list)
     for gateway in db.find(_GATEWAYS, None):
         by_selector[gateway.selector].append(gateway)
     return frozenset(
-        _Ours(selector, workload.namespace, workload.labels, listed(str(each.meta.key) for each in gateways))
+        _OurGateway(
+            selector, workload.namespace, workload.labels, listed(str(gateway.meta.key) for gateway in gateways)
+        )
         for selector, gateways in by_selector.items()
         for workload in selected_gateways(db, selector)
     )
 
 
 def _policies(db: Database, namespace: str, labels: Labels) -> list[_Policy]:
-    enforced = (each for each in policies_for(db, namespace, labels) if not each.is_dry_run)
+    enforced = (policy for policy in policies_for(db, namespace, labels) if not policy.is_dry_run)
     return [*enforced, *authentications_for(db, namespace, labels)]
 
 
@@ -281,38 +291,40 @@ def _serves(pod: Pod, selector: Labels) -> bool:
     return bool(pod.no_proxy) and selector <= pod.labels if selector else pod.no_proxy is NoProxy.ISTIO_GATEWAY
 
 
-def _problem(policy: _Policy, theirs: Pod, ours: _Ours) -> tuple[str, str]:
+def _problem(policy: _Policy, theirs: Pod, ours: _OurGateway) -> tuple[str, str]:
     message = (
         f"the policy guards Istio's {theirs.workload} in {theirs.key.namespace} but not meshctl's gateway in "
         f"{ours.namespace}, which also serves {ours.gateways}"
     )
-    shared = ours.selector or {each for each in ours.labels if each[0] not in _LABELS_OF_ONE_REVISION}
+    shared = ours.selector or {label for label in ours.labels if label[0] not in _LABELS_OF_ONE_REVISION}
     if ours.selector and (policy.target.is_mesh_wide or policy.meta.namespace == ours.namespace):
         return message, f"make its selector {spelt(shared)}"
     return message, f"copy it to {ours.namespace}, with the selector {spelt(shared)}"
 
 
 @query
-def _unguarded_from(db: Database, namespace: str) -> frozenset[tuple[ObjectKey, str, str]]:
+def _only_on_istios_in(db: Database, namespace: str) -> frozenset[tuple[ObjectKey, str, str]]:
     found = set[tuple[ObjectKey, str, str]]()
     for ours in _our_gateways(db):
         for theirs in (pod for pod in unprotected_in(db, namespace) if _serves(pod, ours.selector)):
             in_force = set(map(_effect, _policies(db, ours.namespace, ours.labels)))
-            lacking = (each for each in _policies(db, namespace, theirs.labels) if _effect(each) not in in_force)
+            lacking = (policy for policy in _policies(db, namespace, theirs.labels) if _effect(policy) not in in_force)
             found.update((policy.meta.key, *_problem(policy, theirs, ours)) for policy in lacking)
     return frozenset(found)
 
 
 @query
-def unguarded(db: Database) -> dict[ObjectKey, list[tuple[str, str]]]:
+def only_on_istios_gateways(db: Database) -> dict[ObjectKey, list[tuple[str, str]]]:
     """For each such policy, messages and their hints."""
     found: dict[ObjectKey, list[tuple[str, str]]] = {}
-    for namespace in namespaces_with_unprotected(db) if _our_gateways(db) else ():
-        for key, message, hint in sorted(_unguarded_from(db, namespace)):
+    if not _our_gateways(db):
+        return found
+    for namespace in namespaces_with_unprotected(db):
+        for key, message, hint in sorted(_only_on_istios_in(db, namespace)):
             found.setdefault(key, []).append((message, hint))
     return found
 
 
 def check_istios_gateways(db: Database, policy: _Policy, report: Report) -> None:
-    for message, hint in unguarded(db).get(policy.meta.key, [])[:MOST_GROUPS]:
+    for message, hint in only_on_istios_gateways(db).get(policy.meta.key, [])[:MOST_GROUPS]:
         report.add(Code.NO_PROXY, ("spec",), message, hint)

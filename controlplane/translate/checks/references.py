@@ -70,8 +70,8 @@ def labels_behind(db: Database, service: Service) -> frozenset[Labels]:
 @query
 def servers_of(db: Database, service: Service, port: int) -> frozenset[tuple[Workload, int]]:
     """Each with the port that it is reached on."""
-    on_port = (each for each in backends(db, service) if each.port == port)
-    return frozenset((_any_like(each.workload), each.endpoint.port) for each in on_port if each.workload)
+    on_port = (backend for backend in backends(db, service) if backend.port == port)
+    return frozenset((_any_like(backend.workload), backend.endpoint.port) for backend in on_port if backend.workload)
 
 
 def with_servers(db: Database, namespace: str) -> tuple[str, ...]:
@@ -98,7 +98,9 @@ def check_selector(db: Database, selector: Labels | None, path: FieldPath, repor
 
 
 def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> None:
-    if selector and not any(picks_any(db, each, selector) for each in _everywhere(db, report.subject.namespace)):
+    if selector and not any(
+        picks_any(db, namespace, selector) for namespace in _everywhere(db, report.subject.namespace)
+    ):
         message = f"no pod has the labels {spelt(selector)}"
         report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of(POD)])
 

@@ -45,15 +45,19 @@ def check_service(db: Database, service: Service, report: Report) -> None:
 
 
 def _adds_to(service: Service, other: Service) -> bool:
-    own, others = ({(port.number, port.target, port.protocol) for port in each.ports} for each in (service, other))
+    own, others = (
+        {(port.number, port.target, port.protocol) for port in definition.ports} for definition in (service, other)
+    )
     return service.resolution != other.resolution or not own <= others
 
 
 def _check_host(db: Database, service: Service, report: Report) -> None:
     namespace, host, path = home_scope(service.meta, service.visibility).namespace, service.host, ("spec", "hosts")
     everyone = definitions(db, host)
-    older = [each for each in everyone[: everyone.index(service)] if each.visibility.includes(namespace)]
-    first = next((each for each in older if not each.is_entry or each.meta.namespace == service.meta.namespace), None)
+    older = [other for other in everyone[: everyone.index(service)] if other.visibility.includes(namespace)]
+    first = next(
+        (other for other in older if not other.is_entry or other.meta.namespace == service.meta.namespace), None
+    )
     if first and can_merge(first, service):
         for port in service.ports:
             if (taken := first.port(port.number)) and (taken.protocol, taken.target) != (port.protocol, port.target):
@@ -69,8 +73,8 @@ def _check_host(db: Database, service: Service, report: Report) -> None:
 
 def _is_known_in(db: Database, namespace: str, service: Service) -> bool:
     default = sidecar_for(db, namespace, frozenset())
-    imports = [each.imports.seen_from(namespace) for each in default.egress or ()] if default else []
-    is_imported = not imports or any(each.has_service(service.meta.namespace, service.host) for each in imports)
+    imports = [egress.imports.seen_from(namespace) for egress in default.egress or ()] if default else []
+    is_imported = not imports or any(imported.has_service(service.meta.namespace, service.host) for imported in imports)
     return is_imported and service.visibility.includes(namespace)
 
 
@@ -84,7 +88,7 @@ def _check_sockets(db: Database, entry: ServiceEntry, report: Report) -> None:
         path, hint = ("spec", "addresses" if address else "ports"), "give each host an address of its own"
         owner = address_owner(db, address)
         rivals = [*([owner] if owner and owner.port(port) else []), *oldest_first(db.find(_BY_SOCKET, (address, port)))]
-        first = next((each for each in rivals if _is_known_in(db, namespace, each)), own)
+        first = next((rival for rival in rivals if _is_known_in(db, namespace, rival)), own)
         both_pass_on = first.resolution is own.resolution is Resolution.NONE
         if rivals.index(first) < rivals.index(own) and first.host != own.host and not both_pass_on:
             report.add(Code.CONFLICT, path, f"{first.meta.key} takes the connections to {where}", hint)
@@ -110,7 +114,7 @@ def check_workload_entry(db: Database, entry: WorkloadEntry, report: Report) -> 
         message = f"{services[0].meta.key} cannot reach this address with its resolution"
         report.add(Code.NO_EFFECT, ("spec", "address"), message, "a name needs a ServiceEntry with the resolution DNS")
     names = {name for service in services for port in service.ports for name in (port.name, port.target)}
-    for name, _ in entry.ports if services else ():
-        if name not in names:
+    for name, _ in entry.ports:
+        if services and name not in names:
             message = f"nothing that selects this has a port named {name}"
             report.add(Code.MISSING_PORT, ("spec", "ports", name), message, absent=absent)

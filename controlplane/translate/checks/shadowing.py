@@ -88,7 +88,7 @@ def context_covers(outer: MatchContext, inner: MatchContext) -> bool:
 
 
 def _exact_conditions(request: RequestMatch) -> list[_Condition | None]:
-    exact = [each for each in (*request.headers, *request.query) if each[1].kind == "exact"]
+    exact = [condition for condition in (*request.headers, *request.query) if condition[1].kind == "exact"]
     return [*exact[:_MOST_CONDITIONS], None]
 
 
@@ -106,10 +106,10 @@ class EarlierMatches(Generic[T]):
         self._lengths.add(len(lead))
         self._count += 1
 
-    def covering(self, request: RequestMatch, context: MatchContext) -> T | None:
+    def first_covering(self, request: RequestMatch, context: MatchContext) -> T | None:
         """The owner of the first that takes all such requests."""
         lead, conditions = _lead(request.path).lower(), _exact_conditions(request)
-        keys = {(lead[:length], each) for length in self._lengths for each in conditions}
+        keys = {(lead[:length], condition) for length in self._lengths for condition in conditions}
         candidates = heapq.merge(*(self._filed[key] for key in keys if key in self._filed))
         for _, outer, where, owner in islice(candidates, MOST_COMPARISONS):
             if context_covers(where, context) and request_covers(outer, request):
@@ -118,13 +118,13 @@ class EarlierMatches(Generic[T]):
 
 
 class _Match(NamedTuple):
-    """The match `number` of a rule. What a delegate's rule matches counts as the delegating rule's, as `part` of it."""
+    """The match `number` of a rule. What a delegate's rule matches counts as the delegating rule's."""
 
     rule: FieldRef
     number: int
     request: RequestMatch
     context: MatchContext
-    part: FieldRef | None = None
+    delegate_rule: FieldRef | None = None
 
 
 # Each match, with the earlier one that takes all its traffic.
@@ -132,21 +132,21 @@ _Verdicts = Iterable[tuple[_Match, _Match | None]]
 
 
 def _match_of(rule: HttpRule, match: Match, context: MatchContext) -> _Match:
-    part = rule.source if rule.delegated_by else None
-    return _Match(rule.delegated_by or rule.source, match.position, match.request, context, part)
+    delegate_rule = rule.source if rule.delegated_by else None
+    return _Match(rule.delegated_by or rule.source, match.position, match.request, context, delegate_rule)
 
 
 def _own_context(route_set: RouteSet, context: MatchContext) -> MatchContext:
     return replace(context, gateways=context.gateways or frozenset(route_set.parents))
 
 
-def _takers(matches: Iterable[_Match]) -> _Verdicts:
+def _with_covering(matches: Iterable[_Match]) -> _Verdicts:
     earlier = EarlierMatches[_Match]()
     for match in matches:
-        taker = earlier.covering(match.request, match.context)
-        if taker is None:
+        covering = earlier.first_covering(match.request, match.context)
+        if covering is None:
             earlier.add(match.request, match.context, match)
-        yield match, taker
+        yield match, covering
 
 
 def _named(rule: FieldRef, seen_from: ObjectKey) -> str:
@@ -156,15 +156,17 @@ def _named(rule: FieldRef, seen_from: ObjectKey) -> str:
 def _shadowed(verdicts: _Verdicts, where: str = "") -> Iterator[Diagnostic]:
     """A rule whose matches are all taken is reported once. A match that its own rule takes does no harm."""
     by_rule = defaultdict(list)
-    for match, taker in verdicts:
-        by_rule[match.rule, match.part].append((match.number, taker if taker and taker.rule != match.rule else None))
-    for (rule, part), takers in by_rule.items():
-        taken = [(number, taker.part or taker.rule) for number, taker in takers if taker]
-        is_whole = len(taken) == len(takers)
-        if part and not is_whole:
+    for match, covering in verdicts:
+        by_rule[match.rule, match.delegate_rule].append(
+            (match.number, covering if covering and covering.rule != match.rule else None)
+        )
+    for (rule, delegate_rule), coverings in by_rule.items():
+        taken = [(number, covering.delegate_rule or covering.rule) for number, covering in coverings if covering]
+        is_whole = len(taken) == len(coverings)
+        if delegate_rule and not is_whole:
             continue
         for number, first in taken[:1] if is_whole else taken:
-            what = _named(part, rule.key) if part else "this rule" if is_whole else "this match"
+            what = _named(delegate_rule, rule.key) if delegate_rule else "this rule" if is_whole else "this match"
             message = f"{what} is never used{where}: {_named(first, rule.key)} comes first, and takes its traffic"
             hint = "put the narrower rule first" if first.key == rule.key else "narrow one of the two matches"
             field = rule.path if is_whole else (*rule.path, "match", number)
@@ -186,7 +188,8 @@ def _shared_hosts(db: Database, workload: GatewayWorkload) -> list[HostPlan]:
 def _lost_on_host(db: Database, plan: HostPlan) -> list[Diagnostic]:
     matches = (_match_of(rule, match, MatchContext()) for rule, match, _ in merged_matches(db, plan).winners)
     verdicts = (
-        (match, taker if taker and taker.rule.key != match.rule.key else None) for match, taker in _takers(matches)
+        (match, covering if covering and covering.rule.key != match.rule.key else None)
+        for match, covering in _with_covering(matches)
     )
     return list(_shadowed(verdicts, f" for {plan.host}"))
 
@@ -210,7 +213,7 @@ def _connection_verdicts(in_order: Iterable[RouteSet], is_tls: bool, subject: Ob
     """Envoy prefers the most specific SNI and subnet, so only the same are taken, or any after a `tcp` catch-all."""
     earlier: dict[tuple[str, str], list[_Match]] = defaultdict(list)
 
-    def taker(context: MatchContext, subnet: str, sni: str) -> _Match | None:
+    def covering(context: MatchContext, subnet: str, sni: str) -> _Match | None:
         rivals = earlier[subnet, sni] + ([] if is_tls else earlier["", sni])
         return next((rival for rival in rivals if context_covers(rival.context, context)), None)
 
@@ -219,9 +222,9 @@ def _connection_verdicts(in_order: Iterable[RouteSet], is_tls: bool, subject: Ob
             for number, written in enumerate(rule.matches):
                 match = _Match(rule.source, number, RequestMatch(), _own_context(route_set, written.context))
                 keys = [(subnet, sni) for subnet in written.subnets or ("",) for sni in written.server_names]
-                takers = [taker(match.context, *key) for key in keys]
+                coverings = [covering(match.context, *key) for key in keys]
                 if route_set.meta.key == subject:
-                    yield match, takers[0] if takers and all(takers) else None
+                    yield match, coverings[0] if coverings and all(coverings) else None
                 for key in keys:
                     if len(earlier[key]) < MOST_COMPARISONS:
                         earlier[key].append(match)
@@ -270,7 +273,7 @@ def check(db: Database, route_set: RouteSet, report: Report) -> None:
     matches = (
         _match_of(rule, match, _own_context(route_set, match.context)) for rule in rules for match in rule.matches
     )
-    report.diagnostics += _shadowed(_takers(matches))
+    report.diagnostics += _shadowed(_with_covering(matches))
     rivals = _check_in_mesh(db, route_set, report) if MESH in route_set.parents else ()
     for is_tls in (False, True):
         report.diagnostics += _shadowed(_connection_verdicts([*rivals, route_set], is_tls, key))

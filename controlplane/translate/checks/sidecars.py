@@ -32,9 +32,9 @@ def _check_rivals(db: Database, sidecar: Sidecar, report: Report) -> None:
 
 
 def _imports_anything(db: Database, scope: Scope, imports: Imports, pattern: str) -> bool:
-    named = (each for each in definitions(db, pattern) if each.visibility.includes(scope.namespace))
+    named = (service for service in definitions(db, pattern) if service.visibility.includes(scope.namespace))
     return (
-        any(imports.has_service(each.meta.namespace, pattern) for each in named)
+        any(imports.has_service(service.meta.namespace, pattern) for service in named)
         or any(imported_hosts(db, scope, *place) for place in namespaces_of(db, imports))
         or any(imported_rules(db, scope, *place) for place in rule_namespaces_of(db, imports))
     )
@@ -73,10 +73,12 @@ def check(db: Database, sidecar: Sidecar, report: Report) -> None:
 def _served_by(db: Database, sidecar: Sidecar) -> set[tuple[str, str | None]]:
     """The namespaces and accounts of its sidecars. Its own namespace counts even while it has none."""
     found: set[tuple[str, str | None]] = {(sidecar.meta.namespace, None)}
-    for namespace in namespaces_under(db, sidecar) if settings(db).reviews_secrets else ():
-        for each in workloads_in(db, namespace):
-            if each.has_sidecar and sidecar_for(db, namespace, each.labels) == sidecar:
-                found.add((namespace, each.account))
+    if not settings(db).reviews_secrets:
+        return found
+    for namespace in namespaces_under(db, sidecar):
+        for pod in workloads_in(db, namespace):
+            if pod.has_sidecar and sidecar_for(db, namespace, pod.labels) == sidecar:
+                found.add((namespace, pod.account))
     return found
 
 

@@ -75,12 +75,14 @@ def _aliased(condition: Condition, domains: tuple[str, ...]) -> Condition:
     values: list[str] = []
     for value in condition.values:
         domain, slash, rest = value.partition("/")
-        values += [f"{each}{slash}{rest}" for each in domains] if domain in (*domains, TRUST_DOMAIN) else [value]
+        values += [f"{alias}{slash}{rest}" for alias in domains] if domain in (*domains, TRUST_DOMAIN) else [value]
     return replace(condition, values=tuple(dict.fromkeys(values)))
 
 
 def _with_aliases(rule: AccessRule, domains: tuple[str, ...]) -> AccessRule:
-    return replace(rule, sources=tuple(tuple(_aliased(each, domains) for each in group) for group in rule.sources))
+    return replace(
+        rule, sources=tuple(tuple(_aliased(condition, domains) for condition in group) for group in rule.sources)
+    )
 
 
 def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: JwtRule) -> Issuer:
@@ -135,7 +137,9 @@ def auth_policy_of(db: Database, proxy: Proxy) -> AuthPolicy:
     return _auth_policy(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
 
 
-def auth_clusters(guard: AuthPolicy) -> tuple[str, ...]:
-    """The outbound clusters that a guard calls."""
-    ways = (issuer.keys.via for issuer in guard.issuers if isinstance(issuer.keys, RemoteKeys))
-    return tuple(sorted({check.cluster for check in guard.checks} | {via for via in ways if isinstance(via, str)}))
+def auth_clusters(policy: AuthPolicy) -> tuple[str, ...]:
+    """The outbound clusters that a policy calls."""
+    key_servers = (issuer.keys.via for issuer in policy.issuers if isinstance(issuer.keys, RemoteKeys))
+    return tuple(
+        sorted({check.cluster for check in policy.checks} | {via for via in key_servers if isinstance(via, str)})
+    )

@@ -172,7 +172,7 @@ _NOBODY = "spiffe://-"  # An empty list would accept any server.
 _Choice = Callable[[Backend], bool] | None
 
 
-def _each(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, OutboundCluster]]:
+def _outbound_clusters(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, OutboundCluster]]:
     if service := service_at(db, scope, host):
         yield from ((service, outbound) for outbound in service_clusters(db, scope, host).values())
 
@@ -193,13 +193,13 @@ def _groups(
     candidates = list(filter(only, backends(db, service)))
     if scope.has_keys and (outbound.tls is None or outbound.tls.mode == "ISTIO_MUTUAL"):
         # Only its Pod tells whether an endpoint takes mutual TLS, and as whom.
-        candidates = [each for each in candidates if not each.awaits_pod]
+        candidates = [backend for backend in candidates if not backend.awaits_pod]
     members = [
         (
-            replace(each.endpoint, has_mutual_tls=accepts_mutual_tls(db, each.workload, each.endpoint.port)),
-            each.workload,
+            replace(backend.endpoint, has_mutual_tls=accepts_mutual_tls(db, backend.workload, backend.endpoint.port)),
+            backend.workload,
         )
-        for each in usable_backends(candidates, outbound.port, outbound.labels)
+        for backend in usable_backends(candidates, outbound.port, outbound.labels)
     ]
     return endpoint_groups(outbound.cluster, scope.place, members)
 
@@ -217,12 +217,12 @@ def _origination(db: Database, scope: Scope, service: Service, outbound: Outboun
 @query
 def _authorizer_hosts(db: Database, scope: Scope) -> frozenset[str]:
     """An HTTP authorizer is sent the Host of the request that it checks, which must not choose who is trusted."""
-    named = (each.host for each in mesh_config(db).authorizers if not each.is_grpc)
+    named = (authorizer.host for authorizer in mesh_config(db).authorizers if not authorizer.is_grpc)
     services = filter(None, (service_called(db, scope, host, settings(db).namespace) for host in named))
-    return frozenset(target.host for each in services if (target := resolve(db, scope, each.host)))
+    return frozenset(target.host for service in services if (target := resolve(db, scope, service.host)))
 
 
-def _own_tls(db: Database, scope: Scope, service: Service, tls: OriginatedTls) -> OriginatedTls:
+def _originated_tls(db: Database, scope: Scope, service: Service, tls: OriginatedTls) -> OriginatedTls:
     follows_request = service.host not in _authorizer_hosts(db, scope.anywhere)
     return for_host(tls, service.external_name or service.host, follows_request)
 
@@ -252,7 +252,7 @@ def _completed(db: Database, scope: Scope, service: Service, outbound: OutboundC
         return Cluster(cluster.name, DiscoveryType.NONE)  # What was meant to be encrypted never leaves in plain text.
     tls: MeshTls | OriginatedTls | None = None
     if own:
-        tls = _own_tls(db, scope, service, own.tls)
+        tls = _originated_tls(db, scope, service, own.tls)
     elif scope.has_keys:
         tls = _mesh_tls(db, service, outbound)
     if cluster.discovery not in _BY_DNS:
@@ -264,18 +264,18 @@ def _completed(db: Database, scope: Scope, service: Service, outbound: OutboundC
 
 
 def host_clusters(db: Database, scope: Scope, host: str) -> list[Cluster]:
-    return [_completed(db, scope, *each) for each in _each(db, scope, host)]
+    return [_completed(db, scope, *pair) for pair in _outbound_clusters(db, scope, host)]
 
 
 def host_endpoints(db: Database, scope: Scope, host: str, only: _Choice = None) -> dict[str, tuple[EndpointGroup, ...]]:
     return {
         outbound.cluster.name: _groups(db, scope, service, outbound, only)
-        for service, outbound in _each(db, scope, host)
+        for service, outbound in _outbound_clusters(db, scope, host)
         if outbound.cluster.discovery is DiscoveryType.EDS
         and not isinstance(_origination(db, scope, service, outbound), str)
     }
 
 
 def host_secrets(db: Database, scope: Scope, host: str) -> dict[str, SecretContent]:
-    found = (_origination(db, scope, *each) for each in _each(db, scope, host))
+    found = (_origination(db, scope, *pair) for pair in _outbound_clusters(db, scope, host))
     return {name: secret for own in found if isinstance(own, Origination) for name, secret in own.secrets.items()}

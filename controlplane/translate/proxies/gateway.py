@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from controlplane.config.routing.listener import Credential, Traffic
 from controlplane.incremental import Database, query
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy, any_address, can_bind
+from controlplane.model.names import NO_PATH_ROUTE
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import Redirect, RequestMatch, Respond, Route, TextMatch, VirtualHost
 from controlplane.model.scope import Scope
@@ -97,8 +98,7 @@ def gateway_listeners(db: Database, gateway: GatewayKey) -> tuple[Listener, ...]
     return tuple(found)
 
 
-# Ends the routes of a wildcard that stands for one label, so that its requests do not go on to those beyond it.
-NO_PATH = Route("no-path", Respond(404, ""))
+_NO_PATH = Route(NO_PATH_ROUTE, Respond(404, ""))
 _MISDIRECTED = Route("misdirected", Respond(421, "this host needs a connection of its own\n"))
 _NOT_HTTPS = RequestMatch(without_headers=(("x-forwarded-proto", TextMatch("exact", "https")),))
 _TO_HTTPS = Route("to-https", Redirect(scheme="https"), _NOT_HTTPS)
@@ -113,7 +113,7 @@ def _for_one_label(db: Database, plan: HostPlan, own: list[SourcedRoute]) -> lis
     if plan.beyond and plan.beyond.redirects_to_https:
         beyond.insert(0, (_TO_HTTPS, None))
     if beyond and not (own and own[-1][0].match.matches_everything):
-        own.append((NO_PATH, None))
+        own.append((_NO_PATH, None))
     regex = "(?i)[^.]+" + plan.joined_host[1:].replace(".", r"\.") + "(:.*)?"
     headers = ((":authority", TextMatch("regex", regex)),)
     return [(replace(route, match=replace(route.match, headers=headers)), rule) for route, rule in own] + beyond

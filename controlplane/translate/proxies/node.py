@@ -180,8 +180,8 @@ def _listener(db: Database, service: Service, port: ServicePort, frontend: Front
     def placed_route(route: Route) -> Route:
         if not isinstance(action := route.action, Forward):
             return route
-        targets = tuple(replace(each, cluster=placed(each.cluster), lookup_port=0) for each in action.targets)
-        mirrors = tuple(replace(each, cluster=placed(each.cluster)) for each in action.mirrors)
+        targets = tuple(replace(target, cluster=placed(target.cluster), lookup_port=0) for target in action.targets)
+        mirrors = tuple(replace(mirror, cluster=placed(mirror.cluster)) for mirror in action.mirrors)
         return replace(route, action=replace(action, targets=targets, mirrors=mirrors))
 
     routes = tuple(map(placed_route, _http_routes(db, service, port)))
@@ -209,9 +209,9 @@ def is_free_for_health(db: Database, port: int) -> bool:
 def _health_listeners(db: Database, balancer: Balancer, port: int) -> Iterator[NodeListener]:
     """A load balancer asks there which nodes have a pod. One that is shutting down does not count."""
     if port and is_free_for_health(db, port):
-        ready = frozenset(each.node for pool in balancer.pools for each in pool.servers if not each.is_draining)
+        ready = frozenset(member.node for pool in balancer.pools for member in pool.servers if not member.is_draining)
         chains = (FilterChain("http", HttpProxy(_HEALTHY.name)),)
-        for ipv6 in sorted({each.is_ipv6 for each in balancer.frontends}):
+        for ipv6 in sorted({frontend.is_ipv6 for frontend in balancer.frontends}):
             yield NodeListener("", port, ipv6, True, 0, chains, _HEALTHY, _HEALTHY.name, ready)
 
 
@@ -220,13 +220,26 @@ def node_listeners(db: Database, key: ObjectKey) -> tuple[NodeListener, ...]:
     service, balancer = db.get(SERVICES, key), service_balancer(db, key)
     if not (service and service.exposure and balancer and balancer.provider is ProviderName.NODE):
         return ()
-    frontends = (each for each in balancer.frontends if each.transport == "TCP" and not is_proxys_own(db, each))
+    frontends = (
+        frontend for frontend in balancer.frontends if frontend.transport == "TCP" and not is_proxys_own(db, frontend)
+    )
     if balancer.refusal:  # With no cluster behind them, the node resets their connections.
         return tuple(
-            NodeListener(each.address, each.port, each.is_ipv6, each.is_local, each.position, _CLOSED, None, "")
-            for each in frontends
+            NodeListener(
+                frontend.address,
+                frontend.port,
+                frontend.is_ipv6,
+                frontend.is_local,
+                frontend.position,
+                _CLOSED,
+                None,
+                "",
+            )
+            for frontend in frontends
         )
-    listeners = [_listener(db, service, port, each) for each in frontends if (port := service.port(each.pool.port))]
+    listeners = [
+        _listener(db, service, port, frontend) for frontend in frontends if (port := service.port(frontend.pool.port))
+    ]
     return (*listeners, *_health_listeners(db, balancer, service.exposure.health_port if listeners else 0))
 
 
@@ -239,7 +252,7 @@ def all_node_listeners(db: Database) -> tuple[NodeListener, ...]:
 def _sockets(db: Database, node: str | None) -> list[tuple[str, int, bool, bool]]:
     """The address, port and family of each local frontend, or with None of each other one, and if it is served."""
     found = []
-    for listener in (each for each in all_node_listeners(db) if each.is_local == (node is not None)):
+    for listener in (listener for listener in all_node_listeners(db) if listener.is_local == (node is not None)):
         has_pod = any(has_endpoints(db, name, node if is_local(name) else None) for name in sorted(listener.clusters))
         is_served = has_pod or listener.can_answer if listener.healthy_on is None else node in listener.healthy_on
         found.append((listener.address, listener.port, listener.is_ipv6, is_served))
@@ -252,8 +265,10 @@ def plan_of(db: Database, proxy: Proxy) -> NodePlan:
     families, sockets = set(map(is_ipv6, proxy.addresses)), {}
     # A node port comes first, and so gives way to an external address that is the node's own, as it does in Envoy.
     for address, port, family, is_served in sorted((*_sockets(db, None), *_sockets(db, proxy.node))):
-        for each in [address] if address else own:
-            if is_ipv6(each) == family and family in families:
-                sockets[each, port] = is_served
-    served, refused = (tuple(sorted(each for each in sockets if sockets[each] == state)) for state in (True, False))
+        for at in [address] if address else own:
+            if is_ipv6(at) == family and family in families:
+                sockets[at, port] = is_served
+    served, refused = (
+        tuple(sorted(socket for socket in sockets if sockets[socket] == state)) for state in (True, False)
+    )
     return NodePlan(proxy.addresses, served, refused)

@@ -64,6 +64,6 @@ def proxy_settings(db: Database) -> ProxySettings:
     return replace(mesh_config(db).proxies, access_log=access_log(db), tracing=tracing(db))
 
 
-def own_calls(db: Database, guard: AuthPolicy) -> set[str]:
+def own_calls(db: Database, policy: AuthPolicy) -> set[str]:
     """The outbound clusters that a proxy calls by itself."""
-    return {*auth_clusters(guard), *([found.cluster] if (found := tracing(db)) else [])}
+    return {*auth_clusters(policy), *([found.cluster] if (found := tracing(db)) else [])}

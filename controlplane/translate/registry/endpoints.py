@@ -63,7 +63,7 @@ def slices_from_selector(db: Database, service: Service, selector: Labels) -> It
             is_draining = pod.is_terminating and not service.publishes_unready
             ports = tuple((port.name, target) for port in service.ports if (target := pod.resolve(port.target)))
             endpoints = tuple(SliceEndpoint(address, is_draining, pod.key, pod.node, "") for address in pod.addresses)
-            of_udp = (each for each in (service.exposure.ports if service.exposure else ()) if each.transport == "UDP")
+            of_udp = (port for port in (service.exposure.ports if service.exposure else ()) if port.transport == "UDP")
             udp_ports = tuple((port.name, target) for port in of_udp if (target := pod.resolve(port.target, True)))
             yield EndpointSlice(service.meta.key, ports, endpoints, udp_ports)
 
@@ -86,7 +86,12 @@ def slice_backends(db: Database, service: Service, slices: list[EndpointSlice]) 
         return is_ipv6(entry.address) == service.prefers_ipv6
 
     numbers = {port.name: port.number for port in service.ports}
-    covered = {entry.pod for each in slices for entry in each.endpoints if entry.pod and is_preferred(entry)}
+    covered = {
+        entry.pod
+        for endpoint_slice in slices
+        for entry in endpoint_slice.endpoints
+        if entry.pod and is_preferred(entry)
+    }
     for endpoint_slice in slices:
         for entry in endpoint_slice.endpoints:
             pod = _pod_of(db, entry)
@@ -132,7 +137,9 @@ def _target(port: ServicePort, entry: WorkloadEntry) -> int:
 
 def _entry_backends(service: Service, entries: Iterable[WorkloadEntry]) -> Iterator[Backend]:
     for entry in entries:
-        for port in service.ports if can_reach(service, entry) else ():
+        if not can_reach(service, entry):
+            continue
+        for port in service.ports:
             endpoint = Endpoint(entry.locality, entry.address, _target(port, entry), weight=entry.weight)
             yield Backend(port.number, endpoint, entry)
 
@@ -141,13 +148,15 @@ def _of_kubernetes_service(db: Database, service: Service) -> Iterator[Backend]:
     yield from slice_backends(db, service, slices_of(db, service))
     if service.selector:
         yield from _entry_backends(service, selected_entries(db, service.meta.namespace, service.selector))
-    for port in service.ports if service.external_name else ():
+    if not service.external_name:
+        return
+    for port in service.ports:
         yield Backend(port.number, Endpoint(Locality(), service.external_name, port.number))
 
 
 def _of_service_entry(db: Database, key: ObjectKey, host: str) -> Iterator[Backend]:
     entry = db.get(SERVICE_ENTRIES, key)
-    service = entry and next((each for each in entry.services if each.host == host), None)
+    service = entry and next((defined for defined in entry.services if defined.host == host), None)
     if not (entry and service):
         return
     if entry.selector is not None:
@@ -186,11 +195,11 @@ def workloads_behind(db: Database, service: Service) -> Iterator[Pod | WorkloadE
 
 def usable_backends(candidates: Iterable[Backend], port: int, labels: Labels) -> list[Backend]:
     """The ready ones. If there are none, those that are shutting down but still serve, as with kube-proxy."""
-    on_port = (each for each in candidates if each.port == port and not each.is_spare)
-    chosen = [each for each in on_port if not labels or (each.workload and labels <= each.workload.labels)]
+    on_port = (backend for backend in candidates if backend.port == port and not backend.is_spare)
+    chosen = [backend for backend in on_port if not labels or (backend.workload and labels <= backend.workload.labels)]
     chosen = [backend for backend in chosen if not backend.is_draining] or chosen
     # While an endpoint moves between slices, both list it.
-    distinct = {(each.endpoint.address, each.endpoint.port): each for each in chosen}
+    distinct = {(backend.endpoint.address, backend.endpoint.port): backend for backend in chosen}
     return sorted(distinct.values(), key=lambda backend: backend.endpoint)
 
 
@@ -201,8 +210,10 @@ def picks_any(db: Database, namespace: str, selector: Labels) -> bool:
 
 def pod_targets(db: Database, service: Service, port: ServicePort) -> Iterator[tuple[Pod, int]]:
     """Each pod, ready or not, with the number that it has for the port."""
-    pods = selected_pods(db, service.meta.namespace, service.selector) if service.selector else ()
-    yield from ((pod, target) for pod in pods if (target := pod.resolve(port.target)))
-    for each in () if service.selector else backends(db, service):
-        if each.port == port.number and isinstance(each.workload, Pod):
-            yield each.workload, each.endpoint.port
+    if service.selector:
+        pods = selected_pods(db, service.meta.namespace, service.selector)
+        yield from ((pod, target) for pod in pods if (target := pod.resolve(port.target)))
+        return
+    for backend in backends(db, service):
+        if backend.port == port.number and isinstance(backend.workload, Pod):
+            yield backend.workload, backend.endpoint.port

@@ -84,7 +84,7 @@ def _zone_aware(size: int, here: Locality, ranked: _Ranked) -> _Ranked:
     if own not in zones or sum(len(group.endpoints) for group in nearest) < size:
         return ranked
     spare = {zone: sum(group.weight for group in groups) * len(zones) - total for zone, groups in zones.items()}
-    spilt, room = max(0, -spare[own]) / total, sum(each for each in spare.values() if each > 0)
+    spilt, room = max(0, -spare[own]) / total, sum(surplus for surplus in spare.values() if surplus > 0)
     result = [(rank, group) for rank, group in ranked if rank != best]
     for zone, groups in zones.items():
         share = 1 - spilt if zone == own else spilt * max(0, spare[zone]) / (room or 1)

@@ -35,7 +35,7 @@ def _has_port(written: PolicyPort, pod: Pod, port: int) -> bool:
 
 def _contains(block: IpBlock, text: str) -> bool:
     address = ipaddress.ip_address(text)
-    is_excepted = any(address in ipaddress.ip_network(each) for each in block.exceptions)
+    is_excepted = any(address in ipaddress.ip_network(subnet) for subnet in block.exceptions)
     return address in ipaddress.ip_network(block.subnet) and not is_excepted
 
 
@@ -43,7 +43,7 @@ def _admits_node(db: Database, rule: IngressRule, name: str) -> bool:
     """Files need not list the nodes, and then any block may be theirs."""
     node = db.get(NODES, NODE.key("", name))
     addresses = node.internal_addresses if node else ()
-    return any(not addresses or any(_contains(block, each) for each in addresses) for block in rule.blocks)
+    return any(not addresses or any(_contains(block, address) for address in addresses) for block in rule.blocks)
 
 
 def _refusing(db: Database, pod: Pod, port: int, as_node: bool = False) -> ObjectKey | None:
@@ -51,7 +51,7 @@ def _refusing(db: Database, pod: Pod, port: int, as_node: bool = False) -> Objec
     policies = _selecting(db, pod.key.namespace, pod.labels)
     for rule in (rule for policy in policies for rule in policy.rules):
         is_admitted = rule.admits_anyone or (as_node and _admits_node(db, rule, pod.node))
-        if is_admitted and any(_has_port(each, pod, port) for each in rule.ports):
+        if is_admitted and any(_has_port(written, pod, port) for written in rule.ports):
             return None
     return policies[0].key if policies else None
 

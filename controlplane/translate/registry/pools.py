@@ -27,10 +27,10 @@ def pool_of(db: Database, service: Service, number: int, name: str, transport: T
         (entry.address, target): PoolMember(
             entry.address, target, entry.node, entry.pod.name if entry.pod else "", entry.is_draining
         )
-        for each in slices_of(db, service)
-        for port_name, target in (each.ports if transport == "TCP" else each.udp_ports)
+        for endpoint_slice in slices_of(db, service)
+        for port_name, target in (endpoint_slice.ports if transport == "TCP" else endpoint_slice.udp_ports)
         if port_name == name
-        for entry in each.endpoints
+        for entry in endpoint_slice.endpoints
     }
     port = service.port(number) if transport == "TCP" else None
     is_http2 = port is not None and port.protocol is Protocol.HTTP2
@@ -55,8 +55,14 @@ def _owners(db: Database, endpoint: SliceEndpoint) -> Iterator[ObjectKey]:
 def foreign_namespace(db: Database, key: ObjectKey) -> str:
     """Another namespace that has a pod or a Service among this Service's endpoints, if any does."""
     service = db.get(SERVICES, key)
-    endpoints = (endpoint for each in (slices_of(db, service) if service else ()) for endpoint in each.endpoints)
-    return min({owner.namespace for each in endpoints for owner in _owners(db, each)} - {key.namespace}, default="")
+    endpoints = (
+        endpoint
+        for endpoint_slice in (slices_of(db, service) if service else ())
+        for endpoint in endpoint_slice.endpoints
+    )
+    return min(
+        {owner.namespace for endpoint in endpoints for owner in _owners(db, endpoint)} - {key.namespace}, default=""
+    )
 
 
 def policy_against(db: Database, provider: ProviderName, server: PoolMember) -> ObjectKey | None:

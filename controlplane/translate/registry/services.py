@@ -61,7 +61,9 @@ def clients_pick_endpoint(service: Service) -> bool:
 
 _SERVICE_HOSTS = Index(SERVICES, lambda service: [(service.meta.namespace, service.host)])
 _SERVICE_NAMESPACES = Index(SERVICES, lambda service: [(None, service.meta.namespace)])
-_ENTRY_HOSTS = Index(SERVICE_ENTRIES, lambda entry: [(entry.meta.namespace, [each.host for each in entry.services])])
+_ENTRY_HOSTS = Index(
+    SERVICE_ENTRIES, lambda entry: [(entry.meta.namespace, [service.host for service in entry.services])]
+)
 _ENTRY_NAMESPACES = Index(SERVICE_ENTRIES, lambda entry: [(None, entry.meta.namespace)])
 _ENTRIES_BY_HOST = Index(SERVICE_ENTRIES, lambda entry: [(service.host, service) for service in entry.services])
 
@@ -74,7 +76,7 @@ def definitions(db: Database, host: str) -> list[Service]:
 
 def preferred(candidates: list[Service], own_namespace: str) -> Service | None:
     """Among ServiceEntries, a proxy's own namespace comes first."""
-    leading = (each for each in candidates if not each.is_entry or each.meta.namespace == own_namespace)
+    leading = (service for service in candidates if not service.is_entry or service.meta.namespace == own_namespace)
     return next(leading, candidates[0] if candidates else None)
 
 
@@ -102,12 +104,12 @@ def _is_visible(service: Service, scope: Scope) -> bool:
 
 
 def service_at(db: Database, scope: Scope, host: str) -> Service | None:
-    visible = [each for each in definitions(db, host) if _is_visible(each, scope)]
+    visible = [service for service in definitions(db, host) if _is_visible(service, scope)]
     if len(visible) < 2:
         return visible[0] if visible else None
-    picked = [each for each in visible if (host, each.meta.namespace) in scope.picks]
+    picked = [service for service in visible if (host, service.meta.namespace) in scope.picks]
     first = preferred(picked or visible, scope.namespace)
-    return first and _merged(first, (each for each in visible if each is not first and can_merge(first, each)))
+    return first and _merged(first, (other for other in visible if other is not first and can_merge(first, other)))
 
 
 def resolve(db: Database, scope: Scope, host: str) -> Service | None:
@@ -136,13 +138,17 @@ def service_namespaces(db: Database) -> tuple[str, ...]:
 @query
 def _contested_in(db: Database, namespace: str) -> frozenset[str]:
     hosts = _entry_hosts(db, namespace)
-    return frozenset(host for host in hosts if any(each.meta.namespace != namespace for each in definitions(db, host)))
+    return frozenset(
+        host for host in hosts if any(service.meta.namespace != namespace for service in definitions(db, host))
+    )
 
 
 @query
 def contested_hosts(db: Database) -> frozenset[str]:
     """Those that more than one namespace defines."""
-    return frozenset[str]().union(*(_contested_in(db, each) for each in set(db.find(_ENTRY_NAMESPACES, None))))
+    return frozenset[str]().union(
+        *(_contested_in(db, namespace) for namespace in set(db.find(_ENTRY_NAMESPACES, None)))
+    )
 
 
 def port_named(service: Service, reference: int | str) -> ServicePort | None:

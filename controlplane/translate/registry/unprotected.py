@@ -79,7 +79,9 @@ def disabling_label(db: Database, namespace: str) -> str | None:
     """The label by which the namespace says that it is outside the mesh."""
     labels = _namespace_labels(db, namespace)
     return (
-        None if is_injected(db, namespace) else next((each for each in (OWN, ISTIO_INJECTION) if each in labels), None)
+        None
+        if is_injected(db, namespace)
+        else next((label for label in (OWN, ISTIO_INJECTION) if label in labels), None)
     )
 
 

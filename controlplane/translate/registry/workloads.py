@@ -77,7 +77,9 @@ def services_selecting(db: Database, namespace: str, labels: Labels) -> list[Ser
     services = oldest_first(service for label in labels for service in db.find(_BY_SELECTOR, (namespace, label)))
     filed = (entry for label in (None, *labels) for entry in db.find(_ENTRIES_BY_SELECTOR, (namespace, label)))
     entries = (entry for entry in oldest_first(filed) if labels.issuperset(entry.selector or ()))
-    return [each for each in services if each.selector <= labels] + [each for one in entries for each in one.services]
+    return [service for service in services if service.selector <= labels] + [
+        service for entry in entries for service in entry.services
+    ]
 
 
 def exposed_ports(db: Database, pod: Pod) -> list[TargetPort]:
@@ -119,8 +121,8 @@ def sidecars_for(db: Database, namespace: str, labels: Labels) -> list[Sidecar]:
     """Those that select the workload, then its namespace's default, then the mesh's. Only the first is used."""
     filed = (sidecar for label in labels for sidecar in db.find(_BY_LABEL, (namespace, label)))
     found = oldest_first(sidecar for sidecar in filed if sidecar.selector <= labels)
-    for each in dict.fromkeys((namespace, naming(db).root_namespace)):
-        found += oldest_first(db.find(_BY_LABEL, (each, None)))
+    for place in dict.fromkeys((namespace, naming(db).root_namespace)):
+        found += oldest_first(db.find(_BY_LABEL, (place, None)))
     return found
 
 

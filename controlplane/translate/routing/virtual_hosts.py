@@ -14,7 +14,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.incremental import Database, query
-from controlplane.model.balancer import matching_ingress_host
+from controlplane.model.balancer import one_label_match
 from controlplane.model.names import host_covers, most_specific_host
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value
@@ -89,7 +89,7 @@ def joined_hosts(db: Database, parent: ObjectKey) -> dict[str, tuple[Attachment,
 
 def joined_host_for(name: str, hosts: Container[str]) -> str:
     """The one of those hosts that takes a request for this name."""
-    return matching_ingress_host(name, hosts) or "*"
+    return one_label_match(name, hosts) or "*"
 
 
 @query

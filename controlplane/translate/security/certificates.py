@@ -15,12 +15,9 @@ from controlplane.config.routing.listener import Credential, GrantedSecret, Mesh
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import OriginatedTls
 from controlplane.model.names import is_dns_name
-from controlplane.model.proxy import Proxy
 from controlplane.model.secret import KeyFiles, Roots, SecretContent
 from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, ServerTls
 from controlplane.model.value import Value
-from controlplane.translate.proxies.secret_access import reviewed_account
-from controlplane.translate.registry.workloads import pod_of
 from controlplane.translate.tables import SECRET_ACCESS, SECRETS, settings, trust_domains
 
 _MAY_NOT_READ = "may not read"
@@ -86,7 +83,7 @@ def find_ca_bundle(
     own = SECRET.key(source.namespace or namespace, source.name)
     if own.namespace != namespace:
         return f"{own} is out of reach of a proxy in {namespace}"
-    # A certificate's own ca.crt is often just its issuer, so a Secret that is meant for roots comes first.
+    # A certificate's own ca.crt is often just its issuer, so a Secret that is meant as a CA bundle comes first.
     for key in (own._replace(name=own.name + ROOTS_SUFFIX), own):
         if secret := db.get(SECRETS, key):
             if refusal := _refusal(db, key, account):
@@ -109,24 +106,21 @@ class Termination(Value, frozen=True):
 @query
 def termination(db: Database, namespace: str, credential: Credential, account: str | None = None) -> Termination:
     certificates = [find_certificate(db, namespace, source, account) for source in credential.certificates]
-    roots = FoundSecret("") if credential.roots is None else find_ca_bundle(db, namespace, credential.roots, account)
-    problems = tuple(dict.fromkeys(each for each in (*certificates, roots) if isinstance(each, str)))
-    usable = {each.name: each for each in certificates if isinstance(each, FoundSecret)}
-    if isinstance(roots, str) or not usable:
+    ca_bundle = (
+        FoundSecret("") if credential.roots is None else find_ca_bundle(db, namespace, credential.roots, account)
+    )
+    problems = tuple(dict.fromkeys(found for found in (*certificates, ca_bundle) if isinstance(found, str)))
+    usable = {found.name: found for found in certificates if isinstance(found, FoundSecret)}
+    if isinstance(ca_bundle, str) or not usable:
         return Termination(None, problems=problems)
     admits_the_mesh = isinstance(credential.roots, Mesh) and not credential.clients.names
     domains = trust_domains(db) if admits_the_mesh else ()
     return Termination(
-        tls=ServerTls(tuple(usable), roots.name, credential.clients, credential.handshake, domains),
-        secrets=tuple((each.name, each.content) for each in (*usable.values(), roots) if each.content),
-        hosts=tuple(host for each in usable.values() for host in each.hosts),
+        tls=ServerTls(tuple(usable), ca_bundle.name, credential.clients, credential.handshake, domains),
+        secrets=tuple((found.name, found.content) for found in (*usable.values(), ca_bundle) if found.content),
+        hosts=tuple(host for found in usable.values() for host in found.hosts),
         problems=problems,
     )
-
-
-def sidecar_termination(db: Database, proxy: Proxy, credential: Credential) -> Termination:
-    account = reviewed_account(db, proxy.namespace, pod_of(db, proxy).service_account, False)
-    return termination(db, proxy.namespace, credential, account)
 
 
 _NONE = FoundSecret("")
@@ -138,8 +132,8 @@ class Origination(NamedTuple):
 
 
 def _system_roots(db: Database) -> FoundSecret | str:
-    if roots := settings(db).system_roots:
-        return FoundSecret("system-roots", Roots(roots))
+    if ca_bundle := settings(db).system_roots:
+        return FoundSecret("system-roots", Roots(ca_bundle))
     return "the control plane knows no certificate authority to verify the server with"
 
 
@@ -152,7 +146,7 @@ def origination(
     secret = SecretName("", tls.secret) if tls.secret else None
     own, trusted = secret or tls.key_files, secret or tls.root_files
     certificate = find_certificate(db, secrets_in, own, account) if own and tls.mode == "MUTUAL" else _NONE
-    roots = (
+    ca_bundle = (
         _NONE
         if not tls.verifies
         else find_ca_bundle(db, secrets_in, trusted, account)
@@ -161,12 +155,12 @@ def origination(
     )
     if isinstance(certificate, str):
         return certificate
-    if isinstance(roots, str):
-        return roots
+    if isinstance(ca_bundle, str):
+        return ca_bundle
     settled = OriginatedTls(
-        certificate.name, roots.name, (tls.servers or servers) if tls.verifies else (), tls.server_name
+        certificate.name, ca_bundle.name, (tls.servers or servers) if tls.verifies else (), tls.server_name
     )
-    return Origination(settled, {each.name: each.content for each in (certificate, roots) if each.content})
+    return Origination(settled, {found.name: found.content for found in (certificate, ca_bundle) if found.content})
 
 
 def for_host(tls: OriginatedTls, host: str, follows_request: bool) -> OriginatedTls:

@@ -74,7 +74,7 @@ def passes_through_sidecar(db: Database, workload: Pod | WorkloadEntry, port: in
     if not workload.has_sidecar or isinstance(workload, WorkloadEntry) or workload.captures(port):
         return workload.has_sidecar
     sidecar = sidecar_for(db, workload.key.namespace, workload.labels)
-    return any(each.has_socket and each.port == port for each in (sidecar.ingress if sidecar else ()))
+    return any(ingress.has_socket and ingress.port == port for ingress in (sidecar.ingress if sidecar else ()))
 
 
 def accepts_mutual_tls(db: Database, workload: Pod | WorkloadEntry | None, port: int) -> bool:
@@ -87,9 +87,9 @@ def accepts_mutual_tls(db: Database, workload: Pod | WorkloadEntry | None, port:
 def server_identities(db: Database, service: Service) -> tuple[str, ...]:
     """Pods that are not ready count too, so that clients know an identity before they are sent to it."""
     identities = {
-        spiffe_id(domain, each.key.namespace, each.service_account)
-        for each in workloads_behind(db, service)
-        if each.service_account and (each.has_sidecar or (isinstance(each, Pod) and each.is_gateway))
+        spiffe_id(domain, workload.key.namespace, workload.service_account)
+        for workload in workloads_behind(db, service)
+        if workload.service_account and (workload.has_sidecar or (isinstance(workload, Pod) and workload.is_gateway))
         for domain in trust_domains(db)
     }
     return tuple(sorted(identities.union(service.servers)))
@@ -97,8 +97,8 @@ def server_identities(db: Database, service: Service) -> tuple[str, ...]:
 
 @query
 def is_wholly_meshed(db: Database, service: Service, port: int) -> bool:
-    members = [each for each in backends(db, service) if each.port == port and not each.awaits_pod]
-    return bool(members) and all(accepts_mutual_tls(db, each.workload, each.endpoint.port) for each in members)
+    members = [backend for backend in backends(db, service) if backend.port == port and not backend.awaits_pod]
+    return bool(members) and all(accepts_mutual_tls(db, member.workload, member.endpoint.port) for member in members)
 
 
 @query
@@ -109,9 +109,9 @@ def plaintext_destinations(db: Database, service: Service, number: int) -> tuple
     """
     port = service.port(number)
     known = [
-        (each.workload, each.endpoint.address, each.endpoint.port)
-        for each in backends(db, service)
-        if each.port == number and not each.awaits_pod
+        (backend.workload, backend.endpoint.address, backend.endpoint.port)
+        for backend in backends(db, service)
+        if backend.port == number and not backend.awaits_pod
     ]
     known += [
         (pod, at, target) for pod, target in (pod_targets(db, service, port) if port else ()) for at in pod.addresses

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from controlplane.config.kubernetes.service import Service
+from controlplane.explain import Loser, LossReason
 from controlplane.explain.backend_policies import policies_in_force
 from controlplane.explain.gateways import lost_listeners
 from controlplane.explain.routes import Caller, EffectiveRoute, unused_route_sets
 from controlplane.explain.services import overruled_definitions
 from controlplane.model.proxy import Proxy
-from controlplane.translate.routing.selection import Loser, LossReason
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.tools.describe.result import Setting
 

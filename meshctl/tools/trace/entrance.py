@@ -8,7 +8,7 @@ from controlplane.config.keys import GATEWAY
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain.balancers import load_balancers
 from controlplane.explain.gateways import ingress_gateway, ingress_hosts, open_listeners, serves_ingresses
-from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, ProviderName, matching_ingress_host
+from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, ProviderName, one_label_match
 from controlplane.model.names import host_covers
 from controlplane.model.proxy import Proxy
 from meshctl.inputs.mesh import CompiledMesh
@@ -67,7 +67,7 @@ def _gateway_hosts(mesh: CompiledMesh, name: str, port: int) -> Iterator[str]:
     """Those of Gateways and of the gateway's Ingresses that cover the name."""
     servers = (server for gateway in _gateways(mesh) for server in gateway.servers if server.port == port)
     yield from (each.pattern for server in servers for each in server.hosts if host_covers(each.pattern, name))
-    if (host := matching_ingress_host(name, ingress_hosts(mesh.db))) in ingress_hosts(mesh.db):
+    if (host := one_label_match(name, ingress_hosts(mesh.db))) in ingress_hosts(mesh.db):
         yield host or "*"
 
 

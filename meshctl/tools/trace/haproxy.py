@@ -5,19 +5,11 @@ from collections.abc import Iterator
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.explain.balancers import load_balancers
-from controlplane.explain.gateways import joined_ingresses
+from controlplane.explain.gateways import joined_ingresses, route_source
 from controlplane.model import words
-from controlplane.model.balancer import (
-    HTTP_PORT,
-    HTTPS_PORT,
-    Balancer,
-    BalancerRoute,
-    ProviderName,
-    matching_ingress_host,
-)
+from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, BalancerRoute, ProviderName, one_label_match
 from controlplane.model.names import is_ipv6
 from controlplane.model.paths import resolved
-from controlplane.translate.frontends.ingress.paths import ingress_of
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 from meshctl.tools.trace import ingresses, network
@@ -39,7 +31,7 @@ def with_host(mesh: CompiledMesh, name: str) -> tuple[Ingress, str] | None:
     owners: dict[str, ObjectKey] = {}
     for key, balancer in reversed(load_balancers(mesh.db, _PROVIDER).items()):
         owners |= dict.fromkeys((*balancer.hosts, "") if balancer.fallback else balancer.hosts, key)
-    host = matching_ingress_host(name, owners)
+    host = one_label_match(name, owners)
     return (ingresses.ingress_at(mesh, owners[host]), host) if host in owners else None
 
 
@@ -71,7 +63,7 @@ def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flo
         return _routed(mesh, key, balancer, flow, flow.http, arrive)
     certificates = {host: each for each in reversed(balancer.certificates) for host in each.hosts or ("",)}
     name = flow.layers[0].server_name
-    if (chosen := certificates.get(matching_ingress_host(name, certificates))) is None:
+    if (chosen := certificates.get(one_label_match(name, certificates))) is None:
         return refused(f"no certificate is for the TLS name {name or '(none)'}", "add the name to the hosts of one")
     step = Step("tls", f"with {chosen.secret}", sources=(mesh.source(key, "spec", "tls", chosen.position),))
     return _routed(mesh, key, balancer, flow._replace(layers=()), flow.http, arrive).after(step)
@@ -80,7 +72,7 @@ def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flo
 def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Http, arrive: Arrive) -> Tail:
     http = sent._replace(path=resolved(sent.path))
     flow = flow._replace(http=http)
-    host = matching_ingress_host(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
+    host = one_label_match(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
     steps = [] if http == sent else [Step("path", f"is normalised to {http.path}", Mark.NOTE)]
     keys = joined_ingresses(mesh.db, key, _PROVIDER, host) or [key]
     steps.append(Step("host", host or "any other", sources=ingresses.host_sources(mesh, keys, host)))
@@ -94,7 +86,7 @@ def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, 
 
 def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iterator[tuple[BalancerRoute, Step]]:
     for route in (*(each for each in balancer.routes if each.host == host), *filter(None, [balancer.fallback])):
-        sources, match = (mesh.source(ingress_of(route), *route.field),), route.path.as_request_match
+        sources, match = mesh.sources(route_source(route)), route.path.as_request_match
         if not any(each.matches(path) for each in route.path.spellings):
             yield (
                 route,
@@ -105,7 +97,8 @@ def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iter
 
 
 def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arrive) -> Tail:
-    source = ingresses.backend_source(mesh, mesh.source(ingress_of(route), *route.field))
+    (written,) = mesh.sources(route_source(route))
+    source = ingresses.backend_source(mesh, written)
     if route.refusal:
         return ended(flow, Step("backend", f"refused: {route.refusal}", Mark.FAILED, (source,)), 503)
     if (pool := route.pool) is None:
@@ -117,7 +110,7 @@ def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arriv
     servers = pool.usable(is_ipv6(flow.address)) or pool.usable(not is_ipv6(flow.address))
     if not servers:
         sources = (mesh.source(SERVICE.key(route.namespace, pool.service)),)
-        hint = ingresses.fault(mesh, mesh.source(ingress_of(route), *route.field)) or "check its selector and its pods"
+        hint = ingresses.fault(mesh, written) or "check its selector and its pods"
         return ended(flow, Step("endpoint", f"{pool.host} has no ready pod", Mark.FAILED, sources, hint), 503).after(
             step
         )

@@ -12,12 +12,12 @@ from google.protobuf.duration_pb2 import Duration
 from controlplane.explain.gateways import ingress_hosts, listener_for
 from controlplane.explain.rules import ExplainedHost, explain_gateway_host, explain_outbound_host
 from controlplane.model import words
-from controlplane.model.balancer import matching_ingress_host
+from controlplane.model.balancer import one_label_match
+from controlplane.model.names import NO_PATH_ROUTE
 from controlplane.model.paths import normalized
 from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
-from controlplane.translate.proxies.gateway import NO_PATH
 from meshctl.inputs.rendered import request_match_of, retries_of, unpacked
 from meshctl.inputs.source import Source
 from meshctl.output.words import some
@@ -95,11 +95,11 @@ def _by_rules(
 ) -> Tail:
     unsent, steps = UnsentRules(hop, explained), list(loser_steps(hop, explained))
     by_host = ingress_hosts(hop.mesh.db) if hop.proxy.is_gateway else {}
-    named = matching_ingress_host(matchers.without_port(http.authority).lower(), by_host)
+    named = one_label_match(matchers.without_port(http.authority).lower(), by_host)
     steps += ingresses.lost_paths(hop.mesh, by_host.get(named, ()), named, http.bare_path)
     for route, written in zip(host.routes, explained.rules or [None] * len(host.routes), strict=True):
         miss, hop = matchers.why_missed(route.match, http, metadata), hop._replace(rule=written and written.rule)
-        if route.name == NO_PATH.name and not written:
+        if route.name == NO_PATH_ROUTE and not written:
             if miss:
                 continue
             break

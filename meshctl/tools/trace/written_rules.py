@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.route_set import HttpRule, Match
+from controlplane.explain import LossReason
 from controlplane.explain.rules import ExplainedHost, tried_connection_rules
 from controlplane.model.names import outbound_of
-from controlplane.translate.routing.selection import LossReason
 from meshctl.inputs.raw import list_at
 from meshctl.inputs.source import Source
 from meshctl.tools.trace.request import Flow

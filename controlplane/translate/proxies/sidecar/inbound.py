@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from controlplane.config.istio.peer_authentication import Mode
 from controlplane.config.istio.sidecar import IngressListener, Sidecar
 from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.routing.listener import Credential
 from controlplane.incremental import Database
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, HttpVersion
@@ -40,8 +41,9 @@ from controlplane.ports import INBOUND_CAPTURE, INBOUND_SOURCE_V4, INBOUND_SOURC
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.clusters import cluster_for, http_version
 from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.proxies.secret_access import reviewed_account
 from controlplane.translate.registry.workloads import TargetPort, exposed_ports, pod_of, sidecar_of
-from controlplane.translate.security.certificates import Termination, sidecar_termination
+from controlplane.translate.security.certificates import Termination, termination
 from controlplane.translate.security.policies import peer_modes
 from controlplane.translate.tables import trust_domains
 
@@ -81,6 +83,11 @@ def _exposed_port(
         target_port=target,
     )
     return ServedPort(target, port.protocol, cluster, port.number)
+
+
+def sidecar_termination(db: Database, proxy: Proxy, credential: Credential) -> Termination:
+    account = reviewed_account(db, proxy.namespace, pod_of(db, proxy).service_account, False)
+    return termination(db, proxy.namespace, credential, account)
 
 
 def _own_tls(db: Database, proxy: Proxy, ingress: IngressListener) -> Termination | None:
@@ -131,7 +138,7 @@ class Inbound(Value, frozen=True):
 
 @functools.lru_cache(maxsize=16)  # A workload's pods have the same ones for the ports that no Service has.
 def _chains(
-    port: ServedPort, mode: Mode, mesh_tls: ServerTls | None, guard: AuthPolicy, excluded_ports: tuple[int, ...]
+    port: ServedPort, mode: Mode, mesh_tls: ServerTls | None, policy: AuthPolicy, excluded_ports: tuple[int, ...]
 ) -> tuple[FilterChain, ...]:
     name = port.cluster.name
     tcp = TcpProxy(name, idle_timeout=port.cluster.pool.tcp_idle_timeout)
@@ -153,11 +160,11 @@ def _chains(
         mesh = {}
     base = name if port.service_port else f"passthrough-{port.number or 'any'}"
     chains = []
-    for opening, each in (mesh | others).items():
-        suffix = "" if opening is DetectedProtocol.ANY else f"|{opening.name.lower()}"
-        tls = mesh_tls if opening in mesh else own_tls
-        chain = FilterChain(base + suffix, each, port.number, opening, tls, excluded_ports=excluded_ports)
-        chains.append(chain.with_auth_policy(guard, port.number))
+    for detected, handler in (mesh | others).items():
+        suffix = "" if detected is DetectedProtocol.ANY else f"|{detected.name.lower()}"
+        tls = mesh_tls if detected in mesh else own_tls
+        chain = FilterChain(base + suffix, handler, port.number, detected, tls, excluded_ports=excluded_ports)
+        chains.append(chain.with_auth_policy(policy, port.number))
     return tuple(chains)
 
 

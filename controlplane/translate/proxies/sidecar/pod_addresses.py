@@ -26,7 +26,7 @@ def _listed_ports(db: Database, service: Service) -> frozenset[tuple[int, Protoc
     for port in service.ports:
         if not (service.selector and isinstance(port.target, int)):
             found.update((target, port.protocol) for _, target in pod_targets(db, service, port))
-    return frozenset(each for each in found if each[0] not in PROXY_OWN)
+    return frozenset(pair for pair in found if pair[0] not in PROXY_OWN)
 
 
 def _services(db: Database, imported: NamespaceImport) -> Iterator[Service]:
@@ -46,9 +46,11 @@ def _listed_in(db: Database, imported: NamespaceImport) -> dict[int, list[tuple[
 def listed_ports(db: Database, scope: Scope, egress: EgressListener) -> _Ports:
     """The ports that imported Services list for their pods, with the protocols that they have there."""
     found = defaultdict[int, frozenset[Protocol]](frozenset)
-    for imported in namespace_imports(db, scope, egress) if scope.has_keys else ():
-        for number, services in () if imported.egress.is_bound else _listed_in(db, imported).items():
-            if egress.port in (0, number):
+    if not scope.has_keys:
+        return {}
+    for imported in namespace_imports(db, scope, egress):
+        for number, services in _listed_in(db, imported).items():
+            if not imported.egress.is_bound and egress.port in (0, number):
                 found[number] |= {protocol for _, protocol in services}
     return dict(found)
 
@@ -72,6 +74,6 @@ def _meshed_behind(db: Database, service: Service, number: int) -> frozenset[str
 def meshed_addresses(db: Database, imported: NamespaceImport, number: int, with_http: bool) -> list[str]:
     """Of each pod that takes mutual TLS on the port. Those that declare it as HTTP may be left out."""
     services = (
-        each for each, protocol in _listed_in(db, imported).get(number, ()) if with_http or not protocol.is_http
+        service for service, protocol in _listed_in(db, imported).get(number, ()) if with_http or not protocol.is_http
     )
-    return sorted(frozenset[str]().union(*(_meshed_behind(db, each, number) for each in services)))
+    return sorted(frozenset[str]().union(*(_meshed_behind(db, service, number) for service in services)))
