@@ -21,7 +21,7 @@ from controlplane.translate.proxies.gateway import gateway_key_of, terminations
 from controlplane.translate.proxies.routes import http_routes
 from controlplane.translate.registry.workloads import pod_of
 from controlplane.translate.routing.listeners import SniClaim, admitted_hosts, merged_listeners
-from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch
+from controlplane.translate.routing.selection import RouteContext, RuleMatch
 from controlplane.translate.routing.virtual_hosts import joined_hosts
 from controlplane.translate.security.certificates import termination
 from controlplane.translate.tables import settings
@@ -39,12 +39,6 @@ def open_listeners(db: Database, proxy: Proxy) -> list[OpenListener]:
     gateway = gateway_key_of(db, proxy)
     ports = merged_listeners(db, gateway.workload).ports
     return [OpenListener(port.port, own, port.bind in gateway.binds) for port in ports for own in port.listeners]
-
-
-def lost_listeners(db: Database, proxy: Proxy) -> list[Loser]:
-    """The listeners and rules that have lost a port or an SNI."""
-    losers = merged_listeners(db, gateway_key_of(db, proxy).workload).losers
-    return [loser for loser in losers if loser.reason in (LossReason.PORT_TAKEN, LossReason.SNI_TAKEN)]
 
 
 def listener_for(db: Database, proxy: Proxy, port: int, name: str) -> SniClaim | None:

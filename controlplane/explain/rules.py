@@ -143,7 +143,8 @@ def tried_connection_rules(
     """A sidecar's `tcp` and `tls` rules with why each misses, up to the one that leads to these clusters."""
     context = RouteContext(scope_of(db, proxy), MESH, port, called)
     for route_set in ranked_route_sets(db, context.scope.namespace, called or sni, or_within=bool(sni)).winners:
-        for rule in (*route_set.tls, *route_set.tcp) if sni else route_set.tcp:
+        tls_rules = route_set.tls if sni else ()
+        for rule in (*tls_rules, *route_set.tcp):
             routes = list(connection_routes(db, [rule], context))
             named = [route for route in routes if hosts_overlap(route.sni, sni)]
             if any(route.proxy.clusters() == clusters for route in named):

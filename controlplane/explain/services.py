@@ -192,9 +192,3 @@ def why_endpoints_withheld(db: Database, proxy: Proxy, service: Service, cluster
         hint = "add those Pods, or remove the targetRef of an endpoint that is no pod of this cluster"
         return Reason(f"the EndpointSlices of {host} name Pods that are not known, which are left out", hint, source)
     return None
-
-
-def overruled_definitions(db: Database, service: Service) -> list[ObjectKey]:
-    """The other objects that define a host, and that are not merged into the definition in use."""
-    keys = (other.meta.key for other in definitions(db, service.host))
-    return [key for key in keys if key not in (service.meta.key, *service.merged)]

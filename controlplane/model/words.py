@@ -37,6 +37,11 @@ def request_match(match: RequestMatch) -> str:
     return " and ".join(conditions) or ANY_REQUEST
 
 
+def connection_conditions(subnet: str, sni: str) -> tuple[str, ...]:
+    """What a `tcp` or `tls` rule asks of a connection. The SNI "*" is any."""
+    return (*([f"address is in {subnet}"] if subnet else []), *([f"TLS name is {sni}"] if sni != "*" else []))
+
+
 def requirement(match: TextMatch, is_negated: bool = False) -> str:
     """What one condition asks of a value that has failed it, such as `must start with "/api"`."""
     text = "" if match.kind == "present" else f' "{match.text}"'

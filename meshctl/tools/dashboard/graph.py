@@ -67,7 +67,7 @@ class GraphNode:
     def as_document(self, mesh: CompiledMesh) -> dict[str, object]:
         objects = self.objects.union(rule.source.key for rule in self.rules if rule.source)
         return vars(self) | {
-            "subsets": [each._asdict() for each in self.subsets],
+            "subsets": [subset._asdict() for subset in self.subsets],
             "rules": [rule.as_document(mesh) for rule in self.rules],
             "accepts": sorted(self.accepts),
             "objects": [mesh.source(key).as_document() for key in sorted(objects)],
@@ -75,7 +75,7 @@ class GraphNode:
 
 
 def nodes_of(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[str, GraphNode]:
-    nodes = {host: _host_node(mesh, host, each) for host, each in caller_groups_by_host(mesh, pods).items()}
+    nodes = {host: _host_node(mesh, host, groups) for host, groups in caller_groups_by_host(mesh, pods).items()}
     for graph_pod in pods:
         _add_pod(mesh, nodes, graph_pod)
     _add_gateways(mesh, nodes, pods)
@@ -93,7 +93,7 @@ def _url(scheme: str, host: str, port: int) -> str:
 
 
 def _host_node(mesh: CompiledMesh, host: str, groups: Sequence[CallerGroup]) -> GraphNode:
-    rules, scopes = rules_for_all(host, groups), list(dict.fromkeys(each.caller.scope for each in groups))
+    rules, scopes = rules_for_all(host, groups), list(dict.fromkeys(group.caller.scope for group in groups))
     if (found := service_and_target(mesh.db, scopes[0], host)) is None:
         namespace = next((rule.source.key.namespace for rule in rules if rule.source), "")
         url = next((_url("http", host, route.port) for route in groups[0].routes), "")
@@ -132,7 +132,7 @@ def _add_pod(mesh: CompiledMesh, nodes: dict[str, GraphNode], graph_pod: GraphPo
 
 def _add_gateways(mesh: CompiledMesh, nodes: dict[str, GraphNode], pods: Sequence[GraphPod]) -> None:
     """A gateway and its Service are one node, so that calls through it can be followed."""
-    running = {each.place.node: each.proxy for each in pods if each.proxy and each.proxy.is_gateway}
+    running = {own.place.node: own.proxy for own in pods if own.proxy and own.proxy.is_gateway}
     served = set[ObjectKey]()
     for home, proxy in running.items():
         served |= _make_gateway(mesh, nodes[home], proxy)
@@ -147,7 +147,8 @@ def _add_gateways(mesh: CompiledMesh, nodes: dict[str, GraphNode], pods: Sequenc
         node = nodes.setdefault(_INGRESSES, GraphNode(_INGRESSES, NodeKind.GATEWAY, "Ingresses", synthetic.namespace))
         _make_gateway(mesh, node, synthetic)
     nodes |= {
-        str(key): _haproxy_node(mesh, key, each) for key, each in load_balancers(mesh.db, ProviderName.HAPROXY).items()
+        str(key): _haproxy_node(mesh, key, balancer)
+        for key, balancer in load_balancers(mesh.db, ProviderName.HAPROXY).items()
     }
 
 

@@ -36,8 +36,8 @@ class GraphRule(NamedTuple):
 
     def as_document(self, mesh: CompiledMesh) -> dict[str, object]:
         return self._asdict() | {
-            "shares": [each._asdict() for each in self.shares],
-            "mirrors": [each._asdict() for each in self.mirrors],
+            "shares": [share._asdict() for share in self.shares],
+            "mirrors": [mirror._asdict() for mirror in self.mirrors],
             "source": self.source and mesh.source(self.source.key, *self.source.path).as_document(),
         }
 
@@ -69,7 +69,7 @@ def rules_for_all(host: str, groups: Sequence[CallerGroup]) -> list[GraphRule]:
         else:
             own = (groups[number] for number in numbers)
             rules.append(rule._replace(when=(*rule.when, f"caller is {_callers(own)}"), is_default=False))
-    # Each audience's own order is kept, because its default comes last.
+    # Each group's own order is kept, because its default comes last.
     return sorted(rules, key=lambda rule: rule.is_default) if len(groups) > 1 else rules
 
 
@@ -81,8 +81,7 @@ def _rule(route: EffectiveRoute, when: tuple[str, ...]) -> GraphRule:
     action = route.action
     if not isinstance(action, Route):
         subnet, name, proxy, _ = action
-        when += (f"address is in {subnet}",) if subnet else ()
-        when += (f"TLS name is {name}",) if name not in ("*", route.host) else ()
+        when += words.connection_conditions(subnet, "*" if name == route.host else name)
         return GraphRule(when, not when, route.source, _shares(proxy.weights or [(proxy.cluster, 1)]))
     when += () if action.match.matches_everything else (words.request_match(action.match),)
     rule = GraphRule(
@@ -90,8 +89,10 @@ def _rule(route: EffectiveRoute, when: tuple[str, ...]) -> GraphRule:
     )
     match action.action:
         case Forward(targets=targets, mirrors=mirrors):
-            copies = tuple(RuleShare(place_of_cluster(each.cluster), each.percent) for each in mirrors)
-            return rule._replace(shares=_shares([(each.cluster, each.weight) for each in targets]), mirrors=copies)
+            copies = tuple(RuleShare(place_of_cluster(mirror.cluster), mirror.percent) for mirror in mirrors)
+            return rule._replace(
+                shares=_shares([(target.cluster, target.weight) for target in targets]), mirrors=copies
+            )
         case Redirect(status=status):
             return rule._replace(answer=f"redirect {status}")
         case Respond(status=status):

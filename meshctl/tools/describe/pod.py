@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from controlplane.config.kubernetes.pod import PROXY_LABEL, Pod
+from controlplane.explain.losers import overruled_listeners
 from controlplane.explain.routes import Caller, caller_of, effective_routes
 from controlplane.explain.security import (
     allow_policies,
@@ -24,9 +25,8 @@ from meshctl.inputs.raw import text_at
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.output.words import counted
 from meshctl.tools.describe import gateway
-from meshctl.tools.describe.overruled import overruled_servers
 from meshctl.tools.describe.ports import port_settings
-from meshctl.tools.describe.result import DEFAULT, Description, Sections, Setting, sources_in
+from meshctl.tools.describe.result import DEFAULT, Description, Sections, Setting, overruled_settings, sources_in
 from meshctl.tools.describe.routes import route_tables, routes_into
 
 
@@ -43,7 +43,7 @@ def describe_pod(mesh: CompiledMesh, pod: Pod) -> Description:
         sections["authorization"] = list(_authorization(mesh, pod, proxy))
         sections["tokens"] = list(_issuers(mesh, pod))
         if caller.gateway:
-            sections["overruled"] = list(overruled_servers(mesh, proxy))
+            sections["overruled"] = overruled_settings(mesh, overruled_listeners(mesh.db, proxy))
         else:
             sections["outbound"] = list(_outbound(mesh, pod, proxy))
             sections["overruled"] = list(_overruled(mesh, pod, proxy, sections["ports"]))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final, Literal, NamedTuple
 
 from controlplane.config.keys import ObjectKey
+from controlplane.explain.losers import Overruled
 from controlplane.pipeline.compiler import Located
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source
@@ -43,6 +44,10 @@ class Description(NamedTuple):
 
 def written_or_default(mesh: CompiledMesh, key: ObjectKey, *path: str | int) -> Cause:
     return next(iter(mesh.written(key, *path)), DEFAULT)
+
+
+def overruled_settings(mesh: CompiledMesh, overruled: Iterable[Overruled]) -> list[Setting]:
+    return [Setting(name, why, mesh.locate(source)) for name, why, source in overruled]
 
 
 def sources_in(settings: Iterable[Setting]) -> Iterator[Source]:

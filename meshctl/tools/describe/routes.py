@@ -33,9 +33,8 @@ def routes_into(
     for caller, names in everyone.items():
         for route in effective_routes(mesh.db, caller, leading):
             if is_wanted(caller, route):
-                having[f"{words.short_host(route.host)}:{route.port}", bool(caller.gateway)][
-                    _setting(mesh, route)
-                ].update(names)
+                called = f"{words.short_host(route.host)}:{route.port}"
+                having[called, bool(caller.gateway)][_setting(mesh, route)].update(names)
     for (called, is_gateway), settings in sorted(having.items()):
         by_callers = defaultdict[str, list[Setting]](list)
         for setting, pods in settings.items():
@@ -48,12 +47,11 @@ def _setting(mesh: CompiledMesh, route: EffectiveRoute) -> Setting:
     source: Cause = mesh.locate(route.source) or DEFAULT
     if not isinstance(route.action, Route):
         subnet, name, proxy, _ = route.action
-        conditions = (f"address in {subnet}" if subnet else "", f"TLS name is {name}" if name != "*" else "")
         shares = words.shares(proxy.weights or [(proxy.cluster, 1)])
-        return Setting(" and ".join(filter(None, conditions)) or "any connection", shares, source)
+        return Setting(" and ".join(words.connection_conditions(subnet, name)) or "any connection", shares, source)
     match route.action.action:
         case Forward(targets=targets):
-            action = words.shares([(each.cluster, each.weight) for each in targets])
+            action = words.shares([(target.cluster, target.weight) for target in targets])
         case Respond(status=status):
             action = f"answer {status}"
         case Redirect() as to:
@@ -84,7 +82,9 @@ def _options(mesh: CompiledMesh, route: EffectiveRoute) -> Iterator[Setting]:
     if http.headers != Headers():
         yield setting("headers", _header_edits(http.headers), "headers")
     if http.cors:
-        yield setting("CORS origins", ", ".join(each.text or "*" for each in http.cors.origins), "cors", "corsPolicy")
+        yield setting(
+            "CORS origins", ", ".join(origin.text or "*" for origin in http.cors.origins), "cors", "corsPolicy"
+        )
     if isinstance(forward := http.action, Forward):
         yield setting("timeout", words.duration(forward.timeout) if forward.timeout else "none", "timeout")
         yield setting("retries", words.retry_policy(forward.retries, bool(forward.hash_keys)), "retries")
@@ -97,14 +97,14 @@ def _options(mesh: CompiledMesh, route: EffectiveRoute) -> Iterator[Setting]:
 
 def _header_edits(headers: Headers) -> str:
     edits = [f"authority {headers.authority}"] if headers.authority else []
-    for side, each in (("request", headers.request), ("response", headers.response)):
-        names = {"set": list(dict(each.set)), "add": list(dict(each.add)), "remove": list(each.remove)}
-        edits += [f"{side} {verb} {','.join(listed)}" for verb, listed in names.items() if listed]
+    for direction, changes in (("request", headers.request), ("response", headers.response)):
+        names = {"set": list(dict(changes.set)), "add": list(dict(changes.add)), "remove": list(changes.remove)}
+        edits += [f"{direction} {verb} {','.join(listed)}" for verb, listed in names.items() if listed]
     return "; ".join(edits)
 
 
 def callers(mesh: CompiledMesh) -> dict[Caller, list[str]]:
-    """Each with the names of its pods."""
+    """The mesh's callers, each with the names of its pods."""
     found = defaultdict(list)
     for pod in mesh.pods:
         if proxy := mesh.proxy_of(pod):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
 from controlplane.explain.backend_policies import policies_in_force, subset_named
+from controlplane.explain.losers import overruled_for_host
 from controlplane.explain.routes import Caller, EffectiveRoute, caller_of, effective_routes
 from controlplane.explain.services import (
     EffectiveCluster,
@@ -22,9 +23,8 @@ from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.output.words import some
-from meshctl.tools.describe.overruled import overruled_for_host
 from meshctl.tools.describe.ports import policy_settings, protocol_setting
-from meshctl.tools.describe.result import Description, Sections, Setting, written_or_default
+from meshctl.tools.describe.result import Description, Sections, Setting, overruled_settings, written_or_default
 from meshctl.tools.describe.routes import callers, route_tables, routes_into
 
 
@@ -92,7 +92,7 @@ def describe_service(mesh: CompiledMesh, host: str, proxy: Proxy) -> Description
         )
         sections["incoming"] = list(others)
         sections["service"] += _exceptions(mesh, caller, host)
-    sections["overruled"] = list(overruled_for_host(mesh, caller, named, service, routes))
+    sections["overruled"] = overruled_settings(mesh, overruled_for_host(mesh.db, caller, named, service, routes))
     return Description("Service", host, sections, seen_from)
 
 

@@ -25,7 +25,7 @@ def _facts(names: Names, balancer: Balancer | None) -> dict[ConfigChange, str]:
         facts[ConfigChange(Topic.ROUTE, route.host or "other hosts", "", rule=match, is_own=True)] = _target(
             names, route
         )
-    for host in sorted(set(balancer.hosts) - {"", *(each.host for each in balancer.routes)}):
+    for host in sorted(set(balancer.hosts) - {"", *(own.host for own in balancer.routes)}):
         facts[ConfigChange(Topic.ROUTE, host, "host", is_own=True)] = "without paths"
     if balancer.fallback:
         facts[ConfigChange(Topic.ROUTE, "", "default backend", is_own=True)] = _target(names, balancer.fallback)
@@ -40,10 +40,11 @@ def _changes(names: Names, before: Balancer | None, after: Balancer | None) -> I
     for setting in old | new:
         if old.get(setting) != new.get(setting):
             yield setting._replace(before=old.get(setting, "none"), after=new.get(setting, "none"))
-    keys = {each.secret: each.key_pair for each in before.certificates} if before else {}
-    for each in after.certificates if after else ():
-        if keys.get(each.secret, each.key_pair) != each.key_pair:
-            yield ConfigChange(Topic.SECURITY, f"secret {each.secret}", "its content changes", is_own=True)
+    if before and after:
+        keys = {certificate.secret: certificate.key_pair for certificate in before.certificates}
+        for certificate in after.certificates:
+            if keys.get(certificate.secret, certificate.key_pair) != certificate.key_pair:
+                yield ConfigChange(Topic.SECURITY, f"secret {certificate.secret}", "its content changes", is_own=True)
 
 
 def ingress_changes(names: Names) -> dict[ConfigChange, WorkloadNames]:
@@ -52,7 +53,7 @@ def ingress_changes(names: Names) -> dict[ConfigChange, WorkloadNames]:
     found: dict[ConfigChange, dict[ObjectKey, None]] = {}
     for key in sorted(before.ingresses | after.ingresses):
         pair = before.ingresses.get(key), after.ingresses.get(key)
-        if any(each and each.provider not in shown for each in pair):
+        if any(balancer and balancer.provider not in shown for balancer in pair):
             for change in _changes(names, *pair):
                 found.setdefault(change, {})[key] = None
     return {change: tuple(f"{key.namespace}/ingress/{key.name}" for key in keys) for change, keys in found.items()}

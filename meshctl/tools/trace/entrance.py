@@ -23,7 +23,7 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Po
     """A Service or a pod is called as by a pod with no sidecar. Any other name leads to whoever has that host."""
     namespace = mesh.inputs.namespace
     if flow.address in mesh.pods_by_address or network.service_named(mesh, flow.address, namespace):
-        return network.looked_up(mesh, flow, namespace, lambda each: network.across(mesh, each, arrive))
+        return network.looked_up(mesh, flow, namespace, lambda resolved: network.across(mesh, resolved, arrive))
     # An address that is nobody's says less than the host does.
     name = host if is_address(flow.address) else flow.address
     own = haproxy.with_host(mesh, name) if flow.address not in _gateway_addresses(mesh) else None
@@ -66,7 +66,7 @@ def _gateway_addresses(mesh: CompiledMesh) -> set[str]:
 def _gateway_hosts(mesh: CompiledMesh, name: str, port: int) -> Iterator[str]:
     """Those of Gateways and of the gateway's Ingresses that cover the name."""
     servers = (server for gateway in _gateways(mesh) for server in gateway.servers if server.port == port)
-    yield from (each.pattern for server in servers for each in server.hosts if host_covers(each.pattern, name))
+    yield from (own.pattern for server in servers for own in server.hosts if host_covers(own.pattern, name))
     if (host := one_label_match(name, ingress_hosts(mesh.db))) in ingress_hosts(mesh.db):
         yield host or "*"
 
@@ -79,7 +79,7 @@ def _why_no_ingress(mesh: CompiledMesh, gateways: Iterable[Proxy]) -> str:
 
 
 def _gateways(mesh: CompiledMesh) -> list[Gateway]:
-    return [each for each in map(mesh.compiler.value_of, mesh.keys(GATEWAY)) if isinstance(each, Gateway)]
+    return [gateway for gateway in map(mesh.compiler.value_of, mesh.keys(GATEWAY)) if isinstance(gateway, Gateway)]
 
 
 def closed_port(mesh: CompiledMesh, proxy: Proxy, port: int) -> Step:

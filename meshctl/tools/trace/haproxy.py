@@ -23,11 +23,11 @@ _PROVIDER = ProviderName.HAPROXY
 
 def at_address(mesh: CompiledMesh, address: str) -> Ingress | None:
     ours = (ingresses.ingress_at(mesh, key) for key in load_balancers(mesh.db, _PROVIDER))
-    return next((each for each in ours if address in each.reported.addresses), None)
+    return next((ingress for ingress in ours if address in ingress.reported.addresses), None)
 
 
 def with_host(mesh: CompiledMesh, name: str) -> tuple[Ingress, str] | None:
-    """The oldest with the closest host, and that host."""
+    """The oldest with the most specific host, and that host."""
     owners: dict[str, ObjectKey] = {}
     for key, balancer in reversed(load_balancers(mesh.db, _PROVIDER).items()):
         owners |= dict.fromkeys((*balancer.hosts, "") if balancer.fallback else balancer.hosts, key)
@@ -61,7 +61,9 @@ def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flo
         return refused(f"port {flow.port} is for {scheme.upper()}, and is sent something else", f"use {scheme}://")
     if not flow.layers:
         return _routed(mesh, key, balancer, flow, flow.http, arrive)
-    certificates = {host: each for each in reversed(balancer.certificates) for host in each.hosts or ("",)}
+    certificates = {
+        host: certificate for certificate in reversed(balancer.certificates) for host in certificate.hosts or ("",)
+    }
     name = flow.layers[0].server_name
     if (chosen := certificates.get(one_label_match(name, certificates))) is None:
         return refused(f"no certificate is for the TLS name {name or '(none)'}", "add the name to the hosts of one")
@@ -85,13 +87,11 @@ def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, 
 
 
 def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iterator[tuple[BalancerRoute, Step]]:
-    for route in (*(each for each in balancer.routes if each.host == host), *filter(None, [balancer.fallback])):
+    for route in (*(own for own in balancer.routes if own.host == host), *filter(None, [balancer.fallback])):
         sources, match = mesh.sources(route_source(route)), route.path.as_request_match
-        if not any(each.matches(path) for each in route.path.spellings):
-            yield (
-                route,
-                Step("rule", f'the path is "{path:.200}", and {words.requirement(match.path)}', Mark.MISSED, sources),
-            )
+        if not any(spelling.matches(path) for spelling in route.path.spellings):
+            reason = f'the path is "{path:.200}", and {words.requirement(match.path)}'
+            yield route, Step("rule", reason, Mark.MISSED, sources)
         else:
             yield route, Step("rule", matched(match), sources=sources)
 
@@ -114,6 +114,6 @@ def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arriv
         return ended(flow, Step("endpoint", f"{pool.host} has no ready pod", Mark.FAILED, sources, hint), 503).after(
             step
         )
-    targets = [flow._replace(address=each.address, port=each.port) for each in servers]
-    tails = ((network.endpoint_name(mesh, each), 1, network.to_endpoint(mesh, each, arrive)) for each in targets)
+    targets = [flow._replace(address=server.address, port=server.port) for server in servers]
+    tails = ((network.endpoint_name(mesh, target), 1, network.to_endpoint(mesh, target, arrive)) for target in targets)
     return answered(spread(tails), 502).after(step)

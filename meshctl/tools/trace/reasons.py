@@ -80,8 +80,8 @@ def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
     selector = mesh.written(service.meta.key, "spec", "selector") or (mesh.source(service.meta.key),)
     found = subset_named(mesh.db, caller_of(mesh.db, hop.proxy).scope, service, flow.subset)
     if not workloads:
-        blind = mesh.inputs.coverage.why_unknown(service.meta.key._replace(kind="Pod", name=""))
-        hint = f"{blind}; add its manifests, or use --live" if blind else "correct the selector, or start the pods"
+        unknown = mesh.inputs.coverage.why_unknown(service.meta.key._replace(kind="Pod", name=""))
+        hint = f"{unknown}; add its manifests, or use --live" if unknown else "correct the selector, or start the pods"
         return Step("endpoint", f"no pod is behind {service.host}", Mark.FAILED, selector, hint)
     if found and not any(found.labels <= labels for labels in workloads):
         labels = ", ".join(map("=".join, sorted(found.labels)))

@@ -140,7 +140,9 @@ def by_route(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
     if CORS_FILTER in configs and http.is_preflight and route.HasField("route"):  # Not for redirects and answers.
         cors = unpacked(configs[CORS_FILTER], cors_pb2.CorsPolicy)
         origins = ("*", http.header("origin") or "")
-        is_allowed = any(string_matches(each, origin) for each in cors.allow_origin_string_match for origin in origins)
+        is_allowed = any(
+            string_matches(allowed, origin) for allowed in cors.allow_origin_string_match for origin in origins
+        )
         if is_allowed or not cors.forward_not_matching_preflights.value:
             text = f"the proxy answers the preflight, and {'allows' if is_allowed else 'does not allow'} the origin"
             return ended(flow, Step("cors", text, sources=rule_field(hop, "corsPolicy")), 200)
@@ -180,7 +182,7 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
     if route.HasField("redirect"):
         location = edits.location(route.match, route.redirect, http)
         name = route.redirect.RedirectResponseCode.Name(route.redirect.response_code)
-        status = next(number for number, each in REDIRECTS.items() if each == name)
+        status = next(number for number, code in REDIRECTS.items() if code == name)
         step = Step("redirect", f"to {location}", sources=rule_field(hop, "redirect"))
         return ended(flow, step, status, location=location)
     if route.HasField("direct_response"):

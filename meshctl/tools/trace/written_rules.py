@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.route_set import HttpRule, Match
-from controlplane.explain import LossReason
+from controlplane.explain.losers import why_not_applied
 from controlplane.explain.rules import ExplainedHost, tried_connection_rules
 from controlplane.model.names import outbound_of
 from meshctl.inputs.raw import list_at
@@ -13,29 +13,14 @@ from meshctl.inputs.source import Source
 from meshctl.tools.trace.request import Flow
 from meshctl.tools.trace.result import Hop, Mark, Step
 
-# For each reason, the field to look at and the words.
-_LOSSES = {
-    LossReason.NOT_EXPORTED: ("exportTo", "it is not exported to {namespace}"),
-    LossReason.NOT_IMPORTED: ("hosts", "the caller's Sidecar does not import it"),
-    LossReason.NOT_ATTACHED: ("gateways", "it is for gateways only; add mesh to them"),
-    LossReason.NO_RULE_APPLIES: ("http", "{loser.name}"),
-    LossReason.OUTRANKED: ("hosts", "sidecars obey one for each host, and {loser.winner.name} comes first"),
-}
-_LOSSES_ON_GATEWAY = _LOSSES | {
-    LossReason.NOT_ATTACHED: ("gateways", "it is bound to no server here that admits its host"),
-    LossReason.OUTRANKED: ("http", "{loser.winner} comes first, and also has a rule for every request"),
-    LossReason.LESS_SPECIFIC: ("hosts", "{loser.name} is more specific, and has a virtual host of its own"),
-    LossReason.HOST_TAKEN: ("hosts", "{loser.winner} has the host"),
-}
-
 
 def rule_field(hop: Hop, *path: str | int) -> tuple[Source, ...]:
-    """Nothing, if the route comes from no rule or the field is not written."""
+    """A field of the hop's rule. Nothing, if the route comes from no rule or the field is not written."""
     return hop.mesh.written(hop.rule.source.key, *hop.rule.source.path, *path) if hop.rule else ()
 
 
 def match_field(hop: Hop, match: Match, *path: str | int) -> tuple[Source, ...]:
-    """Or the nearest thing around it."""
+    """A field of a match, or the nearest written field around it."""
     return (
         rule_field(hop, "match", match.position, *path) or rule_field(hop, "match", match.position) or rule_field(hop)
     )
@@ -79,10 +64,8 @@ class UnsentRules:
 def loser_steps(hop: Hop, host: ExplainedHost) -> Iterator[Step]:
     """The route sets for a host that have no say here."""
     for loser in host.losers:
-        key = loser.source.key
-        field, words = (_LOSSES_ON_GATEWAY if hop.proxy.is_gateway else _LOSSES)[loser.reason]
-        reason = words.format(loser=loser, namespace=hop.caller.namespace or "every namespace")
-        sources = hop.mesh.written(key, "spec", field) or (hop.mesh.source(key),)
+        reason, (key, path) = why_not_applied(loser, hop.proxy, hop.caller.namespace)
+        sources = hop.mesh.written(key, *path) or (hop.mesh.source(key),)
         yield Step("rule", f"this {key.kind} does not apply: {reason}", Mark.MISSED, sources)
 
 
