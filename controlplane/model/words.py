@@ -76,7 +76,7 @@ def access_rule(rule: AccessRule) -> str:
     return " and ".join(filter(None, map(any_of, (rule.sources, rule.operations)))) or ANY_REQUEST
 
 
-def spelt(labels: Iterable[tuple[str, str]]) -> str:
+def label_text(labels: Iterable[tuple[str, str]]) -> str:
     """Labels or a selector, as kubectl writes them."""
     return ",".join(f"{name}={value}" for name, value in sorted(labels))
 

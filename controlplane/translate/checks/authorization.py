@@ -15,7 +15,7 @@ from controlplane.config.routing.listener import Traffic
 from controlplane.incremental import Database, query
 from controlplane.model.access_rule import HTTP_ONLY, AccessRule, Attribute
 from controlplane.model.value import Labels
-from controlplane.model.words import spelt
+from controlplane.model.words import label_text
 from controlplane.translate.checks import no_proxy
 from controlplane.translate.checks.references import (
     any_of,
@@ -181,7 +181,7 @@ def check_peer_authentication(db: Database, policy: PeerAuthentication, report: 
         if older.selector <= selector or any(
             older.selector <= pod.labels for pod in pods_like(db, namespace, selector)
         ):
-            workloads = f"pods with {spelt(selector | older.selector)}" if selector else "the same workloads"
+            workloads = f"pods with {label_text(selector | older.selector)}" if selector else "the same workloads"
             report.add(Code.CONFLICT, ("spec",), f"{older.meta.key} is also for {workloads}, and is used instead")
             break
     for port, _ in policy.by_port:

@@ -15,7 +15,7 @@ from controlplane.incremental import Database, query
 from controlplane.model.cluster import Algorithm
 from controlplane.model.names import host_covers, outbound_cluster
 from controlplane.model.scope import Scope
-from controlplane.model.words import spelt
+from controlplane.model.words import label_text
 from controlplane.translate.checks.references import (
     Workload,
     any_of,
@@ -73,7 +73,7 @@ def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: 
         if not subset.labels or any(subset.labels <= labels for labels in labels_behind(db, service)):
             continue
         path = subset.source.at("labels").path
-        message = f"no endpoint of {service.host} has the labels {spelt(subset.labels)}"
+        message = f"no endpoint of {service.host} has the labels {label_text(subset.labels)}"
         absent = [] if service.is_outside_mesh else [any_of(POD, service.meta.namespace)]
         users = (
             rules.meta.key

@@ -16,7 +16,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.model.access_rule import Attribute
 from controlplane.model.value import Labels
-from controlplane.model.words import spelt
+from controlplane.model.words import label_text
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.checks.references import all_namespaces
 from controlplane.translate.registry.endpoints import selected_entries, selected_pods
@@ -298,8 +298,8 @@ def _problem(policy: _Policy, theirs: Pod, ours: _OurGateway) -> tuple[str, str]
     )
     shared = ours.selector or {label for label in ours.labels if label[0] not in _LABELS_OF_ONE_REVISION}
     if ours.selector and (policy.target.is_mesh_wide or policy.meta.namespace == ours.namespace):
-        return message, f"make its selector {spelt(shared)}"
-    return message, f"copy it to {ours.namespace}, with the selector {spelt(shared)}"
+        return message, f"make its selector {label_text(shared)}"
+    return message, f"copy it to {ours.namespace}, with the selector {label_text(shared)}"
 
 
 @query

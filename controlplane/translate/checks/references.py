@@ -20,7 +20,7 @@ from controlplane.config.schema.spec import SLIP, likely_field
 from controlplane.incremental import Database, Index, query
 from controlplane.model.scope import PUBLIC, Scope
 from controlplane.model.value import Labels
-from controlplane.model.words import spelt
+from controlplane.model.words import label_text
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.proxy_settings import tracing
 from controlplane.translate.proxies.routes import destination_port
@@ -93,7 +93,7 @@ def all_namespaces(db: Database) -> tuple[str, ...]:
 def check_selector(db: Database, selector: Labels | None, path: FieldPath, report: Report, hint: str = "") -> None:
     namespace = report.subject.namespace
     if selector and not picks_any(db, namespace, selector):
-        message = f"no pod in {namespace} has the labels {spelt(selector)}"
+        message = f"no pod in {namespace} has the labels {label_text(selector)}"
         report.add(Code.NO_PODS, path, message, hint, [any_of(POD, namespace)])
 
 
@@ -101,7 +101,7 @@ def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> 
     if selector and not any(
         picks_any(db, namespace, selector) for namespace in _everywhere(db, report.subject.namespace)
     ):
-        message = f"no pod has the labels {spelt(selector)}"
+        message = f"no pod has the labels {label_text(selector)}"
         report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of(POD)])
 
 

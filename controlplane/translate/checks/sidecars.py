@@ -5,7 +5,7 @@ from controlplane.config.istio.sidecar import Imports, Sidecar, WrittenHost
 from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database
 from controlplane.model.scope import Scope
-from controlplane.model.words import spelt
+from controlplane.model.words import label_text
 from controlplane.translate.checks.gateways import absent_secrets
 from controlplane.translate.checks.references import any_of, check_destination, check_selector, pods_like, source_of
 from controlplane.translate.proxies.secret_access import namespaces_under, workloads_in
@@ -26,7 +26,7 @@ def _check_rivals(db: Database, sidecar: Sidecar, report: Report) -> None:
     pods = pods_like(db, namespace, selector) if selector else ()
     for labels in (selector, *(pod.labels for pod in pods)):
         if (used := sidecar_for(db, namespace, labels)) and used != sidecar:
-            workloads = f"pods with {spelt(selector | used.selector)}" if selector else "the namespace"
+            workloads = f"pods with {label_text(selector | used.selector)}" if selector else "the namespace"
             message = f"{used.meta.key} is also for {workloads}, and is used instead"
             report.add(Code.CONFLICT, ("spec", "workloadSelector"), message, "a workload has one Sidecar")
 

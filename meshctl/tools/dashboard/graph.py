@@ -26,9 +26,8 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.model.words import short_host
 from meshctl.inputs.mesh import CompiledMesh, pod_name
-from meshctl.tools.dashboard.audiences import CallerGroup, caller_groups_by_host
 from meshctl.tools.dashboard.places import GraphPod, GraphSubset, subsets_of
-from meshctl.tools.dashboard.rules import GraphRule, rules_for_all, rules_of
+from meshctl.tools.dashboard.rules import GraphRule, HostCallers, caller_groups_by_host, rules_for_all, rules_of
 
 _INGRESSES = "Ingresses of the gateway"
 _SCHEMES = {Protocol.TCP: "tcp", Protocol.TLS: "https"}
@@ -46,9 +45,10 @@ class NodeKind(StrEnum):
 
 @dataclass
 class GraphNode:
-    """`url` is one to trace, `accepts` are its sidecars' modes of mutual TLS, and `objects` those that shape it.
+    """A card on the page.
 
-    Among the modes, NOT ENFORCED is STRICT for a pod or a port that no sidecar stands in front of.
+    `url` is one to trace, `accepts` are its sidecars' modes of mutual TLS, and `objects` those that shape it. Among the
+    modes, NOT ENFORCED is STRICT for a pod or a port that no sidecar stands in front of.
     """
 
     id: str
@@ -92,7 +92,7 @@ def _url(scheme: str, host: str, port: int) -> str:
     return f"{scheme}://{name}:{port}{'' if scheme == 'tcp' else '/'}"
 
 
-def _host_node(mesh: CompiledMesh, host: str, groups: Sequence[CallerGroup]) -> GraphNode:
+def _host_node(mesh: CompiledMesh, host: str, groups: Sequence[HostCallers]) -> GraphNode:
     rules, scopes = rules_for_all(host, groups), list(dict.fromkeys(group.caller.scope for group in groups))
     if (found := service_and_target(mesh.db, scopes[0], host)) is None:
         namespace = next((rule.source.key.namespace for rule in rules if rule.source), "")
@@ -131,7 +131,7 @@ def _add_pod(mesh: CompiledMesh, nodes: dict[str, GraphNode], graph_pod: GraphPo
 
 
 def _add_gateways(mesh: CompiledMesh, nodes: dict[str, GraphNode], pods: Sequence[GraphPod]) -> None:
-    """A gateway and its Service are one node, so that calls through it can be followed."""
+    """Adds the gateways. One and its Service are one node, so that calls through it can be followed."""
     running = {own.place.node: own.proxy for own in pods if own.proxy and own.proxy.is_gateway}
     served = set[ObjectKey]()
     for home, proxy in running.items():

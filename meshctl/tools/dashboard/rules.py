@@ -1,17 +1,53 @@
-"""Compiled routes as the page shows them: when each applies, and where it sends what share."""
+"""Routes as the page shows them: which callers have each, when it applies, and where it sends what share."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldRef
-from controlplane.explain.routes import EffectiveRoute
+from controlplane.config.istio.sidecar import EVERYTHING, EgressListener
+from controlplane.explain.routes import (
+    Caller,
+    EffectiveRoute,
+    caller_of,
+    effective_routes,
+    hosts_by_namespace,
+    known_hosts,
+)
 from controlplane.model import words
+from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Redirect, Respond, Route
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
-from meshctl.tools.dashboard.audiences import CallerGroup
-from meshctl.tools.dashboard.places import Place, place_of_cluster
+from meshctl.tools.dashboard.places import GraphPod, Place, place_of_cluster
+
+
+class HostCallers(NamedTuple):
+    """Sidecars that are all sent the same `routes` for a host."""
+
+    caller: Caller
+    workloads: set[str]
+    routes: list[EffectiveRoute]
+
+
+def caller_groups_by_host(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[str, list[HostCallers]]:
+    """Who calls each host. Its first group is the ordinary one: the largest of those that rules say least about."""
+    alike, found = defaultdict[Caller, set[str]](set), defaultdict[str, list[HostCallers]](list)
+    for _, workload, proxy, _ in pods:
+        if proxy and not proxy.is_gateway:
+            alike[caller_of(mesh.db, proxy)].add(f"{workload}.{proxy.namespace}")
+    for caller in sorted(alike, key=lambda own: (len(own.scope.labels), bool(own.scope.namespace), -len(alike[own]))):
+        for host in known_hosts(mesh.db, caller):
+            found[host].append(HostCallers(caller, alike[caller], effective_routes(mesh.db, caller, [host])))
+    # A host that no sidecar knows is shown as a new one in its namespace would know it, if that imported everything.
+    for namespace, hosts in hosts_by_namespace(mesh.db).items():
+        if any(host not in found for host in hosts) or not (alike or hosts):
+            newcomer = Proxy("", namespace, (), is_authenticated=True)
+            caller = caller_of(mesh.db, newcomer)._replace(listeners=(EgressListener(EVERYTHING),))
+            for host in known_hosts(mesh.db, caller):
+                if host not in found:
+                    found[host].append(HostCallers(caller, set(), effective_routes(mesh.db, caller, [host])))
+    return found
 
 
 class RuleShare(NamedTuple):
@@ -20,9 +56,10 @@ class RuleShare(NamedTuple):
 
 
 class GraphRule(NamedTuple):
-    """It `is_default` if it takes all that an ordinary caller sends to its ports, and that no earlier rule took.
+    """One rule of a card.
 
-    `answer` is what the proxy says in place of sending the request on. A route that no rule asked for has no `source`.
+    It `is_default` if it takes all that an ordinary caller sends to its ports, and that no earlier rule took. `answer`
+    is what the proxy says in place of sending the request on. A route that no rule asked for has no `source`.
     """
 
     when: tuple[str, ...]
@@ -43,7 +80,7 @@ class GraphRule(NamedTuple):
 
 
 def rules_of(routes: Sequence[EffectiveRoute], host: str = "*") -> list[GraphRule]:
-    """Ports that a rule treats alike are shown once. `host` goes without saying."""
+    """Routes as rules. Ports that a rule treats alike are shown once. `host` goes without saying."""
     ports, all_ports = defaultdict[GraphRule, set[int]](set), {route.port for route in routes}
     for route in routes:
         ports[_rule(route, () if route.host == host else (f"host is {route.host}",))].add(route.port)
@@ -53,7 +90,7 @@ def rules_of(routes: Sequence[EffectiveRoute], host: str = "*") -> list[GraphRul
     ]
 
 
-def rules_for_all(host: str, groups: Sequence[CallerGroup]) -> list[GraphRule]:
+def rules_for_all(host: str, groups: Sequence[HostCallers]) -> list[GraphRule]:
     """One list for all callers of a host, in which a rule that only some are sent says so."""
     having = defaultdict[GraphRule, list[int]](list)
     for number, group in enumerate(groups):
@@ -73,7 +110,7 @@ def rules_for_all(host: str, groups: Sequence[CallerGroup]) -> list[GraphRule]:
     return sorted(rules, key=lambda rule: rule.is_default) if len(groups) > 1 else rules
 
 
-def _callers(groups: Iterable[CallerGroup]) -> str:
+def _callers(groups: Iterable[HostCallers]) -> str:
     return some(sorted(name for group in groups for name in group.workloads))
 
 

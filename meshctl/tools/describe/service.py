@@ -18,7 +18,7 @@ from controlplane.explain.services import (
 )
 from controlplane.model.names import ANY_ENDPOINT, host_covers, outbound_cluster_host
 from controlplane.model.proxy import Proxy
-from controlplane.model.words import spelt
+from controlplane.model.words import label_text
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.synthetic_pods import is_synthetic
@@ -110,7 +110,7 @@ def _facts(mesh: CompiledMesh, named: Service, service: Service) -> Iterator[Set
             "resolution", service.resolution.name, written_or_default(mesh, service.meta.key, "spec", "resolution")
         )
     if service.selector:
-        yield Setting("selector", spelt(service.selector), mesh.source(service.meta.key, "spec", "selector"))
+        yield Setting("selector", label_text(service.selector), mesh.source(service.meta.key, "spec", "selector"))
     if (namespaces := named.visibility.namespaces) is not None:
         yield Setting("exported to", ", ".join(sorted(namespaces)) or "nobody")
 
@@ -138,7 +138,7 @@ def _port(mesh: CompiledMesh, caller: Caller, service: Service, port: ServicePor
             written = subset_named(mesh.db, caller.scope, service, subset.subset)
             source = mesh.locate(written.source if written else None)
             details.append(
-                Setting(f"subset {subset.subset}", spelt(subset.labels) or "every endpoint", source, "", own)
+                Setting(f"subset {subset.subset}", label_text(subset.labels) or "every endpoint", source, "", own)
             )
     source = mesh.locate(port_source(mesh.db, service, port.number))
     return Setting(str(port.number), f"to port {port.target}", source, settings=tuple(details))

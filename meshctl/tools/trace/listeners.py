@@ -22,10 +22,10 @@ from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
 from meshctl.tools.trace.clusters import cluster_step, identity_of, through_cluster
 from meshctl.tools.trace.edits import Manager
 from meshctl.tools.trace.matchers import is_in_block
+from meshctl.tools.trace.reasons import connection_rule_steps, rule_fault
 from meshctl.tools.trace.request import Flow
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, ended, forked
 from meshctl.tools.trace.routing import through_manager
-from meshctl.tools.trace.written_rules import connection_rule_steps, rule_fault
 
 Listener = listener_pb2.Listener
 FilterChain = listener_components_pb2.FilterChain

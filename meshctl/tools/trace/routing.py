@@ -21,14 +21,21 @@ from controlplane.render.routes import REDIRECTS
 from meshctl.inputs.rendered import request_match_of, retries_of, unpacked
 from meshctl.inputs.source import Source
 from meshctl.output.words import some
-from meshctl.tools.trace import edits, ingresses, matchers, reasons
+from meshctl.tools.trace import edits, matchers, reasons
 from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
 from meshctl.tools.trace.clusters import cluster_step, through_cluster
-from meshctl.tools.trace.ingresses import backend_source, restriction
 from meshctl.tools.trace.matchers import Metadata, string_matches
+from meshctl.tools.trace.reasons import (
+    UnsentRules,
+    backend_source,
+    loser_steps,
+    match_field,
+    restriction,
+    rule_fault,
+    rule_field,
+)
 from meshctl.tools.trace.request import Flow, Http
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, answered, ended, forked, percent
-from meshctl.tools.trace.written_rules import UnsentRules, loser_steps, match_field, rule_fault, rule_field
 
 VirtualHost = route_components_pb2.VirtualHost
 _UNKNOWN_HOSTS = ("allow_any", "block_all")
@@ -68,7 +75,7 @@ def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Htt
     sources = (hop.mesh.source(service.meta.key),) if service else server
     explained = _explained(hop, table.name, host, name, flow.port)
     if (joined := explained.joined_host) is not None:
-        sources = ingresses.host_sources(hop.mesh, ingress_hosts(hop.mesh.db).get(joined, ()), joined)
+        sources = reasons.host_sources(hop.mesh, ingress_hosts(hop.mesh.db).get(joined, ()), joined)
     step = Step("host", f"{host.name} in route table {table.name}", sources=sources)
     if host.require_tls and http.scheme != "https":
         location = f"https://{http.authority}{http.path}"
@@ -96,7 +103,7 @@ def _by_rules(
     unsent, steps = UnsentRules(hop, explained), list(loser_steps(hop, explained))
     by_host = ingress_hosts(hop.mesh.db) if hop.proxy.is_gateway else {}
     named = one_label_match(matchers.without_port(http.authority).lower(), by_host)
-    steps += ingresses.lost_paths(hop.mesh, by_host.get(named, ()), named, http.bare_path)
+    steps += reasons.lost_paths(hop.mesh, by_host.get(named, ()), named, http.bare_path)
     for route, written in zip(host.routes, explained.rules or [None] * len(host.routes), strict=True):
         miss, hop = matchers.why_missed(route.match, http, metadata), hop._replace(rule=written and written.rule)
         if route.name == NO_PATH_ROUTE and not written:
@@ -117,7 +124,7 @@ def _by_rules(
             steps.append(Step("rule", "no VirtualService applies, so the default route does"))
         return by_route(hop, route, flow, http).after(*steps)
     if (joined := explained.joined_host) is not None:
-        return ended(flow, ingresses.no_path(hop.mesh, by_host.get(joined, ()), joined), 404).after(*steps)
+        return ended(flow, reasons.no_path(hop.mesh, by_host.get(joined, ()), joined), 404).after(*steps)
     sources = tuple(hop.mesh.source(key, "spec", "http") for key in unsent.keys)
     hint = "widen a match, or end the rules with one that has none" if sources else "bind a VirtualService to this host"
     failure = Step("rule", "no rule matches", Mark.FAILED, sources, hint)

@@ -18,7 +18,7 @@ from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.raw import map_at
 from meshctl.inputs.source import Source
-from meshctl.tools.trace import entrance, haproxy, listeners, network
+from meshctl.tools.trace import external, listeners, network
 from meshctl.tools.trace.listeners import through_listener
 from meshctl.tools.trace.matchers import is_address
 from meshctl.tools.trace.providers import frontend_of, through_provider
@@ -71,16 +71,16 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
 
 
 def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Tail:
-    is_balanced = frontend_of(mesh, flow) or haproxy.at_address(mesh, flow.address)
+    is_balanced = frontend_of(mesh, flow) or external.haproxy_ingress_at(mesh, flow.address)
     if is_balanced or network.service_named(mesh, flow.address, mesh.inputs.namespace):
         return network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
-    return entrance.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
+    return external.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
 
 
 def _across(mesh: CompiledMesh, flow: Flow) -> Tail:
     arrive, entry = functools.partial(_arrive, mesh), frontend_of(mesh, flow)
-    if ingress := haproxy.at_address(mesh, flow.address):
-        return haproxy.through_haproxy(mesh, ingress, flow, arrive)
+    if ingress := external.haproxy_ingress_at(mesh, flow.address):
+        return external.through_haproxy(mesh, ingress, flow, arrive)
     return through_provider(mesh, entry, flow, arrive) if entry else network.across(mesh, flow, arrive)
 
 
@@ -147,7 +147,7 @@ def _uncaptured(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
     if proxy and (listener := listeners.listener_at(sockets, flow)):
         return through_listener(_hop(mesh, pod, proxy, listener.traffic_direction == base_pb2.INBOUND), listener, flow)
     if proxy and proxy.is_gateway:
-        return ended(flow, entrance.closed_port(mesh, proxy, flow.port))
+        return ended(flow, external.closed_port(mesh, proxy, flow.port))
     return network.application(mesh, pod, flow)
 
 

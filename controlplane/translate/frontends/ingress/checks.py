@@ -6,7 +6,7 @@ from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Ingress, 
 from controlplane.incremental import Database
 from controlplane.model.balancer import ProviderName
 from controlplane.model.paths import normalized, resolved
-from controlplane.model.words import spelt
+from controlplane.model.words import label_text
 from controlplane.translate.frontends.ingress.gateway import SELECTOR, fallback_of, host_owner, hosts_of
 from controlplane.translate.frontends.ingress.paths import (
     HostGroup,
@@ -63,7 +63,7 @@ def _check_path(path: IngressPath, is_gateway: bool, report: Report) -> None:
 
 def _check_on_gateway(db: Database, ingress: Ingress, report: Report) -> None:
     if not picks_any(db, home := settings(db).namespace, SELECTOR):
-        message = f"no gateway serves it: no pod in {home} has the labels {spelt(SELECTOR)}"
+        message = f"no gateway serves it: no pod in {home} has the labels {label_text(SELECTOR)}"
         report.add(Code.NO_PODS, ("spec",), message, absent=[POD.key(home, "")])
     if ingress.default_backend:
         owners = [ingress_of(route) for host in hosts_of(ingress) if (route := fallback_of(db, host))]

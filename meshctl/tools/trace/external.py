@@ -1,0 +1,207 @@
+"""A client outside the mesh: whether it comes in by a gateway or by an Ingress's HAProxy, and what HAProxy does.
+
+HAProxy is traced by the neutral model that its config is made from.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+from controlplane.config.istio.gateway import Gateway
+from controlplane.config.keys import GATEWAY, SERVICE, ObjectKey
+from controlplane.config.kubernetes.ingress import Ingress
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.explain.balancers import load_balancers
+from controlplane.explain.gateways import (
+    ingress_gateway,
+    ingress_hosts,
+    joined_ingresses,
+    open_listeners,
+    route_source,
+    serves_ingresses,
+)
+from controlplane.model import words
+from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, BalancerRoute, ProviderName, one_label_match
+from controlplane.model.names import host_covers, is_ipv6
+from controlplane.model.paths import resolved
+from controlplane.model.proxy import Proxy
+from meshctl.inputs.mesh import CompiledMesh
+from meshctl.output.words import some
+from meshctl.tools.trace import network, reasons
+from meshctl.tools.trace.matchers import is_address, matched, without_port
+from meshctl.tools.trace.providers import Arrive
+from meshctl.tools.trace.reasons import ingress_at
+from meshctl.tools.trace.request import Flow, Http
+from meshctl.tools.trace.result import Mark, Step, Tail, answered, ended, spread
+
+
+def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow], Tail]) -> Tail:
+    """Follows a call to whoever has its host. A Service or a pod is called as by a pod with no sidecar."""
+    namespace = mesh.inputs.namespace
+    if flow.address in mesh.pods_by_address or network.service_named(mesh, flow.address, namespace):
+        return network.looked_up(mesh, flow, namespace, lambda resolved: network.across(mesh, resolved, arrive))
+    # An address that is nobody's says less than the host does.
+    name = host if is_address(flow.address) else flow.address
+    own = _haproxy_ingress_for(mesh, name) if flow.address not in _gateway_addresses(mesh) else None
+    if own and _specificity(own[1] or "*") > max(map(_specificity, _gateway_hosts(mesh, name, flow.port)), default=0):
+        return through_haproxy(mesh, own[0], flow, arrive)
+    gateways = {pod: proxy for pod in mesh.pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway}
+    found: dict[int, dict[Pod, int]] = {}
+    for pod, proxy in gateways.items():
+        for port, listener, _ in open_listeners(mesh.db, proxy):
+            if listener.port == flow.port:
+                lengths = (len(own.pattern) for own in listener.hosts if host_covers(own.pattern, host))
+                found.setdefault(max(lengths, default=0), {})[pod] = port
+    if not found:
+        hint = "add a server to a Gateway, or give its port in the URL" if gateways else "give --from a pod"
+        if numbers := sorted({server.port for gateway in _gateways(mesh) for server in gateway.servers}):
+            has_server = flow.port in numbers
+            hint = (
+                "add the gateway's pods to the input" if has_server else f"Gateways have {', '.join(map(str, numbers))}"
+            )
+        if ingress_hosts(mesh.db) and flow.port in (HTTP_PORT, HTTPS_PORT):
+            hint = _why_no_ingress(mesh, gateways.values())
+        return ended(flow, Step("name", f"no gateway pod serves port {flow.port}", Mark.FAILED, hint=hint))
+    targets = [(pod, flow._replace(address=pod.addresses[0], port=port)) for pod, port in found[max(found)].items()]
+    tail = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
+    if own and own[1]:
+        text = "HAProxy serves this host too; to go there, give --via its address"
+        tail = tail.after(Step("name", text, Mark.NOTE, (mesh.source(own[0].meta.key),)))
+    return tail.after(Step("name", f"{flow.address} is taken to lead to a gateway"))
+
+
+def _specificity(pattern: str) -> float:
+    return len(pattern) if pattern.startswith("*") else math.inf
+
+
+def _gateway_addresses(mesh: CompiledMesh) -> set[str]:
+    keys = load_balancers(mesh.db, ProviderName.GATEWAY)
+    return {address for key in keys for address in ingress_at(mesh, key).reported.addresses}
+
+
+def _gateway_hosts(mesh: CompiledMesh, name: str, port: int) -> Iterator[str]:
+    """Those of Gateways and of the gateway's Ingresses that cover the name."""
+    servers = (server for gateway in _gateways(mesh) for server in gateway.servers if server.port == port)
+    yield from (own.pattern for server in servers for own in server.hosts if host_covers(own.pattern, name))
+    if (host := one_label_match(name, ingress_hosts(mesh.db))) in ingress_hosts(mesh.db):
+        yield host or "*"
+
+
+def _why_no_ingress(mesh: CompiledMesh, gateways: Iterable[Proxy]) -> str:
+    if any(serves_ingresses(mesh.db, proxy) for proxy in gateways):
+        return "give an Ingress a certificate that can be used; meshctl analyze says what is wrong with one"
+    home = ingress_gateway(mesh.db).namespace
+    return f"Ingresses need the gateway's pods in {home}; add them to the input, or use --live"
+
+
+def _gateways(mesh: CompiledMesh) -> list[Gateway]:
+    return [gateway for gateway in map(mesh.compiler.value_of, mesh.keys(GATEWAY)) if isinstance(gateway, Gateway)]
+
+
+def closed_port(mesh: CompiledMesh, proxy: Proxy, port: int) -> Step:
+    listeners = open_listeners(mesh.db, proxy)
+    servers = mesh.sources(*(found.listener.source() for found in listeners if found.port == port))
+    faults = [fault.message for source in servers for fault in mesh.diagnostics(source.key, source.path)]
+    others = ", ".join(sorted({str(found.listener.port) for found in listeners})) or "none"
+    hint = "its server needs a certificate, or a rule" if servers else f"add a server to a Gateway; there are {others}"
+    return Step("listener", f"the gateway has none on port {port}", Mark.FAILED, servers, faults[0] if faults else hint)
+
+
+_PROVIDER = ProviderName.HAPROXY
+
+
+def haproxy_ingress_at(mesh: CompiledMesh, address: str) -> Ingress | None:
+    ours = (reasons.ingress_at(mesh, key) for key in load_balancers(mesh.db, _PROVIDER))
+    return next((ingress for ingress in ours if address in ingress.reported.addresses), None)
+
+
+def _haproxy_ingress_for(mesh: CompiledMesh, name: str) -> tuple[Ingress, str] | None:
+    """The oldest with the most specific host, and that host."""
+    owners: dict[str, ObjectKey] = {}
+    for key, balancer in reversed(load_balancers(mesh.db, _PROVIDER).items()):
+        owners |= dict.fromkeys((*balancer.hosts, "") if balancer.fallback else balancer.hosts, key)
+    host = one_label_match(name, owners)
+    return (reasons.ingress_at(mesh, owners[host]), host) if host in owners else None
+
+
+def through_haproxy(mesh: CompiledMesh, ingress: Ingress, flow: Flow, arrive: Arrive) -> Tail:
+    key, addresses = ingress.meta.key, ingress.reported.addresses
+    if flow.address in addresses:
+        text, source = f"{_PROVIDER} has this virtual IP", mesh.source(key, "status", "loadBalancer")
+    else:
+        where = f", at {some(addresses)}" if addresses else ""
+        text, source = f"{flow.address} is taken to lead to {_PROVIDER}{where}", mesh.source(key)
+    flow = flow._replace(address=addresses[0] if addresses and flow.address not in addresses else flow.address)
+    tail = _connected(mesh, key, load_balancers(mesh.db, _PROVIDER)[key], flow._replace(session=None), arrive)
+    return tail.after(Step("provider", text, sources=(source,)))
+
+
+def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, arrive: Arrive) -> Tail:
+    def refused(text: str, hint: str) -> Tail:
+        sources = mesh.written(key, "spec", "tls") if flow.port == HTTPS_PORT else ()
+        faults = reasons.fault(mesh, sources[0]) if sources else ""
+        return ended(flow, Step("listener", text, Mark.FAILED, sources or (mesh.source(key),), faults or hint))
+
+    if flow.port != HTTP_PORT and not (flow.port == HTTPS_PORT and balancer.certificates):
+        hint = "give the Ingress a certificate" if flow.port == HTTPS_PORT else f"use {HTTP_PORT} or {HTTPS_PORT}"
+        return refused(f"nothing listens on port {flow.port}", hint)
+    if flow.http is None or len(flow.layers) != (flow.port == HTTPS_PORT):
+        scheme = "https" if flow.port == HTTPS_PORT else "http"
+        return refused(f"port {flow.port} is for {scheme.upper()}, and is sent something else", f"use {scheme}://")
+    if not flow.layers:
+        return _routed(mesh, key, balancer, flow, flow.http, arrive)
+    certificates = {
+        host: certificate for certificate in reversed(balancer.certificates) for host in certificate.hosts or ("",)
+    }
+    name = flow.layers[0].server_name
+    if (chosen := certificates.get(one_label_match(name, certificates))) is None:
+        return refused(f"no certificate is for the TLS name {name or '(none)'}", "add the name to the hosts of one")
+    step = Step("tls", f"with {chosen.secret}", sources=(mesh.source(key, "spec", "tls", chosen.position),))
+    return _routed(mesh, key, balancer, flow._replace(layers=()), flow.http, arrive).after(step)
+
+
+def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Http, arrive: Arrive) -> Tail:
+    http = sent._replace(path=resolved(sent.path))
+    flow = flow._replace(http=http)
+    host = one_label_match(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
+    steps = [] if http == sent else [Step("path", f"is normalised to {http.path}", Mark.NOTE)]
+    keys = joined_ingresses(mesh.db, key, _PROVIDER, host) or [key]
+    steps.append(Step("host", host or "any other", sources=reasons.host_sources(mesh, keys, host)))
+    steps += reasons.lost_paths(mesh, keys, host, http.bare_path)
+    for route, step in _tried(mesh, balancer, host, http.bare_path):
+        steps.append(step)
+        if step.mark is Mark.TAKEN:
+            return _to_pool(mesh, route, flow, arrive).after(*steps)
+    return ended(flow, reasons.no_path(mesh, keys, host), 404).after(*steps)
+
+
+def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iterator[tuple[BalancerRoute, Step]]:
+    for route in (*(own for own in balancer.routes if own.host == host), *filter(None, [balancer.fallback])):
+        sources, match = mesh.sources(route_source(route)), route.path.as_request_match
+        if not any(spelling.matches(path) for spelling in route.path.spellings):
+            reason = f'the path is "{path:.200}", and {words.requirement(match.path)}'
+            yield route, Step("rule", reason, Mark.MISSED, sources)
+        else:
+            yield route, Step("rule", matched(match), sources=sources)
+
+
+def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arrive) -> Tail:
+    (written,) = mesh.sources(route_source(route))
+    source = reasons.backend_source(mesh, written)
+    if route.refusal:
+        return ended(flow, Step("backend", f"refused: {route.refusal}", Mark.FAILED, (source,)), 503)
+    if (pool := route.pool) is None:
+        return ended(
+            flow, Step("backend", "it does not exist", Mark.FAILED, (source,), reasons.fault(mesh, source)), 503
+        )
+    step = Step("backend", f"{pool.host}:{pool.port}, in plain text", sources=(source,))
+    flow = flow._replace(source="its node's", host=pool.host, subset="", is_http2=pool.is_http2)
+    servers = pool.usable(is_ipv6(flow.address)) or pool.usable(not is_ipv6(flow.address))
+    if not servers:
+        sources = (mesh.source(SERVICE.key(route.namespace, pool.service)),)
+        hint = reasons.fault(mesh, written) or "check its selector and its pods"
+        return ended(flow, Step("endpoint", f"{pool.host} has no ready pod", Mark.FAILED, sources, hint), 503).after(
+            step
+        )
+    targets = [flow._replace(address=server.address, port=server.port) for server in servers]
+    tails = ((network.endpoint_name(mesh, target), 1, network.to_endpoint(mesh, target, arrive)) for target in targets)
+    return answered(spread(tails), 502).after(step)
