@@ -1,21 +1,21 @@
 """For generated rules, a description names fields that exist, and agrees with what proxies are sent."""
 
-import itertools
-import random
-
-import pytest
-import yaml
-
 from controlplane.config.keys import CONFIG_MAP
-from controlplane.explain.backend_policies import SECTIONS, policy_source
-from controlplane.explain.routes import caller_of, effective_routes
-from controlplane.explain.rules import explain_gateway_host, explain_outbound_host
-from controlplane.model.cluster import ConnectionPool, LoadBalancer
+from controlplane.explain.backend_policies import SECTIONS
+from controlplane.explain.backend_policies import policy_source
+from controlplane.explain.routes import caller_of
+from controlplane.explain.routes import effective_routes
+from controlplane.explain.rules import explain_gateway_host
+from controlplane.explain.rules import explain_outbound_host
+from controlplane.model.cluster import ConnectionPool
+from controlplane.model.cluster import LoadBalancer
 from controlplane.model.route import Route
 from controlplane.model.scope import Scope
 from controlplane.render.matches import route_match
 from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.registry.services import hosts_in, service_at, service_namespaces
+from controlplane.translate.registry.services import hosts_in
+from controlplane.translate.registry.services import service_at
+from controlplane.translate.registry.services import service_namespaces
 from controlplane.xds.resources import RDS
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
@@ -28,18 +28,36 @@ from meshctl.tools.describe.result import sources_in
 from meshctl.tools.describe.routes import callers
 from meshctl.tools.describe.service import describe_service
 from tests.support.compiled import parsed
-from tests.support.objects import destination_rule, pod
-from tests.support.random_objects import Generator, world
+from tests.support.objects import destination_rule
+from tests.support.objects import pod
+from tests.support.objects import route
+from tests.support.objects import service
+from tests.support.objects import sidecar
+from tests.support.objects import virtual_service
+from tests.support.random_objects import Generator
+from tests.support.random_objects import world
 from tests.support.twins import by_key
+import itertools
+import pytest
+import random
+import yaml
 
 EDGE = pod("edge", "10.244.0.61", {"istio": "ingressgateway", "app": "a", "meshctl.io/proxy": "gateway"})
+# Some seeds generate no rule that takes effect. These always do, since no generated one names them.
+ALWAYS = [
+    service("always", "10.96.0.99"),
+    destination_rule("always", trafficPolicy={"loadBalancer": {"simple": "RANDOM"}}),
+    virtual_service("always", route("always")),
+    pod("always", "10.244.0.99", {"app": "always", "meshctl.io/proxy": "sidecar"}),
+    sidecar("always", "*/*", app="always"),
+]
 
 
 @pytest.fixture(scope="module", params=[*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 30))])
 def mesh(request, tmp_path_factory):
     generator, folder = Generator(random.Random(request.param)), tmp_path_factory.mktemp("generated")
     objects = [generator.istio_object(oddness=0.1) for _ in range(40)]
-    kept = by_key([*world(), EDGE, *(each for each in objects if "\\ud800" not in repr(each).lower())])
+    kept = by_key([*world(), EDGE, *ALWAYS, *(each for each in objects if "\\ud800" not in repr(each).lower())])
     (folder / "mesh.yaml").write_text(yaml.dump_all(kept.values(), Dumper=yaml.CSafeDumper))
     return CompiledMesh(load(InputOptions((str(folder),))))
 
@@ -74,20 +92,23 @@ def test_the_field_that_is_named_gives_by_itself_the_value_that_was_compiled(mes
         return getattr(parsed(destination_rule("a", trafficPolicy=written)).value.policy.default, section)
 
     defaults = {"balancer": LoadBalancer(), "pool": ConnectionPool(), "outliers": None, "tls": None}
+    sources = []
     for scope in {caller.scope for caller in callers(mesh)}:
         for host in known_hosts(mesh):
             for name, outbound in service_clusters(mesh.db, scope, host).items():
-                service, subset = service_at(mesh.db, scope, host), name.split("|")[2]
+                found, subset = service_at(mesh.db, scope, host), name.split("|")[2]
                 for section, default in defaults.items():
-                    source = policy_source(mesh.db, scope, service, outbound.port, subset, section)
+                    source = policy_source(mesh.db, scope, found, outbound.port, subset, section)
                     compiled = getattr(outbound if section == "tls" else outbound.cluster, section)
                     assert compiled == (alone(source, section) if source else default), source
+                    sources.append(source)
+    assert any(sources) and not all(sources), "it compared no field, or no default"
 
 
 def test_descriptions_of_generated_rules(mesh):
-    hosts = known_hosts(mesh)
+    hosts, compared, sources = known_hosts(mesh), [], []
     descriptions = [describe_pod(mesh, each) for each in mesh.pods]
-    for proxy in (mesh.proxy_of(each) for each in mesh.pods if each.key.name in ("a-v1", "edge")):
+    for proxy in (mesh.proxy_of(each) for each in mesh.pods if each.key.name in ("a-v1", "edge", "always")):
         for host in hosts:
             try:
                 descriptions.append(describe_service(mesh, host, proxy))
@@ -98,8 +119,11 @@ def test_descriptions_of_generated_rules(mesh):
             if isinstance(route.action, Route) and route.action.origin:
                 first_rules.setdefault(f"{route.host}:{route.port}", route.source)
         assert set(first_rules.items()) <= rules_sent(mesh, proxy)
+        compared += first_rules
     for description in descriptions:
         assert output.as_document(description, [], [])["sections"]
         for source in (each for settings in description.sections.values() for each in sources_in(settings)):
             is_in_text = source.key.is_a(CONFIG_MAP)
             assert is_in_text or at(mesh.raw(source.key), *source.path) is not None, source
+            sources.append(source)
+    assert compared and sources and len(descriptions) > len(mesh.pods), "too little was described to prove anything"

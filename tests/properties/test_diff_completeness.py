@@ -72,7 +72,7 @@ def test_the_affected_proxies_are_those_whose_config_differs(seed, files, tmp_pa
     generator, existing = Generator(rng, files), {parsed(each).key: each for each in (*world(files), EDGE)}
     for _ in range(20):
         add(generator, existing)
-    before, outcomes = None, set()
+    before, outcomes, has_changed_a_config = None, set(), False
     for step in range(25):
         edit(rng, generator, existing)
         # No side has ages, so that conflicts end alike in both ways of compiling.
@@ -84,5 +84,7 @@ def test_the_affected_proxies_are_those_whose_config_differs(seed, files, tmp_pa
             changed_proxies = {(workload.namespace, pod) for workload in diff.workloads for pod in workload.pods}
             assert changed_proxies == {pod for pod in before | after if before.get(pod) != after.get(pod)}, step
             outcomes.add(bool(changed_proxies))
+            has_changed_a_config |= any(pod in before and pod in after for pod in changed_proxies)
         before = after
     assert outcomes == {True, False}
+    assert has_changed_a_config, "pods only came and went, so it proved nothing"

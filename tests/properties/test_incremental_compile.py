@@ -1,14 +1,22 @@
 """After any history, the incremental output equals a fresh compile of what exists."""
 
 import random
+from collections import Counter
+from typing import NamedTuple
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from controlplane.config.keys import CONFIG_MAP
-from controlplane.xds.resources import CDS, EDS, LDS, RDS
+from controlplane.xds.resources import CDS
 from tests.support.compiled import Compiled, contents, parsed
 from tests.support.field_values import Files
 from tests.support.random_objects import PROXIES, Generator, fields_of, schemas, world
+from tests.support.strategies import examples, long_lists
+from tests.support.whole_snapshots import assert_whole
+
+pytestmark = pytest.mark.timeout(900)  # Hypothesis shrinks a failure for up to five minutes.
 
 
 @pytest.fixture(scope="module")
@@ -16,61 +24,92 @@ def files(tmp_path_factory):
     return Files(tmp_path_factory.mktemp("certificates"))
 
 
-def history(rng, files, live, existing, steps):
-    generator = Generator(rng, files)
-    existing |= {parsed(each).key: each for each in world(files) if rng.random() < 0.7}
-    live.apply(*existing.values())
-    for _ in range(steps):
-        batch = [generator.any_object(oddness=0.15) for _ in range(rng.choice([1, 1, 2, 8]))]
+class Commit(NamedTuple):
+    applied: list
+    deleted: list  # Positions among the objects that exist.
+    disconnected: object
+
+
+def histories(files, max_commits):
+    """Some of the usual objects, and then commits. A history shrinks to fewer objects, but each object stays as it is.
+
+    An object is made from a seed, since it takes more random choices than Hypothesis has room for.
+    """
+    usual = world(files)
+    kept = st.lists(st.sampled_from([False, *[True] * 3]), min_size=len(usual), max_size=len(usual))
+    start = kept.map(lambda flags: [manifest for manifest, is_kept in zip(usual, flags, strict=True) if is_kept])
+    seeds = st.tuples(*[st.integers(0, 99)] * 3)
+    manifests = seeds.map(lambda seed: Generator(random.Random(bytes(seed)), files).any_object(oddness=0.15))
+    commits = st.builds(
+        Commit,
+        st.lists(manifests, max_size=8),
+        st.lists(st.integers(0, 99), max_size=2),
+        st.sampled_from([*[None] * 45, *PROXIES]),
+    )
+    return st.tuples(start, long_lists(commits, max_commits))
+
+
+def play(history, live):
+    """After each commit, yields the manifests that exist."""
+    start, commits = history
+    existing = {parsed(manifest).key: manifest for manifest in start}
+    live.apply(*start)
+    for applied, deleted, disconnected in commits:
         # Settings that cannot be read leave the last ones in force, so with them history does matter.
-        batch = [each for each in batch if parsed(each).value or not parsed(each).key.is_a(CONFIG_MAP)]
-        existing |= {parsed(each).key: each for each in batch}
-        doomed = rng.sample(sorted(existing), min(len(existing), rng.choice([0, 0, 1, 2])))
-        live.apply(*batch, delete=[existing.pop(key) for key in doomed])
-        if rng.random() < 0.1:
-            live.disconnect(rng.choice(PROXIES))
-        yield
+        batch = [new for new in applied if parsed(new).value or not parsed(new).key.is_a(CONFIG_MAP)]
+        existing |= {parsed(manifest).key: manifest for manifest in batch}
+        gone = [existing.pop(sorted(existing)[position % len(existing)]) for position in deleted if existing]
+        live.apply(*batch, delete=gone)
+        live.disconnect(disconnected)
+        yield list(existing.values())
 
 
 def test_the_generator_soon_sets_every_field_in_an_object_without_errors():
     generator = Generator(random.Random(0))
+    assert ("VirtualService", "http", "match", "uri", "prefix") in fields_of("VirtualService")
     for kind in schemas():
         for _ in range(400):
             generator.spec(kind)
-        assert [".".join(field) for field in fields_of(kind) if not generator.uses[field]] == []
+        assert fields_of(kind) and [".".join(field) for field in fields_of(kind) if not generator.uses[field]] == []
 
 
-@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 40))])
-def test_output_depends_on_what_exists_and_not_on_how_it_came_to(seed, files):
-    rng, existing = random.Random(seed), {}
-    derives_endpoints = seed % 3 > 0
-    live, most_clusters = Compiled(derives_endpoints=derives_endpoints), 0
-    for _ in history(rng, files, live, existing, 50):
-        fresh = Compiled(*rng.sample(list(existing.values()), len(existing)), derives_endpoints=derives_endpoints)
+@pytest.mark.parametrize("count", [5, pytest.param(80, marks=pytest.mark.slow)])
+def test_output_depends_on_what_exists_and_not_on_how_it_came_to(count, files):
+    seen = Counter()
+
+    @examples(count)
+    @given(histories(files, 50), st.sampled_from([False, True, True]))
+    def equals_a_fresh_compile(history, derives_endpoints):
+        live, order = Compiled(derives_endpoints=derives_endpoints), random.Random(0)
+        for existing in play(history, live):
+            fresh = Compiled(*order.sample(existing, len(existing)), derives_endpoints=derives_endpoints)
+            for proxy in PROXIES:
+                assert contents(live.snapshot(proxy)) == contents(fresh.snapshot(proxy))
+            assert list(live.compiler.diagnostics()) == list(fresh.compiler.diagnostics())
+            has_mesh = any(len(live.names(CDS, proxy)) > 3 for proxy in PROXIES)
+            seen.update(commits=1, with_a_mesh=has_mesh, with_diagnostics=bool(live.diagnostics()))
+
+        live.apply(delete=existing)
         for proxy in PROXIES:
-            assert contents(live.snapshot(proxy)) == contents(fresh.snapshot(proxy))
-        assert list(live.compiler.diagnostics()) == list(fresh.compiler.diagnostics())
-        most_clusters = max(most_clusters, *(len(live.names(CDS, proxy)) for proxy in PROXIES))
-    assert most_clusters > 3, "the history built no mesh, so it proved nothing"
+            live.disconnect(proxy)
+        assert len(live.compiler.db) == 0
 
-    live.apply(delete=existing.values())
+    equals_a_fresh_compile()
+    assert min(seen.values()) > seen["commits"] / 2, "the histories built too little to prove anything"
+
+
+def test_every_snapshot_is_whole(files):
+    served = Counter()
+
+    @examples(10)
+    @given(histories(files, 40))
+    def is_whole(history):
+        live = Compiled()
+        for _ in play(history, live):
+            served.update(proxy for proxy in PROXIES if assert_whole(live.snapshot(proxy)))
+
+    usual = Compiled(*world(files))
     for proxy in PROXIES:
-        live.disconnect(proxy)
-    assert len(live.compiler.db) == 0
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_every_snapshot_is_whole(seed, files):
-    """Nothing that Envoy would wait for is missing, and no route table names a domain twice."""
-    live = Compiled()
-    for _ in history(random.Random(seed), files, live, {}, 40):
-        pass
-    for proxy in PROXIES:
-        clusters = [live.get(CDS, name, proxy) for name in live.names(CDS, proxy)]
-        assert {each.name for each in clusters if each.eds_cluster_config} == live.names(EDS, proxy)
-        chains = [chain for name in live.names(LDS, proxy) for chain in live.get(LDS, name, proxy).filter_chains]
-        handlers = [chain.filters[-1].typed_config.unpack() for chain in chains]
-        assert {each.rds.route_config_name for each in handlers if getattr(each, "rds", None)} <= live.names(RDS, proxy)
-        for name in live.names(RDS, proxy):
-            domains = [domain for host in live.get(RDS, name, proxy).virtual_hosts for domain in host.domains]
-            assert len(domains) == len(set(domains))
+        assert assert_whole(usual.snapshot(proxy)), f"no listener of {proxy.name} leads to an endpoint"
+    is_whole()
+    assert served.keys() == set(PROXIES), "no history left these proxies a listener that leads to an endpoint"

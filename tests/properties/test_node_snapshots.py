@@ -10,8 +10,18 @@ from meshctl.inspect.resources import named_by, resources_of
 from tests.support.compiled import Compiled, contents, parsed
 from tests.support.field_values import Files
 from tests.support.random_objects import Generator, on_node_proxy, world
+from tests.support.whole_snapshots import assert_whole
 
 NODES = [Proxy("a", "istio-system", ("192.0.2.1",), node="node-a"), Proxy("b", "x", ("fd00::9",), node="node-b")]
+
+
+def check_references(live, proxy):
+    """Returns the names of the endpoints that its clusters ask for."""
+    resources = resources_of(live.snapshot(proxy))
+    named = named_by([*resources[CDS].values(), *resources[LDS].values()])
+    assert all(named[kind] <= live.names(kind, proxy) for kind in (EDS, RDS, SDS))
+    assert {cluster.get("type", "STATIC") for cluster in resources[CDS].values()} <= {"EDS", "STATIC"}
+    return named[EDS]
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 12))])
@@ -20,7 +30,8 @@ def test_a_nodes_snapshot_is_whole_and_depends_only_on_what_exists(seed, tmp_pat
     generator, existing = Generator(rng, files), {parsed(each).key: each for each in map(on_node_proxy, world(files))}
     live = Compiled(*existing.values())
     assert len(live.names(LDS, NODES[0])) == 25
-    for _ in range(30):
+    named_endpoints = {proxy: set() for proxy in NODES}
+    for step in range(1, 31):
         batch = [on_node_proxy(generator.any_object()) for _ in range(4)]
         batch = [each for each in batch if each["kind"] != "ConfigMap" or parsed(each).value]
         existing |= {parsed(each).key: each for each in batch}
@@ -29,8 +40,7 @@ def test_a_nodes_snapshot_is_whole_and_depends_only_on_what_exists(seed, tmp_pat
         assert list(live.compiler.diagnostics()) == list(fresh.compiler.diagnostics())
         for proxy in NODES:
             assert contents(live.snapshot(proxy)) == contents(fresh.snapshot(proxy))
-    for proxy in NODES:
-        resources = resources_of(live.snapshot(proxy))
-        named = named_by([*resources[CDS].values(), *resources[LDS].values()])
-        assert all(named[kind] <= live.names(kind, proxy) for kind in (EDS, RDS, SDS))
-        assert {each.get("type", "STATIC") for each in resources[CDS].values()} <= {"EDS", "STATIC"}
+            assert_whole(live.snapshot(proxy))
+            if step % 10 == 0:  # Some histories end with no Service left.
+                named_endpoints[proxy] |= check_references(live, proxy)
+    assert all(named_endpoints.values()), "no cluster had endpoints, so it proved nothing"

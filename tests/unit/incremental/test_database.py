@@ -35,6 +35,11 @@ def consistent(db, key):
 
 
 @query
+def pointed_at(db):
+    return db.get(NUMBERS, "b" if db.get(NUMBERS, "a") else "c")
+
+
+@query
 def inverse(db, key):
     return 1 / db.get(NUMBERS, key)
 
@@ -103,6 +108,14 @@ def test_a_query_never_sees_a_stale_value():
     watch = db.watch(lambda: None, consistent, "a")
     write(db, a=-1)
     assert watch.value == -1
+
+
+def test_a_query_follows_only_what_it_read_last():
+    db = Database()
+    write(db, a=1, b=2, c=3)
+    watch = db.watch(lambda: None, pointed_at)
+    assert [write(db, c=4), write(db, a=0), write(db, b=5), watch.value] == [0, 1, 0, 4]
+    assert [write(db, a=1), watch.value] == [1, 5]
 
 
 def test_values_are_kept_only_while_something_watches_them():
