@@ -15,7 +15,6 @@ from controlplane.config.istio import (
     service_entry,
     sidecar,
     virtual_service,
-    workload_entry,
 )
 from controlplane.config.keys import (
     ACCESS_REVIEW,
@@ -276,8 +275,8 @@ KINDS = (
     _networking(
         WORKLOAD_ENTRY,
         "workloadentries",
-        workload_entry.parse,
-        workload_entry.WorkloadEntrySpec,
+        service_entry.parse_workload,
+        service_entry.WorkloadEntrySpec,
         short_name="we",
         affects_subsets=False,
         xds_types=("EDS",),

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldRef
-from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.istio.service_entry import WorkloadEntry
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service

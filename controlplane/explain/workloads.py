@@ -9,8 +9,7 @@ from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.config.kubernetes.service import Protocol, Service, ServicePort
 from controlplane.explain.services import Reason, port_list, port_source, service_for
 from controlplane.incremental import Database
 from controlplane.model.cluster import Cluster, DiscoveryType

@@ -3,7 +3,6 @@
 from controlplane.injection.containers import Template
 from controlplane.injection.fields import InjectionError
 from controlplane.injection.patch import json_patch
-from controlplane.injection.pod import Injection, inject
-from controlplane.injection.workloads import inject_manifest
+from controlplane.injection.pod import Injection, inject, inject_manifest
 
 __all__ = ["Injection", "InjectionError", "Template", "inject", "inject_manifest", "json_patch"]

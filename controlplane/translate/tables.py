@@ -10,10 +10,9 @@ from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.request_authentication import RequestAuthentication
-from controlplane.config.istio.service_entry import ServiceEntry
+from controlplane.config.istio.service_entry import ServiceEntry, WorkloadEntry
 from controlplane.config.istio.sidecar import Sidecar
 from controlplane.config.istio.virtual_service import VirtualService
-from controlplane.config.istio.workload_entry import WorkloadEntry
 from controlplane.config.keys import (
     ACCESS_REVIEW,
     AUTHORIZATION_POLICY,

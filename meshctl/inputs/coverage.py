@@ -6,8 +6,7 @@ from typing import Protocol
 
 from controlplane.config.keys import POD, SECRET, SERVICE, GroupKind, ObjectKey
 from controlplane.config.kinds import KINDS, Parsed, kind_of
-from controlplane.config.kubernetes.no_proxy import ISTIOD, ISTIOD_LABEL
-from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.pod import ISTIOD, ISTIOD_LABEL, Pod
 from meshctl.inputs.files import Files
 from meshctl.inputs.objects import is_encrypted, written_key
 from meshctl.inputs.raw import group_and_kind, text_at

@@ -1,25 +1,99 @@
-"""ServiceEntry: hosts that Kubernetes has no Service for."""
+"""ServiceEntry, for hosts that Kubernetes has no Service for, and WorkloadEntry, the form of their endpoints."""
 
 import ipaddress
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio import workload_entry
 from controlplane.config.istio.destination_rule import PeerName
-from controlplane.config.istio.workload_entry import WorkloadEntry, WorkloadEntrySpec
-from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol, ProtocolName
-from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
-from controlplane.config.meta import Meta, Visibility, WorkloadSelector
-from controlplane.config.schema.scalars import ExportTo, Port, host_pattern, ip_address, subnet
-from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
+from controlplane.config.istio.load_balancer import LocalityText
+from controlplane.config.keys import ObjectKey
+from controlplane.config.kubernetes.service import PROTOCOLS, Protocol, ProtocolName, Resolution, Service, ServicePort
+from controlplane.config.meta import Meta, Visibility, WorkloadSelector, labels_of
+from controlplane.config.schema.scalars import (
+    ExportTo,
+    Port,
+    address_or_name,
+    between,
+    host_pattern,
+    ip_address,
+    matching,
+    socket_path,
+    subnet,
+)
+from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, NotSupported, Scalar, Spec, decode
+from controlplane.model.endpoint import Locality
 from controlplane.model.names import is_dns_name, is_socket_path, is_valid_sni
 from controlplane.model.value import Labels, Value
 
 _LEFT_OUT = "the ServiceEntry is left out"
 _HOST_LEFT_OUT = "the host is left out"
 _PORT_LEFT_OUT = "the port is left out"
+_ENDPOINT_LEFT_OUT = "the endpoint is left out"
+_DEFAULT = IfBroken("the default applies")
 _BY_DNS = ("DNS", "DNS_ROUND_ROBIN")
+
+PortName = Annotated[
+    str, matching(r"[a-zA-Z0-9](?:[-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?", "a name of up to 63 letters, digits and hyphens")
+]
+
+
+class WorkloadEntry(Value, frozen=True):
+    """A server that is no pod.
+
+    `address` is an IP address, a DNS name or the path of a Unix socket. `ports` go by a Service's names for them.
+    """
+
+    key: ObjectKey
+    address: str
+    labels: Labels = frozenset()
+    ports: tuple[tuple[str, int], ...] = ()
+    locality: Locality = Locality()
+    weight: int = 1
+    service_account: str = ""
+
+    @property
+    def has_sidecar(self) -> bool:
+        return dict(self.labels).get("security.istio.io/tlsMode", self.service_account and "istio") == "istio"
+
+
+def _workload_address(text: str) -> str:
+    return text and (socket_path(text) if text.startswith("unix://") else address_or_name(text))
+
+
+class WorkloadEntrySpec(Spec, frozen=True):
+    address: Annotated[str, Scalar("string", _workload_address)] = ""
+    ports: dict[PortName, Port] = {}
+    labels: dict[str, str] = {}
+    locality: Annotated[LocalityText, _DEFAULT] = Locality()
+    weight: Annotated[int, between(0, 2**32 - 1), _DEFAULT] = 1
+    service_account: Annotated[str, matching(r"[-.a-z0-9]{0,253}", "a service account's name")] = ""
+    network: Annotated[object, NotSupported("the address is taken to be reachable from every pod")] = None
+
+
+def _workload(
+    spec: WorkloadEntrySpec, key: ObjectKey, more_labels: dict[str, str], report: Report
+) -> WorkloadEntry | None:
+    if spec.broken - {"locality", "weight"}:
+        return None
+    if not spec.address:
+        code = Code.UNSUPPORTED_FIELD if spec.network else Code.INVALID_FIELD
+        report.add(
+            code, spec.at("address"), f"an address is required, as there are no other networks; {_ENDPOINT_LEFT_OUT}"
+        )
+        return None
+    if spec.ports and is_socket_path(spec.address):
+        report.add(Code.INVALID_FIELD, spec.at("ports"), f"a Unix socket has no ports; {_ENDPOINT_LEFT_OUT}")
+        return None
+    labels = frozenset((spec.labels | more_labels).items())
+    return WorkloadEntry(
+        key, spec.address, labels, tuple(spec.ports.items()), spec.locality, spec.weight or 1, spec.service_account
+    )
+
+
+def parse_workload(meta: Meta, raw: dict[str, Any], report: Report) -> WorkloadEntry | None:
+    spec = decode(WorkloadEntrySpec, raw.get("spec") or {}, ("spec",), report, _ENDPOINT_LEFT_OUT)
+    return _workload(spec, meta.key, labels_of(raw, report), report)
 
 
 class ServiceEntry(Value, frozen=True):
@@ -62,7 +136,7 @@ class ServiceEntrySpec(Spec, frozen=True):
     ports: Annotated[tuple[_EntryPortSpec, ...], IfBroken(_PORT_LEFT_OUT)] = ()
     location: Literal["MESH_EXTERNAL", "MESH_INTERNAL"] = "MESH_EXTERNAL"
     resolution: Literal["NONE", "STATIC", "DNS", "DNS_ROUND_ROBIN", "DYNAMIC_DNS"] = "NONE"
-    endpoints: Annotated[tuple[WorkloadEntrySpec, ...], IfBroken(workload_entry.LEFT_OUT)] = ()
+    endpoints: Annotated[tuple[WorkloadEntrySpec, ...], IfBroken(_ENDPOINT_LEFT_OUT)] = ()
     workload_selector: Annotated[WorkloadSelector | None, NARROWS] = None
     export_to: Annotated[ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
     subject_alt_names: tuple[PeerName, ...] = ()
@@ -121,11 +195,11 @@ def _hosts(spec: ServiceEntrySpec, ports: tuple[ServicePort, ...], report: Repor
 
 def _workloads(spec: ServiceEntrySpec, meta: Meta, report: Report) -> Iterator[WorkloadEntry]:
     for endpoint in spec.endpoints:
-        found = workload_entry.workload(endpoint, meta.key, {}, report)
+        found = _workload(endpoint, meta.key, {}, report)
         if found is None:
             continue
         if (is_socket_path if spec.resolution in _BY_DNS else is_dns_name)(found.address):
-            message = f"the resolution {spec.resolution} cannot reach this; {workload_entry.LEFT_OUT}"
+            message = f"the resolution {spec.resolution} cannot reach this; {_ENDPOINT_LEFT_OUT}"
             report.add(Code.INVALID_FIELD, endpoint.at("address"), message, "use DNS for names, and STATIC for sockets")
             continue
         for name in sorted(endpoint.ports.keys() - {port.name for port in spec.ports}):

@@ -7,8 +7,8 @@ from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.destination import OutboundPolicy, OutboundPolicySpec, outbound_policy
 from controlplane.config.istio.destination_rule import ConnectionPoolSpec, connection_pool
 from controlplane.config.istio.server_tls import ServerTlsSpec, credential, report_idle
-from controlplane.config.istio.workload_entry import PortName
-from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol, ProtocolName
+from controlplane.config.istio.service_entry import PortName
+from controlplane.config.kubernetes.service import PROTOCOLS, Protocol, ProtocolName
 from controlplane.config.meta import Meta, WorkloadSelector
 from controlplane.config.routing.listener import Credential
 from controlplane.config.schema.scalars import DNS_LABEL, Port, between, bind_address, host_pattern, socket_path

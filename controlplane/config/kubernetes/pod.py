@@ -1,14 +1,14 @@
 """Pod. Only what routing depends on is kept, so that most updates to a pod change nothing."""
 
 import re
+from enum import Enum, auto
 from typing import Annotated, Any
 
 from msgspec import field
 
 from controlplane.config.diagnostics import Report
-from controlplane.config.keys import ObjectKey
-from controlplane.config.kubernetes import no_proxy
-from controlplane.config.kubernetes.no_proxy import NoProxy
+from controlplane.config.keys import GroupKind, ObjectKey
+from controlplane.config.kubernetes.namespace import INJECT
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Port, ip_address
 from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, Scalar, decode
@@ -17,6 +17,22 @@ from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
 
 PROXY_LABEL = "meshctl.io/proxy"
+# What is said of pods with Istio's proxy means that they are unprotected only where this is absent.
+ISTIOD = GroupKind("", "istiod").key("", "")
+ISTIOD_LABEL = ("app", "istiod")
+_ISTIO_PROXY, _OUR_INIT = "istio-proxy", "meshctl-init"
+_MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+
+
+class NoProxy(Enum):
+    """What a pod says about why it has no proxy."""
+
+    NOT_INJECTED = auto()  # Nothing in the pod stands in the way, so its namespace has the reason.
+    OPTED_OUT = auto()
+    HOST_NETWORK = auto()
+    WINDOWS = auto()
+    ISTIO_SIDECAR = auto()
+    ISTIO_GATEWAY = auto()
 
 
 class Pod(Value, frozen=True):
@@ -135,7 +151,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
     has_proxy, workload, reason = pod.metadata.labels.get(PROXY_LABEL) in ("sidecar", "gateway"), "", None
     if not has_proxy or capture.excluded or capture.included != "*":
         is_from_files = bool(pod.status.pod_ip) and not pod.metadata.uid
-        workload, reason = no_proxy.read(meta.key, raw, pod.metadata.labels, is_from_files)
+        workload, reason = _why_no_proxy(meta.key, raw, pod.metadata.labels, is_from_files)
     return Pod(
         key=meta.key,
         labels=frozenset(pod.metadata.labels.items()),
@@ -155,3 +171,84 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         no_proxy=None if has_proxy else reason,
         workload=workload,
     )
+
+
+class _Named(PartialSpec, frozen=True):
+    name: str = ""
+
+
+class _Owner(_Named, frozen=True):
+    kind: str = ""
+    controller: bool = False
+
+
+class _Choice(PartialSpec, frozen=True):
+    inject: str = field(name=INJECT, default="")
+
+
+class _OwnedMetadata(PartialSpec, frozen=True):
+    generate_name: str = ""
+    annotations: _Choice = _Choice()
+    owner_references: tuple[_Owner, ...] = ()
+
+
+class _NodeSelector(PartialSpec, frozen=True):
+    os: str = field(name="kubernetes.io/os", default="")
+
+
+class _UninjectedSpec(PartialSpec, frozen=True):
+    host_network: bool = False
+    os: _Named = _Named()
+    node_selector: _NodeSelector = _NodeSelector()
+    containers: tuple[_Named, ...] = ()
+    init_containers: tuple[_Named, ...] = ()
+
+
+class _UninjectedPod(PartialSpec, frozen=True):
+    metadata: _OwnedMetadata = _OwnedMetadata()
+    spec: _UninjectedSpec = _UninjectedSpec()
+
+
+def _why_no_proxy(
+    key: ObjectKey, raw: dict[str, Any], labels: dict[str, str], is_from_files: bool
+) -> tuple[str, NoProxy | None]:
+    """The workload, such as `Deployment reviews`, and why the pod has no proxy if its labels name none.
+
+    A Pod that `is_from_files` is one of `serve --config`, whose proxy is started by hand.
+    """
+    pod = decode(
+        _UninjectedPod, raw, (), Report(key)
+    )  # No routing rests on these fields, so mistakes in them cost nothing.
+    opts_out = labels.get(INJECT, pod.metadata.annotations.inject) == "false"
+    return _workload(key, pod.metadata, labels), None if is_from_files and not opts_out else _reason(pod.spec, opts_out)
+
+
+def _reason(spec: _UninjectedSpec, opts_out: bool) -> NoProxy | None:
+    names = {container.name for container in (*spec.containers, *spec.init_containers)}
+    if _ISTIO_PROXY in names:
+        if _OUR_INIT in names:
+            return None
+        return (
+            NoProxy.ISTIO_GATEWAY
+            if [container.name for container in spec.containers] == [_ISTIO_PROXY]
+            else NoProxy.ISTIO_SIDECAR
+        )
+    if spec.host_network:
+        return NoProxy.HOST_NETWORK
+    if "windows" in (spec.os.name, spec.node_selector.os):
+        return NoProxy.WINDOWS
+    return NoProxy.OPTED_OUT if opts_out else NoProxy.NOT_INJECTED
+
+
+def _workload(key: ObjectKey, metadata: _OwnedMetadata, labels: dict[str, str]) -> str:
+    """The name of a pod's workload, which is the same for every replica and after a rollout."""
+    owner = next((owner for owner in metadata.owner_references if owner.controller and owner.kind != "Node"), None)
+    if owner is None:
+        return f"Pod {metadata.generate_name}*" if metadata.generate_name else f"Pod {key.name}"
+    for label, kind in _MAKERS_OF_REPLICA_SETS.items():
+        if owner.kind == "ReplicaSet" and label in labels:
+            return f"{kind} {owner.name.removesuffix(f'-{labels[label]}')}"
+    # A CronJob appends the scheduled time, in minutes since 1970.
+    if owner.kind == "Job" and (scheduled := re.fullmatch(r"(.+)-[0-9]{8,10}", owner.name)):
+        return f"CronJob {scheduled[1]}"
+    return f"{owner.kind} {owner.name}"

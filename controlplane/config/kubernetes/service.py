@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import SERVICE_ENTRY, ObjectKey
-from controlplane.config.kubernetes.protocol import PROTOCOLS, Protocol
 from controlplane.config.kubernetes.reported import Reported, reported
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.schema.scalars import (
@@ -24,6 +23,7 @@ from controlplane.config.schema.scalars import (
 from controlplane.config.schema.spec import (
     REQUIRED,
     IfBroken,
+    Invalid,
     Irrelevant,
     NotSupported,
     PartialSpec,
@@ -41,6 +41,41 @@ _PROVIDERS = (ProviderName.NODE, ProviderName.OVN)
 _EXPORT_TO = "networking.istio.io/exportTo"
 _LEFT_OUT = IfBroken("the Service is left out")
 _NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
+
+
+class Protocol(Enum):
+    HTTP1 = auto()
+    HTTP2 = auto()
+    GRPC_WEB = auto()
+    TLS = auto()
+    TCP = auto()
+    DETECTED = auto()
+
+    @property
+    def is_http(self) -> bool:
+        return self in (Protocol.HTTP1, Protocol.HTTP2, Protocol.GRPC_WEB)
+
+    @property
+    def is_opaque(self) -> bool:
+        return self in (Protocol.TLS, Protocol.TCP)
+
+
+PROTOCOLS = {
+    **dict.fromkeys(["http", "http_proxy", "kubernetes.io/ws"], Protocol.HTTP1),
+    **dict.fromkeys(["http2", "grpc", "kubernetes.io/h2c"], Protocol.HTTP2),
+    "grpc-web": Protocol.GRPC_WEB,
+    **dict.fromkeys(["tls", "https", "kubernetes.io/wss"], Protocol.TLS),
+    **dict.fromkeys(["tcp", "mongo", "mysql", "redis"], Protocol.TCP),
+}
+
+
+def _protocol_name(text: str) -> str:
+    if text.lower() not in (*PROTOCOLS, "udp", ""):
+        raise Invalid(f"{text!r:.80} is not a protocol", "use one of HTTP, HTTP2, GRPC, HTTPS, TLS and TCP")
+    return text.lower()
+
+
+ProtocolName = Annotated[str, Scalar("string", _protocol_name)]
 
 
 class ExposedPort(Value, frozen=True):

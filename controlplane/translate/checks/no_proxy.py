@@ -11,8 +11,7 @@ from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.request_authentication import RequestAuthentication
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.namespace import OWN
-from controlplane.config.kubernetes.no_proxy import ISTIOD, ISTIOD_LABEL, NoProxy
-from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.pod import ISTIOD, ISTIOD_LABEL, NoProxy, Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.model.access_rule import Attribute
 from controlplane.model.value import Labels

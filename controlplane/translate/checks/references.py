@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.istio.service_entry import WorkloadEntry
 from controlplane.config.keys import DESTINATION_RULE, POD, SERVICE, SERVICE_ENTRY, GroupKind, ObjectKey
 from controlplane.config.kubernetes.namespace import NAME_LABEL
 from controlplane.config.kubernetes.pod import Pod

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.service_entry import ServiceEntry
-from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.istio.service_entry import ServiceEntry, WorkloadEntry
 from controlplane.config.keys import SERVICE
-from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Resolution, Service
+from controlplane.config.kubernetes.service import Protocol, Resolution, Service
 from controlplane.config.meta import Visibility, oldest_first
 from controlplane.incremental import Database, Index
 from controlplane.ports import PROXY_OWN

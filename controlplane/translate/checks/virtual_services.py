@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import Code, FieldRef, Report
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Protocol
 from controlplane.config.routing.listener import Traffic
 from controlplane.config.routing.route_set import MESH, ConnectionRule, Destination, MatchContext, RouteSet
 from controlplane.incremental import Database

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
+from controlplane.config.kubernetes.service import Protocol, Resolution, Service, ServicePort
 from controlplane.config.routing.backend_policy import ClientTls, PortPolicy, Subset
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import (

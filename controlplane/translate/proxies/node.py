@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from controlplane.config import keys
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.config.kubernetes.service import Protocol, Service, ServicePort
 from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import Balancer, Frontend, ProviderName

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.istio.service_entry import WorkloadEntry
 from controlplane.config.keys import NODE, SERVICE, ObjectKey
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice, SliceEndpoint
 from controlplane.config.kubernetes.pod import Pod

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.istio.service_entry import WorkloadEntry
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.cluster import Cluster
 from controlplane.model.endpoint import LOCALITY_LABELS, Endpoint, EndpointGroup, Locality, LocalityPolicy

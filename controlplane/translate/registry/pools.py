@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.endpoint_slice import SliceEndpoint
-from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Service
+from controlplane.config.kubernetes.service import Protocol, Service
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import (
     BalancerRoute,

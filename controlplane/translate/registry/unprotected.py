@@ -14,8 +14,7 @@ from controlplane.config.kubernetes.namespace import (
     UNKNOWN_LABELS,
     asks_for_sidecar,
 )
-from controlplane.config.kubernetes.no_proxy import NoProxy
-from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.pod import NoProxy, Pod
 from controlplane.incremental import Database, Index, query
 from controlplane.translate.tables import NAMESPACES, PODS
 

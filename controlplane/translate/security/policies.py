@@ -6,7 +6,7 @@ from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.peer_authentication import Mode, PeerAuthentication
 from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import RequestAuthentication
-from controlplane.config.istio.workload_entry import WorkloadEntry
+from controlplane.config.istio.service_entry import WorkloadEntry
 from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service

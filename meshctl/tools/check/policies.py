@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from controlplane.config.diagnostics import Code, Diagnostic
 from controlplane.config.keys import CONFIG_MAP, GATEWAY, NAMESPACE, POD, SERVICE, SIDECAR, WORKLOAD_ENTRY
 from controlplane.config.kinds import KINDS
-from controlplane.config.kubernetes.no_proxy import ISTIOD
+from controlplane.config.kubernetes.pod import ISTIOD
 from controlplane.explain.diagnostics import voids_policy
 from meshctl.inputs.cluster import read_cluster
 from meshctl.inputs.files import Files

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import GATEWAY, ObjectKey
-from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Protocol
 from controlplane.config.routing.listener import Traffic
 from controlplane.explain.backend_policies import policies_in_force
 from controlplane.explain.balancers import load_balancers

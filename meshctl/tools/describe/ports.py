@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Service, ServicePort, declared_protocol
+from controlplane.config.kubernetes.service import Protocol, Service, ServicePort, declared_protocol
 from controlplane.explain.backend_policies import policy_source
 from controlplane.explain.routes import caller_of
 from controlplane.explain.security import peer_mode, ports_with_own_mode

@@ -4,8 +4,7 @@ from msgspec.structs import replace
 
 from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Imports
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.config.kubernetes.service import Protocol, Service, ServicePort
 from controlplane.incremental import Database, query
 from controlplane.model.scope import Scope
 from controlplane.model.value import Value

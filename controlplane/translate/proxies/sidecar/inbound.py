@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from controlplane.config.istio.peer_authentication import Mode
 from controlplane.config.istio.sidecar import IngressListener, Sidecar
-from controlplane.config.kubernetes.protocol import Protocol
+from controlplane.config.kubernetes.service import Protocol
 from controlplane.config.routing.listener import Credential
 from controlplane.incremental import Database
 from controlplane.model.auth_policy import AuthPolicy

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.sidecar import EgressListener
-from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.config.kubernetes.service import Protocol, Service, ServicePort
 from controlplane.config.meta import Meta
 from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from controlplane.config.istio.sidecar import EgressListener
-from controlplane.config.kubernetes.protocol import Protocol
-from controlplane.config.kubernetes.service import Service
+from controlplane.config.kubernetes.service import Protocol, Service
 from controlplane.incremental import Database, query
 from controlplane.model.scope import Scope
 from controlplane.ports import PROXY_OWN
