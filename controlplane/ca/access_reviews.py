@@ -11,7 +11,7 @@ from controlplane.incremental import Database
 from controlplane.kube.api import ApiError, api_path, reason_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.proxy import PodIdentity
-from controlplane.model.secret import SecretAccess
+from controlplane.model.tls import SecretAccess
 from controlplane.sources.parsing import Publish
 from controlplane.translate.proxies.secret_access import is_reviewed, wanted_reviews
 

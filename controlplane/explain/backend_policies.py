@@ -7,7 +7,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.backend_policy import Subset
 from controlplane.incremental import Database
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.translate.routing.backend_policies import (
     backend_policies,
     port_policy,

@@ -12,8 +12,7 @@ from controlplane.explain.routes import EffectiveRoute
 from controlplane.incremental import Database
 from controlplane.model.balancer import HTTP_PORT, Balancer, BalancerRoute, ProviderName
 from controlplane.model.names import most_specific_host
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.tls import ServerTls
 from controlplane.translate.frontends.ingress import gateway as ingresses
 from controlplane.translate.frontends.ingress.paths import HostGroup, class_named, ingress_of, members

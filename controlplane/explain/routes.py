@@ -10,9 +10,8 @@ from controlplane.config.routing.route_set import HttpRule
 from controlplane.incremental import Database
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import host_covers
-from controlplane.model.proxy import Proxy
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.route import Forward, Redirect, Route
-from controlplane.model.scope import Scope
 from controlplane.translate.frontends.istio import roots_of
 from controlplane.translate.proxies.gateway import (
     GatewayKey,

@@ -12,8 +12,7 @@ from controlplane.config.routing.route_set import MESH, ConnectionRule, HttpRule
 from controlplane.explain.routes import caller_of, egress_scope_for
 from controlplane.incremental import Database
 from controlplane.model.names import host_covers, hosts_overlap
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.translate.proxies.gateway import gateway_key_of, host_routes, table_plans
 from controlplane.translate.proxies.routes import connection_routes
 from controlplane.translate.proxies.scope import scope_of

@@ -9,11 +9,9 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import Meta
 from controlplane.incremental import Database
-from controlplane.model.cluster import Cluster
-from controlplane.model.endpoint import Endpoint
+from controlplane.model.cluster import Cluster, Endpoint
 from controlplane.model.names import is_dns_name, is_socket_path, outbound_of
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.value import Labels
 from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, service_clusters
 from controlplane.translate.proxies.node import NEEDS, has_endpoints

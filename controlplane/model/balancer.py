@@ -1,4 +1,4 @@
-"""A load balancer for a Service or an Ingress, in the terms of no provider."""
+"""A load balancer for a Service or an Ingress, in the terms of no provider, and the plan for a node's firewall."""
 
 from collections.abc import Container
 from enum import StrEnum
@@ -10,7 +10,9 @@ from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
 
 HTTP_PORT, HTTPS_PORT = 80, 443
+PLAN_TABLE = "node-plan"
 
+Socket = tuple[str, int]
 Transport = Literal["TCP", "UDP"]
 
 
@@ -163,3 +165,14 @@ def one_label_match(name: str, hosts: Container[str]) -> str:
     first, dot, rest = name.partition(".")
     wildcard = f"*.{rest}" if first and dot else ""
     return next((host for host in (name, wildcard) if host in hosts), "")
+
+
+class NodePlan(Value, frozen=True):
+    """A node's firewall rules. Its Envoy is sent them as the answer of a route, where `meshctl node` asks.
+
+    Connections to the `served` sockets go to Envoy, at the address of their family in `proxy`.
+    """
+
+    proxy: tuple[str, ...]
+    served: tuple[Socket, ...]
+    refused: tuple[Socket, ...]

@@ -6,8 +6,7 @@ from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import Listener, TcpProxy
 from controlplane.model.names import outbound_cluster_host
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.pipeline.shared import (
     PerService,
     clusters_of,

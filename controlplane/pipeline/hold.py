@@ -7,18 +7,52 @@ for `HOLD_SECONDS`, so it stands in front of the compiler and tries each edit on
 import functools
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.kinds import Changes, Parsed, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.config.routing.backend_policy import BackendPolicy
-from controlplane.incremental import Database, Watch
+from controlplane.incremental import Database, Watch, query
 from controlplane.model.names import host_covers
-from controlplane.pipeline.subset_needs import Dependency, subset_needs
-from controlplane.translate.tables import BY_KIND, SETTINGS
+from controlplane.model.proxy import PUBLIC
+from controlplane.model.value import Labels
+from controlplane.translate.frontends.istio import delegate_of
+from controlplane.translate.proxies.scope import namespace_scope
+from controlplane.translate.registry.services import resolve
+from controlplane.translate.routing.backend_policies import backend_policies, subsets_of
+from controlplane.translate.routing.inputs import policy_index
+from controlplane.translate.tables import BY_KIND, SETTINGS, VIRTUAL_SERVICES
 
 HOLD_SECONDS = 2.0
+
+
+class CallerSelector(NamedTuple):
+    """The proxies in a namespace that have these labels. No namespace stands for all with no rule of their own."""
+
+    namespace: str = ""
+    labels: Labels = frozenset()
+
+
+class Dependency(NamedTuple):
+    """Of a delegate, `host` is its key as text."""
+
+    callers: CallerSelector
+    host: str
+    subset: str
+
+
+_POLICY_CALLERS = policy_index(
+    lambda rule: [
+        (
+            "*" if rule.host.startswith("*") else rule.host,
+            CallerSelector(rule.meta.namespace, rule.selector or frozenset()),
+        )
+    ],
+)
 
 
 @dataclass(slots=True)
@@ -191,3 +225,35 @@ def _hosts(value: object) -> list[str]:
         delegates = [value.meta.key] if value.is_delegate else [rule.delegate for rule in value.delegating_rules]
         return [*(to.host for to in value.destinations() if to.subset), *map(str, delegates)]
     return [value.host] if isinstance(value, BackendPolicy) else []
+
+
+@query
+def subset_needs(db: Database, key: ObjectKey) -> dict[Dependency, bool]:
+    """The subsets and delegates that a VirtualService routes to, and whether the proxies that obey it have them.
+
+    A host that does not exist needs no subset: its requests fail either way.
+    """
+    rules = db.get(VIRTUAL_SERVICES, key)
+    if rules is None:
+        return {}
+    needs = {}
+    for delegate in (rule.delegate for rule in rules.delegating_rules if not rules.is_delegate):
+        needs[Dependency(CallerSelector(), str(delegate), "")] = not isinstance(
+            delegate_of(db, rules.meta, delegate), str
+        )
+    for host, subset in {(to.host, to.subset) for to in rules.destinations() if to.subset}:
+        for callers in _caller_selectors(db, rules, host):
+            scope = replace(namespace_scope(db, callers.namespace), labels=callers.labels)
+            if service := resolve(db, scope, host):
+                is_met = subset in subsets_of(backend_policies(db, scope, service))
+                needs[Dependency(callers, service.host, subset)] = is_met
+    return needs
+
+
+def _caller_selectors(db: Database, rules: VirtualService, host: str) -> set[CallerSelector]:
+    """Of the proxies that obey these rules, enough to stand for every set of subsets that the host has."""
+    service = resolve(db, PUBLIC, host)
+    with_rules = (*_POLICY_CALLERS.find(db, service.host if service else host), *_POLICY_CALLERS.find(db, "*"))
+    named = rules.visibility.namespaces
+    plain = map(CallerSelector, ("", rules.meta.namespace) if named is None else named)
+    return {*plain, *(callers for callers in with_rules if rules.visibility.includes(callers.namespace))}

@@ -6,15 +6,13 @@ import msgspec
 
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
+from controlplane.model.balancer import PLAN_TABLE
 from controlplane.model.cluster import Cluster, DiscoveryType
 from controlplane.model.names import BLACK_HOLE_CLUSTER, outbound_cluster_host
-from controlplane.model.node_plan import PLAN_TABLE
-from controlplane.model.proxy import Proxy
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.route import Respond, Route, VirtualHost
-from controlplane.model.scope import Scope
 from controlplane.pipeline.shared import encoded_listener
-from controlplane.render.clusters import cluster_resource
-from controlplane.render.endpoints import endpoints_resource
+from controlplane.render.clusters import cluster_resource, endpoints_resource
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.render.tls import secret_resource
 from controlplane.translate.proxies.clusters import narrowed

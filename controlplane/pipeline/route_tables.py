@@ -6,8 +6,8 @@ from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.incremental import Database, query
 from controlplane.model.listener import TcpProxy
+from controlplane.model.proxy import Scope
 from controlplane.model.route import VirtualHost
-from controlplane.model.scope import Scope
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.sidecar import outbound_hosts
 from controlplane.translate.proxies.sidecar.egress_scope import (

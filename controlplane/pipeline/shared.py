@@ -13,10 +13,9 @@ from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.cluster import OriginatedTls
 from controlplane.model.listener import FilterChain, Listener, ListenerRole
-from controlplane.model.scope import Scope
-from controlplane.model.secret import SecretContent, is_in_files
-from controlplane.render.clusters import cluster_resource
-from controlplane.render.endpoints import endpoints_resource
+from controlplane.model.proxy import Scope
+from controlplane.model.tls import SecretContent, is_in_files
+from controlplane.render.clusters import cluster_resource, endpoints_resource
 from controlplane.render.listeners import chain_bytes, listener_resource
 from controlplane.render.network_filters import extension_resources
 from controlplane.render.tls import secret_resource

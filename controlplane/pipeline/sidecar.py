@@ -1,15 +1,15 @@
 """A sidecar's snapshot. Aggregates go by namespace first, so that a change re-reads few values."""
 
+import itertools
+
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Imports
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import InboundScope, kind_of
 from controlplane.incremental import Database, query
 from controlplane.model.names import outbound_cluster_host
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.value import Value
-from controlplane.pipeline.pod_addresses import pod_addresses
 from controlplane.pipeline.route_tables import own_tables, shared_tables
 from controlplane.pipeline.shared import (
     PerService,
@@ -22,13 +22,20 @@ from controlplane.pipeline.shared import (
 )
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.filters.jwt import jwks_clusters
+from controlplane.render.filters.pod_addresses import pod_addresses_resource
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.clusters import narrowed
 from controlplane.translate.proxies.proxy_settings import own_calls
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.sidecar.egress_scope import hosts_led_to, imported_hosts, namespaces_of
 from controlplane.translate.proxies.sidecar.inbound import inbound
-from controlplane.translate.proxies.sidecar.outbound_listeners import fallback_clusters, outbound_listeners
+from controlplane.translate.proxies.sidecar.outbound_hosts import shared_ports
+from controlplane.translate.proxies.sidecar.outbound_listeners import (
+    fallback_clusters,
+    outbound_listeners,
+    ports_awaiting_http,
+)
+from controlplane.translate.proxies.sidecar.pod_addresses import imports_by_pod_port, listed_ports, meshed_addresses
 from controlplane.translate.registry.services import resolve
 from controlplane.translate.registry.workloads import egress_of, sidecar_of
 from controlplane.translate.tables import naming
@@ -67,6 +74,40 @@ def _outbound_listeners(
     return Layer([encoded_listener(db, listener) for listener in outbound])
 
 
+@query
+def _pods_on_port(
+    db: Database, scope: Scope, egress: EgressListener, port: int, is_http: bool, with_http: bool
+) -> Resource:
+    """The addresses of the pods that take mutual TLS on a port, joined from a list for each namespace."""
+    imports = imports_by_pod_port(db, scope, egress).get(port, ())
+    lists = [meshed_addresses(db, imported, port, with_http) for imported in imports]
+    return pod_addresses_resource(port, is_http, list(itertools.chain(*lists)))
+
+
+@query
+def _pod_lists(db: Database, scope: Scope, egress: EgressListener) -> list[tuple[int, bool, bool]]:
+    """The `port`, `is_http` and `with_http` of each list that an egress listener needs.
+
+    Where a listener always finds out that a client speaks HTTP, its list for TCP needs no HTTP servers.
+    """
+    routed, found = shared_ports(db, scope, egress), []
+    for port in sorted(listed_ports(db, scope, egress)):
+        if port in routed:
+            found.append((port, True, True))
+        found.append((port, False, port not in ports_awaiting_http(db, scope, egress)))
+    return found
+
+
+@query
+def _pod_addresses(db: Database, scope: Scope, listeners: tuple[EgressListener, ...]) -> Layer:
+    """The ECDS resources that list pods. A port's own egress listener comes after the catch-all, and wins."""
+    return Layer(
+        _pods_on_port(db, scope, egress, port, is_http, with_http)
+        for egress in listeners
+        for port, is_http, with_http in _pod_lists(db, scope, egress)
+    )
+
+
 class _OutboundKey(Value, frozen=True, cache_hash=True):
     """All that a sidecar's outbound config depends on. `called` are hosts that it needs, imported or not."""
 
@@ -100,7 +141,7 @@ def _shared_views(db: Database, key: _OutboundKey) -> Snapshot:
     """The resource types that change most, which hold nothing of a proxy's own."""
     scope, listeners = key.scope.anywhere, key.listeners
     tables = shared_tables(db, scope, listeners, key.policy, key.namespace), own_tables(db, scope, listeners)
-    pods = pod_addresses(db, scope, listeners) if key.policy.allows_any and not key.policy.via else _NOTHING
+    pods = _pod_addresses(db, scope, listeners) if key.policy.allows_any and not key.policy.via else _NOTHING
     return {EDS: View((_upstreams(db, endpoints_of, key),)), RDS: View(tables), ECDS: View((pods,))}
 
 

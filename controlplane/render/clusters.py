@@ -1,9 +1,11 @@
-"""Clusters (CDS): discovery, load balancing, outlier detection, circuit breakers and HTTP options."""
+"""Clusters (CDS) and their endpoints (EDS): discovery, load balancing, circuit breakers and HTTP options."""
 
 import functools
+from collections.abc import Sequence
 
 from envoy.config.cluster.v3 import circuit_breaker_pb2, cluster_pb2, outlier_detection_pb2
-from envoy.config.core.v3 import address_pb2, protocol_pb2
+from envoy.config.core.v3 import address_pb2, base_pb2, health_check_pb2, protocol_pb2
+from envoy.config.endpoint.v3 import endpoint_components_pb2, endpoint_pb2
 from envoy.extensions.load_balancing_policies.client_side_weighted_round_robin.v3 import (
     client_side_weighted_round_robin_pb2,
 )
@@ -15,6 +17,7 @@ from controlplane.model.cluster import (
     Cluster,
     ConnectionPool,
     DiscoveryType,
+    EndpointGroup,
     HttpVersion,
     Keepalive,
     LoadBalancer,
@@ -25,11 +28,10 @@ from controlplane.model.cluster import (
     Warmup,
 )
 from controlplane.model.value import Nanoseconds
-from controlplane.render.endpoints import load_assignment
 from controlplane.render.filters.dynamic_forward_proxy import set_dynamic_forward_proxy
 from controlplane.render.protobuf import ADS, address, duration, encode, pack, socket_address, uint32
-from controlplane.render.tls import set_transport
-from controlplane.xds.resources import CDS, Resource, field
+from controlplane.render.tls import MUTUAL_TLS_MARK, set_transport
+from controlplane.xds.resources import CDS, EDS, Resource, field
 
 _UNLIMITED = 2**32 - 1
 _CONNECT_TIMEOUT = Nanoseconds(10 * 10**9)
@@ -209,3 +211,26 @@ def _set_outlier_detection(message: cluster_pb2.Cluster, outliers: OutlierDetect
     message.outlier_detection.CopyFrom(detection)
     # Envoy's default of 50% would send requests to ejected endpoints again as soon as half are out.
     message.common_lb_config.healthy_panic_threshold.value = outliers.min_health_percent
+
+
+def load_assignment(cluster: str, groups: Sequence[EndpointGroup]) -> endpoint_pb2.ClusterLoadAssignment:
+    assignment = endpoint_pb2.ClusterLoadAssignment(cluster_name=cluster)
+    for group in groups:
+        locality = group.locality
+        added = assignment.endpoints.add(
+            locality=base_pb2.Locality(region=locality.region, zone=locality.zone, sub_zone=locality.subzone),
+            load_balancing_weight=uint32(group.weight),
+            priority=group.priority,
+        )
+        for endpoint in group.endpoints:
+            added.lb_endpoints.add(
+                endpoint=endpoint_components_pb2.Endpoint(address=address(endpoint.address, endpoint.port)),
+                metadata=MUTUAL_TLS_MARK if endpoint.has_mutual_tls else None,
+                health_status=health_check_pb2.HEALTHY,
+                load_balancing_weight=None if endpoint.weight == 1 else uint32(endpoint.weight),
+            )
+    return assignment
+
+
+def endpoints_resource(cluster: str, groups: Sequence[EndpointGroup]) -> Resource:
+    return Resource.of(EDS, cluster, encode(load_assignment(cluster, groups)))

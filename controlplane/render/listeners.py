@@ -1,17 +1,22 @@
 """Listeners (LDS). A change to one drains its connections, so whatever can live in a route does."""
 
 import functools
+from collections.abc import Iterator
 
 from envoy.config.core.v3 import base_pb2
 from envoy.config.listener.v3 import listener_components_pb2, listener_pb2
+from envoy.extensions.filters.listener.http_inspector.v3 import http_inspector_pb2
+from envoy.extensions.filters.listener.original_dst.v3 import original_dst_pb2
+from envoy.extensions.filters.listener.proxy_protocol.v3 import proxy_protocol_pb2
+from envoy.extensions.filters.listener.tls_inspector.v3 import tls_inspector_pb2
+from google.protobuf.message import Message
 
 from controlplane.model.listener import DetectedProtocol, FilterChain, HttpProxy, Listener, ListenerRole
 from controlplane.model.proxy_settings import ProxySettings
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP
 from controlplane.render.gateway_limits import limit_listener
-from controlplane.render.listener_filters import add_listener_filters
 from controlplane.render.network_filters import network_filters
-from controlplane.render.protobuf import address, encode
+from controlplane.render.protobuf import address, encode, pack
 from controlplane.render.tls import server_socket
 from controlplane.xds.resources import LDS, Resource
 
@@ -49,7 +54,7 @@ def listener_resource(listener: Listener, settings: ProxySettings, encoded_chain
         message.bind_to_port.value = False
     if listener.role is ListenerRole.GATEWAY:
         limit_listener(message, settings.gateway_limits)
-    add_listener_filters(message, listener, settings)
+    _add_listener_filters(message, listener, settings)
     return Resource.of(LDS, listener.name, encode(message) + encoded_chains)
 
 
@@ -76,3 +81,29 @@ def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> l
             message.transport_socket_connect_timeout.FromNanoseconds(settings.gateway_limits.handshake_timeout)
     message.filters.extend(network_filters(chain, listener, settings))
     return message
+
+
+def _add_listener_filters(message: listener_pb2.Listener, listener: Listener, settings: ProxySettings) -> None:
+    """The listener filters, in order. They read the start of a connection before its filter chain is chosen."""
+    if listener.role is ListenerRole.INBOUND_CAPTURE:
+        config = pack(original_dst_pb2.OriginalDst())
+        message.listener_filters.add(name="envoy.filters.listener.original_dst", typed_config=config)
+    elif listener.role is ListenerRole.GATEWAY and settings.topology.expects_proxy_header:
+        config = pack(proxy_protocol_pb2.ProxyProtocol())
+        message.listener_filters.add(name="envoy.filters.listener.proxy_protocol", typed_config=config)
+    for name, inspector in _inspectors(listener):
+        added = message.listener_filters.add(name=f"envoy.filters.listener.{name}", typed_config=pack(inspector))
+        for port in listener.uninspected_ports * 2:  # Envoy wants at least two rules.
+            added.filter_disabled.or_match.rules.add(destination_port_range={"start": port, "end": port + 1})
+        if listener.role is not ListenerRole.GATEWAY:
+            message.listener_filters_timeout.FromNanoseconds(listener.detection_timeout or 0)
+            message.continue_on_listener_filters_timeout = True
+
+
+def _inspectors(listener: Listener) -> Iterator[tuple[str, Message]]:
+    if listener.reads_sni or any(chain.needs_client_hello for chain in listener.chains):
+        yield "tls_inspector", tls_inspector_pb2.TlsInspector()
+    # It stays under STRICT, which has no use for it: removing it would drain every connection.
+    http_protocols = (DetectedProtocol.HTTP, DetectedProtocol.PLAIN_HTTP, DetectedProtocol.MESH_HTTP)
+    if any(chain.protocol in http_protocols for chain in listener.chains):
+        yield "http_inspector", http_inspector_pb2.HttpInspector()

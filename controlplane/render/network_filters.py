@@ -5,16 +5,21 @@ and drains nothing. What allows or denies a TCP connection is the exception: it 
 closes a connection.
 """
 
+import json
 from collections.abc import Iterator
 
+from envoy.config.accesslog.v3 import accesslog_pb2
 from envoy.config.listener.v3 import listener_components_pb2
+from envoy.config.trace.v3 import opentelemetry_pb2
+from envoy.extensions.access_loggers.stream.v3 import stream_pb2
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
+from envoy.extensions.tracers.opentelemetry.resource_detectors.v3 import environment_resource_detector_pb2
 
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.model.proxy_settings import ProxySettings
+from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
 from controlplane.render.filters import (
     ChainContext,
     dynamic_forward_proxy,
@@ -28,7 +33,6 @@ from controlplane.render.gateway_limits import limit_http
 from controlplane.render.http_filters import HTTP_AUTHORIZATION, authorization_config, http_filters
 from controlplane.render.protobuf import ADS, FOREVER, TRUE, duration, extension_resource, pack
 from controlplane.render.routes import route_table
-from controlplane.render.telemetry import access_logs, set_tracing
 from controlplane.xds.resources import Resource
 
 _EARLY_DATA_BYTES = 64 * 1024  # Beyond this, Envoy stops reading until the application has answered.
@@ -111,7 +115,7 @@ def _connection_manager(
         access_log=access_logs(settings.access_log),
     )
     if settings.tracing:
-        set_tracing(manager, settings.tracing)
+        _set_tracing(manager, settings.tracing)
     manager.use_remote_address.value = listener.role is ListenerRole.GATEWAY
     manager.server_header_transformation = manager.PASS_THROUGH
     manager.http_protocol_options.accept_http_10 = True
@@ -133,3 +137,45 @@ def _connection_manager(
         manager.rds.route_config_name = proxy.table
         manager.rds.config_source.CopyFrom(ADS)
     return manager
+
+
+def access_logs(log: AccessLog | None) -> list[accesslog_pb2.AccessLog]:
+    if log is None:
+        return []
+    config = stream_pb2.StderrAccessLog() if log.to_stderr else stream_pb2.StdoutAccessLog()
+    if log.is_json:
+        config.log_format.json_format.update(json.loads(log.format))
+    else:
+        config.log_format.text_format_source.inline_string = log.format.removesuffix("\n") + "\n"
+    name = f"envoy.access_loggers.{'stderr' if log.to_stderr else 'stdout'}"
+    return [accesslog_pb2.AccessLog(name=name, typed_config=pack(config))]
+
+
+def _exporter(tracing: Tracing) -> opentelemetry_pb2.OpenTelemetryConfig:
+    config = opentelemetry_pb2.OpenTelemetryConfig()
+    if tracing.path:
+        uri = config.http_service.http_uri
+        uri.uri, uri.cluster = f"http://{tracing.host}:{tracing.port}{tracing.path}", tracing.cluster
+        uri.timeout.FromNanoseconds(tracing.timeout)
+        for name, value in tracing.headers:
+            config.http_service.request_headers_to_add.add(header={"key": name, "value": value})
+    else:
+        config.grpc_service.envoy_grpc.cluster_name = tracing.cluster
+        config.grpc_service.envoy_grpc.authority = f"{tracing.host}:{tracing.port}"
+        config.grpc_service.timeout.FromNanoseconds(tracing.timeout)
+        for name, value in tracing.headers:
+            config.grpc_service.initial_metadata.add(key=name, value=value)
+    # Proxies share their listeners, so each finds its service's name in its own OTEL_RESOURCE_ATTRIBUTES.
+    detector = pack(environment_resource_detector_pb2.EnvironmentResourceDetectorConfig())
+    config.resource_detectors.add(
+        name="envoy.tracers.opentelemetry.resource_detectors.environment", typed_config=detector
+    )
+    return config
+
+
+def _set_tracing(manager: http_connection_manager_pb2.HttpConnectionManager, tracing: Tracing) -> None:
+    manager.tracing.provider.name = "envoy.tracers.opentelemetry"
+    manager.tracing.provider.typed_config.CopyFrom(pack(_exporter(tracing)))
+    manager.tracing.random_sampling.value = tracing.percent
+    if tracing.max_tag_length:
+        manager.tracing.max_path_tag_length.value = tracing.max_tag_length

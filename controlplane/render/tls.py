@@ -12,13 +12,14 @@ from envoy.extensions.transport_sockets.tls.v3 import common_pb2, secret_pb2, tl
 from google.protobuf.message import Message
 
 from controlplane.model.cluster import Cluster, HttpVersion, MeshTls, OriginatedTls
-from controlplane.model.secret import Roots, SecretContent
 from controlplane.model.tls import (
     ALPN_MESH_HTTP,
     ALPN_MESH_TCP,
     MESH_CA_BUNDLE,
     WORKLOAD_CERTIFICATE,
     Handshake,
+    Roots,
+    SecretContent,
     ServerTls,
 )
 from controlplane.render.filters.filter_state import DESTINATION, MESHED_POD

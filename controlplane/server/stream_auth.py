@@ -14,8 +14,7 @@ from controlplane.ca.token_review import TokenReviewer, Unreviewable
 from controlplane.ca.trust import CaManager, RotatingCertificate
 from controlplane.incremental import Watch
 from controlplane.model.proxy import PodIdentity, Proxy
-from controlplane.model.secret import Roots
-from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, spiffe_id
+from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, Roots, spiffe_id
 from controlplane.render.tls import secret_resource
 from controlplane.server.committer import Committer
 from controlplane.server.stream_limits import StreamLimiter

@@ -49,7 +49,7 @@ from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Table, query
 from controlplane.model.auth_policy import Authorizer
 from controlplane.model.names import Naming
-from controlplane.model.secret import SecretAccess
+from controlplane.model.tls import SecretAccess
 from controlplane.model.value import Labels
 
 SETTINGS = Table[None, CompilerSettings]()

@@ -14,7 +14,7 @@ from envoy_data_plane.google import protobuf
 
 from controlplane import ports
 from controlplane.injection.probes import AppProbe
-from controlplane.model.node_plan import PLAN_TABLE
+from controlplane.model.balancer import PLAN_TABLE
 from meshctl.addresses import HostPort
 from meshctl.agent import builders
 from meshctl.agent.identity import ProxyIdentity

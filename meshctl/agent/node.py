@@ -17,8 +17,8 @@ from pathlib import Path
 
 import msgspec
 
+from controlplane.model.balancer import NodePlan, Socket
 from controlplane.model.names import url_host
-from controlplane.model.node_plan import NodePlan, Socket
 from controlplane.ports import OUTBOUND_CAPTURE
 from meshctl.agent.capture import IPV4, IPV6, Family
 from meshctl.agent.netfilter import restore, saved_rules

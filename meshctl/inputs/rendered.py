@@ -20,8 +20,8 @@ from google.protobuf.any_pb2 import Any
 from google.protobuf.message import Message
 
 from controlplane.api.filter_chain_pb2 import FilterChainConfig
+from controlplane.model.balancer import PLAN_TABLE, NodePlan
 from controlplane.model.names import pod_addresses_name
-from controlplane.model.node_plan import PLAN_TABLE, NodePlan
 from controlplane.model.route import CLAIM, RequestMatch, Retries, TextMatch
 from controlplane.model.value import Nanoseconds
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, Resource, ResourceType, Snapshot

@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from controlplane.api.introspection_pb2 import Proxy, SentResource, TypeStatus
-from controlplane.model.node_plan import PLAN_TABLE
+from controlplane.model.balancer import PLAN_TABLE
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, ResourceType
 from meshctl.client.control_plane import SentConfig
 from meshctl.inspect.dump import ConfigDump, ResourceState

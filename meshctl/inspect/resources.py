@@ -12,7 +12,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from controlplane.model.node_plan import PLAN_TABLE
+from controlplane.model.balancer import PLAN_TABLE
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, ResourceType, Snapshot
 from meshctl.inspect.dump import DYNAMIC_SECTIONS
 from meshctl.inspect.fieldnames import Message, camel_case, find_descriptor

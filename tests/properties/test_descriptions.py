@@ -1,21 +1,21 @@
 """For generated rules, a description names fields that exist, and agrees with what proxies are sent."""
 
+import itertools
+import random
+
+import pytest
+import yaml
+
 from controlplane.config.keys import CONFIG_MAP
-from controlplane.explain.backend_policies import SECTIONS
-from controlplane.explain.backend_policies import policy_source
-from controlplane.explain.routes import caller_of
-from controlplane.explain.routes import effective_routes
-from controlplane.explain.rules import explain_gateway_host
-from controlplane.explain.rules import explain_outbound_host
-from controlplane.model.cluster import ConnectionPool
-from controlplane.model.cluster import LoadBalancer
+from controlplane.explain.backend_policies import SECTIONS, policy_source
+from controlplane.explain.routes import caller_of, effective_routes
+from controlplane.explain.rules import explain_gateway_host, explain_outbound_host
+from controlplane.model.cluster import ConnectionPool, LoadBalancer
+from controlplane.model.proxy import Scope
 from controlplane.model.route import Route
-from controlplane.model.scope import Scope
 from controlplane.render.matches import route_match
 from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.registry.services import hosts_in
-from controlplane.translate.registry.services import service_at
-from controlplane.translate.registry.services import service_namespaces
+from controlplane.translate.registry.services import hosts_in, service_at, service_namespaces
 from controlplane.xds.resources import RDS
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
@@ -28,19 +28,9 @@ from meshctl.tools.describe.result import sources_in
 from meshctl.tools.describe.routes import callers
 from meshctl.tools.describe.service import describe_service
 from tests.support.compiled import parsed
-from tests.support.objects import destination_rule
-from tests.support.objects import pod
-from tests.support.objects import route
-from tests.support.objects import service
-from tests.support.objects import sidecar
-from tests.support.objects import virtual_service
-from tests.support.random_objects import Generator
-from tests.support.random_objects import world
+from tests.support.objects import destination_rule, pod, route, service, sidecar, virtual_service
+from tests.support.random_objects import Generator, world
 from tests.support.twins import by_key
-import itertools
-import pytest
-import random
-import yaml
 
 EDGE = pod("edge", "10.244.0.61", {"istio": "ingressgateway", "app": "a", "meshctl.io/proxy": "gateway"})
 # Some seeds generate no rule that takes effect. These always do, since no generated one names them.

@@ -8,7 +8,7 @@ import socket
 import pytest
 import re2
 
-from controlplane.render.policy_regexes import block_prefix, block_regexes
+from controlplane.render.access_rules import block_prefix, block_regexes
 
 
 def as_envoy_writes(address):

@@ -4,7 +4,7 @@ import pytest
 from envoy.config.core.v3 import base_pb2
 
 from controlplane.config.keys import SERVICE
-from controlplane.model.node_plan import NodePlan
+from controlplane.model.balancer import NodePlan
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.providers.envoy.node import states
 from controlplane.xds.messages import ProtocolError

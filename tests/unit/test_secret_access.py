@@ -7,7 +7,7 @@ from controlplane.config.keys import ACCESS_REVIEW
 from controlplane.config.kinds import Parsed
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.model.proxy import Proxy
-from controlplane.model.secret import SecretAccess
+from controlplane.model.tls import SecretAccess
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.secret_access import wanted_reviews
 from controlplane.translate.tables import SETTINGS

@@ -30,7 +30,7 @@ from controlplane.config.schema.scalars import (
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Scalar, Spec, decode
 from controlplane.model.cluster import ConnectionPool, HttpVersion, Keepalive, OutlierDetection, RetryBudget, Tunnel
 from controlplane.model.names import url_host
-from controlplane.model.secret import KeyFiles, Roots
+from controlplane.model.tls import KeyFiles, Roots
 from controlplane.model.value import Nanoseconds
 
 REFUSED = "this traffic is refused"

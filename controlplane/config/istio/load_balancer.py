@@ -21,8 +21,7 @@ from controlplane.config.schema.scalars import (
     matching,
 )
 from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec
-from controlplane.model.cluster import Algorithm, HashKey, LoadBalancer, Utilization, Warmup
-from controlplane.model.endpoint import Locality, LocalityPolicy
+from controlplane.model.cluster import Algorithm, HashKey, LoadBalancer, Locality, LocalityPolicy, Utilization, Warmup
 
 _ENTRY_LEFT_OUT = IfBroken("the entry is left out")
 

@@ -12,8 +12,7 @@ from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.routing.listener import Credential, Mesh, SecretName
 from controlplane.config.schema.scalars import matching
 from controlplane.config.schema.spec import Invalid, Scalar, Spec, fields
-from controlplane.model.secret import KeyFiles, Roots
-from controlplane.model.tls import ClientCheck, Handshake, TlsVersion
+from controlplane.model.tls import ClientCheck, Handshake, KeyFiles, Roots, TlsVersion
 
 _SUITES = (
     *(

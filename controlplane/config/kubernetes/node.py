@@ -6,7 +6,7 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta, labels_of
 from controlplane.config.schema.scalars import ip_address
 from controlplane.config.schema.spec import Invalid, PartialSpec, decode
-from controlplane.model.endpoint import LOCALITY_LABELS, Locality
+from controlplane.model.cluster import LOCALITY_LABELS, Locality
 from controlplane.model.value import Value
 
 

@@ -12,7 +12,7 @@ from controlplane.config.kubernetes.namespace import INJECT
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Port, ip_address
 from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, Scalar, decode
-from controlplane.model.endpoint import Locality
+from controlplane.model.cluster import Locality
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
 

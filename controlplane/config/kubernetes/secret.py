@@ -9,8 +9,7 @@ from controlplane.config.diagnostics import Report
 from controlplane.config.meta import Meta
 from controlplane.config.schema import pem
 from controlplane.config.schema.spec import Invalid
-from controlplane.model.secret import Roots
-from controlplane.model.tls import KeyPair
+from controlplane.model.tls import KeyPair, Roots
 from controlplane.model.value import Value
 
 OWN_CA_SECRET = "meshctl-ca"

@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.meta import Meta, Visibility
 from controlplane.model.cluster import ConnectionPool, LoadBalancer, OutlierDetection, RetryBudget, Tunnel
-from controlplane.model.secret import KeyFiles, Roots
+from controlplane.model.tls import KeyFiles, Roots
 from controlplane.model.value import Labels, Value
 
 

@@ -11,8 +11,7 @@ from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.keys import ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.model.names import host_covers
-from controlplane.model.secret import KeyFiles, Roots
-from controlplane.model.tls import ClientCheck, Handshake
+from controlplane.model.tls import ClientCheck, Handshake, KeyFiles, Roots
 from controlplane.model.value import Value
 
 

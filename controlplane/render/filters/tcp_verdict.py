@@ -15,8 +15,8 @@ from google.protobuf.any_pb2 import Any
 from controlplane.model.access_rule import OF_PEER_CERTIFICATE, AccessRules, AllOf, Attribute, Condition, Pattern
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
+from controlplane.render.access_rules import SCHEME, block_prefix, block_regexes, namespace_regex, trust_domain_regex
 from controlplane.render.filters.filter_state import TCP_STATE_FILTER, state_value
-from controlplane.render.policy_regexes import SCHEME, block_prefix, block_regexes, namespace_regex, trust_domain_regex
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import field
 

@@ -9,7 +9,7 @@ from controlplane.incremental import Database
 from controlplane.model.balancer import BalancerRoute, Pool, ProviderName
 from controlplane.model.cluster import DiscoveryType, HashKey
 from controlplane.model.names import outbound_cluster_host, outbound_of, url_host
-from controlplane.model.scope import NODE
+from controlplane.model.proxy import NODE
 from controlplane.translate.balancers import (
     MAX_EXTERNAL_SOCKETS,
     balancer_of,

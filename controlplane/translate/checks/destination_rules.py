@@ -14,7 +14,7 @@ from controlplane.config.routing.route_set import MESH
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import Algorithm
 from controlplane.model.names import host_covers, outbound_cluster
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.model.words import label_text
 from controlplane.translate.checks.references import (
     Workload,

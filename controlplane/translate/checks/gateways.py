@@ -11,7 +11,7 @@ from controlplane.config.routing.listener import Credential, SecretName
 from controlplane.config.routing.route_set import MESH, BackendRef, RouteSet
 from controlplane.incremental import Database, query
 from controlplane.model.names import is_socket_path
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.checks.references import check_mesh_wide_selector
 from controlplane.translate.proxies.external_names import external_name_refusal

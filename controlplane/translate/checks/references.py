@@ -18,7 +18,7 @@ from controlplane.config.meta import Meta, Visibility
 from controlplane.config.routing.route_set import Destination
 from controlplane.config.schema.spec import SLIP, likely_field
 from controlplane.incremental import Database, Index, query
-from controlplane.model.scope import PUBLIC, Scope
+from controlplane.model.proxy import PUBLIC, Scope
 from controlplane.model.value import Labels
 from controlplane.model.words import label_text
 from controlplane.translate.proxies.clusters import service_called

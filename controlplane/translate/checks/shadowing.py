@@ -18,8 +18,8 @@ from controlplane.config.diagnostics import Code, Diagnostic, FieldRef, Report, 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.route_set import MESH, HttpRule, Match, MatchContext, RouteSet
 from controlplane.incremental import Database, query
+from controlplane.model.proxy import Scope
 from controlplane.model.route import RequestMatch, TextMatch
-from controlplane.model.scope import Scope
 from controlplane.translate.checks.references import home_scope
 from controlplane.translate.registry.workloads import GatewayWorkload
 from controlplane.translate.routing.inputs import gateways_of, http_rules

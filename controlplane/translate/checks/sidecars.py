@@ -4,7 +4,7 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.sidecar import Imports, Sidecar, WrittenHost
 from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.model.words import label_text
 from controlplane.translate.checks.gateways import absent_secrets
 from controlplane.translate.checks.references import any_of, check_destination, check_selector, pods_like, source_of

@@ -13,7 +13,7 @@ from controlplane.config.routing.listener import Traffic
 from controlplane.config.routing.route_set import MESH, ConnectionRule, Destination, MatchContext, RouteSet
 from controlplane.incremental import Database
 from controlplane.model.names import is_valid_sni
-from controlplane.model.scope import PUBLIC, Scope
+from controlplane.model.proxy import PUBLIC, Scope
 from controlplane.translate.checks.references import check_destination, home_scope, report_missing_host, source_of
 from controlplane.translate.frontends.istio import roots_of
 from controlplane.translate.registry.services import resolve, service_spelt

@@ -10,8 +10,7 @@ from controlplane.model.access_rule import AccessRule, AccessRules, Attribute, C
 from controlplane.model.auth_policy import Action, Authorizer, AuthPolicy, ExternalCheck, Issuer, KeyServer, RemoteKeys
 from controlplane.model.cluster import Cluster
 from controlplane.model.names import TRUST_DOMAIN
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.value import Labels
 from controlplane.translate.proxies.clusters import callable_cluster, provider_cluster, service_called
 from controlplane.translate.proxies.scope import scope_of

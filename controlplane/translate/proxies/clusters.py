@@ -15,16 +15,16 @@ from controlplane.model.cluster import (
     Cluster,
     ConnectionPool,
     DiscoveryType,
+    EndpointGroup,
     HashKey,
     HttpVersion,
     LoadBalancer,
     MeshTls,
     OriginatedTls,
 )
-from controlplane.model.endpoint import EndpointGroup
 from controlplane.model.names import ANY_ENDPOINT, outbound_cluster
-from controlplane.model.scope import Scope
-from controlplane.model.secret import SecretContent
+from controlplane.model.proxy import Scope
+from controlplane.model.tls import SecretContent
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.registry.endpoints import Backend, backends, usable_backends

@@ -6,7 +6,7 @@ from controlplane.config.keys import NAMESPACE, NODE, SERVICE
 from controlplane.config.kubernetes.service import Service
 from controlplane.incremental import Database, query
 from controlplane.model.names import CLUSTER_DOMAIN, is_dns_name
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.registry.endpoints import pods_at
 from controlplane.translate.registry.services import address_owner, resolve, service_at

@@ -8,9 +8,8 @@ from controlplane.config.routing.listener import Credential, Traffic
 from controlplane.incremental import Database, query
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy, any_address, can_bind
 from controlplane.model.names import NO_PATH_ROUTE
-from controlplane.model.proxy import Proxy
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.route import Redirect, RequestMatch, Respond, Route, TextMatch, VirtualHost
-from controlplane.model.scope import Scope
 from controlplane.model.value import Value
 from controlplane.translate.proxies.routes import http_routes, tcp_proxy
 from controlplane.translate.proxies.scope import scope_of

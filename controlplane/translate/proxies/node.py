@@ -15,9 +15,8 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Protocol, Service, ServicePort
 from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
-from controlplane.model.balancer import Balancer, Frontend, ProviderName
-from controlplane.model.cluster import Cluster, DiscoveryType, OriginatedTls
-from controlplane.model.endpoint import Endpoint, EndpointGroup
+from controlplane.model.balancer import Balancer, Frontend, NodePlan, ProviderName
+from controlplane.model.cluster import Cluster, DiscoveryType, Endpoint, EndpointGroup, OriginatedTls
 from controlplane.model.listener import (
     DETECTION_TIMEOUT,
     FilterChain,
@@ -29,11 +28,9 @@ from controlplane.model.listener import (
     sidecar_listener_name,
 )
 from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6, local_cluster, outbound_cluster_host, outbound_of
-from controlplane.model.node_plan import NodePlan
-from controlplane.model.proxy import Proxy
+from controlplane.model.proxy import NODE, Proxy, Scope
 from controlplane.model.route import Forward, Respond, Route, VirtualHost
-from controlplane.model.scope import NODE, Scope
-from controlplane.model.secret import SecretContent, is_in_files
+from controlplane.model.tls import SecretContent, is_in_files
 from controlplane.model.value import Nanoseconds, Value
 from controlplane.ports import OUTBOUND_CAPTURE, PROXY_OWN
 from controlplane.translate.balancers import is_claimed, node_addresses, service_balancer, services_of

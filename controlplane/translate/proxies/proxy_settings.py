@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
+from controlplane.model.proxy import PUBLIC
 from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
-from controlplane.model.scope import PUBLIC
 from controlplane.translate.proxies.auth_policy import auth_clusters
 from controlplane.translate.proxies.clusters import provider_cluster
 from controlplane.translate.tables import mesh_config

@@ -11,10 +11,9 @@ from controlplane.config.meta import Visibility
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.route_set import RouteSet
 from controlplane.incremental import Database, Index, query
-from controlplane.model.endpoint import LOCALITY_LABELS
+from controlplane.model.cluster import LOCALITY_LABELS
 from controlplane.model.names import service_host
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import NODE, PUBLIC, Scope
+from controlplane.model.proxy import NODE, PUBLIC, Proxy, Scope
 from controlplane.model.value import Labels
 from controlplane.translate.proxies.secret_access import client_secrets, reviewed_account
 from controlplane.translate.registry.endpoints import locality_of

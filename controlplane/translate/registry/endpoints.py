@@ -10,7 +10,7 @@ from controlplane.config.kubernetes.endpoint_slice import EndpointSlice, SliceEn
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
 from controlplane.incremental import Database, Index, query
-from controlplane.model.endpoint import Endpoint, Locality
+from controlplane.model.cluster import Endpoint, Locality
 from controlplane.model.names import is_dns_name, is_ipv6, is_loopback, is_socket_path
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN

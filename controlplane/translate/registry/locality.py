@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from controlplane.config.istio.service_entry import WorkloadEntry
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.model.cluster import Cluster
-from controlplane.model.endpoint import LOCALITY_LABELS, Endpoint, EndpointGroup, Locality, LocalityPolicy
+from controlplane.model.cluster import LOCALITY_LABELS, Cluster, Endpoint, EndpointGroup, Locality, LocalityPolicy
 from controlplane.model.value import Labels
 
 _Place = Mapping[str, str]

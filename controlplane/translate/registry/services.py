@@ -10,7 +10,7 @@ from controlplane.config.meta import oldest_first
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import url_host
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.translate.tables import SERVICE_ENTRIES, SERVICES
 
 _BY_ADDRESS = Index(SERVICES, lambda service: [(address, service) for address in service.addresses])

@@ -7,7 +7,7 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.backend_policy import BackendPolicy, PortPolicy, Subset, TrafficPolicy
 from controlplane.incremental import Database
 from controlplane.model.names import host_covers
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.translate.routing.inputs import policy_index
 from controlplane.translate.routing.mesh import WILDCARDS, filed_by_host, specificity
 from controlplane.translate.routing.selection import Loser, LossReason, Selection

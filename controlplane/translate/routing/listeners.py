@@ -14,7 +14,7 @@ from controlplane.config.routing.listener import Credential, GatewayListener, Tr
 from controlplane.config.routing.route_set import ConnectionRule
 from controlplane.incremental import Database, query
 from controlplane.model.names import host_covers, is_valid_sni, most_specific_host
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.registry.workloads import GatewayWorkload

@@ -9,7 +9,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RouteSet
 from controlplane.incremental import Database
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.translate.routing.inputs import http_rules
 
 T = TypeVar("T")

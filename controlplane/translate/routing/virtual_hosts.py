@@ -16,7 +16,7 @@ from controlplane.config.routing.listener import GatewayListener
 from controlplane.incremental import Database, query
 from controlplane.model.balancer import one_label_match
 from controlplane.model.names import host_covers, most_specific_host
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.translate.registry.workloads import GatewayWorkload
 from controlplane.translate.routing.inputs import Attachment, attached_to, gateways_of, http_rules, route_set_at

@@ -15,8 +15,7 @@ from controlplane.config.routing.listener import Credential, GrantedSecret, Mesh
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import OriginatedTls
 from controlplane.model.names import is_dns_name
-from controlplane.model.secret import KeyFiles, Roots, SecretContent
-from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, ServerTls
+from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, KeyFiles, Roots, SecretContent, ServerTls
 from controlplane.model.value import Value
 from controlplane.translate.tables import SECRET_ACCESS, SECRETS, settings, trust_domains
 

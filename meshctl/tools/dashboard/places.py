@@ -9,11 +9,9 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain.services import hosts_of_pod, narrowest_subset, sent_endpoints
 from controlplane.incremental import Database
 from controlplane.injection.pod import workload_name
-from controlplane.model.cluster import Cluster, DiscoveryType, MeshTls, OriginatedTls
-from controlplane.model.endpoint import Endpoint
+from controlplane.model.cluster import Cluster, DiscoveryType, Endpoint, MeshTls, OriginatedTls
 from controlplane.model.names import ANY_ENDPOINT
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Proxy, Scope
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import map_at
 

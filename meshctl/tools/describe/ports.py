@@ -14,8 +14,7 @@ from controlplane.explain.workloads import InboundPort, PodPort, inbound_ports, 
 from controlplane.model import words
 from controlplane.model.cluster import ConnectionPool, DiscoveryType, LoadBalancer, MeshTls, OriginatedTls
 from controlplane.model.names import inbound_cluster
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.value import Value
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import at, text_at

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.routing.route_set import HttpRule
-from controlplane.model.proxy import Proxy
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Proxy, Scope
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source

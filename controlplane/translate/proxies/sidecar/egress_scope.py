@@ -6,7 +6,7 @@ from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Import
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Protocol, Service, ServicePort
 from controlplane.incremental import Database, query
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.ports import FIRST_UNPRIVILEGED, PROXY_OWN
 from controlplane.translate.registry.services import (

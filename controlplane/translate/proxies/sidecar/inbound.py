@@ -34,8 +34,7 @@ from controlplane.model.names import (
 )
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Retries, Route, VirtualHost, WeightedCluster
-from controlplane.model.secret import SecretContent
-from controlplane.model.tls import ServerTls, mesh_server_tls
+from controlplane.model.tls import SecretContent, ServerTls, mesh_server_tls
 from controlplane.model.value import Value
 from controlplane.ports import INBOUND_CAPTURE, INBOUND_SOURCE_V4, INBOUND_SOURCE_V6, PROXY_OWN
 from controlplane.translate.proxies.auth_policy import auth_policy_of

@@ -12,8 +12,8 @@ from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import PASSTHROUGH_CLUSTER, url_host
+from controlplane.model.proxy import Scope
 from controlplane.model.route import Forward, Respond, Route, VirtualHost, WeightedCluster
-from controlplane.model.scope import Scope
 from controlplane.translate.proxies.routes import http_routes, plain_route
 from controlplane.translate.proxies.sidecar.egress_scope import (
     EgressScope,

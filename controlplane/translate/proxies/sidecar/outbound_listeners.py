@@ -32,7 +32,7 @@ from controlplane.model.names import (
     is_socket_path,
     is_valid_sni,
 )
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.ports import OUTBOUND_CAPTURE, PROXY_OWN
 from controlplane.translate.proxies.routes import ConnectionRoute, connection_routes, tcp_proxy

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.kubernetes.service import Protocol, Service
 from controlplane.incremental import Database, query
-from controlplane.model.scope import Scope
+from controlplane.model.proxy import Scope
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, hosts_of, namespace_imports
 from controlplane.translate.registry.endpoints import pod_targets
