@@ -22,7 +22,7 @@ from controlplane.config.schema.scalars import (
     subnet,
 )
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, NotSupported, Scalar, Spec, decode
-from controlplane.model.endpoint import Locality
+from controlplane.model.cluster import Locality
 from controlplane.model.names import is_dns_name, is_socket_path, is_valid_sni
 from controlplane.model.value import Labels, Value
 
