@@ -85,6 +85,5 @@ def overruled_listeners(db: Database, proxy: Proxy) -> list[Overruled]:
 def why_not_applied(loser: Loser, proxy: Proxy, namespace: str) -> tuple[str, FieldRef]:
     """Why a route set has no say in a request from this namespace, and the field to look at, written or not."""
     field, words = (_LOSSES_ON_GATEWAY if proxy.is_gateway else _LOSSES)[loser.reason]
-    return words.format(loser=loser, namespace=namespace or "every namespace"), FieldRef(
-        loser.source.key, ("spec", field)
-    )
+    text = words.format(loser=loser, namespace=namespace or "every namespace")
+    return text, FieldRef(loser.source.key, ("spec", field))

@@ -92,9 +92,8 @@ def hosts_leading_to(db: Database, targets: set[str]) -> list[str]:
     known = {host: resolve(db, Scope(), host) for hosts in hosts_by_namespace(db).values() for host in hosts}
     aliases = {host for host, service in known.items() if service and service.host != host and service.host in targets}
     routing = [route_set for host in targets | aliases for route_set in route_sets_to(db, host)]
-    named = {host for found in routing for root in (found, *roots_of(db, found.meta.key)) for host in root.hosts} - {
-        "*"
-    }
+    roots = (root for found in routing for root in (found, *roots_of(db, found.meta.key)))
+    named = {host for root in roots for host in root.hosts} - {"*"}
     covered = {host for pattern in named if pattern.startswith("*") for host in known if host_covers(pattern, host)}
     return [*sorted(targets), *sorted((aliases | named | covered) - targets)]
 

@@ -67,9 +67,8 @@ def proxy_of(db: Database, pod: Pod) -> Proxy | None:
         return None
     # One that was started by hand, as for `serve --config`, has no certificate.
     is_gateway = dict(pod.labels).get("istio", "").endswith("gateway")
-    return Proxy(
-        name, namespace, pod.addresses, is_gateway or bool(merged_listeners(db, gateway_workload(db, pod)).ports)
-    )
+    is_gateway = is_gateway or bool(merged_listeners(db, gateway_workload(db, pod)).ports)
+    return Proxy(name, namespace, pod.addresses, is_gateway)
 
 
 def served_node(db: Database, pod: Pod) -> str:

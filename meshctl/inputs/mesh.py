@@ -115,9 +115,8 @@ class CompiledMesh:
 
     def setting_source(self, field: FieldRef) -> Source | None:
         """Like `locate`, but None for a key of the mesh's settings that is not written."""
-        is_unset = field.key.is_a(CONFIG_MAP) and str(field.path[-1]) not in str(
-            at(self.raw(field.key), "data", "mesh")
-        )
+        key, path = field
+        is_unset = key.is_a(CONFIG_MAP) and str(path[-1]) not in str(at(self.raw(key), "data", "mesh"))
         return None if is_unset else self.locate(field)
 
     def written(self, key: ObjectKey, *path: str | int) -> tuple[Source, ...]:

@@ -8,12 +8,20 @@ from typing import NamedTuple, Protocol, TypeVar
 import msgspec
 from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.core.v3 import extension_pb2
+from envoy.config.core.v3.base_pb2 import TransportSocket
 from envoy.config.endpoint.v3 import endpoint_pb2
+from envoy.config.endpoint.v3.endpoint_components_pb2 import LbEndpoint
 from envoy.config.listener.v3 import listener_pb2
 from envoy.config.rbac.v3 import rbac_pb2
 from envoy.config.route.v3 import route_components_pb2, route_pb2
 from envoy.extensions.filters.http.rbac.v3 import rbac_pb2 as http_rbac_pb2
 from envoy.extensions.filters.network.rbac.v3 import rbac_pb2 as tcp_rbac_pb2
+from envoy.extensions.filters.network.tcp_proxy.v3.tcp_proxy_pb2 import TcpProxy
+from envoy.extensions.transport_sockets.proxy_protocol.v3.upstream_proxy_protocol_pb2 import (
+    ProxyProtocolUpstreamTransport,
+)
+from envoy.extensions.transport_sockets.tls.v3.tls_pb2 import UpstreamTlsContext
+from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
 from envoy.service.discovery.v3 import discovery_pb2
 from envoy.type.matcher.v3 import string_pb2
 from google.protobuf.any_pb2 import Any
@@ -52,16 +60,37 @@ def configs_in(extension: Filter) -> list[Any]:
     """Its own config, or those of the filters that it wraps."""
     if not holds(extension.typed_config, FilterChainConfig):
         return [extension.typed_config]
-    return [
-        wrapped.typed_config
-        for wrapped in unpacked(extension.typed_config, FilterChainConfig).default_filter_chain.filters
-    ]
+    chain = unpacked(extension.typed_config, FilterChainConfig).default_filter_chain
+    return [wrapped.typed_config for wrapped in chain.filters]
 
 
 def pod_addresses_in(resource: Resource) -> set[str]:
     """Those of the pods that take mutual TLS on the resource's port."""
     lists = re.findall(r"%CEL\(' ([^']*) '", b"".join(resource.parts).decode(errors="replace"))
     return {address for text in lists for address in text.split()}
+
+
+def tcp_weights(proxy: TcpProxy) -> list[tuple[str, int]]:
+    """A TCP proxy's clusters. With RBAC it names the black hole, so a lone one is read from its `stat_prefix`."""
+    weights = [(cluster.name, cluster.weight) for cluster in proxy.weighted_clusters.clusters]
+    return weights or [(proxy.stat_prefix, 1)]
+
+
+def upstream_tls(socket: TransportSocket) -> UpstreamTlsContext | None:
+    if socket.name.endswith("proxy_protocol"):
+        socket = unpacked(socket.typed_config, ProxyProtocolUpstreamTransport).transport_socket
+    return unpacked(socket.typed_config, UpstreamTlsContext) if socket.name.endswith(".tls") else None
+
+
+def http_options(cluster: cluster_pb2.Cluster) -> HttpProtocolOptions:
+    packed = cluster.typed_extension_protocol_options.get(HttpProtocolOptions.DESCRIPTOR.full_name)
+    return unpacked(packed, HttpProtocolOptions) if packed else HttpProtocolOptions()
+
+
+def endpoint_address(member: LbEndpoint) -> tuple[str, int]:
+    """An address and a port, or a Unix socket's path and 0."""
+    address = member.endpoint.address
+    return address.socket_address.address or address.pipe.path, address.socket_address.port_value
 
 
 def text_match_of(matcher: string_pb2.StringMatcher) -> TextMatch:

@@ -146,10 +146,8 @@ def _add_gateways(mesh: CompiledMesh, nodes: dict[str, GraphNode], pods: Sequenc
         synthetic = ingress_gateway(mesh.db)
         node = nodes.setdefault(_INGRESSES, GraphNode(_INGRESSES, NodeKind.GATEWAY, "Ingresses", synthetic.namespace))
         _make_gateway(mesh, node, synthetic)
-    nodes |= {
-        str(key): _haproxy_node(mesh, key, balancer)
-        for key, balancer in load_balancers(mesh.db, ProviderName.HAPROXY).items()
-    }
+    for key, balancer in load_balancers(mesh.db, ProviderName.HAPROXY).items():
+        nodes[str(key)] = _haproxy_node(mesh, key, balancer)
 
 
 def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> GraphNode:

@@ -38,7 +38,7 @@ class _LastError(logging.Handler):
 
 class ClusterWatch:
     def __init__(self, cluster: KubeCluster, options: InputOptions, first: Listing) -> None:
-        self._cluster, self._inputs = cluster, options
+        self._cluster, self._options = cluster, options
         self._listed, self._watched = first, Listing()
         self._is_watching = self._has_failed = False
         self._relist_problem = ""
@@ -110,7 +110,7 @@ class ClusterWatch:
                 continue
             try:
                 now = await in_thread(
-                    lambda: read_cluster(self._cluster, kinds, namespaces, self._inputs.mesh_namespace)
+                    lambda: read_cluster(self._cluster, kinds, namespaces, self._options.mesh_namespace)
                 )
             except UserError as error:
                 self._relist_problem = str(error)

@@ -38,9 +38,7 @@ def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Servic
             return namespace in (None, service.meta.namespace)
         return answers_to(db, service, name)
 
-    covering = sorted(
-        (service for service in known if host_covers(service.host, name)), key=lambda service: -len(service.host)
-    )
+    covering = sorted((own for own in known if host_covers(own.host, name)), key=lambda own: -len(own.host))
     found = [service for service in known if is_named(service)] or covering[:1]
     found = [service for service in found if service.meta.namespace == mesh.inputs.namespace] or found
     found = [service for service in found if not service.is_entry] or found
@@ -48,9 +46,7 @@ def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Servic
         raise CommandError(f"{text} may be any of {', '.join(meant)}; write one of those")
     if found:
         return found[0]
-    spellings = [
-        service.host if service.is_entry else f"{service.meta.name}.{service.meta.namespace}" for service in known
-    ]
+    spellings = [own.host if own.is_entry else f"{own.meta.name}.{own.meta.namespace}" for own in known]
     alike = difflib.get_close_matches(name, sorted(set(spellings)), 3, 0.5)
     place = f" in {namespace}" if namespace and "." not in name else ""
     raise CommandError(

@@ -10,12 +10,11 @@ from envoy.extensions.transport_sockets.proxy_protocol.v3.upstream_proxy_protoco
     ProxyProtocolUpstreamTransport,
 )
 from envoy.extensions.transport_sockets.tls.v3.tls_pb2 import UpstreamTlsContext
-from envoy.extensions.upstreams.http.v3.http_protocol_options_pb2 import HttpProtocolOptions
 
-from controlplane.model.names import POD_ADDRESSES, url_host
+from controlplane.model.names import POD_ADDRESSES, is_socket_path, url_host
 from controlplane.model.tls import WORKLOAD_CERTIFICATE
 from controlplane.xds.resources import Resource
-from meshctl.inputs.rendered import decoded, pod_addresses_in, unpacked
+from meshctl.inputs.rendered import decoded, endpoint_address, http_options, pod_addresses_in, unpacked, upstream_tls
 from meshctl.inspect.proxy_config.clusters import ClusterName
 from meshctl.output.words import some
 from meshctl.tools.diff.fields import NONE, Term, setting_changes, shown
@@ -50,20 +49,13 @@ def cluster_changes(names: Names, before: Resource | None, after: Resource | Non
         yield Implied(ConfigChange(Topic.POLICY, service, words), reach(service, bool(after)))
 
 
-def _tls_context(cluster: Cluster) -> UpstreamTlsContext | None:
-    socket = _socket(cluster)
-    if socket.name.endswith("proxy_protocol"):
-        socket = unpacked(socket.typed_config, ProxyProtocolUpstreamTransport).transport_socket
-    return unpacked(socket.typed_config, UpstreamTlsContext) if socket.name.endswith(".tls") else None
-
-
 def _socket(cluster: Cluster) -> TransportSocket:
     matches = cluster.transport_socket_matches
     return matches[0].transport_socket if matches else cluster.transport_socket
 
 
 def _tls(cluster: Cluster) -> str:
-    socket, context = _socket(cluster), _tls_context(cluster)
+    socket, context = _socket(cluster), upstream_tls(_socket(cluster))
     header = ""
     if socket.name.endswith("proxy_protocol"):
         version = unpacked(socket.typed_config, ProxyProtocolUpstreamTransport).config.version
@@ -83,17 +75,15 @@ def _tls(cluster: Cluster) -> str:
 
 
 def _servers(cluster: Cluster) -> str:
-    validation = (_tls_context(cluster) or UpstreamTlsContext()).common_tls_context.combined_validation_context
+    validation = (upstream_tls(_socket(cluster)) or UpstreamTlsContext()).common_tls_context.combined_validation_context
     matchers = validation.default_validation_context.match_typed_subject_alt_names
     return " or ".join(dict.fromkeys(name.matcher.exact or f"*{name.matcher.suffix}" for name in matchers)) or "any"
 
 
 def _application(cluster: Cluster) -> str:
     """Where an inbound cluster sends connections. Its other addresses are the pod's own."""
-    places = (one.endpoint.address for group in cluster.load_assignment.endpoints for one in group.lb_endpoints)
-    sockets = (
-        place.pipe.path or f"{place.socket_address.address}:{place.socket_address.port_value}" for place in places
-    )
+    places = (endpoint_address(one) for group in cluster.load_assignment.endpoints for one in group.lb_endpoints)
+    sockets = (address if is_socket_path(address) else f"{address}:{port}" for address, port in places)
     return ", ".join(sockets) or "the address that was called"
 
 
@@ -119,8 +109,7 @@ def _outliers(cluster: Cluster) -> str:
 
 
 def _http_version(cluster: Cluster) -> str:
-    packed = cluster.typed_extension_protocol_options.get(HttpProtocolOptions.DESCRIPTOR.full_name)
-    options = unpacked(packed, HttpProtocolOptions) if packed else HttpProtocolOptions()
+    options = http_options(cluster)
     if options.HasField("use_downstream_protocol_config"):
         return "the client's"
     return "HTTP/2" if options.explicit_http_config.HasField("http2_protocol_options") else "HTTP/1.1"
@@ -222,8 +211,7 @@ def _members(assignment: ClusterLoadAssignment) -> _Members:
         weight = group.load_balancing_weight.value
         is_usual = weight in (0, sum(one.load_balancing_weight.value or 1 for one in group.lb_endpoints))
         for member in group.lb_endpoints:
-            address = member.endpoint.address
-            members[address.socket_address.address or address.pipe.path, address.socket_address.port_value] = {
+            members[endpoint_address(member)] = {
                 "mutual TLS to": "on" if member.HasField("metadata") else "off",
                 "weight of": str(member.load_balancing_weight.value or 1),
                 "priority of": str(group.priority),

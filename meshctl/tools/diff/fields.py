@@ -158,11 +158,8 @@ class Term(NamedTuple, Generic[M]):
 
 def setting_changes(before: M, after: M, terms: Sequence[Term[M]]) -> list[SettingChange]:
     """The differences in the words of these terms. None is left out."""
-    left, major, minor = (
-        differences(_unversioned(before), _unversioned(after)),
-        list[SettingChange](),
-        list[SettingChange](),
-    )
+    left = differences(_unversioned(before), _unversioned(after))
+    major, minor = list[SettingChange](), list[SettingChange]()
     for term in terms:
         if not (own := [difference for difference in left if re.search(term.paths, difference.path)]):
             continue

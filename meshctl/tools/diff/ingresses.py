@@ -21,10 +21,8 @@ def _facts(names: Names, balancer: Balancer | None) -> dict[ConfigChange, str]:
         return {}
     facts = {ConfigChange(Topic.PROXY, "", "provider", is_own=True): balancer.provider.value}
     for route in balancer.routes:
-        match = words.request_match(route.path.as_request_match)
-        facts[ConfigChange(Topic.ROUTE, route.host or "other hosts", "", rule=match, is_own=True)] = _target(
-            names, route
-        )
+        host, match = route.host or "other hosts", words.request_match(route.path.as_request_match)
+        facts[ConfigChange(Topic.ROUTE, host, "", rule=match, is_own=True)] = _target(names, route)
     for host in sorted(set(balancer.hosts) - {"", *(own.host for own in balancer.routes)}):
         facts[ConfigChange(Topic.ROUTE, host, "host", is_own=True)] = "without paths"
     if balancer.fallback:

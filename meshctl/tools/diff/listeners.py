@@ -20,7 +20,7 @@ from controlplane.ports import INBOUND_CAPTURE
 from controlplane.render.filters.rbac import TCP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
-from meshctl.inputs.rendered import decoded, unpacked
+from meshctl.inputs.rendered import decoded, tcp_weights, unpacked
 from meshctl.tools.diff.fields import NONE, SettingChange, Term, setting_changes, shown
 from meshctl.tools.diff.result import ConfigChange, Drain, Implied, Topic, reach
 from meshctl.tools.diff.snapshots import Names
@@ -78,12 +78,7 @@ def takes(chain: FilterChain) -> str:
 def _destination(names: Names, within: str, chain: FilterChain) -> str:
     if is_http(chain):
         return "by HTTP routes"
-    proxy = _tcp(chain)
-    # With RBAC, the proxy's own cluster is the black hole.
-    weights = [(cluster.name, cluster.weight) for cluster in proxy.weighted_clusters.clusters] or [
-        (proxy.stat_prefix, 1)
-    ]
-    return percentages([(names.cluster(name, within), weight) for name, weight in weights])
+    return percentages([(names.cluster(name, within), weight) for name, weight in tcp_weights(_tcp(chain))])
 
 
 def _termination(chain: FilterChain) -> str:
@@ -125,9 +120,7 @@ def port_words(port: int) -> str:
 def does(names: Names, within: str, chain: FilterChain) -> str:
     termination = f"TLS ends here ({_termination(chain)}), then " if chain.HasField("transport_socket") else ""
     looks_up_pods = not is_http(chain) and any(step.name.startswith(POD_ADDRESSES) for step in chain.filters)
-    return (
-        termination + _destination(names, within, chain) + (", by mutual TLS to meshed pods" if looks_up_pods else "")
-    )
+    return termination + _destination(names, within, chain) + ", by mutual TLS to meshed pods" * looks_up_pods
 
 
 def chain_changes(names: Names, within: str, before: FilterChain, after: FilterChain) -> list[SettingChange]:
@@ -220,10 +213,8 @@ class ListenerChanges:
             yield change if is_own else Implied(change, reach(subject, is_added))
 
     def _of_lone_chain(self, subject: str, chain: FilterChain, is_added: bool) -> SettingChange:
-        taken, action = takes(chain), does(self._names, subject, chain)
-        return SettingChange(
-            f"now takes {taken}: {action}" if is_added else f"no longer takes {taken}; it was {action}"
-        )
+        kind, action = takes(chain), does(self._names, subject, chain)
+        return SettingChange(f"now takes {kind}: {action}" if is_added else f"no longer takes {kind}; it was {action}")
 
     def _of_chains(self, listener: Listener, before: _Chains, after: _Chains) -> Iterator[ConfigChange]:
         subject, is_own = self._subject(listener)

@@ -7,19 +7,16 @@ from envoy.config.cluster.v3 import cluster_pb2
 from envoy.config.core.v3 import base_pb2
 from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.matching.common_inputs.transport_socket.v3.transport_socket_inputs_pb2 import FilterStateInput
-from envoy.extensions.transport_sockets.proxy_protocol.v3 import upstream_proxy_protocol_pb2
-from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
-from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
 from controlplane.model.names import ANY_ENDPOINT, is_dns_name, is_ipv6, is_loopback, outbound_of
 from controlplane.model.tls import WORKLOAD_CERTIFICATE, spiffe_id
 from controlplane.render.filters.filter_state import DESTINATION, MESHED_POD
-from meshctl.inputs.rendered import unpacked
+from meshctl.inputs.rendered import endpoint_address, http_options, unpacked, upstream_tls
 from meshctl.tools.trace import reasons
 from meshctl.tools.trace.matchers import without_port
 from meshctl.tools.trace.network import application, endpoint_name
 from meshctl.tools.trace.request import ClientHello, Flow
-from meshctl.tools.trace.result import Hop, Mark, Outcome, Step, Tail, ended, merged, spread
+from meshctl.tools.trace.result import Hop, Mark, Outcome, Step, Tail, ended, failed, merged, spread
 
 Policy = route_components_pb2.RetryPolicy
 _MOST_RETRIES = 20  # More change no share that anybody can see.
@@ -82,7 +79,6 @@ def _share(outcomes: Sequence[Outcome]) -> float:
 
 
 Cluster = cluster_pb2.Cluster
-HttpOptions = http_protocol_options_pb2.HttpProtocolOptions
 _BALANCERS = {Cluster.RING_HASH: "by a hash, in a ring", Cluster.MAGLEV: "by a hash, with Maglev"}
 
 
@@ -115,7 +111,7 @@ def through_cluster(
     ):
         text = "it sends traffic on to the address that the client chose, which here is the proxy's own"
         hint = "give the ServiceEntry the resolution DNS or STATIC, and use no PASSTHROUGH load balancer"
-        return ended(flow, Step("endpoint", text, Mark.FAILED, sources, hint))
+        return failed(flow, "endpoint", text, hint, sources)
     flow = flow._replace(is_http2=_is_http2(cluster, flow)) if retries is not None else flow
     targets = list(_targets(hop, cluster, flow))
     if not targets:
@@ -128,12 +124,10 @@ def through_cluster(
     tails, tries = [], []
     for target, weight, is_marked in targets:
         socket = _socket(cluster, flow, is_marked)
-        follows_request = retries is not None and _http_options(cluster).upstream_http_protocol_options.auto_sni
+        follows_request = retries is not None and http_options(cluster).upstream_http_protocol_options.auto_sni
         tls = _tls(hop, socket, without_port(flow.http.authority) if follows_request and flow.http else "", protocol)
-        own = [
-            address for address in hop.pod.addresses if is_ipv6(address) == is_ipv6(target.address)
-        ] or hop.pod.addresses
-        onward = target._replace(source=own[0], layers=(tls, *flow.layers) if tls else flow.layers, session=None)
+        source = max(hop.pod.addresses, key=lambda own: is_ipv6(own) == is_ipv6(target.address))
+        onward = target._replace(source=source, layers=(tls, *flow.layers) if tls else flow.layers, session=None)
         onward = onward._replace(is_to_meshed_pod=False)
         tail = hop.onward(onward).after(_tls_step(hop, name, tls))
         tails.append((endpoint_name(hop.mesh, target), weight, tail))
@@ -156,14 +150,8 @@ def _loopback_note(flow: Flow) -> Step:
     return Step("application", f"if it listens on loopback alone, {result}", Mark.NOTE, hint=hint)
 
 
-def _http_options(cluster: Cluster) -> HttpOptions:
-    return next(
-        (unpacked(packed, HttpOptions) for packed in cluster.typed_extension_protocol_options.values()), HttpOptions()
-    )
-
-
 def _is_http2(cluster: Cluster, flow: Flow) -> bool:
-    options = _http_options(cluster)
+    options = http_options(cluster)
     if options.HasField("use_downstream_protocol_config"):
         return flow.is_http2
     return options.explicit_http_config.HasField("http2_protocol_options")
@@ -188,10 +176,8 @@ def _targets(hop: Hop, cluster: Cluster, flow: Flow) -> Iterator[tuple[Flow, flo
         if not scale:
             continue
         for member, weight in zip(group.lb_endpoints, weights, strict=True):
-            address = member.endpoint.address
-            place = address.socket_address.address or address.pipe.path
-            target = flow._replace(address=place, port=address.socket_address.port_value)
-            yield target, weight * scale, member.HasField("metadata")
+            address, port = endpoint_address(member)
+            yield flow._replace(address=address, port=port), weight * scale, member.HasField("metadata")
 
 
 def _socket(cluster: Cluster, flow: Flow, is_marked: bool) -> base_pb2.TransportSocket:
@@ -205,13 +191,8 @@ def _socket(cluster: Cluster, flow: Flow, is_marked: bool) -> base_pb2.Transport
 
 
 def _tls(hop: Hop, socket: base_pb2.TransportSocket, host: str, protocol: str) -> ClientHello | None:
-    if socket.name.endswith("proxy_protocol"):
-        socket = unpacked(
-            socket.typed_config, upstream_proxy_protocol_pb2.ProxyProtocolUpstreamTransport
-        ).transport_socket
-    if not socket.name.endswith(".tls"):
+    if (context := upstream_tls(socket)) is None:
         return None
-    context = unpacked(socket.typed_config, tls_pb2.UpstreamTlsContext)
     common = context.common_tls_context
     certificates = [secret.name for secret in common.tls_certificate_sds_secret_configs]
     protocols = (protocol,) if protocol else tuple(common.alpn_protocols)

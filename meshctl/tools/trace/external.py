@@ -4,7 +4,7 @@ HAProxy is traced by the neutral model that its config is made from.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import GATEWAY, SERVICE, ObjectKey
@@ -28,13 +28,13 @@ from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.words import some
 from meshctl.tools.trace import network, reasons
 from meshctl.tools.trace.matchers import is_address, matched, without_port
-from meshctl.tools.trace.providers import Arrive
+from meshctl.tools.trace.network import Arrive
 from meshctl.tools.trace.reasons import ingress_at
 from meshctl.tools.trace.request import Flow, Http
-from meshctl.tools.trace.result import Mark, Step, Tail, answered, ended, spread
+from meshctl.tools.trace.result import Mark, Step, Tail, answered, ended, failed, spread
 
 
-def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Pod, Flow], Tail]) -> Tail:
+def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Arrive) -> Tail:
     """Follows a call to whoever has its host. A Service or a pod is called as by a pod with no sidecar."""
     namespace = mesh.inputs.namespace
     if flow.address in mesh.pods_by_address or network.service_named(mesh, flow.address, namespace):
@@ -60,7 +60,7 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Callable[[Po
             )
         if ingress_hosts(mesh.db) and flow.port in (HTTP_PORT, HTTPS_PORT):
             hint = _why_no_ingress(mesh, gateways.values())
-        return ended(flow, Step("name", f"no gateway pod serves port {flow.port}", Mark.FAILED, hint=hint))
+        return failed(flow, "name", f"no gateway pod serves port {flow.port}", hint)
     targets = [(pod, flow._replace(address=pod.addresses[0], port=port)) for pod, port in found[max(found)].items()]
     tail = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
     if own and own[1]:
@@ -139,7 +139,7 @@ def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flo
     def refused(text: str, hint: str) -> Tail:
         sources = mesh.written(key, "spec", "tls") if flow.port == HTTPS_PORT else ()
         faults = reasons.fault(mesh, sources[0]) if sources else ""
-        return ended(flow, Step("listener", text, Mark.FAILED, sources or (mesh.source(key),), faults or hint))
+        return failed(flow, "listener", text, faults or hint, sources or (mesh.source(key),))
 
     if flow.port != HTTP_PORT and not (flow.port == HTTPS_PORT and balancer.certificates):
         hint = "give the Ingress a certificate" if flow.port == HTTPS_PORT else f"use {HTTP_PORT} or {HTTPS_PORT}"
@@ -188,20 +188,14 @@ def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arriv
     (written,) = mesh.sources(route_source(route))
     source = reasons.backend_source(mesh, written)
     if route.refusal:
-        return ended(flow, Step("backend", f"refused: {route.refusal}", Mark.FAILED, (source,)), 503)
+        return failed(flow, "backend", f"refused: {route.refusal}", "", (source,), 503)
     if (pool := route.pool) is None:
-        return ended(
-            flow, Step("backend", "it does not exist", Mark.FAILED, (source,), reasons.fault(mesh, source)), 503
-        )
+        return failed(flow, "backend", "it does not exist", reasons.fault(mesh, source), (source,), 503)
     step = Step("backend", f"{pool.host}:{pool.port}, in plain text", sources=(source,))
     flow = flow._replace(source="its node's", host=pool.host, subset="", is_http2=pool.is_http2)
     servers = pool.usable(is_ipv6(flow.address)) or pool.usable(not is_ipv6(flow.address))
     if not servers:
         sources = (mesh.source(SERVICE.key(route.namespace, pool.service)),)
         hint = reasons.fault(mesh, written) or "check its selector and its pods"
-        return ended(flow, Step("endpoint", f"{pool.host} has no ready pod", Mark.FAILED, sources, hint), 503).after(
-            step
-        )
-    targets = [flow._replace(address=server.address, port=server.port) for server in servers]
-    tails = ((network.endpoint_name(mesh, target), 1, network.to_endpoint(mesh, target, arrive)) for target in targets)
-    return answered(spread(tails), 502).after(step)
+        return failed(flow, "endpoint", f"{pool.host} has no ready pod", hint, sources, 503).after(step)
+    return answered(network.to_members(mesh, flow, servers, arrive), 502).after(step)

@@ -15,7 +15,7 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6
 from controlplane.model.tls import ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
 from controlplane.render.filters.filter_state import not_http_filter
 from controlplane.render.filters.pod_addresses import tcp_filter
-from meshctl.inputs.rendered import unpacked
+from meshctl.inputs.rendered import tcp_weights, unpacked
 from meshctl.output.words import some
 from meshctl.tools.trace import reasons
 from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
@@ -24,7 +24,7 @@ from meshctl.tools.trace.edits import Manager
 from meshctl.tools.trace.matchers import is_in_block
 from meshctl.tools.trace.reasons import connection_rule_steps, rule_fault
 from meshctl.tools.trace.request import Flow
-from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, ended, forked
+from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, ended, failed, forked
 from meshctl.tools.trace.routing import through_manager
 
 Listener = listener_pb2.Listener
@@ -102,16 +102,14 @@ def through_listener(hop: Hop, listener: Listener, flow: Flow) -> Tail:
         names = some(sorted(sni for chain in listener.filter_chains for sni in chain.filter_chain_match.server_names))
         asked = f"the TLS name {name}" if name else "TLS without a name" if flow.layers else "plain text"
         hint = rule_fault(hop, sources) or f"it takes TLS for {names}"
-        return ended(
-            flow, Step("listener", f"{listener.name} has no filter chain for {asked}", Mark.FAILED, sources, hint)
-        )
+        return failed(flow, "listener", f"{listener.name} has no filter chain for {asked}", hint, sources)
     steps = [Step("listener", f"{listener.name}, filter chain {chain.name}", sources=sources)]
     if "proxy_protocol" in listener_filters(listener, flow.port):
         steps.append(Step("listener", "the client is taken to send a PROXY header first", Mark.NOTE))
     flow = flow._replace(session=None)
     if chain.HasField("transport_socket"):
         if failure := _failed_handshake(hop, chain, flow):
-            return ended(flow, Step("tls", failure[0], Mark.FAILED, sources, failure[1])).after(*steps)
+            return failed(flow, "tls", failure[0], failure[1], sources).after(*steps)
         flow = flow._replace(layers=flow.layers[1:], session=flow.layers[0])
     last = chain.filters[-1]
     if last.name.endswith("tcp_proxy"):
@@ -125,7 +123,7 @@ def through_listener(hop: Hop, listener: Listener, flow: Flow) -> Tail:
     else:
         text = f"the port is for HTTP, and is sent {'TLS' if flow.layers else 'something else'}"
         hint = "let the caller and the port agree on TLS" if flow.layers else "name the port tcp, or trace http://"
-        tail = ended(flow, Step("protocol", text, Mark.FAILED, sources, hint))
+        tail = failed(flow, "protocol", text, hint, sources)
     return tail.after(*steps, *([_peer_step(hop, flow)] if hop.is_inbound else []))
 
 
@@ -175,13 +173,10 @@ def _refused_plaintext(hop: Hop, flow: Flow) -> Step:
 
 
 def _proxied(hop: Hop, chain: FilterChain, proxy: tcp_proxy_pb2.TcpProxy, flow: Flow, name: str) -> Tail:
-    # A chain with RBAC names the black hole, until its rules allow the cluster that its counters are named after.
-    shares = [(cluster.name, cluster.weight) for cluster in proxy.weighted_clusters.clusters] or [
-        (proxy.stat_prefix, 1)
-    ]
+    shares = tcp_weights(proxy)
     clusters = tuple(cluster for cluster, _ in shares)
     if chain.name == "loop-guard":
-        return ended(flow, Step("cluster", f"port {flow.port} is the proxy's own", Mark.FAILED, hint="use another"))
+        return failed(flow, "cluster", f"port {flow.port} is the proxy's own", "use another")
     if hop.is_inbound:
         return through_cluster(hop, clusters[0], flow, ())
     if chain.name.startswith(("passthrough", "blackhole")):
@@ -195,9 +190,7 @@ def _proxied(hop: Hop, chain: FilterChain, proxy: tcp_proxy_pb2.TcpProxy, flow: 
         steps = [Step("rule", "matches", sources=hop.mesh.sources(rule.source))] if rule else []
     sources = steps[-1].sources if steps and steps[-1].mark is Mark.TAKEN else ()
     if clusters == (BLACK_HOLE_CLUSTER,):
-        return ended(flow, Step("rule", "it has no destination", Mark.FAILED, sources, rule_fault(hop, sources))).after(
-            *steps
-        )
+        return failed(flow, "rule", "it has no destination", rule_fault(hop, sources), sources).after(*steps)
     if proxy.HasField("tunneling_config"):
         text = f"to {proxy.tunneling_config.hostname}, which the endpoint is taken to open"
         steps.append(Step("tunnel", text, Mark.NOTE, reasons.setting_source(hop, clusters[0], "tunnel")))

@@ -1,6 +1,6 @@
 """What happens between proxies: DNS, kube-proxy, and the application at the end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from controlplane import ports
 from controlplane.config.keys import SERVICE
@@ -16,23 +16,23 @@ from controlplane.explain.services import (
     port_source,
     resolve_name,
 )
+from controlplane.model.balancer import PoolMember
 from controlplane.model.names import is_ipv6, is_socket_path
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.raw import at, list_at, text_at
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.tools.trace.matchers import is_address
 from meshctl.tools.trace.request import Flow
-from meshctl.tools.trace.result import Ending, Mark, Step, Tail, ended, outcome, spread
+from meshctl.tools.trace.result import Ending, Mark, Step, Tail, failed, outcome, spread
 
+Arrive = Callable[[Pod, Flow], Tail]  # Follows a connection that reaches a pod.
 _MOST_ALIASES = 8
 
 
 def endpoint_name(mesh: CompiledMesh, flow: Flow) -> str:
     if (pod := mesh.pods_by_address.get(flow.address)) is None:
         return flow.destination
-    return (
-        f"{pod_name(pod)} port {flow.port}" if is_synthetic(flow.address) else f"{pod_name(pod)} at {flow.destination}"
-    )
+    return pod_name(pod) + (f" port {flow.port}" if is_synthetic(flow.address) else f" at {flow.destination}")
 
 
 def service_named(mesh: CompiledMesh, name: str, namespace: str) -> Service | None:
@@ -64,7 +64,7 @@ def looked_up(
     addresses = headless_addresses(mesh.db, service)
     addresses = [address for address in addresses if not hostname or hostname in _host_names(mesh, address)]
     if not (targets := [flow._replace(address=address) for address in addresses]):
-        return ended(flow, Step("name", f"{name} has no address", Mark.FAILED, sources, "it needs a ready pod"))
+        return failed(flow, "name", f"{name} has no address", "it needs a ready pod", sources)
     tail = spread((endpoint_name(mesh, target), 1, connect(target)) for target in targets)
     return tail.after(Step("name", f"{name} is headless, so the client picks a pod", sources=sources))
 
@@ -91,10 +91,10 @@ def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Calla
         f"call it {' or '.join(elsewhere[:3])}" if elsewhere else f"{unknown}; add it, or use --live" if unknown else ""
     )
     text = f"there is no Service {short} in {place}"
-    return ended(flow, Step("name", text, Mark.FAILED, hint=hint or "correct the name, or create the Service"))
+    return failed(flow, "name", text, hint or "correct the name, or create the Service")
 
 
-def across(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Tail]) -> Tail:
+def across(mesh: CompiledMesh, flow: Flow, arrive: Arrive) -> Tail:
     """A connection that has left its pod, and that no provider takes."""
     if pod := mesh.pods_by_address.get(flow.address):
         return arrive(pod, flow)
@@ -105,7 +105,7 @@ def across(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Tail]) 
     if not members:
         text = f"{service.host} has no " + ("ready pod" if service.port(flow.port) else f"port {flow.port}")
         hint = "check its selector and its pods" if service.port(flow.port) else f"its ports are {port_list(service)}"
-        return ended(flow, Step("network", text, Mark.FAILED, sources, hint))
+        return failed(flow, "network", text, hint, sources)
     tails = []
     for member in members:
         # A pod that is picked for its own call would not answer through the node, so its address is hidden.
@@ -115,7 +115,13 @@ def across(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Tail]) 
     return spread(tails).after(Step("network", f"kube-proxy picks a pod of {service.host}", sources=sources))
 
 
-def to_endpoint(mesh: CompiledMesh, flow: Flow, arrive: Callable[[Pod, Flow], Tail]) -> Tail:
+def to_members(mesh: CompiledMesh, flow: Flow, members: Iterable[PoolMember], arrive: Arrive) -> Tail:
+    """Spreads a connection evenly over a load balancer's pool."""
+    targets = (flow._replace(address=member.address, port=member.port) for member in members)
+    return spread((endpoint_name(mesh, target), 1, to_endpoint(mesh, target, arrive)) for target in targets)
+
+
+def to_endpoint(mesh: CompiledMesh, flow: Flow, arrive: Arrive) -> Tail:
     pod = mesh.pods_by_address.get(flow.address)
     return arrive(pod, flow) if pod else _left(mesh, flow, "this is no pod, so the trace ends here")
 
@@ -125,7 +131,7 @@ def _encrypted_twice(flow: Flow, stage: str) -> Tail | None:
     if sum(not layer.is_tunnelled for layer in flow.layers) < 2:
         return None
     hint = "remove the DestinationRule's tls for this port, or call it in plaintext"
-    return ended(flow, Step(stage, "the server is sent TLS within TLS", Mark.FAILED, hint=hint))
+    return failed(flow, stage, "the server is sent TLS within TLS", hint)
 
 
 def _left(mesh: CompiledMesh, flow: Flow, text: str) -> Tail:
@@ -141,13 +147,11 @@ def _left(mesh: CompiledMesh, flow: Flow, text: str) -> Tail:
 def application(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
     if any(layer.identity for layer in flow.layers):
         hint = "remove the caller's ISTIO_MUTUAL, or let this port take mutual TLS"
-        return ended(
-            flow, Step("application", "it is sent the mesh's TLS, which it does not speak", Mark.FAILED, hint=hint)
-        )
+        return failed(flow, "application", "it is sent the mesh's TLS, which it does not speak", hint)
     if failure := _encrypted_twice(flow, "application"):
         return failure
     if flow.port in (ports.PROXY_ADMIN, ports.OUTBOUND_CAPTURE, ports.INBOUND_CAPTURE) and mesh.proxy_of(pod):
-        return ended(flow, Step("application", f"port {flow.port} is the proxy's own", Mark.FAILED, hint="use another"))
+        return failed(flow, "application", f"port {flow.port} is the proxy's own", "use another")
     what = "TLS" if flow.layers else f"{flow.http.method} {flow.http.path}" if flow.http else "the connection"
     steps = [Step("application", f"gets {what} on " + (f"port {flow.port}" if flow.port else "its Unix socket"))]
     containers = list_at(mesh.raw(pod.key), "spec", "containers")

@@ -34,11 +34,7 @@ def summary(outcome: Outcome) -> str:
         result = "No answer" if outcome.status is None else f"Status {outcome.status}"
         return f"{result}, at {outcome.cause.stage}: {outcome.cause.text}"
     if outcome.ending is Ending.LEFT:
-        return (
-            f"Leaves for {url_host(outcome.address)}:{outcome.port}"
-            if outcome.port
-            else f"Leaves for {outcome.address}"
-        )
+        return "Leaves for " + (f"{url_host(outcome.address)}:{outcome.port}" if outcome.port else outcome.address)
     details = [f"subset {outcome.subset}"] if outcome.subset else []
     details += ["mutual TLS"] if outcome.is_mutual_tls else []
     return f"Reaches {outcome.pod} on port {outcome.port}" + (f" ({', '.join(details)})" if details else "")

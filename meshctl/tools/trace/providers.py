@@ -1,7 +1,5 @@
 """A connection to a Service that a load balancer provider serves in place of kube-proxy."""
 
-from collections.abc import Callable
-
 from controlplane.config.keys import NODE, POD
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import LABEL
@@ -13,8 +11,9 @@ from meshctl.inputs.raw import list_at
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import listeners, network
 from meshctl.tools.trace.listeners import through_listener
+from meshctl.tools.trace.network import Arrive
 from meshctl.tools.trace.request import Flow
-from meshctl.tools.trace.result import Hop, Mark, Step, Tail, ended, spread
+from meshctl.tools.trace.result import Hop, Mark, Step, Tail, ended, failed
 
 
 def frontend_of(mesh: CompiledMesh, flow: Flow) -> FrontendMatch | None:
@@ -34,7 +33,6 @@ def address_sources(mesh: CompiledMesh, match: FrontendMatch, address: str) -> t
     return mesh.source(key, *field), mesh.source(key, *port)
 
 
-Arrive = Callable[[Pod, Flow], Tail]
 _KINDS = {"cluster": "the cluster IP", "node": "a node port", "external": "an external address"}
 
 
@@ -50,7 +48,7 @@ def _through_node_proxy(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, ar
     """The Envoy on `entry.node` opens a connection of its own."""
     if match.balancer.refusal:
         sources = (mesh.source(match.key, "metadata", "labels", LABEL),)
-        return ended(flow, Step("policy", f"refused: {match.balancer.refusal}", Mark.FAILED, sources))
+        return failed(flow, "policy", f"refused: {match.balancer.refusal}", "", sources)
     steps, proxy = [], node_proxy(mesh.db, match.node, mesh.pods)
     if match.frontend.is_local and match.node:
         steps.append(_policy(mesh, match, f"only pods on {match.node}", Mark.TAKEN))
@@ -61,7 +59,7 @@ def _through_node_proxy(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, ar
     if (flow.address, flow.port) not in (*plan.served, *plan.refused) or listener is None:
         text = f"the proxy on {where} does not serve {flow.destination}"
         hint = "the port must not be one of the proxy's own, and the node needs an address of this family"
-        return ended(flow, Step("capture", text, Mark.FAILED, hint=hint)).after(*steps)
+        return failed(flow, "capture", text, hint).after(*steps)
     pod = Pod(POD.key(proxy.namespace, proxy.name), frozenset(), addresses=proxy.addresses, node=match.node)
     hop = Hop(mesh, pod, proxy, False, lambda onward: network.to_endpoint(mesh, onward._replace(called=""), arrive))
     tail = through_listener(hop, listener, flow._replace(called=match.frontend.pool.host))
@@ -106,10 +104,8 @@ def _balanced(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, servers: lis
     if not servers:
         text, hint = f"refused: {pool.host} has no ready pod", "check its selector and its pods"
         sources = mesh.written(key, "spec", "selector") or (mesh.source(key),)
-        return ended(flow, Step("endpoint", text, Mark.FAILED, sources, hint))
+        return failed(flow, "endpoint", text, hint, sources)
     steps = _affinity(mesh, match)
     if servers[0].is_draining:
         steps.append(Step("endpoint", "no pod is ready, so those that are shutting down serve", Mark.NOTE))
-    targets = [flow._replace(address=server.address, port=server.port) for server in servers]
-    tails = ((network.endpoint_name(mesh, target), 1, network.to_endpoint(mesh, target, arrive)) for target in targets)
-    return spread(tails).after(*steps)
+    return network.to_members(mesh, flow, servers, arrive).after(*steps)

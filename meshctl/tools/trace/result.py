@@ -121,6 +121,12 @@ def ended(flow: Flow, step: Step, status: int | None = None, is_denied: bool = F
     return Tail((step,), (result._replace(cause=step, is_denied=is_denied, location=location),))
 
 
+def failed(
+    flow: Flow, stage: str, text: str, hint: str, sources: tuple[Source, ...] = (), status: int | None = None
+) -> Tail:
+    return ended(flow, Step(stage, text, Mark.FAILED, sources, hint), status)
+
+
 def percent(share: float) -> str:
     return f"{share * 100:.4g}%"
 
@@ -135,10 +141,12 @@ def forked(branches: Sequence[TraceBranch]) -> Tail:
         step._replace(text=f"{percent(weight / total)} {step.text}", steps=tail.steps)
         for step, weight, tail in branches
     )
-    outcomes = (
-        result._replace(share=result.share * weight / total) for _, weight, tail in branches for result in tail.outcomes
-    )
-    return Tail(tuple(steps), merged(outcomes))
+    return Tail(tuple(steps), _weighted(branches))
+
+
+def _weighted(tails: Sequence[tuple[object, float, Tail]]) -> tuple[Outcome, ...]:
+    total = sum(weight for _, weight, _ in tails)
+    return merged(end._replace(share=end.share * weight / total) for _, weight, tail in tails for end in tail.outcomes)
 
 
 def merged(outcomes: Iterable[Outcome]) -> tuple[Outcome, ...]:
@@ -165,11 +173,6 @@ def spread(targets: Iterable[tuple[str, float, Tail]]) -> Tail:
     branches = []
     for steps, group in alike.items():
         total = sum(weight for _, weight, _ in group)
-        outcomes = (
-            result._replace(share=result.share * weight / total)
-            for _, weight, tail in group
-            for result in tail.outcomes
-        )
         step = Step("endpoint", some([name for name, _, _ in group]))
-        branches.append(TraceBranch(step, total, Tail(steps, merged(outcomes))))
+        branches.append(TraceBranch(step, total, Tail(steps, _weighted(group))))
     return forked(branches)

@@ -35,7 +35,7 @@ from meshctl.tools.trace.reasons import (
     rule_field,
 )
 from meshctl.tools.trace.request import Flow, Http
-from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, answered, ended, forked, percent
+from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, answered, ended, failed, forked, percent
 
 VirtualHost = route_components_pb2.VirtualHost
 _UNKNOWN_HOSTS = ("allow_any", "block_all")
@@ -200,7 +200,7 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
         hint = "ask for the same name in TLS as in the Host header"
         if rule:
             hint = restriction(hop.mesh, rule[0].key) or rule_fault(hop, rule)
-        return ended(flow, Step("answer", text, Mark.FAILED, rule, hint), status)
+        return failed(flow, "answer", text, hint, rule, status)
     action = route.route
     flow = flow._replace(time_left=min(flow.time_left, _seconds(action.timeout) or flow.time_left))
     targets = action.weighted_clusters.clusters or [edits.WeightedCluster(name=action.cluster, weight={"value": 1})]

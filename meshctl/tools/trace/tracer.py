@@ -23,7 +23,7 @@ from meshctl.tools.trace.listeners import through_listener
 from meshctl.tools.trace.matchers import is_address
 from meshctl.tools.trace.providers import frontend_of, through_provider
 from meshctl.tools.trace.request import ClientHello, Flow, TraceRequest
-from meshctl.tools.trace.result import Hop, Mark, Step, Tail, Trace, ended
+from meshctl.tools.trace.result import Hop, Mark, Step, Tail, Trace, ended, failed
 
 OUTSIDE = "outside"
 _OUTSIDE_ADDRESS = "203.0.113.1"  # Reserved for documentation.
@@ -52,13 +52,9 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
         flow, start = flow._replace(source=caller.addresses[0]), f"from node/{caller.name}"
         tail = network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
     elif proxy and proxy.is_gateway:
-        port = next(
-            (exposed.target for exposed in pod_ports(mesh.db, caller) if exposed.port.number == flow.port), flow.port
-        )
-        tail, start = (
-            _arrive(mesh, caller, flow._replace(address=caller.addresses[0], port=port)),
-            f"at {pod_name(caller)}",
-        )
+        targets = (exposed.target for exposed in pod_ports(mesh.db, caller) if exposed.port.number == flow.port)
+        flow = flow._replace(address=caller.addresses[0], port=next(targets, flow.port))
+        tail, start = _arrive(mesh, caller, flow), f"at {pod_name(caller)}"
     elif source:
         raise CommandError(f"a request from {pod_name(caller)} has that pod's address, and takes no other")
     else:
@@ -163,7 +159,7 @@ def _arrive(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
     flow, proxy = flow._replace(hops=flow.hops + 1, called=""), mesh.proxy_of(pod)
     if flow.hops > _MOST_HOPS:
         hint = "give each rule that leads to a gateway a match on gateways"
-        return ended(flow, Step("network", "the request goes round in a loop", Mark.FAILED, hint=hint))
+        return failed(flow, "network", "the request goes round in a loop", hint)
     if proxy is None:
         return network.application(mesh, pod, flow).after(
             Step("capture", "none: the pod has no sidecar"), *_unenforced(mesh, pod, flow.port)
