@@ -28,7 +28,7 @@ from meshctl.tools.describe.result import sources_in
 from meshctl.tools.describe.routes import callers
 from meshctl.tools.describe.service import describe_service
 from tests.support.compiled import parsed
-from tests.support.objects import destination_rule, pod, route, service, sidecar, virtual_service
+from tests.support.objects import destination_rule, pod, service, sidecar, to, virtual_service
 from tests.support.random_objects import Generator, world
 from tests.support.twins import by_key
 
@@ -37,7 +37,7 @@ EDGE = pod("edge", "10.244.0.61", {"istio": "ingressgateway", "app": "a", "meshc
 ALWAYS = [
     service("always", "10.96.0.99"),
     destination_rule("always", trafficPolicy={"loadBalancer": {"simple": "RANDOM"}}),
-    virtual_service("always", route("always")),
+    virtual_service("always", {"route": [to("always")]}),
     pod("always", "10.244.0.99", {"app": "always", "meshctl.io/proxy": "sidecar"}),
     sidecar("always", "*/*", app="always"),
 ]
