@@ -1,12 +1,11 @@
 """A model client ends up with the server's config, whatever the order of messages, rejections and reconnects."""
 
 import pytest
-from hypothesis import given
 
 from controlplane.xds.resources import RDS
 from controlplane.xds.session import ROUTE_PATIENCE_SECONDS
-from tests.support.session_histories import RECONNECT, REQUEST, RESPONSE, Link, histories
-from tests.support.strategies import examples
+from tests.support.session_histories import CATCH_UP, RECONNECT, REQUEST, RESPONSE, Link, histories
+from tests.support.strategies import check_property
 
 pytestmark = pytest.mark.sotw_is_slow
 
@@ -16,8 +15,6 @@ pytestmark = pytest.mark.sotw_is_slow
 def test_the_client_converges_through_rejections_and_reconnects(delta, atomic):
     rejections = []
 
-    @examples(100)
-    @given(histories([*[REQUEST, RESPONSE] * 18, 0.5, 2, 15, RECONNECT], has_bad_resources=True))
     def converges(history):
         link = Link(delta, atomic)
         for edits, events in history:
@@ -31,7 +28,9 @@ def test_the_client_converges_through_rejections_and_reconnects(delta, atomic):
         link.assert_converged()
         rejections.append(link.client.rejections)
 
-    converges()
+    check_property(
+        converges, histories([*[REQUEST, RESPONSE] * 18, 0.5, 2, 15, RECONNECT], has_bad_resources=True), examples=108
+    )
     assert sum(rejections) > len(rejections), "the client rejected too little to prove anything"
 
 
@@ -39,8 +38,6 @@ def test_the_client_converges_through_rejections_and_reconnects(delta, atomic):
 def test_no_route_ever_uses_a_cluster_that_is_not_ready(delta):
     live_routes = []
 
-    @examples(100)
-    @given(histories([REQUEST, RESPONSE], has_bad_resources=False))
     def makes_before_it_breaks(history):
         def check():
             assert not link.client.dangling_routes()
@@ -51,13 +48,12 @@ def test_no_route_ever_uses_a_cluster_that_is_not_ready(delta):
             link.publish(*edits)
             for event in events:
                 link.play(0.05)
-                link.play(event)
-                check()
+                link.play(event, check)
             if link.now > caught_up_at + ROUTE_PATIENCE_SECONDS - 1:  # The session would stop waiting for the client.
-                link.deliver_all(check)
+                link.play(CATCH_UP, check)
                 caught_up_at = link.now
         link.run_until_quiet(check)
         link.assert_converged()
 
-    makes_before_it_breaks()
+    check_property(makes_before_it_breaks, histories([REQUEST, RESPONSE], has_bad_resources=False), examples=108)
     assert sum(live_routes) > len(live_routes) / 4, "the client had routes too seldom to prove anything"

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from controlplane.incremental import Database, Index, Table, query
-from tests.support.strategies import examples
 
 NUMBERS = Table()
 BY_DIVISOR = Index(NUMBERS, lambda number: [(divisor, number // 4) for divisor in (2, 3) if number % divisor == 0])
@@ -119,4 +118,4 @@ class Engine(RuleBasedStateMachine):
 
 
 TestEngine = Engine.TestCase
-TestEngine.settings = settings(examples(60), stateful_step_count=30)
+TestEngine.settings = settings(stateful_step_count=30)

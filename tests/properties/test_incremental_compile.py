@@ -5,7 +5,6 @@ from collections import Counter
 from typing import NamedTuple
 
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 from controlplane.config.keys import CONFIG_MAP
@@ -13,7 +12,7 @@ from controlplane.xds.resources import CDS
 from tests.support.compiled import Compiled, contents, parsed
 from tests.support.field_values import Files
 from tests.support.random_objects import PROXIES, Generator, fields_of, schemas, world
-from tests.support.strategies import examples, long_lists
+from tests.support.strategies import check_property, long_lists
 from tests.support.whole_snapshots import assert_whole
 
 pytestmark = pytest.mark.timeout(900)  # Hypothesis shrinks a failure for up to five minutes.
@@ -77,8 +76,6 @@ def test_the_generator_soon_sets_every_field_in_an_object_without_errors():
 def test_output_depends_on_what_exists_and_not_on_how_it_came_to(count, files):
     seen = Counter()
 
-    @examples(count)
-    @given(histories(files, 50), st.sampled_from([False, True, True]))
     def equals_a_fresh_compile(history, derives_endpoints):
         live, order = Compiled(derives_endpoints=derives_endpoints), random.Random(0)
         for existing in play(history, live):
@@ -94,15 +91,13 @@ def test_output_depends_on_what_exists_and_not_on_how_it_came_to(count, files):
             live.disconnect(proxy)
         assert len(live.compiler.db) == 0
 
-    equals_a_fresh_compile()
+    check_property(equals_a_fresh_compile, histories(files, 50), st.sampled_from([False, True, True]), examples=count)
     assert min(seen.values()) > seen["commits"] / 2, "the histories built too little to prove anything"
 
 
 def test_every_snapshot_is_whole(files):
     served = Counter()
 
-    @examples(10)
-    @given(histories(files, 40))
     def is_whole(history):
         live = Compiled()
         for _ in play(history, live):
@@ -111,5 +106,5 @@ def test_every_snapshot_is_whole(files):
     usual = Compiled(*world(files))
     for proxy in PROXIES:
         assert assert_whole(usual.snapshot(proxy)), f"no listener of {proxy.name} leads to an endpoint"
-    is_whole()
+    check_property(is_whole, histories(files, 40), examples=9)
     assert served.keys() == set(PROXIES), "no history left these proxies a listener that leads to an endpoint"

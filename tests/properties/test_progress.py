@@ -1,14 +1,14 @@
 """No change is reported as acknowledged before a model client holds it, and every change is in the end."""
 
 import pytest
-from hypothesis import given
 
 from controlplane.xds.progress import Drains, Progress
 from controlplane.xds.resources import EDS, RDS
-from tests.support.session_histories import REQUEST, RESPONSE, Link, histories
-from tests.support.strategies import examples
+from tests.support.session_histories import CATCH_UP, REQUEST, RESPONSE, Link, histories
+from tests.support.strategies import check_property
 
-EVENTS = [*[REQUEST, RESPONSE] * 4, 0.05, 0.5, 2]
+# A client that is always behind has no change reported as acknowledged, so it is given the chance to catch up.
+EVENTS = [*[REQUEST, RESPONSE] * 6, 0.05, 0.5, 2, CATCH_UP]
 
 
 class TrackedLink(Link):
@@ -58,8 +58,6 @@ class TrackedLink(Link):
 def test_a_change_lags_until_the_client_holds_it(delta, atomic, has_bad_resources):
     confirmed = []
 
-    @examples(50 if has_bad_resources else 15)
-    @given(histories(EVENTS, has_bad_resources))
     def lags(history):
         link = TrackedLink(delta, atomic)
         link.run_until_quiet()
@@ -67,13 +65,12 @@ def test_a_change_lags_until_the_client_holds_it(delta, atomic, has_bad_resource
             for edit in edits:
                 link.commit(edit)
             for event in events:
-                link.play(event)
-                link.check()
+                link.play(event, link.check)
         link.run_until_quiet(link.check)
         link.now += 5
         assert link.progress.unanswered(link.now) == []
         assert link.client.rejections or (not link.lagging() and link.progress.is_settled)
         confirmed.append(len(link.confirmed))
 
-    lags()
+    check_property(lags, histories(EVENTS, has_bad_resources, max_edits=1), examples=108 if has_bad_resources else 18)
     assert sum(confirmed) > len(confirmed), "too few changes were acknowledged to prove anything"

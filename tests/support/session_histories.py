@@ -13,7 +13,7 @@ from controlplane.xds.session import Session, Sync
 from tests.support.model_client import ModelEnvoy, resource
 from tests.support.strategies import long_lists
 
-REQUEST, RESPONSE, RECONNECT = "request", "response", "reconnect"
+REQUEST, RESPONSE, CATCH_UP, RECONNECT = "request", "response", "catch up", "reconnect"
 
 
 class PutCluster(NamedTuple):
@@ -44,17 +44,17 @@ class DeleteListener(NamedTuple):
 
 
 class Round(NamedTuple):
-    """Edits to the config, and then events: a message arrives, the client reconnects, or some seconds pass."""
+    """Edits to the config, and then events: one message arrives or all do, the client reconnects, or seconds pass."""
 
     edits: list
     events: list
 
 
-def histories(events, has_bad_resources):
+def histories(events, has_bad_resources, max_edits=3):
     """Lists of rounds. An event that is listed twice is twice as likely."""
     cluster = st.sampled_from([f"cluster-{number}" for number in range(6)])
     table = st.sampled_from([f"table-{number}" for number in range(3)])
-    is_bad = st.sampled_from([False] * 7 + [True]) if has_bad_resources else st.just(False)
+    is_bad = st.sampled_from([False] * 4 + [True]) if has_bad_resources else st.just(False)
     edits = st.one_of(
         st.builds(PutCluster, cluster, is_bad),
         st.builds(PutRoutes, table, st.integers(0, 5), is_bad, st.sampled_from([False, False, True]), is_bad),
@@ -63,7 +63,9 @@ def histories(events, has_bad_resources):
         st.builds(DeleteListener, table),
         st.builds(PutCluster, cluster, is_bad),  # So that there are more clusters than not.
     )
-    rounds = st.builds(Round, st.lists(edits, min_size=1, max_size=3), st.lists(st.sampled_from(events), max_size=16))
+    rounds = st.builds(
+        Round, st.lists(edits, min_size=1, max_size=max_edits), st.lists(st.sampled_from(events), max_size=16)
+    )
     return long_lists(rounds, 60)
 
 
@@ -148,7 +150,7 @@ class Link:
     def receive(self, request):
         self.session.receive(request, self.now)
 
-    def play(self, event):
+    def play(self, event, check=lambda: None):
         if event == REQUEST:
             if self.client.outbox:
                 self.receive(decode_request(self.client.outbox.popleft(), self.delta))
@@ -157,13 +159,16 @@ class Link:
         elif event == RESPONSE:
             if self.to_client:
                 self.client.receive(self.to_client.popleft())
+        elif event == CATCH_UP:
+            self._deliver_all(check)
         elif event == RECONNECT:
             self.reconnect()
         else:
             self.now += event
             self.poll()
+        check()
 
-    def deliver_all(self, check=lambda: None):
+    def _deliver_all(self, check):
         for _ in range(2000):
             if not (self.client.outbox or self.to_client):
                 return
@@ -174,7 +179,7 @@ class Link:
 
     def run_until_quiet(self, check=lambda: None):
         for _ in range(200):
-            self.deliver_all(check)
+            self._deliver_all(check)
             if (deadline := self.session.deadline(self.now)) is None:
                 return
             self.now = deadline
