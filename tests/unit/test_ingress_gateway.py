@@ -207,6 +207,41 @@ def test_one_ingress_s_change_rebuilds_no_other(base, change):
     assert cost(5) == cost(50)
 
 
+def runs_for(compiled, changed):
+    runs = compiled.compiler.db.runs
+    compiled.apply(changed)
+    return compiled.compiler.db.runs - runs
+
+
+def test_the_first_ingress_checks_no_virtual_service_again(base):
+    def cost(count):
+        rules = (virtual_service(f"v{n}", route("one")) for n in range(count))
+        return runs_for(Compiled(*base, *rules), serving("first.test"))
+
+    assert cost(5) == cost(50)
+
+
+def test_a_rollout_of_the_gateway_checks_no_ingress_again(base):
+    def cost(count):
+        compiled = Compiled(*base, *(serving(f"n{n}.test", name=f"n{n}") for n in range(count)))
+        return runs_for(compiled, pod("next", "10.244.0.62", LABELS | {"pod-template-hash": "2"}, "istio-system"))
+
+    assert cost(5) == cost(50)
+
+
+def test_an_edit_to_one_host_of_an_ingress_recompiles_no_other(base):
+    def cost_of_gateway(count):
+        def many(first):
+            others = (host_rule(f"n{n}.test", path("/", "one")) for n in range(count))
+            return ingress("many", host_rule("edited.test", path(first, "one")), *others)
+
+        alone, watched = Compiled(*base, many("/a")), Compiled(*base, many("/a"))
+        watched.snapshot(TRUSTED)
+        return runs_for(watched, many("/b")) - runs_for(alone, many("/b"))
+
+    assert 0 < cost_of_gateway(5) == cost_of_gateway(50)
+
+
 def test_the_state_of_each(base):
     def front(**more):
         return service("front", None, [port("http", 80, 8080)], "istio-system", selector=LABELS, **more)

@@ -95,8 +95,8 @@ def _check_refusals(db: Database, provider: ProviderName, route: BalancerRoute, 
             report.add(Code.REFUSED, route.field, message, hint)
 
 
-def check_routes(db: Database, _: RouteSet, report: Report) -> None:
-    if (balancer := balancer_of(db, report.subject)) is None:
+def check_routes(db: Database, route_set: RouteSet, report: Report) -> None:
+    if not route_set.backend_refs or (balancer := balancer_of(db, report.subject)) is None:
         return
     for route in (*balancer.routes, balancer.fallback):
         if route is None or route.owner != balancer.name:

@@ -1,8 +1,9 @@
 """Checks of Gateways and of the route sets on gateways: what they lose, and what they name that cannot be used."""
 
 import ipaddress
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from controlplane.config.diagnostics import Code, Diagnostic, Report
 from controlplane.config.istio.gateway import Gateway, Server
@@ -55,12 +56,15 @@ def _diagnostics(db: Database, loser: Loser) -> Iterator[Diagnostic]:
 
 
 @query
-def _conflicts(db: Database, workload: GatewayWorkload) -> dict[ObjectKey, set[Diagnostic]]:
-    losers = list(merged_listeners(db, workload).losers)
-    if workload in implicit_gateways(db):
-        losers += (loser for table in contested_tables(db, workload) for loser in table.losers)
-    else:  # It is only like a pod that may come, and those that exist serve the implicit listeners.
-        losers = [loser for loser in losers if loser.reason is not LossReason.HOST_TAKEN]
+def _conflicts(db: Database, workload: GatewayWorkload | None) -> dict[ObjectKey, set[Diagnostic]]:
+    """On one gateway, or with None on all that open implicit listeners. Only on those is a host lost."""
+    losers: list[Loser] = []
+    if workload:
+        losers += (lost for lost in merged_listeners(db, workload).losers if lost.reason is not LossReason.HOST_TAKEN)
+    else:
+        for gateway in implicit_gateways(db):
+            losers += merged_listeners(db, gateway).losers
+            losers += (loser for table in contested_tables(db, gateway) for loser in table.losers)
     found = defaultdict[ObjectKey, set[Diagnostic]](set)
     for diagnostic in (diagnostic for loser in losers for diagnostic in _diagnostics(db, loser)):
         found[diagnostic.subject].add(diagnostic)
@@ -68,28 +72,34 @@ def _conflicts(db: Database, workload: GatewayWorkload) -> dict[ObjectKey, set[D
 
 
 @query
-def _conflicts_of(db: Database, workload: GatewayWorkload, key: ObjectKey) -> set[Diagnostic]:
+def _conflicts_of(db: Database, workload: GatewayWorkload | None, key: ObjectKey) -> set[Diagnostic]:
     """Keeps one object's loss from re-running the checks of all."""
     return _conflicts(db, workload).get(key, set())
 
 
 def _report_conflicts(db: Database, parents: Iterable[ObjectKey], report: Report) -> None:
     """What the report's subject loses on the gateways of these parents, and to any implicit listener."""
-    for workload in implicit_gateways(db).union(*(gateways_of(db, parent) for parent in parents)):
+    for workload in {None, *(workload for parent in parents for workload in gateways_of(db, parent))}:
         report.diagnostics += _conflicts_of(db, workload, report.subject)
 
 
-def _check_backend(db: Database, ref: BackendRef, workloads: Collection[GatewayWorkload], report: Report) -> None:
+@query
+def _gateway_namespaces(db: Database, parent: ObjectKey) -> frozenset[str]:
+    """Keeps a gateway's rollout, which changes its pods' labels, from re-running the checks of every backend."""
+    return frozenset(workload.namespace for workload in gateways_of(db, parent))
+
+
+def _check_backend(db: Database, ref: BackendRef, parent: ObjectKey, report: Report) -> None:
     if (service := db.get(SERVICES, ref.service)) is None:
         return
-    for home in {workload.namespace for workload in workloads}:
+    for home in _gateway_namespaces(db, parent):
         if not service.visibility.includes(home):
             message = f"{ref.service} is not exported to the gateway in {home}; its requests get 503"
             report.add(Code.MISSING_HOST, (*ref.path, "name"), message)
         elif service.external_name and (port := port_named(service, ref.port)):
             target = resolve(db, Scope(home, is_gateway=True), service.host)
             # Replicas of a gateway may differ in the labels that a backend policy selects by.
-            scopes = (Scope(home, workload.labels, is_gateway=True) for workload in workloads)
+            scopes = (Scope(home, workload.labels, is_gateway=True) for workload in gateways_of(db, parent))
             if refusal := max(external_name_refusal(db, scope, service.host, port.number) for scope in scopes):
                 hint = "name a Service that has pods or endpoints, in an Ingress of that Service's own namespace"
                 report.add(Code.REFUSED, (*ref.path, "name"), f"{refusal}; its requests get 503", hint)
@@ -102,9 +112,8 @@ def check_route_set(db: Database, route_set: RouteSet, report: Report) -> None:
     parents = [parent for parent in route_set.parents if parent != MESH]
     _report_conflicts(db, parents if route_set.tcp or route_set.tls else (), report)
     if route_set.backend_refs and is_ours(db, route_set.meta.key):
-        workloads = [workload for parent in parents for workload in gateways_of(db, parent)]
-        for ref in route_set.backend_refs:
-            _check_backend(db, ref, workloads, report)
+        for ref, parent in itertools.product(route_set.backend_refs, parents):
+            _check_backend(db, ref, parent, report)
 
 
 def _check_socket(server: Server, workloads: Iterable[GatewayWorkload], report: Report) -> None:

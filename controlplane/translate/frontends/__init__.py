@@ -35,9 +35,13 @@ class RouteKind:
         """False for an object that is meant for another controller. It is asked only of those for gateways."""
         return True
 
-    def http_rules(self, db: Database, route_set: RouteSet, host: str) -> Sequence[HttpRule]:
-        """The rules in force, in order, with references followed. `host` is given on implicit listeners."""
+    def http_rules(self, db: Database, route_set: RouteSet) -> Sequence[HttpRule]:
+        """The rules in force, in order, with references followed."""
         return route_set.http
+
+    def joined_rules(self, db: Database, host: str) -> Sequence[HttpRule]:
+        """On implicit listeners: the rules of all the route sets that name a host, in order."""
+        return ()
 
 
 class FrontEnd:

@@ -156,7 +156,7 @@ _BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=N
 
 
 class _VirtualServices(RouteKind):
-    def http_rules(self, db: Database, route_set: RouteSet, host: str) -> Sequence[HttpRule]:
+    def http_rules(self, db: Database, route_set: RouteSet) -> Sequence[HttpRule]:
         return _expanded(db, route_set)
 
 

@@ -39,12 +39,13 @@ def _unusable(policy: BackendPolicy, scope: Scope) -> LossReason | None:
 
 def _losers(covering: list[BackendPolicy], winners: list[BackendPolicy], scope: Scope) -> Iterator[Loser]:
     shared, subsets = shared_policy(winners), subsets_of(winners)
+    winning = {policy.meta.key for policy in winners}
     for policy in sorted(covering, key=lambda policy: policy.meta.key):
         if reason := _unusable(policy, scope):
             yield Loser(FieldRef(policy.meta.key), reason)
         elif not winners:
             yield Loser(FieldRef(policy.meta.key), LossReason.OTHER_NAMESPACE)
-        elif policy not in winners:
+        elif policy.meta.key not in winning:
             yield Loser(FieldRef(policy.meta.key), LossReason.OUTRANKED, winners[0].meta.key)
         else:
             if shared and policy.policy and policy.policy is not shared:

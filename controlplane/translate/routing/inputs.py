@@ -91,8 +91,16 @@ def route_set_at(db: Database, key: ObjectKey) -> RouteSet | None:
     return kind.route_set(row) if kind and row else None
 
 
-def http_rules(db: Database, route_set: RouteSet, host: str = "") -> Sequence[HttpRule]:
-    return ROUTE_KINDS[route_set.meta.key.group_kind].http_rules(db, route_set, host)
+def http_rules(db: Database, route_set: RouteSet) -> Sequence[HttpRule]:
+    return ROUTE_KINDS[route_set.meta.key.group_kind].http_rules(db, route_set)
+
+
+def http_rules_at(db: Database, key: ObjectKey, joined_host: str) -> Sequence[HttpRule]:
+    """For a joined host the object is not read, so that an edit to one of its hosts recompiles no other."""
+    if joined_host:
+        return ROUTE_KINDS[key.group_kind].joined_rules(db, joined_host)
+    route_set = route_set_at(db, key)
+    return http_rules(db, route_set) if route_set else ()
 
 
 def is_ours(db: Database, key: ObjectKey) -> bool:

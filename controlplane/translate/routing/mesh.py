@@ -9,7 +9,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.route_set import ConnectionRule, RouteSet
 from controlplane.incremental import Database
 from controlplane.model.names import host_covers, hosts_overlap
-from controlplane.translate.routing.inputs import exported_to, route_index
+from controlplane.translate.routing.inputs import exported_to, http_rules, route_index
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
 
 WILDCARDS = "*"
@@ -90,7 +90,7 @@ def select_http(
 ) -> Selection[RuleMatch]:
     """Sidecars do not merge HTTP rules: the first route set with anything to say about the traffic decides."""
     ranked = ranked_route_sets(db, context.scope.namespace, host)
-    return select(ranked, not_imported, lambda route_set: matches_for(db, route_set, context), merges=False)
+    return select(ranked, not_imported, lambda routes: matches_for(http_rules(db, routes), context), merges=False)
 
 
 def select_connection_rules(

@@ -7,10 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.listener import GatewayListener
-from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RouteSet
-from controlplane.incremental import Database
+from controlplane.config.routing.route_set import HttpRule, Match, MatchContext
 from controlplane.model.proxy import Scope
-from controlplane.translate.routing.inputs import http_rules
 
 T = TypeVar("T")
 
@@ -87,10 +85,6 @@ class RuleMatch(NamedTuple):
         return (self.rule.delegated_by or self.rule.source).key
 
 
-def matches_for(db: Database, route_set: RouteSet, context: RouteContext, host: str = "") -> list[RuleMatch]:
-    return [
-        RuleMatch(rule, match, context)
-        for rule in http_rules(db, route_set, host)
-        for match in rule.matches
-        if not context.unmet(match.context)
-    ]
+def matches_for(rules: Iterable[HttpRule], context: RouteContext) -> list[RuleMatch]:
+    matches = (RuleMatch(rule, match, context) for rule in rules for match in rule.matches)
+    return [found for found in matches if not context.unmet(found.match.context)]

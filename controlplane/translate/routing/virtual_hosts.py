@@ -19,7 +19,7 @@ from controlplane.model.names import host_covers, most_specific_host
 from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.translate.registry.workloads import GatewayWorkload
-from controlplane.translate.routing.inputs import Attachment, attached_to, gateways_of, http_rules, route_set_at
+from controlplane.translate.routing.inputs import Attachment, attached_to, gateways_of, http_rules_at, route_set_at
 from controlplane.translate.routing.listeners import RouteTablePlan, admitted_hosts, merged_listeners, port_tables
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
 
@@ -51,8 +51,7 @@ def merged_matches(db: Database, plan: HostPlan) -> Selection[RuleMatch]:
     """
     specific, catch_all, losers = list[RuleMatch](), list[RuleMatch](), []
     for key, context in plan.route_sets:
-        route_set = route_set_at(db, key)
-        matches = matches_for(db, route_set, context, plan.joined_host) if route_set else []
+        matches = matches_for(http_rules_at(db, key, plan.joined_host), context)
         if not matches:
             losers.append(Loser(FieldRef(key), LossReason.NO_RULE_APPLIES))
         elif catch_all and matches[0].match.request.matches_everything:
@@ -216,7 +215,7 @@ def _routed_hosts(db: Database, key: ObjectKey) -> list[str] | None:
     route_set = route_set_at(db, key)
     if route_set is None or not route_set.backend_refs:
         return None
-    return [host for host in route_set.hosts if key in (rule.source.key for rule in http_rules(db, route_set, host))]
+    return [host for host in route_set.hosts if key in (rule.source.key for rule in http_rules_at(db, key, host))]
 
 
 def is_shut_out(db: Database, parent: ObjectKey, key: ObjectKey) -> bool:

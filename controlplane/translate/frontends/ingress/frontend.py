@@ -43,8 +43,8 @@ class _Ingresses(RouteKind):
     def is_ours(self, db: Database, key: ObjectKey) -> bool:
         return gateway.is_for_gateway(db, key)
 
-    def http_rules(self, db: Database, route_set: RouteSet, host: str) -> Sequence[HttpRule]:
-        return gateway.host_rules(db, "" if host == "*" else host) if host else ()
+    def joined_rules(self, db: Database, host: str) -> Sequence[HttpRule]:
+        return gateway.host_rules(db, "" if host == "*" else host)
 
 
 class IngressFrontEnd(FrontEnd):
