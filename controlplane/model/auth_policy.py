@@ -106,12 +106,11 @@ class AuthPolicy(Value, frozen=True, cache_hash=True):
     @property
     def enforced(self) -> dict[Action, AccessRules]:
         """The actions that have policies, in the order in which they are applied."""
-        by_action: dict[Action, AccessRules | None] = {
-            "AUDIT": self.audit or None,
-            "DENY": self.deny or None,
-            "ALLOW": self.allow,
-        }
-        return {action: rules for action, rules in by_action.items() if rules is not None}
+        by_action: dict[Action, AccessRules] = {"AUDIT": self.audit, "DENY": self.deny}
+        enforced = {action: rules for action, rules in by_action.items() if rules}
+        if self.allow is not None:
+            enforced["ALLOW"] = self.allow
+        return enforced
 
     def verdict(self, known: Callable[[Condition], Condition | bool]) -> "AuthPolicy":
         """Only what allows or denies TCP connections of which something is `known`.
@@ -135,14 +134,11 @@ class AuthPolicy(Value, frozen=True, cache_hash=True):
 
     def for_tcp(self) -> "AuthPolicy":
         """The policy for connections, where nothing is known of HTTP. It never allows more than the whole would."""
+        by_grpc = [check for check in self.checks if check.authorizer.is_grpc]
         # An HTTP authorizer cannot be asked about a connection.
         unchecked = tuple(rule for check in self.checks if not check.authorizer.is_grpc for rule in check.rules)
         return AuthPolicy(
-            checks=tuple(
-                ExternalCheck(check.authorizer, check.cluster, _for_tcp("CUSTOM", check.rules))
-                for check in self.checks
-                if check.authorizer.is_grpc
-            ),
+            checks=tuple(replace(check, rules=_for_tcp("CUSTOM", check.rules)) for check in by_grpc),
             dry_runs=tuple((action, _for_tcp(action, rules)) for action, rules in self.dry_runs),
             audit=_for_tcp("AUDIT", self.audit),
             deny=_for_tcp("DENY", self.deny + unchecked),

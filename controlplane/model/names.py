@@ -14,6 +14,9 @@ INBOUND_PASSTHROUGH_CLUSTER = "InboundPassthroughCluster"
 # Ends the routes of a wildcard that stands for one label, so that its requests do not go on to those beyond it.
 NO_PATH_ROUTE = "no-path"
 POD_ADDRESSES = "pod-addresses|"
+# A headless or ExternalName Service's own cluster goes on to the address that the client chose. A request that
+# a rule brings there from another host has no such address, and goes to this subset, which no user can name.
+ANY_ENDPOINT = "*"
 
 
 class Naming(Value, frozen=True, order=True):
@@ -92,8 +95,3 @@ def is_dns_name(address: str) -> bool:
 
 def is_loopback(address: str) -> bool:
     return address == "::1" or (address.startswith("127.") and not is_dns_name(address))
-
-
-# A headless or ExternalName Service's own cluster goes on to the address that the client chose. A request that
-# a rule brings there from another host has no such address, and goes to this subset, which no user can name.
-ANY_ENDPOINT = "*"

@@ -130,11 +130,8 @@ class Compiler:
     ) -> dict[ObjectKey, tuple[int, ...]]:
         """For each object, the positions of the snapshots that it may have shaped."""
         compiled = [key for key in keys if key.group_kind in BY_KIND]
-        return dict(
-            zip(
-                compiled, self.db.dependents([(BY_KIND[key.group_kind], key) for key in compiled], watches), strict=True
-            )
-        )
+        rows = [(BY_KIND[key.group_kind], key) for key in compiled]
+        return dict(zip(compiled, self.db.dependents(rows, watches), strict=True))
 
     def _diagnose(self, key: ObjectKey) -> list[Located]:
         found = self._of_form.get(key, ())

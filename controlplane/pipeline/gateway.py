@@ -7,26 +7,14 @@ from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import Listener, TcpProxy
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy, Scope
-from controlplane.pipeline.shared import (
-    PerService,
-    clusters_of,
-    endpoints_of,
-    extensions_of,
-    listeners_and_secrets,
-    secrets_of,
-)
+from controlplane.pipeline import shared
+from controlplane.pipeline.shared import PerService
 from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.gateway_limits import limited_cluster
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
+from controlplane.translate.proxies import gateway
 from controlplane.translate.proxies.auth_policy import auth_policy_of
-from controlplane.translate.proxies.gateway import (
-    GatewayKey,
-    gateway_key_of,
-    gateway_listeners,
-    gateway_virtual_host,
-    table_plans,
-    terminations,
-)
+from controlplane.translate.proxies.gateway import GatewayKey
 from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
 from controlplane.translate.routing.listeners import RouteTablePlan
 from controlplane.translate.routing.virtual_hosts import HostPlan, table_hosts
@@ -36,7 +24,7 @@ from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, 
 @query
 def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
     """A virtual host, and the clusters that it uses."""
-    host = gateway_virtual_host(db, plan)
+    host = gateway.gateway_virtual_host(db, plan)
     return Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ())
 
 
@@ -47,13 +35,13 @@ def _table(db: Database, table: RouteTablePlan) -> Resource:
 
 @query
 def _tables(db: Database, key: GatewayKey) -> Layer:
-    return Layer([_table(db, table) for table in table_plans(db, key)])
+    return Layer([_table(db, table) for table in gateway.table_plans(db, key)])
 
 
 @query
 def _used_clusters(db: Database, key: GatewayKey, policy: AuthPolicy) -> frozenset[str]:
-    plans = (plan for table in table_plans(db, key) for plan in table_hosts(db, table).plans)
-    handlers = [chain.handler for listener in gateway_listeners(db, key) for chain in listener.chains]
+    plans = (plan for table in gateway.table_plans(db, key) for plan in table_hosts(db, table).plans)
+    handlers = [chain.handler for listener in gateway.gateway_listeners(db, key) for chain in listener.chains]
     return frozenset[str]().union(
         *(_host(db, plan)[1] for plan in plans),
         *(handler.clusters() for handler in handlers if isinstance(handler, TcpProxy)),
@@ -68,7 +56,7 @@ def _used_hosts(db: Database, key: GatewayKey, policy: AuthPolicy) -> list[str]:
 @query
 def _limited_clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
     limits = proxy_settings(db).gateway_limits
-    return tuple(limited_cluster(cluster, limits) for cluster in clusters_of(db, scope, host))
+    return tuple(limited_cluster(cluster, limits) for cluster in shared.clusters_of(db, scope, host))
 
 
 @query
@@ -86,9 +74,9 @@ def _with_auth_policy(db: Database, listener: Listener, policy: AuthPolicy) -> L
 
 @query
 def _listeners_and_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> tuple[Layer, Layer]:
-    secrets = {name: content for tls in terminations(db, key).values() for name, content in tls.secrets}
-    listeners = (_with_auth_policy(db, listener, policy) for listener in gateway_listeners(db, key))
-    return listeners_and_secrets(db, listeners, secrets)
+    secrets = {name: content for tls in gateway.terminations(db, key).values() for name, content in tls.secrets}
+    listeners = (_with_auth_policy(db, listener, policy) for listener in gateway.gateway_listeners(db, key))
+    return shared.listeners_and_secrets(db, listeners, secrets)
 
 
 @query
@@ -98,18 +86,18 @@ def _policy_clusters(_: Database, policy: AuthPolicy) -> Layer:
 
 @query
 def _client_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> Layer:
-    return Layer(secret for host in _used_hosts(db, key, policy) for secret in secrets_of(db, key.scope, host))
+    return Layer(secret for host in _used_hosts(db, key, policy) for secret in shared.secrets_of(db, key.scope, host))
 
 
 @query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    key, policy = gateway_key_of(db, proxy), auth_policy_of(db, proxy)
+    key, policy = gateway.gateway_key_of(db, proxy), auth_policy_of(db, proxy)
     own_listeners, server_secrets = _listeners_and_secrets(db, key, policy)
     return {
         CDS: View((_of_used_clusters(db, _limited_clusters_of, key, policy), _policy_clusters(db, policy))),
-        EDS: View((_of_used_clusters(db, endpoints_of, key, policy),)),
+        EDS: View((_of_used_clusters(db, shared.endpoints_of, key, policy),)),
         LDS: View((own_listeners,)),
         RDS: View((_tables(db, key),)),
         SDS: View((server_secrets, _client_secrets(db, key, policy))),
-        ECDS: extensions_of(db, policy),
+        ECDS: shared.extensions_of(db, policy),
     }

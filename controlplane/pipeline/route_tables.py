@@ -9,20 +9,9 @@ from controlplane.model.listener import TcpProxy
 from controlplane.model.proxy import Scope
 from controlplane.model.route import VirtualHost
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
-from controlplane.translate.proxies.sidecar import outbound_hosts
-from controlplane.translate.proxies.sidecar.egress_scope import (
-    EgressScope,
-    NamespaceImport,
-    hosts_of,
-    namespace_imports,
-)
+from controlplane.translate.proxies.sidecar import egress_scope, outbound_hosts, outbound_listeners
+from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, NamespaceImport
 from controlplane.translate.proxies.sidecar.outbound_hosts import OtherHost
-from controlplane.translate.proxies.sidecar.outbound_listeners import (
-    own_table,
-    range_owners,
-    range_table_name,
-    table_name,
-)
 from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports
 from controlplane.translate.registry.services import service_at
 from controlplane.xds.resources import Fragment, Layer, Resource
@@ -34,7 +23,7 @@ def _own_tables_of(db: Database, egress: EgressScope, host: str) -> tuple[Resour
         return ()
     tables = []
     for port, protocol in egress.ports(service):
-        if name := own_table(egress, service, port, protocol):
+        if name := outbound_listeners.own_table(egress, service, port, protocol):
             everything = VirtualHost(name, ("*",), outbound_hosts.routes_for(db, egress, host, port.number))
             tables.append(route_table_resource(name, [Fragment.of(virtual_host_bytes(everything))]))
     return tuple(tables)
@@ -42,12 +31,13 @@ def _own_tables_of(db: Database, egress: EgressScope, host: str) -> tuple[Resour
 
 @query
 def _own_tables_in(db: Database, imported: NamespaceImport) -> list[Resource]:
-    return [table for host in hosts_of(db, imported) for table in _own_tables_of(db, imported.egress, host)]
+    hosts = egress_scope.hosts_of(db, imported)
+    return [table for host in hosts for table in _own_tables_of(db, imported.egress, host)]
 
 
 @query
 def own_tables(db: Database, scope: Scope, listeners: tuple[EgressListener, ...]) -> Layer:
-    imports = (imported for egress in listeners for imported in namespace_imports(db, scope, egress))
+    imports = (imported for egress in listeners for imported in egress_scope.namespace_imports(db, scope, egress))
     return Layer(table for imported in imports for table in _own_tables_in(db, imported))
 
 
@@ -87,7 +77,7 @@ def _shared_table(
     ports = outbound_hosts.shared_ports(db, scope, egress) if egress.is_proxy else (port,)
     hosts = [fragment for number in ports for fragment in _hosts_on(db, scope, egress, namespace, number)]
     rest = _unknown_hosts(db, scope, policy, port if port in listed_ports(db, scope, egress) else 0)
-    return route_table_resource(table_name(egress, port), [*hosts, rest], egress.is_proxy)
+    return route_table_resource(outbound_listeners.table_name(egress, port), [*hosts, rest], egress.is_proxy)
 
 
 @query
@@ -96,7 +86,8 @@ def _range_table(
 ) -> Resource:
     rest = outbound_hosts.unknown_hosts_in_range(owner)
     hosts = [*_hosts_on(db, scope, egress, namespace, port), Fragment.of(virtual_host_bytes(rest))]
-    return route_table_resource(range_table_name(table_name(egress, port), subnet), hosts)
+    name = outbound_listeners.range_table_name(outbound_listeners.table_name(egress, port), subnet)
+    return route_table_resource(name, hosts)
 
 
 @query
@@ -121,7 +112,7 @@ def shared_tables(
         tables += [_shared_table(db, scope, egress, policy, caller, port) for port, caller in callers.items()]
         tables += [
             _range_table(db, scope, egress, callers[port], port, subnet, owner)
-            for (port, subnet), owner in range_owners(db, scope, egress).items()
+            for (port, subnet), owner in outbound_listeners.range_owners(db, scope, egress).items()
             if port in callers
         ]
     return Layer(tables)

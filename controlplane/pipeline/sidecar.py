@@ -10,16 +10,9 @@ from controlplane.incremental import Database, query
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.value import Value
+from controlplane.pipeline import shared
 from controlplane.pipeline.route_tables import own_tables, shared_tables
-from controlplane.pipeline.shared import (
-    PerService,
-    clusters_of,
-    encoded_listener,
-    endpoints_of,
-    extensions_of,
-    listeners_and_secrets,
-    secrets_of,
-)
+from controlplane.pipeline.shared import PerService
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.filters.pod_addresses import pod_addresses_resource
@@ -71,7 +64,7 @@ def _outbound_listeners(
     db: Database, scope: Scope, listeners: tuple[EgressListener, ...], policy: OutboundPolicy, ipv6: bool
 ) -> Layer:
     outbound = outbound_listeners(db, scope, listeners, policy, ipv6)
-    return Layer([encoded_listener(db, listener) for listener in outbound])
+    return Layer([shared.encoded_listener(db, listener) for listener in outbound])
 
 
 @query
@@ -142,7 +135,7 @@ def _shared_views(db: Database, key: _OutboundKey) -> Snapshot:
     scope, listeners = key.scope.anywhere, key.listeners
     tables = shared_tables(db, scope, listeners, key.policy, key.namespace), own_tables(db, scope, listeners)
     pods = _pod_addresses(db, scope, listeners) if key.policy.allows_any and not key.policy.via else _NOTHING
-    return {EDS: View((_upstreams(db, endpoints_of, key),)), RDS: View(tables), ECDS: View((pods,))}
+    return {EDS: View((_upstreams(db, shared.endpoints_of, key),)), RDS: View(tables), ECDS: View((pods,))}
 
 
 @query
@@ -155,17 +148,14 @@ def _interned(_: Database, key: _OutboundKey) -> _OutboundKey:
 def _own_config(db: Database, proxy: Proxy) -> tuple[_OutboundKey, Layer, Layer, Layer]:
     own = inbound(db, proxy)
     clusters = Layer([*map(cluster_resource, own.clusters), *jwks_clusters(auth_policy_of(db, proxy))])
-    return (
-        _interned(db, _outbound_key(db, proxy)),
-        clusters,
-        *listeners_and_secrets(db, own.listeners, dict(own.secrets)),
-    )
+    key = _interned(db, _outbound_key(db, proxy))
+    return key, clusters, *shared.listeners_and_secrets(db, own.listeners, dict(own.secrets))
 
 
 @query
 def _outbound_layers(db: Database, key: _OutboundKey) -> tuple[Layer, Layer, Layer]:
     listeners = _outbound_listeners(db, key.scope.anywhere, key.listeners, key.policy, key.has_ipv6)
-    return _upstreams(db, clusters_of, key), listeners, _upstreams(db, secrets_of, key)
+    return _upstreams(db, shared.clusters_of, key), listeners, _upstreams(db, shared.secrets_of, key)
 
 
 def _views(db: Database, key: _OutboundKey, own_clusters: Layer, own_listeners: Layer, own_secrets: Layer) -> Snapshot:
@@ -180,21 +170,21 @@ def _views(db: Database, key: _OutboundKey, own_clusters: Layer, own_listeners: 
 @query
 def _own_views(db: Database, proxy: Proxy) -> tuple[_OutboundKey, Snapshot]:
     key, *own = _own_config(db, proxy)
-    return key, {**_views(db, key, *own), ECDS: extensions_of(db, auth_policy_of(db, proxy))}
+    return key, {**_views(db, key, *own), ECDS: shared.extensions_of(db, auth_policy_of(db, proxy))}
 
 
 @query
 def sidecar_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     """A sidecar's snapshot. This runs for every proxy at every change, so it does the least that it can."""
     key, own = _own_views(db, proxy)
-    shared = _shared_views(db, key)
-    return {**own, **shared, ECDS: View(shared[ECDS].layers + own[ECDS].layers)}
+    outbound = _shared_views(db, key)
+    return {**own, **outbound, ECDS: View(outbound[ECDS].layers + own[ECDS].layers)}
 
 
 @query
 def _without_inbound(db: Database, key: _OutboundKey) -> Snapshot:
-    shared = _shared_views(db, key)
-    return {**_views(db, key, _NOTHING, _NOTHING, _NOTHING), **shared, ECDS: View((*shared[ECDS].layers, _NOTHING))}
+    outbound = _shared_views(db, key)
+    return {**_views(db, key, _NOTHING, _NOTHING, _NOTHING), **outbound, ECDS: View((*outbound[ECDS].layers, _NOTHING))}
 
 
 @query

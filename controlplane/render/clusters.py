@@ -29,7 +29,7 @@ from controlplane.model.cluster import (
 )
 from controlplane.model.value import Nanoseconds
 from controlplane.render.filters.dynamic_forward_proxy import set_dynamic_forward_proxy
-from controlplane.render.protobuf import ADS, address, duration, encode, pack, socket_address, uint32
+from controlplane.render.protobuf import ADS, address, duration, encode, pack, uint32
 from controlplane.render.tls import MUTUAL_TLS_MARK, set_transport
 from controlplane.xds.resources import CDS, EDS, Resource, field
 
@@ -45,7 +45,7 @@ def cluster_resource(cluster: Cluster) -> Resource:
         connect_timeout=duration(cluster.pool.connect_timeout or _CONNECT_TIMEOUT),
         circuit_breakers=_circuit_breakers(cluster.pool, cluster.retry_budget),
         upstream_connection_options=_keepalive(cluster.pool.keepalive) if cluster.pool.keepalive else None,
-        upstream_bind_config=_bind_config(*cluster.sources) if cluster.sources else None,
+        upstream_bind_config=_bind_config(cluster.sources) if cluster.sources else None,
     )
     _set_discovery(message, cluster)
     set_transport(message, cluster)
@@ -67,7 +67,7 @@ def _set_discovery(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
             message.type = message.STRICT_DNS if cluster.discovery is DiscoveryType.STRICT_DNS else message.LOGICAL_DNS
             message.dns_lookup_family = cluster_pb2.Cluster.V4_PREFERRED
             message.respect_dns_ttl = True
-            message.load_assignment.CopyFrom(load_assignment(cluster.name, cluster.names))
+            message.load_assignment.CopyFrom(_load_assignment(cluster.name, cluster.names))
             _set_balancer(message, cluster.balancer)
         case DiscoveryType.DYNAMIC_FORWARD_PROXY:
             set_dynamic_forward_proxy(message)
@@ -111,9 +111,10 @@ def _keepalive(keepalive: Keepalive) -> cluster_pb2.UpstreamConnectionOptions:
     return cluster_pb2.UpstreamConnectionOptions(tcp_keepalive=probing)
 
 
-def _bind_config(first: str, *others: str) -> address_pb2.BindConfig:
-    extra = [address_pb2.ExtraSourceAddress(address=socket_address(other, 0)) for other in others]
-    return address_pb2.BindConfig(source_address=socket_address(first, 0), extra_source_addresses=extra)
+def _bind_config(sources: tuple[str, ...]) -> address_pb2.BindConfig:
+    first, *others = (address_pb2.SocketAddress(address=source, port_value=0) for source in sources)
+    extra = [address_pb2.ExtraSourceAddress(address=other) for other in others]
+    return address_pb2.BindConfig(source_address=first, extra_source_addresses=extra)
 
 
 def _http_options(cluster: Cluster) -> http_protocol_options_pb2.HttpProtocolOptions | None:
@@ -127,10 +128,9 @@ def _http_options(cluster: Cluster) -> http_protocol_options_pb2.HttpProtocolOpt
         common_http_protocol_options=common if common.ByteSize() else None
     )
     if isinstance(cluster.tls, OriginatedTls) and cluster.tls.follows_request:
-        options.upstream_http_protocol_options.auto_sni = True
-        options.upstream_http_protocol_options.auto_san_validation = bool(
-            cluster.tls.ca_bundle and not cluster.tls.subject_alt_names
-        )
+        upstream = options.upstream_http_protocol_options
+        upstream.auto_sni = True
+        upstream.auto_san_validation = bool(cluster.tls.ca_bundle and not cluster.tls.subject_alt_names)
     if cluster.outliers and cluster.outliers.error_statuses:
         status = options.outlier_detection.error_matcher.http_response_headers_match.headers.add(name=":status")
         status.string_match.safe_regex.regex = "|".join(map(str, sorted(set(cluster.outliers.error_statuses))))
@@ -191,14 +191,12 @@ def _set_balancer(message: cluster_pb2.Cluster, balancer: LoadBalancer) -> None:
 
 
 def _set_outlier_detection(message: cluster_pb2.Cluster, outliers: OutlierDetection) -> None:
-    def enforcement(threshold: int | None) -> int | None:
-        return threshold and 100
-
+    # Each `enforcing_` field is a percentage: 100 where there is a threshold, 0 where it is 0, and otherwise unset.
     detection = outlier_detection_pb2.OutlierDetection(
         consecutive_5xx=uint32(outliers.consecutive_5xx),
-        enforcing_consecutive_5xx=uint32(enforcement(outliers.consecutive_5xx)),
+        enforcing_consecutive_5xx=uint32(outliers.consecutive_5xx and 100),
         consecutive_gateway_failure=uint32(outliers.consecutive_gateway_errors),
-        enforcing_consecutive_gateway_failure=uint32(enforcement(outliers.consecutive_gateway_errors)),
+        enforcing_consecutive_gateway_failure=uint32(outliers.consecutive_gateway_errors and 100),
         split_external_local_origin_errors=outliers.split_local_failures,
         consecutive_local_origin_failure=uint32(outliers.consecutive_local_failures),
         # Envoy would also eject by success rate, which nobody asked for.
@@ -213,7 +211,7 @@ def _set_outlier_detection(message: cluster_pb2.Cluster, outliers: OutlierDetect
     message.common_lb_config.healthy_panic_threshold.value = outliers.min_health_percent
 
 
-def load_assignment(cluster: str, groups: Sequence[EndpointGroup]) -> endpoint_pb2.ClusterLoadAssignment:
+def _load_assignment(cluster: str, groups: Sequence[EndpointGroup]) -> endpoint_pb2.ClusterLoadAssignment:
     assignment = endpoint_pb2.ClusterLoadAssignment(cluster_name=cluster)
     for group in groups:
         locality = group.locality
@@ -233,4 +231,4 @@ def load_assignment(cluster: str, groups: Sequence[EndpointGroup]) -> endpoint_p
 
 
 def endpoints_resource(cluster: str, groups: Sequence[EndpointGroup]) -> Resource:
-    return Resource.of(EDS, cluster, encode(load_assignment(cluster, groups)))
+    return Resource.of(EDS, cluster, encode(_load_assignment(cluster, groups)))

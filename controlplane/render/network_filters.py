@@ -9,7 +9,6 @@ import json
 from collections.abc import Iterator
 
 from envoy.config.accesslog.v3 import accesslog_pb2
-from envoy.config.listener.v3 import listener_components_pb2
 from envoy.config.trace.v3 import opentelemetry_pb2
 from envoy.extensions.access_loggers.stream.v3 import stream_pb2
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
@@ -20,32 +19,25 @@ from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
-from controlplane.render.filters import (
-    ChainContext,
-    dynamic_forward_proxy,
-    ext_authz,
-    filter_state,
-    pod_addresses,
-    rbac,
-    tcp_verdict,
-)
+from controlplane.render import filters
+from controlplane.render.filters import dynamic_forward_proxy, ext_authz, filter_state, pod_addresses, rbac, tcp_verdict
 from controlplane.render.gateway_limits import limit_http
 from controlplane.render.http_filters import HTTP_AUTHORIZATION, authorization_config, http_filters
-from controlplane.render.protobuf import ADS, FOREVER, TRUE, duration, extension_resource, pack
+from controlplane.render.protobuf import ADS, FOREVER, NetworkFilter, duration, extension_resource, network_filter, pack
 from controlplane.render.routes import route_table
 from controlplane.xds.resources import Resource
 
+_TRACER = "envoy.tracers.opentelemetry"
 _EARLY_DATA_BYTES = 64 * 1024  # Beyond this, Envoy stops reading until the application has answered.
-_Filter = listener_components_pb2.Filter
 
 
-def network_filters(chain: FilterChain, listener: Listener, settings: ProxySettings) -> Iterator[_Filter]:
+def network_filters(chain: FilterChain, listener: Listener, settings: ProxySettings) -> Iterator[NetworkFilter]:
     handler = chain.handler
     if handler.keeps_destination:
         yield filter_state.destination_filter()
     if isinstance(handler, HttpProxy):
         manager = _connection_manager(chain, handler, listener, settings)
-        yield _Filter(name="envoy.filters.network.http_connection_manager", typed_config=pack(manager))
+        yield network_filter("envoy.filters.network.http_connection_manager", manager)
         return
     proxy = _tcp_proxy(handler)
     proxy.access_log.extend(access_logs(settings.access_log))
@@ -57,7 +49,7 @@ def network_filters(chain: FilterChain, listener: Listener, settings: ProxySetti
         yield filter_state.not_http_filter()
     if handler.lookup_port:
         yield dynamic_forward_proxy.sni_filter(handler.cluster, handler.lookup_port)
-    yield _Filter(name="envoy.filters.network.tcp_proxy", typed_config=pack(proxy))
+    yield network_filter("envoy.filters.network.tcp_proxy", proxy)
 
 
 def extension_resources(policy: AuthPolicy) -> list[Resource]:
@@ -66,14 +58,14 @@ def extension_resources(policy: AuthPolicy) -> list[Resource]:
     return [extension_resource(name, config) for name, config in configs]
 
 
-def authorize_connections(policy: AuthPolicy, handler: TcpProxy, proxy: tcp_proxy_pb2.TcpProxy) -> list[_Filter]:
+def authorize_connections(policy: AuthPolicy, handler: TcpProxy, proxy: tcp_proxy_pb2.TcpProxy) -> list[NetworkFilter]:
     """The filters that enforce a chain's `auth_policy`. It also sets `proxy` to wait for their verdict.
 
     The bootstrap must turn on the runtime flag envoy.reloadable_features.tcp_proxy_delay_route_selection.
     """
-    filters = []
+    verdict = []
     if policy.allow is not None or policy.deny:
-        filters.append(tcp_verdict.verdict_filter(policy, "" if handler.weights else handler.cluster))
+        verdict.append(tcp_verdict.verdict_filter(policy, "" if handler.weights else handler.cluster))
         if not handler.weights:
             proxy.cluster = BLACK_HOLE_CLUSTER
     if policy.checks:  # Envoy asks an authorizer only once the client has spoken.
@@ -82,7 +74,7 @@ def authorize_connections(policy: AuthPolicy, handler: TcpProxy, proxy: tcp_prox
     elif tcp_verdict.needs_handshake(policy):
         proxy.upstream_connect_mode = tcp_proxy_pb2.ON_DOWNSTREAM_TLS_HANDSHAKE
         proxy.max_early_data_bytes.value = _EARLY_DATA_BYTES
-    return [*filters, *ext_authz.tcp_filters(policy), *rbac.TCP_RBAC_FILTERS]
+    return [*verdict, *ext_authz.tcp_filters(policy), *rbac.TCP_RBAC_FILTERS]
 
 
 def _tcp_proxy(proxy: TcpProxy) -> tcp_proxy_pb2.TcpProxy:
@@ -109,13 +101,13 @@ def _connection_manager(
     default_prefix = f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}"
     manager = http_connection_manager_pb2.HttpConnectionManager(
         stat_prefix=proxy.stat_prefix or default_prefix,
-        normalize_path=TRUE,
         stream_idle_timeout=FOREVER,
-        http_filters=http_filters(ChainContext(chain, proxy, listener, settings)),
+        http_filters=http_filters(filters.ChainContext(chain, proxy, listener, settings)),
         access_log=access_logs(settings.access_log),
     )
     if settings.tracing:
         _set_tracing(manager, settings.tracing)
+    manager.normalize_path.value = True
     manager.use_remote_address.value = listener.role is ListenerRole.GATEWAY
     manager.server_header_transformation = manager.PASS_THROUGH
     manager.http_protocol_options.accept_http_10 = True
@@ -167,14 +159,12 @@ def _exporter(tracing: Tracing) -> opentelemetry_pb2.OpenTelemetryConfig:
             config.grpc_service.initial_metadata.add(key=name, value=value)
     # Proxies share their listeners, so each finds its service's name in its own OTEL_RESOURCE_ATTRIBUTES.
     detector = pack(environment_resource_detector_pb2.EnvironmentResourceDetectorConfig())
-    config.resource_detectors.add(
-        name="envoy.tracers.opentelemetry.resource_detectors.environment", typed_config=detector
-    )
+    config.resource_detectors.add(name=f"{_TRACER}.resource_detectors.environment", typed_config=detector)
     return config
 
 
 def _set_tracing(manager: http_connection_manager_pb2.HttpConnectionManager, tracing: Tracing) -> None:
-    manager.tracing.provider.name = "envoy.tracers.opentelemetry"
+    manager.tracing.provider.name = _TRACER
     manager.tracing.provider.typed_config.CopyFrom(pack(_exporter(tracing)))
     manager.tracing.random_sampling.value = tracing.percent
     if tracing.max_tag_length:

@@ -1,6 +1,7 @@
 """Small messages that several resource types use."""
 
 from envoy.config.core.v3 import address_pb2, config_source_pb2, extension_pb2
+from envoy.config.listener.v3 import listener_components_pb2
 from envoy.type.v3 import percent_pb2
 from google.protobuf.any_pb2 import Any
 from google.protobuf.duration_pb2 import Duration
@@ -11,7 +12,8 @@ from controlplane.model.names import is_socket_path
 from controlplane.model.value import Nanoseconds
 from controlplane.xds.resources import ECDS, Resource
 
-TRUE = BoolValue(value=True)
+NetworkFilter = listener_components_pb2.Filter
+
 FALSE = BoolValue(value=False)
 FOREVER = Duration()  # Envoy reads a timeout of zero as none.
 
@@ -29,6 +31,10 @@ def encode(message: Message) -> bytes:
 
 def pack(message: Message) -> Any:
     return Any(type_url=f"type.googleapis.com/{message.DESCRIPTOR.full_name}", value=encode(message))
+
+
+def network_filter(name: str, config: Message) -> NetworkFilter:
+    return NetworkFilter(name=name, typed_config=pack(config))
 
 
 def discovery_of(kind: Message) -> config_source_pb2.ExtensionConfigSource:
@@ -53,11 +59,7 @@ def fractional_percent(percent: float) -> percent_pb2.FractionalPercent:
     return percent_pb2.FractionalPercent(numerator=millionths, denominator=percent_pb2.FractionalPercent.MILLION)
 
 
-def socket_address(host: str, port: int) -> address_pb2.SocketAddress:
-    return address_pb2.SocketAddress(address=host, port_value=port)
-
-
 def address(host: str, port: int) -> address_pb2.Address:
     if is_socket_path(host):
         return address_pb2.Address(pipe=address_pb2.Pipe(path=host))
-    return address_pb2.Address(socket_address=socket_address(host, port))
+    return address_pb2.Address(socket_address=address_pb2.SocketAddress(address=host, port_value=port))

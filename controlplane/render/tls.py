@@ -27,19 +27,14 @@ from controlplane.render.protobuf import ADS, encode, pack
 from controlplane.xds.resources import SDS, Resource
 
 _San = common_pb2.SubjectAltNameMatcher
-_PLAIN = base_pb2.TransportSocket(
-    name="envoy.transport_sockets.raw_buffer", typed_config=pack(raw_buffer_pb2.RawBuffer())
-)
 _MARK = {"tlsMode": "istio"}
 MUTUAL_TLS_MARK = base_pb2.Metadata()
 MUTUAL_TLS_MARK.filter_metadata["envoy.transport_socket_match"].update(_MARK)
 
 
-def _common_context(
-    certificate: str, ca_bundle: str, sans: list[common_pb2.SubjectAltNameMatcher]
-) -> tls_pb2.CommonTlsContext:
+def _common_context(certificates: Iterable[str], ca_bundle: str, sans: list[_San]) -> tls_pb2.CommonTlsContext:
     context = tls_pb2.CommonTlsContext()
-    if certificate:
+    for certificate in filter(None, certificates):
         context.tls_certificate_sds_secret_configs.add(name=certificate, sds_config=ADS)
     if ca_bundle:
         validation = context.combined_validation_context
@@ -50,8 +45,8 @@ def _common_context(
     return context
 
 
-def _tls_socket(context: Message) -> base_pb2.TransportSocket:
-    return base_pb2.TransportSocket(name="envoy.transport_sockets.tls", typed_config=pack(context))
+def _socket(name: str, config: Message) -> base_pb2.TransportSocket:
+    return base_pb2.TransportSocket(name=f"envoy.transport_sockets.{name}", typed_config=pack(config))
 
 
 def _parameters(handshake: Handshake) -> common_pb2.TlsParameters:
@@ -68,35 +63,29 @@ def server_socket(tls: ServerTls, negotiates_http: bool) -> base_pb2.TransportSo
     clients, kinds = tls.clients, (_San.DNS, _San.URI, _San.EMAIL, _San.IP_ADDRESS)
     sans = [_San(san_type=kind, matcher={"exact": name}) for name in clients.names for kind in kinds]
     sans += [_San(san_type=_San.URI, matcher={"prefix": f"spiffe://{domain}/"}) for domain in tls.client_trust_domains]
-    common = _common_context(tls.certificates[0], tls.client_ca_bundle, sans)
-    for name in tls.certificates[1:]:
-        common.tls_certificate_sds_secret_configs.add(name=name, sds_config=ADS)
+    verifies_clients = bool(tls.client_ca_bundle)
+    common = _common_context(tls.certificates, tls.client_ca_bundle, sans)
     common.tls_params.CopyFrom(_parameters(tls.handshake))
-    if tls.client_ca_bundle:
+    if verifies_clients:
         validation = common.combined_validation_context.default_validation_context
         validation.verify_certificate_hash.extend(clients.certificate_hashes)
         validation.verify_certificate_spki.extend(clients.key_hashes)
         if clients.accepts_untrusted:
             validation.trust_chain_verification = validation.ACCEPT_UNTRUSTED
     context = tls_pb2.DownstreamTlsContext(common_tls_context=common)
-    context.require_client_certificate.value = bool(tls.client_ca_bundle) and not clients.is_optional
+    context.require_client_certificate.value = verifies_clients and not clients.is_optional
     if negotiates_http:
         context.common_tls_context.alpn_protocols.extend(["h2", "http/1.1"])
     # A resumed session skips verification, and would outlive both the client's certificate and its root.
-    context.disable_stateless_session_resumption = context.disable_stateful_session_resumption = bool(
-        tls.client_ca_bundle
-    )
-    return _tls_socket(context)
+    context.disable_stateless_session_resumption = context.disable_stateful_session_resumption = verifies_clients
+    return _socket("tls", context)
 
 
-def _san_matchers(names: tuple[str, ...]) -> list[common_pb2.SubjectAltNameMatcher]:
-    def kinds(name: str) -> tuple[str, ...]:
-        return ("URI",) if "://" in name else ("DNS", "IP_ADDRESS", "EMAIL")
-
-    return [_San(san_type=kind, matcher={"exact": name}) for name in names for kind in kinds(name)]
+def _san_types(name: str) -> tuple[str, ...]:
+    return ("URI",) if "://" in name else ("DNS", "IP_ADDRESS", "EMAIL")
 
 
-def _domain_matchers(domain: str) -> list[common_pb2.SubjectAltNameMatcher]:
+def _domain_matchers(domain: str) -> list[_San]:
     """Matchers for names that end in `domain`. A certificate for `*.example.com` covers `-api.example.com` too."""
     if not domain:
         return []
@@ -105,13 +94,12 @@ def _domain_matchers(domain: str) -> list[common_pb2.SubjectAltNameMatcher]:
 
 
 def _client_socket(cluster: Cluster, tls: MeshTls | OriginatedTls) -> base_pb2.TransportSocket:
+    sans = [_San(san_type=kind, matcher={"exact": name}) for name in tls.subject_alt_names for kind in _san_types(name)]
     if isinstance(tls, MeshTls):
-        common = _common_context(WORKLOAD_CERTIFICATE, MESH_CA_BUNDLE, _san_matchers(tls.subject_alt_names))
+        common = _common_context([WORKLOAD_CERTIFICATE], MESH_CA_BUNDLE, sans)
         common.alpn_protocols.append(ALPN_MESH_HTTP if cluster.may_be_http else ALPN_MESH_TCP)
     else:
-        common = _common_context(
-            tls.certificate, tls.ca_bundle, _san_matchers(tls.subject_alt_names) + _domain_matchers(tls.domain)
-        )
+        common = _common_context([tls.certificate], tls.ca_bundle, sans + _domain_matchers(tls.domain))
         common.alpn_protocols.extend(["h2"] if cluster.http_version is HttpVersion.HTTP2 else [])
     common.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
     context = tls_pb2.UpstreamTlsContext(common_tls_context=common, sni=tls.sni)
@@ -120,16 +108,18 @@ def _client_socket(cluster: Cluster, tls: MeshTls | OriginatedTls) -> base_pb2.T
     server_varies = tls.follows_request if isinstance(tls, OriginatedTls) else tls.only_to_pods
     if server_varies:
         context.max_session_keys.value = 0  # A session is not kept by name, and resuming one skips verification.
-    return _tls_socket(context)
+    return _socket("tls", context)
 
 
-def _with_proxy_protocol(cluster: Cluster, socket: base_pb2.TransportSocket) -> base_pb2.TransportSocket:
+def _transport(cluster: Cluster, tls: MeshTls | OriginatedTls | None) -> base_pb2.TransportSocket:
+    """A socket with this TLS or with none, behind the cluster's PROXY protocol header if it has one."""
+    socket = _client_socket(cluster, tls) if tls else _socket("raw_buffer", raw_buffer_pb2.RawBuffer())
     if cluster.proxy_protocol is None:
         return socket
     config = upstream_proxy_protocol_pb2.ProxyProtocolUpstreamTransport(
         config={"version": cluster.proxy_protocol}, transport_socket=socket
     )
-    return base_pb2.TransportSocket(name="envoy.transport_sockets.upstream_proxy_protocol", typed_config=pack(config))
+    return _socket("upstream_proxy_protocol", config)
 
 
 def _choose_by_state(message: cluster_pb2.Cluster, key: str, values: Iterable[str], socket_name: str) -> None:
@@ -146,7 +136,7 @@ def set_transport(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
     """Sets how the cluster's connections are wrapped: in TLS, and behind a PROXY protocol header."""
     tls = cluster.tls
     if isinstance(tls, MeshTls) and tls.is_per_endpoint:
-        socket = _with_proxy_protocol(cluster, _client_socket(cluster, tls))
+        socket = _transport(cluster, tls)
         message.transport_socket_matches.add(name="mutual-tls", transport_socket=socket).match.update(_MARK)
         tls = None
     elif isinstance(tls, MeshTls) and tls.only_to_pods:
@@ -154,20 +144,16 @@ def set_transport(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
         _choose_by_state(message, MESHED_POD, ["true"], "mutual-tls")
         tls = None
     elif isinstance(tls, MeshTls) and tls.plaintext_to:
-        message.transport_socket_matches.add(name="plaintext", transport_socket=_with_proxy_protocol(cluster, _PLAIN))
+        message.transport_socket_matches.add(name="plaintext", transport_socket=_transport(cluster, None))
         _choose_by_state(message, DESTINATION, tls.plaintext_to, "plaintext")
     if tls or cluster.proxy_protocol:
-        message.transport_socket.CopyFrom(
-            _with_proxy_protocol(cluster, _client_socket(cluster, tls) if tls else _PLAIN)
-        )
+        message.transport_socket.CopyFrom(_transport(cluster, tls))
 
 
 def _data_source(content: bytes | str) -> base_pb2.DataSource:
-    return (
-        base_pb2.DataSource(inline_bytes=content)
-        if isinstance(content, bytes)
-        else base_pb2.DataSource(filename=content)
-    )
+    if isinstance(content, bytes):
+        return base_pb2.DataSource(inline_bytes=content)
+    return base_pb2.DataSource(filename=content)
 
 
 def secret_resource(name: str, content: SecretContent) -> Resource:

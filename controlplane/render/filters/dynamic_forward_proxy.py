@@ -1,7 +1,6 @@
 """The dynamic forward proxy, which connects to whatever name a client asks for, by its Host header or its SNI."""
 
 from envoy.config.cluster.v3 import cluster_pb2
-from envoy.config.listener.v3 import listener_components_pb2
 from envoy.extensions.clusters.dynamic_forward_proxy.v3 import cluster_pb2 as forward_proxy_pb2
 from envoy.extensions.common.dynamic_forward_proxy.v3 import dns_cache_pb2
 from envoy.extensions.filters.network.sni_dynamic_forward_proxy.v3 import sni_dynamic_forward_proxy_pb2
@@ -9,7 +8,7 @@ from envoy.extensions.filters.network.sni_dynamic_forward_proxy.v3 import sni_dy
 from controlplane.model.route import WeightedCluster
 from controlplane.render.filters import FilterModule, PerFilterConfig
 from controlplane.render.filters.filter_state import STATE_FILTER, request_state, state_value
-from controlplane.render.protobuf import pack
+from controlplane.render.protobuf import NetworkFilter, network_filter, pack
 
 
 def _dns_cache(cluster: str) -> dns_cache_pb2.DnsCacheConfig:
@@ -27,10 +26,9 @@ def set_dynamic_forward_proxy(message: cluster_pb2.Cluster) -> None:
     message.lb_policy = cluster_pb2.Cluster.CLUSTER_PROVIDED
 
 
-def sni_filter(cluster: str, port: int) -> listener_components_pb2.Filter:
+def sni_filter(cluster: str, port: int) -> NetworkFilter:
     config = sni_dynamic_forward_proxy_pb2.FilterConfig(dns_cache_config=_dns_cache(cluster), port_value=port)
-    name = "envoy.filters.network.sni_dynamic_forward_proxy"
-    return listener_components_pb2.Filter(name=name, typed_config=pack(config))
+    return network_filter("envoy.filters.network.sni_dynamic_forward_proxy", config)
 
 
 def _for_weighted_cluster(cluster: WeightedCluster) -> PerFilterConfig | None:

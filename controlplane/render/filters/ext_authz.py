@@ -5,8 +5,7 @@ Before each stands an RBAC filter with only shadow rules, which records in metad
 
 from collections.abc import Iterator
 
-from envoy.config.core.v3 import base_pb2, config_source_pb2, grpc_service_pb2
-from envoy.config.listener.v3 import listener_components_pb2
+from envoy.config.core.v3 import config_source_pb2, grpc_service_pb2
 from envoy.extensions.filters.http.ext_authz.v3 import ext_authz_pb2 as http_authz_pb2
 from envoy.extensions.filters.http.rbac.v3 import rbac_pb2 as http_rbac_pb2
 from envoy.extensions.filters.network.ext_authz.v3 import ext_authz_pb2 as tcp_authz_pb2
@@ -19,7 +18,7 @@ from controlplane.model.auth_policy import AuthPolicy, ExternalCheck
 from controlplane.render.access_rules import metadata_matcher, rbac_rules, string_matcher
 from controlplane.render.filters import FilterModule
 from controlplane.render.filters.rbac import HTTP_RBAC, TCP_RBAC
-from controlplane.render.protobuf import duration, pack
+from controlplane.render.protobuf import NetworkFilter, duration, network_filter
 
 
 def _for_policy(policy: AuthPolicy) -> Iterator[tuple[str, Message]]:
@@ -29,16 +28,12 @@ def _for_policy(policy: AuthPolicy) -> Iterator[tuple[str, Message]]:
         yield "envoy.filters.http.ext_authz", _http_config(check)
 
 
-def tcp_filters(policy: AuthPolicy) -> Iterator[listener_components_pb2.Filter]:
+def tcp_filters(policy: AuthPolicy) -> Iterator[NetworkFilter]:
     for check in policy.checks:
-        rules = rbac_rules("CUSTOM", check.rules)
-        shadow = tcp_rbac_pb2.RBAC(
-            stat_prefix="tcp", shadow_rules=rules, shadow_rules_stat_prefix=_shadow_prefix(check)
-        )
-        yield listener_components_pb2.Filter(name=TCP_RBAC, typed_config=pack(shadow))
-        yield listener_components_pb2.Filter(
-            name="envoy.filters.network.ext_authz", typed_config=pack(_tcp_config(check))
-        )
+        rules, prefix = rbac_rules("CUSTOM", check.rules), _shadow_prefix(check)
+        shadow = tcp_rbac_pb2.RBAC(stat_prefix="tcp", shadow_rules=rules, shadow_rules_stat_prefix=prefix)
+        yield network_filter(TCP_RBAC, shadow)
+        yield network_filter("envoy.filters.network.ext_authz", _tcp_config(check))
 
 
 def _shadow_prefix(check: ExternalCheck) -> str:
@@ -94,15 +89,15 @@ def _http_service(check: ExternalCheck) -> http_authz_pb2.HttpService:
     authorizer = check.authorizer
     service = http_authz_pb2.HttpService(
         path_prefix=authorizer.path_prefix,
-        authorization_request=http_authz_pb2.AuthorizationRequest(
-            headers_to_add=[base_pb2.HeaderValue(key=name, value=value) for name, value in authorizer.added_headers]
-        ),
         authorization_response=http_authz_pb2.AuthorizationResponse(
             allowed_upstream_headers=_headers(authorizer.to_upstream_on_allow),
             allowed_client_headers_on_success=_headers(authorizer.to_client_on_allow),
             allowed_client_headers=_headers(authorizer.to_client_on_deny),
         ),
     )
+    service.authorization_request.SetInParent()
+    for name, value in authorizer.added_headers:
+        service.authorization_request.headers_to_add.add(key=name, value=value)
     service.server_uri.uri = f"http://{authorizer.host}"
     service.server_uri.cluster = check.cluster
     service.server_uri.timeout.FromNanoseconds(authorizer.timeout)

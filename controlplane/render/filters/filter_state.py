@@ -1,6 +1,5 @@
 """The set_filter_state filters, which record facts about a request or a connection for the router and the cluster."""
 
-from envoy.config.listener.v3 import listener_components_pb2
 from envoy.extensions.filters.common.set_filter_state.v3 import value_pb2
 from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_pb2 as http_state_pb2
 from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_state_pb2 as tcp_state_pb2
@@ -8,7 +7,7 @@ from google.protobuf.any_pb2 import Any
 
 from controlplane.model.tls import ALPN_MESH_TCP
 from controlplane.render.filters import FilterModule, HttpFilter
-from controlplane.render.protobuf import pack
+from controlplane.render.protobuf import NetworkFilter, network_filter, pack
 
 STATE_FILTER = "envoy.filters.http.set_filter_state"
 TCP_STATE_FILTER = "envoy.filters.network.set_filter_state"
@@ -16,6 +15,8 @@ TCP_STATE_FILTER = "envoy.filters.network.set_filter_state"
 PEER_ADDRESS = "meshctl.peer_address"
 # A cluster chooses its transport socket by these.
 DESTINATION, MESHED_POD = "meshctl.destination", "meshctl.meshed_pod"
+# It sets clear_route_cache, which is field 2 and newer than our copy of Envoy's messages.
+CLEAR_ROUTE_CACHE = http_state_pb2.Config.FromString(bytes((2 << 3, True)))
 
 
 def state_value(key: str, text: str, factory: str = "") -> value_pb2.FilterStateValue:
@@ -35,22 +36,16 @@ def request_state(*values: value_pb2.FilterStateValue) -> Any:
     return pack(http_state_pb2.Config(on_request_headers=values))
 
 
-def clear_route_cache() -> http_state_pb2.Config:
-    """Sets clear_route_cache, which is field 2 and newer than our copy of Envoy's messages."""
-    return http_state_pb2.Config.FromString(bytes((2 << 3, True)))
+def _connection_state(value: value_pb2.FilterStateValue) -> NetworkFilter:
+    return network_filter(TCP_STATE_FILTER, tcp_state_pb2.Config(on_new_connection=[value]))
 
 
-def _connection_state(value: value_pb2.FilterStateValue) -> listener_components_pb2.Filter:
-    config = tcp_state_pb2.Config(on_new_connection=[value])
-    return listener_components_pb2.Filter(name=TCP_STATE_FILTER, typed_config=pack(config))
-
-
-def not_http_filter() -> listener_components_pb2.Filter:
+def not_http_filter() -> NetworkFilter:
     """Makes the ALPN of a mutual TLS connection say that what is inside is not known to be HTTP."""
     return _connection_state(state_value("envoy.network.application_protocols", ALPN_MESH_TCP))
 
 
-def destination_filter() -> listener_components_pb2.Filter:
+def destination_filter() -> NetworkFilter:
     """Tells the cluster which address the client called."""
     return _connection_state(upstream_state_value(DESTINATION, "%DOWNSTREAM_LOCAL_ADDRESS%", "envoy.string"))
 

@@ -12,9 +12,8 @@ from google.protobuf.message import Message
 from controlplane.model.access_rule import Attribute
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.render.filters import FilterModule
-from controlplane.render.filters.filter_state import STATE_FILTER, clear_route_cache
+from controlplane.render.filters.filter_state import CLEAR_ROUTE_CACHE, STATE_FILTER
 
-_MUTATION_FILTER = "envoy.filters.http.header_mutation"
 _CERTIFICATE_HEADER = "x-forwarded-client-cert"
 _SEPARATOR = "[^a-z0-9]"
 
@@ -32,9 +31,9 @@ def _for_policy(policy: AuthPolicy) -> Iterator[tuple[str, Message]]:
     config = header_mutation_pb2.HeaderMutation()
     for regex in regexes:
         config.mutations.request_mutations.add().remove_on_match.key_matcher.safe_regex.regex = regex
-    yield _MUTATION_FILTER, config
+    yield "envoy.filters.http.header_mutation", config
     if from_tokens:  # A gateway's route has been chosen by now, perhaps by one of these.
-        yield STATE_FILTER, clear_route_cache()
+        yield STATE_FILTER, CLEAR_ROUTE_CACHE
 
 
 def _trusted_headers(policy: AuthPolicy) -> set[str]:

@@ -14,18 +14,17 @@ from google.protobuf.message import Message
 from controlplane.model.auth_policy import AuthPolicy, Issuer, KeyServer, RemoteKeys
 from controlplane.model.value import Nanoseconds
 from controlplane.render.filters import FilterModule
-from controlplane.render.protobuf import FALSE, address, duration, encode, pack
+from controlplane.render.protobuf import FALSE, address, encode, pack
 from controlplane.xds.resources import CDS, Resource
 
 JWT_FILTER = "envoy.filters.http.jwt_authn"
 PAYLOAD_KEY = "payload"
 
-_SECOND = 10**9
 # Envoy takes no empty key set. Keys that can never be fetched have the same effect.
 _NO_KEYS_CLUSTER = "jwks|none"
-_NO_KEYS = RemoteKeys("http://no-keys.invalid/", Nanoseconds(_SECOND), _NO_KEYS_CLUSTER)
+_NO_KEYS = RemoteKeys("http://no-keys.invalid/", Nanoseconds(10**9), _NO_KEYS_CLUSTER)
 _REMOVE_TOKENS = (resources.files(__package__) / "remove_tokens.lua").read_text()
-Requirement = config_pb2.JwtRequirement
+_Requirement = config_pb2.JwtRequirement
 
 
 def _for_policy(policy: AuthPolicy) -> Iterator[tuple[str, Message]]:
@@ -41,7 +40,7 @@ def _jwt_config(named: dict[str, Issuer]) -> config_pb2.JwtAuthentication:
         providers={name: _provider(name, issuer) for name, issuer in named.items()}, bypass_cors_preflight=True
     )
     tokens = [_one_token({name: named[name] for name in group}) for group in _sharing_locations(named)]
-    all_tokens = tokens[0] if len(tokens) == 1 else Requirement(requires_all={"requirements": tokens})
+    all_tokens = tokens[0] if len(tokens) == 1 else _Requirement(requires_all={"requirements": tokens})
     message.rules.add(requires=all_tokens).match.prefix = ""
     return message
 
@@ -85,13 +84,12 @@ def _sharing_locations(issuers: dict[str, Issuer]) -> list[list[str]]:
     return [members for _, members in groups]
 
 
-def _one_token(issuers: dict[str, Issuer]) -> Requirement:
+def _one_token(issuers: dict[str, Issuer]) -> _Requirement:
     required = [name for name, issuer in issuers.items() if issuer.is_required]
-    options = [Requirement(provider_name=name) for name in required or issuers]
+    options = [_Requirement(provider_name=name) for name in required or issuers]
     if not required:
-        options.append(Requirement())
-        options[-1].allow_missing.SetInParent()
-    return options[0] if len(options) == 1 else Requirement(requires_any={"requirements": options})
+        options.append(_Requirement(allow_missing={}))
+    return options[0] if len(options) == 1 else _Requirement(requires_any={"requirements": options})
 
 
 def _provider(name: str, issuer: Issuer) -> config_pb2.JwtProvider:
@@ -122,7 +120,7 @@ def _provider(name: str, issuer: Issuer) -> config_pb2.JwtProvider:
 
 
 def _remote(keys: RemoteKeys) -> config_pb2.RemoteJwks:
-    remote = config_pb2.RemoteJwks(cache_duration=duration(Nanoseconds(300 * _SECOND)))
+    remote = config_pb2.RemoteJwks(cache_duration={"seconds": 300})
     remote.http_uri.uri = keys.uri
     remote.http_uri.cluster = keys.via if isinstance(keys.via, str) else keys.via.cluster
     remote.http_uri.timeout.FromNanoseconds(keys.timeout)
@@ -146,7 +144,7 @@ def jwks_clusters(policy: AuthPolicy) -> list[Resource]:
 def _key_server_cluster(server: KeyServer) -> Resource:
     message = cluster_pb2.Cluster(
         name=server.cluster,
-        type=cluster_pb2.Cluster.STRICT_DNS,
+        type=cluster_pb2.Cluster.STATIC if _is_address(server.host) else cluster_pb2.Cluster.STRICT_DNS,
         dns_lookup_family=cluster_pb2.Cluster.V4_PREFERRED,
         respect_dns_ttl=True,
         wait_for_warm_on_init=FALSE,
@@ -154,8 +152,6 @@ def _key_server_cluster(server: KeyServer) -> Resource:
     message.load_assignment.cluster_name = server.cluster
     endpoint = message.load_assignment.endpoints.add().lb_endpoints.add().endpoint
     endpoint.address.CopyFrom(address(server.host, server.port))
-    if _is_address(server.host):
-        message.type = cluster_pb2.Cluster.STATIC
     if server.ca_bundle:
         message.transport_socket.name = "envoy.transport_sockets.tls"
         message.transport_socket.typed_config.CopyFrom(pack(_verifying_tls(server)))

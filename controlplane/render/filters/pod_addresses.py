@@ -5,7 +5,6 @@ ECDS serves their lists of addresses, so that pods come and go with no change to
 
 from collections.abc import Sequence
 
-from envoy.config.listener.v3 import listener_components_pb2
 from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.filters.common.set_filter_state.v3 import value_pb2
 from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_pb2 as http_state_pb2
@@ -16,16 +15,15 @@ from controlplane.model.names import pod_addresses_name
 from controlplane.model.route import Route
 from controlplane.render.filters import ChainContext, FilterModule, HttpFilter, PerFilterConfig
 from controlplane.render.filters.filter_state import MESHED_POD, upstream_state_value
-from controlplane.render.protobuf import discovery_of, extension_resource, pack
+from controlplane.render.protobuf import NetworkFilter, discovery_of, extension_resource, pack
 from controlplane.xds.resources import Resource
 
 _ENABLED = pack(route_components_pb2.FilterConfig(config=Any()))
 # A workload's certificate lists its pod's addresses, so no list of identities is needed to verify the server.
 _SERVER = upstream_state_value("envoy.network.upstream_subject_alt_names", "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%")
 _IN_ONE_EXPRESSION = 2_000  # CEL takes 100,000 characters, and the longest address has 39.
-_ADDRESS_IN_SPACES = (
-    r"re.extract(destination.address, r'^\[?([^\]]*)\]?:[0-9]+$', r' \1 ')"  # Envoy's CEL joins no strings.
-)
+# Envoy's CEL joins no strings.
+_ADDRESS_IN_SPACES = r"re.extract(destination.address, r'^\[?([^\]]*)\]?:[0-9]+$', r' \1 ')"
 
 
 def _for_listener(context: ChainContext) -> HttpFilter | None:
@@ -40,9 +38,9 @@ def _for_route(route: Route) -> PerFilterConfig | None:
     return (pod_addresses_name(route.pod_port, is_http=True), _ENABLED) if route.pod_port else None
 
 
-def tcp_filter(port: int) -> listener_components_pb2.Filter:
+def tcp_filter(port: int) -> NetworkFilter:
     name = pod_addresses_name(port, is_http=False)
-    return listener_components_pb2.Filter(name=name, config_discovery=discovery_of(tcp_state_pb2.Config()))
+    return NetworkFilter(name=name, config_discovery=discovery_of(tcp_state_pb2.Config()))
 
 
 def _lookup(addresses: Sequence[str]) -> value_pb2.FilterStateValue:

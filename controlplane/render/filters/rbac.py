@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from envoy.config.listener.v3 import listener_components_pb2
 from envoy.extensions.filters.http.rbac.v3 import rbac_pb2 as http_rbac_pb2
 from envoy.extensions.filters.network.rbac.v3 import rbac_pb2 as tcp_rbac_pb2
 from google.protobuf.message import Message
@@ -10,7 +9,7 @@ from google.protobuf.message import Message
 from controlplane.model.auth_policy import Action, AuthPolicy
 from controlplane.render.access_rules import rbac_rules
 from controlplane.render.filters import FilterModule
-from controlplane.render.protobuf import discovery_of
+from controlplane.render.protobuf import NetworkFilter, discovery_of
 
 HTTP_RBAC = "envoy.filters.http.rbac"
 TCP_RBAC = "envoy.filters.network.rbac"
@@ -22,8 +21,7 @@ TCP_AUTHORIZATION: dict[Action, str] = {
     "ALLOW": "tcp-allow",
 }
 TCP_RBAC_FILTERS = [
-    listener_components_pb2.Filter(name=name, config_discovery=discovery_of(tcp_rbac_pb2.RBAC()))
-    for name in TCP_AUTHORIZATION.values()
+    NetworkFilter(name=name, config_discovery=discovery_of(tcp_rbac_pb2.RBAC())) for name in TCP_AUTHORIZATION.values()
 ]
 
 

@@ -7,7 +7,6 @@ same rules, written in CEL, choose tcp_proxy's cluster: the real one or the blac
 import re
 from collections.abc import Iterable
 
-from envoy.config.listener.v3 import listener_components_pb2
 from envoy.extensions.filters.common.set_filter_state.v3 import value_pb2
 from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_state_pb2
 from google.protobuf.any_pb2 import Any
@@ -17,7 +16,7 @@ from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.render.access_rules import SCHEME, block_prefix, block_regexes, namespace_regex, trust_domain_regex
 from controlplane.render.filters.filter_state import TCP_STATE_FILTER, state_value
-from controlplane.render.protobuf import encode
+from controlplane.render.protobuf import NetworkFilter, encode
 from controlplane.xds.resources import field
 
 _MAX_EXPRESSION = 20_000  # CEL's parser takes 100,000 characters.
@@ -31,23 +30,19 @@ def needs_handshake(policy: AuthPolicy) -> bool:
     return any(rule.attributes & late for rule in (*policy.deny, *(policy.allow or ())))
 
 
-def verdict_filter(policy: AuthPolicy, cluster: str) -> listener_components_pb2.Filter:
+def verdict_filter(policy: AuthPolicy, cluster: str) -> NetworkFilter:
     """Takes a chain's `auth_policy`. With no cluster, an allowed connection goes where tcp_proxy says."""
     program = _Program()
     allowed = "true" if policy.allow is None else program.any_rule(policy.allow)
     verdict = f"{allowed} && !{program.any_rule(policy.deny)} ? {_quoted(cluster)} : {_quoted(BLACK_HOLE_CLUSTER)}"
-    steps = [*program.steps, _assignment("envoy.tcp_proxy.cluster", verdict)]
+    steps = [*program.steps, state_value("envoy.tcp_proxy.cluster", f"%CEL({verdict})%")]
     steps[-1].skip_if_empty = not cluster
     event = _ON_DOWNSTREAM_TLS_HANDSHAKE if needs_handshake(policy) else _ON_NEW_CONNECTION
     config = Any(
         type_url=f"type.googleapis.com/{set_filter_state_pb2.Config.DESCRIPTOR.full_name}",
         value=b"".join(field(event, encode(step)) for step in steps),
     )
-    return listener_components_pb2.Filter(name=TCP_STATE_FILTER, typed_config=config)
-
-
-def _assignment(key: str, expression: str, factory: str = "") -> value_pb2.FilterStateValue:
-    return state_value(key, f"%CEL({expression})%", factory)
+    return NetworkFilter(name=TCP_STATE_FILTER, typed_config=config)
 
 
 def _quoted(text: str) -> str:
@@ -98,9 +93,8 @@ class _Program:
         return self._join("||", (self._join("&&", map(self._condition, group)) for group in groups))
 
     def _condition(self, condition: Condition) -> str:
-        any_value = self._join(
-            "||", (test for value in condition.values for test in _tests(condition.attribute, value))
-        )
+        tests = (test for value in condition.values for test in _tests(condition.attribute, value))
+        any_value = self._join("||", tests)
         return f"!{any_value}" if condition.is_negated else any_value
 
     def _join(self, operator: str, terms: Iterable[str]) -> str:
@@ -109,6 +103,6 @@ class _Program:
             joined = f"{joined} {operator} {term}" if joined else term
             if len(joined) > _MAX_EXPRESSION:
                 key = f"meshctl.gate.{len(self.steps)}"
-                self.steps.append(_assignment(key, joined, "envoy.string"))
+                self.steps.append(state_value(key, f"%CEL({joined})%", "envoy.string"))
                 joined = f"filter_state['{key}'] == b'true'"
         return f"({joined})" if joined else str(operator == "&&").lower()
