@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and what it generates or repeats is up to date."""
 
 import re
+import tomllib
 from collections import Counter
 from pathlib import Path
 
@@ -114,3 +115,21 @@ def test_the_cli_reference_does_not_depend_on_the_machine(monkeypatch):
         monkeypatch.setenv(variable, "elsewhere")
     monkeypatch.setenv("COLUMNS", "20")
     assert cli_reference.reference() == before
+
+
+@pytest.mark.parametrize("package", ["controlplane", "controlplane.translate"])
+def test_the_architecture_page_has_the_layers_that_are_enforced(package):
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    [layers] = (contract["layers"] for contract in contracts if contract.get("containers") == [package])
+    page = (ROOT / "docs/internals/architecture.md").read_text()
+    table = page.partition(f"| In `{package.replace('.', '/')}/` | Job |\n|---|---|\n")[2].partition("\n\n")[0]
+    assert [re.findall(r"`(\w+)`", row.split("|")[1]) for row in table.splitlines()] == [
+        layer.split(" | ") for layer in layers
+    ]
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_the_source_files_that_the_internals_name_exist(page):
+    named = re.findall(r"`([\w/]+(?:\.py|\.yaml|/))`", (ROOT / "docs/internals" / page).read_text())
+    folders = ("", "controlplane", "controlplane/translate", "meshctl", "meshctl/tools")
+    assert named and [path for path in named if not any((ROOT / folder / path).exists() for folder in folders)] == []

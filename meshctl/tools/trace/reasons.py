@@ -123,25 +123,27 @@ def rule_fault(hop: Hop, sources: Sequence[Source]) -> str:
 
 
 class UnsentRules:
-    """The rules that a proxy was never sent, because they are for others or are invalid. Each is given once."""
+    """The rules that a proxy was never sent, because they are for others or are invalid. Each is given once.
+
+    `lists` are the fields of `spec` that hold the rules that it was sent. Paths that a front end joins are in none.
+    """
 
     def __init__(self, hop: Hop, host: ExplainedHost) -> None:
         self._hop, self._skipped = hop, host.skipped
-        self._seen = {
-            found.rule.source for found in host.rules if found and found.rule.source.path[:2] == ("spec", "http")
-        }
-        self.keys = sorted({source.key for source in self._seen})
+        self._seen = {found.rule.source for found in host.rules if found and len(found.rule.source.path) == 3}
+        self.lists = sorted({FieldRef(key, path[:-1]) for key, path in self._seen})
 
     def before(self, rule: HttpRule | None) -> Iterator[Step]:
         if rule and rule.source in self._seen:
-            yield from self._steps(rule.source.key, int(rule.source.path[-1]))
+            key, (*rules, position) = rule.source
+            yield from self._steps(FieldRef(key, tuple(rules)), int(position))
 
     def remaining(self) -> Iterator[Step]:
-        for key in self.keys:
-            yield from self._steps(key, len(list_at(self._hop.mesh.raw(key), "spec", "http")))
+        for rules in self.lists:
+            yield from self._steps(rules, len(list_at(self._hop.mesh.raw(rules.key), *rules.path)))
 
-    def _steps(self, key: ObjectKey, end: int) -> Iterator[Step]:
-        for source in (FieldRef(key, ("spec", "http", position)) for position in range(end)):
+    def _steps(self, rules: FieldRef, end: int) -> Iterator[Step]:
+        for source in map(rules.at, range(end)):
             if source not in self._seen:
                 self._seen.add(source)
                 sources = self._hop.mesh.sources(source)

@@ -125,7 +125,7 @@ def _by_rules(
         return by_route(hop, route, flow, http).after(*steps)
     if (joined := explained.joined_host) is not None:
         return ended(flow, reasons.no_path(hop.mesh, by_host.get(joined, ()), joined), 404).after(*steps)
-    sources = tuple(hop.mesh.source(key, "spec", "http") for key in unsent.keys)
+    sources = hop.mesh.sources(*unsent.lists)
     hint = "widen a match, or end the rules with one that has none" if sources else "bind a VirtualService to this host"
     failure = Step("rule", "no rule matches", Mark.FAILED, sources, hint)
     return ended(flow, failure, 404).after(*steps, *unsent.remaining())
