@@ -20,13 +20,15 @@ _COLUMNS = {
     "PeerAuthentication": ("mtls.mode", _AGE),
     "AuthorizationPolicy": ("action", _AGE),
 }
+# Deleting a CRD deletes every rule and policy in it.
+_NEVER_PRUNED = {
+    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+}
 
 
 def json_schema(shape: Shape) -> dict[str, Any]:
-    """A spec's OpenAPI schema.
-
-    Only types, enums and required fields. The parser checks the rest, and explains it better.
-    """
+    """A spec's OpenAPI schema: types, enums and required fields. The parser checks the rest, and explains it better."""
     match shape:
         case Scalar(json_type="int-or-string"):
             return {"x-kubernetes-int-or-string": True}
@@ -60,13 +62,6 @@ def _condition_column(name: str) -> dict[str, Any]:
         "jsonPath": f'.status.conditions[?(@.type=="{name}")].status',
         "priority": 1,
     }
-
-
-# Deleting a CRD deletes every rule and policy in it.
-_NEVER_PRUNED = {
-    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
-    "kustomize.toolkit.fluxcd.io/prune": "disabled",
-}
 
 
 def _definition(kind: Kind) -> dict[str, Any]:

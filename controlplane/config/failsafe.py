@@ -35,9 +35,8 @@ def closed(policy: Policy) -> Policy:
         return PeerAuthentication(policy.meta, policy.selector, "STRICT", is_unclear=True)
     if isinstance(policy, AuthorizationPolicy):
         return denying_all(policy.meta, policy.target, policy.is_dry_run or policy.action == "AUDIT")
-    return RequestAuthentication(
-        policy.meta, policy.target, (JwtRule(0, Issuer("", DEFAULT_LOCATIONS, is_required=True)),)
-    )
+    refusing = JwtRule(0, Issuer("", DEFAULT_LOCATIONS, is_required=True))
+    return RequestAuthentication(policy.meta, policy.target, (refusing,))
 
 
 def closed_widely(meta: Meta) -> Policy:

@@ -3,8 +3,9 @@
 import enum
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
+from controlplane.config import keys
 from controlplane.config.diagnostics import Diagnostic, FieldPath, Report
 from controlplane.config.istio import (
     authorization_policy,
@@ -16,31 +17,7 @@ from controlplane.config.istio import (
     sidecar,
     virtual_service,
 )
-from controlplane.config.keys import (
-    ACCESS_REVIEW,
-    AUTHORIZATION_POLICY,
-    CONFIG_MAP,
-    DESTINATION_RULE,
-    ENDPOINT_SLICE,
-    GATEWAY,
-    INGRESS,
-    INGRESS_CLASS,
-    NAMESPACE,
-    NETWORK_POLICY,
-    NETWORKING,
-    NODE,
-    PEER_AUTHENTICATION,
-    POD,
-    REQUEST_AUTHENTICATION,
-    SECRET,
-    SERVICE,
-    SERVICE_ENTRY,
-    SIDECAR,
-    VIRTUAL_SERVICE,
-    WORKLOAD_ENTRY,
-    GroupKind,
-    ObjectKey,
-)
+from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.config.kubernetes import (
     endpoint_slice,
     ingress,
@@ -58,6 +35,7 @@ from controlplane.config.schema.spec import Spec
 from controlplane.model.names import Naming
 
 _Parser = Callable[[Meta, dict[str, Any], Report], object]
+_XdsType = Literal["CDS", "EDS", "LDS", "RDS", "SDS", "ECDS"]
 
 
 class InboundScope(enum.Enum):
@@ -104,14 +82,7 @@ class Kind(NamedTuple):
     affects_subsets: bool = True
     inbound_scope: InboundScope = InboundScope.MESH
     # The xDS types whose rejection may be attributed to it.
-    xds_types: tuple[Literal["CDS", "EDS", "LDS", "RDS", "SDS", "ECDS"], ...] = (
-        "CDS",
-        "EDS",
-        "LDS",
-        "RDS",
-        "SDS",
-        "ECDS",
-    )
+    xds_types: tuple[_XdsType, ...] = get_args(_XdsType)
     # When the compiler raises: it is among the first suspects; it may be left out; its last version is at hand.
     is_first_suspect: bool = False
     may_be_left_out: bool = False
@@ -194,14 +165,14 @@ _FOR_PLUGINS = "an AuthorizationPolicy with the action CUSTOM can hand requests 
 _EXTENSIONS = "extensions.istio.io"
 
 KINDS = (
-    built_in_kind(NAMESPACE, "namespaces", namespace.parse, is_namespaced=False, is_kept_apart=False),
-    _churning(NODE, "nodes", node.parse, is_namespaced=False),
-    _churning(POD, "pods", pod.parse),
+    built_in_kind(keys.NAMESPACE, "namespaces", namespace.parse, is_namespaced=False, is_kept_apart=False),
+    _churning(keys.NODE, "nodes", node.parse, is_namespaced=False),
+    _churning(keys.POD, "pods", pod.parse),
     built_in_kind(
-        SERVICE, "services", service.parse, depends_on_naming=True, may_be_left_out=True, keeps_last_version=True
+        keys.SERVICE, "services", service.parse, depends_on_naming=True, may_be_left_out=True, keeps_last_version=True
     ),
     built_in_kind(
-        SECRET,
+        keys.SECRET,
         "secrets",
         secret.parse,
         field_selector=_NOT_CERTIFICATES,
@@ -210,7 +181,7 @@ KINDS = (
         may_be_left_out=True,
     ),
     built_in_kind(
-        CONFIG_MAP,
+        keys.CONFIG_MAP,
         "configmaps",
         mesh_config.parse,
         field_selector=f"metadata.name={mesh_config.NAME}",
@@ -218,9 +189,9 @@ KINDS = (
         may_restrict=True,  # By REGISTRY_ONLY.
         keeps_last_version=True,
     ),
-    _churning(ENDPOINT_SLICE, "endpointslices", endpoint_slice.parse, may_be_left_out=True),
+    _churning(keys.ENDPOINT_SLICE, "endpointslices", endpoint_slice.parse, may_be_left_out=True),
     built_in_kind(
-        INGRESS_CLASS,
+        keys.INGRESS_CLASS,
         "ingressclasses",
         ingress.parse_class,
         is_namespaced=False,
@@ -228,16 +199,16 @@ KINDS = (
         may_be_left_out=True,
     ),
     built_in_kind(
-        INGRESS,
+        keys.INGRESS,
         "ingresses",
         ingress.parse,
         inbound_scope=InboundScope.NONE,
         may_be_left_out=True,
         keeps_last_version=True,
     ),
-    built_in_kind(NETWORK_POLICY, "networkpolicies", network_policy.parse),
+    built_in_kind(keys.NETWORK_POLICY, "networkpolicies", network_policy.parse),
     _networking(
-        GATEWAY,
+        keys.GATEWAY,
         "gateways",
         gateway.parse,
         gateway.GatewaySpec,
@@ -246,7 +217,7 @@ KINDS = (
         xds_types=("LDS", "SDS"),
     ),
     _routing(
-        VIRTUAL_SERVICE,
+        keys.VIRTUAL_SERVICE,
         "virtualservices",
         virtual_service.parse,
         virtual_service.VirtualServiceSpec,
@@ -255,7 +226,7 @@ KINDS = (
         xds_types=("RDS",),
     ),
     _routing(
-        DESTINATION_RULE,
+        keys.DESTINATION_RULE,
         "destinationrules",
         destination_rule.parse,
         destination_rule.DestinationRuleSpec,
@@ -263,7 +234,7 @@ KINDS = (
         xds_types=("CDS", "EDS", "SDS"),
     ),
     _networking(
-        SERVICE_ENTRY,
+        keys.SERVICE_ENTRY,
         "serviceentries",
         service_entry.parse,
         service_entry.ServiceEntrySpec,
@@ -273,7 +244,7 @@ KINDS = (
         is_kept_apart=True,
     ),
     _networking(
-        WORKLOAD_ENTRY,
+        keys.WORKLOAD_ENTRY,
         "workloadentries",
         service_entry.parse_workload,
         service_entry.WorkloadEntrySpec,
@@ -282,7 +253,7 @@ KINDS = (
         xds_types=("EDS",),
     ),
     _networking(
-        SIDECAR,
+        keys.SIDECAR,
         "sidecars",
         sidecar.parse,
         sidecar.SidecarSpec,
@@ -292,7 +263,7 @@ KINDS = (
         is_first_suspect=True,
     ),
     _security(
-        AUTHORIZATION_POLICY,
+        keys.AUTHORIZATION_POLICY,
         "authorizationpolicies",
         authorization_policy.parse,
         authorization_policy.AuthorizationPolicySpec,
@@ -300,7 +271,7 @@ KINDS = (
         xds_types=("LDS", "ECDS"),
     ),
     _security(
-        PEER_AUTHENTICATION,
+        keys.PEER_AUTHENTICATION,
         "peerauthentications",
         peer_authentication.parse,
         peer_authentication.PeerAuthenticationSpec,
@@ -308,7 +279,7 @@ KINDS = (
         xds_types=("LDS",),
     ),
     _security(
-        REQUEST_AUTHENTICATION,
+        keys.REQUEST_AUTHENTICATION,
         "requestauthentications",
         request_authentication.parse,
         request_authentication.RequestAuthenticationSpec,
@@ -316,19 +287,19 @@ KINDS = (
         xds_types=("LDS", "ECDS"),
     ),
     _networking(
-        GroupKind(NETWORKING, "WorkloadGroup"),
+        GroupKind(keys.NETWORKING, "WorkloadGroup"),
         "workloadgroups",
         short_name="wg",
         instead="write a WorkloadEntry for each machine",
     ),
     _networking(
-        GroupKind(NETWORKING, "EnvoyFilter"),
+        GroupKind(keys.NETWORKING, "EnvoyFilter"),
         "envoyfilters",
         versions=("v1alpha3",),
         instead=f"edit headers and set policy with VirtualService and DestinationRule; {_FOR_PLUGINS}",
     ),
     _networking(
-        GroupKind(NETWORKING, "ProxyConfig"),
+        GroupKind(keys.NETWORKING, "ProxyConfig"),
         "proxyconfigs",
         versions=("v1beta1",),
         instead="set the proxy's workers and resources with the pod's sidecar.istio.io annotations",
@@ -347,7 +318,8 @@ KINDS = (
 )
 _BY_GROUP_KIND = {kind.group_kind: kind for kind in KINDS}
 # The answer to a review is compiled like an object, but it is neither listed nor read from a file.
-_TRAITS = _BY_GROUP_KIND | {ACCESS_REVIEW: built_in_kind(ACCESS_REVIEW, "subjectaccessreviews", may_be_left_out=True)}
+_REVIEW = built_in_kind(keys.ACCESS_REVIEW, "subjectaccessreviews", may_be_left_out=True)
+_TRAITS = _BY_GROUP_KIND | {keys.ACCESS_REVIEW: _REVIEW}
 
 
 def kind_of(key: ObjectKey) -> Kind:

@@ -12,10 +12,7 @@ from controlplane.model.value import Value
 
 
 class Meta(Value, frozen=True, order=True):
-    """An object's key and age.
-
-    It sorts oldest first, then by namespace and name: the order in which conflicts are won.
-    """
+    """An object's key and age. It sorts as conflicts are won: oldest first, then by namespace and name."""
 
     created: str
     key: ObjectKey
@@ -49,6 +46,11 @@ class _Labelled(PartialSpec, frozen=True):
 
 def labels_of(raw: dict[str, Any], report: Report) -> dict[str, str]:
     return decode(_Labelled, raw["metadata"], ("metadata",), report).labels
+
+
+def annotations_of(raw: dict[str, Any]) -> dict[str, Any]:
+    written = raw["metadata"].get("annotations")
+    return written if isinstance(written, dict) else {}
 
 
 class HasMeta(Protocol):

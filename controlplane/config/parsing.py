@@ -6,22 +6,10 @@ from functools import partial
 from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.keys import (
-    CONFIG_MAP,
-    ENDPOINT_SLICE,
-    SECRET,
-    SERVICE,
-    ObjectKey,
-)
-from controlplane.config.kinds import (
-    KINDS,
-    Kind,
-    Parsed,
-    kind_written,
-    kinds_named,
-)
+from controlplane.config.keys import CONFIG_MAP, ENDPOINT_SLICE, SECRET, SERVICE, ObjectKey
+from controlplane.config.kinds import KINDS, Kind, Parsed, kind_written, kinds_named
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.config.meta import Meta
+from controlplane.config.meta import Meta, annotations_of
 from controlplane.config.schema.scalars import DnsLabel, OptionalDnsLabel, matching
 from controlplane.config.schema.spec import REQUIRED, SLIP, PartialSpec, decode, likely_field
 from controlplane.model.names import Naming
@@ -91,9 +79,7 @@ def parse_as(kind: Kind, raw: dict[str, Any], unnamed: ObjectKey | None = None) 
 
 def _packed(kind: Kind, raw: dict[str, Any]) -> bytes:
     """All that parsing reads, in a tenth of the memory that it takes as objects."""
-    annotations = raw["metadata"].get("annotations")
-    if isinstance(annotations, dict):
-        annotations = {name: text for name, text in annotations.items() if name != _LAST_APPLIED}
+    annotations = {name: text for name, text in annotations_of(raw).items() if name != _LAST_APPLIED}
     metadata = {"labels": raw["metadata"].get("labels"), "annotations": annotations}
     return marshal.dumps(raw | {"metadata": metadata, "status": None if kind.has_status else raw.get("status")})
 

@@ -18,10 +18,7 @@ class Unread(enum.Enum):
 
 
 def is_manifest(raw: object) -> bool:
-    """Whether it looks like a Kubernetes object.
-
-    Two fields are enough, so that an object which has lost one still counts.
-    """
+    """Whether it looks like a Kubernetes object. Two fields are enough, so one that has lost a field still counts."""
     return isinstance(raw, dict) and len(raw.keys() & _ENVELOPE) > 1
 
 

@@ -40,7 +40,8 @@ def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_ou
     metadata, spec = mapping(pod, "metadata"), _copy(mapping(pod, "spec"))
     labels, annotations = texts(metadata, "labels"), texts(metadata, "annotations")
     names = {text(container, "name") for key in ("initContainers", "containers") for container in objects(spec, key)}
-    if _opts_out(labels, annotations) or labels.get(PROXY_LABEL) == "gateway" or _is_injected(names):
+    is_injected = {INIT_CONTAINER, PROXY_CONTAINER} <= names
+    if _opts_out(labels, annotations) or labels.get(PROXY_LABEL) == "gateway" or is_injected:
         return Injection(pod)
     if obstacle := _obstacle(spec, names):
         return Injection(pod, (f"no meshctl sidecar was added: {obstacle}",))
@@ -49,11 +50,8 @@ def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_ou
     settings = read_settings(annotations)
     warnings = [*without_effect(annotations), *_clashes(spec)]
     own_init = objects(spec, "initContainers")
-    long_running = [
-        *objects(spec, "containers"),
-        *(container for container in own_init if container.get("restartPolicy") == "Always"),
-    ]
-    probed = long_running if settings.rewrite_probes else []
+    own_sidecars = [container for container in own_init if container.get("restartPolicy") == "Always"]
+    probed = [*objects(spec, "containers"), *own_sidecars] if settings.rewrite_probes else []
     probes = [probe for container in probed for probe in rewrite_probes(container, settings, warnings)]
     _delay_shutdown(spec, settings)
 
@@ -88,10 +86,6 @@ def _opts_out(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool
         where = "label" if INJECT in labels else "annotation"
         raise InjectionError(f'{where} {INJECT}: {choice!r:.80} is not "true" or "false"')
     return choice == "false"
-
-
-def _is_injected(names: set[str]) -> bool:
-    return {INIT_CONTAINER, PROXY_CONTAINER} <= names
 
 
 def _obstacle(spec: Object, names: set[str]) -> str | None:

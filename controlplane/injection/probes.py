@@ -66,9 +66,7 @@ def _handlers(container: Object) -> Iterator[tuple[str, Object, str]]:
 
 def _port(port: object, container: Object) -> int | None:
     if isinstance(port, str):
-        named = (
-            declared.get("containerPort") for declared in objects(container, "ports") if declared.get("name") == port
-        )
+        named = (entry.get("containerPort") for entry in objects(container, "ports") if entry.get("name") == port)
         port = next(named, int(port) if re.fullmatch("[0-9]{1,5}", port) else None)
     return port if type(port) is int else None
 

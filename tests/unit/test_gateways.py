@@ -3,7 +3,7 @@
 import pytest
 
 from controlplane.config.diagnostics import Report
-from controlplane.config.istio.server_tls import cipher_suites
+from controlplane.config.istio.server_tls import ServerTlsSpec, cipher_suites
 from controlplane.config.keys import DOCUMENT
 from controlplane.xds.resources import LDS
 from tests.support.compiled import GATEWAY, Compiled
@@ -105,4 +105,5 @@ def test_a_bad_server_is_reported_and_costs_only_itself(bad, code, field):
 
 def test_rules_for_cipher_suites_are_read_as_openssl_reads_them():
     rules = ("[AES128-SHA|AES256-SHA]:ECDHE-RSA-AES128-SHA", "+AES128-SHA", "!AES256", "AES256-SHA")
-    assert cipher_suites(rules, (), Report(DOCUMENT.key("", ""))) == ("ECDHE-RSA-AES128-SHA", "AES128-SHA")
+    spec = ServerTlsSpec(cipher_suites=rules)
+    assert cipher_suites(spec, Report(DOCUMENT.key("", ""))) == ("ECDHE-RSA-AES128-SHA", "AES128-SHA")

@@ -13,20 +13,11 @@ from controlplane.config.diagnostics import Code, FieldPath, FieldRef, Report
 from controlplane.config.istio import policy_values as values
 from controlplane.config.istio.policy_target import PolicyTarget, TargetedSpec, has_stray_field, target
 from controlplane.config.keys import AUTHORIZATION_POLICY
-from controlplane.config.meta import Meta
+from controlplane.config.meta import Meta, annotations_of
 from controlplane.config.schema.scalars import DnsLabel
 from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec, decode, fields
-from controlplane.model.access_rule import (
-    OF_SOURCE,
-    OF_TOKEN,
-    AccessRule,
-    AccessRules,
-    AllOf,
-    Attribute,
-    Condition,
-    Pattern,
-    is_path_template,
-)
+from controlplane.model import access_rule
+from controlplane.model.access_rule import AccessRule, AccessRules, AllOf, Attribute, Condition
 from controlplane.model.auth_policy import Action
 from controlplane.model.value import Value
 
@@ -34,9 +25,7 @@ _NAME = r"[^][\0-\x1f]{1,255}"
 DRY_RUN = "istio.io/dry-run"
 DENIES_MATCHES = "whatever the policy matches is denied"
 _DENIES_ALL = "the workloads that the policy selects refuse everything"
-_BOOLEANS = dict.fromkeys("1 t T true True TRUE".split(), True) | dict.fromkeys(
-    "0 f F false False FALSE".split(), False
-)
+_TRUE, _FALSE = "1 t T true True TRUE".split(), "0 f F false False FALSE".split()
 
 
 class _ConditionKey(NamedTuple):
@@ -79,12 +68,9 @@ def _key(text: str) -> _ConditionKey:
         return _KEYS[text]
     if found := re.fullmatch(r"request\.headers\[(:?[-!#$%&'*+.^_`|~0-9A-Za-z]{1,255})\]", text):
         header = found[1].lower()
-        is_host = header in ("host", ":authority")
-        return (
-            _ConditionKey(Attribute.HOST, values.TEXT)
-            if is_host
-            else _ConditionKey(Attribute.HEADER, values.TEXT, (header,))
-        )
+        if header in ("host", ":authority"):
+            return _FIELDS["hosts"]
+        return _ConditionKey(Attribute.HEADER, values.TEXT, (header,))
     if found := re.fullmatch(rf"request\.auth\.claims((?:\[{_NAME}\]){{1,16}})", text):
         return _ConditionKey(Attribute.CLAIM, values.TEXT, tuple(found[1][1:-1].split("][")))
     if found := re.fullmatch(rf"experimental\.(envoy\.filters\.{_NAME})\[({_NAME})\]", text):
@@ -156,13 +142,11 @@ class RuleReader:
             if entries == ():
                 self._mistake(spec.at(written), "the list is empty")
         shared = [condition for when in spec.when for condition in self._when(when)]
-        of_source = tuple(condition for condition in shared if condition.attribute in OF_SOURCE)
-        of_operation = tuple(condition for condition in shared if condition.attribute not in OF_SOURCE)
-        sources = [self._fields(entry.source) for entry in spec.sources or ()] or [()]
-        operations = [self._fields(entry.operation) for entry in spec.to or ()] or [()]
-        return AccessRule(
-            name, tuple(group + of_source for group in sources), tuple(group + of_operation for group in operations)
-        )
+        of_source = tuple(condition for condition in shared if condition.attribute in access_rule.OF_SOURCE)
+        of_operation = tuple(condition for condition in shared if condition.attribute not in access_rule.OF_SOURCE)
+        sources = tuple(self._fields(entry.source) + of_source for entry in spec.sources or ())
+        operations = tuple(self._fields(entry.operation) + of_operation for entry in spec.to or ())
+        return AccessRule(name, sources or (of_source,), operations or (of_operation,))
 
     def _mistake(self, path: FieldPath, message: str, hint: str = "") -> None:
         self.is_whole = False
@@ -225,7 +209,7 @@ def _surprise(attribute: Attribute, value: str) -> str:
     if attribute is Attribute.PATH and (value[0] not in "/*" or "?" in value):
         return "a path starts with a slash and has no query"
     is_name = attribute in (Attribute.PRINCIPAL, Attribute.REQUEST_PRINCIPAL, Attribute.HOST, Attribute.PATH)
-    if is_name and "*" in Pattern.of(value).text and not is_path_template(value):
+    if is_name and "*" in access_rule.Pattern.of(value).text and not access_rule.is_path_template(value):
         return "only one star is a wildcard, at the start or at the end"
     return ""
 
@@ -251,12 +235,12 @@ class AuthorizationPolicySpec(TargetedSpec, frozen=True):
 
 def _is_dry_run(raw: dict[str, Any], report: Report) -> bool | None:
     """Whether the policy is marked as a dry run, or None if the annotation is there and cannot be read."""
-    annotations = raw["metadata"].get("annotations")
-    written = annotations.get(DRY_RUN, "false") if isinstance(annotations, dict) else "false"
-    if (answer := _BOOLEANS.get(str(written))) is None:
-        message = f"{written!r:.80} is neither true nor false; the policy is enforced, and allows nothing"
-        report.add(Code.INVALID_FIELD, ("metadata", "annotations", DRY_RUN), message)
-    return answer
+    written = annotations_of(raw).get(DRY_RUN, "false")
+    if str(written) in (*_TRUE, *_FALSE):
+        return str(written) in _TRUE
+    message = f"{written!r:.80} is neither true nor false; the policy is enforced, and allows nothing"
+    report.add(Code.INVALID_FIELD, ("metadata", "annotations", DRY_RUN), message)
+    return None
 
 
 def _rule_name(meta: Meta, position: int) -> str:
@@ -286,17 +270,16 @@ def _rules(spec: AuthorizationPolicySpec, meta: Meta, consequence: str, report: 
     if "rules" in spec.broken and not spec.rules:
         return () if spec.action == "ALLOW" else (AccessRule(_rule_name(meta, 0)),)
     if not spec.rules and spec.action != "ALLOW":
-        report.add(
-            Code.NO_EFFECT, spec.at("rules"), "a policy with no rules matches nothing", "the rule {} matches all"
-        )
+        hint = "the rule {} matches all"
+        report.add(Code.NO_EFFECT, spec.at("rules"), "a policy with no rules matches nothing", hint)
     rules = []
     for position, written in enumerate(spec.rules):
         reader = RuleReader(written, meta.namespace, consequence, report)
         rule = reader.read(_rule_name(meta, position))
-        if spec.action == "CUSTOM" and rule.attributes & OF_TOKEN:
+        if spec.action == "CUSTOM" and rule.attributes & access_rule.OF_TOKEN:
             message = f"a provider is asked before tokens are verified; {consequence}"
             report.add(Code.UNSUPPORTED_FIELD, written.where, message)
-            rule = rule.without(lambda condition: condition.attribute in OF_TOKEN)
+            rule = rule.without(lambda condition: condition.attribute in access_rule.OF_TOKEN)
         if reader.is_whole or spec.action != "ALLOW":
             rules.append(rule)
     return tuple(rules)

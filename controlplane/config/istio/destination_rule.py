@@ -10,23 +10,7 @@ from controlplane.config.istio.destination import PortSelector
 from controlplane.config.istio.load_balancer import LoadBalancerSpec, load_balancer
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.routing.backend_policy import BackendPolicy, ClientTls, PortPolicy, Subset, TrafficPolicy
-from controlplane.config.schema.scalars import (
-    Count,
-    DnsLabel,
-    Duration,
-    DurationOrZero,
-    ExportTo,
-    FilePath,
-    HostPattern,
-    Percent,
-    Port,
-    SecretName,
-    Selector,
-    WholePercent,
-    address_or_name,
-    between,
-    matching,
-)
+from controlplane.config.schema import scalars
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Scalar, Spec, decode
 from controlplane.model.cluster import ConnectionPool, HttpVersion, Keepalive, OutlierDetection, RetryBudget, Tunnel
 from controlplane.model.names import url_host
@@ -36,30 +20,24 @@ from controlplane.model.value import Nanoseconds
 REFUSED = "this traffic is refused"
 _LEFT_OUT = IfBroken("the DestinationRule is left out")
 
-PeerName = Annotated[str, matching(r"[!-~]{1,2048}", "a DNS name or a URI")]
-
 
 class ClientTlsSpec(Spec, frozen=True):
     mode: Literal["DISABLE", "SIMPLE", "MUTUAL", "ISTIO_MUTUAL"] = "DISABLE"
-    sni: Annotated[str, matching(r"[!-~]{0,255}", "a server's name")] = ""
-    subject_alt_names: tuple[PeerName, ...] = ()
-    credential_name: SecretName = ""
-    client_certificate: FilePath = ""
-    private_key: FilePath = ""
-    ca_certificates: FilePath = ""
-    ca_crl: FilePath = ""
+    sni: Annotated[str, scalars.matching(r"[!-~]{0,255}", "a server's name")] = ""
+    subject_alt_names: tuple[scalars.PeerName, ...] = ()
+    credential_name: scalars.SecretName = ""
+    client_certificate: scalars.FilePath = ""
+    private_key: scalars.FilePath = ""
+    ca_certificates: scalars.FilePath = ""
+    ca_crl: scalars.FilePath = ""
     insecure_skip_verify: bool = False
 
 
 def _report_unused(spec: ClientTlsSpec, report: Report) -> None:
     keys = {"clientCertificate": spec.client_certificate, "privateKey": spec.private_key}
     roots = {"caCertificates": spec.ca_certificates, "caCrl": spec.ca_crl}
-    own: dict[str, object] = {
-        **keys,
-        **roots,
-        "credentialName": spec.credential_name,
-        "insecureSkipVerify": spec.insecure_skip_verify,
-    }
+    others = {"credentialName": spec.credential_name, "insecureSkipVerify": spec.insecure_skip_verify}
+    own: dict[str, object] = {**keys, **roots, **others}
     names = {"subjectAltNames": spec.subject_alt_names}
     reasons = (
         (spec.mode == "DISABLE", {**own, **names, "sni": spec.sni}, "the mode is DISABLE"),
@@ -103,31 +81,31 @@ def client_tls(spec: ClientTlsSpec, report: Report) -> ClientTls:
 
 
 class _Pings(Spec, frozen=True):
-    interval: Annotated[Duration | None, REQUIRED] = None
-    timeout: Annotated[Duration | None, REQUIRED] = None
+    interval: Annotated[scalars.Duration | None, REQUIRED] = None
+    timeout: Annotated[scalars.Duration | None, REQUIRED] = None
 
 
 class _Keepalive(Spec, frozen=True):
-    probes: Annotated[int, between(0, 127)] = 0
-    time: Duration | None = None
-    interval: Duration | None = None
+    probes: Annotated[int, scalars.between(0, 127)] = 0
+    time: scalars.Duration | None = None
+    interval: scalars.Duration | None = None
 
 
 class _TcpPool(Spec, frozen=True):
-    max_connections: Count = 0
-    connect_timeout: Duration | None = None
-    idle_timeout: DurationOrZero | None = None
-    max_connection_duration: Duration | None = None
+    max_connections: scalars.Count = 0
+    connect_timeout: scalars.Duration | None = None
+    idle_timeout: scalars.DurationOrZero | None = None
+    max_connection_duration: scalars.Duration | None = None
     tcp_keepalive: _Keepalive | None = None
 
 
 class _HttpPool(Spec, frozen=True):
-    http1_max_pending_requests: Count = 0
-    http2_max_requests: Count = 0
-    max_requests_per_connection: Count = 0
-    max_retries: Count = 0
-    max_concurrent_streams: Count = 0
-    idle_timeout: DurationOrZero | None = None
+    http1_max_pending_requests: scalars.Count = 0
+    http2_max_requests: scalars.Count = 0
+    max_requests_per_connection: scalars.Count = 0
+    max_retries: scalars.Count = 0
+    max_concurrent_streams: scalars.Count = 0
+    idle_timeout: scalars.DurationOrZero | None = None
     h2_upgrade_policy: Literal["DEFAULT", "DO_NOT_UPGRADE", "UPGRADE"] = "DEFAULT"
     use_client_protocol: bool = False
     http2_keep_alive: Annotated[_Pings | None, IfBroken("no pings are sent")] = None
@@ -170,22 +148,22 @@ def connection_pool(spec: ConnectionPoolSpec) -> ConnectionPool:
 
 
 class _OutlierDetection(Spec, frozen=True):
-    consecutive5xx_errors: Count | None = None
-    consecutive_gateway_errors: Count | None = None
-    consecutive_local_origin_failures: Count = 0
+    consecutive5xx_errors: scalars.Count | None = None
+    consecutive_gateway_errors: scalars.Count | None = None
+    consecutive_local_origin_failures: scalars.Count = 0
     split_external_local_origin_errors: bool = False
-    interval: Duration | None = None
-    base_ejection_time: Duration | None = None
-    max_ejection_percent: WholePercent = 0
-    min_health_percent: WholePercent = 0
+    interval: scalars.Duration | None = None
+    base_ejection_time: scalars.Duration | None = None
+    max_ejection_percent: scalars.WholePercent = 0
+    min_health_percent: scalars.WholePercent = 0
     consecutive_errors: Inert = None
-    outlier_detection_http_error_codes: tuple[Annotated[int, between(100, 599)], ...] = ()
+    outlier_detection_http_error_codes: tuple[Annotated[int, scalars.between(100, 599)], ...] = ()
 
 
 class _RetryBudget(Spec, frozen=True):
-    percent: Percent = 20.0
-    min_retry_concurrency: Count = 0
-    budget_interval: DurationOrZero | None = None
+    percent: scalars.Percent = 20.0
+    min_retry_concurrency: scalars.Count = 0
+    budget_interval: scalars.DurationOrZero | None = None
 
 
 class _ProxyProtocol(Spec, frozen=True):
@@ -194,8 +172,8 @@ class _ProxyProtocol(Spec, frozen=True):
 
 class _Tunnel(Spec, frozen=True):
     protocol: Literal["", "CONNECT", "POST"] = ""
-    target_host: Annotated[str, Scalar("string", address_or_name), REQUIRED] = ""
-    target_port: Annotated[Port, REQUIRED] = 0
+    target_host: Annotated[str, Scalar("string", scalars.address_or_name), REQUIRED] = ""
+    target_port: Annotated[scalars.Port, REQUIRED] = 0
 
 
 class _Settings(Spec, frozen=True):
@@ -247,17 +225,14 @@ def _policy(spec: _Settings, report: Report) -> PortPolicy:
 
 
 def _for_every_port(spec: TrafficPolicySpec, report: Report) -> PortPolicy:
-    budget, tunnel = spec.retry_budget, None if "tunnel" in spec.broken else spec.tunnel
-    return replace(
-        _policy(spec, report),
-        retry_budget=RetryBudget(budget.percent, budget.min_retry_concurrency or 3, budget.budget_interval)
-        if budget
-        else None,
-        proxy_protocol=spec.proxy_protocol.version if spec.proxy_protocol else None,
-        tunnel=Tunnel(f"{url_host(tunnel.target_host)}:{tunnel.target_port}", tunnel.protocol == "POST")
-        if tunnel
-        else None,
-    )
+    budget = tunnel = None
+    if written := spec.retry_budget:
+        budget = RetryBudget(written.percent, written.min_retry_concurrency or 3, written.budget_interval)
+    if spec.tunnel and "tunnel" not in spec.broken:
+        target = f"{url_host(spec.tunnel.target_host)}:{spec.tunnel.target_port}"
+        tunnel = Tunnel(target, spec.tunnel.protocol == "POST")
+    version = spec.proxy_protocol.version if spec.proxy_protocol else None
+    return replace(_policy(spec, report), retry_budget=budget, proxy_protocol=version, tunnel=tunnel)
 
 
 def traffic_policy(spec: TrafficPolicySpec | None, report: Report) -> TrafficPolicy | None:
@@ -277,20 +252,20 @@ def traffic_policy(spec: TrafficPolicySpec | None, report: Report) -> TrafficPol
 
 
 class _WorkloadSelector(Spec, frozen=True):
-    match_labels: Annotated[Selector, NARROWS] = {}
+    match_labels: Annotated[scalars.Selector, NARROWS] = {}
 
 
 class _SubsetSpec(Spec, frozen=True):
-    name: Annotated[DnsLabel, REQUIRED] = ""
+    name: Annotated[scalars.DnsLabel, REQUIRED] = ""
     labels: Annotated[dict[str, str], NARROWS] = {}
     traffic_policy: Annotated[TrafficPolicySpec | None, IfBroken("the default applies")] = None
 
 
 class DestinationRuleSpec(Spec, frozen=True):
-    host: Annotated[HostPattern, REQUIRED, _LEFT_OUT] = ""
+    host: Annotated[scalars.HostPattern, REQUIRED, _LEFT_OUT] = ""
     subsets: Annotated[tuple[_SubsetSpec, ...], IfBroken("the subset is left out")] = ()
     traffic_policy: TrafficPolicySpec | None = None
-    export_to: Annotated[ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
+    export_to: Annotated[scalars.ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
     workload_selector: Annotated[_WorkloadSelector | None, _LEFT_OUT, NARROWS] = None
 
 

@@ -5,13 +5,8 @@ import re
 from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.server_tls import (
-    CERTIFICATE_FIELDS,
-    TERMINATION_FIELDS,
-    ServerTlsSpec,
-    credential,
-    report_idle,
-)
+from controlplane.config.istio import server_tls
+from controlplane.config.istio.server_tls import CERTIFICATE_FIELDS, TERMINATION_FIELDS, ServerTlsSpec, report_idle
 from controlplane.config.meta import Meta
 from controlplane.config.routing.listener import Credential, GatewayListener, ListenerHost, Traffic
 from controlplane.config.schema.scalars import DNS_LABEL, between, host_pattern, ip_address
@@ -21,6 +16,9 @@ from controlplane.model.value import Labels, Value
 
 _LEFT_OUT = "the server is left out"
 _UNIX = "unix://"
+_HTTP_PROTOCOLS = ("HTTP", "HTTP2", "GRPC", "GRPC-WEB", "HTTP_PROXY")
+_TLS_PROTOCOLS = ("HTTPS", "TLS")
+_TCP_PROTOCOLS = ("TCP", "MONGO", "MYSQL", "REDIS")
 
 
 class Server(GatewayListener, frozen=True, cache_hash=True):
@@ -50,11 +48,6 @@ def _bind(text: str) -> str:
         return "" if not text or ipaddress.ip_address(text).is_unspecified else ip_address(text)
     except ValueError:
         raise Invalid(f"{text!r:.80} is neither an IP address nor {_UNIX}@NAME") from None
-
-
-_HTTP_PROTOCOLS = ("HTTP", "HTTP2", "GRPC", "GRPC-WEB", "HTTP_PROXY")
-_TLS_PROTOCOLS = ("HTTPS", "TLS")
-_TCP_PROTOCOLS = ("TCP", "MONGO", "MYSQL", "REDIS")
 
 
 def _protocol(text: str) -> str:
@@ -123,14 +116,13 @@ def _secure_traffic(spec: _ServerSpec, report: Report) -> tuple[Traffic | None, 
     report_idle(tls, ("httpsRedirect",), "only a server without TLS redirects", report)
     if tls.mode == "AUTO_PASSTHROUGH":
         message = f"this mode joins clusters, which meshctl does not do; {_LEFT_OUT}"
-        report.add(
-            Code.UNSUPPORTED_FIELD, tls.at("mode"), message, "use PASSTHROUGH, with a VirtualService's tls rules"
-        )
+        hint = "use PASSTHROUGH, with a VirtualService's tls rules"
+        report.add(Code.UNSUPPORTED_FIELD, tls.at("mode"), message, hint)
         return None, None
     if tls.mode == "PASSTHROUGH" and not tls.ignored:
         report_idle(tls, TERMINATION_FIELDS, "the mode PASSTHROUGH, which is the default, leaves TLS alone", report)
         return Traffic.PASSTHROUGH, None
-    if found := credential(tls, report, _LEFT_OUT):
+    if found := server_tls.credential(tls, report, _LEFT_OUT):
         return Traffic.HTTP if spec.port.protocol == "HTTPS" else Traffic.TCP, found
     return None, None
 

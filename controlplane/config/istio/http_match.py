@@ -1,13 +1,14 @@
 """The `match` of a VirtualService's rule: which proxy, gateway and port it is for, and which requests."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.routing.route_set import MESH, Match, MatchContext
-from controlplane.config.schema.scalars import HEADER_NAME, OptionalDnsLabel, QueryName, between, check_regex, matching
+from controlplane.config.schema.scalars import HEADER_NAME, OptionalDnsLabel, QueryName, between, matching, regex
 from controlplane.config.schema.spec import Invalid, Scalar, Spec
 from controlplane.model.route import ANY_PATH, CLAIM, RequestMatch, TextMatch
 
@@ -35,10 +36,7 @@ def gateway_key(reference: str, meta: Meta) -> ObjectKey:
 
 
 def context(spec: ContextSpec, meta: Meta, report: Report) -> MatchContext | None:
-    """Whom a match is for, or None if any part of it is in doubt.
-
-    Without that condition, the rule would catch more than was meant.
-    """
+    """Whom a match is for, or None if any part is in doubt: without that, the rule would catch more than was meant."""
     if spec.ignored and not spec.broken:
         report.add(Code.INVALID_FIELD, spec.where, f"this match has a field that is not known; {LEFT_OUT}")
     if spec.broken or spec.ignored:
@@ -92,16 +90,15 @@ class TextMatcher:
             if spec.exact is not None:
                 return TextMatch("exact", spec.exact)
             if spec.regex is not None and not (spec.regex == "*" and star_is_presence):
-                check_regex(spec.regex)
-                return TextMatch("regex", spec.regex)
+                return TextMatch("regex", regex(spec.regex))
         except Invalid as error:
             self.failed = True
             path = spec.where if spec.regex is None else spec.at("regex")
             self._report.add(Code.INVALID_FIELD, path, f"{error}; {self._consequence}", error.hint)
         return TextMatch("prefix", spec.prefix) if spec.prefix else PRESENT
 
-    def each(self, specs: dict[str, StringMatchSpec]) -> tuple[tuple[str, TextMatch], ...]:
-        return tuple((name, self.text(spec)) for name, spec in specs.items())
+    def by_name(self, specs: Mapping[str, StringMatchSpec | None]) -> tuple[tuple[str, TextMatch], ...]:
+        return tuple((name, self.text(spec)) for name, spec in specs.items() if spec)
 
 
 def match(position: int, spec: MatchSpec, meta: Meta, report: Report) -> Match | None:
@@ -122,8 +119,8 @@ def match(position: int, spec: MatchSpec, meta: Meta, report: Report) -> Match |
     request = RequestMatch(
         path=ANY_PATH if path == PRESENT else path,
         ignore_path_case=spec.ignore_uri_case,
-        headers=matcher.each(spec.headers) + matcher.each({name: m for name, m in pseudo_headers.items() if m}),
-        without_headers=matcher.each(spec.without_headers),
-        query=matcher.each(spec.query_params),
+        headers=matcher.by_name(spec.headers) + matcher.by_name(pseudo_headers),
+        without_headers=matcher.by_name(spec.without_headers),
+        query=matcher.by_name(spec.query_params),
     )
     return None if matcher.failed else Match(spec.name, request, where, spec.stat_prefix, position)

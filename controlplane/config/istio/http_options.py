@@ -8,34 +8,11 @@ from msgspec import field
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.http_match import PRESENT, StringMatchSpec, TextMatcher
-from controlplane.config.schema.scalars import (
-    Count,
-    Duration,
-    DurationOrZero,
-    HeaderName,
-    HeaderValue,
-    Percent,
-    Port,
-    Token,
-    WholePercent,
-    between,
-    check_regex,
-    matching,
-)
-from controlplane.config.schema.spec import REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec
-from controlplane.model.route import (
-    MAX_BODY_BYTES,
-    Abort,
-    Cors,
-    Delay,
-    HeaderEdits,
-    Headers,
-    Redirect,
-    Respond,
-    Retries,
-    Rewrite,
-    TextMatch,
-)
+from controlplane.config.routing.route_set import Fault
+from controlplane.config.schema import scalars
+from controlplane.config.schema.scalars import between, matching
+from controlplane.config.schema.spec import REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec, report_overridden
+from controlplane.model import route
 
 _ORIGIN_LEFT_OUT = "the origin is not allowed"
 ANSWERS_500 = "the rule answers 500"
@@ -55,7 +32,7 @@ _GRPC_STATUSES = (
 _AUTHORITY = ("host", ":authority")
 _MAX_HEADER_EDITS = 500  # Envoy takes 1000, for `set` and `add` together.
 
-_Names = Annotated[tuple[Token, ...], IfBroken("the entry is left out")]
+_Names = Annotated[tuple[scalars.Token, ...], IfBroken("the entry is left out")]
 
 
 class CorsSpec(Spec, frozen=True):
@@ -64,12 +41,12 @@ class CorsSpec(Spec, frozen=True):
     allow_methods: _Names = ()
     allow_headers: _Names = ()
     expose_headers: _Names = ()
-    max_age: DurationOrZero | None = None
+    max_age: scalars.DurationOrZero | None = None
     allow_credentials: bool | None = None
     unmatched_preflights: Literal["UNSPECIFIED", "FORWARD", "IGNORE"] = "UNSPECIFIED"
 
 
-def _origin(spec: StringMatchSpec, report: Report) -> TextMatch | None:
+def _origin(spec: StringMatchSpec, report: Report) -> route.TextMatch | None:
     matcher = TextMatcher(report, _ORIGIN_LEFT_OUT)
     origin = matcher.text(spec, star_is_presence=False)
     if spec.broken or matcher.failed:
@@ -81,12 +58,11 @@ def _origin(spec: StringMatchSpec, report: Report) -> TextMatch | None:
     return origin
 
 
-def cors(spec: CorsSpec, report: Report) -> Cors:
-    if spec.allow_origins and spec.allow_origin:
-        report.add(Code.NO_EFFECT, spec.at("allowOrigin"), "allowOrigins is set too, and is used instead")
+def cors(spec: CorsSpec, report: Report) -> route.Cors:
+    report_overridden(spec, report, allowOrigins=spec.allow_origins, allowOrigin=spec.allow_origin)
     origins = [_origin(origin, report) for origin in spec.allow_origins]
-    return Cors(
-        origins=tuple(filter(None, origins or [TextMatch("exact", origin) for origin in spec.allow_origin])),
+    return route.Cors(
+        origins=tuple(filter(None, origins or [route.TextMatch("exact", origin) for origin in spec.allow_origin])),
         methods=spec.allow_methods,
         headers=spec.allow_headers,
         exposed_headers=spec.expose_headers,
@@ -99,11 +75,6 @@ def cors(spec: CorsSpec, report: Report) -> Cors:
 _UrlPart = Annotated[str, matching(r"[^\0-\x20\x7f]{0,8000}", "part of a URL, with no space or control character")]
 
 
-def _regex(pattern: str) -> str:
-    check_regex(pattern)
-    return pattern
-
-
 def _redirect_status(status: int) -> int:
     if status and status not in _REDIRECT_STATUSES:
         raise Invalid(f"{status} is not a redirect", f"use one of {', '.join(map(str, _REDIRECT_STATUSES))}")
@@ -111,8 +82,8 @@ def _redirect_status(status: int) -> int:
 
 
 def _body(content: bytes) -> bytes:
-    if len(content) > MAX_BODY_BYTES:
-        raise Invalid(f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB")
+    if len(content) > route.MAX_BODY_BYTES:
+        raise Invalid(f"the body is larger than {route.MAX_BODY_BYTES // 2**20} MiB")
     return content
 
 
@@ -125,7 +96,7 @@ def _base64_body(text: str) -> bytes:
 
 
 class _RegexRewriteSpec(Spec, frozen=True):
-    match: Annotated[str, Scalar("string", _regex), REQUIRED] = ""
+    match: Annotated[str, Scalar("string", scalars.regex), REQUIRED] = ""
     rewrite: _UrlPart = ""
 
 
@@ -140,7 +111,7 @@ class RedirectSpec(Spec, frozen=True):
     prefix_rewrite: _UrlPart = ""
     authority: _UrlPart = ""
     scheme: Annotated[str, matching(r"(?:[A-Za-z][-+.A-Za-z0-9]{0,63})?", "a scheme such as https", lower=True)] = ""
-    port: Port | None = None
+    port: scalars.Port | None = None
     derive_port: Literal["FROM_PROTOCOL_DEFAULT", "FROM_REQUEST_PORT"] | None = None
     redirect_code: Annotated[int, Scalar("integer", _redirect_status)] = 301
 
@@ -155,22 +126,19 @@ class DirectResponseSpec(Spec, frozen=True):
     body: _BodySpec = _BodySpec()
 
 
-def rewrite(spec: RewriteSpec, report: Report) -> Rewrite:
+def rewrite(spec: RewriteSpec, report: Report) -> route.Rewrite:
     by_regex = spec.uri_regex_rewrite
     if by_regex is None:
-        return Rewrite(spec.uri, "", spec.authority)
-    if spec.uri:
-        report.add(Code.NO_EFFECT, spec.at("uri"), "uriRegexRewrite is set too, and is used instead")
-    return Rewrite(by_regex.rewrite, by_regex.match, spec.authority)
+        return route.Rewrite(spec.uri, "", spec.authority)
+    report_overridden(spec, report, uriRegexRewrite=by_regex, uri=spec.uri)
+    return route.Rewrite(by_regex.rewrite, by_regex.match, spec.authority)
 
 
-def redirect(spec: RedirectSpec, report: Report) -> Redirect | None:
+def redirect(spec: RedirectSpec, report: Report) -> route.Redirect | None:
     if spec.broken:
         return None
-    if spec.uri and spec.prefix_rewrite:
-        report.add(Code.NO_EFFECT, spec.at("uri"), "prefixRewrite is set too, and is used instead")
-    if spec.port and spec.derive_port:
-        report.add(Code.NO_EFFECT, spec.at("derivePort"), "port is set too, and is used instead")
+    report_overridden(spec, report, prefixRewrite=spec.prefix_rewrite, uri=spec.uri)
+    report_overridden(spec, report, port=spec.port, derivePort=spec.derive_port)
     port = spec.port or (REQUEST_PORT if spec.derive_port == "FROM_REQUEST_PORT" else 0)
     if not (spec.uri or spec.prefix_rewrite or spec.authority or spec.scheme or port):
         message = f"the redirect leads back to the same URL; {ANSWERS_500}"
@@ -178,13 +146,12 @@ def redirect(spec: RedirectSpec, report: Report) -> Redirect | None:
         return None
     path = "" if spec.prefix_rewrite else spec.uri
     authority = re.sub(r":[0-9]+$", "", spec.authority) if port else spec.authority  # Envoy would write both ports.
-    return Redirect(spec.redirect_code, spec.scheme, authority, port, path, spec.prefix_rewrite)
+    return route.Redirect(spec.redirect_code, spec.scheme, authority, port, path, spec.prefix_rewrite)
 
 
-def direct_response(spec: DirectResponseSpec, report: Report) -> Respond | None:
-    if spec.body.string and spec.body.binary:
-        report.add(Code.NO_EFFECT, spec.body.at("bytes"), "string is set too, and is used instead")
-    return None if spec.broken else Respond(spec.status, spec.body.string or spec.body.binary)
+def direct_response(spec: DirectResponseSpec, report: Report) -> route.Respond | None:
+    report_overridden(spec.body, report, string=spec.body.string, bytes=spec.body.binary)
+    return None if spec.broken else route.Respond(spec.status, spec.body.string or spec.body.binary)
 
 
 class _RetryOn(NamedTuple):
@@ -194,9 +161,7 @@ class _RetryOn(NamedTuple):
 
 def _retry_on(text: str) -> _RetryOn | None:
     words = [word for word in map(str.strip, text.split(",")) if word]
-    statuses = [
-        word for word in words if len(word) == 3 and word.isascii() and word.isdigit() and "100" <= word < "600"
-    ]
+    statuses = [word for word in words if re.fullmatch("[1-5][0-9]{2}", word)]
     for word in words:
         if word not in _RETRY_CONDITIONS and word not in statuses:
             hint = f"use status codes, or {', '.join(sorted(_RETRY_CONDITIONS))}"
@@ -212,22 +177,22 @@ def _grpc_status(name: str) -> int:
 
 
 class RetriesSpec(Spec, frozen=True):
-    attempts: Count = 0
-    per_try_timeout: Duration | None = None
+    attempts: scalars.Count = 0
+    per_try_timeout: scalars.Duration | None = None
     retry_on: Annotated[_RetryOn | None, Scalar("string", _retry_on)] = None
-    backoff: Duration | None = None
+    backoff: scalars.Duration | None = None
     retry_ignore_previous_hosts: bool | None = None
     retry_remote_localities: bool = False
 
 
-def retries(spec: RetriesSpec, report: Report) -> Retries:
-    attempts = Retries().attempts if "attempts" in spec.broken else spec.attempts
+def retries(spec: RetriesSpec, report: Report) -> route.Retries:
+    attempts = route.Retries().attempts if "attempts" in spec.broken else spec.attempts
     if not attempts:
         if spec.per_try_timeout or spec.retry_on or spec.backoff:
             report.add(Code.NO_EFFECT, spec.where, "without attempts, nothing is retried", "set attempts to 1 or more")
-        return Retries(attempts=0)
-    conditions, statuses = spec.retry_on or (Retries().conditions, ())
-    return Retries(
+        return route.Retries(attempts=0)
+    conditions, statuses = spec.retry_on or (route.Retries().conditions, ())
+    return route.Retries(
         attempts,
         conditions,
         statuses,
@@ -239,13 +204,13 @@ def retries(spec: RetriesSpec, report: Report) -> Retries:
 
 
 class Percentage(Spec, frozen=True):
-    value: Percent = 0.0
+    value: scalars.Percent = 0.0
 
 
 class _DelaySpec(Spec, frozen=True):
-    fixed_delay: Duration | None = None
+    fixed_delay: scalars.Duration | None = None
     percentage: Percentage | None = None
-    percent: WholePercent | None = None
+    percent: scalars.WholePercent | None = None
     exponential_delay: Inert = None
 
 
@@ -261,17 +226,17 @@ class FaultSpec(Spec, frozen=True):
     abort: Annotated[_AbortSpec | None, IfBroken("no request is aborted")] = None
 
 
-def delay(spec: _DelaySpec | None, report: Report) -> Delay | None:
+def _delay(spec: _DelaySpec | None, report: Report) -> route.Delay | None:
     if spec is None or spec.broken:
         return None
     percent = spec.percentage.value if spec.percentage else spec.percent
     if spec.fixed_delay is None or percent is None:
         report.add(Code.NO_EFFECT, spec.where, "no request is delayed", "set both fixedDelay and percentage.value")
         return None
-    return Delay(percent, spec.fixed_delay)
+    return route.Delay(percent, spec.fixed_delay)
 
 
-def abort(spec: _AbortSpec | None, report: Report) -> Abort | None:
+def _abort(spec: _AbortSpec | None, report: Report) -> route.Abort | None:
     if spec is None or spec.broken:
         return None
     statuses = [status for status in (spec.http_status, spec.grpc_status) if status is not None]
@@ -279,13 +244,17 @@ def abort(spec: _AbortSpec | None, report: Report) -> Abort | None:
         hint = "set percentage.value, and one of httpStatus and grpcStatus"
         report.add(Code.NO_EFFECT, spec.where, "no request is aborted", hint)
         return None
-    return Abort(spec.percentage.value, statuses[0], is_grpc=spec.http_status is None)
+    return route.Abort(spec.percentage.value, statuses[0], is_grpc=spec.http_status is None)
+
+
+def fault(spec: FaultSpec, report: Report) -> Fault:
+    return Fault(_delay(spec.delay, report), _abort(spec.abort, report))
 
 
 class _EditsSpec(Spec, frozen=True):
-    set: dict[HeaderName, HeaderValue] = {}
-    add: dict[HeaderName, HeaderValue] = {}
-    remove: tuple[HeaderName, ...] = ()
+    set: dict[scalars.HeaderName, scalars.HeaderValue] = {}
+    add: dict[scalars.HeaderName, scalars.HeaderValue] = {}
+    remove: tuple[scalars.HeaderName, ...] = ()
 
 
 class HeadersSpec(Spec, frozen=True):
@@ -293,7 +262,7 @@ class HeadersSpec(Spec, frozen=True):
     response: Annotated[_EditsSpec, IfBroken("that header is left alone")] = _EditsSpec()
 
 
-def _edits(spec: _EditsSpec, report: Report, handled: tuple[str, ...] = ()) -> HeaderEdits:
+def _edits(spec: _EditsSpec, report: Report, handled: tuple[str, ...] = ()) -> route.HeaderEdits:
     def editable(operation: str, names: list[str]) -> list[str]:
         allowed = [name for name in names if name != "host" and not name.startswith(":")][:_MAX_HEADER_EDITS]
         for name in sorted({*names} - {*allowed, *(handled if operation != "remove" else ())}):
@@ -301,14 +270,14 @@ def _edits(spec: _EditsSpec, report: Report, handled: tuple[str, ...] = ()) -> H
             report.add(Code.INVALID_FIELD, spec.at(operation), message)
         return allowed
 
-    return HeaderEdits(
+    return route.HeaderEdits(
         set=tuple((name, spec.set[name]) for name in editable("set", [*spec.set])),
         add=tuple((name, spec.add[name]) for name in editable("add", [*spec.add])),
         remove=tuple(editable("remove", [*spec.remove])),
     )
 
 
-def headers(spec: HeadersSpec, report: Report) -> Headers:
+def headers(spec: HeadersSpec, report: Report) -> route.Headers:
     written = spec.request.add | spec.request.set
     authority = next((written[name] for name in _AUTHORITY if name in written), "")
-    return Headers(_edits(spec.request, report, _AUTHORITY), _edits(spec.response, report), authority)
+    return route.Headers(_edits(spec.request, report, _AUTHORITY), _edits(spec.response, report), authority)

@@ -7,20 +7,8 @@ from msgspec import field
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.schema.scalars import (
-    Count,
-    Duration,
-    DurationOrZero,
-    HeaderName,
-    HeaderValue,
-    Percent,
-    QueryName,
-    Token,
-    WholePercent,
-    between,
-    matching,
-)
-from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec
+from controlplane.config.schema import scalars
+from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec, report_overridden
 from controlplane.model.cluster import Algorithm, HashKey, LoadBalancer, Locality, LocalityPolicy, Utilization, Warmup
 
 _ENTRY_LEFT_OUT = IfBroken("the entry is left out")
@@ -33,12 +21,12 @@ def _locality(text: str) -> Locality:
 
 
 LocalityText = Annotated[Locality, Scalar("string", _locality)]
-_Region = Annotated[str, matching(r"[^/*]+", "a region"), REQUIRED]
+_Region = Annotated[str, scalars.matching(r"[^/*]+", "a region"), REQUIRED]
 
 
 class _Distribution(Spec, frozen=True):
     origin: Annotated[LocalityText, REQUIRED] = field(name="from", default=Locality())
-    to: Annotated[dict[LocalityText, WholePercent], REQUIRED] = {}
+    to: Annotated[dict[LocalityText, scalars.WholePercent], REQUIRED] = {}
 
 
 class _Failover(Spec, frozen=True):
@@ -57,7 +45,7 @@ class LocalitySpec(_Preferences, frozen=True):
 
 
 class ZoneAwareSpec(_Preferences, frozen=True):
-    min_cluster_size: Count = 6
+    min_cluster_size: scalars.Count = 6
 
 
 def locality_policy(spec: LocalitySpec | ZoneAwareSpec, report: Report) -> LocalityPolicy:
@@ -72,9 +60,8 @@ def locality_policy(spec: LocalitySpec | ZoneAwareSpec, report: Report) -> Local
         elif not entry.broken:
             shares.append((entry.origin, tuple(entry.to.items())))
     if shares and (failover or spec.failover_priority):
-        report.add(
-            Code.NO_EFFECT, spec.at("failover" if failover else "failoverPriority"), "distribute is used instead"
-        )
+        path = spec.at("failover" if failover else "failoverPriority")
+        report.add(Code.NO_EFFECT, path, "distribute is used instead")
     return LocalityPolicy(spec.enabled, tuple(shares), failover, spec.failover_priority)
 
 
@@ -84,18 +71,18 @@ def _maglev_size(size: int) -> int:
     return size
 
 
-_RingSize = Annotated[int, between(0, 8_388_608)]
+_RingSize = Annotated[int, scalars.between(0, 8_388_608)]
 
 
 class _CookieAttribute(Spec, frozen=True):
-    name: Annotated[Token, REQUIRED] = ""
-    value: HeaderValue = ""
+    name: Annotated[scalars.Token, REQUIRED] = ""
+    value: scalars.HeaderValue = ""
 
 
 class _Cookie(Spec, frozen=True):
-    name: Annotated[Token, REQUIRED] = ""
-    path: HeaderValue = ""
-    ttl: DurationOrZero | None = None
+    name: Annotated[scalars.Token, REQUIRED] = ""
+    path: scalars.HeaderValue = ""
+    ttl: scalars.DurationOrZero | None = None
     attributes: Annotated[tuple[_CookieAttribute, ...], IfBroken("the attribute is left out")] = ()
 
 
@@ -108,8 +95,8 @@ class _Maglev(Spec, frozen=True):
 
 
 class _ConsistentHash(Spec, frozen=True):
-    http_header_name: HeaderName = ""
-    http_query_parameter_name: QueryName = ""
+    http_header_name: scalars.HeaderName = ""
+    http_query_parameter_name: scalars.QueryName = ""
     http_cookie: _Cookie | None = None
     use_source_ip: bool = False
     ring_hash: _RingHash = _RingHash()
@@ -118,17 +105,17 @@ class _ConsistentHash(Spec, frozen=True):
 
 
 class _Warmup(Spec, frozen=True):
-    duration: Annotated[Duration | None, REQUIRED, IfBroken("endpoints do not warm up")] = None
-    aggression: Annotated[float, between(1.0, 1e6)] = 1.0
-    minimum_percent: Percent = 10.0
+    duration: Annotated[scalars.Duration | None, REQUIRED, IfBroken("endpoints do not warm up")] = None
+    aggression: Annotated[float, scalars.between(1.0, 1e6)] = 1.0
+    minimum_percent: scalars.Percent = 10.0
 
 
 class _Utilization(Spec, frozen=True):
     metric_names_for_computing_utilization: tuple[str, ...] = ()
-    error_utilization_penalty_percent: Count | None = None
-    weight_stabilization_period: DurationOrZero | None = None
-    weight_expiration_period: Duration | None = None
-    weight_update_period: Duration | None = None
+    error_utilization_penalty_percent: scalars.Count | None = None
+    weight_stabilization_period: scalars.DurationOrZero | None = None
+    weight_expiration_period: scalars.Duration | None = None
+    weight_update_period: scalars.Duration | None = None
 
 
 class LoadBalancerSpec(Spec, frozen=True):
@@ -140,33 +127,29 @@ class LoadBalancerSpec(Spec, frozen=True):
     locality_lb_setting: LocalitySpec | None = None
     zone_aware_lb_setting: ZoneAwareSpec | None = None
     warmup: _Warmup | None = None
-    warmup_duration_secs: Duration | None = None
-
-
-def _cookie_key(spec: _Cookie) -> HashKey:
-    attributes = tuple((attribute.name, attribute.value) for attribute in spec.attributes if not attribute.broken)
-    return HashKey("cookie", spec.name, spec.path, spec.ttl, attributes)
+    warmup_duration_secs: scalars.Duration | None = None
 
 
 def _consistent_hash(spec: _ConsistentHash, report: Report) -> LoadBalancer:
-    cookie = spec.http_cookie
-    keys = [
-        *([HashKey("header", spec.http_header_name)] if spec.http_header_name else []),
-        *([HashKey("query", spec.http_query_parameter_name)] if spec.http_query_parameter_name else []),
-        *([_cookie_key(cookie)] if cookie and cookie.name else []),
-        *([HashKey("source-ip")] if spec.use_source_ip else []),
-    ]
+    keys = []
+    if spec.http_header_name:
+        keys.append(HashKey("header", spec.http_header_name))
+    if spec.http_query_parameter_name:
+        keys.append(HashKey("query", spec.http_query_parameter_name))
+    if (cookie := spec.http_cookie) and cookie.name:
+        attributes = tuple((attribute.name, attribute.value) for attribute in cookie.attributes if not attribute.broken)
+        keys.append(HashKey("cookie", cookie.name, cookie.path, cookie.ttl, attributes))
+    if spec.use_source_ip:
+        keys.append(HashKey("source-ip"))
     if len(keys) != 1:
         hint = "set one of httpHeaderName, httpCookie, httpQueryParameterName and useSourceIp"
-        report.add(
-            Code.INVALID_FIELD, spec.where, f"expected one hash key, found {len(keys)}; the default applies", hint
-        )
+        message = f"expected one hash key, found {len(keys)}; the default applies"
+        report.add(Code.INVALID_FIELD, spec.where, message, hint)
         return LoadBalancer()
     if spec.maglev:
         return LoadBalancer(Algorithm.MAGLEV, keys[0], spec.maglev.table_size or None)
-    return LoadBalancer(
-        Algorithm.RING_HASH, keys[0], spec.ring_hash.minimum_ring_size or spec.minimum_ring_size or None
-    )
+    ring_size = spec.ring_hash.minimum_ring_size or spec.minimum_ring_size
+    return LoadBalancer(Algorithm.RING_HASH, keys[0], ring_size or None)
 
 
 def _utilization(spec: _Utilization) -> Utilization:
@@ -179,15 +162,9 @@ def _utilization(spec: _Utilization) -> Utilization:
     )
 
 
-def _first_of(spec: Spec, report: Report, **alternatives: object) -> None:
-    written = [name for name, value in alternatives.items() if value]
-    for name in written[1:]:
-        report.add(Code.NO_EFFECT, spec.at(name), f"{written[0]} is set too, and is used instead")
-
-
 def _algorithm(spec: LoadBalancerSpec, report: Report) -> LoadBalancer:
     is_simple = spec.simple != "UNSPECIFIED"
-    _first_of(
+    report_overridden(
         spec, report, consistentHash=spec.consistent_hash, backendUtilization=spec.backend_utilization, simple=is_simple
     )
     if spec.consistent_hash:
@@ -198,7 +175,7 @@ def _algorithm(spec: LoadBalancerSpec, report: Report) -> LoadBalancer:
 
 
 def _warmup(spec: LoadBalancerSpec, algorithm: Algorithm, report: Report) -> Warmup | None:
-    _first_of(spec, report, warmup=spec.warmup, warmupDurationSecs=spec.warmup_duration_secs)
+    report_overridden(spec, report, warmup=spec.warmup, warmupDurationSecs=spec.warmup_duration_secs)
     written = spec.warmup or _Warmup(duration=spec.warmup_duration_secs)
     if written.duration is None:
         return None
@@ -211,7 +188,9 @@ def _warmup(spec: LoadBalancerSpec, algorithm: Algorithm, report: Report) -> War
 
 def load_balancer(spec: LoadBalancerSpec, report: Report) -> LoadBalancer:
     balancer = _algorithm(spec, report)
-    _first_of(spec, report, zoneAwareLbSetting=spec.zone_aware_lb_setting, localityLbSetting=spec.locality_lb_setting)
+    report_overridden(
+        spec, report, zoneAwareLbSetting=spec.zone_aware_lb_setting, localityLbSetting=spec.locality_lb_setting
+    )
     written = spec.zone_aware_lb_setting or spec.locality_lb_setting
     locality = locality_policy(written, report) if written else LocalityPolicy()
     if written and balancer.utilization and locality.weighs_localities:

@@ -5,12 +5,12 @@ Envoy refuses a cipher suite or curve that BoringSSL lacks, so only known names 
 
 import base64
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from controlplane.config.diagnostics import Code, FieldPath, Report
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.routing.listener import Credential, Mesh, SecretName
-from controlplane.config.schema.scalars import matching
+from controlplane.config.schema.scalars import PeerName, matching
 from controlplane.config.schema.spec import Invalid, Scalar, Spec, fields
 from controlplane.model.tls import ClientCheck, Handshake, KeyFiles, Roots, TlsVersion
 
@@ -40,48 +40,6 @@ _ROOT_FIELDS = ("caCertCredentialName", "caCertificates", "caCrl")
 _CLIENT_FIELDS = ("subjectAltNames", "verifyCertificateHash", "verifyCertificateSpki", "insecureSkipVerify")
 _HANDSHAKE_FIELDS = ("minProtocolVersion", "maxProtocolVersion", "cipherSuites", "ecdhCurves")
 TERMINATION_FIELDS = (*CERTIFICATE_FIELDS, *_ROOT_FIELDS, *_CLIENT_FIELDS, *_HANDSHAKE_FIELDS)
-
-
-def cipher_suites(rules: tuple[str, ...], path: FieldPath, report: Report) -> tuple[str, ...]:
-    """The cipher suites that a list of rules leaves.
-
-    As in OpenSSL, `NAME` or `[A|B]` adds, `+NAME` moves last, `-NAME` removes, `!NAME` removes for good.
-    """
-    chosen: dict[str, None] = {}
-    banned: set[str] = set()
-    for rule in filter(None, (part for written in rules for part in written.split(":"))):
-        operator = rule[0] if rule[0] in "+-!" else ""
-        for name in rule.removeprefix(operator).strip("[]").split("|"):
-            if name not in _FAMILIES:
-                if operator in ("-", "!"):
-                    raise Invalid(
-                        f"{rule!r:.80} excludes cipher suites that meshctl cannot tell", "list those to allow"
-                    )
-                hint = "the suites of TLS 1.3 cannot be chosen" if name.startswith("TLS_") else ""
-                report.add(Code.NO_EFFECT, path, f"Envoy has no cipher suite {name!r:.80}; it is ignored", hint)
-            for suite in _FAMILIES.get(name, ()):
-                was_chosen = suite in chosen
-                if operator and was_chosen:
-                    del chosen[suite]
-                if not operator or (operator == "+" and was_chosen):
-                    chosen[suite] = None
-                if operator == "!":
-                    banned.add(suite)
-    allowed = tuple(suite for suite in chosen if suite not in banned)
-    if any(rules) and not allowed:
-        raise Invalid("this allows no cipher suite that Envoy has", f"use names such as {_SUITES[0]}")
-    return allowed
-
-
-def ecdh_curves(names: tuple[str, ...], path: FieldPath, report: Report) -> tuple[str, ...]:
-    written = dict.fromkeys(filter(None, names))
-    for name in written:
-        if name not in CURVES:
-            report.add(Code.NO_EFFECT, path, f"Envoy has no curve {name!r:.80}; it is ignored")
-    allowed = tuple(name for name in written if name in CURVES)
-    if written and not allowed:
-        raise Invalid("this allows no curve that Envoy has", f"use any of {', '.join(CURVES)}")
-    return allowed
 
 
 def _secret_name(text: str) -> str:
@@ -125,7 +83,7 @@ class ServerTlsSpec(Spec, frozen=True):
     ca_cert_credential_name: _Secret = ""
     ca_certificates: _Path = ""
     ca_crl: _Path = ""
-    subject_alt_names: tuple[Annotated[str, matching(r"[!-~]{1,2048}", "a DNS name or a URI")], ...] = ()
+    subject_alt_names: tuple[PeerName, ...] = ()
     verify_certificate_hash: tuple[Annotated[str, Scalar("string", _certificate_hash)], ...] = ()
     verify_certificate_spki: tuple[Annotated[str, Scalar("string", _key_hash)], ...] = ()
     insecure_skip_verify: bool = False
@@ -208,18 +166,53 @@ def _clients(spec: ServerTlsSpec) -> ClientCheck:
     )
 
 
-def _handshake(spec: ServerTlsSpec, report: Report) -> Handshake:
-    def known(field: str, names: tuple[str, ...], choose: Callable[..., tuple[str, ...]]) -> tuple[str, ...]:
-        try:
-            return choose(names, spec.at(field), report)
-        except Invalid as error:
-            raise _Unusable(field, str(error), error.hint) from None
+def cipher_suites(spec: ServerTlsSpec, report: Report) -> tuple[str, ...]:
+    """The cipher suites that the rules in `cipherSuites` leave.
 
+    As in OpenSSL, `NAME` or `[A|B]` adds, `+NAME` moves last, `-NAME` removes, `!NAME` removes for good.
+    """
+    chosen: dict[str, None] = {}
+    banned: set[str] = set()
+    for rule in filter(None, (part for written in spec.cipher_suites for part in written.split(":"))):
+        operator = rule[0] if rule[0] in "+-!" else ""
+        for name in rule.removeprefix(operator).strip("[]").split("|"):
+            if name not in _FAMILIES:
+                if operator in ("-", "!"):
+                    message = f"{rule!r:.80} excludes cipher suites that meshctl cannot tell"
+                    raise _Unusable("cipherSuites", message, "list those to allow")
+                hint = "the suites of TLS 1.3 cannot be chosen" if name.startswith("TLS_") else ""
+                message = f"Envoy has no cipher suite {name!r:.80}; it is ignored"
+                report.add(Code.NO_EFFECT, spec.at("cipherSuites"), message, hint)
+            for suite in _FAMILIES.get(name, ()):
+                was_chosen = suite in chosen
+                if operator and was_chosen:
+                    del chosen[suite]
+                if not operator or (operator == "+" and was_chosen):
+                    chosen[suite] = None
+                if operator == "!":
+                    banned.add(suite)
+    allowed = tuple(suite for suite in chosen if suite not in banned)
+    if any(spec.cipher_suites) and not allowed:
+        raise _Unusable("cipherSuites", "this allows no cipher suite that Envoy has", f"use names such as {_SUITES[0]}")
+    return allowed
+
+
+def ecdh_curves(spec: ServerTlsSpec, report: Report) -> tuple[str, ...]:
+    written = dict.fromkeys(filter(None, spec.ecdh_curves))
+    for name in written:
+        if name not in CURVES:
+            report.add(Code.NO_EFFECT, spec.at("ecdhCurves"), f"Envoy has no curve {name!r:.80}; it is ignored")
+    allowed = tuple(name for name in written if name in CURVES)
+    if written and not allowed:
+        raise _Unusable("ecdhCurves", "this allows no curve that Envoy has", f"use any of {', '.join(CURVES)}")
+    return allowed
+
+
+def _handshake(spec: ServerTlsSpec, report: Report) -> Handshake:
     lowest, highest = spec.min_protocol_version, spec.max_protocol_version
     if highest != "TLS_AUTO" and highest < (floor := lowest.replace("TLS_AUTO", "TLSV1_2")):
         raise _Unusable("maxProtocolVersion", f"this is below the lowest version, {floor}", "set minProtocolVersion")
-    ciphers = known("cipherSuites", spec.cipher_suites, cipher_suites)
-    return Handshake(lowest, highest, ciphers, known("ecdhCurves", spec.ecdh_curves, ecdh_curves))
+    return Handshake(lowest, highest, cipher_suites(spec, report), ecdh_curves(spec, report))
 
 
 def _credential(spec: ServerTlsSpec, report: Report) -> Credential:
@@ -245,10 +238,7 @@ def _credential(spec: ServerTlsSpec, report: Report) -> Credential:
 
 
 def credential(spec: ServerTlsSpec, report: Report, consequence: str) -> Credential | None:
-    """How to terminate TLS, or None and a diagnostic if that cannot be done as written.
-
-    With None, the caller must accept no connection.
-    """
+    """How to terminate TLS. If that cannot be done as written: a diagnostic, and None, to accept no connection."""
     if spec.broken:
         return None
     try:

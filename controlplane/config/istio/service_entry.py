@@ -5,22 +5,11 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.destination_rule import PeerName
 from controlplane.config.istio.load_balancer import LocalityText
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import PROTOCOLS, Protocol, ProtocolName, Resolution, Service, ServicePort
 from controlplane.config.meta import Meta, Visibility, WorkloadSelector, labels_of
-from controlplane.config.schema.scalars import (
-    ExportTo,
-    Port,
-    address_or_name,
-    between,
-    host_pattern,
-    ip_address,
-    matching,
-    socket_path,
-    subnet,
-)
+from controlplane.config.schema import scalars
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, NotSupported, Scalar, Spec, decode
 from controlplane.model.cluster import Locality
 from controlplane.model.names import is_dns_name, is_socket_path, is_valid_sni
@@ -33,9 +22,8 @@ _ENDPOINT_LEFT_OUT = "the endpoint is left out"
 _DEFAULT = IfBroken("the default applies")
 _BY_DNS = ("DNS", "DNS_ROUND_ROBIN")
 
-PortName = Annotated[
-    str, matching(r"[a-zA-Z0-9](?:[-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?", "a name of up to 63 letters, digits and hyphens")
-]
+_PORT_NAME = r"[a-zA-Z0-9](?:[-a-zA-Z0-9]{0,61}[a-zA-Z0-9])?"
+PortName = Annotated[str, scalars.matching(_PORT_NAME, "a name of up to 63 letters, digits and hyphens")]
 
 
 class WorkloadEntry(Value, frozen=True):
@@ -58,16 +46,16 @@ class WorkloadEntry(Value, frozen=True):
 
 
 def _workload_address(text: str) -> str:
-    return text and (socket_path(text) if text.startswith("unix://") else address_or_name(text))
+    return text and (scalars.socket_path(text) if text.startswith("unix://") else scalars.address_or_name(text))
 
 
 class WorkloadEntrySpec(Spec, frozen=True):
     address: Annotated[str, Scalar("string", _workload_address)] = ""
-    ports: dict[PortName, Port] = {}
+    ports: dict[PortName, scalars.Port] = {}
     labels: dict[str, str] = {}
     locality: Annotated[LocalityText, _DEFAULT] = Locality()
-    weight: Annotated[int, between(0, 2**32 - 1), _DEFAULT] = 1
-    service_account: Annotated[str, matching(r"[-.a-z0-9]{0,253}", "a service account's name")] = ""
+    weight: Annotated[int, scalars.between(0, 2**32 - 1), _DEFAULT] = 1
+    service_account: Annotated[str, scalars.matching(r"[-.a-z0-9]{0,253}", "a service account's name")] = ""
     network: Annotated[object, NotSupported("the address is taken to be reachable from every pod")] = None
 
 
@@ -78,9 +66,8 @@ def _workload(
         return None
     if not spec.address:
         code = Code.UNSUPPORTED_FIELD if spec.network else Code.INVALID_FIELD
-        report.add(
-            code, spec.at("address"), f"an address is required, as there are no other networks; {_ENDPOINT_LEFT_OUT}"
-        )
+        message = f"an address is required, as there are no other networks; {_ENDPOINT_LEFT_OUT}"
+        report.add(code, spec.at("address"), message)
         return None
     if spec.ports and is_socket_path(spec.address):
         report.add(Code.INVALID_FIELD, spec.at("ports"), f"a Unix socket has no ports; {_ENDPOINT_LEFT_OUT}")
@@ -111,22 +98,22 @@ class ServiceEntry(Value, frozen=True):
 def _host(text: str) -> str:
     if text == "*":
         raise Invalid("a host cannot be the wildcard alone", "to let all traffic out, set outboundTrafficPolicy")
-    return host_pattern(text)
+    return scalars.host_pattern(text)
 
 
 def _address(text: str) -> str:
     """An address, a range, or nothing for any."""
-    network = ipaddress.ip_network(subnet(text))
+    network = ipaddress.ip_network(scalars.subnet(text))
     if network.num_addresses > 1:
         return str(network) if network.prefixlen else ""
-    return "" if network.network_address.is_unspecified else ip_address(str(network.network_address))
+    return "" if network.network_address.is_unspecified else scalars.ip_address(str(network.network_address))
 
 
 class _EntryPortSpec(Spec, frozen=True):
-    number: Annotated[Port, REQUIRED] = 0
+    number: Annotated[scalars.Port, REQUIRED] = 0
     name: Annotated[str, REQUIRED] = ""
     protocol: ProtocolName = ""
-    target_port: Port | None = None
+    target_port: scalars.Port | None = None
 
 
 class ServiceEntrySpec(Spec, frozen=True):
@@ -138,8 +125,8 @@ class ServiceEntrySpec(Spec, frozen=True):
     resolution: Literal["NONE", "STATIC", "DNS", "DNS_ROUND_ROBIN", "DYNAMIC_DNS"] = "NONE"
     endpoints: Annotated[tuple[WorkloadEntrySpec, ...], IfBroken(_ENDPOINT_LEFT_OUT)] = ()
     workload_selector: Annotated[WorkloadSelector | None, NARROWS] = None
-    export_to: Annotated[ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
-    subject_alt_names: tuple[PeerName, ...] = ()
+    export_to: Annotated[scalars.ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
+    subject_alt_names: tuple[scalars.PeerName, ...] = ()
 
 
 def _ports(spec: ServiceEntrySpec, report: Report) -> tuple[ServicePort, ...]:
@@ -159,9 +146,8 @@ def _ports(spec: ServiceEntrySpec, report: Report) -> tuple[ServicePort, ...]:
             report.add(Code.INVALID_FIELD, port.at("protocol"), message)
         else:
             names.add(port.name)
-            by_number[port.number] = ServicePort(
-                position, port.name, port.number, port.target_port or port.number, protocol
-            )
+            target = port.target_port or port.number
+            by_number[port.number] = ServicePort(position, port.name, port.number, target, protocol)
     return tuple(by_number.values())
 
 

@@ -20,6 +20,8 @@ from controlplane.ports import FIRST_UNPRIVILEGED, PROXY_OWN
 
 _LEFT_OUT = "the listener is left out"
 _MESH_ONLY = "only the mesh's own mutual TLS is accepted"
+_LOCAL = {"": "", "0.0.0.0": "", "[::]": "", "127.0.0.1": "127.0.0.1", "localhost": "127.0.0.1", "[::1]": "::1"}
+_INSIDE_TLS = {"https": "http", "tls": "tcp", "": "tcp"}
 
 
 class _ImportEntry(NamedTuple):
@@ -145,19 +147,11 @@ def _default_endpoint(text: str) -> tuple[str, int] | None:
     if not text or text.startswith("unix://"):
         return (socket_path(text), 0) if text else None
     host, _, port = text.rpartition(":")
-    addresses = {
-        "": "",
-        "127.0.0.1": "127.0.0.1",
-        "localhost": "127.0.0.1",
-        "[::1]": "::1",
-        "0.0.0.0": "",
-        "[::]": "",
-    }
-    if host not in addresses or not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
+    if host not in _LOCAL or not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
         raise Invalid(f"{text!r:.80} is not 127.0.0.1:PORT, 0.0.0.0:PORT, [::1]:PORT, [::]:PORT or unix://PATH")
     if int(port) in PROXY_OWN:
         raise Invalid(f"port {port} is the proxy's own")
-    return addresses[host], int(port)
+    return _LOCAL[host], int(port)
 
 
 class _EgressPortSpec(Spec, frozen=True):
@@ -167,11 +161,9 @@ class _EgressPortSpec(Spec, frozen=True):
     target_port: Inert = None
 
 
-class _IngressPortSpec(Spec, frozen=True):
+class _IngressPortSpec(_EgressPortSpec, frozen=True):
     number: Annotated[Port, REQUIRED] = 0
-    protocol: ProtocolName = ""
     name: PortName = ""
-    target_port: Inert = None
 
 
 class _ListenerSpec(Spec, frozen=True):
@@ -270,9 +262,7 @@ def _ingress(specs: tuple[_IngressListenerSpec, ...], report: Report) -> Iterato
         taken.add(port.number)
         pool = _inbound_pool(spec.connection_pool, report)
         has_tls = spec.tls is not None or "tls" in spec.broken
-        inside = (
-            {"https": "http", "tls": "tcp", "": "tcp"}.get(port.protocol, port.protocol) if has_tls else port.protocol
-        )
+        inside = _INSIDE_TLS.get(port.protocol, port.protocol) if has_tls else port.protocol
         protocol, tls = PROTOCOLS.get(inside, Protocol.DETECTED), _credential(spec.tls, report) if spec.tls else None
         yield IngressListener(
             position, port.number, port.name, protocol, spec.default_endpoint, pool, bind, has_socket, has_tls, tls

@@ -7,29 +7,9 @@ from msgspec import field
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio import http_options
+from controlplane.config.istio import http_match, http_options
 from controlplane.config.istio.destination import DestinationSpec, WeightedSpec, destination, weighted
-from controlplane.config.istio.http_match import (
-    LEFT_OUT,
-    ContextSpec,
-    GatewayName,
-    MatchSpec,
-    context,
-    gateway_key,
-    match,
-)
-from controlplane.config.istio.http_options import (
-    ANSWERS_500,
-    CorsSpec,
-    DirectResponseSpec,
-    FaultSpec,
-    HeadersSpec,
-    Percentage,
-    RedirectSpec,
-    RetriesSpec,
-    RewriteSpec,
-    cors,
-)
+from controlplane.config.istio.http_options import ANSWERS_500, Percentage
 from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.routing.route_set import (
@@ -37,24 +17,16 @@ from controlplane.config.routing.route_set import (
     ConnectionMatch,
     ConnectionRule,
     Destination,
-    Fault,
     HttpRule,
     Match,
     RouteSet,
     RuleOptions,
 )
-from controlplane.config.schema.scalars import (
-    DurationOrZero,
-    ExportTo,
-    HostPattern,
-    OptionalDnsLabel,
-    Subnet,
-    WholePercent,
-    host_pattern,
-)
+from controlplane.config.schema import scalars
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec, decode
 from controlplane.model.names import host_covers, is_valid_sni
 
+_MATCH = IfBroken(http_match.LEFT_OUT)
 _ACTION = IfBroken(ANSWERS_500)
 _NOT_MIRRORED = IfBroken("nothing is mirrored there")
 _CLOSES = "the rule closes its connections"
@@ -66,7 +38,8 @@ class DelegatingRule(HttpRule, frozen=True, kw_only=True):
     delegate: ObjectKey
 
 
-_Headers = Annotated[HeadersSpec | None, IfBroken("headers are left alone")]
+_Headers = Annotated[http_options.HeadersSpec | None, IfBroken("headers are left alone")]
+_MirrorPercent = Annotated[scalars.WholePercent | None, _NOT_MIRRORED]
 
 
 class _WeightedSpec(WeightedSpec, frozen=True):
@@ -80,26 +53,27 @@ class _MirrorSpec(Spec, frozen=True):
 
 class _DelegateSpec(Spec, frozen=True):
     name: Annotated[str, REQUIRED] = ""
-    namespace: OptionalDnsLabel = ""
+    namespace: scalars.OptionalDnsLabel = ""
 
 
 class HttpRuleSpec(Spec, frozen=True):
     name: str = ""
-    match: Annotated[tuple[MatchSpec, ...], IfBroken(LEFT_OUT), NARROWS] = ()
+    match: Annotated[tuple[http_match.MatchSpec, ...], _MATCH, NARROWS] = ()
     route: Annotated[tuple[_WeightedSpec, ...], _ACTION] = ()
-    redirect: Annotated[RedirectSpec | None, _ACTION] = None
-    direct_response: Annotated[DirectResponseSpec | None, _ACTION] = None
+    redirect: Annotated[http_options.RedirectSpec | None, _ACTION] = None
+    direct_response: Annotated[http_options.DirectResponseSpec | None, _ACTION] = None
     delegate: Annotated[_DelegateSpec | None, _ACTION] = None
-    rewrite: Annotated[RewriteSpec | None, _ACTION] = None  # Without it, requests would go to the wrong path.
-    timeout: DurationOrZero | None = None
-    retries: RetriesSpec | None = None
-    fault: FaultSpec | None = None
+    # Without its rewrite, requests would go to the wrong path.
+    rewrite: Annotated[http_options.RewriteSpec | None, _ACTION] = None
+    timeout: scalars.DurationOrZero | None = None
+    retries: http_options.RetriesSpec | None = None
+    fault: http_options.FaultSpec | None = None
     headers: _Headers = None
-    cors_policy: CorsSpec | None = None
+    cors_policy: http_options.CorsSpec | None = None
     mirror: Annotated[DestinationSpec | None, _NOT_MIRRORED] = None
     mirror_percentage: Annotated[Percentage | None, _NOT_MIRRORED] = None
-    mirror_percent: Annotated[WholePercent | None, _NOT_MIRRORED] = None
-    old_mirror_percent: Annotated[WholePercent | None, _NOT_MIRRORED] = field(name="mirror_percent", default=None)
+    mirror_percent: _MirrorPercent = None
+    old_mirror_percent: _MirrorPercent = field(name="mirror_percent", default=None)
     mirrors: Annotated[tuple[_MirrorSpec, ...], _NOT_MIRRORED] = ()
 
 
@@ -118,16 +92,13 @@ def _mirrors(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[Destinatio
 
 
 def _options(spec: HttpRuleSpec, meta: Meta, report: Report) -> RuleOptions:
-    fault = spec.fault
     return RuleOptions(
         timeout=spec.timeout,
         retries=http_options.retries(spec.retries, report) if spec.retries else None,
-        fault=Fault(http_options.delay(fault.delay, report), http_options.abort(fault.abort, report))
-        if fault
-        else None,
+        fault=http_options.fault(spec.fault, report) if spec.fault else None,
         headers=http_options.headers(spec.headers, report) if spec.headers else None,
         rewrite=http_options.rewrite(spec.rewrite, report) if spec.rewrite else None,
-        cors=cors(spec.cors_policy, report) if spec.cors_policy else None,
+        cors=http_options.cors(spec.cors_policy, report) if spec.cors_policy else None,
         mirrors=_mirrors(spec, meta, report) or None,
     )
 
@@ -169,7 +140,7 @@ def _with_action(rule: HttpRule, spec: HttpRuleSpec, meta: Meta, report: Report)
 
 
 def http_rule(spec: HttpRuleSpec, meta: Meta, report: Report) -> HttpRule | None:
-    matches = [match(position, entry, meta, report) for position, entry in enumerate(spec.match)]
+    matches = [http_match.match(position, entry, meta, report) for position, entry in enumerate(spec.match)]
     if "match" in spec.broken or None in matches:
         return None
     source, options = report.source(spec.where), _options(spec, meta, report)
@@ -178,13 +149,13 @@ def http_rule(spec: HttpRuleSpec, meta: Meta, report: Report) -> HttpRule | None
 
 
 def _server_name(text: str) -> str:
-    if not is_valid_sni(name := host_pattern(text)):
+    if not is_valid_sni(name := scalars.host_pattern(text)):
         raise Invalid(f"TLS cannot match the partial wildcard {name}", "a star stands for whole labels: *.example.com")
     return name
 
 
-class _MatchSpec(ContextSpec, frozen=True):
-    destination_subnets: tuple[Subnet, ...] = ()
+class _MatchSpec(http_match.ContextSpec, frozen=True):
+    destination_subnets: tuple[scalars.Subnet, ...] = ()
 
 
 class _TcpMatchSpec(_MatchSpec, frozen=True):
@@ -198,20 +169,17 @@ class _TlsMatchSpec(_MatchSpec, frozen=True):
 
 
 class TcpRuleSpec(Spec, frozen=True):
-    match: Annotated[tuple[_TcpMatchSpec, ...], IfBroken(LEFT_OUT), NARROWS] = ()
+    match: Annotated[tuple[_TcpMatchSpec, ...], _MATCH, NARROWS] = ()
     route: Annotated[tuple[WeightedSpec, ...], IfBroken(_CLOSES)] = ()
 
 
 class TlsRuleSpec(Spec, frozen=True):
-    match: Annotated[tuple[_TlsMatchSpec, ...], IfBroken(LEFT_OUT), REQUIRED] = ()
+    match: Annotated[tuple[_TlsMatchSpec, ...], _MATCH, REQUIRED] = ()
     route: Annotated[tuple[WeightedSpec, ...], IfBroken(_CLOSES)] = ()
 
 
 def _own_names(spec: _TlsMatchSpec, hosts: Sequence[str], report: Report) -> Iterator[str]:
-    """A rule's SNI hosts, which must be among the VirtualService's own.
-
-    Hosts share a listener, where any other name would take a neighbour's connections.
-    """
+    """A rule's SNI hosts that are the VirtualService's own. Any other would take a neighbour's connections."""
     for name in spec.sni_hosts:
         if any(host_covers(host, name) for host in hosts):
             yield name
@@ -222,7 +190,7 @@ def _own_names(spec: _TlsMatchSpec, hosts: Sequence[str], report: Report) -> Ite
 
 def _match(spec: _MatchSpec, meta: Meta, report: Report, hosts: Sequence[str]) -> ConnectionMatch | None:
     names = tuple(_own_names(spec, hosts, report)) if isinstance(spec, _TlsMatchSpec) else ("*",)
-    where = context(replace(spec, broken=spec.broken - {"sni_hosts"}), meta, report)
+    where = http_match.context(replace(spec, broken=spec.broken - {"sni_hosts"}), meta, report)
     return ConnectionMatch(where, spec.destination_subnets, names) if where else None
 
 
@@ -236,12 +204,6 @@ def _rule(spec: TcpRuleSpec | TlsRuleSpec, meta: Meta, report: Report, hosts: Se
     return ConnectionRule(report.source(spec.where), tuple(filter(None, matches)) or (ConnectionMatch(),), destinations)
 
 
-def connection_rules(
-    specs: Sequence[TcpRuleSpec | TlsRuleSpec], meta: Meta, report: Report, hosts: Sequence[str] = ()
-) -> tuple[ConnectionRule, ...]:
-    return tuple(filter(None, [_rule(spec, meta, report, hosts) for spec in specs]))
-
-
 class VirtualService(RouteSet, frozen=True):
     """A VirtualService's route set. A delegate is written with no hosts, and serves other VirtualServices' rules."""
 
@@ -253,12 +215,12 @@ class VirtualService(RouteSet, frozen=True):
 
 
 class VirtualServiceSpec(Spec, frozen=True):
-    hosts: Annotated[tuple[HostPattern, ...], IfBroken("the host is left out"), NARROWS] = ()
-    gateways: Annotated[tuple[GatewayName, ...], IfBroken("the gateway is left out"), NARROWS] = ()
+    hosts: Annotated[tuple[scalars.HostPattern, ...], IfBroken("the host is left out"), NARROWS] = ()
+    gateways: Annotated[tuple[http_match.GatewayName, ...], IfBroken("the gateway is left out"), NARROWS] = ()
     http: tuple[HttpRuleSpec, ...] = ()
     tcp: tuple[TcpRuleSpec, ...] = ()
     tls: tuple[TlsRuleSpec, ...] = ()
-    export_to: Annotated[ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
+    export_to: Annotated[scalars.ExportTo, IfBroken("the entry is left out"), NARROWS] = ()
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> VirtualService:
@@ -268,7 +230,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> VirtualService:
         if is_delegate and getattr(spec, name):
             message = "with no hosts this is a delegate, of which only the http rules are used"
             report.add(Code.NO_EFFECT, spec.at(name), message, "add hosts")
-    gateways = tuple(dict.fromkeys(gateway_key(reference, meta) for reference in spec.gateways))
+    gateways = tuple(dict.fromkeys(http_match.gateway_key(reference, meta) for reference in spec.gateways))
     rules = tuple(filter(None, [http_rule(rule, meta, report) for rule in spec.http]))
     is_for_sidecars = bool(spec.hosts) and set(gateways) <= {MESH}
     for rule in rules:
@@ -284,7 +246,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> VirtualService:
         parents=gateways if gateways or "gateways" in spec.broken else (MESH,),
         visibility=Visibility.of(spec.export_to, "export_to" in spec.broken, meta),
         http=rules,
-        tcp=connection_rules(spec.tcp, meta, report),
-        tls=connection_rules(spec.tls, meta, report, (*spec.hosts, *hosts)),
+        tcp=tuple(filter(None, [_rule(rule, meta, report, ()) for rule in spec.tcp])),
+        tls=tuple(filter(None, [_rule(rule, meta, report, (*spec.hosts, *hosts)) for rule in spec.tls])),
         is_delegate=is_delegate,
     )

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import POD, SERVICE, ObjectKey
-from controlplane.config.meta import Meta
+from controlplane.config.meta import Meta, labels_of
 from controlplane.config.schema.scalars import IpAddress, Port
 from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, decode
 from controlplane.model.value import Value
@@ -55,12 +55,7 @@ class _SlicePortSpec(PartialSpec, frozen=True):
     protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
 
 
-class _SliceMetadata(PartialSpec, frozen=True):
-    labels: dict[str, str] = {}
-
-
 class _SliceSpec(PartialSpec, frozen=True):
-    metadata: _SliceMetadata = _SliceMetadata()
     ports: Annotated[tuple[_SlicePortSpec, ...], IfBroken("the port is left out")] = ()
     endpoints: Annotated[tuple[_EndpointSpec, ...], IfBroken("the endpoint is left out")] = ()
 
@@ -80,17 +75,14 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> EndpointSlice | No
         message = "meshctl does not support FQDN endpoints; the slice is ignored"
         report.add(Code.UNSUPPORTED_FIELD, ("addressType",), message, "use a Service of type ExternalName")
         return None
+    service = labels_of(raw, report).get("kubernetes.io/service-name")
     spec = decode(_SliceSpec, raw, (), report)
-    service = spec.metadata.labels.get("kubernetes.io/service-name")
     if service is None:
         message = "without the label kubernetes.io/service-name, the slice belongs to no Service"
         report.add(Code.NO_EFFECT, ("metadata", "labels"), message)
         return None
-    tcp, udp = (
-        tuple(
-            (port.name, port.port) for port in spec.ports if port.port and port.protocol == protocol and not port.broken
-        )
-        for protocol in ("TCP", "UDP")
-    )
+    ports = [(port.protocol, port.name, port.port) for port in spec.ports if port.port and not port.broken]
+    tcp = tuple((name, number) for protocol, name, number in ports if protocol == "TCP")
+    udp = tuple((name, number) for protocol, name, number in ports if protocol == "UDP")
     endpoints = (_endpoint(endpoint, meta.namespace) for endpoint in spec.endpoints)
     return EndpointSlice(SERVICE.key(meta.namespace, service), tcp, tuple(filter(None, endpoints)), udp)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
 from controlplane.config.kubernetes.reported import ANNOTATION, OWN_ADDRESSES, PREFIX, Reported, reported
-from controlplane.config.meta import Meta
+from controlplane.config.meta import Meta, annotations_of
 from controlplane.config.schema.scalars import DnsLabel, OptionalDnsLabel, Port, SecretName, host_name
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, NotSupported, Scalar, Spec, decode
 from controlplane.model.balancer import PathMatch, ProviderName
@@ -95,10 +95,7 @@ class IngressClass(Value, frozen=True):
 
 
 class IngressBackend(Value, frozen=True):
-    """The Service port that an Ingress sends requests to.
-
-    `path` is where it is written. One that is broken has no `service`.
-    """
+    """The Service port that an Ingress sends requests to, written at `path`. One that is broken has no `service`."""
 
     path: FieldPath
     service: str = ""
@@ -221,11 +218,6 @@ class _ClassSpec(Spec, frozen=True):
     parameters: Annotated[object, NotSupported()] = None
 
 
-def _annotations(raw: dict[str, Any]) -> dict[str, Any]:
-    written = raw["metadata"].get("annotations")
-    return written if isinstance(written, dict) else {}
-
-
 def parse_class(meta: Meta, raw: dict[str, Any], report: Report) -> IngressClass:
     spec = decode(_ClassSpec, raw.get("spec") or {}, ("spec",), own := Report(meta.key))
     provider = _CONTROLLERS.get(spec.controller)
@@ -234,7 +226,8 @@ def parse_class(meta: Meta, raw: dict[str, Any], report: Report) -> IngressClass
     elif spec.controller.startswith("meshctl"):
         hint = f"use {ProviderName.GATEWAY} or {ProviderName.HAPROXY}"
         report.add(Code.MISSING_PROVIDER, spec.at("controller"), f"there is no provider {spec.controller!r:.80}", hint)
-    return IngressClass(meta, provider, _annotations(raw).get(_DEFAULT_ANNOTATION) == "true", spec.controller == _ISTIO)
+    is_default = annotations_of(raw).get(_DEFAULT_ANNOTATION) == "true"
+    return IngressClass(meta, provider, is_default, spec.controller == _ISTIO)
 
 
 def _stem(path: str) -> str:
@@ -243,16 +236,11 @@ def _stem(path: str) -> str:
 
 
 def _match(spec: _PathSpec, is_restricted: bool) -> PathMatch:
-    """How a path is matched.
-
-    Most controllers take an ImplementationSpecific path for a prefix, and restrict all that is within it.
-    """
-    if spec.path_type != "ImplementationSpecific":
-        return (
-            PathMatch("exact", spec.path or "/")
-            if spec.path_type == "Exact"
-            else PathMatch("segments", spec.path.rstrip("/"))
-        )
+    """How a path is matched. Most controllers take ImplementationSpecific for a prefix, and restrict all within it."""
+    if spec.path_type == "Exact":
+        return PathMatch("exact", spec.path or "/")
+    if spec.path_type == "Prefix":
+        return PathMatch("segments", spec.path.rstrip("/"))
     stem = _stem(spec.path)
     if stem != spec.path or not spec.path or is_restricted:
         return PathMatch("prefix", stem) if stem.strip("/") else PathMatch("segments", "")
@@ -305,7 +293,7 @@ def _shares_with(annotations: dict[str, Any], report: Report) -> frozenset[str]:
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
-    own, annotations = Report(meta.key), _annotations(raw)
+    own, annotations = Report(meta.key), annotations_of(raw)
     spec = decode(_IngressSpec, raw.get("spec") or {}, ("spec",), own)
     restrictions = sorted(name for name, value in annotations.items() if restricts_access(name, value))
     _check_annotations(annotations, restrictions, own)
@@ -315,25 +303,21 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
     elif spec.ingress_class_name not in (None, class_name):
         own.add(Code.NO_EFFECT, spec.at("ingressClassName"), f"the annotation {CLASS_ANNOTATION} is used instead")
     rules = [rule for rule in spec.rules if "host" not in rule.broken]
-    paths = [
-        IngressPath(
-            rule.host, _match(path, bool(restrictions)), replace(_backend(path.backend, own), path=path.at("backend"))
-        )
-        for rule in rules
-        for path in rule.http.paths
-        if not path.broken & {"path", "path_type"}
-    ]
+    hosts: dict[str, FieldPath] = {}
+    paths = []
+    for rule in rules:
+        hosts.setdefault(rule.host, rule.at("host") if rule.host else rule.where)
+        for path in rule.http.paths:
+            if not path.broken & {"path", "path_type"}:
+                backend = replace(_backend(path.backend, own), path=path.at("backend"))
+                paths.append(IngressPath(rule.host, _match(path, bool(restrictions)), backend))
     default = _backend(spec.default_backend, own) if spec.default_backend else None
     tls = [
         IngressTls(n, tuple(filter(None, entry.hosts)), entry.secret_name)
         for n, entry in enumerate(spec.tls)
         if not entry.broken
     ]
-    hosts: dict[str, FieldPath] = {}
-    for rule in rules:
-        hosts.setdefault(rule.host, rule.at("host") if rule.host else rule.where)
     shares_with = _shares_with(annotations, own)
-    problems = tuple(own.diagnostics)
     return Ingress(
         meta,
         class_name,
@@ -341,7 +325,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
         tuple(paths),
         default,
         tuple(tls),
-        problems,
+        tuple(own.diagnostics),
         reported(raw),
         shares_with,
         tuple(hosts.values()),

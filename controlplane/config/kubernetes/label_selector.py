@@ -56,9 +56,8 @@ def label_selector(spec: SelectorSpec, report: Report, consequence: str) -> Labe
             message = f"In and NotIn need values, and the other operators take none; {consequence}"
             report.add(Code.INVALID_FIELD, expression.at("values"), message)
             return None
-        requirements.append(
-            _Requirement(expression.key, expression.values, expression.operator in ("NotIn", "DoesNotExist"))
-        )
+        is_negated = expression.operator in ("NotIn", "DoesNotExist")
+        requirements.append(_Requirement(expression.key, expression.values, is_negated))
     return LabelSelector(tuple(requirements))
 
 

@@ -24,10 +24,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Labels:
 
 
 def asks_for_sidecar(namespace: str, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:
-    """Whether the labels ask for a sidecar.
-
-    Where Istio is installed, the sidecar is Istio's unless the namespace has our own label.
-    """
+    """Whether the labels ask for a sidecar. Beside Istio, it is Istio's unless the namespace has our own label."""
     if namespace == "kube-system" or pod_labels.get(INJECT) == "false":
         return False
     if (choice := namespace_labels.get(OWN, namespace_labels.get(ISTIO_INJECTION))) is not None:

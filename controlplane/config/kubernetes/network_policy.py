@@ -8,12 +8,11 @@ from controlplane.config.diagnostics import Report
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.label_selector import LabelSelector, SelectorSpec, label_selector
 from controlplane.config.meta import Meta
-from controlplane.config.schema.scalars import Port, subnet
+from controlplane.config.schema.scalars import Port, Subnet
 from controlplane.config.schema.spec import REQUIRED, IfBroken, Irrelevant, Scalar, Spec, decode
 from controlplane.model.value import Value
 
 _SELECTS_ALL = "the policy is taken to select every pod of its namespace"
-_Subnet = Annotated[str, Scalar("string", subnet)]
 
 
 class PolicyPort(Value, frozen=True):
@@ -49,8 +48,8 @@ class _PolicyPortSpec(Spec, frozen=True):
 
 
 class _BlockSpec(Spec, frozen=True):
-    cidr: Annotated[_Subnet, REQUIRED] = ""
-    exceptions: tuple[_Subnet, ...] = field(name="except", default=())
+    cidr: Annotated[Subnet, REQUIRED] = ""
+    exceptions: tuple[Subnet, ...] = field(name="except", default=())
 
 
 class _PeerSpec(Spec, frozen=True):

@@ -134,45 +134,6 @@ class _Pod(PartialSpec, frozen=True):
     status: _PodStatus = _PodStatus()
 
 
-def _port_set(text: str) -> frozenset[int]:
-    return frozenset(map(int, re.findall(r"[0-9]{1,5}", text)))
-
-
-def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
-    pod = decode(_Pod, raw, (), report)
-    sidecars = [container for container in pod.spec.init_containers if container.restart_policy == "Always"]
-    named_ports: dict[str, dict[str, int]] = {"TCP": {}, "UDP": {}}
-    for container in (*pod.spec.containers, *sidecars):
-        for port in container.ports:
-            if port.name and port.protocol in named_ports and not port.broken:
-                named_ports[port.protocol].setdefault(port.name, port.container_port)
-    addresses = (pod.status.pod_ip, *(address.ip for address in pod.status.pod_ips))
-    capture, locality = pod.metadata.annotations, pod.metadata.labels.get("istio-locality")
-    has_proxy, workload, reason = pod.metadata.labels.get(PROXY_LABEL) in ("sidecar", "gateway"), "", None
-    if not has_proxy or capture.excluded or capture.included != "*":
-        is_from_files = bool(pod.status.pod_ip) and not pod.metadata.uid
-        workload, reason = _why_no_proxy(meta.key, raw, pod.metadata.labels, is_from_files)
-    return Pod(
-        key=meta.key,
-        labels=frozenset(pod.metadata.labels.items()),
-        named_ports=tuple(named_ports["TCP"].items()),
-        named_udp_ports=tuple(named_ports["UDP"].items()),
-        addresses=tuple(dict.fromkeys(filter(None, addresses))),
-        node=pod.spec.node_name,
-        # A pod written by hand has no conditions, and is taken to be ready.
-        is_ready=all(condition.status == "True" for condition in pod.status.conditions if condition.type == "Ready"),
-        is_terminating=bool(pod.metadata.deletion_timestamp),
-        has_finished=pod.status.phase in ("Succeeded", "Failed"),
-        uid=pod.metadata.uid,
-        service_account=pod.spec.service_account_name or "default",
-        excluded_ports=PROXY_OWN | _port_set(capture.excluded) if capture.excluded else PROXY_OWN,
-        only_ports=None if capture.included.strip() == "*" else _port_set(capture.included),
-        locality=Locality(*locality.split(".")[:3]) if locality else None,
-        no_proxy=None if has_proxy else reason,
-        workload=workload,
-    )
-
-
 class _Named(PartialSpec, frozen=True):
     name: str = ""
 
@@ -209,30 +170,13 @@ class _UninjectedPod(PartialSpec, frozen=True):
     spec: _UninjectedSpec = _UninjectedSpec()
 
 
-def _why_no_proxy(
-    key: ObjectKey, raw: dict[str, Any], labels: dict[str, str], is_from_files: bool
-) -> tuple[str, NoProxy | None]:
-    """The workload, such as `Deployment reviews`, and why the pod has no proxy if its labels name none.
-
-    A Pod that `is_from_files` is one of `serve --config`, whose proxy is started by hand.
-    """
-    pod = decode(
-        _UninjectedPod, raw, (), Report(key)
-    )  # No routing rests on these fields, so mistakes in them cost nothing.
-    opts_out = labels.get(INJECT, pod.metadata.annotations.inject) == "false"
-    return _workload(key, pod.metadata, labels), None if is_from_files and not opts_out else _reason(pod.spec, opts_out)
-
-
-def _reason(spec: _UninjectedSpec, opts_out: bool) -> NoProxy | None:
+def _why_no_proxy(spec: _UninjectedSpec, opts_out: bool) -> NoProxy | None:
     names = {container.name for container in (*spec.containers, *spec.init_containers)}
     if _ISTIO_PROXY in names:
         if _OUR_INIT in names:
             return None
-        return (
-            NoProxy.ISTIO_GATEWAY
-            if [container.name for container in spec.containers] == [_ISTIO_PROXY]
-            else NoProxy.ISTIO_SIDECAR
-        )
+        is_alone = [container.name for container in spec.containers] == [_ISTIO_PROXY]
+        return NoProxy.ISTIO_GATEWAY if is_alone else NoProxy.ISTIO_SIDECAR
     if spec.host_network:
         return NoProxy.HOST_NETWORK
     if "windows" in (spec.os.name, spec.node_selector.os):
@@ -241,7 +185,7 @@ def _reason(spec: _UninjectedSpec, opts_out: bool) -> NoProxy | None:
 
 
 def _workload(key: ObjectKey, metadata: _OwnedMetadata, labels: dict[str, str]) -> str:
-    """The name of a pod's workload, which is the same for every replica and after a rollout."""
+    """A pod's workload, such as `Deployment reviews`. It is the same for every replica and after a rollout."""
     owner = next((owner for owner in metadata.owner_references if owner.controller and owner.kind != "Node"), None)
     if owner is None:
         return f"Pod {metadata.generate_name}*" if metadata.generate_name else f"Pod {key.name}"
@@ -252,3 +196,47 @@ def _workload(key: ObjectKey, metadata: _OwnedMetadata, labels: dict[str, str]) 
     if owner.kind == "Job" and (scheduled := re.fullmatch(r"(.+)-[0-9]{8,10}", owner.name)):
         return f"CronJob {scheduled[1]}"
     return f"{owner.kind} {owner.name}"
+
+
+def _port_set(text: str) -> frozenset[int]:
+    return frozenset(map(int, re.findall(r"[0-9]{1,5}", text)))
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
+    pod = decode(_Pod, raw, (), report)
+    sidecars = [container for container in pod.spec.init_containers if container.restart_policy == "Always"]
+    named_ports: dict[str, dict[str, int]] = {"TCP": {}, "UDP": {}}
+    for container in (*pod.spec.containers, *sidecars):
+        for port in container.ports:
+            if port.name and port.protocol in named_ports and not port.broken:
+                named_ports[port.protocol].setdefault(port.name, port.container_port)
+    addresses = (pod.status.pod_ip, *(address.ip for address in pod.status.pod_ips))
+    capture, locality = pod.metadata.annotations, pod.metadata.labels.get("istio-locality")
+    has_proxy, workload, reason = pod.metadata.labels.get(PROXY_LABEL) in ("sidecar", "gateway"), "", None
+    if not has_proxy or capture.excluded or capture.included != "*":
+        # No routing rests on these fields, so mistakes in them cost nothing.
+        rest, labels = decode(_UninjectedPod, raw, (), Report(meta.key)), pod.metadata.labels
+        workload = _workload(meta.key, rest.metadata, labels)
+        opts_out = labels.get(INJECT, rest.metadata.annotations.inject) == "false"
+        is_from_files = bool(pod.status.pod_ip) and not pod.metadata.uid  # Its proxy is started by hand.
+        if not has_proxy and (opts_out or not is_from_files):
+            reason = _why_no_proxy(rest.spec, opts_out)
+    return Pod(
+        key=meta.key,
+        labels=frozenset(pod.metadata.labels.items()),
+        named_ports=tuple(named_ports["TCP"].items()),
+        named_udp_ports=tuple(named_ports["UDP"].items()),
+        addresses=tuple(dict.fromkeys(filter(None, addresses))),
+        node=pod.spec.node_name,
+        # A pod written by hand has no conditions, and is taken to be ready.
+        is_ready=all(condition.status == "True" for condition in pod.status.conditions if condition.type == "Ready"),
+        is_terminating=bool(pod.metadata.deletion_timestamp),
+        has_finished=pod.status.phase in ("Succeeded", "Failed"),
+        uid=pod.metadata.uid,
+        service_account=pod.spec.service_account_name or "default",
+        excluded_ports=PROXY_OWN | _port_set(capture.excluded) if capture.excluded else PROXY_OWN,
+        only_ports=None if capture.included.strip() == "*" else _port_set(capture.included),
+        locality=Locality(*locality.split(".")[:3]) if locality else None,
+        no_proxy=reason,
+        workload=workload,
+    )

@@ -1,9 +1,11 @@
 """What meshctl has written on a Service or an Ingress, and the addresses that its status has."""
 
+import contextlib
 from typing import Any
 
 import msgspec
 
+from controlplane.config.meta import annotations_of
 from controlplane.model.value import Value
 
 PREFIX = "meshctl.io/"  # Of the conditions' types, for other controllers write conditions too.
@@ -58,22 +60,18 @@ _NOTHING = Reported()
 
 def reported(raw: dict[str, Any]) -> Reported:
     """Reads an object's status. What cannot be read counts as not written, and is then written again."""
-    annotations = raw["metadata"].get("annotations")
+    annotations = annotations_of(raw)
     try:
         status = msgspec.convert(raw.get("status") or {}, _ReportedStatus)
     except msgspec.ValidationError:
         status = _ReportedStatus()
     conditions = status.conditions or ()
-    if isinstance(annotations, dict) and ANNOTATION in annotations:
-        try:
-            conditions = conditions or msgspec.json.decode(
-                str(annotations[ANNOTATION]), type=tuple[StatusCondition, ...]
-            )
-        except (msgspec.DecodeError, UnicodeError):
-            conditions = ()
+    if not conditions and ANNOTATION in annotations:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+            conditions = msgspec.json.decode(str(annotations[ANNOTATION]), type=tuple[StatusCondition, ...])
     ours = tuple(condition for condition in conditions if condition.type.startswith(PREFIX))
     addresses = tuple(address.ip or address.hostname for address in status.load_balancer.ingress or ())
-    own = tuple(str(annotations.get(OWN_ADDRESSES) or "").split()) if isinstance(annotations, dict) else ()
+    own = tuple(str(annotations.get(OWN_ADDRESSES) or "").split())
     proxied = tuple(address.ip for address in status.load_balancer.ingress or () if address.ip_mode == "Proxy")
     version = str(raw["metadata"].get("resourceVersion") or "") if own else ""
     return Reported(ours, addresses, own, proxied, version) if ours or addresses or own else _NOTHING

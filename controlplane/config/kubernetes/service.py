@@ -9,17 +9,8 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.reported import Reported, reported
-from controlplane.config.meta import Meta, Visibility
-from controlplane.config.schema.scalars import (
-    DNS_LABEL,
-    ExportTo,
-    HostName,
-    IpAddress,
-    OptionalDnsLabel,
-    Port,
-    between,
-    ip_address,
-)
+from controlplane.config.meta import Meta, Visibility, annotations_of
+from controlplane.config.schema import scalars
 from controlplane.config.schema.spec import (
     REQUIRED,
     IfBroken,
@@ -40,6 +31,7 @@ AFFINITY_SECONDS = 10_800  # The API server writes this where a Service has no t
 _PROVIDERS = (ProviderName.NODE, ProviderName.OVN)
 _EXPORT_TO = "networking.istio.io/exportTo"
 _LEFT_OUT = IfBroken("the Service is left out")
+_ADDRESS_LEFT_OUT = IfBroken("the address is left out")
 _NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
 
 
@@ -101,11 +93,11 @@ class Exposure(Value, frozen=True):
 
 
 class _ExposedPortSpec(PartialSpec, frozen=True):
-    node_port: Annotated[Port | None, IfBroken("the node port is left out")] = None
+    node_port: Annotated[scalars.Port | None, IfBroken("the node port is left out")] = None
 
 
 class _ClientIp(PartialSpec, frozen=True):
-    timeout_seconds: Annotated[int, between(1, 86_400)] = AFFINITY_SECONDS
+    timeout_seconds: Annotated[int, scalars.between(1, 86_400)] = AFFINITY_SECONDS
 
 
 class _AffinityConfig(PartialSpec, frozen=True):
@@ -114,12 +106,10 @@ class _AffinityConfig(PartialSpec, frozen=True):
 
 class _ExposureSpec(PartialSpec, frozen=True):
     ports: tuple[_ExposedPortSpec, ...] = ()
-    external_ips: Annotated[tuple[IpAddress, ...], IfBroken("the address is left out")] = field(
-        name="externalIPs", default=()
-    )
+    external_ips: Annotated[tuple[scalars.IpAddress, ...], _ADDRESS_LEFT_OUT] = field(name="externalIPs", default=())
     external_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
     session_affinity_config: _AffinityConfig = _AffinityConfig()
-    health_check_node_port: Annotated[int, between(0, 65_535)] = 0
+    health_check_node_port: Annotated[int, scalars.between(0, 65_535)] = 0
     load_balancer_source_ranges: tuple[str, ...] = ()
 
 
@@ -132,9 +122,9 @@ def provider_of(raw: dict[str, Any], report: Report) -> ProviderName | None:
     return ProviderName(name) if name in _PROVIDERS else None
 
 
-def external_addresses(written: object, report: Report) -> tuple[str, ...]:
+def _external_addresses(written: object, key: ObjectKey) -> tuple[str, ...]:
     has_some = isinstance(written, dict) and "externalIPs" in written
-    return decode(_ExposureSpec, written, ("spec",), report).external_ips if has_some else ()
+    return decode(_ExposureSpec, written, ("spec",), Report(key)).external_ips if has_some else ()
 
 
 def exposure(provider: ProviderName, written: dict[str, Any], ports: list[ExposedPort], report: Report) -> Exposure:
@@ -217,16 +207,16 @@ class Service(Value, frozen=True):
 
 
 def _target_port(value: int | str) -> int | str:
-    target: int | str = (between(0, 65535) if isinstance(value, int) else DNS_LABEL).convert(value)
+    target: int | str = (scalars.between(0, 65535) if isinstance(value, int) else scalars.DNS_LABEL).convert(value)
     return target
 
 
-_ClusterIp = Annotated[str, Scalar("string", lambda text: text if text in ("", "None") else ip_address(text))]
+_ClusterIp = Annotated[str, Scalar("string", lambda text: text if text in ("", "None") else scalars.ip_address(text))]
 
 
 class _ServicePortSpec(Spec, frozen=True):
-    name: OptionalDnsLabel = ""
-    port: Annotated[Port, REQUIRED] = 0
+    name: scalars.OptionalDnsLabel = ""
+    port: Annotated[scalars.Port, REQUIRED] = 0
     target_port: Annotated[int | str, Scalar("int-or-string", _target_port)] = 0
     protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
     app_protocol: str = ""
@@ -237,12 +227,10 @@ class _ServiceSpec(Spec, frozen=True):
     type: Literal["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"] = "ClusterIP"
     ports: Annotated[tuple[_ServicePortSpec, ...], IfBroken("the port is left out")] = ()
     selector: Annotated[dict[str, str], _LEFT_OUT] = {}
-    cluster_ip: Annotated[_ClusterIp, IfBroken("the address is left out")] = field(name="clusterIP", default="")
-    cluster_ips: Annotated[tuple[_ClusterIp, ...], IfBroken("the address is left out")] = field(
-        name="clusterIPs", default=()
-    )
+    cluster_ip: Annotated[_ClusterIp, _ADDRESS_LEFT_OUT] = field(name="clusterIP", default="")
+    cluster_ips: Annotated[tuple[_ClusterIp, ...], _ADDRESS_LEFT_OUT] = field(name="clusterIPs", default=())
     ip_families: tuple[Literal["IPv4", "IPv6"], ...] = ()
-    external_name: Annotated[HostName, _LEFT_OUT] = ""
+    external_name: Annotated[scalars.HostName, _LEFT_OUT] = ""
     session_affinity: Literal["None", "ClientIP"] = "None"
     publish_not_ready_addresses: bool = False
     internal_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
@@ -260,18 +248,13 @@ class _ServiceSpec(Spec, frozen=True):
 
 
 class _ServiceAnnotations(Spec, frozen=True):
-    export_to: ExportTo = field(name=_EXPORT_TO, default=())
+    export_to: scalars.ExportTo = field(name=_EXPORT_TO, default=())
 
 
 def declared_protocol(text: str) -> Protocol | None:
     """The protocol that a port's `appProtocol` or name declares."""
     written = text.lower()
     return PROTOCOLS.get("grpc-web" if written.startswith("grpc-web") else written.partition("-")[0])
-
-
-def _protocol(port: _ServicePortSpec) -> Protocol:
-    undeclared = Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED
-    return declared_protocol(port.app_protocol or port.name) or undeclared
 
 
 def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:
@@ -285,15 +268,14 @@ def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:
             message = "endpoints are matched to ports by name, and another port has this one; the port is left out"
             report.add(Code.INVALID_FIELD, port.at("name"), message, "give each port a name of its own")
         else:
-            ports[port.port] = ServicePort(
-                position, port.name, port.port, port.target_port or port.port, _protocol(port)
-            )
+            undeclared = Protocol.TCP if port.port in _NEVER_HTTP else Protocol.DETECTED
+            protocol = declared_protocol(port.app_protocol or port.name) or undeclared
+            ports[port.port] = ServicePort(position, port.name, port.port, port.target_port or port.port, protocol)
     return tuple(ports.values())
 
 
 def _visibility(meta: Meta, raw: dict[str, Any], report: Report) -> Visibility:
-    annotations = raw["metadata"].get("annotations")
-    written = annotations.get(_EXPORT_TO) if isinstance(annotations, dict) else None
+    written = annotations_of(raw).get(_EXPORT_TO)
     names = [name.strip() for name in written.split(",") if name.strip()] if isinstance(written, str) else written
     spec = decode(
         _ServiceAnnotations, {_EXPORT_TO: names}, ("metadata", "annotations"), report, "the entry is left out"
@@ -307,9 +289,8 @@ def _exposure(spec: _ServiceSpec, raw: dict[str, Any], report: Report) -> Exposu
     ports: dict[tuple[str, int], ExposedPort] = {}
     for position, port in enumerate(spec.ports):
         if port.protocol == "SCTP":
-            report.add(
-                Code.UNSUPPORTED_FIELD, port.at("protocol"), "meshctl does not support SCTP; the port is not served"
-            )
+            message = "meshctl does not support SCTP; the port is not served"
+            report.add(Code.UNSUPPORTED_FIELD, port.at("protocol"), message)
         elif not port.broken:
             exposed = ExposedPort(position, port.name, port.protocol, port.port, port.target_port or port.port, 0)
             ports.setdefault((port.protocol, port.port), exposed)
@@ -343,5 +324,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
         publishes_unready=spec.publish_not_ready_addresses,
         exposure=_exposure(spec, raw, report),
         reported=reported(raw),
-        external_addresses=external_addresses(raw.get("spec") or {}, Report(meta.key)),
+        external_addresses=_external_addresses(raw.get("spec"), meta.key),
     )

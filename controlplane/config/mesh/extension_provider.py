@@ -18,10 +18,7 @@ _TOKEN = r"[-!#$%&'+.^_`|~0-9A-Za-z]{1,255}"
 
 
 def _service(text: str) -> str:
-    """A provider's host.
-
-    `NAMESPACE/HOST` only tells apart ServiceEntries. A Service's host names its namespace already.
-    """
+    """A provider's host. `NAMESPACE/HOST` only tells apart ServiceEntries: a Service's host names its namespace."""
     return host_name(text.rpartition("/")[2])
 
 
@@ -127,9 +124,8 @@ class ProviderSpec(Spec, frozen=True):
 
 def _tracing(spec: _Collector) -> Tracing:
     export = spec.http or spec.grpc
-    headers = tuple(
-        (header.name, header.value) for header in (spec.http.headers if spec.http else spec.grpc.initial_metadata)
-    )
+    written = spec.http.headers if spec.http else spec.grpc.initial_metadata
+    headers = tuple((header.name, header.value) for header in written)
     path = spec.http.path if spec.http else ""
     return Tracing(spec.service, spec.port, path, export.timeout, headers, spec.max_tag_length or None)
 
@@ -156,19 +152,15 @@ def _authorizer(spec: ProviderSpec, server: _Grpc) -> Authorizer:
 
 
 def _provider(spec: ProviderSpec, report: Report) -> Authorizer | Tracing | None:
-    servers = [
-        server for server in (spec.envoy_ext_authz_http, spec.envoy_ext_authz_grpc, spec.opentelemetry) if server
-    ]
+    servers = list(filter(None, (spec.envoy_ext_authz_http, spec.envoy_ext_authz_grpc, spec.opentelemetry)))
     if spec.broken or (spec.ignored and not servers):
         return None
     if len(servers) == 1 and isinstance(servers[0], _Collector):
         return _tracing(servers[0])
     if len(servers) == 1 and isinstance(servers[0], _Grpc) and not spec.ignored:
         return _authorizer(spec, servers[0])
-    message = (
-        f"a provider is one envoyExtAuthzHttp, envoyExtAuthzGrpc or opentelemetry, with known fields only; {LEFT_OUT}"
-    )
-    report.add(Code.INVALID_FIELD, spec.where, message)
+    message = "a provider is one envoyExtAuthzHttp, envoyExtAuthzGrpc or opentelemetry, with known fields only"
+    report.add(Code.INVALID_FIELD, spec.where, f"{message}; {LEFT_OUT}")
     return None
 
 

@@ -1,6 +1,6 @@
 """The mesh's settings: the ConfigMap `meshctl`, whose entry `mesh` has the field names of Istio's MeshConfig."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import field
@@ -11,21 +11,11 @@ from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.kubernetes.label_selector import DiscoverySelectors, SelectorSpec, discovery
 from controlplane.config.mesh import log_format
 from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, providers
-from controlplane.config.mesh.provider_settings import KEPT as OVN_KEPT
-from controlplane.config.mesh.provider_settings import AddressPool, address_pool, ovn_settings
+from controlplane.config.mesh.provider_settings import OVN_KEPT, AddressPool, address_pool, ovn_settings
 from controlplane.config.meta import Meta
-from controlplane.config.schema import pem
+from controlplane.config.schema import pem, scalars
 from controlplane.config.schema.documents import Document, SyntaxProblem, lines_within, read_documents
-from controlplane.config.schema.scalars import (
-    MAX_INT32,
-    DnsLabel,
-    Duration,
-    DurationOrZero,
-    HostName,
-    Percent,
-    between,
-    matching,
-)
+from controlplane.config.schema.scalars import MAX_INT32, between, matching
 from controlplane.config.schema.spec import (
     NARROWS,
     SLIP,
@@ -57,14 +47,6 @@ JWKS_ROOTS = "jwks-roots.pem"
 _MESH = ("data", "mesh")
 # Falling back to the defaults would drop the root namespace's policies, or let traffic out.
 _KEPT = IfBroken("the last settings that could be read stay in force, and with none nothing is served")
-_VITAL = {
-    "root_namespace",
-    "cluster_domain",
-    "trust_domain",
-    "trust_domain_aliases",
-    "discovery_selectors",
-    "outbound_traffic_policy",
-}
 
 
 class _Present(Spec, frozen=True):
@@ -87,53 +69,19 @@ _Window = Annotated[int, between(65535, MAX_INT32)]
 
 
 class GatewayLimitsSpec(Spec, frozen=True):
-    handshake_timeout: Duration = _DEFAULT.handshake_timeout
-    request_headers_timeout: DurationOrZero = _DEFAULT.request_headers_timeout
-    idle_timeout: Duration = _DEFAULT.idle_timeout
-    stream_idle_timeout: DurationOrZero = _DEFAULT.stream_idle_timeout
-    send_timeout: DurationOrZero = _DEFAULT.send_timeout
+    handshake_timeout: scalars.Duration = _DEFAULT.handshake_timeout
+    request_headers_timeout: scalars.DurationOrZero = _DEFAULT.request_headers_timeout
+    idle_timeout: scalars.Duration = _DEFAULT.idle_timeout
+    stream_idle_timeout: scalars.DurationOrZero = _DEFAULT.stream_idle_timeout
+    send_timeout: scalars.DurationOrZero = _DEFAULT.send_timeout
     buffer_bytes: Annotated[int, between(16 * 2**10, MAX_INT32)] = _DEFAULT.buffer_bytes
     http2_max_concurrent_streams: Annotated[int, between(1, MAX_INT32)] = _DEFAULT.http2_max_concurrent_streams
     http2_stream_window_bytes: _Window = _DEFAULT.http2_stream_window_bytes
     http2_connection_window_bytes: _Window = _DEFAULT.http2_connection_window_bytes
 
 
-def gateway_limits(spec: GatewayLimitsSpec) -> GatewayLimits:
-    return GatewayLimits(**{name: getattr(spec, name) for name in GatewayLimits.__struct_fields__})
-
-
-def misplaced(raw: dict[str, Any], mesh: dict[str, Any], vital: Collection[str]) -> Iterator[tuple[FieldPath, str]]:
-    """The settings that are misspelt or wrongly indented, where ignoring them would leave the mesh more open.
-
-    Each is a path and a hint. `raw` is the ConfigMap, and `mesh` its entry of that name.
-    """
-    path: FieldPath
-    for name in raw.keys() - {"data", "metadata"}:
-        if likely_field(name, ["data"], 0.7):
-            yield (name,), "did you mean data?"
-        elif isinstance(raw[name], dict) and "mesh" in raw[name]:
-            yield (name, "mesh"), "it belongs under data"
-    for path, outer in (((), raw), (("metadata",), raw.get("metadata"))):
-        if isinstance(outer, dict):
-            yield from (((*path, name), "it belongs under data") for name in outer.keys() & {"mesh"})
-    if isinstance(metadata := raw.get("metadata"), dict) and "data" in metadata:
-        yield ("metadata", "data"), "it belongs beside metadata"
-    nested = ((("data", "mesh", name), entry) for name, entry in mesh.items())
-    for path, outer in (((), raw), (("data",), raw.get("data")), *nested):
-        if isinstance(outer, dict):
-            yield from (((*path, name), "it belongs at the top of data.mesh") for name in outer.keys() & vital)
-    for name in mesh.keys() - vital:
-        if name == "mode":
-            yield ("data", "mesh", name), "it belongs under outboundTrafficPolicy"
-        elif likely := likely_field(name, vital, SLIP):
-            yield ("data", "mesh", name), f"did you mean {likely}?"
-
-
 class MeshConfig(Value, frozen=True):
-    """The mesh's settings.
-
-    An access log with no format has the default one. The first trust domain is the one that certificates get.
-    """
+    """The mesh's settings. An access log with no format has the default. Certificates get the first trust domain."""
 
     proxies: ProxySettings = ProxySettings()
     authorizers: tuple[Authorizer, ...] = ()
@@ -189,7 +137,7 @@ class _OutboundPolicy(SubsetSpec, frozen=True):
 
 
 class _Sampling(SubsetSpec, frozen=True):
-    sampling: Percent = 1.0
+    sampling: scalars.Percent = 1.0
 
 
 class _ProxyDefaults(SubsetSpec, frozen=True):
@@ -199,12 +147,12 @@ class _ProxyDefaults(SubsetSpec, frozen=True):
 
 
 class _DefaultProviders(SubsetSpec, frozen=True):
-    tracing: tuple[DnsLabel, ...] = ()
+    tracing: tuple[scalars.DnsLabel, ...] = ()
 
 
 class MeshSpec(SubsetSpec, frozen=True):
-    root_namespace: Annotated[DnsLabel, _KEPT] = ROOT_NAMESPACE
-    cluster_domain: Annotated[HostName, _KEPT] = CLUSTER_DOMAIN
+    root_namespace: Annotated[scalars.DnsLabel, _KEPT] = ROOT_NAMESPACE
+    cluster_domain: Annotated[scalars.HostName, _KEPT] = CLUSTER_DOMAIN
     trust_domain: Annotated[_TrustDomain, _KEPT] = TRUST_DOMAIN
     trust_domain_aliases: Annotated[tuple[_TrustDomain, ...], _KEPT] = ()
     discovery_selectors: Annotated[tuple[SelectorSpec, ...], _KEPT] = ()
@@ -217,6 +165,37 @@ class MeshSpec(SubsetSpec, frozen=True):
     default_providers: _DefaultProviders = _DefaultProviders()
     default_config: _ProxyDefaults = _ProxyDefaults()
     gateway_limits: GatewayLimitsSpec = GatewayLimitsSpec()
+
+
+# The settings that nothing is served without: each one's attribute, by its name in YAML.
+_VITAL = {name: found.attribute for name, found in fields(MeshSpec).items() if found.consequence == _KEPT.consequence}
+
+
+def _misplaced(raw: dict[str, Any], mesh: dict[str, Any]) -> Iterator[tuple[FieldPath, str]]:
+    """The settings that are misspelt or wrongly indented, where ignoring them would leave the mesh more open.
+
+    Each is a path and a hint. `raw` is the ConfigMap, and `mesh` its entry of that name.
+    """
+    path: FieldPath
+    for name in raw.keys() - {"data", "metadata"}:
+        if likely_field(name, ["data"], 0.7):
+            yield (name,), "did you mean data?"
+        elif isinstance(raw[name], dict) and "mesh" in raw[name]:
+            yield (name, "mesh"), "it belongs under data"
+    for path, outer in (((), raw), (("metadata",), raw.get("metadata"))):
+        if isinstance(outer, dict):
+            yield from (((*path, name), "it belongs under data") for name in outer.keys() & {"mesh"})
+    if isinstance(metadata := raw.get("metadata"), dict) and "data" in metadata:
+        yield ("metadata", "data"), "it belongs beside metadata"
+    nested = ((("data", "mesh", name), entry) for name, entry in mesh.items())
+    for path, outer in (((), raw), (("data",), raw.get("data")), *nested):
+        if isinstance(outer, dict):
+            yield from (((*path, name), "it belongs at the top of data.mesh") for name in outer.keys() & _VITAL.keys())
+    for name in mesh.keys() - _VITAL.keys():
+        if name == "mode":
+            yield ("data", "mesh", name), "it belongs under outboundTrafficPolicy"
+        elif likely := likely_field(name, _VITAL, SLIP):
+            yield ("data", "mesh", name), f"did you mean {likely}?"
 
 
 def _access_log(spec: MeshSpec, report: Report) -> AccessLog | None:
@@ -248,11 +227,9 @@ def _tracing(spec: MeshSpec, known: dict[str, Authorizer | Tracing | None], repo
         report.add(Code.MISSING_PROVIDER, (*path, 0), message)
     elif not names and any(isinstance(provider, Tracing) for provider in known.values()):
         report.add(Code.NO_EFFECT, path, "no provider is named here, so nothing is traced")
-    return (
-        replace(found, percent=spec.default_config.tracing.sampling)
-        if spec.enable_tracing and isinstance(found, Tracing)
-        else None
-    )
+    if not (spec.enable_tracing and isinstance(found, Tracing)):
+        return None
+    return replace(found, percent=spec.default_config.tracing.sampling)
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
@@ -260,18 +237,19 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl reads no ConfigMap but the one named {NAME}")
         return None
     data = decode(_Data, raw.get("data") or {}, ("data",), report, _KEPT.consequence)
-    vital = {name for name, declared in fields(MeshSpec).items() if declared.attribute in _VITAL}
-    strays = dict(sorted(misplaced(raw, data.mesh or {}, vital)))
+    strays = dict(sorted(_misplaced(raw, data.mesh or {})))
     for path, hint in strays.items():
         report.add(Code.INVALID_FIELD, path, f"there is no such field; {_KEPT.consequence}", hint)
     written = {name: entry for name, entry in (data.mesh or {}).items() if (*_MESH, name) not in strays}
     spec = decode(MeshSpec, written, _MESH, report)
-    selected = None if spec.broken & _VITAL else discovery(spec.discovery_selectors, report, _KEPT.consequence)
+    if spec.broken.intersection(_VITAL.values()):
+        return None
+    selected = discovery(spec.discovery_selectors, report, _KEPT.consequence)
     if selected is None or strays or "mesh" in data.broken or "gateway_topology" in spec.default_config.broken:
         return None
     known = providers(spec.extension_providers, report)
     in_front = topology(spec.default_config.gateway_topology)
-    limits = gateway_limits(spec.gateway_limits)
+    limits = GatewayLimits(**{name: getattr(spec.gateway_limits, name) for name in GatewayLimits.__struct_fields__})
     return MeshConfig(
         proxies=ProxySettings(_access_log(spec, report), _tracing(spec, known, report), in_front, limits),
         authorizers=tuple(provider for provider in known.values() if isinstance(provider, Authorizer)),
@@ -280,7 +258,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         outbound_policy=OutboundPolicy(spec.outbound_traffic_policy.mode == "ALLOW_ANY"),
         trust_domains=tuple(dict.fromkeys((spec.trust_domain, *spec.trust_domain_aliases))),
         discovery=selected,
-        haproxy=address_pool(data.haproxy, data.at("haproxy"), report),
+        haproxy=address_pool(data.haproxy, report),
         ovn=ovn_settings(data.ovn, report),
     )
 

@@ -12,19 +12,15 @@ from controlplane.model.names import url_host
 from controlplane.model.ovn import OvnSettings
 from controlplane.model.value import Value
 
-_ENTRY = ("data", "ovn")
-KEPT = "the last OVN settings that could be read stay in force"
+_HAPROXY, _OVN = ("data", "haproxy"), ("data", "ovn")
+OVN_KEPT = "the last OVN settings that could be read stay in force"
 _LONGEST_SOCKET_PATH = 107
-
 
 AddressRange = tuple[str, str]  # The first and the last.
 
 
 class AddressPool(Value, frozen=True):
-    """The addresses that HAProxy may give to Ingresses.
-
-    `mistake` is the first in the entry, for those who can see only their own Ingress.
-    """
+    """The addresses that HAProxy may give out, and the entry's first `mistake`, for those who see only an Ingress."""
 
     ranges: tuple[AddressRange, ...] = ()
     mistake: str = ""
@@ -49,24 +45,23 @@ def _range(text: str) -> AddressRange:
     return str(first), str(last)
 
 
+_Range = Annotated[AddressRange, Scalar("string", _range)]
+
+
 class _PoolSpec(Spec, frozen=True):
-    addresses: Annotated[
-        tuple[Annotated[AddressRange, Scalar("string", _range)], ...],
-        REQUIRED,
-        IfBroken("it is left out of the pool"),
-    ] = ()
+    addresses: Annotated[tuple[_Range, ...], REQUIRED, IfBroken("it is left out of the pool")] = ()
 
 
-def address_pool(raw: dict[str, Any] | None, path: FieldPath, report: Report) -> AddressPool | None:
+def _first_mistake(entry: FieldPath, report: Report) -> str:
+    return next((f"{found.field}: {found.message}" for found in report.diagnostics if found.path[:2] == entry), "")
+
+
+def address_pool(written: dict[str, Any] | None, report: Report) -> AddressPool | None:
     """The entry `haproxy`, or None if there is none. If it is not even YAML, `report` already says so."""
-    ranges = () if raw is None else decode(_PoolSpec, raw, path, report).addresses
-    mistakes = (
-        f"{diagnostic.field}: {diagnostic.message}"
-        for diagnostic in report.diagnostics
-        if diagnostic.path[: len(path)] == path
-    )
-    mistake = next(mistakes, "")
-    return AddressPool(ranges, mistake) if raw is not None or mistake else None
+    ranges = () if written is None else decode(_PoolSpec, written, _HAPROXY, report).addresses
+    if mistake := _first_mistake(_HAPROXY, report):
+        return AddressPool(ranges, mistake)
+    return None if written is None else AddressPool(ranges)
 
 
 def _remote(text: str) -> str:
@@ -91,25 +86,22 @@ class _OvnSpec(Spec, frozen=True):
 
 
 def ovn_settings(written: dict[str, Any] | None, report: Report) -> OvnSettings | str | None:
-    """The entry `ovn`, or the first mistake in it.
-
-    To act on a part would take the load balancers off whatever the rest names.
-    """
+    """The entry `ovn`, or its first mistake. To act on a part would take the load balancers off what the rest names."""
     if written is not None:
-        spec = decode(_OvnSpec, written, _ENTRY, report, KEPT)
+        spec = decode(_OvnSpec, written, _OVN, report, OVN_KEPT)
         if not spec.broken and _is_whole(spec, report):
             return OvnSettings(spec.owner, spec.northbound, spec.switches, spec.routers, spec.tls_secret)
-    mistake = next((diagnostic for diagnostic in report.diagnostics if diagnostic.path[:2] == _ENTRY), None)
-    return f"the ConfigMap's {mistake.field}: {mistake.message.removesuffix(f'; {KEPT}')}" if mistake else None
+    mistake = _first_mistake(_OVN, report).removesuffix(f"; {OVN_KEPT}")
+    return f"the ConfigMap's {mistake}" if mistake else None
 
 
 def _is_whole(spec: _OvnSpec, report: Report) -> bool:
     if spec.ignored:
-        report.add(Code.INVALID_FIELD, _ENTRY, f"it has a field that is not known; {KEPT}")
+        report.add(Code.INVALID_FIELD, _OVN, f"it has a field that is not known; {OVN_KEPT}")
     elif not (spec.switches or spec.routers):
-        report.add(Code.INVALID_FIELD, _ENTRY, f"it names no switch and no router; {KEPT}")
+        report.add(Code.INVALID_FIELD, _OVN, f"it names no switch and no router; {OVN_KEPT}")
     elif any(server.startswith("ssl:") for server in spec.northbound) != bool(spec.tls_secret):
-        report.add(Code.INVALID_FIELD, spec.at("tlsSecret"), f"this and an ssl: address need each other; {KEPT}")
+        report.add(Code.INVALID_FIELD, spec.at("tlsSecret"), f"this and an ssl: address need each other; {OVN_KEPT}")
     else:
         return True
     return False

@@ -46,13 +46,11 @@ class TrafficPolicy(Value, frozen=True):
 
     def for_port(self, port: int, inherited: PortPolicy) -> PortPolicy:
         """Each section that is written replaces its parent's. A port's settings replace all that a port can have."""
-        merged = PortPolicy(
-            *(own or parents for own, parents in zip(astuple(self.default), astuple(inherited), strict=True))
-        )
-        own = dict(self.by_port).get(port)
-        return (
-            replace(merged, balancer=own.balancer, pool=own.pool, outliers=own.outliers, tls=own.tls) if own else merged
-        )
+        sections = zip(astuple(self.default), astuple(inherited), strict=True)
+        merged = PortPolicy(*(own or parents for own, parents in sections))
+        if own := dict(self.by_port).get(port):
+            return replace(merged, balancer=own.balancer, pool=own.pool, outliers=own.outliers, tls=own.tls)
+        return merged
 
 
 class Subset(Value, frozen=True):

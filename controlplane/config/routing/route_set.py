@@ -6,23 +6,12 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.meta import Meta, Visibility
-from controlplane.model.route import (
-    Abort,
-    Cors,
-    Delay,
-    Headers,
-    Redirect,
-    RequestMatch,
-    Respond,
-    Retries,
-    Rewrite,
-    claim_path,
-)
+from controlplane.model import route
 from controlplane.model.value import Labels, Nanoseconds, Value
 
 # The parent of the route sets that sidecars obey.
 MESH = GATEWAY.key("", "mesh")
-REFUSED_ANSWER = Respond(503, "the gateway refuses to serve this path\n")
+REFUSED_ANSWER = route.Respond(503, "the gateway refuses to serve this path\n")
 
 
 class MatchContext(Value, frozen=True):
@@ -45,7 +34,7 @@ class Destination(Value, frozen=True):
     subset: str = ""
     port: int | None = None
     weight: float = 1
-    headers: Headers = Headers()
+    headers: route.Headers = route.Headers()
     is_confined: bool = False
 
 
@@ -53,30 +42,30 @@ class Match(Value, frozen=True):
     """One way for a request to match a rule. `position` is its place among the matches that the rule has written."""
 
     name: str = ""
-    request: RequestMatch = RequestMatch()
+    request: route.RequestMatch = route.RequestMatch()
     context: MatchContext = MatchContext()
     stat_prefix: str = ""
     position: int = 0
 
     @property
     def reads_claims(self) -> bool:
-        return any(claim_path(name) for name, _ in (*self.request.headers, *self.request.without_headers))
+        return any(route.claim_path(name) for name, _ in (*self.request.headers, *self.request.without_headers))
 
 
 class Fault(Value, frozen=True):
-    delay: Delay | None = None
-    abort: Abort | None = None
+    delay: route.Delay | None = None
+    abort: route.Abort | None = None
 
 
 class RuleOptions(Value, frozen=True):
     """The optional settings of an HTTP rule. None is one that is not written."""
 
     timeout: Nanoseconds | None = None
-    retries: Retries | None = None
+    retries: route.Retries | None = None
     fault: Fault | None = None
-    headers: Headers | None = None
-    rewrite: Rewrite | None = None
-    cors: Cors | None = None
+    headers: route.Headers | None = None
+    rewrite: route.Rewrite | None = None
+    cors: route.Cors | None = None
     mirrors: tuple[Destination, ...] | None = None
 
 
@@ -91,7 +80,7 @@ class HttpRule(Value, frozen=True):
     matches: tuple[Match, ...]
     options: RuleOptions = RuleOptions()
     destinations: tuple[Destination, ...] = ()
-    answer: Redirect | Respond | None = None
+    answer: route.Redirect | route.Respond | None = None
     delegated_by: FieldRef | None = None
     inherited: frozenset[str] = frozenset()
 

@@ -50,10 +50,7 @@ def excess(raw: object) -> str:
 
 
 def decode_json(content: bytes, shape: Any = Any) -> Any:
-    """Decodes an API server's JSON.
-
-    An API server stores objects that are nested deeper than Python can read. Those must not spoil a whole list.
-    """
+    """Decodes an API server's JSON. An object nested deeper than Python can read must not spoil a whole list."""
     try:
         return msgspec.json.decode(content, type=shape)
     except RecursionError:

@@ -29,20 +29,14 @@ def encode_certificates(chain: list[x509.Certificate]) -> bytes:
 
 def revocation_lists(pem: bytes) -> bytes:
     """The CRLs of a PEM text, encoded afresh. The library reads only one at a time."""
+    blocks = re.split(rb"(?=-----BEGIN X509 CRL-----)", pem)[1:] or [pem]
     try:
-        found = [
-            x509.load_pem_x509_crl(block) for block in re.split(rb"(?=-----BEGIN X509 CRL-----)", pem)[1:] or [pem]
-        ]
-        for certificate in found:
-            _ = (
-                certificate.issuer,
-                certificate.extensions,
-                certificate.last_update_utc,
-                [entry.extensions for entry in certificate],
-            )
+        crls = [x509.load_pem_x509_crl(block) for block in blocks]
+        for crl in crls:
+            _ = crl.issuer, crl.extensions, crl.last_update_utc, [entry.extensions for entry in crl]
     except Exception:
         raise Invalid("the CRL is not a list of PEM revocation lists") from None
-    return b"".join(certificate.public_bytes(serialization.Encoding.PEM) for certificate in found)
+    return b"".join(crl.public_bytes(serialization.Encoding.PEM) for crl in crls)
 
 
 def private_key(pem: bytes) -> PrivateKey:

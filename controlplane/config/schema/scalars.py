@@ -18,6 +18,7 @@ _UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10
 _MAX_DURATION = 25 * 365 * 24 * _UNITS["h"]
 _DURATION_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|μs|ms|s|m|h)")
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+_LABEL_IN_WORDS = "a name of up to 63 lower-case letters, digits and hyphens"
 _HOST_LABEL = r"[-a-z0-9_]{1,63}"
 _HOST = re.compile(rf"{_HOST_LABEL}(?:\.{_HOST_LABEL})*")
 _TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]{1,1024}"
@@ -118,25 +119,23 @@ def host_pattern(text: str) -> str:
         raise Invalid(f"{text!r:.80} is not a host name or a wildcard such as *.example.com") from None
 
 
-def _program_size(pattern: str, encoding: object) -> int:
-    options = re2.Options()
-    options.log_errors, options.encoding = False, encoding
-    return int(re2.compile(pattern.encode(), options).programsize)
-
-
-def check_regex(pattern: str) -> None:
-    try:
-        # Envoy reads a pattern as Latin-1 or as UTF-8, depending on its version and a runtime flag.
-        size = max(
-            _program_size(pattern, encoding) for encoding in (re2.Options.Encoding.UTF8, re2.Options.Encoding.LATIN1)
-        )
-    except re2.error as error:
-        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
-        raise Invalid(
-            f"RE2 cannot compile this: {reason!s:.200}", "RE2 has no look-around or back-references"
-        ) from None
-    if not pattern or size > MAX_REGEX_PROGRAM_SIZE:
-        raise Invalid("the regular expression is too large" if pattern else "the regular expression is empty")
+def regex(pattern: str) -> str:
+    if not pattern:
+        raise Invalid("the regular expression is empty")
+    sizes = []
+    # Envoy reads a pattern as Latin-1 or as UTF-8, depending on its version and a runtime flag.
+    for encoding in (re2.Options.Encoding.UTF8, re2.Options.Encoding.LATIN1):
+        options = re2.Options()
+        options.log_errors, options.encoding = False, encoding
+        try:
+            sizes.append(re2.compile(pattern.encode(), options).programsize)
+        except re2.error as error:
+            reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+            hint = "RE2 has no look-around or back-references"
+            raise Invalid(f"RE2 cannot compile this: {reason!s:.200}", hint) from None
+    if max(sizes) > MAX_REGEX_PROGRAM_SIZE:
+        raise Invalid("the regular expression is too large")
+    return pattern
 
 
 def _header_value(text: str) -> str:
@@ -155,11 +154,9 @@ DurationOrZero = Annotated[Nanoseconds, Scalar("string", _duration_or_zero)]
 IpAddress = Annotated[str, Scalar("string", ip_address)]
 HostName = Annotated[str, Scalar("string", host_name)]
 HostPattern = Annotated[str, Scalar("string", host_pattern)]
-DNS_LABEL = matching(_LABEL, "a name of up to 63 lower-case letters, digits and hyphens")
+DNS_LABEL = matching(_LABEL, _LABEL_IN_WORDS)
 DnsLabel = Annotated[str, DNS_LABEL]
-OptionalDnsLabel = Annotated[
-    str, matching(f"(?:{_LABEL})?", "a name of up to 63 lower-case letters, digits and hyphens")
-]
+OptionalDnsLabel = Annotated[str, matching(f"(?:{_LABEL})?", _LABEL_IN_WORDS)]
 ExportTo = tuple[Annotated[str, matching(rf"[.*~]|{_LABEL}", "a namespace, '.' or '*'")], ...]
 Token = Annotated[str, matching(_TOKEN, "a name without spaces or separators")]
 HEADER_NAME = matching(f":?{_TOKEN}", "a header name", lower=True)
@@ -168,6 +165,7 @@ HeaderValue = Annotated[str, Scalar("string", _header_value)]
 QueryName = Annotated[str, matching(r"(?s).{1,255}", "a query parameter's name of 1 to 255 characters")]
 FilePath = Annotated[str, matching(r"(?:/[!-}]{1,1024})?", "an absolute path, with no space or tilde")]
 SecretName = Annotated[str, matching(r"(?:[a-z0-9][-a-z0-9.]{0,252})?", "a Secret's name")]
+PeerName = Annotated[str, matching(r"[!-~]{1,2048}", "a DNS name or a URI")]
 Subnet = Annotated[str, Scalar("string", subnet)]
 Selector = dict[
     Annotated[str, matching(r"[^*]+", "a label's name")],

@@ -196,9 +196,8 @@ class _Decoder:
                     return raw
                 case NotSupported():
                     self._ignored += 1
-                    self._report.add(
-                        Code.UNSUPPORTED_FIELD, path, f"meshctl does not support this; {shape.consequence}"
-                    )
+                    message = f"meshctl does not support this; {shape.consequence}"
+                    self._report.add(Code.UNSUPPORTED_FIELD, path, message)
                     return raw
                 case _:
                     return None
@@ -267,6 +266,13 @@ class _Decoder:
                 else:
                     self._report.add(Code.UNKNOWN_FIELD, (*path, name), "there is no such field; it is ignored", hint)
         return spec(where=path, broken=frozenset(broken), ignored=self._ignored > ignored_before, **values)
+
+
+def report_overridden(spec: Spec, report: Report, **alternatives: object) -> None:
+    """Of fields that exclude each other, reports all that are set but the first."""
+    written = [name for name, value in alternatives.items() if value]
+    for name in written[1:]:
+        report.add(Code.NO_EFFECT, spec.at(name), f"{written[0]} is set too, and is used instead")
 
 
 def likely_field(misspelt: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
