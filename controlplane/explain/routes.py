@@ -132,8 +132,11 @@ def _of_service(db: Database, egress: EgressScope, host: str) -> Iterator[Effect
         # A headless Service claims the port of each of its pods, and not its own.
         claims = [claim for claim in service_claims(db, egress, host) if claim.port in (port.number, port.target)]
         for claim in claims[:1]:
+            firsts: dict[tuple[str, str], ConnectionRoute] = {}
+            for route in claim.routes:
+                firsts.setdefault((route.subnet, route.sni), route)
             # Where the protocol is detected, the HTTP routes say it all, unless a rule turns connections aside.
-            routes = (route for route in claim.routes if route.source or claim.protocol.is_opaque)
+            routes = (route for route in firsts.values() if route.source or claim.protocol.is_opaque)
             yield from (EffectiveRoute(host, port.number, route, route.source) for route in routes)
 
 

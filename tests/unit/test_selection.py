@@ -5,7 +5,18 @@ import pytest
 from controlplane.xds.resources import ResourceType
 from meshctl.tools.describe.service import describe_service
 from tests.support.compiled import Compiled
-from tests.support.objects import destination_rule, gateway, pod, route, server, service, sidecar, virtual_service
+from tests.support.objects import (
+    destination_rule,
+    gateway,
+    pod,
+    port,
+    route,
+    server,
+    service,
+    sidecar,
+    to,
+    virtual_service,
+)
 from tests.support.traced import mesh_of, traced
 
 STOCK = "stock.book.svc.cluster.local"
@@ -114,3 +125,13 @@ def test_a_rule_for_other_callers_changes_no_route_table_by_moving_the_rest():
     assert compiled.snapshot()[ResourceType.RDS].get("9080").version == before
     compiled.apply(rules("stock", 2020, FOR_AUDIT, route("stock", timeout="4s")))
     assert compiled.snapshot()[ResourceType.RDS].get("9080").version != before
+
+
+def test_describe_leaves_out_a_tls_rule_whose_sni_an_earlier_one_has(tmp_path):
+    vault = service("vault", "10.96.0.6", [port("tls", 443)])
+    same = [{"match": [{"sniHosts": ["vault"]}], "route": [to(host)]} for host in ("vault", "stock")]
+    mesh = mesh_of(tmp_path, *MESH, vault, virtual_service("vault", tls=same))
+    [table] = describe_service(mesh, "vault.book.svc.cluster.local", mesh.proxy_of(mesh.find_pod("till"))).sections[
+        "routes"
+    ]
+    assert [setting.source.path for setting in table.settings] == [("spec", "tls", 0)]
