@@ -129,15 +129,15 @@ def test_a_subset_that_only_the_rules_own_namespace_has_is_reported():
 
 
 def test_a_mistake_never_widens_what_an_object_applies_to():
-    assert parsed(virtual_service("a", gateways=["Front!"])).value.gateways == ()
+    assert parsed(virtual_service("a", gateways=["Front!"])).value.parents == ()
     assert parsed(virtual_service("a", exportTo="other")).value.visibility.namespaces == {"book"}
     assert parsed(gateway("front", selector={"version": 1})).value is None
     assert parsed(service("a", selector={"app": "a", "version": 1})).value is None
     assert parsed(destination_rule("a", workloadSelector={"matchLabel": {"a": "b"}})).value is None
-    assert parsed(rule(match=[{"uri": {"prefx": "/a"}}])).value.rules == ()
-    assert parsed(rule(match={"uri": {"prefix": "/a"}})).value.rules == ()
-    assert parsed(rule(matches=[{"uri": {"prefix": "/a"}}])).value.rules == ()
-    assert parsed(virtual_service("a", gateway=["front"])).value.gateways == ()
+    assert parsed(rule(match=[{"uri": {"prefx": "/a"}}])).value.http == ()
+    assert parsed(rule(match={"uri": {"prefix": "/a"}})).value.http == ()
+    assert parsed(rule(matches=[{"uri": {"prefix": "/a"}}])).value.http == ()
+    assert parsed(virtual_service("a", gateway=["front"])).value.parents == ()
     assert parsed(istio("Gateway", "a", selectors={"a": "b"}, servers=[server("*")])).value is None
     unlabelled = destination_rule("a", subsets=[{"name": "v1", "labels": {"version": 1}}])
     assert "outbound|9080|v1|a.book.svc.cluster.local" not in Compiled(service("a"), unlabelled).names(CDS)
