@@ -17,7 +17,7 @@ from controlplane.model.tls import ServerTls
 from controlplane.translate.frontends.ingress import gateway as ingresses
 from controlplane.translate.frontends.ingress.paths import HostGroup, class_named, ingress_of, members
 from controlplane.translate.proxies.gateway import gateway_key_of, terminations
-from controlplane.translate.proxies.routes import http_routes
+from controlplane.translate.proxies.routes import http_route
 from controlplane.translate.registry.workloads import pod_of
 from controlplane.translate.routing.listeners import SniClaim, admitted_hosts, merged_listeners
 from controlplane.translate.routing.selection import RouteContext, RuleMatch
@@ -96,7 +96,7 @@ def balancer_routes(db: Database, balancer: Balancer) -> Iterator[EffectiveRoute
     context = RouteContext(Scope(balancer.namespace), ingresses.PARENT, HTTP_PORT)
     for written in filter(None, (*balancer.routes, balancer.fallback)):
         rule = ingresses.rule_of(written)
-        (route,) = http_routes(db, [RuleMatch(rule, rule.matches[0], context)])
+        route = http_route(db, RuleMatch(rule, rule.matches[0], context))
         yield EffectiveRoute(written.host or "*", HTTP_PORT, route, rule.source)
 
 

@@ -54,9 +54,8 @@ def claims(service: Service) -> Iterator[AddressClaim]:
     families = sorted(set(map(is_ipv6, service.addresses)))
     external, _ = external_addresses(service, exposure)
     for port in exposure.ports:
-        yield from (
-            AddressClaim("cluster", address, port.number, is_ipv6(address), port) for address in service.addresses
-        )
+        for address in service.addresses:
+            yield AddressClaim("cluster", address, port.number, is_ipv6(address), port)
         yield from (AddressClaim("node", "", port.node_port, family, port) for family in families if port.node_port)
         yield from (AddressClaim("external", address, port.number, is_ipv6(address), port) for address in external)
 
@@ -81,6 +80,7 @@ _BY_HEALTH_PORT = Index[tuple[str, int], Meta](
         [(("TCP", port), service.meta)] if service.exposure and (port := service.exposure.health_port) else []
     ),
 )
+_NODES = Index(NODES, lambda node: [(None, node)])
 _NODES_AT = Index(NODES, lambda node: [(address, node.name) for address in set(node.addresses)])
 
 
@@ -111,12 +111,9 @@ def services_of(db: Database, provider: ProviderName) -> list[ObjectKey]:
 def _refusal(db: Database, service: Service, exposure: Exposure) -> str:
     """OVN keeps the caller's address, so there the policy stays in force."""
     targets = (port.target for port in exposure.ports if port.transport == "TCP")
-    policy = exposure.provider is ProviderName.NODE and policy_on_service(db, service, targets)
-    return (
-        f"{policy} selects its pods, and {exposure.provider} would get past it by calling from the node"
-        if policy
-        else ""
-    )
+    if exposure.provider is ProviderName.NODE and (policy := policy_on_service(db, service, targets)):
+        return f"{policy} selects its pods, and {exposure.provider} would get past it by calling from the node"
+    return ""
 
 
 @query
@@ -143,9 +140,6 @@ def service_balancer(db: Database, key: ObjectKey) -> Balancer | None:
     return Balancer("Service", key.namespace, key.name, provider, frontends, exposure.affinity_seconds, refusal=refusal)
 
 
-_NODES = Index(NODES, lambda node: [(None, node)])
-
-
 def _with_servers(db: Database, provider: ProviderName, route: BalancerRoute) -> BalancerRoute:
     if (pool := whole_pool(db, route)) is None:
         return route
@@ -168,11 +162,9 @@ def balancer_of(db: Database, key: ObjectKey) -> Balancer | None:
 
 
 def balanced_by(db: Database, provider: ProviderName) -> list[ObjectKey]:
-    """The oldest Service comes first, and the oldest of address front end's objects."""
-    return [
-        *services_of(db, provider),
-        *(key for front_end in FRONT_ENDS for key in front_end.balanced_by(db, provider)),
-    ]
+    """The Services, and then each front end's objects. Of each, the oldest comes first."""
+    of_front_ends = (key for front_end in FRONT_ENDS for key in front_end.balanced_by(db, provider))
+    return [*services_of(db, provider), *of_front_ends]
 
 
 @query

@@ -5,6 +5,7 @@ The mesh's settings have a query for each, so that changing one recompiles nothi
 
 from typing import Any
 
+from controlplane.config import keys
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.gateway import Gateway
@@ -13,30 +14,7 @@ from controlplane.config.istio.request_authentication import RequestAuthenticati
 from controlplane.config.istio.service_entry import ServiceEntry, WorkloadEntry
 from controlplane.config.istio.sidecar import Sidecar
 from controlplane.config.istio.virtual_service import VirtualService
-from controlplane.config.keys import (
-    ACCESS_REVIEW,
-    AUTHORIZATION_POLICY,
-    CONFIG_MAP,
-    DESTINATION_RULE,
-    ENDPOINT_SLICE,
-    GATEWAY,
-    INGRESS,
-    INGRESS_CLASS,
-    NAMESPACE,
-    NETWORK_POLICY,
-    NODE,
-    PEER_AUTHENTICATION,
-    POD,
-    REQUEST_AUTHENTICATION,
-    SECRET,
-    SERVICE,
-    SERVICE_ENTRY,
-    SIDECAR,
-    VIRTUAL_SERVICE,
-    WORKLOAD_ENTRY,
-    GroupKind,
-    ObjectKey,
-)
+from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
 from controlplane.config.kubernetes.ingress import Ingress, IngressClass
 from controlplane.config.kubernetes.network_policy import NetworkPolicy
@@ -52,50 +30,34 @@ from controlplane.model.names import Naming
 from controlplane.model.tls import SecretAccess
 from controlplane.model.value import Labels
 
-SETTINGS = Table[None, CompilerSettings]()
-NAMESPACES = Table[ObjectKey, Labels]()
-NODES = Table[ObjectKey, Node]()
-PODS = Table[ObjectKey, Pod]()
-SERVICES = Table[ObjectKey, Service]()
-ENDPOINT_SLICES = Table[ObjectKey, EndpointSlice]()
-INGRESS_CLASSES = Table[ObjectKey, IngressClass]()
-INGRESSES = Table[ObjectKey, Ingress]()
-NETWORK_POLICIES = Table[ObjectKey, NetworkPolicy]()
-GATEWAYS = Table[ObjectKey, Gateway]()
-VIRTUAL_SERVICES = Table[ObjectKey, VirtualService]()
-DESTINATION_RULES = Table[ObjectKey, BackendPolicy]()
-SERVICE_ENTRIES = Table[ObjectKey, ServiceEntry]()
-WORKLOAD_ENTRIES = Table[ObjectKey, WorkloadEntry]()
-SIDECARS = Table[ObjectKey, Sidecar]()
-SECRETS = Table[ObjectKey, Secret]()
-SECRET_ACCESS = Table[ObjectKey, SecretAccess]()
-PEER_AUTHENTICATIONS = Table[ObjectKey, PeerAuthentication]()
-AUTHORIZATION_POLICIES = Table[ObjectKey, AuthorizationPolicy]()
-REQUEST_AUTHENTICATIONS = Table[ObjectKey, RequestAuthentication]()
-MESH_CONFIGS = Table[ObjectKey, MeshConfig]()
+BY_KIND: dict[GroupKind, Table[ObjectKey, Any]] = {}
 
-BY_KIND: dict[GroupKind, Table[ObjectKey, Any]] = {
-    NAMESPACE: NAMESPACES,
-    NODE: NODES,
-    POD: PODS,
-    SERVICE: SERVICES,
-    ENDPOINT_SLICE: ENDPOINT_SLICES,
-    INGRESS_CLASS: INGRESS_CLASSES,
-    INGRESS: INGRESSES,
-    NETWORK_POLICY: NETWORK_POLICIES,
-    GATEWAY: GATEWAYS,
-    VIRTUAL_SERVICE: VIRTUAL_SERVICES,
-    DESTINATION_RULE: DESTINATION_RULES,
-    SERVICE_ENTRY: SERVICE_ENTRIES,
-    WORKLOAD_ENTRY: WORKLOAD_ENTRIES,
-    SIDECAR: SIDECARS,
-    SECRET: SECRETS,
-    ACCESS_REVIEW: SECRET_ACCESS,
-    PEER_AUTHENTICATION: PEER_AUTHENTICATIONS,
-    AUTHORIZATION_POLICY: AUTHORIZATION_POLICIES,
-    REQUEST_AUTHENTICATION: REQUEST_AUTHENTICATIONS,
-    CONFIG_MAP: MESH_CONFIGS,
-}
+
+def _table_of(kind: GroupKind) -> Table[ObjectKey, Any]:
+    return BY_KIND.setdefault(kind, Table())
+
+
+SETTINGS = Table[None, CompilerSettings]()
+NAMESPACES: Table[ObjectKey, Labels] = _table_of(keys.NAMESPACE)
+NODES: Table[ObjectKey, Node] = _table_of(keys.NODE)
+PODS: Table[ObjectKey, Pod] = _table_of(keys.POD)
+SERVICES: Table[ObjectKey, Service] = _table_of(keys.SERVICE)
+ENDPOINT_SLICES: Table[ObjectKey, EndpointSlice] = _table_of(keys.ENDPOINT_SLICE)
+INGRESS_CLASSES: Table[ObjectKey, IngressClass] = _table_of(keys.INGRESS_CLASS)
+INGRESSES: Table[ObjectKey, Ingress] = _table_of(keys.INGRESS)
+NETWORK_POLICIES: Table[ObjectKey, NetworkPolicy] = _table_of(keys.NETWORK_POLICY)
+GATEWAYS: Table[ObjectKey, Gateway] = _table_of(keys.GATEWAY)
+VIRTUAL_SERVICES: Table[ObjectKey, VirtualService] = _table_of(keys.VIRTUAL_SERVICE)
+DESTINATION_RULES: Table[ObjectKey, BackendPolicy] = _table_of(keys.DESTINATION_RULE)
+SERVICE_ENTRIES: Table[ObjectKey, ServiceEntry] = _table_of(keys.SERVICE_ENTRY)
+WORKLOAD_ENTRIES: Table[ObjectKey, WorkloadEntry] = _table_of(keys.WORKLOAD_ENTRY)
+SIDECARS: Table[ObjectKey, Sidecar] = _table_of(keys.SIDECAR)
+SECRETS: Table[ObjectKey, Secret] = _table_of(keys.SECRET)
+SECRET_ACCESS: Table[ObjectKey, SecretAccess] = _table_of(keys.ACCESS_REVIEW)
+PEER_AUTHENTICATIONS: Table[ObjectKey, PeerAuthentication] = _table_of(keys.PEER_AUTHENTICATION)
+AUTHORIZATION_POLICIES: Table[ObjectKey, AuthorizationPolicy] = _table_of(keys.AUTHORIZATION_POLICY)
+REQUEST_AUTHENTICATIONS: Table[ObjectKey, RequestAuthentication] = _table_of(keys.REQUEST_AUTHENTICATION)
+MESH_CONFIGS: Table[ObjectKey, MeshConfig] = _table_of(keys.CONFIG_MAP)
 
 
 def settings(db: Database) -> CompilerSettings:
@@ -103,7 +65,7 @@ def settings(db: Database) -> CompilerSettings:
 
 
 def mesh_config_key(db: Database) -> ObjectKey:
-    return CONFIG_MAP.key(settings(db).namespace, NAME)
+    return keys.CONFIG_MAP.key(settings(db).namespace, NAME)
 
 
 def mesh_config(db: Database) -> MeshConfig:

@@ -1,21 +1,8 @@
 """Diagnostics that depend on more than one object. Each object's are a query, which re-runs only for what it read."""
 
+from controlplane.config import keys
 from controlplane.config.diagnostics import Diagnostic, Report
-from controlplane.config.keys import (
-    AUTHORIZATION_POLICY,
-    CONFIG_MAP,
-    DESTINATION_RULE,
-    GATEWAY,
-    PEER_AUTHENTICATION,
-    REQUEST_AUTHENTICATION,
-    SERVICE,
-    SERVICE_ENTRY,
-    SIDECAR,
-    VIRTUAL_SERVICE,
-    WORKLOAD_ENTRY,
-    GroupKind,
-    ObjectKey,
-)
+from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.incremental import Database, query
 from controlplane.translate.checks import (
     authorization,
@@ -33,17 +20,17 @@ from controlplane.translate.routing.inputs import FRONT_ENDS, ROUTE_KINDS, route
 from controlplane.translate.tables import BY_KIND
 
 _CHECKS: dict[GroupKind, tuple[Check, ...]] = {
-    SERVICE: (services.check_service, balancers.check_service, balancers.check_node_service),
-    SERVICE_ENTRY: (services.check_service_entry,),
-    WORKLOAD_ENTRY: (services.check_workload_entry,),
-    GATEWAY: (gateways.check_gateway,),
-    VIRTUAL_SERVICE: (virtual_services.check,),
-    DESTINATION_RULE: (destination_rules.check, destination_rules.check_origination, destination_rules.check_tls_modes),
-    SIDECAR: (sidecars.check, sidecars.check_ingress),
-    PEER_AUTHENTICATION: (authorization.check_peer_authentication,),
-    AUTHORIZATION_POLICY: (authorization.check_policy,),
-    REQUEST_AUTHENTICATION: (authorization.check_request_authentication,),
-    CONFIG_MAP: (references.check_settings,),
+    keys.SERVICE: (services.check_service, balancers.check_service),
+    keys.SERVICE_ENTRY: (services.check_service_entry,),
+    keys.WORKLOAD_ENTRY: (services.check_workload_entry,),
+    keys.GATEWAY: (gateways.check_gateway,),
+    keys.VIRTUAL_SERVICE: (virtual_services.check,),
+    keys.DESTINATION_RULE: destination_rules.CHECKS,
+    keys.SIDECAR: (sidecars.check, sidecars.check_ingress),
+    keys.PEER_AUTHENTICATION: (authorization.check_peer_authentication,),
+    keys.AUTHORIZATION_POLICY: (authorization.check_policy,),
+    keys.REQUEST_AUTHENTICATION: (authorization.check_request_authentication,),
+    keys.CONFIG_MAP: (references.check_settings,),
 }
 _ROUTE_SET_CHECKS = (gateways.check_route_set, shadowing.check, balancers.check_routes)
 
@@ -63,7 +50,5 @@ def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
     if route_set := route_set_at(db, key):
         for check in _ROUTE_SET_CHECKS:
             check(db, route_set, report)
-    # Checks walk sets, and replicas must still agree.
-    return tuple(
-        sorted(set(report.diagnostics), key=lambda found: (found.field, found.code, found.message, found.hint))
-    )
+    unique = set(report.diagnostics)  # Checks walk sets, and replicas must still agree on the order.
+    return tuple(sorted(unique, key=lambda found: (found.field, found.code, found.message, found.hint)))

@@ -1,6 +1,5 @@
 """Checks of security policies: their selectors, their ports and the mesh's settings that they depend on."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
@@ -13,19 +12,11 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.mesh.mesh_config import JWKS_ROOTS
 from controlplane.config.routing.listener import Traffic
 from controlplane.incremental import Database, query
-from controlplane.model.access_rule import HTTP_ONLY, AccessRule, Attribute
+from controlplane.model.access_rule import HTTP_ONLY, AccessRule
 from controlplane.model.value import Labels
 from controlplane.model.words import label_text
-from controlplane.translate.checks import no_proxy
-from controlplane.translate.checks.references import (
-    any_of,
-    check_mesh_wide_selector,
-    check_selector,
-    pods_like,
-    pods_or_likely,
-    report_missing_host,
-    with_servers,
-)
+from controlplane.translate.checks import no_proxy, references
+from controlplane.translate.checks.no_proxy import TargetedPolicy, named_ports
 from controlplane.translate.proxies.auth_policy import authorizer_cluster
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.scope import namespace_scope
@@ -34,8 +25,6 @@ from controlplane.translate.registry.workloads import exposed_ports, gateway_wor
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.security.policies import policies_in
 from controlplane.translate.tables import authorizer_named, jwks_roots, mesh_config_key, settings
-
-_Policy = AuthorizationPolicy | RequestAuthentication
 
 
 class WorkloadPorts(NamedTuple):
@@ -59,13 +48,12 @@ def _declared(db: Database, pod: Pod) -> dict[int, bool]:
 
 
 @query
-def workload_ports(db: Database, namespace: str, selector: Labels) -> WorkloadPorts:
+def _workload_ports(db: Database, namespace: str, selector: Labels) -> WorkloadPorts:
     found = WorkloadPorts(set(), set(), {})
-    for pod in pods_or_likely(db, namespace, selector):
+    for pod in references.pods_or_likely(db, namespace, selector):
         declared, exposed = _declared(db, pod), exposed_ports(db, pod)
-        found.served.update(
-            declared, (exposure.target for exposure in exposed), (number for _, number in pod.named_ports)
-        )
+        found.served.update(declared, (exposure.target for exposure in exposed))
+        found.served.update(number for _, number in pod.named_ports)
         if pod.has_sidecar or pod.is_gateway or pod.labels == selector:
             found.opaque.update(port for port, is_opaque in declared.items() if is_opaque)
         for service, port, target in exposed:
@@ -74,30 +62,25 @@ def workload_ports(db: Database, namespace: str, selector: Labels) -> WorkloadPo
     return found
 
 
-def check_workload_port(port: int, of: Iterable[WorkloadPorts], path: FieldPath, report: Report) -> None:
-    workloads = list(of)
+def _check_port(port: int, workloads: list[WorkloadPorts], path: FieldPath, report: Report) -> None:
     meanings = [workload.mapped[port] for workload in workloads if port in workload.mapped]
     if meanings and not any(port in workload.served for workload in workloads):
         message = f"{port} is a port of {meanings[0]}; no connection arrives on {port}"
         report.add(Code.SERVICE_PORT_IN_POLICY, path, message, "write the targetPort")
 
 
-def _namespaces(db: Database, policy: _Policy) -> tuple[str, ...]:
-    return with_servers(db, policy.meta.namespace) if policy.target.is_mesh_wide else (policy.meta.namespace,)
-
-
-def _check_target(db: Database, policy: _Policy, report: Report) -> None:
+def _check_target(db: Database, policy: TargetedPolicy, report: Report) -> None:
     target, namespace = policy.target, policy.meta.namespace
     for name in target.gateways:
         if not picks_any(db, namespace, frozenset({(GATEWAY_NAME_LABEL, name)})):
             message = f"no pod in this namespace has the label {GATEWAY_NAME_LABEL}={name}"
-            report.add(Code.MISSING_GATEWAY, ("spec",), message, "use a selector", [any_of(POD, namespace)])
+            report.add(Code.MISSING_GATEWAY, ("spec",), message, "use a selector", [references.any_of(POD, namespace)])
     selectors = () if target.gateways else target.selectors
     for selector in selectors:
         if target.is_mesh_wide:
-            check_mesh_wide_selector(db, selector, report)
+            references.check_mesh_wide_selector(db, selector, report)
         else:
-            check_selector(db, selector, ("spec", "selector"), report)
+            references.check_selector(db, selector, ("spec", "selector"), report)
     no_proxy.check(db, policy, report)
     no_proxy.check_istios_gateways(db, policy, report)
 
@@ -107,11 +90,10 @@ def _check_provider(db: Database, policy: AuthorizationPolicy, report: Report) -
     scope, settings_key = namespace_scope(db, policy.meta.namespace), mesh_config_key(db)
     if authorizer is None:
         message = f"there is no provider {policy.provider}; {DENIES_MATCHES}"
-        report.add(
-            Code.MISSING_PROVIDER, path, message, f"add it to extensionProviders in {settings_key}", [settings_key]
-        )
+        hint = f"add it to extensionProviders in {settings_key}"
+        report.add(Code.MISSING_PROVIDER, path, message, hint, [settings_key])
     elif service_called(db, scope, authorizer.host, settings(db).namespace) is None:
-        report_missing_host(db, scope, authorizer.host, path, report, DENIES_MATCHES)
+        references.report_missing_host(db, scope, authorizer.host, path, report, DENIES_MATCHES)
     elif authorizer_cluster(db, scope, authorizer) is None:
         protocol = "gRPC" if authorizer.is_grpc else "HTTP"
         message = f"{authorizer.host} has no {protocol} port {authorizer.port} to call; {DENIES_MATCHES}"
@@ -127,26 +109,19 @@ def _part_for_http(rule: AccessRule) -> AccessRule:
     return AccessRule(rule.name, rule.sources, tuple(operations))
 
 
-def _named_ports(rule: AccessRule) -> set[int]:
-    conditions = (
-        condition for group in rule.operations for condition in group if condition.attribute is Attribute.PORT
-    )
-    return {int(value) for condition in conditions for value in condition.values}
-
-
 def _check_ports(db: Database, policy: AuthorizationPolicy, report: Report) -> None:
     authorizer = authorizer_named(db, policy.provider) if policy.provider else None
     refuses = not policy.is_dry_run and (policy.action == "DENY" or (authorizer and not authorizer.is_grpc))
+    target, own = policy.target, policy.meta.namespace
     for rule in policy.rules:
-        for_http, named = _part_for_http(rule), _named_ports(rule)
+        for_http, named = _part_for_http(rule), named_ports(rule)
         if not (named or (refuses and for_http.operations)):
             continue
-        path, selectors = ("spec", "rules", rule_position(rule)), policy.target.selectors
-        workloads = [
-            workload_ports(db, namespace, selector) for namespace in _namespaces(db, policy) for selector in selectors
-        ]
+        path = ("spec", "rules", rule_position(rule))
+        namespaces = references.with_servers(db, own) if target.is_mesh_wide else (own,)
+        workloads = [_workload_ports(db, name, selector) for name in namespaces for selector in target.selectors]
         for port in named:
-            check_workload_port(port, workloads, path, report)
+            _check_port(port, workloads, path, report)
         blocked = sorted({port for workload in workloads for port in workload.opaque if for_http.may_match_port(port)})
         if refuses and blocked:
             listed = ", ".join(map(str, blocked[:10])) + (" and more" if blocked[10:] else "")
@@ -173,17 +148,17 @@ def check_request_authentication(db: Database, policy: RequestAuthentication, re
 def check_peer_authentication(db: Database, policy: PeerAuthentication, report: Report) -> None:
     namespace, selector = policy.meta.namespace, policy.selector
     hint = "with a selector, a policy in the root namespace applies only there" if policy.meta.is_in_root else ""
-    check_selector(db, selector, ("spec", "selector"), report, hint)
+    references.check_selector(db, selector, ("spec", "selector"), report, hint)
     no_proxy.check(db, policy, report)
     peers = [other for other in policies_in(db, namespace) if bool(other.selector) == bool(selector)]
     older_peers = [] if policy.is_unclear else peers[: peers.index(policy)]
     for older in older_peers:
         if older.selector <= selector or any(
-            older.selector <= pod.labels for pod in pods_like(db, namespace, selector)
+            older.selector <= pod.labels for pod in references.pods_like(db, namespace, selector)
         ):
             workloads = f"pods with {label_text(selector | older.selector)}" if selector else "the same workloads"
             report.add(Code.CONFLICT, ("spec",), f"{older.meta.key} is also for {workloads}, and is used instead")
             break
     for port, _ in policy.by_port:
         path = ("spec", "portLevelMtls", str(port))
-        check_workload_port(port, [workload_ports(db, namespace, selector)], path, report)
+        _check_port(port, [_workload_ports(db, namespace, selector)], path, report)

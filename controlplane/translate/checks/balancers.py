@@ -6,7 +6,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import AFFINITY_SECONDS, LABEL, Exposure, Service
 from controlplane.config.routing.route_set import RouteSet
 from controlplane.incremental import Database
-from controlplane.model.balancer import BalancerRoute, Pool, ProviderName
+from controlplane.model.balancer import Balancer, BalancerRoute, Pool, ProviderName
 from controlplane.model.cluster import DiscoveryType, HashKey
 from controlplane.model.names import outbound_cluster_host, outbound_of, url_host
 from controlplane.model.proxy import NODE
@@ -19,21 +19,17 @@ from controlplane.translate.balancers import (
     owner_of,
     service_balancer,
 )
+from controlplane.translate.proxies import node
 from controlplane.translate.proxies.clusters import service_clusters
-from controlplane.translate.proxies.node import (
-    NEEDS,
-    is_allowed,
-    is_free_for_health,
-    is_proxys_own,
-    node_clusters,
-    node_listeners,
-)
 from controlplane.translate.registry.endpoints import backends, usable_backends
 from controlplane.translate.registry.network_policies import policy_on_endpoint
 from controlplane.translate.registry.pools import policy_against, whole_pool
 from controlplane.translate.registry.services import service_at
 from controlplane.translate.security.policies import passes_through_sidecar, peer_modes
 from controlplane.translate.tables import PODS
+
+_NODE_PROXY = ProviderName.NODE
+_BACK_TO_KUBE_PROXY = f"remove the label {LABEL}, or open the port to all in the policy"
 
 
 def _check_plain_text_to(
@@ -60,6 +56,59 @@ def _check_ovn(exposure: Exposure, report: Report) -> None:
         report.add(Code.NO_EFFECT, ("spec", "sessionAffinityConfig", "clientIP", "timeoutSeconds"), message)
 
 
+def _check_cluster(db: Database, service: Service, name: str, path: FieldPath, report: Report) -> None:
+    host = outbound_cluster_host(name)
+    target, outbound = service_at(db, NODE, host), service_clusters(db, NODE, host).get(name)
+    if not (target and outbound):
+        return  # The rule that names it says so.
+    cluster = node.node_clusters(db, host)[name]
+    if cluster.discovery is DiscoveryType.NONE:
+        message = f"{_NODE_PROXY} cannot send to {host}, and fails what would go there"
+        report.add(Code.UNSUPPORTED_FIELD, path, message, node.NEEDS)
+        return
+    if outbound.tls and outbound.tls.mode == "ISTIO_MUTUAL":
+        message = f"{_NODE_PROXY} has no certificate, and sends plain text to {host} although a rule says ISTIO_MUTUAL"
+        report.add(Code.NO_EFFECT, path, message, "call from the mesh, or through a gateway")
+    if service.has_client_affinity and cluster.balancer.hash_key not in (HashKey("peer"), HashKey("source-ip")):
+        message = f"the load balancer of {host} does not keep a client on one pod"
+        hint = "give it consistentHash with useSourceIp in a DestinationRule"
+        report.add(Code.NO_EFFECT, ("spec", "sessionAffinity"), message, hint)
+    for backend in usable_backends(backends(db, target), outbound.port, outbound.labels):
+        pod, port = backend.workload, backend.endpoint.port
+        if not node.is_allowed(db, backend.endpoint):
+            message = f"{_NODE_PROXY} leaves out the endpoint {backend.endpoint.address} of {host}"
+            hint = "an endpoint cannot be loopback, link-local, a Unix socket, or a Service's own address or node port"
+            report.add(Code.UNSUPPORTED_FIELD, path, message, hint)
+        elif policy := policy_on_endpoint(db, backend.endpoint.address, port):
+            message = (
+                f"{_NODE_PROXY} would get past {policy}, so it leaves out the endpoints of {host} that this selects"
+            )
+            report.add(Code.REFUSED, path, message, _BACK_TO_KUBE_PROXY)
+        elif isinstance(pod, Pod):
+            _check_plain_text_to(db, _NODE_PROXY, target.meta.name, pod, port, path, report)
+
+
+def _check_node_proxy(db: Database, service: Service, exposure: Exposure, balancer: Balancer, report: Report) -> None:
+    if balancer.refusal:
+        message = f"{balancer.refusal}; its connections are refused"
+        report.add(Code.REFUSED, ("metadata", "labels", LABEL), message, _BACK_TO_KUBE_PROXY)
+    for frontend in balancer.frontends:
+        path = ("spec", "ports", frontend.position)
+        if frontend.transport != "TCP":
+            message = f"{_NODE_PROXY} serves only TCP; the port is not served"
+            report.add(Code.UNSUPPORTED_FIELD, (*path, "protocol"), message, f"use {ProviderName.OVN} or kube-proxy")
+        elif node.is_proxys_own(db, frontend):
+            message = f"port {frontend.port} of a node is its proxy's own, and is not served there"
+            report.add(Code.RESERVED_PORT, path, message, "use another")
+    if (port := exposure.health_port) and not node.is_free_for_health(db, port):
+        message = f"port {port} is in use, and answers no health check"
+        report.add(Code.CONFLICT, ("spec", "healthCheckNodePort"), message)
+    listeners = node.node_listeners(db, service.meta.key)
+    used = {(outbound_of(name), listener.position) for listener in listeners for name in listener.clusters}
+    for name, position in used:
+        _check_cluster(db, service, name, ("spec", "ports", position), report)
+
+
 def check_service(db: Database, service: Service, report: Report) -> None:
     if service.exposure is None or (balancer := service_balancer(db, service.meta.key)) is None:
         return
@@ -71,6 +120,8 @@ def check_service(db: Database, service: Service, report: Report) -> None:
             report.add(Code.NO_EFFECT, ("spec", "externalIPs"), message)
     if balancer.provider is ProviderName.OVN:
         _check_ovn(service.exposure, report)
+    elif balancer.provider is _NODE_PROXY:
+        _check_node_proxy(db, service, service.exposure, balancer, report)
     if left_out := external_addresses(service, service.exposure)[1]:
         message = f"addresses times ports exceed {MAX_EXTERNAL_SOCKETS:,}; those from {left_out[0]} on are not served"
         report.add(Code.UNSUPPORTED_FIELD, ("spec", "externalIPs"), message, "split the Service")
@@ -88,11 +139,9 @@ def _check_refusals(db: Database, provider: ProviderName, route: BalancerRoute, 
         report.add(Code.REFUSED, route.field, f"{route.refusal}; these requests get 503")
     elif provider is ProviderName.HAPROXY and (pool := whole_pool(db, route)):
         for policy in filter(None, (policy_against(db, provider, server) for server in pool.servers)):
-            message = (
-                f"{provider} calls from the nodes, which {policy} does not admit; the pods it selects are left out"
-            )
+            reason = f"{provider} calls from the nodes, which {policy} does not admit"
             hint = f"admit the nodes' addresses with an ipBlock, or use {ProviderName.GATEWAY}"
-            report.add(Code.REFUSED, route.field, message, hint)
+            report.add(Code.REFUSED, route.field, f"{reason}; the pods it selects are left out", hint)
 
 
 def check_routes(db: Database, route_set: RouteSet, report: Report) -> None:
@@ -108,65 +157,3 @@ def check_routes(db: Database, route_set: RouteSet, report: Report) -> None:
             if route.pool.external_name:
                 message = f"{balancer.provider} does not follow an ExternalName; its requests get 503"
                 report.add(Code.UNSUPPORTED_FIELD, route.field, message, f"use {ProviderName.GATEWAY}")
-
-
-_NAME = ProviderName.NODE
-_BACK_TO_KUBE_PROXY = f"remove the label {LABEL}, or open the port to all in the policy"
-
-
-def _check_cluster(db: Database, service: Service, name: str, path: FieldPath, report: Report) -> None:
-    host = outbound_cluster_host(name)
-    target, outbound = service_at(db, NODE, host), service_clusters(db, NODE, host).get(name)
-    if not (target and outbound):
-        return  # The rule that names it says so.
-    cluster = node_clusters(db, host)[name]
-    if cluster.discovery is DiscoveryType.NONE:
-        message = f"{_NAME} cannot send to {host}, and fails what would go there"
-        report.add(Code.UNSUPPORTED_FIELD, path, message, NEEDS)
-        return
-    if outbound.tls and outbound.tls.mode == "ISTIO_MUTUAL":
-        message = f"{_NAME} has no certificate, and sends plain text to {host} although a rule says ISTIO_MUTUAL"
-        report.add(Code.NO_EFFECT, path, message, "call from the mesh, or through a gateway")
-    if service.has_client_affinity and cluster.balancer.hash_key not in (HashKey("peer"), HashKey("source-ip")):
-        message = f"the load balancer of {host} does not keep a client on one pod"
-        hint = "give it consistentHash with useSourceIp in a DestinationRule"
-        report.add(Code.NO_EFFECT, ("spec", "sessionAffinity"), message, hint)
-    for backend in usable_backends(backends(db, target), outbound.port, outbound.labels):
-        pod, port = backend.workload, backend.endpoint.port
-        if not is_allowed(db, backend.endpoint):
-            message = f"{_NAME} leaves out the endpoint {backend.endpoint.address} of {host}"
-            hint = "an endpoint cannot be loopback, link-local, a Unix socket, or a Service's own address or node port"
-            report.add(Code.UNSUPPORTED_FIELD, path, message, hint)
-        elif policy := policy_on_endpoint(db, backend.endpoint.address, port):
-            message = f"{_NAME} would get past {policy}, so it leaves out the endpoints of {host} that this selects"
-            report.add(Code.REFUSED, path, message, _BACK_TO_KUBE_PROXY)
-        elif isinstance(pod, Pod):
-            _check_plain_text_to(db, _NAME, target.meta.name, pod, port, path, report)
-
-
-def check_node_service(db: Database, service: Service, report: Report) -> None:
-    balancer = service_balancer(db, service.meta.key) if service.exposure else None
-    if not (service.exposure and balancer and balancer.provider is _NAME):
-        return
-    if balancer.refusal:
-        message = f"{balancer.refusal}; its connections are refused"
-        report.add(Code.REFUSED, ("metadata", "labels", LABEL), message, _BACK_TO_KUBE_PROXY)
-    for frontend in balancer.frontends:
-        path = ("spec", "ports", frontend.position)
-        if frontend.transport != "TCP":
-            message = f"{_NAME} serves only TCP; the port is not served"
-            report.add(Code.UNSUPPORTED_FIELD, (*path, "protocol"), message, f"use {ProviderName.OVN} or kube-proxy")
-        elif is_proxys_own(db, frontend):
-            message = f"port {frontend.port} of a node is its proxy's own, and is not served there"
-            report.add(Code.RESERVED_PORT, path, message, "use another")
-    if (port := service.exposure.health_port) and not is_free_for_health(db, port):
-        report.add(
-            Code.CONFLICT, ("spec", "healthCheckNodePort"), f"port {port} is in use, and answers no health check"
-        )
-    used = {
-        (outbound_of(name), listener.position)
-        for listener in node_listeners(db, service.meta.key)
-        for name in listener.clusters
-    }
-    for name, position in used:
-        _check_cluster(db, service, name, ("spec", "ports", position), report)

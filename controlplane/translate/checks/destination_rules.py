@@ -38,6 +38,8 @@ from controlplane.translate.security.certificates import access_hint, originatio
 from controlplane.translate.security.policies import passes_through_sidecar, peer_modes
 from controlplane.translate.tables import SECRETS
 
+_NO_SIDECAR = "have no sidecar on that port"
+
 
 def _check_rivals(db: Database, rule: BackendPolicy, service: Service, report: Report) -> None:
     """To lose as a whole, to a more specific host or a nearer namespace, is no mistake."""
@@ -51,9 +53,8 @@ def _check_exports(rule: BackendPolicy, service: Service, report: Report) -> Non
     own, home = rule.meta.namespace, service.meta.namespace
     others = sorted((rule.visibility.namespaces or set()) - {own})
     if others and own != home and not rule.meta.is_in_root:
-        message = (
-            f"proxies in {', '.join(others)} look for this host's rules in their own namespace, {home} and the root"
-        )
+        where = f"their own namespace, {home} and the root"
+        message = f"proxies in {', '.join(others)} look for this host's rules in {where}"
         report.add(Code.NO_EFFECT, ("spec", "exportTo"), message, f"move the DestinationRule to {home}")
 
 
@@ -86,7 +87,7 @@ def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: 
             report.add(Code.EMPTY_SUBSET, path, f"{message}; nothing is routed there yet", absent=absent)
 
 
-def check(db: Database, rule: BackendPolicy, report: Report) -> None:
+def _check_host(db: Database, rule: BackendPolicy, report: Report) -> None:
     check_selector(db, rule.selector, ("spec", "workloadSelector"), report, "it picks the callers, not the servers")
     scope = home_scope(rule.meta, rule.visibility)
     service = resolve(db, scope, rule.host)
@@ -111,11 +112,8 @@ def check(db: Database, rule: BackendPolicy, report: Report) -> None:
                     report.add(Code.MISSING_PORT, (*path, "portLevelSettings"), f"{rule.host} has no port {port}", hint)
 
 
-_NO_SIDECAR = "have no sidecar on that port"
-
-
 class WrittenTls(NamedTuple):
-    """What is empty is any."""
+    """TLS settings, and the subset and port that they are written for. An empty one is any."""
 
     path: FieldPath
     subset: str
@@ -133,7 +131,7 @@ class _Mismatch(NamedTuple):
     rules: tuple[ObjectKey, ...]
 
 
-def written_tls(rule: BackendPolicy) -> Iterator[WrittenTls]:
+def _written_tls(rule: BackendPolicy) -> Iterator[WrittenTls]:
     for path, subset, policy in rule.policies():
         for port, settings in ((0, policy.default), *policy.by_port):
             if settings.tls:
@@ -165,9 +163,8 @@ def _mismatches(db: Database, scope: Scope, host: str) -> frozenset[_Mismatch]:
         # A subset with a mode of its own is how a host with two kinds of servers is meant to be reached.
         apart = [other.labels for other in clusters.values() if other.port == own.port and other.tls != own.tls]
         for server, port in servers_of(db, service, own.port):
-            is_used = own.labels <= server.labels and not any(
-                own.labels < subset_labels <= server.labels for subset_labels in apart
-            )
+            is_apart = any(own.labels < labels <= server.labels for labels in apart)
+            is_used = own.labels <= server.labels and not is_apart
             if is_used and (reason := _objection(db, own.tls.mode, server, port)):
                 found.add(_Mismatch(host, own.port, name, own.tls, reason, server.key.namespace, rules))
     return frozenset(found)
@@ -177,19 +174,17 @@ def _mismatches(db: Database, scope: Scope, host: str) -> frozenset[_Mismatch]:
 def _mismatches_within(db: Database, scope: Scope, pattern: str, namespace: str) -> frozenset[_Mismatch]:
     """A wildcard also covers hosts without sidecars that nobody calls, such as the cluster's DNS."""
     hosts = (host for host in hosts_in(db, namespace) if host_covers(pattern, host))
-    return frozenset(
-        mismatch for host in hosts for mismatch in _mismatches(db, scope, host) if mismatch.reason != _NO_SIDECAR
-    )
+    found = (mismatch for host in hosts for mismatch in _mismatches(db, scope, host))
+    return frozenset(mismatch for mismatch in found if mismatch.reason != _NO_SIDECAR)
 
 
-def check_tls_modes(db: Database, rule: BackendPolicy, report: Report) -> None:
-    written, scope = list(written_tls(rule)), home_scope(rule.meta, rule.visibility, rule.selector)
+def _check_tls_modes(db: Database, rule: BackendPolicy, report: Report) -> None:
+    written, scope = list(_written_tls(rule)), home_scope(rule.meta, rule.visibility, rule.selector)
     if not written:
         return
     if rule.host.startswith("*"):
-        found = [
-            mismatch for name in service_namespaces(db) for mismatch in _mismatches_within(db, scope, rule.host, name)
-        ]
+        namespaces = service_namespaces(db)
+        found = [mismatch for name in namespaces for mismatch in _mismatches_within(db, scope, rule.host, name)]
     else:
         found = list(_mismatches(db, scope, rule.host))
     found.sort(key=lambda mismatch: (mismatch.host, mismatch.port, mismatch.reason))
@@ -209,23 +204,18 @@ def _readers(db: Database, rule: BackendPolicy) -> set[tuple[str, str | None]]:
     if rule.selector is not None:
         places = {(rule.meta.namespace, rule.selector, of_gateways) for of_gateways in (False, True)}
     else:
-        gateways = [
-            binding
-            for rules in route_sets_to(db, rule.host)
-            for binding in bindings(db, rules)
-            if binding.gateway != MESH
-        ]
+        bound = (binding for routes in route_sets_to(db, rule.host) for binding in bindings(db, routes))
+        gateways = [binding for binding in bound if binding.gateway != MESH]
         if not gateways and not rule.host.startswith("*"):
             return {("", None)}
-        scopes = (
-            scope for binding in gateways for scope in binding.scopes if rule.visibility.includes(scope.namespace)
-        )
-        places = {(scope.namespace, scope.labels, True) for scope in scopes}
+        scopes = (scope for binding in gateways for scope in binding.scopes)
+        visible = (scope for scope in scopes if rule.visibility.includes(scope.namespace))
+        places = {(scope.namespace, scope.labels, True) for scope in visible}
     return {(place[0], account) for place in places for account in accounts_of(db, *place)}
 
 
-def check_origination(db: Database, rule: BackendPolicy, report: Report) -> None:
-    for path, _, _, tls in written_tls(rule):
+def _check_origination(db: Database, rule: BackendPolicy, report: Report) -> None:
+    for path, _, _, tls in _written_tls(rule):
         if tls.mode not in ("SIMPLE", "MUTUAL"):
             continue
         for namespace, account in _readers(db, rule) if tls.secret else {("", None)}:
@@ -241,3 +231,6 @@ def check_origination(db: Database, rule: BackendPolicy, report: Report) -> None
                 absent = [] if db.get(SECRETS, key) else [key]
                 hint = "the Secret belongs in the namespace of the calling proxy" if absent else access_hint(problem)
                 report.add(Code.MISSING_SECRET, path, message, hint, absent)
+
+
+CHECKS = (_check_host, _check_origination, _check_tls_modes)

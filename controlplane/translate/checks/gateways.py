@@ -32,10 +32,8 @@ def _diagnostics(db: Database, loser: Loser) -> Iterator[Diagnostic]:
     source, winner, listener, hint = loser.source, loser.winner, loser.listener, ""
     keys = [source.key]
     if loser.reason is LossReason.PORT_TAKEN:
-        source, message = (
-            listener.source("port"),
-            f"{winner} already uses this port for {loser.name}; the server is left out",
-        )
+        source = listener.source("port")
+        message = f"{winner} already uses this port for {loser.name}; the server is left out"
         if listener.is_implicit:
             message = f"{winner} already uses port {listener.port} for {loser.name}; nothing is served there"
         if listener.is_implicit and not listener.has_tls:  # It stands for every route set of its parent.

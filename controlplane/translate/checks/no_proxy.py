@@ -1,48 +1,40 @@
 """The workloads that a security policy selects and that no proxy of meshctl's enforces it on."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import Code, Diagnostic, Report
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
-from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.request_authentication import RequestAuthentication
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.namespace import OWN
 from controlplane.config.kubernetes.pod import ISTIOD, ISTIOD_LABEL, NoProxy, Pod
 from controlplane.incremental import Database, Index, query
-from controlplane.model.access_rule import Attribute
+from controlplane.model.access_rule import AccessRule, Attribute
 from controlplane.model.value import Labels
 from controlplane.model.words import label_text
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.checks.references import all_namespaces
+from controlplane.translate.registry import unprotected
 from controlplane.translate.registry.endpoints import selected_entries, selected_pods
-from controlplane.translate.registry.unprotected import (
-    Cause,
-    cause_of,
-    disabling_label,
-    has_unprotected,
-    is_injected,
-    unprotected_in,
-)
+from controlplane.translate.registry.unprotected import Cause
 from controlplane.translate.registry.workloads import exposed_ports, selected_gateways, sidecar_for
-from controlplane.translate.security.policies import (
-    authentications_for,
-    passes_through_sidecar,
-    peer_modes,
-    policies_for,
-)
+from controlplane.translate.security import policies
 from controlplane.translate.tables import GATEWAYS, PODS, SERVICES, settings
 
-SecurityPolicy = AuthorizationPolicy | PeerAuthentication | RequestAuthentication
+TargetedPolicy = AuthorizationPolicy | RequestAuthentication
+SecurityPolicy = TargetedPolicy | PeerAuthentication
 MOST_WORKLOADS, MOST_GROUPS = 5, 10
 _OURS = ("app.kubernetes.io/part-of", "meshctl")
 _ISTIO_AGENT = 15020  # Charts often exclude it, and nothing listens there.
 _CAPTURE_HINT = "see the annotations excludeInboundPorts and includeInboundPorts of traffic.sidecar.istio.io"
 _NO_POD = Cause("a WorkloadEntry has no proxy unless it names a service account", "guard it by other means")
 _WITH_PROXY = Index(PODS, lambda pod: [] if pod.no_proxy else [(pod.key.namespace, None)])
+_GATEWAYS = Index(GATEWAYS, lambda gateway: [(None, gateway)])
+_LABELS_OF_ONE_REVISION = ("pod-template-hash", "controller-revision-hash", "pod-template-generation")
 
 
 class Ports(NamedTuple):
@@ -77,14 +69,16 @@ class _UnprotectedGroup(NamedTuple):
     workloads: tuple[str, ...]
 
 
-def _ports_of(policy: AuthorizationPolicy | RequestAuthentication) -> Ports:
+def named_ports(rule: AccessRule) -> set[int]:
+    conditions = itertools.chain(*rule.operations)
+    return {int(port) for condition in conditions if condition.attribute is Attribute.PORT for port in condition.values}
+
+
+def _ports_of(policy: TargetedPolicy) -> Ports:
     """An ALLOW policy refuses whatever it does not match, on every port."""
     if isinstance(policy, RequestAuthentication) or policy.action == "ALLOW" or not policy.rules:
         return Ports()
-    conditions = (condition for rule in policy.rules for group in rule.operations for condition in group)
-    named = {
-        int(value) for condition in conditions if condition.attribute is Attribute.PORT for value in condition.values
-    }
+    named = {port for rule in policy.rules for port in named_ports(rule)}
     matches = {port: any(rule.may_match_port(port) for rule in policy.rules) for port in (-1, *named)}
     return Ports(matches[-1], frozenset(port for port in named if matches[port] != matches[-1]))
 
@@ -95,9 +89,8 @@ def selection_of(db: Database, policy: SecurityPolicy) -> PolicySelector:
         # A pod with no proxy takes plaintext, which is all that the other modes promise.
         is_strict = "STRICT" in (policy.mode, *dict(policy.by_port).values())
         is_mesh_wide = policy.meta.is_in_root and not policy.selector
-        return PolicySelector(
-            "" if is_mesh_wide else namespace, frozenset([policy.selector] if is_strict else []), None
-        )
+        selectors = frozenset([policy.selector] if is_strict else [])
+        return PolicySelector("" if is_mesh_wide else namespace, selectors, None)
     services = (db.get(SERVICES, SERVICE.key(namespace, name)) for name in policy.target.services)
     selectors = frozenset((*policy.target.selectors, *(service.selector for service in services if service)))
     return PolicySelector("" if policy.target.is_mesh_wide else namespace, selectors, _ports_of(policy))
@@ -106,7 +99,7 @@ def selection_of(db: Database, policy: SecurityPolicy) -> PolicySelector:
 def _protected_ports(db: Database, selection: PolicySelector, pod: Pod) -> Ports:
     if selection.ports:
         return selection.ports
-    modes = peer_modes(db, pod.key.namespace, pod.labels)
+    modes = policies.peer_modes(db, pod.key.namespace, pod.labels)
     is_strict = modes.default == "STRICT"
     return Ports(is_strict, frozenset(port for port, mode in modes.by_port if (mode == "STRICT") != is_strict))
 
@@ -115,30 +108,25 @@ def _captures_any(db: Database, pod: Pod, ports: Ports) -> bool:
     if ports.by_default and pod.only_ports is None:
         return True
     sidecar = sidecar_for(db, pod.key.namespace, pod.labels)
-    listed = (
-        *ports.exceptions,
-        *(pod.only_ports or ()),
-        *(ingress.port for ingress in (sidecar.ingress if sidecar else ())),
-    )
-    return any(ports.has(port) and passes_through_sidecar(db, pod, port) for port in listed)
+    declared = [ingress.port for ingress in sidecar.ingress] if sidecar else []
+    known = (*ports.exceptions, *(pod.only_ports or ()), *declared)
+    return any(ports.has(port) and policies.passes_through_sidecar(db, pod, port) for port in known)
 
 
 def _cause(db: Database, pod: Pod, ports: Ports) -> Cause | None:
     if not (ports.by_default or ports.exceptions):
         return None
     if pod.no_proxy:
-        cause = cause_of(db, pod)
+        cause = unprotected.cause_of(db, pod)
         return cause._replace(why=f"the pods get no sidecar from meshctl, because {cause.why}")
     known = set(pod.excluded_ports | ports.exceptions)
     known.update((number for _, number in pod.named_ports), (exposed.target for exposed in exposed_ports(db, pod)))
     protected = filter(ports.has, sorted(known - PROXY_OWN - {_ISTIO_AGENT}))
-    if left_out := [str(port) for port in protected if not passes_through_sidecar(db, pod, port)]:
+    if left_out := [str(port) for port in protected if not policies.passes_through_sidecar(db, pod, port)]:
         return Cause(f"the sidecar does not capture port {listed(left_out)}", _CAPTURE_HINT)
-    return (
-        None
-        if _captures_any(db, pod, ports)
-        else Cause("the sidecar captures none of the policy's ports", _CAPTURE_HINT)
-    )
+    if _captures_any(db, pod, ports):
+        return None
+    return Cause("the sidecar captures none of the policy's ports", _CAPTURE_HINT)
 
 
 def listed(names: Iterable[str]) -> str:
@@ -154,10 +142,9 @@ def _is_control_plane(db: Database, pod: Pod) -> bool:
 @query
 def _groups_in(db: Database, selection: PolicySelector) -> tuple[_UnprotectedGroup, ...]:
     namespace, found = selection.namespace, defaultdict[Cause, set[str]](set)
-    for pod in unprotected_in(db, namespace):
-        is_meant = selection.selects(namespace, pod.labels) and (
-            any(selection.selectors) or not _is_control_plane(db, pod)
-        )
+    for pod in unprotected.unprotected_in(db, namespace):
+        is_exempt = not any(selection.selectors) and _is_control_plane(db, pod)
+        is_meant = selection.selects(namespace, pod.labels) and not is_exempt
         if is_meant and (cause := _cause(db, pod, _protected_ports(db, selection, pod))):
             found[cause].add(pod.workload)
     # Most WorkloadEntries are servers outside the mesh, which only a selector can mean.
@@ -193,14 +180,14 @@ def _is_enforced_in(db: Database, selection: PolicySelector) -> bool:
 
 @query
 def namespaces_with_unprotected(db: Database) -> tuple[str, ...]:
-    return tuple(namespace for namespace in all_namespaces(db) if has_unprotected(db, namespace))
+    return tuple(namespace for namespace in all_namespaces(db) if unprotected.has_unprotected(db, namespace))
 
 
 def _mesh_wide_groups(db: Database, selection: PolicySelector, is_enforced: bool) -> Iterator[_UnprotectedGroup]:
     """A policy for the whole mesh is not for Kubernetes' own pods, or for namespaces that say they are outside."""
     for namespace in namespaces_with_unprotected(db):
         if any(selection.selectors) or not (
-            namespace.startswith("kube-") or (is_enforced and disabling_label(db, namespace))
+            namespace.startswith("kube-") or (is_enforced and unprotected.disabling_label(db, namespace))
         ):
             yield from _groups_in(db, selection._replace(namespace=namespace))
 
@@ -212,9 +199,7 @@ def _unprotected(db: Database, selection: PolicySelector) -> tuple[tuple[_Unprot
         groups = list(_groups_in(db, selection))
         is_enforced = not groups or _is_enforced_in(db, selection)
     elif namespaces_with_unprotected(db):
-        is_enforced = any(
-            _is_enforced_in(db, selection._replace(namespace=namespace)) for namespace in all_namespaces(db)
-        )
+        is_enforced = any(_is_enforced_in(db, selection._replace(namespace=name)) for name in all_namespaces(db))
         groups = list(_mesh_wide_groups(db, selection, is_enforced))
     else:
         return (), True
@@ -229,25 +214,18 @@ def is_about_whole_policy(diagnostic: Diagnostic) -> bool:
 def check(db: Database, policy: SecurityPolicy, report: Report) -> None:
     selection = selection_of(db, policy)
     groups, is_enforced = _unprotected(db, selection) if selection.selectors else ((), True)
-    path = ("spec",) if is_enforced else ()
-    start = (
-        "the policy does not protect"
-        if is_enforced
-        else "meshctl enforces the policy on no pod, so it does not protect"
-    )
+    path: FieldPath = ("spec",)
+    start = "the policy does not protect"
+    if not is_enforced:
+        path, start = (), "meshctl enforces the policy on no pod, so it does not protect"
     is_for_all = is_enforced and not (selection.namespace or any(selection.selectors))
     for number, (namespace, cause, workloads) in enumerate(groups):
         message, hint = f"{start} {listed(workloads)} in {namespace}: {cause.why}", cause.hint
         if number == MOST_GROUPS:
             message, hint = f"{start} more pods than are listed, in {namespace} for example", ""
-        elif is_for_all and not (cause.is_istios or is_injected(db, namespace)):
+        elif is_for_all and not (cause.is_istios or unprotected.is_injected(db, namespace)):
             hint += f"; if the namespace is meant to be outside the mesh, label it {OWN}=disabled"
         report.add(Code.NO_PROXY, path, message, hint, [ISTIOD] if cause.is_istios else [])
-
-
-_Policy = AuthorizationPolicy | RequestAuthentication
-_GATEWAYS = Index(GATEWAYS, lambda gateway: [(None, gateway)])
-_LABELS_OF_ONE_REVISION = ("pod-template-hash", "controller-revision-hash", "pod-template-generation")
 
 
 class _OurGateway(NamedTuple):
@@ -261,24 +239,22 @@ class _OurGateway(NamedTuple):
 
 @query
 def _our_gateways(db: Database) -> frozenset[_OurGateway]:
-    by_selector = defaultdict[Labels, list[Gateway]](list)
+    by_selector = defaultdict[Labels, list[ObjectKey]](list)
     for gateway in db.find(_GATEWAYS, None):
-        by_selector[gateway.selector].append(gateway)
+        by_selector[gateway.selector].append(gateway.meta.key)
     return frozenset(
-        _OurGateway(
-            selector, workload.namespace, workload.labels, listed(str(gateway.meta.key) for gateway in gateways)
-        )
-        for selector, gateways in by_selector.items()
+        _OurGateway(selector, workload.namespace, workload.labels, listed(map(str, keys)))
+        for selector, keys in by_selector.items()
         for workload in selected_gateways(db, selector)
     )
 
 
-def _policies(db: Database, namespace: str, labels: Labels) -> list[_Policy]:
-    enforced = (policy for policy in policies_for(db, namespace, labels) if not policy.is_dry_run)
-    return [*enforced, *authentications_for(db, namespace, labels)]
+def _policies(db: Database, namespace: str, labels: Labels) -> list[TargetedPolicy]:
+    enforced = (policy for policy in policies.policies_for(db, namespace, labels) if not policy.is_dry_run)
+    return [*enforced, *policies.authentications_for(db, namespace, labels)]
 
 
-def _effect(policy: _Policy) -> object:
+def _effect(policy: TargetedPolicy) -> object:
     """The same for a copy with another name, namespace and selector."""
     if isinstance(policy, RequestAuthentication):
         return policy.rules
@@ -290,7 +266,7 @@ def _serves(pod: Pod, selector: Labels) -> bool:
     return bool(pod.no_proxy) and selector <= pod.labels if selector else pod.no_proxy is NoProxy.ISTIO_GATEWAY
 
 
-def _problem(policy: _Policy, theirs: Pod, ours: _OurGateway) -> tuple[str, str]:
+def _problem(policy: TargetedPolicy, theirs: Pod, ours: _OurGateway) -> tuple[str, str]:
     message = (
         f"the policy guards Istio's {theirs.workload} in {theirs.key.namespace} but not meshctl's gateway in "
         f"{ours.namespace}, which also serves {ours.gateways}"
@@ -305,7 +281,7 @@ def _problem(policy: _Policy, theirs: Pod, ours: _OurGateway) -> tuple[str, str]
 def _only_on_istios_in(db: Database, namespace: str) -> frozenset[tuple[ObjectKey, str, str]]:
     found = set[tuple[ObjectKey, str, str]]()
     for ours in _our_gateways(db):
-        for theirs in (pod for pod in unprotected_in(db, namespace) if _serves(pod, ours.selector)):
+        for theirs in (pod for pod in unprotected.unprotected_in(db, namespace) if _serves(pod, ours.selector)):
             in_force = set(map(_effect, _policies(db, ours.namespace, ours.labels)))
             lacking = (policy for policy in _policies(db, namespace, theirs.labels) if _effect(policy) not in in_force)
             found.update((policy.meta.key, *_problem(policy, theirs, ours)) for policy in lacking)
@@ -324,6 +300,6 @@ def only_on_istios_gateways(db: Database) -> dict[ObjectKey, list[tuple[str, str
     return found
 
 
-def check_istios_gateways(db: Database, policy: _Policy, report: Report) -> None:
+def check_istios_gateways(db: Database, policy: TargetedPolicy, report: Report) -> None:
     for message, hint in only_on_istios_gateways(db).get(policy.meta.key, [])[:MOST_GROUPS]:
         report.add(Code.NO_PROXY, ("spec",), message, hint)

@@ -24,28 +24,20 @@ from controlplane.model.words import label_text
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.proxy_settings import tracing
 from controlplane.translate.proxies.routes import destination_port
-from controlplane.translate.registry.endpoints import (
-    backends,
-    picks_any,
-    selected_pods,
-    workloads_behind,
-)
+from controlplane.translate.registry.endpoints import backends, picks_any, selected_pods, workloads_behind
 from controlplane.translate.registry.services import definitions, resolve, service_namespaces, service_spelt
+from controlplane.translate.registry.workloads import any_replica
 from controlplane.translate.routing.backend_policies import backend_policies, subsets_of
 from controlplane.translate.routing.inputs import policy_index
 from controlplane.translate.tables import NAMESPACES, SERVICES, mesh_config, mesh_config_key, settings
 
 Workload = Pod | WorkloadEntry
 _NAMESPACE_NAMES = Index(NAMESPACES, lambda labels: [(None, dict(labels)[NAME_LABEL])])
+_TRACING = ("data", "mesh", "defaultProviders", "tracing")
 
 
 def _any_like(workload: Workload) -> Workload:
-    return _any_pod_like(workload) if isinstance(workload, Pod) else replace(workload, address="")
-
-
-def _any_pod_like(pod: Pod) -> Pod:
-    key = any_of(POD, pod.key.namespace)
-    return Pod(key, pod.labels, pod.named_ports, excluded_ports=pod.excluded_ports, only_ports=pod.only_ports)
+    return any_replica(workload) if isinstance(workload, Pod) else replace(workload, address="")
 
 
 def any_of(kind: GroupKind, namespace: str = "") -> ObjectKey:
@@ -54,7 +46,7 @@ def any_of(kind: GroupKind, namespace: str = "") -> ObjectKey:
 
 @query
 def pods_like(db: Database, namespace: str, selector: Labels) -> frozenset[Pod]:
-    return frozenset(map(_any_pod_like, selected_pods(db, namespace, selector)))
+    return frozenset(map(any_replica, selected_pods(db, namespace, selector)))
 
 
 def pods_or_likely(db: Database, namespace: str, selector: Labels) -> Iterable[Pod]:
@@ -98,9 +90,8 @@ def check_selector(db: Database, selector: Labels | None, path: FieldPath, repor
 
 
 def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> None:
-    if selector and not any(
-        picks_any(db, namespace, selector) for namespace in _everywhere(db, report.subject.namespace)
-    ):
+    namespaces = _everywhere(db, report.subject.namespace)
+    if selector and not any(picks_any(db, namespace, selector) for namespace in namespaces):
         message = f"no pod has the labels {label_text(selector)}"
         report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of(POD)])
 
@@ -121,7 +112,7 @@ def home_scope(meta: Meta, visibility: Visibility, labels: Labels | None = None)
     return Scope(namespace, labels or frozenset())
 
 
-def proxies_of(scope: Scope) -> str:
+def _proxies_of(scope: Scope) -> str:
     kind = "gateways" if scope.is_gateway else "proxies"
     return f"{kind} in {scope.namespace or 'other namespaces'}"
 
@@ -143,7 +134,7 @@ def report_missing_host(db: Database, scope: Scope, host: str, path: FieldPath, 
     namespace, cost = report.subject.namespace, f"; {cost}" if cost else ""
     source = source_of(host, namespace)
     if hidden := definitions(db, host):
-        message = f"{hidden[0].meta.key} is not exported to {proxies_of(scope)}{cost}"
+        message = f"{hidden[0].meta.key} is not exported to {_proxies_of(scope)}{cost}"
         report.add(Code.MISSING_HOST, path, message, "widen its exportTo")
     elif meant := service_spelt(db, host, namespace):
         report.add(Code.MISSING_HOST, path, f"there is no Service {host}{cost}", f"write {meant.host}")
@@ -166,7 +157,7 @@ def _check_subset(db: Database, scope: Scope, service: Service, to: Destination,
     absent = [any_of(DESTINATION_RULE, home)]
     absent += (key for _, host in alike for key in _unless_domain_differs(db, host, service))
     if definers := [key for key, host in alike if host == service.host]:
-        message = f"{definers[0]} has the subset {to.subset}, but does not apply to all {proxies_of(scope)}; {cost}"
+        message = f"{definers[0]} has the subset {to.subset}, but does not apply to all {_proxies_of(scope)}; {cost}"
         hint = f"define the subset in {home} for all, or narrow this rule with exportTo or sourceLabels"
     else:
         message = f"no DestinationRule defines the subset {to.subset} of {to.host}; {cost}"
@@ -191,9 +182,6 @@ def check_destination(
             report.add(Code.MISSING_PORT, (*to.path, "port"), f"{to.host} has no port {port}; {cost}", hint)
         if not _check_subset(db, scope, service, to, cost, report) or lacking:
             return
-
-
-_TRACING = ("data", "mesh", "defaultProviders", "tracing")
 
 
 def check_settings(db: Database, config: MeshConfig, report: Report) -> None:

@@ -43,19 +43,17 @@ def check_service(db: Database, service: Service, report: Report) -> None:
 
 
 def _adds_to(service: Service, other: Service) -> bool:
-    own, others = (
-        {(port.number, port.target, port.protocol) for port in definition.ports} for definition in (service, other)
-    )
-    return service.resolution != other.resolution or not own <= others
+    known = {(port.number, port.target, port.protocol) for port in other.ports}
+    has_more = any((port.number, port.target, port.protocol) not in known for port in service.ports)
+    return has_more or service.resolution != other.resolution
 
 
 def _check_host(db: Database, service: Service, report: Report) -> None:
     namespace, host, path = home_scope(service.meta, service.visibility).namespace, service.host, ("spec", "hosts")
     everyone = definitions(db, host)
     older = [other for other in everyone[: everyone.index(service)] if other.visibility.includes(namespace)]
-    first = next(
-        (other for other in older if not other.is_entry or other.meta.namespace == service.meta.namespace), None
-    )
+    rivals = (other for other in older if not other.is_entry or other.meta.namespace == service.meta.namespace)
+    first = next(rivals, None)
     if first and can_merge(first, service):
         for port in service.ports:
             if (taken := first.port(port.number)) and (taken.protocol, taken.target) != (port.protocol, port.target):
@@ -79,10 +77,8 @@ def _is_known_in(db: Database, namespace: str, service: Service) -> bool:
 def _check_sockets(db: Database, entry: ServiceEntry, report: Report) -> None:
     for address, port in _sockets(entry):
         own = entry.services[0]
-        namespace, where = (
-            home_scope(own.meta, own.visibility).namespace,
-            f"port {port} of {address or 'every address'}",
-        )
+        namespace = home_scope(own.meta, own.visibility).namespace
+        where = f"port {port} of {address or 'every address'}"
         path, hint = ("spec", "addresses" if address else "ports"), "give each host an address of its own"
         owner = address_owner(db, address)
         rivals = [*([owner] if owner and owner.port(port) else []), *oldest_first(db.find(_BY_SOCKET, (address, port)))]

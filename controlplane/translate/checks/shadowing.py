@@ -8,7 +8,6 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 import re2
@@ -78,7 +77,7 @@ def request_covers(outer: RequestMatch, inner: RequestMatch) -> bool:
     )
 
 
-def context_covers(outer: MatchContext, inner: MatchContext) -> bool:
+def _context_covers(outer: MatchContext, inner: MatchContext) -> bool:
     return (
         outer.port in (0, inner.port)
         and (not outer.gateways or (bool(inner.gateways) and inner.gateways <= outer.gateways))
@@ -111,8 +110,8 @@ class EarlierMatches(Generic[T]):
         lead, conditions = _lead(request.path).lower(), _exact_conditions(request)
         keys = {(lead[:length], condition) for length in self._lengths for condition in conditions}
         candidates = heapq.merge(*(self._filed[key] for key in keys if key in self._filed))
-        for _, outer, where, owner in islice(candidates, MOST_COMPARISONS):
-            if context_covers(where, context) and request_covers(outer, request):
+        for _, outer, where, owner in itertools.islice(candidates, MOST_COMPARISONS):
+            if _context_covers(where, context) and request_covers(outer, request):
                 return owner
         return None
 
@@ -157,9 +156,8 @@ def _shadowed(verdicts: _Verdicts, where: str = "") -> Iterator[Diagnostic]:
     """A rule whose matches are all taken is reported once. A match that its own rule takes does no harm."""
     by_rule = defaultdict(list)
     for match, covering in verdicts:
-        by_rule[match.rule, match.delegate_rule].append(
-            (match.number, covering if covering and covering.rule != match.rule else None)
-        )
+        other = covering if covering and covering.rule != match.rule else None
+        by_rule[match.rule, match.delegate_rule].append((match.number, other))
     for (rule, delegate_rule), coverings in by_rule.items():
         taken = [(number, covering.delegate_rule or covering.rule) for number, covering in coverings if covering]
         is_whole = len(taken) == len(coverings)
@@ -215,7 +213,7 @@ def _connection_verdicts(in_order: Iterable[RouteSet], is_tls: bool, subject: Ob
 
     def covering(context: MatchContext, subnet: str, sni: str) -> _Match | None:
         rivals = earlier[subnet, sni] + ([] if is_tls else earlier["", sni])
-        return next((rival for rival in rivals if context_covers(rival.context, context)), None)
+        return next((rival for rival in rivals if _context_covers(rival.context, context)), None)
 
     for route_set in in_order:
         for rule in route_set.tls if is_tls else route_set.tcp:
@@ -258,9 +256,8 @@ def _check_in_mesh(db: Database, route_set: RouteSet, report: Report) -> Iterabl
         older = _older_rivals(db, route_set, host)
         rivals |= {other.meta.key: other for other in older}
         for other in older:
-            if any(
-                _can_both_hold(*pair) for pair in itertools.product(_http_contexts(other), _http_contexts(route_set))
-            ):
+            pairs = itertools.product(_http_contexts(other), _http_contexts(route_set))
+            if any(_can_both_hold(*pair) for pair in pairs):
                 message = f"sidecars do not merge http rules, and use those of {other.meta.key} for {host}"
                 hint = f"put a host's rules in one {report.subject.kind}"
                 report.add(Code.CONFLICT, route_set.host_fields[route_set.hosts.index(host)], message, hint)

@@ -9,12 +9,7 @@ from controlplane.model.words import label_text
 from controlplane.translate.checks.gateways import absent_secrets
 from controlplane.translate.checks.references import any_of, check_destination, check_selector, pods_like, source_of
 from controlplane.translate.proxies.secret_access import namespaces_under, workloads_in
-from controlplane.translate.proxies.sidecar.egress_scope import (
-    imported_hosts,
-    imported_rules,
-    namespaces_of,
-    rule_namespaces_of,
-)
+from controlplane.translate.proxies.sidecar import egress_scope
 from controlplane.translate.registry.services import definitions, service_spelt
 from controlplane.translate.registry.workloads import sidecar_for
 from controlplane.translate.security.certificates import access_hint, termination
@@ -35,8 +30,8 @@ def _imports_anything(db: Database, scope: Scope, imports: Imports, pattern: str
     named = (service for service in definitions(db, pattern) if service.visibility.includes(scope.namespace))
     return (
         any(imports.has_service(service.meta.namespace, pattern) for service in named)
-        or any(imported_hosts(db, scope, *place) for place in namespaces_of(db, imports))
-        or any(imported_rules(db, scope, *place) for place in rule_namespaces_of(db, imports))
+        or any(egress_scope.imported_hosts(db, scope, *place) for place in egress_scope.namespaces_of(db, imports))
+        or any(egress_scope.imported_rules(db, scope, *place) for place in egress_scope.rule_namespaces_of(db, imports))
     )
 
 

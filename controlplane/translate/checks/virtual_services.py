@@ -30,6 +30,7 @@ _OF_PORT: dict[Protocol, tuple[Section, ...]] = {
     Protocol.TLS: ("tls", "tcp"),
     Protocol.DETECTED: ("http", "tcp"),
 }
+_HOSTS, _GATEWAYS = ("spec", "hosts"), ("spec", "gateways")
 
 
 class Binding(NamedTuple):
@@ -87,10 +88,6 @@ def _is_delegate(route_set: RouteSet) -> bool:
     return isinstance(route_set, VirtualService) and route_set.is_delegate
 
 
-_ANSWER_503 = "its requests are answered 503"
-_HOSTS, _GATEWAYS = ("spec", "hosts"), ("spec", "gateways")
-
-
 def _check_mesh_host(db: Database, routes: VirtualService, host: str, report: Report) -> None:
     scope = home_scope(routes.meta, routes.visibility)
     if host == "*":
@@ -125,9 +122,8 @@ class _SectionCheck:
         self._is_unused = self._is_dead(bound, MatchContext())
 
     def _is_dead(self, bound: list[Binding], context: MatchContext) -> bool:
-        return bool(bound) and all(
-            binding.is_known and not binding.ports_in(self._section, context) for binding in bound
-        )
+        has_no_port = (binding.is_known and not binding.ports_in(self._section, context) for binding in bound)
+        return bool(bound) and all(has_no_port)
 
     def rule(self, source: FieldRef, contexts: Sequence[MatchContext]) -> None:
         if self._is_unused:
@@ -149,8 +145,8 @@ class _SectionCheck:
         reached = [(binding, context) for context in contexts for binding in self._bound if binding.is_in(context)]
         ports = {port for binding, context in reached for port in binding.ports_in(self._section, context)}
         scopes = dict.fromkeys(scope for binding, context in reached for scope in binding.scopes_in(context))
+        own = home_scope(self._routes.meta, self._routes.visibility)
         for to in destinations:
-            own = home_scope(self._routes.meta, self._routes.visibility)
             check_destination(self._db, scopes or [own], to, ports, cost, self._report)
 
 
@@ -158,9 +154,8 @@ def _check_sni_hosts(db: Database, routes: VirtualService, rule: ConnectionRule,
     for match in rule.matches:
         parents = match.context.gateways or routes.parents
         gateways = (db.get(GATEWAYS, key) for key in routes.parents if key in parents and MESH not in parents)
-        servers = [
-            server for found in gateways if found for server in found.servers if server.traffic is Traffic.PASSTHROUGH
-        ]
+        declared = (server for gateway in gateways if gateway for server in gateway.servers)
+        servers = [server for server in declared if server.traffic is Traffic.PASSTHROUGH]
         for sni in match.server_names:
             admitted = (host for server in servers for host in server.admitted(routes.meta.namespace, (sni,)))
             if servers and not any(map(is_valid_sni, admitted)):
@@ -180,7 +175,7 @@ def check(db: Database, routes: VirtualService, report: Report) -> None:
     for rule in routes.http:
         contexts = [match.context for match in rule.matches]
         http.rule(rule.source, contexts)
-        http.destinations(contexts, rule.destinations, _ANSWER_503)
+        http.destinations(contexts, rule.destinations, "its requests are answered 503")
         http.destinations(contexts, rule.options.mirrors or (), "nothing is mirrored there")
     for section, rules in ((tcp, routes.tcp), (tls, routes.tls)):
         for connection_rule in rules:

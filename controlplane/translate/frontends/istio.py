@@ -4,7 +4,7 @@ Their parsers already give the routing input. What is left depends on other obje
 putting a delegate's rules in the place of the rule that delegates to it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
 
@@ -23,6 +23,7 @@ from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
 
 _NO_DELEGATE = Respond(503, "the routing rule for this request delegates to rules that do not exist\n")
 _ROOTS = Index(VIRTUAL_SERVICES, lambda root: [(rule.delegate, root) for rule in root.delegating_rules])
+_BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=None), gateway)])
 
 _Conditions = tuple[tuple[str, TextMatch], ...]
 
@@ -109,17 +110,18 @@ def _merged(root: HttpRule, own: HttpRule) -> HttpRule | None:
     )
 
 
-def _expanded(db: Database, route_set: RouteSet) -> list[HttpRule]:
-    """A VirtualService's rules in order, with none that delegates."""
-    rules: list[HttpRule] = []
-    for rule in route_set.http:
-        if not isinstance(rule, DelegatingRule):
-            rules.append(rule)
-        elif isinstance(delegate := delegate_of(db, route_set.meta, rule.delegate), str):
-            rules.append(replace(rule, answer=_NO_DELEGATE))
-        else:
-            rules += filter(None, (_merged(rule, own) for own in delegate.http))
-    return rules
+class _VirtualServices(RouteKind):
+    def http_rules(self, db: Database, route_set: RouteSet) -> list[HttpRule]:
+        """A VirtualService's rules in order, with none that delegates."""
+        rules: list[HttpRule] = []
+        for rule in route_set.http:
+            if not isinstance(rule, DelegatingRule):
+                rules.append(rule)
+            elif isinstance(delegate := delegate_of(db, route_set.meta, rule.delegate), str):
+                rules.append(replace(rule, answer=_NO_DELEGATE))
+            else:
+                rules += filter(None, (_merged(rule, own) for own in delegate.http))
+        return rules
 
 
 def roots_of(db: Database, delegate: ObjectKey) -> list[VirtualService]:
@@ -150,14 +152,6 @@ def _check(db: Database, virtual_service: VirtualService, report: Report) -> Non
         elif isinstance(problem := delegate_of(db, virtual_service.meta, rule.delegate), str):
             absent = [] if db.get(VIRTUAL_SERVICES, rule.delegate) else [rule.delegate]
             report.add(Code.MISSING_DELEGATE, path, f"{problem}; its requests are answered 503", absent=absent)
-
-
-_BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=None), gateway)])
-
-
-class _VirtualServices(RouteKind):
-    def http_rules(self, db: Database, route_set: RouteSet) -> Sequence[HttpRule]:
-        return _expanded(db, route_set)
 
 
 class IstioFrontEnd(FrontEnd):

@@ -30,16 +30,16 @@ _GATEWAYS = Index(
 
 
 @query
-def gateway_callers(db: Database) -> tuple[Condition, ...]:
+def _gateway_callers(db: Database) -> tuple[Condition, ...]:
     """A gateway is known by its identity, or by its address where it calls in plaintext."""
-    found = list(db.find(_GATEWAYS, None))
+    found = db.find(_GATEWAYS, None)
     principals = {f"{domain}/{account}" for account, _, _ in found for domain in trust_domains(db)}
     addresses = {address for _, own, _ in found for address in own}
     both = ((Attribute.PRINCIPAL, principals), (Attribute.SOURCE_IP, addresses))
     return tuple(Condition(attribute, tuple(sorted(values))) for attribute, values in both if values)
 
 
-def with_service_domains(db: Database, rule: AccessRule, action: Action, namespace: str, labels: Labels) -> AccessRule:
+def _with_service_domains(db: Database, rule: AccessRule, action: Action, namespace: str, labels: Labels) -> AccessRule:
     """Where a host refuses a request, so does every other Host header that leads to the same Service."""
 
     def widened(condition: Condition) -> Condition:
@@ -58,9 +58,8 @@ def with_service_domains(db: Database, rule: AccessRule, action: Action, namespa
 def _covers(value: str, name: str) -> bool:
     pattern = Pattern.of(value.lower()).without_port
     host, text = bare_host(name), pattern.text
-    return {"prefix": host.startswith(text), "suffix": host.endswith(text), "exact": host == text}.get(
-        pattern.kind, False
-    )
+    by_kind = {"prefix": host.startswith(text), "suffix": host.endswith(text), "exact": host == text}
+    return by_kind.get(pattern.kind, False)
 
 
 def authorizer_cluster(db: Database, scope: Scope, authorizer: Authorizer) -> Cluster | None:
@@ -79,9 +78,8 @@ def _aliased(condition: Condition, domains: tuple[str, ...]) -> Condition:
 
 
 def _with_aliases(rule: AccessRule, domains: tuple[str, ...]) -> AccessRule:
-    return replace(
-        rule, sources=tuple(tuple(_aliased(condition, domains) for condition in group) for group in rule.sources)
-    )
+    sources = tuple(tuple(_aliased(condition, domains) for condition in group) for group in rule.sources)
+    return replace(rule, sources=sources)
 
 
 def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: JwtRule) -> Issuer:
@@ -104,7 +102,7 @@ def _auth_policy(db: Database, scope: Scope, namespace: str, labels: Labels) -> 
     for policy in policies_for(db, namespace, labels):
         rules = tuple(_with_aliases(rule, trust_domains(db)) for rule in policy.rules)
         if not scope.is_gateway:
-            rules = tuple(with_service_domains(db, rule, policy.action, namespace, labels) for rule in rules)
+            rules = tuple(_with_service_domains(db, rule, policy.action, namespace, labels) for rule in rules)
             reads_remote_ip |= any(Attribute.REMOTE_IP in rule.attributes for rule in rules)
         if policy.is_dry_run:
             dry_runs[policy.action] += rules
@@ -128,7 +126,7 @@ def _auth_policy(db: Database, scope: Scope, namespace: str, labels: Labels) -> 
         audit=enforced["AUDIT"],
         deny=enforced["DENY"],
         allow=enforced.get("ALLOW"),
-        trusted_proxies=gateway_callers(db) if reads_remote_ip else None,
+        trusted_proxies=_gateway_callers(db) if reads_remote_ip else None,
     )
 
 
@@ -136,9 +134,7 @@ def auth_policy_of(db: Database, proxy: Proxy) -> AuthPolicy:
     return _auth_policy(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
 
 
-def auth_clusters(policy: AuthPolicy) -> tuple[str, ...]:
+def auth_clusters(policy: AuthPolicy) -> set[str]:
     """The outbound clusters that a policy calls."""
     key_servers = (issuer.keys.via for issuer in policy.issuers if isinstance(issuer.keys, RemoteKeys))
-    return tuple(
-        sorted({check.cluster for check in policy.checks} | {via for via in key_servers if isinstance(via, str)})
-    )
+    return {check.cluster for check in policy.checks} | {via for via in key_servers if isinstance(via, str)}

@@ -55,6 +55,10 @@ _DISCOVERIES = {
     Resolution.DNS_ROUND_ROBIN: DiscoveryType.LOGICAL_DNS,
     Resolution.DYNAMIC_DNS: DiscoveryType.DYNAMIC_FORWARD_PROXY,
 }
+_NEEDS_A_CLIENT = (DiscoveryType.ORIGINAL_DST, DiscoveryType.DYNAMIC_FORWARD_PROXY)
+_BY_DNS = (DiscoveryType.STRICT_DNS, DiscoveryType.LOGICAL_DNS)
+_NOBODY = "spiffe://-"  # An empty list would accept any server.
+_Choice = Callable[[Backend], bool] | None
 
 
 class OutboundCluster(Value, frozen=True):
@@ -85,11 +89,9 @@ def _version_towards(scope: Scope, service: Service, protocol: Protocol) -> Http
 def _discovery(service: Service, subset: str, balancer: LoadBalancer) -> DiscoveryType:
     discovery = DiscoveryType.STRICT_DNS if service.external_name else _DISCOVERIES[service.resolution]
     is_passed_on = balancer.algorithm is Algorithm.PASSTHROUGH or (clients_pick_endpoint(service) and not subset)
-    return (
-        DiscoveryType.ORIGINAL_DST
-        if is_passed_on and discovery is not DiscoveryType.DYNAMIC_FORWARD_PROXY
-        else discovery
-    )
+    if is_passed_on and discovery is not DiscoveryType.DYNAMIC_FORWARD_PROXY:
+        return DiscoveryType.ORIGINAL_DST
+    return discovery
 
 
 def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, policy: PortPolicy) -> Cluster:
@@ -144,9 +146,6 @@ def cluster_for(db: Database, scope: Scope, host: str, port: int, subset: str = 
     return outbound.cluster if outbound else None
 
 
-_NEEDS_A_CLIENT = (DiscoveryType.ORIGINAL_DST, DiscoveryType.DYNAMIC_FORWARD_PROXY)
-
-
 def service_called(db: Database, scope: Scope, host: str, namespace: str) -> Service | None:
     """The Service that a program in the namespace means by a host name."""
     return service_spelt(db, host, namespace) or service_at(db, scope, host)
@@ -164,11 +163,6 @@ def callable_cluster(db: Database, scope: Scope, service: Service | None, port: 
 def provider_cluster(db: Database, scope: Scope, host: str, port: int, is_grpc: bool) -> Cluster | None:
     cluster = callable_cluster(db, scope, service_called(db, scope, host, settings(db).namespace), port)
     return None if cluster and is_grpc and cluster.http_version is not HttpVersion.HTTP2 else cluster
-
-
-_BY_DNS = (DiscoveryType.STRICT_DNS, DiscoveryType.LOGICAL_DNS)
-_NOBODY = "spiffe://-"  # An empty list would accept any server.
-_Choice = Callable[[Backend], bool] | None
 
 
 def _outbound_clusters(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, OutboundCluster]]:
@@ -193,13 +187,10 @@ def _groups(
     if scope.has_keys and (outbound.tls is None or outbound.tls.mode == "ISTIO_MUTUAL"):
         # Only its Pod tells whether an endpoint takes mutual TLS, and as whom.
         candidates = [backend for backend in candidates if not backend.awaits_pod]
-    members = [
-        (
-            replace(backend.endpoint, has_mutual_tls=accepts_mutual_tls(db, backend.workload, backend.endpoint.port)),
-            backend.workload,
-        )
-        for backend in usable_backends(candidates, outbound.port, outbound.labels)
-    ]
+    members = []
+    for backend in usable_backends(candidates, outbound.port, outbound.labels):
+        has_mutual_tls = accepts_mutual_tls(db, backend.workload, backend.endpoint.port)
+        members.append((replace(backend.endpoint, has_mutual_tls=has_mutual_tls), backend.workload))
     return endpoint_groups(outbound.cluster, scope.place, members)
 
 
@@ -207,10 +198,10 @@ def _origination(db: Database, scope: Scope, service: Service, outbound: Outboun
     tls = outbound.tls
     if tls is None or tls.mode in ("DISABLE", "ISTIO_MUTUAL"):
         return None
+    if tls.mode == "BROKEN":
+        return tls.mode
     secrets_in = scope.namespace if outbound.may_read_secrets else ""
-    return (
-        tls.mode if tls.mode == "BROKEN" else origination(db, tls, secrets_in, service.servers, account=scope.account)
-    )
+    return origination(db, tls, secrets_in, service.servers, scope.account)
 
 
 @query
@@ -219,11 +210,6 @@ def _authorizer_hosts(db: Database, scope: Scope) -> frozenset[str]:
     named = (authorizer.host for authorizer in mesh_config(db).authorizers if not authorizer.is_grpc)
     services = filter(None, (service_called(db, scope, host, settings(db).namespace) for host in named))
     return frozenset(target.host for service in services if (target := resolve(db, scope, service.host)))
-
-
-def _originated_tls(db: Database, scope: Scope, service: Service, tls: OriginatedTls) -> OriginatedTls:
-    follows_request = service.host not in _authorizer_hosts(db, scope.anywhere)
-    return for_host(tls, service.external_name or service.host, follows_request)
 
 
 def _mesh_tls(db: Database, service: Service, outbound: OutboundCluster) -> MeshTls | None:
@@ -251,7 +237,8 @@ def _completed(db: Database, scope: Scope, service: Service, outbound: OutboundC
         return Cluster(cluster.name, DiscoveryType.NONE)  # What was meant to be encrypted never leaves in plain text.
     tls: MeshTls | OriginatedTls | None = None
     if own:
-        tls = _originated_tls(db, scope, service, own.tls)
+        follows_request = service.host not in _authorizer_hosts(db, scope.anywhere)
+        tls = for_host(own.tls, service.external_name or service.host, follows_request)
     elif scope.has_keys:
         tls = _mesh_tls(db, service, outbound)
     if cluster.discovery not in _BY_DNS:

@@ -11,20 +11,22 @@ from controlplane.model.names import NO_PATH_ROUTE
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.route import Redirect, RequestMatch, Respond, Route, TextMatch, VirtualHost
 from controlplane.model.value import Value
-from controlplane.translate.proxies.routes import http_routes, tcp_proxy
+from controlplane.translate.proxies.routes import http_route, tcp_proxy
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.registry.workloads import GatewayWorkload, gateway_workload, pod_of
-from controlplane.translate.routing.listeners import (
-    GatewayPort,
-    RouteTablePlan,
-    SniClaim,
-    gateway_table_name,
-    merged_listeners,
-    port_tables,
-)
+from controlplane.translate.routing import listeners
+from controlplane.translate.routing.listeners import GatewayPort, RouteTablePlan, SniClaim
 from controlplane.translate.routing.selection import RouteContext, RuleMatch
 from controlplane.translate.routing.virtual_hosts import HostPlan, in_force, merged_matches
 from controlplane.translate.security.certificates import Termination, termination
+
+_NO_PATH = Route(NO_PATH_ROUTE, Respond(404, ""))
+_MISDIRECTED = Route("misdirected", Respond(421, "this host needs a connection of its own\n"))
+_NOT_HTTPS = RequestMatch(without_headers=(("x-forwarded-proto", TextMatch("exact", "https")),))
+_TO_HTTPS = Route("to-https", Redirect(scheme="https"), _NOT_HTTPS)
+
+# A route, and the rule that it comes from if there is one.
+SourcedRoute = tuple[Route, RuleMatch | None]
 
 
 class GatewayKey(Value, frozen=True):
@@ -39,13 +41,13 @@ class GatewayKey(Value, frozen=True):
 @query
 def gateway_key_of(db: Database, proxy: Proxy) -> GatewayKey:
     workload = gateway_workload(db, pod_of(db, proxy))
-    ports = merged_listeners(db, workload).ports
+    ports = listeners.merged_listeners(db, workload).ports
     binds = frozenset(port.bind for port in ports if can_bind(port.bind, proxy.addresses))
     return GatewayKey(scope_of(db, proxy), workload, binds, proxy.has_ipv6)
 
 
 def bound_ports(db: Database, gateway: GatewayKey) -> Iterator[GatewayPort]:
-    return (port for port in merged_listeners(db, gateway.workload).ports if port.bind in gateway.binds)
+    return (port for port in listeners.merged_listeners(db, gateway.workload).ports if port.bind in gateway.binds)
 
 
 @query
@@ -62,7 +64,9 @@ def terminations(db: Database, gateway: GatewayKey) -> dict[Credential, Terminat
 @query
 def table_plans(db: Database, gateway: GatewayKey) -> tuple[RouteTablePlan, ...]:
     usable = terminations(db, gateway)
-    return tuple(table for port in bound_ports(db, gateway) for table in port_tables(gateway.scope, port, usable))
+    return tuple(
+        table for port in bound_ports(db, gateway) for table in listeners.port_tables(gateway.scope, port, usable)
+    )
 
 
 def _chain(db: Database, gateway: GatewayKey, port: GatewayPort, claim: SniClaim) -> FilterChain | None:
@@ -70,7 +74,7 @@ def _chain(db: Database, gateway: GatewayKey, port: GatewayPort, claim: SniClaim
     found = terminations(db, gateway).get(listener.credential) if listener.credential else Termination(None)
     handler: HttpProxy | TcpProxy
     if found and listener.traffic is Traffic.HTTP:
-        table, prefix = gateway_table_name(port, listener), listener.name if found.tls else ""
+        table, prefix = listeners.gateway_table_name(port, listener), listener.name if found.tls else ""
         handler = HttpProxy(table, stat_prefix=prefix, translates_grpc_web=listener.is_grpc_web)
         name = f"https.{claim.name}" if found.tls else "http"
     elif found and claim.rule:
@@ -97,15 +101,6 @@ def gateway_listeners(db: Database, gateway: GatewayKey) -> tuple[Listener, ...]
     return tuple(found)
 
 
-_NO_PATH = Route(NO_PATH_ROUTE, Respond(404, ""))
-_MISDIRECTED = Route("misdirected", Respond(421, "this host needs a connection of its own\n"))
-_NOT_HTTPS = RequestMatch(without_headers=(("x-forwarded-proto", TextMatch("exact", "https")),))
-_TO_HTTPS = Route("to-https", Redirect(scheme="https"), _NOT_HTTPS)
-
-# A route, and the rule that it comes from if there is one.
-SourcedRoute = tuple[Route, RuleMatch | None]
-
-
 def _for_one_label(db: Database, plan: HostPlan, own: list[SourcedRoute]) -> list[SourcedRoute]:
     """A star in Envoy stands for any number of labels. The names that have more than one get the routes `beyond`."""
     beyond = host_routes(db, plan.beyond) if plan.beyond else []
@@ -121,8 +116,8 @@ def _for_one_label(db: Database, plan: HostPlan, own: list[SourcedRoute]) -> lis
 def host_routes(db: Database, plan: HostPlan) -> list[SourcedRoute]:
     if plan.is_misdirected:
         return [(_MISDIRECTED, None)]
-    matches = list(in_force(merged_matches(db, plan).winners))
-    routes: list[SourcedRoute] = list(zip(http_routes(db, matches), matches, strict=True))
+    matches = in_force(merged_matches(db, plan).winners)
+    routes: list[SourcedRoute] = [(http_route(db, found), found) for found in matches]
     return _for_one_label(db, plan, routes) if plan.joined_host.startswith("*.") else routes
 
 

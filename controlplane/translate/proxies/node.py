@@ -46,6 +46,11 @@ from controlplane.translate.routing.selection import RouteContext
 from controlplane.translate.tables import NODES, SERVICES
 
 NEEDS = "it needs endpoints with addresses, no PASSTHROUGH load balancer, and no certificate in a file or Secret"
+_HEALTHY = VirtualHost("health", ("*",), (Route("health", Respond(200, "this node has a ready pod\n")),))
+_CLOSED = (FilterChain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER)),)
+_EGRESS = EgressScope(NODE)
+# As long as kube-proxy has the kernel remember a silent connection. Envoy's own limit is an hour.
+_IDLE_TIMEOUT = Nanoseconds(86_400 * 10**9)
 
 
 def is_local(cluster: str) -> bool:
@@ -104,13 +109,6 @@ def has_endpoints(db: Database, cluster: str, node: str | None) -> bool:
     return any(group.endpoints for group in groups)
 
 
-_HEALTHY = VirtualHost("health", ("*",), (Route("health", Respond(200, "this node has a ready pod\n")),))
-_CLOSED = (FilterChain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER)),)
-_EGRESS = EgressScope(NODE)
-# As long as kube-proxy has the kernel remember a silent connection. Envoy's own limit is an hour.
-_IDLE_TIMEOUT = Nanoseconds(86_400 * 10**9)
-
-
 class NodeListener(Value, frozen=True):
     """A frontend, without its servers. If it reads HTTP, `host` is the only one in its `table`.
 
@@ -122,17 +120,16 @@ class NodeListener(Value, frozen=True):
     is_ipv6: bool
     is_local: bool
     position: int
-    chains: tuple[FilterChain, ...]
-    host: VirtualHost | None
-    table: str
+    chains: tuple[FilterChain, ...] = _CLOSED
+    host: VirtualHost | None = None
+    table: str = ""
     healthy_on: frozenset[str] | None = None
 
     def listener(self, ipv6: bool) -> Listener:
-        name, addresses = sidecar_listener_name(self.address, self.port, False), any_address(ipv6)
+        name = sidecar_listener_name(self.address, self.port, False)
+        addresses = (self.address,) if self.address else any_address(ipv6)
         timeout = DETECTION_TIMEOUT if self.host and len(self.chains) > 1 else None
-        return Listener(
-            name, ListenerRole.OUTBOUND, (self.address,) if self.address else addresses, self.port, self.chains, timeout
-        )
+        return Listener(name, ListenerRole.OUTBOUND, addresses, self.port, self.chains, timeout)
 
     @property
     def clusters(self) -> set[str]:
@@ -163,6 +160,10 @@ def _http_routes(db: Database, service: Service, port: ServicePort) -> tuple[Rou
     return routes if has_policy or any(route.origin for route in routes) else ()
 
 
+def _closed(frontend: Frontend) -> NodeListener:
+    return NodeListener(frontend.address, frontend.port, frontend.is_ipv6, frontend.is_local, frontend.position)
+
+
 def _listener(db: Database, service: Service, port: ServicePort, frontend: Frontend) -> NodeListener:
     def placed(cluster: str) -> str:
         is_own = outbound_cluster_host(cluster) == service.host
@@ -188,14 +189,10 @@ def _listener(db: Database, service: Service, port: ServicePort, frontend: Front
         is_tls, context = port.protocol is Protocol.TLS, RouteContext(NODE, MESH, port.number, service.host)
         found = () if port.protocol.is_http else port_routes(db, _EGRESS, service, port.number, is_tls, False)
         by_sni = {(subnet, name): placed_proxy(proxy) for subnet, name, proxy, _ in reversed(list(found))}
-        unruled = tcp_proxy(db, [Destination((), service.host, port=port.number)], context)
-        chains = tuple(
-            outbound_chains(http if table else None, by_sni, FilterChain("tcp", placed_proxy(unruled)), False)
-        )
+        default = placed_proxy(tcp_proxy(db, [Destination((), service.host, port=port.number)], context))
+        chains = tuple(outbound_chains(http if table else None, by_sni, FilterChain("tcp", default), False))
     host = VirtualHost(f"{service.host}:{port.number}", ("*",), routes) if routes else None
-    return NodeListener(
-        frontend.address, frontend.port, frontend.is_ipv6, frontend.is_local, frontend.position, chains, host, table
-    )
+    return replace(_closed(frontend), chains=chains, host=host, table=table)
 
 
 def is_free_for_health(db: Database, port: int) -> bool:
@@ -216,26 +213,12 @@ def node_listeners(db: Database, key: ObjectKey) -> tuple[NodeListener, ...]:
     service, balancer = db.get(SERVICES, key), service_balancer(db, key)
     if not (service and service.exposure and balancer and balancer.provider is ProviderName.NODE):
         return ()
-    frontends = (
-        frontend for frontend in balancer.frontends if frontend.transport == "TCP" and not is_proxys_own(db, frontend)
-    )
+    tcp = (frontend for frontend in balancer.frontends if frontend.transport == "TCP")
+    served = [frontend for frontend in tcp if not is_proxys_own(db, frontend)]
     if balancer.refusal:  # With no cluster behind them, the node resets their connections.
-        return tuple(
-            NodeListener(
-                frontend.address,
-                frontend.port,
-                frontend.is_ipv6,
-                frontend.is_local,
-                frontend.position,
-                _CLOSED,
-                None,
-                "",
-            )
-            for frontend in frontends
-        )
-    listeners = [
-        _listener(db, service, port, frontend) for frontend in frontends if (port := service.port(frontend.pool.port))
-    ]
+        return tuple(map(_closed, served))
+    ports = ((service.port(frontend.pool.port), frontend) for frontend in served)
+    listeners = [_listener(db, service, port, frontend) for port, frontend in ports if port]
     return (*listeners, *_health_listeners(db, balancer, service.exposure.health_port if listeners else 0))
 
 
@@ -264,7 +247,6 @@ def plan_of(db: Database, proxy: Proxy) -> NodePlan:
         for at in [address] if address else own:
             if is_ipv6(at) == family and family in families:
                 sockets[at, port] = is_served
-    served, refused = (
-        tuple(sorted(socket for socket in sockets if sockets[socket] == state)) for state in (True, False)
-    )
+    served = tuple(sorted(socket for socket in sockets if sockets[socket]))
+    refused = tuple(sorted(socket for socket in sockets if not sockets[socket]))
     return NodePlan(proxy.addresses, served, refused)

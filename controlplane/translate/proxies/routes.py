@@ -92,25 +92,20 @@ def _path_word(kind: str) -> str:
     return re.sub(r"(?<=.)(?=[A-Z])", "-", kind).lower()
 
 
-def http_routes(db: Database, matches: Iterable[RuleMatch]) -> list[Route]:
-    """A route for each match."""
-    routes = []
-    for rule, match, context in matches:
-        key, options, fault = rule.source.key, rule.options, rule.options.fault or Fault()
-        routes.append(
-            Route(
-                name=".".join(filter(None, (rule.name, match.name))),
-                action=_action(db, rule, context),
-                match=match.request,
-                headers=options.headers or Headers(),
-                delay=fault.delay,
-                abort=fault.abort,
-                origin=f"/apis/{key.group}/v1/namespaces/{key.namespace}/{_path_word(key.kind)}/{key.name}",
-                cors=options.cors,
-                stat_prefix=match.stat_prefix,
-            )
-        )
-    return routes
+def http_route(db: Database, found: RuleMatch) -> Route:
+    rule, match, context = found
+    key, options, fault = rule.source.key, rule.options, rule.options.fault or Fault()
+    return Route(
+        name=".".join(filter(None, (rule.name, match.name))),
+        action=_action(db, rule, context),
+        match=match.request,
+        headers=options.headers or Headers(),
+        delay=fault.delay,
+        abort=fault.abort,
+        origin=f"/apis/{key.group}/v1/namespaces/{key.namespace}/{_path_word(key.kind)}/{key.name}",
+        cors=options.cors,
+        stat_prefix=match.stat_prefix,
+    )
 
 
 def plain_route(db: Database, name: str, destination: Destination, context: RouteContext) -> Route:

@@ -13,13 +13,7 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels
 from controlplane.translate.registry.workloads import sidecar_for
 from controlplane.translate.routing.inputs import listeners_for, policy_index
-from controlplane.translate.tables import (
-    PODS,
-    SECRET_ACCESS,
-    SECRETS,
-    SIDECARS,
-    settings,
-)
+from controlplane.translate.tables import PODS, SECRET_ACCESS, SECRETS, SIDECARS, settings
 
 
 class SecretReader(NamedTuple):
@@ -45,14 +39,13 @@ def _ingress_secrets(sidecar: Sidecar) -> frozenset[str]:
     return _server_secrets(ingress.credential for ingress in sidecar.ingress)
 
 
-# Each rule is under its namespace, for sidecars, and under None, for gateways.
-_CLIENT_SECRETS = policy_index(
-    lambda rule: (
-        [(key, (rule.selector, names)) for key in (rule.meta.namespace, None)]
-        if (names := _client_secrets(rule))
-        else []
-    ),
-)
+def _filed(policy: BackendPolicy) -> list[tuple[str | None, tuple[Labels | None, frozenset[str]]]]:
+    """Under its namespace, for sidecars, and under None, for gateways."""
+    names = _client_secrets(policy)
+    return [(key, (policy.selector, names)) for key in (policy.meta.namespace, None) if names]
+
+
+_CLIENT_SECRETS = policy_index(_filed)
 _SELECTORS = policy_index(lambda rule: [] if rule.selector is None else [(rule.meta.namespace, rule.selector)])
 _RULE_NAMESPACES = policy_index(lambda rule: [(None, rule.meta.namespace)] if _client_secrets(rule) else [])
 _SIDECARS_WITH_SECRETS = Index(SIDECARS, lambda sidecar: [(None, sidecar)] if _ingress_secrets(sidecar) else [])
@@ -133,7 +126,7 @@ def _wanted_in(db: Database, namespace: str) -> dict[ObjectKey, frozenset[str]]:
 
 @query
 def wanted_reviews(db: Database) -> dict[ObjectKey, frozenset[str]]:
-    """The Secrets of pod account. They follow from pods and not from streams, so that every replica finds the same."""
+    """The Secrets of each account. They follow from pods and not from streams, so every replica finds the same."""
     of_sidecars = (namespaces_under(db, sidecar) for sidecar in db.find(_SIDECARS_WITH_SECRETS, None))
     namespaces = {*_RULE_NAMESPACES.find(db, None), *db.find(_GATEWAY_NAMESPACES, None)}.union(*of_sidecars)
     return {key: names for namespace in sorted(namespaces) for key, names in _wanted_in(db, namespace).items()}

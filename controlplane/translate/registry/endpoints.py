@@ -14,18 +14,18 @@ from controlplane.model.cluster import Endpoint, Locality
 from controlplane.model.names import is_dns_name, is_ipv6, is_loopback, is_socket_path
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.tables import (
-    ENDPOINT_SLICES,
-    NODES,
-    PODS,
-    SERVICE_ENTRIES,
-    SERVICES,
-    WORKLOAD_ENTRIES,
-    settings,
-)
+from controlplane.translate import tables
 
-_SLICES_BY_SERVICE = Index(ENDPOINT_SLICES, lambda endpoint_slice: [(endpoint_slice.service, endpoint_slice)])
-_PODS_BY_LABEL = Index(PODS, lambda pod: [((pod.key.namespace, label), pod.key) for label in (None, *pod.labels)])
+_SLICES_BY_SERVICE = Index(tables.ENDPOINT_SLICES, lambda endpoint_slice: [(endpoint_slice.service, endpoint_slice)])
+_PODS_BY_LABEL = Index(
+    tables.PODS, lambda pod: [((pod.key.namespace, label), pod.key) for label in (None, *pod.labels)]
+)
+_PODS_AT = Index(tables.PODS, lambda pod: [] if pod.has_finished else [(address, pod) for address in pod.addresses])
+_NODES_AT = Index(tables.NODES, lambda node: [(address, True) for address in node.addresses])
+_WORKLOADS_BY_LABEL = Index(
+    tables.WORKLOAD_ENTRIES, lambda entry: [((entry.key.namespace, label), entry) for label in (None, *entry.labels)]
+)
+_BY_DNS = (Resolution.DNS, Resolution.DNS_ROUND_ROBIN)
 
 
 class Backend(Value, frozen=True):
@@ -45,7 +45,7 @@ class Backend(Value, frozen=True):
 
 def selected_pods(db: Database, namespace: str, selector: Labels) -> Iterator[Pod]:
     for key in db.find(_PODS_BY_LABEL, (namespace, min(selector, default=None))):
-        pod = db.get(PODS, key)
+        pod = db.get(tables.PODS, key)
         if pod and not pod.has_finished and selector <= pod.labels:
             yield pod
 
@@ -53,10 +53,10 @@ def selected_pods(db: Database, namespace: str, selector: Labels) -> Iterator[Po
 def locality_of(db: Database, pod: Pod | None, node: str) -> Locality:
     if pod and pod.locality:
         return pod.locality
-    return found.locality if (found := db.get(NODES, NODE.key("", node))) else Locality()
+    return found.locality if (found := db.get(tables.NODES, NODE.key("", node))) else Locality()
 
 
-def slices_from_selector(db: Database, service: Service, selector: Labels) -> Iterator[EndpointSlice]:
+def _slices_from_selector(db: Database, service: Service, selector: Labels) -> Iterator[EndpointSlice]:
     """What Kubernetes' own controller would write."""
     for pod in selected_pods(db, service.meta.namespace, selector):
         if pod.is_ready or service.publishes_unready:
@@ -70,28 +70,24 @@ def slices_from_selector(db: Database, service: Service, selector: Labels) -> It
 
 def slices_of(db: Database, service: Service) -> list[EndpointSlice]:
     slices = db.find(_SLICES_BY_SERVICE, service.meta.key)
-    if service.selector and settings(db).derives_endpoints:
-        slices += slices_from_selector(db, service, service.selector)
+    if service.selector and tables.settings(db).derives_endpoints:
+        slices += _slices_from_selector(db, service, service.selector)
     return slices
 
 
 def _pod_of(db: Database, entry: SliceEndpoint) -> Pod | None:
     """A StatefulSet's pod has the name of the one that it replaces, which may have had no sidecar."""
-    pod = db.get(PODS, entry.pod) if entry.pod else None
+    pod = db.get(tables.PODS, entry.pod) if entry.pod else None
     return None if pod and pod.uid and entry.pod_uid and pod.uid != entry.pod_uid else pod
 
 
-def slice_backends(db: Database, service: Service, slices: list[EndpointSlice]) -> Iterator[Backend]:
+def _slice_backends(db: Database, service: Service, slices: list[EndpointSlice]) -> Iterator[Backend]:
     def is_preferred(entry: SliceEndpoint) -> bool:
         return is_ipv6(entry.address) == service.prefers_ipv6
 
     numbers = {port.name: port.number for port in service.ports}
-    covered = {
-        entry.pod
-        for endpoint_slice in slices
-        for entry in endpoint_slice.endpoints
-        if entry.pod and is_preferred(entry)
-    }
+    listed = (entry for endpoint_slice in slices for entry in endpoint_slice.endpoints)
+    covered = {entry.pod for entry in listed if entry.pod and is_preferred(entry)}
     for endpoint_slice in slices:
         for entry in endpoint_slice.endpoints:
             pod = _pod_of(db, entry)
@@ -105,19 +101,9 @@ def slice_backends(db: Database, service: Service, slices: list[EndpointSlice]) 
                     yield Backend(numbers[name], endpoint, pod, entry.is_draining, is_spare, awaits_pod, entry.node)
 
 
-_PODS = Index(PODS, lambda pod: [] if pod.has_finished else [(address, pod) for address in pod.addresses])
-_NODES = Index(NODES, lambda node: [(address, True) for address in node.addresses])
-
-
 def pods_at(db: Database, address: str) -> list[Pod]:
     """A pod on its node's network has no address of its own. Two have the same while the end of one is not yet seen."""
-    return [] if db.find(_NODES, address) else db.find(_PODS, address)
-
-
-_WORKLOADS_BY_LABEL = Index(
-    WORKLOAD_ENTRIES, lambda entry: [((entry.key.namespace, label), entry) for label in (None, *entry.labels)]
-)
-_BY_DNS = (Resolution.DNS, Resolution.DNS_ROUND_ROBIN)
+    return [] if db.find(_NODES_AT, address) else db.find(_PODS_AT, address)
 
 
 def selected_entries(db: Database, namespace: str, selector: Labels) -> list[WorkloadEntry]:
@@ -145,22 +131,21 @@ def _entry_backends(service: Service, entries: Iterable[WorkloadEntry]) -> Itera
 
 
 def _of_kubernetes_service(db: Database, service: Service) -> Iterator[Backend]:
-    yield from slice_backends(db, service, slices_of(db, service))
+    yield from _slice_backends(db, service, slices_of(db, service))
     if service.selector:
         yield from _entry_backends(service, selected_entries(db, service.meta.namespace, service.selector))
-    if not service.external_name:
-        return
-    for port in service.ports:
-        yield Backend(port.number, Endpoint(Locality(), service.external_name, port.number))
+    if service.external_name:
+        for port in service.ports:
+            yield Backend(port.number, Endpoint(Locality(), service.external_name, port.number))
 
 
 def _of_service_entry(db: Database, key: ObjectKey, host: str) -> Iterator[Backend]:
-    entry = db.get(SERVICE_ENTRIES, key)
+    entry = db.get(tables.SERVICE_ENTRIES, key)
     service = entry and next((defined for defined in entry.services if defined.host == host), None)
     if not (entry and service):
         return
     if entry.selector is not None:
-        yield from slice_backends(db, service, list(slices_from_selector(db, service, entry.selector)))
+        yield from _slice_backends(db, service, list(_slices_from_selector(db, service, entry.selector)))
         yield from _entry_backends(service, selected_entries(db, key.namespace, entry.selector))
     elif entry.workloads is not None:
         yield from _entry_backends(service, entry.workloads)
@@ -175,7 +160,7 @@ def _is_own_port(endpoint: Endpoint) -> bool:
 
 @query
 def _backends(db: Database, key: ObjectKey, host: str) -> tuple[Backend, ...]:
-    service = db.get(SERVICES, key) if key.is_a(SERVICE) else None
+    service = db.get(tables.SERVICES, key) if key.is_a(SERVICE) else None
     found = _of_kubernetes_service(db, service) if service else _of_service_entry(db, key, host)
     return tuple(backend for backend in found if not _is_own_port(backend.endpoint))
 
@@ -187,7 +172,7 @@ def backends(db: Database, service: Service) -> list[Backend]:
 def workloads_behind(db: Database, service: Service) -> Iterator[Pod | WorkloadEntry]:
     """Pods that are not ready too."""
     yield from (backend.workload for backend in backends(db, service) if backend.workload)
-    entries = [db.get(SERVICE_ENTRIES, key) for key in (service.meta.key, *service.merged) if service.is_entry]
+    entries = [db.get(tables.SERVICE_ENTRIES, key) for key in (service.meta.key, *service.merged) if service.is_entry]
     for selector in (service.selector or None, *(entry.selector for entry in entries if entry)):
         if selector is not None:
             yield from selected_pods(db, service.meta.namespace, selector)

@@ -60,11 +60,8 @@ def policy_on_service(db: Database, service: Service, targets: Iterable[int | st
     """One that keeps some callers from any of these target ports of any of its pods, ready or not."""
     if not (service.selector and db.find(_BY_NAMESPACE, service.meta.namespace)):
         return None
-    pods = [
-        pod
-        for pod in selected_pods(db, service.meta.namespace, service.selector)
-        if not pod.addresses or pods_at(db, pod.addresses[0])
-    ]
+    selected = selected_pods(db, service.meta.namespace, service.selector)
+    pods = [pod for pod in selected if not pod.addresses or pods_at(db, pod.addresses[0])]
     found = (_refusing(db, pod, port) for target in targets for pod in pods if (port := pod.resolve(target)))
     return min(filter(None, found), default=None)
 

@@ -6,13 +6,7 @@ from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.endpoint_slice import SliceEndpoint
 from controlplane.config.kubernetes.service import Protocol, Service
 from controlplane.incremental import Database, query
-from controlplane.model.balancer import (
-    BalancerRoute,
-    Pool,
-    PoolMember,
-    ProviderName,
-    Transport,
-)
+from controlplane.model.balancer import BalancerRoute, Pool, PoolMember, ProviderName, Transport
 from controlplane.translate.registry.endpoints import pods_at, slices_of
 from controlplane.translate.registry.network_policies import policy_on_endpoint
 from controlplane.translate.registry.services import address_owner
@@ -33,9 +27,8 @@ def pool_of(db: Database, service: Service, number: int, name: str, transport: T
     }
     port = service.port(number) if transport == "TCP" else None
     is_http2 = port is not None and port.protocol is Protocol.HTTP2
-    return Pool(
-        service.meta.name, service.host, number, tuple(sorted(servers.values())), is_http2, service.external_name
-    )
+    members = tuple(sorted(servers.values()))
+    return Pool(service.meta.name, service.host, number, members, is_http2, service.external_name)
 
 
 def _owners(db: Database, endpoint: SliceEndpoint) -> Iterator[ObjectKey]:
@@ -54,14 +47,10 @@ def _owners(db: Database, endpoint: SliceEndpoint) -> Iterator[ObjectKey]:
 def foreign_namespace(db: Database, key: ObjectKey) -> str:
     """Another namespace that has a pod or a Service among this Service's endpoints, if any does."""
     service = db.get(SERVICES, key)
-    endpoints = (
-        endpoint
-        for endpoint_slice in (slices_of(db, service) if service else ())
-        for endpoint in endpoint_slice.endpoints
-    )
-    return min(
-        {owner.namespace for endpoint in endpoints for owner in _owners(db, endpoint)} - {key.namespace}, default=""
-    )
+    slices = slices_of(db, service) if service else ()
+    endpoints = (endpoint for endpoint_slice in slices for endpoint in endpoint_slice.endpoints)
+    namespaces = {owner.namespace for endpoint in endpoints for owner in _owners(db, endpoint)}
+    return min(namespaces - {key.namespace}, default="")
 
 
 def policy_against(db: Database, provider: ProviderName, server: PoolMember) -> ObjectKey | None:

@@ -14,6 +14,11 @@ from controlplane.model.proxy import Scope
 from controlplane.translate.tables import SERVICE_ENTRIES, SERVICES
 
 _BY_ADDRESS = Index(SERVICES, lambda service: [(address, service) for address in service.addresses])
+_SERVICE_HOSTS = Index(SERVICES, lambda service: [(service.meta.namespace, service.host)])
+_SERVICE_NAMESPACES = Index(SERVICES, lambda service: [(None, service.meta.namespace)])
+_ENTRY_HOSTS = Index(SERVICE_ENTRIES, lambda entry: [(entry.meta.namespace, [own.host for own in entry.services])])
+_ENTRY_NAMESPACES = Index(SERVICE_ENTRIES, lambda entry: [(None, entry.meta.namespace)])
+_ENTRIES_BY_HOST = Index(SERVICE_ENTRIES, lambda entry: [(service.host, service) for service in entry.services])
 
 
 def _named_by(db: Database, name: str, own_namespace: str = "") -> Service | None:
@@ -57,15 +62,6 @@ def service_spelt(db: Database, domain: str, namespace: str) -> Service | None:
 def clients_pick_endpoint(service: Service) -> bool:
     """DNS gives clients of these Services a real address, and the connection should go on to it."""
     return service.is_headless or bool(service.external_name)
-
-
-_SERVICE_HOSTS = Index(SERVICES, lambda service: [(service.meta.namespace, service.host)])
-_SERVICE_NAMESPACES = Index(SERVICES, lambda service: [(None, service.meta.namespace)])
-_ENTRY_HOSTS = Index(
-    SERVICE_ENTRIES, lambda entry: [(entry.meta.namespace, [service.host for service in entry.services])]
-)
-_ENTRY_NAMESPACES = Index(SERVICE_ENTRIES, lambda entry: [(None, entry.meta.namespace)])
-_ENTRIES_BY_HOST = Index(SERVICE_ENTRIES, lambda entry: [(service.host, service) for service in entry.services])
 
 
 def definitions(db: Database, host: str) -> list[Service]:
@@ -137,18 +133,15 @@ def service_namespaces(db: Database) -> tuple[str, ...]:
 
 @query
 def _contested_in(db: Database, namespace: str) -> frozenset[str]:
-    hosts = _entry_hosts(db, namespace)
-    return frozenset(
-        host for host in hosts if any(service.meta.namespace != namespace for service in definitions(db, host))
-    )
+    defined = (service for host in _entry_hosts(db, namespace) for service in definitions(db, host))
+    return frozenset(service.host for service in defined if service.meta.namespace != namespace)
 
 
 @query
 def contested_hosts(db: Database) -> frozenset[str]:
     """Those that more than one namespace defines."""
-    return frozenset[str]().union(
-        *(_contested_in(db, namespace) for namespace in set(db.find(_ENTRY_NAMESPACES, None)))
-    )
+    namespaces = set(db.find(_ENTRY_NAMESPACES, None))
+    return frozenset(host for namespace in namespaces for host in _contested_in(db, namespace))
 
 
 def port_named(service: Service, reference: int | str) -> ServicePort | None:

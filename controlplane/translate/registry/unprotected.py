@@ -5,7 +5,9 @@ Pods are seen here without what tells replicas apart, and those whose sidecar ta
 
 from typing import NamedTuple
 
-from controlplane.config.keys import NAMESPACE, POD
+from msgspec.structs import replace
+
+from controlplane.config.keys import NAMESPACE
 from controlplane.config.kubernetes.namespace import (
     INJECT,
     ISTIO_INJECTION,
@@ -16,6 +18,7 @@ from controlplane.config.kubernetes.namespace import (
 )
 from controlplane.config.kubernetes.pod import NoProxy, Pod
 from controlplane.incremental import Database, Index, query
+from controlplane.translate.registry.workloads import any_replica
 from controlplane.translate.tables import NAMESPACES, PODS
 
 
@@ -40,16 +43,7 @@ _OF_POD = {
 def _filed(pod: Pod) -> list[tuple[str, Pod]]:
     if not (pod.no_proxy or pod.leaves_ports_out) or pod.has_finished or pod.is_terminating:
         return []
-    replica = Pod(
-        POD.key(pod.key.namespace, ""),
-        pod.labels,
-        pod.named_ports,
-        excluded_ports=pod.excluded_ports,
-        only_ports=pod.only_ports,
-        workload=pod.workload,
-        no_proxy=pod.no_proxy,
-    )
-    return [(pod.key.namespace, replica)]
+    return [(pod.key.namespace, replace(any_replica(pod), workload=pod.workload, no_proxy=pod.no_proxy))]
 
 
 _UNPROTECTED = Index(PODS, _filed)
@@ -76,12 +70,9 @@ def is_injected(db: Database, namespace: str) -> bool:
 
 def disabling_label(db: Database, namespace: str) -> str | None:
     """The label by which the namespace says that it is outside the mesh."""
-    labels = _namespace_labels(db, namespace)
-    return (
-        None
-        if is_injected(db, namespace)
-        else next((label for label in (OWN, ISTIO_INJECTION) if label in labels), None)
-    )
+    if is_injected(db, namespace):
+        return None
+    return next((label for label in (OWN, ISTIO_INJECTION) if label in _namespace_labels(db, namespace)), None)
 
 
 def cause_of(db: Database, pod: Pod) -> Cause:

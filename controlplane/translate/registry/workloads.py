@@ -14,28 +14,24 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.listener import can_bind
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.value import Labels
-from controlplane.translate.tables import (
-    PODS,
-    SERVICE_ENTRIES,
-    SERVICES,
-    SIDECARS,
-    mesh_outbound_policy,
-    naming,
-    settings,
-    trust_domains,
-)
+from controlplane.translate import tables
 
 # A pod has all of a selector's labels or it is not selected, so filing under any one of them is enough.
 _BY_SELECTOR = Index(
-    SERVICES, lambda service: [((service.meta.namespace, min(service.selector)), service)] if service.selector else []
+    tables.SERVICES,
+    lambda service: [((service.meta.namespace, min(service.selector)), service)] if service.selector else [],
 )
 _ENTRIES_BY_SELECTOR = Index(
-    SERVICE_ENTRIES,
+    tables.SERVICE_ENTRIES,
     lambda entry: (
         [] if entry.selector is None else [((entry.meta.namespace, min(entry.selector, default=None)), entry)]
     ),
 )
-_GATEWAY_PODS = Index(PODS, lambda pod: [(None, pod)] if pod.is_gateway else [])
+_GATEWAY_PODS = Index(tables.PODS, lambda pod: [(None, pod)] if pod.is_gateway else [])
+_SIDECARS = Index(
+    tables.SIDECARS, lambda sidecar: [((sidecar.meta.namespace, min(sidecar.selector, default=None)), sidecar)]
+)
+_EVERY_PORT = (EgressListener(EVERYTHING),)
 
 
 class TargetPort(NamedTuple):
@@ -47,13 +43,19 @@ class TargetPort(NamedTuple):
 def pod_of(db: Database, proxy: Proxy) -> Pod:
     """A proxy can connect before its Pod is seen. Until then, the labels that it reports stand in."""
     key = POD.key(proxy.namespace, proxy.name)
-    return db.get(PODS, key) or Pod(key, proxy.labels)
+    return db.get(tables.PODS, key) or Pod(key, proxy.labels)
+
+
+def any_replica(pod: Pod) -> Pod:
+    """A pod's namespace, labels and ports, without what tells it from its replicas."""
+    key = POD.key(pod.key.namespace, "")
+    return Pod(key, pod.labels, pod.named_ports, excluded_ports=pod.excluded_ports, only_ports=pod.only_ports)
 
 
 @query
 def proxy_with(db: Database, identity: PodIdentity) -> Proxy | None:
     """All of it comes from the Pod, and none from what the proxy says of itself."""
-    pod = db.get(PODS, POD.key(identity.namespace, identity.name))
+    pod = db.get(tables.PODS, POD.key(identity.namespace, identity.name))
     if pod is None or pod.uid != identity.uid or pod.has_finished or not pod.addresses:
         return None
     return Proxy(
@@ -62,24 +64,23 @@ def proxy_with(db: Database, identity: PodIdentity) -> Proxy | None:
         pod.addresses,
         pod.is_gateway,
         is_authenticated=True,
-        trust_domain=trust_domains(db)[0],
+        trust_domain=tables.trust_domains(db)[0],
         node=pod.node if serves_node(db, pod) else None,
     )
 
 
 def serves_node(db: Database, pod: Pod) -> bool:
     """A node's proxy is shown Services that are not exported to it, so the label counts only in our namespace."""
-    return pod.is_node_proxy and bool(pod.node) and pod.key.namespace == settings(db).namespace
+    return pod.is_node_proxy and bool(pod.node) and pod.key.namespace == tables.settings(db).namespace
 
 
 def services_selecting(db: Database, namespace: str, labels: Labels) -> list[Service]:
     """The oldest Service comes first, and ServiceEntries last."""
     services = oldest_first(service for label in labels for service in db.find(_BY_SELECTOR, (namespace, label)))
     filed = (entry for label in (None, *labels) for entry in db.find(_ENTRIES_BY_SELECTOR, (namespace, label)))
-    entries = (entry for entry in oldest_first(filed) if labels.issuperset(entry.selector or ()))
-    return [service for service in services if service.selector <= labels] + [
-        service for entry in entries for service in entry.services
-    ]
+    entries = oldest_first(filed)
+    of_entries = [service for entry in entries if labels.issuperset(entry.selector or ()) for service in entry.services]
+    return [service for service in services if service.selector <= labels] + of_entries
 
 
 def exposed_ports(db: Database, pod: Pod) -> list[TargetPort]:
@@ -113,16 +114,12 @@ def selected_gateways(db: Database, selector: Labels) -> list[GatewayWorkload]:
     return [workload for workload in _gateway_workloads(db) if selector <= workload.labels]
 
 
-_BY_LABEL = Index(SIDECARS, lambda sidecar: [((sidecar.meta.namespace, min(sidecar.selector, default=None)), sidecar)])
-_EVERY_PORT = (EgressListener(EVERYTHING),)
-
-
 def sidecars_for(db: Database, namespace: str, labels: Labels) -> list[Sidecar]:
     """Those that select the workload, then its namespace's default, then the mesh's. Only the first is used."""
-    filed = (sidecar for label in labels for sidecar in db.find(_BY_LABEL, (namespace, label)))
+    filed = (sidecar for label in labels for sidecar in db.find(_SIDECARS, (namespace, label)))
     found = oldest_first(sidecar for sidecar in filed if sidecar.selector <= labels)
-    for place in dict.fromkeys((namespace, naming(db).root_namespace)):
-        found += oldest_first(db.find(_BY_LABEL, (place, None)))
+    for place in dict.fromkeys((namespace, tables.naming(db).root_namespace)):
+        found += oldest_first(db.find(_SIDECARS, (place, None)))
     return found
 
 
@@ -145,4 +142,4 @@ def egress_of(db: Database, proxy: Proxy) -> tuple[tuple[EgressListener, ...], O
         for egress in sorted(written, key=lambda egress: not egress.is_for_every_port)
         if not egress.has_socket or can_bind(egress.bind, proxy.addresses)
     )
-    return tuple(listeners), (sidecar and sidecar.outbound_policy) or mesh_outbound_policy(db)
+    return tuple(listeners), (sidecar and sidecar.outbound_policy) or tables.mesh_outbound_policy(db)

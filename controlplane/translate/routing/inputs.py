@@ -23,6 +23,7 @@ ROUTE_KINDS = {kind.kind: kind for front_end in FRONT_ENDS for kind in front_end
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
+A = TypeVar("A", RouteSet, "Attachment")
 
 
 class JoinedIndex(Generic[K, R]):
@@ -32,10 +33,7 @@ class JoinedIndex(Generic[K, R]):
         self._indexes = tuple(indexes)
 
     def find(self, db: Database, key: K) -> list[R]:
-        found = []
-        for index in self._indexes:
-            found += db.find(index, key)
-        return found
+        return [found for index in self._indexes for found in db.find(index, key)]
 
 
 def route_index(entries: Callable[[RouteSet], Iterable[tuple[K, R]]], for_mesh: bool = False) -> JoinedIndex[K, R]:
@@ -70,19 +68,14 @@ class Attachment(Value, frozen=True):
 
 
 def _attachments(routes: RouteSet) -> list[tuple[ObjectKey, Attachment]]:
-    return [
-        (parent, Attachment(routes.meta, routes.visibility, routes.hosts, routes.host_fields, bool(routes.http)))
-        for parent in routes.parents
-        if parent != MESH
-    ]
+    attachment = Attachment(routes.meta, routes.visibility, routes.hosts, routes.host_fields, bool(routes.http))
+    return [(parent, attachment) for parent in routes.parents if parent != MESH]
 
 
 _BY_PARENT = route_index(_attachments)
 _BY_DESTINATION = route_index(lambda routes: [(to.host, routes) for to in routes.destinations()])
 _DESTINATIONS = route_index(lambda routes: [(to.host, True) for to in routes.destinations()])
 _BY_BACKEND_REF = route_index(lambda routes: [(ref.service, routes.meta.key) for ref in routes.backend_refs])
-
-A = TypeVar("A", RouteSet, Attachment)
 
 
 def route_set_at(db: Database, key: ObjectKey) -> RouteSet | None:

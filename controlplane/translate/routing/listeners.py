@@ -130,10 +130,8 @@ def _settle_routed_hosts(db: Database, namespace: str, claims: list[SniClaim], l
                 source = routed[meta, host].host_source(host)
                 losers.append(Loser(source, LossReason.HOST_TAKEN, rival.meta.key, host, rival))
                 break
-            younger = (claim.listener for claim in claims if claim.name == name)
-            losers += (
-                Loser(listener.source(), LossReason.HOST_TAKEN, meta.key, host, listener) for listener in younger
-            )
+            for younger in (claim.listener for claim in claims if claim.name == name):
+                losers.append(Loser(younger.source(), LossReason.HOST_TAKEN, meta.key, host, younger))
             del owners[name]
     return [claim for claim in claims if claim.name in owners]
 
@@ -186,9 +184,8 @@ def gateway_table_name(port: GatewayPort, listener: GatewayListener) -> str:
     where = f"{port.port}.{port.bind}" if port.bind else str(port.port)
     if listener.credential is None:
         return f"http.{where}"
-    return (
-        f"https.{where}.{listener.shared_table or hashlib.sha256(repr(listener.credential).encode()).hexdigest()[:16]}"
-    )
+    suffix = listener.shared_table or hashlib.sha256(repr(listener.credential).encode()).hexdigest()[:16]
+    return f"https.{where}.{suffix}"
 
 
 def _within(patterns: Iterable[str], names: Iterable[str]) -> set[str]:
@@ -220,9 +217,8 @@ def port_tables(scope: Scope, port: GatewayPort, usable: Mapping[Credential, Ter
         expected.update(name for host in valid_for if (name := most_specific_host(host, claims)))
         served = {name for name in expected if credentials.get(name) in usable and own.meets(credentials[name])}
         # A wildcard also stands for the hosts within it, as for a load balancer that sends no SNI.
-        within = {
-            name for name in _within(served, claims) if not (name in credentials and own.meets(credentials[name]))
-        }
+        covered = _within(served, claims)
+        within = {name for name in covered if not (name in credentials and own.meets(credentials[name]))}
         reached = tuple(claim for name in sorted(served) for claim in claims[name])
         misdirected = tuple(sorted((expected | within) - served))
         yield RouteTablePlan(scope, gateway_table_name(port, listeners[own]), reached, misdirected)

@@ -30,6 +30,9 @@ class FoundSecret(NamedTuple):
     hosts: tuple[str, ...] = ()
 
 
+_NONE = FoundSecret("")
+
+
 def _refusal(db: Database, key: ObjectKey, account: str | None) -> str:
     if account is None:
         return ""
@@ -46,7 +49,7 @@ def access_hint(problem: str) -> str:
     return "bind it to a Role with the verb get on that Secret" if _MAY_NOT_READ in problem else ""
 
 
-def find_certificate(
+def _certificate(
     db: Database, namespace: str, source: SecretName | GrantedSecret | KeyFiles | Mesh, account: str | None = None
 ) -> FoundSecret | str:
     if isinstance(source, Mesh):
@@ -64,15 +67,12 @@ def find_certificate(
         return refusal
     if isinstance(secret.key_pair, str):
         return f"{key} cannot be used: {secret.key_pair}"
-    name = (
-        f"{source.scheme}://{key.namespace}/{key.name}"
-        if isinstance(source, GrantedSecret)
-        else f"kubernetes://{key.name}"
-    )
-    return FoundSecret(name, secret.key_pair, secret.hosts)
+    if isinstance(source, GrantedSecret):
+        return FoundSecret(f"{source.scheme}://{key.namespace}/{key.name}", secret.key_pair, secret.hosts)
+    return FoundSecret(f"kubernetes://{key.name}", secret.key_pair, secret.hosts)
 
 
-def find_ca_bundle(
+def _ca_bundle(
     db: Database, namespace: str, source: SecretName | Roots | Mesh, account: str | None = None
 ) -> FoundSecret | str:
     if isinstance(source, Mesh):
@@ -104,10 +104,8 @@ class Termination(Value, frozen=True):
 
 @query
 def termination(db: Database, namespace: str, credential: Credential, account: str | None = None) -> Termination:
-    certificates = [find_certificate(db, namespace, source, account) for source in credential.certificates]
-    ca_bundle = (
-        FoundSecret("") if credential.roots is None else find_ca_bundle(db, namespace, credential.roots, account)
-    )
+    certificates = [_certificate(db, namespace, source, account) for source in credential.certificates]
+    ca_bundle = _NONE if credential.roots is None else _ca_bundle(db, namespace, credential.roots, account)
     problems = tuple(dict.fromkeys(found for found in (*certificates, ca_bundle) if isinstance(found, str)))
     usable = {found.name: found for found in certificates if isinstance(found, FoundSecret)}
     if isinstance(ca_bundle, str) or not usable:
@@ -120,9 +118,6 @@ def termination(db: Database, namespace: str, credential: Credential, account: s
         hosts=tuple(host for found in usable.values() for host in found.hosts),
         problems=problems,
     )
-
-
-_NONE = FoundSecret("")
 
 
 class Origination(NamedTuple):
@@ -144,21 +139,16 @@ def origination(
         return "credentialName is for gateways, and for sidecars that the rule's workloadSelector picks"
     secret = SecretName("", tls.secret) if tls.secret else None
     own, trusted = secret or tls.key_files, secret or tls.root_files
-    certificate = find_certificate(db, secrets_in, own, account) if own and tls.mode == "MUTUAL" else _NONE
-    ca_bundle = (
-        _NONE
-        if not tls.verifies
-        else find_ca_bundle(db, secrets_in, trusted, account)
-        if trusted
-        else _system_roots(db)
-    )
+    certificate = _certificate(db, secrets_in, own, account) if own and tls.mode == "MUTUAL" else _NONE
+    ca_bundle: FoundSecret | str = _NONE
+    if tls.verifies:
+        ca_bundle = _ca_bundle(db, secrets_in, trusted, account) if trusted else _system_roots(db)
     if isinstance(certificate, str):
         return certificate
     if isinstance(ca_bundle, str):
         return ca_bundle
-    settled = OriginatedTls(
-        certificate.name, ca_bundle.name, (tls.servers or servers) if tls.verifies else (), tls.server_name
-    )
+    names = (tls.servers or servers) if tls.verifies else ()
+    settled = OriginatedTls(certificate.name, ca_bundle.name, names, tls.server_name)
     return Origination(settled, {found.name: found.content for found in (certificate, ca_bundle) if found.content})
 
 

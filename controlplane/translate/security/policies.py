@@ -15,19 +15,15 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.names import is_dns_name, is_socket_path, url_host
 from controlplane.model.tls import spiffe_id
 from controlplane.model.value import Labels, Value
+from controlplane.translate import tables
 from controlplane.translate.registry.endpoints import backends, pod_targets, workloads_behind
 from controlplane.translate.registry.workloads import sidecar_for
-from controlplane.translate.tables import (
-    AUTHORIZATION_POLICIES,
-    PEER_AUTHENTICATIONS,
-    REQUEST_AUTHENTICATIONS,
-    SERVICES,
-    naming,
-    trust_domains,
-)
 
-_BY_NAMESPACE = Index(PEER_AUTHENTICATIONS, lambda policy: [(policy.meta.namespace, policy)])
+_BY_NAMESPACE = Index(tables.PEER_AUTHENTICATIONS, lambda policy: [(policy.meta.namespace, policy)])
 _LONGEST_SNI = 255
+
+P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
+_Place = tuple[str | None, tuple[str, str] | None]  # A namespace and a label. None is any.
 
 
 class PeerModes(Value, frozen=True):
@@ -52,7 +48,7 @@ def peer_authentications_for(db: Database, namespace: str, labels: Labels) -> li
     local = policies_in(db, namespace)
     if unclear := [policy for policy in local if policy.is_unclear and policy.selector <= labels]:
         return unclear[:1]  # Its level is in doubt too, so it must not lose to an older or a narrower one.
-    mesh_wide = [policy for policy in policies_in(db, naming(db).root_namespace) if not policy.selector]
+    mesh_wide = [policy for policy in policies_in(db, tables.naming(db).root_namespace) if not policy.selector]
     levels = (
         sorted(mesh_wide, key=lambda policy: not policy.is_unclear),
         [policy for policy in local if not policy.selector],
@@ -90,7 +86,7 @@ def server_identities(db: Database, service: Service) -> tuple[str, ...]:
         spiffe_id(domain, workload.key.namespace, workload.service_account)
         for workload in workloads_behind(db, service)
         if workload.service_account and (workload.has_sidecar or (isinstance(workload, Pod) and workload.is_gateway))
-        for domain in trust_domains(db)
+        for domain in tables.trust_domains(db)
     }
     return tuple(sorted(identities.union(service.servers)))
 
@@ -126,10 +122,6 @@ def plaintext_destinations(db: Database, service: Service, number: int) -> tuple
     return None if plain and len(plain) == len(verdicts) else plain
 
 
-P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
-_Place = tuple[str | None, tuple[str, str] | None]  # A namespace and a label. None is any.
-
-
 def _filed(policy: P) -> list[tuple[_Place, P]]:
     """A workload has all of a selector's labels or it is not selected, so filing under one of them is enough."""
     target = policy.target
@@ -137,12 +129,12 @@ def _filed(policy: P) -> list[tuple[_Place, P]]:
     return [((None if target.is_mesh_wide else policy.meta.namespace, label), policy) for label in labels]
 
 
-_POLICIES = Index[_Place, AuthorizationPolicy](AUTHORIZATION_POLICIES, _filed)
-_AUTHENTICATIONS = Index[_Place, RequestAuthentication](REQUEST_AUTHENTICATIONS, _filed)
+_POLICIES = Index[_Place, AuthorizationPolicy](tables.AUTHORIZATION_POLICIES, _filed)
+_AUTHENTICATIONS = Index[_Place, RequestAuthentication](tables.REQUEST_AUTHENTICATIONS, _filed)
 
 
 def _selects(db: Database, target: PolicyTarget, namespace: str, labels: Labels) -> bool:
-    services = (db.get(SERVICES, SERVICE.key(namespace, name)) for name in target.services)
+    services = (db.get(tables.SERVICES, SERVICE.key(namespace, name)) for name in target.services)
     selectors = (*target.selectors, *(service.selector for service in services if service))
     return any(selector <= labels for selector in selectors)
 

@@ -7,14 +7,9 @@ from controlplane.incremental import Database
 from controlplane.model.balancer import ProviderName
 from controlplane.model.paths import normalized, resolved
 from controlplane.model.words import label_text
+from controlplane.translate.frontends.ingress import paths
 from controlplane.translate.frontends.ingress.gateway import SELECTOR, fallback_of, host_owner, hosts_of
-from controlplane.translate.frontends.ingress.paths import (
-    HostGroup,
-    LostPath,
-    ingress_of,
-    joined_paths,
-    provider_of_class,
-)
+from controlplane.translate.frontends.ingress.paths import HostGroup, LostPath
 from controlplane.translate.registry.endpoints import picks_any
 from controlplane.translate.registry.services import port_named
 from controlplane.translate.tables import SECRETS, SERVICES, settings
@@ -66,7 +61,7 @@ def _check_on_gateway(db: Database, ingress: Ingress, report: Report) -> None:
         message = f"no gateway serves it: no pod in {home} has the labels {label_text(SELECTOR)}"
         report.add(Code.NO_PODS, ("spec",), message, absent=[POD.key(home, "")])
     if ingress.default_backend:
-        owners = [ingress_of(route) for host in hosts_of(ingress) if (route := fallback_of(db, host))]
+        owners = [paths.ingress_of(route) for host in hosts_of(ingress) if (route := fallback_of(db, host))]
         if ingress.meta.key not in owners:
             message = f"{owners[0]} already has a default backend; this one is left out"
             report.add(Code.CONFLICT, ("spec", "defaultBackend"), message)
@@ -78,7 +73,7 @@ def _check_on_gateway(db: Database, ingress: Ingress, report: Report) -> None:
 
 
 def check(db: Database, ingress: Ingress, report: Report) -> None:
-    if (provider := provider_of_class(db, ingress.class_name)) is None:
+    if (provider := paths.provider_of_class(db, ingress.class_name)) is None:
         return
     report.diagnostics += ingress.problems
     for backend in ingress.backends:
@@ -89,7 +84,7 @@ def check(db: Database, ingress: Ingress, report: Report) -> None:
     for path in ingress.paths:
         _check_path(path, provider is ProviderName.GATEWAY, report)
     for host in ingress.hosts:
-        for lost in joined_paths(db, HostGroup.of(ingress.meta.key, provider, host)).losses:
+        for lost in paths.joined_paths(db, HostGroup.of(ingress.meta.key, provider, host)).losses:
             if lost.loser == ingress.meta.key:
                 _report_lost_path(lost, report)
     if provider is ProviderName.GATEWAY:

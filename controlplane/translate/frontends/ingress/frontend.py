@@ -10,16 +10,9 @@ from controlplane.incremental import Database
 from controlplane.model.balancer import Balancer, ProviderName
 from controlplane.model.value import Labels
 from controlplane.translate.frontends import FrontEnd, RouteKind
-from controlplane.translate.frontends.ingress import gateway
+from controlplane.translate.frontends.ingress import gateway, paths
 from controlplane.translate.frontends.ingress.checks import check
-from controlplane.translate.frontends.ingress.paths import (
-    HostGroup,
-    default_route,
-    ingress_of,
-    ingresses_of,
-    joined_paths,
-    provider_of_class,
-)
+from controlplane.translate.frontends.ingress.paths import HostGroup
 from controlplane.translate.registry.workloads import GatewayWorkload, gateway_workload
 from controlplane.translate.tables import INGRESSES, settings
 
@@ -62,17 +55,17 @@ class IngressFrontEnd(FrontEnd):
         return found or [GatewayWorkload(settings(db).namespace, gateway.SELECTOR)]
 
     def balanced_by(self, db: Database, provider: ProviderName) -> Iterable[ObjectKey]:
-        return ingresses_of(db, provider)
+        return paths.ingresses_of(db, provider)
 
     def balancer(self, db: Database, key: ObjectKey) -> Balancer | None:
         ingress = db.get(INGRESSES, key)
-        if ingress is None or (provider := provider_of_class(db, ingress.class_name)) is None:
+        if ingress is None or (provider := paths.provider_of_class(db, ingress.class_name)) is None:
             return None
         routes = [
             route
             for host in ingress.hosts
-            for route in joined_paths(db, HostGroup.of(key, provider, host)).routes
-            if provider is not ProviderName.GATEWAY or ingress_of(route) == key
+            for route in paths.joined_paths(db, HostGroup.of(key, provider, host)).routes
+            if provider is not ProviderName.GATEWAY or paths.ingress_of(route) == key
         ]
         return Balancer(
             kind="Ingress",
@@ -81,7 +74,7 @@ class IngressFrontEnd(FrontEnd):
             provider=provider,
             hosts=ingress.hosts,
             routes=tuple(sorted(routes, key=lambda route: route.path.precedence)),
-            fallback=default_route(db, ingress),
+            fallback=paths.default_route(db, ingress),
             certificates=tuple(gateway.certificates(db, ingress)),
             refusal=ingress.refusal,
         )

@@ -15,16 +15,8 @@ from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, BalancerRoute, Certificate, ProviderName
 from controlplane.model.route import Respond
 from controlplane.model.value import Labels
-from controlplane.translate.frontends.ingress.paths import (
-    EVERY_PATH,
-    HostGroup,
-    default_route,
-    ingress_of,
-    ingresses_of,
-    joined_paths,
-    members,
-    provider_of_class,
-)
+from controlplane.translate.frontends.ingress import paths
+from controlplane.translate.frontends.ingress.paths import HostGroup
 from controlplane.translate.registry.endpoints import selected_pods
 from controlplane.translate.tables import INGRESSES, SECRETS, settings
 
@@ -54,19 +46,23 @@ def hosts_of(ingress: Ingress) -> tuple[str, ...]:
 @query
 def is_for_gateway(db: Database, key: ObjectKey) -> bool:
     ingress = db.get(INGRESSES, key)
-    return ingress is not None and provider_of_class(db, ingress.class_name) is ProviderName.GATEWAY
+    return ingress is not None and paths.provider_of_class(db, ingress.class_name) is ProviderName.GATEWAY
 
 
 @query
 def fallback_of(db: Database, host: str) -> BalancerRoute | None:
     """The default backend of the oldest Ingress that has one and names the host."""
-    named = members(db, HostGroup(ProviderName.GATEWAY, host)) if host else oldest_first(db.find(_WITH_DEFAULT, None))
+    named = (
+        paths.members(db, HostGroup(ProviderName.GATEWAY, host)) if host else oldest_first(db.find(_WITH_DEFAULT, None))
+    )
     ours = (ingress for ingress in named if is_for_gateway(db, ingress.meta.key))
-    return next(filter(None, (default_route(db, ingress) for ingress in ours)), None)
+    return next(filter(None, (paths.default_route(db, ingress) for ingress in ours)), None)
 
 
 def rule_of(route: BalancerRoute) -> HttpRule:
-    rule = HttpRule(FieldRef(ingress_of(route), route.field), "", (Match("", route.path.escaped.as_request_match),))
+    rule = HttpRule(
+        FieldRef(paths.ingress_of(route), route.field), "", (Match("", route.path.escaped.as_request_match),)
+    )
     if route.refusal or route.pool is None:
         return replace(rule, answer=REFUSED_ANSWER if route.refusal else _NO_BACKEND)
     backend = Destination(route.field, route.pool.host, port=route.pool.port, is_confined=True)
@@ -75,8 +71,8 @@ def rule_of(route: BalancerRoute) -> HttpRule:
 
 def host_rules(db: Database, host: str) -> list[HttpRule]:
     """The rules of all the Ingresses that name a host, in the order to try them."""
-    routes = joined_paths(db, HostGroup(ProviderName.GATEWAY, host)).routes
-    fallback = None if routes and routes[-1].path == EVERY_PATH else fallback_of(db, host)
+    routes = paths.joined_paths(db, HostGroup(ProviderName.GATEWAY, host)).routes
+    fallback = None if routes and routes[-1].path == paths.EVERY_PATH else fallback_of(db, host)
     return [rule_of(route) for route in (*routes, fallback) if route]
 
 
@@ -90,7 +86,7 @@ def certificates(db: Database, ingress: Ingress) -> Iterator[Certificate]:
 
 def host_owner(db: Database, ingress: Ingress, host: str) -> ObjectKey | None:
     """The older Ingress of another namespace whose clients a certificate for this host would be shown to."""
-    oldest = next(iter(members(db, HostGroup(ProviderName.GATEWAY, host))), None)
+    oldest = next(iter(paths.members(db, HostGroup(ProviderName.GATEWAY, host))), None)
     is_owned = oldest and oldest.meta < ingress.meta and not oldest.admits(ingress.meta.namespace)
     return oldest.meta.key if oldest and is_owned else None
 
@@ -116,5 +112,5 @@ def _listeners_of(db: Database, key: ObjectKey) -> tuple[GatewayListener, ...]:
 @query
 def all_listeners(db: Database) -> tuple[GatewayListener, ...]:
     """The oldest Ingress's listener for plain HTTP stands for those of all."""
-    keys = ingresses_of(db, ProviderName.GATEWAY)
+    keys = paths.ingresses_of(db, ProviderName.GATEWAY)
     return tuple(listener for key in keys for listener in _listeners_of(db, key)[0 if key == keys[0] else 1 :])

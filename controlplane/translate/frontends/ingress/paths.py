@@ -35,7 +35,7 @@ class HostGroup(NamedTuple):
 
     @classmethod
     def of(cls, key: ObjectKey, provider: ProviderName, host: str) -> "HostGroup":
-        """A name leads to one address only, so ingress address must know all its paths. No host needs no such thing."""
+        """A name leads to one address only, which must know all its paths. Paths with no host need no joining."""
         if provider is ProviderName.GATEWAY:
             return cls(provider, host)
         return cls(provider, host, key.namespace, "" if host else key.name)
@@ -95,9 +95,8 @@ def default_route(db: Database, ingress: Ingress) -> BalancerRoute | None:
 
 def _restricted_by(restricting: list[Ingress], ingress: Ingress) -> Ingress | None:
     """The Ingress whose restriction of the whole host covers this one. As ever, an older namespace loses nothing."""
-    return next(
-        (other for other in restricting if other.meta < ingress.meta or ingress.admits(other.meta.namespace)), None
-    )
+    covering = (other for other in restricting if other.meta < ingress.meta or ingress.admits(other.meta.namespace))
+    return next(covering, None)
 
 
 class LostPath(NamedTuple):
@@ -117,7 +116,9 @@ def _displaced(match: PathMatch, owners: dict[PathMatch, Ingress], lengths: set[
                 yield owners[other]
 
 
-def settle_paths(ingresses: Iterable[Ingress], host: str) -> tuple[list[tuple[ObjectKey, IngressPath]], list[LostPath]]:
+def _settle_paths(
+    ingresses: Iterable[Ingress], host: str
+) -> tuple[list[tuple[ObjectKey, IngressPath]], list[LostPath]]:
     """The paths that stand, in their order of precedence, and those that do not. `ingresses` has the oldest first."""
     owners: dict[PathMatch, Ingress] = {}
     lengths: set[int] = set()
@@ -154,14 +155,11 @@ def joined_paths(db: Database, group: HostGroup) -> JoinedPaths:
         ingress.meta.key: ingress.refusal or (_restricted_by(restricting, ingress) or ingress).refusal
         for ingress in ingresses
     }
-    kept, losses = settle_paths(ingresses, host)
+    kept, losses = _settle_paths(ingresses, host)
     routes = [_route(db, key, host, path.match, path.backend, refusals[key]) for key, path in kept]
     is_covered = bool(routes) and routes[-1].path == EVERY_PATH
-    if (
-        restricting
-        and not is_covered
-        and all(refusals[ingress.meta.key] for ingress in ingresses if ingress.default_backend)
-    ):
+    has_open_default = any(ingress.default_backend and not refusals[ingress.meta.key] for ingress in ingresses)
+    if restricting and not is_covered and not has_open_default:
         key, field = restricting[0].meta.key, restricting[0].host_field(host)
         routes.append(BalancerRoute(host, EVERY_PATH, None, field, key.namespace, key.name, restricting[0].refusal))
     return JoinedPaths(tuple(routes), tuple(losses))

@@ -77,6 +77,10 @@ def hosts_of(db: Database, imported: NamespaceImport) -> tuple[str, ...]:
     return imported_hosts(db, imported.egress.scope, imported.namespace, imported.imports)
 
 
+def services_in(db: Database, imported: NamespaceImport) -> list[Service]:
+    return [service for host in hosts_of(db, imported) if (service := service_at(db, imported.egress.scope, host))]
+
+
 @query
 def _rules_about(db: Database, scope: Scope, namespace: str, imports: Imports) -> dict[ObjectKey, tuple[str, ...]]:
     hosts = set(imported_hosts(db, scope, namespace, imports))

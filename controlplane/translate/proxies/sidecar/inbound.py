@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from controlplane.config.istio.peer_authentication import Mode
 from controlplane.config.istio.sidecar import IngressListener, Sidecar
 from controlplane.config.kubernetes.service import Protocol
-from controlplane.config.routing.listener import Credential
 from controlplane.incremental import Database
+from controlplane.model import names
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, HttpVersion
 from controlplane.model.listener import (
@@ -24,13 +24,6 @@ from controlplane.model.listener import (
     any_address,
     can_bind,
     sidecar_listener_name,
-)
-from controlplane.model.names import (
-    BLACK_HOLE_CLUSTER,
-    INBOUND_PASSTHROUGH_CLUSTER,
-    inbound_cluster,
-    is_ipv6,
-    is_socket_path,
 )
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Retries, Route, VirtualHost, WeightedCluster
@@ -48,6 +41,7 @@ from controlplane.translate.tables import trust_domains
 
 # An application may close an idle connection just as we reuse it. It never saw that request.
 _INBOUND_RETRIES = Retries(conditions=("reset-before-request",), on_another_host=False)
+_LOOP_GUARD = FilterChain("loop-guard", TcpProxy(names.BLACK_HOLE_CLUSTER), INBOUND_CAPTURE)
 
 
 class ServedPort(NamedTuple):
@@ -76,7 +70,7 @@ def _exposed_port(
         outbound = cluster_for(db, scope_of(db, proxy), service.host, port.number)
         pool = outbound.pool if outbound else ConnectionPool()
     cluster = replace(
-        _application(template, inbound_cluster(service.host, port.number, port.name), port.protocol, pool),
+        _application(template, names.inbound_cluster(service.host, port.number, port.name), port.protocol, pool),
         discovery=DiscoveryType.LOCAL_APPLICATION,
         targets=proxy.addresses,  # As without a sidecar, what is bound to loopback stays out of reach.
         target_port=target,
@@ -84,25 +78,21 @@ def _exposed_port(
     return ServedPort(target, port.protocol, cluster, port.number)
 
 
-def sidecar_termination(db: Database, proxy: Proxy, credential: Credential) -> Termination:
-    account = reviewed_account(db, proxy.namespace, pod_of(db, proxy).service_account, False)
-    return termination(db, proxy.namespace, credential, account)
-
-
 def _own_tls(db: Database, proxy: Proxy, ingress: IngressListener) -> Termination | None:
     if ingress.credential and (proxy.is_authenticated or ingress.credential.is_in_files):
-        return sidecar_termination(db, proxy, ingress.credential)
+        account = reviewed_account(db, proxy.namespace, pod_of(db, proxy).service_account, False)
+        return termination(db, proxy.namespace, ingress.credential, account)
     return Termination(None) if ingress.has_tls else None
 
 
 def _ingress_port(
     db: Database, proxy: Proxy, sidecar: Sidecar, ingress: IngressListener, template: Cluster
 ) -> ServedPort:
-    name = inbound_cluster(f"{sidecar.meta.name}.{sidecar.meta.namespace}", ingress.port, ingress.name)
+    name = names.inbound_cluster(f"{sidecar.meta.name}.{sidecar.meta.namespace}", ingress.port, ingress.name)
     cluster = _application(template, name, ingress.protocol, ingress.pool or sidecar.inbound_pool or ConnectionPool())
     if ingress.target:
         address, port = ingress.target
-        has_source = not is_socket_path(address) and (proxy.has_ipv6 or not is_ipv6(address))
+        has_source = not names.is_socket_path(address) and (proxy.has_ipv6 or not names.is_ipv6(address))
         cluster = replace(
             cluster,
             discovery=DiscoveryType.LOCAL_APPLICATION,
@@ -154,7 +144,7 @@ def _chains(
         mesh, others = {DetectedProtocol.MESH: handler}, {DetectedProtocol.ANY: handler}
     own_tls = port.own_tls.tls if port.own_tls and mode != "STRICT" else None
     if mode == "STRICT" or (port.own_tls and not own_tls):
-        others = {DetectedProtocol.ANY: TcpProxy(BLACK_HOLE_CLUSTER)}
+        others = {DetectedProtocol.ANY: TcpProxy(names.BLACK_HOLE_CLUSTER)}
     if mode == "DISABLE" or mesh_tls is None:
         mesh = {}
     base = name if port.service_port else f"passthrough-{port.number or 'any'}"
@@ -171,7 +161,7 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
     modes, policy = peer_modes(db, proxy.namespace, pod_of(db, proxy).labels), auth_policy_of(db, proxy)
     sources = (INBOUND_SOURCE_V4, INBOUND_SOURCE_V6) if proxy.has_ipv6 else (INBOUND_SOURCE_V4,)
     passthrough = Cluster(
-        INBOUND_PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DST, HttpVersion.SAME_AS_CLIENT, sources=sources
+        names.INBOUND_PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DST, HttpVersion.SAME_AS_CLIENT, sources=sources
     )
     served = sorted(served_ports(db, proxy, passthrough), key=lambda port: port.number or 0)
     others = sorted({number for number, _ in modes.by_port} - {port.number for port in served} - PROXY_OWN)
@@ -189,24 +179,14 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
         role=ListenerRole.INBOUND_CAPTURE,
         addresses=any_address(proxy.has_ipv6),
         port=INBOUND_CAPTURE,
-        chains=(
-            FilterChain("loop-guard", TcpProxy(BLACK_HOLE_CLUSTER), INBOUND_CAPTURE),
-            *itertools.chain(*chains.values()),
-        ),
+        chains=(_LOOP_GUARD, *itertools.chain(*chains.values())),
         detection_timeout=DETECTION_TIMEOUT,
         uninspected_ports=tuple(sorted(port.number for port in opaque if port.number)),
     )
-    sockets = [
-        Listener(
-            sidecar_listener_name(at, port.number or 0, has_socket=True),
-            ListenerRole.INBOUND_SOCKET,
-            (at,),
-            port.number or 0,
-            chains[port],
-            DETECTION_TIMEOUT,
-        )
-        for port in ports
-        for at in port.sockets
-    ]
+    sockets = []
+    for port in served:
+        for at in port.sockets:
+            name, role = sidecar_listener_name(at, port.number or 0, has_socket=True), ListenerRole.INBOUND_SOCKET
+            sockets.append(Listener(name, role, (at,), port.number or 0, chains[port], DETECTION_TIMEOUT))
     secrets = tuple(secret for port in served if port.own_tls for secret in port.own_tls.secrets)
     return Inbound((capture, *sockets), tuple(dict.fromkeys(port.cluster for port in ports)), secrets)

@@ -7,24 +7,23 @@ from typing import NamedTuple
 
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.sidecar import EgressListener, Imports
-from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import PASSTHROUGH_CLUSTER, url_host
 from controlplane.model.proxy import Scope
 from controlplane.model.route import Forward, Respond, Route, VirtualHost, WeightedCluster
-from controlplane.translate.proxies.routes import http_routes, plain_route
+from controlplane.translate.proxies.routes import http_route, plain_route
 from controlplane.translate.proxies.sidecar.egress_scope import (
     EgressScope,
     NamespaceImport,
     egress_scope_of,
-    hosts_of,
     imported_hosts,
     imported_rules,
     is_imported,
     namespace_imports,
     rule_namespaces_of,
+    services_in,
 )
 from controlplane.translate.registry.services import domains, resolve, service_at, service_spelt
 from controlplane.translate.routing.mesh import route_set_hosts, select_http
@@ -41,29 +40,21 @@ class OtherHost(NamedTuple):
     domains: tuple[str, ...]
 
 
-def _shared_ports(db: Database, egress_scope: EgressScope, host: str) -> list[int]:
-    service = resolve(db, egress_scope.scope, host)
+def _shared_ports(db: Database, egress: EgressScope, host: str) -> list[int]:
+    service = resolve(db, egress.scope, host)
     if service is None:
         return []
-    return [
-        port.number
-        for port, protocol in egress_scope.ports(service)
-        if egress_scope.is_routed_by_host(service, port, protocol)
-    ]
-
-
-def _services(db: Database, imported: NamespaceImport) -> Iterator[Service]:
-    return filter(None, [service_at(db, imported.egress.scope, host) for host in hosts_of(db, imported)])
+    ports = egress.ports(service)
+    return [port.number for port, protocol in ports if egress.is_routed_by_host(service, port, protocol)]
 
 
 @query
 def service_hosts_by_port(db: Database, imported: NamespaceImport) -> dict[int, list[str]]:
     found = defaultdict(list)
-    for service in _services(db, imported):
-        if service.is_entry:
-            continue
-        for port in _shared_ports(db, imported.egress, service.host):
-            found[port].append(service.host)
+    for service in services_in(db, imported):
+        if not service.is_entry:
+            for port in _shared_ports(db, imported.egress, service.host):
+                found[port].append(service.host)
     return dict(found)
 
 
@@ -79,7 +70,7 @@ def imports_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[
 @query
 def _entry_hosts(db: Database, imported: NamespaceImport) -> list[tuple[int, OtherHost]]:
     found = []
-    for service in _services(db, imported):
+    for service in services_in(db, imported):
         if service.is_entry:
             names = tuple(dict.fromkeys((service.host, f"{service.host}.", *map(url_host, service.addresses))))
             other = OtherHost(imported.egress, service.host, names)
@@ -89,7 +80,7 @@ def _entry_hosts(db: Database, imported: NamespaceImport) -> list[tuple[int, Oth
 
 @query
 def _hosts_beyond(db: Database, scope: Scope, namespace: str, imports: Imports) -> list[tuple[str, ...]]:
-    """The hosts of entry route set that is for more than its own namespace's Services."""
+    """The hosts of each route set that is for more than its own namespace's Services."""
     own = set(imported_hosts(db, scope, namespace, imports))
     return [hosts for hosts in imported_rules(db, scope, namespace, imports).values() if not own.issuperset(hosts)]
 
@@ -122,56 +113,48 @@ def shared_ports(db: Database, scope: Scope, egress: EgressListener) -> tuple[in
 
 @query
 def other_hosts(db: Database, scope: Scope, egress: EgressListener, namespace: str, port: int) -> list[OtherHost]:
-    """Leaves out entry domain that a Service or an earlier host has: Envoy refuses a table that has one twice."""
+    """Leaves out each domain that a Service or an earlier host has: Envoy refuses a table that has one twice."""
 
-    def is_a_services(domain: str) -> bool:
+    def has_service(domain: str) -> bool:
         service = service_spelt(db, domain, namespace)
         return bool(service and service_at(db, scope, service.host) == service and is_imported(egress.imports, service))
 
     found, taken = [], set[str]()
     for other in other_hosts_by_port(db, scope, egress).get(port, ()):
-        if names := tuple(name for name in other.domains if name not in taken and not is_a_services(name)):
+        if names := tuple(name for name in other.domains if name not in taken and not has_service(name)):
             found.append(other._replace(domains=names))
             taken.update(names)
     return found
 
 
-def select_routes(
-    db: Database, egress_scope: EgressScope, host: str, port: int
-) -> tuple[list[Route], Selection[RuleMatch]]:
+def select_routes(db: Database, egress: EgressScope, host: str, port: int) -> tuple[list[Route], Selection[RuleMatch]]:
     """A host's routes, and the selection behind them. An ExternalName with no rules of its own has its target's."""
-    service = resolve(db, egress_scope.scope, host)
+    service = resolve(db, egress.scope, host)
     # A client that connects to the listener's own address has chosen no endpoint.
-    context = RouteContext(
-        egress_scope.scope, MESH, port, service.host if service and not egress_scope.is_bound else ""
-    )
-    selection = select_http(db, host, context, egress_scope.not_imported)
+    context = RouteContext(egress.scope, MESH, port, service.host if service and not egress.is_bound else "")
+    selection = select_http(db, host, context, egress.not_imported)
     if not selection.winners and service and service.host != host:
-        of_target = select_http(db, service.host, context, egress_scope.not_imported)
+        of_target = select_http(db, service.host, context, egress.not_imported)
         selection = Selection(of_target.winners, itertools.chain(selection.losers, of_target.losers))
     if selection.winners or service is None:
-        return http_routes(db, selection.winners), selection
+        return [http_route(db, found) for found in selection.winners], selection
     return [plain_route(db, "default", Destination((), host, port=port), context)], selection
 
 
-def routes_for(db: Database, egress_scope: EgressScope, host: str, port: int) -> tuple[Route, ...]:
-    return tuple(select_routes(db, egress_scope, host, port)[0])
+def routes_for(db: Database, egress: EgressScope, host: str, port: int) -> tuple[Route, ...]:
+    return tuple(select_routes(db, egress, host, port)[0])
 
 
-def virtual_host(
-    db: Database, egress_scope: EgressScope, host: str, port: int, names: Iterable[str]
-) -> VirtualHost | None:
-    if egress_scope.listener.is_proxy:
+def virtual_host(db: Database, egress: EgressScope, host: str, port: int, names: Iterable[str]) -> VirtualHost | None:
+    if egress.listener.is_proxy:
         names = [f"{name}{suffix}" for name in names for suffix in ((":80", "") if port == 80 else (f":{port}",))]
-    routes = routes_for(db, egress_scope, host, port)
+    routes = routes_for(db, egress, host, port)
     return VirtualHost(f"{host}:{port}", tuple(names), routes) if routes else None
 
 
-def service_virtual_host(
-    db: Database, egress_scope: EgressScope, host: str, port: int, is_local: bool
-) -> VirtualHost | None:
-    service = service_at(db, egress_scope.scope, host)
-    return virtual_host(db, egress_scope, host, port, domains(db, service, is_local)) if service else None
+def service_virtual_host(db: Database, egress: EgressScope, host: str, port: int, is_local: bool) -> VirtualHost | None:
+    service = service_at(db, egress.scope, host)
+    return virtual_host(db, egress, host, port, domains(db, service, is_local)) if service else None
 
 
 def unknown_hosts_in_range(owner: TcpProxy) -> VirtualHost:
@@ -184,8 +167,7 @@ def unknown_hosts(db: Database, scope: Scope, policy: OutboundPolicy, pod_port: 
     if not policy.allows_any:
         return VirtualHost("block_all", ("*",), (Route("block_all", _UNKNOWN_HOST),))
     if policy.via:
-        return VirtualHost(
-            "allow_any", ("*",), (plain_route(db, "allow_any", policy.via, RouteContext(scope, MESH, 0)),)
-        )
-    route = Route("allow_any", Forward((WeightedCluster(PASSTHROUGH_CLUSTER),)), pod_port=pod_port)
+        route = plain_route(db, "allow_any", policy.via, RouteContext(scope, MESH, 0))
+    else:
+        route = Route("allow_any", Forward((WeightedCluster(PASSTHROUGH_CLUSTER),)), pod_port=pod_port)
     return VirtualHost("allow_any", ("*",), (route,))

@@ -12,6 +12,7 @@ from controlplane.config.kubernetes.service import Protocol, Service, ServicePor
 from controlplane.config.meta import Meta
 from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
+from controlplane.model import names
 from controlplane.model.cluster import Cluster, DiscoveryType, HttpVersion, MeshTls
 from controlplane.model.listener import (
     DETECTION_TIMEOUT,
@@ -23,14 +24,6 @@ from controlplane.model.listener import (
     TcpProxy,
     any_address,
     sidecar_listener_name,
-)
-from controlplane.model.names import (
-    BLACK_HOLE_CLUSTER,
-    PASSTHROUGH_CLUSTER,
-    is_dns_name,
-    is_ipv6,
-    is_socket_path,
-    is_valid_sni,
 )
 from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
@@ -49,6 +42,18 @@ from controlplane.translate.registry.services import address_owner, own_addresse
 from controlplane.translate.routing.mesh import select_connection_rules
 from controlplane.translate.routing.selection import RouteContext
 
+_Routes = dict[tuple[str, str], TcpProxy]  # By subnet and SNI.
+_PASSTHROUGH = FilterChain("passthrough", TcpProxy(names.PASSTHROUGH_CLUSTER))
+_TO_PODS = FilterChain("passthrough", TcpProxy(names.PASSTHROUGH_CLUSTER, denies_being_http=True), looks_up_pods=True)
+# A pod that has declared no protocol learns from its caller's ClientHello that HTTP is inside.
+_HTTP_TO_PODS = FilterChain("passthrough|http", TcpProxy(names.PASSTHROUGH_CLUSTER), looks_up_pods=True)
+
+
+class _ClaimRank(NamedTuple):
+    is_entry: bool
+    is_headless: bool
+    meta: Meta
+
 
 class PortClaim(Value, frozen=True):
     """Connections to one port of one address, or of any. Where several are for the same, the lowest `rank` wins.
@@ -59,15 +64,11 @@ class PortClaim(Value, frozen=True):
 
     address: str
     port: int
-    rank: tuple[bool, bool, Meta]
+    rank: _ClaimRank
     protocol: Protocol
     routes: tuple[ConnectionRoute, ...]
     table: str = ""
     yields_to: tuple[str, str] | None = None
-
-    @property
-    def is_headless(self) -> bool:
-        return self.rank[1]
 
 
 def own_table(egress: EgressScope, service: Service, port: ServicePort, protocol: Protocol) -> str:
@@ -76,14 +77,14 @@ def own_table(egress: EgressScope, service: Service, port: ServicePort, protocol
     return "" if has_none else f"{service.host}:{port.number}"
 
 
-def _places(db: Database, egress: EgressScope, service: Service, port: ServicePort) -> list[tuple[str, int]]:
+def _sockets(db: Database, egress: EgressScope, service: Service, port: ServicePort) -> list[tuple[str, int]]:
     if egress.is_bound:
         return [] if port.number in PROXY_OWN else [(egress.listener.bind, port.number)]
     if service.is_headless:
         endpoints = {backend.endpoint for backend in backends(db, service) if backend.port == port.number}
         places = {(endpoint.address, endpoint.port) for endpoint in endpoints}
         places |= {(address, target) for pod, target in pod_targets(db, service, port) for address in pod.addresses}
-        return sorted(place for place in places if not (is_dns_name(place[0]) or is_socket_path(place[0])))
+        return sorted(place for place in places if not (names.is_dns_name(place[0]) or names.is_socket_path(place[0])))
     if not service.is_entry:
         return [(address, port.number) for address in own_addresses(db, service)]
     takes_any = (service.subnets or not service.addresses) and port.number not in PROXY_OWN
@@ -102,7 +103,7 @@ def port_routes(
     if is_tls and is_shared:
         found = [route._replace(sni=service.host) if route.sni == "*" else route for route in found]
     for route in found:
-        if is_valid_sni(route.sni):
+        if names.is_valid_sni(route.sni):
             subnets = (route.subnet,) if route.subnet or not (is_shared and service.subnets) else service.subnets
             yield from (route._replace(subnet="" if subnet.endswith("/0") else subnet) for subnet in subnets)
             if not (is_tls or route.subnet):
@@ -116,13 +117,13 @@ def service_claims(db: Database, egress: EgressScope, host: str) -> tuple[PortCl
         service = resolve(db, egress.scope, host)
     if service is None or egress.listener.is_proxy:
         return ()
-    claims, rank = [], (service.is_entry, service.is_headless, service.meta)
+    claims, rank = [], _ClaimRank(service.is_entry, service.is_headless, service.meta)
     for port, protocol in egress.ports(service):
         if protocol.is_http and egress.is_routed_by_host(service, port, protocol):
             continue
         table = own_table(egress, service, port, protocol)
         by_sharing: dict[bool, tuple[ConnectionRoute, ...]] = {}
-        for address, number in _places(db, egress, service, port):
+        for address, number in _sockets(db, egress, service, port):
             is_shared = not (address or egress.is_bound)
             if is_shared not in by_sharing:
                 found = port_routes(db, egress, service, port.number, protocol is Protocol.TLS, is_shared)
@@ -134,29 +135,22 @@ def service_claims(db: Database, egress: EgressScope, host: str) -> tuple[PortCl
     return tuple(claims)
 
 
-_Routes = dict[tuple[str, str], TcpProxy]  # By subnet and SNI.
-_PASSTHROUGH = FilterChain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER))
-_TO_PODS = FilterChain("passthrough", TcpProxy(PASSTHROUGH_CLUSTER, denies_being_http=True), looks_up_pods=True)
-# A pod that has declared no protocol learns from its caller's ClientHello that HTTP is inside.
-_HTTP_TO_PODS = FilterChain("passthrough|http", TcpProxy(PASSTHROUGH_CLUSTER), looks_up_pods=True)
-
-
 def fallback_clusters(has_keys: bool) -> tuple[Cluster, ...]:
-    passthrough = Cluster(PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DST, HttpVersion.SAME_AS_CLIENT)
+    passthrough = Cluster(names.PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DST, HttpVersion.SAME_AS_CLIENT)
     if has_keys:
         passthrough = replace(passthrough, may_be_http=True, tls=MeshTls((), is_per_endpoint=False, only_to_pods=True))
-    return passthrough, Cluster(BLACK_HOLE_CLUSTER, DiscoveryType.NONE)
+    return passthrough, Cluster(names.BLACK_HOLE_CLUSTER, DiscoveryType.NONE)
 
 
 def _unclaimed(db: Database, scope: Scope, policy: OutboundPolicy) -> FilterChain:
     if policy.via:
         return FilterChain("passthrough", tcp_proxy(db, [policy.via], RouteContext(scope, MESH, 0)))
-    return _PASSTHROUGH if policy.allows_any else FilterChain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER))
+    return _PASSTHROUGH if policy.allows_any else FilterChain("blackhole", TcpProxy(names.BLACK_HOLE_CLUSTER))
 
 
 def _capture_listener(unclaimed: FilterChain, ipv6: bool) -> Listener:
     # Passing on a connection that was meant for the capture port itself would loop for ever.
-    chains = (FilterChain("loop-guard", TcpProxy(BLACK_HOLE_CLUSTER), OUTBOUND_CAPTURE), unclaimed)
+    chains = (FilterChain("loop-guard", TcpProxy(names.BLACK_HOLE_CLUSTER), OUTBOUND_CAPTURE), unclaimed)
     return Listener("virtualOutbound", ListenerRole.OUTBOUND_CAPTURE, any_address(ipv6), OUTBOUND_CAPTURE, chains)
 
 
@@ -171,7 +165,7 @@ def range_table_name(table: str, subnet: str) -> str:
 def outbound_chains(
     http: FilterChain | None, routes: _Routes, unclaimed: FilterChain, is_shared: bool
 ) -> Iterator[FilterChain]:
-    """Envoy narrows by address, then by SNI, then by protocol, and never goes back: claim subnet has it all."""
+    """Envoy narrows by address, then by SNI, then by protocol, and never goes back: each subnet has it all."""
     reads_names = any(name != "*" for _, name in routes)
     for subnet in sorted({subnet for subnet, _ in routes} | {""}):
         own = {name: proxy for where in ("", subnet) for (at, name), proxy in routes.items() if at == where}
@@ -205,18 +199,17 @@ def _listener(
     """On an address of its own, a Service is alone."""
     address, port, table, may_wait, pod_protocols = place
     if address and not egress.bind:
-        first = claims[0]
-        claims = [claim for claim in claims if claim is first or (first.rank[0] and claim.protocol is first.protocol)]
+        first, is_entry = claims[0], claims[0].rank.is_entry
+        claims = [claim for claim in claims if claim is first or (is_entry and claim.protocol is first.protocol)]
     routes: _Routes = {}
     for claim in claims:
         for subnet, name, proxy, _ in claim.routes:
             routes.setdefault((subnet, name), proxy)
     is_detected, http = any(claim.protocol is Protocol.DETECTED for claim in claims), None
     if table := table or (claims[0].table if claims else ""):
-        may_be_headless = scope.has_keys and (not address or any(claim.is_headless for claim in claims))
-        http = FilterChain(
-            "http", HttpProxy(table, keeps_destination=may_be_headless), looks_up_pods=bool(pod_protocols)
-        )
+        may_be_headless = scope.has_keys and (not address or any(claim.rank.is_headless for claim in claims))
+        handler = HttpProxy(table, keeps_destination=may_be_headless)
+        http = FilterChain("http", handler, looks_up_pods=bool(pod_protocols))
     elif Protocol.DETECTED in pod_protocols and ("", "*") not in routes:
         is_detected, http = True, _HTTP_TO_PODS
     is_only_http = not routes and (address or egress.has_socket or egress.is_proxy)
@@ -261,9 +254,8 @@ def _declared_http_ports(db: Database, imported: NamespaceImport) -> frozenset[i
 @query
 def ports_awaiting_http(db: Database, scope: Scope, egress: EgressListener) -> frozenset[int]:
     """Connection pools open HTTP connections long before they use them, so those are given no deadline."""
-    declared = frozenset[int]().union(
-        *(_declared_http_ports(db, imported) for imported in namespace_imports(db, scope, egress))
-    )
+    imports = namespace_imports(db, scope, egress)
+    declared = frozenset(port for imported in imports for port in _declared_http_ports(db, imported))
     return declared.intersection(_table_ports(db, scope, egress))
 
 
@@ -284,7 +276,7 @@ def _egress_listeners(
             filed[claim.address, claim.port].append(claim)
     awaiting = ports_awaiting_http(db, scope, egress)
     for at, found in filed.items():
-        if ipv6 or is_socket_path(at[0]) or not is_ipv6(at[0]):
+        if ipv6 or names.is_socket_path(at[0]) or not names.is_ipv6(at[0]):
             place = _Socket(*at, tables.get(at, ""), at in tables and at[1] in awaiting, pods.get(at, frozenset()))
             yield _listener(scope, egress, place, found, unclaimed, ipv6)
 
