@@ -80,10 +80,8 @@ def _check_cluster(db: Database, service: Service, name: str, path: FieldPath, r
             hint = "an endpoint cannot be loopback, link-local, a Unix socket, or a Service's own address or node port"
             report.add(Code.UNSUPPORTED_FIELD, path, message, hint)
         elif policy := policy_on_endpoint(db, backend.endpoint.address, port):
-            message = (
-                f"{_NODE_PROXY} would get past {policy}, so it leaves out the endpoints of {host} that this selects"
-            )
-            report.add(Code.REFUSED, path, message, _BACK_TO_KUBE_PROXY)
+            cost = f"it leaves out the endpoints of {host} that this selects"
+            report.add(Code.REFUSED, path, f"{_NODE_PROXY} would get past {policy}, so {cost}", _BACK_TO_KUBE_PROXY)
         elif isinstance(pod, Pod):
             _check_plain_text_to(db, _NODE_PROXY, target.meta.name, pod, port, path, report)
 

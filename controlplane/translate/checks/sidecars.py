@@ -65,7 +65,7 @@ def check(db: Database, sidecar: Sidecar, report: Report) -> None:
         check_destination(db, [scope], via, (), "traffic to unknown hosts fails", report)
 
 
-def _served_by(db: Database, sidecar: Sidecar) -> set[tuple[str, str | None]]:
+def _readers(db: Database, sidecar: Sidecar) -> set[tuple[str, str | None]]:
     """The namespaces and accounts of its sidecars. Its own namespace counts even while it has none."""
     found: set[tuple[str, str | None]] = {(sidecar.meta.namespace, None)}
     if not settings(db).reviews_secrets:
@@ -82,7 +82,7 @@ def check_ingress(db: Database, sidecar: Sidecar, report: Report) -> None:
         if (credential := ingress.credential) is None:
             continue
         path = ("spec", "ingress", ingress.position, "tls")
-        for namespace, account in _served_by(db, sidecar):
+        for namespace, account in _readers(db, sidecar):
             for problem in termination(db, namespace, credential, account).problems:
                 absent = absent_secrets(credential, namespace, problem)
                 report.add(Code.MISSING_SECRET, path, problem, access_hint(problem), absent)

@@ -132,9 +132,3 @@ def _auth_policy(db: Database, scope: Scope, namespace: str, labels: Labels) -> 
 
 def auth_policy_of(db: Database, proxy: Proxy) -> AuthPolicy:
     return _auth_policy(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
-
-
-def auth_clusters(policy: AuthPolicy) -> set[str]:
-    """The outbound clusters that a policy calls."""
-    key_servers = (issuer.keys.via for issuer in policy.issuers if isinstance(issuer.keys, RemoteKeys))
-    return {check.cluster for check in policy.checks} | {via for via in key_servers if isinstance(via, str)}

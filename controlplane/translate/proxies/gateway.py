@@ -63,10 +63,8 @@ def terminations(db: Database, gateway: GatewayKey) -> dict[Credential, Terminat
 
 @query
 def table_plans(db: Database, gateway: GatewayKey) -> tuple[RouteTablePlan, ...]:
-    usable = terminations(db, gateway)
-    return tuple(
-        table for port in bound_ports(db, gateway) for table in listeners.port_tables(gateway.scope, port, usable)
-    )
+    usable, ports = terminations(db, gateway), bound_ports(db, gateway)
+    return tuple(table for port in ports for table in listeners.port_tables(gateway.scope, port, usable))
 
 
 def _chain(db: Database, gateway: GatewayKey, port: GatewayPort, claim: SniClaim) -> FilterChain | None:

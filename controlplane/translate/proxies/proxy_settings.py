@@ -5,10 +5,9 @@ import json
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
-from controlplane.model.auth_policy import AuthPolicy
+from controlplane.model.auth_policy import AuthPolicy, RemoteKeys
 from controlplane.model.proxy import PUBLIC
 from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
-from controlplane.translate.proxies.auth_policy import auth_clusters
 from controlplane.translate.proxies.clusters import provider_cluster
 from controlplane.translate.tables import mesh_config
 
@@ -66,4 +65,8 @@ def proxy_settings(db: Database) -> ProxySettings:
 
 def own_calls(db: Database, policy: AuthPolicy) -> set[str]:
     """The outbound clusters that a proxy calls by itself."""
-    return {*auth_clusters(policy), *([found.cluster] if (found := tracing(db)) else [])}
+    key_servers = (issuer.keys.via for issuer in policy.issuers if isinstance(issuer.keys, RemoteKeys))
+    found = {check.cluster for check in policy.checks} | {via for via in key_servers if isinstance(via, str)}
+    if collector := tracing(db):
+        found.add(collector.cluster)
+    return found

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from controlplane.config.istio.server_tls import ROOTS_SUFFIX
 from controlplane.config.istio.sidecar import Sidecar
 from controlplane.config.keys import ACCESS_REVIEW, SECRET, ObjectKey
+from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.listener import Credential, SecretName
 from controlplane.incremental import Database, Index, query
@@ -23,6 +24,10 @@ class SecretReader(NamedTuple):
     account: str
     is_gateway: bool
     has_sidecar: bool
+
+
+def _reader(pod: Pod) -> SecretReader:
+    return SecretReader(pod.labels, pod.service_account, pod.is_gateway, pod.has_sidecar)
 
 
 def _client_secrets(rule: BackendPolicy) -> frozenset[str]:
@@ -49,14 +54,7 @@ _CLIENT_SECRETS = policy_index(_filed)
 _SELECTORS = policy_index(lambda rule: [] if rule.selector is None else [(rule.meta.namespace, rule.selector)])
 _RULE_NAMESPACES = policy_index(lambda rule: [(None, rule.meta.namespace)] if _client_secrets(rule) else [])
 _SIDECARS_WITH_SECRETS = Index(SIDECARS, lambda sidecar: [(None, sidecar)] if _ingress_secrets(sidecar) else [])
-_WORKLOADS = Index(
-    PODS,
-    lambda pod: (
-        []
-        if pod.has_finished
-        else [(pod.key.namespace, SecretReader(pod.labels, pod.service_account, pod.is_gateway, pod.has_sidecar))]
-    ),
-)
+_WORKLOADS = Index(PODS, lambda pod: [] if pod.has_finished else [(pod.key.namespace, _reader(pod))])
 _GATEWAY_NAMESPACES = Index(PODS, lambda pod: [(None, pod.key.namespace)] if pod.is_gateway else [])
 _POD_NAMESPACES = Index(PODS, lambda pod: [(None, pod.key.namespace)])
 

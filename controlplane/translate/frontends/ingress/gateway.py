@@ -52,17 +52,15 @@ def is_for_gateway(db: Database, key: ObjectKey) -> bool:
 @query
 def fallback_of(db: Database, host: str) -> BalancerRoute | None:
     """The default backend of the oldest Ingress that has one and names the host."""
-    named = (
-        paths.members(db, HostGroup(ProviderName.GATEWAY, host)) if host else oldest_first(db.find(_WITH_DEFAULT, None))
-    )
+    group = HostGroup(ProviderName.GATEWAY, host)
+    named = paths.members(db, group) if host else oldest_first(db.find(_WITH_DEFAULT, None))
     ours = (ingress for ingress in named if is_for_gateway(db, ingress.meta.key))
     return next(filter(None, (paths.default_route(db, ingress) for ingress in ours)), None)
 
 
 def rule_of(route: BalancerRoute) -> HttpRule:
-    rule = HttpRule(
-        FieldRef(paths.ingress_of(route), route.field), "", (Match("", route.path.escaped.as_request_match),)
-    )
+    match = Match("", route.path.escaped.as_request_match)
+    rule = HttpRule(FieldRef(paths.ingress_of(route), route.field), "", (match,))
     if route.refusal or route.pool is None:
         return replace(rule, answer=REFUSED_ANSWER if route.refusal else _NO_BACKEND)
     backend = Destination(route.field, route.pool.host, port=route.pool.port, is_confined=True)

@@ -3,7 +3,7 @@
 The longest path wins, but takes nothing from an older Ingress of another namespace.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldPath
@@ -116,9 +116,7 @@ def _displaced(match: PathMatch, owners: dict[PathMatch, Ingress], lengths: set[
                 yield owners[other]
 
 
-def _settle_paths(
-    ingresses: Iterable[Ingress], host: str
-) -> tuple[list[tuple[ObjectKey, IngressPath]], list[LostPath]]:
+def _settle_paths(ingresses: list[Ingress], host: str) -> tuple[list[tuple[ObjectKey, IngressPath]], list[LostPath]]:
     """The paths that stand, in their order of precedence, and those that do not. `ingresses` has the oldest first."""
     owners: dict[PathMatch, Ingress] = {}
     lengths: set[int] = set()
