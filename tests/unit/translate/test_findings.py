@@ -2,8 +2,8 @@
 
 import pytest
 
-from controlplane.translate.checks import shadowing
 from tests.support.compiled import Compiled
+from tests.support.findings import BASE, V1, path, rules, said
 from tests.support.objects import (
     destination_rule,
     gateway,
@@ -20,22 +20,9 @@ from tests.support.objects import (
 )
 from tests.support.policies import authentication, mesh_settings, policy, rule
 
-SIDECAR = {"meshctl.io/proxy": "sidecar"}
 A = "a.book.svc.cluster.local"
-V1 = {"app": "a", "version": "v1", **SIDECAR}
 V2 = V1 | {"version": "v2"}
 ROOT = "istio-system"
-BASE = [
-    service("a", "10.96.0.1", [port("http", 80, 8000), port("tcp", 9000), port("tls", 443, 8443)]),
-    service("web", "10.96.0.2"),
-    service("legacy", "10.96.0.3"),
-    pod("a-1", "10.0.0.1", V1),
-    pod("web-1", "10.0.0.2", {"app": "web", **SIDECAR}),
-    pod("legacy-1", "10.0.0.3", {"app": "legacy"}),
-    pod("edge", "10.0.0.4", {"istio": "ingressgateway", "meshctl.io/proxy": "gateway"}, "istio-system"),
-    gateway("front", server("*")),
-    destination_rule("a", "v1"),
-]
 OLD = "2020-01-01T00:00:00Z"
 NEW = "2021-01-01T00:00:00Z"
 PLAIN = {"trafficPolicy": {"tls": {"mode": "DISABLE"}}}
@@ -43,16 +30,8 @@ OWN_TLS = {"mode": "SIMPLE", "credentialName": "key"}
 DESTINATION = "route[0].destination"
 
 
-def rules(*http, **more):
-    return virtual_service("a", *http, **more)
-
-
 def at_edge(name, *http, **more):
     return virtual_service(name, *http, **{"hosts": ["shop.test"], "gateways": ["front"], **more})
-
-
-def path(host="web", **uri):
-    return route(host, match=[{"uri": uri}])
 
 
 def passing(*names, host="a"):
@@ -433,59 +412,12 @@ CASES = {
 }  # fmt: skip
 
 
-def said(*manifests):
-    return [each.diagnostic for each in Compiled(*BASE, *manifests).compiler.diagnostics()]
-
-
 @pytest.mark.parametrize(("code", "field", "words", "mistake", "working"), CASES.values(), ids=CASES)
 def test_a_mistake_is_found_and_its_remedy_is_quiet(code, field, words, mistake, working):
     [found] = said(*mistake)
     assert (found.code, found.field) == (code, f"spec.{field}".rstrip("."))
     assert words in f"{found.message} {found.hint}"
     assert said(*working) == []
-
-
-def uri(**match):
-    return {"uri": match}
-
-
-def header(**match):
-    return {"headers": {"x": match}}
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "is_shadowed"),
-    [
-        (uri(prefix="/a"), uri(exact="/ab"), True),
-        (uri(prefix="/a/"), uri(exact="/a"), False),
-        (uri(exact="/a"), uri(prefix="/a"), False),
-        (uri(prefix="/a"), uri(regex="/a/[0-9]+"), True),
-        (uri(prefix="/a"), uri(regex="/a?"), False),
-        (uri(prefix="/a"), uri(regex="/a/b|/c"), False),
-        (uri(prefix="/"), uri(regex=".*a"), True),
-        (uri(regex="/a.*"), uri(prefix="/a/b"), True),
-        (uri(regex="/a.*b"), uri(prefix="/a/b"), False),
-        (uri(regex="/[a-c]"), uri(exact="/b"), True),
-        (uri(regex="/[a-c]"), uri(exact="/bb"), False),
-        (uri(prefix="/a") | {"ignoreUriCase": True}, uri(exact="/A"), True),
-        (uri(prefix="/a"), uri(exact="/a") | {"ignoreUriCase": True}, False),
-        (uri(exact="/a") | {"ignoreUriCase": True}, uri(regex="/a[0-9]"), False),
-        (header(), header(exact="1") | uri(prefix="/a"), True),
-        (header(exact="1"), header(exact="1") | {"method": {"exact": "GET"}}, True),
-        (header(exact="1"), header(exact="2"), False),
-        (header(prefix="1"), header(), False),
-        (header(exact="1"), {"queryParams": {"x": {"exact": "1"}}}, False),
-        ({"withoutHeaders": {"x": {}}}, uri(prefix="/a"), False),
-        ({"port": 80}, uri(prefix="/a"), False),
-        ({"sourceLabels": {"app": "a"}}, {"sourceLabels": {"app": "a", "version": "v1"}}, True),
-        ({"sourceLabels": {"app": "a"}}, {"sourceNamespace": "book"}, False),
-        ({"gateways": ["front"]}, uri(prefix="/a"), False),
-        ({"gateways": ["front", "mesh"]}, uri(prefix="/a"), True),
-    ],
-)
-def test_a_match_is_shadowed_only_if_every_request_for_it_is_taken(first, second, is_shadowed):
-    written = rules(route("a", match=[first]), route("a", match=[second]), gateways=["mesh", "front"])
-    assert [each.code for each in said(written)] == ["ShadowedRule"] * is_shadowed
 
 
 def test_findings_follow_changes_as_a_fresh_compile_would():
@@ -508,14 +440,3 @@ def test_pod_churn_costs_the_same_however_many_rules_there_are():
         return compiled.compiler.db.runs - before
 
     assert runs(1) == runs(30)
-
-
-def test_a_long_list_of_rules_is_not_compared_pair_by_pair(monkeypatch):
-    compared = []
-    covers = shadowing.request_covers
-    monkeypatch.setattr(shadowing, "request_covers", lambda *pair: compared.append(pair) or covers(*pair))
-    alike = [path(regex=f".*/{n}") for n in range(300)]
-    tenants = [route("a", match=[uri(prefix="/t") | header(exact=str(n))]) for n in (*range(300), 299)]
-    assert said(rules(*alike)) == []
-    assert [each.field for each in said(rules(*tenants))] == ["spec.http[300]"]
-    assert len(compared) < 300 * shadowing.MOST_COMPARISONS
