@@ -20,6 +20,7 @@ class BlockingClient:
         import urllib3
 
         self._access, self._timeout = access, timeout
+        access.tls.hostname_checks_common_name = False  # As for kubectl, only a certificate's SANs count.
         options: Object = {"ssl_context": access.tls, "server_hostname": access.server_name, "maxsize": _POOL_SIZE}
         if not access.proxy:
             self._http = urllib3.PoolManager(**options)
@@ -28,7 +29,7 @@ class BlockingClient:
 
             self._http = SOCKSProxyManager(access.proxy, **options)
         else:
-            self._http = urllib3.ProxyManager(access.proxy, **options)
+            self._http = urllib3.ProxyManager(access.proxy, proxy_ssl_context=access.tls, **options)
         # A kubeconfig that turns verification off has said so on purpose.
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
