@@ -1,5 +1,6 @@
 """Whose a service account token is, from a TokenReview or from the keys that the API server publishes."""
 
+import contextlib
 import time
 from typing import Any, NamedTuple
 
@@ -55,8 +56,8 @@ class _PodBinding(msgspec.Struct):
 class _PodClaims(msgspec.Struct):
     """The claims that a pod's token must have. PyJWT checks `exp` and `nbf` only if a token has them."""
 
-    exp: int
-    nbf: int
+    exp: float
+    nbf: float
     binding: _PodBinding = msgspec.field(name="kubernetes.io")
 
 
@@ -73,10 +74,11 @@ class TokenKeys(NamedTuple):
 
     @classmethod
     def of(cls, discovery: dict[str, Any], key_set: dict[str, Any]) -> "TokenKeys":
-        try:
-            return cls(discovery.get("issuer") or "", tuple(jwt.PyJWKSet.from_dict(key_set)))
-        except jwt.PyJWTError:
-            return cls()
+        keys = []
+        for key in key_set.get("keys") or ():
+            with contextlib.suppress(Exception):  # PyJWT raises all sorts of errors for a key that it cannot read.
+                keys.append(jwt.PyJWK(key))
+        return cls(discovery.get("issuer") or "", tuple(keys))
 
     def verify(self, token: str) -> VerifiedToken:
         """Checks all that a TokenReview does, except that the pod and its service account still exist."""

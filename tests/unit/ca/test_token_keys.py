@@ -93,3 +93,15 @@ def test_a_token_that_kubernetes_has_refused_stays_refused_in_an_outage():
         reading.cancel()
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    "key", [{"kty": "oct"}, {"kty": "RSA", "alg": "none"}, {"kty": "RSA", "alg": ["RS256"]}, "text"]
+)
+def test_a_key_that_cannot_be_read_costs_no_other(key):
+    keys = TokenKeys.of({"issuer": CLUSTER.issuer}, {"keys": [key, CLUSTER.key]})
+    assert keys.verify(token()).identity.name == "a"
+
+
+def test_times_need_not_be_whole_seconds():
+    assert KEYS.verify(token(nbf=0.5, exp=2**40 + 0.5)).expires_at == 2**40 + 0.5
