@@ -91,7 +91,7 @@ class BalancerReporter:
             if not is_running or (found := objects.value.get(key)) is None:
                 return None
             state = state_of(found.provider, key) if found.provider else None
-            return None if found.provider and state is None else self._patch(key, found.reported, state)
+            return None if found.provider and state is None else self._patch(key, found.reported, state, objects.serial)
 
         objects, is_running = self._compiler.db.watch(self.wake, _balanced_objects), True
         try:
@@ -105,7 +105,7 @@ class BalancerReporter:
             is_running = False  # What is still in the queue is now another replica's to write.
             objects.close()
 
-    def _patch(self, key: ObjectKey, before: Reported, state: BalancerState | None) -> StatusPatch | None:
+    def _patch(self, key: ObjectKey, before: Reported, state: BalancerState | None, serial: int) -> StatusPatch | None:
         ours = self._conditions(key, state) if state else []
         wanted = replace(before, conditions=conditions.stamped(ours, before.conditions)) if state else _cleared(before)
         if state and state.addresses is not None and not key.is_a(SERVICE):
@@ -113,8 +113,9 @@ class BalancerReporter:
         if set(wanted.conditions) == set(before.conditions) and replace(wanted, conditions=before.conditions) == before:
             return None
         path = api_path(key.group, "services" if key.is_a(SERVICE) else "ingresses", key.namespace, key.name)
-        # The compiler keeps no generation of these kinds, so what is to be said stands for one.
-        return StatusPatch(f"{path}/status", _patch_body(key, before, wanted), STRATEGIC_MERGE, (*ours, state), before)
+        # The compiler keeps no generation or version of these kinds. What is to be said stands for the first, and the
+        # commit for the second: `before` would not tell a status that was erased from one that we have yet to see.
+        return StatusPatch(f"{path}/status", _patch_body(key, before, wanted), STRATEGIC_MERGE, (*ours, state), serial)
 
     def _conditions(self, key: ObjectKey, state: BalancerState) -> list[StatusCondition]:
         status, message = "True" if state.is_programmed else "False", state.message[: conditions.MAX_MESSAGE_LENGTH]

@@ -244,3 +244,28 @@ def test_addresses_are_cleared_only_from_the_version_that_had_ours():
     before = reported(written | {"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}})
     patch = reports._patch_body(INGRESS.key("book", "a"), before, reports._cleared(before))
     assert (patch["metadata"]["resourceVersion"], patch["status"]) == ("7", {"loadBalancer": {"ingress": None}})
+
+
+def test_a_service_that_is_made_again_gets_its_status_without_waiting_for_a_retry(monkeypatch):
+    class Accepting:
+        async def send(self, _method, _where, body, _media_type):
+            bodies.put_nowait(body)
+
+    async def scenario():
+        status_writer = writer.StatusWriter(Accepting(), lambda _: None, lambda: asyncio.sleep(0))
+        reporter = reports.BalancerReporter(status_writer, compiled.compiler)
+        async with asyncio.timeout(10), asyncio.TaskGroup() as group:
+            tasks = [
+                group.create_task(status_writer.run()),
+                group.create_task(reporter.run(lambda *_: BalancerState(True))),
+            ]
+            compiled.apply(exposed() | await bodies.get())
+            compiled.apply(exposed())
+            again = await bodies.get()
+            for task in tasks:
+                task.cancel()
+        return again
+
+    monkeypatch.setattr(writer, "RETRY_SECONDS", 3600)
+    compiled, bodies = Compiled(exposed()), asyncio.Queue()
+    assert asyncio.run(scenario())["status"]["conditions"][-1]["reason"] == "Programmed"
