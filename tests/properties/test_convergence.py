@@ -7,7 +7,7 @@ from controlplane.xds.session import ROUTE_PATIENCE_SECONDS
 from tests.support.session_histories import CATCH_UP, RECONNECT, REQUEST, RESPONSE, Link, histories
 from tests.support.strategies import check_property
 
-pytestmark = pytest.mark.sotw_is_slow
+pytestmark = [pytest.mark.sotw_is_slow, pytest.mark.timeout(900)]  # A failure may shrink for five minutes.
 
 
 @pytest.mark.parametrize("atomic", [False, True], ids=["applies-the-rest", "refuses-whole"])

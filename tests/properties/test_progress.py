@@ -7,6 +7,8 @@ from controlplane.xds.resources import EDS, RDS
 from tests.support.session_histories import CATCH_UP, REQUEST, RESPONSE, Link, histories
 from tests.support.strategies import check_property
 
+pytestmark = pytest.mark.timeout(900)  # A failure may shrink for five minutes.
+
 # A client that is always behind has no change reported as acknowledged, so it is given the chance to catch up.
 EVENTS = [*[REQUEST, RESPONSE] * 6, 0.05, 0.5, 2, CATCH_UP]
 
