@@ -16,7 +16,7 @@ from controlplane.model.proxy import Proxy, Scope
 from controlplane.translate.proxies.gateway import gateway_key_of, host_routes, table_plans
 from controlplane.translate.proxies.routes import connection_routes
 from controlplane.translate.proxies.scope import scope_of
-from controlplane.translate.proxies.sidecar.outbound_hosts import select_routes
+from controlplane.translate.proxies.sidecar.outbound_hosts import select_routes, shared_ports
 from controlplane.translate.proxies.sidecar.outbound_listeners import table_name
 from controlplane.translate.routing.inputs import route_index, route_set_at
 from controlplane.translate.routing.mesh import ranked_route_sets
@@ -89,8 +89,10 @@ def explain_outbound_host(db: Database, proxy: Proxy, caller: Scope, table: str,
 
     def has_table(egress: EgressListener) -> bool:
         if table.endswith(f"{host}:{port}"):
-            return not egress.is_proxy and egress.port in (0, port)
-        return table_name(egress, egress.port if egress.is_proxy else egress.port or port) == table.partition("|")[0]
+            is_opaque = egress.protocol and egress.protocol.is_opaque
+            return not (egress.is_proxy or is_opaque) and egress.port in (0, port)
+        ports = [egress.port] if egress.is_proxy else shared_ports(db, scope, egress)
+        return any(table_name(egress, number) == table.partition("|")[0] for number in ports)
 
     def not_for_mesh(route_set: RouteSet) -> Loser | None:
         return None if MESH in route_set.parents else Loser(FieldRef(route_set.meta.key), LossReason.NOT_ATTACHED)
