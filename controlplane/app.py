@@ -14,7 +14,7 @@ from typing import NamedTuple
 from controlplane import __version__, logs, memory
 from controlplane.ca.access_reviews import AccessReviews
 from controlplane.ca.ca_bundle import CaBundlePublisher, system_ca_bundle
-from controlplane.ca.token_review import TokenReviewer
+from controlplane.ca.tokens import TokenReviewer
 from controlplane.ca.trust import CaManager
 from controlplane.config.kinds import KINDS
 from controlplane.config.mesh.mesh_config import CompilerSettings
@@ -30,10 +30,9 @@ from controlplane.providers.context import Installation
 from controlplane.providers.supervisor import Supervisor
 from controlplane.server import metrics
 from controlplane.server.ads import AdsService
-from controlplane.server.certificates import ServerCertificate
 from controlplane.server.committer import Committer
 from controlplane.server.introspection import introspection_handler
-from controlplane.server.listening import Address, join, listen_grpc, listen_http
+from controlplane.server.listening import Address, ServerCertificate, join, listen_grpc, listen_http
 from controlplane.server.metrics import monitoring_app
 from controlplane.server.stream_auth import TokenAuthenticator, plaintext_authenticator
 from controlplane.server.webhooks import webhook_app

@@ -14,9 +14,8 @@ from envoy.config.core.v3 import base_pb2
 
 from controlplane.config.kinds import is_security_policy
 from controlplane.server import metrics
-from controlplane.server.push_rate import LARGE_BYTES, LargeWrites, PushRateLimiter
 from controlplane.server.stream_auth import AuthorizedStream, StreamAuthenticator, StreamRefused
-from controlplane.server.stream_limits import TooManyStreams
+from controlplane.server.stream_limits import LARGE_BYTES, LargeWrites, PushRateLimiter, TooManyStreams
 from controlplane.xds.messages import ProtocolError, Request, decode_request, response_parts
 from controlplane.xds.node import drain_seconds, envoy_version, proxy_of
 from controlplane.xds.progress import Drains, Progress

@@ -6,14 +6,13 @@ from collections.abc import Callable, Collection
 
 from controlplane.config.diagnostics import Code, Severity
 from controlplane.config.keys import FILE, ObjectKey
-from controlplane.config.kinds import Changes
+from controlplane.config.kinds import Changes, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.incremental import Watch
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import CommitResult, Compiler, Located
 from controlplane.pipeline.hold import Hold
 from controlplane.server import metrics
-from controlplane.server.policy_log import PolicyLog
 from controlplane.xds.resources import Snapshot
 
 log = logging.getLogger(__name__)
@@ -125,3 +124,27 @@ def _place(located: Located) -> dict[str, object]:
 def _log_bug(query: str, error: Exception) -> None:
     metrics.COMPILER_ERRORS.inc()
     log.error("a bug raised while compiling", extra={"query": query[:300]}, exc_info=error)
+
+
+class PolicyLog:
+    """Logs each security policy that goes out of force, whatever its source, and the mesh's settings if they do."""
+
+    def __init__(self, settings: ObjectKey) -> None:
+        self._settings = settings
+        self._files: dict[ObjectKey, str | None] = {}  # Of all that are in force.
+
+    def note(self, written: Changes, taken: Changes) -> None:
+        """`written` is what a source published, and `taken` what the mesh's settings made of that."""
+        for key, parsed in taken.items():
+            if not kind_of(key).is_security_policy and key != self._settings:
+                continue
+            if parsed:
+                self._files[key] = parsed.origin.file if parsed.origin else None
+            elif key in self._files:
+                details = {"object": str(key), "file": self._files.pop(key)}
+                if key == self._settings:
+                    log.warning("the mesh's settings are gone; the defaults apply", extra=details)
+                else:
+                    is_deleted = key in written and written[key] is None
+                    reason = "it was deleted" if is_deleted else "discoverySelectors leave out its namespace"
+                    log.warning("a security policy is gone", extra=details | {"reason": reason})

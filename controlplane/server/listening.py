@@ -1,13 +1,16 @@
 """Opens ports for as long as an exit stack lasts. `flag` is the one that moves the port, for the error."""
 
 import asyncio
+import os
 import ssl
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from datetime import timedelta
 
 import grpc
 from aiohttp import web
 
+from controlplane.ca.trust import CaManager, RotatingCertificate
 from controlplane.errors import UserError
 
 Address = tuple[str, int]
@@ -15,6 +18,7 @@ Address = tuple[str, int]
 MAX_REQUEST_BYTES = 8 * 2**20
 MAX_HEADER_BYTES = 32 * 2**10
 MAX_STREAMS_OF_CONNECTION = 32
+_CERTIFICATE_LIFETIME = timedelta(hours=24)
 _GRPC_OPTIONS = (
     ("grpc.so_reuseport", 0),  # Or a second server on the port would quietly take half of the proxies.
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -75,3 +79,36 @@ async def listen_http(
         await web.TCPSite(runner, host, address[1], ssl_context=tls).start()
     except OSError as error:
         raise UserError(f"cannot listen on {join(*address)} ({error}); see {flag}") from None
+
+
+class ServerCertificate:
+    """The certificate that the xDS and webhook ports present, kept current for gRPC and for HTTPS."""
+
+    def __init__(self, ca: CaManager, names: Sequence[str]) -> None:
+        self.https = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._certificate = RotatingCertificate(ca, names, _CERTIFICATE_LIFETIME, self._load)
+        self._load()
+
+    def close(self) -> None:
+        self._certificate.close()
+
+    def grpc_credentials(self) -> grpc.ServerCredentials:
+        offered = self._for_grpc
+
+        # gRPC calls this on a thread of its own, for every handshake.
+        def renewed() -> grpc.ServerCertificateConfiguration | None:
+            nonlocal offered
+            if offered is self._for_grpc:
+                return None
+            offered = self._for_grpc
+            return offered
+
+        return grpc.dynamic_ssl_server_credentials(offered, renewed)  # type: ignore[arg-type]
+
+    def _load(self) -> None:
+        pair = self._certificate.key_pair
+        self._for_grpc = grpc.ssl_server_certificate_configuration([(pair.key, pair.chain)])
+        # `ssl` reads only files. This one exists in memory alone.
+        with os.fdopen(os.memfd_create("certificate"), "wb", buffering=0) as file:
+            file.write(pair.key + pair.chain)
+            self.https.load_cert_chain(f"/proc/self/fd/{file.fileno()}")

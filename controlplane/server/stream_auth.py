@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import grpc
 
-from controlplane.ca import tokens
 from controlplane.ca.access_reviews import await_review
-from controlplane.ca.token_review import TokenReviewer, Unreviewable
+from controlplane.ca.tokens import TokenReviewer, Unauthenticated, Unreviewable
 from controlplane.ca.trust import CaManager, RotatingCertificate
 from controlplane.incremental import Watch
 from controlplane.model.proxy import PodIdentity, Proxy
@@ -141,7 +140,7 @@ class TokenAuthenticator:
         await self._limiter.throttle(hash(token.strip()))  # Each review is a request to the API server.
         try:
             return await self._reviewer.identify(token.strip())
-        except tokens.Unauthenticated as error:
+        except Unauthenticated as error:
             raise StreamRefused(grpc.StatusCode.UNAUTHENTICATED, str(error)) from None
         except Unreviewable as error:
             raise StreamRefused(grpc.StatusCode.UNAVAILABLE, str(error)) from None

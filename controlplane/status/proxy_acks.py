@@ -1,7 +1,8 @@
 """Asks this replica's proxies what they lack, and turns that into which objects lag."""
 
 import heapq
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from controlplane.config.keys import ObjectKey
@@ -9,7 +10,6 @@ from controlplane.config.kinds import is_security_policy, kind_of
 from controlplane.incremental import Watch
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler
-from controlplane.status import nack_attribution
 from controlplane.status.record import MAX_NAMED_PROXIES, Lag
 from controlplane.status.tracker import PendingChange
 from controlplane.xds.progress import Progress
@@ -21,6 +21,8 @@ from controlplane.xds.subscription import Rejection
 CONNECTING_SECONDS = 2.0
 MAX_REJECTIONS = 3
 MAX_REASON_LENGTH = 1_000
+# With more suspects than this and nothing to choose between them, an accusation would only mislead.
+MAX_SUSPECTS = 5
 
 
 class ConnectedProxy(Protocol):
@@ -65,7 +67,7 @@ class ProxyAcks:
         if policies := draining - {None}:
             self._group(policies).owing.setdefault(connected, ())
         for kind, rejection in connected.progress.rejections():
-            if rejection.is_explained or nack_attribution.follows_an_edit(rejection):
+            if rejection.is_explained or _follows_an_edit(rejection):
                 self._add_rejection(connected, kind, rejection)
             else:
                 self._unexplained.append((connected, kind, rejection))
@@ -102,7 +104,7 @@ class ProxyAcks:
                 for reader in readers:
                     suspects[reader].append(key)
             for (connected, rejection), read in zip(found, suspects, strict=True):
-                rejection.causes |= nack_attribution.likeliest(self._compiler, read, rejection.reason, self._unsettled)
+                rejection.causes |= _likeliest(self._compiler, read, rejection.reason, self._unsettled)
                 rejection.is_explained = True
                 self._add_rejection(connected, kind, rejection)
 
@@ -153,3 +155,24 @@ def _lag(groups: Collection[_ProxyGroup]) -> Lag:
         others = f" and {len(proxies) - 1} more" if len(proxies) > 1 else ""
         rejections.append(f"{min(map(_name, proxies))}{others} rejected {kind_name}: {reason}")
     return Lag(len(owing), tuple(named), tuple(rejections))
+
+
+def _follows_an_edit(rejection: Rejection) -> bool:
+    return not rejection.is_of_first_config and any(kind_of(key).has_status for key in rejection.causes)
+
+
+def _likeliest(
+    compiler: Compiler, suspects: Sequence[ObjectKey], reason: str, unsettled: Collection[ObjectKey]
+) -> frozenset[ObjectKey]:
+    """The objects behind a rejection that followed no edit, as when a new proxy rejects its first config.
+
+    Those whose host Envoy names; or else all, if they are few; or else those that have never been live.
+    """
+    words = set(re.findall(r"[-*.\w]+", reason))
+    if named := frozenset(key for key in suspects if not words.isdisjoint(_hosts(compiler.value_of(key)))):
+        return named
+    return frozenset(key for key in suspects if len(suspects) <= MAX_SUSPECTS or key in unsettled)
+
+
+def _hosts(value: object) -> Sequence[str]:
+    return getattr(value, "hosts", None) or [getattr(value, "host", "")]

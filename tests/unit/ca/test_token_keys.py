@@ -6,8 +6,7 @@ import time
 import jwt
 import pytest
 
-from controlplane.ca import token_review
-from controlplane.ca.tokens import DISCOVERY_PATH, TokenKeys, Unauthenticated
+from controlplane.ca.tokens import DISCOVERY_PATH, TokenKeys, TokenReviewer, Unauthenticated, Unreviewable
 from controlplane.kube.api import ApiError
 from controlplane.model.proxy import PodIdentity
 from tests.support.tokens import Signer, base64url
@@ -81,14 +80,14 @@ def test_a_token_that_kubernetes_has_refused_stays_refused_in_an_outage():
             return {"issuer": CLUSTER.issuer} if path == DISCOVERY_PATH else {"keys": [CLUSTER.key], "status": {}}
 
     async def scenario():
-        asked = token_review.TokenReviewer(client := Client(), lambda: None)
+        asked = TokenReviewer(client := Client(), lambda: None)
         reading = asyncio.create_task(asked.run())
         await asyncio.sleep(0)
         with pytest.raises(Unauthenticated):
             await asked.identify(revoked)
         client.is_down = True
         assert (await asked.identify(other)).name == "a"
-        with pytest.raises(token_review.Unreviewable, match="refused it"):
+        with pytest.raises(Unreviewable, match="refused it"):
             await asked.identify(f"{revoked}==")
         reading.cancel()
 

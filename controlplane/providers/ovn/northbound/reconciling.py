@@ -9,7 +9,7 @@ from typing import Any
 from ovs.db.idl import Transaction
 
 from controlplane.model.ovn import LoadBalancerRow, OvnOutcome, OvnPlan, Problem
-from controlplane.providers.ovn.northbound.replica import CachedRow, NorthboundIdl
+from controlplane.providers.ovn.northbound.connection import CachedRow, NorthboundIdl
 
 OWNER = "meshctl.io/owner"
 SERVICE = "meshctl.io/service"
