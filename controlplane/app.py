@@ -33,7 +33,6 @@ from controlplane.server.ads import AdsService
 from controlplane.server.committer import Committer
 from controlplane.server.introspection import introspection_handler
 from controlplane.server.listening import Address, ServerCertificate, join, listen_grpc, listen_http
-from controlplane.server.metrics import monitoring_app
 from controlplane.server.stream_auth import TokenAuthenticator, plaintext_authenticator
 from controlplane.server.webhooks import webhook_app
 from controlplane.sources.files import FileSource
@@ -143,7 +142,7 @@ class ControlPlane:
             stack.push_async_callback(self._ads.wait_closed)
             handlers = [self._ads.handler(plaintext_authenticator(committer)), introspection_handler(self._ads)]
             await listen_grpc(stack, options.xds, "--xds-plaintext", handlers)
-            await listen_http(stack, options.monitoring, "--monitoring", monitoring_app(self._obstacles))
+            await listen_http(stack, options.monitoring, "--monitoring", metrics.monitoring_app(self._obstacles))
             addresses = {"xds": join(*options.xds), "monitoring": join(*options.monitoring)}
             log.info("listening", extra={"version": __version__, **addresses})
             async with asyncio.TaskGroup() as tasks:
@@ -172,9 +171,8 @@ class ControlPlane:
     async def _balance(self, client: KubeClient | None, balancer_status: BalancerReporter | None) -> None:
         injection = self._options.injection
         installation = Installation(client, self._options.namespace, injection.image if injection else "")
-        supervisor = Supervisor(
-            self._committer.compiler.db, installation, balancer_status.wake if balancer_status else lambda: None
-        )
+        on_report = balancer_status.wake if balancer_status else lambda: None
+        supervisor = Supervisor(self._committer.compiler.db, installation, on_report)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(supervisor.run())
             if balancer_status:
@@ -183,7 +181,7 @@ class ControlPlane:
     def _follow_cluster(self, client: KubeClient, tasks: asyncio.TaskGroup) -> BalancerReporter:
         options, committer = self._options, self._committer
         idle = functools.partial(wait_until_idle, lambda: self._ads.activity, MAX_IDLE_WAIT_SECONDS)
-        writer = StatusWriter(client, metrics.count_status_write, idle)
+        writer = StatusWriter(client, metrics.by_label(metrics.STATUS_WRITES), idle)
         reporter = StatusReporter(writer, Replicas(client, options.namespace, options.replica), committer, self._ads)
         balancer_status = BalancerReporter(writer, committer.compiler)
 
@@ -195,9 +193,9 @@ class ControlPlane:
         committer.on_commit = committed
         # Secrets are only ever sent over TLS, so without it there is no call to read them.
         kinds = [kind for kind in KINDS if options.security or kind.name != "Secret"]
-        watcher = KubernetesSource(client, kinds, options.namespace, metrics.count_source_failure, reporter.observe)
-        self._watcher = watcher
-        tasks.create_task(watcher.run(committer.publish, committer.open))
+        count_failure = metrics.by_label(metrics.SOURCE_FAILURES)
+        self._watcher = KubernetesSource(client, kinds, options.namespace, count_failure, reporter.observe)
+        tasks.create_task(self._watcher.run(committer.publish, committer.open))
         tasks.create_task(reporter.run())
         tasks.create_task(writer.run())
         return balancer_status
@@ -218,9 +216,8 @@ class ControlPlane:
         certificate = ServerCertificate(ca, _server_names(namespace, addresses))
         stack.callback(certificate.close)
         authenticator = TokenAuthenticator(self._committer, reviewer, ca, security.certificate_lifetime)
-        await listen_grpc(
-            stack, security.xds, "--xds-tls", [self._ads.handler(authenticator)], certificate.grpc_credentials()
-        )
+        handlers = [self._ads.handler(authenticator)]
+        await listen_grpc(stack, security.xds, "--xds-tls", handlers, certificate.grpc_credentials())
         if injection:
             template = Template(injection.image, injection.envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}")
             await listen_http(stack, injection.address, "--webhooks", webhook_app(template), certificate.https)

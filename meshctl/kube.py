@@ -41,9 +41,8 @@ class PodRef(NamedTuple):
     @classmethod
     def of(cls, pod: Object) -> "PodRef":
         """The init container of a node's Envoy ends with the token for its admin API as its message."""
-        ends = (
-            status.get("state", {}).get("terminated", {}) for status in pod["status"].get("initContainerStatuses", ())
-        )
+        statuses = pod["status"].get("initContainerStatuses", ())
+        ends = (status.get("state", {}).get("terminated", {}) for status in statuses)
         is_nodes = pod["metadata"].get("labels", {}).get(PROXY_LABEL) == "node"
         tokens = (end["message"] for end in ends if is_nodes and re.fullmatch("[0-9a-f]+", end.get("message", "")))
         return cls(pod["metadata"]["name"], pod["metadata"]["namespace"], next(tokens, ""))
@@ -146,10 +145,8 @@ class KubeCluster:
 
         # The library's own way to connect drops the headers that impersonate a user.
         access, path = self._access, api_path("", "pods", pod.namespace, pod.name)
-        url, proxy = (
-            f"ws{self.server.removeprefix('http')}{path}/portforward?ports={port}",
-            urlsplit(access.proxy or ""),
-        )
+        url = f"ws{self.server.removeprefix('http')}{path}/portforward?ports={port}"
+        proxy = urlsplit(access.proxy or "")
         headers = [*access.headers(), ("sec-websocket-protocol", V4_CHANNEL_PROTOCOL)]
         options: dict[str, Any] = {
             "header": [f"{name}: {value}" for name, value in headers],
@@ -225,11 +222,8 @@ def is_running(pod: Object) -> bool:
 def pod_state(pod: Object) -> str:
     status = pod["status"]
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    reasons = [
-        status.get("reason"),
-        *(container.get("state", {}).get("waiting", {}).get("reason") for container in containers),
-    ]
-    reason = next(filter(None, reasons), None)
+    waiting = (container.get("state", {}).get("waiting", {}).get("reason") for container in containers)
+    reason = status.get("reason") or next(filter(None, waiting), None)
     return f"{status.get('phase', 'Unknown')}{f' ({reason})' if reason else ''}"
 
 

@@ -7,6 +7,7 @@ import random
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Parsed
+from controlplane.idle import wait_at_most
 from controlplane.incremental import Database
 from controlplane.kube.api import ApiError, api_path, reason_of
 from controlplane.kube.client import API_FAILURES, KubeClient
@@ -94,7 +95,5 @@ async def await_review(db: Database, identity: PodIdentity) -> bool:
     changed = asyncio.Event()
     with contextlib.closing(db.watch(changed.set, is_reviewed, identity.namespace, identity.service_account)) as known:
         if not (known.has_failed or known.value):
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(FIRST_REVIEW_SECONDS):
-                    await changed.wait()
+            await wait_at_most(FIRST_REVIEW_SECONDS, changed.wait())
         return known.has_failed or known.value

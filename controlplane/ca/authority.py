@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
@@ -18,15 +18,14 @@ from controlplane.model.names import TRUST_DOMAIN
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
 
+E = TypeVar("E", bound=x509.ExtensionType)
+
 ROOT_LIFETIME = timedelta(days=3650)
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
 class CaSecret(Value, frozen=True):
-    """What a CA's Secret holds.
-
-    A Secret with no signer only adds to the CA bundle, which is the first step in replacing a root.
-    """
+    """What a CA's Secret holds. With no signer it only adds to the CA bundle, the first step in replacing a root."""
 
     ca_bundle: bytes
     signer: KeyPair | None
@@ -64,9 +63,12 @@ def _check_chain(chain: list[x509.Certificate], roots: list[x509.Certificate]) -
     raise Invalid("ca-cert.pem does not lead, through cert-chain.pem, to a root in root-cert.pem")
 
 
+def _extension(certificate: x509.Certificate, kind: type[E]) -> E | None:
+    return next((extension.value for extension in certificate.extensions if isinstance(extension.value, kind)), None)
+
+
 def _check_may_sign(certificate: x509.Certificate, cas_below: int) -> None:
-    found = {type(extension.value): extension.value for extension in certificate.extensions}
-    constraints, usage = found.get(x509.BasicConstraints), found.get(x509.KeyUsage)
+    constraints, usage = _extension(certificate, x509.BasicConstraints), _extension(certificate, x509.KeyUsage)
     name = certificate.subject.rfc4514_string()
     if not (constraints and constraints.ca) or (usage and not usage.key_cert_sign):
         raise Invalid(f"{name} is not a CA that may sign certificates")
@@ -130,14 +132,9 @@ def _general_name(name: str) -> x509.GeneralName:
 
 
 def _constrains_addresses(certificate: x509.Certificate) -> bool:
-    found = (
-        extension.value for extension in certificate.extensions if isinstance(extension.value, x509.NameConstraints)
-    )
-    subtrees = (
-        name
-        for constraints in found
-        for name in (*(constraints.permitted_subtrees or ()), *(constraints.excluded_subtrees or ()))
-    )
+    if (constraints := _extension(certificate, x509.NameConstraints)) is None:
+        return False
+    subtrees = (*(constraints.permitted_subtrees or ()), *(constraints.excluded_subtrees or ()))
     return any(isinstance(name, x509.IPAddress) for name in subtrees)
 
 
@@ -149,11 +146,8 @@ class Authority:
         self.ca_bundle = pem.encode_certificates(pem.certificates(b"".join(bundles)))
         self._key = pem.private_key(signer.key)
         self._chain = pem.certificates(signer.chain)
-        anchors = [
-            root
-            for root in pem.certificates(self.ca_bundle)
-            if any(_has_issued(root, certificate) for certificate in self._chain)
-        ]
+        roots = pem.certificates(self.ca_bundle)
+        anchors = [root for root in roots if any(_has_issued(root, certificate) for certificate in self._chain)]
         self.root_expires_at = max(root.not_valid_after_utc for root in anchors)
         # Envoy refuses any certificate with an address under such a CA.
         self._may_name_addresses = not any(map(_constrains_addresses, (*self._chain, *anchors)))
@@ -174,9 +168,8 @@ class Authority:
             .add_extension(x509.SubjectAlternativeName(allowed), critical=True)
             .add_extension(purposes, critical=False)
         )
-        for extension in issuer.extensions:
-            if isinstance(extension.value, x509.SubjectKeyIdentifier):
-                identifier = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
-                builder = builder.add_extension(identifier, critical=False)
+        if key_id := _extension(issuer, x509.SubjectKeyIdentifier):
+            identifier = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(key_id)
+            builder = builder.add_extension(identifier, critical=False)
         chain = pem.encode_certificates([builder.sign(self._key, hashes.SHA256()), *self._chain])
         return Issued(KeyPair(chain, pem.encode_key(key)), until)

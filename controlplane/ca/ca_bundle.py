@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import contextlib
 import logging
 import ssl
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from controlplane.config.diagnostics import Report
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, GroupKind, ObjectKey
 from controlplane.config.kinds import Changes, built_in_kind
 from controlplane.config.meta import Meta
+from controlplane.idle import wait_at_most
 from controlplane.kube.api import OWNER_LABELS, api_path, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.sources.kubernetes import KubernetesSource
@@ -73,9 +73,7 @@ class CaBundlePublisher:
                 while True:
                     self._changed.clear()
                     succeeded = [await self._write(*write) for write in list(self._writes())]
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(None if all(succeeded) else RETRY_SECONDS):
-                            await self._changed.wait()
+                    await wait_at_most(None if all(succeeded) else RETRY_SECONDS, self._changed.wait())
         finally:
             self._ca.listeners.discard(self._changed.set)
 

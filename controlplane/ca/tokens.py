@@ -40,11 +40,6 @@ class Unreviewable(Exception):
     """Nothing can say for now whether a token is valid."""
 
 
-def review_request(token: str) -> dict[str, Any]:
-    spec = {"token": token, "audiences": [AUDIENCE]}
-    return {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec}
-
-
 def identity_in(review: dict[str, Any]) -> PodIdentity:
     status = review.get("status", {})
     if not status.get("authenticated") or AUDIENCE not in status.get("audiences", ()):
@@ -161,8 +156,10 @@ class TokenReviewer:
             return self._verify(token)
 
     async def _review(self, token: str) -> PodIdentity:
+        spec = {"token": token, "audiences": [AUDIENCE]}
+        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec}
         async with asyncio.timeout(REVIEW_SECONDS):
-            review = await self._client.send("POST", REVIEW_PATH, review_request(token))
+            review = await self._client.send("POST", REVIEW_PATH, request)
         signed = token.rpartition(".")[0]
         try:
             identity = identity_in(review)

@@ -130,9 +130,8 @@ class CaManager:
         for key, parsed in changes.items():
             self._secrets.pop(key.name, None)
             if parsed:
-                self._secrets[key.name] = (
-                    parsed.value if isinstance(parsed.value, CaSecret | str) else "it cannot be read"
-                )
+                secret = parsed.value
+                self._secrets[key.name] = secret if isinstance(secret, CaSecret | str) else "it cannot be read"
         self._changed.set()
 
     def _adopt_secrets(self) -> bool:
@@ -152,19 +151,15 @@ class CaManager:
             self._unadopted = "there is no Secret with a CA yet"
             return self.ready.is_set()
         authority = Authority(signer, [secret.ca_bundle for secret in usable])
+        bundle = authority.ca_bundle
         if invalidity := _invalidity(authority):
             validity = {"starts": authority.starts_at, "expires": authority.expires_at}
             log.error("%s; nothing changes", invalidity, extra=validity)
             self._unadopted, self._untimely = invalidity, authority
-        elif not self.ready.is_set() or (signer, authority.ca_bundle) != (
-            self.authority.signer,
-            self.authority.ca_bundle,
-        ):
+        elif not self.ready.is_set() or signer != self.authority.signer or bundle != self.authority.ca_bundle:
             self.authority = authority
             self.ready.set()
-            log.info(
-                "using a CA", extra={"expires": authority.expires_at, "roots": authority.ca_bundle.count(b"BEGIN")}
-            )
+            log.info("using a CA", extra={"expires": authority.expires_at, "roots": bundle.count(b"BEGIN")})
             for listener in self.listeners:
                 self.call_in_turn(listener)
         return True

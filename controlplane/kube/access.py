@@ -25,17 +25,14 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class Access(NamedTuple):
-    """An API server and our credentials for it. Call `headers` for each request: it may read a file or run a plugin.
-
-    `namespace` is that of a kubeconfig's context.
-    """
+    """An API server and our credentials for it. Call `headers` for each request: it may read a file or run a plugin."""
 
     server: str
     tls: ssl.SSLContext
     headers: Callable[[], Headers]
     server_name: str | None = None
     proxy: str | None = None
-    namespace: str = "default"
+    namespace: str = "default"  # That of a kubeconfig's context.
 
 
 def load_access(kubeconfig: str | None, context: str | None) -> Access:
@@ -153,9 +150,8 @@ def _impersonation(user: dict[str, Any]) -> Headers:
     fields = {"as": "Impersonate-User", "as-uid": "Impersonate-Uid"}
     headers = [(header, user[name]) for name, header in fields.items() if user.get(name)]
     lists = {"Impersonate-Group": user.get("as-groups")}
-    lists |= {
-        f"Impersonate-Extra-{quote(key, safe='')}": names for key, names in (user.get("as-user-extra") or {}).items()
-    }
+    for key, names in (user.get("as-user-extra") or {}).items():
+        lists[f"Impersonate-Extra-{quote(key, safe='')}"] = names
     if not all(isinstance(names or [], list) for names in lists.values()):
         raise ValueError("as-groups and each entry of as-user-extra must be lists")
     headers += [(header, value) for header, values in lists.items() for value in values or ()]

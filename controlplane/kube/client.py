@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import random
 from collections.abc import AsyncIterator
 from typing import cast
@@ -27,21 +28,15 @@ API_FAILURES = (ApiError, aiohttp.ClientError, OSError, UserError, msgspec.Decod
 
 
 class KubeClient:
-    """An asyncio client of the API server.
-
-    Use it in `async with`. After a 401 it loads its credentials again, for the next request.
-    """
+    """An asyncio client of the API server, for `async with`. After a 401 it loads its credentials again."""
 
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
-        self._kubeconfig, self._context = kubeconfig, context
-        self._load()
+        self._load = functools.partial(load_access, kubeconfig, context)
+        self._access = self._load()
 
     @property
     def server(self) -> str:
         return self._access.server
-
-    def _load(self) -> None:
-        self._access = load_access(self._kubeconfig, self._context)
 
     async def __aenter__(self) -> "KubeClient":
         self._credentials = asyncio.Lock()
@@ -94,13 +89,7 @@ class KubeClient:
 
     @contextlib.asynccontextmanager
     async def _request(
-        self,
-        method: str,
-        path: str,
-        query: dict[str, str],
-        seconds: float,
-        body: object = None,
-        media_type: str = JSON,
+        self, method: str, path: str, query: dict[str, str], seconds: float, body: object = None, media_type: str = JSON
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         async with self._credentials:
             headers = await asyncio.to_thread(self._access.headers)
@@ -117,7 +106,7 @@ class KubeClient:
         ) as response:
             if response.status == 401:
                 async with self._credentials:
-                    await asyncio.to_thread(self._load)
+                    self._access = await asyncio.to_thread(self._load)
             if response.status >= 300:
                 delay = response.headers.get("Retry-After", "")
                 raise ApiError.of(response.status, response.reason, await response.read(), delay)

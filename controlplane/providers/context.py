@@ -28,10 +28,7 @@ class BalancerState(NamedTuple):
 
 
 class Installation(NamedTuple):
-    """Where the control plane runs.
-
-    With files in place of a cluster there is no `client`. `image` is meshctl's own, if it is known.
-    """
+    """Where the control plane runs. With files there is no `client`. `image` is meshctl's own, if it is known."""
 
     client: KubeClient | None
     namespace: str
@@ -77,12 +74,9 @@ class ProviderContext:
             self._on_report()
 
     def _or_refused(self, key: ObjectKey, state: BalancerState) -> BalancerState:
-        balancer = self.balancers.get(key)
-        return (
-            BalancerState(False, Code.REFUSED.value, balancer.refusal, state.addresses)
-            if balancer and balancer.refusal
-            else state
-        )
+        if (balancer := self.balancers.get(key)) and balancer.refusal:
+            return BalancerState(False, Code.REFUSED.value, balancer.refusal, state.addresses)
+        return state
 
     def close(self) -> None:
         for watch in self._watches:

@@ -55,11 +55,8 @@ class Supervisor:
             for key, state in context.states.items():
                 if self.state(provider, key) != state:
                     details = {"object": str(key), "reason": state.reason, "detail": state.message}
-                    log.log(
-                        logging.INFO if state.is_programmed else logging.WARNING,
-                        "a load balancer has a new state",
-                        extra=details,
-                    )
+                    level = logging.INFO if state.is_programmed else logging.WARNING
+                    log.log(level, "a load balancer has a new state", extra=details)
             self._states[provider] = context.states
             self._on_report()
 

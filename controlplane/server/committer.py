@@ -21,16 +21,12 @@ _LEVELS = {Severity.ERROR: logging.ERROR, Severity.WARNING: logging.WARNING, Sev
 
 
 class Committer:
-    """The compiler's driver on the event loop.
-
-    Commits as soon as the loop is free, so changes are batched only while it is busy. `obstacles` say why `ready` is
-    not set yet.
-    """
+    """The compiler's driver. It commits as soon as the loop is free, so changes are batched only while that is busy."""
 
     def __init__(self, settings: CompilerSettings) -> None:
         self.compiler = Compiler(settings, _log_bug)
         self.ready = asyncio.Event()
-        self.obstacles = ["not every source has been read yet"]
+        self.obstacles = ["not every source has been read yet"]  # Why `ready` is not set.
         self.on_commit: Callable[[CommitResult], None] = lambda _: None
         self._hold = Hold(settings, _log_bug)
         self._hold_timer: asyncio.TimerHandle | None = None
@@ -85,16 +81,11 @@ class Committer:
             result = self.compiler.commit()
         self.on_commit(result)
         for located in result.cleared:
-            diagnostic = located.diagnostic
-            self._diagnostics[diagnostic.code.severity].dec()
-            if diagnostic.code is Code.INTERNAL_ERROR:
-                metrics.INTERNAL_ERRORS.dec()
-            log.info("a problem is gone", extra={"cleared": diagnostic.code, **_place(located)})
+            self._count(located.diagnostic.code, -1)
+            log.info("a problem is gone", extra={"cleared": located.diagnostic.code, **_place(located)})
         for located in result.appeared:
             diagnostic = located.diagnostic
-            self._diagnostics[diagnostic.code.severity].inc()
-            if diagnostic.code is Code.INTERNAL_ERROR:
-                metrics.INTERNAL_ERRORS.inc()
+            self._count(diagnostic.code, 1)
             details = {"code": diagnostic.code, **_place(located), "hint": diagnostic.hint}
             log.log(_LEVELS[diagnostic.code.severity], "%s", diagnostic.message, extra=details)
         if may_open:
@@ -106,6 +97,11 @@ class Committer:
             for reason in self.obstacles:
                 if reason not in before:
                     log.error("not ready", extra={"reason": reason})
+
+    def _count(self, code: Code, change: int) -> None:
+        self._diagnostics[code.severity].inc(change)
+        if code is Code.INTERNAL_ERROR:
+            metrics.INTERNAL_ERRORS.inc(change)
 
 
 def _describe(located: Located) -> str:

@@ -68,13 +68,9 @@ def _parts(connection: AdsConnection) -> Iterator[GetSentConfigResponse]:
 
 def introspection_handler(ads: AdsService) -> grpc.GenericRpcHandler:
     async def list_proxies(request: ListProxiesRequest, _: object) -> ListProxiesResponse:
-        chosen = (
-            connection for connection in ads.connections() if request.namespace in ("", connection.proxy.namespace)
-        )
-        ordered = sorted(
-            chosen, key=lambda connection: (connection.proxy.namespace, connection.proxy.name, connection.connected_at)
-        )
-        return ListProxiesResponse(proxies=map(_describe, ordered))
+        chosen = [stream for stream in ads.connections() if request.namespace in ("", stream.proxy.namespace)]
+        chosen.sort(key=lambda stream: (stream.proxy.namespace, stream.proxy.name, stream.connected_at))
+        return ListProxiesResponse(proxies=map(_describe, chosen))
 
     async def get_sent_config(request: GetSentConfigRequest, _: object) -> AsyncIterator[GetSentConfigResponse]:
         # Anyone on the plaintext port can claim a node id, and must not be taken for the pod that has proved it.

@@ -37,12 +37,8 @@ DROPPED_LOG_LINES = Counter("meshctl_log_lines_dropped", "Lines that standard er
 REFUSED_STREAMS = Counter("meshctl_xds_refused_streams", "Streams that were refused or cut off.")
 
 
-def count_status_write(result: str) -> None:
-    STATUS_WRITES.labels(result).inc()
-
-
-def count_source_failure(kind: str) -> None:
-    SOURCE_FAILURES.labels(kind).inc()
+def by_label(counter: Counter) -> Callable[[str], None]:
+    return lambda label: counter.labels(label).inc()
 
 
 def monitoring_app(obstacles: Callable[[], Sequence[str]]) -> web.Application:
@@ -62,12 +58,6 @@ def monitoring_app(obstacles: Callable[[], Sequence[str]]) -> web.Application:
         return web.Response(body=prometheus_client.generate_latest(), headers=headers)
 
     app = web.Application()
-    app.add_routes(
-        [
-            web.get("/healthz", health),
-            web.get("/ready", readiness),
-            web.get("/readyz", readiness),
-            web.get("/metrics", metrics),
-        ]
-    )
+    for path, handler in {"/healthz": health, "/ready": readiness, "/readyz": readiness, "/metrics": metrics}.items():
+        app.router.add_get(path, handler)
     return app

@@ -6,11 +6,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
-import grpc
+from grpc import StatusCode
 
 from controlplane.ca.access_reviews import await_review
 from controlplane.ca.tokens import TokenReviewer, Unauthenticated, Unreviewable
 from controlplane.ca.trust import CaManager, RotatingCertificate
+from controlplane.idle import wait_at_most
 from controlplane.incremental import Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, Roots, spiffe_id
@@ -27,7 +28,7 @@ MAX_TOKEN_LENGTH = 16_384
 class StreamRefused(Exception):
     """A stream must end, with this gRPC status."""
 
-    def __init__(self, code: grpc.StatusCode, reason: str) -> None:
+    def __init__(self, code: StatusCode, reason: str) -> None:
         super().__init__(reason)
         self.code = code
 
@@ -53,9 +54,7 @@ StreamAuthenticator = Callable[
 def _config(committer: Committer, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[Watch[Snapshot]]:
     with contextlib.closing(committer.watch(proxy, on_change)) as watch:
         if watch.has_failed:
-            raise StreamRefused(
-                grpc.StatusCode.UNAVAILABLE, "a bug in meshctl raised while compiling this proxy's config"
-            )
+            raise StreamRefused(StatusCode.UNAVAILABLE, "a bug in meshctl raised while compiling this proxy's config")
         yield watch
 
 
@@ -86,18 +85,16 @@ class TokenAuthenticator:
     ) -> AsyncIterator[AuthorizedStream]:
         identity = await self._identify(authorization)
         if (claimed.namespace, claimed.name) != (identity.namespace, identity.name):
-            raise StreamRefused(
-                grpc.StatusCode.PERMISSION_DENIED, f"the token is of {identity.name}.{identity.namespace}"
-            )
+            raise StreamRefused(StatusCode.PERMISSION_DENIED, f"the token is of {identity.name}.{identity.namespace}")
         proxy = await self._await_pod(identity)
         if proxy.is_gateway != claimed.is_gateway:
             reason = "a proxy is a gateway exactly if its pod has the label meshctl.io/proxy=gateway"
-            raise StreamRefused(grpc.StatusCode.PERMISSION_DENIED, reason)
+            raise StreamRefused(StatusCode.PERMISSION_DENIED, reason)
         if proxy.node != claimed.node:
             reason = "a node's proxy is a pod on that node, in meshctl's namespace, labelled meshctl.io/proxy=node"
-            raise StreamRefused(grpc.StatusCode.PERMISSION_DENIED, reason)
+            raise StreamRefused(StatusCode.PERMISSION_DENIED, reason)
         if not await await_review(self._compiler.db, identity):  # It would lose Secrets that it may already have.
-            raise StreamRefused(grpc.StatusCode.UNAVAILABLE, "Kubernetes has yet to say which Secrets the pod may read")
+            raise StreamRefused(StatusCode.UNAVAILABLE, "Kubernetes has yet to say which Secrets the pod may read")
         async with self._limiter.admit(proxy):
             with self._authorize(identity, proxy, on_change) as stream:
                 yield stream
@@ -116,9 +113,8 @@ class TokenAuthenticator:
 
         def snapshot() -> Snapshot:
             if pod.value != proxy:
-                raise StreamRefused(
-                    grpc.StatusCode.UNAVAILABLE, "the token's pod has ended, or its addresses or identity have changed"
-                )
+                reason = "the token's pod has ended, or its addresses or identity have changed"
+                raise StreamRefused(StatusCode.UNAVAILABLE, reason)
             return {**config.value, SDS: View((own, *config.value[SDS].layers))}
 
         names = [spiffe_id(proxy.trust_domain, identity.namespace, identity.service_account), *proxy.addresses]
@@ -127,7 +123,7 @@ class TokenAuthenticator:
             config = stack.enter_context(_config(self._committer, proxy, on_change))
             if proxy.node is None:  # A node's proxy calls for anyone, and must not lend them an identity.
                 if obstacle := self._ca.obstacle:  # The certificate that it has may still be good.
-                    raise StreamRefused(grpc.StatusCode.UNAVAILABLE, obstacle)
+                    raise StreamRefused(StatusCode.UNAVAILABLE, obstacle)
                 certificate = RotatingCertificate(self._ca, names, self._lifetime, take_secrets)
                 stack.callback(certificate.close)
                 take_secrets()
@@ -136,22 +132,20 @@ class TokenAuthenticator:
     async def _identify(self, authorization: str) -> PodIdentity:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not 0 < len(token.strip()) <= MAX_TOKEN_LENGTH:
-            raise StreamRefused(grpc.StatusCode.UNAUTHENTICATED, "the stream has no bearer token")
+            raise StreamRefused(StatusCode.UNAUTHENTICATED, "the stream has no bearer token")
         await self._limiter.throttle(hash(token.strip()))  # Each review is a request to the API server.
         try:
             return await self._reviewer.identify(token.strip())
         except Unauthenticated as error:
-            raise StreamRefused(grpc.StatusCode.UNAUTHENTICATED, str(error)) from None
+            raise StreamRefused(StatusCode.UNAUTHENTICATED, str(error)) from None
         except Unreviewable as error:
-            raise StreamRefused(grpc.StatusCode.UNAVAILABLE, str(error)) from None
+            raise StreamRefused(StatusCode.UNAVAILABLE, str(error)) from None
 
     async def _await_pod(self, identity: PodIdentity) -> Proxy:
         appeared = asyncio.Event()
         with contextlib.closing(self._compiler.watch_pod(identity, appeared.set)) as pod:
             if pod.value is None:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(POD_WAIT_SECONDS):
-                        await appeared.wait()
+                await wait_at_most(POD_WAIT_SECONDS, appeared.wait())
             if pod.value is None:
-                raise StreamRefused(grpc.StatusCode.UNAVAILABLE, "the token's pod is not running, or has no address")
+                raise StreamRefused(StatusCode.UNAVAILABLE, "the token's pod is not running, or has no address")
             return pod.value

@@ -112,11 +112,8 @@ def validate(written: dict[str, Any], stored: dict[str, Any] | None) -> dict[str
         known = set(_diagnose(stored))
         errors = [error for error in errors if error not in known]
     refused = set(errors)
-    warnings = [
-        diagnostic
-        for diagnostic in found
-        if diagnostic not in refused and diagnostic.code.severity is not Severity.INFO
-    ]
+    notable = (diagnostic for diagnostic in found if diagnostic.code.severity is not Severity.INFO)
+    warnings = [diagnostic for diagnostic in notable if diagnostic not in refused]
     # kubectl prints the warnings of a whole file together, and does not say which object each is about.
     verdict = {"allowed": not errors, "warnings": _lines(warnings, f"{found[0].subject}: ") if warnings else []}
     if errors:

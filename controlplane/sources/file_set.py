@@ -24,16 +24,13 @@ _TO_EMPTY = "to remove every object, leave a file that holds {apiVersion: v1, ki
 
 
 class _File(NamedTuple):
-    """The last reading of one file.
-
-    `has_content` says that some version was a manifest, and `is_unread` that none has been read whole.
-    """
+    """The last reading of one file."""
 
     stamp: Stamp = ()
     objects: Sequence[Parsed] = ()
     problem: Parsed | None = None
-    has_content: bool = False
-    is_unread: bool = False
+    has_content: bool = False  # Some version was a manifest.
+    is_unread: bool = False  # No version has been read whole.
 
 
 class FileSet:
@@ -59,10 +56,8 @@ class FileSet:
         known = {name: file.stamp for name, file in before.items()}
         for path in self._paths:
             for name, stamp in walk(path, seen, known):
-                file = before.get(name)
-                self._files[name] = (
-                    file if file and file.stamp == stamp else _read(name, stamp, self._last(name, stamp))
-                )
+                is_unchanged = known.get(name) == stamp
+                self._files[name] = before[name] if is_unchanged else _read(name, stamp, self._last(name, stamp))
             if not any(file.has_content for name, file in self._files.items() if name.is_relative_to(path)):
                 self._keep_files_of(path)
             for folder in self._emptied_below(path):

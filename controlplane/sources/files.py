@@ -41,9 +41,8 @@ class FileSource:
             changed = again = await asyncio.to_thread(self._files.refresh)
             for _ in range(4):  # Bounded, so that files which never stop changing still take effect.
                 if again and self._files.may_be_mid_save():
-                    await asyncio.sleep(
-                        REFILL_DELAY_SECONDS if self._files.is_being_refilled() else REMOVAL_DELAY_SECONDS
-                    )
+                    delay = REFILL_DELAY_SECONDS if self._files.is_being_refilled() else REMOVAL_DELAY_SECONDS
+                    await asyncio.sleep(delay)
                     again = await asyncio.to_thread(self._files.refresh)
             if changed:
                 publish(self._files.take_changes())

@@ -24,6 +24,8 @@ REPLAY_SECONDS = 1.0
 # A kind that stays unreadable holds back the others for this long.
 PATIENCE_SECONDS = 20.0
 
+_Writes = list[tuple[ObjectKey, StoredObject | None]]
+
 
 class KubernetesSource:
     """The source for a cluster: one list and watch for each kind.
@@ -73,7 +75,7 @@ class KubernetesSource:
 class WatchEvents(NamedTuple):
     """What a list or a watch has just brought."""
 
-    writes: list[tuple[ObjectKey, StoredObject | None]]
+    writes: _Writes
     changes: Changes
 
 
@@ -162,7 +164,7 @@ class _Reflector:
             except Exception as error:  # Whatever goes wrong, the last config stays and we try again.
                 self._failures += 1
                 self._fall_behind(error)
-                delay = self._recover(error, self._failures)
+                delay = self._recover(error)
             await asyncio.sleep(delay)
 
     async def _follow(self) -> float:
@@ -192,14 +194,14 @@ class _Reflector:
         self._failures, self._complaint = 0, ""
         self._catch_up.arrive(self)
 
-    def _recover(self, error: Exception, failures: int) -> float:
+    def _recover(self, error: Exception) -> float:
         """Returns how long to wait."""
-        backoff = min(0.05 * 2.0 ** min(failures, 10), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1)
+        backoff = min(0.05 * 2.0 ** min(self._failures, 10), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1)
         status, retry_after = (error.status, error.retry_after) if isinstance(error, ApiError) else (0, 0)
         # History has been compacted, the CRD has gone, or the server is behind what we have seen.
         if status in (404, 410, 504):
             self._version = ""
-            if failures == 1:
+            if self._failures == 1:
                 return 0
         if not self.kind.parse:
             return UNSUPPORTED_KIND_SECONDS if status == 403 else max(backoff, retry_after)
@@ -251,9 +253,7 @@ class _Reflector:
         self._catch_up.arrive(self)
 
     def _take(self, written: list[_Read], deleted: Collection[ObjectKey] = ()) -> None:
-        writes: list[tuple[ObjectKey, StoredObject | None]] = [
-            (key, None) for key in deleted if self._known.pop(key, None)
-        ]
+        writes: _Writes = [(key, None) for key in deleted if self._known.pop(key, None)]
         for read in written:
             self._known[read.key] = read.stored
             if read.stored:

@@ -26,7 +26,6 @@ MAX_MESSAGE_LENGTH = 4_000
 _TYPES = (ACCEPTED, RESOLVED_REFS, PROGRAMMED)
 _OBSERVED = "observedGeneration"
 
-
 LIVE = StatusCondition(PROGRAMMED, "True", PROGRAMMED, "every connected proxy that it affects has acknowledged it")
 # An annotation changes no generation, so this is what tells a policy that is enforced from the dry run that it was.
 LIVE_AS_DRY_RUN = replace(LIVE, message=f"{LIVE.message}, as a dry run that refuses nothing")
@@ -59,17 +58,9 @@ def _described(diagnostics: Iterable[Diagnostic]) -> str:
 def of_diagnostics(diagnostics: Sequence[Diagnostic], is_used: bool) -> tuple[StatusCondition, StatusCondition]:
     """Accepted and ResolvedRefs."""
     missing = [diagnostic for diagnostic in diagnostics if is_missing_reference(diagnostic)]
-    errors = [
-        diagnostic
-        for diagnostic in diagnostics
-        if diagnostic.code.severity is Severity.ERROR and not is_missing_reference(diagnostic)
-    ]
-    others = [
-        diagnostic
-        for diagnostic in diagnostics
-        if diagnostic.code.severity is not Severity.ERROR and diagnostic not in missing
-    ]
-    told = [*errors, *others]
+    others = [diagnostic for diagnostic in diagnostics if not is_missing_reference(diagnostic)]
+    errors = [diagnostic for diagnostic in others if diagnostic.code.severity is Severity.ERROR]
+    told = errors + [diagnostic for diagnostic in others if diagnostic.code.severity is not Severity.ERROR]
     if errors or not is_used:
         accepted = StatusCondition(ACCEPTED, "False", (told or missing)[0].code, _described(told))
     else:

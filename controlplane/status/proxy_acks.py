@@ -51,7 +51,7 @@ class ProxyAcks:
         self._compiler, self._unsettled, self._now = compiler, unsettled, now
         self._groups: dict[frozenset[ObjectKey], _ProxyGroup] = {}
         self._connecting, self._overdue, self._resumed = _ProxyGroup(), _ProxyGroup(), _ProxyGroup()
-        self._unexplained: list[tuple[ConnectedProxy, ResourceType, Rejection]] = []
+        self._unexplained: dict[ResourceType, list[tuple[ConnectedProxy, Rejection]]] = {}
 
     def add(self, connected: ConnectedProxy) -> None:
         for causes, kinds, *_ in connected.progress.unanswered(self._now):
@@ -70,7 +70,7 @@ class ProxyAcks:
             if rejection.is_explained or _follows_an_edit(rejection):
                 self._add_rejection(connected, kind, rejection)
             else:
-                self._unexplained.append((connected, kind, rejection))
+                self._unexplained.setdefault(kind, []).append((connected, rejection))
 
     def lags(self, objects: Collection[ObjectKey]) -> dict[ObjectKey, Lag]:
         self._explain(objects)
@@ -92,12 +92,7 @@ class ProxyAcks:
         self._group(rejection.causes).rejecting.setdefault((kind, rejection.reason), set()).add(connected)
 
     def _explain(self, objects: Collection[ObjectKey]) -> None:
-        for kind in {kind for _, kind, _ in self._unexplained}:
-            found = [
-                (connected, rejection)
-                for connected, rejected_kind, rejection in self._unexplained
-                if rejected_kind is kind
-            ]
+        for kind, found in self._unexplained.items():
             keys = [key for key in objects if kind.name in kind_of(key).xds_types]
             suspects: list[list[ObjectKey]] = [[] for _ in found]
             for key, readers in self._compiler.readers_of(keys, [connected.config for connected, _ in found]).items():

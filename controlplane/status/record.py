@@ -1,7 +1,6 @@
 """What one replica knows about how far objects have got, in the form in which replicas tell each other."""
 
 import hashlib
-from collections.abc import Iterable
 
 import msgspec
 
@@ -60,11 +59,6 @@ def tag(name: ObjectKey | str) -> str:
     return hashlib.blake2b(str(name).encode(), digest_size=5).hexdigest()
 
 
-def position(resource_version: str) -> int:
-    """Within one kind, a later write has a greater resourceVersion."""
-    return int(resource_version) if resource_version.isdecimal() else 0
-
-
 def encode(record: ReplicaRecord, beat: str) -> str:
     """A record that is too long vouches for nothing. `beat` makes it differ from the last, as a sign of life."""
     sharing: dict[Lag, list[str]] = {}
@@ -72,19 +66,16 @@ def encode(record: ReplicaRecord, beat: str) -> str:
         sharing.setdefault(lag, []).append(name)
     lags = [(" ".join(names), lag) for lag, names in sharing.items()]
     enforced = " ".join(sorted(record.enforced)[:_MAX_ENFORCED])
-    for listed in (lags, _without_detail(lags)):
+    without_detail = [(" ".join(names for names, _ in lags), UNREPORTED)]
+    for listed in (lags, without_detail):
         text = msgspec.json.encode(_Encoded(record.replica, beat, record.seen, listed, record.obstacles, enforced))
         if len(text) <= MAX_RECORD_BYTES:
             return text.decode()
     return msgspec.json.encode(_Encoded(record.replica, beat, {})).decode()
 
 
-def _without_detail(lags: Iterable[tuple[str, Lag]]) -> list[tuple[str, Lag]]:
-    return [(" ".join(names for names, _ in lags), UNREPORTED)]
-
-
 def decode(text: str) -> ReplicaRecord:
-    """So does one that cannot be read."""
+    """A record that cannot be read vouches for nothing."""
     try:
         encoded = msgspec.json.decode(text, type=_Encoded)
     except msgspec.DecodeError:

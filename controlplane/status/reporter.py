@@ -1,7 +1,6 @@
 """The status of Istio's objects: how far proxies have acknowledged them. It is worked out between pushes."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import defaultdict
@@ -10,7 +9,7 @@ from typing import Protocol
 
 from controlplane.config.keys import POD, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.idle import IDLE_CHECK_SECONDS, wait_until_idle
+from controlplane.idle import IDLE_CHECK_SECONDS, wait_at_most, wait_until_idle
 from controlplane.model.proxy import Proxy
 from controlplane.model.value import Labels
 from controlplane.pipeline.compiler import CommitResult, Compiler
@@ -130,9 +129,7 @@ class StatusReporter:
     async def _rest(self) -> None:
         is_waiting = self._tracker.is_waiting or self._writer.is_busy
         is_eager = is_waiting and self._loop.time() < self._changed_at + EAGER_SECONDS
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(2 * IDLE_CHECK_SECONDS if is_eager else IDLE_SECONDS):
-                await self._changed.wait()
+        await wait_at_most(2 * IDLE_CHECK_SECONDS if is_eager else IDLE_SECONDS, self._changed.wait())
 
     def _patch(self, key: ObjectKey) -> StatusPatch | None:
         if self._replicas.is_writer:

@@ -12,7 +12,7 @@ from controlplane.pipeline.compiler import CommitResult, Compiler
 from controlplane.sources.stored import StoredObject
 from controlplane.status import conditions
 from controlplane.status.conditions import StoredStatus
-from controlplane.status.record import UNREPORTED, Lag, ReplicaRecord, kind_name, position, tag
+from controlplane.status.record import UNREPORTED, Lag, ReplicaRecord, kind_name, tag
 from controlplane.status.writer import StatusPatch
 from controlplane.translate.checks.no_proxy import is_about_whole_policy
 
@@ -68,7 +68,8 @@ class StatusTracker:
         if stored is None:
             self._forget(key)
             return True
-        version = position(stored.resource_version)
+        # Within one kind, a later write has a greater resourceVersion.
+        version = int(stored.resource_version) if stored.resource_version.isdecimal() else 0
         self.seen[kind_name(key)] = max(self.seen.get(kind_name(key), 0), version)
         if before and stored.has_content_of(before.stored):
             before.stored = stored
@@ -99,9 +100,8 @@ class StatusTracker:
         if self._compiler.db.serial > 1:
             # The mesh's settings can change what an object means, and so can the arrival of what it lacked.
             self._unsettle((key for key in result.staged if key not in self.unsettled), PendingChange(now))
-            freed = {
-                located.diagnostic.subject for located in result.cleared if conditions.holds_back(located.diagnostic)
-            }
+            cleared = (located.diagnostic for located in result.cleared)
+            freed = {diagnostic.subject for diagnostic in cleared if conditions.holds_back(diagnostic)}
             self._unsettle(freed, PendingChange(now, result.staged))
 
     def _unsettle(self, keys: Iterable[ObjectKey], change: PendingChange) -> None:
@@ -130,21 +130,17 @@ class StatusTracker:
         if (records, dissenters) != (self._records, self._dissenters):
             tags = {name for _, name, _ in _entries(records) ^ _entries(self._records)}
             tags |= _enforced(records) ^ _enforced(self._records)
-            self._touch_all([*self._unreported, *filter(None, map(self._keys.get, tags))])
+            self.touch(*self._unreported, *filter(None, map(self._keys.get, tags)))
             self._records, self._dissenters = records, dissenters
-        due = [key for key, time in self._reminders.items() if time <= now]
-        self._touch_all(due)
-        for key in due:
+        for key in [key for key, time in self._reminders.items() if time <= now]:
+            self.touch(key)
             del self._reminders[key]
 
-    def touch(self, key: ObjectKey) -> None:
-        if key in self.objects:
-            self._dirty.pop(key, None)
-            self._dirty[key] = None
-
-    def _touch_all(self, keys: Iterable[ObjectKey]) -> None:
+    def touch(self, *keys: ObjectKey) -> None:
         for key in keys:
-            self.touch(key)
+            if key in self.objects:
+                self._dirty.pop(key, None)
+                self._dirty[key] = None
 
     def take_dirty(self) -> Iterable[ObjectKey]:
         """The objects whose status may have to change, the newest last."""

@@ -27,9 +27,8 @@ def _of_gateway(db: Database) -> BalancerState:
     addresses = tuple(sorted(found - {""})) if pods else None
     if not any(pod.is_ready for pod in pods):
         return BalancerState(False, "NoGateway", f"no gateway pod in {namespace} is ready", addresses)
-    return BalancerState(
-        True, message="" if addresses else "the gateway's Service has no external address", addresses=addresses
-    )
+    message = "" if addresses else "the gateway's Service has no external address"
+    return BalancerState(True, message=message, addresses=addresses)
 
 
 @query
@@ -46,9 +45,8 @@ def states(db: Database) -> dict[ObjectKey, BalancerState]:
     for key in ingresses_of(db, ProviderName.GATEWAY):
         state = _of_gateway(db)
         if is_shut_out(db, PARENT, key):
-            state = BalancerState(
-                False, "Conflict", "older objects have every request that it asks for", state.addresses
-            )
+            message = "older objects have every request that it asks for"
+            state = BalancerState(False, "Conflict", message, state.addresses)
         found[key] = state._replace(addresses=None) if _is_istios_too(db, key) else state
     return found
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from controlplane.errors import UserError
+from controlplane.idle import wait_at_most
 from controlplane.kube.api import MERGE, ApiError, reason_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.providers.haproxy import addresses, store
@@ -61,9 +62,8 @@ class HaproxyAgent:
                     await self._follow_plans()
                     for helper in helpers:
                         helper.cancel()
-                    with contextlib.suppress(TimeoutError):  # Or it would go on saying that we hold addresses.
-                        async with asyncio.timeout(RETRY_SECONDS):
-                            await self._report()
+                    # Or it would go on saying that we hold addresses.
+                    await wait_at_most(RETRY_SECONDS, self._report())
             finally:
                 await self._clean_up()
 
@@ -109,9 +109,7 @@ class HaproxyAgent:
             await self._report()
             await asyncio.sleep(PAUSE_SECONDS)
             pause = RETRY_SECONDS if self._complaint else store.HEARTBEAT_SECONDS
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await self._progressed.wait()
+            await wait_at_most(pause, self._progressed.wait())
 
     async def _report(self) -> None:
         try:

@@ -70,10 +70,7 @@ backend {unavailable}
 
 
 class Worker(NamedTuple):
-    """How HAProxy's worker process is confined.
-
-    With a `user`, the process that faces clients drops to it, and sees no files.
-    """
+    """How HAProxy's process that faces clients is confined. With a `user`, it drops to that, and sees no files."""
 
     threads: int
     user: int | None

@@ -1,7 +1,6 @@
 """Carries out one plan on one node. keepalived runs only while HAProxy serves, and that is what moves the address."""
 
 import asyncio
-import contextlib
 import logging
 import shutil
 import time
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from controlplane.idle import wait_at_most
 from controlplane.providers.haproxy.haproxy_config import Worker
 from controlplane.providers.haproxy.keepalived import Keepalived
 from controlplane.providers.haproxy.plan import PlanProgress, Routing
@@ -66,9 +66,7 @@ class Instance:
                 continue
             if plan != self._applied and time.monotonic() >= self._retry_at:
                 await self._apply(plan)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(CHECK_SECONDS):
-                    await self._changed.wait()
+            await wait_at_most(CHECK_SECONDS, self._changed.wait())
         self._tell(PlanProgress())  # Or while it drains it would pass for a standby.
         await self._stop()
         shutil.rmtree(self._folder)

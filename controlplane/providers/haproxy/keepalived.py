@@ -44,8 +44,8 @@ async def _config(placement: Placement, node: str) -> str:
         raise ProgramError(f"the node no longer has the address {own}")
     # With no peer, keepalived would multicast to every VRRP router on the network.
     peers = [member.address for member in placement.members if member.node != node] + [*placement.former]
-    peers = peers or [placement.address]
-    return _TEMPLATE.format(placement=placement, device=device, own=own, peers="\n".join(f"    {it}" for it in peers))
+    lines = "\n".join(f"    {peer}" for peer in peers or [placement.address])
+    return _TEMPLATE.format(placement=placement, device=device, own=own, peers=lines)
 
 
 class Keepalived:

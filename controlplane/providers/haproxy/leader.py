@@ -1,7 +1,6 @@
 """Keeps one plan for each Ingress, and tells from the agents' reports how far it has come."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ import msgspec
 
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.reported import PENDING, PROGRAMMED
+from controlplane.idle import wait_at_most
 from controlplane.kube.api import reason_of, status_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.balancer import Balancer
@@ -42,16 +42,13 @@ class Leader:
             for informer in (self._plans, self._reports):
                 tasks.create_task(informer.run())
             await self._plans.listed.wait()
-            with contextlib.suppress(TimeoutError):  # Without the add-on, we have no right to list them.
-                async with asyncio.timeout(RETRY_SECONDS):
-                    await self._reports.listed.wait()
+            # Without the add-on, we have no right to list them.
+            await wait_at_most(RETRY_SECONDS, self._reports.listed.wait())
             while True:
                 await self._forget_silent_agents()
                 self._context.report(await self._reconcile())
                 await self._see_own_writes()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(RETRY_SECONDS):
-                        await self._context.changed()
+                await wait_at_most(RETRY_SECONDS, self._context.changed())
 
     async def _forget_silent_agents(self) -> None:
         """By our own clock. The version makes the API server refuse if it is only we who have not heard."""
@@ -91,7 +88,7 @@ class Leader:
                 message = f"cannot store the plan: {refusal}"
                 states[key] = BalancerState(False, "Failed", message, (placement.address,) if old else ())
             else:
-                states[key] = state_of(plan, agents, is_in(pool.ranges, placement.address))
+                states[key] = _state_of(plan, agents, is_in(pool.ranges, placement.address))
         return self._without_flicker(states)
 
     def _without_flicker(self, states: dict[ObjectKey, BalancerState]) -> dict[ObjectKey, BalancerState]:
@@ -141,7 +138,7 @@ class Leader:
         self._unseen.clear()
 
 
-def state_of(plan: HaproxyPlan, agents: Mapping[str, NodeReport], is_in_pool: bool) -> BalancerState:
+def _state_of(plan: HaproxyPlan, agents: Mapping[str, NodeReport], is_in_pool: bool) -> BalancerState:
     address = plan.placement.address
     nodes = (member.node for member in plan.placement.members if member.node in agents)
     reason, message = _verdict(plan.digest, {node: agents[node].plans.get(address, PlanProgress()) for node in nodes})

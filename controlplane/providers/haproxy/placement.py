@@ -24,10 +24,7 @@ def is_in(pool: Sequence[AddressRange], address: str) -> bool:
 
 
 class Placer:
-    """Assigns addresses, VRRP ids and nodes.
-
-    `agents` are the nodes that are alive. `reserved` are addresses that must not be given out.
-    """
+    """One round of placing. `agents` are the nodes that are alive, and `reserved` addresses are not given out."""
 
     def __init__(
         self,
@@ -73,14 +70,9 @@ class Placer:
         room = MEMBERS - len(members)
         members, replaced = sorted(members + lost[:room], key=lambda member: member.node), lost[room:]
         former = dict.fromkeys((*(member.address for member in replaced), *placement.former))
-        return replace(
-            placement,
-            members=tuple(members),
-            former=tuple(address for address in former if all(address != member.address for member in members))[
-                :_FORMER_KEPT
-            ],
-            priority=min(placement.priority + bool(replaced), _TOP_PRIORITY),
-        )
+        gone = tuple(address for address in former if all(address != member.address for member in members))
+        priority = min(placement.priority + bool(replaced), _TOP_PRIORITY)
+        return replace(placement, members=tuple(members), former=gone[:_FORMER_KEPT], priority=priority)
 
     def _able(self, address: str) -> dict[str, VrrpMember]:
         virtual = ip_address(address)

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable
 import msgspec
 
 from controlplane.config.keys import SERVICE
+from controlplane.config.kubernetes.reported import PROGRAMMED
 from controlplane.incremental import Database, query
 from controlplane.model.ovn import OvnCredentials, OvnOutcome, OvnPlan, OvnSettings, Problem
 from controlplane.providers.context import BalancerState, ProviderContext
@@ -81,10 +82,8 @@ class _OvnProvider:
         for name, own in outcome.services.items():
             problems = (*outcome.shared, *own)
             message = "; ".join([*(problem.message for problem in problems), *notes])
-            state = (
-                BalancerState(False, problems[0].reason, message) if problems else BalancerState(True, message=message)
-            )
-            states[SERVICE.key(*name.split("/"))] = state
+            reason = problems[0].reason if problems else PROGRAMMED
+            states[SERVICE.key(*name.split("/"))] = BalancerState(not problems, reason, message)
         self._context.report(states)
 
 

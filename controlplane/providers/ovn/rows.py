@@ -37,8 +37,8 @@ def credentials(db: Database, name: str) -> OvnCredentials | str:
 
 @query
 def node_addresses(db: Database, of_ipv6: bool) -> tuple[str, ...]:
-    found = {each for node in nodes(db) for each in (*node.internal_addresses, *node.external_addresses)}
-    return tuple(sorted(each for each in found if is_ipv6(each) == of_ipv6))
+    found = {address for node in nodes(db) for address in (*node.internal_addresses, *node.external_addresses)}
+    return tuple(sorted(address for address in found if is_ipv6(address) == of_ipv6))
 
 
 def _options(protocol: str, is_for_node_ports: bool) -> dict[str, str]:
@@ -56,23 +56,18 @@ def _rows(db: Database, key: ObjectKey) -> tuple[LoadBalancerRow, ...]:
         return ()
     groups = defaultdict[tuple[str, bool], dict[str, tuple[str, ...]]](dict)
     for frontend in balancer.frontends:
-        backends = tuple(f"{url_host(each.address)}:{each.port}" for each in frontend.pool.usable(frontend.is_ipv6))
+        members = frontend.pool.usable(frontend.is_ipv6)
+        backends = tuple(f"{url_host(member.address)}:{member.port}" for member in members)
         addresses = (frontend.address,) if frontend.address else node_addresses(db, frontend.is_ipv6)
         vips = (f"{url_host(address)}:{frontend.port}" for address in addresses)
         groups[frontend.transport.lower(), frontend.kind == "node"] |= dict.fromkeys(vips, backends)
     # With OVN's own affinity_timeout, the userspace datapath loses a client's first SYN.
     fields = _CLIENT if balancer.affinity_seconds else _FIVE_TUPLE
-    return tuple(
-        LoadBalancerRow(
-            f"{protocol}-nodes" if on_nodes else protocol,
-            protocol,
-            vips,
-            fields,
-            _options(protocol, on_nodes),
-            on_nodes,
-        )
-        for (protocol, on_nodes), vips in groups.items()
-    )
+    rows = []
+    for (protocol, on_nodes), row_vips in groups.items():
+        name = f"{protocol}-nodes" if on_nodes else protocol
+        rows.append(LoadBalancerRow(name, protocol, row_vips, fields, _options(protocol, on_nodes), on_nodes))
+    return tuple(rows)
 
 
 @query

@@ -144,9 +144,8 @@ class NorthboundConnection:
         helper = SchemaHelper(schema_json=schema)
         for table, columns in _COLUMNS.items():
             if not schema["tables"].get(table, {}).get("columns", {}).keys() >= set(columns):
-                raise NorthboundError(
-                    "Unsupported", f"this OVN is too old: its table {table} lacks columns that are needed"
-                )
+                message = f"this OVN is too old: its table {table} lacks columns that are needed"
+                raise NorthboundError("Unsupported", message)
             helper.register_columns(table, columns)
         self.idl = NorthboundIdl(remotes, helper)
         # Two writers with one owner would each remove the other's rows.
@@ -172,9 +171,8 @@ class NorthboundConnection:
             self._last_good = time.monotonic()
         elif time.monotonic() > self._last_good + GRACE_SECONDS:
             if self._is_connected and self.idl.is_lock_contended:
-                raise NorthboundError(
-                    "OwnerInUse", f"another control plane writes to the database as owner {self._owner}"
-                )
+                message = f"another control plane writes to the database as owner {self._owner}"
+                raise NorthboundError("OwnerInUse", message)
             raise NorthboundError("Unreachable", "no northbound server answers as the database's leader")
 
     def wait(self, *descriptors: int) -> None:
