@@ -17,7 +17,7 @@ from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
 
 from meshctl.addresses import HostPort
-from meshctl.agent.identity import ProxyIdentity
+from meshctl.agent.options import ProxyIdentity
 
 ADMIN_CLUSTER = "envoy-admin"
 

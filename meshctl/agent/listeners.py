@@ -23,7 +23,7 @@ from controlplane import ports
 from controlplane.injection.probes import AppProbe
 from meshctl.addresses import HostPort
 from meshctl.agent import builders
-from meshctl.agent.identity import ProxyIdentity
+from meshctl.agent.options import ProxyIdentity
 
 # Envoy has no way to open a bare connection on request, so it repeats these checks and reports the latest result.
 _POLLED = ("tcp", "grpc")

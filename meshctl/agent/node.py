@@ -20,8 +20,7 @@ import msgspec
 from controlplane.model.balancer import NodePlan, Socket
 from controlplane.model.names import url_host
 from controlplane.ports import OUTBOUND_CAPTURE
-from meshctl.agent.capture import IPV4, IPV6, Family
-from meshctl.agent.netfilter import restore, saved_rules
+from meshctl.agent.netfilter import IPV4, IPV6, Family, restore, saved_rules
 from meshctl.errors import CommandError
 
 CHAIN = "MESHCTL_NODE"

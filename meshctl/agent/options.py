@@ -1,12 +1,15 @@
-"""Argument types for `meshctl proxy`. Each returns a checked value or refuses the text."""
+"""What `meshctl proxy` is told: who the proxy is, and argument types that return a checked value or refuse the text."""
 
 import re
 from argparse import ArgumentTypeError
+from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from meshctl.addresses import HostPort
 from meshctl.arguments import host_port, port_number, require_match
+
+ENVOY_DRAIN_SECONDS = 600  # Without --drain-time-s.
 
 if TYPE_CHECKING:
     from controlplane.injection.probes import AppProbe
@@ -14,6 +17,27 @@ if TYPE_CHECKING:
 _SUBDOMAIN = r"(?=[^/]{1,253}(/|$))[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 _HOST_NAME = r"(?=.{1,254}$)([-_A-Za-z0-9]{1,63}\.)*(?![0-9]+\.?$)[-_A-Za-z0-9]{1,63}\.?"
+
+
+class ProxyIdentity(NamedTuple):
+    """What goes into Envoy's `node` message."""
+
+    name: str
+    namespace: str
+    addresses: tuple[IPv4Address | IPv6Address, ...]
+    labels: Mapping[str, str]
+    gateway: bool = False
+    owner: str = ""  # The name of its Deployment or other controller.
+    node: str = ""  # The node whose Services it serves.
+    drain_seconds: int = ENVOY_DRAIN_SECONDS  # How long a connection outlives its listener or filter chain.
+
+    @property
+    def node_id(self) -> str:
+        role = "router" if self.gateway else "node" if self.node else "sidecar"
+        return f"{role}~{self.addresses[0]}~{self.name}.{self.namespace}~{self.namespace}.svc.cluster.local"
+
+    def has_family(self, version: int) -> bool:
+        return any(address.version == version for address in self.addresses)
 
 
 def pod_name(text: str) -> str:

@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from meshctl.kube import KubeCluster
-    from meshctl.tools.check.result import CheckStatus
+    from meshctl.tools.check.components import CheckStatus
     from meshctl.tools.check.suite import run_checks
 
     styled = Styler(sys.stdout)

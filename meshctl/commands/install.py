@@ -38,8 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from controlplane.kube.access import kubeconfig_files
-    from meshctl.install.apply import install
-    from meshctl.install.plan import InstallFlags, plan, plan_for_empty_cluster
+    from meshctl.install.installer import InstallFlags, install, plan, plan_for_empty_cluster
     from meshctl.kube import KubeCluster
     from meshctl.output.yamltext import to_yaml
 

@@ -7,8 +7,8 @@ import socket
 from pathlib import Path
 
 from meshctl.agent import netfilter, options
-from meshctl.agent.capture import DEFAULT_PROXY_ID, Capture
-from meshctl.agent.identity import ENVOY_DRAIN_SECONDS, ProxyIdentity
+from meshctl.agent.netfilter import DEFAULT_PROXY_ID, Capture
+from meshctl.agent.options import ENVOY_DRAIN_SECONDS, ProxyIdentity
 from meshctl.arguments import namespace_name
 from meshctl.errors import CommandError
 
@@ -164,10 +164,8 @@ def _init(args: argparse.Namespace) -> None:
 
 
 def _files(args: argparse.Namespace, workload: ProxyIdentity) -> dict[Path, str]:
-    from meshctl.agent.bootstrap import bootstrap_json
+    from meshctl.agent.bootstrap import OverloadLimits, XdsCredentials, bootstrap_json, sds_files
     from meshctl.agent.listeners import NodeAdmin
-    from meshctl.agent.overload import OverloadLimits
-    from meshctl.agent.xds_connection import XdsCredentials, sds_files
 
     token = secrets.token_hex(16) if args.admin_token_file else ""
     if token and not args.node:

@@ -111,7 +111,7 @@ def run(args: argparse.Namespace) -> int:
 
     from meshctl.inspect import admin
     from meshctl.inspect.proxy_config import report
-    from meshctl.inspect.proxy_config.filters import FilterFlags
+    from meshctl.inspect.proxy_config.tables import FilterFlags
 
     output = args.output or ("json" if args.kind == "bootstrap" else "short")
     if args.kind == "log":

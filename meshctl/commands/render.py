@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     from controlplane.explain.workloads import node_proxy, served_node
     from controlplane.model.proxy import Proxy
     from controlplane.xds.resources import ResourceType
-    from meshctl.agent.identity import ProxyIdentity
+    from meshctl.agent.options import ProxyIdentity
     from meshctl.inputs.mesh import load_mesh, pod_name
     from meshctl.inspect.resources import config_dump, resources_of
 

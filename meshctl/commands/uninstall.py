@@ -27,9 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.install.objects import list_all
-    from meshctl.install.removal import remove, remove_component
-    from meshctl.install.state import installed_namespace
+    from meshctl.install.installer import remove, remove_component
+    from meshctl.install.objects import installed_namespace, list_all
     from meshctl.kube import KubeCluster, is_running
 
     cluster = KubeCluster(args.kubeconfig, args.context)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from meshctl.arguments import add_cluster_flags, duration_seconds, namespace_name
 from meshctl.errors import CommandError
-from meshctl.output.terminal import Style, Styler, printable, tell
-from meshctl.output.words import counted
+from meshctl.output.terminal import Style, Styler, counted, printable, tell
 
 if TYPE_CHECKING:
     from meshctl.kube import KubeCluster

@@ -18,12 +18,11 @@ from typing import Any
 from controlplane import ports
 from meshctl.addresses import LOOPBACK, HostPort, listen
 from meshctl.client.demo import DemoPod, RunningDemo, announcement_socket
-from meshctl.demo import machine, relay
-from meshctl.demo.folder import DemoFolder
+from meshctl.demo import machine, sandbox
+from meshctl.demo.machine import DemoFolder
 from meshctl.demo.mesh import GATEWAY_PORT, XDS, DemoMesh
 from meshctl.demo.sandbox import Namespace
-from meshctl.demo.steps import HALF_AND_HALF
-from meshctl.demo.walkthrough import Walkthrough
+from meshctl.demo.walkthrough import HALF_AND_HALF, Walkthrough
 from meshctl.inputs.flags import InputOptions
 from meshctl.output.terminal import printable
 
@@ -117,7 +116,7 @@ class Demo:
         demo = RunningDemo(self._relay(self._listen(), mesh.network.hub, XDS), pods, mesh.paths)
         loop = asyncio.get_running_loop()
         listener = self._cleanup.enter_context(announcement_socket())
-        self._in_background(relay.serve(listener, lambda caller: loop.sock_sendall(caller, demo.encode())))
+        self._in_background(sandbox.serve(listener, lambda caller: loop.sock_sendall(caller, demo.encode())))
         return demo
 
     def _start_dashboard(self, demo: RunningDemo) -> str:
@@ -137,7 +136,7 @@ class Demo:
         return self._cleanup.enter_context(listen(port))
 
     def _relay(self, listener: socket.socket, namespace: Namespace, target: HostPort) -> HostPort:
-        self._in_background(relay.serve(listener, relay.relay_to(namespace, target)))
+        self._in_background(sandbox.serve(listener, sandbox.relay_to(namespace, target)))
         return HostPort(*listener.getsockname())
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,13 +15,11 @@ import yaml
 from controlplane import ports
 from meshctl.addresses import HostPort
 from meshctl.agent import netfilter
-from meshctl.agent.capture import Capture
-from meshctl.agent.identity import ProxyIdentity
-from meshctl.demo.bookshop.web import PORT as APPLICATION_PORT
-from meshctl.demo.folder import DemoFolder
-from meshctl.demo.machine import last_line
-from meshctl.demo.relay import connect
-from meshctl.demo.sandbox import HUB_V4, Namespace, Network
+from meshctl.agent.netfilter import Capture
+from meshctl.agent.options import ProxyIdentity
+from meshctl.demo.bookshop import PORT as APPLICATION_PORT
+from meshctl.demo.machine import DemoFolder, last_line
+from meshctl.demo.sandbox import HUB_V4, Namespace, Network, connect
 from meshctl.errors import CommandError
 
 XDS = HostPort(HUB_V4, ports.XDS_PLAINTEXT)
@@ -94,7 +91,7 @@ class DemoMesh:
         namespace = self.network.join(*map(str, workload.addresses))
         self.pods.append(SandboxPod(workload, namespace))
         bootstrap = bootstrap_json(
-            replace(workload, drain_seconds=DRAIN_SECONDS), XDS, sotw=sotw, proxy_mark=PROXY_MARK
+            workload._replace(drain_seconds=DRAIN_SECONDS), XDS, sotw=sotw, proxy_mark=PROXY_MARK
         )
         self._bootstrap_path(workload).write_text(bootstrap)
         if not workload.gateway:

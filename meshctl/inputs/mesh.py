@@ -25,8 +25,7 @@ from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source
 from meshctl.inputs.synthetic_pods import pod_template
 from meshctl.kube import belongs_to_deployment
-from meshctl.output.terminal import tell
-from meshctl.output.words import some
+from meshctl.output.terminal import some, tell
 
 _MOST_CAVEATS = 5
 _IGNORED = (Code.UNKNOWN_FIELD, Code.UNSUPPORTED_FIELD, Code.UNSUPPORTED_KIND)

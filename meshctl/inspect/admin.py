@@ -13,8 +13,7 @@ from meshctl.arguments import PodArgument, read_file_argument
 from meshctl.client.demo import DemoPod, running_demo
 from meshctl.errors import CommandError
 from meshctl.inspect.dump import ConfigDump
-from meshctl.install.objects import list_all
-from meshctl.install.state import installed_namespace
+from meshctl.install.objects import installed_namespace, list_all
 from meshctl.output.terminal import tell
 
 TIMEOUT_SECONDS = 30.0

@@ -12,8 +12,7 @@ from controlplane.api.introspection_pb2 import Proxy, SentResource, TypeStatus
 from controlplane.model.balancer import PLAN_TABLE
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, SDS, ResourceType
 from meshctl.client.control_plane import SentConfig
-from meshctl.inspect.dump import ConfigDump, ResourceState
-from meshctl.inspect.fieldnames import Message
+from meshctl.inspect.dump import ConfigDump, Message, ResourceState
 from meshctl.inspect.resources import NOUNS, decode, named_by
 from meshctl.output.terminal import Style, Styler, printable, table
 from meshctl.output.yamltext import to_yaml

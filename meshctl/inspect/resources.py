@@ -14,8 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from controlplane.model.balancer import PLAN_TABLE
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, ResourceType, Snapshot
-from meshctl.inspect.dump import DYNAMIC_SECTIONS
-from meshctl.inspect.fieldnames import Message, camel_case, find_descriptor
+from meshctl.inspect.dump import DYNAMIC_SECTIONS, Message, camel_case, find_descriptor
 
 # What controlplane/render writes by number: each field's name, its type, and whether it is repeated.
 _NEWER_FIELDS = {

@@ -1,4 +1,4 @@
-"""Printing text that came from users or proxies."""
+"""Printing text that came from users or proxies, and counts and lists in a sentence."""
 
 import json
 import os
@@ -59,3 +59,14 @@ def structured(document: object, output: str) -> str:
     from meshctl.output.yamltext import to_yaml
 
     return to_yaml(document)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def some(items: Iterable[str], separator: str = ", ", most: int = 4) -> str:
+    distinct = list(dict.fromkeys(items))
+    if len(distinct) <= most + 1:
+        return separator.join(distinct)
+    return f"{separator.join(distinct[:most])} and {len(distinct) - most:,} more"

@@ -12,8 +12,7 @@ from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.mesh import assumptions
-from meshctl.output.terminal import Style, Styler, printable
-from meshctl.output.words import counted, some
+from meshctl.output.terminal import Style, Styler, counted, printable, some
 
 _STYLES = {Severity.ERROR: Style.RED, Severity.WARNING: Style.YELLOW, Severity.INFO: Style.CYAN}
 _LONGEST_SOURCE = 160

@@ -10,7 +10,7 @@ from controlplane.explain.balancers import load_balancers
 from controlplane.model.balancer import Balancer, Frontend
 from controlplane.model.names import url_host
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.output.words import some
+from meshctl.output.terminal import some
 
 HEADINGS = ("NAMESPACE", "NAME", "PROVIDER", "ADDRESSES", "BACKENDS", "STATE")
 

@@ -16,8 +16,8 @@ import pytest
 
 from meshctl.cli import main
 from meshctl.client.demo import RunningDemo, running_demo
-from meshctl.demo import steps
-from meshctl.demo.folder import DemoFolder
+from meshctl.demo import walkthrough
+from meshctl.demo.machine import DemoFolder
 from meshctl.demo.sandbox import tethered
 from meshctl.errors import CommandError
 from tests.support.components import eventually, require
@@ -102,7 +102,7 @@ def test_the_page_signs_in_escapes_the_name_and_degrades(staying):
         assert (response.status, response.headers["Location"]) == (303, "/")
         return response.headers["Set-Cookie"].partition(";")[0]
 
-    staying.show(next(step for step in steps.STEPS if step.example == "abort.yaml"))
+    staying.show(next(step for step in walkthrough.STEPS if step.example == "abort.yaml"))
     _, page = staying.browse(cookie=sign_in("<i>Zoë\r\nX: 1"))
     assert "<b>&lt;i&gt;Zoë\r\nX: 1</b>" in page
     assert "reviews v2" in page and "5 of 5 stars" in page
@@ -112,14 +112,14 @@ def test_the_page_signs_in_escapes_the_name_and_degrades(staying):
 
 
 def test_a_step_fails_when_traffic_does_not_follow_its_rule(staying, tmp_path):
-    all_to_v1 = steps.STEPS[1]
+    all_to_v1 = walkthrough.STEPS[1]
     staying.show(all_to_v1)
     unwatched = DemoFolder(tmp_path)
     unwatched.fill()
     with pytest.raises(CommandError, match=r"step failed: Shift half.*after 0 s.*measured \[reviews v1: 60\]"):
-        staying.show(steps.HALF_AND_HALF, unwatched, timeout_seconds=0)
+        staying.show(walkthrough.HALF_AND_HALF, unwatched, timeout_seconds=0)
     with pytest.raises(CommandError, match=r"reviews v3: 145 to 255\] but measured \[reviews v1: 400\]"):
-        staying.show(replace(all_to_v1, trials=steps.HALF_AND_HALF.trials))
+        staying.show(replace(all_to_v1, trials=walkthrough.HALF_AND_HALF.trials))
 
 
 @pytest.mark.slow

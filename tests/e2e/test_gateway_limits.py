@@ -17,7 +17,7 @@ import h2.connection
 import h2.events
 import pytest
 
-from meshctl.install.manifests import InstallSettings, render
+from meshctl.install.objects import InstallSettings, render
 from tests.support import certificates, edge
 from tests.support.components import eventually
 from tests.support.control_plane import MESHCTL, http_get

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from meshctl.client.demo import running_demo
-from meshctl.demo.folder import DemoFolder
+from meshctl.demo.machine import DemoFolder
 from meshctl.demo.sandbox import Namespace
 from meshctl.demo.walkthrough import Walkthrough
 from tests.support.components import eventually, require, require_namespaces

@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from meshctl.addresses import HostPort
-from meshctl.demo import relay
+from meshctl.demo import sandbox
 from meshctl.demo.sandbox import HUB_V4
 from tests.support import ROOT
 from tests.support.api_server import ApiServer
@@ -106,9 +106,9 @@ class SecureMesh(Mesh):
     def forwarded(self, address):
         """The address of a port on this machine's loopback that leads to one in the hub."""
         host, _, number = address.rpartition(":")
-        handler = relay.relay_to(self.network.hub, HostPort(host, int(number)))
+        handler = sandbox.relay_to(self.network.hub, HostPort(host, int(number)))
         with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.closing(asyncio.new_event_loop()) as loop:
-            serving = loop.create_task(relay.serve(listener, handler))
+            serving = loop.create_task(sandbox.serve(listener, handler))
             thread = threading.Thread(target=loop.run_until_complete, args=(asyncio.wait([serving]),))
             thread.start()
             try:

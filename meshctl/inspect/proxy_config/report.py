@@ -4,12 +4,19 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from meshctl.inspect.admin import DumpSource
-from meshctl.inspect.dump import ConfigDump
-from meshctl.inspect.fieldnames import Message
-from meshctl.inspect.proxy_config.clusters import cluster_table, endpoint_table, select_clusters, select_endpoints
-from meshctl.inspect.proxy_config.filters import FilterFlags
-from meshctl.inspect.proxy_config.listeners import ecds_table, listener_table, select_listeners
-from meshctl.inspect.proxy_config.routes import route_table, select_routes
+from meshctl.inspect.dump import ConfigDump, Message
+from meshctl.inspect.proxy_config.tables import (
+    FilterFlags,
+    cluster_table,
+    ecds_table,
+    endpoint_table,
+    listener_table,
+    route_table,
+    select_clusters,
+    select_endpoints,
+    select_listeners,
+    select_routes,
+)
 from meshctl.output.terminal import structured, table, tell
 
 NOTES_SHOWN = 5

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 
-from meshctl.inspect.fieldnames import Message
+from meshctl.inspect.dump import Message
 from meshctl.output.terminal import table
 
 _HEADINGS = ("NAME", "TYPE", "STATUS", "IDENTITY", "SERIAL", "NOT BEFORE", "NOT AFTER")

@@ -1,26 +1,58 @@
-"""Checks of the cluster, of the objects that an install puts there, and of the root certificate."""
+"""What a check yields, and the checks of the cluster, of the installed objects and of the root certificate."""
 
 import base64
+import enum
 import itertools
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from cryptography import x509
 
 from controlplane.kube.api import api_path
 from meshctl import defaults
-from meshctl.install.manifests import InstallSettings, render
-from meshctl.install.objects import WEBHOOK_KINDS, Ref, list_all
-from meshctl.install.state import installed_add_ons, installed_gateway, why_not_ready
+from meshctl.install.objects import (
+    WEBHOOK_KINDS,
+    InstallSettings,
+    Ref,
+    installed_add_ons,
+    installed_gateway,
+    list_all,
+    render,
+    why_not_ready,
+)
 from meshctl.kube import KubeCluster
-from meshctl.output.words import some
-from meshctl.tools.check.result import CheckResult, failure, ok, warning
+from meshctl.output.terminal import some
 
 # Native sidecars are on by default from 1.29, and the preStop sleep action from 1.30.
 _OLDEST_KUBERNETES = (1, 30)
 REINSTALL = "run `meshctl install` again, with the flags that you installed with"
 _NOTICE = timedelta(days=30)
+
+
+class CheckStatus(enum.StrEnum):
+    OK = "ok"
+    WARNING = "warn"
+    FAILURE = "FAIL"
+
+
+class CheckResult(NamedTuple):
+    status: CheckStatus
+    message: str
+    hint: str = ""
+
+
+def ok(message: str) -> CheckResult:
+    return CheckResult(CheckStatus.OK, message)
+
+
+def warning(message: str, hint: str) -> CheckResult:
+    return CheckResult(CheckStatus.WARNING, message, hint)
+
+
+def failure(message: str, hint: str) -> CheckResult:
+    return CheckResult(CheckStatus.FAILURE, message, hint)
 
 
 def kubernetes_version(cluster: KubeCluster) -> CheckResult:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from meshctl.install.state import installed_namespace
+from meshctl.install.objects import installed_namespace
 from meshctl.kube import KubeCluster, RefusedError
-from meshctl.tools.check import components, policies, proxies, webhooks
-from meshctl.tools.check.result import CheckResult, failure
+from meshctl.tools.check import components, workloads
+from meshctl.tools.check.components import CheckResult, failure
 
 _CHECKS = (
     components.objects_exist,
@@ -14,11 +14,11 @@ _CHECKS = (
     components.root_certificate,
     components.gateway,
     components.add_ons,
-    webhooks.injection,
-    webhooks.validation,
-    proxies.envoy_image,
-    proxies.connected,
-    policies.enforced,
+    workloads.injection,
+    workloads.validation,
+    workloads.envoy_image,
+    workloads.proxies_connected,
+    workloads.policies_enforced,
 )
 
 

@@ -18,7 +18,7 @@ from controlplane.model import words
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import Forward, Redirect, Respond, Route
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.output.words import some
+from meshctl.output.terminal import some
 from meshctl.tools.dashboard.places import GraphPod, Place, place_of_cluster
 
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from controlplane.config.diagnostics import field_name
 from meshctl.inputs.source import Source
-from meshctl.output.terminal import Style, Styler, printable
-from meshctl.output.words import some
+from meshctl.output.terminal import Style, Styler, printable, some
 from meshctl.tools.analyze import Finding, finding_document, finding_lines
 from meshctl.tools.describe.result import DEFAULT, Cause, Description, Setting
 

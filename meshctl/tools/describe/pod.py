@@ -27,7 +27,7 @@ from controlplane.model.words import label_text
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.raw import text_at
 from meshctl.inputs.synthetic_pods import is_synthetic
-from meshctl.output.words import counted
+from meshctl.output.terminal import counted
 from meshctl.tools.describe.ports import port_settings
 from meshctl.tools.describe.result import DEFAULT, Description, Sections, Setting, overruled_settings, sources_in
 from meshctl.tools.describe.routes import route_tables, routes_into

@@ -8,7 +8,7 @@ from controlplane.explain.routes import Caller, EffectiveRoute, caller_of, effec
 from controlplane.model import words
 from controlplane.model.route import Forward, Headers, Redirect, Respond, Route
 from meshctl.inputs.mesh import CompiledMesh, pod_name
-from meshctl.output.words import some
+from meshctl.output.terminal import some
 from meshctl.tools.describe.result import DEFAULT, Cause, Setting
 
 

@@ -22,7 +22,7 @@ from controlplane.model.words import label_text
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.synthetic_pods import is_synthetic
-from meshctl.output.words import some
+from meshctl.output.terminal import some
 from meshctl.tools.describe.ports import policy_settings, protocol_setting
 from meshctl.tools.describe.result import Description, Sections, Setting, overruled_settings, written_or_default
 from meshctl.tools.describe.routes import callers, route_tables, routes_into

@@ -15,8 +15,8 @@ from controlplane.model.names import POD_ADDRESSES, is_socket_path, url_host
 from controlplane.model.tls import WORKLOAD_CERTIFICATE
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded, endpoint_address, http_options, pod_addresses_in, unpacked, upstream_tls
-from meshctl.inspect.proxy_config.clusters import ClusterName
-from meshctl.output.words import some
+from meshctl.inspect.proxy_config.tables import ClusterName
+from meshctl.output.terminal import some
 from meshctl.tools.diff.fields import NONE, Term, setting_changes, shown
 from meshctl.tools.diff.result import ConfigChange, Implied, Topic, reach
 from meshctl.tools.diff.snapshots import MeshSnapshot, Names

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from controlplane.model.words import duration
 from controlplane.render.protobuf import encode
-from meshctl.output.words import some
+from meshctl.output.terminal import some
 
 NONE = "none"
 HIDDEN = "(not shown)"

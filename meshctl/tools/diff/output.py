@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from meshctl.output.terminal import Style, Styler, printable
-from meshctl.output.words import counted, some
+from meshctl.output.terminal import Style, Styler, counted, printable, some
 from meshctl.tools.analyze import finding_document, finding_lines
 from meshctl.tools.diff.result import ConfigChange, Diff, Topic, WorkloadNames
 

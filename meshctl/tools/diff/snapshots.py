@@ -19,7 +19,7 @@ from controlplane.pipeline.sidecar import routing_snapshot
 from controlplane.xds.resources import Snapshot
 from meshctl.inputs.cluster import workload_of
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.inspect.proxy_config.clusters import ClusterName
+from meshctl.inspect.proxy_config.tables import ClusterName
 
 ANY_WORKLOAD = "*"
 _FALLBACKS = {

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from controlplane.config.diagnostics import field_name
-from meshctl.output.terminal import Style, Styler, printable
-from meshctl.output.words import counted
+from meshctl.output.terminal import Style, Styler, counted, printable
 from meshctl.tools.analyze import Finding, finding_document, finding_lines
 from meshctl.tools.test.runner import CaseResult, CaseStatus, RoutingTestRun
 from meshctl.tools.trace import output as traces

@@ -25,7 +25,7 @@ from controlplane.model.names import host_covers, is_ipv6
 from controlplane.model.paths import resolved
 from controlplane.model.proxy import Proxy
 from meshctl.inputs.mesh import CompiledMesh
-from meshctl.output.words import some
+from meshctl.output.terminal import some
 from meshctl.tools.trace import network, reasons
 from meshctl.tools.trace.matchers import is_address, matched, without_port
 from meshctl.tools.trace.network import Arrive

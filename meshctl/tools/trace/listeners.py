@@ -16,7 +16,7 @@ from controlplane.model.tls import ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTI
 from controlplane.render.filters.filter_state import not_http_filter
 from controlplane.render.filters.pod_addresses import tcp_filter
 from meshctl.inputs.rendered import tcp_weights, unpacked
-from meshctl.output.words import some
+from meshctl.output.terminal import some
 from meshctl.tools.trace import reasons
 from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
 from meshctl.tools.trace.clusters import cluster_step, identity_of, through_cluster

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from controlplane.model.names import url_host
-from meshctl.output.terminal import Style, Styler, printable
-from meshctl.output.words import some
+from meshctl.output.terminal import Style, Styler, printable, some
 from meshctl.tools.trace.result import Ending, Mark, Outcome, Step, Trace, percent
 
 _STAGE_WIDTH = 15

@@ -11,7 +11,7 @@ from controlplane.model.proxy import Proxy, Scope
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source
-from meshctl.output.words import some
+from meshctl.output.terminal import some
 from meshctl.tools.trace.request import Flow
 
 

@@ -20,7 +20,7 @@ from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
 from meshctl.inputs.rendered import request_match_of, retries_of, unpacked
 from meshctl.inputs.source import Source
-from meshctl.output.words import some
+from meshctl.output.terminal import some
 from meshctl.tools.trace import edits, matchers, reasons
 from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
 from meshctl.tools.trace.clusters import cluster_step, through_cluster

@@ -6,7 +6,7 @@ import shutil
 
 from meshctl.cli import main
 from meshctl.demo.sandbox import Namespace
-from meshctl.install.manifests import InstallSettings, render
+from meshctl.install.objects import InstallSettings, render
 from tests.support.components import eventually, require, require_namespaces
 from tests.support.control_plane import http_get
 

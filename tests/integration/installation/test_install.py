@@ -1,10 +1,9 @@
 import pytest
 import yaml
 
-from meshctl.install import apply
+from meshctl.install import installer
 from meshctl.install.edits import SHIPPED
-from meshctl.install.manifests import InstallSettings, render
-from meshctl.install.objects import CRD, VALIDATORS, WEBHOOKS, Ref
+from meshctl.install.objects import CRD, VALIDATORS, WEBHOOKS, InstallSettings, Ref, render
 from meshctl.kube import RefusedError
 from tests.support import ROOT
 from tests.support.components import eventually
@@ -88,7 +87,7 @@ def test_it_returns_once_everything_is_ready(site, monkeypatch):
     def say(line):
         remedies.pop(line.partition(":")[0], lambda: None)()
 
-    site.api.namespace.call(lambda: apply.install(site.cluster, render(InstallSettings()), 120, say))
+    site.api.namespace.call(lambda: installer.install(site.cluster, render(InstallSettings()), 120, say))
     assert not remedies
 
 

@@ -7,8 +7,7 @@ import pytest
 import yaml
 
 from meshctl.install.edits import with_edits
-from meshctl.install.manifests import InstallSettings, render
-from meshctl.install.objects import CRD, WEBHOOKS, Ref
+from meshctl.install.objects import CRD, WEBHOOKS, InstallSettings, Ref, render
 from tests.support.installation import MERGE
 from tests.support.secure_mesh import MANIFESTS
 

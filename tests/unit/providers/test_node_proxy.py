@@ -10,7 +10,7 @@ from controlplane.providers.envoy.node import states
 from controlplane.xds.messages import ProtocolError
 from controlplane.xds.node import proxy_of
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
-from meshctl.agent.capture import IPV4
+from meshctl.agent.netfilter import IPV4
 from meshctl.agent.node import transaction, wanted_rules
 from tests.support.compiled import Compiled, contents
 from tests.support.objects import (

@@ -6,7 +6,7 @@ import pytest
 
 from meshctl.addresses import HostPort
 from meshctl.agent.bootstrap import bootstrap_json
-from meshctl.agent.identity import ProxyIdentity
+from meshctl.agent.options import ProxyIdentity
 from meshctl.cli import main
 from tests.support.components import require
 

@@ -7,7 +7,7 @@ import pytest
 from controlplane.injection.containers import Template
 from controlplane.injection.pod import inject
 from meshctl.cli import main
-from meshctl.install.manifests import InstallSettings, render
+from meshctl.install.objects import InstallSettings, render
 from tests.support.kubelet_arguments import expanded_arguments
 
 

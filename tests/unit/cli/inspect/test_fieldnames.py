@@ -1,6 +1,6 @@
 import sys
 
-from meshctl.inspect.fieldnames import camel_case
+from meshctl.inspect.dump import camel_case
 
 ROUTE = "envoy.config.route.v3.Route"
 FAULT = "type.googleapis.com/envoy.extensions.filters.http.fault.v3.HTTPFault"

@@ -9,8 +9,7 @@ import yaml
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.namespace import asks_for_sidecar
 from meshctl.cli import main
-from meshctl.install.manifests import InstallSettings, render
-from meshctl.install.objects import VALIDATORS, WEBHOOKS, labels, selects
+from meshctl.install.objects import VALIDATORS, WEBHOOKS, InstallSettings, labels, render, selects
 from tests.support.kubelet_arguments import expanded_arguments
 
 

@@ -1,23 +1,49 @@
-"""Deciding what to apply to one cluster. Everything that can stop an install is found before the first write."""
+"""Planning an install, applying it, and removing it.
+
+Everything that can stop an install is found before the first write. An interrupted removal can be run again.
+"""
 
 import re
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from controlplane.kube.api import Object
+from controlplane.kube.api import STRATEGIC_MERGE, Object
 from meshctl import defaults
 from meshctl.errors import CommandError
 from meshctl.install.edits import is_of_this_version, with_edits
-from meshctl.install.manifests import InstallSettings, is_of_gateway, render
-from meshctl.install.objects import CRD, WEBHOOKS, Ref, is_ours, labels, list_all
-from meshctl.install.state import (
+from meshctl.install.objects import (
+    CRD,
+    KINDS_WITH_READINESS,
+    WEBHOOK_KINDS,
+    WEBHOOKS,
+    InstallSettings,
+    Ref,
     gateway_name,
     has_istio,
     images_of,
     installed_add_ons,
     installed_gateway,
     installed_namespace,
+    is_of_gateway,
+    is_ours,
+    labels,
+    list_all,
+    render,
+    render_folder,
+    why_not_ready,
 )
 from meshctl.kube import KubeCluster
+from meshctl.output.terminal import counted
+
+ReportProgress = Callable[[str], None]
+
+# Server-side apply leaves alone what others have set, such as the webhook's caBundle and a Service's node ports.
+_APPLY = "?fieldManager=meshctl-install&force=true"
+_POLL_SECONDS = 0.5
+# The webhooks go first, since one refuses pods once nothing answers it. Then the control plane loses its rights,
+# so that it cannot put back what is removed while it shuts down.
+_FIRST = (*WEBHOOK_KINDS, "ClusterRole", "Role")
 
 
 class InstallPlan(NamedTuple):
@@ -136,3 +162,104 @@ def _notes(settings: InstallSettings, flags: InstallFlags, foreign_crds: int) ->
     if foreign_crds:
         notes.append(f"CRDs that are not meshctl's stay as they are: {foreign_crds}")
     return notes
+
+
+def install(cluster: KubeCluster, manifests: Sequence[Object], timeout: int, report: ReportProgress) -> None:
+    """Applies the manifests and waits until they are ready. A timeout of 0 does not wait."""
+    deadline = time.monotonic() + timeout
+    # The webhook refuses pods while nothing answers it, so a control plane that cannot start must not get one.
+    split = next(index for index, manifest in enumerate(manifests) if manifest["kind"] in WEBHOOK_KINDS)
+    for stage in (manifests[:split], manifests[split:]):
+        for manifest in stage:
+            report(f"{Ref.to(manifest)}: {_apply(cluster, manifest)}")
+        for ref in map(Ref.to, stage):
+            if timeout and ref.kind in KINDS_WITH_READINESS:
+                _wait(cluster, ref, deadline, report)
+
+
+def _apply(cluster: KubeCluster, manifest: Object) -> str:
+    ref = Ref.to(manifest)
+    before = ref.find(cluster)
+    after = cluster.write("PATCH", ref.path + _APPLY, manifest, f"apply {ref}", "application/apply-patch+yaml")
+    if ref.kind in WEBHOOK_KINDS:
+        after = _drop_other_webhooks(cluster, manifest, after)
+    if before is None:
+        return "created"
+    return "unchanged" if _revision(before) == _revision(after) else "updated"
+
+
+def _revision(resource: Object) -> object:
+    """The generation where the kind has one, since that does not count changes of status."""
+    return resource["metadata"].get("generation") or resource["metadata"]["resourceVersion"]
+
+
+def _drop_other_webhooks(cluster: KubeCluster, wanted: Object, live: Object) -> Object:
+    """Removes entries that kubectl made. Applying leaves them, and beside Istio they would claim its namespaces."""
+    extra = {webhook["name"] for webhook in live["webhooks"]} - {webhook["name"] for webhook in wanted["webhooks"]}
+    if not extra:
+        return live
+    ref = Ref.to(wanted)
+    patch = {"webhooks": [{"name": name, "$patch": "delete"} for name in sorted(extra)]}
+    return cluster.write("PATCH", ref.path, patch, f"update {ref}", STRATEGIC_MERGE)
+
+
+def _wait(cluster: KubeCluster, ref: Ref, deadline: float, report: ReportProgress) -> None:
+    reported = None
+    while reason := why_not_ready(cluster, ref):
+        if time.monotonic() > deadline:
+            raise CommandError(f"timed out waiting for {ref}: {reason}")
+        if reason != reported:
+            report(f"Waiting for {ref}: {reason}")
+            reported = reason
+        time.sleep(_POLL_SECONDS)
+    if ref.kind != CRD:
+        report(f"{ref}: ready")
+
+
+def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str]:
+    """Removes meshctl, and yields a line for each thing done."""
+    shipped = [
+        Ref.to(manifest)
+        for gateway in (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO)
+        for manifest in render(InstallSettings(namespace, gateway=gateway, add_ons=defaults.ADD_ONS))
+    ]
+    ours = [ref for ref in dict.fromkeys(shipped) if is_ours(ref.find(cluster))]
+    crds = [ref for ref in ours if ref.kind == CRD]
+    # The binding records where meshctl is installed, so it goes last.
+    binding = [ref for ref in ours if ref.kind == "ClusterRoleBinding"]
+    first = [ref for kind in _FIRST for ref in ours if ref.kind == kind]
+    rest = [ref for ref in reversed(ours) if ref not in (*crds, *binding, *first)]
+
+    leases = [Ref("Lease", name, namespace) for name in defaults.LEASES]
+    yield from _delete(cluster, [*first, *rest, *leases])
+    ca_bundles = list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
+    refs = [
+        Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, config_map["metadata"]["namespace"]) for config_map in ca_bundles
+    ]
+    if count := len(list(_delete(cluster, refs))):
+        yield f"ConfigMap {defaults.ROOT_CONFIG_MAP}: deleted from {counted(count, 'namespace')}"
+    if purge:
+        kept_by_default = [Ref("Secret", defaults.CA_SECRET, namespace), Ref("ConfigMap", defaults.NAME, namespace)]
+        yield from _delete(cluster, kept_by_default)
+        if crds and has_istio(cluster):
+            yield "The CRDs stay, because Istio is installed and reads their objects"
+        else:
+            yield from _delete(cluster, crds)
+    yield from _delete(cluster, binding)
+
+
+def remove_component(cluster: KubeCluster, namespace: str, name: str) -> Iterator[str]:
+    if name == defaults.GATEWAY_COMPONENT:
+        manifests = [
+            *filter(is_of_gateway, render(InstallSettings(namespace, gateway=gateway_name(cluster, namespace))))
+        ]
+    else:
+        manifests = render_folder(InstallSettings(namespace), name)
+    refs = map(Ref.to, reversed(manifests))
+    return _delete(cluster, [ref for ref in refs if is_ours(ref.find(cluster))])
+
+
+def _delete(cluster: KubeCluster, refs: list[Ref]) -> Iterator[str]:
+    for ref in refs:
+        if cluster.delete(ref.path, str(ref)):
+            yield f"{ref}: deleted"

@@ -1,1 +1,0 @@
-"""The demo application. It uses the standard library alone, and knows nothing of the mesh."""
