@@ -125,12 +125,12 @@ def rule_fault(hop: Hop, sources: Sequence[Source]) -> str:
 class UnsentRules:
     """The rules that a proxy was never sent, because they are for others or are invalid. Each is given once.
 
-    `lists` are the fields of `spec` that hold the rules that it was sent. Paths that a front end joins are in none.
+    `lists` are the fields of `spec` that hold the rules that it was sent. An Ingress's paths are in none.
     """
 
     def __init__(self, hop: Hop, host: ExplainedHost) -> None:
         self._hop, self._skipped = hop, host.skipped
-        self._seen = {found.rule.source for found in host.rules if found and len(found.rule.source.path) == 3}
+        self._seen = {found.rule.source for found in host.rules if found and not found.rule.source.key.is_a(INGRESS)}
         self.lists = sorted({FieldRef(key, path[:-1]) for key, path in self._seen})
 
     def before(self, rule: HttpRule | None) -> Iterator[Step]:
