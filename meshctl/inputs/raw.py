@@ -21,7 +21,7 @@ def map_at(value: object, *path: str) -> Object:
     return found if isinstance(found, dict) else {}
 
 
-def list_at(value: object, *path: str) -> list[object]:
+def list_at(value: object, *path: str | int) -> list[object]:
     found = at(value, *path)
     return found if isinstance(found, list) else []
 
