@@ -53,6 +53,18 @@ def add_cluster_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--context", metavar="NAME", help="the kubeconfig context to use")
 
 
+def add_filename_flag(parser: ArgumentParser, metavar: str, summary: str, *, required: bool = False) -> None:
+    """A repeatable -f, whose values are in `paths`."""
+    parser.add_argument(
+        "-f", "--filename", dest="paths", action="append", default=[], required=required, metavar=metavar, help=summary
+    )
+
+
+def add_installation_namespace_flag(parser: ArgumentParser) -> None:
+    summary = f"default: where meshctl is installed, or else {defaults.NAMESPACE}"
+    parser.add_argument("-n", "--namespace", type=namespace_name, help=summary)
+
+
 def image_name(text: str) -> str:
     return require_match(r"(?a)[A-Za-z0-9\[][-\w.:/@\[\]]*", text, "an image, such as team/meshctl:1.0")
 

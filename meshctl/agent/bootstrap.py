@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from envoy_data_plane.envoy.config.bootstrap import v3 as bootstrap
 from envoy_data_plane.envoy.config.cluster import v3 as cluster
 from envoy_data_plane.envoy.config.core import v3 as core
-from envoy_data_plane.envoy.config.listener import v3 as listener
 from envoy_data_plane.envoy.config.overload import v3 as overload
 from envoy_data_plane.envoy.extensions.filters.http.credential_injector import v3 as injector
 from envoy_data_plane.envoy.extensions.filters.http.upstream_codec import v3 as codec
@@ -25,17 +24,8 @@ from envoy_data_plane.google import protobuf
 
 from controlplane import ports
 from controlplane.injection.probes import AppProbe
-from controlplane.model.balancer import PLAN_TABLE
 from meshctl.addresses import HostPort
-from meshctl.agent import builders
-from meshctl.agent.listeners import (
-    NodeAdmin,
-    admin_listener,
-    health_listener,
-    metrics_listener,
-    probe_clusters,
-    stats_config,
-)
+from meshctl.agent import builders, listeners
 from meshctl.agent.options import ProxyIdentity
 
 # Linux's numbers, whichever system writes the file.
@@ -90,13 +80,13 @@ def bootstrap_json(
     sotw: bool = False,
     proxy_mark: int | None = None,
     plan_socket: Path | None = None,
-    node_admin: NodeAdmin | None = None,
+    node_admin: listeners.NodeAdmin | None = None,
     limits: OverloadLimits = _UNLIMITED,
 ) -> str:
     # With a timeout, Envoy gives up waiting and reports ready with no configuration.
     from_ads = core.ConfigSource(ads=core.AggregatedConfigSource(), initial_fetch_timeout=timedelta(0))
-    own_ports = [health_listener(workload, probes), metrics_listener(workload)]
-    own_ports += [admin_listener(node_admin.token)] if node_admin and node_admin.token else []
+    own_ports = [listeners.health_listener(workload, probes), listeners.metrics_listener(workload)]
+    own_ports += [listeners.admin_listener(node_admin.token)] if node_admin and node_admin.token else []
     # They are exempt from the overload manager, so each has a limit of its own.
     own_limits = {
         f"envoy.resource_limits.listener.{own.name}.connection_limit": max(limits.connections // 8, 64)
@@ -115,25 +105,25 @@ def bootstrap_json(
     document = bootstrap.Bootstrap(
         node=_node(workload),
         admin=bootstrap.Admin(address=admin, ignore_global_conn_limit=True),
-        overload_manager=overload_manager(limits),
+        overload_manager=_overload_manager(limits),
         layered_runtime=bootstrap.LayeredRuntime(layers=[bootstrap.RuntimeLayer(name="meshctl", static_layer=runtime)]),
-        stats_config=stats_config(workload),
+        stats_config=listeners.stats_config(workload),
         # Labelling a statistic runs several regexes, and most clusters never carry traffic.
         deferred_stat_options=bootstrap.BootstrapDeferredStatOptions(enable_deferred_creation_stats=True),
         typed_dns_resolver_config=_dns_resolver(),
         cluster_manager=None if proxy_mark is None else _marking_upstream_sockets(proxy_mark),
         dynamic_resources=bootstrap.BootstrapDynamicResources(
-            ads_config=ads_config(sotw=sotw), cds_config=from_ads, lds_config=from_ads
+            ads_config=_ads_config(sotw=sotw), cds_config=from_ads, lds_config=from_ads
         ),
         static_resources=bootstrap.BootstrapStaticResources(
             clusters=[
-                xds_cluster(workload, xds, credentials),
+                _xds_cluster(workload, xds, credentials),
                 builders.static_cluster(builders.ADMIN_CLUSTER, admin),
-                *probe_clusters(workload, probes),
+                *listeners.probe_clusters(workload, probes),
             ],
             listeners=[
                 *own_ports,
-                *([_plan_listener(plan_socket, from_ads)] if plan_socket else []),
+                *([listeners.plan_listener(plan_socket, from_ads)] if plan_socket else []),
             ],
         ),
     )
@@ -152,18 +142,6 @@ def _node(workload: ProxyIdentity) -> core.Node:
         id=workload.node_id,
         cluster=f"{workload.labels.get('app') or workload.name}.{workload.namespace}",
         metadata=protobuf.Struct.from_dict(metadata),
-    )
-
-
-def _plan_listener(socket: Path, from_ads: core.ConfigSource) -> listener.Listener:
-    """Where `meshctl node` asks what to redirect. On a port, any program of the node could answer in its place."""
-    routes = http.Rds(config_source=from_ads, route_config_name=PLAN_TABLE)
-    return listener.Listener(
-        name=PLAN_TABLE,
-        address=core.Address(pipe=core.Pipe(path=str(socket), mode=0o660)),
-        filter_chains=[builders.http_chain(http.HttpConnectionManager(stat_prefix="plan", rds=routes))],
-        bypass_overload_manager=True,
-        ignore_global_conn_limit=True,
     )
 
 
@@ -195,7 +173,7 @@ def sds_files(credentials: XdsCredentials) -> dict[Path, str]:
     }
 
 
-def ads_config(*, sotw: bool) -> core.ApiConfigSource:
+def _ads_config(*, sotw: bool) -> core.ApiConfigSource:
     # Envoy's own back-off grows to 30 s, all of which a proxy would spend on stale endpoints.
     back_off = core.BackoffStrategy(base_interval=timedelta(milliseconds=100), max_interval=timedelta(seconds=3))
     service = core.GrpcServiceEnvoyGrpc(
@@ -208,7 +186,7 @@ def ads_config(*, sotw: bool) -> core.ApiConfigSource:
     )
 
 
-def xds_cluster(workload: ProxyIdentity, xds: HostPort, credentials: XdsCredentials | None) -> cluster.Cluster:
+def _xds_cluster(workload: ProxyIdentity, xds: HostPort, credentials: XdsCredentials | None) -> cluster.Cluster:
     result = builders.static_cluster(XDS_CLUSTER, xds)
     result.connect_timeout = timedelta(seconds=3)
     # A control plane whose machine has gone sends no FIN. Only a ping finds that out.
@@ -218,7 +196,7 @@ def xds_cluster(workload: ProxyIdentity, xds: HostPort, credentials: XdsCredenti
         core.Http2ProtocolOptions(connection_keepalive=keepalive), _token_filters(credentials) if credentials else ()
     )
     if credentials:
-        result.transport_socket = builders.tls_socket(_tls_context(xds.host, credentials))
+        result.transport_socket = _tls_socket(xds.host, credentials)
     if not _is_address(xds.host):
         families = cluster.ClusterDnsLookupFamily
         result.type = cluster.ClusterDiscoveryType.STRICT_DNS
@@ -240,7 +218,7 @@ def _from_file(secret: str, credentials: XdsCredentials) -> tls.SdsSecretConfig:
     return tls.SdsSecretConfig(name=secret, sds_config=core.ConfigSource(path_config_source=source))
 
 
-def _tls_context(host: str, credentials: XdsCredentials) -> tls.UpstreamTlsContext:
+def _tls_socket(host: str, credentials: XdsCredentials) -> core.TransportSocket:
     if _is_address(host):
         san_type, name, sni = tls.SubjectAltNameMatcherSanType.IP_ADDRESS, str(ip_address(host)), ""
     else:
@@ -251,13 +229,7 @@ def _tls_context(host: str, credentials: XdsCredentials) -> tls.UpstreamTlsConte
         default_validation_context=tls.CertificateValidationContext(match_typed_subject_alt_names=[san]),
         validation_context_sds_secret_config=_from_file(_CA_SECRET, credentials),
     )
-    common = tls.CommonTlsContext(
-        alpn_protocols=["h2"],
-        combined_validation_context=validation,
-        # As a client, Envoy stops at TLS 1.2 unless told otherwise.
-        tls_params=tls.TlsParameters(tls_maximum_protocol_version=tls.TlsParametersTlsProtocol.TLSv1_3),
-    )
-    return tls.UpstreamTlsContext(sni=sni, common_tls_context=common)
+    return builders.tls_socket(tls.CommonTlsContext(alpn_protocols=["h2"], combined_validation_context=validation), sni)
 
 
 def _token_filters(credentials: XdsCredentials) -> list[http.HttpFilter]:
@@ -273,7 +245,7 @@ def _token_filters(credentials: XdsCredentials) -> list[http.HttpFilter]:
     ]
 
 
-def overload_manager(limits: OverloadLimits) -> overload.OverloadManager | None:
+def _overload_manager(limits: OverloadLimits) -> overload.OverloadManager | None:
     manager = overload.OverloadManager(refresh_interval=timedelta(milliseconds=50))
     if limits.heap_bytes:
         manager.resource_monitors.append(

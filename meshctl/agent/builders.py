@@ -1,23 +1,17 @@
 """Builders for the Envoy messages that several sections of the bootstrap use."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 from envoy_data_plane.envoy.config.cluster import v3 as cluster
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.endpoint import v3 as endpoint
-from envoy_data_plane.envoy.config.listener import v3 as listener
-from envoy_data_plane.envoy.config.route import v3 as route
-from envoy_data_plane.envoy.extensions.filters.http.router import v3 as router
 from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as http
 from envoy_data_plane.envoy.extensions.transport_sockets.tls import v3 as tls
 from envoy_data_plane.envoy.extensions.upstreams.http import v3 as upstream
-from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
 
 from meshctl.addresses import HostPort
-from meshctl.agent.options import ProxyIdentity
 
 ADMIN_CLUSTER = "envoy-admin"
 
@@ -56,59 +50,12 @@ def one_request_per_connection(
     return {"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": protobuf.Any.pack(options)}
 
 
-def tls_socket(context: tls.UpstreamTlsContext) -> core.TransportSocket:
+def tls_socket(common: tls.CommonTlsContext, sni: str = "") -> core.TransportSocket:
+    # As a client, Envoy stops at TLS 1.2 unless told otherwise.
+    common.tls_params = tls.TlsParameters(tls_maximum_protocol_version=tls.TlsParametersTlsProtocol.TLSv1_3)
+    context = tls.UpstreamTlsContext(sni=sni, common_tls_context=common)
     return core.TransportSocket(name="envoy.transport_sockets.tls", typed_config=protobuf.Any.pack(context))
 
 
 def http_filter(name: str, config: Any) -> http.HttpFilter:
     return http.HttpFilter(name=f"envoy.filters.http.{name}", typed_config=protobuf.Any.pack(config))
-
-
-def header_is(name: str, value: str) -> route.HeaderMatcher:
-    return route.HeaderMatcher(name=name, string_match=matcher.StringMatcher(exact=value))
-
-
-def get_of(path: str) -> route.RouteMatch:
-    return route.RouteMatch(path=path, headers=[header_is(":method", "GET")])
-
-
-def admin_page(path: str, admin_path: str) -> route.Route:
-    """Lets the network GET one page of the admin API."""
-    return route.Route(match=get_of(path), route=route.RouteAction(cluster=ADMIN_CLUSTER, prefix_rewrite=admin_path))
-
-
-def http_chain(manager: http.HttpConnectionManager, filters: Sequence[http.HttpFilter] = ()) -> listener.FilterChain:
-    manager.http_filters = [*filters, http_filter("router", router.Router())]
-    name = "envoy.filters.network.http_connection_manager"
-    return listener.FilterChain(filters=[listener.Filter(name=name, typed_config=protobuf.Any.pack(manager))])
-
-
-def http_listener(
-    workload: ProxyIdentity,
-    name: str,
-    port: int,
-    routes: Sequence[route.Route],
-    filters: Sequence[http.HttpFilter] = (),
-) -> listener.Listener:
-    """A listener on every address of the pod, which answers 404 to all but these routes."""
-    manager = http.HttpConnectionManager(
-        stat_prefix=name,
-        stream_idle_timeout=timedelta(0),  # A lifecycle hook may take as long as the kubelet allows.
-        request_headers_timeout=timedelta(seconds=10),
-        common_http_protocol_options=core.HttpProtocolOptions(idle_timeout=timedelta(seconds=10)),
-        codec_type=http.HttpConnectionManagerCodecType.HTTP1,  # One request at a time for each connection.
-        max_request_headers_kb=16,
-        route_config=route.RouteConfiguration(
-            name=name, virtual_hosts=[route.VirtualHost(name=name, domains=["*"], routes=list(routes))]
-        ),
-    )
-    ipv6 = [listener.AdditionalAddress(address=address("::", port))] if workload.has_family(6) else []
-    return listener.Listener(
-        name=name,
-        address=address("0.0.0.0", port),
-        additional_addresses=ipv6,
-        filter_chains=[http_chain(manager, filters)],
-        # A proxy that sheds load must still say that it is ready, and why it sheds.
-        bypass_overload_manager=True,
-        ignore_global_conn_limit=True,
-    )

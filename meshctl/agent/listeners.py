@@ -1,4 +1,4 @@
-"""The proxy's own listeners: readiness and the application's probes (15021), metrics (15090), a node's admin API."""
+"""The proxy's own listeners: readiness and the application's probes (15021), metrics (15090), a node's sockets."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -14,13 +14,16 @@ from envoy_data_plane.envoy.config.metrics import v3 as metrics
 from envoy_data_plane.envoy.config.route import v3 as route
 from envoy_data_plane.envoy.extensions.filters.http.health_check import v3 as health_check
 from envoy_data_plane.envoy.extensions.filters.http.lua import v3 as lua
+from envoy_data_plane.envoy.extensions.filters.http.router import v3 as router
 from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as http
 from envoy_data_plane.envoy.extensions.transport_sockets.tls import v3 as tls
 from envoy_data_plane.envoy.type import v3 as types
+from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
 
 from controlplane import ports
 from controlplane.injection.probes import AppProbe
+from controlplane.model.balancer import PLAN_TABLE
 from meshctl.addresses import HostPort
 from meshctl.agent import builders
 from meshctl.agent.options import ProxyIdentity
@@ -61,8 +64,8 @@ def health_listener(workload: ProxyIdentity, probes: Sequence[AppProbe]) -> list
     if routes:
         script = core.DataSource(inline_string=files(__package__).joinpath("probe.lua").read_text())
         filters.append(builders.http_filter("lua", lua.Lua(default_source_code=script)))
-    ready = builders.admin_page("/healthz/ready", "/ready")
-    return builders.http_listener(workload, "readiness", ports.PROXY_READINESS, [ready, *routes], filters)
+    ready = _admin_page("/healthz/ready", "/ready")
+    return _pod_listener(workload, "readiness", ports.PROXY_READINESS, [ready, *routes], filters)
 
 
 def probe_clusters(workload: ProxyIdentity, probes: Sequence[AppProbe]) -> list[cluster.Cluster]:
@@ -89,9 +92,7 @@ def _probe_cluster(workload: ProxyIdentity, probe: AppProbe) -> cluster.Cluster:
     result.typed_extension_protocol_options = builders.one_request_per_connection(http2)
     if probe.kind == "https":
         # Like the kubelet, it does not verify the certificate.
-        versions = tls.TlsParameters(tls_maximum_protocol_version=tls.TlsParametersTlsProtocol.TLSv1_3)
-        common = tls.CommonTlsContext(tls_params=versions)
-        result.transport_socket = builders.tls_socket(tls.UpstreamTlsContext(common_tls_context=common))
+        result.transport_socket = builders.tls_socket(tls.CommonTlsContext())
     if probe.kind in _POLLED:
         result.health_checks = [_health_check(workload, probe)]
     return result
@@ -117,7 +118,7 @@ def _health_check(workload: ProxyIdentity, probe: AppProbe) -> core.HealthCheck:
 def _latest_result(probe: AppProbe) -> http.HttpFilter:
     config = health_check.HealthCheck(
         pass_through_mode=False,
-        headers=[builders.header_is(":method", "GET"), builders.header_is(":path", probe.at)],
+        headers=[_header_is(":method", "GET"), _header_is(":path", probe.at)],
         cluster_min_healthy_percentages={_probe_cluster_name(probe): types.Percent(value=100)},
     )
     return builders.http_filter("health_check", config)
@@ -140,7 +141,7 @@ def _probe_route(workload: ProxyIdentity, probe: AppProbe) -> route.Route:
     }
     metadata = {"envoy.filters.http.lua": protobuf.Struct.from_dict({"probe": request})}
     return route.Route(
-        match=builders.get_of(probe.at),
+        match=_get_of(probe.at),
         metadata=core.Metadata(filter_metadata=metadata),
         direct_response=route.DirectResponseAction(status=500),  # Reached only if the script fails.
     )
@@ -160,8 +161,8 @@ def metrics_listener(workload: ProxyIdentity) -> listener.Listener:
     """Serves Prometheus a selection of the statistics. The admin port still has them all."""
     served = quote(f"^({'|'.join(_SERVED_STATS)})$", safe="")
     # The caller's own query is appended. It lands in the last parameter, and cannot replace an earlier one.
-    page = builders.admin_page("/stats/prometheus", f"/stats/prometheus?usedonly&filter={served}&rest=")
-    return builders.http_listener(workload, "metrics", ports.PROXY_METRICS, [page])
+    page = _admin_page("/stats/prometheus", f"/stats/prometheus?usedonly&filter={served}&rest=")
+    return _pod_listener(workload, "metrics", ports.PROXY_METRICS, [page])
 
 
 class NodeAdmin(NamedTuple):
@@ -179,19 +180,71 @@ class NodeAdmin(NamedTuple):
 
 
 def admin_listener(token: str) -> listener.Listener:
-    authorized = route.RouteMatch(prefix="/", headers=[builders.header_is("authorization", f"Bearer {token}")])
+    authorized = route.RouteMatch(prefix="/", headers=[_header_is("authorization", f"Bearer {token}")])
     routes = [
         route.Route(match=authorized, route=route.RouteAction(cluster=builders.ADMIN_CLUSTER)),
         route.Route(match=route.RouteMatch(prefix="/"), direct_response=route.DirectResponseAction(status=401)),
     ]
-    host = route.VirtualHost(name="admin", domains=["*"], routes=routes)
+    manager = http.HttpConnectionManager(stat_prefix="node-admin", route_config=_route_table("admin", routes))
+    return _listener("node-admin", builders.address("127.0.0.1", ports.PROXY_ADMIN), manager)
+
+
+def plan_listener(socket: Path, from_ads: core.ConfigSource) -> listener.Listener:
+    """Where `meshctl node` asks what to redirect. On a port, any program of the node could answer in its place."""
+    routes = http.Rds(config_source=from_ads, route_config_name=PLAN_TABLE)
+    address = core.Address(pipe=core.Pipe(path=str(socket), mode=0o660))
+    return _listener(PLAN_TABLE, address, http.HttpConnectionManager(stat_prefix="plan", rds=routes))
+
+
+def _header_is(name: str, value: str) -> route.HeaderMatcher:
+    return route.HeaderMatcher(name=name, string_match=matcher.StringMatcher(exact=value))
+
+
+def _get_of(path: str) -> route.RouteMatch:
+    return route.RouteMatch(path=path, headers=[_header_is(":method", "GET")])
+
+
+def _admin_page(path: str, admin_path: str) -> route.Route:
+    """Lets the network GET one page of the admin API."""
+    action = route.RouteAction(cluster=builders.ADMIN_CLUSTER, prefix_rewrite=admin_path)
+    return route.Route(match=_get_of(path), route=action)
+
+
+def _route_table(name: str, routes: list[route.Route]) -> route.RouteConfiguration:
+    host = route.VirtualHost(name=name, domains=["*"], routes=routes)
+    return route.RouteConfiguration(name=name, virtual_hosts=[host])
+
+
+def _pod_listener(
+    workload: ProxyIdentity, name: str, port: int, routes: list[route.Route], filters: Sequence[http.HttpFilter] = ()
+) -> listener.Listener:
+    """A listener on every address of the pod, which answers 404 to all but these routes."""
     manager = http.HttpConnectionManager(
-        stat_prefix="node-admin", route_config=route.RouteConfiguration(name="admin", virtual_hosts=[host])
+        stat_prefix=name,
+        stream_idle_timeout=timedelta(0),  # A lifecycle hook may take as long as the kubelet allows.
+        request_headers_timeout=timedelta(seconds=10),
+        common_http_protocol_options=core.HttpProtocolOptions(idle_timeout=timedelta(seconds=10)),
+        codec_type=http.HttpConnectionManagerCodecType.HTTP1,  # One request at a time for each connection.
+        max_request_headers_kb=16,
+        route_config=_route_table(name, routes),
+        http_filters=list(filters),
+    )
+    result = _listener(name, builders.address("0.0.0.0", port), manager)
+    if workload.has_family(6):
+        result.additional_addresses = [listener.AdditionalAddress(address=builders.address("::", port))]
+    return result
+
+
+def _listener(name: str, address: core.Address, manager: http.HttpConnectionManager) -> listener.Listener:
+    manager.http_filters.append(builders.http_filter("router", router.Router()))
+    network_filter = listener.Filter(
+        name="envoy.filters.network.http_connection_manager", typed_config=protobuf.Any.pack(manager)
     )
     return listener.Listener(
-        name="node-admin",
-        address=builders.address("127.0.0.1", ports.PROXY_ADMIN),
-        filter_chains=[builders.http_chain(manager)],
+        name=name,
+        address=address,
+        filter_chains=[listener.FilterChain(filters=[network_filter])],
+        # A proxy that sheds load must still say that it is ready, and why it sheds.
         bypass_overload_manager=True,
         ignore_global_conn_limit=True,
     )

@@ -193,10 +193,9 @@ def own_addresses() -> list[IPv4Address | IPv6Address]:
 
 
 def _installation_commands(capture: Capture, saved: dict[Family, str]) -> list[ShellCommand]:
-    # All of 127.0.0.0/8 is local, but IPv6 has ::1 alone.
-    commands = (
-        [ShellCommand(("ip", "-6", "address", "replace", IPV6.inbound_source, "dev", "lo"))] if capture.ipv6 else []
-    )
+    commands = []
+    if capture.ipv6:  # All of 127.0.0.0/8 is local, but IPv6 has ::1 alone.
+        commands.append(ShellCommand(("ip", "-6", "address", "replace", IPV6.inbound_source, "dev", "lo")))
     return commands + [restore(family, installation(capture, family, saved[family])) for family in capture.families]
 
 

@@ -1,10 +1,10 @@
 """`meshctl analyze`: what the control plane would say of some config, before or after it is applied."""
 
 import argparse
-import sys
 
+from meshctl.arguments import add_filename_flag
 from meshctl.inputs import flags
-from meshctl.output.terminal import Style, Styler, structured
+from meshctl.output.terminal import print_result
 
 _SEVERITIES = ("error", "warning", "info")
 
@@ -12,7 +12,7 @@ _SEVERITIES = ("error", "warning", "info")
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("arguments", nargs="*", metavar="PATH", help="YAML or JSON files and folders, or - (default: the cluster)")
-    add("-f", "--filename", dest="paths", action="append", default=[], metavar="PATH", help="the same, as a flag")
+    add_filename_flag(parser, "PATH", "the same, as a flag")
     flags.add_input_flags(parser, "of objects in files that name none; for a cluster alone, the one to report on")
     add("-o", "--output", choices=["text", "json", "yaml"], default="text")
     add(
@@ -28,20 +28,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from controlplane.config.kinds import KINDS
     from meshctl.inputs.loading import load
-    from meshctl.tools.analyze import analyze, as_document, finding_lines, summary
+    from meshctl.tools.analyze import analyze, as_document, text_lines
 
     args.paths = [*args.paths, *args.arguments]
     # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.
     options = flags.input_options(args)._replace(keeps_namesakes=True)
     result = analyze(load(options, [kind for kind in KINDS if kind.name != "Node"]), options)
-    if args.output == "text":
-        styled = Styler(sys.stdout)
-        for finding in result.findings:
-            print(*finding_lines(finding, styled), "", sep="\n")
-        for note in result.notes:
-            print(styled(f"note: {note}", Style.DIM))
-        print(summary(result))
-    else:
-        print(structured(as_document(result), args.output))
+    print_result(result, args.output, text_lines, as_document)
     failing = () if args.fail_on == "never" else _SEVERITIES[: _SEVERITIES.index(args.fail_on) + 1]
     return int(any(finding.diagnostic.code.severity in failing for finding in result.findings))

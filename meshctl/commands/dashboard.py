@@ -64,6 +64,5 @@ def _open_browser(url: str, private: Path) -> None:
     if sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
         # Other users can read a browser's arguments, so it is given a file that leads on.
         (page := private / "open.html").write_text(f'<meta http-equiv="refresh" content="0; url={url}">\n')
-        threading.Thread(
-            target=webbrowser.open, args=(page.as_uri(),), daemon=True
-        ).start()  # Some return only on exit.
+        # Some browsers return only on exit.
+        threading.Thread(target=webbrowser.open, args=(page.as_uri(),), daemon=True).start()

@@ -1,12 +1,12 @@
 """`meshctl diff`: what applying some files would do to the mesh."""
 
 import argparse
-import sys
 from typing import TYPE_CHECKING
 
+from meshctl.arguments import add_filename_flag
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
-from meshctl.output.terminal import Styler, structured
+from meshctl.output.terminal import print_result
 
 if TYPE_CHECKING:
     from meshctl.inputs.loading import LoadedInputs
@@ -14,15 +14,8 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "-f",
-        "--filename",
-        dest="paths",
-        action="append",
-        required=True,
-        metavar="PATH",
-        help="what would be applied: a YAML or JSON file, a folder, or -; may be repeated",
-    )
+    summary = "what would be applied: a YAML or JSON file, a folder, or -; may be repeated"
+    add_filename_flag(parser, "PATH", summary, required=True)
     add(
         "--base",
         action="append",
@@ -42,10 +35,7 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.tools.diff.comparison import compare
 
     diff = compare(*_both_inputs(args))
-    if args.output == "text":
-        print(*output.text_lines(diff, Styler(sys.stdout)), sep="\n")
-    else:
-        print(structured(output.as_document(diff), args.output))
+    print_result(diff, args.output, output.text_lines, output.as_document)
     return int(diff.has_differences)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 
+from meshctl.errors import CommandError
 from meshctl.inputs import flags
 from meshctl.output.terminal import Style, structured, table, tell
 
@@ -16,7 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.errors import CommandError
     from meshctl.inputs.mesh import load_mesh
     from meshctl.tools.get import HEADINGS, listing
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from meshctl import defaults
 from meshctl.agent import options
-from meshctl.arguments import add_image_flags, read_file_argument
+from meshctl.arguments import add_filename_flag, add_image_flags, read_file_argument
 from meshctl.errors import CommandError
 from meshctl.output.terminal import tell
 
@@ -15,17 +15,10 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "-f",
-        "--filename",
-        action="append",
-        required=True,
-        metavar="FILE",
-        help="a file or folder of manifests in YAML or JSON; - is standard input; repeatable",
-    )
+    summary = "a file or folder of manifests in YAML or JSON; - is standard input; repeatable"
+    add_filename_flag(parser, "FILE", summary, required=True)
     add_image_flags(parser)
-    add(
+    parser.add_argument(
         "--xds-address",
         type=options.server_address,
         default=f"meshctl.{defaults.NAMESPACE}.svc:15012",
@@ -41,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
 
     template = Template(args.image, args.envoy_image, str(args.xds_address))
     output = []
-    for name in (name for path in args.filename for name in _files(path)):
+    for name in (name for path in args.paths for name in _files(path)):
         data, origin = read_file_argument(name)
         for content, lines in _documents(data, origin):
             where = f"{origin}:{lines[()]}"

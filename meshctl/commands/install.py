@@ -4,19 +4,19 @@ import argparse
 import sys
 
 from meshctl import defaults
-from meshctl.arguments import add_cluster_flags, add_image_flags, duration_seconds, namespace_name
+from meshctl.arguments import (
+    add_cluster_flags,
+    add_image_flags,
+    add_installation_namespace_flag,
+    duration_seconds,
+)
 from meshctl.output.terminal import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_image_flags(parser, or_installed=True)
-    add(
-        "-n",
-        "--namespace",
-        type=namespace_name,
-        help=f"default: where meshctl is installed, or else {defaults.NAMESPACE}",
-    )
+    add_installation_namespace_flag(parser)
     add(
         "--with",
         dest="components",

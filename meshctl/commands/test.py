@@ -1,18 +1,19 @@
 """`meshctl test`: checks that requests go where RoutingTests say that they should."""
 
 import argparse
-import sys
+from functools import partial
 from pathlib import Path
 
+from meshctl.arguments import add_filename_flag
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
-from meshctl.output.terminal import Styler, structured
+from meshctl.output.terminal import print_result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("arguments", nargs="*", metavar="PATH", help="files and folders that hold the tests, rules and workloads, or -")
-    add("-f", "--filename", dest="paths", action="append", default=[], metavar="PATH", help="the same, as a flag")
+    add_filename_flag(parser, "PATH", "the same, as a flag")
     flags.add_input_flags(parser, "of tests and objects that name none", takes_complete=False)
     add("-v", "--verbose", action="store_true", help="print the trace of a case that passes, too")
     add("-o", "--output", choices=["text", "json", "yaml"], default="text")
@@ -36,8 +37,5 @@ def run(args: argparse.Namespace) -> int:
             args.junit.write_bytes(output.as_junit(result))
         except OSError as error:
             raise CommandError(f"cannot write {args.junit}: {error.strerror}") from None
-    if args.output == "text":
-        print(*output.text_lines(result, Styler(sys.stdout), args.verbose), sep="\n")
-    else:
-        print(structured(output.as_document(result), args.output))
+    print_result(result, args.output, partial(output.text_lines, is_verbose=args.verbose), output.as_document)
     return 2 if result.problems else int(result.count(CaseStatus.FAILED) > 0)

@@ -2,10 +2,9 @@
 
 import argparse
 import ipaddress
-import sys
 
 from meshctl.inputs import flags
-from meshctl.output.terminal import Styler, structured
+from meshctl.output.terminal import print_result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +35,5 @@ def run(args: argparse.Namespace) -> int:
     request = parse_request(args.url, args.method, map(parse_header, args.headers), args.via)
     mesh = load_mesh(flags.mesh_options(args))
     result = trace(mesh, find_caller(mesh, args.caller, args.namespace), request, str(args.source_ip or ""))
-    if args.output == "text":
-        print(*output.text_lines(result, Styler(sys.stdout)), sep="\n")
-    else:
-        print(structured(output.as_document(result), args.output))
+    print_result(result, args.output, output.text_lines, output.as_document)
     return int(any(outcome.has_failed for outcome in result.outcomes))

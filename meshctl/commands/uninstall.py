@@ -3,7 +3,7 @@
 import argparse
 
 from meshctl import defaults
-from meshctl.arguments import add_cluster_flags, namespace_name
+from meshctl.arguments import add_cluster_flags, add_installation_namespace_flag
 from meshctl.errors import CommandError
 
 
@@ -17,12 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also delete the CA, the settings, and meshctl's CRDs with every rule and policy in them",
     )
-    parser.add_argument(
-        "-n",
-        "--namespace",
-        type=namespace_name,
-        help=f"default: where meshctl is installed, or else {defaults.NAMESPACE}",
-    )
+    add_installation_namespace_flag(parser)
     add_cluster_flags(parser)
 
 

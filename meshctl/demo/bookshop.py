@@ -22,13 +22,12 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 PORT = 9080
 USER_HEADER = "end-user"
 MAX_FORM_BYTES = 4096
-
-Json = dict[str, Any]
-_PAGE = Template(Path(__file__).with_name("bookshop.html").read_text(encoding="utf-8"))
-
 COOKIE = "bookshop_user"
 MAX_NAME_LENGTH = 40
 MAX_LOOKUP_MS = 5000
+_PAGE = Template(Path(__file__).with_name("bookshop.html").read_text(encoding="utf-8"))
+
+Json = dict[str, Any]
 
 
 class BookshopRequest(NamedTuple):

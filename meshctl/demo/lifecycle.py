@@ -11,9 +11,8 @@ import socket
 import sys
 import tempfile
 from collections.abc import Coroutine
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from controlplane import ports
 from meshctl.addresses import LOOPBACK, HostPort, listen
@@ -27,8 +26,7 @@ from meshctl.inputs.flags import InputOptions
 from meshctl.output.terminal import printable
 
 
-@dataclass(frozen=True)
-class DemoOptions:
+class DemoOptions(NamedTuple):
     port: int  # 0 for any free one.
     walk_through: bool
     stay: bool

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controlplane.kube.access import kubeconfig_files
 from meshctl import defaults
-from meshctl.arguments import add_cluster_flags, namespace_name
+from meshctl.arguments import add_cluster_flags, add_filename_flag, namespace_name
 from meshctl.client.demo import running_demo
 from meshctl.errors import CommandError
 from meshctl.output.terminal import tell
@@ -59,15 +59,8 @@ def add_mesh_flags(
     parser: argparse.ArgumentParser, namespace_help: str = "of the pod, and of objects in files that name none"
 ) -> None:
     """For the commands that answer questions about a mesh."""
-    parser.add_argument(
-        "-f",
-        "--filename",
-        dest="paths",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="a YAML or JSON file, a folder, or -; may be repeated (default: the running demo, or else the cluster)",
-    )
+    summary = "a YAML or JSON file, a folder, or -; may be repeated (default: the running demo, or else the cluster)"
+    add_filename_flag(parser, "PATH", summary)
     add_input_flags(parser, namespace_help, takes_complete=False)
 
 

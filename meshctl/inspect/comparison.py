@@ -27,6 +27,16 @@ class SyncState(StrEnum):
     REJECTED = "rejected"
 
 
+_PHRASES = {
+    SyncState.DIFFERENT: "differs from what was sent",
+    SyncState.MISSING: "is missing from Envoy",
+    SyncState.EXTRA: "is in Envoy, but was not sent or has been removed",
+    SyncState.WARMING: "is warming, and not yet in force",
+    SyncState.REJECTED: "was rejected",
+}
+_DIFF_STYLES = {"-": Style.RED, "+": Style.GREEN, "@": Style.CYAN}
+
+
 class ResourceComparison(NamedTuple):
     """How one resource compares. `diff` leads from what was sent to what is in force, if there are both."""
 
@@ -129,16 +139,6 @@ def _endpoints(assignment: Message) -> list[Message]:
         for member in group.get("lbEndpoints", ())
     ]
     return sorted(members, key=lambda member: str(member["address"]))
-
-
-_PHRASES = {
-    SyncState.DIFFERENT: "differs from what was sent",
-    SyncState.MISSING: "is missing from Envoy",
-    SyncState.EXTRA: "is in Envoy, but was not sent or has been removed",
-    SyncState.WARMING: "is warming, and not yet in force",
-    SyncState.REJECTED: "was rejected",
-}
-_DIFF_STYLES = {"-": Style.RED, "+": Style.GREEN, "@": Style.CYAN}
 
 
 def text_lines(proxy: Proxy, replica: str, comparison: Comparison, styled: Styler) -> Iterator[str]:

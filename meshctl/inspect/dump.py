@@ -184,9 +184,8 @@ class ConfigDump:
             found = (config for config in self._configs if type_name(config) == f"envoy.admin.v3.{name}ConfigDump")
             sections = [*map(self._camel_case, found)]
             if name == "Ecds" and sections:  # Each kind of filter has one of its own.
-                sections = [
-                    {"ecdsFilters": [extension for one in sections for extension in one.get("ecdsFilters", ())]}
-                ]
+                filters = [extension for section in sections for extension in section.get("ecdsFilters", ())]
+                sections = [{"ecdsFilters": filters}]
             self._sections[name] = next(iter(sections), None)
         return self._sections[name]
 

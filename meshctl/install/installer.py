@@ -11,28 +11,9 @@ from typing import NamedTuple
 from controlplane.kube.api import STRATEGIC_MERGE, Object
 from meshctl import defaults
 from meshctl.errors import CommandError
+from meshctl.install import objects
 from meshctl.install.edits import is_of_this_version, with_edits
-from meshctl.install.objects import (
-    CRD,
-    KINDS_WITH_READINESS,
-    WEBHOOK_KINDS,
-    WEBHOOKS,
-    InstallSettings,
-    Ref,
-    gateway_name,
-    has_istio,
-    images_of,
-    installed_add_ons,
-    installed_gateway,
-    installed_namespace,
-    is_of_gateway,
-    is_ours,
-    labels,
-    list_all,
-    render,
-    render_folder,
-    why_not_ready,
-)
+from meshctl.install.objects import CRD, WEBHOOK_KINDS, InstallSettings, Ref, is_of_gateway, is_ours, labels, render
 from meshctl.kube import KubeCluster
 from meshctl.output.terminal import counted
 
@@ -102,18 +83,18 @@ def plan(cluster: KubeCluster, flags: InstallFlags) -> InstallPlan:
 
 def _settings(cluster: KubeCluster, flags: InstallFlags) -> tuple[InstallSettings, InstallSettings]:
     """The settings to install with, and the same with the images that are installed."""
-    installed = installed_namespace(cluster)
+    installed = objects.installed_namespace(cluster)
     if installed and flags.namespace not in (None, installed):
         raise CommandError(f"meshctl is installed in namespace {installed}; to move it, run `meshctl uninstall` first")
     namespace = flags.namespace or installed or defaults.NAMESPACE
-    beside_istio, control_plane = has_istio(cluster), Ref("Deployment", defaults.NAME, namespace).find(cluster)
-    image, envoy_image = images_of(control_plane)
+    beside_istio, control_plane = objects.has_istio(cluster), Ref("Deployment", defaults.NAME, namespace).find(cluster)
+    image, envoy_image = objects.images_of(control_plane)
     # The webhook is applied with the gateway, so an install that timed out before them still counts as the first.
-    is_first = not Ref(WEBHOOKS, defaults.NAME).find(cluster)
-    gateway = installed_gateway(cluster, namespace)
+    is_first = not Ref(objects.WEBHOOKS, defaults.NAME).find(cluster)
+    gateway = objects.installed_gateway(cluster, namespace)
     if defaults.GATEWAY_COMPONENT in flags.components or (is_first and not beside_istio):
-        gateway = gateway_name(cluster, namespace, beside_istio=beside_istio)
-    add_ons = {*flags.components, *installed_add_ons(cluster, namespace)}
+        gateway = objects.gateway_name(cluster, namespace, beside_istio=beside_istio)
+    add_ons = {*flags.components, *objects.installed_add_ons(cluster, namespace)}
     settings = InstallSettings(
         namespace,
         flags.image or _kept_image(image, defaults.IMAGE),
@@ -139,7 +120,7 @@ def _kept_image(installed: str, default: str) -> str:
 
 def _refuse_to_take_traffic(cluster: KubeCluster, gateway: Object) -> None:
     namespace, pod_labels = gateway["metadata"]["namespace"], labels(gateway["spec"]["template"])
-    for service in list_all(cluster, "Service", namespace):
+    for service in objects.list_all(cluster, "Service", namespace):
         selector = service["spec"].get("selector")
         if selector and selector.items() <= pod_labels.items() and not is_ours(service):
             raise CommandError(
@@ -173,7 +154,7 @@ def install(cluster: KubeCluster, manifests: Sequence[Object], timeout: int, rep
         for manifest in stage:
             report(f"{Ref.to(manifest)}: {_apply(cluster, manifest)}")
         for ref in map(Ref.to, stage):
-            if timeout and ref.kind in KINDS_WITH_READINESS:
+            if timeout and ref.kind in objects.KINDS_WITH_READINESS:
                 _wait(cluster, ref, deadline, report)
 
 
@@ -205,7 +186,7 @@ def _drop_other_webhooks(cluster: KubeCluster, wanted: Object, live: Object) -> 
 
 def _wait(cluster: KubeCluster, ref: Ref, deadline: float, report: ReportProgress) -> None:
     reported = None
-    while reason := why_not_ready(cluster, ref):
+    while reason := objects.why_not_ready(cluster, ref):
         if time.monotonic() > deadline:
             raise CommandError(f"timed out waiting for {ref}: {reason}")
         if reason != reported:
@@ -232,16 +213,14 @@ def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str
 
     leases = [Ref("Lease", name, namespace) for name in defaults.LEASES]
     yield from _delete(cluster, [*first, *rest, *leases])
-    ca_bundles = list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
-    refs = [
-        Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, config_map["metadata"]["namespace"]) for config_map in ca_bundles
-    ]
+    ca_bundles = objects.list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
+    refs = [Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, bundle["metadata"]["namespace"]) for bundle in ca_bundles]
     if count := len(list(_delete(cluster, refs))):
         yield f"ConfigMap {defaults.ROOT_CONFIG_MAP}: deleted from {counted(count, 'namespace')}"
     if purge:
         kept_by_default = [Ref("Secret", defaults.CA_SECRET, namespace), Ref("ConfigMap", defaults.NAME, namespace)]
         yield from _delete(cluster, kept_by_default)
-        if crds and has_istio(cluster):
+        if crds and objects.has_istio(cluster):
             yield "The CRDs stay, because Istio is installed and reads their objects"
         else:
             yield from _delete(cluster, crds)
@@ -250,11 +229,10 @@ def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str
 
 def remove_component(cluster: KubeCluster, namespace: str, name: str) -> Iterator[str]:
     if name == defaults.GATEWAY_COMPONENT:
-        manifests = [
-            *filter(is_of_gateway, render(InstallSettings(namespace, gateway=gateway_name(cluster, namespace))))
-        ]
+        settings = InstallSettings(namespace, gateway=objects.gateway_name(cluster, namespace))
+        manifests = list(filter(is_of_gateway, render(settings)))
     else:
-        manifests = render_folder(InstallSettings(namespace), name)
+        manifests = objects.render_folder(InstallSettings(namespace), name)
     refs = map(Ref.to, reversed(manifests))
     return _delete(cluster, [ref for ref in refs if is_ours(ref.find(cluster))])
 

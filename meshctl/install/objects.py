@@ -9,7 +9,6 @@ import yaml
 
 from controlplane.kube.api import Object
 from meshctl import defaults
-from meshctl.defaults import NAME
 from meshctl.kube import KubeCluster, has_condition, pod_state
 
 CRD = "CustomResourceDefinition"
@@ -75,7 +74,7 @@ def labels(resource: Object) -> dict[str, str]:
 def is_ours(resource: Object | None) -> bool:
     # Istio, installed after us, takes over the CRDs and adds its label to ours.
     object_labels = labels(resource) if resource else {}
-    return object_labels.get("app.kubernetes.io/part-of") == NAME and object_labels.get("app") != "istio-pilot"
+    return object_labels.get("app.kubernetes.io/part-of") == defaults.NAME and object_labels.get("app") != "istio-pilot"
 
 
 def selects(selector: Object, object_labels: dict[str, str]) -> bool:
@@ -176,9 +175,8 @@ def gateway_name(cluster: KubeCluster, namespace: str, *, beside_istio: bool = F
 
 def installed_gateway(cluster: KubeCluster, namespace: str) -> str | None:
     name = gateway_name(cluster, namespace)
-    return (
-        name if any(is_ours(Ref(kind, name, namespace).find(cluster)) for kind in ("Service", "Deployment")) else None
-    )
+    holders = (Ref(kind, name, namespace).find(cluster) for kind in ("Service", "Deployment"))
+    return name if any(map(is_ours, holders)) else None
 
 
 def images_of(deployment: Object | None) -> tuple[str, str]:
@@ -218,10 +216,8 @@ def _daemon_set_problem(cluster: KubeCluster, daemon_set: Object) -> str | None:
     ready = min(status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0))
     if ready >= (wanted := status["desiredNumberScheduled"]):
         return None
-    progress, cause = (
-        f"its pod is up to date and ready on {ready} of {wanted} nodes",
-        _pod_problem(cluster, daemon_set),
-    )
+    progress = f"its pod is up to date and ready on {ready} of {wanted} nodes"
+    cause = _pod_problem(cluster, daemon_set)
     return f"{progress}; {cause}" if cause else progress
 
 

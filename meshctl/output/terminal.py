@@ -3,9 +3,11 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import Literal, TextIO
+from typing import Literal, TextIO, TypeVar
+
+T = TypeVar("T")
 
 
 class Style(StrEnum):
@@ -59,6 +61,16 @@ def structured(document: object, output: str) -> str:
     from meshctl.output.yamltext import to_yaml
 
     return to_yaml(document)
+
+
+def print_result(
+    result: T, output: str, text_lines: Callable[[T, Styler], Iterable[str]], as_document: Callable[[T], object]
+) -> None:
+    """Prints a tool's result as -o asks."""
+    if output == "text":
+        print(*text_lines(result, Styler(sys.stdout)), sep="\n")
+    else:
+        print(structured(as_document(result), output))
 
 
 def counted(count: int, noun: str) -> str:

@@ -105,13 +105,16 @@ def finding_lines(finding: Finding, styled: Styler) -> Iterator[str]:
         yield f"  {styled('hint:', Style.BOLD)} {printable(diagnostic.hint)}"
 
 
-def summary(analysis: Analysis) -> str:
+def text_lines(analysis: Analysis, styled: Styler) -> Iterator[str]:
+    for finding in analysis.findings:
+        yield from (*finding_lines(finding, styled), "")
+    yield from (styled(f"note: {note}", Style.DIM) for note in analysis.notes)
     counts = [
         counted(analysis.count(severity), severity)
         for severity in (Severity.ERROR, Severity.WARNING)
         if analysis.count(severity)
     ]
-    return f"{' and '.join(counts) or 'No problems'} in {counted(analysis.objects, 'object')}."
+    yield f"{' and '.join(counts) or 'No problems'} in {counted(analysis.objects, 'object')}."
 
 
 def as_document(analysis: Analysis) -> dict[str, object]:

@@ -1,19 +1,15 @@
 """`meshctl wait`: the objects that arguments and files name, spelt as for kubectl, and whether each is live."""
 
 import re
+import sys
+import time
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from controlplane.config.istio.authorization_policy import DRY_RUN, is_marked_dry_run
 from controlplane.config.kinds import KINDS, Kind, Origin
-from controlplane.config.kubernetes.reported import (
-    ACCEPTED,
-    PROGRAMMED,
-    REJECTED,
-    RESOLVED_REFS,
-    StatusCondition,
-)
+from controlplane.config.kubernetes.reported import ACCEPTED, PROGRAMMED, REJECTED, RESOLVED_REFS, StatusCondition
 from controlplane.config.schema.spec import likely_field
 from controlplane.kube.api import Object, api_path
 from controlplane.status.conditions import LIVE_AS_DRY_RUN, NO_PROXY, StoredStatus
@@ -21,6 +17,12 @@ from meshctl.errors import CommandError
 from meshctl.inputs.files import read_files
 from meshctl.inputs.raw import at, group_and_kind, text_at
 from meshctl.kube import KubeCluster
+from meshctl.output.terminal import Style, Styler, counted, printable, tell
+
+FAILED, TIMED_OUT = 1, 3
+POLL_SECONDS = 0.2
+# An edit to another object, made just before, may be about to end a rejection, or to start a pod with a proxy.
+REJECTION_SECONDS = 2.0
 
 _KINDS = [kind for kind in KINDS if kind.has_status]
 _SPELLINGS = {
@@ -145,3 +147,31 @@ def rollout_status(cluster: KubeCluster, target: WaitTarget) -> RolloutStatus:
         programmed.reason, RolloutState.PENDING
     )
     return RolloutStatus(state, _lines(programmed))
+
+
+def wait(cluster: KubeCluster, targets: list[WaitTarget], timeout: int) -> int:
+    """Reports on each target as it becomes live or cannot, and returns the exit status."""
+    started, waiting = time.monotonic(), targets
+    while waiting:
+        elapsed = time.monotonic() - started
+        statuses = {target: rollout_status(cluster, target) for target in waiting}
+        for target, (state, details) in statuses.items():
+            if state is RolloutState.LIVE:
+                print(f"{target} is", Styler(sys.stdout)("live", Style.GREEN), flush=True)
+                for line in details:
+                    tell("warning", f"{target}: {line}")
+        waiting = [target for target in waiting if statuses[target].state is not RolloutState.LIVE]
+        final = {RolloutState.NOT_ACCEPTED}
+        if elapsed >= min(REJECTION_SECONDS, timeout):
+            final |= {RolloutState.REJECTED, RolloutState.NOT_ENFORCED}
+        failed = [target for target in waiting if statuses[target].state in final]
+        if failed or (waiting and elapsed >= timeout):
+            for target in failed or waiting:
+                state, details = statuses[target]
+                heading = Styler(sys.stderr)(f"{target} is {state.name.lower().replace('_', ' ')}", Style.BOLD)
+                print(heading, *(f"  {printable(line)}" for line in details), sep="\n", file=sys.stderr)
+            count = f"{len(failed or waiting)} of {counted(len(targets), 'object')}"
+            tell("error", f"{count} " + ("cannot become live" if failed else f"not live after {timeout} s"))
+            return FAILED if failed else TIMED_OUT
+        time.sleep(POLL_SECONDS if waiting else 0)
+    return 0

@@ -49,11 +49,8 @@ def injection(cluster: KubeCluster, mesh_namespace: str) -> Iterator[CheckResult
     ]
     meshed = [namespace for namespace in live if _injects(ours, namespace, {})]
     asking = (namespace for namespace in live if asks_for_sidecar(namespace["metadata"]["name"], labels(namespace), {}))
-    if (
-        ours
-        and not istios
-        and (forgotten := [namespace["metadata"]["name"] for namespace in asking if namespace not in meshed])
-    ):
+    forgotten = [namespace["metadata"]["name"] for namespace in asking if namespace not in meshed]
+    if ours and not istios and forgotten:
         yield failure(f"no webhook gives new pods a sidecar in {some(forgotten)}, despite Istio's labels", REINSTALL)
     if not meshed:
         hint = f"run `kubectl label namespace NAME {defaults.INJECTION_LABEL}=enabled`"

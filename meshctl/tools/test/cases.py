@@ -157,12 +157,8 @@ def _cases(manifest: Manifest, report: Report) -> list[Case]:
             report.add(Code.INVALID_FIELD, spec.where, "the case has no caller", hint)
         for expected in spec.expect.weights or [spec.expect]:
             if not any(getattr(expected, field.attribute) is not None for field in fields(ExpectedOutcome).values()):
-                report.add(
-                    Code.INVALID_FIELD,
-                    expected.where,
-                    "nothing is expected",
-                    f"add {', '.join(fields(ExpectedOutcome))}",
-                )
+                hint = f"add {', '.join(fields(ExpectedOutcome))}"
+                report.add(Code.INVALID_FIELD, expected.where, "nothing is expected", hint)
         caller_field = (spec if spec.caller else body).at("from")
         cases.append(Case(report.subject, manifest.origin, spec, spec.caller or body.caller, caller_field))
     return cases
