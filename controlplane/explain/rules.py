@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldRef
-from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.istio.virtual_service import DelegatingRule
 from controlplane.config.keys import ObjectKey
 from controlplane.config.routing.route_set import MESH, ConnectionRule, HttpRule, RouteSet
@@ -16,8 +15,10 @@ from controlplane.model.proxy import Proxy, Scope
 from controlplane.translate.proxies.gateway import gateway_key_of, host_routes, table_plans
 from controlplane.translate.proxies.routes import connection_routes
 from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.outbound_hosts import select_routes, shared_ports
-from controlplane.translate.proxies.sidecar.outbound_listeners import table_name
+from controlplane.translate.proxies.sidecar.outbound_listeners import own_table, table_name
+from controlplane.translate.registry.services import service_at
 from controlplane.translate.routing.inputs import route_index, route_set_at
 from controlplane.translate.routing.mesh import ranked_route_sets
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch
@@ -84,27 +85,32 @@ def _outsiders(
                 yield loser
 
 
+def _egress_of_table(db: Database, proxy: Proxy, table: str, host: str) -> EgressScope | None:
+    """How the egress listener whose route table this is sees a host. Of two with one table, the later has it."""
+    scope, listeners, _ = caller_of(db, proxy)
+    for listener in reversed(listeners):
+        if found := egress_scope_for(db, scope, listener, host):
+            egress, other_ports = found
+            ports = [listener.port] if listener.is_proxy else shared_ports(db, scope, listener)
+            tables = [table_name(listener, port) for port in ports]
+            if not other_ports and (service := service_at(db, scope, host)):
+                tables += (own_table(egress, service, port, protocol) for port, protocol in egress.ports(service))
+            if proxy.role == "node" or table.partition("|")[0] in tables:
+                return egress
+    return None
+
+
 def explain_outbound_host(db: Database, proxy: Proxy, caller: Scope, table: str, host: str, port: int) -> ExplainedHost:
     """For a virtual host in a route table of a sidecar or a node. `caller` has the pod's namespace and labels."""
-
-    def has_table(egress: EgressListener) -> bool:
-        if table.endswith(f"{host}:{port}"):
-            is_opaque = egress.protocol and egress.protocol.is_opaque
-            return not (egress.is_proxy or is_opaque) and egress.port in (0, port)
-        ports = [egress.port] if egress.is_proxy else shared_ports(db, scope, egress)
-        return any(table_name(egress, number) == table.partition("|")[0] for number in ports)
 
     def not_for_mesh(route_set: RouteSet) -> Loser | None:
         return None if MESH in route_set.parents else Loser(FieldRef(route_set.meta.key), LossReason.NOT_ATTACHED)
 
-    scope, listeners, _ = caller_of(db, proxy)
-    # A port's own listener comes later than the one for every port, and its table is the one that is kept.
-    candidates = (egress_scope_for(db, scope, egress, host) for egress in reversed(listeners) if has_table(egress))
-    if (found := next(filter(None, candidates), None)) is None:
+    if (egress := _egress_of_table(db, proxy, table, host)) is None:
         return ExplainedHost([], {}, [])
-    winners, losers = select_routes(db, found[0], host, port)[1]
+    winners, losers = select_routes(db, egress, host, port)[1]
     losers = itertools.chain(losers, _outsiders(db, caller.namespace, host, not_for_mesh))
-    return _explained(db, caller, list(winners), losers, lambda _: RouteContext(scope, MESH, port))
+    return _explained(db, caller, list(winners), losers, lambda _: RouteContext(egress.scope, MESH, port))
 
 
 def explain_gateway_host(

@@ -25,6 +25,7 @@ from tests.support.objects import (
 )
 from tests.support.policies import authentication, policy, rule
 from tests.support.tokens import Signer
+from tests.support.traced import mesh_of, traced
 
 URL = "http://reviews:9080"
 SIGNER = Signer("https://login.test")
@@ -196,3 +197,23 @@ def test_only_a_member_of_the_mesh_ends_mutual_tls_around_the_callers_own(outcom
 def test_a_method_that_envoy_refuses_is_not_traced(method):
     with pytest.raises(CommandError, match="Envoy"):
         parse_request(URL, method)
+
+
+def test_a_headless_services_table_is_explained_by_the_egress_listener_that_has_it(tmp_path):
+    """The listener for the Service's port routes by host, so the pods' own port has the other listener's table."""
+    host = "db.book.svc.cluster.local"
+    rules = route(host, match=[{"uri": {"prefix": "/a"}}]), route(host)
+    for_port = {"port": {"number": 9080, "name": "http", "protocol": "HTTP"}, "hosts": ["*/*"]}
+    mesh = mesh_of(
+        tmp_path,
+        *BASE,
+        pod("db-0", "10.0.0.41", {"app": "db", **SIDECAR}),
+        service("db", "None", [port("sql", 9080, 8080)]),
+        virtual_service("theirs", *rules, hosts=[host], namespace="other"),
+        sidecar("default", egress=[for_port, {"hosts": ["./*"]}]),
+    )
+    steps = traced(mesh, "http://db:8080/", caller="client").steps
+    assert [step.text for step in steps if step.stage == "rule"] == [
+        "this VirtualService does not apply: the caller's Sidecar does not import it",
+        "no VirtualService applies, so the default route does",
+    ]
