@@ -1,4 +1,4 @@
-"""A gateway's listeners: those that it opens, those that lost, and the route sets and Ingresses on them."""
+"""The ways into the mesh: a gateway's listeners and what is on them, Ingresses, and the providers' load balancers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,13 +7,16 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress, IngressClass
+from controlplane.config.kubernetes.node import Node
+from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.routing.listener import Credential, GatewayListener
 from controlplane.explain.routes import EffectiveRoute
 from controlplane.incremental import Database
-from controlplane.model.balancer import HTTP_PORT, Balancer, BalancerRoute, ProviderName
-from controlplane.model.names import most_specific_host
+from controlplane.model.balancer import HTTP_PORT, Balancer, BalancerRoute, Frontend, ProviderName
+from controlplane.model.names import is_ipv6, most_specific_host
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.tls import ServerTls
+from controlplane.translate.balancers import balancers, nodes
 from controlplane.translate.frontends.ingress import gateway as ingresses
 from controlplane.translate.frontends.ingress.paths import HostGroup, class_named, ingress_of, members
 from controlplane.translate.proxies.gateway import gateway_key_of, terminations
@@ -102,3 +105,35 @@ def balancer_routes(db: Database, balancer: Balancer) -> Iterator[EffectiveRoute
 
 def route_source(route: BalancerRoute) -> FieldRef:
     return FieldRef(ingress_of(route), route.field)
+
+
+class FrontendMatch(NamedTuple):
+    """The frontend that takes a connection, and the node on which it does, if that can be told."""
+
+    key: ObjectKey
+    balancer: Balancer
+    frontend: Frontend
+    node: str
+
+
+def load_balancers(db: Database, *providers: ProviderName) -> dict[ObjectKey, Balancer]:
+    """Those of these providers, or of all: provider by provider, the oldest first."""
+    return {key: balancer for name in providers or ProviderName for key, balancer in balancers(db, name).items()}
+
+
+def _node_at(db: Database, address: str) -> Node | None:
+    return next((node for node in nodes(db) if address in node.addresses), None)
+
+
+def frontend_at(db: Database, address: str, port: int, source: str, pod: Pod | None) -> FrontendMatch | None:
+    """For a TCP connection from `source`, which may be a `pod`'s. A Service's own address comes before a node port."""
+    node, caller = _node_at(db, address), _node_at(db, source)
+    own_node = pod.node if pod else caller.name if caller else ""
+    matches = [
+        FrontendMatch(key, balancer, frontend, node.name if node else own_node)
+        for key, balancer in load_balancers(db).items()
+        for frontend in balancer.frontends
+        if (frontend.transport, frontend.port, frontend.is_ipv6) == ("TCP", port, is_ipv6(address))
+        and (frontend.address == address if frontend.address else node)
+    ]
+    return min(matches, key=lambda match: match.frontend.kind == "node", default=None)

@@ -1,4 +1,4 @@
-"""The service registry: which Service a name means to whom, its ports, its clusters and their endpoints."""
+"""Which Service a name means to whom: its ports, clusters and endpoints, and the backend policies in force for it."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import Meta
+from controlplane.config.routing.backend_policy import Subset
 from controlplane.incremental import Database
 from controlplane.model.cluster import Cluster, Endpoint
 from controlplane.model.names import is_dns_name, is_socket_path, outbound_of
@@ -27,7 +28,25 @@ from controlplane.translate.registry.services import (
     service_spelt,
 )
 from controlplane.translate.registry.workloads import services_selecting
+from controlplane.translate.routing.backend_policies import (
+    backend_policies,
+    port_policy,
+    select_policies,
+    shared_policy,
+    subsets_of,
+)
 from controlplane.translate.tables import naming
+
+# The sections of a `PortPolicy`, and how a DestinationRule spells each.
+SECTIONS = {
+    "balancer": "loadBalancer",
+    "pool": "connectionPool",
+    "outliers": "outlierDetection",
+    "tls": "tls",
+    "retry_budget": "retryBudget",
+    "proxy_protocol": "proxyProtocol",
+    "tunnel": "tunnel",
+}
 
 
 class Reason(NamedTuple):
@@ -189,4 +208,28 @@ def why_endpoints_withheld(db: Database, proxy: Proxy, service: Service, cluster
     if (listed := backends(db, service)) and all(backend.awaits_pod for backend in listed):
         hint = "add those Pods, or remove the targetRef of an endpoint that is no pod of this cluster"
         return Reason(f"the EndpointSlices of {host} name Pods that are not known, which are left out", hint, source)
+    return None
+
+
+def policies_in_force(db: Database, scope: Scope, service: Service) -> list[ObjectKey]:
+    return [policy.meta.key for policy in select_policies(db, scope, service).winners]
+
+
+def subset_named(db: Database, scope: Scope, service: Service, name: str) -> Subset | None:
+    return subsets_of(backend_policies(db, scope, service)).get(name)
+
+
+def policy_source(
+    db: Database, scope: Scope, service: Service, port: int, subset: str, section: str
+) -> FieldRef | None:
+    """Where the value in force of one of the `SECTIONS` is written. None is the default."""
+    own = subset_named(db, scope, service, subset)
+    levels = (shared_policy(backend_policies(db, scope, service)), own.policy if own else None)
+    in_force = getattr(port_policy(port, *levels), section)
+    for level in filter(None, reversed(levels)):
+        of_ports = zip(level.port_sources, level.by_port, strict=True)
+        written = [(source, policy) for source, (number, policy) in of_ports if number == port]
+        for source, policy in (*written, (level.source, level.default)):
+            if in_force and getattr(policy, section) is in_force:
+                return source.at(SECTIONS[section])
     return None

@@ -19,6 +19,8 @@ from meshctl.inputs.raw import at, list_at, text_at
 
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # As YAML counts lines.
 _SIGN_OF_SECRET = re.compile(r"""\bkind["']?\s*:\s*["']?Secret|\b(stringData|data)["']?\s*:""", re.IGNORECASE)
+STANDARD_INPUT = "<stdin>"
+_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
 
 
 class SourceText:
@@ -66,10 +68,6 @@ def _is_secret(content: object) -> bool:
     """Whether a document may be a Secret. Its kind may be the very thing that is wrong with it."""
     kind = text_at(content, "kind")
     return kind == "Secret" or (kind != "ConfigMap" and any(at(content, name) for name in ("data", "stringData")))
-
-
-STANDARD_INPUT = "<stdin>"
-_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
 
 
 class Manifest(NamedTuple):

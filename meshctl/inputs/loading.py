@@ -1,7 +1,6 @@
 """Reads the inputs that the flags name."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from controlplane.config.keys import NAMESPACE, ObjectKey
@@ -10,14 +9,7 @@ from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.pipeline.compiler import Compiler
 from meshctl.inputs.cluster import Listing, read_cluster, read_workloads
-from meshctl.inputs.coverage import (
-    ClusterCoverage,
-    FileCoverage,
-    FullCoverage,
-    InputCoverage,
-    IstioCoverage,
-    PendingCoverage,
-)
+from meshctl.inputs.coverage import InputCoverage
 from meshctl.inputs.files import Files, read_files
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.objects import FileObjects, ParseCache, in_namespace, parse_manifests, written_key
@@ -66,16 +58,6 @@ class LoadedInputs(NamedTuple):
         return {key: Parsed(key, frozenset({(NAME_LABEL, key.name), *others})) for key in keys}
 
 
-class _LazyCoverage:
-    """Coverage that is worked out on first use. Only a diagnostic about something missing needs it."""
-
-    def __init__(self, make: Callable[[], InputCoverage]) -> None:
-        self._coverage = functools.cache(make)
-
-    def why_unknown(self, key: ObjectKey) -> str | None:
-        return self._coverage().why_unknown(key)
-
-
 class RawInputs(NamedTuple):
     """The files and the cluster, before the one is laid over the other."""
 
@@ -108,17 +90,8 @@ def read(options: InputOptions, kinds: Sequence[Kind] = KINDS, earlier: Files | 
 def parse_inputs(reading: RawInputs, options: InputOptions, shared: ParseCache) -> LoadedInputs:
     files, listing, namespace = reading
     written = parse_manifests(files.manifests, listing, shared, options.keeps_namesakes)
-
-    def coverage() -> InputCoverage:
-        if options.uses_cluster:
-            return PendingCoverage(files, ClusterCoverage(listing.limits))
-        held = written.objects.values()
-        return PendingCoverage(
-            files, FullCoverage() if options.is_complete else FileCoverage(files, held, options.mesh_namespace)
-        )
-
     settings = CompilerSettings(
         derives_endpoints=bool(options.paths), namespace=options.mesh_namespace, system_roots=_SYSTEM_ROOTS
     )
-    lazy = _LazyCoverage(lambda: IstioCoverage([*listing.objects.values(), *written.objects.values()], coverage()))
-    return LoadedInputs(settings, listing, files, written, lazy, options.is_complete, namespace)
+    coverage = InputCoverage(files, written, listing, options)
+    return LoadedInputs(settings, listing, files, written, coverage, options.is_complete, namespace)

@@ -11,8 +11,7 @@ from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain.diagnostics import diagnostics_of
 from controlplane.explain.gateways import ingress_class
-from controlplane.explain.security import protecting_policies
-from controlplane.explain.workloads import known_nodes, proxy_of
+from controlplane.explain.workloads import known_nodes, protecting_policies, proxy_of
 from controlplane.incremental import Database
 from controlplane.model.proxy import Proxy
 from meshctl.arguments import PodArgument

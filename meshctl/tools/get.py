@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.reported import PREFIX, reported
-from controlplane.explain.balancers import load_balancers
+from controlplane.explain.gateways import load_balancers
 from controlplane.model.balancer import Balancer, Frontend
 from controlplane.model.names import url_host
 from meshctl.inputs.mesh import CompiledMesh

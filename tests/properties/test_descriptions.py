@@ -7,9 +7,8 @@ import pytest
 import yaml
 
 from controlplane.config.keys import CONFIG_MAP
-from controlplane.explain.backend_policies import SECTIONS, policy_source
-from controlplane.explain.routes import caller_of, effective_routes
-from controlplane.explain.rules import explain_gateway_host, explain_outbound_host
+from controlplane.explain.routes import caller_of, effective_routes, explain_gateway_host, explain_outbound_host
+from controlplane.explain.services import SECTIONS, policy_source
 from controlplane.model.cluster import ConnectionPool, LoadBalancer
 from controlplane.model.proxy import Scope
 from controlplane.model.route import Route

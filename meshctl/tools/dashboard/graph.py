@@ -1,5 +1,9 @@
-"""The graph's nodes. The page draws an edge wherever a node's rules lead to another, or its pods have called one."""
+"""One compiled state of the mesh, as the graph's nodes.
 
+The page draws an edge wherever a node's rules lead to another, or its pods have called one.
+"""
+
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -8,25 +12,21 @@ from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.kubernetes.service import Protocol
 from controlplane.config.routing.listener import Traffic
-from controlplane.explain.backend_policies import policies_in_force
-from controlplane.explain.balancers import load_balancers
-from controlplane.explain.gateways import (
-    balancer_routes,
-    ingress_gateway,
-    ingress_hosts,
-    open_listeners,
-    serves_ingresses,
-)
+from controlplane.explain import gateways
 from controlplane.explain.routes import caller_of, effective_routes
-from controlplane.explain.security import peer_mode
-from controlplane.explain.services import service_and_target
-from controlplane.explain.workloads import pod_ports
+from controlplane.explain.services import policies_in_force, service_and_target
+from controlplane.explain.workloads import peer_mode, pod_ports
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, PASSTHROUGH_CLUSTER
 from controlplane.model.proxy import Proxy
 from controlplane.model.words import short_host
+from meshctl import kube
+from meshctl.inputs.flags import InputOptions
+from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.mesh import CompiledMesh, pod_name
-from meshctl.tools.dashboard.places import GraphPod, GraphSubset, subsets_of
+from meshctl.inputs.synthetic_pods import is_synthetic
+from meshctl.tools.analyze import analyze, as_document
+from meshctl.tools.dashboard.places import GraphPod, GraphSubset, graph_pods, subsets_of
 from meshctl.tools.dashboard.rules import GraphRule, HostCallers, caller_groups_by_host, rules_for_all, rules_of
 
 _INGRESSES = "Ingresses of the gateway"
@@ -101,7 +101,7 @@ def _host_node(mesh: CompiledMesh, host: str, groups: Sequence[HostCallers]) -> 
     service = found[0]
     kind, name = (NodeKind.ENTRY, host) if service.is_entry else (NodeKind.SERVICE, service.meta.name)
     called = host if service.is_entry else short_host(host)
-    shaping = (key for scope in scopes for key in policies_in_force(mesh.db, scope, service)[0])
+    shaping = (key for scope in scopes for key in policies_in_force(mesh.db, scope, service))
     return GraphNode(
         host,
         kind,
@@ -142,11 +142,11 @@ def _add_gateways(mesh: CompiledMesh, nodes: dict[str, GraphNode], pods: Sequenc
             node = nodes[str(key)] = GraphNode(str(key), NodeKind.GATEWAY, key.name, key.namespace, objects={key})
             synthetic = Proxy("", key.namespace, (), is_gateway=True, labels=gateway.selector, is_authenticated=True)
             served |= _make_gateway(mesh, node, synthetic)
-    if not served.issuperset(load_balancers(mesh.db, ProviderName.GATEWAY)):
-        synthetic = ingress_gateway(mesh.db)
+    if not served.issuperset(gateways.load_balancers(mesh.db, ProviderName.GATEWAY)):
+        synthetic = gateways.ingress_gateway(mesh.db)
         node = nodes.setdefault(_INGRESSES, GraphNode(_INGRESSES, NodeKind.GATEWAY, "Ingresses", synthetic.namespace))
         _make_gateway(mesh, node, synthetic)
-    for key, balancer in load_balancers(mesh.db, ProviderName.HAPROXY).items():
+    for key, balancer in gateways.load_balancers(mesh.db, ProviderName.HAPROXY).items():
         nodes[str(key)] = _haproxy_node(mesh, key, balancer)
 
 
@@ -160,7 +160,7 @@ def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Gra
         key.namespace,
         url,
         ports,
-        rules=rules_of(list(balancer_routes(mesh.db, balancer))),
+        rules=rules_of(list(gateways.balancer_routes(mesh.db, balancer))),
         objects={key},
         remark="HAProxy",
     )
@@ -168,16 +168,42 @@ def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Gra
 
 def _make_gateway(mesh: CompiledMesh, node: GraphNode, proxy: Proxy) -> set[ObjectKey]:
     """Returns the objects that it now has, among them the Gateways that it serves."""
-    listeners = [found.listener for found in open_listeners(mesh.db, proxy)]
+    listeners = [found.listener for found in gateways.open_listeners(mesh.db, proxy)]
     node.kind, node.rules = NodeKind.GATEWAY, rules_of(effective_routes(mesh.db, caller_of(mesh.db, proxy)))
     node.ports = sorted({listener.port for listener in listeners})
     node.objects.update(listener.meta.key for listener in listeners)
-    if serves_ingresses(mesh.db, proxy):
-        node.objects.update(load_balancers(mesh.db, ProviderName.GATEWAY))
+    if gateways.serves_ingresses(mesh.db, proxy):
+        node.objects.update(gateways.load_balancers(mesh.db, ProviderName.GATEWAY))
     for first in listeners[:1]:
         if first.is_implicit:
-            node.url = _url("http", min(ingress_hosts(mesh.db), default="") or "*", HTTP_PORT)
+            node.url = _url("http", min(gateways.ingress_hosts(mesh.db), default="") or "*", HTTP_PORT)
         else:
             scheme = "https" if first.has_tls else "http" if first.traffic is Traffic.HTTP else "tcp"
             node.url = _url(scheme, next((host.pattern for host in first.hosts), "*"), first.port)
     return node.objects
+
+
+class MeshView:
+    """The mesh compiles more as it is asked, so whoever asks holds the `lock`."""
+
+    def __init__(self, inputs: LoadedInputs, options: InputOptions) -> None:
+        def runs_proxy(graph_pod: GraphPod) -> bool:
+            """Whether its proxy runs. A pod that only files describe does not, unless they are all, as in the demo."""
+            pod = graph_pod.pod
+            exists = pod.key in inputs.cluster.objects if options.uses_cluster else not is_synthetic(pod.addresses[0])
+            return exists and graph_pod.proxy is not None
+
+        self.lock = threading.Lock()
+        self.mesh = CompiledMesh(inputs)
+        self.pods = graph_pods(self.mesh)
+        self.nodes = nodes_of(self.mesh, self.pods)
+        running = filter(runs_proxy, self.pods)
+        self.proxies = {kube.PodRef(own.pod.key.name, own.pod.key.namespace): own.place for own in running}
+        # Unlike `analyze --live`, the page shows what was wrong in the cluster already.
+        self.document = as_document(analyze(inputs, options._replace(is_live=False, namespace=None))) | {
+            "nodes": [node.as_document(self.mesh) for _, node in sorted(self.nodes.items())],
+            "pods": [
+                {"pod": pod_name(own.pod), "namespace": own.pod.key.namespace, "runs_proxy": runs_proxy(own)}
+                for own in self.pods
+            ],
+        }

@@ -35,6 +35,12 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+STATIC = Path(__file__).with_name("static")
+# Not the system's table, in which a script may be text/plain.
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# Writing shows that a page has gone, and reading that the dashboard has.
+_HEARTBEAT_SECONDS = 2.0
+_LARGEST_FORM = 256 * 1024
 
 
 def own_page_only(port: int, home: str) -> Middleware:
@@ -63,14 +69,6 @@ def own_page_only(port: int, home: str) -> Middleware:
 
 async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)
-
-
-STATIC = Path(__file__).with_name("static")
-# Not the system's table, in which a script may be text/plain.
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-# Writing shows that a page has gone, and reading that the dashboard has.
-_HEARTBEAT_SECONDS = 2.0
-_LARGEST_FORM = 256 * 1024
 
 
 class _Handlers:

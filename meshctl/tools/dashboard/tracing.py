@@ -8,9 +8,8 @@ import msgspec
 from controlplane.config.keys import GATEWAY, INGRESS
 from controlplane.config.kubernetes.pod import Pod
 from meshctl.inputs.mesh import pod_name
-from meshctl.tools.dashboard.graph import GraphNode, NodeKind
+from meshctl.tools.dashboard.graph import GraphNode, MeshView, NodeKind
 from meshctl.tools.dashboard.places import Place, place_of_cluster
-from meshctl.tools.dashboard.view import MeshView
 from meshctl.tools.trace.output import as_document
 from meshctl.tools.trace.request import parse_header, parse_request
 from meshctl.tools.trace.result import Step

@@ -5,20 +5,11 @@ from collections.abc import Iterator
 
 from controlplane.config.kubernetes.pod import PROXY_LABEL, Pod
 from controlplane.config.routing.listener import GatewayListener, Traffic
-from controlplane.explain.balancers import load_balancers
-from controlplane.explain.gateways import attached_hosts, open_listeners, served_tls
-from controlplane.explain.losers import overruled_listeners
+from controlplane.explain import workloads
+from controlplane.explain.diagnostics import overruled_listeners
+from controlplane.explain.gateways import attached_hosts, load_balancers, open_listeners, served_tls
 from controlplane.explain.routes import Caller, caller_of, effective_routes
-from controlplane.explain.security import (
-    allow_policies,
-    authorization_rules,
-    jwt_rules,
-    peer_authentications,
-    protecting_policies,
-    why_no_proxy,
-)
 from controlplane.explain.services import clusters_of_pod, hosts_of_pod
-from controlplane.explain.workloads import egress_config, outbound_policy, served_node
 from controlplane.model import words
 from controlplane.model.balancer import ProviderName
 from controlplane.model.proxy import Proxy
@@ -55,13 +46,13 @@ def describe_pod(mesh: CompiledMesh, pod: Pod) -> Description:
 
 def _workload(mesh: CompiledMesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
     is_planned, source = is_synthetic(pod.addresses[0]), mesh.pod_source(pod)
-    if served_node(mesh.db, pod):
+    if workloads.served_node(mesh.db, pod):
         yield Setting("proxy", "node", source, f"see `meshctl render --proxy node/{pod.node}`")
     elif proxy is None:
         yield Setting("proxy", "none", source, "no policy protects the pod, and no rule steers its calls")
-        cause = why_no_proxy(mesh.db, pod)
+        cause = workloads.why_no_proxy(mesh.db, pod)
         yield Setting("why", "", note=f"such pods get no sidecar from meshctl, because {cause.text}")
-        for key in protecting_policies(mesh.db, pod):
+        for key in workloads.protecting_policies(mesh.db, pod):
             yield Setting("not enforced", key.kind, mesh.source(key))
     else:
         if proxy.is_authenticated and not is_planned:
@@ -103,42 +94,42 @@ def _incoming(mesh: CompiledMesh, pod: Pod) -> list[Setting]:
 
 
 def _outbound(mesh: CompiledMesh, pod: Pod, proxy: Proxy) -> Iterator[Setting]:
-    sidecars, listeners, field = egress_config(mesh.db, pod, proxy)
+    sidecars, listeners, field = workloads.egress_config(mesh.db, pod, proxy)
     yield from (Setting("Sidecar", f"{key.namespace}/{key.name}", mesh.source(key)) for key in sidecars[:1])
     for listener, hosts in listeners:
         entries = sorted(f"{'~' * own.is_excluded}{own.namespace}/{own.pattern}" for own in listener.imports.entries)
         name = "reach" if listener.is_for_every_port else f"reach on {listener.port or listener.bind}"
         yield Setting(name, ", ".join(entries) or "nothing", mesh.locate(field) or DEFAULT, counted(len(hosts), "host"))
-    policy, field = outbound_policy(mesh.db, proxy)
+    policy, field = workloads.outbound_policy(mesh.db, proxy)
     via = f"through {words.short_host(policy.via.host)}:{policy.via.port}" if policy.via else ""
     mode = "ALLOW_ANY" if policy.allows_any else "REGISTRY_ONLY"
     yield Setting("unknown hosts", mode, mesh.setting_source(field) or DEFAULT, via)
 
 
 def _overruled(mesh: CompiledMesh, pod: Pod, proxy: Proxy, ports: list[Setting]) -> Iterator[Setting]:
-    sidecars = egress_config(mesh.db, pod, proxy).sidecars
+    sidecars = workloads.egress_config(mesh.db, pod, proxy).sidecars
     yield from (Setting("Sidecar", f"{sidecars[0]} is used instead", mesh.source(key)) for key in sidecars[1:])
     deciding = {source.key for source in sources_in(ports)}
-    for policy in peer_authentications(mesh.db, pod):
+    for policy in workloads.peer_authentications(mesh.db, pod):
         if policy.meta.key not in deciding:
             yield Setting("mutual TLS", policy.mode, mesh.source(policy.meta.key), "it decides no port's mode")
 
 
 def _authorization(mesh: CompiledMesh, pod: Pod, proxy: Proxy) -> Iterator[Setting]:
-    for action, key, rules, note in authorization_rules(mesh.db, pod, proxy):
+    for action, key, rules, note in workloads.authorization_rules(mesh.db, pod, proxy):
         details = tuple(
             Setting(f"rule {position}", words.access_rule(rule), mesh.source(key, "spec", "rules", position))
             for position, rule in rules
         )
         yield Setting(action, f"{key.namespace}/{key.name}", mesh.source(key), note, details)
-    if allow_policies(mesh.db, pod):
+    if workloads.allow_policies(mesh.db, pod):
         yield Setting("otherwise", "deny", note="an ALLOW policy selects the pod")
     else:
         yield Setting("otherwise", "allow", DEFAULT, "no ALLOW policy selects the pod")
 
 
 def _issuers(mesh: CompiledMesh, pod: Pod) -> Iterator[Setting]:
-    for rule, field in jwt_rules(mesh.db, pod):
+    for rule, field in workloads.jwt_rules(mesh.db, pod):
         issuer = rule.issuer
         keys = rule.uri.text if rule.uri else "inline" if issuer.keys else "none"
         details = (

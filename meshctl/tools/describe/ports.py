@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Protocol, Service, ServicePort, declared_protocol
-from controlplane.explain.backend_policies import policy_source
+from controlplane.explain import workloads
 from controlplane.explain.routes import caller_of
-from controlplane.explain.security import peer_mode, ports_with_own_mode
-from controlplane.explain.services import EffectiveCluster, port_source
-from controlplane.explain.workloads import InboundPort, PodPort, inbound_ports, pod_ports
+from controlplane.explain.services import EffectiveCluster, policy_source, port_source
+from controlplane.explain.workloads import InboundPort, PodPort
 from controlplane.model import words
 from controlplane.model.cluster import ConnectionPool, DiscoveryType, LoadBalancer, MeshTls, OriginatedTls
 from controlplane.model.names import inbound_cluster
@@ -42,12 +41,12 @@ def protocol_setting(mesh: CompiledMesh, service: Service, port: ServicePort) ->
 
 
 def port_settings(mesh: CompiledMesh, pod: Pod, proxy: Proxy | None) -> Iterator[Setting]:
-    exposed = pod_ports(mesh.db, pod)
+    exposed = workloads.pod_ports(mesh.db, pod)
     if proxy is None or proxy.is_gateway:
         for port in exposed:
             yield _exposed(mesh, port)._replace(settings=(protocol_setting(mesh, port.service, port.port),))
         return
-    served = inbound_ports(mesh.db, proxy)
+    served = workloads.inbound_ports(mesh.db, proxy)
     yield from (_ingress(mesh, pod, proxy, number, own, own.ingress) for number, own in served.items() if own.ingress)
     for port in exposed:
         service, number, own = port.service, port.port.number, served.get(port.target)
@@ -60,7 +59,7 @@ def port_settings(mesh: CompiledMesh, pod: Pod, proxy: Proxy | None) -> Iterator
         else:
             why = f"port {port.target} is set up as above" if own else "passed on like any other port"
             yield _exposed(mesh, port)._replace(note=why)
-    for number in ports_with_own_mode(mesh.db, pod):
+    for number in workloads.ports_with_own_mode(mesh.db, pod):
         if number not in served:
             yield Setting(str(number), "", settings=(_mutual_tls(mesh, pod, proxy, number),))
     yield Setting("any other", "", settings=(_mutual_tls(mesh, pod, proxy, 0),))
@@ -90,7 +89,7 @@ def _ingress(mesh: CompiledMesh, pod: Pod, proxy: Proxy, number: int, port: Inbo
 
 def _mutual_tls(mesh: CompiledMesh, pod: Pod, proxy: Proxy, port: int) -> Setting:
     """A port's mutual TLS mode. Port 0 is any that no policy names."""
-    (mode, field, is_enforced), note = peer_mode(mesh.db, pod, port), ""
+    (mode, field, is_enforced), note = workloads.peer_mode(mesh.db, pod, port), ""
     if port and pod.has_sidecar and not is_enforced:
         source = mesh.pod_source(pod, "metadata", "annotations")
         return Setting("mutual TLS", "none", source, "the port bypasses the sidecar, and every policy")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final, Literal, NamedTuple
 
 from controlplane.config.keys import ObjectKey
-from controlplane.explain.losers import Overruled
+from controlplane.explain.diagnostics import Overruled
 from controlplane.pipeline.compiler import Located
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source

@@ -5,17 +5,10 @@ from collections.abc import Iterator
 
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
-from controlplane.explain.backend_policies import policies_in_force, subset_named
-from controlplane.explain.losers import overruled_for_host
+from controlplane.explain import services
+from controlplane.explain.diagnostics import overruled_for_host
 from controlplane.explain.routes import Caller, EffectiveRoute, caller_of, effective_routes
-from controlplane.explain.services import (
-    EffectiveCluster,
-    answers_to,
-    known_services,
-    outbound_clusters,
-    port_source,
-    service_and_target,
-)
+from controlplane.explain.services import EffectiveCluster
 from controlplane.model.names import ANY_ENDPOINT, host_covers, outbound_cluster_host
 from controlplane.model.proxy import Proxy
 from controlplane.model.words import label_text
@@ -31,12 +24,12 @@ from meshctl.tools.describe.routes import callers, route_tables, routes_into
 def find_service(mesh: CompiledMesh, text: str, namespace: str | None) -> Service:
     """By any DNS name or address of a Service, or by a host or the name of a ServiceEntry."""
     db, name = mesh.db, text.lower()
-    known = known_services(db)
+    known = services.known_services(db)
 
     def is_named(service: Service) -> bool:
         if name == service.meta.name:
             return namespace in (None, service.meta.namespace)
-        return answers_to(db, service, name)
+        return services.answers_to(db, service, name)
 
     covering = sorted((own for own in known if host_covers(own.host, name)), key=lambda own: -len(own.host))
     found = [service for service in known if is_named(service)] or covering[:1]
@@ -64,7 +57,7 @@ def ordinary_sidecar(mesh: CompiledMesh, namespace: str) -> Proxy:
 def describe_service(mesh: CompiledMesh, host: str, proxy: Proxy) -> Description:
     caller = caller_of(mesh.db, proxy)
     seen_from = f"{proxy.name}.{proxy.namespace}" if proxy.name else f"a sidecar in {proxy.namespace}"
-    if not (found := service_and_target(mesh.db, caller.scope, host)):
+    if not (found := services.service_and_target(mesh.db, caller.scope, host)):
         raise CommandError(f"{host} is not exported to {proxy.namespace}; name a caller that it is for with --from")
     named, service = found
 
@@ -113,8 +106,8 @@ def _facts(mesh: CompiledMesh, named: Service, service: Service) -> Iterator[Set
 
 def _exceptions(mesh: CompiledMesh, usual: Caller, host: str) -> Iterator[Setting]:
     def view(caller: Caller, with_routes: bool) -> object:
-        found = service_and_target(mesh.db, caller.scope, host)
-        target = found and (found[1], policies_in_force(mesh.db, caller.scope, found[1])[0])
+        found = services.service_and_target(mesh.db, caller.scope, host)
+        target = found and (found[1], services.policies_in_force(mesh.db, caller.scope, found[1]))
         return target, with_routes and effective_routes(mesh.db, caller, [host])
 
     expected = {with_routes: view(usual, with_routes) for with_routes in (False, True)}
@@ -124,19 +117,21 @@ def _exceptions(mesh: CompiledMesh, usual: Caller, host: str) -> Iterator[Settin
 
 
 def _port(mesh: CompiledMesh, caller: Caller, service: Service, port: ServicePort) -> Setting:
-    whole, *subsets = (own for own in outbound_clusters(mesh.db, caller.scope, service) if own.port == port.number)
+    whole, *subsets = (
+        own for own in services.outbound_clusters(mesh.db, caller.scope, service) if own.port == port.number
+    )
     shared = list(policy_settings(mesh, caller.scope, service, whole))
     details = [protocol_setting(mesh, service, port), _endpoints(service, whole), *shared]
     for subset in subsets:
         if subset.subset != ANY_ENDPOINT:
             policy = policy_settings(mesh, caller.scope, service, subset)
             own = (_endpoints(service, subset), *(setting for setting in policy if setting not in shared))
-            written = subset_named(mesh.db, caller.scope, service, subset.subset)
+            written = services.subset_named(mesh.db, caller.scope, service, subset.subset)
             source = mesh.locate(written.source if written else None)
             details.append(
                 Setting(f"subset {subset.subset}", label_text(subset.labels) or "every endpoint", source, "", own)
             )
-    source = mesh.locate(port_source(mesh.db, service, port.number))
+    source = mesh.locate(services.port_source(mesh.db, service, port.number))
     return Setting(str(port.number), f"to port {port.target}", source, settings=tuple(details))
 
 

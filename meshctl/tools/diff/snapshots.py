@@ -8,8 +8,7 @@ from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.service_entry import ServiceEntry
 from controlplane.config.keys import AUTHORIZATION_POLICY, POD, SERVICE, SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.service import Service
-from controlplane.explain.balancers import load_balancers
-from controlplane.explain.gateways import serves_ingresses
+from controlplane.explain.gateways import load_balancers, serves_ingresses
 from controlplane.model.access_rule import AccessRule
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER

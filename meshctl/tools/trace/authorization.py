@@ -8,13 +8,15 @@ from envoy.extensions.filters.http.header_mutation.v3.header_mutation_pb2 import
 from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
 
 from controlplane.config.istio.authorization_policy import rule_source
-from controlplane.explain.security import allow_policies, jwt_rules
+from controlplane.explain.workloads import allow_policies, jwt_rules
 from controlplane.render.filters.jwt import JWT_FILTER, PAYLOAD_KEY
 from meshctl.inputs.rendered import Filter, RuleSet, holds, rule_sets, unpacked
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import edits, matchers, tokens
 from meshctl.tools.trace.request import Flow, Http
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, ended
+
+_STAGE = "authorization"
 
 
 class RbacInput(NamedTuple):
@@ -96,9 +98,6 @@ def _evaluate(rule: rbac_pb2.Principal | rbac_pb2.Permission, caller: RbacInput)
         case "url_path" if http:
             return verdict(matchers.string_matches(value.path, http.bare_path), "the path", http.bare_path)
     raise ValueError(f"an RBAC rule has {field.name}, which trace does not know")
-
-
-_STAGE = "authorization"
 
 
 def through_auth_filters(

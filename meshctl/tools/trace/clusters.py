@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from envoy.config.cluster.v3 import cluster_pb2
+from envoy.config.cluster.v3.cluster_pb2 import Cluster
 from envoy.config.core.v3 import base_pb2
 from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.matching.common_inputs.transport_socket.v3.transport_socket_inputs_pb2 import FilterStateInput
@@ -21,6 +21,7 @@ from meshctl.tools.trace.result import Hop, Mark, Outcome, Step, Tail, ended, fa
 Policy = route_components_pb2.RetryPolicy
 _MOST_RETRIES = 20  # More change no share that anybody can see.
 _STAGES_OF_A_HANDSHAKE = ("listener", "tls", "peer", "protocol", "application")
+_BALANCERS = {Cluster.RING_HASH: "by a hash, in a ring", Cluster.MAGLEV: "by a hash, with Maglev"}
 
 
 class Try(NamedTuple):
@@ -76,10 +77,6 @@ def after_retries(policy: Policy, tries: Sequence[Try]) -> list[Outcome] | None:
 
 def _share(outcomes: Sequence[Outcome]) -> float:
     return sum(outcome.share for outcome in outcomes)
-
-
-Cluster = cluster_pb2.Cluster
-_BALANCERS = {Cluster.RING_HASH: "by a hash, in a ring", Cluster.MAGLEV: "by a hash, with Maglev"}
 
 
 def identity_of(hop: Hop) -> str:

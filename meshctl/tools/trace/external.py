@@ -10,15 +10,7 @@ from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import GATEWAY, SERVICE, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.explain.balancers import load_balancers
-from controlplane.explain.gateways import (
-    ingress_gateway,
-    ingress_hosts,
-    joined_ingresses,
-    open_listeners,
-    route_source,
-    serves_ingresses,
-)
+from controlplane.explain import gateways
 from controlplane.model import words
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, BalancerRoute, ProviderName, one_label_match
 from controlplane.model.names import host_covers, is_ipv6
@@ -33,33 +25,32 @@ from meshctl.tools.trace.reasons import ingress_at
 from meshctl.tools.trace.request import Flow, Http
 from meshctl.tools.trace.result import Mark, Step, Tail, answered, ended, failed, spread
 
+_PROVIDER = ProviderName.HAPROXY
+
 
 def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Arrive) -> Tail:
-    """Follows a call to whoever has its host. A Service or a pod is called as by a pod with no sidecar."""
-    namespace = mesh.inputs.namespace
-    if flow.address in mesh.pods_by_address or network.service_named(mesh, flow.address, namespace):
-        return network.looked_up(mesh, flow, namespace, lambda resolved: network.across(mesh, resolved, arrive))
+    """Follows a call that is to no Service and no pod, to whoever has its host."""
     # An address that is nobody's says less than the host does.
     name = host if is_address(flow.address) else flow.address
     own = _haproxy_ingress_for(mesh, name) if flow.address not in _gateway_addresses(mesh) else None
     if own and _specificity(own[1] or "*") > max(map(_specificity, _gateway_hosts(mesh, name, flow.port)), default=0):
         return through_haproxy(mesh, own[0], flow, arrive)
-    gateways = {pod: proxy for pod in mesh.pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway}
+    proxies = {pod: proxy for pod in mesh.pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway}
     found: dict[int, dict[Pod, int]] = {}
-    for pod, proxy in gateways.items():
-        for port, listener, _ in open_listeners(mesh.db, proxy):
+    for pod, proxy in proxies.items():
+        for port, listener, _ in gateways.open_listeners(mesh.db, proxy):
             if listener.port == flow.port:
                 lengths = (len(own.pattern) for own in listener.hosts if host_covers(own.pattern, host))
                 found.setdefault(max(lengths, default=0), {})[pod] = port
     if not found:
-        hint = "add a server to a Gateway, or give its port in the URL" if gateways else "give --from a pod"
+        hint = "add a server to a Gateway, or give its port in the URL" if proxies else "give --from a pod"
         if numbers := sorted({server.port for gateway in _gateways(mesh) for server in gateway.servers}):
             has_server = flow.port in numbers
             hint = (
                 "add the gateway's pods to the input" if has_server else f"Gateways have {', '.join(map(str, numbers))}"
             )
-        if ingress_hosts(mesh.db) and flow.port in (HTTP_PORT, HTTPS_PORT):
-            hint = _why_no_ingress(mesh, gateways.values())
+        if gateways.ingress_hosts(mesh.db) and flow.port in (HTTP_PORT, HTTPS_PORT):
+            hint = _why_no_ingress(mesh, proxies.values())
         return failed(flow, "name", f"no gateway pod serves port {flow.port}", hint)
     targets = [(pod, flow._replace(address=pod.addresses[0], port=port)) for pod, port in found[max(found)].items()]
     tail = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
@@ -74,7 +65,7 @@ def _specificity(pattern: str) -> float:
 
 
 def _gateway_addresses(mesh: CompiledMesh) -> set[str]:
-    keys = load_balancers(mesh.db, ProviderName.GATEWAY)
+    keys = gateways.load_balancers(mesh.db, ProviderName.GATEWAY)
     return {address for key in keys for address in ingress_at(mesh, key).reported.addresses}
 
 
@@ -82,14 +73,14 @@ def _gateway_hosts(mesh: CompiledMesh, name: str, port: int) -> Iterator[str]:
     """Those of Gateways and of the gateway's Ingresses that cover the name."""
     servers = (server for gateway in _gateways(mesh) for server in gateway.servers if server.port == port)
     yield from (own.pattern for server in servers for own in server.hosts if host_covers(own.pattern, name))
-    if (host := one_label_match(name, ingress_hosts(mesh.db))) in ingress_hosts(mesh.db):
+    if (host := one_label_match(name, gateways.ingress_hosts(mesh.db))) in gateways.ingress_hosts(mesh.db):
         yield host or "*"
 
 
-def _why_no_ingress(mesh: CompiledMesh, gateways: Iterable[Proxy]) -> str:
-    if any(serves_ingresses(mesh.db, proxy) for proxy in gateways):
+def _why_no_ingress(mesh: CompiledMesh, proxies: Iterable[Proxy]) -> str:
+    if any(gateways.serves_ingresses(mesh.db, proxy) for proxy in proxies):
         return "give an Ingress a certificate that can be used; meshctl analyze says what is wrong with one"
-    home = ingress_gateway(mesh.db).namespace
+    home = gateways.ingress_gateway(mesh.db).namespace
     return f"Ingresses need the gateway's pods in {home}; add them to the input, or use --live"
 
 
@@ -98,7 +89,7 @@ def _gateways(mesh: CompiledMesh) -> list[Gateway]:
 
 
 def closed_port(mesh: CompiledMesh, proxy: Proxy, port: int) -> Step:
-    listeners = open_listeners(mesh.db, proxy)
+    listeners = gateways.open_listeners(mesh.db, proxy)
     servers = mesh.sources(*(found.listener.source() for found in listeners if found.port == port))
     faults = [fault.message for source in servers for fault in mesh.diagnostics(source.key, source.path)]
     others = ", ".join(sorted({str(found.listener.port) for found in listeners})) or "none"
@@ -106,21 +97,18 @@ def closed_port(mesh: CompiledMesh, proxy: Proxy, port: int) -> Step:
     return Step("listener", f"the gateway has none on port {port}", Mark.FAILED, servers, faults[0] if faults else hint)
 
 
-_PROVIDER = ProviderName.HAPROXY
-
-
 def haproxy_ingress_at(mesh: CompiledMesh, address: str) -> Ingress | None:
-    ours = (reasons.ingress_at(mesh, key) for key in load_balancers(mesh.db, _PROVIDER))
+    ours = (ingress_at(mesh, key) for key in gateways.load_balancers(mesh.db, _PROVIDER))
     return next((ingress for ingress in ours if address in ingress.reported.addresses), None)
 
 
 def _haproxy_ingress_for(mesh: CompiledMesh, name: str) -> tuple[Ingress, str] | None:
     """The oldest with the most specific host, and that host."""
     owners: dict[str, ObjectKey] = {}
-    for key, balancer in reversed(load_balancers(mesh.db, _PROVIDER).items()):
+    for key, balancer in reversed(gateways.load_balancers(mesh.db, _PROVIDER).items()):
         owners |= dict.fromkeys((*balancer.hosts, "") if balancer.fallback else balancer.hosts, key)
     host = one_label_match(name, owners)
-    return (reasons.ingress_at(mesh, owners[host]), host) if host in owners else None
+    return (ingress_at(mesh, owners[host]), host) if host in owners else None
 
 
 def through_haproxy(mesh: CompiledMesh, ingress: Ingress, flow: Flow, arrive: Arrive) -> Tail:
@@ -131,7 +119,7 @@ def through_haproxy(mesh: CompiledMesh, ingress: Ingress, flow: Flow, arrive: Ar
         where = f", at {some(addresses)}" if addresses else ""
         text, source = f"{flow.address} is taken to lead to {_PROVIDER}{where}", mesh.source(key)
     flow = flow._replace(address=addresses[0] if addresses and flow.address not in addresses else flow.address)
-    tail = _connected(mesh, key, load_balancers(mesh.db, _PROVIDER)[key], flow._replace(session=None), arrive)
+    tail = _connected(mesh, key, gateways.load_balancers(mesh.db, _PROVIDER)[key], flow._replace(session=None), arrive)
     return tail.after(Step("provider", text, sources=(source,)))
 
 
@@ -164,7 +152,7 @@ def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, 
     flow = flow._replace(http=http)
     host = one_label_match(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
     steps = [] if http == sent else [Step("path", f"is normalised to {http.path}", Mark.NOTE)]
-    keys = joined_ingresses(mesh.db, key, _PROVIDER, host) or [key]
+    keys = gateways.joined_ingresses(mesh.db, key, _PROVIDER, host) or [key]
     steps.append(Step("host", host or "any other", sources=reasons.host_sources(mesh, keys, host)))
     steps += reasons.lost_paths(mesh, keys, host, http.bare_path)
     for route, step in _tried(mesh, balancer, host, http.bare_path):
@@ -176,7 +164,7 @@ def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, 
 
 def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iterator[tuple[BalancerRoute, Step]]:
     for route in (*(own for own in balancer.routes if own.host == host), *filter(None, [balancer.fallback])):
-        sources, match = mesh.sources(route_source(route)), route.path.as_request_match
+        sources, match = mesh.sources(gateways.route_source(route)), route.path.as_request_match
         if not any(spelling.matches(path) for spelling in route.path.spellings):
             reason = f'the path is "{path:.200}", and {words.requirement(match.path)}'
             yield route, Step("rule", reason, Mark.MISSED, sources)
@@ -185,7 +173,7 @@ def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iter
 
 
 def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arrive) -> Tail:
-    (written,) = mesh.sources(route_source(route))
+    (written,) = mesh.sources(gateways.route_source(route))
     source = reasons.backend_source(mesh, written)
     if route.refusal:
         return failed(flow, "backend", f"refused: {route.refusal}", "", (source,), 503)

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from envoy.config.listener.v3 import listener_components_pb2, listener_pb2
+from envoy.config.listener.v3.listener_components_pb2 import FilterChain, FilterChainMatch
+from envoy.config.listener.v3.listener_pb2 import Listener
 from envoy.extensions.filters.network.sni_dynamic_forward_proxy.v3 import sni_dynamic_forward_proxy_pb2
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 
 from controlplane.explain.gateways import listener_for
-from controlplane.explain.security import peer_mode
 from controlplane.explain.services import port_source
-from controlplane.explain.workloads import inbound_source
+from controlplane.explain.workloads import inbound_source, peer_mode
 from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6
 from controlplane.model.tls import ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
 from controlplane.render.filters.filter_state import not_http_filter
@@ -26,9 +26,6 @@ from meshctl.tools.trace.reasons import connection_rule_steps, rule_fault
 from meshctl.tools.trace.request import Flow
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, ended, failed, forked
 from meshctl.tools.trace.routing import through_manager
-
-Listener = listener_pb2.Listener
-FilterChain = listener_components_pb2.FilterChain
 
 
 def listener_at(listeners: Iterable[Listener], flow: Flow) -> Listener | None:
@@ -71,7 +68,7 @@ def choose_chain(listener: Listener, flow: Flow) -> FilterChain | None:
     name = server_name(listener, flow)
     names = [name, *(f"*{name[at:]}" for at in range(1, len(name) - 1) if name[at] == ".")]
 
-    def prefix_lengths(match: listener_components_pb2.FilterChainMatch) -> list[object]:
+    def prefix_lengths(match: FilterChainMatch) -> list[object]:
         return [block.prefix_len.value if is_in_block(block, flow.address) else None for block in match.prefix_ranges]
 
     chains = list(listener.filter_chains)
@@ -86,7 +83,7 @@ def choose_chain(listener: Listener, flow: Flow) -> FilterChain | None:
 def _narrowed(
     chains: list[FilterChain],
     preferred: Iterable[object],
-    asked_for: Callable[[listener_components_pb2.FilterChainMatch], Sequence[object]],
+    asked_for: Callable[[FilterChainMatch], Sequence[object]],
 ) -> list[FilterChain]:
     asking = [(chain, asked_for(chain.filter_chain_match)) for chain in chains]
     for value in preferred:

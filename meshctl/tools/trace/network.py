@@ -6,16 +6,7 @@ from controlplane import ports
 from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
-from controlplane.explain.services import (
-    entry_covering,
-    headless_addresses,
-    is_cluster_name,
-    is_outside_mesh,
-    kube_proxy_endpoints,
-    port_list,
-    port_source,
-    resolve_name,
-)
+from controlplane.explain import services
 from controlplane.model.balancer import PoolMember
 from controlplane.model.names import is_ipv6, is_socket_path
 from meshctl.inputs.mesh import CompiledMesh, pod_name
@@ -36,7 +27,7 @@ def endpoint_name(mesh: CompiledMesh, flow: Flow) -> str:
 
 
 def service_named(mesh: CompiledMesh, name: str, namespace: str) -> Service | None:
-    return resolve_name(mesh.db, name, namespace)[0]
+    return services.resolve_name(mesh.db, name, namespace)[0]
 
 
 def looked_up(
@@ -48,7 +39,7 @@ def looked_up(
         return connect(flow._replace(address="127.0.0.1"))
     if is_socket_path(name):
         return connect(flow)
-    service, hostname = resolve_name(mesh.db, name, namespace)
+    service, hostname = services.resolve_name(mesh.db, name, namespace)
     if is_address(name):
         return connect(flow._replace(called=flow.called or (service.host if service else "")))
     if service is None:
@@ -61,7 +52,7 @@ def looked_up(
         address = service.addresses[0]
         shown = "a Service's cluster IP" if is_synthetic(address) else address
         return connect(flow._replace(address=address)).after(Step("name", f"{name} is {shown}", sources=sources))
-    addresses = headless_addresses(mesh.db, service)
+    addresses = services.headless_addresses(mesh.db, service)
     addresses = [address for address in addresses if not hostname or hostname in _host_names(mesh, address)]
     if not (targets := [flow._replace(address=address) for address in addresses]):
         return failed(flow, "name", f"{name} has no address", "it needs a ready pod", sources)
@@ -77,12 +68,12 @@ def _host_names(mesh: CompiledMesh, address: str) -> list[str]:
 
 def _outside_name(mesh: CompiledMesh, flow: Flow, namespace: str, connect: Callable[[Flow], Tail]) -> Tail:
     name = flow.address.removesuffix(".")
-    if entry := entry_covering(mesh.db, name):
+    if entry := services.entry_covering(mesh.db, name):
         address = entry.addresses[0] if entry.addresses else name
         text = f"{name} is taken to be {address}" if entry.addresses else f"{name} is looked up outside the cluster"
         step = Step("name", text, sources=(mesh.source(entry.meta.key),))
         return connect(flow._replace(address=address, called=flow.called or entry.host)).after(step)
-    if not is_cluster_name(mesh.db, name):
+    if not services.is_cluster_name(mesh.db, name):
         return connect(flow).after(Step("name", f"{name} is no Service, and is taken to be outside the cluster"))
     short, place, *_ = *name.split("."), namespace
     elsewhere = [f"{key.name}.{key.namespace}" for key in mesh.keys(SERVICE) if key.name == short]
@@ -100,11 +91,15 @@ def across(mesh: CompiledMesh, flow: Flow, arrive: Arrive) -> Tail:
         return arrive(pod, flow)
     if not (is_address(flow.address) and (service := service_named(mesh, flow.address, ""))):
         return _left(mesh, flow, f"{flow.destination} is no pod's, so the trace ends here")
-    sources = mesh.sources(port_source(mesh.db, service, flow.port))
-    members = kube_proxy_endpoints(mesh.db, service, flow.port)
+    sources = mesh.sources(services.port_source(mesh.db, service, flow.port))
+    members = services.kube_proxy_endpoints(mesh.db, service, flow.port)
     if not members:
         text = f"{service.host} has no " + ("ready pod" if service.port(flow.port) else f"port {flow.port}")
-        hint = "check its selector and its pods" if service.port(flow.port) else f"its ports are {port_list(service)}"
+        hint = (
+            "check its selector and its pods"
+            if service.port(flow.port)
+            else f"its ports are {services.port_list(service)}"
+        )
         return failed(flow, "network", text, hint, sources)
     tails = []
     for member in members:
@@ -136,7 +131,7 @@ def _encrypted_twice(flow: Flow, stage: str) -> Tail | None:
 
 def _left(mesh: CompiledMesh, flow: Flow, text: str) -> Tail:
     is_mutual = any(layer.identity for layer in flow.layers)
-    may_have_proxy = not is_outside_mesh(mesh.db, flow.host)
+    may_have_proxy = not services.is_outside_mesh(mesh.db, flow.host)
     if not (is_mutual and may_have_proxy) and (failure := _encrypted_twice(flow, "network")):
         return failure
     result = outcome(flow, Ending.LEFT, flow.http and 200)._replace(address=flow.address, port=flow.port)

@@ -3,17 +3,18 @@
 from controlplane.config.keys import NODE, POD
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import LABEL
-from controlplane.explain.balancers import FrontendMatch, frontend_at
+from controlplane.explain.gateways import FrontendMatch, frontend_at
 from controlplane.explain.workloads import node_proxy
-from controlplane.model.balancer import PoolMember, ProviderName
+from controlplane.model.balancer import ProviderName
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import list_at
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import listeners, network
-from meshctl.tools.trace.listeners import through_listener
 from meshctl.tools.trace.network import Arrive
 from meshctl.tools.trace.request import Flow
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, ended, failed
+
+_KINDS = {"cluster": "the cluster IP", "node": "a node port", "external": "an external address"}
 
 
 def frontend_of(mesh: CompiledMesh, flow: Flow) -> FrontendMatch | None:
@@ -33,9 +34,6 @@ def address_sources(mesh: CompiledMesh, match: FrontendMatch, address: str) -> t
     return mesh.source(key, *field), mesh.source(key, *port)
 
 
-_KINDS = {"cluster": "the cluster IP", "node": "a node port", "external": "an external address"}
-
-
 def through_provider(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, arrive: Arrive) -> Tail:
     provider, frontend = match.balancer.provider, match.frontend
     carry = _through_ovn if provider is ProviderName.OVN else _through_node_proxy
@@ -45,7 +43,7 @@ def through_provider(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, arriv
 
 
 def _through_node_proxy(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, arrive: Arrive) -> Tail:
-    """The Envoy on `entry.node` opens a connection of its own."""
+    """The Envoy on `match.node` opens a connection of its own."""
     if match.balancer.refusal:
         sources = (mesh.source(match.key, "metadata", "labels", LABEL),)
         return failed(flow, "policy", f"refused: {match.balancer.refusal}", "", sources)
@@ -62,7 +60,7 @@ def _through_node_proxy(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, ar
         return failed(flow, "capture", text, hint).after(*steps)
     pod = Pod(POD.key(proxy.namespace, proxy.name), frozenset(), addresses=proxy.addresses, node=match.node)
     hop = Hop(mesh, pod, proxy, False, lambda onward: network.to_endpoint(mesh, onward._replace(called=""), arrive))
-    tail = through_listener(hop, listener, flow._replace(called=match.frontend.pool.host))
+    tail = listeners.through_listener(hop, listener, flow._replace(called=match.frontend.pool.host))
     if (flow.address, flow.port) in plan.served:
         steps += [Step("capture", f"to the Envoy on {where}"), *_affinity(mesh, match)]
         return tail.after(*steps)
@@ -84,8 +82,14 @@ def _through_ovn(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, arrive: A
     steps = [Step("balancer", f"by a hash of {how}; conntrack keeps the connection on its pod")]
     if match.frontend.is_local:
         steps.insert(0, _policy(mesh, match, f"{ProviderName.OVN} does not honour Local, and uses every node's pods"))
-    servers = match.frontend.pool.usable(match.frontend.is_ipv6)
-    return _balanced(mesh, match, flow, servers, arrive_or_return).after(*steps)
+    if not (servers := match.frontend.pool.usable(match.frontend.is_ipv6)):
+        text, hint = f"refused: {match.frontend.pool.host} has no ready pod", "check its selector and its pods"
+        sources = mesh.written(match.key, "spec", "selector") or (mesh.source(match.key),)
+        return failed(flow, "endpoint", text, hint, sources).after(*steps)
+    steps += _affinity(mesh, match)
+    if servers[0].is_draining:
+        steps.append(Step("endpoint", "no pod is ready, so those that are shutting down serve", Mark.NOTE))
+    return network.to_members(mesh, flow, servers, arrive_or_return).after(*steps)
 
 
 def _policy(mesh: CompiledMesh, match: FrontendMatch, text: str, mark: Mark = Mark.NOTE) -> Step:
@@ -97,15 +101,3 @@ def _affinity(mesh: CompiledMesh, match: FrontendMatch) -> list[Step]:
     sources = (mesh.source(match.key, "spec", "sessionAffinity"),)
     step = Step("affinity", "each client keeps to one of the pods", sources=sources)
     return [step] if match.balancer.affinity_seconds else []
-
-
-def _balanced(mesh: CompiledMesh, match: FrontendMatch, flow: Flow, servers: list[PoolMember], arrive: Arrive) -> Tail:
-    key, pool = match.key, match.frontend.pool
-    if not servers:
-        text, hint = f"refused: {pool.host} has no ready pod", "check its selector and its pods"
-        sources = mesh.written(key, "spec", "selector") or (mesh.source(key),)
-        return failed(flow, "endpoint", text, hint, sources)
-    steps = _affinity(mesh, match)
-    if servers[0].is_draining:
-        steps.append(Step("endpoint", "no pod is ready, so those that are shutting down serve", Mark.NOTE))
-    return network.to_members(mesh, flow, servers, arrive).after(*steps)

@@ -7,12 +7,10 @@ from controlplane.config.keys import INGRESS, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.route_set import HttpRule, Match
-from controlplane.explain.backend_policies import policy_source, subset_named
+from controlplane.explain import services
+from controlplane.explain.diagnostics import why_not_applied
 from controlplane.explain.gateways import listener_for
-from controlplane.explain.losers import why_not_applied
-from controlplane.explain.routes import caller_of
-from controlplane.explain.rules import ExplainedHost, tried_connection_rules
-from controlplane.explain.services import port_list, service_for, why_endpoints_withheld, workload_labels
+from controlplane.explain.routes import ExplainedHost, caller_of, tried_connection_rules
 from controlplane.explain.workloads import outbound_policy, why_unknown_destination
 from controlplane.model.names import outbound_cluster_host, outbound_of
 from meshctl.inputs.mesh import CompiledMesh
@@ -24,12 +22,8 @@ from meshctl.tools.trace.result import Hop, Mark, Step
 Sources = tuple[Source, ...]
 
 
-def present(*sources: Source | None) -> Sources:
-    return tuple(filter(None, sources))
-
-
 def service_of(hop: Hop, host: str) -> Service | None:
-    return service_for(hop.mesh.db, hop.proxy, host)
+    return services.service_for(hop.mesh.db, hop.proxy, host)
 
 
 def setting_source(hop: Hop, cluster: str, section: str) -> Sources:
@@ -39,7 +33,7 @@ def setting_source(hop: Hop, cluster: str, section: str) -> Sources:
         return ()
     _, port, subset, _ = cluster.split("|")
     scope = caller_of(hop.mesh.db, hop.proxy).scope
-    return hop.mesh.sources(policy_source(hop.mesh.db, scope, service, int(port), subset, section))
+    return hop.mesh.sources(services.policy_source(hop.mesh.db, scope, service, int(port), subset, section))
 
 
 def server_source(hop: Hop, port: int, name: str, *path: str) -> Sources:
@@ -53,14 +47,14 @@ def unknown_destination(hop: Hop, flow: Flow, is_refused: bool) -> Step:
     """For traffic that none of a sidecar's hosts takes."""
     mesh = hop.mesh
     reason, hint, source = why_unknown_destination(mesh.db, hop.proxy, flow.called, flow.port)
-    sources = present(mesh.locate(source), mesh.setting_source(outbound_policy(mesh.db, hop.proxy)[1]))
+    sources = tuple(filter(None, (mesh.locate(source), mesh.setting_source(outbound_policy(mesh.db, hop.proxy)[1]))))
     if is_refused:
         return Step("policy", f"{reason}, and the outbound policy is REGISTRY_ONLY", Mark.FAILED, sources, hint)
     return Step("policy", f"{reason}, so no rule applies", Mark.NOTE, sources)
 
 
 def subset_source(hop: Hop, service: Service, subset: str, *path: str) -> Sources:
-    found = subset_named(hop.mesh.db, caller_of(hop.mesh.db, hop.proxy).scope, service, subset)
+    found = services.subset_named(hop.mesh.db, caller_of(hop.mesh.db, hop.proxy).scope, service, subset)
     return hop.mesh.sources(found.source.at(*path) if found else None)
 
 
@@ -69,7 +63,10 @@ def missing_cluster(hop: Hop, cluster: str, sources: Sources) -> Step:
     if (service := service_of(hop, host)) is None:
         text, hint = f"this proxy knows no host {host}", "correct the host, export it, or add a ServiceEntry for it"
     elif not service.port(int(port)):
-        text, hint = f"{host} has no port {port}", f"give the destination one of its ports: {port_list(service)}"
+        text, hint = (
+            f"{host} has no port {port}",
+            f"give the destination one of its ports: {services.port_list(service)}",
+        )
     else:
         text = f"no DestinationRule that this proxy obeys has the subset {subset} of {host}"
         hint = "add the subset to the DestinationRule, or correct its name"
@@ -84,11 +81,11 @@ def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
         if faults := mesh.diagnostics(source.key, source.path):
             return Step("endpoint", faults[0].message, Mark.FAILED, (source,), faults[0].hint)
     has_eds = hop.config.endpoints(cluster) is not None
-    if reason := why_endpoints_withheld(mesh.db, hop.proxy, service, cluster, has_eds):
+    if reason := services.why_endpoints_withheld(mesh.db, hop.proxy, service, cluster, has_eds):
         return Step("endpoint", reason.text, Mark.FAILED, mesh.sources(reason.source), reason.hint)
-    workloads = workload_labels(mesh.db, service)
+    workloads = services.workload_labels(mesh.db, service)
     selector = mesh.written(service.meta.key, "spec", "selector") or (mesh.source(service.meta.key),)
-    found = subset_named(mesh.db, caller_of(mesh.db, hop.proxy).scope, service, flow.subset)
+    found = services.subset_named(mesh.db, caller_of(mesh.db, hop.proxy).scope, service, flow.subset)
     if not workloads:
         unknown = mesh.inputs.coverage.why_unknown(service.meta.key._replace(kind="Pod", name=""))
         hint = f"{unknown}; add its manifests, or use --live" if unknown else "correct the selector, or start the pods"
@@ -104,12 +101,12 @@ def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
     )
 
 
-def rule_field(hop: Hop, *path: str | int) -> tuple[Source, ...]:
+def rule_field(hop: Hop, *path: str | int) -> Sources:
     """A field of the hop's rule. Nothing, if the route comes from no rule or the field is not written."""
     return hop.mesh.written(hop.rule.source.key, *hop.rule.source.path, *path) if hop.rule else ()
 
 
-def match_field(hop: Hop, match: Match, *path: str | int) -> tuple[Source, ...]:
+def match_field(hop: Hop, match: Match, *path: str | int) -> Sources:
     """A field of a match, or the nearest written field around it."""
     return (
         rule_field(hop, "match", match.position, *path) or rule_field(hop, "match", match.position) or rule_field(hop)
@@ -176,7 +173,7 @@ def ingress_at(mesh: CompiledMesh, key: ObjectKey) -> Ingress:
     return found
 
 
-def host_sources(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str) -> tuple[Source, ...]:
+def host_sources(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str) -> Sources:
     return tuple(mesh.source(key, *ingress_at(mesh, key).host_field(host)) for key in keys)
 
 

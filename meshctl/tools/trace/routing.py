@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from envoy.config.route.v3 import route_components_pb2, route_pb2
+from envoy.config.route.v3 import route_pb2
+from envoy.config.route.v3.route_components_pb2 import Route, VirtualHost
 from envoy.extensions.filters.http.cors.v3 import cors_pb2
 from envoy.extensions.filters.http.fault.v3 import fault_pb2
 from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_pb2
@@ -10,7 +11,7 @@ from envoy.type.v3 import percent_pb2
 from google.protobuf.duration_pb2 import Duration
 
 from controlplane.explain.gateways import ingress_hosts, listener_for
-from controlplane.explain.rules import ExplainedHost, explain_gateway_host, explain_outbound_host
+from controlplane.explain.routes import ExplainedHost, explain_gateway_host, explain_outbound_host
 from controlplane.model import words
 from controlplane.model.balancer import one_label_match
 from controlplane.model.names import NO_PATH_ROUTE
@@ -25,19 +26,10 @@ from meshctl.tools.trace import edits, matchers, reasons
 from meshctl.tools.trace.authorization import RbacInput, through_auth_filters
 from meshctl.tools.trace.clusters import cluster_step, through_cluster
 from meshctl.tools.trace.matchers import Metadata, string_matches
-from meshctl.tools.trace.reasons import (
-    UnsentRules,
-    backend_source,
-    loser_steps,
-    match_field,
-    restriction,
-    rule_fault,
-    rule_field,
-)
+from meshctl.tools.trace.reasons import loser_steps, match_field, rule_fault, rule_field
 from meshctl.tools.trace.request import Flow, Http
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, TraceBranch, answered, ended, failed, forked, percent
 
-VirtualHost = route_components_pb2.VirtualHost
 _UNKNOWN_HOSTS = ("allow_any", "block_all")
 
 
@@ -100,7 +92,7 @@ def _explained(hop: Hop, table: str, host: VirtualHost, asked_for: str, port: in
 def _by_rules(
     hop: Hop, host: VirtualHost, explained: ExplainedHost, flow: Flow, http: Http, metadata: Metadata
 ) -> Tail:
-    unsent, steps = UnsentRules(hop, explained), list(loser_steps(hop, explained))
+    unsent, steps = reasons.UnsentRules(hop, explained), list(loser_steps(hop, explained))
     by_host = ingress_hosts(hop.mesh.db) if hop.proxy.is_gateway else {}
     named = one_label_match(matchers.without_port(http.authority).lower(), by_host)
     steps += reasons.lost_paths(hop.mesh, by_host.get(named, ()), named, http.bare_path)
@@ -129,9 +121,6 @@ def _by_rules(
     hint = "widen a match, or end the rules with one that has none" if sources else "bind a VirtualService to this host"
     failure = Step("rule", "no rule matches", Mark.FAILED, sources, hint)
     return ended(flow, failure, 404).after(*steps, *unsent.remaining())
-
-
-Route = route_components_pb2.Route
 
 
 def _seconds(duration: Duration) -> float:
@@ -199,7 +188,7 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
         text = route.direct_response.body.inline_bytes.decode(errors="replace").strip()
         hint = "ask for the same name in TLS as in the Host header"
         if rule:
-            hint = restriction(hop.mesh, rule[0].key) or rule_fault(hop, rule)
+            hint = reasons.restriction(hop.mesh, rule[0].key) or rule_fault(hop, rule)
         return failed(flow, "answer", text, hint, rule, status)
     action = route.route
     flow = flow._replace(time_left=min(flow.time_left, _seconds(action.timeout) or flow.time_left))
@@ -229,7 +218,7 @@ def _destination_source(hop: Hop, position: int) -> tuple[Source, ...]:
         return ()
     path = [to.path for to in hop.rule.destinations if to.weight][position]  # The others are not rendered.
     source = hop.mesh.source(hop.rule.source.key, *(path[:-1] if path[-1] == "destination" else path))
-    return (backend_source(hop.mesh, source),)
+    return (reasons.backend_source(hop.mesh, source),)
 
 
 def _settings(hop: Hop, route: Route) -> Iterator[Step]:

@@ -4,12 +4,12 @@ import functools
 import ipaddress
 
 from envoy.config.core.v3 import base_pb2
+from envoy.config.listener.v3.listener_pb2 import Listener
 
 from controlplane import ports
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.explain.security import peer_mode, protecting_policies, why_no_proxy
-from controlplane.explain.workloads import pod_ports
+from controlplane.explain.workloads import peer_mode, pod_ports, protecting_policies, why_no_proxy
 from controlplane.injection import InjectionError
 from controlplane.injection.settings import read_settings
 from controlplane.model.names import is_loopback
@@ -67,8 +67,10 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
 
 
 def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Tail:
+    """A load balancer, a pod or a Service is called as by a pod with no sidecar."""
     is_balanced = frontend_of(mesh, flow) or external.haproxy_ingress_at(mesh, flow.address)
-    if is_balanced or network.service_named(mesh, flow.address, mesh.inputs.namespace):
+    is_pod = flow.address in mesh.pods_by_address
+    if is_balanced or is_pod or network.service_named(mesh, flow.address, mesh.inputs.namespace):
         return network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
     return external.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
 
@@ -127,7 +129,7 @@ def _leave(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
         return _across(mesh, flow).after(step)
     config = mesh.rendered(proxy)
     listener = listeners.listener_at(config.listeners, flow) or config.listener("virtualOutbound")
-    tail = through_listener(_hop(mesh, pod, proxy, False), listener or listeners.Listener(), flow)
+    tail = through_listener(_hop(mesh, pod, proxy, False), listener or Listener(), flow)
     return tail.after(Step("capture", f"to the caller's sidecar on {ports.OUTBOUND_CAPTURE}"))
 
 
@@ -171,6 +173,6 @@ def _arrive(mesh: CompiledMesh, pod: Pod, flow: Flow) -> Tail:
         step = Step("capture", f"none: port {flow.port} is left out", sources=_annotations(mesh, pod))
         has_socket = pod.has_sidecar and peer_mode(mesh.db, pod, flow.port).is_enforced
         return _uncaptured(mesh, pod, flow).after(step, *([] if has_socket else _unenforced(mesh, pod, flow.port)))
-    listener = mesh.rendered(proxy).listener("virtualInbound") or listeners.Listener()
+    listener = mesh.rendered(proxy).listener("virtualInbound") or Listener()
     tail = through_listener(_hop(mesh, pod, proxy, True), listener, flow)
     return tail.after(Step("capture", f"to the pod's sidecar on {ports.INBOUND_CAPTURE}"))

@@ -8,7 +8,7 @@ import yaml
 from meshctl.cli import main
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
-from meshctl.tools.dashboard.view import MeshView
+from meshctl.tools.dashboard.graph import MeshView
 from tests.support.compiled import Compiled
 from tests.support.objects import gateway, istio, manifest, pod, security, service, workload
 
