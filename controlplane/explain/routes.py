@@ -215,9 +215,8 @@ def _explained(
         route_set = route_set_at(db, key := loser.source.key)
         if route_set and route_set.http and key not in owners and key not in lost:
             is_unmet = loser.reason is LossReason.NO_RULE_APPLIES
-            lost[key] = (
-                loser._replace(name=_why_not_for(caller, context_of(key), route_set.http)) if is_unmet else loser
-            )
+            why = _why_not_for(caller, context_of(key), route_set.http) if is_unmet else loser.name
+            lost[key] = loser._replace(name=why)
     return ExplainedHost(rules, skipped, [lost[key] for key in sorted(lost)])
 
 

@@ -22,6 +22,9 @@ from meshctl.inputs.synthetic_pods import PodTemplate, SyntheticPods, pod_templa
 
 _POD = next(kind for kind in KINDS if kind.name == "Pod")
 _SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_NEWEST = "9999-12-31T23:59:59Z"
+_ALLOCATED = ("clusterIP", "clusterIPs", "ipFamilies")
 
 
 @dataclass
@@ -169,16 +172,9 @@ def _outdated_slices(cluster: Listing, written: FileObjects) -> Iterator[ObjectK
     for key, parsed in cluster.objects.items():
         if isinstance(held := parsed.value, EndpointSlice) and key not in rewritten:
             manager = text_at(cluster.raw[key], "metadata", "labels", "endpointslice.kubernetes.io/managed-by")
-            if manager == _SLICE_CONTROLLER and changed & {
-                held.service,
-                *(endpoint.pod for endpoint in held.endpoints),
-            }:
+            named = {held.service, *(endpoint.pod for endpoint in held.endpoints)}
+            if manager == _SLICE_CONTROLLER and changed & named:
                 yield key
-
-
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_NEWEST = "9999-12-31T23:59:59Z"
-_ALLOCATED = ("clusterIP", "clusterIPs", "ipFamilies")
 
 
 def applied(raw: Object, live: Object) -> Object:

@@ -171,11 +171,8 @@ class Rendered:
     def filter_configs(self, filters: Iterable[Filter]) -> Iterator[Any]:
         """In the order in which Envoy runs them. A filter that has no config of its own gets one by ECDS."""
         for http_filter in filters:
-            served = (
-                None
-                if http_filter.typed_config.type_url
-                else self._get(ECDS, http_filter.name, extension_pb2.TypedExtensionConfig)
-            )
+            has_own = http_filter.typed_config.type_url
+            served = None if has_own else self._get(ECDS, http_filter.name, extension_pb2.TypedExtensionConfig)
             yield from configs_in(served or http_filter)
 
     def pod_addresses(self, port: int, is_http: bool) -> set[str]:

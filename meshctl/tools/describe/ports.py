@@ -28,6 +28,37 @@ _NAMES = {
     Protocol.TCP: "TCP",
     Protocol.DETECTED: "detected",
 }
+# The fields of a compiled value, and where users write each. A star marks a duration.
+_POOL = {
+    "max_connections": "tcp.maxConnections",
+    "connect_timeout": "tcp.connectTimeout*",
+    "tcp_idle_timeout": "tcp.idleTimeout*",
+    "max_connection_duration": "tcp.maxConnectionDuration*",
+    "max_pending_requests": "http.http1MaxPendingRequests",
+    "max_requests": "http.http2MaxRequests",
+    "max_requests_per_connection": "http.maxRequestsPerConnection",
+    "max_retries": "http.maxRetries",
+    "max_concurrent_streams": "http.maxConcurrentStreams",
+    "http_idle_timeout": "http.idleTimeout*",
+    "ping_interval": "http.http2KeepAlive.interval*",
+    "ping_timeout": "http.http2KeepAlive.timeout*",
+}
+_KEEPALIVE = {
+    "probes": "tcp.tcpKeepalive.probes",
+    "idle": "tcp.tcpKeepalive.time*",
+    "interval": "tcp.tcpKeepalive.interval*",
+}
+_OUTLIERS = {
+    "consecutive_5xx": "consecutive5xxErrors",
+    "consecutive_gateway_errors": "consecutiveGatewayErrors",
+    "consecutive_local_failures": "consecutiveLocalOriginFailures",
+    "split_local_failures": "splitExternalLocalOriginErrors",
+    "interval": "interval*",
+    "base_ejection_time": "baseEjectionTime*",
+    "max_ejection_percent": "maxEjectionPercent",
+    "min_health_percent": "minHealthPercent",
+    "error_statuses": "outlierDetectionHttpErrorCodes",
+}
 
 
 def protocol_setting(mesh: CompiledMesh, service: Service, port: ServicePort) -> Setting:
@@ -96,39 +127,6 @@ def _mutual_tls(mesh: CompiledMesh, pod: Pod, proxy: Proxy, port: int) -> Settin
     if not proxy.is_authenticated and mode != "DISABLE":
         note = "no certificate, so no caller" if mode == "STRICT" else "no certificate, so plaintext"
     return Setting("mutual TLS", mode, mesh.locate(field) or DEFAULT, note)
-
-
-# The fields of a compiled value, and where users write each. A star marks a duration.
-_POOL = {
-    "max_connections": "tcp.maxConnections",
-    "connect_timeout": "tcp.connectTimeout*",
-    "tcp_idle_timeout": "tcp.idleTimeout*",
-    "max_connection_duration": "tcp.maxConnectionDuration*",
-    "max_pending_requests": "http.http1MaxPendingRequests",
-    "max_requests": "http.http2MaxRequests",
-    "max_requests_per_connection": "http.maxRequestsPerConnection",
-    "max_retries": "http.maxRetries",
-    "max_concurrent_streams": "http.maxConcurrentStreams",
-    "http_idle_timeout": "http.idleTimeout*",
-    "ping_interval": "http.http2KeepAlive.interval*",
-    "ping_timeout": "http.http2KeepAlive.timeout*",
-}
-_KEEPALIVE = {
-    "probes": "tcp.tcpKeepalive.probes",
-    "idle": "tcp.tcpKeepalive.time*",
-    "interval": "tcp.tcpKeepalive.interval*",
-}
-_OUTLIERS = {
-    "consecutive_5xx": "consecutive5xxErrors",
-    "consecutive_gateway_errors": "consecutiveGatewayErrors",
-    "consecutive_local_failures": "consecutiveLocalOriginFailures",
-    "split_local_failures": "splitExternalLocalOriginErrors",
-    "interval": "interval*",
-    "base_ejection_time": "baseEjectionTime*",
-    "max_ejection_percent": "maxEjectionPercent",
-    "min_health_percent": "minHealthPercent",
-    "error_statuses": "outlierDetectionHttpErrorCodes",
-}
 
 
 def policy_settings(

@@ -22,6 +22,7 @@ from meshctl.tools.diff.result import ConfigChange, Implied, Topic, reach
 from meshctl.tools.diff.snapshots import MeshSnapshot, Names
 
 _Term = Term[Cluster]
+_Members = dict[tuple[str, int], dict[str, str]]  # The traits of each address and port.
 
 
 def cluster_changes(names: Names, before: Resource | None, after: Resource | None) -> Iterator[ConfigChange | Implied]:
@@ -141,9 +142,6 @@ _TERMS: Sequence[_Term] = (
     _Term("application at", r"^load_assignment", _application),
     _Term("pod's address", r"\.additional_addresses\.address\.socket_address\.address$"),
 )
-
-
-_Members = dict[tuple[str, int], dict[str, str]]  # The traits of each address and port.
 
 
 def member_changes(

@@ -17,6 +17,8 @@ NONE = "none"
 HIDDEN = "(not shown)"
 _LONGEST_VALUE = 80
 _UNLIMITED = 2**32 - 1
+M = TypeVar("M", bound=Message)
+_VERSION = re.compile(rb"#[0-9a-f]{20}")
 
 
 class Difference(NamedTuple):
@@ -127,10 +129,6 @@ def shown(value: Any) -> str:
             return "unlimited" if value == _UNLIMITED else str(value)
         case _:
             return shown(value.value)
-
-
-M = TypeVar("M", bound=Message)
-_VERSION = re.compile(rb"#[0-9a-f]{20}")
 
 
 class SettingChange(NamedTuple):

@@ -28,6 +28,7 @@ from meshctl.tools.diff.snapshots import Names
 # These come from the mesh's settings, so they change in every chain at once.
 OF_THE_MESH = ("access log", "tracing")
 _Term = Term[FilterChain]
+_Chains = dict[str, FilterChain]
 
 
 def is_http(chain: FilterChain) -> bool:
@@ -162,7 +163,6 @@ _OWN_TERMS = (
     ),
     Term[Listener]("wait for the first bytes", r"listener_filters_timeout$", lambda listener: _wait(listener)),
 )
-_Chains = dict[str, FilterChain]
 
 
 class ListenerChanges:

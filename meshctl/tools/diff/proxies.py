@@ -5,7 +5,6 @@ import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 from controlplane.config.keys import ObjectKey
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, ResourceType, Snapshot, View
@@ -21,18 +20,11 @@ _Pair = tuple[ResourceType, Resource | None, Resource | None]
 _Comparer = Callable[[Resource | None, Resource | None], Iterable[ConfigChange | Implied | Drain]]
 
 
-class Effects(NamedTuple):
-    changes: dict[ConfigChange, Proxies]
-    drains: dict[Drain, Proxies]
-
-
-def compare_proxies(names: Names, pods: list[ObjectKey]) -> Effects:
+def compare_proxies(names: Names, pods: list[ObjectKey]) -> tuple[dict[ConfigChange, Proxies], dict[Drain, Proxies]]:
     """The bits stand for `pods`, in their order."""
-    changes, drains, implied = (
-        defaultdict[ConfigChange, Proxies](int),
-        defaultdict[Drain, Proxies](int),
-        defaultdict[Implied, Proxies](int),
-    )
+    changes = defaultdict[ConfigChange, Proxies](int)
+    drains = defaultdict[Drain, Proxies](int)
+    implied = defaultdict[Implied, Proxies](int)
     layers, pairs = defaultdict[tuple[ResourceType, Layer, Layer], Proxies](int), defaultdict[_Pair, Proxies](int)
     for position, pod in enumerate(pods):
         old, new, bit = names.before.members.get(pod), names.after.members.get(pod), 1 << position
@@ -69,7 +61,7 @@ def compare_proxies(names: Names, pods: list[ObjectKey]) -> Effects:
     for (change, cause), proxies in implied.items():
         if unexplained := proxies & ~(changes.get(cause, 0) if cause else told):
             changes[change] |= unexplained
-    return Effects(changes, drains)
+    return changes, drains
 
 
 def _role(member: ProxySnapshot | None) -> str:

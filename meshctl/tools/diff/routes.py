@@ -20,6 +20,8 @@ from meshctl.tools.diff.snapshots import Names
 _FOR_OTHER_HOSTS = ("allow_any", "block_all", "range")
 _HOST_TERMS = (Term[VirtualHost]("answers to", r"^domains$"), Term[VirtualHost]("redirect to HTTPS", r"^require_tls$"))
 _Rules = dict[tuple[bytes, int], Route]  # By match, and by how often that has come before.
+_Term = Term[Route]
+_Target = WeightedCluster.ClusterWeight
 
 
 class RouteChanges:
@@ -136,10 +138,6 @@ def _does_the_same(one: Route, other: Route) -> bool:
     return moved == other
 
 
-_Term = Term[Route]
-_Target = WeightedCluster.ClusterWeight
-
-
 def match_words(match: RouteMatch) -> str:
     """The case of the path "/" means nothing, but a rule that starts to ignore it has changed all the same."""
     value = request_match_of(match)
@@ -181,12 +179,8 @@ def _action(names: Names, within: str, route: Route) -> str:
     if route.route.cluster:
         return percentages([(names.cluster(route.route.cluster, within), 1)])
     targets = route.route.weighted_clusters.clusters
-    return (
-        percentages(
-            [(names.cluster(target.name, within) + _own_edits(target), target.weight.value) for target in targets]
-        )
-        or NONE
-    )
+    weights = [(names.cluster(target.name, within) + _own_edits(target), target.weight.value) for target in targets]
+    return percentages(weights) or NONE
 
 
 def _own_edits(target: _Target) -> str:

@@ -101,11 +101,8 @@ def through_cluster(
         flow = flow._replace(host=host, subset="" if subset == ANY_ENDPOINT else subset)
     if (cluster := hop.config.cluster(name)) is None:
         return ended(flow, reasons.missing_cluster(hop, name, sources))
-    if (
-        cluster.type == Cluster.ORIGINAL_DST
-        and not hop.is_inbound
-        and (hop.proxy.is_gateway or is_loopback(flow.address))
-    ):
+    is_to_proxy = not hop.is_inbound and (hop.proxy.is_gateway or is_loopback(flow.address))
+    if cluster.type == Cluster.ORIGINAL_DST and is_to_proxy:
         text = "it sends traffic on to the address that the client chose, which here is the proxy's own"
         hint = "give the ServiceEntry the resolution DNS or STATIC, and use no PASSTHROUGH load balancer"
         return failed(flow, "endpoint", text, hint, sources)

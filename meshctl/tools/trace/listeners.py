@@ -148,10 +148,8 @@ def _failed_handshake(hop: Hop, chain: FilterChain, flow: Flow) -> tuple[str, st
     if client.identity and not is_of_mesh:
         return "the caller expects a certificate of the mesh", "give the server the mode ISTIO_MUTUAL too"
     if client.servers and identity_of(hop) not in client.servers:
-        return (
-            f"the server is {identity_of(hop)}, and the caller accepts {some(client.servers)}",
-            "correct subjectAltNames",
-        )
+        text = f"the server is {identity_of(hop)}, and the caller accepts {some(client.servers)}"
+        return text, "correct subjectAltNames"
     return None
 
 

@@ -47,7 +47,8 @@ def unknown_destination(hop: Hop, flow: Flow, is_refused: bool) -> Step:
     """For traffic that none of a sidecar's hosts takes."""
     mesh = hop.mesh
     reason, hint, source = why_unknown_destination(mesh.db, hop.proxy, flow.called, flow.port)
-    sources = tuple(filter(None, (mesh.locate(source), mesh.setting_source(outbound_policy(mesh.db, hop.proxy)[1]))))
+    policy = mesh.setting_source(outbound_policy(mesh.db, hop.proxy)[1])
+    sources = mesh.sources(source) + ((policy,) if policy else ())
     if is_refused:
         return Step("policy", f"{reason}, and the outbound policy is REGISTRY_ONLY", Mark.FAILED, sources, hint)
     return Step("policy", f"{reason}, so no rule applies", Mark.NOTE, sources)
@@ -63,10 +64,8 @@ def missing_cluster(hop: Hop, cluster: str, sources: Sources) -> Step:
     if (service := service_of(hop, host)) is None:
         text, hint = f"this proxy knows no host {host}", "correct the host, export it, or add a ServiceEntry for it"
     elif not service.port(int(port)):
-        text, hint = (
-            f"{host} has no port {port}",
-            f"give the destination one of its ports: {services.port_list(service)}",
-        )
+        text = f"{host} has no port {port}"
+        hint = f"give the destination one of its ports: {services.port_list(service)}"
     else:
         text = f"no DestinationRule that this proxy obeys has the subset {subset} of {host}"
         hint = "add the subset to the DestinationRule, or correct its name"

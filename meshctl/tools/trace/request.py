@@ -11,6 +11,15 @@ from meshctl.errors import CommandError
 
 # The usual ones of the headers that Envoy keeps as one value, however often they are sent.
 _JOINED = ("authorization", "content-type", "origin", "referer", "user-agent", "x-forwarded-for", "x-forwarded-proto")
+_DEFAULT_PORTS = {"http": 80, "https": 443, "tcp": None}
+_METHODS = (
+    "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE LINK UNLINK SOURCE ACL BIND CHECKOUT COPY LOCK "
+    "MERGE MKACTIVITY MKCALENDAR MKCOL MOVE NOTIFY PROPFIND PROPPATCH REBIND REPORT SEARCH SUBSCRIBE UNBIND UNLOCK "
+    "UNSUBSCRIBE"
+).split()
+_TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_HOST = re.compile(r"[-_0-9a-z.]{1,254}|[0-9a-f:.]{2,45}")
+_AUTHORITY = re.compile(r"[-!$%&'()*+,.:;=@\[\]_~0-9A-Za-z]+")
 
 
 class Http(NamedTuple):
@@ -99,17 +108,6 @@ class Flow(NamedTuple):
     def peer(self) -> str:
         """The caller's proven identity."""
         return self.session.identity if self.session else ""
-
-
-_DEFAULT_PORTS = {"http": 80, "https": 443, "tcp": None}
-_METHODS = (
-    "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE LINK UNLINK SOURCE ACL BIND CHECKOUT COPY LOCK "
-    "MERGE MKACTIVITY MKCALENDAR MKCOL MOVE NOTIFY PROPFIND PROPPATCH REBIND REPORT SEARCH SUBSCRIBE UNBIND UNLOCK "
-    "UNSUBSCRIBE"
-).split()
-_TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
-_HOST = re.compile(r"[-_0-9a-z.]{1,254}|[0-9a-f:.]{2,45}")
-_AUTHORITY = re.compile(r"[-!$%&'()*+,.:;=@\[\]_~0-9A-Za-z]+")
 
 
 class TraceRequest(NamedTuple):

@@ -89,9 +89,8 @@ def _hop(mesh: CompiledMesh, pod: Pod, proxy: Proxy, is_inbound: bool) -> Hop:
         return _across(mesh, flow)
 
     def onward(flow: Flow) -> Tail:
-        if flow.address == flow.called or not (
-            is_address(flow.address) or network.service_named(mesh, flow.address, "")
-        ):
+        is_known = is_address(flow.address) or network.service_named(mesh, flow.address, "")
+        if flow.address == flow.called or not is_known:
             return connect(flow)
         return network.looked_up(mesh, flow._replace(called=""), pod.key.namespace, connect)
 
@@ -109,9 +108,8 @@ def _captures_outbound(mesh: CompiledMesh, pod: Pod, flow: Flow) -> bool:
         address = ipaddress.ip_address(flow.address if is_address(flow.address) else _OUTSIDE_ADDRESS)
         return any(address in ipaddress.ip_network(block) for block in blocks)
 
-    if str(flow.port) in capture.get("--exclude-outbound-ports", ()) or is_among(
-        capture.get("--exclude-outbound-cidrs", ())
-    ):
+    is_port_excluded = str(flow.port) in capture.get("--exclude-outbound-ports", ())
+    if is_port_excluded or is_among(capture.get("--exclude-outbound-cidrs", ())):
         return False
     included = capture.get("--include-outbound-cidrs")
     return included is None or is_among(included) or str(flow.port) in capture.get("--include-outbound-ports", ())
