@@ -2,7 +2,6 @@
 
 from controlplane.injection.containers import Template
 from controlplane.injection.fields import InjectionError
-from controlplane.injection.patch import json_patch
-from controlplane.injection.pod import Injection, inject, inject_manifest
+from controlplane.injection.pod import Injection, inject, inject_manifest, json_patch
 
 __all__ = ["Injection", "InjectionError", "Template", "inject", "inject_manifest", "json_patch"]

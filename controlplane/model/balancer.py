@@ -4,8 +4,7 @@ from collections.abc import Container
 from enum import StrEnum
 from typing import Literal
 
-from controlplane.model.paths import escaped
-from controlplane.model.route import RequestMatch, TextMatch
+from controlplane.model.route import RequestMatch, TextMatch, escaped
 from controlplane.model.tls import KeyPair
 from controlplane.model.value import Value
 

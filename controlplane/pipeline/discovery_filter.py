@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 from controlplane.config.diagnostics import Code
-from controlplane.config.failsafe import unrenamed
+from controlplane.config.failsafe import Unread, unrenamed
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, ObjectKey
 from controlplane.config.kinds import Changes, Parsed
 from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
 from controlplane.config.mesh.mesh_config import NAME, MeshConfig
-from controlplane.config.unread import Unread
 from controlplane.model.names import Naming
 
 

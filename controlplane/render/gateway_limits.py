@@ -5,7 +5,7 @@ from envoy.config.listener.v3 import listener_pb2
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
-from controlplane.model.proxy_settings import GatewayLimits
+from controlplane.model.proxy import GatewayLimits
 from controlplane.render.protobuf import encode, pack
 from controlplane.xds.resources import CDS, Resource
 

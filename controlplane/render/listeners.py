@@ -12,7 +12,7 @@ from envoy.extensions.filters.listener.tls_inspector.v3 import tls_inspector_pb2
 from google.protobuf.message import Message
 
 from controlplane.model.listener import DetectedProtocol, FilterChain, HttpProxy, Listener, ListenerRole
-from controlplane.model.proxy_settings import ProxySettings
+from controlplane.model.proxy import ProxySettings
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP
 from controlplane.render.gateway_limits import limit_listener
 from controlplane.render.network_filters import network_filters

@@ -18,7 +18,7 @@ from envoy.extensions.tracers.opentelemetry.resource_detectors.v3 import environ
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
+from controlplane.model.proxy import AccessLog, ProxySettings, Tracing
 from controlplane.render import filters
 from controlplane.render.filters import dynamic_forward_proxy, ext_authz, filter_state, pod_addresses, rbac, tcp_verdict
 from controlplane.render.gateway_limits import limit_http

@@ -16,8 +16,15 @@ from controlplane.config.kinds import is_security_policy
 from controlplane.server import metrics
 from controlplane.server.stream_auth import AuthorizedStream, StreamAuthenticator, StreamRefused
 from controlplane.server.stream_limits import LARGE_BYTES, LargeWrites, PushRateLimiter, TooManyStreams
-from controlplane.xds.messages import ProtocolError, Request, decode_request, response_parts
-from controlplane.xds.node import drain_seconds, envoy_version, proxy_of
+from controlplane.xds.messages import (
+    ProtocolError,
+    Request,
+    decode_request,
+    drain_seconds,
+    envoy_version,
+    proxy_of,
+    response_parts,
+)
 from controlplane.xds.progress import Drains, Progress
 from controlplane.xds.resources import Resource, ResourceType
 from controlplane.xds.session import Session, TypeStatus

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic
+from controlplane.config.failsafe import Unread, is_manifest, may_be_lost_policy
 from controlplane.config.keys import DOCUMENT, FILE, ObjectKey
 from controlplane.config.kinds import Changes, Origin, Parsed, kind_of
 from controlplane.config.schema.documents import SyntaxProblem, encoding_of, read_documents
-from controlplane.config.unread import Unread, is_manifest, may_be_lost_policy
 from controlplane.sources.parsing import parse
 
 SUFFIXES = (".yaml", ".yml", ".json")

@@ -7,12 +7,49 @@ import random
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Kind, Parsed
+from controlplane.config.schema.limits import excess
 from controlplane.kube.api import ApiError, reason_of
 from controlplane.kube.client import OPENED, KubeClient
+from controlplane.model.value import Value
 from controlplane.sources.parsing import Publish, parse_as
-from controlplane.sources.stored import Observe, StoredObject, key_of, stored
+
+
+class StoredObject(Value, frozen=True):
+    """An object's version and status, as the watch last showed them."""
+
+    path: str
+    resource_version: str
+    generation: int
+    marks: int  # A hash of its uid, labels and annotations, which change without a new generation.
+    status: bytes  # As JSON, in a fraction of the memory.
+
+    def has_content_of(self, other: "StoredObject") -> bool:
+        """Whether the two differ in nothing that is compiled."""
+        return bool(self.generation) and (self.generation, self.marks) == (other.generation, other.marks)
+
+
+Observe = Callable[[ObjectKey, StoredObject | None], None]
+
+
+def key_of(kind: Kind, raw: dict[str, Any]) -> ObjectKey:
+    return kind.group_kind.key(raw["metadata"].get("namespace") or "default", raw["metadata"]["name"])
+
+
+def stored(kind: Kind, api_root: str, raw: dict[str, Any]) -> StoredObject:
+    metadata, key = raw["metadata"], key_of(kind, raw)
+    marks = msgspec.json.encode([metadata.get(name) for name in ("uid", "labels", "annotations")], order="sorted")
+    return StoredObject(
+        path=f"{api_root}/namespaces/{key.namespace}/{kind.plural}/{key.name}",
+        resource_version=metadata.get("resourceVersion", ""),
+        generation=metadata.get("generation", 0),
+        marks=hash(marks),
+        status=msgspec.json.encode(None if excess(raw.get("status")) else raw.get("status")),
+    )
+
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from controlplane.config.kubernetes.reported import (
     StatusCondition,
 )
 from controlplane.kube.api import Object
-from controlplane.status.record import MAX_NAMED_PROXIES, Lag
+from controlplane.status.replicas import MAX_NAMED_PROXIES, Lag
 from controlplane.translate.checks.no_proxy import is_about_whole_policy
 
 NO_PROXY = Code.NO_PROXY.value

@@ -10,7 +10,7 @@ from controlplane.config.kinds import is_security_policy, kind_of
 from controlplane.incremental import Watch
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler
-from controlplane.status.record import MAX_NAMED_PROXIES, Lag
+from controlplane.status.replicas import MAX_NAMED_PROXIES, Lag
 from controlplane.status.tracker import PendingChange
 from controlplane.xds.progress import Progress
 from controlplane.xds.resources import ResourceType, Snapshot

@@ -9,10 +9,10 @@ from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.reported import PENDING, StatusCondition
 from controlplane.pipeline.compiler import CommitResult, Compiler
-from controlplane.sources.stored import StoredObject
+from controlplane.sources.kubernetes import StoredObject
 from controlplane.status import conditions
 from controlplane.status.conditions import StoredStatus
-from controlplane.status.record import UNREPORTED, Lag, ReplicaRecord, kind_name, tag
+from controlplane.status.replicas import UNREPORTED, Lag, ReplicaRecord, kind_name, tag
 from controlplane.status.writer import StatusPatch
 from controlplane.translate.checks.no_proxy import is_about_whole_policy
 

@@ -11,7 +11,7 @@ from controlplane.config.kinds import Kind
 from controlplane.config.kubernetes.reported import ACCEPTED, StatusCondition
 from controlplane.kube.api import MERGE, api_path
 from controlplane.kube.client import KubeClient
-from controlplane.sources.stored import key_of, stored
+from controlplane.sources.kubernetes import key_of, stored
 from controlplane.status.conditions import ParentConditions, StoredStatus
 from controlplane.status.writer import StatusPatch, StatusWriter
 from tests.support.components import eventually

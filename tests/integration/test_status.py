@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 
-from controlplane.status.record import tag
+from controlplane.status.replicas import tag
 from meshctl.demo.sandbox import HUB_V4
 from tests.support.components import eventually, frozen
 from tests.support.control_plane import MESHCTL, ControlPlane

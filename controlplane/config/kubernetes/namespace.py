@@ -4,11 +4,12 @@ The selectors in manifests/webhook.yaml say the same as `asks_for_sidecar`.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from controlplane.config.diagnostics import Report
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta, labels_of
-from controlplane.model.value import Labels
+from controlplane.config.schema.spec import REQUIRED, Spec
+from controlplane.model.value import Labels, Value
 
 NAME_LABEL = "kubernetes.io/metadata.name"
 # Stands for the labels of a namespace that `analyze` cannot see. No real label has an empty name.
@@ -30,3 +31,66 @@ def asks_for_sidecar(namespace: str, namespace_labels: Mapping[str, str], pod_la
     if (choice := namespace_labels.get(OWN, namespace_labels.get(ISTIO_INJECTION))) is not None:
         return choice == "enabled"
     return REVISION in namespace_labels or REVISION in pod_labels or pod_labels.get(INJECT) == "true"
+
+
+class _Expression(Spec, frozen=True):
+    key: Annotated[str, REQUIRED] = ""
+    operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], REQUIRED] = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class SelectorSpec(Spec, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[_Expression, ...] = ()
+
+
+class _Requirement(Value, frozen=True):
+    """A condition on one label. With no `values`, it is about the label having any."""
+
+    key: str
+    values: tuple[str, ...]
+    is_negated: bool = False
+
+    def holds(self, labels: dict[str, str]) -> bool:
+        return (self.key in labels and (not self.values or labels[self.key] in self.values)) != self.is_negated
+
+
+class LabelSelector(Value, frozen=True):
+    requirements: tuple[_Requirement, ...] = ()
+
+    def selects(self, labels: Labels) -> bool:
+        known = dict(labels)
+        return all(requirement.holds(known) for requirement in self.requirements)
+
+
+class DiscoverySelectors(Value, frozen=True):
+    """The mesh's `discoverySelectors`. With none, every namespace is selected."""
+
+    selectors: tuple[LabelSelector, ...] = ()
+
+    def selects(self, labels: Labels) -> bool:
+        return not self.selectors or any(selector.selects(labels) for selector in self.selectors)
+
+
+def label_selector(spec: SelectorSpec, report: Report, consequence: str) -> LabelSelector | None:
+    if spec.ignored:
+        report.add(Code.INVALID_FIELD, spec.where, f"the selector has a field that is not known; {consequence}")
+        return None
+    requirements = [_Requirement(key, (value,)) for key, value in spec.match_labels.items()]
+    for expression in spec.match_expressions:
+        if bool(expression.values) != expression.operator.endswith("In"):
+            message = f"In and NotIn need values, and the other operators take none; {consequence}"
+            report.add(Code.INVALID_FIELD, expression.at("values"), message)
+            return None
+        is_negated = expression.operator in ("NotIn", "DoesNotExist")
+        requirements.append(_Requirement(expression.key, expression.values, is_negated))
+    return LabelSelector(tuple(requirements))
+
+
+def discovery(specs: tuple[SelectorSpec, ...], report: Report, consequence: str) -> DiscoverySelectors | None:
+    selectors = []
+    for spec in specs:
+        if (selector := label_selector(spec, report, consequence)) is None:
+            return None
+        selectors.append(selector)
+    return DiscoverySelectors(tuple(selectors))

@@ -8,7 +8,7 @@ from controlplane.config.mesh import log_format
 from controlplane.config.schema.scalars import MAX_INT32, Count, DnsLabel, Duration, between, host_name, matching
 from controlplane.config.schema.spec import REQUIRED, Invalid, Irrelevant, Scalar, Spec, Unsupported
 from controlplane.model.auth_policy import Authorizer, RequestBody
-from controlplane.model.proxy_settings import Tracing
+from controlplane.model.proxy import Tracing
 from controlplane.model.value import Nanoseconds
 
 LEFT_OUT = "the provider is left out, and policies that name it deny what they match"

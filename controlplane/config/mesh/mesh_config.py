@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.destination import OutboundPolicy
-from controlplane.config.kubernetes.label_selector import DiscoverySelectors, SelectorSpec, discovery
+from controlplane.config.kubernetes.namespace import DiscoverySelectors, SelectorSpec, discovery
 from controlplane.config.mesh import log_format
 from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, providers
 from controlplane.config.mesh.provider_settings import OVN_KEPT, AddressPool, address_pool, ovn_settings
@@ -31,14 +31,7 @@ from controlplane.config.schema.spec import (
 from controlplane.model.auth_policy import Authorizer
 from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming
 from controlplane.model.ovn import OvnSettings
-from controlplane.model.proxy_settings import (
-    AccessLog,
-    CertificateHeader,
-    GatewayLimits,
-    ProxySettings,
-    Topology,
-    Tracing,
-)
+from controlplane.model.proxy import AccessLog, CertificateHeader, GatewayLimits, ProxySettings, Topology, Tracing
 from controlplane.model.value import Value
 
 _DEFAULT = GatewayLimits()

@@ -17,7 +17,7 @@ from controlplane.errors import UserError
 from controlplane.idle import wait_at_most
 from controlplane.kube.api import MERGE, ApiError, reason_of
 from controlplane.kube.client import API_FAILURES, KubeClient
-from controlplane.providers.haproxy import addresses, store
+from controlplane.providers.haproxy import keepalived, store
 from controlplane.providers.haproxy.haproxy_config import Worker
 from controlplane.providers.haproxy.instance import Instance
 from controlplane.providers.haproxy.plan import NodeReport
@@ -75,7 +75,7 @@ class HaproxyAgent:
         (self._folder / READY).unlink(missing_ok=True)
         for folder in self._folder.iterdir():
             with contextlib.suppress(ValueError):
-                await addresses.release(str(ip_address(folder.name)))
+                await keepalived.release(str(ip_address(folder.name)))
                 shutil.rmtree(folder)
 
     async def _follow_plans(self) -> None:
@@ -127,7 +127,7 @@ class HaproxyAgent:
             (self._folder / READY).touch()
 
     async def _node_report(self) -> NodeReport:
-        assigned = await addresses.assigned()
+        assigned = await keepalived.assigned()
         held = {entry.address for entry in assigned}
         return NodeReport(
             tuple(str(entry.interface) for entry in assigned if not entry.is_single),

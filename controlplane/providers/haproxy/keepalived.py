@@ -1,12 +1,56 @@
-"""One keepalived, which settles with its peer who holds one address."""
+"""The node's addresses, and the keepalived that settles with its peer who holds a virtual one.
 
+A virtual address is a network of its own, which tells it from the node's.
+"""
+
+import logging
 import signal
 from collections.abc import Callable
+from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 from pathlib import Path
+from typing import NamedTuple
 
-from controlplane.providers.haproxy import addresses
+import msgspec
+
+from controlplane.providers.haproxy import keepalived, programs
 from controlplane.providers.haproxy.plan import Placement
 from controlplane.providers.haproxy.programs import Daemon, ProgramError
+
+log = logging.getLogger(__name__)
+
+
+class Assigned(NamedTuple):
+    device: str
+    interface: IPv4Interface | IPv6Interface
+
+    @property
+    def address(self) -> str:
+        return str(self.interface.ip)
+
+    @property
+    def is_single(self) -> bool:
+        return self.interface.network.num_addresses == 1
+
+
+async def assigned() -> list[Assigned]:
+    links = msgspec.json.decode(await programs.run("ip", "-json", "address", "show", "scope", "global"))
+    return [
+        Assigned(link["ifname"], ip_interface(f"{info['local']}/{info['prefixlen']}"))
+        for link in links
+        for info in link.get("addr_info", ())
+        if "local" in info and not info.get("temporary")
+    ]
+
+
+async def release(address: str) -> None:
+    """A keepalived that was killed leaves its address behind."""
+    try:
+        for found in await assigned():
+            if found.is_single and found.address == address:
+                await programs.run("ip", "address", "delete", str(found.interface), "dev", found.device)
+    except programs.ProgramError as failure:
+        log.warning("cannot release an address", extra={"address": address, "error": str(failure)})
+
 
 START_SECONDS = 10
 STOP_SECONDS = 3
@@ -40,7 +84,7 @@ vrrp_instance ingress {{
 
 async def _config(placement: Placement, node: str) -> str:
     [own] = (member.address for member in placement.members if member.node == node)
-    if not (device := next((entry.device for entry in await addresses.assigned() if entry.address == own), None)):
+    if not (device := next((entry.device for entry in await keepalived.assigned() if entry.address == own), None)):
         raise ProgramError(f"the node no longer has the address {own}")
     # With no peer, keepalived would multicast to every VRRP router on the network.
     peers = [member.address for member in placement.members if member.node != node] + [*placement.former]
@@ -77,5 +121,5 @@ class Keepalived:
         """As it stops it tells its peer, which takes over without waiting for a silence."""
         if self._daemon:
             await self._daemon.stop(signal.SIGTERM, STOP_SECONDS)
-            await addresses.release(self._address)
+            await keepalived.release(self._address)
         self._daemon = self._placement = None

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import FilterChain, HttpProxy, Listener
-from controlplane.model.proxy_settings import ProxySettings
+from controlplane.model.proxy import ProxySettings
 from controlplane.model.route import Route, WeightedCluster
 
 HttpFilter = http_connection_manager_pb2.HttpFilter

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy, RemoteKeys
-from controlplane.model.proxy import PUBLIC
-from controlplane.model.proxy_settings import AccessLog, ProxySettings, Tracing
+from controlplane.model.proxy import PUBLIC, AccessLog, ProxySettings, Tracing
 from controlplane.translate.proxies.clusters import provider_cluster
 from controlplane.translate.tables import mesh_config
 

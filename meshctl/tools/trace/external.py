@@ -14,8 +14,8 @@ from controlplane.explain import gateways
 from controlplane.model import words
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, BalancerRoute, ProviderName, one_label_match
 from controlplane.model.names import host_covers, is_ipv6
-from controlplane.model.paths import resolved
 from controlplane.model.proxy import Proxy
+from controlplane.model.route import resolved
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.output.terminal import some
 from meshctl.tools.trace import network, reasons

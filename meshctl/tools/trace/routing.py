@@ -15,7 +15,7 @@ from controlplane.explain.routes import ExplainedHost, explain_gateway_host, exp
 from controlplane.model import words
 from controlplane.model.balancer import one_label_match
 from controlplane.model.names import NO_PATH_ROUTE
-from controlplane.model.paths import normalized
+from controlplane.model.route import normalized
 from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS

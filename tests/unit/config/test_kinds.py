@@ -11,7 +11,7 @@ from controlplane.incremental import Table
 from controlplane.kube.api import ApiError
 from controlplane.pipeline.sidecar import may_shape_inbound
 from controlplane.sources.kubernetes import KubernetesSource
-from controlplane.status.record import kind_name, tag
+from controlplane.status.replicas import kind_name, tag
 from controlplane.translate.tables import BY_KIND
 from tests.support.compiled import Compiled, parsed
 from tests.support.objects import gateway, manifest

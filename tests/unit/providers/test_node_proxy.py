@@ -7,8 +7,7 @@ from controlplane.config.keys import SERVICE
 from controlplane.model.balancer import NodePlan
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.providers.envoy.node import states
-from controlplane.xds.messages import ProtocolError
-from controlplane.xds.node import proxy_of
+from controlplane.xds.messages import ProtocolError, proxy_of
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
 from meshctl.agent.netfilter import IPV4
 from meshctl.agent.node import transaction, wanted_rules

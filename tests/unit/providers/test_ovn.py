@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from controlplane.providers.ovn.rows import credentials, ovn_settings
+from controlplane.providers.ovn.provider import credentials, ovn_settings
 from controlplane.xds.resources import CDS
 from meshctl.cli import main
 from tests.support import certificates

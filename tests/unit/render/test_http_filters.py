@@ -5,7 +5,7 @@ import pytest
 from controlplane.model.access_rule import AccessRule
 from controlplane.model.auth_policy import Authorizer, AuthPolicy, ExternalCheck, Issuer, TokenLocation
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole
-from controlplane.model.proxy_settings import ProxySettings
+from controlplane.model.proxy import ProxySettings
 from controlplane.model.route import VirtualHost
 from controlplane.render.filters import ChainContext
 from controlplane.render.http_filters import authorization_config, http_filters

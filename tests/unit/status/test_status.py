@@ -1,6 +1,5 @@
 """From edits and proxies' answers to conditions, with the real compiler and sessions and a clock that tests move."""
 
-
 import pytest
 from msgspec import to_builtins
 from msgspec.structs import replace
@@ -9,10 +8,10 @@ from controlplane.config import keys
 from controlplane.config.kinds import KINDS, is_security_policy
 from controlplane.config.kubernetes.reported import PROGRAMMED
 from controlplane.model.proxy import Proxy
-from controlplane.sources.stored import stored
+from controlplane.sources.kubernetes import stored
 from controlplane.status.conditions import LIVE, StoredStatus
 from controlplane.status.proxy_acks import CONNECTING_SECONDS, ProxyAcks
-from controlplane.status.record import MAX_RECORD_BYTES, UNREPORTED, Lag, ReplicaRecord, decode, encode, tag
+from controlplane.status.replicas import MAX_RECORD_BYTES, UNREPORTED, Lag, ReplicaRecord, decode, encode, tag
 from controlplane.status.tracker import AGREEMENT_SECONDS, PATIENCE_SECONDS, StatusTracker
 from controlplane.xds.messages import decode_request
 from controlplane.xds.progress import Drains, Progress

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from controlplane.model.proxy_settings import AccessLog
+from controlplane.model.proxy import AccessLog
 from controlplane.translate.proxies.proxy_settings import access_log
 from tests.support.compiled import Compiled
 from tests.support.objects import manifest, port, service

@@ -2,8 +2,7 @@ import pytest
 from envoy.config.core.v3.base_pb2 import Node
 
 from controlplane.model.proxy import Proxy
-from controlplane.xds.messages import ProtocolError
-from controlplane.xds.node import drain_seconds, envoy_version, proxy_of
+from controlplane.xds.messages import ProtocolError, drain_seconds, envoy_version, proxy_of
 
 
 def node(role="sidecar", address="10.0.0.1", **metadata):

@@ -9,7 +9,7 @@ from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import BackendRef, HttpRule, RouteSet
 from controlplane.incremental import Database
 from controlplane.model.balancer import Balancer, ProviderName
-from controlplane.model.paths import normalized, resolved
+from controlplane.model.route import normalized, resolved
 from controlplane.model.value import Labels
 from controlplane.model.words import label_text
 from controlplane.translate.frontends import FrontEnd, RouteKind

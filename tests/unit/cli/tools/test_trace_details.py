@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from controlplane.model.paths import normalized
+from controlplane.model.route import normalized
 from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
