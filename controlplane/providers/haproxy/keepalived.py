@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from controlplane.providers.haproxy import keepalived, programs
+from controlplane.providers.haproxy import programs
 from controlplane.providers.haproxy.plan import Placement
 from controlplane.providers.haproxy.programs import Daemon, ProgramError
 
@@ -84,7 +84,7 @@ vrrp_instance ingress {{
 
 async def _config(placement: Placement, node: str) -> str:
     [own] = (member.address for member in placement.members if member.node == node)
-    if not (device := next((entry.device for entry in await keepalived.assigned() if entry.address == own), None)):
+    if not (device := next((entry.device for entry in await assigned() if entry.address == own), None)):
         raise ProgramError(f"the node no longer has the address {own}")
     # With no peer, keepalived would multicast to every VRRP router on the network.
     peers = [member.address for member in placement.members if member.node != node] + [*placement.former]
@@ -121,5 +121,5 @@ class Keepalived:
         """As it stops it tells its peer, which takes over without waiting for a silence."""
         if self._daemon:
             await self._daemon.stop(signal.SIGTERM, STOP_SECONDS)
-            await keepalived.release(self._address)
+            await release(self._address)
         self._daemon = self._placement = None
