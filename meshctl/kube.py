@@ -158,7 +158,7 @@ class KubeCluster:
         }
         with self._explained(f"forward to pod {pod}"):
             try:
-                return _within_timeout(lambda: create_connection(url, **options))
+                return in_daemon_thread(lambda: create_connection(url, **options)).result(TIMEOUT_SECONDS)
             except WebSocketBadStatusException as error:
                 raise ApiError.of(error.status_code, "", error.resp_body) from None
             except WebSocketException as error:
@@ -199,9 +199,10 @@ def _unless_missing() -> Iterator[None]:
             raise
 
 
-def _within_timeout(function: Callable[[], T]) -> T:
-    """For a call that takes no timeout of its own. An executor's thread would keep the process from exiting."""
+def in_daemon_thread(function: Callable[[], T]) -> Future[T]:
+    """For a call that may hang, and that in an executor's thread would keep the process from exiting."""
     outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
 
     def call() -> None:
         try:
@@ -210,7 +211,7 @@ def _within_timeout(function: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     threading.Thread(target=call, daemon=True).start()
-    return outcome.result(TIMEOUT_SECONDS)
+    return outcome
 
 
 def is_running(pod: Object) -> bool:

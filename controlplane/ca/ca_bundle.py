@@ -39,7 +39,6 @@ _ADMISSION = "admissionregistration.k8s.io"
 _WEBHOOKS = {
     name: built_in_kind(
         GroupKind(_ADMISSION, name),
-        f"{name.lower()}s",
         _bundles_by_webhook,
         is_namespaced=False,
         field_selector="metadata.name=meshctl",
@@ -47,8 +46,8 @@ _WEBHOOKS = {
     for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 }
 _KINDS = (
-    built_in_kind(NAMESPACE, "namespaces", _is_live, is_namespaced=False),
-    built_in_kind(CONFIG_MAP, "configmaps", _bundle_in, field_selector=f"metadata.name={CONFIG_MAP_NAME}"),
+    built_in_kind(NAMESPACE, _is_live, is_namespaced=False),
+    built_in_kind(CONFIG_MAP, _bundle_in, field_selector=f"metadata.name={CONFIG_MAP_NAME}"),
     *_WEBHOOKS.values(),
 )
 

@@ -78,7 +78,7 @@ class CaManager:
 
     async def run(self) -> None:
         kinds = [
-            built_in_kind(SECRET, "secrets", _read, field_selector=f"metadata.name={name}", only_own_namespace=True)
+            built_in_kind(SECRET, _read, field_selector=f"metadata.name={name}", only_own_namespace=True)
             for name in (OPERATOR_CA_SECRET, OWN_CA_SECRET)
         ]
         async with asyncio.TaskGroup() as tasks:

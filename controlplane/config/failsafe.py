@@ -7,19 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from controlplane.config import keys
 from controlplane.config.diagnostics import Code, Diagnostic
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy, denying_all
 from controlplane.config.istio.peer_authentication import PeerAuthentication
 from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import DEFAULT_LOCATIONS, JwtRule, RequestAuthentication
-from controlplane.config.keys import (
-    AUTHORIZATION_POLICY,
-    CONFIG_MAP,
-    DOCUMENT,
-    PEER_AUTHENTICATION,
-    SECURITY,
-    ObjectKey,
-)
 from controlplane.config.kinds import KINDS, Kind, Parsed, kind_of
 from controlplane.config.mesh import mesh_config
 from controlplane.config.meta import Meta
@@ -35,7 +28,7 @@ KEEPS_LAST = "its last working version, if it had one, stays in force"
 _TARGET_FIELDS = ("selector", "targetRef", "targetRefs")
 
 
-def bug_report(key: ObjectKey, doing: str, consequence: str) -> Diagnostic:
+def bug_report(key: keys.ObjectKey, doing: str, consequence: str) -> Diagnostic:
     message = f"a bug in meshctl raised while {doing} this object; {consequence}"
     return Diagnostic(Code.INTERNAL_ERROR, key, (), message, "please report it, with the traceback in the log")
 
@@ -53,14 +46,14 @@ def closed(policy: Policy) -> Policy:
 def closed_widely(meta: Meta) -> Policy:
     """The strictest policy of its kind for every workload that a policy in its namespace can select."""
     everyone = PolicyTarget((frozenset(),), is_mesh_wide=meta.is_in_root, is_exact=False)
-    if meta.key.is_a(PEER_AUTHENTICATION):
+    if meta.key.is_a(keys.PEER_AUTHENTICATION):
         return closed(PeerAuthentication(meta, frozenset(), "STRICT"))
-    if meta.key.is_a(AUTHORIZATION_POLICY):
+    if meta.key.is_a(keys.AUTHORIZATION_POLICY):
         return denying_all(meta, everyone, False)
     return closed(RequestAuthentication(meta, everyone, ()))
 
 
-def unparsed(kind: Kind | None, raw: Any, unnamed: ObjectKey) -> Parsed:
+def unparsed(kind: Kind | None, raw: Any, unnamed: keys.ObjectKey) -> Parsed:
     """The fallback for an object whose parser has raised.
 
     A policy fails closed. Anything else has no value, and `DiscoveryFilter` keeps its last.
@@ -112,14 +105,14 @@ def may_be_lost_policy(raw: object, parsed: Parsed) -> bool:
     if not (isinstance(raw, dict) and is_manifest(raw)):
         return False
     metadata = raw["metadata"] if isinstance(raw.get("metadata"), dict) else {}
-    if parsed.key.is_a(CONFIG_MAP) and parsed.key.name != mesh_config.NAME:
+    if parsed.key.is_a(keys.CONFIG_MAP) and parsed.key.name != mesh_config.NAME:
         return False
-    if not parsed.key.is_a(DOCUMENT):
+    if not parsed.key.is_a(keys.DOCUMENT):
         is_misplaced = "namespace" not in metadata and _has_like("namespace", [*metadata, *raw])
         return kind_of(parsed.key).may_restrict and is_misplaced
     kind, group = raw.get("kind"), str(raw.get("apiVersion") or "").partition("/")[0]
-    if _has_like(SECURITY, [group]) or not (kind and isinstance(kind, str)):
-        return _has_like(SECURITY, [group]) or _may_be_settings(metadata, raw)
+    if _has_like(keys.SECURITY, [group]) or not (kind and isinstance(kind, str)):
+        return _has_like(keys.SECURITY, [group]) or _may_be_settings(metadata, raw)
     if _has_like("ConfigMap", [kind]):
         return _may_be_settings(metadata, raw)
     restricting = [known.name for known in KINDS if known.may_restrict]

@@ -1,6 +1,7 @@
 """The kinds that meshctl reads, with their traits, and what parsing an object gives."""
 
 import enum
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
@@ -54,7 +55,6 @@ class Kind(NamedTuple):
     """
 
     group_kind: GroupKind
-    plural: str
     parse: _Parser | None = None
     spec: type[Spec] | None = None
     versions: tuple[str, ...] = ("v1",)
@@ -95,6 +95,12 @@ class Kind(NamedTuple):
     @property
     def name(self) -> str:
         return self.group_kind.kind
+
+    @property
+    def plural(self) -> str:
+        """The name of its resource, by the rule that Kubernetes' own tools follow."""
+        name = re.sub(r"(?<=[^aeiou])y$", "ie", self.name.lower())
+        return f"{name}es" if name.endswith("s") else f"{name}s"
 
     @property
     def group(self) -> str:
@@ -165,15 +171,12 @@ _FOR_PLUGINS = "an AuthorizationPolicy with the action CUSTOM can hand requests 
 _EXTENSIONS = "extensions.istio.io"
 
 KINDS = (
-    built_in_kind(keys.NAMESPACE, "namespaces", namespace.parse, is_namespaced=False, is_kept_apart=False),
-    _churning(keys.NODE, "nodes", node.parse, is_namespaced=False),
-    _churning(keys.POD, "pods", pod.parse),
-    built_in_kind(
-        keys.SERVICE, "services", service.parse, depends_on_naming=True, may_be_left_out=True, keeps_last_version=True
-    ),
+    built_in_kind(keys.NAMESPACE, namespace.parse, is_namespaced=False, is_kept_apart=False),
+    _churning(keys.NODE, node.parse, is_namespaced=False),
+    _churning(keys.POD, pod.parse),
+    built_in_kind(keys.SERVICE, service.parse, depends_on_naming=True, may_be_left_out=True, keeps_last_version=True),
     built_in_kind(
         keys.SECRET,
-        "secrets",
         secret.parse,
         field_selector=_NOT_CERTIFICATES,
         affects_subsets=False,
@@ -182,34 +185,26 @@ KINDS = (
     ),
     built_in_kind(
         keys.CONFIG_MAP,
-        "configmaps",
         mesh_config.parse,
         field_selector=f"metadata.name={mesh_config.NAME}",
         only_own_namespace=True,
         may_restrict=True,  # By REGISTRY_ONLY.
         keeps_last_version=True,
     ),
-    _churning(keys.ENDPOINT_SLICE, "endpointslices", endpoint_slice.parse, may_be_left_out=True),
+    _churning(keys.ENDPOINT_SLICE, endpoint_slice.parse, may_be_left_out=True),
     built_in_kind(
         keys.INGRESS_CLASS,
-        "ingressclasses",
         ingress.parse_class,
         is_namespaced=False,
         inbound_scope=InboundScope.NONE,
         may_be_left_out=True,
     ),
     built_in_kind(
-        keys.INGRESS,
-        "ingresses",
-        ingress.parse,
-        inbound_scope=InboundScope.NONE,
-        may_be_left_out=True,
-        keeps_last_version=True,
+        keys.INGRESS, ingress.parse, inbound_scope=InboundScope.NONE, may_be_left_out=True, keeps_last_version=True
     ),
-    built_in_kind(keys.NETWORK_POLICY, "networkpolicies", network_policy.parse),
+    built_in_kind(keys.NETWORK_POLICY, network_policy.parse),
     _networking(
         keys.GATEWAY,
-        "gateways",
         gateway.parse,
         gateway.GatewaySpec,
         short_name="gw",
@@ -218,7 +213,6 @@ KINDS = (
     ),
     _routing(
         keys.VIRTUAL_SERVICE,
-        "virtualservices",
         virtual_service.parse,
         virtual_service.VirtualServiceSpec,
         short_name="vs",
@@ -227,7 +221,6 @@ KINDS = (
     ),
     _routing(
         keys.DESTINATION_RULE,
-        "destinationrules",
         destination_rule.parse,
         destination_rule.DestinationRuleSpec,
         short_name="dr",
@@ -235,7 +228,6 @@ KINDS = (
     ),
     _networking(
         keys.SERVICE_ENTRY,
-        "serviceentries",
         service_entry.parse,
         service_entry.ServiceEntrySpec,
         short_name="se",
@@ -245,7 +237,6 @@ KINDS = (
     ),
     _networking(
         keys.WORKLOAD_ENTRY,
-        "workloadentries",
         service_entry.parse_workload,
         service_entry.WorkloadEntrySpec,
         short_name="we",
@@ -254,7 +245,6 @@ KINDS = (
     ),
     _networking(
         keys.SIDECAR,
-        "sidecars",
         sidecar.parse,
         sidecar.SidecarSpec,
         may_restrict=True,  # By REGISTRY_ONLY.
@@ -264,7 +254,6 @@ KINDS = (
     ),
     _security(
         keys.AUTHORIZATION_POLICY,
-        "authorizationpolicies",
         authorization_policy.parse,
         authorization_policy.AuthorizationPolicySpec,
         short_name="ap",
@@ -272,7 +261,6 @@ KINDS = (
     ),
     _security(
         keys.PEER_AUTHENTICATION,
-        "peerauthentications",
         peer_authentication.parse,
         peer_authentication.PeerAuthenticationSpec,
         short_name="pa",
@@ -280,51 +268,42 @@ KINDS = (
     ),
     _security(
         keys.REQUEST_AUTHENTICATION,
-        "requestauthentications",
         request_authentication.parse,
         request_authentication.RequestAuthenticationSpec,
         short_name="ra",
         xds_types=("LDS", "ECDS"),
     ),
     _networking(
-        GroupKind(keys.NETWORKING, "WorkloadGroup"),
-        "workloadgroups",
-        short_name="wg",
-        instead="write a WorkloadEntry for each machine",
+        GroupKind(keys.NETWORKING, "WorkloadGroup"), short_name="wg", instead="write a WorkloadEntry for each machine"
     ),
     _networking(
         GroupKind(keys.NETWORKING, "EnvoyFilter"),
-        "envoyfilters",
         versions=("v1alpha3",),
         instead=f"edit headers and set policy with VirtualService and DestinationRule; {_FOR_PLUGINS}",
     ),
     _networking(
         GroupKind(keys.NETWORKING, "ProxyConfig"),
-        "proxyconfigs",
         versions=("v1beta1",),
         instead="set the proxy's workers and resources with the pod's sidecar.istio.io annotations",
     ),
     _networking(
         GroupKind("telemetry.istio.io", "Telemetry"),
-        "telemetries",
         versions=("v1", "v1alpha1"),
         short_name="telemetry",
         instead=f"set access logs and tracing in the mesh's settings, the ConfigMap {mesh_config.NAME}",
     ),
-    _networking(GroupKind(_EXTENSIONS, "WasmPlugin"), "wasmplugins", versions=("v1alpha1",), instead=_FOR_PLUGINS),
-    _networking(
-        GroupKind(_EXTENSIONS, "TrafficExtension"), "trafficextensions", versions=("v1alpha1",), instead=_FOR_PLUGINS
-    ),
+    _networking(GroupKind(_EXTENSIONS, "WasmPlugin"), versions=("v1alpha1",), instead=_FOR_PLUGINS),
+    _networking(GroupKind(_EXTENSIONS, "TrafficExtension"), versions=("v1alpha1",), instead=_FOR_PLUGINS),
 )
 _BY_GROUP_KIND = {kind.group_kind: kind for kind in KINDS}
 # The answer to a review is compiled like an object, but it is neither listed nor read from a file.
-_REVIEW = built_in_kind(keys.ACCESS_REVIEW, "subjectaccessreviews", may_be_left_out=True)
+_REVIEW = built_in_kind(keys.ACCESS_REVIEW, may_be_left_out=True)
 _TRAITS = _BY_GROUP_KIND | {keys.ACCESS_REVIEW: _REVIEW}
 
 
 def kind_of(key: ObjectKey) -> Kind:
     """An object's kind. One that meshctl does not read has the default traits."""
-    return _TRAITS.get(key.group_kind) or Kind(key.group_kind, "")
+    return _TRAITS.get(key.group_kind) or Kind(key.group_kind)
 
 
 def kinds_named(name: str) -> list[Kind]:

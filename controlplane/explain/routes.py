@@ -242,7 +242,7 @@ def _egress_of_table(db: Database, proxy: Proxy, table: str, host: str) -> Egres
             tables = [table_name(listener, port) for port in ports]
             if not other_ports and (service := service_at(db, scope, host)):
                 tables += (own_table(egress, service, port, protocol) for port, protocol in egress.ports(service))
-            if proxy.role == "node" or table.partition("|")[0] in tables:
+            if proxy.role == "node" or table in tables or table.partition("|")[0] in tables:
                 return egress
     return None
 

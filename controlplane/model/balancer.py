@@ -25,10 +25,7 @@ class ProviderName(StrEnum):
 
 
 class PoolMember(Value, frozen=True, order=True):
-    """One endpoint of a pool.
-
-    `pod` is in the balancer's namespace. A draining server is shutting down, but still serves.
-    """
+    """One endpoint of a pool, whose `pod` is in the balancer's namespace. One that drains still serves."""
 
     address: str
     port: int
@@ -72,10 +69,7 @@ class Frontend(Value, frozen=True):
 
 
 class PathMatch(Value, frozen=True):
-    """The path of an Ingress rule.
-
-    `segments` is a prefix that ends between segments, and has no slash at its end. `prefix` can end anywhere.
-    """
+    """An Ingress path. `segments` is a prefix of whole segments, with no slash at its end. `prefix` ends anywhere."""
 
     kind: Literal["exact", "segments", "prefix"]
     text: str

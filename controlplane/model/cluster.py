@@ -87,10 +87,7 @@ class Algorithm(Enum):
 
 
 class HashKey(Value, frozen=True):
-    """What consistent hashing goes by.
-
-    `peer` is the connection's address. `source-ip` is that too, unless a sidecar sees X-Forwarded-For.
-    """
+    """What hashing goes by. `peer` is the connection's address, as is `source-ip` without X-Forwarded-For."""
 
     source: Literal["peer", "source-ip", "header", "query", "cookie"]
     name: str = ""

@@ -14,10 +14,7 @@ class Problem(NamedTuple):
 
 
 class OvnSettings(Value, frozen=True):
-    """Which database to write to.
-
-    `northbound` has the servers of one database. `owner` marks this installation's rows there.
-    """
+    """The servers of the one `northbound` database to write to. `owner` marks this installation's rows there."""
 
     owner: str
     northbound: tuple[str, ...]

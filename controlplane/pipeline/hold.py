@@ -63,10 +63,7 @@ class _Edit:
 
 
 class Hold:
-    """The edits that are being held.
-
-    Pass every change through `admit`, and call it again at `deadline`. Times are seconds on any clock.
-    """
+    """The held edits. Pass every change through `admit`, and call it again at `deadline`. Times are in seconds."""
 
     def __init__(self, settings: CompilerSettings, on_error: Callable[[str, Exception], None] | None = None) -> None:
         self._db = Database(on_error)

@@ -16,15 +16,7 @@ from controlplane.config.kinds import is_security_policy
 from controlplane.server import metrics
 from controlplane.server.stream_auth import AuthorizedStream, StreamAuthenticator, StreamRefused
 from controlplane.server.stream_limits import LARGE_BYTES, LargeWrites, PushRateLimiter, TooManyStreams
-from controlplane.xds.messages import (
-    ProtocolError,
-    Request,
-    decode_request,
-    drain_seconds,
-    envoy_version,
-    proxy_of,
-    response_parts,
-)
+from controlplane.xds import messages
 from controlplane.xds.progress import Drains, Progress
 from controlplane.xds.resources import Resource, ResourceType
 from controlplane.xds.session import Session, TypeStatus
@@ -59,7 +51,7 @@ class AdsConnection:
         self.proxy = stream.proxy
         self.config = stream.config
         self.node_id = node.id
-        self.envoy_version = envoy_version(node)
+        self.envoy_version = messages.envoy_version(node)
         self.delta = delta
         self.connected_at = datetime.now(UTC)
         self._context = context
@@ -70,7 +62,7 @@ class AdsConnection:
         self._polled_at = 0.0
         # After a reconnect Envoy repeats its last nonce, which must not be taken for an answer to one of ours.
         self._session = Session(stream.snapshot(), delta, nonce_prefix=f"{secrets.token_hex(4)}-")
-        drains = Drains(drain_seconds(node), is_security_policy)
+        drains = Drains(messages.drain_seconds(node), is_security_policy)
         self.progress = Progress(self._session, self.config.value, self.config.serial, self._loop.time(), drains)
         self.config.on_change = self._take_change
 
@@ -109,11 +101,11 @@ class AdsConnection:
     async def _read(self) -> None:
         while isinstance(content := await self._context.read(), bytes):
             AdsConnection.turns += 1
-            self.receive(decode_request(content, self.delta))
+            self.receive(messages.decode_request(content, self.delta))
             if not self._session.is_idle:
                 self._wake.set()
 
-    def receive(self, request: Request) -> None:
+    def receive(self, request: messages.Request) -> None:
         is_served = self.progress.receive(request, self._loop.time())
         if self._on_unsettled and not self.progress.is_settled:
             self._on_unsettled(self)
@@ -134,7 +126,7 @@ class AdsConnection:
         self._session.snapshot, self._session.serial = self._authorized.snapshot(), self.config.serial
         self._polled_at = self._loop.time()
         for response in self._session.poll(self._polled_at):
-            parts = response_parts(response, self.delta)
+            parts = messages.response_parts(response, self.delta)
             if (size := sum(map(len, parts))) < LARGE_BYTES:
                 await self._context.write(b"".join(parts))
             else:
@@ -155,13 +147,13 @@ class AdsConnection:
                 timer.cancel()
 
 
-async def _first_request(context: Context, delta: bool) -> Request | None:
+async def _first_request(context: Context, delta: bool) -> messages.Request | None:
     try:
         async with asyncio.timeout(FIRST_REQUEST_SECONDS):
             content = await context.read()
     except TimeoutError:
-        raise ProtocolError(f"the stream sent no request in {FIRST_REQUEST_SECONDS:.0f} s") from None
-    return decode_request(content, delta) if isinstance(content, bytes) else None
+        raise messages.ProtocolError(f"the stream sent no request in {FIRST_REQUEST_SECONDS:.0f} s") from None
+    return messages.decode_request(content, delta) if isinstance(content, bytes) else None
 
 
 class AdsService:
@@ -208,7 +200,7 @@ class AdsService:
     async def _stream(self, authenticate: StreamAuthenticator, delta: bool, _: object, context: Context) -> None:
         try:
             await self._admit(authenticate, delta, context)
-        except ProtocolError as error:
+        except messages.ProtocolError as error:
             metrics.BAD_STREAMS.inc()
             log.warning("ending a stream for a malformed request", extra={"peer": context.peer(), "error": str(error)})
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
@@ -222,8 +214,8 @@ class AdsService:
         if (first := await _first_request(context, delta)) is None:
             return
         if first.node is None:
-            raise ProtocolError("the first request of a stream must have a node")
-        claimed, wake = proxy_of(first.node), asyncio.Event()
+            raise messages.ProtocolError("the first request of a stream must have a node")
+        claimed, wake = messages.proxy_of(first.node), asyncio.Event()
         authorization = dict(context.invocation_metadata() or ()).get("authorization", "")
         await self._ready.wait()
         # If headers went with a first response that is never read, gRPC could not end the stream.

@@ -125,10 +125,7 @@ def _latest_result(probe: AppProbe) -> http.HttpFilter:
 
 
 def _probe_route(workload: ProxyIdentity, probe: AppProbe) -> route.Route:
-    """The route that makes an HTTP probe.
-
-    The probe is data for probe.lua, so none of a user's text is ever code or a format string.
-    """
+    """The route that makes an HTTP probe. It is data for probe.lua, so a user's text is never code or a format."""
     headers: dict[str, list[str]] = {}
     for name, value in probe.headers:
         headers.setdefault(name.lower(), []).append(value)

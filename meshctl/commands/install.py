@@ -3,20 +3,14 @@
 import argparse
 import sys
 
-from meshctl import defaults
-from meshctl.arguments import (
-    add_cluster_flags,
-    add_image_flags,
-    add_installation_namespace_flag,
-    duration_seconds,
-)
+from meshctl import arguments, defaults
 from meshctl.output.terminal import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add_image_flags(parser, or_installed=True)
-    add_installation_namespace_flag(parser)
+    arguments.add_image_flags(parser, or_installed=True)
+    arguments.add_installation_namespace_flag(parser)
     add(
         "--with",
         dest="components",
@@ -28,12 +22,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="print the manifests, and change nothing")
     add(
         "--timeout",
-        type=duration_seconds,
+        type=arguments.duration_seconds,
         default="5m",
         metavar="DURATION",
         help="how long to wait until it is ready; 0 does not wait (default: %(default)s)",
     )
-    add_cluster_flags(parser)
+    arguments.add_cluster_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -109,7 +109,7 @@ def read_workloads(cluster: KubeCluster, api_versions: Mapping[ObjectKey, str]) 
             return {}
         group, version, name = written.groups()
         try:
-            items = _list(cluster, Kind(GroupKind(group, name), f"{name.lower()}s", versions=(version,)), place[1])
+            items = _list(cluster, Kind(GroupKind(group, name), versions=(version,)), place[1])
         except ForbiddenError:
             return None
         header = {"apiVersion": f"{group}/{version}", "kind": name}

@@ -133,7 +133,7 @@ def test_a_crd_that_is_removed_takes_its_rules_along_and_may_return_with_an_old_
 
 
 def test_a_missing_crd_of_another_group_does_not_block_readiness(cluster):
-    absent = Kind(GroupKind("gateway.networking.k8s.io", "Gateway"), "gateways", lambda *_: None)
+    absent = Kind(GroupKind("gateway.networking.k8s.io", "Gateway"), lambda *_: None)
 
     async def first_lists():
         published, loaded = {}, asyncio.Event()

@@ -17,7 +17,7 @@ from controlplane.status.writer import StatusPatch, StatusWriter
 from tests.support.components import eventually
 
 GROUP, OURS, THEIRS = "status.test", "meshctl.io/test", "other.test/controller"
-KIND = Kind(GroupKind(GROUP, "TestRoute"), "testroutes")
+KIND = Kind(GroupKind(GROUP, "TestRoute"))
 PATH = api_path(GROUP, KIND.plural, "default", "shop")
 LONG_AGO = "2001-01-01T00:00:00Z"
 ACCEPTS = StatusCondition(ACCEPTED, "True", ACCEPTED)

@@ -27,10 +27,7 @@ PortName = Annotated[str, scalars.matching(_PORT_NAME, "a name of up to 63 lette
 
 
 class WorkloadEntry(Value, frozen=True):
-    """A server that is no pod.
-
-    `address` is an IP address, a DNS name or the path of a Unix socket. `ports` go by a Service's names for them.
-    """
+    """A server that is no pod, at an IP address, a DNS name or a Unix socket. `ports` go by a Service's names."""
 
     key: ObjectKey
     address: str

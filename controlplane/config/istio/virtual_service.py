@@ -12,16 +12,7 @@ from controlplane.config.istio.destination import DestinationSpec, WeightedSpec,
 from controlplane.config.istio.http_options import ANSWERS_500, Percentage
 from controlplane.config.keys import VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.meta import Meta, Visibility
-from controlplane.config.routing.route_set import (
-    MESH,
-    ConnectionMatch,
-    ConnectionRule,
-    Destination,
-    HttpRule,
-    Match,
-    RouteSet,
-    RuleOptions,
-)
+from controlplane.config.routing import route_set
 from controlplane.config.schema import scalars
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec, decode
 from controlplane.model.names import host_covers, is_valid_sni
@@ -32,7 +23,7 @@ _NOT_MIRRORED = IfBroken("nothing is mirrored there")
 _CLOSES = "the rule closes its connections"
 
 
-class DelegatingRule(HttpRule, frozen=True, kw_only=True):
+class DelegatingRule(route_set.HttpRule, frozen=True, kw_only=True):
     """A rule in whose place the front end puts the rules of another VirtualService."""
 
     delegate: ObjectKey
@@ -77,7 +68,7 @@ class HttpRuleSpec(Spec, frozen=True):
     mirrors: Annotated[tuple[_MirrorSpec, ...], _NOT_MIRRORED] = ()
 
 
-def _mirrors(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[Destination, ...]:
+def _mirrors(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[route_set.Destination, ...]:
     exact = spec.mirror_percentage.value if spec.mirror_percentage else None
     written = [share for share in (exact, spec.mirror_percent, spec.old_mirror_percent) if share is not None]
     found = []
@@ -91,8 +82,8 @@ def _mirrors(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[Destinatio
     return tuple(found)
 
 
-def _options(spec: HttpRuleSpec, meta: Meta, report: Report) -> RuleOptions:
-    return RuleOptions(
+def _options(spec: HttpRuleSpec, meta: Meta, report: Report) -> route_set.RuleOptions:
+    return route_set.RuleOptions(
         timeout=spec.timeout,
         retries=http_options.retries(spec.retries, report) if spec.retries else None,
         fault=http_options.fault(spec.fault, report) if spec.fault else None,
@@ -103,7 +94,7 @@ def _options(spec: HttpRuleSpec, meta: Meta, report: Report) -> RuleOptions:
     )
 
 
-def _destinations(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[Destination, ...]:
+def _destinations(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[route_set.Destination, ...]:
     found = weighted(spec.route, spec.at("route"), meta, report, ANSWERS_500)
     return tuple(
         replace(to, headers=http_options.headers(entry.headers, report)) if entry.headers else to
@@ -111,7 +102,7 @@ def _destinations(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[Desti
     )
 
 
-def _with_action(rule: HttpRule, spec: HttpRuleSpec, meta: Meta, report: Report) -> HttpRule:
+def _with_action(rule: route_set.HttpRule, spec: HttpRuleSpec, meta: Meta, report: Report) -> route_set.HttpRule:
     actions = {
         "delegate": spec.delegate,
         "redirect": spec.redirect,
@@ -139,12 +130,12 @@ def _with_action(rule: HttpRule, spec: HttpRuleSpec, meta: Meta, report: Report)
     return replace(rule, destinations=_destinations(spec, meta, report))
 
 
-def http_rule(spec: HttpRuleSpec, meta: Meta, report: Report) -> HttpRule | None:
+def http_rule(spec: HttpRuleSpec, meta: Meta, report: Report) -> route_set.HttpRule | None:
     matches = [http_match.match(position, entry, meta, report) for position, entry in enumerate(spec.match)]
     if "match" in spec.broken or None in matches:
         return None
     source, options = report.source(spec.where), _options(spec, meta, report)
-    rule = HttpRule(source, spec.name, tuple(filter(None, matches)) or (Match(),), options)
+    rule = route_set.HttpRule(source, spec.name, tuple(filter(None, matches)) or (route_set.Match(),), options)
     return _with_action(rule, spec, meta, report)
 
 
@@ -188,23 +179,27 @@ def _own_names(spec: _TlsMatchSpec, hosts: Sequence[str], report: Report) -> Ite
             report.add(Code.INVALID_FIELD, spec.at("sniHosts"), message, "add it to hosts")
 
 
-def _match(spec: _MatchSpec, meta: Meta, report: Report, hosts: Sequence[str]) -> ConnectionMatch | None:
+def _match(spec: _MatchSpec, meta: Meta, report: Report, hosts: Sequence[str]) -> route_set.ConnectionMatch | None:
     names = tuple(_own_names(spec, hosts, report)) if isinstance(spec, _TlsMatchSpec) else ("*",)
     where = http_match.context(replace(spec, broken=spec.broken - {"sni_hosts"}), meta, report)
-    return ConnectionMatch(where, spec.destination_subnets, names) if where else None
+    return route_set.ConnectionMatch(where, spec.destination_subnets, names) if where else None
 
 
-def _rule(spec: TcpRuleSpec | TlsRuleSpec, meta: Meta, report: Report, hosts: Sequence[str]) -> ConnectionRule | None:
+def _rule(
+    spec: TcpRuleSpec | TlsRuleSpec, meta: Meta, report: Report, hosts: Sequence[str]
+) -> route_set.ConnectionRule | None:
     matches = [_match(entry, meta, report, hosts) for entry in spec.match]
     if None in matches or ("match" in spec.broken and not matches):
         return None
     if not spec.route and "route" not in spec.broken:
         report.add(Code.INVALID_FIELD, spec.where, f"the rule has no action; {_CLOSES}", "add a route")
     destinations = weighted(spec.route, spec.at("route"), meta, report, _CLOSES)
-    return ConnectionRule(report.source(spec.where), tuple(filter(None, matches)) or (ConnectionMatch(),), destinations)
+    return route_set.ConnectionRule(
+        report.source(spec.where), tuple(filter(None, matches)) or (route_set.ConnectionMatch(),), destinations
+    )
 
 
-class VirtualService(RouteSet, frozen=True):
+class VirtualService(route_set.RouteSet, frozen=True):
     """A VirtualService's route set. A delegate is written with no hosts, and serves other VirtualServices' rules."""
 
     is_delegate: bool = False
@@ -232,7 +227,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> VirtualService:
             report.add(Code.NO_EFFECT, spec.at(name), message, "add hosts")
     gateways = tuple(dict.fromkeys(http_match.gateway_key(reference, meta) for reference in spec.gateways))
     rules = tuple(filter(None, [http_rule(rule, meta, report) for rule in spec.http]))
-    is_for_sidecars = bool(spec.hosts) and set(gateways) <= {MESH}
+    is_for_sidecars = bool(spec.hosts) and set(gateways) <= {route_set.MESH}
     for rule in rules:
         if is_for_sidecars and any(match.reads_claims for match in rule.matches):
             message = "only gateways route by a token's claims; to a sidecar, no request has any"
@@ -243,7 +238,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> VirtualService:
         hosts=hosts,
         host_fields=(spec.at("hosts"),) * len(hosts),
         # A misspelt gateway must not turn a rule for the edge into one for every sidecar.
-        parents=gateways if gateways or "gateways" in spec.broken else (MESH,),
+        parents=gateways if gateways or "gateways" in spec.broken else (route_set.MESH,),
         visibility=Visibility.of(spec.export_to, "export_to" in spec.broken, meta),
         http=rules,
         tcp=tuple(filter(None, [_rule(rule, meta, report, ()) for rule in spec.tcp])),

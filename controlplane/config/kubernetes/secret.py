@@ -17,10 +17,7 @@ OPERATOR_CA_SECRET = "cacerts"
 
 
 class Secret(Value, frozen=True):
-    """A Secret's key pair and CA bundle, or for either the reason that it cannot be used.
-
-    `hosts` are the DNS names in the certificate.
-    """
+    """A key pair and a CA bundle, or for either why it cannot be used. `hosts` are the certificate's DNS names."""
 
     key_pair: KeyPair | str
     roots: Roots | str

@@ -32,10 +32,7 @@ _REPORT_FAILURES = (ProgramError, *API_FAILURES)
 
 
 class HaproxyAgent:
-    """The agent of one node.
-
-    `folder` has one for each virtual address, and should outlive the agent: it says what a crash has left.
-    """
+    """One node's agent. `folder` has one for each virtual address, and outlives it to say what a crash left."""
 
     def __init__(self, client: KubeClient, node: str, folder: Path, worker: Worker) -> None:
         self._client, self._node, self._folder, self._worker = client, node, folder, worker

@@ -23,10 +23,7 @@ PID_FILE = "haproxy.pid"
 
 
 class HaproxyProcess:
-    """A running HAProxy.
-
-    Each load has a folder and a socket of its own, so no command can reach a worker that is on its way out.
-    """
+    """A running HAProxy. Each load has its own folder and socket, so no command reaches a worker that is leaving."""
 
     def __init__(self, folder: Path, address: str, worker: Worker, on_event: Callable[[], None]) -> None:
         self._folder, self._address, self._worker, self._on_event = folder, address, worker, on_event

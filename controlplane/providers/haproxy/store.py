@@ -126,8 +126,8 @@ class Informer(Generic[T]):
 
 
 def plans(client: KubeClient, on_change: Callable[[], None]) -> Informer[HaproxyPlan]:
-    return Informer(client, Kind(SECRET, "secrets", field_selector=f"type={_PLAN_TYPE}"), _plan, on_change)
+    return Informer(client, Kind(SECRET, field_selector=f"type={_PLAN_TYPE}"), _plan, on_change)
 
 
 def reports(client: KubeClient, on_change: Callable[[], None]) -> Informer[NodeReport]:
-    return Informer(client, Kind(GroupKind("coordination.k8s.io", "Lease"), "leases"), _report, on_change)
+    return Informer(client, Kind(GroupKind("coordination.k8s.io", "Lease")), _report, on_change)

@@ -10,14 +10,7 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.istio.http_options import REQUEST_PORT
 from controlplane.config.kubernetes.service import Service
-from controlplane.config.routing.route_set import (
-    REFUSED_ANSWER,
-    ConnectionRule,
-    Destination,
-    Fault,
-    HttpRule,
-    RuleOptions,
-)
+from controlplane.config.routing import route_set
 from controlplane.incremental import Database
 from controlplane.model.cluster import Cluster, DiscoveryType, HashKey
 from controlplane.model.listener import TcpProxy
@@ -41,13 +34,13 @@ class ConnectionRoute(NamedTuple):
     source: FieldRef | None = None
 
 
-def destination_port(destination: Destination, service: Service | None, called_port: int) -> int:
+def destination_port(destination: route_set.Destination, service: Service | None, called_port: int) -> int:
     if destination.port:
         return destination.port
     return service.ports[0].number if service and len(service.ports) == 1 else called_port
 
 
-def _upstream(db: Database, destination: Destination, context: RouteContext) -> tuple[str, Cluster | None]:
+def _upstream(db: Database, destination: route_set.Destination, context: RouteContext) -> tuple[str, Cluster | None]:
     """The cluster's name, and the cluster if it exists. Envoy fails just the traffic for one that does not."""
     service = resolve(db, context.scope, destination.host)
     host, subset = service.host if service else destination.host, destination.subset
@@ -57,7 +50,9 @@ def _upstream(db: Database, destination: Destination, context: RouteContext) -> 
     return outbound_cluster(host, port, subset), cluster_for(db, context.scope, host, port, subset)
 
 
-def _forward(db: Database, destinations: Sequence[Destination], options: RuleOptions, context: RouteContext) -> Forward:
+def _forward(
+    db: Database, destinations: Sequence[route_set.Destination], options: route_set.RuleOptions, context: RouteContext
+) -> Forward:
     targets, hash_keys = [], []
     for to in destinations:
         if to.weight:
@@ -76,14 +71,14 @@ def _forward(db: Database, destinations: Sequence[Destination], options: RuleOpt
     )
 
 
-def _action(db: Database, rule: HttpRule, context: RouteContext) -> Forward | Respond | Redirect:
+def _action(db: Database, rule: route_set.HttpRule, context: RouteContext) -> Forward | Respond | Redirect:
     if isinstance(rule.answer, Redirect):
         port = context.port if rule.answer.port == REQUEST_PORT else rule.answer.port
         scheme = rule.answer.scheme or ("https" if context.is_tls else "http")
         return replace(rule.answer, port=0 if port == _DEFAULT_PORTS.get(scheme) else port)
     for to in rule.destinations:
         if to.is_confined and external_name_refusal(db, context.scope, to.host, to.port or 0):
-            return REFUSED_ANSWER
+            return route_set.REFUSED_ANSWER
     return _forward(db, rule.destinations, rule.options, context) if rule.destinations else rule.answer or _BROKEN_RULE
 
 
@@ -94,7 +89,7 @@ def _path_word(kind: str) -> str:
 
 def http_route(db: Database, found: RuleMatch) -> Route:
     rule, match, context = found
-    key, options, fault = rule.source.key, rule.options, rule.options.fault or Fault()
+    key, options, fault = rule.source.key, rule.options, rule.options.fault or route_set.Fault()
     return Route(
         name=".".join(filter(None, (rule.name, match.name))),
         action=_action(db, rule, context),
@@ -108,11 +103,11 @@ def http_route(db: Database, found: RuleMatch) -> Route:
     )
 
 
-def plain_route(db: Database, name: str, destination: Destination, context: RouteContext) -> Route:
-    return Route(name, _forward(db, [destination], RuleOptions(), context))
+def plain_route(db: Database, name: str, destination: route_set.Destination, context: RouteContext) -> Route:
+    return Route(name, _forward(db, [destination], route_set.RuleOptions(), context))
 
 
-def tcp_proxy(db: Database, destinations: Sequence[Destination], context: RouteContext) -> TcpProxy:
+def tcp_proxy(db: Database, destinations: Sequence[route_set.Destination], context: RouteContext) -> TcpProxy:
     """As in Istio, the settings that belong to the connection and not to a cluster are the first destination's."""
     shares = [(*_upstream(db, to, context), int(to.weight)) for to in destinations if to.weight]
     if not shares:
@@ -137,7 +132,7 @@ def tcp_proxy(db: Database, destinations: Sequence[Destination], context: RouteC
 
 
 def connection_routes(
-    db: Database, rules: Iterable[ConnectionRule], context: RouteContext
+    db: Database, rules: Iterable[route_set.ConnectionRule], context: RouteContext
 ) -> Iterator[ConnectionRoute]:
     """In the rules' order. Of two for the same connections, the first is to be used."""
     for rule in rules:

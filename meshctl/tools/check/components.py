@@ -12,16 +12,7 @@ from cryptography import x509
 
 from controlplane.kube.api import api_path
 from meshctl import defaults
-from meshctl.install.objects import (
-    WEBHOOK_KINDS,
-    InstallSettings,
-    Ref,
-    installed_add_ons,
-    installed_gateway,
-    list_all,
-    render,
-    why_not_ready,
-)
+from meshctl.install import objects
 from meshctl.kube import KubeCluster
 from meshctl.output.terminal import some
 
@@ -64,8 +55,10 @@ def kubernetes_version(cluster: KubeCluster) -> CheckResult:
 
 
 def objects_exist(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
-    manifests = render(InstallSettings(namespace, gateway=installed_gateway(cluster, namespace)))
-    if missing := [str(ref) for ref in map(Ref.to, manifests) if not ref.find(cluster)]:
+    manifests = objects.render(
+        objects.InstallSettings(namespace, gateway=objects.installed_gateway(cluster, namespace))
+    )
+    if missing := [str(ref) for ref in map(objects.Ref.to, manifests) if not ref.find(cluster)]:
         yield failure(f"missing: {some(missing)}", REINSTALL)
     else:
         yield ok(f"the CRDs and all other objects are installed, in namespace {namespace}")
@@ -84,7 +77,7 @@ def permissions(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
 
 
 def _needed_permissions(namespace: str) -> Iterator[dict[str, str]]:
-    for role in render(InstallSettings(namespace)):
+    for role in objects.render(objects.InstallSettings(namespace)):
         for rule in role.get("rules", ()):
             lists = (rule["apiGroups"], rule["resources"], rule["verbs"], rule.get("resourceNames", [""]))
             for group, path, verb, name in itertools.product(*lists):
@@ -100,36 +93,36 @@ def _is_allowed(cluster: KubeCluster, user: str, attributes: dict[str, str]) -> 
 
 
 def control_plane(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
-    yield _deployment(cluster, Ref("Deployment", defaults.NAME, namespace), "the control plane")
+    yield _deployment(cluster, objects.Ref("Deployment", defaults.NAME, namespace), "the control plane")
 
 
 def gateway(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
-    if (name := installed_gateway(cluster, namespace)) is None:
+    if (name := objects.installed_gateway(cluster, namespace)) is None:
         return
-    yield _deployment(cluster, Ref("Deployment", name, namespace), "the gateway")
-    service = Ref("Service", name, namespace).find(cluster)
+    yield _deployment(cluster, objects.Ref("Deployment", name, namespace), "the gateway")
+    service = objects.Ref("Service", name, namespace).find(cluster)
     if service and service["spec"]["type"] == "LoadBalancer" and not service["status"]["loadBalancer"].get("ingress"):
         hint = f"use its node ports, or `kubectl -n {namespace} port-forward service/{name} 8080:80`"
         yield warning("no load balancer has given the gateway an address", hint)
 
 
 def add_ons(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
-    for name, ref in installed_add_ons(cluster, namespace).items():
-        if reason := why_not_ready(cluster, ref):
+    for name, ref in objects.installed_add_ons(cluster, namespace).items():
+        if reason := objects.why_not_ready(cluster, ref):
             hint = f"see `kubectl -n {ref.namespace} describe daemonset/{ref.name}`"
             yield failure(f"the {name} provider is not ready: {reason}", hint)
         else:
             yield ok(f"the {name} provider is ready")
 
 
-def _deployment(cluster: KubeCluster, ref: Ref, what: str) -> CheckResult:
+def _deployment(cluster: KubeCluster, ref: objects.Ref, what: str) -> CheckResult:
     deployment = ref.find(cluster)
     kubectl = f"kubectl -n {ref.namespace}"
     if deployment is None:
         return failure(f"{what} has no Deployment", REINSTALL)
     if not deployment["spec"]["replicas"]:
         return failure(f"{what} is scaled to 0", f"run `{kubectl} scale deployment/{ref.name} --replicas 2`")
-    if not (reason := why_not_ready(cluster, ref)):
+    if not (reason := objects.why_not_ready(cluster, ref)):
         return ok(f"{what} is ready")
     hint = f"see `{kubectl} describe deployment/{ref.name}` and `{kubectl} logs deployment/{ref.name}`"
     if re.search("ErrImage|ImagePull|InvalidImage", reason):
@@ -142,7 +135,9 @@ def root_certificate(cluster: KubeCluster, namespace: str) -> Iterator[CheckResu
         config_map["metadata"]["namespace"]: _certificates(
             config_map.get("data", {}).get(defaults.ROOT_KEY, "").encode()
         )
-        for config_map in list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}")
+        for config_map in objects.list_all(
+            cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.ROOT_CONFIG_MAP}"
+        )
     }
     hint = f"the control plane's leader writes it: see `kubectl -n {namespace} logs -l app.kubernetes.io/name=meshctl`"
     if not (ca_bundle := published.get(namespace)):
@@ -152,7 +147,7 @@ def root_certificate(cluster: KubeCluster, namespace: str) -> Iterator[CheckResu
 
     if different := [name for name, bundle in published.items() if bundle != ca_bundle]:
         yield failure(f"ConfigMap {defaults.ROOT_CONFIG_MAP} holds other roots in {some(different)}", hint)
-    configurations = filter(None, (Ref(kind, defaults.NAME).find(cluster) for kind in WEBHOOK_KINDS))
+    configurations = filter(None, (objects.Ref(kind, defaults.NAME).find(cluster) for kind in objects.WEBHOOK_KINDS))
     webhooks = (webhook for configuration in configurations for webhook in configuration.get("webhooks", ()))
     if any(
         _certificates(base64.b64decode(webhook["clientConfig"].get("caBundle", ""))) != ca_bundle

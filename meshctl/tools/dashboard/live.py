@@ -1,5 +1,9 @@
 """The running mesh: the control plane for sync state, and each Envoy for its counters."""
 
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
 from controlplane.api.introspection_pb2 import Proxy
 from controlplane.ports import PROXY_ADMIN
 from meshctl import kube
@@ -8,6 +12,9 @@ from meshctl.client.control_plane import NoAnswerError, ReplicaAnswer, ask_repli
 from meshctl.client.demo import RunningDemo
 from meshctl.errors import CommandError
 from meshctl.inspect.admin import EnvoyAdmin, from_address, from_running_pod
+from meshctl.kube import in_daemon_thread
+
+T = TypeVar("T")
 
 
 class LiveMesh:
@@ -62,3 +69,8 @@ def _entry(proxy: Proxy, replica: str) -> dict[str, object]:
         "states": {status.type: status.State.Name(status.state) for status in proxy.types},
         "reasons": [f"{status.type}: {status.reason}" for status in proxy.types if status.reason],
     }
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Runs blocking work away from the event loop."""
+    return await asyncio.wrap_future(in_daemon_thread(function))

@@ -13,8 +13,8 @@ from aiohttp.typedefs import Handler, Middleware
 
 from controlplane.errors import UserError
 from meshctl.addresses import LOOPBACK, HostPort
+from meshctl.tools.dashboard.live import in_thread
 from meshctl.tools.dashboard.publisher import Publisher, as_json
-from meshctl.tools.dashboard.threads import in_thread
 from meshctl.tools.dashboard.tracing import Form, answer
 
 _POLICY = (

@@ -12,8 +12,8 @@ from urllib.parse import quote
 from controlplane.errors import UserError
 from meshctl.inspect.admin import EnvoyAdmin
 from meshctl.kube import PodRef
+from meshctl.tools.dashboard.live import in_thread
 from meshctl.tools.dashboard.places import Place, place_of_cluster
-from meshctl.tools.dashboard.threads import in_thread
 
 # Rates are taken over about this long, or between the last two readings if those are further apart.
 WINDOW_SECONDS = 10.0

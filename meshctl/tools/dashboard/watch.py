@@ -19,7 +19,7 @@ from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import LoadedInputs, parse_inputs, read
 from meshctl.inputs.objects import ParseCache, in_namespace
 from meshctl.kube import KubeCluster
-from meshctl.tools.dashboard.threads import in_thread
+from meshctl.tools.dashboard.live import in_thread
 
 # A watch covers every namespace. Kinds that the user may list only in some are listed again this often.
 RELIST_SECONDS = 10.0
