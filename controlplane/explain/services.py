@@ -17,24 +17,10 @@ from controlplane.model.value import Labels
 from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, service_clusters
 from controlplane.translate.proxies.node import NEEDS, has_endpoints
 from controlplane.translate.proxies.scope import namespace_scope, scope_of
+from controlplane.translate.registry import services as registry
 from controlplane.translate.registry.endpoints import backends, usable_backends, workloads_behind
-from controlplane.translate.registry.services import (
-    definitions,
-    domains,
-    hosts_in,
-    resolve,
-    service_at,
-    service_namespaces,
-    service_spelt,
-)
 from controlplane.translate.registry.workloads import services_selecting
-from controlplane.translate.routing.backend_policies import (
-    backend_policies,
-    port_policy,
-    select_policies,
-    shared_policy,
-    subsets_of,
-)
+from controlplane.translate.routing import backend_policies as routing
 from controlplane.translate.tables import naming
 
 # The sections of a `PortPolicy`, and how a DestinationRule spells each.
@@ -75,39 +61,39 @@ class EffectiveCluster(NamedTuple):
 
 def known_services(db: Database) -> list[Service]:
     """Every definition of every host: by host, and then in order of precedence."""
-    hosts = {host for namespace in service_namespaces(db) for host in hosts_in(db, namespace)}
-    return [service for host in sorted(hosts) for service in definitions(db, host)]
+    hosts = {host for namespace in registry.service_namespaces(db) for host in registry.hosts_in(db, namespace)}
+    return [service for host in sorted(hosts) for service in registry.definitions(db, host)]
 
 
 def answers_to(db: Database, service: Service, name: str) -> bool:
     """Whether this name or address means the Service from any namespace."""
-    return name.rstrip(".") == service.host if service.is_entry else name in domains(db, service, False)
+    return name.rstrip(".") == service.host if service.is_entry else name in registry.domains(db, service, False)
 
 
 def service_for(db: Database, proxy: Proxy, host: str) -> Service | None:
     """The definition of a host that this proxy uses."""
-    return service_at(db, scope_of(db, proxy), host)
+    return registry.service_at(db, scope_of(db, proxy), host)
 
 
 def service_and_target(db: Database, scope: Scope, host: str) -> tuple[Service, Service] | None:
     """The definition of a host that these proxies use, and the Service that answers, which for an alias is another."""
-    named, target = service_at(db, scope, host), resolve(db, scope, host)
+    named, target = registry.service_at(db, scope, host), registry.resolve(db, scope, host)
     return (named, target) if named and target else None
 
 
 def resolve_name(db: Database, name: str, namespace: str) -> tuple[Service | None, str]:
     """The Kubernetes Service that a name or cluster IP means to a pod, and the hostname if it is of one pod in it."""
-    if service := service_spelt(db, name, namespace):
+    if service := registry.service_spelt(db, name, namespace):
         return service, ""
     first, _, rest = name.partition(".")
-    of_pod = service_spelt(db, f"*.{rest}", namespace) if first and rest else None
+    of_pod = registry.service_spelt(db, f"*.{rest}", namespace) if first and rest else None
     return (of_pod, first) if of_pod and of_pod.is_headless else (None, "")
 
 
 def entry_covering(db: Database, name: str) -> Service | None:
     """The definition of the most specific host that covers a name."""
     patterns = (name, *(f"*{name[start:]}" for start in range(1, len(name))))
-    return next((service for pattern in patterns for service in definitions(db, pattern)), None)
+    return next((service for pattern in patterns for service in registry.definitions(db, pattern)), None)
 
 
 def is_cluster_name(db: Database, name: str) -> bool:
@@ -116,7 +102,7 @@ def is_cluster_name(db: Database, name: str) -> bool:
 
 
 def is_outside_mesh(db: Database, host: str) -> bool:
-    return any(service.is_outside_mesh for service in definitions(db, host))
+    return any(service.is_outside_mesh for service in registry.definitions(db, host))
 
 
 def qualified_host(db: Database, key: ObjectKey, name: str) -> str:
@@ -126,7 +112,7 @@ def qualified_host(db: Database, key: ObjectKey, name: str) -> str:
 
 def port_source(db: Database, service: Service, number: int) -> FieldRef:
     """Where a port is written. Of ServiceEntries that are merged, that is in the oldest that has it."""
-    written = {definition.meta.key: definition for definition in definitions(db, service.host)}
+    written = {definition.meta.key: definition for definition in registry.definitions(db, service.host)}
     for key in (service.meta.key, *service.merged):
         if port := written.get(key, service).port(number):
             return FieldRef(key, ("spec", "ports", port.position))
@@ -178,7 +164,7 @@ def hosts_of_pod(db: Database, pod: Pod) -> list[str]:
 
 def clusters_of_pod(db: Database, scope: Scope, pod: Pod, host: str) -> list[str]:
     """The host's clusters in which the pod is a ready endpoint."""
-    candidates = backends(db, service) if (service := service_at(db, scope, host)) else []
+    candidates = backends(db, service) if (service := registry.service_at(db, scope, host)) else []
     return [
         name
         for name, cluster in service_clusters(db, scope, host).items()
@@ -212,11 +198,11 @@ def why_endpoints_withheld(db: Database, proxy: Proxy, service: Service, cluster
 
 
 def policies_in_force(db: Database, scope: Scope, service: Service) -> list[ObjectKey]:
-    return [policy.meta.key for policy in select_policies(db, scope, service).winners]
+    return [policy.meta.key for policy in routing.select_policies(db, scope, service).winners]
 
 
 def subset_named(db: Database, scope: Scope, service: Service, name: str) -> Subset | None:
-    return subsets_of(backend_policies(db, scope, service)).get(name)
+    return routing.subsets_of(routing.backend_policies(db, scope, service)).get(name)
 
 
 def policy_source(
@@ -224,8 +210,8 @@ def policy_source(
 ) -> FieldRef | None:
     """Where the value in force of one of the `SECTIONS` is written. None is the default."""
     own = subset_named(db, scope, service, subset)
-    levels = (shared_policy(backend_policies(db, scope, service)), own.policy if own else None)
-    in_force = getattr(port_policy(port, *levels), section)
+    levels = (routing.shared_policy(routing.backend_policies(db, scope, service)), own.policy if own else None)
+    in_force = getattr(routing.port_policy(port, *levels), section)
     for level in filter(None, reversed(levels)):
         of_ports = zip(level.port_sources, level.by_port, strict=True)
         written = [(source, policy) for source, (number, policy) in of_ports if number == port]

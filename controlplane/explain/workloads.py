@@ -28,14 +28,7 @@ from controlplane.translate.registry import workloads
 from controlplane.translate.registry.services import definitions
 from controlplane.translate.registry.unprotected import cause_of
 from controlplane.translate.routing.listeners import merged_listeners
-from controlplane.translate.security.policies import (
-    authentications_for,
-    passes_through_sidecar,
-    peer_authentications_for,
-    peer_modes,
-    policies_for,
-    policies_in,
-)
+from controlplane.translate.security import policies as security
 from controlplane.translate.tables import mesh_config_key, naming, settings
 
 _ANY_NODE = ("198.51.100.1", "2001:db8::1")  # Reserved for documentation.
@@ -197,29 +190,29 @@ class PolicyRules(NamedTuple):
 
 def peer_mode(db: Database, pod: Pod, port: int) -> PeerMode:
     """Port 0 is any that no policy names."""
-    mode, source = peer_modes(db, pod.key.namespace, pod.labels).on(port), None
-    for policy in peer_authentications_for(db, pod.key.namespace, pod.labels):
+    mode, source = security.peer_modes(db, pod.key.namespace, pod.labels).on(port), None
+    for policy in security.peer_authentications_for(db, pod.key.namespace, pod.labels):
         if dict(policy.by_port).get(port, "UNSET") != "UNSET":
             source = FieldRef(policy.meta.key, ("spec", "portLevelMtls", str(port)))
         elif policy.mode != "UNSET":
             source = FieldRef(policy.meta.key, ("spec",) if policy.is_unclear else ("spec", "mtls", "mode"))
-    return PeerMode(mode, source, passes_through_sidecar(db, pod, port))
+    return PeerMode(mode, source, security.passes_through_sidecar(db, pod, port))
 
 
 def ports_with_own_mode(db: Database, pod: Pod) -> list[int]:
-    return [port for port, _ in peer_modes(db, pod.key.namespace, pod.labels).by_port]
+    return [port for port, _ in security.peer_modes(db, pod.key.namespace, pod.labels).by_port]
 
 
 def peer_authentications(db: Database, pod: Pod) -> list[PeerAuthentication]:
     """All that select the pod, whether or not they decide anything."""
-    mesh_wide = (policy for policy in policies_in(db, naming(db).root_namespace) if not policy.selector)
-    policies = dict.fromkeys((*policies_in(db, pod.key.namespace), *mesh_wide))
+    mesh_wide = (policy for policy in security.policies_in(db, naming(db).root_namespace) if not policy.selector)
+    policies = dict.fromkeys((*security.policies_in(db, pod.key.namespace), *mesh_wide))
     return [policy for policy in policies if policy.selector <= pod.labels]
 
 
 def authorization_rules(db: Database, pod: Pod, proxy: Proxy) -> list[PolicyRules]:
     """In the order in which Envoy evaluates them, and then the policies that have no rule."""
-    policies, auth = policies_for(db, pod.key.namespace, pod.labels), auth_policy_of(db, proxy)
+    policies, auth = security.policies_for(db, pod.key.namespace, pod.labels), auth_policy_of(db, proxy)
     stages = [
         *(("CUSTOM", check.rules, f"asks {check.authorizer.name}") for check in auth.checks),
         *((action, rules, "a dry run, which is only logged") for action, rules in auth.dry_runs),
@@ -240,14 +233,14 @@ def authorization_rules(db: Database, pod: Pod, proxy: Proxy) -> list[PolicyRule
 
 def allow_policies(db: Database, pod: Pod) -> list[ObjectKey]:
     """The policies that make the pod deny every request which none of them allows."""
-    policies = policies_for(db, pod.key.namespace, pod.labels)
+    policies = security.policies_for(db, pod.key.namespace, pod.labels)
     return [policy.meta.key for policy in policies if policy.action == "ALLOW" and not policy.is_dry_run]
 
 
 def jwt_rules(db: Database, pod: Pod) -> list[tuple[JwtRule, FieldRef]]:
     return [
         (rule, FieldRef(policy.meta.key, ("spec", "jwtRules", rule.position)))
-        for policy in authentications_for(db, pod.key.namespace, pod.labels)
+        for policy in security.authentications_for(db, pod.key.namespace, pod.labels)
         for rule in policy.rules
     ]
 
@@ -258,13 +251,13 @@ def protecting_policies(db: Database, pod: Pod, port: int | None = None) -> list
     A PeerAuthentication counts only where the mode is STRICT: on this port, or with none on any.
     """
     place = pod.key.namespace, pod.labels
-    modes = peer_modes(db, *place)
+    modes = security.peer_modes(db, *place)
     is_strict = "STRICT" in ((modes.default, *dict(modes.by_port).values()) if port is None else (modes.on(port),))
-    peers = peer_authentications_for(db, *place) if is_strict else []
+    peers = security.peer_authentications_for(db, *place) if is_strict else []
     return [
         *[policy.meta.key for policy in peers if "STRICT" in (policy.mode, *dict(policy.by_port).values())][-1:],
-        *(policy.meta.key for policy in authentications_for(db, *place)),
-        *(policy.meta.key for policy in policies_for(db, *place)),
+        *(policy.meta.key for policy in security.authentications_for(db, *place)),
+        *(policy.meta.key for policy in security.policies_for(db, *place)),
     ]
 
 

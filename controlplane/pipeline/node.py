@@ -15,16 +15,8 @@ from controlplane.pipeline.shared import encoded_listener
 from controlplane.render.clusters import cluster_resource, endpoints_resource
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.render.tls import secret_resource
+from controlplane.translate.proxies import node as node_proxy
 from controlplane.translate.proxies.clusters import narrowed
-from controlplane.translate.proxies.node import (
-    all_node_listeners,
-    capture_listener,
-    is_local,
-    node_clusters,
-    node_endpoints,
-    node_secrets,
-    plan_of,
-)
 from controlplane.translate.proxies.proxy_settings import own_calls
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
@@ -34,15 +26,19 @@ from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, 
 def _used(db: Database, are_local: bool) -> dict[str, frozenset[str]]:
     """The names of the clusters in use, by host: either the node-local ones or the rest."""
     found = defaultdict(set)
-    for name in own_calls(db, AuthPolicy()).union(*(listener.clusters for listener in all_node_listeners(db))):
-        if is_local(name) == are_local:
+    for name in own_calls(db, AuthPolicy()).union(
+        *(listener.clusters for listener in node_proxy.all_node_listeners(db))
+    ):
+        if node_proxy.is_local(name) == are_local:
             found[outbound_cluster_host(name)].add(name)
     return {host: frozenset(found[host]) for host in sorted(found)}
 
 
 @query
 def _host_clusters(db: Database, host: str, names: frozenset[str]) -> list[Resource]:
-    return [cluster_resource(cluster) for cluster in node_clusters(db, host).values() if cluster.name in names]
+    return [
+        cluster_resource(cluster) for cluster in node_proxy.node_clusters(db, host).values() if cluster.name in names
+    ]
 
 
 @query
@@ -55,13 +51,13 @@ def _clusters(db: Database) -> Layer:
 @query
 def _secrets(db: Database) -> Layer:
     hosts = _used(db, False) | _used(db, True)
-    secrets = {name: content for host in hosts for name, content in node_secrets(db, host).items()}
+    secrets = {name: content for host in hosts for name, content in node_proxy.node_secrets(db, host).items()}
     return Layer(secret_resource(name, content) for name, content in secrets.items())
 
 
 @query
 def _host_endpoints(db: Database, scope: Scope, host: str, node: str | None, names: frozenset[str]) -> list[Resource]:
-    by_cluster = node_endpoints(db, scope, host, node)
+    by_cluster = node_proxy.node_endpoints(db, scope, host, node)
     return [endpoints_resource(cluster, groups) for cluster, groups in by_cluster.items() if cluster in names]
 
 
@@ -75,8 +71,8 @@ def _endpoints(db: Database, scope: Scope, node: str | None) -> Layer:
 
 @query
 def _listeners(db: Database, ipv6: bool) -> Layer:
-    listeners = (planned.listener(ipv6) for planned in all_node_listeners(db) if ipv6 or not planned.is_ipv6)
-    return Layer(encoded_listener(db, listener) for listener in (capture_listener(ipv6), *listeners))
+    listeners = (planned.listener(ipv6) for planned in node_proxy.all_node_listeners(db) if ipv6 or not planned.is_ipv6)
+    return Layer(encoded_listener(db, listener) for listener in (node_proxy.capture_listener(ipv6), *listeners))
 
 
 def _table(name: str, host: VirtualHost) -> Resource:
@@ -85,13 +81,13 @@ def _table(name: str, host: VirtualHost) -> Resource:
 
 @query
 def _tables(db: Database) -> Layer:
-    hosts = {listener.table: listener.host for listener in all_node_listeners(db) if listener.host}
+    hosts = {listener.table: listener.host for listener in node_proxy.all_node_listeners(db) if listener.host}
     return Layer(_table(name, host) for name, host in hosts.items())
 
 
 @query
 def _plan(db: Database, proxy: Proxy) -> Layer:
-    answer = Respond(200, msgspec.json.encode(plan_of(db, proxy)))
+    answer = Respond(200, msgspec.json.encode(node_proxy.plan_of(db, proxy)))
     return Layer([_table(PLAN_TABLE, VirtualHost(PLAN_TABLE, ("*",), (Route(PLAN_TABLE, answer),)))])
 
 

@@ -12,21 +12,7 @@ from envoy.extensions.load_balancing_policies.client_side_weighted_round_robin.v
 from envoy.extensions.load_balancing_policies.common.v3 import common_pb2
 from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
-from controlplane.model.cluster import (
-    Algorithm,
-    Cluster,
-    ConnectionPool,
-    DiscoveryType,
-    EndpointGroup,
-    HttpVersion,
-    Keepalive,
-    LoadBalancer,
-    OriginatedTls,
-    OutlierDetection,
-    RetryBudget,
-    Utilization,
-    Warmup,
-)
+from controlplane.model import cluster as model
 from controlplane.model.value import Nanoseconds
 from controlplane.render.filters.dynamic_forward_proxy import set_dynamic_forward_proxy
 from controlplane.render.protobuf import ADS, address, duration, encode, pack, uint32
@@ -39,7 +25,7 @@ _BUDGET_INTERVAL = 3  # A field that is newer than our copy of Envoy's messages.
 
 
 @functools.lru_cache(maxsize=16)  # Every sidecar has the same one for the ports that no Service has.
-def cluster_resource(cluster: Cluster) -> Resource:
+def cluster_resource(cluster: model.Cluster) -> Resource:
     message = cluster_pb2.Cluster(
         name=cluster.name,
         connect_timeout=duration(cluster.pool.connect_timeout or _CONNECT_TIMEOUT),
@@ -56,27 +42,29 @@ def cluster_resource(cluster: Cluster) -> Resource:
     return Resource.of(CDS, cluster.name, encode(message))
 
 
-def _set_discovery(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
+def _set_discovery(message: cluster_pb2.Cluster, cluster: model.Cluster) -> None:
     match cluster.discovery:
-        case DiscoveryType.EDS:
+        case model.DiscoveryType.EDS:
             message.type = cluster_pb2.Cluster.EDS
             message.eds_cluster_config.eds_config.CopyFrom(ADS)
             message.eds_cluster_config.service_name = cluster.name
             _set_balancer(message, cluster.balancer)
-        case DiscoveryType.STRICT_DNS | DiscoveryType.LOGICAL_DNS:
-            message.type = message.STRICT_DNS if cluster.discovery is DiscoveryType.STRICT_DNS else message.LOGICAL_DNS
+        case model.DiscoveryType.STRICT_DNS | model.DiscoveryType.LOGICAL_DNS:
+            message.type = (
+                message.STRICT_DNS if cluster.discovery is model.DiscoveryType.STRICT_DNS else message.LOGICAL_DNS
+            )
             message.dns_lookup_family = cluster_pb2.Cluster.V4_PREFERRED
             message.respect_dns_ttl = True
             message.load_assignment.CopyFrom(_load_assignment(cluster.name, cluster.names))
             _set_balancer(message, cluster.balancer)
-        case DiscoveryType.DYNAMIC_FORWARD_PROXY:
+        case model.DiscoveryType.DYNAMIC_FORWARD_PROXY:
             set_dynamic_forward_proxy(message)
-        case DiscoveryType.ORIGINAL_DST:
+        case model.DiscoveryType.ORIGINAL_DST:
             message.type = cluster_pb2.Cluster.ORIGINAL_DST
             message.lb_policy = cluster_pb2.Cluster.CLUSTER_PROVIDED
             if cluster.target_port:
                 message.original_dst_lb_config.upstream_port_override.value = cluster.target_port
-        case DiscoveryType.LOCAL_APPLICATION | DiscoveryType.NONE:
+        case model.DiscoveryType.LOCAL_APPLICATION | model.DiscoveryType.NONE:
             message.type = cluster_pb2.Cluster.STATIC
     if cluster.targets:
         message.load_assignment.cluster_name = cluster.name
@@ -87,7 +75,9 @@ def _set_discovery(message: cluster_pb2.Cluster, cluster: Cluster) -> None:
 
 
 @functools.lru_cache(maxsize=16)
-def _circuit_breakers(pool: ConnectionPool, budget: RetryBudget | None) -> circuit_breaker_pb2.CircuitBreakers:
+def _circuit_breakers(
+    pool: model.ConnectionPool, budget: model.RetryBudget | None
+) -> circuit_breaker_pb2.CircuitBreakers:
     thresholds = circuit_breaker_pb2.CircuitBreakers.Thresholds(
         max_connections=uint32(pool.max_connections or _UNLIMITED),
         max_pending_requests=uint32(pool.max_pending_requests or _UNLIMITED),
@@ -102,7 +92,7 @@ def _circuit_breakers(pool: ConnectionPool, budget: RetryBudget | None) -> circu
     return circuit_breaker_pb2.CircuitBreakers(thresholds=[thresholds])
 
 
-def _keepalive(keepalive: Keepalive) -> cluster_pb2.UpstreamConnectionOptions:
+def _keepalive(keepalive: model.Keepalive) -> cluster_pb2.UpstreamConnectionOptions:
     probing = address_pb2.TcpKeepalive(
         keepalive_probes=uint32(keepalive.probes),
         keepalive_time=uint32(keepalive.idle and keepalive.idle // 10**9),
@@ -117,7 +107,7 @@ def _bind_config(sources: tuple[str, ...]) -> address_pb2.BindConfig:
     return address_pb2.BindConfig(source_address=first, extra_source_addresses=extra)
 
 
-def _http_options(cluster: Cluster) -> http_protocol_options_pb2.HttpProtocolOptions | None:
+def _http_options(cluster: model.Cluster) -> http_protocol_options_pb2.HttpProtocolOptions | None:
     pool = cluster.pool
     common = protocol_pb2.HttpProtocolOptions(
         idle_timeout=duration(pool.http_idle_timeout),
@@ -127,37 +117,39 @@ def _http_options(cluster: Cluster) -> http_protocol_options_pb2.HttpProtocolOpt
     options = http_protocol_options_pb2.HttpProtocolOptions(
         common_http_protocol_options=common if common.ByteSize() else None
     )
-    if isinstance(cluster.tls, OriginatedTls) and cluster.tls.follows_request:
+    if isinstance(cluster.tls, model.OriginatedTls) and cluster.tls.follows_request:
         upstream = options.upstream_http_protocol_options
         upstream.auto_sni = True
         upstream.auto_san_validation = bool(cluster.tls.ca_bundle and not cluster.tls.subject_alt_names)
     if cluster.outliers and cluster.outliers.error_statuses:
         status = options.outlier_detection.error_matcher.http_response_headers_match.headers.add(name=":status")
         status.string_match.safe_regex.regex = "|".join(map(str, sorted(set(cluster.outliers.error_statuses))))
-    if cluster.http_version is HttpVersion.HTTP1 and not options.ByteSize():
+    if cluster.http_version is model.HttpVersion.HTTP1 and not options.ByteSize():
         return None
     http2 = protocol_pb2.Http2ProtocolOptions(max_concurrent_streams=uint32(pool.max_concurrent_streams))
     if pool.ping_interval and pool.ping_timeout:
         http2.connection_keepalive.interval.FromNanoseconds(pool.ping_interval)
         http2.connection_keepalive.timeout.FromNanoseconds(pool.ping_timeout)
     match cluster.http_version:
-        case HttpVersion.HTTP1:
+        case model.HttpVersion.HTTP1:
             options.explicit_http_config.http_protocol_options.SetInParent()
-        case HttpVersion.HTTP2:
+        case model.HttpVersion.HTTP2:
             options.explicit_http_config.http2_protocol_options.CopyFrom(http2)
-        case HttpVersion.SAME_AS_CLIENT:
+        case model.HttpVersion.SAME_AS_CLIENT:
             options.use_downstream_protocol_config.http_protocol_options.SetInParent()
             options.use_downstream_protocol_config.http2_protocol_options.CopyFrom(http2)
     return options
 
 
-def _set_slow_start(config: cluster_pb2.Cluster.SlowStartConfig | common_pb2.SlowStartConfig, warmup: Warmup) -> None:
+def _set_slow_start(
+    config: cluster_pb2.Cluster.SlowStartConfig | common_pb2.SlowStartConfig, warmup: model.Warmup
+) -> None:
     config.slow_start_window.FromNanoseconds(warmup.duration)
     config.aggression.default_value = warmup.aggression
     config.min_weight_percent.value = warmup.minimum_percent
 
 
-def _set_utilization(message: cluster_pb2.Cluster, utilization: Utilization, warmup: Warmup | None) -> None:
+def _set_utilization(message: cluster_pb2.Cluster, utilization: model.Utilization, warmup: model.Warmup | None) -> None:
     config = client_side_weighted_round_robin_pb2.ClientSideWeightedRoundRobin(
         metric_names_for_computing_utilization=utilization.metrics,
         blackout_period=duration(utilization.trusted_after),
@@ -173,24 +165,24 @@ def _set_utilization(message: cluster_pb2.Cluster, utilization: Utilization, war
     policy.typed_config.CopyFrom(pack(config))
 
 
-def _set_balancer(message: cluster_pb2.Cluster, balancer: LoadBalancer) -> None:
+def _set_balancer(message: cluster_pb2.Cluster, balancer: model.LoadBalancer) -> None:
     if balancer.utilization:
         _set_utilization(message, balancer.utilization, balancer.warmup)
         return
     message.lb_policy = getattr(cluster_pb2.Cluster, balancer.algorithm.name)
     if balancer.locality.weighs_localities:
         message.common_lb_config.locality_weighted_lb_config.SetInParent()
-    if balancer.table_size and balancer.algorithm is Algorithm.MAGLEV:
+    if balancer.table_size and balancer.algorithm is model.Algorithm.MAGLEV:
         message.maglev_lb_config.table_size.value = balancer.table_size
     elif balancer.table_size:
         message.ring_hash_lb_config.minimum_ring_size.value = balancer.table_size
     elif balancer.warmup:
-        is_round_robin = balancer.algorithm is Algorithm.ROUND_ROBIN
+        is_round_robin = balancer.algorithm is model.Algorithm.ROUND_ROBIN
         config = message.round_robin_lb_config if is_round_robin else message.least_request_lb_config
         _set_slow_start(config.slow_start_config, balancer.warmup)
 
 
-def _set_outlier_detection(message: cluster_pb2.Cluster, outliers: OutlierDetection) -> None:
+def _set_outlier_detection(message: cluster_pb2.Cluster, outliers: model.OutlierDetection) -> None:
     # Each `enforcing_` field is a percentage: 100 where there is a threshold, 0 where it is 0, and otherwise unset.
     detection = outlier_detection_pb2.OutlierDetection(
         consecutive_5xx=uint32(outliers.consecutive_5xx),
@@ -211,7 +203,7 @@ def _set_outlier_detection(message: cluster_pb2.Cluster, outliers: OutlierDetect
     message.common_lb_config.healthy_panic_threshold.value = outliers.min_health_percent
 
 
-def _load_assignment(cluster: str, groups: Sequence[EndpointGroup]) -> endpoint_pb2.ClusterLoadAssignment:
+def _load_assignment(cluster: str, groups: Sequence[model.EndpointGroup]) -> endpoint_pb2.ClusterLoadAssignment:
     assignment = endpoint_pb2.ClusterLoadAssignment(cluster_name=cluster)
     for group in groups:
         locality = group.locality
@@ -230,5 +222,5 @@ def _load_assignment(cluster: str, groups: Sequence[EndpointGroup]) -> endpoint_
     return assignment
 
 
-def endpoints_resource(cluster: str, groups: Sequence[EndpointGroup]) -> Resource:
+def endpoints_resource(cluster: str, groups: Sequence[model.EndpointGroup]) -> Resource:
     return Resource.of(EDS, cluster, encode(_load_assignment(cluster, groups)))

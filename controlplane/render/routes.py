@@ -9,21 +9,8 @@ from envoy.config.route.v3 import route_components_pb2, route_pb2
 from envoy.extensions.retry.host.previous_hosts.v3 import previous_hosts_pb2
 from envoy.extensions.retry.priority.previous_priorities.v3 import previous_priorities_config_pb2
 
+from controlplane.model import route as model
 from controlplane.model.cluster import HashKey
-from controlplane.model.route import (
-    MAX_BODY_BYTES,
-    Forward,
-    HeaderEdits,
-    Headers,
-    Mirror,
-    Redirect,
-    Respond,
-    Retries,
-    Rewrite,
-    Route,
-    VirtualHost,
-    WeightedCluster,
-)
 from controlplane.render.filters.filter_state import PEER_ADDRESS
 from controlplane.render.http_filters import route_configs, weighted_cluster_configs
 from controlplane.render.matches import route_match
@@ -38,7 +25,7 @@ _AVOID_PREVIOUS_LOCALITIES = route_components_pb2.RetryPolicy.RetryPriority(
     name="envoy.retry_priorities.previous_priorities",
     typed_config=pack(previous_priorities_config_pb2.PreviousPrioritiesConfig(update_frequency=2)),
 )
-_NO_EDITS = Headers()
+_NO_EDITS = model.Headers()
 REDIRECTS = {
     301: "MOVED_PERMANENTLY",
     302: "FOUND",
@@ -57,42 +44,42 @@ _PLAIN_VARIABLES = (
 _VARIABLE_OR_PERCENT = re.compile(rf"(%(?:{'|'.join(_PLAIN_VARIABLES)}|(?:REQ|RESP)\(:?[-\w]+\))%)|%%?", re.ASCII)
 
 
-def route_table(name: str, *hosts: VirtualHost) -> route_pb2.RouteConfiguration:
+def route_table(name: str, *hosts: model.VirtualHost) -> route_pb2.RouteConfiguration:
     return route_pb2.RouteConfiguration(
         name=name, virtual_hosts=map(_virtual_host, hosts), validate_clusters=FALSE, ignore_port_in_host_matching=True
     )
 
 
-def virtual_host_bytes(host: VirtualHost | None) -> bytes:
+def virtual_host_bytes(host: model.VirtualHost | None) -> bytes:
     """The virtual host encoded as a field of a route table."""
     return encode(route_pb2.RouteConfiguration(virtual_hosts=[_virtual_host(host)])) if host else b""
 
 
 def route_table_resource(name: str, hosts: Iterable[Fragment], by_port: bool = False) -> Resource:
     table = route_table(name)
-    table.max_direct_response_body_size_bytes.value = MAX_BODY_BYTES
+    table.max_direct_response_body_size_bytes.value = model.MAX_BODY_BYTES
     table.ignore_port_in_host_matching = not by_port
     return Resource.joining(RDS, name, [Fragment.of(encode(table)), *hosts])
 
 
-def _virtual_host(host: VirtualHost) -> route_components_pb2.VirtualHost:
+def _virtual_host(host: model.VirtualHost) -> route_components_pb2.VirtualHost:
     message = route_components_pb2.VirtualHost(name=host.name, domains=host.domains, routes=map(_route, host.routes))
     if host.redirect_to_https:
         message.require_tls = route_components_pb2.VirtualHost.ALL
     return message
 
 
-def _route(route: Route) -> route_components_pb2.Route:
+def _route(route: model.Route) -> route_components_pb2.Route:
     message = route_components_pb2.Route(name=route.name, match=route_match(route.match), stat_prefix=route.stat_prefix)
-    if isinstance(route.action, Respond):
+    if isinstance(route.action, model.Respond):
         message.direct_response.status = route.action.status
         if body := route.action.body:
             message.direct_response.body.inline_bytes = body.encode() if isinstance(body, str) else body
-    elif isinstance(route.action, Redirect):
+    elif isinstance(route.action, model.Redirect):
         message.redirect.CopyFrom(_redirect(route.action))
     else:
         message.route.CopyFrom(_forward(route.action))
-        _set_rewrite(message.route, route.action.rewrite or Rewrite(), route.headers.authority)
+        _set_rewrite(message.route, route.action.rewrite or model.Rewrite(), route.headers.authority)
     _set_header_edits(message, route.headers)
     for name, config in route_configs(route):
         message.typed_per_filter_config[name].CopyFrom(config)
@@ -101,7 +88,7 @@ def _route(route: Route) -> route_components_pb2.Route:
     return message
 
 
-def _redirect(redirect: Redirect) -> route_components_pb2.RedirectAction:
+def _redirect(redirect: model.Redirect) -> route_components_pb2.RedirectAction:
     return route_components_pb2.RedirectAction(
         response_code=REDIRECTS[redirect.status],
         scheme_redirect=redirect.scheme or None,
@@ -112,7 +99,7 @@ def _redirect(redirect: Redirect) -> route_components_pb2.RedirectAction:
     )
 
 
-def _set_rewrite(action: route_components_pb2.RouteAction, rewrite: Rewrite, host_header: str) -> None:
+def _set_rewrite(action: route_components_pb2.RouteAction, rewrite: model.Rewrite, host_header: str) -> None:
     if rewrite.pattern:
         action.regex_rewrite.pattern.regex, action.regex_rewrite.substitution = rewrite.pattern, rewrite.path
     else:
@@ -121,7 +108,7 @@ def _set_rewrite(action: route_components_pb2.RouteAction, rewrite: Rewrite, hos
         action.host_rewrite_literal = authority
 
 
-def _mirror(mirror: Mirror) -> route_components_pb2.RouteAction.RequestMirrorPolicy:
+def _mirror(mirror: model.Mirror) -> route_components_pb2.RouteAction.RequestMirrorPolicy:
     policy = route_components_pb2.RouteAction.RequestMirrorPolicy(
         cluster=mirror.cluster, trace_sampled=FALSE, disable_shadow_host_suffix_append=True
     )
@@ -129,12 +116,12 @@ def _mirror(mirror: Mirror) -> route_components_pb2.RouteAction.RequestMirrorPol
     return policy
 
 
-def _is_plain(target: WeightedCluster) -> bool:
+def _is_plain(target: model.WeightedCluster) -> bool:
     """Whether it has none of the settings that only an entry of `weighted_clusters` can hold."""
     return target.headers == _NO_EDITS and not weighted_cluster_configs(target)
 
 
-def _forward(forward: Forward) -> route_components_pb2.RouteAction:
+def _forward(forward: model.Forward) -> route_components_pb2.RouteAction:
     action = route_components_pb2.RouteAction(
         timeout=duration(forward.timeout) or FOREVER,
         retry_policy=_retry_policy(forward.retries, is_sticky=bool(forward.hash_keys)) if forward.retries else None,
@@ -155,7 +142,7 @@ def _forward(forward: Forward) -> route_components_pb2.RouteAction:
 
 
 @functools.lru_cache(maxsize=16)  # Nearly all routes have the default.
-def _retry_policy(retries: Retries, is_sticky: bool) -> route_components_pb2.RetryPolicy:
+def _retry_policy(retries: model.Retries, is_sticky: bool) -> route_components_pb2.RetryPolicy:
     conditions = dict.fromkeys((*retries.conditions, *(["retriable-status-codes"] if retries.statuses else [])))
     policy = route_components_pb2.RetryPolicy(
         retry_on=",".join(conditions),
@@ -201,12 +188,12 @@ def _header(name: str, value: str, replace: bool) -> base_pb2.HeaderValueOption:
     )
 
 
-def _additions(edits: HeaderEdits) -> list[base_pb2.HeaderValueOption]:
+def _additions(edits: model.HeaderEdits) -> list[base_pb2.HeaderValueOption]:
     return [_header(*pair, replace=True) for pair in edits.set] + [_header(*pair, replace=False) for pair in edits.add]
 
 
 def _set_header_edits(
-    message: route_components_pb2.Route | route_components_pb2.WeightedCluster.ClusterWeight, headers: Headers
+    message: route_components_pb2.Route | route_components_pb2.WeightedCluster.ClusterWeight, headers: model.Headers
 ) -> None:
     if headers == _NO_EDITS:  # As on nearly every route.
         return

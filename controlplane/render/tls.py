@@ -11,17 +11,8 @@ from envoy.extensions.transport_sockets.raw_buffer.v3 import raw_buffer_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, secret_pb2, tls_pb2
 from google.protobuf.message import Message
 
+from controlplane.model import tls as model
 from controlplane.model.cluster import Cluster, HttpVersion, MeshTls, OriginatedTls
-from controlplane.model.tls import (
-    ALPN_MESH_HTTP,
-    ALPN_MESH_TCP,
-    MESH_CA_BUNDLE,
-    WORKLOAD_CERTIFICATE,
-    Handshake,
-    Roots,
-    SecretContent,
-    ServerTls,
-)
 from controlplane.render.filters.filter_state import DESTINATION, MESHED_POD
 from controlplane.render.protobuf import ADS, encode, pack
 from controlplane.xds.resources import SDS, Resource
@@ -49,7 +40,7 @@ def _socket(name: str, config: Message) -> base_pb2.TransportSocket:
     return base_pb2.TransportSocket(name=f"envoy.transport_sockets.{name}", typed_config=pack(config))
 
 
-def _parameters(handshake: Handshake) -> common_pb2.TlsParameters:
+def _parameters(handshake: model.Handshake) -> common_pb2.TlsParameters:
     return common_pb2.TlsParameters(
         tls_minimum_protocol_version=handshake.min_version.replace("TLSV", "TLSv"),
         tls_maximum_protocol_version=handshake.max_version.replace("TLSV", "TLSv"),
@@ -59,7 +50,7 @@ def _parameters(handshake: Handshake) -> common_pb2.TlsParameters:
 
 
 @functools.lru_cache(maxsize=16)  # Every sidecar has the same one.
-def server_socket(tls: ServerTls, negotiates_http: bool) -> base_pb2.TransportSocket:
+def server_socket(tls: model.ServerTls, negotiates_http: bool) -> base_pb2.TransportSocket:
     clients, kinds = tls.clients, (_San.DNS, _San.URI, _San.EMAIL, _San.IP_ADDRESS)
     sans = [_San(san_type=kind, matcher={"exact": name}) for name in clients.names for kind in kinds]
     sans += [_San(san_type=_San.URI, matcher={"prefix": f"spiffe://{domain}/"}) for domain in tls.client_trust_domains]
@@ -96,8 +87,8 @@ def _domain_matchers(domain: str) -> list[_San]:
 def _client_socket(cluster: Cluster, tls: MeshTls | OriginatedTls) -> base_pb2.TransportSocket:
     sans = [_San(san_type=kind, matcher={"exact": name}) for name in tls.subject_alt_names for kind in _san_types(name)]
     if isinstance(tls, MeshTls):
-        common = _common_context([WORKLOAD_CERTIFICATE], MESH_CA_BUNDLE, sans)
-        common.alpn_protocols.append(ALPN_MESH_HTTP if cluster.may_be_http else ALPN_MESH_TCP)
+        common = _common_context([model.WORKLOAD_CERTIFICATE], model.MESH_CA_BUNDLE, sans)
+        common.alpn_protocols.append(model.ALPN_MESH_HTTP if cluster.may_be_http else model.ALPN_MESH_TCP)
     else:
         common = _common_context([tls.certificate], tls.ca_bundle, sans + _domain_matchers(tls.domain))
         common.alpn_protocols.extend(["h2"] if cluster.http_version is HttpVersion.HTTP2 else [])
@@ -156,10 +147,10 @@ def _data_source(content: bytes | str) -> base_pb2.DataSource:
     return base_pb2.DataSource(filename=content)
 
 
-def secret_resource(name: str, content: SecretContent) -> Resource:
+def secret_resource(name: str, content: model.SecretContent) -> Resource:
     """A secret. Even files are named in one, so that a missing file costs that secret and not what uses it."""
     secret = secret_pb2.Secret(name=name)
-    if isinstance(content, Roots):
+    if isinstance(content, model.Roots):
         secret.validation_context.trusted_ca.CopyFrom(_data_source(content.certificates))
         if content.revoked:
             secret.validation_context.crl.CopyFrom(_data_source(content.revoked))

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _both_inputs(args: argparse.Namespace) -> tuple["LoadedInputs", "LoadedInputs"]:
-    from meshctl.tools.diff.baseline import over_cluster, over_files
+    from meshctl.tools.diff.comparison import over_cluster, over_files
 
     if args.base and (args.live or args.kubeconfig or args.context):
         raise CommandError(

@@ -14,8 +14,7 @@ from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.rendered import decoded
-from meshctl.tools.diff.baseline import over_files
-from meshctl.tools.diff.comparison import compare
+from meshctl.tools.diff.comparison import compare, over_files
 from tests.support import objects
 from tests.support.compiled import contents, parsed
 from tests.support.field_table import SETTINGS

@@ -32,14 +32,8 @@ from controlplane.translate.registry.locality import depends_on_place, endpoint_
 from controlplane.translate.registry.services import clients_pick_endpoint, resolve, service_at, service_spelt
 from controlplane.translate.routing.backend_policies import backend_policies, port_policy, shared_policy, subsets_of
 from controlplane.translate.routing.inputs import is_routed_to
+from controlplane.translate.security import policies as security
 from controlplane.translate.security.certificates import Origination, for_host, origination
-from controlplane.translate.security.policies import (
-    accepts_mutual_tls,
-    is_wholly_meshed,
-    mesh_sni,
-    plaintext_destinations,
-    server_identities,
-)
 from controlplane.translate.tables import mesh_config, settings
 
 _CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("peer"))
@@ -189,7 +183,7 @@ def _groups(
         candidates = [backend for backend in candidates if not backend.awaits_pod]
     members = []
     for backend in usable_backends(candidates, outbound.port, outbound.labels):
-        has_mutual_tls = accepts_mutual_tls(db, backend.workload, backend.endpoint.port)
+        has_mutual_tls = security.accepts_mutual_tls(db, backend.workload, backend.endpoint.port)
         members.append((replace(backend.endpoint, has_mutual_tls=has_mutual_tls), backend.workload))
     return endpoint_groups(outbound.cluster, scope.place, members)
 
@@ -213,8 +207,8 @@ def _authorizer_hosts(db: Database, scope: Scope) -> frozenset[str]:
 
 
 def _mesh_tls(db: Database, service: Service, outbound: OutboundCluster) -> MeshTls | None:
-    tls, servers = outbound.tls, server_identities(db, service)
-    sni = mesh_sni(service.host, outbound.port, "" if outbound.subset == ANY_ENDPOINT else outbound.subset)
+    tls, servers = outbound.tls, security.server_identities(db, service)
+    sni = security.mesh_sni(service.host, outbound.port, "" if outbound.subset == ANY_ENDPOINT else outbound.subset)
     if tls and tls.mode == "ISTIO_MUTUAL":
         # Bare addresses have no known identity, and there, as in Istio, any in the mesh will do.
         unknown = (_NOBODY,) if service.selector else ()
@@ -224,10 +218,10 @@ def _mesh_tls(db: Database, service: Service, outbound: OutboundCluster) -> Mesh
     if outbound.cluster.discovery in (DiscoveryType.EDS, *_BY_DNS):
         return MeshTls(servers, is_per_endpoint=True, sni=sni)
     if service.is_headless:
-        plain = plaintext_destinations(db, service, outbound.port)
+        plain = security.plaintext_destinations(db, service, outbound.port)
         return None if plain is None else MeshTls(servers, is_per_endpoint=False, sni=sni, plaintext_to=plain)
     # The client's address does not tell which endpoint it will reach, so it is all of them or none.
-    is_mutual = is_wholly_meshed(db, service, outbound.port)
+    is_mutual = security.is_wholly_meshed(db, service, outbound.port)
     return MeshTls(servers, is_per_endpoint=False, sni=sni) if is_mutual else None
 
 

@@ -5,18 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from meshctl.inspect.admin import DumpSource
 from meshctl.inspect.dump import ConfigDump, Message
-from meshctl.inspect.proxy_config.tables import (
-    FilterFlags,
-    cluster_table,
-    ecds_table,
-    endpoint_table,
-    listener_table,
-    route_table,
-    select_clusters,
-    select_endpoints,
-    select_listeners,
-    select_routes,
-)
+from meshctl.inspect.proxy_config import tables as listings
 from meshctl.output.terminal import structured, table, tell
 
 NOTES_SHOWN = 5
@@ -24,7 +13,7 @@ CONFIG_DUMP = "/config_dump"
 CLUSTER_STATUSES = "/clusters?format=json"
 
 
-def show(proxy: DumpSource, kind: str, filters: FilterFlags, output: str) -> None:
+def show(proxy: DumpSource, kind: str, filters: listings.FilterFlags, output: str) -> None:
     if kind == "secret":
         _show_secrets(proxy(CONFIG_DUMP), output)
     elif kind != "all":
@@ -48,7 +37,7 @@ def _show_secrets(dump: ConfigDump, output: str) -> None:
     print(secrets.secret_table(entries) if output == "short" else structured(entries, output))
 
 
-def _show_all_tables(config: ConfigDump, statuses: ConfigDump, filters: FilterFlags) -> None:
+def _show_all_tables(config: ConfigDump, statuses: ConfigDump, filters: listings.FilterFlags) -> None:
     kinds = ("cluster", "listener", "route")
     tables = [_summary(config, kind, filters) for kind in ("bootstrap", *kinds)]
     notes = [note for kind in kinds for note in config.not_in_force(kind)]
@@ -60,32 +49,32 @@ def _show_all_tables(config: ConfigDump, statuses: ConfigDump, filters: FilterFl
     _note(notes)
 
 
-def _select(dump: ConfigDump, kind: str, filters: FilterFlags) -> list[Message] | Message:
+def _select(dump: ConfigDump, kind: str, filters: listings.FilterFlags) -> list[Message] | Message:
     match kind:
         case "listener":
-            return select_listeners(dump.listeners(), filters)
+            return listings.select_listeners(dump.listeners(), filters)
         case "route":
-            return select_routes(dump.routes(), filters)
+            return listings.select_routes(dump.routes(), filters)
         case "cluster":
-            return select_clusters(dump.clusters(), filters)
+            return listings.select_clusters(dump.clusters(), filters)
         case "endpoint":
-            return select_endpoints(dump.cluster_statuses(), filters)
+            return listings.select_endpoints(dump.cluster_statuses(), filters)
         case "ecds":
             return dump.filters()
     return dump.bootstrap()
 
 
-def _summary(dump: ConfigDump, kind: str, filters: FilterFlags) -> str:
+def _summary(dump: ConfigDump, kind: str, filters: listings.FilterFlags) -> str:
     selected = _select(dump, kind, filters)
     if isinstance(selected, dict):
         return bootstrap_table(selected)
     if kind == "endpoint":
-        return endpoint_table(selected, outliers_known=dump.has_cluster_statuses)
+        return listings.endpoint_table(selected, outliers_known=dump.has_cluster_statuses)
     summaries = {
-        "listener": listener_table,
-        "route": route_table,
-        "cluster": cluster_table,
-        "ecds": ecds_table,
+        "listener": listings.listener_table,
+        "route": listings.route_table,
+        "cluster": listings.cluster_table,
+        "ecds": listings.ecds_table,
     }
     return summaries[kind](selected)
 

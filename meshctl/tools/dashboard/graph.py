@@ -26,8 +26,17 @@ from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.tools.analyze import analyze, as_document
-from meshctl.tools.dashboard.places import GraphPod, GraphSubset, graph_pods, subsets_of
-from meshctl.tools.dashboard.rules import GraphRule, HostCallers, caller_groups_by_host, rules_for_all, rules_of
+from meshctl.tools.dashboard.rules import (
+    GraphPod,
+    GraphRule,
+    GraphSubset,
+    HostCallers,
+    caller_groups_by_host,
+    graph_pods,
+    rules_for_all,
+    rules_of,
+    subsets_of,
+)
 
 _INGRESSES = "Ingresses of the gateway"
 _SCHEMES = {Protocol.TCP: "tcp", Protocol.TLS: "https"}

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from controlplane.errors import UserError
 from meshctl.errors import CommandError
 from meshctl.tools.dashboard.graph import MeshView
-from meshctl.tools.dashboard.live import LiveMesh, in_thread
-from meshctl.tools.dashboard.traffic import ROUND_SECONDS, TrafficMonitor
+from meshctl.tools.dashboard.live import ROUND_SECONDS, LiveMesh, TrafficMonitor, in_thread
 from meshctl.tools.dashboard.watch import InputWatch
 
 _SETTLE_SECONDS = 0.1

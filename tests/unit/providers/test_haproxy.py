@@ -10,7 +10,7 @@ from controlplane.config.keys import INGRESS
 from controlplane.config.mesh.provider_settings import AddressPool
 from controlplane.model.balancer import PathMatch, ProviderName
 from controlplane.providers.haproxy.haproxy_config import CONFIG, Worker, files
-from controlplane.providers.haproxy.placement import Placer
+from controlplane.providers.haproxy.leader import Placer
 from controlplane.providers.haproxy.plan import HaproxyBackend, HaproxyRoute, HaproxyRules, NodeReport, Routing
 from controlplane.translate.balancers import address_pool, is_needed
 from tests.haproxy.lab import CONTROLLER, settings, web

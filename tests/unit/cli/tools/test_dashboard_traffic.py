@@ -10,11 +10,18 @@ from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
 from meshctl.inspect.admin import EnvoyAdmin
 from meshctl.kube import PodRef
-from meshctl.tools.dashboard import traffic
-from meshctl.tools.dashboard.live import LiveMesh
-from meshctl.tools.dashboard.places import Place
+from meshctl.tools.dashboard import live
+from meshctl.tools.dashboard.live import (
+    READINGS_AT_ONCE,
+    READINGS_PER_ROUND,
+    History,
+    LiveMesh,
+    Series,
+    TrafficMonitor,
+    parse,
+)
 from meshctl.tools.dashboard.publisher import Publisher
-from meshctl.tools.dashboard.traffic import READINGS_AT_ONCE, READINGS_PER_ROUND, History, Series, TrafficMonitor, parse
+from meshctl.tools.dashboard.rules import Place
 from meshctl.tools.dashboard.watch import InputWatch
 from tests.support.objects import pod
 
@@ -74,7 +81,7 @@ async def one_round(reader):
 
 
 def test_a_large_mesh_is_read_in_turns_and_a_sum_says_what_it_lacks(monkeypatch):
-    monkeypatch.setattr(traffic, "ROUND_SECONDS", 600)
+    monkeypatch.setattr(live, "ROUND_SECONDS", 600)
     proxies, pods, reader = watch(3 * READINGS_PER_ROUND)
     seen = []
     for number in range(7):
@@ -88,7 +95,7 @@ def test_a_large_mesh_is_read_in_turns_and_a_sum_says_what_it_lacks(monkeypatch)
 
 
 def test_silent_proxies_hold_up_no_others_and_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(traffic, "ROUND_SECONDS", 600)
+    monkeypatch.setattr(live, "ROUND_SECONDS", 600)
     proxies, pods, reader = watch(3 * READINGS_PER_ROUND)
     proxies.silent = {pods[0], *pods[READINGS_PER_ROUND:]}
 
@@ -106,7 +113,7 @@ def test_silent_proxies_hold_up_no_others_and_do_not_pile_up(monkeypatch):
 
 
 def test_proxies_are_asked_only_while_a_page_is_open(monkeypatch, tmp_path):
-    monkeypatch.setattr(traffic, "ROUND_SECONDS", 0.01)
+    monkeypatch.setattr(live, "ROUND_SECONDS", 0.01)
     (tmp_path / "pods.yaml").write_text(yaml.safe_dump(pod("shop", "10.0.0.1", {})))
     proxies = Proxies()
 

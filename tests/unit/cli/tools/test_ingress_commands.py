@@ -6,7 +6,7 @@ import yaml
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.tools.dashboard.graph import MeshView
-from meshctl.tools.dashboard.tracing import Form, answer
+from meshctl.tools.dashboard.server import Form, answer
 from tests.support.inspection import meshctl
 from tests.support.objects import backend, host_rule, ingress, ingress_class, path, service, workload
 
