@@ -1,7 +1,4 @@
-"""The server's log: one line for each event, on a standard error that never blocks.
-
-Whatever a call passes as `extra` becomes a field.
-"""
+"""The server's log: a line for each event, with a field for each `extra`, on a standard error that never blocks."""
 
 import atexit
 import collections

@@ -15,15 +15,7 @@ from controlplane.model.names import host_covers, hosts_overlap
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.route import Forward, Redirect, Route
 from controlplane.translate.frontends.istio import roots_of
-from controlplane.translate.proxies.gateway import (
-    GatewayKey,
-    SourcedRoute,
-    bound_ports,
-    gateway_key_of,
-    host_routes,
-    port_chains,
-    table_plans,
-)
+from controlplane.translate.proxies import gateway as gateways
 from controlplane.translate.proxies.routes import ConnectionRoute, connection_routes
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.sidecar.egress_scope import (
@@ -67,12 +59,16 @@ class Caller(NamedTuple):
 
     scope: Scope
     listeners: tuple[EgressListener, ...] = ()
-    gateway: GatewayKey | None = None
+    gateway: gateways.GatewayKey | None = None
 
 
 def caller_of(db: Database, proxy: Proxy) -> Caller:
     scope = scope_of(db, proxy).anywhere
-    return Caller(scope, (), gateway_key_of(db, proxy)) if proxy.is_gateway else Caller(scope, egress_of(db, proxy)[0])
+    return (
+        Caller(scope, (), gateways.gateway_key_of(db, proxy))
+        if proxy.is_gateway
+        else Caller(scope, egress_of(db, proxy)[0])
+    )
 
 
 def known_hosts(db: Database, caller: Caller) -> list[str]:
@@ -114,7 +110,7 @@ def _egress_scope_for(
     return (found[0][0], [port for _, port in found]) if found else None
 
 
-def _requests(host: str, port: int, routes: Iterable[SourcedRoute]) -> Iterator[EffectiveRoute]:
+def _requests(host: str, port: int, routes: Iterable[gateways.SourcedRoute]) -> Iterator[EffectiveRoute]:
     for route, written in routes:
         yield EffectiveRoute(host, port, route, written and written.rule.source, written and written.rule)
         if route.match.matches_everything:
@@ -154,16 +150,16 @@ def _of_sidecar(db: Database, caller: Caller, host: str) -> Iterator[EffectiveRo
             )
 
 
-def _of_gateway(db: Database, gateway: GatewayKey) -> Iterator[EffectiveRoute]:
-    for table in table_plans(db, gateway):
+def _of_gateway(db: Database, gateway: gateways.GatewayKey) -> Iterator[EffectiveRoute]:
+    for table in gateways.table_plans(db, gateway):
         for plan in table_hosts(db, table).plans:
             if plan.redirects_to_https:
                 listener = next(claim.listener for claim in table.claims if claim.listener.redirects_to_https)
                 yield EffectiveRoute(plan.host, plan.port, _TO_HTTPS, listener.source("tls", "httpsRedirect"))
             elif not plan.is_misdirected:
-                yield from _requests(plan.host, plan.port, host_routes(db, plan))
-    for port in bound_ports(db, gateway):
-        for (sni, listener, rule), chain in port_chains(db, gateway, port):
+                yield from _requests(plan.host, plan.port, gateways.host_routes(db, plan))
+    for port in gateways.bound_ports(db, gateway):
+        for (sni, listener, rule), chain in gateways.port_chains(db, gateway, port):
             if isinstance(chain.handler, TcpProxy) and rule:
                 yield EffectiveRoute(sni, listener.port, ConnectionRoute("", "*", chain.handler), rule.source)
 
@@ -264,7 +260,7 @@ def explain_gateway_host(
     db: Database, proxy: Proxy, caller: Scope, table: str, domain: str, name: str
 ) -> ExplainedHost:
     """For the virtual host with this `domain`, if there is one, that takes a request for `name` on a gateway."""
-    tables = [plan for plan in table_plans(db, gateway_key_of(db, proxy)) if plan.name == table]
+    tables = [plan for plan in gateways.table_plans(db, gateways.gateway_key_of(db, proxy)) if plan.name == table]
     plans = [
         plan
         for own in tables
@@ -272,7 +268,7 @@ def explain_gateway_host(
         if plan.host == domain or host_covers(plan.host, name)
     ]
     plan = next((plan for plan in plans if plan.host == domain), None)
-    rules = [written for _, written in host_routes(db, plan)] if plan else []
+    rules = [written for _, written in gateways.host_routes(db, plan)] if plan else []
     if plan and plan.beyond and joined_host_for(name, [plan.joined_host]) != plan.joined_host:
         plan = plan.beyond
     contexts = {key: context for covering in plans for key, context in covering.route_sets}

@@ -7,21 +7,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from controlplane.xds import resources
 from controlplane.xds.messages import Request, version_of
-from controlplane.xds.resources import (
-    CDS,
-    ECDS,
-    EDS,
-    LDS,
-    RDS,
-    SDS,
-    TYPES_BY_URL,
-    Layer,
-    Resource,
-    ResourceType,
-    Snapshot,
-    View,
-)
 from controlplane.xds.session import Session
 from controlplane.xds.subscription import Rejection, Subscription
 
@@ -30,28 +17,28 @@ FIRST_REQUESTS_SECONDS = 1.0
 # Envoy starts to drain the old chains once its workers have the new ones, which is just after it acknowledges them.
 DRAIN_MARGIN_SECONDS = 0.5
 
-_KINDS = tuple(ResourceType)
-_NAMED_BY: dict[ResourceType, tuple[ResourceType, ...]] = {
-    CDS: (),
-    LDS: (),
-    EDS: (CDS,),
-    RDS: (LDS,),
-    SDS: (CDS, LDS),
-    ECDS: (LDS,),
+_KINDS = tuple(resources.ResourceType)
+_NAMED_BY: dict[resources.ResourceType, tuple[resources.ResourceType, ...]] = {
+    resources.CDS: (),
+    resources.LDS: (),
+    resources.EDS: (resources.CDS,),
+    resources.RDS: (resources.LDS,),
+    resources.SDS: (resources.CDS, resources.LDS),
+    resources.ECDS: (resources.LDS,),
 }
 
 
-def replaces_listeners(old: View, new: View) -> bool:
+def replaces_listeners(old: resources.View, new: resources.View) -> bool:
     pairs = ((old.get(name), new.get(name)) for name in new.changes_since(old))
     return any(before and before.version != (after and after.version) for before, after in pairs)
 
 
-def holds_other_listeners(first: Request, current: View) -> bool:
+def holds_other_listeners(first: Request, current: resources.View) -> bool:
     """Whether a proxy that has reconnected has listeners that are about to be replaced."""
     if first.accepted_version:
         return first.accepted_version != version_of(filter(None, current.get_all(sorted(set(current.names())))))
-    held = Layer(Resource(name, version) for name, version in first.held_versions.items())
-    return replaces_listeners(View((held,)), current)
+    held = resources.Layer(resources.Resource(name, version) for name, version in first.held_versions.items())
+    return replaces_listeners(resources.View((held,)), current)
 
 
 class Drains:
@@ -86,15 +73,15 @@ class Change(NamedTuple):
     """What one commit changed for a proxy. With no causes, it is all that the proxy is sent on connecting."""
 
     causes: frozenset[Any]
-    kinds: tuple[ResourceType, ...]
-    unasked: tuple[tuple[ResourceType, str], ...] = ()  # What it changed that the proxy had yet to ask for.
+    kinds: tuple[resources.ResourceType, ...]
+    unasked: tuple[tuple[resources.ResourceType, str], ...] = ()  # What it changed that the proxy had yet to ask for.
     drains: bool = False  # Whether it is a policy's, and replaces filter chains.
 
 
 class Progress:
     """How far one proxy has answered the changes to its config. It wraps the proxy's session."""
 
-    def __init__(self, session: Session, snapshot: Snapshot, serial: int, now: float, drains: Drains) -> None:
+    def __init__(self, session: Session, snapshot: resources.Snapshot, serial: int, now: float, drains: Drains) -> None:
         self.connected_at = now
         self._drains = drains
         self._resumed_with_other_listeners = False
@@ -110,21 +97,21 @@ class Progress:
         """Whether `unanswered`, `draining` and `rejections` are sure to be empty. It is quicker than asking them."""
         return not (self._changes or self._has_rejected or self._drains)
 
-    def expect(self, snapshot: Snapshot, serial: int, causes: frozenset[Any]) -> None:
+    def expect(self, snapshot: resources.Snapshot, serial: int, causes: frozenset[Any]) -> None:
         """Record a new snapshot. Call this for every one, also for those that the session skips."""
         if causes:
             kinds = tuple([kind for kind in _KINDS if snapshot[kind] != self._snapshot[kind]])
-            may_drain = LDS in kinds and any(map(self._drains.is_policy, causes))
-            drains = may_drain and replaces_listeners(self._snapshot[LDS], snapshot[LDS])
+            may_drain = resources.LDS in kinds and any(map(self._drains.is_policy, causes))
+            drains = may_drain and replaces_listeners(self._snapshot[resources.LDS], snapshot[resources.LDS])
             change = Change(causes, kinds, tuple(self._unasked(kinds, snapshot)), drains)
             self._changes[change] = self._changes.get(change, (0,))[0] or serial, serial
         self._snapshot, self._serial = snapshot, serial
 
     def receive(self, request: Request, now: float) -> bool:
         """Pass a request on to the session, and give any new rejection its causes."""
-        if request.is_resuming and LDS not in self._subscriptions and request.type_url == LDS.value:
-            self._resumed_with_other_listeners = holds_other_listeners(request, self._snapshot[LDS])
-        kind = TYPES_BY_URL.get(request.type_url) if self._has_rejected or request.error is not None else None
+        if request.is_resuming and resources.LDS not in self._subscriptions and request.type_url == resources.LDS.value:
+            self._resumed_with_other_listeners = holds_other_listeners(request, self._snapshot[resources.LDS])
+        kind = resources.TYPES_BY_URL.get(request.type_url) if self._has_rejected or request.error is not None else None
         subscription = self._subscriptions.get(kind) if kind else None
         if subscription is None:
             return self._session.receive(request, now)
@@ -133,7 +120,7 @@ class Progress:
         standing = set(subscription.rejected.values())
         for rejection in earlier - standing:
             if rejection.causes:  # A listener that is accepted at last has its routes still to get.
-                drains = subscription.kind is LDS and any(map(self._drains.is_policy, rejection.causes))
+                drains = subscription.kind is resources.LDS and any(map(self._drains.is_policy, rejection.causes))
                 self._changes.setdefault(Change(rejection.causes, (subscription.kind,), drains=drains), (0, 0))
         for rejection in standing - earlier:
             self._has_rejected = True
@@ -143,13 +130,16 @@ class Progress:
 
     def unanswered(self, now: float) -> list[Change]:
         """The changes that the proxy has yet to answer, each with only the types that are still owed."""
-        is_starting = now < self.connected_at + FIRST_REQUESTS_SECONDS and not self._subscriptions.keys() >= {CDS, LDS}
+        is_starting = now < self.connected_at + FIRST_REQUESTS_SECONDS and not self._subscriptions.keys() >= {
+            resources.CDS,
+            resources.LDS,
+        }
         found, answered = [], set[Any]()
         for change, (_, serial) in list(self._changes.items()):
             if kinds := self._owed(change.kinds, serial):
                 found.append(Change(change.causes, kinds))
             elif is_starting:
-                found.append(Change(change.causes, (LDS,)))
+                found.append(Change(change.causes, (resources.LDS,)))
             else:
                 del self._changes[change]
                 self._join_rejections(change)
@@ -163,19 +153,21 @@ class Progress:
         """The causes that wait for a drain. Ask for `unanswered` first."""
         return self._drains.waiting(now)
 
-    def rejections(self) -> Iterator[tuple[ResourceType, Rejection]]:
+    def rejections(self) -> Iterator[tuple[resources.ResourceType, Rejection]]:
         if self._has_rejected:
             self._has_rejected = any(subscription.rejected for subscription in self._subscriptions.values())
             for kind, subscription in self._subscriptions.items():
                 yield from ((kind, rejection) for rejection in dict.fromkeys(subscription.rejected.values()))
 
-    def _parents(self, kind: ResourceType) -> list[Subscription]:
+    def _parents(self, kind: resources.ResourceType) -> list[Subscription]:
         return [self._subscriptions[parent] for parent in _NAMED_BY[kind] if parent in self._subscriptions]
 
-    def _wants(self, kind: ResourceType, name: str) -> bool:
+    def _wants(self, kind: resources.ResourceType, name: str) -> bool:
         return kind in self._subscriptions and self._subscriptions[kind].wants(name)
 
-    def _unasked(self, kinds: tuple[ResourceType, ...], snapshot: Snapshot) -> Iterator[tuple[ResourceType, str]]:
+    def _unasked(
+        self, kinds: tuple[resources.ResourceType, ...], snapshot: resources.Snapshot
+    ) -> Iterator[tuple[resources.ResourceType, str]]:
         for kind in kinds:
             if any(parent.rejected or parent.answered < self._serial for parent in self._parents(kind)):
                 names = snapshot[kind].changes_since(self._snapshot[kind])
@@ -190,7 +182,7 @@ class Progress:
         for rejection in {rejection for parent in parents for rejection in parent.rejected.values()}:
             rejection.causes |= change.causes
 
-    def _owed(self, kinds: tuple[ResourceType, ...], serial: int) -> tuple[ResourceType, ...]:
+    def _owed(self, kinds: tuple[resources.ResourceType, ...], serial: int) -> tuple[resources.ResourceType, ...]:
         # A proxy asks for a route table only once it has the listener, which may be of an earlier change.
         awaited = {*kinds, *(parent for kind in kinds for parent in _NAMED_BY[kind])}
         subscriptions = self._subscriptions.items()
@@ -214,6 +206,6 @@ class Progress:
         ]
 
 
-def _affects(changed: tuple[ResourceType, ...], kind: ResourceType) -> bool:
+def _affects(changed: tuple[resources.ResourceType, ...], kind: resources.ResourceType) -> bool:
     """Whether a change to these types can be in a resource of this type that a proxy asks for."""
     return kind in changed or any(parent in changed for parent in _NAMED_BY[kind])

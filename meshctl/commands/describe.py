@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from meshctl.inputs.mesh import load_mesh, pod_name
-    from meshctl.tools.describe import output
+    from meshctl.tools.describe import result
     from meshctl.tools.describe.pod import describe_pod
     from meshctl.tools.describe.service import describe_service, find_service, ordinary_sidecar
 
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         description = describe_service(mesh, service.host, proxy)
     findings = description.findings(mesh)
     if args.output == "text":
-        print(*output.text_lines(description, findings, Styler(sys.stdout)), sep="\n", flush=True)
+        print(*result.text_lines(description, findings, Styler(sys.stdout)), sep="\n", flush=True)
     else:
-        print(structured(output.as_document(description, findings, mesh.caveats()), args.output))
+        print(structured(result.as_document(description, findings, mesh.caveats()), args.output))
     return 0

@@ -31,11 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.tools.diff import output
+    from meshctl.tools.diff import result
     from meshctl.tools.diff.comparison import compare
 
     diff = compare(*_both_inputs(args))
-    print_result(diff, args.output, output.text_lines, output.as_document)
+    print_result(diff, args.output, result.text_lines, result.as_document)
     return int(diff.has_differences)
 
 

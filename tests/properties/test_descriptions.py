@@ -21,7 +21,7 @@ from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import load
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.raw import at
-from meshctl.tools.describe import output
+from meshctl.tools.describe import result
 from meshctl.tools.describe.pod import describe_pod
 from meshctl.tools.describe.result import sources_in
 from meshctl.tools.describe.routes import callers
@@ -110,7 +110,7 @@ def test_descriptions_of_generated_rules(mesh):
         assert set(first_rules.items()) <= rules_sent(mesh, proxy)
         compared += first_rules
     for description in descriptions:
-        assert output.as_document(description, [], [])["sections"]
+        assert result.as_document(description, [], [])["sections"]
         for source in (each for settings in description.sections.values() for each in sources_in(settings)):
             is_in_text = source.key.is_a(CONFIG_MAP)
             assert is_in_text or at(mesh.raw(source.key), *source.path) is not None, source

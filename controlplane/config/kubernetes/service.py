@@ -11,17 +11,7 @@ from controlplane.config.keys import SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.reported import Reported, reported
 from controlplane.config.meta import Meta, Visibility, annotations_of
 from controlplane.config.schema import scalars
-from controlplane.config.schema.spec import (
-    REQUIRED,
-    IfBroken,
-    Invalid,
-    Irrelevant,
-    NotSupported,
-    PartialSpec,
-    Scalar,
-    Spec,
-    decode,
-)
+from controlplane.config.schema import spec as schema
 from controlplane.model.balancer import ProviderName, Transport
 from controlplane.model.names import is_ipv6
 from controlplane.model.value import Labels, Value
@@ -30,8 +20,8 @@ LABEL = "service.kubernetes.io/service-proxy-name"
 AFFINITY_SECONDS = 10_800  # The API server writes this where a Service has no timeout.
 _PROVIDERS = (ProviderName.NODE, ProviderName.OVN)
 _EXPORT_TO = "networking.istio.io/exportTo"
-_LEFT_OUT = IfBroken("the Service is left out")
-_ADDRESS_LEFT_OUT = IfBroken("the address is left out")
+_LEFT_OUT = schema.IfBroken("the Service is left out")
+_ADDRESS_LEFT_OUT = schema.IfBroken("the address is left out")
 _NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
 
 
@@ -63,11 +53,11 @@ PROTOCOLS = {
 
 def _protocol_name(text: str) -> str:
     if text.lower() not in (*PROTOCOLS, "udp", ""):
-        raise Invalid(f"{text!r:.80} is not a protocol", "use one of HTTP, HTTP2, GRPC, HTTPS, TLS and TCP")
+        raise schema.Invalid(f"{text!r:.80} is not a protocol", "use one of HTTP, HTTP2, GRPC, HTTPS, TLS and TCP")
     return text.lower()
 
 
-ProtocolName = Annotated[str, Scalar("string", _protocol_name)]
+ProtocolName = Annotated[str, schema.Scalar("string", _protocol_name)]
 
 
 class ExposedPort(Value, frozen=True):
@@ -92,19 +82,19 @@ class Exposure(Value, frozen=True):
     health_port: int
 
 
-class _ExposedPortSpec(PartialSpec, frozen=True):
-    node_port: Annotated[scalars.Port | None, IfBroken("the node port is left out")] = None
+class _ExposedPortSpec(schema.PartialSpec, frozen=True):
+    node_port: Annotated[scalars.Port | None, schema.IfBroken("the node port is left out")] = None
 
 
-class _ClientIp(PartialSpec, frozen=True):
+class _ClientIp(schema.PartialSpec, frozen=True):
     timeout_seconds: Annotated[int, scalars.between(1, 86_400)] = AFFINITY_SECONDS
 
 
-class _AffinityConfig(PartialSpec, frozen=True):
+class _AffinityConfig(schema.PartialSpec, frozen=True):
     client_ip: _ClientIp = field(name="clientIP", default=_ClientIp())
 
 
-class _ExposureSpec(PartialSpec, frozen=True):
+class _ExposureSpec(schema.PartialSpec, frozen=True):
     ports: tuple[_ExposedPortSpec, ...] = ()
     external_ips: Annotated[tuple[scalars.IpAddress, ...], _ADDRESS_LEFT_OUT] = field(name="externalIPs", default=())
     external_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
@@ -124,12 +114,12 @@ def provider_of(raw: dict[str, Any], report: Report) -> ProviderName | None:
 
 def _external_addresses(written: object, key: ObjectKey) -> tuple[str, ...]:
     has_some = isinstance(written, dict) and "externalIPs" in written
-    return decode(_ExposureSpec, written, ("spec",), Report(key)).external_ips if has_some else ()
+    return schema.decode(_ExposureSpec, written, ("spec",), Report(key)).external_ips if has_some else ()
 
 
 def exposure(provider: ProviderName, written: dict[str, Any], ports: list[ExposedPort], report: Report) -> Exposure:
     """The exposure of a Service. `ports` lack their node ports."""
-    spec = decode(_ExposureSpec, written, ("spec",), report)
+    spec = schema.decode(_ExposureSpec, written, ("spec",), report)
     has_node_ports = written.get("type") in ("NodePort", "LoadBalancer")
     if spec.health_check_node_port and provider is not ProviderName.NODE:
         message = f"{provider} does not support this; nothing answers on the port"
@@ -211,21 +201,23 @@ def _target_port(value: int | str) -> int | str:
     return target
 
 
-_ClusterIp = Annotated[str, Scalar("string", lambda text: text if text in ("", "None") else scalars.ip_address(text))]
+_ClusterIp = Annotated[
+    str, schema.Scalar("string", lambda text: text if text in ("", "None") else scalars.ip_address(text))
+]
 
 
-class _ServicePortSpec(Spec, frozen=True):
+class _ServicePortSpec(schema.Spec, frozen=True):
     name: scalars.OptionalDnsLabel = ""
-    port: Annotated[scalars.Port, REQUIRED] = 0
-    target_port: Annotated[int | str, Scalar("int-or-string", _target_port)] = 0
+    port: Annotated[scalars.Port, schema.REQUIRED] = 0
+    target_port: Annotated[int | str, schema.Scalar("int-or-string", _target_port)] = 0
     protocol: Literal["TCP", "UDP", "SCTP"] = "TCP"
     app_protocol: str = ""
-    node_port: Irrelevant = None
+    node_port: schema.Irrelevant = None
 
 
-class _ServiceSpec(Spec, frozen=True):
+class _ServiceSpec(schema.Spec, frozen=True):
     type: Literal["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"] = "ClusterIP"
-    ports: Annotated[tuple[_ServicePortSpec, ...], IfBroken("the port is left out")] = ()
+    ports: Annotated[tuple[_ServicePortSpec, ...], schema.IfBroken("the port is left out")] = ()
     selector: Annotated[dict[str, str], _LEFT_OUT] = {}
     cluster_ip: Annotated[_ClusterIp, _ADDRESS_LEFT_OUT] = field(name="clusterIP", default="")
     cluster_ips: Annotated[tuple[_ClusterIp, ...], _ADDRESS_LEFT_OUT] = field(name="clusterIPs", default=())
@@ -234,20 +226,20 @@ class _ServiceSpec(Spec, frozen=True):
     session_affinity: Literal["None", "ClientIP"] = "None"
     publish_not_ready_addresses: bool = False
     internal_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
-    traffic_distribution: Annotated[object, NotSupported("proxies use endpoints in every zone")] = None
+    traffic_distribution: Annotated[object, schema.NotSupported("proxies use endpoints in every zone")] = None
     # Affinity is by hash and never expires, so it lasts at least as long as any timeout set here.
-    session_affinity_config: Irrelevant = None
-    ip_family_policy: Irrelevant = None
-    external_ips: Irrelevant = field(name="externalIPs", default=None)
-    external_traffic_policy: Irrelevant = None
-    health_check_node_port: Irrelevant = None
-    allocate_load_balancer_node_ports: Irrelevant = None
-    load_balancer_class: Irrelevant = None
-    load_balancer_ip: Irrelevant = field(name="loadBalancerIP", default=None)
-    load_balancer_source_ranges: Irrelevant = None
+    session_affinity_config: schema.Irrelevant = None
+    ip_family_policy: schema.Irrelevant = None
+    external_ips: schema.Irrelevant = field(name="externalIPs", default=None)
+    external_traffic_policy: schema.Irrelevant = None
+    health_check_node_port: schema.Irrelevant = None
+    allocate_load_balancer_node_ports: schema.Irrelevant = None
+    load_balancer_class: schema.Irrelevant = None
+    load_balancer_ip: schema.Irrelevant = field(name="loadBalancerIP", default=None)
+    load_balancer_source_ranges: schema.Irrelevant = None
 
 
-class _ServiceAnnotations(Spec, frozen=True):
+class _ServiceAnnotations(schema.Spec, frozen=True):
     export_to: scalars.ExportTo = field(name=_EXPORT_TO, default=())
 
 
@@ -277,7 +269,7 @@ def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:
 def _visibility(meta: Meta, raw: dict[str, Any], report: Report) -> Visibility:
     written = annotations_of(raw).get(_EXPORT_TO)
     names = [name.strip() for name in written.split(",") if name.strip()] if isinstance(written, str) else written
-    spec = decode(
+    spec = schema.decode(
         _ServiceAnnotations, {_EXPORT_TO: names}, ("metadata", "annotations"), report, "the entry is left out"
     )
     return Visibility.of(spec.export_to, bool(spec.broken), meta)
@@ -298,7 +290,7 @@ def _exposure(spec: _ServiceSpec, raw: dict[str, Any], report: Report) -> Exposu
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
-    spec = decode(_ServiceSpec, raw.get("spec") or {}, ("spec",), report)
+    spec = schema.decode(_ServiceSpec, raw.get("spec") or {}, ("spec",), report)
     is_external = spec.type == "ExternalName"
     if spec.broken & {"selector", "external_name"}:
         return None

@@ -14,20 +14,9 @@ from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, 
 from controlplane.config.mesh.provider_settings import OVN_KEPT, AddressPool, address_pool, ovn_settings
 from controlplane.config.meta import Meta
 from controlplane.config.schema import pem, scalars
+from controlplane.config.schema import spec as schema
 from controlplane.config.schema.documents import Document, SyntaxProblem, lines_within, read_documents
 from controlplane.config.schema.scalars import MAX_INT32, between, matching
-from controlplane.config.schema.spec import (
-    NARROWS,
-    SLIP,
-    IfBroken,
-    Invalid,
-    Scalar,
-    Spec,
-    SubsetSpec,
-    decode,
-    fields,
-    likely_field,
-)
 from controlplane.model.auth_policy import Authorizer
 from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming
 from controlplane.model.ovn import OvnSettings
@@ -39,14 +28,14 @@ NAME = "meshctl"
 JWKS_ROOTS = "jwks-roots.pem"
 _MESH = ("data", "mesh")
 # Falling back to the defaults would drop the root namespace's policies, or let traffic out.
-_KEPT = IfBroken("the last settings that could be read stay in force, and with none nothing is served")
+_KEPT = schema.IfBroken("the last settings that could be read stay in force, and with none nothing is served")
 
 
-class _Present(Spec, frozen=True):
+class _Present(schema.Spec, frozen=True):
     """A setting that has no fields, and is written as `{}`."""
 
 
-class TopologySpec(Spec, frozen=True):
+class TopologySpec(schema.Spec, frozen=True):
     num_trusted_proxies: Annotated[int, between(0, 1000)] = 0
     forward_client_cert_details: Literal["UNDEFINED", CertificateHeader] = "UNDEFINED"
     proxy_protocol: _Present | None = None
@@ -61,7 +50,7 @@ def topology(spec: TopologySpec) -> Topology:
 _Window = Annotated[int, between(65535, MAX_INT32)]
 
 
-class GatewayLimitsSpec(Spec, frozen=True):
+class GatewayLimitsSpec(schema.Spec, frozen=True):
     handshake_timeout: scalars.Duration = _DEFAULT.handshake_timeout
     request_headers_timeout: scalars.DurationOrZero = _DEFAULT.request_headers_timeout
     idle_timeout: scalars.Duration = _DEFAULT.idle_timeout
@@ -91,9 +80,9 @@ def _yaml(text: str) -> dict[str, Any]:
     try:
         documents = read_documents(text.encode())
     except SyntaxProblem as problem:
-        raise Invalid(f"line {problem.line} of the text: {problem}") from None
+        raise schema.Invalid(f"line {problem.line} of the text: {problem}") from None
     if len(documents) > 1 or not all(isinstance(document.content, dict) for document in documents):
-        raise Invalid("the text is not one YAML map")
+        raise schema.Invalid("the text is not one YAML map")
     return documents[0].content if documents else {}
 
 
@@ -111,13 +100,15 @@ def _ca_bundle(text: str) -> bytes:
     return pem.encode_certificates(pem.certificates(text.encode()))
 
 
-class _Data(Spec, frozen=True):
-    mesh: Annotated[dict[str, Any] | None, Scalar("string", _yaml), _KEPT, NARROWS] = None
-    jwks_roots: Annotated[bytes, Scalar("string", _ca_bundle), IfBroken("none of them is trusted")] = field(
-        name=JWKS_ROOTS, default=b""
+class _Data(schema.Spec, frozen=True):
+    mesh: Annotated[dict[str, Any] | None, schema.Scalar("string", _yaml), _KEPT, schema.NARROWS] = None
+    jwks_roots: Annotated[bytes, schema.Scalar("string", _ca_bundle), schema.IfBroken("none of them is trusted")] = (
+        field(name=JWKS_ROOTS, default=b"")
     )
-    haproxy: Annotated[dict[str, Any] | None, Scalar("string", _yaml), IfBroken("the pool is empty")] = None
-    ovn: Annotated[dict[str, Any] | None, Scalar("string", _yaml), IfBroken(OVN_KEPT)] = None
+    haproxy: Annotated[dict[str, Any] | None, schema.Scalar("string", _yaml), schema.IfBroken("the pool is empty")] = (
+        None
+    )
+    ovn: Annotated[dict[str, Any] | None, schema.Scalar("string", _yaml), schema.IfBroken(OVN_KEPT)] = None
 
 
 _TrustDomain = Annotated[
@@ -125,25 +116,25 @@ _TrustDomain = Annotated[
 ]
 
 
-class _OutboundPolicy(SubsetSpec, frozen=True):
-    mode: Annotated[Literal["ALLOW_ANY", "REGISTRY_ONLY"], NARROWS] = "ALLOW_ANY"
+class _OutboundPolicy(schema.SubsetSpec, frozen=True):
+    mode: Annotated[Literal["ALLOW_ANY", "REGISTRY_ONLY"], schema.NARROWS] = "ALLOW_ANY"
 
 
-class _Sampling(SubsetSpec, frozen=True):
+class _Sampling(schema.SubsetSpec, frozen=True):
     sampling: scalars.Percent = 1.0
 
 
-class _ProxyDefaults(SubsetSpec, frozen=True):
+class _ProxyDefaults(schema.SubsetSpec, frozen=True):
     # Under the default, `remoteIpBlocks` would judge the load balancer's address and not the client's.
     gateway_topology: Annotated[TopologySpec, _KEPT] = TopologySpec()
     tracing: _Sampling = _Sampling()
 
 
-class _DefaultProviders(SubsetSpec, frozen=True):
+class _DefaultProviders(schema.SubsetSpec, frozen=True):
     tracing: tuple[scalars.DnsLabel, ...] = ()
 
 
-class MeshSpec(SubsetSpec, frozen=True):
+class MeshSpec(schema.SubsetSpec, frozen=True):
     root_namespace: Annotated[scalars.DnsLabel, _KEPT] = ROOT_NAMESPACE
     cluster_domain: Annotated[scalars.HostName, _KEPT] = CLUSTER_DOMAIN
     trust_domain: Annotated[_TrustDomain, _KEPT] = TRUST_DOMAIN
@@ -154,14 +145,16 @@ class MeshSpec(SubsetSpec, frozen=True):
     access_log_encoding: Literal["TEXT", "JSON"] = "TEXT"
     access_log_format: str = ""
     enable_tracing: bool = True
-    extension_providers: Annotated[tuple[ProviderSpec, ...], IfBroken(LEFT_OUT)] = ()
+    extension_providers: Annotated[tuple[ProviderSpec, ...], schema.IfBroken(LEFT_OUT)] = ()
     default_providers: _DefaultProviders = _DefaultProviders()
     default_config: _ProxyDefaults = _ProxyDefaults()
     gateway_limits: GatewayLimitsSpec = GatewayLimitsSpec()
 
 
 # The settings that nothing is served without: each one's attribute, by its name in YAML.
-_VITAL = {name: found.attribute for name, found in fields(MeshSpec).items() if found.consequence == _KEPT.consequence}
+_VITAL = {
+    name: found.attribute for name, found in schema.fields(MeshSpec).items() if found.consequence == _KEPT.consequence
+}
 
 
 def _misplaced(raw: dict[str, Any], mesh: dict[str, Any]) -> Iterator[tuple[FieldPath, str]]:
@@ -171,7 +164,7 @@ def _misplaced(raw: dict[str, Any], mesh: dict[str, Any]) -> Iterator[tuple[Fiel
     """
     path: FieldPath
     for name in raw.keys() - {"data", "metadata"}:
-        if likely_field(name, ["data"], 0.7):
+        if schema.likely_field(name, ["data"], 0.7):
             yield (name,), "did you mean data?"
         elif isinstance(raw[name], dict) and "mesh" in raw[name]:
             yield (name, "mesh"), "it belongs under data"
@@ -187,7 +180,7 @@ def _misplaced(raw: dict[str, Any], mesh: dict[str, Any]) -> Iterator[tuple[Fiel
     for name in mesh.keys() - _VITAL.keys():
         if name == "mode":
             yield ("data", "mesh", name), "it belongs under outboundTrafficPolicy"
-        elif likely := likely_field(name, _VITAL, SLIP):
+        elif likely := schema.likely_field(name, _VITAL, schema.SLIP):
             yield ("data", "mesh", name), f"did you mean {likely}?"
 
 
@@ -204,7 +197,7 @@ def _access_log(spec: MeshSpec, report: Report) -> AccessLog | None:
     try:
         if text:
             (log_format.check_json if is_json else log_format.check_text)(text)
-    except Invalid as error:
+    except schema.Invalid as error:
         report.add(Code.INVALID_FIELD, spec.at("accessLogFormat"), f"{error}; the default applies", error.hint)
         text = ""
     return AccessLog(text, is_json, to_stderr=spec.access_log_file == "/dev/stderr")
@@ -229,12 +222,12 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
     if meta.name != NAME:
         report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl reads no ConfigMap but the one named {NAME}")
         return None
-    data = decode(_Data, raw.get("data") or {}, ("data",), report, _KEPT.consequence)
+    data = schema.decode(_Data, raw.get("data") or {}, ("data",), report, _KEPT.consequence)
     strays = dict(sorted(_misplaced(raw, data.mesh or {})))
     for path, hint in strays.items():
         report.add(Code.INVALID_FIELD, path, f"there is no such field; {_KEPT.consequence}", hint)
     written = {name: entry for name, entry in (data.mesh or {}).items() if (*_MESH, name) not in strays}
-    spec = decode(MeshSpec, written, _MESH, report)
+    spec = schema.decode(MeshSpec, written, _MESH, report)
     if spec.broken.intersection(_VITAL.values()):
         return None
     selected = discovery(spec.discovery_selectors, report, _KEPT.consequence)

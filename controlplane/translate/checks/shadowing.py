@@ -1,7 +1,4 @@
-"""Rules that never apply, because an earlier rule or another route set takes all their traffic.
-
-In doubt, one match does not cover another.
-"""
+"""Rules that never apply, because an earlier rule or another route set surely takes all their traffic."""
 
 import heapq
 import itertools

@@ -10,18 +10,7 @@ from msgspec.structs import replace
 from controlplane.config.kubernetes.service import Protocol, Resolution, Service, ServicePort
 from controlplane.config.routing.backend_policy import ClientTls, PortPolicy, Subset
 from controlplane.incremental import Database, query
-from controlplane.model.cluster import (
-    Algorithm,
-    Cluster,
-    ConnectionPool,
-    DiscoveryType,
-    EndpointGroup,
-    HashKey,
-    HttpVersion,
-    LoadBalancer,
-    MeshTls,
-    OriginatedTls,
-)
+from controlplane.model import cluster as model
 from controlplane.model.names import ANY_ENDPOINT, outbound_cluster
 from controlplane.model.proxy import Scope
 from controlplane.model.tls import SecretContent
@@ -36,21 +25,21 @@ from controlplane.translate.security import policies as security
 from controlplane.translate.security.certificates import Origination, for_host, origination
 from controlplane.translate.tables import mesh_config, settings
 
-_CLIENT_AFFINITY = LoadBalancer(Algorithm.RING_HASH, HashKey("peer"))
+_CLIENT_AFFINITY = model.LoadBalancer(model.Algorithm.RING_HASH, model.HashKey("peer"))
 _HTTP_VERSIONS = {
-    Protocol.HTTP2: HttpVersion.HTTP2,
-    Protocol.GRPC_WEB: HttpVersion.HTTP2,
-    Protocol.DETECTED: HttpVersion.SAME_AS_CLIENT,
+    Protocol.HTTP2: model.HttpVersion.HTTP2,
+    Protocol.GRPC_WEB: model.HttpVersion.HTTP2,
+    Protocol.DETECTED: model.HttpVersion.SAME_AS_CLIENT,
 }
 _DISCOVERIES = {
-    Resolution.NONE: DiscoveryType.ORIGINAL_DST,
-    Resolution.STATIC: DiscoveryType.EDS,
-    Resolution.DNS: DiscoveryType.STRICT_DNS,
-    Resolution.DNS_ROUND_ROBIN: DiscoveryType.LOGICAL_DNS,
-    Resolution.DYNAMIC_DNS: DiscoveryType.DYNAMIC_FORWARD_PROXY,
+    Resolution.NONE: model.DiscoveryType.ORIGINAL_DST,
+    Resolution.STATIC: model.DiscoveryType.EDS,
+    Resolution.DNS: model.DiscoveryType.STRICT_DNS,
+    Resolution.DNS_ROUND_ROBIN: model.DiscoveryType.LOGICAL_DNS,
+    Resolution.DYNAMIC_DNS: model.DiscoveryType.DYNAMIC_FORWARD_PROXY,
 }
-_NEEDS_A_CLIENT = (DiscoveryType.ORIGINAL_DST, DiscoveryType.DYNAMIC_FORWARD_PROXY)
-_BY_DNS = (DiscoveryType.STRICT_DNS, DiscoveryType.LOGICAL_DNS)
+_NEEDS_A_CLIENT = (model.DiscoveryType.ORIGINAL_DST, model.DiscoveryType.DYNAMIC_FORWARD_PROXY)
+_BY_DNS = (model.DiscoveryType.STRICT_DNS, model.DiscoveryType.LOGICAL_DNS)
 _NOBODY = "spiffe://-"  # An empty list would accept any server.
 _Choice = Callable[[Backend], bool] | None
 
@@ -61,7 +50,7 @@ class OutboundCluster(Value, frozen=True):
     As in Istio, a sidecar `may_read_secrets` only for a rule that selects it.
     """
 
-    cluster: Cluster
+    cluster: model.Cluster
     port: int
     subset: str
     labels: Labels
@@ -69,35 +58,35 @@ class OutboundCluster(Value, frozen=True):
     may_read_secrets: bool
 
 
-def http_version(protocol: Protocol) -> HttpVersion:
-    return _HTTP_VERSIONS.get(protocol, HttpVersion.HTTP1)
+def http_version(protocol: Protocol) -> model.HttpVersion:
+    return _HTTP_VERSIONS.get(protocol, model.HttpVersion.HTTP1)
 
 
-def _version_towards(scope: Scope, service: Service, protocol: Protocol) -> HttpVersion:
+def _version_towards(scope: Scope, service: Service, protocol: Protocol) -> model.HttpVersion:
     if protocol is Protocol.DETECTED or (protocol is Protocol.TCP and service.subnets):
         # A gateway offers HTTP/2 to every browser, so there the client's choice says nothing about the server.
-        return HttpVersion.HTTP1 if scope.is_gateway else HttpVersion.SAME_AS_CLIENT
+        return model.HttpVersion.HTTP1 if scope.is_gateway else model.HttpVersion.SAME_AS_CLIENT
     return http_version(protocol)
 
 
-def _discovery(service: Service, subset: str, balancer: LoadBalancer) -> DiscoveryType:
-    discovery = DiscoveryType.STRICT_DNS if service.external_name else _DISCOVERIES[service.resolution]
-    is_passed_on = balancer.algorithm is Algorithm.PASSTHROUGH or (clients_pick_endpoint(service) and not subset)
-    if is_passed_on and discovery is not DiscoveryType.DYNAMIC_FORWARD_PROXY:
-        return DiscoveryType.ORIGINAL_DST
+def _discovery(service: Service, subset: str, balancer: model.LoadBalancer) -> model.DiscoveryType:
+    discovery = model.DiscoveryType.STRICT_DNS if service.external_name else _DISCOVERIES[service.resolution]
+    is_passed_on = balancer.algorithm is model.Algorithm.PASSTHROUGH or (clients_pick_endpoint(service) and not subset)
+    if is_passed_on and discovery is not model.DiscoveryType.DYNAMIC_FORWARD_PROXY:
+        return model.DiscoveryType.ORIGINAL_DST
     return discovery
 
 
-def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, policy: PortPolicy) -> Cluster:
-    balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else LoadBalancer())
-    pool, discovery = policy.pool or ConnectionPool(), _discovery(service, subset, balancer)
+def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, policy: PortPolicy) -> model.Cluster:
+    balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else model.LoadBalancer())
+    pool, discovery = policy.pool or model.ConnectionPool(), _discovery(service, subset, balancer)
     is_redirected = service.resolution is Resolution.NONE and port.target != port.number
-    target_port = int(port.target) if is_redirected or discovery is DiscoveryType.DYNAMIC_FORWARD_PROXY else 0
+    target_port = int(port.target) if is_redirected or discovery is model.DiscoveryType.DYNAMIC_FORWARD_PROXY else 0
     has_own_tls = policy.tls is not None and policy.tls.mode in ("SIMPLE", "MUTUAL")
-    return Cluster(
+    return model.Cluster(
         name=outbound_cluster(service.host, port.number, subset),
         # Any name can resolve to loopback, where a proxy would reach its own admin API.
-        discovery=DiscoveryType.NONE if target_port in PROXY_OWN else discovery,
+        discovery=model.DiscoveryType.NONE if target_port in PROXY_OWN else discovery,
         http_version=pool.http_version or _version_towards(scope, service, port.protocol),
         balancer=balancer,
         pool=pool,
@@ -135,7 +124,7 @@ def service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outboun
     return _service_clusters(db, scope.anywhere, host)
 
 
-def cluster_for(db: Database, scope: Scope, host: str, port: int, subset: str = "") -> Cluster | None:
+def cluster_for(db: Database, scope: Scope, host: str, port: int, subset: str = "") -> model.Cluster | None:
     outbound = service_clusters(db, scope, host).get(outbound_cluster(host, port, subset))
     return outbound.cluster if outbound else None
 
@@ -145,7 +134,7 @@ def service_called(db: Database, scope: Scope, host: str, namespace: str) -> Ser
     return service_spelt(db, host, namespace) or service_at(db, scope, host)
 
 
-def callable_cluster(db: Database, scope: Scope, service: Service | None, port: int) -> Cluster | None:
+def callable_cluster(db: Database, scope: Scope, service: Service | None, port: int) -> model.Cluster | None:
     """A cluster that the proxy itself can call. It has no original destination to go on to."""
     service = service and resolve(db, scope, service.host)
     if service is None or service.external_name:
@@ -154,9 +143,9 @@ def callable_cluster(db: Database, scope: Scope, service: Service | None, port: 
     return cluster if cluster and cluster.discovery not in _NEEDS_A_CLIENT else None
 
 
-def provider_cluster(db: Database, scope: Scope, host: str, port: int, is_grpc: bool) -> Cluster | None:
+def provider_cluster(db: Database, scope: Scope, host: str, port: int, is_grpc: bool) -> model.Cluster | None:
     cluster = callable_cluster(db, scope, service_called(db, scope, host, settings(db).namespace), port)
-    return None if cluster and is_grpc and cluster.http_version is not HttpVersion.HTTP2 else cluster
+    return None if cluster and is_grpc and cluster.http_version is not model.HttpVersion.HTTP2 else cluster
 
 
 def _outbound_clusters(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, OutboundCluster]]:
@@ -176,7 +165,7 @@ def narrowed(db: Database, scope: Scope, host: str) -> Scope:
 
 def _groups(
     db: Database, scope: Scope, service: Service, outbound: OutboundCluster, only: _Choice = None
-) -> tuple[EndpointGroup, ...]:
+) -> tuple[model.EndpointGroup, ...]:
     candidates = list(filter(only, backends(db, service)))
     if scope.has_keys and (outbound.tls is None or outbound.tls.mode == "ISTIO_MUTUAL"):
         # Only its Pod tells whether an endpoint takes mutual TLS, and as whom.
@@ -206,30 +195,32 @@ def _authorizer_hosts(db: Database, scope: Scope) -> frozenset[str]:
     return frozenset(target.host for service in services if (target := resolve(db, scope, service.host)))
 
 
-def _mesh_tls(db: Database, service: Service, outbound: OutboundCluster) -> MeshTls | None:
+def _mesh_tls(db: Database, service: Service, outbound: OutboundCluster) -> model.MeshTls | None:
     tls, servers = outbound.tls, security.server_identities(db, service)
     sni = security.mesh_sni(service.host, outbound.port, "" if outbound.subset == ANY_ENDPOINT else outbound.subset)
     if tls and tls.mode == "ISTIO_MUTUAL":
         # Bare addresses have no known identity, and there, as in Istio, any in the mesh will do.
         unknown = (_NOBODY,) if service.selector else ()
-        return MeshTls(tls.servers or servers or unknown, is_per_endpoint=False, sni=tls.server_name or sni)
+        return model.MeshTls(tls.servers or servers or unknown, is_per_endpoint=False, sni=tls.server_name or sni)
     if tls or service.is_outside_mesh or not servers:
         return None
-    if outbound.cluster.discovery in (DiscoveryType.EDS, *_BY_DNS):
-        return MeshTls(servers, is_per_endpoint=True, sni=sni)
+    if outbound.cluster.discovery in (model.DiscoveryType.EDS, *_BY_DNS):
+        return model.MeshTls(servers, is_per_endpoint=True, sni=sni)
     if service.is_headless:
         plain = security.plaintext_destinations(db, service, outbound.port)
-        return None if plain is None else MeshTls(servers, is_per_endpoint=False, sni=sni, plaintext_to=plain)
+        return None if plain is None else model.MeshTls(servers, is_per_endpoint=False, sni=sni, plaintext_to=plain)
     # The client's address does not tell which endpoint it will reach, so it is all of them or none.
     is_mutual = security.is_wholly_meshed(db, service, outbound.port)
-    return MeshTls(servers, is_per_endpoint=False, sni=sni) if is_mutual else None
+    return model.MeshTls(servers, is_per_endpoint=False, sni=sni) if is_mutual else None
 
 
-def _completed(db: Database, scope: Scope, service: Service, outbound: OutboundCluster) -> Cluster:
+def _completed(db: Database, scope: Scope, service: Service, outbound: OutboundCluster) -> model.Cluster:
     cluster, own = outbound.cluster, _origination(db, scope, service, outbound)
     if isinstance(own, str):
-        return Cluster(cluster.name, DiscoveryType.NONE)  # What was meant to be encrypted never leaves in plain text.
-    tls: MeshTls | OriginatedTls | None = None
+        return model.Cluster(
+            cluster.name, model.DiscoveryType.NONE
+        )  # What was meant to be encrypted never leaves in plain text.
+    tls: model.MeshTls | model.OriginatedTls | None = None
     if own:
         follows_request = service.host not in _authorizer_hosts(db, scope.anywhere)
         tls = for_host(own.tls, service.external_name or service.host, follows_request)
@@ -239,19 +230,23 @@ def _completed(db: Database, scope: Scope, service: Service, outbound: OutboundC
         return replace(cluster, tls=tls)
     names = _groups(db, scope, service, outbound)
     count = sum(len(group.endpoints) for group in names)
-    discovery = DiscoveryType.NONE if count == 0 else cluster.discovery if count == 1 else DiscoveryType.STRICT_DNS
+    discovery = (
+        model.DiscoveryType.NONE if count == 0 else cluster.discovery if count == 1 else model.DiscoveryType.STRICT_DNS
+    )
     return replace(cluster, discovery=discovery, names=names, tls=tls)
 
 
-def host_clusters(db: Database, scope: Scope, host: str) -> list[Cluster]:
+def host_clusters(db: Database, scope: Scope, host: str) -> list[model.Cluster]:
     return [_completed(db, scope, *pair) for pair in _outbound_clusters(db, scope, host)]
 
 
-def host_endpoints(db: Database, scope: Scope, host: str, only: _Choice = None) -> dict[str, tuple[EndpointGroup, ...]]:
+def host_endpoints(
+    db: Database, scope: Scope, host: str, only: _Choice = None
+) -> dict[str, tuple[model.EndpointGroup, ...]]:
     return {
         outbound.cluster.name: _groups(db, scope, service, outbound, only)
         for service, outbound in _outbound_clusters(db, scope, host)
-        if outbound.cluster.discovery is DiscoveryType.EDS
+        if outbound.cluster.discovery is model.DiscoveryType.EDS
         and not isinstance(_origination(db, scope, service, outbound), str)
     }
 

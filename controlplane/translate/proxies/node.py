@@ -15,18 +15,9 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Protocol, Service, ServicePort
 from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
+from controlplane.model import listener as model
 from controlplane.model.balancer import Balancer, Frontend, NodePlan, ProviderName
 from controlplane.model.cluster import Cluster, DiscoveryType, Endpoint, EndpointGroup, OriginatedTls
-from controlplane.model.listener import (
-    DETECTION_TIMEOUT,
-    FilterChain,
-    HttpProxy,
-    Listener,
-    ListenerRole,
-    TcpProxy,
-    any_address,
-    sidecar_listener_name,
-)
 from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6, local_cluster, outbound_cluster_host, outbound_of
 from controlplane.model.proxy import NODE, Proxy, Scope
 from controlplane.model.route import Forward, Respond, Route, VirtualHost
@@ -47,7 +38,7 @@ from controlplane.translate.tables import NODES, SERVICES
 
 NEEDS = "it needs endpoints with addresses, no PASSTHROUGH load balancer, and no certificate in a file or Secret"
 _HEALTHY = VirtualHost("health", ("*",), (Route("health", Respond(200, "this node has a ready pod\n")),))
-_CLOSED = (FilterChain("blackhole", TcpProxy(BLACK_HOLE_CLUSTER)),)
+_CLOSED = (model.FilterChain("blackhole", model.TcpProxy(BLACK_HOLE_CLUSTER)),)
 _EGRESS = EgressScope(NODE)
 # As long as kube-proxy has the kernel remember a silent connection. Envoy's own limit is an hour.
 _IDLE_TIMEOUT = Nanoseconds(86_400 * 10**9)
@@ -120,20 +111,20 @@ class NodeListener(Value, frozen=True):
     is_ipv6: bool
     is_local: bool
     position: int
-    chains: tuple[FilterChain, ...] = _CLOSED
+    chains: tuple[model.FilterChain, ...] = _CLOSED
     host: VirtualHost | None = None
     table: str = ""
     healthy_on: frozenset[str] | None = None
 
-    def listener(self, ipv6: bool) -> Listener:
-        name = sidecar_listener_name(self.address, self.port, False)
-        addresses = (self.address,) if self.address else any_address(ipv6)
-        timeout = DETECTION_TIMEOUT if self.host and len(self.chains) > 1 else None
-        return Listener(name, ListenerRole.OUTBOUND, addresses, self.port, self.chains, timeout)
+    def listener(self, ipv6: bool) -> model.Listener:
+        name = model.sidecar_listener_name(self.address, self.port, False)
+        addresses = (self.address,) if self.address else model.any_address(ipv6)
+        timeout = model.DETECTION_TIMEOUT if self.host and len(self.chains) > 1 else None
+        return model.Listener(name, model.ListenerRole.OUTBOUND, addresses, self.port, self.chains, timeout)
 
     @property
     def clusters(self) -> set[str]:
-        proxies = (chain.handler for chain in self.chains if isinstance(chain.handler, TcpProxy))
+        proxies = (chain.handler for chain in self.chains if isinstance(chain.handler, model.TcpProxy))
         named = {name for proxy in proxies for name in proxy.clusters()}
         return named.union(self.host.clusters() if self.host else ()) - {BLACK_HOLE_CLUSTER}
 
@@ -144,9 +135,11 @@ class NodeListener(Value, frozen=True):
         return any(route.abort or not isinstance(route.action, Forward) for route in routes)
 
 
-def capture_listener(ipv6: bool) -> Listener:
+def capture_listener(ipv6: bool) -> model.Listener:
     """Anyone on the node's network can reach it, so it passes nothing on."""
-    return Listener("virtualOutbound", ListenerRole.OUTBOUND_CAPTURE, any_address(ipv6), OUTBOUND_CAPTURE, _CLOSED)
+    return model.Listener(
+        "virtualOutbound", model.ListenerRole.OUTBOUND_CAPTURE, model.any_address(ipv6), OUTBOUND_CAPTURE, _CLOSED
+    )
 
 
 def is_proxys_own(db: Database, frontend: Frontend) -> bool:
@@ -169,7 +162,7 @@ def _listener(db: Database, service: Service, port: ServicePort, frontend: Front
         is_own = outbound_cluster_host(cluster) == service.host
         return local_cluster(cluster) if frontend.is_local and is_own else cluster
 
-    def placed_proxy(proxy: TcpProxy) -> TcpProxy:
+    def placed_proxy(proxy: model.TcpProxy) -> model.TcpProxy:
         weights = tuple((placed(name), weight) for name, weight in proxy.weights)
         idle_timeout = _IDLE_TIMEOUT if proxy.idle_timeout is None else proxy.idle_timeout
         return replace(proxy, cluster=placed(proxy.cluster), weights=weights, idle_timeout=idle_timeout, lookup_port=0)
@@ -183,14 +176,14 @@ def _listener(db: Database, service: Service, port: ServicePort, frontend: Front
 
     routes = tuple(map(placed_route, _http_routes(db, service, port)))
     table = f"{'local|' if frontend.is_local else ''}{service.host}:{port.number}" if routes else ""
-    http = FilterChain("http", HttpProxy(table))
-    chains: tuple[FilterChain, ...] = (http,)
+    http = model.FilterChain("http", model.HttpProxy(table))
+    chains: tuple[model.FilterChain, ...] = (http,)
     if not (routes and port.protocol.is_http):
         is_tls, context = port.protocol is Protocol.TLS, RouteContext(NODE, MESH, port.number, service.host)
         found = () if port.protocol.is_http else port_routes(db, _EGRESS, service, port.number, is_tls, False)
         by_sni = {(subnet, name): placed_proxy(proxy) for subnet, name, proxy, _ in reversed(list(found))}
         default = placed_proxy(tcp_proxy(db, [Destination((), service.host, port=port.number)], context))
-        chains = tuple(outbound_chains(http if table else None, by_sni, FilterChain("tcp", default), False))
+        chains = tuple(outbound_chains(http if table else None, by_sni, model.FilterChain("tcp", default), False))
     host = VirtualHost(f"{service.host}:{port.number}", ("*",), routes) if routes else None
     return replace(_closed(frontend), chains=chains, host=host, table=table)
 
@@ -203,7 +196,7 @@ def _health_listeners(db: Database, balancer: Balancer, port: int) -> Iterator[N
     """A load balancer asks there which nodes have a pod. One that is shutting down does not count."""
     if port and is_free_for_health(db, port):
         ready = frozenset(member.node for pool in balancer.pools for member in pool.servers if not member.is_draining)
-        chains = (FilterChain("http", HttpProxy(_HEALTHY.name)),)
+        chains = (model.FilterChain("http", model.HttpProxy(_HEALTHY.name)),)
         for ipv6 in sorted({frontend.is_ipv6 for frontend in balancer.frontends}):
             yield NodeListener("", port, ipv6, True, 0, chains, _HEALTHY, _HEALTHY.name, ready)
 

@@ -8,14 +8,7 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.istio.sidecar import EVERYTHING, EgressListener
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.explain.routes import (
-    Caller,
-    EffectiveRoute,
-    caller_of,
-    effective_routes,
-    hosts_by_namespace,
-    known_hosts,
-)
+from controlplane.explain import routes as explain
 from controlplane.explain.services import hosts_of_pod, narrowest_subset, sent_endpoints
 from controlplane.incremental import Database
 from controlplane.injection.pod import workload_name
@@ -120,28 +113,28 @@ def _one(modes: set[SubsetTls]) -> SubsetTls:
 class HostCallers(NamedTuple):
     """Sidecars that are all sent the same `routes` for a host."""
 
-    caller: Caller
+    caller: explain.Caller
     workloads: set[str]
-    routes: list[EffectiveRoute]
+    routes: list[explain.EffectiveRoute]
 
 
 def caller_groups_by_host(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[str, list[HostCallers]]:
     """Who calls each host. Its first group is the ordinary one: the largest of those that rules say least about."""
-    alike, found = defaultdict[Caller, set[str]](set), defaultdict[str, list[HostCallers]](list)
+    alike, found = defaultdict[explain.Caller, set[str]](set), defaultdict[str, list[HostCallers]](list)
     for _, workload, proxy, _ in pods:
         if proxy and not proxy.is_gateway:
-            alike[caller_of(mesh.db, proxy)].add(f"{workload}.{proxy.namespace}")
+            alike[explain.caller_of(mesh.db, proxy)].add(f"{workload}.{proxy.namespace}")
     for caller in sorted(alike, key=lambda own: (len(own.scope.labels), bool(own.scope.namespace), -len(alike[own]))):
-        for host in known_hosts(mesh.db, caller):
-            found[host].append(HostCallers(caller, alike[caller], effective_routes(mesh.db, caller, [host])))
+        for host in explain.known_hosts(mesh.db, caller):
+            found[host].append(HostCallers(caller, alike[caller], explain.effective_routes(mesh.db, caller, [host])))
     # A host that no sidecar knows is shown as a new one in its namespace would know it, if that imported everything.
-    for namespace, hosts in hosts_by_namespace(mesh.db).items():
+    for namespace, hosts in explain.hosts_by_namespace(mesh.db).items():
         if any(host not in found for host in hosts) or not (alike or hosts):
             newcomer = Proxy("", namespace, (), is_authenticated=True)
-            caller = caller_of(mesh.db, newcomer)._replace(listeners=(EgressListener(EVERYTHING),))
-            for host in known_hosts(mesh.db, caller):
+            caller = explain.caller_of(mesh.db, newcomer)._replace(listeners=(EgressListener(EVERYTHING),))
+            for host in explain.known_hosts(mesh.db, caller):
                 if host not in found:
-                    found[host].append(HostCallers(caller, set(), effective_routes(mesh.db, caller, [host])))
+                    found[host].append(HostCallers(caller, set(), explain.effective_routes(mesh.db, caller, [host])))
     return found
 
 
@@ -174,7 +167,7 @@ class GraphRule(NamedTuple):
         }
 
 
-def rules_of(routes: Sequence[EffectiveRoute], host: str = "*") -> list[GraphRule]:
+def rules_of(routes: Sequence[explain.EffectiveRoute], host: str = "*") -> list[GraphRule]:
     """Routes as rules. Ports that a rule treats alike are shown once. `host` goes without saying."""
     ports, all_ports = defaultdict[GraphRule, set[int]](set), {route.port for route in routes}
     for route in routes:
@@ -209,7 +202,7 @@ def _callers(groups: Iterable[HostCallers]) -> str:
     return some(sorted(name for group in groups for name in group.workloads))
 
 
-def _rule(route: EffectiveRoute, when: tuple[str, ...]) -> GraphRule:
+def _rule(route: explain.EffectiveRoute, when: tuple[str, ...]) -> GraphRule:
     action = route.action
     if not isinstance(action, Route):
         subnet, name, proxy, _ = action
