@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from controlplane.config.diagnostics import Code, FieldRef
-from controlplane.config.keys import INGRESS, ObjectKey
+from controlplane.config.keys import INGRESS, POD, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.route_set import HttpRule, Match
@@ -86,7 +86,7 @@ def no_endpoints(hop: Hop, flow: Flow, cluster: str) -> Step:
     selector = mesh.written(service.meta.key, "spec", "selector") or (mesh.source(service.meta.key),)
     found = services.subset_named(mesh.db, caller_of(mesh.db, hop.proxy).scope, service, flow.subset)
     if not workloads:
-        unknown = mesh.inputs.coverage.why_unknown(service.meta.key._replace(kind="Pod", name=""))
+        unknown = mesh.inputs.coverage.why_unknown(POD.key(service.meta.namespace, ""))
         hint = f"{unknown}; add its manifests, or use --live" if unknown else "correct the selector, or start the pods"
         return Step("endpoint", f"no pod is behind {service.host}", Mark.FAILED, selector, hint)
     if found and not any(found.labels <= labels for labels in workloads):

@@ -217,3 +217,10 @@ def test_a_headless_services_table_is_explained_by_the_egress_listener_that_has_
         "this VirtualService does not apply: the caller's Sidecar does not import it",
         "no VirtualService applies, so the default route does",
     ]
+
+
+def test_files_that_hold_a_service_entrys_namespace_are_taken_to_hold_its_pods(tmp_path):
+    entry = service_entry("vm", "vm.example.com", location="MESH_INTERNAL", workloadSelector={"labels": {"app": "vm"}})
+    [outcome] = traced(mesh_of(tmp_path, *BASE, entry), "http://vm.example.com/", caller="client").outcomes
+    assert outcome.cause.text == "no pod is behind vm.example.com"
+    assert outcome.cause.hint == "correct the selector, or start the pods"
