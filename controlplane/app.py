@@ -16,6 +16,7 @@ from controlplane.ca.access_reviews import AccessReviews
 from controlplane.ca.ca_bundle import CaBundlePublisher, system_ca_bundle
 from controlplane.ca.tokens import TokenReviewer
 from controlplane.ca.trust import CaManager
+from controlplane.config.keys import SECRET
 from controlplane.config.kinds import KINDS
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.errors import UserError
@@ -192,7 +193,7 @@ class ControlPlane:
 
         committer.on_commit = committed
         # Secrets are only ever sent over TLS, so without it there is no call to read them.
-        kinds = [kind for kind in KINDS if options.security or kind.name != "Secret"]
+        kinds = [kind for kind in KINDS if options.security or kind.group_kind != SECRET]
         count_failure = metrics.by_label(metrics.SOURCE_FAILURES)
         self._watcher = KubernetesSource(client, kinds, options.namespace, count_failure, reporter.observe)
         tasks.create_task(self._watcher.run(committer.publish, committer.open))

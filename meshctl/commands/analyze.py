@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from controlplane.config.keys import NODE
     from controlplane.config.kinds import KINDS
     from meshctl.inputs.loading import load
     from meshctl.tools.analyze import analyze, as_document, text_lines
@@ -33,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     args.paths = [*args.paths, *args.arguments]
     # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.
     options = flags.input_options(args)._replace(keeps_namesakes=True)
-    result = analyze(load(options, [kind for kind in KINDS if kind.name != "Node"]), options)
+    result = analyze(load(options, [kind for kind in KINDS if kind.group_kind != NODE]), options)
     print_result(result, args.output, text_lines, as_document)
     failing = () if args.fail_on == "never" else _SEVERITIES[: _SEVERITIES.index(args.fail_on) + 1]
     return int(any(finding.diagnostic.code.severity in failing for finding in result.findings))

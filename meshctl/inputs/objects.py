@@ -20,7 +20,7 @@ from meshctl.inputs.files import Manifest
 from meshctl.inputs.raw import Object, at, group_and_kind, map_at, text_at, with_fields
 from meshctl.inputs.synthetic_pods import PodTemplate, SyntheticPods, pod_template, replicas
 
-_POD = next(kind for kind in KINDS if kind.name == "Pod")
+_POD = next(kind for kind in KINDS if kind.group_kind == POD)
 _SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NEWEST = "9999-12-31T23:59:59Z"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic, Severity
-from controlplane.config.keys import NAMESPACE, ObjectKey
+from controlplane.config.keys import DOCUMENT, FILE, NAMESPACE, ObjectKey
 from controlplane.config.kinds import kind_of
 from controlplane.pipeline.compiler import Located
 from meshctl.errors import CommandError
@@ -94,7 +94,7 @@ def finding_lines(finding: Finding, styled: Styler) -> Iterator[str]:
     place = f"{file}:{line}" if line else file or str(subject)
     label = styled(f"{severity}[{diagnostic.code}]:", _STYLES[severity])
     yield f"{styled(f'{place}:', Style.BOLD)} {label} {printable(diagnostic.message)}"
-    named = str(subject) if file and subject.kind not in ("File", "Document") else ""
+    named = str(subject) if file and subject.group_kind not in (FILE, DOCUMENT) else ""
     if where := ", ".join(filter(None, (named, diagnostic.field))):
         yield f"  in {printable(where)}"
     if source and source.strip():

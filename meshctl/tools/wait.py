@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from controlplane.config.istio.authorization_policy import DRY_RUN, is_marked_dry_run
+from controlplane.config.keys import AUTHORIZATION_POLICY
 from controlplane.config.kinds import KINDS, Kind, Origin
 from controlplane.config.kubernetes.reported import ACCEPTED, PROGRAMMED, REJECTED, RESOLVED_REFS, StatusCondition
 from controlplane.config.schema.spec import likely_field
@@ -139,7 +140,7 @@ def rollout_status(cluster: KubeCluster, target: WaitTarget) -> RolloutStatus:
             RolloutState.PENDING, [f"no control plane has reported on generation {generation} (hint: {hint})"]
         )
     if programmed.status == "True":
-        is_dry_run = target.kind.name == "AuthorizationPolicy" and is_marked_dry_run(resource)
+        is_dry_run = target.kind.group_kind == AUTHORIZATION_POLICY and is_marked_dry_run(resource)
         if is_dry_run != (programmed == LIVE_AS_DRY_RUN):
             return RolloutStatus(RolloutState.PENDING, [f"no control plane has reported on the change to {DRY_RUN}"])
         return RolloutStatus(RolloutState.LIVE, _lines(accepted, resolved, programmed if is_dry_run else None))

@@ -12,7 +12,7 @@ from controlplane.api.introspection_pb2 import Proxy, TypeStatus
 from controlplane.config.diagnostics import Code
 from controlplane.config.keys import CONFIG_MAP, GATEWAY, NAMESPACE, POD, SERVICE, SIDECAR, WORKLOAD_ENTRY
 from controlplane.config.kinds import KINDS
-from controlplane.config.kubernetes.namespace import asks_for_sidecar
+from controlplane.config.kubernetes.namespace import INJECT, asks_for_sidecar
 from controlplane.config.kubernetes.pod import ISTIOD
 from controlplane.explain.diagnostics import voids_policy
 from controlplane.kube.api import Object
@@ -29,7 +29,6 @@ from meshctl.kube import KubeCluster, RefusedError, is_running
 from meshctl.output.terminal import some
 from meshctl.tools.check.components import REINSTALL, CheckResult, CheckStatus, failure, ok, warning
 
-_INJECT = "sidecar.istio.io/inject"
 _USE_TESTED_ENVOY = (
     f"meshctl is tested with Envoy {defaults.TESTED_ENVOY}: "
     f"run `meshctl install` with `--envoy-image {defaults.ENVOY_IMAGE}`, then restart injected pods"
@@ -75,7 +74,7 @@ def _injects(webhooks: list[Object], namespace: Object, pod_labels: dict[str, st
 def _admission(cluster: KubeCluster, name: str, mesh_namespace: str) -> CheckResult:
     try:
         # First with no webhook in the way, so that Pod Security's answer does not depend on the control plane.
-        _try_pod(cluster, name, {_INJECT: "false"}, capabilities=["NET_ADMIN", "NET_RAW"])
+        _try_pod(cluster, name, {INJECT: "false"}, capabilities=["NET_ADMIN", "NET_RAW"])
     except RefusedError as error:
         if "violates PodSecurity" in str(error):
             hint = f"run `kubectl label namespace {name} --overwrite pod-security.kubernetes.io/enforce=privileged`"
@@ -130,7 +129,7 @@ def _pods_left_out(cluster: KubeCluster, namespace: Object, webhooks: list[Objec
 
 
 def _is_exempt(pod: Object) -> bool:
-    opted_out = pod["metadata"].get("annotations", {}).get(_INJECT) == "false"
+    opted_out = pod["metadata"].get("annotations", {}).get(INJECT) == "false"
     return bool(opted_out or pod["spec"].get("hostNetwork") or "deletionTimestamp" in pod["metadata"])
 
 

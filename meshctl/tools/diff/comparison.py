@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 from controlplane.config.diagnostics import Code
-from controlplane.config.keys import CONFIG_MAP, DOCUMENT, ObjectKey
+from controlplane.config.keys import CONFIG_MAP, DOCUMENT, FILE, ObjectKey
 from controlplane.config.kinds import KINDS, Origin, Parsed
 from controlplane.config.mesh.mesh_config import NAME
 from controlplane.pipeline.sidecar import may_shape_inbound
@@ -107,7 +107,7 @@ def _require_rights(after: LoadedInputs, cluster: Listing) -> None:
         raise CommandError(f"cannot compare {min(unseen)}: you may not list its kind there")
 
 
-_WITHOUT_NAMES = ("Document", "File")
+_WITHOUT_NAMES = (DOCUMENT, FILE)
 _NO_WORKLOADS = "the input has no workload with a proxy, so a sidecar with no labels stands in for each namespace's"
 
 
@@ -214,7 +214,7 @@ def _objects(inputs: LoadedInputs) -> dict[ObjectKey, Parsed]:
     written = inputs.written
     own = {key: parsed for key, parsed in written.objects.items() if key not in written.owners}
     found = inputs.cluster.objects | own | written.workloads
-    return {key: parsed for key, parsed in found.items() if key.kind not in _WITHOUT_NAMES and _is_read(parsed)}
+    return {key: parsed for key, parsed in found.items() if key.group_kind not in _WITHOUT_NAMES and _is_read(parsed)}
 
 
 def _is_read(parsed: Parsed) -> bool:
@@ -251,6 +251,6 @@ def _only_in(these: list[Finding], those: list[Finding]) -> list[Finding]:
 def _identity(finding: Finding) -> Hashable:
     """What makes a diagnostic the same one, though its file, or its rule in a list, has moved."""
     diagnostic = finding.diagnostic
-    subject = diagnostic.subject.kind if diagnostic.subject.kind in _WITHOUT_NAMES else diagnostic.subject
+    subject = diagnostic.subject.kind if diagnostic.subject.group_kind in _WITHOUT_NAMES else diagnostic.subject
     message = re.sub(r" at .*:\d+$", "", diagnostic.message) if diagnostic.code is Code.CONFLICT else diagnostic.message
     return diagnostic.code, subject, tuple(step for step in diagnostic.path if isinstance(step, str)), message
