@@ -17,6 +17,16 @@ from controlplane.kube.client import OPENED, KubeClient
 from controlplane.model.value import Value
 from controlplane.sources.parsing import Publish, parse_as
 
+log = logging.getLogger(__name__)
+
+MAX_BACKOFF_SECONDS = 5.0
+MISSING_CRD_SECONDS = 1.0
+UNSUPPORTED_KIND_SECONDS = 5.0
+# A watch that is open for this long has been sent what it missed, or told that it cannot be.
+REPLAY_SECONDS = 1.0
+# A kind that stays unreadable holds back the others for this long.
+PATIENCE_SECONDS = 20.0
+
 
 class StoredObject(Value, frozen=True):
     """An object's version and status, as the watch last showed them."""
@@ -33,6 +43,7 @@ class StoredObject(Value, frozen=True):
 
 
 Observe = Callable[[ObjectKey, StoredObject | None], None]
+_Writes = list[tuple[ObjectKey, StoredObject | None]]
 
 
 def key_of(kind: Kind, raw: dict[str, Any]) -> ObjectKey:
@@ -49,19 +60,6 @@ def stored(kind: Kind, api_root: str, raw: dict[str, Any]) -> StoredObject:
         marks=hash(marks),
         status=msgspec.json.encode(None if excess(raw.get("status")) else raw.get("status")),
     )
-
-
-log = logging.getLogger(__name__)
-
-MAX_BACKOFF_SECONDS = 5.0
-MISSING_CRD_SECONDS = 1.0
-UNSUPPORTED_KIND_SECONDS = 5.0
-# A watch that is open for this long has been sent what it missed, or told that it cannot be.
-REPLAY_SECONDS = 1.0
-# A kind that stays unreadable holds back the others for this long.
-PATIENCE_SECONDS = 20.0
-
-_Writes = list[tuple[ObjectKey, StoredObject | None]]
 
 
 class KubernetesSource:

@@ -16,10 +16,18 @@ from controlplane.kube.api import MERGE, OWNER_LABELS, ApiError, api_path, statu
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.value import Value
 
+log = logging.getLogger(__name__)
+
 MAX_NAMED_PROXIES = 10
 # All replicas' records are annotations of one object, and those may hold 256 KiB together.
 MAX_RECORD_BYTES = 40_000
 _MAX_ENFORCED = 2_000
+NAME = "meshctl-status"
+BEAT_SECONDS = 2.0
+DEAD_SECONDS = 10.0
+
+_PREFIX = "replicas.meshctl.io/"
+_REFUSALS = (400, 403, 404, 405, 422)
 
 
 class Lag(Value, frozen=True, omit_defaults=True):
@@ -90,16 +98,6 @@ def decode(text: str) -> ReplicaRecord:
         return ReplicaRecord("unknown")
     lags = {name: lag for names, lag in encoded.lags for name in names.split()}
     return ReplicaRecord(encoded.replica, encoded.seen, lags, encoded.obstacles, frozenset(encoded.enforced.split()))
-
-
-log = logging.getLogger(__name__)
-
-NAME = "meshctl-status"
-BEAT_SECONDS = 2.0
-DEAD_SECONDS = 10.0
-
-_PREFIX = "replicas.meshctl.io/"
-_REFUSALS = (400, 403, 404, 405, 422)
 
 
 class _Peer(NamedTuple):

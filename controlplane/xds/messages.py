@@ -13,6 +13,9 @@ from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import EDS, Resource, ResourceType, digest, field
 
 _TYPE_FIELDS = {kind: field(4, kind.value.encode()) for kind in ResourceType}
+_NODE_ID = re.compile(r"(sidecar|router|node)~([^~]{1,64})~([^~]{1,253})\.([-a-z0-9]{1,63})~[^~]{0,300}")
+_MAX_ADDRESSES = 16
+_DEFAULT_DRAIN_SECONDS = 45
 
 
 class ProtocolError(Exception):
@@ -81,11 +84,6 @@ def response_parts(response: Response, delta: bool) -> list[bytes]:
             # State-of-the-world cannot remove an assignment, and a cluster warms for ever without one.
             parts += Resource.of(EDS, name, field(1, name.encode())).parts
     return parts
-
-
-_NODE_ID = re.compile(r"(sidecar|router|node)~([^~]{1,64})~([^~]{1,253})\.([-a-z0-9]{1,63})~[^~]{0,300}")
-_MAX_ADDRESSES = 16
-_DEFAULT_DRAIN_SECONDS = 45
 
 
 def _address(text: str) -> str:

@@ -23,10 +23,14 @@ from controlplane.providers.haproxy.plan import NodeReport, Placement, PlanProgr
 from controlplane.providers.haproxy.store import HaproxyPlan
 from controlplane.translate.balancers import address_pool, nodes
 
+log = logging.getLogger(__name__)
+
 MEMBERS = 2
 _ROUTER_IDS = range(1, 256)
 _TOP_PRIORITY = 254  # VRRP keeps 255 for an address's owner.
 _FORMER_KEPT = 4
+RETRY_SECONDS = 2.0
+PAUSE_SECONDS = 0.05
 
 
 def is_in(pool: Sequence[AddressRange], address: str) -> bool:
@@ -110,12 +114,6 @@ class Placer:
 
 def _refusal(reason: str, message: str) -> BalancerState:
     return BalancerState(False, reason, message, ())
-
-
-log = logging.getLogger(__name__)
-
-RETRY_SECONDS = 2.0
-PAUSE_SECONDS = 0.05
 
 
 class Leader:

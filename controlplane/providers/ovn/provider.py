@@ -22,8 +22,16 @@ from controlplane.providers.context import BalancerState, ProviderContext
 from controlplane.translate.balancers import nodes, service_balancer, services_of
 from controlplane.translate.tables import SECRETS, mesh_config, settings
 
+log = logging.getLogger(__name__)
+
 _CLIENT = ("ip_src", "ipv6_src")
 _FIVE_TUPLE = ("ip_dst", "ip_src", "ipv6_dst", "ipv6_src", "tp_dst", "tp_src")  # A row has only one protocol.
+PAUSE_SECONDS = 0.05
+_LONGEST_OUTCOME = 2**28
+_NO_EXTRA = Problem(
+    "MissingExtra", "the control plane lacks the Python package ovs: install meshctl with its extra ovn"
+)
+_NO_SETTINGS = Problem("NoSettings", "the ConfigMap meshctl has no entry ovn in force; no row is written or removed")
 
 
 @query
@@ -85,16 +93,6 @@ def _rows(db: Database, key: ObjectKey) -> tuple[LoadBalancerRow, ...]:
 @query
 def rows_by_service(db: Database) -> dict[str, tuple[LoadBalancerRow, ...]]:
     return {f"{key.namespace}/{key.name}": _rows(db, key) for key in services_of(db, ProviderName.OVN)}
-
-
-log = logging.getLogger(__name__)
-
-PAUSE_SECONDS = 0.05
-_LONGEST_OUTCOME = 2**28
-_NO_EXTRA = Problem(
-    "MissingExtra", "the control plane lacks the Python package ovs: install meshctl with its extra ovn"
-)
-_NO_SETTINGS = Problem("NoSettings", "the ConfigMap meshctl has no entry ovn in force; no row is written or removed")
 
 
 @query

@@ -22,6 +22,32 @@ from meshctl.kube import PodRef, in_daemon_thread
 from meshctl.tools.dashboard.rules import Place, place_of_cluster
 
 T = TypeVar("T")
+# Rates are taken over about this long, or between the last two readings if those are further apart.
+WINDOW_SECONDS = 10.0
+
+_OF_A_CLUSTER = {
+    "upstream_rq_completed": "requests",
+    "upstream_rq_4xx": "refused",
+    "upstream_rq_5xx": "errors",
+    "upstream_cx_total": "connections",
+}
+# A proxy answers these before it has a cluster, so no cluster's counters hold them.
+_OF_A_LISTENER = {"fault.aborts_injected": "aborted", "no_cluster": "no_cluster", "no_route": "no_route"}
+_NAME = (
+    rf"cluster\.(outbound\|.*|PassthroughCluster|BlackHoleCluster)\.({'|'.join(_OF_A_CLUSTER)})"
+    rf"|http\..*\.({'|'.join(map(re.escape, _OF_A_LISTENER))})"
+)
+_LINE = re.compile(rf"^(?:{_NAME}): ([0-9]+)$", re.MULTILINE)
+_OWN_LISTENERS = ("http.admin.", "http.metrics.", "http.readiness.", "http.async-client.")
+# Envoy counts each response a second time under one of these.
+_BREAKDOWNS = ("internal", "external", "canary")
+PATH = "/stats?usedonly&filter=" + quote(f"^({_NAME})$", safe="")
+ROUND_SECONDS = 2.0
+# In a cluster each reading is a port-forward through the API server, so a larger mesh is read less often.
+READINGS_PER_ROUND = 24
+READINGS_AT_ONCE = 8
+# A proxy that takes longer has its rates withdrawn until it answers.
+_PATIENCE_SECONDS = 10.0
 
 
 class LiveMesh:
@@ -83,28 +109,6 @@ async def in_thread(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(in_daemon_thread(function))
 
 
-# Rates are taken over about this long, or between the last two readings if those are further apart.
-WINDOW_SECONDS = 10.0
-
-_OF_A_CLUSTER = {
-    "upstream_rq_completed": "requests",
-    "upstream_rq_4xx": "refused",
-    "upstream_rq_5xx": "errors",
-    "upstream_cx_total": "connections",
-}
-# A proxy answers these before it has a cluster, so no cluster's counters hold them.
-_OF_A_LISTENER = {"fault.aborts_injected": "aborted", "no_cluster": "no_cluster", "no_route": "no_route"}
-_NAME = (
-    rf"cluster\.(outbound\|.*|PassthroughCluster|BlackHoleCluster)\.({'|'.join(_OF_A_CLUSTER)})"
-    rf"|http\..*\.({'|'.join(map(re.escape, _OF_A_LISTENER))})"
-)
-_LINE = re.compile(rf"^(?:{_NAME}): ([0-9]+)$", re.MULTILINE)
-_OWN_LISTENERS = ("http.admin.", "http.metrics.", "http.readiness.", "http.async-client.")
-# Envoy counts each response a second time under one of these.
-_BREAKDOWNS = ("internal", "external", "canary")
-PATH = "/stats?usedonly&filter=" + quote(f"^({_NAME})$", safe="")
-
-
 class Series(NamedTuple):
     """One counter. `cluster` is empty for what the proxy answered by itself."""
 
@@ -151,14 +155,6 @@ class History:
             return None
         (start, before), (end, after) = self._readings[0], self._readings[-1]
         return {series: (after[series] - before[series]) / (end - start) for series in self.seen}
-
-
-ROUND_SECONDS = 2.0
-# In a cluster each reading is a port-forward through the API server, so a larger mesh is read less often.
-READINGS_PER_ROUND = 24
-READINGS_AT_ONCE = 8
-# A proxy that takes longer has its rates withdrawn until it answers.
-_PATIENCE_SECONDS = 10.0
 
 
 class TrafficMonitor:

@@ -28,6 +28,30 @@ from meshctl.tools.trace.result import Step
 from meshctl.tools.trace.tracer import find_caller, trace
 
 _CLUSTER = re.compile(r"outbound\|\S+|\b(Passthrough|BlackHole)Cluster")
+_POLICY = (
+    "default-src 'none'",
+    *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    # With these the browser refuses to parse any string as HTML, so a name can only ever be text.
+    "require-trusted-types-for 'script'",
+    "trusted-types 'none'",
+)
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+STATIC = Path(__file__).with_name("static")
+# Not the system's table, in which a script may be text/plain.
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+# Writing shows that a page has gone, and reading that the dashboard has.
+_HEARTBEAT_SECONDS = 2.0
+_LARGEST_FORM = 256 * 1024
 
 
 class Form(msgspec.Struct, forbid_unknown_fields=True):
@@ -95,32 +119,6 @@ class _Path:
         if named and (end := place_of_cluster(named[0])).node in self._nodes:
             return self.go(self.go(at, called) if called and called.node != end.node else at, end), None
         return at, called
-
-
-_POLICY = (
-    "default-src 'none'",
-    *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
-    "base-uri 'none'",
-    "form-action 'none'",
-    "frame-ancestors 'none'",
-    # With these the browser refuses to parse any string as HTML, so a name can only ever be text.
-    "require-trusted-types-for 'script'",
-    "trusted-types 'none'",
-)
-_HEADERS = {
-    "Content-Security-Policy": "; ".join(_POLICY),
-    "X-Content-Type-Options": "nosniff",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Cross-Origin-Opener-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
-STATIC = Path(__file__).with_name("static")
-# Not the system's table, in which a script may be text/plain.
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-# Writing shows that a page has gone, and reading that the dashboard has.
-_HEARTBEAT_SECONDS = 2.0
-_LARGEST_FORM = 256 * 1024
 
 
 def own_page_only(port: int, home: str) -> Middleware:

@@ -14,6 +14,9 @@ from meshctl.tools.analyze import Finding, finding_document, finding_lines, find
 
 DEFAULT: Final = "default"
 Cause = Source | Literal["default"] | None
+# One long name or value pushes only its own line's source to the right.
+_WIDEST_NAME, _WIDEST_VALUE = 36, 48
+_MOST_LISTED = 10
 
 
 class Setting(NamedTuple):
@@ -57,11 +60,6 @@ def sources_in(settings: Iterable[Setting]) -> Iterator[Source]:
         if isinstance(setting.source, Source):
             yield setting.source
         yield from sources_in(setting.settings)
-
-
-# One long name or value pushes only its own line's source to the right.
-_WIDEST_NAME, _WIDEST_VALUE = 36, 48
-_MOST_LISTED = 10
 
 
 def text_lines(description: Description, findings: Sequence[Finding], styled: Styler) -> Iterator[str]:

@@ -24,6 +24,9 @@ from meshctl.tools.diff.proxies import Proxies, compare_proxies, ingress_changes
 from meshctl.tools.diff.result import AffectedWorkload, Diff, ObjectChange, Topic, WorkloadNames
 from meshctl.tools.diff.snapshots import MeshSnapshot, Names
 
+_WITHOUT_NAMES = (DOCUMENT, FILE)
+_NO_WORKLOADS = "the input has no workload with a proxy, so a sidecar with no labels stands in for each namespace's"
+
 
 def over_cluster(options: InputOptions) -> tuple[LoadedInputs, LoadedInputs]:
     reading, shared = _read_change(options), ParseCache()
@@ -105,10 +108,6 @@ def _require_rights(after: LoadedInputs, cluster: Listing) -> None:
             unseen.append(key)
     if unseen:
         raise CommandError(f"cannot compare {min(unseen)}: you may not list its kind there")
-
-
-_WITHOUT_NAMES = (DOCUMENT, FILE)
-_NO_WORKLOADS = "the input has no workload with a proxy, so a sidecar with no labels stands in for each namespace's"
 
 
 def compare(before: LoadedInputs, after: LoadedInputs) -> Diff:
