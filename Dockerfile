@@ -3,7 +3,7 @@
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 FROM ${BASE_IMAGE}
 
-# `meshctl proxy init` sets up traffic capture with ip and iptables. The roots verify a JWT issuer's key server.
+# `meshctl proxy init` sets up traffic capture with ip and iptables. The CA bundle verifies a JWT issuer's key server.
 # `meshctl haproxy` runs haproxy and keepalived.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \

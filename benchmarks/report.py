@@ -16,7 +16,7 @@ def _provenance(run):
     versions = f"meshctl {run['meshctl']} on Python {run['python']}, Kubernetes {run['kubernetes']}"
     lines = [
         f"Measured on {run['date']}, on {hardware}.",
-        versions + "".join(f", {each}" for each in run["others"]) + ".",
+        versions + "".join(f", {version}" for version in run["others"]) + ".",
     ]
     if run["unusual_flags"]:
         lines.append(f"**The run had unusual flags: `{' '.join(run['unusual_flags'])}`.**")
@@ -27,13 +27,13 @@ def _provenance(run):
 
 def write(files, page):
     saved = [json.loads(file.read_text()) for file in files]
-    results = {name: result for each in saved for name, result in each["results"].items()}
+    results = {name: result for run in saved for name, result in run["results"].items()}
     before, begin, rest = page.read_text().partition(BEGIN)
     _, end, after = rest.partition(END)
     if not (begin and end):
         raise ValueError(f"{page} lacks the lines {BEGIN} and {END}")
     picture = page.with_suffix(".svg")
-    parts = [*dict.fromkeys(_provenance(each["run"]) for each in saved), f"![meshctl beside istiod]({picture.name})\n"]
+    parts = [*dict.fromkeys(_provenance(run["run"]) for run in saved), f"![meshctl beside istiod]({picture.name})\n"]
     parts += map(tables.markdown, tables.sections(results))
     picture.write_text(plot.svg(results))
     page.write_text("\n".join([before + BEGIN + "\n", *parts, END + after]))

@@ -71,7 +71,7 @@ def served_tls(db: Database, proxy: Proxy, credential: Credential) -> ServerTls 
 
 
 def ingress_gateway(db: Database) -> Proxy:
-    """One like those that serve Ingresses."""
+    """A proxy like those of the gateway that serves Ingresses."""
     return Proxy("", settings(db).namespace, (), is_gateway=True, labels=ingresses.SELECTOR, is_authenticated=True)
 
 

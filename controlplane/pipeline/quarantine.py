@@ -1,7 +1,7 @@
 """Finds the objects that make a bug in the compiler raise, and compiles fallbacks in their place.
 
 A query that raises keeps its last value, but that freezes all else in it, and a proxy that connects later has none.
-The objects to blame are found by experiment: suspects are replaced until nothing raises, and then as many as can be
+The faulty objects are found by experiment: suspects are replaced until nothing raises, and then as many as can be
 are put back. All of it happens between two turns of the event loop, so no proxy sees a trial.
 """
 

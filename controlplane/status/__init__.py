@@ -1,1 +1,1 @@
-"""Tells each Istio object whether it is accepted, whether what it names exists, and whether it is live."""
+"""Writes objects' status: whether each is accepted, whether what it names exists, and whether it is live."""

@@ -114,7 +114,7 @@ class Keepalived:
             flags = ["--vrrp", "--dont-fork", "--dont-respawn", "--log-console", "--no-syslog", f"--use-file={config}"]
             flags += (f"{flag}={self._folder / name}" for flag, name in _PID_FILES.items())
             self._daemon = await Daemon.start("keepalived", *flags, folder=self._folder, on_event=self._on_event)
-            await self._daemon.await_words("Startup complete", START_SECONDS)  # Until then it ignores SIGHUP.
+            await self._daemon.await_output("Startup complete", START_SECONDS)  # Until then it ignores SIGHUP.
         self._placement = placement
 
     async def stop(self) -> None:

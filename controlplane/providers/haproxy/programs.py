@@ -51,7 +51,7 @@ class Daemon:
 
     def __init__(self, name: str, process: Process, address: str, on_event: Callable[[], None]) -> None:
         self._name, self._process, self._address, self._on_event = name, process, address, on_event
-        self._said = deque[str](maxlen=20)
+        self._output = deque[str](maxlen=20)
         self._reading = asyncio.create_task(self._read())
         self._ending = asyncio.create_task(process.wait())
         self._ending.add_done_callback(lambda _: on_event())
@@ -65,22 +65,22 @@ class Daemon:
         return self._process.returncode is None
 
     @property
-    def last_words(self) -> str:
-        return _gist([*self._said])
+    def last_output(self) -> str:
+        return _gist([*self._output])
 
     def check(self) -> None:
         if not self.is_running:
-            raise ProgramError(f"{self._name} has ended with status {self._process.returncode}: {self.last_words}")
+            raise ProgramError(f"{self._name} has ended with status {self._process.returncode}: {self.last_output}")
 
-    async def await_words(self, words: str, seconds: float) -> None:
+    async def await_output(self, text: str, seconds: float) -> None:
         """Gives up without complaint, for another version may put it differently."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self.is_running and not any(words in line for line in self._said):
+                while self.is_running and not any(text in line for line in self._output):
                     await asyncio.sleep(0.02)
 
     def send(self, number: signal.Signals) -> None:
-        self._said.clear()
+        self._output.clear()
         with contextlib.suppress(ProcessLookupError):
             self._process.send_signal(number)
 
@@ -97,6 +97,6 @@ class Daemon:
     async def _read(self) -> None:
         assert self._process.stdout
         async for line in self._process.stdout:
-            self._said.append(text := line.decode(errors="replace").strip())
+            self._output.append(text := line.decode(errors="replace").strip())
             log.info(text, extra={"program": self._name, "address": self._address})
             self._on_event()

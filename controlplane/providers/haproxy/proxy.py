@@ -102,7 +102,7 @@ class HaproxyProcess:
                 await self._ask("show version", self._loads)
                 return
             await asyncio.sleep(0.02)
-        raise ProgramError(f"haproxy has not loaded the rules: {daemon.last_words}")
+        raise ProgramError(f"haproxy has not loaded the rules: {daemon.last_output}")
 
     async def _change_servers(self, old: Routing, new: Routing) -> None:
         """The new ones first, so that a backend is never empty in between."""

@@ -50,7 +50,7 @@ def pods_like(db: Database, namespace: str, selector: Labels) -> frozenset[Pod]:
 
 
 def pods_or_likely(db: Database, namespace: str, selector: Labels) -> Iterable[Pod]:
-    """With no pod in sight, the selector says what any that comes will be like."""
+    """With no such pod yet, the selector says what any that comes will be like."""
     return pods_like(db, namespace, selector) or [Pod(any_of(POD, namespace), selector)]
 
 

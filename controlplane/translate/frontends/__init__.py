@@ -59,7 +59,7 @@ class FrontEnd:
         return ()
 
     def gateways(self, db: Database, parent: ObjectKey) -> Iterable[GatewayWorkload]:
-        """The gateways that open a parent's listeners. With no pod in sight, one like those that will come."""
+        """The gateways that open a parent's listeners. With no such pod yet, one like those that will come."""
         return ()
 
     def balanced_by(self, db: Database, provider: ProviderName) -> Iterable[ObjectKey]:

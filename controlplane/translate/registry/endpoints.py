@@ -63,7 +63,7 @@ def _slices_from_selector(db: Database, service: Service, selector: Labels) -> I
             is_draining = pod.is_terminating and not service.publishes_unready
             ports = tuple((port.name, target) for port in service.ports if (target := pod.resolve(port.target)))
             endpoints = tuple(SliceEndpoint(address, is_draining, pod.key, pod.node, "") for address in pod.addresses)
-            of_udp = (port for port in (service.exposure.ports if service.exposure else ()) if port.transport == "UDP")
+            of_udp = [port for port in service.exposure.ports if port.transport == "UDP"] if service.exposure else []
             udp_ports = tuple((port.name, target) for port in of_udp if (target := pod.resolve(port.target, True)))
             yield EndpointSlice(service.meta.key, ports, endpoints, udp_ports)
 

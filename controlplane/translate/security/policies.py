@@ -70,7 +70,7 @@ def passes_through_sidecar(db: Database, workload: Pod | WorkloadEntry, port: in
     if not workload.has_sidecar or isinstance(workload, WorkloadEntry) or workload.captures(port):
         return workload.has_sidecar
     sidecar = sidecar_for(db, workload.key.namespace, workload.labels)
-    return any(ingress.has_socket and ingress.port == port for ingress in (sidecar.ingress if sidecar else ()))
+    return sidecar is not None and any(ingress.has_socket and ingress.port == port for ingress in sidecar.ingress)
 
 
 def accepts_mutual_tls(db: Database, workload: Pod | WorkloadEntry | None, port: int) -> bool:
@@ -103,15 +103,13 @@ def plaintext_destinations(db: Database, service: Service, number: int) -> tuple
 
     It is these that are listed, so that a pod that is not known yet is never called in plaintext.
     """
-    port = service.port(number)
     known = [
         (backend.workload, backend.endpoint.address, backend.endpoint.port)
         for backend in backends(db, service)
         if backend.port == number and not backend.awaits_pod
     ]
-    known += [
-        (pod, at, target) for pod, target in (pod_targets(db, service, port) if port else ()) for at in pod.addresses
-    ]
+    if port := service.port(number):
+        known += [(pod, at, target) for pod, target in pod_targets(db, service, port) for at in pod.addresses]
     verdicts = {
         f"{url_host(address)}:{dialled}": accepts_mutual_tls(db, workload, dialled)
         for workload, address, target in known

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from meshctl.inspect.admin import DumpSource
 from meshctl.inspect.dump import ConfigDump, Message
-from meshctl.inspect.proxy_config import tables as listings
+from meshctl.inspect.proxy_config import tables
 from meshctl.output.terminal import structured, table, tell
 
 NOTES_SHOWN = 5
@@ -13,7 +13,7 @@ CONFIG_DUMP = "/config_dump"
 CLUSTER_STATUSES = "/clusters?format=json"
 
 
-def show(proxy: DumpSource, kind: str, filters: listings.FilterFlags, output: str) -> None:
+def show(proxy: DumpSource, kind: str, filters: tables.FilterFlags, output: str) -> None:
     if kind == "secret":
         _show_secrets(proxy(CONFIG_DUMP), output)
     elif kind != "all":
@@ -37,44 +37,44 @@ def _show_secrets(dump: ConfigDump, output: str) -> None:
     print(secrets.secret_table(entries) if output == "short" else structured(entries, output))
 
 
-def _show_all_tables(config: ConfigDump, statuses: ConfigDump, filters: listings.FilterFlags) -> None:
+def _show_all_tables(config: ConfigDump, statuses: ConfigDump, filters: tables.FilterFlags) -> None:
     kinds = ("cluster", "listener", "route")
-    tables = [_summary(config, kind, filters) for kind in ("bootstrap", *kinds)]
+    summaries = [_summary(config, kind, filters) for kind in ("bootstrap", *kinds)]
     notes = [note for kind in kinds for note in config.not_in_force(kind)]
     if statuses.has_endpoints or filters.cluster is not None or filters.status is not None:
-        tables.append(_summary(statuses, "endpoint", filters))
+        summaries.append(_summary(statuses, "endpoint", filters))
     else:
         notes.insert(0, f"{statuses.origin} holds no endpoints, which /config_dump?include_eds would")
-    print("\n\n".join(tables))
+    print("\n\n".join(summaries))
     _note(notes)
 
 
-def _select(dump: ConfigDump, kind: str, filters: listings.FilterFlags) -> list[Message] | Message:
+def _select(dump: ConfigDump, kind: str, filters: tables.FilterFlags) -> list[Message] | Message:
     match kind:
         case "listener":
-            return listings.select_listeners(dump.listeners(), filters)
+            return tables.select_listeners(dump.listeners(), filters)
         case "route":
-            return listings.select_routes(dump.routes(), filters)
+            return tables.select_routes(dump.routes(), filters)
         case "cluster":
-            return listings.select_clusters(dump.clusters(), filters)
+            return tables.select_clusters(dump.clusters(), filters)
         case "endpoint":
-            return listings.select_endpoints(dump.cluster_statuses(), filters)
+            return tables.select_endpoints(dump.cluster_statuses(), filters)
         case "ecds":
             return dump.filters()
     return dump.bootstrap()
 
 
-def _summary(dump: ConfigDump, kind: str, filters: listings.FilterFlags) -> str:
+def _summary(dump: ConfigDump, kind: str, filters: tables.FilterFlags) -> str:
     selected = _select(dump, kind, filters)
     if isinstance(selected, dict):
         return bootstrap_table(selected)
     if kind == "endpoint":
-        return listings.endpoint_table(selected, outliers_known=dump.has_cluster_statuses)
+        return tables.endpoint_table(selected, outliers_known=dump.has_cluster_statuses)
     summaries = {
-        "listener": listings.listener_table,
-        "route": listings.route_table,
-        "cluster": listings.cluster_table,
-        "ecds": listings.ecds_table,
+        "listener": tables.listener_table,
+        "route": tables.route_table,
+        "cluster": tables.cluster_table,
+        "ecds": tables.ecds_table,
     }
     return summaries[kind](selected)
 

@@ -14,7 +14,7 @@ from meshctl.errors import CommandError
 from meshctl.inputs.loading import LoadedInputs
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.tools.analyze import Finding
-from meshctl.tools.test import cases as specs
+from meshctl.tools.test import cases
 from meshctl.tools.trace.request import parse_request
 from meshctl.tools.trace.result import Ending, Outcome, Trace
 from meshctl.tools.trace.tracer import find_caller, trace
@@ -48,7 +48,7 @@ class ExpectationChecker:
         self._mesh = mesh
         self._test = test
 
-    def mismatches(self, expect: specs.Expectation, outcomes: Sequence[Outcome]) -> list[Mismatch]:
+    def mismatches(self, expect: cases.Expectation, outcomes: Sequence[Outcome]) -> list[Mismatch]:
         found = list(self._check_fields(expect, outcomes))
         must_succeed = [] if _expects_failure(expect) else outcomes
         if expect.weights:
@@ -63,7 +63,7 @@ class ExpectationChecker:
             found.append(Mismatch(expect.where, "no failure", _tally(failed, _failure)))
         return found
 
-    def _check_fields(self, expected: specs.ExpectedOutcome, outcomes: Sequence[Outcome]) -> Iterator[Mismatch]:
+    def _check_fields(self, expected: cases.ExpectedOutcome, outcomes: Sequence[Outcome]) -> Iterator[Mismatch]:
         for name, wanted in _stated(expected):
             options, seen = self._options(name, wanted), set(map(_OBSERVED[name], outcomes))
             if not (seen <= set().union(*options) and all(seen & option for option in options)):
@@ -80,7 +80,7 @@ class ExpectationChecker:
         return {pod_name(pod) for pod in self._mesh.pods_named(text, namespace_for(text, self._test))}
 
     def _grouped(
-        self, shares: Sequence[specs.WeightedExpectation], outcomes: Sequence[Outcome]
+        self, shares: Sequence[cases.WeightedExpectation], outcomes: Sequence[Outcome]
     ) -> dict[FieldPath, list[Outcome]]:
         """The outcomes, by the first entry that each fits. Those that fit none are under the empty path."""
         groups = defaultdict(list)
@@ -88,7 +88,7 @@ class ExpectationChecker:
             groups[next((share.where for share in shares if self._fits(share, outcome)), ())].append(outcome)
         return groups
 
-    def _fits(self, expected: specs.ExpectedOutcome, outcome: Outcome) -> bool:
+    def _fits(self, expected: cases.ExpectedOutcome, outcome: Outcome) -> bool:
         return all(
             any(_OBSERVED[name](outcome) in option for option in self._options(name, wanted))
             for name, wanted in _stated(expected)
@@ -96,8 +96,8 @@ class ExpectationChecker:
 
     def _check_weights(
         self,
-        expect: specs.Expectation,
-        shares: Sequence[specs.WeightedExpectation],
+        expect: cases.Expectation,
+        shares: Sequence[cases.WeightedExpectation],
         groups: dict[FieldPath, list[Outcome]],
         outcomes: Sequence[Outcome],
     ) -> Iterator[Mismatch]:
@@ -118,11 +118,11 @@ def namespace_for(pod: str, test: ObjectKey) -> str | None:
     return None if "." in pod.rpartition("/")[2] else test.namespace
 
 
-def _stated(expected: specs.ExpectedOutcome) -> list[tuple[str, object]]:
-    return [(name, value) for name in fields(specs.ExpectedOutcome) if (value := getattr(expected, name)) is not None]
+def _stated(expected: cases.ExpectedOutcome) -> list[tuple[str, object]]:
+    return [(name, value) for name in fields(cases.ExpectedOutcome) if (value := getattr(expected, name)) is not None]
 
 
-def _expects_failure(expected: specs.ExpectedOutcome) -> bool:
+def _expects_failure(expected: cases.ExpectedOutcome) -> bool:
     return expected.status is not None or expected.denied is True or expected.allowed is False
 
 
@@ -164,7 +164,7 @@ class CaseStatus(StrEnum):
 class CaseResult(NamedTuple):
     """How one case went. One that could not be traced has a `problem`."""
 
-    case: specs.Case
+    case: cases.Case
     trace: Trace | None = None
     mismatches: tuple[Mismatch, ...] = ()
     problem: Finding | None = None
@@ -191,18 +191,18 @@ class RoutingTestRun(NamedTuple):
 
 
 def run_tests(inputs: LoadedInputs) -> RoutingTestRun:
-    cases, problems = specs.read_cases(inputs)
+    found, problems = cases.read_cases(inputs)
     if problems:
         return RoutingTestRun([], problems, inputs.notes)
-    if not cases:
+    if not found:
         raise CommandError(
-            f"the input holds no RoutingTest; folders are searched for YAML, JSON and {specs.SUFFIX} files"
+            f"the input holds no RoutingTest; folders are searched for YAML, JSON and {cases.SUFFIX} files"
         )
     mesh = CompiledMesh(inputs)
-    return RoutingTestRun([_result(mesh, case) for case in cases], [], mesh.caveats())
+    return RoutingTestRun([_result(mesh, case) for case in found], [], mesh.caveats())
 
 
-def _result(mesh: CompiledMesh, case: specs.Case) -> CaseResult:
+def _result(mesh: CompiledMesh, case: cases.Case) -> CaseResult:
     written, field = case.spec.request, case.caller_field
     try:
         caller = find_caller(mesh, case.caller, namespace_for(case.caller, case.test))
@@ -212,7 +212,7 @@ def _result(mesh: CompiledMesh, case: specs.Case) -> CaseResult:
     except CommandError as error:
         hint = "" if mesh.pods else "add the workloads' manifests to the paths, or --live to use a cluster's"
         problem = Diagnostic(Code.INVALID_FIELD, case.test, field, str(error), hint)
-        return CaseResult(case, problem=specs.located(mesh.inputs, case.origin, problem))
+        return CaseResult(case, problem=cases.located(mesh.inputs, case.origin, problem))
     return CaseResult(
         case, found, tuple(ExpectationChecker(mesh, case.test).mismatches(case.spec.expect, found.outcomes))
     )

@@ -183,8 +183,8 @@ def outbound_chains(
         yield replace(rest, name=f"{rest.name}{suffix}", subnet=subnet)
 
 
-class _Socket(NamedTuple):
-    """`table` is the one that Services share there. `pod_protocols` are those that pods are known to have there."""
+class _Address(NamedTuple):
+    """Where a listener is, with the route `table` that Services share there and the protocols that pods have there."""
 
     address: str
     port: int
@@ -194,10 +194,10 @@ class _Socket(NamedTuple):
 
 
 def _listener(
-    scope: Scope, egress: EgressListener, place: _Socket, claims: list[PortClaim], unclaimed: FilterChain, ipv6: bool
+    scope: Scope, egress: EgressListener, at: _Address, claims: list[PortClaim], unclaimed: FilterChain, ipv6: bool
 ) -> Listener:
     """On an address of its own, a Service is alone."""
-    address, port, table, may_wait, pod_protocols = place
+    address, port, table, may_wait, pod_protocols = at
     if address and not egress.bind:
         first, is_entry = claims[0], claims[0].rank.is_entry
         claims = [claim for claim in claims if claim is first or (is_entry and claim.protocol is first.protocol)]
@@ -277,7 +277,7 @@ def _egress_listeners(
     awaiting = ports_awaiting_http(db, scope, egress)
     for at, found in filed.items():
         if ipv6 or names.is_socket_path(at[0]) or not names.is_ipv6(at[0]):
-            place = _Socket(*at, tables.get(at, ""), at in tables and at[1] in awaiting, pods.get(at, frozenset()))
+            place = _Address(*at, tables.get(at, ""), at in tables and at[1] in awaiting, pods.get(at, frozenset()))
             yield _listener(scope, egress, place, found, unclaimed, ipv6)
 
 
