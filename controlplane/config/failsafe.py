@@ -26,6 +26,7 @@ Policy = AuthorizationPolicy | PeerAuthentication | RequestAuthentication
 FAILS_CLOSED = "the policy fails closed"
 KEEPS_LAST = "its last working version, if it had one, stays in force"
 _TARGET_FIELDS = ("selector", "targetRef", "targetRefs")
+_ENVELOPE = {"apiVersion", "kind", "metadata", "spec"}
 
 
 def bug_report(key: keys.ObjectKey, doing: str, consequence: str) -> Diagnostic:
@@ -84,9 +85,6 @@ def unrenamed(parsed: Parsed, naming: Naming) -> Parsed:
     else:
         value, consequence = None, "it is left out"
     return parsed._replace(value=value, diagnostics=(bug_report(parsed.key, "parsing", consequence),))
-
-
-_ENVELOPE = {"apiVersion", "kind", "metadata", "spec"}
 
 
 class Unread(enum.Enum):

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from controlplane.config.keys import NAMESPACE, POD, ObjectKey
+from controlplane.config.keys import NAMESPACE, POD, SECRET, SERVICE, ObjectKey
 from controlplane.config.kinds import KINDS, Parsed, kind_written
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
 from controlplane.config.kubernetes.pod import Pod
@@ -77,7 +77,7 @@ def written_key(raw: object) -> ObjectKey:
 
 def is_encrypted(raw: object) -> bool:
     """Whether it is a Secret that SOPS has encrypted, which leaves its name readable."""
-    return bool(map_at(raw, "sops")) and group_and_kind(raw) == ("", "Secret")
+    return bool(map_at(raw, "sops")) and group_and_kind(raw) == SECRET
 
 
 def parse_manifests(
@@ -180,7 +180,7 @@ def _outdated_slices(cluster: Listing, written: FileObjects) -> Iterator[ObjectK
 def applied(raw: Object, live: Object) -> Object:
     """What `kubectl apply` makes of a manifest. `live` is the cluster's object, and is empty if there is none."""
     last = _last_applied(live)
-    if live and group_and_kind(raw) in (("", "Namespace"), ("", "Pod")):
+    if live and group_and_kind(raw) in (NAMESPACE, POD):
         # Others label these too, and nothing else in them that a mesh reads can be changed.
         metadata = _merged(map_at(live, "metadata"), map_at(last, "metadata"), map_at(raw, "metadata"))
         raw = raw | {"metadata": metadata} | {name: live[name] for name in ("spec", "status") if name in live}
@@ -195,7 +195,7 @@ def in_place_of(raw: Object, earlier: Object) -> Object:
     raw = with_fields(raw, "metadata", creationTimestamp=created)
     address = at(raw, "spec", "clusterIP")
     is_same_address = not at(raw, "spec", "clusterIPs") and (not address or address == at(earlier, "spec", "clusterIP"))
-    if group_and_kind(raw) != ("", "Service") or not is_same_address:
+    if group_and_kind(raw) != SERVICE or not is_same_address:
         return raw
     kept = {name: at(earlier, "spec", name) for name in _ALLOCATED if not at(raw, "spec", name)}
     return with_fields(raw, "spec", **{name: value for name, value in kept.items() if value})
