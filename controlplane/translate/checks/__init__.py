@@ -33,10 +33,12 @@ _CHECKS: dict[GroupKind, tuple[Check, ...]] = {
     keys.CONFIG_MAP: (references.check_settings,),
 }
 _ROUTE_SET_CHECKS = (gateways.check_route_set, shadowing.check, balancers.check_routes)
+_ALL_CHECKS = (_CHECKS, *(front_end.checks for front_end in FRONT_ENDS))
+_CHECKED_KINDS = frozenset(ROUTE_KINDS).union(*_ALL_CHECKS)
 
 
 def has_checks(key: ObjectKey) -> bool:
-    return key.group_kind in _CHECKS or key.group_kind in ROUTE_KINDS
+    return key.group_kind in _CHECKED_KINDS
 
 
 @query
@@ -44,7 +46,7 @@ def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
     report, kind = Report(key), key.group_kind
     if (value := db.get(BY_KIND[kind], key)) is None:
         return ()
-    for checks in (_CHECKS, *(front_end.checks for front_end in FRONT_ENDS)):
+    for checks in _ALL_CHECKS:
         for check in checks.get(kind, ()):
             check(db, value, report)
     if route_set := route_set_at(db, key):
