@@ -4,12 +4,14 @@ import pytest
 
 from tests.support import echo
 from tests.support.authorizers import GrpcAuthorizer, HttpAuthorizer
+from tests.support.components import eventually
 from tests.support.objects import port, security, service
 from tests.support.policies import authentication, hears_greeting, listening, mesh_settings, policy, rule, settles
 from tests.support.tokens import Signer
 
 # `client` is book/client, `shop` is other/shop, and `legacy` has no certificate.
 CALLERS = {"client", "shop", "legacy"}
+CLUSTER = "outbound|9080||cases.book.svc.cluster.local"
 RULES = [
     (rule({"principals": ["cluster.local/ns/book/sa/client"]}), {"client"}),
     (rule({"principals": ["cluster.local/ns/other/*", "cluster.local/ns/book/sa/clien"]}), {"shop"}),
@@ -44,6 +46,9 @@ def test_every_identity_field(secure_mesh, action):
 
     with listening(mesh["reviews-v1"], dict.fromkeys(cases, echo.Greeter)):
         mesh.apply(cases_service, policy("each", *rules, action=action, app="reviews"))
+        # Until then a call passes through to the cluster IP, where nothing answers, and takes ten seconds to fail.
+        eventually(lambda: all(CLUSTER in mesh[name].cluster_names() for name in ("client", "shop")))
+        mesh.wait_until_synced()
         callers = {number: each if action == "ALLOW" else CALLERS - each for number, (_, each) in cases.items()}
         settles(admitted, {(protocol, n): each for protocol in ("http", "tcp") for n, each in callers.items()})
 

@@ -45,7 +45,7 @@ def bank(secure_mesh, tmp_path):
 
 
 def call(mesh, name):
-    # Until the rules arrive this passes through, so the address must answer: conntrack remembers a call that does not.
+    # Until the rules arrive this passes through, so the address must answer.
     return mesh[name].get("http://bank.test/", via=mesh["legacy"].ip)
 
 
