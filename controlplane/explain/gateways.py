@@ -1,27 +1,26 @@
-"""The ways into the mesh: a gateway's listeners and what is on them, Ingresses, and the providers' load balancers."""
+"""The ways into the mesh: a gateway's listeners and what is on them, and the providers' load balancers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import FieldRef
+from controlplane.config.diagnostics import FieldPath
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kubernetes.ingress import Ingress, IngressClass
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.routing.listener import Credential, GatewayListener
 from controlplane.explain.routes import EffectiveRoute
 from controlplane.incremental import Database
-from controlplane.model.balancer import HTTP_PORT, Balancer, BalancerRoute, Frontend, ProviderName
+from controlplane.model.balancer import HTTP_PORT, Balancer, Frontend, ProviderName
 from controlplane.model.names import is_ipv6, most_specific_host
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.tls import ServerTls
-from controlplane.translate.balancers import balancers, nodes
-from controlplane.translate.frontends.ingress import gateway as ingresses
-from controlplane.translate.frontends.ingress.paths import HostGroup, class_named, ingress_of, members
+from controlplane.translate.balancers import balanced_objects, balancer_of, balancers, nodes
+from controlplane.translate.frontends import BalancedKind
 from controlplane.translate.proxies.gateway import gateway_key_of, terminations
 from controlplane.translate.proxies.routes import http_route
-from controlplane.translate.registry.workloads import pod_of
+from controlplane.translate.registry import workloads
+from controlplane.translate.routing.inputs import BALANCED_KINDS, route_set_at
 from controlplane.translate.routing.listeners import SniClaim, admitted_hosts, merged_listeners
 from controlplane.translate.routing.selection import RouteContext, RuleMatch
 from controlplane.translate.routing.virtual_hosts import joined_hosts
@@ -71,40 +70,51 @@ def served_tls(db: Database, proxy: Proxy, credential: Credential) -> ServerTls 
 
 
 def ingress_gateway(db: Database) -> Proxy:
-    """A proxy like those of the gateway that serves Ingresses."""
-    return Proxy("", settings(db).namespace, (), is_gateway=True, labels=ingresses.SELECTOR, is_authenticated=True)
+    """A proxy like those of the gateway that is installed with the mesh."""
+    labels = workloads.INGRESS_GATEWAY
+    return Proxy("", settings(db).namespace, (), is_gateway=True, labels=labels, is_authenticated=True)
 
 
-def serves_ingresses(db: Database, proxy: Proxy) -> bool:
-    return ingresses.serves_ingresses(db, proxy.namespace, pod_of(db, proxy).labels)
+def is_ingress_gateway(db: Database, proxy: Proxy) -> bool:
+    return workloads.is_ingress_gateway(db, proxy.namespace, workloads.pod_of(db, proxy).labels)
 
 
-def ingress_hosts(db: Database) -> dict[str, list[ObjectKey]]:
-    """The gateway's Ingresses by host, the oldest first. The empty one is any other host."""
-    found = joined_hosts(db, ingresses.PARENT).items()
+def implicit_hosts(db: Database) -> dict[str, list[ObjectKey]]:
+    """The route sets on the ingress gateway's implicit listeners by host, the oldest first. "" is any other host."""
+    found = (entry for kind in BALANCED_KINDS.values() for entry in joined_hosts(db, kind.parent).items())
     return {"" if host == "*" else host: [named.meta.key for named in attachments] for host, attachments in found}
 
 
-def ingress_class(db: Database, ingress: Ingress) -> IngressClass | None:
-    return class_named(db, ingress.class_name)
+def balanced_kind(key: ObjectKey) -> BalancedKind:
+    return BALANCED_KINDS[key.group_kind]
 
 
-def joined_ingresses(db: Database, key: ObjectKey, provider: ProviderName, host: str) -> list[ObjectKey]:
-    """The Ingresses whose paths for a host are joined with this one's, the oldest first."""
-    return [ingress.meta.key for ingress in members(db, HostGroup.of(key, provider, host))]
+def is_balanced(key: ObjectKey) -> bool:
+    """Whether it is a route set of a kind that chooses a provider."""
+    return key.group_kind in BALANCED_KINDS
 
 
-def balancer_routes(db: Database, balancer: Balancer) -> Iterator[EffectiveRoute]:
-    """An Ingress's own load balancer, in the terms of the routes that a gateway would have."""
-    context = RouteContext(Scope(balancer.namespace), ingresses.PARENT, HTTP_PORT)
+def published_addresses(db: Database, key: ObjectKey) -> tuple[str, ...]:
+    return balanced_objects(db)[key].reported.addresses
+
+
+def refusal(db: Database, key: ObjectKey) -> str:
+    """Why its provider serves nothing of a route set, if it has one and that is so."""
+    return found.refusal if (found := balancer_of(db, key)) else ""
+
+
+def host_field(db: Database, key: ObjectKey, host: str) -> FieldPath:
+    routes = route_set_at(db, key)
+    return dict(zip(routes.hosts, routes.host_fields, strict=True) if routes else ()).get(host or "*", ("spec",))
+
+
+def balancer_routes(db: Database, key: ObjectKey, balancer: Balancer) -> Iterator[EffectiveRoute]:
+    """A route set's own load balancer, in the terms of the routes that a gateway would have."""
+    context = RouteContext(Scope(balancer.namespace), balanced_kind(key).parent, HTTP_PORT)
     for written in filter(None, (*balancer.routes, balancer.fallback)):
-        rule = ingresses.rule_of(written)
+        rule = balanced_kind(key).rule_of(written)
         route = http_route(db, RuleMatch(rule, rule.matches[0], context))
         yield EffectiveRoute(written.host or "*", HTTP_PORT, route, rule.source)
-
-
-def route_source(route: BalancerRoute) -> FieldRef:
-    return FieldRef(ingress_of(route), route.field)
 
 
 class FrontendMatch(NamedTuple):

@@ -176,7 +176,7 @@ class ExplainedHost(NamedTuple):
 
     `rules` has an entry for each of its routes, unless none comes from a rule. `skipped` are the other valid rules of
     the same objects, each with the reason, which is empty for one that delegates. The `name` of a loser none of whose
-    rules applies says why. `joined_host` is the host as Ingresses name it, if it is theirs.
+    rules applies says why. `joined_host` is the host as it is named on an implicit listener, if it is on one.
     """
 
     rules: list[RuleMatch | None]

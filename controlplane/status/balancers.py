@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from controlplane.config.keys import SERVICE, ObjectKey
-from controlplane.config.kubernetes.ingress import Ingress
+from controlplane.config.kinds import kind_of
 from controlplane.config.kubernetes.reported import (
     ANNOTATION,
     OWN_ADDRESSES,
@@ -17,8 +16,6 @@ from controlplane.config.kubernetes.reported import (
     Reported,
     StatusCondition,
 )
-from controlplane.config.kubernetes.service import Service
-from controlplane.incremental import Database, Index, query
 from controlplane.kube.api import STRATEGIC_MERGE, Object, api_path
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import is_dns_name
@@ -26,33 +23,9 @@ from controlplane.pipeline.compiler import Compiler
 from controlplane.providers.context import BalancerState
 from controlplane.status import conditions
 from controlplane.status.writer import StatusPatch, StatusWriter
-from controlplane.translate.frontends.ingress.paths import provider_of_class
-from controlplane.translate.tables import INGRESSES, SERVICES
+from controlplane.translate.balancers import balanced_objects
 
 PAUSE_SECONDS = 0.2
-_SERVICES = Index[None, Service](
-    SERVICES, lambda service: [(None, service)] if service.exposure or service.reported.conditions else []
-)
-_INGRESSES = Index[None, Ingress](INGRESSES, lambda ingress: [(None, ingress)])
-
-
-class _BalancedObject(NamedTuple):
-    """A Service or an Ingress. One with no `provider` has been ours, and its status has yet to be cleared."""
-
-    provider: ProviderName | None
-    reported: Reported
-
-
-@query
-def _balanced_objects(db: Database) -> dict[ObjectKey, _BalancedObject]:
-    found = {
-        service.meta.key: _BalancedObject(service.exposure.provider if service.exposure else None, service.reported)
-        for service in db.find(_SERVICES, None)
-    }
-    for ingress in db.find(_INGRESSES, None):
-        if (provider := provider_of_class(db, ingress.class_name)) or ingress.reported.conditions:
-            found[ingress.meta.key] = _BalancedObject(provider, ingress.reported)
-    return found
 
 
 def _patch_body(key: ObjectKey, before: Reported, wanted: Reported) -> Object:
@@ -93,7 +66,7 @@ class BalancerReporter:
             state = state_of(found.provider, key) if found.provider else None
             return None if found.provider and state is None else self._patch(key, found.reported, state, objects.serial)
 
-        objects, is_running = self._compiler.db.watch(self.wake, _balanced_objects), True
+        objects, is_running = self._compiler.db.watch(self.wake, balanced_objects), True
         try:
             while True:
                 self._changed.clear()
@@ -112,7 +85,7 @@ class BalancerReporter:
             wanted = replace(wanted, addresses=state.addresses, own_addresses=state.addresses)
         if set(wanted.conditions) == set(before.conditions) and replace(wanted, conditions=before.conditions) == before:
             return None
-        path = api_path(key.group, "services" if key.is_a(SERVICE) else "ingresses", key.namespace, key.name)
+        path = api_path(key.group, kind_of(key).plural, key.namespace, key.name)
         # The compiler keeps no generation or version of these kinds. What is to be said stands for the first, and the
         # commit for the second: `before` would not tell a status that was erased from one that we have yet to see.
         return StatusPatch(f"{path}/status", _patch_body(key, before, wanted), STRATEGIC_MERGE, (*ours, state), serial)

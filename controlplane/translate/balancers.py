@@ -18,10 +18,11 @@ from controlplane.config.schema.spec import Invalid
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import Balancer, BalancerRoute, Frontend, ProviderName
 from controlplane.model.names import is_ipv6, is_loopback
+from controlplane.translate.frontends import BalancedObject
 from controlplane.translate.registry.network_policies import policy_on_service
 from controlplane.translate.registry.pools import policy_against, pool_of, whole_pool
 from controlplane.translate.registry.services import address_owner
-from controlplane.translate.routing.inputs import FRONT_ENDS
+from controlplane.translate.routing.inputs import BALANCED_KINDS
 from controlplane.translate.tables import NODES, SERVICES, mesh_config
 
 MAX_EXTERNAL_SOCKETS = 2000  # Addresses times ports, so that one Service cannot fill a node's whole plan.
@@ -79,6 +80,9 @@ _BY_HEALTH_PORT = Index[tuple[str, int], Meta](
     lambda service: (
         [(("TCP", port), service.meta)] if service.exposure and (port := service.exposure.health_port) else []
     ),
+)
+_BALANCED = Index[None, Service](
+    SERVICES, lambda service: [(None, service)] if service.exposure or service.reported.conditions else []
 )
 _NODES = Index(NODES, lambda node: [(None, node)])
 _NODES_AT = Index(NODES, lambda node: [(address, node.name) for address in set(node.addresses)])
@@ -149,8 +153,7 @@ def _with_servers(db: Database, provider: ProviderName, route: BalancerRoute) ->
 
 @query
 def _route_balancer(db: Database, key: ObjectKey) -> Balancer | None:
-    balancer = next(filter(None, (front_end.balancer(db, key) for front_end in FRONT_ENDS)), None)
-    if balancer is None:
+    if (kind := BALANCED_KINDS.get(key.group_kind)) is None or (balancer := kind.balancer(db, key)) is None:
         return None
     routes = tuple(_with_servers(db, balancer.provider, route) for route in balancer.routes)
     fallback = balancer.fallback and _with_servers(db, balancer.provider, balancer.fallback)
@@ -162,9 +165,21 @@ def balancer_of(db: Database, key: ObjectKey) -> Balancer | None:
 
 
 def balanced_by(db: Database, provider: ProviderName) -> list[ObjectKey]:
-    """The Services, and then each front end's objects. Of each, the oldest comes first."""
-    of_front_ends = (key for front_end in FRONT_ENDS for key in front_end.balanced_by(db, provider))
-    return [*services_of(db, provider), *of_front_ends]
+    """The Services, and then the route sets of each kind. Of each, the oldest comes first."""
+    route_sets = (key for kind in BALANCED_KINDS.values() for key in kind.balanced_by(db, provider))
+    return [*services_of(db, provider), *route_sets]
+
+
+@query
+def balanced_objects(db: Database) -> dict[ObjectKey, BalancedObject]:
+    """All that have a provider of ours, or still have a status that we wrote."""
+    found = {
+        service.meta.key: BalancedObject(service.exposure.provider if service.exposure else None, service.reported)
+        for service in db.find(_BALANCED, None)
+    }
+    for kind in BALANCED_KINDS.values():
+        found |= kind.objects(db)
+    return found
 
 
 @query

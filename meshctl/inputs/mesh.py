@@ -6,11 +6,10 @@ import functools
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, FieldRef, Severity
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, GroupKind, ObjectKey
 from controlplane.config.kinds import Parsed
-from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain.diagnostics import diagnostics_of
-from controlplane.explain.gateways import ingress_class
+from controlplane.explain.gateways import balanced_kind, is_balanced
 from controlplane.explain.workloads import known_nodes, protecting_policies, proxy_of
 from controlplane.incremental import Database
 from controlplane.model.proxy import Proxy
@@ -51,30 +50,24 @@ class CompiledMesh:
     def caveats(self) -> list[str]:
         """What an answer may be wrong for: input that could not be read, or not whole."""
         notes, written = list(self.inputs.notes), self.inputs.written
-        found = [
-            (diagnostic, parsed.origin)
-            for parsed in (*self.inputs.files.broken, *written.objects.values())
-            for diagnostic in (*parsed.diagnostics, *self._ingress_problems(parsed.value))
-            if diagnostic.code.severity is Severity.ERROR or diagnostic.code in _IGNORED
-        ]
+        found, missing_classes = [], {}
+        for parsed in (*self.inputs.files.broken, *written.objects.values()):
+            key, value = parsed.key, parsed.value
+            problems = balanced_kind(key).problems(self.db, value) if value and is_balanced(key) else ()
+            if isinstance(problems, str):
+                missing_classes[key], problems = problems, ()
+            for diagnostic in (*parsed.diagnostics, *problems):
+                if diagnostic.code.severity is Severity.ERROR or diagnostic.code in _IGNORED:
+                    found.append((diagnostic, parsed.origin))
         for problem, origin in sorted(found, key=lambda pair: pair[0].code in _IGNORED):
             place = f"{origin.file}:{origin.line(problem.path) or 1}" if origin else str(problem.subject)
             notes.append(": ".join(filter(None, (place, problem.field, problem.message))))
         repeated = dict.fromkeys(replaced.key for replaced in written.replaced if not replaced.key.is_a(NAMESPACE))
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
-        for ingress in (parsed.value for parsed in written.objects.values() if isinstance(parsed.value, Ingress)):
-            if not ingress_class(self.db, ingress):
-                name = ingress.class_name
-                missing = "default IngressClass" if name is None else f"IngressClass {name!r:.80}"
-                notes.append(f"{ingress.meta.key} is left out: the input has no {missing}")
+        notes += [f"{key} is left out: the input has no {missing}" for key, missing in missing_classes.items()]
         notes += assumptions(self.inputs, self.db)
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
-
-    def _ingress_problems(self, value: object) -> tuple[Diagnostic, ...]:
-        if isinstance(value, Ingress) and (found := ingress_class(self.db, value)) and found.provider:
-            return value.problems
-        return ()
 
     def become(self, inputs: LoadedInputs) -> None:
         """Recompiles only what differs. What has been rendered so far stays as it was."""

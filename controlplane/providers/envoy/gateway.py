@@ -1,15 +1,15 @@
-"""The mesh's gateway is sent its Ingresses over xDS, by every replica. What is left is to say how each stands."""
+"""The ingress gateway is sent its routes over xDS, by every replica. What is left is to say how each object stands."""
 
 from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, ProviderName
 from controlplane.model.names import ROOT_NAMESPACE
 from controlplane.providers.context import BalancerState, ProviderContext
-from controlplane.translate.frontends.ingress.gateway import PARENT, gateway_pods
-from controlplane.translate.frontends.ingress.paths import class_named, ingresses_of
-from controlplane.translate.registry.workloads import services_selecting
+from controlplane.translate.balancers import balanced_by
+from controlplane.translate.registry.workloads import ingress_gateway_pods, services_selecting
+from controlplane.translate.routing.inputs import BALANCED_KINDS
 from controlplane.translate.routing.virtual_hosts import is_shut_out
-from controlplane.translate.tables import INGRESSES, SERVICES, settings
+from controlplane.translate.tables import SERVICES, settings
 
 _ISTIODS = Index(
     SERVICES,
@@ -20,7 +20,7 @@ _ISTIODS = Index(
 @query
 def _of_gateway(db: Database) -> BalancerState:
     """An address stays while there are no pods, so that DNS does not follow a restart."""
-    pods, namespace = gateway_pods(db), settings(db).namespace
+    pods, namespace = ingress_gateway_pods(db), settings(db).namespace
     services = (service for pod in pods for service in services_selecting(db, namespace, pod.labels))
     fronts = (service for service in services if service.port(HTTP_PORT) or service.port(HTTPS_PORT))
     found = {address for service in fronts for address in (*service.reported.addresses, *service.external_addresses)}
@@ -34,17 +34,15 @@ def _of_gateway(db: Database) -> BalancerState:
 @query
 def _is_istios_too(db: Database, key: ObjectKey) -> bool:
     """Then Istio writes its own gateway's address, and the two would overwrite each other for ever."""
-    ingress = db.get(INGRESSES, key)
-    found = ingress and class_named(db, ingress.class_name)
-    return bool(found and found.is_istios and db.find(_ISTIODS, ROOT_NAMESPACE))
+    return BALANCED_KINDS[key.group_kind].is_istios_too(db, key) and bool(db.find(_ISTIODS, ROOT_NAMESPACE))
 
 
 @query
 def states(db: Database) -> dict[ObjectKey, BalancerState]:
     found = {}
-    for key in ingresses_of(db, ProviderName.GATEWAY):
+    for key in balanced_by(db, ProviderName.GATEWAY):
         state = _of_gateway(db)
-        if is_shut_out(db, PARENT, key):
+        if is_shut_out(db, BALANCED_KINDS[key.group_kind].parent, key):
             message = "older objects have every request that it asks for"
             state = BalancerState(False, "Conflict", message, state.addresses)
         found[key] = state._replace(addresses=None) if _is_istios_too(db, key) else state

@@ -1,14 +1,16 @@
 """A front end for each API. It turns that API's objects into the routing input, and imports no other front end."""
 
+import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from controlplane.config.diagnostics import Report
+from controlplane.config.diagnostics import Diagnostic, FieldPath, Report
 from controlplane.config.keys import GroupKind, ObjectKey
+from controlplane.config.kubernetes.reported import Reported
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import HttpRule, RouteSet
 from controlplane.incremental import Database
-from controlplane.model.balancer import Balancer, ProviderName
+from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName
 from controlplane.model.value import Labels
 from controlplane.translate.registry.workloads import GatewayWorkload
 from controlplane.translate.tables import BY_KIND
@@ -44,14 +46,56 @@ class RouteKind:
         return ()
 
 
+class BalancedObject(NamedTuple):
+    """An object with a load balancer. One with no `provider` has been ours, and its status has yet to be cleared."""
+
+    provider: ProviderName | None
+    reported: Reported
+
+
+class BalancedKind(RouteKind, abc.ABC):
+    """A kind whose objects each choose a provider. The ingress gateway's are on the implicit listeners of `parent`."""
+
+    serves_mesh = False
+    parent: ObjectKey
+
+    @abc.abstractmethod
+    def objects(self, db: Database) -> dict[ObjectKey, BalancedObject]: ...
+
+    @abc.abstractmethod
+    def balanced_by(self, db: Database, provider: ProviderName) -> Iterable[ObjectKey]:
+        """The objects that a provider serves, the oldest first."""
+
+    @abc.abstractmethod
+    def balancer(self, db: Database, key: ObjectKey) -> Balancer | None:
+        """An object's load balancer, with no servers in its pools."""
+
+    @abc.abstractmethod
+    def rule_of(self, route: BalancerRoute) -> HttpRule: ...
+
+    @abc.abstractmethod
+    def joined_with(self, db: Database, key: ObjectKey, provider: ProviderName, host: str) -> list[ObjectKey]:
+        """The objects whose paths for a host are joined with this one's, the oldest first."""
+
+    @abc.abstractmethod
+    def fields_for(self, row: Any, host: str, path: str) -> set[FieldPath]:
+        """Where an object asks for a request, whether or not it gets it."""
+
+    @abc.abstractmethod
+    def is_istios_too(self, db: Database, key: ObjectKey) -> bool:
+        """Whether istiod takes the object for its own."""
+
+    @abc.abstractmethod
+    def problems(self, db: Database, row: Any) -> tuple[Diagnostic, ...] | str:
+        """What is wrong with the form of an object that is ours, or what is missing to tell whose it is."""
+
+
 class FrontEnd:
     """All that the compiler asks of an API. A front end overrides the parts that its API has."""
 
     route_kinds: tuple[RouteKind, ...] = ()
     # The kinds whose objects are parsed to backend policies.
     policy_kinds: tuple[GroupKind, ...] = ()
-    # The parents of its implicit listeners.
-    implicit_parents: tuple[ObjectKey, ...] = ()
     checks: Mapping[GroupKind, tuple[Check, ...]] = {}
 
     def listeners(self, db: Database, namespace: str, labels: Labels) -> Iterable[GatewayListener]:
@@ -61,11 +105,3 @@ class FrontEnd:
     def gateways(self, db: Database, parent: ObjectKey) -> Iterable[GatewayWorkload]:
         """The gateways that open a parent's listeners. With no such pod yet, one like those that will come."""
         return ()
-
-    def balanced_by(self, db: Database, provider: ProviderName) -> Iterable[ObjectKey]:
-        """The objects that a load balancer provider serves, the oldest first."""
-        return ()
-
-    def balancer(self, db: Database, key: ObjectKey) -> Balancer | None:
-        """The load balancer of such an object, with no servers in its pools."""
-        return None

@@ -15,7 +15,9 @@ from controlplane.model.listener import can_bind
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.value import Labels
 from controlplane.translate import tables
+from controlplane.translate.registry.endpoints import selected_pods
 
+INGRESS_GATEWAY = frozenset({("istio", "ingressgateway")})  # The labels of the gateway that is installed with the mesh.
 # A pod has all of a selector's labels or it is not selected, so filing under any one of them is enough.
 _BY_SELECTOR = Index(
     tables.SERVICES,
@@ -112,6 +114,17 @@ def _gateway_workloads(db: Database) -> frozenset[GatewayWorkload]:
 
 def selected_gateways(db: Database, selector: Labels) -> list[GatewayWorkload]:
     return [workload for workload in _gateway_workloads(db) if selector <= workload.labels]
+
+
+def is_ingress_gateway(db: Database, namespace: str, labels: Labels) -> bool:
+    """Such a pod is sent keys from every namespace, so a label alone must not be enough."""
+    return labels >= INGRESS_GATEWAY and namespace == tables.settings(db).namespace
+
+
+def ingress_gateway_pods(db: Database) -> list[Pod]:
+    """A proxy with a bootstrap of its own is not marked as a gateway, but neither is Istio's gateway beside ours."""
+    pods = list(selected_pods(db, tables.settings(db).namespace, INGRESS_GATEWAY))
+    return [pod for pod in pods if pod.is_gateway] or pods
 
 
 def sidecars_for(db: Database, namespace: str, labels: Labels) -> list[Sidecar]:

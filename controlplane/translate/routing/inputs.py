@@ -12,7 +12,7 @@ from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import MESH, HttpRule, RouteSet
 from controlplane.incremental import Database, Index, query
 from controlplane.model.value import Labels, Value
-from controlplane.translate.frontends import FrontEnd, RouteKind
+from controlplane.translate.frontends import BalancedKind, FrontEnd, RouteKind
 from controlplane.translate.frontends.ingress.frontend import IngressFrontEnd
 from controlplane.translate.frontends.istio import IstioFrontEnd
 from controlplane.translate.registry.workloads import GatewayWorkload
@@ -20,6 +20,7 @@ from controlplane.translate.tables import BY_KIND
 
 FRONT_ENDS: tuple[FrontEnd, ...] = (IstioFrontEnd(), IngressFrontEnd())
 ROUTE_KINDS = {kind.kind: kind for front_end in FRONT_ENDS for kind in front_end.route_kinds}
+BALANCED_KINDS = {name: kind for name, kind in ROUTE_KINDS.items() if isinstance(kind, BalancedKind)}
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
@@ -137,5 +138,5 @@ def gateways_of(db: Database, parent: ObjectKey) -> frozenset[GatewayWorkload]:
 @query
 def implicit_gateways(db: Database) -> frozenset[GatewayWorkload]:
     """The gateways that open implicit listeners for some route set."""
-    parents = (parent for front_end in FRONT_ENDS for parent in front_end.implicit_parents if attached_to(db, parent))
+    parents = (kind.parent for kind in BALANCED_KINDS.values() if attached_to(db, kind.parent))
     return frozenset(workload for parent in parents for workload in gateways_of(db, parent))

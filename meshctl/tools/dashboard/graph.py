@@ -169,7 +169,7 @@ def _haproxy_node(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer) -> Gra
         key.namespace,
         url,
         ports,
-        rules=rules_of(list(gateways.balancer_routes(mesh.db, balancer))),
+        rules=rules_of(list(gateways.balancer_routes(mesh.db, key, balancer))),
         objects={key},
         remark="HAProxy",
     )
@@ -181,11 +181,11 @@ def _make_gateway(mesh: CompiledMesh, node: GraphNode, proxy: Proxy) -> set[Obje
     node.kind, node.rules = NodeKind.GATEWAY, rules_of(effective_routes(mesh.db, caller_of(mesh.db, proxy)))
     node.ports = sorted({listener.port for listener in listeners})
     node.objects.update(listener.meta.key for listener in listeners)
-    if gateways.serves_ingresses(mesh.db, proxy):
+    if gateways.is_ingress_gateway(mesh.db, proxy):
         node.objects.update(gateways.load_balancers(mesh.db, ProviderName.GATEWAY))
     for first in listeners[:1]:
         if first.is_implicit:
-            node.url = _url("http", min(gateways.ingress_hosts(mesh.db), default="") or "*", HTTP_PORT)
+            node.url = _url("http", min(gateways.implicit_hosts(mesh.db), default="") or "*", HTTP_PORT)
         else:
             scheme = "https" if first.has_tls else "http" if first.traffic is Traffic.HTTP else "tcp"
             node.url = _url(scheme, next((host.pattern for host in first.hosts), "*"), first.port)

@@ -13,9 +13,10 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from controlplane.config.keys import GATEWAY, INGRESS
+from controlplane.config.keys import GATEWAY
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.errors import UserError
+from controlplane.explain.gateways import is_balanced
 from meshctl.addresses import LOOPBACK, HostPort
 from meshctl.inputs.mesh import pod_name
 from meshctl.tools.dashboard.graph import GraphNode, MeshView, NodeKind
@@ -85,7 +86,7 @@ class _Path:
         self._nodes = nodes
         gateways = [node for node in nodes.values() if node.kind is NodeKind.GATEWAY]
         self._gateways = {
-            key: node.id for node in gateways for key in node.objects if key.group_kind in (GATEWAY, INGRESS)
+            key: node.id for node in gateways for key in node.objects if key.is_a(GATEWAY) or is_balanced(key)
         }
         self.places: dict[Place, None] = {}
         self.hops: dict[tuple[Place, Place], None] = {}

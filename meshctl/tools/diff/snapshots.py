@@ -8,7 +8,7 @@ from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.service_entry import ServiceEntry
 from controlplane.config.keys import AUTHORIZATION_POLICY, POD, SERVICE, SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.service import Service
-from controlplane.explain.gateways import load_balancers, serves_ingresses
+from controlplane.explain.gateways import is_ingress_gateway, load_balancers
 from controlplane.model.access_rule import AccessRule
 from controlplane.model.balancer import ProviderName
 from controlplane.model.names import BLACK_HOLE_CLUSTER, INBOUND_PASSTHROUGH_CLUSTER, PASSTHROUGH_CLUSTER
@@ -58,7 +58,7 @@ class MeshSnapshot:
             snapshot = snapshot_of(Proxy(ANY_WORKLOAD, namespace, ("192.0.2.1",), is_authenticated=True))
             self.members[POD.key(namespace, ANY_WORKLOAD)] = ProxySnapshot(ANY_WORKLOAD, False, snapshot)
         self.has_ingress_gateway = any(
-            serves_ingresses(mesh.db, proxy) for proxy in map(mesh.proxy_of, mesh.pods) if proxy
+            is_ingress_gateway(mesh.db, proxy) for proxy in map(mesh.proxy_of, mesh.pods) if proxy
         )
         self.ingresses = load_balancers(mesh.db, ProviderName.GATEWAY, ProviderName.HAPROXY)
         self.services: dict[str, Service] = {}

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.keys import GATEWAY, SERVICE, ObjectKey
-from controlplane.config.kubernetes.ingress import Ingress
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain import gateways
 from controlplane.model import words
@@ -17,11 +16,11 @@ from controlplane.model.names import host_covers, is_ipv6
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import resolved
 from meshctl.inputs.mesh import CompiledMesh
+from meshctl.inputs.source import Source
 from meshctl.output.terminal import some
 from meshctl.tools.trace import network, reasons
 from meshctl.tools.trace.matchers import is_address, matched, without_port
 from meshctl.tools.trace.network import Arrive
-from meshctl.tools.trace.reasons import ingress_at
 from meshctl.tools.trace.request import Flow, Http
 from meshctl.tools.trace.result import Mark, Step, Tail, answered, ended, failed, spread
 
@@ -32,7 +31,7 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Arrive) -> T
     """Follows a call that is to no Service and no pod, to whoever has its host."""
     # An address that is nobody's says less than the host does.
     name = host if is_address(flow.address) else flow.address
-    own = _haproxy_ingress_for(mesh, name) if flow.address not in _gateway_addresses(mesh) else None
+    own = _haproxy_for(mesh, name) if flow.address not in _gateway_addresses(mesh) else None
     if own and _specificity(own[1] or "*") > max(map(_specificity, _gateway_hosts(mesh, name, flow.port)), default=0):
         return through_haproxy(mesh, own[0], flow, arrive)
     proxies = {pod: proxy for pod in mesh.pods if pod.is_ready and (proxy := mesh.proxy_of(pod)) and proxy.is_gateway}
@@ -49,14 +48,14 @@ def from_outside(mesh: CompiledMesh, flow: Flow, host: str, arrive: Arrive) -> T
             hint = (
                 "add the gateway's pods to the input" if has_server else f"Gateways have {', '.join(map(str, numbers))}"
             )
-        if gateways.ingress_hosts(mesh.db) and flow.port in (HTTP_PORT, HTTPS_PORT):
+        if gateways.implicit_hosts(mesh.db) and flow.port in (HTTP_PORT, HTTPS_PORT):
             hint = _why_no_ingress(mesh, proxies.values())
         return failed(flow, "name", f"no gateway pod serves port {flow.port}", hint)
     targets = [(pod, flow._replace(address=pod.addresses[0], port=port)) for pod, port in found[max(found)].items()]
     tail = spread((network.endpoint_name(mesh, target), 1, arrive(pod, target)) for pod, target in targets)
     if own and own[1]:
         text = "HAProxy serves this host too; to go there, give --via its address"
-        tail = tail.after(Step("name", text, Mark.NOTE, (mesh.source(own[0].meta.key),)))
+        tail = tail.after(Step("name", text, Mark.NOTE, (mesh.source(own[0]),)))
     return tail.after(Step("name", f"{flow.address} is taken to lead to a gateway"))
 
 
@@ -66,19 +65,19 @@ def _specificity(pattern: str) -> float:
 
 def _gateway_addresses(mesh: CompiledMesh) -> set[str]:
     keys = gateways.load_balancers(mesh.db, ProviderName.GATEWAY)
-    return {address for key in keys for address in ingress_at(mesh, key).reported.addresses}
+    return {address for key in keys for address in gateways.published_addresses(mesh.db, key)}
 
 
 def _gateway_hosts(mesh: CompiledMesh, name: str, port: int) -> Iterator[str]:
     """Those of Gateways and of the gateway's Ingresses that cover the name."""
     servers = (server for gateway in _gateways(mesh) for server in gateway.servers if server.port == port)
     yield from (own.pattern for server in servers for own in server.hosts if host_covers(own.pattern, name))
-    if (host := one_label_match(name, gateways.ingress_hosts(mesh.db))) in gateways.ingress_hosts(mesh.db):
+    if (host := one_label_match(name, gateways.implicit_hosts(mesh.db))) in gateways.implicit_hosts(mesh.db):
         yield host or "*"
 
 
 def _why_no_ingress(mesh: CompiledMesh, proxies: Iterable[Proxy]) -> str:
-    if any(gateways.serves_ingresses(mesh.db, proxy) for proxy in proxies):
+    if any(gateways.is_ingress_gateway(mesh.db, proxy) for proxy in proxies):
         return "give an Ingress a certificate that can be used; meshctl analyze says what is wrong with one"
     home = gateways.ingress_gateway(mesh.db).namespace
     return f"Ingresses need the gateway's pods in {home}; add them to the input, or use --live"
@@ -97,22 +96,22 @@ def closed_port(mesh: CompiledMesh, proxy: Proxy, port: int) -> Step:
     return Step("listener", f"the gateway has none on port {port}", Mark.FAILED, servers, faults[0] if faults else hint)
 
 
-def haproxy_ingress_at(mesh: CompiledMesh, address: str) -> Ingress | None:
-    ours = (ingress_at(mesh, key) for key in gateways.load_balancers(mesh.db, _PROVIDER))
-    return next((ingress for ingress in ours if address in ingress.reported.addresses), None)
+def haproxy_at(mesh: CompiledMesh, address: str) -> ObjectKey | None:
+    keys = gateways.load_balancers(mesh.db, _PROVIDER)
+    return next((key for key in keys if address in gateways.published_addresses(mesh.db, key)), None)
 
 
-def _haproxy_ingress_for(mesh: CompiledMesh, name: str) -> tuple[Ingress, str] | None:
+def _haproxy_for(mesh: CompiledMesh, name: str) -> tuple[ObjectKey, str] | None:
     """The oldest with the most specific host, and that host."""
     owners: dict[str, ObjectKey] = {}
     for key, balancer in reversed(gateways.load_balancers(mesh.db, _PROVIDER).items()):
         owners |= dict.fromkeys((*balancer.hosts, "") if balancer.fallback else balancer.hosts, key)
     host = one_label_match(name, owners)
-    return (ingress_at(mesh, owners[host]), host) if host in owners else None
+    return (owners[host], host) if host in owners else None
 
 
-def through_haproxy(mesh: CompiledMesh, ingress: Ingress, flow: Flow, arrive: Arrive) -> Tail:
-    key, addresses = ingress.meta.key, ingress.reported.addresses
+def through_haproxy(mesh: CompiledMesh, key: ObjectKey, flow: Flow, arrive: Arrive) -> Tail:
+    addresses = gateways.published_addresses(mesh.db, key)
     if flow.address in addresses:
         text, source = f"{_PROVIDER} has this virtual IP", mesh.source(key, "status", "loadBalancer")
     else:
@@ -152,19 +151,21 @@ def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, 
     flow = flow._replace(http=http)
     host = one_label_match(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
     steps = [] if http == sent else [Step("path", f"is normalised to {http.path}", Mark.NOTE)]
-    keys = gateways.joined_ingresses(mesh.db, key, _PROVIDER, host) or [key]
+    keys = gateways.balanced_kind(key).joined_with(mesh.db, key, _PROVIDER, host) or [key]
     steps.append(Step("host", host or "any other", sources=reasons.host_sources(mesh, keys, host)))
     steps += reasons.lost_paths(mesh, keys, host, http.bare_path)
-    for route, step in _tried(mesh, balancer, host, http.bare_path):
+    for route, step in _tried(mesh, key, balancer, host, http.bare_path):
         steps.append(step)
         if step.mark is Mark.TAKEN:
-            return _to_pool(mesh, route, flow, arrive).after(*steps)
+            return _to_pool(mesh, route, step.sources[0], flow, arrive).after(*steps)
     return ended(flow, reasons.no_path(mesh, keys, host), 404).after(*steps)
 
 
-def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iterator[tuple[BalancerRoute, Step]]:
+def _tried(
+    mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, host: str, path: str
+) -> Iterator[tuple[BalancerRoute, Step]]:
     for route in (*(own for own in balancer.routes if own.host == host), *filter(None, [balancer.fallback])):
-        sources, match = mesh.sources(gateways.route_source(route)), route.path.as_request_match
+        sources, match = mesh.sources(gateways.balanced_kind(key).rule_of(route).source), route.path.as_request_match
         if not any(spelling.matches(path) for spelling in route.path.spellings):
             reason = f'the path is "{path:.200}", and {words.requirement(match.path)}'
             yield route, Step("rule", reason, Mark.MISSED, sources)
@@ -172,8 +173,7 @@ def _tried(mesh: CompiledMesh, balancer: Balancer, host: str, path: str) -> Iter
             yield route, Step("rule", matched(match), sources=sources)
 
 
-def _to_pool(mesh: CompiledMesh, route: BalancerRoute, flow: Flow, arrive: Arrive) -> Tail:
-    (written,) = mesh.sources(gateways.route_source(route))
+def _to_pool(mesh: CompiledMesh, route: BalancerRoute, written: Source, flow: Flow, arrive: Arrive) -> Tail:
     source = reasons.backend_source(mesh, written)
     if route.refusal:
         return failed(flow, "backend", f"refused: {route.refusal}", "", (source,), 503)

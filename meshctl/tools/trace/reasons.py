@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from controlplane.config.diagnostics import Code, FieldRef
-from controlplane.config.keys import INGRESS, POD, ObjectKey
-from controlplane.config.kubernetes.ingress import Ingress
+from controlplane.config.keys import POD, ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.route_set import HttpRule, Match
-from controlplane.explain import services
+from controlplane.explain import gateways, services
 from controlplane.explain.diagnostics import why_not_applied
-from controlplane.explain.gateways import listener_for
 from controlplane.explain.routes import ExplainedHost, caller_of, tried_connection_rules
 from controlplane.explain.workloads import outbound_policy, why_unknown_destination
 from controlplane.model.names import outbound_cluster_host, outbound_of
@@ -37,9 +35,9 @@ def setting_source(hop: Hop, cluster: str, section: str) -> Sources:
 
 
 def server_source(hop: Hop, port: int, name: str, *path: str) -> Sources:
-    claim = listener_for(hop.mesh.db, hop.proxy, port, name)
+    claim = gateways.listener_for(hop.mesh.db, hop.proxy, port, name)
     if claim is None or (claim.listener.is_implicit and not claim.listener.has_tls):
-        return ()  # It stands for all Ingresses.
+        return ()  # It stands for all the route sets on it.
     return hop.mesh.sources(claim.listener.source(*path))
 
 
@@ -121,12 +119,12 @@ def rule_fault(hop: Hop, sources: Sequence[Source]) -> str:
 class UnsentRules:
     """The rules that a proxy was never sent, because they are for others or are invalid. Each is given once.
 
-    `lists` are the fields of `spec` that hold the rules that it was sent. An Ingress's paths are in none.
+    `lists` are the fields of `spec` that hold the rules that it was sent. The paths of joined route sets are in none.
     """
 
     def __init__(self, hop: Hop, host: ExplainedHost) -> None:
         self._hop, self._skipped = hop, host.skipped
-        self._seen = {found.rule.source for found in host.rules if found and not found.rule.source.key.is_a(INGRESS)}
+        self._seen = {found.rule.source for found in host.rules if found and host.joined_host is None}
         self.lists = sorted({FieldRef(key, path[:-1]) for key, path in self._seen})
 
     def before(self, rule: HttpRule | None) -> Iterator[Step]:
@@ -166,18 +164,12 @@ def connection_rule_steps(hop: Hop, flow: Flow, sni: str, clusters: tuple[str, .
         yield Step("rule", miss or "matches", Mark.MISSED if miss else Mark.TAKEN, hop.mesh.sources(source))
 
 
-def ingress_at(mesh: CompiledMesh, key: ObjectKey) -> Ingress:
-    found = mesh.compiler.value_of(key)
-    assert isinstance(found, Ingress)
-    return found
-
-
 def host_sources(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str) -> Sources:
-    return tuple(mesh.source(key, *ingress_at(mesh, key).host_field(host)) for key in keys)
+    return tuple(mesh.source(key, *gateways.host_field(mesh.db, key, host)) for key in keys)
 
 
 def backend_source(mesh: CompiledMesh, route: Source) -> Source:
-    """The backend of an Ingress's path. A default backend is a route by itself."""
+    """The backend of a path. A default backend is a route by itself."""
     return next(iter(mesh.written(route.key, *route.path, "backend")), route)
 
 
@@ -185,20 +177,12 @@ def fault(mesh: CompiledMesh, source: Source) -> str:
     return next((found.message for found in mesh.diagnostics(source.key, source.path)), "")
 
 
-def restriction(mesh: CompiledMesh, key: ObjectKey) -> str:
-    """Why nothing of an Ingress is served, if the object is one and that is so."""
-    return ingress_at(mesh, key).refusal if key.is_a(INGRESS) else ""
-
-
 def lost_paths(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str, path: str) -> Iterator[Step]:
     """Those that the request would match, if an older object did not have them or their host."""
     for key in keys:
-        ingress = ingress_at(mesh, key)
-        fields = {found.field for found in ingress.paths if found.host == host and found.match.matches(path)}
+        fields = gateways.balanced_kind(key).fields_for(mesh.compiler.value_of(key), host, path)
         for found in mesh.diagnostics(key):
-            if found.code is Code.CONFLICT and (
-                found.path in fields or found.path == ingress.host_field(host) != ("spec",)
-            ):
+            if found.code is Code.CONFLICT and found.path in fields:
                 yield Step("rule", found.message, Mark.MISSED, (mesh.source(key, *found.path),), found.hint)
 
 

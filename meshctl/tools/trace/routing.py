@@ -10,7 +10,7 @@ from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_p
 from envoy.type.v3 import percent_pb2
 from google.protobuf.duration_pb2 import Duration
 
-from controlplane.explain.gateways import ingress_hosts, listener_for
+from controlplane.explain.gateways import implicit_hosts, listener_for, refusal
 from controlplane.explain.routes import ExplainedHost, explain_gateway_host, explain_outbound_host
 from controlplane.model import words
 from controlplane.model.balancer import one_label_match
@@ -67,7 +67,7 @@ def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Htt
     sources = (hop.mesh.source(service.meta.key),) if service else server
     explained = _explained(hop, table.name, host, name, flow.port)
     if (joined := explained.joined_host) is not None:
-        sources = reasons.host_sources(hop.mesh, ingress_hosts(hop.mesh.db).get(joined, ()), joined)
+        sources = reasons.host_sources(hop.mesh, implicit_hosts(hop.mesh.db).get(joined, ()), joined)
     step = Step("host", f"{host.name} in route table {table.name}", sources=sources)
     if host.require_tls and http.scheme != "https":
         location = f"https://{http.authority}{http.path}"
@@ -93,7 +93,7 @@ def _by_rules(
     hop: Hop, host: VirtualHost, explained: ExplainedHost, flow: Flow, http: Http, metadata: Metadata
 ) -> Tail:
     unsent, steps = reasons.UnsentRules(hop, explained), list(loser_steps(hop, explained))
-    by_host = ingress_hosts(hop.mesh.db) if hop.proxy.is_gateway else {}
+    by_host = implicit_hosts(hop.mesh.db) if hop.proxy.is_gateway else {}
     named = one_label_match(matchers.without_port(http.authority).lower(), by_host)
     steps += reasons.lost_paths(hop.mesh, by_host.get(named, ()), named, http.bare_path)
     for route, written in zip(host.routes, explained.rules or [None] * len(host.routes), strict=True):
@@ -188,7 +188,7 @@ def _action(hop: Hop, route: Route, flow: Flow, http: Http) -> Tail:
         text = route.direct_response.body.inline_bytes.decode(errors="replace").strip()
         hint = "ask for the same name in TLS as in the Host header"
         if rule:
-            hint = reasons.restriction(hop.mesh, rule[0].key) or rule_fault(hop, rule)
+            hint = refusal(hop.mesh.db, rule[0].key) or rule_fault(hop, rule)
         return failed(flow, "answer", text, hint, rule, status)
     action = route.route
     flow = flow._replace(time_left=min(flow.time_left, _seconds(action.timeout) or flow.time_left))

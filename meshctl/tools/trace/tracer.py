@@ -68,7 +68,7 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
 
 def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Tail:
     """A load balancer, a pod or a Service is called as by a pod with no sidecar."""
-    is_balanced = frontend_of(mesh, flow) or external.haproxy_ingress_at(mesh, flow.address)
+    is_balanced = frontend_of(mesh, flow) or external.haproxy_at(mesh, flow.address)
     is_pod = flow.address in mesh.pods_by_address
     if is_balanced or is_pod or network.service_named(mesh, flow.address, mesh.inputs.namespace):
         return network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
@@ -77,8 +77,8 @@ def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Tail:
 
 def _across(mesh: CompiledMesh, flow: Flow) -> Tail:
     arrive, entry = functools.partial(_arrive, mesh), frontend_of(mesh, flow)
-    if ingress := external.haproxy_ingress_at(mesh, flow.address):
-        return external.through_haproxy(mesh, ingress, flow, arrive)
+    if key := external.haproxy_at(mesh, flow.address):
+        return external.through_haproxy(mesh, key, flow, arrive)
     return through_provider(mesh, entry, flow, arrive) if entry else network.across(mesh, flow, arrive)
 
 

@@ -2,23 +2,31 @@
 
 from collections.abc import Iterable, Sequence
 
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
 from controlplane.config.keys import INGRESS, POD, SECRET, SERVICE, ObjectKey
 from controlplane.config.kubernetes.ingress import SHARING_ANNOTATION, Ingress, IngressBackend, IngressPath, IngressTls
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import BackendRef, HttpRule, RouteSet
-from controlplane.incremental import Database
-from controlplane.model.balancer import Balancer, ProviderName
+from controlplane.incremental import Database, Index
+from controlplane.model.balancer import Balancer, BalancerRoute, ProviderName
 from controlplane.model.route import normalized, resolved
 from controlplane.model.value import Labels
 from controlplane.model.words import label_text
-from controlplane.translate.frontends import FrontEnd, RouteKind
+from controlplane.translate.frontends import BalancedKind, BalancedObject, FrontEnd
 from controlplane.translate.frontends.ingress import gateway, paths
 from controlplane.translate.frontends.ingress.paths import HostGroup, LostPath
 from controlplane.translate.registry.endpoints import picks_any
 from controlplane.translate.registry.services import port_named
-from controlplane.translate.registry.workloads import GatewayWorkload, gateway_workload
+from controlplane.translate.registry.workloads import (
+    INGRESS_GATEWAY,
+    GatewayWorkload,
+    gateway_workload,
+    ingress_gateway_pods,
+    is_ingress_gateway,
+)
 from controlplane.translate.tables import INGRESSES, SECRETS, SERVICES, settings
+
+_ALL = Index[None, Ingress](INGRESSES, lambda ingress: [(None, ingress)])
 
 
 def _check_backend(db: Database, backend: IngressBackend, report: Report) -> None:
@@ -63,8 +71,8 @@ def _check_path(path: IngressPath, is_gateway: bool, report: Report) -> None:
 
 
 def _check_on_gateway(db: Database, ingress: Ingress, report: Report) -> None:
-    if not picks_any(db, home := settings(db).namespace, gateway.SELECTOR):
-        message = f"no gateway serves it: no pod in {home} has the labels {label_text(gateway.SELECTOR)}"
+    if not picks_any(db, home := settings(db).namespace, INGRESS_GATEWAY):
+        message = f"no gateway serves it: no pod in {home} has the labels {label_text(INGRESS_GATEWAY)}"
         report.add(Code.NO_PODS, ("spec",), message, absent=[POD.key(home, "")])
     if ingress.default_backend:
         owners = [
@@ -99,8 +107,8 @@ def _check(db: Database, ingress: Ingress, report: Report) -> None:
         _check_on_gateway(db, ingress, report)
 
 
-class _Ingresses(RouteKind):
-    serves_mesh = False
+class _Ingresses(BalancedKind):
+    parent = gateway.PARENT
 
     def route_set(self, row: Ingress) -> RouteSet:
         hosts, namespace = gateway.hosts_of(row), row.meta.namespace
@@ -121,20 +129,12 @@ class _Ingresses(RouteKind):
     def joined_rules(self, db: Database, host: str) -> Sequence[HttpRule]:
         return gateway.host_rules(db, "" if host == "*" else host)
 
-
-class IngressFrontEnd(FrontEnd):
-    route_kinds = (_Ingresses(INGRESS),)
-    implicit_parents = (gateway.PARENT,)
-    checks = {INGRESS: (_check,)}
-
-    def listeners(self, db: Database, namespace: str, labels: Labels) -> Iterable[GatewayListener]:
-        return gateway.all_listeners(db) if gateway.serves_ingresses(db, namespace, labels) else ()
-
-    def gateways(self, db: Database, parent: ObjectKey) -> list[GatewayWorkload]:
-        if parent != gateway.PARENT:
-            return []
-        found = [gateway_workload(db, pod) for pod in gateway.gateway_pods(db)]
-        return found or [GatewayWorkload(settings(db).namespace, gateway.SELECTOR)]
+    def objects(self, db: Database) -> dict[ObjectKey, BalancedObject]:
+        return {
+            ingress.meta.key: BalancedObject(provider, ingress.reported)
+            for ingress in db.find(_ALL, None)
+            if (provider := paths.provider_of_class(db, ingress.class_name)) or ingress.reported.conditions
+        }
 
     def balanced_by(self, db: Database, provider: ProviderName) -> Iterable[ObjectKey]:
         return paths.ingresses_of(db, provider)
@@ -160,3 +160,36 @@ class IngressFrontEnd(FrontEnd):
             certificates=tuple(gateway.certificates(db, ingress)),
             refusal=ingress.refusal,
         )
+
+    def rule_of(self, route: BalancerRoute) -> HttpRule:
+        return gateway.rule_of(route)
+
+    def joined_with(self, db: Database, key: ObjectKey, provider: ProviderName, host: str) -> list[ObjectKey]:
+        return [ingress.meta.key for ingress in paths.members(db, HostGroup.of(key, provider, host))]
+
+    def fields_for(self, row: Ingress, host: str, path: str) -> set[FieldPath]:
+        matching = {found.field for found in row.paths if found.host == host and found.match.matches(path)}
+        return (matching | {row.host_field(host)}) - {("spec",)}
+
+    def is_istios_too(self, db: Database, key: ObjectKey) -> bool:
+        ingress = db.get(INGRESSES, key)
+        return bool(ingress and (found := paths.class_named(db, ingress.class_name)) and found.is_istios)
+
+    def problems(self, db: Database, row: Ingress) -> tuple[Diagnostic, ...] | str:
+        if found := paths.class_named(db, row.class_name):
+            return row.problems if found.provider else ()
+        return "default IngressClass" if row.class_name is None else f"IngressClass {row.class_name!r:.80}"
+
+
+class IngressFrontEnd(FrontEnd):
+    route_kinds = (_Ingresses(INGRESS),)
+    checks = {INGRESS: (_check,)}
+
+    def listeners(self, db: Database, namespace: str, labels: Labels) -> Iterable[GatewayListener]:
+        return gateway.all_listeners(db) if is_ingress_gateway(db, namespace, labels) else ()
+
+    def gateways(self, db: Database, parent: ObjectKey) -> list[GatewayWorkload]:
+        if parent != gateway.PARENT:
+            return []
+        found = [gateway_workload(db, pod) for pod in ingress_gateway_pods(db)]
+        return found or [GatewayWorkload(settings(db).namespace, INGRESS_GATEWAY)]

@@ -7,35 +7,20 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.keys import INGRESS_CLASS, SECRET, ObjectKey
 from controlplane.config.kubernetes.ingress import Ingress
-from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Meta, oldest_first
 from controlplane.config.routing.listener import Credential, GatewayListener, GrantedSecret, ListenerHost, Traffic
 from controlplane.config.routing.route_set import REFUSED_ANSWER, Destination, HttpRule, Match
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, BalancerRoute, Certificate, ProviderName
 from controlplane.model.route import Respond
-from controlplane.model.value import Labels
 from controlplane.translate.frontends.ingress import paths
 from controlplane.translate.frontends.ingress.paths import HostGroup
-from controlplane.translate.registry.endpoints import selected_pods
-from controlplane.translate.tables import INGRESSES, SECRETS, settings
+from controlplane.translate.tables import INGRESSES, SECRETS
 
-SELECTOR = frozenset({("istio", "ingressgateway")})
 # The one parent of all Ingresses, whatever their class.
 PARENT = INGRESS_CLASS.key("", ProviderName.GATEWAY)
 _NO_BACKEND = Respond(503, "the backend of this path does not exist\n")
 _WITH_DEFAULT = Index(INGRESSES, lambda ingress: [(None, ingress)] if ingress.default_backend else [])
-
-
-def serves_ingresses(db: Database, namespace: str, labels: Labels) -> bool:
-    """Such a pod is sent keys from every namespace, so a label alone must not be enough."""
-    return labels >= SELECTOR and namespace == settings(db).namespace
-
-
-def gateway_pods(db: Database) -> list[Pod]:
-    """A proxy with a bootstrap of its own is not marked as a gateway, but neither is Istio's gateway beside ours."""
-    pods = list(selected_pods(db, settings(db).namespace, SELECTOR))
-    return [pod for pod in pods if pod.is_gateway] or pods
 
 
 def hosts_of(ingress: Ingress) -> tuple[str, ...]:
