@@ -174,17 +174,13 @@ class Database:
     def find(self, index: Index[K, R], key: K) -> list[R]:
         """What is filed under the key, in the order of the rows' keys and never of their arrival."""
         self._read(index, key)
-        bucket = (self._buckets.get(index) or self._build_index(index)).get(key)
-        return [bucket[row] for row in sorted(bucket)] if bucket else []
-
-    def _build_index(self, index: Index[Any, Any]) -> dict[Any, dict[Any, Any]]:
-        if index not in self._buckets:
-            buckets: dict[Any, dict[Any, Any]] = {}
-            for key, row in self._rows[index.table].items():
+        if (buckets := self._buckets.get(index)) is None:
+            buckets = {}
+            for row_key, row in self._rows[index.table].items():
                 for index_key, value in index.entries(row):
-                    buckets.setdefault(index_key, {})[key] = value
+                    buckets.setdefault(index_key, {})[row_key] = value
             self._buckets[index] = buckets
-        return self._buckets[index]
+        return [bucket[row] for row in sorted(bucket)] if (bucket := buckets.get(key)) else []
 
     def watch(self, on_change: Callable[[], None], query: Query[P, R], *args: P.args, **_: P.kwargs) -> Watch[R]:
         node = self._read(query, args)
