@@ -1,5 +1,6 @@
 """Host names, and the resource names that users know from Istio."""
 
+import ipaddress
 from collections.abc import Container
 
 from controlplane.model.value import Value
@@ -74,6 +75,14 @@ def inbound_cluster(host: str, port: int, port_name: str) -> str:
 
 def pod_addresses_name(port: int, is_http: bool) -> str:
     return f"{POD_ADDRESSES}{port}|{'http' if is_http else 'tcp'}"
+
+
+def is_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return True
 
 
 def is_ipv6(address: str) -> bool:

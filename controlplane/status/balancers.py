@@ -3,22 +3,13 @@
 import asyncio
 from collections.abc import Callable
 
-import msgspec
 from msgspec.structs import replace
 
 from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kinds import kind_of
-from controlplane.config.kubernetes.reported import (
-    ANNOTATION,
-    OWN_ADDRESSES,
-    PREFIX,
-    PROGRAMMED,
-    Reported,
-    StatusCondition,
-)
-from controlplane.kube.api import STRATEGIC_MERGE, Object, api_path
+from controlplane.config.kubernetes.reported import PREFIX, PROGRAMMED, Reported, StatusCondition, cleared, patch_body
+from controlplane.kube.api import STRATEGIC_MERGE, api_path
 from controlplane.model.balancer import ProviderName
-from controlplane.model.names import is_dns_name
 from controlplane.pipeline.compiler import Compiler
 from controlplane.providers.context import BalancerState
 from controlplane.status import conditions
@@ -26,26 +17,6 @@ from controlplane.status.writer import StatusPatch, StatusWriter
 from controlplane.translate.balancers import balanced_objects
 
 PAUSE_SECONDS = 0.2
-
-
-def _patch_body(key: ObjectKey, before: Reported, wanted: Reported) -> Object:
-    """A strategic merge, which goes by a condition's type and so leaves other controllers' alone."""
-    if key.is_a(SERVICE):
-        gone = [{"type": condition.type, "$patch": "delete"} for condition in before.conditions]
-        return {"status": {"conditions": msgspec.to_builtins(list(wanted.conditions)) or gone}}
-    addresses = [{"hostname" if is_dns_name(address) else "ip": address} for address in wanted.addresses]
-    text = msgspec.json.encode(wanted.conditions).decode() if wanted.conditions else None
-    metadata = {"annotations": {ANNOTATION: text, OWN_ADDRESSES: " ".join(wanted.own_addresses) or None}}
-    if wanted.addresses == before.addresses:
-        return {"metadata": metadata}
-    # Another controller may have written its own since we last looked.
-    unchanged = {"resourceVersion": before.version} if before.version else {}
-    return {"metadata": metadata | unchanged, "status": {"loadBalancer": {"ingress": addresses or None}}}
-
-
-def _cleared(before: Reported) -> Reported:
-    others = tuple(address for address in before.addresses if address not in before.own_addresses)
-    return replace(before, conditions=(), addresses=others, own_addresses=())
 
 
 class BalancerReporter:
@@ -80,7 +51,7 @@ class BalancerReporter:
 
     def _patch(self, key: ObjectKey, before: Reported, state: BalancerState | None, serial: int) -> StatusPatch | None:
         ours = self._conditions(key, state) if state else []
-        wanted = replace(before, conditions=conditions.stamped(ours, before.conditions)) if state else _cleared(before)
+        wanted = replace(before, conditions=conditions.stamped(ours, before.conditions)) if state else cleared(before)
         if state and state.addresses is not None and not key.is_a(SERVICE):
             wanted = replace(wanted, addresses=state.addresses, own_addresses=state.addresses)
         if set(wanted.conditions) == set(before.conditions) and replace(wanted, conditions=before.conditions) == before:
@@ -88,7 +59,7 @@ class BalancerReporter:
         path = api_path(key.group, kind_of(key).plural, key.namespace, key.name)
         # The compiler keeps no generation or version of these kinds. What is to be said stands for the first, and the
         # commit for the second: `before` would not tell a status that was erased from one that we have yet to see.
-        return StatusPatch(f"{path}/status", _patch_body(key, before, wanted), STRATEGIC_MERGE, (*ours, state), serial)
+        return StatusPatch(f"{path}/status", patch_body(key, before, wanted), STRATEGIC_MERGE, (*ours, state), serial)
 
     def _conditions(self, key: ObjectKey, state: BalancerState) -> list[StatusCondition]:
         status, message = "True" if state.is_programmed else "False", state.message[: conditions.MAX_MESSAGE_LENGTH]

@@ -24,6 +24,7 @@ from envoy_data_plane.google import protobuf
 
 from controlplane import ports
 from controlplane.injection.probes import AppProbe
+from controlplane.model.names import is_address
 from meshctl.addresses import HostPort
 from meshctl.agent import builders, listeners
 from meshctl.agent.options import ProxyIdentity
@@ -197,20 +198,12 @@ def _xds_cluster(workload: ProxyIdentity, xds: HostPort, credentials: XdsCredent
     )
     if credentials:
         result.transport_socket = _tls_socket(xds.host, credentials)
-    if not _is_address(xds.host):
+    if not is_address(xds.host):
         families = cluster.ClusterDnsLookupFamily
         result.type = cluster.ClusterDiscoveryType.STRICT_DNS
         # AUTO tries IPv6 first.
         result.dns_lookup_family = families.V4_PREFERRED if workload.has_family(4) else families.AUTO
     return result
-
-
-def _is_address(host: str) -> bool:
-    try:
-        ip_address(host)
-    except ValueError:
-        return False
-    return True
 
 
 def _from_file(secret: str, credentials: XdsCredentials) -> tls.SdsSecretConfig:
@@ -219,7 +212,7 @@ def _from_file(secret: str, credentials: XdsCredentials) -> tls.SdsSecretConfig:
 
 
 def _tls_socket(host: str, credentials: XdsCredentials) -> core.TransportSocket:
-    if _is_address(host):
+    if is_address(host):
         san_type, name, sni = tls.SubjectAltNameMatcherSanType.IP_ADDRESS, str(ip_address(host)), ""
     else:
         name = sni = host.lower().removesuffix(".")

@@ -1,11 +1,14 @@
-"""What meshctl has written on a Service or an Ingress, and the addresses that its status has."""
+"""The status of a Service or an Ingress: reading its addresses and meshctl's conditions, and patching them."""
 
 import contextlib
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.meta import annotations_of
+from controlplane.model.names import is_dns_name
 from controlplane.model.value import Value
 
 PREFIX = "meshctl.io/"  # Of the conditions' types, for other controllers write conditions too.
@@ -75,3 +78,23 @@ def reported(raw: dict[str, Any]) -> Reported:
     proxied = tuple(address.ip for address in status.load_balancer.ingress or () if address.ip_mode == "Proxy")
     version = str(raw["metadata"].get("resourceVersion") or "") if own else ""
     return Reported(ours, addresses, own, proxied, version) if ours or addresses or own else _NOTHING
+
+
+def patch_body(key: ObjectKey, before: Reported, wanted: Reported) -> dict[str, Any]:
+    """A strategic merge, which goes by a condition's type and so leaves other controllers' alone."""
+    if key.is_a(SERVICE):
+        gone = [{"type": condition.type, "$patch": "delete"} for condition in before.conditions]
+        return {"status": {"conditions": msgspec.to_builtins(list(wanted.conditions)) or gone}}
+    addresses = [{"hostname" if is_dns_name(address) else "ip": address} for address in wanted.addresses]
+    text = msgspec.json.encode(wanted.conditions).decode() if wanted.conditions else None
+    metadata = {"annotations": {ANNOTATION: text, OWN_ADDRESSES: " ".join(wanted.own_addresses) or None}}
+    if wanted.addresses == before.addresses:
+        return {"metadata": metadata}
+    # Another controller may have written its own since we last looked.
+    unchanged = {"resourceVersion": before.version} if before.version else {}
+    return {"metadata": metadata | unchanged, "status": {"loadBalancer": {"ingress": addresses or None}}}
+
+
+def cleared(before: Reported) -> Reported:
+    others = tuple(address for address in before.addresses if address not in before.own_addresses)
+    return replace(before, conditions=(), addresses=others, own_addresses=())

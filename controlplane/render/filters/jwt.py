@@ -1,7 +1,6 @@
 """The JWT authentication filter, and the clusters by which it fetches each issuer's JWKS."""
 
 import functools
-import ipaddress
 from collections.abc import Iterator
 from importlib import resources
 
@@ -12,6 +11,7 @@ from envoy.extensions.transport_sockets.tls.v3 import common_pb2, tls_pb2
 from google.protobuf.message import Message
 
 from controlplane.model.auth_policy import AuthPolicy, Issuer, KeyServer, RemoteKeys
+from controlplane.model.names import is_address
 from controlplane.model.value import Nanoseconds
 from controlplane.render.filters import FilterModule
 from controlplane.render.protobuf import FALSE, address, encode, pack
@@ -144,7 +144,7 @@ def jwks_clusters(policy: AuthPolicy) -> list[Resource]:
 def _key_server_cluster(server: KeyServer) -> Resource:
     message = cluster_pb2.Cluster(
         name=server.cluster,
-        type=cluster_pb2.Cluster.STATIC if _is_address(server.host) else cluster_pb2.Cluster.STRICT_DNS,
+        type=cluster_pb2.Cluster.STATIC if is_address(server.host) else cluster_pb2.Cluster.STRICT_DNS,
         dns_lookup_family=cluster_pb2.Cluster.V4_PREFERRED,
         respect_dns_ttl=True,
         wait_for_warm_on_init=FALSE,
@@ -159,22 +159,14 @@ def _key_server_cluster(server: KeyServer) -> Resource:
 
 
 def _verifying_tls(server: KeyServer) -> tls_pb2.UpstreamTlsContext:
-    is_address = _is_address(server.host)
-    tls = tls_pb2.UpstreamTlsContext(sni="" if is_address else server.host)
+    is_ip = is_address(server.host)
+    tls = tls_pb2.UpstreamTlsContext(sni="" if is_ip else server.host)
     tls.common_tls_context.tls_params.tls_maximum_protocol_version = common_pb2.TlsParameters.TLSv1_3
     validation = tls.common_tls_context.validation_context
     validation.trusted_ca.inline_bytes = server.ca_bundle
-    kind = common_pb2.SubjectAltNameMatcher.IP_ADDRESS if is_address else common_pb2.SubjectAltNameMatcher.DNS
+    kind = common_pb2.SubjectAltNameMatcher.IP_ADDRESS if is_ip else common_pb2.SubjectAltNameMatcher.DNS
     validation.match_typed_subject_alt_names.add(san_type=kind).matcher.exact = server.host
     return tls
-
-
-def _is_address(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True
 
 
 FILTER = FilterModule(for_policy=_for_policy)

@@ -20,7 +20,7 @@ from controlplane.config.schema.spec import SLIP, likely_field
 from controlplane.incremental import Database, Index, query
 from controlplane.model.proxy import PUBLIC, Scope
 from controlplane.model.value import Labels
-from controlplane.model.words import label_text
+from controlplane.model.words import label_text, short_host
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.proxy_settings import tracing
 from controlplane.translate.proxies.routes import destination_port
@@ -96,12 +96,8 @@ def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> 
         report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of(POD)])
 
 
-def _without_domain(host: str) -> str:
-    return host.partition(".svc.")[0]
-
-
 _DEFINERS = policy_index(
-    lambda rule: [((_without_domain(rule.host), subset.name), (rule.meta.key, rule.host)) for subset in rule.subsets],
+    lambda rule: [((short_host(rule.host), subset.name), (rule.meta.key, rule.host)) for subset in rule.subsets],
 )
 
 
@@ -153,7 +149,7 @@ def _check_subset(db: Database, scope: Scope, service: Service, to: Destination,
     if not to.subset or to.subset in known:
         return True
     home = service.meta.namespace
-    alike = _DEFINERS.find(db, (_without_domain(service.host), to.subset))
+    alike = _DEFINERS.find(db, (short_host(service.host), to.subset))
     absent = [any_of(DESTINATION_RULE, home)]
     absent += (key for _, host in alike for key in _unless_domain_differs(db, host, service))
     if definers := [key for key, host in alike if host == service.host]:

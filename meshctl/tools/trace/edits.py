@@ -6,7 +6,8 @@ from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.filters.http.header_mutation.v3.header_mutation_pb2 import HeaderMutation
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 
-from meshctl.tools.trace.matchers import as_bytes, is_address, regex, string_matches, without_port
+from controlplane.model.names import is_address
+from meshctl.tools.trace.matchers import as_bytes, regex, string_matches, without_port
 from meshctl.tools.trace.request import Flow, Http
 
 Manager = http_connection_manager_pb2.HttpConnectionManager

@@ -12,14 +12,14 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain import gateways
 from controlplane.model import words
 from controlplane.model.balancer import HTTP_PORT, HTTPS_PORT, Balancer, BalancerRoute, ProviderName, one_label_match
-from controlplane.model.names import host_covers, is_ipv6
+from controlplane.model.names import host_covers, is_address, is_ipv6
 from controlplane.model.proxy import Proxy
 from controlplane.model.route import resolved
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.source import Source
 from meshctl.output.terminal import some
 from meshctl.tools.trace import network, reasons
-from meshctl.tools.trace.matchers import is_address, matched, without_port
+from meshctl.tools.trace.matchers import matched, without_port
 from meshctl.tools.trace.network import Arrive
 from meshctl.tools.trace.request import Flow, Http
 from meshctl.tools.trace.result import Mark, Step, Tail, answered, ended, failed, spread

@@ -14,6 +14,7 @@ from envoy.type.matcher.v3 import metadata_pb2, string_pb2, value_pb2
 from controlplane.config.diagnostics import FieldPath
 from controlplane.model import words
 from controlplane.model.balancer import PathMatch
+from controlplane.model.names import is_address
 from controlplane.model.route import RequestMatch
 from meshctl.inputs.rendered import request_match_of, text_match_of
 from meshctl.tools.trace.request import Http
@@ -92,14 +93,6 @@ def _value_matches(matcher: value_pb2.ValueMatcher, value: object) -> bool:
             return any(_value_matches(option, value) for option in matcher.or_match.value_matchers)
         case _:
             return value is not None
-
-
-def is_address(text: str) -> bool:
-    try:
-        ipaddress.ip_address(text)
-    except ValueError:
-        return False
-    return True
 
 
 def is_in_block(block: address_pb2.CidrRange, address: str) -> bool:

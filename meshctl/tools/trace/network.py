@@ -8,11 +8,10 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.explain import services
 from controlplane.model.balancer import PoolMember
-from controlplane.model.names import is_ipv6, is_socket_path
+from controlplane.model.names import is_address, is_ipv6, is_socket_path
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.raw import at, list_at, text_at
 from meshctl.inputs.synthetic_pods import is_synthetic
-from meshctl.tools.trace.matchers import is_address
 from meshctl.tools.trace.request import Flow
 from meshctl.tools.trace.result import Ending, Mark, Step, Tail, failed, outcome, spread
 

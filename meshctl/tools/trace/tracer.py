@@ -12,7 +12,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain.workloads import peer_mode, pod_ports, protecting_policies, why_no_proxy
 from controlplane.injection import InjectionError
 from controlplane.injection.settings import read_settings
-from controlplane.model.names import is_loopback
+from controlplane.model.names import is_address, is_loopback
 from controlplane.model.proxy import Proxy
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh, pod_name
@@ -20,7 +20,6 @@ from meshctl.inputs.raw import map_at
 from meshctl.inputs.source import Source
 from meshctl.tools.trace import external, listeners, network
 from meshctl.tools.trace.listeners import through_listener
-from meshctl.tools.trace.matchers import is_address
 from meshctl.tools.trace.providers import frontend_of, through_provider
 from meshctl.tools.trace.request import ClientHello, Flow, TraceRequest
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, Trace, ended, failed

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from controlplane.config.keys import INGRESS
-from controlplane.config.kubernetes.reported import reported
+from controlplane.config.kubernetes.reported import cleared, patch_body, reported
 from controlplane.kube.api import ApiError
 from controlplane.model.balancer import ProviderName, one_label_match
 from controlplane.providers.context import BalancerState
@@ -242,7 +242,7 @@ def test_addresses_are_cleared_only_from_the_version_that_had_ours():
     written = annotated(ingress("a"), {"meshctl.io/addresses": "192.0.2.1"})
     written["metadata"]["resourceVersion"] = "7"
     before = reported(written | {"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}})
-    patch = reports._patch_body(INGRESS.key("book", "a"), before, reports._cleared(before))
+    patch = patch_body(INGRESS.key("book", "a"), before, cleared(before))
     assert (patch["metadata"]["resourceVersion"], patch["status"]) == ("7", {"loadBalancer": {"ingress": None}})
 
 

@@ -1,5 +1,7 @@
 """The Services and rules that one egress listener of a sidecar takes in, namespace by namespace."""
 
+from collections.abc import Callable, Iterable
+
 from msgspec.structs import replace
 
 from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Imports
@@ -105,6 +107,16 @@ def namespace_imports(db: Database, scope: Scope, egress: EgressListener) -> tup
         rules = {} if egress.imports == EVERYTHING else _rules_about(db, scope, namespace, imports)
         found.append(NamespaceImport(namespace, imports, egress_scope_of(scope, egress, rules)))
     return tuple(found)
+
+
+def group_by_port(
+    db: Database, scope: Scope, egress: EgressListener, ports_of: Callable[[Database, NamespaceImport], Iterable[int]]
+) -> dict[int, list[NamespaceImport]]:
+    found: dict[int, list[NamespaceImport]] = {}
+    for imported in namespace_imports(db, scope, egress):
+        for port in ports_of(db, imported):
+            found.setdefault(port, []).append(imported)
+    return found
 
 
 def imported_rules(db: Database, scope: Scope, namespace: str, imports: Imports) -> dict[ObjectKey, tuple[str, ...]]:

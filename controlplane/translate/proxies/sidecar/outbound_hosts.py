@@ -18,6 +18,7 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
     EgressScope,
     NamespaceImport,
     egress_scope_of,
+    group_by_port,
     imported_hosts,
     imported_rules,
     is_imported,
@@ -60,11 +61,7 @@ def service_hosts_by_port(db: Database, imported: NamespaceImport) -> dict[int, 
 
 @query
 def imports_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
-    found = defaultdict(list)
-    for imported in namespace_imports(db, scope, egress):
-        for port in service_hosts_by_port(db, imported):
-            found[port].append(imported)
-    return dict(found)
+    return group_by_port(db, scope, egress, service_hosts_by_port)
 
 
 @query

@@ -7,7 +7,12 @@ from controlplane.config.kubernetes.service import Protocol, Service
 from controlplane.incremental import Database, query
 from controlplane.model.proxy import Scope
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, namespace_imports, services_in
+from controlplane.translate.proxies.sidecar.egress_scope import (
+    NamespaceImport,
+    group_by_port,
+    namespace_imports,
+    services_in,
+)
 from controlplane.translate.registry.endpoints import pod_targets
 from controlplane.translate.security.policies import accepts_mutual_tls
 
@@ -48,11 +53,7 @@ def listed_ports(db: Database, scope: Scope, egress: EgressListener) -> dict[int
 
 @query
 def imports_by_pod_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
-    found = defaultdict(list)
-    for imported in namespace_imports(db, scope, egress):
-        for number in _listed_in(db, imported):
-            found[number].append(imported)
-    return dict(found)
+    return group_by_port(db, scope, egress, _listed_in)
 
 
 @query
