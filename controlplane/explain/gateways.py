@@ -99,7 +99,7 @@ def published_addresses(db: Database, key: ObjectKey) -> tuple[str, ...]:
 
 
 def refusal(db: Database, key: ObjectKey) -> str:
-    """Why its provider serves nothing of a route set, if it has one and that is so."""
+    """Why a route set's provider serves none of it. Empty if it is served, or has no provider."""
     return found.refusal if (found := balancer_of(db, key)) else ""
 
 

@@ -50,21 +50,21 @@ class CompiledMesh:
     def caveats(self) -> list[str]:
         """What an answer may be wrong for: input that could not be read, or not whole."""
         notes, written = list(self.inputs.notes), self.inputs.written
-        found, missing_classes = [], {}
-        for parsed in (*self.inputs.files.broken, *written.objects.values()):
-            key, value = parsed.key, parsed.value
-            problems = balanced_kind(key).problems(self.db, value) if value and is_balanced(key) else ()
-            if isinstance(problems, str):
-                missing_classes[key], problems = problems, ()
-            for diagnostic in (*parsed.diagnostics, *problems):
-                if diagnostic.code.severity is Severity.ERROR or diagnostic.code in _IGNORED:
-                    found.append((diagnostic, parsed.origin))
+        balanced = {key: parsed.value for key, parsed in written.objects.items() if parsed.value and is_balanced(key)}
+        problems = {key: balanced_kind(key).problems(self.db, row) for key, row in balanced.items()}
+        found = [
+            (diagnostic, parsed.origin)
+            for parsed in (*self.inputs.files.broken, *written.objects.values())
+            for diagnostic in (*parsed.diagnostics, *problems.get(parsed.key, ()))
+            if diagnostic.code.severity is Severity.ERROR or diagnostic.code in _IGNORED
+        ]
         for problem, origin in sorted(found, key=lambda pair: pair[0].code in _IGNORED):
             place = f"{origin.file}:{origin.line(problem.path) or 1}" if origin else str(problem.subject)
             notes.append(": ".join(filter(None, (place, problem.field, problem.message))))
         repeated = dict.fromkeys(replaced.key for replaced in written.replaced if not replaced.key.is_a(NAMESPACE))
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
-        notes += [f"{key} is left out: the input has no {missing}" for key, missing in missing_classes.items()]
+        missing = {key: balanced_kind(key).missing_class(self.db, row) for key, row in balanced.items()}
+        notes += [f"{key} is left out: the input has no {name}" for key, name in missing.items() if name]
         notes += assumptions(self.inputs, self.db)
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]

@@ -22,7 +22,7 @@ from tests.support.control_plane import MESHCTL, http_get
 HTTP_PORTS, HTTP2_PORT, GREETER_PORT, TLS_PORT = (9080, 8080), 7070, 9000, 8443
 # Below the ephemeral ports, which are Envoy's. A call from a port that Envoy has just used can escape capture, as
 # docs/reference/sidecar.md describes, and a test would then fail by chance.
-SOURCE_PORTS = range(20_000, 32_768)
+_source_ports = itertools.cycle(range(20_000, 32_768))
 
 
 @dataclass
@@ -51,7 +51,6 @@ class Workload:
         self.ip = addresses[0]
         self.netns = mesh.network.join(*addresses)
         self.servers = []
-        self._source_ports = itertools.cycle(SOURCE_PORTS)
 
     def manifest(self, **changes):
         return objects.pod(self.name, self.addresses, self.labels, self.namespace, **changes)
@@ -93,19 +92,19 @@ class Workload:
     def cluster_names(self):
         return {each["name"] for each in json.loads(self.admin("/clusters?format=json"))["cluster_statuses"]}
 
-    def connect(self, host, port):
+    def connect(self, host, port, retries=20):
         address = self.mesh.address_of(host)
         connection = self.netns.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
         connection.settimeout(20)
         try:
             if self.proxy == "sidecar":
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                connection.bind(("", next(self._source_ports)))
+                connection.bind(("", next(_source_ports)))
             connection.connect((address, port))
         except OSError as error:
             connection.close()
-            if self.proxy == "sidecar" and error.errno == errno.EADDRNOTAVAIL:  # An earlier call is still open.
-                return self.connect(host, port)
+            if retries and error.errno == errno.EADDRNOTAVAIL:  # An earlier call from that port is still open.
+                return self.connect(host, port, retries - 1)
             raise
         return connection
 

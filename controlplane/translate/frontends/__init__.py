@@ -54,7 +54,7 @@ class BalancedObject(NamedTuple):
 
 
 class BalancedKind(RouteKind, abc.ABC):
-    """A kind whose objects each choose a provider. The ingress gateway's are on the implicit listeners of `parent`."""
+    """A kind whose objects each choose a provider. The ingress gateway serves them on `parent`'s implicit listeners."""
 
     serves_mesh = False
     parent: ObjectKey
@@ -86,8 +86,12 @@ class BalancedKind(RouteKind, abc.ABC):
         """Whether istiod takes the object for its own."""
 
     @abc.abstractmethod
-    def problems(self, db: Database, row: Any) -> tuple[Diagnostic, ...] | str:
-        """What is wrong with the form of an object that is ours, or what is missing to tell whose it is."""
+    def problems(self, db: Database, row: Any) -> tuple[Diagnostic, ...]:
+        """What the parser found. It counts only if the object is ours."""
+
+    @abc.abstractmethod
+    def missing_class(self, db: Database, row: Any) -> str:
+        """Names the class that would say whose the object is, if that does not exist."""
 
 
 class FrontEnd:

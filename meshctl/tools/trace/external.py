@@ -147,30 +147,21 @@ def _connected(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flo
 
 
 def _routed(mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, flow: Flow, sent: Http, arrive: Arrive) -> Tail:
-    http = sent._replace(path=resolved(sent.path))
+    kind, http = gateways.balanced_kind(key), sent._replace(path=resolved(sent.path))
     flow = flow._replace(http=http)
     host = one_label_match(without_port(http.authority).lower().removesuffix("."), balancer.hosts)
     steps = [] if http == sent else [Step("path", f"is normalised to {http.path}", Mark.NOTE)]
-    keys = gateways.balanced_kind(key).joined_with(mesh.db, key, _PROVIDER, host) or [key]
+    keys = kind.joined_with(mesh.db, key, _PROVIDER, host) or [key]
     steps.append(Step("host", host or "any other", sources=reasons.host_sources(mesh, keys, host)))
     steps += reasons.lost_paths(mesh, keys, host, http.bare_path)
-    for route, step in _tried(mesh, key, balancer, host, http.bare_path):
-        steps.append(step)
-        if step.mark is Mark.TAKEN:
-            return _to_pool(mesh, route, step.sources[0], flow, arrive).after(*steps)
-    return ended(flow, reasons.no_path(mesh, keys, host), 404).after(*steps)
-
-
-def _tried(
-    mesh: CompiledMesh, key: ObjectKey, balancer: Balancer, host: str, path: str
-) -> Iterator[tuple[BalancerRoute, Step]]:
     for route in (*(own for own in balancer.routes if own.host == host), *filter(None, [balancer.fallback])):
-        sources, match = mesh.sources(gateways.balanced_kind(key).rule_of(route).source), route.path.as_request_match
-        if not any(spelling.matches(path) for spelling in route.path.spellings):
-            reason = f'the path is "{path:.200}", and {words.requirement(match.path)}'
-            yield route, Step("rule", reason, Mark.MISSED, sources)
-        else:
-            yield route, Step("rule", matched(match), sources=sources)
+        sources, match = mesh.sources(kind.rule_of(route).source), route.path.as_request_match
+        if any(spelling.matches(http.bare_path) for spelling in route.path.spellings):
+            taken = Step("rule", matched(match), sources=sources)
+            return _to_pool(mesh, route, sources[0], flow, arrive).after(*steps, taken)
+        reason = f'the path is "{http.bare_path:.200}", and {words.requirement(match.path)}'
+        steps.append(Step("rule", reason, Mark.MISSED, sources))
+    return ended(flow, reasons.no_path(mesh, keys, host), 404).after(*steps)
 
 
 def _to_pool(mesh: CompiledMesh, route: BalancerRoute, written: Source, flow: Flow, arrive: Arrive) -> Tail:

@@ -6,8 +6,9 @@ from controlplane.config.diagnostics import Code, FieldRef
 from controlplane.config.keys import POD, ObjectKey
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.route_set import HttpRule, Match
-from controlplane.explain import gateways, services
+from controlplane.explain import services
 from controlplane.explain.diagnostics import why_not_applied
+from controlplane.explain.gateways import balanced_kind, host_field, is_balanced, listener_for
 from controlplane.explain.routes import ExplainedHost, caller_of, tried_connection_rules
 from controlplane.explain.workloads import outbound_policy, why_unknown_destination
 from controlplane.model.names import outbound_cluster_host, outbound_of
@@ -35,7 +36,7 @@ def setting_source(hop: Hop, cluster: str, section: str) -> Sources:
 
 
 def server_source(hop: Hop, port: int, name: str, *path: str) -> Sources:
-    claim = gateways.listener_for(hop.mesh.db, hop.proxy, port, name)
+    claim = listener_for(hop.mesh.db, hop.proxy, port, name)
     if claim is None or (claim.listener.is_implicit and not claim.listener.has_tls):
         return ()  # It stands for all the route sets on it.
     return hop.mesh.sources(claim.listener.source(*path))
@@ -124,7 +125,7 @@ class UnsentRules:
 
     def __init__(self, hop: Hop, host: ExplainedHost) -> None:
         self._hop, self._skipped = hop, host.skipped
-        self._seen = {found.rule.source for found in host.rules if found and host.joined_host is None}
+        self._seen = {found.rule.source for found in host.rules if found and not is_balanced(found.rule.source.key)}
         self.lists = sorted({FieldRef(key, path[:-1]) for key, path in self._seen})
 
     def before(self, rule: HttpRule | None) -> Iterator[Step]:
@@ -165,7 +166,7 @@ def connection_rule_steps(hop: Hop, flow: Flow, sni: str, clusters: tuple[str, .
 
 
 def host_sources(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str) -> Sources:
-    return tuple(mesh.source(key, *gateways.host_field(mesh.db, key, host)) for key in keys)
+    return tuple(mesh.source(key, *host_field(mesh.db, key, host)) for key in keys)
 
 
 def backend_source(mesh: CompiledMesh, route: Source) -> Source:
@@ -180,7 +181,7 @@ def fault(mesh: CompiledMesh, source: Source) -> str:
 def lost_paths(mesh: CompiledMesh, keys: Iterable[ObjectKey], host: str, path: str) -> Iterator[Step]:
     """Those that the request would match, if an older object did not have them or their host."""
     for key in keys:
-        fields = gateways.balanced_kind(key).fields_for(mesh.compiler.value_of(key), host, path)
+        fields = balanced_kind(key).fields_for(mesh.compiler.value_of(key), host, path)
         for found in mesh.diagnostics(key):
             if found.code is Code.CONFLICT and found.path in fields:
                 yield Step("rule", found.message, Mark.MISSED, (mesh.source(key, *found.path),), found.hint)

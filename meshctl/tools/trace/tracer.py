@@ -67,9 +67,9 @@ def trace(mesh: CompiledMesh, caller: Pod | Node | None, request: TraceRequest, 
 
 def _from_outside(mesh: CompiledMesh, flow: Flow, host: str) -> Tail:
     """A load balancer, a pod or a Service is called as by a pod with no sidecar."""
-    is_balanced = frontend_of(mesh, flow) or external.haproxy_at(mesh, flow.address)
+    has_balancer = frontend_of(mesh, flow) or external.haproxy_at(mesh, flow.address)
     is_pod = flow.address in mesh.pods_by_address
-    if is_balanced or is_pod or network.service_named(mesh, flow.address, mesh.inputs.namespace):
+    if has_balancer or is_pod or network.service_named(mesh, flow.address, mesh.inputs.namespace):
         return network.looked_up(mesh, flow, mesh.inputs.namespace, functools.partial(_across, mesh))
     return external.from_outside(mesh, flow, host, functools.partial(_arrive, mesh))
 

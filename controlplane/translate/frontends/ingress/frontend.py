@@ -175,10 +175,12 @@ class _Ingresses(BalancedKind):
         ingress = db.get(INGRESSES, key)
         return bool(ingress and (found := paths.class_named(db, ingress.class_name)) and found.is_istios)
 
-    def problems(self, db: Database, row: Ingress) -> tuple[Diagnostic, ...] | str:
-        if found := paths.class_named(db, row.class_name):
-            return row.problems if found.provider else ()
-        return "default IngressClass" if row.class_name is None else f"IngressClass {row.class_name!r:.80}"
+    def problems(self, db: Database, row: Ingress) -> tuple[Diagnostic, ...]:
+        return row.problems if paths.provider_of_class(db, row.class_name) else ()
+
+    def missing_class(self, db: Database, row: Ingress) -> str:
+        name = "default IngressClass" if row.class_name is None else f"IngressClass {row.class_name!r:.80}"
+        return "" if paths.class_named(db, row.class_name) else name
 
 
 class IngressFrontEnd(FrontEnd):

@@ -16,6 +16,7 @@ from tests.support.objects import (
     pod,
     route,
     security,
+    server,
     virtual_service,
 )
 from tests.support.traced import answer_of, mesh_of, traced
@@ -123,3 +124,18 @@ def test_it_says_who_has_lost_the_host(created, answer, loser, tmp_path):
     result = traced(mesh_of(tmp_path, *BASE, gateway("front"), rules, written), "http://a.test/")
     assert answer_of(result) == answer
     assert [step.sources[0].key.kind for step in result.steps if step.mark == "missed"] == [loser]
+
+
+@pytest.mark.parametrize("default", [{}, {"defaultBackend": backend("one")}])
+def test_a_name_with_too_many_labels_for_an_ingress_s_wildcard_goes_to_the_gateway_s(default, tmp_path):
+    rule = route("two", port=9080, match=[{"uri": {"prefix": "/z"}}])
+    mesh = mesh_of(
+        tmp_path,
+        *BASE,
+        gateway("front", server("*.test", number=80)),
+        virtual_service("rest", rule, hosts=["*.test"], gateways=["front"]),
+        ingress("wild", host_rule("*.a.test", path("/a", "one")), of_class="istio", **default),
+    )
+    assert answer_of(traced(mesh, "http://x.y.a.test/z")) == "two"
+    [nothing] = traced(mesh, "http://x.y.a.test/").outcomes
+    assert (nothing.status, [source.key.name for source in nothing.cause.sources]) == (404, ["rest"])
