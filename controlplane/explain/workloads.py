@@ -205,9 +205,8 @@ def ports_with_own_mode(db: Database, pod: Pod) -> list[int]:
 
 def peer_authentications(db: Database, pod: Pod) -> list[PeerAuthentication]:
     """All that select the pod, whether or not they decide anything."""
-    mesh_wide = (policy for policy in security.policies_in(db, naming(db).root_namespace) if not policy.selector)
-    policies = dict.fromkeys((*security.policies_in(db, pod.key.namespace), *mesh_wide))
-    return [policy for policy in policies if policy.selector <= pod.labels]
+    local = security.peer_authentications_in(db, pod.key.namespace, pod.labels)
+    return list(dict.fromkeys((*local, *security.peer_authentications_in(db, naming(db).root_namespace))))
 
 
 def authorization_rules(db: Database, pod: Pod, proxy: Proxy) -> list[PolicyRules]:

@@ -16,6 +16,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from controlplane.incremental.matching import Keys, LabelSets, Selectors
+from controlplane.incremental.tables import Index, LabelIndex, SelectorIndex, Table
+
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 R = TypeVar("R")
@@ -26,22 +29,6 @@ _definition_order = itertools.count()
 Causes = frozenset[Any]
 _NO_CAUSES: Causes = frozenset()
 _FEW_READERS = 8
-
-
-class Table(Generic[K, V]):
-    """A table of inputs. Its rows live in a `Database`, under keys that can be sorted."""
-
-    def __init__(self) -> None:
-        self.indexes: list[Index[Any, Any]] = []
-
-
-class Index(Generic[K, R]):
-    """An index of a table, with each row under any number of keys. A reader re-runs only if its key's values change."""
-
-    def __init__(self, table: Table[Any, V], entries: Callable[[V], Iterable[tuple[K, R]]]) -> None:
-        self.entries: Callable[[Any], Iterable[tuple[K, R]]] = entries
-        self.table = table
-        table.indexes.append(self)
 
 
 class Query(Generic[P, R]):
@@ -143,6 +130,8 @@ class Database:
         self._on_error = on_error
         self._rows: dict[Table[Any, Any], dict[Any, Any]] = defaultdict(dict)
         self._buckets: dict[Index[Any, Any], dict[Any, dict[Any, Any]]] = {}  # Only of indexes that have been read.
+        self._filed: dict[Index[Any, Any], Keys] = {}  # Of indexes that match: the keys of rows, and those being read.
+        self._asked: dict[Index[Any, Any], Keys] = {}
         self._staged: dict[tuple[Table[Any, Any], Any], Any] = {}
         self._nodes: dict[Any, dict[Any, _Node]] = defaultdict(dict)
         self._reads: dict[_Node, None] | None = None  # Those of the query that is running, and its rank.
@@ -173,14 +162,40 @@ class Database:
 
     def find(self, index: Index[K, R], key: K) -> list[R]:
         """What is filed under the key, in the order of the rows' keys and never of their arrival."""
-        self._read(index, key)
         if (buckets := self._buckets.get(index)) is None:
-            buckets = {}
-            for row_key, row in self._rows[index.table].items():
-                for index_key, value in index.entries(row):
-                    buckets.setdefault(index_key, {})[row_key] = value
-            self._buckets[index] = buckets
+            buckets = self._build(index)
+        if index in self._asked:
+            return self._find_matching(index, key)
+        self._read(index, key)
         return [bucket[row] for row in sorted(bucket)] if (bucket := buckets.get(key)) else []
+
+    def _find_matching(self, index: Index[Any, R], key: Any) -> list[R]:
+        if key not in self._nodes[index]:
+            self._asked[index].add(key)
+        self._read(index, key)
+        found = [entry for filed in self._filed[index].matching(key) for entry in self._buckets[index][filed].items()]
+        return [value for _, value in sorted(found, key=operator.itemgetter(0))]
+
+    def _build(self, index: Index[Any, Any]) -> dict[Any, dict[Any, Any]]:
+        buckets: dict[Any, dict[Any, Any]] = {}
+        for row_key, row in self._rows[index.table].items():
+            for key, value in index.entries(row):
+                buckets.setdefault(key, {})[row_key] = value
+        if isinstance(index, SelectorIndex | LabelIndex):
+            sides: tuple[Keys, Keys] = Selectors(), LabelSets()
+            self._filed[index], self._asked[index] = sides if isinstance(index, SelectorIndex) else sides[::-1]
+            for key in buckets:
+                self._filed[index].add(key)
+        self._buckets[index] = buckets
+        return buckets
+
+    def _slots_of(self, index: Index[Any, Any], key: Any) -> list[tuple[Any, Any]]:
+        """Those in which a row that is filed under the key is seen."""
+        return [(index, at) for at in ((key, *self._asked[index].matching(key)) if index in self._asked else (key,))]
+
+    def _keys_behind(self, source: Any, key: Any) -> Sequence[Any]:
+        """Those whose rows a read of the key finds."""
+        return self._filed[source].matching(key) if source in self._filed else (key,)
 
     def watch(self, on_change: Callable[[], None], query: Query[P, R], *args: P.args, **_: P.kwargs) -> Watch[R]:
         node = self._read(query, args)
@@ -209,7 +224,8 @@ class Database:
         def of_row(table: Table[Any, Any], key: Any) -> int:
             row = self._rows[table].get(key)
             filed = [(index, entry[0]) for index in table.indexes if row is not None for entry in index.entries(row)]
-            nodes = filter(None, (self._nodes[source].get(at) for source, at in [(table, key), *filed]))
+            slots = [(table, key), *(slot for index, at in filed for slot in self._slots_of(index, at))]
+            nodes = filter(None, (self._nodes[source].get(at) for source, at in slots))
             return functools.reduce(operator.or_, map(reach, nodes), 0)
 
         positions = functools.cache(lambda bits: tuple(n for n in range(bits.bit_length()) if bits >> n & 1))
@@ -269,7 +285,10 @@ class Database:
         if not self._slot_causes:
             return
         reads = node.reads if node.reads is earlier_reads else node.reads + earlier_reads
-        if not isinstance(node.source, Query):
+        if node.source in self._filed:  # A key that is read for the first time had no slot when the rows were written.
+            keys = (node.key, *self._keys_behind(node.source, node.key))
+            node.causes = _NO_CAUSES.union(*(self._slot_causes.get((node.source, key), ()) for key in keys))
+        elif not isinstance(node.source, Query):
             node.causes = self._slot_causes.get((node.source, node.key), _NO_CAUSES)
         elif parts := frozenset([read.causes for read in reads if read.causes]):
             node.causes = self._unions.get(parts) or self._unions.setdefault(parts, _NO_CAUSES.union(*parts))
@@ -300,14 +319,18 @@ class Database:
                 continue
             before = {} if old is None else dict(index.entries(old))
             for index_key in before.keys() - after.keys():
-                slots.append((index, index_key))
+                slots += self._slots_of(index, index_key)
                 del buckets[index_key][key]
                 if not buckets[index_key]:
                     del buckets[index_key]
+                    if index in self._filed:
+                        self._filed[index].remove(index_key)
             for index_key, value in after.items():
+                if index in self._filed and index_key not in buckets:
+                    self._filed[index].add(index_key)
                 buckets.setdefault(index_key, {})[key] = value
                 if index_key not in before or before[index_key] != value:
-                    slots.append((index, index_key))
+                    slots += self._slots_of(index, index_key)
         return slots
 
     def _read(self, source: Any, key: Any) -> _Node:
@@ -363,5 +386,7 @@ class Database:
             node = self._unread.pop()
             if not node.readers and self._nodes[node.source].get(node.key) is node:
                 del self._nodes[node.source][node.key]
+                if node.source in self._asked:
+                    self._asked[node.source].remove(node.key)
                 self.failing.discard(node)
                 self._relink(node, {})

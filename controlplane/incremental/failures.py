@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from controlplane.incremental.database import Database, Index, Query, Table, Watch, _Node
+from controlplane.incremental.database import Database, Query, Watch, _Node
+from controlplane.incremental.tables import Index, Table
 
 Row = tuple[Table[Any, Any], Any]
 Call = tuple[Query[..., Any], tuple[Any, ...]]
@@ -41,5 +42,6 @@ def rows_near(db: Database, calls: Collection[Call]) -> Iterator[tuple[int, Row]
 
 def _rows(db: Database, node: _Node) -> Iterable[Row]:
     if isinstance(node.source, Index):
-        return [(node.source.table, key) for key in db._buckets.get(node.source, {}).get(node.key, ())]
+        buckets = (db._buckets[node.source].get(key, ()) for key in db._keys_behind(node.source, node.key))
+        return [(node.source.table, key) for bucket in buckets for key in bucket]
     return [(node.source, node.key)] if isinstance(node.source, Table) else []

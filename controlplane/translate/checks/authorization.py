@@ -10,6 +10,7 @@ from controlplane.config.istio.request_authentication import REFUSES_TOKENS, Req
 from controlplane.config.keys import POD
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.mesh.mesh_config import JWKS_ROOTS
+from controlplane.config.meta import oldest_first
 from controlplane.config.routing.listener import Traffic
 from controlplane.incremental import Database, query
 from controlplane.model.access_rule import HTTP_ONLY, AccessRule
@@ -23,7 +24,7 @@ from controlplane.translate.proxies.scope import namespace_scope
 from controlplane.translate.registry.endpoints import picks_any
 from controlplane.translate.registry.workloads import exposed_ports, gateway_workload, sidecar_for
 from controlplane.translate.routing.listeners import merged_listeners
-from controlplane.translate.security.policies import policies_in
+from controlplane.translate.security.policies import peer_authentications_in
 from controlplane.translate.tables import authorizer_named, jwks_roots, mesh_config_key, settings
 
 
@@ -145,20 +146,24 @@ def check_request_authentication(db: Database, policy: RequestAuthentication, re
             report.add(Code.NO_EFFECT, ("spec", "jwtRules", rule.position, "jwksUri"), message, hint)
 
 
+def _older_peer(db: Database, policy: PeerAuthentication) -> PeerAuthentication | None:
+    """The oldest at the same level that selects any of the same workloads."""
+    namespace, selector = policy.meta.namespace, policy.selector
+    pods = references.pods_like(db, namespace, selector) if selector else ()
+    workloads = {selector, *(pod.labels for pod in pods)}
+    found = (other for labels in workloads for other in peer_authentications_in(db, namespace, labels))
+    oldest = oldest_first(other for other in found if bool(other.selector) == bool(selector))[0]
+    return None if oldest == policy else oldest
+
+
 def check_peer_authentication(db: Database, policy: PeerAuthentication, report: Report) -> None:
     namespace, selector = policy.meta.namespace, policy.selector
     hint = "with a selector, a policy in the root namespace applies only there" if policy.meta.is_in_root else ""
     references.check_selector(db, selector, ("spec", "selector"), report, hint)
     no_proxy.check(db, policy, report)
-    peers = [other for other in policies_in(db, namespace) if bool(other.selector) == bool(selector)]
-    older_peers = [] if policy.is_unclear else peers[: peers.index(policy)]
-    for older in older_peers:
-        if older.selector <= selector or any(
-            older.selector <= pod.labels for pod in references.pods_like(db, namespace, selector)
-        ):
-            workloads = f"pods with {label_text(selector | older.selector)}" if selector else "the same workloads"
-            report.add(Code.CONFLICT, ("spec",), f"{older.meta.key} is also for {workloads}, and is used instead")
-            break
+    if not policy.is_unclear and (older := _older_peer(db, policy)):
+        workloads = f"pods with {label_text(selector | older.selector)}" if selector else "the same workloads"
+        report.add(Code.CONFLICT, ("spec",), f"{older.meta.key} is also for {workloads}, and is used instead")
     for port, _ in policy.by_port:
         path = ("spec", "portLevelMtls", str(port))
         _check_port(port, [_workload_ports(db, namespace, selector)], path, report)

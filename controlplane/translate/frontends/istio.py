@@ -14,7 +14,7 @@ from controlplane.config.keys import DESTINATION_RULE, VIRTUAL_SERVICE, ObjectKe
 from controlplane.config.meta import Meta
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RouteSet
-from controlplane.incremental import Database, Index
+from controlplane.incremental import Database, Index, SelectorIndex
 from controlplane.model.route import ANY_PATH, RequestMatch, Respond, TextMatch
 from controlplane.model.value import Labels
 from controlplane.translate.frontends import FrontEnd, RouteKind
@@ -23,7 +23,7 @@ from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
 
 _NO_DELEGATE = Respond(503, "the routing rule for this request delegates to rules that do not exist\n")
 _ROOTS = Index(VIRTUAL_SERVICES, lambda root: [(rule.delegate, root) for rule in root.delegating_rules])
-_BY_SELECTOR = Index(GATEWAYS, lambda gateway: [(min(gateway.selector, default=None), gateway)])
+_BY_SELECTOR = SelectorIndex(GATEWAYS, lambda gateway: [((None, gateway.selector), gateway)])
 
 _Conditions = tuple[tuple[str, TextMatch], ...]
 
@@ -160,10 +160,8 @@ class IstioFrontEnd(FrontEnd):
     checks = {VIRTUAL_SERVICE: (_check,)}
 
     def listeners(self, db: Database, namespace: str, labels: Labels) -> Iterator[GatewayListener]:
-        for label in (None, *labels):
-            for gateway in db.find(_BY_SELECTOR, label):
-                if gateway.selector <= labels:
-                    yield from (*gateway.servers, *gateway.withheld)
+        for gateway in db.find(_BY_SELECTOR, (None, labels)):
+            yield from (*gateway.servers, *gateway.withheld)
 
     def gateways(self, db: Database, parent: ObjectKey) -> list[GatewayWorkload]:
         if (gateway := db.get(GATEWAYS, parent)) is None:

@@ -1,6 +1,5 @@
 """What rules can tell about a proxy. Proxies that they treat alike share a scope, and with it all compiled config."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Visibility
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.route_set import RouteSet
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, Index, SelectorIndex, query
 from controlplane.model.cluster import LOCALITY_LABELS
 from controlplane.model.names import service_host
 from controlplane.model.proxy import NODE, PUBLIC, Proxy, Scope
@@ -34,12 +33,8 @@ def _singled_out_by(rule: BackendPolicy) -> list[tuple[str, bool]]:
     return _named(rule.visibility, [] if is_for_all or rule.visibility.namespaces is not None else [meta.namespace])
 
 
-def _source_selectors(route_set: RouteSet) -> Iterable[tuple[tuple[str, str], set[Labels]]]:
-    filed = defaultdict(set)
-    for context in route_set.contexts():
-        if context.source_labels:
-            filed[min(context.source_labels)].add(context.source_labels)
-    return filed.items()
+def _source_selectors(route_set: RouteSet) -> list[tuple[tuple[None, Labels], Labels]]:
+    return [((None, match.source_labels), match.source_labels) for match in route_set.contexts() if match.source_labels]
 
 
 def _compared_labels(rule: BackendPolicy) -> Iterator[str]:
@@ -57,8 +52,10 @@ _SINGLED_OUT = (
     JoinedIndex([Index(SERVICES, lambda service: _named(service.visibility))]),
     JoinedIndex([Index(SERVICE_ENTRIES, lambda entry: _named(entry.services[0].visibility) if entry.services else [])]),
 )
-_SOURCE_SELECTORS = route_index(_source_selectors)
-_CALLER_SELECTORS = policy_index(lambda rule: [(rule.meta.namespace, rule.selector)] if rule.selector else [])
+_SOURCE_SELECTORS = route_index(_source_selectors, using=SelectorIndex)
+_CALLER_SELECTORS = policy_index(
+    lambda rule: [((rule.meta.namespace, rule.selector), rule.selector)] if rule.selector else [], SelectorIndex
+)
 _COMPARED_LABELS = policy_index(lambda rule: [(None, names)] if (names := frozenset(_compared_labels(rule))) else [])
 
 
@@ -70,9 +67,8 @@ def _compared(db: Database) -> frozenset[str]:
 @query
 def _selected_by(db: Database, namespace: str, labels: Labels) -> Labels:
     """Enough of the labels to match every selector that they match. No other selector can match those."""
-    of_routes = [selector for label in labels for filed in _SOURCE_SELECTORS.find(db, label) for selector in filed]
-    selectors = (*of_routes, *_CALLER_SELECTORS.find(db, namespace))
-    return frozenset(label for selector in selectors if selector <= labels for label in selector)
+    of_routes = _SOURCE_SELECTORS.find(db, (None, labels))
+    return frozenset[tuple[str, str]]().union(*of_routes, *_CALLER_SELECTORS.find(db, (namespace, labels)))
 
 
 @query

@@ -10,7 +10,7 @@ from controlplane.config.keys import ACCESS_REVIEW, SECRET, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.listener import Credential, SecretName
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, Index, LabelIndex, SelectorIndex, query
 from controlplane.model.value import Labels
 from controlplane.translate.registry.workloads import sidecar_for
 from controlplane.translate.routing.inputs import listeners_for, policy_index
@@ -44,24 +44,26 @@ def _ingress_secrets(sidecar: Sidecar) -> frozenset[str]:
     return _server_secrets(ingress.credential for ingress in sidecar.ingress)
 
 
-def _filed(policy: BackendPolicy) -> list[tuple[str | None, tuple[Labels | None, frozenset[str]]]]:
+def _filed(policy: BackendPolicy) -> list[tuple[tuple[str | None, Labels], frozenset[str]]]:
     """Under its namespace, for sidecars, and under None, for gateways."""
     names = _client_secrets(policy)
-    return [(key, (policy.selector, names)) for key in (policy.meta.namespace, None) if names]
+    return [((place, policy.selector or frozenset()), names) for place in (policy.meta.namespace, None) if names]
 
 
-_CLIENT_SECRETS = policy_index(_filed)
-_SELECTORS = policy_index(lambda rule: [] if rule.selector is None else [(rule.meta.namespace, rule.selector)])
+_CLIENT_SECRETS = policy_index(_filed, SelectorIndex)
+_SELECTORS = policy_index(
+    lambda rule: [] if rule.selector is None else [((rule.meta.namespace, rule.selector), True)], SelectorIndex
+)
 _RULE_NAMESPACES = policy_index(lambda rule: [(None, rule.meta.namespace)] if _client_secrets(rule) else [])
 _SIDECARS_WITH_SECRETS = Index(SIDECARS, lambda sidecar: [(None, sidecar)] if _ingress_secrets(sidecar) else [])
-_WORKLOADS = Index(PODS, lambda pod: [] if pod.has_finished else [(pod.key.namespace, _reader(pod))])
+_WORKLOADS = LabelIndex(PODS, lambda pod: [] if pod.has_finished else [((pod.key.namespace, pod.labels), _reader(pod))])
 _GATEWAY_NAMESPACES = Index(PODS, lambda pod: [(None, pod.key.namespace)] if pod.is_gateway else [])
 _POD_NAMESPACES = Index(PODS, lambda pod: [(None, pod.key.namespace)])
 
 
 @query
 def workloads_in(db: Database, namespace: str) -> frozenset[SecretReader]:
-    return frozenset(db.find(_WORKLOADS, namespace))
+    return frozenset(db.find(_WORKLOADS, (namespace, frozenset())))
 
 
 @query
@@ -89,17 +91,16 @@ def accounts_of(db: Database, namespace: str, selector: Labels, of_gateways: boo
     """The reviewed accounts of the gateways, or else the sidecars, that a selector picks. With none, it is None."""
     if reviewed_account(db, namespace, "", of_gateways) is None:
         return frozenset({None})
-    proxies = (pod for pod in workloads_in(db, namespace) if (pod.is_gateway if of_gateways else pod.has_sidecar))
-    return frozenset[str | None](pod.account for pod in proxies if selector <= pod.labels) or frozenset({None})
+    selected = db.find(_WORKLOADS, (namespace, selector))
+    proxies = (pod for pod in selected if (pod.is_gateway if of_gateways else pod.has_sidecar))
+    return frozenset[str | None](pod.account for pod in proxies) or frozenset({None})
 
 
 @query
 def client_secrets(db: Database, namespace: str, labels: Labels, is_gateway: bool) -> frozenset[str]:
     """All that backend policies may name for such a proxy. One that selects a sidecar merges with its neighbours."""
-    rules = _CLIENT_SECRETS.find(db, None if is_gateway else namespace)
-    if rules and not is_gateway and not any(selector <= labels for selector in _SELECTORS.find(db, namespace)):
-        return frozenset()
-    return frozenset[str]().union(*(names for selector, names in rules if labels.issuperset(selector or ())))
+    names = frozenset[str]().union(*_CLIENT_SECRETS.find(db, (None if is_gateway else namespace, labels)))
+    return names if names and (is_gateway or _SELECTORS.find(db, (namespace, labels))) else frozenset()
 
 
 def _named_for(db: Database, namespace: str, workload: SecretReader) -> Iterator[str]:

@@ -9,7 +9,7 @@ from controlplane.config.keys import NODE, SERVICE, ObjectKey
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice, SliceEndpoint
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, Index, LabelIndex, query
 from controlplane.model.cluster import Endpoint, Locality
 from controlplane.model.names import is_dns_name, is_ipv6, is_loopback, is_socket_path
 from controlplane.model.value import Labels, Value
@@ -17,14 +17,10 @@ from controlplane.ports import PROXY_OWN
 from controlplane.translate import tables
 
 _SLICES_BY_SERVICE = Index(tables.ENDPOINT_SLICES, lambda endpoint_slice: [(endpoint_slice.service, endpoint_slice)])
-_PODS_BY_LABEL = Index(
-    tables.PODS, lambda pod: [((pod.key.namespace, label), pod.key) for label in (None, *pod.labels)]
-)
+_PODS_BY_LABEL = LabelIndex(tables.PODS, lambda pod: [((pod.key.namespace, pod.labels), pod.key)])
 _PODS_AT = Index(tables.PODS, lambda pod: [] if pod.has_finished else [(address, pod) for address in pod.addresses])
 _NODES_AT = Index(tables.NODES, lambda node: [(address, True) for address in node.addresses])
-_WORKLOADS_BY_LABEL = Index(
-    tables.WORKLOAD_ENTRIES, lambda entry: [((entry.key.namespace, label), entry) for label in (None, *entry.labels)]
-)
+_WORKLOADS_BY_LABEL = LabelIndex(tables.WORKLOAD_ENTRIES, lambda entry: [((entry.key.namespace, entry.labels), entry)])
 _BY_DNS = (Resolution.DNS, Resolution.DNS_ROUND_ROBIN)
 
 
@@ -44,9 +40,9 @@ class Backend(Value, frozen=True):
 
 
 def selected_pods(db: Database, namespace: str, selector: Labels) -> Iterator[Pod]:
-    for key in db.find(_PODS_BY_LABEL, (namespace, min(selector, default=None))):
+    for key in db.find(_PODS_BY_LABEL, (namespace, selector)):
         pod = db.get(tables.PODS, key)
-        if pod and not pod.has_finished and selector <= pod.labels:
+        if pod and not pod.has_finished:
             yield pod
 
 
@@ -107,8 +103,7 @@ def pods_at(db: Database, address: str) -> list[Pod]:
 
 
 def selected_entries(db: Database, namespace: str, selector: Labels) -> list[WorkloadEntry]:
-    filed = db.find(_WORKLOADS_BY_LABEL, (namespace, min(selector, default=None)))
-    return [entry for entry in filed if selector <= entry.labels]
+    return db.find(_WORKLOADS_BY_LABEL, (namespace, selector))
 
 
 def can_reach(service: Service, entry: WorkloadEntry) -> bool:

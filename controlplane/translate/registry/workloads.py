@@ -10,7 +10,7 @@ from controlplane.config.keys import POD
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import oldest_first
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, Index, SelectorIndex, query
 from controlplane.model.listener import can_bind
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.value import Labels
@@ -18,21 +18,15 @@ from controlplane.translate import tables
 from controlplane.translate.registry.endpoints import selected_pods
 
 INGRESS_GATEWAY = frozenset({("istio", "ingressgateway")})  # The labels of the gateway that is installed with the mesh.
-# A pod has all of a selector's labels or it is not selected, so filing under any one of them is enough.
-_BY_SELECTOR = Index(
-    tables.SERVICES,
-    lambda service: [((service.meta.namespace, min(service.selector)), service)] if service.selector else [],
+_BY_SELECTOR = SelectorIndex(
+    tables.SERVICES, lambda service: [((service.meta.namespace, service.selector), service)] if service.selector else []
 )
-_ENTRIES_BY_SELECTOR = Index(
+_ENTRIES_BY_SELECTOR = SelectorIndex(
     tables.SERVICE_ENTRIES,
-    lambda entry: (
-        [] if entry.selector is None else [((entry.meta.namespace, min(entry.selector, default=None)), entry)]
-    ),
+    lambda entry: [] if entry.selector is None else [((entry.meta.namespace, entry.selector), entry)],
 )
 _GATEWAY_PODS = Index(tables.PODS, lambda pod: [(None, pod)] if pod.is_gateway else [])
-_SIDECARS = Index(
-    tables.SIDECARS, lambda sidecar: [((sidecar.meta.namespace, min(sidecar.selector, default=None)), sidecar)]
-)
+_SIDECARS = SelectorIndex(tables.SIDECARS, lambda sidecar: [((sidecar.meta.namespace, sidecar.selector), sidecar)])
 _EVERY_PORT = (EgressListener(EVERYTHING),)
 
 
@@ -78,11 +72,9 @@ def serves_node(db: Database, pod: Pod) -> bool:
 
 def services_selecting(db: Database, namespace: str, labels: Labels) -> list[Service]:
     """The oldest Service comes first, and ServiceEntries last."""
-    services = oldest_first(service for label in labels for service in db.find(_BY_SELECTOR, (namespace, label)))
-    filed = (entry for label in (None, *labels) for entry in db.find(_ENTRIES_BY_SELECTOR, (namespace, label)))
-    entries = oldest_first(filed)
-    of_entries = [service for entry in entries if labels.issuperset(entry.selector or ()) for service in entry.services]
-    return [service for service in services if service.selector <= labels] + of_entries
+    entries = oldest_first(db.find(_ENTRIES_BY_SELECTOR, (namespace, labels)))
+    of_entries = [service for entry in entries for service in entry.services]
+    return oldest_first(db.find(_BY_SELECTOR, (namespace, labels))) + of_entries
 
 
 def exposed_ports(db: Database, pod: Pod) -> list[TargetPort]:
@@ -129,10 +121,9 @@ def ingress_gateway_pods(db: Database) -> list[Pod]:
 
 def sidecars_for(db: Database, namespace: str, labels: Labels) -> list[Sidecar]:
     """Those that select the workload, then its namespace's default, then the mesh's. Only the first is used."""
-    filed = (sidecar for label in labels for sidecar in db.find(_SIDECARS, (namespace, label)))
-    found = oldest_first(sidecar for sidecar in filed if sidecar.selector <= labels)
+    found = oldest_first(sidecar for sidecar in db.find(_SIDECARS, (namespace, labels)) if sidecar.selector)
     for place in dict.fromkeys((namespace, tables.naming(db).root_namespace)):
-        found += oldest_first(db.find(_SIDECARS, (place, None)))
+        found += oldest_first(db.find(_SIDECARS, (place, frozenset())))
     return found
 
 

@@ -1,7 +1,7 @@
 """Joins the front ends. Everything above reads route sets, listeners and backend policies through this."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.keys import ObjectKey
@@ -37,7 +37,9 @@ class JoinedIndex(Generic[K, R]):
         return [found for index in self._indexes for found in db.find(index, key)]
 
 
-def route_index(entries: Callable[[RouteSet], Iterable[tuple[K, R]]], for_mesh: bool = False) -> JoinedIndex[K, R]:
+def route_index(
+    entries: Callable[[RouteSet], Iterable[tuple[K, R]]], for_mesh: bool = False, using: type[Index[Any, Any]] = Index
+) -> JoinedIndex[K, R]:
     """Files every route set, or `for_mesh` those that sidecars obey."""
 
     def index(kind: RouteKind) -> Index[K, R]:
@@ -45,13 +47,16 @@ def route_index(entries: Callable[[RouteSet], Iterable[tuple[K, R]]], for_mesh: 
             route_set = kind.route_set(row)
             return entries(route_set) if not for_mesh or MESH in route_set.parents else ()
 
-        return Index(kind.table, filed)
+        return using(kind.table, filed)
 
     return JoinedIndex(index(kind) for kind in ROUTE_KINDS.values() if kind.serves_mesh or not for_mesh)
 
 
-def policy_index(entries: Callable[[BackendPolicy], Iterable[tuple[K, R]]]) -> JoinedIndex[K, R]:
-    return JoinedIndex(Index(BY_KIND[kind], entries) for front_end in FRONT_ENDS for kind in front_end.policy_kinds)
+def policy_index(
+    entries: Callable[[BackendPolicy], Iterable[tuple[K, R]]], using: type[Index[Any, Any]] = Index
+) -> JoinedIndex[K, R]:
+    filed: Callable[[Any], Iterable[tuple[K, R]]] = entries
+    return JoinedIndex(using(BY_KIND[kind], filed) for front_end in FRONT_ENDS for kind in front_end.policy_kinds)
 
 
 class Attachment(Value, frozen=True):

@@ -11,7 +11,7 @@ from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import oldest_first
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, SelectorIndex, query
 from controlplane.model.names import is_dns_name, is_socket_path, url_host
 from controlplane.model.tls import spiffe_id
 from controlplane.model.value import Labels, Value
@@ -19,11 +19,12 @@ from controlplane.translate import tables
 from controlplane.translate.registry.endpoints import backends, pod_targets, workloads_behind
 from controlplane.translate.registry.workloads import sidecar_for
 
-_BY_NAMESPACE = Index(tables.PEER_AUTHENTICATIONS, lambda policy: [(policy.meta.namespace, policy)])
+_PEER_AUTHENTICATIONS = SelectorIndex(
+    tables.PEER_AUTHENTICATIONS, lambda policy: [((policy.meta.namespace, policy.selector), policy)]
+)
 _LONGEST_SNI = 255
 
 P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
-_Place = tuple[str | None, tuple[str, str] | None]  # A namespace and a label. None is any.
 
 
 class PeerModes(Value, frozen=True):
@@ -39,20 +40,21 @@ def mesh_sni(host: str, port: int, subset: str = "") -> str:
     return f"outbound_.{port}_.{subset}_.{host}"[-_LONGEST_SNI:]
 
 
-def policies_in(db: Database, namespace: str) -> list[PeerAuthentication]:
-    return oldest_first(db.find(_BY_NAMESPACE, namespace))
+def peer_authentications_in(db: Database, namespace: str, labels: Labels = frozenset()) -> list[PeerAuthentication]:
+    """The namespace's own that select these labels, the oldest first."""
+    return oldest_first(db.find(_PEER_AUTHENTICATIONS, (namespace, labels)))
 
 
 def peer_authentications_for(db: Database, namespace: str, labels: Labels) -> list[PeerAuthentication]:
     """The oldest of the mesh's, of the namespace's and of the workload's. Each overrides those before it."""
-    local = policies_in(db, namespace)
-    if unclear := [policy for policy in local if policy.is_unclear and policy.selector <= labels]:
+    local = peer_authentications_in(db, namespace, labels)
+    if unclear := [policy for policy in local if policy.is_unclear]:
         return unclear[:1]  # Its level is in doubt too, so it must not lose to an older or a narrower one.
-    mesh_wide = [policy for policy in policies_in(db, tables.naming(db).root_namespace) if not policy.selector]
+    mesh_wide = peer_authentications_in(db, tables.naming(db).root_namespace)
     levels = (
         sorted(mesh_wide, key=lambda policy: not policy.is_unclear),
         [policy for policy in local if not policy.selector],
-        [policy for policy in local if policy.selector and policy.selector <= labels],
+        [policy for policy in local if policy.selector],
     )
     return [level[0] for level in levels if level]
 
@@ -120,15 +122,18 @@ def plaintext_destinations(db: Database, service: Service, number: int) -> tuple
     return None if plain and len(plain) == len(verdicts) else plain
 
 
-def _filed(policy: P) -> list[tuple[_Place, P]]:
-    """A workload has all of a selector's labels or it is not selected, so filing under one of them is enough."""
-    target = policy.target
-    labels = {min(selector, default=None) for selector in target.selectors} | ({None} if target.services else set())
-    return [((None if target.is_mesh_wide else policy.meta.namespace, label), policy) for label in labels]
+def _keys(target: PolicyTarget, namespace: str) -> list[tuple[str | None, Labels]]:
+    """Under None if it is mesh-wide. A Service that it names may select any pod."""
+    selectors = (frozenset(),) if target.services else target.selectors
+    return [(None if target.is_mesh_wide else namespace, selector) for selector in selectors]
 
 
-_POLICIES = Index[_Place, AuthorizationPolicy](tables.AUTHORIZATION_POLICIES, _filed)
-_AUTHENTICATIONS = Index[_Place, RequestAuthentication](tables.REQUEST_AUTHENTICATIONS, _filed)
+def _filed(policy: P) -> list[tuple[tuple[str | None, Labels], P]]:
+    return [(key, policy) for key in _keys(policy.target, policy.meta.namespace)]
+
+
+_POLICIES = SelectorIndex[AuthorizationPolicy](tables.AUTHORIZATION_POLICIES, _filed)
+_AUTHENTICATIONS = SelectorIndex[RequestAuthentication](tables.REQUEST_AUTHENTICATIONS, _filed)
 
 
 def _selects(db: Database, target: PolicyTarget, namespace: str, labels: Labels) -> bool:
@@ -137,9 +142,8 @@ def _selects(db: Database, target: PolicyTarget, namespace: str, labels: Labels)
     return any(selector <= labels for selector in selectors)
 
 
-def _selecting(db: Database, index: Index[_Place, P], namespace: str, labels: Labels) -> list[P]:
-    places = ((where, label) for where in (None, namespace) for label in (None, *labels))
-    found = {policy.meta.key: policy for place in places for policy in db.find(index, place)}
+def _selecting(db: Database, index: SelectorIndex[P], namespace: str, labels: Labels) -> list[P]:
+    found = {policy.meta.key: policy for place in (None, namespace) for policy in db.find(index, (place, labels))}
     return [found[key] for key in sorted(found) if _selects(db, found[key].target, namespace, labels)]
 
 

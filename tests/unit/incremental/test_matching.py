@@ -1,0 +1,56 @@
+import itertools
+import random
+
+import pytest
+
+from controlplane.incremental import Database, LabelIndex, SelectorIndex, Table, query
+
+SETS = Table()
+AS_SELECTORS = SelectorIndex(SETS, lambda row: [(row[1:], row[0])])
+AS_LABELS = LabelIndex(SETS, lambda row: [(row[1:], row[0])])
+KEYS = [(place, frozenset(chosen)) for place in "xy" for n in range(4) for chosen in itertools.combinations("abc", n)]
+
+
+@query
+def found(db, index, key):
+    return db.find(index, key)
+
+
+@pytest.mark.parametrize(("index", "matches"), [(AS_SELECTORS, frozenset.issubset), (AS_LABELS, frozenset.issuperset)])
+def test_a_write_reruns_just_the_readers_whose_matches_change(index, matches):
+    db, chance, rows, watches = Database(), random.Random(0), {}, {}
+    for _ in range(500):
+        key, name = chance.choice(KEYS), chance.randrange(8)
+        if key in watches:
+            watches.pop(key).close()
+        else:
+            watches[key] = db.watch(lambda: None, found, index, key)
+        rows[name] = chance.choice([None, (name, *chance.choice(KEYS))])
+        before, runs = {key: watch.value for key, watch in watches.items()}, db.runs
+        db.stage(SETS, name, rows[name])
+        db.commit()
+
+        for (place, labels), watch in watches.items():
+            expected = [row[0] for row in rows.values() if row and row[1] == place and matches(row[2], labels)]
+            assert watch.value == sorted(expected)
+        assert db.runs - runs <= sum(name in before[key] + watch.value for key, watch in watches.items())
+
+
+@query
+def selecting(db, name):
+    return db.find(AS_SELECTORS, db.get(SETS, name)[1:])
+
+
+def test_a_row_is_a_cause_of_what_first_matches_it_in_the_same_commit():
+    db = Database()
+    db.stage(SETS, "pod", ("pod", "x", frozenset("c")))
+    db.commit()
+    watch = db.watch(lambda: None, selecting, "pod")
+
+    db.stage(SETS, "pod", ("pod", "x", frozenset("ab")), "relabelled")
+    db.stage(SETS, "policy", ("policy", "x", frozenset("a")), "created")
+    db.stage(SETS, "other", ("other", "x", frozenset("ad")), "unrelated")
+    db.commit()
+
+    assert watch.causes == {"relabelled", "created"}
+    assert db.dependents([(SETS, "policy"), (SETS, "other")], [watch]) == [(0,), ()]
