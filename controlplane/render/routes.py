@@ -63,13 +63,22 @@ def route_table_resource(name: str, hosts: Iterable[Fragment], by_port: bool = F
 
 
 def _virtual_host(host: model.VirtualHost) -> route_components_pb2.VirtualHost:
-    message = route_components_pb2.VirtualHost(name=host.name, domains=host.domains, routes=map(_route, host.routes))
+    shared = _shared_retry_policy(host.routes)
+    routes = (_route(route, inherits_retries=shared is not None) for route in host.routes)
+    message = route_components_pb2.VirtualHost(name=host.name, domains=host.domains, routes=routes, retry_policy=shared)
     if host.redirect_to_https:
         message.require_tls = route_components_pb2.VirtualHost.ALL
     return message
 
 
-def _route(route: model.Route) -> route_components_pb2.Route:
+def _shared_retry_policy(routes: Iterable[model.Route]) -> route_components_pb2.RetryPolicy | None:
+    """The policy of a host whose routes all retry alike. At each push, Envoy validates and hashes every copy."""
+    forwards = [route.action for route in routes if isinstance(route.action, model.Forward)]
+    policies = {(forward.retries, bool(forward.hash_keys)) for forward in forwards}
+    return _retry_policy(*policies.pop()) if len(forwards) > len(policies) == 1 else None
+
+
+def _route(route: model.Route, inherits_retries: bool) -> route_components_pb2.Route:
     message = route_components_pb2.Route(name=route.name, match=route_match(route.match), stat_prefix=route.stat_prefix)
     if isinstance(route.action, model.Respond):
         message.direct_response.status = route.action.status
@@ -78,7 +87,7 @@ def _route(route: model.Route) -> route_components_pb2.Route:
     elif isinstance(route.action, model.Redirect):
         message.redirect.CopyFrom(_redirect(route.action))
     else:
-        message.route.CopyFrom(_forward(route.action))
+        message.route.CopyFrom(_forward(route.action, inherits_retries))
         _set_rewrite(message.route, route.action.rewrite or model.Rewrite(), route.headers.authority)
     _set_header_edits(message, route.headers)
     for name, config in route_configs(route):
@@ -121,10 +130,10 @@ def _is_plain(target: model.WeightedCluster) -> bool:
     return target.headers == _NO_EDITS and not weighted_cluster_configs(target)
 
 
-def _forward(forward: model.Forward) -> route_components_pb2.RouteAction:
+def _forward(forward: model.Forward, inherits_retries: bool) -> route_components_pb2.RouteAction:
     action = route_components_pb2.RouteAction(
         timeout=duration(forward.timeout) or FOREVER,
-        retry_policy=_retry_policy(forward.retries, is_sticky=bool(forward.hash_keys)) if forward.retries else None,
+        retry_policy=None if inherits_retries else _retry_policy(forward.retries, bool(forward.hash_keys)),
         hash_policy=map(_hash_policy, forward.hash_keys),
         request_mirror_policies=map(_mirror, forward.mirrors),
     )
@@ -142,7 +151,9 @@ def _forward(forward: model.Forward) -> route_components_pb2.RouteAction:
 
 
 @functools.lru_cache(maxsize=16)  # Nearly all routes have the default.
-def _retry_policy(retries: model.Retries, is_sticky: bool) -> route_components_pb2.RetryPolicy:
+def _retry_policy(retries: model.Retries | None, is_sticky: bool) -> route_components_pb2.RetryPolicy | None:
+    if retries is None:
+        return None
     conditions = dict.fromkeys((*retries.conditions, *(["retriable-status-codes"] if retries.statuses else [])))
     policy = route_components_pb2.RetryPolicy(
         retry_on=",".join(conditions),

@@ -1,5 +1,6 @@
 """A proxy's Envoy config, read back from the bytes that it would be sent."""
 
+import copy
 import functools
 import re
 from collections.abc import Iterable, Iterator
@@ -122,6 +123,18 @@ def request_match_of(match: route_components_pb2.RouteMatch) -> RequestMatch:
         tuple((name, text_match_of(matcher)) for is_inverted, name, matcher in headers if is_inverted),
         tuple((parameter.name, text_match_of(parameter.string_match)) for parameter in match.query_parameters),
     )
+
+
+def with_inherited_retries(host: route_components_pb2.VirtualHost) -> route_components_pb2.VirtualHost:
+    """The same host, with its retry policy moved to the routes that Envoy applies it to."""
+    if not host.HasField("retry_policy"):
+        return host
+    result = copy.deepcopy(host)
+    result.ClearField("retry_policy")
+    for route in result.routes:
+        if route.HasField("route") and not route.route.HasField("retry_policy"):
+            route.route.retry_policy.CopyFrom(host.retry_policy)
+    return result
 
 
 def retries_of(action: route_components_pb2.RouteAction) -> Retries | None:

@@ -12,7 +12,7 @@ from controlplane.model.route import ANY_PATH, Retries
 from controlplane.model.words import ANY_REQUEST, percentages, request_match, retry_policy
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.xds.resources import Resource
-from meshctl.inputs.rendered import decoded, request_match_of, retries_of, unpacked
+from meshctl.inputs.rendered import decoded, request_match_of, retries_of, unpacked, with_inherited_retries
 from meshctl.tools.diff.fields import NONE, SettingChange, Term, setting_changes, shown
 from meshctl.tools.diff.result import ConfigChange, Implied, Topic, reach
 from meshctl.tools.diff.snapshots import Names
@@ -115,7 +115,7 @@ class RouteChanges:
 def _hosts_in(part: bytes) -> dict[str, bytes]:
     """The encoded virtual hosts by name, without routes' metadata. The one for all other hosts has no name here."""
     hosts = {}
-    for host in RouteConfiguration.FromString(part).virtual_hosts:
+    for host in map(with_inherited_retries, RouteConfiguration.FromString(part).virtual_hosts):
         for route in host.routes:
             route.ClearField("metadata")
         hosts["" if host.name in _FOR_OTHER_HOSTS else host.name] = host.SerializeToString(deterministic=True)

@@ -19,7 +19,7 @@ from controlplane.model.route import normalized
 from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
-from meshctl.inputs.rendered import request_match_of, retries_of, unpacked
+from meshctl.inputs.rendered import request_match_of, retries_of, unpacked, with_inherited_retries
 from meshctl.inputs.source import Source
 from meshctl.output.terminal import some
 from meshctl.tools.trace import edits, matchers, reasons
@@ -61,6 +61,7 @@ def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Htt
         return ended(flow, step, 404).after(
             *loser_steps(hop, _explained(hop, table.name, VirtualHost(), name, flow.port))
         )
+    host = with_inherited_retries(host)
     if hop.is_inbound:
         return by_route(hop, host.routes[0], flow, http)
     service = None if hop.proxy.is_gateway else reasons.service_of(hop, host.name.rpartition(":")[0])
