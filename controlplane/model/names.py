@@ -1,7 +1,7 @@
 """Host names, and the resource names that users know from Istio."""
 
 import ipaddress
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from controlplane.model.value import Value
 
@@ -40,9 +40,29 @@ def hosts_overlap(one: str, other: str) -> bool:
     return host_covers(one, other) or host_covers(other, one)
 
 
+def _parent_domains(host: str) -> Iterator[str]:
+    """The nearest first. The last is empty."""
+    while host:
+        yield (host := host.partition(".")[2])
+
+
+def host_index_keys(host: str) -> list[str]:
+    """Where to file a host, so that `overlap_keys` finds it."""
+    domains = [f".{domain}" for domain in _parent_domains(host)]
+    return [f"*{domains[0]}" if host.startswith("*") else host, *domains]
+
+
+def overlap_keys(host: str) -> list[str]:
+    """Where to look for the hosts that overlap this one. A partial wildcard counts as its whole label."""
+    wildcards = [f"*.{domain}" for domain in _parent_domains(host)]
+    return [wildcards[0][1:] if host.startswith("*") else host, *wildcards]
+
+
 def most_specific_host(host: str, patterns: Container[str]) -> str | None:
     """The pattern that Envoy would pick for an SNI or a virtual host."""
-    candidates = (host, *(f"*{host[start:]}" for start in range(len(host) + 1)))
+    if host in patterns:
+        return host
+    candidates = (f"*{host[start:]}" for start in range(len(host) + 1))
     return next((candidate for candidate in candidates if candidate in patterns), None)
 
 

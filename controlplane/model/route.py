@@ -153,6 +153,11 @@ class Route(Value, frozen=True):
     stat_prefix: str = ""
     pod_port: int = 0
 
+    def clusters(self) -> Iterator[str]:
+        if isinstance(self.action, Forward):
+            yield from (target.cluster for target in self.action.targets)
+            yield from (mirror.cluster for mirror in self.action.mirrors)
+
 
 class VirtualHost(Value, frozen=True):
     name: str
@@ -161,10 +166,7 @@ class VirtualHost(Value, frozen=True):
     redirect_to_https: bool = False
 
     def clusters(self) -> Iterator[str]:
-        for route in self.routes:
-            if isinstance(route.action, Forward):
-                yield from (target.cluster for target in route.action.targets)
-                yield from (mirror.cluster for mirror in route.action.mirrors)
+        return (cluster for route in self.routes for cluster in route.clusters())
 
 
 _UNRESERVED = re.compile("[-._~0-9A-Za-z]")

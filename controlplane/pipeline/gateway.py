@@ -11,21 +11,31 @@ from controlplane.pipeline import shared
 from controlplane.pipeline.shared import PerService
 from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.gateway_limits import limited_cluster
-from controlplane.render.routes import route_table_resource, virtual_host_bytes
+from controlplane.render.routes import route_table_resource, routes_bytes, virtual_host_bytes
 from controlplane.translate.proxies import gateway
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.gateway import GatewayKey
 from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
+from controlplane.translate.proxies.routes import http_route
 from controlplane.translate.routing.listeners import RouteTablePlan
-from controlplane.translate.routing.virtual_hosts import HostPlan, table_hosts
+from controlplane.translate.routing.virtual_hosts import HostPlan, MatchGroup, table_hosts
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
+
+
+@query
+def _routes(db: Database, group: MatchGroup) -> tuple[bytes, frozenset[str]]:
+    """Encoded routes, and the clusters that they use."""
+    routes = [http_route(db, found) for found in group.matches]
+    return routes_bytes(routes), frozenset(cluster for route in routes for cluster in route.clusters())
 
 
 @query
 def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
     """A virtual host, and the clusters that it uses."""
-    host = gateway.gateway_virtual_host(db, plan)
-    return Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ())
+    host, groups = gateway.gateway_virtual_host(db, plan)
+    routes = [_routes(db, group) for group in groups]
+    clusters = frozenset(host.clusters() if host else ()).union(*(used for _, used in routes))
+    return Fragment.of(virtual_host_bytes(host, b"".join(encoded for encoded, _ in routes))), clusters
 
 
 @query
@@ -39,11 +49,15 @@ def _tables(db: Database, key: GatewayKey) -> Layer:
 
 
 @query
+def _table_clusters(db: Database, table: RouteTablePlan) -> frozenset[str]:
+    return frozenset[str]().union(*(_host(db, plan)[1] for plan in table_hosts(db, table).plans))
+
+
+@query
 def _used_clusters(db: Database, key: GatewayKey, policy: AuthPolicy) -> frozenset[str]:
-    plans = (plan for table in gateway.table_plans(db, key) for plan in table_hosts(db, table).plans)
     handlers = [chain.handler for listener in gateway.gateway_listeners(db, key) for chain in listener.chains]
     return frozenset[str]().union(
-        *(_host(db, plan)[1] for plan in plans),
+        *(_table_clusters(db, table) for table in gateway.table_plans(db, key)),
         *(handler.clusters() for handler in handlers if isinstance(handler, TcpProxy)),
         own_calls(db, policy) if handlers else (),
     )
@@ -80,6 +94,11 @@ def _listeners_and_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) ->
 
 
 @query
+def _server_secrets(db: Database, key: GatewayKey) -> Layer:
+    return Layer(shared.encoded_secret(db, *secret) for secret in gateway.sent_secrets(db, key).items())
+
+
+@query
 def _policy_clusters(_: Database, policy: AuthPolicy) -> Layer:
     return Layer(jwks_clusters(policy))
 
@@ -92,12 +111,12 @@ def _client_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> Layer:
 @query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     key, policy = gateway.gateway_key_of(db, proxy), auth_policy_of(db, proxy)
-    own_listeners, server_secrets = _listeners_and_secrets(db, key, policy)
+    own_listeners, secrets_in_files = _listeners_and_secrets(db, key, policy)
     return {
         CDS: View((_of_used_clusters(db, _limited_clusters_of, key, policy), _policy_clusters(db, policy))),
         EDS: View((_of_used_clusters(db, shared.endpoints_of, key, policy),)),
         LDS: View((own_listeners,)),
         RDS: View((_tables(db, key),)),
-        SDS: View((server_secrets, _client_secrets(db, key, policy))),
+        SDS: View((_server_secrets(db, key), secrets_in_files, _client_secrets(db, key, policy))),
         ECDS: shared.extensions_of(db, policy),
     }

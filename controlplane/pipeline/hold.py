@@ -20,7 +20,7 @@ from controlplane.incremental import Database, Watch, query
 from controlplane.model.names import host_covers
 from controlplane.model.proxy import PUBLIC
 from controlplane.model.value import Labels
-from controlplane.translate.frontends.istio import delegate_of
+from controlplane.translate.frontends.istio import delegate_problem
 from controlplane.translate.proxies.scope import namespace_scope
 from controlplane.translate.registry.services import resolve
 from controlplane.translate.routing.backend_policies import backend_policies, subsets_of
@@ -235,9 +235,7 @@ def subset_needs(db: Database, key: ObjectKey) -> dict[Dependency, bool]:
         return {}
     needs = {}
     for delegate in (rule.delegate for rule in rules.delegating_rules if not rules.is_delegate):
-        needs[Dependency(CallerSelector(), str(delegate), "")] = not isinstance(
-            delegate_of(db, rules.meta, delegate), str
-        )
+        needs[Dependency(CallerSelector(), str(delegate), "")] = not delegate_problem(db, key.namespace, delegate)
     for host, subset in {(to.host, to.subset) for to in rules.destinations() if to.subset}:
         for callers in _caller_selectors(db, rules, host):
             scope = replace(namespace_scope(db, callers.namespace), labels=callers.labels)

@@ -37,7 +37,7 @@ def _versioned_name(name: str, secrets: _Secrets, user: Callable[[], Resource]) 
 
 
 @query
-def _encoded_secret(_: Database, name: str, content: SecretContent) -> Resource:
+def encoded_secret(_: Database, name: str, content: SecretContent) -> Resource:
     """An SDS secret, encoded once: the system's CA bundle is large, and many hosts use it."""
     return secret_resource(name, content)
 
@@ -54,7 +54,7 @@ def _clusters_and_secrets(db: Database, scope: Scope, host: str) -> tuple[tuple[
                 ca_bundle=_versioned_name(tls.ca_bundle, secrets, encoded),
             )
         clusters.append(cluster_resource(replace(cluster, tls=tls)))
-    return tuple(clusters), tuple(_encoded_secret(db, *secret) for secret in secrets.items())
+    return tuple(clusters), tuple(encoded_secret(db, *secret) for secret in secrets.items())
 
 
 def clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
@@ -109,4 +109,4 @@ def listeners_and_secrets(db: Database, listeners: Iterable[Listener], secrets: 
     for listener in listeners:
         chains = tuple(_with_versioned_names(db, listener, chain, secrets) for chain in listener.chains)
         encoded.append(encoded_listener(db, replace(listener, chains=chains)))
-    return Layer(encoded), Layer(_encoded_secret(db, *secret) for secret in secrets.items())
+    return Layer(encoded), Layer(encoded_secret(db, *secret) for secret in secrets.items())

@@ -15,7 +15,7 @@ from controlplane.render.filters.filter_state import PEER_ADDRESS
 from controlplane.render.http_filters import route_configs, weighted_cluster_configs
 from controlplane.render.matches import route_match
 from controlplane.render.protobuf import FALSE, FOREVER, duration, encode, fractional_percent, pack, uint32
-from controlplane.xds.resources import RDS, Fragment, Resource
+from controlplane.xds.resources import RDS, Fragment, Resource, field
 
 # Envoy finds an extension by its type. The name is short because it stands in nearly every route.
 _AVOID_PREVIOUS_HOSTS = route_components_pb2.RetryPolicy.RetryHostPredicate(
@@ -50,9 +50,15 @@ def route_table(name: str, *hosts: model.VirtualHost) -> route_pb2.RouteConfigur
     )
 
 
-def virtual_host_bytes(host: model.VirtualHost | None) -> bytes:
-    """The virtual host encoded as a field of a route table."""
-    return encode(route_pb2.RouteConfiguration(virtual_hosts=[_virtual_host(host)])) if host else b""
+def virtual_host_bytes(host: model.VirtualHost | None, more_routes: bytes = b"") -> bytes:
+    """The virtual host encoded as a field of a route table. `more_routes` are from `routes_bytes`."""
+    number = route_pb2.RouteConfiguration.VIRTUAL_HOSTS_FIELD_NUMBER
+    return field(number, encode(_virtual_host(host)) + more_routes) if host else b""
+
+
+def routes_bytes(routes: Iterable[model.Route]) -> bytes:
+    """The routes encoded as fields of a virtual host."""
+    return encode(route_components_pb2.VirtualHost(routes=map(_route, routes)))
 
 
 def route_table_resource(name: str, hosts: Iterable[Fragment], by_port: bool = False) -> Resource:

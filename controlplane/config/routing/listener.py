@@ -34,7 +34,7 @@ class GrantedSecret(Value, frozen=True):
     name: str
 
 
-class Credential(Value, frozen=True):
+class Credential(Value, frozen=True, cache_hash=True):
     """How a server terminates TLS. Without `roots`, it asks no client for a certificate."""
 
     certificates: tuple[SecretName | GrantedSecret | KeyFiles | Mesh, ...]
@@ -48,6 +48,8 @@ class Credential(Value, frozen=True):
 
     def meets(self, other: "Credential") -> bool:
         """Whether every client that this lets in has done all that `other` asks."""
+        if self is other:
+            return True
         is_verified = other.roots is None or (self.roots, self.clients) == (other.roots, other.clients)
         return is_verified and self.handshake.is_within(other.handshake)
 

@@ -115,7 +115,7 @@ class BackendRef(NamedTuple):
     port: int | str
 
 
-class RouteSet(Value, frozen=True):
+class RouteSet(Value, frozen=True, cache_hash=True):
     """The rules that one object has for its `hosts`, each of which is written at its entry of `host_fields`.
 
     Its `parents` are `MESH` and the parents of gateway listeners. `http` has the rules that the object says by itself:

@@ -31,7 +31,7 @@ from controlplane.translate.proxies.secret_access import accounts_of
 from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
 from controlplane.translate.registry.workloads import gateway_workload
 from controlplane.translate.routing.backend_policies import backend_policies, select_policies
-from controlplane.translate.routing.inputs import route_sets_to
+from controlplane.translate.routing.inputs import route_sets_to, senders_to
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import LossReason
 from controlplane.translate.security.certificates import access_hint, origination
@@ -76,13 +76,8 @@ def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: 
         path = subset.source.at("labels").path
         message = f"no endpoint of {service.host} has the labels {label_text(subset.labels)}"
         absent = [] if service.is_outside_mesh else [any_of(POD, service.meta.namespace)]
-        users = (
-            rules.meta.key
-            for rules in route_sets_to(db, service.host)
-            if any(to.weight and (to.host, to.subset) == (service.host, subset.name) for to in rules.destinations())
-        )
-        if user := next(users, None):
-            report.add(Code.NO_PODS, path, f"{message}; what {user} sends there fails", absent=absent)
+        if users := senders_to(db, service.host, subset.name):
+            report.add(Code.NO_PODS, path, f"{message}; what {users[0]} sends there fails", absent=absent)
         else:
             report.add(Code.EMPTY_SUBSET, path, f"{message}; nothing is routed there yet", absent=absent)
 

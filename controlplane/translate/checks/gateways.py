@@ -23,7 +23,7 @@ from controlplane.translate.routing.inputs import attached_to, gateways_of, impl
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import Loser, LossReason
 from controlplane.translate.routing.virtual_hosts import contested_tables
-from controlplane.translate.security.certificates import access_hint, termination
+from controlplane.translate.security.certificates import access_hint, termination_without_keys
 from controlplane.translate.tables import SERVICES
 
 
@@ -130,7 +130,7 @@ def absent_secrets(credential: Credential, namespace: str, problem: str) -> list
 
 def _check_secrets(db: Database, server: Server, namespace: str, account: str | None, report: Report) -> None:
     if server.credential:
-        found = termination(db, namespace, server.credential, account)
+        found = termination_without_keys(db, namespace, server.credential, account)
         path = (*server.path, "tls", server.credential_field)
         cost = "the other certificate is used" if found.tls else "the server is left out"
         for problem in found.problems:

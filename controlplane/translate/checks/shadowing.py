@@ -18,10 +18,10 @@ from controlplane.model.proxy import Scope
 from controlplane.model.route import RequestMatch, TextMatch
 from controlplane.translate.checks.references import home_scope
 from controlplane.translate.registry.workloads import GatewayWorkload
-from controlplane.translate.routing.inputs import gateways_of, http_rules
-from controlplane.translate.routing.listeners import merged_listeners, port_tables
+from controlplane.translate.routing.inputs import gateways_of, http_rules, parts_of
+from controlplane.translate.routing.listeners import RouteTablePlan, merged_listeners, port_tables
 from controlplane.translate.routing.mesh import ranked_route_sets
-from controlplane.translate.routing.virtual_hosts import HostPlan, merged_matches, table_hosts
+from controlplane.translate.routing.virtual_hosts import HostPlan, MatchGroup, merged_matches, table_hosts
 from controlplane.translate.security.certificates import Termination
 
 T = TypeVar("T")
@@ -169,19 +169,36 @@ def _shadowed(verdicts: _Verdicts, where: str = "") -> Iterator[Diagnostic]:
 
 
 @query
-def _shared_hosts(db: Database, workload: GatewayWorkload) -> list[HostPlan]:
-    """Those on which route sets are merged, whether or not their listeners' Secrets exist yet."""
-    found, scope = list[HostPlan](), Scope(workload.namespace, workload.labels, is_gateway=True)
+def _tables(db: Database, workload: GatewayWorkload) -> list[RouteTablePlan]:
+    """A gateway's route tables, whether or not their listeners' Secrets exist yet."""
+    found, scope = list[RouteTablePlan](), Scope(workload.namespace, workload.labels, is_gateway=True)
     for port in merged_listeners(db, workload).ports:
         usable = {listener.credential: Termination(None) for listener in port.listeners if listener.credential}
-        plans = (plan for table in port_tables(scope, port, usable) for plan in table_hosts(db, table).plans)
-        found += (plan for plan in plans if len(plan.route_sets) > 1)
+        found += port_tables(db, scope, port, usable)
     return found
 
 
 @query
+def _shared_hosts(db: Database, workload: GatewayWorkload) -> list[HostPlan]:
+    """Those on which route sets are merged."""
+    plans = (plan for table in _tables(db, workload) for plan in table_hosts(db, table).plans)
+    return [plan for plan in plans if len(plan.route_sets) > 1]
+
+
+@query
+def _group_matches(_: Database, group: MatchGroup) -> list[_Match]:
+    return [_match_of(rule, match, MatchContext()) for rule, match, _ in group.matches]
+
+
+@query
+def _host_matches(db: Database, plan: HostPlan) -> list[list[_Match]]:
+    """An edit that leaves the matches alone stops here."""
+    return [_group_matches(db, group) for group in merged_matches(db, plan).winners]
+
+
+@query
 def _lost_on_host(db: Database, plan: HostPlan) -> list[Diagnostic]:
-    matches = (_match_of(rule, match, MatchContext()) for rule, match, _ in merged_matches(db, plan).winners)
+    matches = itertools.chain(*_host_matches(db, plan))
     verdicts = (
         (match, covering if covering and covering.rule.key != match.rule.key else None)
         for match, covering in _with_covering(matches)
@@ -262,12 +279,19 @@ def _check_in_mesh(db: Database, route_set: RouteSet, report: Report) -> Iterabl
     return rivals.values()
 
 
+def _own_matches(db: Database, route_set: RouteSet) -> list[_Match]:
+    rules = http_rules(db, route_set)
+    return [_match_of(rule, match, _own_context(route_set, match.context)) for rule in rules for match in rule.matches]
+
+
+# An edit to another object that leaves a part's matches alone stops here.
+_part_matches = query(_own_matches)
+
+
 def check(db: Database, route_set: RouteSet, report: Report) -> None:
-    key, rules = route_set.meta.key, http_rules(db, route_set)
-    matches = (
-        _match_of(rule, match, _own_context(route_set, match.context)) for rule in rules for match in rule.matches
-    )
-    report.diagnostics += _shadowed(_with_covering(matches))
+    key, parts = route_set.meta.key, parts_of(route_set)
+    matches = [_part_matches(db, part) for part in parts] if len(parts) > 1 else [_own_matches(db, route_set)]
+    report.diagnostics += _shadowed(_with_covering(itertools.chain(*matches)))
     rivals = _check_in_mesh(db, route_set, report) if MESH in route_set.parents else ()
     for is_tls in (False, True):
         report.diagnostics += _shadowed(_connection_verdicts([*rivals, route_set], is_tls, key))

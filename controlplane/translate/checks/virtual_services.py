@@ -1,18 +1,20 @@
 """Which proxies obey a VirtualService, what it names that does not exist, and the parts that no traffic reaches."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldRef, Report
+from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.service import Protocol
-from controlplane.config.routing.listener import Traffic
+from controlplane.config.routing.listener import GatewayListener, Traffic
 from controlplane.config.routing.route_set import MESH, ConnectionRule, Destination, MatchContext, RouteSet
-from controlplane.incremental import Database
-from controlplane.model.names import is_valid_sni
+from controlplane.incremental import Database, Index, query
+from controlplane.model.names import host_index_keys, is_valid_sni, overlap_keys
 from controlplane.model.proxy import PUBLIC, Scope
 from controlplane.translate.checks.references import check_destination, home_scope, report_missing_host, source_of
 from controlplane.translate.frontends.istio import roots_of
@@ -67,14 +69,46 @@ def _to_sidecars(db: Database, routes: RouteSet) -> Binding:
     return Binding(MESH, (own, *others), sections, is_known)
 
 
-def _to_gateway(db: Database, routes: RouteSet, key: ObjectKey) -> Binding:
+def _filed_servers(gateway: Gateway) -> Iterable[tuple[tuple[ObjectKey, str], set[GatewayListener]]]:
+    """Each host by itself, and without its place in the Gateway, so that another server's edit changes nothing."""
+    filed = defaultdict[tuple[ObjectKey, str], set[GatewayListener]](set)
+    for server in gateway.servers:
+        for host in server.hosts:
+            bare = GatewayListener(server.meta, (), server.parent, server.port, (host,), server.traffic)
+            for key in host_index_keys(host.pattern):
+                filed[server.parent, key].add(bare)
+    return filed.items()
+
+
+_SERVERS = Index(GATEWAYS, _filed_servers)
+
+
+def _servers_near(db: Database, gateway: ObjectKey, hosts: Iterable[str]) -> set[GatewayListener]:
+    """Those that may admit one of the hosts."""
+    keys = dict.fromkeys(key for host in hosts for key in overlap_keys(host))
+    return {server for key in keys for servers in db.find(_SERVERS, (gateway, key)) for server in servers}
+
+
+@query
+def _gateway_scopes(db: Database, key: ObjectKey) -> tuple[Scope, ...] | None:
+    """None if there is no such Gateway."""
     if (gateway := db.get(GATEWAYS, key)) is None:
-        return Binding(key, (), frozenset(), False)
+        return None
     scopes = [Scope(pod.namespace, pod.labels, is_gateway=True) for pod in selected_gateways(db, gateway.selector)]
-    scopes.sort(key=lambda scope: (scope.namespace, sorted(scope.labels)))
-    servers = [server for server in gateway.servers if server.admitted(routes.meta.namespace, routes.hosts)]
+    return tuple(sorted(scopes, key=lambda scope: (scope.namespace, sorted(scope.labels))))
+
+
+@query
+def _passes_tls_through(db: Database, key: ObjectKey) -> bool:
+    gateway = db.get(GATEWAYS, key)
+    return gateway is not None and any(server.traffic is Traffic.PASSTHROUGH for server in gateway.servers)
+
+
+def _to_gateway(db: Database, routes: RouteSet, key: ObjectKey) -> Binding:
+    near = _servers_near(db, key, routes.hosts)
+    servers = [server for server in near if server.admitted(routes.meta.namespace, routes.hosts)]
     ports = frozenset((_OF_SERVER[server.traffic], server.port) for server in servers)
-    return Binding(key, tuple(scopes), ports, bool(servers))
+    return Binding(key, _gateway_scopes(db, key) or (), ports, bool(servers))
 
 
 def bindings(db: Database, route_set: RouteSet) -> Iterator[Binding]:
@@ -103,7 +137,7 @@ def _check_mesh_host(db: Database, routes: VirtualService, host: str, report: Re
 
 def _check_gateway(db: Database, routes: VirtualService, binding: Binding, report: Report) -> None:
     key = binding.gateway
-    if db.get(GATEWAYS, key) is None:
+    if _gateway_scopes(db, key) is None:
         hint = "write NAMESPACE/NAME for one in another namespace" if key.namespace == routes.meta.namespace else ""
         report.add(Code.MISSING_GATEWAY, _GATEWAYS, f"there is no {key}", hint, [key])
     elif not binding.ports:
@@ -153,12 +187,13 @@ class _SectionCheck:
 def _check_sni_hosts(db: Database, routes: VirtualService, rule: ConnectionRule, report: Report) -> None:
     for match in rule.matches:
         parents = match.context.gateways or routes.parents
-        gateways = (db.get(GATEWAYS, key) for key in routes.parents if key in parents and MESH not in parents)
-        declared = (server for gateway in gateways if gateway for server in gateway.servers)
-        servers = [server for server in declared if server.traffic is Traffic.PASSTHROUGH]
+        named = (key for key in routes.parents if key in parents and MESH not in parents)
+        gateways = [key for key in named if _passes_tls_through(db, key)]
         for sni in match.server_names:
+            near = (server for key in gateways for server in _servers_near(db, key, (sni,)))
+            servers = (server for server in near if server.traffic is Traffic.PASSTHROUGH)
             admitted = (host for server in servers for host in server.admitted(routes.meta.namespace, (sni,)))
-            if servers and not any(map(is_valid_sni, admitted)):
+            if gateways and not any(map(is_valid_sni, admitted)):
                 message = f"no PASSTHROUGH server admits the TLS name {sni} from this namespace"
                 report.add(Code.NO_EFFECT, rule.source.path, message, "add it to the server's hosts")
 

@@ -41,6 +41,10 @@ class RouteKind:
         """The rules in force, in order, with references followed."""
         return route_set.http
 
+    def parts(self, route_set: RouteSet) -> Sequence[RouteSet]:
+        """The route set in pieces, such that an edit to an object that it refers to changes the rules of few."""
+        return (route_set,)
+
     def joined_rules(self, db: Database, host: str) -> Sequence[HttpRule]:
         """On implicit listeners: the rules of all the route sets that name a host, in order."""
         return ()

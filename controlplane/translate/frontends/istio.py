@@ -4,6 +4,8 @@ Their parsers already give the routing input. What is left depends on other obje
 putting a delegate's rules in the place of the rule that delegates to it.
 """
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
@@ -11,10 +13,9 @@ from msgspec.structs import asdict, replace
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.virtual_service import DelegatingRule, VirtualService
 from controlplane.config.keys import DESTINATION_RULE, VIRTUAL_SERVICE, ObjectKey
-from controlplane.config.meta import Meta
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import HttpRule, Match, MatchContext, RouteSet
-from controlplane.incremental import Database, Index, SelectorIndex
+from controlplane.incremental import Database, Index, SelectorIndex, query
 from controlplane.model.route import ANY_PATH, RequestMatch, Respond, TextMatch
 from controlplane.model.value import Labels
 from controlplane.translate.frontends import FrontEnd, RouteKind
@@ -22,20 +23,25 @@ from controlplane.translate.registry.workloads import GatewayWorkload, selected_
 from controlplane.translate.tables import GATEWAYS, VIRTUAL_SERVICES
 
 _NO_DELEGATE = Respond(503, "the routing rule for this request delegates to rules that do not exist\n")
-_ROOTS = Index(VIRTUAL_SERVICES, lambda root: [(rule.delegate, root) for rule in root.delegating_rules])
 _BY_SELECTOR = SelectorIndex(GATEWAYS, lambda gateway: [((None, gateway.selector), gateway)])
 
 _Conditions = tuple[tuple[str, TextMatch], ...]
 
 
-def delegate_of(db: Database, root: Meta, key: ObjectKey) -> VirtualService | str:
-    """The delegate, or why it cannot be used."""
+def _delegate_of(db: Database, namespace: str, key: ObjectKey) -> VirtualService | str:
+    """The delegate, or why a VirtualService in the namespace cannot use it."""
     delegate = db.get(VIRTUAL_SERVICES, key)
     if delegate is None:
         return f"there is no {key}"
     if not delegate.is_delegate:
         return f"{key} has hosts, and a delegate has none"
-    return delegate if delegate.visibility.includes(root.namespace) else f"{key} is not exported to {root.namespace}"
+    return delegate if delegate.visibility.includes(namespace) else f"{key} is not exported to {namespace}"
+
+
+@query
+def delegate_problem(db: Database, namespace: str, key: ObjectKey) -> str:
+    """Empty if there is none. Keeps an edit to a delegate's rules from re-running the checks of its root."""
+    return problem if isinstance(problem := _delegate_of(db, namespace, key), str) else ""
 
 
 def _is_within(inner: TextMatch, outer: TextMatch) -> bool:
@@ -117,15 +123,30 @@ class _VirtualServices(RouteKind):
         for rule in route_set.http:
             if not isinstance(rule, DelegatingRule):
                 rules.append(rule)
-            elif isinstance(delegate := delegate_of(db, route_set.meta, rule.delegate), str):
+            elif isinstance(delegate := _delegate_of(db, route_set.meta.namespace, rule.delegate), str):
                 rules.append(replace(rule, answer=_NO_DELEGATE))
             else:
                 rules += filter(None, (_merged(rule, own) for own in delegate.http))
         return rules
 
+    def parts(self, route_set: RouteSet) -> list[RouteSet]:
+        runs = itertools.groupby(route_set.http, lambda rule: isinstance(rule, DelegatingRule) and rule.delegate)
+        rules = [tuple(run) for _, run in runs]
+        return [replace(route_set, http=own, tcp=(), tls=()) for own in rules] if len(rules) > 1 else [route_set]
+
+
+def _by_delegate(root: VirtualService) -> list[tuple[ObjectKey, VirtualService]]:
+    rules = defaultdict(list)
+    for rule in root.delegating_rules:
+        rules[rule.delegate].append(rule)
+    return [(delegate, replace(root, http=tuple(own), tcp=(), tls=())) for delegate, own in rules.items()]
+
+
+_ROOTS = Index(VIRTUAL_SERVICES, _by_delegate)
+
 
 def roots_of(db: Database, delegate: ObjectKey) -> list[VirtualService]:
-    """The VirtualServices that delegate to one."""
+    """The VirtualServices that delegate to one, each with only the rules that do."""
     return db.find(_ROOTS, delegate)
 
 
@@ -135,9 +156,8 @@ def _check_delegate(db: Database, delegate: VirtualService, report: Report) -> N
         message = "with no hosts this is a delegate, and no VirtualService delegates to it"
         report.add(Code.NO_EFFECT, ("spec", "hosts"), message, absent=[VIRTUAL_SERVICE.key("", "")])
     for root in roots:
-        delegating = [rule for rule in root.delegating_rules if rule.delegate == delegate.meta.key]
         for rule in delegate.http:
-            if not any(_merged(outer, rule) for outer in delegating):
+            if not any(_merged(outer, rule) for outer in root.http):
                 message = f"this is not within the match by which {root.meta.key} delegates; the rule is left out"
                 report.add(Code.CONFLICT, rule.source.at("match").path, message)
 
@@ -149,7 +169,7 @@ def _check(db: Database, virtual_service: VirtualService, report: Report) -> Non
         path = rule.source.at("delegate").path
         if virtual_service.is_delegate:
             report.add(Code.MISSING_DELEGATE, path, "a delegate cannot delegate; the rule answers 500")
-        elif isinstance(problem := delegate_of(db, virtual_service.meta, rule.delegate), str):
+        elif problem := delegate_problem(db, virtual_service.meta.namespace, rule.delegate):
             absent = [] if db.get(VIRTUAL_SERVICES, rule.delegate) else [rule.delegate]
             report.add(Code.MISSING_DELEGATE, path, f"{problem}; its requests are answered 503", absent=absent)
 

@@ -10,6 +10,7 @@ from controlplane.model.listener import FilterChain, HttpProxy, Listener, Listen
 from controlplane.model.names import NO_PATH_ROUTE
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.route import Redirect, RequestMatch, Respond, Route, TextMatch, VirtualHost
+from controlplane.model.tls import SecretContent, is_in_files
 from controlplane.model.value import Value
 from controlplane.translate.proxies.routes import http_route, tcp_proxy
 from controlplane.translate.proxies.scope import scope_of
@@ -17,8 +18,8 @@ from controlplane.translate.registry.workloads import GatewayWorkload, gateway_w
 from controlplane.translate.routing import listeners
 from controlplane.translate.routing.listeners import GatewayPort, RouteTablePlan, SniClaim
 from controlplane.translate.routing.selection import RouteContext, RuleMatch
-from controlplane.translate.routing.virtual_hosts import HostPlan, in_force, merged_matches
-from controlplane.translate.security.certificates import Termination, termination
+from controlplane.translate.routing.virtual_hosts import HostPlan, MatchGroup, in_force
+from controlplane.translate.security.certificates import Termination, termination, termination_without_keys
 
 _NO_PATH = Route(NO_PATH_ROUTE, Respond(404, ""))
 _MISDIRECTED = Route("misdirected", Respond(421, "this host needs a connection of its own\n"))
@@ -29,7 +30,7 @@ _TO_HTTPS = Route("to-https", Redirect(scheme="https"), _NOT_HTTPS)
 SourcedRoute = tuple[Route, RuleMatch | None]
 
 
-class GatewayKey(Value, frozen=True):
+class GatewayKey(Value, frozen=True, cache_hash=True):
     """All that a gateway's config depends on. Replicas are equal unless a listener binds the address of one."""
 
     scope: Scope
@@ -56,15 +57,20 @@ def terminations(db: Database, gateway: GatewayKey) -> dict[Credential, Terminat
     written = filter(None, (claim.listener.credential for port in bound_ports(db, gateway) for claim in port.claims))
     allowed = (credential for credential in written if gateway.scope.has_keys or credential.is_in_files)
     namespace, account = gateway.workload.namespace, gateway.scope.account
-    return {
-        credential: found for credential in allowed if (found := termination(db, namespace, credential, account)).tls
-    }
+    return {own: found for own in allowed if (found := termination_without_keys(db, namespace, own, account)).tls}
+
+
+def sent_secrets(db: Database, gateway: GatewayKey) -> dict[str, SecretContent]:
+    """What the `terminations` leave out."""
+    namespace, account = gateway.workload.namespace, gateway.scope.account
+    found = (termination(db, namespace, credential, account) for credential in terminations(db, gateway))
+    return {name: content for own in found for name, content in own.secrets if not is_in_files(content)}
 
 
 @query
 def table_plans(db: Database, gateway: GatewayKey) -> tuple[RouteTablePlan, ...]:
     usable, ports = terminations(db, gateway), bound_ports(db, gateway)
-    return tuple(table for port in ports for table in listeners.port_tables(gateway.scope, port, usable))
+    return tuple(table for port in ports for table in listeners.port_tables(db, gateway.scope, port, usable))
 
 
 def _chain(db: Database, gateway: GatewayKey, port: GatewayPort, claim: SniClaim) -> FilterChain | None:
@@ -72,7 +78,7 @@ def _chain(db: Database, gateway: GatewayKey, port: GatewayPort, claim: SniClaim
     found = terminations(db, gateway).get(listener.credential) if listener.credential else Termination(None)
     handler: HttpProxy | TcpProxy
     if found and listener.traffic is Traffic.HTTP:
-        table, prefix = listeners.gateway_table_name(port, listener), listener.name if found.tls else ""
+        table, prefix = listeners.gateway_table_name(db, port, listener), listener.name if found.tls else ""
         handler = HttpProxy(table, stat_prefix=prefix, translates_grpc_web=listener.is_grpc_web)
         name = f"https.{claim.name}" if found.tls else "http"
     elif found and claim.rule:
@@ -114,13 +120,16 @@ def _for_one_label(db: Database, plan: HostPlan, own: list[SourcedRoute]) -> lis
 def host_routes(db: Database, plan: HostPlan) -> list[SourcedRoute]:
     if plan.is_misdirected:
         return [(_MISDIRECTED, None)]
-    matches = in_force(merged_matches(db, plan).winners)
+    matches = (found for group in in_force(db, plan) for found in group.matches)
     routes: list[SourcedRoute] = [(http_route(db, found), found) for found in matches]
     return _for_one_label(db, plan, routes) if plan.joined_host.startswith("*.") else routes
 
 
-def gateway_virtual_host(db: Database, plan: HostPlan) -> VirtualHost | None:
-    routes = tuple(route for route, _ in host_routes(db, plan))
-    if not (routes or plan.redirects_to_https or plan.is_reserved):
-        return None
-    return VirtualHost(f"{plan.host}:{plan.port}", (plan.host,), routes, plan.redirects_to_https)
+def gateway_virtual_host(db: Database, plan: HostPlan) -> tuple[VirtualHost | None, list[MatchGroup]]:
+    """The virtual host, without the routes that follow from a match alone, and the matches of those."""
+    is_by_matches = not (plan.is_misdirected or plan.joined_host.startswith("*."))
+    groups = list(in_force(db, plan)) if is_by_matches else []
+    routes = () if is_by_matches else tuple(route for route, _ in host_routes(db, plan))
+    if not (groups or routes or plan.redirects_to_https or plan.is_reserved):
+        return None, []
+    return VirtualHost(f"{plan.host}:{plan.port}", (plan.host,), routes, plan.redirects_to_https), groups

@@ -1,7 +1,7 @@
 """Joins the front ends. Everything above reads route sets, listeners and backend policies through this."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from controlplane.config.diagnostics import FieldPath, FieldRef
 from controlplane.config.keys import ObjectKey
@@ -11,6 +11,7 @@ from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.listener import GatewayListener
 from controlplane.config.routing.route_set import MESH, HttpRule, RouteSet
 from controlplane.incremental import Database, Index, query
+from controlplane.model.names import host_index_keys, overlap_keys
 from controlplane.model.value import Labels, Value
 from controlplane.translate.frontends import BalancedKind, FrontEnd, RouteKind
 from controlplane.translate.frontends.ingress.frontend import IngressFrontEnd
@@ -74,13 +75,23 @@ class Attachment(Value, frozen=True):
 
 
 def _attachments(routes: RouteSet) -> list[tuple[ObjectKey, Attachment]]:
+    if routes.parents == (MESH,):
+        return []
     attachment = Attachment(routes.meta, routes.visibility, routes.hosts, routes.host_fields, bool(routes.http))
     return [(parent, attachment) for parent in routes.parents if parent != MESH]
 
 
+def _attachments_by_host(routes: RouteSet) -> list[tuple[tuple[ObjectKey, str], Attachment]]:
+    filed = _attachments(routes)
+    return [((parent, key), own) for parent, own in filed for host in own.hosts for key in host_index_keys(host)]
+
+
 _BY_PARENT = route_index(_attachments)
-_BY_DESTINATION = route_index(lambda routes: [(to.host, routes) for to in routes.destinations()])
-_DESTINATIONS = route_index(lambda routes: [(to.host, True) for to in routes.destinations()])
+_BY_PARENT_AND_HOST = route_index(_attachments_by_host)
+_BY_DESTINATION = route_index(lambda routes: [(to.host, routes.meta.key) for to in routes.destinations()])
+_BY_SUBSET = route_index(
+    lambda routes: [((to.host, to.subset), routes.meta.key) for to in routes.destinations() if to.weight]
+)
 _BY_BACKEND_REF = route_index(lambda routes: [(ref.service, routes.meta.key) for ref in routes.backend_refs])
 
 
@@ -94,12 +105,34 @@ def http_rules(db: Database, route_set: RouteSet) -> Sequence[HttpRule]:
     return ROUTE_KINDS[route_set.meta.key.group_kind].http_rules(db, route_set)
 
 
-def http_rules_at(db: Database, key: ObjectKey, joined_host: str) -> Sequence[HttpRule]:
+class JoinedHost(NamedTuple):
+    """A host on implicit listeners. `key` is that of any route set that names it."""
+
+    key: ObjectKey
+    host: str
+
+
+# HTTP rules that are compiled together: a part of a route set, or all that are joined for a host.
+RuleGroup = RouteSet | JoinedHost
+
+
+def parts_of(route_set: RouteSet) -> Sequence[RouteSet]:
+    return ROUTE_KINDS[route_set.meta.key.group_kind].parts(route_set)
+
+
+@query
+def rule_groups(db: Database, key: ObjectKey, joined_host: str) -> Sequence[RuleGroup]:
     """For a joined host the object is not read, so that an edit to one of its hosts recompiles no other."""
     if joined_host:
-        return ROUTE_KINDS[key.group_kind].joined_rules(db, joined_host)
+        return (JoinedHost(key, joined_host),)
     route_set = route_set_at(db, key)
-    return http_rules(db, route_set) if route_set else ()
+    return parts_of(route_set) if route_set else ()
+
+
+def rules_in(db: Database, group: RuleGroup) -> Sequence[HttpRule]:
+    if isinstance(group, JoinedHost):
+        return ROUTE_KINDS[group.key.group_kind].joined_rules(db, group.host)
+    return http_rules(db, group)
 
 
 def is_ours(db: Database, key: ObjectKey) -> bool:
@@ -115,19 +148,35 @@ def exported_to(namespace: str, route_sets: Iterable[A]) -> list[A]:
     return sorted((routes for routes in route_sets if routes.visibility.includes(namespace)), key=rank)
 
 
-def attached_to(db: Database, parent: ObjectKey, namespace: str = "") -> list[Attachment]:
-    """The route sets that a gateway in the namespace serves for a parent, in order of precedence."""
-    return [found for found in exported_to(namespace, _BY_PARENT.find(db, parent)) if is_ours(db, found.meta.key)]
+def _served(db: Database, namespace: str, attachments: Iterable[Attachment]) -> list[Attachment]:
+    return [found for found in exported_to(namespace, attachments) if is_ours(db, found.meta.key)]
+
+
+def attached_to(db: Database, parent: ObjectKey) -> list[Attachment]:
+    """The route sets that every gateway serves for a parent, in order of precedence."""
+    return _served(db, "", _BY_PARENT.find(db, parent))
+
+
+def attached_near(db: Database, listener: GatewayListener, namespace: str) -> list[Attachment]:
+    """Those that a gateway in the namespace serves, and whose hosts may overlap the listener's."""
+    keys = dict.fromkeys(key for host in listener.hosts for key in overlap_keys(host.pattern))
+    filed = (found for key in keys for found in _BY_PARENT_AND_HOST.find(db, (listener.parent, key)))
+    return _served(db, namespace, {found.meta.key: found for found in filed}.values())
 
 
 def route_sets_to(db: Database, host: str) -> list[RouteSet]:
     """Those that have the host as a destination."""
-    return _BY_DESTINATION.find(db, host)
+    return [route_set for key in _BY_DESTINATION.find(db, host) if (route_set := route_set_at(db, key))]
+
+
+def senders_to(db: Database, host: str, subset: str) -> list[ObjectKey]:
+    """The route sets that give the subset a share of some traffic."""
+    return _BY_SUBSET.find(db, (host, subset))
 
 
 def is_routed_to(db: Database, service: Service, on_gateway: bool) -> bool:
     referring = _BY_BACKEND_REF.find(db, service.meta.key) if on_gateway else []
-    return bool(_DESTINATIONS.find(db, service.host)) or any(is_ours(db, key) for key in referring)
+    return bool(_BY_DESTINATION.find(db, service.host)) or any(is_ours(db, key) for key in referring)
 
 
 def listeners_for(db: Database, namespace: str, labels: Labels) -> list[GatewayListener]:

@@ -4,6 +4,7 @@ The oldest listener wins. A client may ask for any host on any connection, and a
 certificate is valid for. It is served if the connection meets that host's own terms. If not, 421 makes it redial.
 """
 
+import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,12 +14,12 @@ from controlplane.config.diagnostics import FieldRef
 from controlplane.config.routing.listener import Credential, GatewayListener, Traffic
 from controlplane.config.routing.route_set import ConnectionRule
 from controlplane.incremental import Database, query
-from controlplane.model.names import host_covers, is_valid_sni, most_specific_host
+from controlplane.model.names import host_covers, host_index_keys, is_valid_sni, most_specific_host, overlap_keys
 from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.registry.workloads import GatewayWorkload
-from controlplane.translate.routing.inputs import Attachment, attached_to, listeners_for, route_set_at
+from controlplane.translate.routing.inputs import Attachment, attached_near, listeners_for, route_set_at
 from controlplane.translate.routing.selection import Loser, LossReason
 from controlplane.translate.security.certificates import Termination
 
@@ -62,7 +63,7 @@ def admitted_hosts(db: Database, namespace: str, listener: GatewayListener) -> t
     """For a gateway in the namespace, each host that a route set has on the listener, in order of precedence."""
     return tuple(
         (host, attachment)
-        for attachment in attached_to(db, listener.parent, namespace)
+        for attachment in attached_near(db, listener, namespace)
         for host in listener.admitted(attachment.meta.namespace, attachment.hosts)
     )
 
@@ -170,7 +171,7 @@ def merged_listeners(db: Database, workload: GatewayWorkload) -> MergedListeners
     return MergedListeners(tuple(ports), tuple(losers))
 
 
-class RouteTablePlan(Value, frozen=True):
+class RouteTablePlan(Value, frozen=True, cache_hash=True):
     """A route table: the listeners that a connection reaches, and the hosts that need a connection of their own."""
 
     scope: Scope
@@ -179,25 +180,52 @@ class RouteTablePlan(Value, frozen=True):
     misdirected: tuple[str, ...] = ()
 
 
-def gateway_table_name(port: GatewayPort, listener: GatewayListener) -> str:
+@query
+def _digest(_: Database, credential: Credential) -> str:
+    return hashlib.sha256(repr(credential).encode()).hexdigest()[:16]
+
+
+def gateway_table_name(db: Database, port: GatewayPort, listener: GatewayListener) -> str:
     """It is part of a filter chain, so it depends on nothing that an edit to another listener could change."""
     where = f"{port.port}.{port.bind}" if port.bind else str(port.port)
     if listener.credential is None:
         return f"http.{where}"
-    suffix = listener.shared_table or hashlib.sha256(repr(listener.credential).encode()).hexdigest()[:16]
+    suffix = listener.shared_table or _digest(db, listener.credential)
     return f"https.{where}.{suffix}"
 
 
-def _within(patterns: Iterable[str], names: Iterable[str]) -> set[str]:
-    wildcards = [pattern for pattern in patterns if pattern.startswith("*")]
-    return {name for pattern in wildcards for name in names if host_covers(pattern, name)}
+class _Names:
+    """The SNIs of a port."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = names
+
+    @functools.cached_property
+    def _filed(self) -> dict[str, list[str]]:
+        filed = defaultdict(list)
+        for name in self._names:
+            for key in host_index_keys(name):
+                filed[key].append(name)
+        return filed
+
+    def within(self, patterns: Iterable[str]) -> set[str]:
+        """Those that the wildcards among the patterns cover."""
+        return {
+            name
+            for pattern in patterns
+            if pattern.startswith("*")
+            for name in self._filed[overlap_keys(pattern)[0]]
+            if host_covers(pattern, name)
+        }
 
 
-def port_tables(scope: Scope, port: GatewayPort, usable: Mapping[Credential, Termination]) -> Iterator[RouteTablePlan]:
+def port_tables(
+    db: Database, scope: Scope, port: GatewayPort, usable: Mapping[Credential, Termination]
+) -> Iterator[RouteTablePlan]:
     """One for each of the `usable` credentials of declared listeners, and one for all the implicit listeners."""
     if not port.has_tls:
         if port.listeners[0].traffic is Traffic.HTTP:
-            yield RouteTablePlan(scope, gateway_table_name(port, port.listeners[0]), port.claims)
+            yield RouteTablePlan(scope, gateway_table_name(db, port, port.listeners[0]), port.claims)
         return
     claims: dict[str, list[SniClaim]] = {name: [] for name in port.withheld}
     credentials: dict[str, Credential] = {}
@@ -211,17 +239,18 @@ def port_tables(scope: Scope, port: GatewayPort, usable: Mapping[Credential, Ter
         elif (credential := claim.listener.credential) and claim.listener.traffic is Traffic.HTTP:
             credentials[claim.name], listeners[credential] = credential, claim.listener
             by_certificate.setdefault(credential.certificates, set()).add(claim.name)
+    names = _Names(claims)
     for own in filter(usable.__contains__, listeners):
         valid_for = usable[own].hosts
-        expected = by_certificate[own.certificates] | _within(valid_for, claims)
+        expected = by_certificate[own.certificates] | names.within(valid_for)
         expected.update(name for host in valid_for if (name := most_specific_host(host, claims)))
         served = {name for name in expected if credentials.get(name) in usable and own.meets(credentials[name])}
         # A wildcard also stands for the hosts within it, as for a load balancer that sends no SNI.
-        covered = _within(served, claims)
+        covered = names.within(served)
         within = {name for name in covered if not (name in credentials and own.meets(credentials[name]))}
         reached = tuple(claim for name in sorted(served) for claim in claims[name])
         misdirected = tuple(sorted((expected | within) - served))
-        yield RouteTablePlan(scope, gateway_table_name(port, listeners[own]), reached, misdirected)
+        yield RouteTablePlan(scope, gateway_table_name(db, port, listeners[own]), reached, misdirected)
     if any(claim.listener.credential in usable for claim in implicit):
         others = tuple(sorted(claims.keys() - {claim.name for claim in implicit}))
-        yield RouteTablePlan(scope, gateway_table_name(port, implicit[0].listener), tuple(implicit), others)
+        yield RouteTablePlan(scope, gateway_table_name(db, port, implicit[0].listener), tuple(implicit), others)

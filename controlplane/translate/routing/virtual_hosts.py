@@ -5,7 +5,7 @@ them, and a star stands for one label. Where both name a host, the oldest object
 """
 
 import itertools
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -19,12 +19,21 @@ from controlplane.model.names import host_covers, most_specific_host
 from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.translate.registry.workloads import GatewayWorkload
-from controlplane.translate.routing.inputs import Attachment, attached_to, gateways_of, http_rules_at, route_set_at
+from controlplane.translate.routing.inputs import (
+    Attachment,
+    JoinedHost,
+    RuleGroup,
+    attached_to,
+    gateways_of,
+    route_set_at,
+    rule_groups,
+    rules_in,
+)
 from controlplane.translate.routing.listeners import RouteTablePlan, admitted_hosts, merged_listeners, port_tables
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
 
 
-class HostPlan(Value, frozen=True):
+class HostPlan(Value, frozen=True, cache_hash=True):
     """Which route sets make up a host, without their rules, so that editing one recompiles its hosts alone."""
 
     host: str
@@ -44,31 +53,53 @@ class TableHosts(Value, frozen=True):
     losers: tuple[Loser, ...] = ()
 
 
-def merged_matches(db: Database, plan: HostPlan) -> Selection[RuleMatch]:
+class MatchGroup(Value, frozen=True, cache_hash=True):
+    """Matches that follow each other on a host. An edit compiles again only the groups that it changes."""
+
+    matches: tuple[RuleMatch, ...]
+    is_catch_all: bool = False
+
+
+@query
+def _match_groups(db: Database, rules: RuleGroup, context: RouteContext) -> tuple[MatchGroup, ...]:
+    """The specific matches, and then the first catch-all. What comes after that is unreachable, and must stay so."""
+    matches = matches_for(rules_in(db, rules), context)
+    specific = tuple(itertools.takewhile(lambda found: not found.match.request.matches_everything, matches))
+    groups = MatchGroup(specific), MatchGroup(tuple(matches[len(specific) :][:1]), is_catch_all=True)
+    return tuple(group for group in groups if group.matches)
+
+
+def _groups_of(db: Database, key: ObjectKey, joined_host: str, context: RouteContext) -> list[MatchGroup]:
+    groups: list[MatchGroup] = []
+    for rules in rule_groups(db, key, joined_host):
+        groups += _match_groups(db, rules, context)
+        if groups and groups[-1].is_catch_all:
+            break
+    return groups
+
+
+def merged_matches(db: Database, plan: HostPlan) -> Selection[MatchGroup]:
     """The route sets' rules, in order. Each one's catch-all goes last, or it would hide every younger route set.
 
     Only the first catch-all can take a request: see `in_force`.
     """
-    specific, catch_all, losers = list[RuleMatch](), list[RuleMatch](), []
+    specific, catch_all, losers = list[MatchGroup](), list[MatchGroup](), []
     for key, context in plan.route_sets:
-        matches = matches_for(http_rules_at(db, key, plan.joined_host), context)
-        if not matches:
+        groups = _groups_of(db, key, plan.joined_host, context)
+        if not groups:
             losers.append(Loser(FieldRef(key), LossReason.NO_RULE_APPLIES))
-        elif catch_all and matches[0].match.request.matches_everything:
-            losers.append(Loser(FieldRef(key), LossReason.OUTRANKED, catch_all[0].owner))
-        for found in matches:
-            if found.match.request.matches_everything:
-                catch_all.append(found)
-                break  # Its own later rules are unreachable, and must stay so.
-            specific.append(found)
+        elif catch_all and groups[0].is_catch_all:
+            losers.append(Loser(FieldRef(key), LossReason.OUTRANKED, catch_all[0].matches[0].owner))
+        for group in groups:
+            (catch_all if group.is_catch_all else specific).append(group)
     return Selection(specific + catch_all, losers)
 
 
-def in_force(matches: Iterable[RuleMatch]) -> Iterator[RuleMatch]:
-    """Up to the first that takes every request."""
-    for found in matches:
-        yield found
-        if found.match.request.matches_everything:
+def in_force(db: Database, plan: HostPlan) -> Iterator[MatchGroup]:
+    """A host's matches, up to the first that takes every request."""
+    for group in merged_matches(db, plan).winners:
+        yield group
+        if group.is_catch_all:
             return
 
 
@@ -192,7 +223,7 @@ def contested_tables(db: Database, workload: GatewayWorkload) -> Iterator[TableH
     """The tables for plain HTTP that an implicit listener is on, whether or not a proxy is connected."""
     for port in merged_listeners(db, workload).ports:
         if not port.has_tls and port.listeners[-1].is_implicit:
-            for table in port_tables(Scope(workload.namespace, is_gateway=True), port, {}):
+            for table in port_tables(db, Scope(workload.namespace, is_gateway=True), port, {}):
                 yield table_hosts(db, table)
 
 
@@ -215,7 +246,9 @@ def _routed_hosts(db: Database, key: ObjectKey) -> list[str] | None:
     route_set = route_set_at(db, key)
     if route_set is None or not route_set.backend_refs:
         return None
-    return [host for host in route_set.hosts if key in (rule.source.key for rule in http_rules_at(db, key, host))]
+    return [
+        host for host in route_set.hosts if key in (rule.source.key for rule in rules_in(db, JoinedHost(key, host)))
+    ]
 
 
 def is_shut_out(db: Database, parent: ObjectKey, key: ObjectKey) -> bool:

@@ -15,7 +15,15 @@ from controlplane.config.routing.listener import Credential, GrantedSecret, Mesh
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import OriginatedTls
 from controlplane.model.names import is_dns_name
-from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, KeyFiles, Roots, SecretContent, ServerTls
+from controlplane.model.tls import (
+    MESH_CA_BUNDLE,
+    WORKLOAD_CERTIFICATE,
+    KeyFiles,
+    Roots,
+    SecretContent,
+    ServerTls,
+    is_in_files,
+)
 from controlplane.model.value import Value
 from controlplane.translate.tables import SECRET_ACCESS, SECRETS, settings, trust_domains
 
@@ -118,6 +126,13 @@ def termination(db: Database, namespace: str, credential: Credential, account: s
         hosts=tuple(host for found in usable.values() for host in found.hosts),
         problems=problems,
     )
+
+
+@query
+def termination_without_keys(db: Database, namespace: str, credential: Credential, account: str | None) -> Termination:
+    """Its `secrets` are only those in the proxy's files, so renewing a certificate changes nothing here."""
+    found = termination(db, namespace, credential, account)
+    return replace(found, secrets=tuple(secret for secret in found.secrets if is_in_files(secret[1])))
 
 
 class Origination(NamedTuple):
