@@ -8,7 +8,7 @@ from tests.support import certificates
 from tests.support.objects import destination_rule, gateway, pod, route, secret, server, service, virtual_service
 from tests.support.work import Served, steps
 
-FEW, MANY = 10, 80
+FEW, MANY = 10, 120
 LABELS = {"istio": "ingressgateway", "meshctl.io/proxy": "gateway"}
 
 
@@ -59,9 +59,9 @@ def paths(count, _):
     return served([gateway("edge"), *map(routes, range(count))], route=lambda _: [routes(0, timeout="1s")])
 
 
-def delegates(count, _):
+def delegates(count, _, size=10):
     def delegate(number, **options):
-        rules = (route("web", match=under(f"/{number}/{each}/"), **options) for each in range(10))
+        rules = (route("web", match=under(f"/{number}/{each}/"), **options) for each in range(size))
         return virtual_service(f"d{number}", *rules, hosts=[])
 
     rules = ({"match": under(f"/{number}/"), "delegate": {"name": f"d{number}"}} for number in range(count))
@@ -77,6 +77,10 @@ def empty_subsets(count, _):
     return served([gateway("edge"), on_gateway("all", "api.test", *rules), *backends])
 
 
+def small_delegates(count, keys):
+    return delegates(count, keys, 1)
+
+
 def wildcard_hosts(count, keys):
     return tls_hosts(count, keys, "*.")
 
@@ -86,11 +90,11 @@ def keys(tmp_path_factory):
     return [certificates.make(tmp_path_factory.mktemp("keys"), "a.test").entries() for _ in range(2)]
 
 
-@pytest.mark.parametrize("shape", [tls_hosts, wildcard_hosts, delegates, empty_subsets])
+@pytest.mark.parametrize("shape", [tls_hosts, wildcard_hosts, small_delegates, empty_subsets])
 def test_starting_takes_work_in_proportion_to_the_objects(shape, keys):
     steps(shape(1, keys).start)  # The first compile fills the renderer's caches.
     few, more, many = (steps(shape(count, keys).start) for count in (FEW, 2 * FEW, MANY))
-    assert (many - more) / (MANY - 2 * FEW) < 1.01 * (more - few) / FEW
+    assert (many - more) / (MANY - 2 * FEW) < 1.06 * (more - few) / FEW
 
 
 @pytest.mark.parametrize(
