@@ -14,6 +14,7 @@ from controlplane.model.cluster import Cluster, Endpoint
 from controlplane.model.names import is_dns_name, is_socket_path, outbound_of
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.value import Labels
+from controlplane.translate.proxies.cluster_endpoints import as_model
 from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, service_clusters
 from controlplane.translate.proxies.node import NEEDS, has_endpoints
 from controlplane.translate.proxies.scope import namespace_scope, scope_of
@@ -149,7 +150,7 @@ def outbound_clusters(db: Database, scope: Scope, service: Service) -> list[Effe
 
 def sent_endpoints(db: Database, scope: Scope, host: str) -> list[tuple[Cluster, list[Endpoint]]]:
     """A host's clusters, each with the endpoints that these proxies are sent for it, by EDS or in the cluster."""
-    by_eds = host_endpoints(db, scope, host)
+    by_eds = host_endpoints(db, scope, host, as_model)
     return [
         (cluster, [endpoint for group in by_eds.get(cluster.name, cluster.names) for endpoint in group.endpoints])
         for cluster in host_clusters(db, scope, host)

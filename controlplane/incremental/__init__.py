@@ -1,6 +1,19 @@
 """Tables, indexes and memoised queries. Knows nothing of meshes."""
 
 from controlplane.incremental.database import Database, Query, Watch, query
+from controlplane.incremental.parts import Part, for_each, split
 from controlplane.incremental.tables import Index, LabelIndex, SelectorIndex, Table
 
-__all__ = ["Database", "Index", "LabelIndex", "Query", "SelectorIndex", "Table", "Watch", "query"]
+__all__ = [
+    "Database",
+    "Index",
+    "LabelIndex",
+    "Part",
+    "Query",
+    "SelectorIndex",
+    "Table",
+    "Watch",
+    "for_each",
+    "query",
+    "split",
+]

@@ -1,9 +1,11 @@
 """Clusters and their endpoints: where requests go, and how they are balanced and limited."""
 
 from enum import Enum, auto
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from controlplane.model.value import Nanoseconds, Value
+
+E = TypeVar("E")
 
 LOCALITY_LABELS = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone", "topology.istio.io/subzone")
 
@@ -50,11 +52,14 @@ class Endpoint(Value, frozen=True, order=True):
     weight: int = 1
 
 
-class EndpointGroup(Value, frozen=True):
-    """The endpoints of one locality. They are used only as far as those with a lower `priority` are unhealthy."""
+class EndpointGroup(Value, Generic[E], frozen=True):
+    """The endpoints of one locality. They are used only as far as those with a lower `priority` are unhealthy.
+
+    Each is an `Endpoint`, or the bytes that encode one.
+    """
 
     locality: Locality
-    endpoints: tuple[Endpoint, ...]
+    endpoints: tuple[E, ...]
     weight: int
     priority: int = 0
 
@@ -212,7 +217,7 @@ class Cluster(Value, frozen=True, cache_hash=True):
     outliers: OutlierDetection | None = None
     targets: tuple[str, ...] = ()
     target_port: int = 0
-    names: tuple[EndpointGroup, ...] = ()
+    names: tuple[EndpointGroup[Endpoint], ...] = ()
     sources: tuple[str, ...] = ()
     may_be_http: bool = False
     tls: MeshTls | OriginatedTls | None = None

@@ -15,7 +15,8 @@ from controlplane.model.cluster import OriginatedTls
 from controlplane.model.listener import FilterChain, Listener, ListenerRole
 from controlplane.model.proxy import Scope
 from controlplane.model.tls import SecretContent, is_in_files
-from controlplane.render.clusters import cluster_resource, endpoints_resource
+from controlplane.render.clusters import cluster_resource
+from controlplane.render.endpoints import endpoint_bytes, endpoints_resource
 from controlplane.render.listeners import chain_bytes, listener_resource
 from controlplane.render.network_filters import extension_resources
 from controlplane.render.tls import secret_resource
@@ -68,7 +69,8 @@ def secrets_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
 
 @query
 def endpoints_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
-    return tuple(endpoints_resource(*assignment) for assignment in host_endpoints(db, scope, host).items())
+    by_cluster = host_endpoints(db, scope, host, endpoint_bytes)
+    return tuple(endpoints_resource(cluster, groups) for cluster, groups in by_cluster.items())
 
 
 @query

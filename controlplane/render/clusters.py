@@ -1,11 +1,9 @@
-"""Clusters (CDS) and their endpoints (EDS): discovery, load balancing, circuit breakers and HTTP options."""
+"""Clusters (CDS): discovery, load balancing, circuit breakers and HTTP options."""
 
 import functools
-from collections.abc import Sequence
 
 from envoy.config.cluster.v3 import circuit_breaker_pb2, cluster_pb2, outlier_detection_pb2
-from envoy.config.core.v3 import address_pb2, base_pb2, health_check_pb2, protocol_pb2
-from envoy.config.endpoint.v3 import endpoint_components_pb2, endpoint_pb2
+from envoy.config.core.v3 import address_pb2, protocol_pb2
 from envoy.extensions.load_balancing_policies.client_side_weighted_round_robin.v3 import (
     client_side_weighted_round_robin_pb2,
 )
@@ -14,10 +12,11 @@ from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
 from controlplane.model import cluster as model
 from controlplane.model.value import Nanoseconds
+from controlplane.render.endpoints import load_assignment
 from controlplane.render.filters.dynamic_forward_proxy import set_dynamic_forward_proxy
 from controlplane.render.protobuf import ADS, address, duration, encode, pack, uint32
-from controlplane.render.tls import MUTUAL_TLS_MARK, set_transport
-from controlplane.xds.resources import CDS, EDS, Resource, field
+from controlplane.render.tls import set_transport
+from controlplane.xds.resources import CDS, Resource, field
 
 _UNLIMITED = 2**32 - 1
 _CONNECT_TIMEOUT = Nanoseconds(10 * 10**9)
@@ -55,7 +54,7 @@ def _set_discovery(message: cluster_pb2.Cluster, cluster: model.Cluster) -> None
             )
             message.dns_lookup_family = cluster_pb2.Cluster.V4_PREFERRED
             message.respect_dns_ttl = True
-            message.load_assignment.CopyFrom(_load_assignment(cluster.name, cluster.names))
+            message.load_assignment.MergeFromString(load_assignment(cluster.name, cluster.names))
             _set_balancer(message, cluster.balancer)
         case model.DiscoveryType.DYNAMIC_FORWARD_PROXY:
             set_dynamic_forward_proxy(message)
@@ -201,26 +200,3 @@ def _set_outlier_detection(message: cluster_pb2.Cluster, outliers: model.Outlier
     message.outlier_detection.CopyFrom(detection)
     # Envoy's default of 50% would send requests to ejected endpoints again as soon as half are out.
     message.common_lb_config.healthy_panic_threshold.value = outliers.min_health_percent
-
-
-def _load_assignment(cluster: str, groups: Sequence[model.EndpointGroup]) -> endpoint_pb2.ClusterLoadAssignment:
-    assignment = endpoint_pb2.ClusterLoadAssignment(cluster_name=cluster)
-    for group in groups:
-        locality = group.locality
-        added = assignment.endpoints.add(
-            locality=base_pb2.Locality(region=locality.region, zone=locality.zone, sub_zone=locality.subzone),
-            load_balancing_weight=uint32(group.weight),
-            priority=group.priority,
-        )
-        for endpoint in group.endpoints:
-            added.lb_endpoints.add(
-                endpoint=endpoint_components_pb2.Endpoint(address=address(endpoint.address, endpoint.port)),
-                metadata=MUTUAL_TLS_MARK if endpoint.has_mutual_tls else None,
-                health_status=health_check_pb2.HEALTHY,
-                load_balancing_weight=None if endpoint.weight == 1 else uint32(endpoint.weight),
-            )
-    return assignment
-
-
-def endpoints_resource(cluster: str, groups: Sequence[model.EndpointGroup]) -> Resource:
-    return Resource.of(EDS, cluster, encode(_load_assignment(cluster, groups)))

@@ -21,7 +21,7 @@ class SliceEndpoint(Value, frozen=True):
     pod_uid: str = ""
 
 
-class EndpointSlice(Value, frozen=True):
+class EndpointSlice(Value, frozen=True, cache_hash=True):
     service: ObjectKey
     ports: tuple[tuple[str, int], ...]
     endpoints: tuple[SliceEndpoint, ...]

@@ -162,7 +162,7 @@ class ServicePort(Value, frozen=True):
     protocol: Protocol
 
 
-class Service(Value, frozen=True):
+class Service(Value, frozen=True, cache_hash=True):
     """A Kubernetes Service, or one host of a ServiceEntry and of any others that are `merged` into it.
 
     `servers` are names that its servers' certificates have.

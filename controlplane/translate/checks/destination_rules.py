@@ -17,7 +17,6 @@ from controlplane.model.names import host_covers, outbound_cluster
 from controlplane.model.proxy import Scope
 from controlplane.model.words import label_text
 from controlplane.translate.checks.references import (
-    Workload,
     any_of,
     check_selector,
     home_scope,
@@ -28,6 +27,7 @@ from controlplane.translate.checks.references import (
 from controlplane.translate.checks.virtual_services import bindings
 from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.proxies.secret_access import accounts_of
+from controlplane.translate.registry.endpoints import Workload
 from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
 from controlplane.translate.registry.workloads import gateway_workload
 from controlplane.translate.routing.backend_policies import backend_policies, select_policies

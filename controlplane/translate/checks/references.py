@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.istio.service_entry import WorkloadEntry
 from controlplane.config.keys import DESTINATION_RULE, POD, SERVICE, SERVICE_ENTRY, GroupKind, ObjectKey
 from controlplane.config.kubernetes.namespace import NAME_LABEL
 from controlplane.config.kubernetes.pod import Pod
@@ -17,21 +16,27 @@ from controlplane.config.mesh.mesh_config import MeshConfig
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.routing.route_set import Destination
 from controlplane.config.schema.spec import SLIP, likely_field
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, Index, Part, for_each, query
 from controlplane.model.proxy import PUBLIC, Scope
 from controlplane.model.value import Labels
 from controlplane.model.words import label_text, short_host
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.proxy_settings import tracing
 from controlplane.translate.proxies.routes import destination_port
-from controlplane.translate.registry.endpoints import backends, picks_any, selected_pods, workloads_behind
+from controlplane.translate.registry.endpoints import (
+    Backend,
+    Workload,
+    backend_parts,
+    picks_any,
+    pod_traits,
+    workload_traits,
+)
 from controlplane.translate.registry.services import definitions, resolve, service_namespaces, service_spelt
 from controlplane.translate.registry.workloads import any_replica
 from controlplane.translate.routing.backend_policies import backend_policies, subsets_of
 from controlplane.translate.routing.inputs import policy_index
 from controlplane.translate.tables import NAMESPACES, SERVICES, mesh_config, mesh_config_key, settings
 
-Workload = Pod | WorkloadEntry
 _NAMESPACE_NAMES = Index(NAMESPACES, lambda labels: [(None, dict(labels)[NAME_LABEL])])
 _TRACING = ("data", "mesh", "defaultProviders", "tracing")
 
@@ -40,13 +45,17 @@ def _any_like(workload: Workload) -> Workload:
     return any_replica(workload) if isinstance(workload, Pod) else replace(workload, address="")
 
 
+def _labels(workload: Workload) -> Labels:
+    return workload.labels
+
+
 def any_of(kind: GroupKind, namespace: str = "") -> ObjectKey:
     return kind.key(namespace, "")
 
 
 @query
 def pods_like(db: Database, namespace: str, selector: Labels) -> frozenset[Pod]:
-    return frozenset(map(any_replica, selected_pods(db, namespace, selector)))
+    return pod_traits(db, namespace, selector, any_replica)
 
 
 def pods_or_likely(db: Database, namespace: str, selector: Labels) -> Iterable[Pod]:
@@ -56,14 +65,18 @@ def pods_or_likely(db: Database, namespace: str, selector: Labels) -> Iterable[P
 
 @query
 def labels_behind(db: Database, service: Service) -> frozenset[Labels]:
-    return frozenset(workload.labels for workload in workloads_behind(db, service))
+    return workload_traits(db, service, _labels)
+
+
+@query
+def _servers_in(_: Database, part: Part[Backend]) -> set[tuple[Workload, int]]:
+    return {(_any_like(backend.workload), backend.endpoint.port) for backend in part.items if backend.workload}
 
 
 @query
 def servers_of(db: Database, service: Service, port: int) -> frozenset[tuple[Workload, int]]:
     """Each with the port that it is reached on."""
-    on_port = (backend for backend in backends(db, service) if backend.port == port)
-    return frozenset((_any_like(backend.workload), backend.endpoint.port) for backend in on_port if backend.workload)
+    return frozenset[tuple[Workload, int]]().union(*for_each(db, _servers_in, backend_parts(db, service, port)))
 
 
 def with_servers(db: Database, namespace: str) -> tuple[str, ...]:

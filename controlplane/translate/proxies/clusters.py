@@ -3,7 +3,8 @@
 Routes need only a cluster's settings. Its endpoints and its TLS are added later, so pod churn recompiles no route.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -16,14 +17,17 @@ from controlplane.model.proxy import Scope
 from controlplane.model.tls import SecretContent
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.registry.endpoints import Backend, backends, usable_backends
-from controlplane.translate.registry.locality import depends_on_place, endpoint_groups
+from controlplane.translate.proxies.cluster_endpoints import Choice, Form, Selection, as_model, cluster_endpoints
+from controlplane.translate.registry.endpoints import backend_parts, backend_parts_on
+from controlplane.translate.registry.locality import compared_labels, depends_on_place
 from controlplane.translate.registry.services import clients_pick_endpoint, resolve, service_at, service_spelt
 from controlplane.translate.routing.backend_policies import backend_policies, port_policy, shared_policy, subsets_of
 from controlplane.translate.routing.inputs import is_routed_to
 from controlplane.translate.security import policies as security
 from controlplane.translate.security.certificates import Origination, for_host, origination
 from controlplane.translate.tables import mesh_config, settings
+
+E = TypeVar("E")
 
 _CLIENT_AFFINITY = model.LoadBalancer(model.Algorithm.RING_HASH, model.HashKey("peer"))
 _HTTP_VERSIONS = {
@@ -41,7 +45,6 @@ _DISCOVERIES = {
 _NEEDS_A_CLIENT = (model.DiscoveryType.ORIGINAL_DST, model.DiscoveryType.DYNAMIC_FORWARD_PROXY)
 _BY_DNS = (model.DiscoveryType.STRICT_DNS, model.DiscoveryType.LOGICAL_DNS)
 _NOBODY = "spiffe://-"  # An empty list would accept any server.
-_Choice = Callable[[Backend], bool] | None
 
 
 class OutboundCluster(Value, frozen=True):
@@ -164,17 +167,19 @@ def narrowed(db: Database, scope: Scope, host: str) -> Scope:
 
 
 def _groups(
-    db: Database, scope: Scope, service: Service, outbound: OutboundCluster, only: _Choice = None
-) -> tuple[model.EndpointGroup, ...]:
-    candidates = list(filter(only, backends(db, service)))
-    if scope.has_keys and (outbound.tls is None or outbound.tls.mode == "ISTIO_MUTUAL"):
-        # Only its Pod tells whether an endpoint takes mutual TLS, and as whom.
-        candidates = [backend for backend in candidates if not backend.awaits_pod]
-    members = []
-    for backend in usable_backends(candidates, outbound.port, outbound.labels):
-        has_mutual_tls = security.accepts_mutual_tls(db, backend.workload, backend.endpoint.port)
-        members.append((replace(backend.endpoint, has_mutual_tls=has_mutual_tls), backend.workload))
-    return endpoint_groups(outbound.cluster, scope.place, members)
+    db: Database,
+    scope: Scope,
+    service: Service,
+    outbound: OutboundCluster,
+    form: Form[E],
+    only: Choice = None,
+    node: str | None = None,
+) -> tuple[model.EndpointGroup[E], ...]:
+    # Only its Pod tells whether an endpoint takes mutual TLS, and as whom.
+    needs_pods = scope.has_keys and (outbound.tls is None or outbound.tls.mode == "ISTIO_MUTUAL")
+    selection = Selection(outbound.labels, needs_pods, only, compared_labels(outbound.cluster), form)
+    parts = backend_parts_on(db, service, outbound.port, node) if node else backend_parts(db, service, outbound.port)
+    return cluster_endpoints(db, outbound.cluster, scope.place, parts, selection)
 
 
 def _origination(db: Database, scope: Scope, service: Service, outbound: OutboundCluster) -> Origination | str | None:
@@ -228,7 +233,7 @@ def _completed(db: Database, scope: Scope, service: Service, outbound: OutboundC
         tls = _mesh_tls(db, service, outbound)
     if cluster.discovery not in _BY_DNS:
         return replace(cluster, tls=tls)
-    names = _groups(db, scope, service, outbound)
+    names = _groups(db, scope, service, outbound, as_model)
     count = sum(len(group.endpoints) for group in names)
     discovery = (
         model.DiscoveryType.NONE if count == 0 else cluster.discovery if count == 1 else model.DiscoveryType.STRICT_DNS
@@ -241,10 +246,11 @@ def host_clusters(db: Database, scope: Scope, host: str) -> list[model.Cluster]:
 
 
 def host_endpoints(
-    db: Database, scope: Scope, host: str, only: _Choice = None
-) -> dict[str, tuple[model.EndpointGroup, ...]]:
+    db: Database, scope: Scope, host: str, form: Form[E], only: Choice = None, node: str | None = None
+) -> dict[str, tuple[model.EndpointGroup[E], ...]]:
+    """The endpoints of each EDS cluster, or those on one node. `form` and `only` are parts of keys, so no closures."""
     return {
-        outbound.cluster.name: _groups(db, scope, service, outbound, only)
+        outbound.cluster.name: _groups(db, scope, service, outbound, form, only, node)
         for service, outbound in _outbound_clusters(db, scope, host)
         if outbound.cluster.discovery is model.DiscoveryType.EDS
         and not isinstance(_origination(db, scope, service, outbound), str)

@@ -7,6 +7,7 @@ here, and not to the node's loopback, to a link-local address, back to a fronten
 import functools
 import ipaddress
 from collections.abc import Iterator
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -25,16 +26,18 @@ from controlplane.model.tls import SecretContent, is_in_files
 from controlplane.model.value import Nanoseconds, Value
 from controlplane.ports import OUTBOUND_CAPTURE, PROXY_OWN
 from controlplane.translate.balancers import is_claimed, node_addresses, service_balancer, services_of
+from controlplane.translate.proxies.cluster_endpoints import Form, as_model
 from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, host_secrets
 from controlplane.translate.proxies.routes import tcp_proxy
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.outbound_hosts import routes_for
 from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_chains, port_routes
-from controlplane.translate.registry.endpoints import Backend
 from controlplane.translate.registry.network_policies import policy_on_endpoint
 from controlplane.translate.routing.backend_policies import backend_policies, shared_policy
 from controlplane.translate.routing.selection import RouteContext
 from controlplane.translate.tables import NODES, SERVICES
+
+E = TypeVar("E")
 
 NEEDS = "it needs endpoints with addresses, no PASSTHROUGH load balancer, and no certificate in a file or Secret"
 _HEALTHY = VirtualHost("health", ("*",), (Route("health", Respond(200, "this node has a ready pod\n")),))
@@ -80,24 +83,26 @@ def node_clusters(db: Database, host: str) -> dict[str, Cluster]:
     return found
 
 
-@query
-def node_endpoints(db: Database, scope: Scope, host: str, node: str | None) -> dict[str, tuple[EndpointGroup, ...]]:
+def _may_be_called(db: Database, endpoint: Endpoint) -> bool:
+    return is_allowed(db, endpoint) and not policy_on_endpoint(db, endpoint.address, endpoint.port)
+
+
+def node_endpoints(
+    db: Database, scope: Scope, host: str, node: str | None, form: Form[E]
+) -> dict[str, tuple[EndpointGroup[E], ...]]:
     """Of the host's local clusters on that node, or with None of its others."""
-
-    def is_chosen(backend: Backend) -> bool:
-        endpoint = backend.endpoint
-        is_placed = not node or backend.node == node
-        return is_placed and is_allowed(db, endpoint) and not policy_on_endpoint(db, endpoint.address, endpoint.port)
-
-    found, clusters = host_endpoints(db, scope, host, is_chosen), node_clusters(db, host)
+    found, clusters = host_endpoints(db, scope, host, form, _may_be_called, node), node_clusters(db, host)
     usable = (name for name in found if clusters[name].discovery is DiscoveryType.EDS)
     return {name if node is None else local_cluster(name): found[name] for name in usable}
 
 
 @query
+def _clusters_with_endpoints(db: Database, host: str, node: str | None) -> set[str]:
+    return {name for name, groups in node_endpoints(db, NODE, host, node, as_model).items() if groups}
+
+
 def has_endpoints(db: Database, cluster: str, node: str | None) -> bool:
-    groups = node_endpoints(db, NODE, outbound_cluster_host(cluster), node).get(cluster, ())
-    return any(group.endpoints for group in groups)
+    return cluster in _clusters_with_endpoints(db, outbound_cluster_host(cluster), node)
 
 
 class NodeListener(Value, frozen=True):

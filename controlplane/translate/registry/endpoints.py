@@ -1,6 +1,12 @@
-"""The endpoints of a host: pods, WorkloadEntries, and what a ServiceEntry lists."""
+"""The endpoints of a host: pods, WorkloadEntries, and what a ServiceEntry lists.
 
-from collections.abc import Iterable, Iterator
+They are kept in parts, such as one for each EndpointSlice, so that a change to a large Service costs about one part.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -9,12 +15,15 @@ from controlplane.config.keys import NODE, SERVICE, ObjectKey
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice, SliceEndpoint
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
-from controlplane.incremental import Database, Index, LabelIndex, query
+from controlplane.incremental import Database, Index, LabelIndex, Part, for_each, query, split
 from controlplane.model.cluster import Endpoint, Locality
 from controlplane.model.names import is_dns_name, is_ipv6, is_loopback, is_socket_path
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate import tables
+
+H = TypeVar("H", bound=Hashable)
+Workload = Pod | WorkloadEntry
 
 _SLICES_BY_SERVICE = Index(tables.ENDPOINT_SLICES, lambda endpoint_slice: [(endpoint_slice.service, endpoint_slice)])
 _PODS_BY_LABEL = LabelIndex(tables.PODS, lambda pod: [((pod.key.namespace, pod.labels), pod.key)])
@@ -39,11 +48,26 @@ class Backend(Value, frozen=True):
     node: str = ""
 
 
+_Slices = tuple[EndpointSlice, ...]
+_ByPort = dict[int, Part[Backend]]
+
+
 def selected_pods(db: Database, namespace: str, selector: Labels) -> Iterator[Pod]:
     for key in db.find(_PODS_BY_LABEL, (namespace, selector)):
         pod = db.get(tables.PODS, key)
         if pod and not pod.has_finished:
             yield pod
+
+
+@query
+def _pods(db: Database, keys: Part[ObjectKey]) -> Part[Pod]:
+    return Part(tuple([pod for key in keys.items if (pod := db.get(tables.PODS, key)) and not pod.has_finished]))
+
+
+@query
+def pod_parts(db: Database, namespace: str, selector: Labels) -> tuple[Part[Pod], ...]:
+    """The selected pods, for a reader that goes through all of them."""
+    return tuple(for_each(db, _pods, split(db.find(_PODS_BY_LABEL, (namespace, selector)), attrgetter("name"))))
 
 
 def locality_of(db: Database, pod: Pod | None, node: str) -> Locality:
@@ -52,9 +76,9 @@ def locality_of(db: Database, pod: Pod | None, node: str) -> Locality:
     return found.locality if (found := db.get(tables.NODES, NODE.key("", node))) else Locality()
 
 
-def _slices_from_selector(db: Database, service: Service, selector: Labels) -> Iterator[EndpointSlice]:
+def _slices_of_pods(service: Service, pods: Iterable[Pod]) -> Iterator[EndpointSlice]:
     """What Kubernetes' own controller would write."""
-    for pod in selected_pods(db, service.meta.namespace, selector):
+    for pod in pods:
         if pod.is_ready or service.publishes_unready:
             is_draining = pod.is_terminating and not service.publishes_unready
             ports = tuple((port.name, target) for port in service.ports if (target := pod.resolve(port.target)))
@@ -64,11 +88,24 @@ def _slices_from_selector(db: Database, service: Service, selector: Labels) -> I
             yield EndpointSlice(service.meta.key, ports, endpoints, udp_ports)
 
 
-def slices_of(db: Database, service: Service) -> list[EndpointSlice]:
-    slices = db.find(_SLICES_BY_SERVICE, service.meta.key)
+@query
+def _derived_slices(_: Database, pods: Part[Pod], service: Service) -> _Slices:
+    return tuple(_slices_of_pods(service, pods.items))
+
+
+def _slices_from_selector(db: Database, service: Service, selector: Labels) -> list[_Slices]:
+    return for_each(db, _derived_slices, pod_parts(db, service.meta.namespace, selector), service)
+
+
+def _slice_parts(db: Database, service: Service) -> list[_Slices]:
+    parts: list[_Slices] = [(written,) for written in db.find(_SLICES_BY_SERVICE, service.meta.key)]
     if service.selector and tables.settings(db).derives_endpoints:
-        slices += _slices_from_selector(db, service, service.selector)
-    return slices
+        parts += _slices_from_selector(db, service, service.selector)
+    return parts
+
+
+def slices_of(db: Database, service: Service) -> list[EndpointSlice]:
+    return [endpoint_slice for part in _slice_parts(db, service) for endpoint_slice in part]
 
 
 def _pod_of(db: Database, entry: SliceEndpoint) -> Pod | None:
@@ -77,24 +114,50 @@ def _pod_of(db: Database, entry: SliceEndpoint) -> Pod | None:
     return None if pod and pod.uid and entry.pod_uid and pod.uid != entry.pod_uid else pod
 
 
-def _slice_backends(db: Database, service: Service, slices: list[EndpointSlice]) -> Iterator[Backend]:
-    def is_preferred(entry: SliceEndpoint) -> bool:
-        return is_ipv6(entry.address) == service.prefers_ipv6
+def _is_own_port(endpoint: Endpoint) -> bool:
+    """Whether the calling proxy could reach itself there. Any name can resolve to loopback."""
+    return endpoint.port in PROXY_OWN and (is_loopback(endpoint.address) or is_dns_name(endpoint.address))
 
-    numbers = {port.name: port.number for port in service.ports}
-    listed = (entry for endpoint_slice in slices for entry in endpoint_slice.endpoints)
-    covered = {entry.pod for entry in listed if entry.pod and is_preferred(entry)}
+
+def _by_port(found: Iterable[Backend]) -> _ByPort:
+    filed = defaultdict(list)
+    for backend in found:
+        if not _is_own_port(backend.endpoint):
+            filed[backend.port].append(backend)
+    return {port: Part(tuple(on_port)) for port, on_port in filed.items()}
+
+
+@query
+def _pods_listed(_: Database, slices: _Slices, ipv6: bool) -> frozenset[ObjectKey]:
+    entries = (entry for endpoint_slice in slices for entry in endpoint_slice.endpoints)
+    return frozenset([entry.pod for entry in entries if entry.pod and is_ipv6(entry.address) == ipv6])
+
+
+@query
+def _slice_backends(db: Database, part: tuple[_Slices, frozenset[ObjectKey]], service: Service) -> _ByPort:
+    """With the slices come those of their pods that have an address in each family."""
+    (slices, dual_stack), numbers, found = part, {port.name: port.number for port in service.ports}, []
     for endpoint_slice in slices:
+        ports = [(numbers[name], target) for name, target in endpoint_slice.ports if name in numbers]
         for entry in endpoint_slice.endpoints:
             pod = _pod_of(db, entry)
             locality = locality_of(db, pod, entry.node)
-            locality = replace(locality, zone=locality.zone or entry.zone)
-            is_spare = entry.pod in covered and not is_preferred(entry)
-            for name, target in endpoint_slice.ports:
-                if name in numbers:
-                    endpoint = Endpoint(locality, entry.address, target)
-                    awaits_pod = bool(entry.pod and not pod)
-                    yield Backend(numbers[name], endpoint, pod, entry.is_draining, is_spare, awaits_pod, entry.node)
+            if entry.zone and not locality.zone:
+                locality = replace(locality, zone=entry.zone)
+            is_spare = entry.pod in dual_stack and is_ipv6(entry.address) != service.prefers_ipv6
+            awaits_pod = bool(entry.pod and not pod)
+            for number, target in ports:
+                endpoint = Endpoint(locality, entry.address, target)
+                found.append(Backend(number, endpoint, pod, entry.is_draining, is_spare, awaits_pod, entry.node))
+    return _by_port(found)
+
+
+def _of_slices(db: Database, service: Service, parts: list[_Slices]) -> list[_ByPort]:
+    dual_stack = for_each(db, _pods_listed, parts, not service.prefers_ipv6)
+    if any(dual_stack):
+        covered = frozenset[ObjectKey]().union(*for_each(db, _pods_listed, parts, service.prefers_ipv6))
+        dual_stack = [pods & covered for pods in dual_stack]
+    return for_each(db, _slice_backends, list(zip(parts, dual_stack, strict=True)), service)
 
 
 def pods_at(db: Database, address: str) -> list[Pod]:
@@ -116,71 +179,125 @@ def _target(port: ServicePort, entry: WorkloadEntry) -> int:
     return 0 if is_socket_path(entry.address) else own.get(port.name, usual)
 
 
-def _entry_backends(service: Service, entries: Iterable[WorkloadEntry]) -> Iterator[Backend]:
-    for entry in entries:
-        if not can_reach(service, entry):
-            continue
-        for port in service.ports:
-            endpoint = Endpoint(entry.locality, entry.address, _target(port, entry), weight=entry.weight)
-            yield Backend(port.number, endpoint, entry)
+@query
+def _entry_backends(_: Database, entries: Part[WorkloadEntry], service: Service) -> _ByPort:
+    return _by_port(
+        Backend(port.number, Endpoint(entry.locality, entry.address, _target(port, entry), weight=entry.weight), entry)
+        for entry in entries.items
+        if can_reach(service, entry)
+        for port in service.ports
+    )
 
 
-def _of_kubernetes_service(db: Database, service: Service) -> Iterator[Backend]:
-    yield from _slice_backends(db, service, slices_of(db, service))
+def _of_entries(db: Database, service: Service, entries: Sequence[WorkloadEntry]) -> list[_ByPort]:
+    return for_each(db, _entry_backends, split(entries, attrgetter("address")), service) if entries else []
+
+
+def _of_kubernetes_service(db: Database, service: Service) -> Iterator[_ByPort]:
+    yield from _of_slices(db, service, _slice_parts(db, service))
     if service.selector:
-        yield from _entry_backends(service, selected_entries(db, service.meta.namespace, service.selector))
-    if service.external_name:
-        for port in service.ports:
-            yield Backend(port.number, Endpoint(Locality(), service.external_name, port.number))
+        yield from _of_entries(db, service, selected_entries(db, service.meta.namespace, service.selector))
+    if name := service.external_name:
+        yield _by_port(Backend(port.number, Endpoint(Locality(), name, port.number)) for port in service.ports)
 
 
-def _of_service_entry(db: Database, key: ObjectKey, host: str) -> Iterator[Backend]:
+def _of_service_entry(db: Database, key: ObjectKey, host: str) -> Iterator[_ByPort]:
     entry = db.get(tables.SERVICE_ENTRIES, key)
     service = entry and next((defined for defined in entry.services if defined.host == host), None)
     if not (entry and service):
         return
     if entry.selector is not None:
-        yield from _slice_backends(db, service, list(_slices_from_selector(db, service, entry.selector)))
-        yield from _entry_backends(service, selected_entries(db, key.namespace, entry.selector))
+        yield from _of_slices(db, service, _slices_from_selector(db, service, entry.selector))
+        yield from _of_entries(db, service, selected_entries(db, key.namespace, entry.selector))
     elif entry.workloads is not None:
-        yield from _entry_backends(service, entry.workloads)
+        yield from _of_entries(db, service, entry.workloads)
     elif service.resolution in _BY_DNS:
-        yield from _entry_backends(service, [WorkloadEntry(key, host)])
-
-
-def _is_own_port(endpoint: Endpoint) -> bool:
-    """Whether the calling proxy could reach itself there. Any name can resolve to loopback."""
-    return endpoint.port in PROXY_OWN and (is_loopback(endpoint.address) or is_dns_name(endpoint.address))
+        yield from _of_entries(db, service, [WorkloadEntry(key, host)])
 
 
 @query
-def _backends(db: Database, key: ObjectKey, host: str) -> tuple[Backend, ...]:
+def _backends(db: Database, key: ObjectKey, host: str) -> tuple[_ByPort, ...]:
     service = db.get(tables.SERVICES, key) if key.is_a(SERVICE) else None
-    found = _of_kubernetes_service(db, service) if service else _of_service_entry(db, key, host)
-    return tuple(backend for backend in found if not _is_own_port(backend.endpoint))
+    return tuple(_of_kubernetes_service(db, service) if service else _of_service_entry(db, key, host))
+
+
+def _parts(db: Database, service: Service) -> list[_ByPort]:
+    return [part for key in (service.meta.key, *service.merged) for part in _backends(db, key, service.host)]
+
+
+def backend_parts(db: Database, service: Service, port: int) -> list[Part[Backend]]:
+    return [by_port[port] for by_port in _parts(db, service) if port in by_port]
 
 
 def backends(db: Database, service: Service) -> list[Backend]:
-    return [backend for key in (service.meta.key, *service.merged) for backend in _backends(db, key, service.host)]
+    return [backend for by_port in _parts(db, service) for part in by_port.values() for backend in part.items]
+
+
+@query
+def _by_node(db: Database, service: Service) -> dict[str, list[Backend]]:
+    filed = defaultdict(list)
+    for backend in backends(db, service):
+        filed[backend.node].append(backend)
+    return dict(filed)
+
+
+@query
+def _on_node(db: Database, service: Service, node: str) -> _ByPort:
+    return _by_port(_by_node(db, service).get(node, ()))
+
+
+def backend_parts_on(db: Database, service: Service, port: int, node: str) -> list[Part[Backend]]:
+    return [part] if (part := _on_node(db, service, node).get(port)) else []
+
+
+def _selectors(db: Database, service: Service) -> list[Labels]:
+    if not service.is_entry:
+        return [service.selector] if service.selector else []
+    entries = (db.get(tables.SERVICE_ENTRIES, key) for key in (service.meta.key, *service.merged))
+    return [entry.selector for entry in entries if entry and entry.selector is not None]
 
 
 def workloads_behind(db: Database, service: Service) -> Iterator[Pod | WorkloadEntry]:
     """Pods that are not ready too."""
     yield from (backend.workload for backend in backends(db, service) if backend.workload)
-    entries = [db.get(tables.SERVICE_ENTRIES, key) for key in (service.meta.key, *service.merged) if service.is_entry]
-    for selector in (service.selector or None, *(entry.selector for entry in entries if entry)):
-        if selector is not None:
-            yield from selected_pods(db, service.meta.namespace, selector)
+    for selector in _selectors(db, service):
+        yield from selected_pods(db, service.meta.namespace, selector)
+
+
+@query
+def _of_backends(_: Database, parts: tuple[Part[Backend], ...], trait: Callable[[Workload], Any]) -> frozenset[Any]:
+    return frozenset(map(trait, {backend.workload for part in parts for backend in part.items if backend.workload}))
+
+
+@query
+def _of_pods(_: Database, pods: Part[Pod], trait: Callable[[Pod], Any]) -> frozenset[Any]:
+    return frozenset(map(trait, pods.items))
+
+
+def pod_traits(db: Database, namespace: str, selector: Labels, trait: Callable[[Pod], H]) -> frozenset[H]:
+    """The values that a function has for the selected pods. It is part of a key, so it must be no closure."""
+    return frozenset[H]().union(*for_each(db, _of_pods, pod_parts(db, namespace, selector), trait))
+
+
+def workload_traits(db: Database, service: Service, trait: Callable[[Workload], H]) -> frozenset[H]:
+    """The same for the workloads behind a Service."""
+    listed = for_each(db, _of_backends, [tuple(by_port.values()) for by_port in _parts(db, service)], trait)
+    selected = [pod_traits(db, service.meta.namespace, selector, trait) for selector in _selectors(db, service)]
+    return frozenset[H]().union(*listed, *selected)
+
+
+def is_in_subset(backend: Backend, labels: Labels) -> bool:
+    """A dual-stack pod is there once."""
+    return not backend.is_spare and (not labels or (backend.workload is not None and labels <= backend.workload.labels))
 
 
 def usable_backends(candidates: Iterable[Backend], port: int, labels: Labels) -> list[Backend]:
     """The ready ones. If there are none, those that are shutting down but still serve, as with kube-proxy."""
-    on_port = (backend for backend in candidates if backend.port == port and not backend.is_spare)
-    chosen = [backend for backend in on_port if not labels or (backend.workload and labels <= backend.workload.labels)]
-    chosen = [backend for backend in chosen if not backend.is_draining] or chosen
+    chosen = [backend for backend in candidates if backend.port == port and is_in_subset(backend, labels)]
+    chosen = sorted([backend for backend in chosen if not backend.is_draining] or chosen, key=attrgetter("endpoint"))
     # While an endpoint moves between slices, both list it.
     distinct = {(backend.endpoint.address, backend.endpoint.port): backend for backend in chosen}
-    return sorted(distinct.values(), key=lambda backend: backend.endpoint)
+    return sorted(distinct.values(), key=attrgetter("endpoint"))
 
 
 @query
@@ -190,10 +307,19 @@ def picks_any(db: Database, namespace: str, selector: Labels) -> bool:
 
 def pod_targets(db: Database, service: Service, port: ServicePort) -> Iterator[tuple[Pod, int]]:
     """Each pod, ready or not, with the number that it has for the port."""
+    return (pair for part in target_parts(db, service, port) for pair in targets_in(part, port))
+
+
+def target_parts(db: Database, service: Service, port: ServicePort) -> Sequence[Part[Pod] | Part[Backend]]:
+    """What `pod_targets` is made of. `targets_in` reads each part."""
     if service.selector:
-        pods = selected_pods(db, service.meta.namespace, service.selector)
-        yield from ((pod, target) for pod in pods if (target := pod.resolve(port.target)))
-        return
-    for backend in backends(db, service):
-        if backend.port == port.number and isinstance(backend.workload, Pod):
-            yield backend.workload, backend.endpoint.port
+        return pod_parts(db, service.meta.namespace, service.selector)
+    return backend_parts(db, service, port.number)
+
+
+def targets_in(part: Part[Pod] | Part[Backend], port: ServicePort) -> Iterator[tuple[Pod, int]]:
+    for item in part.items:
+        if isinstance(item, Pod) and (target := item.resolve(port.target)):
+            yield item, target
+        elif isinstance(item, Backend) and isinstance(item.workload, Pod):
+            yield item.workload, item.endpoint.port

@@ -1,21 +1,57 @@
 """Groups a cluster's endpoints by how much a proxy in a given place should prefer them."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from operator import attrgetter
+from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
 from controlplane.config.istio.service_entry import WorkloadEntry
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.model.cluster import LOCALITY_LABELS, Cluster, Endpoint, EndpointGroup, Locality, LocalityPolicy
-from controlplane.model.value import Labels
+from controlplane.model.value import Labels, Value
 
+E = TypeVar("E")
 _Place = Mapping[str, str]
-_Ranked = list[tuple[tuple[int, ...], EndpointGroup]]
+_Ranked = list[tuple[tuple[int, ...], EndpointGroup[E]]]
 
 _LAST_PRIORITY = 127  # Envoy's limit.
-_MAX_TOTAL_WEIGHT = 10**6  # A hash ring grows with the ratio of its weights.
+_SOCKET, _FORM, _WEIGHT = attrgetter("socket"), attrgetter("form"), attrgetter("endpoint.weight")
+
+
+class Site(Value, frozen=True, order=True):
+    """All that an endpoint's rank depends on: its locality, and the labels that failoverPriority compares."""
+
+    locality: Locality
+    labels: tuple[tuple[str, str], ...] = ()
+
+
+class Member(Value, Generic[E], frozen=True):
+    """An endpoint, and the `form` in which a group lists it. `socket` sorts by address and then by port."""
+
+    socket: str
+    endpoint: Endpoint
+    form: E
+
+
+class Members(Value, Generic[E], frozen=True):
+    """Members in the order of their sockets, with what groups are made of."""
+
+    each: list[Member[E]]
+    forms: tuple[E, ...]
+    weight: int
+
+    @property
+    def sockets(self) -> list[str]:
+        return list(map(_SOCKET, self.each))
+
+
+def gathered(members: Iterable[Member[E]]) -> Members[E]:
+    each = sorted(members, key=_SOCKET)
+    return Members(each, tuple(map(_FORM, each)), sum(map(_WEIGHT, each)))
 
 
 def place_of(workload: Pod | WorkloadEntry | None, locality: Locality) -> dict[str, str]:
@@ -23,6 +59,18 @@ def place_of(workload: Pod | WorkloadEntry | None, locality: Locality) -> dict[s
     node = workload.node if isinstance(workload, Pod) else ""
     known = zip((*LOCALITY_LABELS, "kubernetes.io/hostname"), (*locality.parts, node), strict=True)
     return dict(workload.labels if workload else ()) | {name: value for name, value in known if value}
+
+
+def site_of(workload: Pod | WorkloadEntry | None, locality: Locality, compared: tuple[str, ...]) -> Site:
+    if not compared:
+        return Site(locality)
+    place = place_of(workload, locality)
+    return Site(locality, tuple([(name, place[name]) for name in compared if name in place]))
+
+
+def compared_labels(cluster: Cluster) -> tuple[str, ...]:
+    priority = cluster.balancer.locality.priority
+    return tuple(entry.partition("=")[0] for entry in priority) if priority and depends_on_place(cluster) else ()
 
 
 def depends_on_place(cluster: Cluster) -> bool:
@@ -55,12 +103,12 @@ def _rank(policy: LocalityPolicy, own: _Place, here: Locality, theirs: _Place, t
     return _labels_rank(policy, own, theirs), 0 if by_labels_alone else _distance(policy, here, there)
 
 
-def _sharing(groups: list[EndpointGroup], percent: float) -> list[EndpointGroup]:
+def _sharing(groups: list[EndpointGroup[E]], percent: float) -> list[EndpointGroup[E]]:
     total = sum(group.weight for group in groups)
     return [replace(group, weight=math.ceil(percent * 1000 * group.weight / total)) for group in groups]
 
 
-def _distributed(policy: LocalityPolicy, here: Locality, ranked: _Ranked) -> _Ranked:
+def _distributed(policy: LocalityPolicy, here: Locality, ranked: _Ranked[E]) -> _Ranked[E]:
     """A locality that is given no share gets no traffic. One that several patterns cover goes by the most exact."""
     shares = next((shares for origin, shares in policy.shares if origin.covers(here)), None)
     if shares is None:
@@ -72,11 +120,11 @@ def _distributed(policy: LocalityPolicy, here: Locality, ranked: _Ranked) -> _Ra
     return [((), group) for group in result if group.weight]
 
 
-def _zone_aware(size: int, here: Locality, ranked: _Ranked) -> _Ranked:
+def _zone_aware(size: int, here: Locality, ranked: _Ranked[E]) -> _Ranked[E]:
     """Envoy's method, taking callers to be spread evenly: a zone keeps what it can serve, and the rest spills over."""
     best = min((rank for rank, _ in ranked), default=())
     nearest = [group for rank, group in ranked if rank == best]
-    zones: dict[tuple[str, str], list[EndpointGroup]] = defaultdict(list)
+    zones: dict[tuple[str, str], list[EndpointGroup[E]]] = defaultdict(list)
     for group in nearest:
         zones[group.locality.region, group.locality.zone].append(group)
     own, total = (here.region, here.zone), sum(group.weight for group in nearest)
@@ -92,25 +140,23 @@ def _zone_aware(size: int, here: Locality, ranked: _Ranked) -> _Ranked:
     return result
 
 
-def endpoint_groups(
-    cluster: Cluster, place: Labels, members: Sequence[tuple[Endpoint, Pod | WorkloadEntry | None]]
-) -> tuple[EndpointGroup, ...]:
-    policy, own, is_placed = cluster.balancer.locality, dict(place), depends_on_place(cluster)
+def _group(locality: Locality, of_sites: list[Members[E]]) -> EndpointGroup[E]:
+    members = of_sites[0] if len(of_sites) == 1 else gathered(itertools.chain(*(site.each for site in of_sites)))
+    return EndpointGroup(locality, members.forms, members.weight)
+
+
+def endpoint_groups(cluster: Cluster, place: Labels, sites: Mapping[Site, Members[E]]) -> tuple[EndpointGroup[E], ...]:
+    if not depends_on_place(cluster):
+        return tuple([_group(site.locality, [sites[site]]) for site in sorted(sites)])
+    policy, own = cluster.balancer.locality, dict(place)
     here = Locality(*(own.get(name, "") for name in LOCALITY_LABELS))
-    total = sum(endpoint.weight for endpoint, _ in members)
-    filed: dict[tuple[tuple[int, ...], Locality], list[Endpoint]] = defaultdict(list)
-    for endpoint, workload in members:
-        there = endpoint.locality
-        rank = _rank(policy, own, here, place_of(workload, there), there) if is_placed else ()
-        weight = endpoint.weight if total <= _MAX_TOTAL_WEIGHT else endpoint.weight * _MAX_TOTAL_WEIGHT // total or 1
-        filed[rank, there].append(replace(endpoint, weight=weight))
-    ranked: _Ranked = [
-        (rank, EndpointGroup(locality, tuple(endpoints), sum(endpoint.weight for endpoint in endpoints)))
-        for (rank, locality), endpoints in filed.items()
-    ]
-    if is_placed and policy.shares:
+    filed = defaultdict(list)
+    for site, members in sites.items():
+        filed[_rank(policy, own, here, dict(site.labels), site.locality), site.locality].append(members)
+    ranked = [(rank, _group(locality, of_sites)) for (rank, locality), of_sites in filed.items()]
+    if policy.shares:
         ranked = _distributed(policy, here, ranked)
-    elif is_placed and policy.zone_aware_size is not None:
+    elif policy.zone_aware_size is not None:
         ranked = _zone_aware(policy.zone_aware_size, here, ranked)
     ranks = sorted({rank for rank, _ in ranked})[: _LAST_PRIORITY + 1]  # Envoy wants priorities without gaps.
     groups = (replace(group, priority=ranks.index(rank)) for rank, group in ranked if rank in ranks)

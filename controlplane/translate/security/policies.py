@@ -1,5 +1,9 @@
 """The security policies that select a workload, and which connections between sidecars use mutual TLS."""
 
+import functools
+import itertools
+import operator
+from collections.abc import Iterable
 from typing import TypeVar
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
@@ -9,14 +13,21 @@ from controlplane.config.istio.request_authentication import RequestAuthenticati
 from controlplane.config.istio.service_entry import WorkloadEntry
 from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.pod import Pod
-from controlplane.config.kubernetes.service import Service
+from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import oldest_first
-from controlplane.incremental import Database, SelectorIndex, query
+from controlplane.incremental import Database, Part, SelectorIndex, for_each, query
 from controlplane.model.names import is_dns_name, is_socket_path, url_host
 from controlplane.model.tls import spiffe_id
 from controlplane.model.value import Labels, Value
 from controlplane.translate import tables
-from controlplane.translate.registry.endpoints import backends, pod_targets, workloads_behind
+from controlplane.translate.registry.endpoints import (
+    Backend,
+    Workload,
+    backend_parts,
+    target_parts,
+    targets_in,
+    workload_traits,
+)
 from controlplane.translate.registry.workloads import sidecar_for
 
 _PEER_AUTHENTICATIONS = SelectorIndex(
@@ -81,22 +92,48 @@ def accepts_mutual_tls(db: Database, workload: Pod | WorkloadEntry | None, port:
     return peer_modes(db, workload.key.namespace, workload.labels).on(port) != "DISABLE"
 
 
+def _account_of(workload: Workload) -> tuple[str, str] | None:
+    has_proxy = workload.has_sidecar or (isinstance(workload, Pod) and workload.is_gateway)
+    return (workload.key.namespace, workload.service_account) if has_proxy and workload.service_account else None
+
+
 @query
 def server_identities(db: Database, service: Service) -> tuple[str, ...]:
     """Pods that are not ready count too, so that clients know an identity before they are sent to it."""
-    identities = {
-        spiffe_id(domain, workload.key.namespace, workload.service_account)
-        for workload in workloads_behind(db, service)
-        if workload.service_account and (workload.has_sidecar or (isinstance(workload, Pod) and workload.is_gateway))
-        for domain in tables.trust_domains(db)
-    }
+    accounts = filter(None, workload_traits(db, service, _account_of))
+    identities = {spiffe_id(domain, *account) for account in accounts for domain in tables.trust_domains(db)}
     return tuple(sorted(identities.union(service.servers)))
 
 
 @query
+def _answers(db: Database, part: Part[Backend]) -> set[bool]:
+    return {accepts_mutual_tls(db, one.workload, one.endpoint.port) for one in part.items if not one.awaits_pod}
+
+
+@query
 def is_wholly_meshed(db: Database, service: Service, port: int) -> bool:
-    members = [backend for backend in backends(db, service) if backend.port == port and not backend.awaits_pod]
-    return bool(members) and all(accepts_mutual_tls(db, member.workload, member.endpoint.port) for member in members)
+    return set[bool]().union(*for_each(db, _answers, backend_parts(db, service, port))) == {True}
+
+
+def _verdicts(db: Database, number: int, known: Iterable[tuple[Workload | None, str, int]]) -> dict[str, bool]:
+    return {
+        f"{url_host(address)}:{dialled}": accepts_mutual_tls(db, workload, dialled)
+        for workload, address, target in known
+        for dialled in (number, target)
+        if not (is_dns_name(address) or is_socket_path(address))
+    }
+
+
+@query
+def _verdicts_on_backends(db: Database, part: Part[Backend], number: int) -> dict[str, bool]:
+    known = (backend for backend in part.items if not backend.awaits_pod)
+    return _verdicts(db, number, ((one.workload, one.endpoint.address, one.endpoint.port) for one in known))
+
+
+@query
+def _verdicts_on_pods(db: Database, part: Part[Pod] | Part[Backend], port: ServicePort) -> dict[str, bool]:
+    known = ((pod, address, target) for pod, target in targets_in(part, port) for address in pod.addresses)
+    return _verdicts(db, port.number, known)
 
 
 @query
@@ -105,20 +142,11 @@ def plaintext_destinations(db: Database, service: Service, number: int) -> tuple
 
     It is these that are listed, so that a pod that is not known yet is never called in plaintext.
     """
-    known = [
-        (backend.workload, backend.endpoint.address, backend.endpoint.port)
-        for backend in backends(db, service)
-        if backend.port == number and not backend.awaits_pod
-    ]
+    of_parts = for_each(db, _verdicts_on_backends, backend_parts(db, service, number), number)
     if port := service.port(number):
-        known += [(pod, at, target) for pod, target in pod_targets(db, service, port) for at in pod.addresses]
-    verdicts = {
-        f"{url_host(address)}:{dialled}": accepts_mutual_tls(db, workload, dialled)
-        for workload, address, target in known
-        for dialled in (number, target)
-        if not (is_dns_name(address) or is_socket_path(address))
-    }
-    plain = tuple(sorted(place for place, is_mutual in verdicts.items() if not is_mutual))
+        of_parts += for_each(db, _verdicts_on_pods, target_parts(db, service, port), port)
+    verdicts: dict[str, bool] = functools.reduce(operator.ior, of_parts, {})
+    plain = tuple(sorted(itertools.filterfalse(verdicts.get, verdicts)))
     return None if plain and len(plain) == len(verdicts) else plain
 
 

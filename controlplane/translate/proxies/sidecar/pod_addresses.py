@@ -1,10 +1,12 @@
 """The pods that a sidecar's application may call by their own addresses, and which of them take mutual TLS."""
 
+import itertools
 from collections import defaultdict
 
 from controlplane.config.istio.sidecar import EgressListener
-from controlplane.config.kubernetes.service import Protocol, Service
-from controlplane.incremental import Database, query
+from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.service import Protocol, Service, ServicePort
+from controlplane.incremental import Database, Part, for_each, query
 from controlplane.model.proxy import Scope
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.proxies.sidecar.egress_scope import (
@@ -13,8 +15,17 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
     namespace_imports,
     services_in,
 )
-from controlplane.translate.registry.endpoints import pod_targets
+from controlplane.translate.registry.endpoints import Backend, target_parts, targets_in
 from controlplane.translate.security.policies import accepts_mutual_tls
+
+
+def _has_fixed_target(service: Service, port: ServicePort) -> bool:
+    return bool(service.selector) and isinstance(port.target, int)
+
+
+@query
+def _target_numbers(_: Database, part: Part[Pod] | Part[Backend], port: ServicePort) -> set[int]:
+    return {target for _, target in targets_in(part, port)}
 
 
 @query
@@ -22,10 +33,11 @@ def _listed_ports(db: Database, service: Service) -> frozenset[tuple[int, Protoc
     """A number counts while there is no pod too, since a listener that goes closes others' connections to its port."""
     found = set()
     for port in service.ports:
-        if service.selector and isinstance(port.target, int):
-            found.add((port.target, port.protocol))
+        if _has_fixed_target(service, port):
+            found.add((int(port.target), port.protocol))
         else:
-            found.update((target, port.protocol) for _, target in pod_targets(db, service, port))
+            numbers = for_each(db, _target_numbers, target_parts(db, service, port), port)
+            found.update((number, port.protocol) for number in itertools.chain(*numbers))
     return frozenset(pair for pair in found if pair[0] not in PROXY_OWN)
 
 
@@ -57,9 +69,16 @@ def imports_by_pod_port(db: Database, scope: Scope, egress: EgressListener) -> d
 
 
 @query
+def _meshed_in(db: Database, part: Part[Pod] | Part[Backend], port: ServicePort, number: int) -> list[str]:
+    pods = (pod for pod, target in targets_in(part, port) if target == number)
+    return [address for pod in pods if accepts_mutual_tls(db, pod, number) for address in pod.addresses]
+
+
+@query
 def _meshed_behind(db: Database, service: Service, number: int) -> frozenset[str]:
-    pods = {pod for port in service.ports for pod, target in pod_targets(db, service, port) if target == number}
-    return frozenset(address for pod in pods if accepts_mutual_tls(db, pod, number) for address in pod.addresses)
+    ports = (port for port in service.ports if port.target == number or not _has_fixed_target(service, port))
+    lists = (for_each(db, _meshed_in, target_parts(db, service, port), port, number) for port in ports)
+    return frozenset[str]().union(*itertools.chain(*lists))
 
 
 @query
@@ -67,4 +86,4 @@ def meshed_addresses(db: Database, imported: NamespaceImport, number: int, with_
     """Of each pod that takes mutual TLS on the port. Those that declare it as HTTP may be left out."""
     listed = _listed_in(db, imported).get(number, ())
     services = (service for service, protocol in listed if with_http or not protocol.is_http)
-    return sorted({address for service in services for address in _meshed_behind(db, service, number)})
+    return sorted(set[str]().union(*(_meshed_behind(db, service, number) for service in services)))
