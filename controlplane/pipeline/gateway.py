@@ -1,5 +1,7 @@
 """A gateway's snapshot. It holds only the clusters and the secrets that it uses."""
 
+import functools
+
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
@@ -11,7 +13,12 @@ from controlplane.pipeline import shared
 from controlplane.pipeline.shared import PerService
 from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.gateway_limits import limited_cluster
-from controlplane.render.routes import route_table_resource, routes_bytes, virtual_host_bytes
+from controlplane.render.routes import (
+    EncodedRoutes,
+    joined_virtual_host_bytes,
+    route_table_resource,
+    virtual_host_bytes,
+)
 from controlplane.translate.proxies import gateway
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.gateway import GatewayKey
@@ -23,19 +30,21 @@ from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, 
 
 
 @query
-def _routes(db: Database, group: MatchGroup) -> tuple[bytes, frozenset[str]]:
+def _routes(db: Database, group: MatchGroup, inherits_retries: bool) -> tuple[EncodedRoutes, frozenset[str]]:
     """Encoded routes, and the clusters that they use."""
     routes = [http_route(db, found) for found in group.matches]
-    return routes_bytes(routes), frozenset(cluster for route in routes for cluster in route.clusters())
+    return EncodedRoutes.of(routes, inherits_retries), frozenset(name for route in routes for name in route.clusters())
 
 
 @query
 def _host(db: Database, plan: HostPlan) -> tuple[Fragment, frozenset[str]]:
     """A virtual host, and the clusters that it uses."""
     host, groups = gateway.gateway_virtual_host(db, plan)
-    routes = [_routes(db, group) for group in groups]
-    clusters = frozenset(host.clusters() if host else ()).union(*(used for _, used in routes))
-    return Fragment.of(virtual_host_bytes(host, b"".join(encoded for encoded, _ in routes))), clusters
+    if not (host and groups):
+        return Fragment.of(virtual_host_bytes(host)), frozenset(host.clusters() if host else ())
+    parts = functools.cache(lambda inherits_retries: [_routes(db, group, inherits_retries) for group in groups])
+    encoded = joined_virtual_host_bytes(host, lambda inherits: [routes for routes, _ in parts(inherits)])
+    return Fragment.of(encoded), frozenset[str]().union(*(clusters for _, clusters in parts(True)))
 
 
 @query

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from envoy.config.core.v3 import base_pb2
 from envoy.config.route.v3 import route_components_pb2, route_pb2
@@ -26,6 +27,8 @@ _AVOID_PREVIOUS_LOCALITIES = route_components_pb2.RetryPolicy.RetryPriority(
     typed_config=pack(previous_priorities_config_pb2.PreviousPrioritiesConfig(update_frequency=2)),
 )
 _NO_EDITS = model.Headers()
+# A route's retries, and whether it is sticky.
+_Retrying = tuple[model.Retries | None, bool]
 REDIRECTS = {
     301: "MOVED_PERMANENTLY",
     302: "FOUND",
@@ -50,15 +53,29 @@ def route_table(name: str, *hosts: model.VirtualHost) -> route_pb2.RouteConfigur
     )
 
 
-def virtual_host_bytes(host: model.VirtualHost | None, more_routes: bytes = b"") -> bytes:
-    """The virtual host encoded as a field of a route table. `more_routes` are from `routes_bytes`."""
-    number = route_pb2.RouteConfiguration.VIRTUAL_HOSTS_FIELD_NUMBER
-    return field(number, encode(_virtual_host(host)) + more_routes) if host else b""
+class EncodedRoutes(NamedTuple):
+    """Routes as fields of a virtual host, with how each one that forwards is retried."""
+
+    content: bytes
+    retrying: tuple[_Retrying, ...]
+
+    @classmethod
+    def of(cls, routes: Sequence[model.Route], inherits_retries: bool) -> "EncodedRoutes":
+        message = route_components_pb2.VirtualHost(routes=(_route(route, inherits_retries) for route in routes))
+        return cls(encode(message), _retrying(routes))
 
 
-def routes_bytes(routes: Iterable[model.Route]) -> bytes:
-    """The routes encoded as fields of a virtual host."""
-    return encode(route_components_pb2.VirtualHost(routes=map(_route, routes)))
+def virtual_host_bytes(host: model.VirtualHost | None) -> bytes:
+    """The virtual host encoded as a field of a route table."""
+    return encode(route_pb2.RouteConfiguration(virtual_hosts=[_virtual_host(host)])) if host else b""
+
+
+def joined_virtual_host_bytes(host: model.VirtualHost, routes: Callable[[bool], Sequence[EncodedRoutes]]) -> bytes:
+    """The same, for a host whose routes are encoded apart. `routes` is told whether they inherit its retry policy."""
+    shared = _shared_retry_policy([retrying for part in routes(True) for retrying in part.retrying])
+    head, tail = _virtual_host(host), route_components_pb2.VirtualHost(retry_policy=shared)
+    content = b"".join([encode(head), *(part.content for part in routes(shared is not None)), encode(tail)])
+    return field(route_pb2.RouteConfiguration.VIRTUAL_HOSTS_FIELD_NUMBER, content)
 
 
 def route_table_resource(name: str, hosts: Iterable[Fragment], by_port: bool = False) -> Resource:
@@ -69,7 +86,7 @@ def route_table_resource(name: str, hosts: Iterable[Fragment], by_port: bool = F
 
 
 def _virtual_host(host: model.VirtualHost) -> route_components_pb2.VirtualHost:
-    shared = _shared_retry_policy(host.routes)
+    shared = _shared_retry_policy(_retrying(host.routes))
     routes = (_route(route, inherits_retries=shared is not None) for route in host.routes)
     message = route_components_pb2.VirtualHost(name=host.name, domains=host.domains, routes=routes, retry_policy=shared)
     if host.redirect_to_https:
@@ -77,11 +94,15 @@ def _virtual_host(host: model.VirtualHost) -> route_components_pb2.VirtualHost:
     return message
 
 
-def _shared_retry_policy(routes: Iterable[model.Route]) -> route_components_pb2.RetryPolicy | None:
+def _retrying(routes: Iterable[model.Route]) -> tuple[_Retrying, ...]:
+    forwards = (route.action for route in routes if isinstance(route.action, model.Forward))
+    return tuple((forward.retries, bool(forward.hash_keys)) for forward in forwards)
+
+
+def _shared_retry_policy(retrying: Sequence[_Retrying]) -> route_components_pb2.RetryPolicy | None:
     """The policy of a host whose routes all retry alike. At each push, Envoy validates and hashes every copy."""
-    forwards = [route.action for route in routes if isinstance(route.action, model.Forward)]
-    policies = {(forward.retries, bool(forward.hash_keys)) for forward in forwards}
-    return _retry_policy(*policies.pop()) if len(forwards) > len(policies) == 1 else None
+    is_shared = len(retrying) > 1 and retrying.count(retrying[0]) == len(retrying)
+    return _retry_policy(*retrying[0]) if is_shared else None
 
 
 def _route(route: model.Route, inherits_retries: bool) -> route_components_pb2.Route:

@@ -126,10 +126,11 @@ def host_routes(db: Database, plan: HostPlan) -> list[SourcedRoute]:
 
 
 def gateway_virtual_host(db: Database, plan: HostPlan) -> tuple[VirtualHost | None, list[MatchGroup]]:
-    """The virtual host, without the routes that follow from a match alone, and the matches of those."""
+    """A host with several groups of matches has no routes here. Its groups are returned, to be compiled one by one."""
     is_by_matches = not (plan.is_misdirected or plan.joined_host.startswith("*."))
     groups = list(in_force(db, plan)) if is_by_matches else []
-    routes = () if is_by_matches else tuple(route for route, _ in host_routes(db, plan))
+    groups = groups if len(groups) > 1 else []
+    routes = () if groups else tuple(route for route, _ in host_routes(db, plan))
     if not (groups or routes or plan.redirects_to_https or plan.is_reserved):
         return None, []
     return VirtualHost(f"{plan.host}:{plan.port}", (plan.host,), routes, plan.redirects_to_https), groups
