@@ -44,7 +44,7 @@ COMMANDS = (
     Command("demo", "run a small mesh on this machine, with no cluster"),
     Command("completion", "print the completion script for a shell"),
 )
-_COMPILE_ONCE = ("analyze", "trace", "diff", "test", "render", "describe")
+_SHORT_LIVED = ("analyze", "trace", "diff", "test", "render", "describe", "proxy")
 
 
 class Parser(argparse.ArgumentParser):
@@ -68,7 +68,7 @@ def _parser(argv: Sequence[str]) -> Parser:
 
 
 def _skip_garbage_collection() -> None:
-    """Turns the collector off, for a process that compiles a mesh once. It makes many objects, and little garbage."""
+    """Turns the collector off, for a process that does one job and exits. It makes many objects, and little garbage."""
     gc.disable()
     atexit.register(gc.freeze)  # Or Python would free them all, one by one, on its way out.
 
@@ -76,7 +76,7 @@ def _skip_garbage_collection() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
-        if argv and argv[0] in _COMPILE_ONCE:
+        if argv and argv[0] in _SHORT_LIVED:
             _skip_garbage_collection()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' text may not fit the terminal's encoding.

@@ -90,13 +90,13 @@ def bootstrap_json(
     own_ports += [listeners.admin_listener(node_admin.token)] if node_admin and node_admin.token else []
     # They are exempt from the overload manager, so each has a limit of its own.
     own_limits = {
-        f"envoy.resource_limits.listener.{own.name}.connection_limit": max(limits.connections // 8, 64)
+        f"envoy.resource_limits.listener.{own.name}.connection_limit": float(max(limits.connections // 8, 64))
         for own in own_ports
         if limits.connections
     }
     runtime = protobuf.Struct.from_dict(
         {
-            "re2.max_program_size.error_level": 32768,  # Envoy's default of 100 refuses everyday regexes.
+            "re2.max_program_size.error_level": 32768.0,  # Envoy's default of 100 refuses everyday regexes.
             # Or tcp_proxy picks its cluster before the handshake has shown who is calling.
             "envoy.reloadable_features.tcp_proxy_delay_route_selection": True,
             **own_limits,

@@ -119,7 +119,7 @@ def _latest_result(probe: AppProbe) -> http.HttpFilter:
     config = health_check.HealthCheck(
         pass_through_mode=False,
         headers=[_header_is(":method", "GET"), _header_is(":path", probe.at)],
-        cluster_min_healthy_percentages={_probe_cluster_name(probe): types.Percent(value=100)},
+        cluster_min_healthy_percentages={_probe_cluster_name(probe): types.Percent(value=100.0)},
     )
     return builders.http_filter("health_check", config)
 

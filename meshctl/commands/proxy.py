@@ -164,8 +164,11 @@ def _init(args: argparse.Namespace) -> None:
 
 
 def _files(args: argparse.Namespace, workload: ProxyIdentity) -> dict[Path, str]:
-    from meshctl.agent.bootstrap import OverloadLimits, XdsCredentials, bootstrap_json, sds_files
-    from meshctl.agent.listeners import NodeAdmin
+    from meshctl.agent.plain_messages import plain_messages
+
+    with plain_messages():
+        from meshctl.agent.bootstrap import OverloadLimits, XdsCredentials, bootstrap_json, sds_files
+        from meshctl.agent.listeners import NodeAdmin
 
     token = secrets.token_hex(16) if args.admin_token_file else ""
     if token and not args.node:
