@@ -12,6 +12,7 @@ ROOT_NAMESPACE = "istio-system"
 PASSTHROUGH_CLUSTER = "PassthroughCluster"
 BLACK_HOLE_CLUSTER = "BlackHoleCluster"
 INBOUND_PASSTHROUGH_CLUSTER = "InboundPassthroughCluster"
+ALLOW_ANY = "allow_any"  # The virtual host and the route for hosts that the mesh does not know.
 # Ends the routes of a wildcard that stands for one label, so that its requests do not go on to those beyond it.
 NO_PATH_ROUTE = "no-path"
 POD_ADDRESSES = "pod-addresses|"
@@ -64,6 +65,16 @@ def most_specific_host(host: str, patterns: Container[str]) -> str | None:
         return host
     candidates = (f"*{host[start:]}" for start in range(len(host) + 1))
     return next((candidate for candidate in candidates if candidate in patterns), None)
+
+
+def wildcard_key(pattern: str) -> str:
+    """The key under which to file a host. A star is widened to whole labels, so that `wildcard_keys` has it."""
+    return "*" + "".join(pattern.partition(".")[1:]) if pattern.startswith("*") else pattern
+
+
+def wildcard_keys(host: str) -> list[str]:
+    """The keys of all the wildcards that may cover a host."""
+    return ["*", *(f"*{host[start:]}" for start, char in enumerate(host) if char == ".")]
 
 
 def is_valid_sni(pattern: str) -> bool:

@@ -62,6 +62,11 @@ class Scope(Value, frozen=True, cache_hash=True):
     account: str | None = None
 
     @property
+    def is_set_apart(self) -> bool:
+        """Whether any rule treats the proxy otherwise than it does everybody."""
+        return bool(self.namespace or self.labels or self.picks or self.place or self.account)
+
+    @property
     def anywhere(self) -> "Scope":
         return replace(self, place=frozenset()) if self.place else self
 

@@ -17,7 +17,7 @@ from controlplane.render.endpoints import endpoint_bytes, endpoints_resource
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.render.tls import secret_resource
 from controlplane.translate.proxies import node as node_proxy
-from controlplane.translate.proxies.clusters import narrowed
+from controlplane.translate.proxies.narrowing import for_clusters
 from controlplane.translate.proxies.proxy_settings import own_calls
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
@@ -66,7 +66,7 @@ def _host_endpoints(db: Database, scope: Scope, host: str, node: str | None, nam
 def _endpoints(db: Database, scope: Scope, node: str | None) -> Layer:
     resources = []
     for host, names in _used(db, node is not None).items():
-        resources += _host_endpoints(db, narrowed(db, scope, host), host, node, names)
+        resources += _host_endpoints(db, for_clusters(db, scope, host), host, node, names)
     return Layer(resources)
 
 

@@ -102,20 +102,23 @@ def _headers(kind: ResourceType, name: str, version: str, size: int) -> tuple[by
 
 
 class Layer:
-    """Resources of one type, by name. Every session that moves from one layer to the next shares one comparison."""
+    """Resources of one type, by name. Every session that moves from one layer to the next shares one comparison.
 
-    __slots__ = ("_changes", "_compared_with", "_replacements", "_serial", "resources")
+    In a view, the layers below this one do not have the names that it has `hidden`.
+    """
+
+    __slots__ = ("_changes", "_compared_with", "_replacements", "_serial", "hidden", "resources")
     _serials = itertools.count()
 
-    def __init__(self, resources: Iterable[Resource] = ()) -> None:
-        self.resources = {resource.name: resource for resource in resources}
+    def __init__(self, resources: Iterable[Resource] = (), hidden: frozenset[str] = frozenset()) -> None:
+        self.resources, self.hidden = {resource.name: resource for resource in resources}, hidden
         self._serial = next(self._serials)
         self._compared_with = self._serial
         self._changes: list[str] = []
         self._replacements: list[Resource] | None = []
 
     def changes_since(self, old: "Layer") -> Iterable[str]:
-        if not old.resources:
+        if not (old.resources or old.hidden or self.hidden):
             return self.resources
         if self._compared_with != old._serial:
             self._compare(old)
@@ -130,7 +133,7 @@ class Layer:
     def _compare(self, old: "Layer") -> None:
         now, before = self.resources, old.resources
         changed = [name for name, resource in now.items() if before.get(name) is not resource]
-        gone = before.keys() - now.keys()
+        gone = before.keys() - now.keys() | self.hidden ^ old.hidden
         self._changes, self._compared_with, self._replacements = [*changed, *gone], old._serial, None
         if not gone and len(now) == len(before):
             self._replacements = [now[name] for name in sorted(changed) if now[name].version != before[name].version]
@@ -148,18 +151,25 @@ class View(msgspec.Struct, frozen=True, gc=False):
         for layer in self.layers:
             if resource := layer.resources.get(name):
                 return resource
+            if name in layer.hidden:
+                break
         return None
 
     def get_all(self, names: Sequence[str]) -> Iterator[Resource | None]:
         if len(names) < 50:
             return map(self.get, names)
+        return map(self._merged().get, names)
+
+    def _merged(self) -> dict[str, Resource]:
         merged: dict[str, Resource] = {}
         for layer in reversed(self.layers):
             merged |= layer.resources
-        return map(merged.get, names)
+            for name in layer.hidden:
+                merged.pop(name, None)
+        return merged
 
     def names(self) -> Iterator[str]:
-        return itertools.chain.from_iterable(layer.resources for layer in self.layers)
+        return iter(self._merged())
 
     def changes_since(self, old: "View") -> Iterator[str]:
         """Every name whose resource differs, and perhaps some that do not."""
@@ -168,10 +178,18 @@ class View(msgspec.Struct, frozen=True, gc=False):
                 yield from now.changes_since(before)
 
     def replacements_since(self, old: "View") -> list[Resource] | None:
-        """What has a new version. None unless only the first layer has changed, since it may hide the others."""
-        if not (self.layers and old.layers) or self.layers[1:] != old.layers[1:]:
+        """What has a new version. None if any name has come or gone."""
+        if not self.layers or len(self.layers) != len(old.layers):
             return None
-        return self.layers[0].replacements_since(old.layers[0])
+        if self.layers[1:] == old.layers[1:]:  # Nothing hides the first layer.
+            return self.layers[0].replacements_since(old.layers[0])
+        found: list[Resource] = []
+        for now, before in zip(self.layers, old.layers, strict=True):
+            if now is not before:
+                if (replaced := now.replacements_since(before)) is None:
+                    return None
+                found += [resource for resource in replaced if self.get(resource.name) is resource]
+        return found
 
 
 Snapshot = Mapping[ResourceType, View]

@@ -1,6 +1,6 @@
 """Sidecar: the hosts that a workload's proxy imports, and which of its ports it serves."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
@@ -60,15 +60,28 @@ class Imports(Value, frozen=True):
             entry._replace(namespace=namespace) if entry.namespace == "." else entry for entry in self.entries
         )
 
-    def within(self, namespace: str) -> "Imports":
-        """The part that concerns one namespace, equal for all that import the same from there."""
-        return self.of(entry._replace(namespace="*") for entry in self.entries if entry.namespace in ("*", namespace))
+    def by_namespace(self, namespaces_of: Callable[[str], Iterable[str]]) -> list[tuple[str, "Imports"]]:
+        """The part that concerns each namespace, equal for all that import the same from there.
+
+        `namespaces_of` says which namespaces have anything for a pattern.
+        """
+        if self == EVERYTHING:
+            return [(namespace, self) for namespace in sorted(namespaces_of("*"))]
+        found: dict[str, list[_ImportEntry]] = {}
+        for entry in self.entries:
+            if not entry.is_excluded:
+                for namespace in namespaces_of(entry.pattern) if entry.namespace == "*" else (entry.namespace,):
+                    found.setdefault(namespace, []).append(entry)
+        excluded = [entry for entry in self.entries if entry.is_excluded]
+        for namespace, entries in found.items():
+            entries.extend(entry for entry in excluded if entry.namespace in ("*", namespace))
+        return [(name, self.of(entry._replace(namespace="*") for entry in found[name])) for name in sorted(found)]
 
     @property
-    def namespaces(self) -> list[str] | None:
-        """The namespaces that are imported from, or None for all."""
-        named = {entry.namespace for entry in self.entries if not entry.is_excluded}
-        return None if "*" in named else sorted(named)
+    def exact_hosts(self) -> list[str] | None:
+        """All that can be imported, unless there is a wildcard."""
+        patterns = [entry.pattern for entry in self.entries if not entry.is_excluded]
+        return None if any(pattern.startswith("*") for pattern in patterns) else patterns
 
     def has_service(self, namespace: str, host: str) -> bool:
         covering = {entry.is_excluded for entry in self._of(namespace) if host_covers(entry.pattern, host)}

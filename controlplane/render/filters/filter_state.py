@@ -15,6 +15,7 @@ TCP_STATE_FILTER = "envoy.filters.network.set_filter_state"
 PEER_ADDRESS = "meshctl.peer_address"
 # A cluster chooses its transport socket by these.
 DESTINATION, MESHED_POD = "meshctl.destination", "meshctl.meshed_pod"
+SERVER_NAMES = "envoy.network.upstream_subject_alt_names"
 # It sets clear_route_cache, which is field 2 and newer than our copy of Envoy's messages.
 CLEAR_ROUTE_CACHE = http_state_pb2.Config.FromString(bytes((2 << 3, True)))
 

@@ -11,16 +11,23 @@ from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_p
 from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_state_pb2 as tcp_state_pb2
 from google.protobuf.any_pb2 import Any
 
-from controlplane.model.names import pod_addresses_name
+from controlplane.model.names import ALLOW_ANY, pod_addresses_name
 from controlplane.model.route import Route
 from controlplane.render.filters import ChainContext, FilterModule, HttpFilter, PerFilterConfig
-from controlplane.render.filters.filter_state import MESHED_POD, upstream_state_value
+from controlplane.render.filters.filter_state import MESHED_POD, SERVER_NAMES, upstream_state_value
 from controlplane.render.protobuf import NetworkFilter, discovery_of, extension_resource, pack
 from controlplane.xds.resources import Resource
 
 _ENABLED = pack(route_components_pb2.FilterConfig(config=Any()))
 # A workload's certificate lists its pod's addresses, so no list of identities is needed to verify the server.
-_SERVER = upstream_state_value("envoy.network.upstream_subject_alt_names", "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%")
+_SERVER = upstream_state_value(SERVER_NAMES, "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%")
+# On demand, a request may start on the route that enables the filter, and end on that of a host that was just sent.
+_SERVER_IF_PASSED_THROUGH = upstream_state_value(
+    SERVER_NAMES,
+    f"%CEL(xds.virtual_host_name == '{ALLOW_ANY}' && xds.route_name == '{ALLOW_ANY}'"
+    r" ? re.extract(destination.address, r'^\[?([^\]]*)\]?:[0-9]+$', r'\1') : '')%",
+)
+_SERVER_IF_PASSED_THROUGH.skip_if_empty = True
 _IN_ONE_EXPRESSION = 2_000  # CEL takes 100,000 characters, and the longest address has 39.
 # Envoy's CEL joins no strings.
 _ADDRESS_IN_SPACES = r"re.extract(destination.address, r'^\[?([^\]]*)\]?:[0-9]+$', r' \1 ')"
@@ -50,9 +57,10 @@ def _lookup(addresses: Sequence[str]) -> value_pb2.FilterStateValue:
     return value
 
 
-def pod_addresses_resource(port: int, is_http: bool, addresses: Sequence[str]) -> Resource:
+def pod_addresses_resource(port: int, is_http: bool, addresses: Sequence[str], on_demand: bool) -> Resource:
     starts = range(0, len(addresses), _IN_ONE_EXPRESSION)
-    values = [_SERVER, *(_lookup(addresses[start : start + _IN_ONE_EXPRESSION]) for start in starts)]
+    server = _SERVER_IF_PASSED_THROUGH if on_demand else _SERVER
+    values = [server, *(_lookup(addresses[start : start + _IN_ONE_EXPRESSION]) for start in starts)]
     config = (
         http_state_pb2.Config(on_request_headers=values) if is_http else tcp_state_pb2.Config(on_new_connection=values)
     )

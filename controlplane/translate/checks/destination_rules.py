@@ -30,7 +30,7 @@ from controlplane.translate.proxies.secret_access import accounts_of
 from controlplane.translate.registry.endpoints import Workload
 from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
 from controlplane.translate.registry.workloads import gateway_workload
-from controlplane.translate.routing.backend_policies import backend_policies, select_policies
+from controlplane.translate.routing.backend_policies import backend_policies, lost_in_merge
 from controlplane.translate.routing.inputs import route_sets_to, senders_to
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import LossReason
@@ -43,10 +43,12 @@ _NO_SIDECAR = "have no sidecar on that port"
 
 def _check_rivals(db: Database, rule: BackendPolicy, service: Service, report: Report) -> None:
     """To lose as a whole, to a more specific host or a nearer namespace, is no mistake."""
-    for loser in select_policies(db, home_scope(rule.meta, rule.visibility, rule.selector), service).losers:
-        if loser.source.key == rule.meta.key and loser.source.path:
-            what = f"subset {loser.name}" if loser.reason is LossReason.SUBSET_TAKEN else "trafficPolicy"
-            report.add(Code.CONFLICT, loser.source.path, f"the {what} of {loser.winner} is used instead")
+    winners = backend_policies(db, home_scope(rule.meta, rule.visibility, rule.selector), service)
+    if rule not in winners:
+        return
+    for loser in lost_in_merge(rule, winners):
+        what = f"subset {loser.name}" if loser.reason is LossReason.SUBSET_TAKEN else "trafficPolicy"
+        report.add(Code.CONFLICT, loser.source.path, f"the {what} of {loser.winner} is used instead")
 
 
 def _check_exports(rule: BackendPolicy, service: Service, report: Report) -> None:

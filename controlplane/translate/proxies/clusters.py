@@ -19,7 +19,7 @@ from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.proxies.cluster_endpoints import Choice, Form, Selection, as_model, cluster_endpoints
 from controlplane.translate.registry.endpoints import backend_parts, backend_parts_on
-from controlplane.translate.registry.locality import compared_labels, depends_on_place
+from controlplane.translate.registry.locality import compared_labels
 from controlplane.translate.registry.services import clients_pick_endpoint, resolve, service_at, service_spelt
 from controlplane.translate.routing.backend_policies import backend_policies, port_policy, shared_policy, subsets_of
 from controlplane.translate.routing.inputs import is_routed_to
@@ -154,16 +154,6 @@ def provider_cluster(db: Database, scope: Scope, host: str, port: int, is_grpc: 
 def _outbound_clusters(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, OutboundCluster]]:
     if service := service_at(db, scope, host):
         yield from ((service, outbound) for outbound in service_clusters(db, scope, host).values())
-
-
-@query
-def _depends_on_place(db: Database, scope: Scope, host: str) -> bool:
-    return any(depends_on_place(outbound.cluster) for outbound in service_clusters(db, scope, host).values())
-
-
-def narrowed(db: Database, scope: Scope, host: str) -> Scope:
-    """The scope without its place, unless that matters to this host."""
-    return scope if scope.place and _depends_on_place(db, scope.anywhere, host) else scope.anywhere
 
 
 def _groups(

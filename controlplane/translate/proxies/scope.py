@@ -27,17 +27,20 @@ def _named(visibility: Visibility, more: Iterable[str] = ()) -> list[tuple[str, 
     return [(namespace, True) for namespace in (*(visibility.namespaces or ()), *more) if namespace]
 
 
-def _singled_out_by(rule: BackendPolicy) -> list[tuple[str, bool]]:
+def singled_out_by(rule: BackendPolicy) -> Iterable[str]:
+    """The namespaces in which a policy counts for more than it does elsewhere."""
     meta = rule.meta
+    if rule.visibility.namespaces is not None:
+        return rule.visibility.namespaces
     is_for_all = meta.is_in_root or rule.host.endswith(service_host("", meta.namespace, meta.naming.cluster_domain))
-    return _named(rule.visibility, [] if is_for_all or rule.visibility.namespaces is not None else [meta.namespace])
+    return () if is_for_all else (meta.namespace,)
 
 
 def _source_selectors(route_set: RouteSet) -> list[tuple[tuple[None, Labels], Labels]]:
     return [((None, match.source_labels), match.source_labels) for match in route_set.contexts() if match.source_labels]
 
 
-def _compared_labels(rule: BackendPolicy) -> Iterator[str]:
+def compared_labels(rule: BackendPolicy) -> Iterator[str]:
     for written in filter(None, (rule.policy, *(subset.policy for subset in rule.subsets))):
         for policy in (written.default, *(policy for _, policy in written.by_port)):
             if policy.outliers or (policy.balancer and policy.balancer.locality.weighs_localities):
@@ -47,7 +50,7 @@ def _compared_labels(rule: BackendPolicy) -> Iterator[str]:
 
 
 _SINGLED_OUT = (
-    policy_index(_singled_out_by),
+    policy_index(lambda rule: [(namespace, True) for namespace in singled_out_by(rule)]),
     route_index(lambda routes: _named(routes.visibility, (match.source_namespace for match in routes.contexts()))),
     JoinedIndex([Index(SERVICES, lambda service: _named(service.visibility))]),
     JoinedIndex([Index(SERVICE_ENTRIES, lambda entry: _named(entry.services[0].visibility) if entry.services else [])]),
@@ -56,7 +59,7 @@ _SOURCE_SELECTORS = route_index(_source_selectors, using=SelectorIndex)
 _CALLER_SELECTORS = policy_index(
     lambda rule: [((rule.meta.namespace, rule.selector), rule.selector)] if rule.selector else [], SelectorIndex
 )
-_COMPARED_LABELS = policy_index(lambda rule: [(None, names)] if (names := frozenset(_compared_labels(rule))) else [])
+_COMPARED_LABELS = policy_index(lambda rule: [(None, names)] if (names := frozenset(compared_labels(rule))) else [])
 
 
 @query
@@ -64,11 +67,15 @@ def _compared(db: Database) -> frozenset[str]:
     return frozenset[str]().union(*_COMPARED_LABELS.find(db, None))
 
 
+def selectors_of(db: Database, namespace: str, labels: Labels) -> list[Labels]:
+    """Those in routes and backend policies that pick a caller."""
+    return _SOURCE_SELECTORS.find(db, (None, labels)) + _CALLER_SELECTORS.find(db, (namespace, labels))
+
+
 @query
 def _selected_by(db: Database, namespace: str, labels: Labels) -> Labels:
     """Enough of the labels to match every selector that they match. No other selector can match those."""
-    of_routes = _SOURCE_SELECTORS.find(db, (None, labels))
-    return frozenset[tuple[str, str]]().union(*of_routes, *_CALLER_SELECTORS.find(db, (namespace, labels)))
+    return frozenset[tuple[str, str]]().union(*selectors_of(db, namespace, labels))
 
 
 @query

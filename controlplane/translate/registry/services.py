@@ -1,6 +1,6 @@
 """The hosts that proxies know, from Kubernetes Services and ServiceEntries, with their names and addresses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import oldest_first
 from controlplane.incremental import Database, Index, query
 from controlplane.model.balancer import ProviderName
-from controlplane.model.names import url_host
+from controlplane.model.names import host_covers, url_host, wildcard_key, wildcard_keys
 from controlplane.model.proxy import Scope
 from controlplane.translate.tables import SERVICE_ENTRIES, SERVICES
 
@@ -19,6 +19,16 @@ _SERVICE_NAMESPACES = Index(SERVICES, lambda service: [(None, service.meta.names
 _ENTRY_HOSTS = Index(SERVICE_ENTRIES, lambda entry: [(entry.meta.namespace, [own.host for own in entry.services])])
 _ENTRY_NAMESPACES = Index(SERVICE_ENTRIES, lambda entry: [(None, entry.meta.namespace)])
 _ENTRIES_BY_HOST = Index(SERVICE_ENTRIES, lambda entry: [(service.host, service) for service in entry.services])
+
+
+def _filed_by_suffix(services: Sequence[Service]) -> list[tuple[str, Sequence[Service]]]:
+    return [(key, services) for key in {key for own in services for key in (own.host, *wildcard_keys(own.host))}]
+
+
+_BY_SUFFIX = (
+    Index(SERVICES, lambda service: _filed_by_suffix([service])),
+    Index(SERVICE_ENTRIES, lambda entry: _filed_by_suffix(entry.services)),
+)
 
 
 def _named_by(db: Database, name: str, own_namespace: str = "") -> Service | None:
@@ -124,6 +134,20 @@ def _entry_hosts(db: Database, namespace: str) -> list[str]:
 
 def hosts_in(db: Database, namespace: str) -> list[str]:
     return list(dict.fromkeys(db.find(_SERVICE_HOSTS, namespace) + _entry_hosts(db, namespace)))
+
+
+def hosts_among(db: Database, namespace: str, names: Iterable[str]) -> list[str]:
+    """As `hosts_in`, without a look at the Kubernetes Services that have other names."""
+    services = filter(None, (kubernetes_service(db, name) for name in names))
+    hosts = sorted((service.meta.name, service.host) for service in services if service.meta.namespace == namespace)
+    return list(dict.fromkeys([host for _, host in hosts] + _entry_hosts(db, namespace)))
+
+
+@query
+def namespaces_defining(db: Database, pattern: str) -> frozenset[str]:
+    """Those that define a host which the pattern covers."""
+    filed = (own for index in _BY_SUFFIX for services in db.find(index, wildcard_key(pattern)) for own in services)
+    return frozenset(service.meta.namespace for service in filed if host_covers(pattern, service.host))
 
 
 @query

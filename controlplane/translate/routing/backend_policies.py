@@ -13,22 +13,10 @@ from controlplane.translate.routing.mesh import WILDCARDS, filed_by_host, specif
 from controlplane.translate.routing.selection import Loser, LossReason, Selection
 
 _BY_HOST = policy_index(lambda policy: filed_by_host([policy.host], policy))
-
-
-def _winners(covering: list[BackendPolicy], scope: Scope, service: Service) -> list[BackendPolicy]:
-    usable = [policy for policy in covering if not _unusable(policy, scope)]
-    local = [policy for policy in usable if policy.meta.namespace == scope.namespace]
-    for found in (
-        # The root namespace's public policies are the whole mesh's defaults, so they come last for its own pods too.
-        [policy for policy in local if not policy.meta.is_in_root or policy.visibility.namespaces is not None],
-        [policy for policy in usable if policy.meta.namespace == service.meta.namespace],
-        [policy for policy in usable if policy.meta.is_in_root],
-    ):
-        if found:
-            best = max((policy.host for policy in found), key=specificity)
-            ranked = sorted(found, key=lambda policy: (policy.selector is None, policy.meta))
-            return [policy for policy in ranked if policy.host == best]
-    return []
+# By namespace too, since every namespace may have a policy for one host, and a caller looks in three.
+_BY_PLACE = policy_index(
+    lambda policy: [((policy.meta.namespace, host), policy) for host, _ in filed_by_host([policy.host], None)]
+)
 
 
 def _unusable(policy: BackendPolicy, scope: Scope) -> LossReason | None:
@@ -37,37 +25,61 @@ def _unusable(policy: BackendPolicy, scope: Scope) -> LossReason | None:
     return None if scope.labels.issuperset(policy.selector or ()) else LossReason.NOT_SELECTED
 
 
-def _losers(covering: list[BackendPolicy], winners: list[BackendPolicy], scope: Scope) -> Iterator[Loser]:
-    shared, subsets = shared_policy(winners), subsets_of(winners)
-    winning = {policy.meta.key for policy in winners}
-    for policy in sorted(covering, key=lambda policy: policy.meta.key):
-        if reason := _unusable(policy, scope):
-            yield Loser(FieldRef(policy.meta.key), reason)
-        elif not winners:
-            yield Loser(FieldRef(policy.meta.key), LossReason.OTHER_NAMESPACE)
-        elif policy.meta.key not in winning:
-            yield Loser(FieldRef(policy.meta.key), LossReason.OUTRANKED, winners[0].meta.key)
-        else:
-            if shared and policy.policy and policy.policy is not shared:
-                yield Loser(policy.policy.source, LossReason.TRAFFIC_POLICY_TAKEN, shared.source.key)
-            for subset in policy.subsets:
-                if (used := subsets[subset.name]) is not subset:
-                    yield Loser(subset.source, LossReason.SUBSET_TAKEN, used.source.key, subset.name)
+def _candidates(db: Database, scope: Scope, service: Service) -> Iterator[list[BackendPolicy]]:
+    def usable_in(namespace: str) -> list[BackendPolicy]:
+        filed = (policy for key in {WILDCARDS, service.host} for policy in _BY_PLACE.find(db, (namespace, key)))
+        return [policy for policy in filed if host_covers(policy.host, service.host) and not _unusable(policy, scope)]
+
+    if scope.namespace:
+        # The root namespace's public policies are the whole mesh's defaults, so they come last for its own pods too.
+        local = usable_in(scope.namespace)
+        yield [policy for policy in local if not policy.meta.is_in_root or policy.visibility.namespaces is not None]
+    yield usable_in(service.meta.namespace)
+    yield usable_in(service.meta.naming.root_namespace)
 
 
-def select_policies(db: Database, scope: Scope, service: Service) -> Selection[BackendPolicy]:
+def backend_policies(db: Database, scope: Scope, service: Service) -> list[BackendPolicy]:
     """The policies to merge: those of the caller's namespace, or else the Service's, or else the root's.
 
     Of those, the most specific host wins. Those that select the caller come first, and then the oldest.
     """
-    filed = (policy for key in {WILDCARDS, service.host} for policy in _BY_HOST.find(db, key))
-    covering = [policy for policy in filed if host_covers(policy.host, service.host)]
-    winners = _winners(covering, scope, service)
-    return Selection(winners, _losers(covering, winners, scope))
+    found = next(filter(None, _candidates(db, scope, service)), [])
+    best = max((policy.host for policy in found), key=specificity, default=None)
+    ranked = sorted(found, key=lambda policy: (policy.selector is None, policy.meta))
+    return [policy for policy in ranked if policy.host == best]
 
 
-def backend_policies(db: Database, scope: Scope, service: Service) -> list[BackendPolicy]:
-    return select_policies(db, scope, service).winners
+def covering_policies(db: Database, host: str) -> list[BackendPolicy]:
+    """All that name the host, whoever they are for."""
+    filed = (policy for key in {WILDCARDS, host} for policy in _BY_HOST.find(db, key))
+    return sorted((policy for policy in filed if host_covers(policy.host, host)), key=lambda policy: policy.meta.key)
+
+
+def lost_in_merge(policy: BackendPolicy, winners: list[BackendPolicy]) -> Iterator[Loser]:
+    """The parts of one of the winners for which another's are used."""
+    shared, subsets = shared_policy(winners), subsets_of(winners)
+    if shared and policy.policy and policy.policy.source != shared.source:
+        yield Loser(policy.policy.source, LossReason.TRAFFIC_POLICY_TAKEN, shared.source.key)
+    for subset in policy.subsets:
+        if (used := subsets[subset.name]).source != subset.source:
+            yield Loser(subset.source, LossReason.SUBSET_TAKEN, used.source.key, subset.name)
+
+
+def _losers(db: Database, scope: Scope, service: Service, winners: list[BackendPolicy]) -> Iterator[Loser]:
+    for policy in covering_policies(db, service.host):
+        if reason := _unusable(policy, scope):
+            yield Loser(FieldRef(policy.meta.key), reason)
+        elif not winners:
+            yield Loser(FieldRef(policy.meta.key), LossReason.OTHER_NAMESPACE)
+        elif policy not in winners:
+            yield Loser(FieldRef(policy.meta.key), LossReason.OUTRANKED, winners[0].meta.key)
+        else:
+            yield from lost_in_merge(policy, winners)
+
+
+def select_policies(db: Database, scope: Scope, service: Service) -> Selection[BackendPolicy]:
+    winners = backend_policies(db, scope, service)
+    return Selection(winners, _losers(db, scope, service, winners))
 
 
 def shared_policy(policies: list[BackendPolicy]) -> TrafficPolicy | None:

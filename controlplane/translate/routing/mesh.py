@@ -6,9 +6,10 @@ from typing import TypeVar
 
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.keys import ObjectKey
+from controlplane.config.meta import Visibility
 from controlplane.config.routing.route_set import ConnectionRule, RouteSet
-from controlplane.incremental import Database
-from controlplane.model.names import host_covers, hosts_overlap
+from controlplane.incremental import Database, query
+from controlplane.model.names import host_covers, hosts_overlap, wildcard_key, wildcard_keys
 from controlplane.translate.routing.inputs import exported_to, http_rules, route_index
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection, matches_for
 
@@ -32,6 +33,42 @@ def _keys(host: str) -> tuple[str, ...]:
 
 _BY_HOST = route_index(lambda routes: _filed(routes, routes), for_mesh=True)
 _HOSTS_BY_HOST = route_index(lambda routes: _filed(routes, (routes.meta.key, routes.hosts)), for_mesh=True)
+
+
+_Summary = tuple[ObjectKey, tuple[str, ...], Visibility]
+
+
+def _summary(routes: RouteSet) -> _Summary:
+    return routes.meta.key, routes.hosts, routes.visibility
+
+
+def _filed_by_suffix(routes: RouteSet) -> list[tuple[str, _Summary]]:
+    keys = {key for host in routes.hosts for key in (host, *wildcard_keys(host))}
+    return [(key, _summary(routes)) for key in keys]
+
+
+_IN_NAMESPACE = route_index(lambda routes: [(routes.meta.namespace, _summary(routes))], for_mesh=True)
+_NAMESPACES = route_index(lambda routes: [(None, routes.meta.namespace)], for_mesh=True)
+_BY_SUFFIX = route_index(_filed_by_suffix, for_mesh=True)
+_WITH_WILDCARDS = route_index(
+    lambda routes: [(None, _summary(routes))] if any("*" in host for host in routes.hosts) else [], for_mesh=True
+)
+
+
+def route_sets_in(db: Database, namespace: str) -> list[_Summary]:
+    """The key, the hosts and the visibility of each."""
+    return _IN_NAMESPACE.find(db, namespace)
+
+
+@query
+def route_set_namespaces(db: Database) -> list[str]:
+    return sorted(set(_NAMESPACES.find(db, None)))
+
+
+def route_sets_for(db: Database, pattern: str) -> list[_Summary]:
+    """Those that are for any name that the pattern stands for."""
+    filed = _BY_SUFFIX.find(db, wildcard_key(pattern)) + _WITH_WILDCARDS.find(db, None)
+    return [found for found in filed if any(hosts_overlap(pattern, host) for host in found[1])]
 
 
 def specificity(pattern: str) -> int:

@@ -74,23 +74,20 @@ def _role(member: ProxySnapshot | None) -> str:
 
 
 def _changed_layers(before: View, after: View) -> list[tuple[Layer, Layer]]:
-    pairs = [(one, other) for one, other in zip(before.layers, after.layers, strict=True) if one is not other]
-    if pairs and any(map(_has_hidden_resources, (before, after))):
-        return [(_flattened(before), _flattened(after))]
-    return pairs
+    if before == after:
+        return []
+    if len(before.layers) == len(after.layers) and not any(map(_has_hidden_resources, (before, after))):
+        return [(one, other) for one, other in zip(before.layers, after.layers, strict=True) if one is not other]
+    names = list(after.changes_since(before))
+    return [(Layer(filter(None, before.get_all(names))), Layer(filter(None, after.get_all(names))))]
 
 
 def _has_hidden_resources(view: View) -> bool:
-    return any(_overlap(one, other) for one, other in itertools.combinations(view.layers, 2))
+    return any(_hides(one, other) for one, other in itertools.combinations(view.layers, 2))
 
 
-def _overlap(one: Layer, other: Layer) -> bool:
-    return not one.resources.keys().isdisjoint(other.resources.keys())
-
-
-def _flattened(view: View) -> Layer:
-    """The first layer that has a name decides."""
-    return Layer(resource for layer in reversed(view.layers) for resource in layer.resources.values())
+def _hides(one: Layer, other: Layer) -> bool:
+    return bool(one.hidden) or not one.resources.keys().isdisjoint(other.resources.keys())
 
 
 def _changed_resources(kind: ResourceType, before: Layer, after: Layer) -> Iterator[_Pair]:

@@ -47,13 +47,21 @@ def test_there_are_no_replacements_if_a_name_has_come_or_gone(new):
     assert new.replacements_since(layer(a=0)) is None
 
 
-def test_a_view_has_replacements_only_if_its_later_layers_are_the_same():
-    first, later = layer(a=0), layer(b=0)
+def test_a_view_has_replacements_unless_a_name_has_come_or_gone():
+    first, later = layer(a=0), layer(a=5, b=0)
     old = View((first, later))
     assert View((layer(a=1), later)).replacements_since(old) == [resource(RDS, "a", 1)]
-    assert View((first, layer(b=1))).replacements_since(old) is None
+    assert View((first, layer(a=6, b=1))).replacements_since(old) == [resource(RDS, "b", 1)]
+    assert View((first, layer(a=5, b=0, c=0))).replacements_since(old) is None
     assert View().replacements_since(old) is None
-    assert list(View((first, layer(b=1))).changes_since(old)) == ["b"]
+
+
+def test_a_layer_takes_the_names_that_it_has_hidden_out_of_the_view():
+    later = layer(a=0, b=0)
+    old, view = View((Layer(), later)), View((Layer(hidden=frozenset("a")), later))
+    assert (view.get("a"), list(view.names())) == (None, ["b"])
+    assert list(view.changes_since(old)) == list(old.changes_since(view)) == ["a"]
+    assert view.replacements_since(old) is None
 
 
 @pytest.mark.parametrize("missing", [1, 100])

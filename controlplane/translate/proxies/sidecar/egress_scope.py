@@ -1,6 +1,6 @@
 """The Services and rules that one egress listener of a sidecar takes in, namespace by namespace."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -11,20 +11,18 @@ from controlplane.incremental import Database, query
 from controlplane.model.proxy import Scope
 from controlplane.model.value import Value
 from controlplane.ports import FIRST_UNPRIVILEGED, PROXY_OWN
+from controlplane.translate.proxies.narrowing import for_namespace, for_routes
 from controlplane.translate.registry.services import (
     clients_pick_endpoint,
+    hosts_among,
     hosts_in,
+    namespaces_defining,
     resolve,
     service_at,
     service_namespaces,
 )
-from controlplane.translate.routing.inputs import http_rules, route_index, route_set_at
-from controlplane.translate.routing.mesh import route_set_hosts
-
-_IN_NAMESPACE = route_index(
-    lambda routes: [(routes.meta.namespace, (routes.meta.key, routes.hosts, routes.visibility))], for_mesh=True
-)
-_RULE_NAMESPACES = route_index(lambda routes: [(None, routes.meta.namespace)], for_mesh=True)
+from controlplane.translate.routing.inputs import http_rules, route_set_at
+from controlplane.translate.routing.mesh import route_set_hosts, route_set_namespaces, route_sets_for, route_sets_in
 
 
 class EgressScope(Value, frozen=True, cache_hash=True):
@@ -43,6 +41,10 @@ class EgressScope(Value, frozen=True, cache_hash=True):
             return [(port, own.protocol or port.protocol) for port in service.ports if port.number == own.port]
         lowest = FIRST_UNPRIVILEGED if own.has_socket else 0
         return [(port, port.protocol) for port in service.ports if port.number >= lowest]
+
+    def narrowed(self, db: Database, host: str) -> "EgressScope":
+        """Without what does not matter to this host."""
+        return replace(self, scope=for_routes(db, self.scope, host)) if self.scope.is_set_apart else self
 
     @property
     def is_bound(self) -> bool:
@@ -71,7 +73,8 @@ def is_imported(imports: Imports, service: Service | None) -> bool:
 
 @query
 def imported_hosts(db: Database, scope: Scope, namespace: str, imports: Imports) -> tuple[str, ...]:
-    services = (service_at(db, scope, host) for host in hosts_in(db, namespace) if imports.has_service(namespace, host))
+    hosts = hosts_in(db, namespace) if (exact := imports.exact_hosts) is None else hosts_among(db, namespace, exact)
+    services = (service_at(db, scope, host) for host in hosts if imports.has_service(namespace, host))
     return tuple(service.host for service in services if service and service.meta.namespace == namespace)
 
 
@@ -83,11 +86,14 @@ def services_in(db: Database, imported: NamespaceImport) -> list[Service]:
     return [service for host in hosts_of(db, imported) if (service := service_at(db, imported.egress.scope, host))]
 
 
+def _route_sets_about(db: Database, scope: Scope, hosts: Sequence[str]) -> dict[ObjectKey, tuple[str, ...]]:
+    targets = (service.host for host in hosts if (service := resolve(db, scope, host)))
+    return dict(entry for host in {*hosts, *targets} for entry in route_set_hosts(db, host))
+
+
 @query
 def _rules_about(db: Database, scope: Scope, namespace: str, imports: Imports) -> dict[ObjectKey, tuple[str, ...]]:
-    hosts = set(imported_hosts(db, scope, namespace, imports))
-    hosts.update([service.host for host in hosts if (service := resolve(db, scope, host))])
-    return dict(entry for host in hosts for entry in route_set_hosts(db, host))
+    return _route_sets_about(db, scope, imported_hosts(db, scope, namespace, imports))
 
 
 def egress_scope_of(scope: Scope, egress: EgressListener, rules: dict[ObjectKey, tuple[str, ...]]) -> EgressScope:
@@ -95,47 +101,55 @@ def egress_scope_of(scope: Scope, egress: EgressListener, rules: dict[ObjectKey,
     return EgressScope(scope, replace(egress, imports=EVERYTHING), not_imported)
 
 
+def egress_scope_for(db: Database, scope: Scope, egress: EgressListener, host: str) -> EgressScope:
+    rules = {} if egress.imports == EVERYTHING else _route_sets_about(db, scope, [host])
+    return egress_scope_of(for_routes(db, scope, host), egress, rules)
+
+
 def namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Imports]]:
-    names = service_namespaces(db) if imports.namespaces is None else imports.namespaces
-    return [(namespace, imports.within(namespace)) for namespace in names]
+    return imports.by_namespace(lambda host: service_namespaces(db) if host == "*" else namespaces_defining(db, host))
 
 
 @query
 def namespace_imports(db: Database, scope: Scope, egress: EgressListener) -> tuple[NamespaceImport, ...]:
     found = []
     for namespace, imports in namespaces_of(db, egress.imports):
-        rules = {} if egress.imports == EVERYTHING else _rules_about(db, scope, namespace, imports)
-        found.append(NamespaceImport(namespace, imports, egress_scope_of(scope, egress, rules)))
+        narrowed = for_namespace(db, scope, namespace)
+        rules = {} if egress.imports == EVERYTHING else _rules_about(db, narrowed, namespace, imports)
+        found.append(NamespaceImport(namespace, imports, egress_scope_of(narrowed, egress, rules)))
     return tuple(found)
 
 
 def group_by_port(
     db: Database, scope: Scope, egress: EgressListener, ports_of: Callable[[Database, NamespaceImport], Iterable[int]]
-) -> dict[int, list[NamespaceImport]]:
-    found: dict[int, list[NamespaceImport]] = {}
+) -> dict[int, dict[str, NamespaceImport]]:
+    found: dict[int, dict[str, NamespaceImport]] = {}
     for imported in namespace_imports(db, scope, egress):
         for port in ports_of(db, imported):
-            found.setdefault(port, []).append(imported)
+            found.setdefault(port, {})[imported.namespace] = imported
     return found
 
 
 def imported_rules(db: Database, scope: Scope, namespace: str, imports: Imports) -> dict[ObjectKey, tuple[str, ...]]:
     """The route sets of a namespace, each with its hosts."""
+    if (exact := imports.exact_hosts) is None:
+        candidates = route_sets_in(db, namespace)
+    else:
+        candidates = [found for host in exact for found in route_sets_for(db, host) if found[0].namespace == namespace]
     return {
         key: hosts
-        for key, hosts, visibility in _IN_NAMESPACE.find(db, namespace)
+        for key, hosts, visibility in sorted(candidates, key=lambda found: found[0])
         if visibility.includes(scope.namespace) and imports.has_rules(namespace, hosts)
     }
 
 
 @query
-def _rule_namespaces(db: Database) -> list[str]:
-    return sorted(set(_RULE_NAMESPACES.find(db, None)))
+def _namespaces_routing(db: Database, pattern: str) -> frozenset[str]:
+    return frozenset(key.namespace for key, _, _ in route_sets_for(db, pattern))
 
 
 def rule_namespaces_of(db: Database, imports: Imports) -> list[tuple[str, Imports]]:
-    names = _rule_namespaces(db) if imports.namespaces is None else imports.namespaces
-    return [(namespace, imports.within(namespace)) for namespace in names]
+    return imports.by_namespace(lambda host: route_set_namespaces(db) if host == "*" else _namespaces_routing(db, host))
 
 
 @query

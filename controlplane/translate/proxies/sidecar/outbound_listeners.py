@@ -223,7 +223,8 @@ def _listener(
 
 @query
 def _claims_of(db: Database, imported: NamespaceImport) -> list[PortClaim]:
-    return [claim for host in hosts_of(db, imported) for claim in service_claims(db, imported.egress, host)]
+    hosts = hosts_of(db, imported)
+    return [claim for host in hosts for claim in service_claims(db, imported.egress.narrowed(db, host), host)]
 
 
 @query

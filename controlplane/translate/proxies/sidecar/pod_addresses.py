@@ -64,7 +64,7 @@ def listed_ports(db: Database, scope: Scope, egress: EgressListener) -> dict[int
 
 
 @query
-def imports_by_pod_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[NamespaceImport]]:
+def imports_by_pod_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, dict[str, NamespaceImport]]:
     return group_by_port(db, scope, egress, _listed_in)
 
 

@@ -1,0 +1,182 @@
+"""The outbound config of a sidecar that holds all that it imports. Those with one `OutboundKey` share all of it."""
+
+import itertools
+from collections.abc import Iterable
+
+from controlplane.config.istio.destination import OutboundPolicy
+from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Imports
+from controlplane.incremental import Database, query
+from controlplane.model.names import outbound_cluster_host
+from controlplane.model.proxy import Proxy, Scope
+from controlplane.model.value import Value
+from controlplane.pipeline import shared
+from controlplane.pipeline.route_tables import route_tables
+from controlplane.pipeline.shared import PerService
+from controlplane.render.filters.pod_addresses import pod_addresses_resource
+from controlplane.translate.proxies.auth_policy import auth_policy_of
+from controlplane.translate.proxies.narrowing import differing_hosts, for_clusters, for_namespace, wider_scopes
+from controlplane.translate.proxies.proxy_settings import own_calls
+from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.proxies.sidecar.egress_scope import hosts_led_to, imported_hosts, namespaces_of
+from controlplane.translate.proxies.sidecar.listener_scope import listener_scope
+from controlplane.translate.proxies.sidecar.outbound_hosts import shared_ports
+from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_listeners, ports_awaiting_http
+from controlplane.translate.proxies.sidecar.pod_addresses import imports_by_pod_port, listed_ports, meshed_addresses
+from controlplane.translate.registry.services import resolve
+from controlplane.translate.registry.workloads import egress_of
+from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
+
+_NOTHING = Layer()
+
+
+class OutboundKey(Value, frozen=True, cache_hash=True):
+    """All that a sidecar's outbound config depends on.
+
+    `shared` is its `listener_scope`, and `called` are hosts that the proxy itself needs, imported or not.
+    """
+
+    scope: Scope
+    shared: Scope
+    namespace: str
+    listeners: tuple[EgressListener, ...]
+    policy: OutboundPolicy
+    has_ipv6: bool
+    called: frozenset[str]
+
+
+@query
+def _interned(_: Database, key: OutboundKey) -> OutboundKey:
+    """One object for all proxies with an equal key, which is then found by identity and not by comparison."""
+    return key
+
+
+def outbound_key(db: Database, proxy: Proxy) -> OutboundKey:
+    scope, (listeners, policy) = scope_of(db, proxy), egress_of(db, proxy)
+    called = set(map(outbound_cluster_host, own_calls(db, auth_policy_of(db, proxy))))
+    if policy.via and (service := resolve(db, scope.anywhere, policy.via.host)):
+        called.add(service.host)
+    wider = listener_scope(db, scope.anywhere, listeners, policy)
+    key = OutboundKey(scope, wider, proxy.namespace, listeners, policy, proxy.has_ipv6, frozenset(called))
+    return _interned(db, key)
+
+
+def resources_of(db: Database, per_service: PerService, scope: Scope, hosts: Iterable[str]) -> list[Resource]:
+    return [resource for host in hosts for resource in per_service(db, for_clusters(db, scope, host), host)]
+
+
+@query
+def _of_namespace(
+    db: Database, per_service: PerService, scope: Scope, namespace: str, imports: Imports
+) -> list[Resource]:
+    return resources_of(db, per_service, scope, imported_hosts(db, scope.anywhere, namespace, imports))
+
+
+@query
+def _of_imports(
+    db: Database, per_service: PerService, scope: Scope, imports: frozenset[Imports], called: frozenset[str]
+) -> Layer:
+    resources: list[Resource] = []
+    for imported in imports:
+        for namespace, within in namespaces_of(db, imported):
+            resources += _of_namespace(db, per_service, for_namespace(db, scope, namespace), namespace, within)
+    hosts = called.union(*(hosts_led_to(db, scope.anywhere, imported) for imported in imports))
+    return Layer(resources + resources_of(db, per_service, scope, hosts))
+
+
+@query
+def _differences(db: Database, per_service: PerService, scope: Scope, wider: Scope) -> Layer:
+    hosts = differing_hosts(db, scope, wider, False)
+    own = resources_of(db, per_service, scope, hosts)
+    if per_service is shared.secrets_of:  # Another host may use the same one.
+        return Layer(own)
+    theirs = frozenset(resource.name for resource in resources_of(db, per_service, wider, hosts))
+    return Layer(own, hidden=theirs.difference(resource.name for resource in own))
+
+
+@query
+def _upstreams(
+    db: Database, per_service: PerService, scope: Scope, listeners: tuple[EgressListener, ...], called: frozenset[str]
+) -> tuple[Layer, ...]:
+    """Where all is imported, one layer has every host, and those above it the hosts that differ for the scope."""
+    imports = frozenset(egress.imports for egress in listeners)
+    if EVERYTHING not in imports:
+        return (_of_imports(db, per_service, scope, imports, called),)
+    scopes = wider_scopes(scope)
+    layers = [_of_imports(db, per_service, scopes[0], frozenset({EVERYTHING}), frozenset())]
+    for wider, narrower in itertools.pairwise(scopes):
+        if differing_hosts(db, narrower, wider, False):
+            layers.insert(0, _differences(db, per_service, narrower, wider))
+    return tuple(layers)
+
+
+@query
+def _listeners(
+    db: Database, scope: Scope, listeners: tuple[EgressListener, ...], policy: OutboundPolicy, ipv6: bool
+) -> Layer:
+    outbound = outbound_listeners(db, scope, listeners, policy, ipv6)
+    return Layer([shared.encoded_listener(db, listener) for listener in outbound])
+
+
+@query
+def _pods_on_port(
+    db: Database, scope: Scope, egress: EgressListener, port: int, is_http: bool, with_http: bool, on_demand: bool
+) -> Resource:
+    """The addresses of the pods that take mutual TLS on a port, joined from a list for each namespace."""
+    imports = imports_by_pod_port(db, scope, egress).get(port, {})
+    lists = [meshed_addresses(db, imported, port, with_http) for imported in imports.values()]
+    return pod_addresses_resource(port, is_http, list(itertools.chain(*lists)), on_demand)
+
+
+@query
+def _pod_lists(db: Database, scope: Scope, egress: EgressListener) -> list[tuple[int, bool, bool]]:
+    """The `port`, `is_http` and `with_http` of each list that an egress listener needs.
+
+    Where a listener always finds out that a client speaks HTTP, its list for TCP needs no HTTP servers.
+    """
+    routed, found = shared_ports(db, scope, egress), []
+    for port in sorted(listed_ports(db, scope, egress)):
+        if port in routed:
+            found.append((port, True, True))
+        found.append((port, False, port not in ports_awaiting_http(db, scope, egress)))
+    return found
+
+
+@query
+def _pod_addresses(db: Database, scope: Scope, listeners: tuple[EgressListener, ...], on_demand: bool) -> Layer:
+    """A port's own egress listener comes after the catch-all, and wins."""
+    return Layer(
+        _pods_on_port(db, scope, egress, port, is_http, with_http, on_demand and is_http)
+        for egress in listeners
+        for port, is_http, with_http in _pod_lists(db, scope, egress)
+    )
+
+
+def pod_addresses(db: Database, key: OutboundKey, on_demand: bool) -> Layer:
+    """The ECDS resources that list pods."""
+    passes_through = key.policy.allows_any and not key.policy.via
+    return _pod_addresses(db, key.shared, key.listeners, on_demand) if passes_through else _NOTHING
+
+
+@query
+def stable_views(db: Database, key: OutboundKey) -> Snapshot:
+    """The resource types that change least, to which a proxy adds resources of its own."""
+    return {
+        CDS: View(_upstreams(db, shared.clusters_of, key.scope, key.listeners, key.called)),
+        LDS: View((_listeners(db, key.shared, key.listeners, key.policy, key.has_ipv6),)),
+        SDS: View(_upstreams(db, shared.secrets_of, key.scope, key.listeners, key.called)),
+    }
+
+
+@query
+def _route_tables(db: Database, key: OutboundKey) -> View:
+    return View(route_tables(db, key.scope.anywhere, key.shared, key.listeners, key.policy, key.namespace))
+
+
+@query
+def changing_views(db: Database, key: OutboundKey) -> Snapshot:
+    """The resource types that change most."""
+    return {
+        EDS: View(_upstreams(db, shared.endpoints_of, key.scope, key.listeners, key.called)),
+        RDS: _route_tables(db, key),
+        ECDS: View((pod_addresses(db, key, False),)),
+    }
