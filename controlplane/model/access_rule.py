@@ -25,6 +25,8 @@ class Attribute(Enum):
     PATH = auto()
     FILTER_METADATA = auto()
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and each condition is looked up in sets of these.
+
 
 OF_PEER_CERTIFICATE = frozenset({Attribute.PRINCIPAL, Attribute.NAMESPACE, Attribute.TRUST_DOMAIN})
 OF_TOKEN = frozenset({Attribute.REQUEST_PRINCIPAL, Attribute.CLAIM})
@@ -65,7 +67,7 @@ def is_path_template(path: str) -> bool:
     return "{*}" in path or "{**}" in path
 
 
-class Condition(Value, frozen=True):
+class Condition(Value, frozen=True, cache_hash=True):
     """A test that an attribute has one of the values, or if negated none. `name` says which header, claim or key."""
 
     attribute: Attribute
@@ -77,7 +79,7 @@ class Condition(Value, frozen=True):
 AllOf = tuple[Condition, ...]
 
 
-class AccessRule(Value, frozen=True):
+class AccessRule(Value, frozen=True, cache_hash=True):
     """A rule, which matches if any of its sources and any of its operations do."""
 
     name: str

@@ -112,17 +112,24 @@ class AuthPolicy(Value, frozen=True, cache_hash=True):
             enforced["ALLOW"] = self.allow
         return enforced
 
-    def verdict(self, known: Callable[[Condition], Condition | bool]) -> "AuthPolicy":
+    @property
+    def deciding_rules(self) -> AccessRules:
+        """Those that decide who gets in, which audits and dry runs do not."""
+        return (*self.deny, *(self.allow or ()), *(rule for check in self.checks for rule in check.rules))
+
+    def verdict(
+        self, known: Callable[[Condition], Condition | bool], order: Callable[[AccessRule], str]
+    ) -> "AuthPolicy":
         """Only what allows or denies TCP connections of which something is `known`.
 
-        The rules lose their names and their order, so that an edit to those drains no connection.
+        The rules lose their names and are put in `order`, so that renaming or moving one drains no connection.
         """
 
         def remaining(rules: AccessRules) -> AccessRules:
             return tuple(filter(None, (rule.simplified(known) for rule in rules)))
 
         def nameless(rules: AccessRules) -> AccessRules:
-            return tuple(sorted({replace(rule, name="") for rule in remaining(rules)}, key=repr))
+            return tuple(sorted({replace(rule, name="") for rule in remaining(rules)}, key=order))
 
         policy = self.for_tcp()
         allow = None if policy.allow is None else nameless(policy.allow)

@@ -2,12 +2,9 @@
 
 from enum import Enum, auto
 
-from msgspec.structs import replace
-
-from controlplane.model.access_rule import OF_PEER_CERTIFICATE, Attribute, Condition
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.cluster import Tunnel
-from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6, is_loopback, is_socket_path
+from controlplane.model.names import is_ipv6, is_loopback, is_socket_path
 from controlplane.model.route import VirtualHost
 from controlplane.model.tls import ServerTls
 from controlplane.model.value import Nanoseconds, Value
@@ -96,23 +93,6 @@ class FilterChain(Value, frozen=True, cache_hash=True):
     auth_policy: AuthPolicy | None = None
     excluded_ports: tuple[int, ...] = ()
     looks_up_pods: bool = False
-
-    def with_auth_policy(self, policy: AuthPolicy, port: int | None) -> "FilterChain":
-        """The chain under a workload's policy. `port` is the one that all its connections are to, if there is one."""
-
-        def known(condition: Condition) -> Condition | bool:
-            if condition.attribute in OF_PEER_CERTIFICATE and not self.tls:
-                return condition.is_negated
-            if condition.attribute is not Attribute.PORT:
-                return condition
-            if port:
-                return (str(port) in condition.values) != condition.is_negated
-            ports = tuple(value for value in condition.values if int(value) not in self.excluded_ports)
-            return replace(condition, values=ports) if ports else condition.is_negated
-
-        if isinstance(self.handler, HttpProxy):
-            return replace(self, auth_policy=AuthPolicy())
-        return self if self.handler.cluster == BLACK_HOLE_CLUSTER else replace(self, auth_policy=policy.verdict(known))
 
     @property
     def needs_client_hello(self) -> bool:

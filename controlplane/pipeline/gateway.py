@@ -21,6 +21,7 @@ from controlplane.render.routes import (
 )
 from controlplane.translate.proxies import gateway
 from controlplane.translate.proxies.auth_policy import auth_policy_of
+from controlplane.translate.proxies.chain_policy import with_auth_policy
 from controlplane.translate.proxies.gateway import GatewayKey
 from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
 from controlplane.translate.proxies.routes import http_route
@@ -92,7 +93,7 @@ def _of_used_clusters(db: Database, per_service: PerService, key: GatewayKey, po
 def _with_auth_policy(db: Database, listener: Listener, policy: AuthPolicy) -> Listener:
     # A PROXY header gives the connection the port that the client called.
     port = None if proxy_settings(db).topology.expects_proxy_header else listener.port
-    return replace(listener, chains=tuple(chain.with_auth_policy(policy, port) for chain in listener.chains))
+    return replace(listener, chains=tuple(with_auth_policy(db, chain, policy, port) for chain in listener.chains))
 
 
 @query

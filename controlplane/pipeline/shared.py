@@ -11,30 +11,35 @@ from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
-from controlplane.model.cluster import OriginatedTls
+from controlplane.model.cluster import Cluster, OriginatedTls
 from controlplane.model.listener import FilterChain, Listener, ListenerRole
 from controlplane.model.proxy import Scope
 from controlplane.model.tls import SecretContent, is_in_files
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoint_bytes, endpoints_resource
-from controlplane.render.listeners import chain_bytes, listener_resource
+from controlplane.render.listeners import chain_parts, listener_resource
 from controlplane.render.network_filters import extension_resources
+from controlplane.render.parts import Parts, fragments
 from controlplane.render.tls import secret_resource
 from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, host_secrets
 from controlplane.translate.proxies.proxy_settings import proxy_settings
-from controlplane.xds.resources import Layer, Resource, View
+from controlplane.xds.resources import LDS, Fragment, Layer, Resource, View, digest
 
 PerService = Callable[[Database, Scope, str], tuple[Resource, ...]]
 _Secrets = dict[str, SecretContent]
 
 
-def _versioned_name(name: str, secrets: _Secrets, user: Callable[[], Resource]) -> str:
-    """A secret's name, with the version of its `user` if it is in files. The new name is added to `secrets`."""
+def _versioned_name(name: str, secrets: _Secrets, version: Callable[[], str]) -> str:
+    """A secret's name, with the `version` of its user if it is in files. The new name is added to `secrets`."""
     if name not in secrets or not is_in_files(secrets[name]):
         return name
-    renamed = f"{name}#{user().version}"
+    renamed = f"{name}#{version()}"
     secrets[renamed] = secrets[name]
     return renamed
+
+
+def _cluster_version(cluster: Cluster) -> str:
+    return cluster_resource(cluster).version
 
 
 @query
@@ -47,12 +52,12 @@ def encoded_secret(_: Database, name: str, content: SecretContent) -> Resource:
 def _clusters_and_secrets(db: Database, scope: Scope, host: str) -> tuple[tuple[Resource, ...], tuple[Resource, ...]]:
     clusters, secrets = [], host_secrets(db, scope, host)
     for cluster in host_clusters(db, scope, host):
-        encoded = functools.partial(cluster_resource, cluster)
+        version = functools.partial(_cluster_version, cluster)
         if isinstance(tls := cluster.tls, OriginatedTls):
             tls = replace(
                 tls,
-                certificate=_versioned_name(tls.certificate, secrets, encoded),
-                ca_bundle=_versioned_name(tls.ca_bundle, secrets, encoded),
+                certificate=_versioned_name(tls.certificate, secrets, version),
+                ca_bundle=_versioned_name(tls.ca_bundle, secrets, version),
             )
         clusters.append(cluster_resource(replace(cluster, tls=tls)))
     return tuple(clusters), tuple(encoded_secret(db, *secret) for secret in secrets.items())
@@ -74,29 +79,34 @@ def endpoints_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
 
 
 @query
-def extensions_of(_: Database, policy: AuthPolicy) -> View:
-    return View((Layer(extension_resources(policy)),))
+def extensions_of(db: Database, policy: AuthPolicy) -> View:
+    return View((Layer(extension_resources(db, policy)),))
 
 
 @query
-def _encoded_chain(db: Database, listener: Listener, chain: FilterChain) -> bytes:
-    return chain_bytes(chain, listener, proxy_settings(db))
+def _encoded_chain(db: Database, listener: Listener, chain: FilterChain) -> tuple[Fragment, ...]:
+    return fragments(chain_parts(db, chain, listener, proxy_settings(db)))
 
 
 @query
 def encoded_listener(db: Database, listener: Listener) -> Resource:
-    """A listener's resource. A gateway has a chain for each SNI, and one more must not encode them all again."""
+    """A listener's resource. Sidecars share inbound chains, and a gateway's next SNI must not encode the rest again."""
     bare, settings = replace(listener, chains=()), proxy_settings(db)
-    if listener.role is ListenerRole.GATEWAY:
-        chains = [_encoded_chain(db, bare, chain) for chain in listener.chains]
+    chains: Parts
+    if listener.role is ListenerRole.GATEWAY or listener.role.is_inbound:
+        chains = [fragment for chain in listener.chains for fragment in _encoded_chain(db, bare, chain)]
     else:
-        chains = [chain_bytes(chain, bare, settings) for chain in listener.chains]
-    return listener_resource(listener, settings, b"".join(chains))
+        chains = [part for chain in listener.chains for part in chain_parts(db, chain, bare, settings)]
+    return listener_resource(listener, settings, chains)
 
 
 def _with_versioned_names(db: Database, listener: Listener, chain: FilterChain, secrets: _Secrets) -> FilterChain:
+    def version() -> str:
+        """Of the bytes alone, however they are split: a new name drains the chain."""
+        return digest(encoded_listener(db, replace(listener, chains=(chain,))).content(LDS))
+
     def versioned(name: str) -> str:
-        return _versioned_name(name, secrets, lambda: encoded_listener(db, replace(listener, chains=(chain,))))
+        return _versioned_name(name, secrets, version)
 
     if not (secrets and (tls := chain.tls)):
         return chain

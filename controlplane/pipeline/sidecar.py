@@ -5,11 +5,10 @@ from controlplane.config.kinds import InboundScope, kind_of
 from controlplane.incremental import Database, query
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline import outbound, shared
+from controlplane.pipeline.inbound import inbound_layers
 from controlplane.pipeline.outbound import OutboundKey, outbound_key
 from controlplane.render.clusters import cluster_resource
-from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.translate.proxies.auth_policy import auth_policy_of
-from controlplane.translate.proxies.sidecar.inbound import inbound
 from controlplane.translate.proxies.sidecar.outbound_listeners import fallback_clusters
 from controlplane.translate.registry.workloads import sidecar_of
 from controlplane.translate.tables import naming
@@ -21,9 +20,7 @@ _NOTHING = Layer(())
 
 @query
 def _own_config(db: Database, proxy: Proxy) -> tuple[OutboundKey, Layer, Layer, Layer]:
-    own = inbound(db, proxy)
-    clusters = Layer([*map(cluster_resource, own.clusters), *jwks_clusters(auth_policy_of(db, proxy))])
-    return outbound_key(db, proxy), clusters, *shared.listeners_and_secrets(db, own.listeners, dict(own.secrets))
+    return outbound_key(db, proxy), *inbound_layers(db, proxy)
 
 
 def _views(stable: Snapshot, key: OutboundKey, clusters: Layer, listeners: Layer, secrets: Layer) -> Snapshot:

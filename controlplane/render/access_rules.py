@@ -14,13 +14,25 @@ from envoy.config.rbac.v3 import rbac_pb2
 from envoy.config.route.v3 import route_components_pb2
 from envoy.type.matcher.v3 import metadata_pb2, path_pb2, regex_pb2, string_pb2, value_pb2
 
-from controlplane.model.access_rule import AccessRules, AllOf, Attribute, Condition, Pattern, is_path_template
+from controlplane.incremental import Database, query
+from controlplane.model.access_rule import (
+    AccessRule,
+    AccessRules,
+    AllOf,
+    Attribute,
+    Condition,
+    Pattern,
+    is_path_template,
+)
 from controlplane.model.auth_policy import Action
 from controlplane.render.filters.jwt import JWT_FILTER, PAYLOAD_KEY
-from controlplane.render.protobuf import uint32
+from controlplane.render.parts import Parts, fragments, nested
+from controlplane.render.protobuf import encode
+from controlplane.xds.resources import Fragment, field
 
 Permission = rbac_pb2.Permission
 Principal = rbac_pb2.Principal
+TrustedProxies = tuple[Condition, ...] | None
 _ACTIONS = {"ALLOW": rbac_pb2.RBAC.ALLOW, "AUDIT": rbac_pb2.RBAC.LOG}
 _ANY = Pattern("any", "")
 SCHEME = "spiffe://"
@@ -36,16 +48,31 @@ _OPERATORS = {"{*}": "[^/]+", "{**}": _ANYTHING}
 _HIDDEN_DOT_SEGMENT = rf"{_ANYTHING}{_SLASH}(?:\.|%2[Ee]){{1,2}}(?:(?:{_SLASH}|;){_ANYTHING})?"
 
 
-def rbac_rules(
-    action: Action, rules: AccessRules, trusted_proxies: tuple[Condition, ...] | None = None
-) -> rbac_pb2.RBAC:
+def rbac_rules(db: Database, action: Action, rules: AccessRules, trusted_proxies: TrustedProxies = None) -> Parts:
+    """An `RBAC` message. Each rule is encoded once, for all the workloads that have it."""
+    parts: list[bytes | Fragment] = [encode(rbac_pb2.RBAC(action=_ACTIONS.get(action, rbac_pb2.RBAC.DENY)))]
+    for rule in sorted(rules, key=lambda rule: rule.name):
+        parts += _named_policy(db, rule, action == "ALLOW", trusted_proxies)
+    return parts
+
+
+@query
+def _encoded_sources(_: Database, sources: tuple[AllOf, ...], trusted_proxies: TrustedProxies) -> Fragment:
     trusted = None if trusted_proxies is None else _either(_source((condition,)) for condition in trusted_proxies)
-    message = rbac_pb2.RBAC(action=_ACTIONS.get(action, rbac_pb2.RBAC.DENY))
-    for rule in rules:
-        policy = message.policies[rule.name]
-        policy.principals.extend(_source(group, trusted) for group in rule.sources)
-        policy.permissions.extend(_operation(group, grants=action == "ALLOW") for group in rule.operations)
-    return message
+    return Fragment.of(b"".join([field(2, encode(_source(group, trusted))) for group in sources]))
+
+
+@query
+def _encoded_operations(_: Database, operations: tuple[AllOf, ...], grants: bool) -> Fragment:
+    return Fragment.of(b"".join([field(1, encode(_operation(group, grants))) for group in operations]))
+
+
+@query
+def _named_policy(db: Database, rule: AccessRule, grants: bool, trusted_proxies: TrustedProxies) -> Parts:
+    """An entry of `policies`. Workloads that differ in a rule's hosts still share its sources."""
+    sources = _encoded_sources(db, rule.sources, trusted_proxies if Attribute.REMOTE_IP in rule.attributes else None)
+    policy = nested(2, [_encoded_operations(db, rule.operations, grants), sources])
+    return fragments(nested(2, [field(1, rule.name.encode()), *policy]))
 
 
 def string_matcher(pattern: Pattern, ignore_case: bool = False) -> string_pb2.StringMatcher:
@@ -71,9 +98,12 @@ def _regex(text: str) -> string_pb2.StringMatcher:
     return string_pb2.StringMatcher(safe_regex=regex_pb2.RegexMatcher(regex=text))
 
 
-def _cidr_range(text: str) -> address_pb2.CidrRange:
-    block = ipaddress.ip_network(text)
-    return address_pb2.CidrRange(address_prefix=str(block.network_address), prefix_len=uint32(block.prefixlen))
+def _cidr_range(block: str) -> address_pb2.CidrRange:
+    """Takes a pod's address, or a block as the parser writes it."""
+    address, _, bits = block.partition("/")
+    cidr_range = address_pb2.CidrRange(address_prefix=address)
+    cidr_range.prefix_len.value = int(bits or (128 if ":" in address else 32))
+    return cidr_range
 
 
 def _header(name: str, value: str, ignore_case: bool = False) -> route_components_pb2.HeaderMatcher:

@@ -4,6 +4,7 @@ To add a filter, give it a module in `filters/` and a line in `HTTP_FILTERS`.
 """
 
 from controlplane.api.filter_chain_pb2 import FilterChainConfig
+from controlplane.incremental import Database
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.route import Route, WeightedCluster
 from controlplane.render.filters import (
@@ -22,7 +23,8 @@ from controlplane.render.filters import (
     rbac,
     router,
 )
-from controlplane.render.protobuf import discovery_of, pack
+from controlplane.render.parts import Parts, nested, packed, typed_extension
+from controlplane.render.protobuf import discovery_of
 
 HTTP_FILTERS = (
     # These four are one ECDS resource, so that no request meets half of a change. It stands where the first one does.
@@ -59,14 +61,11 @@ def http_filters(context: ChainContext) -> list[HttpFilter]:
     return filters
 
 
-def authorization_config(policy: AuthPolicy) -> FilterChainConfig:
-    """The filters that ECDS serves as `HTTP_AUTHORIZATION`."""
-    config = FilterChainConfig()
-    for module in HTTP_FILTERS:
-        if module.for_policy:
-            for name, message in module.for_policy(policy):
-                config.default_filter_chain.filters.add(name=name, typed_config=pack(message))
-    return config
+def authorization_config(db: Database, policy: AuthPolicy) -> Parts:
+    """The filters that ECDS serves as `HTTP_AUTHORIZATION`, packed."""
+    filters = (found for module in HTTP_FILTERS if module.for_policy for found in module.for_policy(db, policy))
+    chain = [part for name, config in filters for part in nested(1, typed_extension(name, config))]
+    return packed(FilterChainConfig, nested(1, chain))
 
 
 def route_configs(route: Route) -> list[PerFilterConfig]:

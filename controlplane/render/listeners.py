@@ -1,6 +1,5 @@
 """Listeners (LDS). A change to one drains its connections, so whatever can live in a route does."""
 
-import functools
 from collections.abc import Iterator
 
 from envoy.config.core.v3 import base_pb2
@@ -11,11 +10,13 @@ from envoy.extensions.filters.listener.proxy_protocol.v3 import proxy_protocol_p
 from envoy.extensions.filters.listener.tls_inspector.v3 import tls_inspector_pb2
 from google.protobuf.message import Message
 
+from controlplane.incremental import Database
 from controlplane.model.listener import DetectedProtocol, FilterChain, HttpProxy, Listener, ListenerRole
 from controlplane.model.proxy import ProxySettings
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP
 from controlplane.render.gateway_limits import limit_listener
 from controlplane.render.network_filters import network_filters
+from controlplane.render.parts import Parts, fragments, nested
 from controlplane.render.protobuf import address, encode, pack
 from controlplane.render.tls import server_socket
 from controlplane.xds.resources import LDS, Resource
@@ -34,13 +35,14 @@ _INSPECTED: dict[DetectedProtocol, tuple[str, tuple[str, ...]]] = {
 _HANDSHAKE_SECONDS = 15
 
 
-@functools.lru_cache(maxsize=32)  # Most of a sidecar's inbound chains are the same as its neighbours'.
-def chain_bytes(chain: FilterChain, listener: Listener, settings: ProxySettings) -> bytes:
+def chain_parts(db: Database, chain: FilterChain, listener: Listener, settings: ProxySettings) -> Parts:
     """The chain encoded as a field of the listener, whose other chains do not matter."""
-    return encode(listener_pb2.Listener(filter_chains=[_chain(chain, listener, settings)]))
+    match = encode(listener_components_pb2.FilterChain(filter_chain_match=_match(chain)))
+    filters = [part for each in network_filters(db, chain, listener, settings) for part in nested(3, each)]
+    return nested(3, [match, *filters, encode(_after_filters(chain, listener, settings))])
 
 
-def listener_resource(listener: Listener, settings: ProxySettings, encoded_chains: bytes) -> Resource:
+def listener_resource(listener: Listener, settings: ProxySettings, chains: Parts) -> Resource:
     first, *others = (address(host, listener.port) for host in listener.addresses)
     message = listener_pb2.Listener(
         name=listener.name,
@@ -55,10 +57,10 @@ def listener_resource(listener: Listener, settings: ProxySettings, encoded_chain
     if listener.role is ListenerRole.GATEWAY:
         limit_listener(message, settings.gateway_limits)
     _add_listener_filters(message, listener, settings)
-    return Resource.of(LDS, listener.name, encode(message) + encoded_chains)
+    return Resource.joining(LDS, listener.name, fragments([encode(message), *chains]))
 
 
-def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> listener_components_pb2.FilterChain:
+def _match(chain: FilterChain) -> listener_components_pb2.FilterChainMatch | None:
     transport, protocols = _INSPECTED[chain.protocol]
     match = listener_components_pb2.FilterChainMatch(transport_protocol=transport, application_protocols=protocols)
     if chain.port:
@@ -68,9 +70,13 @@ def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> l
     if chain.subnet:
         prefix, _, length = chain.subnet.partition("/")
         match.prefix_ranges.add(address_prefix=prefix).prefix_len.value = int(length)
-    message = listener_components_pb2.FilterChain(
-        name=chain.name, filter_chain_match=match if match.ByteSize() else None
-    )
+    return match if match.ByteSize() else None
+
+
+def _after_filters(
+    chain: FilterChain, listener: Listener, settings: ProxySettings
+) -> listener_components_pb2.FilterChain:
+    message = listener_components_pb2.FilterChain(name=chain.name)
     if chain.excluded_ports:
         message.metadata.filter_metadata["meshctl"]["excluded_ports"] = list(chain.excluded_ports)
     if chain.tls:
@@ -79,7 +85,6 @@ def _chain(chain: FilterChain, listener: Listener, settings: ProxySettings) -> l
         message.transport_socket_connect_timeout.seconds = _HANDSHAKE_SECONDS
         if listener.role is ListenerRole.GATEWAY:
             message.transport_socket_connect_timeout.FromNanoseconds(settings.gateway_limits.handshake_timeout)
-    message.filters.extend(network_filters(chain, listener, settings))
     return message
 
 

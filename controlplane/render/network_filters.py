@@ -15,6 +15,7 @@ from envoy.extensions.filters.network.http_connection_manager.v3 import http_con
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
 from envoy.extensions.tracers.opentelemetry.resource_detectors.v3 import environment_resource_detector_pb2
 
+from controlplane.incremental import Database
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
@@ -23,49 +24,52 @@ from controlplane.render import filters
 from controlplane.render.filters import dynamic_forward_proxy, ext_authz, filter_state, pod_addresses, rbac, tcp_verdict
 from controlplane.render.gateway_limits import limit_http
 from controlplane.render.http_filters import HTTP_AUTHORIZATION, authorization_config, http_filters
-from controlplane.render.protobuf import ADS, FOREVER, NetworkFilter, duration, extension_resource, network_filter, pack
+from controlplane.render.parts import Parts, fragments, typed_extension
+from controlplane.render.protobuf import ADS, FOREVER, duration, encode, network_filter, pack
 from controlplane.render.routes import route_table
-from controlplane.xds.resources import Resource
+from controlplane.xds.resources import ECDS, Resource
 
 _TRACER = "envoy.tracers.opentelemetry"
 _EARLY_DATA_BYTES = 64 * 1024  # Beyond this, Envoy stops reading until the application has answered.
 
 
-def network_filters(chain: FilterChain, listener: Listener, settings: ProxySettings) -> Iterator[NetworkFilter]:
+def network_filters(db: Database, chain: FilterChain, listener: Listener, settings: ProxySettings) -> Iterator[Parts]:
     handler = chain.handler
     if handler.keeps_destination:
-        yield filter_state.destination_filter()
+        yield [encode(filter_state.destination_filter())]
     if isinstance(handler, HttpProxy):
         manager = _connection_manager(chain, handler, listener, settings)
-        yield network_filter("envoy.filters.network.http_connection_manager", manager)
+        yield [encode(network_filter("envoy.filters.network.http_connection_manager", manager))]
         return
     proxy = _tcp_proxy(handler)
     proxy.access_log.extend(access_logs(settings.access_log))
     if chain.auth_policy:
-        yield from authorize_connections(chain.auth_policy, handler, proxy)
+        yield from authorize_connections(db, chain.auth_policy, handler, proxy)
     if chain.looks_up_pods:
-        yield pod_addresses.tcp_filter(listener.port)
+        yield [encode(pod_addresses.tcp_filter(listener.port))]
     if handler.denies_being_http:
-        yield filter_state.not_http_filter()
+        yield [encode(filter_state.not_http_filter())]
     if handler.lookup_port:
-        yield dynamic_forward_proxy.sni_filter(handler.cluster, handler.lookup_port)
-    yield network_filter("envoy.filters.network.tcp_proxy", proxy)
+        yield [encode(dynamic_forward_proxy.sni_filter(handler.cluster, handler.lookup_port))]
+    yield [encode(network_filter("envoy.filters.network.tcp_proxy", proxy))]
 
 
-def extension_resources(policy: AuthPolicy) -> list[Resource]:
+def extension_resources(db: Database, policy: AuthPolicy) -> list[Resource]:
     """A policy's ECDS resources. The names never vary: Envoy fails every request to a filter that lost its own."""
-    configs = [(HTTP_AUTHORIZATION, authorization_config(policy)), *rbac.tcp_rbac_configs(policy)]
-    return [extension_resource(name, config) for name, config in configs]
+    configs = [(HTTP_AUTHORIZATION, authorization_config(db, policy)), *rbac.tcp_rbac_configs(db, policy)]
+    return [Resource.joining(ECDS, name, fragments(typed_extension(name, config))) for name, config in configs]
 
 
-def authorize_connections(policy: AuthPolicy, handler: TcpProxy, proxy: tcp_proxy_pb2.TcpProxy) -> list[NetworkFilter]:
+def authorize_connections(
+    db: Database, policy: AuthPolicy, handler: TcpProxy, proxy: tcp_proxy_pb2.TcpProxy
+) -> list[Parts]:
     """The filters that enforce a chain's `auth_policy`. It also sets `proxy` to wait for their verdict.
 
     The bootstrap must turn on the runtime flag envoy.reloadable_features.tcp_proxy_delay_route_selection.
     """
     verdict = []
     if policy.allow is not None or policy.deny:
-        verdict.append(tcp_verdict.verdict_filter(policy, "" if handler.weights else handler.cluster))
+        verdict.append(tcp_verdict.verdict_filter(db, policy, "" if handler.weights else handler.cluster))
         if not handler.weights:
             proxy.cluster = BLACK_HOLE_CLUSTER
     if policy.checks:  # Envoy asks an authorizer only once the client has spoken.
@@ -74,7 +78,7 @@ def authorize_connections(policy: AuthPolicy, handler: TcpProxy, proxy: tcp_prox
     elif tcp_verdict.needs_handshake(policy):
         proxy.upstream_connect_mode = tcp_proxy_pb2.ON_DOWNSTREAM_TLS_HANDSHAKE
         proxy.max_early_data_bytes.value = _EARLY_DATA_BYTES
-    return [*verdict, *ext_authz.tcp_filters(policy), *rbac.TCP_RBAC_FILTERS]
+    return [*verdict, *ext_authz.tcp_filters(db, policy), *([encode(named)] for named in rbac.TCP_RBAC_FILTERS)]
 
 
 def _tcp_proxy(proxy: TcpProxy) -> tcp_proxy_pb2.TcpProxy:

@@ -29,8 +29,12 @@ def encode(message: Message) -> bytes:
     return message.SerializeToString(deterministic=True)
 
 
+def type_url(kind: type[Message]) -> str:
+    return f"type.googleapis.com/{kind.DESCRIPTOR.full_name}"
+
+
 def pack(message: Message) -> Any:
-    return Any(type_url=f"type.googleapis.com/{message.DESCRIPTOR.full_name}", value=encode(message))
+    return Any(type_url=type_url(type(message)), value=encode(message))
 
 
 def network_filter(name: str, config: Message) -> NetworkFilter:

@@ -5,6 +5,7 @@ import json
 import pytest
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
 from envoy.config.core.v3.extension_pb2 import TypedExtensionConfig
+from envoy.config.listener.v3.listener_components_pb2 import Filter
 from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
     HttpConnectionManager,
 )
@@ -12,6 +13,7 @@ from envoy.extensions.filters.network.tcp_proxy.v3.tcp_proxy_pb2 import TcpProxy
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
 from controlplane.config.mesh import log_format
+from controlplane.incremental import Database
 from controlplane.model import listener as model
 from controlplane.render.filters.jwt import jwks_clusters
 from controlplane.render.network_filters import access_logs, authorize_connections, extension_resources
@@ -21,13 +23,13 @@ from tests.support import certificates
 from tests.support.compiled import Compiled
 from tests.support.envoy_validation import complaint_about, empty_bootstrap
 from tests.support.field_values import JWKS
-from tests.support.policies import authentication, guard_of, mesh_settings, policy, rule
+from tests.support.policies import authentication, decoded, guard_of, mesh_settings, policy, rule
 from tests.support.random_objects import every_spoiling
 from tests.support.tokens import Signer, base64url
 
 
 def validate(folder, auth_policies, logs=()):
-    bootstrap = empty_bootstrap()
+    db, bootstrap = Database(), empty_bootstrap()
     listener = bootstrap.static_resources.listeners.add(address={"socket_address": {"address": "127.0.0.1"}})
     listener.address.socket_address.port_value = 1
 
@@ -37,14 +39,16 @@ def validate(folder, auth_policies, logs=()):
         chain.filters.add(name="last").typed_config.Pack(last)
 
     for auth_policy in auth_policies:
-        http, *tcp = (TypedExtensionConfig.FromString(each.content(ECDS)) for each in extension_resources(auth_policy))
+        resources = extension_resources(db, auth_policy)
+        http, *tcp = (TypedExtensionConfig.FromString(each.content(ECDS)) for each in resources)
         manager = HttpConnectionManager(stat_prefix="a", route_config={})
         manager.http_filters.add(name=http.name, typed_config=http.typed_config)
         router = manager.http_filters.add(name="router").typed_config
         router.type_url = "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"
         add_chain(manager)
         proxy = TcpProxy(stat_prefix="a", cluster="app")
-        own = authorize_connections(auth_policy.verdict(lambda condition: condition), model.TcpProxy("app"), proxy)
+        verdict = auth_policy.verdict(lambda condition: condition, repr)
+        own = [decoded(Filter, each) for each in authorize_connections(db, verdict, model.TcpProxy("app"), proxy)]
         served = [{"name": each.name, "typed_config": each.typed_config} for each in tcp]
         add_chain(proxy, [*(each for each in own if each.HasField("typed_config")), *served])
     for log in logs:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import yaml
 
 from controlplane.model.proxy import Proxy
+from controlplane.render.parts import fragments
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from tests.support.components import eventually
 from tests.support.objects import manifest, security
@@ -39,6 +40,10 @@ def guard_of(compiled, namespace="book", labels=None):
     return auth_policy_of(
         compiled.compiler.db, Proxy("a", namespace, (), labels=frozenset((labels or {"app": "ratings"}).items()))
     )
+
+
+def decoded(kind, parts):
+    return kind.FromString(b"".join(fragment.content for fragment in fragments(parts)))
 
 
 def settles(observe, expected):

@@ -7,33 +7,31 @@ from collections.abc import Iterator
 
 from envoy.config.core.v3 import config_source_pb2, grpc_service_pb2
 from envoy.extensions.filters.http.ext_authz.v3 import ext_authz_pb2 as http_authz_pb2
-from envoy.extensions.filters.http.rbac.v3 import rbac_pb2 as http_rbac_pb2
 from envoy.extensions.filters.network.ext_authz.v3 import ext_authz_pb2 as tcp_authz_pb2
-from envoy.extensions.filters.network.rbac.v3 import rbac_pb2 as tcp_rbac_pb2
 from envoy.type.matcher.v3 import metadata_pb2, string_pb2, value_pb2
-from google.protobuf.message import Message
 
+from controlplane.incremental import Database
 from controlplane.model.access_rule import Pattern
 from controlplane.model.auth_policy import AuthPolicy, ExternalCheck
 from controlplane.render.access_rules import metadata_matcher, rbac_rules, string_matcher
 from controlplane.render.filters import FilterModule
-from controlplane.render.filters.rbac import HTTP_RBAC, TCP_RBAC
-from controlplane.render.protobuf import NetworkFilter, duration, network_filter
+from controlplane.render.filters.rbac import HTTP_RBAC, TCP_RBAC, http_shadow_config, tcp_rbac_config
+from controlplane.render.parts import Parts, packed_message, typed_filter
+from controlplane.render.protobuf import duration
 
 
-def _for_policy(policy: AuthPolicy) -> Iterator[tuple[str, Message]]:
+def _for_policy(db: Database, policy: AuthPolicy) -> Iterator[tuple[str, Parts]]:
     for check in policy.checks:
-        rules = rbac_rules("CUSTOM", check.rules, policy.trusted_proxies)
-        yield HTTP_RBAC, http_rbac_pb2.RBAC(shadow_rules=rules, shadow_rules_stat_prefix=_shadow_prefix(check))
-        yield "envoy.filters.http.ext_authz", _http_config(check)
+        rules = rbac_rules(db, "CUSTOM", check.rules, policy.trusted_proxies)
+        yield HTTP_RBAC, http_shadow_config(rules, _shadow_prefix(check))
+        yield "envoy.filters.http.ext_authz", packed_message(_http_config(check))
 
 
-def tcp_filters(policy: AuthPolicy) -> Iterator[NetworkFilter]:
+def tcp_filters(db: Database, policy: AuthPolicy) -> Iterator[Parts]:
     for check in policy.checks:
-        rules, prefix = rbac_rules("CUSTOM", check.rules), _shadow_prefix(check)
-        shadow = tcp_rbac_pb2.RBAC(stat_prefix="tcp", shadow_rules=rules, shadow_rules_stat_prefix=prefix)
-        yield network_filter(TCP_RBAC, shadow)
-        yield network_filter("envoy.filters.network.ext_authz", _tcp_config(check))
+        rules = rbac_rules(db, "CUSTOM", check.rules)
+        yield typed_filter(TCP_RBAC, tcp_rbac_config(None, rules, _shadow_prefix(check)))
+        yield typed_filter("envoy.filters.network.ext_authz", packed_message(_tcp_config(check)))
 
 
 def _shadow_prefix(check: ExternalCheck) -> str:

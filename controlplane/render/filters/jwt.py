@@ -8,12 +8,13 @@ from envoy.config.cluster.v3 import cluster_pb2
 from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
 from envoy.extensions.filters.http.lua.v3 import lua_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, tls_pb2
-from google.protobuf.message import Message
 
+from controlplane.incremental import Database
 from controlplane.model.auth_policy import AuthPolicy, Issuer, KeyServer, RemoteKeys
 from controlplane.model.names import is_address
 from controlplane.model.value import Nanoseconds
 from controlplane.render.filters import FilterModule
+from controlplane.render.parts import Parts, packed_message
 from controlplane.render.protobuf import FALSE, address, encode, pack
 from controlplane.xds.resources import CDS, Resource
 
@@ -27,12 +28,12 @@ _REMOVE_TOKENS = (resources.files(__package__) / "remove_tokens.lua").read_text(
 _Requirement = config_pb2.JwtRequirement
 
 
-def _for_policy(policy: AuthPolicy) -> Iterator[tuple[str, Message]]:
+def _for_policy(_: Database, policy: AuthPolicy) -> Iterator[tuple[str, Parts]]:
     named = {f"issuer-{position}": issuer for position, issuer in enumerate(policy.issuers)}
     if named:
-        yield JWT_FILTER, _jwt_config(named)
+        yield JWT_FILTER, packed_message(_jwt_config(named))
     if by_script := {name: issuer for name, issuer in named.items() if _is_removed_by_script(issuer)}:
-        yield "envoy.filters.http.lua", _token_removal(by_script)
+        yield "envoy.filters.http.lua", packed_message(_token_removal(by_script))
 
 
 def _jwt_config(named: dict[str, Issuer]) -> config_pb2.JwtAuthentication:

@@ -7,17 +7,18 @@ same rules, written in CEL, choose tcp_proxy's cluster: the real one or the blac
 import re
 from collections.abc import Iterable
 
-from envoy.extensions.filters.common.set_filter_state.v3 import value_pb2
+from envoy.extensions.filters.common.set_filter_state.v3.value_pb2 import FilterStateValue
 from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_state_pb2
-from google.protobuf.any_pb2 import Any
 
+from controlplane.incremental import Database, query
 from controlplane.model.access_rule import OF_PEER_CERTIFICATE, AccessRules, AllOf, Attribute, Condition, Pattern
 from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.render.access_rules import SCHEME, block_prefix, block_regexes, namespace_regex, trust_domain_regex
 from controlplane.render.filters.filter_state import TCP_STATE_FILTER, state_value
-from controlplane.render.protobuf import NetworkFilter, encode
-from controlplane.xds.resources import field
+from controlplane.render.parts import Parts, fragments, nested, packed, typed_filter
+from controlplane.render.protobuf import encode
+from controlplane.xds.resources import Fragment
 
 _MAX_EXPRESSION = 20_000  # CEL's parser takes 100,000 characters.
 _PEER = "(has(connection.uri_san_peer_certificate) ? connection.uri_san_peer_certificate : '')"
@@ -30,19 +31,14 @@ def needs_handshake(policy: AuthPolicy) -> bool:
     return any(rule.attributes & late for rule in (*policy.deny, *(policy.allow or ())))
 
 
-def verdict_filter(policy: AuthPolicy, cluster: str) -> NetworkFilter:
+def verdict_filter(db: Database, policy: AuthPolicy, cluster: str) -> Parts:
     """Takes a chain's `auth_policy`. With no cluster, an allowed connection goes where tcp_proxy says."""
-    program = _Program()
-    allowed = "true" if policy.allow is None else program.any_rule(policy.allow)
-    verdict = f"{allowed} && !{program.any_rule(policy.deny)} ? {_quoted(cluster)} : {_quoted(BLACK_HOLE_CLUSTER)}"
-    steps = [*program.steps, state_value("envoy.tcp_proxy.cluster", f"%CEL({verdict})%")]
-    steps[-1].skip_if_empty = not cluster
-    event = _ON_DOWNSTREAM_TLS_HANDSHAKE if needs_handshake(policy) else _ON_NEW_CONNECTION
-    config = Any(
-        type_url=f"type.googleapis.com/{set_filter_state_pb2.Config.DESCRIPTOR.full_name}",
-        value=b"".join(field(event, encode(step)) for step in steps),
-    )
-    return NetworkFilter(name=TCP_STATE_FILTER, typed_config=config)
+    event, steps, test = _test_of(db, policy)
+    choice = f" ? {_quoted(cluster)} : {_quoted(BLACK_HOLE_CLUSTER)})%"
+    format_string = nested(2, nested(5, nested(3, [b"%CEL(", test, choice.encode()])))
+    key, skip = FilterStateValue(object_key="envoy.tcp_proxy.cluster"), FilterStateValue(skip_if_empty=not cluster)
+    last = nested(event, [encode(key), *format_string, encode(skip)])
+    return typed_filter(TCP_STATE_FILTER, packed(set_filter_state_pb2.Config, [*steps, *last]))
 
 
 def _quoted(text: str) -> str:
@@ -82,27 +78,54 @@ def _tests(attribute: Attribute, value: str) -> list[str]:
 class _Program:
     """Builds an expression. Parts that would make it too long become earlier steps, whose results it reads."""
 
-    def __init__(self) -> None:
-        self.steps: list[value_pb2.FilterStateValue] = []
+    def __init__(self, db: Database, first_step: int = 0) -> None:
+        self._db, self._first_step = db, first_step
+        self.steps: list[Fragment] = []
+
+    @property
+    def _next_step(self) -> int:
+        return self._first_step + len(self.steps)
 
     def any_rule(self, rules: AccessRules) -> str:
-        both = (self._join("&&", map(self._any_group, (rule.sources, rule.operations))) for rule in rules)
-        return self._join("||", both)
+        both = (self.join("&&", map(self._any_group, (rule.sources, rule.operations))) for rule in rules)
+        return self.join("||", both)
 
     def _any_group(self, groups: tuple[AllOf, ...]) -> str:
-        return self._join("||", (self._join("&&", map(self._condition, group)) for group in groups))
+        return self.join("||", (self.join("&&", map(self._condition, group)) for group in groups))
 
     def _condition(self, condition: Condition) -> str:
-        tests = (test for value in condition.values for test in _tests(condition.attribute, value))
-        any_value = self._join("||", tests)
+        steps, any_value = _any_value(self._db, condition, self._next_step)
+        self.steps += steps
         return f"!{any_value}" if condition.is_negated else any_value
 
-    def _join(self, operator: str, terms: Iterable[str]) -> str:
+    def join(self, operator: str, terms: Iterable[str]) -> str:
         joined = ""
         for term in terms:
             joined = f"{joined} {operator} {term}" if joined else term
             if len(joined) > _MAX_EXPRESSION:
-                key = f"meshctl.gate.{len(self.steps)}"
-                self.steps.append(state_value(key, f"%CEL({joined})%", "envoy.string"))
+                key = f"meshctl.gate.{self._next_step}"
+                self.steps.append(Fragment.of(encode(state_value(key, f"%CEL({joined})%", "envoy.string"))))
                 joined = f"filter_state['{key}'] == b'true'"
         return f"({joined})" if joined else str(operator == "&&").lower()
+
+
+@query
+def _any_value(db: Database, condition: Condition, first_step: int) -> tuple[list[Fragment], str]:
+    """The steps and the expression for a list of values, which policies that differ in other rules share."""
+    program = _Program(db, first_step)
+    expression = program.join("||", (test for value in condition.values for test in _tests(condition.attribute, value)))
+    return program.steps, expression
+
+
+@query
+def _test_of(db: Database, policy: AuthPolicy) -> tuple[int, Parts, Fragment]:
+    """When the verdict is reached, the steps before it, and the test of whether a connection is allowed."""
+    program = _Program(db)
+    allowed = "true" if policy.allow is None else program.any_rule(policy.allow)
+    test = f"{allowed} && !{program.any_rule(policy.deny)}"
+    event = _ON_DOWNSTREAM_TLS_HANDSHAKE if needs_handshake(policy) else _ON_NEW_CONNECTION
+    return (
+        event,
+        fragments(part for step in program.steps for part in nested(event, [step])),
+        Fragment.of(test.encode()),
+    )

@@ -1,23 +1,26 @@
 """Joins the AuthorizationPolicies and RequestAuthentications of a workload into the policy that its proxy enforces."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.request_authentication import JwtRule, RequestAuthentication
+from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Index, query
-from controlplane.model.access_rule import AccessRule, AccessRules, Attribute, Condition, Pattern, bare_host
+from controlplane.model.access_rule import AccessRule, Attribute, Condition, Pattern, bare_host
 from controlplane.model.auth_policy import Action, Authorizer, AuthPolicy, ExternalCheck, Issuer, KeyServer, RemoteKeys
 from controlplane.model.cluster import Cluster
 from controlplane.model.names import TRUST_DOMAIN
 from controlplane.model.proxy import Proxy, Scope
-from controlplane.model.value import Labels
+from controlplane.model.value import Labels, Value
 from controlplane.translate.proxies.clusters import callable_cluster, provider_cluster, service_called
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.registry.services import domains, kubernetes_service
 from controlplane.translate.registry.workloads import pod_of, services_selecting
-from controlplane.translate.security.policies import authentications_for, policies_for
-from controlplane.translate.tables import PODS, authorizer_named, jwks_roots, trust_domains
+from controlplane.translate.security.policies import authentications_for, policy_keys_for
+from controlplane.translate.tables import AUTHORIZATION_POLICIES, PODS, authorizer_named, jwks_roots, trust_domains
 
 _GATEWAYS = Index(
     PODS,
@@ -39,27 +42,45 @@ def _gateway_callers(db: Database) -> tuple[Condition, ...]:
     return tuple(Condition(attribute, tuple(sorted(values))) for attribute, values in both if values)
 
 
-def _with_service_domains(db: Database, rule: AccessRule, action: Action, namespace: str, labels: Labels) -> AccessRule:
+class _Workload(Value, frozen=True, cache_hash=True):
+    """All that a workload's policy depends on. `domains` are those of each of its Services, if a rule names hosts."""
+
+    scope: Scope
+    policies: tuple[ObjectKey, ...]
+    issuers: tuple[Issuer, ...]
+    domains: tuple[tuple[str, ...], ...]
+
+
+class _HostPatterns(NamedTuple):
+    exact: frozenset[str]
+    prefixes: tuple[str, ...]
+    suffixes: tuple[str, ...]
+
+    def cover(self, name: str) -> bool:
+        host = bare_host(name)
+        return host in self.exact or host.startswith(self.prefixes) or host.endswith(self.suffixes)
+
+
+@query
+def _host_patterns(_: Database, condition: Condition) -> _HostPatterns:
+    by_kind = defaultdict[str, list[str]](list)
+    for value in condition.values:
+        kind, text = Pattern.of(value.lower()).without_port
+        by_kind[kind].append(text)
+    return _HostPatterns(frozenset(by_kind["exact"]), tuple(by_kind["prefix"]), tuple(by_kind["suffix"]))
+
+
+def _with_service_domains(db: Database, rule: AccessRule, action: Action, workload: _Workload) -> AccessRule:
     """Where a host refuses a request, so does every other Host header that leads to the same Service."""
 
     def widened(condition: Condition) -> Condition:
         if condition.attribute is not Attribute.HOST or (action == "ALLOW") != condition.is_negated:
             return condition
-        values = list(condition.values)
-        for service in services_selecting(db, namespace, labels):
-            names = domains(db, service, from_own_namespace=True) if kubernetes_service(db, service.host) else ()
-            if any(_covers(value, name) for value in condition.values for name in names):
-                values += names
-        return replace(condition, values=tuple(dict.fromkeys(values)))
+        patterns = _host_patterns(db, condition)
+        more = [name for names in workload.domains if any(map(patterns.cover, names)) for name in names]
+        return replace(condition, values=tuple(dict.fromkeys((*condition.values, *more)))) if more else condition
 
     return replace(rule, operations=tuple(tuple(map(widened, group)) for group in rule.operations))
-
-
-def _covers(value: str, name: str) -> bool:
-    pattern = Pattern.of(value.lower()).without_port
-    host, text = bare_host(name), pattern.text
-    by_kind = {"prefix": host.startswith(text), "suffix": host.endswith(text), "exact": host == text}
-    return by_kind.get(pattern.kind, False)
 
 
 def authorizer_cluster(db: Database, scope: Scope, authorizer: Authorizer) -> Cluster | None:
@@ -82,6 +103,25 @@ def _with_aliases(rule: AccessRule, domains: tuple[str, ...]) -> AccessRule:
     return replace(rule, sources=sources)
 
 
+class _Aliased(NamedTuple):
+    """A policy with the aliases of its principals, and the attributes that its rules look at."""
+
+    policy: AuthorizationPolicy
+    attributes: frozenset[Attribute]
+
+
+@query
+def _aliased_policy(db: Database, key: ObjectKey) -> _Aliased | None:
+    if (policy := db.get(AUTHORIZATION_POLICIES, key)) is None:
+        return None
+    rules = tuple(_with_aliases(rule, trust_domains(db)) for rule in policy.rules)
+    return _Aliased(replace(policy, rules=rules), frozenset[Attribute]().union(*(rule.attributes for rule in rules)))
+
+
+def _aliased_policies(db: Database, keys: tuple[ObjectKey, ...]) -> list[_Aliased]:
+    return [found for key in keys if (found := _aliased_policy(db, key))]
+
+
 def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: JwtRule) -> Issuer:
     uri = rule.uri
     if uri is None or (uri.is_https and not jwks_roots(db)):
@@ -94,16 +134,29 @@ def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: Jwt
 
 
 @query
-def _auth_policy(db: Database, scope: Scope, namespace: str, labels: Labels) -> AuthPolicy:
-    enforced: dict[Action, AccessRules] = defaultdict(tuple)
-    dry_runs: dict[Action, AccessRules] = defaultdict(tuple)
-    by_provider: dict[str, AccessRules] = defaultdict(tuple)
+def _names_hosts(db: Database, policies: tuple[ObjectKey, ...]) -> bool:
+    return any(Attribute.HOST in found.attributes for found in _aliased_policies(db, policies))
+
+
+@query
+def _workload(db: Database, scope: Scope, namespace: str, labels: Labels) -> _Workload:
+    policies, authentications = policy_keys_for(db, namespace, labels), authentications_for(db, namespace, labels)
+    issuers = (_issuer(db, scope, policy, rule) for policy in authentications for rule in policy.rules)
+    services = services_selecting(db, namespace, labels) if not scope.is_gateway and _names_hosts(db, policies) else ()
+    names = (domains(db, each, from_own_namespace=True) for each in services if kubernetes_service(db, each.host))
+    return _Workload(scope, policies, tuple(dict.fromkeys(issuers)), tuple(map(tuple, names)))
+
+
+@query
+def _auth_policy(db: Database, workload: _Workload) -> AuthPolicy:
+    enforced, dry_runs = defaultdict[Action, list[AccessRule]](list), defaultdict[Action, list[AccessRule]](list)
+    by_provider = defaultdict[str, list[AccessRule]](list)
     reads_remote_ip = False
-    for policy in policies_for(db, namespace, labels):
-        rules = tuple(_with_aliases(rule, trust_domains(db)) for rule in policy.rules)
-        if not scope.is_gateway:
-            rules = tuple(_with_service_domains(db, rule, policy.action, namespace, labels) for rule in rules)
-            reads_remote_ip |= any(Attribute.REMOTE_IP in rule.attributes for rule in rules)
+    for policy, attributes in _aliased_policies(db, workload.policies):
+        rules = policy.rules
+        if workload.domains and Attribute.HOST in attributes:
+            rules = tuple(_with_service_domains(db, rule, policy.action, workload) for rule in rules)
+        reads_remote_ip |= Attribute.REMOTE_IP in attributes
         if policy.is_dry_run:
             dry_runs[policy.action] += rules
         elif policy.action == "CUSTOM":
@@ -111,24 +164,22 @@ def _auth_policy(db: Database, scope: Scope, namespace: str, labels: Labels) -> 
         else:
             enforced[policy.action] += rules
     checks = []
-    for name, rules in sorted(by_provider.items()):
+    for name, asked in sorted(by_provider.items()):
         authorizer = authorizer_named(db, name)
-        if rules and authorizer and (cluster := authorizer_cluster(db, scope, authorizer)):
-            checks.append(ExternalCheck(authorizer, cluster.name, rules))
+        if asked and authorizer and (cluster := authorizer_cluster(db, workload.scope, authorizer)):
+            checks.append(ExternalCheck(authorizer, cluster.name, tuple(asked)))
         else:
-            enforced["DENY"] += rules
-    authentications = authentications_for(db, namespace, labels)
-    issuers = (_issuer(db, scope, policy, rule) for policy in authentications for rule in policy.rules)
+            enforced["DENY"] += asked
     return AuthPolicy(
         checks=tuple(checks),
-        issuers=tuple(dict.fromkeys(issuers)),
-        dry_runs=tuple(sorted(dry_runs.items())),
-        audit=enforced["AUDIT"],
-        deny=enforced["DENY"],
-        allow=enforced.get("ALLOW"),
-        trusted_proxies=_gateway_callers(db) if reads_remote_ip else None,
+        issuers=workload.issuers,
+        dry_runs=tuple((action, tuple(dry_runs[action])) for action in sorted(dry_runs)),
+        audit=tuple(enforced["AUDIT"]),
+        deny=tuple(enforced["DENY"]),
+        allow=tuple(enforced["ALLOW"]) if "ALLOW" in enforced else None,
+        trusted_proxies=_gateway_callers(db) if reads_remote_ip and not workload.scope.is_gateway else None,
     )
 
 
 def auth_policy_of(db: Database, proxy: Proxy) -> AuthPolicy:
-    return _auth_policy(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
+    return _auth_policy(db, _workload(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels))

@@ -4,18 +4,17 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterable
-from typing import TypeVar
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.peer_authentication import Mode, PeerAuthentication
 from controlplane.config.istio.policy_target import PolicyTarget
 from controlplane.config.istio.request_authentication import RequestAuthentication
 from controlplane.config.istio.service_entry import WorkloadEntry
-from controlplane.config.keys import SERVICE
+from controlplane.config.keys import SERVICE, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.meta import oldest_first
-from controlplane.incremental import Database, Part, SelectorIndex, for_each, query
+from controlplane.incremental import Database, Index, Part, SelectorIndex, for_each, query
 from controlplane.model.names import is_dns_name, is_socket_path, url_host
 from controlplane.model.tls import spiffe_id
 from controlplane.model.value import Labels, Value
@@ -33,9 +32,10 @@ from controlplane.translate.registry.workloads import sidecar_for
 _PEER_AUTHENTICATIONS = SelectorIndex(
     tables.PEER_AUTHENTICATIONS, lambda policy: [((policy.meta.namespace, policy.selector), policy)]
 )
+_WITH_SELECTOR = Index(
+    tables.PEER_AUTHENTICATIONS, lambda policy: [(policy.meta.namespace, True)] if policy.selector else []
+)
 _LONGEST_SNI = 255
-
-P = TypeVar("P", AuthorizationPolicy, RequestAuthentication)
 
 
 class PeerModes(Value, frozen=True):
@@ -71,12 +71,22 @@ def peer_authentications_for(db: Database, namespace: str, labels: Labels) -> li
 
 
 @query
-def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
+def _tells_workloads_apart(db: Database, namespace: str) -> bool:
+    return bool(db.find(_WITH_SELECTOR, namespace))
+
+
+@query
+def _peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
     modes = PeerModes()
     for policy in peer_authentications_for(db, namespace, labels):
         default = modes.default if policy.mode == "UNSET" else policy.mode
         modes = PeerModes(default, tuple(entry for entry in policy.by_port if entry[1] != "UNSET"))
     return modes
+
+
+def peer_modes(db: Database, namespace: str, labels: Labels) -> PeerModes:
+    """In most namespaces no policy has a selector, and all workloads share one result."""
+    return _peer_modes(db, namespace, labels if _tells_workloads_apart(db, namespace) else frozenset())
 
 
 def passes_through_sidecar(db: Database, workload: Pod | WorkloadEntry, port: int) -> bool:
@@ -150,18 +160,18 @@ def plaintext_destinations(db: Database, service: Service, number: int) -> tuple
     return None if plain and len(plain) == len(verdicts) else plain
 
 
-def _keys(target: PolicyTarget, namespace: str) -> list[tuple[str | None, Labels]]:
+_Filed = tuple[ObjectKey, PolicyTarget]  # Not the rules, so that an edit to those repeats no workload's search.
+
+
+def _filed(policy: AuthorizationPolicy | RequestAuthentication) -> list[tuple[tuple[str | None, Labels], _Filed]]:
     """Under None if it is mesh-wide. A Service that it names may select any pod."""
-    selectors = (frozenset(),) if target.services else target.selectors
-    return [(None if target.is_mesh_wide else namespace, selector) for selector in selectors]
+    place = None if policy.target.is_mesh_wide else policy.meta.namespace
+    selectors: tuple[Labels, ...] = (frozenset(),) if policy.target.services else policy.target.selectors
+    return [((place, selector), (policy.meta.key, policy.target)) for selector in selectors]
 
 
-def _filed(policy: P) -> list[tuple[tuple[str | None, Labels], P]]:
-    return [(key, policy) for key in _keys(policy.target, policy.meta.namespace)]
-
-
-_POLICIES = SelectorIndex[AuthorizationPolicy](tables.AUTHORIZATION_POLICIES, _filed)
-_AUTHENTICATIONS = SelectorIndex[RequestAuthentication](tables.REQUEST_AUTHENTICATIONS, _filed)
+_POLICIES = SelectorIndex(tables.AUTHORIZATION_POLICIES, _filed)
+_AUTHENTICATIONS = SelectorIndex(tables.REQUEST_AUTHENTICATIONS, _filed)
 
 
 def _selects(db: Database, target: PolicyTarget, namespace: str, labels: Labels) -> bool:
@@ -170,14 +180,20 @@ def _selects(db: Database, target: PolicyTarget, namespace: str, labels: Labels)
     return any(selector <= labels for selector in selectors)
 
 
-def _selecting(db: Database, index: SelectorIndex[P], namespace: str, labels: Labels) -> list[P]:
-    found = {policy.meta.key: policy for place in (None, namespace) for policy in db.find(index, (place, labels))}
-    return [found[key] for key in sorted(found) if _selects(db, found[key].target, namespace, labels)]
+def _selecting(db: Database, index: SelectorIndex[_Filed], namespace: str, labels: Labels) -> tuple[ObjectKey, ...]:
+    found = dict(filed for place in (None, namespace) for filed in db.find(index, (place, labels)))
+    return tuple(key for key in sorted(found) if _selects(db, found[key], namespace, labels))
 
 
-def policies_for(db: Database, namespace: str, labels: Labels) -> list[AuthorizationPolicy]:
+def policy_keys_for(db: Database, namespace: str, labels: Labels) -> tuple[ObjectKey, ...]:
     return _selecting(db, _POLICIES, namespace, labels)
 
 
+def policies_for(db: Database, namespace: str, labels: Labels) -> list[AuthorizationPolicy]:
+    keys = policy_keys_for(db, namespace, labels)
+    return [policy for key in keys if (policy := db.get(tables.AUTHORIZATION_POLICIES, key))]
+
+
 def authentications_for(db: Database, namespace: str, labels: Labels) -> list[RequestAuthentication]:
-    return _selecting(db, _AUTHENTICATIONS, namespace, labels)
+    keys = _selecting(db, _AUTHENTICATIONS, namespace, labels)
+    return [policy for key in keys if (policy := db.get(tables.REQUEST_AUTHENTICATIONS, key))]

@@ -1,7 +1,10 @@
 """The order of the HTTP filters, which is part of their meaning."""
 
 import pytest
+from google.protobuf.any_pb2 import Any
 
+from controlplane.api.filter_chain_pb2 import FilterChainConfig
+from controlplane.incremental import Database
 from controlplane.model.access_rule import AccessRule
 from controlplane.model.auth_policy import Authorizer, AuthPolicy, ExternalCheck, Issuer, TokenLocation
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole
@@ -9,6 +12,7 @@ from controlplane.model.proxy import ProxySettings
 from controlplane.model.route import VirtualHost
 from controlplane.render.filters import ChainContext
 from controlplane.render.http_filters import authorization_config, http_filters
+from tests.support.policies import decoded
 
 BY_RDS = HttpProxy("80")
 INLINE = HttpProxy("80", VirtualHost("app", ("*",), ()), translates_grpc_web=True)
@@ -51,5 +55,6 @@ def test_forged_headers_go_before_an_authorizer_and_tokens_before_the_rules():
         issuers=(Issuer("issuer.test", (TokenLocation("header", "authorization"),)),),
         allow=rules,
     )
-    filters = authorization_config(policy).default_filter_chain.filters
+    packed = decoded(Any, authorization_config(Database(), policy))
+    filters = FilterChainConfig.FromString(packed.value).default_filter_chain.filters
     assert short_names(filters) == "header_mutation rbac ext_authz jwt_authn rbac"

@@ -11,7 +11,6 @@ from controlplane.config.istio.sidecar import IngressListener, Sidecar
 from controlplane.config.kubernetes.service import Protocol
 from controlplane.incremental import Database
 from controlplane.model import names
-from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, HttpVersion
 from controlplane.model.listener import (
     DETECTION_TIMEOUT,
@@ -30,7 +29,6 @@ from controlplane.model.route import Forward, Retries, Route, VirtualHost, Weigh
 from controlplane.model.tls import SecretContent, ServerTls, mesh_server_tls
 from controlplane.model.value import Value
 from controlplane.ports import INBOUND_CAPTURE, INBOUND_SOURCE_V4, INBOUND_SOURCE_V6, PROXY_OWN
-from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.clusters import cluster_for, http_version
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.secret_access import reviewed_account
@@ -127,7 +125,7 @@ class Inbound(Value, frozen=True):
 
 @functools.lru_cache(maxsize=16)  # A workload's pods have the same ones for the ports that no Service has.
 def _chains(
-    port: ServedPort, mode: Mode, mesh_tls: ServerTls | None, policy: AuthPolicy, excluded_ports: tuple[int, ...]
+    port: ServedPort, mode: Mode, mesh_tls: ServerTls | None, excluded_ports: tuple[int, ...]
 ) -> tuple[FilterChain, ...]:
     name = port.cluster.name
     tcp = TcpProxy(name, idle_timeout=port.cluster.pool.tcp_idle_timeout)
@@ -152,13 +150,13 @@ def _chains(
     for detected, handler in (mesh | others).items():
         suffix = "" if detected is DetectedProtocol.ANY else f"|{detected.name.lower()}"
         tls = mesh_tls if detected in mesh else own_tls
-        chain = FilterChain(base + suffix, handler, port.number, detected, tls, excluded_ports=excluded_ports)
-        chains.append(chain.with_auth_policy(policy, port.number))
+        chains.append(FilterChain(base + suffix, handler, port.number, detected, tls, excluded_ports=excluded_ports))
     return tuple(chains)
 
 
 def inbound(db: Database, proxy: Proxy) -> Inbound:
-    modes, policy = peer_modes(db, proxy.namespace, pod_of(db, proxy).labels), auth_policy_of(db, proxy)
+    """Its chains are not yet under the workload's `AuthPolicy`."""
+    modes = peer_modes(db, proxy.namespace, pod_of(db, proxy).labels)
     sources = (INBOUND_SOURCE_V4, INBOUND_SOURCE_V6) if proxy.has_ipv6 else (INBOUND_SOURCE_V4,)
     passthrough = Cluster(
         names.INBOUND_PASSTHROUGH_CLUSTER, DiscoveryType.ORIGINAL_DST, HttpVersion.SAME_AS_CLIENT, sources=sources
@@ -169,8 +167,7 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
     mesh_tls = mesh_server_tls(trust_domains(db)) if proxy.is_authenticated else None
     numbers = tuple(sorted(port.number for port in ports if port.number))
     chains = {
-        port: _chains(port, modes.on(port.number or 0), mesh_tls, policy, () if port.number else numbers)
-        for port in ports
+        port: _chains(port, modes.on(port.number or 0), mesh_tls, () if port.number else numbers) for port in ports
     }
     # On these a server may speak first, and there is nothing to wait for.
     opaque = [port for port in ports if port.protocol.is_opaque and not any(chain.tls for chain in chains[port])]
