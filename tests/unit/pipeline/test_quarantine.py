@@ -149,7 +149,7 @@ def test_a_bug_that_no_object_explains_withholds_nothing_and_is_reported(monkeyp
     compiled = Buggy(*WORLD, policy("m", "first"))
     before = compiled.served()
     with monkeypatch.context() as patch:
-        patch.setattr(sidecar, "inbound", bugs.raising(None, ""))
+        patch.setattr(sidecar, "inbound_layers", bugs.raising(None, ""))
         compiled.apply(policy("m", "second"))
         changed = {
             key for old, new in zip(before, compiled.served(), strict=True) for key in old | new if old[key] != new[key]
