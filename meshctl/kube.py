@@ -78,10 +78,12 @@ class KubeCluster:
         listed: list[Object] = self.get(f"{path}?{urlencode(query)}", what)["items"]
         return listed
 
-    def all_items(self, path: str, what: str, field_selector: str = "") -> list[Object] | None:
-        """A list of any length, page by page. None if the server has no such kind."""
+    def all_items(
+        self, path: str, what: str, field_selector: str = "", trim: Callable[[Object], Object] = dict
+    ) -> list[Object] | None:
+        """A list of any length, page by page, with what `trim` keeps of each item. None if there is no such kind."""
         with self._explained(f"list {what}"), _unless_missing():
-            return self._client.list(path, field_selector)
+            return [trim(item) for item in self._client.list(path, field_selector)]
         return None
 
     def write(self, method: str, path: str, content: Object, action: str, media_type: str = JSON) -> Object:

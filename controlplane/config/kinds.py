@@ -63,6 +63,8 @@ class Kind(NamedTuple):
     field_selector: str = ""
     only_own_namespace: bool = False
     instead: str = ""
+    # Drops what no tool reads of an object, for those that keep a cluster's objects as they are written.
+    trim: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
     # A 404 means that there are no such objects. Otherwise it is a failure, and the server is not ready.
     has_optional_crd: bool = True
@@ -179,6 +181,7 @@ KINDS = (
         keys.SECRET,
         secret.parse,
         field_selector=_NOT_CERTIFICATES,
+        trim=secret.only_certificates,
         affects_subsets=False,
         is_first_suspect=True,
         may_be_left_out=True,

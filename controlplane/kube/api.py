@@ -9,6 +9,7 @@ Object = dict[str, Any]
 JSON = "application/json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 MERGE = "application/merge-patch+json"  # Custom resources take no strategic merge.
+PAGE_BYTES = 16 * 2**20
 OWNER_LABELS = {"app.kubernetes.io/part-of": "meshctl"}
 
 
@@ -53,13 +54,27 @@ def json_object(content: bytes | None) -> Object:
 
 
 class Pager:
-    """The place in a list that is read page by page. `query` asks for the next page, and is empty after the last."""
+    """The place in a list that is read page by page. `query` asks for the next page, and is empty after the last.
 
-    def __init__(self, page_size: int, field_selector: str) -> None:
-        self.query = {"limit": str(page_size), "fieldSelector": field_selector}
+    The server limits a page only by its number of objects, and one object can have over a MiB. So a page that turns
+    out to be too large is dropped, and asked for again with fewer.
+    """
 
-    def take(self, page: Object) -> list[Object]:
-        """Moves past this page, and returns its items."""
-        token = page["metadata"].get("continue")
-        self.query = self.query | {"continue": token} if token else {}
+    def __init__(self, most_items: int, field_selector: str) -> None:
+        self._most_items = most_items
+        self.query = {"limit": str(most_items), "fieldSelector": field_selector}
+
+    def drops(self, size: int) -> bool:
+        """Whether to give up on a page of which this many bytes have come. If so, `query` asks for a smaller one."""
+        limit = int(self.query["limit"])
+        if is_too_large := size > PAGE_BYTES and limit > 1:
+            self.query = self.query | {"limit": str(max(limit // 16, 1))}
+        return is_too_large
+
+    def take(self, page: Object, size: int) -> list[Object]:
+        """Moves past this page of `size` bytes, and returns its items."""
+        limit, token = int(self.query["limit"]), page["metadata"].get("continue")
+        if size < PAGE_BYTES // 3:
+            limit = min(2 * limit, self._most_items)
+        self.query = self.query | {"continue": token, "limit": str(limit)} if token else {}
         return page.get("items") or []

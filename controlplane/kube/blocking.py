@@ -1,10 +1,16 @@
 """The client for commands, which have no event loop and should not wait for aiohttp to be imported."""
 
+import contextlib
 import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 from controlplane.kube.access import Access
-from controlplane.kube.api import JSON, ApiError, Object, Pager, json_object
+from controlplane.kube.api import JSON, PAGE_BYTES, ApiError, Object, Pager, json_object
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
 PAGE_SIZE = 500
 _POOL_SIZE = 16
@@ -35,24 +41,38 @@ class BlockingClient:
 
     def send(self, method: str, path: str, body: Object | None = None, media_type: str = JSON) -> Object:
         """One request. An answer that no API server would give is an `ApiError` too, with the status 200."""
+        with self._request(method, path, body, media_type) as response:
+            return _answer(response, response.read())
+
+    def list(self, path: str, field_selector: str) -> Iterator[Object]:
+        pager = Pager(PAGE_SIZE, field_selector)
+        while pager.query:
+            with self._request("GET", f"{path}?{urlencode(pager.query)}") as response:
+                if pager.drops(len(content := response.read(PAGE_BYTES + 1))):
+                    response.close()
+                    continue
+                content += response.read()
+            yield from pager.take(_answer(response, content), len(content))
+
+    @contextlib.contextmanager
+    def _request(
+        self, method: str, path: str, body: Object | None = None, media_type: str = JSON
+    ) -> Iterator["BaseHTTPResponse"]:
         import urllib3
 
         # urllib3 writes headers in Latin-1, and the API server reads UTF-8.
         credentials = [(name, value.encode().decode("latin-1")) for name, value in self._access.headers()]
         headers = urllib3.HTTPHeaderDict([*credentials, ("content-type", media_type)])
-        data = None if body is None else json.dumps(body).encode()
+        url, data = self._access.server + path, None if body is None else json.dumps(body).encode()
         try:
-            response = self._http.request(
-                method, self._access.server + path, body=data, headers=headers, timeout=self._timeout, retries=False
+            yield self._http.request(
+                method, url, body=data, headers=headers, timeout=self._timeout, retries=False, preload_content=False
             )
         except urllib3.exceptions.HTTPError as error:
             raise OSError(error) from error
-        if response.status < 300 and (found := json_object(response.data)).keys() & {"kind", "gitVersion"}:
-            return found
-        raise ApiError.of(response.status, response.reason, response.data)
 
-    def list(self, path: str, field_selector: str) -> list[Object]:
-        pager, items = Pager(PAGE_SIZE, field_selector), []
-        while pager.query:
-            items += pager.take(self.send("GET", f"{path}?{urlencode(pager.query)}"))
-        return items
+
+def _answer(response: "BaseHTTPResponse", content: bytes) -> Object:
+    if response.status < 300 and (found := json_object(content)).keys() & {"kind", "gitVersion"}:
+        return found
+    raise ApiError.of(response.status, response.reason, content)

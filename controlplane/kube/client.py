@@ -27,6 +27,16 @@ OPENED = "OPENED"
 API_FAILURES = (ApiError, aiohttp.ClientError, OSError, UserError, msgspec.DecodeError)
 
 
+async def _page_content(response: aiohttp.ClientResponse, pager: Pager) -> bytes | None:
+    """None if the pager drops it."""
+    chunks, size = [], 0
+    async for chunk in response.content.iter_any():
+        chunks.append(chunk)
+        if pager.drops(size := size + len(chunk)):
+            return None
+    return b"".join(chunks)
+
+
 class KubeClient:
     """An asyncio client of the API server, for `async with`. After a 401 it loads its credentials again."""
 
@@ -40,9 +50,9 @@ class KubeClient:
 
     async def __aenter__(self) -> "KubeClient":
         self._credentials = asyncio.Lock()
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), headers={"User-Agent": f"meshctl/{__version__}"}
-        )
+        # A compressed answer costs both ends CPU, and a small piece of one can expand to more than a page may take.
+        headers = {"User-Agent": f"meshctl/{__version__}", "Accept-Encoding": "identity"}
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -59,8 +69,10 @@ class KubeClient:
         pager = Pager(PAGE_SIZE, selector)
         while pager.query:
             async with self._request("GET", path, pager.query, 4 * RESPONSE_SECONDS) as response:
-                page = decode_json(await response.read())
-            yield pager.take(page), page["metadata"]["resourceVersion"]
+                content = await _page_content(response, pager)
+            if content is not None:
+                page, size, content = decode_json(content), len(content), None
+                yield pager.take(page, size), page["metadata"]["resourceVersion"]
 
     async def watch(self, path: str, selector: str, version: str) -> AsyncIterator[tuple[str, Object]]:
         """Each event's type and object, until the server ends the watch. The first is `OPENED`, which has none."""

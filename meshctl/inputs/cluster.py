@@ -126,7 +126,7 @@ def read_workloads(cluster: KubeCluster, api_versions: Mapping[ObjectKey, str]) 
 def _list(cluster: KubeCluster, kind: Kind, namespace: str) -> list[Object] | None:
     for version in kind.versions:
         path = api_path(kind.group, kind.plural, namespace, version=version)
-        items = cluster.all_items(path, kind.plural, kind.field_selector)
+        items = cluster.all_items(path, kind.plural, kind.field_selector, kind.trim)
         if items is not None:
             return items
     return None

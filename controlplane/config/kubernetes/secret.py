@@ -14,6 +14,7 @@ from controlplane.model.value import Value
 
 OWN_CA_SECRET = "meshctl-ca"
 OPERATOR_CA_SECRET = "cacerts"
+_CHAIN, _KEY, _ROOTS, _REVOKED = ("cert", "tls.crt"), ("key", "tls.key"), ("cacert", "ca.crt"), ("crl", "ca.crl")
 
 
 class Secret(Value, frozen=True):
@@ -37,8 +38,14 @@ def entry(raw: dict[str, Any], *names: str) -> bytes:
     return b""
 
 
+def only_certificates(raw: dict[str, Any]) -> dict[str, Any]:
+    """A cluster's Secret without its other entries, which may take a MiB."""
+    data = raw.get("data") or {}
+    return raw | {"data": {name: data[name] for name in (*_CHAIN, *_KEY, *_ROOTS, *_REVOKED) if name in data}}
+
+
 def _key_pair(raw: dict[str, Any]) -> tuple[KeyPair, tuple[str, ...]]:
-    chain, key = entry(raw, "cert", "tls.crt"), entry(raw, "key", "tls.key")
+    chain, key = entry(raw, *_CHAIN), entry(raw, *_KEY)
     if not (chain and key):
         raise Invalid("it has no tls.crt and tls.key")
     pair = pem.key_pair(chain, key)
@@ -53,8 +60,8 @@ def _key_pair(raw: dict[str, Any]) -> tuple[KeyPair, tuple[str, ...]]:
 
 
 def _ca_bundle(raw: dict[str, Any]) -> Roots:
-    if roots := entry(raw, "cacert", "ca.crt"):
-        revoked = entry(raw, "crl", "ca.crl")
+    if roots := entry(raw, *_ROOTS):
+        revoked = entry(raw, *_REVOKED)
         return Roots(pem.encode_certificates(pem.certificates(roots)), revoked and pem.revocation_lists(revoked))
     raise Invalid("it has no ca.crt")
 

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from controlplane.config.kinds import KINDS, Changes, Parsed
+from controlplane.config.keys import ObjectKey
+from controlplane.config.kinds import KINDS, Changes, Parsed, kind_of
 from controlplane.errors import UserError
+from controlplane.kube.api import Object
 from controlplane.kube.client import KubeClient
 from controlplane.sources import kubernetes
 from controlplane.sources.files import FileSource
@@ -49,7 +51,7 @@ class ClusterWatch:
             [kind for kind in KINDS if kind.group_kind not in first.limits],
             options.mesh_namespace,
             on_failure=self._failed,
-            on_read=self._watched.raw.__setitem__,
+            on_read=self._keep,
         )
 
     @property
@@ -82,6 +84,9 @@ class ClusterWatch:
             tasks.create_task(self._source.run(publish, loaded))
             if any(self._listed.limits.values()):
                 tasks.create_task(self._relist(on_change))
+
+    def _keep(self, key: ObjectKey, raw: Object) -> None:
+        self._watched.raw[key] = kind_of(key).trim(raw)
 
     def _failed(self, _kind: str) -> None:
         self._has_failed = True
