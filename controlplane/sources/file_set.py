@@ -1,5 +1,6 @@
 """The objects in some files and folders, and what changed in them since the last look."""
 
+import contextlib
 import os
 import re
 from collections import Counter
@@ -164,8 +165,10 @@ def walk(
 
 
 def read_limited(stream: BinaryIO) -> bytes:
-    content = stream.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
+    size = 0  # That of a pipe shows only as it is read.
+    with contextlib.suppress(OSError):
+        size = os.fstat(stream.fileno()).st_size
+    if size > MAX_FILE_BYTES or len(content := stream.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
         raise SyntaxProblem(f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB", 1)
     return content
 

@@ -39,29 +39,30 @@ class SourceText:
 
     @functools.cached_property
     def _secret_lines(self) -> set[int]:
+        secrets = (document for document in self._documents or () if _is_secret(document.content))
+        return {line for document in secrets for line in document.lines.values()}
+
+    def _is_in_secret(self, number: int) -> bool:
         if self._documents is not None:
-            return {
-                line for document in self._documents if _is_secret(document.content) for line in document.lines.values()
-            }
-        starts = [number for number, line in enumerate(self._lines) if line.startswith("---")]
-        return {
-            number + 1
-            for start, end in zip([0, *starts], [*starts, len(self._lines)], strict=True)
-            if any(map(_SIGN_OF_SECRET.search, self._lines[start:end]))
-            for number in range(start, end)
-        }
+            return number in self._secret_lines
+        lines = self._lines
+        if not 0 < number <= len(lines):
+            return False
+        start = next((at for at in range(number - 1, 0, -1) if lines[at].startswith("---")), 0)
+        end = next((at for at in range(number, len(lines)) if lines[at].startswith("---")), len(lines))
+        return any(map(_SIGN_OF_SECRET.search, lines[start:end]))
 
     def mentions(self, word: str) -> bool:
         return word in self._text
 
     def line(self, number: int) -> str | None:
-        is_quotable = 0 < number <= len(self._lines) and number not in self._secret_lines
+        is_quotable = 0 < number <= len(self._lines) and not self._is_in_secret(number)
         # With NULs between its letters, a Secret would not have been recognised.
         return self._lines[number - 1] if is_quotable and "\0" not in self._lines[number - 1] else None
 
     def without_secrets(self, syntax_error: str, line: int) -> str:
         """The error without the tag or alias that it quotes, which may be a password that starts with ! or *."""
-        return re.sub(r"(tag|anchor) \S+", r"\1", syntax_error) if line in self._secret_lines else syntax_error
+        return re.sub(r"(tag|anchor) \S+", r"\1", syntax_error) if self._is_in_secret(line) else syntax_error
 
 
 def _is_secret(content: object) -> bool:

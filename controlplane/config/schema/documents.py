@@ -9,6 +9,8 @@ import yaml
 
 from controlplane.config.diagnostics import FieldPath
 from controlplane.config.schema import limits
+from controlplane.config.schema.file_limits import Meter, check_depth, may_exceed_limits
+from controlplane.config.schema.file_limits import SyntaxProblem as SyntaxProblem
 
 _BOOLEANS = {
     spelling: value
@@ -30,19 +32,19 @@ class Document(NamedTuple):
     lines: dict[FieldPath, int]
 
 
-class SyntaxProblem(Exception):
-    def __init__(self, message: str, line: int) -> None:
-        super().__init__(message)
-        self.line = line
-
-
 def read_documents(content: bytes) -> list[Document]:
     """Every object in a file. Empty documents are dropped and lists are opened."""
+
+    def read(events: Callable[[], Callable[[], Any]]) -> list[Document]:
+        if may_exceed_limits(content):
+            Meter(events()).check()
+        return list(_Builder(events()).documents())
+
     try:
         try:
-            documents = list(_Builder(yaml.CSafeLoader(content).get_event).documents())
+            documents = read(lambda: yaml.CSafeLoader(content).get_event)
         except yaml.MarkedYAMLError:
-            documents = list(_Builder(_lenient_events(content.decode(encoding_of(content)))).documents())
+            documents = read(lambda: _lenient_events(content.decode(encoding_of(content))))
     except UnicodeDecodeError as error:
         raise SyntaxProblem(_NOT_TEXT, content.count(b"\n", 0, error.start) + 1) from None
     except yaml.reader.ReaderError as error:
@@ -132,94 +134,43 @@ def _plain_scalar(text: str) -> object:
     return float(digits) if _FLOAT.fullmatch(digits) else text
 
 
-class _Anchor(NamedTuple):
-    value: Any
-    values: int
-    characters: int
-    height: int
-
-
 class _Builder:
-    """Builds documents from events, since PyYAML's own composer has no limits and crashes on deep nesting.
-
-    An alias is counted as all that it stands for, but never expanded.
-    """
+    """Builds documents from events, since PyYAML's own composer crashes on deep nesting. No alias is expanded."""
 
     def __init__(self, next_event: Callable[[], Any]) -> None:
         self._next = next_event
-        self._anchors: dict[str, _Anchor] = {}
+        self._anchors: dict[str, Any] = {}
         self._lines: dict[FieldPath, int] = {}
-        self._values = self._characters = self._aliased = self._deepest = 0
-        self._start_object()
 
     def documents(self) -> Iterator[Document]:
-        starts: Iterator[Any] = (event for event in iter(self._next, None) if type(event) is yaml.DocumentStartEvent)
-        for number, start in enumerate(starts, 1):
-            if number > limits.MAX_FILE_DOCUMENTS:
-                message = f"the file holds more than {limits.MAX_FILE_DOCUMENTS:,} documents"
-                raise SyntaxProblem(message, start.start_mark.line + 1)
-            self._anchors, self._lines = {}, {}
-            yield Document(self._value(self._next(), ()), self._lines)
+        for event in iter(self._next, None):
+            if type(event) is yaml.DocumentStartEvent:
+                self._anchors, self._lines = {}, {}
+                yield Document(self._value(self._next(), ()), self._lines)
 
     def _value(self, event: Any, path: FieldPath) -> Any:
         line = event.start_mark.line + 1
         self._lines.setdefault(path, line)
-        if not path or (len(path) == 2 and path[0] == "items"):  # Each item of a List is an object.
-            self._start_object()
+        check_depth(event, len(path))
         if type(event) is yaml.AliasEvent:
-            return self._alias(str(event.anchor), len(path), line)
-        if not event.anchor:
-            return self._written(event, path, line)
-        values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0
+            if event.anchor not in self._anchors:
+                raise SyntaxProblem(f"no anchor &{event.anchor:.80} comes before this alias in the document", line)
+            return self._anchors[event.anchor]
         value = self._written(event, path, line)
-        size = self._values - values, self._characters - characters, self._deepest - len(path)
-        self._anchors[event.anchor], self._deepest = _Anchor(value, *size), max(deepest, self._deepest)
+        if event.anchor:
+            self._anchors[event.anchor] = value
         return value
 
-    def _alias(self, name: str, depth: int, line: int) -> Any:
-        if (anchor := self._anchors.get(name)) is None:
-            raise SyntaxProblem(f"no anchor &{name:.80} comes before this alias in the document", line)
-        self._grow(anchor.values, anchor.characters, depth + anchor.height, line)
-        self._aliased += anchor.values
-        if self._aliased > limits.MAX_ALIASED_VALUES:
-            raise SyntaxProblem(f"the file's aliases stand for more than {limits.MAX_ALIASED_VALUES:,} values", line)
-        return anchor.value
-
     def _written(self, event: Any, path: FieldPath, line: int) -> Any:
-        is_scalar = type(event) is yaml.ScalarEvent
-        self._grow(1, len(event.value) if is_scalar else 0, len(path), line)
         if event.tag and event.tag != "!" and not event.tag.startswith("tag:yaml.org,2002:"):
             message = f"the tag {event.tag:.80} has no meaning here; put text that starts with ! in quotes"
             raise SyntaxProblem(message, line)
-        if is_scalar:
+        if type(event) is yaml.ScalarEvent:
             if event.style == "|":
                 self._lines[(*path, _BLOCK)] = line + 1
             is_text = event.tag.endswith((":str", "!")) if event.tag else event.style
             return event.value if is_text else _plain_scalar(event.value)
         return self._sequence(path) if type(event) is yaml.SequenceStartEvent else self._mapping(path)
-
-    def _grow(self, values: int, characters: int, depth: int, line: int) -> None:
-        self._values += values
-        self._characters += characters
-        if depth > self._deepest:
-            self._deepest = depth
-        if depth > limits.MAX_DEPTH:
-            raise SyntaxProblem(f"the document is {limits.TOO_DEEP}", line)
-        if self._values > self._most_values or self._characters > self._most_characters:
-            raise SyntaxProblem(self._excess(), line)
-
-    def _start_object(self) -> None:
-        self._before_object = self._values, self._characters
-        self._most_values = min(self._values + limits.MAX_VALUES, limits.MAX_FILE_VALUES)
-        self._most_characters = min(self._characters + limits.MAX_CHARACTERS, limits.MAX_FILE_CHARACTERS)
-
-    def _excess(self) -> str:
-        values_before, characters_before = self._before_object
-        if reason := limits.size_excess(self._values - values_before, self._characters - characters_before):
-            return f"the object holds {reason}, with any aliases expanded"
-        if self._values > limits.MAX_FILE_VALUES:
-            return f"the file holds more than {limits.MAX_FILE_VALUES:,} values"
-        return f"the file holds more than {limits.MAX_FILE_CHARACTERS:,} characters, with any aliases expanded"
 
     def _sequence(self, path: FieldPath) -> list[Any]:
         items: list[Any] = []
@@ -230,18 +181,16 @@ class _Builder:
     def _mapping(self, path: FieldPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
         sources: list[dict[str, Any]] = []
-        next_event, lines, depth = self._next, self._lines, len(path) + 1
+        next_event, lines, has_room = self._next, self._lines, len(path) < limits.MAX_DEPTH
         while type(event := next_event()) is not yaml.MappingEndEvent:
             line = event.start_mark.line + 1
             key = event.value if type(event) is yaml.ScalarEvent and not event.anchor else self._odd_key(event, path)
             if key in own:
                 raise SyntaxProblem(f"the key {key!r:.80} appears twice; is a `---` or a `-` missing?", line)
-            self._characters += len(key)
             lines[place := (*path, key)] = line
             event = next_event()
             # Most values are one bare word, and reading is mostly spent on them.
-            if type(event) is yaml.ScalarEvent and not (event.style or event.anchor or event.tag):
-                self._grow(1, len(event.value), depth, line)
+            if has_room and type(event) is yaml.ScalarEvent and not (event.style or event.anchor or event.tag):
                 value = _plain_scalar(event.value)
             else:
                 value = self._value(event, place)
@@ -256,7 +205,7 @@ class _Builder:
 
     def _odd_key(self, event: Any, path: FieldPath) -> str:
         if isinstance(event, yaml.ScalarEvent):
-            self._anchors[str(event.anchor)] = _Anchor(event.value, 1, len(event.value), 0)
+            self._anchors[str(event.anchor)] = event.value
             return event.value
         if isinstance(key := self._value(event, (*path, "?")), str):
             return key
