@@ -33,7 +33,15 @@ from controlplane.server import metrics
 from controlplane.server.ads import AdsService
 from controlplane.server.committer import Committer
 from controlplane.server.introspection import introspection_handler
-from controlplane.server.listening import Address, ServerCertificate, join, listen_grpc, listen_http
+from controlplane.server.listening import (
+    Address,
+    ServerCertificate,
+    join,
+    listen_grpc,
+    listen_http,
+    listen_http_in_thread,
+)
+from controlplane.server.monitoring import monitoring_app
 from controlplane.server.stream_auth import TokenAuthenticator, plaintext_authenticator
 from controlplane.server.webhooks import webhook_app
 from controlplane.sources.files import FileSource
@@ -112,6 +120,7 @@ class ControlPlane:
         metrics.READY.set_function(lambda: not self._obstacles())
 
     def _obstacles(self) -> list[str]:
+        """The monitoring port's thread calls this, so it reads only values that are replaced whole."""
         found = [*self._committer.obstacles, *filter(None, [self._ca.obstacle if self._ca else ""])]
         return found or ([] if self._has_started else ["it is starting"])
 
@@ -143,7 +152,7 @@ class ControlPlane:
             stack.push_async_callback(self._ads.wait_closed)
             handlers = [self._ads.handler(plaintext_authenticator(committer)), introspection_handler(self._ads)]
             await listen_grpc(stack, options.xds, "--xds-plaintext", handlers)
-            await listen_http(stack, options.monitoring, "--monitoring", metrics.monitoring_app(self._obstacles))
+            await listen_http_in_thread(stack, options.monitoring, "--monitoring", monitoring_app(self._obstacles))
             addresses = {"xds": join(*options.xds), "monitoring": join(*options.monitoring)}
             log.info("listening", extra={"version": __version__, **addresses})
             async with asyncio.TaskGroup() as tasks:

@@ -79,7 +79,7 @@ spec:
             httpGet: {path: /ready, port: 15014}
             periodSeconds: 2
             timeoutSeconds: 5
-          # Patient, because compiling a large mesh from scratch keeps the event loop busy.
+          # It passes during a long compile, and fails once the event loop has been busy for 5 minutes.
           livenessProbe:
             httpGet: {path: /healthz, port: 15014}
             periodSeconds: 10

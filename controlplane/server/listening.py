@@ -3,11 +3,13 @@
 import asyncio
 import os
 import ssl
-from collections.abc import Sequence
+import threading
+from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
 from datetime import timedelta
 
 import grpc
+import uvloop
 from aiohttp import web
 
 from controlplane.ca.trust import CaManager, RotatingCertificate
@@ -79,6 +81,22 @@ async def listen_http(
         await web.TCPSite(runner, host, address[1], ssl_context=tls).start()
     except OSError as error:
         raise UserError(f"cannot listen on {join(*address)} ({error}); see {flag}") from None
+
+
+async def listen_http_in_thread(stack: AsyncExitStack, address: Address, flag: str, app: web.Application) -> None:
+    """The app runs on an event loop of its own, so it answers while this one is busy."""
+    loop, own = uvloop.new_event_loop(), AsyncExitStack()
+    stack.callback(loop.close)
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    stack.callback(thread.join)
+    stack.callback(loop.call_soon_threadsafe, loop.stop)
+
+    async def in_thread(work: Coroutine[None, None, None]) -> None:
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+    stack.push_async_callback(lambda: in_thread(own.aclose()))
+    await in_thread(listen_http(own, address, flag, app))
 
 
 class ServerCertificate:

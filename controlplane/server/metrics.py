@@ -1,9 +1,7 @@
-"""The monitoring port: Prometheus metrics, health and readiness. The metrics' names are part of the interface."""
+"""Prometheus metrics. Their names are part of the interface."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import prometheus_client
-from aiohttp import web
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -39,25 +37,3 @@ REFUSED_STREAMS = Counter("meshctl_xds_refused_streams", "Streams that were refu
 
 def by_label(counter: Counter) -> Callable[[str], None]:
     return lambda label: counter.labels(label).inc()
-
-
-def monitoring_app(obstacles: Callable[[], Sequence[str]]) -> web.Application:
-    """`obstacles` gives the reasons for not being ready."""
-
-    async def health(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def readiness(_: web.Request) -> web.Response:
-        if not (reasons := obstacles()):
-            return web.Response(text="ready\n")
-        lines = (reason if reason.isprintable() else repr(reason) for reason in reasons)
-        return web.Response(status=503, text="".join(f"{line}\n" for line in ("not ready", *lines)))
-
-    async def metrics(_: web.Request) -> web.Response:
-        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
-        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
-
-    app = web.Application()
-    for path, handler in {"/healthz": health, "/ready": readiness, "/readyz": readiness, "/metrics": metrics}.items():
-        app.router.add_get(path, handler)
-    return app
