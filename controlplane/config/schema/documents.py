@@ -9,7 +9,7 @@ import yaml
 
 from controlplane.config.diagnostics import FieldPath
 from controlplane.config.schema import limits
-from controlplane.config.schema.file_limits import Meter, check_depth, may_exceed_limits
+from controlplane.config.schema.file_limits import Meter, check_depth, check_totals, may_exceed_limits
 from controlplane.config.schema.file_limits import SyntaxProblem as SyntaxProblem
 
 _BOOLEANS = {
@@ -34,9 +34,11 @@ class Document(NamedTuple):
 
 def read_documents(content: bytes) -> list[Document]:
     """Every object in a file. Empty documents are dropped and lists are opened."""
+    if must_be_counted := may_exceed_limits(content):
+        check_totals(content)
 
     def read(events: Callable[[], Callable[[], Any]]) -> list[Document]:
-        if may_exceed_limits(content):
+        if must_be_counted:
             Meter(events()).check()
         return list(_Builder(events()).documents())
 

@@ -1,15 +1,22 @@
 """Holds a YAML or JSON file to its limits before anything of it is built, which would take 25 times its size."""
 
 import codecs
+import contextlib
+import io
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import yaml
 from yaml import AliasEvent, DocumentStartEvent, MappingEndEvent, MappingStartEvent, ScalarEvent, SequenceEndEvent
 
 from controlplane.config.schema import limits
 
 _DOCUMENT_START = re.compile(rb"\n(?=---\s)")
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_COLON_WITHOUT_SCALAR = re.compile(rb""":(?! *[\w"'/.*|>])""")
+_MOST_OPEN_BRACKETS = 1000
 
 
 class SyntaxProblem(Exception):
@@ -31,12 +38,51 @@ def may_exceed_limits(content: bytes) -> bool:
     """False if its punctuation shows that the file is small enough, as it does for most. Its depth is not known."""
     return (
         b"&" in content  # An alias can stand for any amount.
-        or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        or content.startswith(_UTF_16)
         or len(content) > limits.MAX_FILE_CHARACTERS
         or content.count(b"---") >= limits.MAX_FILE_DOCUMENTS
         or _most_values(content) > limits.MAX_FILE_VALUES
         or any(limits.size_excess(_most_values(text), len(text)) for text in _DOCUMENT_START.split(content))
     )
+
+
+class _Chunks(io.BytesIO):
+    """A file for libyaml. Other threads get to run between its reads."""
+
+    _open_brackets = 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        chunk = super().read(size)
+        self._open_brackets += chunk.count(b"[") + chunk.count(b"{") - chunk.count(b"]") - chunk.count(b"}")
+        if self._open_brackets > _MOST_OPEN_BRACKETS:  # Older versions of libyaml would take quadratic time.
+            raise yaml.YAMLError
+        return chunk
+
+
+def _fewest_values(content: bytes) -> int:
+    """libyaml counts events ten times as fast as Python is handed them. Most files have a few more values than this.
+
+    A value accounts for at most two events: its key and itself, or its start and end. The exception is a map or a list
+    with a key, which accounts for three. The stream and each document have two.
+    """
+    loader: Any = yaml.CSafeLoader(_Chunks(content))
+    events: int = loader.raw_parse() - 2 * (content.count(b"---") + 2)
+    return (events - sum(1 for _ in _COLON_WITHOUT_SCALAR.finditer(content)) - content.count(b"?")) // 2
+
+
+def check_totals(content: bytes) -> None:
+    """Raises `SyntaxProblem` for most files that hold too much, in a fraction of the time that a `Meter` takes."""
+    if content.startswith(_UTF_16):
+        return
+    if start := next(itertools.islice(_DOCUMENT_START.finditer(content), limits.MAX_FILE_DOCUMENTS, None), None):
+        raise SyntaxProblem(_too_many(limits.MAX_FILE_DOCUMENTS, "documents"), content.count(b"\n", 0, start.end()) + 1)
+    with contextlib.suppress(yaml.YAMLError):
+        if _most_values(content) > limits.MAX_FILE_VALUES and _fewest_values(content) > limits.MAX_FILE_VALUES:
+            raise SyntaxProblem(_too_many(limits.MAX_FILE_VALUES, "values"), 1)
+
+
+def _too_many(limit: int, what: str) -> str:
+    return f"the file holds more than {limit:,} {what}"
 
 
 class _Size(NamedTuple):
@@ -59,7 +105,7 @@ class Meter:
         starts = (event for event in iter(self._next, None) if type(event) is DocumentStartEvent)
         for number, start in enumerate(starts, 1):
             if number > limits.MAX_FILE_DOCUMENTS:
-                raise problem_at(start, f"the file holds more than {limits.MAX_FILE_DOCUMENTS:,} documents")
+                raise problem_at(start, _too_many(limits.MAX_FILE_DOCUMENTS, "documents"))
             self._anchors = {}
             self._start_object()
             self._value(self._next(), 0)
@@ -128,8 +174,8 @@ class Meter:
         if reason := limits.size_excess(self._values - values_before, self._characters - characters_before):
             return f"the object holds {reason}, with any aliases expanded"
         if self._values > limits.MAX_FILE_VALUES:
-            return f"the file holds more than {limits.MAX_FILE_VALUES:,} values"
-        return f"the file holds more than {limits.MAX_FILE_CHARACTERS:,} characters, with any aliases expanded"
+            return _too_many(limits.MAX_FILE_VALUES, "values")
+        return _too_many(limits.MAX_FILE_CHARACTERS, "characters, with any aliases expanded")
 
 
 def check_depth(event: Any, depth: int) -> None:

@@ -109,3 +109,24 @@ def test_each_item_of_a_list_is_an_object_and_the_file_has_a_limit_of_its_own(mo
     monkeypatch.setattr(limits, "MAX_FILE_VALUES", 10)
     with pytest.raises(SyntaxProblem, match="the file holds more than 10 values"):
         contents("a: 1\n---\n" * 6)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("a:\n  b:\n    c: # note\n      d: 1", 5),
+        ('{"a":{"b": [[], {}]}, c, d: }', 7),
+        ("? a\n: b: {}\n? c\n: - []", 5),
+        ("[a: b, c: [], ? d]", 7),
+        ("a: &a {}\nb: !!map {}\nc: *a\nd:\t[]", 5),
+        ("a: |\n  b: [c]\n  - d", 2),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_limit_on_a_files_values_is_exact_however_they_are_written(text, values, encoding, monkeypatch):
+    content = (f"---\n{text}\n" * 10).encode(encoding)
+    monkeypatch.setattr(limits, "MAX_FILE_VALUES", 10 * values)
+    assert len(read_documents(content)) == 10
+    monkeypatch.setattr(limits, "MAX_FILE_VALUES", 10 * values - 1)
+    with pytest.raises(SyntaxProblem, match="the file holds more than"):
+        read_documents(content)

@@ -21,6 +21,7 @@ from meshctl.inputs.cluster import read_cluster
 from meshctl.kube import KubeCluster
 from tests.support import certificates
 from tests.support.objects import secret
+from tests.support.work import steps
 
 MIB = 2**20
 SECRETS = kind_of(SECRET.key("", ""))
@@ -102,6 +103,11 @@ def test_a_list_of_large_objects_is_never_held_whole(listed, kubeconfig):
 DOCUMENTS = b"---\nkind: A\nspec: {hosts: [a, b], port: 1}\n" * 500
 
 
+def refuse(content, most):
+    with pytest.raises(SyntaxProblem, match=f"more than {most:,}"):
+        read_documents(content)
+
+
 @pytest.mark.parametrize(
     ("limit", "most", "last"),
     [
@@ -117,12 +123,14 @@ DOCUMENTS = b"---\nkind: A\nspec: {hosts: [a, b], port: 1}\n" * 500
 def test_nothing_is_built_of_a_file_that_passes_a_limit_at_its_end(limit, most, last, monkeypatch):
     monkeypatch.setattr(limits, limit, most)
     content = DOCUMENTS + b"---\n" + last
+    assert peak_bytes(lambda: refuse(content, most)) < peak_bytes(lambda: read_documents(DOCUMENTS)) / 8
 
-    def refuse():
-        with pytest.raises(SyntaxProblem, match=f"more than {most:,}"):
-            read_documents(content)
 
-    assert peak_bytes(refuse) < peak_bytes(lambda: read_documents(DOCUMENTS)) / 8
+@pytest.mark.parametrize(("limit", "most"), [("MAX_FILE_DOCUMENTS", 400), ("MAX_FILE_VALUES", 2500)])
+def test_a_file_that_is_clearly_past_a_total_is_not_counted_value_by_value(limit, most, monkeypatch):
+    reading = steps(lambda: read_documents(DOCUMENTS))
+    monkeypatch.setattr(limits, limit, most)
+    assert steps(lambda: refuse(DOCUMENTS, most)) < reading / 20
 
 
 def test_a_file_that_is_too_large_is_not_read(tmp_path):
