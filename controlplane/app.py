@@ -32,6 +32,7 @@ from controlplane.providers.supervisor import Supervisor
 from controlplane.server import metrics
 from controlplane.server.ads import AdsService
 from controlplane.server.committer import Committer
+from controlplane.server.demand import Demands
 from controlplane.server.introspection import introspection_handler
 from controlplane.server.listening import (
     Address,
@@ -105,6 +106,7 @@ class ControlPlane:
                 reviews_secrets=bool(options.security),
             )
         )
+        self._demands = Demands(self._committer)
         self._watcher: KubernetesSource | None = None
         logs.count_drops(metrics.DROPPED_LOG_LINES.inc)
         metrics.STALENESS.set_function(self._staleness)
@@ -150,7 +152,7 @@ class ControlPlane:
             if isinstance(source, KubeClient):
                 await stack.enter_async_context(source)
             stack.push_async_callback(self._ads.wait_closed)
-            handlers = [self._ads.handler(plaintext_authenticator(committer)), introspection_handler(self._ads)]
+            handlers = [self._ads.handler(plaintext_authenticator(self._demands)), introspection_handler(self._ads)]
             await listen_grpc(stack, options.xds, "--xds-plaintext", handlers)
             await listen_http_in_thread(stack, options.monitoring, "--monitoring", monitoring_app(self._obstacles))
             addresses = {"xds": join(*options.xds), "monitoring": join(*options.monitoring)}
@@ -225,7 +227,7 @@ class ControlPlane:
         addresses = [security.xds, *([injection.address] if injection else [])]
         certificate = ServerCertificate(ca, _server_names(namespace, addresses))
         stack.callback(certificate.close)
-        authenticator = TokenAuthenticator(self._committer, reviewer, ca, security.certificate_lifetime)
+        authenticator = TokenAuthenticator(self._demands, reviewer, ca, security.certificate_lifetime)
         handlers = [self._ads.handler(authenticator)]
         await listen_grpc(stack, security.xds, "--xds-tls", handlers, certificate.grpc_credentials())
         if injection:

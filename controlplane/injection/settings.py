@@ -8,6 +8,7 @@ from fractions import Fraction
 from ipaddress import ip_network
 from typing import NamedTuple
 
+from controlplane.config.kubernetes.namespace import OUTBOUND_DISCOVERY
 from controlplane.injection.fields import InjectionError, Object
 
 INJECT = "sidecar.istio.io/inject"
@@ -59,7 +60,7 @@ _CAPTURE: dict[str, tuple[str, Callable[[str], str]]] = {
     f"{_TRAFFIC}excludeInterfaces": ("--exclude-interfaces", _interface),
 }
 _ALL_BY_DEFAULT = ("--include-inbound-ports", "--include-outbound-cidrs")
-_ACTED_ON = {INJECT, DRAIN_SECONDS, _LOG_LEVEL, _REWRITE_PROBES, *_CAPTURE, *_RESOURCE_ANNOTATIONS}
+_ACTED_ON = {INJECT, OUTBOUND_DISCOVERY, DRAIN_SECONDS, _LOG_LEVEL, _REWRITE_PROBES, *_CAPTURE, *_RESOURCE_ANNOTATIONS}
 
 
 class Resources(NamedTuple):
@@ -84,6 +85,7 @@ class Settings:
 def read_settings(annotations: Mapping[str, str]) -> Settings:
     drain = _checked(annotations, DRAIN_SECONDS, "[0-9]{1,5}", "a number of seconds")
     level = _checked(annotations, _LOG_LEVEL, "|".join((*LOG_LEVELS, "warn")), f"one of {', '.join(LOG_LEVELS)}")
+    _checked(annotations, OUTBOUND_DISCOVERY, "ALL|ON_DEMAND", "ALL or ON_DEMAND")  # The control plane acts on it.
     rewrite = _checked(annotations, _REWRITE_PROBES, "(?i)true|false", "true or false") or "true"
     return Settings(
         capture=dict(_capture(annotations)),

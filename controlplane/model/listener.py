@@ -45,7 +45,7 @@ class TcpProxy(Value, frozen=True):
 
     With a `lookup_port`, the cluster connects to that port of the client's SNI. `denies_being_http` is for a cluster
     whose mutual TLS would otherwise tell the server that HTTP is inside. `keeps_destination` is for a cluster that
-    chooses its TLS by the address that the client called.
+    chooses its TLS by the address that the client called. One that `is_on_demand` asks for a cluster that it lacks.
     """
 
     cluster: str
@@ -57,6 +57,7 @@ class TcpProxy(Value, frozen=True):
     lookup_port: int = 0
     denies_being_http: bool = False
     keeps_destination: bool = False
+    is_on_demand: bool = False
 
     def clusters(self) -> tuple[str, ...]:
         return tuple(name for name, _ in self.weights) or (self.cluster,)
@@ -70,6 +71,8 @@ class HttpProxy(Value, frozen=True):
     stat_prefix: str = ""
     translates_grpc_web: bool = False
     keeps_destination: bool = False
+    is_on_demand: bool = False
+    is_shared: bool = False  # Whether the table is that of all hosts on a sidecar's port.
 
 
 class FilterChain(Value, frozen=True, cache_hash=True):

@@ -96,6 +96,10 @@ def outbound_of(cluster: str) -> str:
     return "outbound" + cluster.removeprefix("local") if cluster.startswith("local|") else cluster
 
 
+def is_outbound_cluster(name: str) -> bool:
+    return name.startswith("outbound|")
+
+
 def outbound_cluster_host(cluster: str) -> str:
     return cluster.rpartition("|")[2]
 

@@ -9,6 +9,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Origin, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.incremental import Database, Watch
+from controlplane.model.demand import Demand
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.pipeline.discovery_filter import DiscoveryFilter
 from controlplane.pipeline.gateway import gateway_snapshot
@@ -17,10 +18,8 @@ from controlplane.pipeline.quarantine import Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.checks import findings, has_checks
 from controlplane.translate.registry.workloads import proxy_with
-from controlplane.translate.tables import BY_KIND, SETTINGS
+from controlplane.translate.tables import BY_KIND, DEMANDS, SETTINGS
 from controlplane.xds.resources import Snapshot
-
-_SNAPSHOTS = {"sidecar": sidecar_snapshot, "gateway": gateway_snapshot, "node": node_snapshot}
 
 
 class Located(NamedTuple):
@@ -103,8 +102,14 @@ class Compiler:
         self._undiagnosed.clear()
         return outcome
 
-    def watch(self, proxy: Proxy, on_change: Callable[[], None] = lambda: None) -> Watch[Snapshot]:
-        return self.db.watch(on_change, _SNAPSHOTS[proxy.role], proxy)
+    def watch(self, proxy: Proxy, on_change: Callable[[], None] = lambda: None, stream: int = 0) -> Watch[Snapshot]:
+        if proxy.role == "sidecar":
+            return self.db.watch(on_change, sidecar_snapshot, proxy, stream)
+        return self.db.watch(on_change, gateway_snapshot if proxy.is_gateway else node_snapshot, proxy)
+
+    def stage_demand(self, stream: int, demand: Demand | None) -> None:
+        """Take this at the next commit, for the snapshot that is watched with this stream's number."""
+        self.db.stage(DEMANDS, stream, demand)
 
     def watch_pod(self, identity: PodIdentity, on_change: Callable[[], None]) -> Watch[Proxy | None]:
         return self.db.watch(on_change, proxy_with, identity)

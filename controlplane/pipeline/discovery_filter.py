@@ -6,7 +6,7 @@ from controlplane.config.diagnostics import Code
 from controlplane.config.failsafe import Unread, unrenamed
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, ObjectKey
 from controlplane.config.kinds import Changes, Parsed
-from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
+from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS, Namespace
 from controlplane.config.mesh.mesh_config import NAME, MeshConfig
 from controlplane.model.names import Naming
 
@@ -66,7 +66,9 @@ class DiscoveryFilter:
         if namespace not in self._is_selected:
             known = self._objects.get(NAMESPACE.key("", namespace))
             labels = (
-                known.value if known and isinstance(known.value, frozenset) else frozenset({(NAME_LABEL, namespace)})
+                known.value.labels
+                if known and isinstance(known.value, Namespace)
+                else frozenset({(NAME_LABEL, namespace)})
             )
             is_needed = namespace in ("", self.settings_key.namespace, self._mesh.naming.root_namespace)
             self._is_selected[namespace] = is_needed or UNKNOWN_LABELS in labels or self._mesh.discovery.selects(labels)

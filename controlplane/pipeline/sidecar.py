@@ -3,15 +3,16 @@
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import InboundScope, kind_of
 from controlplane.incremental import Database, query
+from controlplane.model.demand import Demand
 from controlplane.model.proxy import Proxy
-from controlplane.pipeline import outbound, shared
+from controlplane.pipeline import on_demand, outbound, shared
 from controlplane.pipeline.inbound import inbound_layers
 from controlplane.pipeline.outbound import OutboundKey, outbound_key
 from controlplane.render.clusters import cluster_resource
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.sidecar.outbound_listeners import fallback_clusters
 from controlplane.translate.registry.workloads import sidecar_of
-from controlplane.translate.tables import naming
+from controlplane.translate.tables import DEMANDS, naming
 from controlplane.xds.resources import CDS, ECDS, LDS, SDS, Layer, Snapshot, View
 
 _FALLBACK_CLUSTERS = {has_keys: Layer(map(cluster_resource, fallback_clusters(has_keys))) for has_keys in (False, True)}
@@ -32,17 +33,21 @@ def _views(stable: Snapshot, key: OutboundKey, clusters: Layer, listeners: Layer
 
 
 @query
-def _own_views(db: Database, proxy: Proxy) -> tuple[OutboundKey, Snapshot]:
+def _own_views(db: Database, proxy: Proxy, stream: int) -> tuple[OutboundKey, Demand | None, Snapshot]:
     key, *own = _own_config(db, proxy)
-    extensions = shared.extensions_of(db, auth_policy_of(db, proxy))
-    return key, {**_views(outbound.stable_views(db, key), key, *own), ECDS: extensions}
+    demand = db.get(DEMANDS, stream)
+    stable = on_demand.stable_views(db, key, demand) if demand else outbound.stable_views(db, key)
+    return key, demand, {**_views(stable, key, *own), ECDS: shared.extensions_of(db, auth_policy_of(db, proxy))}
 
 
 @query
-def sidecar_snapshot(db: Database, proxy: Proxy) -> Snapshot:
-    """A sidecar's snapshot. This runs for every proxy at every change, so it does the least that it can."""
-    key, own = _own_views(db, proxy)
-    changing = outbound.changing_views(db, key)
+def sidecar_snapshot(db: Database, proxy: Proxy, stream: int) -> Snapshot:
+    """A sidecar's snapshot. This runs for every proxy at every change, so it does the least that it can.
+
+    It has all that the sidecar imports unless its stream has a demand, and the stream 0 never has one.
+    """
+    key, demand, own = _own_views(db, proxy, stream)
+    changing = on_demand.changing_views(db, key, demand) if demand else outbound.changing_views(db, key)
     return {**own, **changing, ECDS: View(changing[ECDS].layers + own[ECDS].layers)}
 
 
@@ -57,7 +62,7 @@ def _without_inbound(db: Database, key: OutboundKey) -> Snapshot:
 def routing_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     """The snapshot without its inbound side. Many sidecars share one."""
     if (sidecar := sidecar_of(db, proxy)) and sidecar.ingress:  # Its socket may take an outbound listener's name.
-        return sidecar_snapshot(db, proxy)
+        return sidecar_snapshot(db, proxy, 0)
     return _without_inbound(db, outbound_key(db, proxy))
 
 

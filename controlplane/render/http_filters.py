@@ -19,6 +19,7 @@ from controlplane.render.filters import (
     forged_headers,
     grpc_web,
     jwt,
+    on_demand,
     pod_addresses,
     rbac,
     router,
@@ -33,6 +34,7 @@ HTTP_FILTERS = (
     jwt.FILTER,
     rbac.FILTER,
     # Each of these stands in the listener by itself.
+    *on_demand.FILTERS,
     grpc_web.FILTER,
     filter_state.FILTER,
     dynamic_forward_proxy.FILTER,

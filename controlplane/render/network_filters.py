@@ -22,6 +22,7 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER
 from controlplane.model.proxy import AccessLog, ProxySettings, Tracing
 from controlplane.render import filters
 from controlplane.render.filters import dynamic_forward_proxy, ext_authz, filter_state, pod_addresses, rbac, tcp_verdict
+from controlplane.render.filters.on_demand import TCP_ON_DEMAND
 from controlplane.render.gateway_limits import limit_http
 from controlplane.render.http_filters import HTTP_AUTHORIZATION, authorization_config, http_filters
 from controlplane.render.parts import Parts, fragments, typed_extension
@@ -87,6 +88,7 @@ def _tcp_proxy(proxy: TcpProxy) -> tcp_proxy_pb2.TcpProxy:
         cluster=proxy.cluster,
         idle_timeout=duration(proxy.idle_timeout),
         max_downstream_connection_duration=duration(proxy.max_duration),
+        on_demand=TCP_ON_DEMAND if proxy.is_on_demand else None,
     )
     for name, weight in proxy.weights:
         message.weighted_clusters.clusters.add(name=name, weight=weight)

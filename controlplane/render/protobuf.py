@@ -2,6 +2,7 @@
 
 from envoy.config.core.v3 import address_pb2, config_source_pb2, extension_pb2
 from envoy.config.listener.v3 import listener_components_pb2
+from envoy.config.route.v3 import route_components_pb2
 from envoy.type.v3 import percent_pb2
 from google.protobuf.any_pb2 import Any
 from google.protobuf.duration_pb2 import Duration
@@ -35,6 +36,10 @@ def type_url(kind: type[Message]) -> str:
 
 def pack(message: Message) -> Any:
     return Any(type_url=type_url(type(message)), value=encode(message))
+
+
+# As an entry of `typed_per_filter_config`, it turns on a filter that is `disabled`.
+ENABLED = pack(route_components_pb2.FilterConfig(config=Any()))
 
 
 def network_filter(name: str, config: Message) -> NetworkFilter:

@@ -14,22 +14,23 @@ from envoy.config.core.v3 import base_pb2
 
 from controlplane.config.kinds import is_security_policy
 from controlplane.server import metrics
-from controlplane.server.stream_auth import AuthorizedStream, StreamAuthenticator, StreamRefused
+from controlplane.server.stream_auth import AuthorizedStream, Client, StreamAuthenticator, StreamRefused
 from controlplane.server.stream_limits import LARGE_BYTES, LargeWrites, PushRateLimiter, TooManyStreams
 from controlplane.xds import messages
 from controlplane.xds.progress import Drains, Progress
-from controlplane.xds.resources import Resource, ResourceType
-from controlplane.xds.session import Session, TypeStatus
+from controlplane.xds.resources import LDS, RDS, TYPES_BY_URL, VHDS, AliasType, Resource, ResourceType
+from controlplane.xds.session import Session, Sync, TypeStatus
 
 log = logging.getLogger(__name__)
 
 FIRST_REQUEST_SECONDS = 10.0
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
+_KINDS: dict[str, ResourceType | AliasType] = {**TYPES_BY_URL, VHDS.value: VHDS}
 _COUNTERS = {
-    kind: (metrics.RESPONSES.labels(kind.name), metrics.RESPONSE_BYTES.labels(kind.name)) for kind in ResourceType
+    kind: (metrics.RESPONSES.labels(kind.name), metrics.RESPONSE_BYTES.labels(kind.name)) for kind in _KINDS.values()
 }
-_REJECTIONS = {kind: metrics.REJECTIONS.labels(kind.name) for kind in ResourceType}  # increase() needs to see a 0.
+_REJECTIONS = {kind: metrics.REJECTIONS.labels(kind.name) for kind in _COUNTERS}  # increase() needs to see a 0.
 
 
 class AdsConnection:
@@ -83,6 +84,13 @@ class AdsConnection:
             self._session.snapshot = self._authorized.snapshot()
         return self._session.status(kind)
 
+    def _has_its_listeners(self) -> bool:
+        return self.status(LDS).sync is Sync.SYNCED and self.status(RDS).sync in (Sync.SYNCED, Sync.NOT_SUBSCRIBED)
+
+    @property
+    def is_on_demand(self) -> bool:
+        return bool(self._authorized.demand and self._authorized.demand.is_on_demand)
+
     def sent(self) -> dict[ResourceType, list[Resource]]:
         return {kind: subscription.sent() for kind, subscription in self._session.subscriptions.items()}
 
@@ -106,7 +114,11 @@ class AdsConnection:
                 self._wake.set()
 
     def receive(self, request: messages.Request) -> None:
+        if demand := self._authorized.demand:
+            demand.receive(request)
         is_served = self.progress.receive(request, self._loop.time())
+        if demand and demand.awaits_listeners and self._has_its_listeners():
+            demand.listeners_acknowledged()
         if self._on_unsettled and not self.progress.is_settled:
             self._on_unsettled(self)
         if not is_served:
@@ -115,7 +127,7 @@ class AdsConnection:
                 details = {"proxy": self.node_id, "type": request.type_url[:200]}
                 log.warning("a proxy asked for a type that meshctl does not serve", extra=details)
         elif request.error is not None:
-            kind = ResourceType(request.type_url)
+            kind = _KINDS[request.type_url]
             _REJECTIONS[kind].inc()
             details = {"proxy": self.node_id, "type": kind.name, "error": request.error[:2000]}
             log.error("a proxy rejected an update", extra=details)
@@ -215,13 +227,13 @@ class AdsService:
             return
         if first.node is None:
             raise messages.ProtocolError("the first request of a stream must have a node")
-        claimed, wake = messages.proxy_of(first.node), asyncio.Event()
+        client, wake = Client(messages.proxy_of(first.node), delta, messages.drain_seconds(first.node)), asyncio.Event()
         authorization = dict(context.invocation_metadata() or ()).get("authorization", "")
         await self._ready.wait()
         # If headers went with a first response that is never read, gRPC could not end the stream.
         with contextlib.suppress(grpc.aio.InternalError):
             await context.send_initial_metadata(())
-        async with authenticate(str(authorization), claimed, wake.set) as stream:
+        async with authenticate(str(authorization), client, wake.set) as stream:
             connection = AdsConnection(context, first.node, stream, wake, delta, self._large_writes, self._on_unsettled)
             try:
                 connection.receive(first)

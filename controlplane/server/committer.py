@@ -9,6 +9,7 @@ from controlplane.config.keys import FILE, ObjectKey
 from controlplane.config.kinds import Changes, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.incremental import Watch
+from controlplane.model.demand import Demand
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import CommitResult, Compiler, Located
 from controlplane.pipeline.hold import Hold
@@ -30,7 +31,8 @@ class Committer:
         self.on_commit: Callable[[CommitResult], None] = lambda _: None
         self._hold = Hold(settings, _log_bug)
         self._hold_timer: asyncio.TimerHandle | None = None
-        self._is_loaded = self._is_scheduled = False
+        self._scheduled: asyncio.Handle | None = None
+        self._is_loaded = self._has_demands = False
         self._policy_log = PolicyLog(self.compiler.discovery_filter.settings_key)
         self._diagnostics = {severity: metrics.DIAGNOSTICS.labels(severity) for severity in Severity}
         metrics.HELD_EDITS.set_function(lambda: len(self._hold.held))
@@ -50,12 +52,25 @@ class Committer:
             # uvloop's clock counts milliseconds, and may otherwise wake us just short of the deadline.
             self._hold_timer = loop.call_at(deadline + 0.002, self._end_holds)
         self.compiler.stage_taken(admitted)
-        if (changes or admitted) and self._is_loaded and not self._is_scheduled:
-            self._is_scheduled = True
-            loop.call_soon(self._commit)
+        if changes or admitted:
+            self._commit_soon()
 
-    def watch(self, proxy: Proxy, on_change: Callable[[], None]) -> Watch[Snapshot]:
-        watch = self.compiler.watch(proxy, on_change)
+    def publish_demand(self, stream: int, demand: Demand | None) -> None:
+        self.compiler.stage_demand(stream, demand)
+        self._has_demands = True
+        self._commit_soon()
+
+    def commit_demands(self) -> None:
+        """For a request that waits for them."""
+        if self._has_demands:
+            self._commit()
+
+    def _commit_soon(self) -> None:
+        if self._is_loaded and not self._scheduled:
+            self._scheduled = asyncio.get_running_loop().call_soon(self._commit)
+
+    def watch(self, proxy: Proxy, on_change: Callable[[], None], stream: int) -> Watch[Snapshot]:
+        watch = self.compiler.watch(proxy, on_change, stream)
         if self.compiler.quarantine.has_work():  # An object is compiled only once some proxy needs it.
             self._commit()
         return watch
@@ -73,7 +88,9 @@ class Committer:
         self._commit()
 
     def _commit(self) -> None:
-        self._is_scheduled = False
+        if self._scheduled:
+            self._scheduled.cancel()
+        self._scheduled, self._has_demands = None, False
         may_open = self._is_loaded and not self.ready.is_set() and not self.compiler.discovery_filter.unread
         if may_open:
             self._hold.open()

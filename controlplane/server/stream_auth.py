@@ -16,7 +16,7 @@ from controlplane.incremental import Watch
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.tls import MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE, Roots, spiffe_id
 from controlplane.render.tls import secret_resource
-from controlplane.server.committer import Committer
+from controlplane.server.demand import Demands, StreamDemand
 from controlplane.server.stream_limits import StreamLimiter
 from controlplane.xds.resources import SDS, Layer, Snapshot, View
 
@@ -33,6 +33,14 @@ class StreamRefused(Exception):
         self.code = code
 
 
+class Client(NamedTuple):
+    """What a stream says of itself."""
+
+    proxy: Proxy
+    delta: bool
+    drain_seconds: int
+
+
 class AuthorizedStream(NamedTuple):
     """A proxy, and what it may be sent.
 
@@ -42,31 +50,37 @@ class AuthorizedStream(NamedTuple):
     proxy: Proxy
     snapshot: Callable[[], Snapshot]
     config: Watch[Snapshot]
+    demand: StreamDemand | None = None
 
 
 # Takes the stream's authorization header, who it says it is, and a function to call when the snapshot changes.
 StreamAuthenticator = Callable[
-    [str, Proxy, Callable[[], None]], contextlib.AbstractAsyncContextManager[AuthorizedStream]
+    [str, Client, Callable[[], None]], contextlib.AbstractAsyncContextManager[AuthorizedStream]
 ]
 
 
 @contextlib.contextmanager
-def _config(committer: Committer, proxy: Proxy, on_change: Callable[[], None]) -> Iterator[Watch[Snapshot]]:
-    with contextlib.closing(committer.watch(proxy, on_change)) as watch:
+def _compiled(demands: Demands, client: Client, on_change: Callable[[], None]) -> Iterator[AuthorizedStream]:
+    with contextlib.ExitStack() as stack:
+        demand = None
+        if client.delta and client.proxy.role == "sidecar":  # Envoy asks for what it lacks only under delta xDS.
+            demand = stack.enter_context(demands.open(client.proxy, client.drain_seconds))
+        watch = demands.committer.watch(client.proxy, on_change, demand.number if demand else 0)
+        stack.callback(watch.close)
         if watch.has_failed:
             raise StreamRefused(StatusCode.UNAVAILABLE, "a bug in meshctl raised while compiling this proxy's config")
-        yield watch
+        yield AuthorizedStream(client.proxy, lambda: watch.value, watch, demand)
 
 
-def plaintext_authenticator(committer: Committer) -> StreamAuthenticator:
+def plaintext_authenticator(demands: Demands) -> StreamAuthenticator:
     """For the plaintext port: anyone gets any proxy's config, and nobody gets a key."""
     limiter = StreamLimiter()
 
     @contextlib.asynccontextmanager
-    async def authenticate(_: str, claimed: Proxy, on_change: Callable[[], None]) -> AsyncIterator[AuthorizedStream]:
-        async with limiter.admit(claimed):
-            with _config(committer, claimed, on_change) as watch:
-                yield AuthorizedStream(claimed, lambda: watch.value, watch)
+    async def authenticate(_: str, client: Client, on_change: Callable[[], None]) -> AsyncIterator[AuthorizedStream]:
+        async with limiter.admit(client.proxy):
+            with _compiled(demands, client, on_change) as stream:
+                yield stream
 
     return authenticate
 
@@ -74,16 +88,16 @@ def plaintext_authenticator(committer: Committer) -> StreamAuthenticator:
 class TokenAuthenticator:
     """For the TLS port: a proxy gets the config and the certificate of the pod that its token is bound to."""
 
-    def __init__(self, committer: Committer, reviewer: TokenReviewer, ca: CaManager, lifetime: timedelta) -> None:
-        self._committer, self._compiler = committer, committer.compiler
+    def __init__(self, demands: Demands, reviewer: TokenReviewer, ca: CaManager, lifetime: timedelta) -> None:
+        self._demands, self._compiler = demands, demands.committer.compiler
         self._reviewer, self._ca, self._lifetime = reviewer, ca, lifetime
         self._limiter = StreamLimiter()
 
     @contextlib.asynccontextmanager
     async def __call__(
-        self, authorization: str, claimed: Proxy, on_change: Callable[[], None]
+        self, authorization: str, client: Client, on_change: Callable[[], None]
     ) -> AsyncIterator[AuthorizedStream]:
-        identity = await self._identify(authorization)
+        identity, claimed = await self._identify(authorization), client.proxy
         if (claimed.namespace, claimed.name) != (identity.namespace, identity.name):
             raise StreamRefused(StatusCode.PERMISSION_DENIED, f"the token is of {identity.name}.{identity.namespace}")
         proxy = await self._await_pod(identity)
@@ -96,14 +110,14 @@ class TokenAuthenticator:
         if not await await_review(self._compiler.db, identity):  # It would lose Secrets that it may already have.
             raise StreamRefused(StatusCode.UNAVAILABLE, "Kubernetes has yet to say which Secrets the pod may read")
         async with self._limiter.admit(proxy):
-            with self._authorize(identity, proxy, on_change) as stream:
+            with self._authorize(identity, client._replace(proxy=proxy), on_change) as stream:
                 yield stream
 
     @contextlib.contextmanager
     def _authorize(
-        self, identity: PodIdentity, proxy: Proxy, on_change: Callable[[], None]
+        self, identity: PodIdentity, client: Client, on_change: Callable[[], None]
     ) -> Iterator[AuthorizedStream]:
-        own = Layer()
+        own, proxy = Layer(), client.proxy
 
         def take_secrets() -> None:
             nonlocal own
@@ -115,19 +129,20 @@ class TokenAuthenticator:
             if pod.value != proxy:
                 reason = "the token's pod has ended, or its addresses or identity have changed"
                 raise StreamRefused(StatusCode.UNAVAILABLE, reason)
-            return {**config.value, SDS: View((own, *config.value[SDS].layers))}
+            config = stream.snapshot()
+            return {**config, SDS: View((own, *config[SDS].layers))}
 
         names = [spiffe_id(proxy.trust_domain, identity.namespace, identity.service_account), *proxy.addresses]
         with contextlib.ExitStack() as stack:
             pod = stack.enter_context(contextlib.closing(self._compiler.watch_pod(identity, on_change)))
-            config = stack.enter_context(_config(self._committer, proxy, on_change))
+            stream = stack.enter_context(_compiled(self._demands, client, on_change))
             if proxy.node is None:  # A node's proxy calls for anyone, and must not lend them an identity.
                 if obstacle := self._ca.obstacle:  # The certificate that it has may still be good.
                     raise StreamRefused(StatusCode.UNAVAILABLE, obstacle)
                 certificate = RotatingCertificate(self._ca, names, self._lifetime, take_secrets)
                 stack.callback(certificate.close)
                 take_secrets()
-            yield AuthorizedStream(proxy, snapshot, config)
+            yield stream._replace(snapshot=snapshot)
 
     async def _identify(self, authorization: str) -> PodIdentity:
         scheme, _, token = authorization.partition(" ")

@@ -17,6 +17,7 @@ from controlplane.config.istio.virtual_service import VirtualService
 from controlplane.config.keys import GroupKind, ObjectKey
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice
 from controlplane.config.kubernetes.ingress import Ingress, IngressClass
+from controlplane.config.kubernetes.namespace import Namespace
 from controlplane.config.kubernetes.network_policy import NetworkPolicy
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
@@ -26,9 +27,9 @@ from controlplane.config.mesh.mesh_config import NAME, CompilerSettings, MeshCon
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Table, query
 from controlplane.model.auth_policy import Authorizer
+from controlplane.model.demand import Demand
 from controlplane.model.names import Naming
 from controlplane.model.tls import SecretAccess
-from controlplane.model.value import Labels
 
 BY_KIND: dict[GroupKind, Table[ObjectKey, Any]] = {}
 
@@ -38,7 +39,8 @@ def _table_of(kind: GroupKind) -> Table[ObjectKey, Any]:
 
 
 SETTINGS = Table[None, CompilerSettings]()
-NAMESPACES: Table[ObjectKey, Labels] = _table_of(keys.NAMESPACE)
+DEMANDS = Table[int, Demand]()  # By the number of a stream.
+NAMESPACES: Table[ObjectKey, Namespace] = _table_of(keys.NAMESPACE)
 NODES: Table[ObjectKey, Node] = _table_of(keys.NODE)
 PODS: Table[ObjectKey, Pod] = _table_of(keys.POD)
 SERVICES: Table[ObjectKey, Service] = _table_of(keys.SERVICE)

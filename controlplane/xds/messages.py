@@ -10,9 +10,9 @@ from envoy.service.discovery.v3 import discovery_pb2
 from google.protobuf.message import DecodeError
 
 from controlplane.model.proxy import Proxy
-from controlplane.xds.resources import EDS, Resource, ResourceType, digest, field
+from controlplane.xds.resources import EDS, AliasType, Resource, ResourceType, digest, field
 
-_TYPE_FIELDS = {kind: field(4, kind.value.encode()) for kind in ResourceType}
+_TYPE_FIELDS = {kind: field(4, kind.value.encode()) for kind in (*ResourceType, *AliasType)}
 _NODE_ID = re.compile(r"(sidecar|router|node)~([^~]{1,64})~([^~]{1,253})\.([-a-z0-9]{1,63})~[^~]{0,300}")
 _MAX_ADDRESSES = 16
 _DEFAULT_DRAIN_SECONDS = 45
@@ -39,7 +39,7 @@ class Request(msgspec.Struct, frozen=True, gc=False):
 class Response(msgspec.Struct, frozen=True):
     """A discovery response, not yet encoded for either protocol."""
 
-    kind: ResourceType
+    kind: ResourceType | AliasType
     nonce: str
     resources: Sequence[Resource]
     removed: Sequence[str] = ()

@@ -22,7 +22,14 @@ class ResourceType(Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and sessions look types up constantly.
 
 
+class AliasType(Enum):
+    """A type that is in no snapshot, since its resources have only a name."""
+
+    VHDS = "type.googleapis.com/envoy.config.route.v3.VirtualHost"
+
+
 CDS, EDS, LDS, RDS, SDS, ECDS = ResourceType
+VHDS = AliasType.VHDS
 TYPES_BY_URL = {kind.value: kind for kind in ResourceType}
 
 
@@ -74,6 +81,14 @@ class Resource(msgspec.Struct, frozen=True, gc=False):
     version: str
     delta_header: bytes = b""
     parts: tuple[bytes, ...] = ()
+    has_vhds: bool = False  # Of a route table.
+
+    @classmethod
+    def alias(cls, name: str, version: str) -> "Resource":
+        """A resource with no body, for a delta response."""
+        return cls(
+            name, version, field(2, field(3, name.encode()) + field(4, name.encode()) + field(1, version.encode()))
+        )
 
     @classmethod
     def of(cls, kind: ResourceType, name: str, content: bytes) -> "Resource":

@@ -10,8 +10,22 @@ from typing import NamedTuple
 
 from controlplane.model.names import POD_ADDRESSES
 from controlplane.xds.messages import Request, Response
-from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, TYPES_BY_URL, ResourceType, Snapshot, View
+from controlplane.xds.resources import (
+    CDS,
+    ECDS,
+    EDS,
+    LDS,
+    RDS,
+    SDS,
+    TYPES_BY_URL,
+    VHDS,
+    Resource,
+    ResourceType,
+    Snapshot,
+    View,
+)
 from controlplane.xds.subscription import Subscription
+from controlplane.xds.virtual_hosts import VirtualHostRequests
 
 # Envoy withholds its CDS acknowledgement while any cluster warms. After this long, newer clusters go out anyway.
 STUCK_SECONDS = 1.0
@@ -58,6 +72,7 @@ class Session:
         self._delta = delta
         self._nonce_prefix, self._responses = nonce_prefix, 0
         self.subscriptions: dict[ResourceType, Subscription] = {}
+        self._virtual_hosts: VirtualHostRequests | None = None
         self._routable: Snapshot | None = None
         self._routable_serial = 0
         self._expect_clusters_until = self._pod_addresses_due = -math.inf
@@ -67,7 +82,7 @@ class Session:
         """Take a request, and return whether it is for a type that we serve."""
         kind = TYPES_BY_URL.get(request.type_url)
         if kind is None:
-            return False
+            return self._delta and request.type_url == VHDS.value and self._receive_virtual_hosts(request)
         self._is_idle = False
         if not self.subscriptions and request.is_resuming:
             # It holds routes from another stream, and asks for clusters next unless one of them is warming.
@@ -79,10 +94,23 @@ class Session:
         if sent and sent.snapshot:
             self._routable, self._routable_serial = sent.snapshot, sent.serial
         subscription.change(request)
+        if kind is RDS and self._virtual_hosts is not None:
+            self._virtual_hosts.follow(subscription, request.names)
+        self._is_idle = self._has_everything()
+        return True
+
+    def _receive_virtual_hosts(self, request: Request) -> bool:
+        if self._virtual_hosts is None:
+            self._virtual_hosts = VirtualHostRequests()
+            if routes := self.subscriptions.get(RDS):
+                self._virtual_hosts.follow(routes, ())
+        self._virtual_hosts.ask(request.names)
         self._is_idle = self._has_everything()
         return True
 
     def _has_everything(self) -> bool:
+        if self._virtual_hosts:
+            return False
         for kind, subscription in self.subscriptions.items():
             if subscription.view is not self.snapshot[kind] or subscription.serial != self.serial:
                 return False
@@ -138,6 +166,10 @@ class Session:
         for kind in (SDS, CDS, EDS, *_USE_CLUSTERS):
             if kind in subscriptions and subscriptions[kind].has_unsent and (response := self._flush(kind, now)):
                 responses.append(response)
+        routes = subscriptions.get(RDS)
+        if self._virtual_hosts and routes and (names := self._virtual_hosts.answers(self.serial, routes.answered)):
+            nonce = self._next_nonce()
+            responses.append(Response(VHDS, nonce, [Resource.alias(name, nonce) for name in names]))
         return responses
 
     def deadline(self, now: float) -> float | None:

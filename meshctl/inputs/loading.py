@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controlplane.config.keys import NAMESPACE, ObjectKey
 from controlplane.config.kinds import KINDS, Kind, Parsed
-from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS
+from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS, Namespace
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.pipeline.compiler import Compiler
 from meshctl.inputs.cluster import Listing, read_cluster, read_workloads
@@ -55,7 +55,7 @@ class LoadedInputs(NamedTuple):
         names = {key.namespace for key in (*self.cluster.objects, *self.written.objects)} - {""}
         keys = (NAMESPACE.key("", name) for name in names)
         others = () if self.is_complete else (UNKNOWN_LABELS,)
-        return {key: Parsed(key, frozenset({(NAME_LABEL, key.name), *others})) for key in keys}
+        return {key: Parsed(key, Namespace(frozenset({(NAME_LABEL, key.name), *others}))) for key in keys}
 
 
 class RawInputs(NamedTuple):

@@ -3,9 +3,10 @@ import pytest
 from tests.support.mesh import BookMesh
 
 
-@pytest.fixture(scope="session", params=["delta", "sotw"])
+@pytest.fixture(scope="session", params=["delta", "sotw", pytest.param("on-demand", marks=pytest.mark.slow)])
 def _book_mesh(request, tmp_path_factory):
-    mesh = BookMesh(tmp_path_factory.mktemp(f"mesh-{request.param}"), sotw=request.param == "sotw")
+    folder = tmp_path_factory.mktemp(f"mesh-{request.param}")
+    mesh = BookMesh(folder, sotw=request.param == "sotw", on_demand=request.param == "on-demand")
     try:
         mesh.start()
         yield mesh
@@ -15,7 +16,7 @@ def _book_mesh(request, tmp_path_factory):
 
 @pytest.fixture
 def mesh(_book_mesh):
-    """The shared mesh with its base config, once for each xDS protocol. A test fails if an Envoy rejects anything."""
+    """The shared mesh with its base config, once for each way of discovery. A test fails if an Envoy rejects anything."""
     _book_mesh.apply()
     _book_mesh.allowed_rejections = ()
     earlier = len(_book_mesh.control_plane.events())

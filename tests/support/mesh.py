@@ -22,10 +22,10 @@ def _key(manifest):
 class Mesh:
     """Pods and a control plane. `mesh["reviews-v1"]` is a pod."""
 
-    def __init__(self, folder, sotw=False):
+    def __init__(self, folder, sotw=False, on_demand=False):
         require("envoy", "iptables", "openssl")
         require_namespaces()
-        self.folder, self.sotw = folder, sotw
+        self.folder, self.sotw, self.on_demand = folder, sotw, on_demand
         self.network = Network(ipv6=True)
         self.workloads = {}
         self.addresses = {}

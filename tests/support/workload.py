@@ -53,7 +53,8 @@ class Workload:
         self.servers = []
 
     def manifest(self, **changes):
-        return objects.pod(self.name, self.addresses, self.labels, self.namespace, **changes)
+        pod = objects.pod(self.name, self.addresses, self.labels, self.namespace, **changes)
+        return objects.annotated(pod, {"meshctl.io/outbound-discovery": "ON_DEMAND"}) if self.mesh.on_demand else pod
 
     def listen(self, port, handler=echo.Http1, host="::", tls=None):
         server = self.netns.call(lambda: echo.Server(self.name, (host, port), handler, tls))

@@ -6,9 +6,12 @@ The selectors in manifests/webhook.yaml say the same as `asks_for_sidecar`.
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+from msgspec import field
+
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.meta import Meta, labels_of
-from controlplane.config.schema.spec import REQUIRED, Spec
+from controlplane.config.meta import Meta, annotations_of, labels_of
+from controlplane.config.schema.spec import REQUIRED, PartialSpec, Spec, decode
+from controlplane.model.demand import OutboundDiscovery
 from controlplane.model.value import Labels, Value
 
 NAME_LABEL = "kubernetes.io/metadata.name"
@@ -18,10 +21,24 @@ OWN = "meshctl.io/injection"
 ISTIO_INJECTION = "istio-injection"
 REVISION = "istio.io/rev"
 INJECT = "sidecar.istio.io/inject"
+OUTBOUND_DISCOVERY = "meshctl.io/outbound-discovery"
 
 
-def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Labels:
-    return frozenset((labels_of(raw, report) | {NAME_LABEL: meta.name}).items())
+class Namespace(Value, frozen=True):
+    labels: Labels
+    outbound_discovery: OutboundDiscovery | None = None
+
+
+class DiscoveryAnnotation(PartialSpec, frozen=True):
+    """The annotation of a namespace or a pod that takes the place of the mesh's `outboundDiscovery`."""
+
+    outbound_discovery: OutboundDiscovery | None = field(name=OUTBOUND_DISCOVERY, default=None)
+
+
+def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Namespace:
+    annotation = decode(DiscoveryAnnotation, annotations_of(raw), ("metadata", "annotations"), report)
+    labels = frozenset((labels_of(raw, report) | {NAME_LABEL: meta.name}).items())
+    return Namespace(labels, annotation.outbound_discovery)
 
 
 def asks_for_sidecar(namespace: str, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:

@@ -8,11 +8,12 @@ from msgspec import field
 
 from controlplane.config.diagnostics import Report
 from controlplane.config.keys import GroupKind, ObjectKey
-from controlplane.config.kubernetes.namespace import INJECT
+from controlplane.config.kubernetes.namespace import INJECT, DiscoveryAnnotation
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Port, ip_address
 from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, Scalar, decode
 from controlplane.model.cluster import Locality
+from controlplane.model.demand import OutboundDiscovery
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
 
@@ -52,6 +53,7 @@ class Pod(Value, frozen=True):
     named_udp_ports: tuple[tuple[str, int], ...] = ()
     no_proxy: NoProxy | None = None
     workload: str = ""  # Only of a pod that has no proxy or `leaves_ports_out`.
+    outbound_discovery: OutboundDiscovery | None = None
 
     @property
     def has_sidecar(self) -> bool:
@@ -116,7 +118,7 @@ class _PodStatus(PartialSpec, frozen=True):
     conditions: tuple[_Condition, ...] = ()
 
 
-class _PodAnnotations(PartialSpec, frozen=True):
+class _PodAnnotations(DiscoveryAnnotation, frozen=True):
     excluded: str = field(name="traffic.sidecar.istio.io/excludeInboundPorts", default="")
     included: str = field(name="traffic.sidecar.istio.io/includeInboundPorts", default="*")
 
@@ -239,4 +241,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         locality=Locality(*locality.split(".")[:3]) if locality else None,
         no_proxy=reason,
         workload=workload,
+        outbound_discovery=pod.metadata.annotations.outbound_discovery,
     )

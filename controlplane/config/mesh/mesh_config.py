@@ -18,6 +18,7 @@ from controlplane.config.schema import spec as schema
 from controlplane.config.schema.documents import Document, SyntaxProblem, lines_within, read_documents
 from controlplane.config.schema.scalars import MAX_INT32, between, matching
 from controlplane.model.auth_policy import Authorizer
+from controlplane.model.demand import OutboundDiscovery
 from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming
 from controlplane.model.ovn import OvnSettings
 from controlplane.model.proxy import AccessLog, CertificateHeader, GatewayLimits, ProxySettings, Topology, Tracing
@@ -70,6 +71,7 @@ class MeshConfig(Value, frozen=True):
     jwks_roots: bytes = b""
     naming: Naming = Naming()
     outbound_policy: OutboundPolicy = OutboundPolicy()
+    outbound_discovery: OutboundDiscovery = "ALL"
     trust_domains: tuple[str, ...] = (TRUST_DOMAIN,)
     discovery: DiscoverySelectors = DiscoverySelectors()
     haproxy: AddressPool | None = None
@@ -141,6 +143,7 @@ class MeshSpec(schema.SubsetSpec, frozen=True):
     trust_domain_aliases: Annotated[tuple[_TrustDomain, ...], _KEPT] = ()
     discovery_selectors: Annotated[tuple[SelectorSpec, ...], _KEPT] = ()
     outbound_traffic_policy: Annotated[_OutboundPolicy, _KEPT] = _OutboundPolicy()
+    outbound_discovery: OutboundDiscovery = "ALL"
     access_log_file: str = ""
     access_log_encoding: Literal["TEXT", "JSON"] = "TEXT"
     access_log_format: str = ""
@@ -242,6 +245,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         jwks_roots=data.jwks_roots,
         naming=Naming(spec.cluster_domain, spec.root_namespace),
         outbound_policy=OutboundPolicy(spec.outbound_traffic_policy.mode == "ALLOW_ANY"),
+        outbound_discovery=spec.outbound_discovery,
         trust_domains=tuple(dict.fromkeys((spec.trust_domain, *spec.trust_domain_aliases))),
         discovery=selected,
         haproxy=address_pool(data.haproxy, report),

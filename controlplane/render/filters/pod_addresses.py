@@ -5,20 +5,17 @@ ECDS serves their lists of addresses, so that pods come and go with no change to
 
 from collections.abc import Sequence
 
-from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.filters.common.set_filter_state.v3 import value_pb2
 from envoy.extensions.filters.http.set_filter_state.v3 import set_filter_state_pb2 as http_state_pb2
 from envoy.extensions.filters.network.set_filter_state.v3 import set_filter_state_pb2 as tcp_state_pb2
-from google.protobuf.any_pb2 import Any
 
 from controlplane.model.names import ALLOW_ANY, pod_addresses_name
 from controlplane.model.route import Route
 from controlplane.render.filters import ChainContext, FilterModule, HttpFilter, PerFilterConfig
 from controlplane.render.filters.filter_state import MESHED_POD, SERVER_NAMES, upstream_state_value
-from controlplane.render.protobuf import NetworkFilter, discovery_of, extension_resource, pack
+from controlplane.render.protobuf import ENABLED, NetworkFilter, discovery_of, extension_resource
 from controlplane.xds.resources import Resource
 
-_ENABLED = pack(route_components_pb2.FilterConfig(config=Any()))
 # A workload's certificate lists its pod's addresses, so no list of identities is needed to verify the server.
 _SERVER = upstream_state_value(SERVER_NAMES, "%DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT%")
 # On demand, a request may start on the route that enables the filter, and end on that of a host that was just sent.
@@ -42,7 +39,7 @@ def _for_listener(context: ChainContext) -> HttpFilter | None:
 
 
 def _for_route(route: Route) -> PerFilterConfig | None:
-    return (pod_addresses_name(route.pod_port, is_http=True), _ENABLED) if route.pod_port else None
+    return (pod_addresses_name(route.pod_port, is_http=True), ENABLED) if route.pod_port else None
 
 
 def tcp_filter(port: int) -> NetworkFilter:

@@ -37,7 +37,7 @@ from controlplane.translate.routing.backend_policies import backend_policies, su
 from controlplane.translate.routing.inputs import policy_index
 from controlplane.translate.tables import NAMESPACES, SERVICES, mesh_config, mesh_config_key, settings
 
-_NAMESPACE_NAMES = Index(NAMESPACES, lambda labels: [(None, dict(labels)[NAME_LABEL])])
+_NAMESPACE_NAMES = Index(NAMESPACES, lambda namespace: [(None, dict(namespace.labels)[NAME_LABEL])])
 _TRACING = ("data", "mesh", "defaultProviders", "tracing")
 
 

@@ -24,8 +24,8 @@ def _is_completed_by_search(db: Database, name: str, home: str) -> bool:
     *_, before, last = "", *name.split(".")
     if not before or last in ("svc", "pod"):
         return True
-    labels = db.get(NAMESPACES, NAMESPACE.key("", last))
-    if labels is not None and not mesh_config(db).discovery.selects(labels):
+    namespace = db.get(NAMESPACES, NAMESPACE.key("", last))
+    if namespace and not mesh_config(db).discovery.selects(namespace.labels):
         return True  # Its Services are not known.
     in_home = db.get(SERVICES, SERVICE.key(home, last))
     return bool(db.get(SERVICES, SERVICE.key(last, before)) or (in_home and in_home.is_headless))

@@ -61,7 +61,8 @@ def has_unprotected(db: Database, namespace: str) -> bool:
 
 
 def _namespace_labels(db: Database, namespace: str) -> dict[str, str]:
-    return dict(db.get(NAMESPACES, NAMESPACE.key("", namespace)) or {(NAME_LABEL, namespace), UNKNOWN_LABELS})
+    found = db.get(NAMESPACES, NAMESPACE.key("", namespace))
+    return dict(found.labels if found else {(NAME_LABEL, namespace), UNKNOWN_LABELS})
 
 
 def is_injected(db: Database, namespace: str) -> bool:

@@ -6,13 +6,14 @@ from controlplane.config.diagnostics import FieldRef
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing.backend_policy import BackendPolicy, PortPolicy, Subset, TrafficPolicy
 from controlplane.incremental import Database
-from controlplane.model.names import host_covers
+from controlplane.model.names import host_covers, wildcard_key, wildcard_keys
 from controlplane.model.proxy import Scope
 from controlplane.translate.routing.inputs import policy_index
 from controlplane.translate.routing.mesh import WILDCARDS, filed_by_host, specificity
 from controlplane.translate.routing.selection import Loser, LossReason, Selection
 
 _BY_HOST = policy_index(lambda policy: filed_by_host([policy.host], policy))
+_HOSTS = policy_index(lambda policy: [(wildcard_key(policy.host), policy.host)])
 # By namespace too, since every namespace may have a policy for one host, and a caller looks in three.
 _BY_PLACE = policy_index(
     lambda policy: [((policy.meta.namespace, host), policy) for host, _ in filed_by_host([policy.host], None)]
@@ -49,10 +50,15 @@ def backend_policies(db: Database, scope: Scope, service: Service) -> list[Backe
     return [policy for policy in ranked if policy.host == best]
 
 
-def covering_policies(db: Database, host: str) -> list[BackendPolicy]:
+def _covering(db: Database, host: str) -> list[BackendPolicy]:
     """All that name the host, whoever they are for."""
     filed = (policy for key in {WILDCARDS, host} for policy in _BY_HOST.find(db, key))
     return sorted((policy for policy in filed if host_covers(policy.host, host)), key=lambda policy: policy.meta.key)
+
+
+def has_backend_policy(db: Database, host: str) -> bool:
+    """Whether any names the host, whoever it is for. An edit to one changes nothing here."""
+    return any(host_covers(named, host) for key in (host, *wildcard_keys(host)) for named in _HOSTS.find(db, key))
 
 
 def lost_in_merge(policy: BackendPolicy, winners: list[BackendPolicy]) -> Iterator[Loser]:
@@ -66,7 +72,7 @@ def lost_in_merge(policy: BackendPolicy, winners: list[BackendPolicy]) -> Iterat
 
 
 def _losers(db: Database, scope: Scope, service: Service, winners: list[BackendPolicy]) -> Iterator[Loser]:
-    for policy in covering_policies(db, service.host):
+    for policy in _covering(db, service.host):
         if reason := _unusable(policy, scope):
             yield Loser(FieldRef(policy.meta.key), reason)
         elif not winners:

@@ -40,6 +40,10 @@ class RoutedHost(NamedTuple):
     domains: tuple[str, ...]
     group: str
 
+    @property
+    def has_wildcard(self) -> bool:
+        return any(domain.startswith("*") for domain in self.domains)
+
 
 def _other_host(egress: EgressScope, host: str, names: Iterable[str]) -> RoutedHost:
     """A host that no Kubernetes Service has: a ServiceEntry's, or one that only rules name."""

@@ -1,0 +1,209 @@
+"""The outbound config of a sidecar on demand: every listener, and the routes and clusters of what it calls."""
+
+from typing import NamedTuple
+
+from controlplane.config.istio.destination import OutboundPolicy
+from controlplane.config.istio.sidecar import EgressListener
+from controlplane.incremental import Database, query
+from controlplane.model.cluster import Cluster, DiscoveryType
+from controlplane.model.demand import ON_DEMAND_CLUSTER, Demand, demand_cluster
+from controlplane.model.names import outbound_cluster_host, service_host
+from controlplane.model.proxy import Scope
+from controlplane.model.route import VirtualHost
+from controlplane.pipeline import outbound, shared
+from controlplane.pipeline.outbound import OutboundKey
+from controlplane.pipeline.shared import PerService
+from controlplane.render.clusters import cluster_resource
+from controlplane.render.filters.on_demand import known_hosts_resource, other_host_lines, service_lines
+from controlplane.render.on_demand_routes import asking_host_bytes, looking_up_host_bytes, on_demand_table_resource
+from controlplane.render.routes import virtual_host_bytes
+from controlplane.translate.proxies.sidecar import egress_scope, on_demand, outbound_hosts, outbound_tables
+from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, NamespaceImport
+from controlplane.translate.proxies.sidecar.outbound_hosts import RoutedHost
+from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_listeners, range_owners
+from controlplane.translate.proxies.sidecar.outbound_tables import SharedTable
+from controlplane.translate.registry.services import service_at
+from controlplane.translate.tables import naming
+from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
+
+_Listeners = tuple[EgressListener, ...]
+
+
+@query
+def _service_lines(db: Database, imported: NamespaceImport, port: int) -> Fragment:
+    return service_lines(on_demand.known_services(db, imported, port))
+
+
+@query
+def _known_hosts_on(db: Database, scope: Scope, egress: EgressListener, port: int) -> Resource:
+    imports = outbound_hosts.imports_by_port(db, scope, egress).get(port, {}).values()
+    others = outbound_hosts.other_hosts(db, scope, egress, port).values()
+    lines = [_service_lines(db, imported, port) for imported in imports]
+    lines.append(other_host_lines({own.host: own.domains for own in others if on_demand.has_routes(db, own, port)}))
+    return known_hosts_resource(port, service_host("", "", naming(db).cluster_domain)[1:], lines)
+
+
+@query
+def _known_hosts(db: Database, scope: Scope, listeners: _Listeners) -> Layer:
+    return Layer(_known_hosts_on(db, scope, *place) for place in outbound_tables.tables_by_port(db, scope, listeners))
+
+
+@query
+def _always_held(db: Database, scope: Scope, listeners: _Listeners) -> frozenset[str]:
+    """The hosts that no request can ask for: those that own a subnet, and those that only some callers have."""
+    hosts = set[str]()
+    for egress in listeners:
+        owners = range_owners(db, scope, egress).values()
+        hosts.update(outbound_cluster_host(cluster) for owner in owners for cluster in owner.clusters())
+        for port, others in outbound_hosts.other_hosts_by_port(db, scope, egress).items():
+            hosts.update(other.host for other in others if not on_demand.has_routes(db, other, port))
+    return frozenset(hosts)
+
+
+class _Encoded(NamedTuple):
+    fragment: Fragment
+    destinations: frozenset[str]
+
+    @classmethod
+    def of(cls, host: VirtualHost | None, content: bytes) -> "_Encoded":
+        return cls(Fragment.of(content), frozenset(map(outbound_cluster_host, host.clusters() if host else ())))
+
+
+@query
+def _routed_host(db: Database, routed: RoutedHost, port: int, namespace: str) -> _Encoded:
+    host = outbound_hosts.virtual_host(db, routed.egress, routed.host, port, routed.domains)
+    if host and routed.has_wildcard:
+        return _Encoded.of(host, looking_up_host_bytes(host, routed.host, port, namespace))
+    return _Encoded.of(host, virtual_host_bytes(host))
+
+
+@query
+def _own_tables_of(db: Database, egress: EgressScope, host: str) -> dict[str, _Encoded]:
+    hosts = outbound_tables.own_table_hosts(db, egress, host)
+    return {everything.name: _Encoded.of(everything, virtual_host_bytes(everything)) for everything in hosts}
+
+
+@query
+def _in_tables(db: Database, key: OutboundKey, host: str) -> dict[SharedTable | str, _Encoded]:
+    """A host's virtual hosts, by a table that it shares or the name of one of its own."""
+    found, scope = dict[SharedTable | str, _Encoded](), key.scope.anywhere
+    tables = outbound_tables.tables_by_port(db, key.shared, key.listeners)
+    for egress in key.listeners:
+        for port, routed in outbound_hosts.routed_hosts(db, scope, key.shared, egress, key.namespace, host).items():
+            encoded = _routed_host(db, routed, port, key.namespace if routed.has_wildcard else "")
+            found |= dict.fromkeys(tables.get((egress, port), ()), encoded)
+        if egress_scope.is_imported(egress.imports, service_at(db, key.shared, host)):
+            found |= _own_tables_of(db, egress_scope.egress_scope_for(db, scope, egress, host), host).items()
+    return found
+
+
+def _held(db: Database, key: OutboundKey, hosts: frozenset[str]) -> list[str]:
+    return sorted(hosts | _always_held(db, key.shared, key.listeners))
+
+
+@query
+def _upstream_hosts(db: Database, key: OutboundKey, hosts: frozenset[str]) -> list[str]:
+    """Those whose clusters the sidecar holds. Envoy would never ask for a mirror's."""
+    held = _held(db, key, hosts)
+    own = (host for host in held if on_demand.may_hold(db, key.shared, key.listeners, host))
+    led_to = (encoded.destinations for host in held for encoded in _in_tables(db, key, host).values())
+    return sorted(key.called.union(own, *led_to))
+
+
+@query
+def _upstreams(db: Database, per_service: PerService, key: OutboundKey, hosts: frozenset[str]) -> Layer:
+    return Layer(outbound.resources_of(db, per_service, key.scope, _upstream_hosts(db, key, hosts)))
+
+
+@query
+def _demand_cluster(_: Database, name: str) -> Resource:
+    return cluster_resource(Cluster(name, DiscoveryType.NONE))
+
+
+@query
+def _demand_clusters(db: Database, hosts: frozenset[str]) -> Layer:
+    return Layer(_demand_cluster(db, name) for name in (ON_DEMAND_CLUSTER, *map(demand_cluster, sorted(hosts))))
+
+
+@query
+def _last_host(db: Database, scope: Scope, policy: OutboundPolicy, table: SharedTable, namespace: str) -> Fragment:
+    host = outbound_tables.unknown_hosts(db, scope, policy, table)
+    return Fragment.of(looking_up_host_bytes(host, "*", table.ports[0], namespace))
+
+
+@query
+def _last_hosts(
+    db: Database, scope: Scope, listeners: _Listeners, policy: OutboundPolicy, namespace: str
+) -> dict[SharedTable, Fragment]:
+    found = {}
+    for table in outbound_tables.shared_tables(db, scope, listeners):
+        is_local = table.ports[0] in outbound_hosts.local_ports(db, scope, table.egress, namespace)
+        found[table] = _last_host(db, scope, policy, table, namespace if is_local else "")
+    return found
+
+
+@query
+def _empty_table(_: Database, name: str, last_host: Fragment) -> Resource:
+    return on_demand_table_resource(name, [last_host])
+
+
+@query
+def _empty_tables(db: Database, scope: Scope, listeners: _Listeners, policy: OutboundPolicy, namespace: str) -> Layer:
+    last_hosts = _last_hosts(db, scope, listeners, policy, namespace)
+    return Layer(_empty_table(db, table.name, last_host) for table, last_host in last_hosts.items())
+
+
+@query
+def _empty_own_tables_in(db: Database, imported: NamespaceImport) -> list[Resource]:
+    return [
+        on_demand_table_resource(name, [Fragment.of(asking_host_bytes(name, host))])
+        for host in egress_scope.hosts_of(db, imported)
+        for name in outbound_tables.own_table_names(db, imported.egress, host).values()
+    ]
+
+
+@query
+def _empty_own_tables(db: Database, scope: Scope, listeners: _Listeners) -> Layer:
+    imports = (imported for egress in listeners for imported in egress_scope.namespace_imports(db, scope, egress))
+    return Layer(table for imported in imports for table in _empty_own_tables_in(db, imported))
+
+
+@query
+def _route_tables(db: Database, key: OutboundKey, hosts: frozenset[str]) -> View:
+    fragments: dict[SharedTable | str, list[Fragment]] = {}
+    for host in _held(db, key, hosts):
+        for table, encoded in _in_tables(db, key, host).items():
+            fragments.setdefault(table, []).append(encoded.fragment)
+    last_hosts = _last_hosts(db, key.shared, key.listeners, key.policy, key.namespace)
+    in_use = Layer(
+        on_demand_table_resource(table, own)
+        if isinstance(table, str)
+        else on_demand_table_resource(table.name, [*own, last_hosts[table]])
+        for table, own in fragments.items()
+    )
+    empty = _empty_tables(db, key.shared, key.listeners, key.policy, key.namespace)
+    return View((in_use, empty, _empty_own_tables(db, key.shared, key.listeners)))
+
+
+@query
+def _listeners(db: Database, scope: Scope, listeners: _Listeners, policy: OutboundPolicy, ipv6: bool) -> Layer:
+    asking = map(on_demand.asking_listener, outbound_listeners(db, scope, listeners, policy, ipv6))
+    return Layer([shared.encoded_listener(db, listener) for listener in asking])
+
+
+@query
+def stable_views(db: Database, key: OutboundKey, demand: Demand) -> Snapshot:
+    listeners = View((_listeners(db, key.shared, key.listeners, key.policy, key.has_ipv6),))
+    if (hosts := demand.hosts) is None:
+        return {**outbound.stable_views(db, key), LDS: listeners}
+    clusters = View((_upstreams(db, shared.clusters_of, key, hosts), _demand_clusters(db, hosts)))
+    return {CDS: clusters, LDS: listeners, SDS: View((_upstreams(db, shared.secrets_of, key, hosts),))}
+
+
+@query
+def changing_views(db: Database, key: OutboundKey, demand: Demand) -> Snapshot:
+    filters = View((outbound.pod_addresses(db, key, True), _known_hosts(db, key.shared, key.listeners)))
+    if (hosts := demand.hosts) is None:
+        return {**outbound.changing_views(db, key), ECDS: filters}
+    endpoints = View((_upstreams(db, shared.endpoints_of, key, hosts),))
+    return {EDS: endpoints, RDS: _route_tables(db, key, hosts), ECDS: filters}
