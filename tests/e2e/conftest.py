@@ -16,7 +16,7 @@ def _book_mesh(request, tmp_path_factory):
 
 @pytest.fixture
 def mesh(_book_mesh):
-    """The shared mesh with its base config, once for each way of discovery. A test fails if an Envoy rejects anything."""
+    """The shared mesh with its base config, for each way of discovery. A test fails if an Envoy rejects anything."""
     _book_mesh.apply()
     _book_mesh.allowed_rejections = ()
     earlier = len(_book_mesh.control_plane.events())
