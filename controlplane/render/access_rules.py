@@ -57,9 +57,15 @@ def rbac_rules(db: Database, action: Action, rules: AccessRules, trusted_proxies
 
 
 @query
-def _encoded_sources(_: Database, sources: tuple[AllOf, ...], trusted_proxies: TrustedProxies) -> Fragment:
-    trusted = None if trusted_proxies is None else _either(_source((condition,)) for condition in trusted_proxies)
-    return Fragment.of(b"".join([field(2, encode(_source(group, trusted))) for group in sources]))
+def _encoded_values(_: Database, condition: Condition) -> bytes:
+    """The principal that has any of the values. It outlasts a change to the gateways that are trusted."""
+    return encode(_either(principal for value in condition.values for principal in _principals(condition, value)))
+
+
+@query
+def _encoded_sources(db: Database, sources: tuple[AllOf, ...], trusted_proxies: TrustedProxies) -> Fragment:
+    trusted = None if trusted_proxies is None else _either(_source(db, (each,)) for each in trusted_proxies)
+    return Fragment.of(b"".join([field(2, encode(_source(db, group, trusted))) for group in sources]))
 
 
 @query
@@ -129,12 +135,12 @@ def _both(one: Principal, other: Principal) -> Principal:
     return Principal(and_ids=Principal.Set(ids=[one, other]))
 
 
-def _source(conditions: AllOf, trusted_proxy: Principal | None = None) -> Principal:
+def _source(db: Database, conditions: AllOf, trusted_proxy: Principal | None = None) -> Principal:
     required = []
     for condition in conditions:
-        any_value = _either(principal for value in condition.values for principal in _principals(condition, value))
+        any_value = Principal.FromString(_encoded_values(db, condition))
         if condition.attribute is Attribute.REMOTE_IP and trusted_proxy:
-            by_peer = _either(Principal(direct_remote_ip=_cidr_range(value)) for value in condition.values)
+            by_peer = Principal.FromString(_encoded_values(db, Condition(Attribute.SOURCE_IP, condition.values)))
             any_value = _either([_both(trusted_proxy, any_value), _both(Principal(not_id=trusted_proxy), by_peer)])
         required.append(Principal(not_id=any_value) if condition.is_negated else any_value)
     return Principal(and_ids=Principal.Set(ids=required)) if required else Principal(any=True)

@@ -75,6 +75,12 @@ class _Requirement(Value, frozen=True):
 class LabelSelector(Value, frozen=True):
     requirements: tuple[_Requirement, ...] = ()
 
+    @property
+    def required_labels(self) -> Labels:
+        """Those that everything it selects has."""
+        exact = (each for each in self.requirements if len(each.values) == 1 and not each.is_negated)
+        return frozenset((each.key, each.values[0]) for each in exact)
+
     def selects(self, labels: Labels) -> bool:
         known = dict(labels)
         return all(requirement.holds(known) for requirement in self.requirements)

@@ -49,17 +49,24 @@ def _declared(db: Database, pod: Pod) -> dict[int, bool]:
 
 
 @query
+def _pod_ports(db: Database, pod: Pod) -> WorkloadPorts:
+    declared, exposed = _declared(db, pod), exposed_ports(db, pod)
+    served = {*declared, *(exposure.target for exposure in exposed), *(number for _, number in pod.named_ports)}
+    meanings = ((port.number, f"{service.meta.key}, which leads it to {target}") for service, port, target in exposed)
+    opaque = {port for port, is_opaque in declared.items() if is_opaque}
+    return WorkloadPorts(served, opaque, dict(sorted(meanings, reverse=True)))
+
+
+@query
 def _workload_ports(db: Database, namespace: str, selector: Labels) -> WorkloadPorts:
     found = WorkloadPorts(set(), set(), {})
     for pod in references.pods_or_likely(db, namespace, selector):
-        declared, exposed = _declared(db, pod), exposed_ports(db, pod)
-        found.served.update(declared, (exposure.target for exposure in exposed))
-        found.served.update(number for _, number in pod.named_ports)
+        served, opaque, mapped = _pod_ports(db, pod)
+        found.served.update(served)
         if pod.has_sidecar or pod.is_gateway or pod.labels == selector:
-            found.opaque.update(port for port, is_opaque in declared.items() if is_opaque)
-        for service, port, target in exposed:
-            meaning = f"{service.meta.key}, which leads it to {target}"
-            found.mapped[port.number] = min(meaning, found.mapped.get(port.number, meaning))
+            found.opaque.update(opaque)
+        for port, meaning in mapped.items():
+            found.mapped[port] = min(meaning, found.mapped.get(port, meaning))
     return found
 
 

@@ -142,10 +142,9 @@ def _is_control_plane(db: Database, pod: Pod) -> bool:
 @query
 def _groups_in(db: Database, selection: PolicySelector) -> tuple[_UnprotectedGroup, ...]:
     namespace, found = selection.namespace, defaultdict[Cause, set[str]](set)
-    for pod in unprotected.unprotected_in(db, namespace):
+    for pod in (pod for selector in selection.selectors for pod in unprotected.unprotected_in(db, namespace, selector)):
         is_exempt = not any(selection.selectors) and _is_control_plane(db, pod)
-        is_meant = selection.selects(namespace, pod.labels) and not is_exempt
-        if is_meant and (cause := _cause(db, pod, _protected_ports(db, selection, pod))):
+        if not is_exempt and (cause := _cause(db, pod, _protected_ports(db, selection, pod))):
             found[cause].add(pod.workload)
     # Most WorkloadEntries are servers outside the mesh, which only a selector can mean.
     for selector in filter(None, selection.selectors):
@@ -263,7 +262,7 @@ def _effect(policy: TargetedPolicy) -> object:
 
 def _serves(pod: Pod, selector: Labels) -> bool:
     """An empty selector is for gateways alone."""
-    return bool(pod.no_proxy) and selector <= pod.labels if selector else pod.no_proxy is NoProxy.ISTIO_GATEWAY
+    return bool(pod.no_proxy) if selector else pod.no_proxy is NoProxy.ISTIO_GATEWAY
 
 
 def _problem(policy: TargetedPolicy, theirs: Pod, ours: _OurGateway) -> tuple[str, str]:
@@ -281,7 +280,8 @@ def _problem(policy: TargetedPolicy, theirs: Pod, ours: _OurGateway) -> tuple[st
 def _only_on_istios_in(db: Database, namespace: str) -> frozenset[tuple[ObjectKey, str, str]]:
     found = set[tuple[ObjectKey, str, str]]()
     for ours in _our_gateways(db):
-        for theirs in (pod for pod in unprotected.unprotected_in(db, namespace) if _serves(pod, ours.selector)):
+        selected = unprotected.unprotected_in(db, namespace, ours.selector)
+        for theirs in (pod for pod in selected if _serves(pod, ours.selector)):
             in_force = set(map(_effect, _policies(db, ours.namespace, ours.labels)))
             lacking = (policy for policy in _policies(db, namespace, theirs.labels) if _effect(policy) not in in_force)
             found.update((policy.meta.key, *_problem(policy, theirs, ours)) for policy in lacking)

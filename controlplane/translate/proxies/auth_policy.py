@@ -9,7 +9,7 @@ from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.request_authentication import JwtRule, RequestAuthentication
 from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Index, query
-from controlplane.model.access_rule import AccessRule, Attribute, Condition, Pattern, bare_host
+from controlplane.model.access_rule import AccessRule, AllOf, Attribute, Condition, Pattern, bare_host
 from controlplane.model.auth_policy import Action, Authorizer, AuthPolicy, ExternalCheck, Issuer, KeyServer, RemoteKeys
 from controlplane.model.cluster import Cluster
 from controlplane.model.names import TRUST_DOMAIN
@@ -87,10 +87,15 @@ def authorizer_cluster(db: Database, scope: Scope, authorizer: Authorizer) -> Cl
     return provider_cluster(db, scope, authorizer.host, authorizer.port, authorizer.is_grpc)
 
 
-def _aliased(condition: Condition, domains: tuple[str, ...]) -> Condition:
-    """As in Istio, any of the mesh's trust domains stands for all of them, and so does cluster.local."""
+@query
+def _aliased(db: Database, condition: Condition) -> Condition:
+    """As in Istio, any of the mesh's trust domains stands for all of them, and so does cluster.local.
+
+    As a query it also makes equal conditions one object, so that no proxy compares long lists of values.
+    """
     if condition.attribute not in (Attribute.PRINCIPAL, Attribute.TRUST_DOMAIN):
         return condition
+    domains = trust_domains(db)
     values: list[str] = []
     for value in condition.values:
         domain, slash, rest = value.partition("/")
@@ -98,9 +103,11 @@ def _aliased(condition: Condition, domains: tuple[str, ...]) -> Condition:
     return replace(condition, values=tuple(dict.fromkeys(values)))
 
 
-def _with_aliases(rule: AccessRule, domains: tuple[str, ...]) -> AccessRule:
-    sources = tuple(tuple(_aliased(condition, domains) for condition in group) for group in rule.sources)
-    return replace(rule, sources=sources)
+def _with_aliases(db: Database, rule: AccessRule) -> AccessRule:
+    def aliased(groups: tuple[AllOf, ...]) -> tuple[AllOf, ...]:
+        return tuple(tuple(_aliased(db, condition) for condition in group) for group in groups)
+
+    return AccessRule(rule.name, aliased(rule.sources), aliased(rule.operations))
 
 
 class _Aliased(NamedTuple):
@@ -114,7 +121,7 @@ class _Aliased(NamedTuple):
 def _aliased_policy(db: Database, key: ObjectKey) -> _Aliased | None:
     if (policy := db.get(AUTHORIZATION_POLICIES, key)) is None:
         return None
-    rules = tuple(_with_aliases(rule, trust_domains(db)) for rule in policy.rules)
+    rules = tuple(_with_aliases(db, rule) for rule in policy.rules)
     return _Aliased(replace(policy, rules=rules), frozenset[Attribute]().union(*(rule.attributes for rule in rules)))
 
 

@@ -7,24 +7,27 @@ from controlplane.config.keys import NODE, ObjectKey
 from controlplane.config.kubernetes.network_policy import IngressRule, IpBlock, NetworkPolicy, PolicyPort
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, Index, SelectorIndex, query
 from controlplane.model.value import Labels
 from controlplane.translate.registry.endpoints import pods_at, selected_pods
 from controlplane.translate.registry.services import address_owner
 from controlplane.translate.tables import NETWORK_POLICIES, NODES
 
-_BY_NAMESPACE = Index(NETWORK_POLICIES, lambda policy: [(policy.key.namespace, policy)])
-_ALL = Index(NETWORK_POLICIES, lambda _: [(None, True)])
+_BY_SELECTOR = SelectorIndex(
+    NETWORK_POLICIES, lambda policy: [((policy.key.namespace, policy.selector.required_labels), policy)]
+)
+_BY_NAMESPACE = Index(NETWORK_POLICIES, lambda policy: [(None, True), (policy.key.namespace, True)])
 
 
 @query
-def _has_policies(db: Database) -> bool:
-    return bool(db.find(_ALL, None))
+def _has_policies(db: Database, namespace: str | None) -> bool:
+    """With no namespace, whether any has one."""
+    return bool(db.find(_BY_NAMESPACE, namespace))
 
 
 @query
 def _selecting(db: Database, namespace: str, labels: Labels) -> tuple[NetworkPolicy, ...]:
-    return tuple(policy for policy in db.find(_BY_NAMESPACE, namespace) if policy.selector.selects(labels))
+    return tuple(policy for policy in db.find(_BY_SELECTOR, (namespace, labels)) if policy.selector.selects(labels))
 
 
 def _has_port(written: PolicyPort, pod: Pod, port: int) -> bool:
@@ -58,7 +61,7 @@ def _refusing(db: Database, pod: Pod, port: int, as_node: bool = False) -> Objec
 
 def policy_on_service(db: Database, service: Service, targets: Iterable[int | str]) -> ObjectKey | None:
     """One that keeps some callers from any of these target ports of any of its pods, ready or not."""
-    if not (service.selector and db.find(_BY_NAMESPACE, service.meta.namespace)):
+    if not (service.selector and _has_policies(db, service.meta.namespace)):
         return None
     selected = selected_pods(db, service.meta.namespace, service.selector)
     pods = [pod for pod in selected if not pod.addresses or pods_at(db, pod.addresses[0])]
@@ -68,7 +71,7 @@ def policy_on_service(db: Database, service: Service, targets: Iterable[int | st
 
 def policy_on_endpoint(db: Database, address: str, port: int, as_node: bool = False) -> ObjectKey | None:
     """The same for whatever has the address, be it a pod or a Service that kube-proxy leads on to pods."""
-    if not _has_policies(db):
+    if not _has_policies(db, None):
         return None
     if (service := address_owner(db, address)) and (own := service.port(port)):
         return policy_on_service(db, service, [own.target])

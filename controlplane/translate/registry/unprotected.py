@@ -17,7 +17,8 @@ from controlplane.config.kubernetes.namespace import (
     asks_for_sidecar,
 )
 from controlplane.config.kubernetes.pod import NoProxy, Pod
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, LabelIndex, query
+from controlplane.model.value import Labels
 from controlplane.translate.registry.workloads import any_replica
 from controlplane.translate.tables import NAMESPACES, PODS
 
@@ -40,24 +41,24 @@ _OF_POD = {
 }
 
 
-def _filed(pod: Pod) -> list[tuple[str, Pod]]:
+def _filed(pod: Pod) -> list[tuple[tuple[str, Labels], Pod]]:
     if not (pod.no_proxy or pod.leaves_ports_out) or pod.has_finished or pod.is_terminating:
         return []
-    return [(pod.key.namespace, replace(any_replica(pod), workload=pod.workload, no_proxy=pod.no_proxy))]
+    return [((pod.key.namespace, pod.labels), replace(any_replica(pod), workload=pod.workload, no_proxy=pod.no_proxy))]
 
 
-_UNPROTECTED = Index(PODS, _filed)
+_UNPROTECTED = LabelIndex(PODS, _filed)
 
 
 @query
-def unprotected_in(db: Database, namespace: str) -> frozenset[Pod]:
+def unprotected_in(db: Database, namespace: str, selector: Labels) -> frozenset[Pod]:
     """Those with no proxy, and those whose sidecar leaves ports out."""
-    return frozenset(db.find(_UNPROTECTED, namespace))
+    return frozenset(db.find(_UNPROTECTED, (namespace, selector)))
 
 
 @query
 def has_unprotected(db: Database, namespace: str) -> bool:
-    return bool(unprotected_in(db, namespace))
+    return bool(db.find(_UNPROTECTED, (namespace, frozenset())))
 
 
 def _namespace_labels(db: Database, namespace: str) -> dict[str, str]:
