@@ -19,7 +19,7 @@ from controlplane.translate.proxies.clusters import host_clusters, host_endpoint
 from controlplane.translate.proxies.node import NEEDS, has_endpoints
 from controlplane.translate.proxies.scope import namespace_scope, scope_of
 from controlplane.translate.registry import services as registry
-from controlplane.translate.registry.endpoints import backends, usable_backends, workloads_behind
+from controlplane.translate.registry.endpoints import backends, usable_backends, without_readiness, workloads_behind
 from controlplane.translate.registry.workloads import services_selecting
 from controlplane.translate.routing import backend_policies as routing
 from controlplane.translate.tables import naming
@@ -166,6 +166,7 @@ def hosts_of_pod(db: Database, pod: Pod) -> list[str]:
 def clusters_of_pod(db: Database, scope: Scope, pod: Pod, host: str) -> list[str]:
     """The host's clusters in which the pod is a ready endpoint."""
     candidates = backends(db, service) if (service := registry.service_at(db, scope, host)) else []
+    pod = without_readiness(pod)
     return [
         name
         for name, cluster in service_clusters(db, scope, host).items()

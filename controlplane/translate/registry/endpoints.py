@@ -59,6 +59,11 @@ def selected_pods(db: Database, namespace: str, selector: Labels) -> Iterator[Po
             yield pod
 
 
+def without_readiness(pod: Pod) -> Pod:
+    """A backend's readiness is what its slice says. If its pod said so too, each change would be compiled twice."""
+    return pod if pod.is_ready and not pod.is_terminating else replace(pod, is_ready=True, is_terminating=False)
+
+
 @query
 def _pods(db: Database, keys: Part[ObjectKey]) -> Part[Pod]:
     return Part(tuple([pod for key in keys.items if (pod := db.get(tables.PODS, key)) and not pod.has_finished]))
@@ -111,7 +116,9 @@ def slices_of(db: Database, service: Service) -> list[EndpointSlice]:
 def _pod_of(db: Database, entry: SliceEndpoint) -> Pod | None:
     """A StatefulSet's pod has the name of the one that it replaces, which may have had no sidecar."""
     pod = db.get(tables.PODS, entry.pod) if entry.pod else None
-    return None if pod and pod.uid and entry.pod_uid and pod.uid != entry.pod_uid else pod
+    if pod is None or (pod.uid and entry.pod_uid and pod.uid != entry.pod_uid):
+        return None
+    return without_readiness(pod)
 
 
 def _is_own_port(endpoint: Endpoint) -> bool:
