@@ -11,9 +11,9 @@ from controlplane.model.cluster import Cluster, DiscoveryType
 from controlplane.model.names import BLACK_HOLE_CLUSTER, outbound_cluster_host
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.route import Respond, Route, VirtualHost
-from controlplane.pipeline.shared import encoded_listener
+from controlplane.pipeline.shared import assignment, encoded_listener
 from controlplane.render.clusters import cluster_resource
-from controlplane.render.endpoints import endpoint_bytes, endpoints_resource
+from controlplane.render.endpoints import endpoint_bytes
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.render.tls import secret_resource
 from controlplane.translate.proxies import node as node_proxy
@@ -59,7 +59,7 @@ def _secrets(db: Database) -> Layer:
 @query
 def _host_endpoints(db: Database, scope: Scope, host: str, node: str | None, names: frozenset[str]) -> list[Resource]:
     by_cluster = node_proxy.node_endpoints(db, scope, host, node, endpoint_bytes)
-    return [endpoints_resource(cluster, groups) for cluster, groups in by_cluster.items() if cluster in names]
+    return [assignment(db, scope, cluster, groups) for cluster, groups in by_cluster.items() if cluster in names]
 
 
 @query

@@ -5,18 +5,18 @@ version of one has names of its own for the secrets that are in files.
 """
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy
-from controlplane.model.cluster import Cluster, OriginatedTls
+from controlplane.model.cluster import Cluster, EndpointGroup, OriginatedTls
 from controlplane.model.listener import FilterChain, Listener, ListenerRole
 from controlplane.model.proxy import Scope
 from controlplane.model.tls import SecretContent, is_in_files
 from controlplane.render.clusters import cluster_resource
-from controlplane.render.endpoints import endpoint_bytes, endpoints_resource
+from controlplane.render.endpoints import endpoint_bytes, endpoints_resource, endpoints_resource_sharing
 from controlplane.render.listeners import chain_parts, listener_resource
 from controlplane.render.network_filters import extension_resources
 from controlplane.render.parts import Parts, fragments
@@ -27,6 +27,7 @@ from controlplane.xds.resources import LDS, Fragment, Layer, Resource, View, dig
 
 PerService = Callable[[Database, Scope, str], tuple[Resource, ...]]
 _Secrets = dict[str, SecretContent]
+_MANY_ENDPOINTS = 100
 
 
 def _versioned_name(name: str, secrets: _Secrets, version: Callable[[], str]) -> str:
@@ -73,9 +74,21 @@ def secrets_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
 
 
 @query
+def _joined(_: Database, endpoints: tuple[bytes, ...]) -> Fragment:
+    return Fragment.of(b"".join(endpoints))
+
+
+def assignment(db: Database, scope: Scope, cluster: str, groups: Sequence[EndpointGroup[bytes]]) -> Resource:
+    """Proxies in different places rank the same groups differently, and share the bytes of a large cluster's."""
+    if scope.place and sum([len(group.endpoints) for group in groups]) > _MANY_ENDPOINTS:
+        return endpoints_resource_sharing(cluster, [(group, _joined(db, group.endpoints)) for group in groups])
+    return endpoints_resource(cluster, groups)
+
+
+@query
 def endpoints_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
     by_cluster = host_endpoints(db, scope, host, endpoint_bytes)
-    return tuple(endpoints_resource(cluster, groups) for cluster, groups in by_cluster.items())
+    return tuple([assignment(db, scope, cluster, groups) for cluster, groups in by_cluster.items()])
 
 
 @query

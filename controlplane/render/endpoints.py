@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 from envoy.config.core.v3 import base_pb2, health_check_pb2
 from envoy.config.endpoint.v3.endpoint_components_pb2 import LbEndpoint, LocalityLbEndpoints
@@ -11,7 +12,7 @@ from controlplane.model.cluster import Endpoint, EndpointGroup, Locality
 from controlplane.model.names import is_socket_path
 from controlplane.render.protobuf import encode, uint32
 from controlplane.render.tls import MUTUAL_TLS_MARK
-from controlplane.xds.resources import EDS, Resource, field, field_header
+from controlplane.xds.resources import EDS, Fragment, Resource, field, field_header
 
 
 @functools.lru_cache(maxsize=16)
@@ -29,7 +30,7 @@ def endpoint_bytes(endpoint: Endpoint) -> bytes:
     message = LbEndpoint()
     if is_socket_path(endpoint.address):
         message.endpoint.address.pipe.path = endpoint.address
-    else:  # Set in place, which takes a third of the time of building a message and copying it.
+    else:  # Set in place, which is quicker than building a message and copying it.
         socket = message.endpoint.address.socket_address
         socket.address, socket.port_value = endpoint.address, endpoint.port
     content = encode(message) + _after_address(endpoint.has_mutual_tls, endpoint.weight)
@@ -43,26 +44,35 @@ def _around_endpoints(locality: Locality, weight: int, priority: int) -> tuple[b
     return encode(LocalityLbEndpoints(locality=place)), encode(rank)
 
 
-def _assignment(cluster: str, groups: Iterable[EndpointGroup[bytes]]) -> bytes:
-    pieces = [field(ClusterLoadAssignment.CLUSTER_NAME_FIELD_NUMBER, cluster.encode())]
-    for group in groups:
-        before, after = _around_endpoints(group.locality, group.weight, group.priority)
-        endpoints = b"".join(group.endpoints)
-        size = len(before) + len(endpoints) + len(after)
-        pieces += field_header(ClusterLoadAssignment.ENDPOINTS_FIELD_NUMBER, size), before, endpoints, after
-    return b"".join(pieces)
+def _frame(group: EndpointGroup[Any], size: int) -> tuple[bytes, bytes]:
+    """What comes before and after a group's endpoints, which have this size."""
+    before, after = _around_endpoints(group.locality, group.weight, group.priority)
+    return field_header(ClusterLoadAssignment.ENDPOINTS_FIELD_NUMBER, len(before) + size + len(after)) + before, after
+
+
+def _name(cluster: str) -> bytes:
+    return field(ClusterLoadAssignment.CLUSTER_NAME_FIELD_NUMBER, cluster.encode())
+
+
+def _group_bytes(group: EndpointGroup[Any], endpoints: Iterable[bytes]) -> bytes:
+    content = b"".join(endpoints)
+    return content.join(_frame(group, len(content)))
 
 
 def load_assignment(cluster: str, groups: Iterable[EndpointGroup[Endpoint]]) -> bytes:
     """For a cluster that holds its own endpoints."""
-    return _assignment(
-        cluster,
-        (
-            EndpointGroup(group.locality, tuple(map(endpoint_bytes, group.endpoints)), group.weight, group.priority)
-            for group in groups
-        ),
-    )
+    return b"".join([_name(cluster), *(_group_bytes(group, map(endpoint_bytes, group.endpoints)) for group in groups)])
 
 
 def endpoints_resource(cluster: str, groups: Iterable[EndpointGroup[bytes]]) -> Resource:
-    return Resource.of(EDS, cluster, _assignment(cluster, groups))
+    content = b"".join([_name(cluster), *[_group_bytes(group, group.endpoints) for group in groups]])
+    return Resource.of(EDS, cluster, content)
+
+
+def endpoints_resource_sharing(cluster: str, groups: Iterable[tuple[EndpointGroup[bytes], Fragment]]) -> Resource:
+    """The same message. Each group comes with its endpoints joined, and they are neither copied nor hashed again."""
+    fragments = [Fragment.of(_name(cluster))]
+    for group, endpoints in groups:
+        before, after = _frame(group, len(endpoints.content))
+        fragments += Fragment.of(before), endpoints, Fragment.of(after)
+    return Resource.joining(EDS, cluster, fragments)

@@ -30,6 +30,8 @@ from controlplane.translate.tables import mesh_config, settings
 E = TypeVar("E")
 
 _CLIENT_AFFINITY = model.LoadBalancer(model.Algorithm.RING_HASH, model.HashKey("peer"))
+_DEFAULT_BALANCER, _DEFAULT_POOL = model.LoadBalancer(), model.ConnectionPool()
+_NO_LABELS: Labels = frozenset()
 _HTTP_VERSIONS = {
     Protocol.HTTP2: model.HttpVersion.HTTP2,
     Protocol.GRPC_WEB: model.HttpVersion.HTTP2,
@@ -81,8 +83,8 @@ def _discovery(service: Service, subset: str, balancer: model.LoadBalancer) -> m
 
 
 def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, policy: PortPolicy) -> model.Cluster:
-    balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else model.LoadBalancer())
-    pool, discovery = policy.pool or model.ConnectionPool(), _discovery(service, subset, balancer)
+    balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else _DEFAULT_BALANCER)
+    pool, discovery = policy.pool or _DEFAULT_POOL, _discovery(service, subset, balancer)
     is_redirected = service.resolution is Resolution.NONE and port.target != port.number
     target_port = int(port.target) if is_redirected or discovery is model.DiscoveryType.DYNAMIC_FORWARD_PROXY else 0
     has_own_tls = policy.tls is not None and policy.tls.mode in ("SIMPLE", "MUTUAL")
@@ -118,7 +120,7 @@ def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbou
     for port in service.ports:
         for name, subset in subsets.items():
             policy = port_policy(port.number, shared, subset.policy if subset else None)
-            cluster, labels = _cluster(scope, service, port, name, policy), subset.labels if subset else frozenset()
+            cluster, labels = _cluster(scope, service, port, name, policy), subset.labels if subset else _NO_LABELS
             found[cluster.name] = OutboundCluster(cluster, port.number, name, labels, policy.tls, may_read_secrets)
     return found
 
