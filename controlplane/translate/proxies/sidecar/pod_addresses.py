@@ -19,34 +19,34 @@ from controlplane.translate.registry.endpoints import Backend, target_parts, tar
 from controlplane.translate.security.policies import accepts_mutual_tls
 
 
-def _has_fixed_target(service: Service, port: ServicePort) -> bool:
-    return bool(service.selector) and isinstance(port.target, int)
-
-
 @query
 def _target_numbers(_: Database, part: Part[Pod] | Part[Backend], port: ServicePort) -> set[int]:
     return {target for _, target in targets_in(part, port)}
 
 
 @query
-def _listed_ports(db: Database, service: Service) -> frozenset[tuple[int, Protocol]]:
-    """A number counts while there is no pod too, since a listener that goes closes others' connections to its port."""
-    found = set()
+def _listed_ports(db: Database, service: Service) -> dict[int, tuple[ServicePort, ...]]:
+    """The Service's ports, by the numbers that its pods have for them.
+
+    A number counts while there is no pod too, since a listener that goes closes others' connections to its port.
+    """
+    found: dict[int, tuple[ServicePort, ...]] = {}
     for port in service.ports:
-        if _has_fixed_target(service, port):
-            found.add((int(port.target), port.protocol))
+        if service.selector and isinstance(port.target, int):
+            numbers = {port.target}
         else:
-            numbers = for_each(db, _target_numbers, target_parts(db, service, port), port)
-            found.update((number, port.protocol) for number in itertools.chain(*numbers))
-    return frozenset(pair for pair in found if pair[0] not in PROXY_OWN)
+            numbers = set[int]().union(*for_each(db, _target_numbers, target_parts(db, service, port), port))
+        for number in sorted(numbers - PROXY_OWN):
+            found[number] = (*found.get(number, ()), port)
+    return found
 
 
 @query
 def _listed_in(db: Database, imported: NamespaceImport) -> dict[int, list[tuple[Service, Protocol]]]:
-    found = defaultdict(list)
+    found = defaultdict[int, list[tuple[Service, Protocol]]](list)
     for service in services_in(db, imported):
-        for number, protocol in sorted(_listed_ports(db, service), key=str):
-            found[number].append((service, protocol))
+        for number, ports in _listed_ports(db, service).items():
+            found[number] += dict.fromkeys([(service, port.protocol) for port in ports])
     return dict(found)
 
 
@@ -76,7 +76,7 @@ def _meshed_in(db: Database, part: Part[Pod] | Part[Backend], port: ServicePort,
 
 @query
 def _meshed_behind(db: Database, service: Service, number: int) -> frozenset[str]:
-    ports = (port for port in service.ports if port.target == number or not _has_fixed_target(service, port))
+    ports = _listed_ports(db, service).get(number, ())
     lists = (for_each(db, _meshed_in, target_parts(db, service, port), port, number) for port in ports)
     return frozenset[str]().union(*itertools.chain(*lists))
 
