@@ -21,6 +21,7 @@ from controlplane.translate.balancers import (
 )
 from controlplane.translate.proxies import node
 from controlplane.translate.proxies.clusters import service_clusters
+from controlplane.translate.proxies.node_destinations import is_allowed
 from controlplane.translate.registry.endpoints import backends, usable_backends
 from controlplane.translate.registry.network_policies import policy_on_endpoint
 from controlplane.translate.registry.pools import policy_against, whole_pool
@@ -75,7 +76,7 @@ def _check_cluster(db: Database, service: Service, name: str, path: FieldPath, r
         report.add(Code.NO_EFFECT, ("spec", "sessionAffinity"), message, hint)
     for backend in usable_backends(backends(db, target), outbound.port, outbound.labels):
         pod, port = backend.workload, backend.endpoint.port
-        if not node.is_allowed(db, backend.endpoint):
+        if not is_allowed(db, backend.endpoint):
             message = f"{_NODE_PROXY} leaves out the endpoint {backend.endpoint.address} of {host}"
             hint = "an endpoint cannot be loopback, link-local, a Unix socket, or a Service's own address or node port"
             report.add(Code.UNSUPPORTED_FIELD, path, message, hint)

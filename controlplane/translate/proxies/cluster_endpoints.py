@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from controlplane.incremental import Database, Part, for_each, query
 from controlplane.model.cluster import Cluster, Endpoint, EndpointGroup
 from controlplane.model.value import Labels, Value
+from controlplane.translate.proxies.node_destinations import node_may_call
 from controlplane.translate.registry.endpoints import Backend, is_in_subset
 from controlplane.translate.registry.locality import Member, Members, Site, endpoint_groups, gathered, site_of
 from controlplane.translate.security.policies import accepts_mutual_tls
 
 E = TypeVar("E")
 Form = Callable[[Endpoint], E]
-Choice = Callable[[Database, Endpoint], bool] | None
 
 _MAX_TOTAL_WEIGHT = 10**6  # A hash ring grows with the ratio of its weights.
 
@@ -30,7 +30,7 @@ class Selection(Value, Generic[E], frozen=True):
 
     labels: Labels
     needs_pods: bool
-    only: Choice
+    from_node: bool
     compared: tuple[str, ...]
     form: Form[E]
 
@@ -49,7 +49,7 @@ def _members(
         endpoint, workload = backend.endpoint, backend.workload
         if not is_in_subset(backend, selection.labels) or (selection.needs_pods and backend.awaits_pod):
             continue
-        if selection.only and not selection.only(db, endpoint):
+        if selection.from_node and not node_may_call(db, endpoint):
             continue
         if accepts_mutual_tls(db, workload, endpoint.port):
             endpoint = replace(endpoint, has_mutual_tls=True)

@@ -17,7 +17,7 @@ from controlplane.model.proxy import Scope
 from controlplane.model.tls import SecretContent
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.proxies.cluster_endpoints import Choice, Form, Selection, as_model, cluster_endpoints
+from controlplane.translate.proxies.cluster_endpoints import Form, Selection, as_model, cluster_endpoints
 from controlplane.translate.registry.endpoints import backend_parts, backend_parts_on
 from controlplane.translate.registry.locality import compared_labels
 from controlplane.translate.registry.services import clients_pick_endpoint, resolve, service_at, service_spelt
@@ -164,12 +164,12 @@ def _groups(
     service: Service,
     outbound: OutboundCluster,
     form: Form[E],
-    only: Choice = None,
+    from_node: bool = False,
     node: str | None = None,
 ) -> tuple[model.EndpointGroup[E], ...]:
     # Only its Pod tells whether an endpoint takes mutual TLS, and as whom.
     needs_pods = scope.has_keys and (outbound.tls is None or outbound.tls.mode == "ISTIO_MUTUAL")
-    selection = Selection(outbound.labels, needs_pods, only, compared_labels(outbound.cluster), form)
+    selection = Selection(outbound.labels, needs_pods, from_node, compared_labels(outbound.cluster), form)
     parts = backend_parts_on(db, service, outbound.port, node) if node else backend_parts(db, service, outbound.port)
     return cluster_endpoints(db, outbound.cluster, scope.place, parts, selection)
 
@@ -238,11 +238,11 @@ def host_clusters(db: Database, scope: Scope, host: str) -> list[model.Cluster]:
 
 
 def host_endpoints(
-    db: Database, scope: Scope, host: str, form: Form[E], only: Choice = None, node: str | None = None
+    db: Database, scope: Scope, host: str, form: Form[E], from_node: bool = False, node: str | None = None
 ) -> dict[str, tuple[model.EndpointGroup[E], ...]]:
-    """The endpoints of each EDS cluster, or those on one node. `form` and `only` are parts of keys, so no closures."""
+    """The endpoints of each EDS cluster, or those on one `node`. `form` is part of a key, so it must be no closure."""
     return {
-        outbound.cluster.name: _groups(db, scope, service, outbound, form, only, node)
+        outbound.cluster.name: _groups(db, scope, service, outbound, form, from_node, node)
         for service, outbound in _outbound_clusters(db, scope, host)
         if outbound.cluster.discovery is model.DiscoveryType.EDS
         and not isinstance(_origination(db, scope, service, outbound), str)

@@ -4,8 +4,6 @@ It is on the node's network, and whoever writes a Service's rules steers it. So 
 here, and not to the node's loopback, to a link-local address, back to a frontend, or past a NetworkPolicy.
 """
 
-import functools
-import ipaddress
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -18,7 +16,7 @@ from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
 from controlplane.model import listener as model
 from controlplane.model.balancer import Balancer, Frontend, NodePlan, ProviderName
-from controlplane.model.cluster import Cluster, DiscoveryType, Endpoint, EndpointGroup, OriginatedTls
+from controlplane.model.cluster import Cluster, DiscoveryType, EndpointGroup, OriginatedTls
 from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6, local_cluster, outbound_cluster_host, outbound_of
 from controlplane.model.proxy import NODE, Proxy, Scope
 from controlplane.model.route import Forward, Respond, Route, VirtualHost
@@ -32,7 +30,6 @@ from controlplane.translate.proxies.routes import tcp_proxy
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.outbound_hosts import routes_for
 from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_chains, port_routes
-from controlplane.translate.registry.network_policies import policy_on_endpoint
 from controlplane.translate.routing.backend_policies import backend_policies, shared_policy
 from controlplane.translate.routing.selection import RouteContext
 from controlplane.translate.tables import NODES, SERVICES
@@ -49,21 +46,6 @@ _IDLE_TIMEOUT = Nanoseconds(86_400 * 10**9)
 
 def is_local(cluster: str) -> bool:
     return cluster != outbound_of(cluster)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_ordinary(text: str) -> bool:
-    try:
-        address = ipaddress.ip_address(text)
-    except ValueError:
-        return False
-    is_mapped = address.version == 6 and address.ipv4_mapped
-    return not (is_mapped or address.is_loopback or address.is_link_local or address.is_unspecified)
-
-
-def is_allowed(db: Database, endpoint: Endpoint) -> bool:
-    is_node_port = is_claimed(db, "", endpoint.port) and endpoint.address in node_addresses(db)
-    return _is_ordinary(endpoint.address) and not (is_node_port or is_claimed(db, endpoint.address, endpoint.port))
 
 
 def node_secrets(db: Database, host: str) -> dict[str, SecretContent]:
@@ -83,15 +65,11 @@ def node_clusters(db: Database, host: str) -> dict[str, Cluster]:
     return found
 
 
-def _may_be_called(db: Database, endpoint: Endpoint) -> bool:
-    return is_allowed(db, endpoint) and not policy_on_endpoint(db, endpoint.address, endpoint.port)
-
-
 def node_endpoints(
     db: Database, scope: Scope, host: str, node: str | None, form: Form[E]
 ) -> dict[str, tuple[EndpointGroup[E], ...]]:
     """Of the host's local clusters on that node, or with None of its others."""
-    found, clusters = host_endpoints(db, scope, host, form, _may_be_called, node), node_clusters(db, host)
+    found, clusters = host_endpoints(db, scope, host, form, from_node=True, node=node), node_clusters(db, host)
     usable = (name for name in found if clusters[name].discovery is DiscoveryType.EDS)
     return {name if node is None else local_cluster(name): found[name] for name in usable}
 

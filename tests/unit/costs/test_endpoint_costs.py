@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from controlplane.model.names import local_cluster
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, ECDS, EDS
 from tests.support.compiled import Compiled, contents
-from tests.support.objects import destination_rule, endpoint_slice, manifest, pod, port, service
+from tests.support.objects import destination_rule, endpoint_slice, handed_to, manifest, pod, port, service
 from tests.support.work import Served, steps
 
 ZONES = 3
@@ -120,6 +121,16 @@ def test_the_bytes_depend_neither_on_the_slices_nor_on_their_order(balancer):
 def test_endpoints_that_come_from_a_selector_are_those_that_slices_would_list():
     listed = Compiled(*big_service(300), *slices(list(map(entry, range(300))), 100), derives_endpoints=False)
     assert sent(Compiled(*big_service(300))) == sent(listed)
+
+
+def test_a_nodes_proxy_has_the_endpoints_of_every_slice_or_only_those_on_its_node():
+    exposed = service("big", "10.96.0.1", PORTS, externalIPs=["192.0.2.1"], internalTrafficPolicy="Local")
+    loopback = {"addresses": ["127.0.0.1"], "nodeName": "node-1"}
+    listed = slices([*map(entry, range(6)), loopback], 2)
+    compiled = Compiled(*big_service(6), handed_to("meshctl-envoy", exposed), *listed, derives_endpoints=False)
+    proxy = Proxy("node-proxy", "istio-system", ("10.9.0.1",), node="node-1")
+    assert sorted(compiled.endpoints(CLUSTER, proxy)) == [f"{address(at)}:9080" for at in range(6)]
+    assert compiled.endpoints(local_cluster(CLUSTER), proxy) == [f"{address(at)}:9080" for at in (1, 4)]
 
 
 def test_a_draining_endpoint_is_used_only_while_no_slice_has_a_ready_one():
