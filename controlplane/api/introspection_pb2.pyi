@@ -20,7 +20,7 @@ class ListProxiesResponse(_message.Message):
     def __init__(self, proxies: _Optional[_Iterable[_Union[Proxy, _Mapping]]] = ...) -> None: ...
 
 class Proxy(_message.Message):
-    __slots__ = ("name", "namespace", "node_id", "role", "protocol", "envoy_version", "connected_at", "types")
+    __slots__ = ("name", "namespace", "node_id", "role", "protocol", "envoy_version", "connected_at", "types", "outbound_discovery", "clusters")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +29,8 @@ class Proxy(_message.Message):
     ENVOY_VERSION_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_AT_FIELD_NUMBER: _ClassVar[int]
     TYPES_FIELD_NUMBER: _ClassVar[int]
+    OUTBOUND_DISCOVERY_FIELD_NUMBER: _ClassVar[int]
+    CLUSTERS_FIELD_NUMBER: _ClassVar[int]
     name: str
     namespace: str
     node_id: str
@@ -37,7 +39,9 @@ class Proxy(_message.Message):
     envoy_version: str
     connected_at: str
     types: _containers.RepeatedCompositeFieldContainer[TypeStatus]
-    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ..., node_id: _Optional[str] = ..., role: _Optional[str] = ..., protocol: _Optional[str] = ..., envoy_version: _Optional[str] = ..., connected_at: _Optional[str] = ..., types: _Optional[_Iterable[_Union[TypeStatus, _Mapping]]] = ...) -> None: ...
+    outbound_discovery: str
+    clusters: int
+    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ..., node_id: _Optional[str] = ..., role: _Optional[str] = ..., protocol: _Optional[str] = ..., envoy_version: _Optional[str] = ..., connected_at: _Optional[str] = ..., types: _Optional[_Iterable[_Union[TypeStatus, _Mapping]]] = ..., outbound_discovery: _Optional[str] = ..., clusters: _Optional[int] = ...) -> None: ...
 
 class TypeStatus(_message.Message):
     __slots__ = ("type", "state", "reason", "rejected_resources")

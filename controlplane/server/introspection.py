@@ -18,7 +18,7 @@ from controlplane.api.introspection_pb2 import (
     TypeStatus,
 )
 from controlplane.server.ads import AdsConnection, AdsService
-from controlplane.xds.resources import SDS, Resource, ResourceType
+from controlplane.xds.resources import CDS, SDS, Resource, ResourceType
 
 # The event loop is free between parts, and each is far below the 4 MiB that gRPC's clients take by default.
 _PART_BYTES = 2**17
@@ -34,6 +34,8 @@ def _describe(connection: AdsConnection) -> Proxy:
         protocol="delta" if connection.delta else "sotw",
         envoy_version=connection.envoy_version,
         connected_at=connection.connected_at.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        outbound_discovery="ON_DEMAND" if connection.is_on_demand else "ALL",
+        clusters=connection.config.value[CDS].count(),
         types=[
             TypeStatus(type=name, state=status.sync.name, reason=status.reason, rejected_resources=status.rejected)
             for name, status in statuses.items()

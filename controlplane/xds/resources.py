@@ -186,6 +186,13 @@ class View(msgspec.Struct, frozen=True, gc=False):
     def names(self) -> Iterator[str]:
         return iter(self._merged())
 
+    def count(self) -> int:
+        """How many names there are. It does not go through the largest layer, which thousands of proxies may share."""
+        largest = max(self.layers, key=lambda layer: len(layer.resources), default=_EMPTY)
+        others = set[str]().union(*({*layer.resources, *layer.hidden} for layer in self.layers if layer is not largest))
+        others |= largest.hidden
+        return len(largest.resources) + sum(bool(self.get(name)) - (name in largest.resources) for name in others)
+
     def changes_since(self, old: "View") -> Iterator[str]:
         """Every name whose resource differs, and perhaps some that do not."""
         for now, before in itertools.zip_longest(self.layers, old.layers, fillvalue=_EMPTY):

@@ -30,7 +30,7 @@ class VirtualHostRequests:
     def follow(self, routes: Subscription, asked_again: Iterable[str]) -> None:
         """Call this after each request for route tables. Envoy ignores a resource whose table it does not have yet."""
         self._started.difference_update(asked_again)
-        if not routes.pending:
+        if not (routes.pending or routes.awaits_new_names):
             tables = {table.name for table in routes.sent() if table.has_vhds}
             self._due += (f"{table}/" for table in sorted(tables - self._started))
             self._started = tables

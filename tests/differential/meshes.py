@@ -5,6 +5,7 @@ import json
 
 import yaml
 
+from controlplane.model.demand import is_demand_cluster
 from controlplane.xds.resources import CDS
 from meshctl.demo.sandbox import HUB_V4
 from meshctl.inputs.flags import InputOptions
@@ -19,6 +20,10 @@ from tests.support.secure_mesh import SecureMesh
 from tests.support.workload import Workload
 
 _ISTIO_KINDS = "vs,dr,gw,se,we,sidecars,ap,pa,ra"
+
+
+def _lingers(cluster):
+    return "|" in cluster and not is_demand_cluster(cluster)
 
 
 class _Stage:
@@ -60,9 +65,7 @@ class _Stage:
         self.wait_until_synced()
         for each in self.proxies:
             compiled = set(mesh.rendered(mesh.proxy_of(mesh.find_pod(each.name, each.namespace))).names(CDS))
-            eventually(
-                lambda each=each, compiled=compiled: not any("|" in one for one in each.cluster_names() - compiled)
-            )
+            eventually(lambda each=each, compiled=compiled: not any(map(_lingers, each.cluster_names() - compiled)))
         unsettled = "_manager.*(warming|draining)"
         eventually(lambda: not any(count for proxy in self.proxies for count in proxy.stats(unsettled).values()))
         events = self.control_plane.events()

@@ -4,6 +4,7 @@ MESHCTL_TEST_REQUESTS says how many requests to generate, and MESHCTL_TEST_SEED 
 """
 
 import contextlib
+import functools
 import os
 from collections import Counter
 
@@ -39,6 +40,7 @@ def stage(request, tmp_path):
         pytest.param(OnFiles, REQUESTS_FOR_EACH_SET_OF_RULES, id="one-set-of-rules"),
         pytest.param(OnFiles, REQUESTS, id="files", marks=pytest.mark.slow),
         pytest.param(InCluster, REQUESTS, id="cluster", marks=pytest.mark.slow),
+        pytest.param(functools.partial(InCluster, on_demand=True), REQUESTS, id="on-demand", marks=pytest.mark.slow),
     ],
     indirect=["stage"],
 )

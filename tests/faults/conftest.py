@@ -7,9 +7,10 @@ from tests.faults.mesh import URL, FaultMesh, pin
 from tests.support.load import steady_load
 
 
-@pytest.fixture(scope="package")
-def _mesh(tmp_path_factory):
-    with contextlib.closing(FaultMesh(tmp_path_factory.mktemp("faults"))) as mesh:
+@pytest.fixture(scope="package", params=["all", pytest.param("on-demand", marks=pytest.mark.slow)])
+def _mesh(request, tmp_path_factory):
+    on_demand = request.param == "on-demand"
+    with contextlib.closing(FaultMesh(tmp_path_factory.mktemp("faults"), on_demand=on_demand)) as mesh:
         mesh.start()
         yield mesh
 

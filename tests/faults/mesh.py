@@ -5,6 +5,7 @@ import json
 import sys
 
 from controlplane.config.kinds import KINDS
+from controlplane.model.demand import is_demand_cluster
 from controlplane.model.proxy import Proxy
 from controlplane.xds.resources import CDS, EDS, LDS, RDS, digest
 from meshctl.demo.sandbox import HUB_V4
@@ -100,8 +101,13 @@ def _holds(workload, fresh):
         LDS: {each["name"]: each.get("active_state", {}).get("version_info") for each in dumped("listeners")},
         RDS: {each["route_config"]["name"]: each["version_info"] for each in dumped("route_configs")},
     }
+    snapshot = fresh.snapshot(proxy)
+    if workload.mesh.on_demand and workload.name != "shop":
+        snapshot = fresh.on_demand(
+            proxy, {name.partition("|")[2] for name in filter(is_demand_cluster, held[CDS])} - {""}
+        )
     for kind, versions in held.items():
-        view = fresh.snapshot(proxy)[kind]
+        view = snapshot[kind]
         assert versions.keys() == set(view.names())
         hashes = {name: view.get(name).version for name in sorted(versions)}
         # Under state-of-the-world a version is that of a response, which here holds just one route table.

@@ -35,7 +35,7 @@ def await_recovery(mesh):
 def test_it_answers_429_and_then_has_compacted_a_deletion_away(mesh):
     api, roots = mesh.api, mesh.roots()
     api.apply(service("doomed", "10.96.0.99"))
-    eventually(lambda: any("doomed" in name for name in mesh["client"].cluster_names()))
+    eventually(lambda: mesh["client"].get("http://doomed:9080/", via="10.96.0.99").body == "no healthy upstream")
     mount_new_token(mesh)
     good = mesh.token(mesh["client"])
     bad = [mesh.token(mesh["client"], audience="https://test"), mesh.token(mesh["client"], bound=False)]

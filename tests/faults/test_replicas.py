@@ -33,8 +33,8 @@ def test_sigkill_in_the_middle_of_a_push(mesh, tmp_path):
         eventually(lambda: spare.get("http://added:9080/", via="10.96.0.98").pod)
         second.wait_until_synced(["client", "spare"])
         first.wait_until_synced(["shop", "reviews-v1", "reviews-v2"])
-        # Each has listeners of several kilobytes and seven clusters, of which one is new.
-        assert sent(second, "LDS") < 500 and sent(second, "CDS") < 3000 and sent(second, "EDS") > 1000
+        # Each has listeners of several kilobytes and several clusters, of which one is new.
+        assert sent(second, "LDS") < 500 and sent(second, "CDS") < 3000 and sent(second, "EDS") > 500
         assert {each.name: each.stats(churn) for each in mesh.proxies} == before
     mesh.api.kubectl("delete", "-n", "book", "service", "added")
 

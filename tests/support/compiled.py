@@ -13,6 +13,7 @@ from envoy_data_plane.envoy.service.discovery.v3 import DiscoveryResponse
 from controlplane.config.keys import DOCUMENT
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.config.parsing import parse
+from controlplane.model.demand import Demand
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import Compiler
 from controlplane.xds.resources import CDS, EDS, LDS, RDS
@@ -50,6 +51,14 @@ class Compiled:
         if proxy not in self._watches:
             self._watches[proxy] = self.compiler.watch(proxy)
         return self._watches[proxy].value
+
+    def on_demand(self, proxy, hosts):
+        """The snapshot of a sidecar whose workload has called these hosts."""
+        stream = len(self._watches) + 1
+        self.compiler.stage_demand(stream, Demand(frozenset(hosts)))
+        self.compiler.commit()
+        self._watches[stream] = self.compiler.watch(proxy, stream=stream)
+        return self._watches[stream].value
 
     def disconnect(self, proxy):
         if proxy in self._watches:

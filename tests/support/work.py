@@ -52,7 +52,7 @@ class Served:
     def start(self):
         self._publish(self._objects)
         self._hold.open()
-        self.watches = [self.compiler.watch(self._proxy(pod)) for pod in self.shape.proxies]
+        self.watches = [self.compiler.watch(self.proxy(pod)) for pod in self.shape.proxies]
         return self
 
     def change(self, name):
@@ -65,7 +65,7 @@ class Served:
         self.compiler.stage_taken(self._hold.admit(self.compiler.discovery_filter.take(changes), 0))
         self.compiler.commit()
 
-    def _proxy(self, pod):
+    def proxy(self, pod):
         is_gateway = pod.labels.get("meshctl.io/proxy") == "gateway"
         return Proxy(pod.name, pod.namespace, (pod.address,), is_gateway, is_authenticated=self.shape.tls)
 

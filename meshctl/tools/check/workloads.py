@@ -28,6 +28,7 @@ from meshctl.install.objects import WEBHOOKS, Ref, collection, istio_injectors, 
 from meshctl.kube import KubeCluster, RefusedError, is_running
 from meshctl.output.terminal import some
 from meshctl.tools.check.components import REINSTALL, CheckResult, CheckStatus, failure, ok, warning
+from meshctl.tools.check.memory import sidecar_memory
 
 _USE_TESTED_ENVOY = (
     f"meshctl is tested with Envoy {defaults.TESTED_ENVOY}: "
@@ -176,6 +177,7 @@ def proxies_connected(cluster: KubeCluster, namespace: str) -> Iterator[CheckRes
     if proxies:
         yield _sync(proxies)
         yield _versions(proxies)
+        yield from sidecar_memory(proxies, pods)
 
 
 def _proxy_name(proxy: Proxy) -> str:

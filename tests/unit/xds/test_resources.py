@@ -69,3 +69,9 @@ def test_an_earlier_layer_hides_a_later_one_however_many_names_are_asked_for(mis
     view = View((layer(a=1), layer(a=2, b=2)))
     found = list(view.get_all(["b", "a", *map(str, range(missing))]))
     assert found == [resource(RDS, "b", 2), resource(RDS, "a", 1), *[None] * missing]
+
+
+def test_a_view_counts_each_name_that_it_has_once():
+    view = View((Layer([resource(RDS, "a", 1), resource(RDS, "x", 1)], frozenset("by")), layer(a=0, b=0, c=0, d=0)))
+    assert view.count() == len(list(view.names())) == 4
+    assert View().count() == 0
