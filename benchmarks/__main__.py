@@ -3,6 +3,7 @@
 import argparse
 import compileall
 import ctypes
+import itertools
 import json
 import os
 import platform
@@ -16,10 +17,10 @@ from pathlib import Path
 import uvloop
 
 from benchmarks import command, tables
-from benchmarks.cluster import ROOT, Failure, connected, private_api_server
+from benchmarks.cluster import ROOT, Failure, clear_logs, connected, private_api_server
 from benchmarks.measure import Bench
 from benchmarks.scenarios import SCENARIOS
-from benchmarks.servers import ISTIOD, ISTIOD_TUNED, MESHCTL
+from benchmarks.servers import ISTIOD, ISTIOD_TUNED
 from controlplane import __version__
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -94,7 +95,8 @@ def describe_run(options):
 async def run_scenario(bench, scenario):
     options, size = bench.options, scenario.size.scaled(bench.options.scale)
     result = {**size._asdict(), "servers": {}, "errors": {}}
-    for name in (ISTIOD, ISTIOD_TUNED, MESHCTL) if options.istiod and scenario.beside_istiod else (MESHCTL,):
+    peers = (ISTIOD, ISTIOD_TUNED) if options.istiod and scenario.beside_istiod else ()
+    for name in (*peers, *scenario.servers):
         started = time.monotonic()
         try:
             result["servers"][name] = figures = await scenario.measure(bench, name, size)
@@ -107,14 +109,21 @@ async def run_scenario(bench, scenario):
     return result
 
 
-async def run_all(api, options, run):
-    results = {}
+async def run_together(api, scenarios, options, run, results):
     async with connected(api, options.output) as cluster:
         bench = Bench(cluster, options)
-        for scenario in SCENARIOS:
-            if not options.names or any(map(scenario.is_named, options.names)):
-                results[scenario.name] = await run_scenario(bench, scenario)
-                (options.output / "results.json").write_text(json.dumps({"run": run, "results": results}, indent=1))
+        for scenario in scenarios:
+            results[scenario.name] = await run_scenario(bench, scenario)
+            (options.output / "results.json").write_text(json.dumps({"run": run, "results": results}, indent=1))
+
+
+def run_all(options, run):
+    chosen = [scenario for scenario in SCENARIOS if not options.names or any(map(scenario.is_named, options.names))]
+    results = {}
+    clear_logs(options.output)
+    for _, scenarios in itertools.groupby(chosen, lambda scenario: scenario.has_own_cluster and scenario.name):
+        with private_api_server() as api:
+            uvloop.run(run_together(api, scenarios, options, run, results))
     return results
 
 
@@ -126,8 +135,7 @@ def main():
     # Or glibc returns the proxies' large buffers to the kernel, and page faults are most of their cost.
     for parameter in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
         ctypes.CDLL(None).mallopt(parameter, 2**25)
-    with private_api_server() as api:
-        results = uvloop.run(run_all(api, options, run))
+    results = run_all(options, run)
     print(*map(tables.markdown, tables.sections(results)), sep="\n")
     failed = [f"{scenario} ({name})" for scenario, result in results.items() for name in result["errors"]]
     print(f"The results and logs are in {options.output}.")

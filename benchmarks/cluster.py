@@ -65,8 +65,8 @@ class Cluster:
             raise Failure(f"{method} {path}: {content.decode()[:500]}")
         return msgspec.json.decode(content)
 
-    async def create(self, manifest, tolerate=()):
-        await self.call("POST", collection_of(manifest), manifest, tolerate)
+    async def create(self, manifest):
+        await self.call("POST", collection_of(manifest), manifest)
         if manifest["kind"] == "Pod":  # There is no kubelet to report on it.
             await self.update_status(manifest)
 
@@ -122,11 +122,14 @@ def private_api_server():
         yield api
 
 
-@contextlib.asynccontextmanager
-async def connected(api, logs):
+def clear_logs(logs):
     logs.mkdir(parents=True, exist_ok=True)
     for name in ("meshctl", "istiod", "istiod-tuned", "envoy"):
         (logs / f"{name}.log").unlink(missing_ok=True)
+
+
+@contextlib.asynccontextmanager
+async def connected(api, logs):
     async with aiohttp.ClientSession(
         api.url,
         connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=api.ca_bundle)),

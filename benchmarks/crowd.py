@@ -14,8 +14,10 @@ from meshctl.demo.sandbox import tethered
 
 
 @contextlib.asynccontextmanager
-async def crowd(pods, tokens, roots):
+async def crowd(proxies, target):
     """Yields, as they begin to connect, a task that ends when they all have their config."""
+    pods, tokens = [proxy.pod for proxy in proxies], {proxy.pod.name: proxy.token for proxy in proxies}
+    roots = b"".join(target.tls.get_ca_certs(binary_form=True))
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         *tethered([sys.executable, "-m", __name__]), stdin=pipe, stdout=pipe, cwd=ROOT

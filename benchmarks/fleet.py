@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.cluster import Failure
 from benchmarks.proxy import Proxy
+from benchmarks.references import References
 
 PATIENCE_SECONDS = 240
 
@@ -42,15 +43,15 @@ class Fleet:
     def __init__(self, target):
         self.target = target
         self.proxies = {}  # With the task of each.
-        self.uses_eds = {}  # By cluster, so that only one proxy has to decode it.
+        self.references = References()
         self.bytes = 0
         self.failures = collections.Counter()
         self.broken_streams = 0
         self._joining, self._expected = [], {}
 
-    async def join(self, pods, tokens=None):
+    async def join(self, pods, tokens=None, calls=None):
         """Connects them all at once. Returns the time at which the last had its whole config."""
-        proxies = [Proxy(self, pod, tokens and tokens[pod.name]) for pod in pods]
+        proxies = [Proxy(self, pod, tokens and tokens[pod.name], calls and calls[pod.name]) for pod in pods]
         self._joining.append(arrival := _Arrival(proxies))
         self.proxies |= {proxy: asyncio.create_task(proxy.run()) for proxy in proxies}
         try:

@@ -7,15 +7,15 @@ import sys
 import time
 
 import aiohttp
-from aiohttp import web
 
 from benchmarks import servers, world
-from benchmarks.cluster import Failure, in_parallel
+from benchmarks.cluster import Failure
 from benchmarks.fleet import PATIENCE_SECONDS
+from benchmarks.real_traffic import ADMIN, application, start_envoy
 from controlplane.ports import XDS_PLAINTEXT
 from tests.support import objects
 
-PORT, ADMIN = 8000, "http://127.0.0.1:15000"
+PORT = 8000
 POD = world.Pod("edge", world.SYSTEM, "10.247.0.1", {"app": "edge", "istio": "ingressgateway"})
 
 
@@ -30,24 +30,7 @@ def _site(service, subset):
 
 
 def _cluster_name(service, subset):
-    return f"outbound|{world.PORT}|{subset}|s{service}.{world.namespace_of(service)}.svc.cluster.local"
-
-
-@contextlib.asynccontextmanager
-async def _application(network):
-    """One server answers for every pod."""
-
-    async def answer(_):
-        return web.Response()
-
-    network.run("ip", "route", "replace", "local", str(world.POD_NETWORK), "dev", "lo")
-    runner = web.ServerRunner(web.Server(answer, access_log=None))
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "0.0.0.0", world.PORT).start()
-        yield
-    finally:
-        await runner.cleanup()
+    return f"outbound|{world.PORT}|{subset}|{world.host(service)}"
 
 
 def _start_envoy(cluster):
@@ -57,8 +40,7 @@ def _start_envoy(cluster):
     cluster.network.run(
         sys.executable, "-m", "meshctl", "proxy", "init", "--gateway", "--xds-address", servers.XDS, *flags
     )
-    argv = ["envoy", "-c", bootstrap, "--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]
-    return servers.Process(cluster, "envoy", argv)
+    return start_envoy(cluster, bootstrap)
 
 
 async def _first_200(session, envoy, host):
@@ -85,9 +67,9 @@ async def measure(bench, _name, size):
     cluster, sites = bench.cluster, [(service, "v1") for service in range(size.services)]
     await bench.world.prepare(size.services, scoped=False, keep_status=True)
     edge = objects.gateway("edge", objects.server("*.example.com", number=PORT), namespace=world.SYSTEM)
-    await in_parallel(cluster.create, [POD.manifest(), edge, *(_site(*site) for site in sites)])
+    await bench.world.add([POD.manifest(), edge, *(_site(*site) for site in sites)])
     async with contextlib.AsyncExitStack() as stack:
-        await stack.enter_async_context(_application(cluster.network))
+        await stack.enter_async_context(application(cluster.network))
         session = await stack.enter_async_context(aiohttp.ClientSession())
         server = await stack.enter_async_context(contextlib.aclosing(bench.start(servers.MESHCTL)))
         await server.listening(XDS_PLAINTEXT)
@@ -98,7 +80,7 @@ async def measure(bench, _name, size):
         for service in range(min(bench.options.changes or 7, size.services)):
             sites.append(site := (service, "v2"))  # No route has used this subset, so a cluster must come first.
             started = time.perf_counter()
-            await cluster.create(_site(*site))
+            await bench.world.add([_site(*site)])
             times.append((await _first_200(session, envoy, _host(*site)) - started) * 1000)
             await asyncio.sleep(bench.options.pause)
         figures |= {

@@ -7,6 +7,7 @@ import yaml
 
 from benchmarks import servers
 from benchmarks.cluster import MANIFESTS, collection, in_parallel
+from benchmarks.fleet import Fleet, Target, tls_trusting
 from benchmarks.world import SYSTEM
 from controlplane.ca.ca_bundle import CONFIG_MAP_NAME, ENTRY
 from controlplane.ca.tokens import AUDIENCE
@@ -32,6 +33,18 @@ async def installed_server(cluster, program):
             while not (published := await cluster.items(path)):
                 await asyncio.sleep(0.05)
         yield server, published[0]["data"][ENTRY]
+
+
+@contextlib.asynccontextmanager
+async def installed_fleet(bench, pods):
+    """Yields what `Bench.running` does."""
+    await in_parallel(bench.cluster.put, accounts_of(pods))
+    tokens = await tokens_of(bench.cluster, pods)
+    async with (
+        installed_server(bench.cluster, bench.options.meshctl) as (server, roots),
+        contextlib.aclosing(Fleet(Target(XDS_TLS, tls_trusting(roots)))) as fleet,
+    ):
+        yield server, fleet, await bench.cold_start(server, fleet, pods, tokens)
 
 
 def accounts_of(pods):

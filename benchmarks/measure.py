@@ -12,23 +12,32 @@ import time
 from benchmarks import servers, world
 from benchmarks.cluster import Failure, path_of
 from benchmarks.fleet import PATIENCE_SECONDS, Fleet, Target
-from benchmarks.proxy import EDS, RDS
+from benchmarks.references import EDS, RDS
 from controlplane.ports import XDS_PLAINTEXT
 
 QUIET_CORES = 0.1
+SETTLE_SECONDS = 600  # meshctl writes 100 statuses a second, and the largest mesh has 20,000 rules.
 _serials = itertools.count()
+
+
+def new_mark():
+    return f"{next(_serials):X>32}X"  # A long text of a rare letter is found soonest in a large table.
+
+
+def new_address():
+    # With three digits in the last place, no address is the beginning of another.
+    high, low = divmod(next(_serials), 100)
+    return str(ipaddress.ip_address("10.246.0.100") + 256 * high + low)
 
 
 def route_change(service):
     """The type of resource that will carry a change, a text by which to know it, and the object to write."""
-    mark = f"{next(_serials):X>32}X"  # A long text of a rare letter is found soonest in a large table.
+    mark = new_mark()
     return RDS, mark, world.rule(service, mark)
 
 
 def endpoint_change(service):
-    # With three digits in the last place, no address is the beginning of another.
-    high, low = divmod(next(_serials), 100)
-    address = str(ipaddress.ip_address("10.246.0.100") + 256 * high + low)
+    address = new_address()
     return EDS, address, world.endpoint_slice(service, address)
 
 
@@ -38,20 +47,20 @@ class Bench:
         self.write_times = []  # The API server's own part of each timed change.
 
     def start(self, name):
-        if name == servers.MESHCTL:
+        if name in (servers.MESHCTL, servers.MESHCTL_ON_DEMAND):
             return servers.start_meshctl(self.cluster, self.options.meshctl)
         return servers.start_istiod(self.cluster, name, self.options.istiod)
 
     @contextlib.asynccontextmanager
-    async def running(self, name, pods):
+    async def running(self, name, pods, calls=None):
         """Yields a server at rest, its fleet, and the figures of its start."""
         async with contextlib.aclosing(self.start(name)) as server:
             await server.listening(XDS_PLAINTEXT)
             async with contextlib.aclosing(Fleet(Target(XDS_PLAINTEXT))) as fleet:
-                yield server, fleet, await self.cold_start(server, fleet, pods)
+                yield server, fleet, await self.cold_start(server, fleet, pods, calls=calls)
 
-    async def cold_start(self, server, fleet, pods, tokens=None):
-        configured = await fleet.join(pods, tokens)
+    async def cold_start(self, server, fleet, pods, tokens=None, calls=None):
+        configured = await fleet.join(pods, tokens, calls)
         figures = {
             "start_s": configured - server.started,
             "start_cpu_s": server.cpu_seconds(),
@@ -67,7 +76,7 @@ class Bench:
         Sample = collections.namedtuple("Sample", "at cpu writes")
         samples = [Sample(time.perf_counter(), server.cpu_seconds(), 0)]
         try:
-            while samples[-1].at < samples[0].at + PATIENCE_SECONDS:
+            while samples[-1].at < samples[0].at + SETTLE_SECONDS:
                 await asyncio.sleep(window / 10)
                 samples.append(now := Sample(time.perf_counter(), server.cpu_seconds(), len(writes)))
                 if len(samples) > 10 and (then := samples[-11]).writes == now.writes:
@@ -79,10 +88,20 @@ class Bench:
                             "settle_cpu_s": then.cpu - samples[0].cpu,
                             "idle_cpu_ms_per_s": cores * 1000,
                         }
-            raise Failure(f"{server.name} is still busy {PATIENCE_SECONDS} s after its start")
+            raise Failure(f"{server.name} is still busy {SETTLE_SECONDS} s after its start")
         finally:
             for watch in watches:
                 watch.cancel()
+
+    async def until_idle(self, server):
+        """Waits for a pause in which the server uses little CPU."""
+        deadline, pause = time.monotonic() + PATIENCE_SECONDS, self.options.pause
+        while time.monotonic() < deadline:
+            before = server.cpu_seconds()
+            await asyncio.sleep(pause)
+            if server.cpu_seconds() - before < QUIET_CORES * pause:
+                return
+        raise Failure(f"{server.name} is still busy after {PATIENCE_SECONDS} s")
 
     async def time_change(self, fleet, change, service, audience):
         """Milliseconds from the start of the write until the last proxy of the audience has it."""
@@ -94,13 +113,12 @@ class Bench:
             self.write_times.append((time.perf_counter() - started) * 1000)
             return (await arrival() - started) * 1000
 
-    async def time_changes(self, server, fleet, count, namespace=0, less_idle=False):
+    async def time_changes(self, server, fleet, services, audience, count, less_idle=False):
         """Route changes and then endpoint changes. The CPU for each includes the pause after it."""
-        audience = fleet.in_namespace(f"n{namespace}") if namespace else fleet.proxies
         count, figures = self.options.changes or count, {}
         for name, change in (("route", route_change), ("endpoint", endpoint_change)):
             times, costs, sent, own_cpu = [], [], fleet.bytes, time.process_time()
-            for service in itertools.islice(itertools.cycle(world.services_in(namespace)), count):
+            for service in itertools.islice(itertools.cycle(services), count):
                 started, before = time.perf_counter(), server.cpu_seconds()
                 times.append(await self.time_change(fleet, change, service, audience))
                 # None of a change's work may spill into the idle spell that is subtracted from it.
@@ -120,7 +138,7 @@ class Bench:
                 f"{name}_cpu_samples_ms": costs,
             }
         if server.name == servers.MESHCTL:
-            await self._check_health(fleet, world.rule(world.services_in(namespace)[0]))
+            await self._check_health(fleet, world.rule(services[0]))
         return figures | {"peak_mib": server.mib("VmHWM"), "broken_streams": fleet.broken_streams}
 
     async def _check_health(self, fleet, edited):

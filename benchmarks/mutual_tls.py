@@ -1,33 +1,22 @@
 """The scoped fleet with mutual TLS and authenticated streams, and pushes while most of it connects again."""
 
 import asyncio
-import contextlib
 import itertools
 import statistics
 import time
 
 from benchmarks import world
-from benchmarks.cluster import in_parallel
 from benchmarks.crowd import crowd
-from benchmarks.fleet import Fleet, Target, tls_trusting
-from benchmarks.installed import accounts_of, installed_server, tokens_of
+from benchmarks.installed import installed_fleet
 from benchmarks.measure import endpoint_change
-from controlplane.ports import XDS_TLS
 
 BYSTANDERS = 1  # The number of the namespace whose proxies stay connected.
 
 
 async def measure(bench, _name, size):
-    cluster, pods = bench.cluster, world.spread_pods(size.services, size.proxies)
     await bench.world.prepare(size.services, scoped=True, mutual_tls=True, keep_status=True)
-    await in_parallel(cluster.create, accounts_of(pods))
-    tokens = await tokens_of(cluster, pods)
-    async with (
-        installed_server(cluster, bench.options.meshctl) as (server, roots),
-        contextlib.aclosing(Fleet(Target(XDS_TLS, tls_trusting(roots)))) as fleet,
-    ):
-        figures = await bench.cold_start(server, fleet, pods, tokens)
-        figures |= await bench.time_changes(server, fleet, count=5)
+    async with installed_fleet(bench, world.spread_pods(size.services, size.proxies)) as (server, fleet, start):
+        figures = start | await bench.time_changes(server, fleet, world.services_in(0), fleet.proxies, count=5)
 
         bystanders = fleet.in_namespace(f"n{BYSTANDERS}")
         others = [proxy for proxy in fleet.proxies if proxy not in bystanders]
@@ -40,7 +29,7 @@ async def measure(bench, _name, size):
             return await bench.time_change(fleet, endpoint_change, next(services), bystanders)
 
         quiet = [await push() for _ in range(15)]
-        async with crowd([proxy.pod for proxy in others], tokens, roots) as joining:
+        async with crowd(others, fleet.target) as joining:
             started, during = time.perf_counter(), [await push()]
             while not joining.done():
                 during.append(await push())

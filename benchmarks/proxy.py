@@ -1,61 +1,40 @@
 """A simulated proxy, which subscribes and acknowledges over delta xDS in the order that Envoy does."""
 
 import asyncio
-import functools
 
-from envoy.config.cluster.v3.cluster_pb2 import Cluster
-from envoy.config.listener.v3.listener_pb2 import Listener
-from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
-    HttpConnectionManager,
-)
 from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryRequest, DeltaDiscoveryResponse
 
+from benchmarks import references
 from benchmarks.grpc_connection import GrpcConnection
-from controlplane.xds.resources import ResourceType
+from benchmarks.references import CDS, ECDS, EDS, LDS, RDS, SDS, VHDS
 
-CDS, EDS, LDS, RDS, SDS = (ResourceType[name].value for name in ("CDS", "EDS", "LDS", "RDS", "SDS"))
 METHOD = "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources"
-SECRETS = frozenset(["default", "ROOTCA"])
 RETRY_SECONDS = 0.5
-
-
-@functools.lru_cache(maxsize=256)
-def _route_tables(listener):
-    parsed = Listener.FromString(listener)
-    configs = (
-        network_filter.typed_config
-        for chain in (*parsed.filter_chains, parsed.default_filter_chain)
-        for network_filter in chain.filters
-    )
-    managers = (config.value for config in configs if config.type_url.endswith(".HttpConnectionManager"))
-    return {HttpConnectionManager.FromString(manager).rds.route_config_name for manager in managers} - {""}
+_BY_NAME = (EDS, RDS, SDS, ECDS, VHDS)
 
 
 class Proxy:
-    def __init__(self, fleet, pod, token=None):
-        self.pod, self._fleet, self._token = pod, fleet, token
+    """`calls` are the hosts and ports that the pod's application calls as soon as it has started."""
+
+    def __init__(self, fleet, pod, token=None, calls=()):
+        self.pod, self.token, self._fleet, self._calls = pod, token, fleet, calls
         self._connection = None
         self._forget()
 
     def _forget(self):
-        self.subscribed = {EDS: set(), RDS: set(), SDS: set()}
-        self._missing = {EDS: set(), RDS: set(), SDS: set()}
-        self._tables_of = None  # By listener, once there are listeners.
-        self._cluster_nonces = []
-        self._wants_listeners = self.is_configured = False
+        self.subscribed = {kind: set() for kind in _BY_NAME}
+        self._missing = {kind: set() for kind in _BY_NAME}
+        self._listeners = None  # What each refers to, once there are listeners.
+        self._cluster_secrets, self._cluster_nonces = set(), []
+        self._asked_for = {}  # By cluster, the virtual host that a first call needs next.
+        self._wants_listeners = self._awaits_vhds = self.is_on_demand = self._has_called = self.is_configured = False
 
     async def run(self):
         pod, target = self.pod, self._fleet.target
-        role = "router" if pod.labels.get("meshctl.io/proxy") == "gateway" else "sidecar"
-        node = {
-            "id": f"{role}~{pod.address}~{pod.name}.{pod.namespace}~{pod.namespace}.svc.cluster.local",
-            "cluster": pod.name,
-            "metadata": {"NAMESPACE": pod.namespace, "LABELS": pod.labels, "CLUSTER_ID": "Kubernetes"},
-        }
         headers = {":method": "POST", ":scheme": "https" if target.tls else "http", ":path": METHOD}
         headers |= {":authority": "xds", "te": "trailers", "content-type": "application/grpc"}
-        headers |= {"authorization": f"Bearer {self._token}"} if self._token else {}
-        first = DeltaDiscoveryRequest(type_url=CDS, node=node).SerializeToString()
+        headers |= {"authorization": f"Bearer {self.token}"} if self.token else {}
+        first = DeltaDiscoveryRequest(type_url=CDS, node=pod.node() | {"user_agent_name": "envoy"}).SerializeToString()
         try:
             while True:
                 try:
@@ -86,30 +65,50 @@ class Proxy:
                 self._take_listeners(response)
             elif missing := self._missing[kind]:
                 missing.difference_update([resource.name for resource in response.resources])
+                if kind == RDS:
+                    self._take_new_tables(response)
+            self._awaits_vhds &= kind != VHDS
             self._send(kind, response_nonce=response.nonce)
-        if self._cluster_nonces and not (self._missing[EDS] or self._missing[SDS]):
+        if self._cluster_nonces and not (self._missing[EDS] or self._missing[SDS] & self._cluster_secrets):
             self._finish_warming()
-        if not self.is_configured and self._tables_of is not None and not self._missing[RDS]:
+        if not self.is_configured and self._lacks_nothing():
+            self._start_application()
+
+    def _lacks_nothing(self):
+        return self._listeners is not None and not (self._awaits_vhds or self._asked_for or any(self._missing.values()))
+
+    def _start_application(self):
+        if self.is_on_demand and self._calls and not self._has_called:
+            self._has_called = True
+            self._asked_for = {f"on-demand|{host}": f"{port}/{host}:{port}" for host, port in self._calls}
+            self._send(CDS, resource_names_subscribe=self._asked_for)
+        else:
             self.is_configured = True
             self._fleet.configured(self)
 
     def _take_clusters(self, response):
-        uses_eds, resources = self._fleet.uses_eds, response.resources
-        names = [resource.name for resource in resources]
-        if unknown := set(names).difference(uses_eds):
-            for resource in resources:
-                if resource.name in unknown:
-                    uses_eds[resource.name] = Cluster.FromString(resource.resource.value).type == Cluster.EDS
-        self._subscribe(EDS, self.subscribed[EDS].union(filter(uses_eds.get, names)) - {*response.removed_resources})
-        if self._token:
-            self._subscribe(SDS, SECRETS)
+        known, names = self._fleet.references, [resource.name for resource in response.resources]
+        known.read_clusters(response.resources, names)
+        wanted = self.subscribed[EDS] | known.eds_clusters.intersection(names)
+        self._subscribe(EDS, wanted.difference(response.removed_resources))
+        self._cluster_secrets.update(*set(map(known.secrets_of.get, names)))
+        self._subscribe(SDS, self.subscribed[SDS] | self._cluster_secrets)
+        if self._asked_for:
+            hosts = {self._asked_for.pop(name) for name in names if name in self._asked_for}
+            self._subscribe(VHDS, self.subscribed[VHDS] | hosts)
 
     def _take_listeners(self, response):
-        tables = (self._tables_of or {}) | {
-            resource.name: _route_tables(resource.resource.value) for resource in response.resources
+        listeners = (self._listeners or {}) | {
+            resource.name: references.of_listener(resource.resource.value) for resource in response.resources
         }
-        self._tables_of = {name: routes for name, routes in tables.items() if name not in response.removed_resources}
-        self._subscribe(RDS, set().union(*self._tables_of.values()))
+        self._listeners = {name: each for name, each in listeners.items() if name not in response.removed_resources}
+        for kind, kept in ((ECDS, set()), (RDS, set()), (SDS, self._cluster_secrets)):
+            self._subscribe(kind, kept.union(*(names[kind] for names in self._listeners.values())))
+
+    def _take_new_tables(self, response):
+        if not self.is_on_demand and any(map(self._fleet.references.has_vhds, response.resources)):
+            self.is_on_demand = self._awaits_vhds = True
+            self._send(VHDS)
 
     def _subscribe(self, kind, names):
         added, dropped = names - self.subscribed[kind], self.subscribed[kind] - names

@@ -15,7 +15,7 @@ from benchmarks.cluster import ROOT, Failure
 from controlplane.kube.access import SERVICE_ACCOUNT
 from controlplane.ports import MONITORING, XDS_PLAINTEXT
 
-MESHCTL, ISTIOD, ISTIOD_TUNED = "meshctl", "istiod", "istiod tuned"
+MESHCTL, MESHCTL_ON_DEMAND, ISTIOD, ISTIOD_TUNED = "meshctl", "meshctl on demand", "istiod", "istiod tuned"
 XDS = f"127.0.0.1:{XDS_PLAINTEXT}"
 # Without its CA, its webhooks and its own Envoy extensions, istiod does the job that `meshctl serve` does here.
 _ISTIOD_MESH = "enablePrometheusMerge: false\ndefaultProviders: {metrics: []}\n"

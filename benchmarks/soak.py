@@ -9,7 +9,7 @@ import time
 import uvloop
 
 from benchmarks import command, world
-from benchmarks.cluster import Failure, collection, connected, in_parallel, path_of, private_api_server
+from benchmarks.cluster import Failure, clear_logs, collection, connected, in_parallel, path_of, private_api_server
 from benchmarks.fleet import Fleet, Target, tls_trusting
 from benchmarks.installed import accounts_of, installed_server, tokens_of
 from benchmarks.servers import metric
@@ -78,6 +78,7 @@ async def _sample(server, churn, churning, minutes):
 
 
 async def soak(api, options):
+    clear_logs(options.output)
     async with connected(api, options.output) as cluster:
         await world.World(cluster).prepare(SERVICES, scoped=False, mutual_tls=True)
         async with (

@@ -1,9 +1,10 @@
 """A run's figures as Markdown tables, one for each scenario."""
 
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks import commands
-from benchmarks.servers import ISTIOD, ISTIOD_TUNED, MESHCTL
+from benchmarks.servers import ISTIOD, ISTIOD_TUNED, MESHCTL, MESHCTL_ON_DEMAND
 
 # The title and the unit of each figure that is compared with istiod's.
 FIGURES = {
@@ -13,7 +14,29 @@ FIGURES = {
     "start_s": ("Start until every proxy has its config", "s"),
     "peak_mib": ("Peak memory", "MiB"),
 }
-COMPARED = ("small", "wide", "scoped")
+SIDECAR_FIGURES = {
+    "obeyed_ms": ("Route change until traffic obeys", "ms"),
+    "uncalled_route_cpu_ms": ("Envoy's CPU for a route change to a service that it never called", "ms"),
+    "uncalled_endpoint_cpu_ms": ("The same for an endpoint change", "ms"),
+    "ready_ms": ("Start of Envoy until it is ready", "ms"),
+    "first_call_ms": ("First call to a service", "ms"),
+    "envoy_mib": ("Envoy's peak memory", "MiB"),
+}
+COMPARED = ("small", "wide", "teams", "scoped")
+_PROXIES = {"small": "proxies", "wide": "proxies that see them all", "teams": "proxies and teams' rules"}
+# What each shape has, given its size.
+_SHAPES = {
+    "source-labels": "{services:,} services, {proxies:,} callers named by `sourceLabels`",
+    "namespace-rules": "{services:,} services, {proxies:,} namespaces with a rule for an outside host",
+    "workload-rules": "{services:,} services, {proxies:,} workloads with a rule for an outside host",
+    "private-rules": "{services:,} namespaces with a private DestinationRule",
+    "mesh-policy": "A mesh-wide policy of {services:,} CIDRs on {proxies:,} services",
+    "helm-labels": "{services:,} services with Helm's labels in one namespace",
+    "tls-gateway": "A Gateway with {services:,} TLS servers",
+    "large-service": "A Service with {services:,} endpoints in 3 zones",
+    "sidecars": "{services:,} Sidecars that import `*/host`",
+    "large-secrets": "{services:,} Secrets and as many Helm releases, of 950 KiB each",
+}
 
 
 class Section(NamedTuple):
@@ -35,20 +58,73 @@ def _times(ratio):
 
 
 def fleet_title(name, result):
-    proxies = {"wide": "proxies that see them all", "small": "proxies"}.get(name, "scoped proxies")
+    proxies = _PROXIES.get(name, "scoped proxies")
     return f"{result['services']:,} services, {result['proxies']:,} {proxies}"
 
 
+def _gain(ours, theirs):
+    return _times(min(theirs) / ours) if ours and None not in theirs else ""
+
+
+def _of_servers(result, figure, *servers):
+    return [result["servers"].get(server, {}).get(figure) for server in servers]
+
+
 def _comparison(name, result):
-    servers, rows = result["servers"], []
+    rows = []
     extras = {"start_cpu_s": ("CPU until then", "s"), "settle_cpu_s": ("CPU from then until quiet", "s")}
     figures = [*FIGURES.items()]
     figures[-1:-1] = extras.items()
     for figure, (title, unit) in figures:
-        ours, *theirs = (servers.get(server, {}).get(figure) for server in (MESHCTL, ISTIOD, ISTIOD_TUNED))
-        ratio = min(theirs) / ours if ours and None not in theirs and figure in FIGURES else None
-        rows.append((title, *(amount(value, unit) for value in (ours, *theirs)), _times(ratio) if ratio else ""))
+        ours, *theirs = _of_servers(result, figure, MESHCTL, ISTIOD, ISTIOD_TUNED)
+        gain = _gain(ours, theirs) if figure in FIGURES else ""
+        rows.append((title, *(amount(value, unit) for value in (ours, *theirs)), gain))
     return Section(fleet_title(name, result), ("", MESHCTL, ISTIOD, ISTIOD_TUNED, "Gain"), rows)
+
+
+def _sidecar(result):
+    servers, rows = (MESHCTL, MESHCTL_ON_DEMAND, ISTIOD, ISTIOD_TUNED), []
+    for figure, (title, unit) in SIDECAR_FIGURES.items():
+        values = _of_servers(result, figure, *servers)
+        gains = (_gain(ours, values[2:]) for ours in values[:2])
+        rows.append((title, *(amount(value, unit) for value in values), *gains))
+    return Section(sidecar_title(result), ("", *servers, "Gain", "Gain on demand"), rows)
+
+
+def sidecar_title(result):
+    return f"{result['services']:,} services, one real Envoy that calls 10"
+
+
+def _on_demand(result, wide):
+    """istiod has no such setting, so its figures are those of the same fleet with the whole mesh."""
+    figures, rows = result["servers"][MESHCTL], []
+    for figure, (title, unit) in FIGURES.items():
+        ours, theirs = figures[figure], _of_servers(wide, figure, ISTIOD, ISTIOD_TUNED)
+        words = title.replace("reaches every proxy", f"reaches its {figures['callers']} callers")
+        rows.append((words, *(amount(value, unit) for value in (ours, *theirs)), _gain(ours, theirs)))
+    title = f"{result['services']:,} services, {result['proxies']:,} proxies on demand that call 10 each"
+    return Section(title, ("", MESHCTL_ON_DEMAND, ISTIOD, ISTIOD_TUNED, "Gain"), rows)
+
+
+def _shapes(results):
+    shown = {
+        "start_s": ("Start", "s"),
+        "peak_mib": ("Peak memory", "MiB"),
+        "edit_cpu_ms": ("CPU for an edit", "ms"),
+        "bystander_ms": ("Another Service's endpoints", "ms"),
+        "slowest_health_ms": ("Slowest health check", "ms"),
+    }
+    rows = []
+    for name, words in _SHAPES.items():
+        if result := results.get(f"shapes-{name}"):
+            figures = result["servers"][MESHCTL]
+            rows.append((words.format(**result), *(amount(figures[key], unit) for key, (_, unit) in shown.items())))
+    return Section("Meshes of other shapes", ("", *(title for title, _ in shown.values())), rows)
+
+
+def _init_container(result):
+    row = "CPU to write the bootstrap and the capture rules", amount(result["servers"][MESHCTL]["cpu_ms"], "ms")
+    return Section("The init container", ("", MESHCTL), [row])
 
 
 def _before_and_after(title, unit, before, after):
@@ -56,7 +132,7 @@ def _before_and_after(title, unit, before, after):
     return title, amount(before, unit), amount(after, unit), _times(ratio)
 
 
-def _growth(first, second):
+def _growth(heading, first, second):
     shown = [
         ("CPU for a route change", "ms", "route_cpu_ms"),
         ("CPU for an endpoint change", "ms", "endpoint_cpu_ms"),
@@ -66,7 +142,7 @@ def _growth(first, second):
     before, after = first["servers"][MESHCTL], second["servers"][MESHCTL]
     rows = [_before_and_after(title, unit, before[figure], after[figure]) for title, unit, figure in shown]
     sizes = (f"{result['services']:,} services" for result in (first, second))
-    return Section("Growth, with a scoped proxy for each service", ("", *sizes, "Ratio"), rows)
+    return Section(heading, ("", *sizes, "Ratio"), rows)
 
 
 def _mutual_tls(result):
@@ -130,11 +206,19 @@ def sections(results):
     """One for each scenario that has its figures."""
     found = [_comparison(name, results[name]) for name in COMPARED if name in results]
     done = {name: result for name, result in results.items() if MESHCTL in result["servers"]}
+    if "sidecar" in results:
+        found.append(_sidecar(results["sidecar"]))
+    if "demand-wide" in done:
+        found.append(_on_demand(done["demand-wide"], results.get("wide", {"servers": {}})))
+    if (shapes := _shapes(done)).rows:
+        found.append(shapes)
     alone = [
         (_mutual_tls, "mtls"),
-        (_growth, "growth-from", "growth-to"),
+        (partial(_growth, "Growth, with a scoped proxy for each service"), "growth-from", "growth-to"),
+        (partial(_growth, "Growth, with a proxy on demand for every two services"), "demand-from", "demand-to"),
         (_churn, "churn"),
         (_gateway, "gateway"),
+        (_init_container, "init"),
         (_commands, "commands"),
     ]
     for section, *names in alone:
