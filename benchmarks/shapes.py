@@ -20,7 +20,7 @@ from benchmarks.world import INJECTED, PER_NAMESPACE, SYSTEM, Pod
 from tests.support import objects, policies
 
 _ADDRESSES = ipaddress.ip_network("10.128.0.0/16")
-_HTTP = (objects.port("http", world.PORT),)
+_HTTP = [objects.port("http", world.PORT)]
 _SLICE_SIZE = 100
 
 
