@@ -29,4 +29,5 @@ async def application(network):
 
 def start_envoy(cluster, bootstrap):
     argv = ["envoy", "-c", bootstrap, "--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]
-    return servers.Process(cluster, "envoy", argv)
+    # Or Envoy would log a warning for each of istiod's routes at each push, which would count against istiod.
+    return servers.Process(cluster, "envoy", [*argv, "--skip-deprecated-logs"])
