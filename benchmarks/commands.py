@@ -20,7 +20,7 @@ COLUMNS = {
     "analyze": "`analyze`",
 }
 DEMO = ROOT / "meshctl/demo/files"
-RUNS = 3
+DEMO_RUNS = 3  # A command on the large mesh takes seconds, and one run tells enough.
 
 
 def _write(path, *manifests):
@@ -51,9 +51,9 @@ def _arguments(folder, caller, url, change, paths=(), cluster=()):
     }
 
 
-async def _seconds(bench, arguments, status, text):
+async def _seconds(bench, runs, arguments, status, text):
     argv, times = [*bench.options.meshctl, *map(str, arguments)], []
-    for _ in range(bench.options.changes or RUNS):
+    for _ in range(bench.options.changes or runs):
         started = time.perf_counter()
         process = await asyncio.create_subprocess_exec(
             *argv, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
@@ -69,14 +69,13 @@ async def measure(bench, _name, size):
     folder, figures = bench.cluster.api.folder / "commands", {}
     folder.mkdir(exist_ok=True)
 
-    async def time_all(source, *question, **inputs):
+    async def time_all(source, *question, runs=1, **inputs):
         for column, run in _arguments(folder, *question, **inputs).items():
-            figures[f"{source}_{column}_s"] = await _seconds(bench, *run)
+            figures[f"{source}_{column}_s"] = await _seconds(bench, runs, *run)
 
     demo = [DEMO / "workloads.yaml", DEMO / "rules", DEMO / "examples/all-to-v1.yaml"]
-    await time_all(
-        "demo", "productpage-v1.book", "http://reviews:9080/", DEMO / "examples/half-and-half.yaml", paths=demo
-    )
+    question = "productpage-v1.book", "http://reviews:9080/", DEMO / "examples/half-and-half.yaml"
+    await time_all("demo", *question, runs=DEMO_RUNS, paths=demo)
 
     # The changed Service is in the namespace that every proxy imports.
     shift = world.rule(0)

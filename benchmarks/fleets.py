@@ -34,7 +34,7 @@ async def scoped(bench, name, size):
 
 async def growth(bench, name, size):
     """The change is in an ordinary namespace, so that as many proxies need it in a mesh of any size."""
-    return await _measure(bench, name, size, scoped=True, keep_status=True, count=21, namespace=1, less_idle=True)
+    return await _measure(bench, name, size, scoped=True, keep_status=True, count=11, namespace=1, less_idle=True)
 
 
 def _calls(pods, services):
