@@ -71,16 +71,25 @@ def _of_namespace(
     return resources_of(db, per_service, scope, imported_hosts(db, scope.anywhere, namespace, imports))
 
 
+class _Imported(Value, frozen=True, cache_hash=True):
+    scope: Scope
+    imports: frozenset[Imports] = frozenset({EVERYTHING})
+    called: frozenset[str] = frozenset()
+
+
 @query
-def _of_imports(
-    db: Database, per_service: PerService, scope: Scope, imports: frozenset[Imports], called: frozenset[str]
-) -> Layer:
-    resources: list[Resource] = []
-    for imported in imports:
-        for namespace, within in namespaces_of(db, imported):
-            resources += _of_namespace(db, per_service, for_namespace(db, scope, namespace), namespace, within)
-    hosts = called.union(*(hosts_led_to(db, scope.anywhere, imported) for imported in imports))
-    return Layer(resources + resources_of(db, per_service, scope, hosts))
+def _parts(db: Database, key: _Imported) -> tuple[list[tuple[Scope, str, Imports]], frozenset[str]]:
+    """What is taken from each namespace, and the hosts besides."""
+    places = (place for imports in key.imports for place in namespaces_of(db, imports))
+    led_to = (hosts_led_to(db, key.scope.anywhere, imports) for imports in key.imports)
+    return [(for_namespace(db, key.scope, name), name, within) for name, within in places], key.called.union(*led_to)
+
+
+@query
+def _of_imports(db: Database, per_service: PerService, key: _Imported) -> Layer:
+    parts, hosts = _parts(db, key)
+    resources = [_of_namespace(db, per_service, *part) for part in parts]
+    return Layer(itertools.chain(*resources, resources_of(db, per_service, key.scope, hosts)))
 
 
 @query
@@ -94,19 +103,18 @@ def _differences(db: Database, per_service: PerService, scope: Scope, wider: Sco
 
 
 @query
-def _upstreams(
-    db: Database, per_service: PerService, scope: Scope, listeners: tuple[EgressListener, ...], called: frozenset[str]
-) -> tuple[Layer, ...]:
-    """Where all is imported, one layer has every host, and those above it the hosts that differ for the scope."""
-    imports = frozenset(egress.imports for egress in listeners)
+def _layers(db: Database, key: OutboundKey) -> tuple[list[tuple[Scope, Scope]], _Imported]:
+    """Where all is imported, the last layer has every host, and each above it the hosts that differ for a scope."""
+    imports = frozenset(egress.imports for egress in key.listeners)
     if EVERYTHING not in imports:
-        return (_of_imports(db, per_service, scope, imports, called),)
-    scopes = wider_scopes(scope)
-    layers = [_of_imports(db, per_service, scopes[0], frozenset({EVERYTHING}), frozenset())]
-    for wider, narrower in itertools.pairwise(scopes):
-        if differing_hosts(db, narrower, wider, False):
-            layers.insert(0, _differences(db, per_service, narrower, wider))
-    return tuple(layers)
+        return [], _Imported(key.scope, imports, key.called)
+    scopes = wider_scopes(key.scope)[::-1]
+    return [pair for pair in itertools.pairwise(scopes) if differing_hosts(db, *pair, False)], _Imported(scopes[-1])
+
+
+def _upstreams(db: Database, per_service: PerService, key: OutboundKey) -> View:
+    pairs, imported = _layers(db, key)
+    return View((*[_differences(db, per_service, *pair) for pair in pairs], _of_imports(db, per_service, imported)))
 
 
 @query
@@ -161,9 +169,9 @@ def pod_addresses(db: Database, key: OutboundKey, on_demand: bool) -> Layer:
 def stable_views(db: Database, key: OutboundKey) -> Snapshot:
     """The resource types that change least, to which a proxy adds resources of its own."""
     return {
-        CDS: View(_upstreams(db, shared.clusters_of, key.scope, key.listeners, key.called)),
+        CDS: _upstreams(db, shared.clusters_of, key),
         LDS: View((_listeners(db, key.shared, key.listeners, key.policy, key.has_ipv6),)),
-        SDS: View(_upstreams(db, shared.secrets_of, key.scope, key.listeners, key.called)),
+        SDS: _upstreams(db, shared.secrets_of, key),
     }
 
 
@@ -176,7 +184,7 @@ def _route_tables(db: Database, key: OutboundKey) -> View:
 def changing_views(db: Database, key: OutboundKey) -> Snapshot:
     """The resource types that change most."""
     return {
-        EDS: View(_upstreams(db, shared.endpoints_of, key.scope, key.listeners, key.called)),
+        EDS: _upstreams(db, shared.endpoints_of, key),
         RDS: _route_tables(db, key),
         ECDS: View((pod_addresses(db, key, False),)),
     }

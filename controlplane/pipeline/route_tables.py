@@ -3,7 +3,7 @@
 `shared` is a proxy's `listener_scope`. Its tables are those of that scope, with a few of the virtual hosts replaced.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.istio.destination import OutboundPolicy
@@ -165,19 +165,20 @@ def _public_tables(
 @query
 def _differing_tables(
     db: Database, scope: Scope, shared: Scope, listeners: tuple[EgressListener, ...], namespace: str
-) -> tuple[list[SharedTable], list[SharedTable]]:
-    """The tables that differ for the namespace alone, and those that differ for the scope."""
+) -> tuple[bool, list[SharedTable], list[SharedTable]]:
+    """Whether any table is as for everybody, those that differ for the namespace alone, and those for the scope."""
 
-    def tables_with(replacements: _Replacements, egress: EgressListener) -> Iterator[SharedTable]:
-        for port in replacements:
+    def tables_with(ports: Iterable[int], egress: EgressListener) -> Iterator[SharedTable]:
+        for port in ports:
             yield from outbound_tables.tables_by_port(db, shared, listeners).get((egress, port), ())
 
     local, own = dict[SharedTable, None](), dict[SharedTable, None]()
     for egress in listeners:
-        local |= dict.fromkeys(tables_with(_local_hosts(db, shared, egress, namespace), egress))
+        local |= dict.fromkeys(tables_with(outbound_hosts.local_ports(db, shared, egress, namespace), egress))
         if scope != shared:
             own |= dict.fromkeys(tables_with(_differing_hosts(db, scope, shared, egress, namespace), egress))
-    return [table for table in local if table not in own], list(own)
+    has_public = len(local | own) < len(outbound_tables.shared_tables(db, shared, listeners))
+    return has_public, [table for table in local if table not in own], list(own)
 
 
 @query
@@ -199,8 +200,7 @@ def route_tables(
     policy: OutboundPolicy,
     namespace: str,
 ) -> tuple[Layer, Layer]:
-    local, own = _differing_tables(db, scope, shared, listeners, namespace)
-    has_public = len(local) + len(own) < len(outbound_tables.shared_tables(db, shared, listeners))
+    has_public, local, own = _differing_tables(db, scope, shared, listeners, namespace)
     tables = [
         *(_public_tables(db, shared, listeners, policy) if has_public else ()),
         *[_local_table(db, shared, policy, table, namespace) for table in local],

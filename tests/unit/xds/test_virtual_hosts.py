@@ -48,7 +48,7 @@ def test_later_changes_do_not_keep_a_request_waiting(driver):
 def test_a_table_gets_its_first_resource_again_when_envoy_has_made_it_anew(driver):
     assert driver.ask(RDS, "r") == ["RDS r"]
     assert driver.ack(RDS) == ["VHDS r/"]
-    assert driver.publish(config("a")) == ["RDS r"] and driver.ack(RDS) == []
+    assert driver.publish(with_layer(config("a"), RDS, resource(RDS, "r", 1))) == ["RDS r"] and driver.ack(RDS) == []
     assert driver.publish(on_demand("a")) == ["RDS r"]
     assert driver.ack(RDS) == ["VHDS r/"]
 
