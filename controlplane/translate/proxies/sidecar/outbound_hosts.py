@@ -136,7 +136,7 @@ def other_hosts(db: Database, scope: Scope, egress: EgressListener, port: int) -
         if names := tuple(name for name in seen_from(db, scope, egress, "", other).domains if name not in taken):
             found[other.host] = other._replace(domains=names)
             taken.update(names)
-    return found
+    return dict(sorted(found.items()))  # Dictionaries in another order are equal, so it must follow from the keys.
 
 
 @query
