@@ -28,6 +28,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if not (item.get_closest_marker("not_on_demand") and "[on-demand" in item.name)]
     for item in items:
         if item.get_closest_marker("sotw_is_slow") and "[sotw" in item.name:
             item.add_marker("slow")

@@ -72,7 +72,7 @@ class HttpProxy(Value, frozen=True):
     translates_grpc_web: bool = False
     keeps_destination: bool = False
     is_on_demand: bool = False
-    is_shared: bool = False  # Whether the table is that of all hosts on a sidecar's port.
+    is_shared: bool = False  # Whether the table is that of all hosts on the port of a sidecar's listener.
 
 
 class FilterChain(Value, frozen=True, cache_hash=True):

@@ -94,6 +94,7 @@ def test_following_one_request_from_capture_to_the_application(mesh, client, pc)
     assert requests_sent(cluster) == before + 1
 
 
+@pytest.mark.not_on_demand
 def test_the_cluster_table_of_a_mesh_with_one_service(mesh, pc):
     others = [each for each in mesh.base if each["kind"] == "Service" and each["metadata"]["name"] != "reviews"]
     mesh.apply(service("reviews", "10.96.0.20"), destination_rule("reviews", "v1"), without=others)

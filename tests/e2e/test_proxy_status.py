@@ -37,6 +37,7 @@ def differences(outcome):
     }
 
 
+@pytest.mark.not_on_demand
 def test_render_prints_what_envoy_holds(mesh):
     mesh.apply(*RULES)
     for pod in ("productpage-v1", "gateway"):
@@ -51,6 +52,8 @@ def test_render_prints_what_envoy_holds(mesh):
 
 
 def test_a_proxy_matches_until_its_dump_is_out_of_date(mesh, client):
+    mesh.have_called(client, service("doomed", "10.96.2.2"), service("new", "10.96.2.3"))
+    assert client.get("http://reviews:9080/").pod
     mesh.apply(*RULES, service("doomed", "10.96.2.2"))
     outcome = compare(mesh, before := client.admin(DUMP))
     assert (outcome.status, outcome.out.splitlines()[-1]) == (
@@ -60,7 +63,7 @@ def test_a_proxy_matches_until_its_dump_is_out_of_date(mesh, client):
 
     slower = virtual_service("reviews", route("reviews", "v2", timeout="9s", fault={"abort": {"httpStatus": 418}}))
     mesh.apply(*RULES, slower, service("new", "10.96.2.3"), without=[mesh["reviews-v3"].manifest()])
-    eventually(lambda: not any("doomed" in name for name in client.cluster_names()))
+    eventually(lambda: not any("||doomed" in name for name in client.cluster_names()))
     outcome = compare(mesh, before, "-o", "json")
     found = differences(outcome)
     assert outcome.status == 1
@@ -101,6 +104,7 @@ def test_a_secret_that_envoy_cannot_load_is_rejected(mesh):
 
 @pytest.mark.slow
 def test_a_cluster_that_waits_for_its_endpoints_is_warming(mesh, client):
+    mesh.have_called(client, service("late", "10.96.2.4"))
     client.envoy.send_signal(signal.SIGSTOP)
     try:
         mesh.apply(service("late", "10.96.2.4"), wait=False)

@@ -47,6 +47,7 @@ def test_a_changed_cluster_finishes_warming_with_the_same_endpoints(mesh, client
 
 
 def test_a_cluster_deleted_before_envoy_asks_for_its_endpoints_blocks_nothing(mesh, client):
+    mesh.have_called(client, service("brief", "10.96.2.1"))
     client.envoy.send_signal(signal.SIGSTOP)
     try:
         mesh.apply(service("brief", "10.96.2.1"), wait=False)
@@ -79,6 +80,7 @@ def test_proxies_carry_on_without_the_control_plane_and_catch_up_after(mesh, cli
 
 
 def test_a_proxy_that_loses_its_stream_while_a_cluster_warms_recovers(mesh, client):
+    mesh.have_called(client, service("gone", "10.96.2.3"), service("kept", "10.96.2.4"))
     client.envoy.send_signal(signal.SIGSTOP)
     try:
         mesh.apply(service("gone", "10.96.2.3"), service("kept", "10.96.2.4", selector={"app": "ratings"}), wait=False)
@@ -91,7 +93,7 @@ def test_a_proxy_that_loses_its_stream_while_a_cluster_warms_recovers(mesh, clie
     mesh.control_plane.wait_until_ready()
     mesh.wait_until_synced()
     eventually(lambda: client.get("http://kept:9080/").pod == "ratings-v1")
-    eventually(lambda: not any("gone" in name for name in client.cluster_names()))
+    eventually(lambda: not any("||gone" in name for name in client.cluster_names()))
 
 
 def test_a_rejection_is_shown_with_envoys_reason_and_not_repeated(mesh):

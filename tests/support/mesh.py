@@ -110,6 +110,16 @@ class BookMesh(Mesh):
         scratch.write_text(yaml.safe_dump_all(manifests))
         scratch.replace(self.config / "mesh.yaml")
 
+    def have_called(self, client, *services):
+        """Makes a sidecar on demand one that is sent these Services whenever they exist, as any other is."""
+        if self.on_demand:
+            self.apply(*services)
+            for written in services:
+                client.get(f"http://{written['metadata']['name']}:9080/")
+            self.apply()
+            hosts = tuple(f"||{written['metadata']['name']}.book" for written in services)
+            eventually(lambda: not any(host in name for host in hosts for name in client.cluster_names()))
+
     def apply(self, *manifests, without=(), wait=True):
         """Make the config the base objects plus these, and wait until every proxy has acknowledged it."""
         objects = {_key(each): each for each in (*self.base, *manifests)}

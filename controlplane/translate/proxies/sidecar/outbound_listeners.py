@@ -208,7 +208,7 @@ def _listener(
     is_detected, http = any(claim.protocol is Protocol.DETECTED for claim in claims), None
     if table := table or (claims[0].table if claims else ""):
         may_be_headless = scope.has_keys and (not address or any(claim.rank.is_headless for claim in claims))
-        handler = HttpProxy(table, keeps_destination=may_be_headless, is_shared=bool(at.table))
+        handler = HttpProxy(table, keeps_destination=may_be_headless, is_shared=bool(at.table) and not egress.is_proxy)
         http = FilterChain("http", handler, looks_up_pods=bool(pod_protocols))
     elif Protocol.DETECTED in pod_protocols and ("", "*") not in routes:
         is_detected, http = True, _HTTP_TO_PODS
