@@ -28,7 +28,7 @@ _definition_order = itertools.count()
 
 Causes = frozenset[Any]
 _NO_CAUSES: Causes = frozenset()
-_FEW_READERS = 8
+_FEW_READERS = 40
 
 
 class Query(Generic[P, R]):

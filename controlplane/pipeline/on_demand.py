@@ -1,5 +1,6 @@
 """The outbound config of a sidecar on demand: every listener, and the routes and clusters of what it calls."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from controlplane.config.istio.destination import OutboundPolicy
@@ -17,6 +18,7 @@ from controlplane.render.clusters import cluster_resource
 from controlplane.render.filters.on_demand import known_hosts_resource, other_host_lines, service_lines
 from controlplane.render.on_demand_routes import asking_host_bytes, looking_up_host_bytes, on_demand_table_resource
 from controlplane.render.routes import virtual_host_bytes
+from controlplane.translate.proxies.narrowing import for_routes
 from controlplane.translate.proxies.sidecar import egress_scope, on_demand, outbound_hosts, outbound_tables
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, NamespaceImport
 from controlplane.translate.proxies.sidecar.outbound_hosts import RoutedHost
@@ -69,7 +71,6 @@ class _Encoded(NamedTuple):
         return cls(Fragment.of(content), frozenset(map(outbound_cluster_host, host.clusters() if host else ())))
 
 
-@query
 def _routed_host(db: Database, routed: RoutedHost, port: int, namespace: str) -> _Encoded:
     host = outbound_hosts.virtual_host(db, routed.egress, routed.host, port, routed.domains)
     if host and routed.has_wildcard:
@@ -77,37 +78,41 @@ def _routed_host(db: Database, routed: RoutedHost, port: int, namespace: str) ->
     return _Encoded.of(host, virtual_host_bytes(host))
 
 
-@query
-def _own_tables_of(db: Database, egress: EgressScope, host: str) -> dict[str, _Encoded]:
+def _own_tables_of(db: Database, egress: EgressScope, host: str) -> dict[SharedTable | str, _Encoded]:
     hosts = outbound_tables.own_table_hosts(db, egress, host)
     return {everything.name: _Encoded.of(everything, virtual_host_bytes(everything)) for everything in hosts}
 
 
+class _Held(NamedTuple):
+    """A host's virtual hosts, by a shared table or the name of its own, and the hosts whose clusters it needs."""
+
+    fragments: dict[SharedTable | str, Fragment]
+    upstream_hosts: frozenset[str]
+
+
 @query
-def _in_tables(db: Database, key: OutboundKey, host: str) -> dict[SharedTable | str, _Encoded]:
-    """A host's virtual hosts, by a table that it shares or the name of one of its own."""
-    found, scope = dict[SharedTable | str, _Encoded](), key.scope.anywhere
-    tables = outbound_tables.tables_by_port(db, key.shared, key.listeners)
-    for egress in key.listeners:
-        for port, routed in outbound_hosts.routed_hosts(db, scope, key.shared, egress, key.namespace, host).items():
-            encoded = _routed_host(db, routed, port, key.namespace if routed.has_wildcard else "")
-            found |= dict.fromkeys(tables.get((egress, port), ()), encoded)
-        if egress_scope.is_imported(egress.imports, service_at(db, key.shared, host)):
-            found |= _own_tables_of(db, egress_scope.egress_scope_for(db, scope, egress, host), host).items()
-    return found
+def _held(db: Database, scope: Scope, wider: Scope, listeners: _Listeners, namespace: str, host: str) -> _Held:
+    found, tables = dict[SharedTable | str, _Encoded](), outbound_tables.tables_by_port(db, wider, listeners)
+    for egress in listeners:
+        for port, routed in outbound_hosts.routed_hosts(db, scope, wider, egress, namespace, host).items():
+            found |= dict.fromkeys(tables.get((egress, port), ()), _routed_host(db, routed, port, namespace))
+        if egress_scope.is_imported(egress.imports, service_at(db, wider, host)):
+            found |= _own_tables_of(db, egress_scope.egress_scope_for(db, scope, egress, host), host)
+    own = frozenset([host] if on_demand.may_hold(db, wider, listeners, host) else [])
+    # Envoy would never ask for a mirror's cluster, so each that a route names is sent ahead.
+    upstream_hosts = own.union(*(encoded.destinations for encoded in found.values()))
+    return _Held({table: encoded.fragment for table, encoded in found.items()}, upstream_hosts)
 
 
-def _held(db: Database, key: OutboundKey, hosts: frozenset[str]) -> list[str]:
-    return sorted(hosts | _always_held(db, key.shared, key.listeners))
+def _all_held(db: Database, key: OutboundKey, called: frozenset[str]) -> Iterator[_Held]:
+    for host in sorted(called | _always_held(db, key.shared, key.listeners)):
+        namespace = key.namespace if on_demand.may_meet_bare_names(db, host, key.namespace) else ""
+        yield _held(db, for_routes(db, key.scope.anywhere, host), key.shared, key.listeners, namespace, host)
 
 
 @query
 def _upstream_hosts(db: Database, key: OutboundKey, hosts: frozenset[str]) -> list[str]:
-    """Those whose clusters the sidecar holds. Envoy would never ask for a mirror's."""
-    held = _held(db, key, hosts)
-    own = (host for host in held if on_demand.may_hold(db, key.shared, key.listeners, host))
-    led_to = (encoded.destinations for host in held for encoded in _in_tables(db, key, host).values())
-    return sorted(key.called.union(own, *led_to))
+    return sorted(key.called.union(*(held.upstream_hosts for held in _all_held(db, key, hosts))))
 
 
 @query
@@ -171,9 +176,9 @@ def _empty_own_tables(db: Database, scope: Scope, listeners: _Listeners) -> Laye
 @query
 def _route_tables(db: Database, key: OutboundKey, hosts: frozenset[str]) -> View:
     fragments: dict[SharedTable | str, list[Fragment]] = {}
-    for host in _held(db, key, hosts):
-        for table, encoded in _in_tables(db, key, host).items():
-            fragments.setdefault(table, []).append(encoded.fragment)
+    for held in _all_held(db, key, hosts):
+        for table, fragment in held.fragments.items():
+            fragments.setdefault(table, []).append(fragment)
     last_hosts = _last_hosts(db, key.shared, key.listeners, key.policy, key.namespace)
     in_use = Layer(
         on_demand_table_resource(table, own)

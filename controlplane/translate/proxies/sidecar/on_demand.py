@@ -15,7 +15,7 @@ from controlplane.model.names import is_outbound_cluster, url_host
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.translate.proxies.sidecar.egress_scope import NamespaceImport, hosts_led_to, is_imported
 from controlplane.translate.proxies.sidecar.outbound_hosts import RoutedHost, routes_for, service_hosts_by_port
-from controlplane.translate.registry.services import definitions, own_addresses, service_at
+from controlplane.translate.registry.services import definitions, kubernetes_service, own_addresses, service_at
 from controlplane.translate.registry.workloads import egress_of, pod_of
 from controlplane.translate.routing.backend_policies import has_backend_policy
 from controlplane.translate.routing.mesh import route_set_hosts
@@ -55,6 +55,17 @@ def may_hold(db: Database, scope: Scope, listeners: tuple[EgressListener, ...], 
     """Whether the sidecar would have the host's clusters if it were not on demand."""
     service = service_at(db, scope, host)
     return any(is_imported(own.imports, service) or host in hosts_led_to(db, scope, own.imports) for own in listeners)
+
+
+@query
+def _home(db: Database, host: str) -> str:
+    service = kubernetes_service(db, host)
+    return service.meta.namespace if service and not service.is_headless else ""
+
+
+def may_meet_bare_names(db: Database, host: str, namespace: str) -> bool:
+    """Whether the host's virtual hosts can depend on the caller's namespace. Another namespace's Service's do not."""
+    return _home(db, host) in ("", namespace)
 
 
 def _asking(chain: FilterChain) -> FilterChain:
