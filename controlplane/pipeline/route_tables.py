@@ -111,9 +111,10 @@ def _differing_hosts(
         own, theirs = (
             outbound_hosts.routed_hosts(db, seen, shared, egress, namespace, host) for seen in (scope, shared)
         )
-        for port, routed in own.items():
-            if (fragment := _routed_host(db, routed, port)) != _routed_host(db, theirs[port], port):
-                groups.setdefault((port, routed.group), {})[host] = fragment
+        # The ports differ in a commit that ends the sharing, where this runs once more before its caller drops it.
+        for port in sorted(own.keys() & theirs.keys()):
+            if (fragment := _routed_host(db, own[port], port)) != _routed_host(db, theirs[port], port):
+                groups.setdefault((port, own[port].group), {})[host] = fragment
     found: _Replacements = {}
     for (port, group), replaced in groups.items():
         imported = outbound_hosts.imports_by_port(db, shared, egress).get(port, {}).get(group)

@@ -5,8 +5,9 @@ import pytest
 from controlplane.model.proxy import Scope
 from controlplane.pipeline import outbound
 from controlplane.translate.proxies.sidecar import listener_scope
-from controlplane.xds.resources import SDS
-from tests.support.compiled import Compiled
+from controlplane.xds.resources import RDS, SDS
+from tests.support import objects
+from tests.support.compiled import Compiled, contents
 from tests.support.field_values import Files
 from tests.support.teams import SIDECARS, teams_mesh
 
@@ -35,3 +36,16 @@ def test_each_sidecar_gets_what_a_compile_for_it_alone_gives(seeds, tmp_path, mo
         assert [place for place, content in alone.items() if shared.get(place) != content] == [], seed
         # A proxy is sent only the secrets that it asks for.
         assert [place for place in shared.keys() - alone.keys() if place[1] is not SDS] == [], seed
+
+
+def test_an_edit_may_give_a_scope_a_port_that_the_one_it_shared_listeners_with_lacks():
+    alias = objects.external_name("mail", "mail.example.com", namespace="other")
+    rule = objects.destination_rule("mail", host="mail.example.com", exportTo=["."])
+    private = objects.service_entry("mail", "mail.example.com", endpoints=["192.0.2.1"], exportTo=["."])
+    live = Compiled(alias, rule)
+    assert "80" not in live.names(RDS)
+
+    live.apply(private)
+
+    assert live.host("mail.other.svc.cluster.local:80", "80")
+    assert contents(live.snapshot()) == contents(Compiled(alias, rule, private).snapshot())
