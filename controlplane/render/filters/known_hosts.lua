@@ -25,10 +25,11 @@ local function service_spelt(name, namespace)
   return found
 end
 
-local function look_up(name, namespace)
+-- Envoy has matched the wildcard `own`, which may not be listed, so only a longer one can win. No domain is over 255 long.
+local function look_up(name, namespace, own)
   local found = service_spelt(name, namespace) or domains[name]
-  for start = 2, #name do
-    if found then
+  for start = math.max(2, #name - 255), #name do
+    if found or "*" .. name:sub(start) == own then
       break
     end
     local service = name:sub(start, start) == "." and service_spelt(name:sub(start + 1), namespace)
@@ -39,8 +40,8 @@ end
 
 function envoy_on_request(handle)
   local route, metadata = handle:metadata(), handle:streamInfo():dynamicMetadata()
-  local name = (handle:headers():get(":authority") or ""):lower():gsub(":%d+$", "")
-  local known = #name <= 255 and look_up(name, route:get("namespace")) or {host = route:get("host")}
+  local name = (handle:headers():get(":authority") or ""):lower():gsub(":[^:%]]*$", "")
+  local known = look_up(name, route:get("namespace"), route:get("host")) or {host = route:get("host")}
   metadata:set("meshctl.on_demand", "host", known.host)
   if known.host ~= route:get("host") then
     metadata:set("meshctl.on_demand", "state", "asking")
