@@ -167,6 +167,8 @@ class Session:
             if kind in subscriptions and subscriptions[kind].has_unsent and (response := self._flush(kind, now)):
                 responses.append(response)
         routes = subscriptions.get(RDS)
+        if routes and self._virtual_hosts is not None and self._virtual_hosts.is_behind:
+            self._virtual_hosts.follow(routes, ())
         if self._virtual_hosts and routes and (names := self._virtual_hosts.answers(self.serial, routes.answered)):
             nonce = self._next_nonce()
             responses.append(Response(VHDS, nonce, [Resource.alias(name, nonce) for name in names]))

@@ -56,7 +56,7 @@ def _shared(names: frozenset[str]) -> frozenset[str]:
     return known if known == names else names
 
 
-def _cost(names: Collection[str]) -> int:
+def names_cost(names: Collection[str]) -> int:
     return sum(map(len, names)) + BYTES_FOR_A_NAME * len(names)
 
 
@@ -136,7 +136,7 @@ class Subscription:
         if max(map(len, names), default=0) > MAX_NAME_LENGTH:
             raise ProtocolError(f"a resource's name is longer than {MAX_NAME_LENGTH} characters")
         self._subscribe(names)
-        if (names or first) and max(_cost(self._names), _cost(request.held_versions)) > MAX_SUBSCRIPTION_BYTES:
+        if (names or first) and max(map(names_cost, (self._names, request.held_versions))) > MAX_SUBSCRIPTION_BYTES:
             raise ProtocolError(f"the subscription's names take more than {MAX_SUBSCRIPTION_BYTES} bytes")
         if first:
             self._resume(request)

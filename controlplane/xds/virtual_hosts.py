@@ -7,9 +7,7 @@ such resource before it uses a table that has `vhds`.
 from collections.abc import Iterable
 
 from controlplane.xds.messages import ProtocolError
-from controlplane.xds.subscription import MAX_NAME_LENGTH, Subscription
-
-MAX_UNANSWERED = 10_000
+from controlplane.xds.subscription import MAX_SUBSCRIPTION_BYTES, Subscription, names_cost
 
 
 class VirtualHostRequests:
@@ -17,20 +15,22 @@ class VirtualHostRequests:
         self._asked: dict[str, int | None] = {}  # With the serial of the first snapshot after the request.
         self._started: set[str] = set()  # The tables that have had their first resource, or are among `_due`.
         self._due: list[str] = []
+        self.is_behind = False  # `follow` must be called again, though no request for route tables may come.
 
     def __bool__(self) -> bool:
         return bool(self._asked or self._due)
 
     def ask(self, aliases: Iterable[str]) -> None:
-        for alias in aliases:
-            if len(self._asked) >= MAX_UNANSWERED or len(alias) > MAX_NAME_LENGTH:
-                raise ProtocolError("the proxy has asked for too many virtual hosts, or for too long a name")
-            self._asked.setdefault(alias)
+        """An alias ends in a client's Host header, and Envoy repeats it on each stream, so any length must do."""
+        self._asked = dict.fromkeys(aliases) | self._asked
+        if names_cost(self._asked) > MAX_SUBSCRIPTION_BYTES:
+            raise ProtocolError(f"the virtual hosts that are asked for take more than {MAX_SUBSCRIPTION_BYTES} bytes")
 
     def follow(self, routes: Subscription, asked_again: Iterable[str]) -> None:
         """Call this after each request for route tables. Envoy ignores a resource whose table it does not have yet."""
         self._started.difference_update(asked_again)
-        if not (routes.pending or routes.awaits_new_names):
+        self.is_behind = bool(routes.pending or routes.awaits_new_names)
+        if not self.is_behind:
             tables = {table.name for table in routes.sent() if table.has_vhds}
             self._due += (f"{table}/" for table in sorted(tables - self._started))
             self._started = tables

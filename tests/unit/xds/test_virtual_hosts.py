@@ -4,7 +4,6 @@ import pytest
 from envoy.service.discovery.v3.discovery_pb2 import DeltaDiscoveryResponse
 from msgspec.structs import replace
 
-from controlplane.xds import virtual_hosts
 from controlplane.xds.messages import ProtocolError, Request, Response, response_parts
 from controlplane.xds.resources import CDS, EDS, RDS, VHDS, Resource
 from tests.support.model_client import resource
@@ -61,14 +60,29 @@ def test_after_a_reconnect_an_answer_waits_for_the_request_for_route_tables():
     assert driver.ack(RDS) == ["VHDS r/ r/a"]
 
 
+def test_a_table_that_came_just_before_a_reconnect_gets_its_first_resource():
+    driver = Driver(snapshot := on_demand("a"))
+    assert driver.ask(CDS) == ["CDS a"]
+    assert driver.ask(RDS, "r", held_versions={"r": snapshot[RDS].get("r").version}) == []
+    assert driver.ask(VHDS) == []
+    assert driver.ack(CDS) == ["VHDS r/"]
+
+
 def test_state_of_the_world_has_none():
     assert not Driver(on_demand("a"), delta=False).receive(Request(VHDS.value))
 
 
-@pytest.mark.parametrize("names", [["x" * 5000], [*map(str, range(virtual_hosts.MAX_UNANSWERED + 1))]])
-def test_a_proxy_cannot_fill_the_memory_with_requests(driver, names):
+def test_the_longest_host_header_does_not_end_the_stream(driver):
+    """Envoy would repeat the name on each new stream."""
+    alias = "r/" + "x" * 60 * 2**10
+    for _ in range(200):
+        assert driver.ask(VHDS, alias) == [f"VHDS {alias}"]
+
+
+@pytest.mark.parametrize(("count", "length"), [(200, 60_000), (100_000, 5)])
+def test_a_proxy_cannot_fill_the_memory_with_requests(driver, count, length):
     with pytest.raises(ProtocolError):
-        driver.ask(VHDS, *names)
+        driver.ask(VHDS, *(str(number).zfill(length) for number in range(count)))
 
 
 def test_an_answer_has_its_name_as_an_alias_and_no_body():
