@@ -55,12 +55,15 @@ class Demands:
         return calls
 
     def add(self, calls: _Calls, hosts: set[str]) -> None:
-        if not (new := hosts - calls.hosts):
-            return
-        if unknown := self._unknown(new):
-            room = max(MAX_UNKNOWN_HOSTS - len(self._unknown(calls.hosts)), 0)
+        if new := self.admitted(hosts, calls.hosts):
+            self._set(calls, calls.hosts | new)
+
+    def admitted(self, hosts: set[str], held: frozenset[str]) -> set[str]:
+        """Those of the hosts that are new, and for which there is room."""
+        if unknown := self._unknown(new := hosts - held):
+            room = max(MAX_UNKNOWN_HOSTS - len(self._unknown(held)), 0)
             new.difference_update(sorted(unknown)[room:])
-        self._set(calls, calls.hosts | new)
+        return new
 
     def leave(self, workload: Workload, stream: "StreamDemand") -> None:
         calls, now = self._calls[workload], asyncio.get_running_loop().time()
@@ -149,6 +152,8 @@ class StreamDemand:
         if self._calls and hosts:
             self._demands.add(self._calls, hosts)
             self.asked |= hosts & self._calls.hosts
+        else:  # Envoy will not ask for these again, should it go back to being on demand.
+            self.asked |= self._demands.admitted(hosts, self.asked)
         self.publish()
 
     def _take_setting(self) -> None:

@@ -116,6 +116,20 @@ async def test_a_sidecar_that_held_everything_does_so_until_its_old_listeners_ha
         assert stream.clusters() == set() and stream.demand.is_on_demand
 
 
+@on_a_loop
+async def test_what_envoy_once_asked_for_is_kept_while_it_holds_everything():
+    """It repeats the names when it connects, and does not ask for them again when it is back on demand."""
+    with Replica(policies.mesh_settings(outboundDiscovery="ALL")) as replica:
+        stream = replica.connect().ask(host("a"), *(f"{number}.test" for number in range(500)))
+        assert len(stream.demand.asked) == demand.MAX_UNKNOWN_HOSTS + 1
+        replica.publish(policies.mesh_settings(outboundDiscovery="ON_DEMAND"))
+        await asyncio.sleep(0)
+        stream.watch.on_change = (changed := asyncio.Event()).set
+        stream.demand.listeners_acknowledged()
+        await changed.wait()
+        assert stream.clusters() == {host("a")}
+
+
 @pytest.mark.parametrize(
     ("of_mesh", "of_namespace", "of_pod", "is_on_demand"),
     [
