@@ -111,11 +111,18 @@ def _diff(kind: ResourceType, sent: SentResource, held: Message) -> tuple[str, .
     else:
         decoded = decode(kind.value, sent.content)
         del decoded["@type"]
-        sides = (_endpoints(decoded), _endpoints(held)) if kind is EDS else (decoded, held)
+        sides = _comparable(kind, decoded), _comparable(kind, held)
     if sides[0] == sides[1]:
         return ()
     ours, theirs = (to_yaml(side).splitlines() for side in sides)
     return tuple(difflib.unified_diff(ours, theirs, "sent", "held", lineterm=""))
+
+
+def _comparable(kind: ResourceType, resource: Message) -> object:
+    if kind is RDS and "vhds" in resource:  # Envoy puts such a table together anew, in an order of its own.
+        hosts = sorted(resource.get("virtualHosts", ()), key=lambda host: host.get("name", ""))
+        return resource | {"virtualHosts": hosts}
+    return _endpoints(resource) if kind is EDS else resource
 
 
 def _certificates_sha256(secret: Message) -> str:

@@ -75,6 +75,12 @@ def test_a_proxy_matches_until_its_dump_is_out_of_date(mesh, client):
     assert ("CDS", REVIEWS) not in found
 
 
+def test_a_proxy_matches_right_after_a_first_call(mesh, client):
+    mesh.apply(service("uncalled", "10.96.2.4", selector={"app": "ratings"}))
+    assert client.get("http://uncalled:9080/").pod == "ratings-v1"
+    eventually(lambda: compare(mesh, client.admin(DUMP)).status == 0, 10)
+
+
 def test_only_the_listener_that_envoy_rejected_is_blamed(mesh):
     mesh.allowed_rejections = ("LDS",)
     edge, flags = mesh["gateway"].netns, ("ps", "--xds-address", XDS, "--admin", "127.0.0.1:15000")

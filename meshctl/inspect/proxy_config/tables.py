@@ -298,7 +298,9 @@ def _route_rows(routes: Message) -> Iterator[tuple[str, ...]]:
         if not host.get("routes"):
             yield *start, "/*", "404"
         for route in host.get("routes", ()):
-            yield *start, describe_match(route.get("match", {})), _virtual_service(route)
+            # These match by what a filter has recorded, and would all look as if they took every request.
+            step = f" ({route['name']})" if route.get("name", "").startswith("on-demand|") else ""
+            yield *start, describe_match(route.get("match", {})) + step, _virtual_service(route)
 
 
 def _domains(domains: list[str]) -> str:

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from meshctl.cli import main
+from meshctl.inspect.proxy_config import tables
 
 TYPES = "type.googleapis.com/envoy"
 HTTP = f"{TYPES}.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager"
@@ -293,3 +294,10 @@ def test_names_cannot_drive_the_terminal(pc):
     dump = {"configs": [section("Clusters", static_clusters=[cluster("a\x1b[2J\nb")])]}
     for output in ("short", "json", "yaml"):
         assert "\x1b" not in pc(f"cluster -o {output}", dump).out
+
+
+def test_a_route_that_only_serves_to_ask_for_a_host_says_so():
+    routes = [{"name": name, "match": {"prefix": "/"}} for name in ("on-demand|look-up", "allow_any")]
+    table = {"name": "80", "virtualHosts": [{"name": "allow_any", "domains": ["*"], "routes": routes}]}
+    printed = tables.route_table([table])
+    assert [line.partition("/*")[2].strip() for line in printed.splitlines()[1:]] == ["(on-demand|look-up)", ""]
