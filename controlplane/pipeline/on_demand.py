@@ -98,9 +98,9 @@ def _held(db: Database, scope: Scope, wider: Scope, listeners: _Listeners, names
             found |= dict.fromkeys(tables.get((egress, port), ()), _routed_host(db, routed, port, namespace))
         if egress_scope.is_imported(egress.imports, service_at(db, wider, host)):
             found |= _own_tables_of(db, egress_scope.egress_scope_for(db, scope, egress, host), host)
-    own = frozenset([host] if on_demand.may_hold(db, wider, listeners, host) else [])
     # Envoy would never ask for a mirror's cluster, so each that a route names is sent ahead.
-    upstream_hosts = own.union(*(encoded.destinations for encoded in found.values()))
+    named = {host}.union(*(encoded.destinations for encoded in found.values()))
+    upstream_hosts = frozenset(name for name in named if on_demand.may_hold(db, wider, listeners, name))
     return _Held({table: encoded.fragment for table, encoded in found.items()}, upstream_hosts)
 
 

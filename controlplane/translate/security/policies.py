@@ -125,6 +125,11 @@ def is_wholly_meshed(db: Database, service: Service, port: int) -> bool:
     return set[bool]().union(*for_each(db, _answers, backend_parts(db, service, port))) == {True}
 
 
+@query
+def is_wholly_unmeshed(db: Database, service: Service, port: int) -> bool:
+    return set[bool]().union(*for_each(db, _answers, backend_parts(db, service, port))) == {False}
+
+
 def _verdicts(db: Database, number: int, known: Iterable[tuple[Workload | None, str, int]]) -> dict[str, bool]:
     return {
         f"{url_host(address)}:{dialled}": accepts_mutual_tls(db, workload, dialled)

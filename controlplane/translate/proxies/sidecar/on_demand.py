@@ -19,7 +19,7 @@ from controlplane.translate.registry.services import definitions, kubernetes_ser
 from controlplane.translate.registry.workloads import egress_of, pod_of
 from controlplane.translate.routing.backend_policies import has_backend_policy
 from controlplane.translate.routing.mesh import route_set_hosts
-from controlplane.translate.security.policies import is_wholly_meshed, server_identities
+from controlplane.translate.security.policies import is_wholly_meshed, is_wholly_unmeshed, server_identities
 from controlplane.translate.tables import NAMESPACES, mesh_config
 
 # Controllers and Helm give these labels another value for each pod, each job or each release.
@@ -82,8 +82,11 @@ def _fallback_identities(db: Database, scope: Scope, service: Service, port: int
     """Going by the cluster IP skips every rule, and cannot tell which pod it will reach."""
     if service.external_name or route_set_hosts(db, service.host) or has_backend_policy(db, service.host):
         return None
-    identities = server_identities(db, service) if scope.has_keys else ()
-    return identities if not identities or is_wholly_meshed(db, service, port) else None
+    if not scope.has_keys:
+        return ()
+    if identities := server_identities(db, service):
+        return identities if is_wholly_meshed(db, service, port) else None
+    return () if is_wholly_unmeshed(db, service, port) else None  # A first pod may come, and take mutual TLS.
 
 
 @query
