@@ -184,6 +184,12 @@ def test_a_pod_is_called_by_its_address_and_by_its_name_with_mutual_tls(mesh):
 
 def test_a_change_to_a_host_that_was_never_called_is_sent_to_nobody_and_is_programmed(mesh):
     name = mesh.new_service(pinned)
+
+    def hosts():
+        clusters = (cluster for pod in mesh.proxies for cluster in pod.cluster_names())
+        return {cluster.rpartition("|")[2] for cluster in clusters if cluster.startswith(("inbound|", "outbound|"))}
+
+    eventually(lambda: hosts() == {f"{name}.book.svc.cluster.local"})  # Earlier tests' go after a grace period.
     sent = {kind: mesh.control_plane.metric(f'meshctl_xds_responses_total{{type="{kind}"}}') for kind in ("CDS", "RDS")}
     mesh.apply(virtual_service(name, route(name, "v1")), destination_rule(name, "v1"))
     mesh.await_known(name)
