@@ -14,8 +14,9 @@ from envoy.config.core.v3 import base_pb2
 
 from controlplane.config.kinds import is_security_policy
 from controlplane.server import metrics
+from controlplane.server.outbox import LargeWrites, Outbox
 from controlplane.server.stream_auth import AuthorizedStream, Client, StreamAuthenticator, StreamRefused
-from controlplane.server.stream_limits import LARGE_BYTES, LargeWrites, PushRateLimiter, TooManyStreams
+from controlplane.server.stream_limits import PushRateLimiter, TooManyStreams
 from controlplane.xds import messages
 from controlplane.xds.progress import Drains, Progress
 from controlplane.xds.resources import LDS, RDS, TYPES_BY_URL, VHDS, AliasType, Resource, ResourceType
@@ -27,10 +28,7 @@ FIRST_REQUEST_SECONDS = 10.0
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 _KINDS: dict[str, ResourceType | AliasType] = {**TYPES_BY_URL, VHDS.value: VHDS}
-_COUNTERS = {
-    kind: (metrics.RESPONSES.labels(kind.name), metrics.RESPONSE_BYTES.labels(kind.name)) for kind in _KINDS.values()
-}
-_REJECTIONS = {kind: metrics.REJECTIONS.labels(kind.name) for kind in _COUNTERS}  # increase() needs to see a 0.
+_REJECTIONS = {kind: metrics.REJECTIONS.labels(kind.name) for kind in _KINDS.values()}  # increase() needs to see a 0.
 
 
 class AdsConnection:
@@ -48,7 +46,8 @@ class AdsConnection:
         large_writes: LargeWrites,
         on_unsettled: Callable[["AdsConnection"], None] | None,
     ) -> None:
-        self._large_writes, self._on_unsettled = large_writes, on_unsettled
+        self._outbox = Outbox(lambda content: context.write(content), delta, large_writes, wake.set)
+        self._on_unsettled = on_unsettled
         self.proxy = stream.proxy
         self.config = stream.config
         self.node_id = node.id
@@ -103,8 +102,12 @@ class AdsConnection:
                 await self._sleep()
             reader.result()
             await self._write()
+            while self._outbox.unsent:
+                await self._sleep()
+                await self._write()
         finally:
             reader.cancel()
+            self._outbox.leave_line()
 
     async def _read(self) -> None:
         while isinstance(content := await self._context.read(), bytes):
@@ -135,18 +138,13 @@ class AdsConnection:
     async def _write(self) -> None:
         self._wake.clear()
         AdsConnection.turns += 1
-        self._session.snapshot, self._session.serial = self._authorized.snapshot(), self.config.serial
+        if self._outbox.unsent:
+            await self._outbox.flush()
         self._polled_at = self._loop.time()
-        for response in self._session.poll(self._polled_at):
-            parts = messages.response_parts(response, self.delta)
-            if (size := sum(map(len, parts))) < LARGE_BYTES:
-                await self._context.write(b"".join(parts))
-            else:
-                async with self._large_writes.turn(size):
-                    await self._context.write(b"".join(parts))
-            responses, response_bytes = _COUNTERS[response.kind]
-            responses.inc()
-            response_bytes.inc(size)
+        if self._outbox.takes_endpoints:
+            self._session.snapshot, self._session.serial = self._authorized.snapshot(), self.config.serial
+            self._outbox.add(self._session.poll(self._polled_at))
+            await self._outbox.flush()
 
     async def _sleep(self) -> None:
         deadline = self._session.deadline(self._polled_at)

@@ -1,4 +1,4 @@
-"""Limits on streams: when a new one is served, how often it is pushed pod churn, and large responses in flight.
+"""Limits on streams: when a new one is served, and how often it is pushed pod churn.
 
 New streams take turns to have their config compiled and their certificate signed, and after each `SLICE_SECONDS` of
 those the loop does everything else. A turn ends with that work, not with the proxy's answer, so none holds up the next.
@@ -25,9 +25,6 @@ MAX_STREAMS_OF_PROXY = 16
 
 BURST = 5
 GAP_SECONDS = 0.05
-LARGE_BYTES = 8 * 2**10
-_HUGE_BYTES = 128 * 2**10
-_TURN_SECONDS = 0.25  # A proxy that reads slowly keeps its own copy, and gives up its turn after this long.
 
 _Name = tuple[str, str]
 
@@ -118,29 +115,3 @@ class PushRateLimiter:
     def _end_wait(self) -> None:
         self._is_waiting = False
         self._push()
-
-
-class LargeWrites:
-    """A limit on large responses in flight. gRPC copies each, so a push to every proxy would hold as many copies."""
-
-    def __init__(self) -> None:
-        self._large, self._huge = asyncio.Semaphore(48), asyncio.Semaphore(8)
-
-    @contextlib.asynccontextmanager
-    async def turn(self, size: int) -> AsyncIterator[None]:
-        turns = self._large if size < _HUGE_BYTES else self._huge
-        await turns.acquire()
-        is_ours = True
-
-        def give_up() -> None:
-            nonlocal is_ours
-            if is_ours:
-                is_ours = False
-                turns.release()
-
-        timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, give_up)
-        try:
-            yield
-        finally:
-            timer.cancel()
-            give_up()

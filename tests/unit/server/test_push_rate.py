@@ -7,8 +7,9 @@ import pytest
 from envoy.config.core.v3 import base_pb2
 
 from controlplane.server.ads import AdsConnection
+from controlplane.server.outbox import LargeWrites
 from controlplane.server.stream_auth import AuthorizedStream
-from controlplane.server.stream_limits import BURST, GAP_SECONDS, LargeWrites, PushRateLimiter
+from controlplane.server.stream_limits import BURST, GAP_SECONDS, PushRateLimiter
 from controlplane.xds.resources import ResourceType, View
 from tests.support.compiled import SIDECAR, Compiled
 from tests.support.objects import pod, route, service, virtual_service
