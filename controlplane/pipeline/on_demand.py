@@ -196,10 +196,15 @@ def _listeners(db: Database, scope: Scope, listeners: _Listeners, policy: Outbou
     return Layer([shared.encoded_listener(db, listener) for listener in asking])
 
 
+def _called(key: OutboundKey, demand: Demand) -> frozenset[str] | None:
+    """A listener for HTTP_PROXY ends on-demand discovery, but the demand follows only at the next commit."""
+    return None if any(egress.is_proxy for egress in key.listeners) else demand.hosts
+
+
 @query
 def stable_views(db: Database, key: OutboundKey, demand: Demand) -> Snapshot:
     listeners = View((_listeners(db, key.shared, key.listeners, key.policy, key.has_ipv6),))
-    if (hosts := demand.hosts) is None:
+    if (hosts := _called(key, demand)) is None:
         return {**outbound.stable_views(db, key), LDS: listeners}
     clusters = View((_upstreams(db, shared.clusters_of, key, hosts), _demand_clusters(db, hosts)))
     return {CDS: clusters, LDS: listeners, SDS: View((_upstreams(db, shared.secrets_of, key, hosts),))}
@@ -208,7 +213,7 @@ def stable_views(db: Database, key: OutboundKey, demand: Demand) -> Snapshot:
 @query
 def changing_views(db: Database, key: OutboundKey, demand: Demand) -> Snapshot:
     filters = View((outbound.pod_addresses(db, key, True), _known_hosts(db, key.shared, key.listeners)))
-    if (hosts := demand.hosts) is None:
+    if (hosts := _called(key, demand)) is None:
         return {**outbound.changing_views(db, key), ECDS: filters}
     endpoints = View((_upstreams(db, shared.endpoints_of, key, hosts),))
     return {EDS: endpoints, RDS: _route_tables(db, key, hosts), ECDS: filters}

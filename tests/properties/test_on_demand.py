@@ -3,9 +3,10 @@
 import pytest
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 
+from controlplane.model.demand import Demand
 from controlplane.translate.registry.workloads import egress_of
 from controlplane.xds.resources import CDS, EDS, RDS
-from tests.support.compiled import Compiled
+from tests.support.compiled import Compiled, contents
 from tests.support.field_values import Files
 from tests.support.teams import SIDECARS, teams_mesh
 
@@ -51,3 +52,21 @@ def test_a_called_host_has_its_usual_routes_and_all_that_they_lead_to(seeds, tmp
                     assert all(held[kind].get(name) == whole[kind].get(name) for name in named), seed
                 checked += 1
     assert checked > 5 * len(seeds)
+
+
+@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 40), marks=pytest.mark.slow)])
+def test_after_any_edits_it_holds_what_a_fresh_compile_gives(seeds, tmp_path):
+    files, called = Files(tmp_path), frozenset(f"{name}.book.svc.cluster.local" for name in "ab") | {"a.test", "*.test"}
+
+    def watched(compiled):
+        compiled.compiler.stage_demand(1, Demand(called))
+        compiled.compiler.commit()
+        return [compiled.compiler.watch(proxy, stream=1) for proxy in SIDECARS]
+
+    for seed in seeds:
+        start, edits = (teams_mesh(seed + offset, files) for offset in (0, 1000))
+        watches = watched(live := Compiled(*start))
+        for manifest in edits:
+            live.apply(manifest)
+        for watch, fresh in zip(watches, watched(Compiled(*start, *edits)), strict=True):
+            assert contents(watch.value) == contents(fresh.value), seed
