@@ -170,6 +170,9 @@ class Database:
         return [bucket[row] for row in sorted(bucket)] if (bucket := buckets.get(key)) else []
 
     def _find_matching(self, index: Index[Any, R], key: Any) -> list[R]:
+        if not self._filed[index].has_place(key[0]):  # Most namespaces have no such rule, and one read does for all.
+            self._read(self._filed[index], key[0])
+            return []
         if key not in self._nodes[index]:
             self._asked[index].add(key)
         self._read(index, key)
@@ -191,7 +194,9 @@ class Database:
 
     def _slots_of(self, index: Index[Any, Any], key: Any) -> list[tuple[Any, Any]]:
         """Those in which a row that is filed under the key is seen."""
-        return [(index, at) for at in ((key, *self._asked[index].matching(key)) if index in self._asked else (key,))]
+        if index not in self._asked:
+            return [(index, key)]
+        return [(self._filed[index], key[0]), *((index, at) for at in (key, *self._asked[index].matching(key)))]
 
     def _keys_behind(self, source: Any, key: Any) -> Sequence[Any]:
         """Those whose rows a read of the key finds."""

@@ -17,20 +17,23 @@ class Selectors:
     def add(self, key: Key) -> None:
         path = (key[0], *sorted(key[1]))
         self._keys[path] = key
-        for end in range(2, len(path) + 1):
+        for end in range(1, len(path) + 1):
             self._below[path[:end]] = self._below.get(path[:end], 0) + 1
 
     def remove(self, key: Key) -> None:
         path = (key[0], *sorted(key[1]))
         del self._keys[path]
-        for end in range(2, len(path) + 1):
+        for end in range(1, len(path) + 1):
             if others := self._below.pop(path[:end]) - 1:
                 self._below[path[:end]] = others
+
+    def has_place(self, place: Hashable) -> bool:
+        return (place,) in self._below
 
     def matching(self, key: Key) -> list[Key]:
         """The selectors that pick these labels, in an order that depends on nothing else."""
         paths: list[tuple[Any, ...]] = [(key[0],)]
-        for label in sorted(key[1]) if self._below else ():
+        for label in sorted(key[1]):
             paths += [longer for path in paths if (longer := (*path, label)) in self._below]
         return [self._keys[path] for path in paths if path in self._keys]
 
@@ -54,6 +57,9 @@ class LabelSets:
                 del by_label[label]
         if not by_label:
             del self._places[key[0]]
+
+    def has_place(self, place: Hashable) -> bool:
+        return place in self._places
 
     def matching(self, key: Key) -> list[Key]:
         """The sets that this selector picks."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.istio.destination import OutboundPolicy
-from controlplane.config.istio.sidecar import EgressListener
+from controlplane.config.istio.sidecar import EVERYTHING, EgressListener
 from controlplane.incremental import Database, query
 from controlplane.model.proxy import Scope
 from controlplane.model.route import VirtualHost
@@ -67,7 +67,7 @@ def _routed_host(db: Database, routed: RoutedHost, port: int) -> Fragment:
 
 
 class _PortHosts(NamedTuple):
-    """The virtual hosts of a port as seen from no namespace, with the position of each `RoutedHost.group`."""
+    """The virtual hosts of a port as seen from a `home` or from no namespace, with the position of each `RoutedHost.group`."""
 
     fragments: list[Fragment]
     positions: dict[str, int]
@@ -80,10 +80,12 @@ class _PortHosts(NamedTuple):
 
 
 @query
-def _port_hosts(db: Database, scope: Scope, egress: EgressListener, port: int) -> _PortHosts:
+def _port_hosts(db: Database, scope: Scope, egress: EgressListener, port: int, home: str) -> _PortHosts:
     imports = outbound_hosts.imports_by_port(db, scope, egress).get(port, {})
     others = outbound_hosts.other_hosts(db, scope, egress, port).values()
-    groups = {namespace: _joined_hosts(db, imported, port, False) for namespace, imported in imports.items()}
+    groups = {
+        namespace: _joined_hosts(db, imported, port, namespace == home) for namespace, imported in imports.items()
+    }
     groups |= {other.group: _routed_host(db, other, port) for other in others}
     return _PortHosts(list(groups.values()), {group: at for at, group in enumerate(groups)})
 
@@ -128,21 +130,24 @@ def _last_host(db: Database, scope: Scope, policy: OutboundPolicy, table: Shared
     return _encoded(outbound_tables.unknown_hosts(db, scope, policy, table))
 
 
-def _table(db: Database, shared: Scope, policy: OutboundPolicy, table: SharedTable, own: _Replacements) -> Resource:
-    fragments = []
+def _table(
+    db: Database, shared: Scope, policy: OutboundPolicy, table: SharedTable, namespace: str, own: _Replacements
+) -> Resource:
+    # A Sidecar's imports are seldom another namespace's too, so nobody would use them as seen from none.
+    home, fragments = "" if table.egress.imports == EVERYTHING else namespace, []
     for port in table.ports:
-        fragments += _port_hosts(db, shared, table.egress, port).replacing(own.get(port, {}))
+        fragments += _port_hosts(db, shared, table.egress, port, home).replacing(own.get(port, {}))
     return route_table_resource(table.name, [*fragments, _last_host(db, shared, policy, table)], table.egress.is_proxy)
 
 
 @query
 def _public_table(db: Database, shared: Scope, policy: OutboundPolicy, table: SharedTable) -> Resource:
-    return _table(db, shared, policy, table, {})
+    return _table(db, shared, policy, table, "", {})
 
 
 @query
 def _local_table(db: Database, shared: Scope, policy: OutboundPolicy, table: SharedTable, namespace: str) -> Resource:
-    return _table(db, shared, policy, table, _local_hosts(db, shared, table.egress, namespace))
+    return _table(db, shared, policy, table, namespace, _local_hosts(db, shared, table.egress, namespace))
 
 
 @query
@@ -153,7 +158,9 @@ def _differing_table(
         _local_hosts(db, shared, table.egress, namespace),
         _differing_hosts(db, scope, shared, table.egress, namespace),
     )
-    return _table(db, shared, policy, table, {port: local.get(port, {}) | own.get(port, {}) for port in table.ports})
+    return _table(
+        db, shared, policy, table, namespace, {port: local.get(port, {}) | own.get(port, {}) for port in table.ports}
+    )
 
 
 @query

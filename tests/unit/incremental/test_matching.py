@@ -25,6 +25,7 @@ def test_a_write_reruns_just_the_readers_whose_matches_change(index, matches):
             watches.pop(key).close()
         else:
             watches[key] = db.watch(lambda: None, found, index, key)
+        in_use = {row[1] for row in rows.values() if row}
         rows[name] = chance.choice([None, (name, *chance.choice(KEYS))])
         before, runs = {key: watch.value for key, watch in watches.items()}, db.runs
         db.stage(SETS, name, rows[name])
@@ -33,7 +34,9 @@ def test_a_write_reruns_just_the_readers_whose_matches_change(index, matches):
         for (place, labels), watch in watches.items():
             expected = [row[0] for row in rows.values() if row and row[1] == place and matches(row[2], labels)]
             assert watch.value == sorted(expected)
-        assert db.runs - runs <= sum(name in before[key] + watch.value for key, watch in watches.items())
+        new_place = {row[1] for row in rows.values() if row} - in_use  # Its first row re-runs all that read there.
+        reruns = (key[0] in new_place or name in before[key] + watch.value for key, watch in watches.items())
+        assert db.runs - runs <= sum(reruns)
 
 
 @query
