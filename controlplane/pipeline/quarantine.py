@@ -155,9 +155,8 @@ class Quarantine:
         Taking a Service away hides a bug in any rule for it, so no batch mixes those three.
         """
         near = [(0, key) for _, key in self._db.unwritten]
-        near += [
-            (far, key) for far, (_, key) in rows_near(self._db, self._served_failures() - self._unexplained) if key
-        ]
+        rows = rows_near(self._db, self._served_failures() - self._unexplained)
+        near += [(far, key) for far, (_, key) in rows if isinstance(key, ObjectKey)]
         ordered = dict.fromkeys(
             key for _, key in sorted(near, key=lambda pair: (pair[0], is_security_policy(pair[1]), pair[1]))
         )

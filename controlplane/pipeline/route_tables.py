@@ -67,7 +67,7 @@ def _routed_host(db: Database, routed: RoutedHost, port: int) -> Fragment:
 
 
 class _PortHosts(NamedTuple):
-    """The virtual hosts of a port as seen from a `home` or from no namespace, with the position of each `RoutedHost.group`."""
+    """The virtual hosts of a port as seen from one namespace or none, with the position of each group."""
 
     fragments: list[Fragment]
     positions: dict[str, int]
