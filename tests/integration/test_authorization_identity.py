@@ -65,12 +65,16 @@ def test_authorizers_and_key_servers_are_called_over_mutual_tls(secure_mesh):
             security("PeerAuthentication", "strict", "other", mtls={"mode": "STRICT"}),
             service("auth", "10.96.0.98", ports, "other", selector={"app": "shop"}),
             mesh_settings(extensionProviders=providers),
-            authentication("login", signer.rule(jwksUri=f"http://{host}:9202/", presence="REQUIRED"), app="reviews"),
             *(
                 policy(n, rule(paths=[f"/{n}"]), app="reviews", action="CUSTOM", provider={"name": n})
                 for n in ("http", "grpc")
             ),
         )
+        # Last, since Envoy can crash if a policy changes while it fetches keys: see docs/reference/authorization.md.
+        eventually(lambda: "outbound|9201||" in mesh["reviews-v1"].admin("/config_dump?resource=ecds_filters"))
+        mesh.wait_until_synced()
+        keys = signer.rule(jwksUri=f"http://{host}:9202/", presence="REQUIRED")
+        mesh.apply(authentication("login", keys, app="reviews"))
 
         def status(case):
             return mesh["client"].get(f"http://reviews:9080/{case[0]}", signer.bearer() | {"x-pass": case[1]}).status
