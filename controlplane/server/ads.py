@@ -46,7 +46,7 @@ class AdsConnection:
         large_writes: LargeWrites,
         on_unsettled: Callable[["AdsConnection"], None] | None,
     ) -> None:
-        self._outbox = Outbox(lambda content: context.write(content), delta, large_writes, wake.set)
+        self._outbox = Outbox(context.write, delta, large_writes, wake.set)
         self._on_unsettled = on_unsettled
         self.proxy = stream.proxy
         self.config = stream.config
@@ -138,13 +138,15 @@ class AdsConnection:
     async def _write(self) -> None:
         self._wake.clear()
         AdsConnection.turns += 1
-        if self._outbox.unsent:
-            await self._outbox.flush()
+        outbox = self._outbox
+        if outbox.unsent:
+            await outbox.flush()
         self._polled_at = self._loop.time()
-        if self._outbox.takes_endpoints:
+        if not outbox.unsent or outbox.takes_endpoints:
             self._session.snapshot, self._session.serial = self._authorized.snapshot(), self.config.serial
-            self._outbox.add(self._session.poll(self._polled_at))
-            await self._outbox.flush()
+            if responses := self._session.poll(self._polled_at):
+                outbox.add(responses)
+                await outbox.flush()
 
     async def _sleep(self) -> None:
         deadline = self._session.deadline(self._polled_at)

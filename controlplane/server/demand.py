@@ -16,7 +16,7 @@ from controlplane.server.committer import Committer
 from controlplane.translate.proxies.sidecar.on_demand import is_known, on_demand_workload
 from controlplane.xds.messages import Request
 from controlplane.xds.progress import DRAIN_MARGIN_SECONDS
-from controlplane.xds.resources import CDS, EDS
+from controlplane.xds.resources import CDS, EDS, TYPES_BY_URL
 
 # Envoy asks for a name only once, so one that the mesh lacks must be sent if it appears. A client can make them up.
 MAX_UNKNOWN_HOSTS = 100
@@ -120,9 +120,10 @@ class StreamDemand:
 
     def receive(self, request: Request) -> None:
         """Call this before the session answers the request, which must then find what it asks for."""
-        if request.type_url == CDS.value and (request.names or not self._has_asked_for_clusters):
+        kind = TYPES_BY_URL.get(request.type_url)
+        if kind is CDS and (request.names or not self._has_asked_for_clusters):
             self._take_clusters(request)
-        elif request.held_versions and request.type_url == EDS.value and not self._has_asked_for_clusters:
+        elif request.held_versions and kind is EDS and not self._has_asked_for_clusters:
             # An Envoy that has a cluster warming asks for no others until that has its endpoints.
             self._resumed_with = frozenset(map(outbound_cluster_host, request.held_versions))
             self.publish()

@@ -3,7 +3,6 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
-from typing import NamedTuple
 
 from controlplane.server import metrics
 from controlplane.xds.messages import Response, response_parts
@@ -67,12 +66,6 @@ class LargeWrites:
         return (self._large if size < _HUGE_BYTES else self._huge).join(wake)
 
 
-class _Encoded(NamedTuple):
-    kind: ResourceType | AliasType
-    parts: list[bytes]
-    size: int
-
-
 class Outbox:
     """Call `flush` after `add`, and again after each `wake`. It never waits for a turn."""
 
@@ -84,24 +77,24 @@ class Outbox:
         wake: Callable[[], None],
     ) -> None:
         self._write, self._delta, self._large_writes, self._wake = write, delta, large_writes, wake
-        self.unsent: list[_Encoded] = []
+        self.unsent: list[tuple[ResourceType | AliasType, list[bytes], int]] = []  # With the parts' size.
         self._turn: _Turn | None = None
 
     @property
     def takes_endpoints(self) -> bool:
         """Whether endpoints would go ahead of all that is unsent. If not, newer responses could only pile up."""
-        return not any(unsent.kind in _BEFORE_ENDPOINTS for unsent in self.unsent)
+        return not any(kind in _BEFORE_ENDPOINTS for kind, _, _ in self.unsent)
 
     def add(self, responses: Iterable[Response]) -> None:
         for response in responses:
             parts = response_parts(response, self._delta)
-            self.unsent.append(_Encoded(response.kind, parts, sum(map(len, parts))))
+            self.unsent.append((response.kind, parts, sum(map(len, parts))))
 
     async def flush(self) -> None:
         while self.unsent and (at := self._next()) is not None:
             kind, parts, size = self.unsent.pop(at)
             await self._write(b"".join(parts))
-            if at == 0:
+            if self._turn and at == 0:
                 self.leave_line()
             responses, response_bytes = _COUNTERS[kind]
             responses.inc()
@@ -114,12 +107,12 @@ class Outbox:
 
     def _next(self) -> int | None:
         """The position of a response that can be written now."""
-        if (size := self.unsent[0].size) < LARGE_BYTES:
+        if (size := self.unsent[0][2]) < LARGE_BYTES:
             return 0
         self._turn = self._turn or self._large_writes.join(size, self._wake)
         if self._turn.timer:
             return 0
-        for at, unsent in enumerate(self.unsent):
-            if unsent.kind in _BEFORE_ENDPOINTS:
-                return at if unsent.kind is EDS and unsent.size < LARGE_BYTES else None
+        for at, (kind, _, size) in enumerate(self.unsent):
+            if kind in _BEFORE_ENDPOINTS:
+                return at if kind is EDS and size < LARGE_BYTES else None
         return None

@@ -14,6 +14,8 @@ from controlplane.xds.resources import ResourceType, View
 from tests.support.compiled import SIDECAR, Compiled
 from tests.support.objects import pod, route, service, virtual_service
 
+CONTEXT = SimpleNamespace(write=None)
+
 
 class Loop:
     def __init__(self):
@@ -64,7 +66,7 @@ def test_an_edited_rule_does_not_wait_behind_pod_churn(monkeypatch):
     monkeypatch.setattr(asyncio, "get_running_loop", lambda: loop)
     config = SimpleNamespace(value=snapshot, serial=1, causes=frozenset())
     AdsConnection(
-        None,
+        CONTEXT,
         base_pb2.Node(),
         AuthorizedStream(None, lambda: snapshot, config),
         wake,
@@ -92,7 +94,9 @@ def test_what_changed_decides_whether_a_push_waits(monkeypatch, tracks_acks):
     monkeypatch.setattr(asyncio, "get_running_loop", lambda: loop)
     config = compiled.compiler.watch(SIDECAR)
     stream = AuthorizedStream(SIDECAR, lambda: config.value, config)
-    AdsConnection(None, base_pb2.Node(), stream, wake, True, LargeWrites(), (lambda _: None) if tracks_acks else None)
+    AdsConnection(
+        CONTEXT, base_pb2.Node(), stream, wake, True, LargeWrites(), (lambda _: None) if tracks_acks else None
+    )
 
     def pushes(manifests):
         count = 0
