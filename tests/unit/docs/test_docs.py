@@ -84,12 +84,14 @@ def test_every_page_that_is_named_outside_the_manual_exists():
 
 def test_the_figures_in_the_readme_are_those_of_the_performance_page():
     speed = (ROOT / "README.md").read_text().partition("## Speed")[2].partition("\n## ")[0]
-    (scenario, *columns), *rows = table_rows(speed)
     performance = (ROOT / "docs/operations/performance.md").read_text()
-    measured = table_rows(performance.partition(f"### {scenario}\n")[2].partition("\n### ")[0])
-    assert rows
-    for row in (["", *columns], *rows):
-        assert row in [cells[: len(row)] for cells in measured]
+    tables = [table_rows(paragraph) for paragraph in speed.split("\n\n") if paragraph.startswith("|")]
+    assert tables
+    for (scenario, *columns), *rows in tables:
+        measured = table_rows(performance.partition(f"### {scenario}\n")[2].partition("\n### ")[0])
+        assert rows
+        for row in (["", *columns], *rows):
+            assert row in [cells[: len(row)] for cells in measured]
 
 
 def test_the_guide_to_checking_a_change_shows_real_files_and_output(monkeypatch, capsys):
