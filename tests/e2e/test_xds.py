@@ -64,7 +64,7 @@ def test_a_cluster_deleted_before_envoy_asks_for_its_endpoints_blocks_nothing(me
 def test_proxies_carry_on_without_the_control_plane_and_catch_up_after(mesh, client):
     mesh.apply(service("doomed", "10.96.2.2"), virtual_service("reviews", route("reviews", "v1")))
     eventually(lambda: client.pods_answering(URL) == {"reviews-v1"})
-    eventually(lambda: not any("swap" in name or "brief" in name for name in client.cluster_names()))
+    eventually(lambda: not any("swap" in name or "||brief" in name for name in client.cluster_names()))
     churn = "cluster_manager.cluster_modified|listener_manager.listener_modified"
     before = client.stats(churn)
     with steady_load(lambda: client.get(URL)) as outcomes:
@@ -74,7 +74,7 @@ def test_proxies_carry_on_without_the_control_plane_and_catch_up_after(mesh, cli
         mesh.control_plane.wait_until_ready()
         mesh.wait_until_synced()
         eventually(lambda: client.pods_answering(URL) == {"reviews-v3"})
-        eventually(lambda: not any("doomed" in name for name in client.cluster_names()))
+        eventually(lambda: not any("||doomed" in name for name in client.cluster_names()))
     assert set(outcomes) == {200}
     assert client.stats(churn) == before
 
