@@ -4,6 +4,8 @@ import contextlib
 import json
 import sys
 
+from envoy.config.route.v3.route_pb2 import RouteConfiguration
+
 from controlplane.config.kinds import KINDS
 from controlplane.model.demand import is_demand_cluster
 from controlplane.model.proxy import Proxy
@@ -103,9 +105,16 @@ def _holds(workload, fresh):
     }
     snapshot = fresh.snapshot(proxy)
     if workload.mesh.on_demand and workload.name != "shop":
-        snapshot = fresh.on_demand(
-            proxy, {name.partition("|")[2] for name in filter(is_demand_cluster, held[CDS])} - {""}
-        )
+        called = {name.partition("|")[2] for name in filter(is_demand_cluster, held[CDS])} - {""}
+        snapshot = fresh.on_demand(proxy, called)
+        # Envoy gives a table the version of the last VHDS response, so its routes are compared instead.
+        assert held.pop(RDS).keys() == set(snapshot[RDS].names())
+        for table in (each["route_config"] for each in dumped("route_configs")):
+            expected = RouteConfiguration.FromString(snapshot[RDS].get(table["name"]).content(RDS))
+            assert {
+                host["name"]: [route.get("route", {}).get("cluster", "") for route in host["routes"]]
+                for host in table["virtual_hosts"]
+            } == {host.name: [route.route.cluster for route in host.routes] for host in expected.virtual_hosts}
     for kind, versions in held.items():
         view = snapshot[kind]
         assert versions.keys() == set(view.names())
