@@ -36,6 +36,7 @@ def test_swapping_subsets_under_load_fails_no_request(mesh, client):
 
 
 def test_a_changed_cluster_finishes_warming_with_the_same_endpoints(mesh, client):
+    assert client.get("http://ratings:9080/").pod == "ratings-v1"
     for seconds in (3, 4):
         pool = {"tcp": {"connectTimeout": f"{seconds}s"}}
         mesh.apply(destination_rule("ratings", trafficPolicy={"connectionPool": pool}))
