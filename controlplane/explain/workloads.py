@@ -238,7 +238,7 @@ def allow_policies(db: Database, pod: Pod) -> list[ObjectKey]:
 
 def jwt_rules(db: Database, pod: Pod) -> list[tuple[JwtRule, FieldRef]]:
     return [
-        (rule, FieldRef(policy.meta.key, ("spec", "jwtRules", rule.position)))
+        (rule, FieldRef(policy.meta.key, rule.path))
         for policy in security.authentications_for(db, pod.key.namespace, pod.labels)
         for rule in policy.rules
     ]

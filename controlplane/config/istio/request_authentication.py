@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec import field
 
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.policy_target import PolicyTarget, TargetedSpec, has_stray_field, target
 from controlplane.config.istio.policy_values import TEXT, Texts
 from controlplane.config.meta import Meta
@@ -134,10 +134,14 @@ def key_set(text: str) -> KeySet:
 class JwtRule(Value, frozen=True):
     """One of the `jwtRules`. With a `uri`, the issuer has no keys until a way to that host is found."""
 
-    position: int
+    position: int | None  # None for the rule that refuses every token, where no written one can be read.
     issuer: Issuer
     uri: KeysUri | None = None
     timeout: Nanoseconds = Nanoseconds(0)
+
+    @property
+    def path(self) -> FieldPath:
+        return ("spec",) if self.position is None else ("spec", "jwtRules", self.position)
 
 
 class RequestAuthentication(Value, frozen=True):
@@ -235,5 +239,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> RequestAuthenticat
         _rule(position, rule, _is_sound(rule, report) and can_accept) for position, rule in enumerate(spec.jwt_rules)
     ]
     if not rules and (has_unknown_field or "jwt_rules" in spec.broken):
-        rules.append(JwtRule(0, Issuer("", DEFAULT_LOCATIONS)))
+        rules.append(JwtRule(None, Issuer("", DEFAULT_LOCATIONS)))
     return RequestAuthentication(meta, selected, tuple(rules))

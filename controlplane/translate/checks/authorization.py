@@ -150,7 +150,7 @@ def check_request_authentication(db: Database, policy: RequestAuthentication, re
         if rule.uri and rule.uri.is_https and not jwks_roots(db):
             message = f"the control plane knows no certificate authority to verify this with; {REFUSES_TOKENS}"
             hint = f"put one under {JWKS_ROOTS} in {mesh_config_key(db)}"
-            report.add(Code.NO_EFFECT, ("spec", "jwtRules", rule.position, "jwksUri"), message, hint)
+            report.add(Code.NO_EFFECT, (*rule.path, "jwksUri"), message, hint)
 
 
 def _older_peer(db: Database, policy: PeerAuthentication) -> PeerAuthentication | None:
