@@ -32,6 +32,11 @@ def service_host(name: str, namespace: str, cluster_domain: str = CLUSTER_DOMAIN
     return f"{name}.{namespace}.svc.{cluster_domain}"
 
 
+def service_suffix(cluster_domain: str) -> str:
+    """What follows the namespace in every Service's host."""
+    return f".svc.{cluster_domain}"
+
+
 def host_covers(pattern: str, host: str) -> bool:
     """Whether every name that `host` stands for is one that `pattern` stands for. Either may start with `*`."""
     return host.endswith(pattern[1:]) if pattern.startswith("*") else host == pattern

@@ -8,7 +8,7 @@ from controlplane.config.istio.sidecar import EgressListener
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import Cluster, DiscoveryType
 from controlplane.model.demand import ON_DEMAND_CLUSTER, Demand, demand_cluster
-from controlplane.model.names import outbound_cluster_host, service_host
+from controlplane.model.names import outbound_cluster_host, service_suffix
 from controlplane.model.proxy import Scope
 from controlplane.model.route import VirtualHost
 from controlplane.pipeline import outbound, shared
@@ -42,7 +42,7 @@ def _known_hosts_on(db: Database, scope: Scope, egress: EgressListener, port: in
     others = outbound_hosts.other_hosts(db, scope, egress, port).values()
     lines = [_service_lines(db, imported, port) for imported in imports]
     lines.append(other_host_lines({own.host: own.domains for own in others if on_demand.has_routes(db, own, port)}))
-    return known_hosts_resource(port, service_host("", "", naming(db).cluster_domain)[1:], lines)
+    return known_hosts_resource(port, service_suffix(naming(db).cluster_domain), lines)
 
 
 @query

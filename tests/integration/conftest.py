@@ -17,11 +17,8 @@ def _secure_mesh(tmp_path_factory):
 @pytest.fixture
 def secure_mesh(_secure_mesh):
     """A mesh with mutual TLS on a real API server. What a test passes to `apply` is deleted after it."""
-    earlier = len(_secure_mesh.control_plane.events())
-    yield _secure_mesh
-    _secure_mesh.reset()
-    events = _secure_mesh.control_plane.events()[earlier:]
-    assert [event for event in events if event["message"] == "a proxy rejected an update" or "traceback" in event] == []
+    with _secure_mesh.for_one_test():
+        yield _secure_mesh
 
 
 @pytest.fixture(scope="session")

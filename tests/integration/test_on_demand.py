@@ -53,8 +53,8 @@ class OnDemandMesh(SecureMesh):
         slices = ["get", "endpointslices", "-n", "book", "-l", f"kubernetes.io/service-name={name}", "-o=name"]
         eventually(lambda: self.api.kubectl(*slices))
         eventually(lambda: f" {name}.book " in self["client"].admin("/config_dump?resource=ecds_filters"))
-        for kind, _, rule in (each for each in map(_key, self._applied) if each[0] == "VirtualService"):
-            self.api.kubectl("wait", "-n", "book", f"{kind}/{rule}", "--for=condition=Programmed")
+        for rule in (each["metadata"]["name"] for each in self._applied if each["kind"] == "VirtualService"):
+            self.api.kubectl("wait", "-n", "book", f"VirtualService/{rule}", "--for=condition=Programmed")
         self.wait_until_synced()
 
     def held(self, pod="client"):
@@ -69,10 +69,6 @@ class OnDemandMesh(SecureMesh):
         argv = workload.envoy.args[workload.envoy.args.index("env") :]
         workload.envoy = workload.netns.spawn(argv, self.folder / f"envoy-{pod}.log")
         workload.wait_until_ready()
-
-
-def _key(manifest):
-    return manifest["kind"], manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
 
 
 def pinned(name):
@@ -90,11 +86,8 @@ def _mesh(tmp_path_factory):
 
 @pytest.fixture
 def mesh(_mesh):
-    earlier = len(_mesh.control_plane.events())
-    yield _mesh
-    _mesh.reset()
-    events = _mesh.control_plane.events()[earlier:]
-    assert [event for event in events if event["message"] == "a proxy rejected an update" or "traceback" in event] == []
+    with _mesh.for_one_test():
+        yield _mesh
 
 
 def _websocket(client, name):

@@ -60,6 +60,16 @@ class SecureMesh(Mesh):
         for workload in self.proxies:
             workload.wait_until_ready()
 
+    @contextlib.contextmanager
+    def for_one_test(self):
+        """Deletes what the test applied, and fails it if a proxy rejected an update or the control plane raised."""
+        earlier = len(self.control_plane.events())
+        yield
+        self.reset()
+        events = self.control_plane.events()[earlier:]
+        faults = [event for event in events if event["message"] == "a proxy rejected an update" or "traceback" in event]
+        assert faults == [], faults
+
     def start_control_plane(self):
         flags = ["--kubeconfig", self.api.kubeconfig, "--xds-tls", XDS_TLS, "--certificate-lifetime", "20s"]
         return ControlPlane(self.network.hub, self.folder, XDS, *flags)

@@ -15,7 +15,7 @@ from controlplane.config.meta import Visibility
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import LOCALITY_LABELS
-from controlplane.model.names import host_covers, service_host, wildcard_key, wildcard_keys
+from controlplane.model.names import host_covers, service_suffix, wildcard_key, wildcard_keys
 from controlplane.model.proxy import Scope
 from controlplane.model.value import Labels
 from controlplane.translate.proxies.scope import compared_labels, selectors_of, singled_out_by
@@ -60,7 +60,7 @@ def _of_definitions(host: str, services: list[Service]) -> Iterator[_Condition]:
         yield from _exported(service.visibility)
         if len(services) > 1:
             yield from (("namespace", service.meta.namespace), ("pick", (host, service.meta.namespace)))
-        suffix = service_host("", "", service.meta.naming.cluster_domain)[1:]
+        suffix = service_suffix(service.meta.naming.cluster_domain)
         if service.is_entry and host.endswith(suffix):  # That namespace's policies single nobody out, yet apply there.
             yield "namespace", host.removesuffix(suffix).rpartition(".")[2]
 
