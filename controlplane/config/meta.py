@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Protocol, TypeVar
 
 from controlplane.config.diagnostics import Report
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import DESTINATION_RULE, VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.schema.scalars import Selector
 from controlplane.config.schema.spec import NARROWS, PartialSpec, Spec, decode
 from controlplane.model.names import Naming, service_host
@@ -29,6 +29,14 @@ class Meta(Value, frozen=True, order=True):
     @property
     def is_in_root(self) -> bool:
         return self.namespace == self.naming.root_namespace
+
+    @property
+    def default_export_to(self) -> tuple[str, ...]:
+        """As in Istio, the default for DestinationRules is either their own namespace or all."""
+        if self.key.is_a(DESTINATION_RULE):
+            return (".",) if "." in self.naming.destination_rule_export_to else ()
+        is_route = self.key.is_a(VIRTUAL_SERVICE)
+        return self.naming.virtual_service_export_to if is_route else self.naming.service_export_to
 
     def qualify(self, host: str) -> str:
         """A host's full name. A host without a dot is a Service in the rule's own namespace."""
@@ -72,6 +80,8 @@ class Visibility(Value, frozen=True):
 
     @classmethod
     def of(cls, export_to: tuple[str, ...], is_broken: bool, meta: Meta) -> "Visibility":
+        if not (export_to or is_broken):
+            export_to = meta.default_export_to
         if "*" in export_to or not (export_to or is_broken):
             return cls()
         return cls(frozenset(meta.namespace if name == "." else name for name in export_to or ".") - {"~"})

@@ -26,6 +26,10 @@ class Naming(Value, frozen=True, order=True):
 
     cluster_domain: str = CLUSTER_DOMAIN
     root_namespace: str = ROOT_NAMESPACE
+    # The exportTo of an object that has none.
+    service_export_to: tuple[str, ...] = ()
+    virtual_service_export_to: tuple[str, ...] = ()
+    destination_rule_export_to: tuple[str, ...] = ()
 
 
 def service_host(name: str, namespace: str, cluster_domain: str = CLUSTER_DOMAIN) -> str:
