@@ -19,7 +19,9 @@ def certificates(pem: bytes) -> list[x509.Certificate]:
         for certificate in found:
             _ = certificate.extensions, certificate.subject, certificate.public_key()  # Each is parsed on first use.
     except Exception:  # The library has a class for each oddity, with no common base.
-        raise Invalid("this is not a list of PEM certificates") from None
+        raise Invalid(
+            "this is not a list of PEM certificates", "give the blocks that start with BEGIN CERTIFICATE"
+        ) from None
     return found
 
 
@@ -35,7 +37,9 @@ def revocation_lists(pem: bytes) -> bytes:
         for crl in crls:
             _ = crl.issuer, crl.extensions, crl.last_update_utc, [entry.extensions for entry in crl]
     except Exception:
-        raise Invalid("the CRL is not a list of PEM revocation lists") from None
+        raise Invalid(
+            "the CRL is not a list of PEM revocation lists", "convert it with openssl crl -outform PEM"
+        ) from None
     return b"".join(crl.public_bytes(serialization.Encoding.PEM) for crl in crls)
 
 
@@ -44,12 +48,15 @@ def private_key(pem: bytes) -> PrivateKey:
         # Checking an RSA key's primes takes up to a second, and would hold up every proxy.
         key = serialization.load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
     except Exception:
-        raise Invalid("the key is not an unencrypted PEM private key") from None
+        raise Invalid(
+            "the key is not an unencrypted PEM private key", "decrypt or convert it with openssl pkey"
+        ) from None
     if isinstance(key, rsa.RSAPrivateKey) and 2048 <= key.key_size <= 8192 and _is_consistent(key.private_numbers()):
         return key
     if isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, _CURVES):
         return key
-    raise Invalid("the key is neither RSA of 2048 to 8192 bits nor ECDSA on P-256, P-384 or P-521")
+    hint = "have the certificate issued again for a key of such a type"
+    raise Invalid("the key is neither RSA of 2048 to 8192 bits nor ECDSA on P-256, P-384 or P-521", hint)
 
 
 def _is_consistent(key: rsa.RSAPrivateNumbers) -> bool:
@@ -70,5 +77,7 @@ def key_pair(chain_pem: bytes, key_pem: bytes) -> KeyPair:
     """A certificate chain and its key, encoded afresh so that nothing else in the PEM files is passed on."""
     chain, key = certificates(chain_pem), private_key(key_pem)
     if chain[0].public_key() != key.public_key():
-        raise Invalid("the key does not belong to the certificate")
+        raise Invalid(
+            "the key does not belong to the certificate", "put the server's own certificate first in the chain"
+        )
     return KeyPair(encode_certificates(chain), encode_key(key))

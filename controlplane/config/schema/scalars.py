@@ -17,6 +17,8 @@ _MILLISECOND = 10**6
 _UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _MAX_DURATION = 25 * 365 * 24 * _UNITS["h"]
 _DURATION_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|μs|ms|s|m|h)")
+_DURATION = "a number and a unit, such as 250ms, 1.5s or 2m"
+_ADDRESS = "an address such as 10.0.0.7 or fd00::7, with no port, brackets or zone"
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 _LABEL_IN_WORDS = "a name of up to 63 lower-case letters, digits and hyphens"
 _HOST_LABEL = r"[-a-z0-9_]{1,63}"
@@ -27,10 +29,24 @@ _TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]{1,1024}"
 def between(low: float, high: float) -> Scalar:
     def check(number: float) -> float:
         if not low <= number <= high:
-            raise Invalid(f"{number} is not between {low} and {high}")
+            hint = f"raise it to at least {low}" if number < low else f"lower it to at most {high}"
+            raise Invalid(f"{number} is not between {low} and {high}", hint)
         return number
 
-    return Scalar("integer" if isinstance(low, int) else "number", check)
+    form = f"a number from {low} to {high}, with no quotes and no unit"
+    return Scalar("integer" if isinstance(low, int) else "number", check, form)
+
+
+def _repair(text: str, pattern: re.Pattern[str]) -> str:
+    """The hint for a text that does not match."""
+    if not text:
+        return "fill it in, or leave it out"
+    if pattern.fullmatch(text.strip()):
+        return "remove the white space around it"
+    if pattern.fullmatch(text.lower()):
+        return "write it in lower case"
+    valid = start.end() if (start := pattern.match(text)) else 0
+    return f"correct it from character {valid + 1} on, where it reads {text[valid : valid + 20]!r}"
 
 
 def matching(pattern: str, what: str, lower: bool = False) -> Scalar:
@@ -38,25 +54,27 @@ def matching(pattern: str, what: str, lower: bool = False) -> Scalar:
 
     def check(text: str) -> str:
         if not compiled.fullmatch(text):
-            raise Invalid(f"{text!r:.80} is not {what}")
+            raise Invalid(f"{text!r:.80} is not {what}", _repair(text, compiled))
         return text.lower() if lower else text
 
-    return Scalar("string", check)
+    return Scalar("string", check, what)
 
 
 def _duration_or_zero(text: str) -> Nanoseconds:
     if text != "0" and (not text or len(text) > 100 or _DURATION_PART.sub("", text)):
-        raise Invalid(f"{text!r:.80} is not a duration", "write a number and a unit, such as 250ms, 1.5s or 2m")
+        raise Invalid(f"{text!r:.80} is not a duration", f"write {_DURATION}")
     total = int(sum(Decimal(amount) * _UNITS[unit] for amount, unit in _DURATION_PART.findall(text)))
     if total and not _MILLISECOND <= total <= _MAX_DURATION:
-        raise Invalid(f"{text} is not between 1ms and 25 years")
+        raise Invalid(
+            f"{text} is not between 1ms and 25 years", "check the unit: ms is milliseconds, m minutes and h hours"
+        )
     return Nanoseconds(total)
 
 
 def duration(text: str) -> Nanoseconds:
     if total := _duration_or_zero(text):
         return total
-    raise Invalid("the duration must be at least 1ms")
+    raise Invalid("the duration must be at least 1ms", "leave the field out to get its default")
 
 
 def ip_address(text: str) -> str:
@@ -64,10 +82,10 @@ def ip_address(text: str) -> str:
     try:
         address = ipaddress.ip_address(text)
     except ValueError:
-        raise Invalid(f"{text!r:.80} is not an IP address") from None
+        raise Invalid(f"{text!r:.80} is not an IP address", f"write {_ADDRESS}") from None
     address = getattr(address, "ipv4_mapped", None) or address
     if address.is_unspecified or "%" in text:
-        raise Invalid(f"{text!r:.80} is not the address of a host")
+        raise Invalid(f"{text!r:.80} is not the address of a host", f"write {_ADDRESS}")
     return str(address)
 
 
@@ -78,7 +96,9 @@ def subnet(text: str) -> str:
             return str(ipaddress.ip_network(text, strict=False))
     except ValueError:
         pass
-    raise Invalid(f"{text!r:.80} is not an IP address or a range such as 10.0.0.0/8")
+    raise Invalid(
+        f"{text!r:.80} is not an IP address or a range such as 10.0.0.0/8", "write ADDRESS/BITS, with no star or zone"
+    )
 
 
 def host_name(text: str) -> str:
@@ -116,12 +136,13 @@ def host_pattern(text: str) -> str:
     try:
         return "*" + host_name("x" + text[1:])[1:] if text != "*." else host_name(text)
     except Invalid:
-        raise Invalid(f"{text!r:.80} is not a host name or a wildcard such as *.example.com") from None
+        hint = "keep one star, at the start, and leave out any port or path"
+        raise Invalid(f"{text!r:.80} is not a host name or a wildcard such as *.example.com", hint) from None
 
 
 def regex(pattern: str) -> str:
     if not pattern:
-        raise Invalid("the regular expression is empty")
+        raise Invalid("the regular expression is empty", "write .* to match anything")
     sizes = []
     # Envoy reads a pattern as Latin-1 or as UTF-8, depending on its version and a runtime flag.
     for encoding in (re2.Options.Encoding.UTF8, re2.Options.Encoding.LATIN1):
@@ -134,14 +155,17 @@ def regex(pattern: str) -> str:
             hint = "RE2 has no look-around or back-references"
             raise Invalid(f"RE2 cannot compile this: {reason!s:.200}", hint) from None
     if max(sizes) > MAX_REGEX_PROGRAM_SIZE:
-        raise Invalid("the regular expression is too large")
+        raise Invalid(
+            "the regular expression is too large", "lower its counts of repetitions, or split it over several matches"
+        )
     return pattern
 
 
 def _header_value(text: str) -> str:
     # Envoy takes 16 KiB, and every percent sign may have to be doubled.
     if len(text.encode()) > 8000 or re.search(r"[\0-\x08\n-\x1f\x7f]", text):
-        raise Invalid("a header value holds at most 8000 bytes, and no control characters")
+        hint = "shorten it, or keep it on one line; in YAML, a block that starts with | ends in a line break"
+        raise Invalid("a header value holds at most 8000 bytes, and no control characters", hint)
     return text
 
 
@@ -149,11 +173,11 @@ Port = Annotated[int, between(1, 65535)]
 Count = Annotated[int, between(0, MAX_INT32)]
 Percent = Annotated[float, between(0.0, 100.0)]
 WholePercent = Annotated[int, between(0, 100)]
-Duration = Annotated[Nanoseconds, Scalar("string", duration)]
-DurationOrZero = Annotated[Nanoseconds, Scalar("string", _duration_or_zero)]
-IpAddress = Annotated[str, Scalar("string", ip_address)]
-HostName = Annotated[str, Scalar("string", host_name)]
-HostPattern = Annotated[str, Scalar("string", host_pattern)]
+Duration = Annotated[Nanoseconds, Scalar("string", duration, _DURATION)]
+DurationOrZero = Annotated[Nanoseconds, Scalar("string", _duration_or_zero, _DURATION)]
+IpAddress = Annotated[str, Scalar("string", ip_address, _ADDRESS)]
+HostName = Annotated[str, Scalar("string", host_name, "a name such as api.example.com")]
+HostPattern = Annotated[str, Scalar("string", host_pattern, "a Service's name, or a host such as api.example.com")]
 DNS_LABEL = matching(_LABEL, _LABEL_IN_WORDS)
 DnsLabel = Annotated[str, DNS_LABEL]
 OptionalDnsLabel = Annotated[str, matching(f"(?:{_LABEL})?", _LABEL_IN_WORDS)]

@@ -25,10 +25,14 @@ class Invalid(ValueError):
 
 
 class Scalar(NamedTuple):
-    """Annotates a field with its JSON type, and a function that checks and converts it or raises `Invalid`."""
+    """Annotates a field with its JSON type, and a function that checks and converts it or raises `Invalid`.
+
+    `form` says what a valid value is, for hints, where the type alone would say too little.
+    """
 
     json_type: Literal["string", "integer", "number", "boolean", "int-or-string"]
     convert: Callable[[Any], Any] = lambda value: value
+    form: str = ""
 
 
 class IfBroken(NamedTuple):
@@ -42,13 +46,15 @@ class NotSupported(NamedTuple):
 
     consequence: str = "it is ignored"
     even_in_istio: bool = False
+    hint: str = "remove it, once you are sure that nothing depends on it"
 
 
 REQUIRED = "required"
 # A field that narrows what its object applies to. Ignoring a misspelling of it would apply the object to everything.
 NARROWS = "narrows"
 Unsupported = Annotated[object, NotSupported()]
-Inert = Annotated[object, NotSupported(even_in_istio=True)]  # Istio accepts it and does nothing with it.
+# Istio accepts it and does nothing with it.
+Inert = Annotated[object, NotSupported(even_in_istio=True, hint="remove it; no traffic will change")]
 Irrelevant = object  # A field that other components act on, and that does not concern a mesh.
 
 
@@ -114,6 +120,13 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 SLIP = 0.9  # Two names as alike as this differ by a slip of the hand, and are not two real ones.
 _MOST_FIELDS = 100  # No spec has this many.
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_FORMS = {
+    "string": "one piece of text",
+    "integer": "digits, with no quotes and no unit",
+    "number": "a number such as 12.5, with no quotes and no unit",
+    "boolean": "true or false, with no quotes",
+    "int-or-string": "a number or a name",
+}
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list", dict: "a map"}
 
 
@@ -192,22 +205,23 @@ class _Decoder:
                 case MapOf():
                     return self._map(shape, raw, path, consequence)
                 case NotSupported(even_in_istio=True):
-                    self._report.add(Code.NO_EFFECT, path, "Istio does not act on this field, and nor does meshctl")
+                    message = "Istio does not act on this field, and nor does meshctl"
+                    self._report.add(Code.NO_EFFECT, path, message, shape.hint)
                     return raw
                 case NotSupported():
                     self._ignored += 1
                     message = f"meshctl does not support this; {shape.consequence}"
-                    self._report.add(Code.UNSUPPORTED_FIELD, path, message)
+                    self._report.add(Code.UNSUPPORTED_FIELD, path, message, shape.hint)
                     return raw
                 case _:
                     return None
         except Invalid as error:
-            self._mistake(path, f"{error}; {consequence}", error.hint)
+            self._mistake(path, f"{error}; {consequence}", error.hint or f"write {_form(shape)}")
             if isinstance(shape, type) and issubclass(shape, Spec):
                 return shape(where=path, broken=frozenset(shape.__struct_fields__))
             return None
 
-    def _mistake(self, path: FieldPath, message: str, hint: str = "") -> None:
+    def _mistake(self, path: FieldPath, message: str, hint: str) -> None:
         self._mistakes += 1
         self._report.add(Code.INVALID_FIELD, path, message, hint)
 
@@ -217,7 +231,9 @@ class _Decoder:
                 raw = int(raw)
             _expect(raw, *allowed)
         if type(raw) is str and not raw.isascii() and _SURROGATE.search(raw):
-            raise Invalid("the text is not valid Unicode")
+            raise Invalid(
+                "the text is not valid Unicode", "remove the escapes from \\ud800 to \\udfff that have no pair"
+            )
         return shape.convert(raw)
 
     def _map(self, shape: MapOf, raw: Any, path: FieldPath, consequence: str) -> dict[Any, Any]:
@@ -241,7 +257,8 @@ class _Decoder:
             mistakes_before = self._mistakes
             entry = raw.get(name)
             if field.required and entry in (None, []):
-                self._mistake((*path, name), f"this field is required; {field.consequence or consequence}")
+                message = f"this field is required; {field.consequence or consequence}"
+                self._mistake((*path, name), message, f"set {name} to {_form(field.shape)}")
             elif entry is not None:
                 value = self.value(field.shape, entry, (*path, name), field.consequence or consequence)
                 if value is not None:
@@ -252,9 +269,9 @@ class _Decoder:
             for name in sorted(raw.keys() - declared.keys()):
                 self._ignored += 1
                 if type(raw[name]) is Invalid:
-                    self._mistake((*path, name), f"{raw[name]}; it is ignored")
+                    self._mistake((*path, name), f"{raw[name]}; it is ignored", raw[name].hint)
                 likely = likely_field(name, declared)
-                hint = f"did you mean {likely}?" if likely else ""
+                hint = f"did you mean {likely}?" if likely else _where_it_belongs(name, spec)
                 if likely and likely not in raw and (meant := declared[likely]).narrows:
                     broken.append(meant.attribute)
                     self._mistake((*path, name), f"there is no such field; {meant.consequence or consequence}", hint)
@@ -272,12 +289,42 @@ def report_overridden(spec: Spec, report: Report, **alternatives: object) -> Non
     """Of fields that exclude each other, reports all that are set but the first."""
     written = [name for name, value in alternatives.items() if value]
     for name in written[1:]:
-        report.add(Code.NO_EFFECT, spec.at(name), f"{written[0]} is set too, and is used instead")
+        message = f"{written[0]} is set too, and is used instead"
+        report.add(Code.NO_EFFECT, spec.at(name), message, f"remove either {name} or {written[0]}")
 
 
 def likely_field(misspelt: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     names = {name.lower(): name for name in known}
     return next((names[close] for close in difflib.get_close_matches(misspelt.lower(), names, 1, likeness)), None)
+
+
+def _form(shape: Shape) -> str:
+    """What a valid value looks like, to follow "write"."""
+    match shape:
+        case Scalar(json_type=json_type, form=form):
+            return form or _FORMS[json_type]
+        case OneOf(values):
+            return f"one of {', '.join(filter(None, values))}"
+        case ListOf(item):
+            return f"a list, with a dash before each entry; an entry is {_form(item)}"
+        case MapOf(value=value):
+            return f"lines of the form NAME: VALUE, with no dash before them; a value is {_form(value)}"
+        case type():
+            return f"a map, indented and with no dash of its own, of the fields {_field_names(shape)}"
+    return "another value"
+
+
+def _field_names(spec: type[Spec]) -> str:
+    return ", ".join(name for name, field in fields(spec).items() if not isinstance(field.shape, NotSupported))
+
+
+def _where_it_belongs(name: str, spec: type[Spec]) -> str:
+    """The hint for an unknown field that is no misspelling. Often it is indented one level too little."""
+    for parent, field in fields(spec).items():
+        inner = field.shape.item if isinstance(field.shape, ListOf) else field.shape
+        if isinstance(inner, type) and name in fields(inner):
+            return f"should it be indented under {parent}?"
+    return f"check its indentation; the fields here are {_field_names(spec)}"
 
 
 def _expect(raw: object, *allowed: type) -> None:
