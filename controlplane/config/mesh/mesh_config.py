@@ -142,6 +142,9 @@ class MeshSpec(schema.SubsetSpec, frozen=True):
     trust_domain: Annotated[_TrustDomain, _KEPT] = TRUST_DOMAIN
     trust_domain_aliases: Annotated[tuple[_TrustDomain, ...], _KEPT] = ()
     discovery_selectors: Annotated[tuple[SelectorSpec, ...], _KEPT] = ()
+    default_service_export_to: Annotated[scalars.ExportTo, _KEPT] = ()
+    default_virtual_service_export_to: Annotated[scalars.ExportTo, _KEPT] = ()
+    default_destination_rule_export_to: Annotated[scalars.ExportTo, _KEPT] = ()
     outbound_traffic_policy: Annotated[_OutboundPolicy, _KEPT] = _OutboundPolicy()
     outbound_discovery: OutboundDiscovery = "ALL"
     access_log_file: str = ""
@@ -221,6 +224,17 @@ def _tracing(spec: MeshSpec, known: dict[str, Authorizer | Tracing | None], repo
     return replace(found, percent=spec.default_config.tracing.sampling)
 
 
+def _naming(spec: MeshSpec, report: Report) -> Naming:
+    for_rules = spec.default_destination_rule_export_to
+    if for_rules and set(for_rules) not in ({"."}, {"*"}):
+        where = "their own namespace" if "." in for_rules else "every namespace"
+        message = f"as in Istio, this default is either . or *; such rules are exported to {where}"
+        hint = "list only . here, and name other namespaces in the exportTo of each DestinationRule"
+        report.add(Code.NO_EFFECT, spec.at("defaultDestinationRuleExportTo"), message, hint)
+    for_services, for_routes = spec.default_service_export_to, spec.default_virtual_service_export_to
+    return Naming(spec.cluster_domain, spec.root_namespace, for_services, for_routes, for_rules)
+
+
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
     if meta.name != NAME:
         report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl reads no ConfigMap but the one named {NAME}")
@@ -243,7 +257,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
         proxies=ProxySettings(_access_log(spec, report), _tracing(spec, known, report), in_front, limits),
         authorizers=tuple(provider for provider in known.values() if isinstance(provider, Authorizer)),
         jwks_roots=data.jwks_roots,
-        naming=Naming(spec.cluster_domain, spec.root_namespace),
+        naming=_naming(spec, report),
         outbound_policy=OutboundPolicy(spec.outbound_traffic_policy.mode == "ALLOW_ANY"),
         outbound_discovery=spec.outbound_discovery,
         trust_domains=tuple(dict.fromkeys((spec.trust_domain, *spec.trust_domain_aliases))),
