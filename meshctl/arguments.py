@@ -4,23 +4,14 @@ import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from meshctl import defaults
 from meshctl.addresses import HostPort
 from meshctl.errors import CommandError
+from meshctl.workloads import kind_named
 
-_PodKind = Literal["pod", "deployment", "node"]
-_POD_KINDS: dict[str, _PodKind] = {
-    "pod": "pod",
-    "pods": "pod",
-    "po": "pod",
-    "deployment": "deployment",
-    "deployments": "deployment",
-    "deploy": "deployment",
-    "deployment.apps": "deployment",  # as `kubectl get -o name` prints it
-    "node": "node",
-}
+POD_HELP = "NAME[.NAMESPACE], or one pod of deploy/NAME, sts/NAME, ds/NAME, svc/NAME and the like"
 _NAME_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -60,6 +51,10 @@ def add_filename_flag(parser: ArgumentParser, metavar: str, summary: str, *, req
     )
 
 
+def add_all_namespaces_flag(parser: ArgumentParser, summary: str) -> None:
+    parser.add_argument("-A", "--all-namespaces", action="store_true", help=f"{summary}, whatever -n says")
+
+
 def add_installation_namespace_flag(parser: ArgumentParser) -> None:
     summary = f"default: where meshctl is installed, or else {defaults.NAMESPACE}"
     parser.add_argument("-n", "--namespace", type=namespace_name, help=summary)
@@ -87,18 +82,19 @@ def add_image_flags(parser: ArgumentParser, *, or_installed: bool = False) -> No
 
 
 class PodArgument(NamedTuple):
-    """The POD of a command line: a pod, a Deployment's pod, or a node's proxy."""
+    """The POD of a command line: a pod, a pod of a workload or of a Service, or a node's proxy."""
 
-    kind: _PodKind
+    kind: str  # A key of `workloads.KINDS`.
     name: str
     namespace: str | None
 
     @classmethod
     def parse(cls, text: str, namespace: str | None) -> Self:
         prefix, slash, name = text.rpartition("/")
-        kind = _POD_KINDS.get(prefix.lower()) if slash else "pod"
+        kind = kind_named(prefix) if slash else "pod"
         if kind is None or not re.fullmatch(rf"{_NAME_LABEL}(\.{_NAME_LABEL})*", name):
-            raise CommandError(f"{text!r} is not POD, POD.NAMESPACE, pod/NAME, deployment/NAME or node/NAME")
+            kinds = "pod, deploy, sts, ds, rs, rc, job, cronjob, svc or node"
+            raise CommandError(f"{text!r} is not POD, POD.NAMESPACE or KIND/NAME, where KIND is {kinds}")
         if namespace is not None and not re.fullmatch(_NAME_LABEL, namespace):
             raise CommandError(f"{namespace!r} is not the name of a namespace")
         if kind == "node":
@@ -108,6 +104,12 @@ class PodArgument(NamedTuple):
         if dot and namespace in (None, suffix):
             return cls(kind, stem, suffix)
         return cls(kind, name, namespace)
+
+
+def node_argument(text: str) -> str | None:
+    """The NAME of node/NAME, in any of its spellings."""
+    prefix, _, name = text.partition("/")
+    return name if "/" in text and kind_named(prefix) == "node" else None
 
 
 def read_file_argument(name: str) -> tuple[bytes, str]:

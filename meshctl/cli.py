@@ -2,13 +2,14 @@
 
 import argparse
 import atexit
+import contextlib
 import gc
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from controlplane import __version__
 from controlplane.errors import UserError
@@ -48,8 +49,14 @@ _SHORT_LIVED = ("analyze", "trace", "diff", "test", "render", "describe", "proxy
 
 
 class Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A command's default `respell` may rewrite its words, for spellings that argparse cannot express."""
+        respell = self.get_default("respell") or list
+        return super().parse_known_args(respell(args), namespace)
+
     def error(self, message: str) -> NoReturn:
-        tell("error", f"{message} (see '{self.prog} --help')")
+        with contextlib.suppress(OSError):
+            tell("error", f"{message} (see '{self.prog} --help')")
         self.exit(2)
 
 
@@ -73,11 +80,33 @@ def _skip_garbage_collection() -> None:
     atexit.register(gc.freeze)  # Or Python would free them all, one by one, on its way out.
 
 
+def _replace_closed_streams() -> None:
+    """Gives each closed standard stream the null device, or the next socket to be opened would take its descriptor.
+
+    All are opened for writing: output is dropped, and input is an error rather than an empty file.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_WRONLY)  # The lowest that is free, which is this stream's.
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="backslashreplace"))
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try again on its way out, complain, and exit with 120."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
         if argv and argv[0] in _SHORT_LIVED:
             _skip_garbage_collection()
+    _replace_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' text may not fit the terminal's encoding.
     args = argparse.Namespace(error_status=1)  # A command for which 1 is an answer sets another.
@@ -92,15 +121,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Keep the flush at exit from complaining too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
         return 141
     except Exception as error:
         if os.environ.get("MESHCTL_TRACEBACK"):
             raise
         expected = isinstance(error, UserError | OSError)
         message = str(error) if expected else f"unexpected {error!r}; set MESHCTL_TRACEBACK=1 to see where"
-        tell("error", message)
+        with contextlib.suppress(OSError):
+            tell("error", message)
         status = args.error_status
+    finally:
+        _drop_unwritable_output()
     return status

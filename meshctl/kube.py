@@ -7,18 +7,20 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from controlplane.kube.access import load_kubeconfig
 from controlplane.kube.api import JSON, ApiError, Object, api_path
-from controlplane.kube.blocking import BlockingClient
+from controlplane.kube.blocking import BlockingClient, retried
+from meshctl import workloads
 from meshctl.defaults import PROXY_LABEL
 from meshctl.errors import CommandError
 
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 20.0
-LONGEST_NAME = 253
+# A WebSocket is opened with GET. From Kubernetes 1.35, the API server asks for `create` as well.
+PORT_FORWARD_RIGHTS = "the rights to get and create pods/portforward"
 
 
 class RefusedError(CommandError):
@@ -104,13 +106,18 @@ class KubeCluster:
             raise CommandError(f"pod {PodRef(name, namespace)} is not running: it is {pod_state(pod)}")
         return PodRef.of(pod)
 
-    def running_pod_of_deployment(self, name: str, namespace: str) -> PodRef:
-        what = f"deployment {name} in namespace {namespace}"
-        selector = self.get(api_path("apps", "deployments", namespace, name), what)["spec"]["selector"]
-        # The labels only narrow the list. Selectors may overlap, so ownership decides.
-        labels = ",".join(f"{key}={value}" for key, value in selector.get("matchLabels", {}).items())
+    def running_pod_of(self, kind: str, name: str, namespace: str) -> PodRef:
+        """One pod of a workload or a Service. `kind` is a key of `workloads.KINDS`."""
+        what, known = f"{kind} {name} in namespace {namespace}", workloads.KINDS[kind]
+        selector = self.get(api_path(known.group, known.plural, namespace, name), what)["spec"].get("selector") or {}
+        if kind == "service" and not selector:
+            raise CommandError(f"{what} has no selector; name one of its pods")
+        wanted = selector.get("matchLabels", {}) if known.group else selector
+        labels = ",".join(f"{key}={value}" for key, value in wanted.items())
         listed = self.items(api_path("", "pods", namespace), f"pods of {what}", labelSelector=labels)
-        pods = sorted((pod for pod in listed if belongs_to_deployment(pod, name)), key=_preference)
+        # Workloads' selectors may overlap, so ownership decides.
+        own = (pod for pod in listed if kind == "service" or workloads.is_owned_by(pod, kind, name))
+        pods = sorted(own, key=_preference)
         if not pods:
             raise CommandError(f"{what} has no pods")
         best = pods[0]["metadata"]["name"]
@@ -146,25 +153,26 @@ class KubeCluster:
         from websocket import WebSocketBadStatusException, WebSocketException, create_connection
 
         # The library's own way to connect drops the headers that impersonate a user.
-        access, path = self._access, api_path("", "pods", pod.namespace, pod.name)
+        path = api_path("", "pods", pod.namespace, pod.name)
         url = f"ws{self.server.removeprefix('http')}{path}/portforward?ports={port}"
-        proxy = urlsplit(access.proxy or "")
-        headers = [*access.headers(), ("sec-websocket-protocol", V4_CHANNEL_PROTOCOL)]
-        options: dict[str, Any] = {
-            "header": [f"{name}: {value}" for name, value in headers],
-            "sslopt": {"context": access.tls, "server_hostname": access.server_name},
-            # Unless some proxy is named, websocket-client ignores `http_no_proxy` and takes the environment's.
-            "http_proxy_host": proxy.hostname or "unused.invalid",
-            "http_proxy_port": proxy.port,
-            "http_no_proxy": None if access.proxy else ["*"],
-        }
-        with self._explained(f"forward to pod {pod}"):
+        headers = [*self._access.headers(), ("sec-websocket-protocol", V4_CHANNEL_PROTOCOL)]
+        lines = [f"{name}: {value}" for name, value in headers]
+
+        def request() -> Any:
             try:
-                return in_daemon_thread(lambda: create_connection(url, **options)).result(TIMEOUT_SECONDS)
+                opening = in_daemon_thread(lambda: create_connection(url, header=lines, socket=self._client.connect()))
+                return opening.result(TIMEOUT_SECONDS)
             except WebSocketBadStatusException as error:
-                raise ApiError.of(error.status_code, "", error.resp_body) from None
+                delay = (error.resp_headers or {}).get("retry-after", "")
+                raise ApiError.of(error.status_code, "", error.resp_body, delay) from None
             except WebSocketException as error:
                 raise OSError(error) from error
+
+        try:
+            with self._explained(f"forward to pod {pod}"):
+                return retried(request)
+        except ForbiddenError as error:
+            raise ForbiddenError(f"{error}; that takes {PORT_FORWARD_RIGHTS}") from None
 
     @contextlib.contextmanager
     def _explained(self, action: str) -> Iterator[None]:
@@ -177,7 +185,8 @@ class KubeCluster:
             raise self._unreachable(error) from None
 
     def _unreachable(self, error: BaseException) -> CommandError:
-        server = f"the Kubernetes API server at {self.server}"
+        proxy = self._access.proxy
+        server = f"the Kubernetes API server at {self.server}{f' through the proxy {proxy}' if proxy else ''}"
         while cause := error.__cause__ or error.__context__:
             error = cause
         if isinstance(error, TimeoutError):
@@ -231,10 +240,7 @@ def pod_state(pod: Object) -> str:
 
 
 def belongs_to_deployment(pod: Object, deployment: str) -> bool:
-    suffix = f"-{pod['metadata'].get('labels', {}).get('pod-template-hash')}"
-    replica_set = deployment[: LONGEST_NAME - len(suffix)] + suffix
-    owners = pod["metadata"].get("ownerReferences", ())
-    return any((owner["kind"], owner["name"]) == ("ReplicaSet", replica_set) for owner in owners)
+    return workloads.is_owned_by(pod, "deployment", deployment)
 
 
 def has_condition(resource: Object, name: str) -> bool:

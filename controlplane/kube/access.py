@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from controlplane.errors import UserError
+from controlplane.kube.proxy import ProxyUrl
 
 if TYPE_CHECKING:
     from kubernetes.client import Configuration
@@ -31,7 +32,7 @@ class Access(NamedTuple):
     tls: ssl.SSLContext
     headers: Callable[[], Headers]
     server_name: str | None = None
-    proxy: str | None = None
+    proxy: ProxyUrl | None = None
     namespace: str = "default"  # That of a kubeconfig's context.
 
 
@@ -120,9 +121,11 @@ def load_kubeconfig(kubeconfig: str | None, context: str | None) -> Access:
         raise UserError(f"{files} is not a kubeconfig") from None
     if not hasattr(loader, "host"):
         raise UserError(f"context {context!r} of kubeconfig {files} names no server")
-    # As for kubectl, HTTPS_PROXY does not apply to a cluster on this machine.
+    # As for kubectl, NO_PROXY does not apply to a proxy-url, nor HTTPS_PROXY to a cluster on this machine.
     host = urlsplit(configuration.host).hostname or ""
-    if not hasattr(loader, "proxy") and (host in ("localhost", "::1") or host.startswith("127.")):
+    if getattr(loader, "proxy", None):
+        configuration.no_proxy = ""
+    elif host in ("localhost", "::1") or host.startswith("127."):
         configuration.no_proxy = host
     tls = _tls_context(configuration.ssl_ca_cert)
     if configuration.cert_file:
@@ -139,10 +142,12 @@ def load_kubeconfig(kubeconfig: str | None, context: str | None) -> Access:
     return Access(server, tls, headers, configuration.tls_server_name, _proxy(configuration), namespace)
 
 
-def _proxy(configuration: "Configuration") -> str | None:
+def _proxy(configuration: "Configuration") -> ProxyUrl | None:
     from kubernetes.client.rest import should_bypass_proxies
 
-    return None if should_bypass_proxies(configuration.host, configuration.no_proxy or "") else configuration.proxy
+    if not configuration.proxy or should_bypass_proxies(configuration.host, configuration.no_proxy or ""):
+        return None
+    return ProxyUrl.parse(str(configuration.proxy))
 
 
 def _impersonation(user: dict[str, Any]) -> Headers:
@@ -161,9 +166,11 @@ def _impersonation(user: dict[str, Any]) -> Headers:
 
 
 def _tls_context(ca_bundle: str | Path | None) -> ssl.SSLContext:
+    """Verifies as kubectl does, whatever this Python's defaults are."""
     tls = ssl.create_default_context(cafile=ca_bundle)
-    # Python 3.13 turns this on, and many clusters' own CAs do not pass it.
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # It refuses a CA with no key identifiers, as older clusters have.
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The bundle may hold an intermediate, and not its root.
+    tls.hostname_checks_common_name = False  # Only a certificate's SANs count.
     return tls
 
 

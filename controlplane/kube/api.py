@@ -1,6 +1,7 @@
 """The Kubernetes API's conventions, for both clients: paths, media types, paging and errors. It does no I/O."""
 
 import contextlib
+import re
 from typing import Any
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ JSON = "application/json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 MERGE = "application/merge-patch+json"  # Custom resources take no strategic merge.
 PAGE_BYTES = 16 * 2**20
+MOST_RETRY_SECONDS = 60
 OWNER_LABELS = {"app.kubernetes.io/part-of": "meshctl"}
 
 
@@ -21,16 +23,21 @@ def api_path(group: str, plural: str, namespace: str = "", name: str = "", versi
 
 
 class ApiError(Exception):
-    """An answer of the API server that is not a success. `body` is its Status object, if it sent one."""
+    """An answer of the API server that is not a success. `body` is its Status object, if it sent one.
 
-    def __init__(self, status: int, message: str, retry_after: float = 0, body: Object | None = None) -> None:
+    `retry_after` is set if the server asks for the same request again, after that many seconds.
+    """
+
+    def __init__(self, status: int, message: str, retry_after: int | None = None, body: Object | None = None) -> None:
         super().__init__(f"{status} {message}")
         self.status, self.retry_after, self.body = status, retry_after, body or {}
 
     @classmethod
     def of(cls, status: int, phrase: str | None, content: bytes | None, retry_after: str = "") -> "ApiError":
         body = json_object(content)
-        return cls(status, body.get("message", phrase or ""), int(retry_after) if retry_after.isdecimal() else 0, body)
+        # As in client-go, the header counts only with these statuses, and only as a number.
+        asks_again = (status == 429 or status >= 500) and re.fullmatch("[0-9]{1,18}", retry_after)
+        return cls(status, body.get("message", phrase or ""), int(retry_after) if asks_again else None, body)
 
 
 def status_of(error: Exception) -> int:

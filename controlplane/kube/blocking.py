@@ -2,18 +2,37 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-from urllib.parse import urlencode
+import socket
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlencode, urlsplit
 
 from controlplane.kube.access import Access
-from controlplane.kube.api import JSON, PAGE_BYTES, ApiError, Object, Pager, json_object
+from controlplane.kube.api import JSON, MOST_RETRY_SECONDS, PAGE_BYTES, ApiError, Object, Pager, json_object
+from controlplane.kube.proxy import ProxyUrl
 
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
 
+T = TypeVar("T")
+
 PAGE_SIZE = 500
+MOST_RETRIES = 10  # As in client-go.
 _POOL_SIZE = 16
+
+
+def retried(request: Callable[[], T]) -> T:
+    """Repeats a request for as long as the answer has a `Retry-After`, within limits."""
+    seconds_left = MOST_RETRY_SECONDS
+    for _ in range(MOST_RETRIES):
+        try:
+            return request()
+        except ApiError as error:
+            if error.retry_after is None or (seconds_left := seconds_left - error.retry_after) < 0:
+                raise
+            time.sleep(error.retry_after)
+    return request()
 
 
 class BlockingClient:
@@ -26,33 +45,55 @@ class BlockingClient:
         import urllib3
 
         self._access, self._timeout = access, timeout
-        access.tls.hostname_checks_common_name = False  # As for kubectl, only a certificate's SANs count.
         options: Object = {"ssl_context": access.tls, "server_hostname": access.server_name, "maxsize": _POOL_SIZE}
-        if not access.proxy:
-            self._http = urllib3.PoolManager(**options)
-        elif access.proxy.lower().startswith("socks"):
-            from urllib3.contrib.socks import SOCKSProxyManager
-
-            self._http = SOCKSProxyManager(access.proxy, **options)
+        if (proxy := access.proxy) and not proxy.is_socks:
+            login = f"{proxy.username}:{proxy.password}" if proxy.username else None
+            options |= {"proxy_headers": urllib3.make_headers(proxy_basic_auth=login), "proxy_ssl_context": access.tls}
+            self._http: urllib3.PoolManager = urllib3.ProxyManager(str(proxy), **options)
         else:
-            self._http = urllib3.ProxyManager(access.proxy, proxy_ssl_context=access.tls, **options)
+            self._http = urllib3.PoolManager(**options)
+            if proxy:
+                pools = self._http.pool_classes_by_scheme.items()
+                self._http.pool_classes_by_scheme = {scheme: _through(proxy, pool) for scheme, pool in pools}
         # A kubeconfig that turns verification off has said so on purpose.
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
     def send(self, method: str, path: str, body: Object | None = None, media_type: str = JSON) -> Object:
         """One request. An answer that no API server would give is an `ApiError` too, with the status 200."""
-        with self._request(method, path, body, media_type) as response:
-            return _answer(response, response.read())
+
+        def request() -> Object:
+            with self._request(method, path, body, media_type) as response:
+                return _answer(response, response.read())
+
+        return retried(request)
 
     def list(self, path: str, field_selector: str) -> Iterator[Object]:
         pager = Pager(PAGE_SIZE, field_selector)
-        while pager.query:
+
+        def next_page() -> Iterable[Object]:
             with self._request("GET", f"{path}?{urlencode(pager.query)}") as response:
                 if pager.drops(len(content := response.read(PAGE_BYTES + 1))):
                     response.close()
-                    continue
+                    return ()
                 content += response.read()
-            yield from pager.take(_answer(response, content), len(content))
+            return pager.take(_answer(response, content), len(content))
+
+        while pager.query:
+            yield from retried(next_page)
+
+    def connect(self) -> socket.socket:
+        """A connection to the API server, after its TLS handshake, for a protocol other than HTTP."""
+        access, url = self._access, urlsplit(self._access.server)
+        host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+        if access.proxy:
+            connection = access.proxy.connect(host, port, self._timeout)
+        else:
+            connection = socket.create_connection((host, port), self._timeout)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if url.scheme == "https":
+            connection = access.tls.wrap_socket(connection, server_hostname=access.server_name or host)
+        connection.settimeout(None)
+        return connection
 
     @contextlib.contextmanager
     def _request(
@@ -72,7 +113,17 @@ class BlockingClient:
             raise OSError(error) from error
 
 
+def _through(proxy: ProxyUrl, pool: Any) -> type:
+    """The class of pool with its connections made through a SOCKS proxy."""
+
+    class Connection(pool.ConnectionCls):  # type: ignore[misc]
+        def _new_conn(self) -> socket.socket:
+            return proxy.connect(self.host, self.port, self.timeout)
+
+    return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
+
+
 def _answer(response: "BaseHTTPResponse", content: bytes) -> Object:
     if response.status < 300 and (found := json_object(content)).keys() & {"kind", "gitVersion"}:
         return found
-    raise ApiError.of(response.status, response.reason, content)
+    raise ApiError.of(response.status, response.reason, content, response.headers.get("Retry-After", ""))

@@ -5,16 +5,18 @@ import contextlib
 import functools
 import random
 from collections.abc import AsyncIterator
-from typing import cast
+from typing import Any, cast
 
 import aiohttp
 import msgspec
+from aiohttp.client_proto import ResponseHandler
 
 from controlplane import __version__
 from controlplane.config.schema.limits import decode_json
 from controlplane.errors import UserError
 from controlplane.kube.access import load_access
 from controlplane.kube.api import JSON, STRATEGIC_MERGE, ApiError, Object, Pager
+from controlplane.kube.proxy import ProxyUrl
 
 PAGE_SIZE = 250  # Every kind is listed at once, and a page takes several times its size as objects.
 # A dead connection is silent. The server ends each watch after about this long, so we know when to give up on it.
@@ -37,6 +39,18 @@ async def _page_content(response: aiohttp.ClientResponse, pager: Pager) -> bytes
     return b"".join(chunks)
 
 
+class _SocksConnector(aiohttp.BaseConnector):
+    def __init__(self, proxy: ProxyUrl) -> None:
+        super().__init__(limit=0)
+        self._proxy = proxy
+
+    async def _create_connection(self, req: aiohttp.ClientRequest, *_: Any, **__: Any) -> ResponseHandler:
+        host = req.url.raw_host or ""
+        connection = await self._proxy.connect_async(host, req.url.port or 0)
+        tls: Object = {"ssl": req.ssl, "server_hostname": req.server_hostname or host} if req.is_ssl() else {}
+        return (await self._loop.create_connection(self._factory, sock=connection, **tls))[1]
+
+
 class KubeClient:
     """An asyncio client of the API server, for `async with`. After a 401 it loads its credentials again."""
 
@@ -52,7 +66,12 @@ class KubeClient:
         self._credentials = asyncio.Lock()
         # A compressed answer costs both ends CPU, and a small piece of one can expand to more than a page may take.
         headers = {"User-Agent": f"meshctl/{__version__}", "Accept-Encoding": "identity"}
-        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers)
+        connector: aiohttp.BaseConnector
+        if (proxy := self._access.proxy) and proxy.is_socks:
+            connector, http_proxy = _SocksConnector(proxy), None
+        else:
+            connector, http_proxy = aiohttp.TCPConnector(limit=0), proxy and proxy.with_login()
+        self._session = aiohttp.ClientSession(connector=connector, headers=headers, proxy=http_proxy)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -113,7 +132,6 @@ class KubeClient:
             headers=[*headers, ("Content-Type", media_type)],
             ssl=self._access.tls,
             server_hostname=self._access.server_name,
-            proxy=self._access.proxy,
             timeout=aiohttp.ClientTimeout(total=seconds, connect=RESPONSE_SECONDS),
         ) as response:
             if response.status == 401:

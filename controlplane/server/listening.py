@@ -1,11 +1,10 @@
 """Opens ports for as long as an exit stack lasts. `flag` is the one that moves the port, for the error."""
 
 import asyncio
-import os
 import ssl
 import threading
 from collections.abc import Coroutine, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from datetime import timedelta
 
 import grpc
@@ -14,6 +13,7 @@ from aiohttp import web
 
 from controlplane.ca.trust import CaManager, RotatingCertificate
 from controlplane.errors import UserError
+from controlplane.pem_file import PemFile
 
 Address = tuple[str, int]
 
@@ -126,7 +126,5 @@ class ServerCertificate:
     def _load(self) -> None:
         pair = self._certificate.key_pair
         self._for_grpc = grpc.ssl_server_certificate_configuration([(pair.key, pair.chain)])
-        # `ssl` reads only files. This one exists in memory alone.
-        with os.fdopen(os.memfd_create("certificate"), "wb", buffering=0) as file:
-            file.write(pair.key + pair.chain)
-            self.https.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+        with closing(PemFile(pair.chain)) as chain, closing(PemFile(pair.key)) as key:
+            self.https.load_cert_chain(chain, key)

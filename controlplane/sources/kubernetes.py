@@ -12,7 +12,7 @@ import msgspec
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Kind, Parsed
 from controlplane.config.schema.limits import excess
-from controlplane.kube.api import ApiError, reason_of
+from controlplane.kube.api import MOST_RETRY_SECONDS, ApiError, reason_of
 from controlplane.kube.client import OPENED, KubeClient
 from controlplane.model.value import Value
 from controlplane.sources.parsing import Publish, parse_as
@@ -232,17 +232,18 @@ class _Reflector:
     def _recover(self, error: Exception) -> float:
         """Returns how long to wait."""
         backoff = min(0.05 * 2.0 ** min(self._failures, 10), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1)
-        status, retry_after = (error.status, error.retry_after) if isinstance(error, ApiError) else (0, 0)
+        status, retry_after = (error.status, error.retry_after or 0) if isinstance(error, ApiError) else (0, 0)
+        delay = max(backoff, min(retry_after, MOST_RETRY_SECONDS))
         # History has been compacted, the CRD has gone, or the server is behind what we have seen.
         if status in (404, 410, 504):
             self._version = ""
             if self._failures == 1:
                 return 0
         if not self.kind.parse:
-            return UNSUPPORTED_KIND_SECONDS if status == 403 else max(backoff, retry_after)
+            return UNSUPPORTED_KIND_SECONDS if status == 403 else delay
         self._source.on_failure(self.kind.name)
         self._complain("cannot read from Kubernetes; retrying", reason_of(error))
-        return max(backoff, min(retry_after, 60))
+        return delay
 
     def _complain(self, message: str, reason: str) -> None:
         if self._complaint != reason:

@@ -10,6 +10,8 @@ import re
 import socket
 import struct
 import time
+from collections.abc import Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +25,11 @@ class DemoPod(NamedTuple):
     namespace: str
     deployment: str
     admin: HostPort
+    services: Sequence[str] = ()  # Those that select it.
+
+    def spellings(self) -> list[str]:
+        """Each KIND/NAME that stands for it."""
+        return [f"pod/{self.name}", f"deployment/{self.deployment}", *(f"service/{name}" for name in self.services)]
 
 
 class RunningDemo(NamedTuple):
@@ -67,6 +74,6 @@ def _read_announcement(name: str) -> RunningDemo | None:
         return None
     return RunningDemo(
         HostPort(*xds),
-        tuple(DemoPod(pod, namespace, deployment, HostPort(*admin)) for pod, namespace, deployment, admin in pods),
+        tuple(pod._replace(admin=HostPort(*pod.admin)) for pod in starmap(DemoPod, pods)),
         tuple(paths),
     )

@@ -1,14 +1,20 @@
 """`meshctl describe`: the policy in force for a pod or a service, and where each setting is written."""
 
 import argparse
+import itertools
+import re
 import sys
 
+from meshctl.arguments import POD_HELP
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
 from meshctl.output.terminal import Styler, structured
+from meshctl.workloads import kind_named
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(respell=_as_pod_or_service)
+    parser.epilog = "KIND/NAME works too, and so does a workload's kind, as in `sts/db` or `deploy reviews`."
     kinds = parser.add_subparsers(title="what to describe", metavar="KIND", required=True)
     for kind, aliases, summary in (
         ("pod", ["pods", "po"], "what reaches a workload, who may call it, and what it may call"),
@@ -18,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         subparser.set_defaults(kind=kind)
         add = subparser.add_argument
         if kind == "pod":
-            add("name", metavar="POD", help="[pod/|deployment/]NAME[.NAMESPACE]")
+            add("name", metavar="POD", help=POD_HELP)
         else:
             add("name", metavar="NAME", help="NAME[.NAMESPACE], or a host")
             add(
@@ -29,6 +35,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
             )
         flags.add_mesh_flags(subparser)
         add("-o", "--output", choices=["text", "json", "yaml"], default="text")
+
+
+def _as_pod_or_service(words: list[str]) -> list[str]:
+    """Rewrites kubectl's ways to name an object as `pod KIND/NAME` or `service NAME`, with the flags after them."""
+    flags, named = list[str](), list[str]()
+    for before, word in itertools.pairwise(["", *words]):
+        is_value = re.fullmatch("-[^-h]|--(?!live$|help$)[^=]+", before)
+        (flags if is_value or word.startswith("-") else named).append(word)
+    spelling, *names = [*named[0].split("/", 1), *named[1:]] if named else [""]
+    match kind_named(spelling):
+        case None:
+            return words
+        case "service":
+            return ["service", *names, *flags]
+        case "pod":
+            return ["pod", *names, *flags]
+        case kind:
+            return ["pod", *(f"{kind}/{name}" for name in names), *flags]
 
 
 def run(args: argparse.Namespace) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 
+from meshctl.arguments import add_all_namespaces_flag
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
 from meshctl.output.terminal import Style, structured, table, tell
@@ -13,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("what", choices=["loadbalancers", "loadbalancer", "lb"], metavar="loadbalancers")
     parser.add_argument("name", nargs="?", metavar="NAME", help="of a Service or an Ingress (default: all)")
     flags.add_mesh_flags(parser, "to list alone, and of objects in files that name none")
+    add_all_namespaces_flag(parser, "list every namespace")
     parser.add_argument("-o", "--output", choices=["table", "wide", "json", "yaml"], default="table")
 
 
@@ -24,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     entries = [
         entry
         for entry in listing(mesh)
-        if args.namespace in (None, entry.namespace) and args.name in (None, entry.name)
+        if (args.all_namespaces or args.namespace in (None, entry.namespace)) and args.name in (None, entry.name)
     ]
     if args.name and not entries:
         raise CommandError(f"no Service or Ingress named {args.name} has a provider of meshctl's")

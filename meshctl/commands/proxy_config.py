@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from controlplane.ports import PROXY_ADMIN
-from meshctl.arguments import PodArgument, host_port, port_number
+from meshctl.arguments import POD_HELP, PodArgument, host_port, port_number
 from meshctl.errors import CommandError
 from meshctl.inspect.proxy_config.log_levels import LEVELS, apply_levels, level_list
 
@@ -58,7 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     subparsers = parser.add_subparsers(title="what to show", metavar="KIND", required=True)
     for kind, (summary, aliases, filters) in SUBCOMMANDS.items():
         subparser = subparsers.add_parser(kind, aliases=aliases, help=summary, description=summary, allow_abbrev=False)
-        subparser.add_argument("pod", nargs="?", metavar="POD", help="[pod/|deployment/]NAME[.NAMESPACE]")
+        subparser.add_argument("pod", nargs="?", metavar="POD", help=f"{POD_HELP}; or node/NAME")
         _add_flags(subparser, filters)
         subparser.set_defaults(kind=kind)
         if kind == "log":

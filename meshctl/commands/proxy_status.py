@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from controlplane import ports
-from meshctl.arguments import PodArgument, add_cluster_flags, host_port
+from meshctl.arguments import PodArgument, add_all_namespaces_flag, add_cluster_flags, host_port
 from meshctl.errors import CommandError
 from meshctl.output.terminal import Style, Styler, printable, structured, table
 
@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         f"or else 127.0.0.1:{ports.XDS_PLAINTEXT})",
     )
     parser.add_argument("-n", "--namespace", default="", help="the pod's; with no pod, list only this one's proxies")
+    add_all_namespaces_flag(parser, "list the proxies of every namespace")
     parser.add_argument("-o", "--output", choices=["short", "json", "yaml"], default="short")
     add_cluster_flags(parser)
     parser.epilog = "A comparison exits with 0 if the two match, 1 if they differ, and 2 if either cannot be read."
@@ -48,13 +49,15 @@ def run(args: argparse.Namespace) -> int:
     if (args.pod, args.admin, args.file) == (None, None, None):
         return _list(args)
     args.error_status = 2
+    if args.all_namespaces:
+        raise CommandError("--all-namespaces is for the list of proxies, not for comparing one")
     return _compare(args)
 
 
 def _list(args: argparse.Namespace) -> int:
     from meshctl.client.control_plane import ask_control_plane, list_proxies
 
-    question = functools.partial(list_proxies, namespace=args.namespace)
+    question = functools.partial(list_proxies, namespace="" if args.all_namespaces else args.namespace)
     answers = ask_control_plane(question, args.xds_address, args.kubeconfig, args.context)
     served = [(proxy, answer.replica) for answer in answers for proxy in answer.proxies]
     served.sort(key=lambda pair: (pair[0].namespace, pair[0].name))

@@ -3,6 +3,7 @@
 import argparse
 from ipaddress import ip_address
 
+from meshctl.arguments import POD_HELP, node_argument
 from meshctl.errors import CommandError
 from meshctl.inputs import flags
 from meshctl.output.terminal import structured
@@ -12,7 +13,7 @@ _TYPES = {"listener": "LDS", "route": "RDS", "cluster": "CDS", "endpoint": "EDS"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--proxy", required=True, metavar="POD", help="[pod/|deployment/]NAME[.NAMESPACE], or node/NAME")
+    add("--proxy", required=True, metavar="POD", help=f"{POD_HELP}; or node/NAME")
     flags.add_mesh_flags(parser)
     add("--type", action="append", type=str.lower, choices=list(_TYPES), help="only resources of this type; repeatable")
     add("--name", default="", metavar="TEXT", help="only resources whose name contains this")
@@ -30,8 +31,8 @@ def run(args: argparse.Namespace) -> int:
 
     mesh = load_mesh(flags.mesh_options(args))
     proxy: Proxy | None
-    if args.proxy.startswith("node/"):
-        who, proxy = args.proxy, node_proxy(mesh.db, mesh.find_node(args.proxy.removeprefix("node/")).name, mesh.pods)
+    if (node := node_argument(args.proxy)) is not None:
+        who, proxy = args.proxy, node_proxy(mesh.db, mesh.find_node(node).name, mesh.pods)
     else:
         who = pod_name(pod := mesh.find_pod(args.proxy, args.namespace))
         proxy = node_proxy(mesh.db, pod.node, mesh.pods) if served_node(mesh.db, pod) else mesh.proxy_of(pod)

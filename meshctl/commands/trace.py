@@ -14,7 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--from",
         dest="caller",
         metavar="POD[.NAMESPACE]",
-        help="the caller, also as deployment/NAME or node/NAME, or the gateway that it arrives at (default: outside)",
+        help="the caller, or the gateway that it arrives at; also deploy/NAME, sts/NAME, ds/NAME, svc/NAME, node/NAME "
+        "and the like (default: outside)",
     )
     add("-X", "--request", dest="method", default="GET", metavar="METHOD", help="(default: %(default)s)")
     add("-H", "--header", dest="headers", action="append", default=[], metavar="'NAME: VALUE'", help="may be repeated")

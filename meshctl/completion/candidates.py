@@ -55,10 +55,10 @@ def _candidates(parser: argparse.ArgumentParser, before: list[str], current: str
     if not awaiting and has_flags and equals and name in parser._option_string_actions:
         awaiting, current = parser._option_string_actions[name], value
     if awaiting:
-        found = _values(awaiting)
+        found = _values(awaiting, current)
     else:
         is_flag = has_flags and current.startswith("-")
-        found = _values(positionals[0]) if positionals and not is_flag else Candidates({})
+        found = _values(positionals[0], current) if positionals and not is_flag else Candidates({})
         if has_flags and not (found.words or found.are_paths):
             found = Candidates(_flags(parser))
     return found._replace(words={word: text for word, text in found.words.items() if word.startswith(current)})
@@ -73,14 +73,24 @@ def _flags(parser: argparse.ArgumentParser) -> dict[str, str]:
     return {flag: (action.help or "") % vars(action) for action in shown for flag in action.option_strings}
 
 
-def _values(action: argparse.Action) -> Candidates:
+def _values(action: argparse.Action, current: str) -> Candidates:
     if isinstance(action, argparse._SubParsersAction):
+        if "/" in current and "pod" in action.choices:
+            return _demo_pods(current)
         return Candidates({choice.dest: choice.help or "" for choice in action._choices_actions})
     if action.choices:
         return Candidates(dict.fromkeys(map(str, action.choices), ""))
     if str(action.metavar).startswith("POD"):
-        from meshctl.client.demo import running_demo
-
-        demo = running_demo()
-        return Candidates({pod.name: "in the demo" for pod in demo.pods} if demo else {})
+        return _demo_pods(current)
     return Candidates({}, are_paths=action.type is Path or action.metavar in _PATH_METAVARS)
+
+
+def _demo_pods(current: str) -> Candidates:
+    """After KIND/, the names of that kind, with KIND spelt as it was typed."""
+    from meshctl.client.demo import running_demo
+    from meshctl.workloads import kind_named
+
+    typed = current[: current.find("/") + 1]
+    kind, demo = kind_named(typed[:-1] or "pod"), running_demo()
+    spellings = (spelling.partition("/") for pod in (demo.pods if demo else ()) for spelling in pod.spellings())
+    return Candidates({typed + name: "in the demo" for own, _, name in spellings if own == kind})

@@ -108,7 +108,13 @@ class Demo:
     def _announce(self, mesh: DemoMesh) -> RunningDemo:
         admin = HostPort(LOOPBACK, ports.PROXY_ADMIN)
         pods = tuple(
-            DemoPod(workload.name, workload.namespace, workload.name, self._relay(self._listen(), namespace, admin))
+            DemoPod(
+                workload.name,
+                workload.namespace,
+                workload.name,
+                self._relay(self._listen(), namespace, admin),
+                mesh.services_of(workload),
+            )
             for workload, namespace in mesh.pods
         )
         demo = RunningDemo(self._relay(self._listen(), mesh.network.hub, XDS), pods, mesh.paths)

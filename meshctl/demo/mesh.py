@@ -44,6 +44,7 @@ class DemoMesh:
         self.paths = (str(folder.workloads), str(folder.rules))
         self.network = Network()
         self.pods: list[SandboxPod] = []
+        self._services: list[dict[str, Any]] = []
 
     def close(self) -> None:
         self.network.close()
@@ -54,10 +55,9 @@ class DemoMesh:
         self._spawn("control-plane", self.network.hub, serve)
 
         objects = list(yaml.safe_load_all(self._folder.workloads.read_text()))
+        self._services = [item for item in objects if item["kind"] == "Service"]
         addresses = {
-            f"{item['metadata']['name'].upper()}_SERVICE_HOST": item["spec"]["clusterIP"]
-            for item in objects
-            if item["kind"] == "Service"
+            f"{item['metadata']['name'].upper()}_SERVICE_HOST": item["spec"]["clusterIP"] for item in self._services
         }
         for workload in (_workload(item) for item in objects if item["kind"] == "Pod"):
             self._start_pod(workload, sotw, {**os.environ, **addresses})
@@ -74,6 +74,14 @@ class DemoMesh:
             expected = (GATEWAY_PORT,) if workload.gateway else (APPLICATION_PORT, ports.PROXY_READINESS)
             for port in expected:
                 await self._listening(workload.name, namespace, HostPort("127.0.0.1", port))
+
+    def services_of(self, workload: ProxyIdentity) -> list[str]:
+        return [
+            service["metadata"]["name"]
+            for service in self._services
+            if service["metadata"]["namespace"] == workload.namespace
+            and service["spec"]["selector"].items() <= workload.labels.items()
+        ]
 
     async def supervise(self) -> None:
         """Fail as soon as any process ends."""

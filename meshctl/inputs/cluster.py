@@ -11,8 +11,12 @@ from controlplane.config.keys import NODE, POD, GroupKind, ObjectKey
 from controlplane.config.kinds import Kind, Parsed
 from controlplane.config.parsing import parse_as
 from controlplane.kube.api import api_path
+from meshctl import defaults
+from meshctl.errors import CommandError
 from meshctl.inputs.raw import Object, at, group_and_kind, list_at, text_at
+from meshctl.install.objects import is_ours
 from meshctl.kube import ForbiddenError, KubeCluster
+from meshctl.output.terminal import some
 
 _CONNECTIONS = 4
 _WORKLOAD_TYPE = re.compile(r"([a-z0-9][-a-z0-9.]*)/([a-z0-9]+)/([A-Za-z0-9]+)")
@@ -35,6 +39,7 @@ class Listing:
     limits: dict[GroupKind, frozenset[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     workloads: dict[ObjectKey, Object | None] = field(default_factory=dict)
+    mesh_namespace: str = ""  # Where the settings were read.
 
     @functools.cached_property
     def pods_by_workload(self) -> dict[ObjectKey, list[ObjectKey]]:
@@ -59,6 +64,18 @@ def workload_of(pod: Object) -> ObjectKey | None:
     return None
 
 
+def find_mesh_namespace(cluster: KubeCluster) -> str:
+    """Where the control plane's Service is. To see that takes no more rights than to read the mesh."""
+    try:
+        services = cluster.all_items(api_path("", "services"), "services", f"metadata.name={defaults.NAME}")
+    except ForbiddenError:
+        services = None
+    found = [service["metadata"]["namespace"] for service in services or () if is_ours(service)]
+    if len(found) > 1:
+        raise CommandError(f"meshctl's Service is in several namespaces: {some(found)}; name one with --mesh-namespace")
+    return str(found[0]) if found else defaults.NAMESPACE
+
+
 def read_cluster(
     cluster: KubeCluster, kinds: Sequence[Kind], namespaces: Collection[str], mesh_namespace: str
 ) -> Listing:
@@ -66,20 +83,20 @@ def read_cluster(
 
     def read(kind: Kind) -> tuple[list[Object] | None, frozenset[str] | None]:
         try:
-            return _list(cluster, kind, mesh_namespace if kind.only_own_namespace else ""), None
+            return list_kind(cluster, kind, mesh_namespace if kind.only_own_namespace else ""), None
         except ForbiddenError:
             if kind.only_own_namespace or not kind.is_namespaced:
                 return [], frozenset()
         allowed = {}
         for namespace in sorted(namespaces):
             try:
-                allowed[namespace] = _list(cluster, kind, namespace) or []
+                allowed[namespace] = list_kind(cluster, kind, namespace) or []
             except ForbiddenError:
                 continue
         return [item for items in allowed.values() for item in items], frozenset(allowed)
 
     cluster.get("/version", "the server's version")  # Elsewhere, a 404 is taken for a kind that is not installed.
-    listing, not_installed = Listing(), []
+    listing, not_installed = Listing(mesh_namespace=mesh_namespace), []
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         for kind, (items, limit) in zip(kinds, pool.map(read, kinds), strict=True):
             if limit is not None:
@@ -109,7 +126,7 @@ def read_workloads(cluster: KubeCluster, api_versions: Mapping[ObjectKey, str]) 
             return {}
         group, version, name = written.groups()
         try:
-            items = _list(cluster, Kind(GroupKind(group, name), versions=(version,)), place[1])
+            items = list_kind(cluster, Kind(GroupKind(group, name), versions=(version,)), place[1])
         except ForbiddenError:
             return None
         header = {"apiVersion": f"{group}/{version}", "kind": name}
@@ -123,7 +140,8 @@ def read_workloads(cluster: KubeCluster, api_versions: Mapping[ObjectKey, str]) 
     return {key: items[key.name] if items else None for key, items in found if items is None or key.name in items}
 
 
-def _list(cluster: KubeCluster, kind: Kind, namespace: str) -> list[Object] | None:
+def list_kind(cluster: KubeCluster, kind: Kind, namespace: str) -> list[Object] | None:
+    """In the first of its versions that the cluster has, or None if it has none."""
     for version in kind.versions:
         path = api_path(kind.group, kind.plural, namespace, version=version)
         items = cluster.all_items(path, kind.plural, kind.field_selector, kind.trim)

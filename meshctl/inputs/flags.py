@@ -20,6 +20,7 @@ class InputOptions(NamedTuple):
     kubeconfig: str | None = None
     context: str | None = None
     keeps_namesakes: bool = False  # Of two workloads with one name the pods of both count, and not only the later's.
+    finds_mesh_namespace: bool = False  # A cluster is asked, and `mesh_namespace` is for files alone.
 
     @property
     def uses_cluster(self) -> bool:
@@ -37,16 +38,22 @@ def add_input_flags(parser: argparse.ArgumentParser, namespace_help: str, takes_
     add(
         "--mesh-namespace",
         type=namespace_name,
-        default=defaults.NAMESPACE,
         metavar="NAMESPACE",
-        help="where meshctl is installed, and reads the mesh's settings (default: %(default)s)",
+        help=f"where the mesh's settings are (default: where meshctl is installed, or else {defaults.NAMESPACE})",
     )
     add_cluster_flags(parser)
 
 
 def input_options(args: argparse.Namespace) -> InputOptions:
     chosen = InputOptions(
-        tuple(args.paths), args.live, args.complete, args.namespace, args.mesh_namespace, args.kubeconfig, args.context
+        tuple(args.paths),
+        args.live,
+        args.complete,
+        args.namespace,
+        args.mesh_namespace or defaults.NAMESPACE,
+        args.kubeconfig,
+        args.context,
+        finds_mesh_namespace=not args.mesh_namespace,
     )
     if chosen.is_complete and chosen.uses_cluster:
         raise CommandError("--complete is for files alone, without --live")

@@ -94,16 +94,16 @@ def from_pod(target: PodArgument, kubeconfig: str | None, context: str | None, p
 
 
 def _is_target(pod: DemoPod, target: PodArgument) -> bool:
-    name = pod.name if target.kind == "pod" else pod.deployment
-    return target.kind != "node" and name == target.name and target.namespace in (None, pod.namespace)
+    return f"{target.kind}/{target.name}" in pod.spellings() and target.namespace in (None, pod.namespace)
 
 
 def _from_cluster(target: PodArgument, kubeconfig: str | None, context: str | None, port: int) -> EnvoyAdmin:
     cluster = kube.KubeCluster(kubeconfig, context)
     if target.kind == "node":
         return from_running_pod(cluster, _proxy_of_node(cluster, target.name), port)
-    find = cluster.running_pod if target.kind == "pod" else cluster.running_pod_of_deployment
-    return from_running_pod(cluster, find(target.name, target.namespace or cluster.default_namespace), port)
+    place = target.name, target.namespace or cluster.default_namespace
+    pod = cluster.running_pod(*place) if target.kind == "pod" else cluster.running_pod_of(target.kind, *place)
+    return from_running_pod(cluster, pod, port)
 
 
 def _proxy_of_node(cluster: kube.KubeCluster, name: str) -> kube.PodRef:

@@ -15,6 +15,7 @@ from controlplane.config.schema.spec import likely_field
 from controlplane.kube.api import Object, api_path
 from controlplane.status.conditions import LIVE_AS_DRY_RUN, NO_PROXY, StoredStatus
 from meshctl.errors import CommandError
+from meshctl.inputs.cluster import list_kind
 from meshctl.inputs.files import read_files
 from meshctl.inputs.raw import at, group_and_kind, text_at
 from meshctl.kube import KubeCluster
@@ -68,6 +69,21 @@ def from_arguments(words: Sequence[str], namespace: str) -> list[WaitTarget]:
     else:
         raise CommandError("name objects as KIND/NAME... or as KIND NAME..., or a file with -f")
     return [WaitTarget(_kind(kind), namespace, _name(name)) for kind, name in pairs]
+
+
+def kinds_named(words: Sequence[str]) -> list[Kind]:
+    if len(words) > 1 or "/" in words[0]:
+        raise CommandError("--all and --all-namespaces take kinds, such as vs,dr, and no names")
+    return list(dict.fromkeys(map(_kind, words[0].split(","))))
+
+
+def all_of(cluster: KubeCluster, kinds: Sequence[Kind], namespace: str) -> list[WaitTarget]:
+    """The objects that exist now, in one namespace or in all."""
+    listed = ((kind, item["metadata"]) for kind in kinds for item in list_kind(cluster, kind, namespace) or ())
+    if targets := [WaitTarget(kind, metadata["namespace"], metadata["name"]) for kind, metadata in listed]:
+        return targets
+    place = f"namespace {namespace}" if namespace else "any namespace"
+    raise CommandError(f"there is no {' or '.join(kind.name for kind in kinds)} in {place}")
 
 
 def from_files(paths: Sequence[str], namespace: str) -> list[WaitTarget]:

@@ -7,8 +7,9 @@ import threading
 
 import pytest
 
-from controlplane.kube.access import Access
+from controlplane.kube.access import Access, _tls_context
 from controlplane.kube.blocking import BlockingClient
+from controlplane.kube.proxy import ProxyUrl
 from tests.support import certificates
 
 
@@ -36,13 +37,13 @@ def ca(tmp_path):
 
 
 def client(ca, server, **more):
-    return BlockingClient(Access(server, ssl.create_default_context(cafile=ca.certificate), list, **more), timeout=10)
+    return BlockingClient(Access(server, _tls_context(ca.certificate), list, **more), timeout=10)
 
 
 def test_an_https_proxy_is_verified_with_the_clusters_ca(ca, tmp_path):
     pair = certificates.make(tmp_path, "proxy", ca, extensions=["subjectAltName=IP:127.0.0.1"])
     with tls_server(pair) as (port, lines), pytest.raises(OSError):
-        client(ca, "https://api.test", proxy=f"https://127.0.0.1:{port}").send("GET", "/version")
+        client(ca, "https://api.test", proxy=ProxyUrl("https", "127.0.0.1", port)).send("GET", "/version")
     assert [line.split()[:2] for line in lines] == [["CONNECT", "api.test:443"]]
 
 

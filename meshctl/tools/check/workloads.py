@@ -25,7 +25,7 @@ from meshctl.inputs.loading import RawInputs, parse_inputs
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.objects import ParseCache
 from meshctl.install.objects import WEBHOOKS, Ref, collection, istio_injectors, labels, list_all, selects
-from meshctl.kube import KubeCluster, RefusedError, is_running
+from meshctl.kube import PORT_FORWARD_RIGHTS, KubeCluster, RefusedError, is_running
 from meshctl.output.terminal import some
 from meshctl.tools.check.components import REINSTALL, CheckResult, CheckStatus, failure, ok, warning
 from meshctl.tools.check.memory import sidecar_memory
@@ -165,7 +165,7 @@ def proxies_connected(cluster: KubeCluster, namespace: str) -> Iterator[CheckRes
     answers = ask_replicas(cluster, find_replicas(cluster, namespace), list_proxies)
     silent = [answer for answer in answers if answer.problem]
     for answer in silent:
-        hint = "its proxies are not checked; asking it takes a running pod and the right to create pods/portforward"
+        hint = f"its proxies are not checked; asking it takes a running pod and {PORT_FORWARD_RIGHTS}"
         yield failure(f"replica {answer.replica} does not answer: {answer.problem}", hint)
     proxies = [proxy for answer in answers for proxy in answer.proxies]
     if not silent:

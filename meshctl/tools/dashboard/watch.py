@@ -49,7 +49,7 @@ class ClusterWatch:
         self._source = kubernetes.KubernetesSource(
             self._client,
             [kind for kind in KINDS if kind.group_kind not in first.limits],
-            options.mesh_namespace,
+            first.mesh_namespace,
             on_failure=self._failed,
             on_read=self._keep,
         )
@@ -115,7 +115,7 @@ class ClusterWatch:
                 continue
             try:
                 now = await in_thread(
-                    lambda: read_cluster(self._cluster, kinds, namespaces, self._options.mesh_namespace)
+                    lambda: read_cluster(self._cluster, kinds, namespaces, self._listed.mesh_namespace)
                 )
             except UserError as error:
                 self._relist_problem = str(error)

@@ -14,6 +14,7 @@ from controlplane.injection import InjectionError
 from controlplane.injection.settings import read_settings
 from controlplane.model.names import is_address, is_loopback
 from controlplane.model.proxy import Proxy
+from meshctl.arguments import node_argument
 from meshctl.errors import CommandError
 from meshctl.inputs.mesh import CompiledMesh, pod_name
 from meshctl.inputs.raw import map_at
@@ -31,8 +32,8 @@ _MOST_HOPS = 8
 
 def find_caller(mesh: CompiledMesh, text: str | None, namespace: str | None = None) -> Pod | Node | None:
     """The pod or node that `--from` names. None is a client outside the mesh."""
-    if text and text.startswith("node/"):
-        return mesh.find_node(text.removeprefix("node/"))
+    if text and (node := node_argument(text)) is not None:
+        return mesh.find_node(node)
     is_outside = text == OUTSIDE and all(pod.key.name != OUTSIDE for pod in mesh.pods)
     return None if text is None or is_outside else mesh.find_pod(text, namespace)
 

@@ -8,6 +8,7 @@ import yaml
 
 from controlplane.errors import UserError
 from controlplane.kube import access
+from controlplane.kube.proxy import ProxyUrl
 from tests.support import certificates
 
 
@@ -47,7 +48,7 @@ def test_a_kubeconfig_is_read(ca_bundle, monkeypatch, more, proxy):
         monkeypatch.setenv("HTTPS_PROXY", proxy)
     found = access.load_access(str(file), "b")
     assert (found.server, found.headers()) == ("https://k.test", [("authorization", "Bearer of-b")])
-    assert (found.server_name, found.proxy) == (more.get("tls-server-name"), proxy)
+    assert (found.server_name, found.proxy and str(found.proxy)) == (more.get("tls-server-name"), proxy)
     assert len(found.tls.get_ca_certs()) == 1
 
 
@@ -63,7 +64,7 @@ def in_pod(ca_bundle, monkeypatch):
 def test_a_pod_heeds_its_proxy_settings(in_pod, monkeypatch, no_proxy, proxy):
     monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    assert access.load_access(None, None).proxy == proxy
+    assert access.load_access(None, None).proxy == (proxy and ProxyUrl.parse(proxy))
 
 
 def test_a_server_in_a_pod_does_not_import_the_kubernetes_library(in_pod):

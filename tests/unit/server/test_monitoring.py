@@ -49,7 +49,7 @@ def test_a_probe_fails_for_as_long_as_the_loop_stays_busy_past_its_limit(path, l
         now += getattr(monitoring, limit) + 1
         assert get(path)[1].endswith(f"the event loop has been busy for {now} s\n")
         assert get(path)[0] == 503
-        await asyncio.to_thread(lambda: None)
+        await asyncio.sleep(0)
         assert get(path)[0] == 200
 
     serving(scenario)

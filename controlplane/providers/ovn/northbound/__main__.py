@@ -20,7 +20,9 @@ class Parent:
     """The pipes to the server. `wakeup` becomes readable when `plan` changes."""
 
     def __init__(self) -> None:
-        self.wakeup, self._wakeup_writer = os.pipe2(os.O_NONBLOCK)
+        self.wakeup, self._wakeup_writer = os.pipe()
+        for end in (self.wakeup, self._wakeup_writer):
+            os.set_blocking(end, False)
         self._input = os.fdopen(os.dup(0), "rb")  # Python cannot exit while a thread reads sys.stdin.
         self.plan = msgspec.json.decode(self._input.readline(), type=OvnPlan)
         self._said: OvnOutcome | None = None

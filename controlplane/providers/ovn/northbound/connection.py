@@ -15,6 +15,7 @@ from ovs.stream import Stream
 
 from controlplane.model.names import url_host
 from controlplane.model.ovn import OvnCredentials, OvnSettings, Problem
+from controlplane.pem_file import PemFile
 
 CONNECT_SECONDS = 3
 GRACE_SECONDS = 5  # Long enough for an election.
@@ -29,19 +30,12 @@ _COLUMNS = {
     "Logical_Switch": _HOLDER,
     "Logical_Router": [*_HOLDER, "options"],
 }
+_pem_file = functools.cache(PemFile)  # The library reads its files again for each connection.
 
 
 class NorthboundError(Exception):
     def __init__(self, reason: str, message: str) -> None:
         self.problem = Problem(reason, message)
-
-
-@functools.cache
-def _file_in_memory(content: bytes) -> str:
-    """The library takes keys only from files, and the root is read-only."""
-    descriptor = os.memfd_create("pem")
-    os.write(descriptor, content)
-    return f"/proc/self/fd/{descriptor}"
 
 
 def _resolved(remote: str) -> list[str]:
@@ -137,9 +131,9 @@ class NorthboundConnection:
 
     def __init__(self, settings: OvnSettings, credentials: OvnCredentials | None) -> None:
         if credentials:
-            Stream.ssl_set_private_key_file(_file_in_memory(credentials.key_pair.key))
-            Stream.ssl_set_certificate_file(_file_in_memory(credentials.key_pair.chain))
-            Stream.ssl_set_ca_cert_file(_file_in_memory(credentials.roots))
+            Stream.ssl_set_private_key_file(_pem_file(credentials.key_pair.key))
+            Stream.ssl_set_certificate_file(_pem_file(credentials.key_pair.chain))
+            Stream.ssl_set_ca_cert_file(_pem_file(credentials.roots))
         remotes, schema = _find_servers(settings.northbound)
         helper = SchemaHelper(schema_json=schema)
         for table, columns in _COLUMNS.items():

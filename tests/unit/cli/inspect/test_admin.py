@@ -125,7 +125,7 @@ def test_targets(text, flag, target):
         ("route a --port 80", "--port does not apply to route, which takes --name"),
         ("--fqdn x bootstrap a", "--fqdn does not apply to bootstrap"),
         ("all a -o json --port 80", "prints the whole dump"),
-        ("cluster service/a", "is not POD"),
+        ("cluster secret/a", "is not POD"),
         ("cluster a?b", "is not POD"),
         ("cluster a -n ../b", "is not the name of a namespace"),
         ("cluster -f /", "cannot read /: Is a directory"),
@@ -239,13 +239,13 @@ def test_a_deployment_is_represented_by_its_best_pod(api):
     api[PODS] = (200, {"kind": "PodList", "items": pods})
     cluster = kube.KubeCluster(None, None)
     with pytest.raises(CommandError, match="has no pods"):
-        cluster.running_pod_of_deployment("reviews", "book")
+        cluster.running_pod_of("deployment", "reviews", "book")
     pods.append(pod("b", "Pending"))
     with pytest.raises(CommandError, match="has no running pod: b is Pending"):
-        cluster.running_pod_of_deployment("reviews", "book")
+        cluster.running_pod_of("deployment", "reviews", "book")
     for better in (pod("c", deletionTimestamp="now"), pod("d", ready=False), pod("e")):
         pods.append(better)
-        assert cluster.running_pod_of_deployment("reviews", "book").name == better["metadata"]["name"]
+        assert cluster.running_pod_of("deployment", "reviews", "book").name == better["metadata"]["name"]
 
 
 @pytest.fixture
