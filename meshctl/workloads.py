@@ -51,9 +51,13 @@ def is_owned_by(pod: Object, kind: str, name: str) -> bool:
     """Whether a pod is this workload's. What is between the two, a ReplicaSet or a Job, is known by its name."""
     owner_kind, pattern = KINDS[kind].name, re.escape(name)
     if kind == "deployment":
-        suffix = f"-{(pod['metadata'].get('labels') or {}).get('pod-template-hash')}"
+        labels = pod["metadata"].get("labels")
+        suffix = f"-{labels.get('pod-template-hash') if isinstance(labels, dict) else ''}"
         owner_kind, pattern = "ReplicaSet", re.escape(name[: LONGEST_NAME - len(suffix)] + suffix)
     elif kind == "cronjob":
         owner_kind, pattern = "Job", f"{pattern}-[0-9]{{8,}}"  # The minute for which it was scheduled.
-    owners = pod["metadata"].get("ownerReferences") or ()
-    return any(owner["kind"] == owner_kind and re.fullmatch(pattern, owner["name"]) for owner in owners)
+    owners = pod["metadata"].get("ownerReferences")
+    return isinstance(owners, list) and any(  # In a file, it may be anything.
+        isinstance(owner, dict) and owner.get("kind") == owner_kind and re.fullmatch(pattern, str(owner.get("name")))
+        for owner in owners
+    )
