@@ -1,5 +1,6 @@
 """Clusters and their endpoints: where requests go, and how they are balanced and limited."""
 
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Generic, Literal, TypeVar
 
@@ -8,6 +9,8 @@ from controlplane.model.value import Nanoseconds, Value
 E = TypeVar("E")
 
 LOCALITY_LABELS = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone", "topology.istio.io/subzone")
+HOSTNAME_LABEL = "kubernetes.io/hostname"
+TOPOLOGY_LABELS = (*LOCALITY_LABELS, HOSTNAME_LABEL)  # A workload has these from where it runs.
 
 
 class Locality(Value, frozen=True, order=True):
@@ -18,6 +21,12 @@ class Locality(Value, frozen=True, order=True):
     @property
     def parts(self) -> tuple[str, str, str]:
         return self.region, self.zone, self.subzone
+
+    @classmethod
+    def of_labels(cls, labels: Mapping[str, str]) -> "Locality | None":
+        """What a workload's own labels say, as REGION.ZONE.SUBZONE."""
+        text = labels.get("topology.istio.io/locality", labels.get("istio-locality"))
+        return cls(*text.split("/" if "/" in text else ".")[:3]) if text else None
 
     def covers(self, other: "Locality") -> bool:
         """Whether this matches `other` as a pattern, in which a part that is a star or is empty stands for any."""
@@ -30,7 +39,8 @@ class LocalityPolicy(Value, frozen=True):
     `shares` gives, for callers in a locality, the percentage for each other. `failover` pairs regions.
 
     `priority` lists labels, or LABEL=VALUE, that an endpoint should have in common with its caller. With a
-    `zone_aware_size`, callers keep to their zone in a region that has at least so many endpoints.
+    `zone_aware_size`, callers keep to their zone in a region that has at least so many endpoints. Its `origin` is
+    a rule's own locality setting, or else a Service's traffic distribution.
     """
 
     is_enabled: bool = True
@@ -38,6 +48,7 @@ class LocalityPolicy(Value, frozen=True):
     failover: tuple[tuple[str, str], ...] = ()
     priority: tuple[str, ...] = ()
     zone_aware_size: int | None = None
+    origin: Literal["default", "rule", "service"] = "default"
 
     @property
     def weighs_localities(self) -> bool:
@@ -218,6 +229,7 @@ class Cluster(Value, frozen=True, cache_hash=True):
     targets: tuple[str, ...] = ()
     target_port: int = 0
     names: tuple[EndpointGroup[Endpoint], ...] = ()
+    prefers_ipv6: bool = False  # Of a name that has addresses in both families.
     sources: tuple[str, ...] = ()
     may_be_http: bool = False
     tls: MeshTls | OriginatedTls | None = None
