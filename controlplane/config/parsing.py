@@ -6,6 +6,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
+from controlplane.config.istio.annotations import check_annotations
 from controlplane.config.keys import CONFIG_MAP, ENDPOINT_SLICE, SECRET, SERVICE, ObjectKey
 from controlplane.config.kinds import KINDS, Kind, Parsed, kind_written, kinds_named
 from controlplane.config.kubernetes.pod import Pod
@@ -69,6 +70,8 @@ def parse_as(kind: Kind, raw: dict[str, Any], unnamed: ObjectKey | None = None) 
     report, value, renamed = Report(key), None, None
     if kind.parse:
         value = kind.parse(Meta(metadata.creation_timestamp, key), raw, report)
+        if kind.is_istio or kind.group_kind == SERVICE:
+            check_annotations(raw, report)
         if kind.depends_on_naming:
             renamed = partial(_parse_again, kind, key, metadata.creation_timestamp, _packed(kind, raw))
     else:
