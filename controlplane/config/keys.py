@@ -40,6 +40,7 @@ class ObjectKey(NamedTuple):
 
 
 CONFIG_MAP = GroupKind("", "ConfigMap")
+ENDPOINTS = GroupKind("", "Endpoints")
 NAMESPACE = GroupKind("", "Namespace")
 NODE = GroupKind("", "Node")
 POD = GroupKind("", "Pod")

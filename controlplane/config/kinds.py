@@ -102,6 +102,8 @@ class Kind(NamedTuple):
     def plural(self) -> str:
         """The name of its resource, by the rule that Kubernetes' own tools follow."""
         name = re.sub(r"(?<=[^aeiou])y$", "ie", self.name.lower())
+        if self.group_kind == keys.ENDPOINTS:
+            return name
         return f"{name}es" if name.endswith("s") else f"{name}s"
 
     @property
@@ -298,7 +300,9 @@ KINDS = (
     _networking(GroupKind(_EXTENSIONS, "WasmPlugin"), versions=("v1alpha1",), instead=_FOR_PLUGINS),
     _networking(GroupKind(_EXTENSIONS, "TrafficExtension"), versions=("v1alpha1",), instead=_FOR_PLUGINS),
 )
-_BY_GROUP_KIND = {kind.group_kind: kind for kind in KINDS}
+# Read from files only. A cluster mirrors its own Endpoints to EndpointSlices.
+ENDPOINTS = _churning(keys.ENDPOINTS, endpoint_slice.parse_endpoints, may_be_left_out=True)
+_BY_GROUP_KIND = {kind.group_kind: kind for kind in (*KINDS, ENDPOINTS)}
 # The answer to a review is compiled like an object, but it is neither listed nor read from a file.
 _REVIEW = built_in_kind(keys.ACCESS_REVIEW, may_be_left_out=True)
 _TRAITS = _BY_GROUP_KIND | {keys.ACCESS_REVIEW: _REVIEW}
@@ -311,7 +315,7 @@ def kind_of(key: ObjectKey) -> Kind:
 
 def kinds_named(name: str) -> list[Kind]:
     """The kinds that a name without a group may mean."""
-    return [kind for kind in KINDS if kind.name == name]
+    return [kind for kind in _BY_GROUP_KIND.values() if kind.name == name]
 
 
 def kind_written(raw: object) -> Kind | None:

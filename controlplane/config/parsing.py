@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.annotations import check_annotations
-from controlplane.config.keys import CONFIG_MAP, ENDPOINT_SLICE, SECRET, SERVICE, ObjectKey
+from controlplane.config.keys import CONFIG_MAP, ENDPOINT_SLICE, ENDPOINTS, SECRET, SERVICE, ObjectKey
 from controlplane.config.kinds import KINDS, Kind, Parsed, kind_written, kinds_named
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.meta import Meta, annotations_of
@@ -17,7 +17,7 @@ from controlplane.model.names import Naming
 
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_WITHOUT_SPEC = (ENDPOINT_SLICE, SECRET, CONFIG_MAP)
+_WITHOUT_SPEC = (ENDPOINT_SLICE, ENDPOINTS, SECRET, CONFIG_MAP)
 _METADATA = (
     "name namespace labels annotations uid resourceVersion generation generateName creationTimestamp deletionTimestamp "
     "deletionGracePeriodSeconds ownerReferences finalizers managedFields selfLink"
@@ -34,13 +34,18 @@ def _check_envelope(raw: dict[str, Any], value: object, report: Report) -> None:
             hint = f"did you mean {likely}?" if likely else "should it be indented under spec?"
             report.add(Code.UNKNOWN_FIELD, (name,), "there is no such field; it is ignored", hint)
     for name in sorted(raw["metadata"].keys() - {*_METADATA}):
-        hint = f"did you mean {likely}?" if (likely := likely_field(name, _METADATA)) else ""
+        hint = (
+            f"did you mean {likely}?"
+            if (likely := likely_field(name, _METADATA))
+            else "is it a label or an annotation?"
+        )
         report.add(Code.UNKNOWN_FIELD, ("metadata", name), "there is no such field; it is ignored", hint)
     if not _NAME.fullmatch(report.subject.name):
         hint = "use lower-case letters, digits, hyphens and dots"
         report.add(Code.INVALID_FIELD, ("metadata", "name"), "a cluster refuses an object with this name", hint)
     if isinstance(value, Pod) and not value.addresses and not value.has_finished:
-        report.add(Code.NO_EFFECT, ("status", "podIP"), "without an address, the Pod is no Service's endpoint")
+        message, hint = "without an address, the Pod is no Service's endpoint", "write the address at which it listens"
+        report.add(Code.NO_EFFECT, ("status", "podIP"), message, hint)
 
 
 class _Metadata(PartialSpec, frozen=True):
@@ -122,11 +127,13 @@ def parse(raw: object, unnamed: ObjectKey) -> Parsed:
     elif is_istio:
         message = f"meshctl does not support the kind {header.kind!r:.80}; the object has no effect"
         likely = likely_field(header.kind, (known.name for known in KINDS if known.is_istio))
-        report.add(Code.UNSUPPORTED_KIND, ("kind",), message, f"did you mean {likely}?" if likely else "")
+        hint = f"did you mean {likely}?" if likely else "delete the object once Istio is gone"
+        report.add(Code.UNSUPPORTED_KIND, ("kind",), message, hint)
     elif likely := likely_field(header.kind, (known.name for known in KINDS if known.group == group), SLIP):
         message = f"{header.api_version!r:.80} has no {header.kind!r:.80}; {_LEFT_OUT}"
         report.add(Code.INVALID_OBJECT, ("kind",), message, f"did you mean {likely}?")
     else:
-        hint = "with --config, a Pod that has status.podIP stands for each workload" if group == "apps" else ""
+        for_workloads = "with --config, a Pod that has status.podIP stands for each workload"
+        hint = for_workloads if group == "apps" else "it does no harm, and can be left out of these files"
         report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl does not read {header.kind!r:.80} objects", hint)
     return Parsed(unnamed, None, tuple(report.diagnostics))

@@ -21,6 +21,8 @@ MAX_FILE_BYTES = 64 * 2**20
 Stamp = tuple[int, ...]  # Changes whenever a file does.
 
 _KEPT = "its previous content stays in force"
+_IF_GONE = "put it back, or take it out of --config"
+SYNTAX_HINT = "check the indentation, quotes and brackets on this line and those above it"
 _TO_EMPTY = "to remove every object, leave a file that holds {apiVersion: v1, kind: List, items: []}"
 
 
@@ -98,7 +100,7 @@ class FileSet:
             problem = invalid_file(name, f"{reason}; {consequence}", None, _TO_EMPTY)
             self._path_problems.append(problem._replace(value=Unread.UNREAD if is_unread else None))
         elif not exists:
-            self._path_problems.append(invalid_file(name, "it is gone, and its objects too", None))
+            self._path_problems.append(invalid_file(name, "it is gone, and its objects too", None, _IF_GONE))
 
     def is_being_refilled(self) -> bool:
         """Whether a path that was empty or gone has some of its files back, and not yet all."""
@@ -173,7 +175,7 @@ def read_limited(stream: BinaryIO) -> bytes:
     return content
 
 
-def invalid_file(name: str, message: str, line: int | None, hint: str = "") -> Parsed:
+def invalid_file(name: str, message: str, line: int | None, hint: str) -> Parsed:
     key = FILE.key("", name)
     origin = Origin(name, {(): line} if line else {})
     return Parsed(key, None, (Diagnostic(Code.INVALID_FILE, key, (), message, hint),), origin)
@@ -186,13 +188,14 @@ def document_key(file: str, number: int) -> ObjectKey:
 
 def replacing(parsed: Parsed, earlier: Origin) -> Parsed:
     message = f"this replaces the definition at {earlier.file}:{earlier.line(())}"
-    return parsed._replace(diagnostics=(*parsed.diagnostics, Diagnostic(Code.CONFLICT, parsed.key, (), message)))
+    conflict = Diagnostic(Code.CONFLICT, parsed.key, (), message, "delete or rename one of the two")
+    return parsed._replace(diagnostics=(*parsed.diagnostics, conflict))
 
 
 def _read(path: Path, stamp: Stamp, last: _File) -> _File:
     name = os.fspath(path)
 
-    def with_problem(file: _File, message: str, line: int | None = None, hint: str = "") -> _File:
+    def with_problem(file: _File, message: str, line: int | None = None, *, hint: str) -> _File:
         is_unread = last.is_unread or not last.has_content
         problem = invalid_file(name, message, line, hint)._replace(value=Unread.UNREAD if is_unread else None)
         return file._replace(problem=problem, is_unread=is_unread)
@@ -203,18 +206,20 @@ def _read(path: Path, stamp: Stamp, last: _File) -> _File:
         with path.open("rb") as stream:
             documents = read_documents(content := read_limited(stream))
     except SyntaxProblem as problem:
-        return with_problem(kept, f"{problem}; {consequence}", problem.line)
+        return with_problem(kept, f"{problem}; {consequence}", problem.line, hint=SYNTAX_HINT)
     except OSError as error:
         # The cause may pass with no change to the file, so with no stamp it is read again.
-        return with_problem(kept._replace(stamp=()), f"{error.strerror}; {consequence}")
+        hint = "check the file's permissions, and where it leads if it is a link"
+        return with_problem(kept._replace(stamp=()), f"{error.strerror}; {consequence}", hint=hint)
 
     has_content = any(is_manifest(document.content) for document in documents) if documents else _is_empty_list(content)
     is_blank = not content.strip()
     if not has_content and ((last.has_content and last.objects) or (is_blank and last.is_unread)):
         reason = "the file is empty" if is_blank else "the file holds no Kubernetes object"
-        file = with_problem(kept, f"{reason}; {consequence}", hint="if that is meant, delete the file")
+        hint = "if that is meant, delete the file"
+        file = with_problem(kept, f"{reason}; {consequence}", hint=hint)
         # One that is empty from the start may be waiting to be filled, and does not keep the server unready.
-        return file if last.stamp or last.has_content else _File(stamp, problem=invalid_file(name, reason, None))
+        return file if last.stamp or last.has_content else _File(stamp, problem=invalid_file(name, reason, None, hint))
 
     objects = [
         parse(document.content, document_key(name, number))._replace(origin=Origin.of(name, document))
@@ -231,7 +236,9 @@ def _read(path: Path, stamp: Stamp, last: _File) -> _File:
             message = "this may be a security policy or the settings, but its apiVersion, kind or metadata is wrong"
             message += "; the file's previous ones stay in force" if earlier else ""
             file = _File(stamp, [*objects, *earlier], has_content=True)
-            return with_problem(file, message, document.lines.get(()))
+            return with_problem(
+                file, message, document.lines.get(()), hint="correct the error that is reported for this object"
+            )
     return _File(stamp, objects, has_content=has_content)
 
 

@@ -1,13 +1,17 @@
-"""EndpointSlice: the addresses behind a Service."""
+"""EndpointSlice, and the older Endpoints: the addresses behind a Service."""
 
 from typing import Annotated, Any, Literal
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import POD, SERVICE, ObjectKey
-from controlplane.config.meta import Meta, labels_of
+from controlplane.config.meta import Meta, annotations_of, labels_of
 from controlplane.config.schema.scalars import IpAddress, Port
-from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, decode
+from controlplane.config.schema.spec import REQUIRED, IfBroken, Irrelevant, PartialSpec, Spec, decode
 from controlplane.model.value import Value
+
+_SKIP_MIRROR = "endpointslice.kubernetes.io/skip-mirror"
+_LEADER = "control-plane.alpha.kubernetes.io/leader"
+_MOST_MIRRORED = 1000  # Of each subset's addresses.
 
 
 class SliceEndpoint(Value, frozen=True):
@@ -79,10 +83,59 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> EndpointSlice | No
     spec = decode(_SliceSpec, raw, (), report)
     if service is None:
         message = "without the label kubernetes.io/service-name, the slice belongs to no Service"
-        report.add(Code.NO_EFFECT, ("metadata", "labels"), message)
+        report.add(
+            Code.NO_EFFECT, ("metadata", "labels"), message, "add the label, with the Service's name as its value"
+        )
         return None
+    return _slice(SERVICE.key(meta.namespace, service), spec)
+
+
+def _slice(service: ObjectKey, spec: _SliceSpec) -> EndpointSlice:
     ports = [(port.protocol, port.name, port.port) for port in spec.ports if port.port and not port.broken]
     tcp = tuple((name, number) for protocol, name, number in ports if protocol == "TCP")
     udp = tuple((name, number) for protocol, name, number in ports if protocol == "UDP")
-    endpoints = (_endpoint(endpoint, meta.namespace) for endpoint in spec.endpoints)
-    return EndpointSlice(SERVICE.key(meta.namespace, service), tcp, tuple(filter(None, endpoints)), udp)
+    endpoints = (_endpoint(endpoint, service.namespace) for endpoint in spec.endpoints)
+    return EndpointSlice(service, tcp, tuple(filter(None, endpoints)), udp)
+
+
+class _AddressSpec(Spec, frozen=True):
+    ip: Annotated[IpAddress, REQUIRED] = ""
+    hostname: Irrelevant = None
+    node_name: str = ""
+    target_ref: _ObjectReference = _ObjectReference()
+
+
+class _SubsetPortSpec(_SlicePortSpec, frozen=True):
+    port: Annotated[Port, REQUIRED] = 0
+
+
+class _SubsetSpec(Spec, frozen=True):
+    addresses: Annotated[tuple[_AddressSpec, ...], IfBroken("the address is left out")] = ()
+    not_ready_addresses: Irrelevant = None
+    ports: Annotated[tuple[_SubsetPortSpec, ...], IfBroken("the port is left out")] = ()
+
+
+class _EndpointsSpec(Spec, frozen=True):
+    api_version: Irrelevant = None
+    kind: Irrelevant = None
+    metadata: Irrelevant = None
+    subsets: Annotated[tuple[_SubsetSpec, ...], IfBroken("the subset is left out")] = ()
+
+
+def parse_endpoints(meta: Meta, raw: dict[str, Any], report: Report) -> tuple[EndpointSlice, ...]:
+    """The slices that Kubernetes mirrors an Endpoints object to, if the Service of its name has no selector."""
+    if labels_of(raw, report).get(_SKIP_MIRROR) == "true" or _LEADER in annotations_of(raw):
+        return ()
+    slices = []
+    for subset in decode(_EndpointsSpec, raw, (), report, "the Service gets no endpoints").subsets:
+        if len(subset.addresses) > _MOST_MIRRORED:
+            message = f"Kubernetes mirrors only the first {_MOST_MIRRORED:,} addresses of a subset"
+            report.add(Code.NO_EFFECT, subset.at("addresses", _MOST_MIRRORED), message, "write EndpointSlices instead")
+        endpoints = tuple(
+            _EndpointSpec(addresses=(address.ip,), target_ref=address.target_ref, node_name=address.node_name)
+            for address in subset.addresses[:_MOST_MIRRORED]
+            if not address.broken
+        )
+        spec = _SliceSpec(ports=subset.ports, endpoints=endpoints)
+        slices.append(_slice(SERVICE.key(meta.namespace, meta.name), spec))
+    return tuple(slices)

@@ -97,13 +97,15 @@ class DiscoverySelectors(Value, frozen=True):
 
 def label_selector(spec: SelectorSpec, report: Report, consequence: str) -> LabelSelector | None:
     if spec.ignored:
-        report.add(Code.INVALID_FIELD, spec.where, f"the selector has a field that is not known; {consequence}")
+        message = f"the selector has a field that is not known; {consequence}"
+        report.add(Code.INVALID_FIELD, spec.where, message, "a selector takes only matchLabels and matchExpressions")
         return None
     requirements = [_Requirement(key, (value,)) for key, value in spec.match_labels.items()]
     for expression in spec.match_expressions:
         if bool(expression.values) != expression.operator.endswith("In"):
             message = f"In and NotIn need values, and the other operators take none; {consequence}"
-            report.add(Code.INVALID_FIELD, expression.at("values"), message)
+            hint = "remove the values, or use In" if expression.values else "list some values, or use Exists"
+            report.add(Code.INVALID_FIELD, expression.at("values"), message, hint)
             return None
         is_negated = expression.operator in ("NotIn", "DoesNotExist")
         requirements.append(_Requirement(expression.key, expression.values, is_negated))
