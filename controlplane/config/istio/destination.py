@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.meta import Meta
 from controlplane.config.routing.route_set import Destination
-from controlplane.config.schema.scalars import MAX_INT32, Count, HostPattern, OptionalDnsLabel, Port
+from controlplane.config.schema.scalars import MAX_INT32, AnyCaseLabel, Count, HostPattern, Port
 from controlplane.config.schema.spec import REQUIRED, IfBroken, Spec
 from controlplane.model.value import Value
 
@@ -19,7 +19,7 @@ class PortSelector(Spec, frozen=True):
 
 class DestinationSpec(Spec, frozen=True):
     host: Annotated[HostPattern, REQUIRED] = ""
-    subset: OptionalDnsLabel = ""
+    subset: AnyCaseLabel = ""
     port: PortSelector = PortSelector()
 
 
@@ -65,7 +65,7 @@ def outbound_policy(spec: OutboundPolicySpec, meta: Meta, report: Report) -> Out
     if spec.mode != "ALLOW_ANY":
         report.add(Code.NO_EFFECT, proxy.where, _REFUSED, "set the mode ALLOW_ANY")
     elif proxy.port.number is None:
-        report.add(Code.INVALID_FIELD, proxy.at("port"), f"this field is required; {_REFUSED}")
+        report.add(Code.INVALID_FIELD, proxy.at("port"), f"this field is required; {_REFUSED}", "set port.number")
     else:
         return OutboundPolicy(via=destination(proxy, meta))
     return OutboundPolicy(allows_any=False)

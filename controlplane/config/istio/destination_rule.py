@@ -6,12 +6,23 @@ from typing import Annotated, Any, Literal
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
-from controlplane.config.istio.destination import PortSelector
 from controlplane.config.istio.load_balancer import LoadBalancerSpec, load_balancer
+from controlplane.config.istio.server_tls import SECRET_REFERENCE
 from controlplane.config.meta import Meta, Visibility
 from controlplane.config.routing.backend_policy import BackendPolicy, ClientTls, PortPolicy, Subset, TrafficPolicy
 from controlplane.config.schema import scalars
-from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Scalar, Spec, decode
+from controlplane.config.schema.spec import (
+    CORRECT_THE_FIELD,
+    NARROWS,
+    REQUIRED,
+    IfBroken,
+    Inert,
+    Invalid,
+    Scalar,
+    Spec,
+    decode,
+    lenient,
+)
 from controlplane.model.cluster import ConnectionPool, HttpVersion, Keepalive, OutlierDetection, RetryBudget, Tunnel
 from controlplane.model.names import url_host
 from controlplane.model.tls import KeyFiles, Roots
@@ -19,13 +30,22 @@ from controlplane.model.value import Nanoseconds
 
 REFUSED = "this traffic is refused"
 _LEFT_OUT = IfBroken("the DestinationRule is left out")
+_SYSTEM_ROOTS = "system"  # As `caCertificates`, it is what Istio puts there when that is not set.
+
+
+def _secret(text: str) -> str:
+    """NAME or NAMESPACE/NAME."""
+    if text.startswith(("builtin://", "configmap://")):
+        hint = "name a Secret, or use ISTIO_MUTUAL for the mesh's own certificates"
+        raise Invalid("meshctl reads a client's certificates from Secrets and files only", hint, Code.UNUSABLE_VALUE)
+    return str(SECRET_REFERENCE.convert(text)).rpartition("://")[2]
 
 
 class ClientTlsSpec(Spec, frozen=True):
     mode: Literal["DISABLE", "SIMPLE", "MUTUAL", "ISTIO_MUTUAL"] = "DISABLE"
     sni: Annotated[str, scalars.matching(r"[!-~]{0,255}", "a server's name")] = ""
     subject_alt_names: tuple[scalars.PeerName, ...] = ()
-    credential_name: scalars.SecretName = ""
+    credential_name: Annotated[str, Scalar("string", _secret)] = ""
     client_certificate: scalars.FilePath = ""
     private_key: scalars.FilePath = ""
     ca_certificates: scalars.FilePath = ""
@@ -40,23 +60,27 @@ def _report_unused(spec: ClientTlsSpec, report: Report) -> None:
     own: dict[str, object] = {**keys, **roots, **others}
     names = {"subjectAltNames": spec.subject_alt_names}
     reasons = (
-        (spec.mode == "DISABLE", {**own, **names, "sni": spec.sni}, "the mode is DISABLE"),
-        (spec.mode == "ISTIO_MUTUAL", own, "ISTIO_MUTUAL uses the mesh's certificates"),
-        (spec.credential_name, keys | roots, "credentialName is set too, and is used instead"),
-        (spec.mode == "SIMPLE", keys, "only the mode MUTUAL shows a certificate"),
-        (spec.insecure_skip_verify, {**roots, **names}, "insecureSkipVerify accepts any server"),
+        (spec.mode == "DISABLE", {**own, **names, "sni": spec.sni}, "the mode is DISABLE", "set mode"),
+        (spec.mode == "ISTIO_MUTUAL", own, "ISTIO_MUTUAL uses the mesh's certificates", "use MUTUAL"),
+        (spec.credential_name, keys | roots, "credentialName is set too, and is used instead", "remove that"),
+        (spec.mode == "SIMPLE", keys, "only the mode MUTUAL shows a certificate", "change the mode"),
+        (spec.insecure_skip_verify, {**roots, **names}, "insecureSkipVerify accepts any server", "remove that"),
     )
-    unused = {name: why for applies, fields, why in reversed(reasons) if applies for name in fields if fields[name]}
-    for name, why in sorted(unused.items()):
-        report.add(Code.NO_EFFECT, spec.at(name), why)
+    unused = {name: why for applies, fields, *why in reversed(reasons) if applies for name in fields if fields[name]}
+    for name, (message, remedy) in sorted(unused.items()):
+        report.add(Code.NO_EFFECT, spec.at(name), message, f"{remedy}, or remove {name}")
 
 
-def _problem(spec: ClientTlsSpec) -> str:
+def _problem(spec: ClientTlsSpec) -> tuple[str, str] | None:
+    """A message and its hint."""
     if spec.ignored:
-        return "there is a field that is not known"
+        return "there is a field that is not known", CORRECT_THE_FIELD
     if spec.mode == "MUTUAL" and not (spec.credential_name or (spec.client_certificate and spec.private_key)):
-        return "MUTUAL needs a credentialName, or a clientCertificate and a privateKey"
-    return "caCrl needs caCertificates" if spec.ca_crl and not (spec.ca_certificates or spec.credential_name) else ""
+        return "MUTUAL needs a credentialName, or a clientCertificate and a privateKey", "add them, or use SIMPLE"
+    verifies_by_files = spec.mode in ("SIMPLE", "MUTUAL") and not (spec.credential_name or spec.insecure_skip_verify)
+    if spec.ca_crl and verifies_by_files and spec.ca_certificates in ("", _SYSTEM_ROOTS):
+        return "caCrl needs caCertificates", "name the file of the CA that signs the CRL"
+    return None
 
 
 def client_tls(spec: ClientTlsSpec, report: Report) -> ClientTls:
@@ -64,18 +88,19 @@ def client_tls(spec: ClientTlsSpec, report: Report) -> ClientTls:
     if spec.broken:
         return ClientTls("BROKEN")
     if problem := _problem(spec):
-        report.add(Code.INVALID_FIELD, spec.where, f"{problem}; {REFUSED}")
+        report.add(Code.INVALID_FIELD, spec.where, f"{problem[0]}; {REFUSED}", problem[1])
         return ClientTls("BROKEN")
     _report_unused(spec, report)
     if spec.mode in ("DISABLE", "ISTIO_MUTUAL"):
         return ClientTls(spec.mode, spec.sni, spec.subject_alt_names)
+    has_own_roots = spec.ca_certificates not in ("", _SYSTEM_ROOTS)
     return ClientTls(
         mode=spec.mode,
         server_name=spec.sni,
         servers=spec.subject_alt_names,
         secret=spec.credential_name,
         key_files=KeyFiles(spec.client_certificate, spec.private_key) if spec.mode == "MUTUAL" else None,
-        root_files=Roots(spec.ca_certificates, spec.ca_crl) if spec.ca_certificates else None,
+        root_files=Roots(spec.ca_certificates, spec.ca_crl) if has_own_roots else None,
         verifies=not spec.insecure_skip_verify,
     )
 
@@ -86,9 +111,9 @@ class _Pings(Spec, frozen=True):
 
 
 class _Keepalive(Spec, frozen=True):
-    probes: Annotated[int, scalars.between(0, 127)] = 0
-    time: scalars.Duration | None = None
-    interval: scalars.Duration | None = None
+    probes: Annotated[int, lenient(scalars.between(0, 127))] = 0
+    time: scalars.LenientDuration | None = None
+    interval: scalars.LenientDuration | None = None
 
 
 class _TcpPool(Spec, frozen=True):
@@ -148,9 +173,9 @@ def connection_pool(spec: ConnectionPoolSpec) -> ConnectionPool:
 
 
 class _OutlierDetection(Spec, frozen=True):
-    consecutive5xx_errors: scalars.Count | None = None
-    consecutive_gateway_errors: scalars.Count | None = None
-    consecutive_local_origin_failures: scalars.Count = 0
+    consecutive5xx_errors: scalars.UnsignedCount | None = None
+    consecutive_gateway_errors: scalars.UnsignedCount | None = None
+    consecutive_local_origin_failures: scalars.UnsignedCount = 0
     split_external_local_origin_errors: bool = False
     interval: scalars.Duration | None = None
     base_ejection_time: scalars.Duration | None = None
@@ -162,8 +187,8 @@ class _OutlierDetection(Spec, frozen=True):
 
 class _RetryBudget(Spec, frozen=True):
     percent: scalars.Percent = 20.0
-    min_retry_concurrency: scalars.Count = 0
-    budget_interval: scalars.DurationOrZero | None = None
+    min_retry_concurrency: scalars.UnsignedCount = 0
+    budget_interval: scalars.LenientDurationOrZero | None = None
 
 
 class _ProxyProtocol(Spec, frozen=True):
@@ -183,8 +208,12 @@ class _Settings(Spec, frozen=True):
     tls: Annotated[ClientTlsSpec | None, IfBroken(REFUSED)] = None
 
 
+class _SettingsPort(Spec, frozen=True):
+    number: Annotated[int | None, lenient(scalars.between(1, 65535))] = None
+
+
 class _PortSettings(_Settings, frozen=True):
-    port: Annotated[PortSelector, IfBroken("this port's settings are left out")] = PortSelector()
+    port: Annotated[_SettingsPort, IfBroken("this port's settings are left out")] = _SettingsPort()
 
 
 class TrafficPolicySpec(_Settings, frozen=True):
@@ -220,7 +249,8 @@ def _policy(spec: _Settings, report: Report) -> PortPolicy:
     )
     if policy.outliers and policy.outliers.consecutive_5xx == 0 and policy.outliers.error_statuses:
         path = spec.at("outlierDetection", "outlierDetectionHttpErrorCodes")
-        report.add(Code.NO_EFFECT, path, "these count as 5xx errors, for which nothing is ejected")
+        message = "these count as 5xx errors, for which nothing is ejected"
+        report.add(Code.NO_EFFECT, path, message, "set consecutive5xxErrors to 1 or more")
     return policy
 
 
@@ -245,7 +275,8 @@ def traffic_policy(spec: TrafficPolicySpec | None, report: Report) -> TrafficPol
             by_port[settings.port.number] = _policy(settings, report)
             sources.append(report.source(settings.where))
         elif "port" not in settings.broken:
-            report.add(Code.NO_EFFECT, settings.where, "these settings name no port, or one that already has settings")
+            message = "these settings name no port, or one that already has settings"
+            report.add(Code.NO_EFFECT, settings.where, message, "give each entry a port.number of its own")
     return TrafficPolicy(
         report.source(spec.where), _for_every_port(spec, report), tuple(by_port.items()), tuple(sources)
     )
@@ -256,7 +287,7 @@ class _WorkloadSelector(Spec, frozen=True):
 
 
 class _SubsetSpec(Spec, frozen=True):
-    name: Annotated[scalars.DnsLabel, REQUIRED] = ""
+    name: Annotated[scalars.AnyCaseLabel, REQUIRED] = ""
     labels: Annotated[dict[str, str], NARROWS] = {}
     traffic_policy: Annotated[TrafficPolicySpec | None, IfBroken("the default applies")] = None
 
@@ -276,7 +307,8 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> BackendPolicy | No
     subsets: dict[str, Subset] = {}
     for subset in spec.subsets:
         if subset.name in subsets:
-            report.add(Code.INVALID_FIELD, subset.at("name"), f"{subset.name} is listed twice; the first is used")
+            message = f"{subset.name} is listed twice; the first is used"
+            report.add(Code.INVALID_FIELD, subset.at("name"), message, "rename this subset, or remove it")
         elif not subset.broken & {"name", "labels"}:
             labels, policy = frozenset(subset.labels.items()), traffic_policy(subset.traffic_policy, report)
             subsets[subset.name] = Subset(report.source(subset.where), subset.name, labels, policy)
@@ -285,7 +317,8 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> BackendPolicy | No
     if selector is not None:
         own = Visibility(frozenset({meta.namespace}))
         if spec.export_to and visibility != own:
-            report.add(Code.NO_EFFECT, spec.at("exportTo"), "a rule with a workloadSelector stays in its own namespace")
+            message = "a rule with a workloadSelector stays in its own namespace"
+            report.add(Code.NO_EFFECT, spec.at("exportTo"), message, "copy the rule to each namespace that needs it")
         visibility = own
     policy = traffic_policy(spec.traffic_policy, report)
     return BackendPolicy(meta, meta.qualify(spec.host), visibility, policy, tuple(subsets.values()), selector)

@@ -47,7 +47,9 @@ def _bind(text: str) -> str:
     try:
         return "" if not text or ipaddress.ip_address(text).is_unspecified else ip_address(text)
     except ValueError:
-        raise Invalid(f"{text!r:.80} is neither an IP address nor {_UNIX}@NAME") from None
+        raise Invalid(
+            f"{text!r:.80} is neither an IP address nor {_UNIX}@NAME", "leave it out to bind every address"
+        ) from None
 
 
 def _protocol(text: str) -> str:
@@ -81,14 +83,19 @@ class GatewaySpec(Spec, frozen=True):
 
 def _has_socket(spec: _ServerSpec, report: Report) -> bool:
     if spec.port.protocol == "UDP":
-        report.add(Code.NO_EFFECT, spec.port.at("protocol"), f"gateways carry no UDP; {_LEFT_OUT}")
+        report.add(
+            Code.NO_EFFECT,
+            spec.port.at("protocol"),
+            f"gateways carry no UDP; {_LEFT_OUT}",
+            "expose the port with a Service of its own",
+        )
     elif spec.bind.startswith("/"):
         # Envoy deletes whatever is at the path, and refuses the listener if the directory is not there.
         message = f"meshctl binds no socket in the gateway's file system; {_LEFT_OUT}"
         report.add(Code.UNSUPPORTED_FIELD, spec.at("bind"), message, f"use an abstract one: {_UNIX}@NAME")
     elif spec.bind.startswith("@") == bool(spec.port.number):
         message = f"the number is 0 for a Unix socket, and otherwise between 1 and 65535; {_LEFT_OUT}"
-        report.add(Code.INVALID_FIELD, spec.port.at("number"), message)
+        report.add(Code.INVALID_FIELD, spec.port.at("number"), message, "change either the number or bind")
     else:
         return True
     return False
@@ -103,7 +110,9 @@ def _plain_traffic(spec: _ServerSpec, report: Report) -> Traffic | None:
         report.add(Code.INVALID_FIELD, tls.where, message, f"use the protocol {'HTTPS' if is_http else 'TLS'}")
         return None
     if tls:
-        report_idle(tls, TERMINATION_FIELDS, f"a {spec.port.protocol} server has no TLS", report)
+        report_idle(
+            tls, TERMINATION_FIELDS, f"a {spec.port.protocol} server has no TLS", report, "use the protocol HTTPS"
+        )
     return Traffic.HTTP if is_http else Traffic.TCP
 
 
@@ -113,14 +122,15 @@ def _secure_traffic(spec: _ServerSpec, report: Report) -> tuple[Traffic | None, 
         message = f"a {spec.port.protocol} server needs TLS settings; {_LEFT_OUT}"
         report.add(Code.INVALID_FIELD, spec.at("tls"), message, "set tls.mode to SIMPLE or PASSTHROUGH")
         return None, None
-    report_idle(tls, ("httpsRedirect",), "only a server without TLS redirects", report)
+    report_idle(tls, ("httpsRedirect",), "only a server without TLS redirects", report, "move it to the HTTP server")
     if tls.mode == "AUTO_PASSTHROUGH":
         message = f"this mode joins clusters, which meshctl does not do; {_LEFT_OUT}"
         hint = "use PASSTHROUGH, with a VirtualService's tls rules"
         report.add(Code.UNSUPPORTED_FIELD, tls.at("mode"), message, hint)
         return None, None
     if tls.mode == "PASSTHROUGH" and not tls.ignored:
-        report_idle(tls, TERMINATION_FIELDS, "the mode PASSTHROUGH, which is the default, leaves TLS alone", report)
+        reason = "the mode PASSTHROUGH, which is the default, leaves TLS alone"
+        report_idle(tls, TERMINATION_FIELDS, reason, report, "set the mode SIMPLE")
         return Traffic.PASSTHROUGH, None
     if found := server_tls.credential(tls, report, _LEFT_OUT):
         return Traffic.HTTP if spec.port.protocol == "HTTPS" else Traffic.TCP, found
@@ -129,9 +139,11 @@ def _secure_traffic(spec: _ServerSpec, report: Report) -> tuple[Traffic | None, 
 
 def _server(spec: _ServerSpec, meta: Meta, report: Report) -> Server | None:
     if spec.port.target_port:
-        report.add(Code.NO_EFFECT, spec.port.at("targetPort"), "the gateway's Service says which port is bound")
+        message = "the gateway's Service says which port is bound"
+        report.add(Code.NO_EFFECT, spec.port.at("targetPort"), message, "set targetPort in that Service instead")
     if spec.default_endpoint:
-        report.add(Code.NO_EFFECT, spec.at("defaultEndpoint"), "a gateway forwards only by a VirtualService's rules")
+        message = "a gateway forwards only by a VirtualService's rules"
+        report.add(Code.NO_EFFECT, spec.at("defaultEndpoint"), message, "write a rule with no match for this Gateway")
     if spec.broken - {"hosts"} or not _has_socket(spec, report):
         return None
     has_tls = spec.port.protocol in _TLS_PROTOCOLS
@@ -141,7 +153,7 @@ def _server(spec: _ServerSpec, meta: Meta, report: Report) -> Server | None:
         # A passthrough server's hosts only admit VirtualServices, whose sniHosts are what TLS matches.
         if secured_by and not is_valid_sni(host.pattern):
             message = f"TLS cannot match the partial wildcard {host.pattern}; the host is left out"
-            report.add(Code.INVALID_FIELD, spec.at("hosts"), message)
+            report.add(Code.INVALID_FIELD, spec.at("hosts"), message, "a star stands for whole labels: *.example.com")
         else:
             hosts.append(host._replace(namespace=meta.namespace) if host.namespace == "." else host)
     if traffic is None or not hosts:

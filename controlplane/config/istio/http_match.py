@@ -8,21 +8,21 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.routing.route_set import MESH, Match, MatchContext
-from controlplane.config.schema.scalars import HEADER_NAME, OptionalDnsLabel, QueryName, between, matching, regex
-from controlplane.config.schema.spec import Invalid, Scalar, Spec
+from controlplane.config.schema.scalars import HEADER_NAME, AnyCaseLabel, QueryName, between, matching, regex
+from controlplane.config.schema.spec import CORRECT_THE_FIELD, Invalid, Scalar, Spec
 from controlplane.model.route import ANY_PATH, CLAIM, RequestMatch, TextMatch
 
 LEFT_OUT = "the rule is left out"
 PRESENT = TextMatch("present")
 
-GatewayName = Annotated[str, matching(r"([-a-z0-9]+/|\./)?[a-z0-9][-a-z0-9.]*", "mesh, NAME or NAMESPACE/NAME")]
+GatewayName = Annotated[str, matching(r"(?ai)([-a-z0-9]+/|\./)?[a-z0-9][-a-z0-9.]*", "mesh, NAME or NAMESPACE/NAME")]
 
 
 class ContextSpec(Spec, frozen=True):
     port: Annotated[int, between(0, 65535)] = 0
     gateways: tuple[GatewayName, ...] = ()
     source_labels: dict[str, str] = {}
-    source_namespace: OptionalDnsLabel = ""
+    source_namespace: AnyCaseLabel = ""
 
 
 def gateway_key(reference: str, meta: Meta) -> ObjectKey:
@@ -38,7 +38,8 @@ def gateway_key(reference: str, meta: Meta) -> ObjectKey:
 def context(spec: ContextSpec, meta: Meta, report: Report) -> MatchContext | None:
     """Whom a match is for, or None if any part is in doubt: without that, the rule would catch more than was meant."""
     if spec.ignored and not spec.broken:
-        report.add(Code.INVALID_FIELD, spec.where, f"this match has a field that is not known; {LEFT_OUT}")
+        message = f"this match has a field that is not known; {LEFT_OUT}"
+        report.add(Code.INVALID_FIELD, spec.where, message, CORRECT_THE_FIELD)
     if spec.broken or spec.ignored:
         return None
     gateways = frozenset(gateway_key(reference, meta) for reference in spec.gateways)
@@ -75,7 +76,7 @@ class MatchSpec(ContextSpec, frozen=True):
     headers: dict[_HeaderOrClaim, StringMatchSpec] = {}
     without_headers: dict[_HeaderOrClaim, StringMatchSpec] = {}
     query_params: dict[QueryName, StringMatchSpec] = {}
-    stat_prefix: Annotated[str, matching(r"[!-~]{0,255}", "a name of up to 255 printable characters")] = ""
+    stat_prefix: Annotated[str, Scalar("string", lambda text: re.sub("[^!-~]", "_", text[:255]))] = ""
 
 
 class TextMatcher:
@@ -86,7 +87,7 @@ class TextMatcher:
     def text(self, spec: StringMatchSpec, star_is_presence: bool = True) -> TextMatch:
         try:
             if sum(text is not None for text in (spec.exact, spec.prefix, spec.regex)) > 1:
-                raise Invalid("only one of exact, prefix and regex can be set")
+                raise Invalid("only one of exact, prefix and regex can be set", "keep one, or write a match for each")
             if spec.exact is not None:
                 return TextMatch("exact", spec.exact)
             if spec.regex is not None and not (spec.regex == "*" and star_is_presence):

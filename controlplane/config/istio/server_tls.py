@@ -11,10 +11,10 @@ from typing import Annotated, Literal
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.routing.listener import Credential, Mesh, SecretName
 from controlplane.config.schema.scalars import PeerName, matching
-from controlplane.config.schema.spec import Invalid, Scalar, Spec, fields
+from controlplane.config.schema.spec import CORRECT_THE_FIELD, Invalid, Scalar, Spec, fields
 from controlplane.model.tls import ClientCheck, Handshake, KeyFiles, Roots, TlsVersion
 
-_SUITES = (
+SUITES = (
     *(
         f"ECDHE-{key}-{cipher}"
         for cipher in ("AES128-GCM-SHA256", "AES256-GCM-SHA384", "CHACHA20-POLY1305", "AES128-SHA", "AES256-SHA")
@@ -22,19 +22,21 @@ _SUITES = (
     ),
     *("AES128-GCM-SHA256", "AES256-GCM-SHA384", "AES128-SHA", "AES256-SHA", "DES-CBC3-SHA"),
 )
+_DEFAULT_SUITES = SUITES[:6]  # Envoy's.
 CURVES = ("X25519MLKEM768", "X25519", "P-256", "P-384", "P-521")
 _FAMILIES = {
-    **{suite: (suite,) for suite in _SUITES},
-    **{word: tuple(suite for suite in _SUITES if word in suite) for word in ("ECDHE", "ECDSA", "AES128", "AES256")},
-    **dict.fromkeys(("SHA", "SHA1"), tuple(suite for suite in _SUITES if suite.endswith("-SHA"))),
-    **dict.fromkeys(("RSA", "kRSA"), tuple(suite for suite in _SUITES if "ECDHE" not in suite)),
-    "ALL": _SUITES[:-1],
-    "3DES": _SUITES[-1:],
+    **{suite: (suite,) for suite in SUITES},
+    **{word: tuple(suite for suite in SUITES if word in suite) for word in ("ECDHE", "ECDSA", "AES128", "AES256")},
+    **dict.fromkeys(("SHA", "SHA1"), tuple(suite for suite in SUITES if suite.endswith("-SHA"))),
+    **dict.fromkeys(("RSA", "kRSA"), tuple(suite for suite in SUITES if "ECDHE" not in suite)),
+    "ALL": SUITES[:-1],
+    "3DES": SUITES[-1:],
 }
 ROOTS_SUFFIX = "-cacert"
 _SECRET = re.compile(
     r"(?:(?:kubernetes|kubernetes-gateway|sds)://)?(?:([a-z0-9][-a-z0-9]{0,62})/)?([a-z0-9][-a-z0-9.]{0,252})"
 )
+SECRET_REFERENCE = matching(_SECRET.pattern, "a Secret's name")
 CERTIFICATE_FIELDS = ("credentialName", "credentialNames", "tlsCertificates", "serverCertificate", "privateKey")
 _ROOT_FIELDS = ("caCertCredentialName", "caCertificates", "caCrl")
 _CLIENT_FIELDS = ("subjectAltNames", "verifyCertificateHash", "verifyCertificateSpki", "insecureSkipVerify")
@@ -43,20 +45,23 @@ TERMINATION_FIELDS = (*CERTIFICATE_FIELDS, *_ROOT_FIELDS, *_CLIENT_FIELDS, *_HAN
 
 
 def _secret_name(text: str) -> str:
-    if text and not (_SECRET.fullmatch(text) or text.startswith(("builtin://", "configmap://"))):
-        raise Invalid(f"{text!r:.80} is not a Secret's name")
+    if text and not text.startswith(("builtin://", "configmap://")):
+        SECRET_REFERENCE.convert(text)
     return text
 
 
 def _certificate_hash(text: str) -> str:
     if not re.fullmatch(r"[0-9a-fA-F]{64}|[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){31}", text):
-        raise Invalid(f"{text!r:.80} is not a SHA-256 hash in hexadecimal")
+        raise Invalid(
+            f"{text!r:.80} is not a SHA-256 hash in hexadecimal", "openssl x509 -fingerprint -sha256 prints it"
+        )
     return text.replace(":", "").lower()
 
 
 def _key_hash(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9+/]{43}=", text):
-        raise Invalid(f"{text!r:.80} is not a SHA-256 hash in base64")
+        hint = "hash the public key in DER form; the result has 44 characters and ends in ="
+        raise Invalid(f"{text!r:.80} is not a SHA-256 hash in base64", hint)
     return base64.b64encode(base64.b64decode(text)).decode()  # Envoy refuses stray bits in the last character.
 
 
@@ -99,14 +104,15 @@ class ServerTlsSpec(Spec, frozen=True):
 
 
 class _Unusable(Invalid):
-    def __init__(self, field: str, message: str, hint: str = "", code: Code = Code.INVALID_FIELD) -> None:
-        super().__init__(message, hint)
-        self.field, self.code = field, code
+    def __init__(self, field: str, message: str, hint: str, code: Code = Code.INVALID_FIELD) -> None:
+        super().__init__(message, hint, code)
+        self.field = field
 
 
-def report_idle(spec: ServerTlsSpec, names: tuple[str, ...], reason: str, report: Report) -> None:
+def report_idle(spec: ServerTlsSpec, names: tuple[str, ...], reason: str, report: Report, remedy: str = "") -> None:
+    """Reports those of these fields that are written. `remedy` is what would give them an effect."""
     for name in spec.written(*names):
-        report.add(Code.NO_EFFECT, spec.at(name), reason)
+        report.add(Code.NO_EFFECT, spec.at(name), reason, f"remove {name}" + (f", or {remedy}" if remedy else ""))
 
 
 def _source(field: str, text: str) -> SecretName | Mesh:
@@ -116,7 +122,7 @@ def _source(field: str, text: str) -> SecretName | Mesh:
         raise _Unusable(field, "meshctl reads no certificates from ConfigMaps", "use a Secret", Code.UNSUPPORTED_FIELD)
     if found := _SECRET.fullmatch(text):
         return SecretName(found[1] or "", found[2])
-    raise _Unusable(field, "a Secret's name is empty")
+    raise _Unusable(field, "a Secret's name is empty", "remove the empty entry")
 
 
 def _certificates(spec: ServerTlsSpec, report: Report) -> tuple[SecretName | KeyFiles | Mesh, ...]:
@@ -133,11 +139,13 @@ def _certificates(spec: ServerTlsSpec, report: Report) -> tuple[SecretName | Key
     for entry in spec.tls_certificates:
         if entry.ca_certificates:
             message = "clients are verified against the caCertificates next to tlsCertificates"
-            report.add(Code.NO_EFFECT, entry.at("caCertificates"), message)
+            report.add(Code.NO_EFFECT, entry.at("caCertificates"), message, "move it up, beside mode")
     entries: tuple[_CertificateSpec | ServerTlsSpec, ...] = spec.tls_certificates or (spec,)
     pairs = [KeyFiles(entry.server_certificate, entry.private_key) for entry in entries]
     if not all(pair.chain and pair.key for pair in pairs):
-        raise _Unusable(field, "a certificate needs both serverCertificate and privateKey")
+        raise _Unusable(
+            field, "a certificate needs both serverCertificate and privateKey", "add the one that is missing"
+        )
     return tuple(dict.fromkeys(pairs))
 
 
@@ -169,10 +177,11 @@ def _clients(spec: ServerTlsSpec) -> ClientCheck:
 def cipher_suites(spec: ServerTlsSpec, report: Report) -> tuple[str, ...]:
     """The cipher suites that the rules in `cipherSuites` leave.
 
-    As in OpenSSL, `NAME` or `[A|B]` adds, `+NAME` moves last, `-NAME` removes, `!NAME` removes for good.
+    As in OpenSSL, `NAME` or `[A|B]` adds, `+NAME` moves last, `-NAME` removes, `!NAME` removes for good. Rules that
+    add none start from Envoy's defaults, which are also what Istio is left with if it knows none of the names.
     """
     chosen: dict[str, None] = {}
-    banned: set[str] = set()
+    banned, removed, adds_any = set[str](), set[str](), False
     for rule in filter(None, (part for written in spec.cipher_suites for part in written.split(":"))):
         operator = rule[0] if rule[0] in "+-!" else ""
         for name in rule.removeprefix(operator).strip("[]").split("|"):
@@ -180,7 +189,7 @@ def cipher_suites(spec: ServerTlsSpec, report: Report) -> tuple[str, ...]:
                 if operator in ("-", "!"):
                     message = f"{rule!r:.80} excludes cipher suites that meshctl cannot tell"
                     raise _Unusable("cipherSuites", message, "list those to allow")
-                hint = "the suites of TLS 1.3 cannot be chosen" if name.startswith("TLS_") else ""
+                hint = f"use OpenSSL's names, such as {SUITES[0]}; the suites of TLS 1.3 cannot be chosen"
                 message = f"Envoy has no cipher suite {name!r:.80}; it is ignored"
                 report.add(Code.NO_EFFECT, spec.at("cipherSuites"), message, hint)
             for suite in _FAMILIES.get(name, ()):
@@ -189,22 +198,28 @@ def cipher_suites(spec: ServerTlsSpec, report: Report) -> tuple[str, ...]:
                     del chosen[suite]
                 if not operator or (operator == "+" and was_chosen):
                     chosen[suite] = None
+                adds_any |= not operator
+                if operator in ("-", "!"):
+                    removed.add(suite)
                 if operator == "!":
                     banned.add(suite)
     allowed = tuple(suite for suite in chosen if suite not in banned)
-    if any(spec.cipher_suites) and not allowed:
-        raise _Unusable("cipherSuites", "this allows no cipher suite that Envoy has", f"use names such as {_SUITES[0]}")
-    return allowed
+    if not adds_any:
+        allowed = tuple(suite for suite in _DEFAULT_SUITES if suite not in removed)
+    if not allowed:
+        raise _Unusable("cipherSuites", "this allows no cipher suite that Envoy has", f"use names such as {SUITES[0]}")
+    return allowed if adds_any or allowed != _DEFAULT_SUITES else ()
 
 
 def ecdh_curves(spec: ServerTlsSpec, report: Report) -> tuple[str, ...]:
     written = dict.fromkeys(filter(None, spec.ecdh_curves))
+    hint = f"use any of {', '.join(CURVES)}"
     for name in written:
         if name not in CURVES:
-            report.add(Code.NO_EFFECT, spec.at("ecdhCurves"), f"Envoy has no curve {name!r:.80}; it is ignored")
+            report.add(Code.NO_EFFECT, spec.at("ecdhCurves"), f"Envoy has no curve {name!r:.80}; it is ignored", hint)
     allowed = tuple(name for name in written if name in CURVES)
     if written and not allowed:
-        raise _Unusable("ecdhCurves", "this allows no curve that Envoy has", f"use any of {', '.join(CURVES)}")
+        raise _Unusable("ecdhCurves", "this allows no curve that Envoy has", hint)
     return allowed
 
 
@@ -217,7 +232,9 @@ def _handshake(spec: ServerTlsSpec, report: Report) -> Handshake:
 
 def _credential(spec: ServerTlsSpec, report: Report) -> Credential:
     if spec.ignored:
-        raise _Unusable("", "a field that meshctl does not know may have been meant to keep clients out")
+        raise _Unusable(
+            "", "a field that meshctl does not know may have been meant to keep clients out", CORRECT_THE_FIELD
+        )
     if spec.mode == "ISTIO_MUTUAL":
         for field in spec.written(*CERTIFICATE_FIELDS, "caCertCredentialName", "caCertificates"):
             raise _Unusable(field, "the mode ISTIO_MUTUAL uses the mesh's certificates", "remove this, or use MUTUAL")
@@ -231,9 +248,7 @@ def _credential(spec: ServerTlsSpec, report: Report) -> Credential:
     certificates, handshake = _certificates(spec, report), _handshake(spec, report)
     if spec.mode != "SIMPLE":
         return Credential(certificates, _ca_bundle(spec, report), _clients(spec), handshake)
-    if spec.ca_crl:
-        raise _Unusable("caCrl", "the mode SIMPLE asks for no certificate that could be revoked", "use MUTUAL")
-    report_idle(spec, (*_ROOT_FIELDS, *_CLIENT_FIELDS), "clients are verified only in the mode MUTUAL", report)
+    report_idle(spec, (*_ROOT_FIELDS, *_CLIENT_FIELDS), "the mode SIMPLE verifies no client", report, "use MUTUAL")
     return Credential(certificates, handshake=handshake)
 
 

@@ -15,7 +15,7 @@ from controlplane.config.meta import Meta, Visibility
 from controlplane.config.routing import route_set
 from controlplane.config.schema import scalars
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec, decode
-from controlplane.model.names import host_covers, is_valid_sni
+from controlplane.model.names import host_covers, is_dns_name, is_valid_sni
 
 _MATCH = IfBroken(http_match.LEFT_OUT)
 _ACTION = IfBroken(ANSWERS_500)
@@ -43,8 +43,8 @@ class _MirrorSpec(Spec, frozen=True):
 
 
 class _DelegateSpec(Spec, frozen=True):
-    name: Annotated[str, REQUIRED] = ""
-    namespace: scalars.OptionalDnsLabel = ""
+    name: str = ""
+    namespace: str = ""
 
 
 class HttpRuleSpec(Spec, frozen=True):
@@ -75,7 +75,7 @@ def _mirrors(spec: HttpRuleSpec, meta: Meta, report: Report) -> tuple[route_set.
     if spec.mirror and not spec.broken & {"mirror", "mirror_percentage", "mirror_percent", "old_mirror_percent"}:
         found.append(destination(spec.mirror, meta, written[0] if written else 100))
     elif written and not spec.mirror:
-        report.add(Code.NO_EFFECT, spec.where, "this rule has a share to mirror, but no mirror")
+        report.add(Code.NO_EFFECT, spec.where, "this rule has a share to mirror, but no mirror", "set mirror.host")
     for entry in spec.mirrors:
         if not entry.broken:
             found.append(destination(entry.destination, meta, entry.percentage.value if entry.percentage else 100))
@@ -113,8 +113,13 @@ def _with_action(rule: route_set.HttpRule, spec: HttpRuleSpec, meta: Meta, repor
     if not written and "route" not in spec.broken:
         report.add(Code.INVALID_FIELD, spec.where, f"the rule has no action; {ANSWERS_500}", "add a route")
     for name in written[1:]:
-        report.add(Code.INVALID_FIELD, spec.at(name), f"a rule has one action, and {written[0]} is used instead")
+        message = f"a rule has one action, and {written[0]} is used instead"
+        report.add(Code.INVALID_FIELD, spec.at(name), message, f"move {name} to a rule of its own, or remove it")
     if spec.broken & {"delegate", "rewrite"}:
+        return rule
+    if spec.delegate and not spec.delegate.name:
+        message = f"this names no VirtualService; {ANSWERS_500}"
+        report.add(Code.UNUSABLE_VALUE, spec.at("delegate"), message, "set delegate.name")
         return rule
     if spec.delegate:
         delegate = VIRTUAL_SERVICE.key(spec.delegate.namespace or meta.namespace, spec.delegate.name)
@@ -122,7 +127,9 @@ def _with_action(rule: route_set.HttpRule, spec: HttpRuleSpec, meta: Meta, repor
     if spec.redirect or spec.direct_response:
         for name in ("timeout", "retries", "rewrite", "mirror", "mirrors"):
             if getattr(spec, name):
-                report.add(Code.NO_EFFECT, spec.at(name), "this rule forwards no request")
+                report.add(
+                    Code.NO_EFFECT, spec.at(name), "this rule forwards no request", "move it to a rule with a route"
+                )
     if spec.redirect:
         return replace(rule, answer=http_options.redirect(spec.redirect, report))
     if spec.direct_response:
@@ -173,6 +180,10 @@ def _own_names(spec: _TlsMatchSpec, hosts: Sequence[str], report: Report) -> Ite
     """A rule's SNI hosts that are the VirtualService's own. Any other would take a neighbour's connections."""
     for name in spec.sni_hosts:
         if any(host_covers(host, name) for host in hosts):
+            yield name
+        elif not is_dns_name(name):
+            message = f"TLS names are no addresses, so most clients send none when they call {name}"
+            report.add(Code.NO_EFFECT, spec.at("sniHosts"), message, "use a tcp rule with destinationSubnets")
             yield name
         elif hosts:
             message = f"{name} is not within the VirtualService's hosts; the host is left out"
@@ -231,7 +242,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> VirtualService:
     for rule in rules:
         if is_for_sidecars and any(match.reads_claims for match in rule.matches):
             message = "only gateways route by a token's claims; to a sidecar, no request has any"
-            report.add(Code.NO_EFFECT, rule.source.at("match").path, message)
+            report.add(Code.NO_EFFECT, rule.source.at("match").path, message, "list a Gateway under gateways")
     hosts = tuple(dict.fromkeys(map(meta.qualify, spec.hosts)))
     return VirtualService(
         meta=meta,

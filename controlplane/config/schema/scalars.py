@@ -7,7 +7,8 @@ from typing import Annotated
 
 import re2
 
-from controlplane.config.schema.spec import Invalid, Scalar
+from controlplane.config.diagnostics import Code
+from controlplane.config.schema.spec import Invalid, Scalar, lenient
 from controlplane.model.value import Nanoseconds
 
 MAX_INT32 = 2**31 - 1
@@ -64,11 +65,9 @@ def _duration_or_zero(text: str) -> Nanoseconds:
     if text != "0" and (not text or len(text) > 100 or _DURATION_PART.sub("", text)):
         raise Invalid(f"{text!r:.80} is not a duration", f"write {_DURATION}")
     total = int(sum(Decimal(amount) * _UNITS[unit] for amount, unit in _DURATION_PART.findall(text)))
-    if total and not _MILLISECOND <= total <= _MAX_DURATION:
-        raise Invalid(
-            f"{text} is not between 1ms and 25 years", "check the unit: ms is milliseconds, m minutes and h hours"
-        )
-    return Nanoseconds(total)
+    if 0 < total < _MILLISECOND:
+        raise Invalid(f"{text} is less than 1ms", "check the unit: ms is milliseconds, us microseconds")
+    return Nanoseconds(min(total, _MAX_DURATION))  # Either is for ever.
 
 
 def duration(text: str) -> Nanoseconds:
@@ -131,13 +130,17 @@ def bind_address(text: str) -> str:
 def host_pattern(text: str) -> str:
     if text == "*":
         return text
+    if text.count(":") > 1 and re.fullmatch(r"[0-9a-fA-F:.]+", text):
+        hint = "use a name; a ServiceEntry can give one to the address"
+        raise Invalid("meshctl takes no IPv6 address as a host", hint, Code.UNUSABLE_VALUE)
     if not text.startswith("*"):
         return host_name(text)
     try:
         return "*" + host_name("x" + text[1:])[1:] if text != "*." else host_name(text)
     except Invalid:
         hint = "keep one star, at the start, and leave out any port or path"
-        raise Invalid(f"{text!r:.80} is not a host name or a wildcard such as *.example.com", hint) from None
+        code = Code.UNUSABLE_VALUE if text == "*." else Code.INVALID_FIELD  # In Istio it matches nothing.
+        raise Invalid(f"{text!r:.80} is not a host name or a wildcard such as *.example.com", hint, code) from None
 
 
 def regex(pattern: str) -> str:
@@ -171,23 +174,31 @@ def _header_value(text: str) -> str:
 
 Port = Annotated[int, between(1, 65535)]
 Count = Annotated[int, between(0, MAX_INT32)]
+UnsignedCount = Annotated[int, between(0, 2**32 - 1)]
 Percent = Annotated[float, between(0.0, 100.0)]
 WholePercent = Annotated[int, between(0, 100)]
 Duration = Annotated[Nanoseconds, Scalar("string", duration, _DURATION)]
 DurationOrZero = Annotated[Nanoseconds, Scalar("string", _duration_or_zero, _DURATION)]
+LenientDuration = Annotated[Nanoseconds, lenient(Scalar("string", duration, _DURATION))]
+LenientDurationOrZero = Annotated[Nanoseconds, lenient(Scalar("string", _duration_or_zero, _DURATION))]
 IpAddress = Annotated[str, Scalar("string", ip_address, _ADDRESS)]
 HostName = Annotated[str, Scalar("string", host_name, "a name such as api.example.com")]
 HostPattern = Annotated[str, Scalar("string", host_pattern, "a Service's name, or a host such as api.example.com")]
 DNS_LABEL = matching(_LABEL, _LABEL_IN_WORDS)
 DnsLabel = Annotated[str, DNS_LABEL]
 OptionalDnsLabel = Annotated[str, matching(f"(?:{_LABEL})?", _LABEL_IN_WORDS)]
+# Istio's check of a DNS label lets capitals pass. They are compared as they are written.
+AnyCaseLabel = Annotated[str, matching(f"(?ai){_LABEL}", "a name of up to 63 letters, digits and hyphens")]
 ExportTo = tuple[Annotated[str, matching(rf"[.*~]|{_LABEL}", "a namespace, '.' or '*'")], ...]
-Token = Annotated[str, matching(_TOKEN, "a name without spaces or separators")]
+TOKEN = matching(_TOKEN, "a name without spaces or separators")
+Token = Annotated[str, TOKEN]
 HEADER_NAME = matching(f":?{_TOKEN}", "a header name", lower=True)
 HeaderName = Annotated[str, HEADER_NAME]
-HeaderValue = Annotated[str, Scalar("string", _header_value)]
-QueryName = Annotated[str, matching(r"(?s).{1,255}", "a query parameter's name of 1 to 255 characters")]
-FilePath = Annotated[str, matching(r"(?:/[!-}]{1,1024})?", "an absolute path, with no space or tilde")]
+HEADER_VALUE = Scalar("string", _header_value)
+HeaderValue = Annotated[str, HEADER_VALUE]
+QUERY_NAME = matching(r"(?s).{1,255}", "a query parameter's name of 1 to 255 characters")
+QueryName = Annotated[str, QUERY_NAME]
+FilePath = Annotated[str, matching(r"[^\0-\x1f\x7f~]{0,1024}", "the path of a file, with no tilde")]
 SecretName = Annotated[str, matching(r"(?:[a-z0-9][-a-z0-9.]{0,252})?", "a Secret's name")]
 PeerName = Annotated[str, matching(r"[!-~]{1,2048}", "a DNS name or a URI")]
 Subnet = Annotated[str, Scalar("string", subnet)]

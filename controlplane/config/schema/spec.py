@@ -19,9 +19,11 @@ from controlplane.config.schema import limits
 
 
 class Invalid(ValueError):
-    def __init__(self, message: str, hint: str = "") -> None:
+    """A value that cannot be used. With a `code` that is only a warning, the webhook lets it pass at the same cost."""
+
+    def __init__(self, message: str, hint: str = "", code: Code = Code.INVALID_FIELD) -> None:
         super().__init__(message)
-        self.hint = hint
+        self.hint, self.code = hint, code
 
 
 class Scalar(NamedTuple):
@@ -33,6 +35,18 @@ class Scalar(NamedTuple):
     json_type: Literal["string", "integer", "number", "boolean", "int-or-string"]
     convert: Callable[[Any], Any] = lambda value: value
     form: str = ""
+
+
+def lenient(strict: Scalar) -> Scalar:
+    """For a field that Istio's webhook does not check, and that traffic can do without: a bad value is a warning."""
+
+    def convert(value: Any) -> Any:
+        try:
+            return strict.convert(value)
+        except Invalid as error:
+            raise Invalid(str(error), error.hint, Code.UNUSABLE_VALUE) from None
+
+    return strict._replace(convert=convert)
 
 
 class IfBroken(NamedTuple):
@@ -49,6 +63,8 @@ class NotSupported(NamedTuple):
     hint: str = "remove it, once you are sure that nothing depends on it"
 
 
+# The hint for what fails closed because it is `ignored`. The field itself has a diagnostic of its own.
+CORRECT_THE_FIELD = "correct or remove the field that is reported as unknown or unsupported"
 REQUIRED = "required"
 # A field that narrows what its object applies to. Ignoring a misspelling of it would apply the object to everything.
 NARROWS = "narrows"
@@ -106,6 +122,7 @@ class Field(NamedTuple):
     required: bool
     narrows: bool
     consequence: str | None
+    is_empty_by_default: bool
 
 
 S = TypeVar("S", bound=Spec)
@@ -139,7 +156,7 @@ def fields(spec: type[Spec]) -> dict[str, Field]:
             notes = getattr(field.type, "__metadata__", ())
             consequence = next((note.consequence for note in notes if isinstance(note, IfBroken)), None)
             found[field.encode_name] = Field(
-                field.name, _shape(field.type), REQUIRED in notes, NARROWS in notes, consequence
+                field.name, _shape(field.type), REQUIRED in notes, NARROWS in notes, consequence, field.default == ""
             )
     return found
 
@@ -216,14 +233,14 @@ class _Decoder:
                 case _:
                     return None
         except Invalid as error:
-            self._mistake(path, f"{error}; {consequence}", error.hint or f"write {_form(shape)}")
+            self._mistake(path, f"{error}; {consequence}", error.hint or f"write {_form(shape)}", error.code)
             if isinstance(shape, type) and issubclass(shape, Spec):
                 return shape(where=path, broken=frozenset(shape.__struct_fields__))
             return None
 
-    def _mistake(self, path: FieldPath, message: str, hint: str) -> None:
+    def _mistake(self, path: FieldPath, message: str, hint: str, code: Code = Code.INVALID_FIELD) -> None:
         self._mistakes += 1
-        self._report.add(Code.INVALID_FIELD, path, message, hint)
+        self._report.add(code, path, message, hint)
 
     def _scalar(self, shape: Scalar, raw: Any) -> Any:
         if type(raw) not in (allowed := _PYTHON_TYPES[shape.json_type]):
@@ -256,6 +273,8 @@ class _Decoder:
                 continue
             mistakes_before = self._mistakes
             entry = raw.get(name)
+            if entry == "" and field.is_empty_by_default and not field.required:
+                continue  # To protobuf and to Go, that is a field which is not set.
             if field.required and entry in (None, []):
                 message = f"this field is required; {field.consequence or consequence}"
                 self._mistake((*path, name), message, f"set {name} to {_form(field.shape)}")

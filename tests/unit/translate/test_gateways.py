@@ -89,7 +89,7 @@ def test_a_rule_is_used_only_where_it_is_exported_and_for_the_gateways_that_it_m
         (https("b.test", mode="ISTIO_MUTUAL", **FILES), "InvalidField", "tls.serverCertificate"),
         (https("b.test", mode="AUTO_PASSTHROUGH"), "UnsupportedField", "tls.mode"),
         (https("b.test", maxProtocolVersion="TLSV1_1", **FILES), "InvalidField", "tls.maxProtocolVersion"),
-        (https("b.test", cipherSuites=["RC4"], **FILES), "InvalidField", "tls.cipherSuites"),
+        (https("b.test", cipherSuites=["AES128-SHA", "!ALL"], **FILES), "InvalidField", "tls.cipherSuites"),
         (https("b.test", ecdhCurves=["P-1"], **FILES), "InvalidField", "tls.ecdhCurves"),
         (https("b.test", subjectAltName=["a"], **FILES), "InvalidField", "tls"),
         (https("b.test", protocol="HTTP", number=80, **FILES), "InvalidField", "tls"),
