@@ -2,7 +2,7 @@
 
 import argparse
 
-from meshctl.arguments import add_filename_flag
+from meshctl.arguments import add_all_namespaces_flag, add_filename_flag
 from meshctl.inputs import flags
 from meshctl.output.terminal import print_result
 
@@ -14,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("arguments", nargs="*", metavar="PATH", help="YAML or JSON files and folders, or - (default: the cluster)")
     add_filename_flag(parser, "PATH", "the same, as a flag")
     flags.add_input_flags(parser, "of objects in files that name none; for a cluster alone, the one to report on")
+    add_all_namespaces_flag(parser, "report on every namespace of the cluster")
     add("-o", "--output", choices=["text", "json", "yaml"], default="text")
     add(
         "--fail-on",
@@ -32,6 +33,8 @@ def run(args: argparse.Namespace) -> int:
     from meshctl.tools.analyze import analyze, as_document, text_lines
 
     args.paths = [*args.paths, *args.arguments]
+    if args.all_namespaces and not args.paths:
+        args.namespace = None
     # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.
     options = flags.input_options(args)._replace(keeps_namesakes=True)
     result = analyze(load(options, [kind for kind in KINDS if kind.group_kind != NODE]), options)

@@ -8,7 +8,7 @@ from controlplane.config.kinds import KINDS, Kind, Parsed
 from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS, Namespace
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.pipeline.compiler import Compiler
-from meshctl.inputs.cluster import Listing, read_cluster, read_workloads
+from meshctl.inputs.cluster import Listing, find_mesh_namespace, read_cluster, read_workloads
 from meshctl.inputs.coverage import InputCoverage
 from meshctl.inputs.files import Files, read_files
 from meshctl.inputs.flags import InputOptions
@@ -79,8 +79,9 @@ def read(options: InputOptions, kinds: Sequence[Kind] = KINDS, earlier: Files | 
     if not cluster:
         return RawInputs(files, Listing(), namespace)
     written = [(written_key(written.content), written.content) for written in files.manifests]
-    named = {namespace, options.mesh_namespace, *(key.namespace for key, _ in written)}
-    listing = read_cluster(cluster, kinds, named - {""}, options.mesh_namespace)
+    mesh_namespace = find_mesh_namespace(cluster) if options.finds_mesh_namespace else options.mesh_namespace
+    named = {namespace, mesh_namespace, *(key.namespace for key, _ in written)}
+    listing = read_cluster(cluster, kinds, named - {""}, mesh_namespace)
     listing.workloads = read_workloads(
         cluster, {key: text_at(raw, "apiVersion") for key, raw in written if pod_template(raw)}
     )
@@ -89,6 +90,7 @@ def read(options: InputOptions, kinds: Sequence[Kind] = KINDS, earlier: Files | 
 
 def parse_inputs(reading: RawInputs, options: InputOptions, shared: ParseCache) -> LoadedInputs:
     files, listing, namespace = reading
+    options = options._replace(mesh_namespace=listing.mesh_namespace or options.mesh_namespace)
     written = parse_manifests(files.manifests, listing, shared, options.keeps_namesakes)
     settings = CompilerSettings(
         derives_endpoints=bool(options.paths), namespace=options.mesh_namespace, system_roots=_SYSTEM_ROOTS

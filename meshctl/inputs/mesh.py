@@ -4,7 +4,7 @@ import difflib
 import functools
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, FieldRef, Severity
-from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, GroupKind, ObjectKey
+from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, SERVICE, GroupKind, ObjectKey
 from controlplane.config.kinds import Parsed
 from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
@@ -18,12 +18,12 @@ from meshctl.errors import CommandError
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import LoadedInputs, load
 from meshctl.inputs.objects import written_key
-from meshctl.inputs.raw import Object, at
+from meshctl.inputs.raw import Object, at, map_at
 from meshctl.inputs.rendered import Rendered
 from meshctl.inputs.source import Source
 from meshctl.inputs.synthetic_pods import pod_template
-from meshctl.kube import belongs_to_deployment
 from meshctl.output.terminal import some, tell
+from meshctl.workloads import is_owned_by
 
 _MOST_CAVEATS = 5
 _IGNORED = (Code.UNKNOWN_FIELD, Code.UNSUPPORTED_FIELD, Code.UNSUPPORTED_KIND)
@@ -135,13 +135,13 @@ class CompiledMesh:
         }
 
     def pods_named(self, text: str, namespace: str | None = None) -> list[Pod]:
-        """POD[.NAMESPACE] or deployment/NAME. A Deployment's bare name is taken too, where no pod has that name."""
+        """POD[.NAMESPACE] or KIND/NAME. A workload's bare name is taken too, where no pod has that name."""
         target = PodArgument.parse(text, namespace)
         if target.kind == "node":
-            raise CommandError(f"{text} is no pod; here a pod or a Deployment is needed")
+            raise CommandError(f"{text} is no pod; here a pod, a workload or a Service is needed")
         pods = [pod for pod in self.pods if target.namespace in (None, pod.key.namespace)]
         found = [pod for pod in pods if target.kind == "pod" and pod.key.name == target.name]
-        return found or [pod for pod in pods if self._is_of_workload(pod, target.name)]
+        return found or [pod for pod in pods if self._belongs_to(pod, target.kind, target.name)]
 
     def find_pod(self, text: str, namespace: str | None = None) -> Pod:
         """One of `pods_named`, which must all be in one namespace unless some are in the default one."""
@@ -153,13 +153,22 @@ class CompiledMesh:
             return min(found, key=lambda pod: (pod.is_terminating, not pod.is_ready))
         alike = difflib.get_close_matches(text, list(map(pod_name, self.pods)), 3, 0.4)
         hint = f"; did you mean {' or '.join(alike)}?" if alike else "" if self.pods else "; the input has no workloads"
-        raise CommandError(f"there is no running {target.kind} {text.rpartition('/')[2]}{hint}")
+        what = "pod" if target.kind == "pod" else f"pod of {target.kind}"
+        raise CommandError(f"there is no running {what} {text.rpartition('/')[2]}{hint}")
 
-    def _is_of_workload(self, pod: Pod, name: str) -> bool:
+    def _belongs_to(self, pod: Pod, kind: str, name: str) -> bool:
+        raw = self.raw(pod.key)
+        if kind == "service":
+            selector = map_at(self.raw(SERVICE.key(pod.key.namespace, name)), "spec", "selector")
+            return bool(selector) and selector.items() <= map_at(raw, "metadata", "labels").items()
+        # In files these two stand for any workload: Argo's Rollout, or a Pod that is written out.
+        is_any = kind in ("pod", "deployment")
         if owner := self.inputs.written.owners.get(pod.key):
-            return owner.name == name
-        is_written = pod.key in self.inputs.written.objects
-        return pod.key.name == name if is_written else belongs_to_deployment(self.raw(pod.key), name)
+            return owner.name == name and (is_any or owner.kind.lower() == kind)
+        if is_any and pod.key in self.inputs.written.objects and pod.key.name == name:
+            return True
+        kinds = ("deployment", "statefulset", "daemonset") if kind == "pod" else (kind,)
+        return any(is_owned_by(raw, owner_kind, name) for owner_kind in kinds)
 
     def proxy_of(self, pod: Pod) -> Proxy | None:
         return proxy_of(self.db, pod)
