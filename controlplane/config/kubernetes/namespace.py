@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import field
 
 from controlplane.config.diagnostics import Code, Report
+from controlplane.config.kubernetes.traffic_distribution import TrafficDistribution, annotated_distribution
 from controlplane.config.meta import Meta, annotations_of, labels_of
 from controlplane.config.schema.spec import REQUIRED, PartialSpec, Spec, decode
 from controlplane.model.demand import OutboundDiscovery
@@ -27,6 +28,7 @@ OUTBOUND_DISCOVERY = "meshctl.io/outbound-discovery"
 class Namespace(Value, frozen=True):
     labels: Labels
     outbound_discovery: OutboundDiscovery | None = None
+    distribution: TrafficDistribution | None = None
 
 
 class DiscoveryAnnotation(PartialSpec, frozen=True):
@@ -38,7 +40,7 @@ class DiscoveryAnnotation(PartialSpec, frozen=True):
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Namespace:
     annotation = decode(DiscoveryAnnotation, annotations_of(raw), ("metadata", "annotations"), report)
     labels = frozenset((labels_of(raw, report) | {NAME_LABEL: meta.name}).items())
-    return Namespace(labels, annotation.outbound_discovery)
+    return Namespace(labels, annotation.outbound_discovery, annotated_distribution(raw, report))
 
 
 def asks_for_sidecar(namespace: str, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:
