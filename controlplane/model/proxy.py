@@ -78,6 +78,7 @@ NODE = Scope(is_node=True)
 
 _SECOND = 10**9
 CertificateHeader = Literal["SANITIZE", "FORWARD_ONLY", "APPEND_FORWARD", "SANITIZE_SET", "ALWAYS_FORWARD_ONLY"]
+PathNormalization = Literal["NONE", "BASE", "MERGE_SLASHES", "DECODE_AND_MERGE_SLASHES"]
 
 
 class AccessLog(Value, frozen=True):
@@ -109,6 +110,30 @@ class Topology(Value, frozen=True):
     expects_proxy_header: bool = False
 
 
+class CertificateDetails(Value, frozen=True):
+    """Which parts of a client's certificate go into X-Forwarded-Client-Cert."""
+
+    subject: bool = True
+    cert: bool = False
+    chain: bool = False
+    dns: bool = True
+    uri: bool = True
+
+
+class ProxyHeaders(Value, frozen=True):
+    """The headers that proxies add. With no `server`, the application's is kept. Certificates concern sidecars only."""
+
+    certificate_header: CertificateHeader = "APPEND_FORWARD"
+    certificate_details: CertificateDetails = CertificateDetails()
+    request_id: bool = True
+    server: str = ""
+    attempt_count: bool = True
+    debug: bool = True
+    preserves_case: bool = False
+    forwarded_host: bool = False
+    forwarded_port: bool = False
+
+
 class GatewayLimits(Value, frozen=True):
     """How much of a gateway one connection may hold, and for how long. A timeout of zero is none."""
 
@@ -118,6 +143,8 @@ class GatewayLimits(Value, frozen=True):
     idle_timeout: Nanoseconds = Nanoseconds(3600 * _SECOND)
     stream_idle_timeout: Nanoseconds = Nanoseconds(0)
     send_timeout: Nanoseconds = Nanoseconds(60 * _SECOND)
+    max_request_headers_kb: int = 60
+    max_request_headers_count: int = 100
     buffer_bytes: int = 32 * 2**10
     http2_max_concurrent_streams: int = 100
     http2_stream_window_bytes: int = 64 * 2**10
@@ -131,3 +158,5 @@ class ProxySettings(Value, frozen=True, cache_hash=True):
     tracing: Tracing | None = None
     topology: Topology = Topology()
     gateway_limits: GatewayLimits = GatewayLimits()
+    path_normalization: PathNormalization = "BASE"
+    headers: ProxyHeaders = ProxyHeaders()

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from typing import Literal
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from controlplane.model.cluster import HashKey
+from controlplane.model.proxy import PathNormalization
 from controlplane.model.value import Nanoseconds, Value
 
 
@@ -18,6 +19,7 @@ class TextMatch(Value, frozen=True):
 
 ANY_PATH = TextMatch("prefix", "/")
 CLAIM = "@request.auth.claims"  # In a match, `CLAIM[a][b]` is no header's name, but a claim of a verified token.
+TO_HTTPS_ROUTE = "to-https"
 MAX_BODY_BYTES = 2**20  # Of a response that a route gives itself.
 
 
@@ -117,6 +119,8 @@ class Forward(Value, frozen=True):
     hash_keys: tuple[HashKey, ...] = ()
     rewrite: Rewrite | None = None
     mirrors: tuple[Mirror, ...] = ()
+    tells_attempt_count: bool = False
+    tells_original_host: bool = False
 
 
 class Respond(Value, frozen=True):
@@ -160,10 +164,13 @@ class Route(Value, frozen=True):
 
 
 class VirtualHost(Value, frozen=True):
+    """CONNECT has no path for a route to match. If the host `passes_connect`, it goes where any other request would."""
+
     name: str
     domains: tuple[str, ...]
     routes: tuple[Route, ...]
     redirect_to_https: bool = False
+    passes_connect: bool = False
 
     def clusters(self) -> Iterator[str]:
         return (cluster for route in self.routes for cluster in route.clusters())
@@ -177,12 +184,16 @@ def escaped(path: str) -> str:
     return _ESCAPED.sub(lambda found: quote(found[0], errors="replace"), path)
 
 
-def normalized(path: str) -> str:
-    """The path as Envoy normalises it. Slashes are neither merged nor decoded, and the query is left alone."""
+def normalized(path: str, mode: PathNormalization) -> str:
+    """The path as Envoy normalises it. The query is left alone."""
+    if mode == "NONE":
+        return path
     bare, mark, query = path.partition("?")
+    if mode == "DECODE_AND_MERGE_SLASHES":
+        bare = re.sub("%2[Ff]|%5[Cc]", lambda found: unquote(found[0]), bare)
     bare = re.sub(r"(?<=/)(\.\.?);[^/]*", r"\1", bare)
-    bare = escaped(_decoded(bare))
-    return _without_dot_segments(bare.replace("\\", "/")) + mark + query
+    bare = _without_dot_segments(escaped(_decoded(bare)).replace("\\", "/"))
+    return (bare if mode == "BASE" else re.sub("/+", "/", bare)) + mark + query
 
 
 def resolved(path: str) -> str:

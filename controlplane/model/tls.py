@@ -65,9 +65,9 @@ class ServerTls(Value, frozen=True, cache_hash=True):
     client_trust_domains: tuple[str, ...] = ()
 
 
-def mesh_server_tls(trust_domains: tuple[str, ...]) -> ServerTls:
+def mesh_server_tls(trust_domains: tuple[str, ...], handshake: Handshake) -> ServerTls:
     """The mesh's mutual TLS. It checks the trust domain, since an operator's root may have signed much else."""
-    return ServerTls((WORKLOAD_CERTIFICATE,), MESH_CA_BUNDLE, client_trust_domains=trust_domains)
+    return ServerTls((WORKLOAD_CERTIFICATE,), MESH_CA_BUNDLE, handshake=handshake, client_trust_domains=trust_domains)
 
 
 class KeyPair(Value, frozen=True):

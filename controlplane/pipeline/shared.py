@@ -17,6 +17,7 @@ from controlplane.model.proxy import Scope
 from controlplane.model.tls import SecretContent, is_in_files
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoint_bytes, endpoints_resource, endpoints_resource_sharing
+from controlplane.render.header_case import preserving_case
 from controlplane.render.listeners import chain_parts, listener_resource
 from controlplane.render.network_filters import extension_resources
 from controlplane.render.parts import Parts, fragments
@@ -39,8 +40,18 @@ def _versioned_name(name: str, secrets: _Secrets, version: Callable[[], str]) ->
     return renamed
 
 
-def _cluster_version(cluster: Cluster) -> str:
-    return cluster_resource(cluster).version
+@query
+def _preserves_header_case(db: Database) -> bool:
+    return proxy_settings(db).headers.preserves_case
+
+
+def encoded_cluster(db: Database, cluster: Cluster) -> Resource:
+    resource = cluster_resource(cluster)
+    return preserving_case(resource) if _preserves_header_case(db) else resource
+
+
+def _cluster_version(db: Database, cluster: Cluster) -> str:
+    return encoded_cluster(db, cluster).version
 
 
 @query
@@ -53,14 +64,14 @@ def encoded_secret(_: Database, name: str, content: SecretContent) -> Resource:
 def _clusters_and_secrets(db: Database, scope: Scope, host: str) -> tuple[tuple[Resource, ...], tuple[Resource, ...]]:
     clusters, secrets = [], host_secrets(db, scope, host)
     for cluster in host_clusters(db, scope, host):
-        version = functools.partial(_cluster_version, cluster)
+        version = functools.partial(_cluster_version, db, cluster)
         if isinstance(tls := cluster.tls, OriginatedTls):
             tls = replace(
                 tls,
                 certificate=_versioned_name(tls.certificate, secrets, version),
                 ca_bundle=_versioned_name(tls.ca_bundle, secrets, version),
             )
-        clusters.append(cluster_resource(replace(cluster, tls=tls)))
+        clusters.append(encoded_cluster(db, replace(cluster, tls=tls)))
     return tuple(clusters), tuple(encoded_secret(db, *secret) for secret in secrets.items())
 
 

@@ -8,14 +8,12 @@ from controlplane.model.proxy import Proxy
 from controlplane.pipeline import on_demand, outbound, shared
 from controlplane.pipeline.inbound import inbound_layers
 from controlplane.pipeline.outbound import OutboundKey, outbound_key
-from controlplane.render.clusters import cluster_resource
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.sidecar.outbound_listeners import fallback_clusters
 from controlplane.translate.registry.workloads import sidecar_of
 from controlplane.translate.tables import DEMANDS, naming
 from controlplane.xds.resources import CDS, ECDS, LDS, SDS, Layer, Snapshot, View
 
-_FALLBACK_CLUSTERS = {has_keys: Layer(map(cluster_resource, fallback_clusters(has_keys))) for has_keys in (False, True)}
 _NOTHING = Layer(())
 
 
@@ -24,9 +22,16 @@ def _own_config(db: Database, proxy: Proxy) -> tuple[OutboundKey, Layer, Layer, 
     return outbound_key(db, proxy), *inbound_layers(db, proxy)
 
 
-def _views(stable: Snapshot, key: OutboundKey, clusters: Layer, listeners: Layer, secrets: Layer) -> Snapshot:
+@query
+def _fallback_clusters(db: Database, has_keys: bool) -> Layer:
+    return Layer([shared.encoded_cluster(db, cluster) for cluster in fallback_clusters(has_keys)])
+
+
+def _views(
+    db: Database, stable: Snapshot, key: OutboundKey, clusters: Layer, listeners: Layer, secrets: Layer
+) -> Snapshot:
     return {
-        CDS: View((*stable[CDS].layers, clusters, _FALLBACK_CLUSTERS[key.scope.has_keys])),
+        CDS: View((*stable[CDS].layers, clusters, _fallback_clusters(db, key.scope.has_keys))),
         LDS: View((listeners, *stable[LDS].layers)),
         SDS: View((*stable[SDS].layers, secrets)),
     }
@@ -37,7 +42,7 @@ def _own_views(db: Database, proxy: Proxy, stream: int) -> tuple[OutboundKey, De
     key, *own = _own_config(db, proxy)
     demand = db.get(DEMANDS, stream)
     stable = on_demand.stable_views(db, key, demand) if demand else outbound.stable_views(db, key)
-    return key, demand, {**_views(stable, key, *own), ECDS: shared.extensions_of(db, auth_policy_of(db, proxy))}
+    return key, demand, {**_views(db, stable, key, *own), ECDS: shared.extensions_of(db, auth_policy_of(db, proxy))}
 
 
 @query
@@ -55,7 +60,7 @@ def sidecar_snapshot(db: Database, proxy: Proxy, stream: int) -> Snapshot:
 def _without_inbound(db: Database, key: OutboundKey) -> Snapshot:
     stable, changing = outbound.stable_views(db, key), outbound.changing_views(db, key)
     extensions = View((*changing[ECDS].layers, _NOTHING))
-    return {**_views(stable, key, _NOTHING, _NOTHING, _NOTHING), **changing, ECDS: extensions}
+    return {**_views(db, stable, key, _NOTHING, _NOTHING, _NOTHING), **changing, ECDS: extensions}
 
 
 @query

@@ -40,12 +40,15 @@ SCHEME = "spiffe://"
 _ANY_GROUP = "[0-9a-f]+"
 _NOT_SLASH = "[!-.0-~]"
 _ANYTHING = r"\C*"
-_SLASH = "(?:/|%2[Ff]|%5[Cc])"
+_SLASH = r"(?:[/\\]|%2[Ff]|%5[Cc])"
 _PARAMETERS = "(?:;[^/]*)?"
 _OPERATORS = {"{*}": "[^/]+", "{**}": _ANYTHING}
 
-# A `.` or `..` that is still there after normalisation. Such a path could lead anywhere.
-_HIDDEN_DOT_SEGMENT = rf"{_ANYTHING}{_SLASH}(?:\.|%2[Ee]){{1,2}}(?:(?:{_SLASH}|;){_ANYTHING})?"
+_DOT_SEGMENT = rf"{_SLASH}(?:\.|%2[Ee]){{1,2}}(?:(?:{_SLASH}|;){_ANYTHING})?"
+# An escaped letter, digit or one of `-._~`. Envoy decodes these, unless path normalisation is off.
+_NEEDLESS_ESCAPE = rf"(?i:%(?:[46][1-9A-F]|[57][0-9A]|3[0-9]|2[DE]|5F|7E)){_ANYTHING}"
+# What is still there after normalisation, and could make the path lead anywhere.
+_DISGUISED = f"{_ANYTHING}(?:{_DOT_SEGMENT}|{_NEEDLESS_ESCAPE})"
 
 
 def rbac_rules(db: Database, action: Action, rules: AccessRules, trusted_proxies: TrustedProxies = None) -> Parts:
@@ -175,7 +178,7 @@ def _peer(attribute: Attribute, value: str) -> string_pb2.StringMatcher:
 
 
 def _claim(path: Iterable[str], value: value_pb2.ValueMatcher) -> Principal:
-    return Principal(metadata=metadata_matcher(JWT_FILTER, (PAYLOAD_KEY, *path), value))
+    return Principal(sourced_metadata={"metadata_matcher": metadata_matcher(JWT_FILTER, (PAYLOAD_KEY, *path), value)})
 
 
 def _issuers_and_subjects(pattern: Pattern) -> Iterator[tuple[Pattern, Pattern]]:
@@ -204,6 +207,9 @@ def _operation(conditions: AllOf, grants: bool) -> Permission:
             any_value = _paths(condition.values, match_allows)
         elif condition.attribute is Attribute.HOST and not match_allows:
             any_value = _any_of(map(_host_on_any_port, condition.values))
+        elif condition.attribute is Attribute.METHOD:  # Some applications take `delete` for DELETE.
+            methods = (_header(":method", value, ignore_case=not match_allows) for value in condition.values)
+            any_value = _any_of(Permission(header=method) for method in methods)
         else:
             any_value = _any_of(_permission(condition, value) for value in condition.values)
         required.append(Permission(not_rule=any_value) if condition.is_negated else any_value)
@@ -224,12 +230,11 @@ def _permission(condition: Condition, value: str) -> Permission:
             return Permission(requested_server_name=string_matcher(Pattern.of(value)))
         case Attribute.HOST:
             return Permission(header=_header(":authority", value, ignore_case=True))
-        case Attribute.METHOD:
-            return Permission(header=_header(":method", value))
         case _:
             is_list = value.startswith("[") and value.endswith("]")
             wanted = _list_holding(Pattern.of(value[1:-1])) if is_list else _text(Pattern.of(value))
-            return Permission(metadata=metadata_matcher(condition.name[0], condition.name[1:], wanted))
+            matcher = metadata_matcher(condition.name[0], condition.name[1:], wanted)
+            return Permission(sourced_metadata={"metadata_matcher": matcher})
 
 
 def _host_on_any_port(value: str) -> Permission:
@@ -253,7 +258,7 @@ def _paths(paths: tuple[str, ...], match_allows: bool) -> Permission:
     """Matches any of the paths. One that applications read in different ways is read in the way that denies."""
     if "*" in paths:
         return Permission(any=True)
-    could_be_any_path = _path(_regex(_HIDDEN_DOT_SEGMENT))
+    could_be_any_path = _path(_regex(_DISGUISED))
     if not match_allows:
         return _any_of([*(_path(_regex(_any_reading_regex(path))) for path in paths), could_be_any_path])
     both = [_any_of(map(_path_as_written, paths)), Permission(not_rule=could_be_any_path)]

@@ -30,6 +30,8 @@ def limit_http(manager: http_connection_manager_pb2.HttpConnectionManager, limit
     manager.request_headers_timeout.FromNanoseconds(limits.request_headers_timeout)
     manager.common_http_protocol_options.idle_timeout.FromNanoseconds(limits.idle_timeout)
     manager.stream_idle_timeout.FromNanoseconds(limits.stream_idle_timeout)
+    manager.max_request_headers_kb.value = limits.max_request_headers_kb
+    manager.common_http_protocol_options.max_headers_count.value = limits.max_request_headers_count
     http2 = manager.http2_protocol_options
     http2.max_concurrent_streams.value = limits.http2_max_concurrent_streams
     http2.initial_stream_window_size.value = limits.http2_stream_window_bytes

@@ -5,32 +5,24 @@ and drains nothing. What allows or denies a TCP connection is the exception: it 
 closes a connection.
 """
 
-import json
 from collections.abc import Iterator
 
-from envoy.config.accesslog.v3 import accesslog_pb2
-from envoy.config.trace.v3 import opentelemetry_pb2
-from envoy.extensions.access_loggers.stream.v3 import stream_pb2
-from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 from envoy.extensions.filters.network.tcp_proxy.v3 import tcp_proxy_pb2
-from envoy.extensions.tracers.opentelemetry.resource_detectors.v3 import environment_resource_detector_pb2
 
 from controlplane.incremental import Database
 from controlplane.model.auth_policy import AuthPolicy
-from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy
+from controlplane.model.listener import FilterChain, HttpProxy, Listener, TcpProxy
 from controlplane.model.names import BLACK_HOLE_CLUSTER
-from controlplane.model.proxy import AccessLog, ProxySettings, Tracing
-from controlplane.render import filters
+from controlplane.model.proxy import ProxySettings
+from controlplane.render.connection_manager import connection_manager
 from controlplane.render.filters import dynamic_forward_proxy, ext_authz, filter_state, pod_addresses, rbac, tcp_verdict
 from controlplane.render.filters.on_demand import TCP_ON_DEMAND
-from controlplane.render.gateway_limits import limit_http
-from controlplane.render.http_filters import HTTP_AUTHORIZATION, authorization_config, http_filters
+from controlplane.render.http_filters import HTTP_AUTHORIZATION, authorization_config
 from controlplane.render.parts import Parts, fragments, typed_extension
-from controlplane.render.protobuf import ADS, FOREVER, duration, encode, network_filter, pack
-from controlplane.render.routes import route_table
+from controlplane.render.protobuf import duration, encode, network_filter
+from controlplane.render.telemetry import access_logs
 from controlplane.xds.resources import ECDS, Resource
 
-_TRACER = "envoy.tracers.opentelemetry"
 _EARLY_DATA_BYTES = 64 * 1024  # Beyond this, Envoy stops reading until the application has answered.
 
 
@@ -39,7 +31,7 @@ def network_filters(db: Database, chain: FilterChain, listener: Listener, settin
     if handler.keeps_destination:
         yield [encode(filter_state.destination_filter())]
     if isinstance(handler, HttpProxy):
-        manager = _connection_manager(chain, handler, listener, settings)
+        manager = connection_manager(chain, handler, listener, settings)
         yield [encode(network_filter("envoy.filters.network.http_connection_manager", manager))]
         return
     proxy = _tcp_proxy(handler)
@@ -98,80 +90,3 @@ def _tcp_proxy(proxy: TcpProxy) -> tcp_proxy_pb2.TcpProxy:
     if proxy.hash_source_ip:
         message.hash_policy.add().source_ip.SetInParent()
     return message
-
-
-def _connection_manager(
-    chain: FilterChain, proxy: HttpProxy, listener: Listener, settings: ProxySettings
-) -> http_connection_manager_pb2.HttpConnectionManager:
-    is_inbound = listener.role.is_inbound
-    default_prefix = f"inbound_0.0.0.0_{chain.port or 0}" if is_inbound else f"outbound_{listener.name}"
-    manager = http_connection_manager_pb2.HttpConnectionManager(
-        stat_prefix=proxy.stat_prefix or default_prefix,
-        stream_idle_timeout=FOREVER,
-        http_filters=http_filters(filters.ChainContext(chain, proxy, listener, settings)),
-        access_log=access_logs(settings.access_log),
-    )
-    if settings.tracing:
-        _set_tracing(manager, settings.tracing)
-    manager.normalize_path.value = True
-    manager.use_remote_address.value = listener.role is ListenerRole.GATEWAY
-    manager.server_header_transformation = manager.PASS_THROUGH
-    manager.http_protocol_options.accept_http_10 = True
-    manager.http2_protocol_options.allow_connect = True  # A WebSocket that a sidecar has upgraded to HTTP/2.
-    manager.upgrade_configs.add(upgrade_type="websocket")
-    if chain.tls and chain.tls.client_ca_bundle:
-        manager.forward_client_cert_details = manager.APPEND_FORWARD
-        manager.set_current_client_cert_details.subject.value = True
-        manager.set_current_client_cert_details.cert = listener.role is ListenerRole.GATEWAY
-        manager.set_current_client_cert_details.uri = manager.set_current_client_cert_details.dns = True
-    if chain.auth_policy:  # Behind a gateway, this finds the same client as the gateway did.
-        manager.xff_num_trusted_hops = settings.topology.trusted_proxies
-    if listener.role is ListenerRole.GATEWAY:
-        limit_http(manager, settings.gateway_limits)
-        manager.forward_client_cert_details = getattr(manager, settings.topology.certificate_header)
-    if proxy.inline:
-        manager.route_config.CopyFrom(route_table(proxy.table, proxy.inline))
-    else:
-        manager.rds.route_config_name = proxy.table
-        manager.rds.config_source.CopyFrom(ADS)
-    return manager
-
-
-def access_logs(log: AccessLog | None) -> list[accesslog_pb2.AccessLog]:
-    if log is None:
-        return []
-    config = stream_pb2.StderrAccessLog() if log.to_stderr else stream_pb2.StdoutAccessLog()
-    if log.is_json:
-        config.log_format.json_format.update(json.loads(log.format))
-    else:
-        config.log_format.text_format_source.inline_string = log.format.removesuffix("\n") + "\n"
-    name = f"envoy.access_loggers.{'stderr' if log.to_stderr else 'stdout'}"
-    return [accesslog_pb2.AccessLog(name=name, typed_config=pack(config))]
-
-
-def _exporter(tracing: Tracing) -> opentelemetry_pb2.OpenTelemetryConfig:
-    config = opentelemetry_pb2.OpenTelemetryConfig()
-    if tracing.path:
-        uri = config.http_service.http_uri
-        uri.uri, uri.cluster = f"http://{tracing.host}:{tracing.port}{tracing.path}", tracing.cluster
-        uri.timeout.FromNanoseconds(tracing.timeout)
-        for name, value in tracing.headers:
-            config.http_service.request_headers_to_add.add(header={"key": name, "value": value})
-    else:
-        config.grpc_service.envoy_grpc.cluster_name = tracing.cluster
-        config.grpc_service.envoy_grpc.authority = f"{tracing.host}:{tracing.port}"
-        config.grpc_service.timeout.FromNanoseconds(tracing.timeout)
-        for name, value in tracing.headers:
-            config.grpc_service.initial_metadata.add(key=name, value=value)
-    # Proxies share their listeners, so each finds its service's name in its own OTEL_RESOURCE_ATTRIBUTES.
-    detector = pack(environment_resource_detector_pb2.EnvironmentResourceDetectorConfig())
-    config.resource_detectors.add(name=f"{_TRACER}.resource_detectors.environment", typed_config=detector)
-    return config
-
-
-def _set_tracing(manager: http_connection_manager_pb2.HttpConnectionManager, tracing: Tracing) -> None:
-    manager.tracing.provider.name = _TRACER
-    manager.tracing.provider.typed_config.CopyFrom(pack(_exporter(tracing)))
-    manager.tracing.random_sampling.value = tracing.percent
-    if tracing.max_tag_length:
-        manager.tracing.max_path_tag_length.value = tracing.max_tag_length

@@ -1,5 +1,6 @@
 """The routes that lead a request through the filters of `filters.on_demand`, by the state that those record."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,7 +23,7 @@ from controlplane.render.filters.filter_state import (
 )
 from controlplane.render.filters.on_demand import ASKING_FILTERS, CLUSTER_FILTER, CLUSTER_HEADER, METADATA
 from controlplane.render.protobuf import ADS, ENABLED, FOREVER, encode, pack
-from controlplane.render.routes import route_table, route_table_resource
+from controlplane.render.routes import for_connect, route_table, route_table_resource
 from controlplane.xds.resources import Fragment, Resource
 
 _Route = route_components_pb2.Route
@@ -78,14 +79,14 @@ def looking_up_host_bytes(host: model.VirtualHost, own: str, port: int, namespac
     first.metadata.filter_metadata[known_hosts_name(port)].update({"host": own, "namespace": namespace})
     routes = list(message.routes)
     for route in routes:
-        route.match.dynamic_metadata.append(_recorded("host", own))
+        if not route.match.HasField("connect_matcher"):  # Its authority is not where it goes, and is not looked up.
+            route.match.dynamic_metadata.append(_recorded("host", own))
         route.typed_per_filter_config[CLUSTER_FILTER].CopyFrom(_NO_CLUSTER_DISCOVERY)
     if not any(route.match.matches_everything for route in host.routes):  # Envoy would ask for a virtual host.
         routes.append(_route("no-route", "host", own, direct_response={"status": 404}))
-    [whole] = route_table("", replace(host, routes=())).virtual_hosts
+    whole = copy.deepcopy(message)
+    whole.ClearField("routes")
     whole.routes.extend((first, *routes, *_FOR_OTHER_HOSTS))
-    if message.HasField("retry_policy"):
-        whole.retry_policy.CopyFrom(message.retry_policy)
     return encode(route_pb2.RouteConfiguration(virtual_hosts=[whole]))
 
 
@@ -93,7 +94,7 @@ def asking_host_bytes(table: str, host: str) -> bytes:
     """What a table that is for one host has until that is called."""
     configs = dict.fromkeys(ASKING_FILTERS, ENABLED)
     first = _route("asking", "state", None, route={"cluster": demand_cluster(host)}, typed_per_filter_config=configs)
-    message = route_components_pb2.VirtualHost(name=table, domains=["*"], routes=[first, _REFUSED])
+    message = route_components_pb2.VirtualHost(name=table, domains=["*"], routes=[first, for_connect(first), _REFUSED])
     return encode(route_pb2.RouteConfiguration(virtual_hosts=[message]))
 
 

@@ -1,7 +1,7 @@
 """Route tables (RDS). Virtual hosts are encoded one by one, and a table is a join of their bytes."""
 
+import copy
 import functools
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from envoy.extensions.retry.priority.previous_priorities.v3 import previous_prio
 
 from controlplane.model import route as model
 from controlplane.model.cluster import HashKey
+from controlplane.model.formats import header_format
 from controlplane.render.filters.filter_state import PEER_ADDRESS
 from controlplane.render.http_filters import route_configs, weighted_cluster_configs
 from controlplane.render.matches import route_match
@@ -27,8 +28,6 @@ _AVOID_PREVIOUS_LOCALITIES = route_components_pb2.RetryPolicy.RetryPriority(
     typed_config=pack(previous_priorities_config_pb2.PreviousPrioritiesConfig(update_frequency=2)),
 )
 _NO_EDITS = model.Headers()
-# A route's retries, and whether it is sticky.
-_Retrying = tuple[model.Retries | None, bool]
 REDIRECTS = {
     301: "MOVED_PERMANENTLY",
     302: "FOUND",
@@ -36,21 +35,18 @@ REDIRECTS = {
     307: "TEMPORARY_REDIRECT",
     308: "PERMANENT_REDIRECT",
 }
-_PLAIN_VARIABLES = (
-    "DOWNSTREAM_REMOTE_ADDRESS DOWNSTREAM_DIRECT_REMOTE_ADDRESS DOWNSTREAM_LOCAL_ADDRESS "
-    "DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT DOWNSTREAM_DIRECT_REMOTE_ADDRESS_WITHOUT_PORT "
-    "DOWNSTREAM_LOCAL_ADDRESS_WITHOUT_PORT DOWNSTREAM_REMOTE_PORT DOWNSTREAM_LOCAL_PORT "
-    "UPSTREAM_HOST UPSTREAM_REMOTE_ADDRESS UPSTREAM_CLUSTER REQUESTED_SERVER_NAME ROUTE_NAME "
-    "HOSTNAME PROTOCOL START_TIME RESPONSE_CODE RESPONSE_CODE_DETAILS RESPONSE_FLAGS"
-).split()
-# Envoy refuses a whole route table for one `%` that it cannot read, so only these pass as variables.
-_VARIABLE_OR_PERCENT = re.compile(rf"(%(?:{'|'.join(_PLAIN_VARIABLES)}|(?:REQ|RESP)\(:?[-\w]+\))%)|%%?", re.ASCII)
 
 
 def route_table(name: str, *hosts: model.VirtualHost) -> route_pb2.RouteConfiguration:
     return route_pb2.RouteConfiguration(
         name=name, virtual_hosts=map(_virtual_host, hosts), validate_clusters=FALSE, ignore_port_in_host_matching=True
     )
+
+
+class _Retrying(NamedTuple):
+    retries: model.Retries | None
+    is_sticky: bool
+    tells_attempt_count: bool
 
 
 class EncodedRoutes(NamedTuple):
@@ -72,9 +68,9 @@ def virtual_host_bytes(host: model.VirtualHost | None) -> bytes:
 
 def joined_virtual_host_bytes(host: model.VirtualHost, routes: Callable[[bool], Sequence[EncodedRoutes]]) -> bytes:
     """The same, for a host whose routes are encoded apart. `routes` is told whether they inherit its retry policy."""
-    shared = _shared_retry_policy([retrying for part in routes(True) for retrying in part.retrying])
-    head, tail = _virtual_host(host), route_components_pb2.VirtualHost(retry_policy=shared)
-    content = b"".join([encode(head), *(part.content for part in routes(shared is not None)), encode(tail)])
+    shared = _shared_by([retrying for part in routes(True) for retrying in part.retrying])
+    parts = routes(shared.HasField("retry_policy"))
+    content = b"".join([encode(_virtual_host(host)), *(part.content for part in parts), encode(shared)])
     return field(route_pb2.RouteConfiguration.VIRTUAL_HOSTS_FIELD_NUMBER, content)
 
 
@@ -86,23 +82,42 @@ def route_table_resource(name: str, hosts: Iterable[Fragment], by_port: bool = F
 
 
 def _virtual_host(host: model.VirtualHost) -> route_components_pb2.VirtualHost:
-    shared = _shared_retry_policy(_retrying(host.routes))
-    routes = (_route(route, inherits_retries=shared is not None) for route in host.routes)
-    message = route_components_pb2.VirtualHost(name=host.name, domains=host.domains, routes=routes, retry_policy=shared)
+    message = _shared_by(_retrying(host.routes))
+    inherits_retries = message.HasField("retry_policy")
+    message.name = host.name
+    message.domains.extend(host.domains)
+    message.routes.extend([_route(route, inherits_retries) for route in host.routes])
     if host.redirect_to_https:
         message.require_tls = route_components_pb2.VirtualHost.ALL
+    if host.passes_connect:
+        for_any = (at for at, route in enumerate(host.routes) if route.match.matches_everything)
+        if (position := next(for_any, None)) is not None and message.routes[position].HasField("route"):
+            message.routes.append(for_connect(message.routes[position]))
     return message
+
+
+def for_connect(route: route_components_pb2.Route) -> route_components_pb2.Route:
+    """The route's twin for CONNECT, which is passed on as it is, with no path to rewrite and no copy to send."""
+    twin = copy.deepcopy(route)
+    twin.match.connect_matcher.SetInParent()
+    twin.route.upgrade_configs.add(upgrade_type="CONNECT")
+    for name in ("prefix_rewrite", "regex_rewrite", "host_rewrite_specifier", "request_mirror_policies"):
+        twin.route.ClearField(name)
+    return twin
 
 
 def _retrying(routes: Iterable[model.Route]) -> tuple[_Retrying, ...]:
     forwards = (route.action for route in routes if isinstance(route.action, model.Forward))
-    return tuple((forward.retries, bool(forward.hash_keys)) for forward in forwards)
+    return tuple(_Retrying(each.retries, bool(each.hash_keys), each.tells_attempt_count) for each in forwards)
 
 
-def _shared_retry_policy(retrying: Sequence[_Retrying]) -> route_components_pb2.RetryPolicy | None:
-    """The policy of a host whose routes all retry alike. At each push, Envoy validates and hashes every copy."""
+def _shared_by(retrying: Sequence[_Retrying]) -> route_components_pb2.VirtualHost:
+    """What a host holds for its routes. At each push, Envoy validates and hashes every copy of a retry policy."""
     is_shared = len(retrying) > 1 and retrying.count(retrying[0]) == len(retrying)
-    return _retry_policy(*retrying[0]) if is_shared else None
+    return route_components_pb2.VirtualHost(
+        retry_policy=_retry_policy(retrying[0].retries, retrying[0].is_sticky) if is_shared else None,
+        include_request_attempt_count=any(route.tells_attempt_count for route in retrying),
+    )
 
 
 def _route(route: model.Route, inherits_retries: bool) -> route_components_pb2.Route:
@@ -163,6 +178,7 @@ def _forward(forward: model.Forward, inherits_retries: bool) -> route_components
         retry_policy=None if inherits_retries else _retry_policy(forward.retries, bool(forward.hash_keys)),
         hash_policy=map(_hash_policy, forward.hash_keys),
         request_mirror_policies=map(_mirror, forward.mirrors),
+        append_x_forwarded_host=forward.tells_original_host,
     )
     if len(forward.targets) == 1 and _is_plain(forward.targets[0]):
         action.cluster = forward.targets[0].cluster
@@ -217,10 +233,9 @@ def _hash_policy(key: HashKey) -> route_components_pb2.RouteAction.HashPolicy:
 
 
 def _header(name: str, value: str, replace: bool) -> base_pb2.HeaderValueOption:
-    escaped = _VARIABLE_OR_PERCENT.sub(lambda found: found[1] or "%%", value)
     option = base_pb2.HeaderValueOption
     return option(
-        header=base_pb2.HeaderValue(key=name, value=escaped),
+        header=base_pb2.HeaderValue(key=name, value=header_format(value)),
         append_action=option.OVERWRITE_IF_EXISTS_OR_ADD if replace else option.APPEND_IF_EXISTS_OR_ADD,
         keep_empty_value=not value,
     )

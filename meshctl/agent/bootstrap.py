@@ -24,6 +24,7 @@ from envoy_data_plane.google import protobuf
 
 from controlplane import ports
 from controlplane.injection.probes import AppProbe
+from controlplane.model.http_limits import HEADER_COUNT, HEADERS_KB
 from controlplane.model.names import is_address
 from meshctl.addresses import HostPort
 from meshctl.agent import builders, listeners
@@ -99,6 +100,11 @@ def bootstrap_json(
             "re2.max_program_size.error_level": 32768.0,  # Envoy's default of 100 refuses everyday regexes.
             # Or tcp_proxy picks its cluster before the handshake has shown who is calling.
             "envoy.reloadable_features.tcp_proxy_delay_route_selection": True,
+            # Envoy then drops what follows a `#` in the path, as in Istio, and does not answer 400.
+            "envoy.reloadable_features.http_reject_path_with_fragment": False,
+            # Each cluster could say so instead, at a cost in memory for each.
+            "envoy.reloadable_features.max_response_headers_count": float(HEADER_COUNT),
+            "envoy.reloadable_features.max_response_headers_size_kb": float(HEADERS_KB),
             **own_limits,
         }
     )

@@ -16,7 +16,8 @@ from controlplane.config.mesh import log_format
 from controlplane.incremental import Database
 from controlplane.model import listener as model
 from controlplane.render.filters.jwt import jwks_clusters
-from controlplane.render.network_filters import access_logs, authorize_connections, extension_resources
+from controlplane.render.network_filters import authorize_connections, extension_resources
+from controlplane.render.telemetry import access_logs
 from controlplane.translate.proxies.proxy_settings import access_log
 from controlplane.xds.resources import ECDS
 from tests.support import certificates

@@ -6,13 +6,22 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import field
 
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.http_match import PRESENT, StringMatchSpec, TextMatcher
 from controlplane.config.routing.route_set import Fault
 from controlplane.config.schema import scalars
 from controlplane.config.schema.scalars import between, matching
-from controlplane.config.schema.spec import REQUIRED, IfBroken, Inert, Invalid, Scalar, Spec, report_overridden
-from controlplane.model import route
+from controlplane.config.schema.spec import (
+    REQUIRED,
+    IfBroken,
+    Inert,
+    Invalid,
+    Scalar,
+    Spec,
+    likely_field,
+    report_overridden,
+)
+from controlplane.model import formats, route
 
 _ORIGIN_LEFT_OUT = "the origin is not allowed"
 ANSWERS_500 = "the rule answers 500"
@@ -83,7 +92,7 @@ def _redirect_status(status: int) -> int:
 
 def _body(content: bytes) -> bytes:
     if len(content) > route.MAX_BODY_BYTES:
-        raise Invalid(f"the body is larger than {route.MAX_BODY_BYTES // 2**20} MiB")
+        raise Invalid(f"the body is larger than {route.MAX_BODY_BYTES // 2**20} MiB", "serve it from a Service")
     return content
 
 
@@ -262,14 +271,29 @@ class HeadersSpec(Spec, frozen=True):
     response: Annotated[_EditsSpec, IfBroken("that header is left alone")] = _EditsSpec()
 
 
+def _check_variables(is_authority: bool, value: str, path: FieldPath, report: Report) -> None:
+    if is_authority and "%" in value:
+        message = "as in Istio, the Host header takes no variables; it is sent as text"
+        report.add(Code.UNKNOWN_VARIABLE, path, message, "write the host's name")
+    elif rest := formats.unreadable(value, is_header=True):
+        name = re.split(r"\W", rest[1:])[0]
+        likely = likely_field(name, formats.PLAIN_OPERATORS, 0.8)
+        hint = f"did you mean %{likely}%?" if likely and likely != name else "the manual lists the variables"
+        message = f"Envoy would refuse the variable at {rest!r:.60}; it is sent as text"
+        report.add(Code.UNKNOWN_VARIABLE, path, message, f"write a percent sign as %%; {hint}")
+
+
 def _edits(spec: _EditsSpec, report: Report, handled: tuple[str, ...] = ()) -> route.HeaderEdits:
     def editable(operation: str, names: list[str]) -> list[str]:
         allowed = [name for name in names if name != "host" and not name.startswith(":")][:_MAX_HEADER_EDITS]
         for name in sorted({*names} - {*allowed, *(handled if operation != "remove" else ())}):
             message = f"{name} cannot be edited, or is past the first {_MAX_HEADER_EDITS}; that header is left alone"
-            report.add(Code.INVALID_FIELD, spec.at(operation), message)
+            report.add(Code.INVALID_FIELD, spec.at(operation), message, "remove it, or use rewrite")
         return allowed
 
+    for operation, values in (("set", spec.set), ("add", spec.add)):
+        for name, value in values.items():
+            _check_variables(name in handled, value, spec.at(operation, name), report)
     return route.HeaderEdits(
         set=tuple((name, spec.set[name]) for name in editable("set", [*spec.set])),
         add=tuple((name, spec.add[name]) for name in editable("add", [*spec.add])),

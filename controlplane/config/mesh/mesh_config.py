@@ -8,10 +8,13 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.destination import OutboundPolicy
+from controlplane.config.istio.http_options import RetriesSpec, retries
 from controlplane.config.kubernetes.namespace import DiscoverySelectors, SelectorSpec, discovery
 from controlplane.config.mesh import log_format
 from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, providers
+from controlplane.config.mesh.mesh_tls import ONLY_TLS_1_3, MeshTlsSpec, mesh_handshake
 from controlplane.config.mesh.provider_settings import OVN_KEPT, AddressPool, address_pool, ovn_settings
+from controlplane.config.mesh.proxy_headers import ProxyHeadersSpec, proxy_headers
 from controlplane.config.meta import Meta
 from controlplane.config.schema import pem, scalars
 from controlplane.config.schema import spec as schema
@@ -21,7 +24,17 @@ from controlplane.model.auth_policy import Authorizer
 from controlplane.model.demand import OutboundDiscovery
 from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAIN, Naming
 from controlplane.model.ovn import OvnSettings
-from controlplane.model.proxy import AccessLog, CertificateHeader, GatewayLimits, ProxySettings, Topology, Tracing
+from controlplane.model.proxy import (
+    AccessLog,
+    CertificateHeader,
+    GatewayLimits,
+    PathNormalization,
+    ProxySettings,
+    Topology,
+    Tracing,
+)
+from controlplane.model.route import Retries
+from controlplane.model.tls import Handshake
 from controlplane.model.value import Value
 
 _DEFAULT = GatewayLimits()
@@ -57,6 +70,8 @@ class GatewayLimitsSpec(schema.Spec, frozen=True):
     idle_timeout: scalars.Duration = _DEFAULT.idle_timeout
     stream_idle_timeout: scalars.DurationOrZero = _DEFAULT.stream_idle_timeout
     send_timeout: scalars.DurationOrZero = _DEFAULT.send_timeout
+    max_request_headers_kb: Annotated[int, between(1, 8192)] = _DEFAULT.max_request_headers_kb
+    max_request_headers_count: Annotated[int, between(1, MAX_INT32)] = _DEFAULT.max_request_headers_count
     buffer_bytes: Annotated[int, between(16 * 2**10, MAX_INT32)] = _DEFAULT.buffer_bytes
     http2_max_concurrent_streams: Annotated[int, between(1, MAX_INT32)] = _DEFAULT.http2_max_concurrent_streams
     http2_stream_window_bytes: _Window = _DEFAULT.http2_stream_window_bytes
@@ -72,6 +87,8 @@ class MeshConfig(Value, frozen=True):
     naming: Naming = Naming()
     outbound_policy: OutboundPolicy = OutboundPolicy()
     outbound_discovery: OutboundDiscovery = "ALL"
+    retries: Retries = Retries()
+    handshake: Handshake = Handshake()
     trust_domains: tuple[str, ...] = (TRUST_DOMAIN,)
     discovery: DiscoverySelectors = DiscoverySelectors()
     haproxy: AddressPool | None = None
@@ -82,9 +99,9 @@ def _yaml(text: str) -> dict[str, Any]:
     try:
         documents = read_documents(text.encode())
     except SyntaxProblem as problem:
-        raise schema.Invalid(f"line {problem.line} of the text: {problem}") from None
+        raise schema.Invalid(f"line {problem.line} of the text: {problem}", "correct the YAML at that line") from None
     if len(documents) > 1 or not all(isinstance(document.content, dict) for document in documents):
-        raise schema.Invalid("the text is not one YAML map")
+        raise schema.Invalid("the text is not one YAML map", "write one setting on each line, as NAME: VALUE")
     return documents[0].content if documents else {}
 
 
@@ -119,7 +136,12 @@ _TrustDomain = Annotated[
 
 
 class _OutboundPolicy(schema.SubsetSpec, frozen=True):
-    mode: Annotated[Literal["ALLOW_ANY", "REGISTRY_ONLY"], schema.NARROWS] = "ALLOW_ANY"
+    mode: Annotated[Literal["ALLOW_ANY", "REGISTRY_ONLY", "ALLOW_ANY_DYNAMIC_DNS"], schema.NARROWS] = "ALLOW_ANY"
+    tls: schema.Unsupported = None
+
+
+class _PathNormalization(schema.Spec, frozen=True):
+    normalization: Literal["DEFAULT", PathNormalization] = "DEFAULT"
 
 
 class _Sampling(schema.SubsetSpec, frozen=True):
@@ -130,6 +152,7 @@ class _ProxyDefaults(schema.SubsetSpec, frozen=True):
     # Under the default, `remoteIpBlocks` would judge the load balancer's address and not the client's.
     gateway_topology: Annotated[TopologySpec, _KEPT] = TopologySpec()
     tracing: _Sampling = _Sampling()
+    proxy_headers: ProxyHeadersSpec = ProxyHeadersSpec()
 
 
 class _DefaultProviders(schema.SubsetSpec, frozen=True):
@@ -147,6 +170,9 @@ class MeshSpec(schema.SubsetSpec, frozen=True):
     default_destination_rule_export_to: Annotated[scalars.ExportTo, _KEPT] = ()
     outbound_traffic_policy: Annotated[_OutboundPolicy, _KEPT] = _OutboundPolicy()
     outbound_discovery: OutboundDiscovery = "ALL"
+    path_normalization: _PathNormalization = _PathNormalization()
+    default_http_retry_policy: RetriesSpec | None = None
+    mesh_mtls: Annotated[MeshTlsSpec, schema.IfBroken(ONLY_TLS_1_3)] = field(name="meshMTLS", default=MeshTlsSpec())
     access_log_file: str = ""
     access_log_encoding: Literal["TEXT", "JSON"] = "TEXT"
     access_log_format: str = ""
@@ -198,7 +224,7 @@ def _access_log(spec: MeshSpec, report: Report) -> AccessLog | None:
     if spec.access_log_file not in ("/dev/stdout", "/dev/stderr"):
         # A proxy that could not open the file would refuse its listeners, and with them every new policy.
         message = "meshctl supports only /dev/stdout and /dev/stderr; the log goes to /dev/stdout"
-        report.add(Code.UNSUPPORTED_FIELD, spec.at("accessLogFile"), message)
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("accessLogFile"), message, "write /dev/stdout")
     text, is_json = spec.access_log_format, spec.access_log_encoding == "JSON"
     try:
         if text:
@@ -213,15 +239,44 @@ def _tracing(spec: MeshSpec, known: dict[str, Authorizer | Tracing | None], repo
     names, path = spec.default_providers.tracing, spec.at("defaultProviders", "tracing")
     found = known.get(names[0]) if names else None
     if len(names) > 1:
-        report.add(Code.NO_EFFECT, (*path, 1), "only the first provider gets spans")
+        report.add(
+            Code.NO_EFFECT,
+            (*path, 1),
+            "only the first provider gets spans",
+            "remove the others",
+        )
     if names and not isinstance(found, Tracing):
         message = f"there is no opentelemetry provider {names[0]} under extensionProviders; nothing is traced"
-        report.add(Code.MISSING_PROVIDER, (*path, 0), message)
+        report.add(Code.MISSING_PROVIDER, (*path, 0), message, "add it there, or correct the name")
     elif not names and any(isinstance(provider, Tracing) for provider in known.values()):
-        report.add(Code.NO_EFFECT, path, "no provider is named here, so nothing is traced")
+        report.add(Code.NO_EFFECT, path, "no provider is named here, so nothing is traced", "list the provider's name")
     if not (spec.enable_tracing and isinstance(found, Tracing)):
         return None
     return replace(found, percent=spec.default_config.tracing.sampling)
+
+
+def _outbound_policy(spec: _OutboundPolicy, report: Report) -> OutboundPolicy:
+    if spec.mode != "ALLOW_ANY_DYNAMIC_DNS":
+        return OutboundPolicy(spec.mode == "ALLOW_ANY")
+    # With `tls`, Istio encrypts what goes to unknown hosts. Passing that on would send it in plaintext.
+    instead = "ALLOW_ANY" if spec.tls is None else "REGISTRY_ONLY"
+    message = f"meshctl does not support the mode ALLOW_ANY_DYNAMIC_DNS; {instead} applies"
+    hint = "for the domains that proxies should look up themselves, add a ServiceEntry with resolution DYNAMIC_DNS"
+    report.add(Code.UNSUPPORTED_FIELD, spec.at("mode"), message, hint)
+    return OutboundPolicy(instead == "ALLOW_ANY")
+
+
+def _proxy_settings(spec: MeshSpec, known: dict[str, Authorizer | Tracing | None], report: Report) -> ProxySettings:
+    limits = {name: getattr(spec.gateway_limits, name) for name in GatewayLimits.__struct_fields__}
+    normalization = spec.path_normalization.normalization
+    return ProxySettings(
+        access_log=_access_log(spec, report),
+        tracing=_tracing(spec, known, report),
+        topology=topology(spec.default_config.gateway_topology),
+        gateway_limits=GatewayLimits(**limits),
+        path_normalization="BASE" if normalization == "DEFAULT" else normalization,
+        headers=proxy_headers(spec.default_config.proxy_headers),
+    )
 
 
 def _naming(spec: MeshSpec, report: Report) -> Naming:
@@ -237,7 +292,12 @@ def _naming(spec: MeshSpec, report: Report) -> Naming:
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
     if meta.name != NAME:
-        report.add(Code.UNRELATED_KIND, ("kind",), f"meshctl reads no ConfigMap but the one named {NAME}")
+        report.add(
+            Code.UNRELATED_KIND,
+            ("kind",),
+            f"meshctl reads no ConfigMap but the one named {NAME}",
+            "nothing need be done",
+        )
         return None
     data = schema.decode(_Data, raw.get("data") or {}, ("data",), report, _KEPT.consequence)
     strays = dict(sorted(_misplaced(raw, data.mesh or {})))
@@ -251,14 +311,14 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
     if selected is None or strays or "mesh" in data.broken or "gateway_topology" in spec.default_config.broken:
         return None
     known = providers(spec.extension_providers, report)
-    in_front = topology(spec.default_config.gateway_topology)
-    limits = GatewayLimits(**{name: getattr(spec.gateway_limits, name) for name in GatewayLimits.__struct_fields__})
     return MeshConfig(
-        proxies=ProxySettings(_access_log(spec, report), _tracing(spec, known, report), in_front, limits),
+        proxies=_proxy_settings(spec, known, report),
         authorizers=tuple(provider for provider in known.values() if isinstance(provider, Authorizer)),
         jwks_roots=data.jwks_roots,
         naming=_naming(spec, report),
-        outbound_policy=OutboundPolicy(spec.outbound_traffic_policy.mode == "ALLOW_ANY"),
+        outbound_policy=_outbound_policy(spec.outbound_traffic_policy, report),
+        retries=retries(spec.default_http_retry_policy, report) if spec.default_http_retry_policy else Retries(),
+        handshake=mesh_handshake(spec.mesh_mtls, report),
         outbound_discovery=spec.outbound_discovery,
         trust_domains=tuple(dict.fromkeys((spec.trust_domain, *spec.trust_domain_aliases))),
         discovery=selected,

@@ -5,6 +5,11 @@ from envoy.extensions.filters.http.router.v3 import router_pb2
 from controlplane.render.filters import FilterModule, HttpFilter
 from controlplane.render.protobuf import pack
 
-_ROUTER = HttpFilter(name="envoy.filters.http.router", typed_config=pack(router_pb2.Router()))
+_BY_DEBUG_HEADERS = {
+    has_them: HttpFilter(
+        name="envoy.filters.http.router", typed_config=pack(router_pb2.Router(suppress_envoy_headers=not has_them))
+    )
+    for has_them in (False, True)
+}
 
-FILTER = FilterModule(for_listener=lambda _: _ROUTER)
+FILTER = FilterModule(for_listener=lambda context: _BY_DEBUG_HEADERS[context.settings.headers.debug])

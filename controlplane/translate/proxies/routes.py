@@ -11,15 +11,17 @@ from controlplane.config.diagnostics import FieldRef
 from controlplane.config.istio.http_options import REQUEST_PORT
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing import route_set
-from controlplane.incremental import Database
+from controlplane.incremental import Database, query
 from controlplane.model.cluster import Cluster, DiscoveryType, HashKey
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import ANY_ENDPOINT, BLACK_HOLE_CLUSTER, outbound_cluster
+from controlplane.model.proxy import ProxyHeaders
 from controlplane.model.route import Forward, Headers, Mirror, Redirect, Respond, Retries, Route, WeightedCluster
 from controlplane.translate.proxies.clusters import cluster_for
 from controlplane.translate.proxies.external_names import external_name_refusal
 from controlplane.translate.registry.services import clients_pick_endpoint, resolve
 from controlplane.translate.routing.selection import RouteContext, RuleMatch
+from controlplane.translate.tables import mesh_config
 
 _BROKEN_RULE = Respond(500, "the routing rule for this request is invalid\n")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -32,6 +34,11 @@ class ConnectionRoute(NamedTuple):
     sni: str
     proxy: TcpProxy
     source: FieldRef | None = None
+
+
+@query
+def _mesh_defaults(db: Database) -> tuple[Retries, ProxyHeaders]:
+    return mesh_config(db).retries, mesh_config(db).proxies.headers
 
 
 def destination_port(destination: route_set.Destination, service: Service | None, called_port: int) -> int:
@@ -60,7 +67,8 @@ def _forward(
             targets.append(WeightedCluster(name, int(to.weight), to.headers, cluster.lookup_port if cluster else 0))
             if cluster and cluster.balancer.hash_key:
                 hash_keys.append(cluster.balancer.hash_key)
-    retries = options.retries or Retries()
+    default_retries, headers = _mesh_defaults(db)
+    retries = options.retries or default_retries
     return Forward(
         targets=tuple(targets),
         timeout=options.timeout,
@@ -68,6 +76,8 @@ def _forward(
         hash_keys=tuple(dict.fromkeys(hash_keys)),
         rewrite=options.rewrite,
         mirrors=tuple(Mirror(_upstream(db, to, context)[0], to.weight) for to in options.mirrors or () if to.weight),
+        tells_attempt_count=headers.attempt_count,
+        tells_original_host=headers.forwarded_host,
     )
 
 

@@ -18,6 +18,7 @@ from controlplane.model.names import is_dns_name
 from controlplane.model.tls import (
     MESH_CA_BUNDLE,
     WORKLOAD_CERTIFICATE,
+    Handshake,
     KeyFiles,
     Roots,
     SecretContent,
@@ -25,7 +26,7 @@ from controlplane.model.tls import (
     is_in_files,
 )
 from controlplane.model.value import Value
-from controlplane.translate.tables import SECRET_ACCESS, SECRETS, settings, trust_domains
+from controlplane.translate.tables import SECRET_ACCESS, SECRETS, mesh_config, settings, trust_domains
 
 _MAY_NOT_READ = "may not read"
 
@@ -111,6 +112,11 @@ class Termination(Value, frozen=True):
 
 
 @query
+def mesh_handshake(db: Database) -> Handshake:
+    return mesh_config(db).handshake
+
+
+@query
 def termination(db: Database, namespace: str, credential: Credential, account: str | None = None) -> Termination:
     certificates = [_certificate(db, namespace, source, account) for source in credential.certificates]
     ca_bundle = _NONE if credential.roots is None else _ca_bundle(db, namespace, credential.roots, account)
@@ -120,8 +126,9 @@ def termination(db: Database, namespace: str, credential: Credential, account: s
         return Termination(None, problems=problems)
     admits_the_mesh = isinstance(credential.roots, Mesh) and not credential.clients.names
     domains = trust_domains(db) if admits_the_mesh else ()
+    handshake = mesh_handshake(db) if isinstance(credential.roots, Mesh) else credential.handshake
     return Termination(
-        tls=ServerTls(tuple(usable), ca_bundle.name, credential.clients, credential.handshake, domains),
+        tls=ServerTls(tuple(usable), ca_bundle.name, credential.clients, handshake, domains),
         secrets=tuple((found.name, found.content) for found in (*usable.values(), ca_bundle) if found.content),
         hosts=tuple(host for found in usable.values() for host in found.hosts),
         problems=problems,

@@ -18,7 +18,10 @@ from meshctl.tools.diff.result import ConfigChange, Implied, Topic, reach
 from meshctl.tools.diff.snapshots import Names
 
 _FOR_OTHER_HOSTS = ("allow_any", "block_all", "range")
-_HOST_TERMS = (Term[VirtualHost]("answers to", r"^domains$"), Term[VirtualHost]("redirect to HTTPS", r"^require_tls$"))
+_HOST_TERMS = (
+    Term[VirtualHost]("answers to", r"^domains$"),
+    Term[VirtualHost]("attempt count header", r"^include_request_attempt_count$"),
+)
 _Rules = dict[tuple[bytes, int], Route]  # By match, and by how often that has come before.
 _Term = Term[Route]
 _Target = WeightedCluster.ClusterWeight
@@ -63,7 +66,9 @@ class RouteChanges:
         old, new = VirtualHost.FromString(before or b""), VirtualHost.FromString(after)
         is_usual = [route.name for route in new.routes] == ["default"]
         changes = list(self._of_rules(subject, old.routes, new.routes))
+        both_forward = all(any(route.HasField("route") for route in version.routes) for version in (old, new))
         for version in (old, new):
+            version.include_request_attempt_count &= both_forward  # Or it comes and goes with the rules.
             version.ClearField("routes")
             version.ClearField("name")
         if before is None:
@@ -116,6 +121,8 @@ def _hosts_in(part: bytes) -> dict[str, bytes]:
     """The encoded virtual hosts by name, without routes' metadata. The one for all other hosts has no name here."""
     hosts = {}
     for host in map(with_inherited_retries, RouteConfiguration.FromString(part).virtual_hosts):
+        if host.routes and host.routes[-1].match.HasField("connect_matcher"):  # It is made from another route.
+            del host.routes[-1]
         for route in host.routes:
             route.ClearField("metadata")
         hosts["" if host.name in _FOR_OTHER_HOSTS else host.name] = host.SerializeToString(deterministic=True)
@@ -149,6 +156,7 @@ def usual_route(route: Route) -> Route:
     usual = Route(name=route.name, match=route.match)
     if route.HasField("route"):
         usual.route.timeout.SetInParent()
+        usual.route.append_x_forwarded_host = route.route.append_x_forwarded_host
         policy = route.route.retry_policy
         if (policy.retry_on, policy.num_retries.value) == (",".join(Retries().conditions), Retries().attempts):
             usual.route.retry_policy.CopyFrom(policy)

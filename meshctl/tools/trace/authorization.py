@@ -88,7 +88,8 @@ def _evaluate(rule: rbac_pb2.Principal | rbac_pb2.Permission, caller: RbacInput)
         case "requested_server_name":
             is_match = matchers.string_matches(value, caller.server_name)
             return verdict(is_match, "the TLS name", caller.server_name or None)
-        case "metadata":
+        case "sourced_metadata":
+            value = value.metadata_matcher
             found = matchers.metadata_value(value, caller.metadata)
             return verdict(matchers.metadata_matches(value, caller.metadata), matchers.metadata_label(value), found)
         case "header" if http:

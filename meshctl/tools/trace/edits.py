@@ -14,6 +14,8 @@ Manager = http_connection_manager_pb2.HttpConnectionManager
 Route = route_components_pb2.Route
 WeightedCluster = route_components_pb2.WeightedCluster.ClusterWeight
 _FORWARDED_FOR, _FORWARDED_PROTO = "x-forwarded-for", "x-forwarded-proto"
+# Other variables depend on the moment or the connection, and stay as they are written.
+_FROM_REQUEST = re.compile(r"%%|%(?:REQ|REQUEST_HEADER)\(([^)?]+)(?:\?([^)]+))?\)(?::([0-9]+))?%")
 
 
 def received(manager: Manager, flow: Flow, http: Http) -> tuple[Http, str]:
@@ -22,6 +24,8 @@ def received(manager: Manager, flow: Flow, http: Http) -> tuple[Http, str]:
     forwarded = [address.strip() for address in (http.header(_FORWARDED_FOR) or "").split(",")]
     distance = trusted if is_edge else trusted + 1
     claimed = forwarded[-distance] if 0 < distance <= len(forwarded) else ""
+    if manager.strip_trailing_host_dot:
+        http = http._replace(authority=re.sub(r"\.(:[0-9]*)?$", r"\1", http.authority))
     if is_edge:
         http = http.adding(_FORWARDED_FOR, flow.source)
     if (is_edge and not trusted) or http.header(_FORWARDED_PROTO) is None:
@@ -44,13 +48,17 @@ def _with_prefix(match: route_components_pb2.RouteMatch, http: Http, replacement
 
 def _with_headers(http: Http, edits: Route | WeightedCluster) -> Http:
     def expanded(found: re.Match[str]) -> str:
-        return "%" if found[0] == "%%" else original.header(found[1]) or ""
+        if found[0] == "%%":
+            return "%"
+        value = original.header(found[1])
+        value = original.header(found[2]) if value is None and found[2] else value
+        return (value or "")[: int(found[3]) if found[3] else None]
 
     for name in edits.request_headers_to_remove:
         http = http.without(name)
     original = http
     for option in edits.request_headers_to_add:
-        value = re.sub(r"%%|%REQ\(([^)]+)\)%", expanded, option.header.value)
+        value = _FROM_REQUEST.sub(expanded, option.header.value)
         if value or option.keep_empty_value:
             edit = http.setting if option.append_action == option.OVERWRITE_IF_EXISTS_OR_ADD else http.adding
             http = edit(option.header.key, value)
@@ -66,7 +74,11 @@ def forwarded(route: Route, target: WeightedCluster, http: Http) -> Http:
         path = _replaced(rewrite.pattern.regex, rewrite.substitution.encode(), as_bytes(http.bare_path))
         if path:
             http = http._replace(path=path.decode(errors="surrogateescape") + http.path[len(http.bare_path) :])
-    return http._replace(authority=action.host_rewrite_literal or target.host_rewrite_literal or http.authority)
+    if authority := action.host_rewrite_literal or target.host_rewrite_literal:
+        if action.append_x_forwarded_host:
+            http = http.adding("x-forwarded-host", http.authority)
+        http = http._replace(authority=authority)
+    return http
 
 
 def _replaced(pattern: str, substitution: bytes, text: bytes) -> bytes:

@@ -10,7 +10,7 @@ from envoy.extensions.transport_sockets.tls.v3 import tls_pb2
 
 from controlplane.explain.gateways import listener_for
 from controlplane.explain.services import port_source
-from controlplane.explain.workloads import inbound_source, peer_mode
+from controlplane.explain.workloads import inbound_source, peer_mode, protecting_policies
 from controlplane.model.names import BLACK_HOLE_CLUSTER, is_ipv6
 from controlplane.model.tls import ALPN_MESH_TCP, MESH_CA_BUNDLE, WORKLOAD_CERTIFICATE
 from controlplane.render.filters.filter_state import not_http_filter
@@ -117,6 +117,10 @@ def through_listener(hop: Hop, listener: Listener, flow: Flow) -> Tail:
         tail = through_auth_filters(hop, chain.filters, caller, lambda _: _proxied(hop, chain, proxy, flow, name))
     elif flow.http and not flow.layers:
         tail = through_manager(hop, unpacked(last.typed_config, Manager), flow, flow.http, name)
+    elif hop.is_inbound and chain.name.endswith(("|plain", "|mesh_tcp")):
+        policies = tuple(map(hop.mesh.source, protecting_policies(hop.mesh.db, hop.pod, flow.port)))
+        text, hint = "denied: the policies let nothing but HTTP in", "give this port a rule with no HTTP condition"
+        tail = ended(flow, Step("authorization", text, Mark.FAILED, policies, hint), is_denied=True)
     else:
         text = f"the port is for HTTP, and is sent {'TLS' if flow.layers else 'something else'}"
         hint = "let the caller and the port agree on TLS" if flow.layers else "name the port tcp, or trace http://"

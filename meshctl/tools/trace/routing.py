@@ -15,7 +15,8 @@ from controlplane.explain.routes import ExplainedHost, explain_gateway_host, exp
 from controlplane.model import words
 from controlplane.model.balancer import one_label_match
 from controlplane.model.names import NO_PATH_ROUTE
-from controlplane.model.route import normalized
+from controlplane.model.route import TO_HTTPS_ROUTE, normalized
+from controlplane.render.connection_manager import path_normalization_of
 from controlplane.render.filters.cors import CORS_FILTER
 from controlplane.render.filters.faults import FAULT_FILTER
 from controlplane.render.routes import REDIRECTS
@@ -36,7 +37,8 @@ _UNKNOWN_HOSTS = ("allow_any", "block_all")
 def through_manager(hop: Hop, manager: edits.Manager, flow: Flow, sent: Http, server_name: str) -> Tail:
     if step := matchers.refusal(sent.path):
         return ended(flow, step, None if flow.is_http2 and "%00" not in sent.bare_path else 400)
-    http, remote_address = edits.received(manager, flow, sent._replace(path=normalized(sent.path)))
+    path = normalized(sent.path, path_normalization_of(manager))
+    http, remote_address = edits.received(manager, flow, sent._replace(path=path))
     is_inline = manager.HasField("route_config")
     table = manager.route_config if is_inline else hop.config.route_table(manager.rds.route_config_name)
 
@@ -70,10 +72,6 @@ def _routed(hop: Hop, table: route_pb2.RouteConfiguration, flow: Flow, http: Htt
     if (joined := explained.joined_host) is not None:
         sources = reasons.host_sources(hop.mesh, implicit_hosts(hop.mesh.db).get(joined, ()), joined)
     step = Step("host", f"{host.name} in route table {table.name}", sources=sources)
-    if host.require_tls and http.scheme != "https":
-        location = f"https://{http.authority}{http.path}"
-        sources = reasons.server_source(hop, flow.port, name, "tls", "httpsRedirect")
-        return ended(flow, Step("redirect", f"to {location}", sources=sources), 301, location=location).after(step)
     if host.name in _UNKNOWN_HOSTS:
         why = reasons.unknown_destination(hop, flow, is_refused=host.routes[0].HasField("direct_response"))
         if why.mark is Mark.FAILED:
@@ -97,12 +95,19 @@ def _by_rules(
     by_host = implicit_hosts(hop.mesh.db) if hop.proxy.is_gateway else {}
     named = one_label_match(matchers.without_port(http.authority).lower(), by_host)
     steps += reasons.lost_paths(hop.mesh, by_host.get(named, ()), named, http.bare_path)
-    for route, written in zip(host.routes, explained.rules or [None] * len(host.routes), strict=True):
+    routes = [route for route in host.routes if not route.match.HasField("connect_matcher")]
+    for route, written in zip(routes, explained.rules or [None] * len(routes), strict=True):
         miss, hop = matchers.why_missed(route.match, http, metadata), hop._replace(rule=written and written.rule)
         if route.name == NO_PATH_ROUTE and not written:
             if miss:
                 continue
             break
+        if route.name == TO_HTTPS_ROUTE and not written:
+            if miss:
+                continue
+            location, name = edits.location(route.match, route.redirect, http), matchers.without_port(http.authority)
+            sources = reasons.server_source(hop, flow.port, name.lower(), "tls", "httpsRedirect")
+            return ended(flow, Step("redirect", f"to {location}", sources=sources), 301, location=location)
         steps += unsent.before(hop.rule)
         if miss:
             sources = match_field(hop, written.match, *miss.field) if written else ()

@@ -24,7 +24,7 @@ from controlplane.translate.registry.workloads import (
     ingress_gateway_pods,
     is_ingress_gateway,
 )
-from controlplane.translate.tables import INGRESSES, SECRETS, SERVICES, settings
+from controlplane.translate.tables import INGRESSES, SECRETS, SERVICES, mesh_config, settings
 
 _ALL = Index[None, Ingress](INGRESSES, lambda ingress: [(None, ingress)])
 
@@ -61,8 +61,11 @@ def _report_lost_path(lost: LostPath, report: Report) -> None:
         report.add(Code.CONFLICT, lost.field, f"{lost.winner} already has this path of the host; here it is left out")
 
 
-def _check_path(path: IngressPath, is_gateway: bool, report: Report) -> None:
-    proxy, normalise = ("the gateway", normalized) if is_gateway else ("HAProxy", resolved)
+def _check_path(db: Database, path: IngressPath, is_gateway: bool, report: Report) -> None:
+    def normalise(text: str) -> str:
+        return normalized(text, mesh_config(db).proxies.path_normalization) if is_gateway else resolved(text)
+
+    proxy = "the gateway" if is_gateway else "HAProxy"
     match = path.match.escaped if is_gateway else path.match
     text = f"{match.text or '/'}{'x' if match.kind == 'prefix' else ''}"
     if normalise(text) != text:
@@ -98,7 +101,7 @@ def _check(db: Database, ingress: Ingress, report: Report) -> None:
     for tls in ingress.tls:
         _check_secret(db, tls, report)
     for path in ingress.paths:
-        _check_path(path, provider is ProviderName.GATEWAY, report)
+        _check_path(db, path, provider is ProviderName.GATEWAY, report)
     for host in ingress.hosts:
         for lost in paths.joined_paths(db, HostGroup.of(ingress.meta.key, provider, host)).losses:
             if lost.loser == ingress.meta.key:

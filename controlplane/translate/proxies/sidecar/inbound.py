@@ -11,6 +11,8 @@ from controlplane.config.istio.sidecar import IngressListener, Sidecar
 from controlplane.config.kubernetes.service import Protocol
 from controlplane.incremental import Database
 from controlplane.model import names
+from controlplane.model.access_rule import AccessRule
+from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.cluster import Cluster, ConnectionPool, DiscoveryType, HttpVersion
 from controlplane.model.listener import (
     DETECTION_TIMEOUT,
@@ -29,17 +31,20 @@ from controlplane.model.route import Forward, Retries, Route, VirtualHost, Weigh
 from controlplane.model.tls import SecretContent, ServerTls, mesh_server_tls
 from controlplane.model.value import Value
 from controlplane.ports import INBOUND_CAPTURE, INBOUND_SOURCE_V4, INBOUND_SOURCE_V6, PROXY_OWN
+from controlplane.translate.proxies.chain_policy import with_auth_policy
 from controlplane.translate.proxies.clusters import cluster_for, http_version
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.secret_access import reviewed_account
+from controlplane.translate.proxies.sidecar.protocol_detection import workload_has_http_policy
 from controlplane.translate.registry.workloads import TargetPort, exposed_ports, pod_of, sidecar_of
-from controlplane.translate.security.certificates import Termination, termination
+from controlplane.translate.security.certificates import Termination, mesh_handshake, termination
 from controlplane.translate.security.policies import peer_modes
 from controlplane.translate.tables import trust_domains
 
 # An application may close an idle connection just as we reuse it. It never saw that request.
 _INBOUND_RETRIES = Retries(conditions=("reset-before-request",), on_another_host=False)
 _LOOP_GUARD = FilterChain("loop-guard", TcpProxy(names.BLACK_HOLE_CLUSTER), INBOUND_CAPTURE)
+_AS_HTTP = {DetectedProtocol.PLAIN: DetectedProtocol.PLAIN_HTTP, DetectedProtocol.MESH_TCP: DetectedProtocol.MESH_HTTP}
 
 
 class ServedPort(NamedTuple):
@@ -76,6 +81,14 @@ def _exposed_port(
     return ServedPort(target, port.protocol, cluster, port.number)
 
 
+def _shared_with(port: ServedPort, others: list[Protocol]) -> ServedPort:
+    """Where Services declare different versions of HTTP, the application speaks both, and each caller's is kept."""
+    versions = {http_version(protocol) for protocol in (port.protocol, *others) if not protocol.is_opaque}
+    if port.protocol.is_opaque or len(versions) == 1:
+        return port
+    return port._replace(cluster=replace(port.cluster, http_version=HttpVersion.SAME_AS_CLIENT))
+
+
 def _own_tls(db: Database, proxy: Proxy, ingress: IngressListener) -> Termination | None:
     if ingress.credential and (proxy.is_authenticated or ingress.credential.is_in_files):
         account = reviewed_account(db, proxy.namespace, pod_of(db, proxy).service_account, False)
@@ -109,11 +122,13 @@ def served_ports(db: Database, proxy: Proxy, template: Cluster) -> list[ServedPo
     if sidecar and sidecar.ingress:
         return [_ingress_port(db, proxy, sidecar, ingress, template) for ingress in sidecar.ingress]
     # Services that share a port share the oldest's chain, and a host that is defined twice has one cluster.
-    by_target, by_name = dict[int, TargetPort](), dict[str, ServedPort]()
+    by_target, by_name = dict[int, list[TargetPort]](), dict[str, ServedPort]()
     for exposed in exposed_ports(db, pod_of(db, proxy)):
-        if exposed.target not in PROXY_OWN and by_target.setdefault(exposed.target, exposed) is exposed:
-            port = _exposed_port(db, proxy, exposed, sidecar.inbound_pool if sidecar else None, template)
-            by_name.setdefault(port.cluster.name, port)
+        if exposed.target not in PROXY_OWN:
+            by_target.setdefault(exposed.target, []).append(exposed)
+    for oldest, *others in by_target.values():
+        port = _exposed_port(db, proxy, oldest, sidecar.inbound_pool if sidecar else None, template)
+        by_name.setdefault(port.cluster.name, _shared_with(port, [other.port.protocol for other in others]))
     return list(by_name.values())
 
 
@@ -154,6 +169,31 @@ def _chains(
     return tuple(chains)
 
 
+def under_auth_policy(db: Database, listener: Listener, proxy: Proxy, policy: AuthPolicy) -> Listener:
+    """The listener under its workload's policy.
+
+    All ports share one deadline for protocol detection, and a client that misses it is taken for TCP. If a policy for
+    HTTP refuses all TCP to a Service's port, such a client is read as HTTP instead, and its requests are judged.
+    """
+    chains = [with_auth_policy(db, chain, policy, chain.port) for chain in listener.chains]
+    refusing = [at for at, chain in enumerate(chains) if _refuses_undetected(chain)]
+    if refusing and workload_has_http_policy(db, proxy.namespace, pod_of(db, proxy).labels):
+        by_match = {(chain.port, chain.protocol): chain for chain in chains}
+        for at in refusing:
+            tcp = chains[at]
+            if http := by_match.get((tcp.port, _AS_HTTP[tcp.protocol])):
+                chains[at] = replace(http, name=tcp.name, protocol=tcp.protocol)
+    return replace(listener, chains=tuple(chains))
+
+
+def _refuses_undetected(chain: FilterChain) -> bool:
+    """Whether it is the chain of a Service's port for what is not seen to be HTTP, and its policy lets nobody in."""
+    if chain.protocol not in _AS_HTTP or not isinstance(chain.handler, TcpProxy) or chain.auth_policy is None:
+        return False
+    refuses_all = chain.auth_policy.allow == () or AccessRule("") in chain.auth_policy.deny
+    return refuses_all and chain.handler.cluster != names.INBOUND_PASSTHROUGH_CLUSTER
+
+
 def inbound(db: Database, proxy: Proxy) -> Inbound:
     """Its chains are not yet under the workload's `AuthPolicy`."""
     modes = peer_modes(db, proxy.namespace, pod_of(db, proxy).labels)
@@ -164,7 +204,7 @@ def inbound(db: Database, proxy: Proxy) -> Inbound:
     served = sorted(served_ports(db, proxy, passthrough), key=lambda port: port.number or 0)
     others = sorted({number for number, _ in modes.by_port} - {port.number for port in served} - PROXY_OWN)
     ports = [*served, *(ServedPort(number, Protocol.DETECTED, passthrough) for number in (*others, None))]
-    mesh_tls = mesh_server_tls(trust_domains(db)) if proxy.is_authenticated else None
+    mesh_tls = mesh_server_tls(trust_domains(db), mesh_handshake(db)) if proxy.is_authenticated else None
     numbers = tuple(sorted(port.number for port in ports if port.number))
     chains = {
         port: _chains(port, modes.on(port.number or 0), mesh_tls, () if port.number else numbers) for port in ports

@@ -37,6 +37,7 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
 )
 from controlplane.translate.proxies.sidecar.outbound_hosts import shared_ports
 from controlplane.translate.proxies.sidecar.pod_addresses import listed_ports
+from controlplane.translate.proxies.sidecar.protocol_detection import expects_http
 from controlplane.translate.registry.endpoints import backends, pod_targets
 from controlplane.translate.registry.services import address_owner, own_addresses, resolve, service_at
 from controlplane.translate.routing.mesh import select_connection_rules
@@ -60,6 +61,7 @@ class PortClaim(Value, frozen=True):
 
     `table` is the route table for those that speak HTTP, if the Service has one of its own.
     `yields_to` is the namespace and host of a Kubernetes Service that has the address, should the proxy import it.
+    One that `awaits_client` never takes a silent client for one of a server that speaks first.
     """
 
     address: str
@@ -69,6 +71,7 @@ class PortClaim(Value, frozen=True):
     routes: tuple[ConnectionRoute, ...]
     table: str = ""
     yields_to: tuple[str, str] | None = None
+    awaits_client: bool = False
 
 
 def own_table(egress: EgressScope, service: Service, port: ServicePort, protocol: Protocol) -> str:
@@ -122,6 +125,7 @@ def service_claims(db: Database, egress: EgressScope, host: str) -> tuple[PortCl
         if protocol.is_http and egress.is_routed_by_host(service, port, protocol):
             continue
         table = own_table(egress, service, port, protocol)
+        awaits = protocol is Protocol.DETECTED and expects_http(db, egress, service)
         by_sharing: dict[bool, tuple[ConnectionRoute, ...]] = {}
         for address, number in _sockets(db, egress, service, port):
             is_shared = not (address or egress.is_bound)
@@ -131,7 +135,7 @@ def service_claims(db: Database, egress: EgressScope, host: str) -> tuple[PortCl
             may_be_taken = (service.is_entry or service.is_headless) and not egress.is_bound
             owner = address_owner(db, address) if may_be_taken else None
             yields_to = (owner.meta.namespace, owner.host) if owner and owner.port(number) else None
-            claims.append(PortClaim(address, number, rank, protocol, by_sharing[is_shared], table, yields_to))
+            claims.append(PortClaim(address, number, rank, protocol, by_sharing[is_shared], table, yields_to, awaits))
     return tuple(claims)
 
 
@@ -215,6 +219,7 @@ def _listener(
     is_only_http = not routes and (address or egress.has_socket or egress.is_proxy)
     unclaimed = _TO_PODS if pod_protocols else unclaimed
     chains = [http] if http and is_only_http else outbound_chains(http, routes, unclaimed, not address)
+    may_wait |= any(claim.awaits_client for claim in claims)
     timeout = DETECTION_TIMEOUT if is_detected and not may_wait else None
     role = ListenerRole.OUTBOUND_SOCKET if egress.has_socket else ListenerRole.OUTBOUND
     name = sidecar_listener_name(address, port, egress.has_socket)
