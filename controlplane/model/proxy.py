@@ -33,6 +33,10 @@ class Proxy(Value, frozen=True, cache_hash=True):
     def has_ipv6(self) -> bool:
         return any(map(is_ipv6, self.addresses))
 
+    @property
+    def is_ipv6_only(self) -> bool:
+        return self.has_ipv6 and all(map(is_ipv6, self.addresses))
+
 
 class PodIdentity(Value, frozen=True):
     """The pod that Kubernetes says a token is bound to."""
@@ -60,6 +64,7 @@ class Scope(Value, frozen=True, cache_hash=True):
     has_keys: bool = False
     is_node: bool = False
     account: str | None = None
+    is_ipv6_only: bool = False
 
     @property
     def is_set_apart(self) -> bool:
