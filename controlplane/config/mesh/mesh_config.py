@@ -296,7 +296,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
             Code.UNRELATED_KIND,
             ("kind",),
             f"meshctl reads no ConfigMap but the one named {NAME}",
-            "nothing need be done",
+            "rename it if it has the settings",
         )
         return None
     data = schema.decode(_Data, raw.get("data") or {}, ("data",), report, _KEPT.consequence)
