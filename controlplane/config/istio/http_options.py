@@ -18,6 +18,7 @@ from controlplane.config.schema.spec import (
     Invalid,
     Scalar,
     Spec,
+    lenient,
     likely_field,
     report_overridden,
 )
@@ -41,7 +42,9 @@ _GRPC_STATUSES = (
 _AUTHORITY = ("host", ":authority")
 _MAX_HEADER_EDITS = 500  # Envoy takes 1000, for `set` and `add` together.
 
-_Names = Annotated[tuple[scalars.Token, ...], IfBroken("the entry is left out")]
+# Istio joins the entries with commas, so one entry may hold several names.
+_NAMES = matching(r"[-!#$%&'*+,.^_`|~0-9A-Za-z]{1,1024}", "a name without spaces or separators")
+_Names = Annotated[tuple[Annotated[str, _NAMES], ...], IfBroken("the entry is left out")]
 
 
 class CorsSpec(Spec, frozen=True):
@@ -120,7 +123,7 @@ class RedirectSpec(Spec, frozen=True):
     prefix_rewrite: _UrlPart = ""
     authority: _UrlPart = ""
     scheme: Annotated[str, matching(r"(?:[A-Za-z][-+.A-Za-z0-9]{0,63})?", "a scheme such as https", lower=True)] = ""
-    port: scalars.Port | None = None
+    port: Annotated[int, between(0, 65535)] = 0
     derive_port: Literal["FROM_PROTOCOL_DEFAULT", "FROM_REQUEST_PORT"] | None = None
     redirect_code: Annotated[int, Scalar("integer", _redirect_status)] = 301
 
@@ -219,7 +222,7 @@ class Percentage(Spec, frozen=True):
 class _DelaySpec(Spec, frozen=True):
     fixed_delay: scalars.Duration | None = None
     percentage: Percentage | None = None
-    percent: scalars.WholePercent | None = None
+    percent: Annotated[int | None, lenient(between(0, 100))] = None
     exponential_delay: Inert = None
 
 

@@ -159,7 +159,7 @@ def origination(
     """For SIMPLE and MUTUAL, or why it cannot be had. The proxy may read the Secrets of `secrets_in`, if of any."""
     if tls.secret and not secrets_in:
         return "credentialName is for gateways, and for sidecars that the rule's workloadSelector picks"
-    secret = SecretName("", tls.secret) if tls.secret else None
+    secret = SecretName(*tls.secret.rpartition("/")[::2]) if tls.secret else None
     own, trusted = secret or tls.key_files, secret or tls.root_files
     certificate = _certificate(db, secrets_in, own, account) if own and tls.mode == "MUTUAL" else _NONE
     ca_bundle: FoundSecret | str = _NONE
