@@ -33,6 +33,7 @@ _WHY = {
 # For one request: for each reason, the field to look at and the words.
 _LOSSES = {
     LossReason.NOT_EXPORTED: ("exportTo", "it is not exported to {namespace}"),
+    LossReason.NOT_ON_PORT: ("hosts", "its host is an ExternalName that does not list this port"),
     LossReason.NOT_IMPORTED: ("hosts", "the caller's Sidecar does not import it"),
     LossReason.NOT_ATTACHED: ("gateways", "it is for gateways only; add mesh to them"),
     LossReason.NO_RULE_APPLIES: ("http", "{loser.name}"),

@@ -24,7 +24,13 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
     namespace_imports,
     rule_namespaces_of,
 )
-from controlplane.translate.proxies.sidecar.outbound_hosts import other_hosts_by_port, select_routes, shared_ports
+from controlplane.translate.proxies.sidecar.outbound_hosts import (
+    FULL_NAME,
+    for_full_name,
+    other_hosts_by_port,
+    select_routes,
+    shared_ports,
+)
 from controlplane.translate.proxies.sidecar.outbound_listeners import own_table, service_claims, table_name
 from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
 from controlplane.translate.registry.workloads import egress_of
@@ -97,17 +103,18 @@ def hosts_leading_to(db: Database, targets: set[str]) -> list[str]:
     return [*sorted(targets), *sorted((aliases | named | covered) - targets)]
 
 
-def _egress_scope_for(
+def _egress_scopes_for(
     db: Database, scope: Scope, egress: EgressListener, host: str
-) -> tuple[EgressScope, list[int]] | None:
-    """How an egress listener sees a host, if it knows it, and its ports there unless it is an imported Service's."""
-    service = service_at(db, scope, host)
+) -> Iterator[tuple[EgressScope, list[int]]]:
+    """How an egress listener sees a host: as a Service, with no ports listed, and on those where only rules name it."""
+    service, is_known = service_at(db, scope, host), False
     for imported in namespace_imports(db, scope, egress):
         if service and imported.namespace == service.meta.namespace and host in hosts_of(db, imported):
-            return imported.egress, []
-    by_port = other_hosts_by_port(db, scope, egress)
-    found = [(other.egress, port) for port, others in by_port.items() for other in others if other.host == host]
-    return (found[0][0], [port for _, port in found]) if found else None
+            is_known = not service.external_name
+            yield imported.egress, []
+    by_port = {} if is_known else other_hosts_by_port(db, scope, egress)
+    if found := [(other.egress, port) for port, others in by_port.items() for other in others if other.host == host]:
+        yield found[0][0], [port for _, port in found]
 
 
 def _requests(host: str, port: int, routes: Iterable[gateways.SourcedRoute]) -> Iterator[EffectiveRoute]:
@@ -118,7 +125,7 @@ def _requests(host: str, port: int, routes: Iterable[gateways.SourcedRoute]) -> 
 
 
 def _http_routes(db: Database, egress: EgressScope, host: str, port: int) -> Iterator[EffectiveRoute]:
-    routes, selection = select_routes(db, egress, host, port)
+    routes, selection = select_routes(db, for_full_name(db, egress, host, port), host, port)
     return _requests(host, port, itertools.zip_longest(routes, selection.winners))
 
 
@@ -141,8 +148,7 @@ def _of_service(db: Database, egress: EgressScope, host: str) -> Iterator[Effect
 
 def _of_sidecar(db: Database, caller: Caller, host: str) -> Iterator[EffectiveRoute]:
     for listener in caller.listeners:
-        if found := _egress_scope_for(db, caller.scope, listener, host):
-            egress, ports = found
+        for egress, ports in _egress_scopes_for(db, caller.scope, listener, host):
             routes = [route for port in ports for route in _http_routes(db, egress, host, port)]
             taken = {other.port for other in caller.listeners} if listener.is_for_every_port else set()
             yield from (
@@ -228,16 +234,16 @@ def _outsiders(
                 yield loser
 
 
-def _egress_of_table(db: Database, proxy: Proxy, table: str, host: str) -> EgressScope | None:
+def _egress_of_table(db: Database, proxy: Proxy, table: str, host: str, port: int) -> EgressScope | None:
     """How the egress listener whose route table this is sees a host. Of two with one table, the later has it."""
     scope, listeners, _ = caller_of(db, proxy)
     for listener in reversed(listeners):
-        if found := _egress_scope_for(db, scope, listener, host):
-            egress, other_ports = found
+        found = list(_egress_scopes_for(db, scope, listener, host))
+        for egress, other_ports in [one for one in found if port in one[1]] or found[:1]:
             ports = [listener.port] if listener.is_proxy else shared_ports(db, scope, listener)
-            tables = [table_name(listener, port) for port in ports]
+            tables = [table_name(listener, number) for number in ports]
             if not other_ports and (service := service_at(db, scope, host)):
-                tables += (own_table(egress, service, port, protocol) for port, protocol in egress.ports(service))
+                tables += (own_table(egress, service, *own) for own in egress.ports(service))
             if proxy.role == "node" or table in tables or table.partition("|")[0] in tables:
                 return egress
     return None
@@ -249,8 +255,10 @@ def explain_outbound_host(db: Database, proxy: Proxy, caller: Scope, table: str,
     def not_for_mesh(route_set: RouteSet) -> Loser | None:
         return None if MESH in route_set.parents else Loser(FieldRef(route_set.meta.key), LossReason.NOT_ATTACHED)
 
-    if (egress := _egress_of_table(db, proxy, table, host)) is None:
+    is_full_name, host = host.startswith(FULL_NAME), host.removeprefix(FULL_NAME)
+    if (found := _egress_of_table(db, proxy, table, host, port)) is None:
         return ExplainedHost([], {}, [])
+    egress = for_full_name(db, found, host, port) if is_full_name else found
     winners, losers = select_routes(db, egress, host, port)[1]
     losers = itertools.chain(losers, _outsiders(db, caller.namespace, host, not_for_mesh))
     return _explained(db, caller, list(winners), losers, lambda _: RouteContext(egress.scope, MESH, port))

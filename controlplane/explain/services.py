@@ -10,16 +10,23 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import Meta
 from controlplane.config.routing.backend_policy import Subset
 from controlplane.incremental import Database
-from controlplane.model.cluster import Cluster, Endpoint
+from controlplane.model.cluster import HOSTNAME_LABEL, LOCALITY_LABELS, Cluster, Endpoint
 from controlplane.model.names import is_dns_name, is_socket_path, outbound_of
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.value import Labels
 from controlplane.translate.proxies.cluster_endpoints import as_model
 from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, service_clusters
 from controlplane.translate.proxies.node import NEEDS, has_endpoints
-from controlplane.translate.proxies.scope import namespace_scope, scope_of
+from controlplane.translate.proxies.scope import caller_labels, namespace_scope, scope_of
 from controlplane.translate.registry import services as registry
-from controlplane.translate.registry.endpoints import backends, usable_backends, without_readiness, workloads_behind
+from controlplane.translate.registry.endpoints import (
+    backends,
+    labels_in_place,
+    usable_backends,
+    without_readiness,
+    workloads_behind,
+)
+from controlplane.translate.registry.locality import distribution_of
 from controlplane.translate.registry.workloads import services_selecting
 from controlplane.translate.routing import backend_policies as routing
 from controlplane.translate.tables import naming
@@ -76,6 +83,10 @@ def service_for(db: Database, proxy: Proxy, host: str) -> Service | None:
     return registry.service_at(db, scope_of(db, proxy), host)
 
 
+def labels_as_caller(db: Database, pod: Pod) -> Labels:
+    return caller_labels(db, pod)
+
+
 def service_and_target(db: Database, scope: Scope, host: str) -> tuple[Service, Service] | None:
     """The definition of a host that these proxies use, and the Service that answers, which for an alias is another."""
     named, target = registry.service_at(db, scope, host), registry.resolve(db, scope, host)
@@ -130,10 +141,25 @@ def headless_addresses(db: Database, service: Service) -> list[str]:
     return sorted(address for address in addresses if not (is_dns_name(address) or is_socket_path(address)))
 
 
-def kube_proxy_endpoints(db: Database, service: Service, port: int) -> list[Endpoint]:
-    """Where a connection to the cluster IP can go without a proxy. Kubernetes knows nothing of WorkloadEntries."""
-    ready = usable_backends(backends(db, service), port, frozenset())
-    return [backend.endpoint for backend in ready if not isinstance(backend.workload, WorkloadEntry)]
+def kube_proxy_endpoints(db: Database, service: Service, port: int, caller: Pod | None) -> list[Endpoint]:
+    """Where a connection to the cluster IP can go without a proxy.
+
+    Kubernetes knows nothing of WorkloadEntries, nor of Istio's annotation for a traffic distribution.
+    """
+    found = [backend for backend in backends(db, service) if not isinstance(backend.workload, WorkloadEntry)]
+    if caller and service.is_node_local:
+        found = [backend for backend in found if backend.node == caller.node]
+    found = usable_backends(found, port, frozenset())
+    if caller and (distribution := service.distribution) and distribution.source.path[0] == "spec":
+        own = labels_in_place(db, caller)
+        for name in (name for name in (LOCALITY_LABELS[1], HOSTNAME_LABEL) if name in distribution.labels):
+            found = usable_backends(found, port, frozenset(label for label in own if label[0] == name)) or found
+    return [backend.endpoint for backend in found]
+
+
+def traffic_distribution(db: Database, service: Service) -> tuple[str, FieldRef] | None:
+    """Its name, and where it is written."""
+    return (found.name, found.source) if (found := distribution_of(db, service)) else None
 
 
 def outbound_clusters(db: Database, scope: Scope, service: Service) -> list[EffectiveCluster]:
@@ -177,13 +203,14 @@ def clusters_of_pod(db: Database, scope: Scope, pod: Pod, host: str) -> list[str
 def narrowest_subset(db: Database, pod: Pod, host: str) -> str:
     """Of the host's subsets that hold the pod, as its own namespace sees them, the one with most labels."""
     clusters = service_clusters(db, namespace_scope(db, pod.key.namespace), host).values()
-    holding = [cluster for cluster in clusters if cluster.labels and cluster.labels <= pod.labels]
+    labels = labels_in_place(db, pod)
+    holding = [cluster for cluster in clusters if cluster.labels and cluster.labels <= labels]
     return max(holding, key=lambda cluster: len(cluster.labels)).subset if holding else ""
 
 
 def workload_labels(db: Database, service: Service) -> list[Labels]:
     """The labels of each workload behind a host, whether it is ready or not."""
-    return [workload.labels for workload in workloads_behind(db, service)]
+    return [labels_in_place(db, workload) for workload in workloads_behind(db, service)]
 
 
 def why_endpoints_withheld(db: Database, proxy: Proxy, service: Service, cluster: str, has_eds: bool) -> Reason | None:
@@ -193,6 +220,11 @@ def why_endpoints_withheld(db: Database, proxy: Proxy, service: Service, cluster
         return Reason(f"a node's proxy cannot send to {host}", NEEDS)
     if cluster != outbound_of(cluster) and has_endpoints(db, outbound_of(cluster), None):
         return Reason(f"{host} has no ready pod on {proxy.node}", "run one there, or make the policy Cluster", source)
+    if service.is_node_local and proxy.node is None:
+        everywhere = host_endpoints(db, scope_of(db, proxy).anywhere, host, as_model)
+        if everywhere.get(cluster):
+            text = f"the internalTrafficPolicy is Local, and no such pod of {host} is ready on the caller's node"
+            return Reason(text, "run one there, or make the policy Cluster", source.at("spec", "internalTrafficPolicy"))
     if (listed := backends(db, service)) and all(backend.awaits_pod for backend in listed):
         hint = "add those Pods, or remove the targetRef of an endpoint that is no pod of this cluster"
         return Reason(f"the EndpointSlices of {host} name Pods that are not known, which are left out", hint, source)

@@ -23,6 +23,7 @@ from controlplane.translate.proxies import gateway
 from controlplane.translate.proxies.auth_policy import auth_policy_of
 from controlplane.translate.proxies.chain_policy import with_auth_policy
 from controlplane.translate.proxies.gateway import GatewayKey
+from controlplane.translate.proxies.narrowing import in_place_for
 from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
 from controlplane.translate.proxies.routes import http_route
 from controlplane.translate.routing.listeners import RouteTablePlan
@@ -84,9 +85,11 @@ def _limited_clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resourc
 
 
 @query
-def _of_used_clusters(db: Database, per_service: PerService, key: GatewayKey, policy: AuthPolicy) -> Layer:
+def _of_used_clusters(
+    db: Database, per_service: PerService, key: GatewayKey, policy: AuthPolicy, scope: Scope
+) -> Layer:
     used, hosts = _used_clusters(db, key, policy), _used_hosts(db, key, policy)
-    resources = (resource for host in hosts for resource in per_service(db, key.scope, host))
+    resources = (resource for host in hosts for resource in per_service(db, in_place_for(db, scope, host), host))
     return Layer([resource for resource in resources if resource.name in used])
 
 
@@ -121,10 +124,11 @@ def _client_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> Layer:
 @query
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     key, policy = gateway.gateway_key_of(db, proxy), auth_policy_of(db, proxy)
+    scope, key = key.scope, replace(key, scope=key.scope.anywhere)
     own_listeners, secrets_in_files = _listeners_and_secrets(db, key, policy)
     return {
-        CDS: View((_of_used_clusters(db, _limited_clusters_of, key, policy), _policy_clusters(db, policy))),
-        EDS: View((_of_used_clusters(db, shared.endpoints_of, key, policy),)),
+        CDS: View((_of_used_clusters(db, _limited_clusters_of, key, policy, scope), _policy_clusters(db, policy))),
+        EDS: View((_of_used_clusters(db, shared.endpoints_of, key, policy, scope),)),
         LDS: View((own_listeners,)),
         RDS: View((_tables(db, key),)),
         SDS: View((_server_secrets(db, key), secrets_in_files, _client_secrets(db, key, policy))),

@@ -1,6 +1,6 @@
 """The outbound config of a sidecar on demand: every listener, and the routes and clusters of what it calls."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from controlplane.config.istio.destination import OutboundPolicy
@@ -19,7 +19,13 @@ from controlplane.render.filters.on_demand import known_hosts_resource, other_ho
 from controlplane.render.on_demand_routes import asking_host_bytes, looking_up_host_bytes, on_demand_table_resource
 from controlplane.render.routes import virtual_host_bytes
 from controlplane.translate.proxies.narrowing import for_routes
-from controlplane.translate.proxies.sidecar import egress_scope, on_demand, outbound_hosts, outbound_tables
+from controlplane.translate.proxies.sidecar import (
+    egress_scope,
+    headless_hosts,
+    on_demand,
+    outbound_hosts,
+    outbound_tables,
+)
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, NamespaceImport
 from controlplane.translate.proxies.sidecar.outbound_hosts import RoutedHost
 from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_listeners, range_owners
@@ -37,17 +43,19 @@ def _service_lines(db: Database, imported: NamespaceImport, port: int) -> Fragme
 
 
 @query
-def _known_hosts_on(db: Database, scope: Scope, egress: EgressListener, port: int) -> Resource:
+def _known_hosts_on(db: Database, scope: Scope, policy: OutboundPolicy, egress: EgressListener, port: int) -> Resource:
     imports = outbound_hosts.imports_by_port(db, scope, egress).get(port, {}).values()
     others = outbound_hosts.other_hosts(db, scope, egress, port).values()
     lines = [_service_lines(db, imported, port) for imported in imports]
     lines.append(other_host_lines({own.host: own.domains for own in others if on_demand.has_routes(db, own, port)}))
+    lines.append(other_host_lines(headless_hosts.pod_domains(db, scope, egress, policy, port)))
     return known_hosts_resource(port, service_suffix(naming(db).cluster_domain), lines)
 
 
 @query
-def _known_hosts(db: Database, scope: Scope, listeners: _Listeners) -> Layer:
-    return Layer(_known_hosts_on(db, scope, *place) for place in outbound_tables.tables_by_port(db, scope, listeners))
+def _known_hosts(db: Database, scope: Scope, listeners: _Listeners, policy: OutboundPolicy) -> Layer:
+    places = outbound_tables.tables_by_port(db, scope, listeners)
+    return Layer(_known_hosts_on(db, scope, policy, *place) for place in places)
 
 
 @query
@@ -67,20 +75,23 @@ class _Encoded(NamedTuple):
     destinations: frozenset[str]
 
     @classmethod
-    def of(cls, host: VirtualHost | None, content: bytes) -> "_Encoded":
-        return cls(Fragment.of(content), frozenset(map(outbound_cluster_host, host.clusters() if host else ())))
+    def of(cls, hosts: list[VirtualHost], contents: Iterable[bytes]) -> "_Encoded":
+        destinations = frozenset(outbound_cluster_host(name) for host in hosts for name in host.clusters())
+        return cls(Fragment.of(b"".join(contents)), destinations)
 
 
-def _routed_host(db: Database, routed: RoutedHost, port: int, namespace: str) -> _Encoded:
-    host = outbound_hosts.virtual_host(db, routed.egress, routed.host, port, routed.domains)
-    if host and routed.has_wildcard:
-        return _Encoded.of(host, looking_up_host_bytes(host, routed.host, port, namespace))
-    return _Encoded.of(host, virtual_host_bytes(host))
+def _routed_host(db: Database, routed: RoutedHost, port: int, namespace: str, pods: list[VirtualHost]) -> _Encoded:
+    hosts = outbound_hosts.virtual_hosts(db, routed.egress, routed.host, port, routed.domains)
+    contents = (
+        looking_up_host_bytes(host, routed.host, port, namespace) if routed.has_wildcard else virtual_host_bytes(host)
+        for host in hosts
+    )
+    return _Encoded.of(hosts + pods, [*contents, *map(virtual_host_bytes, pods)])
 
 
 def _own_tables_of(db: Database, egress: EgressScope, host: str) -> dict[SharedTable | str, _Encoded]:
     hosts = outbound_tables.own_table_hosts(db, egress, host)
-    return {everything.name: _Encoded.of(everything, virtual_host_bytes(everything)) for everything in hosts}
+    return {everything.name: _Encoded.of([everything], [virtual_host_bytes(everything)]) for everything in hosts}
 
 
 class _Held(NamedTuple):
@@ -91,11 +102,16 @@ class _Held(NamedTuple):
 
 
 @query
-def _held(db: Database, scope: Scope, wider: Scope, listeners: _Listeners, namespace: str, host: str) -> _Held:
+def _held(
+    db: Database, scope: Scope, wider: Scope, listeners: _Listeners, policy: OutboundPolicy, namespace: str, host: str
+) -> _Held:
     found, tables = dict[SharedTable | str, _Encoded](), outbound_tables.tables_by_port(db, wider, listeners)
     for egress in listeners:
         for port, routed in outbound_hosts.routed_hosts(db, scope, wider, egress, namespace, host).items():
-            found |= dict.fromkeys(tables.get((egress, port), ()), _routed_host(db, routed, port, namespace))
+            # Only a headless Service, whose domains have wildcards, need be compiled again when pods change.
+            by_host = headless_hosts.pod_domains(db, wider, egress, policy, port) if routed.has_wildcard else {}
+            pods = [headless_hosts.pod_host(db, wider, host, port, by_host[host])] if host in by_host else []
+            found |= dict.fromkeys(tables.get((egress, port), ()), _routed_host(db, routed, port, namespace, pods))
         if egress_scope.is_imported(egress.imports, service_at(db, wider, host)):
             found |= _own_tables_of(db, egress_scope.egress_scope_for(db, scope, egress, host), host)
     # Envoy would never ask for a mirror's cluster, so each that a route names is sent ahead.
@@ -107,7 +123,9 @@ def _held(db: Database, scope: Scope, wider: Scope, listeners: _Listeners, names
 def _all_held(db: Database, key: OutboundKey, called: frozenset[str]) -> Iterator[_Held]:
     for host in sorted(called | _always_held(db, key.shared, key.listeners)):
         namespace = key.namespace if on_demand.may_meet_bare_names(db, host, key.namespace) else ""
-        yield _held(db, for_routes(db, key.scope.anywhere, host), key.shared, key.listeners, namespace, host)
+        yield _held(
+            db, for_routes(db, key.scope.anywhere, host), key.shared, key.listeners, key.policy, namespace, host
+        )
 
 
 @query
@@ -212,7 +230,7 @@ def stable_views(db: Database, key: OutboundKey, demand: Demand) -> Snapshot:
 
 @query
 def changing_views(db: Database, key: OutboundKey, demand: Demand) -> Snapshot:
-    filters = View((outbound.pod_addresses(db, key, True), _known_hosts(db, key.shared, key.listeners)))
+    filters = View((outbound.pod_addresses(db, key, True), _known_hosts(db, key.shared, key.listeners, key.policy)))
     if (hosts := _called(key, demand)) is None:
         return {**outbound.changing_views(db, key), ECDS: filters}
     endpoints = View((_upstreams(db, shared.endpoints_of, key, hosts),))

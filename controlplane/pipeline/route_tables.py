@@ -13,7 +13,7 @@ from controlplane.model.proxy import Scope
 from controlplane.model.route import VirtualHost
 from controlplane.render.routes import route_table_resource, virtual_host_bytes
 from controlplane.translate.proxies.narrowing import differing_hosts
-from controlplane.translate.proxies.sidecar import egress_scope, outbound_hosts, outbound_tables
+from controlplane.translate.proxies.sidecar import egress_scope, headless_hosts, outbound_hosts, outbound_tables
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, NamespaceImport
 from controlplane.translate.proxies.sidecar.outbound_hosts import RoutedHost
 from controlplane.translate.proxies.sidecar.outbound_tables import SharedTable
@@ -23,8 +23,8 @@ from controlplane.xds.resources import Fragment, Layer, Resource
 _Replacements = dict[int, dict[str, list[Fragment]]]
 
 
-def _encoded(host: VirtualHost | None) -> Fragment:
-    return Fragment.of(virtual_host_bytes(host))
+def _encoded(*hosts: VirtualHost) -> Fragment:
+    return Fragment.of(b"".join(map(virtual_host_bytes, hosts)))
 
 
 @query
@@ -47,7 +47,7 @@ def _own_tables(db: Database, scope: Scope, listeners: tuple[EgressListener, ...
 
 @query
 def _service_host(db: Database, egress: EgressScope, host: str, port: int, is_local: bool) -> Fragment:
-    return _encoded(outbound_hosts.service_virtual_host(db, egress, host, port, is_local))
+    return _encoded(*outbound_hosts.service_virtual_hosts(db, egress, host, port, is_local))
 
 
 @query
@@ -63,7 +63,7 @@ def _joined_hosts(db: Database, imported: NamespaceImport, port: int, is_local: 
 
 @query
 def _routed_host(db: Database, routed: RoutedHost, port: int) -> Fragment:
-    return _encoded(outbound_hosts.virtual_host(db, routed.egress, routed.host, port, routed.domains))
+    return _encoded(*outbound_hosts.virtual_hosts(db, routed.egress, routed.host, port, routed.domains))
 
 
 class _PortHosts(NamedTuple):
@@ -127,7 +127,12 @@ def _differing_hosts(
 
 @query
 def _last_host(db: Database, scope: Scope, policy: OutboundPolicy, table: SharedTable) -> Fragment:
-    return _encoded(outbound_tables.unknown_hosts(db, scope, policy, table))
+    pods = (
+        headless_hosts.pod_host(db, scope, host, port, domains)
+        for port in table.ports
+        for host, domains in headless_hosts.pod_domains(db, scope, table.egress, policy, port).items()
+    )
+    return _encoded(*pods, outbound_tables.unknown_hosts(db, scope, policy, table))
 
 
 def _table(

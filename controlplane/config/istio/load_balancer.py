@@ -16,7 +16,7 @@ _ENTRY_LEFT_OUT = IfBroken("the entry is left out")
 
 def _locality(text: str) -> Locality:
     if len(text) > 255 or text.count("/") > 2 or not text.isprintable():
-        raise Invalid(f"{text!r:.80} is not REGION/ZONE/SUBZONE")
+        raise Invalid(f"{text!r:.80} is not REGION/ZONE/SUBZONE", "write up to three parts, as in us-east1/us-east1-b")
     return Locality(*text.split("/"))
 
 
@@ -51,18 +51,18 @@ class ZoneAwareSpec(_Preferences, frozen=True):
 def locality_policy(spec: LocalitySpec | ZoneAwareSpec, report: Report) -> LocalityPolicy:
     failover = tuple((entry.origin, entry.to) for entry in spec.failover if not entry.broken)
     if isinstance(spec, ZoneAwareSpec):
-        return LocalityPolicy(spec.enabled, (), failover, spec.failover_priority, spec.min_cluster_size)
+        return LocalityPolicy(spec.enabled, (), failover, spec.failover_priority, spec.min_cluster_size, "rule")
     shares = []
     for entry in spec.distribute:
         if not entry.broken and sum(entry.to.values()) != 100:
             message = f"the shares add up to {sum(entry.to.values())}, not 100; {_ENTRY_LEFT_OUT.consequence}"
-            report.add(Code.INVALID_FIELD, entry.at("to"), message)
+            report.add(Code.INVALID_FIELD, entry.at("to"), message, "give each locality its percentage of all traffic")
         elif not entry.broken:
             shares.append((entry.origin, tuple(entry.to.items())))
     if shares and (failover or spec.failover_priority):
         path = spec.at("failover" if failover else "failoverPriority")
-        report.add(Code.NO_EFFECT, path, "distribute is used instead")
-    return LocalityPolicy(spec.enabled, tuple(shares), failover, spec.failover_priority)
+        report.add(Code.NO_EFFECT, path, "distribute is used instead", "remove one of the two")
+    return LocalityPolicy(spec.enabled, tuple(shares), failover, spec.failover_priority, origin="rule")
 
 
 def _maglev_size(size: int) -> int:
@@ -181,7 +181,8 @@ def _warmup(spec: LoadBalancerSpec, algorithm: Algorithm, report: Report) -> War
         return None
     if algorithm not in (Algorithm.LEAST_REQUEST, Algorithm.ROUND_ROBIN):
         path = spec.at("warmup" if spec.warmup else "warmupDurationSecs")
-        report.add(Code.NO_EFFECT, path, "endpoints warm up only under LEAST_REQUEST and ROUND_ROBIN")
+        hint = "remove this, or set simple to one of those"
+        report.add(Code.NO_EFFECT, path, "endpoints warm up only under LEAST_REQUEST and ROUND_ROBIN", hint)
         return None
     return Warmup(written.duration, written.aggression, written.minimum_percent)
 
@@ -195,5 +196,7 @@ def load_balancer(spec: LoadBalancerSpec, report: Report) -> LoadBalancer:
     locality = locality_policy(written, report) if written else LocalityPolicy()
     if written and balancer.utilization and locality.weighs_localities:
         message = "under backendUtilization, load decides the share of each locality that is in use"
-        report.add(Code.NO_EFFECT, written.where, message)
+        report.add(
+            Code.NO_EFFECT, written.where, message, "remove the shares, or use simple in place of backendUtilization"
+        )
     return replace(balancer, warmup=_warmup(spec, balancer.algorithm, report), locality=locality)

@@ -7,11 +7,20 @@ from typing import Annotated, Any, Literal
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.load_balancer import LocalityText
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kubernetes.service import PROTOCOLS, Protocol, ProtocolName, Resolution, Service, ServicePort
+from controlplane.config.kubernetes.service import (
+    PROTOCOLS,
+    Protocol,
+    ProtocolName,
+    Resolution,
+    Service,
+    ServicePort,
+    translates_gateway_ports,
+)
+from controlplane.config.kubernetes.traffic_distribution import annotated_distribution
 from controlplane.config.meta import Meta, Visibility, WorkloadSelector, labels_of
 from controlplane.config.schema import scalars
 from controlplane.config.schema.spec import NARROWS, REQUIRED, IfBroken, Invalid, NotSupported, Scalar, Spec, decode
-from controlplane.model.cluster import Locality
+from controlplane.model.cluster import LOCALITY_LABELS, TOPOLOGY_LABELS, Locality
 from controlplane.model.names import is_dns_name, is_socket_path, is_valid_sni
 from controlplane.model.value import Labels, Value
 
@@ -64,14 +73,17 @@ def _workload(
     if not spec.address:
         code = Code.UNSUPPORTED_FIELD if spec.network else Code.INVALID_FIELD
         message = f"an address is required, as there are no other networks; {_ENDPOINT_LEFT_OUT}"
-        report.add(code, spec.at("address"), message)
+        report.add(code, spec.at("address"), message, "write an IP address or a DNS name that pods can reach")
         return None
     if spec.ports and is_socket_path(spec.address):
-        report.add(Code.INVALID_FIELD, spec.at("ports"), f"a Unix socket has no ports; {_ENDPOINT_LEFT_OUT}")
+        message = f"a Unix socket has no ports; {_ENDPOINT_LEFT_OUT}"
+        report.add(Code.INVALID_FIELD, spec.at("ports"), message, "remove ports, or write an IP address")
         return None
-    labels = frozenset((spec.labels | more_labels).items())
+    labels, ports = spec.labels | more_labels, tuple(spec.ports.items())
+    locality = spec.locality if any(spec.locality.parts) else Locality.of_labels(labels) or Locality()
+    labels |= {name: part for name, part in zip(LOCALITY_LABELS, locality.parts, strict=True) if part}
     return WorkloadEntry(
-        key, spec.address, labels, tuple(spec.ports.items()), spec.locality, spec.weight or 1, spec.service_account
+        key, spec.address, frozenset(labels.items()), ports, locality, spec.weight or 1, spec.service_account
     )
 
 
@@ -84,12 +96,14 @@ class ServiceEntry(Value, frozen=True):
     """Hosts that are added to the service registry.
 
     Its endpoints are `workloads`, or those that `selector` picks. With neither written, DNS looks up its hosts.
+    The selector's topology labels are kept apart as `place`, since a pod has those from its node.
     """
 
     meta: Meta
     services: tuple[Service, ...]
     workloads: tuple[WorkloadEntry, ...] | None
     selector: Labels | None
+    place: Labels = frozenset()
 
 
 def _host(text: str) -> str:
@@ -134,29 +148,37 @@ def _ports(spec: ServiceEntrySpec, report: Report) -> tuple[ServicePort, ...]:
             continue
         protocol = PROTOCOLS.get(port.protocol, Protocol.DETECTED)
         if port.protocol == "udp":
-            report.add(Code.NO_EFFECT, port.at("protocol"), "only TCP passes through the mesh")
+            report.add(Code.NO_EFFECT, port.at("protocol"), "only TCP passes through the mesh", "remove the port")
         elif port.number in by_number or port.name in names:
             field = "number" if port.number in by_number else "name"
-            report.add(Code.INVALID_FIELD, port.at(field), f"another port has this {field}; {_PORT_LEFT_OUT}")
+            message = f"another port has this {field}; {_PORT_LEFT_OUT}"
+            report.add(Code.INVALID_FIELD, port.at(field), message, f"give each port a {field} of its own")
         elif spec.resolution == "DYNAMIC_DNS" and protocol in (Protocol.TCP, Protocol.DETECTED):
             message = f"only HTTP and TLS say which name to look up; {_PORT_LEFT_OUT}"
-            report.add(Code.INVALID_FIELD, port.at("protocol"), message)
+            report.add(
+                Code.INVALID_FIELD, port.at("protocol"), message, "declare HTTP or TLS, or use the resolution NONE"
+            )
         else:
             names.add(port.name)
-            target = port.target_port or port.number
-            by_number[port.number] = ServicePort(position, port.name, port.number, target, protocol)
+            target, has_target = port.target_port or port.number, bool(port.target_port)
+            by_number[port.number] = ServicePort(position, port.name, port.number, target, protocol, has_target)
     return tuple(by_number.values())
 
 
-def _contradiction(spec: ServiceEntrySpec) -> tuple[str, str] | None:
+def _contradiction(spec: ServiceEntrySpec) -> tuple[str, str, str] | None:
+    """The field, what is wrong with it, and a hint."""
     if spec.endpoints and spec.workload_selector:
-        return "workloadSelector", "only one of workloadSelector and endpoints can be set"
+        return "workloadSelector", "only one of workloadSelector and endpoints can be set", "remove one of the two"
     if spec.endpoints and spec.resolution in ("NONE", "DYNAMIC_DNS"):
-        return "endpoints", f"the resolution {spec.resolution} has no endpoints, unlike STATIC and DNS"
+        return (
+            "endpoints",
+            f"the resolution {spec.resolution} has no endpoints",
+            "use STATIC for addresses, or DNS for names",
+        )
     if len(spec.endpoints) > 1 and spec.resolution == "DNS_ROUND_ROBIN":
-        return "endpoints", "the resolution DNS_ROUND_ROBIN has one endpoint at most"
+        return "endpoints", "the resolution DNS_ROUND_ROBIN has one endpoint at most", "use the resolution DNS"
     if spec.resolution not in ("NONE", "STATIC") and any("/" in address for address in spec.addresses):
-        return "addresses", "ranges of addresses are for the resolutions NONE and STATIC"
+        return "addresses", "ranges of addresses are for the resolutions NONE and STATIC", "list single addresses"
     return None
 
 
@@ -172,7 +194,8 @@ def _hosts(spec: ServiceEntrySpec, ports: tuple[ServicePort, ...], report: Repor
             report.add(Code.INVALID_FIELD, spec.at("hosts"), message, "use the resolution DNS")
         else:
             if needs_server_name and not is_valid_sni(host):
-                report.add(Code.NO_EFFECT, spec.at("hosts"), f"TLS cannot match the partial wildcard {host}")
+                hint = "put a dot after the star, or list the hosts"
+                report.add(Code.NO_EFFECT, spec.at("hosts"), f"TLS cannot match the partial wildcard {host}", hint)
             yield host
 
 
@@ -186,18 +209,22 @@ def _workloads(spec: ServiceEntrySpec, meta: Meta, report: Report) -> Iterator[W
             report.add(Code.INVALID_FIELD, endpoint.at("address"), message, "use DNS for names, and STATIC for sockets")
             continue
         for name in sorted(endpoint.ports.keys() - {port.name for port in spec.ports}):
-            report.add(Code.NO_EFFECT, endpoint.at("ports", name), f"the ServiceEntry has no port named {name}")
+            hint = "use a name from spec.ports, or add the port there"
+            report.add(Code.NO_EFFECT, endpoint.at("ports", name), f"the ServiceEntry has no port named {name}", hint)
         yield found
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> ServiceEntry | None:
     spec = decode(ServiceEntrySpec, raw.get("spec") or {}, ("spec",), report, _LEFT_OUT)
     if contradiction := _contradiction(spec):
-        report.add(Code.INVALID_FIELD, spec.at(contradiction[0]), f"{contradiction[1]}; {_LEFT_OUT}")
+        field, problem, hint = contradiction
+        report.add(Code.INVALID_FIELD, spec.at(field), f"{problem}; {_LEFT_OUT}", hint)
     if contradiction or spec.broken - {"hosts", "ports", "endpoints", "export_to"}:
         return None
     if not spec.ports and "ports" not in spec.broken:
-        report.add(Code.NO_EFFECT, spec.at("ports"), "without ports, no traffic is for these hosts")
+        hint = "list each port that clients call, with its protocol"
+        report.add(Code.NO_EFFECT, spec.at("ports"), "without ports, no traffic is for these hosts", hint)
+    distribution = annotated_distribution(raw, report)
     ports, addresses = _ports(spec, report), tuple(filter(None, dict.fromkeys(spec.addresses)))
     services = tuple(
         Service(
@@ -210,10 +237,13 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> ServiceEntry | Non
             resolution=Resolution[spec.resolution],
             is_outside_mesh=spec.location == "MESH_EXTERNAL",
             servers=spec.subject_alt_names,
+            distribution=distribution,
+            translates_gateway_ports=translates_gateway_ports(raw),
         )
         for host in _hosts(spec, ports, report)
     )
     selector = frozenset(spec.workload_selector.labels.items()) if spec.workload_selector else None
     if selector is None and not spec.endpoints and "endpoints" not in spec.broken:
         return ServiceEntry(meta, services, None, None)
-    return ServiceEntry(meta, services, tuple(_workloads(spec, meta, report)), selector)
+    place = frozenset(label for label in selector or () if label[0] in TOPOLOGY_LABELS)
+    return ServiceEntry(meta, services, tuple(_workloads(spec, meta, report)), selector and selector - place, place)

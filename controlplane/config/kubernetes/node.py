@@ -9,6 +9,10 @@ from controlplane.config.schema.spec import Invalid, PartialSpec, decode
 from controlplane.model.cluster import LOCALITY_LABELS, Locality
 from controlplane.model.value import Value
 
+_OLDER_LABELS = {
+    f"topology.kubernetes.io/{part}": f"failure-domain.beta.kubernetes.io/{part}" for part in ("region", "zone")
+}
+
 
 class Node(Value, frozen=True):
     name: str
@@ -36,11 +40,12 @@ def _addresses(status: _NodeStatus, kind: str, report: Report) -> tuple[str, ...
         try:
             found.append(ip_address(address.address))
         except Invalid as error:
-            report.add(Code.INVALID_FIELD, address.at("address"), f"{error}; the address is left out")
+            hint = "write one IP address, or give a name the type Hostname"
+            report.add(Code.INVALID_FIELD, address.at("address"), f"{error}; the address is left out", hint)
     return tuple(found)
 
 
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Node:
     labels, status = labels_of(raw, report), decode(_NodeStatus, raw.get("status") or {}, ("status",), report)
-    locality = Locality(*(labels.get(key, "") for key in LOCALITY_LABELS))
+    locality = Locality(*(labels.get(key) or labels.get(_OLDER_LABELS.get(key, key), "") for key in LOCALITY_LABELS))
     return Node(meta.name, locality, _addresses(status, "InternalIP", report), _addresses(status, "ExternalIP", report))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import SERVICE_ENTRY, ObjectKey
 from controlplane.config.kubernetes.reported import Reported, reported
+from controlplane.config.kubernetes.traffic_distribution import TrafficDistribution, service_distribution
 from controlplane.config.meta import Meta, Visibility, annotations_of
 from controlplane.config.schema import scalars
 from controlplane.config.schema import spec as schema
@@ -20,6 +21,7 @@ LABEL = "service.kubernetes.io/service-proxy-name"
 AFFINITY_SECONDS = 10_800  # The API server writes this where a Service has no timeout.
 _PROVIDERS = (ProviderName.NODE, ProviderName.OVN)
 _EXPORT_TO = "networking.istio.io/exportTo"
+_NO_PORT_TRANSLATION = "experimental.istio.io/disable-gateway-port-translation"
 _LEFT_OUT = schema.IfBroken("the Service is left out")
 _ADDRESS_LEFT_OUT = schema.IfBroken("the address is left out")
 _NEVER_HTTP = {25, 53, 3306, 27017}  # SMTP, DNS, MySQL and MongoDB, where detection would only add delay.
@@ -103,9 +105,18 @@ class _ExposureSpec(schema.PartialSpec, frozen=True):
     load_balancer_source_ranges: tuple[str, ...] = ()
 
 
+def _labels(raw: dict[str, Any]) -> dict[str, Any]:
+    written = raw["metadata"].get("labels")
+    return written if isinstance(written, dict) else {}
+
+
+def translates_gateway_ports(raw: dict[str, Any]) -> bool:
+    """As in Istio, the label's value does not matter."""
+    return _NO_PORT_TRANSLATION not in _labels(raw)
+
+
 def provider_of(raw: dict[str, Any], report: Report) -> ProviderName | None:
-    labels = raw["metadata"].get("labels")
-    name = labels.get(LABEL) if isinstance(labels, dict) else None
+    name = _labels(raw).get(LABEL)
     if name not in _PROVIDERS and str(name).startswith("meshctl"):
         message = f"there is no provider {name!r:.80}, and kube-proxy leaves the Service alone"
         report.add(Code.MISSING_PROVIDER, ("metadata", "labels", LABEL), message, f"use {' or '.join(_PROVIDERS)}")
@@ -123,11 +134,12 @@ def exposure(provider: ProviderName, written: dict[str, Any], ports: list[Expose
     has_node_ports = written.get("type") in ("NodePort", "LoadBalancer")
     if spec.health_check_node_port and provider is not ProviderName.NODE:
         message = f"{provider} does not support this; nothing answers on the port"
-        report.add(Code.UNSUPPORTED_FIELD, spec.at("healthCheckNodePort"), message)
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("healthCheckNodePort"), message, f"use {ProviderName.NODE}")
     is_restricted = bool(spec.load_balancer_source_ranges or "load_balancer_source_ranges" in spec.broken)
     if is_restricted:
         message = "meshctl does not support this; the load balancer's own addresses are not served"
-        report.add(Code.UNSUPPORTED_FIELD, spec.at("loadBalancerSourceRanges"), message)
+        hint = "restrict the sources in a firewall and remove this field, or leave the Service to kube-proxy"
+        report.add(Code.UNSUPPORTED_FIELD, spec.at("loadBalancerSourceRanges"), message, hint)
     for port in (port for port in spec.ports if port.node_port and not has_node_ports):
         report.add(Code.NO_EFFECT, port.at("nodePort"), "this type of Service has no node ports", "set type: NodePort")
     node_ports = [(port.node_port or 0) if has_node_ports else 0 for port in spec.ports]
@@ -160,12 +172,13 @@ class ServicePort(Value, frozen=True):
     number: int
     target: int | str
     protocol: Protocol
+    has_target: bool = False  # Of a ServiceEntry: whether `target` is written.
 
 
 class Service(Value, frozen=True, cache_hash=True):
     """A Kubernetes Service, or one host of a ServiceEntry and of any others that are `merged` into it.
 
-    `servers` are names that its servers' certificates have.
+    `servers` are names that its servers' certificates have. Where entries are merged, `by_port` has each port's own.
     """
 
     meta: Meta
@@ -187,6 +200,10 @@ class Service(Value, frozen=True, cache_hash=True):
     exposure: Exposure | None = None
     reported: Reported = Reported()
     external_addresses: tuple[str, ...] = ()
+    is_node_local: bool = False
+    distribution: TrafficDistribution | None = None
+    translates_gateway_ports: bool = True
+    by_port: tuple[tuple[int, "Service"], ...] = ()
 
     @property
     def is_entry(self) -> bool:
@@ -194,6 +211,10 @@ class Service(Value, frozen=True, cache_hash=True):
 
     def port(self, number: int) -> ServicePort | None:
         return next((port for port in self.ports if port.number == number), None)
+
+    def on_port(self, number: int) -> "Service":
+        """The host with the resolution, the addresses and the endpoints that it has for one port."""
+        return dict(self.by_port).get(number, self) if self.by_port else self
 
 
 def _target_port(value: int | str) -> int | str:
@@ -226,7 +247,7 @@ class _ServiceSpec(schema.Spec, frozen=True):
     session_affinity: Literal["None", "ClientIP"] = "None"
     publish_not_ready_addresses: bool = False
     internal_traffic_policy: Literal["Cluster", "Local"] = "Cluster"
-    traffic_distribution: Annotated[object, schema.NotSupported("proxies use endpoints in every zone")] = None
+    traffic_distribution: str = ""
     # Affinity is by hash and never expires, so it lasts at least as long as any timeout set here.
     session_affinity_config: schema.Irrelevant = None
     ip_family_policy: schema.Irrelevant = None
@@ -255,7 +276,8 @@ def _ports(spec: _ServiceSpec, report: Report) -> tuple[ServicePort, ...]:
         if port.broken or port.protocol != "TCP":  # Only TCP is captured.
             continue
         if port.port in ports:
-            report.add(Code.INVALID_FIELD, port.at("port"), f"port {port.port} is listed twice; the first is used")
+            message = f"port {port.port} is listed twice; the first is used"
+            report.add(Code.INVALID_FIELD, port.at("port"), message, "remove one, or give it another number")
         elif any(port.name == other.name for other in ports.values()):
             message = "endpoints are matched to ports by name, and another port has this one; the port is left out"
             report.add(Code.INVALID_FIELD, port.at("name"), message, "give each port a name of its own")
@@ -282,7 +304,9 @@ def _exposure(spec: _ServiceSpec, raw: dict[str, Any], report: Report) -> Exposu
     for position, port in enumerate(spec.ports):
         if port.protocol == "SCTP":
             message = "meshctl does not support SCTP; the port is not served"
-            report.add(Code.UNSUPPORTED_FIELD, port.at("protocol"), message)
+            report.add(
+                Code.UNSUPPORTED_FIELD, port.at("protocol"), message, "move it to a Service that kube-proxy serves"
+            )
         elif not port.broken:
             exposed = ExposedPort(position, port.name, port.protocol, port.port, port.target_port or port.port, 0)
             ports.setdefault((port.protocol, port.port), exposed)
@@ -295,11 +319,11 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
     if spec.broken & {"selector", "external_name"}:
         return None
     if is_external and not spec.external_name:
-        report.add(Code.INVALID_FIELD, spec.at("externalName"), f"this field is required; {_LEFT_OUT.consequence}")
+        message = f"this field is required; {_LEFT_OUT.consequence}"
+        report.add(
+            Code.INVALID_FIELD, spec.at("externalName"), message, "write the DNS name that the Service stands for"
+        )
         return None
-    if spec.internal_traffic_policy == "Local":
-        message = "sidecars and gateways do not support Local, and use endpoints on every node"
-        report.add(Code.UNSUPPORTED_FIELD, spec.at("internalTrafficPolicy"), message)
     listed = () if is_external else dict.fromkeys((spec.cluster_ip, *spec.cluster_ips))
     addresses = tuple(address for address in listed if address not in ("", "None"))
     return Service(
@@ -317,4 +341,8 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Service | None:
         exposure=_exposure(spec, raw, report),
         reported=reported(raw),
         external_addresses=_external_addresses(raw.get("spec"), meta.key),
+        # To Kubernetes, the policy is about the cluster IP.
+        is_node_local=spec.internal_traffic_policy == "Local" and not (is_external or "None" in listed),
+        distribution=service_distribution(spec.traffic_distribution, raw, report),
+        translates_gateway_ports=translates_gateway_ports(raw),
     )

@@ -70,6 +70,8 @@ class BackendPolicy(Value, frozen=True):
     subsets: tuple[Subset, ...]
     # The callers that it is for, all in its own namespace. None is all that it is visible to.
     selector: Labels | None = None
+    # With no selector, whether it is merged into those that have one. In Istio, its own exportTo must list `.`.
+    joins_selected: bool = False
 
     def policies(self) -> Iterator[tuple[FieldPath, str, TrafficPolicy]]:
         """Each that is written, with where it is and the name of its subset."""

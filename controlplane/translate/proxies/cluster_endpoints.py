@@ -54,7 +54,7 @@ def _members(
         if accepts_mutual_tls(db, workload, endpoint.port):
             endpoint = replace(endpoint, has_mutual_tls=True)
         member = Member(f"{endpoint.address}\0{endpoint.port:05}", endpoint, selection.form(endpoint))
-        found[backend.is_draining, site_of(workload, endpoint.locality, selection.compared)].append(member)
+        found[backend.is_draining, site_of(backend, selection.compared)].append(member)
     return found
 
 

@@ -19,7 +19,7 @@ from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
 from controlplane.translate.proxies.cluster_endpoints import Form, Selection, as_model, cluster_endpoints
 from controlplane.translate.registry.endpoints import backend_parts, backend_parts_on
-from controlplane.translate.registry.locality import compared_labels
+from controlplane.translate.registry.locality import compared_labels, distribution_of
 from controlplane.translate.registry.services import clients_pick_endpoint, resolve, service_at, service_spelt
 from controlplane.translate.routing.backend_policies import backend_policies, port_policy, shared_policy, subsets_of
 from controlplane.translate.routing.inputs import is_routed_to
@@ -82,10 +82,19 @@ def _discovery(service: Service, subset: str, balancer: model.LoadBalancer) -> m
     return discovery
 
 
-def _cluster(scope: Scope, service: Service, port: ServicePort, subset: str, policy: PortPolicy) -> model.Cluster:
+def _balancer(db: Database, service: Service, policy: PortPolicy) -> model.LoadBalancer:
     balancer = policy.balancer or (_CLIENT_AFFINITY if service.has_client_affinity else _DEFAULT_BALANCER)
+    if balancer.locality.origin == "default" and (distribution := distribution_of(db, service)):
+        return replace(balancer, locality=model.LocalityPolicy(priority=distribution.labels, origin="service"))
+    return balancer
+
+
+def _cluster(
+    db: Database, scope: Scope, service: Service, port: ServicePort, subset: str, policy: PortPolicy
+) -> model.Cluster:
+    balancer = _balancer(db, service, policy)
     pool, discovery = policy.pool or _DEFAULT_POOL, _discovery(service, subset, balancer)
-    is_redirected = service.resolution is Resolution.NONE and port.target != port.number
+    is_redirected = service.resolution is Resolution.NONE and port.has_target
     target_port = int(port.target) if is_redirected or discovery is model.DiscoveryType.DYNAMIC_FORWARD_PROXY else 0
     has_own_tls = policy.tls is not None and policy.tls.mode in ("SIMPLE", "MUTUAL")
     return model.Cluster(
@@ -120,7 +129,8 @@ def _service_clusters(db: Database, scope: Scope, host: str) -> dict[str, Outbou
     for port in service.ports:
         for name, subset in subsets.items():
             policy = port_policy(port.number, shared, subset.policy if subset else None)
-            cluster, labels = _cluster(scope, service, port, name, policy), subset.labels if subset else _NO_LABELS
+            cluster = _cluster(db, scope, service.on_port(port.number), port, name, policy)
+            labels = subset.labels if subset else _NO_LABELS
             found[cluster.name] = OutboundCluster(cluster, port.number, name, labels, policy.tls, may_read_secrets)
     return found
 
@@ -155,7 +165,7 @@ def provider_cluster(db: Database, scope: Scope, host: str, port: int, is_grpc: 
 
 def _outbound_clusters(db: Database, scope: Scope, host: str) -> Iterator[tuple[Service, OutboundCluster]]:
     if service := service_at(db, scope, host):
-        yield from ((service, outbound) for outbound in service_clusters(db, scope, host).values())
+        yield from ((service.on_port(own.port), own) for own in service_clusters(db, scope, host).values())
 
 
 def _groups(
@@ -170,7 +180,10 @@ def _groups(
     # Only its Pod tells whether an endpoint takes mutual TLS, and as whom.
     needs_pods = scope.has_keys and (outbound.tls is None or outbound.tls.mode == "ISTIO_MUTUAL")
     selection = Selection(outbound.labels, needs_pods, from_node, compared_labels(outbound.cluster), form)
-    parts = backend_parts_on(db, service, outbound.port, node) if node else backend_parts(db, service, outbound.port)
+    # On a node, it is the frontend that is local or not.
+    node = dict(scope.place).get(model.HOSTNAME_LABEL) if service.is_node_local and not scope.is_node else node or None
+    port = outbound.port
+    parts = backend_parts(db, service, port) if node is None else backend_parts_on(db, service, port, node)
     return cluster_endpoints(db, outbound.cluster, scope.place, parts, selection)
 
 

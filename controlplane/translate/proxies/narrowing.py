@@ -14,11 +14,12 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.meta import Visibility
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, query
-from controlplane.model.cluster import LOCALITY_LABELS
+from controlplane.model.cluster import HOSTNAME_LABEL, LOCALITY_LABELS
 from controlplane.model.names import host_covers, service_suffix, wildcard_key, wildcard_keys
 from controlplane.model.proxy import Scope
 from controlplane.model.value import Labels
 from controlplane.translate.proxies.scope import compared_labels, selectors_of, singled_out_by
+from controlplane.translate.registry.locality import distribution_of
 from controlplane.translate.registry.services import definitions, hosts_in, service_namespaces, service_spelt
 from controlplane.translate.routing.inputs import http_rules, policy_index, route_set_at
 from controlplane.translate.routing.mesh import route_set_hosts, route_set_namespaces, route_sets_in
@@ -65,6 +66,13 @@ def _of_definitions(host: str, services: list[Service]) -> Iterator[_Condition]:
             yield "namespace", host.removesuffix(suffix).rpartition(".")[2]
 
 
+def _of_endpoints(db: Database, service: Service) -> Iterator[_Condition]:
+    if distribution := distribution_of(db, service):
+        yield from (("place", label) for label in distribution.labels)
+    if service.is_node_local:
+        yield "place", HOSTNAME_LABEL
+
+
 @query
 def _of_authorizers(db: Database) -> dict[str, _Conditions]:
     """A cluster's TLS depends on whether an authorizer's name leads to it."""
@@ -81,7 +89,7 @@ def _of_authorizers(db: Database) -> dict[str, _Conditions]:
 def _of_clusters(db: Database, host: str) -> _Conditions:
     found = set(_of_authorizers(db).get(host, ()))
     for name, services in _alias_chain(db, host).items():
-        found.update(_of_definitions(name, services))
+        found.update(_of_definitions(name, services), *(_of_endpoints(db, service) for service in services))
         filed = (entry for key in (name, *wildcard_keys(name)) for entry in _OF_POLICIES.find(db, key))
         found.update(*(conditions for pattern, conditions in filed if host_covers(pattern, name)))
     return frozenset(found) or _NONE
@@ -141,6 +149,11 @@ def _meeting(_: Database, scope: Scope, met: _Conditions) -> Scope:
 def for_clusters(db: Database, scope: Scope, host: str) -> Scope:
     """The least scope in which the host has the same clusters, endpoints and secrets."""
     return _meeting(db, scope, _met_by(db, scope) & _of_clusters(db, host)) if scope.is_set_apart else scope
+
+
+def in_place_for(db: Database, scope: Scope, host: str) -> Scope:
+    """For a gateway, whose namespace and labels always count: with only as much of its place as the host looks at."""
+    return replace(scope, place=for_clusters(db, scope, host).place) if scope.place else scope
 
 
 def for_routes(db: Database, scope: Scope, host: str) -> Scope:

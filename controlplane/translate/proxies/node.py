@@ -30,6 +30,7 @@ from controlplane.translate.proxies.routes import tcp_proxy
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope
 from controlplane.translate.proxies.sidecar.outbound_hosts import routes_for
 from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_chains, port_routes
+from controlplane.translate.registry.services import kubernetes_service
 from controlplane.translate.routing.backend_policies import backend_policies, shared_policy
 from controlplane.translate.routing.selection import RouteContext
 from controlplane.translate.tables import NODES, SERVICES
@@ -142,8 +143,10 @@ def _closed(frontend: Frontend) -> NodeListener:
 
 def _listener(db: Database, service: Service, port: ServicePort, frontend: Frontend) -> NodeListener:
     def placed(cluster: str) -> str:
-        is_own = outbound_cluster_host(cluster) == service.host
-        return local_cluster(cluster) if frontend.is_local and is_own else cluster
+        host = outbound_cluster_host(cluster)
+        other = None if host == service.host else kubernetes_service(db, host)
+        stays_here = other.is_node_local if other else frontend.is_local and host == service.host
+        return local_cluster(cluster) if stays_here else cluster
 
     def placed_proxy(proxy: model.TcpProxy) -> model.TcpProxy:
         weights = tuple((placed(name), weight) for name, weight in proxy.weights)
@@ -168,7 +171,8 @@ def _listener(db: Database, service: Service, port: ServicePort, frontend: Front
         default = placed_proxy(tcp_proxy(db, [Destination((), service.host, port=port.number)], context))
         chains = tuple(outbound_chains(http if table else None, by_sni, model.FilterChain("tcp", default), False))
     host = VirtualHost(f"{service.host}:{port.number}", ("*",), routes) if routes else None
-    return replace(_closed(frontend), chains=chains, host=host, table=table)
+    listener = replace(_closed(frontend), chains=chains, host=host, table=table)
+    return replace(listener, is_local=frontend.is_local or any(map(is_local, listener.clusters)))
 
 
 def is_free_for_health(db: Database, port: int) -> bool:

@@ -10,13 +10,13 @@ from controlplane.config.meta import Visibility
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.config.routing.route_set import RouteSet
 from controlplane.incremental import Database, Index, SelectorIndex, query
-from controlplane.model.cluster import LOCALITY_LABELS
+from controlplane.model.cluster import HOSTNAME_LABEL, LOCALITY_LABELS, TOPOLOGY_LABELS
 from controlplane.model.names import service_host
 from controlplane.model.proxy import NODE, PUBLIC, Proxy, Scope
 from controlplane.model.value import Labels
 from controlplane.translate.proxies.secret_access import client_secrets, reviewed_account
-from controlplane.translate.registry.endpoints import locality_of
-from controlplane.translate.registry.locality import place_of
+from controlplane.translate.registry.endpoints import labels_in_place
+from controlplane.translate.registry.locality import distributed_labels
 from controlplane.translate.registry.services import contested_hosts, definitions, preferred
 from controlplane.translate.registry.workloads import egress_of, pod_of
 from controlplane.translate.routing.inputs import JoinedIndex, policy_index, route_index
@@ -40,6 +40,12 @@ def _source_selectors(route_set: RouteSet) -> list[tuple[tuple[None, Labels], La
     return [((None, match.source_labels), match.source_labels) for match in route_set.contexts() if match.source_labels]
 
 
+def _topology_in(selectors: Iterable[Labels]) -> list[tuple[None, str]]:
+    return [
+        (None, name) for name in {name for selector in selectors for name, _ in selector} if name in TOPOLOGY_LABELS
+    ]
+
+
 def compared_labels(rule: BackendPolicy) -> Iterator[str]:
     for written in filter(None, (rule.policy, *(subset.policy for subset in rule.subsets))):
         for policy in (written.default, *(policy for _, policy in written.by_port)):
@@ -60,11 +66,32 @@ _CALLER_SELECTORS = policy_index(
     lambda rule: [((rule.meta.namespace, rule.selector), rule.selector)] if rule.selector else [], SelectorIndex
 )
 _COMPARED_LABELS = policy_index(lambda rule: [(None, names)] if (names := frozenset(compared_labels(rule))) else [])
+_NODE_LOCAL = Index(SERVICES, lambda service: [(None, (HOSTNAME_LABEL,))] if service.is_node_local else [])
+_SELECTED_TOPOLOGY = (
+    route_index(lambda routes: _topology_in(match.source_labels for match in routes.contexts())),
+    policy_index(lambda rule: _topology_in([rule.selector or frozenset()])),
+)
 
 
 @query
-def _compared(db: Database) -> frozenset[str]:
-    return frozenset[str]().union(*_COMPARED_LABELS.find(db, None))
+def _compared(db: Database, on_node: bool) -> frozenset[str]:
+    """A node's proxy has clusters of its own for the endpoints on its node."""
+    return distributed_labels(db).union(
+        *_COMPARED_LABELS.find(db, None), *(() if on_node else db.find(_NODE_LOCAL, None))
+    )
+
+
+@query
+def _selected_topology(db: Database) -> frozenset[str]:
+    return frozenset(name for index in _SELECTED_TOPOLOGY for name in index.find(db, None))
+
+
+def caller_labels(db: Database, pod: Pod) -> Labels:
+    """A pod's labels, with those of its topology labels by which some rule picks callers."""
+    if not (selected := _selected_topology(db)):
+        return pod.labels
+    own = {name for name, _ in pod.labels}
+    return frozenset(label for label in labels_in_place(db, pod) if label[0] in selected or label[0] in own)
 
 
 def selectors_of(db: Database, namespace: str, labels: Labels) -> list[Labels]:
@@ -111,17 +138,18 @@ def _account_in_scope(db: Database, proxy: Proxy, pod: Pod) -> str | None:
 
 @query
 def scope_of(db: Database, proxy: Proxy) -> Scope:
-    pod, compared = pod_of(db, proxy), _compared(db)
+    pod, compared = pod_of(db, proxy), _compared(db, proxy.node is not None)
     if proxy.node is not None:
         pod = Pod(pod.key, frozenset(), node=proxy.node)
-    own = place_of(pod, locality_of(db, pod, pod.node)) if compared else {}
+    # With no name at all, it would be sent a node-local Service's endpoints on every node.
+    own = {HOSTNAME_LABEL: ""} | dict(labels_in_place(db, pod)) if compared else {}
     place = frozenset(label for label in own.items() if label[0] in compared)
     if proxy.node is not None:
         return replace(NODE, place=place)
     namespace = proxy.namespace if proxy.is_gateway else _namespace_in_scope(db, proxy.namespace)
     return Scope(
         namespace=namespace,
-        labels=_selected_by(db, proxy.namespace, pod.labels),
+        labels=_selected_by(db, proxy.namespace, caller_labels(db, pod)),
         picks=_picks(db, proxy.namespace, namespace, tuple(egress.imports for egress in egress_of(db, proxy)[0])),
         place=place,
         is_gateway=proxy.is_gateway,

@@ -3,6 +3,7 @@
 They are kept in parts, such as one for each EndpointSlice, so that a change to a large Service costs about one part.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
@@ -16,7 +17,7 @@ from controlplane.config.kubernetes.endpoint_slice import EndpointSlice, SliceEn
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
 from controlplane.incremental import Database, Index, LabelIndex, Part, for_each, query, split
-from controlplane.model.cluster import Endpoint, Locality
+from controlplane.model.cluster import TOPOLOGY_LABELS, Endpoint, Locality
 from controlplane.model.names import is_dns_name, is_ipv6, is_loopback, is_socket_path
 from controlplane.model.value import Labels, Value
 from controlplane.ports import PROXY_OWN
@@ -81,6 +82,25 @@ def locality_of(db: Database, pod: Pod | None, node: str) -> Locality:
     return found.locality if (found := db.get(tables.NODES, NODE.key("", node))) else Locality()
 
 
+def place_of(workload: Workload | None, locality: Locality, node: str = "") -> dict[str, str]:
+    """A workload's labels, and as in Istio those for its locality and its node's name."""
+    node = node or (workload.node if isinstance(workload, Pod) else "")
+    known = zip(TOPOLOGY_LABELS, (*locality.parts, node), strict=True)
+    return dict(workload.labels if workload else ()) | {name: value for name, value in known if value}
+
+
+def labels_in_place(db: Database, workload: Workload) -> Labels:
+    """The same, for a workload that need not be an endpoint."""
+    if not isinstance(workload, Pod):
+        return workload.labels
+    return frozenset(place_of(workload, locality_of(db, workload, workload.node)).items())
+
+
+@functools.lru_cache(maxsize=256)
+def names_topology(selector: Labels) -> bool:
+    return any(name in TOPOLOGY_LABELS for name, _ in selector)
+
+
 def _slices_of_pods(service: Service, pods: Iterable[Pod]) -> Iterator[EndpointSlice]:
     """What Kubernetes' own controller would write."""
     for pod in pods:
@@ -98,8 +118,16 @@ def _derived_slices(_: Database, pods: Part[Pod], service: Service) -> _Slices:
     return tuple(_slices_of_pods(service, pods.items))
 
 
-def _slices_from_selector(db: Database, service: Service, selector: Labels) -> list[_Slices]:
-    return for_each(db, _derived_slices, pod_parts(db, service.meta.namespace, selector), service)
+@query
+def _pods_in(db: Database, pods: Part[Pod], place: Labels) -> Part[Pod]:
+    return Part(tuple([pod for pod in pods.items if place <= labels_in_place(db, pod)]))
+
+
+def _slices_from_selector(
+    db: Database, service: Service, selector: Labels, place: Labels = frozenset()
+) -> list[_Slices]:
+    parts = pod_parts(db, service.meta.namespace, selector)
+    return for_each(db, _derived_slices, for_each(db, _pods_in, parts, place) if place else parts, service)
 
 
 def _slice_parts(db: Database, service: Service) -> list[_Slices]:
@@ -148,14 +176,15 @@ def _slice_backends(db: Database, part: tuple[_Slices, frozenset[ObjectKey]], se
         ports = [(numbers[name], target) for name, target in endpoint_slice.ports if name in numbers]
         for entry in endpoint_slice.endpoints:
             pod = _pod_of(db, entry)
-            locality = locality_of(db, pod, entry.node)
+            node = entry.node or (pod.node if pod else "")
+            locality = locality_of(db, pod, node)
             if entry.zone and not locality.zone:
                 locality = replace(locality, zone=entry.zone)
             is_spare = entry.pod in dual_stack and is_ipv6(entry.address) != service.prefers_ipv6
             awaits_pod = bool(entry.pod and not pod)
             for number, target in ports:
                 endpoint = Endpoint(locality, entry.address, target)
-                found.append(Backend(number, endpoint, pod, entry.is_draining, is_spare, awaits_pod, entry.node))
+                found.append(Backend(number, endpoint, pod, entry.is_draining, is_spare, awaits_pod, node))
     return _by_port(found)
 
 
@@ -180,7 +209,7 @@ def can_reach(service: Service, entry: WorkloadEntry) -> bool:
     return not (is_socket_path if service.resolution in _BY_DNS else is_dns_name)(entry.address)
 
 
-def _target(port: ServicePort, entry: WorkloadEntry) -> int:
+def entry_target(port: ServicePort, entry: WorkloadEntry) -> int:
     own = dict(entry.ports)
     usual = port.target if isinstance(port.target, int) else own.get(port.target, port.number)
     return 0 if is_socket_path(entry.address) else own.get(port.name, usual)
@@ -189,7 +218,9 @@ def _target(port: ServicePort, entry: WorkloadEntry) -> int:
 @query
 def _entry_backends(_: Database, entries: Part[WorkloadEntry], service: Service) -> _ByPort:
     return _by_port(
-        Backend(port.number, Endpoint(entry.locality, entry.address, _target(port, entry), weight=entry.weight), entry)
+        Backend(
+            port.number, Endpoint(entry.locality, entry.address, entry_target(port, entry), weight=entry.weight), entry
+        )
         for entry in entries.items
         if can_reach(service, entry)
         for port in service.ports
@@ -214,8 +245,8 @@ def _of_service_entry(db: Database, key: ObjectKey, host: str) -> Iterator[_ByPo
     if not (entry and service):
         return
     if entry.selector is not None:
-        yield from _of_slices(db, service, _slices_from_selector(db, service, entry.selector))
-        yield from _of_entries(db, service, selected_entries(db, key.namespace, entry.selector))
+        yield from _of_slices(db, service, _slices_from_selector(db, service, entry.selector, entry.place))
+        yield from _of_entries(db, service, selected_entries(db, key.namespace, entry.selector | entry.place))
     elif entry.workloads is not None:
         yield from _of_entries(db, service, entry.workloads)
     elif service.resolution in _BY_DNS:
@@ -229,6 +260,8 @@ def _backends(db: Database, key: ObjectKey, host: str) -> tuple[_ByPort, ...]:
 
 
 def _parts(db: Database, service: Service) -> list[_ByPort]:
+    if service.by_port:
+        return [{port: part} for port, own in service.by_port for part in backend_parts(db, own, port)]
     return [part for key in (service.meta.key, *service.merged) for part in _backends(db, key, service.host)]
 
 
@@ -295,7 +328,19 @@ def workload_traits(db: Database, service: Service, trait: Callable[[Workload], 
 
 def is_in_subset(backend: Backend, labels: Labels) -> bool:
     """A dual-stack pod is there once."""
-    return not backend.is_spare and (not labels or (backend.workload is not None and labels <= backend.workload.labels))
+    if backend.is_spare or not labels:
+        return not backend.is_spare
+    if names_topology(labels):
+        return labels.issubset(place_of(backend.workload, backend.endpoint.locality, backend.node).items())
+    return backend.workload is not None and labels <= backend.workload.labels
+
+
+@query
+def has_subset_in_place(db: Database, service: Service, labels: Labels) -> bool:
+    """Whether a subset with topology labels has an endpoint, or a pod that is not ready."""
+    if any(is_in_subset(backend, labels) for backend in backends(db, service)):
+        return True
+    return any(labels <= labels_in_place(db, workload) for workload in workloads_behind(db, service))
 
 
 def usable_backends(candidates: Iterable[Backend], port: int, labels: Labels) -> list[Backend]:

@@ -9,10 +9,15 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from controlplane.config.istio.service_entry import WorkloadEntry
-from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.keys import NAMESPACE
+from controlplane.config.kubernetes.namespace import Namespace
+from controlplane.config.kubernetes.service import Service
+from controlplane.config.kubernetes.traffic_distribution import TrafficDistribution
+from controlplane.incremental import Database, Index, query
 from controlplane.model.cluster import LOCALITY_LABELS, Cluster, Endpoint, EndpointGroup, Locality, LocalityPolicy
 from controlplane.model.value import Labels, Value
+from controlplane.translate.registry.endpoints import Backend, place_of
+from controlplane.translate.tables import NAMESPACES, SERVICE_ENTRIES, SERVICES
 
 E = TypeVar("E")
 _Place = Mapping[str, str]
@@ -20,6 +25,17 @@ _Ranked = list[tuple[tuple[int, ...], EndpointGroup[E]]]
 
 _LAST_PRIORITY = 127  # Envoy's limit.
 _SOCKET, _FORM, _WEIGHT = attrgetter("socket"), attrgetter("form"), attrgetter("endpoint.weight")
+
+
+def _distributed_by(written: Iterable[Service | Namespace]) -> list[tuple[None, tuple[str, ...]]]:
+    return [(None, own.distribution.labels) for own in written if own.distribution]
+
+
+_DISTRIBUTED = (
+    Index(SERVICES, lambda service: _distributed_by([service])),
+    Index(SERVICE_ENTRIES, lambda entry: _distributed_by(entry.services[:1])),
+    Index(NAMESPACES, lambda namespace: _distributed_by([namespace])),
+)
 
 
 class Site(Value, frozen=True, order=True):
@@ -54,17 +70,29 @@ def gathered(members: Iterable[Member[E]]) -> Members[E]:
     return Members(each, tuple(map(_FORM, each)), sum(map(_WEIGHT, each)))
 
 
-def place_of(workload: Pod | WorkloadEntry | None, locality: Locality) -> dict[str, str]:
-    """The labels that failoverPriority can compare."""
-    node = workload.node if isinstance(workload, Pod) else ""
-    known = zip((*LOCALITY_LABELS, "kubernetes.io/hostname"), (*locality.parts, node), strict=True)
-    return dict(workload.labels if workload else ()) | {name: value for name, value in known if value}
+@query
+def _namespace_distribution(db: Database, namespace: str) -> TrafficDistribution | None:
+    found = db.get(NAMESPACES, NAMESPACE.key("", namespace))
+    return found.distribution if found else None
 
 
-def site_of(workload: Pod | WorkloadEntry | None, locality: Locality, compared: tuple[str, ...]) -> Site:
+@query
+def distributed_labels(db: Database) -> frozenset[str]:
+    """All that some traffic distribution compares."""
+    return frozenset[str]().union(*(labels for index in _DISTRIBUTED for labels in db.find(index, None)))
+
+
+def distribution_of(db: Database, service: Service) -> TrafficDistribution | None:
+    """The Service's own, or else its namespace's."""
+    found = service.distribution or _namespace_distribution(db, service.meta.namespace)
+    return found if found and found.labels else None
+
+
+def site_of(backend: Backend, compared: tuple[str, ...]) -> Site:
+    locality = backend.endpoint.locality
     if not compared:
         return Site(locality)
-    place = place_of(workload, locality)
+    place = place_of(backend.workload, locality, backend.node)
     return Site(locality, tuple([(name, place[name]) for name in compared if name in place]))
 
 
@@ -74,9 +102,11 @@ def compared_labels(cluster: Cluster) -> tuple[str, ...]:
 
 
 def depends_on_place(cluster: Cluster) -> bool:
-    """As in Istio, there is no failover without outlier detection, which is what finds a locality unhealthy."""
+    """As in Istio, a rule's failover needs outlier detection, which is what finds a locality unhealthy."""
     policy = cluster.balancer.locality
-    return policy.weighs_localities or (policy.is_enabled and cluster.outliers is not None)
+    return (
+        policy.weighs_localities or policy.origin == "service" or (policy.is_enabled and cluster.outliers is not None)
+    )
 
 
 def _labels_rank(policy: LocalityPolicy, own: _Place, theirs: _Place) -> int:

@@ -16,6 +16,7 @@ from controlplane.translate.tables import SERVICE_ENTRIES, SERVICES
 _BY_ADDRESS = Index(SERVICES, lambda service: [(address, service) for address in service.addresses])
 _SERVICE_HOSTS = Index(SERVICES, lambda service: [(service.meta.namespace, service.host)])
 _SERVICE_NAMESPACES = Index(SERVICES, lambda service: [(None, service.meta.namespace)])
+_ALIASES = Index(SERVICES, lambda service: [(service.meta.namespace, service.host)] if service.external_name else [])
 _ENTRY_HOSTS = Index(SERVICE_ENTRIES, lambda entry: [(entry.meta.namespace, [own.host for own in entry.services])])
 _ENTRY_NAMESPACES = Index(SERVICE_ENTRIES, lambda entry: [(None, entry.meta.namespace)])
 _ENTRIES_BY_HOST = Index(SERVICE_ENTRIES, lambda entry: [(service.host, service) for service in entry.services])
@@ -87,7 +88,7 @@ def preferred(candidates: list[Service], own_namespace: str) -> Service | None:
 
 
 def can_merge(first: Service, other: Service) -> bool:
-    return first.is_entry and (first.meta.namespace, first.resolution) == (other.meta.namespace, other.resolution)
+    return first.is_entry and first.meta.namespace == other.meta.namespace
 
 
 def _merged(first: Service, others: Iterable[Service]) -> Service:
@@ -98,9 +99,20 @@ def _merged(first: Service, others: Iterable[Service]) -> Service:
             addresses=tuple(dict.fromkeys(first.addresses + other.addresses)),
             subnets=tuple(dict.fromkeys(first.subnets + other.subnets)),
             servers=tuple(dict.fromkeys(first.servers + other.servers)),
+            is_outside_mesh=first.is_outside_mesh and other.is_outside_mesh,
             merged=(*first.merged, other.meta.key),
         )
     return first
+
+
+def _merged_by_port(entries: Sequence[Service]) -> Service:
+    """A port is as the oldest entry with it says. Those with the same port and resolution add their endpoints."""
+    whole, by_port = _merged(entries[0], entries[1:]), []
+    for port in whole.ports:
+        first, *others = (entry for entry in entries if entry.port(port.number))
+        merged = _merged(first, (other for other in others if other.resolution is first.resolution))
+        by_port.append((port.number, replace(merged, is_outside_mesh=first.is_outside_mesh)))
+    return replace(whole, by_port=tuple(by_port))
 
 
 def _is_visible(service: Service, scope: Scope) -> bool:
@@ -115,7 +127,8 @@ def service_at(db: Database, scope: Scope, host: str) -> Service | None:
         return visible[0] if visible else None
     picked = [service for service in visible if (host, service.meta.namespace) in scope.picks]
     first = preferred(picked or visible, scope.namespace)
-    return first and _merged(first, (other for other in visible if other is not first and can_merge(first, other)))
+    others = [other for other in visible if first and other is not first and can_merge(first, other)]
+    return _merged_by_port([first, *others]) if first and others else first
 
 
 def resolve(db: Database, scope: Scope, host: str) -> Service | None:
@@ -134,6 +147,11 @@ def _entry_hosts(db: Database, namespace: str) -> list[str]:
 
 def hosts_in(db: Database, namespace: str) -> list[str]:
     return list(dict.fromkeys(db.find(_SERVICE_HOSTS, namespace) + _entry_hosts(db, namespace)))
+
+
+def aliases_in(db: Database, namespace: str) -> set[str]:
+    """The hosts of its ExternalName Services."""
+    return set(db.find(_ALIASES, namespace))
 
 
 def hosts_among(db: Database, namespace: str, names: Iterable[str]) -> list[str]:

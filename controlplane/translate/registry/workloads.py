@@ -1,5 +1,6 @@
 """The pod behind a proxy, and the Services and the Sidecar that select it."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from controlplane.model.listener import can_bind
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.value import Labels
 from controlplane.translate import tables
-from controlplane.translate.registry.endpoints import selected_pods
+from controlplane.translate.registry.endpoints import entry_target, selected_pods
 
 INGRESS_GATEWAY = frozenset({("istio", "ingressgateway")})  # The labels of the gateway that is installed with the mesh.
 _BY_SELECTOR = SelectorIndex(
@@ -25,6 +26,11 @@ _ENTRIES_BY_SELECTOR = SelectorIndex(
     tables.SERVICE_ENTRIES,
     lambda entry: [] if entry.selector is None else [((entry.meta.namespace, entry.selector), entry)],
 )
+_ENTRIES_AT = Index(
+    tables.SERVICE_ENTRIES,
+    lambda entry: [((entry.meta.namespace, at), entry) for at in {own.address for own in entry.workloads or ()}],
+)
+_WORKLOADS_AT = Index(tables.WORKLOAD_ENTRIES, lambda entry: [((entry.key.namespace, entry.address), entry)])
 _GATEWAY_PODS = Index(tables.PODS, lambda pod: [(None, pod)] if pod.is_gateway else [])
 _SIDECARS = SelectorIndex(tables.SIDECARS, lambda sidecar: [((sidecar.meta.namespace, sidecar.selector), sidecar)])
 _EVERY_PORT = (EgressListener(EVERYTHING),)
@@ -94,8 +100,24 @@ class GatewayWorkload(NamedTuple):
     target_ports: tuple[tuple[int, int], ...] = ()
 
 
+def _entry_ports(db: Database, namespace: str, address: str) -> Iterator[TargetPort]:
+    """Those of the namespace's hosts that have the address as a WorkloadEntry's, or among their own endpoints."""
+    found = [
+        (own, entry.services) for entry in db.find(_ENTRIES_AT, (namespace, address)) for own in entry.workloads or ()
+    ]
+    for own in db.find(_WORKLOADS_AT, (namespace, address)):
+        found.append((own, tuple(services_selecting(db, namespace, own.labels))))
+    for own, services in found:
+        if own.address == address:
+            yield from (TargetPort(one, port, entry_target(port, own)) for one in services for port in one.ports)
+
+
 def gateway_workload(db: Database, pod: Pod) -> GatewayWorkload:
-    targets = {exposed.port.number: exposed.target for exposed in reversed(exposed_ports(db, pod))}
+    """As in Istio, the oldest Service or ServiceEntry with a port translates it, and among those the first host."""
+    listed = (exposed for address in pod.addresses for exposed in _entry_ports(db, pod.key.namespace, address))
+    ports = (exposed for exposed in (*exposed_ports(db, pod), *listed) if exposed.service.translates_gateway_ports)
+    ranked = sorted(ports, key=lambda exposed: (exposed.service.meta.created, exposed.service.host))
+    targets = {exposed.port.number: exposed.target for exposed in reversed(ranked)}
     return GatewayWorkload(pod.key.namespace, pod.labels, tuple(sorted(targets.items())))
 
 

@@ -42,12 +42,14 @@ def _candidates(db: Database, scope: Scope, service: Service) -> Iterator[list[B
 def backend_policies(db: Database, scope: Scope, service: Service) -> list[BackendPolicy]:
     """The policies to merge: those of the caller's namespace, or else the Service's, or else the root's.
 
-    Of those, the most specific host wins. Those that select the caller come first, and then the oldest.
+    Of those, the most specific host wins. The oldest that selects the caller comes first, and as in Istio leaves out
+    those with another selector, and most of those with none.
     """
     found = next(filter(None, _candidates(db, scope, service)), [])
     best = max((policy.host for policy in found), key=specificity, default=None)
     ranked = sorted(found, key=lambda policy: (policy.selector is None, policy.meta))
-    return [policy for policy in ranked if policy.host == best]
+    ranked = [policy for policy in ranked if policy.host == best]
+    return [policy for policy in ranked if policy.selector == ranked[0].selector or policy.joins_selected]
 
 
 def _covering(db: Database, host: str) -> list[BackendPolicy]:

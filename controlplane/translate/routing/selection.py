@@ -44,6 +44,7 @@ class LossReason(Enum):
     NOT_ATTACHED = auto()  # To the mesh, or to a listener that admits the host.
     NOT_SELECTED = auto()  # Its workload selector does not pick the caller.
     OTHER_NAMESPACE = auto()  # It is in no namespace where the caller looks.
+    NOT_ON_PORT = auto()  # Its host is an ExternalName that does not list the port.
     NO_RULE_APPLIES = auto()
     OUTRANKED = auto()
     LESS_SPECIFIC = auto()  # Its wildcard covers a host that has rules of its own.

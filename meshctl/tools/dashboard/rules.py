@@ -8,6 +8,7 @@ from typing import NamedTuple
 from controlplane.config.diagnostics import FieldRef
 from controlplane.config.istio.sidecar import EVERYTHING, EgressListener
 from controlplane.config.kubernetes.pod import Pod
+from controlplane.config.kubernetes.service import Protocol
 from controlplane.explain import routes as explain
 from controlplane.explain.services import hosts_of_pod, narrowest_subset, sent_endpoints
 from controlplane.incremental import Database
@@ -121,6 +122,12 @@ class HostCallers(NamedTuple):
 def caller_groups_by_host(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[str, list[HostCallers]]:
     """Who calls each host. Its first group is the ordinary one: the largest of those that rules say least about."""
     alike, found = defaultdict[explain.Caller, set[str]](set), defaultdict[str, list[HostCallers]](list)
+
+    def add_unknown(caller: explain.Caller) -> None:
+        for host in explain.known_hosts(mesh.db, caller):
+            if host not in found:
+                found[host].append(HostCallers(caller, set(), explain.effective_routes(mesh.db, caller, [host])))
+
     for _, workload, proxy, _ in pods:
         if proxy and not proxy.is_gateway:
             alike[explain.caller_of(mesh.db, proxy)].add(f"{workload}.{proxy.namespace}")
@@ -132,9 +139,9 @@ def caller_groups_by_host(mesh: CompiledMesh, pods: Sequence[GraphPod]) -> dict[
         if any(host not in found for host in hosts) or not (alike or hosts):
             newcomer = Proxy("", namespace, (), is_authenticated=True)
             caller = explain.caller_of(mesh.db, newcomer)._replace(listeners=(EgressListener(EVERYTHING),))
-            for host in explain.known_hosts(mesh.db, caller):
-                if host not in found:
-                    found[host].append(HostCallers(caller, set(), explain.effective_routes(mesh.db, caller, [host])))
+            add_unknown(caller)
+    # The rules for a host that is no Service wait for one on port 80.
+    add_unknown(explain.Caller(Scope(), (EgressListener(EVERYTHING, port=80, protocol=Protocol.HTTP1),)))
     return found
 
 

@@ -8,7 +8,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Protocol, Service, ServicePort, declared_protocol
 from controlplane.explain import workloads
 from controlplane.explain.routes import caller_of
-from controlplane.explain.services import EffectiveCluster, policy_source, port_source
+from controlplane.explain.services import EffectiveCluster, policy_source, port_source, traffic_distribution
 from controlplane.explain.workloads import InboundPort, PodPort
 from controlplane.model import words
 from controlplane.model.cluster import ConnectionPool, DiscoveryType, LoadBalancer, MeshTls, OriginatedTls
@@ -132,7 +132,7 @@ def _mutual_tls(mesh: CompiledMesh, pod: Pod, proxy: Proxy, port: int) -> Settin
 def policy_settings(
     mesh: CompiledMesh, scope: Scope, service: Service, outbound: EffectiveCluster
 ) -> Iterator[Setting]:
-    own = outbound.declared
+    own, service = outbound.declared, service.on_port(outbound.port)
 
     def source_of(section: str) -> Source | None:
         return mesh.locate(policy_source(mesh.db, scope, service, outbound.port, outbound.subset, section))
@@ -144,6 +144,11 @@ def policy_settings(
         yield Setting("load balancer", "PASSTHROUGH", source or DEFAULT, "to the address or name that was called")
     else:
         yield Setting("load balancer", own.balancer.algorithm.name, source or DEFAULT, _balancing(own.balancer))
+        if own.balancer.locality.origin == "service" and (found := traffic_distribution(mesh.db, service)):
+            yield Setting("traffic distribution", found[0], mesh.locate(found[1]))
+        if service.is_node_local:
+            source = mesh.source(service.meta.key, "spec", "internalTrafficPolicy")
+            yield Setting("traffic policy", "Local", source, "each caller uses only the endpoints on its own node")
     yield pool_setting(mesh, own.pool, source_of("pool"))
     if own.outliers and (source := source_of("outliers")):
         yield Setting("outlier detection", "on", source, settings=tuple(_fields(mesh, own.outliers, _OUTLIERS, source)))

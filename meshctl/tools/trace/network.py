@@ -91,9 +91,10 @@ def across(mesh: CompiledMesh, flow: Flow, arrive: Arrive) -> Tail:
     if not (is_address(flow.address) and (service := service_named(mesh, flow.address, ""))):
         return _left(mesh, flow, f"{flow.destination} is no pod's, so the trace ends here")
     sources = mesh.sources(services.port_source(mesh.db, service, flow.port))
-    members = services.kube_proxy_endpoints(mesh.db, service, flow.port)
+    members = services.kube_proxy_endpoints(mesh.db, service, flow.port, mesh.pods_by_address.get(flow.source))
     if not members:
         text = f"{service.host} has no " + ("ready pod" if service.port(flow.port) else f"port {flow.port}")
+        text += " on the caller's node" if service.is_node_local and service.port(flow.port) else ""
         hint = (
             "check its selector and its pods"
             if service.port(flow.port)

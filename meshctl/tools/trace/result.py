@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.routing.route_set import HttpRule
+from controlplane.explain.services import labels_as_caller
 from controlplane.model.proxy import Proxy, Scope
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.rendered import Rendered
@@ -97,7 +98,7 @@ class Hop(NamedTuple):
     @property
     def caller(self) -> Scope:
         """Who calls, as far as rules can tell. A node's proxy does not know the namespace."""
-        return Scope(self.proxy.namespace if self.proxy.node is None else "", self.pod.labels)
+        return Scope(self.proxy.namespace if self.proxy.node is None else "", labels_as_caller(self.mesh.db, self.pod))
 
     @property
     def config(self) -> Rendered:

@@ -26,11 +26,15 @@ from controlplane.translate.routing.mesh import route_set_hosts, route_set_names
 
 
 class EgressScope(Value, frozen=True, cache_hash=True):
-    """All that a host's config depends on. The listener's imports are reduced to the route sets that they leave out."""
+    """All that a host's config depends on. The listener's imports are reduced to the route sets that they leave out.
+
+    With `only_rules`, the host is there because a route set names it, and has no routes but that one's.
+    """
 
     scope: Scope
     listener: EgressListener = EgressListener(EVERYTHING)
     not_imported: frozenset[ObjectKey] = frozenset()
+    only_rules: bool = False
 
     def ports(self, service: Service) -> list[tuple[ServicePort, Protocol]]:
         """Those that the listener is for, each with the protocol that it has there."""
@@ -55,7 +59,7 @@ class EgressScope(Value, frozen=True, cache_hash=True):
         """Whether the port's requests go by the route table that all Services share, and not by one of its own."""
         if port.number in PROXY_OWN and not self.listener.is_proxy:
             return False
-        has_no_address = self.is_bound or not (service.addresses or clients_pick_endpoint(service))
+        has_no_address = self.is_bound or not (service.on_port(port.number).addresses or clients_pick_endpoint(service))
         return protocol.is_http or (protocol is Protocol.DETECTED and has_no_address)
 
 

@@ -14,10 +14,11 @@ from controlplane.translate.routing.mesh import ranked_route_sets
 @query
 def _outside_routes(db: Database, scope: Scope, listeners: tuple[EgressListener, ...], host: str) -> object:
     """All that a host adds to a sidecar, but for its HTTP routes and its clusters."""
-    if (service := service_at(db, scope, host)) is None:
-        return {routes.meta.key for routes in ranked_route_sets(db, scope.namespace, host).winners}
-    claims = [service_claims(db, EgressScope(scope, egress), host) for egress in listeners]
-    return service, resolve(db, scope, host), claims
+    service, route_sets = service_at(db, scope, host), set()
+    if service is None or service.external_name:
+        route_sets = {routes.meta.key for routes in ranked_route_sets(db, scope.namespace, host).winners}
+    claims = [service_claims(db, EgressScope(scope, egress), host) for egress in listeners] if service else []
+    return service, resolve(db, scope, host), claims, route_sets
 
 
 @query

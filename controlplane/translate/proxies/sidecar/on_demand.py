@@ -106,6 +106,4 @@ def known_services(db: Database, imported: NamespaceImport, port: int) -> Iterat
 @query
 def has_routes(db: Database, other: RoutedHost, port: int) -> bool:
     """A host that only rules name has no virtual host for callers to whom none of the rules apply."""
-    return service_at(db, other.egress.scope, other.host) is not None or bool(
-        routes_for(db, other.egress, other.host, port)
-    )
+    return not other.egress.only_rules or bool(routes_for(db, other.egress, other.host, port))

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from controlplane.config.diagnostics import FieldRef
 from controlplane.config.istio.sidecar import EgressListener, Imports
 from controlplane.config.routing.route_set import MESH, Destination
 from controlplane.incremental import Database, query
-from controlplane.model.names import url_host
+from controlplane.model.names import host_covers, url_host
 from controlplane.model.proxy import Scope
 from controlplane.model.route import Route, VirtualHost
 from controlplane.translate.proxies.routes import http_route, plain_route
@@ -20,6 +21,7 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
     egress_scope_for,
     egress_scope_of,
     group_by_port,
+    hosts_of,
     imported_hosts,
     imported_rules,
     is_imported,
@@ -27,9 +29,19 @@ from controlplane.translate.proxies.sidecar.egress_scope import (
     rule_namespaces_of,
     services_in,
 )
-from controlplane.translate.registry.services import domains, resolve, service_at, service_spelt
+from controlplane.translate.registry.services import (
+    aliases_in,
+    domains,
+    kubernetes_service,
+    namespaces_defining,
+    resolve,
+    service_at,
+    service_spelt,
+)
 from controlplane.translate.routing.mesh import route_set_hosts, select_http
-from controlplane.translate.routing.selection import RouteContext, RuleMatch, Selection
+from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch, Selection
+
+FULL_NAME = "full-name|"  # Begins the name of the virtual host that an ExternalName's own rules have on port 80.
 
 
 class RoutedHost(NamedTuple):
@@ -78,37 +90,69 @@ def _entry_hosts(db: Database, imported: NamespaceImport) -> list[tuple[int, Rou
     found = []
     for service in services_in(db, imported):
         if service.is_entry:
-            names = service.host, f"{service.host}.", *map(url_host, service.addresses)
-            other = _other_host(imported.egress.narrowed(db, service.host), service.host, names)
-            found += [(port, other) for port in _shared_ports(db, imported.egress, service.host)]
+            for port in _shared_ports(db, imported.egress, service.host):
+                names = service.host, f"{service.host}.", *map(url_host, service.on_port(port).addresses)
+                found.append((port, _other_host(imported.egress.narrowed(db, service.host), service.host, names)))
     return found
 
 
 @query
 def _hosts_beyond(db: Database, scope: Scope, namespace: str, imports: Imports) -> list[tuple[str, ...]]:
-    """The hosts of each route set that is for more than its own namespace's Services."""
+    """The hosts of each route set that is for more than its own namespace's Services, ExternalNames aside."""
     own = set(imported_hosts(db, scope, namespace, imports))
+    own -= aliases_in(db, namespace)
     return [hosts for hosts in imported_rules(db, scope, namespace, imports).values() if not own.issuperset(hosts)]
 
 
-def _rule_hosts(db: Database, scope: Scope, egress: EgressListener) -> Iterator[tuple[int, RoutedHost]]:
-    """They take the ports of the Services named beside them, or else 80."""
+@query
+def _ports_under(db: Database, imported: NamespaceImport, pattern: str) -> frozenset[int]:
+    hosts = (host for host in hosts_of(db, imported) if host_covers(pattern, host))
+    return frozenset(port for host in hosts for port in _shared_ports(db, imported.egress, host))
+
+
+def _known_ports(db: Database, scope: Scope, egress: EgressListener, host: str) -> frozenset[int]:
+    """Those of the imported hosts that this is, or that it covers."""
+    if host.startswith("*"):
+        imports = _imports_by_namespace(db, scope, egress)
+        places = sorted(namespaces_defining(db, host) & imports.keys())
+        return frozenset[int]().union(*(_ports_under(db, imports[namespace], host) for namespace in places))
+    is_known = is_imported(egress.imports, service_at(db, scope, host))
+    return frozenset(_shared_ports(db, EgressScope(scope, egress), host) if is_known else ())
+
+
+def _rule_hosts(
+    db: Database, scope: Scope, egress: EgressListener, entries: Sequence[tuple[int, RoutedHost]]
+) -> Iterator[tuple[int, RoutedHost]]:
+    """As in Istio, they open no port. They take those of the known hosts named beside them, and 80 if that is open.
+
+    A wildcard takes no port on which it meets a known host.
+    """
     places = rule_namespaces_of(db, egress.imports)
-    for hosts in itertools.chain(*(_hosts_beyond(db, scope, *place) for place in places)):
-        known = {host for host in hosts if is_imported(egress.imports, service_at(db, scope, host))}
-        for host in sorted(set(hosts) - known - {"*"}):
-            egress_scope = egress_scope_of(scope, egress, dict(route_set_hosts(db, host)))
-            other = _other_host(egress_scope.narrowed(db, host), host, [host])
-            ports = {port for name in known for port in _shared_ports(db, egress_scope, name)}
-            takes_80 = egress.is_proxy or egress.port == 80 or not (egress.port or egress.has_socket)
-            yield from ((port, other) for port in ports or ([80] if takes_80 else []))
+    if not (named := [hosts for place in places for hosts in _hosts_beyond(db, scope, *place)]):
+        return
+    open_ports = {80 if egress.is_proxy else egress.port, *imports_by_port(db, scope, egress), *dict(entries)}
+    wildcards = [(port, entry.host) for port, entry in entries if entry.host.startswith("*")]
+    for hosts in named:
+        known = {host: _known_ports(db, scope, egress, host) for host in sorted(hosts) if host != "*"}
+        beside = set[int]().union(*known.values())
+        for host, taken in known.items():
+            service = service_at(db, scope, host)
+            if service and is_imported(egress.imports, service):
+                ports = open_ports & {80} if service.external_name else set()
+            else:
+                ports = beside | (open_ports & {80})
+            if host.startswith("*"):
+                ports -= {port for port, pattern in wildcards if host_covers(pattern, host)}
+            if ports := ports - taken:
+                own = replace(egress_scope_of(scope, egress, dict(route_set_hosts(db, host))), only_rules=True)
+                yield from ((port, _other_host(own.narrowed(db, host), host, [host])) for port in sorted(ports))
 
 
 @query
 def other_hosts_by_port(db: Database, scope: Scope, egress: EgressListener) -> dict[int, list[RoutedHost]]:
     entries = [entry for imported in namespace_imports(db, scope, egress) for entry in _entry_hosts(db, imported)]
     found = defaultdict(list)
-    for port, other in (*entries, *_rule_hosts(db, scope, egress)):
+    for port, other in (*entries, *_rule_hosts(db, scope, egress, entries)):
         found[port].append(other)
     return dict(found)
 
@@ -123,7 +167,9 @@ def seen_from(db: Database, scope: Scope, egress: EgressListener, namespace: str
 
     def has_service(domain: str) -> bool:
         service = service_spelt(db, domain, namespace)
-        return bool(service and service_at(db, scope, service.host) == service and is_imported(egress.imports, service))
+        if service is None or service.host == other.host:  # An ExternalName is here only on a port that it lacks.
+            return False
+        return service_at(db, scope, service.host) == service and is_imported(egress.imports, service)
 
     return other._replace(domains=tuple(name for name in other.domains if not has_service(name)))
 
@@ -188,16 +234,30 @@ def routed_hosts(
     return found
 
 
+def _lists(db: Database, host: str, port: int) -> bool:
+    service = kubernetes_service(db, host)
+    return bool(service and service.port(port))
+
+
 def select_routes(db: Database, egress: EgressScope, host: str, port: int) -> tuple[list[Route], Selection[RuleMatch]]:
-    """A host's routes, and the selection behind them. An ExternalName with no rules of its own has its target's."""
+    """A host's routes, and the selection behind them.
+
+    An ExternalName has its target's rules, unless it lists the port and has some of its own.
+    """
     service = resolve(db, egress.scope, host)
     # A client that connects to the listener's own address has chosen no endpoint.
     context = RouteContext(egress.scope, MESH, port, service.host if service and not egress.is_bound else "")
     selection = select_http(db, host, context, egress.not_imported)
-    if not selection.winners and service and service.host != host:
+    if (
+        service
+        and service.host != host
+        and not egress.only_rules
+        and not (selection.winners and _lists(db, host, port))
+    ):
         of_target = select_http(db, service.host, context, egress.not_imported)
-        selection = Selection(of_target.winners, itertools.chain(selection.losers, of_target.losers))
-    if selection.winners or service is None:
+        unused = (Loser(FieldRef(found.owner), LossReason.NOT_ON_PORT) for found in selection.winners[:1])
+        selection = Selection(of_target.winners, itertools.chain(unused, selection.losers, of_target.losers))
+    if selection.winners or service is None or egress.only_rules:
         return [http_route(db, found) for found in selection.winners], selection
     return [plain_route(db, "default", Destination((), host, port=port), context)], selection
 
@@ -206,13 +266,29 @@ def routes_for(db: Database, egress: EgressScope, host: str, port: int) -> tuple
     return tuple(select_routes(db, egress, host, port)[0])
 
 
-def virtual_host(db: Database, egress: EgressScope, host: str, port: int, names: Sequence[str]) -> VirtualHost | None:
-    if egress.listener.is_proxy:
-        names = [f"{name}{suffix}" for name in names for suffix in ((":80", "") if port == 80 else (f":{port}",))]
-    routes = routes_for(db, egress, host, port)
-    return VirtualHost(f"{host}:{port}", tuple(names), routes) if routes and names else None
+def for_full_name(db: Database, egress: EgressScope, host: str, port: int) -> EgressScope:
+    """On port 80, if an ExternalName does not list that, the rules that name it are for its full name alone."""
+    service = kubernetes_service(db, host) if port == 80 and not egress.only_rules else None
+    if service and service.external_name and not service.port(port):
+        own = replace(egress, only_rules=True)
+        naming = {key for key, hosts in route_set_hosts(db, host) if host in hosts}
+        if any(found.owner in naming for found in select_routes(db, own, host, port)[1].winners):
+            return own
+    return egress
 
 
-def service_virtual_host(db: Database, egress: EgressScope, host: str, port: int, is_local: bool) -> VirtualHost | None:
+def virtual_hosts(db: Database, egress: EgressScope, host: str, port: int, names: Sequence[str]) -> list[VirtualHost]:
+    groups, found = [("", egress, names)], []
+    if host in names and (own := for_full_name(db, egress, host, port)) is not egress:
+        groups = [(FULL_NAME, own, [host]), ("", egress, [name for name in names if name != host])]
+    suffixes = ("",) if not egress.listener.is_proxy else (":80", "") if port == 80 else (f":{port}",)
+    for prefix, seen, own_names in groups:
+        taken = tuple([f"{name}{suffix}" for name in own_names for suffix in suffixes])
+        if taken and (routes := routes_for(db, seen, host, port)):
+            found.append(VirtualHost(f"{prefix}{host}:{port}", taken, routes))
+    return found
+
+
+def service_virtual_hosts(db: Database, egress: EgressScope, host: str, port: int, is_local: bool) -> list[VirtualHost]:
     service = service_at(db, egress.scope, host)
-    return virtual_host(db, egress, host, port, domains(db, service, is_local)) if service else None
+    return virtual_hosts(db, egress, host, port, domains(db, service, is_local)) if service else []

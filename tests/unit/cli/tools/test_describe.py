@@ -292,6 +292,7 @@ def test_a_service_lists_the_other_hosts_and_the_gateways_that_lead_to_it(descri
     found = describe(
         "service reviews",
         gateway("front"),
+        service("web", "10.96.0.80", [port("http", 80)]),
         external_name("alias", "reviews.book.svc.cluster.local"),
         virtual_service("page", route("reviews", port=9080), hosts=["shop.test"], gateways=["front", "mesh"]),
     )
