@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.schema import scalars
-from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec, report_overridden
+from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec, lenient, report_overridden
 from controlplane.model.cluster import Algorithm, HashKey, LoadBalancer, Locality, LocalityPolicy, Utilization, Warmup
 
 _ENTRY_LEFT_OUT = IfBroken("the entry is left out")
@@ -20,8 +20,8 @@ def _locality(text: str) -> Locality:
     return Locality(*text.split("/"))
 
 
-LocalityText = Annotated[Locality, Scalar("string", _locality)]
-_Region = Annotated[str, scalars.matching(r"[^/*]+", "a region"), REQUIRED]
+LocalityText = Annotated[Locality, lenient(Scalar("string", _locality))]
+_Region = Annotated[str, scalars.matching(r"[^/*]+", "a region")]
 
 
 class _Distribution(Spec, frozen=True):
@@ -45,11 +45,14 @@ class LocalitySpec(_Preferences, frozen=True):
 
 
 class ZoneAwareSpec(_Preferences, frozen=True):
-    min_cluster_size: scalars.Count = 6
+    min_cluster_size: scalars.UnsignedCount = 6
 
 
 def locality_policy(spec: LocalitySpec | ZoneAwareSpec, report: Report) -> LocalityPolicy:
-    failover = tuple((entry.origin, entry.to) for entry in spec.failover if not entry.broken)
+    failover = tuple((entry.origin, entry.to) for entry in spec.failover if entry.origin and entry.to)
+    for pair in spec.failover:
+        if not (pair.broken or (pair.origin and pair.to)):
+            report.add(Code.NO_EFFECT, pair.where, "no traffic fails over by this entry", "set both from and to")
     if isinstance(spec, ZoneAwareSpec):
         return LocalityPolicy(spec.enabled, (), failover, spec.failover_priority, spec.min_cluster_size, "rule")
     shares = []
@@ -71,18 +74,20 @@ def _maglev_size(size: int) -> int:
     return size
 
 
-_RingSize = Annotated[int, scalars.between(0, 8_388_608)]
+_RingSize = Annotated[int, lenient(scalars.between(0, 8_388_608))]
+_CookieName = Annotated[str, lenient(scalars.TOKEN), REQUIRED]
+_CookieText = Annotated[str, lenient(scalars.HEADER_VALUE)]
 
 
 class _CookieAttribute(Spec, frozen=True):
-    name: Annotated[scalars.Token, REQUIRED] = ""
-    value: scalars.HeaderValue = ""
+    name: _CookieName = ""
+    value: _CookieText = ""
 
 
 class _Cookie(Spec, frozen=True):
-    name: Annotated[scalars.Token, REQUIRED] = ""
-    path: scalars.HeaderValue = ""
-    ttl: scalars.DurationOrZero | None = None
+    name: _CookieName = ""
+    path: _CookieText = ""
+    ttl: scalars.LenientDurationOrZero | None = None
     attributes: Annotated[tuple[_CookieAttribute, ...], IfBroken("the attribute is left out")] = ()
 
 
@@ -91,12 +96,12 @@ class _RingHash(Spec, frozen=True):
 
 
 class _Maglev(Spec, frozen=True):
-    table_size: Annotated[int, Scalar("integer", _maglev_size)] = 0
+    table_size: Annotated[int, lenient(Scalar("integer", _maglev_size))] = 0
 
 
 class _ConsistentHash(Spec, frozen=True):
-    http_header_name: scalars.HeaderName = ""
-    http_query_parameter_name: scalars.QueryName = ""
+    http_header_name: Annotated[str, lenient(scalars.HEADER_NAME)] = ""
+    http_query_parameter_name: Annotated[str, lenient(scalars.QUERY_NAME)] = ""
     http_cookie: _Cookie | None = None
     use_source_ip: bool = False
     ring_hash: _RingHash = _RingHash()
@@ -106,16 +111,16 @@ class _ConsistentHash(Spec, frozen=True):
 
 class _Warmup(Spec, frozen=True):
     duration: Annotated[scalars.Duration | None, REQUIRED, IfBroken("endpoints do not warm up")] = None
-    aggression: Annotated[float, scalars.between(1.0, 1e6)] = 1.0
+    aggression: Annotated[float, lenient(scalars.between(0.001, 1e6))] = 1.0
     minimum_percent: scalars.Percent = 10.0
 
 
 class _Utilization(Spec, frozen=True):
     metric_names_for_computing_utilization: tuple[str, ...] = ()
     error_utilization_penalty_percent: scalars.Count | None = None
-    weight_stabilization_period: scalars.DurationOrZero | None = None
-    weight_expiration_period: scalars.Duration | None = None
-    weight_update_period: scalars.Duration | None = None
+    weight_stabilization_period: scalars.LenientDurationOrZero | None = None
+    weight_expiration_period: scalars.LenientDuration | None = None
+    weight_update_period: scalars.LenientDuration | None = None
 
 
 class LoadBalancerSpec(Spec, frozen=True):
@@ -144,7 +149,7 @@ def _consistent_hash(spec: _ConsistentHash, report: Report) -> LoadBalancer:
     if len(keys) != 1:
         hint = "set one of httpHeaderName, httpCookie, httpQueryParameterName and useSourceIp"
         message = f"expected one hash key, found {len(keys)}; the default applies"
-        report.add(Code.INVALID_FIELD, spec.where, message, hint)
+        report.add(Code.INVALID_FIELD if keys else Code.UNUSABLE_VALUE, spec.where, message, hint)
         return LoadBalancer()
     if spec.maglev:
         return LoadBalancer(Algorithm.MAGLEV, keys[0], spec.maglev.table_size or None)

@@ -32,7 +32,7 @@ def _reader(pod: Pod) -> SecretReader:
 
 def _client_secrets(rule: BackendPolicy) -> frozenset[str]:
     policies = (port for *_, level in rule.policies() for port in (level.default, *dict(level.by_port).values()))
-    return frozenset(policy.tls.secret for policy in policies if policy.tls and policy.tls.secret)
+    return frozenset(policy.tls.secret.rpartition("/")[2] for policy in policies if policy.tls and policy.tls.secret)
 
 
 def _server_secrets(credentials: Iterable[Credential | None]) -> frozenset[str]:
