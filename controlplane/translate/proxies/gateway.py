@@ -9,7 +9,7 @@ from controlplane.incremental import Database, query
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole, TcpProxy, any_address, can_bind
 from controlplane.model.names import NO_PATH_ROUTE
 from controlplane.model.proxy import Proxy, Scope
-from controlplane.model.route import Redirect, RequestMatch, Respond, Route, TextMatch, VirtualHost
+from controlplane.model.route import TO_HTTPS_ROUTE, Redirect, RequestMatch, Respond, Route, TextMatch, VirtualHost
 from controlplane.model.tls import SecretContent, is_in_files
 from controlplane.model.value import Value
 from controlplane.translate.proxies.routes import http_route, tcp_proxy
@@ -24,7 +24,8 @@ from controlplane.translate.security.certificates import Termination, terminatio
 _NO_PATH = Route(NO_PATH_ROUTE, Respond(404, ""))
 _MISDIRECTED = Route("misdirected", Respond(421, "this host needs a connection of its own\n"))
 _NOT_HTTPS = RequestMatch(without_headers=(("x-forwarded-proto", TextMatch("exact", "https")),))
-_TO_HTTPS = Route("to-https", Redirect(scheme="https"), _NOT_HTTPS)
+# Envoy's own `require_tls` would keep a `:80` in the Location.
+_TO_HTTPS = Route(TO_HTTPS_ROUTE, Redirect(scheme="https"), _NOT_HTTPS)
 
 # A route, and the rule that it comes from if there is one.
 SourcedRoute = tuple[Route, RuleMatch | None]
@@ -108,8 +109,6 @@ def gateway_listeners(db: Database, gateway: GatewayKey) -> tuple[Listener, ...]
 def _for_one_label(db: Database, plan: HostPlan, own: list[SourcedRoute]) -> list[SourcedRoute]:
     """A star in Envoy stands for any number of labels. The names that have more than one get the routes `beyond`."""
     beyond = host_routes(db, plan.beyond) if plan.beyond else []
-    if plan.beyond and plan.beyond.redirects_to_https:
-        beyond.insert(0, (_TO_HTTPS, None))
     if beyond and not (own and own[-1][0].match.matches_everything):
         own.append((_NO_PATH, None))
     regex = "(?i)[^.]+" + plan.joined_host[1:].replace(".", r"\.") + "(:.*)?"
@@ -117,20 +116,24 @@ def _for_one_label(db: Database, plan: HostPlan, own: list[SourcedRoute]) -> lis
     return [(replace(route, match=replace(route.match, headers=headers)), rule) for route, rule in own] + beyond
 
 
+def _redirect(plan: HostPlan) -> list[SourcedRoute]:
+    return [(_TO_HTTPS, None)] if plan.redirects_to_https else []
+
+
 def host_routes(db: Database, plan: HostPlan) -> list[SourcedRoute]:
     if plan.is_misdirected:
-        return [(_MISDIRECTED, None)]
+        return [*_redirect(plan), (_MISDIRECTED, None)]
     matches = (found for group in in_force(db, plan) for found in group.matches)
     routes: list[SourcedRoute] = [(http_route(db, found), found) for found in matches]
-    return _for_one_label(db, plan, routes) if plan.joined_host.startswith("*.") else routes
+    return _redirect(plan) + (_for_one_label(db, plan, routes) if plan.joined_host.startswith("*.") else routes)
 
 
 def gateway_virtual_host(db: Database, plan: HostPlan) -> tuple[VirtualHost | None, list[MatchGroup]]:
-    """A host with several groups of matches has no routes here. Its groups are returned, to be compiled one by one."""
+    """If a host has several groups of matches, they are left out and returned, to be compiled one by one."""
     is_by_matches = not (plan.is_misdirected or plan.joined_host.startswith("*."))
     groups = list(in_force(db, plan)) if is_by_matches else []
     groups = groups if len(groups) > 1 else []
-    routes = () if groups else tuple(route for route, _ in host_routes(db, plan))
-    if not (groups or routes or plan.redirects_to_https or plan.is_reserved):
+    routes = tuple(route for route, _ in (_redirect(plan) if groups else host_routes(db, plan)))
+    if not (groups or routes or plan.is_reserved):
         return None, []
-    return VirtualHost(f"{plan.host}:{plan.port}", (plan.host,), routes, plan.redirects_to_https), groups
+    return VirtualHost(f"{plan.host}:{plan.port}", (plan.host,), routes), groups

@@ -74,20 +74,25 @@ def own_table_names(db: Database, egress: EgressScope, host: str) -> dict[int, s
     return {port: name for port, name in names.items() if name}
 
 
+def _for_any_host(name: str, routes: tuple[Route, ...]) -> VirtualHost:
+    """The address decides, and not the Host header, so it is here that a request to an HTTP proxy arrives."""
+    return VirtualHost(name, ("*",), routes, passes_connect=True)
+
+
 def own_table_hosts(db: Database, egress: EgressScope, host: str) -> list[VirtualHost]:
     """The only virtual host of each of those, which has its table's name."""
     names = own_table_names(db, egress, host)
-    return [VirtualHost(name, ("*",), routes_for(db, egress, host, port)) for port, name in names.items()]
+    return [_for_any_host(name, routes_for(db, egress, host, port)) for port, name in names.items()]
 
 
 def unknown_hosts(db: Database, scope: Scope, policy: OutboundPolicy, table: SharedTable) -> VirtualHost:
     if owner := table.owner:
         targets = tuple(WeightedCluster(*share) for share in owner.weights) or (WeightedCluster(owner.cluster),)
-        return VirtualHost("range", ("*",), (Route("range", Forward(targets)),))
+        return _for_any_host("range", (Route("range", Forward(targets)),))
     if not policy.allows_any:
         return VirtualHost("block_all", ("*",), (Route("block_all", _UNKNOWN_HOST),))
     if policy.via:
         route = plain_route(db, ALLOW_ANY, policy.via, RouteContext(scope, MESH, 0))
     else:
         route = Route(ALLOW_ANY, Forward((WeightedCluster(PASSTHROUGH_CLUSTER),)), pod_port=table.pod_port)
-    return VirtualHost(ALLOW_ANY, ("*",), (route,))
+    return _for_any_host(ALLOW_ANY, (route,))
