@@ -243,7 +243,7 @@ def _completed(db: Database, scope: Scope, service: Service, outbound: OutboundC
     discovery = (
         model.DiscoveryType.NONE if count == 0 else cluster.discovery if count == 1 else model.DiscoveryType.STRICT_DNS
     )
-    return replace(cluster, discovery=discovery, names=names, tls=tls)
+    return replace(cluster, discovery=discovery, names=names, prefers_ipv6=scope.is_ipv6_only, tls=tls)
 
 
 def host_clusters(db: Database, scope: Scope, host: str) -> list[model.Cluster]:

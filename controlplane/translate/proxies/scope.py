@@ -154,5 +154,6 @@ def scope_of(db: Database, proxy: Proxy) -> Scope:
         place=place,
         is_gateway=proxy.is_gateway,
         has_keys=proxy.is_authenticated,
+        is_ipv6_only=proxy.is_ipv6_only,
         account=_account_in_scope(db, proxy, pod) if proxy.is_authenticated else None,
     )
