@@ -86,7 +86,7 @@ def _path(dice, access_token):
 
 def _http(dice, caller, origin, via=""):
     method, bearer = (
-        dice.one("GET", "GET", "GET", "OPTIONS", *METHODS, dice.one("PATCH", "TRACE", "QUERY", "PURGE", "PROPFIND")),
+        dice.one("GET", "GET", "GET", "OPTIONS", *METHODS, dice.one("PATCH", "TRACE", "QUERY", "PURGE", "BAN")),
         token(dice),
     )
     names = [name for name in (*HEADERS, "end-user") if dice.chance(0.3)]
@@ -106,7 +106,9 @@ def _http(dice, caller, origin, via=""):
 
 
 def _at_the_edge(dice):
-    name = dice.one(*cast.EDGE_NAMES, *cast.EDGE_NAMES[:2], cast.EDGE_NAMES[0], "SHOP.example.test")
+    name = dice.one(
+        *cast.EDGE_NAMES, *cast.EDGE_NAMES[:2], cast.EDGE_NAMES[0], "SHOP.example.test", "shop.example.test."
+    )
     caller, via = dice.one(("ingress", ""), ("outside", "ingress.istio-system"), ("shop-v2", "ingress.istio-system"))
     if dice.chance(0.1):  # The gateway always has a server for this name, by which trace finds it.
         return _http(dice, "outside", f"{dice.one('http', 'https')}://{cast.EDGE_NAMES[0]}")

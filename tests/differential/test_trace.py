@@ -17,6 +17,7 @@ from tests.differential.comparison import Comparison
 from tests.differential.dice import Dice
 from tests.differential.meshes import InCluster, OnFiles
 from tests.differential.security import policies
+from tests.differential.settings import settings
 from tests.differential.traffic import traffic
 
 REQUESTS = int(os.environ.get("MESHCTL_TEST_REQUESTS", "2000"))
@@ -49,6 +50,7 @@ def test_trace_predicts_every_request(stage, requests):
     for first in range(0, requests, REQUESTS_FOR_EACH_SET_OF_RULES):
         dice = Dice(f"{SEED}/{first}")
         rules = [*traffic(dice, stage.certificate, stage.has_identities), *policies(dice, stage.has_identities)]
+        rules.append(settings(dice, first // REQUESTS_FOR_EACH_SET_OF_RULES))
         calls = [call(dice) for _ in range(min(REQUESTS_FOR_EACH_SET_OF_RULES, requests - first))]
         comparison = Comparison(stage, stage.replace(rules), rules, dice)
         results = [comparison.check(each) for each in calls]

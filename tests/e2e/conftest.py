@@ -16,7 +16,10 @@ def _book_mesh(request, tmp_path_factory):
 
 @pytest.fixture
 def mesh(_book_mesh):
-    """The shared mesh with its base config, for each way of discovery. A test fails if an Envoy rejects anything."""
+    """The shared mesh with its base config, for each way of discovery.
+
+    A test fails if an Envoy rejects anything, or finds a deprecated field.
+    """
     _book_mesh.apply()
     _book_mesh.allowed_rejections = ()
     earlier = len(_book_mesh.control_plane.events())
@@ -25,6 +28,7 @@ def mesh(_book_mesh):
     rejections = [event for event in events if event["message"] == "a proxy rejected an update"]
     assert [event for event in rejections if event["type"] not in _book_mesh.allowed_rejections] == []
     assert [event for event in events if "traceback" in event] == []
+    assert [proxy.name for proxy in _book_mesh.proxies if any(proxy.stats("deprecated_feature_use").values())] == []
 
 
 @pytest.fixture

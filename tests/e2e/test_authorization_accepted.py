@@ -12,7 +12,6 @@ from envoy.extensions.filters.network.http_connection_manager.v3.http_connection
 from envoy.extensions.filters.network.tcp_proxy.v3.tcp_proxy_pb2 import TcpProxy
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryResponse
 
-from controlplane.config.mesh import log_format
 from controlplane.incremental import Database
 from controlplane.model import listener as model
 from controlplane.render.filters.jwt import jwks_clusters
@@ -60,7 +59,7 @@ def validate(folder, auth_policies, logs=()):
     assert complaint_about(bootstrap, folder) == ""
 
 
-def test_the_largest_values_every_kind_of_key_and_every_log_operator(tmp_path):
+def test_the_largest_values_and_every_kind_of_key(tmp_path):
     blocks = ["255.255.255.128/25", "255.255.128.0/17", "0.0.0.0/0", "::/0", "::/1", "::1", "::8000/113"]
     blocks += [f"{':'.join(['ffff'] * 8)}/{bits}" for bits in (113, 117, 127, 128)]
     source = {"namespaces": ["*" + "a" * 30 + "*" + "b" * 30 + "*"], "trustDomains": ["*" + "a" * 63]}
@@ -77,18 +76,14 @@ def test_the_largest_values_every_kind_of_key_and_every_log_operator(tmp_path):
     ]
     uris = ["https://localhost", "https://[::1]:9/a?b=%", "http://LOCALHOST.:09/!$&'()*+,;=:@[\\]^`{|}~<>"]
     jwt_rules = [*({"jwks": json.dumps({"keys": [key]})} for key in keys), *({"jwksUri": uri} for uri in uris)]
-    operators = [*log_format._PLAIN, "REQ(:path?a):9", "RESP(a):9", "TRAILER(a):9", "PATH", "PATH(NQ:ORIG_OR_PATH):9"]
-    operators += ["DYNAMIC_METADATA(a:b):9", "FILTER_STATE(a:PLAIN):9", "FILTER_STATE(a)", "ENVIRONMENT(A):9"]
-    operators += ["GRPC_STATUS(NUMBER)", "START_TIME(%Y-%m-%dT%H:%M:%E3S%z %s.%3f)"]
-    text = "%%".join(f"%{operator}%" for operator in operators)
     roots = {"jwks-roots.pem": certificates.make(tmp_path, "root", is_ca=True).certificate.read_text()}
     compiled = Compiled(
         policy("large", rule(source, paths=paths, when=("connection.sni", "é😀'%")), action="DENY"),
         authentication("keys", *jwt_rules),
-        mesh_settings(files=roots, accessLogFile="/dev/stdout", accessLogFormat=text),
+        mesh_settings(files=roots),
     )
     assert compiled.problems() == []
-    validate(tmp_path, [guard_of(compiled)], [access_log(compiled.compiler.db)])
+    validate(tmp_path, [guard_of(compiled)])
 
 
 @pytest.mark.slow

@@ -67,7 +67,7 @@ def test_envoy_rejects_nothing(twins, files):
                 served[each["kind"]] += 1
                 sound += all(found.code.severity is not Severity.ERROR for found in parsed(each).diagnostics)
         for proxy in twins.proxies:
-            assert not any(proxy.stats("listener_create_failure|update_rejected").values())
+            assert not any(proxy.stats("listener_create_failure|update_rejected|deprecated_feature_use").values())
             for name, count in proxy.stats("active_clusters|total_listeners_active").items():
                 most[proxy.name, name] = max(most[proxy.name, name], count)
     print(f"{served.total()} objects, {sound} of them without errors: {dict(served)}\nAt most: {dict(most)}")

@@ -14,6 +14,7 @@ def empty_bootstrap():
     bootstrap = Bootstrap(node={"id": "test", "cluster": "test"})
     runtime = bootstrap.layered_runtime.layers.add(name="re2").static_layer
     runtime["re2.max_program_size.error_level"] = MAX_REGEX_PROGRAM_SIZE
+    runtime["envoy.features.fail_on_any_deprecated_feature"] = True
     return bootstrap
 
 

@@ -161,9 +161,10 @@ def _default_endpoint(text: str) -> tuple[str, int] | None:
         return (socket_path(text), 0) if text else None
     host, _, port = text.rpartition(":")
     if host not in _LOCAL or not (port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
-        raise Invalid(f"{text!r:.80} is not 127.0.0.1:PORT, 0.0.0.0:PORT, [::1]:PORT, [::]:PORT or unix://PATH")
+        hint = "write 127.0.0.1:PORT, 0.0.0.0:PORT, [::1]:PORT, [::]:PORT or unix://PATH"
+        raise Invalid(f"{text!r:.80} is not an address and a port of this pod", hint)
     if int(port) in PROXY_OWN:
-        raise Invalid(f"port {port} is the proxy's own")
+        raise Invalid(f"port {port} is the proxy's own", "move the application to another port")
     return _LOCAL[host], int(port)
 
 
@@ -204,15 +205,21 @@ class SidecarSpec(Spec, frozen=True):
     outbound_traffic_policy: OutboundPolicySpec | None = None
 
 
-def _port_problem(spec: _EgressListenerSpec | _IngressListenerSpec) -> str:
+def _unusable(message: str, hint: str) -> Invalid:
+    """What Istio's webhook accepts, and so must ours, though no proxy could serve it."""
+    return Invalid(message, hint, code=Code.UNUSABLE_VALUE)
+
+
+def _port_problem(spec: _EgressListenerSpec | _IngressListenerSpec) -> Invalid | None:
     number = spec.port.number
     if spec.port.protocol == "udp":
-        return "only TCP passes through the mesh"
+        return _unusable("only TCP passes through the mesh", "remove the listener; UDP needs none")
     if number in PROXY_OWN:
-        return f"port {number} is the proxy's own"
+        return _unusable(f"port {number} is the proxy's own", "use another port")
     if spec.capture_mode == "NONE" and 0 < number < FIRST_UNPRIVILEGED and not is_socket_path(spec.bind or ""):
-        return f"the proxy is not privileged, and cannot listen on port {number}"
-    return ""
+        message = f"the proxy is not privileged, and cannot listen on port {number}"
+        return _unusable(message, f"use a port from {FIRST_UNPRIVILEGED} up")
+    return None
 
 
 def _egress(specs: tuple[_EgressListenerSpec, ...], report: Report) -> Iterator[EgressListener]:
@@ -226,13 +233,13 @@ def _egress(specs: tuple[_EgressListenerSpec, ...], report: Report) -> Iterator[
         is_proxy = spec.port.protocol == "http_proxy" or (is_path and not port)
         problem = _port_problem(spec)
         if places & taken:
-            problem = "an earlier listener is for the same port or socket"
+            problem = Invalid("an earlier listener is for the same port or socket", "list the hosts of both in one")
         elif is_path and not port and not (protocol and protocol.is_http):
-            problem = "a Unix socket that is not for HTTP needs the number of the port that it leads to"
+            problem = _unusable("a Unix socket that is not for HTTP leads to one port", "set port.number")
         elif not (port or is_path) and protocol:
-            problem = "a protocol needs a port number"
+            problem = Invalid("a protocol needs a port number", "set port.number, or remove the protocol")
         if problem:
-            report.add(Code.INVALID_FIELD, spec.at("port"), f"{problem}; {_LEFT_OUT}")
+            report.add(problem.code, spec.at("port"), f"{problem}; {_LEFT_OUT}", problem.hint)
             continue
         taken |= places
         has_socket = spec.capture_mode == "NONE" or is_path
@@ -242,7 +249,8 @@ def _egress(specs: tuple[_EgressListenerSpec, ...], report: Report) -> Iterator[
 def _credential(spec: ServerTlsSpec, report: Report) -> Credential | None:
     report_idle(spec, ("httpsRedirect",), "this is for gateways", report)
     if spec.mode not in ("SIMPLE", "MUTUAL", "OPTIONAL_MUTUAL") and not spec.broken:
-        report.add(Code.INVALID_FIELD, spec.at("mode"), f"a sidecar's mode is SIMPLE or MUTUAL; {_MESH_ONLY}")
+        message = f"a sidecar's mode is SIMPLE or MUTUAL; {_MESH_ONLY}"
+        report.add(Code.INVALID_FIELD, spec.at("mode"), message, "use one of those, or remove tls")
         return None
     return credential(spec, report, _MESH_ONLY)
 
@@ -262,16 +270,18 @@ def _ingress(specs: tuple[_IngressListenerSpec, ...], report: Report) -> Iterato
         port, bind, has_socket = spec.port, spec.bind or "", spec.capture_mode == "NONE"
         problem = _port_problem(spec)
         if port.number in taken:
-            problem = "an earlier listener is for the same port"
+            problem = Invalid("an earlier listener is for the same port", "remove one of them")
         elif is_socket_path(bind):
-            problem = "other pods cannot reach a Unix socket"
+            problem = Invalid("other pods cannot reach a Unix socket", "put the socket in defaultEndpoint")
         elif has_socket and (not spec.default_endpoint or spec.default_endpoint == (bind, port.number)):
-            problem = "with captureMode NONE, a defaultEndpoint other than the listener itself is required"
+            message = "with captureMode NONE, a defaultEndpoint other than the listener itself is required"
+            problem = Invalid(message, "set it to where the application listens, such as 127.0.0.1:8080")
         if problem:
-            report.add(Code.INVALID_FIELD, spec.where, f"{problem}; {_LEFT_OUT}")
+            report.add(problem.code, spec.where, f"{problem}; {_LEFT_OUT}", problem.hint)
             continue
         if bind and not has_socket:
-            report.add(Code.NO_EFFECT, spec.at("bind"), "connections are captured on every address of the pod")
+            message = "connections are captured on every address of the pod"
+            report.add(Code.NO_EFFECT, spec.at("bind"), message, "remove bind, or set captureMode to NONE")
         taken.add(port.number)
         pool = _inbound_pool(spec.connection_pool, report)
         has_tls = spec.tls is not None or "tls" in spec.broken

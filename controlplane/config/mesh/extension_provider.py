@@ -30,14 +30,14 @@ def _port(value: int | str) -> int:
 def _header_format(text: str) -> str:
     """A header's value, in which Envoy expands the operators of access logs."""
     if len(text) > 2000 or not text.isprintable():
-        raise Invalid("a header value holds at most 2000 printable characters")
+        raise Invalid("a header value holds at most 2000 printable characters", "shorten it, or retype it")
     log_format.check_text(text)
     return text
 
 
 def _status(value: int | str) -> int:
     if str(value) not in map(str, _STATUSES):
-        raise Invalid(f"{value!r:.80} is not a standard HTTP status from 400 to 511")
+        raise Invalid(f"{value!r:.80} is not a standard HTTP status from 400 to 511", "write one such as 403")
     return int(value)
 
 
@@ -160,7 +160,7 @@ def _provider(spec: ProviderSpec, report: Report) -> Authorizer | Tracing | None
     if len(servers) == 1 and isinstance(servers[0], _Grpc) and not spec.ignored:
         return _authorizer(spec, servers[0])
     message = "a provider is one envoyExtAuthzHttp, envoyExtAuthzGrpc or opentelemetry, with known fields only"
-    report.add(Code.INVALID_FIELD, spec.where, f"{message}; {LEFT_OUT}")
+    report.add(Code.INVALID_FIELD, spec.where, f"{message}; {LEFT_OUT}", "remove every other field")
     return None
 
 
@@ -169,7 +169,7 @@ def providers(specs: tuple[ProviderSpec, ...], report: Report) -> dict[str, Auth
     for spec in specs:
         found = _provider(spec, report)
         if spec.name and spec.name in by_name:
-            report.add(Code.INVALID_FIELD, spec.at("name"), f"{spec.name} is listed twice; {LEFT_OUT}")
+            report.add(Code.INVALID_FIELD, spec.at("name"), f"{spec.name} is listed twice; {LEFT_OUT}", "rename one")
             found = None
         by_name[spec.name] = found
     return by_name

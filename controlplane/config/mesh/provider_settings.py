@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.schema import scalars
 from controlplane.config.schema.scalars import DnsLabel, HostName, address_or_name, matching
-from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
+from controlplane.config.schema.spec import CORRECT_THE_FIELD, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode
 from controlplane.model.names import url_host
 from controlplane.model.ovn import OvnSettings
 from controlplane.model.value import Value
@@ -39,9 +39,9 @@ def _range(text: str) -> AddressRange:
         hint = "write 192.0.2.7, 192.0.2.16/28 with the first address of the block, or 192.0.2.10-192.0.2.20"
         raise Invalid(f"{text!r:.80} is not an address or a range of them", hint) from None
     if first.version != last.version or int(first) > int(last):
-        raise Invalid(f"{text!r:.80} does not run from a lower address to a higher one of its family")
+        raise Invalid(f"{text!r:.80} does not run from a lower address to a higher one of its family", "write LOW-HIGH")
     if any(address.is_loopback or address.is_multicast or address.is_link_local for address in (first, last)):
-        raise Invalid(f"{text!r:.80} has loopback, multicast or link-local addresses")
+        raise Invalid(f"{text!r:.80} has loopback, multicast or link-local addresses", "use the nodes' network")
     return str(first), str(last)
 
 
@@ -97,11 +97,12 @@ def ovn_settings(written: dict[str, Any] | None, report: Report) -> OvnSettings 
 
 def _is_whole(spec: _OvnSpec, report: Report) -> bool:
     if spec.ignored:
-        report.add(Code.INVALID_FIELD, _OVN, f"it has a field that is not known; {OVN_KEPT}")
+        report.add(Code.INVALID_FIELD, _OVN, f"it has a field that is not known; {OVN_KEPT}", CORRECT_THE_FIELD)
     elif not (spec.switches or spec.routers):
-        report.add(Code.INVALID_FIELD, _OVN, f"it names no switch and no router; {OVN_KEPT}")
+        report.add(Code.INVALID_FIELD, _OVN, f"it names no switch and no router; {OVN_KEPT}", "set switches or routers")
     elif any(server.startswith("ssl:") for server in spec.northbound) != bool(spec.tls_secret):
-        report.add(Code.INVALID_FIELD, spec.at("tlsSecret"), f"this and an ssl: address need each other; {OVN_KEPT}")
+        message = f"this and an ssl: address need each other; {OVN_KEPT}"
+        report.add(Code.INVALID_FIELD, spec.at("tlsSecret"), message, "set both, or neither")
     else:
         return True
     return False

@@ -100,6 +100,14 @@ def is_in_block(block: address_pb2.CidrRange, address: str) -> bool:
     return is_address(address) and ipaddress.ip_address(address) in network
 
 
+# The methods that Envoy's parser of HTTP/1 knows.
+METHODS = frozenset(
+    "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE LINK UNLINK SOURCE ACL BIND CHECKOUT COPY LOCK MERGE "
+    "MKACTIVITY MKCALENDAR MKCOL MOVE M-SEARCH NOTIFY PROPFIND PROPPATCH REBIND REPORT SEARCH SUBSCRIBE UNBIND UNLOCK "
+    "UNSUBSCRIBE".split()
+)
+
+
 class Miss(NamedTuple):
     """Why a route does not match. `field` is that of a VirtualService's match."""
 

@@ -12,11 +12,6 @@ from meshctl.errors import CommandError
 # The usual ones of the headers that Envoy keeps as one value, however often they are sent.
 _JOINED = ("authorization", "content-type", "origin", "referer", "user-agent", "x-forwarded-for", "x-forwarded-proto")
 _DEFAULT_PORTS = {"http": 80, "https": 443, "tcp": None}
-_METHODS = (
-    "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE LINK UNLINK SOURCE ACL BIND CHECKOUT COPY LOCK "
-    "MERGE MKACTIVITY MKCALENDAR MKCOL MOVE NOTIFY PROPFIND PROPPATCH REBIND REPORT SEARCH SUBSCRIBE UNBIND UNLOCK "
-    "UNSUBSCRIBE"
-).split()
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _HOST = re.compile(r"[-_0-9a-z.]{1,254}|[0-9a-f:.]{2,45}")
 _AUTHORITY = re.compile(r"[-!$%&'()*+,.:;=@\[\]_~0-9A-Za-z]+")
@@ -163,8 +158,8 @@ def _split(url: str) -> tuple[SplitResult, str, int | None]:
 
 
 def _http(parts: SplitResult, method: str, headers: Iterable[tuple[str, str]]) -> Http:
-    if method not in _METHODS:
-        raise CommandError(f"{method!r:.80} is not a method that Envoy routes, such as POST")
+    if method == "CONNECT" or not re.fullmatch("[A-Z][-_A-Z]*", method):
+        raise CommandError(f"{method!r:.80} is not a method that can be traced; write one in capitals, such as POST")
     http = Http(method, parts.netloc, (parts.path or "/") + (f"?{parts.query}" if parts.query else ""))
     for name, written in headers:
         if not _TOKEN.fullmatch(name) or re.search("[\0-\x08\n-\x1f\x7f]", written):

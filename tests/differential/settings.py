@@ -1,0 +1,18 @@
+"""Generates the mesh's settings."""
+
+from tests.support.policies import mesh_settings
+
+_NORMALIZATIONS = ("DECODE_AND_MERGE_SLASHES", "BASE", "NONE", "MERGE_SLASHES", "DEFAULT")
+
+
+def settings(dice, turn):
+    """Each way to normalise paths has its turn."""
+    headers = dice.fields(xForwardedHost=(0.5, {"enabled": True}), preserveHttp1HeaderCase=(0.3, True))
+    return mesh_settings(
+        pathNormalization={"normalization": _NORMALIZATIONS[turn % len(_NORMALIZATIONS)]},
+        defaultConfig={"proxyHeaders": headers},
+        **dice.fields(
+            defaultHttpRetryPolicy=(0.5, dice.one({}, {"attempts": 1, "retryOn": "connect-failure"})),
+            meshMTLS=(0.5, {"minProtocolVersion": "TLSV1_3"}),
+        ),
+    )
