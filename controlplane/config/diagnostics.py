@@ -38,6 +38,8 @@ class Code(StrEnum):
     INVALID_FIELD = "InvalidField"
     UNKNOWN_FIELD = "UnknownField"
     UNKNOWN_VARIABLE = "UnknownVariable"
+    UNKNOWN_NAMESPACE = "UnknownNamespace"
+    UNKNOWN_SERVICE_ACCOUNT = "UnknownServiceAccount"
     UNSUPPORTED_FIELD = "UnsupportedField"
     UNUSABLE_VALUE = "UnusableValue"
     UNSUPPORTED_KIND = "UnsupportedKind"
@@ -52,6 +54,10 @@ class Code(StrEnum):
     MISSING_PROVIDER = "MissingProvider"
     MISSING_DELEGATE = "MissingDelegate"
     RESERVED_PORT = "ReservedPort"
+    UNDECLARED_PORT = "UndeclaredPort"
+    UNEXPOSED_PORT = "UnexposedPort"
+    NO_ADDRESS = "NoAddress"
+    EXPIRED_CERTIFICATE = "ExpiredCertificate"
     REFUSED = "Refused"
     NO_PODS = "NoPods"
     NO_PROXY = "NoProxy"
@@ -86,6 +92,11 @@ class Diagnostic(Value, frozen=True):
     @property
     def field(self) -> str:
         return field_name(self.path)
+
+    @property
+    def problem(self) -> tuple[Code, ObjectKey, FieldPath, str]:
+        """What makes two diagnostics the same problem. A hint that lists what exists changes as other objects do."""
+        return self.code, self.subject, self.path, self.message
 
 
 class Report:

@@ -1,6 +1,7 @@
 """Pod. Only what routing depends on is kept, so that most updates to a pod change nothing."""
 
 import re
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Annotated, Any
 
@@ -15,13 +16,15 @@ from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, Sca
 from controlplane.model.cluster import Locality
 from controlplane.model.demand import OutboundDiscovery
 from controlplane.model.value import Labels, Value
-from controlplane.ports import PROXY_OWN
+from controlplane.ports import PROXY_OWN, PROXY_READINESS
 
 PROXY_LABEL = "meshctl.io/proxy"
 # What is said of pods with Istio's proxy means that they are unprotected only where this is absent.
 ISTIOD = GroupKind("", "istiod").key("", "")
 ISTIOD_LABEL = ("app", "istiod")
 _ISTIO_PROXY, _OUR_INIT = "istio-proxy", "meshctl-init"
+_PROBES, _PROBE_KINDS = ("startupProbe", "readinessProbe", "livenessProbe"), ("httpGet", "tcpSocket", "grpc")
+_REWRITTEN_PROBE = re.compile(r'--probe=.*?"port":([0-9]{1,5})\b')  # The webhook points the probe itself at the proxy.
 _MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
 
@@ -54,6 +57,8 @@ class Pod(Value, frozen=True):
     no_proxy: NoProxy | None = None
     workload: str = ""  # Only of a pod that has no proxy or `leaves_ports_out`.
     outbound_discovery: OutboundDiscovery | None = None
+    known_ports: tuple[int, ...] = ()  # With a sidecar, the TCP ports that its own containers declare or are probed on.
+    is_on_host: bool = False  # Of a gateway: clients may reach it at its node's address.
 
     @property
     def has_sidecar(self) -> bool:
@@ -200,6 +205,34 @@ def _workload(key: ObjectKey, metadata: _OwnedMetadata, labels: dict[str, str]) 
     return f"{owner.kind} {owner.name}"
 
 
+def _maps_at(raw: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    """The map that is there, or those in the list that is. Only diagnostics rest on these, so others do not count."""
+    found = raw.get(name)
+    return [entry for entry in (found if isinstance(found, list) else [found]) if isinstance(entry, dict)]
+
+
+def _containers(raw: dict[str, Any]) -> list[dict[str, Any]]:
+    lists = (_maps_at(spec, name) for spec in _maps_at(raw, "spec") for name in ("containers", "initContainers"))
+    return [container for containers in lists for container in containers]
+
+
+def _known_ports(container: dict[str, Any]) -> Iterator[object]:
+    name, arguments = container.get("name"), container.get("args")
+    if name == _OUR_INIT and isinstance(arguments, list):
+        yield from (int(found[1]) for argument in arguments if (found := _REWRITTEN_PROBE.match(str(argument))))
+    elif name != _ISTIO_PROXY:
+        declared = (port for port in _maps_at(container, "ports") if port.get("protocol") in (None, "TCP"))
+        yield from (port.get("containerPort") for port in declared)
+        for probe in (probe for field_name in _PROBES for probe in _maps_at(container, field_name)):
+            ports = (action.get("port") for kind in _PROBE_KINDS for action in _maps_at(probe, kind))
+            yield from (port for port in ports if port != PROXY_READINESS)
+
+
+def _is_on_host(raw: dict[str, Any]) -> bool:
+    has_host_port = any(port.get("hostPort") for container in _containers(raw) for port in _maps_at(container, "ports"))
+    return has_host_port or any(spec.get("hostNetwork") for spec in _maps_at(raw, "spec"))
+
+
 def _port_set(text: str) -> frozenset[int]:
     return frozenset(map(int, re.findall(r"[0-9]{1,5}", text)))
 
@@ -223,6 +256,8 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         is_from_files = bool(pod.status.pod_ip) and not pod.metadata.uid  # Its proxy is started by hand.
         if not has_proxy and (opts_out or not is_from_files):
             reason = _why_no_proxy(rest.spec, opts_out)
+    role = pod.metadata.labels.get(PROXY_LABEL)
+    known = (port for container in _containers(raw) for port in _known_ports(container)) if role == "sidecar" else ()
     return Pod(
         key=meta.key,
         labels=frozenset(pod.metadata.labels.items()),
@@ -242,4 +277,6 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         no_proxy=reason,
         workload=workload,
         outbound_discovery=pod.metadata.annotations.outbound_discovery,
+        known_ports=tuple(sorted({port for port in known if type(port) is int})),
+        is_on_host=role == "gateway" and _is_on_host(raw),
     )

@@ -18,11 +18,15 @@ _CHAIN, _KEY, _ROOTS, _REVOKED = ("cert", "tls.crt"), ("key", "tls.key"), ("cace
 
 
 class Secret(Value, frozen=True):
-    """A key pair and a CA bundle, or for either why it cannot be used. `hosts` are the certificate's DNS names."""
+    """A key pair and a CA bundle, or for either why it cannot be used.
+
+    `hosts` are the certificate's DNS names, and `expires` its last moment in seconds since 1970.
+    """
 
     key_pair: KeyPair | str
     roots: Roots | str
     hosts: tuple[str, ...] = ()
+    expires: float | None = None
 
 
 def entry(raw: dict[str, Any], *names: str) -> bytes:
@@ -34,7 +38,7 @@ def entry(raw: dict[str, Any], *names: str) -> bytes:
                 try:
                     return base64.b64decode(text) if section == "data" else text.encode()
                 except ValueError:
-                    raise Invalid(f"{name} is not base64") from None
+                    raise Invalid(f"{name} is not base64", "encode it, or move it to stringData") from None
     return b""
 
 
@@ -44,26 +48,32 @@ def only_certificates(raw: dict[str, Any]) -> dict[str, Any]:
     return raw | {"data": {name: data[name] for name in (*_CHAIN, *_KEY, *_ROOTS, *_REVOKED) if name in data}}
 
 
-def _key_pair(raw: dict[str, Any]) -> tuple[KeyPair, tuple[str, ...]]:
+def _key_pair(raw: dict[str, Any]) -> tuple[KeyPair, tuple[str, ...], float]:
     chain, key = entry(raw, *_CHAIN), entry(raw, *_KEY)
     if not (chain and key):
-        raise Invalid("it has no tls.crt and tls.key")
+        raise Invalid("it has no tls.crt and tls.key", "create it with kubectl create secret tls")
     pair = pem.key_pair(chain, key)
     leaf = pem.certificates(pair.chain)[0]
     extensions = [extension.value for extension in leaf.extensions]
     names = [extension for extension in extensions if isinstance(extension, x509.SubjectAlternativeName)]
     if not (names or leaf.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)):
-        raise Invalid("the certificate has neither a common name nor alternative names")
+        raise Invalid(
+            "the certificate has neither a common name nor alternative names", "have it issued again for the host"
+        )
     if any(isinstance(extension, x509.TLSFeature) for extension in extensions):
-        raise Invalid("the certificate demands OCSP stapling, which meshctl does not support")
-    return pair, tuple(host.lower() for extension in names for host in extension.get_values_for_type(x509.DNSName))
+        raise Invalid(
+            "the certificate demands OCSP stapling, which meshctl does not support",
+            "have it issued again without Must-Staple",
+        )
+    hosts = tuple(host.lower() for extension in names for host in extension.get_values_for_type(x509.DNSName))
+    return pair, hosts, leaf.not_valid_after_utc.timestamp()
 
 
 def _ca_bundle(raw: dict[str, Any]) -> Roots:
     if roots := entry(raw, *_ROOTS):
         revoked = entry(raw, *_REVOKED)
         return Roots(pem.encode_certificates(pem.certificates(roots)), revoked and pem.revocation_lists(revoked))
-    raise Invalid("it has no ca.crt")
+    raise Invalid("it has no ca.crt", "add the certificate of the CA that signs the peers")
 
 
 def parse(meta: Meta, raw: dict[str, Any], _: Report) -> Secret:
@@ -73,11 +83,11 @@ def parse(meta: Meta, raw: dict[str, Any], _: Report) -> Secret:
     key_pair: KeyPair | str
     roots: Roots | str
     try:
-        key_pair, hosts = _key_pair(raw)
+        key_pair, hosts, expires = _key_pair(raw)
     except Invalid as error:
-        key_pair, hosts = str(error), ()
+        key_pair, hosts, expires = str(error), (), None
     try:
         roots = _ca_bundle(raw)
     except Invalid as error:
         roots = str(error)
-    return Secret(key_pair, roots, hosts)
+    return Secret(key_pair, roots, hosts, expires)

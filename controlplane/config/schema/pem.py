@@ -18,6 +18,7 @@ def certificates(pem: bytes) -> list[x509.Certificate]:
         found = x509.load_pem_x509_certificates(pem)
         for certificate in found:
             _ = certificate.extensions, certificate.subject, certificate.public_key()  # Each is parsed on first use.
+            _ = certificate.not_valid_after_utc
     except Exception:  # The library has a class for each oddity, with no common base.
         raise Invalid(
             "this is not a list of PEM certificates", "give the blocks that start with BEGIN CERTIFICATE"
