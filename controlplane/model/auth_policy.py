@@ -23,6 +23,7 @@ class KeyServer(Value, frozen=True):
     host: str
     port: int
     ca_bundle: bytes = b""
+    prefers_ipv6: bool = False
 
     @property
     def cluster(self) -> str:

@@ -4,6 +4,7 @@ import functools
 
 from envoy.config.cluster.v3 import circuit_breaker_pb2, cluster_pb2, outlier_detection_pb2
 from envoy.config.core.v3 import address_pb2, protocol_pb2
+from envoy.extensions.clusters.dns.v3 import dns_cluster_pb2
 from envoy.extensions.load_balancing_policies.client_side_weighted_round_robin.v3 import (
     client_side_weighted_round_robin_pb2,
 )
@@ -11,12 +12,15 @@ from envoy.extensions.load_balancing_policies.common.v3 import common_pb2
 from envoy.extensions.upstreams.http.v3 import http_protocol_options_pb2
 
 from controlplane.model import cluster as model
+from controlplane.model.names import is_dns_name
 from controlplane.model.value import Nanoseconds
 from controlplane.render.endpoints import load_assignment
 from controlplane.render.filters.dynamic_forward_proxy import set_dynamic_forward_proxy
 from controlplane.render.protobuf import ADS, address, duration, encode, pack, uint32
 from controlplane.render.tls import set_transport
 from controlplane.xds.resources import CDS, Resource, field
+
+DNS_CLUSTER = "envoy.cluster.dns"
 
 _UNLIMITED = 2**32 - 1
 _CONNECT_TIMEOUT = Nanoseconds(10 * 10**9)
@@ -41,6 +45,17 @@ def cluster_resource(cluster: model.Cluster) -> Resource:
     return Resource.of(CDS, cluster.name, encode(message))
 
 
+def set_dns(message: cluster_pb2.Cluster, prefers_ipv6: bool, is_logical: bool = False) -> None:
+    """Only one family is used, or half of the endpoints could be out of the proxy's reach. AUTO tries IPv6 first."""
+    config = dns_cluster_pb2.DnsCluster(
+        dns_lookup_family="AUTO" if prefers_ipv6 else "V4_PREFERRED",
+        respect_dns_ttl=True,
+        all_addresses_in_single_endpoint=is_logical,
+    )
+    message.cluster_type.name = DNS_CLUSTER
+    message.cluster_type.typed_config.CopyFrom(pack(config))
+
+
 def _set_discovery(message: cluster_pb2.Cluster, cluster: model.Cluster) -> None:
     match cluster.discovery:
         case model.DiscoveryType.EDS:
@@ -49,11 +64,9 @@ def _set_discovery(message: cluster_pb2.Cluster, cluster: model.Cluster) -> None
             message.eds_cluster_config.service_name = cluster.name
             _set_balancer(message, cluster.balancer)
         case model.DiscoveryType.STRICT_DNS | model.DiscoveryType.LOGICAL_DNS:
-            message.type = (
-                message.STRICT_DNS if cluster.discovery is model.DiscoveryType.STRICT_DNS else message.LOGICAL_DNS
-            )
-            message.dns_lookup_family = cluster_pb2.Cluster.V4_PREFERRED
-            message.respect_dns_ttl = True
+            set_dns(message, cluster.prefers_ipv6, is_logical=cluster.discovery is model.DiscoveryType.LOGICAL_DNS)
+            if any(is_dns_name(endpoint.address) for group in cluster.names for endpoint in group.endpoints):
+                message.wait_for_warm_on_init.value = True  # It is the default, but sessions look for it.
             message.load_assignment.MergeFromString(load_assignment(cluster.name, cluster.names))
             _set_balancer(message, cluster.balancer)
         case model.DiscoveryType.DYNAMIC_FORWARD_PROXY:

@@ -31,6 +31,8 @@ class AliasType(Enum):
 CDS, EDS, LDS, RDS, SDS, ECDS = ResourceType
 VHDS = AliasType.VHDS
 TYPES_BY_URL = {kind.value: kind for kind in ResourceType}
+# A cluster's field 54, encoded. Of two, the later one counts.
+_WAIT_FOR_WARM_ON_INIT = {True: b"\xb2\x03\x02\x08\x01", False: b"\xb2\x03\x02\x08\x00"}
 
 
 def field_header(number: int, size: int) -> bytes:
@@ -82,6 +84,7 @@ class Resource(msgspec.Struct, frozen=True, gc=False):
     delta_header: bytes = b""
     parts: tuple[bytes, ...] = ()
     has_vhds: bool = False  # Of a route table.
+    awaits_lookup: bool = False  # Of a cluster that warms until a DNS lookup ends.
 
     @classmethod
     def alias(cls, name: str, version: str) -> "Resource":
@@ -93,7 +96,8 @@ class Resource(msgspec.Struct, frozen=True, gc=False):
     @classmethod
     def of(cls, kind: ResourceType, name: str, content: bytes) -> "Resource":
         delta_header, any_header = _headers(kind, name, version := digest(content), len(content))
-        return cls(name, version, delta_header, (any_header + content,))
+        awaits_lookup = kind is CDS and _WAIT_FOR_WARM_ON_INIT[True] in content
+        return cls(name, version, delta_header, (any_header + content,), False, awaits_lookup)
 
     @classmethod
     def joining(cls, kind: ResourceType, name: str, fragments: Sequence[Fragment]) -> "Resource":
@@ -102,6 +106,12 @@ class Resource(msgspec.Struct, frozen=True, gc=False):
         contents = [fragment.content for fragment in fragments]
         delta_header, any_header = _headers(kind, name, version, sum(map(len, contents)))
         return cls(name, version, delta_header, (any_header, *contents))
+
+    def without_warming(self) -> "Resource":
+        """A cluster that Envoy uses before its lookup ends. With the same version, a new stream sends it no other."""
+        content = self.content(CDS) + _WAIT_FOR_WARM_ON_INIT[False]
+        delta_header, any_header = _headers(CDS, self.name, self.version, len(content))
+        return Resource(self.name, self.version, delta_header, (any_header + content,))
 
     def content(self, kind: ResourceType) -> bytes:
         """Envoy's message, without the framing."""

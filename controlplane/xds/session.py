@@ -2,13 +2,18 @@
 
 Changes are made before anything is broken. Clusters and their endpoints go first. Listeners, routes and filters
 come from the newest snapshot whose clusters the proxy has acknowledged. A cluster is removed once none of them uses it.
+
+A DNS name that gets no answer withholds that acknowledgement for seconds. Then only what needs its cluster waits.
 """
 
 import math
 from enum import Enum, auto
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from controlplane.model.names import POD_ADDRESSES
+from controlplane.xds.lookups import names_any, without_clusters
 from controlplane.xds.messages import Request, Response
 from controlplane.xds.resources import (
     CDS,
@@ -31,6 +36,13 @@ from controlplane.xds.virtual_hosts import VirtualHostRequests
 STUCK_SECONDS = 1.0
 # ...and after this long, so do the routes that were waiting for that acknowledgement.
 ROUTE_PATIENCE_SECONDS = 10.0
+# Most DNS lookups end within this long. After it, nothing waits for the acknowledgement but what needs new clusters.
+QUICK_LOOKUP_SECONDS = 0.05
+# Envoy does not say which name has no answer, so a route to a new DNS cluster goes out after this long in any case.
+SLOW_LOOKUP_SECONDS = 1.5
+# While a cluster warms, Envoy neither starts nor asks for clusters on demand. After this long, it is told not to wait
+# for the new ones. That begins their lookups again, so routes wait as long once more.
+BLOCKING_LOOKUP_SECONDS = 0.5
 # Acknowledgements queue behind other proxies' TLS handshakes, and newer endpoints wait for one only this long.
 ENDPOINT_PATIENCE_SECONDS = 0.1
 # Envoy's workers take up new routes after its acknowledgement, and requests on old ones may still retry.
@@ -41,6 +53,7 @@ REMOVAL_LIMIT_SECONDS = 300.0
 POD_ADDRESS_BYTES_A_SECOND = 32 * 2**10
 
 _PATIENCE = {CDS: STUCK_SECONDS, EDS: ENDPOINT_PATIENCE_SECONDS}
+_LOOKUP_WAITS = (QUICK_LOOKUP_SECONDS, BLOCKING_LOOKUP_SECONDS, SLOW_LOOKUP_SECONDS, ROUTE_PATIENCE_SECONDS)
 _USE_CLUSTERS = (LDS, RDS, ECDS)
 
 
@@ -75,7 +88,10 @@ class Session:
         self._virtual_hosts: VirtualHostRequests | None = None
         self._routable: Snapshot | None = None
         self._routable_serial = 0
-        self._expect_clusters_until = self._pod_addresses_due = -math.inf
+        self._expect_clusters_until = self._pod_addresses_due = self._routes_due = -math.inf
+        # An Envoy that is starting acknowledges its clusters at once, and asks for more only when their lookups end.
+        self._is_starting, self._start_awaits, self._start_due = True, set[str](), math.inf
+        self._without_warming: dict[str, Resource] = {}  # As they were sent, for a change back would warm them again.
         self._is_idle = False  # The proxy has acknowledged all of `_routable`, and has asked for nothing since.
 
     def receive(self, request: Request, now: float) -> bool:
@@ -86,13 +102,18 @@ class Session:
         self._is_idle = False
         if not self.subscriptions and request.is_resuming:
             # It holds routes from another stream, and asks for clusters next unless one of them is warming.
-            self._expect_clusters_until = now + STUCK_SECONDS
+            self._expect_clusters_until, self._is_starting = now + STUCK_SECONDS, False
         if kind not in self.subscriptions:
             self.subscriptions[kind] = Subscription(kind, self._delta)
+            if kind in (EDS, LDS):
+                self._is_starting &= kind is EDS
+                self._start_awaits, self._start_due = set(), math.inf
         subscription = self.subscriptions[kind]
         sent = subscription.answer(request.nonce, request.error)
         if sent and sent.snapshot:
             self._routable, self._routable_serial = sent.snapshot, sent.serial
+        if sent and kind is CDS and self._start_awaits:
+            self._start_due = min(self._start_due, now + BLOCKING_LOOKUP_SECONDS)
         subscription.change(request)
         if kind is RDS and self._virtual_hosts is not None:
             self._virtual_hosts.follow(subscription, request.names)
@@ -109,7 +130,7 @@ class Session:
         return True
 
     def _has_everything(self) -> bool:
-        if self._virtual_hosts:
+        if self._virtual_hosts or self._start_awaits:
             return False
         for kind, subscription in self.subscriptions.items():
             if subscription.view is not self.snapshot[kind] or subscription.serial != self.serial:
@@ -160,6 +181,7 @@ class Session:
         for kind in (CDS, EDS, SDS):
             if kind in subscriptions:
                 subscriptions[kind].set_view(self.snapshot[kind], self.serial, now)
+        self._end_blocking_lookups(now)
         self._advance_routes(now)
         self._remove_unused(now)
         responses = []
@@ -178,10 +200,11 @@ class Session:
         """When `poll` may next have something to send, if nothing else happens."""
         if self._is_idle:
             return None
-        times = [] if CDS in self.subscriptions else [self._expect_clusters_until]
+        times = [self._routes_due, self._start_due] if CDS in self.subscriptions else [self._expect_clusters_until]
         for kind, subscription in self.subscriptions.items():
             if kind is CDS and subscription.pending:
-                times += [response.sent_at + ROUTE_PATIENCE_SECONDS for response in subscription.pending]
+                waits = _LOOKUP_WAITS if self._awaits_lookups else (ROUTE_PATIENCE_SECONDS,)
+                times += [response.sent_at + wait for response in subscription.pending for wait in waits]
             if subscription.pending and kind in _PATIENCE and subscription.has_unsent:
                 times.append(subscription.pending[-1].sent_at + _PATIENCE[kind])
             if kind is ECDS and subscription.has_unsent:
@@ -190,7 +213,7 @@ class Session:
                 times.append(removal.deleted_at + REMOVAL_LIMIT_SECONDS)
                 if removal.unused_since is not None:
                     times.append(removal.unused_since + REMOVAL_GRACE_SECONDS)
-        return min((time for time in times if time > now), default=None) if times else None
+        return min((time for time in times if now < time < math.inf), default=None)
 
     def status(self, kind: ResourceType) -> TypeStatus:
         subscription = self.subscriptions.get(kind)
@@ -219,9 +242,73 @@ class Session:
             for response in clusters.pending:
                 if response.snapshot and now >= response.sent_at + ROUTE_PATIENCE_SECONDS:
                     self._routable, self._routable_serial, response.snapshot = response.snapshot, response.serial, None
+            if self._awaits_lookups and not clusters.has_unsent:
+                self._pass_lookups(clusters, now)
         for kind in _USE_CLUSTERS:
             if self._routable and (subscription := self.subscriptions.get(kind)):
                 subscription.set_view(self._routable[kind], self._routable_serial, now)
+
+    @property
+    def _awaits_lookups(self) -> bool:
+        return any(response.lookups for response in self.subscriptions[CDS].pending)
+
+    def _is_new(self, cluster: str) -> bool:
+        """Whether the proxy may have no version of it to use meanwhile."""
+        return not (self._routable and self._routable[CDS].get(cluster))
+
+    def _pass_lookups(self, clusters: Subscription, now: float) -> None:
+        """Without the acknowledgement, let go all that needs no cluster which may be warming for the first time."""
+        if now < clusters.pending[0].sent_at + QUICK_LOOKUP_SECONDS or self._routable is self.snapshot:
+            return
+        sent_at = {name: response.sent_at for response in reversed(clusters.pending) for name in response.names}
+        warming = self._warming({name: now - time for name, time in sent_at.items() if self._is_new(name)})
+        if not warming:
+            self._routable, self._routable_serial = self.snapshot, self.serial
+        elif self._routable:
+            self._routable = without_clusters(self.snapshot, self._routable, warming)
+        else:
+            return
+        for response in clusters.pending[:-1]:
+            response.snapshot = None  # Its acknowledgement must not bring older routes back.
+
+    def _warming(self, ages: dict[str, float]) -> frozenset[str]:
+        """Those of these clusters that may lack their addresses, their endpoints or their secrets."""
+
+        def is_answered(kind: ResourceType, name: str) -> bool:
+            known = self.subscriptions.get(kind)
+            return known is not None and known.wants(name) and not (known.pending or known.has_unsent)
+
+        secrets = [name for name in self.snapshot[SDS].names() if not is_answered(SDS, name)]
+
+        def is_warming(cluster: Resource, age: float) -> bool:
+            if cluster.awaits_lookup:
+                return age < SLOW_LOOKUP_SECONDS
+            lacks_endpoints = self.snapshot[EDS].get(cluster.name) and not is_answered(EDS, cluster.name)
+            return age < ROUTE_PATIENCE_SECONDS and bool(lacks_endpoints or names_any(cluster.parts, secrets))
+
+        found = filter(None, map(self.snapshot[CDS].get, ages))
+        return frozenset(cluster.name for cluster in found if is_warming(cluster, ages[cluster.name]))
+
+    def _end_blocking_lookups(self, now: float) -> None:
+        """Send DNS clusters again without warming, but none that is in use: it would be empty until its next answer."""
+        if (clusters := self.subscriptions.get(CDS)) is None:
+            return
+        blocking: set[str] = set()
+        if now >= self._start_due:
+            blocking, self._start_awaits, self._start_due = self._start_awaits, set(), math.inf
+        if self._virtual_hosts is not None:  # It is on demand.
+            overdue = (sent for sent in clusters.pending if now >= sent.sent_at + BLOCKING_LOOKUP_SECONDS)
+            blocking.update(name for sent in overdue for name in sent.lookups if self._is_new(name))
+        for name in blocking:
+            cluster = clusters.view.get(name)
+            if cluster and cluster.awaits_lookup and self._as_sent(cluster) is cluster:
+                self._without_warming[name] = cluster.without_warming()
+                self._routes_due = now + BLOCKING_LOOKUP_SECONDS
+                clusters.resend([name])
+
+    def _as_sent(self, cluster: Resource) -> Resource:
+        other = self._without_warming.get(cluster.name)
+        return other if other and other.version == cluster.version else cluster
 
     def _remove_unused(self, now: float) -> None:
         for subscription in self.subscriptions.values():
@@ -244,9 +331,10 @@ class Session:
 
     def _flush(self, kind: ResourceType, now: float) -> Response | None:
         subscription = self.subscriptions[kind]
-        if kind in _USE_CLUSTERS and self._routable is None:
+        if kind in _USE_CLUSTERS and (self._routable is None or now < self._routes_due):
             return None
-        if subscription.pending and now < subscription.pending[-1].sent_at + _PATIENCE.get(kind, math.inf):
+        patience = QUICK_LOOKUP_SECONDS if kind is CDS and self._awaits_lookups else _PATIENCE.get(kind, math.inf)
+        if subscription.pending and now < subscription.pending[-1].sent_at + patience:
             return None
         is_spaced = kind is ECDS and subscription.lacks_only_updates(POD_ADDRESSES)
         if is_spaced and now < self._pod_addresses_due:
@@ -258,6 +346,14 @@ class Session:
         if response and kind is CDS:
             sent = subscription.pending[-1]
             sent.snapshot = self.snapshot
+            if self._without_warming:
+                held = filter(None, map(subscription.held, self._without_warming))
+                self._without_warming = {old.name: new for old in held if (new := self._as_sent(old)) is not old}
+                response = replace(response, resources=[*map(self._as_sent, response.resources)])
+            by_dns = {resource.name for resource in response.resources if resource.awaits_lookup}
+            sent.lookups = frozenset(by_dns.intersection(sent.names))
+            if self._is_starting:
+                self._start_awaits |= sent.lookups
             if endpoints := self.subscriptions.get(EDS):
                 # A changed cluster warms until it is sent its endpoints, even if they are the same.
                 endpoints.resend({resource.name for resource in response.resources}.intersection(sent.names))

@@ -27,6 +27,7 @@ class PendingResponse:
     serial: int
     has_new_names: bool
     snapshot: Snapshot | None = None
+    lookups: frozenset[str] = _NONE  # The clusters among `names` that warm until a DNS lookup ends.
 
 
 @dataclass(eq=False, slots=True)
@@ -111,13 +112,13 @@ class Subscription:
     def wants(self, name: str) -> bool:
         return self._wildcard or name in self._names
 
-    def _held(self, name: str) -> Resource | None:
+    def held(self, name: str) -> Resource | None:
         return self._holds_instead[name] if name in self._holds_instead else self.view.get(name)
 
     def sent(self) -> list[Resource]:
         """The newest that the proxy has been given of all that it wants, even if it rejected that."""
         names = self._names.union(self.view.names(), self._holds_instead) if self._wildcard else self._names
-        return [resource for name in names if (resource := self._held(name))]
+        return [resource for name in names if (resource := self.held(name))]
 
     def change(self, request: Request) -> None:
         """Follow the request's names. Its nonce does not matter: a stale one changes the subscription too."""
@@ -195,7 +196,7 @@ class Subscription:
         names = set(self._holds_instead) if self._is_unchecked else set()
         names.update(filter(self.wants, view.changes_since(self.view)))
         for name in names:
-            current, held = view.get(name), self._held(name)
+            current, held = view.get(name), self.held(name)
             if current is not None:
                 self.removals.pop(name, None)
             elif held is not None and self.kind in (CDS, EDS, SDS):
@@ -230,7 +231,7 @@ class Subscription:
         unsent |= self._owed
         if earlier_views:
             for name in self._owed:
-                if not (self.view.get(name) or self._held(name)) and (
+                if not (self.view.get(name) or self.held(name)) and (
                     last := next(filter(None, (view.get(name) for view in earlier_views)), None)
                 ):
                     self._holds_instead[name], self.removals[name] = last, DelayedRemoval(now)
@@ -244,7 +245,7 @@ class Subscription:
         has_new_names, self._has_new_names, self._owed, self._owes_response = self._has_new_names, False, _NONE, False
         self._holds_instead = {name: self._holds_instead[name] for name in self.removals}
         resources, removed = [], []
-        found = map(self._held, names) if self.removals else self.view.get_all(names)
+        found = map(self.held, names) if self.removals else self.view.get_all(names)
         for name, resource in zip(names, found, strict=True):
             if resource is not None and resource.parts:
                 resources.append(resource)
@@ -254,7 +255,7 @@ class Subscription:
                 removed.append(name)
         if self._sends_everything:
             everything = sorted(filter(self.wants, {*self.view.names(), *self.removals}))
-            resources, removed = [resource for name in everything if (resource := self._held(name))], []
+            resources, removed = [resource for name in everything if (resource := self.held(name))], []
         elif self.kind in (RDS, SDS, ECDS) and not self._delta:
             # This protocol has no way to remove these. The proxy drops them along with their listener.
             self._clear_rejections(removed)

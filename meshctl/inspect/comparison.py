@@ -122,6 +122,8 @@ def _comparable(kind: ResourceType, resource: Message) -> object:
     if kind is RDS and "vhds" in resource:  # Envoy puts such a table together anew, in an order of its own.
         hosts = sorted(resource.get("virtualHosts", ()), key=lambda host: host.get("name", ""))
         return resource | {"virtualHosts": hosts}
+    if kind is CDS:  # A proxy that was kept waiting by a DNS lookup was sent the same cluster with this field.
+        return {name: value for name, value in resource.items() if name != "waitForWarmOnInit"}
     return _endpoints(resource) if kind is EDS else resource
 
 

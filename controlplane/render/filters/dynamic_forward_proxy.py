@@ -12,8 +12,11 @@ from controlplane.render.protobuf import NetworkFilter, network_filter, pack
 
 
 def _dns_cache(cluster: str) -> dns_cache_pb2.DnsCacheConfig:
-    """The cluster's DNS cache. Envoy refuses a second one of this name with other settings, so these never change."""
-    return dns_cache_pb2.DnsCacheConfig(name=cluster, dns_lookup_family="V4_PREFERRED")
+    """The cluster's DNS cache. Envoy refuses a second one of this name with other settings, so they are in the name.
+
+    A name is one endpoint, whose addresses are tried in turn. So both families suit a proxy that has only one.
+    """
+    return dns_cache_pb2.DnsCacheConfig(name=f"{cluster}|all-families", dns_lookup_family="ALL")
 
 
 def set_dynamic_forward_proxy(message: cluster_pb2.Cluster) -> None:

@@ -13,6 +13,7 @@ from controlplane.incremental import Database
 from controlplane.model.auth_policy import AuthPolicy, Issuer, KeyServer, RemoteKeys
 from controlplane.model.names import is_address
 from controlplane.model.value import Nanoseconds
+from controlplane.render.clusters import set_dns
 from controlplane.render.filters import FilterModule
 from controlplane.render.parts import Parts, packed_message
 from controlplane.render.protobuf import FALSE, address, encode, pack
@@ -143,13 +144,9 @@ def jwks_clusters(policy: AuthPolicy) -> list[Resource]:
 
 @functools.lru_cache(maxsize=64)  # The CA bundle is some 200 kB, which every proxy's snapshot would otherwise copy.
 def _key_server_cluster(server: KeyServer) -> Resource:
-    message = cluster_pb2.Cluster(
-        name=server.cluster,
-        type=cluster_pb2.Cluster.STATIC if is_address(server.host) else cluster_pb2.Cluster.STRICT_DNS,
-        dns_lookup_family=cluster_pb2.Cluster.V4_PREFERRED,
-        respect_dns_ttl=True,
-        wait_for_warm_on_init=FALSE,
-    )
+    message = cluster_pb2.Cluster(name=server.cluster, wait_for_warm_on_init=FALSE)
+    if not is_address(server.host):
+        set_dns(message, server.prefers_ipv6)
     message.load_assignment.cluster_name = server.cluster
     endpoint = message.load_assignment.endpoints.add().lb_endpoints.add().endpoint
     endpoint.address.CopyFrom(address(server.host, server.port))

@@ -136,7 +136,8 @@ def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: Jwt
     service = service_called(db, scope, uri.host, policy.meta.namespace)
     # A Service's own cluster brings mutual TLS, but cannot add the TLS that https asks for.
     cluster = None if uri.is_https else callable_cluster(db, scope, service, uri.port)
-    via = cluster.name if cluster else KeyServer(uri.host, uri.port, jwks_roots(db) if uri.is_https else b"")
+    ca_bundle = jwks_roots(db) if uri.is_https else b""
+    via = cluster.name if cluster else KeyServer(uri.host, uri.port, ca_bundle, scope.is_ipv6_only)
     return replace(rule.issuer, keys=RemoteKeys(uri.text, rule.timeout, via))
 
 

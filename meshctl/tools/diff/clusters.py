@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
 from envoy.config.core.v3.base_pb2 import TransportSocket
 from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
+from envoy.extensions.clusters.dns.v3.dns_cluster_pb2 import DnsCluster
 from envoy.extensions.transport_sockets.proxy_protocol.v3.upstream_proxy_protocol_pb2 import (
     ProxyProtocolUpstreamTransport,
 )
@@ -13,6 +14,7 @@ from envoy.extensions.transport_sockets.tls.v3.tls_pb2 import UpstreamTlsContext
 
 from controlplane.model.names import POD_ADDRESSES, is_socket_path, url_host
 from controlplane.model.tls import WORKLOAD_CERTIFICATE
+from controlplane.render.clusters import DNS_CLUSTER
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded, endpoint_address, http_options, pod_addresses_in, unpacked, upstream_tls
 from meshctl.inspect.proxy_config.tables import ClusterName
@@ -94,6 +96,13 @@ def _balancer(cluster: Cluster) -> str:
     return "PASSTHROUGH" if cluster.lb_policy == Cluster.CLUSTER_PROVIDED else Cluster.LbPolicy.Name(cluster.lb_policy)
 
 
+def _resolution(cluster: Cluster) -> str:
+    if cluster.cluster_type.name == DNS_CLUSTER:
+        is_logical = unpacked(cluster.cluster_type.typed_config, DnsCluster).all_addresses_in_single_endpoint
+        return "LOGICAL_DNS" if is_logical else "STRICT_DNS"
+    return "DYNAMIC_DNS" if cluster.HasField("cluster_type") else Cluster.DiscoveryType.Name(cluster.type)
+
+
 def _outliers(cluster: Cluster) -> str:
     if not cluster.HasField("outlier_detection"):
         return NONE
@@ -138,7 +147,7 @@ _TERMS: Sequence[_Term] = (
     _Term("warm-up", r"\.slow_start_config"),
     _Term("weighing of localities", r"\.locality_weighted_lb_config$", unset="off"),
     _Term("load balancing by utilization", r"^load_balancing_policy\.policies\.typed_extension_config"),
-    _Term("resolution", r"^type$"),
+    _Term("resolution", r"^(type$|cluster_type)", _resolution),
     _Term("application at", r"^load_assignment", _application),
     _Term("pod's address", r"\.additional_addresses\.address\.socket_address\.address$"),
 )

@@ -10,6 +10,7 @@ from envoy.extensions.matching.common_inputs.transport_socket.v3.transport_socke
 
 from controlplane.model.names import ANY_ENDPOINT, is_dns_name, is_ipv6, is_loopback, outbound_of
 from controlplane.model.tls import WORKLOAD_CERTIFICATE, spiffe_id
+from controlplane.render.clusters import DNS_CLUSTER
 from controlplane.render.filters.filter_state import DESTINATION, MESHED_POD
 from meshctl.inputs.rendered import endpoint_address, http_options, unpacked, upstream_tls
 from meshctl.tools.trace import reasons
@@ -153,7 +154,7 @@ def _is_http2(cluster: Cluster, flow: Flow) -> bool:
 
 def _targets(hop: Hop, cluster: Cluster, flow: Flow) -> Iterator[tuple[Flow, float, bool]]:
     """Each with its weight, and whether it is marked for mutual TLS."""
-    if cluster.HasField("cluster_type"):
+    if cluster.HasField("cluster_type") and cluster.cluster_type.name != DNS_CLUSTER:
         name = flow.layers[0].server_name if flow.layers else without_port(flow.http.authority) if flow.http else ""
         yield flow._replace(address=name), 1, False
         return
