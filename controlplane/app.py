@@ -199,7 +199,7 @@ class ControlPlane:
 
         def committed(result: CommitResult) -> None:
             reporter.committed(result)
-            if result.appeared or result.cleared:
+            if result.appeared or result.cleared or result.reworded:
                 balancer_status.wake()
 
         committer.on_commit = committed

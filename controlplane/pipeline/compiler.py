@@ -8,7 +8,7 @@ from controlplane.config.diagnostics import Diagnostic, Severity
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Origin, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
-from controlplane.incremental import Database, Watch
+from controlplane.incremental import Database, Index, Watch
 from controlplane.model.demand import Demand
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.pipeline.discovery_filter import DiscoveryFilter
@@ -18,8 +18,10 @@ from controlplane.pipeline.quarantine import Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.checks import findings, has_checks
 from controlplane.translate.registry.workloads import proxy_with
-from controlplane.translate.tables import BY_KIND, DEMANDS, SETTINGS
+from controlplane.translate.tables import BY_KIND, CLOCK, DEMANDS, SECRETS, SETTINGS
 from controlplane.xds.resources import Snapshot
+
+_EXPIRIES = Index(SECRETS, lambda secret: [] if secret.expires is None else [(None, secret.expires)])
 
 
 class Located(NamedTuple):
@@ -32,6 +34,7 @@ class CommitResult(NamedTuple):
     appeared: list[Located]
     cleared: list[Located]
     staged: frozenset[ObjectKey]
+    reworded: list[ObjectKey]  # Objects with a problem that stays, and has another hint.
 
 
 class Compiler:
@@ -91,13 +94,16 @@ class Compiler:
             elif key not in self._existing and key in self._findings:
                 self._findings.pop(key).close()
         earlier_bugs, self._of_bugs = self._of_bugs, self.quarantine.diagnostics()
-        outcome = CommitResult([], [], frozenset(self.staged))
+        outcome = CommitResult([], [], frozenset(self.staged), [])
         for key in sorted(self.staged.union(self._undiagnosed, earlier_bugs, self._of_bugs)):
             before, now = self._reported.pop(key, []), self._diagnose(key)
             if now:
                 self._reported[key] = now
             outcome.appeared.extend(_only_in(now, before))
             outcome.cleared.extend(_only_in(before, now))
+            hints = {located.diagnostic.problem: located.diagnostic.hint for located in before}
+            if any(hints.get(found.problem, found.hint) != found.hint for found, _, _ in now):
+                outcome.reworded.append(key)
         self.staged.clear()
         self._undiagnosed.clear()
         return outcome
@@ -110,6 +116,12 @@ class Compiler:
     def stage_demand(self, stream: int, demand: Demand | None) -> None:
         """Take this at the next commit, for the snapshot that is watched with this stream's number."""
         self.db.stage(DEMANDS, stream, demand)
+
+    def stage_time(self, now: float) -> bool:
+        """Take this as the time at the next commit. Says whether a certificate has expired since the last."""
+        last = self.db.peek(CLOCK, None) or now
+        self.db.stage(CLOCK, None, now)
+        return any(last <= moment < now for moment in self.db.find(_EXPIRIES, None))
 
     def watch_pod(self, identity: PodIdentity, on_change: Callable[[], None]) -> Watch[Proxy | None]:
         return self.db.watch(on_change, proxy_with, identity)
@@ -152,5 +164,6 @@ class Compiler:
 
 def _only_in(these: list[Located], those: list[Located]) -> list[Located]:
     """The diagnostics that only the first list has. One that has only moved to another line is the same one."""
-    known = {located.diagnostic for located in those}
-    return [located for located in these if located.diagnostic not in known]
+    known = {located.diagnostic.problem for located in those}
+    found = {located.diagnostic.problem: located for located in these}
+    return [located for problem, located in found.items() if problem not in known]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Collection
 
 from controlplane.config.diagnostics import Code, Severity
@@ -18,6 +19,7 @@ from controlplane.xds.resources import Snapshot
 
 log = logging.getLogger(__name__)
 
+CLOCK_SECONDS = 60.0  # How often certificates are compared with the time.
 _LEVELS = {Severity.ERROR: logging.ERROR, Severity.WARNING: logging.WARNING, Severity.INFO: logging.INFO}
 
 
@@ -85,7 +87,13 @@ class Committer:
     def open(self) -> None:
         """Nothing is compiled or served before every source's first list is in: config would be missing."""
         self._is_loaded = True
+        self._read_clock()
         self._commit()
+
+    def _read_clock(self) -> None:
+        if self.compiler.stage_time(time.time()):
+            self._commit_soon()
+        asyncio.get_running_loop().call_later(CLOCK_SECONDS, self._read_clock)
 
     def _commit(self) -> None:
         if self._scheduled:

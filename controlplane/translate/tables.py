@@ -40,6 +40,9 @@ def _table_of(kind: GroupKind) -> Table[ObjectKey, Any]:
 
 SETTINGS = Table[None, CompilerSettings]()
 DEMANDS = Table[int, Demand]()  # By the number of a stream.
+CLOCK = Table[None, float]()  # In seconds since 1970. Only diagnostics may depend on it.
+# The server does not watch these. Only `meshctl analyze` reads them, for the principals in policies.
+SERVICE_ACCOUNTS: Table[ObjectKey, ObjectKey] = _table_of(keys.SERVICE_ACCOUNT)
 NAMESPACES: Table[ObjectKey, Namespace] = _table_of(keys.NAMESPACE)
 NODES: Table[ObjectKey, Node] = _table_of(keys.NODE)
 PODS: Table[ObjectKey, Pod] = _table_of(keys.POD)
