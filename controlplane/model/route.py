@@ -169,7 +169,6 @@ class VirtualHost(Value, frozen=True):
     name: str
     domains: tuple[str, ...]
     routes: tuple[Route, ...]
-    redirect_to_https: bool = False
     passes_connect: bool = False
 
     def clusters(self) -> Iterator[str]:

@@ -87,8 +87,6 @@ def _virtual_host(host: model.VirtualHost) -> route_components_pb2.VirtualHost:
     message.name = host.name
     message.domains.extend(host.domains)
     message.routes.extend([_route(route, inherits_retries) for route in host.routes])
-    if host.redirect_to_https:
-        message.require_tls = route_components_pb2.VirtualHost.ALL
     if host.passes_connect:
         for_any = (at for at, route in enumerate(host.routes) if route.match.matches_everything)
         if (position := next(for_any, None)) is not None and message.routes[position].HasField("route"):

@@ -106,9 +106,8 @@ def _http(dice, caller, origin, via=""):
 
 
 def _at_the_edge(dice):
-    name = dice.one(
-        *cast.EDGE_NAMES, *cast.EDGE_NAMES[:2], cast.EDGE_NAMES[0], "SHOP.example.test", "shop.example.test."
-    )
+    spellings = "shop.example.test", "SHOP.example.test", "shop.example.test."
+    name = dice.one(*cast.EDGE_NAMES, *cast.EDGE_NAMES[:2], *spellings)
     caller, via = dice.one(("ingress", ""), ("outside", "ingress.istio-system"), ("shop-v2", "ingress.istio-system"))
     if dice.chance(0.1):  # The gateway always has a server for this name, by which trace finds it.
         return _http(dice, "outside", f"{dice.one('http', 'https')}://{cast.EDGE_NAMES[0]}")

@@ -77,11 +77,8 @@ def match(dice, is_at_gateway=False):
 def _header_edits(dice):
     def values():
         name = dice.one("end-user", "x-tier")
-        return {
-            name: dice.one(
-                *HEADERS[name], *HEADERS[name], "%REQ(x-tier)%", "%REQ(a?end-user):3%", "%REQ(:method)%", "100%", ""
-            )
-        }
+        variables = "%REQ(x-tier)%", "%REQ(a?end-user):3%", "%REQ(:method)%"
+        return {name: dice.one(*HEADERS[name], *HEADERS[name], *variables, "100%", "")}
 
     edits = dice.few_fields(2, set=values, add=values, remove=lambda: dice.some([*HEADERS, "authorization"]))
     return {"request": {"set": {"host": "set.test"}} if dice.chance(0.1) else edits}

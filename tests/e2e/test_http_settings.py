@@ -11,6 +11,7 @@ from tests.support.policies import listening, mesh_settings, policy, rule, settl
 pytestmark = pytest.mark.sotw_is_slow
 EDGE = gateway("front"), virtual_service("edge", route("ratings"), hosts=["*"], gateways=["front"])
 WRITTEN = "/a/../b//c%2Fd/%65"
+ADDED = ("envoy-attempt-count", "forwarded-host", "forwarded-port")
 DISGUISES = ("/admin", "//admin", "/x/../admin", "/%61dmin", "/x/..%2Fadmin", "/x\\..\\admin", "/x/%2e%2e/admin")
 
 
@@ -70,10 +71,7 @@ def test_proxy_headers(mesh, client):
             "debug": "x-envoy-upstream-service-time" in answer.headers,
             "id": "x-request-id" in answer.seen,
             "case": "SOAPAction" in answer.headers["x-names"],
-            **{
-                name: answer.seen.get(f"x-{name}")
-                for name in ("envoy-attempt-count", "forwarded-host", "forwarded-port")
-            },
+            **{name: answer.seen.get(f"x-{name}") for name in ADDED},
         }
 
     with listening(mesh["ratings-v1"], {6100: AsSent}):

@@ -16,6 +16,7 @@ from tests.support.tokens import Signer
 pytestmark = pytest.mark.sotw_is_slow
 EDGE = gateway("front"), virtual_service("edge", route("ratings"), hosts=["shop.test"], gateways=["front"])
 UNNAMED = service("unnamed", "10.96.0.31", [port("web", 8080)], selector={"app": "ratings"})
+LENIENT = service("lenient", "10.96.0.32", [port("http", 6100)], selector={"app": "ratings"})
 LATE = 1.3  # Longer than a sidecar waits for a client's first bytes.
 
 
@@ -51,6 +52,10 @@ class Application(echo.Http1):
     do_GET = answer
 
 
+def at_gateway(mesh, url, headers=None):
+    return mesh["outside"].get(url, headers, via="gateway", port=18080)
+
+
 @pytest.fixture(autouse=True)
 def _many_headers(monkeypatch):
     monkeypatch.setattr(http.client, "_MAXHEADERS", 1000)
@@ -62,10 +67,8 @@ def lenient(mesh):
     """The Service `lenient`, and the gateway's host `shop.test`, lead to such an application."""
     rules = virtual_service("edge", route("lenient"), hosts=["shop.test"], gateways=["front"])
     with listening(mesh["ratings-v1"], {6100: Application}):
-        mesh.apply(
-            gateway("front"), rules, service("lenient", "10.96.0.32", [port("http", 6100)], selector={"app": "ratings"})
-        )
-        eventually(lambda: mesh["outside"].get("http://shop.test/", via="gateway", port=18080).pod)
+        mesh.apply(gateway("front"), rules, LENIENT)
+        eventually(lambda: at_gateway(mesh, "http://shop.test/").pod)
         yield
 
 
@@ -108,7 +111,7 @@ def test_an_upgrade_is_relayed_or_else_ignored(mesh, client, lenient):
         headers = {"connection": "Upgrade", "upgrade": offer}
         answers = (
             client.get("http://lenient:6100/", headers),
-            mesh["outside"].get("http://shop.test/", headers, via="gateway", port=18080),
+            at_gateway(mesh, "http://shop.test/", headers),
         )
         assert [(answer.status, answer.seen.get("upgrade")) for answer in answers] == [(200, None)] * 2, offer
     for offer in ("WebSocket", "SPDY/3.1", "tcp"):
@@ -119,18 +122,13 @@ def test_an_upgrade_is_relayed_or_else_ignored(mesh, client, lenient):
 
 def test_sidecars_take_odd_requests_that_a_gateway_refuses(mesh, client, lenient):
     many, large = "".join(f"\nx-{number}: a" for number in range(300)), "\ncookie: " + "a" * 200_000
-    heads = (
-        "GET / HTTP/1.0",
-        "GET / HTTP/1.1\nHost: {}" + many,
-        "GET / HTTP/1.1\nHost: {}" + large,
-        "BAN / HTTP/1.1\nHost: {}",
-    )
+    usual = "GET / HTTP/1.1\nHost: {}"
+    heads = ("GET / HTTP/1.0", usual + many, usual + large, usual.replace("GET", "BAN"))
     assert [status_of(client, "ratings-v1", 6100, head.format("lenient")) for head in heads] == [200] * 4
     outside = mesh["outside"]
     assert [status_of(outside, "gateway", 18080, head.format("shop.test")) for head in heads] == [400, 431, 431, 400]
-    for caller, options in ((client, {}), (outside, {"via": "gateway", "port": 18080})):
-        origin = "http://shop.test" if options else "http://lenient:6100"
-        assert len(caller.get(f"{origin}/many", **options).headers) > 150
+    for answer in (client.get("http://lenient:6100/many"), at_gateway(mesh, "http://shop.test/many")):
+        assert len(answer.headers) > 150
     with sent(client, "lenient", 6100, "GET /a#b HTTP/1.1\nHost: lenient\nConnection: close") as (_, stream):
         assert json.load(stream)["path"] == "/a"
 
@@ -138,13 +136,12 @@ def test_sidecars_take_odd_requests_that_a_gateway_refuses(mesh, client, lenient
 def test_a_gateways_limits_on_headers_can_be_raised(mesh):
     headers = {f"x-{number}": "a" * 500 for number in range(150)}
     mesh.apply(*EDGE, mesh_settings(gatewayLimits={"maxRequestHeadersKb": 100, "maxRequestHeadersCount": 200}))
-    eventually(lambda: mesh["outside"].get("http://shop.test/", headers, via="gateway", port=18080).pod == "ratings-v1")
+    eventually(lambda: at_gateway(mesh, "http://shop.test/", headers).pod == "ratings-v1")
 
 
 def test_a_method_in_another_case_does_not_escape_a_policy(mesh, client):
     with listening(mesh["ratings-v1"], {6100: Application}):
-        lenient = service("lenient", "10.96.0.32", [port("http", 6100)], selector={"app": "ratings"})
-        mesh.apply(lenient, policy("deny", rule(methods=["DELETE"], ports=["6100"]), action="DENY"))
+        mesh.apply(LENIENT, policy("deny", rule(methods=["DELETE"], ports=["6100"]), action="DENY"))
         expected = {"DELETE": 403, "delete": 403, "BAN": 200}
         settles(lambda method: client.get("http://lenient:6100/", method=method).status, expected)
 
@@ -189,12 +186,10 @@ def test_the_token_of_a_client_that_speaks_late_is_verified(mesh, client):
 def test_a_gateway_takes_a_host_with_a_final_dot_and_redirects_without_port_80(mesh):
     redirecting = server("old.test", tls={"httpsRedirect": True})
     mesh.apply(gateway("front", server("shop.test"), redirecting), EDGE[1])
-
-    def get(url):
-        return mesh["outside"].get(url, via="gateway", port=18080)
-
-    eventually(lambda: get("http://shop.test.:80/").pod == "ratings-v1")
-    locations = [get(f"http://old.test{number}/a?b").headers["location"] for number in ("", ":80", ":8443")]
+    eventually(lambda: at_gateway(mesh, "http://shop.test.:80/").pod == "ratings-v1")
+    locations = [
+        at_gateway(mesh, f"http://old.test{number}/a?b").headers["location"] for number in ("", ":80", ":8443")
+    ]
     assert locations == ["https://old.test/a?b", "https://old.test/a?b", "https://old.test:8443/a?b"]
 
 

@@ -1,6 +1,7 @@
 """`envoy --mode validate`, in a network namespace that leads nowhere."""
 
 import contextlib
+import re
 import subprocess
 
 from envoy.config.bootstrap.v3.bootstrap_pb2 import Bootstrap
@@ -14,17 +15,18 @@ def empty_bootstrap():
     bootstrap = Bootstrap(node={"id": "test", "cluster": "test"})
     runtime = bootstrap.layered_runtime.layers.add(name="re2").static_layer
     runtime["re2.max_program_size.error_level"] = MAX_REGEX_PROGRAM_SIZE
-    runtime["envoy.features.fail_on_any_deprecated_feature"] = True
     return bootstrap
 
 
 def complaint_about(bootstrap, folder):
-    """Empty if Envoy accepts it."""
+    """Empty if Envoy accepts it, and finds no deprecated field."""
     require("envoy")
     require_namespaces()
     (folder / "bootstrap.pb").write_bytes(bootstrap.SerializeToString())
-    argv = ["envoy", "--mode", "validate", "--log-level", "critical", "-c", "bootstrap.pb"]
+    argv = ["envoy", "--mode", "validate", "--log-level", "warn", "-c", "bootstrap.pb"]
     with contextlib.closing(Namespace()) as namespace:
         done = namespace.call(lambda: subprocess.run(argv, cwd=folder, capture_output=True, check=False))
     reason = done.stderr.decode(errors="replace")
-    return f"exit {done.returncode}: {reason[:150]} ... {reason[-400:]}" if done.returncode else ""
+    if done.returncode:
+        return f"exit {done.returncode}: {reason[:150]} ... {reason[-400:]}"
+    return "".join(re.findall("Using deprecated .*", reason)[:1])
