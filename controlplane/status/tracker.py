@@ -97,6 +97,8 @@ class StatusTracker:
             self.touch((diagnostic := located.diagnostic).subject)
             if conditions.holds_back(diagnostic):
                 self.obstacles ^= int(tag(f"{diagnostic.subject} {diagnostic.code} {diagnostic.field}"), 16)
+        for key in result.reworded:
+            self.touch(key)
         if self._compiler.db.serial > 1:
             # The mesh's settings can change what an object means, and so can the arrival of what it lacked.
             self._unsettle((key for key in result.staged if key not in self.unsettled), PendingChange(now))

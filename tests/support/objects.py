@@ -31,7 +31,9 @@ def pod(name, addresses, labels, namespace="book", ready=True, terminating=False
         "podIPs": [{"ip": address} for address in addresses],
         "conditions": [{"type": "Ready", "status": str(ready)}],
     }
-    spec = {"nodeName": node, "containers": [container]}
+    # Most Services here lead to other ports. Beside one that is also for metrics, that is not reported as a slip.
+    exporter = {"name": "exporter", "image": "app", "ports": [{"name": "metrics", "containerPort": 8080}]}
+    spec = {"nodeName": node, "containers": [container, exporter]}
     result = manifest("v1", "Pod", name, namespace, labels=labels, spec=spec, status=status)
     if terminating:
         result["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"

@@ -24,6 +24,7 @@ ISTIOD = GroupKind("", "istiod").key("", "")
 ISTIOD_LABEL = ("app", "istiod")
 _ISTIO_PROXY, _OUR_INIT = "istio-proxy", "meshctl-init"
 _PROBES, _PROBE_KINDS = ("startupProbe", "readinessProbe", "livenessProbe"), ("httpGet", "tcpSocket", "grpc")
+_NUMBER = re.compile(r"(?<![\w.])[1-9][0-9]{1,4}(?![\w.])")
 _REWRITTEN_PROBE = re.compile(r'--probe=.*?"port":([0-9]{1,5})\b')  # The webhook points the probe itself at the proxy.
 _MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
@@ -57,7 +58,8 @@ class Pod(Value, frozen=True):
     no_proxy: NoProxy | None = None
     workload: str = ""  # Only of a pod that has no proxy or `leaves_ports_out`.
     outbound_discovery: OutboundDiscovery | None = None
-    known_ports: tuple[int, ...] = ()  # With a sidecar, the TCP ports that its own containers declare or are probed on.
+    known_ports: tuple[int, ...] = ()  # The TCP ports that its own containers declare or are probed on.
+    mentioned_ports: tuple[int, ...] = ()  # Other numbers in their commands and variables, which may be ports too.
     is_on_host: bool = False  # Of a gateway: clients may reach it at its node's address.
 
     @property
@@ -228,6 +230,11 @@ def _known_ports(container: dict[str, Any]) -> Iterator[object]:
             yield from (port for port in ports if port != PROXY_READINESS)
 
 
+def _mentioned_ports(container: dict[str, Any]) -> Iterator[int]:
+    values = [variable.get("value") for variable in _maps_at(container, "env")]
+    return map(int, _NUMBER.findall(f"{container.get('command')} {container.get('args')} {values}"))
+
+
 def _is_on_host(raw: dict[str, Any]) -> bool:
     has_host_port = any(port.get("hostPort") for container in _containers(raw) for port in _maps_at(container, "ports"))
     return has_host_port or any(spec.get("hostNetwork") for spec in _maps_at(raw, "spec"))
@@ -256,8 +263,11 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         is_from_files = bool(pod.status.pod_ip) and not pod.metadata.uid  # Its proxy is started by hand.
         if not has_proxy and (opts_out or not is_from_files):
             reason = _why_no_proxy(rest.spec, opts_out)
-    role = pod.metadata.labels.get(PROXY_LABEL)
-    known = (port for container in _containers(raw) for port in _known_ports(container)) if role == "sidecar" else ()
+    is_gateway = pod.metadata.labels.get(PROXY_LABEL) == "gateway"  # It listens wherever its Gateways say.
+    containers = [] if is_gateway else _containers(raw)
+    known = {port for container in containers for port in _known_ports(container) if type(port) is int}
+    own = (container for container in containers if container.get("name") not in (_ISTIO_PROXY, _OUR_INIT))
+    mentioned = {port for container in own for port in _mentioned_ports(container)} - known if known else set()
     return Pod(
         key=meta.key,
         labels=frozenset(pod.metadata.labels.items()),
@@ -277,6 +287,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         no_proxy=reason,
         workload=workload,
         outbound_discovery=pod.metadata.annotations.outbound_discovery,
-        known_ports=tuple(sorted({port for port in known if type(port) is int})),
-        is_on_host=role == "gateway" and _is_on_host(raw),
+        known_ports=tuple(sorted(known)),
+        mentioned_ports=tuple(sorted(mentioned)),
+        is_on_host=is_gateway and _is_on_host(raw),
     )

@@ -8,7 +8,10 @@ from controlplane.translate.checks import (
     authorization,
     balancers,
     destination_rules,
+    expiry,
     gateways,
+    names,
+    ports,
     references,
     services,
     shadowing,
@@ -20,7 +23,7 @@ from controlplane.translate.routing.inputs import FRONT_ENDS, ROUTE_KINDS, route
 from controlplane.translate.tables import BY_KIND
 
 _CHECKS: dict[GroupKind, tuple[Check, ...]] = {
-    keys.SERVICE: (services.check_service, balancers.check_service),
+    keys.SERVICE: (services.check_service, ports.check_service, balancers.check_service),
     keys.SERVICE_ENTRY: (services.check_service_entry,),
     keys.WORKLOAD_ENTRY: (services.check_workload_entry,),
     keys.GATEWAY: (gateways.check_gateway,),
@@ -28,11 +31,11 @@ _CHECKS: dict[GroupKind, tuple[Check, ...]] = {
     keys.DESTINATION_RULE: destination_rules.CHECKS,
     keys.SIDECAR: (sidecars.check, sidecars.check_ingress),
     keys.PEER_AUTHENTICATION: (authorization.check_peer_authentication,),
-    keys.AUTHORIZATION_POLICY: (authorization.check_policy,),
+    keys.AUTHORIZATION_POLICY: (authorization.check_policy, names.check_sources),
     keys.REQUEST_AUTHENTICATION: (authorization.check_request_authentication,),
     keys.CONFIG_MAP: (references.check_settings,),
 }
-_ROUTE_SET_CHECKS = (gateways.check_route_set, shadowing.check, balancers.check_routes)
+_ROUTE_SET_CHECKS = (gateways.check_route_set, shadowing.check, balancers.check_routes, expiry.check_route_set)
 _ALL_CHECKS = (_CHECKS, *(front_end.checks for front_end in FRONT_ENDS))
 _CHECKED_KINDS = frozenset(ROUTE_KINDS).union(*_ALL_CHECKS)
 

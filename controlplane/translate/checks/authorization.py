@@ -170,7 +170,12 @@ def check_peer_authentication(db: Database, policy: PeerAuthentication, report: 
     no_proxy.check(db, policy, report)
     if not policy.is_unclear and (older := _older_peer(db, policy)):
         workloads = f"pods with {label_text(selector | older.selector)}" if selector else "the same workloads"
-        report.add(Code.CONFLICT, ("spec",), f"{older.meta.key} is also for {workloads}, and is used instead")
+        report.add(
+            Code.CONFLICT,
+            ("spec",),
+            f"{older.meta.key} is also for {workloads}, and is used instead",
+            "merge the two, or narrow their selectors",
+        )
     for port, _ in policy.by_port:
         path = ("spec", "portLevelMtls", str(port))
         _check_port(port, [_workload_ports(db, namespace, selector)], path, report)

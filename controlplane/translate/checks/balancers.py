@@ -54,7 +54,12 @@ def _check_ovn(exposure: Exposure, report: Report) -> None:
         report.add(Code.UNSUPPORTED_FIELD, ("spec", name), message, f"use {ProviderName.NODE}")
     if exposure.affinity_seconds not in (0, AFFINITY_SECONDS):
         message = f"{ProviderName.OVN} hashes the client's address, so its affinity has no timeout"
-        report.add(Code.NO_EFFECT, ("spec", "sessionAffinityConfig", "clientIP", "timeoutSeconds"), message)
+        report.add(
+            Code.NO_EFFECT,
+            ("spec", "sessionAffinityConfig", "clientIP", "timeoutSeconds"),
+            message,
+            "remove timeoutSeconds",
+        )
 
 
 def _check_cluster(db: Database, service: Service, name: str, path: FieldPath, report: Report) -> None:
@@ -101,7 +106,7 @@ def _check_node_proxy(db: Database, service: Service, exposure: Exposure, balanc
             report.add(Code.RESERVED_PORT, path, message, "use another")
     if (port := exposure.health_port) and not node.is_free_for_health(db, port):
         message = f"port {port} is in use, and answers no health check"
-        report.add(Code.CONFLICT, ("spec", "healthCheckNodePort"), message)
+        report.add(Code.CONFLICT, ("spec", "healthCheckNodePort"), message, "choose a free node port")
     listeners = node.node_listeners(db, service.meta.key)
     used = {(outbound_of(name), listener.position) for listener in listeners for name in listener.clusters}
     for name, position in used:
@@ -112,11 +117,16 @@ def check_service(db: Database, service: Service, report: Report) -> None:
     if service.exposure is None or (balancer := service_balancer(db, service.meta.key)) is None:
         return
     if not service.addresses:
-        report.add(Code.NO_EFFECT, ("metadata", "labels", LABEL), "the Service has no cluster IP to balance")
+        report.add(
+            Code.NO_EFFECT,
+            ("metadata", "labels", LABEL),
+            "the Service has no cluster IP to balance",
+            "remove the label, or give the Service a cluster IP",
+        )
     for address in service.exposure.external_addresses:
         if service.addresses and not can_take(service, address):
             message = f"{address} is loopback, or of a family in which the Service has no cluster IP; it is not served"
-            report.add(Code.NO_EFFECT, ("spec", "externalIPs"), message)
+            report.add(Code.NO_EFFECT, ("spec", "externalIPs"), message, "remove it, or add its family to ipFamilies")
     if balancer.provider is ProviderName.OVN:
         _check_ovn(service.exposure, report)
     elif balancer.provider is _NODE_PROXY:
@@ -127,7 +137,12 @@ def check_service(db: Database, service: Service, report: Report) -> None:
     for claim in claims(service):
         if (owner := owner_of(db, claim)) != service.meta.key:
             where = f"{url_host(claim.address)}:{claim.number}" if claim.address else f"node port {claim.number}"
-            report.add(Code.CONFLICT, ("spec", "ports", claim.port.position), f"{where} belongs to {owner}")
+            report.add(
+                Code.CONFLICT,
+                ("spec", "ports", claim.port.position),
+                f"{where} belongs to {owner}",
+                "use another address or port",
+            )
     for frontend in balancer.frontends:
         if frontend.transport == "TCP" and balancer.provider is not ProviderName.NODE:  # There, rules pick the pods.
             _check_plain_text(db, balancer.provider, frontend.pool, ("spec", "ports", frontend.position), report)
@@ -135,7 +150,12 @@ def check_service(db: Database, service: Service, report: Report) -> None:
 
 def _check_refusals(db: Database, provider: ProviderName, route: BalancerRoute, report: Report) -> None:
     if route.refusal:
-        report.add(Code.REFUSED, route.field, f"{route.refusal}; these requests get 503")
+        report.add(
+            Code.REFUSED,
+            route.field,
+            f"{route.refusal}; these requests get 503",
+            "name a Service of this namespace's pods, and restrict clients by an AuthorizationPolicy",
+        )
     elif provider is ProviderName.HAPROXY and (pool := whole_pool(db, route)):
         for policy in filter(None, (policy_against(db, provider, server) for server in pool.servers)):
             reason = f"{provider} calls from the nodes, which {policy} does not admit"

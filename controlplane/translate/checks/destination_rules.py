@@ -16,6 +16,8 @@ from controlplane.model.cluster import Algorithm
 from controlplane.model.names import host_covers, outbound_cluster
 from controlplane.model.proxy import Scope
 from controlplane.model.words import label_text
+from controlplane.translate.checks import expiry, hints
+from controlplane.translate.checks.gateways import secret_hint
 from controlplane.translate.checks.references import (
     any_of,
     check_selector,
@@ -34,7 +36,7 @@ from controlplane.translate.routing.backend_policies import backend_policies, lo
 from controlplane.translate.routing.inputs import route_sets_to, senders_to
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import LossReason
-from controlplane.translate.security.certificates import access_hint, origination
+from controlplane.translate.security.certificates import origination
 from controlplane.translate.security.policies import passes_through_sidecar, peer_modes
 from controlplane.translate.tables import SECRETS
 
@@ -48,7 +50,12 @@ def _check_rivals(db: Database, rule: BackendPolicy, service: Service, report: R
         return
     for loser in lost_in_merge(rule, winners):
         what = f"subset {loser.name}" if loser.reason is LossReason.SUBSET_TAKEN else "trafficPolicy"
-        report.add(Code.CONFLICT, loser.source.path, f"the {what} of {loser.winner} is used instead")
+        report.add(
+            Code.CONFLICT,
+            loser.source.path,
+            f"the {what} of {loser.winner} is used instead",
+            "merge the two DestinationRules",
+        )
 
 
 def _check_exports(rule: BackendPolicy, service: Service, report: Report) -> None:
@@ -68,7 +75,12 @@ def _check_choices(rule: BackendPolicy, service: Service, report: Report) -> Non
             paths.append((*path, "loadBalancer"))
     for path in paths:
         message = f"with the resolution {service.resolution.name}, {service.host} has no endpoints to choose from"
-        report.add(Code.NO_EFFECT, path, message)
+        report.add(
+            Code.NO_EFFECT,
+            path,
+            message,
+            "remove it, or give the ServiceEntry endpoints and the resolution STATIC or DNS",
+        )
 
 
 def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: Report) -> None:
@@ -78,10 +90,15 @@ def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: 
         path = subset.source.at("labels").path
         message = f"no endpoint of {service.host} has the labels {label_text(subset.labels)}"
         absent = [] if service.is_outside_mesh else [any_of(POD, service.meta.namespace)]
+        may_see_pods = rule.meta.is_in_root or rule.meta.namespace == service.meta.namespace
+        label_sets = labels_behind(db, service) if may_see_pods else ()
+        hint = hints.for_labels(
+            subset.labels, label_sets, "its endpoints have", "deploy that version, or correct the labels"
+        )
         if users := senders_to(db, service.host, subset.name):
-            report.add(Code.NO_PODS, path, f"{message}; what {users[0]} sends there fails", absent=absent)
+            report.add(Code.NO_PODS, path, f"{message}; what {users[0]} sends there fails", hint, absent)
         else:
-            report.add(Code.EMPTY_SUBSET, path, f"{message}; nothing is routed there yet", absent=absent)
+            report.add(Code.EMPTY_SUBSET, path, f"{message}; nothing is routed there yet", hint, absent)
 
 
 def _check_host(db: Database, rule: BackendPolicy, report: Report) -> None:
@@ -94,7 +111,7 @@ def _check_host(db: Database, rule: BackendPolicy, report: Report) -> None:
         report_missing_host(db, scope, rule.host, ("spec", "host"), report)
     elif service.host != rule.host:
         message = f"{rule.host} is another name for {service.host}, whose DestinationRule applies"
-        report.add(Code.NO_EFFECT, ("spec", "host"), message)
+        report.add(Code.NO_EFFECT, ("spec", "host"), message, f"write {service.host}")
     else:
         _check_rivals(db, rule, service, report)
         _check_exports(rule, service, report)
@@ -216,9 +233,12 @@ def _check_origination(db: Database, rule: BackendPolicy, report: Report) -> Non
         if tls.mode not in ("SIMPLE", "MUTUAL"):
             continue
         for namespace, account in _readers(db, rule) if tls.secret else {("", None)}:
+            secret_namespace, _, name = tls.secret.rpartition("/")
+            if name and tls.mode == "MUTUAL" and secret_namespace in ("", namespace):
+                expiry.check_secrets(db, namespace, [name], path, report)
             if not isinstance(problem := origination(db, tls, namespace, account=account), str):
                 continue
-            key, message = SECRET.key(namespace, tls.secret), f"{problem}; {REFUSED}"
+            key, message = SECRET.key(namespace, name), f"{problem}; {REFUSED}"
             if not tls.secret:
                 report.add(Code.NO_EFFECT, path, message, "set caCertificates or credentialName")
             elif not namespace:
@@ -226,7 +246,7 @@ def _check_origination(db: Database, rule: BackendPolicy, report: Report) -> Non
                 report.add(Code.MISSING_SECRET, path, message, hint, [any_of(VIRTUAL_SERVICE, rule.meta.namespace)])
             else:
                 absent = [] if db.get(SECRETS, key) else [key]
-                hint = "the Secret belongs in the namespace of the calling proxy" if absent else access_hint(problem)
+                hint = secret_hint(problem, "the calling proxy")
                 report.add(Code.MISSING_SECRET, path, message, hint, absent)
 
 

@@ -7,18 +7,21 @@ from collections.abc import Iterable, Iterator
 
 from controlplane.config.diagnostics import Code, Diagnostic, Report
 from controlplane.config.istio.gateway import Gateway, Server
-from controlplane.config.keys import SECRET, ObjectKey
+from controlplane.config.keys import SECRET, SERVICE, ObjectKey
+from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.routing.listener import Credential, SecretName
 from controlplane.config.routing.route_set import MESH, BackendRef, RouteSet
 from controlplane.incremental import Database, query
 from controlplane.model.names import is_socket_path
 from controlplane.model.proxy import Scope
 from controlplane.ports import PROXY_OWN
-from controlplane.translate.checks.references import check_mesh_wide_selector
+from controlplane.translate.checks import expiry, hints
+from controlplane.translate.checks.references import any_of, check_mesh_wide_selector
 from controlplane.translate.proxies.external_names import external_name_refusal
 from controlplane.translate.proxies.secret_access import accounts_of
+from controlplane.translate.registry.endpoints import pod_traits
 from controlplane.translate.registry.services import port_named, resolve
-from controlplane.translate.registry.workloads import GatewayWorkload, selected_gateways
+from controlplane.translate.registry.workloads import GatewayWorkload, selected_gateways, services_selecting
 from controlplane.translate.routing.inputs import attached_to, gateways_of, implicit_gateways, is_ours
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import Loser, LossReason
@@ -29,10 +32,10 @@ from controlplane.translate.tables import SERVICES
 
 def _diagnostics(db: Database, loser: Loser) -> Iterator[Diagnostic]:
     assert loser.listener
-    source, winner, listener, hint = loser.source, loser.winner, loser.listener, ""
+    source, winner, listener = loser.source, loser.winner, loser.listener
     keys = [source.key]
     if loser.reason is LossReason.PORT_TAKEN:
-        source = listener.source("port")
+        source, hint = listener.source("port"), "give each protocol a port of its own"
         message = f"{winner} already uses this port for {loser.name}; the server is left out"
         if listener.is_implicit:
             message = f"{winner} already uses port {listener.port} for {loser.name}; nothing is served there"
@@ -40,6 +43,7 @@ def _diagnostics(db: Database, loser: Loser) -> Iterator[Diagnostic]:
             keys = [attachment.meta.key for attachment in attached_to(db, listener.parent)]
     elif loser.reason is LossReason.SNI_TAKEN:
         message = f"{winner} already serves the TLS name {loser.name} on port {listener.port}; here it is left out"
+        hint = "serve each name on a port from one place"
         if source == listener.source():
             source = listener.source("hosts")
         elif source.key == winner:  # Within one route set, a later rule for the same connections is a fallback.
@@ -93,7 +97,9 @@ def _check_backend(db: Database, ref: BackendRef, parent: ObjectKey, report: Rep
     for home in _gateway_namespaces(db, parent):
         if not service.visibility.includes(home):
             message = f"{ref.service} is not exported to the gateway in {home}; its requests get 503"
-            report.add(Code.MISSING_HOST, (*ref.path, "name"), message)
+            report.add(
+                Code.MISSING_HOST, (*ref.path, "name"), message, f"add {home} to the Service's exportTo annotation"
+            )
         elif service.external_name and (port := port_named(service, ref.port)):
             target = resolve(db, Scope(home, is_gateway=True), service.host)
             # Replicas of a gateway may differ in the labels that a backend policy selects by.
@@ -103,7 +109,12 @@ def _check_backend(db: Database, ref: BackendRef, parent: ObjectKey, report: Rep
                 report.add(Code.REFUSED, (*ref.path, "name"), f"{refusal}; its requests get 503", hint)
             elif target and not target.port(port.number):
                 message = f"{ref.service} stands for {target.host}, which has no port {port.number}"
-                report.add(Code.MISSING_PORT, (*ref.path, "port"), f"{message}; its requests get 503")
+                report.add(
+                    Code.MISSING_PORT,
+                    (*ref.path, "port"),
+                    f"{message}; its requests get 503",
+                    f"use one of {[own.number for own in target.ports]} in both",
+                )
 
 
 def check_route_set(db: Database, route_set: RouteSet, report: Report) -> None:
@@ -117,10 +128,52 @@ def check_route_set(db: Database, route_set: RouteSet, report: Report) -> None:
 def _check_socket(server: Server, workloads: Iterable[GatewayWorkload], report: Report) -> None:
     for port in {dict(workload.target_ports).get(server.port, server.port) for workload in workloads} & PROXY_OWN:
         message = f"port {port} is the proxy's own; the server is left out unless a Service maps it to another"
-        report.add(Code.RESERVED_PORT, (*server.path, "port", "number"), message)
+        report.add(Code.RESERVED_PORT, (*server.path, "port", "number"), message, "use another number")
     if server.bind and not is_socket_path(server.bind) and not ipaddress.ip_address(server.bind).is_loopback:
         message = f"the server is left out on every gateway pod whose address is not {server.bind}"
-        report.add(Code.NO_EFFECT, (*server.path, "bind"), message)
+        report.add(Code.NO_EFFECT, (*server.path, "bind"), message, "leave out bind")
+
+
+def _is_on_host(pod: Pod) -> bool:
+    return pod.is_on_host
+
+
+@query
+def _exposed_ports(db: Database, workload: GatewayWorkload) -> frozenset[int] | None:
+    """The numbers that a server may have. None if clients reach the pods by other means than a Service's ports."""
+    services = services_selecting(db, workload.namespace, workload.labels)
+    if not services or any(service.is_headless for service in services):
+        return None
+    if True in pod_traits(db, workload.namespace, workload.labels, _is_on_host):
+        return None
+    numbers = (number for service in services for port in service.ports for number in (port.number, port.target))
+    return frozenset(itertools.chain((number for number in numbers if isinstance(number, int)), *workload.target_ports))
+
+
+def _check_exposure(db: Database, gateway: Gateway, report: Report) -> None:
+    workloads = selected_gateways(db, gateway.selector)
+    for server in gateway.servers:
+        is_translated = any(server.port in dict(workload.target_ports) for workload in workloads)
+        if server.bind or server.port in PROXY_OWN or is_translated or not workloads:
+            continue
+        exposed = [_exposed_ports(db, workload) for workload in workloads]
+        if all(ports is not None and server.port not in ports for ports in exposed):
+            known = sorted({port for workload in workloads for port, _ in workload.target_ports} - PROXY_OWN)
+            message = f"no Service of the gateway's pods has port {server.port}, so clients cannot reach this server"
+            hint = "add the port to the gateway's Service" + (
+                f", or use {hints.listed(map(str, known))}" if known else ""
+            )
+            absent = sorted({any_of(SERVICE, workload.namespace) for workload in workloads})
+            report.add(Code.UNEXPOSED_PORT, (*server.path, "port", "number"), message, hint, absent)
+
+
+def secret_hint(problem: str, reader: str) -> str:
+    """What to do about a problem that `termination` or `origination` has with a Secret."""
+    if problem.startswith("Kubernetes"):
+        return "if this lasts, see whether the control plane may create SubjectAccessReviews"
+    if " cannot " in problem:
+        return "give it PEM entries: tls.crt and tls.key for a certificate, and ca.crt to verify peers"
+    return access_hint(problem) or f"the Secret belongs in the namespace of {reader}"
 
 
 def absent_secrets(credential: Credential, namespace: str, problem: str) -> list[ObjectKey]:
@@ -133,9 +186,11 @@ def _check_secrets(db: Database, server: Server, namespace: str, account: str | 
         found = termination_without_keys(db, namespace, server.credential, account)
         path = (*server.path, "tls", server.credential_field)
         cost = "the other certificate is used" if found.tls else "the server is left out"
+        if found.tls:
+            expiry.check_credential(db, namespace, server.credential, path, report)
         for problem in found.problems:
             absent = absent_secrets(server.credential, namespace, problem)
-            hint = "the Secret belongs in the namespace of the gateway's pods" if absent else access_hint(problem)
+            hint = secret_hint(problem, "the gateway's pods")
             report.add(Code.MISSING_SECRET, path, f"{problem}; {cost}", hint, absent)
 
 
@@ -148,4 +203,5 @@ def check_gateway(db: Database, gateway: Gateway, report: Report) -> None:
         for namespace in namespaces:
             for account in accounts_of(db, namespace, gateway.selector, True):
                 _check_secrets(db, server, namespace, account, report)
+    _check_exposure(db, gateway, report)
     _report_conflicts(db, [gateway.meta.key], report)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
@@ -17,6 +17,7 @@ from controlplane.model.access_rule import AccessRule, Attribute
 from controlplane.model.value import Labels
 from controlplane.model.words import label_text
 from controlplane.ports import PROXY_OWN
+from controlplane.translate.checks.hints import MOST_LISTED, listed
 from controlplane.translate.checks.references import all_namespaces
 from controlplane.translate.registry import unprotected
 from controlplane.translate.registry.endpoints import selected_entries, selected_pods
@@ -27,7 +28,7 @@ from controlplane.translate.tables import GATEWAYS, PODS, SERVICES, settings
 
 TargetedPolicy = AuthorizationPolicy | RequestAuthentication
 SecurityPolicy = TargetedPolicy | PeerAuthentication
-MOST_WORKLOADS, MOST_GROUPS = 5, 10
+MOST_GROUPS = 10
 _OURS = ("app.kubernetes.io/part-of", "meshctl")
 _ISTIO_AGENT = 15020  # Charts often exclude it, and nothing listens there.
 _CAPTURE_HINT = "see the annotations excludeInboundPorts and includeInboundPorts of traffic.sidecar.istio.io"
@@ -129,12 +130,6 @@ def _cause(db: Database, pod: Pod, ports: Ports) -> Cause | None:
     return Cause("the sidecar captures none of the policy's ports", _CAPTURE_HINT)
 
 
-def listed(names: Iterable[str]) -> str:
-    """With no count of the rest, which would change a status whenever any of them came or went."""
-    names = list(names)
-    return ", ".join(names[:MOST_WORKLOADS]) + (" and more" if names[MOST_WORKLOADS:] else "")
-
-
 def _is_control_plane(db: Database, pod: Pod) -> bool:
     return ISTIOD_LABEL in pod.labels or (_OURS in pod.labels and pod.key.namespace == settings(db).namespace)
 
@@ -152,8 +147,7 @@ def _groups_in(db: Database, selection: PolicySelector) -> tuple[_UnprotectedGro
             if not entry.has_sidecar:
                 found[_NO_POD].add(f"WorkloadEntry {entry.key.name}")
     return tuple(
-        _UnprotectedGroup(namespace, cause, tuple(sorted(found[cause])[: MOST_WORKLOADS + 1]))
-        for cause in sorted(found)
+        _UnprotectedGroup(namespace, cause, tuple(sorted(found[cause])[: MOST_LISTED + 1])) for cause in sorted(found)
     )
 
 
@@ -221,7 +215,10 @@ def check(db: Database, policy: SecurityPolicy, report: Report) -> None:
     for number, (namespace, cause, workloads) in enumerate(groups):
         message, hint = f"{start} {listed(workloads)} in {namespace}: {cause.why}", cause.hint
         if number == MOST_GROUPS:
-            message, hint = f"{start} more pods than are listed, in {namespace} for example", ""
+            message, hint = (
+                f"{start} more pods than are listed, in {namespace} for example",
+                "deal with those that are listed, and the next ones will be",
+            )
         elif is_for_all and not (cause.is_istios or unprotected.is_injected(db, namespace)):
             hint += f"; if the namespace is meant to be outside the mesh, label it {OWN}=disabled"
         report.add(Code.NO_PROXY, path, message, hint, [ISTIOD] if cause.is_istios else [])

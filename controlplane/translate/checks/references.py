@@ -20,6 +20,7 @@ from controlplane.incremental import Database, Index, Part, for_each, query
 from controlplane.model.proxy import PUBLIC, Scope
 from controlplane.model.value import Labels
 from controlplane.model.words import label_text, short_host
+from controlplane.translate.checks import hints
 from controlplane.translate.proxies.clusters import service_called
 from controlplane.translate.proxies.proxy_settings import tracing
 from controlplane.translate.proxies.routes import destination_port
@@ -95,10 +96,11 @@ def all_namespaces(db: Database) -> tuple[str, ...]:
     return tuple(sorted(set(_everywhere(db, settings(db).namespace))))
 
 
-def check_selector(db: Database, selector: Labels | None, path: FieldPath, report: Report, hint: str = "") -> None:
+def check_selector(db: Database, selector: Labels | None, path: FieldPath, report: Report, note: str = "") -> None:
     namespace = report.subject.namespace
     if selector and not picks_any(db, namespace, selector):
         message = f"no pod in {namespace} has the labels {label_text(selector)}"
+        hint = "; ".join(filter(None, (note, hints.for_selector(db, namespace, selector))))
         report.add(Code.NO_PODS, path, message, hint, [any_of(POD, namespace)])
 
 
@@ -106,7 +108,8 @@ def check_mesh_wide_selector(db: Database, selector: Labels, report: Report) -> 
     namespaces = _everywhere(db, report.subject.namespace)
     if selector and not any(picks_any(db, namespace, selector) for namespace in namespaces):
         message = f"no pod has the labels {label_text(selector)}"
-        report.add(Code.NO_PODS, ("spec", "selector"), message, absent=[any_of(POD)])
+        hint = hints.for_mesh_wide_selector(db, report.subject, selector)
+        report.add(Code.NO_PODS, ("spec", "selector"), message, hint, [any_of(POD)])
 
 
 _DEFINERS = policy_index(
@@ -139,6 +142,17 @@ def _unless_domain_differs(db: Database, written: str, service: Service) -> list
     return [] if own.startswith(domain) or likely_field(domain, [own], SLIP) else [mesh_config_key(db)]
 
 
+def missing_host_hint(db: Database, host: str, namespace: str) -> str:
+    """For a host that nothing defines, as an object in the namespace names it."""
+    source = source_of(host, namespace)
+    if not source.is_a(SERVICE):
+        return hints.for_entry(db, namespace, host)
+    may_be_left_out = source.namespace != namespace and mesh_config(db).discovery.selectors
+    if may_be_left_out and source.namespace not in service_namespaces(db):
+        return f"see whether discoverySelectors leave out {source.namespace}"
+    return hints.for_service(db, namespace, source, host)
+
+
 def report_missing_host(db: Database, scope: Scope, host: str, path: FieldPath, report: Report, cost: str = "") -> None:
     namespace, cost = report.subject.namespace, f"; {cost}" if cost else ""
     source = source_of(host, namespace)
@@ -152,9 +166,7 @@ def report_missing_host(db: Database, scope: Scope, host: str, path: FieldPath, 
         report.add(Code.MISSING_HOST, path, f"there is no Service {host}{cost}", f"write {meant.host}", absent)
     else:
         message = f"there is no {source.kind} {'' if source.name else 'for '}{host}{cost}"
-        may_be_left_out = mesh_config(db).discovery.selectors and source.namespace != namespace
-        hint = f"see whether discoverySelectors leave out {source.namespace}" if may_be_left_out else ""
-        report.add(Code.MISSING_HOST, path, message, hint, [source])
+        report.add(Code.MISSING_HOST, path, message, missing_host_hint(db, host, namespace), [source])
 
 
 def _check_subset(db: Database, scope: Scope, service: Service, to: Destination, cost: str, report: Report) -> bool:
@@ -170,7 +182,7 @@ def _check_subset(db: Database, scope: Scope, service: Service, to: Destination,
         hint = f"define the subset in {home} for all, or narrow this rule with exportTo or sourceLabels"
     else:
         message = f"no DestinationRule defines the subset {to.subset} of {to.host}; {cost}"
-        hint = f"did you mean {likely}?" if (likely := likely_field(to.subset, known)) else ""
+        hint = hints.choices(to.subset, known, "its subsets are", "add the subset to a DestinationRule for the host")
     report.add(Code.MISSING_SUBSET, (*to.path, "subset"), message, hint, absent)
     return False
 
@@ -187,7 +199,11 @@ def check_destination(
         ports = {destination_port(to, service, called) for called in (0, *called_ports)} - {0}
         lacking = [port for port in ports if not service.port(port)]
         for port in lacking:
-            hint = f"set port.number to one of {[own.number for own in service.ports]}" if service.ports else ""
+            hint = (
+                f"set port.number to one of {[own.number for own in service.ports]}"
+                if service.ports
+                else f"add a TCP port to {service.meta.key}"
+            )
             report.add(Code.MISSING_PORT, (*to.path, "port"), f"{to.host} has no port {port}; {cost}", hint)
         if not _check_subset(db, scope, service, to, cost, report) or lacking:
             return
@@ -196,10 +212,21 @@ def check_destination(
 def check_settings(db: Database, config: MeshConfig, report: Report) -> None:
     wanted, key = config.proxies.tracing, mesh_config_key(db)
     if report.subject != key:
-        report.add(Code.NO_EFFECT, ("metadata", "namespace"), f"the mesh's settings are in {key}")
+        report.add(
+            Code.NO_EFFECT,
+            ("metadata", "namespace"),
+            f"the mesh's settings are in {key}",
+            f"move these to {key.namespace}",
+        )
     elif wanted and service_called(db, PUBLIC, wanted.host, key.namespace) is None:
         message = f"there is no Service {wanted.host} that every namespace sees; nothing is traced"
-        report.add(Code.MISSING_HOST, _TRACING, message, absent=[source_of(wanted.host, key.namespace)])
+        report.add(
+            Code.MISSING_HOST,
+            _TRACING,
+            message,
+            "write its full name, and export it to all",
+            [source_of(wanted.host, key.namespace)],
+        )
     elif wanted and tracing(db) is None:
         protocol = "HTTP" if wanted.path else "gRPC"
         message = f"{wanted.host} has no {protocol} port {wanted.port} to call; nothing is traced"

@@ -8,12 +8,12 @@ from controlplane.config.keys import SERVICE
 from controlplane.config.kubernetes.service import Protocol, Resolution, Service
 from controlplane.config.meta import Visibility, oldest_first
 from controlplane.incremental import Database, Index
-from controlplane.ports import PROXY_OWN
+from controlplane.translate.checks import hints
 from controlplane.translate.checks.references import any_of, check_selector, home_scope
 from controlplane.translate.registry.endpoints import can_reach
 from controlplane.translate.registry.services import address_owner, can_merge, clients_pick_endpoint, definitions
 from controlplane.translate.registry.workloads import services_selecting, sidecar_for
-from controlplane.translate.tables import SERVICE_ENTRIES
+from controlplane.translate.tables import SERVICE_ENTRIES, mesh_outbound_policy
 
 
 def _sockets(entry: ServiceEntry) -> Iterator[tuple[str, int]]:
@@ -32,11 +32,14 @@ _BY_SOCKET = Index(SERVICE_ENTRIES, lambda entry: [(socket, entry.services[0]) f
 def check_service(db: Database, service: Service, report: Report) -> None:
     for address in service.addresses:
         if (owner := address_owner(db, address)) and owner != service:
-            report.add(Code.CONFLICT, ("spec", "clusterIP"), f"{address} belongs to {owner.meta.key}")
+            report.add(
+                Code.CONFLICT,
+                ("spec", "clusterIP"),
+                f"{address} belongs to {owner.meta.key}",
+                "give each Service its own",
+            )
     for port in service.ports:
         path = ("spec", "ports", port.position)
-        if port.target in PROXY_OWN:
-            report.add(Code.RESERVED_PORT, path, f"port {port.target} is the proxy's own; proxies do not forward to it")
         if port.protocol.is_opaque and not service.addresses and not clients_pick_endpoint(service):
             message = "TCP is routed by address, and the Service has none"
             report.add(Code.NO_EFFECT, path, message, "set spec.clusterIP")
@@ -58,9 +61,18 @@ def _check_host(db: Database, service: Service, report: Report) -> None:
         for port in service.ports:
             if (taken := first.port(port.number)) and (taken.protocol, taken.target) != (port.protocol, port.target):
                 message = f"{first.meta.key} defines port {port.number} of {host} differently, and is used instead"
-                report.add(Code.CONFLICT, ("spec", "ports", port.position), message)
+                report.add(
+                    Code.CONFLICT,
+                    ("spec", "ports", port.position),
+                    message,
+                    "give both the same protocol and targetPort",
+                )
     elif first:
-        hint = "to be merged, the two need the same resolution" if first.is_entry else ""
+        hint = (
+            "to be merged, the two need the same resolution"
+            if first.is_entry
+            else "remove the host, and change the Service instead"
+        )
         report.add(Code.CONFLICT, path, f"{first.meta.key} also defines {host}, and is used instead", hint)
     elif older and older[0].visibility == service.visibility == Visibility() and _adds_to(service, older[0]):
         message = f"{older[0].meta.key} defines {host} differently, and is used outside {namespace}"
@@ -91,11 +103,30 @@ def _check_sockets(db: Database, entry: ServiceEntry, report: Report) -> None:
             report.add(Code.CONFLICT, path, f"all connections to {where} go to one of the hosts", hint)
 
 
+def _check_addresses(db: Database, service: Service, report: Report) -> None:
+    """With no address, nothing tells a TCP connection to the host from any other to the same port."""
+    if service.addresses or service.subnets or service.visibility.namespaces == frozenset():
+        return
+    for port in (port for port in service.ports if port.protocol in (Protocol.TCP, Protocol.DETECTED)):
+        what = "connection" if port.protocol is Protocol.TCP else "connection that is not HTTP"
+        start = f"the entry has no address, so every {what} to port {port.number} outside the mesh"
+        if service.resolution is not Resolution.NONE:
+            message = f"{start} is sent to {service.host}"
+        elif not mesh_outbound_policy(db).allows_any:
+            message = f"{start} is let out, in spite of REGISTRY_ONLY"
+        else:
+            continue
+        hint = "list the host's addresses under addresses, or name the protocol if it is HTTP or TLS"
+        report.add(Code.NO_ADDRESS, ("spec", "ports", port.position), message, hint)
+
+
 def check_service_entry(db: Database, entry: ServiceEntry, report: Report) -> None:
     check_selector(db, entry.selector, ("spec", "workloadSelector"), report)
     for service in entry.services:
         _check_host(db, service, report)
     _check_sockets(db, entry, report)
+    if entry.services and not any(found.code is Code.CONFLICT for found in report.diagnostics):
+        _check_addresses(db, entry.services[0], report)
 
 
 def check_workload_entry(db: Database, entry: WorkloadEntry, report: Report) -> None:
@@ -103,7 +134,13 @@ def check_workload_entry(db: Database, entry: WorkloadEntry, report: Report) -> 
     services, absent = services_selecting(db, namespace, entry.labels), [any_of(SERVICE, namespace)]
     if not services:
         message = f"no Service or ServiceEntry in {namespace} selects these labels"
-        report.add(Code.NO_EFFECT, ("spec", "labels"), message, absent=absent)
+        report.add(
+            Code.NO_EFFECT,
+            ("spec", "labels"),
+            message,
+            "give it the labels in a Service's selector or a ServiceEntry's workloadSelector",
+            absent,
+        )
     elif not any(can_reach(service, entry) for service in services):
         message = f"{services[0].meta.key} cannot reach this address with its resolution"
         report.add(Code.NO_EFFECT, ("spec", "address"), message, "a name needs a ServiceEntry with the resolution DNS")
@@ -111,4 +148,6 @@ def check_workload_entry(db: Database, entry: WorkloadEntry, report: Report) -> 
     for name, _ in entry.ports:
         if services and name not in names:
             message = f"nothing that selects this has a port named {name}"
-            report.add(Code.MISSING_PORT, ("spec", "ports", name), message, absent=absent)
+            known = (other for other in names if other and isinstance(other, str))
+            hint = hints.choices(name, known, "the ports are named", "use the name that the Service gives the port")
+            report.add(Code.MISSING_PORT, ("spec", "ports", name), message, hint, absent)

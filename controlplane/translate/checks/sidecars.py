@@ -6,13 +6,21 @@ from controlplane.config.keys import SERVICE
 from controlplane.incremental import Database
 from controlplane.model.proxy import Scope
 from controlplane.model.words import label_text
-from controlplane.translate.checks.gateways import absent_secrets
-from controlplane.translate.checks.references import any_of, check_destination, check_selector, pods_like, source_of
+from controlplane.translate.checks import expiry
+from controlplane.translate.checks.gateways import absent_secrets, secret_hint
+from controlplane.translate.checks.references import (
+    any_of,
+    check_destination,
+    check_selector,
+    missing_host_hint,
+    pods_like,
+    source_of,
+)
 from controlplane.translate.proxies.secret_access import namespaces_under, workloads_in
 from controlplane.translate.proxies.sidecar import egress_scope
 from controlplane.translate.registry.services import definitions, service_spelt
 from controlplane.translate.registry.workloads import sidecar_for
-from controlplane.translate.security.certificates import access_hint, termination
+from controlplane.translate.security.certificates import termination
 from controlplane.translate.tables import settings
 
 
@@ -23,7 +31,12 @@ def _check_rivals(db: Database, sidecar: Sidecar, report: Report) -> None:
         if (used := sidecar_for(db, namespace, labels)) and used != sidecar:
             workloads = f"pods with {label_text(selector | used.selector)}" if selector else "the namespace"
             message = f"{used.meta.key} is also for {workloads}, and is used instead"
-            report.add(Code.CONFLICT, ("spec", "workloadSelector"), message, "a workload has one Sidecar")
+            report.add(
+                Code.CONFLICT,
+                ("spec", "workloadSelector"),
+                message,
+                "a workload has one Sidecar: merge the two, or narrow their selectors",
+            )
 
 
 def _imports_anything(db: Database, scope: Scope, imports: Imports, pattern: str) -> bool:
@@ -52,7 +65,12 @@ def _check_host(db: Database, sidecar: Sidecar, written: WrittenHost, report: Re
         report.add(Code.MISSING_HOST, path, message, hint)
     else:
         source = any_of(SERVICE, home) if pattern == "*" else source_of(pattern, home)
-        report.add(Code.MISSING_HOST, path, message, absent=[source])
+        hint = (
+            "correct the namespace, or export its Services"
+            if pattern == "*"
+            else missing_host_hint(db, pattern, meta.namespace)
+        )
+        report.add(Code.MISSING_HOST, path, message, hint, [source])
 
 
 def check(db: Database, sidecar: Sidecar, report: Report) -> None:
@@ -83,6 +101,7 @@ def check_ingress(db: Database, sidecar: Sidecar, report: Report) -> None:
             continue
         path = ("spec", "ingress", ingress.position, "tls")
         for namespace, account in _readers(db, sidecar):
+            expiry.check_credential(db, namespace, credential, path, report)
             for problem in termination(db, namespace, credential, account).problems:
                 absent = absent_secrets(credential, namespace, problem)
-                report.add(Code.MISSING_SECRET, path, problem, access_hint(problem), absent)
+                report.add(Code.MISSING_SECRET, path, problem, secret_hint(problem, "the workload's pods"), absent)

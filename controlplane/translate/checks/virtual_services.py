@@ -9,17 +9,25 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import Code, FieldRef, Report
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.virtual_service import VirtualService
-from controlplane.config.keys import ObjectKey
+from controlplane.config.keys import REQUEST_AUTHENTICATION, ObjectKey
 from controlplane.config.kubernetes.service import Protocol
 from controlplane.config.routing.listener import GatewayListener, Traffic
-from controlplane.config.routing.route_set import MESH, ConnectionRule, Destination, MatchContext, RouteSet
+from controlplane.config.routing.route_set import MESH, ConnectionRule, Destination, HttpRule, MatchContext, RouteSet
 from controlplane.incremental import Database, Index, query
 from controlplane.model.names import host_index_keys, is_valid_sni, overlap_keys
 from controlplane.model.proxy import PUBLIC, Scope
-from controlplane.translate.checks.references import check_destination, home_scope, report_missing_host, source_of
+from controlplane.translate.checks import hints, names
+from controlplane.translate.checks.references import (
+    any_of,
+    check_destination,
+    home_scope,
+    report_missing_host,
+    source_of,
+)
 from controlplane.translate.frontends.istio import roots_of
 from controlplane.translate.registry.services import resolve, service_spelt
 from controlplane.translate.registry.workloads import selected_gateways
+from controlplane.translate.security.policies import authentications_for
 from controlplane.translate.tables import GATEWAYS
 
 Section = Literal["http", "tcp", "tls"]
@@ -81,6 +89,7 @@ def _filed_servers(gateway: Gateway) -> Iterable[tuple[tuple[ObjectKey, str], se
 
 
 _SERVERS = Index(GATEWAYS, _filed_servers)
+_GATEWAY_NAMES = Index(GATEWAYS, lambda gateway: [(gateway.meta.namespace, gateway.meta.name)])
 
 
 def _servers_near(db: Database, gateway: ObjectKey, hosts: Iterable[str]) -> set[GatewayListener]:
@@ -135,13 +144,28 @@ def _check_mesh_host(db: Database, routes: VirtualService, host: str, report: Re
         report_missing_host(db, scope, host, _HOSTS, report)
 
 
+@query
+def _missing_gateway_hint(db: Database, key: ObjectKey) -> str:
+    otherwise, heading = "write NAMESPACE/NAME for one in another namespace", f"the Gateways in {key.namespace} are"
+    return hints.choices(key.name, db.find(_GATEWAY_NAMES, key.namespace), heading, otherwise)
+
+
 def _check_gateway(db: Database, routes: VirtualService, binding: Binding, report: Report) -> None:
     key = binding.gateway
     if _gateway_scopes(db, key) is None:
-        hint = "write NAMESPACE/NAME for one in another namespace" if key.namespace == routes.meta.namespace else ""
+        hint = (
+            _missing_gateway_hint(db, key)
+            if key.namespace == routes.meta.namespace
+            else f"kubectl get gateways.{key.group} -A lists those that exist"
+        )
         report.add(Code.MISSING_GATEWAY, _GATEWAYS, f"there is no {key}", hint, [key])
     elif not binding.ports:
-        report.add(Code.NO_EFFECT, _HOSTS, f"no server of {key} admits these hosts from this namespace")
+        report.add(
+            Code.NO_EFFECT,
+            _HOSTS,
+            f"no server of {key} admits these hosts from this namespace",
+            f"add {routes.meta.namespace}/HOST to the hosts of one of its servers",
+        )
     elif binding.scopes and not any(routes.visibility.includes(scope.namespace) for scope in binding.scopes):
         namespace = binding.scopes[0].namespace
         message = f"the pods of {key} are in {namespace}, to which this is not exported"
@@ -159,6 +183,10 @@ class _SectionCheck:
         has_no_port = (binding.is_known and not binding.ports_in(self._section, context) for binding in bound)
         return bool(bound) and all(has_no_port)
 
+    def _port_hint(self, bound: list[Binding]) -> str:
+        ports = sorted({port for binding in bound for port in binding.ports_in(self._section, MatchContext())})
+        return "leave out port" + (f", or use {hints.listed(map(str, ports))}" if ports else "")
+
     def rule(self, source: FieldRef, contexts: Sequence[MatchContext]) -> None:
         if self._is_unused:
             message = f"these hosts have no port or server that {self._section} rules apply to"
@@ -168,12 +196,16 @@ class _SectionCheck:
         for number, context in enumerate(contexts):
             path = source.at("match", number).path
             bound = [binding for binding in self._bound if binding.is_in(context)]
+            if namespace := context.source_namespace:
+                names.check_namespace(
+                    self._db, namespace, (*path, "sourceNamespace"), "it matches nobody", self._report
+                )
             if context.gateways and not bound and not self._routes.is_delegate:
                 message = "none of these is among the VirtualService's own gateways"
-                self._report.add(Code.NO_EFFECT, (*path, "gateways"), message)
+                self._report.add(Code.NO_EFFECT, (*path, "gateways"), message, "add it to spec.gateways")
             elif context.port and self._is_dead(bound, context):
                 message = f"no {self._section} traffic for these hosts arrives on port {context.port}"
-                self._report.add(Code.NO_EFFECT, (*path, "port"), message)
+                self._report.add(Code.NO_EFFECT, (*path, "port"), message, self._port_hint(bound))
 
     def destinations(self, contexts: Sequence[MatchContext], destinations: Iterable[Destination], cost: str) -> None:
         reached = [(binding, context) for context in contexts for binding in self._bound if binding.is_in(context)]
@@ -198,6 +230,23 @@ def _check_sni_hosts(db: Database, routes: VirtualService, rule: ConnectionRule,
                 report.add(Code.NO_EFFECT, rule.source.path, message, "add it to the server's hosts")
 
 
+@query
+def _reads_tokens(db: Database, scope: Scope) -> bool:
+    return any(policy.rules for policy in authentications_for(db, scope.namespace, scope.labels))
+
+
+def _check_claims(db: Database, rule: HttpRule, bound: list[Binding], report: Report) -> None:
+    """A token has claims only once a RequestAuthentication has verified it."""
+    for match in (match for match in rule.matches if match.reads_claims):
+        gateways = (binding for binding in bound if binding.gateway != MESH and binding.is_in(match.context))
+        for key, scope in ((binding.gateway, scope) for binding in gateways for scope in binding.scopes):
+            if not _reads_tokens(db, scope):
+                message = f"no RequestAuthentication selects the pods of {key}, so no request there has claims"
+                hint = f"add one for the token's issuer in {scope.namespace}, with the Gateway's selector"
+                absent = [any_of(REQUEST_AUTHENTICATION, scope.namespace)]
+                report.add(Code.NO_EFFECT, rule.source.at("match", match.position).path, message, hint, absent)
+
+
 def check(db: Database, routes: VirtualService, report: Report) -> None:
     bound = list(bindings(db, routes))
     for binding in bound:
@@ -210,6 +259,7 @@ def check(db: Database, routes: VirtualService, report: Report) -> None:
     for rule in routes.http:
         contexts = [match.context for match in rule.matches]
         http.rule(rule.source, contexts)
+        _check_claims(db, rule, bound, report)
         http.destinations(contexts, rule.destinations, "its requests are answered 503")
         http.destinations(contexts, rule.options.mirrors or (), "nothing is mirrored there")
     for section, rules in ((tcp, routes.tcp), (tls, routes.tls)):

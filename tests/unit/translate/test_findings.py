@@ -95,6 +95,9 @@ def asking(kind):
     return [mesh_settings(extensionProviders=[provider]), custom]
 
 
+VIP = ["240.0.0.1"]
+PASSED_ON = entry(protocol="TCP", resolution="NONE")
+
 # The code, the field, a part of the message or hint, the mistake, and what works.
 CASES = {
     "tcp destination": (
@@ -351,13 +354,17 @@ CASES = {
     ),
     "TCP entries without addresses": (
         "Conflict", "ports", "ServiceEntry book/api takes the connections to port 9000 of every address",
-        [entry(protocol="TCP"), entry("b", "b.test", "TCP")],
-        [entry(protocol="TCP"), entry("b", "b.test", "TCP", addresses=["240.0.0.1"]), entry("c", "c.test", "TLS")],
+        [PASSED_ON, entry("b", "b.test", "TCP")],
+        [PASSED_ON, entry("b", "b.test", "TCP", addresses=["240.0.0.1"]), entry("c", "c.test", "TLS")],
     ),
     "TCP entries in two namespaces": (
-        "Conflict", "ports", "ServiceEntry book/api",
-        [entry(protocol="TCP"), entry("b", "b.test", "TCP", namespace="team")],
-        [entry(protocol="TCP"), entry("b", "b.test", "TCP", namespace="team"), sidecar(namespace=ROOT)],
+        "Conflict", "addresses", "ServiceEntry book/api",
+        [entry(protocol="TCP", addresses=VIP), entry("b", "b.test", "TCP", namespace="team", addresses=VIP)],
+        [
+            entry(protocol="TCP", addresses=VIP),
+            entry("b", "b.test", "TCP", namespace="team", addresses=VIP),
+            sidecar(namespace=ROOT),
+        ],
     ),
     "TCP entry with two hosts": (
         "Conflict", "ports", "one of the hosts",
