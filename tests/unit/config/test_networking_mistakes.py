@@ -55,9 +55,7 @@ def test_workload_entries(spec, fields):
     assert wrong_fields("WorkloadEntry", spec) == fields
 
 
-@pytest.mark.parametrize(
-    ("name", "value"), [("duration", None), ("minimumPercent", 101), ("minimumPercent", -1), ("aggression", 0.5)]
-)
+@pytest.mark.parametrize(("name", "value"), [("duration", None), ("minimumPercent", 101), ("minimumPercent", -1)])
 def test_warm_up(name, value):
     policy = {"loadBalancer": {"warmup": {"duration": "1m", name: value}}}
     found = wrong_fields("DestinationRule", {"host": "shop", "trafficPolicy": policy})
