@@ -21,6 +21,7 @@ class InputOptions(NamedTuple):
     context: str | None = None
     keeps_namesakes: bool = False  # Of two workloads with one name the pods of both count, and not only the later's.
     finds_mesh_namespace: bool = False  # A cluster is asked, and `mesh_namespace` is for files alone.
+    fetches_remote: bool = False
 
     @property
     def uses_cluster(self) -> bool:
@@ -34,6 +35,7 @@ def add_input_flags(parser: argparse.ArgumentParser, namespace_help: str, takes_
     parser.set_defaults(complete=False)
     if takes_complete:
         add("--complete", action="store_true", help="the files are all that there is: what they lack does not exist")
+    add("--fetch-remote", action="store_true", help="let kustomize download the remote bases that a folder names")
     add("-n", "--namespace", type=namespace_name, help=namespace_help)
     add(
         "--mesh-namespace",
@@ -54,6 +56,7 @@ def input_options(args: argparse.Namespace) -> InputOptions:
         args.kubeconfig,
         args.context,
         finds_mesh_namespace=not args.mesh_namespace,
+        fetches_remote=args.fetch_remote,
     )
     if chosen.is_complete and chosen.uses_cluster:
         raise CommandError("--complete is for files alone, without --live")

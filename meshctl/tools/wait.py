@@ -92,11 +92,11 @@ def from_files(paths: Sequence[str], namespace: str) -> list[WaitTarget]:
     for broken in files.broken:
         raise _located(broken.origin, broken.diagnostics[0].message)
     targets: list[WaitTarget] = []
-    for content, _, origin in files.manifests:
+    for manifest in files.manifests:
         try:
-            targets += _in_document(content, namespace)
+            targets += _in_document(manifest.content, namespace)
         except CommandError as error:
-            raise _located(origin, str(error)) from None
+            raise _located(manifest.origin, str(error)) from None
     return targets
 
 
