@@ -81,7 +81,7 @@ def by_regex(pattern, substitution):
     ],
 )
 def test_paths_are_normalised(path, expected):
-    assert normalized(path) == expected
+    assert normalized(path, "BASE") == expected
 
 
 @pytest.mark.parametrize(
@@ -109,8 +109,10 @@ def test_paths_are_normalised(path, expected):
             at_edge(route("mixed"), tls={"httpsRedirect": True}),
             "http://a.test:80/",
             {"caller": "edge"},
-            {"location": "https://a.test:80/"},
+            {"location": "https://a.test/"},
         ),
+        (at_edge(route("reviews", port=9080)), "http://a.test./", {"caller": "edge"}, {"authority": "a.test"}),
+        (at_edge(route("mixed")), "http://a.test/", {"caller": "edge", "method": "BAN"}, {"status": 400}),
         (
             [service_entry("a", "a.test", resolution="NONE"), *at_edge(route("a.test"))],
             "http://a.test/",
@@ -193,9 +195,9 @@ def test_only_a_member_of_the_mesh_ends_mutual_tls_around_the_callers_own(outcom
     assert [each.status for each in outcomes(objects, "https://a.test/")] == [status]
 
 
-@pytest.mark.parametrize("method", ["GTE", "M-SEARCH", "QUERY"])
-def test_a_method_that_envoy_refuses_is_not_traced(method):
-    with pytest.raises(CommandError, match="Envoy"):
+@pytest.mark.parametrize("method", ["get", "CONNECT", "QUERY"])
+def test_a_method_that_cannot_be_predicted_is_not_traced(method):
+    with pytest.raises(CommandError, match=method):
         parse_request(URL, method)
 
 
