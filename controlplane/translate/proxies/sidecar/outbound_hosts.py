@@ -105,6 +105,11 @@ def _hosts_beyond(db: Database, scope: Scope, namespace: str, imports: Imports) 
 
 
 @query
+def _imports_by_namespace(db: Database, scope: Scope, egress: EgressListener) -> dict[str, NamespaceImport]:
+    return {imported.namespace: imported for imported in namespace_imports(db, scope, egress)}
+
+
+@query
 def _ports_under(db: Database, imported: NamespaceImport, pattern: str) -> frozenset[int]:
     hosts = (host for host in hosts_of(db, imported) if host_covers(pattern, host))
     return frozenset(port for host in hosts for port in _shared_ports(db, imported.egress, host))
@@ -199,11 +204,6 @@ def _ports_of_other_hosts(db: Database, scope: Scope, egress: EgressListener) ->
         for other in others:
             found[other.host].add(port)
     return dict(found)
-
-
-@query
-def _imports_by_namespace(db: Database, scope: Scope, egress: EgressListener) -> dict[str, NamespaceImport]:
-    return {imported.namespace: imported for imported in namespace_imports(db, scope, egress)}
 
 
 @query
