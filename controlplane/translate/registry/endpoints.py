@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from controlplane.config.istio.service_entry import WorkloadEntry
-from controlplane.config.keys import NODE, SERVICE, ObjectKey
+from controlplane.config.keys import ENDPOINTS, NODE, SERVICE, ObjectKey
 from controlplane.config.kubernetes.endpoint_slice import EndpointSlice, SliceEndpoint
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service, ServicePort
@@ -132,8 +132,11 @@ def _slices_from_selector(
 
 def _slice_parts(db: Database, service: Service) -> list[_Slices]:
     parts: list[_Slices] = [(written,) for written in db.find(_SLICES_BY_SERVICE, service.meta.key)]
-    if service.selector and tables.settings(db).derives_endpoints:
-        parts += _slices_from_selector(db, service, service.selector)
+    if tables.settings(db).derives_endpoints:
+        if service.selector:
+            parts += _slices_from_selector(db, service, service.selector)
+        elif mirrored := db.get(tables.ENDPOINTS, ENDPOINTS.key(service.meta.namespace, service.meta.name)):
+            parts.append(mirrored)
     return parts
 
 
