@@ -55,7 +55,9 @@ def choices(wanted: str, names: Iterable[str], heading: str, otherwise: str) -> 
     if not (nearest := _nearest_first(wanted, names)):
         return otherwise
     if likely_field(short_host(wanted), [short_host(nearest[0])], 0.75):
-        return f"did you mean {nearest[0]}?" + (f" {heading.capitalize()} {listed(nearest)}" if nearest[1:] else "")
+        return f"did you mean {nearest[0]}?" + (
+            f" {heading[0].upper()}{heading[1:]} {listed(nearest)}" if nearest[1:] else ""
+        )
     return f"{otherwise}; {heading} {listed(nearest)}"
 
 
