@@ -28,6 +28,7 @@ from controlplane.config.kubernetes import (
     pod,
     secret,
     service,
+    service_account,
 )
 from controlplane.config.mesh import mesh_config
 from controlplane.config.meta import Meta
@@ -303,6 +304,8 @@ KINDS = (
 # Read from files only. A cluster mirrors its own Endpoints to EndpointSlices.
 ENDPOINTS = _churning(keys.ENDPOINTS, endpoint_slice.parse_endpoints, may_be_left_out=True)
 _BY_GROUP_KIND = {kind.group_kind: kind for kind in (*KINDS, ENDPOINTS)}
+# Only `meshctl analyze` lists these, so the server needs no right to.
+SERVICE_ACCOUNTS = built_in_kind(keys.SERVICE_ACCOUNT, service_account.parse)
 # The answer to a review is compiled like an object, but it is neither listed nor read from a file.
 _REVIEW = built_in_kind(keys.ACCESS_REVIEW, may_be_left_out=True)
 _TRAITS = _BY_GROUP_KIND | {keys.ACCESS_REVIEW: _REVIEW}

@@ -1,11 +1,13 @@
 """Reads the inputs that the flags name."""
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controlplane.config.keys import NAMESPACE, ObjectKey
+from controlplane.config.keys import NAMESPACE, SERVICE_ACCOUNT, ObjectKey
 from controlplane.config.kinds import KINDS, Kind, Parsed
 from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS, Namespace
+from controlplane.config.kubernetes.service_account import DEFAULT_ACCOUNT
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.pipeline.compiler import Compiler
 from meshctl.inputs.cluster import Listing, find_mesh_namespace, read_cluster, read_workloads
@@ -41,14 +43,25 @@ class LoadedInputs(NamedTuple):
             found |= self.written.objects | {broken.key: broken for broken in self.files.broken}
             for key in self.written.outdated:
                 del found[key]
+            found |= self._written_accounts()
         return found
 
     def compile(self, with_files: bool = True, checks_objects: bool = True) -> Compiler:
         compiler = Compiler(self.settings)
         compiler.checks_objects = checks_objects
         compiler.stage(self.objects(with_files))
+        compiler.stage_time(time.time())
         compiler.commit()
         return compiler
+
+    def _written_accounts(self) -> dict[ObjectKey, Parsed]:
+        """The files' ServiceAccounts. With no cluster to list, also the one that it would make in each namespace."""
+        written = (written_key(manifest.content) for manifest in self.files.manifests)
+        keys = [key for key in written if key.is_a(SERVICE_ACCOUNT)]
+        if not self.cluster.objects:
+            namespaces = {key.namespace for key in (*keys, *self.written.objects)} - {""}
+            keys += (SERVICE_ACCOUNT.key(name, DEFAULT_ACCOUNT) for name in namespaces)
+        return {key: Parsed(key, key) for key in keys}
 
     def _unseen_namespaces(self) -> dict[ObjectKey, Parsed]:
         """A Namespace for each that objects name. Its labels are unknown, so `discoverySelectors` do not exclude it."""
