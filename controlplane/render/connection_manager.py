@@ -28,22 +28,23 @@ _SIDECAR_UPGRADES = (*_GATEWAY_UPGRADES, "spdy/3.1", "tcp")  # As `kubectl exec`
 _GATEWAY_CERTIFICATE_DETAILS = CertificateDetails(cert=True)
 
 
-def _none_of(words: Iterable[str]) -> str:
-    """A regex for all text but these words. RE2 has no negation."""
+def _start_of_none(words: Iterable[str]) -> str:
+    """A regex for the start of any text but these words, up to where it parts from them. RE2 has no negation."""
     rests = defaultdict[str, list[str]](list)
     for word in words:
         rests[word[:1]].append(word[1:])
-    is_word = rests.pop("", None) is not None
-    choices = [f"[^{re.escape(''.join(rests))}].*" if rests else ".+"]
-    choices += [re.escape(first) + _none_of(rest) for first, rest in rests.items()]
-    return f"(?:{'|'.join(choices)}){'' if is_word else '?'}"
+    choices = [] if rests.pop("", None) else ["$"]
+    choices.append(f"[^{re.escape(''.join(rests))}]" if rests else ".")
+    choices += [re.escape(first) + _start_of_none(rest) for first, rest in rests.items()]
+    return f"(?:{'|'.join(choices)})"
 
 
 def _protocol_options(upgrades: tuple[str, ...]) -> HttpConnectionManager:
     manager = HttpConnectionManager(stream_idle_timeout=FOREVER, proxy_100_continue=True)
     manager.http_protocol_options.accept_http_10 = True
     # An upgrade is an offer, which a server may ignore. Envoy would answer 403 to one that it does not relay.
-    manager.http_protocol_options.ignore_http_11_upgrade.add().safe_regex.regex = f"(?i){_none_of(upgrades)}"
+    others = f"(?i){_start_of_none(upgrades)}.*"
+    manager.http_protocol_options.ignore_http_11_upgrade.add().safe_regex.regex = others
     manager.http2_protocol_options.allow_connect = True  # A WebSocket that a sidecar has upgraded to HTTP/2.
     for upgrade in upgrades:
         manager.upgrade_configs.add(upgrade_type=upgrade)
