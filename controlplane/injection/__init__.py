@@ -1,7 +1,8 @@
 """Adds a sidecar to a pod. Pure: the webhook and `meshctl inject` both call it."""
 
+from controlplane.injection.checks import check_pod
 from controlplane.injection.containers import Template
 from controlplane.injection.fields import InjectionError
 from controlplane.injection.pod import Injection, inject, inject_manifest, json_patch
 
-__all__ = ["Injection", "InjectionError", "Template", "inject", "inject_manifest", "json_patch"]
+__all__ = ["Injection", "InjectionError", "Template", "check_pod", "inject", "inject_manifest", "json_patch"]

@@ -1,7 +1,8 @@
 """Reading a pod that nothing has validated yet: the API server checks it only after the webhooks."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+from controlplane.config.diagnostics import FieldPath
 from controlplane.errors import UserError
 
 Object = dict[str, Any]
@@ -9,6 +10,14 @@ Object = dict[str, Any]
 
 class InjectionError(UserError):
     """The pod should have a sidecar, and cannot be given one as it is written."""
+
+
+class Notice(NamedTuple):
+    """What injection says of one field of a pod."""
+
+    path: FieldPath
+    message: str
+    hint: str
 
 
 def mapping(parent: Object, key: str) -> Object:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from controlplane import ports
 from controlplane.injection import containers
 from controlplane.injection.containers import INIT_CONTAINER, PROXY_CONTAINER, PROXY_ID, Template
-from controlplane.injection.fields import InjectionError, Object, mapping, objects, text, texts, whole_number
+from controlplane.injection.fields import InjectionError, Notice, Object, mapping, objects, text, texts, whole_number
 from controlplane.injection.probes import rewrite_probes
 from controlplane.injection.settings import DRAIN_SECONDS, INJECT, Settings, read_settings, without_effect
 
@@ -41,14 +41,14 @@ def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_ou
     labels, annotations = texts(metadata, "labels"), texts(metadata, "annotations")
     names = {text(container, "name") for key in ("initContainers", "containers") for container in objects(spec, key)}
     is_injected = {INIT_CONTAINER, PROXY_CONTAINER} <= names
-    if _opts_out(labels, annotations) or labels.get(PROXY_LABEL) == "gateway" or is_injected:
+    if opts_out(labels, annotations) or labels.get(PROXY_LABEL) == "gateway" or is_injected:
         return Injection(pod)
-    if obstacle := _obstacle(spec, names):
+    if obstacle := obstacle_in(spec, names):
         return Injection(pod, (f"no meshctl sidecar was added: {obstacle}",))
     _check_names(spec, names)
 
     settings = read_settings(annotations)
-    warnings = [*without_effect(annotations), *_clashes(spec)]
+    warnings = [*without_effect(annotations), *(clash.message for clash in clashes(spec))]
     own_init = objects(spec, "initContainers")
     own_sidecars = [container for container in own_init if container.get("restartPolicy") == "Always"]
     probed = [*objects(spec, "containers"), *own_sidecars] if settings.rewrite_probes else []
@@ -80,7 +80,7 @@ def _copy(value: Any) -> Any:
     return [_copy(item) for item in value] if isinstance(value, list) else value
 
 
-def _opts_out(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
+def opts_out(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
     choice = labels.get(INJECT, annotations.get(INJECT, ""))
     if choice not in ("", "true", "false"):
         where = "label" if INJECT in labels else "annotation"
@@ -88,7 +88,7 @@ def _opts_out(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool
     return choice == "false"
 
 
-def _obstacle(spec: Object, names: set[str]) -> str | None:
+def obstacle_in(spec: Object, names: set[str]) -> str | None:
     if PROXY_CONTAINER in names:
         return f"the pod already has a container named {PROXY_CONTAINER}"
     if spec.get("hostNetwork"):
@@ -110,15 +110,21 @@ def _check_names(spec: Object, names: set[str]) -> None:
         raise InjectionError(f"the sidecar needs the name {min(taken)}: rename the pod's own container or volume")
 
 
-def _clashes(spec: Object) -> Iterator[str]:
-    for container in (*objects(spec, "initContainers"), *objects(spec, "containers")):
-        context = mapping(spec, "securityContext") | mapping(container, "securityContext")
-        if PROXY_ID in (context.get("runAsUser"), context.get("runAsGroup")):
-            yield f"container {container['name']} has the proxy's user or group, {PROXY_ID}: its calls bypass the mesh"
-        for port in objects(container, "ports"):
-            number = whole_number(port, "containerPort", 0)
-            if number in ports.PROXY_OWN and text(port, "protocol") in ("", "TCP"):
-                yield f"container {container['name']} declares port {number}, on which the proxy listens"
+def clashes(spec: Object) -> Iterator[Notice]:
+    """Where the pod's own containers use what is the proxy's."""
+    for key in ("initContainers", "containers"):
+        for position, container in enumerate(objects(spec, key)):
+            path, name, own = ("spec", key, position), container["name"], mapping(container, "securityContext")
+            context = mapping(spec, "securityContext") | own
+            if field := next((field for field in ("runAsUser", "runAsGroup") if context.get(field) == PROXY_ID), None):
+                message = f"container {name} has the proxy's user or group, {PROXY_ID}: its calls bypass the mesh"
+                where = (*(path if field in own else ("spec",)), "securityContext", field)
+                yield Notice(where, message, "run it with another id, or no rule or policy applies to its calls")
+            for index, port in enumerate(objects(container, "ports")):
+                number = whole_number(port, "containerPort", 0)
+                if number in ports.PROXY_OWN and text(port, "protocol") in ("", "TCP"):
+                    message = f"container {name} declares port {number}, on which the proxy listens"
+                    yield Notice((*path, "ports", index), message, "move the application to another port")
 
 
 def _delay_shutdown(spec: Object, settings: Settings) -> None:

@@ -17,7 +17,9 @@ LOG_LEVELS = ("trace", "debug", "info", "warning", "error", "critical", "off")
 _LOG_LEVEL = "sidecar.istio.io/logLevel"
 _REWRITE_PROBES = "sidecar.istio.io/rewriteAppHTTPProbers"
 _TRAFFIC = "traffic.sidecar.istio.io/"
-_OUR_CONCERN = re.compile(r"([^/]+\.)?(sidecar\.istio|proxy\.istio|inject\.istio|prometheus\.istio|meshctl)\.io/.*")
+_OUR_CONCERN = re.compile(
+    r"([^/]+\.)?((sidecar|proxy|inject|prometheus)\.istio|meshctl)\.io/.*|istio\.io/reroute-virtual-interfaces"
+)
 _REQUEST_ANNOTATIONS = {"cpu": "sidecar.istio.io/proxyCPU", "memory": "sidecar.istio.io/proxyMemory"}
 _RESOURCE_ANNOTATIONS = frozenset(name + suffix for name in _REQUEST_ANNOTATIONS.values() for suffix in ("", "Limit"))
 _DEFAULTS = {"cpu": ("100m", "2"), "memory": ("128Mi", "1Gi")}
@@ -60,7 +62,7 @@ _CAPTURE: dict[str, tuple[str, Callable[[str], str]]] = {
     f"{_TRAFFIC}excludeInterfaces": ("--exclude-interfaces", _interface),
 }
 _ALL_BY_DEFAULT = ("--include-inbound-ports", "--include-outbound-cidrs")
-_ACTED_ON = {INJECT, OUTBOUND_DISCOVERY, DRAIN_SECONDS, _LOG_LEVEL, _REWRITE_PROBES, *_CAPTURE, *_RESOURCE_ANNOTATIONS}
+ACTED_ON = {INJECT, OUTBOUND_DISCOVERY, DRAIN_SECONDS, _LOG_LEVEL, _REWRITE_PROBES, *_CAPTURE, *_RESOURCE_ANNOTATIONS}
 
 
 class Resources(NamedTuple):
@@ -96,9 +98,14 @@ def read_settings(annotations: Mapping[str, str]) -> Settings:
     )
 
 
+def has_no_effect(annotation: str) -> bool:
+    """Whether it is meant for a sidecar, and meshctl does not act on it."""
+    return annotation not in ACTED_ON and bool(_OUR_CONCERN.fullmatch(annotation))
+
+
 def without_effect(annotations: Mapping[str, str]) -> Iterator[str]:
     for name in sorted(annotations):
-        if name not in _ACTED_ON and _OUR_CONCERN.fullmatch(name):
+        if has_no_effect(name):
             yield f"annotation {name:.317} has no effect on a meshctl sidecar"
 
 

@@ -28,16 +28,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from controlplane.config.keys import NODE
-    from controlplane.config.kinds import KINDS
+    from controlplane.config.kinds import KINDS, SERVICE_ACCOUNTS
     from meshctl.inputs.loading import load
+    from meshctl.kube import KubeCluster
     from meshctl.tools.analyze import analyze, as_document, text_lines
+    from meshctl.tools.analyze.migration import read_unwatched
 
     args.paths = [*args.paths, *args.arguments]
     if args.all_namespaces and not args.paths:
         args.namespace = None
     # Two workloads of one name are most often a base and its overlay, and a rule may be meant for either.
     options = flags.input_options(args)._replace(keeps_namesakes=True)
-    result = analyze(load(options, [kind for kind in KINDS if kind.group_kind != NODE]), options)
+    inputs, unwatched = load(options, [kind for kind in (*KINDS, SERVICE_ACCOUNTS) if kind.group_kind != NODE]), {}
+    if not options.paths:
+        unwatched = read_unwatched(KubeCluster(options.kubeconfig, options.context), inputs.cluster, inputs.namespace)
+    result = analyze(inputs, options, unwatched)
     print_result(result, args.output, text_lines, as_document)
     failing = () if args.fail_on == "never" else _SEVERITIES[: _SEVERITIES.index(args.fail_on) + 1]
     return int(any(finding.diagnostic.code.severity in failing for finding in result.findings))

@@ -77,10 +77,18 @@ class InputCoverage:
         for broken in self._files.broken:
             if all(map(self._files.texts[broken.key.name].mentions, words)):
                 return f"{broken.key.name} cannot be read"
+        if gap := self._gaps.get(key.namespace or self._options.mesh_namespace):
+            return gap
         if key in self._encrypted:
             return "it is encrypted"
         maker = self._maker(key)
         return f"{maker} may create a {key.kind}" if maker else None
+
+    @functools.cached_property
+    def _gaps(self) -> dict[str, str]:
+        """The namespaces of kustomizations that could not be built whole, each with the reason."""
+        partial = (manifest for manifest in self._files.manifests if manifest.gap)
+        return {written_key(manifest.content).namespace: manifest.gap for manifest in partial}
 
     @functools.cached_property
     def _encrypted(self) -> set[ObjectKey]:

@@ -1,85 +1,41 @@
-"""Reads manifests from files, folders and standard input, and skips what else a repository holds."""
+"""Reads manifests from files, folders and standard input, and counts what else a repository holds."""
 
-import functools
 import os
-import re
-import sys
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from controlplane.config.keys import ObjectKey
-from controlplane.config.kinds import Origin, Parsed
+from controlplane.config.kinds import Parsed
 from controlplane.config.parsing import is_routing_test
-from controlplane.config.schema.documents import Document, SyntaxProblem, encoding_of, read_documents
-from controlplane.sources.file_set import document_key, invalid_file, read_limited, walk
+from controlplane.config.schema.documents import Document
+from controlplane.sources.file_set import walk
 from meshctl.errors import CommandError
-from meshctl.inputs.raw import at, list_at, text_at
+from meshctl.inputs.kustomizations import NAMES, Kustomization, Kustomizations, kustomization_in
+from meshctl.inputs.kustomize import Builder
+from meshctl.inputs.reading import OTHER_FILES, STANDARD_INPUT, TEMPLATES, UNLISTED, File, Reader
+from meshctl.inputs.reading import Manifest as Manifest
+from meshctl.inputs.source_text import SourceText
+from meshctl.output.terminal import some
 
-_LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # As YAML counts lines.
-_SIGN_OF_SECRET = re.compile(r"""\bkind["']?\s*:\s*["']?Secret|\b(stringData|data)["']?\s*:""", re.IGNORECASE)
-STANDARD_INPUT = "<stdin>"
-_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
-
-
-class SourceText:
-    def __init__(self, content: bytes, documents: list[Document] | None) -> None:
-        """`documents` is None if the file is not YAML."""
-        self._content = content
-        self._documents = documents
-
-    @functools.cached_property
-    def _text(self) -> str:
-        return self._content.decode(encoding_of(self._content), errors="replace").replace("\ufeff", "")
-
-    @functools.cached_property
-    def _lines(self) -> list[str]:
-        return _LINE_BREAK.split(self._text)
-
-    @functools.cached_property
-    def _secret_lines(self) -> set[int]:
-        secrets = (document for document in self._documents or () if _is_secret(document.content))
-        return {line for document in secrets for line in document.lines.values()}
-
-    def _is_in_secret(self, number: int) -> bool:
-        if self._documents is not None:
-            return number in self._secret_lines
-        lines = self._lines
-        if not 0 < number <= len(lines):
-            return False
-        start = next((at for at in range(number - 1, 0, -1) if lines[at].startswith("---")), 0)
-        end = next((at for at in range(number, len(lines)) if lines[at].startswith("---")), len(lines))
-        return any(map(_SIGN_OF_SECRET.search, lines[start:end]))
-
-    def mentions(self, word: str) -> bool:
-        return word in self._text
-
-    def line(self, number: int) -> str | None:
-        is_quotable = 0 < number <= len(self._lines) and not self._is_in_secret(number)
-        # With NULs between its letters, a Secret would not have been recognised.
-        return self._lines[number - 1] if is_quotable and "\0" not in self._lines[number - 1] else None
-
-    def without_secrets(self, syntax_error: str, line: int) -> str:
-        """The error without the tag or alias that it quotes, which may be a password that starts with ! or *."""
-        return re.sub(r"(tag|anchor) \S+", r"\1", syntax_error) if self._is_in_secret(line) else syntax_error
-
-
-def _is_secret(content: object) -> bool:
-    """Whether a document may be a Secret. Its kind may be the very thing that is wrong with it."""
-    kind = text_at(content, "kind")
-    return kind == "Secret" or (kind != "ConfigMap" and any(at(content, name) for name in ("data", "stringData")))
-
-
-class Manifest(NamedTuple):
-    content: object
-    unnamed: ObjectKey
-    origin: Origin
+_TEMPLATE_SUFFIXES = (
+    ".j2",
+    ".jinja",
+    ".jinja2",
+    ".tpl",
+    ".tmpl",
+    ".gotmpl",
+    ".tftpl",
+    ".template",
+    ".erb",
+    ".envsubst",
+)
 
 
 @dataclass
 class Files:
-    """What files hold. `broken` has an entry for each that is not YAML, and `documents` are keyed by content."""
+    """What files hold. `broken` has an entry for each that cannot be used, and `documents` are keyed by content."""
 
     manifests: list[Manifest] = field(default_factory=list)
     broken: list[Parsed] = field(default_factory=list)
@@ -87,78 +43,103 @@ class Files:
     notes: list[str] = field(default_factory=list)
     documents: dict[bytes, list[Document]] = field(default_factory=dict)
     tests: list[Manifest] = field(default_factory=list)  # RoutingTests, which are no part of a mesh.
+    named: set[str] = field(default_factory=set)  # The files that were not found in a folder.
+    passed_over: dict[str, list[str]] = field(default_factory=dict)  # By the reason.
+
+    def add(self, manifests: Iterable[Manifest]) -> None:
+        for manifest in manifests:
+            (self.tests if is_routing_test(manifest.content) else self.manifests).append(manifest)
+
+    def counts(self, *reasons: str) -> list[str]:
+        """A note on the files that were passed over for each of these reasons."""
+        found = ((reason, self.passed_over.get(reason)) for reason in reasons)
+        return [f"passed over {reason} ({len(names):,}): {some(names, most=2)}" for reason, names in found if names]
 
 
-def read_files(paths: Sequence[str], earlier: Files | None = None) -> Files:
+def read_files(paths: Sequence[str], earlier: Files | None = None, fetches_remote: bool = False) -> Files:
     """Reads files and folders. One that is the same as in `earlier`, as most in two checkouts are, is parsed once."""
-    files = Files(documents=dict(earlier.documents) if earlier else {})
+    reader = Reader(dict(earlier.documents) if earlier else {})
+    files = Files(texts=reader.texts, documents=reader.documents, passed_over=reader.passed_over)
     seen: set[tuple[int, int]] = set()
     for argument in dict.fromkeys(paths):
         path = Path(argument)
         if argument != "-" and os.path.isdir(argument):  # noqa: PTH112 - to Path, an empty argument is this folder.
-            for found in _manifests_among([name for name, _ in walk(path, seen, {})], files.notes):
-                _read(os.fspath(found), files, is_named=False)
+            # These are walked apart, since one that is passed over in its folder may yet be named.
+            others = [name for name, _ in walk(path, set(seen), {}, suffixes=(*_TEMPLATE_SUFFIXES, ""))]
+            found = {name for name, _ in walk(path, seen, {})} | {
+                name for name in others if name.suffix or name.name in NAMES
+            }
+            _read_folder(sorted(found), files, reader, fetches_remote)
         elif argument == "-" or not os.path.isfile(argument) or any(walk(path, seen, {})):  # noqa: PTH113
-            _read(argument, files, is_named=True)
+            _read_named(reader.read(argument), files)
+    files.broken = list({broken.key: broken for broken in reversed(files.broken)}.values())[::-1]
+    files.notes += files.counts(TEMPLATES, UNLISTED)
     if not (files.manifests or files.tests or files.broken):
         names = ", ".join(STANDARD_INPUT if path == "-" else path for path in paths)
         raise CommandError("; ".join([f"there are no Kubernetes objects in {names}", *files.notes]))
     return files
 
 
-def _manifests_among(found: list[Path], notes: list[str]) -> Iterator[Path]:
-    """The files without Helm's templates and Kustomize's patches, which are not objects until their tool has run."""
-    charts = [path.parent for path in found if path.name == "Chart.yaml"]
-    templates = {chart / "templates" for chart in charts}
-    patches = {patch for path in found if path.name in _KUSTOMIZATIONS for patch in _patches(path)}
-    if charts:
-        notes.append(f"Helm's templates were left out; run: helm template {charts[0]} | meshctl analyze -")
-    if patches:
-        notes.append("Kustomize's patches were left out; run: kubectl kustomize FOLDER | meshctl analyze -")
-    return (path for path in found if templates.isdisjoint(path.parents) and os.path.normpath(path) not in patches)
+def _read_named(file: File, files: Files) -> None:
+    files.named.add(file.name)
+    if file.problem:
+        files.broken.append(file.problem)
+    elif not file.documents:
+        files.notes.append(f"{file.name} is empty")
+    elif Path(file.name).name in NAMES:
+        files.notes.append(f"{file.name} is not built; name its folder for that")
+    else:
+        files.add(file.manifests())
 
 
-def _patches(kustomization: Path) -> Iterator[str]:
-    try:
-        with kustomization.open("rb") as stream:
-            documents = read_documents(read_limited(stream))
-    except (SyntaxProblem, OSError):
-        return  # It is reported when it is read with the rest.
-    for document in documents:
-        for section in ("patches", "patchesStrategicMerge", "patchesJson6902"):
-            for entry in list_at(document.content, section):
-                if name := text_at(entry) or text_at(entry, "path"):
-                    yield os.path.normpath(kustomization.parent / name)
-
-
-def _read(path: str, files: Files, is_named: bool) -> None:
-    name, content = STANDARD_INPUT if path == "-" else path, b""
-    try:
-        if path == "-":
-            content = read_limited(sys.stdin.buffer)
+def _read_folder(found: list[Path], files: Files, reader: Reader, fetches_remote: bool) -> None:
+    charts = {path.parent / "templates" for path in found if path.name == "Chart.yaml"}
+    real: dict[Path, Path] = {}
+    for path in found:
+        if path.suffix.lower() in _TEMPLATE_SUFFIXES or not charts.isdisjoint(path.parents):
+            reader.passed_over[TEMPLATES].append(os.fspath(path))
         else:
-            with open(path, "rb") as stream:  # noqa: PTH123
-                content = read_limited(stream)
-        documents = files.documents[content] = files.documents.get(content) or read_documents(content)
-    except OSError as error:
-        raise CommandError(f"cannot read {name or repr(name)}: {error.strerror}") from None
-    except SyntaxProblem as problem:
-        text = files.texts[name] = SourceText(content, None)
-        if is_named or not content or text.mentions("apiVersion") or not path.endswith(".json"):
-            reason = text.without_secrets(str(problem), problem.line)
-            hint = "indent with spaces, not tabs" if (text.line(problem.line) or "").lstrip(" ")[:1] == "\t" else ""
-            files.broken.append(invalid_file(name, f"{reason}; nothing in it is used", problem.line, hint))
-        return
-    files.texts[name] = SourceText(content, documents)
-    if is_named and not documents:
-        files.notes.append(f"{name} is empty")
-    if Path(name).name not in _KUSTOMIZATIONS and (is_named or any(map(_is_manifest, documents))):
-        for number, document in enumerate(documents, 1):
-            kept = files.tests if is_routing_test(document.content) else files.manifests
-            kept.append(Manifest(document.content, document_key(name, number), Origin.of(name, document)))
+            real[path] = Path(os.path.realpath(path))
+    known = Kustomizations(reader, {target: os.fspath(path) for path, target in real.items()}, fetches_remote)
+    written = [known.load(path) for path in real if path.name in NAMES and path == kustomization_in(path.parent)]
+    every = known.by_folder.values()
+    used = {Path(os.path.realpath(path)) for kustomization in every for path in kustomization.files}
+    # In a folder of patches, one that is no longer listed is no object either.
+    folders = {*known.by_folder, *(Path(name).parent.resolve() for part in every for name, _ in part.patches)}
+    for path, target in real.items():
+        if target not in used and path.name not in NAMES:
+            _read_loose(reader.read(os.fspath(path)), files, reader, path.parent.resolve() in folders)
+    parts = {part for kustomization in every for part in (*kustomization.bases, *kustomization.plugins)}
+    if roots := [kustomization for kustomization in written if kustomization not in parts]:
+        _build(roots, known, files, reader, fetches_remote)
 
 
-def _is_manifest(document: Document) -> bool:
-    """Whether it has two of an object's top fields, so that an object which has lost one is still reported."""
-    content = document.content
-    return isinstance(content, dict) and len(content.keys() & {"apiVersion", "kind", "metadata", "spec"}) > 1
+def _read_loose(file: File, files: Files, reader: Reader, is_beside_kustomization: bool) -> None:
+    tests = [manifest for manifest in file.manifests() if is_routing_test(manifest.content)]
+    if file.is_template or not file.holds_objects:
+        reader.passed_over[TEMPLATES if file.is_template else OTHER_FILES].append(file.name)
+    elif file.problem:
+        files.broken.append(file.problem)
+    elif not is_beside_kustomization:
+        files.add(file.manifests())
+    else:
+        files.add(tests)
+        if len(tests) < len(file.documents):
+            reader.passed_over[UNLISTED].append(file.name)
+
+
+def _build(
+    roots: list[Kustomization], known: Kustomizations, files: Files, reader: Reader, fetches_remote: bool
+) -> None:
+    with tempfile.TemporaryDirectory(prefix="meshctl-") as scratch:
+        built = Builder(known, reader, Path(scratch), fetches_remote).build(roots)
+    files.add(built.manifests)
+    folders = defaultdict(list)
+    for kustomization in known.by_folder.values():
+        files.broken += kustomization.problems
+        for what in sorted(kustomization.omitted):
+            folders[f"built without {what}"].append(kustomization.name)
+    for kustomization, reason in built.unbuilt.items():
+        folders[f"not built, so read as written and without patches ({reason})"].append(kustomization.name)
+    files.broken += built.problems
+    files.notes += [f"{text}: {some(names)}" for text, names in folders.items()]

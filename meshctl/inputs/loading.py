@@ -85,7 +85,7 @@ def load(options: InputOptions, kinds: Sequence[Kind] = KINDS) -> LoadedInputs:
 
 
 def read(options: InputOptions, kinds: Sequence[Kind] = KINDS, earlier: Files | None = None) -> RawInputs:
-    files = read_files(options.paths, earlier) if options.paths else Files()
+    files = read_files(options.paths, earlier, options.fetches_remote) if options.paths else Files()
     cluster = KubeCluster(options.kubeconfig, options.context) if options.uses_cluster else None
     namespace = options.namespace or (cluster.default_namespace if cluster else "default")
     files.manifests = [in_namespace(manifest, namespace) for manifest in files.manifests]

@@ -15,6 +15,7 @@ from controlplane.incremental import Database
 from controlplane.model.proxy import Proxy
 from meshctl.arguments import PodArgument
 from meshctl.errors import CommandError
+from meshctl.inputs.alternatives import groups
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import LoadedInputs, load
 from meshctl.inputs.objects import written_key
@@ -61,11 +62,13 @@ class CompiledMesh:
         for problem, origin in sorted(found, key=lambda pair: pair[0].code in _IGNORED):
             place = f"{origin.file}:{origin.line(problem.path) or 1}" if origin else str(problem.subject)
             notes.append(": ".join(filter(None, (place, problem.field, problem.message))))
+        if apart := [build for group in groups(self.inputs.files)[1:] for build in group.new if build]:
+            notes.append(f"these are alternatives to other folders, and are mixed with them; name one: {some(apart)}")
         repeated = dict.fromkeys(replaced.key for replaced in written.replaced if not replaced.key.is_a(NAMESPACE))
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
         missing = {key: balanced_kind(key).missing_class(self.db, row) for key, row in balanced.items()}
         notes += [f"{key} is left out: the input has no {name}" for key, name in missing.items() if name]
-        notes += assumptions(self.inputs, self.db)
+        notes += assumptions(assumed_injected(self.inputs, self.db))
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
 
@@ -194,12 +197,16 @@ def load_mesh(options: InputOptions) -> CompiledMesh:
     return mesh
 
 
-def assumptions(inputs: LoadedInputs, db: Database) -> list[str]:
-    """A note, if policies hold only because pods are taken to be injected."""
+def assumed_injected(inputs: LoadedInputs, db: Database) -> set[str]:
+    """The namespaces in which policies hold only because pods are taken to be injected."""
     namespaces = set[str]()
     for key in inputs.written.assumed_injected:
         pod = parsed.value if (parsed := inputs.written.objects.get(key)) else None
         if key.namespace not in namespaces and isinstance(pod, Pod) and protecting_policies(db, pod):
             namespaces.add(key.namespace)
+    return namespaces
+
+
+def assumptions(namespaces: set[str]) -> list[str]:
     text = "policies hold only if pods get sidecars, which is assumed where the input has no Namespace"
     return [f"{text}: {some(sorted(namespaces))}"] if namespaces else []

@@ -196,8 +196,9 @@ def test_a_file_that_is_not_yaml_is_one_finding_and_hides_no_other(repository):
 def test_what_else_a_repository_holds_is_passed_over(repository):
     repository.write("base/app.yaml", service("a", ports=[port("tcp", 5432)]), workload("a", {"app": "a"}))
     repository.write("base/more.yaml", manifest("v1", "ConfigMap", "a"), manifest("policy/v1", "Budget", "a"))
+    repository.write("base/kustomization.yaml", {"resources": ["app.yaml", "more.yaml"]})
     repository.write("prod/kustomization.yaml", {"resources": ["../base"], "patches": [{"path": "./port.yaml"}]})
-    repository.write("prod/port.yaml", service("a", ports=[{"name": "tcp"}]))
+    repository.write("prod/port.yaml", service("a", ports=[{"port": 5432, "name": "tcp-db"}]))
     repository.write("prod/replicas.yaml", [{"op": "replace", "path": "/spec/replicas", "value": 2}])
     repository.write("chart/Chart.yaml", {"apiVersion": "v2", "name": "a"})
     repository.write("chart/values.yaml", {"replicas": 2})
@@ -205,7 +206,10 @@ def test_what_else_a_repository_holds_is_passed_over(repository):
     repository.write("tsconfig.json", "// A comment.\n{a: [}")
     report = repository.report()
     assert report["diagnostics"] == []
-    assert [note.split()[0] for note in report["notes"]] == ["Helm's", "Kustomize's"]
+    assert report["notes"] == [
+        "passed over templates, which must be rendered first (1): chart/templates/a.yaml",
+        "passed over files that hold no Kubernetes object (4): chart/Chart.yaml, chart/values.yaml and 2 more",
+    ]
 
 
 def test_an_object_that_has_lost_its_kind_is_not_passed_over(repository):

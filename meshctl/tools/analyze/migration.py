@@ -1,0 +1,146 @@
+"""What Istio acts on and the control plane never sees, so that a move to meshctl would lose it or have it refused."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
+from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, GroupKind, ObjectKey
+from controlplane.config.kinds import Kind, kind_of
+from controlplane.config.kubernetes.namespace import OWN, UNKNOWN_LABELS, Namespace, asks_for_sidecar
+from controlplane.injection import check_pod
+from controlplane.pipeline.compiler import Compiler
+from meshctl.defaults import NAMESPACE as ISTIOS_NAMESPACE
+from meshctl.inputs.cluster import Listing, read_cluster, workload_of
+from meshctl.inputs.raw import Object, at, list_at, map_at, text_at
+from meshctl.inputs.reading import is_istios
+from meshctl.inputs.synthetic_pods import PodTemplate, pod_template
+from meshctl.kube import KubeCluster
+from meshctl.tools.analyze.istio_settings import OPERATOR, check_settings, settings_in
+
+_GATEWAY_API = "gateway.networking.k8s.io"
+_GATEWAY, _GATEWAY_CLASS = GroupKind(_GATEWAY_API, "Gateway"), GroupKind(_GATEWAY_API, "GatewayClass")
+_GATEWAY_API_VERSIONS = ("v1", "v1beta1", "v1alpha3", "v1alpha2")
+_ROUTES = ("HTTPRoute", "GRPCRoute", "TLSRoute", "TCPRoute")
+_FOR_WAYPOINTS = (
+    "sidecars enforce HTTP rules and policies themselves; select the pods in policies, and remove the label"
+)
+_AMBIENT_LABELS = {
+    "istio.io/dataplane-mode": f"give the pods sidecars: label their namespace {OWN}=enabled, and remove this label",
+    "istio.io/use-waypoint": _FOR_WAYPOINTS,
+    "istio.io/ingress-use-waypoint": _FOR_WAYPOINTS,
+    "istio.io/waypoint-for": _FOR_WAYPOINTS,
+}
+
+
+def _only_istios_settings(config_map: Object) -> Object:
+    return config_map if is_istios(text_at(config_map, "metadata", "name")) else {"metadata": config_map["metadata"]}
+
+
+_UNWATCHED = (
+    *(Kind(GroupKind("apps", name)) for name in ("Deployment", "StatefulSet", "DaemonSet")),
+    Kind(GroupKind("batch", "CronJob")),
+    Kind(OPERATOR, versions=("v1alpha1",)),
+    Kind(_GATEWAY_CLASS, versions=_GATEWAY_API_VERSIONS, is_namespaced=False),
+    *(
+        Kind(GroupKind(_GATEWAY_API, name), versions=_GATEWAY_API_VERSIONS)
+        for name in ("Gateway", *_ROUTES, "ListenerSet", "ReferenceGrant", "BackendTLSPolicy")
+    ),
+)
+_CONFIG_MAPS = Kind(CONFIG_MAP, only_own_namespace=True, trim=_only_istios_settings)
+
+
+def read_unwatched(cluster: KubeCluster, listing: Listing, namespace: str) -> dict[ObjectKey, Object]:
+    """Lists what only these checks need. What the user may not list is added to the notes of `listing`."""
+    # Istio's settings are beside istiod.
+    istiods = (
+        raw for key, raw in listing.raw.items() if key.is_a(POD) and at(raw, "metadata", "labels", "app") == "istiod"
+    )
+    homes = sorted({ISTIOS_NAMESPACE, *(text_at(raw, "metadata", "namespace") for raw in istiods)})
+    found: dict[ObjectKey, Object] = {}
+    for home in homes:
+        kinds = [*(_UNWATCHED if home == homes[0] else ()), _CONFIG_MAPS]
+        more = read_cluster(cluster, kinds, {namespace, home}, home)
+        found |= {key: raw for key, raw in more.raw.items() if key not in listing.raw}
+        listing.notes += (note for note in more.notes if note not in listing.notes)
+    return {key: {"apiVersion": f"{key.group}/v1", "kind": key.kind} | raw for key, raw in found.items()}
+
+
+def without_replicas(held: Mapping[ObjectKey, Object]) -> dict[ObjectKey, Object]:
+    """A cluster's objects, with one pod for each workload that is not among them, and none for those that are."""
+    kept, seen = {}, set(held)
+    for key, raw in sorted(held.items()):
+        if key.is_a(POD) and (workload := workload_of(raw)):
+            cron_job = GroupKind("batch", "CronJob").key(key.namespace, workload.name.rpartition("-")[0])
+            if workload in seen or (workload.kind == "Job" and cron_job in held):
+                continue
+            seen.add(workload)
+        if at(raw, "status", "phase") not in ("Succeeded", "Failed"):
+            kept[key] = raw
+    return kept
+
+
+class Migration:
+    """Checks the objects of one input. `unchecked` has, for each reason, those of which it cannot tell."""
+
+    def __init__(self, compiler: Compiler, objects: Mapping[ObjectKey, object]) -> None:
+        self._compiler = compiler
+        self._gateways = {key: raw for key, raw in objects.items() if key.is_a(_GATEWAY)}
+        classes = ((key.name, raw) for key, raw in objects.items() if key.is_a(_GATEWAY_CLASS))
+        self._controllers = {name: text_at(raw, "spec", "controllerName") for name, raw in classes}
+        self._settings = settings_in(objects.get(compiler.discovery_filter.settings_key)) or {}
+        self.unchecked = defaultdict[str, list[str]](list)
+
+    def check(self, key: ObjectKey, raw: object) -> list[Diagnostic]:
+        report = Report(key)
+        _check_ambient(raw, (), report)
+        check_settings(key, raw, self._settings, report)
+        template = PodTemplate((), map_at(raw)) if key.is_a(POD) else pod_template(raw)
+        if template:
+            check_pod(template.content, template.path, self._is_offered(key, template.content), report)
+        if template and template.path:
+            _check_ambient(template.content, template.path, report)
+        is_gateway_api = key.group in (_GATEWAY_API, "gateway.networking.x-k8s.io")
+        if is_gateway_api and not kind_of(key).parse and self._is_for_istio(key, raw):
+            message = f"meshctl does not support the Gateway API; this {key.kind} has no effect on its proxies"
+            instead = "a VirtualService" if key.kind.endswith("Route") else "Istio's own Gateway and DestinationRule"
+            report.add(
+                Code.UNSUPPORTED_KIND, ("kind",), message, f"write it as {instead}, or leave it to another controller"
+            )
+        return report.diagnostics
+
+    def _is_offered(self, key: ObjectKey, pod: Object) -> bool:
+        namespace = self._compiler.value_of(NAMESPACE.key("", key.namespace))
+        if not isinstance(namespace, Namespace):
+            return False
+        labels = {OWN: "enabled"} if UNKNOWN_LABELS in namespace.labels else dict(namespace.labels)
+        return asks_for_sidecar(key.namespace, labels, map_at(pod, "metadata", "labels"))
+
+    def _is_for_istio(self, key: ObjectKey, raw: object) -> bool:
+        """Whether Istio may be what acts on an object of the Gateway API. Other controllers go on as they are."""
+        if key.is_a(_GATEWAY_CLASS):
+            return False  # Istio makes its own, and one with no Gateway does nothing.
+        if key.is_a(_GATEWAY):
+            name = text_at(raw, "spec", "gatewayClassName")
+            if name not in self._controllers and "istio" not in name:
+                self.unchecked[f"the GatewayClass {name:.63} may not be Istio's"].append(f"Gateway {key.name}")
+            return "istio" in self._controllers.get(name, name)
+        parents = [*list_at(raw, "spec", "parentRefs"), *filter(None, [at(raw, "spec", "parentRef")])]
+        if any(text_at(parent, "kind") in ("Service", "ServiceEntry") for parent in parents):
+            return True
+        named = (
+            _GATEWAY.key(text_at(parent, "namespace") or key.namespace, text_at(parent, "name")) for parent in parents
+        )
+        # Where the input lacks a parent, its other Gateways show which controller is in use.
+        known = [parent for parent in named if parent in self._gateways]
+        gateways = known if parents and len(known) == len(parents) else self._gateways
+        return not gateways or any(self._is_for_istio(gateway, self._gateways[gateway]) for gateway in gateways)
+
+
+def _check_ambient(raw: object, within: FieldPath, report: Report) -> None:
+    labels = map_at(raw, "metadata", "labels")
+    for name, hint in _AMBIENT_LABELS.items():
+        if labels.get(name) not in (None, "", "none", "false"):
+            message = f"meshctl has no ambient mode, so the label {name} has no effect"
+            if name == "istio.io/dataplane-mode":
+                message += "; pods without a sidecar have no mutual TLS and no policies"
+            report.add(Code.UNSUPPORTED_FIELD, (*within, "metadata", "labels", name), message, hint)
