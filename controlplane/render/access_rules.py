@@ -45,8 +45,8 @@ _PARAMETERS = "(?:;[^/]*)?"
 _OPERATORS = {"{*}": "[^/]+", "{**}": _ANYTHING}
 
 _DOT_SEGMENT = rf"{_SLASH}(?:\.|%2[Ee]){{1,2}}(?:(?:{_SLASH}|;){_ANYTHING})?"
-# An escaped letter, digit or one of `-._~`. Envoy decodes these, unless path normalisation is off.
-_NEEDLESS_ESCAPE = rf"(?i:%(?:[46][1-9A-F]|[57][0-9A]|3[0-9]|2[DE]|5F|7E)){_ANYTHING}"
+# An escaped letter, digit, NUL or one of `-._~`. Envoy lets none through, unless path normalisation is off.
+_NEEDLESS_ESCAPE = rf"(?i:%(?:[46][1-9A-F]|[57][0-9A]|3[0-9]|2[DE]|5F|7E|00)){_ANYTHING}"
 # What is still there after normalisation, and could make the path lead anywhere.
 _DISGUISED = f"{_ANYTHING}(?:{_DOT_SEGMENT}|{_NEEDLESS_ESCAPE})"
 

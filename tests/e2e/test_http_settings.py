@@ -35,7 +35,7 @@ def test_paths_are_normalised_before_rules_and_no_mode_escapes_a_policy(mesh, cl
 
     eventually(lambda: arrival() == ("reviews-v2", path))
     assert normalized(WRITTEN, mode) == path
-    expected = dict.fromkeys(DISGUISES, 403) | {"/public": 200}
+    expected = dict.fromkeys(DISGUISES, 403) | {"/public": 200, "/admin%00": 403 if mode == "NONE" else 400}
     settles(lambda path: mesh["legacy-v1"].get(f"http://ratings-v1:9080{path}").status, expected)
 
 

@@ -171,9 +171,9 @@ def why_missed(match: route_components_pb2.RouteMatch, http: Http, metadata: Met
     return None
 
 
-def refusal(path: str) -> Step | None:
+def refusal(path: str, is_normalised: bool) -> Step | None:
     """Why Envoy refuses a path before routing. A client cannot send the last two, but an earlier proxy can."""
-    if "%00" in path.partition("?")[0]:
+    if is_normalised and "%00" in path.partition("?")[0]:
         text, hint = "has %00 in it", "leave that out"
     elif not path.startswith("/"):
         text, hint = "does not start with a slash", "correct the rewrite"

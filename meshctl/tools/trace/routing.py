@@ -35,7 +35,7 @@ _UNKNOWN_HOSTS = ("allow_any", "block_all")
 
 
 def through_manager(hop: Hop, manager: edits.Manager, flow: Flow, sent: Http, server_name: str) -> Tail:
-    if step := matchers.refusal(sent.path):
+    if step := matchers.refusal(sent.path, manager.normalize_path.value):
         return ended(flow, step, None if flow.is_http2 and "%00" not in sent.bare_path else 400)
     if not (sent.method in matchers.METHODS or flow.is_http2 or manager.http_protocol_options.allow_custom_methods):
         hint = "use a standard method, or pass the connection through as TCP"
