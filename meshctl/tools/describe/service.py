@@ -122,6 +122,9 @@ def _port(mesh: CompiledMesh, caller: Caller, service: Service, port: ServicePor
     )
     shared = list(policy_settings(mesh, caller.scope, service, whole))
     details = [protocol_setting(mesh, service, port), _endpoints(service, whole), *shared]
+    if (defining := service.on_port(port.number)).resolution is not service.resolution:
+        written_at = written_or_default(mesh, defining.meta.key, "spec", "resolution")
+        details.insert(1, Setting("resolution", defining.resolution.name, written_at))
     for subset in subsets:
         if subset.subset != ANY_ENDPOINT:
             policy = policy_settings(mesh, caller.scope, service, subset)
@@ -136,7 +139,7 @@ def _port(mesh: CompiledMesh, caller: Caller, service: Service, port: ServicePor
 
 
 def _endpoints(service: Service, cluster: EffectiveCluster) -> Setting:
-    if service.resolution in (Resolution.NONE, Resolution.DYNAMIC_DNS):
+    if service.on_port(cluster.port).resolution in (Resolution.NONE, Resolution.DYNAMIC_DNS):
         return Setting("endpoints", "any", note="whatever the client called")
     names = {pod.key.name if isinstance(pod, Pod) else f"{at.address}:{at.port}" for at, pod in cluster.members}
     return Setting(
