@@ -1,15 +1,18 @@
 """Generates manifests/crds.yaml from the specs that decode these objects: `make generate`."""
 
+import functools
+from importlib.resources import files
 from typing import Any
 
 import yaml
 
 from controlplane.config.kinds import KINDS, Kind
-from controlplane.config.schema.spec import ListOf, MapOf, OneOf, Scalar, Shape, fields
+from controlplane.config.schema.spec import ListOf, MapOf, NotSupported, OneOf, Scalar, Shape, Spec, fields
 
 # A field that we do not know must survive `kubectl apply`, both to be reported and for whoever does know it.
 _KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
 _ANY_MAP = {"type": "object", **_KEEP_UNKNOWN}
+_STATUS = "Conditions that the control plane writes, such as whether the object is accepted and is live on every proxy."
 _AGE = "age"
 # What `kubectl get` shows with Istio's CRDs, in the same order, since scripts cut its output by position.
 _COLUMNS = {
@@ -21,10 +24,24 @@ _COLUMNS = {
     "AuthorizationPolicy": ("action", _AGE),
 }
 # Deleting a CRD deletes every rule and policy in it.
-_NEVER_PRUNED = {
+NEVER_PRUNED = {
     "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
     "kustomize.toolkit.fluxcd.io/prune": "disabled",
 }
+
+
+@functools.cache
+def descriptions() -> dict[str, Any]:
+    return dict(yaml.load((files(__package__) / "crd_descriptions.yaml").read_bytes(), yaml.CSafeLoader))
+
+
+def _description(spec: type[Spec], name: str) -> dict[str, str]:
+    """A field's description, as a part of its schema. A test fails if a field of a CRD has none."""
+    if isinstance(shape := fields(spec)[name].shape, NotSupported):
+        unsupported = f"meshctl does not support this field: {shape.consequence}."
+        return {"description": "It has no effect, in meshctl or in Istio." if shape.even_in_istio else unsupported}
+    written = (descriptions()["specs"].get(base.__name__, {}).get(name) for base in spec.__mro__)
+    return {"description": text} if (text := next(filter(None, written), None)) else {}
 
 
 def json_schema(shape: Shape) -> dict[str, Any]:
@@ -43,7 +60,10 @@ def json_schema(shape: Shape) -> dict[str, Any]:
         case type():
             declared = fields(shape)
             required = [name for name, field in declared.items() if field.required]
-            schema = _ANY_MAP | {"properties": {name: json_schema(field.shape) for name, field in declared.items()}}
+            properties = {
+                name: _description(shape, name) | json_schema(field.shape) for name, field in declared.items()
+            }
+            schema = _ANY_MAP | {"properties": properties}
             return schema | {"required": required} if required else schema
         case _:
             return dict(_KEEP_UNKNOWN)
@@ -69,12 +89,18 @@ def _definition(kind: Kind) -> dict[str, Any]:
         *map(_field_column, _COLUMNS.get(kind.name, (_AGE,))),
         *map(_condition_column, ("Accepted", "Programmed")),
     ]
-    properties = {"spec": json_schema(kind.spec) if kind.spec else dict(_ANY_MAP), "status": dict(_ANY_MAP)}
+    ignored = f"meshctl does not act on this kind, and reports each object of it. Instead, {kind.instead}."
+    summary = descriptions()["kinds"][kind.name] if kind.spec else ignored
+    spec = json_schema(kind.spec) if kind.spec else _ANY_MAP
+    properties = {
+        "spec": {"description": f"The settings of the {kind.name}.", **spec},
+        "status": {"description": _STATUS, **_ANY_MAP},
+    }
     shared = {
         "served": True,
         "subresources": {"status": {}},
         "additionalPrinterColumns": columns,
-        "schema": {"openAPIV3Schema": {"type": "object", "properties": properties}},
+        "schema": {"openAPIV3Schema": {"description": summary, "type": "object", "properties": properties}},
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -82,7 +108,7 @@ def _definition(kind: Kind) -> dict[str, Any]:
         "metadata": {
             "name": f"{kind.plural}.{kind.group}",
             "labels": {"app.kubernetes.io/part-of": "meshctl"},
-            "annotations": dict(_NEVER_PRUNED),
+            "annotations": dict(NEVER_PRUNED),
         },
         "spec": {
             "group": kind.group,
