@@ -14,6 +14,7 @@ from meshctl.errors import CommandError
 from meshctl.install import objects
 from meshctl.install.edits import is_of_this_version, with_edits
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, InstallSettings, Ref, is_of_gateway, is_ours, labels, render
+from meshctl.install.root_namespace import RootChoice, choose_root, for_empty_cluster
 from meshctl.kube import KubeCluster
 from meshctl.output.terminal import counted
 
@@ -53,7 +54,8 @@ def plan_for_empty_cluster(flags: InstallFlags) -> InstallPlan:
         add_ons=tuple(add_on for add_on in defaults.ADD_ONS if add_on in flags.components),
     )
     note = "There is no kubeconfig: this is for a cluster with neither Istio nor meshctl"
-    return InstallPlan(settings, [with_edits(manifest, None) for manifest in render(settings)], [note])
+    plan = InstallPlan(settings, [with_edits(manifest, None) for manifest in render(settings)], [note])
+    return _with_root(plan, for_empty_cluster(settings.namespace))
 
 
 def plan(cluster: KubeCluster, flags: InstallFlags) -> InstallPlan:
@@ -78,7 +80,17 @@ def plan(cluster: KubeCluster, flags: InstallFlags) -> InstallPlan:
             raise CommandError(f"{ref} exists and is not meshctl's; remove or rename it first")
         if existing is None and (ref.kind, ref.name) == ("Deployment", defaults.GATEWAY_BESIDE_ISTIO):
             _refuse_to_take_traffic(cluster, manifest)
-    return InstallPlan(settings, manifests, _notes(settings, flags, foreign_crds), tuple(untouched))
+    is_installed = objects.installed_namespace(cluster) is not None
+    root = choose_root(cluster, settings.namespace, is_installed=is_installed, beside_istio=settings.beside_istio)
+    return _with_root(InstallPlan(settings, manifests, _notes(settings, flags, foreign_crds), tuple(untouched)), root)
+
+
+def _with_root(plan: InstallPlan, root: RootChoice) -> InstallPlan:
+    """New settings come straight after their namespace, so that an interrupted install never exists without them."""
+    manifests = [*filter(None, [root.created]), *plan.manifests]
+    manifests.sort(key=lambda manifest: manifest["kind"] != "Namespace")
+    untouched = (*plan.untouched, *filter(None, [root.kept]))
+    return InstallPlan(plan.settings, manifests, [*plan.notes, *root.notes], untouched)
 
 
 def _settings(cluster: KubeCluster, flags: InstallFlags) -> tuple[InstallSettings, InstallSettings]:

@@ -27,18 +27,19 @@ def test_a_dry_run_prints_what_kustomize_builds_and_changes_nothing(site):
     outcome = site.meshctl("install", "--dry-run", "-n", "untouched")
     built = site.api.kubectl("kustomize", MANIFESTS).replace("istio-system", "untouched")
     printed = {Ref.to(each): each for each in yaml.safe_load_all(outcome.out)}
+    assert not any(site.find(*ref) for ref in printed)
+    assert printed.pop(Ref("ConfigMap", "meshctl", "untouched"))["data"] == {"mesh": 'rootNamespace: "untouched"\n'}
     for metadata in (each["metadata"] for each in printed.values()):
         if metadata.get("annotations", {}).keys() == {SHIPPED}:
             del metadata["annotations"]
     assert printed == {Ref.to(each): each for each in yaml.safe_load_all(built)}
-    assert not any(site.find(*ref) for ref in printed)
 
 
 def test_an_upgrade_changes_the_images_and_keeps_what_others_have_set(site):
     site.install("-n", "mesh")
     site.set_ca_bundle(BUNDLE)
     site.patch(Ref("Deployment", "istio-ingressgateway", "mesh"), {"spec": {"replicas": 3}})
-    [settings] = site.create(manifest("v1", "ConfigMap", "meshctl", "mesh") | {"data": {"mine": "yes"}})
+    settings = site.patch(Ref("ConfigMap", "meshctl", "mesh"), {"data": {"mine": "yes"}})
     service = site.find("Service", "istio-ingressgateway", "mesh")
 
     output = site.install("--image", "team/meshctl:next")
@@ -169,10 +170,10 @@ def test_uninstall_keeps_rules_and_the_ca_until_it_is_told_to_purge(site):
         manifest("v1", "ConfigMap", "meshctl-ca-root", "mesh"),
         manifest("coordination.k8s.io/v1", "Lease", "meshctl", "mesh"),
         manifest("coordination.k8s.io/v1", "Lease", "meshctl-status", "mesh"),
-        manifest("v1", "ConfigMap", "meshctl", "mesh"),
         manifest("v1", "Secret", "meshctl-ca", "mesh"),
         manifest("v1", "Secret", "cacerts", "mesh"),
     )
+    made.insert(-2, site.find("ConfigMap", "meshctl", "mesh"))
     site.add_pod("reviews", "book", {"meshctl.io/proxy": "sidecar"}, {"phase": "Running"})
     refs = [Ref.to(each) for each in [*render(InstallSettings("mesh")), *made] if each["kind"] != CRD]
 

@@ -1,0 +1,107 @@
+"""Chooses the root namespace of a new installation, which is its own unless mesh-wide rules are elsewhere already."""
+
+import contextlib
+from argparse import ArgumentTypeError
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import yaml
+
+from controlplane.config.crds import NEVER_PRUNED
+from controlplane.config.keys import DESTINATION_RULE, SIDECAR
+from controlplane.config.kinds import KINDS
+from controlplane.kube.api import OWNER_LABELS, Object, api_path
+from meshctl import defaults
+from meshctl.arguments import namespace_name
+from meshctl.errors import CommandError
+from meshctl.install.objects import Ref, is_ours, labels, list_all
+from meshctl.kube import KubeCluster
+
+_MESH_WIDE_KINDS = [kind for kind in KINDS if kind.is_security_policy or kind.group_kind in (DESTINATION_RULE, SIDECAR)]
+
+
+class RootChoice(NamedTuple):
+    """`created` is the ConfigMap of settings to apply, and `kept` one that an earlier install made, as it is now."""
+
+    created: Object | None = None
+    kept: Object | None = None
+    notes: tuple[str, ...] = ()
+
+
+def for_empty_cluster(namespace: str) -> RootChoice:
+    return RootChoice(_naming(namespace, namespace), None, _notes(namespace, namespace))
+
+
+def choose_root(cluster: KubeCluster, namespace: str, *, is_installed: bool, beside_istio: bool) -> RootChoice:
+    """Settings that exist are never changed. An uninstall leaves them and the CA, and so the installation goes on."""
+    settings = Ref("ConfigMap", defaults.NAME, namespace).find(cluster)
+    kept = _config_map(namespace, settings.get("data") or {}) if settings and is_ours(settings) else None
+    if is_installed:
+        return RootChoice(kept=kept)
+    if settings:
+        root = _root_in(settings)
+        return RootChoice(None, kept, _notes(namespace, root, f"by the settings in {Ref.to(settings)}") if root else ())
+    if Ref("Secret", defaults.CA_SECRET, namespace).find(cluster):
+        root, reason = defaults.NAMESPACE, "as it was before meshctl was uninstalled"
+    elif beside_istio:
+        root, reason = _root_of_istio(cluster), "as it is for Istio"
+    elif kind := _mesh_wide_kind_in(cluster, defaults.NAMESPACE):
+        root, reason = defaults.NAMESPACE, f"because its {kind} objects may be meant for the whole mesh"
+    else:
+        root, reason = namespace, ""
+    return RootChoice(_naming(namespace, root), None, (*_notes(namespace, root, reason), *_left_behind(cluster, root)))
+
+
+def _notes(namespace: str, root: str, reason: str = "") -> tuple[str, ...]:
+    note = f"The root namespace, for mesh-wide rules and policies, is {', '.join(filter(None, (root, reason)))}"
+    return () if root == namespace == defaults.NAMESPACE else (note,)
+
+
+def _naming(namespace: str, root: str) -> Object | None:
+    """Settings that name the root namespace, unless it is the default."""
+    return None if root == defaults.NAMESPACE else _config_map(namespace, {"mesh": f'rootNamespace: "{root}"\n'})
+
+
+def _config_map(namespace: str, data: Object) -> Object:
+    metadata = {"name": defaults.NAME, "namespace": namespace, "labels": OWNER_LABELS, "annotations": NEVER_PRUNED}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+
+
+def _root_of_istio(cluster: KubeCluster) -> str:
+    """That of the default revision, or else of the first."""
+    istiods = list_all(cluster, "Deployment", labelSelector="app=istiod")
+    revisions = ((labels(istiod).get("istio.io/rev", "default"), istiod["metadata"]["namespace"]) for istiod in istiods)
+    names = sorted(("istio" if revision == "default" else f"istio-{revision}", home) for revision, home in revisions)
+    if not (settings := next(filter(None, (Ref("ConfigMap", *name).find(cluster) for name in names)), None)):
+        return defaults.NAMESPACE
+    if root := _root_in(settings):
+        return root
+    raise CommandError(f"cannot read Istio's root namespace from {Ref.to(settings)}; mend its key `mesh` first")
+
+
+def _left_behind(cluster: KubeCluster, root: str) -> Iterator[str]:
+    """A note for each root namespace of a removed installation that still holds rules.
+
+    It is not taken over, since anyone may write such settings in a namespace of their own.
+    """
+    left = list_all(cluster, "ConfigMap", fieldSelector=f"metadata.name={defaults.NAME}")
+    for earlier in sorted({_root_in(settings) or root for settings in left} - {root}):
+        if kind := _mesh_wide_kind_in(cluster, earlier):
+            yield f"The {kind} objects in {earlier}, an earlier root namespace, apply only there: copy them to {root}"
+
+
+def _root_in(settings: Object) -> str | None:
+    """None if the settings cannot be read."""
+    with contextlib.suppress(yaml.YAMLError, AttributeError, TypeError, ArgumentTypeError, RecursionError):
+        mesh = yaml.safe_load(settings.get("data", {}).get("mesh", "")) or {}
+        return namespace_name(mesh.get("rootNamespace") or defaults.NAMESPACE)
+    return None
+
+
+def _mesh_wide_kind_in(cluster: KubeCluster, namespace: str) -> str | None:
+    """The first kind that a root namespace gives to the whole mesh, and that this one has objects of."""
+    for kind in _MESH_WIDE_KINDS:
+        paths = (api_path(kind.group, kind.plural, namespace, version=version) for version in kind.versions)
+        if any(cluster.all_items(path, kind.plural) for path in paths):
+            return kind.name
+    return None
