@@ -239,10 +239,6 @@ def pod_state(pod: Object) -> str:
     return f"{status.get('phase', 'Unknown')}{f' ({reason})' if reason else ''}"
 
 
-def belongs_to_deployment(pod: Object, deployment: str) -> bool:
-    return workloads.is_owned_by(pod, "deployment", deployment)
-
-
 def has_condition(resource: Object, name: str) -> bool:
     conditions = resource.get("status", {}).get("conditions") or ()
     return any((condition["type"], condition["status"]) == (name, "True") for condition in conditions)

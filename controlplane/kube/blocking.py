@@ -3,8 +3,8 @@
 import contextlib
 import json
 import socket
-import time
 from collections.abc import Callable, Iterable, Iterator
+from time import sleep
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
@@ -31,7 +31,7 @@ def retried(request: Callable[[], T]) -> T:
         except ApiError as error:
             if error.retry_after is None or (seconds_left := seconds_left - error.retry_after) < 0:
                 raise
-            time.sleep(error.retry_after)
+            sleep(error.retry_after)
     return request()
 
 
@@ -47,8 +47,7 @@ class BlockingClient:
         self._access, self._timeout = access, timeout
         options: Object = {"ssl_context": access.tls, "server_hostname": access.server_name, "maxsize": _POOL_SIZE}
         if (proxy := access.proxy) and not proxy.is_socks:
-            login = f"{proxy.username}:{proxy.password}" if proxy.username else None
-            options |= {"proxy_headers": urllib3.make_headers(proxy_basic_auth=login), "proxy_ssl_context": access.tls}
+            options |= {"proxy_headers": proxy.headers(), "proxy_ssl_context": access.tls}
             self._http: urllib3.PoolManager = urllib3.ProxyManager(str(proxy), **options)
         else:
             self._http = urllib3.PoolManager(**options)

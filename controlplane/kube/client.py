@@ -66,12 +66,10 @@ class KubeClient:
         self._credentials = asyncio.Lock()
         # A compressed answer costs both ends CPU, and a small piece of one can expand to more than a page may take.
         headers = {"User-Agent": f"meshctl/{__version__}", "Accept-Encoding": "identity"}
-        connector: aiohttp.BaseConnector
-        if (proxy := self._access.proxy) and proxy.is_socks:
-            connector, http_proxy = _SocksConnector(proxy), None
-        else:
-            connector, http_proxy = aiohttp.TCPConnector(limit=0), proxy and proxy.with_login()
-        self._session = aiohttp.ClientSession(connector=connector, headers=headers, proxy=http_proxy)
+        proxy = self._access.proxy
+        connector = _SocksConnector(proxy) if proxy and proxy.is_socks else aiohttp.TCPConnector(limit=0)
+        self._http_proxy = proxy if proxy and not proxy.is_socks else None
+        self._session = aiohttp.ClientSession(connector=connector, headers=headers)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -132,6 +130,8 @@ class KubeClient:
             headers=[*headers, ("Content-Type", media_type)],
             ssl=self._access.tls,
             server_hostname=self._access.server_name,
+            proxy=str(self._http_proxy) if self._http_proxy else None,
+            proxy_headers=self._http_proxy.headers() if self._http_proxy else None,
             timeout=aiohttp.ClientTimeout(total=seconds, connect=RESPONSE_SECONDS),
         ) as response:
             if response.status == 401:

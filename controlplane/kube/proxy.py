@@ -1,10 +1,11 @@
 """The proxy that a kubeconfig or the environment puts in front of the API server."""
 
+import base64
 import contextlib
 import socket
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from controlplane.errors import UserError
 
@@ -38,9 +39,10 @@ class ProxyUrl(NamedTuple):
     def is_socks(self) -> bool:
         return self.scheme.startswith("socks")
 
-    def with_login(self) -> str:
-        login = f"{quote(self.username, safe='')}:{quote(self.password, safe='')}@" if self.username else ""
-        return str(self).replace("://", f"://{login}")
+    def headers(self) -> dict[str, str]:
+        """The credentials for an HTTP proxy. In its URL, they would show in errors."""
+        login = base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
+        return {"Proxy-Authorization": f"Basic {login}"} if self.username else {}
 
     def connect(self, host: str, port: int, timeout: float) -> socket.socket:
         """A connection through the proxy. Raises `OSError`."""

@@ -140,6 +140,20 @@ def test_a_deployment_does_not_borrow_the_pods_of_another(node):
     assert "deployment reviews in namespace book has no pods" in failure(node, "cluster", "deployment/reviews.book")
 
 
+def test_a_service_through_a_socks_proxy(node, tmp_path):
+    node.kubectl("-n", "book", "expose", "deployment/reviews-v1", "--name=reviews", "--port=80")
+    config = yaml.safe_load(node.kubeconfig.read_text())
+    # The node's commands have a network of their own.
+    program = "from tests.support.proxies import run_through_socks; run_through_socks()"
+    config["clusters"][0]["cluster"]["proxy-url"] = "socks5://127.0.0.1:1080"
+    (tmp_path / "socks").write_text(yaml.safe_dump(config))
+    shown(node, "bootstrap", "svc/reviews.book")
+    arguments = "pc", "bootstrap", "svc/reviews.book", "--kubeconfig", str(tmp_path / "socks")
+    done = node.run(sys.executable, "-c", program, *arguments)
+    assert json.loads(done.stdout)["bootstrap"]["node"]["id"].startswith("reviews-v1-")
+    assert done.stderr == "2 connections\n"
+
+
 def test_missing_objects(node):
     assert "there is no pod large in namespace default" in failure(node, "cluster", "large")
     assert "there is no deployment large in namespace book" in failure(node, "cluster", "deploy/large.book")
