@@ -91,6 +91,8 @@ def from_files(paths: Sequence[str], namespace: str) -> list[WaitTarget]:
     files = read_files(paths)
     for broken in files.broken:
         raise _located(broken.origin, broken.diagnostics[0].message)
+    for note in files.notes:
+        tell("note", note)
     targets: list[WaitTarget] = []
     for manifest in files.manifests:
         try:

@@ -171,7 +171,7 @@ class InputWatch:
         return await in_thread(lambda: parse_inputs(self._reading, self.options, ParseCache()))
 
     def _read_files(self) -> Files:
-        files = read_files(self.options.paths)
+        files = read_files(self.options.paths, fetches_remote=self.options.fetches_remote)
         files.manifests = [in_namespace(manifest, self._reading.namespace) for manifest in files.manifests]
         return _with_last_content(files, self._reading.files)
 
