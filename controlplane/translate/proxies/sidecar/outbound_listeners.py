@@ -90,6 +90,7 @@ def _sockets(db: Database, egress: EgressScope, service: Service, port: ServiceP
         return sorted(place for place in places if not (names.is_dns_name(place[0]) or names.is_socket_path(place[0])))
     if not service.is_entry:
         return [(address, port.number) for address in own_addresses(db, service)]
+    service = service.on_port(port.number)
     takes_any = (service.subnets or not service.addresses) and port.number not in PROXY_OWN
     return [(address, port.number) for address in (*service.addresses, *([""] if takes_any else []))]
 
@@ -98,6 +99,7 @@ def port_routes(
     db: Database, egress: EgressScope, service: Service, port: int, is_tls: bool, is_shared: bool
 ) -> Iterator[ConnectionRoute]:
     """On an address that `is_shared` with other hosts, a Service takes only its own subnets and its own name."""
+    service = service.on_port(port)
     context = RouteContext(egress.scope, MESH, port, "" if egress.is_bound else service.host)
     rules = select_connection_rules(db, egress.scope.namespace, service.host, is_tls, egress.not_imported).winners
     found = list(connection_routes(db, rules, context))
