@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Imports
 from controlplane.incremental import Database, query
@@ -48,6 +50,11 @@ class OutboundKey(Value, frozen=True, cache_hash=True):
 def _interned(_: Database, key: OutboundKey) -> OutboundKey:
     """One object for all proxies with an equal key, which is then found by identity and not by comparison."""
     return key
+
+
+@query
+def _anywhere(db: Database, key: OutboundKey) -> OutboundKey:
+    return _interned(db, replace(key, scope=key.scope.anywhere))
 
 
 def outbound_key(db: Database, proxy: Proxy) -> OutboundKey:
@@ -107,7 +114,10 @@ def _layers(db: Database, key: OutboundKey) -> tuple[list[tuple[Scope, Scope]], 
     """Where all is imported, the last layer has every host, and each above it the hosts that differ for a scope."""
     imports = frozenset(egress.imports for egress in key.listeners)
     if EVERYTHING not in imports:
-        return [], _Imported(key.scope, imports, key.called)
+        # Sidecars on different nodes share the layer, unless one of its hosts looks at that.
+        parts, hosts = _parts(db, imported := _Imported(key.scope, imports, key.called))
+        places = [scope.place for scope, _, _ in parts] + [for_clusters(db, key.scope, host).place for host in hosts]
+        return [], replace(imported, scope=replace(key.scope, place=frozenset[tuple[str, str]]().union(*places)))
     scopes = wider_scopes(key.scope)[::-1]
     return [pair for pair in itertools.pairwise(scopes) if differing_hosts(db, *pair, False)], _Imported(scopes[-1])
 
@@ -177,7 +187,7 @@ def stable_views(db: Database, key: OutboundKey) -> Snapshot:
 
 @query
 def _route_tables(db: Database, key: OutboundKey) -> View:
-    return View(route_tables(db, key.scope.anywhere, key.shared, key.listeners, key.policy, key.namespace))
+    return View(route_tables(db, key.scope, key.shared, key.listeners, key.policy, key.namespace))
 
 
 @query
@@ -185,6 +195,6 @@ def changing_views(db: Database, key: OutboundKey) -> Snapshot:
     """The resource types that change most."""
     return {
         EDS: _upstreams(db, shared.endpoints_of, key),
-        RDS: _route_tables(db, key),
+        RDS: _route_tables(db, _anywhere(db, key)),
         ECDS: View((pod_addresses(db, key, False),)),
     }
