@@ -47,6 +47,7 @@ from controlplane.server.stream_auth import TokenAuthenticator, plaintext_authen
 from controlplane.server.webhooks import webhook_app
 from controlplane.sources.files import FileSource
 from controlplane.sources.kubernetes import KubernetesSource
+from controlplane.sources.openid import OpenIdSource
 from controlplane.status.balancers import BalancerReporter
 from controlplane.status.replicas import Replicas
 from controlplane.status.reporter import MAX_IDLE_WAIT_SECONDS, StatusReporter
@@ -158,6 +159,7 @@ class ControlPlane:
             addresses = {"xds": join(*options.xds), "monitoring": join(*options.monitoring)}
             log.info("listening", extra={"version": __version__, **addresses})
             async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(OpenIdSource(committer.compiler.db, committer.publish_keys).run())
                 if isinstance(source, FileSource):
                     tasks.create_task(source.run(committer.publish, committer.open))
                     await committer.ready.wait()

@@ -7,7 +7,7 @@ from controlplane.config.diagnostics import FieldRef
 from controlplane.config.istio.authorization_policy import rule_position
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.peer_authentication import Mode, PeerAuthentication
-from controlplane.config.istio.request_authentication import JwtRule
+from controlplane.config.istio.request_authentication import DISCOVERY_PATH, JwtRule
 from controlplane.config.istio.sidecar import EgressListener
 from controlplane.config.keys import ObjectKey
 from controlplane.config.kubernetes.node import Node
@@ -29,6 +29,7 @@ from controlplane.translate.registry.services import definitions
 from controlplane.translate.registry.unprotected import cause_of
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.security import policies as security
+from controlplane.translate.security.issuers import wanted_discoveries
 from controlplane.translate.tables import mesh_config_key, naming, settings
 
 _ANY_NODE = ("198.51.100.1", "2001:db8::1")  # Reserved for documentation.
@@ -242,6 +243,11 @@ def jwt_rules(db: Database, pod: Pod) -> list[tuple[JwtRule, FieldRef]]:
         for policy in security.authentications_for(db, pod.key.namespace, pod.labels)
         for rule in policy.rules
     ]
+
+
+def discovered_issuers(db: Database) -> set[str]:
+    """Those whose keys only a running control plane knows."""
+    return {url.removesuffix(DISCOVERY_PATH) for url in wanted_discoveries(db)}
 
 
 def protecting_policies(db: Database, pod: Pod, port: int | None = None) -> list[ObjectKey]:

@@ -9,6 +9,8 @@ from controlplane.model.access_rule import HTTP_ONLY, AccessRule, AccessRules, C
 from controlplane.model.value import Nanoseconds, Value
 
 Action = Literal["ALLOW", "DENY", "AUDIT", "CUSTOM"]
+# A cluster with no endpoints, which a proxy has while any of its issuers has `PendingKeys`.
+PENDING_KEYS_CLUSTER = "jwks|pending"
 
 
 class TokenLocation(Value, frozen=True):
@@ -38,6 +40,20 @@ class RemoteKeys(Value, frozen=True):
     via: str | KeyServer
 
 
+class PendingKeys(Value, frozen=True):
+    """Keys that the control plane has yet to look for, by the discovery document at `uri`. No token is valid."""
+
+    uri: str
+
+
+class DiscoveredKeys(Value, frozen=True):
+    """The last JWKS that OpenID discovery has found, if any, and the `failure` of the last try, if it failed."""
+
+    jwks: str = ""
+    failure: str = ""
+    hint: str = ""
+
+
 class Issuer(Value, frozen=True):
     """A JWT issuer that a workload accepts. With no `name` it is any issuer.
 
@@ -46,7 +62,7 @@ class Issuer(Value, frozen=True):
 
     name: str
     locations: tuple[TokenLocation, ...]
-    keys: str | RemoteKeys | None = None
+    keys: str | RemoteKeys | PendingKeys | None = None
     audiences: tuple[str, ...] = ()
     is_required: bool = False
     forwards_token: bool = False

@@ -9,6 +9,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import Changes, Origin, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.incremental import Database, Index, Watch
+from controlplane.model.auth_policy import DiscoveredKeys
 from controlplane.model.demand import Demand
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.pipeline.discovery_filter import DiscoveryFilter
@@ -18,7 +19,7 @@ from controlplane.pipeline.quarantine import Quarantine
 from controlplane.pipeline.sidecar import sidecar_snapshot
 from controlplane.translate.checks import findings, has_checks
 from controlplane.translate.registry.workloads import proxy_with
-from controlplane.translate.tables import BY_KIND, CLOCK, DEMANDS, SECRETS, SETTINGS
+from controlplane.translate.tables import BY_KIND, CLOCK, DEMANDS, DISCOVERED_KEYS, SECRETS, SETTINGS
 from controlplane.xds.resources import Snapshot
 
 _EXPIRIES = Index(SECRETS, lambda secret: [] if secret.expires is None else [(None, secret.expires)])
@@ -116,6 +117,10 @@ class Compiler:
     def stage_demand(self, stream: int, demand: Demand | None) -> None:
         """Take this at the next commit, for the snapshot that is watched with this stream's number."""
         self.db.stage(DEMANDS, stream, demand)
+
+    def stage_keys(self, url: str, keys: DiscoveredKeys | None) -> None:
+        """Take this at the next commit, as what the OpenID discovery document at this URL leads to."""
+        self.db.stage(DISCOVERED_KEYS, url, keys)
 
     def stage_time(self, now: float) -> bool:
         """Take this as the time at the next commit. Says whether a certificate has expired since the last."""

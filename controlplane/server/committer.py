@@ -10,6 +10,7 @@ from controlplane.config.keys import FILE, ObjectKey
 from controlplane.config.kinds import Changes, kind_of
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.incremental import Watch
+from controlplane.model.auth_policy import DiscoveredKeys
 from controlplane.model.demand import Demand
 from controlplane.model.proxy import Proxy
 from controlplane.pipeline.compiler import CommitResult, Compiler, Located
@@ -60,6 +61,10 @@ class Committer:
     def publish_demand(self, stream: int, demand: Demand | None) -> None:
         self.compiler.stage_demand(stream, demand)
         self._has_demands = True
+        self._commit_soon()
+
+    def publish_keys(self, url: str, keys: DiscoveredKeys | None) -> None:
+        self.compiler.stage_keys(url, keys)
         self._commit_soon()
 
     def commit_demands(self) -> None:

@@ -26,7 +26,7 @@ from controlplane.config.kubernetes.service import Service
 from controlplane.config.mesh.mesh_config import NAME, CompilerSettings, MeshConfig
 from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, Table, query
-from controlplane.model.auth_policy import Authorizer
+from controlplane.model.auth_policy import Authorizer, DiscoveredKeys
 from controlplane.model.demand import Demand
 from controlplane.model.names import Naming
 from controlplane.model.tls import SecretAccess
@@ -40,6 +40,7 @@ def _table_of(kind: GroupKind) -> Table[ObjectKey, Any]:
 
 SETTINGS = Table[None, CompilerSettings]()
 DEMANDS = Table[int, Demand]()  # By the number of a stream.
+DISCOVERED_KEYS = Table[str, DiscoveredKeys]()  # By the URL of a discovery document. Only the server fills it.
 CLOCK = Table[None, float]()  # In seconds since 1970. Only diagnostics may depend on it.
 # The server does not watch these. Only `meshctl analyze` reads them, for the principals in policies.
 SERVICE_ACCOUNTS: Table[ObjectKey, ObjectKey] = _table_of(keys.SERVICE_ACCOUNT)

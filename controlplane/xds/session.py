@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from controlplane.model.auth_policy import PENDING_KEYS_CLUSTER
 from controlplane.model.names import POD_ADDRESSES
 from controlplane.xds.lookups import names_any, without_clusters
 from controlplane.xds.messages import Request, Response
@@ -43,6 +44,8 @@ SLOW_LOOKUP_SECONDS = 1.5
 # While a cluster warms, Envoy neither starts nor asks for clusters on demand. After this long, it is told not to wait
 # for the new ones. That begins their lookups again, so routes wait as long once more.
 BLOCKING_LOOKUP_SECONDS = 0.5
+# A replica that has just started may not have tried an issuer yet. A proxy that comes to it keeps its keys this long.
+PENDING_KEYS_SECONDS = 1.0
 # Acknowledgements queue behind other proxies' TLS handshakes, and newer endpoints wait for one only this long.
 ENDPOINT_PATIENCE_SECONDS = 0.1
 # Envoy's workers take up new routes after its acknowledgement, and requests on old ones may still retry.
@@ -88,7 +91,7 @@ class Session:
         self._virtual_hosts: VirtualHostRequests | None = None
         self._routable: Snapshot | None = None
         self._routable_serial = 0
-        self._expect_clusters_until = self._pod_addresses_due = self._routes_due = -math.inf
+        self._expect_clusters_until = self._pod_addresses_due = self._routes_due = self._keys_due = -math.inf
         # An Envoy that is starting acknowledges its clusters at once, and asks for more only when their lookups end.
         self._is_starting, self._start_awaits, self._start_due = True, set[str](), math.inf
         self._without_warming: dict[str, Resource] = {}  # As they were sent, for a change back would warm them again.
@@ -103,6 +106,7 @@ class Session:
         if not self.subscriptions and request.is_resuming:
             # It holds routes from another stream, and asks for clusters next unless one of them is warming.
             self._expect_clusters_until, self._is_starting = now + STUCK_SECONDS, False
+            self._keys_due = now + PENDING_KEYS_SECONDS
         if kind not in self.subscriptions:
             self.subscriptions[kind] = Subscription(kind, self._delta)
             if kind in (EDS, LDS):
@@ -201,6 +205,8 @@ class Session:
         if self._is_idle:
             return None
         times = [self._routes_due, self._start_due] if CDS in self.subscriptions else [self._expect_clusters_until]
+        if self._lacks_keys(now):
+            times.append(self._keys_due)
         for kind, subscription in self.subscriptions.items():
             if kind is CDS and subscription.pending:
                 waits = _LOOKUP_WAITS if self._awaits_lookups else (ROUTE_PATIENCE_SECONDS,)
@@ -329,9 +335,12 @@ class Session:
         # After a rejection the proxy keeps its older listener or table, and either can name any cluster.
         return all(self._is_current(subscription) and not subscription.rejected for subscription in routing)
 
+    def _lacks_keys(self, now: float) -> bool:
+        return now < self._keys_due and bool(self._routable and self._routable[CDS].get(PENDING_KEYS_CLUSTER))
+
     def _flush(self, kind: ResourceType, now: float) -> Response | None:
         subscription = self.subscriptions[kind]
-        if kind in _USE_CLUSTERS and (self._routable is None or now < self._routes_due):
+        if kind in _USE_CLUSTERS and (self._routable is None or now < self._routes_due or self._lacks_keys(now)):
             return None
         patience = QUICK_LOOKUP_SECONDS if kind is CDS and self._awaits_lookups else _PATIENCE.get(kind, math.inf)
         if subscription.pending and now < subscription.pending[-1].sent_at + patience:

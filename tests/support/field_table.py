@@ -23,7 +23,6 @@ EXCEPTIONS = {
     "endpoints.address": "it cannot be left out for a `network` to stand in",
     "targetRef": "only a Gateway API `Gateway`; any other target fails closed",
     "targetRefs": "only a Gateway API `Gateway`; any other target fails closed",
-    "jwtRules": "a rule needs `jwks` or `jwksUri`; without them it refuses every token",
     "AuthorizationPolicy.rules": "a `CUSTOM` rule cannot test a token, and matches as if it did not",
     "accessLogFile": "only `/dev/stdout` and `/dev/stderr`; any other log goes to `/dev/stdout`",
 }

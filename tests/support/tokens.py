@@ -1,6 +1,7 @@
 """Signs JSON Web Tokens, and serves the keys that verify them."""
 
 import base64
+import contextlib
 import json
 from http.server import BaseHTTPRequestHandler
 
@@ -44,6 +45,38 @@ class Signer:
                 self.send_header("content-length", str(len(body)))
                 self.end_headers()
                 self.wfile.write(body)
+
+            def log_message(self, *_):
+                """Stay quiet."""
+
+        return Handler
+
+
+class OpenIdProvider:
+    """An issuer's server. `pages` has a status, headers and a body for each path, or None for no answer at all."""
+
+    def __init__(self, signer, path="/dex"):
+        self.discovery, self.keys = f"{path}/.well-known/openid-configuration", f"{path}/keys"
+        document = {"issuer": signer.issuer, "jwks_uri": f"{signer.issuer.removesuffix('/')}/keys"}
+        self.pages = {self.discovery: (200, {}, json.dumps(document)), self.keys: (200, {}, signer.jwks)}
+        self.asked = []
+
+    def handler(self):
+        provider = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                provider.asked.append(self.path)
+                if (page := provider.pages.get(self.path, (404, {}, ""))) is None:
+                    self.rfile.read()
+                    return
+                status, headers, body = page
+                self.send_response(status)
+                for header in headers.items():
+                    self.send_header(*header)
+                self.end_headers()
+                with contextlib.suppress(ConnectionError):
+                    self.wfile.write(body.encode())
 
             def log_message(self, *_):
                 """Stay quiet."""

@@ -10,7 +10,7 @@ from envoy.extensions.filters.http.lua.v3 import lua_pb2
 from envoy.extensions.transport_sockets.tls.v3 import common_pb2, tls_pb2
 
 from controlplane.incremental import Database
-from controlplane.model.auth_policy import AuthPolicy, Issuer, KeyServer, RemoteKeys
+from controlplane.model.auth_policy import PENDING_KEYS_CLUSTER, AuthPolicy, Issuer, KeyServer, PendingKeys, RemoteKeys
 from controlplane.model.names import is_address
 from controlplane.model.value import Nanoseconds
 from controlplane.render.clusters import set_dns
@@ -25,6 +25,7 @@ PAYLOAD_KEY = "payload"
 # Envoy takes no empty key set. Keys that can never be fetched have the same effect.
 _NO_KEYS_CLUSTER = "jwks|none"
 _NO_KEYS = RemoteKeys("http://no-keys.invalid/", Nanoseconds(10**9), _NO_KEYS_CLUSTER)
+_EMPTY_CLUSTERS = (_NO_KEYS_CLUSTER, PENDING_KEYS_CLUSTER)
 _REMOVE_TOKENS = (resources.files(__package__) / "remove_tokens.lua").read_text()
 _Requirement = config_pb2.JwtRequirement
 
@@ -117,8 +118,14 @@ def _provider(name: str, issuer: Issuer) -> config_pb2.JwtProvider:
     if isinstance(issuer.keys, str):
         provider.local_jwks.inline_string = issuer.keys
     else:
-        provider.remote_jwks.CopyFrom(_remote(issuer.keys or _NO_KEYS))
+        provider.remote_jwks.CopyFrom(_remote(_keys_to_fetch(issuer.keys)))
     return provider
+
+
+def _keys_to_fetch(keys: RemoteKeys | PendingKeys | None) -> RemoteKeys:
+    if isinstance(keys, PendingKeys):
+        return RemoteKeys(keys.uri, _NO_KEYS.timeout, PENDING_KEYS_CLUSTER)
+    return keys or _NO_KEYS
 
 
 def _remote(keys: RemoteKeys) -> config_pb2.RemoteJwks:
@@ -126,7 +133,7 @@ def _remote(keys: RemoteKeys) -> config_pb2.RemoteJwks:
     remote.http_uri.uri = keys.uri
     remote.http_uri.cluster = keys.via if isinstance(keys.via, str) else keys.via.cluster
     remote.http_uri.timeout.FromNanoseconds(keys.timeout)
-    if keys is not _NO_KEYS:
+    if keys.via not in _EMPTY_CLUSTERS:
         # Fetching in the background keeps the last keys through an outage, and holds up no listener.
         remote.async_fetch.fast_listener = True
         remote.async_fetch.failed_refetch_duration.FromSeconds(10)
@@ -135,11 +142,12 @@ def _remote(keys: RemoteKeys) -> config_pb2.RemoteJwks:
 
 def jwks_clusters(policy: AuthPolicy) -> list[Resource]:
     """The clusters for the JWKS servers that no outbound cluster reaches."""
-    servers = dict.fromkeys(issuer.keys.via for issuer in policy.issuers if isinstance(issuer.keys, RemoteKeys))
-    clusters = [_key_server_cluster(server) for server in servers if isinstance(server, KeyServer)]
-    if any(issuer.keys is None for issuer in policy.issuers):
-        clusters.append(Resource.of(CDS, _NO_KEYS_CLUSTER, encode(cluster_pb2.Cluster(name=_NO_KEYS_CLUSTER))))
-    return clusters
+    remote = (_keys_to_fetch(issuer.keys) for issuer in policy.issuers if not isinstance(issuer.keys, str))
+    servers = dict.fromkeys(keys.via for keys in remote)
+    empty = [
+        Resource.of(CDS, name, encode(cluster_pb2.Cluster(name=name))) for name in _EMPTY_CLUSTERS if name in servers
+    ]
+    return [*(_key_server_cluster(server) for server in servers if isinstance(server, KeyServer)), *empty]
 
 
 @functools.lru_cache(maxsize=64)  # The CA bundle is some 200 kB, which every proxy's snapshot would otherwise copy.

@@ -10,7 +10,16 @@ from controlplane.config.istio.request_authentication import JwtRule, RequestAut
 from controlplane.config.keys import ObjectKey
 from controlplane.incremental import Database, Index, query
 from controlplane.model.access_rule import AccessRule, AllOf, Attribute, Condition, Pattern, bare_host
-from controlplane.model.auth_policy import Action, Authorizer, AuthPolicy, ExternalCheck, Issuer, KeyServer, RemoteKeys
+from controlplane.model.auth_policy import (
+    Action,
+    Authorizer,
+    AuthPolicy,
+    ExternalCheck,
+    Issuer,
+    KeyServer,
+    PendingKeys,
+    RemoteKeys,
+)
 from controlplane.model.cluster import Cluster
 from controlplane.model.names import TRUST_DOMAIN
 from controlplane.model.proxy import Proxy, Scope
@@ -20,7 +29,14 @@ from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.registry.services import domains, kubernetes_service
 from controlplane.translate.registry.workloads import pod_of, services_selecting
 from controlplane.translate.security.policies import authentications_for, policy_keys_for
-from controlplane.translate.tables import AUTHORIZATION_POLICIES, PODS, authorizer_named, jwks_roots, trust_domains
+from controlplane.translate.tables import (
+    AUTHORIZATION_POLICIES,
+    DISCOVERED_KEYS,
+    PODS,
+    authorizer_named,
+    jwks_roots,
+    trust_domains,
+)
 
 _GATEWAYS = Index(
     PODS,
@@ -130,6 +146,9 @@ def _aliased_policies(db: Database, keys: tuple[ObjectKey, ...]) -> list[_Aliase
 
 
 def _issuer(db: Database, scope: Scope, policy: RequestAuthentication, rule: JwtRule) -> Issuer:
+    if rule.discovery:
+        found = db.get(DISCOVERED_KEYS, rule.discovery)
+        return replace(rule.issuer, keys=(found.jwks or None) if found else PendingKeys(rule.discovery))
     uri = rule.uri
     if uri is None or (uri.is_https and not jwks_roots(db)):
         return rule.issuer

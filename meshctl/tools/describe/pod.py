@@ -131,9 +131,10 @@ def _authorization(mesh: CompiledMesh, pod: Pod, proxy: Proxy) -> Iterator[Setti
 def _issuers(mesh: CompiledMesh, pod: Pod) -> Iterator[Setting]:
     for rule, field in workloads.jwt_rules(mesh.db, pod):
         issuer = rule.issuer
-        keys = rule.uri.text if rule.uri else "inline" if issuer.keys else "none"
+        keys = rule.uri.text if rule.uri else rule.discovery or ("inline" if issuer.keys else "none")
+        refusal = "every token is refused" if keys == "none" else ""
         details = (
-            Setting("keys", keys, note="every token is refused" if keys == "none" else ""),
+            Setting("keys", keys, note="by OpenID discovery, which is not tried here" if rule.discovery else refusal),
             Setting("audiences", ", ".join(issuer.audiences) or "any"),
             Setting("read from", ", ".join(f"{place.kind} {place.name}" for place in issuer.locations)),
             Setting("token", "required" if issuer.is_required else "optional"),

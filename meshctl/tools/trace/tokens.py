@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from envoy.extensions.filters.http.jwt_authn.v3 import config_pb2
 
+from controlplane.model.auth_policy import PENDING_KEYS_CLUSTER
 from meshctl.inputs.raw import at
 from meshctl.tools.trace.request import Http
 
@@ -88,7 +89,9 @@ def _verified(provider: Provider, token: str) -> dict[str, Any]:
             _has_signed(key, algorithm, token) for key in keys if not key_id or key.get("kid", key_id) == key_id
         ):
             raise Refused("none of the issuer's keys has signed the token", provider)
-    elif not provider.remote_jwks.HasField("async_fetch"):
+    elif not (
+        provider.remote_jwks.HasField("async_fetch") or provider.remote_jwks.http_uri.cluster == PENDING_KEYS_CLUSTER
+    ):
         raise Refused("the issuer has no keys that can be used", provider)
     for name in provider.normalize_payload_in_metadata.space_delimited_claims:
         if isinstance(claims.get(name), str):

@@ -4,6 +4,7 @@ import pytest
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
 from envoy.config.route.v3.route_pb2 import RouteConfiguration
 
+from controlplane.model.auth_policy import PENDING_KEYS_CLUSTER
 from controlplane.xds import session
 from controlplane.xds.messages import Request
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, VHDS, Resource
@@ -125,6 +126,15 @@ def test_after_a_reconnect_any_cluster_may_be_in_use_and_keeps_its_warming(delta
     assert driver.ask(CDS, is_resuming=True) and driver.ask(EDS, "v1", "v2") and not driver.ack(EDS)
     assert driver.ask(LDS) == []
     assert [driver.wait() for _ in range(3)] == [[], [], ["LDS l"]]
+
+
+@pytest.mark.parametrize("is_resuming", [False, True])
+def test_only_a_proxy_that_has_keys_waits_for_a_new_replica_to_try_their_issuer(is_resuming):
+    driver = Driver(config(resource(CDS, PENDING_KEYS_CLUSTER), filters=[resource(ECDS, "policy")]))
+    assert driver.ask(CDS, is_resuming=is_resuming) and not driver.ack(CDS) and driver.ask(EDS, "v1")
+    assert driver.ask(ECDS, "policy") == ([] if is_resuming else ["ECDS policy"])
+    if is_resuming:
+        assert driver.wait() == ["ECDS policy"] and driver.now == session.PENDING_KEYS_SECONDS
 
 
 def test_a_starting_proxy_is_told_not_to_wait(delta):
