@@ -93,6 +93,7 @@ def test_the_commands_that_it_suggests_work(staying):
 
 def test_its_pods_can_be_compared_and_completed_by_name(staying):
     assert "reviews-v1.book holds what" in staying.meshctl("ps", "deployment/reviews-v1")
+    assert "~ratings" in staying.meshctl("pc", "bootstrap", "svc/ratings")
     assert staying.meshctl("__complete", "meshctl describe pod det").split()[:2] == ["words", "details-v1"]
 
 

@@ -1,5 +1,6 @@
 """The root namespace is a new installation's own, unless mesh-wide rules would be lost."""
 
+import functools
 import json
 
 import pytest
@@ -13,6 +14,7 @@ from tests.support.installation import made_up_istio
 from tests.support.objects import manifest, pod, service
 from tests.support.secure_mesh import MANIFESTS
 
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 SETTINGS = Ref("ConfigMap", "meshctl", "mesh")
 
 
@@ -66,7 +68,7 @@ def test_a_policy_in_the_new_namespace_holds_everywhere_and_settings_cannot_drop
     assert refusal("rootNamespace: mesh\naccessLogFile: /dev/stdout") == refusal("rootNamespace: istio-system") == ""
 
 
-@pytest.mark.parametrize("text", [None, "accessLogFile: /dev/stdout", "rootNamespace: rules"])
+@pytest.mark.parametrize("text", [None, slow("accessLogFile: /dev/stdout"), slow("rootNamespace: rules")])
 def test_an_existing_installation_keeps_its_own(site, text):
     site.install("-n", "mesh")
     site.delete(*SETTINGS)
@@ -80,6 +82,7 @@ def test_an_existing_installation_keeps_its_own(site, text):
     assert site.find(*SETTINGS) == before
 
 
+@pytest.mark.slow
 def test_a_dry_run_goes_on_printing_the_settings_as_they_are_now(site):
     site.install("-n", "mesh")
     data = {"mesh": "rootNamespace: mesh\naccessLogFile: /dev/stdout\n", "haproxy": "{}"}
@@ -95,13 +98,16 @@ def test_with_no_kubeconfig_the_cluster_is_taken_to_be_empty(tmp_path, monkeypat
     assert "\nkind: ConfigMap" not in meshctl("install", "--dry-run").out
 
 
-@pytest.mark.parametrize(("namespace", "istios"), [("mesh", None), ("mesh", "istio-system"), ("istio-system", "rules")])
+@pytest.mark.parametrize(
+    ("namespace", "istios"), [("mesh", None), slow("mesh", "istio-system"), ("istio-system", "rules")]
+)
 def test_beside_istio_it_is_istios(site, namespace, istios):
     site.create(*made_up_istio(), *([settings("istio-system", f"rootNamespace: {istios}", "istio")] if istios else []))
     assert f"is {istios or 'istio-system'}, as it is for Istio" in site.install("-n", namespace)
     assert written(site, namespace) == ({"rootNamespace": "rules"} if istios == "rules" else None)
 
 
+@pytest.mark.slow
 def test_nothing_is_installed_if_istios_cannot_be_read(site):
     site.create(*made_up_istio(), settings("istio-system", "a: [", "istio"))
     outcome = site.meshctl("install", "-n", "mesh")
