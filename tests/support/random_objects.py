@@ -35,6 +35,7 @@ PROXIES = [
 ]
 _WEIGHTS = {"VirtualService": 5, "DestinationRule": 4, "Gateway": 3, "ServiceEntry": 3, "Sidecar": 1.5, SETTINGS: 0.5}
 _BY_TYPE = {"string": ["a", "b"], "integer": [1, 3, 10], "number": [0.5, 10], "boolean": [True, True, False]}
+_DISTRIBUTIONS = ["PreferClose", "PreferSameZone", "PreferSameNode", "Other"]
 _GROUPS = {kind.name: kind.group for kind in KINDS if kind.is_istio and kind.parse}
 
 
@@ -220,7 +221,8 @@ class Generator:
         spec = self.spec(kind)
         for _ in range(self.pick([1, 1, 2, 5]) if self.rng.random() < oddness else 0):
             self.spoil(spec, schemas()[kind], (kind,))
-        return manifest_of(kind, spec, self.pick(["one", "two", "three"]), **self.identity())
+        manifest = manifest_of(kind, spec, self.pick(["one", "two", "three"]), **self.identity())
+        return self.distributed(manifest) if kind == "ServiceEntry" else manifest
 
     def service(self):
         name, kinds = self.pick(self.names), ["http", "http", "grpc", "tcp", "tls", "x"]
@@ -233,7 +235,14 @@ class Generator:
             return objects.external_name(name, target, ports, self.pick(NAMESPACES))
         address = self.pick([None, "None", "fd00:96::1", *(f"10.96.0.{number}" for number in range(1, 8))])
         extra = self.maybe(0.15, selector=None, sessionAffinity="ClientIP", publishNotReadyAddresses=True)
-        return objects.service(name, address, ports, **self.identity(), **extra)
+        extra |= self.maybe(0.15, internalTrafficPolicy="Local", trafficDistribution=self.pick(_DISTRIBUTIONS))
+        written = objects.service(name, address, ports, **self.identity(), **extra)
+        written["metadata"] |= self.maybe(0.1, labels={"experimental.istio.io/disable-gateway-port-translation": ""})
+        return self.distributed(written)
+
+    def distributed(self, manifest):
+        annotations = self.maybe(0.15, **{"networking.istio.io/traffic-distribution": self.pick(_DISTRIBUTIONS)})
+        return objects.annotated(manifest, annotations) if annotations else manifest
 
     def pod(self):
         app, version, number = self.pick(self.names), self.pick(VERSIONS), self.rng.randint(1, 9)
@@ -249,7 +258,8 @@ class Generator:
         return objects.manifest("v1", "Node", self.pick(["node-a", "node-b"]), None, labels=labels)
 
     def namespace(self):
-        return objects.manifest("v1", "Namespace", self.pick(NAMESPACES), None, labels={"app": self.pick(self.names)})
+        labels = {"app": self.pick(self.names)}
+        return self.distributed(objects.manifest("v1", "Namespace", self.pick(NAMESPACES), None, labels=labels))
 
     def endpoint_slice(self):
         def endpoint():
