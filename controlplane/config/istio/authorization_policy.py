@@ -15,7 +15,7 @@ from controlplane.config.istio.policy_target import PolicyTarget, TargetedSpec, 
 from controlplane.config.keys import AUTHORIZATION_POLICY
 from controlplane.config.meta import Meta, annotations_of
 from controlplane.config.schema.scalars import DnsLabel
-from controlplane.config.schema.spec import REQUIRED, IfBroken, Invalid, Scalar, Spec, decode, fields
+from controlplane.config.schema.spec import CORRECT_THE_FIELD, REQUIRED, IfBroken, Invalid, Scalar, Spec, decode, fields
 from controlplane.model import access_rule
 from controlplane.model.access_rule import AccessRule, AccessRules, AllOf, Attribute, Condition
 from controlplane.model.auth_policy import Action
@@ -137,10 +137,12 @@ class RuleReader:
     def read(self, name: str) -> AccessRule:
         spec = self._spec
         if spec.ignored:
-            self._mistake(spec.where, "the rule has a field that is not known")
+            self._mistake(spec.where, "the rule has a field that is not known", CORRECT_THE_FIELD)
         for written, entries in (("from", spec.sources), ("to", spec.to)):
             if entries == ():
-                self._mistake(spec.at(written), "the list is empty")
+                self._mistake(
+                    spec.at(written), "the list is empty", f"add an entry, or leave out {written} to match everything"
+                )
         shared = [condition for when in spec.when for condition in self._when(when)]
         of_source = tuple(condition for condition in shared if condition.attribute in access_rule.OF_SOURCE)
         of_operation = tuple(condition for condition in shared if condition.attribute not in access_rule.OF_SOURCE)
@@ -148,7 +150,7 @@ class RuleReader:
         operations = tuple(self._fields(entry.operation) + of_operation for entry in spec.to or ())
         return AccessRule(name, sources or (of_source,), operations or (of_operation,))
 
-    def _mistake(self, path: FieldPath, message: str, hint: str = "") -> None:
+    def _mistake(self, path: FieldPath, message: str, hint: str) -> None:
         self.is_whole = False
         self._report.add(Code.INVALID_FIELD, path, f"{message}; {self._consequence}", hint)
 
@@ -163,7 +165,9 @@ class RuleReader:
                 key = _FIELDS[name.removeprefix("not_")]
                 conditions.append(self._condition(key, listed, name.startswith("not_"), spec.at(written)))
         if not (conditions or spec.broken or spec.ignored):
-            self._mistake(spec.where, "this sets no condition")
+            self._mistake(
+                spec.where, "this sets no condition", "add a field with at least one value, or remove the entry"
+            )
         return tuple(conditions)
 
     def _accounts_beside_identities(self, spec: _Source | _Operation) -> set[str]:
@@ -180,7 +184,7 @@ class RuleReader:
         if spec.broken or spec.key is None:
             return
         if not (spec.values or spec.not_values):
-            self._mistake(spec.where, "one of values and notValues is required")
+            self._mistake(spec.where, "one of values and notValues is required", "list what the key is compared with")
         for written, listed in (("values", spec.values), ("notValues", spec.not_values)):
             try:
                 checked = [spec.key.check.convert(value) for value in listed]
@@ -195,23 +199,27 @@ class RuleReader:
             accounts = (value.rpartition("/") for value in listed)
             listed = [f"*/ns/{namespace or self._namespace}/sa/{name}" for namespace, _, name in accounts]
         for value in listed:
-            if reason := _surprise(key.attribute, value):
-                self._report.add(Code.NO_EFFECT, path, f"{value!r:.80} is unlikely to match anything: {reason}")
+            if surprise := _surprise(key.attribute, value):
+                reason, hint = surprise
+                self._report.add(Code.NO_EFFECT, path, f"{value!r:.80} is unlikely to match anything: {reason}", hint)
         return Condition(key.attribute, tuple(dict.fromkeys(listed)), is_negated, key.name)
 
 
-def _surprise(attribute: Attribute, value: str) -> str:
-    """Why a valid value does not mean what it seems to."""
+def _surprise(attribute: Attribute, value: str) -> tuple[str, str] | None:
+    """Why a valid value does not mean what it seems to, and a hint."""
     if attribute is Attribute.PRINCIPAL and value.startswith("spiffe://"):
-        return "a principal is written without spiffe://"
+        return "a principal is written without spiffe://", f"write {value.removeprefix('spiffe://')!r:.200}"
     if attribute is Attribute.METHOD and value != value.upper():
-        return "methods are upper case"
+        return "methods are upper case", f"write {value.upper()!r:.80}"
     if attribute is Attribute.PATH and (value[0] not in "/*" or "?" in value):
-        return "a path starts with a slash and has no query"
+        return "a path starts with a slash and has no query", "begin it with /, and end it before any ?"
     is_name = attribute in (Attribute.PRINCIPAL, Attribute.REQUEST_PRINCIPAL, Attribute.HOST, Attribute.PATH)
     if is_name and "*" in access_rule.Pattern.of(value).text and not access_rule.is_path_template(value):
-        return "only one star is a wildcard, at the start or at the end"
-    return ""
+        return (
+            "only one star is a wildcard, at the start or at the end",
+            "list each value; in a path, {*} stands for one segment",
+        )
+    return None
 
 
 class AuthorizationPolicy(Value, frozen=True):
@@ -239,7 +247,7 @@ def _is_dry_run(raw: dict[str, Any], report: Report) -> bool | None:
     if str(written) in (*_TRUE, *_FALSE):
         return str(written) in _TRUE
     message = f"{written!r:.80} is neither true nor false; the policy is enforced, and allows nothing"
-    report.add(Code.INVALID_FIELD, ("metadata", "annotations", DRY_RUN), message)
+    report.add(Code.INVALID_FIELD, ("metadata", "annotations", DRY_RUN), message, 'write "true" or "false"')
     return None
 
 
@@ -278,7 +286,7 @@ def _rules(spec: AuthorizationPolicySpec, meta: Meta, consequence: str, report: 
         rule = reader.read(_rule_name(meta, position))
         if spec.action == "CUSTOM" and rule.attributes & access_rule.OF_TOKEN:
             message = f"a provider is asked before tokens are verified; {consequence}"
-            report.add(Code.UNSUPPORTED_FIELD, written.where, message)
+            report.add(Code.UNSUPPORTED_FIELD, written.where, message, "check the token in an ALLOW or a DENY policy")
             rule = rule.without(lambda condition: condition.attribute in access_rule.OF_TOKEN)
         if reader.is_whole or spec.action != "ALLOW":
             rules.append(rule)
@@ -298,18 +306,33 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> AuthorizationPolic
     if not is_unclear and action != "AUDIT":
         if has_stray_field(raw, AuthorizationPolicySpec):
             is_unclear = True
-            report.add(Code.INVALID_FIELD, spec.where, f"the policy has a field that is not known; {_DENIES_ALL}")
+            report.add(
+                Code.INVALID_FIELD,
+                spec.where,
+                f"the policy has a field that is not known; {_DENIES_ALL}",
+                CORRECT_THE_FIELD,
+            )
         elif spec.provider and action != "CUSTOM":
             is_unclear = True
-            report.add(Code.INVALID_FIELD, spec.at("provider"), f"only CUSTOM takes a provider; {_DENIES_ALL}")
+            report.add(
+                Code.INVALID_FIELD,
+                spec.at("provider"),
+                f"only CUSTOM takes a provider; {_DENIES_ALL}",
+                "set the action CUSTOM, or remove provider",
+            )
     if is_unclear:
         return denying_all(meta, selected, bool(is_dry_run))
 
     provider = spec.provider or _Provider()
     if action == "AUDIT" and spec.provider:
-        report.add(Code.NO_EFFECT, spec.at("provider"), "only CUSTOM takes a provider")
+        report.add(Code.NO_EFFECT, spec.at("provider"), "only CUSTOM takes a provider", "remove provider")
     if action == "CUSTOM" and not provider.broken and (provider.ignored or not provider.name):
-        report.add(Code.INVALID_FIELD, spec.at("provider"), f"a provider has a name and nothing else; {DENIES_MATCHES}")
+        report.add(
+            Code.INVALID_FIELD,
+            spec.at("provider"),
+            f"a provider has a name and nothing else; {DENIES_MATCHES}",
+            "set provider.name to one of the extensionProviders in the mesh's settings",
+        )
     if action == "ALLOW" and (is_dry_run is None or not selected.is_exact):
         rules = ()
     # A provider can add headers that the application trusts, so it is not put before workloads that nobody meant.

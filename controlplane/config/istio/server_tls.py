@@ -112,7 +112,7 @@ class _Unusable(Invalid):
 def report_idle(spec: ServerTlsSpec, names: tuple[str, ...], reason: str, report: Report, remedy: str = "") -> None:
     """Reports those of these fields that are written. `remedy` is what would give them an effect."""
     for name in spec.written(*names):
-        report.add(Code.NO_EFFECT, spec.at(name), reason, f"remove {name}" + (f", or {remedy}" if remedy else ""))
+        report.add(Code.NO_EFFECT, spec.at(name), reason, f"remove {name}, or {remedy}" if remedy else f"remove {name}")
 
 
 def _source(field: str, text: str) -> SecretName | Mesh:

@@ -16,7 +16,7 @@ from controlplane.config.schema.spec import REQUIRED, IfBroken, PartialSpec, Sca
 from controlplane.model.cluster import Locality
 from controlplane.model.demand import OutboundDiscovery
 from controlplane.model.value import Labels, Value
-from controlplane.ports import PROXY_OWN, PROXY_READINESS
+from controlplane.ports import PROXY_OWN
 
 PROXY_LABEL = "meshctl.io/proxy"
 # What is said of pods with Istio's proxy means that they are unprotected only where this is absent.
@@ -25,7 +25,8 @@ ISTIOD_LABEL = ("app", "istiod")
 _ISTIO_PROXY, _OUR_INIT = "istio-proxy", "meshctl-init"
 _PROBES, _PROBE_KINDS = ("startupProbe", "readinessProbe", "livenessProbe"), ("httpGet", "tcpSocket", "grpc")
 _NUMBER = re.compile(r"(?<![\w.])[1-9][0-9]{1,4}(?![\w.])")
-_REWRITTEN_PROBE = re.compile(r'--probe=.*?"port":([0-9]{1,5})\b')  # The webhook points the probe itself at the proxy.
+_REWRITTEN_PROBE = re.compile(r'"port":([0-9]{1,5})\b')
+_TCP = (None, "TCP")
 _MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
 
@@ -58,8 +59,8 @@ class Pod(Value, frozen=True):
     no_proxy: NoProxy | None = None
     workload: str = ""  # Only of a pod that has no proxy or `leaves_ports_out`.
     outbound_discovery: OutboundDiscovery | None = None
-    known_ports: tuple[int, ...] = ()  # The TCP ports that its own containers declare or are probed on.
-    mentioned_ports: tuple[int, ...] = ()  # Other numbers in their commands and variables, which may be ports too.
+    declared_ports: tuple[int, ...] = ()  # The TCP ports that its own containers declare.
+    mentioned_ports: tuple[int, ...] = ()  # Other numbers in their probes, commands and variables.
     is_on_host: bool = False  # Of a gateway: clients may reach it at its node's address.
 
     @property
@@ -218,21 +219,19 @@ def _containers(raw: dict[str, Any]) -> list[dict[str, Any]]:
     return [container for containers in lists for container in containers]
 
 
-def _known_ports(container: dict[str, Any]) -> Iterator[object]:
-    name, arguments = container.get("name"), container.get("args")
-    if name == _OUR_INIT and isinstance(arguments, list):
-        yield from (int(found[1]) for argument in arguments if (found := _REWRITTEN_PROBE.match(str(argument))))
-    elif name != _ISTIO_PROXY:
-        declared = (port for port in _maps_at(container, "ports") if port.get("protocol") in (None, "TCP"))
-        yield from (port.get("containerPort") for port in declared)
-        for probe in (probe for field_name in _PROBES for probe in _maps_at(container, field_name)):
-            ports = (action.get("port") for kind in _PROBE_KINDS for action in _maps_at(probe, kind))
-            yield from (port for port in ports if port != PROXY_READINESS)
+def _declared_ports(container: dict[str, Any]) -> Iterator[int]:
+    numbers = (port.get("containerPort") for port in _maps_at(container, "ports") if port.get("protocol") in _TCP)
+    return (number for number in numbers if type(number) is int)
 
 
 def _mentioned_ports(container: dict[str, Any]) -> Iterator[int]:
+    """The webhook points probes at the proxy, and leaves their own ports in the arguments of its init container."""
+    if container.get("name") == _OUR_INIT:
+        return map(int, _REWRITTEN_PROBE.findall(str(container.get("args"))))
+    probes = (probe for name in _PROBES for probe in _maps_at(container, name))
+    probed = [action.get("port") for probe in probes for kind in _PROBE_KINDS for action in _maps_at(probe, kind)]
     values = [variable.get("value") for variable in _maps_at(container, "env")]
-    return map(int, _NUMBER.findall(f"{container.get('command')} {container.get('args')} {values}"))
+    return map(int, _NUMBER.findall(str((probed, container.get("command"), container.get("args"), values))))
 
 
 def _is_on_host(raw: dict[str, Any]) -> bool:
@@ -264,10 +263,9 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         if not has_proxy and (opts_out or not is_from_files):
             reason = _why_no_proxy(rest.spec, opts_out)
     is_gateway = pod.metadata.labels.get(PROXY_LABEL) == "gateway"  # It listens wherever its Gateways say.
-    containers = [] if is_gateway else _containers(raw)
-    known = {port for container in containers for port in _known_ports(container) if type(port) is int}
-    own = (container for container in containers if container.get("name") not in (_ISTIO_PROXY, _OUR_INIT))
-    mentioned = {port for container in own for port in _mentioned_ports(container)} - known if known else set()
+    own = [] if is_gateway else [container for container in _containers(raw) if container.get("name") != _ISTIO_PROXY]
+    declared = {port for container in own for port in _declared_ports(container)}
+    mentioned = {port for container in own for port in _mentioned_ports(container)} - declared if declared else set()
     return Pod(
         key=meta.key,
         labels=frozenset(pod.metadata.labels.items()),
@@ -287,7 +285,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         no_proxy=reason,
         workload=workload,
         outbound_discovery=pod.metadata.annotations.outbound_discovery,
-        known_ports=tuple(sorted(known)),
+        declared_ports=tuple(sorted(declared)),
         mentioned_ports=tuple(sorted(mentioned)),
         is_on_host=is_gateway and _is_on_host(raw),
     )

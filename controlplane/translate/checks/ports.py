@@ -8,13 +8,14 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import POD
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service, ServicePort
+from controlplane.config.schema.spec import likely_field
 from controlplane.incremental import Database, Part, for_each, query
 from controlplane.ports import PROXY_METRICS, PROXY_OWN, PROXY_READINESS
 from controlplane.translate.checks.hints import listed
 from controlplane.translate.registry.endpoints import pod_parts
 from controlplane.translate.registry.workloads import exposed_ports, sidecar_for
 
-_SHARED_BY_REPLICAS = ("labels", "named_ports", "known_ports", "mentioned_ports", "excluded_ports", "only_ports")
+_SHARED_BY_REPLICAS = ("labels", "named_ports", "declared_ports", "mentioned_ports", "excluded_ports", "only_ports")
 _NOT_FOR_SERVICES = re.compile("metric|prom|health|admin|manage|debug|pprof|jmx")  # In a container port's name.
 
 
@@ -45,6 +46,11 @@ def _lacking(port: ServicePort, pod: Pod, unused: list[int]) -> _Finding:
     return _Finding(port.position, Code.UNDECLARED_PORT, message, hint)
 
 
+def _may_mean(port: ServicePort, number: int, pod: Pod) -> bool:
+    """A Service whose other ports are right gets the benefit of the doubt, unless a name or a digit gives it away."""
+    return (port.name, number) in pod.named_ports or bool(likely_field(str(port.target), [str(number)], 0.75))
+
+
 @query
 def _on_pod(db: Database, service: Service, pod: Pod) -> _Findings:
     exposed, sidecar = exposed_ports(db, pod), sidecar_for(db, pod.key.namespace, pod.labels)
@@ -52,15 +58,17 @@ def _on_pod(db: Database, service: Service, pod: Pod) -> _Findings:
     first = {exposure.target: exposure for exposure in reversed(exposed)}
     # Declaring a port is optional. So an undeclared one counts only beside a port to which no Service leads.
     taken = {*first, *(number for name, number in pod.named_ports if _NOT_FOR_SERVICES.search(name))}
-    unused = [] if by_sidecar else [number for number in pod.known_ports if number not in taken]
+    unused = [] if by_sidecar else [number for number in pod.declared_ports if number not in taken]
+    has_declared = any(pod.resolve(port.target) in pod.declared_ports for port in service.ports)
     found, served = set[_Finding](), set[int]()
     for port in service.ports:
         target = pod.resolve(port.target)
-        if target and (not unused or target in (*pod.known_ports, *pod.mentioned_ports, *by_sidecar, *PROXY_OWN)):
+        meant = [number for number in unused if _may_mean(port, number, pod)] if has_declared else unused
+        if target and (not meant or target in (*pod.declared_ports, *pod.mentioned_ports, *by_sidecar, *PROXY_OWN)):
             served.add(port.position)
         else:
-            found.add(_lacking(port, pod, unused))
-        if target in (PROXY_READINESS, PROXY_METRICS) and target in pod.known_ports and pod.has_sidecar:
+            found.add(_lacking(port, pod, meant))
+        if target in (PROXY_READINESS, PROXY_METRICS) and target in pod.declared_ports and pod.has_sidecar:
             found.add(_reserved(port))
         if target in first and pod.captures(target) and not by_sidecar:
             owner, used = first[target].service, first[target].port.protocol

@@ -68,8 +68,19 @@ CASES = {
         [to_prices(9081), prices(ports=DECLARED), prices("prices-2", ports=[{"containerPort": 9081}])],
         [to_prices(9081), prices(ports=DECLARED), istio("Sidecar", "x", ingress=[{"port": {"number": 9081}}])],
     ),
-    "targetPort beside a probe, with no sidecar": (
-        "UndeclaredPort", "ports[0]", "9081", [to_prices(9081), prices(labels={}, **probing(9080))],
+    "targetPort with no sidecar": (
+        "UndeclaredPort", "ports[0]", "5000",
+        [to_prices(5000), prices(labels={}, ports=DECLARED)], [to_prices(5000), prices(labels={}, **probing(9080))],
+    ),
+    "one targetPort of several": (
+        "UndeclaredPort", "ports[1]", "set targetPort to 7070",
+        *(
+            [
+                service("prices", "10.96.1.1", [port("http", 9080), port("grpc", target)]),
+                prices(ports=[*DECLARED, {"containerPort": 7070}]),
+            ]
+            for target in (7071, 7070, 5000)
+        ),
     ),
     "targetPort by name": (
         "MissingPort", "ports[0]", "are named http",
