@@ -321,4 +321,6 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> BackendPolicy | No
             report.add(Code.NO_EFFECT, spec.at("exportTo"), message, "copy the rule to each namespace that needs it")
         visibility = own
     policy = traffic_policy(spec.traffic_policy, report)
-    return BackendPolicy(meta, meta.qualify(spec.host), visibility, policy, tuple(subsets.values()), selector)
+    joins_selected = selector is None and "." in spec.export_to
+    host = meta.qualify(spec.host)
+    return BackendPolicy(meta, host, visibility, policy, tuple(subsets.values()), selector, joins_selected)

@@ -252,7 +252,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
             if port.name and port.protocol in named_ports and not port.broken:
                 named_ports[port.protocol].setdefault(port.name, port.container_port)
     addresses = (pod.status.pod_ip, *(address.ip for address in pod.status.pod_ips))
-    capture, locality = pod.metadata.annotations, pod.metadata.labels.get("istio-locality")
+    capture = pod.metadata.annotations
     has_proxy, workload, reason = pod.metadata.labels.get(PROXY_LABEL) in ("sidecar", "gateway"), "", None
     if not has_proxy or capture.excluded or capture.included != "*":
         # No routing rests on these fields, so mistakes in them cost nothing.
@@ -281,7 +281,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         service_account=pod.spec.service_account_name or "default",
         excluded_ports=PROXY_OWN | _port_set(capture.excluded) if capture.excluded else PROXY_OWN,
         only_ports=None if capture.included.strip() == "*" else _port_set(capture.included),
-        locality=Locality(*locality.split(".")[:3]) if locality else None,
+        locality=Locality.of_labels(pod.metadata.labels),
         no_proxy=reason,
         workload=workload,
         outbound_discovery=pod.metadata.annotations.outbound_discovery,

@@ -47,7 +47,10 @@ def _check_plain_text(db: Database, provider: ProviderName, pool: Pool, path: Fi
             _check_plain_text_to(db, provider, pool.service, pod, server.port, path, report)
 
 
-def _check_ovn(exposure: Exposure, report: Report) -> None:
+def _check_ovn(service: Service, exposure: Exposure, report: Report) -> None:
+    if service.distribution and service.distribution.source.path[0] == "spec":
+        message = f"{ProviderName.OVN} does not honour this, and uses the pods in every zone"
+        report.add(Code.UNSUPPORTED_FIELD, service.distribution.source.path, message, f"use {ProviderName.NODE}")
     policies = {"internalTrafficPolicy": exposure.is_local_inside, "externalTrafficPolicy": exposure.is_local_outside}
     for name in (name for name, is_local in policies.items() if is_local):
         message = f"{ProviderName.OVN} does not honour Local, and uses every node's pods"
@@ -128,7 +131,7 @@ def check_service(db: Database, service: Service, report: Report) -> None:
             message = f"{address} is loopback, or of a family in which the Service has no cluster IP; it is not served"
             report.add(Code.NO_EFFECT, ("spec", "externalIPs"), message, "remove it, or add its family to ipFamilies")
     if balancer.provider is ProviderName.OVN:
-        _check_ovn(service.exposure, report)
+        _check_ovn(service, service.exposure, report)
     elif balancer.provider is _NODE_PROXY:
         _check_node_proxy(db, service, service.exposure, balancer, report)
     if left_out := external_addresses(service, service.exposure)[1]:

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.destination_rule import REFUSED
-from controlplane.config.keys import PEER_AUTHENTICATION, POD, SECRET, VIRTUAL_SERVICE, ObjectKey
+from controlplane.config.keys import NODE, PEER_AUTHENTICATION, POD, SECRET, VIRTUAL_SERVICE, ObjectKey
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Resolution, Service
 from controlplane.config.routing.backend_policy import BackendPolicy, ClientTls
 from controlplane.config.routing.listener import Traffic
 from controlplane.config.routing.route_set import MESH
 from controlplane.incremental import Database, query
-from controlplane.model.cluster import Algorithm
+from controlplane.model.cluster import TOPOLOGY_LABELS, Algorithm
 from controlplane.model.names import host_covers, outbound_cluster
 from controlplane.model.proxy import Scope
 from controlplane.model.words import label_text
@@ -23,16 +25,17 @@ from controlplane.translate.checks.references import (
     check_selector,
     home_scope,
     labels_behind,
+    pods_or_likely,
     report_missing_host,
     servers_of,
 )
 from controlplane.translate.checks.virtual_services import bindings
 from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.proxies.secret_access import accounts_of
-from controlplane.translate.registry.endpoints import Workload
+from controlplane.translate.registry.endpoints import Workload, has_subset_in_place, names_topology
 from controlplane.translate.registry.services import hosts_in, resolve, service_at, service_namespaces
 from controlplane.translate.registry.workloads import gateway_workload
-from controlplane.translate.routing.backend_policies import backend_policies, lost_in_merge
+from controlplane.translate.routing.backend_policies import backend_policies, lost_in_merge, shared_policy, subsets_of
 from controlplane.translate.routing.inputs import route_sets_to, senders_to
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import LossReason
@@ -56,6 +59,29 @@ def _check_rivals(db: Database, rule: BackendPolicy, service: Service, report: R
             f"the {what} of {loser.winner} is used instead",
             "merge the two DestinationRules",
         )
+
+
+def _check_selected(db: Database, rule: BackendPolicy, service: Service, report: Report) -> None:
+    """For a rule with a selector, which is merged with few others."""
+    if rule.selector is None:
+        return
+    scope, path = home_scope(rule.meta, rule.visibility), ("spec", "workloadSelector")
+    callers = {pod.labels for pod in pods_or_likely(db, rule.meta.namespace, rule.selector)}
+    firsts = (first for labels in callers for first in backend_policies(db, replace(scope, labels=labels), service)[:1])
+    if older := [first.meta for first in firsts if first.host == rule.host and first.selector != rule.selector]:
+        message = f"{min(older).key} is older and selects some of the same callers, which use only that one"
+        hint = "give the two the same selector to have them merged, or selectors that pick different pods"
+        report.add(Code.CONFLICT, path, message, hint)
+    own = backend_policies(db, replace(scope, labels=rule.selector), service)
+    for other in backend_policies(db, scope, service) if own[:1] == [rule] else ():
+        if other in own or (other.meta.namespace, other.host) != (rule.meta.namespace, rule.host):
+            continue
+        lacked = (subset.name for subset in other.subsets if subset.name not in subsets_of(own))
+        lost = [f"the subset {name}" for name in lacked if senders_to(db, service.host, name)]
+        lost += ["the trafficPolicy"] if other.policy and not shared_policy(own) else []
+        if lost:
+            message = f"the selected callers do not get {' or '.join(lost)} of {other.meta.key}"
+            report.add(Code.CONFLICT, path, message, 'repeat that here, or give the other rule exportTo: [".", "*"]')
 
 
 def _check_exports(rule: BackendPolicy, service: Service, report: Report) -> None:
@@ -87,9 +113,12 @@ def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: 
     for subset in rule.subsets:
         if not subset.labels or any(subset.labels <= labels for labels in labels_behind(db, service)):
             continue
+        if names_topology(subset.labels) and has_subset_in_place(db, service, subset.labels):
+            continue
         path = subset.source.at("labels").path
         message = f"no endpoint of {service.host} has the labels {label_text(subset.labels)}"
         absent = [] if service.is_outside_mesh else [any_of(POD, service.meta.namespace)]
+        absent += [any_of(NODE)] if absent and names_topology(subset.labels) else []
         may_see_pods = rule.meta.is_in_root or rule.meta.namespace == service.meta.namespace
         label_sets = labels_behind(db, service) if may_see_pods else ()
         hint = hints.for_labels(
@@ -102,11 +131,13 @@ def _check_subsets(db: Database, rule: BackendPolicy, service: Service, report: 
 
 
 def _check_host(db: Database, rule: BackendPolicy, report: Report) -> None:
-    check_selector(db, rule.selector, ("spec", "workloadSelector"), report, "it picks the callers, not the servers")
+    selector = frozenset(label for label in rule.selector or () if label[0] not in TOPOLOGY_LABELS)
+    check_selector(db, selector, ("spec", "workloadSelector"), report, "it picks the callers, not the servers")
     scope = home_scope(rule.meta, rule.visibility)
     service = resolve(db, scope, rule.host)
     if service is None and rule.host.startswith("*"):
-        _check_rivals(db, rule, Service(rule.meta, rule.host, (), (), rule.visibility), report)
+        for check in (_check_rivals, _check_selected):
+            check(db, rule, Service(rule.meta, rule.host, (), (), rule.visibility), report)
     elif service is None:
         report_missing_host(db, scope, rule.host, ("spec", "host"), report)
     elif service.host != rule.host:
@@ -114,8 +145,10 @@ def _check_host(db: Database, rule: BackendPolicy, report: Report) -> None:
         report.add(Code.NO_EFFECT, ("spec", "host"), message, f"write {service.host}")
     else:
         _check_rivals(db, rule, service, report)
+        _check_selected(db, rule, service, report)
         _check_exports(rule, service, report)
-        if service.resolution in (Resolution.NONE, Resolution.DYNAMIC_DNS):
+        resolutions = {own.resolution for _, own in service.by_port} or {service.resolution}
+        if resolutions <= {Resolution.NONE, Resolution.DYNAMIC_DNS}:
             _check_choices(rule, service, report)
         else:
             _check_subsets(db, rule, service, report)

@@ -51,28 +51,26 @@ def _adds_to(service: Service, other: Service) -> bool:
     return has_more or service.resolution != other.resolution
 
 
+def _definition(service: Service, number: int) -> object:
+    port = service.port(number)
+    return port and (port.protocol, port.target, service.resolution)
+
+
 def _check_host(db: Database, service: Service, report: Report) -> None:
     namespace, host, path = home_scope(service.meta, service.visibility).namespace, service.host, ("spec", "hosts")
     everyone = definitions(db, host)
     older = [other for other in everyone[: everyone.index(service)] if other.visibility.includes(namespace)]
-    rivals = (other for other in older if not other.is_entry or other.meta.namespace == service.meta.namespace)
-    first = next(rivals, None)
+    rivals = [other for other in older if not other.is_entry or other.meta.namespace == service.meta.namespace]
+    first = next(iter(rivals), None)
     if first and can_merge(first, service):
         for port in service.ports:
-            if (taken := first.port(port.number)) and (taken.protocol, taken.target) != (port.protocol, port.target):
-                message = f"{first.meta.key} defines port {port.number} of {host} differently, and is used instead"
-                report.add(
-                    Code.CONFLICT,
-                    ("spec", "ports", port.position),
-                    message,
-                    "give both the same protocol and targetPort",
-                )
+            owner = next((rival for rival in rivals if rival.port(port.number)), service)
+            if _definition(owner, port.number) != _definition(service, port.number):
+                message = f"{owner.meta.key} defines port {port.number} of {host} differently, and is used instead"
+                hint = "give the port the same protocol, targetPort and resolution in both, or remove it from one"
+                report.add(Code.CONFLICT, ("spec", "ports", port.position), message, hint)
     elif first:
-        hint = (
-            "to be merged, the two need the same resolution"
-            if first.is_entry
-            else "remove the host, and change the Service instead"
-        )
+        hint = "remove the host, and change the Service instead"
         report.add(Code.CONFLICT, path, f"{first.meta.key} also defines {host}, and is used instead", hint)
     elif older and older[0].visibility == service.visibility == Visibility() and _adds_to(service, older[0]):
         message = f"{older[0].meta.key} defines {host} differently, and is used outside {namespace}"

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import Code, FieldRef, Report
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.virtual_service import VirtualService
-from controlplane.config.keys import REQUEST_AUTHENTICATION, ObjectKey
-from controlplane.config.kubernetes.service import Protocol
+from controlplane.config.keys import REQUEST_AUTHENTICATION, SERVICE, SERVICE_ENTRY, ObjectKey
+from controlplane.config.kubernetes.service import Protocol, Service
 from controlplane.config.routing.listener import GatewayListener, Traffic
 from controlplane.config.routing.route_set import MESH, ConnectionRule, Destination, HttpRule, MatchContext, RouteSet
 from controlplane.incremental import Database, Index, query
@@ -25,10 +25,10 @@ from controlplane.translate.checks.references import (
     source_of,
 )
 from controlplane.translate.frontends.istio import roots_of
-from controlplane.translate.registry.services import resolve, service_spelt
+from controlplane.translate.registry.services import namespaces_defining, resolve, service_at, service_spelt
 from controlplane.translate.registry.workloads import selected_gateways
 from controlplane.translate.security.policies import authentications_for
-from controlplane.translate.tables import GATEWAYS
+from controlplane.translate.tables import GATEWAYS, SERVICE_ENTRIES, SERVICES
 
 Section = Literal["http", "tcp", "tls"]
 _OF_SERVER: dict[Traffic, Section] = {Traffic.HTTP: "http", Traffic.TCP: "tcp", Traffic.PASSTHROUGH: "tls"}
@@ -131,17 +131,41 @@ def _is_delegate(route_set: RouteSet) -> bool:
     return isinstance(route_set, VirtualService) and route_set.is_delegate
 
 
+def _on_port_80(services: Iterable[Service]) -> list[tuple[None, bool]]:
+    ports = (service.port(80) for service in services)
+    return [(None, True)] if any(port and not port.protocol.is_opaque for port in ports) else []
+
+
+_ON_PORT_80 = (
+    Index(SERVICES, lambda service: _on_port_80([service])),
+    Index(SERVICE_ENTRIES, lambda entry: _on_port_80(entry.services)),
+)
+
+
+@query
+def _is_80_open(db: Database) -> bool:
+    return any(db.find(index, None) for index in _ON_PORT_80)
+
+
 def _check_mesh_host(db: Database, routes: VirtualService, host: str, report: Report) -> None:
     scope = home_scope(routes.meta, routes.visibility)
     if host == "*":
         hint = "name the hosts, or list only Gateways under gateways"
         report.add(Code.NO_EFFECT, _HOSTS, "sidecars do not apply rules to the host *", hint)
-    elif resolve(db, scope, host):
-        return
+    elif service := resolve(db, scope, host):
+        named = service_at(db, scope, host) or service
+        unlisted = [port.number for port in service.ports if not (port.protocol.is_opaque or named.port(port.number))]
+        if routes.http and service.host not in routes.hosts and (ports := [str(n) for n in unlisted if n != 80]):
+            message = f"{host} is another name for {service.host}, whose rules apply on port {', '.join(ports)}"
+            report.add(Code.NO_EFFECT, _HOSTS, message, f"list the ports in {named.meta.key}")
     elif (meant := service_spelt(db, host, routes.meta.namespace)) and meant.host != host:
         report.add(Code.NO_EFFECT, _HOSTS, f"sidecars do not apply these rules to {host}", f"write {meant.host}")
     elif source_of(host, "").name and host.endswith(routes.meta.naming.cluster_domain):
         report_missing_host(db, scope, host, _HOSTS, report)
+    elif routes.http and not any(namespaces_defining(db, own) for own in routes.hosts) and not _is_80_open(db):
+        message = f"no Service has {host}, and none has HTTP on port 80, where sidecars would apply these rules"
+        hint = f"add a ServiceEntry for {host}"
+        report.add(Code.NO_EFFECT, _HOSTS, message, hint, [any_of(SERVICE), any_of(SERVICE_ENTRY)])
 
 
 @query

@@ -341,7 +341,7 @@ CASES = {
     ),
     "entry for a Service's host": ("Conflict", "hosts", "Service book/a", [entry(host=A)], [entry()]),
     "entries that cannot merge": (
-        "Conflict", "hosts", "ServiceEntry book/api",
+        "Conflict", "ports[0]", "ServiceEntry book/api",
         [entry(), entry("b", resolution="NONE")], [entry(), entry("b")],
     ),
     "entries that disagree on a port": (
