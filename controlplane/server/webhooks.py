@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -12,9 +13,11 @@ from aiohttp import web
 
 from controlplane.config.diagnostics import Diagnostic, Severity
 from controlplane.config.keys import GroupKind
+from controlplane.config.mesh.mesh_config import MeshConfig
 from controlplane.config.parsing import parse
 from controlplane.config.schema.limits import decode_json
 from controlplane.injection import InjectionError, Template, inject, json_patch
+from controlplane.model.names import ROOT_NAMESPACE
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +28,7 @@ READ_SECONDS = 5.0
 _MOST_LINES = 100
 _LONGEST_LINE = 1000
 _CONTENT = ("spec", "data")
+_UNNAMED = GroupKind("", "Object").key("", "under review")
 
 
 class _Kind(msgspec.Struct):
@@ -119,11 +123,29 @@ def validate(written: dict[str, Any], stored: dict[str, Any] | None) -> dict[str
     if errors:
         heading = f"{errors[0].subject} has {len(errors)} error{'s' * (len(errors) > 1)}. If it were applied:"
         verdict["status"] = {"code": 400, "message": "\n".join([_one_line(heading), *_lines(errors, "  ")])}
+    elif root := _dropped_root_namespace(written, stored):
+        message = (
+            f"these settings leave out rootNamespace, so the policies in {root} would no longer hold for the whole "
+            f"mesh; add `rootNamespace: {root}`, or `rootNamespace: {ROOT_NAMESPACE}` if that is what you want"
+        )
+        verdict |= {"allowed": False, "status": {"code": 400, "message": message}}
     return verdict
 
 
+def _dropped_root_namespace(written: dict[str, Any], stored: dict[str, Any] | None) -> str | None:
+    """`meshctl install` may have set it, and a file of settings that is applied later replaces them all."""
+    if not stored or stored.get("kind") != "ConfigMap":
+        return None
+    before, after = parse(stored, _UNNAMED).value, parse(written, _UNNAMED).value
+    if not (isinstance(before, MeshConfig) and isinstance(after, MeshConfig)):
+        return None
+    if (root := before.naming.root_namespace) == after.naming.root_namespace:
+        return None
+    return None if re.search("(?m)^[^#\\n]*rootNamespace", str((written.get("data") or {}).get("mesh"))) else root
+
+
 def _diagnose(raw: dict[str, Any]) -> tuple[Diagnostic, ...]:
-    return parse(raw, GroupKind("", "Object").key("", "under review")).diagnostics
+    return parse(raw, _UNNAMED).diagnostics
 
 
 def _lines(diagnostics: Sequence[Diagnostic], prefix: str) -> list[str]:

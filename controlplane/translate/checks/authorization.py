@@ -25,7 +25,7 @@ from controlplane.translate.registry.endpoints import picks_any
 from controlplane.translate.registry.workloads import exposed_ports, gateway_workload, sidecar_for
 from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.security.policies import peer_authentications_in
-from controlplane.translate.tables import authorizer_named, jwks_roots, mesh_config_key, settings
+from controlplane.translate.tables import DISCOVERED_KEYS, authorizer_named, jwks_roots, mesh_config_key, settings
 
 
 class WorkloadPorts(NamedTuple):
@@ -151,6 +151,9 @@ def check_request_authentication(db: Database, policy: RequestAuthentication, re
             message = f"the control plane knows no certificate authority to verify this with; {REFUSES_TOKENS}"
             hint = f"put one under {JWKS_ROOTS} in {mesh_config_key(db)}"
             report.add(Code.NO_EFFECT, (*rule.path, "jwksUri"), message, hint)
+        if rule.discovery and (found := db.get(DISCOVERED_KEYS, rule.discovery)) and found.failure:
+            consequence = "the keys that were fetched last stay in use" if found.jwks else REFUSES_TOKENS
+            report.add(Code.MISSING_KEYS, (*rule.path, "issuer"), f"{found.failure}; {consequence}", found.hint)
 
 
 def _older_peer(db: Database, policy: PeerAuthentication) -> PeerAuthentication | None:
