@@ -153,7 +153,7 @@ def _node(workload: ProxyIdentity) -> core.Node:
 
 
 def _dns_resolver() -> core.TypedExtensionConfig:
-    """A resolver with short timeouts: a new cluster waits for its names, and other changes wait for that cluster."""
+    """A resolver with short timeouts: a cluster waits for its names, and Envoy acknowledges no cluster meanwhile."""
     config = cares.CaresDnsResolverConfig(query_timeout_seconds=1, query_tries=2)
     return core.TypedExtensionConfig(name="envoy.network.dns_resolver.cares", typed_config=protobuf.Any.pack(config))
 

@@ -107,6 +107,9 @@ def _cluster_row(cluster: Message) -> list[object]:
     name = name_of(cluster)
     # STATIC is the enum's zero, which a dump may leave out.
     discovery = cluster.get("clusterType", {}).get("name") or cluster.get("type") or "STATIC"
+    if discovery == "envoy.cluster.dns":
+        is_logical = cluster["clusterType"].get("typedConfig", {}).get("allAddressesInSingleEndpoint")
+        discovery = "LOGICAL_DNS" if is_logical else "STRICT_DNS"
     return [cell or "-" for cell in (name.fqdn, name.port, name.subset, name.direction, discovery)]
 
 
