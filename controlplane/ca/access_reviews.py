@@ -13,6 +13,7 @@ from controlplane.kube.api import ApiError, api_path, reason_of
 from controlplane.kube.client import API_FAILURES, KubeClient
 from controlplane.model.proxy import PodIdentity
 from controlplane.model.tls import SecretAccess
+from controlplane.sources.following import follow_each
 from controlplane.sources.parsing import Publish
 from controlplane.translate.proxies.secret_access import is_reviewed, wanted_reviews
 
@@ -36,21 +37,12 @@ class AccessReviews:
         self._complaint = ""
 
     async def run(self) -> None:
-        changed = asyncio.Event()
-        following: dict[ObjectKey, tuple[frozenset[str], asyncio.Task[None]]] = {}
-        with contextlib.closing(self._db.watch(changed.set, wanted_reviews)) as watch:
-            async with asyncio.TaskGroup() as tasks:
-                while True:
-                    wanted = {} if watch.has_failed else watch.value
-                    for key in [key for key, (names, _) in following.items() if wanted.get(key) != names]:
-                        following.pop(key)[1].cancel()
-                        if key not in wanted and key in self._published:
-                            del self._published[key]
-                            self._publish({key: None})
-                    for key in wanted.keys() - following.keys():
-                        following[key] = wanted[key], tasks.create_task(self._follow(key, wanted[key]))
-                    await changed.wait()
-                    changed.clear()
+        await follow_each(self._db, wanted_reviews, self._follow, self._forget)
+
+    def _forget(self, key: ObjectKey) -> None:
+        if key in self._published:
+            del self._published[key]
+            self._publish({key: None})
 
     async def _follow(self, key: ObjectKey, names: frozenset[str]) -> None:
         while True:

@@ -1,7 +1,6 @@
 """Keeps the keys of the JWT issuers that rules leave to OpenID discovery."""
 
 import asyncio
-import contextlib
 import logging
 import random
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from collections.abc import Callable
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import DiscoveredKeys
 from controlplane.model.value import Nanoseconds
+from controlplane.sources.following import follow_each
 from controlplane.sources.openid_client import DiscoveryFailed, discover_keys
 from controlplane.translate.security.issuers import wanted_discoveries
 from controlplane.translate.tables import jwks_roots
@@ -40,24 +40,15 @@ class OpenIdSource:
         self._fetches = {has_failed: asyncio.Semaphore(FETCHES_AT_ONCE) for has_failed in (False, True)}
 
     async def run(self) -> None:
-        changed = asyncio.Event()
-        following: dict[str, tuple[_Settings, asyncio.Task[None]]] = {}
-        with contextlib.closing(self._db.watch(changed.set, _wanted)) as watch:
-            async with asyncio.TaskGroup() as tasks:
-                while True:
-                    wanted = {} if watch.has_failed else watch.value
-                    for url in [url for url, (settings, _) in following.items() if wanted.get(url) != settings]:
-                        following.pop(url)[1].cancel()
-                        if url not in wanted and url in self._published:
-                            del self._published[url]
-                            self._publish(url, None)
-                    for url in wanted.keys() - following.keys():
-                        following[url] = wanted[url], tasks.create_task(self._follow(url, *wanted[url]))
-                    await changed.wait()
-                    changed.clear()
+        await follow_each(self._db, _wanted, self._follow, self._forget)
 
-    async def _follow(self, url: str, ca_bundle: bytes, timeout: Nanoseconds) -> None:
-        retry = FIRST_RETRY_SECONDS
+    def _forget(self, url: str) -> None:
+        if url in self._published:
+            del self._published[url]
+            self._publish(url, None)
+
+    async def _follow(self, url: str, settings: _Settings) -> None:
+        (ca_bundle, timeout), retry = settings, FIRST_RETRY_SECONDS
         while True:
             last = self._published.get(url, DiscoveredKeys())
             async with self._fetches[bool(last.failure)]:

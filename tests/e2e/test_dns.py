@@ -125,7 +125,8 @@ def test_changes_pass_a_name_with_no_answer_and_fail_no_request(mesh, proxy):
 
 @pytest.mark.parametrize("mesh", ["delta", *slow("sotw")], indirect=True)
 def test_a_proxy_starts_beside_a_name_with_no_answer(mesh):
-    client = mesh.with_proxy("client", "10.244.0.11", entry("silent.test"), entry("slow.test"))
+    login = authentication("login", {"issuer": "a", "jwksUri": "http://silent.test:9300/"}, selector={})
+    client = mesh.with_proxy("client", "10.244.0.11", entry("silent.test"), entry("slow.test"), login)
     assert client.get("http://silent.test:9080/", via="reviews").status == 503
     eventually(lambda: client.get("http://slow.test:9080/", via="reviews").pod == "outside")
     mesh.apply(destination_rule("reviews", "v1"))
