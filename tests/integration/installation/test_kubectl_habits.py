@@ -95,6 +95,18 @@ def test_proxy_config_finds_the_pod_with_the_documented_rights(site, target):
     eventually(lambda: f"{pod} {ALLOWED}" in site.meshctl("pc", "cluster", target, "-nbook", kubeconfig=user).err)
 
 
+def test_so_it_does_for_a_node(site):
+    spec = {"nodeName": "a", "terminationGracePeriodSeconds": 0, "containers": [{"name": "main", "image": "absent"}]}
+    labels = {"meshctl.io/proxy": "node"}
+    site.api.apply(manifest("v1", "Pod", "node", "istio-system", labels=labels, spec=spec, status={"phase": "Running"}))
+    (verb, resource), *rights = documented("reference/proxy-config.md", "| `node/NAME`")
+    user = user_with(site, "istio-system", rights)
+    site.api.kubectl("create", "clusterrole", user.name, "--verb", verb, "--resource", resource)
+    site.api.kubectl("create", "clusterrolebinding", user.name, "--clusterrole", user.name, "--user", user.name)
+    allowed = 'forward to pod node.istio-system: nodes "a" not found'
+    eventually(lambda: allowed in site.meshctl("pc", "cluster", "nodes/a", kubeconfig=user).err)
+
+
 def test_create_alone_is_not_enough_and_the_error_says_what_is(site):
     user = user_with(site, "book", [("get", "pods"), ("create", "pods/portforward")])
     hint = "that takes the rights to get and create pods/portforward"
