@@ -345,3 +345,10 @@ def test_a_source_has_its_file_and_line_and_users_text_stays_text(run):
 def test_what_cannot_be_described_is_one_line(run, words, objects, message):
     outcome = run(words, *objects)
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (1, "", 1) and message in outcome.err
+
+
+def test_a_service_shows_what_keeps_its_traffic_nearby(describe):
+    nearby = service("near", "10.96.0.21", internalTrafficPolicy="Local", trafficDistribution="PreferClose")
+    found = describe("service near", nearby)
+    assert found["ports", "9080", "traffic distribution"] == ("PreferClose", "near spec.trafficDistribution")
+    assert found["ports", "9080", "traffic policy"] == ("Local", "near spec.internalTrafficPolicy")
