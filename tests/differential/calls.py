@@ -19,7 +19,7 @@ _PIECES = [
 ]
 _CALLERS = (*["productpage-v1"] * 6, *["shop-v2"] * 3, "reviews-v1", "reviews-v2", "ratings-v1", "legacy-v1")
 _SERVICES = (*["reviews.book"] * 6, *["ratings.book"] * 3, "shop.other", "shop.other", "reviews.other", "members.book")
-_SERVICES += ("productpage.book", "legacy.book", "empty.book", "alias.book", "partner.book")
+_SERVICES += ("productpage.book", "legacy.book", "empty.book", "alias.book", "partner.book", "local.book", "near.book")
 
 
 class Call(NamedTuple):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.support.objects import external_name, port, service
+from tests.support.objects import annotated, external_name, manifest, port, service
 
 
 class Member(NamedTuple):
@@ -16,6 +16,10 @@ class Member(NamedTuple):
     @property
     def address(self):
         return f"10.244.0.{self.number}"
+
+    @property
+    def node(self):
+        return {"reviews-v2": "node-b", "shop-v2": "node-b", "ratings-v1": "node-c"}.get(self.name, "node-a")
 
 
 def _labels(app, version, locality):
@@ -34,6 +38,7 @@ PODS = (
     Member("ingress", 61, {"app": "ingress", "istio": "ingressgateway"}, "istio-system", "gateway"),
     Member("egress", 62, {"app": "egress", "istio": "egressgateway"}, "istio-system", "gateway"),
 )
+NODES = tuple(manifest("v1", "Node", name, None) for name in sorted({pod.node for pod in PODS}))
 APPLICATION_PORTS = (80, 443, 7000, 7070, 8080, 8443, 9000, 9080, 9999)
 # Servers outside the mesh. Any name that nothing in the mesh defines resolves to the first.
 ELSEWHERE = ("10.244.9.1", "10.244.9.2", "10.244.9.3")
@@ -51,6 +56,11 @@ SERVICES = (
     service("reviews", "10.96.0.41", namespace="other", selector={"app": "shop"}),
     service("legacy", "10.96.0.50", [_HTTP, _TCP]),
     service("empty", "10.96.0.70", [_HTTP, _TCP]),
+    service("local", "10.96.0.71", [_HTTP, _TCP], selector={"app": "reviews"}, internalTrafficPolicy="Local"),
+    annotated(
+        service("near", "10.96.0.72", [_HTTP, _TCP], selector={"app": "reviews"}),
+        {"networking.istio.io/traffic-distribution": "PreferSameNode"},
+    ),
     service("members", "None", [_HTTP, _TCP], selector={"app": "reviews"}),
     external_name("alias", "ratings.book.svc.cluster.local"),
     external_name("partner", "www.partner.test", [port("http", 80)]),
@@ -89,16 +99,26 @@ def addresses_of(name, namespace):
     return [pod.address for pod in ready_pods(found)] if address == "None" else [address]
 
 
+def _pools():
+    """Each Service's pods, for each range of callers that has others."""
+    for each in SERVICES:
+        if each["spec"].get("internalTrafficPolicy") == "Local":
+            for caller in PODS:
+                yield each, caller.address, [pod for pod in ready_pods(each) if pod.node == caller.node]
+        else:
+            yield each, "0.0.0.0/0", ready_pods(each)
+
+
 def kube_proxy_rules():
     """For iptables-restore: a cluster IP leads to a random ready pod, and otherwise refuses the connection."""
     lines = ["*nat"]
-    for each in SERVICES:
-        address, pods = each["spec"].get("clusterIP", "None"), ready_pods(each)
+    for each, source, pods in _pools():
+        address = each["spec"].get("clusterIP", "None")
         for served in each["spec"]["ports"] if address != "None" else ():
             target = served.get("targetPort", served["port"])
             for position, pod in enumerate(pods):
                 lines.append(
-                    f"-A PREROUTING -p tcp -d {address} --dport {served['port']}"
+                    f"-A PREROUTING -p tcp -s {source} -d {address} --dport {served['port']}"
                     f" -m statistic --mode random --probability {1 / (len(pods) - position)}"
                     f" -j DNAT --to-destination {pod.address}:{8080 if target == 'web' else target}"
                 )

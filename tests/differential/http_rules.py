@@ -18,6 +18,7 @@ _PATH_REGEXES = (
     ".*%2F.*",
 )
 _BOOK = ("reviews", "reviews", "reviews", "reviews", "ratings", "ratings", "productpage", "legacy", "members", "alias")
+_BOOK += ("local", "near")
 _USUAL = (*(f"{name}.book.svc.cluster.local" for name in _BOOK), "shop.other.svc.cluster.local")
 _UNUSUAL = (*(f"{name}.book.svc.cluster.local" for name in ("empty", "partner", "nowhere")), *cast.FOREIGN_NAMES[:2])
 

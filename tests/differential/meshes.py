@@ -57,7 +57,8 @@ class _Stage:
             self._name_servers.enter_context(name_server(workload, names, delay=0))
 
     def pod_manifest(self, workload):
-        return workload.manifest(ready=next(pod.is_ready for pod in cast.PODS if pod.name == workload.name))
+        member = next(pod for pod in cast.PODS if pod.name == workload.name)
+        return workload.manifest(ready=member.is_ready, node=member.node)
 
     def wait_until_settled(self, mesh):
         """Until then an edit may be held, a deleted cluster may linger, and a connection may be under older rules."""
@@ -82,7 +83,7 @@ class OnFiles(_Stage, BookMesh):
 
     def start(self):
         self.add_cast(lambda pod: {} if pod.proxy else {"sidecar.istio.io/inject": "false"})
-        self.base = [*map(self.pod_manifest, self.workloads.values()), *cast.SERVICES]
+        self.base = [*map(self.pod_manifest, self.workloads.values()), *cast.NODES, *cast.SERVICES]
         self.config = self.folder / "config"
         self.config.mkdir()
         self.write(*self.base)
@@ -100,7 +101,7 @@ class InCluster(_Stage, SecureMesh):
 
     def start(self):
         self.add_cast(lambda pod: {"meshctl.io/proxy": pod.proxy} if pod.proxy else {})
-        self.start_with(cast.SERVICES, sotw=["shop-v2"])
+        self.start_with((*cast.NODES, *cast.SERVICES), sotw=["shop-v2"])
 
     def pod(self, workload):
         result = self.pod_manifest(workload)

@@ -13,6 +13,9 @@ def settings(dice, turn):
         defaultConfig={"proxyHeaders": headers},
         **dice.fields(
             defaultHttpRetryPolicy=(0.5, dice.one({}, {"attempts": 1, "retryOn": "connect-failure"})),
+            defaultServiceExportTo=(0.15, [".", "book", "istio-system"]),
+            defaultVirtualServiceExportTo=(0.15, [".", "istio-system"]),
+            defaultDestinationRuleExportTo=(0.15, ["."]),
             meshMTLS=(0.5, {"minProtocolVersion": "TLSV1_3"}),
         ),
     )

@@ -50,7 +50,7 @@ def _tls_rules(dice, names):
 
 
 def _virtual_services(dice):
-    names = ["reviews", "ratings", "productpage", "legacy", "members", "partner", "empty"]
+    names = ["reviews", "ratings", "productpage", "legacy", "members", "partner", "empty", "alias"]
     hosts = [*(f"{name}.book.svc.cluster.local" for name in names), "shop.other.svc.cluster.local"]
     hosts += ["*.other.svc.cluster.local", "*.wild.test", _DATABASE, hosts[0]]
     for number, host in enumerate(hosts):
@@ -104,11 +104,19 @@ def _destination_rules(dice, has_identities):
             policy = _traffic_policy(dice, has_identities)
             rule = destination_rule(name, "v1", "v2", "v3", "v4", namespace=namespace, trafficPolicy=policy)
             rule["spec"]["subsets"].append({"name": "all"})
+            if dice.chance(0.3):
+                places = {"topology.kubernetes.io/region": "north"}, {"kubernetes.io/hostname": "node-a"}
+                rule["spec"]["subsets"][1]["labels"] = dice.choice(places)
+            rule["spec"] |= dice.fields(exportTo=(0.2, [".", "*"]))
             dice.choice(rule["spec"]["subsets"])["trafficPolicy"] = _traffic_policy(dice, has_identities)
             yield rule
     if dice.chance(0.3):
         swapped = [{"name": "v1", "labels": {"version": "v2"}}, {"name": "v2", "labels": {"version": "v1"}}]
         yield destination_rule("theirs", host="reviews.book.svc.cluster.local", namespace="other", subsets=swapped)
+    for name, labels in (("by-app", {"app": "productpage"}), ("by-zone", {"topology.kubernetes.io/zone": "a"})):
+        if dice.chance(0.25):
+            versions, selector = dice.some(("v1", "v2", "v3"), 3), {"matchLabels": labels}
+            yield destination_rule(name, *versions, host="reviews", workloadSelector=selector)
 
 
 def _service_entries(dice):
@@ -125,6 +133,8 @@ def _service_entries(dice):
     yield istio("WorkloadEntry", "machine", **machine, **dice.fields(ports=(0.3, {"http": 9999}), weight=(0.3, 2)))
     web = (dice.one((80, "HTTP"), (80, "HTTP", 8080)), (443, "TLS"))
     yield service_entry("api", _API, ports=web, **resolution())
+    if dice.chance(0.5):
+        yield service_entry("api-more", _API, ports=(dice.one((9080, "HTTP"), (9080, "HTTP", 9080)),), **resolution())
     if dice.chance(0.7):
         addresses = dice.fields(addresses=(0.7, [dice.one(cast.ELSEWHERE[2], "10.244.9.2/31")]))
         yield service_entry("db", _DATABASE, ports=((9000, "TCP"), (9080, "HTTP")), **addresses, **resolution())

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from tests.support import certificates
 
 NAMESPACES = ["book", "book", "book", "other", "istio-system"]
+_IN_PLACE = [{"topology.kubernetes.io/zone": "x"}, {"kubernetes.io/hostname": "node-b"}]
 VERSIONS = ["v1", "v2"]
 PORTS = [80, 80, 443, 9080, 9080, 9080, 9000, 9000, 15001, 15021]
 SECRETS = ["one", "two"]
@@ -151,8 +152,9 @@ def plausible(names, files=None):
         "gateways": ["mesh", "mesh", "mesh", "book/edge", "book/edge", "one", "book/two", "istio-system/one"],
         "subset subsets.name": VERSIONS,
         "labels": [{"version": version} for version in VERSIONS] + apps,
-        "subsets.labels": [{"version": version} for version in VERSIONS],
-        "matchLabels sourceLabels workloadSelector.labels": apps,
+        "subsets.labels": [{"version": version} for version in VERSIONS] * 2 + _IN_PLACE,
+        "matchLabels sourceLabels workloadSelector.labels": apps * 3 + _IN_PLACE,
+        "defaultServiceExportTo defaultVirtualServiceExportTo defaultDestinationRuleExportTo": [".", "*", "*", "book"],
         "Gateway.selector": [{"istio": "ingressgateway"}] * 5 + apps[:1],
         "number port targetPort ports": PORTS,
         "operation.ports notPorts": ["80", "9080", "9000"],
