@@ -46,6 +46,7 @@ class Kustomization:
     folder: Path
     file: File
     content: Object = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)  # Of the fields, which are in lower case in `content`.
     bases: list["Kustomization"] = field(default_factory=list)
     plugins: list["Kustomization"] = field(default_factory=list)
     resources: list[File] = field(default_factory=list)
@@ -99,7 +100,7 @@ class Kustomizations:
             return loaded
         self._open.append(loaded)
         for name, value in content.items():
-            section = name.casefold()
+            loaded.spellings[section := name.casefold()] = name
             if section in _CHARTS:
                 loaded.omitted |= {CHARTS} if value else set()
             elif isinstance(value, list):

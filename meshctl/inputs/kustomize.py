@@ -14,14 +14,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.config.diagnostics import FieldPath
-from controlplane.config.kinds import Origin, Parsed
+from controlplane.config.kinds import Parsed
 from controlplane.config.schema.documents import Document, SyntaxProblem
 from controlplane.sources.file_set import document_key, invalid_file
 from meshctl.errors import CommandError
+from meshctl.inputs.built_lines import built_origin
 from meshctl.inputs.kustomizations import Kustomization, Kustomizations
-from meshctl.inputs.raw import Object, at, list_at, map_at, text_at, with_fields
-from meshctl.inputs.reading import Manifest, Reader, origin_of
+from meshctl.inputs.raw import Object, at, group_and_kind, list_at, map_at, text_at, with_fields
+from meshctl.inputs.reading import Manifest, Reader
 
 _ORIGIN = "config.kubernetes.io/origin"
 _LONGEST_BUILD = 300
@@ -76,15 +76,9 @@ class Builder:
 
     def _copy(self) -> None:
         for kustomization in self._known.by_folder.values():
-            content = kustomization.content | {"buildmetadata": ["originAnnotations"]}
-            if kustomization.is_component or _lacks_parts(kustomization):
-                content |= self._optional_patches(kustomization)
-            for section in ("patches", "patchesjson6902"):
-                content[section] = [
-                    entry for entry in list_at(content, section) if not self._edits_schema(kustomization, entry)
-                ]
             (folder := self._copied(kustomization.folder)).mkdir(parents=True, exist_ok=True)
-            (folder / "kustomization.yaml").write_text(json.dumps(content, ensure_ascii=False), "utf-8")
+            text = json.dumps(self._as_copied(kustomization), ensure_ascii=False)
+            (folder / "kustomization.yaml").write_text(text, "utf-8")
         # Only now, so that nothing is ever written through a link.
         resources = {file.name: file.documents for part in self._known.by_folder.values() for file in part.resources}
         for path in {path for kustomization in self._known.by_folder.values() for path in kustomization.files}:
@@ -107,17 +101,24 @@ class Builder:
         operations = (step for content, _ in self._documents(kustomization, patch) for step in list_at(content))
         return any("/openAPIV3Schema" in text_at(operation, "path") for operation in operations)
 
-    def _optional_patches(self, kustomization: Kustomization) -> Object:
+    def _as_copied(self, kustomization: Kustomization) -> Object:
+        content = kustomization.content | {"buildmetadata": ["originAnnotations"]}
+        if kustomization.is_component or _lacks_parts(kustomization):
+            content["patches"] = list(self._optional_patches(kustomization))
+            content.pop("patchesstrategicmerge", None)
+        for section in ("patches", "patchesjson6902"):
+            if entries := list_at(content, section):
+                content[section] = [entry for entry in entries if not self._edits_schema(kustomization, entry)]
+        spellings = {"buildmetadata": "buildMetadata"} | kustomization.spellings
+        return {spellings.get(name, name): value for name, value in content.items()}
+
+    def _optional_patches(self, kustomization: Kustomization) -> Iterator[object]:
         """Its patches, each with a target. Without one, a patch for an object that is absent fails the build."""
-        content = kustomization.content
-        older = (
-            {"patch" if "\n" in str(entry) else "path": entry} for entry in list_at(content, "patchesstrategicmerge")
-        )
-        patches: list[object] = []
-        for entry in (*older, *list_at(content, "patches")):
+        older = list_at(kustomization.content, "patchesstrategicmerge")
+        entries = ({"patch" if self._known.inline(entry) else "path": entry} for entry in older)
+        for entry in (*entries, *list_at(kustomization.content, "patches")):
             documents = [] if at(entry, "target") else self._documents(kustomization, entry)
-            patches += [_with_target(document.content) for document in documents] or [entry]
-        return {"patchesstrategicmerge": [], "patches": patches}
+            yield from [_with_target(document.content) for document in documents] or [entry]
 
     def _run(self, kustomization: Kustomization) -> bytes | str:
         if not self._program:
@@ -181,7 +182,7 @@ class Builder:
                 name = self._known.name_of(root.folder / path) if path else root.file.name
                 name = name if name in self._reader.texts else root.file.name
                 content = _without_origin(printed) if named else printed
-                origin = _origin(name, files[name].documents if name in files else [], content)
+                origin = built_origin(name, files[name].documents if name in files else [], content)
                 yield Manifest(content, document_key(name, 0), origin, gap=gaps.get(name, ""), patches=patches)
 
 
@@ -234,7 +235,11 @@ def _gaps(root: Kustomization) -> dict[str, str]:
 
 
 def _with_target(patch: object) -> Object:
-    target = {"kind": text_at(patch, "kind"), "name": re.escape(text_at(patch, "metadata", "name"))}
+    group, kind = group_and_kind(patch)
+    name, namespace = (text_at(patch, "metadata", field) for field in ("name", "namespace"))
+    # Each is a regular expression, and an empty one matches all.
+    target = {"group": f"({re.escape(group)})", "kind": kind, "name": re.escape(name)}
+    target["namespace"] = "" if namespace == "default" else re.escape(namespace)
     return {"patch": json.dumps(patch, ensure_ascii=False), "target": target}
 
 
@@ -243,58 +248,3 @@ def _cause(errors: str, scratch: Path) -> str:
     text = "\n".join(line for line in errors.splitlines() if not line.startswith("#"))
     text = _CALLS.sub("", re.sub(r"(?i)^error: ", "", text)).replace(os.fspath(scratch), "")
     return re.split(r" \[|\{|map\[|\n|`", text)[0].strip(' :"')[:300]
-
-
-def _origin(file: str, documents: list[Document], built: object) -> Origin:
-    """The lines of the document that an object was built from, without those of the fields that have changed."""
-    kind, name = at(built, "kind"), text_at(built, "metadata", "name")
-
-    def likeness(document: Document) -> tuple[bool, int, bool]:
-        written = text_at(document.content, "metadata", "name")
-        is_same_namespace = at(document.content, "metadata", "namespace") == at(built, "metadata", "namespace")
-        return written in name, len(written), is_same_namespace
-
-    source = max(
-        (document for document in documents if at(document.content, "kind") == kind), key=likeness, default=None
-    )
-    if source is None:
-        return Origin(file, {})
-    lines = origin_of(file, source).lines
-    if changed := set(_changed(source.content, built, ())):
-        lines = {
-            path: line for path, line in lines.items() if not any(path[:n] in changed for n in range(len(path) + 1))
-        }
-    return Origin(file, lines)
-
-
-def _changed(written: object, built: object, path: FieldPath) -> Iterator[FieldPath]:
-    if written == built:
-        return
-    if isinstance(written, dict) and isinstance(built, dict):
-        for name, value in written.items():
-            yield from _changed(value, built.get(name), (*path, name))
-    elif isinstance(written, list) and isinstance(built, list):
-        for position, value in enumerate(written):
-            yield from _changed(value, at(built, position), (*path, position))
-    else:
-        yield path
-
-
-def patched_at(manifest: Manifest, path: FieldPath) -> Origin | None:
-    """The place in a patch that gives a field its value, if the object's own file does not."""
-    value = at(manifest.content, *path)
-    if value is None or path in manifest.origin.lines:
-        return None
-    for file, (content, lines) in manifest.patches:
-        is_for_it = at(content, "kind") == at(manifest.content, "kind")
-        places = [path] if is_for_it and at(content, *path) == value else []
-        for position, operation in enumerate(list_at(content)):
-            steps = [step.replace("~1", "/").replace("~0", "~") for step in text_at(operation, "path").split("/")[1:]]
-            is_above = len(steps) <= len(path) and all(
-                step in ("-", str(own)) for step, own in zip(steps, path, strict=False)
-            )
-            if steps and is_above and at(operation, "value", *path[len(steps) :]) == value:
-                places.append((position, "value", *path[len(steps) :]))
-        if places and (line := Origin(file, lines).line(places[0])):
-            return Origin(file, {(): line})
-    return None

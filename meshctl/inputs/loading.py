@@ -1,26 +1,29 @@
 """Reads the inputs that the flags name."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controlplane.config.keys import NAMESPACE, SERVICE_ACCOUNT, ObjectKey
-from controlplane.config.kinds import KINDS, Kind, Parsed
+from controlplane.config.keys import ENDPOINT_SLICE, NAMESPACE, SERVICE_ACCOUNT, ObjectKey
+from controlplane.config.kinds import ENDPOINTS, KINDS, Kind, Parsed
 from controlplane.config.kubernetes.namespace import NAME_LABEL, UNKNOWN_LABELS, Namespace
 from controlplane.config.kubernetes.service_account import DEFAULT_ACCOUNT
 from controlplane.config.mesh.mesh_config import CompilerSettings
+from controlplane.config.parsing import parse_as
 from controlplane.pipeline.compiler import Compiler
-from meshctl.inputs.cluster import Listing, find_mesh_namespace, read_cluster, read_workloads
+from meshctl.inputs.cluster import Listing, find_mesh_namespace, list_kind, read_cluster, read_workloads
 from meshctl.inputs.coverage import InputCoverage
 from meshctl.inputs.files import Files, read_files
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.objects import FileObjects, ParseCache, in_namespace, parse_manifests, written_key
-from meshctl.inputs.raw import text_at
+from meshctl.inputs.raw import map_at, text_at
 from meshctl.inputs.synthetic_pods import pod_template
-from meshctl.kube import KubeCluster
+from meshctl.kube import ForbiddenError, KubeCluster
 
 # The control plane's image has certificate authorities, whether or not this machine does.
 _SYSTEM_ROOTS = b"# The certificate authorities that the control plane trusts.\n"
+_MIRRORING_CONTROLLER = "endpointslicemirroring-controller.k8s.io"
 
 
 class LoadedInputs(NamedTuple):
@@ -98,7 +101,22 @@ def read(options: InputOptions, kinds: Sequence[Kind] = KINDS, earlier: Files | 
     listing.workloads = read_workloads(
         cluster, {key: text_at(raw, "apiVersion") for key, raw in written if pod_template(raw)}
     )
+    _read_endpoints(cluster, listing, {key for key, _ in written if key.is_a(ENDPOINTS.group_kind)})
     return RawInputs(files, listing, namespace)
+
+
+def _read_endpoints(cluster: KubeCluster, listing: Listing, written: set[ObjectKey]) -> None:
+    """Puts the cluster's version of the files' Endpoints in place of the slices that it has mirrored them to."""
+    for namespace in sorted({key.namespace for key in written}):
+        with contextlib.suppress(ForbiddenError):  # They then look new.
+            for item in list_kind(cluster, ENDPOINTS, namespace) or ():
+                if (parsed := parse_as(ENDPOINTS, item)).key in written:
+                    listing.objects[parsed.key], listing.raw[parsed.key] = parsed, item
+    for key in [key for key in listing.raw if written and key.is_a(ENDPOINT_SLICE)]:
+        labels = map_at(listing.raw[key], "metadata", "labels")
+        source = ENDPOINTS.group_kind.key(key.namespace, text_at(labels, "kubernetes.io/service-name"))
+        if source in written and labels.get("endpointslice.kubernetes.io/managed-by") == _MIRRORING_CONTROLLER:
+            del listing.objects[key], listing.raw[key]
 
 
 def parse_inputs(reading: RawInputs, options: InputOptions, shared: ParseCache) -> LoadedInputs:

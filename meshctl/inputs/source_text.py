@@ -7,7 +7,9 @@ from controlplane.config.schema.documents import Document, encoding_of
 from meshctl.inputs.raw import at, text_at
 
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # As YAML counts lines.
-_SIGN_OF_SECRET = re.compile(r"""\bkind["']?\s*:\s*["']?Secret|\b(stringData|data)["']?\s*:""", re.IGNORECASE)
+_SIGN_OF_SECRET = re.compile(
+    r"""\bkind["']?\s*:\s*["']?Secret|\b(stringData|data|secretGenerator)["']?\s*:""", re.IGNORECASE
+)
 
 
 class SourceText:
@@ -27,7 +29,9 @@ class SourceText:
     @functools.cached_property
     def _secret_lines(self) -> set[int]:
         secrets = (document for document in self._documents or () if _is_secret(document.content))
-        return {line for document in secrets for line in document.lines.values()}
+        fields = (field for document in self._documents or () for field in document.lines.items())
+        generated = {line for path, line in fields if path[:1] == ("secretGenerator",)}
+        return generated | {line for document in secrets for line in document.lines.values()}
 
     def _is_in_secret(self, number: int) -> bool:
         if self._documents is not None:

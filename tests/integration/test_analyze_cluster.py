@@ -6,7 +6,17 @@ import sys
 import pytest
 import yaml
 
-from tests.support.objects import destination_rule, gateway, manifest, route, server, service, virtual_service
+from tests.support.objects import (
+    destination_rule,
+    gateway,
+    manifest,
+    pod,
+    route,
+    server,
+    service,
+    virtual_service,
+    workload,
+)
 
 HTTPS = gateway("front", server("*", number=443, protocol="HTTPS", tls={"mode": "SIMPLE", "credentialName": "cert"}))
 TO_V1 = virtual_service("reviews", route("reviews", "v1"))
@@ -74,3 +84,48 @@ def test_a_user_with_few_rights_gets_notes_and_no_false_findings(secure_mesh, an
     assert found == {("MissingHost", "legacy", None)}
     assert any("Secret" in note for note in notes)
     assert any("you may not list every DestinationRule in book" in note for note in notes)
+
+
+def test_what_a_move_would_lose_is_found_in_a_cluster(secure_mesh, analyze):
+    def crd(group, kind, version):
+        served = {"name": version, "served": True, "storage": True}
+        served["schema"] = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        names = {"kind": kind, "plural": f"{kind.lower()}s"}
+        spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}
+        written = manifest(
+            "apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{names['plural']}.{group}", None, spec=spec
+        )
+        written["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved"}
+        return written
+
+    def replica(name):
+        written = pod(name, "10.244.9.9", {"app": "job"})
+        del written["spec"]["nodeName"]  # Only a kubelet can finish deleting a pod that is on a node.
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": "1", "controller": True}
+        written["metadata"] |= {"ownerReferences": [owner], "annotations": {"sidecar.istio.io/userVolume": "{}"}}
+        return written
+
+    # It has no pod, as when the webhook refuses them.
+    refused = workload("refused", {"app": "a"}, selector={"matchLabels": {"app": "a"}})
+    refused["spec"]["template"]["metadata"]["annotations"] = {"sidecar.istio.io/proxyCPU": "lots"}
+    crds = crd("gateway.networking.k8s.io", "HTTPRoute", "v1"), crd("install.istio.io", "IstioOperator", "v1alpha1")
+    api = secure_mesh.api
+    api.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(crds))
+    try:
+        api.kubectl("wait", "--for=condition=Established", *(f"crd/{each['metadata']['name']}" for each in crds))
+        secure_mesh.apply(refused, replica("job-1"), replica("job-2"))
+        others = [
+            manifest("v1", "Namespace", "ambient", None, labels={"istio.io/dataplane-mode": "ambient"}),
+            manifest("v1", "ConfigMap", "istio", "istio-system", data={"mesh": "ingressClass: a"}),
+            manifest("gateway.networking.k8s.io/v1", "HTTPRoute", "route", spec={}),
+            manifest("install.istio.io/v1alpha1", "IstioOperator", "operator", "istio-system", spec={}),
+        ]
+        api.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(others))
+        in_book = {("InvalidField", "refused"), ("UnsupportedField", "job-1"), ("UnsupportedKind", "route")}
+        elsewhere = {("UnsupportedField", "ambient"), ("UnsupportedField", "istio"), ("UnsupportedKind", "operator")}
+        assert {found[:2] for found in analyze()[0]} == in_book | elsewhere
+        assert {found[:2] for found in analyze("-n", "book")[0]} == in_book
+    finally:
+        api.kubectl("delete", "-f-", stdin=yaml.safe_dump_all(crds))
+        api.kubectl("delete", "--ignore-not-found", "configmap/istio", "-n", "istio-system")
+        api.kubectl("label", "namespace", "--all", "istio.io/dataplane-mode-")

@@ -81,3 +81,14 @@ def test_an_object_that_the_user_may_not_see_is_not_taken_for_new(secure_mesh, d
     token = secure_mesh.api.kubectl("create", "token", "nobody", "-n", "book").strip()
     kubeconfig = secure_mesh.api.write_kubeconfig("nobody", token)
     assert "cannot compare VirtualService book/cart: you may not list" in diff(TO_V1, kubeconfig=kubeconfig)
+
+
+def test_endpoints_are_compared_with_the_clusters_own(secure_mesh, diff):
+    def endpoints(address):
+        return manifest(
+            "v1", "Endpoints", "db", subsets=[{"addresses": [{"ip": address}], "ports": [port("tcp", 5432)]}]
+        )
+
+    secure_mesh.apply(service("db", ports=[port("tcp", 5432)], selector=None), endpoints("192.0.2.7"))
+    assert diff(endpoints("192.0.2.7")) == []
+    assert diff(endpoints("192.0.2.8"))[0] == "changed Endpoints db"

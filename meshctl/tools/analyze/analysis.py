@@ -11,9 +11,9 @@ from controlplane.config.kinds import Origin, kind_of
 from controlplane.pipeline.compiler import Compiler, Located
 from meshctl.errors import CommandError
 from meshctl.inputs.alternatives import Group, distinct, groups
+from meshctl.inputs.built_lines import patched_at
 from meshctl.inputs.files import Manifest
 from meshctl.inputs.flags import InputOptions
-from meshctl.inputs.kustomize import patched_at
 from meshctl.inputs.loading import LoadedInputs, RawInputs, parse_inputs
 from meshctl.inputs.mesh import assumed_injected, assumptions
 from meshctl.inputs.objects import ParseCache, written_key
@@ -123,7 +123,7 @@ def _of_group(
             )
         else:
             patch = found and patched_at(found, diagnostic.path)
-            by_build[build].append(Located(diagnostic, patch.file, patch.line(())) if patch else located)
+            by_build[build].append(Located(diagnostic, *patch) if patch else located)
     for build, diagnostics in by_build.items():
         why_unknown = functools.partial(_why_unknown, inputs, group.beside.get(build, []))
         findings, unproven = findings_among(diagnostics, inputs, why_unknown)

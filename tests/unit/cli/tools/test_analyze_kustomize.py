@@ -147,8 +147,11 @@ def test_what_cannot_be_built_is_one_error_and_no_follow_on_finding(repo, name, 
     assert line is None or (finding["file"], finding["line"]) == (name, line)
 
 
-def test_an_error_of_kustomize_does_not_quote_a_secret(repo):
-    kustomization(repo, "prod", secretGenerator=[{"name": "a", "literals": ["user=hunter2", "hunter3"]}])
+@pytest.mark.parametrize(
+    "fields", ["literals: [a=hunter2, hunter3]", "literals: [a=hunter2], envs: [gone]", "literals: [a=hunter2"]
+)
+def test_an_error_in_a_kustomization_does_not_quote_a_secret(repo, fields):
+    repo.write("prod/kustomization.yaml", f"secretGenerator:\n- {{name: a, {fields}}}\n")
     status, output, _ = repo.run(".")
     assert (status, "hunter" in output) == (1, False)
 
