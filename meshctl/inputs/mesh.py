@@ -10,7 +10,7 @@ from controlplane.config.kubernetes.node import Node
 from controlplane.config.kubernetes.pod import Pod
 from controlplane.explain.diagnostics import diagnostics_of
 from controlplane.explain.gateways import balanced_kind, is_balanced
-from controlplane.explain.workloads import known_nodes, protecting_policies, proxy_of
+from controlplane.explain.workloads import discovered_issuers, known_nodes, protecting_policies, proxy_of
 from controlplane.incremental import Database
 from controlplane.model.proxy import Proxy
 from meshctl.arguments import PodArgument
@@ -68,7 +68,7 @@ class CompiledMesh:
         notes += [f"{key} is defined more than once; the last definition is used" for key in repeated]
         missing = {key: balanced_kind(key).missing_class(self.db, row) for key, row in balanced.items()}
         notes += [f"{key} is left out: the input has no {name}" for key, name in missing.items() if name]
-        notes += assumptions(assumed_injected(self.inputs, self.db))
+        notes += assumptions(assumed_injected(self.inputs, self.db), discovered_issuers(self.db))
         more = len(notes) - _MOST_CAVEATS
         return notes if more <= 0 else [*notes[:_MOST_CAVEATS], f"and {more} more; meshctl analyze lists them"]
 
@@ -207,6 +207,9 @@ def assumed_injected(inputs: LoadedInputs, db: Database) -> set[str]:
     return namespaces
 
 
-def assumptions(namespaces: set[str]) -> list[str]:
-    text = "policies hold only if pods get sidecars, which is assumed where the input has no Namespace"
-    return [f"{text}: {some(sorted(namespaces))}"] if namespaces else []
+def assumptions(namespaces: set[str], issuers: set[str]) -> list[str]:
+    assumed = {
+        "policies hold only if pods get sidecars, which is assumed where the input has no Namespace": namespaces,
+        "tokens are valid only if the control plane can discover their keys, which is assumed": issuers,
+    }
+    return [f"{text}: {some(sorted(names))}" for text, names in assumed.items() if names]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Set
 from controlplane.config.diagnostics import Code, Diagnostic
 from controlplane.config.keys import DOCUMENT, NAMESPACE, POD, ObjectKey
 from controlplane.config.kinds import Origin, kind_of
+from controlplane.explain.workloads import discovered_issuers
 from controlplane.pipeline.compiler import Compiler, Located
 from meshctl.errors import CommandError
 from meshctl.inputs.alternatives import Group, distinct, groups
@@ -53,7 +54,8 @@ def _of_cluster(inputs: LoadedInputs, options: InputOptions, unwatched: Mapping[
     findings, unchecked = findings_among(_joined(diagnostics, lost), inputs, inputs.coverage.why_unknown)
     keys = list(filter(is_asked_about, inputs.cluster.objects))
     _merge(unchecked, migration.unchecked, _left_out(compiler, keys))
-    notes = [*inputs.notes, *_notes(unchecked), *assumptions(assumed_injected(inputs, compiler.db))]
+    assumed = assumptions(assumed_injected(inputs, compiler.db), discovered_issuers(compiler.db))
+    notes = [*inputs.notes, *_notes(unchecked), *assumed]
     return Analysis(findings, notes, len(keys))
 
 
@@ -65,7 +67,7 @@ def _of_files(inputs: LoadedInputs, options: InputOptions) -> Analysis:
     before = {located.diagnostic.problem for located in held}
     everything = inputs.cluster.raw | {written_key(manifest.content): manifest.content for manifest in files.manifests}
     findings: dict[object, Finding] = {}
-    unchecked, assumed, every = _Unchecked(list), set[str](), groups(files)
+    unchecked, assumed, issuers, every = _Unchecked(list), set[str](), set[str](), groups(files)
     for group in every:
         part = inputs
         if len(every) > 1 or group.manifests != inputs.files.manifests:
@@ -77,10 +79,11 @@ def _of_files(inputs: LoadedInputs, options: InputOptions) -> Analysis:
             subject = None if diagnostic.subject.is_a(DOCUMENT) else diagnostic.subject
             findings.setdefault((finding.file, finding.line, subject, diagnostic.path, diagnostic.message), finding)
         assumed |= assumed_injected(part, compiler.db)
+        issuers |= discovered_issuers(compiler.db)
     notes = [*inputs.notes, *files.counts(OTHER_FILES), *placeholders.notes()]
     if apart := [build or "the files outside kustomizations" for group in every[1:] for build in group.new]:
         notes.append(f"checked apart, as alternatives to other folders: {some(apart)}")
-    notes += map(placeholders.restored, (*_notes(unchecked), *assumptions(assumed)))
+    notes += map(placeholders.restored, (*_notes(unchecked), *assumptions(assumed, issuers)))
     objects = sum(1 for _ in distinct([group.manifests for group in every]))
     return Analysis(in_order(findings.values()), notes, objects)
 
