@@ -154,12 +154,14 @@ def _check_delegate(db: Database, delegate: VirtualService, report: Report) -> N
     roots = roots_of(db, delegate.meta.key)
     if delegate.http and not roots:
         message = "with no hosts this is a delegate, and no VirtualService delegates to it"
-        report.add(Code.NO_EFFECT, ("spec", "hosts"), message, absent=[VIRTUAL_SERVICE.key("", "")])
+        hint = "add hosts, or name this under delegate in a rule of another VirtualService"
+        report.add(Code.NO_EFFECT, ("spec", "hosts"), message, hint, [VIRTUAL_SERVICE.key("", "")])
     for root in roots:
         for rule in delegate.http:
             if not any(_merged(outer, rule) for outer in root.http):
                 message = f"this is not within the match by which {root.meta.key} delegates; the rule is left out"
-                report.add(Code.CONFLICT, rule.source.at("match").path, message)
+                hint = "narrow this match, or widen the one that delegates"
+                report.add(Code.CONFLICT, rule.source.at("match").path, message, hint)
 
 
 def _check(db: Database, virtual_service: VirtualService, report: Report) -> None:
@@ -168,10 +170,13 @@ def _check(db: Database, virtual_service: VirtualService, report: Report) -> Non
     for rule in virtual_service.delegating_rules:
         path = rule.source.at("delegate").path
         if virtual_service.is_delegate:
-            report.add(Code.MISSING_DELEGATE, path, "a delegate cannot delegate; the rule answers 500")
+            hint = "give this rule a route, or delegate from the VirtualService that has the hosts"
+            report.add(Code.MISSING_DELEGATE, path, "a delegate cannot delegate; the rule answers 500", hint)
         elif problem := delegate_problem(db, virtual_service.meta.namespace, rule.delegate):
             absent = [] if db.get(VIRTUAL_SERVICES, rule.delegate) else [rule.delegate]
-            report.add(Code.MISSING_DELEGATE, path, f"{problem}; its requests are answered 503", absent=absent)
+            unusable = f"give the delegate no hosts, and an exportTo that includes {virtual_service.meta.namespace}"
+            hint = "create it, or correct the delegate's name and namespace" if absent else unusable
+            report.add(Code.MISSING_DELEGATE, path, f"{problem}; its requests are answered 503", hint, absent)
 
 
 class IstioFrontEnd(FrontEnd):
