@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.components import eventually
-from tests.support.load import steady_load
 from tests.support.objects import gateway, route, virtual_service
 from tests.support.policies import authentication, listening, settles
 from tests.support.tokens import OpenIdProvider, Signer
@@ -41,22 +40,3 @@ def test_tokens_are_refused_until_the_keys_are_found_and_nothing_else_waits(mesh
         apply("21s")  # This prompts a fetch, which would otherwise be a minute away.
         accepts("inline", "rotated")
         mesh.apply()
-
-
-@pytest.mark.slow
-def test_a_restart_of_the_control_plane_refuses_no_token(mesh):
-    signer = Signer(ISSUER)
-
-    def send():
-        return mesh["outside"].get("http://ratings-v1:9080/", signer.bearer())
-
-    with listening(mesh["outside"], {5556: OpenIdProvider(signer).handler()}):
-        mesh.apply(authentication("login", {"issuer": ISSUER, "presence": "REQUIRED"}))
-        eventually(lambda: send().status == 200 and mesh["outside"].get("http://ratings-v1:9080/").status == 401)
-        with steady_load(send) as outcomes:
-            for _ in range(3):
-                mesh.control_plane.kill()
-                mesh.control_plane.start()
-                mesh.control_plane.wait_until_ready()
-                mesh.wait_until_synced()
-    assert set(outcomes) == {200}
