@@ -1,5 +1,6 @@
 """How large config may be. One process compiles everyone's, so no object or file may keep it busy for long."""
 
+import marshal
 import re
 from typing import Any
 
@@ -52,10 +53,20 @@ def excess(raw: object) -> str:
 def decode_json(content: bytes, shape: Any = Any) -> Any:
     """Decodes an API server's JSON. An object nested deeper than Python can read must not spoil a whole list."""
     try:
-        return msgspec.json.decode(content, type=shape)
+        decoded = msgspec.json.decode(content)
+        _require_shallow(decoded)
     except RecursionError:
         # What is left is still over the limit, so it is still reported.
-        return msgspec.json.decode(_cut_below(2 * MAX_DEPTH, content), type=shape)
+        decoded = msgspec.json.decode(_cut_below(2 * MAX_DEPTH, content))
+    return msgspec.convert(decoded, shape)
+
+
+def _require_shallow(decoded: Any) -> None:
+    """From Python 3.12, the decoder goes deeper than `marshal`, which parsed objects are kept in."""
+    try:
+        marshal.dumps(decoded, 2)
+    except ValueError as error:
+        raise RecursionError from error
 
 
 def _cut_below(deepest: int, content: bytes) -> bytes:
