@@ -26,6 +26,7 @@ _PLUGINS = ("generators", "transformers", "validators")
 _PATCHES = ("patches", "patchesstrategicmerge", "patchesjson6902")
 _CHARTS = ("helmcharts", "helmchartinflationgenerator")
 _LISTS_OF_PATHS = (*_RESOURCES, *_PLUGINS, "patchesstrategicmerge", "crds", "configurations")
+_PLAIN = {"apiversion", "kind", "metadata", "resources", "bases"}
 _PATH_FIELDS = ("path", "paths", "files", "envs", "env", "targetfilepath")
 # All that kustomize takes for a URL or a git repository.
 _REMOTE = re.compile(r"(?i)git::|https?:|[a-z][-+.a-z0-9]*://|[a-z][-a-z0-9]*@[^/]*[:/]|github\.com[:/]")
@@ -141,7 +142,7 @@ class Kustomizations:
     def inline(self, text: object) -> list[Document]:
         """The documents of an entry that is YAML, and not a path."""
         try:
-            documents = self._reader.parse(text.encode()) if isinstance(text, str) else []
+            documents = self._reader.parse(text.encode()) if isinstance(text, str) and not _REMOTE.match(text) else []
         except SyntaxProblem:
             return []
         return documents if all(isinstance(document.content, dict | list) for document in documents) else []
@@ -167,6 +168,10 @@ class Kustomizations:
             owner.bases.append(other)
         else:
             owner.plugins.append(other)
+            # Settings that are themselves built could come to name anything.
+            if not self._fetches_remote and any(part.content.keys() - _PLAIN for part in other.tree()):
+                owner.omitted.add(REMOTE)
+                return None
             files = [file for part in other.tree() for file in part.resources]
             if not self._are_built_in(owner, where, [document for file in files for document in file.documents]):
                 return None

@@ -25,7 +25,7 @@ from meshctl.inputs.reading import Manifest, Reader
 
 _ORIGIN = "config.kubernetes.io/origin"
 _LONGEST_BUILD = 300
-# In case a URL is made up as kustomize runs: git may use no protocol, and the proxy's port cannot be dialled.
+# In case a later kustomize takes URLs in more fields: git may use no protocol, and the proxy's port cannot be dialled.
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "NO_PROXY": "", "no_proxy": ""} | dict.fromkeys(
     ("HTTP_PROXY", "HTTPS_PROXY"), "http://127.0.0.1:65536"
 )

@@ -228,6 +228,8 @@ TRANSFORMER = "{apiVersion: builtin, kind: PatchTransformer, metadata: {name: a}
         "configMapGenerator: [{name: a, files: ['key=URL']}]",
         "secretGenerator: [{name: a, envs: ['URL']}]",
         "generators: ['URL']",
+        "patchesStrategicMerge: ['URL#: b']",
+        "transformers: [rewritten]",
         "transformers: [settings/patch.yaml]",
         "transformers: [settings]",
         f'transformers: ["{TRANSFORMER}"]',
@@ -238,6 +240,9 @@ def test_nothing_is_downloaded_unasked(repo, remote, fields):
     repo.write("inner/kustomization.yaml", fields.replace("URL", remote.url))
     repo.write("inner/settings/patch.yaml", TRANSFORMER.replace("URL", remote.url))
     kustomization(repo, "inner/settings", resources=["patch.yaml"])
+    repo.write("inner/rewritten/patch.yaml", TRANSFORMER.replace("URL", "settings/patch.yaml"))
+    edit = {"target": {"name": "a"}, "patch": f"[{{op: replace, path: /path, value: '{remote.url}'}}]"}
+    kustomization(repo, "inner/rewritten", resources=["patch.yaml"], patches=[edit])
     kustomization(repo, "prod", resources=["../base", "../inner"])
     report = repo.report("prod")
     assert (remote.asked, report["diagnostics"], report["summary"]["objects"]) == ([], [], 4)
