@@ -41,12 +41,12 @@ def read_ca_secret(raw: dict[str, Any]) -> CaSecret:
     certificate, key = entry(raw, "ca-cert.pem", "tls.crt"), entry(raw, "ca-key.pem", "tls.key")
     bundle = entry(raw, "root-cert.pem", "ca.crt")
     if not bundle:
-        raise Invalid("it has no root-cert.pem")
+        raise Invalid("it has no root-cert.pem", "add the root certificate under that name, or as ca.crt")
     roots = pem.certificates(bundle)
     if not (certificate or key):
         return CaSecret(pem.encode_certificates(roots), None)
     if not (certificate and key):
-        raise Invalid("it must have both of ca-cert.pem and ca-key.pem, or neither")
+        raise Invalid("it must have both of ca-cert.pem and ca-key.pem, or neither", "add the one that is missing")
     signer = pem.key_pair(certificate + b"\n" + entry(raw, "cert-chain.pem"), key)
     _check_chain(pem.certificates(signer.chain), roots)
     return CaSecret(pem.encode_certificates(roots), signer)
@@ -60,7 +60,10 @@ def _check_chain(chain: list[x509.Certificate], roots: list[x509.Certificate]) -
             _check_may_sign(root, depth + (root != link))
             return
         link = next((other for other in chain if other != link and _has_issued(other, link)), link)
-    raise Invalid("ca-cert.pem does not lead, through cert-chain.pem, to a root in root-cert.pem")
+    raise Invalid(
+        "ca-cert.pem does not lead, through cert-chain.pem, to a root in root-cert.pem",
+        "put every intermediate CA in cert-chain.pem",
+    )
 
 
 def _extension(certificate: x509.Certificate, kind: type[E]) -> E | None:
@@ -71,9 +74,9 @@ def _check_may_sign(certificate: x509.Certificate, cas_below: int) -> None:
     constraints, usage = _extension(certificate, x509.BasicConstraints), _extension(certificate, x509.KeyUsage)
     name = certificate.subject.rfc4514_string()
     if not (constraints and constraints.ca) or (usage and not usage.key_cert_sign):
-        raise Invalid(f"{name} is not a CA that may sign certificates")
+        raise Invalid(f"{name} is not a CA that may sign certificates", "have it issued with CA:TRUE and keyCertSign")
     if constraints.path_length is not None and constraints.path_length < cas_below:
-        raise Invalid(f"{name} allows fewer CAs below it than the chain has")
+        raise Invalid(f"{name} allows fewer CAs below it than the chain has", "have it issued with a larger pathlen")
 
 
 def _has_issued(issuer: x509.Certificate, subject: x509.Certificate) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.istio.policy_target import has_stray_field
 from controlplane.config.meta import Meta
-from controlplane.config.schema.spec import IfBroken, Invalid, Scalar, Spec, decode
+from controlplane.config.schema.spec import CORRECT_THE_FIELD, IfBroken, Invalid, Scalar, Spec, decode
 from controlplane.model.value import Labels, Value
 
 Mode = Literal["UNSET", "DISABLE", "PERMISSIVE", "STRICT"]
@@ -21,7 +21,7 @@ class PeerAuthentication(Value, frozen=True):
 
 def _port(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 5 and 0 < int(text) < 65536):
-        raise Invalid(f"{text!r:.80} is not a port number")
+        raise Invalid(f"{text!r:.80} is not a port number", "write the pod's own port in digits, and not its name")
     return int(text)
 
 
@@ -46,7 +46,12 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> PeerAuthentication
     selector = frozenset(spec.selector.match_labels.items())
     has_unknown_field = spec.ignored or has_stray_field(raw, PeerAuthenticationSpec)
     if has_unknown_field:
-        report.add(Code.INVALID_FIELD, spec.where, "the policy has a field that is not known; STRICT applies")
+        report.add(
+            Code.INVALID_FIELD,
+            spec.where,
+            "the policy has a field that is not known; STRICT applies",
+            CORRECT_THE_FIELD,
+        )
     if spec.broken or has_unknown_field:
         return PeerAuthentication(meta, selector, "STRICT", is_unclear=True)
     if spec.port_level_mtls == {}:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from controlplane.config.diagnostics import Code, Report
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import matching
-from controlplane.config.schema.spec import REQUIRED, IfBroken, Spec, fields
+from controlplane.config.schema.spec import CORRECT_THE_FIELD, REQUIRED, IfBroken, Spec, fields
 from controlplane.model.value import Labels, Value
 
 GATEWAY_NAME_LABEL = "gateway.networking.k8s.io/gateway-name"
@@ -62,7 +62,12 @@ def _referred_to(references: list[_TargetReference], meta: Meta, report: Report)
         elif reference.ignored or reference.namespace not in ("", meta.namespace):
             is_unknown = True
             message = f"a reference has only a group, a kind and a name in the policy's namespace; {_ON_NAMESPACE}"
-            report.add(Code.INVALID_FIELD, reference.where, message)
+            report.add(
+                Code.INVALID_FIELD,
+                reference.where,
+                message,
+                "put the policy in the namespace of its target, and remove the other fields",
+            )
         elif (reference.group, reference.kind) == ("gateway.networking.k8s.io", "Gateway"):
             gateways.append(reference.name)
         elif reference.group in ("", "core") and reference.kind == "Service":
@@ -84,12 +89,17 @@ def target(spec: TargetedSpec, meta: Meta, report: Report) -> PolicyTarget:
     references = [*filter(None, [spec.target_ref]), *spec.target_refs]
     if sum(map(bool, (spec.selector, spec.target_ref, spec.target_refs))) > 1:
         message = f"only one of selector, targetRef and targetRefs can be set; {_ON_NAMESPACE}"
-        report.add(Code.INVALID_FIELD, spec.where, message)
+        report.add(Code.INVALID_FIELD, spec.where, message, "keep one, and write another policy for each of the others")
         return PolicyTarget((frozenset(),), is_mesh_wide=is_in_root and spec.selector is not None, is_exact=False)
     if references:
         return _referred_to(references, meta, report)
     selector = spec.selector or _TargetSelector()
     if selector.ignored:
-        report.add(Code.INVALID_FIELD, selector.where, f"the selector has a field that is not known; {_BY_THE_REST}")
+        report.add(
+            Code.INVALID_FIELD,
+            selector.where,
+            f"the selector has a field that is not known; {_BY_THE_REST}",
+            CORRECT_THE_FIELD,
+        )
     is_exact = not (spec.broken & TARGET_FIELDS or selector.ignored)
     return PolicyTarget((frozenset(selector.match_labels.items()),), is_mesh_wide=is_in_root, is_exact=is_exact)

@@ -20,7 +20,9 @@ def _block(text: str) -> str:
     try:
         block = ipaddress.ip_network(text, strict=False)
     except ValueError:
-        raise Invalid(f"{text!r:.80} is not an IP address or a CIDR block") from None
+        raise Invalid(
+            f"{text!r:.80} is not an IP address or a CIDR block", "write ADDRESS or ADDRESS/BITS, with no star"
+        ) from None
     if "%" in text or getattr(block.network_address, "ipv4_mapped", None):
         raise Invalid(f"no connection has an address in {text!r:.80}", "write IPv4 as IPv4, and leave out any zone")
     return str(block)
@@ -28,7 +30,9 @@ def _block(text: str) -> str:
 
 def _port(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,5}", text) or int(text) > 65535:
-        raise Invalid(f"{text!r:.80} is not a port number")
+        raise Invalid(
+            f"{text!r:.80} is not a port number", "write the pod's own port in digits; names and ranges do not work"
+        )
     return str(int(text))
 
 
@@ -39,7 +43,7 @@ def _path(text: str) -> str:
     if any(char in segment for segment in segments if segment not in ("{*}", "{**}") for char in reserved):
         raise Invalid(f"{text!r:.80} is not a path template", "{*} and {**} are whole segments, with no other wildcard")
     if is_path_template(text.partition("{**}")[2]):
-        raise Invalid(f"{text!r:.80} has an operator after {{**}}")
+        raise Invalid(f"{text!r:.80} has an operator after {{**}}", "make {**} the last operator of the path")
     return text
 
 

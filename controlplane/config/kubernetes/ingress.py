@@ -266,7 +266,9 @@ def _backend(spec: _BackendSpec, report: Report) -> IngressBackend:
         return IngressBackend(spec.where)
     if service is None or bool(service.port.name) == bool(service.port.number):
         message = f"a backend is a service with a port's name or else its number; {_ANSWERS_503}"
-        report.add(Code.INVALID_FIELD, spec.at("service"), message)
+        report.add(
+            Code.INVALID_FIELD, spec.at("service"), message, "set service.name, and one of port.name and port.number"
+        )
         return IngressBackend(spec.where)
     return IngressBackend(spec.where, service.name, service.port.number or service.port.name)
 
@@ -279,7 +281,12 @@ def _check_annotations(annotations: dict[str, Any], restrictions: list[str], rep
             hint = "remove it once an AuthorizationPolicy on the gateway does the same, or if it is not needed"
             report.add(Code.REFUSED, path, message, hint)
         elif is_of_another_controller(name):
-            report.add(Code.NO_EFFECT, path, "this is for another controller; it is ignored")
+            report.add(
+                Code.NO_EFFECT,
+                path,
+                "this is for another controller; it is ignored",
+                "remove it, or do the same with a Gateway and a VirtualService",
+            )
         elif name.startswith(PREFIX) and name not in _OWN_ANNOTATIONS:
             report.add(Code.NO_EFFECT, path, "an Ingress has no such annotation", f"there is {SHARING_ANNOTATION}")
 
@@ -288,7 +295,12 @@ def _shares_with(annotations: dict[str, Any], report: Report) -> frozenset[str]:
     names = set(str(annotations.get(SHARING_ANNOTATION, "")).replace(",", " ").split())
     for name in sorted(name for name in names if not re.fullmatch(r"\*|[-a-z0-9]{1,63}", name)):
         message = f"{name!r:.80} is not a namespace's name; it is left out"
-        report.add(Code.INVALID_FIELD, ("metadata", "annotations", SHARING_ANNOTATION), message)
+        report.add(
+            Code.INVALID_FIELD,
+            ("metadata", "annotations", SHARING_ANNOTATION),
+            message,
+            "list names with commas between them, or write * for all",
+        )
     return frozenset(names)
 
 

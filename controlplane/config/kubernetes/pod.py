@@ -1,7 +1,6 @@
 """Pod. Only what routing depends on is kept, so that most updates to a pod change nothing."""
 
 import re
-from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ from msgspec import field
 
 from controlplane.config.diagnostics import Report
 from controlplane.config.keys import GroupKind, ObjectKey
+from controlplane.config.kubernetes.container_ports import container_ports
 from controlplane.config.kubernetes.namespace import INJECT, DiscoveryAnnotation
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Port, ip_address
@@ -23,10 +23,6 @@ PROXY_LABEL = "meshctl.io/proxy"
 ISTIOD = GroupKind("", "istiod").key("", "")
 ISTIOD_LABEL = ("app", "istiod")
 _ISTIO_PROXY, _OUR_INIT = "istio-proxy", "meshctl-init"
-_PROBES, _PROBE_KINDS = ("startupProbe", "readinessProbe", "livenessProbe"), ("httpGet", "tcpSocket", "grpc")
-_NUMBER = re.compile(r"(?<![\w.])[1-9][0-9]{1,4}(?![\w.])")
-_REWRITTEN_PROBE = re.compile(r'"port":([0-9]{1,5})\b')
-_TCP = (None, "TCP")
 _MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
 
@@ -208,37 +204,6 @@ def _workload(key: ObjectKey, metadata: _OwnedMetadata, labels: dict[str, str]) 
     return f"{owner.kind} {owner.name}"
 
 
-def _maps_at(raw: dict[str, Any], name: str) -> list[dict[str, Any]]:
-    """The map that is there, or those in the list that is. Only diagnostics rest on these, so others do not count."""
-    found = raw.get(name)
-    return [entry for entry in (found if isinstance(found, list) else [found]) if isinstance(entry, dict)]
-
-
-def _containers(raw: dict[str, Any]) -> list[dict[str, Any]]:
-    lists = (_maps_at(spec, name) for spec in _maps_at(raw, "spec") for name in ("containers", "initContainers"))
-    return [container for containers in lists for container in containers]
-
-
-def _declared_ports(container: dict[str, Any]) -> Iterator[int]:
-    numbers = (port.get("containerPort") for port in _maps_at(container, "ports") if port.get("protocol") in _TCP)
-    return (number for number in numbers if type(number) is int)
-
-
-def _mentioned_ports(container: dict[str, Any]) -> Iterator[int]:
-    """The webhook points probes at the proxy, and leaves their own ports in the arguments of its init container."""
-    if container.get("name") == _OUR_INIT:
-        return map(int, _REWRITTEN_PROBE.findall(str(container.get("args"))))
-    probes = (probe for name in _PROBES for probe in _maps_at(container, name))
-    probed = [action.get("port") for probe in probes for kind in _PROBE_KINDS for action in _maps_at(probe, kind)]
-    values = [variable.get("value") for variable in _maps_at(container, "env")]
-    return map(int, _NUMBER.findall(str((probed, container.get("command"), container.get("args"), values))))
-
-
-def _is_on_host(raw: dict[str, Any]) -> bool:
-    has_host_port = any(port.get("hostPort") for container in _containers(raw) for port in _maps_at(container, "ports"))
-    return has_host_port or any(spec.get("hostNetwork") for spec in _maps_at(raw, "spec"))
-
-
 def _port_set(text: str) -> frozenset[int]:
     return frozenset(map(int, re.findall(r"[0-9]{1,5}", text)))
 
@@ -263,9 +228,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         if not has_proxy and (opts_out or not is_from_files):
             reason = _why_no_proxy(rest.spec, opts_out)
     is_gateway = pod.metadata.labels.get(PROXY_LABEL) == "gateway"  # It listens wherever its Gateways say.
-    own = [] if is_gateway else [container for container in _containers(raw) if container.get("name") != _ISTIO_PROXY]
-    declared = {port for container in own for port in _declared_ports(container)}
-    mentioned = {port for container in own for port in _mentioned_ports(container)} - declared if declared else set()
+    listening = container_ports(raw.get("spec"), not_of=_ISTIO_PROXY)
     return Pod(
         key=meta.key,
         labels=frozenset(pod.metadata.labels.items()),
@@ -285,7 +248,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         no_proxy=reason,
         workload=workload,
         outbound_discovery=pod.metadata.annotations.outbound_discovery,
-        declared_ports=tuple(sorted(declared)),
-        mentioned_ports=tuple(sorted(mentioned)),
-        is_on_host=is_gateway and _is_on_host(raw),
+        declared_ports=() if is_gateway else listening.declared,
+        mentioned_ports=() if is_gateway else listening.mentioned,
+        is_on_host=is_gateway and listening.is_on_host,
     )

@@ -55,5 +55,8 @@ def findings(db: Database, key: ObjectKey) -> tuple[Diagnostic, ...]:
     if route_set := route_set_at(db, key):
         for check in _ROUTE_SET_CHECKS:
             check(db, route_set, report)
-    unique = set(report.diagnostics)  # Checks walk sets, and replicas must still agree on the order.
-    return tuple(sorted(unique, key=lambda found: (found.field, found.code, found.message, found.hint)))
+    # Checks walk sets, and replicas must still agree on the order.
+    ordered = sorted(
+        report.diagnostics, key=lambda found: (found.field, found.code, found.message, found.hint, found.absent)
+    )
+    return tuple({found.problem: found for found in ordered}.values())

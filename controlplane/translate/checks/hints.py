@@ -101,9 +101,14 @@ def _hosts_around(db: Database, place: _Place, viewer: str, host: str) -> frozen
 
 
 def for_service(db: Database, viewer: str, service: ObjectKey, host: str) -> str:
-    namespace, name = service.namespace, service.name
-    if elsewhere := _hosts_around(db, ("", name), viewer, host):
+    if elsewhere := _hosts_around(db, ("", service.name), viewer, host):
         return f"did you mean {listed(sorted(elsewhere))}? A short name is looked up in the rule's own namespace"
+    return for_namespace(db, viewer, service, host)
+
+
+def for_namespace(db: Database, viewer: str, service: ObjectKey, host: str) -> str:
+    """For a Service that can only be in the one namespace."""
+    namespace, name = service.namespace, service.name
     names = (other.partition(".")[0] for other in _hosts_around(db, (namespace, ""), viewer, host))
     return choices(name, names, f"the Services in {namespace} are", "create the Service, or correct the name")
 

@@ -51,7 +51,6 @@ def _may_mean(port: ServicePort, number: int, pod: Pod) -> bool:
     return (port.name, number) in pod.named_ports or bool(likely_field(str(port.target), [str(number)], 0.75))
 
 
-@query
 def _on_pod(db: Database, service: Service, pod: Pod) -> _Findings:
     exposed, sidecar = exposed_ports(db, pod), sidecar_for(db, pod.key.namespace, pod.labels)
     by_sidecar = {ingress.port for ingress in sidecar.ingress} if sidecar else set()
