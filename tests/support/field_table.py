@@ -24,6 +24,7 @@ EXCEPTIONS = {
     "targetRef": "only a Gateway API `Gateway`; any other target fails closed",
     "targetRefs": "only a Gateway API `Gateway`; any other target fails closed",
     "AuthorizationPolicy.rules": "a `CUSTOM` rule cannot test a token, and matches as if it did not",
+    "Settings.outboundTrafficPolicy.mode": "not `ALLOW_ANY_DYNAMIC_DNS`; another mode applies",
     "accessLogFile": "only `/dev/stdout` and `/dev/stderr`; any other log goes to `/dev/stdout`",
 }
 # Fields that are checked, but that by their nature change no proxy.
@@ -35,6 +36,8 @@ WITHOUT_EFFECT = {
     "tlsCertificates.caCertificates": _NOR_ISTIO,
     "opentelemetry.resourceDetectors": "yes",
     "resourceDetectors.environment": "yes; it is always on",
+    "proxyHeaders.metadataExchangeHeaders": "yes; proxies never send them",
+    "metadataExchangeHeaders.mode": "yes; proxies never send them",
     "targetRef.namespace": "yes; it can only be the policy's own",
 }
 
