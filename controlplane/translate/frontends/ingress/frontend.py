@@ -31,9 +31,7 @@ _ALL = Index[None, Ingress](INGRESSES, lambda ingress: [(None, ingress)])
 
 def _check_backend(db: Database, backend: IngressBackend, report: Report) -> None:
     key, path = SERVICE.key(report.subject.namespace, backend.service), (*backend.path, "service")
-    if (service := db.get(SERVICES, key)) is None:
-        report.add(Code.MISSING_HOST, (*path, "name"), f"there is no {key}; its requests get 503", absent=[key])
-    elif port_named(service, backend.port) is None:
+    if (service := db.get(SERVICES, key)) and port_named(service, backend.port) is None:
         ports = ", ".join(f"{port.number} ({port.name})" if port.name else str(port.number) for port in service.ports)
         message = f"{key} has no TCP port {backend.port}; its requests get 503"
         report.add(Code.MISSING_PORT, (*path, "port"), message, f"it has {ports or 'none'}")
@@ -42,9 +40,20 @@ def _check_backend(db: Database, backend: IngressBackend, report: Report) -> Non
 def _check_secret(db: Database, tls: IngressTls, report: Report) -> None:
     key, field = SECRET.key(report.subject.namespace, tls.secret), ("spec", "tls", tls.position, "secretName")
     if (secret := db.get(SECRETS, key)) is None:
-        report.add(Code.MISSING_SECRET, field, f"there is no {key}; the certificate is left out", absent=[key])
+        report.add(
+            Code.MISSING_SECRET,
+            field,
+            f"there is no {key}; the certificate is left out",
+            "create it in the Ingress's namespace, with kubectl create secret tls",
+            [key],
+        )
     elif isinstance(secret.key_pair, str):
-        report.add(Code.MISSING_SECRET, field, f"{key} cannot be used: {secret.key_pair}")
+        report.add(
+            Code.MISSING_SECRET,
+            field,
+            f"{key} cannot be used: {secret.key_pair}",
+            "give it a PEM certificate as tls.crt, and its key as tls.key",
+        )
 
 
 def _sharing_hint(report: Report) -> str:
@@ -53,12 +62,17 @@ def _sharing_hint(report: Report) -> str:
 
 def _report_lost_path(lost: LostPath, report: Report) -> None:
     if lost.winner == lost.loser:
-        report.add(Code.SHADOWED_RULE, lost.field, "an earlier path of this host is the same")
+        report.add(Code.SHADOWED_RULE, lost.field, "an earlier path of this host is the same", "remove one of the two")
     elif lost.could_share:
         message = f"{lost.winner} already serves these requests; the path is left out"
         report.add(Code.CONFLICT, lost.field, message, _sharing_hint(report))
     else:
-        report.add(Code.CONFLICT, lost.field, f"{lost.winner} already has this path of the host; here it is left out")
+        report.add(
+            Code.CONFLICT,
+            lost.field,
+            f"{lost.winner} already has this path of the host; here it is left out",
+            "change the path, or remove it from one of the two",
+        )
 
 
 def _check_path(db: Database, path: IngressPath, is_gateway: bool, report: Report) -> None:
@@ -76,14 +90,22 @@ def _check_path(db: Database, path: IngressPath, is_gateway: bool, report: Repor
 def _check_on_gateway(db: Database, ingress: Ingress, report: Report) -> None:
     if not picks_any(db, home := settings(db).namespace, INGRESS_GATEWAY):
         message = f"no gateway serves it: no pod in {home} has the labels {label_text(INGRESS_GATEWAY)}"
-        report.add(Code.NO_PODS, ("spec",), message, absent=[POD.key(home, "")])
+        report.add(
+            Code.NO_PODS,
+            ("spec",),
+            message,
+            "start the gateway that meshctl install adds, or use a class of another provider",
+            [POD.key(home, "")],
+        )
     if ingress.default_backend:
         owners = [
             paths.ingress_of(route) for host in gateway.hosts_of(ingress) if (route := gateway.fallback_of(db, host))
         ]
         if ingress.meta.key not in owners:
             message = f"{owners[0]} already has a default backend; this one is left out"
-            report.add(Code.CONFLICT, ("spec", "defaultBackend"), message)
+            report.add(
+                Code.CONFLICT, ("spec", "defaultBackend"), message, "use a rule with a host and the path / instead"
+            )
     for tls in ingress.tls:
         for host in tls.hosts:
             if owner := gateway.host_owner(db, ingress, host):
