@@ -109,6 +109,9 @@ class Kustomizations:
                 loaded.content[section] = [entry for entry in kept if entry is not None]
             elif section != "openapi" or self._has_files(loaded, (name,), _paths_in(value)):
                 loaded.content[section] = value
+        if namespace := text_at(content, "namespace"):
+            as_patch = [{"path": "/metadata/namespace", "value": namespace}]
+            loaded.patches.append((file.name, Document(as_patch, {(): file.documents[0].lines.get(("namespace",), 1)})))
         return self._open.pop()
 
     def _entry(self, owner: Kustomization, where: tuple[str, int], entry: object) -> object:

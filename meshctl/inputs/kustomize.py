@@ -118,7 +118,7 @@ class Builder:
         entries = ({"patch" if self._known.inline(entry) else "path": entry} for entry in older)
         for entry in (*entries, *list_at(kustomization.content, "patches")):
             documents = [] if at(entry, "target") else self._documents(kustomization, entry)
-            yield from [_with_target(document.content) for document in documents] or [entry]
+            yield from (_with_target(document.content) for document in documents) if documents else [entry]
 
     def _run(self, kustomization: Kustomization) -> bytes | str:
         if not self._program:
@@ -247,4 +247,6 @@ def _cause(errors: str, scratch: Path) -> str:
     """The end of kustomize's chain of errors, up to where it prints values, which may be a Secret's."""
     text = "\n".join(line for line in errors.splitlines() if not line.startswith("#"))
     text = _CALLS.sub("", re.sub(r"(?i)^error: ", "", text)).replace(os.fspath(scratch), "")
-    return re.split(r" \[|\{|map\[|\n|`", text)[0].strip(' :"')[:300]
+    return re.split(r" \[|\{|map\[|\n|`|': must build at", text.removeprefix("accumulation err='"))[0].strip(' :"')[
+        :300
+    ]

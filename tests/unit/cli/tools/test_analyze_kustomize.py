@@ -79,6 +79,11 @@ def test_a_patch_inside_the_kustomization_has_its_line(repo):
     assert (finding["file"], finding["line"]) == ("prod/kustomization.yaml", 7)
 
 
+def test_a_bad_namespace_is_reported_in_the_kustomization(repo):
+    repo.write("prod/kustomization.yaml", "resources: [../base]\nnamespace: My Shop\n")
+    assert {(each["file"], each["line"]) for each in repo.report()["diagnostics"]} == {("prod/kustomization.yaml", 2)}
+
+
 def test_overlays_are_checked_apart(repo, capsys):
     """Dev's subset must not hide that prod lacks it, and neither is a duplicate of the other."""
     repo.write("dev/patch.yaml", to_subset("v2"), destination_rule("a", "v1", "v2", namespace=None))
