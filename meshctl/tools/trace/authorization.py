@@ -16,6 +16,8 @@ from meshctl.tools.trace import edits, matchers, tokens
 from meshctl.tools.trace.request import Flow, Http
 from meshctl.tools.trace.result import Hop, Mark, Step, Tail, ended
 
+# These may only mean that the input is partial, and do not say why a caller that is in it is denied.
+_NOT_WHY_DENIED = ("NoProxy", "UnknownNamespace", "UnknownServiceAccount")
 _STAGE = "authorization"
 
 
@@ -176,7 +178,8 @@ def _nothing_allows(hop: Hop, caller: RbacInput) -> Step:
     hint = "add an ALLOW rule that matches" + (
         f', such as from: [{{source: {{principals: ["{peer}"]}}}}]' if peer else ""
     )
-    if faults := [found for key in keys for found in mesh.diagnostics(key) if found.code != "NoProxy"]:
+    said = (found for key in keys for found in mesh.diagnostics(key))
+    if faults := [found for found in said if found.code not in _NOT_WHY_DENIED]:
         hint = f"{faults[0].subject} {faults[0].field}: {faults[0].message}"
     elif caller.http is None:
         hint += "; this is TCP, where a rule about HTTP never does"
