@@ -46,6 +46,15 @@ def test_the_namespace_of_a_kustomization_applies_in_every_tool(repo, capsys):
     assert "(base/rules.yaml:" in output
 
 
+def test_diff_compares_two_overlays_as_they_are_built(repo, capsys):
+    repo.write("next/patch.yaml", virtual_service("a", route("a", "v1", timeout="7s"), namespace=None))
+    kustomization(repo, "now", namespace="shop", resources=["../base"])
+    kustomization(repo, "next", namespace="shop", resources=["../base"], patches=[{"path": "patch.yaml"}])
+    assert main(["diff", "--base", "now", "-f", "now", "--prune"]) == 0
+    assert main(["diff", "--base", "now", "-f", "next", "--prune"]) == 1
+    assert "VirtualService shop/a" in capsys.readouterr().out
+
+
 def test_a_finding_has_the_line_in_the_base_and_names_the_overlay(repo):
     repo.write("base/rules.yaml", f"{yaml.safe_dump(RULES[1])}---\n{TYPO}")
     kustomization(repo, "prod", namespace="shop", nameSuffix="-x", resources=["../base"])
