@@ -14,7 +14,7 @@ from controlplane.sources.file_set import walk
 from meshctl.errors import CommandError
 from meshctl.inputs.kustomizations import NAMES, Kustomization, Kustomizations, kustomization_in
 from meshctl.inputs.kustomize import Builder
-from meshctl.inputs.reading import OTHER_FILES, STANDARD_INPUT, TEMPLATES, UNLISTED, File, Reader
+from meshctl.inputs.reading import NOT_YAML, OTHER_FILES, STANDARD_INPUT, TEMPLATES, UNLISTED, File, Reader
 from meshctl.inputs.reading import Manifest as Manifest
 from meshctl.inputs.source_text import SourceText
 from meshctl.output.terminal import some
@@ -73,7 +73,7 @@ def read_files(paths: Sequence[str], earlier: Files | None = None, fetches_remot
         elif argument == "-" or not os.path.isfile(argument) or any(walk(path, seen, {})):  # noqa: PTH113
             _read_named(reader.read(argument), files)
     files.broken = list({broken.key: broken for broken in reversed(files.broken)}.values())[::-1]
-    files.notes += files.counts(TEMPLATES, UNLISTED)
+    files.notes += files.counts(TEMPLATES, NOT_YAML, UNLISTED)
     if not (files.manifests or files.tests or files.broken):
         names = ", ".join(STANDARD_INPUT if path == "-" else path for path in paths)
         raise CommandError("; ".join([f"there are no Kubernetes objects in {names}", *files.notes]))
@@ -117,7 +117,9 @@ def _read_folder(found: list[Path], files: Files, reader: Reader, fetches_remote
 def _read_loose(file: File, files: Files, reader: Reader, is_beside_kustomization: bool) -> None:
     tests = [manifest for manifest in file.manifests() if is_routing_test(manifest.content)]
     if file.is_template or not file.holds_objects:
-        reader.passed_over[TEMPLATES if file.is_template else OTHER_FILES].append(file.name)
+        reader.passed_over[TEMPLATES if file.is_template else NOT_YAML if file.problem else OTHER_FILES].append(
+            file.name
+        )
     elif file.problem:
         files.broken.append(file.problem)
     elif not is_beside_kustomization:

@@ -22,6 +22,7 @@ STANDARD_INPUT = "<stdin>"
 # Why a file is passed over, in the words of the note that counts them.
 TEMPLATES = "templates, which must be rendered first"
 OTHER_FILES = "files that hold no Kubernetes object"
+NOT_YAML = "files that are not YAML and look like no manifest"
 UNLISTED = "files that no kustomization lists"
 
 _KIND_NAMES = [*(kind.name for kind in KINDS), *"Deployment StatefulSet DaemonSet Job CronJob Endpoints".split()]

@@ -39,7 +39,13 @@ def test_diagnostics_point_at_their_lines(tmp_path):
     compiler = Compiler(CompilerSettings())
     compiler.stage(changes(FileSet([tmp_path])))
     found = {(each.diagnostic.code, each.line) for each in compiler.commit().appeared}
-    assert found == {("InvalidField", 7), ("MissingHost", 10), ("InvalidField", 12), ("UnrelatedKind", 15)}
+    assert found == {
+        ("NoEffect", 5),
+        ("InvalidField", 7),
+        ("MissingHost", 10),
+        ("InvalidField", 12),
+        ("UnrelatedKind", 15),
+    }
     assert {each.file for each in compiler.diagnostics()} == {str(tmp_path / "rules.yaml")}
 
 

@@ -208,7 +208,8 @@ def test_what_else_a_repository_holds_is_passed_over(repository):
     assert report["diagnostics"] == []
     assert report["notes"] == [
         "passed over templates, which must be rendered first (1): chart/templates/a.yaml",
-        "passed over files that hold no Kubernetes object (4): chart/Chart.yaml, chart/values.yaml and 2 more",
+        "passed over files that are not YAML and look like no manifest (1): tsconfig.json",
+        "passed over files that hold no Kubernetes object (3): chart/Chart.yaml, chart/values.yaml, prod/replicas.yaml",
     ]
 
 

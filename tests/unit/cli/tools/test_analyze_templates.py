@@ -36,9 +36,9 @@ def repo(repository):  # noqa: F811
         ("b.yaml", HEAD + "  name: a\n  finalizers: [${ONE}]\n", "templates"),
         ("b.yaml", HEAD + "  name: {user}/a\n", "templates"),
         ("b.yaml.j2", HEAD, "templates"),
-        ("b.yaml", "token: !env_var TOKEN\n", "files that hold no"),
+        ("b.yaml", "token: !env_var TOKEN\n", "files that are not YAML"),
         ("b.yaml", "kind: Recipe\nmetadata: {name: a}\n", "files that hold no"),
-        ("b.yaml", "- k8s:\n    apiVersion: v1\n    kind: Secret\n    data: !vault a\n", "files that hold no"),
+        ("b.yaml", "- k8s:\n    apiVersion: v1\n    kind: Secret\n    data: !vault a\n", "files that are not YAML"),
     ],
 )
 def test_it_is_passed_over_and_counted(repo, name, text, reason):
