@@ -14,7 +14,7 @@ from meshctl.errors import CommandError
 from meshctl.install import objects
 from meshctl.install.edits import is_of_this_version, with_edits
 from meshctl.install.objects import CRD, WEBHOOK_KINDS, InstallSettings, Ref, is_of_gateway, is_ours, labels, render
-from meshctl.install.root_namespace import RootChoice, choose_root, for_empty_cluster
+from meshctl.install.root_namespace import RootChoice, choose_root, notes_without_cluster
 from meshctl.kube import KubeCluster
 from meshctl.output.terminal import counted
 
@@ -54,8 +54,8 @@ def plan_for_empty_cluster(flags: InstallFlags) -> InstallPlan:
         add_ons=tuple(add_on for add_on in defaults.ADD_ONS if add_on in flags.components),
     )
     note = "There is no kubeconfig: this is for a cluster with neither Istio nor meshctl"
-    plan = InstallPlan(settings, [with_edits(manifest, None) for manifest in render(settings)], [note])
-    return _with_root(plan, for_empty_cluster(settings.namespace))
+    notes = [note, *notes_without_cluster(settings.namespace)]
+    return InstallPlan(settings, [with_edits(manifest, None) for manifest in render(settings)], notes)
 
 
 def plan(cluster: KubeCluster, flags: InstallFlags) -> InstallPlan:

@@ -28,8 +28,9 @@ class RootChoice(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def for_empty_cluster(namespace: str) -> RootChoice:
-    return RootChoice(_naming(namespace, namespace), None, _notes(namespace, namespace))
+def notes_without_cluster(namespace: str) -> tuple[str, ...]:
+    """No settings are printed then, since applying them would replace those of an installation that exists."""
+    return _notes(namespace, defaults.NAMESPACE, "unless the settings name another")
 
 
 def choose_root(cluster: KubeCluster, namespace: str, *, is_installed: bool, beside_istio: bool) -> RootChoice:

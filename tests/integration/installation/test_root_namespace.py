@@ -91,11 +91,11 @@ def test_a_dry_run_goes_on_printing_the_settings_as_they_are_now(site):
     assert [each["data"] for each in printed if each["kind"] == "ConfigMap"] == [data]
 
 
-def test_with_no_kubeconfig_the_cluster_is_taken_to_be_empty(tmp_path, monkeypatch):
+def test_with_no_kubeconfig_no_settings_are_printed_that_could_replace_others(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
-    first, second, *_ = yaml.load_all(meshctl("install", "--dry-run", "-n", "123").out, yaml.CSafeLoader)
-    assert (first["kind"], yaml.safe_load(second["data"]["mesh"])) == ("Namespace", {"rootNamespace": "123"})
-    assert "\nkind: ConfigMap" not in meshctl("install", "--dry-run").out
+    outcome = meshctl("install", "--dry-run", "-n", "123")
+    assert "is istio-system, unless the settings name another" in outcome.err
+    assert "\nkind: ConfigMap" not in outcome.out
 
 
 @pytest.mark.parametrize(
