@@ -16,7 +16,7 @@ from controlplane.model.listener import can_bind
 from controlplane.model.proxy import PodIdentity, Proxy
 from controlplane.model.value import Labels
 from controlplane.translate import tables
-from controlplane.translate.registry.endpoints import entry_target, selected_pods
+from controlplane.translate.registry.endpoints import backends, entry_target, selected_pods
 
 INGRESS_GATEWAY = frozenset({("istio", "ingressgateway")})  # The labels of the gateway that is installed with the mesh.
 _BY_SELECTOR = SelectorIndex(
@@ -25,6 +25,9 @@ _BY_SELECTOR = SelectorIndex(
 _ENTRIES_BY_SELECTOR = SelectorIndex(
     tables.SERVICE_ENTRIES,
     lambda entry: [] if entry.selector is None else [((entry.meta.namespace, entry.selector), entry)],
+)
+_WITHOUT_SELECTOR = Index(
+    tables.SERVICES, lambda service: [] if service.selector else [(service.meta.namespace, service)]
 )
 _ENTRIES_AT = Index(
     tables.SERVICE_ENTRIES,
@@ -112,10 +115,19 @@ def _entry_ports(db: Database, namespace: str, address: str) -> Iterator[TargetP
             yield from (TargetPort(one, port, entry_target(port, own)) for one in services for port in one.ports)
 
 
+def _listed_ports(db: Database, pod: Pod) -> Iterator[TargetPort]:
+    """Those of the namespace's Services that have no selector, and whose endpoints list the pod."""
+    for service in db.find(_WITHOUT_SELECTOR, pod.key.namespace):
+        for backend in backends(db, service):
+            if backend.endpoint.address in pod.addresses and (port := service.port(backend.port)):
+                yield TargetPort(service, port, backend.endpoint.port)
+
+
 def gateway_workload(db: Database, pod: Pod) -> GatewayWorkload:
     """As in Istio, the oldest Service or ServiceEntry with a port translates it, and among those the first host."""
     listed = (exposed for address in pod.addresses for exposed in _entry_ports(db, pod.key.namespace, address))
-    ports = (exposed for exposed in (*exposed_ports(db, pod), *listed) if exposed.service.translates_gateway_ports)
+    own = exposed_ports(db, pod) or _listed_ports(db, pod)
+    ports = (exposed for exposed in (*own, *listed) if exposed.service.translates_gateway_ports)
     ranked = sorted(ports, key=lambda exposed: (exposed.service.meta.created, exposed.service.host))
     targets = {exposed.port.number: exposed.target for exposed in reversed(ranked)}
     return GatewayWorkload(pod.key.namespace, pod.labels, tuple(sorted(targets.items())))

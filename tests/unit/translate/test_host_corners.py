@@ -2,11 +2,13 @@
 
 import pytest
 
-from controlplane.xds.resources import CDS, RDS
-from tests.support.compiled import Compiled
+from controlplane.xds.resources import CDS, LDS, RDS
+from tests.support.compiled import GATEWAY, Compiled
 from tests.support.objects import (
     destination_rule,
+    endpoint_slice,
     external_name,
+    gateway,
     pod,
     port,
     route,
@@ -118,3 +120,12 @@ def test_a_rule_with_a_selector_is_merged_as_in_istio(rules, subsets, conflictin
     mesh = Compiled(*BASE, *rules)
     assert {name.split("|")[2] for name in mesh.names(CDS) if name.startswith("outbound|")} - {""} == subsets
     assert [found.subject.name for found in mesh.diagnostics() if found.code == "Conflict"] == conflicting
+
+
+def test_a_service_with_no_selector_translates_a_gateways_port_only_if_none_selects_its_pod():
+    listing = service("listing", "10.96.0.61", [port("http", 80)], "istio-system", selector=None)
+    endpoints = endpoint_slice("a", "listing", [{"name": "http", "port": 8081}], GATEWAY.addresses, "istio-system")
+    compiled = Compiled(gateway("front"), listing, endpoints)
+    assert compiled.names(LDS, GATEWAY) == {"0.0.0.0_8081"}
+    compiled.apply(service("z", "10.96.0.62", [port("http", 80, 8082)], "istio-system", selector=dict(GATEWAY.labels)))
+    assert compiled.names(LDS, GATEWAY) == {"0.0.0.0_8082"}
