@@ -8,7 +8,7 @@ from controlplane.config.diagnostics import Code, Report
 from controlplane.config.keys import GATEWAY, ObjectKey
 from controlplane.config.meta import Meta
 from controlplane.config.routing.route_set import MESH, Match, MatchContext
-from controlplane.config.schema.scalars import HEADER_NAME, AnyCaseLabel, QueryName, between, matching, regex
+from controlplane.config.schema.scalars import HEADER_NAME, QueryName, between, matching, regex
 from controlplane.config.schema.spec import CORRECT_THE_FIELD, Invalid, Scalar, Spec
 from controlplane.model.route import ANY_PATH, CLAIM, RequestMatch, TextMatch
 
@@ -22,7 +22,7 @@ class ContextSpec(Spec, frozen=True):
     port: Annotated[int, between(0, 65535)] = 0
     gateways: tuple[GatewayName, ...] = ()
     source_labels: dict[str, str] = {}
-    source_namespace: AnyCaseLabel = ""
+    source_namespace: str = ""
 
 
 def gateway_key(reference: str, meta: Meta) -> ObjectKey:
@@ -42,6 +42,9 @@ def context(spec: ContextSpec, meta: Meta, report: Report) -> MatchContext | Non
         report.add(Code.INVALID_FIELD, spec.where, message, CORRECT_THE_FIELD)
     if spec.broken or spec.ignored:
         return None
+    if not re.fullmatch("[-a-z0-9]{0,63}", spec.source_namespace):
+        message = f"no namespace can be named {spec.source_namespace!r:.80}, so this matches nobody"
+        report.add(Code.NO_EFFECT, spec.at("sourceNamespace"), message, "name one namespace, or leave it out for all")
     gateways = frozenset(gateway_key(reference, meta) for reference in spec.gateways)
     return MatchContext(spec.port, gateways, frozenset(spec.source_labels.items()), spec.source_namespace)
 

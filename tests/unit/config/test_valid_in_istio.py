@@ -58,6 +58,7 @@ WARNED_OF = [
     https(caCrl="/revoked.pem"),
     https(cipherSuites=["TLS_AES_256_GCM_SHA384"]),
     BY_ADDRESS,
+    rule(match=[{"sourceNamespace": "*"}]),
     virtual_service("a", route("a"), hosts=["a", "2001:db8::1", "*."]),
     virtual_service("a", {"delegate": {}}),
     rule(fault={"delay": {"fixedDelay": "1s", "percent": 101}}),
