@@ -110,5 +110,5 @@ class Report:
     def source(self, path: FieldPath) -> FieldRef:
         return FieldRef(self.subject, path)
 
-    def add(self, code: Code, path: FieldPath, message: str, hint: str = "", absent: Iterable[ObjectKey] = ()) -> None:
+    def add(self, code: Code, path: FieldPath, message: str, hint: str, absent: Iterable[ObjectKey] = ()) -> None:
         self.diagnostics.append(Diagnostic(code, self.subject, path, message, hint, tuple(absent)))

@@ -125,7 +125,8 @@ def test_a_rule_with_a_selector_is_merged_as_in_istio(rules, subsets, conflictin
 def test_a_service_with_no_selector_translates_a_gateways_port_only_if_none_selects_its_pod():
     listing = service("listing", "10.96.0.61", [port("http", 80)], "istio-system", selector=None)
     endpoints = endpoint_slice("a", "listing", [{"name": "http", "port": 8081}], GATEWAY.addresses, "istio-system")
-    compiled = Compiled(gateway("front"), listing, endpoints)
+    edge = pod(GATEWAY.name, GATEWAY.addresses, dict(GATEWAY.labels), GATEWAY.namespace)
+    compiled = Compiled(gateway("front"), edge, listing, endpoints)
     assert compiled.names(LDS, GATEWAY) == {"0.0.0.0_8081"}
     compiled.apply(service("z", "10.96.0.62", [port("http", 80, 8082)], "istio-system", selector=dict(GATEWAY.labels)))
     assert compiled.names(LDS, GATEWAY) == {"0.0.0.0_8082"}
