@@ -313,7 +313,8 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Ingress:
     if "ingress_class_name" in spec.broken:
         report.diagnostics, class_name = own.diagnostics, ""
     elif spec.ingress_class_name not in (None, class_name):
-        own.add(Code.NO_EFFECT, spec.at("ingressClassName"), f"the annotation {CLASS_ANNOTATION} is used instead")
+        message = f"the annotation {CLASS_ANNOTATION} is used instead"
+        own.add(Code.NO_EFFECT, spec.at("ingressClassName"), message, "remove the annotation")
     rules = [rule for rule in spec.rules if "host" not in rule.broken]
     hosts: dict[str, FieldPath] = {}
     paths = []
