@@ -38,12 +38,18 @@ class DiscoveryFailed(Exception):
 
 
 class _Resolver(AbstractResolver):
-    """A thread for each lookup. Names with no answer would fill the loop's pool, which the API client needs."""
+    """A thread for each lookup. Names with no answer would fill the loop's pool, which the API client needs.
+
+    A lookup cannot be cancelled, so it counts against `lookups` until it ends, even if its fetch has given up.
+    """
+
+    def __init__(self, lookups: asyncio.Semaphore) -> None:
+        self._lookups = lookups
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
-        lookup = concurrent.futures.Future[list[Any]]()
+        loop, lookup = asyncio.get_running_loop(), concurrent.futures.Future[list[Any]]()
         lookup.set_running_or_notify_cancel()
 
         def look_up() -> None:
@@ -51,7 +57,11 @@ class _Resolver(AbstractResolver):
                 lookup.set_result(socket.getaddrinfo(host, port, family, socket.SOCK_STREAM))
             except (OSError, UnicodeError) as error:
                 lookup.set_exception(OSError(str(error)))
+            finally:
+                with contextlib.suppress(RuntimeError):  # The loop has closed.
+                    loop.call_soon_threadsafe(self._lookups.release)
 
+        await self._lookups.acquire()
         threading.Thread(target=look_up, daemon=True).start()
         return [
             ResolveResult(
@@ -144,9 +154,10 @@ def _reading(subject: str) -> Iterator[None]:
         raise DiscoveryFailed(f"{subject} is not JSON") from None
 
 
-async def discover_keys(url: str, ca_bundle: bytes, seconds: float) -> str:
+async def discover_keys(url: str, ca_bundle: bytes, seconds: float, lookups: asyncio.Semaphore) -> str:
     """The public keys that the discovery document at this URL leads to, as a JWKS. Raises `DiscoveryFailed`."""
-    connector = aiohttp.TCPConnector(ssl=_trusting(ca_bundle), resolver=_Resolver(), socket_factory=_checked_socket)
+    resolver = _Resolver(lookups)
+    connector = aiohttp.TCPConnector(ssl=_trusting(ca_bundle), resolver=resolver, socket_factory=_checked_socket)
     headers = {"accept": "application/json", "accept-encoding": "identity"}
     deadline = asyncio.get_running_loop().time() + seconds
     async with aiohttp.ClientSession(connector=connector, headers=headers, auto_decompress=False) as session:

@@ -45,7 +45,7 @@ class Lab:
         return self.network.hub.call(lambda: asyncio.run(coroutine))
 
     def keys(self, url=URL, ca_bundle=b"", seconds=30):
-        return self.run(discover_keys(url, ca_bundle, seconds))
+        return self.run(discover_keys(url, ca_bundle, seconds, asyncio.Semaphore()))
 
     def failure(self, *args, **options):
         with pytest.raises(DiscoveryFailed) as raised:

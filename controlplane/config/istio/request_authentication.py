@@ -188,7 +188,7 @@ class _ClaimToHeader(Spec, frozen=True):
 
 
 class _JwtRuleSpec(Spec, frozen=True):
-    issuer: _Text = ""
+    issuer: Annotated[str | None, TEXT] = None  # Without it any issuer passes, so an empty one is a mistake.
     audiences: Texts = ()
     jwks: Annotated[KeySet | None, Scalar("string", key_set)] = None
     jwks_uri: _Uri = None
@@ -239,7 +239,7 @@ def _is_sound(spec: _JwtRuleSpec, report: Report) -> bool:
         )
     elif not sources:
         try:
-            _discovery_url(spec.issuer)
+            _discovery_url(spec.issuer or "")
         except Invalid as error:
             report.add(Code.UNUSABLE_VALUE, spec.where, f"{error}; {REFUSES_TOKENS}", error.hint)
             return False
@@ -254,7 +254,7 @@ def _rule(position: int, spec: _JwtRuleSpec, can_accept: bool) -> JwtRule:
     )
     # Even a rule that accepts nothing names its output headers, so that a client cannot supply them.
     issuer = Issuer(
-        name=spec.issuer,
+        name=spec.issuer or "",
         locations=tuple(dict.fromkeys(locations)) or DEFAULT_LOCATIONS,
         keys=spec.jwks.text if spec.jwks and can_accept else None,
         audiences=spec.audiences,
@@ -267,7 +267,7 @@ def _rule(position: int, spec: _JwtRuleSpec, can_accept: bool) -> JwtRule:
         space_delimited_claims=tuple(sorted({*_ALWAYS_SPACE_DELIMITED, *spec.space_delimited_claims})),
     )
     uri = (spec.jwks_uri or spec.older_jwks_uri) if can_accept else None
-    discovery = _discovery_url(spec.issuer) if can_accept and not (spec.jwks or uri) else ""
+    discovery = _discovery_url(issuer.name) if can_accept and not (spec.jwks or uri) else ""
     return JwtRule(position, issuer, uri, spec.timeout, discovery)
 
 

@@ -43,7 +43,7 @@ def test_rules_for_one_issuer_share_a_fetch_with_the_longest_timeout():
     rules = [{"issuer": DEX.issuer, "timeout": "9s"}, {"issuer": f"{DEX.issuer}/"}]
     others = [Signer("https://a.test").rule(), {"issuer": "https://b.test", "jwksUri": "http://b.test/"}]
     compiled = Compiled(authentication("login", *rules, *others))
-    assert wanted_discoveries(compiled.compiler.db) == {URL: 9 * 10**9}
+    assert wanted_discoveries(compiled.compiler.db) == {URL: (9 * 10**9, "book")}
     assert compiled.problems() == []
 
 
@@ -60,6 +60,12 @@ def test_an_issuer_that_cannot_be_asked_is_a_warning_and_accepts_no_token(rule):
     compiled = Compiled(authentication("login", rule))
     assert compiled.problems() == [("UnusableValue", "spec.jwtRules[0]")]
     assert wanted_discoveries(compiled.compiler.db) == {} and guard_of(compiled).issuers[0].keys is None
+
+
+def test_an_empty_issuer_does_not_stand_for_any_issuer():
+    compiled = Compiled(authentication("login", DEX.rule() | {"issuer": ""}))
+    assert compiled.problems() == [("InvalidField", "spec.jwtRules[0].issuer")]
+    assert guard_of(compiled).issuers[0].keys is None
 
 
 @pytest.mark.parametrize("mistake", [{"jwksUri": "keys"}, {"jwks": "{}"}, {"jwksUrl": "http://a.test/"}], ids=str)
