@@ -266,10 +266,10 @@ def _check_origination(db: Database, rule: BackendPolicy, report: Report) -> Non
         if tls.mode not in ("SIMPLE", "MUTUAL"):
             continue
         for namespace, account in _readers(db, rule) if tls.secret else {("", None)}:
-            secret_namespace, _, name = tls.secret.rpartition("/")
-            if name and tls.mode == "MUTUAL" and secret_namespace in ("", namespace):
-                expiry.check_secrets(db, namespace, [name], path, report)
+            name = tls.secret.rpartition("/")[2]
             if not isinstance(problem := origination(db, tls, namespace, account=account), str):
+                if name and tls.mode == "MUTUAL":
+                    expiry.check_secrets(db, namespace, [name], path, report)
                 continue
             key, message = SECRET.key(namespace, name), f"{problem}; {REFUSED}"
             if not tls.secret:

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from controlplane.config.keys import ACCESS_REVIEW
+from controlplane.config.keys import ACCESS_REVIEW, DESTINATION_RULE
 from controlplane.config.kinds import Parsed
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.model.proxy import Proxy
@@ -14,7 +14,8 @@ from controlplane.translate.tables import SETTINGS
 from controlplane.xds.resources import SDS
 from tests.support import certificates, edge
 from tests.support.compiled import Compiled
-from tests.support.objects import destination_rule, gateway, pod, secret, service_entry, sidecar
+from tests.support.expired import certificate_until, start_of
+from tests.support.objects import destination_rule, gateway, pod, secret, service_entry, sidecar, virtual_service
 
 CLIENT = Proxy("client", "book", ("10.0.0.1",), is_authenticated=True)
 RULE = destination_rule(
@@ -86,3 +87,20 @@ def test_sidecars_that_need_no_secret_share_their_config_whatever_their_accounts
     compiled.apply(running("a"), running("b"))
     one, other = (scope_of(compiled.compiler.db, replace(CLIENT, name=name)) for name in "ab")
     assert one == other
+
+
+@pytest.mark.parametrize("may_read", [False, True])
+def test_a_status_has_nothing_from_a_secret_that_another_namespaces_gateway_may_not_read(compiled, may_read):
+    key = ACCESS_REVIEW.key("front", "edge")
+    compiled.compiler.stage({key: Parsed(key, SecretAccess(verdicts={"bank": may_read}))})
+    compiled.compiler.stage_time(start_of(2030).timestamp())
+    route = {"route": [{"destination": {"host": "bank.test"}}]}
+    compiled.apply(
+        running("edge", "gateway", "front", istio="ingressgateway"),
+        secret("bank", certificate_until(2020), "front"),
+        gateway("g", {"port": {"number": 80, "name": "http", "protocol": "HTTP"}, "hosts": ["*"]}),
+        virtual_service("bank", route, hosts=["bank.test"], gateways=["g"]),
+        destination_rule("bank", host="bank.test", trafficPolicy=RULE["spec"]["trafficPolicy"]),
+    )
+    codes = [each.code for each in compiled.diagnostics() if each.subject.is_a(DESTINATION_RULE)]
+    assert codes == ["ExpiredCertificate" if may_read else "MissingSecret"]
