@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import logging
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -13,7 +12,7 @@ from aiohttp import web
 
 from controlplane.config.diagnostics import Diagnostic, Severity
 from controlplane.config.keys import GroupKind
-from controlplane.config.mesh.mesh_config import MeshConfig
+from controlplane.config.mesh.mesh_config import NAME, written_root_namespace
 from controlplane.config.parsing import parse
 from controlplane.config.schema.limits import decode_json
 from controlplane.injection import InjectionError, Template, inject, json_patch
@@ -28,7 +27,6 @@ READ_SECONDS = 5.0
 _MOST_LINES = 100
 _LONGEST_LINE = 1000
 _CONTENT = ("spec", "data")
-_UNNAMED = GroupKind("", "Object").key("", "under review")
 
 
 class _Kind(msgspec.Struct):
@@ -134,18 +132,15 @@ def validate(written: dict[str, Any], stored: dict[str, Any] | None) -> dict[str
 
 def _dropped_root_namespace(written: dict[str, Any], stored: dict[str, Any] | None) -> str | None:
     """`meshctl install` may have set it, and a file of settings that is applied later replaces them all."""
-    if not stored or stored.get("kind") != "ConfigMap":
-        return None
-    before, after = parse(stored, _UNNAMED).value, parse(written, _UNNAMED).value
-    if not (isinstance(before, MeshConfig) and isinstance(after, MeshConfig)):
-        return None
-    if (root := before.naming.root_namespace) == after.naming.root_namespace:
-        return None
-    return None if re.search("(?m)^[^#\\n]*rootNamespace", str((written.get("data") or {}).get("mesh"))) else root
+    match stored := stored or {}:
+        case {"kind": "ConfigMap", "metadata": {"name": name}} if name == NAME:
+            root = written_root_namespace(stored)
+            return root if root != ROOT_NAMESPACE and written_root_namespace(written) == "" else None
+    return None
 
 
 def _diagnose(raw: dict[str, Any]) -> tuple[Diagnostic, ...]:
-    return parse(raw, _UNNAMED).diagnostics
+    return parse(raw, GroupKind("", "Object").key("", "under review")).diagnostics
 
 
 def _lines(diagnostics: Sequence[Diagnostic], prefix: str) -> list[str]:

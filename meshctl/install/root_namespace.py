@@ -1,20 +1,16 @@
 """Chooses the root namespace of a new installation, which is its own unless mesh-wide rules are elsewhere already."""
 
-import contextlib
-from argparse import ArgumentTypeError
 from collections.abc import Iterator
 from typing import NamedTuple
-
-import yaml
 
 from controlplane.config.crds import NEVER_PRUNED
 from controlplane.config.keys import DESTINATION_RULE, SIDECAR
 from controlplane.config.kinds import KINDS
+from controlplane.config.mesh.mesh_config import written_root_namespace
 from controlplane.kube.api import OWNER_LABELS, Object, api_path
 from meshctl import defaults
-from meshctl.arguments import namespace_name
 from meshctl.errors import CommandError
-from meshctl.install.objects import Ref, is_ours, labels, list_all
+from meshctl.install.objects import Ref, is_ours, istio_injectors, labels, list_all
 from meshctl.kube import KubeCluster
 
 _MESH_WIDE_KINDS = [kind for kind in KINDS if kind.is_security_policy or kind.group_kind in (DESTINATION_RULE, SIDECAR)]
@@ -45,7 +41,7 @@ def choose_root(cluster: KubeCluster, namespace: str, *, is_installed: bool, bes
     if Ref("Secret", defaults.CA_SECRET, namespace).find(cluster):
         root, reason = defaults.NAMESPACE, "as it was before meshctl was uninstalled"
     elif beside_istio:
-        root, reason = _root_of_istio(cluster), "as it is for Istio"
+        root, reason = _root_of_istio(cluster, namespace), "as it is for Istio"
     elif kind := _mesh_wide_kind_in(cluster, defaults.NAMESPACE):
         root, reason = defaults.NAMESPACE, f"because its {kind} objects may be meant for the whole mesh"
     else:
@@ -68,13 +64,24 @@ def _config_map(namespace: str, data: Object) -> Object:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 
 
-def _root_of_istio(cluster: KubeCluster) -> str:
-    """That of the default revision, or else of the first."""
+def _root_of_istio(cluster: KubeCluster, namespace: str) -> str:
+    """That of the default revision, or else of the first.
+
+    Anyone may run an istiod in a namespace of their own, but only an administrator can have a webhook call it.
+    """
+    services = (webhook["clientConfig"].get("service") for webhook in istio_injectors(cluster))
+    trusted = {namespace, defaults.NAMESPACE, *(service["namespace"] for service in services if service)}
     istiods = list_all(cluster, "Deployment", labelSelector="app=istiod")
     revisions = ((labels(istiod).get("istio.io/rev", "default"), istiod["metadata"]["namespace"]) for istiod in istiods)
-    names = sorted(("istio" if revision == "default" else f"istio-{revision}", home) for revision, home in revisions)
+    names = [("istio" if revision == "default" else f"istio-{revision}", home) for revision, home in revisions]
+    names.sort(key=lambda name: (name[1] not in trusted, name))
     if not (settings := next(filter(None, (Ref("ConfigMap", *name).find(cluster) for name in names)), None)):
         return defaults.NAMESPACE
+    if (home := settings["metadata"]["namespace"]) not in trusted:
+        raise CommandError(
+            f"cannot tell Istio's root namespace, as no webhook calls the istiod in {home}; first create the "
+            f"ConfigMap {namespace}/{defaults.NAME}, with `rootNamespace: NAME` under its key `mesh`"
+        )
     if root := _root_in(settings):
         return root
     raise CommandError(f"cannot read Istio's root namespace from {Ref.to(settings)}; mend its key `mesh` first")
@@ -93,10 +100,8 @@ def _left_behind(cluster: KubeCluster, root: str) -> Iterator[str]:
 
 def _root_in(settings: Object) -> str | None:
     """None if the settings cannot be read."""
-    with contextlib.suppress(yaml.YAMLError, AttributeError, TypeError, ArgumentTypeError, RecursionError):
-        mesh = yaml.safe_load(settings.get("data", {}).get("mesh", "")) or {}
-        return namespace_name(mesh.get("rootNamespace") or defaults.NAMESPACE)
-    return None
+    root = written_root_namespace(settings)
+    return defaults.NAMESPACE if root == "" else root
 
 
 def _mesh_wide_kind_in(cluster: KubeCluster, namespace: str) -> str | None:

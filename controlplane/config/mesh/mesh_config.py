@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.http_options import RetriesSpec, retries
+from controlplane.config.keys import CONFIG_MAP
 from controlplane.config.kubernetes.namespace import DiscoverySelectors, SelectorSpec, discovery
 from controlplane.config.mesh import log_format
 from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, providers
@@ -187,6 +188,19 @@ class MeshSpec(schema.SubsetSpec, frozen=True):
 _VITAL = {
     name: found.attribute for name, found in schema.fields(MeshSpec).items() if found.consequence == _KEPT.consequence
 }
+
+
+def written_root_namespace(raw: dict[str, Any]) -> str | None:
+    """The root namespace that a ConfigMap of settings names, whatever mistakes its other settings have.
+
+    It is empty if none is named, and None if that cannot be told.
+    """
+    report = Report(CONFIG_MAP.key("", NAME))
+    data = schema.decode(_Data, raw.get("data") or {}, (), report)
+    if (root := (data.mesh or {}).get("rootNamespace")) in (None, ""):
+        return None if "mesh" in data.broken else ""
+    spec = schema.decode(MeshSpec, {"rootNamespace": root}, (), report)
+    return None if spec.broken else spec.root_namespace
 
 
 def _misplaced(raw: dict[str, Any], mesh: dict[str, Any]) -> Iterator[tuple[FieldPath, str]]:

@@ -107,6 +107,20 @@ def test_beside_istio_it_is_istios(site, namespace, istios):
     assert written(site, namespace) == ({"rootNamespace": "rules"} if istios == "rules" else None)
 
 
+def test_a_namespace_cannot_make_itself_the_root_with_an_istiod_of_its_own(site):
+    site.namespace("book")
+    istiod = next(
+        each for each in made_up_istio() if (each["kind"], each["metadata"]["name"]) == ("Deployment", "istiod")
+    )
+    istiod["metadata"]["namespace"] = "book"
+    site.create(istiod, settings("book", "rootNamespace: book", "istio"))
+    outcome = site.meshctl("install", "-n", "mesh", "--dry-run")
+    assert outcome.status == 1 and "no webhook calls the istiod in book" in outcome.err
+
+    site.create(*made_up_istio(), settings("istio-system", "rootNamespace: rules", "istio"))
+    assert "is rules, as it is for Istio" in site.meshctl("install", "-n", "mesh", "--dry-run").err
+
+
 @pytest.mark.slow
 def test_nothing_is_installed_if_istios_cannot_be_read(site):
     site.create(*made_up_istio(), settings("istio-system", "a: [", "istio"))
