@@ -176,13 +176,11 @@ def under_auth_policy(db: Database, listener: Listener, proxy: Proxy, policy: Au
     HTTP refuses all TCP to a Service's port, such a client is read as HTTP instead, and its requests are judged.
     """
     chains = [with_auth_policy(db, chain, policy, chain.port) for chain in listener.chains]
-    refusing = [at for at, chain in enumerate(chains) if _refuses_undetected(chain)]
-    if refusing and workload_has_http_policy(db, proxy.namespace, pod_of(db, proxy).labels):
-        by_match = {(chain.port, chain.protocol): chain for chain in chains}
-        for at in refusing:
-            tcp = chains[at]
-            if http := by_match.get((tcp.port, _AS_HTTP[tcp.protocol])):
-                chains[at] = replace(http, name=tcp.name, protocol=tcp.protocol)
+    by_match = {(chain.port, chain.protocol): chain for chain in chains}
+    for at, tcp in enumerate(chains):
+        http = by_match.get((tcp.port, _AS_HTTP[tcp.protocol])) if _refuses_undetected(tcp) else None
+        if http and workload_has_http_policy(db, proxy.namespace, pod_of(db, proxy).labels, tcp.port):
+            chains[at] = replace(http, name=tcp.name, protocol=tcp.protocol)
     return replace(listener, chains=tuple(chains))
 
 

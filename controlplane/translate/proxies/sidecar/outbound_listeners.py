@@ -127,7 +127,7 @@ def service_claims(db: Database, egress: EgressScope, host: str) -> tuple[PortCl
         if protocol.is_http and egress.is_routed_by_host(service, port, protocol):
             continue
         table = own_table(egress, service, port, protocol)
-        awaits = protocol is Protocol.DETECTED and expects_http(db, egress, service)
+        awaits = protocol is Protocol.DETECTED and expects_http(db, egress, service, port)
         by_sharing: dict[bool, tuple[ConnectionRoute, ...]] = {}
         for address, number in _sockets(db, egress, service, port):
             is_shared = not (address or egress.is_bound)
