@@ -13,7 +13,7 @@ from controlplane.incremental import Database
 from controlplane.model.listener import TcpProxy
 from controlplane.model.names import host_covers, hosts_overlap
 from controlplane.model.proxy import Proxy, Scope
-from controlplane.model.route import Forward, Redirect, Route
+from controlplane.model.route import Forward, Redirect, Retries, Route
 from controlplane.translate.frontends.istio import roots_of
 from controlplane.translate.proxies import gateway as gateways
 from controlplane.translate.proxies.routes import ConnectionRoute, connection_routes
@@ -38,6 +38,7 @@ from controlplane.translate.routing.inputs import route_index, route_set_at, rou
 from controlplane.translate.routing.mesh import ranked_route_sets
 from controlplane.translate.routing.selection import Loser, LossReason, RouteContext, RuleMatch
 from controlplane.translate.routing.virtual_hosts import joined_host_for, merged_matches, table_hosts
+from controlplane.translate.tables import mesh_config, mesh_config_key
 
 _TO_HTTPS = Route("", Redirect(scheme="https"))
 _ALL = route_index(lambda route_set: [(None, route_set)])
@@ -90,6 +91,12 @@ def hosts_by_namespace(db: Database) -> dict[str, list[str]]:
     """The hosts that each namespace defines. One that has only route sets is listed with none."""
     namespaces = {*service_namespaces(db), *(namespace for namespace, _ in rule_namespaces_of(db, EVERYTHING))}
     return {namespace: hosts_in(db, namespace) for namespace in sorted(namespaces)}
+
+
+def default_retries_source(db: Database) -> FieldRef | None:
+    """Where the mesh's settings say how a route is retried whose rule does not, if they change that."""
+    is_changed = mesh_config(db).retries != Retries()
+    return FieldRef(mesh_config_key(db), ("data", "mesh", "defaultHttpRetryPolicy")) if is_changed else None
 
 
 def hosts_leading_to(db: Database, targets: set[str]) -> list[str]:

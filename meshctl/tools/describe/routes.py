@@ -4,7 +4,14 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from controlplane.explain.routes import Caller, EffectiveRoute, caller_of, effective_routes, hosts_leading_to
+from controlplane.explain.routes import (
+    Caller,
+    EffectiveRoute,
+    caller_of,
+    default_retries_source,
+    effective_routes,
+    hosts_leading_to,
+)
 from controlplane.model import words
 from controlplane.model.route import Forward, Headers, Redirect, Respond, Route
 from meshctl.inputs.mesh import CompiledMesh, pod_name
@@ -87,7 +94,9 @@ def _options(mesh: CompiledMesh, route: EffectiveRoute) -> Iterator[Setting]:
         )
     if isinstance(forward := http.action, Forward):
         yield setting("timeout", words.duration(forward.timeout) if forward.timeout else "none", "timeout")
-        yield setting("retries", words.retry_policy(forward.retries, bool(forward.hash_keys)), "retries")
+        retries = setting("retries", words.retry_policy(forward.retries, bool(forward.hash_keys)), "retries")
+        of_mesh = mesh.locate(default_retries_source(mesh.db)) if retries.source == DEFAULT else None
+        yield retries._replace(source=of_mesh or retries.source)
         if rewrite := forward.rewrite:
             path = f"{rewrite.pattern} to {rewrite.path}" if rewrite.pattern else rewrite.path
             yield setting("rewrite", " ".join(filter(None, (rewrite.authority, path))), "rewrite")

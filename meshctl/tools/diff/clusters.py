@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from envoy.config.cluster.v3.cluster_pb2 import Cluster
 from envoy.config.core.v3.base_pb2 import TransportSocket
+from envoy.config.core.v3.protocol_pb2 import Http1ProtocolOptions
 from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
 from envoy.extensions.clusters.dns.v3.dns_cluster_pb2 import DnsCluster
 from envoy.extensions.transport_sockets.proxy_protocol.v3.upstream_proxy_protocol_pb2 import (
@@ -23,6 +24,7 @@ from meshctl.tools.diff.fields import NONE, Term, setting_changes, shown
 from meshctl.tools.diff.result import ConfigChange, Implied, Topic, reach
 from meshctl.tools.diff.snapshots import MeshSnapshot, Names
 
+HEADER_CASE = "case of header names"
 _Term = Term[Cluster]
 _Members = dict[tuple[str, int], dict[str, str]]  # The traits of each address and port.
 
@@ -40,8 +42,10 @@ def cluster_changes(names: Names, before: Resource | None, after: Resource | Non
             old.load_assignment.CopyFrom(new.load_assignment)
         for setting in setting_changes(old, new, _TERMS):
             change = ConfigChange(Topic.POLICY, subject, *setting, is_own=not is_outbound)
-            # Subsets inherit their host's policy.
-            yield Implied(change, change._replace(subject=service)) if is_outbound and subset else change
+            if setting.setting == HEADER_CASE:  # It changes in every cluster and listener at once.
+                yield ConfigChange(Topic.LISTENER, "", *setting, is_own=True)
+            else:  # Subsets inherit their host's policy.
+                yield Implied(change, change._replace(subject=service)) if is_outbound and subset else change
     elif not is_outbound:
         verbs = ("starts", "ends") if direction else ("is added", "is removed")
         yield ConfigChange(Topic.LISTENER, subject, verbs[after is None], is_own=True)
@@ -125,7 +129,18 @@ def _http_version(cluster: Cluster) -> str:
     return "HTTP/2" if options.explicit_http_config.HasField("http2_protocol_options") else "HTTP/1.1"
 
 
+def header_case(*options: Http1ProtocolOptions) -> str:
+    return "kept" if any(each.HasField("header_key_format") for each in options) else "lower"
+
+
+def _header_case(cluster: Cluster) -> str:
+    options = http_options(cluster)
+    configs = options.explicit_http_config, options.use_downstream_protocol_config, options.auto_config
+    return header_case(*(config.http_protocol_options for config in configs))
+
+
 _TERMS: Sequence[_Term] = (
+    _Term(HEADER_CASE, r"\.header_key_format", _header_case),
     _Term("load balancing", r"^lb_policy$", _balancer),
     _Term("TLS", r"^transport_socket", _tls),
     _Term("server's identity", r"\.match_typed_subject_alt_names", _servers),

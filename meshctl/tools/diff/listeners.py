@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from envoy.config.core.v3.base_pb2 import INBOUND
 from envoy.config.listener.v3.listener_components_pb2 import FilterChain
 from envoy.config.listener.v3.listener_pb2 import Listener
+from envoy.extensions.filters.http.router.v3.router_pb2 import Router
 from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
     HttpConnectionManager,
 )
@@ -17,16 +18,28 @@ from controlplane.model.names import BLACK_HOLE_CLUSTER, POD_ADDRESSES
 from controlplane.model.tls import ALPN_MESH_HTTP, ALPN_MESH_TCP, WORKLOAD_CERTIFICATE
 from controlplane.model.words import percentages
 from controlplane.ports import INBOUND_CAPTURE
+from controlplane.render.connection_manager import path_normalization_of
 from controlplane.render.filters.rbac import TCP_AUTHORIZATION
 from controlplane.render.protobuf import encode
 from controlplane.xds.resources import Resource
 from meshctl.inputs.rendered import decoded, tcp_weights, unpacked
+from meshctl.tools.diff.clusters import HEADER_CASE, header_case
 from meshctl.tools.diff.fields import NONE, SettingChange, Term, setting_changes, shown
 from meshctl.tools.diff.result import ConfigChange, Drain, Implied, Topic, reach
 from meshctl.tools.diff.snapshots import Names
 
 # These come from the mesh's settings, so they change in every chain at once.
-OF_THE_MESH = ("access log", "tracing")
+OF_THE_MESH = (
+    "access log",
+    "tracing",
+    "path normalization",
+    "Server header",
+    "X-Request-Id",
+    "X-Forwarded-",
+    "Envoy's debug headers",
+    HEADER_CASE,
+    "limit on request headers",
+)
 _Term = Term[FilterChain]
 _Chains = dict[str, FilterChain]
 
@@ -37,6 +50,11 @@ def is_http(chain: FilterChain) -> bool:
 
 def is_from_mesh(chain: FilterChain) -> bool:
     return not {ALPN_MESH_TCP, ALPN_MESH_HTTP}.isdisjoint(chain.filter_chain_match.application_protocols)
+
+
+def _is_for_undetected(chain: FilterChain) -> bool:
+    """Whether it takes what was not seen to be HTTP, on an inbound port whose protocol is detected."""
+    return chain.name.endswith(("|plain", "|mesh_tcp"))
 
 
 def refuses(chain: FilterChain) -> bool:
@@ -92,6 +110,10 @@ def _termination(chain: FilterChain) -> str:
         return "ISTIO_MUTUAL"
     mode = "MUTUAL" if context.require_client_certificate.value else "OPTIONAL_MUTUAL"
     return f"{mode if common.HasField('combined_validation_context') else 'SIMPLE'} with {own}"
+
+
+def _debug_headers(chain: FilterChain) -> str:
+    return shown(not unpacked(_http(chain).http_filters[-1].typed_config, Router).suppress_envoy_headers)
 
 
 def held_connections(lost: list[FilterChain], held: Iterable[FilterChain], is_inbound: bool) -> tuple[str, ...]:
@@ -151,6 +173,24 @@ _TERMS: Sequence[_Term] = (
     _Term("trusted proxies", r"\.xff_num_trusted_hops$"),
     _Term("external authorizer", r"ext_authz\]"),
     _Term("route table", r"\.route_config_name$"),
+    _Term(
+        "path normalization",
+        r"\.(normalize_path|merge_slashes|path_with_escaped_slashes_action)$",
+        lambda chain: path_normalization_of(_http(chain)),
+    ),
+    _Term(
+        "Server header",
+        r"\.server_(name|header_transformation)$",
+        lambda chain: _http(chain).server_name or "the application's",
+    ),
+    _Term("X-Request-Id", r"\.generate_request_id$", unset="on"),
+    _Term("X-Forwarded-Port", r"\.append_x_forwarded_port$"),
+    _Term("X-Forwarded-Client-Cert", r"\.forward_client_cert_details$"),
+    _Term("X-Forwarded-Client-Cert details", r"\.set_current_client_cert_details"),
+    _Term("Envoy's debug headers", r"\.suppress_envoy_headers$", _debug_headers),
+    _Term(HEADER_CASE, r"\.header_key_format", lambda chain: header_case(_http(chain).http_protocol_options)),
+    _Term("limit on request headers, in KiB,", r"\.max_request_headers_kb$"),
+    _Term("limit on request headers", r"\.max_headers_count$"),
 )
 
 
@@ -260,6 +300,9 @@ class ListenerChanges:
                     yield from (
                         _placed(ConfigChange(Topic.LISTENER, subject, *change, is_own=True)) for change in found
                     )
+                elif _is_for_undetected(one) and is_http(one) != is_http(other):
+                    kinds = ("HTTP", "TCP") if is_http(one) else ("TCP", "HTTP")
+                    yield ConfigChange(Topic.LISTENER, subject, "a silent client is taken for", *kinds, is_own=True)
 
 
 def _taken_out(listener: Listener) -> _Chains:
@@ -301,7 +344,7 @@ def _mode(ports: dict[int, _Chains], port: int) -> str:
 
 
 def _protocol(ports: dict[int, _Chains], port: int) -> str:
-    are_http = set(map(is_http, _serving(ports, port)))
+    are_http = {is_http(chain) and not _is_for_undetected(chain) for chain in _serving(ports, port)}
     return "detected" if len(are_http) == 2 else "HTTP" if True in are_http else "TCP" if are_http else ""
 
 

@@ -258,6 +258,7 @@ _TERMS: Sequence[_Term] = (
     _Term("abort", r"\.fault\]\.abort", _abort),
     _Term("path rewrite", r"^route\.(prefix|regex)_rewrite", _path_rewrite),
     _Term("host rewrite", r"^route\.host_rewrite_literal$"),
+    _Term("X-Forwarded-Host", r"^route\.append_x_forwarded_host$"),
     _Term("request headers", r"^request_headers_to_", functools.partial(_header_edits, "request")),
     _Term("response headers", r"^response_headers_to_", functools.partial(_header_edits, "response")),
     _Term("session affinity", r"^route\.hash_policy", _affinity),

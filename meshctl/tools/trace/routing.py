@@ -11,7 +11,12 @@ from envoy.type.v3 import percent_pb2
 from google.protobuf.duration_pb2 import Duration
 
 from controlplane.explain.gateways import implicit_hosts, listener_for, refusal
-from controlplane.explain.routes import ExplainedHost, explain_gateway_host, explain_outbound_host
+from controlplane.explain.routes import (
+    ExplainedHost,
+    default_retries_source,
+    explain_gateway_host,
+    explain_outbound_host,
+)
 from controlplane.model import words
 from controlplane.model.balancer import one_label_match
 from controlplane.model.names import NO_PATH_ROUTE
@@ -230,10 +235,17 @@ def _destination_source(hop: Hop, position: int) -> tuple[Source, ...]:
     return (reasons.backend_source(hop.mesh, source),)
 
 
+def _retries_sources(hop: Hop, route: Route) -> tuple[Source, ...]:
+    if rule := hop.rule and hop.rule.option_source("retries"):
+        return hop.mesh.sources(rule.at("retries"))
+    is_passed_on = not (hop.rule or route.name == "default" or route.route.HasField("retry_policy"))
+    return () if is_passed_on else hop.mesh.sources(default_retries_source(hop.mesh.db))
+
+
 def _settings(hop: Hop, route: Route) -> Iterator[Step]:
     action, timeout = route.route, route.route.timeout.ToNanoseconds()
     yield Step("timeout", words.duration(timeout) if timeout else "none", sources=rule_field(hop, "timeout"))
-    yield Step("retries", words.retry_policy(retries_of(action)), sources=rule_field(hop, "retries"))
+    yield Step("retries", words.retry_policy(retries_of(action)), sources=_retries_sources(hop, route))
     for mirror in action.request_mirror_policies:
         text = f"{percent(_share(mirror.runtime_fraction.default_value))} copied to {mirror.cluster}"
         yield Step("mirror", text, sources=rule_field(hop, "mirror") or rule_field(hop, "mirrors"))
