@@ -62,7 +62,7 @@ def _other_host(egress: EgressScope, host: str, names: Iterable[str]) -> RoutedH
     return RoutedHost(egress, host, tuple(dict.fromkeys(names)), f"/{host}")
 
 
-def _shared_ports(db: Database, egress: EgressScope, host: str) -> list[int]:
+def shared_ports_of(db: Database, egress: EgressScope, host: str) -> list[int]:
     service = resolve(db, egress.scope, host)
     if service is None:
         return []
@@ -75,7 +75,7 @@ def service_hosts_by_port(db: Database, imported: NamespaceImport) -> dict[int, 
     found = defaultdict(list)
     for service in services_in(db, imported):
         if not service.is_entry:
-            for port in _shared_ports(db, imported.egress, service.host):
+            for port in shared_ports_of(db, imported.egress, service.host):
                 found[port].append(service.host)
     return dict(found)
 
@@ -90,7 +90,7 @@ def _entry_hosts(db: Database, imported: NamespaceImport) -> list[tuple[int, Rou
     found = []
     for service in services_in(db, imported):
         if service.is_entry:
-            for port in _shared_ports(db, imported.egress, service.host):
+            for port in shared_ports_of(db, imported.egress, service.host):
                 names = service.host, f"{service.host}.", *map(url_host, service.on_port(port).addresses)
                 found.append((port, _other_host(imported.egress.narrowed(db, service.host), service.host, names)))
     return found
@@ -112,7 +112,7 @@ def _imports_by_namespace(db: Database, scope: Scope, egress: EgressListener) ->
 @query
 def _ports_under(db: Database, imported: NamespaceImport, pattern: str) -> frozenset[int]:
     hosts = (host for host in hosts_of(db, imported) if host_covers(pattern, host))
-    return frozenset(port for host in hosts for port in _shared_ports(db, imported.egress, host))
+    return frozenset(port for host in hosts for port in shared_ports_of(db, imported.egress, host))
 
 
 def _known_ports(db: Database, scope: Scope, egress: EgressListener, host: str) -> frozenset[int]:
@@ -122,7 +122,7 @@ def _known_ports(db: Database, scope: Scope, egress: EgressListener, host: str) 
         places = sorted(namespaces_defining(db, host) & imports.keys())
         return frozenset[int]().union(*(_ports_under(db, imports[namespace], host) for namespace in places))
     is_known = is_imported(egress.imports, service_at(db, scope, host))
-    return frozenset(_shared_ports(db, EgressScope(scope, egress), host) if is_known else ())
+    return frozenset(shared_ports_of(db, EgressScope(scope, egress), host) if is_known else ())
 
 
 def _rule_hosts(
@@ -225,7 +225,7 @@ def routed_hosts(
     if service and not service.is_entry and is_imported(egress.imports, service):
         home = service.meta.namespace
         routed = RoutedHost(own, host, domains(db, service, home == namespace), home)
-        found = dict.fromkeys(_shared_ports(db, own, host), routed)
+        found = dict.fromkeys(shared_ports_of(db, own, host), routed)
     for port in sorted(_ports_of_other_hosts(db, shared, egress).get(host, ())):
         if other := other_hosts(db, shared, egress, port).get(host):
             if port in local_ports(db, shared, egress, namespace):
