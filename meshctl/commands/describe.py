@@ -41,7 +41,7 @@ def _as_pod_or_service(words: list[str]) -> list[str]:
     """Rewrites kubectl's ways to name an object as `pod KIND/NAME` or `service NAME`, with the flags after them."""
     flags, named = list[str](), list[str]()
     for before, word in itertools.pairwise(["", *words]):
-        is_value = re.fullmatch("-[^-h]|--(?!live$|help$)[^=]+", before)
+        is_value = re.fullmatch("-[^-h]|--(?!live$|fetch-remote$|help$)[^=]+", before)
         (flags if is_value or word.startswith("-") else named).append(word)
     spelling, *names = [*named[0].split("/", 1), *named[1:]] if named else [""]
     match kind_named(spelling):

@@ -77,6 +77,9 @@ class InputCoverage:
         for broken in self._files.broken:
             if all(map(self._files.texts[broken.key.name].mentions, words)):
                 return f"{broken.key.name} cannot be read"
+        for name, text in self._files.templates.items():
+            if all(map(text.mentions, words)):
+                return f"{name} is a template"
         if gap := self._gaps.get(key.namespace or self._options.mesh_namespace):
             return gap
         if key in self._encrypted:

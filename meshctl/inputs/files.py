@@ -1,5 +1,7 @@
 """Reads manifests from files, folders and standard input, and counts what else a repository holds."""
 
+import contextlib
+import functools
 import os
 import tempfile
 from collections import defaultdict
@@ -9,11 +11,12 @@ from pathlib import Path
 
 from controlplane.config.kinds import Parsed
 from controlplane.config.parsing import is_routing_test
-from controlplane.config.schema.documents import Document
-from controlplane.sources.file_set import walk
+from controlplane.config.schema.documents import Document, SyntaxProblem
+from controlplane.sources.file_set import read_limited, walk
 from meshctl.errors import CommandError
-from meshctl.inputs.kustomizations import NAMES, Kustomization, Kustomizations, kustomization_in
+from meshctl.inputs.kustomizations import NAMES, Kustomization, Kustomizations, is_other_object, kustomization_in
 from meshctl.inputs.kustomize import Builder
+from meshctl.inputs.raw import map_at
 from meshctl.inputs.reading import NOT_YAML, OTHER_FILES, STANDARD_INPUT, TEMPLATES, UNLISTED, File, Reader
 from meshctl.inputs.reading import Manifest as Manifest
 from meshctl.inputs.source_text import SourceText
@@ -45,6 +48,16 @@ class Files:
     tests: list[Manifest] = field(default_factory=list)  # RoutingTests, which are no part of a mesh.
     named: set[str] = field(default_factory=set)  # The files that were not found in a folder.
     passed_over: dict[str, list[str]] = field(default_factory=dict)  # By the reason.
+    chart_values: list[Manifest] = field(default_factory=list)  # Those that have Istio's mesh config.
+
+    @functools.cached_property
+    def templates(self) -> dict[str, SourceText]:
+        """The texts of those that were passed over."""
+        texts = {}
+        for name in self.passed_over.get(TEMPLATES, ()):
+            with contextlib.suppress(OSError, SyntaxProblem), Path(name).open("rb") as stream:
+                texts[name] = SourceText(read_limited(stream), None)
+        return texts
 
     def add(self, manifests: Iterable[Manifest]) -> None:
         for manifest in manifests:
@@ -70,7 +83,7 @@ def read_files(paths: Sequence[str], earlier: Files | None = None, fetches_remot
                 name for name in others if name.suffix or name.name in NAMES
             }
             _read_folder(sorted(found), files, reader, fetches_remote)
-        elif argument == "-" or not os.path.isfile(argument) or any(walk(path, seen, {})):  # noqa: PTH113
+        elif argument == "-" or not os.path.isfile(argument) or _take_back(path, files) | any(walk(path, seen, {})):  # noqa: PTH113
             _read_named(reader.read(argument), files)
     files.broken = list({broken.key: broken for broken in reversed(files.broken)}.values())[::-1]
     files.notes += files.counts(TEMPLATES, NOT_YAML, UNLISTED)
@@ -80,13 +93,23 @@ def read_files(paths: Sequence[str], earlier: Files | None = None, fetches_remot
     return files
 
 
+def _take_back(path: Path, files: Files) -> bool:
+    """Whether a file was passed over in its folder. It no longer counts as that."""
+    for names in files.passed_over.values():
+        for name in names:
+            if Path(name).name == path.name and os.path.realpath(name) == os.path.realpath(path):
+                names.remove(name)
+                return True
+    return False
+
+
 def _read_named(file: File, files: Files) -> None:
     files.named.add(file.name)
     if file.problem:
         files.broken.append(file.problem)
     elif not file.documents:
         files.notes.append(f"{file.name} is empty")
-    elif Path(file.name).name in NAMES:
+    elif Path(file.name).name in NAMES and not is_other_object(file):
         files.notes.append(f"{file.name} is not built; name its folder for that")
     else:
         files.add(file.manifests())
@@ -101,13 +124,14 @@ def _read_folder(found: list[Path], files: Files, reader: Reader, fetches_remote
         else:
             real[path] = Path(os.path.realpath(path))
     known = Kustomizations(reader, {target: os.fspath(path) for path, target in real.items()}, fetches_remote)
-    written = [known.load(path) for path in real if path.name in NAMES and path == kustomization_in(path.parent)]
+    named_so = [path for path in real if path.name in NAMES and not is_other_object(reader.read(os.fspath(path)))]
+    written = [known.load(path) for path in named_so if path == kustomization_in(path.parent)]
     every = known.by_folder.values()
     used = {Path(os.path.realpath(path)) for kustomization in every for path in kustomization.files}
     # In a folder of patches, one that is no longer listed is no object either.
     folders = {*known.by_folder, *(Path(name).parent.resolve() for part in every for name, _ in part.patches)}
     for path, target in real.items():
-        if target not in used and path.name not in NAMES:
+        if target not in used and path not in named_so:
             _read_loose(reader.read(os.fspath(path)), files, reader, path.parent.resolve() in folders)
     parts = {part for kustomization in every for part in (*kustomization.bases, *kustomization.plugins)}
     if roots := [kustomization for kustomization in written if kustomization not in parts]:
@@ -116,7 +140,10 @@ def _read_folder(found: list[Path], files: Files, reader: Reader, fetches_remote
 
 def _read_loose(file: File, files: Files, reader: Reader, is_beside_kustomization: bool) -> None:
     tests = [manifest for manifest in file.manifests() if is_routing_test(manifest.content)]
-    if file.is_template or not file.holds_objects:
+    values = [manifest for manifest in file.manifests() if map_at(manifest.content, "meshConfig")]
+    if values and not file.holds_objects:
+        files.chart_values += values
+    elif file.is_template or not file.holds_objects:
         reader.passed_over[TEMPLATES if file.is_template else NOT_YAML if file.problem else OTHER_FILES].append(
             file.name
         )

@@ -36,6 +36,11 @@ def kustomization_in(folder: Path) -> Path | None:
     return next((folder / name for name in NAMES if os.path.isfile(folder / name)), None)  # noqa: PTH113
 
 
+def is_other_object(file: File) -> bool:
+    """Whether a file with the name of a kustomization holds something else, as a rule Flux's kind of that name."""
+    return any(at(document.content, "spec") for document in file.documents[:1])
+
+
 @dataclass(eq=False)
 class Kustomization:
     """A kustomization. `content` lacks the entries that are `omitted`, and those that `problems` are about.

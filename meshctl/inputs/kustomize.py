@@ -155,7 +155,9 @@ class Builder:
         if isinstance(output, bytes):
             yield from self._located(kustomization, output)
             return
-        if not self._program or kustomization.is_component or _lacks_parts(kustomization):
+        # A part that is left out may fail a build, but cannot make a field of the kustomization invalid.
+        is_excused = kustomization.is_component or _lacks_parts(kustomization)
+        if not self._program or (is_excused and not output.startswith("invalid Kustomization")):
             built.unbuilt[kustomization] = output
         elif not any(map(self._has_failed, bases)):
             hint = f"kubectl kustomize {kustomization.name} prints the whole error"
@@ -247,6 +249,5 @@ def _cause(errors: str, scratch: Path) -> str:
     """The end of kustomize's chain of errors, up to where it prints values, which may be a Secret's."""
     text = "\n".join(line for line in errors.splitlines() if not line.startswith("#"))
     text = _CALLS.sub("", re.sub(r"(?i)^error: ", "", text)).replace(os.fspath(scratch), "")
-    return re.split(r" \[|\{|map\[|\n|`|': must build at", text.removeprefix("accumulation err='"))[0].strip(' :"')[
-        :300
-    ]
+    cause = re.split(r" \[|\{|map\[|\n|`|': must build at", text.removeprefix("accumulation err='"))[0].strip(" :")
+    return (cause.strip(' :"') if cause.count('"') % 2 else cause)[:300]

@@ -1,7 +1,9 @@
 """Looking into objects that nothing has validated."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from controlplane.config.diagnostics import FieldPath
 from controlplane.config.keys import GroupKind
 
 Object = dict[str, Any]
@@ -29,6 +31,14 @@ def list_at(value: object, *path: str | int) -> list[object]:
 def text_at(value: object, *path: str) -> str:
     found = at(value, *path)
     return found if isinstance(found, str) else ""
+
+
+def fields_in(value: object, path: FieldPath = ()) -> Iterator[tuple[FieldPath, object]]:
+    """A value and all that is in it, at any depth."""
+    yield path, value
+    if isinstance(value, dict | list):
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from fields_in(inner, (*path, step))
 
 
 def group_and_kind(value: object) -> GroupKind:

@@ -121,6 +121,8 @@ class Reader:
 
 def _is_object(content: object) -> bool:
     """One that has lost its kind or its apiVersion counts, unless what is left shows that it is another tool's."""
+    if isinstance(content, list):  # Kubernetes takes no bare list, so this is a manifest with a mistake.
+        return any(_is_known(text_at(item, "kind")) and at(item, "metadata", "name") for item in content)
     if not is_manifest(content):
         return False
     api_version, kind = text_at(content, "apiVersion"), text_at(content, "kind")
@@ -135,7 +137,10 @@ def _is_known(kind: str) -> bool:
 
 def _may_hold_objects(text: str) -> bool:
     """For a text that is not YAML. Its NULs are those of an encoding that libyaml does not read."""
-    found = _TOP_FIELD.findall(text.replace("\0", "").replace("\ufffd", "").replace("\r", "\n"))
+    text = text.replace("\0", "").replace("\ufffd", "").replace("\r", "\n")
+    if first := re.search(r"(?m)^( *)(?!---)[^\s#]", text):  # A whole file may be indented.
+        text = re.sub(f"(?m)^{first[1]}", "", text)
+    found = _TOP_FIELD.findall(text)
     return len({name for name, _ in found}) > 1 or any(
         _is_known(value) if name == "kind" else _API_VERSION.fullmatch(value) for name, value in found
     )

@@ -4,6 +4,7 @@ import ipaddress
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from controlplane.config.diagnostics import FieldPath
 from controlplane.config.keys import NAMESPACE, ObjectKey
 from controlplane.config.kubernetes.namespace import asks_for_sidecar
 from controlplane.injection import InjectionError, Template, inject
@@ -21,7 +22,7 @@ def is_synthetic(address: str) -> bool:
 
 
 class PodTemplate(NamedTuple):
-    path: tuple[str, ...]
+    path: FieldPath
     content: Object
 
 

@@ -62,6 +62,7 @@ def _of_cluster(inputs: LoadedInputs, options: InputOptions, unwatched: Mapping[
 def _of_files(inputs: LoadedInputs, options: InputOptions) -> Analysis:
     placeholders, cache = Placeholders(), ParseCache()
     files = dataclasses.replace(inputs.files, manifests=list(map(placeholders.filled, inputs.files.manifests)))
+    files.chart_values = list(map(placeholders.filled, files.chart_values))
     # What was wrong in the cluster already is no reason to hold these files back.
     held = inputs.compile(with_files=False).diagnostics() if options.is_live else ()
     before = {located.diagnostic.problem for located in held}
@@ -70,7 +71,7 @@ def _of_files(inputs: LoadedInputs, options: InputOptions) -> Analysis:
     unchecked, assumed, issuers, every = _Unchecked(list), set[str](), set[str](), groups(files)
     for group in every:
         part = inputs
-        if len(every) > 1 or group.manifests != inputs.files.manifests:
+        if len(every) > 1 or files != inputs.files:
             part_of_files = dataclasses.replace(files, manifests=group.manifests)
             part = parse_inputs(RawInputs(part_of_files, inputs.cluster, inputs.namespace), options, cache)
         compiler = part.compile()
@@ -104,6 +105,8 @@ def _of_group(
     for key, manifest in keyed:
         manifests[key, manifest.origin.file] = manifests[manifest.unnamed, manifest.origin.file] = manifest
         lost += [_located(diagnostic, manifest.origin) for diagnostic in migration.check(key, manifest.content)]
+    for values in inputs.files.chart_values:
+        lost += [_located(diagnostic, values.origin) for diagnostic in migration.check(values.unnamed, values.content)]
     replaced = [_located(found, parsed.origin) for parsed in inputs.written.replaced for found in parsed.diagnostics]
     compiled = [
         located for located in compiler.diagnostics() if located.file or located.diagnostic.problem not in before

@@ -2,23 +2,22 @@
 
 import json
 import re
+from collections.abc import Iterator
 
 from controlplane.config.diagnostics import Code, FieldPath, Report, Severity
 from controlplane.config.keys import CONFIG_MAP, GroupKind, ObjectKey
+from controlplane.config.kinds import kind_of
 from controlplane.config.mesh import mesh_config
 from controlplane.config.meta import Meta
 from controlplane.config.schema.documents import SyntaxProblem, read_documents
-from meshctl.inputs.raw import Object, at, map_at, text_at
+from meshctl.inputs.raw import Object, at, fields_in, text_at
 from meshctl.inputs.reading import is_istios
 
 OPERATOR = GroupKind("install.istio.io", "IstioOperator")
 _IN_CONFIG_MAP = ("data", "mesh")
-# In an IstioOperator, and in the values of Istio's chart as Flux, Argo CD and the Sail operator hold them.
-_IN_SPEC = (
-    ("spec", "meshConfig"),
-    ("spec", "values", "meshConfig"),
-    ("spec", "source", "helm", "valuesObject", "meshConfig"),
-)
+_NETWORKS = ("data", "meshNetworks")
+# In an IstioOperator, and in the values of Istio's chart, which Flux, Argo CD and others hold as a map or as text.
+_IN_VALUES = "meshConfig"
 # How Istio's own proxies find istiod, and what meshctl does in any case.
 _NO_LOSS = (("defaultConfig", "discoveryAddress"), ("defaultConfig", "holdApplicationUntilProxyStarts"))
 
@@ -28,16 +27,32 @@ def holds_settings(key: ObjectKey, raw: object) -> bool:
     return bool(_places(key, raw)) or (key.is_a(CONFIG_MAP) and key.name == mesh_config.NAME)
 
 
-def _places(key: ObjectKey, raw: object) -> list[FieldPath]:
-    if key.is_a(CONFIG_MAP):
-        return [_IN_CONFIG_MAP] if is_istios(key.name) and text_at(raw, *_IN_CONFIG_MAP) else []
-    return [path for path in _IN_SPEC if map_at(raw, *path)]
+def _places(key: ObjectKey, raw: object) -> dict[FieldPath, Object | None]:
+    """Istio's settings, by where they are written."""
+    if key.is_a(CONFIG_MAP) and is_istios(key.name) and text_at(raw, *_IN_CONFIG_MAP):
+        return {_IN_CONFIG_MAP: settings_in(raw)}
+    fields = list(foreign_fields(key, raw))
+    for path, text in tuple(fields):
+        if isinstance(text, str) and str(path[-1]).startswith("values") and _IN_VALUES in text:
+            fields += fields_in(_map_in(text), path)
+    return {path: value for path, value in fields if path[-1] == _IN_VALUES and isinstance(value, dict)}
+
+
+def foreign_fields(key: ObjectKey, raw: object) -> Iterator[tuple[FieldPath, object]]:
+    """The fields of an object whose shape is up to another tool. A schema only describes fields."""
+    is_known = bool(kind_of(key).parse and not key.is_a(CONFIG_MAP)) or key.group in ("apps", "batch")
+    if not (is_known or key.kind == "CustomResourceDefinition"):
+        yield from (field for field in fields_in(raw) if field[0] and field[0][0] not in ("metadata", "status"))
 
 
 def settings_in(config_map: object) -> Object | None:
     """None if they are not a YAML map."""
+    return _map_in(text_at(config_map, *_IN_CONFIG_MAP))
+
+
+def _map_in(text: str) -> Object | None:
     try:
-        documents = read_documents(text_at(config_map, *_IN_CONFIG_MAP).encode(errors="replace"))
+        documents = read_documents(text.encode(errors="replace"))
     except SyntaxProblem:
         return None
     content = documents[0].content if documents else {}
@@ -50,8 +65,11 @@ def check_settings(key: ObjectKey, raw: object, ours: Object, report: Report) ->
         message = "meshctl is not installed from an IstioOperator; its profile, gateways and values have no effect"
         hint = "use the flags of meshctl install, and copy meshConfig to the ConfigMap meshctl"
         report.add(Code.UNSUPPORTED_KIND, ("kind",), message, hint)
-    for path in _places(key, raw):
-        theirs = settings_in(raw) if key.is_a(CONFIG_MAP) else map_at(raw, *map(str, path))
+    if key.is_a(CONFIG_MAP) and is_istios(key.name) and at(_map_in(text_at(raw, *_NETWORKS)), "networks"):
+        message = "meshctl serves one network; these networks and their gateways have no effect"
+        hint = "reach the services of another network through ServiceEntries that name its gateway"
+        report.add(Code.UNSUPPORTED_FIELD, _NETWORKS, message, hint)
+    for path, theirs in _places(key, raw).items():
         if theirs is None:
             message = "these settings are not a YAML map, so what would be lost is unknown"
             report.add(Code.UNSUPPORTED_FIELD, path, message, "correct the YAML, which Istio cannot read either")

@@ -15,7 +15,7 @@ from meshctl.inputs.raw import Object, at, list_at, map_at, text_at
 from meshctl.inputs.reading import is_istios
 from meshctl.inputs.synthetic_pods import PodTemplate, pod_template
 from meshctl.kube import KubeCluster
-from meshctl.tools.analyze.istio_settings import OPERATOR, check_settings, settings_in
+from meshctl.tools.analyze.istio_settings import OPERATOR, check_settings, foreign_fields, settings_in
 
 _GATEWAY_API = "gateway.networking.k8s.io"
 _GATEWAY, _GATEWAY_CLASS = GroupKind(_GATEWAY_API, "Gateway"), GroupKind(_GATEWAY_API, "GatewayClass")
@@ -79,6 +79,17 @@ def without_replicas(held: Mapping[ObjectKey, Object]) -> dict[ObjectKey, Object
     return kept
 
 
+def other_templates(key: ObjectKey, raw: object) -> list[PodTemplate]:
+    """The templates with Istio's labels or annotations that do not count as a pod, such as those of a TFJob."""
+    counted, found = pod_template(raw), []
+    for path, value in foreign_fields(key, raw):
+        if "template" in str(path[-1]).lower() and not (counted and path == counted.path):
+            names = (*map_at(value, "metadata", "labels"), *map_at(value, "metadata", "annotations"))
+            if any("istio.io/" in name for name in names):
+                found.append(PodTemplate(path, {"metadata": at(value, "metadata")}))
+    return found
+
+
 class Migration:
     """Checks the objects of one input. `unchecked` has, for each reason, those of which it cannot tell."""
 
@@ -99,6 +110,9 @@ class Migration:
             check_pod(template.content, template.path, self._is_offered(key, template.content), report)
         if template and template.path:
             _check_ambient(template.content, template.path, report)
+        for other in other_templates(key, raw):
+            check_pod(other.content, other.path, False, report)
+            _check_ambient(other.content, other.path, report)
         is_gateway_api = key.group in (_GATEWAY_API, "gateway.networking.x-k8s.io")
         if is_gateway_api and not kind_of(key).parse and self._is_for_istio(key, raw):
             message = f"meshctl does not support the Gateway API; this {key.kind} has no effect on its proxies"

@@ -14,15 +14,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Severity
-from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, SECRET, ObjectKey
+from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, SECRET, SERVICE_ACCOUNT, ObjectKey
 from controlplane.config.kinds import kind_of
 from meshctl.inputs.files import Manifest
 from meshctl.inputs.objects import written_key
-from meshctl.inputs.raw import at
+from meshctl.inputs.raw import at, fields_in
 from meshctl.inputs.synthetic_pods import pod_template
 from meshctl.inputs.templates import PLACEHOLDER
 from meshctl.output.terminal import some
 from meshctl.tools.analyze.istio_settings import holds_settings
+from meshctl.tools.analyze.migration import other_templates
 
 _STAND_IN = re.compile(r"zq[0-9a-f]{8}qz")
 # Nothing in these concerns a mesh, and `$(NAME)` in a container's is Kubernetes' own.
@@ -33,16 +34,13 @@ _REFERRED_TO = set(
     "name namespace host hosts exportTo port number targetPort containerPort protocol appProtocol mode gateways "
     "serviceAccountName externalName ports servers subsets".split()
 )
+_IDENTITY = (("metadata", "name"), ("metadata", "namespace"))
 _LABELS = ("labels", "selector", "matchLabels")
 _WHATEVER_THE_VALUE = (Code.UNKNOWN_FIELD, Code.UNSUPPORTED_KIND)
 
 
-def _texts(value: object, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str]]:
-    if isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(inner, (*path, step))
-    elif value is not None:
-        yield path, str(value)
+def _texts(value: object) -> Iterator[tuple[FieldPath, str]]:
+    return ((path, str(inner)) for path, inner in fields_in(value) if not isinstance(inner, dict | list | None))
 
 
 def _words(*values: object) -> set[str]:
@@ -83,7 +81,7 @@ class Doubts(NamedTuple):
         if diagnostic in self.own:
             depth = len(path) - (diagnostic.code is Code.NO_EFFECT)  # That is often said of a field's neighbour.
             return any(field[:depth] == path[:depth] for field in refused)
-        if refused or _STAND_IN.search(str(at(content, *path))):
+        if (refused and not diagnostic.absent) or _STAND_IN.search(str(at(content, *path))):
             return True
         named, said = _words(content, diagnostic.message), _words(at(content, *path), diagnostic.message)
         return any(self._bears_on(unknown, diagnostic, named, said) for unknown in self.unknowns)
@@ -94,6 +92,9 @@ class Doubts(NamedTuple):
             return False
         if key.is_a(NAMESPACE):
             return diagnostic.code is Code.NO_PROXY and _may_be(key.name, diagnostic.subject.namespace)
+        if key.is_a(SERVICE_ACCOUNT):
+            is_sought = diagnostic.code is Code.UNKNOWN_SERVICE_ACCOUNT and path in _IDENTITY
+            return is_sought and any(_may_be(f"{key.namespace}/{key.name}", word) for word in said)
         if len(path) > 1 and path[-2] in _LABELS:
             is_near = key.is_a(POD) or key.name in named
             return is_near and (path[-1] in named or diagnostic.code is Code.EMPTY_SUBSET)
@@ -114,8 +115,8 @@ class Placeholders:
     def filled(self, manifest: Manifest) -> Manifest:
         """The manifest with stand-ins in the parts that a mesh reads."""
         content, key = manifest.content, written_key(manifest.content)
-        has_pod = key.is_a(POD) or pod_template(content)
-        is_read = kind_of(key).parse and not key.is_a(CONFIG_MAP)
+        has_pod = key.is_a(POD) or pod_template(content) or other_templates(key, content)
+        is_read = key.is_a(SERVICE_ACCOUNT) or (kind_of(key).parse and not key.is_a(CONFIG_MAP))
         if not (has_pod or is_read or kind_of(key).is_istio or holds_settings(key, content)):
             return manifest
         unread = (
@@ -156,6 +157,9 @@ class Placeholders:
         for diagnostic in own:
             value = at(contents.get(diagnostic.subject), *diagnostic.path)
             is_refusal = diagnostic.code.severity is Severity.ERROR or diagnostic.code is Code.UNUSABLE_VALUE
+            if is_refusal and isinstance(value, dict):  # Injection names the field only in its message.
+                named = (text for path, text in _texts(value) if diagnostic.message.startswith(f"{path[-1]} must be "))
+                value = next(filter(_STAND_IN.fullmatch, named), None)
             # A ConfigMap's entries are whole texts, of which the mistake may be in any part.
             if is_refusal and isinstance(value, str) and "\n" not in value and _STAND_IN.search(value):
                 refused[diagnostic.subject].append(diagnostic.path)
