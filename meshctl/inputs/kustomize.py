@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from controlplane.config.kinds import Parsed
+from controlplane.config.kinds import KINDS, Parsed
 from controlplane.config.schema.documents import Document, SyntaxProblem
 from controlplane.sources.file_set import document_key, invalid_file
 from meshctl.errors import CommandError
@@ -30,6 +30,7 @@ _OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "NO_PROXY": "", "no_proxy": ""} | dict
     ("HTTP_PROXY", "HTTPS_PROXY"), "http://127.0.0.1:65536"
 )
 _CRD = "CustomResourceDefinition"
+_RULE_KINDS = {"Service", *(kind.name for kind in KINDS if kind.is_istio)}
 _CALLS = re.compile(r"(?s).*(recursed accumulation of path '[^']*': |accumulating (resources|components): )")
 
 
@@ -157,14 +158,17 @@ class Builder:
             return
         # A part that is left out may fail a build, but cannot make a field of the kustomization invalid.
         is_excused = kustomization.is_component or _lacks_parts(kustomization)
-        if not self._program or (is_excused and not output.startswith("invalid Kustomization")):
+        own = [kustomization, *_components(kustomization)]
+        if not self._program and any(map(_patches_rules, own)):
+            message = f"{output} to apply its patches to Istio's objects and Services; they are left out"
+            built.problems.append(invalid_file(kustomization.file.name, message, None, "install kustomize or kubectl"))
+        elif not self._program or (is_excused and not output.startswith("invalid Kustomization")):
             built.unbuilt[kustomization] = output
         elif not any(map(self._has_failed, bases)):
             hint = f"kubectl kustomize {kustomization.name} prints the whole error"
             message = f"kustomize cannot build this: {output}; its files are read as they are written"
             built.problems.append(invalid_file(kustomization.file.name, message, None, hint))
-        own = (part for part in kustomization.tree() if part is kustomization or part in _components(kustomization))
-        written = (manifest for part in own for file in part.resources for manifest in file.manifests())
+        written = (manifest for part in dict.fromkeys(own) for file in part.resources for manifest in file.manifests())
         for manifest in (*(found for base in bases for found in self._manifests(base, built, seen)), *written):
             yield manifest._replace(gap=f"{kustomization.name} is not built")
 
@@ -211,6 +215,13 @@ def _whole_bases(kustomization: Kustomization) -> list[Kustomization]:
     """Those of its bases, and of its components' bases, that can be built by themselves."""
     parts = (kustomization, *_components(kustomization))
     return [base for part in parts for base in part.bases if not base.is_component]
+
+
+def _patches_rules(kustomization: Kustomization) -> bool:
+    """Whether any answer about routes or policies may be wrong without its patches."""
+    entries = (entry for name in ("patches", "patchesjson6902") for entry in list_at(kustomization.content, name))
+    targets = (*(at(entry, "target") for entry in entries), *(patch.content for _, patch in kustomization.patches))
+    return any(text_at(target, "kind") in _RULE_KINDS for target in targets)
 
 
 def _lacks_parts(kustomization: Kustomization) -> bool:

@@ -127,3 +127,20 @@ def test_a_placeholder_in_one_field_does_not_hide_a_missing_host(repo):
 def test_describe_takes_fetch_remote_before_the_kind(repo, capsys):
     assert main(["describe", "--fetch-remote", "deploy/a", "-f", "."]) == 0
     assert capsys.readouterr().out.startswith("Pod a.book\n")
+
+
+@pytest.mark.parametrize(
+    ("patch", "status"),
+    [
+        ({"patch": yaml.safe_dump(virtual_service("a", route("a") | {"timeout": "3s"}))}, 2),
+        ({"patch": "[{op: remove, path: /spec/selector}]", "target": {"kind": "Service"}}, 2),
+        ({"patch": "[{op: add, path: /spec/replicas, value: 2}]", "target": {"kind": "Deployment"}}, 0),
+    ],
+)
+def test_without_kustomize_a_patch_to_a_rule_is_not_taken_for_no_difference(repo, monkeypatch, capsys, patch, status):
+    monkeypatch.setenv("PATH", "")
+    repo.write("base/all.yaml", *APP, virtual_service("a", route("a")))
+    repo.write("base/kustomization.yaml", {"resources": ["all.yaml"]})
+    repo.write("prod/kustomization.yaml", {"resources": ["../base"], "patches": [patch]})
+    assert main(["diff", "--base", "base", "-f", "prod"]) == status
+    assert ("its patches to Istio's objects" in "".join(capsys.readouterr())) == bool(status)
