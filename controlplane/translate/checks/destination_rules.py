@@ -41,7 +41,6 @@ from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import LossReason
 from controlplane.translate.security.certificates import origination
 from controlplane.translate.security.policies import passes_through_sidecar, peer_modes
-from controlplane.translate.tables import SECRETS
 
 _NO_SIDECAR = "have no sidecar on that port"
 
@@ -278,7 +277,7 @@ def _check_origination(db: Database, rule: BackendPolicy, report: Report) -> Non
                 hint = "add a workloadSelector, or route to the host through a gateway"
                 report.add(Code.MISSING_SECRET, path, message, hint, [any_of(VIRTUAL_SERVICE, rule.meta.namespace)])
             else:
-                absent = [] if db.get(SECRETS, key) else [key]
+                absent = [key] if problem == f"there is no {key}" else []
                 hint = secret_hint(problem, "the calling proxy")
                 report.add(Code.MISSING_SECRET, path, message, hint, absent)
 

@@ -104,3 +104,13 @@ def test_a_status_has_nothing_from_a_secret_that_another_namespaces_gateway_may_
     )
     codes = [each.code for each in compiled.diagnostics() if each.subject.is_a(DESTINATION_RULE)]
     assert codes == ["ExpiredCertificate" if may_read else "MissingSecret"]
+
+
+@pytest.mark.parametrize(("name", "absent"), [("front/site", []), ("book/site", ["Secret book/site"])])
+def test_no_secret_could_mend_a_name_in_another_namespace(compiled, name, absent):
+    """So `analyze` reports it even for files that hold no Secret."""
+    compiled.apply(
+        RULE | {"spec": RULE["spec"] | {"trafficPolicy": {"tls": {"mode": "MUTUAL", "credentialName": name}}}}
+    )
+    assert {(each.code, *map(str, each.absent)) for each in compiled.diagnostics()} == {("MissingSecret", *absent)}
+    assert compiled.names(SDS, CLIENT) == set()
