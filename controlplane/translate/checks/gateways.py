@@ -27,7 +27,7 @@ from controlplane.translate.routing.listeners import merged_listeners
 from controlplane.translate.routing.selection import Loser, LossReason
 from controlplane.translate.routing.virtual_hosts import contested_tables
 from controlplane.translate.security.certificates import access_hint, termination_without_keys
-from controlplane.translate.tables import SERVICES
+from controlplane.translate.tables import SERVICES, settings
 
 
 def _diagnostics(db: Database, loser: Loser) -> Iterator[Diagnostic]:
@@ -201,10 +201,20 @@ def _check_secrets(db: Database, server: Server, namespace: str, account: str | 
             report.add(Code.MISSING_SECRET, path, f"{problem}; {cost}", hint, absent)
 
 
+def _check_expiry_without_pods(db: Database, gateway: Gateway, report: Report) -> None:
+    """Files seldom hold the gateway's pods, which as a rule are beside the Gateway or in the mesh's namespace."""
+    for server, namespace in itertools.product(gateway.servers, {gateway.meta.namespace, settings(db).namespace}):
+        if server.credential:
+            path = (*server.path, "tls", server.credential_field)
+            expiry.check_credential(db, namespace, server.credential, path, report)
+
+
 def check_gateway(db: Database, gateway: Gateway, report: Report) -> None:
     namespaces = {workload.namespace for workload in selected_gateways(db, gateway.selector)}
     if not namespaces:  # A proxy with a bootstrap of its own is a gateway without its pod being marked as one.
         check_mesh_wide_selector(db, gateway.selector, report)
+        if settings(db).derives_endpoints:  # A status must not tell of another namespace's Secrets.
+            _check_expiry_without_pods(db, gateway, report)
     for server in gateway.servers:
         _check_socket(server, gateways_of(db, gateway.meta.key), report)
         for namespace in namespaces:

@@ -8,6 +8,7 @@ import yaml
 
 from meshctl.cli import main
 from tests.support.components import require
+from tests.support.expired import certificate_until
 from tests.support.objects import route, service, virtual_service, workload
 from tests.unit.cli.tools.test_analyze import repository  # noqa: F401
 
@@ -144,3 +145,16 @@ def test_without_kustomize_a_patch_to_a_rule_is_not_taken_for_no_difference(repo
     repo.write("prod/kustomization.yaml", {"resources": ["../base"], "patches": [patch]})
     assert main(["diff", "--base", "base", "-f", "prod"]) == status
     assert ("its patches to Istio's objects" in "".join(capsys.readouterr())) == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("namespace", "year", "count"),
+    [("istio-system", 2020, 1), ("default", 2020, 1), ("default", 2200, 0), ("other", 2020, 0)],
+)
+def test_an_expired_certificate_is_found_though_the_files_lack_the_gateways_pods(repo, namespace, year, count):
+    port, tls = {"number": 443, "name": "https", "protocol": "HTTPS"}, {"mode": "SIMPLE", "credentialName": "shop"}
+    gateway = custom("Gateway", selector={"istio": "edge"}, servers=[{"port": port, "hosts": ["*"], "tls": tls}])
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "shop", "namespace": namespace}}
+    repo.write("gateway.yaml", gateway | {"apiVersion": "networking.istio.io/v1"})
+    repo.write("secret.yaml", secret | {"stringData": certificate_until(year)})
+    assert found(repo) == [("ExpiredCertificate", "spec.servers[0].tls.credentialName")] * count
