@@ -19,6 +19,7 @@ from controlplane.translate.balancers import (
     owner_of,
     service_balancer,
 )
+from controlplane.translate.checks import hints
 from controlplane.translate.proxies import node
 from controlplane.translate.proxies.clusters import service_clusters
 from controlplane.translate.proxies.node_destinations import is_allowed
@@ -27,7 +28,7 @@ from controlplane.translate.registry.network_policies import policy_on_endpoint
 from controlplane.translate.registry.pools import policy_against, whole_pool
 from controlplane.translate.registry.services import service_at
 from controlplane.translate.security.policies import passes_through_sidecar, peer_modes
-from controlplane.translate.tables import PODS
+from controlplane.translate.tables import PODS, SERVICES
 
 _NODE_PROXY = ProviderName.NODE
 _BACK_TO_KUBE_PROXY = f"remove the label {LABEL}, or open the port to all in the policy"
@@ -169,6 +170,12 @@ def _check_refusals(db: Database, provider: ProviderName, route: BalancerRoute, 
 def check_routes(db: Database, route_set: RouteSet, report: Report) -> None:
     if not route_set.backend_refs or (balancer := balancer_of(db, report.subject)) is None:
         return
+    for ref in route_set.backend_refs:
+        if ref.service.name and db.get(SERVICES, ref.service) is None:
+            host = route_set.meta.qualify(ref.service.name)
+            hint = hints.for_namespace(db, report.subject.namespace, ref.service, host)
+            message = f"there is no {ref.service}; its requests get 503"
+            report.add(Code.MISSING_HOST, (*ref.path, "name"), message, hint, [ref.service])
     for route in (*balancer.routes, balancer.fallback):
         if route is None or route.owner != balancer.name:
             continue
