@@ -121,13 +121,6 @@ def check_route_set(db: Database, route_set: RouteSet, report: Report) -> None:
     parents = [parent for parent in route_set.parents if parent != MESH]
     _report_conflicts(db, parents if route_set.tcp or route_set.tls else (), report)
     if route_set.backend_refs and is_ours(db, route_set.meta.key):
-        for ref in route_set.backend_refs:
-            if ref.service.name and db.get(SERVICES, ref.service) is None:
-                hint = hints.for_namespace(
-                    db, report.subject.namespace, ref.service, route_set.meta.qualify(ref.service.name)
-                )
-                message = f"there is no {ref.service}; its requests get 503"
-                report.add(Code.MISSING_HOST, (*ref.path, "name"), message, hint, [ref.service])
         for ref, parent in itertools.product(route_set.backend_refs, parents):
             _check_backend(db, ref, parent, report)
 
