@@ -67,7 +67,7 @@ _WITH_ARGUMENTS = (
     rf"(?:DYNAMIC_METADATA\(|METADATA\((?:DYNAMIC|CLUSTER|ROUTE|UPSTREAM_HOST|LISTENER|VIRTUAL_HOST):){_KEYS}\){_LENGTH}",
     rf"(?:UPSTREAM|CLUSTER)_METADATA\({_KEYS}\)",
     rf"(?:UPSTREAM_)?FILTER_STATE\({_KEY}(?::(?:PLAIN|TYPED|FIELD:\w+))?\){_LENGTH}",
-    rf"(?:ENVIRONMENT\(\w+\)|CEL\({_ATTRIBUTE}\)){_LENGTH}",
+    rf"CEL\({_ATTRIBUTE}\){_LENGTH}",
     r"GRPC_STATUS\((?:CAMEL_STRING|SNAKE_STRING|NUMBER)\)",
     r"RESPONSE_CODE_DETAILS\(ALLOW_WHITESPACES\)",
     r"REQUESTED_SERVER_NAME\((?:SNI_ONLY|SNI_FIRST|HOST_FIRST)\)",
@@ -75,8 +75,14 @@ _WITH_ARGUMENTS = (
     rf"COMMON_DURATION\({_POINT_IN_TIME}:{_POINT_IN_TIME}(?::[mun]s)?\)",
     rf"(?:{'|'.join(_TIMES)})\({_TIME_FORMAT}\)",
 )
-# Older spellings, which Envoy takes in header values alone.
-_IN_HEADERS = (rf'(?:UPSTREAM|DYNAMIC)_METADATA\(\["{_KEY}"(?:, ?"{_KEY}")+\]\)', rf"PER_REQUEST_STATE\({_KEY}\)")
+_IN_LOGS = (rf"ENVIRONMENT\(\w+\){_LENGTH}",)
+_IN_HEADERS = (
+    # Any team writes header values, and a gateway that they share may have secrets in its environment.
+    rf"ENVIRONMENT\((?:HOSTNAME|POD_NAMESPACE)\){_LENGTH}",
+    # Older spellings, which Envoy takes nowhere else.
+    rf'(?:UPSTREAM|DYNAMIC)_METADATA\(\["{_KEY}"(?:, ?"{_KEY}")+\]\)',
+    rf"PER_REQUEST_STATE\({_KEY}\)",
+)
 
 
 def _percent_signs(*operators: str) -> str:
@@ -85,16 +91,16 @@ def _percent_signs(*operators: str) -> str:
 
 
 # `re` compiles these when they are first needed, which in most meshes is never.
-_IN_LOG = _percent_signs(*PLAIN_OPERATORS, *_WITH_ARGUMENTS)
-_IN_HEADER = _percent_signs(*PLAIN_OPERATORS, *_WITH_ARGUMENTS, *_IN_HEADERS)
+_LOG_FORMAT = _percent_signs(*PLAIN_OPERATORS, *_WITH_ARGUMENTS, *_IN_LOGS)
+_HEADER_FORMAT = _percent_signs(*PLAIN_OPERATORS, *_WITH_ARGUMENTS, *_IN_HEADERS)
 
 
 def unreadable(text: str, is_header: bool) -> str:
-    """The text from the first `%` that Envoy would refuse. It is empty if there is none."""
-    signs = re.finditer(_IN_HEADER if is_header else _IN_LOG, text) if "%" in text else ()
+    """The text from the first `%` that starts no listed operator. It is empty if there is none."""
+    signs = re.finditer(_HEADER_FORMAT if is_header else _LOG_FORMAT, text) if "%" in text else ()
     return next((text[sign.start() :] for sign in signs if not sign[1]), "")
 
 
 def header_format(value: str) -> str:
-    """A header's value, in which each `%` that Envoy would refuse stands for itself."""
-    return re.sub(_IN_HEADER, lambda sign: sign[1] or "%%", value) if "%" in value else value
+    """A header's value, in which each `%` that starts no listed operator stands for itself."""
+    return re.sub(_HEADER_FORMAT, lambda sign: sign[1] or "%%", value) if "%" in value else value

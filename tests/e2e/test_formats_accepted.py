@@ -42,10 +42,10 @@ def spellings(patterns, count):
 
 def test_every_operator(tmp_path):
     common = [*(f"%{name}%" for name in formats.PLAIN_OPERATORS), *spellings(formats._WITH_ARGUMENTS, 25)]
-    in_headers = [*common, *spellings(formats._IN_HEADERS, 10)]
-    assert [text for text in common if formats.unreadable(text, is_header=False)] == []
+    in_logs, in_headers = ([*common, *spellings(own, 10)] for own in (formats._IN_LOGS, formats._IN_HEADERS))
+    assert [text for text in in_logs if formats.unreadable(text, is_header=False)] == []
     assert list(map(formats.header_format, in_headers)) == in_headers
-    assert complaint(tmp_path, common, in_headers) == ""
+    assert complaint(tmp_path, in_logs, in_headers) == ""
 
 
 def test_what_envoy_would_refuse_is_found_and_made_text(tmp_path):

@@ -107,7 +107,7 @@ def test_an_http1_client_reaches_a_server_that_speaks_only_http2(mesh, client):
 def test_an_undeclared_protocol_is_detected(mesh, client):
     ports = [port("a", 7001, 8080), port("b", 7002, 9000), port("c", 7003, 8443)]
     mystery = service("mystery", "10.96.1.4", ports, selector={"app": "ratings"})
-    mesh.apply(mystery, virtual_service("mystery", route("mystery", headers=TAG)))
+    mesh.apply(mystery, virtual_service("mystery", route("mystery", headers=TAG, match=[{"port": 7001}])))
     eventually(lambda: client.get("http://mystery:7001/").seen.get("x-routed") == "yes")
     assert client.greeting("mystery", 7002) == {"pod": "ratings-v1", "port": 9000}
     assert client.get("https://mystery:7003/").app["port"] == 8443

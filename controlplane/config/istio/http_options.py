@@ -282,7 +282,7 @@ def _check_variables(is_authority: bool, value: str, path: FieldPath, report: Re
         name = re.split(r"\W", rest[1:])[0]
         likely = likely_field(name, formats.PLAIN_OPERATORS, 0.8)
         hint = f"did you mean %{likely}%?" if likely and likely != name else "the manual lists the variables"
-        message = f"Envoy would refuse the variable at {rest!r:.60}; it is sent as text"
+        message = f"there is no variable for header values at {rest!r:.60}; it is sent as text"
         report.add(Code.UNKNOWN_VARIABLE, path, message, f"write a percent sign as %%; {hint}")
 
 

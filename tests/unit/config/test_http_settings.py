@@ -39,6 +39,7 @@ def test_an_empty_default_retry_policy_turns_retries_off():
     [
         ("x-a", "%DOWNSTREAM_PEER_SUBJEKT%", "did you mean %DOWNSTREAM_PEER_SUBJECT%?"),
         ("x-a", "50%", "write a percent sign as %%"),
+        ("x-a", "%ENVIRONMENT(API_KEY)%", "the manual lists the variables"),
         ("host", "%REQ(x-a)%", "write the host's name"),
         ("x-a", "50%% %REQ(x-b?x-c):3%", None),
     ],

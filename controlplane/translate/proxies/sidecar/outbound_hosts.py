@@ -130,13 +130,12 @@ def _rule_hosts(
 ) -> Iterator[tuple[int, RoutedHost]]:
     """As in Istio, they open no port. They take those of the known hosts named beside them, and 80 if that is open.
 
-    A wildcard takes no port on which it meets a known host.
+    A wildcard takes no port on which it covers a known host.
     """
     places = rule_namespaces_of(db, egress.imports)
     if not (named := [hosts for place in places for hosts in _hosts_beyond(db, scope, *place)]):
         return
     open_ports = {80 if egress.is_proxy else egress.port, *imports_by_port(db, scope, egress), *dict(entries)}
-    wildcards = [(port, entry.host) for port, entry in entries if entry.host.startswith("*")]
     for hosts in named:
         known = {host: _known_ports(db, scope, egress, host) for host in sorted(hosts) if host != "*"}
         beside = set[int]().union(*known.values())
@@ -146,8 +145,6 @@ def _rule_hosts(
                 ports = open_ports & {80} if service.external_name else set()
             else:
                 ports = beside | (open_ports & {80})
-            if host.startswith("*"):
-                ports -= {port for port, pattern in wildcards if host_covers(pattern, host)}
             if ports := ports - taken:
                 own = replace(egress_scope_of(scope, egress, dict(route_set_hosts(db, host))), only_rules=True)
                 yield from ((port, _other_host(own.narrowed(db, host), host, [host])) for port in sorted(ports))
