@@ -62,6 +62,9 @@ def drains(workload):
     ids=["authorization", "token"],
 )
 def test_an_http_policy_holds_from_the_next_request_and_drains_nothing(secure_mesh, make_live, held, written, status):
+    # The first policy that covers a port with no declared protocol changes how long its callers wait there.
+    make_live(policy("earlier", rule(ports=["8080"], paths=["/none"]), app="reviews", action="DENY"))
+    secure_mesh.wait_until_synced()
     callers = [
         (secure_mesh["client"], "http://reviews:9080/?delay=0.2"),
         (secure_mesh["legacy"], "http://reviews-v1:9080/"),

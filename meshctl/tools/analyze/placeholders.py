@@ -75,7 +75,7 @@ class Doubts(NamedTuple):
         if not (self.unknowns or refused or _STAND_IN.search(str((diagnostic, at(content, *path))))):
             return False
         if diagnostic.code in _WHATEVER_THE_VALUE:
-            return bool(_STAND_IN.search(diagnostic.field))
+            return any(_STAND_IN.fullmatch(str(step)) for step in path[-1:])
         if _STAND_IN.search(str((path, diagnostic.message, diagnostic.absent))):
             return True
         if diagnostic in self.own:
@@ -170,7 +170,8 @@ class Placeholders:
 
     def as_written(self, diagnostic: Diagnostic) -> Diagnostic:
         subject = ObjectKey(*map(self.restored, diagnostic.subject))
-        return replace(diagnostic, subject=subject, hint=self.restored(diagnostic.hint))
+        path = tuple(self.restored(step) if isinstance(step, str) else step for step in diagnostic.path)
+        return replace(diagnostic, subject=subject, path=path, hint=self.restored(diagnostic.hint))
 
     def notes(self) -> list[str]:
         places = [f"{placeholder:.60} in {files[0]}" for placeholder, files in self._files.items()]

@@ -171,7 +171,10 @@ class InputWatch:
         return await in_thread(lambda: parse_inputs(self._reading, self.options, ParseCache()))
 
     def _read_files(self) -> Files:
-        files = read_files(self.options.paths, fetches_remote=self.options.fetches_remote)
+        # A file that held objects is still a manifest, however little it now looks like one.
+        known = {manifest.origin.file for manifest in self._reading.files.manifests if not manifest.build}
+        paths = [*self.options.paths, *sorted(name for name in known if Path(name).is_file())]
+        files = read_files(paths, fetches_remote=self.options.fetches_remote)
         files.manifests = [in_namespace(manifest, self._reading.namespace) for manifest in files.manifests]
         return _with_last_content(files, self._reading.files)
 

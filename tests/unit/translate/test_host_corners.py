@@ -42,7 +42,7 @@ def tables_with(mesh, domain):
         (["ghost.test", "reviews"], [ON_80], {"80", "9080"}),
         (["ghost.test", "*.book.svc.cluster.local"], [], {"9080"}),
         (["*.a.test", "reviews"], [service_entry("a", "x.a.test", resolution="NONE")], {"9080"}),
-        (["*.a.test"], [service_entry("a", "*.test", resolution="NONE")], set()),
+        (["*.a.test"], [service_entry("a", "*.test", resolution="NONE")], {"80"}),
     ],
 )
 def test_the_ports_of_a_host_that_only_a_rule_names(hosts, more, expected):
