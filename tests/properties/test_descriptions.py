@@ -5,6 +5,7 @@ import random
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from controlplane.config.keys import CONFIG_MAP
 from controlplane.explain.routes import caller_of, effective_routes, explain_gateway_host, explain_outbound_host
@@ -61,7 +62,8 @@ def rules_sent(mesh, proxy):
                 rules = explain_gateway_host(mesh.db, proxy, caller, table.name, name, name).rules
             else:
                 rules = explain_outbound_host(mesh.db, proxy, caller, table.name, name, int(port)).rules if name else []
-            for route, written in itertools.zip_longest(host.routes, rules):
+            routes = (route for route in host.routes if not route.match.HasField("connect_matcher"))  # That is a twin.
+            for route, written in itertools.zip_longest(routes, rules):
                 origin = route.metadata.filter_metadata.get("istio")
                 assert bool(origin) == bool(written)
                 if written:
@@ -89,6 +91,8 @@ def test_the_field_that_is_named_gives_by_itself_the_value_that_was_compiled(mes
                 for section, default in defaults.items():
                     source = policy_source(mesh.db, scope, found, outbound.port, subset, section)
                     compiled = getattr(outbound if section == "tls" else outbound.cluster, section)
+                    if section == "balancer" and compiled.locality.origin == "service":  # It has a source of its own.
+                        compiled = replace(compiled, locality=LoadBalancer().locality)
                     assert compiled == (alone(source, section) if source else default), source
                     sources.append(source)
     assert any(sources) and not all(sources), "it compared no field, or no default"

@@ -103,9 +103,8 @@ class NodeListener(Value, frozen=True):
     def listener(self, ipv6: bool) -> model.Listener:
         name = model.sidecar_listener_name(self.address, self.port, False)
         addresses = (self.address,) if self.address else model.any_address(ipv6)
-        # A client that speaks late must not miss the host's rules.
-        may_give_up = self.host and len(self.chains) > 1 and not any(route.origin for route in self.host.routes)
-        timeout = model.DETECTION_TIMEOUT if may_give_up else None
+        # In kube-proxy's place it is the only way to the Service, so a server that speaks first must still be heard.
+        timeout = model.DETECTION_TIMEOUT if self.host and len(self.chains) > 1 else None
         return model.Listener(name, model.ListenerRole.OUTBOUND, addresses, self.port, self.chains, timeout)
 
     @property

@@ -41,9 +41,9 @@ def test_a_server_may_speak_first_on_a_port_that_no_http_rule_or_policy_is_for(w
     assert waiting_ports(mesh) == expected
 
 
-def test_a_nodes_proxy_waits_where_there_are_http_rules():
+def test_a_nodes_proxy_never_waits_for_ever():
     pooled = destination_rule("queue", trafficPolicy={"loadBalancer": {"simple": "RANDOM"}})
     mesh = Compiled(handed_to("meshctl-envoy", QUEUE), SERVER, pooled)
     assert waiting_ports(mesh, NODE) == set()
     mesh.apply(virtual_service("queue", route("queue", match=[{"port": 80}])))
-    assert waiting_ports(mesh, NODE) == {80}
+    assert waiting_ports(mesh, NODE) == set()
