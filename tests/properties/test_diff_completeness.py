@@ -72,7 +72,9 @@ def test_the_affected_proxies_are_those_whose_config_differs(seed, files, tmp_pa
     for _ in range(20):
         add(generator, existing)
     before, outcomes, has_changed_a_config = None, set(), False
-    for step in range(25):
+    for step in range(75):
+        if step >= 25 and has_changed_a_config:
+            break
         edit(rng, generator, existing)
         # No side has ages, so that conflicts end alike in both ways of compiling.
         (path := tmp_path / f"{step}.yaml").write_text(yaml.dump_all(existing.values(), Dumper=yaml.CSafeDumper))

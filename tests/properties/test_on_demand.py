@@ -25,6 +25,11 @@ def virtual_hosts(snapshot):
     return found
 
 
+def host_of(name):
+    """The host that a virtual host is for. An ExternalName or a headless Service may have a second, with a prefix."""
+    return name.rpartition(":")[0].rpartition("|")[2]
+
+
 def clusters_named(routes):
     for action in (route.route for route in routes):
         yield action.cluster
@@ -42,10 +47,10 @@ def test_a_called_host_has_its_usual_routes_and_all_that_they_lead_to(seeds, tmp
             usual = virtual_hosts(whole)
             if any(egress.is_proxy for egress in egress_of(compiled.compiler.db, proxy)[0]):
                 continue
-            for host in {name.rpartition(":")[0] for _, name in usual} - {""}:
+            for host in {host_of(name) for _, name in usual} - {""}:
                 held = compiled.on_demand(proxy, [host])
                 own = virtual_hosts(held)
-                assert {place for place in usual if place[1].startswith(f"{host}:")} <= own.keys(), seed
+                assert {place for place in usual if host_of(place[1]) == host} <= own.keys(), seed
                 assert own == {place: usual[place] for place in own}, seed
                 named = {cluster for _, routes, _ in own.values() for cluster in clusters_named(routes)}
                 for kind in (CDS, EDS):
