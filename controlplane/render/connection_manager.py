@@ -34,7 +34,7 @@ def _start_of_none(words: Iterable[str]) -> str:
     for word in words:
         rests[word[:1]].append(word[1:])
     choices = [] if rests.pop("", None) else ["$"]
-    choices.append(f"[^{re.escape(''.join(rests))}]" if rests else ".")
+    choices.append(f"[^{re.escape(''.join(rests))}]" if rests else r"\C")
     choices += [re.escape(first) + _start_of_none(rest) for first, rest in rests.items()]
     return f"(?:{'|'.join(choices)})"
 
@@ -43,7 +43,7 @@ def _protocol_options(upgrades: tuple[str, ...]) -> HttpConnectionManager:
     manager = HttpConnectionManager(stream_idle_timeout=FOREVER, proxy_100_continue=True)
     manager.http_protocol_options.accept_http_10 = True
     # An upgrade is an offer, which a server may ignore. Envoy would answer 403 to one that it does not relay.
-    others = f"(?i){_start_of_none(upgrades)}.*"
+    others = rf"(?i){_start_of_none(upgrades)}\C*"  # With dots it would pass Envoy's default limit on size.
     manager.http_protocol_options.ignore_http_11_upgrade.add().safe_regex.regex = others
     manager.http2_protocol_options.allow_connect = True  # A WebSocket that a sidecar has upgraded to HTTP/2.
     for upgrade in upgrades:

@@ -9,6 +9,7 @@ from hypothesis import given, settings, strategies
 
 from controlplane.model import formats
 from controlplane.model.proxy import AccessLog
+from controlplane.render import connection_manager
 from controlplane.render.telemetry import access_logs
 from tests.support.envoy_validation import complaint_about, empty_bootstrap
 
@@ -59,3 +60,13 @@ def test_these_checks_refuse_a_deprecated_field(tmp_path):
     bootstrap = empty_bootstrap()
     bootstrap.static_resources.clusters.add(name="a", type="STRICT_DNS", respect_dns_ttl=True)
     assert "deprecated" in complaint_about(bootstrap, tmp_path)
+
+
+def test_the_ignored_upgrades_fit_a_bootstrap_with_the_default_limit_on_regexes(tmp_path):
+    bootstrap = empty_bootstrap()
+    bootstrap.ClearField("layered_runtime")
+    manager = HttpConnectionManager(stat_prefix="a", route_config={})
+    manager.MergeFrom(connection_manager._OF_SIDECAR)
+    listener = bootstrap.static_resources.listeners.add(address={"pipe": {"path": "@a"}})
+    listener.filter_chains.add().filters.add(name="http").typed_config.Pack(manager)
+    assert complaint_about(bootstrap, tmp_path) == ""
