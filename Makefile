@@ -44,7 +44,7 @@ generate: .venv/dev
 	python -m tests.support.cli_reference
 
 components: .venv/dev
-	@.ci/install network envoy kubernetes haproxy ovn node browser
+	@.ci/install network envoy kubernetes helm haproxy ovn node browser
 
 clean:
 	rm -rf .venv .tools dist .*_cache .coverage .hypothesis
