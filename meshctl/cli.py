@@ -25,6 +25,7 @@ class Command(NamedTuple):
 COMMANDS = (
     Command("install", "install meshctl into a cluster, or upgrade it"),
     Command("check", "test an installation"),
+    Command("version", "show the versions of this command, of the control plane and of the proxies"),
     Command("uninstall", "remove meshctl from a cluster"),
     Command("inject", "add sidecars to the workloads in a YAML file"),
     Command("analyze", "find mistakes in rules, in files or in a cluster"),

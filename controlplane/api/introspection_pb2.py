@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$controlplane/api/introspection.proto\x12\nmeshctl.v1\"\'\n\x12ListProxiesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"9\n\x13ListProxiesResponse\x12\"\n\x07proxies\x18\x01 \x03(\x0b\x32\x11.meshctl.v1.Proxy\"\xdb\x01\n\x05Proxy\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x10\n\x08protocol\x18\x05 \x01(\t\x12\x15\n\renvoy_version\x18\x06 \x01(\t\x12\x14\n\x0c\x63onnected_at\x18\x07 \x01(\t\x12%\n\x05types\x18\x08 \x03(\x0b\x32\x16.meshctl.v1.TypeStatus\x12\x1a\n\x12outbound_discovery\x18\t \x01(\t\x12\x10\n\x08\x63lusters\x18\n \x01(\r\"\xcc\x01\n\nTypeStatus\x12\x0c\n\x04type\x18\x01 \x01(\t\x12+\n\x05state\x18\x02 \x01(\x0e\x32\x1c.meshctl.v1.TypeStatus.State\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x1a\n\x12rejected_resources\x18\x04 \x03(\t\"W\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x12\n\x0eNOT_SUBSCRIBED\x10\x01\x12\n\n\x06SYNCED\x10\x02\x12\t\n\x05STALE\x10\x03\x12\x0c\n\x08REJECTED\x10\x04\"\'\n\x14GetSentConfigRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\"f\n\x15GetSentConfigResponse\x12 \n\x05proxy\x18\x01 \x01(\x0b\x32\x11.meshctl.v1.Proxy\x12+\n\tresources\x18\x02 \x03(\x0b\x32\x18.meshctl.v1.SentResource\"X\n\x0cSentResource\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\x12\x1b\n\x13\x63\x65rtificates_sha256\x18\x04 \x01(\t2\xb7\x01\n\rIntrospection\x12N\n\x0bListProxies\x12\x1e.meshctl.v1.ListProxiesRequest\x1a\x1f.meshctl.v1.ListProxiesResponse\x12V\n\rGetSentConfig\x12 .meshctl.v1.GetSentConfigRequest\x1a!.meshctl.v1.GetSentConfigResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$controlplane/api/introspection.proto\x12\nmeshctl.v1\"\'\n\x12ListProxiesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"J\n\x13ListProxiesResponse\x12\"\n\x07proxies\x18\x01 \x03(\x0b\x32\x11.meshctl.v1.Proxy\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xdb\x01\n\x05Proxy\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0f\n\x07node_id\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x10\n\x08protocol\x18\x05 \x01(\t\x12\x15\n\renvoy_version\x18\x06 \x01(\t\x12\x14\n\x0c\x63onnected_at\x18\x07 \x01(\t\x12%\n\x05types\x18\x08 \x03(\x0b\x32\x16.meshctl.v1.TypeStatus\x12\x1a\n\x12outbound_discovery\x18\t \x01(\t\x12\x10\n\x08\x63lusters\x18\n \x01(\r\"\xcc\x01\n\nTypeStatus\x12\x0c\n\x04type\x18\x01 \x01(\t\x12+\n\x05state\x18\x02 \x01(\x0e\x32\x1c.meshctl.v1.TypeStatus.State\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x1a\n\x12rejected_resources\x18\x04 \x03(\t\"W\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x12\n\x0eNOT_SUBSCRIBED\x10\x01\x12\n\n\x06SYNCED\x10\x02\x12\t\n\x05STALE\x10\x03\x12\x0c\n\x08REJECTED\x10\x04\"\'\n\x14GetSentConfigRequest\x12\x0f\n\x07node_id\x18\x01 \x01(\t\"f\n\x15GetSentConfigResponse\x12 \n\x05proxy\x18\x01 \x01(\x0b\x32\x11.meshctl.v1.Proxy\x12+\n\tresources\x18\x02 \x03(\x0b\x32\x18.meshctl.v1.SentResource\"X\n\x0cSentResource\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\x12\x1b\n\x13\x63\x65rtificates_sha256\x18\x04 \x01(\t2\xb7\x01\n\rIntrospection\x12N\n\x0bListProxies\x12\x1e.meshctl.v1.ListProxiesRequest\x1a\x1f.meshctl.v1.ListProxiesResponse\x12V\n\rGetSentConfig\x12 .meshctl.v1.GetSentConfigRequest\x1a!.meshctl.v1.GetSentConfigResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,19 +34,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTPROXIESREQUEST']._serialized_start=52
   _globals['_LISTPROXIESREQUEST']._serialized_end=91
   _globals['_LISTPROXIESRESPONSE']._serialized_start=93
-  _globals['_LISTPROXIESRESPONSE']._serialized_end=150
-  _globals['_PROXY']._serialized_start=153
-  _globals['_PROXY']._serialized_end=372
-  _globals['_TYPESTATUS']._serialized_start=375
-  _globals['_TYPESTATUS']._serialized_end=579
-  _globals['_TYPESTATUS_STATE']._serialized_start=492
-  _globals['_TYPESTATUS_STATE']._serialized_end=579
-  _globals['_GETSENTCONFIGREQUEST']._serialized_start=581
-  _globals['_GETSENTCONFIGREQUEST']._serialized_end=620
-  _globals['_GETSENTCONFIGRESPONSE']._serialized_start=622
-  _globals['_GETSENTCONFIGRESPONSE']._serialized_end=724
-  _globals['_SENTRESOURCE']._serialized_start=726
-  _globals['_SENTRESOURCE']._serialized_end=814
-  _globals['_INTROSPECTION']._serialized_start=817
-  _globals['_INTROSPECTION']._serialized_end=1000
+  _globals['_LISTPROXIESRESPONSE']._serialized_end=167
+  _globals['_PROXY']._serialized_start=170
+  _globals['_PROXY']._serialized_end=389
+  _globals['_TYPESTATUS']._serialized_start=392
+  _globals['_TYPESTATUS']._serialized_end=596
+  _globals['_TYPESTATUS_STATE']._serialized_start=509
+  _globals['_TYPESTATUS_STATE']._serialized_end=596
+  _globals['_GETSENTCONFIGREQUEST']._serialized_start=598
+  _globals['_GETSENTCONFIGREQUEST']._serialized_end=637
+  _globals['_GETSENTCONFIGRESPONSE']._serialized_start=639
+  _globals['_GETSENTCONFIGRESPONSE']._serialized_end=741
+  _globals['_SENTRESOURCE']._serialized_start=743
+  _globals['_SENTRESOURCE']._serialized_end=831
+  _globals['_INTROSPECTION']._serialized_start=834
+  _globals['_INTROSPECTION']._serialized_end=1017
 # @@protoc_insertion_point(module_scope)

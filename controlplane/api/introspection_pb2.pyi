@@ -14,10 +14,12 @@ class ListProxiesRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ...) -> None: ...
 
 class ListProxiesResponse(_message.Message):
-    __slots__ = ("proxies",)
+    __slots__ = ("proxies", "version")
     PROXIES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     proxies: _containers.RepeatedCompositeFieldContainer[Proxy]
-    def __init__(self, proxies: _Optional[_Iterable[_Union[Proxy, _Mapping]]] = ...) -> None: ...
+    version: str
+    def __init__(self, proxies: _Optional[_Iterable[_Union[Proxy, _Mapping]]] = ..., version: _Optional[str] = ...) -> None: ...
 
 class Proxy(_message.Message):
     __slots__ = ("name", "namespace", "node_id", "role", "protocol", "envoy_version", "connected_at", "types", "outbound_discovery", "clusters")

@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 from envoy.extensions.transport_sockets.tls.v3 import secret_pb2
 
+from controlplane import __version__
 from controlplane.api import INTROSPECTION
 from controlplane.api.introspection_pb2 import (
     GetSentConfigRequest,
@@ -72,7 +73,7 @@ def introspection_handler(ads: AdsService) -> grpc.GenericRpcHandler:
     async def list_proxies(request: ListProxiesRequest, _: object) -> ListProxiesResponse:
         chosen = [stream for stream in ads.connections() if request.namespace in ("", stream.proxy.namespace)]
         chosen.sort(key=lambda stream: (stream.proxy.namespace, stream.proxy.name, stream.connected_at))
-        return ListProxiesResponse(proxies=map(_describe, chosen))
+        return ListProxiesResponse(proxies=map(_describe, chosen), version=__version__)
 
     async def get_sent_config(request: GetSentConfigRequest, _: object) -> AsyncIterator[GetSentConfigResponse]:
         # Anyone on the plaintext port can claim a node id, and must not be taken for the pod that has proved it.

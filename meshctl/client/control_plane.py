@@ -66,10 +66,15 @@ def _channel(target: str) -> "Iterator[grpc.Channel]":
 
 
 def list_proxies(target: str, namespace: str = "") -> list[Proxy]:
+    return list(proxies_and_version(target, namespace).proxies)
+
+
+def proxies_and_version(target: str, namespace: str = "") -> ListProxiesResponse:
     with _channel(target) as channel:
         method = f"/{INTROSPECTION}/ListProxies"
         call = channel.unary_unary(method, ListProxiesRequest.SerializeToString, ListProxiesResponse.FromString)
-        return list(call(ListProxiesRequest(namespace=namespace), timeout=_TIMEOUT_SECONDS).proxies)
+        response: ListProxiesResponse = call(ListProxiesRequest(namespace=namespace), timeout=_TIMEOUT_SECONDS)
+    return response
 
 
 def sent_configs(target: str, node_id: str) -> list[SentConfig]:
