@@ -21,7 +21,7 @@ from controlplane.config.kinds import KINDS
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.errors import UserError
 from controlplane.idle import wait_until_idle
-from controlplane.injection import Template
+from controlplane.injection import Defaults, Template
 from controlplane.kube.client import KubeClient
 from controlplane.kube.lease import Lease
 from controlplane.model.names import service_host
@@ -43,6 +43,7 @@ from controlplane.server.listening import (
     listen_http_in_thread,
 )
 from controlplane.server.monitoring import monitoring_app
+from controlplane.server.own_pod import own_image
 from controlplane.server.stream_auth import TokenAuthenticator, plaintext_authenticator
 from controlplane.server.webhooks import webhook_app
 from controlplane.sources.files import FileSource
@@ -64,9 +65,12 @@ class SecurityOptions(NamedTuple):
 
 
 class InjectionOptions(NamedTuple):
+    """An image that is not given is that of the server's own pod."""
+
     address: Address
-    image: str
-    envoy_image: str
+    image: str | None
+    envoy_image: str | None
+    defaults: Defaults
 
 
 class ServerOptions(NamedTuple):
@@ -183,8 +187,7 @@ class ControlPlane:
             tasks.create_task(self._balance(client, balancer_status))
 
     async def _balance(self, client: KubeClient | None, balancer_status: BalancerReporter | None) -> None:
-        injection = self._options.injection
-        installation = Installation(client, self._options.namespace, injection.image if injection else "")
+        installation = Installation(client, self._options.namespace)
         on_report = balancer_status.wake if balancer_status else lambda: None
         supervisor = Supervisor(self._committer.compiler.db, installation, on_report)
         async with asyncio.TaskGroup() as tasks:
@@ -233,6 +236,9 @@ class ControlPlane:
         handlers = [self._ads.handler(authenticator)]
         await listen_grpc(stack, security.xds, "--xds-tls", handlers, certificate.grpc_credentials())
         if injection:
-            template = Template(injection.image, injection.envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}")
+            image_of = functools.partial(own_image, client, namespace, self._options.replica)
+            image = injection.image or await image_of("meshctl", "--image")
+            envoy_image = injection.envoy_image or await image_of("envoy", "--envoy-image")
+            template = Template(image, envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}", injection.defaults)
             await listen_http(stack, injection.address, "--webhooks", webhook_app(template), certificate.https)
         return ca

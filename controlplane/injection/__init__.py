@@ -2,7 +2,19 @@
 
 from controlplane.injection.checks import check_pod
 from controlplane.injection.containers import Template
+from controlplane.injection.defaults import BUILT_IN, Defaults, read_defaults
 from controlplane.injection.fields import InjectionError
 from controlplane.injection.pod import Injection, inject, inject_manifest, json_patch
 
-__all__ = ["Injection", "InjectionError", "Template", "check_pod", "inject", "inject_manifest", "json_patch"]
+__all__ = [
+    "BUILT_IN",
+    "Defaults",
+    "Injection",
+    "InjectionError",
+    "Template",
+    "check_pod",
+    "inject",
+    "inject_manifest",
+    "json_patch",
+    "read_defaults",
+]

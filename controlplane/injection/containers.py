@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import msgspec
 
 from controlplane import ports
+from controlplane.injection.defaults import BUILT_IN, PROXY_ID, Defaults
 from controlplane.injection.fields import Object
 from controlplane.injection.probes import AppProbe
 from controlplane.injection.settings import Settings
 
 INIT_CONTAINER = "meshctl-init"
 PROXY_CONTAINER = "istio-proxy"
-PROXY_ID = 1337
 METRICS_PATH = "/stats/prometheus"
 
 _FOLDERS = {name: f"/etc/meshctl/{name}" for name in ("proxy", "roots", "token")}
@@ -35,11 +35,13 @@ class Template:
     image: str
     envoy_image: str
     xds_address: str
+    defaults: Defaults = BUILT_IN
 
 
 def init_container(
     template: Template, settings: Settings, workload: str, labels: Mapping[str, str], probes: Sequence[AppProbe]
 ) -> Object:
+    user = template.defaults.user_id
     flags = [
         f"--xds-address={template.xds_address}",
         f"--xds-ca={_FOLDERS['roots']}/{_CA_BUNDLE_KEY}",
@@ -49,12 +51,14 @@ def init_container(
         *([f"--workload={workload}"] if workload else []),
         *(f"--label={key}={value}" for key, value in sorted(labels.items())),
         *(f"{flag}={','.join(items)}" for flag, items in settings.capture.items()),
+        *([f"--proxy-uid={user}", f"--proxy-gid={user}"] if user != PROXY_ID else []),
         *(f"--probe={msgspec.json.encode(probe).decode()}" for probe in probes),
     ]
     fields = {"POD_NAME": "metadata.name", "POD_NAMESPACE": "metadata.namespace", "POD_IPS": "status.podIPs"}
     return {
         "name": INIT_CONTAINER,
         "image": template.image,
+        **_pull_policy(template),
         # The kubelet expands $(NAME) in arguments, and turns $$ into $.
         "args": ["proxy", "init", "--ip=$(POD_IPS)", *(flag.replace("$", "$$") for flag in flags)],
         "env": [
@@ -62,7 +66,7 @@ def init_container(
             # The legacy iptables takes a lock in /run, which is read-only here.
             {"name": "XTABLES_LOCKFILE", "value": f"{_FOLDERS['proxy']}/xtables.lock"},
         ],
-        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}},
+        "resources": template.defaults.init_resources.requirements,
         "securityContext": _security_context(0, "NET_ADMIN", "NET_RAW"),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "meshctl-proxy", "mountPath": _FOLDERS["proxy"]}],
@@ -74,15 +78,17 @@ def proxy_container(template: Template, settings: Settings, service: str) -> Obj
         page = {"path": "/healthz/ready", "port": ports.PROXY_READINESS}
         return {"httpGet": page, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures}
 
+    resources = settings.resources.over(template.defaults.resources)
     return {
         "name": PROXY_CONTAINER,
         "image": template.envoy_image,
+        **_pull_policy(template),
         "restartPolicy": "Always",
         "command": ["envoy"],
         "args": [
             *("--config-path", _BOOTSTRAP),
-            *("--concurrency", str(settings.resources.workers)),
-            *("--log-level", settings.log_level),
+            *("--concurrency", str(resources.workers)),
+            *("--log-level", settings.log_level or template.defaults.log_level),
             *("--drain-strategy", "immediate"),
             *_DRAIN_TIME,
             *("--file-flush-interval-msec", "1000"),
@@ -100,8 +106,8 @@ def proxy_container(template: Template, settings: Settings, service: str) -> Obj
         "startupProbe": ready(period=1, failures=600),
         "readinessProbe": ready(period=5, failures=4),
         "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", _DRAIN]}}},
-        "resources": settings.resources.requirements,
-        "securityContext": _security_context(PROXY_ID),
+        "resources": resources.requirements,
+        "securityContext": _security_context(template.defaults.user_id),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": f"meshctl-{name}", "mountPath": folder, "readOnly": True} for name, folder in _FOLDERS.items()
@@ -116,6 +122,10 @@ def volumes() -> list[Object]:
         {"name": "meshctl-roots", "configMap": {"name": "meshctl-ca-root"}},
         {"name": "meshctl-token", "projected": {"sources": [{"serviceAccountToken": token}]}},
     ]
+
+
+def _pull_policy(template: Template) -> Object:
+    return {"imagePullPolicy": policy} if (policy := template.defaults.image_pull_policy) else {}
 
 
 def _from_field(name: str, path: str) -> Object:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from controlplane import ports
 from controlplane.injection import containers
-from controlplane.injection.containers import INIT_CONTAINER, PROXY_CONTAINER, PROXY_ID, Template
+from controlplane.injection.containers import INIT_CONTAINER, PROXY_CONTAINER, Template
+from controlplane.injection.defaults import PROXY_ID
 from controlplane.injection.fields import InjectionError, Notice, Object, mapping, objects, text, texts, whole_number
 from controlplane.injection.probes import rewrite_probes
 from controlplane.injection.settings import DRAIN_SECONDS, INJECT, Settings, read_settings, without_effect
@@ -47,8 +48,11 @@ def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_ou
         return Injection(pod, (f"no meshctl sidecar was added: {obstacle}",))
     _check_names(spec, names)
 
+    defaults = template.defaults
+    # On the pod, the control plane and the tools see them too.
+    annotations = {**defaults.annotations, **annotations}
     settings = read_settings(annotations)
-    warnings = [*without_effect(annotations), *(clash.message for clash in clashes(spec))]
+    warnings = [*without_effect(annotations), *(clash.message for clash in clashes(spec, defaults.user_id))]
     own_init = objects(spec, "initContainers")
     own_sidecars = [container for container in own_init if container.get("restartPolicy") == "Always"]
     probed = [*objects(spec, "containers"), *own_sidecars] if settings.rewrite_probes else []
@@ -69,6 +73,9 @@ def inject(pod: Object, template: Template, *, workload: str = "", keep_istio_ou
     init = containers.init_container(template, settings, workload, labels, probes)
     spec["initContainers"] = [init, containers.proxy_container(template, settings, service), *own_init]
     spec["volumes"] = [*objects(spec, "volumes"), *containers.volumes()]
+    own_secrets = objects(spec, "imagePullSecrets")
+    if more := [{"name": name} for name in defaults.image_pull_secrets if {"name": name} not in own_secrets]:
+        spec["imagePullSecrets"] = [*own_secrets, *more]
     metadata = metadata | {"labels": labels, "annotations": annotations}
     return Injection(pod | {"metadata": metadata, "spec": spec}, tuple(warnings))
 
@@ -110,14 +117,14 @@ def _check_names(spec: Object, names: set[str]) -> None:
         raise InjectionError(f"the sidecar needs the name {min(taken)}: rename the pod's own container or volume")
 
 
-def clashes(spec: Object) -> Iterator[Notice]:
+def clashes(spec: Object, proxy_id: int = PROXY_ID) -> Iterator[Notice]:
     """Where the pod's own containers use what is the proxy's."""
     for key in ("initContainers", "containers"):
         for position, container in enumerate(objects(spec, key)):
             path, name, own = ("spec", key, position), container["name"], mapping(container, "securityContext")
             context = mapping(spec, "securityContext") | own
-            if field := next((field for field in ("runAsUser", "runAsGroup") if context.get(field) == PROXY_ID), None):
-                message = f"container {name} has the proxy's user or group, {PROXY_ID}: its calls bypass the mesh"
+            if field := next((field for field in ("runAsUser", "runAsGroup") if context.get(field) == proxy_id), None):
+                message = f"container {name} has the proxy's user or group, {proxy_id}: its calls bypass the mesh"
                 where = (*(path if field in own else ("spec",)), "securityContext", field)
                 yield Notice(where, message, "run it with another id, or no rule or policy applies to its calls")
             for index, port in enumerate(objects(container, "ports")):

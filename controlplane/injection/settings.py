@@ -1,34 +1,25 @@
-"""What a pod's annotations ask of its sidecar. The number of Envoy workers follows from the CPU limit."""
+"""What a pod's annotations ask of its sidecar."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
 from ipaddress import ip_network
-from typing import NamedTuple
 
 from controlplane.config.kubernetes.namespace import OUTBOUND_DISCOVERY
-from controlplane.injection.fields import InjectionError, Object
+from controlplane.injection.fields import InjectionError
+from controlplane.injection.resources import Quantity, Resources, quantity
 
 INJECT = "sidecar.istio.io/inject"
 DRAIN_SECONDS = "meshctl.io/drain-seconds"
 LOG_LEVELS = ("trace", "debug", "info", "warning", "error", "critical", "off")
-_LOG_LEVEL = "sidecar.istio.io/logLevel"
+LOG_LEVEL = "sidecar.istio.io/logLevel"
 _REWRITE_PROBES = "sidecar.istio.io/rewriteAppHTTPProbers"
 _TRAFFIC = "traffic.sidecar.istio.io/"
 _OUR_CONCERN = re.compile(
     r"([^/]+\.)?((sidecar|proxy|inject|prometheus)\.istio|meshctl)\.io/.*|istio\.io/reroute-virtual-interfaces"
 )
 _REQUEST_ANNOTATIONS = {"cpu": "sidecar.istio.io/proxyCPU", "memory": "sidecar.istio.io/proxyMemory"}
-_RESOURCE_ANNOTATIONS = frozenset(name + suffix for name in _REQUEST_ANNOTATIONS.values() for suffix in ("", "Limit"))
-_DEFAULTS = {"cpu": ("100m", "2"), "memory": ("128Mi", "1Gi")}
-_MOST_WORKERS = 256
-_UNITS = {
-    **{unit: Fraction(1000) ** power for power, unit in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
-    **{f"{unit}i": Fraction(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
-}
-_QUANTITY = re.compile(r"\+?([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(?:([eE][-+]?[0-9]{1,2})|([A-Za-z]{0,2}))")
+RESOURCE_ANNOTATIONS = frozenset(name + suffix for name in _REQUEST_ANNOTATIONS.values() for suffix in ("", "Limit"))
 
 
 def _port(text: str) -> str:
@@ -62,19 +53,14 @@ _CAPTURE: dict[str, tuple[str, Callable[[str], str]]] = {
     f"{_TRAFFIC}excludeInterfaces": ("--exclude-interfaces", _interface),
 }
 _ALL_BY_DEFAULT = ("--include-inbound-ports", "--include-outbound-cidrs")
-ACTED_ON = {INJECT, OUTBOUND_DISCOVERY, DRAIN_SECONDS, _LOG_LEVEL, _REWRITE_PROBES, *_CAPTURE, *_RESOURCE_ANNOTATIONS}
-
-
-class Resources(NamedTuple):
-    requirements: Object
-    workers: int
+ACTED_ON = {INJECT, OUTBOUND_DISCOVERY, DRAIN_SECONDS, LOG_LEVEL, _REWRITE_PROBES, *_CAPTURE, *RESOURCE_ANNOTATIONS}
 
 
 @dataclass(frozen=True)
 class Settings:
     capture: Mapping[str, tuple[str, ...]]  # By flag.
     resources: Resources
-    log_level: str
+    log_level: str | None
     rewrite_probes: bool
     drain_seconds: int | None
 
@@ -86,13 +72,13 @@ class Settings:
 
 def read_settings(annotations: Mapping[str, str]) -> Settings:
     drain = _checked(annotations, DRAIN_SECONDS, "[0-9]{1,5}", "a number of seconds")
-    level = _checked(annotations, _LOG_LEVEL, "|".join((*LOG_LEVELS, "warn")), f"one of {', '.join(LOG_LEVELS)}")
+    level = _checked(annotations, LOG_LEVEL, "|".join((*LOG_LEVELS, "warn")), f"one of {', '.join(LOG_LEVELS)}")
     _checked(annotations, OUTBOUND_DISCOVERY, "ALL|ON_DEMAND", "ALL or ON_DEMAND")  # The control plane acts on it.
     rewrite = _checked(annotations, _REWRITE_PROBES, "(?i)true|false", "true or false") or "true"
     return Settings(
         capture=dict(_capture(annotations)),
         resources=_resources(annotations),
-        log_level=level or "warning",
+        log_level=level,
         rewrite_probes=rewrite.lower() == "true",
         drain_seconds=None if drain is None else int(drain),
     )
@@ -129,38 +115,11 @@ def _capture(annotations: Mapping[str, str]) -> Iterator[tuple[str, tuple[str, .
         yield flag, tuple(items)
 
 
-class _Quantity(NamedTuple):
-    amount: Fraction
-    text: str
-
-
 def _resources(annotations: Mapping[str, str]) -> Resources:
-    bounds = {resource: _bounds(resource, annotations) for resource in _DEFAULTS}
-    requirements = {
-        "requests": {resource: request.text for resource, (request, _) in bounds.items()},
-        "limits": {resource: limit.text for resource, (_, limit) in bounds.items() if limit.amount},
-    }
-    cpu_limit = bounds["cpu"][1].amount or int(_DEFAULTS["cpu"][1])
-    return Resources(requirements, min(math.ceil(cpu_limit), _MOST_WORKERS))
+    def written(suffix: str) -> dict[str, Quantity]:
+        names = {resource: name + suffix for resource, name in _REQUEST_ANNOTATIONS.items()}
+        return {
+            key: quantity(f"annotation {name}", annotations[name]) for key, name in names.items() if name in annotations
+        }
 
-
-def _bounds(resource: str, annotations: Mapping[str, str]) -> tuple[_Quantity, _Quantity]:
-    """The request and the limit. A limit of zero is no limit, and a default gives way to what the pod asks for."""
-    request_name = _REQUEST_ANNOTATIONS[resource]
-    limit_name = f"{request_name}Limit"
-    request = _quantity(request_name, annotations.get(request_name, _DEFAULTS[resource][0]))
-    limit = _quantity(limit_name, annotations.get(limit_name, _DEFAULTS[resource][1]))
-    if not limit.amount or request.amount <= limit.amount:
-        return request, limit
-    if request_name not in annotations:
-        return limit, limit
-    if limit_name not in annotations:
-        return request, request
-    raise InjectionError(f"annotation {request_name} ({request.text}) is more than {limit_name} ({limit.text})")
-
-
-def _quantity(annotation: str, text: str) -> _Quantity:
-    match = _QUANTITY.fullmatch(text.strip())
-    if not match or (match[3] or "") not in _UNITS:
-        raise InjectionError(f"annotation {annotation}: {text!r:.80} is not a quantity, such as 500m or 256Mi")
-    return _Quantity(Fraction(match[1] + (match[2] or "")) * _UNITS[match[3] or ""], match[0])
+    return Resources(written(""), written("Limit")).over(Resources())

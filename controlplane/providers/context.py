@@ -28,11 +28,10 @@ class BalancerState(NamedTuple):
 
 
 class Installation(NamedTuple):
-    """Where the control plane runs. With files there is no `client`. `image` is meshctl's own, if it is known."""
+    """Where the control plane runs. With files there is no `client`."""
 
     client: KubeClient | None
     namespace: str
-    image: str = ""
 
 
 class ProviderContext:

@@ -6,15 +6,20 @@ import secrets
 import socket
 from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from controlplane import ports
 from meshctl.addresses import HostPort
 from meshctl.arguments import host_port, namespace_name
 from meshctl.errors import CommandError
 
+if TYPE_CHECKING:
+    from controlplane.injection import Defaults
+
 _NEEDS = {
     "certificate_lifetime": ("xds_tls",),
-    "webhooks": ("xds_tls", "image", "envoy_image"),
+    "webhooks": ("xds_tls",),
+    "injection": ("webhooks",),
     "image": ("webhooks",),
     "envoy_image": ("webhooks",),
 }
@@ -64,8 +69,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--certificate-lifetime", metavar="DURATION", help="of proxies' certificates, from 10s (default: 24h)")
     add("--webhooks", type=host_port, metavar="HOST:PORT", help="serve sidecar injection here")
-    add("--image", help="the meshctl image, for injected pods")
-    add("--envoy-image", metavar="IMAGE", help="the Envoy image, for injected pods")
+    add("--image", help="meshctl's image for injected pods (default: that of the container meshctl of $POD_NAME)")
+    add("--envoy-image", metavar="IMAGE", help="Envoy's (default: that of the init container envoy of $POD_NAME)")
+    add("--injection", metavar="JSON", help="the defaults of injected pods, which the chart makes from its values")
     parser.add_argument("--log-level", choices=["debug", "info", "warning", "error"], default="info")
     parser.add_argument("--log-format", choices=["json", "text"], default="json")
 
@@ -80,6 +86,19 @@ def _check_flags(args: argparse.Namespace) -> None:
     for name, needs in _NEEDS.items():
         if getattr(args, name) and (missing := [flag(need) for need in needs if not getattr(args, need)]):
             raise CommandError(f"{flag(name)} needs {' and '.join(missing)}")
+    if args.webhooks and not (os.environ.get("POD_NAME") or (args.image and args.envoy_image)):
+        raise CommandError("--webhooks needs --image and --envoy-image, or $POD_NAME to name the pod that has them")
+
+
+def _injection_defaults(text: str | None) -> "Defaults":
+    import msgspec
+
+    from controlplane.injection import BUILT_IN, InjectionError, read_defaults
+
+    try:
+        return BUILT_IN if text is None else read_defaults(msgspec.json.decode(text))
+    except (msgspec.DecodeError, UnicodeError, RecursionError, InjectionError) as error:
+        raise CommandError(f"--injection: {error}") from None
 
 
 def _lifetime(flag: str, text: str) -> timedelta:
@@ -99,6 +118,7 @@ def run(args: argparse.Namespace) -> int:
     _check_flags(args)
     lifetime = _lifetime("--certificate-lifetime", args.certificate_lifetime or "24h")
     stream_lifetime = _lifetime("--stream-lifetime", args.stream_lifetime)
+    defaults = _injection_defaults(args.injection)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC's own lines would break the log's format.
 
     import uvloop
@@ -116,7 +136,9 @@ def run(args: argparse.Namespace) -> int:
         monitoring=args.monitoring,
         stream_lifetime=stream_lifetime,
         security=app.SecurityOptions(args.xds_tls, lifetime) if args.xds_tls else None,
-        injection=app.InjectionOptions(args.webhooks, args.image, args.envoy_image) if args.webhooks else None,
+        injection=app.InjectionOptions(args.webhooks, args.image, args.envoy_image, defaults)
+        if args.webhooks
+        else None,
     )
     logs.configure(args.log_level, as_json=args.log_format == "json")
     memory.tune()
