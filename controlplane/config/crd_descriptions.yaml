@@ -10,6 +10,7 @@ kinds:
   ServiceEntry: Adds hosts that are not Kubernetes Services to the mesh, so that rules can apply to them.
   WorkloadEntry: An endpoint that is not a pod, such as a virtual machine, for a selector to pick.
   Sidecar: Limits the hosts that sidecars know of, and changes their listeners.
+  ProxyConfig: Settings that injected proxies start with. A change reaches a pod only when the pod is made again.
   AuthorizationPolicy: Allows, denies or audits the requests and connections that reach some workloads.
   PeerAuthentication: Says whether some workloads accept plaintext, mutual TLS or both.
   RequestAuthentication: Verifies the JSON Web Tokens in requests to some workloads. An AuthorizationPolicy can then require one.
@@ -438,6 +439,15 @@ specs:
     matchLabels: *matchLabels
   _Mtls:
     mode: STRICT takes only mutual TLS, DISABLE only plaintext, and PERMISSIVE both. UNSET follows the wider policy.
+  ProxyConfigSpec:
+    selector: The pods that this is for. With none it is for the namespace, or for the mesh in the root namespace.
+    concurrency: The number of Envoy's worker threads, or 0 for one on each core. The default follows the CPU limit.
+    environmentVariables: Variables for the proxy's container. Those that only Istio's own proxy reads are reported.
+    image: The variant of the proxy's image.
+  _ProxySelector:
+    matchLabels: *matchLabels
+  ImageSpec:
+    imageType: Only `default` is supported. Every proxy runs the Envoy image of the installation.
   RequestAuthenticationSpec:
     jwtRules: The tokens to accept. A request with an invalid token is refused, and one with none passes.
   _JwtRuleSpec:

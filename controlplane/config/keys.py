@@ -55,6 +55,7 @@ NETWORK_POLICY = GroupKind("networking.k8s.io", "NetworkPolicy")
 
 DESTINATION_RULE = GroupKind(NETWORKING, "DestinationRule")
 GATEWAY = GroupKind(NETWORKING, "Gateway")
+PROXY_CONFIG = GroupKind(NETWORKING, "ProxyConfig")
 SERVICE_ENTRY = GroupKind(NETWORKING, "ServiceEntry")
 SIDECAR = GroupKind(NETWORKING, "Sidecar")
 VIRTUAL_SERVICE = GroupKind(NETWORKING, "VirtualService")

@@ -13,6 +13,7 @@ from controlplane.config.istio import (
     destination_rule,
     gateway,
     peer_authentication,
+    proxy_config,
     request_authentication,
     service_entry,
     sidecar,
@@ -288,9 +289,13 @@ KINDS = (
         instead=f"edit headers and set policy with VirtualService and DestinationRule; {_FOR_PLUGINS}",
     ),
     _networking(
-        GroupKind(keys.NETWORKING, "ProxyConfig"),
+        keys.PROXY_CONFIG,
+        proxy_config.parse,
+        proxy_config.ProxyConfigSpec,
         versions=("v1beta1",),
-        instead="set the proxy's workers and resources with the pod's sidecar.istio.io annotations",
+        affects_subsets=False,
+        inbound_scope=InboundScope.NONE,
+        xds_types=(),
     ),
     _networking(
         GroupKind("telemetry.istio.io", "Telemetry"),

@@ -6,7 +6,6 @@ Left alone, an HTTP or gRPC probe is plaintext that STRICT refuses, and a TCP pr
 import re
 import secrets
 from collections.abc import Iterator
-from typing import Annotated, Literal
 from urllib.parse import quote
 
 import msgspec
@@ -14,23 +13,10 @@ import msgspec
 from controlplane import ports
 from controlplane.injection.fields import InjectionError, Object, mapping, objects, text, whole_number
 from controlplane.injection.settings import Settings
+from controlplane.model.probe import AppProbe as AppProbe
 
 _PROBES = {"startupProbe": "startupz", "readinessProbe": "readyz", "livenessProbe": "livez"}
 _HOOKS = {"postStart": "poststartz", "preStop": "prestopz"}
-_HeaderName = Annotated[str, msgspec.Meta(pattern=r"\A[-!#$%&'*+.^_`|~0-9A-Za-z]+\Z")]
-_HeaderValue = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00-\x08\x0a-\x1f\x7f]*\Z")]
-
-
-class AppProbe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """One check of the application. As JSON, it is the value of `meshctl proxy init --probe`."""
-
-    at: Annotated[str, msgspec.Meta(pattern=r"\A/app-(health|lifecycle)(/[-a-z0-9]+)+\Z")]  # Its path on port 15021.
-    kind: Literal["http", "https", "tcp", "grpc"]
-    port: Annotated[int, msgspec.Meta(ge=1, le=65535)]
-    path: Annotated[str, msgspec.Meta(pattern=r"\A/[!-~]*\Z")] = "/"
-    headers: tuple[tuple[_HeaderName, _HeaderValue], ...] = ()
-    service: str = ""
-    timeout: Annotated[int, msgspec.Meta(ge=1, lt=2**31)] = 1  # For TCP and gRPC, which Envoy checks by itself.
 
 
 def rewrite_probes(container: Object, settings: Settings, warnings: list[str]) -> list[AppProbe]:

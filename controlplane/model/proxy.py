@@ -94,6 +94,23 @@ class AccessLog(Value, frozen=True):
     to_stderr: bool = False
 
 
+class CustomTag(Value, frozen=True):
+    """A tag of every span: the value of an environment variable or of a request's header, or else `value`."""
+
+    name: str
+    value: str
+    variable: str = ""
+    header: str = ""
+
+
+class Sampling(Value, frozen=True):
+    """How many requests a proxy traces, and what their spans hold. A `max_path_length` of 0 is not set."""
+
+    percent: float = 1.0
+    tags: tuple[CustomTag, ...] = ()
+    max_path_length: int = 0
+
+
 class Tracing(Value, frozen=True):
     """OpenTelemetry over gRPC, or with a `path` over HTTP. `cluster` is the one by which proxies reach the host."""
 
@@ -103,16 +120,20 @@ class Tracing(Value, frozen=True):
     timeout: Nanoseconds
     headers: tuple[tuple[str, str], ...]
     max_tag_length: int | None
-    percent: float = 1.0
+    sampling: Sampling = Sampling()
     cluster: str = ""
 
 
 class Topology(Value, frozen=True):
-    """What a gateway believes of X-Forwarded-For and X-Forwarded-Client-Cert, and if a PROXY header comes first."""
+    """What a gateway believes of X-Forwarded-For and X-Forwarded-Client-Cert, and if a PROXY header comes first.
+
+    With `is_unknown`, what was written cannot be read, and so the client's address cannot be told.
+    """
 
     trusted_proxies: int = 0
     certificate_header: CertificateHeader = "SANITIZE_SET"
     expects_proxy_header: bool = False
+    is_unknown: bool = False
 
 
 class CertificateDetails(Value, frozen=True):

@@ -49,6 +49,17 @@ def _exporter(tracing: Tracing) -> opentelemetry_pb2.OpenTelemetryConfig:
 def set_tracing(manager: http_connection_manager_pb2.HttpConnectionManager, tracing: Tracing) -> None:
     manager.tracing.provider.name = _TRACER
     manager.tracing.provider.typed_config.CopyFrom(pack(_exporter(tracing)))
-    manager.tracing.random_sampling.value = tracing.percent
-    if tracing.max_tag_length:
-        manager.tracing.max_path_tag_length.value = tracing.max_tag_length
+    manager.tracing.random_sampling.value = tracing.sampling.percent
+    if length := tracing.max_tag_length or tracing.sampling.max_path_length:
+        manager.tracing.max_path_tag_length.value = length
+    for tag in tracing.sampling.tags:
+        if tag.variable:
+            manager.tracing.custom_tags.add(
+                tag=tag.name, environment={"name": tag.variable, "default_value": tag.value}
+            )
+        elif tag.header:
+            manager.tracing.custom_tags.add(
+                tag=tag.name, request_header={"name": tag.header, "default_value": tag.value}
+            )
+        else:
+            manager.tracing.custom_tags.add(tag=tag.name, literal={"value": tag.value})

@@ -10,6 +10,7 @@ from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.gateway import Gateway
 from controlplane.config.istio.peer_authentication import PeerAuthentication
+from controlplane.config.istio.proxy_config import ProxyConfig
 from controlplane.config.istio.request_authentication import RequestAuthentication
 from controlplane.config.istio.service_entry import ServiceEntry, WorkloadEntry
 from controlplane.config.istio.sidecar import Sidecar
@@ -59,6 +60,7 @@ DESTINATION_RULES: Table[ObjectKey, BackendPolicy] = _table_of(keys.DESTINATION_
 SERVICE_ENTRIES: Table[ObjectKey, ServiceEntry] = _table_of(keys.SERVICE_ENTRY)
 WORKLOAD_ENTRIES: Table[ObjectKey, WorkloadEntry] = _table_of(keys.WORKLOAD_ENTRY)
 SIDECARS: Table[ObjectKey, Sidecar] = _table_of(keys.SIDECAR)
+PROXY_CONFIGS: Table[ObjectKey, ProxyConfig] = _table_of(keys.PROXY_CONFIG)
 SECRETS: Table[ObjectKey, Secret] = _table_of(keys.SECRET)
 SECRET_ACCESS: Table[ObjectKey, SecretAccess] = _table_of(keys.ACCESS_REVIEW)
 PEER_AUTHENTICATIONS: Table[ObjectKey, PeerAuthentication] = _table_of(keys.PEER_AUTHENTICATION)

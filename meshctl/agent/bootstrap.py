@@ -23,9 +23,9 @@ from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
 
 from controlplane import ports
-from controlplane.injection.probes import AppProbe
 from controlplane.model.http_limits import HEADER_COUNT, HEADERS_KB
 from controlplane.model.names import is_address
+from controlplane.model.probe import AppProbe
 from meshctl.addresses import HostPort
 from meshctl.agent import builders, listeners
 from meshctl.agent.options import ProxyIdentity
@@ -79,6 +79,7 @@ def bootstrap_json(
     *,
     credentials: XdsCredentials | None = None,
     probes: Sequence[AppProbe] = (),
+    stats: Sequence[str] = (),
     sotw: bool = False,
     proxy_mark: int | None = None,
     plan_socket: Path | None = None,
@@ -87,7 +88,7 @@ def bootstrap_json(
 ) -> str:
     # With a timeout, Envoy gives up waiting and reports ready with no configuration.
     from_ads = core.ConfigSource(ads=core.AggregatedConfigSource(), initial_fetch_timeout=timedelta(0))
-    own_ports = [listeners.health_listener(workload, probes), listeners.metrics_listener(workload)]
+    own_ports = [listeners.health_listener(workload, probes), listeners.metrics_listener(workload, stats)]
     own_ports += [listeners.admin_listener(node_admin.token)] if node_admin and node_admin.token else []
     # They are exempt from the overload manager, so each has a limit of its own.
     own_limits = {

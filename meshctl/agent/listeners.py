@@ -22,8 +22,8 @@ from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
 
 from controlplane import ports
-from controlplane.injection.probes import AppProbe
 from controlplane.model.balancer import PLAN_TABLE
+from controlplane.model.probe import AppProbe
 from meshctl.addresses import HostPort
 from meshctl.agent import builders
 from meshctl.agent.options import ProxyIdentity
@@ -154,9 +154,9 @@ def stats_config(workload: ProxyIdentity) -> metrics.StatsConfig:
     )
 
 
-def metrics_listener(workload: ProxyIdentity) -> listener.Listener:
+def metrics_listener(workload: ProxyIdentity, stats: Sequence[str]) -> listener.Listener:
     """Serves Prometheus a selection of the statistics. The admin port still has them all."""
-    served = quote(f"^({'|'.join(_SERVED_STATS)})$", safe="")
+    served = quote(f"^(({')|('.join((*_SERVED_STATS, *stats))}))$", safe="")
     # The caller's own query is appended. It lands in the last parameter, and cannot replace an earlier one.
     page = _admin_page("/stats/prometheus", f"/stats/prometheus?usedonly&filter={served}&rest=")
     return _pod_listener(workload, "metrics", ports.PROXY_METRICS, [page])

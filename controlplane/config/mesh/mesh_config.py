@@ -15,11 +15,13 @@ from controlplane.config.mesh import log_format
 from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, providers
 from controlplane.config.mesh.mesh_tls import ONLY_TLS_1_3, MeshTlsSpec, mesh_handshake
 from controlplane.config.mesh.provider_settings import OVN_KEPT, AddressPool, address_pool, ovn_settings
-from controlplane.config.mesh.proxy_headers import ProxyHeadersSpec, proxy_headers
+from controlplane.config.mesh.proxy_config import ProxyFieldsSpec, TopologySpec, listener_config, proxy_config
+from controlplane.config.mesh.yaml_text import YAML_MAP
 from controlplane.config.meta import Meta
 from controlplane.config.schema import pem, scalars
 from controlplane.config.schema import spec as schema
-from controlplane.config.schema.documents import Document, SyntaxProblem, lines_within, read_documents
+from controlplane.config.schema.documents import Document, lines_within
+from controlplane.config.schema.proto_json import canonical
 from controlplane.config.schema.scalars import MAX_INT32, between, matching
 from controlplane.model.auth_policy import Authorizer
 from controlplane.model.demand import OutboundDiscovery
@@ -27,13 +29,15 @@ from controlplane.model.names import CLUSTER_DOMAIN, ROOT_NAMESPACE, TRUST_DOMAI
 from controlplane.model.ovn import OvnSettings
 from controlplane.model.proxy import (
     AccessLog,
-    CertificateHeader,
     GatewayLimits,
     PathNormalization,
+    ProxyHeaders,
     ProxySettings,
+    Sampling,
     Topology,
     Tracing,
 )
+from controlplane.model.proxy_config import ProxyConfig
 from controlplane.model.route import Retries
 from controlplane.model.tls import Handshake
 from controlplane.model.value import Value
@@ -44,22 +48,6 @@ JWKS_ROOTS = "jwks-roots.pem"
 _MESH = ("data", "mesh")
 # Falling back to the defaults would drop the root namespace's policies, or let traffic out.
 _KEPT = schema.IfBroken("the last settings that could be read stay in force, and with none nothing is served")
-
-
-class _Present(schema.Spec, frozen=True):
-    """A setting that has no fields, and is written as `{}`."""
-
-
-class TopologySpec(schema.Spec, frozen=True):
-    num_trusted_proxies: Annotated[int, between(0, 1000)] = 0
-    forward_client_cert_details: Literal["UNDEFINED", CertificateHeader] = "UNDEFINED"
-    proxy_protocol: _Present | None = None
-
-
-def topology(spec: TopologySpec) -> Topology:
-    header = spec.forward_client_cert_details
-    expects_proxy_header = spec.proxy_protocol is not None and "proxy_protocol" not in spec.broken
-    return Topology(spec.num_trusted_proxies, "SANITIZE_SET" if header == "UNDEFINED" else header, expects_proxy_header)
 
 
 _Window = Annotated[int, between(65535, MAX_INT32)]
@@ -83,6 +71,7 @@ class MeshConfig(Value, frozen=True):
     """The mesh's settings. An access log with no format has the default. Certificates get the first trust domain."""
 
     proxies: ProxySettings = ProxySettings()
+    proxy_defaults: ProxyConfig = ProxyConfig()
     authorizers: tuple[Authorizer, ...] = ()
     jwks_roots: bytes = b""
     naming: Naming = Naming()
@@ -94,16 +83,6 @@ class MeshConfig(Value, frozen=True):
     discovery: DiscoverySelectors = DiscoverySelectors()
     haproxy: AddressPool | None = None
     ovn: OvnSettings | str | None = None  # Text says why they cannot be read.
-
-
-def _yaml(text: str) -> dict[str, Any]:
-    try:
-        documents = read_documents(text.encode())
-    except SyntaxProblem as problem:
-        raise schema.Invalid(f"line {problem.line} of the text: {problem}", "correct the YAML at that line") from None
-    if len(documents) > 1 or not all(isinstance(document.content, dict) for document in documents):
-        raise schema.Invalid("the text is not one YAML map", "write one setting on each line, as NAME: VALUE")
-    return documents[0].content if documents else {}
 
 
 def setting_lines(document: Document) -> dict[FieldPath, int]:
@@ -121,14 +100,12 @@ def _ca_bundle(text: str) -> bytes:
 
 
 class _Data(schema.Spec, frozen=True):
-    mesh: Annotated[dict[str, Any] | None, schema.Scalar("string", _yaml), _KEPT, schema.NARROWS] = None
+    mesh: Annotated[dict[str, Any] | None, YAML_MAP, _KEPT, schema.NARROWS] = None
     jwks_roots: Annotated[bytes, schema.Scalar("string", _ca_bundle), schema.IfBroken("none of them is trusted")] = (
         field(name=JWKS_ROOTS, default=b"")
     )
-    haproxy: Annotated[dict[str, Any] | None, schema.Scalar("string", _yaml), schema.IfBroken("the pool is empty")] = (
-        None
-    )
-    ovn: Annotated[dict[str, Any] | None, schema.Scalar("string", _yaml), schema.IfBroken(OVN_KEPT)] = None
+    haproxy: Annotated[dict[str, Any] | None, YAML_MAP, schema.IfBroken("the pool is empty")] = None
+    ovn: Annotated[dict[str, Any] | None, YAML_MAP, schema.IfBroken(OVN_KEPT)] = None
 
 
 _TrustDomain = Annotated[
@@ -145,15 +122,8 @@ class _PathNormalization(schema.Spec, frozen=True):
     normalization: Literal["DEFAULT", PathNormalization] = "DEFAULT"
 
 
-class _Sampling(schema.SubsetSpec, frozen=True):
-    sampling: scalars.Percent = 1.0
-
-
-class _ProxyDefaults(schema.SubsetSpec, frozen=True):
-    # Under the default, `remoteIpBlocks` would judge the load balancer's address and not the client's.
-    gateway_topology: Annotated[TopologySpec, _KEPT] = TopologySpec()
-    tracing: _Sampling = _Sampling()
-    proxy_headers: ProxyHeadersSpec = ProxyHeadersSpec()
+class _ProxyDefaults(ProxyFieldsSpec, frozen=True):
+    gateway_topology: Annotated[TopologySpec | None, _KEPT] = None
 
 
 class _DefaultProviders(schema.SubsetSpec, frozen=True):
@@ -264,9 +234,7 @@ def _tracing(spec: MeshSpec, known: dict[str, Authorizer | Tracing | None], repo
         report.add(Code.MISSING_PROVIDER, (*path, 0), message, "add it there, or correct the name")
     elif not names and any(isinstance(provider, Tracing) for provider in known.values()):
         report.add(Code.NO_EFFECT, path, "no provider is named here, so nothing is traced", "list the provider's name")
-    if not (spec.enable_tracing and isinstance(found, Tracing)):
-        return None
-    return replace(found, percent=spec.default_config.tracing.sampling)
+    return found if spec.enable_tracing and isinstance(found, Tracing) else None
 
 
 def _outbound_policy(spec: _OutboundPolicy, report: Report) -> OutboundPolicy:
@@ -283,13 +251,14 @@ def _outbound_policy(spec: _OutboundPolicy, report: Report) -> OutboundPolicy:
 def _proxy_settings(spec: MeshSpec, known: dict[str, Authorizer | Tracing | None], report: Report) -> ProxySettings:
     limits = {name: getattr(spec.gateway_limits, name) for name in GatewayLimits.__struct_fields__}
     normalization = spec.path_normalization.normalization
+    tracing, defaults = _tracing(spec, known, report), listener_config(spec.default_config, report)
     return ProxySettings(
         access_log=_access_log(spec, report),
-        tracing=_tracing(spec, known, report),
-        topology=topology(spec.default_config.gateway_topology),
+        tracing=tracing and replace(tracing, sampling=defaults.sampling or Sampling()),
+        topology=defaults.topology or Topology(),
         gateway_limits=GatewayLimits(**limits),
         path_normalization="BASE" if normalization == "DEFAULT" else normalization,
-        headers=proxy_headers(spec.default_config.proxy_headers),
+        headers=ProxyHeaders(**dict(defaults.headers)),
     )
 
 
@@ -318,6 +287,8 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
     for path, hint in strays.items():
         report.add(Code.INVALID_FIELD, path, f"there is no such field; {_KEPT.consequence}", hint)
     written = {name: entry for name, entry in (data.mesh or {}).items() if (*_MESH, name) not in strays}
+    if "defaultConfig" in written:
+        written["defaultConfig"] = canonical(_ProxyDefaults, written["defaultConfig"])
     spec = schema.decode(MeshSpec, written, _MESH, report)
     if spec.broken.intersection(_VITAL.values()):
         return None
@@ -327,6 +298,7 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> MeshConfig | None:
     known = providers(spec.extension_providers, report)
     return MeshConfig(
         proxies=_proxy_settings(spec, known, report),
+        proxy_defaults=proxy_config(spec.default_config, report),
         authorizers=tuple(provider for provider in known.values() if isinstance(provider, Authorizer)),
         jwks_roots=data.jwks_roots,
         naming=_naming(spec, report),
