@@ -41,6 +41,7 @@ COMMANDS = (
     Command("proxy-config", "show what one Envoy is running", ("pc",)),
     Command("proxy-status", "list proxies and whether they are in sync, or compare one with what it was sent", ("ps",)),
     Command("proxy", "set up a workload's sidecar"),
+    Command("capture", "install the capture rules of this node's pods, so that they need no privilege"),
     Command("node", "keep the rules that send Services' connections to this node's Envoy"),
     Command("haproxy", "run HAProxy and keepalived for the Ingresses that are placed on this node"),
     Command("demo", "run a small mesh on this machine, with no cluster"),

@@ -1,18 +1,14 @@
-"""The iptables rules that send a pod's TCP through its proxy, and putting them in the calling thread's namespace.
+"""The iptables rules that send a pod's TCP through its proxy, and putting them in a network namespace.
 
 Only numbers, parsed networks and checked interface names reach a rule, so no text of a user's can become a directive.
 """
 
 import json
-import os
-import shlex
-import shutil
-import subprocess
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
-from typing import NamedTuple
 
 from controlplane import ports
+from meshctl.agent.iptables import AUTO, IPV4, IPV6, Family, ShellCommand, ranked, restore, saved_by_backend
 from meshctl.errors import CommandError
 
 DEFAULT_PROXY_ID = 1337
@@ -20,17 +16,8 @@ INBOUND_CHAIN = "MESHCTL_INBOUND"
 OUTBOUND_CHAIN = "MESHCTL_OUTBOUND"
 # Spelled as iptables-save prints them, which is how a later run recognises them.
 _JUMPS = (f"PREROUTING -p tcp -j {INBOUND_CHAIN}", f"OUTPUT -p tcp -j {OUTBOUND_CHAIN}")
-
-
-class Family(NamedTuple):
-    version: int
-    iptables: str
-    loopback: str
-    inbound_source: str
-
-
-IPV4 = Family(4, "iptables", "127.0.0.0/8", f"{ports.INBOUND_SOURCE_V4}/32")
-IPV6 = Family(6, "ip6tables", "::1/128", f"{ports.INBOUND_SOURCE_V6}/128")
+_OURS = f":{OUTBOUND_CHAIN} "
+_ADD_INBOUND_SOURCE = ShellCommand(("ip", "-6", "address", "replace", IPV6.inbound_source, "dev", "lo"))
 
 
 @dataclass(frozen=True)
@@ -46,6 +33,7 @@ class Capture:
     included_inbound_ports: frozenset[int] | None = None  # If set, only these are captured.
     included_outbound_networks: frozenset[IPv4Network | IPv6Network] | None = None  # If set, only these, and:
     included_outbound_ports: frozenset[int] = frozenset()
+    is_testable: bool = False  # Adds a rule by which a process with no privilege can tell that these work.
 
     @property
     def families(self) -> tuple[Family, ...]:
@@ -95,7 +83,10 @@ def _outbound_rules(capture: Capture, family: Family) -> list[str]:
     from_proxy = _proxy_matches(capture)
     included = capture.included_outbound_networks
     destinations = [""] if included is None else [f"-d {network} " for network in _of_family(included, family)]
+    test = f"-s {family.inbound_source} -d {family.inbound_source} -p tcp -j REDIRECT"
     return [
+        # First, so that no exclusion hides it. It leads from the pod to the pod.
+        *([test] if capture.is_testable else []),
         # The proxy, handing an inbound connection to the application.
         f"-s {family.inbound_source} -o lo -j RETURN",
         # The proxy picked its own pod as a Service's endpoint: that is inbound traffic like any other.
@@ -129,53 +120,56 @@ def _skip_ports(numbers: frozenset[int]) -> list[str]:
     return [f"-p tcp --dport {port:d} -j RETURN" for port in sorted(numbers)]
 
 
-class ShellCommand(NamedTuple):
-    argv: tuple[str, ...]
-    stdin: str = ""
-
-    def __str__(self) -> str:
-        return shlex.join(self.argv) + (f" <<'END'\n{self.stdin}END" if self.stdin else "")
-
-    def run(self) -> str:
-        name, *arguments = self.argv
-        # An ordinary user's PATH often lacks the sbin folders.
-        program = shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin")
-        if not program:
-            raise CommandError(f"{name} is missing: install the {'iproute2' if name == 'ip' else 'iptables'} package")
-        done = subprocess.run(
-            [program, *arguments],
-            input=self.stdin,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            env={**os.environ, "LC_ALL": "C"},
-            check=False,
-        )
-        if done.returncode:
-            reason = " ".join(done.stderr.split()) or f"exit status {done.returncode}"
-            denied = "Permission denied" in reason or "not permitted" in reason
-            hint = "; changing capture rules takes the NET_ADMIN and NET_RAW capabilities" if denied else ""
-            raise CommandError(f"{name} failed: {reason}{hint}")
-        return done.stdout
-
-
-def first_installation_commands(capture: Capture) -> list[ShellCommand]:
+def first_installation_commands(capture: Capture, backend: str = AUTO) -> list[ShellCommand]:
     """What `install` does in a namespace with no capture rules. Working it out takes no privilege."""
-    return _installation_commands(capture, dict.fromkeys(capture.families, ""))
+    commands = [restore(family, backend, installation(capture, family)) for family in capture.families]
+    return [_ADD_INBOUND_SOURCE, *commands] if capture.ipv6 else commands
 
 
-def install(capture: Capture) -> None:
+def install(capture: Capture, backend: str = AUTO) -> None:
+    """Replaces whatever capture rules the calling thread's namespace has."""
     # Read every table first, so that a missing program or privilege stops us before anything has changed.
-    commands = _installation_commands(capture, {family: saved_rules(family) for family in capture.families})
-    if not capture.ipv6:
-        commands += _ipv6_removal_commands()
-    for command in commands:
+    before = {family: saved_by_backend(family) for family in capture.families}
+    stale = [] if capture.ipv6 else _ipv6_removal_commands()
+    for family, saved in before.items():
+        used = _install_family(capture, family, backend, saved)
+        stale += _removal_commands(family, {other: rules for other, rules in saved.items() if other != used})
+    for command in stale:
         command.run()
 
 
+def install_once(capture: Capture, backend: str, wrapper: tuple[str, ...]) -> dict[Family, str]:
+    """Captures each family that has no capture rules, and changes none. Returns the backends that it wrote to."""
+    before = {family: saved_by_backend(family, wrapper) for family in capture.families}
+    return {
+        family: _install_family(capture, family, backend, saved, wrapper)
+        for family, saved in before.items()
+        if not any(f"\n{_OURS}" in rules for rules in saved.values())
+    }
+
+
+def _install_family(
+    capture: Capture, family: Family, backend: str, saved: dict[str, str], wrapper: tuple[str, ...] = ()
+) -> str:
+    """Returns the backend that took the rules.
+
+    Only trying shows whether the kernel has every match and target for a backend. A failed transaction leaves nothing.
+    """
+    if family is IPV6:  # All of 127.0.0.0/8 is local, but IPv6 has ::1 alone.
+        _ADD_INBOUND_SOURCE.run(wrapper)
+    errors = []
+    for candidate in ranked(saved, _OURS, "-A ") if backend == AUTO else [backend]:
+        try:
+            restore(family, candidate, installation(capture, family, saved.get(candidate, ""))).run(wrapper)
+        except CommandError as error:
+            errors.append(str(error))
+        else:
+            return candidate
+    raise CommandError("; ".join(errors))
+
+
 def removal_commands() -> list[ShellCommand]:
-    transaction = removal(saved_rules(IPV4))
-    return ([restore(IPV4, transaction)] if transaction else []) + _ipv6_removal_commands()
+    return _removal_commands(IPV4, saved_by_backend(IPV4)) + _ipv6_removal_commands()
 
 
 def own_addresses() -> list[IPv4Address | IPv6Address]:
@@ -192,29 +186,14 @@ def own_addresses() -> list[IPv4Address | IPv6Address]:
     return [address for _, address in sorted(first_of_family.items())]
 
 
-def _installation_commands(capture: Capture, saved: dict[Family, str]) -> list[ShellCommand]:
-    commands = []
-    if capture.ipv6:  # All of 127.0.0.0/8 is local, but IPv6 has ::1 alone.
-        commands.append(ShellCommand(("ip", "-6", "address", "replace", IPV6.inbound_source, "dev", "lo")))
-    return commands + [restore(family, installation(capture, family, saved[family])) for family in capture.families]
+def _removal_commands(family: Family, saved: dict[str, str]) -> list[ShellCommand]:
+    return [restore(family, backend, change) for backend, rules in saved.items() if (change := removal(rules))]
 
 
 def _ipv6_removal_commands() -> list[ShellCommand]:
     try:
-        transaction = removal(saved_rules(IPV6))
+        commands = _removal_commands(IPV6, saved_by_backend(IPV6))
     except CommandError:
         return []  # Where ip6tables does not work, we cannot have installed anything with it.
-    if not transaction:
-        return []
-    return [
-        restore(IPV6, transaction),
-        ShellCommand(("ip", "-6", "address", "flush", "dev", "lo", "to", IPV6.inbound_source)),
-    ]
-
-
-def saved_rules(family: Family, table: str = "nat") -> str:
-    return ShellCommand((f"{family.iptables}-save", "-t", table)).run()
-
-
-def restore(family: Family, transaction: str) -> ShellCommand:
-    return ShellCommand((f"{family.iptables}-restore", "--noflush", "--wait"), transaction)
+    flush = ShellCommand(("ip", "-6", "address", "flush", "dev", "lo", "to", IPV6.inbound_source))
+    return [*commands, flush] if commands else []

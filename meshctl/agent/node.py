@@ -20,7 +20,7 @@ import msgspec
 from controlplane.model.balancer import NodePlan, Socket
 from controlplane.model.names import url_host
 from controlplane.ports import OUTBOUND_CAPTURE
-from meshctl.agent.netfilter import IPV4, IPV6, Family, restore, saved_rules
+from meshctl.agent.iptables import AUTO, IPV4, IPV6, Family, ranked, restore, save, saved_by_backend, table_in
 from meshctl.errors import CommandError
 
 CHAIN = "MESHCTL_NODE"
@@ -39,7 +39,8 @@ _TIMEOUT_SECONDS = 2.0
 _PRESENCE = "meshctl-node-"
 _NO_ANSWER = "Envoy gives no plan; the rules stay as they are"
 _NO_WRITE = "cannot write the rules; retrying"
-NO_PLAN = NodePlan((), (), ())
+# What tells the host's backend, surest first. The kubelet makes its two chains for this purpose.
+_HOST_SIGNS = (":KUBE-(IPTABLES-HINT|KUBELET-CANARY) ", ":KUBE-", f"-A (?!.*{CHAIN})", f":{CHAIN} ")
 
 
 def _matching(sockets: Iterable[Socket], family: Family, action: str) -> list[str]:
@@ -91,19 +92,47 @@ def transaction(table: str, rules: list[str], saved: str) -> str | None:
     return "\n".join((f"*{table}", *lines, "COMMIT", "")) if lines else None
 
 
-def enforce(plan: NodePlan) -> bool:
+def _saved_rules() -> dict[Family, dict[str, str]]:
+    saved = {IPV4: saved_by_backend(IPV4)}
+    with contextlib.suppress(CommandError):  # Where ip6tables does not work, nobody has written anything with it.
+        saved[IPV6] = saved_by_backend(IPV6)
+    return saved
+
+
+def host_backend() -> str:
+    """The backend that has the kubelet's and kube-proxy's rules. In the other, ours would not come before theirs."""
+    saved = _saved_rules()
+    both = {backend: rules + saved.get(IPV6, {}).get(backend, "") for backend, rules in saved[IPV4].items()}
+    return ranked(both, *_HOST_SIGNS)[0]
+
+
+def remove_rules(except_in: str | None = None) -> bool:
+    """Takes our rules out of every backend but this one, and returns whether there were any."""
+    commands = [
+        restore(family, backend, change)
+        for family, saved in _saved_rules().items()
+        for backend, rules in saved.items()
+        for table in TABLES
+        if backend != except_in and (change := transaction(table, [], table_in(rules, table)))
+    ]
+    for command in commands:
+        command.run()
+    return bool(commands)
+
+
+def enforce(plan: NodePlan, backend: str) -> bool:
     """Makes the rules match the plan, and returns whether anything had to change."""
     has_changed = False
     for family, wanted in [(family, wanted_rules(plan, family)) for family in (IPV4, IPV6)]:
         for table in TABLES:
             try:
-                saved = saved_rules(family, table)
+                saved = save(family, backend, table).run()
             except CommandError:
                 if family is IPV4 or wanted[table]:
                     raise
                 continue  # Where ip6tables does not work, we cannot have written anything with it.
             if change := transaction(table, wanted[table], saved):
-                restore(family, change).run()
+                restore(family, backend, change).run()
                 has_changed = True
     return has_changed
 
@@ -119,13 +148,19 @@ def _fetch_plan(path: Path) -> bytes:
         return response.read()
 
 
+def _agents_present() -> int:
+    return Path("/proc/thread-self/net/unix").read_bytes().count(f" @{_PRESENCE}".encode())
+
+
 class NodeAgent:
     """Polls Envoy for the plan, and keeps the rules to it.
 
     While Envoy is away the last plan stays in force, so callers are refused and not left to wait.
     """
 
-    def __init__(self, plan_socket: Path, ready_file: Path | None, repair_seconds: float) -> None:
+    def __init__(self, plan_socket: Path, ready_file: Path | None, repair_seconds: float, backend: str) -> None:
+        self._backend = host_backend() if backend == AUTO else backend
+        self._is_sole_backend = False
         self._socket, self._ready_file, self._repair_seconds = plan_socket, ready_file, repair_seconds
         self._answer = b""
         self._plan: NodePlan | None = None
@@ -134,7 +169,8 @@ class NodeAgent:
         self._last_errors: dict[str, str] = {}
 
     def run(self, stop: threading.Event) -> None:
-        saved_rules(IPV4)  # Without the program or the privilege, say so now.
+        save(IPV4, self._backend, "nat").run()  # Without the program or the privilege, say so now.
+        log.info("starting", extra={"iptables": self._backend})
         self._set_ready(False)
         with socket.socket(socket.AF_UNIX) as presence:
             presence.bind(f"\0{_PRESENCE}{secrets.token_hex(8)}")
@@ -144,10 +180,10 @@ class NodeAgent:
                     self._enforce(self._plan)
                 time.sleep(POLL_SECONDS)  # Waiting on `stop` would hold a lock that the signal's handler needs.
         self._set_ready(False)
-        if f" @{_PRESENCE}".encode() in Path("/proc/thread-self/net/unix").read_bytes():
+        if _agents_present():
             log.info("leaving the rules to the agent that takes over")
         else:
-            enforce(NO_PLAN)
+            remove_rules()
             log.info("removed the rules")
 
     def _read_plan(self) -> None:
@@ -164,7 +200,11 @@ class NodeAgent:
 
     def _enforce(self, plan: NodePlan) -> None:
         try:
-            has_changed = enforce(plan)
+            has_changed = enforce(plan, self._backend)
+            # The agent before this one may have used the other backend, and repairs its rules until it ends.
+            if not self._is_sole_backend and _agents_present() == 1:
+                remove_rules(except_in=self._backend)
+                self._is_sole_backend = True
         except CommandError as error:
             self._warn_once(_NO_WRITE, error)
             self._due_at = time.monotonic() + RETRY_SECONDS

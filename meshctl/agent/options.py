@@ -1,12 +1,13 @@
 """What `meshctl proxy` is told: who the proxy is, and argument types that return a checked value or refuse the text."""
 
 import re
-from argparse import ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import TYPE_CHECKING, NamedTuple
 
 from meshctl.addresses import HostPort
+from meshctl.agent.iptables import AUTO, BACKENDS
 from meshctl.arguments import host_port, port_number, require_match
 
 ENVOY_DRAIN_SECONDS = 600  # Without --drain-time-s.
@@ -38,6 +39,11 @@ class ProxyIdentity(NamedTuple):
 
     def has_family(self, version: int) -> bool:
         return any(address.version == version for address in self.addresses)
+
+
+def add_iptables_flag(parser: ArgumentParser, automatic: str) -> None:
+    summary = f"the backend of iptables to write rules with (default: %(default)s, which is {automatic})"
+    parser.add_argument("--iptables", choices=(AUTO, *BACKENDS), default=AUTO, help=summary)
 
 
 def pod_name(text: str) -> str:

@@ -1,13 +1,10 @@
 """`meshctl node`: keeps the rules that send Services' TCP to this node's Envoy."""
 
 import argparse
-import logging
-import signal
-import threading
 from pathlib import Path
 
+from meshctl.agent.options import add_iptables_flag
 from meshctl.arguments import duration_seconds
-from meshctl.errors import CommandError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,22 +20,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DURATION",
         help="how often to look for changes that others have made to the rules (default: %(default)s)",
     )
+    add_iptables_flag(parser, "the one that has the kubelet's rules")
     parser.epilog = "It runs until SIGTERM or SIGINT, and then removes its rules."
 
 
 def run(args: argparse.Namespace) -> int:
-    from controlplane import logs
-    from meshctl.agent.node import NO_PLAN, NodeAgent, enforce
+    from meshctl.agent.daemon import start_daemon
+    from meshctl.agent.node import NodeAgent, remove_rules
 
     if args.clean:
-        print("Removed the node's rules" if enforce(NO_PLAN) else "There are no rules of `meshctl node` here")
+        print("Removed the node's rules" if remove_rules() else "There are no rules of `meshctl node` here")
         return 0
-    if args.ready_file and not args.ready_file.parent.is_dir():
-        raise CommandError(f"--ready-file: there is no folder {args.ready_file.parent}")
-    logs.configure("info", as_json=True)
-    logging.getLogger("meshctl").setLevel(logging.INFO)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    NodeAgent(args.socket, args.ready_file, args.repair_every).run(stop)
+    stop = start_daemon(args.ready_file)
+    NodeAgent(args.socket, args.ready_file, args.repair_every, args.iptables).run(stop)
     return 0

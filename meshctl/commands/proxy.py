@@ -7,6 +7,8 @@ import socket
 from pathlib import Path
 
 from meshctl.agent import netfilter, options
+from meshctl.agent.capture_request import wait_for_capture
+from meshctl.agent.iptables import AUTO, ShellCommand
 from meshctl.agent.netfilter import DEFAULT_PROXY_ID, Capture
 from meshctl.agent.options import ENVOY_DRAIN_SECONDS, ProxyIdentity
 from meshctl.arguments import namespace_name
@@ -15,7 +17,7 @@ from meshctl.errors import CommandError
 _OWNER_FLAGS = ("proxy_uid", "proxy_gid")
 _INCLUDE_FLAGS = ("include_inbound_ports", "include_outbound_ports", "include_outbound_cidrs")
 _EXCLUDE_FLAGS = ("exclude_inbound_ports", "exclude_outbound_ports", "exclude_outbound_cidrs", "exclude_interfaces")
-_CAPTURE_FLAGS = (*_OWNER_FLAGS, *_INCLUDE_FLAGS, *_EXCLUDE_FLAGS, "probe")
+_CAPTURE_FLAGS = (*_OWNER_FLAGS, *_INCLUDE_FLAGS, *_EXCLUDE_FLAGS, "probe", "wait_for_capture")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -114,6 +116,12 @@ def _add_capture_flags(parser: argparse.ArgumentParser) -> None:
         ("--include-outbound-ports", options.port_list, "PORT,...", "capture these remote ports in other networks too"),
     ):
         add(flag, type=parse, action="extend", metavar=metavar, help=summary)
+    add(
+        "--wait-for-capture",
+        action="store_true",
+        help="use no privilege: ask the node's `meshctl capture` for the rules, and wait until they work",
+    )
+    options.add_iptables_flag(parser, "one that the kernel has")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -126,6 +134,10 @@ def _init(args: argparse.Namespace) -> None:
         _refuse(args, _CAPTURE_FLAGS, "--gateway, which captures nothing")
     if args.node:
         _refuse(args, (*_CAPTURE_FLAGS, "proxy_mark", "gateway"), "--node, which captures nothing")
+    if args.wait_for_capture:
+        _refuse(args, ("proxy_mark",), "--wait-for-capture, since setting a mark takes a privilege")
+    if args.iptables != AUTO and (args.gateway or args.node or args.wait_for_capture):
+        raise CommandError("--iptables does not go with --gateway, --node or --wait-for-capture, which write no rules")
     if args.proxy_mark is not None:
         _refuse(args, _OWNER_FLAGS, "--proxy-mark, which replaces it")
     if (args.xds_ca is None) != (args.xds_token is None):
@@ -149,17 +161,20 @@ def _init(args: argparse.Namespace) -> None:
 
     files = _files(args, workload)
     if args.dry_run:
-        if capture:
-            print(*netfilter.first_installation_commands(capture), sep="\n")
+        if capture and not args.wait_for_capture:
+            print(*netfilter.first_installation_commands(capture, args.iptables), sep="\n")
         for path, content in files.items():
-            print(netfilter.ShellCommand(("tee", str(path)), content))
+            print(ShellCommand(("tee", str(path)), content))
         return
     # The files come first: capture with no proxy to follow would cut the pod off.
     for path, content in files.items():
         _write(path, content)
     print(f"Wrote {args.bootstrap} for {workload.node_id}")
     if capture:
-        netfilter.install(capture)
+        if args.wait_for_capture:
+            wait_for_capture(capture)
+        else:
+            netfilter.install(capture, args.iptables)
         print(_summary(capture))
 
 

@@ -295,5 +295,5 @@ def test_missing_privilege_or_address_is_one_line(network, tmp_path):
     with pytest.raises(CommandError, match=r"failed: error: no interface here has a global address[^\n]*$"):
         init(network.join(), tmp_path)
     argv = [sys.executable, "-m", "meshctl", "proxy", "clean"]
-    with pytest.raises(CommandError, match=r"failed: error: iptables-save failed[^\n]*NET_ADMIN[^\n]*$"):
+    with pytest.raises(CommandError, match=r"failed: error: iptables-nft-save failed[^\n]*NET_ADMIN[^\n]*$"):
         network.join().run("setpriv", "--bounding-set=-net_admin,-net_raw", *argv)
