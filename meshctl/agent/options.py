@@ -13,7 +13,7 @@ from meshctl.arguments import host_port, port_number, require_match
 ENVOY_DRAIN_SECONDS = 600  # Without --drain-time-s.
 
 if TYPE_CHECKING:
-    from controlplane.injection.probes import AppProbe
+    from controlplane.model.probe import AppProbe
 
 _SUBDOMAIN = r"(?=[^/]{1,253}(/|$))[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
@@ -109,12 +109,23 @@ def workload_name(text: str) -> str:
 def probe(text: str) -> "AppProbe":
     import msgspec
 
-    from controlplane.injection.probes import AppProbe
+    from controlplane.model.probe import AppProbe
 
     try:
         return msgspec.json.decode(text, type=AppProbe)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise ArgumentTypeError(f"{text!r} is not a probe: {error}") from None
+
+
+def stats_pattern(text: str) -> str:
+    from controlplane.config.schema.scalars import regex
+    from controlplane.config.schema.spec import Invalid
+
+    try:
+        regex(f"({require_match('[ -~]+', text, 'a regex in printable ASCII')})")
+        return regex(text)
+    except Invalid as error:
+        raise ArgumentTypeError(f"{text!r} is not a regex: {error}") from None
 
 
 def port_list(text: str) -> list[int]:

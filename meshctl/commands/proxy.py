@@ -79,6 +79,14 @@ def _add_bootstrap_flags(parser: argparse.ArgumentParser) -> None:
         help="a check of the application to offer on port 15021; repeatable",
     )
     add(
+        "--stats-include",
+        type=options.stats_pattern,
+        action="append",
+        default=[],
+        metavar="REGEX",
+        help="also serve on port 15090 the statistics whose whole name matches; repeatable",
+    )
+    add(
         "--drain-time-s",
         type=options.seconds,
         default=ENVOY_DRAIN_SECONDS,
@@ -197,6 +205,7 @@ def _files(args: argparse.Namespace, workload: ProxyIdentity) -> dict[Path, str]
         args.xds_address,
         credentials=credentials,
         probes=args.probe,
+        stats=args.stats_include,
         sotw=args.sotw,
         proxy_mark=args.proxy_mark,
         plan_socket=args.bootstrap.absolute().with_suffix(".sock") if args.node else None,
