@@ -1,6 +1,7 @@
 """Pod. Only what routing depends on is kept, so that most updates to a pod change nothing."""
 
 import re
+import sys
 from enum import Enum, auto
 from typing import Annotated, Any
 
@@ -22,6 +23,7 @@ PROXY_LABEL = "meshctl.io/proxy"
 # What is said of pods with Istio's proxy means that they are unprotected only where this is absent.
 ISTIOD = GroupKind("", "istiod").key("", "")
 ISTIOD_LABEL = ("app", "istiod")
+AUTO_IMAGE = "auto"  # Of a container that injection is to complete.
 _ISTIO_PROXY, _OUR_INIT = "istio-proxy", "meshctl-init"
 _MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
@@ -58,6 +60,7 @@ class Pod(Value, frozen=True):
     declared_ports: tuple[int, ...] = ()  # The TCP ports that its own containers declare.
     mentioned_ports: tuple[int, ...] = ()  # Other numbers in their probes, commands and variables.
     is_on_host: bool = False  # Of a gateway: clients may reach it at its node's address.
+    proxy_config: str = ""  # The text of its annotation, which replicas share and which is parsed once.
 
     @property
     def has_sidecar(self) -> bool:
@@ -125,6 +128,7 @@ class _PodStatus(PartialSpec, frozen=True):
 class _PodAnnotations(DiscoveryAnnotation, frozen=True):
     excluded: str = field(name="traffic.sidecar.istio.io/excludeInboundPorts", default="")
     included: str = field(name="traffic.sidecar.istio.io/includeInboundPorts", default="*")
+    proxy_config: str = field(name="proxy.istio.io/config", default="")
 
 
 class _PodMetadata(PartialSpec, frozen=True):
@@ -142,6 +146,10 @@ class _Pod(PartialSpec, frozen=True):
 
 class _Named(PartialSpec, frozen=True):
     name: str = ""
+
+
+class _NamedContainer(_Named, frozen=True):
+    image: str = ""
 
 
 class _Owner(_Named, frozen=True):
@@ -167,8 +175,8 @@ class _UninjectedSpec(PartialSpec, frozen=True):
     host_network: bool = False
     os: _Named = _Named()
     node_selector: _NodeSelector = _NodeSelector()
-    containers: tuple[_Named, ...] = ()
-    init_containers: tuple[_Named, ...] = ()
+    containers: tuple[_NamedContainer, ...] = ()
+    init_containers: tuple[_NamedContainer, ...] = ()
 
 
 class _UninjectedPod(PartialSpec, frozen=True):
@@ -177,7 +185,7 @@ class _UninjectedPod(PartialSpec, frozen=True):
 
 
 def _why_no_proxy(spec: _UninjectedSpec, opts_out: bool) -> NoProxy | None:
-    names = {container.name for container in (*spec.containers, *spec.init_containers)}
+    names = {container.name for container in (*spec.containers, *spec.init_containers) if container.image != AUTO_IMAGE}
     if _ISTIO_PROXY in names:
         if _OUR_INIT in names:
             return None
@@ -251,4 +259,5 @@ def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Pod:
         declared_ports=() if is_gateway else listening.declared,
         mentioned_ports=() if is_gateway else listening.mentioned,
         is_on_host=is_gateway and listening.is_on_host,
+        proxy_config=sys.intern(pod.metadata.annotations.proxy_config),
     )
