@@ -1,6 +1,6 @@
 # One image is the control plane, the nodes' agents, what prepares a pod for its sidecar, and the example application.
 # Any Debian or Ubuntu base will do that has Python 3.11 or later, with venv.
-ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
+ARG BASE_IMAGE=docker.io/library/python:3.11.18-slim-bookworm
 FROM ${BASE_IMAGE}
 
 # `meshctl proxy init` sets up traffic capture with ip and iptables. The CA bundle verifies a JWT issuer's key server.
@@ -18,11 +18,14 @@ ENV PATH=/opt/meshctl/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbi
 
 # The dependencies, at the tested versions, get a layer of their own that outlives changes to the source.
 COPY pyproject.toml .ci/constraints.txt /usr/src/meshctl/
+# Unlike the flag --constraint, these also pin the build backends. pip 25.3 split the second from the first.
+ARG PIP_CONSTRAINT=/usr/src/meshctl/constraints.txt
+ARG PIP_BUILD_CONSTRAINT=/usr/src/meshctl/constraints.txt
 RUN cd /usr/src/meshctl \
     && python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 print(*project["dependencies"], *project["optional-dependencies"]["ovn"], sep="\n")' \
         > requirements.txt \
-    && pip install --no-cache-dir --constraint constraints.txt --requirement requirements.txt
+    && pip install --no-cache-dir --requirement requirements.txt
 
 # Not the sidecar's user, whose traffic is exempt from capture.
 RUN groupadd --gid 65532 meshctl && useradd --uid 65532 --gid 65532 --no-log-init --home-dir /nonexistent meshctl

@@ -3,8 +3,14 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH):/usr/sbin:/sbin
 # The traffic tests make network namespaces. An ordinary user may do that inside a user namespace.
 AS_ROOT = $(shell [ "$$(id -u)" != 0 ] && unshare --map-root-user true 2>/dev/null && echo unshare --map-root-user)
 PYTEST = pytest --numprocesses 2 --dist loadgroup
+# Or buildah, or podman.
+BUILDER = docker
+PLATFORMS = linux/amd64,linux/arm64
+BUILD_IMAGE = $(if $(filter docker,$(BUILDER)),docker buildx build --tag,$(BUILDER) build --manifest)
+CONSTRAINTS = .ci/constraints.txt
+DIST = dist
 
-.PHONY: demo test test-full coverage bench bench-failover soak lint generate components clean
+.PHONY: demo test test-full coverage bench bench-failover soak lint generate image dist components clean
 
 demo: .venv/runtime
 	@.ci/install network envoy
@@ -42,6 +48,16 @@ generate: .venv/dev
 	python -m controlplane.config.crds > manifests/crds.yaml
 	python -m tests.support.field_table
 	python -m tests.support.cli_reference
+
+image:
+	$(if $(IMAGE),,$(error Name the image, as in: make image IMAGE=registry.example.com/meshctl:0.1.0))
+	$(BUILD_IMAGE) $(IMAGE) --platform $(PLATFORMS) $(ARGS) .
+
+dist:
+	@PYTHON=$(PYTHON) .ci/install venv helm
+	PIP_CONSTRAINT=$(CONSTRAINTS) PIP_BUILD_CONSTRAINT=$(CONSTRAINTS) \
+		.venv/bin/pip wheel --quiet --no-deps --wheel-dir $(DIST) .
+	helm package manifests/chart --destination $(DIST)
 
 components: .venv/dev
 	@.ci/install network envoy kubernetes helm haproxy ovn node browser
