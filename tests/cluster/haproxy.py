@@ -70,14 +70,25 @@ class Pair:
 
 @contextlib.contextmanager
 def installed_pair(cluster):
-    """The backend is on the first node, like the API server, so that the second can be unplugged."""
     meshctl(cluster, "install", "--image", MESHCTL, "--with", "haproxy")
+    try:
+        with serving_pair(cluster) as pair:
+            yield pair
+    finally:
+        meshctl(cluster, "uninstall", "--only", "haproxy")
+
+
+@contextlib.contextmanager
+def serving_pair(cluster, **other_settings):
+    """The backend is on the first node, like the API server, so that the second can be unplugged."""
     account, server = objects.pod("web", objects.server("http", 8080), labels=objects.NO_SIDECAR)
     server["spec"]["nodeName"] = "node1"
     # With no request it would get next to no CPU while an agent starts beside it.
     server["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "500m"}}
     web = ingress("web", of_class="metal", namespace="metal", defaultBackend=backend("web", 8080))
-    shared = json.dumps(settings(f"addresses: [{ADDRESS}]")) + json.dumps(ingress_class("metal", CONTROLLER))
+    config_map = settings(f"addresses: [{ADDRESS}]")
+    config_map["data"] |= other_settings
+    shared = json.dumps(config_map) + json.dumps(ingress_class("metal", CONTROLLER))
     system(cluster).kubectl("apply", "-f", "-", stdin=shared)
     try:
         with injected_namespace(cluster, "metal", account, server, objects.service("web", http=8080), web) as workloads:
@@ -87,4 +98,3 @@ def installed_pair(cluster):
             yield pair
     finally:
         system(cluster).kubectl("delete", "-f", "-", stdin=shared)
-        meshctl(cluster, "uninstall", "--only", "haproxy")

@@ -5,6 +5,7 @@ from pathlib import Path
 from tests.support.node_build import MESHCTL
 
 PROGRAMS = Path(__file__).with_name("programs")
+NETWORKING = "networking.istio.io/v1"
 NO_SIDECAR = {"sidecar.istio.io/inject": "false"}
 
 
@@ -62,3 +63,19 @@ def service(name, **ports):
 
 def strict():
     return resource("security.istio.io/v1", "PeerAuthentication", "default", spec={"mtls": {"mode": "STRICT"}})
+
+
+def through_gateway(host, destination, port):
+    listener = {"port": {"number": 80, "name": "http", "protocol": "HTTP"}, "hosts": [host]}
+    route = {"route": [{"destination": {"host": destination, "port": {"number": port}}}]}
+    return [
+        resource(NETWORKING, "Gateway", "door", spec={"selector": {"istio": "ingressgateway"}, "servers": [listener]}),
+        resource(NETWORKING, "VirtualService", "door", spec={"hosts": [host], "gateways": ["door"], "http": [route]}),
+    ]
+
+
+def teapot(host):
+    """A rule by which the host's callers get 418."""
+    rule = {"fault": {"abort": {"httpStatus": 418, "percentage": {"value": 100}}}}
+    rule["route"] = [{"destination": {"host": host}}]
+    return resource(NETWORKING, "VirtualService", "teapot", spec={"hosts": [host], "http": [rule]})

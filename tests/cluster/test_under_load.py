@@ -24,15 +24,9 @@ TCP_URL = "http://server:8081/"
 
 @pytest.fixture(scope="module")
 def workloads(mesh):
-    api = "networking.istio.io/v1"
-    listener = {"port": {"number": 80, "name": "http", "protocol": "HTTP"}, "hosts": [GATEWAY]}
-    route = {"route": [{"destination": {"host": "server", "port": {"number": 8080}}}]}
     items = [
         objects.strict(),
-        objects.resource(api, "Gateway", "door", spec={"selector": {"istio": "ingressgateway"}, "servers": [listener]}),
-        objects.resource(
-            api, "VirtualService", "door", spec={"hosts": [GATEWAY], "gateways": ["door"], "http": [route]}
-        ),
+        *objects.through_gateway(GATEWAY, "server", 8080),
         objects.service("server", http=8080, tcp=8081),
         objects.deployment("server", objects.server("http", 8080), objects.server("tcp", 8081), replicas=2),
         *objects.pod("client", objects.idle()),
@@ -42,26 +36,11 @@ def workloads(mesh):
         yield workloads
 
 
-@contextlib.contextmanager
-def replacing_pods(workloads, deployment):
-    """The block changes the Deployment. Afterwards its old pods have gone, not merely begun to."""
-    labels = workloads.get("deployment", deployment)["spec"]["selector"]["matchLabels"]
-    old = workloads.pods("--selector", ",".join(f"{key}={value}" for key, value in labels.items()))
-    yield
-    workloads.wait("rollout", "status", f"deployment/{deployment}")
-    workloads.wait("wait", "--for=delete", *(f"pod/{name}" for name in old))
-
-
-def restart(workloads, deployment):
-    with replacing_pods(workloads, deployment):
-        workloads.kubectl("rollout", "restart", f"deployment/{deployment}")
-
-
 def test_a_rolling_update_of_the_application_fails_no_request(workloads):
     # Not TCP_URL: a plain TCP connection ends with the server that it leads to, and no proxy can move it.
     old = workloads.pods("--selector=app=server")
     with workloads.steady_load("client", *HTTP_URLS) as load:
-        restart(workloads, "server")
+        workloads.restart("server")
     new = workloads.pods("--selector=app=server")
     assert len(old | new) == 4
     assert load.servers() == old | new
@@ -69,12 +48,10 @@ def test_a_rolling_update_of_the_application_fails_no_request(workloads):
 
 def test_a_rolling_update_of_the_control_plane_fails_no_request(workloads):
     with workloads.steady_load("client", *HTTP_URLS, TCP_URL):
-        restart(system(workloads.node), "meshctl")
+        system(workloads.node).restart("meshctl")
 
     # The proxies did not just coast on what they had: they follow the new replicas.
-    reply = {"hosts": ["server"], "http": [{"fault": {"abort": {"httpStatus": 418, "percentage": {"value": 100}}}}]}
-    reply["http"][0]["route"] = [{"destination": {"host": "server"}}]
-    workloads.apply(objects.resource("networking.istio.io/v1", "VirtualService", "teapot", spec=reply))
+    workloads.apply(objects.teapot("server"))
     try:
         workloads.await_status("client", HTTP_URLS[0], 418)
     finally:
@@ -85,12 +62,12 @@ def test_a_rolling_update_of_the_control_plane_fails_no_request(workloads):
 def control_plane_option(node, option):
     control_plane = system(node)
     patch = [{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": option}]
-    with replacing_pods(control_plane, "meshctl"):
+    with control_plane.replacing_pods("meshctl"):
         control_plane.kubectl("patch", "deployment/meshctl", "--type=json", "--patch", json.dumps(patch))
     try:
         yield
     finally:
-        with replacing_pods(control_plane, "meshctl"):
+        with control_plane.replacing_pods("meshctl"):
             control_plane.kubectl("rollout", "undo", "deployment/meshctl")
 
 
@@ -140,7 +117,7 @@ def test_the_root_is_replaced_with_no_failed_request(workloads, tmp_path):
         await_all(new_root, {new_root})
 
         # Every proxy must now get through to replicas that never knew the old root.
-        restart(control_plane, "meshctl")
-    restart(workloads, "server")
+        control_plane.restart("meshctl")
+    workloads.restart("server")
     workloads.await_status("client", HTTP_URLS[0], 200)
     workloads.await_status("client", HTTP_URLS[2], 200)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 import threading
 from collections import Counter
 
@@ -10,6 +11,7 @@ from tests.support.components import eventually
 
 PATIENCE = 180
 TIMEOUT = f"--timeout={PATIENCE}s"
+_CLIENT = (sys.executable, objects.PROGRAMS / "client.py")
 
 
 class Workloads:
@@ -57,17 +59,52 @@ class Workloads:
         """Up to 20 requests a second for each URL, from before the block until after it. None may fail."""
         for url in urls:
             self.await_status(pod, url, 200)
-        with self.start(pod, "client.py", "load", *urls) as process:
-            load = Load(process, urls)
-            try:
-                load.await_more()
-                yield load
-                load.await_more()
-            finally:
-                load.stop()
-        print(f"{len(load.answers)} requests: {dict(Counter(status for _, status, *_ in load.answers))}")
-        assert process.returncode == 0
-        assert [answer for answer in load.answers if answer[1] != 200] == []
+        with _failing_none(self.start(pod, "client.py", "load", *urls), urls) as load:
+            yield load
+
+    @contextlib.contextmanager
+    def replacing_pods(self, *deployments):
+        """The block changes the Deployments. Afterwards their old pods have gone, not merely begun to."""
+        old = set()
+        for deployment in deployments:
+            labels = self.get("deployment", deployment)["spec"]["selector"]["matchLabels"]
+            old |= self.pods("--selector", ",".join(f"{key}={value}" for key, value in labels.items()))
+        yield
+        for deployment in deployments:
+            self.wait("rollout", "status", f"deployment/{deployment}")
+        self.wait("wait", "--for=delete", *(f"pod/{name}" for name in old))
+
+    def restart(self, deployment):
+        with self.replacing_pods(deployment):
+            self.kubectl("rollout", "restart", f"deployment/{deployment}")
+
+
+def fetch_from_outside(node, url):
+    return tuple(json.loads(node.outside.run(*_CLIENT, "get", url).stdout))
+
+
+@contextlib.contextmanager
+def load_from_outside(node, *urls):
+    """Like `Workloads.steady_load`, from the machine outside the cluster, where no sidecar retries what fails."""
+    eventually(lambda: all(fetch_from_outside(node, url)[0] == 200 for url in urls), PATIENCE)
+    with _failing_none(node.outside.start(*_CLIENT, "load", *urls, stderr=None), urls) as load:
+        yield load
+
+
+@contextlib.contextmanager
+def _failing_none(process, urls):
+    with process:
+        load = Load(process, urls)
+        try:
+            load.await_more()
+            yield load
+            load.await_more()
+        finally:
+            load.stop()
+            failed = [answer for answer in load.answers if answer[1] != 200]
+            print(f"{len(load.answers)} requests, of which these failed: {failed}")
+    assert process.returncode == 0
+    assert failed == []
 
 
 class Load:

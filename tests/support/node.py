@@ -65,10 +65,18 @@ class Host:
 class Node(Host):
     """The first node, from which the API server and Services can be reached. `hosts` has every node, by name."""
 
-    def __init__(self, hosts, outside, state):
-        super().__init__(hosts["node1"].namespace, state, hosts["node1"].address)
-        self.hosts = hosts
+    def __init__(self, started, outside, state):
+        self.hosts = {name: host for name, (host, _) in started.items()}
+        super().__init__(self.hosts["node1"].namespace, state, self.hosts["node1"].address)
         self.outside = outside
+        self._pids = [process.pid for _, process in started.values()]
+
+    def import_image(self, archive):
+        """Moves it into every node."""
+        for pid in self._pids:
+            done = self.run("nsenter", f"--target={pid}", "--mount", "ctr", "-n", "k8s.io", "images", "import", archive)
+            assert done.returncode == 0, done.stderr
+        archive.unlink()
 
 
 @contextlib.contextmanager
@@ -92,7 +100,7 @@ def running_node(state, images=(), nodes=1):
                 log = state / f"log/{name}.log"
                 assert process.poll() is None and time.monotonic() < deadline, f"see {log.parent}:\n{log.read_text()}"
             time.sleep(0.2)
-        yield Node({name: host for name, (host, _) in started.items()}, outside, state)
+        yield Node(started, outside, state)
 
 
 def _start_node(stack, state, outside, number, numbers):

@@ -15,8 +15,9 @@ BASE = "localhost/python:lab"
 MESHCTL = "localhost/meshctl:lab"
 
 
-def build_meshctl_image(folder, context=ROOT):
-    """Return the image's archive, which is written to `folder`."""
+def build_meshctl_image(folder, context=ROOT, tag=MESHCTL):
+    """Return the image's archive, which is written to `folder`. The layers of each tag's last build are kept."""
+    archive = folder / f"meshctl-{tag.rpartition(':')[2]}.tar"
     require("buildah", "mmdebstrap", "unshare")
     (CACHE / "var-lib").mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
@@ -26,10 +27,10 @@ def build_meshctl_image(folder, context=ROOT):
         if BASE not in _buildah("images", "--format", "{{.Name}}:{{.Tag}}").split():
             _make_base()
         options = ["--layers", "--pull-never", "--isolation=chroot", f"--build-arg=BASE_IMAGE={BASE}"]
-        _buildah("build", *options, *_pip_settings(folder), "--tag", MESHCTL, context)
-        _buildah("push", MESHCTL, f"docker-archive:{folder / 'meshctl.tar'}:{MESHCTL}")
+        _buildah("build", *options, *_pip_settings(folder), "--tag", tag, context)
+        _buildah("push", tag, f"docker-archive:{archive}:{tag}")
         _buildah("rmi", "--prune")
-    return folder / "meshctl.tar"
+    return archive
 
 
 def _make_base():
