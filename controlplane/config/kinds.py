@@ -72,6 +72,8 @@ class Kind(NamedTuple):
     has_optional_crd: bool = True
     # meshctl writes its status.
     has_status: bool = False
+    # Injection reads it, so it reaches no proxy that is already running.
+    is_read_at_start: bool = False
     # It is parsed again when the mesh's root namespace or domains change.
     depends_on_naming: bool = True
     # A change to one is logged, and reaches connections that are already open.
@@ -296,6 +298,7 @@ KINDS = (
         affects_subsets=False,
         inbound_scope=InboundScope.NONE,
         xds_types=(),
+        is_read_at_start=True,
     ),
     _networking(
         GroupKind("telemetry.istio.io", "Telemetry"),

@@ -7,6 +7,7 @@ from controlplane.model.value import Value
 
 CLUSTER_DOMAIN = "cluster.local"
 TRUST_DOMAIN = "cluster.local"
+CLIENT_ADDRESS_HEADER = "x-envoy-external-address"  # A gateway overwrites it with the address that it takes.
 ROOT_NAMESPACE = "istio-system"
 
 PASSTHROUGH_CLUSTER = "PassthroughCluster"

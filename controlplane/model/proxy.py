@@ -54,6 +54,7 @@ class Scope(Value, frozen=True, cache_hash=True):
     that a load balancer compares with its endpoints'. `picks` name the namespace to take a host from, where several
     define it. `has_keys` says that the proxy has proved who it is. `account` is the service account whose rights
     decide which Secrets it gets; it is empty if no rule names one for it, and None if it needs no rights.
+    `headers` are its own values for the `ProxyHeaders` that shape routes and clusters.
     """
 
     namespace: str = ""
@@ -65,6 +66,7 @@ class Scope(Value, frozen=True, cache_hash=True):
     is_node: bool = False
     account: str | None = None
     is_ipv6_only: bool = False
+    headers: frozenset[tuple[str, bool]] = frozenset()
 
     @property
     def is_set_apart(self) -> bool:
@@ -127,13 +129,15 @@ class Tracing(Value, frozen=True):
 class Topology(Value, frozen=True):
     """What a gateway believes of X-Forwarded-For and X-Forwarded-Client-Cert, and if a PROXY header comes first.
 
-    With `is_unknown`, what was written cannot be read, and so the client's address cannot be told.
+    With `is_unknown`, what was written cannot be read, and so the client's address cannot be told. With
+    `follows_gateway`, a sidecar counts no proxies, and takes the address that a gateway passes on.
     """
 
     trusted_proxies: int = 0
     certificate_header: CertificateHeader = "SANITIZE_SET"
     expects_proxy_header: bool = False
     is_unknown: bool = False
+    follows_gateway: bool = False
 
 
 class CertificateDetails(Value, frozen=True):
@@ -160,6 +164,10 @@ class ProxyHeaders(Value, frozen=True):
     forwarded_port: bool = False
 
 
+HEADERS_OF_ROUTES = frozenset({"attempt_count", "forwarded_host"})
+HEADERS_OF_CLUSTERS = frozenset({"preserves_case"})
+
+
 class GatewayLimits(Value, frozen=True):
     """How much of a gateway one connection may hold, and for how long. A timeout of zero is none."""
 
@@ -178,7 +186,7 @@ class GatewayLimits(Value, frozen=True):
 
 
 class ProxySettings(Value, frozen=True, cache_hash=True):
-    """The mesh's settings that are the same in every listener."""
+    """The settings that are the same in every listener of a proxy."""
 
     access_log: AccessLog | None = None
     tracing: Tracing | None = None

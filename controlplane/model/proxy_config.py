@@ -28,6 +28,9 @@ class ListenerConfig(Value, frozen=True, cache_hash=True):
     headers: frozenset[tuple[str, Any]] = frozenset()
 
 
+AS_THE_MESH = ListenerConfig()
+
+
 class ProxyConfig(Value, frozen=True):
     """The settings that a proxy starts with. One that is None is left to a wider ProxyConfig, or to the default.
 

@@ -9,6 +9,7 @@ from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.listener import Listener, TcpProxy
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy, Scope
+from controlplane.model.proxy_config import AS_THE_MESH, ListenerConfig
 from controlplane.pipeline import shared
 from controlplane.pipeline.shared import PerService
 from controlplane.render.filters.jwt import jwks_clusters
@@ -26,6 +27,7 @@ from controlplane.translate.proxies.gateway import GatewayKey
 from controlplane.translate.proxies.narrowing import in_place_for
 from controlplane.translate.proxies.proxy_settings import own_calls, proxy_settings
 from controlplane.translate.proxies.routes import http_route
+from controlplane.translate.registry.listener_configs import listener_config_of
 from controlplane.translate.routing.listeners import RouteTablePlan
 from controlplane.translate.routing.virtual_hosts import HostPlan, MatchGroup, table_hosts
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Fragment, Layer, Resource, Snapshot, View
@@ -80,7 +82,7 @@ def _used_hosts(db: Database, key: GatewayKey, policy: AuthPolicy) -> list[str]:
 
 @query
 def _limited_clusters_of(db: Database, scope: Scope, host: str) -> tuple[Resource, ...]:
-    limits = proxy_settings(db).gateway_limits
+    limits = proxy_settings(db, AS_THE_MESH).gateway_limits
     return tuple(limited_cluster(cluster, limits) for cluster in shared.clusters_of(db, scope, host))
 
 
@@ -93,17 +95,19 @@ def _of_used_clusters(
     return Layer([resource for resource in resources if resource.name in used])
 
 
-def _with_auth_policy(db: Database, listener: Listener, policy: AuthPolicy) -> Listener:
+def _with_auth_policy(db: Database, listener: Listener, policy: AuthPolicy, own: ListenerConfig) -> Listener:
     # A PROXY header gives the connection the port that the client called.
-    port = None if proxy_settings(db).topology.expects_proxy_header else listener.port
+    port = None if proxy_settings(db, own).topology.expects_proxy_header else listener.port
     return replace(listener, chains=tuple(with_auth_policy(db, chain, policy, port) for chain in listener.chains))
 
 
 @query
-def _listeners_and_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> tuple[Layer, Layer]:
+def _listeners_and_secrets(
+    db: Database, key: GatewayKey, policy: AuthPolicy, own: ListenerConfig
+) -> tuple[Layer, Layer]:
     secrets = {name: content for tls in gateway.terminations(db, key).values() for name, content in tls.secrets}
-    listeners = (_with_auth_policy(db, listener, policy) for listener in gateway.gateway_listeners(db, key))
-    return shared.listeners_and_secrets(db, listeners, secrets)
+    listeners = (_with_auth_policy(db, listener, policy, own) for listener in gateway.gateway_listeners(db, key))
+    return shared.listeners_and_secrets(db, listeners, own, secrets)
 
 
 @query
@@ -125,7 +129,7 @@ def _client_secrets(db: Database, key: GatewayKey, policy: AuthPolicy) -> Layer:
 def gateway_snapshot(db: Database, proxy: Proxy) -> Snapshot:
     key, policy = gateway.gateway_key_of(db, proxy), auth_policy_of(db, proxy)
     scope, key = key.scope, replace(key, scope=key.scope.anywhere)
-    own_listeners, secrets_in_files = _listeners_and_secrets(db, key, policy)
+    own_listeners, secrets_in_files = _listeners_and_secrets(db, key, policy, listener_config_of(db, proxy))
     return {
         CDS: View((_of_used_clusters(db, _limited_clusters_of, key, policy, scope), _policy_clusters(db, policy))),
         EDS: View((_of_used_clusters(db, shared.endpoints_of, key, policy, scope),)),

@@ -10,6 +10,7 @@ from controlplane.model.balancer import PLAN_TABLE
 from controlplane.model.cluster import Cluster, DiscoveryType
 from controlplane.model.names import BLACK_HOLE_CLUSTER, outbound_cluster_host
 from controlplane.model.proxy import Proxy, Scope
+from controlplane.model.proxy_config import AS_THE_MESH
 from controlplane.model.route import Respond, Route, VirtualHost
 from controlplane.pipeline.shared import assignment, encoded_listener
 from controlplane.render.clusters import cluster_resource
@@ -73,7 +74,9 @@ def _endpoints(db: Database, scope: Scope, node: str | None) -> Layer:
 @query
 def _listeners(db: Database, ipv6: bool) -> Layer:
     listeners = (planned.listener(ipv6) for planned in node_proxy.all_node_listeners(db) if ipv6 or not planned.is_ipv6)
-    return Layer(encoded_listener(db, listener) for listener in (node_proxy.capture_listener(ipv6), *listeners))
+    return Layer(
+        encoded_listener(db, listener, AS_THE_MESH) for listener in (node_proxy.capture_listener(ipv6), *listeners)
+    )
 
 
 def _table(name: str, host: VirtualHost) -> Resource:

@@ -28,7 +28,7 @@ from controlplane.translate.proxies.sidecar import (
 )
 from controlplane.translate.proxies.sidecar.egress_scope import EgressScope, NamespaceImport
 from controlplane.translate.proxies.sidecar.outbound_hosts import RoutedHost
-from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_listeners, range_owners
+from controlplane.translate.proxies.sidecar.outbound_listeners import range_owners
 from controlplane.translate.proxies.sidecar.outbound_tables import SharedTable
 from controlplane.translate.registry.services import service_at
 from controlplane.translate.tables import naming
@@ -208,12 +208,6 @@ def _route_tables(db: Database, key: OutboundKey, hosts: frozenset[str]) -> View
     return View((in_use, empty, _empty_own_tables(db, key.shared, key.listeners)))
 
 
-@query
-def _listeners(db: Database, scope: Scope, listeners: _Listeners, policy: OutboundPolicy, ipv6: bool) -> Layer:
-    asking = map(on_demand.asking_listener, outbound_listeners(db, scope, listeners, policy, ipv6))
-    return Layer([shared.encoded_listener(db, listener) for listener in asking])
-
-
 def _called(key: OutboundKey, demand: Demand) -> frozenset[str] | None:
     """A listener for HTTP_PROXY ends on-demand discovery, but the demand follows only at the next commit."""
     return None if any(egress.is_proxy for egress in key.listeners) else demand.hosts
@@ -221,7 +215,7 @@ def _called(key: OutboundKey, demand: Demand) -> frozenset[str] | None:
 
 @query
 def stable_views(db: Database, key: OutboundKey, demand: Demand) -> Snapshot:
-    listeners = View((_listeners(db, key.shared, key.listeners, key.policy, key.has_ipv6),))
+    listeners = outbound.listener_view(db, key, True)
     if (hosts := _called(key, demand)) is None:
         return {**outbound.stable_views(db, key), LDS: listeners}
     clusters = View((_upstreams(db, shared.clusters_of, key, hosts), _demand_clusters(db, hosts)))

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.sidecar import EVERYTHING, EgressListener, Imports
 from controlplane.incremental import Database, query
+from controlplane.model.listener import HttpProxy, Listener
 from controlplane.model.names import outbound_cluster_host
 from controlplane.model.proxy import Proxy, Scope
+from controlplane.model.proxy_config import AS_THE_MESH, ListenerConfig
 from controlplane.model.value import Value
 from controlplane.pipeline import shared
 from controlplane.pipeline.route_tables import route_tables
@@ -21,9 +23,11 @@ from controlplane.translate.proxies.proxy_settings import own_calls
 from controlplane.translate.proxies.scope import scope_of
 from controlplane.translate.proxies.sidecar.egress_scope import hosts_led_to, imported_hosts, namespaces_of
 from controlplane.translate.proxies.sidecar.listener_scope import listener_scope
+from controlplane.translate.proxies.sidecar.on_demand import asking_listener
 from controlplane.translate.proxies.sidecar.outbound_hosts import shared_ports
 from controlplane.translate.proxies.sidecar.outbound_listeners import outbound_listeners, ports_awaiting_http
 from controlplane.translate.proxies.sidecar.pod_addresses import imports_by_pod_port, listed_ports, meshed_addresses
+from controlplane.translate.registry.listener_configs import listener_config_of
 from controlplane.translate.registry.services import resolve
 from controlplane.translate.registry.workloads import egress_of
 from controlplane.xds.resources import CDS, ECDS, EDS, LDS, RDS, SDS, Layer, Resource, Snapshot, View
@@ -35,6 +39,7 @@ class OutboundKey(Value, frozen=True, cache_hash=True):
     """All that a sidecar's outbound config depends on.
 
     `shared` is its `listener_scope`, and `called` are hosts that the proxy itself needs, imported or not.
+    `own` is what its pod's annotation asks of listeners.
     """
 
     scope: Scope
@@ -44,6 +49,7 @@ class OutboundKey(Value, frozen=True, cache_hash=True):
     policy: OutboundPolicy
     has_ipv6: bool
     called: frozenset[str]
+    own: ListenerConfig = AS_THE_MESH
 
 
 @query
@@ -53,8 +59,8 @@ def _interned(_: Database, key: OutboundKey) -> OutboundKey:
 
 
 @query
-def _anywhere(db: Database, key: OutboundKey) -> OutboundKey:
-    return _interned(db, replace(key, scope=key.scope.anywhere))
+def _for_routes(db: Database, key: OutboundKey) -> OutboundKey:
+    return _interned(db, replace(key, scope=key.scope.anywhere, own=AS_THE_MESH))
 
 
 def outbound_key(db: Database, proxy: Proxy) -> OutboundKey:
@@ -63,7 +69,8 @@ def outbound_key(db: Database, proxy: Proxy) -> OutboundKey:
     if policy.via and (service := resolve(db, scope.anywhere, policy.via.host)):
         called.add(service.host)
     wider = listener_scope(db, scope.anywhere, listeners, policy)
-    key = OutboundKey(scope, wider, proxy.namespace, listeners, policy, proxy.has_ipv6, frozenset(called))
+    own = listener_config_of(db, proxy)
+    key = OutboundKey(scope, wider, proxy.namespace, listeners, policy, proxy.has_ipv6, frozenset(called), own)
     return _interned(db, key)
 
 
@@ -127,12 +134,39 @@ def _upstreams(db: Database, per_service: PerService, key: OutboundKey) -> View:
     return View((*[_differences(db, per_service, *pair) for pair in pairs], _of_imports(db, per_service, imported)))
 
 
+class _ListenerKey(Value, frozen=True, cache_hash=True):
+    scope: Scope
+    listeners: tuple[EgressListener, ...]
+    policy: OutboundPolicy
+    has_ipv6: bool
+    on_demand: bool
+
+
+def _listeners(db: Database, key: _ListenerKey) -> Iterable[Listener]:
+    outbound = outbound_listeners(db, key.scope, key.listeners, key.policy, key.has_ipv6)
+    return map(asking_listener, outbound) if key.on_demand else outbound
+
+
 @query
-def _listeners(
-    db: Database, scope: Scope, listeners: tuple[EgressListener, ...], policy: OutboundPolicy, ipv6: bool
-) -> Layer:
-    outbound = outbound_listeners(db, scope, listeners, policy, ipv6)
-    return Layer([shared.encoded_listener(db, listener) for listener in outbound])
+def _usual_listeners(db: Database, key: _ListenerKey) -> Layer:
+    return Layer([shared.encoded_listener(db, listener, AS_THE_MESH) for listener in _listeners(db, key)])
+
+
+@query
+def _http_listeners(db: Database, key: _ListenerKey) -> list[Listener]:
+    return [own for own in _listeners(db, key) if any(isinstance(chain.handler, HttpProxy) for chain in own.chains)]
+
+
+@query
+def _own_listeners(db: Database, key: _ListenerKey, own: ListenerConfig) -> Layer:
+    return Layer([shared.encoded_listener(db, listener, own) for listener in _http_listeners(db, key)])
+
+
+def listener_view(db: Database, key: OutboundKey, on_demand: bool) -> View:
+    """A pod's own settings cost the listeners that speak HTTP. All who have the same settings share those too."""
+    common = _ListenerKey(key.shared, key.listeners, key.policy, key.has_ipv6, on_demand)
+    usual = _usual_listeners(db, common)
+    return View((usual,) if key.own == AS_THE_MESH else (_own_listeners(db, common, key.own), usual))
 
 
 @query
@@ -180,7 +214,7 @@ def stable_views(db: Database, key: OutboundKey) -> Snapshot:
     """The resource types that change least, to which a proxy adds resources of its own."""
     return {
         CDS: _upstreams(db, shared.clusters_of, key),
-        LDS: View((_listeners(db, key.shared, key.listeners, key.policy, key.has_ipv6),)),
+        LDS: listener_view(db, key, False),
         SDS: _upstreams(db, shared.secrets_of, key),
     }
 
@@ -195,6 +229,6 @@ def changing_views(db: Database, key: OutboundKey) -> Snapshot:
     """The resource types that change most."""
     return {
         EDS: _upstreams(db, shared.endpoints_of, key),
-        RDS: _route_tables(db, _anywhere(db, key)),
+        RDS: _route_tables(db, _for_routes(db, key)),
         ECDS: View((pod_addresses(db, key, False),)),
     }

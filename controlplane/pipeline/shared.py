@@ -14,6 +14,7 @@ from controlplane.model.auth_policy import AuthPolicy
 from controlplane.model.cluster import Cluster, EndpointGroup, OriginatedTls
 from controlplane.model.listener import FilterChain, Listener, ListenerRole
 from controlplane.model.proxy import Scope
+from controlplane.model.proxy_config import AS_THE_MESH, ListenerConfig
 from controlplane.model.tls import SecretContent, is_in_files
 from controlplane.render.clusters import cluster_resource
 from controlplane.render.endpoints import endpoint_bytes, endpoints_resource, endpoints_resource_sharing
@@ -42,16 +43,18 @@ def _versioned_name(name: str, secrets: _Secrets, version: Callable[[], str]) ->
 
 @query
 def _preserves_header_case(db: Database) -> bool:
-    return proxy_settings(db).headers.preserves_case
+    return proxy_settings(db, AS_THE_MESH).headers.preserves_case
 
 
-def encoded_cluster(db: Database, cluster: Cluster) -> Resource:
-    resource = cluster_resource(cluster)
-    return preserving_case(resource) if _preserves_header_case(db) else resource
+def encoded_cluster(db: Database, scope: Scope, cluster: Cluster) -> Resource:
+    resource, preserves_case = cluster_resource(cluster), dict(scope.headers).get("preserves_case")
+    if preserves_case is None:
+        preserves_case = _preserves_header_case(db)
+    return preserving_case(resource) if preserves_case else resource
 
 
-def _cluster_version(db: Database, cluster: Cluster) -> str:
-    return encoded_cluster(db, cluster).version
+def _cluster_version(db: Database, scope: Scope, cluster: Cluster) -> str:
+    return encoded_cluster(db, scope, cluster).version
 
 
 @query
@@ -64,14 +67,14 @@ def encoded_secret(_: Database, name: str, content: SecretContent) -> Resource:
 def _clusters_and_secrets(db: Database, scope: Scope, host: str) -> tuple[tuple[Resource, ...], tuple[Resource, ...]]:
     clusters, secrets = [], host_secrets(db, scope, host)
     for cluster in host_clusters(db, scope, host):
-        version = functools.partial(_cluster_version, db, cluster)
+        version = functools.partial(_cluster_version, db, scope, cluster)
         if isinstance(tls := cluster.tls, OriginatedTls):
             tls = replace(
                 tls,
                 certificate=_versioned_name(tls.certificate, secrets, version),
                 ca_bundle=_versioned_name(tls.ca_bundle, secrets, version),
             )
-        clusters.append(encoded_cluster(db, replace(cluster, tls=tls)))
+        clusters.append(encoded_cluster(db, scope, replace(cluster, tls=tls)))
     return tuple(clusters), tuple(encoded_secret(db, *secret) for secret in secrets.items())
 
 
@@ -108,26 +111,28 @@ def extensions_of(db: Database, policy: AuthPolicy) -> View:
 
 
 @query
-def _encoded_chain(db: Database, listener: Listener, chain: FilterChain) -> tuple[Fragment, ...]:
-    return fragments(chain_parts(db, chain, listener, proxy_settings(db)))
+def _encoded_chain(db: Database, listener: Listener, chain: FilterChain, own: ListenerConfig) -> tuple[Fragment, ...]:
+    return fragments(chain_parts(db, chain, listener, proxy_settings(db, own)))
 
 
 @query
-def encoded_listener(db: Database, listener: Listener) -> Resource:
+def encoded_listener(db: Database, listener: Listener, own: ListenerConfig) -> Resource:
     """A listener's resource. Sidecars share inbound chains, and a gateway's next SNI must not encode the rest again."""
-    bare, settings = replace(listener, chains=()), proxy_settings(db)
+    bare, settings = replace(listener, chains=()), proxy_settings(db, own)
     chains: Parts
     if listener.role is ListenerRole.GATEWAY or listener.role.is_inbound:
-        chains = [fragment for chain in listener.chains for fragment in _encoded_chain(db, bare, chain)]
+        chains = [fragment for chain in listener.chains for fragment in _encoded_chain(db, bare, chain, own)]
     else:
         chains = [part for chain in listener.chains for part in chain_parts(db, chain, bare, settings)]
     return listener_resource(listener, settings, chains)
 
 
-def _with_versioned_names(db: Database, listener: Listener, chain: FilterChain, secrets: _Secrets) -> FilterChain:
+def _with_versioned_names(
+    db: Database, listener: Listener, chain: FilterChain, own: ListenerConfig, secrets: _Secrets
+) -> FilterChain:
     def version() -> str:
         """Of the bytes alone, however they are split: a new name drains the chain."""
-        return digest(encoded_listener(db, replace(listener, chains=(chain,))).content(LDS))
+        return digest(encoded_listener(db, replace(listener, chains=(chain,)), own).content(LDS))
 
     def versioned(name: str) -> str:
         return _versioned_name(name, secrets, version)
@@ -140,9 +145,11 @@ def _with_versioned_names(db: Database, listener: Listener, chain: FilterChain, 
     return replace(chain, tls=tls)
 
 
-def listeners_and_secrets(db: Database, listeners: Iterable[Listener], secrets: _Secrets) -> tuple[Layer, Layer]:
+def listeners_and_secrets(
+    db: Database, listeners: Iterable[Listener], own: ListenerConfig, secrets: _Secrets
+) -> tuple[Layer, Layer]:
     encoded = []
     for listener in listeners:
-        chains = tuple(_with_versioned_names(db, listener, chain, secrets) for chain in listener.chains)
-        encoded.append(encoded_listener(db, replace(listener, chains=chains)))
+        chains = tuple(_with_versioned_names(db, listener, chain, own, secrets) for chain in listener.chains)
+        encoded.append(encoded_listener(db, replace(listener, chains=chains), own))
     return Layer(encoded), Layer(encoded_secret(db, *secret) for secret in secrets.items())

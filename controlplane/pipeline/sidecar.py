@@ -4,7 +4,7 @@ from controlplane.config.keys import ObjectKey
 from controlplane.config.kinds import InboundScope, kind_of
 from controlplane.incremental import Database, query
 from controlplane.model.demand import Demand
-from controlplane.model.proxy import Proxy
+from controlplane.model.proxy import Proxy, Scope
 from controlplane.pipeline import on_demand, outbound, shared
 from controlplane.pipeline.inbound import inbound_layers
 from controlplane.pipeline.outbound import OutboundKey, outbound_key
@@ -23,15 +23,16 @@ def _own_config(db: Database, proxy: Proxy) -> tuple[OutboundKey, Layer, Layer, 
 
 
 @query
-def _fallback_clusters(db: Database, has_keys: bool) -> Layer:
-    return Layer([shared.encoded_cluster(db, cluster) for cluster in fallback_clusters(has_keys)])
+def _fallback_clusters(db: Database, scope: Scope) -> Layer:
+    return Layer([shared.encoded_cluster(db, scope, cluster) for cluster in fallback_clusters(scope.has_keys)])
 
 
 def _views(
     db: Database, stable: Snapshot, key: OutboundKey, clusters: Layer, listeners: Layer, secrets: Layer
 ) -> Snapshot:
+    fallbacks = _fallback_clusters(db, Scope(has_keys=key.scope.has_keys, headers=key.scope.headers))
     return {
-        CDS: View((*stable[CDS].layers, clusters, _fallback_clusters(db, key.scope.has_keys))),
+        CDS: View((*stable[CDS].layers, clusters, fallbacks)),
         LDS: View((listeners, *stable[LDS].layers)),
         SDS: View((*stable[SDS].layers, secrets)),
     }

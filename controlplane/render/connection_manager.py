@@ -10,15 +10,17 @@ from collections.abc import Iterable
 from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
     HttpConnectionManager,
 )
+from envoy.extensions.http.original_ip_detection.custom_header.v3 import custom_header_pb2
 
 from controlplane.model.http_limits import HEADER_COUNT, HEADERS_KB
 from controlplane.model.listener import FilterChain, HttpProxy, Listener, ListenerRole
+from controlplane.model.names import CLIENT_ADDRESS_HEADER
 from controlplane.model.proxy import CertificateDetails, PathNormalization, ProxyHeaders, ProxySettings
 from controlplane.render import filters
 from controlplane.render.gateway_limits import limit_http
 from controlplane.render.header_case import PRESERVE_CASE
 from controlplane.render.http_filters import http_filters
-from controlplane.render.protobuf import ADS, FOREVER
+from controlplane.render.protobuf import ADS, FOREVER, pack
 from controlplane.render.routes import route_table
 from controlplane.render.telemetry import access_logs, set_tracing
 
@@ -26,6 +28,8 @@ _NO_HOST = "unknown.invalid"  # Envoy speaks HTTP/1.1 to the server, and that ne
 _GATEWAY_UPGRADES = ("websocket",)
 _SIDECAR_UPGRADES = (*_GATEWAY_UPGRADES, "spdy/3.1", "tcp")  # As `kubectl exec` and `docker attach` ask for.
 _GATEWAY_CERTIFICATE_DETAILS = CertificateDetails(cert=True)
+_BY_HEADER = "envoy.http.original_ip_detection.custom_header"
+_CLIENT_ADDRESS = pack(custom_header_pb2.CustomHeaderConfig(header_name=CLIENT_ADDRESS_HEADER))
 
 
 def _start_of_none(words: Iterable[str]) -> str:
@@ -76,7 +80,9 @@ def connection_manager(
     _set_path_normalization(manager, settings.path_normalization)
     _set_headers(manager, settings.headers)
     manager.use_remote_address.value = is_gateway
-    if chain.auth_policy:  # Behind a gateway, this finds the same client as the gateway did.
+    if settings.topology.follows_gateway:
+        manager.original_ip_detection_extensions.add(name=_BY_HEADER, typed_config=_CLIENT_ADDRESS)
+    elif chain.auth_policy:  # Behind a gateway, this finds the same client as the gateway did.
         manager.xff_num_trusted_hops = settings.topology.trusted_proxies
     if is_gateway:
         limit_http(manager, settings.gateway_limits)

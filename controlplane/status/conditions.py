@@ -29,6 +29,8 @@ _OBSERVED = "observedGeneration"
 LIVE = StatusCondition(PROGRAMMED, "True", PROGRAMMED, "every connected proxy that it affects has acknowledged it")
 # An annotation changes no generation, so this is what tells a policy that is enforced from the dry run that it was.
 LIVE_AS_DRY_RUN = replace(LIVE, message=f"{LIVE.message}, as a dry run that refuses nothing")
+AT_START = replace(LIVE, message="pods that are made from now on get it; restart those that are already running")
+ALL_LIVE = (LIVE, LIVE_AS_DRY_RUN, AT_START)
 UNUSED = StatusCondition(PROGRAMMED, "False", NOT_ACCEPTED, "nothing of the object is sent to proxies")
 
 

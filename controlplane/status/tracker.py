@@ -7,6 +7,7 @@ import msgspec
 
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.keys import ObjectKey
+from controlplane.config.kinds import kind_of
 from controlplane.config.kubernetes.reported import PENDING, StatusCondition
 from controlplane.pipeline.compiler import CommitResult, Compiler
 from controlplane.sources.kubernetes import StoredObject
@@ -79,7 +80,7 @@ class StatusTracker:
         self._keys[tracked.tag] = key
         self.touch(key)
         # After a restart, what was live stays so.
-        if not before and (_says(stored, conditions.LIVE) or _says(stored, conditions.LIVE_AS_DRY_RUN)):
+        if not before and any(_says(stored, live) for live in conditions.ALL_LIVE):
             tracked.has_acks = self._compiler.db.serial == 0
         if not tracked.has_acks:
             self.unsettled[key] = PendingChange(self.unsettled[key].since if key in self.unsettled else now)
@@ -197,6 +198,7 @@ class StatusTracker:
         # A replica that has only just started knows nothing against an object that is live.
         is_dry_run = isinstance(policy := self._compiler.value_of(key), AuthorizationPolicy) and policy.is_dry_run
         live = conditions.LIVE_AS_DRY_RUN if is_dry_run else conditions.LIVE
+        live = conditions.AT_START if kind_of(key).is_read_at_start else live
         if not lags and (not silent or _says(tracked.stored, *judged, live)):
             return live
         return conditions.of_lags(lags, silent)

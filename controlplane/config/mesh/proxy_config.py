@@ -25,8 +25,9 @@ from controlplane.model.proxy_config import ListenerConfig, ProxyConfig
 ANNOTATION = "proxy.istio.io/config"
 ANNOTATIONS = frozenset({ANNOTATION, *STATS_ANNOTATIONS})
 _ANNOTATIONS = ("metadata", "annotations")
-_UNKNOWN_CLIENT = "the client's address is unknown, so rules that depend on it fail closed"
-_OF_TOPOLOGY = re.compile(r"(?i)topolog|trusted_?prox|proxy_?protocol|client_?cert_?details")
+UNKNOWN_CLIENT = "the client's address is unknown, so rules that depend on it fail closed"
+# What is left of `gatewayTopology` and its fields after a slip. An annotation without any of it sets no topology.
+OF_TOPOLOGY = re.compile(r"(?i)gateway|topo|trusted|proxy_?proto|forward_?client")
 _SECOND = 10**9
 _LONGEST_DRAIN = 999_999
 
@@ -54,7 +55,7 @@ class ProxyFieldsSpec(Spec, frozen=True):
     proxy_metadata: Annotated[Variables, schema.IfBroken("the variable is left out")] = {}
     tracing: TracingSpec | None = None
     # Under the default, `remoteIpBlocks` would judge the load balancer's address and not the client's.
-    gateway_topology: Annotated[TopologySpec | None, schema.IfBroken(_UNKNOWN_CLIENT)] = None
+    gateway_topology: Annotated[TopologySpec | None, schema.IfBroken(UNKNOWN_CLIENT)] = None
     proxy_headers: ProxyHeadersSpec = ProxyHeadersSpec()
 
     hold_application_until_proxy_starts: bool = True  # To wait does no harm to a pod that need not.
@@ -146,14 +147,13 @@ def _strays(written: dict[str, Any], path: FieldPath) -> list[FieldPath]:
     topology, known = written.get("gatewayTopology"), schema.fields(TopologySpec)
     inner = topology.keys() - known.keys() if isinstance(topology, dict) else ()
     outer = written.keys() - schema.fields(ProxyFieldsSpec).keys()
-    return [(*path, "gatewayTopology", name) for name in inner] + [
-        (*path, name)
-        for name in outer
-        if _OF_TOPOLOGY.search(name) or schema.likely_field(name, ["gatewayTopology", *known], 0.8)
-    ]
+    inside = [(*path, "gatewayTopology", name) for name in inner]
+    return inside + [(*path, name) for name in outer if OF_TOPOLOGY.search(name)]
 
 
-def annotated(annotations: Mapping[str, Any], wider: ProxyConfig, report: Report) -> tuple[ProxyConfig, ListenerConfig]:
+def annotated(
+    annotations: Mapping[str, Any], wider: ProxyConfig, report: Report, *, is_gateway: bool = True
+) -> tuple[ProxyConfig, ListenerConfig]:
     """What a pod starts with, and what it asks of xDS. `wider` is what the settings and ProxyConfigs give it."""
     path, own = (*_ANNOTATIONS, ANNOTATION), Report(report.subject)
     text = schema.decode(_Annotations, dict(annotations), _ANNOTATIONS, own, "none of its fields applies")
@@ -161,10 +161,13 @@ def annotated(annotations: Mapping[str, Any], wider: ProxyConfig, report: Report
     spec = schema.decode(ProxyFieldsSpec, written, path, own)
     config, listeners = proxy_config(spec, own).over(wider), listener_config(spec, own)
     strays = _strays(written, path)
-    is_unreadable = text.broken and _OF_TOPOLOGY.search(str(annotations[ANNOTATION]))
+    is_unreadable = text.broken and OF_TOPOLOGY.search(str(annotations[ANNOTATION]))
     if strays or is_unreadable or "gateway_topology" in spec.broken:
         expects_header = bool(listeners.topology and listeners.topology.expects_proxy_header)
         listeners = replace(listeners, topology=Topology(expects_proxy_header=expects_header, is_unknown=True))
-    as_error = {"code": Code.INVALID_FIELD, "message": f"there is no such field; {_UNKNOWN_CLIENT}"}
+    elif spec.gateway_topology and not is_gateway:
+        message = "this is for gateways; a sidecar takes the client's address from the gateway that calls it"
+        own.add(Code.NO_EFFECT, spec.at("gatewayTopology"), message, "move it to the annotation of the gateway's pods")
+    as_error = {"code": Code.INVALID_FIELD, "message": f"there is no such field; {UNKNOWN_CLIENT}"}
     report.diagnostics += [replace(found, **as_error) if found.path in strays else found for found in own.diagnostics]
     return replace(config, stats=annotated_stats(annotations, config.stats, report)), listeners

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.request_authentication import JwtRule, RequestAuthentication
 from controlplane.config.keys import ObjectKey
-from controlplane.incremental import Database, Index, query
+from controlplane.incremental import Database, query
 from controlplane.model.access_rule import AccessRule, AllOf, Attribute, Condition, Pattern, bare_host
 from controlplane.model.auth_policy import (
     Action,
@@ -24,38 +24,20 @@ from controlplane.model.cluster import Cluster
 from controlplane.model.names import TRUST_DOMAIN
 from controlplane.model.proxy import Proxy, Scope
 from controlplane.model.value import Labels, Value
+from controlplane.translate.proxies import client_address
 from controlplane.translate.proxies.clusters import callable_cluster, provider_cluster, service_called
 from controlplane.translate.proxies.scope import scope_of
+from controlplane.translate.registry.listener_configs import listener_config_of
 from controlplane.translate.registry.services import domains, kubernetes_service
 from controlplane.translate.registry.workloads import pod_of, services_selecting
 from controlplane.translate.security.policies import authentications_for, policy_keys_for
 from controlplane.translate.tables import (
     AUTHORIZATION_POLICIES,
     DISCOVERED_KEYS,
-    PODS,
     authorizer_named,
     jwks_roots,
     trust_domains,
 )
-
-_GATEWAYS = Index(
-    PODS,
-    lambda pod: (
-        [(None, (f"ns/{pod.key.namespace}/sa/{pod.service_account}", pod.addresses, pod.key))]
-        if pod.is_gateway and not pod.has_finished
-        else []
-    ),
-)
-
-
-@query
-def _gateway_callers(db: Database) -> tuple[Condition, ...]:
-    """A gateway is known by its identity, or by its address where it calls in plaintext."""
-    found = db.find(_GATEWAYS, None)
-    principals = {f"{domain}/{account}" for account, _, _ in found for domain in trust_domains(db)}
-    addresses = {address for _, own, _ in found for address in own}
-    both = ((Attribute.PRINCIPAL, principals), (Attribute.SOURCE_IP, addresses))
-    return tuple(Condition(attribute, tuple(sorted(values))) for attribute, values in both if values)
 
 
 class _Workload(Value, frozen=True, cache_hash=True):
@@ -174,8 +156,14 @@ def _workload(db: Database, scope: Scope, namespace: str, labels: Labels) -> _Wo
     return _Workload(scope, policies, tuple(dict.fromkeys(issuers)), tuple(map(tuple, names)))
 
 
+def _without_client_address(db: Database, scope: Scope, knows_client: bool) -> client_address.Callers:
+    if scope.is_gateway:
+        return () if knows_client else client_address.EVERY_CALLER
+    return client_address.gateways_with_unknown_topology(db)
+
+
 @query
-def _auth_policy(db: Database, workload: _Workload) -> AuthPolicy:
+def _auth_policy(db: Database, workload: _Workload, knows_client: bool) -> AuthPolicy:
     enforced, dry_runs = defaultdict[Action, list[AccessRule]](list), defaultdict[Action, list[AccessRule]](list)
     by_provider = defaultdict[str, list[AccessRule]](list)
     reads_remote_ip = False
@@ -183,7 +171,10 @@ def _auth_policy(db: Database, workload: _Workload) -> AuthPolicy:
         rules = policy.rules
         if workload.domains and Attribute.HOST in attributes:
             rules = tuple(_with_service_domains(db, rule, policy.action, workload) for rule in rules)
-        reads_remote_ip |= Attribute.REMOTE_IP in attributes
+        if Attribute.REMOTE_IP in attributes:
+            reads_remote_ip = True
+            if callers := _without_client_address(db, workload.scope, knows_client):
+                rules = client_address.failing_closed(rules, policy.action, callers)
         if policy.is_dry_run:
             dry_runs[policy.action] += rules
         elif policy.action == "CUSTOM":
@@ -204,9 +195,13 @@ def _auth_policy(db: Database, workload: _Workload) -> AuthPolicy:
         audit=tuple(enforced["AUDIT"]),
         deny=tuple(enforced["DENY"]),
         allow=tuple(enforced["ALLOW"]) if "ALLOW" in enforced else None,
-        trusted_proxies=_gateway_callers(db) if reads_remote_ip and not workload.scope.is_gateway else None,
+        trusted_proxies=client_address.gateway_callers(db)
+        if reads_remote_ip and not workload.scope.is_gateway
+        else None,
     )
 
 
 def auth_policy_of(db: Database, proxy: Proxy) -> AuthPolicy:
-    return _auth_policy(db, _workload(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels))
+    workload = _workload(db, scope_of(db, proxy).anywhere, proxy.namespace, pod_of(db, proxy).labels)
+    topology = listener_config_of(db, proxy).topology
+    return _auth_policy(db, workload, not (topology and topology.is_unknown))

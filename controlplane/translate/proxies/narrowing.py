@@ -16,7 +16,7 @@ from controlplane.config.routing.backend_policy import BackendPolicy
 from controlplane.incremental import Database, query
 from controlplane.model.cluster import HOSTNAME_LABEL, LOCALITY_LABELS
 from controlplane.model.names import host_covers, service_suffix, wildcard_key, wildcard_keys
-from controlplane.model.proxy import Scope
+from controlplane.model.proxy import HEADERS_OF_CLUSTERS, Scope
 from controlplane.model.value import Labels
 from controlplane.translate.proxies.scope import compared_labels, selectors_of, singled_out_by
 from controlplane.translate.registry.locality import distribution_of
@@ -148,6 +148,8 @@ def _meeting(_: Database, scope: Scope, met: _Conditions) -> Scope:
 
 def for_clusters(db: Database, scope: Scope, host: str) -> Scope:
     """The least scope in which the host has the same clusters, endpoints and secrets."""
+    if scope.headers:
+        scope = replace(scope, headers=frozenset(own for own in scope.headers if own[0] in HEADERS_OF_CLUSTERS))
     return _meeting(db, scope, _met_by(db, scope) & _of_clusters(db, host)) if scope.is_set_apart else scope
 
 

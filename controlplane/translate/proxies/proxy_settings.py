@@ -1,4 +1,4 @@
-"""The mesh's settings as listeners use them."""
+"""The mesh's settings, and those of a pod's own, as listeners use them."""
 
 import json
 
@@ -6,8 +6,11 @@ from msgspec.structs import replace
 
 from controlplane.incremental import Database, query
 from controlplane.model.auth_policy import AuthPolicy, RemoteKeys
-from controlplane.model.proxy import PUBLIC, AccessLog, ProxySettings, Tracing
+from controlplane.model.proxy import PUBLIC, AccessLog, Proxy, ProxySettings, Topology, Tracing
+from controlplane.model.proxy_config import ListenerConfig
+from controlplane.translate.proxies.client_address import gateways_differ_in_hops
 from controlplane.translate.proxies.clusters import provider_cluster
+from controlplane.translate.registry.listener_configs import listener_config_of
 from controlplane.translate.tables import mesh_config
 
 # A field's name in JSON, and how it appears in a line of text.
@@ -58,8 +61,23 @@ def tracing(db: Database) -> Tracing | None:
 
 
 @query
-def proxy_settings(db: Database) -> ProxySettings:
-    return replace(mesh_config(db).proxies, access_log=access_log(db), tracing=tracing(db))
+def proxy_settings(db: Database, own: ListenerConfig) -> ProxySettings:
+    mesh, collector = mesh_config(db).proxies, tracing(db)
+    return replace(
+        mesh,
+        access_log=access_log(db),
+        tracing=collector and replace(collector, sampling=own.sampling or collector.sampling),
+        topology=own.topology or mesh.topology,
+        headers=replace(mesh.headers, **dict(own.headers)),
+    )
+
+
+def inbound_config(db: Database, proxy: Proxy, policy: AuthPolicy) -> ListenerConfig:
+    """A sidecar's. It changes how it finds a client only where a rule needs that, since a change drains connections."""
+    own = listener_config_of(db, proxy)
+    if policy.trusted_proxies is not None and gateways_differ_in_hops(db):
+        return replace(own, topology=Topology(follows_gateway=True))
+    return own
 
 
 def own_calls(db: Database, policy: AuthPolicy) -> set[str]:

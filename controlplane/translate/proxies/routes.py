@@ -37,8 +37,8 @@ class ConnectionRoute(NamedTuple):
 
 
 @query
-def _mesh_defaults(db: Database) -> tuple[Retries, ProxyHeaders]:
-    return mesh_config(db).retries, mesh_config(db).proxies.headers
+def _defaults(db: Database, own_headers: frozenset[tuple[str, bool]]) -> tuple[Retries, ProxyHeaders]:
+    return mesh_config(db).retries, replace(mesh_config(db).proxies.headers, **dict(own_headers))
 
 
 def destination_port(destination: route_set.Destination, service: Service | None, called_port: int) -> int:
@@ -67,7 +67,7 @@ def _forward(
             targets.append(WeightedCluster(name, int(to.weight), to.headers, cluster.lookup_port if cluster else 0))
             if cluster and cluster.balancer.hash_key:
                 hash_keys.append(cluster.balancer.hash_key)
-    default_retries, headers = _mesh_defaults(db)
+    default_retries, headers = _defaults(db, context.scope.headers)
     retries = options.retries or default_retries
     return Forward(
         targets=tuple(targets),

@@ -12,15 +12,18 @@ from controlplane.config.routing.route_set import RouteSet
 from controlplane.incremental import Database, Index, SelectorIndex, query
 from controlplane.model.cluster import HOSTNAME_LABEL, LOCALITY_LABELS, TOPOLOGY_LABELS
 from controlplane.model.names import service_host
-from controlplane.model.proxy import NODE, PUBLIC, Proxy, Scope
+from controlplane.model.proxy import HEADERS_OF_CLUSTERS, HEADERS_OF_ROUTES, NODE, PUBLIC, Proxy, Scope
 from controlplane.model.value import Labels
 from controlplane.translate.proxies.secret_access import client_secrets, reviewed_account
 from controlplane.translate.registry.endpoints import labels_in_place
+from controlplane.translate.registry.listener_configs import listener_config_of
 from controlplane.translate.registry.locality import distributed_labels
 from controlplane.translate.registry.services import contested_hosts, definitions, preferred
 from controlplane.translate.registry.workloads import egress_of, pod_of
 from controlplane.translate.routing.inputs import JoinedIndex, policy_index, route_index
 from controlplane.translate.tables import SERVICE_ENTRIES, SERVICES
+
+_HEADERS_IN_SCOPE = HEADERS_OF_ROUTES | HEADERS_OF_CLUSTERS
 
 
 def _named(visibility: Visibility, more: Iterable[str] = ()) -> list[tuple[str, bool]]:
@@ -156,4 +159,5 @@ def scope_of(db: Database, proxy: Proxy) -> Scope:
         has_keys=proxy.is_authenticated,
         is_ipv6_only=proxy.is_ipv6_only,
         account=_account_in_scope(db, proxy, pod) if proxy.is_authenticated else None,
+        headers=frozenset(own for own in listener_config_of(db, proxy).headers if own[0] in _HEADERS_IN_SCOPE),
     )

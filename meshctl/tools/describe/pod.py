@@ -20,6 +20,7 @@ from meshctl.inputs.raw import text_at
 from meshctl.inputs.synthetic_pods import is_synthetic
 from meshctl.output.terminal import counted
 from meshctl.tools.describe.ports import port_settings
+from meshctl.tools.describe.proxy_settings import proxy_settings
 from meshctl.tools.describe.result import DEFAULT, Description, Sections, Setting, overruled_settings, sources_in
 from meshctl.tools.describe.routes import route_tables, routes_into
 
@@ -33,6 +34,8 @@ def describe_pod(mesh: CompiledMesh, pod: Pod) -> Description:
         sections["routes"] = list(route_tables(mesh, effective_routes(mesh.db, caller)))
     else:
         sections["incoming"] = _incoming(mesh, pod)
+    if proxy and (own := list(proxy_settings(mesh, pod, proxy))):
+        sections["settings"] = own
     if proxy and caller:
         sections["authorization"] = list(_authorization(mesh, pod, proxy))
         sections["tokens"] = list(_issuers(mesh, pod))

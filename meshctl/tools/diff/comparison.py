@@ -8,8 +8,9 @@ from collections.abc import Hashable, Iterator
 
 from controlplane.config.diagnostics import Code
 from controlplane.config.keys import CONFIG_MAP, DOCUMENT, FILE, ObjectKey
-from controlplane.config.kinds import KINDS, Origin, Parsed
+from controlplane.config.kinds import KINDS, Origin, Parsed, kind_of
 from controlplane.config.mesh.mesh_config import NAME
+from controlplane.explain.proxy_settings import mesh_proxy_defaults
 from controlplane.pipeline.sidecar import may_shape_inbound
 from meshctl.errors import CommandError
 from meshctl.inputs.cluster import Listing
@@ -26,6 +27,7 @@ from meshctl.tools.diff.snapshots import MeshSnapshot, Names
 
 _WITHOUT_NAMES = (DOCUMENT, FILE)
 _NO_WORKLOADS = "the input has no workload with a proxy, so a sidecar with no labels stands in for each namespace's"
+_AT_START = "settings that proxies start with change too; a pod gets them only when it is made again"
 
 
 def over_cluster(options: InputOptions) -> tuple[LoadedInputs, LoadedInputs]:
@@ -122,8 +124,10 @@ def compare(before: LoadedInputs, after: LoadedInputs) -> Diff:
     def needs_inbound(namespace: str) -> bool:
         return any(may_shape_inbound(mesh.db, change.key, namespace) for change in objects)
 
-    old = MeshSnapshot(mesh, namespaces, needs_inbound)
+    old, defaults = MeshSnapshot(mesh, namespaces, needs_inbound), mesh_proxy_defaults(mesh.db)
     mesh.become(after)
+    if mesh_proxy_defaults(mesh.db) != defaults or any(kind_of(change.key).is_read_at_start for change in objects):
+        notes.append(_AT_START)
     new = MeshSnapshot(mesh, namespaces, needs_inbound)
     index = _ProxyIndex(old, new)
     names = Names(old, new)

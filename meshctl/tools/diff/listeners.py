@@ -166,11 +166,23 @@ _TERMS: Sequence[_Term] = (
     ),
     _Term("access log", r"\.access_log(\[[^]]*\])?"),
     _Term("tracing", r"\.tracing", lambda chain: shown(_http(chain).HasField("tracing"))),
+    _Term(
+        "traced requests",
+        r"\.tracing\.random_sampling",
+        lambda chain: f"{_http(chain).tracing.random_sampling.value:g}%",
+    ),
     _Term("tracing", r"\.tracing"),
     _Term("idle timeout", r"\.idle_timeout$", unset="default"),
     _Term("max connection duration", r"\.max_downstream_connection_duration$"),
     _Term("tunnel", r"\.tunneling_config"),
     _Term("trusted proxies", r"\.xff_num_trusted_hops$"),
+    _Term(
+        "client's address",
+        r"\.original_ip_detection_extensions",
+        lambda chain: (
+            "as the gateway finds it" if _http(chain).original_ip_detection_extensions else "by X-Forwarded-For"
+        ),
+    ),
     _Term("external authorizer", r"ext_authz\]"),
     _Term("route table", r"\.route_config_name$"),
     _Term(
@@ -200,6 +212,11 @@ _OWN_TERMS = (
     ),
     Term[Listener](
         "detection of HTTP", r"^listener_filters\[[^]]*http_inspector\]", lambda listener: _inspects(listener, "http")
+    ),
+    Term[Listener](
+        "PROXY protocol",
+        r"^listener_filters\[[^]]*proxy_protocol\]",
+        lambda listener: shown(any(own.name.endswith("proxy_protocol") for own in listener.listener_filters)),
     ),
     Term[Listener]("wait for the first bytes", r"listener_filters_timeout$", lambda listener: _wait(listener)),
 )

@@ -6,7 +6,7 @@ from envoy.config.route.v3 import route_components_pb2
 from envoy.extensions.filters.http.header_mutation.v3.header_mutation_pb2 import HeaderMutation
 from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 
-from controlplane.model.names import is_address
+from controlplane.model.names import CLIENT_ADDRESS_HEADER, is_address
 from meshctl.tools.trace.matchers import as_bytes, regex, string_matches, without_port
 from meshctl.tools.trace.request import Flow, Http
 
@@ -24,13 +24,16 @@ def received(manager: Manager, flow: Flow, http: Http) -> tuple[Http, str]:
     forwarded = [address.strip() for address in (http.header(_FORWARDED_FOR) or "").split(",")]
     distance = trusted if is_edge else trusted + 1
     claimed = forwarded[-distance] if 0 < distance <= len(forwarded) else ""
+    if manager.original_ip_detection_extensions:
+        claimed = http.header(CLIENT_ADDRESS_HEADER) or ""
+    client = claimed if is_address(claimed) else flow.source
     if manager.strip_trailing_host_dot:
         http = http._replace(authority=re.sub(r"\.(:[0-9]*)?$", r"\1", http.authority))
     if is_edge:
-        http = http.adding(_FORWARDED_FOR, flow.source)
+        http = http.adding(_FORWARDED_FOR, flow.source).setting(CLIENT_ADDRESS_HEADER, client)
     if (is_edge and not trusted) or http.header(_FORWARDED_PROTO) is None:
         http = http.setting(_FORWARDED_PROTO, "https" if flow.session else "http")
-    return http, claimed if is_address(claimed) else flow.source
+    return http, client
 
 
 def mutated(config: HeaderMutation, http: Http) -> Http:
