@@ -5,8 +5,7 @@ import resource
 import statistics
 
 from benchmarks import world
-from controlplane.injection.containers import Template, init_container
-from controlplane.injection.settings import read_settings
+from controlplane.injection import Template, inject
 from controlplane.ports import XDS_TLS
 from meshctl.demo.sandbox import Namespace
 from tests.support.kubelet_arguments import expanded_arguments
@@ -21,7 +20,8 @@ def _children_cpu_seconds():
 
 async def measure(bench, _name, _size):
     pod, template = world.pod(0, 1), Template("meshctl", "envoy", f"meshctl.{world.SYSTEM}.svc:{XDS_TLS}")
-    container = init_container(template, read_settings({}), pod.account, pod.labels, probes=())
+    written = {"metadata": {"labels": pod.labels}, "spec": {"containers": [{"name": "app"}]}}
+    container = inject(written, template, workload=pod.account).pod["spec"]["initContainers"][0]
     (volume := bench.cluster.api.folder / "init").mkdir(exist_ok=True)
     variables = {each["name"]: each.get("value") for each in container["env"]}
     variables |= {"POD_NAME": pod.name, "POD_NAMESPACE": pod.namespace, "POD_IPS": pod.address}

@@ -20,11 +20,13 @@ from controlplane.config.keys import SECRET
 from controlplane.config.kinds import KINDS
 from controlplane.config.mesh.mesh_config import CompilerSettings
 from controlplane.errors import UserError
+from controlplane.explain.injection import namespace_defaults
 from controlplane.idle import wait_until_idle
-from controlplane.injection import Defaults, Template
+from controlplane.injection import Defaults, NamespaceDefaults, Template
 from controlplane.kube.client import KubeClient
 from controlplane.kube.lease import Lease
 from controlplane.model.names import service_host
+from controlplane.model.value import Labels
 from controlplane.pipeline.compiler import CommitResult
 from controlplane.ports import XDS_TLS
 from controlplane.providers.context import Installation
@@ -240,5 +242,11 @@ class ControlPlane:
             image = injection.image or await image_of("meshctl", "--image")
             envoy_image = injection.envoy_image or await image_of("envoy", "--envoy-image")
             template = Template(image, envoy_image, f"meshctl.{namespace}.svc:{XDS_TLS}", injection.defaults)
-            await listen_http(stack, injection.address, "--webhooks", webhook_app(template), certificate.https)
+            webhooks = webhook_app(template, self._namespace_defaults)
+            await listen_http(stack, injection.address, "--webhooks", webhooks, certificate.https)
         return ca
+
+    async def _namespace_defaults(self, namespace: str, labels: Labels) -> NamespaceDefaults:
+        # A pod keeps what it is given for its whole life.
+        await self._committer.ready.wait()
+        return namespace_defaults(self._committer.compiler.db, namespace, labels)

@@ -1,91 +1,78 @@
 """All that injection would refuse or ignore in a pod, field by field. The webhook itself stops at the first refusal."""
 
-import re
-from collections.abc import Iterator
-
-from controlplane.config.diagnostics import Code, FieldPath, Report
-from controlplane.config.schema.spec import SLIP, likely_field
+from controlplane.config.diagnostics import Code, FieldPath, Report, Severity
+from controlplane.config.kubernetes.namespace import OWN
 from controlplane.injection.containers import INIT_CONTAINER, PROXY_CONTAINER, Template
-from controlplane.injection.fields import InjectionError, Object, mapping, objects, text, texts
-from controlplane.injection.pod import clashes, inject, obstacle_in, opts_out
-from controlplane.injection.settings import ACTED_ON, INJECT, has_no_effect, read_settings
-
-_ANNOTATIONS = ("metadata", "annotations")
-_STATUS = "sidecar.istio.io/status"  # Istio's injector writes it.
-# Values that ask for what meshctl does in any case.
-_AS_IT_IS = {
-    "sidecar.istio.io/interceptionMode": "REDIRECT",
-    "sidecar.istio.io/nativeSidecar": "true",
-    "proxy.istio.io/config": r"""[\s{"']*holdApplicationUntilProxyStarts["']?\s*:\s*true[\s}]*""",
-}
-_FOR_FILES = "keep the certificates in a Secret, and name it with credentialName"
-_INSTEAD = {
-    "proxy.istio.io/config": "gatewayTopology, proxyHeaders and tracing are set for the whole mesh, in the ConfigMap "
-    "meshctl; the application always starts after its proxy; other fields have no equivalent",
-    "sidecar.istio.io/userVolume": _FOR_FILES,
-    "sidecar.istio.io/userVolumeMount": _FOR_FILES,
-    "sidecar.istio.io/proxyImage": "every sidecar runs the image that meshctl install sets",
-    "sidecar.istio.io/componentLogLevel": "use sidecar.istio.io/logLevel, which sets one level for all",
-    "inject.istio.io/templates": "meshctl has one sidecar for all pods; for a gateway, use that of meshctl install",
-    "prometheus.istio.io/merge-metrics": "scrape the application and the sidecar separately",
-}
+from controlplane.injection.fields import InjectionError, Object, mapping, objects, without_cost
+from controlplane.injection.overrides import find_override
+from controlplane.injection.pod import (
+    NamespaceDefaults,
+    container_names,
+    has_istios_proxy,
+    inject_reporting,
+    obstacle_in,
+    report_auto_images,
+    text_labels,
+)
+from controlplane.injection.settings import (
+    ACTED_ON,
+    INJECT,
+    ISTIOS_STATUS,
+    TEMPLATES,
+    check_annotation,
+    report_without_effect,
+)
 
 
-def check_pod(pod: Object, within: FieldPath, is_offered: bool, report: Report) -> None:
+def check_pod(pod: Object, within: FieldPath, is_offered: bool, namespace: NamespaceDefaults, report: Report) -> None:
     """Reports on a pod or a template that is written at `within`. `is_offered` says that the webhook would see it."""
+    own = Report(report.subject)
     try:
-        for code, path, message, hint in _problems(pod, is_offered):
-            report.add(code, (*within, *path), message, hint)
+        _check(pod, is_offered, namespace, own)
     except InjectionError as error:
         if is_offered:
-            hint = f'correct it, or label the pod {INJECT}: "false"'
-            report.add(Code.INVALID_FIELD, within, f"{error}; injection refuses the pod", hint)
+            own.add(Code.INVALID_FIELD, (), str(error), f'correct it, or label the pod {INJECT}: "false"')
+    for found in dict.fromkeys(own.diagnostics):
+        message = found.message
+        if found.code.severity is Severity.ERROR:
+            message = f"{without_cost(message) if found.path else message}; injection refuses the pod"
+        report.add(found.code, (*within, *found.path), message, found.hint)
 
 
-def _problems(pod: Object, is_offered: bool) -> Iterator[tuple[Code, FieldPath, str, str]]:
+def _check(pod: Object, is_offered: bool, namespace: NamespaceDefaults, report: Report) -> None:
     metadata, spec = mapping(pod, "metadata"), mapping(pod, "spec")
-    annotations, labels = mapping(metadata, "annotations"), mapping(metadata, "labels")
-    names = {text(container, "name") for key in ("initContainers", "containers") for container in objects(spec, key)}
-    has_istios_proxy = PROXY_CONTAINER in names and INIT_CONTAINER not in names
+    annotations, labels = mapping(metadata, "annotations"), dict(text_labels(pod))  # The parser tells of the others.
+    is_injected, override = INIT_CONTAINER in container_names(spec), find_override(spec)
+    is_istios = not is_injected and has_istios_proxy(annotations, override)
+    is_gateway = "gateway" in str(annotations.get(TEMPLATES)) or labels.get("meshctl.io/proxy") == "gateway"
+    is_off = labels.get(INJECT, annotations.get(INJECT)) == "false"
+    if is_off:
+        report_auto_images(spec, "the pod turns injection off", f"remove {INJECT}", report)
+    elif not is_offered:
+        hint = f'label the namespace {OWN}=enabled, or the pod {INJECT}: "true"'
+        report_auto_images(spec, "no label asks for injection", hint, report)
     # Istio too ignores the annotations of a pod that has no proxy.
-    if not has_istios_proxy and (labels.get(INJECT, annotations.get(INJECT)) == "false" or obstacle_in(spec, set())):
+    if not is_istios and (is_off or (not override.fields and obstacle_in(spec, {}, is_gateway))):
         return
     usable = {}
     for name, value in annotations.items():
-        path = (*_ANNOTATIONS, name)
-        if has_no_effect(name):
-            if name != _STATUS and not re.fullmatch(_AS_IT_IS.get(name, "(?!)"), str(value)):
-                yield Code.UNSUPPORTED_FIELD, path, "this annotation has no effect on meshctl's proxy", _instead(name)
-        elif name in ACTED_ON and (reason := _why_refused(name, value)):
-            yield Code.INVALID_FIELD, path, f"{reason}; injection refuses the pod", "correct the value, or remove it"
-        else:
+        before = len(report.diagnostics)
+        if name in ACTED_ON:
+            check_annotation(name, value, report)
+        if all(found.code.severity is not Severity.ERROR for found in report.diagnostics[before:]):
             usable[name] = value
-    if not objects(spec, "containers"):
+    report_without_effect(usable, is_gateway, report)
+    if not objects(spec, "containers") or (TEMPLATES in annotations and TEMPLATES not in usable):
         return
-    is_by_hand = _STATUS not in annotations and not pod.get("status")
-    if is_offered and has_istios_proxy and is_by_hand and len(objects(spec, "containers")) > 1:
-        message = f"meshctl adds no sidecar to a pod that has a container named {PROXY_CONTAINER}"
-        yield Code.UNSUPPORTED_FIELD, ("spec", "containers"), message, "remove it, and set resources with annotations"
-    usable_labels = {name: value for name, value in labels.items() if isinstance(value, str)}  # The parser tells.
+    is_by_hand = ISTIOS_STATUS not in annotations and not pod.get("status")
+    if is_offered and is_istios and is_by_hand and len(objects(spec, "containers")) > 1:
+        message = f"meshctl adds no sidecar to a pod whose container {PROXY_CONTAINER} has an image and arguments"
+        report.add(
+            Code.UNSUPPORTED_FIELD, ("spec", "containers"), message, "remove its arguments, and write image: auto"
+        )
+    if override.image and not is_offered:
+        return
     # Knative and others name the containers themselves.
     spec = spec | {"containers": [{"name": "app"} | container for container in objects(spec, "containers")]}
-    rest = {"metadata": metadata | {"annotations": usable, "labels": usable_labels}, "spec": spec}
-    if inject(rest, Template("", "", "")).pod is not rest:
-        yield from ((Code.CONFLICT, *clash) for clash in clashes(spec))
-
-
-def _why_refused(name: str, value: object) -> str | None:
-    try:
-        alone = texts({"annotations": {name: value}}, "annotations")
-        opts_out({}, alone)
-        read_settings(alone)
-    except InjectionError as error:
-        return str(error).removeprefix(f"annotation {name}: ")
-    return None
-
-
-def _instead(name: str) -> str:
-    if name in _INSTEAD:
-        return _INSTEAD[name]
-    likely = likely_field(name, sorted(ACTED_ON), (1 + SLIP) / 2)  # The names have much in common.
-    return f"did you mean {likely}?" if likely else "remove it, once you are sure that the pod works without it"
+    rest = {"metadata": metadata | {"annotations": usable, "labels": labels}, "spec": spec}
+    inject_reporting(rest, Template("", "", ""), namespace, "", False, report)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from controlplane.config.diagnostics import Report
+from controlplane.config.diagnostics import Report, field_name
 from controlplane.config.keys import GroupKind
 from controlplane.config.kubernetes.namespace import OUTBOUND_DISCOVERY
 from controlplane.config.schema.scalars import between, matching
 from controlplane.config.schema.spec import REQUIRED, Scalar, Spec, decode, likely_field
-from controlplane.injection.fields import InjectionError
+from controlplane.injection.fields import InjectionError, without_cost
 from controlplane.injection.resources import Resources
 from controlplane.injection.settings import (
     ACTED_ON,
@@ -17,7 +17,8 @@ from controlplane.injection.settings import (
     LOG_LEVEL,
     LOG_LEVELS,
     RESOURCE_ANNOTATIONS,
-    read_settings,
+    TEMPLATES,
+    check_annotation,
 )
 
 PROXY_ID = 1337
@@ -25,9 +26,11 @@ PROXY_ID = 1337
 _SET_ELSEWHERE = {
     INJECT: "label the namespaces or the pods that should have a sidecar",
     OUTBOUND_DISCOVERY: "set meshConfig.outboundDiscovery",
+    TEMPLATES: "annotate the pods of each gateway",
     LOG_LEVEL: "set sidecar.logLevel",
     **dict.fromkeys(RESOURCE_ANNOTATIONS, "set sidecar.resources"),
 }
+_VALUES = GroupKind("", "Values").key("", "")
 _BESIDE_SIDECAR = ("imagePullPolicy", "imagePullSecrets", "iptables", "nodeCapture")
 
 
@@ -71,11 +74,11 @@ class _DefaultsSpec(Spec, frozen=True):
 
 def read_defaults(written: object) -> Defaults:
     """Checks the values' section `sidecar`, with `_BESIDE_SIDECAR` added. An error names the value."""
-    report = Report(GroupKind("", "Values").key("", ""))
+    report = Report(_VALUES)
     spec = decode(_DefaultsSpec, _with_fractions_as_text(written), (), report)
     for problem in report.diagnostics:
         name = problem.field if problem.field.startswith(_BESIDE_SIDECAR) else f"sidecar.{problem.field}".rstrip(".")
-        raise InjectionError(f"{name}: {problem.message.rpartition('; ')[0]} ({problem.hint})")
+        raise InjectionError(f"{name}: {without_cost(problem.message)} ({problem.hint})")
     _check_annotations(spec.annotations)
     return Defaults(
         resources=_resources("sidecar.resources", spec.resources),
@@ -112,10 +115,11 @@ def _check_annotations(annotations: Mapping[str, str]) -> None:
             likely = likely_field(name, allowed, 0.9)
             hint = f"did you mean {likely}?" if likely else "write it on the pods that need it"
             raise InjectionError(f"sidecar.annotations: injection does not act on {name:.317} ({hint})")
-    try:
-        read_settings(annotations)
-    except InjectionError as error:
-        raise InjectionError(f"sidecar.annotations: {str(error).removeprefix('annotation ')}") from None
+        report = Report(_VALUES)
+        check_annotation(name, annotations[name], report)
+        for problem in report.diagnostics:
+            field = field_name(problem.path[2:])
+            raise InjectionError(f"sidecar.annotations: {field}: {without_cost(problem.message)} ({problem.hint})")
 
 
 # Without `--injection`. The chart's values.yaml says the same.

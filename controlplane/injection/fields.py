@@ -1,23 +1,14 @@
 """Reading a pod that nothing has validated yet: the API server checks it only after the webhooks."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from controlplane.config.diagnostics import FieldPath
 from controlplane.errors import UserError
 
 Object = dict[str, Any]
 
 
 class InjectionError(UserError):
-    """The pod should have a sidecar, and cannot be given one as it is written."""
-
-
-class Notice(NamedTuple):
-    """What injection says of one field of a pod."""
-
-    path: FieldPath
-    message: str
-    hint: str
+    """The pod should have a proxy, and cannot be given one as it is written."""
 
 
 def mapping(parent: Object, key: str) -> Object:
@@ -46,6 +37,13 @@ def texts(parent: Object, key: str) -> dict[str, str]:
     return {name: text(values, name) for name in values}
 
 
+def words(parent: Object, key: str) -> list[str]:
+    value = parent.get(key)
+    if value is not None and not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+        raise InjectionError(f"{key} must be a list of text")
+    return value or []
+
+
 def whole_number(parent: Object, key: str, default: int) -> int:
     value = parent.get(key)
     if value is None:
@@ -53,3 +51,8 @@ def whole_number(parent: Object, key: str, default: int) -> int:
     if type(value) is not int:
         raise InjectionError(f"{key} must be a whole number, not {value!r:.80}")
     return value
+
+
+def without_cost(message: str) -> str:
+    """A diagnostic's message without its last clause, which says what the mistake would cost if it were let pass."""
+    return message.rpartition("; ")[0] or message

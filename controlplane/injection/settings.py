@@ -1,15 +1,24 @@
-"""What a pod's annotations ask of its sidecar."""
+"""What a pod's annotations ask of its proxy."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from ipaddress import ip_network
 
+from controlplane.config.diagnostics import Code, Report
 from controlplane.config.kubernetes.namespace import OUTBOUND_DISCOVERY
-from controlplane.injection.fields import InjectionError
+from controlplane.config.mesh import proxy_config
+from controlplane.config.schema.spec import SLIP, likely_field
+from controlplane.injection.fields import InjectionError, texts
 from controlplane.injection.resources import Quantity, Resources, quantity
+from controlplane.injection.user_volumes import USER_VOLUME, USER_VOLUME_MOUNT, read_entries
+from controlplane.model.proxy_config import ProxyConfig
 
 INJECT = "sidecar.istio.io/inject"
+TEMPLATES = "inject.istio.io/templates"
+ISTIOS_STATUS = "sidecar.istio.io/status"
+OWN_IMAGE = "meshctl.io/own-image"  # The pod chose its Envoy image, so an upgrade does not change it.
+_MAX_CONNECTIONS = "meshctl.io/max-connections"
 DRAIN_SECONDS = "meshctl.io/drain-seconds"
 LOG_LEVELS = ("trace", "debug", "info", "warning", "error", "critical", "off")
 LOG_LEVEL = "sidecar.istio.io/logLevel"
@@ -53,7 +62,21 @@ _CAPTURE: dict[str, tuple[str, Callable[[str], str]]] = {
     f"{_TRAFFIC}excludeInterfaces": ("--exclude-interfaces", _interface),
 }
 _ALL_BY_DEFAULT = ("--include-inbound-ports", "--include-outbound-cidrs")
-ACTED_ON = {INJECT, OUTBOUND_DISCOVERY, DRAIN_SECONDS, LOG_LEVEL, _REWRITE_PROBES, *_CAPTURE, *RESOURCE_ANNOTATIONS}
+_FOR_SIDECARS = (*_CAPTURE, _REWRITE_PROBES, OUTBOUND_DISCOVERY)
+ACTED_ON = {
+    *(INJECT, TEMPLATES, DRAIN_SECONDS, LOG_LEVEL, _MAX_CONNECTIONS, USER_VOLUME, USER_VOLUME_MOUNT),
+    *_FOR_SIDECARS,
+    *RESOURCE_ANNOTATIONS,
+    *proxy_config.ANNOTATIONS,
+}
+_MARKS = (ISTIOS_STATUS, "proxy.istio.io/overrides", OWN_IMAGE)  # Injectors write these.
+# Values that ask for what meshctl does in any case.
+_AS_IT_IS = {"sidecar.istio.io/interceptionMode": "REDIRECT", "sidecar.istio.io/nativeSidecar": "true"}
+_INSTEAD = {
+    "sidecar.istio.io/proxyImage": "for another image of stock Envoy, name it in a container istio-proxy",
+    "sidecar.istio.io/componentLogLevel": "use sidecar.istio.io/logLevel, which sets one level for all",
+    "prometheus.istio.io/merge-metrics": "scrape the application and the sidecar separately",
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +86,7 @@ class Settings:
     log_level: str | None
     rewrite_probes: bool
     drain_seconds: int | None
+    max_connections: str | None
 
     def captures_inbound(self, port: int) -> bool:
         included = self.capture.get("--include-inbound-ports")
@@ -81,18 +105,63 @@ def read_settings(annotations: Mapping[str, str]) -> Settings:
         log_level=level,
         rewrite_probes=rewrite.lower() == "true",
         drain_seconds=None if drain is None else int(drain),
+        max_connections=_checked(annotations, _MAX_CONNECTIONS, "[1-9][0-9]{0,8}", "a number from 1 to 999999999"),
     )
 
 
-def has_no_effect(annotation: str) -> bool:
-    """Whether it is meant for a sidecar, and meshctl does not act on it."""
-    return annotation not in ACTED_ON and bool(_OUR_CONCERN.fullmatch(annotation))
+def opts_out(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
+    choice = labels.get(INJECT, annotations.get(INJECT, ""))
+    if choice not in ("", "true", "false"):
+        where = "label" if INJECT in labels else "annotation"
+        raise InjectionError(f'{where} {INJECT}: {choice!r:.80} is not "true" or "false"')
+    return choice == "false"
 
 
-def without_effect(annotations: Mapping[str, str]) -> Iterator[str]:
-    for name in sorted(annotations):
-        if has_no_effect(name):
-            yield f"annotation {name:.317} has no effect on a meshctl sidecar"
+def check_annotation(name: str, value: object, report: Report) -> None:
+    """Reports what is wrong with the value of one annotation, whatever else the pod has."""
+    try:
+        alone = texts({"annotations": {name: value}}, "annotations")
+        opts_out({}, alone)
+        asks_for_gateway(alone)
+        read_settings(alone)
+        for annotation in (USER_VOLUME, USER_VOLUME_MOUNT):
+            read_entries(alone, annotation, report)
+        proxy_config.annotated(alone, ProxyConfig(), report)
+    except InjectionError as error:
+        message = f"{str(error).removeprefix(f'annotation {name}: ')}; injection refuses the pod"
+        report.add(Code.INVALID_FIELD, ("metadata", "annotations", name), message, "correct the value, or remove it")
+
+
+def asks_for_gateway(annotations: Mapping[str, str]) -> bool:
+    names = {name.strip() for name in annotations.get(TEMPLATES, "sidecar").split(",")}
+    if names not in ({"sidecar"}, {"gateway"}):
+        advice = "write what a template of your own adds into the pod, or into its container istio-proxy"
+        raise InjectionError(
+            f"annotation {TEMPLATES}: {annotations[TEMPLATES]!r:.80} is not sidecar or gateway: {advice}"
+        )
+    return names == {"gateway"}
+
+
+def is_for_other_proxy(annotation: str, is_gateway: bool) -> bool:
+    return annotation in (_FOR_SIDECARS if is_gateway else (_MAX_CONNECTIONS,))
+
+
+def report_without_effect(annotations: Mapping[str, object], is_gateway: bool, report: Report) -> None:
+    """Reports the annotations that are meant for a proxy, and that meshctl does not act on."""
+    for name, value in sorted(annotations.items()):
+        path = ("metadata", "annotations", name)
+        if is_for_other_proxy(name, is_gateway):
+            message = f"this annotation has no effect on a {'gateway' if is_gateway else 'sidecar'}"
+            report.add(Code.NO_EFFECT, path, message, "remove it; no traffic will change")
+        elif _OUR_CONCERN.fullmatch(name) and name not in (*ACTED_ON, *_MARKS) and _AS_IT_IS.get(name, ()) != value:
+            report.add(Code.UNSUPPORTED_FIELD, path, "this annotation has no effect on meshctl's proxy", _instead(name))
+
+
+def _instead(name: str) -> str:
+    if name in _INSTEAD:
+        return _INSTEAD[name]
+    likely = likely_field(name, sorted(ACTED_ON), (1 + SLIP) / 2)  # The names have much in common.
+    return f"did you mean {likely}?" if likely else "remove it, once you are sure that the pod works without it"
 
 
 def _checked(annotations: Mapping[str, str], name: str, pattern: str, expected: str) -> str | None:

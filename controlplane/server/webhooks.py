@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -15,8 +15,9 @@ from controlplane.config.keys import GroupKind
 from controlplane.config.mesh.mesh_config import NAME, written_root_namespace
 from controlplane.config.parsing import parse
 from controlplane.config.schema.limits import decode_json
-from controlplane.injection import InjectionError, Template, inject, json_patch
+from controlplane.injection import InjectionError, NamespaceDefaults, Template, inject, json_patch, text_labels
 from controlplane.model.names import ROOT_NAMESPACE
+from controlplane.model.value import Labels
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +51,27 @@ class _Review(msgspec.Struct, rename="camel"):
     request: _Request
 
 
-def webhook_app(template: Template) -> web.Application:
+_Lookup = Callable[[str, Labels], Awaitable[NamespaceDefaults]]
+
+
+async def _no_defaults(_namespace: str, _labels: Labels) -> NamespaceDefaults:
+    return NamespaceDefaults()
+
+
+def webhook_app(template: Template, look_up: _Lookup = _no_defaults) -> web.Application:
+    """`look_up` runs on the event loop, where the compiler's tables may be read."""
+
+    async def injection(request: _Request) -> dict[str, Any]:
+        namespace = await look_up(request.namespace, text_labels(request.object))
+        return await asyncio.to_thread(_injection, template, namespace, request)
+
     app = web.Application(client_max_size=MAX_REVIEW_BYTES)
-    app.router.add_post("/inject", partial(_review, partial(_injection, template)))
-    app.router.add_post("/validate", partial(_review, _validation))
+    app.router.add_post("/inject", partial(_review, injection))
+    app.router.add_post("/validate", partial(_review, lambda request: asyncio.to_thread(_validation, request)))
     return app
 
 
-async def _review(judge: Callable[[_Request], dict[str, Any]], http: web.Request) -> web.Response:
+async def _review(judge: Callable[[_Request], Awaitable[dict[str, Any]]], http: web.Request) -> web.Response:
     if http.content_type != "application/json":
         raise web.HTTPUnsupportedMediaType(text="send an AdmissionReview as application/json\n")
     if (http.content_length or 0) > MAX_REVIEW_BYTES:
@@ -70,7 +84,7 @@ async def _review(judge: Callable[[_Request], dict[str, Any]], http: web.Request
     try:
         # A large object takes a while to read and to judge, and proxies are served from this loop.
         review = await asyncio.to_thread(decode_json, content, _Review)
-        response = {"uid": review.request.uid, **await asyncio.to_thread(judge, review.request)}
+        response = {"uid": review.request.uid, **await judge(review.request)}
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"this is not an admission.k8s.io/v1 AdmissionReview: {error}\n") from None
     return web.json_response({"apiVersion": review.api_version, "kind": review.kind, "response": response})
@@ -84,7 +98,7 @@ def _validation(request: _Request) -> dict[str, Any]:
     return validate(request.object, request.old_object)
 
 
-def _injection(template: Template, request: _Request) -> dict[str, Any]:
+def _injection(template: Template, namespace: NamespaceDefaults, request: _Request) -> dict[str, Any]:
     # A pod's containers cannot change once it exists.
     if (request.kind, request.operation) != (_Kind("Pod"), "CREATE"):
         return {"allowed": True}
@@ -92,11 +106,12 @@ def _injection(template: Template, request: _Request) -> dict[str, Any]:
         raise web.HTTPBadRequest(text="the review holds no pod\n")
     try:
         # Istio's webhook has already run, as they go by name, and a selector may depend on the pod's labels.
-        pod, warnings = inject(request.object, template, keep_istio_out=False)
+        pod, warnings = inject(request.object, template, namespace, keep_istio_out=False)
     except InjectionError as error:
         log.warning("refused a pod", extra={"namespace": request.namespace, "reason": str(error)})
-        return {"allowed": False, "status": {"code": 400, "message": f"cannot add a meshctl sidecar: {error}"}}
-    verdict: dict[str, Any] = {"allowed": True, "warnings": list(warnings)}
+        message = _one_line(f"cannot add a meshctl sidecar: {error}")
+        return {"allowed": False, "status": {"code": 400, "message": message}}
+    verdict: dict[str, Any] = {"allowed": True, "warnings": list(map(_one_line, warnings[:_MOST_LINES]))}
     if patch := json_patch(request.object, pod):
         verdict |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}
     return verdict

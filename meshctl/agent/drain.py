@@ -3,7 +3,8 @@
 from controlplane import ports
 
 FILE_NAME = "drain.sh"
-SCRIPT = rf"""# Ask clients to reconnect, serve for $1 seconds while load balancers catch up, then wait for the last connection
+SCRIPT = rf"""#!/bin/bash
+# Ask clients to reconnect, serve for $1 seconds while load balancers catch up, then wait for the last connection
 # until $2 seconds have passed. Only bash's builtins are used: a read from a silent socket is the sleep.
 admin() {{
   exec 3<>/dev/tcp/127.0.0.1/{ports.PROXY_ADMIN} || exit 0

@@ -1,13 +1,18 @@
 """What a cluster would add to manifests: pods for workloads, sidecars, and addresses."""
 
+import functools
 import ipaddress
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from controlplane.config.diagnostics import FieldPath
-from controlplane.config.keys import NAMESPACE, ObjectKey
-from controlplane.config.kubernetes.namespace import asks_for_sidecar
-from controlplane.injection import InjectionError, Template, inject
+from controlplane.config.keys import NAMESPACE, POD, ObjectKey
+from controlplane.config.kubernetes.namespace import OWN, asks_for_sidecar
+from controlplane.config.kubernetes.pod import ISTIOD_LABEL
+from controlplane.injection import InjectionError, Template, inject, text_labels
+from controlplane.injection.containers import PROXY_CONTAINER
+from controlplane.injection.pod import CANONICAL_NAME, CANONICAL_REVISION
+from controlplane.injection.settings import ACTED_ON, TEMPLATES
 from meshctl.defaults import PROXY_LABEL
 from meshctl.inputs.raw import Object, at, group_and_kind, map_at, text_at, with_fields
 
@@ -15,6 +20,7 @@ from meshctl.inputs.raw import Object, at, group_and_kind, map_at, text_at, with
 _ADDRESSES = ipaddress.ip_network("198.18.0.0/15")
 _TEMPLATE_PATHS = (("spec", "template"), ("spec", "jobTemplate", "spec", "template"))
 _MOST_REPLICAS = 100
+_OF_ONE_POD = ("uid", "ownerReferences", "deletionTimestamp")
 
 
 def is_synthetic(address: str) -> bool:
@@ -58,29 +64,36 @@ class SyntheticPods:
                 return self._running(key, self._admitted(key, raw))
         return raw
 
-    def pod(self, key: ObjectKey, template: PodTemplate, more_labels: Mapping[str, object]) -> Object:
+    def pod(
+        self, key: ObjectKey, template: PodTemplate, more_labels: Mapping[str, object], **metadata: object
+    ) -> Object:
         """As the webhook would leave it, with no address yet."""
-        labels = map_at(template.content, "metadata", "labels") | dict(more_labels)
-        pod = with_fields(template.content, "metadata", name=key.name, namespace=key.namespace, labels=labels)
+        metadata["labels"] = map_at(template.content, "metadata", "labels") | dict(more_labels)
+        pod = with_fields(template.content, "metadata", name=key.name, namespace=key.namespace, **metadata)
         return self._admitted(key, pod)
 
     def started(
         self, key: ObjectKey, workload: ObjectKey, template: PodTemplate, more_labels: Mapping[str, object]
     ) -> Object:
         owner = {"kind": workload.kind, "name": workload.name, "controller": True}
-        return self._running(
-            key, with_fields(self.pod(key, template, more_labels), "metadata", ownerReferences=[owner])
-        )
+        return self._running(key, self.pod(key, template, more_labels, ownerReferences=[owner]))
 
     def successor(self, key: ObjectKey, template: PodTemplate, earlier: PodTemplate | None) -> Object:
         """What a rollout puts in place of a running pod. It takes over its name, node and address."""
         running = self._live[key]
-        written = (map_at(version.content, "metadata", "labels") for version in (template, earlier) if version)
-        own = {PROXY_LABEL}.union(*written)
-        added = {name: value for name, value in map_at(running, "metadata", "labels").items() if name not in own}
         metadata = map_at(running, "metadata")
-        kept = {name: metadata[name] for name in ("uid", "ownerReferences", "deletionTimestamp") if name in metadata}
-        pod = with_fields(self.pod(key, template, added), "metadata", **kept)
+
+        def added(part: str) -> Object:
+            """What a controller or a webhook has given the running pod."""
+            written = (map_at(version.content, "metadata", part) for version in (template, earlier) if version)
+            own = {PROXY_LABEL, CANONICAL_NAME, CANONICAL_REVISION}.union(*written)
+            return {name: value for name, value in map_at(metadata, part).items() if name not in own}
+
+        kept = {name: metadata[name] for name in _OF_ONE_POD if name in metadata}
+        if earlier:
+            defaults = {name: value for name, value in added("annotations").items() if name in ACTED_ON}
+            kept["annotations"] = defaults | map_at(template.content, "metadata", "annotations")
+        pod = self.pod(key, template, added("labels"), **kept)
         return with_fields(pod, "spec", nodeName=text_at(running, "spec", "nodeName")) | {"status": running["status"]}
 
     def _running(self, key: ObjectKey, pod: Object) -> Object:
@@ -97,21 +110,31 @@ class SyntheticPods:
         labels, namespace = map_at(pod, "metadata", "labels"), key.namespace
         live = self._live.get(NAMESPACE.key("", namespace))
         is_unknown = live is None and namespace not in self._namespaces and namespace != "kube-system"
-        is_offered = asks_for_sidecar(
-            namespace, self._namespaces.get(namespace, map_at(live, "metadata", "labels")), labels
-        )
-        if PROXY_LABEL in labels or not (is_offered or is_unknown) or not _takes_a_sidecar(pod):
+        namespace_labels = self._namespaces.get(namespace, map_at(live, "metadata", "labels"))
+        is_offered = asks_for_sidecar(namespace, namespace_labels, labels)
+        if PROXY_LABEL in labels or not (is_offered or is_unknown) or not (added := _injected_labels(pod)):
             return pod
+        if added[PROXY_LABEL] == "gateway" and OWN not in namespace_labels and self._is_beside_istio:
+            return with_fields(pod, "spec", containers=[{"name": PROXY_CONTAINER, "image": "istio/proxyv2"}])
         if not is_offered:
             self.assumed_injected.add(key)
-        return with_fields(pod, "metadata", labels=labels | {PROXY_LABEL: "sidecar"})
+        return with_fields(pod, "metadata", labels=labels | added)
+
+    @functools.cached_property
+    def _is_beside_istio(self) -> bool:
+        return any(key.is_a(POD) and ISTIOD_LABEL in text_labels(raw) for key, raw in self._live.items())
 
 
-def _takes_a_sidecar(pod: Object) -> bool:
+def _injected_labels(pod: Object) -> Object:
+    """Empty for a pod that injection leaves alone."""
     try:
-        return inject(pod, Template("", "", "")).pod is not pod
+        injected = inject(pod, Template("", "", ""), keep_istio_out=False).pod
     except InjectionError:
-        return True  # The webhook refuses such a pod, so none runs without a sidecar.
+        # The webhook refuses such a pod, so none runs without a proxy.
+        is_gateway = text_at(pod, "metadata", "annotations", TEMPLATES) == "gateway"
+        return {PROXY_LABEL: "gateway" if is_gateway else "sidecar"}
+    labels = map_at(injected, "metadata", "labels")
+    return labels if PROXY_LABEL in labels else {}
 
 
 def replicas(workload: ObjectKey, raw: Object) -> Iterator[tuple[str, dict[str, str]]]:

@@ -102,7 +102,7 @@ def test_what_a_move_would_lose_is_found_in_a_cluster(secure_mesh, analyze):
         written = pod(name, "10.244.9.9", {"app": "job"})
         del written["spec"]["nodeName"]  # Only a kubelet can finish deleting a pod that is on a node.
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": "1", "controller": True}
-        written["metadata"] |= {"ownerReferences": [owner], "annotations": {"sidecar.istio.io/userVolume": "{}"}}
+        written["metadata"] |= {"ownerReferences": [owner], "annotations": {"sidecar.istio.io/proxyImage": "{}"}}
         return written
 
     # It has no pod, as when the webhook refuses them.

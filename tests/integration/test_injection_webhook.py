@@ -89,8 +89,10 @@ def test_the_api_server_accepts_the_patched_pod_and_passes_on_warnings_and_denia
     assert [each["name"] for each in spec["initContainers"]] == ["meshctl-init", "istio-proxy", "first"]
     (app,) = spec["containers"]
     assert {app[f"{kind}Probe"]["httpGet"]["port"] for kind in ("readiness", "liveness", "startup")} == {15021}
-    with pytest.raises(CommandError, match=r"Warning: annotation proxy\.istio\.io/config has no effect"):
-        create(pod(**{"proxy.istio.io/config": "{}"}), "--warnings-as-errors")
+    with pytest.raises(
+        CommandError, match=r"Warning: annotation sidecar\.istio\.io/proxyImage: this annotation has no"
+    ):
+        create(pod(**{"sidecar.istio.io/proxyImage": "a"}), "--warnings-as-errors")
     with pytest.raises(CommandError, match=r"cannot add a meshctl sidecar: annotation .*proxyCPU: 'lots' is not"):
         create(pod(**{"sidecar.istio.io/proxyCPU": "lots"}))
 

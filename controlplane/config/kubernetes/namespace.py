@@ -3,6 +3,7 @@
 The selectors in manifests/webhook.yaml say the same as `asks_for_sidecar`.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -29,6 +30,7 @@ class Namespace(Value, frozen=True):
     labels: Labels
     outbound_discovery: OutboundDiscovery | None = None
     distribution: TrafficDistribution | None = None
+    user_ids: range | None = None  # Those that OpenShift lets its pods run as.
 
 
 class DiscoveryAnnotation(PartialSpec, frozen=True):
@@ -40,7 +42,16 @@ class DiscoveryAnnotation(PartialSpec, frozen=True):
 def parse(meta: Meta, raw: dict[str, Any], report: Report) -> Namespace:
     annotation = decode(DiscoveryAnnotation, annotations_of(raw), ("metadata", "annotations"), report)
     labels = frozenset((labels_of(raw, report) | {NAME_LABEL: meta.name}).items())
-    return Namespace(labels, annotation.outbound_discovery, annotated_distribution(raw, report))
+    return Namespace(labels, annotation.outbound_discovery, annotated_distribution(raw, report), _user_ids(raw))
+
+
+def _user_ids(raw: dict[str, Any]) -> range | None:
+    """OpenShift writes FIRST/COUNT or FIRST-LAST. It reports a mistake in the annotation itself."""
+    written = str(annotations_of(raw).get("openshift.io/sa.scc.uid-range"))
+    if not (match := re.fullmatch("([1-9][0-9]{0,9})([-/])([0-9]{1,10})", written)):
+        return None
+    first, number = int(match[1]), int(match[3])
+    return range(first, min(first + number if match[2] == "/" else number + 1, 2**31)) or None
 
 
 def asks_for_sidecar(namespace: str, namespace_labels: Mapping[str, str], pod_labels: Mapping[str, str]) -> bool:

@@ -7,7 +7,8 @@ from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
 from controlplane.config.keys import CONFIG_MAP, NAMESPACE, POD, GroupKind, ObjectKey
 from controlplane.config.kinds import Kind, kind_of
 from controlplane.config.kubernetes.namespace import OWN, UNKNOWN_LABELS, Namespace, asks_for_sidecar
-from controlplane.injection import check_pod
+from controlplane.explain.injection import namespace_defaults
+from controlplane.injection import NamespaceDefaults, check_pod, text_labels
 from controlplane.pipeline.compiler import Compiler
 from meshctl.defaults import NAMESPACE as ISTIOS_NAMESPACE
 from meshctl.inputs.cluster import Listing, read_cluster, workload_of
@@ -107,11 +108,12 @@ class Migration:
         check_settings(key, raw, self._settings, report)
         template = PodTemplate((), map_at(raw)) if key.is_a(POD) else pod_template(raw)
         if template:
-            check_pod(template.content, template.path, self._is_offered(key, template.content), report)
+            defaults = namespace_defaults(self._compiler.db, key.namespace, text_labels(template.content))
+            check_pod(template.content, template.path, self._is_offered(key, template.content), defaults, report)
         if template and template.path:
             _check_ambient(template.content, template.path, report)
         for other in other_templates(key, raw):
-            check_pod(other.content, other.path, False, report)
+            check_pod(other.content, other.path, False, NamespaceDefaults(), report)
             _check_ambient(other.content, other.path, report)
         is_gateway_api = key.group in (_GATEWAY_API, "gateway.networking.x-k8s.io")
         if is_gateway_api and not kind_of(key).parse and self._is_for_istio(key, raw):

@@ -9,6 +9,7 @@ from meshctl.cli import main
 TEMPLATE = Template("meshctl:1", "envoy:1", "meshctl.istio-system.svc:15012")
 TRAFFIC = "traffic.sidecar.istio.io/"
 INJECT = "sidecar.istio.io/inject"
+ISTIOS = {"name": "istio-proxy", "image": "istio/proxyv2:1.24.0"}
 
 
 def pod(annotations=None, labels=None, container=None, **spec):
@@ -29,7 +30,12 @@ def test_the_proxy_starts_before_the_pods_own_containers_and_has_no_privilege():
     assert (init["image"], proxy["image"], own) == ("meshctl:1", "envoy:1", {"name": "migrate"})
     assert (proxy["name"], proxy["restartPolicy"], proxy["command"]) == ("istio-proxy", "Always", ["envoy"])
     assert proxy["securityContext"]["capabilities"] == {"drop": ["ALL"]}
-    assert after["metadata"]["labels"] == {"meshctl.io/proxy": "sidecar", INJECT: "false"}
+    assert after["metadata"]["labels"] == {
+        "meshctl.io/proxy": "sidecar",
+        INJECT: "false",
+        "service.istio.io/canonical-name": "web",
+        "service.istio.io/canonical-revision": "latest",
+    }
     assert after["metadata"]["annotations"]["prometheus.io/port"] == "15090"
     assert [volume["name"] for volume in after["spec"]["volumes"]][:2] == ["data", "meshctl-proxy"]
 
@@ -49,8 +55,13 @@ def test_a_pod_is_never_injected_twice(keep_istio_out):
         (pod(labels={"meshctl.io/proxy": "gateway"}), ""),
         (pod(hostNetwork=True), "host's network"),
         (pod(os={"name": "windows"}), "Windows"),
-        (pod(container={"name": "istio-proxy"}), "already has"),
-        (pod(initContainers=[{"name": "istio-proxy"}]), "already has"),
+        (pod(container=ISTIOS | {"args": ["proxy", "router"]}), "already has"),
+        (pod({"sidecar.istio.io/status": "{}"}, initContainers=[ISTIOS]), "already has"),
+        (
+            pod({"sidecar.istio.io/status": "{}", "inject.istio.io/templates": "gateway"}, container=ISTIOS),
+            "already has",
+        ),
+        (pod({"sidecar.istio.io/status": "{}", "inject.istio.io/templates": "spire"}, container=ISTIOS), "already has"),
     ],
 )
 def test_pods_that_are_left_alone(before, warning):
@@ -125,8 +136,8 @@ def test_bad_values_are_refused(before, message):
 @pytest.mark.parametrize(
     ("before", "message"),
     [
-        (pod({"proxy.istio.io/config": "{}", "example.com/note": ""}), "proxy.istio.io/config has no effect"),
-        (pod({f"{TRAFFIC}excludeInboundPort": "80"}), "excludeInboundPort has no effect"),
+        (pod({"sidecar.istio.io/proxyImage": "a", "example.com/note": ""}), "proxyImage: this annotation has no"),
+        (pod({f"{TRAFFIC}excludeInboundPort": "80"}), "excludeInboundPort: this annotation has no effect"),
         (pod({"prometheus.io/port": "9000"}), "scrape port 15090 separately"),
         (pod(securityContext={"runAsUser": 1337}), "bypass the mesh"),
         (pod(container={"ports": [{"containerPort": 15090}]}), "declares port 15090"),

@@ -40,14 +40,14 @@ def deployment(*arguments, **more):
     ],
 )
 def test_every_annotation_of_any_workload_is_checked(found, api_version, kind, path):
-    body = template({CPU: "lots", "sidecar.istio.io/logLevel": "loud", "sidecar.istio.io/userVolume": "{}", "a": "b"})
+    body = template({CPU: "lots", "sidecar.istio.io/logLevel": "loud", "sidecar.istio.io/proxyImage": "a", "a": "b"})
     for step in reversed(path.split(".")[:-1]):
         body = {step: body}
     written = manifest(api_version, kind, "a")
     assert found(body | written | {"metadata": body.get("metadata", {}) | written["metadata"]}) == [
         ("error", kind, f"{path}metadata.annotations.sidecar.istio.io/logLevel"),
         ("error", kind, f"{path}metadata.annotations.{CPU}"),
-        ("warning", kind, f"{path}metadata.annotations.sidecar.istio.io/userVolume"),
+        ("warning", kind, f"{path}metadata.annotations.sidecar.istio.io/proxyImage"),
     ]
 
 
@@ -62,7 +62,11 @@ def test_every_annotation_of_any_workload_is_checked(found, api_version, kind, p
             ".metadata.annotations.meshctl.io/outbound-discovery",
         ),
         (deployment(securityContext={"runAsUser": 1337}), "warning", ".spec.securityContext.runAsUser"),
-        (deployment(containers=[{"name": "app"}, {"name": "istio-proxy"}]), "warning", ".spec.containers"),
+        (
+            deployment(containers=[{"name": "app"}, {"name": "istio-proxy", "image": "a", "args": ["proxy"]}]),
+            "warning",
+            ".spec.containers",
+        ),
         (
             deployment(labels={"istio.io/dataplane-mode": "ambient"}),
             "warning",
@@ -125,7 +129,7 @@ def test_istios_settings_are_reported_by_field(found, written, within):
         return sorted(field for _, _, field in found(*manifests))
 
     whole = ["kind"] if written["kind"] == "IstioOperator" else []
-    lost = [f"{within}.defaultConfig.proxyMetadata", f"{within}.trustDomain"]
+    lost = [f"{within}.defaultConfig.proxyMetadata.ISTIO_META_DNS_CAPTURE", f"{within}.trustDomain"]
     assert fields(written) == sorted([*whole, *lost, f"{within}.outboundTrafficPolicy"])
     assert fields(written, settings("outboundTrafficPolicy: {mode: REGISTRY_ONLY}")) == [*whole, *lost]
 

@@ -14,7 +14,7 @@ from tests.unit.cli.tools.test_analyze import repository  # noqa: F401
 
 APP = [service("a"), workload("a", {"app": "a"})]
 MISTYPED = virtual_service("a", route("a") | {"tiemout": "1s"})
-LOST = {"metadata": {"annotations": {"proxy.istio.io/config": "concurrency: 2"}}}
+LOST = {"metadata": {"annotations": {"sidecar.istio.io/proxyImage": "a"}}}
 VALUES = {"meshConfig": {"enableAutoMtls": False}}
 
 
@@ -81,7 +81,7 @@ def test_what_a_template_may_define_is_not_missing(repo, name):
 )
 def test_a_pod_template_is_checked_wherever_an_object_holds_it(repo, spec, path):
     repo.write("job.yaml", custom("Training", **spec))
-    assert found(repo) == [("UnsupportedField", f"spec.{path}.metadata.annotations.proxy.istio.io/config")]
+    assert found(repo) == [("UnsupportedField", f"spec.{path}.metadata.annotations.sidecar.istio.io/proxyImage")]
 
 
 @pytest.mark.parametrize(
