@@ -65,11 +65,11 @@ def strict():
     return resource("security.istio.io/v1", "PeerAuthentication", "default", spec={"mtls": {"mode": "STRICT"}})
 
 
-def through_gateway(host, destination, port):
+def through_gateway(host, destination, port, gateway="ingressgateway"):
     listener = {"port": {"number": 80, "name": "http", "protocol": "HTTP"}, "hosts": [host]}
     route = {"route": [{"destination": {"host": destination, "port": {"number": port}}}]}
     return [
-        resource(NETWORKING, "Gateway", "door", spec={"selector": {"istio": "ingressgateway"}, "servers": [listener]}),
+        resource(NETWORKING, "Gateway", "door", spec={"selector": {"istio": gateway}, "servers": [listener]}),
         resource(NETWORKING, "VirtualService", "door", spec={"hosts": [host], "gateways": ["door"], "http": [route]}),
     ]
 

@@ -55,11 +55,12 @@ class Workloads:
         return eventually(check, PATIENCE)[1]
 
     @contextlib.contextmanager
-    def steady_load(self, pod, *urls):
+    def steady_load(self, pod, *urls, keeps_connections=True):
         """Up to 20 requests a second for each URL, from before the block until after it. None may fail."""
         for url in urls:
             self.await_status(pod, url, 200)
-        with _failing_none(self.start(pod, "client.py", "load", *urls), urls) as load:
+        mode = "load" if keeps_connections else "reconnect"
+        with _failing_none(self.start(pod, "client.py", mode, *urls), urls) as load:
             yield load
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""client.py get|expect URL, or client.py load URL...: prints answers as JSON. A failed connection has status 0."""
+"""client.py get|expect URL, or load|reconnect URL...: prints answers as JSON. A failed connection has status 0."""
 
 import http.client
 import json
@@ -25,8 +25,8 @@ def ask(connection, url):
         return 0, type(error).__name__
 
 
-def load(urls):
-    """Until standard input closes, each URL is asked over a connection that is kept, and over new ones."""
+def load(urls, keeps):
+    """Until standard input closes, each URL is asked over new connections, and if `keeps` over one that is kept."""
     stop, printing = threading.Event(), threading.Lock()
 
     def repeat(url, keep):
@@ -39,15 +39,15 @@ def load(urls):
                 connection.close()
 
     for url in urls:
-        for keep in (True, False):
+        for keep in (keeps, False):
             threading.Thread(target=repeat, args=(url, keep)).start()
     sys.stdin.read()
     stop.set()
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "load":
-        load(sys.argv[2:])
+    if sys.argv[1] in ("load", "reconnect"):
+        load(sys.argv[2:], keeps=sys.argv[1] == "load")
     else:
         answer = ask(connect(sys.argv[2]), sys.argv[2])
         print(json.dumps(answer))
