@@ -11,7 +11,11 @@ PROXY_STATUS = 15020
 PROXY_READINESS = 15021
 PROXY_METRICS = 15090
 
-PROXY_OWN = frozenset({PROXY_ADMIN, OUTBOUND_CAPTURE, INBOUND_CAPTURE, PROXY_READINESS, PROXY_METRICS})
+# What the proxy answers by itself to anyone. These are not captured.
+PROXY_PAGES = frozenset({PROXY_STATUS, PROXY_READINESS, PROXY_METRICS})
+PROXY_OWN = PROXY_PAGES | {PROXY_ADMIN, OUTBOUND_CAPTURE, INBOUND_CAPTURE}
+# A node's proxy shares the node's ports, and no script asks it for its status.
+NODE_PROXY_OWN = PROXY_OWN - {PROXY_STATUS}
 
 # A sidecar calls its application from these addresses, which is how the capture rules know to let it through.
 INBOUND_SOURCE_V4 = "127.0.0.6"

@@ -17,4 +17,4 @@ class AppProbe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
     path: Annotated[str, msgspec.Meta(pattern=r"\A/[!-~]*\Z")] = "/"
     headers: tuple[tuple[_HeaderName, _HeaderValue], ...] = ()
     service: str = ""
-    timeout: Annotated[int, msgspec.Meta(ge=1, lt=2**31)] = 1  # For TCP and gRPC, which Envoy checks by itself.
+    timeout: Annotated[int, msgspec.Meta(ge=1, lt=2**31)] = 1  # For TCP and gRPC, in seconds.

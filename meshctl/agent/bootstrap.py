@@ -27,7 +27,7 @@ from controlplane.model.http_limits import HEADER_COUNT, HEADERS_KB
 from controlplane.model.names import is_address
 from controlplane.model.probe import AppProbe
 from meshctl.addresses import HostPort
-from meshctl.agent import builders, listeners
+from meshctl.agent import app_probes, builders, listeners
 from meshctl.agent.options import ProxyIdentity
 
 # Linux's numbers, whichever system writes the file.
@@ -89,6 +89,7 @@ def bootstrap_json(
     # With a timeout, Envoy gives up waiting and reports ready with no configuration.
     from_ads = core.ConfigSource(ads=core.AggregatedConfigSource(), initial_fetch_timeout=timedelta(0))
     own_ports = [listeners.health_listener(workload, probes), listeners.metrics_listener(workload, stats)]
+    own_ports += [] if workload.node else [listeners.status_listener(workload, stats)]
     own_ports += [listeners.admin_listener(node_admin.token)] if node_admin and node_admin.token else []
     # They are exempt from the overload manager, so each has a limit of its own.
     own_limits = {
@@ -127,10 +128,11 @@ def bootstrap_json(
             clusters=[
                 _xds_cluster(workload, xds, credentials),
                 builders.static_cluster(builders.ADMIN_CLUSTER, admin),
-                *listeners.probe_clusters(workload, probes),
+                *app_probes.clusters(workload, probes),
             ],
             listeners=[
                 *own_ports,
+                *listeners.connect_listeners(probes),
                 *([listeners.plan_listener(plan_socket, from_ads)] if plan_socket else []),
             ],
         ),

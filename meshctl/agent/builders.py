@@ -6,9 +6,11 @@ from typing import Any
 from envoy_data_plane.envoy.config.cluster import v3 as cluster
 from envoy_data_plane.envoy.config.core import v3 as core
 from envoy_data_plane.envoy.config.endpoint import v3 as endpoint
+from envoy_data_plane.envoy.config.route import v3 as route
 from envoy_data_plane.envoy.extensions.filters.network.http_connection_manager import v3 as http
 from envoy_data_plane.envoy.extensions.transport_sockets.tls import v3 as tls
 from envoy_data_plane.envoy.extensions.upstreams.http import v3 as upstream
+from envoy_data_plane.envoy.type.matcher import v3 as matcher
 from envoy_data_plane.google import protobuf
 
 from meshctl.addresses import HostPort
@@ -55,6 +57,10 @@ def tls_socket(common: tls.CommonTlsContext, sni: str = "") -> core.TransportSoc
     common.tls_params = tls.TlsParameters(tls_maximum_protocol_version=tls.TlsParametersTlsProtocol.TLSv1_3)
     context = tls.UpstreamTlsContext(sni=sni, common_tls_context=common)
     return core.TransportSocket(name="envoy.transport_sockets.tls", typed_config=protobuf.Any.pack(context))
+
+
+def header_is(name: str, value: str) -> route.HeaderMatcher:
+    return route.HeaderMatcher(name=name, string_match=matcher.StringMatcher(exact=value))
 
 
 def http_filter(name: str, config: Any) -> http.HttpFilter:

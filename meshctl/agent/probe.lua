@@ -1,4 +1,4 @@
--- Makes an HTTP probe for the kubelet. The request comes from the route's metadata and only the status goes back,
+-- Makes a probe for the kubelet. The request comes from the route's metadata and only the status goes back,
 -- so whoever reaches this port can neither shape what the application is asked nor read its answer.
 
 local MOST_REQUESTS = 10
@@ -8,10 +8,10 @@ local REDIRECTS = { ["301"] = true, ["302"] = true, ["303"] = true, ["307"] = tr
 local function redirect_path(probe, path, location)
   if type(location) ~= "string" or location:find("[^!-~]") then return nil end
   location = location:gsub("#.*", "")
-  if location:sub(1, 2) == "//" then location = probe.scheme .. ":" .. location end
+  if location:sub(1, 2) == "//" then location = probe.kind .. ":" .. location end
   local origin, rest = location:match("^(%a[%w+.-]*:/*[^/?]*)(.*)$")
   if origin then
-    if origin ~= probe.scheme .. "://" .. probe.authority then return nil end
+    if origin ~= probe.kind .. "://" .. probe.authority then return nil end
     return rest:sub(1, 1) == "/" and rest or "/" .. rest
   end
   if location:sub(1, 1) == "/" then return location end
@@ -19,7 +19,7 @@ local function redirect_path(probe, path, location)
   return (location:sub(1, 1) == "?" and current or current:match("^.*/")) .. location
 end
 
-local function status_of(handle, probe)
+local function http_status(handle, probe)
   -- Applications know the kubelet by its user agent.
   local agent = (handle:headers():get("user-agent") or ""):match("^kube%-%l+/[%d.]+%+?$")
   local headers = { [":method"] = "GET", [":authority"] = probe.authority, accept = "*/*" }
@@ -41,7 +41,23 @@ local function status_of(handle, probe)
   return "508"
 end
 
+local function tcp_status(handle, probe)
+  local headers = { [":method"] = "GET", [":authority"] = probe.authority, [":path"] = probe.path }
+  return handle:httpCall(probe.cluster, headers, nil, { timeout_ms = probe.timeout * 1000 })[":status"]
+end
+
+local function grpc_status(handle, probe)
+  local headers = { [":method"] = "POST", [":authority"] = probe.authority, [":path"] = probe.path, te = "trailers" }
+  headers["content-type"], headers["user-agent"] = "application/grpc", "kube-probe"
+  local request = probe.body:gsub("..", function(byte) return string.char(tonumber(byte, 16)) end)
+  local _, body = handle:httpCall(probe.cluster, headers, request, { timeout_ms = probe.timeout * 1000, send_xff = false })
+  -- After the message's flag and length comes its first field, in which 1 is SERVING. An error has no message.
+  return body and body:sub(6, 7) == "\8\1" and "200" or "503"
+end
+
+local STATUS_BY_KIND = { http = http_status, https = http_status, tcp = tcp_status, grpc = grpc_status }
+
 function envoy_on_request(handle)
   local probe = handle:metadata():get("probe")
-  if probe then handle:respond({ [":status"] = status_of(handle, probe) }, nil) end
+  if probe then handle:respond({ [":status"] = STATUS_BY_KIND[probe.kind](handle, probe) }, nil) end
 end

@@ -30,7 +30,6 @@ TargetedPolicy = AuthorizationPolicy | RequestAuthentication
 SecurityPolicy = TargetedPolicy | PeerAuthentication
 MOST_GROUPS = 10
 _OURS = ("app.kubernetes.io/part-of", "meshctl")
-_ISTIO_AGENT = 15020  # Charts often exclude it, and nothing listens there.
 _CAPTURE_HINT = "see the annotations excludeInboundPorts and includeInboundPorts of traffic.sidecar.istio.io"
 _NO_POD = Cause("a WorkloadEntry has no proxy unless it names a service account", "guard it by other means")
 _WITH_PROXY = Index(PODS, lambda pod: [] if pod.no_proxy else [(pod.key.namespace, None)])
@@ -122,7 +121,7 @@ def _cause(db: Database, pod: Pod, ports: Ports) -> Cause | None:
         return cause._replace(why=f"the pods get no sidecar from meshctl, because {cause.why}")
     known = set(pod.excluded_ports | ports.exceptions)
     known.update((number for _, number in pod.named_ports), (exposed.target for exposed in exposed_ports(db, pod)))
-    protected = filter(ports.has, sorted(known - PROXY_OWN - {_ISTIO_AGENT}))
+    protected = filter(ports.has, sorted(known - PROXY_OWN))
     if left_out := [str(port) for port in protected if not policies.passes_through_sidecar(db, pod, port)]:
         return Cause(f"the sidecar does not capture port {listed(left_out)}", _CAPTURE_HINT)
     if _captures_any(db, pod, ports):

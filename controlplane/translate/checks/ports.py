@@ -10,7 +10,7 @@ from controlplane.config.kubernetes.pod import Pod
 from controlplane.config.kubernetes.service import Service, ServicePort
 from controlplane.config.schema.spec import likely_field
 from controlplane.incremental import Database, Part, for_each, query
-from controlplane.ports import PROXY_METRICS, PROXY_OWN, PROXY_READINESS
+from controlplane.ports import PROXY_OWN, PROXY_PAGES
 from controlplane.translate.checks.hints import listed
 from controlplane.translate.registry.endpoints import pod_parts
 from controlplane.translate.registry.workloads import exposed_ports, sidecar_for
@@ -67,7 +67,7 @@ def _on_pod(db: Database, service: Service, pod: Pod) -> _Findings:
             served.add(port.position)
         else:
             found.add(_lacking(port, pod, meant))
-        if target in (PROXY_READINESS, PROXY_METRICS) and target in pod.declared_ports and pod.has_sidecar:
+        if target in PROXY_PAGES and target in pod.declared_ports and pod.has_sidecar:
             found.add(_reserved(port))
         if target in first and pod.captures(target) and not by_sidecar:
             owner, used = first[target].service, first[target].port.protocol
@@ -106,7 +106,7 @@ def _findings(db: Database, service: Service) -> frozenset[_Finding]:
 
 def check_service(db: Database, service: Service, report: Report) -> None:
     # The proxy itself answers on its ports for readiness and metrics, and a Service is how those are reached.
-    found = {_reserved(port) for port in service.ports if port.target in PROXY_OWN - {PROXY_READINESS, PROXY_METRICS}}
+    found = {_reserved(port) for port in service.ports if port.target in PROXY_OWN - PROXY_PAGES}
     if service.selector and not service.meta.namespace.startswith("kube-"):
         found |= _findings(db, service)
     for position, code, message, hint in found:

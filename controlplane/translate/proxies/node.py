@@ -22,7 +22,7 @@ from controlplane.model.proxy import NODE, Proxy, Scope
 from controlplane.model.route import Forward, Respond, Route, VirtualHost
 from controlplane.model.tls import SecretContent, is_in_files
 from controlplane.model.value import Nanoseconds, Value
-from controlplane.ports import OUTBOUND_CAPTURE, PROXY_OWN
+from controlplane.ports import NODE_PROXY_OWN, OUTBOUND_CAPTURE
 from controlplane.translate.balancers import is_claimed, node_addresses, service_balancer, services_of
 from controlplane.translate.proxies.cluster_endpoints import Form, as_model
 from controlplane.translate.proxies.clusters import host_clusters, host_endpoints, host_secrets
@@ -128,7 +128,7 @@ def capture_listener(ipv6: bool) -> model.Listener:
 
 
 def is_proxys_own(db: Database, frontend: Frontend) -> bool:
-    return frontend.port in PROXY_OWN and (not frontend.address or frontend.address in node_addresses(db))
+    return frontend.port in NODE_PROXY_OWN and (not frontend.address or frontend.address in node_addresses(db))
 
 
 def _http_routes(db: Database, service: Service, port: ServicePort) -> tuple[Route, ...]:
@@ -177,7 +177,7 @@ def _listener(db: Database, service: Service, port: ServicePort, frontend: Front
 
 
 def is_free_for_health(db: Database, port: int) -> bool:
-    return port not in PROXY_OWN and not is_claimed(db, "", port)
+    return port not in NODE_PROXY_OWN and not is_claimed(db, "", port)
 
 
 def _health_listeners(db: Database, balancer: Balancer, port: int) -> Iterator[NodeListener]:
