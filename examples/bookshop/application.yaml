@@ -1,6 +1,6 @@
 # The bookshop: productpage calls details and reviews, and reviews v2 and v3 call ratings.
 # The meshctl image holds the application: put its name in each `image`, as docs/getting-started/tutorial.md does.
-# It does not act on SIGTERM, hence the short grace periods.
+# It does not act on SIGTERM, hence the short grace periods. Its pods meet the Pod Security level `restricted`.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: productpage}
@@ -24,11 +24,13 @@ spec:
     spec:
       serviceAccountName: productpage
       terminationGracePeriodSeconds: 10
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: productpage
           image: MESHCTL_IMAGE
           command: [python, -m, meshctl.demo.bookshop, productpage, v1]
           readinessProbe: {tcpSocket: {port: 9080}, periodSeconds: 2}
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -53,11 +55,13 @@ spec:
     spec:
       serviceAccountName: details
       terminationGracePeriodSeconds: 10
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: details
           image: MESHCTL_IMAGE
           command: [python, -m, meshctl.demo.bookshop, details, v1]
           readinessProbe: {tcpSocket: {port: 9080}, periodSeconds: 2}
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -82,11 +86,13 @@ spec:
     spec:
       serviceAccountName: reviews
       terminationGracePeriodSeconds: 10
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: reviews
           image: MESHCTL_IMAGE
           command: [python, -m, meshctl.demo.bookshop, reviews, v1]
           readinessProbe: {tcpSocket: {port: 9080}, periodSeconds: 2}
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -100,11 +106,13 @@ spec:
     spec:
       serviceAccountName: reviews
       terminationGracePeriodSeconds: 10
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: reviews
           image: MESHCTL_IMAGE
           command: [python, -m, meshctl.demo.bookshop, reviews, v2]
           readinessProbe: {tcpSocket: {port: 9080}, periodSeconds: 2}
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -118,11 +126,13 @@ spec:
     spec:
       serviceAccountName: reviews
       terminationGracePeriodSeconds: 10
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: reviews
           image: MESHCTL_IMAGE
           command: [python, -m, meshctl.demo.bookshop, reviews, v3]
           readinessProbe: {tcpSocket: {port: 9080}, periodSeconds: 2}
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -147,8 +157,10 @@ spec:
     spec:
       serviceAccountName: ratings
       terminationGracePeriodSeconds: 10
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: ratings
           image: MESHCTL_IMAGE
           command: [python, -m, meshctl.demo.bookshop, ratings, v1]
           readinessProbe: {tcpSocket: {port: 9080}, periodSeconds: 2}
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from meshctl.install.objects import installed_namespace
 from meshctl.kube import KubeCluster, RefusedError
-from meshctl.tools.check import components, workloads
+from meshctl.tools.check import capture, components, workloads
 from meshctl.tools.check.components import CheckResult, failure
 
 _CHECKS = (
@@ -14,6 +14,7 @@ _CHECKS = (
     components.root_certificate,
     components.gateway,
     components.add_ons,
+    capture.pods_captured,
     workloads.injection,
     workloads.validation,
     workloads.envoy_image,

@@ -27,6 +27,7 @@ from meshctl.inputs.objects import ParseCache
 from meshctl.install.objects import WEBHOOKS, Ref, collection, istio_injectors, labels, list_all, selects
 from meshctl.kube import PORT_FORWARD_RIGHTS, KubeCluster, RefusedError, is_running
 from meshctl.output.terminal import some
+from meshctl.tools.check.capture import INSTALL_AGENTS, has_agents
 from meshctl.tools.check.components import REINSTALL, CheckResult, CheckStatus, failure, ok, warning
 from meshctl.tools.check.memory import sidecar_memory
 
@@ -55,13 +56,14 @@ def injection(cluster: KubeCluster, mesh_namespace: str) -> Iterator[CheckResult
     if not meshed:
         hint = f"run `kubectl label namespace NAME {defaults.INJECTION_LABEL}=enabled`"
         yield warning("no namespace is labelled for injection", hint)
+    capabilities = [] if has_agents(cluster) else ["NET_ADMIN", "NET_RAW"]
     for namespace in meshed:
         name = namespace["metadata"]["name"]
         if _injects(istios, namespace, {}):
             hint = f"run `kubectl label namespace {name} --overwrite istio-injection=disabled istio.io/rev-`"
             yield failure(f"namespace {name} is labelled for Istio too, which injects first", hint)
         else:
-            yield _admission(cluster, name, mesh_namespace)
+            yield _admission(cluster, name, mesh_namespace, capabilities)
             yield from _pods_left_out(cluster, namespace, ours)
 
 
@@ -72,13 +74,14 @@ def _injects(webhooks: list[Object], namespace: Object, pod_labels: dict[str, st
     )
 
 
-def _admission(cluster: KubeCluster, name: str, mesh_namespace: str) -> CheckResult:
+def _admission(cluster: KubeCluster, name: str, mesh_namespace: str, capabilities: list[str]) -> CheckResult:
+    """`capabilities` are those of the injected init container."""
     try:
         # First with no webhook in the way, so that Pod Security's answer does not depend on the control plane.
-        _try_pod(cluster, name, {INJECT: "false"}, capabilities=["NET_ADMIN", "NET_RAW"])
+        _try_pod(cluster, name, {INJECT: "false"}, capabilities)
     except RefusedError as error:
         if "violates PodSecurity" in str(error):
-            hint = f"run `kubectl label namespace {name} --overwrite pod-security.kubernetes.io/enforce=privileged`"
+            hint = f"let an agent on each node install the rules: {INSTALL_AGENTS}"
             return failure(f"Pod Security in namespace {name} refuses NET_ADMIN, which the capture rules need", hint)
         return warning(str(error), "injection is untested there; see whether this also stops your own pods")
     try:
@@ -86,7 +89,9 @@ def _admission(cluster: KubeCluster, name: str, mesh_namespace: str) -> CheckRes
     except RefusedError as error:
         hint = "the same pod is admitted without a sidecar; exempt the sidecar's containers from what refuses them"
         if "failed calling webhook" in str(error):
-            hint = f"the API server must reach Service {mesh_namespace}/meshctl on 443, and so its pods on 15017"
+            hint = _reach_webhook(cluster, mesh_namespace)
+        elif "violates PodSecurity" in str(error):
+            hint = f"the control plane still injects a privileged init container: {INSTALL_AGENTS}"
         return failure(str(error), hint)
     if labels(admitted).get(defaults.PROXY_LABEL) != "sidecar":
         hint = f"see `kubectl -n {mesh_namespace} logs -l app.kubernetes.io/name=meshctl`"
@@ -95,6 +100,24 @@ def _admission(cluster: KubeCluster, name: str, mesh_namespace: str) -> CheckRes
         hint = "pods there cannot start without it; see whether a quota or a policy refuses ConfigMaps"
         return failure(f"namespace {name} has no ConfigMap {defaults.ROOT_CONFIG_MAP}", hint)
     return ok(f"new pods in namespace {name} get a sidecar")
+
+
+def _reach_webhook(cluster: KubeCluster, namespace: str) -> str:
+    """The hint for a webhook that is not reached. A firewall has to admit the pods' port, which is a value."""
+    service, deployment = (Ref(kind, defaults.NAME, namespace).find(cluster) for kind in ("Service", "Deployment"))
+    if not (service and deployment):
+        return REINSTALL
+    containers = deployment["spec"]["template"]["spec"]["containers"]
+    named = {port.get("name"): port["containerPort"] for each in containers for port in each.get("ports", ())}
+    targets = [
+        named.get(port["targetPort"], port["targetPort"]) for port in service["spec"]["ports"] if port["port"] == 443
+    ]
+    if not targets:
+        return REINSTALL
+    return (
+        f"the API server must reach Service {namespace}/meshctl on 443, and so its pods on {targets[0]}: "
+        "open that port, or set the value controlPlane.webhookPort to one that is open"
+    )
 
 
 def _try_pod(cluster: KubeCluster, namespace: str, pod_labels: dict[str, str], capabilities: list[str]) -> Object:
@@ -146,8 +169,7 @@ def validation(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
             raise
         yield ok("`kubectl apply` refuses config that has errors")
     else:
-        hint = f"the API server must reach Service {namespace}/meshctl on 443, and so its pods on 15017"
-        yield warning("`kubectl apply` admits config that has errors", hint)
+        yield warning("`kubectl apply` admits config that has errors", _reach_webhook(cluster, namespace))
 
 
 def envoy_image(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:

@@ -129,8 +129,7 @@ def test_namespaces_that_cannot_have_sidecars(healthy):
     assert "15017" in unreachable and "istio-injection=disabled" in both and "rollout restart" in restart
     assert len(healthy.list("Pod")) == 3
 
-    healthy.api.kubectl(*security.split("`")[1].split()[1:])
-    eventually(lambda: "Pod Security" not in healthy.meshctl("check").out)
+    assert "--with capture" in security and "capture.enabled=true" in security and "privileged" not in security
 
 
 def test_a_user_without_rights_is_told_so(site):
