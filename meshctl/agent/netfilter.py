@@ -73,7 +73,7 @@ def _transaction(*lines: str) -> str:
 
 def _inbound_rules(capture: Capture) -> list[str]:
     interfaces = [f"-i {name} -j RETURN" for name in sorted(capture.excluded_interfaces)]
-    excluded = capture.excluded_inbound_ports | {ports.PROXY_READINESS, ports.PROXY_METRICS}
+    excluded = capture.excluded_inbound_ports | ports.PROXY_PAGES
     if capture.included_inbound_ports is not None:
         return [*interfaces, *_redirect_ports(capture.included_inbound_ports - excluded, ports.INBOUND_CAPTURE)]
     return [*interfaces, *_skip_ports(excluded), f"-p tcp -j REDIRECT --to-ports {ports.INBOUND_CAPTURE}"]
