@@ -6,7 +6,7 @@ import secrets
 import socket
 from pathlib import Path
 
-from meshctl.agent import netfilter, options
+from meshctl.agent import drain, netfilter, options
 from meshctl.agent.capture_request import wait_for_capture
 from meshctl.agent.iptables import AUTO, ShellCommand
 from meshctl.agent.netfilter import DEFAULT_PROXY_ID, Capture
@@ -213,6 +213,8 @@ def _files(args: argparse.Namespace, workload: ProxyIdentity) -> dict[Path, str]
         limits=OverloadLimits(args.memory_limit, args.max_connections),
     )
     files = {args.bootstrap: bootstrap, **(sds_files(credentials) if credentials else {})}
+    if args.gateway:
+        files[args.bootstrap.with_name(drain.FILE_NAME)] = drain.SCRIPT
     return files | ({args.admin_token_file: token} if token else {})
 
 
