@@ -2,6 +2,8 @@
 
 from controlplane.config.diagnostics import Code, FieldPath, Report, Severity
 from controlplane.config.kubernetes.namespace import OWN
+from controlplane.config.kubernetes.pod import PROXY_LABEL
+from controlplane.config.mesh import proxy_config
 from controlplane.injection.containers import INIT_CONTAINER, PROXY_CONTAINER, Template
 from controlplane.injection.fields import InjectionError, Object, mapping, objects, without_cost
 from controlplane.injection.overrides import find_override
@@ -16,12 +18,17 @@ from controlplane.injection.pod import (
 )
 from controlplane.injection.settings import (
     ACTED_ON,
+    DRAIN_SECONDS,
     INJECT,
     ISTIOS_STATUS,
+    LOG_LEVEL,
+    RESOURCE_ANNOTATIONS,
     TEMPLATES,
     check_annotation,
     report_without_effect,
 )
+from controlplane.injection.user_volumes import USER_VOLUME, USER_VOLUME_MOUNT
+from controlplane.model.proxy_config import ProxyConfig
 
 
 def check_pod(pod: Object, within: FieldPath, is_offered: bool, namespace: NamespaceDefaults, report: Report) -> None:
@@ -44,7 +51,7 @@ def _check(pod: Object, is_offered: bool, namespace: NamespaceDefaults, report: 
     annotations, labels = mapping(metadata, "annotations"), dict(text_labels(pod))  # The parser tells of the others.
     is_injected, override = INIT_CONTAINER in container_names(spec), find_override(spec)
     is_istios = not is_injected and has_istios_proxy(annotations, override)
-    is_gateway = "gateway" in str(annotations.get(TEMPLATES)) or labels.get("meshctl.io/proxy") == "gateway"
+    is_gateway = "gateway" in str(annotations.get(TEMPLATES)) or labels.get(PROXY_LABEL) == "gateway"
     is_off = labels.get(INJECT, annotations.get(INJECT)) == "false"
     if is_off:
         report_auto_images(spec, "the pod turns injection off", f"remove {INJECT}", report)
@@ -62,6 +69,8 @@ def _check(pod: Object, is_offered: bool, namespace: NamespaceDefaults, report: 
         if all(found.code.severity is not Severity.ERROR for found in report.diagnostics[before:]):
             usable[name] = value
     report_without_effect(usable, is_gateway, report)
+    if is_injected and is_gateway and TEMPLATES not in annotations:
+        _check_uninjected_gateway(usable, report)
     if not objects(spec, "containers") or (TEMPLATES in annotations and TEMPLATES not in usable):
         return
     is_by_hand = ISTIOS_STATUS not in annotations and not pod.get("status")
@@ -76,3 +85,14 @@ def _check(pod: Object, is_offered: bool, namespace: NamespaceDefaults, report: 
     spec = spec | {"containers": [{"name": "app"} | container for container in objects(spec, "containers")]}
     rest = {"metadata": metadata | {"annotations": usable, "labels": labels}, "spec": spec}
     inject_reporting(rest, Template("", "", ""), namespace, "", False, report)
+
+
+def _check_uninjected_gateway(annotations: Object, report: Report) -> None:
+    """A gateway that is written out whole, as the chart's are, gets nothing that only injection could give it."""
+    for name, value in annotations.items():
+        config, _ = proxy_config.annotated({name: value}, ProxyConfig(), Report(report.subject))
+        is_of_container = name in (LOG_LEVEL, DRAIN_SECONDS, USER_VOLUME, USER_VOLUME_MOUNT, *RESOURCE_ANNOTATIONS)
+        if is_of_container or config != ProxyConfig():
+            message = "this gateway is not injected, so its containers do not follow the annotation"
+            hint = "set the gateway's values in the chart, or change its containers"
+            report.add(Code.NO_EFFECT, ("metadata", "annotations", name), message, hint)

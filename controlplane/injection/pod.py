@@ -232,7 +232,7 @@ def _plan(
     if (user, group) == (0, 0) and not is_gateway:
         message = "as user 0 and group 0, it cannot be told from an application that runs as root: change one of them"
         raise InjectionError(f"container {PROXY_CONTAINER}: {message}")
-    config, _ = annotated(annotations, namespace.config, report)
+    config, _ = annotated(annotations, namespace.config, report, is_gateway=is_gateway)
     return ProxyPlan(template, is_gateway, settings, config, resources, user or usual, group or usual)
 
 
