@@ -2,9 +2,9 @@
 
 import asyncio
 import base64
+import functools
 import io
 import json
-import sys
 
 import pytest
 import yaml
@@ -16,18 +16,14 @@ from meshctl.demo.sandbox import Namespace
 from meshctl.errors import CommandError
 from tests.support.api_server import ApiServer
 from tests.support.components import eventually, require_namespaces
+from tests.support.control_plane import MESHCTL, ControlPlane
 from tests.support.objects import manifest, route, virtual_service
 from tests.support.secure_mesh import MANIFESTS
+from tests.support.team_gateway import gateway_pod
+from tests.unit.injection.test_defaults import flag
 
-SERVER = """
-import ssl, sys
-from aiohttp import web
-from controlplane.injection import Template
-from controlplane.server.webhooks import webhook_app
-tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-tls.load_cert_chain(sys.argv[1])
-web.run_app(webhook_app(Template("meshctl:1", "envoy:1", "cp:15012")), host="127.0.0.1", port=15017, ssl_context=tls)
-"""
+DEFAULTS = {"nodeCapture": True, "imagePullSecrets": [{"name": "registry"}], "resources": {"limits": {"cpu": 3}}}
+RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 
 
 def pod(**annotations):
@@ -49,14 +45,25 @@ def api(tmp_path_factory):
     namespace, tmp_path = Namespace(), tmp_path_factory.mktemp("webhooks")
     try:
         api = ApiServer(namespace, tmp_path)
-        options = ["-subj", "/CN=hook", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "-", "-nodes"]
-        pem = namespace.run("openssl", "req", "-x509", "-newkey", "rsa:2048", *options)
-        (tmp_path / "hook.pem").write_text(pem)
-        namespace.spawn([sys.executable, "-c", SERVER, str(tmp_path / "hook.pem")], tmp_path / "hook.log")
-        root = base64.b64encode(pem[pem.index("-----BEGIN CERTIFICATE") :].encode()).decode()
+        own = {"containers": [{"name": "meshctl", "image": "mirror/meshctl:1"}]}
+        own["initContainers"] = [{"name": "envoy", "image": "mirror/envoy:1"}]
+        api.apply(
+            manifest("v1", "Namespace", "istio-system", None),
+            manifest("v1", "Namespace", "team", None, labels=RESTRICTED),
+            manifest("v1", "Pod", "meshctl-0", "istio-system") | {"spec": own},
+        )
+        api.install_crds(MANIFESTS)
+        api.apply(
+            manifest("networking.istio.io/v1beta1", "ProxyConfig", "workers", "team") | {"spec": {"concurrency": 7}}
+        )
+        flags = ["--kubeconfig", api.kubeconfig, "--xds-tls=127.0.0.1:15012", "--webhooks=127.0.0.1:15017"]
+        flags.append(f"--injection={json.dumps(DEFAULTS)}")
+        server = ControlPlane(
+            namespace, tmp_path, "127.0.0.1:15010", *flags, program=["env", "POD_NAME=meshctl-0", *MESHCTL]
+        )
         hook = {
             "name": "inject.meshctl.io",
-            "clientConfig": {"url": "https://127.0.0.1:15017/inject", "caBundle": root},
+            "clientConfig": {"url": "https://127.0.0.1:15017/inject"},
             "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}],
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
@@ -66,26 +73,47 @@ def api(tmp_path_factory):
         shipped = yaml.safe_load_all((MANIFESTS / "webhook.yaml").read_text())
         [validating] = (each for each in shipped if each["kind"] == "ValidatingWebhookConfiguration")
         for each in validating["webhooks"]:
-            each["clientConfig"] = {"url": "https://127.0.0.1:15017/validate", "caBundle": root}
-        api.apply(validating, manifest("v1", "Namespace", "istio-system", None))
-        api.install_crds(MANIFESTS)
+            each["clientConfig"] = {"url": "https://127.0.0.1:15017/validate"}
+        api.apply(validating)
+        server.wait_until_ready()
+        eventually(lambda: is_injecting(api))
         yield api
     finally:
         namespace.close()
 
 
+def created(api, written, *flags):
+    written = {"apiVersion": "v1", "kind": "Pod", **written, "metadata": {"name": "web"} | written["metadata"]}
+    return json.loads(api.kubectl("create", "--dry-run=server", "-ojson", "-f-", *flags, stdin=json.dumps(written)))
+
+
+def is_injecting(api):
+    try:
+        return "meshctl.io/proxy" in created(api, pod())["metadata"].get("labels", {})
+    except CommandError:
+        return False
+
+
+def test_a_restricted_namespace_admits_a_gateway_and_a_pod_with_an_overridden_sidecar(api):
+    context = gateway_pod()["spec"]["containers"][0]["securityContext"] | {"seccompProfile": {"type": "RuntimeDefault"}}
+    application = pod(**{"sidecar.istio.io/userVolume": '{"certs": {"secret": {"secretName": "a"}}}'})
+    for container in (*application["spec"]["containers"], *application["spec"]["initContainers"]):
+        container["securityContext"] = context
+    override = {"name": "istio-proxy", "image": "auto", "volumeMounts": [{"name": "certs", "mountPath": "/certs"}]}
+    application["spec"]["containers"].append(override)
+    for written in (gateway_pod(), application):
+        spec = created(api, written, "-nteam", "--warnings-as-errors")["spec"]
+        containers = {each["name"]: each for each in (*spec["initContainers"], *spec["containers"])}
+        init, proxy = containers["meshctl-init"], containers["istio-proxy"]
+        assert (init["image"], proxy["image"]) == ("mirror/meshctl:1", "mirror/envoy:1")
+        assert (proxy["imagePullPolicy"], spec["imagePullSecrets"]) == ("IfNotPresent", [{"name": "registry"}])
+        assert flag(proxy, "--concurrency") == "7"
+
+
 def test_the_api_server_accepts_the_patched_pod_and_passes_on_warnings_and_denials(api):
-    def create(written, *flags):
-        return api.kubectl("create", "--dry-run=server", "-ojson", "-f-", *flags, stdin=json.dumps(written))
-
-    def injected():
-        try:
-            spec = json.loads(create(pod(), "--warnings-as-errors"))["spec"]
-        except CommandError as error:
-            raise AssertionError(error) from None
-        return len(spec["initContainers"]) > 1 and spec
-
-    spec = eventually(injected)
+    create = functools.partial(created, api)
+    spec = create(pod(), "--warnings-as-errors")["spec"]
+    assert flag(spec["initContainers"][1], "--concurrency") == "3"
     assert [each["name"] for each in spec["initContainers"]] == ["meshctl-init", "istio-proxy", "first"]
     (app,) = spec["containers"]
     assert {app[f"{kind}Probe"]["httpGet"]["port"] for kind in ("readiness", "liveness", "startup")} == {15021}
