@@ -3,6 +3,7 @@
 The webhooks are tried with dry runs, so nothing is stored.
 """
 
+import contextlib
 import itertools
 import re
 from collections import defaultdict
@@ -31,7 +32,7 @@ from meshctl.tools.check.capture import INSTALL_AGENTS, has_agents
 from meshctl.tools.check.components import REINSTALL, CheckResult, CheckStatus, failure, ok, warning
 from meshctl.tools.check.memory import sidecar_memory
 
-_USE_TESTED_ENVOY = (
+USE_TESTED_ENVOY = (
     f"meshctl is tested with Envoy {defaults.TESTED_ENVOY}: "
     f"run `meshctl install` with `--envoy-image {defaults.ENVOY_IMAGE}`, then restart injected pods"
 )
@@ -140,6 +141,18 @@ def _try_pod(cluster: KubeCluster, namespace: str, pod_labels: dict[str, str], c
     return cluster.write("POST", path, pod, f"create a pod in namespace {namespace}")
 
 
+def injected_pod(cluster: KubeCluster) -> Object | None:
+    """A new pod with its sidecar, from the first few labelled namespaces. `injection` says why there is none."""
+    webhooks = (Ref(WEBHOOKS, defaults.NAME).find(cluster) or {}).get("webhooks", [])
+    meshed = [namespace for namespace in list_all(cluster, "Namespace") if _injects(webhooks, namespace, {})]
+    for namespace in meshed[:3]:
+        with contextlib.suppress(RefusedError):
+            pod = _try_pod(cluster, namespace["metadata"]["name"], {}, capabilities=[])
+            if labels(pod).get(defaults.PROXY_LABEL) == "sidecar":
+                return pod
+    return None
+
+
 def _pods_left_out(cluster: KubeCluster, namespace: Object, webhooks: list[Object]) -> Iterator[CheckResult]:
     name = namespace["metadata"]["name"]
     left_out = [
@@ -178,7 +191,7 @@ def envoy_image(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     arguments = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()) if deployment else ()
     match = re.search(r"--envoy-image[ =](\S+:(?:[a-z]+-)*v(1\.\d+)\S*)", " ".join(arguments))
     if match and match[2] != defaults.TESTED_ENVOY:
-        yield failure(f"new sidecars get {match[1]}, an untested Envoy version", _USE_TESTED_ENVOY)
+        yield failure(f"new sidecars get {match[1]}, an untested Envoy version", USE_TESTED_ENVOY)
 
 
 def proxies_connected(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
@@ -224,7 +237,7 @@ def _versions(proxies: Sequence[Proxy]) -> CheckResult:
         if not proxy.envoy_version.startswith(f"{defaults.TESTED_ENVOY}.")
     ]
     if untested:
-        return failure(f"proxies run an untested Envoy version: {some(untested)}", _USE_TESTED_ENVOY)
+        return failure(f"proxies run an untested Envoy version: {some(untested)}", USE_TESTED_ENVOY)
     return ok(f"all connected proxies run Envoy {defaults.TESTED_ENVOY}")
 
 
