@@ -13,7 +13,7 @@ import msgspec
 from controlplane import ports
 from controlplane.injection.fields import InjectionError, Object, mapping, objects, text, whole_number
 from controlplane.injection.settings import Settings
-from controlplane.model.probe import AppProbe as AppProbe
+from controlplane.model.probe import AppProbe
 
 _PROBES = {"startupProbe": "startupz", "readinessProbe": "readyz", "livenessProbe": "livez"}
 _HOOKS = {"postStart": "poststartz", "preStop": "prestopz"}

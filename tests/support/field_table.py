@@ -12,6 +12,19 @@ PAGE = ROOT / "docs/reference/fields.md"
 SETTINGS = "Settings"
 SPECS = {kind.name: kind.spec for kind in KINDS if kind.spec} | {SETTINGS: mesh_config.MeshSpec}
 _NOR_ISTIO = "no, nor does Istio act on it"
+# Fields of which meshctl takes only the value that asks for what it always does.
+_AS_IT_IS = {
+    "image.imageType": "only `default`",
+    "statusPort": "only 15020",
+    "proxyAdminPort": "only 15000",
+    "interceptionMode": "only `REDIRECT`",
+    "controlPlaneAuthPolicy": "only `MUTUAL_TLS` and `INHERIT`",
+    "tracingServiceName": "not `CANONICAL_NAME_ONLY`",
+    "serviceCluster": "only `istio-proxy`",
+    "statsCompression": "only `false`",
+    "enableIstioTags": "only `false`",
+}
+_FOR_ENVOY = "not the variables that only Istio's own proxy reads"
 # Fields that are supported except for some of their values, by the ends of their paths.
 EXCEPTIONS = {
     "servers.bind": "not a Unix socket in the file system; an abstract one works",
@@ -26,6 +39,9 @@ EXCEPTIONS = {
     "AuthorizationPolicy.rules": "a `CUSTOM` rule cannot test a token, and matches as if it did not",
     "Settings.outboundTrafficPolicy.mode": "not `ALLOW_ANY_DYNAMIC_DNS`; another mode applies",
     "accessLogFile": "only `/dev/stdout` and `/dev/stderr`; any other log goes to `/dev/stdout`",
+    "proxyMetadata": _FOR_ENVOY,
+    "environmentVariables": _FOR_ENVOY,
+    **_AS_IT_IS,
 }
 # Fields that are checked, but that by their nature change no proxy.
 WITHOUT_EFFECT = {
@@ -39,6 +55,9 @@ WITHOUT_EFFECT = {
     "proxyHeaders.metadataExchangeHeaders": "yes; proxies never send them",
     "metadataExchangeHeaders.mode": "yes; proxies never send them",
     "targetRef.namespace": "yes; it can only be the policy's own",
+    "holdApplicationUntilProxyStarts": "yes; the application always waits",
+    "image": "yes",
+    **_AS_IT_IS,
 }
 
 

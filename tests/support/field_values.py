@@ -53,6 +53,7 @@ ALTERNATIVES = [
     {"credentialName", "credentialNames", "serverCertificate", "clientCertificate", "tlsCertificates"},
     {"selector", "targetRef", "targetRefs"},
     {"jwks", "jwksUri", "jwks_uri"},
+    {"literal", "environment", "header"},
     {"envoyExtAuthzHttp", "envoyExtAuthzGrpc", "opentelemetry"},
 ]
 # Fields of one map that come together.
@@ -252,13 +253,15 @@ def plausible(names, files=None):
             "timeout perTryTimeout backoff fixedDelay exponentialDelay maxAge ttl time interval duration idleTimeout "
             "connectTimeout maxConnectionDuration baseEjectionTime warmupDurationSecs budgetInterval "
             "weightExpirationPeriod weightStabilizationPeriod weightUpdatePeriod "
-            "handshakeTimeout requestHeadersTimeout streamIdleTimeout sendTimeout"
+            "handshakeTimeout requestHeadersTimeout streamIdleTimeout sendTimeout drainDuration "
+            "terminationDrainDuration"
         ): ["10ms", "1s", "1.5s", "30s", "1h"],
         "bufferBytes http2StreamWindowBytes http2ConnectionWindowBytes": [2**17, 2**21],
     }
     keys = {
         "headers withoutHeaders set add includeAdditionalHeadersInCheck": [*headers, "host", ":authority"],
         "ports": pools["name"],
+        "proxyMetadata environmentVariables": ["TEAM", "ZONE", "ISTIO_META_DNS_CAPTURE"],
         "portLevelMtls": ["8080", "9080", "9000"],
     }
     return _by_name(pools), _by_name(keys)

@@ -34,9 +34,17 @@ PROXIES = [
     Proxy("edge", "book", ("10.244.0.5", "fd00::5"), True, _EDGE, is_authenticated=True),
 ]
 _WEIGHTS = {"VirtualService": 5, "DestinationRule": 4, "Gateway": 3, "ServiceEntry": 3, "Sidecar": 1.5, SETTINGS: 0.5}
+_WEIGHTS["ProxyConfig"] = 0.2
+_PROXY_CONFIGS = [
+    "tracing: {sampling: 50, customTags: {a: {header: {name: x-a}}}}",
+    "gatewayTopology: {numTrustedProxies: 2, proxyProtocol: {}}",
+    "gatewayTopology: {numTrustedProxies: some}",
+    "proxyHeaders: {attemptCount: {disabled: true}, server: {value: a}}",
+    "proxyHeaders: {preserveHttp1HeaderCase: true, xForwardedHost: {enabled: true}}",
+]
 _BY_TYPE = {"string": ["a", "b"], "integer": [1, 3, 10], "number": [0.5, 10], "boolean": [True, True, False]}
 _DISTRIBUTIONS = ["PreferClose", "PreferSameZone", "PreferSameNode", "Other"]
-_GROUPS = {kind.name: kind.group for kind in KINDS if kind.is_istio and kind.parse}
+_VERSIONS = {kind.name: f"{kind.group}/{kind.versions[0]}" for kind in KINDS if kind.is_istio and kind.parse}
 
 
 @functools.cache
@@ -45,7 +53,9 @@ def schemas():
     file = Path(os.environ.get("MESHCTL_TEST_CRDS") or ROOT / "manifests/crds.yaml")
     definitions = [each["spec"] for each in yaml.load_all(file.read_bytes(), yaml.CSafeLoader) if each]
     found = {each["names"]["kind"]: each["versions"][0]["schema"]["openAPIV3Schema"] for each in definitions}
-    return {kind: found[kind]["properties"]["spec"] for kind in _GROUPS} | {SETTINGS: crds.json_schema(SPECS[SETTINGS])}
+    return {kind: found[kind]["properties"]["spec"] for kind in _VERSIONS} | {
+        SETTINGS: crds.json_schema(SPECS[SETTINGS])
+    }
 
 
 def _inner(schema):
@@ -79,7 +89,7 @@ def places(value, schema, path):
 def manifest_of(kind, spec, name="one", namespace="book", created=None):
     if kind == SETTINGS:
         return policies.mesh_settings(**{"files": None, **spec})
-    return objects.manifest(f"{_GROUPS[kind]}/v1", kind, name, namespace, created, spec=spec)
+    return objects.manifest(_VERSIONS[kind], kind, name, namespace, created, spec=spec)
 
 
 def diagnosed(kind, spec, *codes):
@@ -250,7 +260,9 @@ class Generator:
         labels = {"app": self.pick([app, app, *self.names]), "version": version}
         labels |= self.maybe(0.6, **{"meshctl.io/proxy": "sidecar"})
         state = self.maybe(0.15, ready=False, terminating=True, node="node-b")
-        return objects.pod(f"{app}-{version}", addresses, labels, self.pick(NAMESPACES), **state)
+        written = objects.pod(f"{app}-{version}", addresses, labels, self.pick(NAMESPACES), **state)
+        annotations = self.maybe(0.3, **{"proxy.istio.io/config": self.pick(_PROXY_CONFIGS)})
+        return objects.annotated(written, annotations) if annotations else written
 
     def node(self):
         labels = {"topology.kubernetes.io/region": self.pick(["r1", "r2"])}

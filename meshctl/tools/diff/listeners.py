@@ -36,10 +36,12 @@ OF_THE_MESH = (
     "Server header",
     "X-Request-Id",
     "X-Forwarded-",
+    "client's address",
     "Envoy's debug headers",
     HEADER_CASE,
     "limit on request headers",
 )
+_PROXY_PROTOCOL = "PROXY protocol"
 _Term = Term[FilterChain]
 _Chains = dict[str, FilterChain]
 
@@ -167,7 +169,7 @@ _TERMS: Sequence[_Term] = (
     _Term("access log", r"\.access_log(\[[^]]*\])?"),
     _Term("tracing", r"\.tracing", lambda chain: shown(_http(chain).HasField("tracing"))),
     _Term(
-        "traced requests",
+        "tracing rate",
         r"\.tracing\.random_sampling",
         lambda chain: f"{_http(chain).tracing.random_sampling.value:g}%",
     ),
@@ -214,7 +216,7 @@ _OWN_TERMS = (
         "detection of HTTP", r"^listener_filters\[[^]]*http_inspector\]", lambda listener: _inspects(listener, "http")
     ),
     Term[Listener](
-        "PROXY protocol",
+        _PROXY_PROTOCOL,
         r"^listener_filters\[[^]]*proxy_protocol\]",
         lambda listener: shown(any(own.name.endswith("proxy_protocol") for own in listener.listener_filters)),
     ),
@@ -251,7 +253,7 @@ class ListenerChanges:
         changes += [
             ConfigChange(Topic.LISTENER, title, *change, is_own=True)
             for change in own
-            if not changes or change.before is None
+            if not changes or change.before is None or change.setting == _PROXY_PROTOCOL
         ]
         yield from changes or [ConfigChange(Topic.LISTENER, title, "its filter chains change", is_own=True)]
 
