@@ -19,7 +19,7 @@ _NETWORKS = ("data", "meshNetworks")
 # In an IstioOperator, and in the values of Istio's chart, which Flux, Argo CD and others hold as a map or as text.
 _IN_VALUES = "meshConfig"
 # How Istio's own proxies find istiod, and what meshctl does in any case.
-_NO_LOSS = (("defaultConfig", "discoveryAddress"), ("defaultConfig", "holdApplicationUntilProxyStarts"))
+NO_LOSS = (("defaultConfig", "discoveryAddress"), ("defaultConfig", "holdApplicationUntilProxyStarts"))
 
 
 def holds_settings(key: ObjectKey, raw: object) -> bool:
@@ -34,7 +34,7 @@ def _places(key: ObjectKey, raw: object) -> dict[FieldPath, Object | None]:
     fields = list(foreign_fields(key, raw))
     for path, text in tuple(fields):
         if isinstance(text, str) and str(path[-1]).startswith("values") and _IN_VALUES in text:
-            fields += fields_in(_map_in(text), path)
+            fields += fields_in(map_in(text), path)
     return {path: value for path, value in fields if path[-1] == _IN_VALUES and isinstance(value, dict)}
 
 
@@ -47,10 +47,10 @@ def foreign_fields(key: ObjectKey, raw: object) -> Iterator[tuple[FieldPath, obj
 
 def settings_in(config_map: object) -> Object | None:
     """None if they are not a YAML map."""
-    return _map_in(text_at(config_map, *_IN_CONFIG_MAP))
+    return map_in(text_at(config_map, *_IN_CONFIG_MAP))
 
 
-def _map_in(text: str) -> Object | None:
+def map_in(text: str) -> Object | None:
     try:
         documents = read_documents(text.encode(errors="replace"))
     except SyntaxProblem:
@@ -63,9 +63,9 @@ def check_settings(key: ObjectKey, raw: object, ours: Object, report: Report) ->
     """`ours` are the settings in the ConfigMap `meshctl`."""
     if key.is_a(OPERATOR):
         message = "meshctl is not installed from an IstioOperator; its profile, gateways and values have no effect"
-        hint = "use the flags of meshctl install, and copy meshConfig to the ConfigMap meshctl"
+        hint = "`meshctl install --from-istio FILE` prints the values that match it"
         report.add(Code.UNSUPPORTED_KIND, ("kind",), message, hint)
-    if key.is_a(CONFIG_MAP) and is_istios(key.name) and at(_map_in(text_at(raw, *_NETWORKS)), "networks"):
+    if key.is_a(CONFIG_MAP) and is_istios(key.name) and at(map_in(text_at(raw, *_NETWORKS)), "networks"):
         message = "meshctl serves one network; these networks and their gateways have no effect"
         hint = "reach the services of another network through ServiceEntries that name its gateway"
         report.add(Code.UNSUPPORTED_FIELD, _NETWORKS, message, hint)
@@ -77,7 +77,7 @@ def check_settings(key: ObjectKey, raw: object, ours: Object, report: Report) ->
             _check_fields(theirs, ours, path, report)
 
 
-def _parsed(settings: Object) -> tuple[object, Report]:
+def parse_settings(settings: Object) -> tuple[object, Report]:
     report = Report(CONFIG_MAP.key("", mesh_config.NAME))
     raw = {"metadata": {}, "data": {"mesh": json.dumps(settings, ensure_ascii=False)}}
     return mesh_config.parse(Meta("", report.subject), raw, report), report
@@ -87,10 +87,10 @@ def _check_fields(theirs: Object, ours: Object, within: FieldPath, report: Repor
     usable = dict(theirs)
     # One setting that cannot be read makes the parser stop, so it is run again without that.
     while True:
-        value, found = _parsed(usable)
+        value, found = parse_settings(usable)
         paths = {problem.path[len(_IN_CONFIG_MAP) :]: problem for problem in found.diagnostics}
         for path, problem in paths.items():
-            if path in _NO_LOSS or at(theirs, *path) in ({}, [], ""):
+            if path in NO_LOSS or at(theirs, *path) in ({}, [], ""):
                 continue
             if problem.code.severity is Severity.ERROR:
                 message = f"meshctl would refuse this setting: {re.sub('; [^;]*$', '', problem.message)}"
@@ -102,12 +102,12 @@ def _check_fields(theirs: Object, ours: Object, within: FieldPath, report: Repor
             break
         usable = {name: setting for name, setting in usable.items() if name not in refused}
     both = _merged(ours, usable)
-    moved = _parsed(both)[0]
+    moved = parse_settings(both)[0]
     for name in usable:
         as_now = {other: setting for other, setting in both.items() if other != name} | (
             {name: ours[name]} if name in ours else {}
         )
-        if _parsed(as_now)[0] != moved:
+        if parse_settings(as_now)[0] != moved:
             message = "meshctl has this setting, but reads it only from its own ConfigMap, which does not say the same"
             hint = f"copy it to data.mesh of the ConfigMap {mesh_config.NAME}, and check the two together"
             report.add(Code.NO_EFFECT, (*within, name), message, hint)
