@@ -28,6 +28,8 @@ def run(args: argparse.Namespace) -> int:
     if not args.netns_dir.is_dir():
         raise CommandError(f"--netns-dir: there is no folder {args.netns_dir}")
     agent = CaptureAgent(args.netns_dir, args.iptables)
+    if args.ready_file:
+        args.ready_file.unlink(missing_ok=True)  # A volume outlives a container.
     agent.test_privileges()
     stop = start_daemon(args.ready_file)
     if args.ready_file:
