@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from meshctl.install.objects import installed_namespace
 from meshctl.kube import KubeCluster, RefusedError
-from meshctl.tools.check import capture, components, workloads
+from meshctl.tools.check import capture, components, images, workloads
 from meshctl.tools.check.components import CheckResult, failure
 
 _CHECKS = (
@@ -17,7 +17,7 @@ _CHECKS = (
     capture.pods_captured,
     workloads.injection,
     workloads.validation,
-    workloads.envoy_image,
+    images.images,
     workloads.proxies_connected,
     workloads.policies_enforced,
 )

@@ -5,7 +5,6 @@ The webhooks are tried with dry runs, so nothing is stored.
 
 import contextlib
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -183,15 +182,6 @@ def validation(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
         yield ok("`kubectl apply` refuses config that has errors")
     else:
         yield warning("`kubectl apply` admits config that has errors", _reach_webhook(cluster, namespace))
-
-
-def envoy_image(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
-    """Checks the image's tag, since an Envoy that is too old may never connect to report its version."""
-    deployment = Ref("Deployment", defaults.NAME, namespace).find(cluster)
-    arguments = deployment["spec"]["template"]["spec"]["containers"][0].get("args", ()) if deployment else ()
-    match = re.search(r"--envoy-image[ =](\S+:(?:[a-z]+-)*v(1\.\d+)\S*)", " ".join(arguments))
-    if match and match[2] != defaults.TESTED_ENVOY:
-        yield failure(f"new sidecars get {match[1]}, an untested Envoy version", USE_TESTED_ENVOY)
 
 
 def proxies_connected(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
