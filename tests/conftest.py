@@ -1,9 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 pytest.register_assert_rewrite("tests.support")
+
+# The tests start meshctl hundreds of times, and compiling its source anew doubles the time that a start takes.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # Every run tries the same examples, and nothing depends on the machine's speed or on an earlier run.
 settings.register_profile(

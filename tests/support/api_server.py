@@ -18,7 +18,7 @@ class ApiServer:
         (folder / "tokens").write_text(f"{token},admin,admin,system:masters\n")
         self.kubeconfig = self.write_kubeconfig("admin", token)
         namespace.run("openssl", "genrsa", "-out", f"{folder}/accounts.key", "2048")
-        namespace.spawn(["etcd", f"--data-dir={folder}/etcd"], folder / "etcd.log")
+        namespace.spawn(["etcd", f"--data-dir={folder}/etcd", "--unsafe-no-fsync"], folder / "etcd.log")
         self.start()
 
     def write_kubeconfig(self, name, token):
