@@ -34,7 +34,9 @@ def configs(path):
     mesh, found = CompiledMesh(load(InputOptions((path,)))), {}
     for pod in filter(mesh.proxy_of, mesh.pods):
         snapshot = mesh.rendered(mesh.proxy_of(pod)).snapshot
-        config = found[pod.key.namespace, pod.key.name] = contents(snapshot)
+        # A secret in files is named after what uses it. A gateway never asks for those of the clusters that it lacks.
+        config = {key: content for key, content in contents(snapshot).items() if key[0] != "SDS" or "#" not in key[1]}
+        found[pod.key.namespace, pod.key.name] = config
         for name in snapshot[RDS].names():
             table = config["RDS", name] = decoded(snapshot[RDS].get(name), RouteConfiguration)
             for route in (route for host in table.virtual_hosts for route in host.routes):
