@@ -67,7 +67,8 @@ def add(generator, existing):
         existing[new.key] = manifest
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 20))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20))
 def test_the_affected_proxies_are_those_whose_config_differs(seed, files, tmp_path):
     rng = random.Random(seed)
     generator, existing = Generator(rng, files), {parsed(each).key: each for each in (*world(files), EDGE)}
