@@ -71,7 +71,9 @@ def test_only_the_pod_may_ask_the_proxy_to_quit_and_it_goes_on_serving(web):
     for address in web.addresses:
         claim = {"x-forwarded-for": "127.0.0.1"}
         assert from_outside(web, 15020, "/quitquitquit", "POST", headers=claim, via=address).status == 403
+    assert sum(web.stats("^listener.*_15006.downstream_cx_total").values()) == 0  # None of that was captured.
     assert from_outside(web, 9080, "/").status == 200
+    assert sum(web.stats("^listener.*_15006.downstream_cx_total").values()) == 1
     assert web.admin("/ready").strip() == "LIVE"
 
 

@@ -35,6 +35,12 @@ def test_the_proxy_waits_for_its_configuration_however_long_it_takes(sotw, api_t
     assert dynamic["cdsConfig"] == dynamic["ldsConfig"] == {"ads": {}, "initialFetchTimeout": "0s"}
 
 
+def test_only_a_nodes_proxy_leaves_port_15020_alone():
+    node = ProxyIdentity("a", "istio-system", (ip_address("10.0.0.1"),), {}, node="node-a")
+    assert "15020" not in bootstrap_json(node, HostPort("10.0.0.9", 15010))
+    assert "15020" in json.dumps(bootstrap("10.0.0.1", gateway=True))
+
+
 def test_a_pod_without_ipv6_binds_no_ipv6_socket():
     assert '"::"' not in json.dumps(bootstrap("10.0.0.1"))
 
