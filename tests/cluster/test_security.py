@@ -83,6 +83,7 @@ def test_each_kind_of_probe_fails_when_the_application_stops_listening(workloads
     await_unready()
 
 
+@pytest.mark.slow
 def test_a_principal_rule_admits_one_service_account_and_refuses_another(workloads):
     workloads.await_status("bob", SERVER, 200)
     rule = {"from": [{"source": {"principals": [f"cluster.local/ns/{NAMESPACE}/sa/alice"]}}]}
@@ -99,6 +100,7 @@ def test_a_principal_rule_admits_one_service_account_and_refuses_another(workloa
     workloads.await_status("bob", SERVER, 200)
 
 
+@pytest.mark.slow
 def test_the_first_request_after_wait_obeys_on_every_pooled_connection_and_the_rest_stay_open(workloads):
     def look():
         print(file=client.stdin, flush=True)
@@ -148,6 +150,7 @@ def ask_for_certificate(workloads, token, pod, **metadata):
     return answer["status"], [str(name.value) for each in names for name in each]
 
 
+@pytest.mark.slow
 def test_a_token_for_one_pod_gets_nothing_of_another(workloads):
     alices = token(workloads, "alice")
     own = ("OK", [f"spiffe://cluster.local/ns/{NAMESPACE}/sa/alice", address(workloads, "alice")])
@@ -156,6 +159,7 @@ def test_a_token_for_one_pod_gets_nothing_of_another(workloads):
     assert ask_for_certificate(workloads, alices, "bob") == ("PERMISSION_DENIED", [])
 
 
+@pytest.mark.slow
 def test_only_a_token_made_for_the_mesh_is_taken(workloads):
     for wrong in ("", token(workloads, "alice", audience="another")):
         assert ask_for_certificate(workloads, wrong, "alice") == ("UNAUTHENTICATED", [])

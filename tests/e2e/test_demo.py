@@ -149,6 +149,7 @@ def test_a_signal_leaves_nothing_behind(machine, number, moment):
     machine.assert_nothing_is_left()
 
 
+@pytest.mark.slow
 def test_sigkill_leaves_no_process(machine):
     machine.start("--no-walkthrough", wrapper=UNPRIVILEGED).wait_for(STAYING)
     assert len(machine.processes()) == 1 + 1 + 6 + 7  # The demo, the control plane, the applications, the Envoys.
@@ -158,6 +159,7 @@ def test_sigkill_leaves_no_process(machine):
     assert machine.host.call(running_demo) is None
 
 
+@pytest.mark.slow
 def test_an_envoy_that_fails_ends_the_demo_with_its_last_words(machine, tmp_path):
     envoy = tmp_path / "envoy"
     envoy.write_text("#!/bin/sh\necho too old >&2\nexit 3\n")

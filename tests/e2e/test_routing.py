@@ -2,9 +2,13 @@
 
 import collections
 
+import pytest
+
 from tests.support.components import eventually
 from tests.support.mesh import REVIEWS
 from tests.support.objects import destination_rule, route, to, virtual_service
+
+pytestmark = pytest.mark.sotw_is_slow
 
 URL = "http://reviews:9080"
 ALWAYS = {"value": 100}

@@ -15,6 +15,7 @@ from tests.support.compiled import Compiled
 from tests.support.components import require, require_namespaces
 
 
+@pytest.mark.slow
 def test_the_smallest_fleets_are_measured_and_reported(tmp_path):
     require("etcd", "kube-apiserver", "kubectl")
     require_namespaces()

@@ -121,6 +121,7 @@ def test_a_stream_ends_with_its_pod(secure_mesh):
             stream.receive()
 
 
+@pytest.mark.slow
 def test_certificates_and_then_the_root_are_replaced_under_load(secure_mesh, tmp_path):
     api, client, control_plane = secure_mesh.api, secure_mesh["client"], secure_mesh.control_plane
     root = certificates.make(tmp_path, "operator root", is_ca=True, key="rsa:2048")

@@ -142,6 +142,7 @@ def test_a_connection_is_not_reused_across_an_ingress_and_a_gateway(mesh, tmp_pa
     eventually(lambda: edge.browse(mesh["legacy"], "b.test", ["a.test", "b.test"]) == [421, "two"])
 
 
+@pytest.mark.slow
 def test_status_follows_the_gateway_s_service_and_is_cleared_when_an_ingress_leaves(mesh):
     def written(name, of_class="mesh", to="one"):
         return ingress(name, host_rule(f"{name}.test", path("/", to)), of_class=of_class)

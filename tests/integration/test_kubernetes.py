@@ -75,6 +75,7 @@ def test_the_crds_keep_unknown_fields_which_are_then_reported(cluster):
         cluster.api.apply(virtual_service("wrong", hosts="reviews"))
 
 
+@pytest.mark.slow
 def test_the_last_config_outlives_the_api_server_and_missed_deletions_are_noticed(cluster):
     api, control_plane = cluster.api, cluster.control_plane
     api.apply(*pin("v1"))

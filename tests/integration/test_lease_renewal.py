@@ -71,6 +71,7 @@ def play(secure_mesh, monkeypatch):
     return lambda scenario: secure_mesh.network.hub.call(lambda: asyncio.run(run(scenario)))
 
 
+@pytest.mark.slow
 def test_work_outlasts_failed_renewals_and_ends_before_another_replica_takes_over(play):
     async def scenario(start, history, _):
         first = start("first")

@@ -209,6 +209,7 @@ def test_made_up_hosts_are_passed_through_and_never_asked_for(mesh):
     assert client.cluster_names() == before
 
 
+@pytest.mark.slow
 def test_another_replica_takes_over_what_a_sidecar_holds(mesh):
     over_http, over_tcp, later = (mesh.new_service(pinned) for _ in range(3))
     client = mesh["client"]
@@ -236,6 +237,7 @@ def test_a_service_that_is_deleted_and_made_again_is_sent_without_being_asked_fo
     eventually(lambda: name in mesh.held())
 
 
+@pytest.mark.slow
 def test_in_an_outage_only_a_host_without_rules_is_called_at_its_cluster_ip(mesh):
     plain, ruled, impostor = mesh.new_service(), mesh.new_service(pinned), mesh.new_service(selector={"app": "client"})
     for name in (plain, ruled, impostor):  # As kube-proxy would. The last leads to a pod with another identity.
@@ -249,6 +251,7 @@ def test_in_an_outage_only_a_host_without_rules_is_called_at_its_cluster_ip(mesh
     eventually(lambda: mesh["client"].get(f"http://{ruled}:9080/").pod == "server-v2")
 
 
+@pytest.mark.slow
 def test_a_running_sidecar_changes_its_way_of_discovery_and_no_request_fails(mesh):
     called, uncalled = mesh.new_service(pinned), mesh.new_service()
     client = mesh["client"]

@@ -63,6 +63,7 @@ def play(history, live):
         yield list(existing.values())
 
 
+@pytest.mark.slow
 def test_the_generator_soon_sets_every_field_in_an_object_without_errors():
     generator = Generator(random.Random(0))
     assert ("VirtualService", "http", "match", "uri", "prefix") in fields_of("VirtualService")
@@ -95,6 +96,7 @@ def test_output_depends_on_what_exists_and_not_on_how_it_came_to(count, files):
     assert min(seen.values()) > seen["commits"] / 2, "the histories built too little to prove anything"
 
 
+@pytest.mark.slow
 def test_every_snapshot_is_whole(files):
     served = Counter()
 

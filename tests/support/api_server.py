@@ -8,6 +8,10 @@ from meshctl.errors import CommandError
 from tests.support.components import eventually, require, require_namespaces
 
 
+def _documents(manifests):
+    return yaml.dump_all(manifests, Dumper=yaml.CSafeDumper)
+
+
 class ApiServer:
     def __init__(self, namespace, folder):
         require("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl")
@@ -73,14 +77,14 @@ class ApiServer:
         return True
 
     def apply(self, *manifests):
-        self.kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(manifests))
+        self.kubectl("apply", "-f", "-", stdin=_documents(manifests))
         # There is no kubelet to report on pods.
         if pods := [each for each in manifests if each["kind"] == "Pod"]:
             flags = ["--server-side", "--force-conflicts", "--subresource=status"]
-            self.kubectl("apply", *flags, "-f", "-", stdin=yaml.safe_dump_all(pods))
+            self.kubectl("apply", *flags, "-f", "-", stdin=_documents(pods))
 
     def delete(self, *manifests):
-        self.kubectl("delete", "--ignore-not-found", "-f", "-", stdin=yaml.safe_dump_all(manifests))
+        self.kubectl("delete", "--ignore-not-found", "-f", "-", stdin=_documents(manifests))
 
     def install_crds(self, manifests):
         self.kubectl("apply", "-f", manifests / "crds.yaml")

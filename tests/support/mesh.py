@@ -107,7 +107,7 @@ class BookMesh(Mesh):
     def write(self, *manifests):
         self.learn_addresses(manifests)
         scratch = self.config / ".next"
-        scratch.write_text(yaml.safe_dump_all(manifests))
+        scratch.write_text(yaml.dump_all(manifests, Dumper=yaml.CSafeDumper))
         scratch.replace(self.config / "mesh.yaml")
 
     def have_called(self, client, *services):

@@ -12,6 +12,10 @@ from tests.support.secure_mesh import MANIFESTS
 GATEWAYS = Ref(CRD, "gateways.networking.istio.io")
 
 
+def documents(text):
+    return list(yaml.load_all(text, yaml.CSafeLoader))  # The loader in Python takes seconds over the CRDs.
+
+
 def apply_and_prune(site, pruner, text):
     flags = [f"--kubeconfig={site.api.kubeconfig}", f"--cache-dir={site.api.folder}/cache", "--prune", "-f-"]
     argv = ["env", "NO_PROXY=*", "KUBECTL_APPLYSET=true", "kubectl", "apply", *flags, *pruner]
@@ -25,10 +29,10 @@ def test_upgrades_prune_nothing_even_after_istio_has_taken_a_crd(site, name):
         "applyset": ["--applyset=configmaps/meshctl-objects", f"--namespace={namespace}"],
         "label": ["--selector=app.kubernetes.io/part-of=meshctl"],
     }[name]
-    first = list(yaml.safe_load_all(site.meshctl("install", "--dry-run", "-n", namespace).out))
+    first = documents(site.meshctl("install", "--dry-run", "-n", namespace).out)
     first[0]["metadata"]["labels"] = {"pod-security.kubernetes.io/enforce": "restricted"}
     site.api.apply(first[0])
-    apply_and_prune(site, pruner, yaml.safe_dump_all(first))
+    apply_and_prune(site, pruner, yaml.dump_all(first, Dumper=yaml.CSafeDumper))
     site.create(manifest("v1", "Secret", "meshctl-ca", namespace, labels={"app.kubernetes.io/part-of": "meshctl"}))
 
     assert "pruned" not in apply_and_prune(site, pruner, site.meshctl("install", "--dry-run").out).split()
@@ -52,8 +56,8 @@ def test_upgrades_prune_nothing_even_after_istio_has_taken_a_crd(site, name):
 def test_gitops_tools_are_told_never_to_delete_them(site):
     site.install("--with", "haproxy")
     for text in (site.api.kubectl("kustomize", MANIFESTS), site.meshctl("install", "--dry-run").out):
-        lasting = [each for each in yaml.safe_load_all(text) if each["kind"] == CRD]
-        lasting += [each for each in yaml.safe_load_all(text) if Ref.to(each) == Ref("Namespace", "istio-system")]
+        lasting = [each for each in documents(text) if each["kind"] == CRD]
+        lasting += [each for each in documents(text) if Ref.to(each) == Ref("Namespace", "istio-system")]
         assert {each["kind"] for each in lasting} == {CRD, "Namespace"}
         for each in lasting:
             annotations = each["metadata"]["annotations"]

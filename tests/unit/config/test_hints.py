@@ -35,7 +35,7 @@ def test_no_call_leaves_out_the_hint():
     assert not lacking, "\n".join(lacking)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 4))])
 def test_whatever_is_said_of_generated_objects_has_a_hint(seed):
     generator, compiled, said = Generator(random.Random(seed)), Compiled(*world()), set()
     for _ in range(150):
