@@ -1,6 +1,7 @@
 """A gateway as Istio's chart renders it, in a team's `restricted` namespace, and a sidecar that a pod shapes."""
 
 import json
+import sys
 
 import pytest
 
@@ -90,9 +91,9 @@ def test_it_terminates_tls_with_the_teams_secret_for_a_sidecar_with_certificate_
     [pod] = team.get("pods")["items"]
     assert fetch_from_outside(team.node, outside_url(team, 80))[0] == 404
     # The chart's annotations tell Prometheus to scrape this port.
-    assert "envoy_overload_" in apps.await_status(
-        "caller", f"http://{pod['status']['podIP']}:15020/stats/prometheus", 200
-    )
+    url = f"http://{pod['status']['podIP']}:15020/stats/prometheus"
+    metrics = team.node.run(sys.executable, objects.PROGRAMS / "client.py", "get", url).stdout
+    assert "envoy_overload_" in metrics
     arguments = pod["spec"]["containers"][0]["args"]
     assert arguments[arguments.index("--concurrency") + 1] == "1"
     assert pod["metadata"]["name"] in meshctl(team.node, "proxy-status")
