@@ -1,8 +1,9 @@
+# Generated from the chart's default values by `make generate`.
 apiVersion: v1
 kind: Service
 metadata:
   name: meshctl
-  namespace: istio-system
+  namespace: "istio-system"
   labels: {app.kubernetes.io/name: meshctl, app.kubernetes.io/part-of: meshctl}
 spec:
   selector: {app.kubernetes.io/name: meshctl}
@@ -15,7 +16,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: meshctl
-  namespace: istio-system
+  namespace: "istio-system"
   labels: {app.kubernetes.io/name: meshctl, app.kubernetes.io/part-of: meshctl}
 spec:
   replicas: 2
@@ -25,42 +26,55 @@ spec:
     matchLabels: {app.kubernetes.io/name: meshctl}
   template:
     metadata:
+      annotations:
+        prometheus.io/port: '15014'
+        prometheus.io/scrape: 'true'
       labels:
         app.kubernetes.io/name: meshctl
         app.kubernetes.io/part-of: meshctl
-        # The webhook is never asked about these pods, so they can start while it is down.
-        sidecar.istio.io/inject: "false"
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "15014"
+        sidecar.istio.io/inject: 'false'
     spec:
       serviceAccountName: meshctl
       enableServiceLinks: false
+      topologySpreadConstraints:
+      - labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: meshctl
+        maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
-      topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {app.kubernetes.io/name: meshctl}
+      # The server injects the images of its own pod, so whatever changes these two changes the sidecars' too.
+      initContainers:
+        - name: envoy
+          image: "envoyproxy/envoy:v1.40.2"
+          imagePullPolicy: "IfNotPresent"
+          command: [envoy, --version]
+          resources:
+            requests: {cpu: 10m, memory: 64Mi}
+            limits: {cpu: "1", memory: 128Mi}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
       containers:
         - name: meshctl
-          image: meshctl:0.1.0
-          imagePullPolicy: IfNotPresent
+          image: "meshctl:0.1.0"
+          imagePullPolicy: "IfNotPresent"
           args:
             - serve
             - --xds-tls
             - 0.0.0.0:15012
             - --webhooks
             - 0.0.0.0:15017
-            - --image
-            - meshctl:0.1.0
-            - --envoy-image
-            - envoyproxy/envoy:v1.40.2
+            - --log-level=info
+            - "--certificate-lifetime=24h"
+            - "--injection={\"annotations\":{},\"imagePullPolicy\":\"IfNotPresent\",\"initResources\":{\"limits\":{\"cpu\":\"1\",\"memory\":\"256Mi\"},\"requests\":{\"cpu\":\"10m\",\"memory\":\"64Mi\"}},\"iptables\":\"auto\",\"logLevel\":\"warning\",\"nodeCapture\":false,\"resources\":{\"limits\":{\"cpu\":\"2\",\"memory\":\"1Gi\"},\"requests\":{\"cpu\":\"100m\",\"memory\":\"128Mi\"}},\"userId\":1337}"
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -89,8 +103,11 @@ spec:
             # Go on answering until API servers have heard that this pod is leaving the Service.
             preStop: {sleep: {seconds: 5}}
           resources:
-            requests: {cpu: 100m, memory: 256Mi}
-            limits: {memory: 2Gi}
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 100m
+              memory: 256Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
@@ -100,11 +117,11 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: meshctl
-  namespace: istio-system
+  name: "meshctl"
+  namespace: "istio-system"
   labels: {app.kubernetes.io/part-of: meshctl}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels: {app.kubernetes.io/name: meshctl}
+    matchLabels: {app.kubernetes.io/name: "meshctl"}

@@ -1,51 +1,58 @@
+# Generated from the chart's default values by `make generate`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: meshctl-ingressgateway
-  namespace: istio-system
+  name: "meshctl-ingressgateway"
+  namespace: "istio-system"
   labels: {app.kubernetes.io/part-of: meshctl}
 automountServiceAccountToken: false
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  name: istio-ingressgateway
-  namespace: istio-system
-  labels: {app.kubernetes.io/name: meshctl-ingressgateway, app.kubernetes.io/part-of: meshctl, istio: ingressgateway}
+  name: "istio-ingressgateway"
+  namespace: "istio-system"
+  labels:
+    app.kubernetes.io/name: meshctl-ingressgateway
+    app.kubernetes.io/part-of: meshctl
+    istio: ingressgateway
 spec:
   type: LoadBalancer
-  selector: {app.kubernetes.io/name: meshctl-ingressgateway}
+  selector: {app.kubernetes.io/name: "meshctl-ingressgateway"}
   ports:
-    - {name: http, port: 80, targetPort: 8080}
-    - {name: https, port: 443, targetPort: 8443}
+    # First, because AWS's classic load balancer checks the health of the first port.
+    - {"name":"status-port","port":15021}
+    - {"name":"http","port":80,"targetPort":8080}
+    - {"name":"https","port":443,"targetPort":8443}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: istio-ingressgateway
-  namespace: istio-system
-  labels: {app.kubernetes.io/name: meshctl-ingressgateway, app.kubernetes.io/part-of: meshctl, istio: ingressgateway}
+  name: "istio-ingressgateway"
+  namespace: "istio-system"
+  labels:
+    app.kubernetes.io/name: meshctl-ingressgateway
+    app.kubernetes.io/part-of: meshctl
+    istio: ingressgateway
 spec:
-  # No `replicas`, so that an upgrade keeps the number that the operator or an autoscaler chose.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
-    matchLabels: {app.kubernetes.io/name: meshctl-ingressgateway}
+    matchLabels: {app.kubernetes.io/name: "meshctl-ingressgateway"}
   template:
     metadata:
-      # No `app: istio-ingressgateway`: with it, the Service of Istio's gateway would select these pods.
+      annotations:
+        prometheus.io/path: /stats/prometheus
+        prometheus.io/port: '15090'
+        prometheus.io/scrape: 'true'
       labels:
         app.kubernetes.io/name: meshctl-ingressgateway
         app.kubernetes.io/part-of: meshctl
         istio: ingressgateway
         meshctl.io/proxy: gateway
-        sidecar.istio.io/inject: "false"
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "15090"
-        prometheus.io/path: /stats/prometheus
+        sidecar.istio.io/inject: 'false'
     spec:
-      serviceAccountName: meshctl-ingressgateway
+      serviceAccountName: "meshctl-ingressgateway"
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -57,14 +64,14 @@ spec:
           - {name: net.ipv4.ip_unprivileged_port_start, value: "0"}
       initContainers:
         - name: meshctl-init
-          image: meshctl:0.1.0
-          imagePullPolicy: IfNotPresent
+          image: "meshctl:0.1.0"
+          imagePullPolicy: "IfNotPresent"
           args:
             - proxy
             - init
             - --gateway
             - --workload
-            - istio-ingressgateway
+            - "istio-ingressgateway"
             - --ip
             - $(POD_IPS)
             - --xds-address
@@ -103,8 +110,8 @@ spec:
             capabilities: {drop: [ALL]}
       containers:
         - name: istio-proxy
-          image: envoyproxy/envoy:v1.40.2
-          imagePullPolicy: IfNotPresent
+          image: "envoyproxy/envoy:v1.40.2"
+          imagePullPolicy: "IfNotPresent"
           command: [envoy]
           args:
             - --config-path
@@ -119,14 +126,14 @@ spec:
             - --file-flush-interval-msec
             - "1000"
             - --log-level
-            - warning
+            - "warning"
           env:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            - {name: OTEL_RESOURCE_ATTRIBUTES, value: service.name=istio-ingressgateway.$(POD_NAMESPACE)}
+            - {name: OTEL_RESOURCE_ATTRIBUTES, value: "service.name=istio-ingressgateway.$(POD_NAMESPACE)"}
           ports:
-            - {name: http, containerPort: 8080}
-            - {name: https, containerPort: 8443}
+            - {name: "http", containerPort: 8080}
+            - {name: "https", containerPort: 8443}
             - {name: http-envoy-prom, containerPort: 15090}
           readinessProbe:
             httpGet: {path: /healthz/ready, port: 15021}
@@ -166,8 +173,11 @@ spec:
             - {name: meshctl-ca-root, mountPath: /var/run/meshctl/ca, readOnly: true}
             - {name: meshctl-token, mountPath: /var/run/meshctl/token, readOnly: true}
           resources:
-            requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 1Gi}
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 100m
+              memory: 128Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false

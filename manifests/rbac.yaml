@@ -1,8 +1,9 @@
+# Generated from the chart's default values by `make generate`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: meshctl
-  namespace: istio-system
+  namespace: "istio-system"
   labels: {app.kubernetes.io/part-of: meshctl}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -99,13 +100,13 @@ metadata:
   labels: {app.kubernetes.io/part-of: meshctl}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: meshctl}
 subjects:
-  - {kind: ServiceAccount, name: meshctl, namespace: istio-system}
+  - {kind: ServiceAccount, name: meshctl, namespace: "istio-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: meshctl
-  namespace: istio-system
+  namespace: "istio-system"
   labels: {app.kubernetes.io/part-of: meshctl}
 rules:
   # Making the CA, once.
@@ -135,8 +136,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: meshctl
-  namespace: istio-system
+  namespace: "istio-system"
   labels: {app.kubernetes.io/part-of: meshctl}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: meshctl}
 subjects:
-  - {kind: ServiceAccount, name: meshctl, namespace: istio-system}
+  - {kind: ServiceAccount, name: meshctl, namespace: "istio-system"}

@@ -1,3 +1,4 @@
+# Generated from the chart's default values by `make generate`.
 # No pod matches more than one of these. The control plane fills in each caBundle.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -5,7 +6,6 @@ metadata:
   name: meshctl
   labels: {app.kubernetes.io/part-of: meshctl}
 webhooks:
-  # Beside Istio, `meshctl install` applies this one alone.
   - name: namespace.inject.meshctl.io
     namespaceSelector:
       matchExpressions:
@@ -17,8 +17,9 @@ webhooks:
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /inject, port: 443}
+      service: {name: meshctl, namespace: "istio-system", path: /inject, port: 443}
     failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
     sideEffects: None
     admissionReviewVersions: [v1]
   # The rest follow Istio's labels.
@@ -34,8 +35,9 @@ webhooks:
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /inject, port: 443}
+      service: {name: meshctl, namespace: "istio-system", path: /inject, port: 443}
     failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
     sideEffects: None
     admissionReviewVersions: [v1]
   - name: istio-revision.inject.meshctl.io
@@ -51,8 +53,9 @@ webhooks:
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /inject, port: 443}
+      service: {name: meshctl, namespace: "istio-system", path: /inject, port: 443}
     failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
     sideEffects: None
     admissionReviewVersions: [v1]
   - name: istio-pod-revision.inject.meshctl.io
@@ -69,8 +72,9 @@ webhooks:
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /inject, port: 443}
+      service: {name: meshctl, namespace: "istio-system", path: /inject, port: 443}
     failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
     sideEffects: None
     admissionReviewVersions: [v1]
   - name: istio-pod.inject.meshctl.io
@@ -86,8 +90,9 @@ webhooks:
     rules:
       - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /inject, port: 443}
+      service: {name: meshctl, namespace: "istio-system", path: /inject, port: 443}
     failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
     sideEffects: None
     admissionReviewVersions: [v1]
 ---
@@ -109,12 +114,12 @@ webhooks:
         apiVersions: ["*"]
         resources: ["*"]
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /validate, port: 443}
+      service: {name: meshctl, namespace: "istio-system", path: /validate, port: 443}
     failurePolicy: Ignore
     timeoutSeconds: 5
     sideEffects: None
     admissionReviewVersions: [v1]
-  # All other namespaces. Beside Istio they are Istio's to judge, and `meshctl install` leaves this one out.
+  # All other namespaces. Beside Istio they are Istio's to judge.
   - name: istio-namespace.validate.meshctl.io
     namespaceSelector:
       matchExpressions:
@@ -125,20 +130,20 @@ webhooks:
         apiVersions: ["*"]
         resources: ["*"]
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /validate, port: 443}
+      service: {name: meshctl, namespace: "istio-system", path: /validate, port: 443}
     failurePolicy: Ignore
     timeoutSeconds: 5
     sideEffects: None
     admissionReviewVersions: [v1]
   - name: settings.validate.meshctl.io
     namespaceSelector:
-      matchLabels: {kubernetes.io/metadata.name: istio-system}
+      matchLabels: {kubernetes.io/metadata.name: "istio-system"}
     matchConditions:
       - {name: settings, expression: "request.name == 'meshctl'"}
     rules:
       - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [configmaps]}
     clientConfig:
-      service: {name: meshctl, namespace: istio-system, path: /validate, port: 443}
+      service: {name: meshctl, namespace: "istio-system", path: /validate, port: 443}
     failurePolicy: Ignore
     timeoutSeconds: 5
     sideEffects: None

@@ -12,6 +12,7 @@ from meshctl.errors import CommandError
 from meshctl.workloads import kind_named
 
 POD_HELP = "NAME[.NAMESPACE], or one pod of deploy/NAME, sts/NAME, ds/NAME, svc/NAME and the like"
+IMAGE_PATTERN = r"(?a)[A-Za-z0-9\[][-\w.:/@\[\]]*"
 _NAME_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -61,7 +62,7 @@ def add_installation_namespace_flag(parser: ArgumentParser) -> None:
 
 
 def image_name(text: str) -> str:
-    return require_match(r"(?a)[A-Za-z0-9\[][-\w.:/@\[\]]*", text, "an image, such as team/meshctl:1.0")
+    return require_match(IMAGE_PATTERN, text, "an image, such as team/meshctl:1.0")
 
 
 def duration_seconds(text: str) -> int:
@@ -70,15 +71,27 @@ def duration_seconds(text: str) -> int:
     return int(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
 
 
-def add_image_flags(parser: ArgumentParser, *, or_installed: bool = False) -> None:
+def add_image_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--image", type=image_name, default=defaults.IMAGE)
+    parser.add_argument("--envoy-image", type=image_name, default=defaults.ENVOY_IMAGE)
+
+
+def add_values_flags(parser: ArgumentParser, *, is_install: bool = False) -> None:
+    """The flags that `install.values.given_values` reads."""
+    add = parser.add_argument_group("values").add_argument
+    files = ("-f", "--values") if is_install else ("--values",)
+    for flags, name, metavar, summary in (
+        (files, "values_files", "FILE", "a YAML file of the chart's values; - is standard input"),
+        (("--set",), "set_values", "KEY=VALUE", "one value, as in Helm: controlPlane.replicas=3"),
+        (("--set-string",), "set_strings", "KEY=VALUE", "the same for text that looks like a number or a boolean"),
+    ):
+        add(*flags, dest=name, action="append", default=[], metavar=metavar, help=f"{summary}; repeatable")
     for flag, default, whose in (
         ("--image", defaults.IMAGE, "meshctl"),
         ("--envoy-image", defaults.ENVOY_IMAGE, "Envoy"),
     ):
-        summary = f"{whose}'s image (default: {'the one that is installed, or else ' * or_installed}{default})"
-        parser.add_argument(
-            flag, type=image_name, default=None if or_installed else default, metavar="IMAGE", help=summary
-        )
+        summary = f"{whose}'s image (default: {'the one that is installed, or else ' * is_install}{default})"
+        add(flag, type=image_name, metavar="IMAGE", help=summary)
 
 
 class PodArgument(NamedTuple):

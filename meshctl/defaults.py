@@ -1,4 +1,4 @@
-"""The names and versions that manifests/ is written with."""
+"""The names and versions that the chart is written with."""
 
 from controlplane import __version__
 
@@ -6,7 +6,9 @@ NAME = "meshctl"
 NAMESPACE = "istio-system"
 GATEWAY = "istio-ingressgateway"
 GATEWAY_BESIDE_ISTIO = "meshctl-ingressgateway"
-ADD_ONS = ("haproxy", "node")  # Each is a folder, with one DaemonSet.
+# Each has one template and one DaemonSet, and this section of the values.
+ADD_ONS = {"capture": ("capture",), "haproxy": ("providers", "haproxy"), "node": ("providers", "node")}
+ADD_ON_NAMESPACES = ("meshctl-capture", "meshctl-haproxy")
 GATEWAY_COMPONENT = "gateway"
 OPTIONAL_COMPONENTS = (GATEWAY_COMPONENT, *ADD_ONS)
 
@@ -15,6 +17,7 @@ TESTED_ENVOY = "1.40"
 ENVOY_IMAGE = f"envoyproxy/envoy:v{TESTED_ENVOY}.2"
 
 LEASES = (NAME, "meshctl-status")
+VALUES_CONFIG_MAP = "meshctl-values"
 CA_SECRET = "meshctl-ca"
 ROOT_CONFIG_MAP = "meshctl-ca-root"
 ROOT_KEY = "root-cert.pem"

@@ -1,4 +1,4 @@
-"""Generates manifests/crds.yaml from the specs that decode these objects: `make generate`."""
+"""Generates the chart's files/crds.yaml from the specs that decode these objects: `make generate`."""
 
 import functools
 from importlib.resources import files
@@ -26,6 +26,7 @@ _COLUMNS = {
 # Deleting a CRD deletes every rule and policy in it.
 NEVER_PRUNED = {
     "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+    "helm.sh/resource-policy": "keep",
     "kustomize.toolkit.fluxcd.io/prune": "disabled",
 }
 

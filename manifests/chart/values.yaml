@@ -58,6 +58,8 @@ sidecar:
 # An agent on each node sets up pods' capture rules, so that injected pods meet the Pod Security level `restricted`.
 capture:
   enabled: false
+  # Where the container runtime keeps pods' network namespaces. With Docker, /var/run/docker/netns.
+  netnsDir: /var/run/netns
   resources:
     requests: {cpu: 20m, memory: 96Mi}
   podLabels: {}
@@ -82,7 +84,8 @@ gatewayDefaults:
     # If empty, LoadBalancer, or ClusterIP beside Istio.
     type: ""
     annotations: {}
-    # The health port 15021 always comes before these.
+    # Whether the health port 15021 comes before the others.
+    statusPort: true
     ports:
       - {name: http, port: 80, targetPort: 8080}
       - {name: https, port: 443, targetPort: 8443}

@@ -1,6 +1,4 @@
-# `meshctl install --with haproxy` reads this list too, and applies nothing else of this file.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - rbac.yaml
-  - agent.yaml
+  - haproxy.yaml

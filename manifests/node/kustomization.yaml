@@ -1,5 +1,4 @@
-# `meshctl install --with node` reads this list too, and applies nothing else of this file.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - proxy.yaml
+  - node.yaml

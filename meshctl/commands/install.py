@@ -9,7 +9,6 @@ from meshctl.output.terminal import printable
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    arguments.add_image_flags(parser, or_installed=True)
     arguments.add_installation_namespace_flag(parser)
     add(
         "--with",
@@ -17,8 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         choices=defaults.OPTIONAL_COMPONENTS,
-        help="also install a load-balancer provider's DaemonSet, or beside Istio the gateway; may be repeated",
+        help="also install the capture agent, a load-balancer provider, or beside Istio the gateway; repeatable",
     )
+    add("--reset-values", action="store_true", help="forget the values that earlier installs were given")
     add("--dry-run", action="store_true", help="print the manifests, and change nothing")
     add(
         "--timeout",
@@ -28,15 +28,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="how long to wait until it is ready; 0 does not wait (default: %(default)s)",
     )
     arguments.add_cluster_flags(parser)
+    arguments.add_values_flags(parser, is_install=True)
 
 
 def run(args: argparse.Namespace) -> int:
     from controlplane.kube.access import kubeconfig_files
-    from meshctl.install.installer import InstallFlags, install, plan, plan_for_empty_cluster
+    from meshctl.install.chart import complete
+    from meshctl.install.choices import InstallFlags
+    from meshctl.install.installer import install
+    from meshctl.install.plan import plan, plan_for_empty_cluster
+    from meshctl.install.values import given_values
     from meshctl.kube import KubeCluster
     from meshctl.output.yamltext import to_yaml
 
-    flags = InstallFlags(args.namespace, args.image, args.envoy_image, frozenset(args.components))
+    flags = InstallFlags(args.namespace, given_values(args), tuple(args.components), args.reset_values)
     if args.dry_run and not (args.kubeconfig or args.context or kubeconfig_files(None)):
         chosen = plan_for_empty_cluster(flags)
     else:
@@ -48,12 +53,12 @@ def run(args: argparse.Namespace) -> int:
         print("\n---\n".join(map(to_yaml, (*chosen.untouched, *chosen.manifests))))
         return 0
 
-    settings = chosen.settings
-    print(printable(f"Installing {settings.image} with {settings.envoy_image} in namespace {settings.namespace}"))
-    install(cluster, chosen.manifests, args.timeout, lambda line: print(printable(line), flush=True))
+    values, namespace = complete(chosen.choice.values), chosen.choice.namespace
+    print(printable(f"Installing {values['image']} with {values['envoyImage']} in namespace {namespace}"))
+    install(cluster, chosen, args.timeout, lambda line: print(printable(line), flush=True))
     if not args.timeout:
         print("Applied. `meshctl check` shows when it is ready.")
-    elif settings.beside_istio:
+    elif values["besideIstio"]:
         print("meshctl is ready. To move a namespace from Istio, label it and restart its pods:")
         labels = f"{defaults.INJECTION_LABEL}=enabled istio-injection=disabled istio.io/rev-"
         print(f"    kubectl label namespace NAME --overwrite {labels}")

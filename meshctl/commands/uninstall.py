@@ -10,7 +10,10 @@ from meshctl.errors import CommandError
 def configure(parser: argparse.ArgumentParser) -> None:
     extent = parser.add_mutually_exclusive_group()
     extent.add_argument(
-        "--only", choices=defaults.OPTIONAL_COMPONENTS, help="remove the gateway or a provider's DaemonSet, and no more"
+        "--only",
+        # Not the capture agent, which new pods wait for until an install tells injection that it is gone.
+        choices=[name for name in defaults.OPTIONAL_COMPONENTS if name != "capture"],
+        help="remove the gateway or a provider's DaemonSet, and no more",
     )
     extent.add_argument(
         "--purge",
@@ -22,11 +25,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from meshctl.install.installer import remove, remove_component
+    from meshctl.install.installed import refuse_helm_release
     from meshctl.install.objects import installed_namespace, list_all
+    from meshctl.install.removal import remove, remove_component
     from meshctl.kube import KubeCluster, is_running
 
     cluster = KubeCluster(args.kubeconfig, args.context)
+    refuse_helm_release(cluster, "upgrade" if args.only else "uninstall")
     installed = installed_namespace(cluster)
     if installed and args.namespace not in (None, installed):
         raise CommandError(f"meshctl is installed in namespace {installed}, not in {args.namespace}")

@@ -1,16 +1,14 @@
-"""The objects that make up an installation: where the API server keeps them, as shipped, and as a cluster has them."""
+"""The objects that make up an installation: where the API server keeps them, and how a cluster has them."""
 
-import functools
-import itertools
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import yaml
+import re
+from typing import NamedTuple
 
 from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.kube import KubeCluster, has_condition, pod_state
 
+FIELD_MANAGER = "meshctl-install"
+OLDEST_KUBERNETES = "1.30"  # As in Chart.yaml, which says why.
 CRD = "CustomResourceDefinition"
 WEBHOOKS = "MutatingWebhookConfiguration"
 VALIDATORS = "ValidatingWebhookConfiguration"
@@ -24,11 +22,13 @@ _APIS = {
     CRD: "/apis/apiextensions.k8s.io/v1",
     "DaemonSet": "/apis/apps/v1",
     "Deployment": "/apis/apps/v1",
+    "HorizontalPodAutoscaler": "/apis/autoscaling/v2",
     "Lease": "/apis/coordination.k8s.io/v1",
     WEBHOOKS: "/apis/admissionregistration.k8s.io/v1",
     "Namespace": "/api/v1",
     "Pod": "/api/v1",
     "PodDisruptionBudget": "/apis/policy/v1",
+    "ResourceQuota": "/api/v1",
     "Role": _RBAC,
     "RoleBinding": _RBAC,
     "Secret": "/api/v1",
@@ -37,6 +37,21 @@ _APIS = {
     VALIDATORS: "/apis/admissionregistration.k8s.io/v1",
 }
 KINDS_WITH_READINESS = (CRD, "DaemonSet", "Deployment", *WEBHOOK_KINDS)
+KINDS_WITH_VALUES = (
+    "HorizontalPodAutoscaler",
+    "PodDisruptionBudget",
+    "Service",
+    "Deployment",
+    "DaemonSet",
+    "ConfigMap",
+)
+# The webhooks go first, since one refuses pods once nothing answers it. Then the control plane loses its rights,
+# so that it cannot put back what is removed while it shuts down.
+REMOVAL_ORDER = (
+    *(*WEBHOOK_KINDS, "ClusterRole", "Role"),
+    *("HorizontalPodAutoscaler", "PodDisruptionBudget", "Service", "Deployment", "DaemonSet", "ResourceQuota"),
+    *("RoleBinding", "ServiceAccount", "Namespace", "ClusterRoleBinding"),
+)
 
 
 def collection(kind: str, namespace: str = "") -> str:
@@ -89,61 +104,26 @@ def selects(selector: Object, object_labels: dict[str, str]) -> bool:
     return exact and all(map(holds, selector.get("matchExpressions", ())))
 
 
-class InstallSettings(NamedTuple):
-    namespace: str = defaults.NAMESPACE
-    image: str = defaults.IMAGE
-    envoy_image: str = defaults.ENVOY_IMAGE
-    gateway: str | None = defaults.GATEWAY  # Its name, if there is to be one.
-    beside_istio: bool = False
-    add_ons: tuple[str, ...] = ()
+def applied_fields(resource: Object) -> Object:
+    """The fields that still are as `meshctl install` applied them, in the form of managedFields."""
+    entries = resource["metadata"].get("managedFields", ())
+    ours = (entry for entry in entries if (entry["manager"], entry["operation"]) == (FIELD_MANAGER, "Apply"))
+    return next((entry["fieldsV1"] for entry in ours), {})
 
 
-def render(settings: InstallSettings) -> list[Object]:
-    """The manifests, in the order to apply them."""
-    return [manifest for folder in ("", *settings.add_ons) for manifest in render_folder(settings, folder)]
+def is_gateway(resource: Object) -> bool:
+    """Whether it is the Deployment of a gateway."""
+    template = resource.get("spec", {}).get("template")
+    return bool(template) and labels(template).get(defaults.PROXY_LABEL) == "gateway"
 
 
-def render_folder(settings: InstallSettings, folder: str) -> list[Object]:
-    replacements = {
-        defaults.NAMESPACE: settings.namespace,
-        f"meshctl.{defaults.NAMESPACE}.svc:15012": f"meshctl.{settings.namespace}.svc:15012",
-        defaults.IMAGE: settings.image,
-        defaults.ENVOY_IMAGE: settings.envoy_image,
-        defaults.GATEWAY: settings.gateway or defaults.GATEWAY,
-    }
-    manifests = [
-        manifest if manifest["kind"] == CRD else _replaced(manifest, replacements) for manifest in _shipped(folder)
-    ]
-    for manifest in manifests:
-        if settings.beside_istio and manifest["kind"] in WEBHOOK_KINDS:
-            manifest["webhooks"] = [
-                webhook for webhook in manifest["webhooks"] if webhook["name"] in defaults.WEBHOOKS_BESIDE_ISTIO
-            ]
-        if settings.beside_istio and manifest["kind"] == "Service" and is_of_gateway(manifest):
-            manifest["spec"]["type"] = "ClusterIP"  # It serves Istio's Gateways, which may be meant for few.
-    return [manifest for manifest in manifests if settings.gateway or not is_of_gateway(manifest)]
+def kubernetes_version(cluster: KubeCluster) -> str:
+    return str(cluster.get("/version", "Kubernetes version")["gitVersion"])
 
 
-def is_of_gateway(manifest: Object) -> bool:
-    return manifest["metadata"]["name"] in (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO)
-
-
-@functools.cache
-def _shipped(name: str) -> list[Object]:
-    package = Path(__file__).parent.parent
-    # A wheel holds them inside the package; a checkout, next to it.
-    folder = (package if (package / "manifests").is_dir() else package.parent) / "manifests" / name
-    files = yaml.safe_load((folder / "kustomization.yaml").read_bytes())["resources"]
-    return [manifest for file in files for manifest in yaml.load_all((folder / file).read_bytes(), yaml.CSafeLoader)]
-
-
-def _replaced(value: Any, replacements: dict[str, str]) -> Any:
-    """Replaces whole values only, so that no choice can change the structure or be taken for another's default."""
-    if isinstance(value, dict):
-        return {key: _replaced(item, replacements) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_replaced(item, replacements) for item in value]
-    return replacements.get(value, value)
+def is_too_old(version: str) -> bool:
+    has, needs = ([*map(int, re.findall(r"\d+", text)[:2])] for text in (version, OLDEST_KUBERNETES))
+    return has < needs
 
 
 def installed_namespace(cluster: KubeCluster) -> str | None:
@@ -179,20 +159,14 @@ def installed_gateway(cluster: KubeCluster, namespace: str) -> str | None:
     return name if any(map(is_ours, holders)) else None
 
 
-def images_of(deployment: Object | None) -> tuple[str, str]:
-    """meshctl's image and Envoy's, as the control plane's flags name them."""
-    containers = deployment["spec"]["template"]["spec"]["containers"] if deployment and is_ours(deployment) else ()
-    words = [part for container in containers for word in container.get("args", ()) for part in word.split("=", 1)]
-    following = dict(itertools.pairwise(words))
-    return following.get("--image", defaults.IMAGE), following.get("--envoy-image", defaults.ENVOY_IMAGE)
+def add_on_daemon_set(add_on: str, namespace: str) -> Ref:
+    name = f"{defaults.NAME}-{add_on}"
+    return Ref("DaemonSet", name, name if name in defaults.ADD_ON_NAMESPACES else namespace)
 
 
 def installed_add_ons(cluster: KubeCluster, namespace: str) -> dict[str, Ref]:
     """The DaemonSet of each add-on that is installed."""
-    shipped = (
-        (name, manifest) for name in defaults.ADD_ONS for manifest in render_folder(InstallSettings(namespace), name)
-    )
-    refs = {name: Ref.to(manifest) for name, manifest in shipped if manifest["kind"] == "DaemonSet"}
+    refs = {name: add_on_daemon_set(name, namespace) for name in defaults.ADD_ONS}
     return {name: ref for name, ref in refs.items() if is_ours(ref.find(cluster))}
 
 

@@ -1,43 +1,31 @@
 """Chooses the root namespace of a new installation, which is its own unless mesh-wide rules are elsewhere already."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from controlplane.config.crds import NEVER_PRUNED
 from controlplane.config.keys import DESTINATION_RULE, SIDECAR
 from controlplane.config.kinds import KINDS
 from controlplane.config.mesh.mesh_config import written_root_namespace
-from controlplane.kube.api import OWNER_LABELS, Object, api_path
+from controlplane.kube.api import Object, api_path
 from meshctl import defaults
 from meshctl.errors import CommandError
-from meshctl.install.objects import Ref, is_ours, istio_injectors, labels, list_all
+from meshctl.install.objects import Ref, istio_injectors, labels, list_all
 from meshctl.kube import KubeCluster
 
 _MESH_WIDE_KINDS = [kind for kind in KINDS if kind.is_security_policy or kind.group_kind in (DESTINATION_RULE, SIDECAR)]
 
 
-class RootChoice(NamedTuple):
-    """`created` is the ConfigMap of settings to apply, and `kept` one that an earlier install made, as it is now."""
-
-    created: Object | None = None
-    kept: Object | None = None
-    notes: tuple[str, ...] = ()
-
-
 def notes_without_cluster(namespace: str) -> tuple[str, ...]:
-    """No settings are printed then, since applying them would replace those of an installation that exists."""
+    """None is chosen then, since applying it would replace the settings of an installation that exists."""
     return _notes(namespace, defaults.NAMESPACE, "unless the settings name another")
 
 
-def choose_root(cluster: KubeCluster, namespace: str, *, is_installed: bool, beside_istio: bool) -> RootChoice:
-    """Settings that exist are never changed. An uninstall leaves them and the CA, and so the installation goes on."""
-    settings = Ref("ConfigMap", defaults.NAME, namespace).find(cluster)
-    kept = _config_map(namespace, settings.get("data") or {}) if settings and is_ours(settings) else None
-    if is_installed:
-        return RootChoice(kept=kept)
+def choose_root(
+    cluster: KubeCluster, namespace: str, settings: Object | None, *, beside_istio: bool
+) -> tuple[str | None, tuple[str, ...]]:
+    """The root namespace, and notes on it. An uninstall leaves the settings and the CA, so the installation goes on."""
     if settings:
         root = _root_in(settings)
-        return RootChoice(None, kept, _notes(namespace, root, f"by the settings in {Ref.to(settings)}") if root else ())
+        return root, _notes(namespace, root, f"by the settings in {Ref.to(settings)}") if root else ()
     if Ref("Secret", defaults.CA_SECRET, namespace).find(cluster):
         root, reason = defaults.NAMESPACE, "as it was before meshctl was uninstalled"
     elif beside_istio:
@@ -46,22 +34,12 @@ def choose_root(cluster: KubeCluster, namespace: str, *, is_installed: bool, bes
         root, reason = defaults.NAMESPACE, f"because its {kind} objects may be meant for the whole mesh"
     else:
         root, reason = namespace, ""
-    return RootChoice(_naming(namespace, root), None, (*_notes(namespace, root, reason), *_left_behind(cluster, root)))
+    return root, (*_notes(namespace, root, reason), *_left_behind(cluster, root))
 
 
 def _notes(namespace: str, root: str, reason: str = "") -> tuple[str, ...]:
     note = f"The root namespace, for mesh-wide rules and policies, is {', '.join(filter(None, (root, reason)))}"
     return () if root == namespace == defaults.NAMESPACE else (note,)
-
-
-def _naming(namespace: str, root: str) -> Object | None:
-    """Settings that name the root namespace, unless it is the default."""
-    return None if root == defaults.NAMESPACE else _config_map(namespace, {"mesh": f'rootNamespace: "{root}"\n'})
-
-
-def _config_map(namespace: str, data: Object) -> Object:
-    metadata = {"name": defaults.NAME, "namespace": namespace, "labels": OWNER_LABELS, "annotations": NEVER_PRUNED}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 
 
 def _root_of_istio(cluster: KubeCluster, namespace: str) -> str:
@@ -79,8 +57,8 @@ def _root_of_istio(cluster: KubeCluster, namespace: str) -> str:
         return defaults.NAMESPACE
     if (home := settings["metadata"]["namespace"]) not in trusted:
         raise CommandError(
-            f"cannot tell Istio's root namespace, as no webhook calls the istiod in {home}; first create the "
-            f"ConfigMap {namespace}/{defaults.NAME}, with `rootNamespace: NAME` under its key `mesh`"
+            f"cannot tell Istio's root namespace, as no webhook calls the istiod in {home}; name it "
+            "with `--set meshConfig.rootNamespace=NAME`"
         )
     if root := _root_in(settings):
         return root

@@ -17,7 +17,7 @@ import h2.connection
 import h2.events
 import pytest
 
-from meshctl.install.objects import InstallSettings, render
+from meshctl.install.chart import render
 from tests.support import certificates, edge
 from tests.support.components import eventually
 from tests.support.control_plane import MESHCTL, http_get
@@ -91,7 +91,7 @@ class EdgeMesh(BookMesh):
     def start_gateway(self, front):
         [pod] = (
             each["spec"]["template"]
-            for each in render(InstallSettings())
+            for each in render()
             if (each["kind"], each["metadata"]["name"]) == ("Deployment", "istio-ingressgateway")
         )
         [init], [envoy] = pod["spec"]["initContainers"], pod["spec"]["containers"]

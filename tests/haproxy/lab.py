@@ -113,7 +113,7 @@ class Lab(SecureMesh):
         self.start_with(self.base, sotw=[])
 
     def start_control_plane(self):
-        self.api.kubectl("apply", "-f", MANIFESTS / "rbac.yaml", "-f", MANIFESTS / "haproxy/rbac.yaml")
+        self.api.kubectl("apply", "-f", MANIFESTS / "rbac.yaml", "-f", MANIFESTS / "haproxy/haproxy.yaml")
         self.relay = ApiRelay(self.api, HUB_V4)
         self.agents_kubeconfig = self.relay.relayed(self._kubeconfig(NAMESPACE, "meshctl-haproxy"))
         self.nodes = {each.name: each for each in (Node(self, 1), Node(self, 2))}

@@ -100,6 +100,8 @@ class Site:
         for kind in [
             *kinds,
             "DaemonSet",
+            "HorizontalPodAutoscaler",
+            "ResourceQuota",
             "ConfigMap",
             "Secret",
             "Lease",

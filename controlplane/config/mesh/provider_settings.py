@@ -48,7 +48,7 @@ def _range(text: str) -> AddressRange:
 _Range = Annotated[AddressRange, Scalar("string", _range)]
 
 
-class _PoolSpec(Spec, frozen=True):
+class PoolSpec(Spec, frozen=True):
     addresses: Annotated[tuple[_Range, ...], REQUIRED, IfBroken("it is left out of the pool")] = ()
 
 
@@ -58,7 +58,7 @@ def _first_mistake(entry: FieldPath, report: Report) -> str:
 
 def address_pool(written: dict[str, Any] | None, report: Report) -> AddressPool | None:
     """The entry `haproxy`, or None if there is none. If it is not even YAML, `report` already says so."""
-    ranges = () if written is None else decode(_PoolSpec, written, _HAPROXY, report).addresses
+    ranges = () if written is None else decode(PoolSpec, written, _HAPROXY, report).addresses
     if mistake := _first_mistake(_HAPROXY, report):
         return AddressPool(ranges, mistake)
     return None if written is None else AddressPool(ranges)
@@ -77,7 +77,7 @@ def _remote(text: str) -> str:
 _Name = Annotated[str, matching(r"[^\x00-\x1f]{1,255}", "a name")]
 
 
-class _OvnSpec(Spec, frozen=True):
+class OvnSpec(Spec, frozen=True):
     owner: Annotated[DnsLabel, REQUIRED] = ""
     northbound: Annotated[tuple[Annotated[str, Scalar("string", _remote)], ...], REQUIRED] = ()
     switches: tuple[_Name, ...] = ()
@@ -88,14 +88,14 @@ class _OvnSpec(Spec, frozen=True):
 def ovn_settings(written: dict[str, Any] | None, report: Report) -> OvnSettings | str | None:
     """The entry `ovn`, or its first mistake. To act on a part would take the load balancers off what the rest names."""
     if written is not None:
-        spec = decode(_OvnSpec, written, _OVN, report, OVN_KEPT)
+        spec = decode(OvnSpec, written, _OVN, report, OVN_KEPT)
         if not spec.broken and _is_whole(spec, report):
             return OvnSettings(spec.owner, spec.northbound, spec.switches, spec.routers, spec.tls_secret)
     mistake = _first_mistake(_OVN, report).removesuffix(f"; {OVN_KEPT}")
     return f"the ConfigMap's {mistake}" if mistake else None
 
 
-def _is_whole(spec: _OvnSpec, report: Report) -> bool:
+def _is_whole(spec: OvnSpec, report: Report) -> bool:
     if spec.ignored:
         report.add(Code.INVALID_FIELD, _OVN, f"it has a field that is not known; {OVN_KEPT}", CORRECT_THE_FIELD)
     elif not (spec.switches or spec.routers):

@@ -32,7 +32,7 @@ class Scalar(NamedTuple):
     `form` says what a valid value is, for hints, where the type alone would say too little.
     """
 
-    json_type: Literal["string", "integer", "number", "boolean", "int-or-string"]
+    json_type: Literal["string", "integer", "number", "boolean", "int-or-string", "number-or-string"]
     convert: Callable[[Any], Any] = lambda value: value
     form: str = ""
 
@@ -133,6 +133,7 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "number": (int, float),
     "boolean": (bool,),
     "int-or-string": (int, str),
+    "number-or-string": (int, float, str),
 }
 SLIP = 0.9  # Two names as alike as this differ by a slip of the hand, and are not two real ones.
 _MOST_FIELDS = 100  # No spec has this many.
@@ -143,6 +144,7 @@ _FORMS = {
     "number": "a number such as 12.5, with no quotes and no unit",
     "boolean": "true or false, with no quotes",
     "int-or-string": "a number or a name",
+    "number-or-string": "a quantity such as 500m or 1Gi",
 }
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list", dict: "a map"}
 

@@ -12,13 +12,11 @@ from cryptography import x509
 
 from controlplane.kube.api import api_path
 from meshctl import defaults
-from meshctl.install import objects
+from meshctl.install import chart, installed, objects
 from meshctl.kube import KubeCluster
 from meshctl.output.terminal import some
 
-# Native sidecars are on by default from 1.29, and the preStop sleep action from 1.30.
-_OLDEST_KUBERNETES = (1, 30)
-REINSTALL = "run `meshctl install` again, with the flags that you installed with"
+REINSTALL = "run `meshctl install` again, or `helm upgrade` if you installed with Helm"
 _NOTICE = timedelta(days=30)
 
 
@@ -47,17 +45,19 @@ def failure(message: str, hint: str) -> CheckResult:
 
 
 def kubernetes_version(cluster: KubeCluster) -> CheckResult:
-    version = cluster.get("/version", "Kubernetes version")["gitVersion"]
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) >= _OLDEST_KUBERNETES:
-        return ok(f"Kubernetes {version} is recent enough")
-    oldest = ".".join(map(str, _OLDEST_KUBERNETES))
-    return failure(f"Kubernetes {version} is too old", f"upgrade the cluster to {oldest} or later")
+    if objects.is_too_old(version := objects.kubernetes_version(cluster)):
+        hint = f"upgrade the cluster to {objects.OLDEST_KUBERNETES} or later"
+        return failure(f"Kubernetes {version} is too old", hint)
+    return ok(f"Kubernetes {version} is recent enough")
 
 
 def objects_exist(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
-    manifests = objects.render(
-        objects.InstallSettings(namespace, gateway=objects.installed_gateway(cluster, namespace))
-    )
+    values = installed.installed_values(cluster, namespace)
+    if installed.helm_release(cluster):  # Its values are not known, so only what every release has is looked for.
+        crds = [ref for ref in map(objects.Ref.to, chart.render()) if ref.kind == objects.CRD]
+        has_crds = any(objects.is_ours(ref.find(cluster)) for ref in crds)
+        values = {"crds": has_crds, "gateways": None, "controlPlane": {"podDisruptionBudget": {"enabled": False}}}
+    manifests = chart.render(values, namespace)
     if missing := [str(ref) for ref in map(objects.Ref.to, manifests) if not ref.find(cluster)]:
         yield failure(f"missing: {some(missing)}", REINSTALL)
     else:
@@ -77,7 +77,7 @@ def permissions(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
 
 
 def _needed_permissions(namespace: str) -> Iterator[dict[str, str]]:
-    for role in objects.render(objects.InstallSettings(namespace)):
+    for role in chart.render({"crds": False}, namespace):
         for rule in role.get("rules", ()):
             lists = (rule["apiGroups"], rule["resources"], rule["verbs"], rule.get("resourceNames", [""]))
             for group, path, verb, name in itertools.product(*lists):
@@ -97,17 +97,24 @@ def control_plane(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]
 
 
 def gateway(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
-    if (name := objects.installed_gateway(cluster, namespace)) is None:
-        return
-    yield _deployment(cluster, objects.Ref("Deployment", name, namespace), "the gateway")
-    service = objects.Ref("Service", name, namespace).find(cluster)
-    if service and service["spec"]["type"] == "LoadBalancer" and not service["status"]["loadBalancer"].get("ingress"):
-        hint = f"use its node ports, or `kubectl -n {namespace} port-forward service/{name} 8080:80`"
-        yield warning("no load balancer has given the gateway an address", hint)
+    ours = objects.list_all(cluster, "Deployment", labelSelector=f"app.kubernetes.io/part-of={defaults.NAME}")
+    refs = [
+        objects.Ref.to(deployment | {"kind": "Deployment"}) for deployment in ours if objects.is_gateway(deployment)
+    ]
+    for ref in refs:
+        what = f"the gateway {ref.namespace}/{ref.name}" if refs[1:] else "the gateway"
+        yield _deployment(cluster, ref, what)
+        service = ref._replace(kind="Service").find(cluster)
+        is_balanced = service and service["spec"]["type"] == "LoadBalancer"
+        if service and is_balanced and not service["status"]["loadBalancer"].get("ingress"):
+            hint = f"use its node ports, or `kubectl -n {ref.namespace} port-forward service/{ref.name} 8080:80`"
+            yield warning(f"no load balancer has given {what} an address", hint)
 
 
 def add_ons(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
-    for name, ref in objects.installed_add_ons(cluster, namespace).items():
+    providers = objects.installed_add_ons(cluster, namespace)
+    providers.pop("capture", None)  # It has checks of its own.
+    for name, ref in providers.items():
         if reason := objects.why_not_ready(cluster, ref):
             hint = f"see `kubectl -n {ref.namespace} describe daemonset/{ref.name}`"
             yield failure(f"the {name} provider is not ready: {reason}", hint)
@@ -126,7 +133,7 @@ def _deployment(cluster: KubeCluster, ref: objects.Ref, what: str) -> CheckResul
         return ok(f"{what} is ready")
     hint = f"see `{kubectl} describe deployment/{ref.name}` and `{kubectl} logs deployment/{ref.name}`"
     if re.search("ErrImage|ImagePull|InvalidImage", reason):
-        hint = "put the image where the nodes can pull it, and name it with `meshctl install --image` or --envoy-image"
+        hint = "put the image where the nodes can pull it, and name it in the value image or envoyImage"
     return failure(f"{what} is not ready: {reason}", hint)
 
 

@@ -32,8 +32,10 @@ def control_planes(site, tmp_path):
         site.call_webhooks_on_loopback()
         eventually(lambda: "has the permissions" in site.meshctl("check").out)
         token = site.api.kubectl("create", "token", "meshctl", "-n", namespace)
-        [container] = site.find("Deployment", "meshctl", namespace)["spec"]["template"]["spec"]["containers"]
+        pod = site.find("Deployment", "meshctl", namespace)["spec"]["template"]["spec"]
+        [envoy], [container] = pod["initContainers"], pod["containers"]
         flags = [each.replace("0.0.0.0", "127.0.0.1") for each in container["args"][1:]]
+        flags += ["--image", container["image"], "--envoy-image", envoy["image"]]  # It has no pod to take them from.
         flags += ["--kubeconfig", site.api.write_kubeconfig("meshctl", token), "--namespace", namespace]
 
         def start():

@@ -6,7 +6,7 @@ import shutil
 
 from meshctl.cli import main
 from meshctl.demo.sandbox import Namespace
-from meshctl.install.objects import InstallSettings, render
+from meshctl.install.chart import render
 from tests.support.components import eventually, require, require_namespaces
 from tests.support.control_plane import http_get
 
@@ -28,7 +28,7 @@ def write_bootstrap(path):
 def test_it_asks_clients_to_leave_and_waits_for_the_last(tmp_path):
     require("envoy", "bash")
     require_namespaces()
-    [container] = render(InstallSettings())[-1]["spec"]["template"]["spec"]["containers"]
+    [container] = render()[-1]["spec"]["template"]["spec"]["containers"]
     write_bootstrap(tmp_path / "bootstrap.json")
     arguments = [each.replace("/var/run/meshctl/proxy", str(tmp_path)) for each in container["args"]]
     _, flag, script = container["lifecycle"]["preStop"]["exec"]["command"]

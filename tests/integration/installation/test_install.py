@@ -2,8 +2,11 @@ import pytest
 import yaml
 
 from meshctl.install import installer
+from meshctl.install.chart import render
+from meshctl.install.choices import InstallFlags
 from meshctl.install.edits import SHIPPED
-from meshctl.install.objects import CRD, VALIDATORS, WEBHOOKS, InstallSettings, Ref, render
+from meshctl.install.objects import CRD, VALIDATORS, WEBHOOKS, Ref
+from meshctl.install.plan import plan
 from meshctl.kube import RefusedError
 from tests.support import ROOT
 from tests.support.components import eventually
@@ -28,7 +31,7 @@ def test_a_dry_run_prints_what_kustomize_builds_and_changes_nothing(site):
     built = site.api.kubectl("kustomize", MANIFESTS).replace("istio-system", "untouched")
     printed = {Ref.to(each): each for each in yaml.safe_load_all(outcome.out)}
     assert not any(site.find(*ref) for ref in printed)
-    assert printed.pop(Ref("ConfigMap", "meshctl", "untouched"))["data"] == {"mesh": 'rootNamespace: "untouched"\n'}
+    assert printed.pop(Ref("ConfigMap", "meshctl", "untouched"))["data"] == {"mesh": "rootNamespace: untouched\n"}
     for metadata in (each["metadata"] for each in printed.values()):
         if metadata.get("annotations", {}).keys() == {SHIPPED}:
             del metadata["annotations"]
@@ -88,7 +91,7 @@ def test_it_returns_once_everything_is_ready(site, monkeypatch):
     def say(line):
         remedies.pop(line.partition(":")[0], lambda: None)()
 
-    site.api.namespace.call(lambda: installer.install(site.cluster, render(InstallSettings()), 120, say))
+    site.api.namespace.call(lambda: installer.install(site.cluster, plan(site.cluster, InstallFlags()), 120, say))
     assert not remedies
 
 
@@ -175,7 +178,7 @@ def test_uninstall_keeps_rules_and_the_ca_until_it_is_told_to_purge(site):
     )
     made.insert(-2, site.find("ConfigMap", "meshctl", "mesh"))
     site.add_pod("reviews", "book", {"meshctl.io/proxy": "sidecar"}, {"phase": "Running"})
-    refs = [Ref.to(each) for each in [*render(InstallSettings("mesh")), *made] if each["kind"] != CRD]
+    refs = [Ref.to(each) for each in [*render({}, "mesh"), *made] if each["kind"] != CRD]
 
     def left():
         return [str(ref) for ref in refs if site.find(*ref)]

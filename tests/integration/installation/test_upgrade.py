@@ -6,8 +6,10 @@ import json
 import pytest
 import yaml
 
+from meshctl.defaults import IMAGE
+from meshctl.install.chart import render
 from meshctl.install.edits import with_edits
-from meshctl.install.objects import CRD, WEBHOOKS, InstallSettings, Ref, render
+from meshctl.install.objects import CRD, WEBHOOKS, Ref
 from tests.support.installation import MERGE
 from tests.support.secure_mesh import MANIFESTS
 
@@ -41,7 +43,7 @@ def apply_as_an_install(site, manifests):
 
 
 INSTALLS = {
-    "meshctl": lambda site: apply_as_an_install(site, render(InstallSettings())),
+    "meshctl": lambda site: apply_as_an_install(site, render()),
     "kustomize": lambda site: site.api.kubectl("apply", "-k", MANIFESTS),
 }
 UPGRADES = {"meshctl": lambda site, *flags: site.install(*flags), "kubectl": apply_dry_run}
@@ -84,11 +86,11 @@ def test_edits_outlast_two_upgrades(site, install, upgrade):
     before = json.dumps(contents())
     for image in ("team/meshctl:between", NEXT):
         UPGRADES[upgrade](site, "--image", image)
-    assert contents() == json.loads(before.replace(InstallSettings().image, NEXT))
+    assert contents() == json.loads(before.replace(IMAGE, NEXT))
 
 
 def test_what_nobody_edited_follows_the_new_version(site):
-    shipped = {Ref.to(each): each for each in render(InstallSettings()) if each["kind"] != CRD}
+    shipped = {Ref.to(each): each for each in render() if each["kind"] != CRD}
     older = copy.deepcopy(shipped)
     older[CONTROL_PLANE]["spec"]["replicas"] = 1
     container(older[GATEWAY])["resources"]["limits"]["memory"] = "512Mi"
@@ -130,11 +132,11 @@ def test_images_stay_unless_they_are_named_or_are_older_defaults(site):
     assert images() == (NEXT, "team/envoy:1")
     site.install("--image", "meshctl:0.0.9", "--envoy-image", "envoyproxy/envoy:v1.40.99")
     site.install()
-    assert images() == (InstallSettings().image, "envoyproxy/envoy:v1.40.99")
+    assert images() == (IMAGE, "envoyproxy/envoy:v1.40.99")
 
 
 def test_an_installation_with_no_record_gets_what_is_new_and_keeps_its_edits(site):
-    older = {Ref.to(each): each for each in render(InstallSettings(image="team/meshctl:old")) if each["kind"] != CRD}
+    older = {Ref.to(each): each for each in render({"image": "team/meshctl:old"}) if each["kind"] != CRD}
     arguments = older[GATEWAY]["spec"]["template"]["spec"]["initContainers"][0]["args"]
     del arguments[arguments.index("--drain-time-s") :]
     older[INJECTOR]["webhooks"][-1]["namespaceSelector"]["matchExpressions"].pop(0)

@@ -7,7 +7,7 @@ import pytest
 from controlplane.injection.containers import Template
 from controlplane.injection.pod import inject
 from meshctl.cli import main
-from meshctl.install.objects import InstallSettings, render
+from meshctl.install.chart import render
 from tests.support.kubelet_arguments import expanded_arguments
 
 
@@ -19,7 +19,7 @@ def sidecar():
 def gateway():
     [pod] = (
         each["spec"]["template"]
-        for each in render(InstallSettings())
+        for each in render()
         if (each["kind"], each["metadata"]["name"]) == ("Deployment", "istio-ingressgateway")
     )
     return pod

@@ -9,14 +9,13 @@ import yaml
 from controlplane.config.kinds import KINDS
 from controlplane.config.kubernetes.namespace import asks_for_sidecar
 from meshctl.cli import main
-from meshctl.install.objects import VALIDATORS, WEBHOOKS, InstallSettings, labels, render, selects
+from meshctl.install.chart import render
+from meshctl.install.objects import VALIDATORS, WEBHOOKS, labels, selects
 from tests.support.kubelet_arguments import expanded_arguments
 
 
-def shipped(kind, name="meshctl", **settings):
-    [found] = (
-        each for each in render(InstallSettings(**settings)) if (each["kind"], each["metadata"]["name"]) == (kind, name)
-    )
+def shipped(kind, name="meshctl", namespace="istio-system", **settings):
+    [found] = (each for each in render(settings, namespace) if (each["kind"], each["metadata"]["name"]) == (kind, name))
     return found
 
 
@@ -55,7 +54,7 @@ def test_our_label_decides_and_then_istios_and_then_the_pods():
         )
         assert injecting(namespace, pod) == asks_for_sidecar("book", namespace, pod) == expected, (namespace, pod)
         beside_istio = wish != "false" and namespace.get("meshctl.io/injection") == "enabled"
-        assert injecting(namespace, pod, beside_istio=True) == beside_istio, (namespace, pod)
+        assert injecting(namespace, pod, besideIstio=True) == beside_istio, (namespace, pod)
         assert not injecting(namespace, pod, "kube-system")
 
 
@@ -75,7 +74,7 @@ def test_each_of_istios_kinds_is_validated_once_and_beside_istio_only_in_our_nam
 
     for kind, namespace in itertools.product((each for each in KINDS if "istio" in each.group), NAMESPACES):
         assert validating(kind, namespace) == 1
-        assert validating(kind, namespace, beside_istio=True) == (namespace.get("meshctl.io/injection") == "enabled")
+        assert validating(kind, namespace, besideIstio=True) == (namespace.get("meshctl.io/injection") == "enabled")
 
 
 def watchable(role):
@@ -125,7 +124,7 @@ def test_a_dry_run_needs_no_cluster_and_leaves_no_default_behind(tmp_path, monke
     manifests = list(yaml.safe_load_all(printed))
     assert {each["metadata"].get("namespace") for each in manifests} == {None, "123"}
     plane, gateway = (each["spec"]["template"]["spec"] for each in manifests if each["kind"] == "Deployment")
-    assert plane["containers"][0]["args"][-4:] == ["--image", "team/plane:7", "--envoy-image", "team/proxy:8"]
+    assert [each["image"] for each in plane["containers"] + plane["initContainers"]] == ["team/plane:7", "team/proxy:8"]
     assert [each["image"] for each in gateway["initContainers"] + gateway["containers"]] == [
         "team/plane:7",
         "team/proxy:8",

@@ -1,17 +1,30 @@
+# Generated from the chart's default values by `make generate`.
 # It has no rights in the cluster. Its token only tells the control plane which pod is calling.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: meshctl-node
-  namespace: istio-system
+  namespace: "istio-system"
   labels: {app.kubernetes.io/part-of: meshctl}
 automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: meshctl-node
+  namespace: "istio-system"
+  labels: {app.kubernetes.io/part-of: meshctl}
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: meshctl-node
-  namespace: istio-system
+  namespace: "istio-system"
   labels: {app.kubernetes.io/name: meshctl-node, app.kubernetes.io/part-of: meshctl}
 spec:
   # The new pod shares the old one's ports and rules until it is ready. That is why no container declares a port.
@@ -21,32 +34,33 @@ spec:
     matchLabels: {app.kubernetes.io/name: meshctl-node}
   template:
     metadata:
+      annotations:
+        prometheus.io/path: /stats/prometheus
+        prometheus.io/port: '15090'
+        prometheus.io/scrape: 'true'
       labels:
         app.kubernetes.io/name: meshctl-node
         app.kubernetes.io/part-of: meshctl
         meshctl.io/proxy: node
-        sidecar.istio.io/inject: "false"
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "15090"
-        prometheus.io/path: /stats/prometheus
+        sidecar.istio.io/inject: 'false'
     spec:
       serviceAccountName: meshctl-node
       enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
-      nodeSelector: {kubernetes.io/os: linux}
-      priorityClassName: system-node-critical
-      # Like kube-proxy, it must be wherever a pod can be.
-      tolerations: [{operator: Exists}]
       securityContext:
         runAsUser: 1337
         runAsGroup: 1337
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: meshctl-init
-          image: meshctl:0.1.0
-          imagePullPolicy: IfNotPresent
+          image: "meshctl:0.1.0"
+          imagePullPolicy: "IfNotPresent"
           args:
             - proxy
             - init
@@ -84,8 +98,8 @@ spec:
             capabilities: {drop: [ALL]}
       containers:
         - name: istio-proxy
-          image: envoyproxy/envoy:v1.40.2
-          imagePullPolicy: IfNotPresent
+          image: "envoyproxy/envoy:v1.40.2"
+          imagePullPolicy: "IfNotPresent"
           command: [envoy]
           args:
             - --config-path
@@ -110,14 +124,23 @@ spec:
             - {name: meshctl-ca-root, mountPath: /var/run/meshctl/ca, readOnly: true}
             - {name: meshctl-token, mountPath: /var/run/meshctl/token, readOnly: true}
           resources:
-            requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 1Gi}
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 100m
+              memory: 128Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: *unprivileged
         - name: rules
-          image: meshctl:0.1.0
-          imagePullPolicy: IfNotPresent
-          args: [node, --socket, /var/run/meshctl/proxy/bootstrap.sock, --ready-file, /var/run/meshctl/proxy/ready]
+          image: "meshctl:0.1.0"
+          imagePullPolicy: "IfNotPresent"
+          args:
+            - node
+            - --socket
+            - /var/run/meshctl/proxy/bootstrap.sock
+            - --ready-file
+            - /var/run/meshctl/proxy/ready
+            - --iptables=auto
           readinessProbe:
             exec: {command: [test, -e, /var/run/meshctl/proxy/ready]}
             periodSeconds: 3

@@ -1,0 +1,3 @@
+{{- if .Values.crds }}
+{{ .Files.Get "files/crds.yaml" }}
+{{- end }}

@@ -1,0 +1,142 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: meshctl
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {app.kubernetes.io/part-of: meshctl}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: meshctl
+  labels: {app.kubernetes.io/part-of: meshctl}
+rules:
+  # What proxies' config is compiled from. Secrets hold gateways' certificates and the CA.
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods, services, secrets]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingressclasses, ingresses, networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [networking.istio.io]
+    resources:
+      - destinationrules
+      - envoyfilters
+      - gateways
+      - proxyconfigs
+      - serviceentries
+      - sidecars
+      - virtualservices
+      - workloadentries
+      - workloadgroups
+    verbs: [list, watch]
+  - apiGroups: [security.istio.io]
+    resources: [authorizationpolicies, peerauthentications, requestauthentications]
+    verbs: [list, watch]
+  - apiGroups: [telemetry.istio.io]
+    resources: [telemetries]
+    verbs: [list, watch]
+  - apiGroups: [extensions.istio.io]
+    resources: [trafficextensions, wasmplugins]
+    verbs: [list, watch]
+  # Saying on each object whether it is live.
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses/status]
+    verbs: [patch]
+  - apiGroups: [networking.istio.io]
+    resources:
+      - destinationrules/status
+      - envoyfilters/status
+      - gateways/status
+      - proxyconfigs/status
+      - serviceentries/status
+      - sidecars/status
+      - virtualservices/status
+      - workloadentries/status
+      - workloadgroups/status
+    verbs: [patch]
+  - apiGroups: [security.istio.io]
+    resources: [authorizationpolicies/status, peerauthentications/status, requestauthentications/status]
+    verbs: [patch]
+  - apiGroups: [telemetry.istio.io]
+    resources: [telemetries/status]
+    verbs: [patch]
+  - apiGroups: [extensions.istio.io]
+    resources: [trafficextensions/status, wasmplugins/status]
+    verbs: [patch]
+  # Finding out which pod a proxy's token belongs to.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  # Finding out whether a proxy's service account may read a Secret.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # Publishing the root certificate in each namespace. RBAC cannot limit `create` to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [meshctl-ca-root]
+    verbs: [list, watch, patch]
+  # Keeping the webhooks' caBundle current.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [meshctl]
+    verbs: [list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: meshctl
+  labels: {app.kubernetes.io/part-of: meshctl}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: meshctl}
+subjects:
+  - {kind: ServiceAccount, name: meshctl, namespace: {{ toJson .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: meshctl
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {app.kubernetes.io/part-of: meshctl}
+rules:
+  # Making the CA, once.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  # Electing the replica that writes.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [meshctl]
+    verbs: [get, update]
+  # Where replicas tell each other what their proxies have acknowledged.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [meshctl-status]
+    verbs: [get, patch]
+  # The operator's settings.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [meshctl]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: meshctl
+  namespace: {{ toJson .Release.Namespace }}
+  labels: {app.kubernetes.io/part-of: meshctl}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: meshctl}
+subjects:
+  - {kind: ServiceAccount, name: meshctl, namespace: {{ toJson .Release.Namespace }}}
