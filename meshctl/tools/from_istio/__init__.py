@@ -1,0 +1,1 @@
+"""Turns an installation of Istio into the values of ours, and lists what has no match."""
