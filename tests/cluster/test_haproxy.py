@@ -34,8 +34,8 @@ def test_the_worker_has_no_privileges(pair):
 
 def test_new_rules_and_a_new_control_plane_fail_no_request(pair):
     active = pair.settle()
-    pair.agents.wait("rollout", "status", "daemonset/meshctl-haproxy")  # A new agent serves before its first probe.
-    assert "the haproxy provider is ready" in meshctl(pair.cluster, "check")
+    # A new agent serves before its first probe.
+    assert "the haproxy provider is ready" in eventually(lambda: meshctl(pair.cluster, "check"), PATIENCE)
     with steady_load(pair.get, threads=2, pause=0.02) as outcomes:
         system(pair.cluster).kubectl("rollout", "restart", "deployment/meshctl")
         system(pair.cluster).wait("rollout", "status", "deployment/meshctl")
