@@ -122,14 +122,14 @@ def check_values(values: Values, places: dict[FieldPath, str]) -> list[str]:
 
     whole = complete(values)
     findings = _shape_findings(whole) or _settings_findings(whole)
-    mistakes = [line(*finding) for finding in findings if _is_mistake(finding[1])]
+    mistakes = [line(*finding) for finding in findings if is_mistake(finding[1])]
     if mistakes:
         raise CommandError("; ".join(mistakes[:_MOST_MISTAKES]) + "; and more" * (len(mistakes) > _MOST_MISTAKES))
     read_defaults(injection_defaults(values))
     return [line(*finding) for finding in findings]
 
 
-def _is_mistake(found: Diagnostic) -> bool:
+def is_mistake(found: Diagnostic) -> bool:
     return found.code.severity is Severity.ERROR or found.code in _REFUSED
 
 
@@ -140,7 +140,7 @@ def _shape_findings(whole: Values) -> list[tuple[FieldPath, Diagnostic]]:
             written = overlay(written, nested(path, None))
     report = Report(CONFIG_MAP.key("", defaults.VALUES_CONFIG_MAP))
     decode(ValuesSpec, written, (), report)
-    mistakes = [(found.path, found) for found in report.diagnostics if _is_mistake(found)]
+    mistakes = [(found.path, found) for found in report.diagnostics if is_mistake(found)]
     # Each gateway inherits a mistake in gatewayDefaults.
     shared = {path[1:] for path, _ in mistakes if path[:1] == ("gatewayDefaults",)}
     return [(path, found) for path, found in mistakes if path[:1] != ("gateways",) or path[2:] not in shared]
