@@ -42,13 +42,15 @@ def _notes(namespace: str, root: str, reason: str = "") -> tuple[str, ...]:
     return () if root == namespace == defaults.NAMESPACE else (note,)
 
 
-def _root_of_istio(cluster: KubeCluster, namespace: str) -> str:
-    """That of the default revision, or else of the first.
-
-    Anyone may run an istiod in a namespace of their own, but only an administrator can have a webhook call it.
-    """
+def trusted_namespaces(cluster: KubeCluster, namespace: str) -> set[str]:
+    """Anyone may run an istiod in a namespace of their own, but only an administrator can have a webhook call it."""
     services = (webhook["clientConfig"].get("service") for webhook in istio_injectors(cluster))
-    trusted = {namespace, defaults.NAMESPACE, *(service["namespace"] for service in services if service)}
+    return {namespace, defaults.NAMESPACE, *(service["namespace"] for service in services if service)}
+
+
+def _root_of_istio(cluster: KubeCluster, namespace: str) -> str:
+    """That of the default revision, or else of the first."""
+    trusted = trusted_namespaces(cluster, namespace)
     istiods = list_all(cluster, "Deployment", labelSelector="app=istiod")
     revisions = ((labels(istiod).get("istio.io/rev", "default"), istiod["metadata"]["namespace"]) for istiod in istiods)
     names = [("istio" if revision == "default" else f"istio-{revision}", home) for revision, home in revisions]
