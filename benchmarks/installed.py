@@ -12,6 +12,7 @@ from benchmarks.world import SYSTEM
 from controlplane.ca.ca_bundle import CONFIG_MAP_NAME, ENTRY
 from controlplane.ca.tokens import AUDIENCE
 from controlplane.ports import XDS_TLS
+from meshctl.defaults import ENVOY_IMAGE, IMAGE
 from tests.support import objects
 
 
@@ -26,6 +27,7 @@ async def installed_server(cluster, program):
     token = await cluster.token(SYSTEM, "meshctl")
     [deployment] = (document for document in _documents("control-plane.yaml") if document["kind"] == "Deployment")
     arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+    arguments += ["--image", IMAGE, "--envoy-image", ENVOY_IMAGE]  # It has no pod to take them from.
     async with contextlib.aclosing(servers.start_meshctl(cluster, program, arguments, token)) as server:
         await server.listening(XDS_TLS)
         path = f"{collection('v1', 'ConfigMap')}?fieldSelector=metadata.name={CONFIG_MAP_NAME}"

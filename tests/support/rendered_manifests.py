@@ -69,7 +69,7 @@ def _is_refused(shape):
 
 def _nullable(schema):
     if "$ref" in schema:
-        return {"if": {"not": {"type": "null"}}, "then": schema}
+        return {"if": {"not": {"enum": [None, {}]}}, "then": schema}
     if "enum" in schema:
         return {"enum": [*schema["enum"], None]}
     return schema | {"type": [*schema["type"], "null"]} if schema else schema

@@ -1,5 +1,6 @@
 """manifests/ agrees with the code that it runs, and `meshctl install --dry-run` fills it in."""
 
+import functools
 import itertools
 import json
 
@@ -14,6 +15,7 @@ from meshctl.install.objects import VALIDATORS, WEBHOOKS, labels, selects
 from tests.support.kubelet_arguments import expanded_arguments
 
 
+@functools.cache
 def shipped(kind, name="meshctl", namespace="istio-system", **settings):
     [found] = (each for each in render(settings, namespace) if (each["kind"], each["metadata"]["name"]) == (kind, name))
     return found
