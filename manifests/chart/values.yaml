@@ -123,6 +123,8 @@ providers:
   haproxy:
     enabled: false
     settings: {}
+    # Replacing an agent resets its node's connections. With RollingUpdate, every upgrade does that.
+    updateStrategy: OnDelete
     resources:
       requests: {cpu: 100m, memory: 128Mi}
     podLabels: {}

@@ -81,10 +81,9 @@ metadata:
   namespace: meshctl-haproxy
   labels: {app.kubernetes.io/name: meshctl-haproxy, app.kubernetes.io/part-of: meshctl}
 spec:
-  # One node at a time, and not before the last one can take over.
+  # A rolling update takes one node at a time, and not before the last one can take over.
   minReadySeconds: 2
-  updateStrategy:
-    rollingUpdate: {maxUnavailable: 1}
+  updateStrategy: {type: "OnDelete"}
   selector:
     matchLabels: {app.kubernetes.io/name: meshctl-haproxy}
   template:

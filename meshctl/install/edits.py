@@ -13,6 +13,7 @@ from kubernetes.utils import parse_quantity
 
 from controlplane import __version__
 from controlplane.kube.api import Object
+from meshctl.install.chart import overlay, value_at
 from meshctl.install.objects import WEBHOOK_KINDS, applied_fields
 
 SHIPPED = "meshctl.io/shipped"
@@ -156,6 +157,10 @@ def edited_fields(manifest: Any, edited: Any, path: tuple[str, ...] = ()) -> Ite
 def _without_record(live: Object, as_installed: Object) -> Object:
     """What was shipped: the fields that nobody has changed since we applied them, and a guess at the others."""
     applied = _extracted(live, applied_fields(live)) if applied_fields(live) else {}
+    # A DaemonSet's strategy that was applied with no type has the API server's default, which is no edit.
+    strategy = value_at(applied or _annotation_json(live, _LAST_APPLIED), ("spec", "updateStrategy"))
+    if strategy and "type" not in strategy:
+        applied = overlay(applied, {"spec": {"updateStrategy": {"type": "RollingUpdate"}}})
     return dict(with_changed_values("", {}, _as_likely_shipped("", live, as_installed), applied))
 
 

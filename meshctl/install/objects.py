@@ -185,12 +185,20 @@ def why_not_ready(cluster: KubeCluster, ref: Ref) -> str | None:
     return (_daemon_set_problem if ref.kind == "DaemonSet" else _deployment_problem)(cluster, resource)
 
 
+def pods_awaiting_deletion(daemon_set: Object) -> int:
+    """How many of its pods are out of date, and stay so until someone deletes them."""
+    status, is_manual = daemon_set["status"], daemon_set["spec"]["updateStrategy"]["type"] == "OnDelete"
+    return max(0, int(status["currentNumberScheduled"] - status.get("updatedNumberScheduled", 0))) if is_manual else 0
+
+
 def _daemon_set_problem(cluster: KubeCluster, daemon_set: Object) -> str | None:
-    status = daemon_set["status"]
-    ready = min(status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0))
+    status, old = daemon_set["status"], pods_awaiting_deletion(daemon_set)
+    ready = min(status.get("updatedNumberScheduled", 0) + old, status.get("numberAvailable", 0))
     if ready >= (wanted := status["desiredNumberScheduled"]):
         return None
-    progress = f"its pod is up to date and ready on {ready} of {wanted} nodes"
+    progress = f"its pod is {'ready' if old else 'up to date and ready'} on {ready} of {wanted} nodes"
+    if old:
+        progress += ", and an old pod is replaced only when you delete it"
     cause = _pod_problem(cluster, daemon_set)
     return f"{progress}; {cause}" if cause else progress
 

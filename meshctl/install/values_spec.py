@@ -154,6 +154,7 @@ class _NodeProvider(_DaemonSet, frozen=True):
 
 class _HaproxyProvider(_DaemonSet, frozen=True):
     settings: PoolSpec | None = None
+    update_strategy: Annotated[Literal["OnDelete", "RollingUpdate"], REQUIRED] = "OnDelete"
 
 
 class _OvnProvider(Spec, frozen=True):

@@ -14,7 +14,7 @@ from controlplane.kube.api import api_path
 from meshctl import defaults
 from meshctl.install import chart, installed, objects
 from meshctl.kube import KubeCluster
-from meshctl.output.terminal import some
+from meshctl.output.terminal import counted, some
 
 REINSTALL = "run `meshctl install` again, or `helm upgrade` if you installed with Helm"
 _NOTICE = timedelta(days=30)
@@ -120,6 +120,13 @@ def add_ons(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
             yield failure(f"the {name} provider is not ready: {reason}", hint)
         else:
             yield ok(f"the {name} provider is ready")
+        if (daemon_set := ref.find(cluster)) and (old := objects.pods_awaiting_deletion(daemon_set)):
+            where = f"daemonset/{ref.name} in namespace {ref.namespace}"
+            hint = (
+                "replacing a pod resets its node's connections, so at a quiet time delete them one at a time: "
+                f"see `kubectl -n {ref.namespace} get pods -o wide`"
+            )
+            yield warning(f"{where} needs a restart: it is out of date on {counted(old, 'node')}", hint)
 
 
 def _deployment(cluster: KubeCluster, ref: objects.Ref, what: str) -> CheckResult:
