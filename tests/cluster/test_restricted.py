@@ -36,7 +36,7 @@ def book(mesh):
         yield book
     finally:
         mesh.kubectl("delete", "namespace", book.namespace, "--wait=false")
-        meshctl(mesh, "uninstall", "--only", "capture")
+        meshctl(mesh, "install", "--set", "capture.enabled=false")
 
 
 @contextlib.contextmanager
