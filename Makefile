@@ -9,6 +9,9 @@ PLATFORMS = linux/amd64,linux/arm64
 BUILD_IMAGE = $(if $(filter docker,$(BUILDER)),docker buildx build --tag,$(BUILDER) build --manifest)
 CONSTRAINTS = .ci/constraints.txt
 DIST = dist
+# `.ci/run` leaves these out of `make test`, after `make coverage` has run them.
+COVERAGE_TESTS = tests/unit/incremental tests/unit/xds \
+	tests/properties/test_engine.py tests/properties/test_convergence.py tests/properties/test_progress.py
 
 .PHONY: demo test test-full coverage bench bench-failover soak lint generate image dist components clean
 
@@ -23,8 +26,7 @@ test-full: components
 	$(AS_ROOT) $(PYTEST) $(ARGS)
 
 coverage: .venv/dev
-	PYTHONHASHSEED=0 coverage run -m pytest -m "not slow" tests/unit/incremental tests/unit/xds \
-		tests/properties/test_engine.py tests/properties/test_convergence.py tests/properties/test_progress.py
+	PYTHONHASHSEED=0 coverage run -m pytest -m "not slow" $(COVERAGE_TESTS)
 	coverage report
 
 bench: components
@@ -45,7 +47,8 @@ lint: .tools/stubs
 generate: .venv/dev
 	python -m grpc_tools.protoc -Icontrolplane/api=proto --python_out=. --pyi_out=. \
 		controlplane/api/introspection.proto controlplane/api/filter_chain.proto
-	python -m controlplane.config.crds > manifests/crds.yaml
+	python -m controlplane.config.crds > manifests/chart/files/crds.yaml
+	python -m tests.support.rendered_manifests
 	python -m tests.support.field_table
 	python -m tests.support.cli_reference
 
