@@ -54,7 +54,10 @@ metadata:
   {{- end }}
 spec:
   {{- /* Beside Istio it serves Istio's Gateways, which may be meant for few. */}}
-  type: {{ default (ternary "ClusterIP" "LoadBalancer" $.Values.besideIstio) $service.type }}
+  {{- $type := default (ternary "ClusterIP" "LoadBalancer" $.Values.besideIstio) $service.type }}
+  type: {{ $type }}
+  {{- /* Kubernetes refuses these until the Service is exposed, and then they must hold from the first moment. */}}
+  {{- if and (eq $type "ClusterIP") (not $service.externalIPs) }}{{ $service = omit $service "externalTrafficPolicy" "loadBalancerClass" "loadBalancerSourceRanges" }}{{ end }}
   {{- with omit $service "type" "labels" "annotations" "ports" "statusPort" }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
