@@ -8,7 +8,7 @@ from controlplane.config.diagnostics import Report, field_name
 from controlplane.config.keys import GroupKind
 from controlplane.config.kubernetes.namespace import OUTBOUND_DISCOVERY
 from controlplane.config.schema.scalars import between, matching
-from controlplane.config.schema.spec import REQUIRED, Scalar, Spec, decode, likely_field
+from controlplane.config.schema.spec import REQUIRED, SLIP, Scalar, Spec, decode, likely_field
 from controlplane.injection.fields import InjectionError, without_cost
 from controlplane.injection.resources import Resources
 from controlplane.injection.settings import (
@@ -30,6 +30,7 @@ _SET_ELSEWHERE = {
     LOG_LEVEL: "set sidecar.logLevel",
     **dict.fromkeys(RESOURCE_ANNOTATIONS, "set sidecar.resources"),
 }
+ANNOTATIONS_WITH_DEFAULTS = tuple(sorted(ACTED_ON - _SET_ELSEWHERE.keys()))
 _VALUES = GroupKind("", "Values").key("", "")
 _BESIDE_SIDECAR = ("imagePullPolicy", "imagePullSecrets", "iptables", "nodeCapture")
 
@@ -107,12 +108,11 @@ def _resources(source: str, spec: _ResourcesSpec) -> Resources:
 
 
 def _check_annotations(annotations: Mapping[str, str]) -> None:
-    allowed = sorted(ACTED_ON - _SET_ELSEWHERE.keys())
     for name in annotations:
         if name in _SET_ELSEWHERE:
             raise InjectionError(f"sidecar.annotations: {name} can have no default here ({_SET_ELSEWHERE[name]})")
-        if name not in allowed:
-            likely = likely_field(name, allowed, 0.9)
+        if name not in ANNOTATIONS_WITH_DEFAULTS:
+            likely = likely_field(name, ANNOTATIONS_WITH_DEFAULTS, SLIP)
             hint = f"did you mean {likely}?" if likely else "write it on the pods that need it"
             raise InjectionError(f"sidecar.annotations: injection does not act on {name:.317} ({hint})")
         report = Report(_VALUES)

@@ -13,29 +13,38 @@ from controlplane.config.mesh.provider_settings import OvnSpec, PoolSpec
 from controlplane.config.schema import scalars
 from controlplane.config.schema.scalars import DnsLabel, Port, between, matching
 from controlplane.config.schema.spec import REQUIRED, Invalid, Scalar, Spec
+from controlplane.injection.defaults import ANNOTATIONS_WITH_DEFAULTS
 from meshctl.arguments import IMAGE_PATTERN
 
 _QUANTITY = matching(r"[+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+|[KMGTPE]i|[numkMGTPE])?", "such as 500m or 1Gi")
+_WHOLE_UNITS = matching("(?:[0-9]+[hms])+", "a duration such as 24h")
+_UNPRIVILEGED = between(ports.FIRST_UNPRIVILEGED, 65535)
+_TAKEN_PORTS = (ports.XDS_PLAINTEXT, ports.XDS_TLS, ports.MONITORING)
 
 
 def _webhook_port(number: int) -> int:
-    if number in (ports.XDS_PLAINTEXT, ports.XDS_TLS, ports.MONITORING):
+    if number in _TAKEN_PORTS:
         raise Invalid(f"the control plane uses port {number} for something else", "choose another, such as 10250")
-    return int(between(ports.FIRST_UNPRIVILEGED, 65535).convert(number))
+    return int(_UNPRIVILEGED.convert(number))
 
 
 def _lifetime(text: str) -> str:
-    if scalars.duration(text) < 10 * 10**9:
+    if scalars.duration(_WHOLE_UNITS.convert(text)) < 10 * 10**9:
         raise Invalid(f"{text} is too short", "write 10s or more")
     return text
 
 
+def _or_number(text: Scalar) -> Scalar:
+    return text._replace(json_type="number-or-string", convert=lambda amount: text.convert(str(amount)))
+
+
+_WEBHOOK_PORT = Scalar("integer", _webhook_port, keywords=(*_UNPRIVILEGED.keywords, ("not", {"enum": _TAKEN_PORTS})))
 _Switch = Annotated[bool, REQUIRED]
 _Image = Annotated[str, matching(IMAGE_PATTERN, "an image, such as team/meshctl:1.0"), REQUIRED]
-_Quantity = Annotated[str, Scalar("number-or-string", lambda amount: _QUANTITY.convert(str(amount)))]
+_Quantity = Annotated[str, _or_number(_QUANTITY)]
 _UserId = Annotated[int, between(1, scalars.MAX_INT32)]
 _Positive = Annotated[int, between(1, scalars.MAX_INT32)]
-_Share = Annotated[str, Scalar("int-or-string", lambda share: matching("[0-9]+%?", "a count").convert(str(share)))]
+_Share = Annotated[str, _or_number(matching("[0-9]+%?", "a count or a percentage"))]
 _EnvoyLogLevel = Annotated[Literal["trace", "debug", "info", "warning", "error", "critical", "off"], REQUIRED]
 # Kubernetes' own structures, which the API server checks.
 _Map = dict[str, object]
@@ -98,9 +107,9 @@ class _Deployment(_Pods, frozen=True):
 
 
 class _ControlPlane(_Deployment, frozen=True):
-    webhook_port: Annotated[int, Scalar("integer", _webhook_port), REQUIRED] = 0
+    webhook_port: Annotated[int, _WEBHOOK_PORT, REQUIRED] = 0
     log_level: Annotated[Literal["debug", "info", "warning", "error"], REQUIRED] = "info"
-    certificate_lifetime: Annotated[str, Scalar("string", _lifetime, "a duration such as 24h"), REQUIRED] = ""
+    certificate_lifetime: Annotated[str, _WHOLE_UNITS._replace(convert=_lifetime), REQUIRED] = ""
 
 
 class _Sidecar(Spec, frozen=True):
@@ -108,7 +117,8 @@ class _Sidecar(Spec, frozen=True):
     init_resources: _Resources | None = None
     log_level: _EnvoyLogLevel = "warning"
     user_id: _UserId | None = None
-    annotations: _Texts = {}
+    # `read_defaults` checks them, with better hints than a schema can give.
+    annotations: dict[Annotated[str, Scalar("string", keywords=(("enum", ANNOTATIONS_WITH_DEFAULTS),))], str] = {}
 
 
 class _ServicePort(Spec, frozen=True):

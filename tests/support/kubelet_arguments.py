@@ -7,7 +7,7 @@ from kubernetes.utils import parse_quantity
 
 def expanded_arguments(container, pod, **fields):
     """`pod` is a pod or its template. `fields` are the variables that come from what a template lacks."""
-    values = dict(fields)
+    values = {None: "$", **fields}  # `$$` names no variable.
     for variable in container["env"]:
         source = variable.get("valueFrom", {})
         if reference := source.get("resourceFieldRef"):
@@ -16,4 +16,4 @@ def expanded_arguments(container, pod, **fields):
             values[variable["name"]] = str(parse_quantity(other["resources"][kind][name]))
         elif key := re.fullmatch(r"metadata.annotations\['(.*)'\]", source.get("fieldRef", {}).get("fieldPath", "")):
             values[variable["name"]] = pod["metadata"]["annotations"].get(key[1], "")
-    return [re.sub(r"\$\((\w+)\)", lambda match: values[match[1]], each) for each in container["args"]]
+    return [re.sub(r"\$\((\w+)\)|\$\$", lambda match: values[match[1]], each) for each in container["args"]]

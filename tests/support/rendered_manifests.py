@@ -17,11 +17,12 @@ _TYPES = {"int-or-string": ["integer", "string"], "number-or-string": ["number",
 
 
 def _names(names):
-    """Admits these names. Helm's error for another names the likely one, as one slip leaves half of a name intact."""
+    """Admits these names. Helm's error for another names the likely one, as a slip leaves two of its thirds intact."""
     refusal = {"enum": names}
     for name in (name for name in reversed(names) if len(name) > 3):
-        half = len(name) // 2
-        near = {"pattern": f"^{name[:half]}|{name[half:]}$", "minLength": len(name) - 1, "maxLength": len(name) + 1}
+        start, middle, end = (name[len(name) * third // 3 : len(name) * (third + 1) // 3] for third in range(3))
+        pattern = f"^{start}{middle}|^{start}.*{end}$|{middle}{end}$"
+        near = {"pattern": pattern, "minLength": len(name) - 1, "maxLength": len(name) + 1}
         refusal = {"if": near, "then": {"const": name}, "else": refusal}
     return {"if": {"not": {"enum": list(names)}}, "then": refusal}
 
@@ -34,16 +35,18 @@ class Schema:
 
     def of(self, shape, is_partial=False):
         match shape:
-            case Scalar(json_type=json_type):
-                return {"type": _TYPES.get(json_type, [json_type])}
+            case Scalar(json_type=json_type, keywords=keywords):
+                return {"type": _TYPES.get(json_type, [json_type]), **_for_helm(keywords)}
             case OneOf(values):
                 return {"enum": list(values)}
             case ListOf(item):
                 return {"type": ["array"], "items": self.of(item)}
-            case MapOf(value=value):
+            case MapOf(key, value):
                 # A gateway sets only what differs from gatewayDefaults.
                 entry = self.of(value, is_partial=value is GatewayValues)
-                return {"type": ["object"], "additionalProperties": _nullable(entry)}
+                keys = _for_helm(key.keywords)
+                names = _names(keys["enum"]) if "enum" in keys else keys
+                return {"type": ["object"], "propertyNames": names, "additionalProperties": _nullable(entry)}
             case type():
                 name = f"{shape.__module__.rpartition('.')[2]}.{shape.__name__.lstrip('_')}{'.partial' * is_partial}"
                 self.definitions[name] = self._spec(shape, is_partial)
@@ -61,6 +64,11 @@ class Schema:
         if spec.reports_unknown:
             schema["propertyNames"] = _names(list(declared)) if declared else False
         return schema | {"required": required} if required and not is_partial else schema
+
+
+def _for_helm(keywords):
+    """Go's patterns have no lookahead and no count above 1000. The control plane checks the settings that need them."""
+    return {name: value for name, value in keywords if not (name == "pattern" and re.search(r"\(\?!|\d{4}\}", value))}
 
 
 def _is_refused(shape):

@@ -35,7 +35,7 @@ def between(low: float, high: float) -> Scalar:
         return number
 
     form = f"a number from {low} to {high}, with no quotes and no unit"
-    return Scalar("integer" if isinstance(low, int) else "number", check, form)
+    return Scalar("integer" if isinstance(low, int) else "number", check, form, (("minimum", low), ("maximum", high)))
 
 
 def _repair(text: str, pattern: re.Pattern[str]) -> str:
@@ -58,7 +58,7 @@ def matching(pattern: str, what: str, lower: bool = False) -> Scalar:
             raise Invalid(f"{text!r:.80} is not {what}", _repair(text, compiled))
         return text.lower() if lower else text
 
-    return Scalar("string", check, what)
+    return Scalar("string", check, what, (("pattern", f"^(?:{pattern})$"),))
 
 
 def _duration_or_zero(text: str) -> Nanoseconds:

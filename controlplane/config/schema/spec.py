@@ -29,12 +29,14 @@ class Invalid(ValueError):
 class Scalar(NamedTuple):
     """Annotates a field with its JSON type, and a function that checks and converts it or raises `Invalid`.
 
-    `form` says what a valid value is, for hints, where the type alone would say too little.
+    `form` says what a valid value is, for hints, where the type alone would say too little. `keywords` say as much
+    of that as a JSON schema can.
     """
 
     json_type: Literal["string", "integer", "number", "boolean", "int-or-string", "number-or-string"]
     convert: Callable[[Any], Any] = lambda value: value
     form: str = ""
+    keywords: tuple[tuple[str, object], ...] = ()
 
 
 def lenient(strict: Scalar) -> Scalar:
