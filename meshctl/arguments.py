@@ -12,7 +12,7 @@ from meshctl.errors import CommandError
 from meshctl.workloads import kind_named
 
 POD_HELP = "NAME[.NAMESPACE], or one pod of deploy/NAME, sts/NAME, ds/NAME, svc/NAME and the like"
-IMAGE_PATTERN = r"(?a)[A-Za-z0-9\[][-\w.:/@\[\]]*"
+IMAGE_PATTERN = r"[A-Za-z0-9\[][-A-Za-z0-9_.:/@\[\]]*"
 _NAME_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -69,11 +69,6 @@ def duration_seconds(text: str) -> int:
     if not (match := re.fullmatch(r"([0-9]{1,6})([smh]?)", text)):
         raise ArgumentTypeError(f"{text!r} is not a duration, such as 90s or 5m")
     return int(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
-
-
-def add_image_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--image", type=image_name, default=defaults.IMAGE)
-    parser.add_argument("--envoy-image", type=image_name, default=defaults.ENVOY_IMAGE)
 
 
 def add_values_flags(parser: ArgumentParser, *, is_install: bool = False) -> None:

@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING
 
 from meshctl import defaults
 from meshctl.agent import options
-from meshctl.arguments import add_filename_flag, add_image_flags, read_file_argument
+from meshctl.arguments import add_filename_flag, add_values_flags, read_file_argument
 from meshctl.errors import CommandError
 from meshctl.output.terminal import tell
 
 if TYPE_CHECKING:
-    from controlplane.config.schema.documents import Document
+    from meshctl.inputs.reading import Manifest
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     summary = "a file or folder of manifests in YAML or JSON; - is standard input; repeatable"
     add_filename_flag(parser, "FILE", summary, required=True)
-    add_image_flags(parser)
     parser.add_argument(
         "--xds-address",
         type=options.server_address,
@@ -25,30 +24,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="the control plane's TLS port (default: %(default)s)",
     )
+    add_values_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from controlplane.config.parsing import is_routing_test
-    from controlplane.injection import InjectionError, Template, inject_manifest
+    from controlplane.injection import InjectionError, Template, inject_manifest, read_defaults
+    from meshctl.inputs.injection import read_namespace_defaults
+    from meshctl.inputs.raw import map_at
+    from meshctl.install.chart import complete, injection_defaults
+    from meshctl.install.values import check_values, given_values
     from meshctl.output.yamltext import to_yaml
 
-    template = Template(args.image, args.envoy_image, str(args.xds_address))
+    if "-" in args.paths and "-" in args.values_files:
+        raise CommandError("standard input can hold the manifests or the values, but not both")
+    given = given_values(args)
+    warnings = check_values(*given)
+    values, pod_defaults = complete(given.values), read_defaults(injection_defaults(given.values))
+    template = Template(values["image"], values["envoyImage"], str(args.xds_address), pod_defaults)
+    manifests = [manifest for path in args.paths for name in _files(path) for manifest in _manifests(name)]
+    look_up, problems = read_namespace_defaults(values, manifests)
+    for warning in (*warnings, *problems):
+        tell("warning", warning)
+
     output = []
-    for name in (name for path in args.paths for name in _files(path)):
-        data, origin = read_file_argument(name)
-        for content, lines in _documents(data, origin):
-            where = f"{origin}:{lines[()]}"
-            if not (isinstance(content, dict) and content.get("kind")):
-                raise CommandError(f"{where}: this is not a Kubernetes object, as it has no kind")
-            if is_routing_test(content):
-                continue  # A cluster would refuse it.
-            try:
-                manifest, warnings = inject_manifest(content, template)
-            except InjectionError as error:
-                raise CommandError(f"{where}: {content['kind']}: {error}") from None
-            for warning in warnings:
-                tell("warning", f"{where}: {content['kind']}: {warning}")
-            output.append(to_yaml(manifest))
+    for manifest in manifests:
+        content = map_at(manifest.content)
+        where = f"{manifest.origin.file}:{manifest.origin.line(())}: {content['kind']}"
+        try:
+            injected, remarks = inject_manifest(content, template, look_up)
+        except InjectionError as error:
+            raise CommandError(f"{where}: {error}") from None
+        for remark in remarks:
+            tell("warning", f"{where}: {remark}")
+        output.append(to_yaml(injected))
     # Nothing is printed until all is well, so that `| kubectl apply -f -` never gets half of an application.
     print("\n---\n".join(output))
     return 0
@@ -64,13 +72,20 @@ def _files(path: str) -> list[str]:
     return found
 
 
-def _documents(data: bytes, origin: str) -> "list[Document]":
+def _manifests(name: str) -> "list[Manifest]":
+    from controlplane.config.parsing import is_routing_test
     from controlplane.config.schema.documents import SyntaxProblem, read_documents
+    from meshctl.inputs.reading import File
 
+    data, origin = read_file_argument(name)
     try:
         documents = read_documents(data)
     except SyntaxProblem as problem:
         raise CommandError(f"{origin}:{problem.line}: {problem}") from None
     if not documents:
         raise CommandError(f"{origin} holds no objects")
-    return documents
+    for content, lines in documents:
+        if not (isinstance(content, dict) and content.get("kind")):
+            raise CommandError(f"{origin}:{lines[()]}: this is not a Kubernetes object, as it has no kind")
+    # A cluster would refuse a RoutingTest.
+    return [manifest for manifest in File(origin, documents).manifests() if not is_routing_test(manifest.content)]

@@ -14,15 +14,22 @@ from controlplane.injection import Template
 from controlplane.server.webhooks import MAX_REVIEW_BYTES, webhook_app
 from meshctl.demo.sandbox import Namespace
 from meshctl.errors import CommandError
+from meshctl.install.chart import injection_defaults
 from tests.support.api_server import ApiServer
 from tests.support.components import eventually, require_namespaces
 from tests.support.control_plane import MESHCTL, ControlPlane
+from tests.support.inspection import meshctl
 from tests.support.objects import manifest, route, virtual_service
 from tests.support.secure_mesh import MANIFESTS
 from tests.support.team_gateway import gateway_pod
 from tests.unit.injection.test_defaults import flag
 
-DEFAULTS = {"nodeCapture": True, "imagePullSecrets": [{"name": "registry"}], "resources": {"limits": {"cpu": 3}}}
+VALUES = {
+    "capture": {"enabled": True},
+    "imagePullSecrets": [{"name": "registry"}],
+    "sidecar": {"resources": {"limits": {"cpu": 3}}},
+}
+WORKERS = manifest("networking.istio.io/v1beta1", "ProxyConfig", "workers", "team") | {"spec": {"concurrency": 7}}
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 
 
@@ -31,7 +38,7 @@ def pod(**annotations):
         "name": "app",
         "image": "app",
         "ports": [{"name": "web", "containerPort": 80}],
-        "readinessProbe": {"httpGet": {"port": "web", "httpHeaders": [{"name": "a", "value": "b"}]}},
+        "readinessProbe": {"httpGet": {"port": "web", "path": "/", "httpHeaders": [{"name": "a", "value": "b"}]}},
         "livenessProbe": {"tcpSocket": {"port": 80}},
         "startupProbe": {"grpc": {"port": 81}},
     }
@@ -53,11 +60,9 @@ def api(tmp_path_factory):
             manifest("v1", "Pod", "meshctl-0", "istio-system") | {"spec": own},
         )
         api.install_crds(MANIFESTS)
-        api.apply(
-            manifest("networking.istio.io/v1beta1", "ProxyConfig", "workers", "team") | {"spec": {"concurrency": 7}}
-        )
+        api.apply(WORKERS)
         flags = ["--kubeconfig", api.kubeconfig, "--xds-tls=127.0.0.1:15012", "--webhooks=127.0.0.1:15017"]
-        flags.append(f"--injection={json.dumps(DEFAULTS)}")
+        flags.append(f"--injection={json.dumps(injection_defaults(VALUES))}")
         server = ControlPlane(
             namespace, tmp_path, "127.0.0.1:15010", *flags, program=["env", "POD_NAME=meshctl-0", *MESHCTL]
         )
@@ -108,6 +113,23 @@ def test_a_restricted_namespace_admits_a_gateway_and_a_pod_with_an_overridden_si
         assert (init["image"], proxy["image"]) == ("mirror/meshctl:1", "mirror/envoy:1")
         assert (proxy["imagePullPolicy"], spec["imagePullSecrets"]) == ("IfNotPresent", [{"name": "registry"}])
         assert flag(proxy, "--concurrency") == "7"
+
+
+@pytest.mark.parametrize(("namespace", "written"), [("default", pod()), ("team", gateway_pod())])
+def test_a_pod_that_is_injected_by_hand_with_the_values_equals_the_webhooks(api, tmp_path, namespace, written):
+    metadata = written["metadata"] | {"name": "web", "namespace": namespace}
+    written = written | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+    written["spec"] = written["spec"] | {"automountServiceAccountToken": False}  # Its volume has a random name.
+    (tmp_path / "values.yaml").write_text(json.dumps(VALUES))
+    (tmp_path / "pod.yaml").write_text(yaml.safe_dump_all([written, WORKERS]))
+    images = ("--image=mirror/meshctl:1", "--envoy-image=mirror/envoy:1")
+    outcome = meshctl("inject", "-f", tmp_path / "pod.yaml", "--values", tmp_path / "values.yaml", *images)
+    assert outcome.status == 0, outcome.err
+    by_hand, _ = yaml.safe_load_all(outcome.out)
+    ours, theirs = (created(api, each)["spec"] for each in (by_hand, written))
+    for init in (ours["initContainers"][0], theirs["initContainers"][0]):  # By hand, this label keeps Istio out.
+        init["args"] = [word for word in init["args"] if not word.startswith("--label=sidecar.istio.io/inject=")]
+    assert ours == theirs
 
 
 def test_the_api_server_accepts_the_patched_pod_and_passes_on_warnings_and_denials(api):

@@ -5,6 +5,7 @@ import pytest
 
 from controlplane.config.schema.documents import read_documents
 from meshctl.cli import main
+from tests.unit.injection.test_defaults import flag
 
 POD = {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "app", "image": "web"}]}}
 OTHERS = """
@@ -60,6 +61,67 @@ def test_each_kind_of_workload_is_injected_once(run, api_version, kind, path):
     assert "--workload=web" in init["args"]
     assert proxy["image"] == "envoy:2"
     assert run(output) == (0, output, "")
+
+
+def injected(output):
+    """Of the first document, which is a Pod: its spec, its init container and its proxy."""
+    spec = contents(output)[0]["spec"]
+    return spec, *spec["initContainers"]
+
+
+def test_the_installations_values_shape_the_pod(run, tmp_path):
+    values = tmp_path / "values.yaml"
+    values.write_text("""
+        {image: loses, envoyImage: "mirror/envoy:1", imagePullSecrets: [{name: registry}], capture: {enabled: true},
+         sidecar: {logLevel: error, resources: {limits: {memory: 2Gi}}}, meshConfig: {defaultConfig: {concurrency: 5}}}
+    """)
+    text = r"sidecar.annotations.traffic\.sidecar\.istio\.io/excludeOutboundPorts=5432"
+    flags = (f"--values={values}", "--image=mirror/meshctl:1", "--set=sidecar.logLevel=debug", f"--set-string={text}")
+    status, output, errors = run(manifest("v1", "Pod"), *flags)
+    assert (status, errors) == (0, "")
+    spec, init, proxy = injected(output)
+    assert (init["image"], proxy["image"]) == ("mirror/meshctl:1", "mirror/envoy:1")
+    assert spec["imagePullSecrets"] == [{"name": "registry"}]
+    assert init["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+    assert any("5432" in word for word in init["args"])
+    assert (flag(proxy, "--log-level"), flag(proxy, "--concurrency")) == ("debug", "5")
+    assert proxy["resources"]["limits"] == {"cpu": "2", "memory": "2Gi"}
+
+
+def with_proxy_config(namespace, **spec):
+    metadata = {"name": "workers", "namespace": namespace}
+    config = {"apiVersion": "networking.istio.io/v1beta1", "kind": "ProxyConfig", "metadata": metadata, "spec": spec}
+    return f"{manifest('v1', 'Pod')}\n---\n{json.dumps(config)}"
+
+
+@pytest.mark.parametrize(
+    ("namespace", "value", "workers"),
+    [
+        (None, "defaultConfig.concurrency=5", "7"),
+        ("istio-system", "defaultConfig.concurrency=5", "7"),
+        ("other", "defaultConfig.concurrency=5", "5"),
+        ("other", "rootNamespace=other", "7"),
+        (None, "discoverySelectors[0].matchLabels.team=shop", "7"),
+    ],
+)
+def test_the_proxy_configs_among_the_files_apply(run, namespace, value, workers):
+    status, output, errors = run(with_proxy_config(namespace, concurrency=7), f"--set=meshConfig.{value}")
+    assert (status, errors, flag(injected(output)[2], "--concurrency")) == (0, "", workers)
+
+
+def test_a_mistake_in_a_proxy_config_gets_a_warning(run):
+    status, _, errors = run(with_proxy_config(None, concurency=7))
+    assert status == 0
+    assert errors.startswith("warning: standard input:3: spec.concurency: ")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [("--set=sidecar.logLvel=info", "did you mean logLevel?"), ("--values=-", "but not both")]
+)
+def test_bad_values_print_no_manifest(run, given, message):
+    status, output, errors = run(manifest("v1", "Pod"), given)
+    assert (status, output) == (1, "")
+    assert message in errors
 
 
 def test_other_objects_keep_their_values(run):
