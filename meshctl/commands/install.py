@@ -4,7 +4,23 @@ import argparse
 import sys
 
 from meshctl import arguments, defaults
+from meshctl.errors import CommandError
 from meshctl.output.terminal import printable
+
+_TIMEOUT = 5 * 60
+_CLUSTER = object()  # What --from-istio reads when it has no FILE.
+_INSTALL_FLAGS = {
+    "values_files": "--values",
+    "set_values": "--set",
+    "set_strings": "--set-string",
+    "image": "--image",
+    "envoy_image": "--envoy-image",
+    "components": "--with",
+    "reset_values": "--reset-values",
+    "dry_run": "--dry-run",
+    "timeout": "--timeout",
+}
+_CLUSTER_FLAGS = {"namespace": "--namespace", "kubeconfig": "--kubeconfig", "context": "--context"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,15 +39,43 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--timeout",
         type=arguments.duration_seconds,
-        default="5m",
         metavar="DURATION",
-        help="how long to wait until it is ready; 0 does not wait (default: %(default)s)",
+        help="how long to wait until it is ready; 0 does not wait (default: 5m)",
+    )
+    add(
+        "--from-istio",
+        nargs="?",
+        const=_CLUSTER,
+        metavar="FILE",
+        help="change nothing, but print the values that match the cluster's Istio, or an IstioOperator in FILE",
     )
     arguments.add_cluster_flags(parser)
     arguments.add_values_flags(parser, is_install=True)
 
 
 def run(args: argparse.Namespace) -> int:
+    return _install(args) if args.from_istio is None else _print_istios_values(args)
+
+
+def _print_istios_values(args: argparse.Namespace) -> int:
+    from meshctl.kube import KubeCluster
+    from meshctl.tools.from_istio.output import print_values
+
+    def refuse(flags: dict[str, str], reason: str) -> None:
+        for name, flag in flags.items():
+            if (value := getattr(args, name)) is not False and value not in (None, []):
+                raise CommandError(f"{reason}, so it cannot go with {flag}")
+
+    refuse(_INSTALL_FLAGS, "--from-istio only prints values")
+    if args.from_istio is _CLUSTER:
+        print_values(KubeCluster(args.kubeconfig, args.context), args.namespace)
+    else:
+        refuse(_CLUSTER_FLAGS, "--from-istio FILE reads no cluster")
+        print_values(args.from_istio, None)
+    return 0
+
+
+def _install(args: argparse.Namespace) -> int:
     from controlplane.kube.access import kubeconfig_files
     from meshctl.install.chart import complete
     from meshctl.install.choices import InstallFlags
@@ -55,8 +99,9 @@ def run(args: argparse.Namespace) -> int:
 
     values, namespace = complete(chosen.choice.values), chosen.choice.namespace
     print(printable(f"Installing {values['image']} with {values['envoyImage']} in namespace {namespace}"))
-    install(cluster, chosen, args.timeout, lambda line: print(printable(line), flush=True))
-    if not args.timeout:
+    timeout = _TIMEOUT if args.timeout is None else args.timeout
+    install(cluster, chosen, timeout, lambda line: print(printable(line), flush=True))
+    if not timeout:
         print("Applied. `meshctl check` shows when it is ready.")
     elif values["besideIstio"]:
         print("meshctl is ready. To move a namespace from Istio, label it and restart its pods:")

@@ -21,6 +21,8 @@ _SERVICE_FIELDS = {
     "loadBalancerClass": "",
     "loadBalancerSourceRanges": "",
 }
+# Kubernetes refuses it on a ClusterIP. The field that says the same wins over it.
+_SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges"
 # The annotations that name a load balancer, its address or its DNS name, and the ones like them that restrict access.
 _CLAIM = re.compile(
     r"(?i)external-dns\..*|.*[-./_](ips?|loadbalancerips|ipv[46]|address(es)?|eip-allocations|(host)?name|id|neg|sharing-key)"
@@ -142,6 +144,11 @@ class Gateway(Component):
 
     def service_annotations(self, field: Field) -> None:
         for annotation in self.chosen_metadata(field):
+            if annotation.name == _SOURCE_RANGES:
+                ranges = annotation.as_text().replace(",", " ").split()
+                if ranges and not value_at(self.conversion.values, (*self.path, "service", "loadBalancerSourceRanges")):
+                    self.set(("service", "loadBalancerSourceRanges"), ranges, annotation)
+                continue
             if _CLAIM.fullmatch(annotation.name) and not _RESTRICTION.search(annotation.name):
                 hint = (
                     "it may name the address or the load balancer of Istio's Service; move it when you move the traffic"

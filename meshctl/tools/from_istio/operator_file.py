@@ -88,6 +88,9 @@ def convert_file(conversion: Conversion, data: bytes, origin: str) -> None:
     if components.at("pilot", "enabled").of(bool, "pilot" in enabled):
         conversion.set(("meshConfig", "rootNamespace"), root)
         _control_plane(shared, layers, components.at("pilot"))
+    else:
+        hint = "this file installs no istiod; add the values of the one that does, or set meshConfig.rootNamespace"
+        conversion.no_match(components.at("pilot"), hint)
     cni = components.at("cni")
     if cni.at("enabled").of(bool, bool(cni.value) or "cni" in enabled) or _is_on(layers, "cni"):
         agent = NodeAgent(conversion)

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 import yaml
-from meshctl.install.chart import render
 
+from meshctl.install.chart import render
 from tests.support.inspection import meshctl
 
 NOT_EXPOSED = "istio-ingressgateway: service.type"
@@ -68,7 +68,8 @@ def test_components(convert, spec, gateways, has_agent):
 
 
 def test_a_file_of_gateways_alone_names_no_root_namespace(convert):
-    assert "meshConfig" not in convert("{profile: empty, components: {ingressGateways: [{name: edge}]}}")[0]
+    values, lost = convert("{profile: empty, components: {ingressGateways: [{name: edge}]}}")
+    assert "meshConfig" not in values and "set meshConfig.rootNamespace" in lost["spec.components.pilot"]
 
 
 def test_settings_keep_their_meaning_and_the_rest_is_listed(convert):
@@ -208,6 +209,17 @@ def test_a_gateway_keeps_its_restrictions_and_takes_no_address(convert):
     }
 
 
+@pytest.mark.parametrize(
+    ("field", "ranges"), [("[]", ["10.0.0.0/8", "192.0.2.0/24"]), ("[10.1.0.0/16]", ["10.1.0.0/16"])]
+)
+def test_source_ranges_in_an_annotation_become_the_field_unless_that_is_set(convert, field, ranges):
+    annotations = "{service.beta.kubernetes.io/load-balancer-source-ranges: '10.0.0.0/8, 192.0.2.0/24'}"
+    k8s = f"{{service: {{loadBalancerSourceRanges: {field}}}, serviceAnnotations: {annotations}}}"
+    values, _ = convert(f"components: {{ingressGateways: [{{name: edge, k8s: {k8s}}}]}}")
+    service = values["gateways"]["meshctl-edge"]["service"]
+    assert service["loadBalancerSourceRanges"] == ranges and "annotations" not in service
+
+
 def test_a_gateway_that_would_be_exposed_as_a_cluster_ip_is_off(convert):
     annotations = "{service.beta.kubernetes.io/aws-load-balancer-type: external}"
     values, lost = convert(f"values: {{gateways: {{istio-ingressgateway: {{serviceAnnotations: {annotations}}}}}}}")
@@ -232,8 +244,20 @@ def test_bad_files(run, text, message):
     assert (status, out) == (1, "") and message in err
 
 
-def test_standard_input_and_other_flags(run, monkeypatch):
+def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"kind: Namespace\n---\nspec: {profile: minimal}")))
     outcome = meshctl("install", "--from-istio", "-")
     assert outcome.status == 0 and list(unmatched(outcome)) == ["Namespace at line 1"]
-    assert "only prints values" in run("spec: {}", "--set", "image=a").err
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *("--values=a", "--set=image=a", "--set-string=image=a", "--image=a", "--envoy-image=a", "--with=node"),
+        *("--reset-values", "--dry-run", "--timeout=0", "--timeout=5m"),
+        *("--namespace=a", "--kubeconfig=a", "--context=a"),
+    ],
+)
+def test_a_flag_that_would_have_no_effect_is_refused(run, flag):
+    status, out, err = run("spec: {}", flag)
+    assert (status, out) == (1, "") and err.endswith(f"cannot go with {flag.partition('=')[0]}\n")
