@@ -148,7 +148,7 @@ def edited_fields(manifest: Any, edited: Any, path: tuple[str, ...] = ()) -> Ite
         held = _entries(name, edited)
         for key, entry in _entries(name, manifest).items():
             yield from edited_fields(entry, held.get(key), (*path, key))
-    elif manifest != edited:
+    elif manifest != edited and (manifest or edited):  # The API server drops what is empty.
         is_quantity = path[-3:-2] == ("resources",) and edited is not None  # The API server spells them its own way.
         if not (is_quantity and parse_quantity(manifest) == parse_quantity(edited)):
             yield ".".join(path)

@@ -1,6 +1,7 @@
 """The installation commands, run in this process against a real API server that has no kubelet."""
 
 import contextlib
+import functools
 import io
 import json
 from typing import NamedTuple
@@ -117,6 +118,10 @@ class Site:
                     self.delete(kind, metadata["name"], metadata.get("namespace", ""))
         for each in self.list("Namespace"):
             self.namespace(each["metadata"]["name"])
+            if "deletionTimestamp" in each["metadata"]:  # As the controller would, now that it is empty.
+                path = f"{Ref('Namespace', each['metadata']['name']).path}/finalize"
+                done = manifest("v1", "Namespace", each["metadata"]["name"], None)
+                self.inside(functools.partial(self.cluster.write, "PUT", path, done, "finalize"))
         eventually(lambda: not self.list(CRD))
 
 
