@@ -12,7 +12,7 @@ from meshctl.output.terminal import counted
 
 
 def _refs(values: chart.Values, namespace: str) -> list[Ref]:
-    return [Ref.to(manifest) for manifest in chart.render(values, namespace)]
+    return [Ref.to(manifest) for manifest in chart.render(values | {"besideIstio": False}, namespace)]
 
 
 def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str]:

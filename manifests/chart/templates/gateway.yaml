@@ -2,6 +2,10 @@
 {{- $values := dict }}
 {{- range list $.Values.gatewayDefaults $own }}{{ include "meshctl.overlay" (dict "base" $values "over" .) }}{{ end }}
 {{- if and (kindIs "map" $own) $values.enabled }}
+{{- /* Argo CD would overwrite Istio's gateway. If it is ours, the default type would take its load balancer away. */}}
+{{- if and $.Values.besideIstio (eq $name "istio-ingressgateway") (not $values.service.type) }}
+{{- fail "Istio's gateway is named istio-ingressgateway: set gateways.istio-ingressgateway.enabled=false, or set its service.type if that gateway is meshctl's" }}
+{{- end }}
 {{- $namespace := default $.Release.Namespace $values.namespace }}
 {{- /* Istio's gateway of the same name has an account named istio-ingressgateway, so ours has another. */}}
 {{- $app := regexReplaceAll "^istio-" $name "meshctl-" }}

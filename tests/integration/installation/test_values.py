@@ -15,6 +15,7 @@ from tests.support.secure_mesh import MANIFESTS
 CONTROL_PLANE = Ref("Deployment", "meshctl", "istio-system")
 SERVICE = Ref("Service", "istio-ingressgateway", "istio-system")
 SETTINGS = Ref("ConfigMap", "meshctl", "istio-system")
+VALUES = Ref("ConfigMap", "meshctl-values", "istio-system")
 EVERY_VALUE = ROOT / "tests/unit/cli/install/every_value.yaml"
 
 
@@ -101,7 +102,7 @@ def test_settings_from_values_and_from_edits_live_together(site):
 def test_nothing_is_written_if_the_cluster_would_refuse_a_part(site, assignment, message):
     outcome = site.meshctl("install", "--timeout=0", "--set", assignment)
     assert outcome.status == 1 and message in outcome.err
-    assert not site.list(objects.CRD) and not site.find("ConfigMap", "meshctl-values", "istio-system")
+    assert not site.list(objects.CRD) and not site.find(*VALUES)
 
 
 def test_nothing_is_written_to_a_cluster_that_is_too_old(site, monkeypatch):
@@ -112,12 +113,14 @@ def test_nothing_is_written_to_a_cluster_that_is_too_old(site, monkeypatch):
 
 
 @pytest.mark.slow
-def test_helm_takes_over_an_installation_and_then_has_it_alone(site):
+def test_helm_takes_over_an_installation_and_then_has_it_alone(site, tmp_path):
     site.install("--set=meshConfig.accessLogFile=/dev/stdout")
-    takeover = ("--take-ownership", "--force-conflicts", "--set=meshConfig.accessLogFile=/dev/stdout")
+    (values := tmp_path / "values.yaml").write_text(site.find(*VALUES)["data"]["values.yaml"])
     uid = site.find(*SERVICE)["metadata"]["uid"]
-    helm(site, "install", "mesh", FOLDER, *takeover)
-    assert site.find(*SERVICE)["metadata"]["uid"] == uid
+    helm(site, "install", "mesh", FOLDER, f"--values={values}", "--take-ownership", "--force-conflicts")
+    site.delete(*VALUES)
+    helm(site, "upgrade", "mesh", FOLDER, f"--values={values}", "--set=controlPlane.replicas=3", "--force-conflicts")
+    assert (site.find(*SERVICE)["metadata"]["uid"], spec(site, CONTROL_PLANE)["replicas"]) == (uid, 3)
 
     assert "use `helm upgrade mesh -n istio-system`" in site.meshctl("install").err
     assert "use `helm uninstall mesh -n istio-system`" in site.meshctl("uninstall").err

@@ -43,7 +43,7 @@ gatewayDefaults:
   service: {annotations: {example.com/shared: "true"}}
   nodeSelector: {pool: edge}
 gateways:
-  istio-ingressgateway: {replicas: 0, nodeSelector: null, userId: 1000650000}
+  istio-ingressgateway: {replicas: 0, nodeSelector: null, userId: 1000650000, service: {type: LoadBalancer}}
   istio-egressgateway:
     service: {type: ClusterIP, statusPort: false, annotations: {example.com/shared: null}}
     resources: {limits: {memory: null}}

@@ -128,6 +128,7 @@ def test_values_reach_their_objects_as_the_text_that_they_are():
         ("sidecar.userId=0", "userId"),
         ("sidecar.resources.limits.memory=1GB", "memory"),
         ("sidecar.annotations.sidecar\\.istio\\.io/inject=no", "sidecar.istio.io/inject"),
+        ("besideIstio=true", "set gateways.istio-ingressgateway.enabled=false"),
         ("image=null", "image"),
         ("image=a b", "image"),
     ],

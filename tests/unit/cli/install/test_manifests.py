@@ -17,7 +17,8 @@ from tests.support.kubelet_arguments import expanded_arguments
 
 @functools.cache
 def shipped(kind, name="meshctl", namespace="istio-system", **settings):
-    [found] = (each for each in render(settings, namespace) if (each["kind"], each["metadata"]["name"]) == (kind, name))
+    values = settings | {"crds": False, "gatewayDefaults": {"service": {"type": "ClusterIP"}}}
+    [found] = (each for each in render(values, namespace) if (each["kind"], each["metadata"]["name"]) == (kind, name))
     return found
 
 
