@@ -4,17 +4,26 @@ import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from meshctl import defaults
 from meshctl.addresses import HostPort
 from meshctl.errors import CommandError
 from meshctl.workloads import kind_named
 
+if TYPE_CHECKING:
+    from controlplane.config.schema.documents import Document
+
 POD_HELP = "NAME[.NAMESPACE], or one pod of deploy/NAME, sts/NAME, ds/NAME, svc/NAME and the like"
 IMAGE_PATTERN = r"[A-Za-z0-9\[][-A-Za-z0-9_.:/@\[\]]*"
 _NAME_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+# What YAML's own messages do not name, and is hard to see.
+_SYNTAX_SLIPS = {
+    r"^ *\t": "is indented with a tab; use spaces",
+    r"^```": "is a Markdown fence; remove it",
+    r"[:-]\xa0": "has a no-break space; type an ordinary one",
+}
 
 
 def require_match(pattern: str, text: str, expected: str) -> str:
@@ -127,3 +136,20 @@ def read_file_argument(name: str) -> tuple[bytes, str]:
         return sys.stdin.buffer.read() if name == "-" else Path(name).expanduser().read_bytes(), origin
     except OSError as error:
         raise CommandError(f"cannot read {origin}: {error.strerror}") from None
+
+
+def documents_in(data: bytes, origin: str) -> "list[Document]":
+    """The YAML or JSON documents in what `read_file_argument` returns."""
+    from controlplane.config.schema.documents import SyntaxProblem, read_documents
+
+    try:
+        return read_documents(data)
+    except SyntaxProblem as problem:
+        lines = list(enumerate(data.decode(errors="replace").split("\n"), 1))[: problem.line][-2:]
+        slips = (
+            f"; line {number} {slip}"
+            for number, line in lines
+            for pattern, slip in _SYNTAX_SLIPS.items()
+            if re.search(pattern, line)
+        )
+        raise CommandError(f"{origin}:{problem.line}: {problem}{next(slips, '')}") from None

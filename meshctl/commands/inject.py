@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from meshctl import defaults
 from meshctl.agent import options
-from meshctl.arguments import add_filename_flag, add_values_flags, read_file_argument
+from meshctl.arguments import add_filename_flag, add_values_flags, documents_in, read_file_argument
 from meshctl.errors import CommandError
 from meshctl.output.terminal import tell
 
@@ -74,15 +74,10 @@ def _files(path: str) -> list[str]:
 
 def _manifests(name: str) -> "list[Manifest]":
     from controlplane.config.parsing import is_routing_test
-    from controlplane.config.schema.documents import SyntaxProblem, read_documents
     from meshctl.inputs.reading import File
 
     data, origin = read_file_argument(name)
-    try:
-        documents = read_documents(data)
-    except SyntaxProblem as problem:
-        raise CommandError(f"{origin}:{problem.line}: {problem}") from None
-    if not documents:
+    if not (documents := documents_in(data, origin)):
         raise CommandError(f"{origin} holds no objects")
     for content, lines in documents:
         if not (isinstance(content, dict) and content.get("kind")):

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report, Severity, field_name
 from controlplane.config.keys import CONFIG_MAP
 from controlplane.config.parsing import parse
-from controlplane.config.schema.documents import SyntaxProblem, read_documents
 from controlplane.config.schema.spec import decode
 from controlplane.injection import read_defaults
 from meshctl import defaults
-from meshctl.arguments import read_file_argument
+from meshctl.arguments import documents_in, read_file_argument
 from meshctl.errors import CommandError
 from meshctl.install import settings
 from meshctl.install.chart import Values, complete, injection_defaults, overlay, value_at
 from meshctl.install.values_spec import ValuesSpec
+from meshctl.output.terminal import tell
 
 _TEXT = r"(?:\\.|[^\\,])*"
 _ASSIGNMENT = re.compile(rf"(?s)((?:\\.|[^\\=,])+)=(?:\{{((?:\\.|[^\\}}])*)\}}|({_TEXT}))(?:,|\Z)")
@@ -38,7 +38,10 @@ def given_values(args: argparse.Namespace) -> GivenValues:
     values: Values = {}
     places: dict[FieldPath, str] = {}
     for name in args.values_files:
-        for given in read_values(*read_file_argument(name)):
+        data, origin = read_file_argument(name)
+        if not data.strip():  # As a redirection leaves it when its command fails.
+            tell("warning", f"{origin} is empty, so it gives no values")
+        for given in read_values(data, origin):
             values, places = overlay(values, given.values), places | given.places
     for flag, lines in (("--set", args.set_values), ("--set-string", args.set_strings)):
         for path, value in (found for line in lines for found in _assignments(flag, line)):
@@ -50,11 +53,7 @@ def given_values(args: argparse.Namespace) -> GivenValues:
 
 
 def read_values(data: bytes, origin: str) -> Iterator[GivenValues]:
-    try:
-        documents = read_documents(data)
-    except SyntaxProblem as problem:
-        raise CommandError(f"{origin}:{problem.line}: {problem}") from None
-    for content, lines in documents:
+    for content, lines in documents_in(data, origin):
         if not isinstance(content, dict):
             raise CommandError(f"{origin}:{lines[()]}: values are a map, with lines of the form NAME: VALUE")
         if content.get("kind") == "IstioOperator":

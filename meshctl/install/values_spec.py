@@ -178,7 +178,7 @@ class _Providers(Spec, frozen=True):
 
 
 class _PullSecret(Spec, frozen=True):
-    name: Annotated[scalars.HostName, REQUIRED] = ""
+    name: Annotated[str, matching("[a-z0-9][-a-z0-9.]{0,252}", "a Secret's name"), REQUIRED] = ""
 
 
 # It is a Service's name too. Up to 61 characters, since `meshctl-` may replace a leading `istio-`.

@@ -50,7 +50,7 @@ def convert_cluster(conversion: Conversion, cluster: KubeCluster, namespace: str
     shared = SharedValues(conversion)
     if injector := _entry(cluster, istiod, "istio-sidecar-injector", "values"):
         rules = dict.fromkeys(("pilot", "revision", "istio_cni"), skip)
-        shared.read(injector, rules, dict.fromkeys(_APPLIED.split(), skip), is_complete=True)
+        shared.read(injector, rules, dict.fromkeys(_APPLIED.split(), skip))
     shared.finish()
     _component(shared.control_plane, istiod, listed)
     shared.control_plane.finish()

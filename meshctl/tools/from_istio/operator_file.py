@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from controlplane.config.schema.documents import SyntaxProblem, read_documents
 from meshctl import defaults
+from meshctl.arguments import documents_in
 from meshctl.errors import CommandError
 from meshctl.inputs.raw import text_at
 from meshctl.install.values import nested
@@ -80,7 +80,7 @@ def convert_file(conversion: Conversion, data: bytes, origin: str) -> None:
             **dict.fromkeys((*_FOR_EVERY_POD, "istioNamespace"), skip),
             "defaultPodDisruptionBudget": {"enabled": skip},
         }
-        shared.read(values, rules, global_rules, is_complete=False)
+        shared.read(values, rules, global_rules)
         root = values.at("global", "istioNamespace").of(str, "") or root
     shared.finish()
 
@@ -109,12 +109,8 @@ def convert_file(conversion: Conversion, data: bytes, origin: str) -> None:
 
 
 def _operator_in(conversion: Conversion, data: bytes, origin: str) -> Field:
-    try:
-        documents = read_documents(data)
-    except SyntaxProblem as problem:
-        raise CommandError(f"{origin}:{problem.line}: {problem}") from None
     operators = []
-    for content, lines in documents:
+    for content, lines in documents_in(data, origin):
         # istioctl also takes a file that has only a spec.
         if isinstance(content, dict) and content.get("kind", "spec" in content and "IstioOperator") == "IstioOperator":
             operators.append(Field("", (), content))
@@ -122,9 +118,9 @@ def _operator_in(conversion: Conversion, data: bytes, origin: str) -> Field:
             other = Field(f"{text_at(content, 'kind') or 'the document'} at line {lines.get((), 1)}", (), content)
             conversion.no_match(other, "only the IstioOperator is read; `meshctl analyze` checks other objects")
     if not operators:
-        found = some(conversion.unmatched) or "nothing"
+        found = f"only {some(conversion.unmatched)}" if conversion.unmatched else "as it is empty"
         hint = "for an Istio that Helm installed, name no file, and the cluster is read"
-        raise CommandError(f"{origin} has no IstioOperator, but {found}; {hint}")
+        raise CommandError(f"{origin} has no IstioOperator, {found}; {hint}")
     if len(operators) > 1:
         raise CommandError(
             f"{origin} has {len(operators)} IstioOperators; put each in a file of its own, as istioctl wants"

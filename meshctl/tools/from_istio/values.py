@@ -26,8 +26,7 @@ class SharedValues:
         self.proxy = Resources(conversion, istio_defaults.PROXY_RESOURCES)
         self._init = Resources(conversion, istio_defaults.PROXY_RESOURCES)
 
-    def read(self, values: Field, rules: Rules, global_rules: Rules, *, is_complete: bool) -> None:
-        """`is_complete` says that the values have Istio's defaults in them already."""
+    def read(self, values: Field, rules: Rules, global_rules: Rules) -> None:
         conversion = self.conversion
 
         def annotation(name: str, default: str) -> Rule:
@@ -44,7 +43,8 @@ class SharedValues:
             },
             "clusterDomain": cluster_domain(conversion),
             "logLevel": lambda field: set_log_level(conversion, ("sidecar",), field),
-            "resources": self.proxy.replace if is_complete else self.proxy.merge,
+            # The injector's copy has Istio's defaults in it already.
+            "resources": self.proxy.replace if conversion.is_rendered else self.proxy.merge,
         }
         shared: Rules = {
             "proxy": proxy,

@@ -88,6 +88,12 @@ def test_the_installations_values_shape_the_pod(run, tmp_path):
     assert proxy["resources"]["limits"] == {"cpu": "2", "memory": "2Gi"}
 
 
+def test_an_empty_file_of_values_gets_a_warning(run, tmp_path):
+    (values := tmp_path / "values.yaml").touch()
+    status, _, errors = run(manifest("v1", "Pod"), f"--values={values}")
+    assert (status, errors) == (0, f"warning: {values} is empty, so it gives no values\n")
+
+
 def with_proxy_config(namespace, **spec):
     metadata = {"name": "workers", "namespace": namespace}
     config = {"apiVersion": "networking.istio.io/v1beta1", "kind": "ProxyConfig", "metadata": metadata, "spec": spec}
@@ -116,7 +122,12 @@ def test_a_mistake_in_a_proxy_config_gets_a_warning(run):
 
 
 @pytest.mark.parametrize(
-    ("given", "message"), [("--set=sidecar.logLvel=info", "did you mean logLevel?"), ("--values=-", "but not both")]
+    ("given", "message"),
+    [
+        ("--set=sidecar.logLvel=info", "did you mean logLevel?"),
+        ("--set=imagePullSecrets[0].name=Registry", "--set: imagePullSecrets[0].name: 'Registry' is not a Secret's"),
+        ("--values=-", "but not both"),
+    ],
 )
 def test_bad_values_print_no_manifest(run, given, message):
     status, output, errors = run(manifest("v1", "Pod"), given)
@@ -141,6 +152,9 @@ def test_an_unknown_kind_of_workload_gets_a_warning(run):
         (OTHERS + "---\n- a\n", "standard input:11: this is not a Kubernetes object"),
         (OTHERS + "---\napiVersion: v1\nkind: Pod\n", "standard input:11: Pod: the pod has no containers"),
         ("a: [", "standard input:2: "),
+        ("a:\n\tb: 1\n", "line 2 is indented with a tab"),
+        ("```yaml\na: 1\n```\n", "line 1 is a Markdown fence"),
+        ("a:\xa0b\nc: d\n", "line 1 has a no-break space"),
         (
             manifest(
                 "apps/v1",

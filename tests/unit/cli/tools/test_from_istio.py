@@ -232,6 +232,7 @@ def test_a_gateway_that_would_be_exposed_as_a_cluster_ip_is_off(convert):
     ("text", "message"),
     [
         ("spec: [", "istio.yaml:2: "),
+        ("", "has no IstioOperator, as it is empty"),
         ("meshConfig: {}", "has no IstioOperator"),
         ("spec: {}\n---\nspec: {}", "has 2 IstioOperators"),
         ("spec: {profile: ours}", "spec.profile: 'ours' is not one of Istio's profiles"),
