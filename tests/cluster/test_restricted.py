@@ -97,7 +97,8 @@ def test_no_application_runs_until_its_agent_is_back(book):
         old = book.pods()
         book.kubectl("scale", "deployment/details-v1", "--replicas=2")
         for process in processes(rebooted):  # The sandbox's too, so that the kubelet makes a new one.
-            os.kill(process, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # It may have ended with another.
+                os.kill(process, signal.SIGKILL)
         [name] = eventually(lambda: book.pods() - old, PATIENCE)
         waiting = [name, rebooted["metadata"]["name"]]
         eventually(lambda: all(says_it_waits(book, name) for name in waiting), PATIENCE)
