@@ -16,6 +16,9 @@ from meshctl.errors import CommandError
 AUTO = "auto"
 BACKENDS = ("nft", "legacy")  # The first is preferred.
 _PACKAGES = {"ip": "iproute2", "nsenter": "util-linux", "unshare": "util-linux"}
+# The legacy tables belong to a network namespace, so it is their lock. With the usual file, one pod's rules would hold
+# up another's, and only one user namespace could open it.
+_OWN_LOCK = {"XTABLES_LOCKFILE": "/proc/self/ns/net"}
 
 
 class Family(NamedTuple):
@@ -60,7 +63,7 @@ class ShellCommand(NamedTuple):
             capture_output=True,
             text=True,
             errors="replace",
-            env={**os.environ, "LC_ALL": "C"},
+            env={**os.environ, "LC_ALL": "C", **(_OWN_LOCK if wrapper else {})},
             check=False,
         )
         if done.returncode:

@@ -14,9 +14,9 @@ from meshctl.errors import CommandError
 DEFAULT_PROXY_ID = 1337
 INBOUND_CHAIN = "MESHCTL_INBOUND"
 OUTBOUND_CHAIN = "MESHCTL_OUTBOUND"
+_CHAINS = (INBOUND_CHAIN, OUTBOUND_CHAIN)
 # Spelled as iptables-save prints them, which is how a later run recognises them.
 _JUMPS = (f"PREROUTING -p tcp -j {INBOUND_CHAIN}", f"OUTPUT -p tcp -j {OUTBOUND_CHAIN}")
-_OURS = f":{OUTBOUND_CHAIN} "
 _ADD_INBOUND_SOURCE = ShellCommand(("ip", "-6", "address", "replace", IPV6.inbound_source, "dev", "lo"))
 
 
@@ -44,8 +44,8 @@ def installation(capture: Capture, family: Family, saved: str = "") -> str:
     """The transaction that takes the nat table from `saved`, the output of iptables-save, to this capture."""
     present = saved.splitlines()
     return _transaction(
-        # Declaring a chain creates it, or empties it if it exists.
-        *(f":{chain} - [0:0]" for chain in (INBOUND_CHAIN, OUTBOUND_CHAIN)),
+        # Creating a chain that exists fails, so rules that could not be read are not replaced.
+        *(f"{'-F' if _has(chain, saved) else '-N'} {chain}" for chain in _CHAINS),
         *(f"-A {INBOUND_CHAIN} {rule}" for rule in _inbound_rules(capture)),
         *(f"-A {OUTBOUND_CHAIN} {rule}" for rule in _outbound_rules(capture, family)),
         *(f"-A {jump}" for jump in _JUMPS if f"-A {jump}" not in present),
@@ -55,16 +55,17 @@ def installation(capture: Capture, family: Family, saved: str = "") -> str:
 def removal(saved: str) -> str | None:
     """The transaction that takes our rules out of `saved`, or None if it has none."""
     present = saved.splitlines()
-    chains = [
-        chain for chain in (OUTBOUND_CHAIN, INBOUND_CHAIN) if any(line.startswith(f":{chain} ") for line in present)
-    ]
-    if not chains:
+    if not (chains := [chain for chain in reversed(_CHAINS) if _has(chain, saved)]):
         return None
     return _transaction(
         *(f"-D {jump}" for jump in _JUMPS for _ in range(present.count(f"-A {jump}"))),
         *(f"-F {chain}" for chain in chains),
         *(f"-X {chain}" for chain in chains),
     )
+
+
+def _has(chain: str, saved: str) -> bool:
+    return f"\n:{chain} " in saved
 
 
 def _transaction(*lines: str) -> str:
@@ -144,7 +145,7 @@ def install_once(capture: Capture, backend: str, wrapper: tuple[str, ...]) -> di
     return {
         family: _install_family(capture, family, backend, saved, wrapper)
         for family, saved in before.items()
-        if not any(f"\n{_OURS}" in rules for rules in saved.values())
+        if not any(_has(OUTBOUND_CHAIN, rules) for rules in saved.values())
     }
 
 
@@ -158,7 +159,7 @@ def _install_family(
     if family is IPV6:  # All of 127.0.0.0/8 is local, but IPv6 has ::1 alone.
         _ADD_INBOUND_SOURCE.run(wrapper)
     errors = []
-    for candidate in ranked(saved, _OURS, "-A ") if backend == AUTO else [backend]:
+    for candidate in ranked(saved, f":{OUTBOUND_CHAIN} ", "-A ") if backend == AUTO else [backend]:
         try:
             restore(family, candidate, installation(capture, family, saved.get(candidate, ""))).run(wrapper)
         except CommandError as error:

@@ -3,7 +3,9 @@
 Each has only the capabilities that it has in a cluster. A folder of links stands in for the container runtime's mounts.
 """
 
+import fcntl
 import json
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -56,9 +58,10 @@ class Node:
 
 
 @pytest.fixture
-def node(tmp_path):
+def node(tmp_path, monkeypatch):
     require("iptables-nft", "iptables-legacy", "nsenter", "unshare")
     require_namespaces()
+    monkeypatch.setenv("XTABLES_LOCKFILE", str(tmp_path / "xtables.lock"))
     network = Network(ipv6=True)
     yield Node(network, tmp_path)
     network.close()
@@ -168,6 +171,21 @@ def test_rules_that_exist_are_never_changed(node, backend):
 
 
 @slow
+@pytest.mark.parametrize("backend", ["nft", "legacy"])
+def test_nor_are_rules_that_the_agent_cannot_read(node, backend, monkeypatch):
+    """As the legacy tables may be, in a pod with user ids of its own."""
+    pod = node.pod("pod", POD[0])
+    pod.call(lambda: netfilter.install(Capture(), backend))
+    before = rules(pod, backend)
+    (node.folder / f"iptables-{backend}-save").symlink_to(shutil.which("false"))
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(node.folder), prepend=":")
+        node.start_agent(f"--iptables={backend}")
+    answer = ask(pod, encode(Capture(proxy_uid=1000)))
+    assert rules(pod, backend) == before and "restore failed" in answer
+
+
+@slow
 def test_bad_requests_cost_only_their_own_pods(node):
     node.start_agent()
     refused, endless, pod = node.pod("refused"), node.pod("endless"), node.pod("pod", POD[0])
@@ -176,6 +194,19 @@ def test_bad_requests_cost_only_their_own_pods(node):
     with listen(node.pod("never-accepts")):
         assert node.start_init(pod).wait(60) == 0
     assert rules(refused) == rules(endless) == []
+
+
+@slow
+def test_pods_share_no_lock_of_the_legacy_backend(node):
+    busy, pod = node.pod("busy"), node.pod("pod", POD[0])
+    with (node.folder / "xtables.lock").open("w") as shared, (node.netns_dir / "busy").open() as own:
+        for lock in (shared, own):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        with listen(busy) as listener:
+            node.start_agent("--iptables=legacy")
+            with listener.accept()[0] as connection:
+                connection.sendall(encode(Capture()))
+                assert node.start_init(pod).wait(60) == 0, node.log("init")
 
 
 @slow
@@ -188,7 +219,8 @@ def test_a_pod_ends_with_the_reason_when_the_agent_fails(node):
 
 
 @slow
-def test_a_pod_with_user_ids_of_its_own(node):
+@pytest.mark.parametrize("backend", ["nft", "legacy"])
+def test_a_pod_with_user_ids_of_its_own(node, backend):
     """As with `hostUsers: false`. The proxy's id is the one inside the pod."""
     if Path("/proc/self/uid_map").read_text().split()[2] == "1":
         pytest.skip("missing component: a second user id (run as root)")
@@ -200,10 +232,11 @@ def test_a_pod_with_user_ids_of_its_own(node):
     enter = ["nsenter", f"--net={process}/ns/net"]
     subprocess.run([*enter, "ip", "link", "set", "lo", "up"], check=True)
     (node.netns_dir / "pod").symlink_to(process / "ns/net")
-    node.start_agent()
+    node.start_agent(f"--iptables={backend}")
     init = node.host.spawn([*enter, *node.init_command(f"--ip={POD[0]}")], node.folder / "init.log")
     assert init.wait(60) == 0, node.log("init")
-    assert "--uid-owner 1337 " in node.host.run(*enter, f"--user={process}/ns/user", "iptables-nft-save")
+    inside = [*enter, f"--user={process}/ns/user", f"iptables-{backend}-save", "-t", "nat"]
+    assert "--uid-owner 1337 " in node.host.run(*inside)
 
 
 @slow

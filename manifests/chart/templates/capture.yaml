@@ -55,7 +55,6 @@ spec:
           volumeMounts:
             # Each namespace is a mount of its own, and most are made after the agent has started.
             - {name: netns, mountPath: /host/netns, readOnly: true, mountPropagation: HostToContainer}
-            # The legacy backend of iptables keeps its lock here too.
             - {name: run, mountPath: /run}
       volumes:
         # A new node has no such folder before its first pod.
