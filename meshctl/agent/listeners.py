@@ -160,6 +160,8 @@ def _pod_manager(
         request_headers_timeout=timedelta(seconds=10),
         common_http_protocol_options=core.HttpProtocolOptions(idle_timeout=timedelta(seconds=10)),
         codec_type=http.HttpConnectionManagerCodecType.HTTP1,  # One request at a time for each connection.
+        # Scripts that have only a socket often speak HTTP/1.0, with no host.
+        http_protocol_options=core.Http1ProtocolOptions(accept_http_10=True, default_host_for_http_10=name),
         max_request_headers_kb=16,
         route_config=_route_table(name, routes),
         http_filters=list(filters),

@@ -63,6 +63,13 @@ def test_a_script_can_wait_for_the_proxy(web, port):
     assert from_outside(web, port, "/config_dump").status == 404
 
 
+@pytest.mark.parametrize("line", ["GET /healthz/ready", "POST /quitquitquit"])
+def test_a_script_with_no_curl_may_speak_http_10(web, line):
+    with web.netns.call(lambda: socket.create_connection(("127.0.0.1", 15020), 20)) as connection:
+        connection.sendall(f"{line} HTTP/1.0\r\n\r\n".encode())
+        assert connection.makefile().read().startswith("HTTP/1.0 200 ")
+
+
 def test_only_the_pod_may_ask_the_proxy_to_quit_and_it_goes_on_serving(web):
     for host in ("127.0.0.1", "[::1]"):
         assert curl(web, "-f", "-XPOST", f"http://{host}:15020/quitquitquit") == "OK 200"
