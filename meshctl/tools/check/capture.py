@@ -29,7 +29,7 @@ def pods_captured(cluster: KubeCluster, _: str) -> Iterator[CheckResult]:
         for pod in list_all(cluster, "Pod", labelSelector=f"{defaults.PROXY_LABEL}=sidecar")
         if pod["status"].get("phase") not in ("Succeeded", "Failed") and "deletionTimestamp" not in pod["metadata"]
     ]
-    dependent = [pod for pod in pods if pod["spec"].get("nodeName") and _needs_agent(pod)]
+    dependent = [pod for pod in pods if pod["spec"].get("nodeName") and needs_agent(pod)]
     yield from _agents(cluster, dependent) if has_agents(cluster) else _no_agents(dependent)
     if early := [f"{name} in {_name(pod)}" for pod in pods for name in _run_before_capture(pod)]:
         hint = (
@@ -104,7 +104,7 @@ def _takes_any_pod(node: Object) -> bool:
     return labels(node).get("kubernetes.io/os", "linux") == "linux" and not is_tainted
 
 
-def _needs_agent(pod: Object) -> bool:
+def needs_agent(pod: Object) -> bool:
     ours = (container for container in pod["spec"].get("initContainers", ()) if container["name"] == INIT_CONTAINER)
     return any("--wait-for-capture" in container.get("args", ()) for container in ours)
 

@@ -27,7 +27,7 @@ from meshctl.inputs.objects import ParseCache
 from meshctl.install.objects import WEBHOOKS, Ref, collection, istio_injectors, labels, list_all, selects
 from meshctl.kube import PORT_FORWARD_RIGHTS, KubeCluster, RefusedError, is_running
 from meshctl.output.terminal import some
-from meshctl.tools.check.capture import INSTALL_AGENTS, has_agents
+from meshctl.tools.check.capture import AGENTS, INSTALL_AGENTS, has_agents, needs_agent
 from meshctl.tools.check.components import REINSTALL, CheckResult, CheckStatus, failure, ok, warning
 from meshctl.tools.check.memory import sidecar_memory
 
@@ -56,14 +56,14 @@ def injection(cluster: KubeCluster, mesh_namespace: str) -> Iterator[CheckResult
     if not meshed:
         hint = f"run `kubectl label namespace NAME {defaults.INJECTION_LABEL}=enabled`"
         yield warning("no namespace is labelled for injection", hint)
-    capabilities = [] if has_agents(cluster) else ["NET_ADMIN", "NET_RAW"]
+    with_agents = has_agents(cluster)
     for namespace in meshed:
         name = namespace["metadata"]["name"]
         if _injects(istios, namespace, {}):
             hint = f"run `kubectl label namespace {name} --overwrite istio-injection=disabled istio.io/rev-`"
             yield failure(f"namespace {name} is labelled for Istio too, which injects first", hint)
         else:
-            yield _admission(cluster, name, mesh_namespace, capabilities)
+            yield _admission(cluster, name, mesh_namespace, with_agents)
             yield from _pods_left_out(cluster, namespace, ours)
 
 
@@ -74,11 +74,10 @@ def _injects(webhooks: list[Object], namespace: Object, pod_labels: dict[str, st
     )
 
 
-def _admission(cluster: KubeCluster, name: str, mesh_namespace: str, capabilities: list[str]) -> CheckResult:
-    """`capabilities` are those of the injected init container."""
+def _admission(cluster: KubeCluster, name: str, mesh_namespace: str, with_agents: bool) -> CheckResult:
     try:
         # First with no webhook in the way, so that Pod Security's answer does not depend on the control plane.
-        _try_pod(cluster, name, {INJECT: "false"}, capabilities)
+        _try_pod(cluster, name, {INJECT: "false"}, capabilities=[] if with_agents else ["NET_ADMIN", "NET_RAW"])
     except RefusedError as error:
         if "violates PodSecurity" in str(error):
             hint = f"let an agent on each node install the rules: {INSTALL_AGENTS}"
@@ -96,6 +95,9 @@ def _admission(cluster: KubeCluster, name: str, mesh_namespace: str, capabilitie
     if labels(admitted).get(defaults.PROXY_LABEL) != "sidecar":
         hint = f"see `kubectl -n {mesh_namespace} logs -l app.kubernetes.io/name=meshctl`"
         return failure(f"a new pod in namespace {name} gets no sidecar", hint)
+    if needs_agent(admitted) and not with_agents:
+        message = f"new pods in namespace {name} would wait for {AGENTS.name}, which is not installed"
+        return failure(message, INSTALL_AGENTS)
     if not Ref("ConfigMap", defaults.ROOT_CONFIG_MAP, name).find(cluster):
         hint = "pods there cannot start without it; see whether a quota or a policy refuses ConfigMaps"
         return failure(f"namespace {name} has no ConfigMap {defaults.ROOT_CONFIG_MAP}", hint)

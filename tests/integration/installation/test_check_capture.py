@@ -104,3 +104,8 @@ def test_restricted_passes_with_the_component_and_a_hint_names_the_webhooks_port
     site.namespace("guarded", {"meshctl.io/injection": "enabled", "pod-security.kubernetes.io/enforce": "restricted"})
     control_planes("istio-system")()
     eventually(lambda: "ok new pods in namespace guarded get a sidecar" in results(site, workloads.injection))
+
+    site.namespace("open", {"meshctl.io/injection": "enabled"})
+    site.api.kubectl("-n", "meshctl-capture", "delete", "daemonset", "meshctl-capture")
+    expected = "FAIL new pods in namespace open would wait for meshctl-capture, which is not installed"
+    eventually(lambda: expected in results(site, workloads.injection))
