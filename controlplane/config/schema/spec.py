@@ -250,6 +250,8 @@ class _Decoder:
         if type(raw) not in (allowed := _PYTHON_TYPES[shape.json_type]):
             if shape.json_type == "integer" and type(raw) is float and raw.is_integer():
                 raw = int(raw)
+            if shape.json_type == "string" and type(raw) in (int, float) and (hint := _hint_if_quoted(shape, raw)):
+                raise Invalid(f"expected {_WORDS[str]}, found {_show(raw)}", hint)
             _expect(raw, *allowed)
         if type(raw) is str and not raw.isascii() and _SURROGATE.search(raw):
             raise Invalid(
@@ -348,6 +350,15 @@ def _where_it_belongs(name: str, spec: type[Spec]) -> str:
         if isinstance(inner, type) and name in fields(inner):
             return f"should it be indented under {parent}?"
     return f"check its indentation; the fields here are {_field_names(spec)}"
+
+
+def _hint_if_quoted(shape: Scalar, number: float) -> str:
+    """What would still be wrong with a number in quotes, as with a duration that has no unit."""
+    try:
+        shape.convert(str(number))
+    except Invalid as error:
+        return error.hint
+    return ""
 
 
 def _expect(raw: object, *allowed: type) -> None:
