@@ -114,7 +114,10 @@ class SyntheticPods:
         is_offered = asks_for_sidecar(namespace, namespace_labels, labels)
         if PROXY_LABEL in labels or not (is_offered or is_unknown) or not (added := _injected_labels(pod)):
             return pod
-        if added[PROXY_LABEL] == "gateway" and OWN not in namespace_labels and self._is_beside_istio:
+        # Istio's webhook runs first, and does not know our label.
+        istios_labels = {name: value for name, value in namespace_labels.items() if name != OWN}
+        is_istios = OWN not in namespace_labels or asks_for_sidecar(namespace, istios_labels, labels)
+        if added[PROXY_LABEL] == "gateway" and is_istios and self._is_beside_istio:
             return with_fields(pod, "spec", containers=[{"name": PROXY_CONTAINER, "image": "istio/proxyv2"}])
         if not is_offered:
             self.assumed_injected.add(key)

@@ -75,7 +75,8 @@ def test_analyze_says_what_the_webhook_would(found, template, severity, field): 
     [
         (False, {}, True),
         (True, {"istio-injection": "enabled"}, False),
-        (True, {"meshctl.io/injection": "enabled"}, True),
+        (True, {"meshctl.io/injection": "enabled"}, False),
+        (True, {"meshctl.io/injection": "enabled", "istio-injection": "disabled"}, True),
     ],
 )
 def test_beside_istio_only_our_namespaces_gateways_are_ours(has_istiod, labels, is_ours):
