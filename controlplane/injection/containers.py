@@ -20,6 +20,14 @@ FOLDERS = {name: f"/etc/meshctl/{name}" for name in ("proxy", "roots", "token")}
 
 _BOOTSTRAP = f"{FOLDERS['proxy']}/bootstrap.json"
 _CA_BUNDLE_KEY = "root-cert.pem"
+# Istio's proxy has these too, and span tags and a pod's own variables name them.
+_POD_FIELDS = {
+    "POD_NAME": "metadata.name",
+    "POD_NAMESPACE": "metadata.namespace",
+    "INSTANCE_IP": "status.podIP",
+    "HOST_IP": "status.hostIP",
+    "SERVICE_ACCOUNT": "spec.serviceAccountName",
+}
 
 
 @dataclass(frozen=True)
@@ -116,7 +124,7 @@ def proxy_container(plan: ProxyPlan, service: str) -> Object:
     workers = plan.resources.workers if plan.config.concurrency is None else plan.config.concurrency
     values = {"OTEL_RESOURCE_ATTRIBUTES": f"service.name={_unexpanded(service)}.$(POD_NAMESPACE)"}
     values |= {name: _unexpanded(value) for name, value in plan.config.environment}
-    variables = {"POD_NAMESPACE": _from_field("POD_NAMESPACE", "metadata.namespace")}
+    variables = {name: _from_field(name, path) for name, path in _POD_FIELDS.items()}
     variables |= {name: {"name": name, "value": value} for name, value in values.items()}
     container = {
         "name": PROXY_CONTAINER,

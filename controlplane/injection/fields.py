@@ -49,7 +49,8 @@ def whole_number(parent: Object, key: str, default: int) -> int:
     if value is None:
         return default
     if type(value) is not int:
-        raise InjectionError(f"{key} must be a whole number, not {value!r:.80}")
+        advice = ": remove the quotes" if isinstance(value, str) and value.isdecimal() else ""
+        raise InjectionError(f"{key} must be a whole number, not {value!r:.80}{advice}")
     return value
 
 

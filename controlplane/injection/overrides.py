@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.proxy_config import environment
 from controlplane.config.kubernetes.pod import AUTO_IMAGE
-from controlplane.injection.containers import FOLDERS, PROXY_CONTAINER
+from controlplane.injection.containers import FOLDERS, INIT_CONTAINER, PROXY_CONTAINER
 from controlplane.injection.fields import InjectionError, Object, mapping, objects, text, whole_number, words
 from controlplane.injection.resources import Resources
 
@@ -14,6 +14,7 @@ _ISTIOS_IMAGE = re.compile(r"(.*/)?([^/]*proxyv2[^/]*|[^/]*istio[^/:@]*([:@].*)?
 _NOT_IN_ENVOYS_IMAGE = re.compile(r"(?<![-\w.])(pilot-agent|curl|wget|netstat)(?![-\w.])")
 _PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 _HANDLERS = ("exec", "httpGet", "tcpSocket", "grpc")
+_ISTIOS_INIT_CONTAINERS = ("istio-init", "istio-validation")
 _MERGE_KEYS = {"env": "name", "ports": "containerPort", "volumeMounts": "mountPath"}
 
 
@@ -38,11 +39,16 @@ class Override(NamedTuple):
     def resources(self) -> Resources:
         written = mapping(self.fields, "resources")
         source = f"container {PROXY_CONTAINER}: resources"
-        return Resources.read(source, mapping(written, "requests"), mapping(written, "limits"))
+        # Charts write null for no limit, and the API server reads it as zero.
+        requests, limits = (
+            {name: 0 if amount is None else amount for name, amount in mapping(written, key).items()}
+            for key in ("requests", "limits")
+        )
+        return Resources.read(source, requests, limits)
 
     @property
     def pre_stop(self) -> Object:
-        return mapping(mapping(self.fields, "lifecycle"), "preStop")
+        return _without_nulls(mapping(mapping(self.fields, "lifecycle"), "preStop"))
 
     def owner(self, field: str) -> int | None:
         context = mapping(self.fields, "securityContext")
@@ -51,6 +57,10 @@ class Override(NamedTuple):
         if not 0 <= (number := whole_number(context, field, 0)) < 2**31:
             raise InjectionError(f"container {PROXY_CONTAINER}: {field} must be from 0 to {2**31 - 1}")
         return number
+
+
+def _without_nulls(fields: Object) -> Object:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def find_override(spec: Object) -> Override:
@@ -65,9 +75,22 @@ def find_override(spec: Object) -> Override:
     return found[0] if found else Override({})
 
 
+def istios_init_overrides(spec: Object, report: Report) -> set[str]:
+    """The names of the init containers that only shape Istio's own. They cannot run as they are written."""
+    names = set()
+    for position, container in enumerate(objects(spec, "initContainers")):
+        name, image = text(container, "name"), Override(container).image
+        if name in _ISTIOS_INIT_CONTAINERS and (not image or _ISTIOS_IMAGE.fullmatch(image)):
+            message = f"{name} is Istio's init container, which meshctl does not use; it is left out"
+            hint = f"remove it; the value sidecar.initResources gives the resources of {INIT_CONTAINER}"
+            report.add(Code.UNSUPPORTED_FIELD, ("spec", "initContainers", position), message, hint)
+            names.add(name)
+    return names
+
+
 def usable(override: Override, namespace_ids: range | None, report: Report) -> Override:
     """Without what only Istio's proxy can do, and what Kubernetes has filled in before the webhook."""
-    fields, path = {name: value for name, value in override.fields.items() if value is not None}, override.path
+    fields, path = _without_nulls(override.fields), override.path
     if _ISTIOS_IMAGE.fullmatch(override.image):
         message = "this is Istio's proxy and not stock Envoy; the installation's Envoy image is used"
         report.add(Code.UNSUPPORTED_FIELD, (*path, "image"), message, f"write image: {AUTO_IMAGE}")
@@ -114,7 +137,7 @@ def _is_for_envoy(variable: Object, path: FieldPath, report: Report) -> bool:
 
 def _can_run(command: list[str], has_own_image: bool, path: FieldPath, report: Report) -> bool:
     """A hook or a probe that fails has the container killed."""
-    if command == ["pilot-agent", "wait"]:
+    if command[1:2] == ["wait"] and command[0].rpartition("/")[2] == "pilot-agent":
         return False  # The application always waits for the proxy.
     programs = set(_NOT_IN_ENVOYS_IMAGE.findall(" ".join(command)))
     if missing := programs & {"pilot-agent"} if has_own_image else programs:
@@ -125,6 +148,11 @@ def _can_run(command: list[str], has_own_image: bool, path: FieldPath, report: R
 
 def overridden(container: Object, fields: Object) -> Object:
     """Merges as Kubernetes would. The container's `resources` and `preStop` already have the override in them."""
+    # A variable can name only earlier ones, so a value that the pod replaces moves to where the pod has it.
+    replaced = {text(variable, "name") for variable in objects(fields, "env")}
+    container = container | {
+        "env": [each for each in container["env"] if "valueFrom" in each or each["name"] not in replaced]
+    }
     merged = container | fields
     for name, key in _MERGE_KEYS.items():
         merged[name] = _merged_by(key, container[name], objects(fields, name))
@@ -152,7 +180,7 @@ def _merged_by(key: str, ours: list[Object], own: list[Object]) -> list[Object]:
 
 
 def _security_context(ours: Object, own: Object) -> Object:
-    own = {name: value for name, value in own.items() if value is not None}
+    own = _without_nulls(own)
     # Kubernetes refuses a container that contradicts itself in these ways.
     implied = {"runAsNonRoot": own.get("runAsUser") != 0, "allowPrivilegeEscalation": bool(own.get("privileged"))}
-    return ours | implied | own | {"capabilities": ours["capabilities"] | mapping(own, "capabilities")}
+    return ours | implied | own | {"capabilities": ours["capabilities"] | _without_nulls(mapping(own, "capabilities"))}

@@ -1,13 +1,13 @@
 """Whether a pod gets a sidecar or becomes a gateway, and the pod that results."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from controlplane import ports
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report, Severity
 from controlplane.config.keys import POD
-from controlplane.config.kubernetes.pod import AUTO_IMAGE, PROXY_LABEL
+from controlplane.config.kubernetes.pod import AUTO_IMAGE, MAKERS_OF_REPLICA_SETS, PROXY_LABEL
 from controlplane.config.mesh.proxy_config import annotated
 from controlplane.injection import containers, shutdown
 from controlplane.injection.containers import INIT_CONTAINER, PROXY_CONTAINER, ProxyPlan, Template
@@ -22,7 +22,7 @@ from controlplane.injection.fields import (
     whole_number,
     without_cost,
 )
-from controlplane.injection.overrides import Override, find_override, overridden, usable
+from controlplane.injection.overrides import Override, find_override, istios_init_overrides, overridden, usable
 from controlplane.injection.probes import rewrite_probes
 from controlplane.injection.settings import (
     DRAIN_SECONDS,
@@ -36,7 +36,7 @@ from controlplane.injection.settings import (
     read_settings,
     report_without_effect,
 )
-from controlplane.injection.user_volumes import USER_VOLUME, USER_VOLUME_MOUNT, read_entries
+from controlplane.injection.user_volumes import USER_VOLUME, USER_VOLUME_MOUNT, read_entries, report_unmatched
 from controlplane.model.proxy_config import ProxyConfig
 from controlplane.model.value import Labels
 
@@ -115,9 +115,11 @@ def inject_reporting(
     annotations = _default_annotations(template, spec, is_gateway) | annotations
     override = usable(override, namespace.user_ids, report)
     plan = _plan(template, namespace, annotations, override, is_gateway, report)
-    _report_clashes(spec, plan, report)
-    report_auto_images(spec, f"only that of {PROXY_CONTAINER} is replaced", "name an image", report, PROXY_CONTAINER)
-    own_init, own = ([each for each in objects(spec, key) if each["name"] != PROXY_CONTAINER] for key in _LISTS)
+    replaced = {PROXY_CONTAINER, *istios_init_overrides(spec, report)}
+    _report_clashes(spec, plan, replaced, report)
+    report_unmatched(spec, _each_container(spec), annotations, report)
+    report_auto_images(spec, f"only that of {PROXY_CONTAINER} is replaced", "name an image", report, replaced)
+    own_init, own = ([each for each in objects(spec, key) if each["name"] not in replaced] for key in _LISTS)
     spec["containers"], warnings, probes = own, list[str](), []
     if is_gateway:
         _prepare_gateway(spec, plan, report)
@@ -286,19 +288,19 @@ def _each_container(spec: Object) -> list[tuple[FieldPath, Object]]:
     return [(("spec", key, place), each) for key in _LISTS for place, each in enumerate(objects(spec, key))]
 
 
-def report_auto_images(spec: Object, why: str, hint: str, report: Report, but: str | None = None) -> None:
+def report_auto_images(spec: Object, why: str, hint: str, report: Report, but: Collection[str] = ()) -> None:
     for path, container in _each_container(spec):
-        if container.get("image") == AUTO_IMAGE and container.get("name") != but:
+        if container.get("image") == AUTO_IMAGE and text(container, "name") not in but:
             message = f"the image stays `{AUTO_IMAGE}` and cannot be pulled, because {why}"
             report.add(Code.UNUSABLE_VALUE, (*path, "image"), message, hint)
 
 
-def _report_clashes(spec: Object, plan: ProxyPlan, report: Report) -> None:
+def _report_clashes(spec: Object, plan: ProxyPlan, replaced: set[str], report: Report) -> None:
     """Where the pod's own containers use what is the proxy's."""
     ids = {} if plan.is_gateway else {"runAsUser": plan.user, "runAsGroup": plan.group}
     for path, container in _each_container(spec):
         name, own = container["name"], mapping(container, "securityContext")
-        if name == PROXY_CONTAINER:
+        if name in replaced:
             continue
         context = mapping(spec, "securityContext") | own
         if field := next((field for field, number in ids.items() if context.get(field) == number), None):
@@ -315,12 +317,15 @@ def _report_clashes(spec: Object, plan: ProxyPlan, report: Report) -> None:
 
 
 def workload_name(metadata: Object) -> str:
-    """The name that outlives the pod: its Deployment's or CronJob's, or else its controller's."""
+    """The name that outlives the pod: that of a Deployment, a CronJob or the like, or else its controller's."""
     owner = next((owner for owner in objects(metadata, "ownerReferences") if owner.get("controller")), None)
     if owner is None:
         return text(metadata, "name") or text(metadata, "generateName").rstrip("-.")
-    name = text(owner, "name")
+    name, labels = text(owner, "name"), mapping(metadata, "labels")
     if owner.get("kind") == "ReplicaSet":
-        return name.removesuffix(f"-{mapping(metadata, 'labels').get('pod-template-hash')}")
+        suffixes = (f"-{labels[label]}" for label in MAKERS_OF_REPLICA_SETS if label in labels)
+        return name.removesuffix(next(filter(name.endswith, suffixes), ""))
+    if owner.get("kind") == "ReplicationController":
+        return text(labels, "deploymentconfig") or name
     # A CronJob appends the scheduled time, in minutes since 1970.
     return re.sub(r"-[0-9]{8,10}$", "", name) if owner.get("kind") == "Job" else name

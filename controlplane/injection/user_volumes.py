@@ -1,12 +1,12 @@
 """The annotations that give the proxy volumes of the pod's choice, such as one with certificate files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.schema.documents import SyntaxProblem, read_documents
 from controlplane.config.schema.limits import excess
 from controlplane.config.schema.spec import likely_field
-from controlplane.injection.fields import InjectionError, Object
+from controlplane.injection.fields import InjectionError, Object, objects, text
 
 USER_VOLUME = "sidecar.istio.io/userVolume"
 USER_VOLUME_MOUNT = "sidecar.istio.io/userVolumeMount"
@@ -22,6 +22,10 @@ _EXAMPLES = {
     USER_VOLUME: '{"certs": {"secret": {"secretName": "client"}}}',
     USER_VOLUME_MOUNT: '{"certs": {"mountPath": "/etc/certs"}}',
 }
+_ISTIOS_VOLUMES = (
+    *("istio-envoy", "istio-data", "istio-podinfo", "istio-token", "istiod-ca-cert"),
+    *("workload-socket", "workload-certs", "credential-socket"),
+)
 
 
 def read_entries(annotations: Mapping[str, str], name: str, report: Report) -> list[Object]:
@@ -34,6 +38,31 @@ def read_entries(annotations: Mapping[str, str], name: str, report: Report) -> l
     if entries is None or excess(entries):
         raise InjectionError(f"annotation {name}: it is not a map such as {_EXAMPLES[name]}, or a list")
     return [_known_fields(name, {"name": key} | entry, report) for key, entry in entries]
+
+
+def report_unmatched(
+    spec: Object, containers: Sequence[tuple[FieldPath, Object]], annotations: Mapping[str, str], report: Report
+) -> None:
+    """Reports a user volume that nothing mounts, and a mount of a volume that only Istio's injector adds.
+
+    Any other missing volume may yet come from a StatefulSet's claims or from a later webhook.
+    """
+    added, of_proxy = (
+        [entry["name"] for entry in read_entries(annotations, name, Report(report.subject))]
+        for name in (USER_VOLUME, USER_VOLUME_MOUNT)
+    )
+    mounts: list[tuple[FieldPath, str]] = [(("metadata", "annotations", USER_VOLUME_MOUNT), name) for name in of_proxy]
+    for path, container in containers:
+        for key in ("volumeMounts", "volumeDevices"):
+            mounts += [((*path, key, place), text(each, "name")) for place, each in enumerate(objects(container, key))]
+    present = {*added, *(text(volume, "name") for volume in objects(spec, "volumes"))}
+    for path, name in mounts:
+        if name in _ISTIOS_VOLUMES and name not in present:
+            message = f"only Istio adds the volume {name}, and Kubernetes refuses a pod that mounts a missing volume"
+            report.add(Code.UNUSABLE_VALUE, path, message, "remove the mount, or give the pod a volume of this name")
+    for name in sorted(set(added) - {name for _, name in mounts}):
+        path, hint = ("metadata", "annotations", USER_VOLUME), f"give it the same name in {USER_VOLUME_MOUNT}"
+        report.add(Code.NO_EFFECT, path, f"nothing mounts the volume {name!r:.80}", hint)
 
 
 def _by_name(contents: list[object]) -> list[tuple[str, Object]] | None:

@@ -15,6 +15,8 @@ _OF_ISTIO_AGENT = re.compile(
     r"|BOOTSTRAP_XDS_AGENT|CLOUD_PLATFORM|DISABLE_ENVOY|ENABLE_PROBE_KEEPALIVE_CONNECTIONS|HTTP_STRIP_FRAGMENT_.*"
     r"|EXIT_ON_ZERO_ACTIVE_CONNECTIONS|FILE_(DEBOUNCE_DURATION|MOUNTED_CERTS)|JWT_POLICY|MINIMUM_DRAIN_DURATION"
     r"|OUTPUT_CERTS|PEER_METADATA_DISCOVERY|PKCS8_KEY|PROV_CERT|TOKEN_AUDIENCES|TRUST_DOMAIN"
+    r"|COMPLIANCE_POLICY|METRICS_LOCALHOST_ACCESS_ONLY|PROXY_CONFIG|TERMINATION_DRAIN_DURATION_SECONDS"
+    r"|INVALID_DROP|INBOUND_(CAPTURE_PORT|INTERCEPTION_MODE|TPROXY_MARK)"
 )
 # The values of those variables that ask for what meshctl always does.
 _AS_IT_IS = {
@@ -23,6 +25,9 @@ _AS_IT_IS = {
     "ISTIO_DUAL_STACK": ("true",),
     "ISTIO_AGENT_DUAL_STACK": ("true",),
     "ISTIO_META_HTTP10": ("1",),
+    "ISTIO_META_UNPRIVILEGED_POD": ("true",),
+    "ISTIO_META_ROUTER_MODE": ("standard",),
+    "METRICS_LOCALHOST_ACCESS_ONLY": ("false",),
     "ISTIO_META_DNS_CAPTURE": ("false",),
     "ISTIO_META_DNS_AUTO_ALLOCATE": ("false",),
 }
@@ -32,6 +37,8 @@ _INSTEAD = {
     "ISTIO_META_DNS_AUTO_ALLOCATE": _NO_DNS,
     "ISTIO_META_IDLE_TIMEOUT": "set idleTimeout in a DestinationRule's connectionPool, or in gatewayLimits",
     "MINIMUM_DRAIN_DURATION": "set the pod's annotation meshctl.io/drain-seconds",
+    "TERMINATION_DRAIN_DURATION_SECONDS": "set terminationDrainDuration in proxy.istio.io/config",
+    "METRICS_LOCALHOST_ACCESS_ONLY": "close the ports 15020 and 15090 with a NetworkPolicy",
     "OUTPUT_CERTS": "the proxy's keys are never on disk; give the application a certificate of its own",
 }
 

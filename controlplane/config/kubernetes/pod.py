@@ -25,7 +25,7 @@ ISTIOD = GroupKind("", "istiod").key("", "")
 ISTIOD_LABEL = ("app", "istiod")
 AUTO_IMAGE = "auto"  # Of a container that injection is to complete.
 _ISTIO_PROXY, _OUR_INIT = "istio-proxy", "meshctl-init"
-_MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+MAKERS_OF_REPLICA_SETS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
 
 class NoProxy(Enum):
@@ -203,7 +203,7 @@ def _workload(key: ObjectKey, metadata: _OwnedMetadata, labels: dict[str, str]) 
     owner = next((owner for owner in metadata.owner_references if owner.controller and owner.kind != "Node"), None)
     if owner is None:
         return f"Pod {metadata.generate_name}*" if metadata.generate_name else f"Pod {key.name}"
-    for label, kind in _MAKERS_OF_REPLICA_SETS.items():
+    for label, kind in MAKERS_OF_REPLICA_SETS.items():
         if owner.kind == "ReplicaSet" and label in labels:
             return f"{kind} {owner.name.removesuffix(f'-{labels[label]}')}"
     # A CronJob appends the scheduled time, in minutes since 1970.

@@ -190,9 +190,15 @@ def test_the_application_outlives_its_place_in_the_endpoints():
 
 @pytest.mark.parametrize(
     ("kind", "name", "workload"),
-    [("ReplicaSet", "web-5d8f", "web"), ("Job", "report-29000000", "report"), ("StatefulSet", "db-1", "db-1")],
+    [
+        ("ReplicaSet", "web-5d8f", "web"),
+        ("ReplicaSet", "rollout-77c9", "rollout"),
+        ("ReplicationController", "shop-3", "shop"),
+        ("Job", "report-29000000", "report"),
+        ("StatefulSet", "db-1", "db-1"),
+    ],
 )
 def test_metrics_are_labelled_with_a_name_that_outlives_the_pod(kind, name, workload):
-    before = pod(labels={"pod-template-hash": "5d8f"})
+    before = pod(labels={"pod-template-hash": "5d8f", "rollouts-pod-template-hash": "77c9", "deploymentconfig": "shop"})
     before["metadata"]["ownerReferences"] = [{"kind": kind, "name": name, "controller": True}]
     assert f"--workload={workload}" in inject(before, TEMPLATE).pod["spec"]["initContainers"][0]["args"]

@@ -48,13 +48,13 @@ def test_its_fields_are_merged_into_the_sidecars():
         securityContext={"readOnlyRootFilesystem": False, "privileged": True},
         readinessProbe={"periodSeconds": 1},
         startupProbe={"tcpSocket": {"port": 15021}},
-        lifecycle={"postStart": hook("pilot-agent", "wait")},
+        lifecycle={"postStart": hook("/usr/local/bin/pilot-agent", "wait", "--timeoutSeconds=60")},
         workingDir="/tmp",
     )
     (_, proxy), (_, usual) = quietly(before), quietly(pod())
     assert proxy["resources"] == {"requests": {"cpu": "3", "memory": "200Mi"}, "limits": {"cpu": "3", "memory": "2Gi"}}
     assert (flag(proxy, "--concurrency"), proxy["workingDir"], proxy["lifecycle"]) == ("3", "/tmp", usual["lifecycle"])
-    assert (proxy["env"], proxy["volumeMounts"]) == ([usual["env"][0], variable], [*usual["volumeMounts"], mount])
+    assert (proxy["env"], proxy["volumeMounts"]) == ([*usual["env"][:-1], variable], [*usual["volumeMounts"], mount])
     changed = {"readOnlyRootFilesystem": False, "privileged": True, "allowPrivilegeEscalation": True}
     assert proxy["securityContext"] == usual["securityContext"] | changed
     assert proxy["readinessProbe"] == usual["readinessProbe"] | {"periodSeconds": 1}
@@ -84,6 +84,8 @@ def test_only_an_image_of_stock_envoy_is_taken(image, is_envoy):
     [
         ({"args": ["proxy", "sidecar", "--concurrency=4"]}, "containers[1].args: meshctl starts Envoy itself"),
         ({"env": [{"name": "ISTIO_META_DNS_CAPTURE", "value": "true"}]}, "does not answer DNS queries"),
+        ({"env": [{"name": "COMPLIANCE_POLICY", "value": "fips-140-2"}]}, "stock Envoy does not read it"),
+        ({"env": [{"name": "METRICS_LOCALHOST_ACCESS_ONLY", "value": "true"}]}, "with a NetworkPolicy"),
         ({"lifecycle": {"preStop": hook("sh", "-c", "while netstat -l; do :; done")}}, "has no netstat"),
         ({"lifecycle": {"postStart": hook("/usr/local/bin/pilot-agent", "request")}}, "has no pilot-agent"),
         ({"livenessProbe": hook("curl", "localhost:15021")}, "has no curl"),
@@ -93,6 +95,41 @@ def test_only_an_image_of_stock_envoy_is_taken(image, is_envoy):
 def test_what_only_istios_proxy_can_do_is_reported_and_left_out(fields, message):
     after, (warning,) = inject(overriding(**fields), TEMPLATE)
     assert message in warning
+    assert after == inject(pod(), TEMPLATE).pod
+
+
+def test_every_variable_comes_after_those_that_it_names():
+    def from_field(name, path):
+        return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+    attributes = {"name": "OTEL_RESOURCE_ATTRIBUTES", "value": "k8s.node.name=$(NODE),k8s.pod.name=$(POD_NAME)"}
+    namespace = from_field("POD_NAMESPACE", "metadata.namespace")
+    _, proxy = quietly(overriding(env=[from_field("NODE", "spec.nodeName"), attributes, namespace]))
+    assert [variable["name"] for variable in proxy["env"]] == [
+        *("POD_NAME", "POD_NAMESPACE", "INSTANCE_IP", "HOST_IP", "SERVICE_ACCOUNT"),
+        *("NODE", "OTEL_RESOURCE_ATTRIBUTES"),
+    ]
+
+
+def test_a_null_means_what_it_does_to_the_api_server():
+    nulls = {
+        "resources": {"limits": {"cpu": None}},
+        "lifecycle": {"preStop": {"httpGet": None}},
+        "securityContext": {"capabilities": {"drop": None}},
+    }
+    assert quietly(overriding(**nulls)) == quietly(overriding(resources={"limits": {"cpu": "0"}}))
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        {"name": "istio-init", "image": "auto", "resources": {"limits": {"cpu": "1"}}},
+        {"name": "istio-validation", "image": "istio/proxyv2:1.24.0", "securityContext": {"runAsUser": 1337}},
+    ],
+)
+def test_an_override_of_istios_init_container_is_left_out(container):
+    after, (warning,) = inject(pod(initContainers=[container]), TEMPLATE)
+    assert "is Istio's init container" in warning
     assert after == inject(pod(), TEMPLATE).pod
 
 
@@ -170,7 +207,19 @@ def test_user_volumes_are_mounted_in_the_proxy_alone(volume, mount):
 @pytest.mark.parametrize(
     ("before", "message"),
     [
-        (pod({VOLUME: '{"a": {"emptyDir": {}}}'}, volumes=[{"name": "a"}]), "already has a volume named 'a'"),
+        (
+            pod({VOLUME: '{"a": {"emptyDir": {}}}', MOUNT: '{"a": {"mountPath": "/a"}}'}, volumes=[{"name": "a"}]),
+            "already has a volume named 'a'",
+        ),
+        (
+            pod({VOLUME: '{"a": {"emptyDir": {}}}', MOUNT: '{"b": {"mountPath": "/a"}}'}),
+            "nothing mounts the volume 'a'",
+        ),
+        (pod({MOUNT: '{"istio-data": {"mountPath": "/a"}}'}), "only Istio adds the volume istio-data"),
+        (
+            pod(container={"volumeMounts": [{"name": "istio-envoy", "mountPath": "/a"}]}),
+            "containers[0].volumeMounts[0]: only Istio adds the volume istio-envoy",
+        ),
         (pod({MOUNT: '{"a": {"mountPath": "/a", "readOnli": true}}'}), "did you mean readOnly?"),
         (pod({CONFIG: "gatewayTopology: {numTrustedProxies: 1}"}), "this is for gateways"),
         (pod({CONFIG: "concurrancy: 1"}), "did you mean concurrency?"),
@@ -186,12 +235,14 @@ def test_warnings(before, message):
     ("before", "message"),
     [
         (pod({VOLUME: '{"a": '}), "userVolume: line"),
-        (pod({VOLUME: 'certs'}), "is not a map such as"),
+        (pod({VOLUME: "certs"}), "is not a map such as"),
         (pod({VOLUME: '{"a": {"secrets": {}}}'}), "'a' needs one source"),
         (pod({VOLUME: '{"meshctl-token": {"emptyDir": {}}}'}), "needs the name meshctl-token"),
         (pod({MOUNT: '{"a": {}}'}), "'a' needs a mountPath"),
         (pod({MOUNT: '{"a": {"mountPath": "/etc/meshctl/roots/"}}'}), "keeps its own files in /etc/meshctl/roots"),
         (pod({CONFIG: "concurrency: many"}), "annotation proxy.istio.io/config.concurrency: expected a whole number"),
+        (pod({CONFIG: "terminationDrainDuration: 30"}), "write a number and a unit"),
+        (pod(container={"ports": [{"containerPort": "80"}]}), "not '80': remove the quotes"),
         (pod({"inject.istio.io/templates": "sidecar,spire"}), "is not sidecar or gateway"),
         (overriding(securityContext={"runAsUser": 0, "runAsGroup": 0}), "cannot be told from an application"),
         (overriding(resources={"limits": {"cpu": "lots"}}), "container istio-proxy: resources.limits.cpu"),
@@ -216,7 +267,7 @@ def test_proxy_config_reaches_the_sidecars_containers():
     init, proxy = quietly(pod({CONFIG: json.dumps(written)}))
     assert (flag(proxy, "--concurrency"), flag(proxy, "--drain-time-s")) == ("5", "20")
     assert "--drain-time-s=20" in init["args"] and any("a.*b$$" in word for word in init["args"])
-    assert proxy["env"][1:] == [{"name": "OTEL_RESOURCE_ATTRIBUTES", "value": "service.name=own"}]
+    assert proxy["env"][-1:] == [{"name": "OTEL_RESOURCE_ATTRIBUTES", "value": "service.name=own"}]
 
 
 @pytest.mark.parametrize(
@@ -236,7 +287,7 @@ def test_proxy_config_reaches_the_sidecars_containers():
 def test_canonical_labels_name_the_service_in_traces(labels, workload, name, revision):
     after = inject(pod(labels=labels), TEMPLATE, workload=workload).pod
     assert (after["metadata"]["labels"][NAME], after["metadata"]["labels"][REVISION]) == (name, revision)
-    assert after["spec"]["initContainers"][1]["env"][1]["value"] == f"service.name={name}.$(POD_NAMESPACE)"
+    assert after["spec"]["initContainers"][1]["env"][-1]["value"] == f"service.name={name}.$(POD_NAMESPACE)"
 
 
 def test_an_init_container_that_a_later_webhook_put_first_is_moved_behind_the_sidecar():
