@@ -87,7 +87,10 @@ async def _review(judge: Callable[[_Request], Awaitable[dict[str, Any]]], http: 
         response = {"uid": review.request.uid, **await judge(review.request)}
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"this is not an admission.k8s.io/v1 AdmissionReview: {error}\n") from None
-    return web.json_response({"apiVersion": review.api_version, "kind": review.kind, "response": response})
+    answer = web.json_response({"apiVersion": review.api_version, "kind": review.kind, "response": response})
+    # On a kept connection, a replica that has left the Service would go on injecting what an upgrade has replaced.
+    answer.force_close()
+    return answer
 
 
 def _validation(request: _Request) -> dict[str, Any]:

@@ -182,6 +182,15 @@ def review(version="v1", **changes):
     ).encode()
 
 
+def test_each_review_goes_to_a_replica_that_is_in_the_service_now():
+    async def call():
+        async with TestClient(TestServer(webhook_app(Template("a", "b", "c:1")))) as client:
+            response = await client.post("/inject", json=json.loads(review()))
+            return response.status, response.headers.get("connection")
+
+    assert asyncio.run(call()) == (200, "close")
+
+
 def test_malformed_reviews_are_refused():
     deep = review(object={"spec": "HERE"}).replace(b'"HERE"', b"[" * 100_000 + b"]" * 100_000)
     for body in (b"", b"[]", b'{"kind": "\xff"}', review("v1beta1"), review(uid=""), review(object=None)):
