@@ -46,10 +46,19 @@ def _without_images(values: Values) -> Values:
     return {name: value for name, value in values.items() if name not in _DEFAULT_IMAGES}
 
 
+def _null_gateways(given: Values) -> list[str]:
+    """A name with nothing under it is null, though it looks like a gateway with the default values."""
+    return [
+        f"gateways.{name} is null, which removes that gateway; `{name}: {{}}` is one with the default values"
+        for name, own in (given.get("gateways") or {}).items()
+        if own is None
+    ]
+
+
 def choose_for_empty_cluster(flags: InstallFlags) -> Choice:
     values = _given(flags, defaults.GATEWAY)
     notes = ["There is no kubeconfig: this is for a cluster with neither Istio nor meshctl"]
-    notes += check_values(values, flags.given.places)
+    notes += check_values(values, flags.given.places) + _null_gateways(values)
     return Choice(flags.namespace or defaults.NAMESPACE, values, {}, _without_images(values) or None, notes)
 
 
@@ -61,24 +70,24 @@ def choose(cluster: KubeCluster, flags: InstallFlags) -> Choice:
     has_istio = objects.has_istio(cluster)
     record = installed.remembered_values(cluster, namespace)
     kept = record if record and not flags.reset_values else GivenValues({}, {})
-    gateway = objects.gateway_name(cluster, namespace, beside_istio=has_istio)
+    had_gateway = installed.default_gateway(cluster, namespace, record.values if record else {})
+    gateway = had_gateway or objects.gateway_name(cluster, namespace, beside_istio=has_istio)
     chosen = overlay(kept.values, _given(flags, gateway))
-    notes = check_values(chosen, kept.places | flags.given.places)
+    notes = check_values(chosen, kept.places | flags.given.places) + _null_gateways(flags.given.values)
     if has_istio and chosen.pop("besideIstio", True) is False:  # Not remembered, so that it ends when Istio goes.
         raise CommandError("besideIstio is false, but Istio is installed, and both would claim the same namespaces")
 
     # The webhook is applied with the gateway, so an install that timed out before them still counts as the first.
     is_first = not Ref(objects.WEBHOOKS, defaults.NAME).find(cluster)
     beside_istio = {"besideIstio": has_istio or chosen.get("besideIstio", False)}
-    has_gateway = objects.installed_gateway(cluster, namespace) is not None
     had_images, images = _images(cluster, namespace, flags.given.values)
 
-    def whole(values: Values, *, has_gateway: bool) -> Values:
-        values = installed.with_parts(cluster, namespace, values, has_gateway=has_gateway)
+    def whole(values: Values, gateway: str | None) -> Values:
+        values = installed.with_parts(cluster, namespace, values, gateway)
         return installed.with_service_types(cluster, namespace, values) | beside_istio
 
-    values = whole(chosen, has_gateway=has_gateway or (is_first and not beside_istio["besideIstio"])) | images
-    previous = whole(record.values if record else {}, has_gateway=has_gateway) | had_images
+    values = whole(chosen, gateway if is_first and not beside_istio["besideIstio"] else had_gateway) | images
+    previous = whole(record.values if record else {}, had_gateway) | had_images
     notes += _notes(values, flags.given.values, kept.values, has_istio=has_istio)
     remembered = _without_images(chosen)
     return Choice(namespace, values, previous, remembered if remembered or record else None, notes)

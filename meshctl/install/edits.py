@@ -161,7 +161,12 @@ def _without_record(live: Object, as_installed: Object) -> Object:
     strategy = value_at(applied or _annotation_json(live, _LAST_APPLIED), ("spec", "updateStrategy"))
     if strategy and "type" not in strategy:
         applied = overlay(applied, {"spec": {"updateStrategy": {"type": "RollingUpdate"}}})
-    return dict(with_changed_values("", {}, _as_likely_shipped("", live, as_installed), applied))
+    likely = _as_likely_shipped("", live, as_installed)
+    # The first release had no status port, so its absence is an edit only if kubectl is known to have applied one.
+    last_ports = value_at(_annotation_json(live, _LAST_APPLIED), ("spec", "ports"))
+    if (ports := value_at(likely, ("spec", "ports"))) and _STATUS_PORT not in _entries("", last_ports):
+        likely = overlay(likely, {"spec": {"ports": [port for port in ports if port["name"] != _STATUS_PORT]}})
+    return dict(with_changed_values("", {}, likely, applied))
 
 
 def _extracted(live: Any, fields: Object) -> Any:
@@ -175,11 +180,9 @@ def _extracted(live: Any, fields: Object) -> Any:
 
 
 def _as_likely_shipped(name: str, live: Any, new: Any) -> Any:
-    if not _merges_by_key(name, new):
+    if name in _OPTIONAL or not _merges_by_key(name, new):
         return new
     held = _entries(name, live)
-    if name in _OPTIONAL:  # Format 1 had no status port, so its absence is no edit.
-        return _joined(name, new, {key: entry for key, entry in _entries(name, new).items() if key != _STATUS_PORT})
     kept = {key: entry for key, entry in _entries(name, new).items() if key in held or key in _OPTIONAL}
     return _joined(name, new, {key: _as_likely_shipped(key, held.get(key), entry) for key, entry in kept.items()})
 

@@ -54,8 +54,10 @@ def _parse(pieces: Iterator[tuple[int, str]]) -> tuple[list[_Node], list[_Node]]
 
 
 def _to_json(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():  # Go writes 2.0 as 2, and a flag takes only that.
+        value = int(value)
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    return re.sub("[<>&\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
+    return re.sub("[<>&\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _set(target: dict[str, Any], key: str, value: object) -> dict[str, Any]:

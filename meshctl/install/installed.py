@@ -14,6 +14,7 @@ from meshctl.kube import KubeCluster
 from meshctl.output.yamltext import to_yaml
 
 _KEY = "values.yaml"
+_DEFAULT_GATEWAY_VALUES = (("gateways", defaults.GATEWAY), ("gatewayDefaults",))
 
 
 def helm_release(cluster: KubeCluster) -> str | None:
@@ -46,22 +47,28 @@ def enabling(component: str, gateway: str, *, enabled: bool = True) -> Values:
     return nested((*defaults.ADD_ONS.get(component, ("gateways", gateway)), "enabled"), enabled)
 
 
-def with_parts(cluster: KubeCluster, namespace: str, values: Values, *, has_gateway: bool) -> Values:
+def default_gateway(cluster: KubeCluster, namespace: str, remembered: Values) -> str | None:
+    """Its name, if it is installed. An install that was interrupted may not have moved it yet."""
+    named = (value_at(remembered, (*path, "namespace")) for path in _DEFAULT_GATEWAY_VALUES)
+    homes = (home for home in (*named, namespace) if home and isinstance(home, str))
+    return next(filter(None, (objects.installed_gateway(cluster, home) for home in homes)), None)
+
+
+def with_parts(cluster: KubeCluster, namespace: str, values: Values, gateway: str | None) -> Values:
     """The values, with the optional parts that they do not mention as the cluster has them."""
     found: Values = {"gateways": {defaults.GATEWAY: {"enabled": False}}}
     if value_at(values, ("gateways", defaults.GATEWAY)) is not None:
         found = {}
-    if has_gateway:
-        found = overlay(found, enabling(defaults.GATEWAY_COMPONENT, objects.gateway_name(cluster, namespace)))
+    if gateway:
+        found = overlay(found, enabling(defaults.GATEWAY_COMPONENT, gateway))
     for add_on in objects.installed_add_ons(cluster, namespace):
         found = overlay(found, enabling(add_on, ""))
     return overlay(found, values)
 
 
 def installed_values(cluster: KubeCluster, namespace: str) -> Values:
-    remembered = remembered_values(cluster, namespace)
-    has_gateway = objects.installed_gateway(cluster, namespace) is not None
-    return with_parts(cluster, namespace, remembered.values if remembered else {}, has_gateway=has_gateway)
+    remembered = record.values if (record := remembered_values(cluster, namespace)) else {}
+    return with_parts(cluster, namespace, remembered, default_gateway(cluster, namespace, remembered))
 
 
 def with_service_types(cluster: KubeCluster, namespace: str, values: Values) -> Values:

@@ -3,15 +3,16 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 
-from controlplane.kube.api import STRATEGIC_MERGE, Object
+from controlplane.kube.api import MERGE, STRATEGIC_MERGE, Object
 from meshctl.errors import CommandError
 from meshctl.install import objects
-from meshctl.install.edits import without_removed_values
+from meshctl.install.edits import with_changed_values, without_removed_values
 from meshctl.install.objects import CRD, FIELD_MANAGER, WEBHOOK_KINDS, Ref
 from meshctl.install.plan import InstallPlan
-from meshctl.kube import KubeCluster
+from meshctl.kube import ForbiddenError, KubeCluster, RefusedError
 
 ReportProgress = Callable[[str], None]
+_Change = tuple[Object, Object]  # As in InstallPlan.changes.
 
 _POLL_SECONDS = 0.5
 
@@ -19,12 +20,13 @@ _POLL_SECONDS = 0.5
 def install(cluster: KubeCluster, plan: InstallPlan, timeout: int, report: ReportProgress) -> None:
     """Applies the manifests, waits until they are ready, and deletes the unwanted. A timeout of 0 does not wait."""
     manifests, deadline = plan.manifests, time.monotonic() + timeout
-    _try(cluster, manifests)
+    contested = _try(cluster, plan)
     # The webhook refuses pods while nothing answers it, so a control plane that cannot start must not get one.
     split = next(index for index, manifest in enumerate(manifests) if manifest["kind"] in WEBHOOK_KINDS)
     for stage in (manifests[:split], manifests[split:]):
         for manifest in stage:
-            report(f"{Ref.to(manifest)}: {_update(cluster, manifest, plan.changes.get(Ref.to(manifest)))}")
+            ref = Ref.to(manifest)
+            report(f"{ref}: {_update(cluster, manifest, plan.changes.get(ref), is_contested=ref in contested)}")
         for ref in map(Ref.to, stage):
             if timeout and ref.kind in objects.KINDS_WITH_READINESS:
                 _wait(cluster, ref, deadline, report)
@@ -32,14 +34,52 @@ def install(cluster: KubeCluster, plan: InstallPlan, timeout: int, report: Repor
         report(line)
 
 
-def _try(cluster: KubeCluster, manifests: list[Object]) -> None:
-    """Has the API server judge what the values went into, since only it knows all of Kubernetes' rules."""
+def _try(cluster: KubeCluster, plan: InstallPlan) -> set[Ref]:
+    """Has the API server judge what the values went into, since only it knows all of Kubernetes' rules.
+
+    Returns the objects whose change of values cannot be applied, but can be patched. Applying leaves what kubectl has
+    set too, so a port with a new number would be there twice.
+    """
     namespaces = {namespace["metadata"]["name"] for namespace in objects.list_all(cluster, "Namespace")}
-    for manifest in manifests:
+    contested = set()
+    for manifest in plan.manifests:
         if (ref := Ref.to(manifest)).kind in objects.KINDS_WITH_VALUES:
             # A namespace that is yet to be made would refuse everything.
             home = {} if ref.namespace in namespaces else {"namespace": "default"}
-            apply(cluster, manifest | {"metadata": manifest["metadata"] | home}, f"apply {ref}", dry_run=True)
+            try:
+                apply(cluster, manifest | {"metadata": manifest["metadata"] | home}, f"apply {ref}", dry_run=True)
+            except RefusedError as error:
+                if isinstance(error, ForbiddenError) or not (ref in plan.changes and (live := ref.find(cluster))):
+                    raise
+                _patch(cluster, live, _changed(live, plan.changes[ref]), dry_run=True)
+                contested.add(ref)
+    return contested
+
+
+def _changed(live: Object, change: _Change) -> Object:
+    return _with_replicas(with_changed_values("", change[0], live, change[1]), live)
+
+
+def _with_replicas(manifest: Object, live: Object | None) -> Object:
+    """Leaving them out would reset them to 1 if we had set them, as before an autoscaler was turned on."""
+    if live and live["kind"] == "Deployment":
+        return manifest | {"spec": {"replicas": live["spec"]["replicas"]} | manifest["spec"]}
+    return manifest
+
+
+def _patch(cluster: KubeCluster, live: Object, wanted: Object, *, dry_run: bool = False) -> Object:
+    """Sends only the difference. An update would conflict with the status that a controller has written meanwhile."""
+    ref = Ref.to(live)
+    path = f"{ref.path}?fieldManager={FIELD_MANAGER}{'&dryRun=All' * dry_run}"
+    return cluster.write("PATCH", path, _difference(live, wanted), f"update {ref}", MERGE)
+
+
+def _difference(live: Object, wanted: Object) -> Object:
+    return dict.fromkeys(live.keys() - wanted.keys()) | {
+        key: _difference(live[key], value) if isinstance(value, dict) and isinstance(live.get(key), dict) else value
+        for key, value in wanted.items()
+        if value != live.get(key)
+    }
 
 
 def apply(cluster: KubeCluster, manifest: Object, action: str = "", *, dry_run: bool = False) -> Object:
@@ -49,16 +89,16 @@ def apply(cluster: KubeCluster, manifest: Object, action: str = "", *, dry_run: 
     return cluster.write("PATCH", path, manifest, action or f"apply {ref}", "application/apply-patch+yaml")
 
 
-def _update(cluster: KubeCluster, manifest: Object, change: tuple[Object, Object] | None) -> str:
+def _update(cluster: KubeCluster, manifest: Object, change: _Change | None, *, is_contested: bool) -> str:
     ref = Ref.to(manifest)
     before = ref.find(cluster)
-    # Applying would reset it to 1 if we had set it, as before an autoscaler was turned on.
-    scale = {"replicas": before["spec"]["replicas"]} if before and ref.kind == "Deployment" else {}
-    after = apply(cluster, manifest | {"spec": scale | manifest["spec"]} if scale else manifest)
+    if before and change and is_contested:
+        _patch(cluster, before, _changed(before, change))
+    after = apply(cluster, _with_replicas(manifest, before))
     if ref.kind in WEBHOOK_KINDS:
         after = _drop_other_webhooks(cluster, manifest, after)
     elif change and (rest := without_removed_values(after, *change)) != after:  # kubectl had set those fields too.
-        after = cluster.write("PUT", f"{ref.path}?fieldManager={FIELD_MANAGER}", rest, f"update {ref}")
+        after = _patch(cluster, after, rest)
     if before is None:
         return "created"
     return "unchanged" if _revision(before) == _revision(after) else "updated"

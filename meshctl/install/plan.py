@@ -1,6 +1,5 @@
 """Plans an install. Everything that can stop it is found here, before the first write."""
 
-import collections
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,6 +13,8 @@ from meshctl.install.objects import CRD, Ref, is_ours, labels
 from meshctl.install.root_namespace import choose_root, notes_without_cluster
 from meshctl.kube import KubeCluster
 from meshctl.output.terminal import some
+
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
 class InstallPlan(NamedTuple):
@@ -58,6 +59,8 @@ def plan(cluster: KubeCluster, flags: InstallFlags) -> InstallPlan:
             _add(result, manifest, existing, previous.get(ref, manifest))
         elif ref.kind == "Namespace":
             result.untouched.append(with_edits(manifest, existing))
+            if (level := labels(manifest).get(_POD_SECURITY)) and labels(existing).get(_POD_SECURITY) != level:
+                result.notes.append(f"{ref} is not meshctl's; label it {_POD_SECURITY}={level}, which its pods need")
         elif ref.kind == CRD:
             foreign_crds += 1
             if labels(manifest).items() <= labels(existing).items():  # Istio has taken over one of ours.
@@ -76,11 +79,7 @@ def plan(cluster: KubeCluster, flags: InstallFlags) -> InstallPlan:
 
 
 def _rendered(choice: Choice) -> dict[Ref, Object]:
-    manifests = chart.render(choice.values, choice.namespace)
-    [(ref, count)] = collections.Counter(map(Ref.to, manifests)).most_common(1)
-    if count > 1:
-        raise CommandError(f"the values give {ref} to two components; rename the gateway")
-    return {Ref.to(manifest): manifest for manifest in manifests}
+    return {Ref.to(manifest): manifest for manifest in chart.render(choice.values, choice.namespace)}
 
 
 def _record(choice: Choice) -> list[Object]:

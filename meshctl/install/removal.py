@@ -1,6 +1,7 @@
 """Removes an installation, or one part of it. A removal that was interrupted can be run again."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterator, Sequence
 
 from meshctl import defaults
 from meshctl.install import chart, installed, objects
@@ -10,6 +11,8 @@ from meshctl.install.plan import installed_objects
 from meshctl.kube import KubeCluster
 from meshctl.output.terminal import counted
 
+_GATEWAY_NAMES = (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO)
+
 
 def _refs(values: chart.Values, namespace: str) -> list[Ref]:
     return [Ref.to(manifest) for manifest in chart.render(values | {"besideIstio": False}, namespace)]
@@ -17,7 +20,7 @@ def _refs(values: chart.Values, namespace: str) -> list[Ref]:
 
 def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str]:
     """Removes meshctl, and yields a line for each thing done."""
-    rendered = _refs(_with_all(installed.installed_values(cluster, namespace), defaults.OPTIONAL_COMPONENTS), namespace)
+    rendered = _refs_with(installed.installed_values(cluster, namespace), defaults.OPTIONAL_COMPONENTS, namespace)
     ours = list(installed_objects(cluster, rendered))
     # The binding records where meshctl is installed, so it goes last.
     binding = [ref for ref in ours if ref.kind == "ClusterRoleBinding"]
@@ -40,19 +43,26 @@ def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str
     yield from delete(cluster, binding)
 
 
-def _with_all(values: chart.Values, components: Iterable[str], *, enabled: bool = True) -> chart.Values:
-    """The default gateway is switched under both its names."""
-    for component in components:
-        for gateway in (defaults.GATEWAY, defaults.GATEWAY_BESIDE_ISTIO):
-            values = chart.overlay(values, installed.enabling(component, gateway, enabled=enabled))
-    return values
+def _switched(
+    values: chart.Values, components: Sequence[str], gateways: Sequence[str], *, enabled: bool
+) -> chart.Values:
+    switches = (installed.enabling(name, gateway, enabled=enabled) for name in components for gateway in gateways)
+    return functools.reduce(chart.overlay, switches, values)
+
+
+def _refs_with(values: chart.Values, components: Sequence[str], namespace: str) -> set[Ref]:
+    """With these parts turned on. The default gateway has each of its names in turn, as it cannot have both at once."""
+    without = _switched(values, components, _GATEWAY_NAMES, enabled=False)
+    each = (_switched(without, components, [gateway], enabled=True) for gateway in _GATEWAY_NAMES)
+    return {ref for with_them in each for ref in _refs(with_them, namespace)}
 
 
 def remove_component(cluster: KubeCluster, namespace: str, name: str) -> Iterator[str]:
+    def without_it(values: chart.Values) -> chart.Values:
+        return _switched(values, [name], _GATEWAY_NAMES, enabled=False)
+
     values = installed.installed_values(cluster, namespace)
-    with_it, without = (_refs(_with_all(values, [name], enabled=enabled), namespace) for enabled in (True, False))
-    own = set(with_it) - set(without)
+    own = _refs_with(values, [name], namespace) - set(_refs(without_it(values), namespace))
     if record := installed.remembered_values(cluster, namespace):
-        disabling = installed.enabling(name, objects.gateway_name(cluster, namespace), enabled=False)
-        apply(cluster, installed.values_config_map(namespace, chart.overlay(record.values, disabling)))
+        apply(cluster, installed.values_config_map(namespace, without_it(record.values)))
     return delete(cluster, [ref for ref in installed_objects(cluster, own) if ref in own])

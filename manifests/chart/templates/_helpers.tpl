@@ -3,7 +3,10 @@
 Every value goes through toJson or toYaml, so that its text stays text and a large number keeps its digits.
 */}}
 
-{{/* Changes the map .base by the map .over, as Helm lays one values file over another. */}}
+{{/*
+Changes the map .base by the map .over, as Helm lays one values file over another. A component's values go through it, since
+Helm keeps a null that removes no default, and Kubernetes would take that for an empty label or a limit of 0.
+*/}}
 {{- define "meshctl.overlay" }}
 {{- $base := .base }}
 {{- range $key, $value := .over }}
@@ -80,8 +83,7 @@ metadata:
   namespace: {{ toJson .namespace }}
   labels: {app.kubernetes.io/part-of: meshctl}
 spec:
-  {{- $limits := dict }}
-  {{- include "meshctl.overlay" (dict "base" $limits "over" (omit $budget "enabled")) }}
+  {{- $limits := omit $budget "enabled" }}
   {{- if and (hasKey $limits "minAvailable") (hasKey $limits "maxUnavailable") }}
   {{- fail (printf "the podDisruptionBudget of %s has both minAvailable and maxUnavailable" .name) }}
   {{- end }}

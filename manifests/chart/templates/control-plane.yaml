@@ -1,4 +1,5 @@
-{{- $values := .Values.controlPlane }}
+{{- $values := dict }}
+{{- include "meshctl.overlay" (dict "base" $values "over" .Values.controlPlane) }}
 {{- $injection := dict "imagePullPolicy" .Values.imagePullPolicy "iptables" .Values.iptables "nodeCapture" .Values.capture.enabled }}
 {{- with .Values.imagePullSecrets }}{{ $_ := set $injection "imagePullSecrets" . }}{{ end }}
 {{- include "meshctl.overlay" (dict "base" $injection "over" .Values.sidecar) }}

@@ -1,3 +1,4 @@
+{{- $taken := dict }}
 {{- range $name, $own := .Values.gateways }}
 {{- $values := dict }}
 {{- range list $.Values.gatewayDefaults $own }}{{ include "meshctl.overlay" (dict "base" $values "over" .) }}{{ end }}
@@ -9,6 +10,12 @@
 {{- $namespace := default $.Release.Namespace $values.namespace }}
 {{- /* Istio's gateway of the same name has an account named istio-ingressgateway, so ours has another. */}}
 {{- $app := regexReplaceAll "^istio-" $name "meshctl-" }}
+{{- /* It would have the other's identity, and be selected with the other's pods. */}}
+{{- $account := printf "%s/%s" $namespace $app }}
+{{- if or (hasKey $taken $account) (regexMatch "^meshctl(-capture|-haproxy|-node)?$" $app) }}
+{{- fail (printf "the gateway %s would share the name %s with %s; rename it" $name $app (default "a part of meshctl" (get $taken $account))) }}
+{{- end }}
+{{- $_ := set $taken $account (printf "the gateway %s" $name) }}
 {{- $istio := default (trimPrefix "meshctl-" $app) (get (default dict $values.podLabels) "istio") }}
 {{- $labels := dict "app.kubernetes.io/name" $app "app.kubernetes.io/part-of" "meshctl" "istio" $istio }}
 ---
@@ -45,8 +52,9 @@ subjects:
 {{- end }}
 ---
 {{- $service := $values.service }}
+{{- if hasKey (default dict $service.labels) "app.kubernetes.io/part-of" }}{{ fail "service.labels cannot change the label app.kubernetes.io/part-of" }}{{ end }}
 {{- $serviceLabels := dict }}
-{{- range list $service.labels $labels }}{{ include "meshctl.overlay" (dict "base" $serviceLabels "over" .) }}{{ end }}
+{{- range list $labels $service.labels }}{{ include "meshctl.overlay" (dict "base" $serviceLabels "over" .) }}{{ end }}
 apiVersion: v1
 kind: Service
 metadata:

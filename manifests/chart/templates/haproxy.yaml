@@ -1,4 +1,5 @@
-{{- $values := .Values.providers.haproxy }}
+{{- $values := dict }}
+{{- include "meshctl.overlay" (dict "base" $values "over" .Values.providers.haproxy) }}
 {{- if $values.enabled }}
 # The control plane writes a Secret here for each Ingress, and each agent a Lease. In a namespace of their own, the
 # agents can read no other Secret.

@@ -1,4 +1,5 @@
-{{- $values := .Values.providers.node }}
+{{- $values := dict }}
+{{- include "meshctl.overlay" (dict "base" $values "over" .Values.providers.node) }}
 {{- if $values.enabled }}
 # It has no rights in the cluster. Its token only tells the control plane which pod is calling.
 apiVersion: v1

@@ -6,6 +6,7 @@ import re
 from kubernetes.utils.quantity import parse_quantity
 
 from controlplane import ports
+from meshctl import defaults
 from meshctl.inputs.raw import at
 from meshctl.install.chart import Values, complete, value_at
 from meshctl.tools.analyze.istio_settings import map_in
@@ -38,7 +39,7 @@ class Gateway(Component):
     container = "istio-proxy"
 
     def __init__(self, conversion: Conversion, source: Field, name: str, namespace: str) -> None:
-        taken = conversion.values.get("gateways", {})
+        taken = [*conversion.values.get("gateways", {}), *(f"{defaults.NAME}-{part}" for part in defaults.ADD_ONS)]
         stem = f"meshctl-{name.removeprefix('istio-').replace('.', '-')}"[:_LONGEST_NAME].rstrip("-")
         names = (stem, *(f"{stem[: _LONGEST_NAME - 5]}-{number}" for number in range(2, len(taken) + 2)))
         app = next(name for name in names if name not in taken)

@@ -55,6 +55,8 @@ UPGRADES = {"meshctl": lambda site, *flags: site.install(*flags), "kubectl": app
 def test_edits_outlast_two_upgrades(site, install, upgrade):
     INSTALLS[install](site)
     only_https = [{"name": "https", "port": 8443, "targetPort": 8443}]
+    if install == "meshctl":  # With no record it is the first release's, which gains the port if it lacks it.
+        only_https.insert(0, {"name": "status-port", "port": 15021})
     site.patch(SERVICE, {"spec": {"type": "ClusterIP", "ports": only_https}}, media_type=MERGE)
     site.patch(BUDGET, {"spec": {"maxUnavailable": None, "minAvailable": 3}}, media_type=MERGE)
     site.patch(INJECTOR, {"webhooks": [{"name": "namespace.inject.meshctl.io", "timeoutSeconds": 20}]})
@@ -140,6 +142,7 @@ def test_an_installation_with_no_record_gets_what_is_new_and_keeps_its_edits(sit
     arguments = older[GATEWAY]["spec"]["template"]["spec"]["initContainers"][0]["args"]
     del arguments[arguments.index("--drain-time-s") :]
     older[INJECTOR]["webhooks"][-1]["namespaceSelector"]["matchExpressions"].pop(0)
+    older[SERVICE]["spec"]["ports"].pop(0)
     apply_as_an_install(site, older.values())
     arguments = container(site.find(*GATEWAY))["args"]
     arguments[arguments.index("--drain-time-s") + 1] = "300"
@@ -157,4 +160,5 @@ def test_an_installation_with_no_record_gets_what_is_new_and_keeps_its_edits(sit
         "team/envoy:patched",
     )
     assert "--drain-time-s 300 --memory-limit=$(MEMORY_LIMIT)" in " ".join(ours["args"])
+    assert [port["port"] for port in site.find(*SERVICE)["spec"]["ports"]] == [15021, 80, 443]
     assert "istio.io/rev" in json.dumps(site.find(*INJECTOR)["webhooks"][-1]["namespaceSelector"])

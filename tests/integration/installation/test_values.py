@@ -5,11 +5,12 @@ import subprocess
 import pytest
 import yaml
 
-from meshctl.install import objects
+from meshctl.install import installer, objects
 from meshctl.install.chart import FOLDER
 from meshctl.install.objects import Ref
 from tests.support import ROOT
 from tests.support.components import require
+from tests.support.installation import MERGE
 from tests.support.secure_mesh import MANIFESTS
 
 CONTROL_PLANE = Ref("Deployment", "meshctl", "istio-system")
@@ -76,6 +77,52 @@ def test_an_edit_lasts_until_its_value_changes(site, first):
     site.install("--set=gateways.istio-ingressgateway.service.type=ClusterIP,controlPlane.autoscaling.enabled=true")
     assert (spec(site, CONTROL_PLANE)["replicas"], spec(site, SERVICE)["type"]) == (3, "ClusterIP")
     assert site.find("HorizontalPodAutoscaler", "meshctl", "istio-system")
+
+
+@pytest.mark.slow
+def test_values_replace_what_kubectl_has_set(site, monkeypatch):
+    def apply_before_a_controller_writes(cluster, manifest, *action, dry_run=False, apply=installer.apply):
+        applied = apply(cluster, manifest, *action, dry_run=dry_run)
+        if manifest["kind"] == "Deployment" and not dry_run:
+            status = {"status": {"observedGeneration": applied["metadata"]["generation"]}}
+            cluster.write("PATCH", f"{Ref.to(manifest).path}/status", status, "report", MERGE)
+        return applied
+
+    site.api.kubectl("apply", "-k", MANIFESTS)
+    monkeypatch.setattr(installer, "apply", apply_before_a_controller_writes)
+    port = "gatewayDefaults.service.ports[0]"
+    site.install(
+        "--set=controlPlane.webhookPort=10250,controlPlane.podDisruptionBudget.minAvailable=1",
+        "--set=controlPlane.autoscaling.enabled=true,gatewayDefaults.userId=null",
+        f"--set={port}.name=http,{port}.port=81,{port}.targetPort=8080",
+    )
+    [server] = spec(site, CONTROL_PLANE)["template"]["spec"]["containers"]
+    assert [each["containerPort"] for each in server["ports"]] == [15012, 10250, 15014]
+    assert spec(site, CONTROL_PLANE)["replicas"] == 2
+    assert "maxUnavailable" not in spec(site, CONTROL_PLANE._replace(kind="PodDisruptionBudget"))
+    assert [each["port"] for each in spec(site, SERVICE)["ports"]] == [15021, 81]
+    assert "runAsUser" not in spec(site, SERVICE._replace(kind="Deployment"))["template"]["spec"]["securityContext"]
+    assert "keeps your edits" not in site.install()
+
+    outcome = site.meshctl("install", "--timeout=0", "--set=controlPlane.resources.requests.memory=9Gi")
+    assert outcome.status == 1 and "memory limit" in outcome.err and "9Gi" not in str(site.find(*VALUES))
+
+
+@pytest.mark.slow
+def test_the_default_gateway_stays_in_the_namespace_of_gateway_defaults(site):
+    site.namespace("edge")
+    site.install("--set=crds=false,gatewayDefaults.namespace=edge")
+    assert "deleted" not in site.install() and site.find(*SERVICE._replace(namespace="edge"))
+
+    assert site.meshctl("uninstall", "--only=gateway").status == 0
+    assert "created" not in site.install() and not site.find(*SERVICE._replace(namespace="edge"))
+
+
+def test_a_namespace_that_was_made_beforehand_is_said_to_need_its_label(site):
+    site.namespace("meshctl-capture")
+    assert "label it pod-security.kubernetes.io/enforce=privileged" in site.install(
+        "--set=crds=false", "--with=capture"
+    )
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ meshConfig:
 controlPlane:
   autoscaling: {enabled: true, maxReplicas: 9, targetCPUUtilizationPercentage: null, targetMemoryUtilizationPercentage: 70}
   podDisruptionBudget: {minAvailable: 50%}
-  resources: {requests: {cpu: 0.5}, limits: null}
+  resources: {requests: {cpu: 0.5, ephemeral-storage: null}, limits: null}
   webhookPort: 10250
   logLevel: debug
   certificateLifetime: 1h30m
@@ -22,7 +22,7 @@ controlPlane:
     example.com/text: "one: two\n---\nkind: Secret\n  # three\t'\"\\ ☃ 1e3"
     example.com/number: "1e3"
     example.com/time: "12:30:45"
-  nodeSelector: {pool: system}
+  nodeSelector: {pool: system, zone: null}
   tolerations: [{key: dedicated, operator: Exists, effect: NoExecute, tolerationSeconds: 86400000}]
   affinity:
     nodeAffinity:
@@ -52,12 +52,12 @@ gateways:
     namespace: shop
     autoscaling: {enabled: true, minReplicas: 2}
     podLabels: {istio: front}
-    concurrency: 16
+    concurrency: 16.0
     volumes: [{name: certs, secret: {secretName: certs, defaultMode: 288}}]
     volumeMounts: [{name: certs, mountPath: /etc/certs}]
     service:
       type: NodePort
-      labels: {team: shop}
+      labels: {team: shop, istio: shop-front}
       externalTrafficPolicy: Local
       externalIPs: [192.0.2.7]
       ports:
@@ -66,6 +66,6 @@ gateways:
         - {name: http, port: 80, targetPort: 8080}
         - {name: http-too, port: 81, targetPort: 8080}
 providers:
-  node: {enabled: true, userId: 2000, priorityClassName: ""}
-  haproxy: {enabled: true, settings: {addresses: [192.0.2.16/28]}}
+  node: {enabled: true, userId: 2000, resources: {limits: {cpu: null}}, priorityClassName: ""}
+  haproxy: {enabled: true, nodeSelector: {zone: null}, settings: {addresses: [192.0.2.16/28]}}
   ovn: {settings: {owner: mesh, northbound: ["tcp:192.0.2.1:6641"], switches: ["no"]}}

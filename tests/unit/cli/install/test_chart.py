@@ -15,6 +15,7 @@ from meshctl.install.objects import CRD, OLDEST_KUBERNETES, Ref
 from tests.support import ROOT, rendered_manifests
 from tests.support.chart import Refused, by_helm, by_meshctl, by_ref
 from tests.support.components import require
+from tests.support.inspection import meshctl
 from tests.support.kubelet_arguments import expanded_arguments
 
 EVERY_VALUE = ("-f", Path(__file__).with_name("every_value.yaml"))
@@ -101,12 +102,21 @@ def test_values_reach_their_objects_as_the_text_that_they_are():
     def ports(name, namespace="istio-system"):
         return [each["port"] for each in manifests[Ref("Service", name, namespace)]["spec"]["ports"]]
 
+    assert manifests[Ref("Service", "shop", "shop")]["metadata"]["labels"]["istio"] == "shop-front"
+    proxy = manifests[Ref("Deployment", "shop", "shop")]["spec"]["template"]["spec"]["containers"][0]
+    assert proxy["args"][2:4] == ["--concurrency", "16"]
     assert ports("istio-ingressgateway") == [15021, 80, 443]
     assert ports("shop", "shop") == [15021, 5432, 80, 81]
     assert ports("istio-egressgateway") == [80, 443]
     assert {ref.name for ref in manifests if ref.kind == "HorizontalPodAutoscaler"} == {"meshctl", "shop"}
     assert {ref.name for ref in manifests if ref.kind == "ResourceQuota"} == {"meshctl-capture", "meshctl-haproxy"}
     assert not [ref for ref in by_meshctl("--set=crds=false") if ref.kind == CRD]
+
+
+def test_a_gateway_with_nothing_under_its_name_gets_a_note(tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", "/absent")
+    (tmp_path / "values.yaml").write_text("crds: false\ngateways:\n  edge:\n")
+    assert "`edge: {}` is one with" in meshctl("install", "--dry-run", "-f", tmp_path / "values.yaml").err
 
 
 @pytest.mark.parametrize("render", [by_helm, by_meshctl])
@@ -129,6 +139,10 @@ def test_values_reach_their_objects_as_the_text_that_they_are():
         ("sidecar.resources.limits.memory=1GB", "memory"),
         ("sidecar.annotations.sidecar\\.istio\\.io/inject=no", "sidecar.istio.io/inject"),
         ("besideIstio=true", "set gateways.istio-ingressgateway.enabled=false"),
+        ("gateways.meshctl.replicas=1", "share the name meshctl with a part of meshctl"),
+        ("gateways.istio-node.replicas=1", "share the name meshctl-node with a part of meshctl"),
+        ("gateways.meshctl-ingressgateway.replicas=1", "with the gateway istio-ingressgateway"),
+        ("gateways.edge.service.labels.app\\.kubernetes\\.io/part-of=shop", "app.kubernetes.io/part-of"),
         ("image=null", "image"),
         ("image=a b", "image"),
     ],
@@ -146,7 +160,6 @@ def test_a_mistake_is_refused_by_name(render, assignment, named):
         ("- a\n", "values.yaml:1: values are a map"),
         ("a: b\n\tc", "values.yaml:2: "),
         ("kind: IstioOperator\n", "--from-istio"),
-        ("gateways: {meshctl: {}}\n", "to two components"),
     ],
 )
 def test_a_mistake_in_a_file_is_placed(text, message, tmp_path):

@@ -58,6 +58,7 @@ def test_defaults_make_no_noise_and_take_nothing_of_istios(convert):
         ("profile: openshift", ["ingressgateway"], True),
         ("components: {ingressGateways: [{name: edge}], cni: {enabled: true}}", ["edge"], True),
         ("components: {ingressGateways: [{name: edge}, {name: istio-edge}]}", ["edge", "edge-2"], False),
+        ("components: {ingressGateways: [{name: node}]}", ["node-2"], False),
         ("{profile: minimal, values: {gateways: {istio-egressgateway: {enabled: true}}}}", ["egressgateway"], False),
     ],
 )
