@@ -13,6 +13,8 @@ from meshctl.install.values import GivenValues, nested, read_values
 from meshctl.kube import KubeCluster
 from meshctl.output.yamltext import to_yaml
 
+# While an install runs, it holds the values that the objects had. If it is interrupted, the next one starts from those.
+PREVIOUS_VALUES = f"{defaults.VALUES_CONFIG_MAP}-previous"
 _KEY = "values.yaml"
 _DEFAULT_GATEWAY_VALUES = (("gateways", defaults.GATEWAY), ("gatewayDefaults",))
 
@@ -30,15 +32,17 @@ def refuse_helm_release(cluster: KubeCluster, helm_command: str) -> None:
         raise CommandError(f"Helm manages this installation; use `helm {helm_command} {release}`")
 
 
-def remembered_values(cluster: KubeCluster, namespace: str) -> GivenValues | None:
-    ref = Ref("ConfigMap", defaults.VALUES_CONFIG_MAP, namespace)
+def remembered_values(
+    cluster: KubeCluster, namespace: str, name: str = defaults.VALUES_CONFIG_MAP
+) -> GivenValues | None:
+    ref = Ref("ConfigMap", name, namespace)
     if (record := ref.find(cluster)) is None:
         return None
     return next(read_values(record.get("data", {}).get(_KEY, "").encode(), str(ref)), GivenValues({}, {}))
 
 
-def values_config_map(namespace: str, values: Values) -> Object:
-    metadata = {"name": defaults.VALUES_CONFIG_MAP, "namespace": namespace, "labels": OWNER_LABELS}
+def values_config_map(namespace: str, values: Values, name: str = defaults.VALUES_CONFIG_MAP) -> Object:
+    metadata = {"name": name, "namespace": namespace, "labels": OWNER_LABELS}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {_KEY: f"{to_yaml(values)}\n"}}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from controlplane.kube.api import MERGE, STRATEGIC_MERGE, Object
 from meshctl.errors import CommandError
-from meshctl.install import objects
+from meshctl.install import installed, objects
 from meshctl.install.edits import with_changed_values, without_removed_values
 from meshctl.install.objects import CRD, FIELD_MANAGER, WEBHOOK_KINDS, Ref
 from meshctl.install.plan import InstallPlan
@@ -21,6 +21,9 @@ def install(cluster: KubeCluster, plan: InstallPlan, timeout: int, report: Repor
     """Applies the manifests, waits until they are ready, and deletes the unwanted. A timeout of 0 does not wait."""
     manifests, deadline = plan.manifests, time.monotonic() + timeout
     contested = _try(cluster, plan)
+    previous = installed.values_config_map(plan.choice.namespace, plan.previous, installed.PREVIOUS_VALUES)
+    if any(ref.kind != "ConfigMap" for ref in plan.changes):  # The settings are written before anything can time out.
+        apply(cluster, previous)
     # The webhook refuses pods while nothing answers it, so a control plane that cannot start must not get one.
     split = next(index for index, manifest in enumerate(manifests) if manifest["kind"] in WEBHOOK_KINDS)
     for stage in (manifests[:split], manifests[split:]):
@@ -32,6 +35,7 @@ def install(cluster: KubeCluster, plan: InstallPlan, timeout: int, report: Repor
                 _wait(cluster, ref, deadline, report)
     for line in delete(cluster, plan.unwanted):
         report(line)
+    cluster.delete(Ref.to(previous).path, str(Ref.to(previous)))
 
 
 def _try(cluster: KubeCluster, plan: InstallPlan) -> set[Ref]:

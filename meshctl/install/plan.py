@@ -21,7 +21,7 @@ class InstallPlan(NamedTuple):
     """What to apply, and then to delete.
 
     `untouched` are printed by a dry run alone, or a tool that prunes would delete them. `changes` has each object that
-    the values change, as it was and as it is rendered now.
+    the values change, as it was with the values `previous` and as it is rendered now.
     """
 
     choice: Choice
@@ -30,6 +30,7 @@ class InstallPlan(NamedTuple):
     untouched: list[Object]
     changes: dict[Ref, tuple[Object, Object]]
     unwanted: list[Ref]
+    previous: chart.Values
 
 
 def plan_for_empty_cluster(flags: InstallFlags) -> InstallPlan:
@@ -38,7 +39,7 @@ def plan_for_empty_cluster(flags: InstallFlags) -> InstallPlan:
     manifests = [with_edits(manifest, None) for manifest in _rendered(choice).values()]
     # Straight after their namespace, so that an interrupted install never exists without them.
     manifests[1:1] = [settings.config_map(choice.namespace, data)] * bool(data) + _record(choice)
-    return InstallPlan(choice, manifests, [*choice.notes, *notes_without_cluster(choice.namespace)], [], {}, [])
+    return InstallPlan(choice, manifests, [*choice.notes, *notes_without_cluster(choice.namespace)], [], {}, [], {})
 
 
 def plan(cluster: KubeCluster, flags: InstallFlags) -> InstallPlan:
@@ -47,9 +48,11 @@ def plan(cluster: KubeCluster, flags: InstallFlags) -> InstallPlan:
     installed.refuse_helm_release(cluster, "upgrade")
     choice = choose(cluster, flags)
     rendered = _rendered(choice)
-    previous = {Ref.to(manifest): manifest for manifest in chart.render(choice.previous, choice.namespace)}
+    interrupted = installed.remembered_values(cluster, choice.namespace, installed.PREVIOUS_VALUES)
+    had = interrupted.values if interrupted else choice.previous
+    previous = {Ref.to(manifest): manifest for manifest in chart.render(had, choice.namespace)}
     unwanted = [ref for ref in installed_objects(cluster, previous) if ref not in rendered]
-    result = InstallPlan(choice, [], list(choice.notes), [], {}, unwanted)
+    result = InstallPlan(choice, [], list(choice.notes), [], {}, unwanted, had)
     foreign_crds = 0
     for ref, manifest in rendered.items():
         existing = ref.find(cluster)

@@ -24,7 +24,7 @@ def remove(cluster: KubeCluster, namespace: str, *, purge: bool) -> Iterator[str
     ours = list(installed_objects(cluster, rendered))
     # The binding records where meshctl is installed, so it goes last.
     binding = [ref for ref in ours if ref.kind == "ClusterRoleBinding"]
-    records = [Ref("ConfigMap", defaults.VALUES_CONFIG_MAP, namespace)]
+    records = [Ref("ConfigMap", name, namespace) for name in (defaults.VALUES_CONFIG_MAP, installed.PREVIOUS_VALUES)]
     records += [Ref("Lease", name, namespace) for name in defaults.LEASES]
     yield from delete(cluster, [*(ref for ref in ours if ref not in binding), *records])
 

@@ -109,6 +109,18 @@ def test_values_replace_what_kubectl_has_set(site, monkeypatch):
 
 
 @pytest.mark.slow
+def test_an_install_finishes_what_one_that_timed_out_began(site):
+    site.api.kubectl("apply", "-k", MANIFESTS)
+    flags = ("--set=gatewayDefaults.service.type=ClusterIP", "--image=team/meshctl:next")
+    assert "timed out waiting for Deployment" in site.meshctl("install", "--timeout=1", *flags).err
+
+    assert "keeps your edits" not in site.install()
+    [init] = spec(site, SERVICE._replace(kind="Deployment"))["template"]["spec"]["initContainers"]
+    assert (spec(site, SERVICE)["type"], init["image"]) == ("ClusterIP", "team/meshctl:next")
+    assert [each["metadata"]["name"] for each in site.list("ConfigMap", "istio-system")] == [VALUES.name]
+
+
+@pytest.mark.slow
 def test_the_default_gateway_stays_in_the_namespace_of_gateway_defaults(site):
     site.namespace("edge")
     site.install("--set=crds=false,gatewayDefaults.namespace=edge")
