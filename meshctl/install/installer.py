@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from controlplane.kube.api import MERGE, STRATEGIC_MERGE, Object
+from meshctl import defaults
 from meshctl.errors import CommandError
 from meshctl.install import installed, objects
 from meshctl.install.edits import with_changed_values, without_removed_values
@@ -15,6 +16,7 @@ ReportProgress = Callable[[str], None]
 _Change = tuple[Object, Object]  # As in InstallPlan.changes.
 
 _POLL_SECONDS = 0.5
+_SHUTDOWN_SECONDS = 10  # Twice a replica's preStop hook. One that stays longer is on a node that is down.
 
 
 def install(cluster: KubeCluster, plan: InstallPlan, timeout: int, report: ReportProgress) -> None:
@@ -33,6 +35,7 @@ def install(cluster: KubeCluster, plan: InstallPlan, timeout: int, report: Repor
         for ref in map(Ref.to, stage):
             if timeout and ref.kind in objects.KINDS_WITH_READINESS:
                 _wait(cluster, ref, deadline, report)
+    _wait_for_old_replicas(cluster, plan.choice.namespace, min(deadline, time.monotonic() + _SHUTDOWN_SECONDS), report)
     for line in delete(cluster, plan.unwanted):
         report(line)
     cluster.delete(Ref.to(previous).path, str(Ref.to(previous)))
@@ -134,6 +137,16 @@ def _wait(cluster: KubeCluster, ref: Ref, deadline: float, report: ReportProgres
         time.sleep(_POLL_SECONDS)
     if ref.kind != CRD:
         report(f"{ref}: ready")
+
+
+def _wait_for_old_replicas(cluster: KubeCluster, namespace: str, deadline: float, report: ReportProgress) -> None:
+    """A replica that is shutting down still answers the webhook for a moment, and injects pods by the old values."""
+    for pod in objects.list_all(cluster, "Pod", namespace, labelSelector=f"app.kubernetes.io/name={defaults.NAME}"):
+        if "deletionTimestamp" in pod["metadata"] and time.monotonic() < deadline:
+            ref = Ref("Pod", pod["metadata"]["name"], namespace)
+            report(f"Waiting for {ref}: it is shutting down")
+            while ref.find(cluster) and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
 
 
 def delete(cluster: KubeCluster, refs: Iterable[Ref]) -> Iterator[str]:

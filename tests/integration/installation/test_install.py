@@ -78,14 +78,19 @@ def test_it_waits_for_the_control_plane_before_the_webhook_can_refuse_pods(site)
     )
 
 
-def test_it_returns_once_everything_is_ready(site, monkeypatch):
+def test_it_returns_once_everything_is_ready_and_the_old_replicas_have_gone(site, monkeypatch):
     site.namespace("istio-system")
+    old = Ref("Pod", "meshctl-old", "istio-system")
+    site.add_pod(old.name, old.namespace, {"app.kubernetes.io/name": "meshctl"}, {})
+    site.patch(old, {"metadata": {"finalizers": ["example.com/hold"]}})
+    site.delete(*old)
     monkeypatch.setattr(site, "inside", lambda function: function())  # `say` is called inside already.
     remedies = {
         "Waiting for Deployment istio-system/meshctl": lambda: site.finish_rollout("meshctl"),
         f"Waiting for {WEBHOOKS} meshctl": lambda: site.set_ca_bundle(BUNDLE, [WEBHOOKS]),
         f"Waiting for {VALIDATORS} meshctl": lambda: site.set_ca_bundle(BUNDLE, [VALIDATORS]),
         "Waiting for Deployment istio-system/istio-ingressgateway": lambda: site.finish_rollout("istio-ingressgateway"),
+        f"Waiting for {old}": lambda: site.patch(old, {"metadata": {"finalizers": None}}),
     }
 
     def say(line):
