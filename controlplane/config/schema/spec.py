@@ -217,7 +217,8 @@ class _Decoder:
             match shape:
                 case OneOf(values):
                     if raw not in values:
-                        raise Invalid(f"{_show(raw)} is not a known value", f"use one of {', '.join(values)}")
+                        known = ", ".join(filter(None, values))
+                        raise Invalid(f"{_show(raw)} is not a known value", f"use one of {known}")
                     return raw
                 case ListOf(item):
                     _expect(raw, list)
