@@ -53,7 +53,7 @@ generate: .venv/dev
 	python -m tests.support.cli_reference
 
 image:
-	$(if $(IMAGE),,$(error Name the image, as in: make image IMAGE=registry.example.com/meshctl:0.1.0))
+	$(if $(IMAGE),,$(error Name the image, as in: make image IMAGE=registry.example.com/meshctl:0.2.0))
 	$(BUILD_IMAGE) $(IMAGE) --platform $(PLATFORMS) $(ARGS) .
 
 dist:

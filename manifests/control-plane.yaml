@@ -64,7 +64,7 @@ spec:
             capabilities: {drop: [ALL]}
       containers:
         - name: meshctl
-          image: "meshctl:0.1.0"
+          image: "meshctl:0.2.0"
           imagePullPolicy: "IfNotPresent"
           args:
             - serve

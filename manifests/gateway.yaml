@@ -64,7 +64,7 @@ spec:
           - {name: net.ipv4.ip_unprivileged_port_start, value: "0"}
       initContainers:
         - name: meshctl-init
-          image: "meshctl:0.1.0"
+          image: "meshctl:0.2.0"
           imagePullPolicy: "IfNotPresent"
           args:
             - proxy
@@ -128,8 +128,11 @@ spec:
             - --log-level
             - "warning"
           env:
-            - name: POD_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: INSTANCE_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: SERVICE_ACCOUNT, valueFrom: {fieldRef: {fieldPath: spec.serviceAccountName}}}
             - {name: OTEL_RESOURCE_ATTRIBUTES, value: "service.name=istio-ingressgateway.$(POD_NAMESPACE)"}
           ports:
             - {name: "http", containerPort: 8080}

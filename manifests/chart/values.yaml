@@ -1,6 +1,6 @@
 # The values of the chart and of `meshctl install`. docs/reference/values.md explains each.
 
-image: meshctl:0.1.0
+image: meshctl:0.2.0
 envoyImage: envoyproxy/envoy:v1.40.2
 imagePullPolicy: IfNotPresent
 # Such as [{name: registry}]. Injected pods name them too, so each meshed namespace needs the Secrets.

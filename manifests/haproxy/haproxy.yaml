@@ -107,7 +107,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: agent
-          image: "meshctl:0.1.0"
+          image: "meshctl:0.2.0"
           imagePullPolicy: "IfNotPresent"
           args: [haproxy, --node, $(NODE_NAME), --user, "65532"]
           env:

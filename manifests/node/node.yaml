@@ -59,7 +59,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: meshctl-init
-          image: "meshctl:0.1.0"
+          image: "meshctl:0.2.0"
           imagePullPolicy: "IfNotPresent"
           args:
             - proxy
@@ -85,7 +85,7 @@ spec:
               valueFrom: {resourceFieldRef: {containerName: istio-proxy, resource: limits.memory}}
             - name: MAX_CONNECTIONS
               valueFrom: {fieldRef: {fieldPath: "metadata.annotations['meshctl.io/max-connections']"}}
-          volumeMounts: &shared
+          volumeMounts:
             - {name: meshctl-proxy, mountPath: /var/run/meshctl/proxy}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
@@ -114,6 +114,11 @@ spec:
             - --log-level
             - warning
           env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: INSTANCE_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: SERVICE_ACCOUNT, valueFrom: {fieldRef: {fieldPath: spec.serviceAccountName}}}
             - {name: OTEL_RESOURCE_ATTRIBUTES, value: service.name=meshctl-node}
           readinessProbe:
             httpGet: {path: /healthz/ready, port: 15021}
@@ -132,7 +137,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: *unprivileged
         - name: rules
-          image: "meshctl:0.1.0"
+          image: "meshctl:0.2.0"
           imagePullPolicy: "IfNotPresent"
           args:
             - node
@@ -145,7 +150,10 @@ spec:
             exec: {command: [test, -e, /var/run/meshctl/proxy/ready]}
             periodSeconds: 3
             timeoutSeconds: 5
-          volumeMounts: *shared
+          volumeMounts:
+            - {name: meshctl-proxy, mountPath: /var/run/meshctl/proxy}
+            # The legacy backend replaces a whole table at once, so it must take turns with kube-proxy.
+            - {name: xtables-lock, mountPath: /run/xtables.lock}
           resources:
             requests: {cpu: 20m, memory: 64Mi}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -158,6 +166,8 @@ spec:
       volumes:
         - name: meshctl-proxy
           emptyDir: {medium: Memory, sizeLimit: 4Mi}
+        - name: xtables-lock
+          hostPath: {path: /run/xtables.lock, type: FileOrCreate}
         - name: meshctl-ca-root
           configMap: {name: meshctl-ca-root}
         - name: meshctl-token

@@ -64,6 +64,15 @@ readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* The variables that every proxy has in Istio, which span tags may read. */}}
+{{- define "meshctl.podFields" -}}
+- {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+- {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+- {name: INSTANCE_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+- {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+- {name: SERVICE_ACCOUNT, valueFrom: {fieldRef: {fieldPath: spec.serviceAccountName}}}
+{{- end }}
+
 {{/* The field `replicas`, which is left out where an autoscaler sets it, or the two would undo each other's work. */}}
 {{- define "meshctl.replicas" }}
 {{- if not (or .autoscaling.enabled (kindIs "invalid" .replicas)) }}

@@ -1,4 +1,5 @@
-{{- $values := .Values.capture }}
+{{- $values := dict }}
+{{- include "meshctl.overlay" (dict "base" $values "over" .Values.capture) }}
 {{- if $values.enabled }}
 # In a namespace of its own, so that the control plane's need not allow privileged pods.
 apiVersion: v1

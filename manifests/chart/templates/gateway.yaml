@@ -177,8 +177,7 @@ spec:
             - --log-level
             - {{ toJson $values.logLevel }}
           env:
-            - name: POD_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- include "meshctl.podFields" . | nindent 12 }}
             - {name: OTEL_RESOURCE_ATTRIBUTES, value: {{ printf "service.name=%s.$(POD_NAMESPACE)" $name | toJson }}}
           ports:
             {{- $declared := dict "15021" true "15090" true }}

@@ -61,7 +61,7 @@ spec:
               valueFrom: {resourceFieldRef: {containerName: istio-proxy, resource: limits.memory}}
             - name: MAX_CONNECTIONS
               valueFrom: {fieldRef: {fieldPath: "metadata.annotations['meshctl.io/max-connections']"}}
-          volumeMounts: &shared
+          volumeMounts:
             - {name: meshctl-proxy, mountPath: /var/run/meshctl/proxy}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
@@ -88,6 +88,7 @@ spec:
             - --log-level
             - warning
           env:
+            {{- include "meshctl.podFields" . | nindent 12 }}
             - {name: OTEL_RESOURCE_ATTRIBUTES, value: service.name=meshctl-node}
           readinessProbe:
             httpGet: {path: /healthz/ready, port: 15021}
@@ -114,7 +115,10 @@ spec:
             exec: {command: [test, -e, /var/run/meshctl/proxy/ready]}
             periodSeconds: 3
             timeoutSeconds: 5
-          volumeMounts: *shared
+          volumeMounts:
+            - {name: meshctl-proxy, mountPath: /var/run/meshctl/proxy}
+            # The legacy backend replaces a whole table at once, so it must take turns with kube-proxy.
+            - {name: xtables-lock, mountPath: /run/xtables.lock}
           resources:
             requests: {cpu: 20m, memory: 64Mi}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -127,6 +131,8 @@ spec:
       volumes:
         - name: meshctl-proxy
           emptyDir: {medium: Memory, sizeLimit: 4Mi}
+        - name: xtables-lock
+          hostPath: {path: /run/xtables.lock, type: FileOrCreate}
         - name: meshctl-ca-root
           configMap: {name: meshctl-ca-root}
         - name: meshctl-token

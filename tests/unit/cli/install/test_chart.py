@@ -45,6 +45,7 @@ def kustomized(folder):
             "istio-system",
             (
                 r"--set=crds=FALSE,gateways.edge.service.ports[0].name=a,gateways.edge.service.ports[0].port=1",
+                r"--set=capture.enabled=true,capture.resources.limits.cpu=null",
                 r"--set=gateways.edge.service.externalIPs={192.0.2.1,192.0.2.2}",
                 r"--set=controlPlane.podAnnotations.example\.com/a=b\,c=d,controlPlane.podLabels.zip=007",
                 r"--set-string=controlPlane.podLabels.on=true,controlPlane.podLabels.empty=",
@@ -111,6 +112,24 @@ def test_values_reach_their_objects_as_the_text_that_they_are():
     assert {ref.name for ref in manifests if ref.kind == "HorizontalPodAutoscaler"} == {"meshctl", "shop"}
     assert {ref.name for ref in manifests if ref.kind == "ResourceQuota"} == {"meshctl-capture", "meshctl-haproxy"}
     assert not [ref for ref in by_meshctl("--set=crds=false") if ref.kind == CRD]
+
+
+def test_every_proxy_has_the_variables_that_it_has_in_istio():
+    pods = [
+        each["spec"]["template"]["spec"]
+        for each in by_meshctl("--with=node").values()
+        if "template" in each.get("spec", {})
+    ]
+    proxies = [container for pod in pods for container in pod["containers"] if container["name"] == "istio-proxy"]
+    fields = [{each["name"] for each in proxy["env"] if "valueFrom" in each} for proxy in proxies]
+    assert fields == [{"POD_NAME", "POD_NAMESPACE", "INSTANCE_IP", "HOST_IP", "SERVICE_ACCOUNT"}] * 2
+
+
+def test_the_node_agent_shares_the_hosts_lock_on_iptables():
+    pod = by_meshctl("--with=node")[Ref("DaemonSet", "meshctl-node", "istio-system")]["spec"]["template"]["spec"]
+    [agent] = (container for container in pod["containers"] if container["name"] == "rules")
+    [mount] = (each for each in agent["volumeMounts"] if each["mountPath"] == "/run/xtables.lock")
+    assert {"name": mount["name"], "hostPath": {"path": "/run/xtables.lock", "type": "FileOrCreate"}} in pod["volumes"]
 
 
 def test_a_gateway_with_nothing_under_its_name_gets_a_note(tmp_path, monkeypatch):
