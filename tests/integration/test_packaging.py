@@ -23,7 +23,9 @@ def assert_the_wheel_and_the_chart_install_the_same(folder):
 
     of_chart = printed("helm", "template", "meshctl", f"meshctl-{__version__}.tgz", "--namespace=istio-system")
     assert {("Deployment", "meshctl"), ("CustomResourceDefinition", "gateways.networking.istio.io")} <= of_chart
-    assert printed("venv/bin/meshctl", "install", "--dry-run") == of_chart | {("Namespace", "istio-system")}
+    # Helm makes the namespace itself, and the settings even if there are none.
+    of_wheel = printed("venv/bin/meshctl", "install", "--dry-run")
+    assert (of_wheel - of_chart, of_chart - of_wheel) == ({("Namespace", "istio-system")}, {("ConfigMap", "meshctl")})
 
 
 @pytest.mark.slow

@@ -223,7 +223,8 @@ def test_trace_says_that_an_excluded_port_is_unprotected(run):
 
 
 def test_pods_with_istios_sidecar_are_a_note_while_istiod_runs(run):
-    files = [running("vault", containers=containers("app", "istio-proxy")), DENY_ALL]
+    sidecar = {"name": "istio-proxy", "image": "istio/proxyv2", "args": ["proxy", "sidecar"]}
+    files = [running("vault", containers=[*containers("app"), sidecar]), DENY_ALL]
     assert run("analyze", *files)[0] == 1
     status, out = run("analyze -o json", *files, running("istiod", {"app": "istiod"}, "istio-system"))
     [note] = json.loads(out)["notes"]
