@@ -132,6 +132,11 @@ def test_the_node_agent_shares_the_hosts_lock_on_iptables():
     assert {"name": mount["name"], "hostPath": {"path": "/run/xtables.lock", "type": "FileOrCreate"}} in pod["volumes"]
 
 
+def test_a_hint_does_not_offer_the_empty_value():
+    with pytest.raises(Refused, match="use one of ClusterIP, NodePort, LoadBalancer"):
+        by_meshctl("--set=gateways.edge.service.type=Public")
+
+
 def test_a_gateway_with_nothing_under_its_name_gets_a_note(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", "/absent")
     (tmp_path / "values.yaml").write_text("crds: false\ngateways:\n  edge:\n")
