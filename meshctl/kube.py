@@ -231,6 +231,10 @@ def is_running(pod: Object) -> bool:
     return pod["status"].get("phase") == "Running" or (pod["status"].get("phase") == "Pending" and starting)
 
 
+def is_active(pod: Object) -> bool:
+    return pod["status"].get("phase") not in ("Succeeded", "Failed") and "deletionTimestamp" not in pod["metadata"]
+
+
 def pod_state(pod: Object) -> str:
     status = pod["status"]
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))

@@ -26,12 +26,11 @@ from controlplane.api.introspection_pb2 import (
 )
 from controlplane.kube.access import kubeconfig_files
 from controlplane.kube.api import Object
-from meshctl import defaults
 from meshctl.addresses import LOOPBACK, HostPort
 from meshctl.client.demo import running_demo
 from meshctl.errors import CommandError
-from meshctl.install.objects import list_all
-from meshctl.kube import KubeCluster, PodRef, RefusedError, is_running, pod_state
+from meshctl.install.objects import find_replicas
+from meshctl.kube import KubeCluster, PodRef, is_running, pod_state
 
 if TYPE_CHECKING:
     import grpc
@@ -119,17 +118,6 @@ def ask_control_plane(
     except NoAnswerError as error:
         problem = f"{tried}no meshctl control plane answers at {address} ({error}); see --xds-address"
         raise CommandError(problem) from None
-
-
-def find_replicas(cluster: KubeCluster, namespace: str = "") -> list[Object]:
-    """The control plane's pods that have not ended, in one namespace or in all."""
-    try:
-        pods = list_all(cluster, "Pod", namespace, labelSelector=f"app.kubernetes.io/name={defaults.NAME}")
-    except RefusedError:
-        if namespace:
-            raise
-        return find_replicas(cluster, defaults.NAMESPACE)  # For a user whose rights end at that namespace.
-    return [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
 
 
 def ask_replicas(

@@ -7,8 +7,8 @@ from controlplane.api.introspection_pb2 import ListProxiesResponse
 from controlplane.injection.containers import INIT_CONTAINER, PROXY_CONTAINER
 from controlplane.kube.api import Object
 from meshctl import defaults
-from meshctl.client.control_plane import ReplicaAnswer, ask_replicas, find_replicas, proxies_and_version
-from meshctl.install.objects import list_all
+from meshctl.client.control_plane import ReplicaAnswer, ask_replicas, proxies_and_version
+from meshctl.install.objects import find_replicas, list_all
 from meshctl.kube import ForbiddenError, KubeCluster
 
 

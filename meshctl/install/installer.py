@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from controlplane.kube.api import MERGE, STRATEGIC_MERGE, Object
-from meshctl import defaults
 from meshctl.errors import CommandError
 from meshctl.install import installed, objects
 from meshctl.install.edits import with_changed_values, without_removed_values
@@ -141,7 +140,7 @@ def _wait(cluster: KubeCluster, ref: Ref, deadline: float, report: ReportProgres
 
 def _wait_for_old_replicas(cluster: KubeCluster, namespace: str, deadline: float, report: ReportProgress) -> None:
     """A replica that is shutting down still answers the webhook for a moment, and injects pods by the old values."""
-    for pod in objects.list_all(cluster, "Pod", namespace, labelSelector=f"app.kubernetes.io/name={defaults.NAME}"):
+    for pod in objects.find_replicas(cluster, namespace):
         if "deletionTimestamp" in pod["metadata"] and time.monotonic() < deadline:
             ref = Ref("Pod", pod["metadata"]["name"], namespace)
             report(f"Waiting for {ref}: it is shutting down")

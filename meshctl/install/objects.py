@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controlplane.kube.api import Object
 from meshctl import defaults
-from meshctl.kube import KubeCluster, has_condition, pod_state
+from meshctl.kube import KubeCluster, RefusedError, has_condition, pod_state
 
 FIELD_MANAGER = "meshctl-install"
 OLDEST_KUBERNETES = "1.30"  # As in Chart.yaml, which says why.
@@ -130,6 +130,17 @@ def installed_namespace(cluster: KubeCluster) -> str | None:
     """The namespace, read from the binding that an install makes before anything runs and an uninstall removes last."""
     binding = Ref("ClusterRoleBinding", defaults.NAME).find(cluster)
     return str(binding["subjects"][0]["namespace"]) if binding and is_ours(binding) else None
+
+
+def find_replicas(cluster: KubeCluster, namespace: str = "") -> list[Object]:
+    """The control plane's pods that have not ended, in one namespace or in all."""
+    try:
+        pods = list_all(cluster, "Pod", namespace, labelSelector=f"app.kubernetes.io/name={defaults.NAME}")
+    except RefusedError:
+        if namespace:
+            raise
+        return find_replicas(cluster, defaults.NAMESPACE)  # For a user whose rights end at that namespace.
+    return [pod for pod in pods if pod["status"].get("phase") not in ("Succeeded", "Failed")]
 
 
 def istio_injectors(cluster: KubeCluster) -> list[Object]:

@@ -8,7 +8,7 @@ from controlplane.injection.containers import INIT_CONTAINER
 from controlplane.kube.api import Object
 from meshctl import defaults
 from meshctl.install.objects import Ref, is_ours, labels, list_all, why_not_ready
-from meshctl.kube import KubeCluster, has_condition
+from meshctl.kube import KubeCluster, has_condition, is_active
 from meshctl.output.terminal import some
 from meshctl.tools.check.components import CheckResult, failure, ok, warning
 
@@ -24,11 +24,7 @@ def has_agents(cluster: KubeCluster) -> bool:
 
 
 def pods_captured(cluster: KubeCluster, _: str) -> Iterator[CheckResult]:
-    pods = [
-        pod
-        for pod in list_all(cluster, "Pod", labelSelector=f"{defaults.PROXY_LABEL}=sidecar")
-        if pod["status"].get("phase") not in ("Succeeded", "Failed") and "deletionTimestamp" not in pod["metadata"]
-    ]
+    pods = list(filter(is_active, list_all(cluster, "Pod", labelSelector=f"{defaults.PROXY_LABEL}=sidecar")))
     dependent = [pod for pod in pods if pod["spec"].get("nodeName") and needs_agent(pod)]
     yield from _agents(cluster, dependent) if has_agents(cluster) else _no_agents(dependent)
     if early := [f"{name} in {_name(pod)}" for pod in pods for name in _run_before_capture(pod)]:

@@ -10,10 +10,9 @@ from controlplane.injection.pod import workload_name
 from controlplane.injection.settings import OWN_IMAGE
 from controlplane.kube.api import Object, api_path
 from meshctl import defaults
-from meshctl.client.control_plane import find_replicas
 from meshctl.client.versions import Images, proxy_images, replica_images
-from meshctl.install.objects import Ref, labels, list_all
-from meshctl.kube import KubeCluster
+from meshctl.install.objects import Ref, find_replicas, labels, list_all
+from meshctl.kube import KubeCluster, is_active
 from meshctl.output.terminal import counted, some
 from meshctl.tools.check.components import CheckResult, failure, ok, warning
 from meshctl.tools.check.workloads import USE_TESTED_ENVOY, injected_pod
@@ -36,7 +35,7 @@ def images(cluster: KubeCluster, namespace: str) -> Iterator[CheckResult]:
     template = deployment["spec"]["template"]
     named, flagged = replica_images(template), _flagged(template)
     # Another webhook may rewrite the images of every pod, the control plane's too.
-    running = {replica_images(pod) for pod in find_replicas(cluster, namespace) if _stays(pod)}
+    running = {replica_images(pod) for pod in find_replicas(cluster, namespace) if is_active(pod)}
     pod = injected_pod(cluster)
     configured = Images(*(flag or own for flag, own in zip(flagged, min(running, default=named), strict=True)))
     injected = proxy_images(pod) if pod else configured
@@ -55,10 +54,6 @@ def _flagged(template: Object) -> Images:
     arguments = (argument for container in template["spec"]["containers"] for argument in container.get("args", ()))
     following = dict(itertools.pairwise(word for argument in arguments for word in argument.split("=", 1)))
     return Images(*(following.get(flag, "") for flag in _FLAGS))
-
-
-def _stays(pod: Object) -> bool:
-    return pod["status"].get("phase") not in ("Succeeded", "Failed") and "deletionTimestamp" not in pod["metadata"]
 
 
 def _tested_envoy(image: str) -> Iterator[CheckResult]:
@@ -82,7 +77,7 @@ def _strays(injected: Images, flagged: Images, own: list[Images], namespace: str
 
 
 def _restarts(cluster: KubeCluster, injected: Images) -> Iterator[CheckResult]:
-    pods = list(filter(_stays, list_all(cluster, "Pod", labelSelector=defaults.PROXY_LABEL)))
+    pods = list(filter(is_active, list_all(cluster, "Pod", labelSelector=defaults.PROXY_LABEL)))
     outdated = defaultdict[_Workload, list[Object]](list)
     for pod in pods:
         if _outdated_images(pod, injected):

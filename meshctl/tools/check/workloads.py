@@ -17,14 +17,14 @@ from controlplane.config.kubernetes.pod import ISTIOD
 from controlplane.explain.diagnostics import voids_policy
 from controlplane.kube.api import Object
 from meshctl import defaults
-from meshctl.client.control_plane import ask_replicas, find_replicas, list_proxies
+from meshctl.client.control_plane import ask_replicas, list_proxies
 from meshctl.inputs.cluster import read_cluster
 from meshctl.inputs.files import Files
 from meshctl.inputs.flags import InputOptions
 from meshctl.inputs.loading import RawInputs, parse_inputs
 from meshctl.inputs.mesh import CompiledMesh
 from meshctl.inputs.objects import ParseCache
-from meshctl.install.objects import WEBHOOKS, Ref, collection, istio_injectors, labels, list_all, selects
+from meshctl.install.objects import WEBHOOKS, Ref, collection, find_replicas, istio_injectors, labels, list_all, selects
 from meshctl.kube import PORT_FORWARD_RIGHTS, KubeCluster, RefusedError, is_running
 from meshctl.output.terminal import some
 from meshctl.tools.check.capture import AGENTS, INSTALL_AGENTS, has_agents, needs_agent

@@ -14,10 +14,11 @@ from controlplane.errors import UserError
 from controlplane.ports import PROXY_ADMIN
 from meshctl import kube
 from meshctl.addresses import HostPort
-from meshctl.client.control_plane import NoAnswerError, ReplicaAnswer, ask_replicas, find_replicas, list_proxies
+from meshctl.client.control_plane import NoAnswerError, ReplicaAnswer, ask_replicas, list_proxies
 from meshctl.client.demo import RunningDemo
 from meshctl.errors import CommandError
 from meshctl.inspect.admin import EnvoyAdmin, from_address, from_running_pod
+from meshctl.install.objects import find_replicas
 from meshctl.kube import PodRef, in_daemon_thread
 from meshctl.tools.dashboard.rules import Place, place_of_cluster
 
