@@ -64,7 +64,7 @@ dist:
 	helm package manifests/chart --destination $(DIST)
 
 components: .venv/dev
-	@.ci/install network envoy kubernetes helm haproxy ovn node browser prometheus
+	@.ci/install network envoy kubernetes helm haproxy ovn node browser prometheus gateway_api
 
 clean:
 	rm -rf .venv .tools dist .*_cache .coverage .hypothesis
