@@ -5,6 +5,7 @@ from typing import NamedTuple
 NETWORKING = "networking.istio.io"
 SECURITY = "security.istio.io"
 MESHCTL = "meshctl.io"
+GATEWAY_API = "gateway.networking.k8s.io"
 
 
 class GroupKind(NamedTuple):
@@ -67,6 +68,17 @@ AUTHORIZATION_POLICY = GroupKind(SECURITY, "AuthorizationPolicy")
 PEER_AUTHENTICATION = GroupKind(SECURITY, "PeerAuthentication")
 REQUEST_AUTHENTICATION = GroupKind(SECURITY, "RequestAuthentication")
 RATE_LIMIT = GroupKind(MESHCTL, "RateLimit")
+
+BACKEND_TLS_POLICY = GroupKind(GATEWAY_API, "BackendTLSPolicy")
+GATEWAY_CLASS = GroupKind(GATEWAY_API, "GatewayClass")
+GRPC_ROUTE = GroupKind(GATEWAY_API, "GRPCRoute")
+HTTP_ROUTE = GroupKind(GATEWAY_API, "HTTPRoute")
+KUBERNETES_GATEWAY = GroupKind(GATEWAY_API, "Gateway")
+LISTENER_SET = GroupKind(GATEWAY_API, "ListenerSet")
+REFERENCE_GRANT = GroupKind(GATEWAY_API, "ReferenceGrant")
+TCP_ROUTE = GroupKind(GATEWAY_API, "TCPRoute")
+TLS_ROUTE = GroupKind(GATEWAY_API, "TLSRoute")
+UDP_ROUTE = GroupKind(GATEWAY_API, "UDPRoute")
 
 # What a diagnostic is about when there is no object to name: a whole file, or one YAML document.
 FILE = GroupKind(MESHCTL, "File")

@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from controlplane.config import keys, rate_limit
 from controlplane.config.diagnostics import Diagnostic, FieldPath, Report
+from controlplane.config.gatewayapi import gateway as kubernetes_gateway
+from controlplane.config.gatewayapi import reference_grant, route
 from controlplane.config.istio import (
     authorization_policy,
     destination_rule,
@@ -175,6 +177,11 @@ _security = partial(
     is_first_suspect=True,
     inbound_scope=InboundScope.NAMESPACE,
 )
+_gateway_api = partial(
+    Kind, is_exported=False, may_restrict=False, may_be_left_out=True, inbound_scope=InboundScope.NONE
+)
+_route = partial(_gateway_api, affects_subsets=False, is_first_suspect=True, is_kept_apart=False)
+_AND_BETA = ("v1", "v1beta1")
 _churning = partial(built_in_kind, churns=True, affects_subsets=False)
 
 _NOT_CERTIFICATES = ",".join(
@@ -329,6 +336,23 @@ KINDS = (
     ),
     _networking(GroupKind(_EXTENSIONS, "WasmPlugin"), versions=("v1alpha1",), instead=_FOR_PLUGINS),
     _networking(GroupKind(_EXTENSIONS, "TrafficExtension"), versions=("v1alpha1",), instead=_FOR_PLUGINS),
+    _gateway_api(
+        keys.GATEWAY_CLASS, kubernetes_gateway.parse_class, versions=_AND_BETA, short_name="gc", is_namespaced=False
+    ),
+    _gateway_api(
+        keys.KUBERNETES_GATEWAY,
+        kubernetes_gateway.parse,
+        versions=_AND_BETA,
+        short_name="gtw",
+        xds_types=("LDS", "SDS"),
+    ),
+    _gateway_api(keys.LISTENER_SET, kubernetes_gateway.parse_listener_set, short_name="lset", xds_types=("LDS", "SDS")),
+    _gateway_api(keys.REFERENCE_GRANT, reference_grant.parse, versions=_AND_BETA, short_name="refgrant"),
+    _route(keys.HTTP_ROUTE, route.parse_http, versions=_AND_BETA, xds_types=("RDS",)),
+    _route(keys.GRPC_ROUTE, route.parse_grpc, versions=("v1", "v1alpha2"), xds_types=("RDS",)),
+    _route(keys.TLS_ROUTE, route.parse_tls, versions=("v1", "v1alpha3", "v1alpha2"), xds_types=("LDS",)),
+    _route(keys.TCP_ROUTE, route.parse_tcp, versions=("v1", "v1alpha2"), xds_types=("LDS",)),
+    _route(keys.UDP_ROUTE, route.parse_tcp, versions=("v1", "v1alpha2"), xds_types=("LDS",)),
 )
 # Read from files only. A cluster mirrors its own Endpoints to EndpointSlices.
 ENDPOINTS = _churning(keys.ENDPOINTS, endpoint_slice.parse_endpoints, may_be_left_out=True)

@@ -129,7 +129,11 @@ class Respond(Value, frozen=True):
 
 
 class Redirect(Value, frozen=True):
-    """What is empty stays as it was in the request. `prefix` replaces the part of the path that the route matched."""
+    """What is empty stays as it was in the request.
+
+    `prefix` replaces what `pattern` finds, or with no pattern the part of the path that the route matched. With
+    `drops_port`, the request's own port never stays.
+    """
 
     status: int = 301
     scheme: str = ""
@@ -137,6 +141,8 @@ class Redirect(Value, frozen=True):
     port: int = 0
     path: str = ""
     prefix: str = ""
+    pattern: str = ""
+    drops_port: bool = False
 
 
 class Route(Value, frozen=True):

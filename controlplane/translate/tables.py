@@ -6,6 +6,9 @@ The mesh's settings have a query for each, so that changing one recompiles nothi
 from typing import Any
 
 from controlplane.config import keys
+from controlplane.config.gatewayapi import gateway as gatewayapi
+from controlplane.config.gatewayapi.reference_grant import ReferenceGrant
+from controlplane.config.gatewayapi.route import ROUTE_KINDS, Route
 from controlplane.config.istio.authorization_policy import AuthorizationPolicy
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.gateway import Gateway
@@ -71,6 +74,11 @@ PEER_AUTHENTICATIONS: Table[ObjectKey, PeerAuthentication] = _table_of(keys.PEER
 AUTHORIZATION_POLICIES: Table[ObjectKey, AuthorizationPolicy] = _table_of(keys.AUTHORIZATION_POLICY)
 REQUEST_AUTHENTICATIONS: Table[ObjectKey, RequestAuthentication] = _table_of(keys.REQUEST_AUTHENTICATION)
 RATE_LIMITS: Table[ObjectKey, RateLimit] = _table_of(keys.RATE_LIMIT)
+GATEWAY_CLASSES: Table[ObjectKey, gatewayapi.GatewayClass] = _table_of(keys.GATEWAY_CLASS)
+KUBERNETES_GATEWAYS: Table[ObjectKey, gatewayapi.Gateway] = _table_of(keys.KUBERNETES_GATEWAY)
+LISTENER_SETS: Table[ObjectKey, gatewayapi.ListenerSet] = _table_of(keys.LISTENER_SET)
+REFERENCE_GRANTS: Table[ObjectKey, ReferenceGrant] = _table_of(keys.REFERENCE_GRANT)
+ROUTES: dict[GroupKind, Table[ObjectKey, Route]] = {kind: _table_of(kind) for kind in ROUTE_KINDS}
 MESH_CONFIGS: Table[ObjectKey, MeshConfig] = _table_of(keys.CONFIG_MAP)
 
 

@@ -8,7 +8,7 @@ from msgspec import field
 
 from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.http_match import PRESENT, StringMatchSpec, TextMatcher
-from controlplane.config.routing.route_set import Fault
+from controlplane.config.routing.route_set import REQUEST_PORT, Fault
 from controlplane.config.schema import scalars
 from controlplane.config.schema.scalars import between, matching
 from controlplane.config.schema.spec import (
@@ -26,8 +26,6 @@ from controlplane.model import formats, route
 
 _ORIGIN_LEFT_OUT = "the origin is not allowed"
 ANSWERS_500 = "the rule answers 500"
-# Stands in a redirect for the port that the request came in on.
-REQUEST_PORT = -1
 _REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _RETRY_CONDITIONS = frozenset(
     "5xx gateway-error reset reset-before-request connect-failure envoy-ratelimited retriable-4xx refused-stream "

@@ -5,14 +5,15 @@ The selectors in manifests/webhook.yaml say the same as `asks_for_sidecar`.
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Any
 
 from msgspec import field
 
-from controlplane.config.diagnostics import Code, Report
+from controlplane.config.diagnostics import Report
 from controlplane.config.kubernetes.traffic_distribution import TrafficDistribution, annotated_distribution
+from controlplane.config.label_selector import LabelSelector, SelectorSpec, label_selector
 from controlplane.config.meta import Meta, annotations_of, labels_of
-from controlplane.config.schema.spec import REQUIRED, PartialSpec, Spec, decode
+from controlplane.config.schema.spec import PartialSpec, decode
 from controlplane.model.demand import OutboundDiscovery
 from controlplane.model.value import Labels, Value
 
@@ -63,42 +64,6 @@ def asks_for_sidecar(namespace: str, namespace_labels: Mapping[str, str], pod_la
     return REVISION in namespace_labels or REVISION in pod_labels or pod_labels.get(INJECT) == "true"
 
 
-class _Expression(Spec, frozen=True):
-    key: Annotated[str, REQUIRED] = ""
-    operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], REQUIRED] = "Exists"
-    values: tuple[str, ...] = ()
-
-
-class SelectorSpec(Spec, frozen=True):
-    match_labels: dict[str, str] = {}
-    match_expressions: tuple[_Expression, ...] = ()
-
-
-class _Requirement(Value, frozen=True):
-    """A condition on one label. With no `values`, it is about the label having any."""
-
-    key: str
-    values: tuple[str, ...]
-    is_negated: bool = False
-
-    def holds(self, labels: dict[str, str]) -> bool:
-        return (self.key in labels and (not self.values or labels[self.key] in self.values)) != self.is_negated
-
-
-class LabelSelector(Value, frozen=True):
-    requirements: tuple[_Requirement, ...] = ()
-
-    @property
-    def required_labels(self) -> Labels:
-        """Those that everything it selects has."""
-        exact = (each for each in self.requirements if len(each.values) == 1 and not each.is_negated)
-        return frozenset((each.key, each.values[0]) for each in exact)
-
-    def selects(self, labels: Labels) -> bool:
-        known = dict(labels)
-        return all(requirement.holds(known) for requirement in self.requirements)
-
-
 class DiscoverySelectors(Value, frozen=True):
     """The mesh's `discoverySelectors`. With none, every namespace is selected."""
 
@@ -106,23 +71,6 @@ class DiscoverySelectors(Value, frozen=True):
 
     def selects(self, labels: Labels) -> bool:
         return not self.selectors or any(selector.selects(labels) for selector in self.selectors)
-
-
-def label_selector(spec: SelectorSpec, report: Report, consequence: str) -> LabelSelector | None:
-    if spec.ignored:
-        message = f"the selector has a field that is not known; {consequence}"
-        report.add(Code.INVALID_FIELD, spec.where, message, "a selector takes only matchLabels and matchExpressions")
-        return None
-    requirements = [_Requirement(key, (value,)) for key, value in spec.match_labels.items()]
-    for expression in spec.match_expressions:
-        if bool(expression.values) != expression.operator.endswith("In"):
-            message = f"In and NotIn need values, and the other operators take none; {consequence}"
-            hint = "remove the values, or use In" if expression.values else "list some values, or use Exists"
-            report.add(Code.INVALID_FIELD, expression.at("values"), message, hint)
-            return None
-        is_negated = expression.operator in ("NotIn", "DoesNotExist")
-        requirements.append(_Requirement(expression.key, expression.values, is_negated))
-    return LabelSelector(tuple(requirements))
 
 
 def discovery(specs: tuple[SelectorSpec, ...], report: Report, consequence: str) -> DiscoverySelectors | None:

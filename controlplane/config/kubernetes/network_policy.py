@@ -6,7 +6,7 @@ from msgspec import field
 
 from controlplane.config.diagnostics import Report
 from controlplane.config.keys import ObjectKey
-from controlplane.config.kubernetes.namespace import LabelSelector, SelectorSpec, label_selector
+from controlplane.config.label_selector import LabelSelector, SelectorSpec, label_selector
 from controlplane.config.meta import Meta
 from controlplane.config.schema.scalars import Port, Subnet
 from controlplane.config.schema.spec import REQUIRED, IfBroken, Irrelevant, Scalar, Spec, decode

@@ -9,7 +9,8 @@ from controlplane.config.diagnostics import Code, FieldPath, Report
 from controlplane.config.istio.destination import OutboundPolicy
 from controlplane.config.istio.http_options import RetriesSpec, retries
 from controlplane.config.keys import CONFIG_MAP
-from controlplane.config.kubernetes.namespace import DiscoverySelectors, SelectorSpec, discovery
+from controlplane.config.kubernetes.namespace import DiscoverySelectors, discovery
+from controlplane.config.label_selector import SelectorSpec
 from controlplane.config.mesh.extension_provider import LEFT_OUT, ProviderSpec, providers
 from controlplane.config.mesh.mesh_tls import ONLY_TLS_1_3, MeshTlsSpec, mesh_handshake
 from controlplane.config.mesh.provider_settings import OVN_KEPT, AddressPool, address_pool, ovn_settings
@@ -275,3 +276,5 @@ class CompilerSettings(Value, frozen=True):
     system_roots: bytes = b""
     # A proxy is sent a Secret only once Kubernetes has said that its service account may read it.
     reviews_secrets: bool = False
+    # With no GatewayClass named istio, the Gateways of that class are ours. Beside Istio they are not.
+    takes_istio_class: bool = True

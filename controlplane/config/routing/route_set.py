@@ -11,6 +11,8 @@ from controlplane.model.value import Labels, Nanoseconds, Value
 
 # The parent of the route sets that sidecars obey.
 MESH = GATEWAY.key("", "mesh")
+# Stands in a redirect for the port that the request came in on.
+REQUEST_PORT = -1
 REFUSED_ANSWER = route.Respond(503, "the gateway refuses to serve this path\n")
 
 
@@ -26,7 +28,8 @@ class MatchContext(Value, frozen=True):
 class Destination(Value, frozen=True):
     """Where a rule sends traffic. `path` is where it is written, and a mirror's `weight` is a percentage.
 
-    One that `is_confined` to its namespace may be an ExternalName only for something outside the cluster.
+    One that `is_confined` to its namespace may be an ExternalName only for something outside the cluster. One with no
+    `host` is invalid, and its share of the traffic fails.
     """
 
     path: FieldPath
@@ -83,6 +86,7 @@ class HttpRule(Value, frozen=True):
     answer: route.Redirect | route.Respond | None = None
     delegated_by: FieldRef | None = None
     inherited: frozenset[str] = frozenset()
+    is_grpc: bool = False
 
     def option_source(self, option: str) -> FieldRef | None:
         """The rule in which one of the `options` is written, if any."""
@@ -115,11 +119,30 @@ class BackendRef(NamedTuple):
     port: int | str
 
 
+class ParentRef(Value, frozen=True):
+    """The listeners of a parent that a route set asks for: all, or those with a name or a port. It is at `path`.
+
+    For a Service, whose `host` sidecars call, they are its ports.
+    """
+
+    path: FieldPath
+    parent: ObjectKey
+    section: str = ""
+    port: int = 0
+    host: str = ""
+
+    def names(self, section: str, port: int) -> bool:
+        return self.section in ("", section) and self.port in (0, port)
+
+
 class RouteSet(Value, frozen=True, cache_hash=True):
     """The rules that one object has for its `hosts`, each of which is written at its entry of `host_fields`.
 
     Its `parents` are `MESH` and the parents of gateway listeners. `http` has the rules that the object says by itself:
     the front end adds those that depend on other objects, as the rules for `backend_refs` do.
+
+    One with `parent_refs` has its `hosts` on gateways only. Its matches are not tried in the order of its rules, but by
+    precedence, together with those of the other such route sets for the host.
     """
 
     meta: Meta
@@ -131,6 +154,12 @@ class RouteSet(Value, frozen=True, cache_hash=True):
     tcp: tuple[ConnectionRule, ...] = ()
     tls: tuple[ConnectionRule, ...] = ()
     backend_refs: tuple[BackendRef, ...] = ()
+    parent_refs: tuple[ParentRef, ...] = ()
+
+    @property
+    def mesh_hosts(self) -> tuple[str, ...]:
+        """Those for which sidecars obey it."""
+        return tuple({ref.host: None for ref in self.parent_refs if ref.host}) if self.parent_refs else self.hosts
 
     def destinations(self) -> Iterator[Destination]:
         for rule in self.http:
@@ -141,3 +170,5 @@ class RouteSet(Value, frozen=True, cache_hash=True):
     def contexts(self) -> Iterator[MatchContext]:
         yield from (match.context for rule in self.http for match in rule.matches)
         yield from (match.context for rule in (*self.tcp, *self.tls) for match in rule.matches)
+        if any(ref.host and ref.parent.namespace != self.meta.namespace for ref in self.parent_refs):
+            yield MatchContext(source_namespace=self.meta.namespace)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controlplane.config.diagnostics import FieldRef
-from controlplane.config.istio.http_options import REQUEST_PORT
 from controlplane.config.kubernetes.service import Service
 from controlplane.config.routing import route_set
 from controlplane.incremental import Database, query
@@ -83,7 +82,7 @@ def _forward(
 
 def _action(db: Database, rule: route_set.HttpRule, context: RouteContext) -> Forward | Respond | Redirect:
     if isinstance(rule.answer, Redirect):
-        port = context.port if rule.answer.port == REQUEST_PORT else rule.answer.port
+        port = context.port if rule.answer.port == route_set.REQUEST_PORT else rule.answer.port
         scheme = rule.answer.scheme or ("https" if context.is_tls else "http")
         return replace(rule.answer, port=0 if port == _DEFAULT_PORTS.get(scheme) else port)
     for to in rule.destinations:
