@@ -229,7 +229,7 @@ def _cors(spec: _CorsSpec) -> route.Cors:
 def filters(
     specs: Sequence[FilterSpec], supported: Sequence[str], prefix: str | None, report: Report
 ) -> Filters | None:
-    """None if one cannot be applied. `prefix` is the rule's only match, without its final slash, if that is a prefix."""
+    """None if one cannot be applied. `prefix` is the rule's only match, if that is a prefix, with no final slash."""
     if any(spec.broken for spec in specs):
         return None
     try:

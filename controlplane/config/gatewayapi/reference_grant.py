@@ -14,7 +14,7 @@ from controlplane.model.value import Value
 
 
 class ReferenceGrant(Value, frozen=True):
-    """Each of the `referrers` is a kind and a namespace. Each of the `targets` is a kind and a name, or none for all."""
+    """Each of the `referrers` is a kind and a namespace, and each of the `targets` a kind and a name, or any."""
 
     meta: Meta
     referrers: tuple[tuple[GroupKind, str], ...]

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from controlplane.config import keys
 from controlplane.config.diagnostics import Code, Diagnostic, FieldPath, Report
-from controlplane.config.gatewayapi import filters, matches
+from controlplane.config.gatewayapi import filters
 from controlplane.config.gatewayapi.filters import ANSWERS_500, BackendReferenceSpec, FilterSpec
+from controlplane.config.gatewayapi.matches import LEFT_OUT, GrpcMatchSpec, HttpMatchSpec, request_match
 from controlplane.config.gatewayapi.references import (
     Hostname,
     ParentReference,
@@ -94,13 +95,13 @@ class _RequestRuleSpec(Spec, frozen=True):
 
 
 class _HttpRuleSpec(_RequestRuleSpec, frozen=True):
-    matches: Annotated[tuple[matches.HttpMatchSpec, ...], IfBroken(matches.LEFT_OUT), NARROWS] = ()
+    matches: Annotated[tuple[HttpMatchSpec, ...], IfBroken(LEFT_OUT), NARROWS] = ()
     timeouts: _TimeoutsSpec = _TimeoutsSpec()
     retry: _RetrySpec | None = None
 
 
 class _GrpcRuleSpec(_RequestRuleSpec, frozen=True):
-    matches: Annotated[tuple[matches.GrpcMatchSpec, ...], IfBroken(matches.LEFT_OUT), NARROWS] = ()
+    matches: Annotated[tuple[GrpcMatchSpec, ...], IfBroken(LEFT_OUT), NARROWS] = ()
 
 
 class _ConnectionRuleSpec(Spec, frozen=True):
@@ -187,9 +188,9 @@ class _Parser:
         return self._destination(spec, spec.weight, own.headers if own else None)
 
     def _matches(self, spec: _HttpRuleSpec | _GrpcRuleSpec) -> tuple[Match, ...]:
-        every = matches.HttpMatchSpec() if isinstance(spec, _HttpRuleSpec) else matches.GrpcMatchSpec()
+        every = HttpMatchSpec() if isinstance(spec, _HttpRuleSpec) else GrpcMatchSpec()
         written = spec.matches or (() if "matches" in spec.broken else (every,))
-        requests = enumerate(matches.request_match(match, self.report) for match in written)
+        requests = enumerate(request_match(match, self.report) for match in written)
         return tuple(Match(request=request, position=position) for position, request in requests if request)
 
     def http_rule(self, spec: _HttpRuleSpec | _GrpcRuleSpec) -> HttpRule:
