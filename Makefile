@@ -13,7 +13,7 @@ DIST = dist
 COVERAGE_TESTS = tests/unit/incremental tests/unit/xds \
 	tests/properties/test_engine.py tests/properties/test_convergence.py tests/properties/test_progress.py
 
-.PHONY: demo test test-full coverage bench bench-failover soak lint generate image dist components clean
+.PHONY: demo test test-full conformance coverage bench bench-failover soak lint generate image dist components clean
 
 demo: .venv/runtime
 	@.ci/install network envoy
@@ -24,6 +24,10 @@ test: components
 
 test-full: components
 	$(AS_ROOT) $(PYTEST) $(ARGS)
+
+conformance: .venv/dev
+	@.ci/install network envoy kubernetes node gateway_api go
+	python -m tests.conformance $(ARGS)
 
 coverage: .venv/dev
 	PYTHONHASHSEED=0 coverage run -m pytest -m "not slow" $(COVERAGE_TESTS)

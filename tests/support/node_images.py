@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import tarfile
+from pathlib import Path
 
 from meshctl.defaults import ENVOY_IMAGE
 
@@ -19,9 +20,9 @@ ENVOY = ENVOY_IMAGE
 def write_images(folder):
     folder.mkdir()
     idle = ["/bin/busybox", "sh", "-c", "trap 'exit 0' TERM INT; /bin/busybox sleep inf & wait"]
-    _write_image(folder / "pause.tar", PAUSE, ["busybox"], idle)
+    write_image(folder / "pause.tar", [PAUSE], ["busybox"], idle)
     # A sidecar may count on no more of the official image than this.
-    _write_image(folder / "envoy.tar", ENVOY, ["envoy", "bash"], ["/usr/local/bin/envoy"])
+    write_image(folder / "envoy.tar", [ENVOY], ["envoy", "bash"], ["/usr/local/bin/envoy"])
 
 
 def _libraries(program):
@@ -30,12 +31,13 @@ def _libraries(program):
     return re.findall(r"(/\S+) \(0x", listing)
 
 
-def _write_image(path, tag, programs, entrypoint):
+def write_image(path, tags, programs, entrypoint):
     """An archive like `docker save` writes, whose one layer holds the programs and their libraries."""
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w", dereference=True) as archive:
         for program in programs:
-            archive.add(shutil.which(program), f"{'usr/local/bin' if program == 'envoy' else 'bin'}/{program}")
+            name = Path(program).name
+            archive.add(shutil.which(program), f"{'usr/local/bin' if name == 'envoy' else 'bin'}/{name}")
         for library in sorted({library for program in programs for library in _libraries(program)}):
             archive.add(library)
     config = {
@@ -45,7 +47,7 @@ def _write_image(path, tag, programs, entrypoint):
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer.getbuffer()).hexdigest()}"]},
     }
     files = {
-        "manifest.json": json.dumps([{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]).encode(),
+        "manifest.json": json.dumps([{"Config": "config.json", "RepoTags": tags, "Layers": ["layer.tar"]}]).encode(),
         "config.json": json.dumps(config).encode(),
         "layer.tar": layer.getvalue(),
     }
